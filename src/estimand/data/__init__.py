@@ -1,0 +1,1 @@
+"""Users' data as checked blocks of rows, and the summaries folded over them."""

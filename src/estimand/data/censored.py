@@ -1,0 +1,58 @@
+"""Values that are known only to lie in an interval."""
+
+from typing import Any
+
+import numpy as np
+
+from estimand.data.columns import as_numbers, is_number, per_row, refuse_first
+from estimand.numerics.types import Array
+
+
+class Censored:
+    """Each value lies between `lower` and `upper`. Equal ends are an exact value; open ends are -inf and inf."""
+
+    def __init__(self, lower: Any, upper: Any) -> None:
+        length = len(as_numbers(upper if is_number(lower) else lower, "the ends of the intervals"))
+        self.lower: Array = per_row(lower, length, "the lower ends").astype(float)
+        self.upper: Array = per_row(upper, length, "the upper ends").astype(float)
+        self.lower.flags.writeable = self.upper.flags.writeable = False
+        refuse_first(
+            np.isnan(self.lower) != np.isnan(self.upper),
+            self.lower,
+            "row {row} has one end missing; write an open end as -inf or inf, or leave out both ends",
+        )
+        refuse_first(self.lower > self.upper, self.lower, "row {row} has its lower end, {value}, above its upper end")
+        refuse_first(
+            np.isinf(self.lower) & (self.lower == self.upper), self.lower, "row {row} is {value}; values must be finite"
+        )
+
+    @classmethod
+    def right(cls, values: Any, observed: Any) -> "Censored":
+        """Where `observed` is false, the true value is at least the one given: a unit that had not yet failed."""
+        values, seen = _with_flags(values, observed)
+        return cls(values, np.where(seen, values, values + np.inf))
+
+    @classmethod
+    def left(cls, values: Any, observed: Any) -> "Censored":
+        """Where `observed` is false, the true value is at most the one given: a reading below a detection limit."""
+        values, seen = _with_flags(values, observed)
+        return cls(np.where(seen, values, values - np.inf), values)
+
+    def __len__(self) -> int:
+        return len(self.lower)
+
+    def __repr__(self) -> str:
+        return f"Censored({len(self)} rows, {np.count_nonzero(self.lower == self.upper)} exact)"
+
+
+def _with_flags(values: Any, observed: Any) -> tuple[Array, Array]:
+    values = as_numbers(values)
+    flags = per_row(observed, len(values), "observed")
+    missing = np.isnan(flags)
+    refuse_first(np.isinf(values), values, "row {row} is {value}; values must be finite")
+    refuse_first(
+        (flags != 0) & (flags != 1) & ~missing,
+        flags,
+        "observed is {value} in row {row}; use true or 1 for an exact value, and false or 0 for a censored one",
+    )
+    return np.where(missing, np.nan, values), flags == 1

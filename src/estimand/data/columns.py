@@ -1,0 +1,95 @@
+"""Turn what users pass as a column into a NumPy array, without copying where that can be avoided."""
+
+import numbers
+from collections.abc import Iterator, Mapping, Set
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from estimand.errors import DataError
+from estimand.numerics.types import Array
+
+
+def is_missing(value: Any) -> bool:
+    """None, NaN, or pandas' NA and NaT."""
+    unequal = value is None or value != value
+    return unequal is value if type(unequal).__name__ == "NAType" else bool(np.all(unequal))
+
+
+def as_column(data: Any, what: str = "the data") -> Array:
+    """A one-dimensional array of any type."""
+    if type(data) is np.ndarray and data.ndim == 1:
+        return data
+    if isinstance(data, Mapping | Set | str | bytes):
+        raise DataError(f"{what} must be a column of values, not a {type(data).__name__}")
+    if isinstance(data, np.ma.MaskedArray):
+        data = data.astype(float if data.dtype.kind in "biuf" else object).filled(np.nan)
+    if isinstance(data, Iterator):
+        data = list(data)
+    try:
+        column = np.asarray(data)
+    except ValueError as error:
+        raise DataError(f"{what} must be one column, but its rows have different lengths") from error
+    if column.dtype.kind in "US" and not isinstance(data, np.ndarray):
+        # NumPy turns every number in a mixed list into text.
+        column = np.asarray(data, dtype=object)
+    if column.ndim == 2 and column.shape[1] == 1:
+        column = column[:, 0]
+    if column.ndim != 1:
+        found = f"has shape {column.shape}" if column.ndim else f"is a single {type(data).__name__}"
+        raise DataError(f"{what} must be one column of values, but it {found}")
+    return column
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real | Decimal | np.bool_)
+
+
+def has_labels(column: Array) -> bool:
+    """Whether every value that is present is text."""
+    if column.dtype.kind == "O":
+        present = (value for value in column if not is_missing(value))
+        return isinstance(next(present, None), str) and all(isinstance(value, str) for value in present)
+    return column.dtype.kind in "UST"
+
+
+def as_numbers(data: Any, what: str = "the data") -> Array:
+    """A one-dimensional array of some real type, with NaN for missing values."""
+    column = as_column(data, what)
+    if column.dtype.kind in "biuf":
+        return column
+    if column.dtype.kind in "mM":
+        raise DataError(f"{what} holds dates or durations; convert them to numbers in the unit that you want")
+    converted = np.full(len(column), np.nan)
+    for row, value in enumerate(column.tolist()):
+        if is_number(value):
+            converted[row] = value
+        elif not is_missing(value):
+            raise DataError(f"{what} must be numbers, but row {row} is {value!r:.60}; convert or remove it", row)
+    return converted
+
+
+def same_length(column: Array, length: int, what: str) -> Array:
+    if len(column) != length:
+        raise DataError(f"{what} must have one value for each of the {length} rows, but there are {len(column)}")
+    return column
+
+
+def per_row(values: Any, length: int, what: str) -> Array:
+    """Numbers, one for each row. A single number stands for all of them."""
+    if is_number(values) or (isinstance(values, np.ndarray) and values.ndim == 0):
+        return np.broadcast_to(np.float64(values), length)
+    return same_length(as_numbers(values, what), length, what)
+
+
+def refuse_first(bad: Array, values: Array, problem: str, offset: int = 0) -> None:
+    """Raise a `DataError` on the first row where `bad` holds. `problem` has `{row}` and `{value}` to fill."""
+    if bad.any():
+        index = int(bad.argmax())
+        raise DataError(problem.format(row=offset + index, value=f"{values[index]:.15g}"), offset + index)
+
+
+def check_weights(weights: Array, offset: int = 0) -> None:
+    problem = "the weight in row {row} is {value}; weights are frequencies, so they must be finite and not negative"
+    refuse_first((weights < 0) | np.isinf(weights), weights, problem, offset)

@@ -1,0 +1,47 @@
+"""The one loop over long data: summarise each block, then merge the summaries in a fixed order."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+# Rows in a block: a few arrays of them fit a core's own cache.
+BLOCK = 1 << 16
+# Rows for formulas with many temporaries. It is also below the size at which BLAS starts threads of its own.
+SMALL_BLOCK = 1 << 13
+
+_BLOCKS_PER_TASK = 4
+_MAX_THREADS = 8
+
+
+def spans(length: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, length)) for start in range(0, length, size))
+
+
+def thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MAX_THREADS)
+
+
+def fold(length: int, summarise: Callable[[slice], T], merge: Callable[[T, T], T], block: int = BLOCK) -> T:
+    """Merge the summaries of all blocks of `length` rows. The number of threads never changes the answer."""
+
+    def run(task: slice) -> T:
+        blocks = (slice(task.start + s.start, task.start + s.stop) for s in spans(task.stop - task.start, block))
+        with np.errstate(all="ignore"):
+            return functools.reduce(merge, map(summarise, blocks))
+
+    tasks = list(spans(length, block * _BLOCKS_PER_TASK))
+    with np.errstate(all="ignore"):
+        if len(tasks) == 1 or thread_count() == 1:
+            return functools.reduce(merge, map(run, tasks))
+        pool = ThreadPoolExecutor(thread_count())
+        try:
+            return functools.reduce(merge, pool.map(run, tasks))
+        finally:
+            pool.shutdown(cancel_futures=True)

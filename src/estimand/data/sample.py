@@ -1,0 +1,240 @@
+"""One variable's observations, checked and served block by block."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from estimand.data.censored import Censored
+from estimand.data.columns import as_numbers, check_weights, is_number, per_row, refuse_first
+from estimand.data.fold import BLOCK, SMALL_BLOCK, fold, spans
+from estimand.data.rows import Lattice, Rows
+from estimand.errors import DataError
+from estimand.numerics.types import Array, Value
+
+T = TypeVar("T")
+
+# Longer data stay in the caller's arrays, and a checksum notices if those change.
+COPY_LIMIT = 1 << 18
+_PILOT_ROWS = 4096
+
+
+class Extent(NamedTuple):
+    """What one pass learns. For exact values, `least_upper` and `greatest_lower` are the minimum and maximum."""
+
+    n: float
+    rows: int
+    missing: int
+    least_upper: float
+    greatest_lower: float
+    checksum: int = 0
+
+    def merge(self, other: "Extent") -> "Extent":
+        return Extent(
+            self.n + other.n,
+            self.rows + other.rows,
+            self.missing + other.missing,
+            min(self.least_upper, other.least_upper),
+            max(self.greatest_lower, other.greatest_lower),
+            hash((self.checksum, other.checksum)),
+        )
+
+
+class Sample:
+    """Values with their weights, censoring, truncation and rounding. Missing and weightless rows are left out."""
+
+    def __init__(self, source: Rows, resolution: float | None = None) -> None:
+        if not len(source):
+            raise DataError("the data is empty")
+        self.resolution = resolution
+        self.borrowed = len(source) > COPY_LIMIT
+        self.source = source if self.borrowed else source.map(_own_copy)
+        self.plain = source.upper is None and not source.held and not source.has_row_windows
+        self._cache: dict[Hashable, Any] = {}
+        self._extent: Extent | None = None
+        # All the usable rows, where they are few enough to be one block.
+        self.rows: Rows | None = None
+        if len(source) <= SMALL_BLOCK:
+            self.rows, extent = _clean(self.source, 0)
+            self._accept(extent)
+
+    @classmethod
+    def read(
+        cls,
+        data: Any,
+        weights: Any = None,
+        truncated: Any = None,
+        resolution: float | None = None,
+        held: Mapping[str, Array] | None = None,
+    ) -> "Sample":
+        """From the arguments that users give to `fit`."""
+        rows = Rows(data.lower, data.upper) if isinstance(data, Censored) else Rows(as_numbers(data))
+        if rows.upper is not None and np.array_equal(rows.x, rows.upper, equal_nan=True):
+            rows.upper = None
+        if weights is not None:
+            rows.weights = per_row(weights, len(rows), "weights")
+        if truncated is not None:
+            rows.window = _window(truncated, len(rows))
+        if held:
+            rows.held = {name: per_row(column, len(rows), name) for name, column in held.items()}
+        if resolution is not None and not (is_number(resolution) and 0 < resolution < math.inf):
+            raise DataError(f"resolution is the step that the data were rounded to, so it cannot be {resolution!r}")
+        return cls(rows, resolution and float(resolution))
+
+    def rounded(self, resolution: float) -> "Sample":
+        """The same rows, taken as rounded to this step. What has been computed from them is shared."""
+        twin = object.__new__(Sample)
+        twin.__dict__ = {**self.__dict__, "resolution": resolution}
+        return twin
+
+    def _accept(self, extent: Extent) -> None:
+        if not extent.rows:
+            raise DataError("every row is missing" if extent.missing == len(self.source) else "every weight is zero")
+        if self._extent is not None and extent != self._extent:
+            raise DataError(
+                "the data has changed since it was fitted, and was too long to copy; fit it again, or pass a copy"
+            )
+        self._extent = extent
+
+    def fold(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T], block: int = BLOCK) -> T:
+        """Merge the summaries of all blocks. Every pass checks the rows as it goes."""
+        if self.rows is not None:
+            return summarise(self.rows)
+
+        def one(span: slice) -> tuple[Extent, Any]:
+            raw = self.source.map(lambda column: np.ascontiguousarray(column[span], dtype=float))
+            rows, extent = _clean(raw, span.start)
+            if self.borrowed:
+                extent = extent._replace(checksum=hash(tuple(int(c.view(np.uint64).sum()) for c in raw.columns())))
+            summary = None
+            for part in spans(len(rows), block):
+                summary = either(summary, summarise(rows if block == BLOCK else rows.take(part)))
+            return extent, summary
+
+        def either(a: Any, b: Any) -> Any:
+            return b if a is None else a if b is None else merge(a, b)
+
+        extent, summary = fold(len(self.source), one, lambda a, b: (a[0].merge(b[0]), either(a[1], b[1])))
+        self._accept(extent)
+        return summary
+
+    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Compute something from these rows once, however many models ask for it."""
+        if key not in self._cache:
+            self._cache[key] = compute()
+        return self._cache[key]
+
+    @property
+    def extent(self) -> Extent:
+        if self._extent is None:
+            self.fold(len, max)
+        assert self._extent is not None
+        return self._extent
+
+    @property
+    def pilot(self) -> Rows:
+        """All the rows of a small sample, and a repeatable random choice from a long one."""
+        return self.rows or self.remember("pilot", self._draw_pilot)
+
+    def _draw_pilot(self) -> Rows:
+        chosen = np.sort(np.random.default_rng(0).integers(len(self.source), size=_PILOT_ROWS))
+        try:
+            rows = _clean(self.source.take(chosen).map(_own_copy), 0)[0]
+        except DataError:
+            self.fold(len, max)  # names the first bad row, by its real number
+            raise
+        # Nearly all rows may be missing.
+        return rows if len(rows) > 100 else self.fold(_thin, lambda a, b: _thin(concatenate(a, b)))
+
+    @property
+    def whole(self) -> bool:
+        """Whether every exact value is a whole number."""
+
+        def check(rows: Rows) -> bool:
+            off = np.rint(rows.x) != rows.x
+            return not np.count_nonzero(off if rows.upper is None else off & (rows.x == rows.upper))
+
+        def check_all() -> bool:
+            return check(self.pilot) and (self.rows is not None or self.fold(check, min))
+
+        return self.source.x.dtype.kind != "f" or self.remember("whole", check_all)
+
+    @property
+    def lattice(self) -> Lattice | None:
+        """The recorded values' grid, if they were rounded."""
+        if self.resolution is None:
+            return None
+        exact = self.pilot.x[self.pilot.x == self.pilot.high]
+        return Lattice(self.resolution, float(exact[0]) if len(exact) else 0.0)
+
+    def refuse(self, is_bad: Callable[[Rows], Array], problem: str) -> None:
+        """Raise a `DataError` on the first usable row that is bad, if there is one."""
+        for span in spans(len(self.source), BLOCK):
+            rows = self.source.take(span).map(_own_copy)
+            bad = is_bad(rows) & ~_missing(rows) & (rows.frequencies > 0)
+            refuse_first(bad, np.where(np.isinf(rows.x), rows.high, rows.x), problem, span.start)
+
+
+def concatenate(first: Rows, second: Rows) -> Rows:
+    others = {id(a): b for a, b in zip(first.columns(), second.columns(), strict=True)}
+    return first.map(lambda column: np.concatenate([column, others[id(column)]]))
+
+
+def _thin(rows: Rows) -> Rows:
+    return rows.take(slice(None, None, len(rows) // _PILOT_ROWS + 1)).map(_own_copy)
+
+
+def _own_copy(column: Array) -> Array:
+    return column.astype(float)
+
+
+def _window(truncated: Any, length: int) -> tuple[Value, Value] | None:
+    if not isinstance(truncated, tuple | list | np.ndarray) or len(truncated) != 2:
+        raise DataError("truncated must be (low, high): each a number, one number for each row, or None if open")
+    low = -np.inf if truncated[0] is None else truncated[0]
+    high = np.inf if truncated[1] is None else truncated[1]
+    if not (is_number(low) and is_number(high)):
+        return per_row(low, length, "truncated[0]"), per_row(high, length, "truncated[1]")
+    if not low < high:
+        raise DataError(f"truncated must be (low, high) with low below high, not ({low}, {high})")
+    return None if (low, high) == (-np.inf, np.inf) else (np.float64(low), np.float64(high))
+
+
+def _missing(rows: Rows) -> Array:
+    return np.logical_or.reduce([np.isnan(column) for column in rows.columns()])
+
+
+def _ends(rows: Rows) -> tuple[float, float]:
+    """NaN if any value is."""
+    if len(rows) > SMALL_BLOCK:
+        return float(rows.high.min()), float(rows.x.max())
+    return rows.high.item(rows.high.argmin()), rows.x.item(rows.x.argmax())
+
+
+def _clean(rows: Rows, offset: int) -> tuple[Rows, Extent]:
+    """Check a block, and drop its missing and weightless rows."""
+    least, greatest = _ends(rows)
+    if rows.weights is None and rows.window is None and not rows.held and math.isfinite(greatest - least):
+        return rows, Extent(len(rows), len(rows), 0, least, greatest)
+
+    missing = _missing(rows)
+    keep = ~missing
+    if rows.weights is not None:
+        check_weights(rows.weights, offset)
+        keep &= rows.weights > 0
+    if rows.upper is None:
+        problem = "row {row} is {value}; values must be finite (es.Censored is for those known only to be large)"
+        refuse_first(np.isinf(rows.x) & keep, rows.x, problem, offset)
+    if rows.window is not None:
+        low, high = rows.window
+        if rows.has_row_windows:
+            problem = "row {row} is truncated to an empty range, from {value}; low must be below high"
+            refuse_first(keep & (low >= high), low, problem, offset)
+        problem = "row {row} is {value}, outside the range that the data is truncated to, so it could not be recorded"
+        refuse_first(keep & ((rows.high < low) | (rows.x > high)), rows.x, problem, offset)
+    if not keep.all():
+        rows = rows.take(keep)
+        least, greatest = _ends(rows) if len(rows) else (math.inf, -math.inf)
+    n = len(rows) if rows.weights is None else float(rows.weights.sum())
+    return rows, Extent(n, len(rows), int(np.count_nonzero(missing)), least, greatest)

@@ -1,0 +1,131 @@
+"""A few thousand weighted rows that stand in for any number of them.
+
+One pass keeps four moments in each of many narrow bins, and a two-point Gauss rule turns each bin into two
+rows with the same moments. The same rule on wider bins gives a coarse sketch, whose disagreement with the
+fine one bounds the error for whichever function is being summed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from estimand.data.rows import Rows
+from estimand.data.sample import Sample
+from estimand.numerics.types import Array
+
+_MERGED_BINS = 3
+# How far the coarse error exceeds the fine one: ninefold at a kink, and far more where the function is smooth.
+COARSE_ERROR_RATIO = 6.0
+_WIDEST_TABLE = 4096
+
+
+class Sketch(NamedTuple):
+    """`coarse` is None where `fine` is an exact frequency table. `below` is the weight under each of `edges`."""
+
+    fine: Rows
+    coarse: Rows | None
+    edges: Array
+    below: Array
+
+
+def _geometric(start: float, end: float, step: float, most: int) -> Array:
+    if not 0 < start < end:
+        return np.empty(0)
+    span = np.log(end) - np.log(start)
+    return np.exp(np.linspace(np.log(start), np.log(end), min(int(span / step) + 2, most)))
+
+
+def bin_edges(pilot: Array, low: float, high: float, n: float) -> Array:
+    """Lower edges that are close by rank, and close relative to the distance from every place where a density
+    may be singular or heavy-tailed. The extremes have bins of their own."""
+    step = np.clip(1.3 * n**-0.25, 0.012, 0.1)  # the error grows as n * step^4
+    pilot = np.sort(np.r_[pilot, low, high])
+    ranks = pilot[np.linspace(0, len(pilot) - 1, int(3 / step)).astype(int)]
+    median, quartiles = pilot[len(pilot) // 2], pilot[[len(pilot) // 4, 3 * len(pilot) // 4]]
+    width = (quartiles[1] - quartiles[0]) / 2 or np.abs(pilot - median).mean()
+    reach = np.arcsinh((np.array([low, high]) - median) / width) if width else np.zeros(2)
+    grids = [ranks, median + width * np.sinh(np.linspace(*reach, min(int(np.ptp(reach) / step) + 1, 4000)))]
+    grids.append(low + _geometric(width / n, min(width, median - low), 4 * step, 400))
+    grids.append(high - _geometric(width / n, min(width, high - median), 4 * step, 400))
+    if low >= 0:
+        grids.append(_geometric(low or pilot[np.argmax(pilot > 0)], median, 2 * step, 4000))
+    if low >= 0 and high < 1:
+        grids.append(1 - _geometric(1 - high, 1 - median, 2 * step, 2000))
+    return np.unique(np.clip(np.concatenate([*grids, [low, np.nextafter(low, np.inf), high]]), low, high))
+
+
+def bin_moments(x: Array, weights: Array | None, edges: Array) -> Array:
+    """For each bin, the weighted sums of the first four powers of the distance from its lower edge."""
+    if weights is None:
+        x = np.sort(x)
+    else:
+        order = np.argsort(x)
+        x, weights = x[order], weights[order]
+    starts = np.searchsorted(x, edges)
+    counts = np.diff(starts, append=len(x))
+    used = np.flatnonzero(counts)
+    starts, counts = starts[used], counts[used]
+    x -= np.repeat(edges[used], counts)
+    moments = np.zeros((4, len(edges)))
+    moments[0, used] = counts if weights is None else np.add.reduceat(weights, starts)
+    power = x.copy() if weights is None else x * weights
+    for order_of_moment in (1, 2, 3):
+        moments[order_of_moment, used] = np.add.reduceat(power, starts)
+        if order_of_moment < 3:
+            power *= x
+    return moments
+
+
+def _gauss_rows(moments: Array, edges: Array) -> Rows:
+    used = moments[0] > 0
+    ends = np.r_[edges[1:], edges[-1]][used]
+    weight, edges = moments[0, used], edges[used]
+    mean, second, third = moments[1:, used] / weight
+    variance = second - mean * mean
+    spread = variance > 1e-10 * second
+    # The two nodes are the roots of the bin's second orthogonal polynomial.
+    lean = np.where(spread, (third - mean * (3 * variance + mean * mean)) / variance, 0.0) / 2
+    half_gap = np.where(spread, np.sqrt(lean * lean + variance), 0.0)
+    upper_share = np.where(spread, 0.5 - lean / (2 * half_gap), 0.0)
+    x = np.clip(edges + (mean + lean + np.array([[-1], [1]]) * half_gap), edges, ends).T.ravel()
+    weights = (weight * np.array([1 - upper_share, upper_share])).T.ravel()
+    return Rows(x, weights=weights).take(weights > 0)
+
+
+def from_moments(moments: Array, edges: Array) -> Sketch:
+    fine = _gauss_rows(moments, edges)
+    wider = np.unique(np.r_[edges[0], edges[1::_MERGED_BINS], edges[-1]])
+    coarse = _gauss_rows(bin_moments(fine.x, fine.weights, wider), wider)
+    return Sketch(fine, coarse, edges, np.cumsum(moments[0]) - moments[0])
+
+
+def _from_table(values: Array, weights: Array) -> Sketch:
+    table = Rows(values, weights=weights.astype(float)).take(weights > 0)
+    return Sketch(table, None, table.x, np.cumsum(table.frequencies) - table.frequencies)
+
+
+def tabulate(x: Array, weights: Array | None) -> tuple[Array, Array]:
+    """The distinct values and their total weights."""
+    if weights is None:
+        return np.unique(x, return_counts=True)
+    values, codes = np.unique(x, return_inverse=True)
+    return values, np.bincount(codes, weights)
+
+
+def _build(sample: Sample) -> Sketch:
+    if sample.rows is not None:
+        return _from_table(*tabulate(sample.rows.x, sample.rows.weights))
+    extent = sample.extent
+    low, high = extent.least_upper, extent.greatest_lower
+    if high - low < 16 * _WIDEST_TABLE and sample.whole:
+        size = int(high - low) + 1
+        counts = sample.fold(lambda rows: np.bincount((rows.x - low).astype(np.intp), rows.weights, size), np.add)
+        if np.count_nonzero(counts) <= _WIDEST_TABLE:
+            return _from_table(low + np.arange(size), counts)
+    edges = bin_edges(sample.pilot.x, low, high, max(extent.n, extent.rows))
+    return from_moments(sample.fold(lambda rows: bin_moments(rows.x, rows.weights, edges), np.add), edges)
+
+
+def sketch(sample: Sample) -> Sketch:
+    """The sketch of exact values. Those of a small sample, and whole numbers of modest range, are just counted."""
+    return sample.remember("sketch", lambda: _build(sample))

@@ -1,0 +1,143 @@
+"""Sufficient statistics: weighted, mergeable, and centred so that offsets and tight data cost no digits.
+
+Each is a triple: the total weight and two numbers. All work along the last axis, on stacked data sets too.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from estimand.data.fold import SMALL_BLOCK
+from estimand.data.rows import Rows
+from estimand.data.sample import Sample
+from estimand.numerics.derivatives import dot
+from estimand.numerics.special import ratio_gap, versine
+from estimand.numerics.types import Array, Value
+
+
+class Centred(NamedTuple):
+    """A centre, and the mean divergence of the values from it."""
+
+    n: Value
+    centre: Value
+    spread: Value
+
+
+class Range(NamedTuple):
+    n: Value
+    low: Value
+    high: Value
+
+
+class Statistic(Protocol):
+    def of(self, rows: Rows) -> tuple[Value, Value, Value]:
+        """The statistic of one block."""
+
+    def over(self, sample: Sample) -> tuple[Value, Value, Value]:
+        """The statistic of a whole sample."""
+
+    def wrap(self, n: Value, first: Value, second: Value, /) -> tuple[Value, Value, Value]:
+        """Name the three numbers."""
+
+
+def _total(values: Array, weights: Array | None = None) -> Value:
+    if weights is None:
+        return np.add.reduce(values, -1, keepdims=values.ndim > 1)
+    # BLAS would use threads on a long block, and round differently for each number of them.
+    return dot(values, weights) if values.shape[-1] <= SMALL_BLOCK else np.einsum("...i,...i->...", values, weights)
+
+
+def weight_of(rows: Rows) -> Value:
+    return len(rows) if rows.weights is None else _total(rows.weights)
+
+
+def squared(x: Value, centre: Value) -> Value:
+    return np.square(x - centre)
+
+
+def log_gap(x: Value, centre: Value) -> Value:
+    """Its mean about the mean is log(mean) - mean(log)."""
+    return ratio_gap(x * (1 / centre))
+
+
+def reciprocal_gap(x: Value, centre: Value) -> Value:
+    """Its mean about the mean is mean(1 / x) - 1 / mean."""
+    return np.square(x / centre - 1) / x
+
+
+@dataclass(frozen=True, eq=False)
+class Mean:
+    """The mean of `transform(x)`, with the mean Bregman `divergence` from it, which merges exactly."""
+
+    transform: Callable[[Array], Array] | None = None
+    divergence: Callable[[Value, Value], Value] | None = None
+    wrap = Centred
+
+    def of(self, rows: Rows) -> Centred:
+        x, n = rows.x if self.transform is None else self.transform(rows.x), weight_of(rows)
+        centre = _total(x, rows.weights) / n
+        if self.divergence is None:
+            return Centred(n, centre, 0.0)
+        if self.divergence is squared and rows.weights is None:
+            deviations = x - centre
+            return Centred(n, centre, _total(deviations, deviations) / n)
+        return Centred(n, centre, _total(self.divergence(x, centre), rows.weights) / n)
+
+    def merge(self, a: Centred, b: Centred) -> Centred:
+        n = a.n + b.n
+        centre = a.centre + (b.centre - a.centre) * (b.n / n)
+        if self.divergence is None:
+            return Centred(n, centre, 0.0)
+        return Centred(n, centre, sum(p.n * (p.spread + self.divergence(p.centre, centre)) for p in (a, b)) / n)
+
+    def over(self, sample: Sample) -> Centred:
+        return sample.fold(self.of, self.merge)
+
+
+class Extremes:
+    wrap = Range
+
+    def of(self, rows: Rows) -> Range:
+        x = rows.x if rows.weights is None else np.where(rows.weights > 0, rows.x, np.nan)
+        low, high = (end.reduce(x, -1, keepdims=x.ndim > 1) for end in (np.fmin, np.fmax))
+        return Range(weight_of(rows), low, high)
+
+    def over(self, sample: Sample) -> Range:
+        extent = sample.extent
+        return Range(extent.n, np.float64(extent.least_upper), np.float64(extent.greatest_lower))
+
+
+@dataclass(frozen=True)
+class Direction:
+    """The circular mean, and the mean of 1 - cos(angle from it)."""
+
+    period: float
+    wrap = Centred
+
+    def of(self, rows: Rows) -> Centred:
+        n, radians = weight_of(rows), 2 * np.pi / self.period
+        # The half-angle tangent gives both sine and cosine, in a fraction of their time.
+        tangent = np.tan((rows.x - rows.x[..., :1]) * (radians / 2))
+        factor = 2 / (1 + tangent * tangent)
+        turn = np.arctan2(_total(tangent * factor, rows.weights), _total(factor, rows.weights) - n)
+        centre = (rows.x[..., :1] if rows.x.ndim > 1 else rows.x[0]) + turn / radians
+        return Centred(n, centre, _total(versine((rows.x - centre) * radians), rows.weights) / n)
+
+    def merge(self, a: Centred, b: Centred) -> Centred:
+        lengths = np.array([a.n * (1 - a.spread), b.n * (1 - b.spread)])
+        resultant = self.of(Rows(np.array([a.centre, b.centre]), weights=np.maximum(lengths, 1e-300)))
+        n = a.n + b.n
+        return Centred(n, resultant.centre, (a.n * a.spread + b.n * b.spread + resultant.n * resultant.spread) / n)
+
+    def over(self, sample: Sample) -> Centred:
+        return sample.fold(self.of, self.merge)
+
+
+MEAN = Mean()
+MOMENTS = Mean(None, squared)
+LOG_MEAN = Mean(np.log)
+LOG_MOMENTS = Mean(np.log, squared)
+LOG_GAP = Mean(None, log_gap)
+EXTREMES = Extremes()

@@ -1,0 +1,17 @@
+"""The errors that estimand raises about data and estimates."""
+
+
+class DataError(ValueError):
+    """The data cannot be used as given. `row` is the offending row's index, where one row is at fault."""
+
+    def __init__(self, message: str, row: int | None = None) -> None:
+        super().__init__(message)
+        self.row = row
+
+
+class EstimationError(RuntimeError):
+    """The search for an estimate did not converge."""
+
+
+class NoEstimateError(EstimationError):
+    """The likelihood has no regular maximum, so there is no estimate to find."""

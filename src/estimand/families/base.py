@@ -1,0 +1,205 @@
+"""A model is a distribution with holes: each parameter is left out, a number, or a prior."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NoReturn, Self
+
+import numpy as np
+
+from estimand.families.constraints import Constraint, real
+from estimand.numerics.types import Value
+
+_REQUIRED: Any = inspect.Parameter.empty
+
+
+@dataclass(frozen=True)
+class Param:
+    """A declared parameter. Instances hold their own values, so this is seen only where the value is a hole."""
+
+    constraint: Constraint | None
+    irregular: Literal["edge", "kink"] | None = None
+    is_setting: bool = False
+    default: Any = None
+
+    def __get__(self, instance: object, owner: type) -> "Param | None":
+        return self if instance is None else None
+
+
+def param(constraint: Constraint = real, *, irregular: Literal["edge", "kink"] | None = None) -> Any:
+    """Declare a parameter. It is `irregular` if it is an edge of the support, or the density has a kink there."""
+    return Param(constraint, irregular)
+
+
+def setting(constraint: Constraint | None = None, default: Any = _REQUIRED) -> Any:
+    """Declare a value that is always given and never estimated. Without a constraint it may be any object."""
+    return Param(constraint, is_setting=True, default=default)
+
+
+@dataclass(frozen=True, eq=False)
+class Spelling:
+    """Other parameters for the same family. Both functions take and return values in their declared order."""
+
+    constraints: dict[str, Constraint]
+    to_declared: Callable[..., tuple[Value, ...]]
+    from_declared: Callable[..., tuple[Value, ...]]
+
+
+def _unchanged(*values: Value) -> tuple[Value, ...]:
+    return values
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+class Distribution:
+    """An immutable distribution, or a model of one if some of its parameters are holes."""
+
+    spellings: ClassVar[tuple[Spelling, ...]] = ()
+
+    _declared: ClassVar[dict[str, Param]] = {}
+    _setting_names: ClassVar[tuple[str, ...]] = ()
+    _standard: ClassVar[Spelling]
+
+    _spelling: Spelling
+    # In the spelling's order, then the settings. None is a hole, and a distribution is a prior.
+    _given: dict[str, Any]
+    _holes: tuple[str, ...] = ()
+
+    def __init_subclass__(cls) -> None:
+        cls._declared = cls._declared | {name: p for name, p in vars(cls).items() if isinstance(p, Param)}
+        cls._setting_names = tuple(name for name, p in cls._declared.items() if p.is_setting)
+        constraints = {name: p.constraint or real for name, p in cls._declared.items() if not p.is_setting}
+        cls._standard = Spelling(constraints, _unchanged, _unchanged)
+
+    def __init__(self, *args: Any, **named: Any) -> None:
+        title = type(self).__name__
+        given = dict(zip(self._declared, args, strict=False))
+        if len(args) > len(given) or (given and given.keys() & named.keys()):
+            raise TypeError(f"{title} takes each of {', '.join(self._declared)} once")
+        given |= named
+        spelling = self._spelling_with(given.keys() - self._setting_names) if given else self._standard
+        values: dict[str, Any] = {}
+        holes = []
+        for name, constraint in spelling.constraints.items():
+            value = values[name] = given.get(name)
+            if value is None or isinstance(value, Distribution):
+                holes.append(name)
+            else:
+                values[name] = constraint.coerce(value, f"{title}'s {name}")
+        for name in self._setting_names:
+            declared = self._declared[name]
+            value = declared.default if given.get(name) is None else given[name]
+            if value is _REQUIRED or (declared.constraint and isinstance(value, Distribution)):
+                raise TypeError(f"{title} needs a value for {name}, which is given and never estimated")
+            values[name] = declared.constraint.coerce(value, f"{title}'s {name}") if declared.constraint else value
+        self._fill(spelling, values, tuple(holes))
+        if given:
+            self._check()
+
+    @classmethod
+    def _spelling_with(cls, names: set[str]) -> Spelling:
+        spellings = (cls._standard, *cls.spellings)
+        for spelling in spellings:
+            if names <= spelling.constraints.keys():
+                return spelling
+        choices = " or ".join(f"({', '.join([*s.constraints, *cls._setting_names])})" for s in spellings)
+        raise TypeError(f"{cls.__name__} takes {choices}, not ({', '.join(sorted(names))})")
+
+    def _fill(self, spelling: Spelling, values: dict[str, Any], holes: tuple[str, ...]) -> None:
+        state = self.__dict__
+        if spelling is not self._standard and not holes:
+            declared = spelling.to_declared(*[values[name] for name in spelling.constraints])
+            state.update(zip(self._standard.constraints, declared, strict=True))
+        state.update(values)
+        state["_spelling"], state["_given"], state["_holes"] = spelling, values, holes
+
+    @classmethod
+    def _trusted(cls, values: dict[str, Any], spelling: Spelling | None = None) -> Self:
+        """A distribution from unchecked values, which may be traced expressions or stacked estimates."""
+        instance = object.__new__(cls)
+        instance._fill(spelling or cls._standard, values, ())
+        return instance
+
+    def _check(self) -> None:
+        """Raise a ValueError if the given values do not suit each other."""
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return {name: self._given[name] for name in self._setting_names}
+
+    @property
+    def _held(self) -> dict[str, Any]:
+        """The numbers and settings."""
+        return {name: value for name, value in self._given.items() if name not in self._holes}
+
+    @property
+    def _priors(self) -> dict[str, Any]:
+        return {name: self._given[name] for name in self._holes if self._given[name] is not None}
+
+    def _spelled(self, spelling: Spelling) -> dict[str, Value]:
+        """This distribution's parameters in any spelling of its family."""
+        if spelling is self._spelling:
+            return {name: self._given[name] for name in spelling.constraints}
+        declared = [self.__dict__[name] for name in self._standard.constraints]
+        return dict(zip(spelling.constraints, spelling.from_declared(*declared), strict=True))
+
+    def _completed(self, values: Mapping[str, Value]) -> Self:
+        """This model with its holes filled from `values`, unchecked."""
+        return self._trusted(self._given | {name: values[name] for name in self._holes}, self._spelling)
+
+    def _require_complete(self) -> None:
+        if self._holes:
+            raise ValueError(f"{self!r} has no value for {', '.join(self._holes)}; give one, or estimate it by es.fit")
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The parameters and settings by name, as they were spelled. A hole is None or its prior."""
+        return {
+            name: int(value) if self._is_whole(name, value) else _plain(value) for name, value in self._given.items()
+        }
+
+    def _is_whole(self, name: str, value: Any) -> bool:
+        constraint = self._declared[name].constraint if name in self._setting_names else None
+        return constraint is not None and constraint.whole and np.ndim(value) == 0
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some parameters changed: to a number, a prior, or None to make a hole."""
+        return type(self)(**(self._given | changes))
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError(f"distributions are immutable; use replace({name}=...) for a changed copy")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (type(self), self._given)
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self) or self._given.keys() != other._given.keys():
+            return False
+        return all(np.array_equal(value, other._given[name]) for name, value in self._given.items())
+
+    def __hash__(self) -> int:
+        return hash((type(self), *(value for value in self._given.values() if isinstance(value, float))))
+
+    def __format__(self, digits: str) -> str:
+        """The call that rebuilds it; `f"{d:.4g}"` rounds its numbers."""
+
+        def shown(value: Any) -> str:
+            if isinstance(value, np.ndarray):
+                return np.array2string(value, separator=", ", formatter={"all": lambda v: shown(_plain(v))})
+            return format(value, digits) if isinstance(value, float | Distribution) else repr(value)
+
+        def says_something(name: str, value: Any) -> bool:
+            declared = self._declared.get(name)
+            return declared is None or np.ndim(value) > 0 or value != declared.default
+
+        arguments = (f"{name}={shown(value)}" for name, value in self.params.items() if says_something(name, value))
+        return f"{type(self).__name__}({', '.join(arguments)})"
+
+    def __repr__(self) -> str:
+        return format(self)
+
+
+def _rebuild(family: type[Distribution], given: dict[str, Any]) -> Distribution:
+    return family(**given)

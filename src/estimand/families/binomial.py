@@ -1,0 +1,144 @@
+"""Counts of successes in a known number of trials."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from estimand.data.order import Points
+from estimand.data.statistics import MEAN, Centred, Statistic
+from estimand.families.base import Spelling, param, setting
+from estimand.families.constraints import interval, positive, positive_or_limit, probability, unit_interval
+from estimand.families.counts import CountFamily
+from estimand.families.family import Family, Limit
+from estimand.numerics.expression import where
+from estimand.numerics.special import log_poisson, log_rising_excess
+from estimand.numerics.tails import beta_tails
+from estimand.numerics.types import Array, Value
+
+_TRIALS = interval(1, whole=True)
+
+
+def log_binomial(x: Value, n: Value, p: Value, complement: Value) -> Value:
+    return log_poisson(x, n * p) + log_poisson(n - x, n * complement) - log_poisson(n, n)
+
+
+class Bernoulli(Family):
+    """One trial: 1 with probability `p`, otherwise 0."""
+
+    p = param(probability)
+    support = interval(0, 1, whole=True)
+    closed_form = True
+
+    def _logpdf(self, x: Value) -> Value:
+        return where(x > 0, np.log(self.p), np.log1p(-self.p))
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        return np.log1p(-self.p), np.log(self.p)
+
+    def _quantile(self, q: Array) -> Array:
+        return np.where(q > (1 - self.p) * (1 + 1e-15), 1.0, 0.0)
+
+    def _mean(self) -> Value:
+        return self.p
+
+    def _variance(self) -> Value:
+        return self.p * (1 - self.p)
+
+    def _entropy(self) -> Value:
+        return special.entr(self.p) - special.xlog1py(1 - self.p, -self.p)
+
+    def _scipy(self, stats: Any) -> Any:
+        return stats.bernoulli(self.p)
+
+    def _statistics(self) -> tuple[Statistic, ...]:
+        return (MEAN,)
+
+    def _estimate(self, values: Centred) -> tuple[Value, ...]:
+        return (values.centre,)
+
+
+class Binomial(CountFamily):
+    """The successes in `n` trials, each with probability `p`. `n` may differ from row to row."""
+
+    n = setting(_TRIALS)
+    p = param(probability)
+    closed_form = True
+
+    def _bounds(self) -> tuple[Value, Value]:
+        return 0.0, self.n
+
+    def _logpdf(self, x: Value) -> Value:
+        return log_binomial(x, self.n, self.p, 1 - self.p)
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        return beta_tails(self.n - x, x + 1, 1 - self.p, self.p)
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return rng.binomial(self.n.astype(np.int64), self.p, size)
+
+    def _mean(self) -> Value:
+        return self.n * self.p
+
+    def _variance(self) -> Value:
+        return self.n * self.p * (1 - self.p)
+
+    def _scipy(self, stats: Any) -> Any:
+        return stats.binom(self.n.astype(np.int64), self.p)
+
+    def _statistics(self) -> tuple[Statistic, ...]:
+        return (MEAN,)
+
+    def _estimate(self, values: Centred) -> tuple[Value, ...]:
+        return (values.centre / self.n,)
+
+
+class BetaBinomial(CountFamily):
+    """The successes in `n` trials whose shared probability is Beta(a, b). `n` may differ from row to row."""
+
+    n = setting(_TRIALS)
+    a = param(positive)
+    b = param(positive)
+    searched_as = Spelling(
+        {"p": unit_interval, "concentration": positive_or_limit},
+        lambda p, total: (p * total, (1 - p) * total),
+        lambda a, b: (a / (a + b), a + b),
+    )
+    spellings = (
+        Spelling({"p": unit_interval, "concentration": positive}, searched_as.to_declared, searched_as.from_declared),
+    )
+    limits = (
+        Limit(
+            lambda near: Binomial(n=1),
+            lambda near: np.max(near.n) / (near.a + near.b),
+            "the counts vary no more than a Binomial's, so a and b run to infinity",
+            {"n": "n", "p": "p"},
+        ),
+    )
+
+    def _bounds(self) -> tuple[Value, Value]:
+        return 0.0, self.n
+
+    def _logpdf(self, x: Value) -> Value:
+        a, b, n = self.a, self.b, self.n
+        excess = log_rising_excess(a, x) + log_rising_excess(b, n - x) - log_rising_excess(a + b, n)
+        return log_binomial(x, n, a / (a + b), b / (a + b)) + excess
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return rng.binomial(self.n.astype(np.int64), rng.beta(self.a, self.b, size))
+
+    def _mean(self) -> Value:
+        return self.n * self.a / (self.a + self.b)
+
+    def _variance(self) -> Value:
+        total = self.a + self.b
+        return self._mean() * self.b / total * (total + self.n) / (total + 1)
+
+    def _scipy(self, stats: Any) -> Any:
+        return stats.betabinom(self.n.astype(np.int64), self.a, self.b)
+
+    def _starts(self, points: Points) -> list[tuple[Value, ...]]:
+        p = points.mean / self.n
+        inflation = points.variance / (self.n * p * (1 - p))
+        total = max((self.n - inflation) / max(inflation - 1, 0.05), 0.5)
+        return [(p * total, (1 - p) * total)]

@@ -1,0 +1,139 @@
+"""Counts with no upper limit."""
+
+from typing import Any
+
+import numpy as np
+
+from estimand.data.order import Points
+from estimand.data.statistics import MEAN, Centred, Statistic
+from estimand.families.base import Spelling, param
+from estimand.families.constraints import Constraint, counts, nonnegative, positive, positive_or_limit
+from estimand.families.family import Family, Limit
+from estimand.numerics.expression import where
+from estimand.numerics.special import log1mexp, log_gamma_peak, log_poisson, log_ratio, stirling_error
+from estimand.numerics.tails import beta_tails, gamma_tails
+from estimand.numerics.types import Array, Value
+
+
+class _SuccessProbability(Constraint):
+    def contains(self, value: Value) -> Value:
+        return (value > 0) & (value <= 1)
+
+    def __str__(self) -> str:
+        return "a number above 0 and at most 1"
+
+
+class CountFamily(Family):
+    """A family on 0, 1, 2, ... that states its mean and variance."""
+
+    support = counts
+
+    def _rough_quantile(self, log_odds: Array) -> Array:
+        return self.mean + 0.5 * self.sd * np.clip(log_odds, -10, 10)
+
+
+class Poisson(CountFamily):
+    """The number of independent events that happen at a steady `rate`."""
+
+    rate = param(nonnegative)
+    closed_form = True
+
+    def _logpdf(self, x: Value) -> Value:
+        return where((self.rate > 0) | (x == 0), log_poisson(x, self.rate), -np.inf)
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        return gamma_tails(x + 1, self.rate)[::-1]
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return rng.poisson(self.rate, size)
+
+    def _mean(self) -> Value:
+        return self.rate
+
+    _variance = _mean
+
+    def _scipy(self, stats: Any) -> Any:
+        return stats.poisson(self.rate)
+
+    def _statistics(self) -> tuple[Statistic, ...]:
+        return (MEAN,)
+
+    def _estimate(self, values: Centred) -> tuple[Value, ...]:
+        return (values.centre,)
+
+
+class Geometric(CountFamily):
+    """The failures before the first success, when each trial succeeds with probability `p`."""
+
+    p = param(_SuccessProbability(0.0, 1.0, closed=True))
+    closed_form = True
+
+    def _logpdf(self, x: Value) -> Value:
+        return np.log(self.p) + where(x > 0, x * np.log1p(-self.p), 0.0)
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        log_sf = (x + 1) * np.log1p(-self.p)
+        return log1mexp(log_sf), log_sf
+
+    def _rough_quantile(self, log_odds: Array) -> Array:
+        return np.logaddexp(0, log_odds) / -np.log1p(-self.p) - 0.5
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return rng.geometric(self.p, size) - 1
+
+    def _mean(self) -> Value:
+        return (1 - self.p) / self.p
+
+    def _variance(self) -> Value:
+        return self._mean() / self.p
+
+    def _entropy(self) -> Value:
+        return -self._logpdf(self._mean())
+
+    def _scipy(self, stats: Any) -> Any:
+        return stats.geom(self.p, loc=-1)
+
+    def _statistics(self) -> tuple[Statistic, ...]:
+        return (MEAN,)
+
+    def _estimate(self, values: Centred) -> tuple[Value, ...]:
+        return (1 / (1 + values.centre),)
+
+
+class NegativeBinomial(CountFamily):
+    """Counts that vary more than a Poisson's: the variance is mean + mean^2 / size."""
+
+    mean = param(positive)
+    size = param(positive)
+    searched_as = Spelling({"mean": positive, "size": positive_or_limit}, lambda *v: v, lambda *v: v)
+    limits = (
+        Limit(
+            lambda near: Poisson(),
+            lambda near: near.mean / near.size,
+            "the counts vary no more than a Poisson's, so size runs to infinity",
+            {"mean": "rate"},
+        ),
+    )
+
+    def _logpdf(self, x: Value) -> Value:
+        # Arranged so that nothing large cancels, whether the counts are huge or the size is.
+        mean, size = self.mean, self.size
+        surplus = x - mean
+        by_count = log_gamma_peak(x) - np.log(x) - x * log_ratio(x * (size + mean), mean * (size + x), size * surplus)
+        by_size = size * log_ratio(size + x, size + mean, surplus) - 0.5 * np.log1p(x / size)
+        return where(x > 0, by_count, 0.0) + by_size + (stirling_error(size + x) - stirling_error(size))
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        return beta_tails(self.size, x + 1, self.size, self.mean)
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return rng.poisson(rng.gamma(self.size, self.mean / self.size, size))
+
+    def _variance(self) -> Value:
+        return self.mean * (1 + self.mean / self.size)
+
+    def _scipy(self, stats: Any) -> Any:
+        return stats.nbinom(self.size, self.size / (self.size + self.mean))
+
+    def _starts(self, points: Points) -> list[tuple[Value, ...]]:
+        return [(points.mean, points.mean / max(points.variance / points.mean - 1, 0.01))]

@@ -1,0 +1,266 @@
+"""What every univariate distribution can do, from the few formulas that its family states."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from estimand.data.fold import SMALL_BLOCK, spans
+from estimand.families import numerical
+from estimand.families.base import Distribution, Spelling
+from estimand.families.constraints import Constraint, real
+from estimand.numerics.expression import where
+from estimand.numerics.special import LOG_2, log1mexp
+from estimand.numerics.types import Array, Seed, Value
+
+if TYPE_CHECKING:
+    from estimand.data.order import Points
+    from estimand.data.statistics import Statistic
+
+# Below this change in the log tail, an interval's probability comes from the density, since the tails would cancel.
+_NARROW = 1e-3
+_GAUSS_NODE = 3**-0.5
+
+
+@dataclass(frozen=True)
+class Limit:
+    """Another family that this one tends to. A model can reach it if it holds only parameters that it `carries`."""
+
+    model: Callable[[Any], "Family"]  # from a member near the limit to the limiting model
+    distance: Callable[[Any], Value]  # dimensionless, and zero at the limit
+    why: str
+    carries: dict[str, str] = field(default_factory=dict)  # parameters that keep their meaning, and their new names
+
+
+class Family(Distribution):
+    """A univariate family. A subclass needs only its parameters, its `support` and `_logpdf`.
+
+    The other underscored methods are optional, and replace a numerical default. Write `_logpdf` and `_tails`
+    with NumPy's functions and `np.where`; they are traced for their derivatives, and see only `x` in the support.
+    """
+
+    support: ClassVar[Constraint] = real
+    # Whether the support wraps round, so that any real x stands for a point between the bounds.
+    circular: ClassVar[bool] = False
+    limits: ClassVar[tuple[Limit, ...]] = ()
+    # Parameters that are less correlated than the declared ones, for the search to use where it can.
+    searched_as: ClassVar[Spelling | None] = None
+    # Whether `_estimate` is the maximum itself, rather than a start.
+    closed_form: ClassVar[bool] = False
+
+    def _logpdf(self, x: Value) -> Value:
+        raise NotImplementedError(f"{type(self).__name__} must define _logpdf(self, x)")
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        """log P(X <= x) and log P(X > x)."""
+        return numerical.tails(self, x)
+
+    def _bounds(self) -> tuple[Value, Value]:
+        """The ends of the support, where they depend on the parameters."""
+        return self.support.low, self.support.high
+
+    def _quantile(self, q: Array) -> Array:
+        return numerical.invert(self, np.log(q) - np.log1p(-q))
+
+    def _rough_quantile(self, log_odds: Array) -> Array:
+        return numerical.rough_quantile(self, log_odds)
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return self.quantile(np.maximum(rng.random(size), 2.0**-54))
+
+    def _mean(self) -> Value:
+        return numerical.expect(self, lambda member, x: x)
+
+    def _variance(self) -> Value:
+        return numerical.expect(self, lambda member, x: np.square(x - member.mean))
+
+    def _entropy(self) -> Value:
+        return numerical.expect(self, lambda member, x: -member.logpdf(x))
+
+    def _scipy(self, stats: Any) -> Any:
+        return numerical.as_scipy(self, stats)
+
+    def _starts(self, points: "Points") -> Iterable[tuple[Value, ...]]:
+        """Guesses at the declared parameters, best first."""
+        statistics = self._statistics()
+        return [self._estimate(*(statistic.of(points.rows) for statistic in statistics))] if statistics else []
+
+    def _statistics(self) -> tuple["Statistic", ...]:
+        """Sufficient statistics. `_estimate` and `_mean_logpdf` take their values."""
+        return ()
+
+    # The declared parameters from the statistics, and the mean log density of the rows that they summarise.
+    _estimate: Callable[..., tuple[Value, ...]]
+    _mean_logpdf: Callable[..., Value]
+
+    def _irregular_stderr(self, n: float) -> Value:
+        """The standard error of an irregular parameter, which curvature does not give."""
+        return np.ptp(self.quantile([0.25, 0.75])) / n
+
+    def _degenerate(self) -> str | None:
+        """Why there is no regular maximum beyond this member, if a search should give up here."""
+        return None
+
+    def _log_tails(self, x: Value) -> tuple[Value, Value]:
+        """`_tails` for any x."""
+        low, high = self._bounds()
+        log_cdf, log_sf = self._tails(x)
+        under, over = x < low if self.support.whole else x <= low, x >= high
+        return where(under, -np.inf, where(over, 0.0, log_cdf)), where(under, 0.0, where(over, -np.inf, log_sf))
+
+    def _log_between(self, low: Value, high: Value, width: Value) -> Value:
+        """log P(low < X <= high). `width` is high - low, which the caller may know better than their difference."""
+        (cdf_low, sf_low), (cdf_high, sf_high) = self._log_tails(low), self._log_tails(high)
+        from_above = cdf_low > -LOG_2
+        larger = where(from_above, sf_low, cdf_high)
+        change = where(from_above, sf_high, cdf_low) - larger
+        wide = where(larger == -np.inf, -np.inf, larger + log1mexp(change))
+        half = width / 2
+        centre, offset = low + half, half * _GAUSS_NODE
+        if self.support.whole:
+            # The Gauss rule for a sum over whole numbers.
+            centre, offset = centre + 0.5, np.sqrt((width * width - 1) / 12)
+        narrow = np.logaddexp(self._logpdf(centre - offset), self._logpdf(centre + offset)) + np.log(half)
+        return where((change > -_NARROW) & (narrow > -np.inf), narrow, wide)
+
+    def _quantile_within(self, q: Value, low: Value, high: Value) -> Value:
+        """Quantiles given that low < X <= high, however remote that range is."""
+        with np.errstate(all="ignore"):
+            ends = [self._log_tails(np.asarray(end, float)) for end in (low, high)]
+            log_cdf, log_sf = (np.logaddexp(a + np.log1p(-q), b + np.log(q)) for a, b in zip(*ends, strict=True))
+            if np.all(log_sf > -12) and np.all(log_cdf > -600):
+                found = self._quantile(np.exp(log_cdf))
+            else:
+                found = numerical.invert(self, log_cdf - log_sf)
+        return np.clip(found, low + self.support.whole, high)
+
+    @cached_property
+    def _batch_shape(self) -> tuple[int, ...]:
+        return np.broadcast_shapes(*(np.shape(value) for value in self._given.values()))
+
+    def _member(self, shape: tuple[int, ...], which: Any) -> Self:
+        """The members at index `which`, once the parameters are broadcast to `shape`."""
+        if not self._batch_shape:
+            return self
+        picked = {name: np.broadcast_to(v, shape)[which] if np.ndim(v) else v for name, v in self._given.items()}
+        return self._trusted(picked, self._spelling)
+
+    def _map(self, formula: Callable[[Array], Value], x: Any) -> Value:
+        self._require_complete()
+        x = np.asarray(x, dtype=float)
+        with np.errstate(all="ignore"):
+            if x.size <= 2 * SMALL_BLOCK or self._batch_shape:
+                result = np.where(np.isnan(x), np.nan, formula(x))
+                return result[()] if result.ndim else float(result)
+            flat, result = x.reshape(-1), np.empty(x.size)
+            for span in spans(x.size, 2 * SMALL_BLOCK):
+                result[span] = formula(flat[span])
+            result[np.isnan(flat)] = np.nan
+            return result.reshape(x.shape)
+
+    def _checked_logpdf(self, x: Array) -> Value:
+        low, high = self._bounds()
+        log_density = self._logpdf(x)
+        if self.support.whole:
+            return np.where((x >= low) & (x <= high) & (np.rint(x) == x) & np.isfinite(x), log_density, -np.inf)
+        inside = (x > low) & (x < high)
+        if np.all(inside):
+            return log_density
+        on_edge = ((x == low) | (x == high)) & np.isfinite(x)
+        if np.any(on_edge & np.isnan(log_density)):
+            log_density = np.where(on_edge & np.isnan(log_density), numerical.edge_logpdf(self, x, low), log_density)
+        return np.where(inside | on_edge, log_density, -np.inf)
+
+    def logpdf(self, x: Any) -> Value:
+        """The log density, or the log mass of a discrete distribution."""
+        return self._map(self._checked_logpdf, x)
+
+    def pdf(self, x: Any) -> Value:
+        """The density, or the mass of a discrete distribution."""
+        return self._map(lambda x: np.exp(self._checked_logpdf(x)), x)
+
+    def _log_tail(self, x: Array, upper: bool) -> Value:
+        return self._log_tails(np.floor(x) if self.support.whole else x)[upper]
+
+    def logcdf(self, x: Any) -> Value:
+        return self._map(lambda x: self._log_tail(x, False), x)
+
+    def logsf(self, x: Any) -> Value:
+        return self._map(lambda x: self._log_tail(x, True), x)
+
+    def cdf(self, x: Any) -> Value:
+        """P(X <= x)."""
+        return self._map(lambda x: np.exp(self._log_tail(x, False)), x)
+
+    def sf(self, x: Any) -> Value:
+        """P(X > x)."""
+        return self._map(lambda x: np.exp(self._log_tail(x, True)), x)
+
+    def probability(self, low: Any, high: Any) -> Value:
+        """P(low <= X <= high), accurate for narrow and remote intervals too."""
+        low, high = np.broadcast_arrays(np.asarray(low, float), np.asarray(high, float))
+        if self.support.whole:
+            low, high = np.ceil(low) - 1, np.floor(high)
+        self._require_complete()
+        with np.errstate(all="ignore"):
+            return np.where(low >= high, 0.0, np.exp(self._log_between(low, high, high - low)))[()]
+
+    def quantile(self, q: Any) -> Value:
+        """The smallest x with cdf(x) >= q."""
+        q = np.asarray(q, dtype=float)
+        if np.any((q < 0) | (q > 1)):
+            raise ValueError(f"quantile takes probabilities from 0 to 1, not {q[(q < 0) | (q > 1)].flat[0]:g}")
+
+        def formula(q: Array) -> Value:
+            inside = (q > 0) & (q < 1)
+            if inside.all():
+                return self._quantile(q)
+            return np.where(inside, self._quantile(np.where(inside, q, 0.5)), np.where(q == 0, *self._bounds()))
+
+        return self._map(formula, q)
+
+    def sample(self, size: int | tuple[int, ...] = (), seed: Seed = None) -> Value:
+        """Random draws, of shape `size` followed by the shape of the parameters."""
+        self._require_complete()
+        shape = (*np.atleast_1d(size).astype(int), *self._batch_shape)
+        with np.errstate(all="ignore"):
+            draws = np.asarray(self._sample(np.random.default_rng(seed), shape))
+        return (draws.astype(np.int64) if self.support.whole else draws)[()]
+
+    def _summary(self, formula: Callable[[], Value]) -> Value:
+        self._require_complete()
+        with np.errstate(all="ignore"):
+            value = formula()
+        return np.broadcast_to(value, self._batch_shape) if self._batch_shape else float(value)
+
+    # These are not plain properties, so that a parameter of the same name can take their place.
+    @cached_property
+    def mean(self) -> Value:
+        """Infinite if it diverges, and NaN if it is undefined."""
+        return self._summary(self._mean)
+
+    @cached_property
+    def variance(self) -> Value:
+        return self._summary(self._variance)
+
+    @cached_property
+    def sd(self) -> Value:
+        return self._summary(lambda: np.sqrt(self.variance))
+
+    @cached_property
+    def entropy(self) -> Value:
+        """In nats."""
+        return self._summary(self._entropy)
+
+    @cached_property
+    def median(self) -> Value:
+        return self.quantile(0.5)
+
+    def to_scipy(self) -> Any:
+        """The same distribution, frozen, from `scipy.stats`."""
+        from scipy import stats
+
+        self._require_complete()
+        return self._scipy(stats)

@@ -1,0 +1,152 @@
+"""The Gamma family and its close kin."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from estimand.data.statistics import LOG_GAP, MEAN, Centred, Mean, Statistic, log_gap
+from estimand.families.base import Spelling, param
+from estimand.families.constraints import nonnegative, positive
+from estimand.families.family import Family
+from estimand.numerics.special import digamma_gap, inverse_digamma_gap, log_failure, log_gamma_kernel, log_gamma_peak
+from estimand.numerics.tails import gamma_tails
+from estimand.numerics.types import Array, Value
+
+_RECIPROCAL_LOG_GAP = Mean(np.reciprocal, log_gap)
+
+
+def _entropy_of_log(shape: Value) -> Value:
+    return shape * digamma_gap(shape) - log_gamma_peak(shape)
+
+
+class Exponential(Family):
+    """The wait for an event that is equally likely at every moment. It may also be spelled with `mean`."""
+
+    rate = param(positive)
+    support = nonnegative
+    spellings = (Spelling({"mean": positive}, lambda mean: (1 / mean,), lambda rate: (1 / rate,)),)
+    closed_form = True
+
+    def _logpdf(self, x: Value) -> Value:
+        return np.log(self.rate) - self.rate * x
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        return log_failure(np.log(self.rate) + np.log(x)), -self.rate * x
+
+    def _quantile(self, q: Array) -> Array:
+        return np.log1p(-q) / -self.rate
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return rng.exponential(1 / self.rate, size)
+
+    def _mean(self) -> Value:
+        return 1 / self.rate
+
+    def _variance(self) -> Value:
+        return self.rate**-2
+
+    def _entropy(self) -> Value:
+        return 1 - np.log(self.rate)
+
+    def _scipy(self, stats: Any) -> Any:
+        return stats.expon(scale=1 / self.rate)
+
+    def _statistics(self) -> tuple[Statistic, ...]:
+        return (MEAN,)
+
+    def _estimate(self, values: Centred) -> tuple[Value, ...]:
+        return (1 / values.centre,)
+
+    def _mean_logpdf(self, values: Centred) -> Value:
+        return self._logpdf(values.centre)
+
+
+class Gamma(Family):
+    """Positive amounts with mean shape / rate. It may also be spelled with `mean` or `scale` in place of `rate`."""
+
+    shape = param(positive)
+    rate = param(positive)
+    support = positive
+    searched_as = Spelling({"mean": positive, "shape": positive}, lambda m, a: (a, a / m), lambda a, r: (a / r, a))
+    spellings = (
+        searched_as,
+        Spelling({"shape": positive, "scale": positive}, lambda a, s: (a, 1 / s), lambda a, r: (a, 1 / r)),
+    )
+    closed_form = True
+
+    def _logpdf(self, x: Value) -> Value:
+        return log_gamma_kernel(self.shape, self.rate * x) - np.log(x)
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        return gamma_tails(self.shape, self.rate * x)
+
+    def _quantile(self, q: Array) -> Array:
+        return special.gammaincinv(self.shape, q) / self.rate
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return rng.gamma(self.shape, 1 / self.rate, size)
+
+    def _mean(self) -> Value:
+        return self.shape / self.rate
+
+    def _variance(self) -> Value:
+        return self.shape / self.rate**2
+
+    def _entropy(self) -> Value:
+        return _entropy_of_log(self.shape) + special.psi(self.shape) - np.log(self.rate)
+
+    def _scipy(self, stats: Any) -> Any:
+        return stats.gamma(self.shape, scale=1 / self.rate)
+
+    def _statistics(self) -> tuple[Statistic, ...]:
+        return (LOG_GAP,)
+
+    def _estimate(self, values: Centred) -> tuple[Value, ...]:
+        shape = inverse_digamma_gap(values.spread)
+        return shape, shape / values.centre
+
+    def _mean_logpdf(self, values: Centred) -> Value:
+        return self._logpdf(values.centre) - (self.shape - 1) * values.spread
+
+
+class InverseGamma(Family):
+    """An amount whose reciprocal is Gamma, with `scale` as that Gamma's rate."""
+
+    shape = param(positive)
+    scale = param(positive)
+    support = positive
+    searched_as = Spelling({"shape": positive, "ratio": positive}, lambda a, r: (a, a * r), lambda a, s: (a, s / a))
+    closed_form = True
+
+    def _logpdf(self, x: Value) -> Value:
+        return log_gamma_kernel(self.shape, self.scale / x) - np.log(x)
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        return gamma_tails(self.shape, self.scale / x)[::-1]
+
+    def _quantile(self, q: Array) -> Array:
+        return self.scale / special.gammainccinv(self.shape, q)
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return self.scale / rng.gamma(self.shape, 1.0, size)
+
+    def _mean(self) -> Value:
+        return np.where(self.shape > 1, self.scale / (self.shape - 1), np.inf)
+
+    def _variance(self) -> Value:
+        return np.where(self.shape > 2, self._mean() ** 2 / (self.shape - 2), np.inf)
+
+    def _entropy(self) -> Value:
+        return _entropy_of_log(self.shape) - special.psi(self.shape) + np.log(self.scale)
+
+    def _scipy(self, stats: Any) -> Any:
+        return stats.invgamma(self.shape, scale=self.scale)
+
+    def _statistics(self) -> tuple[Statistic, ...]:
+        return (_RECIPROCAL_LOG_GAP,)
+
+    _estimate = Gamma._estimate
+
+    def _mean_logpdf(self, reciprocals: Centred) -> Value:
+        return self._logpdf(1 / reciprocals.centre) - (self.shape + 1) * reciprocals.spread

@@ -1,0 +1,77 @@
+"""The inverse Gaussian family."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from estimand.data.statistics import LOG_MEAN, Centred, Mean, Statistic, reciprocal_gap
+from estimand.families.base import param
+from estimand.families.constraints import positive
+from estimand.families.family import Family
+from estimand.families.normal import log_standard_normal
+from estimand.numerics.derivatives import primitive
+from estimand.numerics.expression import where
+from estimand.numerics.special import polynomial
+from estimand.numerics.tails import both_tails
+from estimand.numerics.types import Array, Value
+
+_RECIPROCAL_GAP = Mean(None, reciprocal_gap)
+
+
+@primitive(lambda y, t: (_mills_slope(t),))
+def _mills(t: Value) -> Value:
+    """The Normal's upper tail over its density."""
+    return np.sqrt(np.pi / 2) * special.erfcx(t * 0.5**0.5)
+
+
+def _mills_slope(t: Value) -> Value:
+    inverse_square = 1 / (t * t)
+    return where(t > 50, inverse_square * polynomial((-1, 3, -15, 105, -945), inverse_square), t * _mills(t) - 1)
+
+
+class InverseGaussian(Family):
+    """The time that a drifting random walk takes to reach a level. Its variance is mean^3 / shape."""
+
+    mean = param(positive)
+    shape = param(positive)
+    support = positive
+    closed_form = True
+
+    def _logpdf(self, x: Value) -> Value:
+        z = np.sqrt(self.shape / x) * (x / self.mean - 1)
+        return log_standard_normal(z) + 0.5 * np.log(self.shape) - 1.5 * np.log(x)
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        root = np.sqrt(self.shape / x)
+        middle = root * x / self.mean
+        z = root * (x / self.mean - 1)
+        # In terms of Mills' ratio, neither tail overflows; where the two ratios would cancel, use its slope.
+        offset = root * 3**-0.5
+        by_slope = -root * (_mills_slope(middle - offset) + _mills_slope(middle + offset))
+        above = where(root < 1e-3 * (1 + middle), by_slope, _mills(z) - _mills(middle + root))
+        is_upper = z > -0.5
+        tail = where(is_upper, above, _mills(-z) + _mills(middle + root))
+        return both_tails(log_standard_normal(z) + np.log(tail), is_upper)
+
+    def _rough_quantile(self, log_odds: Array) -> Array:
+        return self.mean * np.exp(2 * np.arcsinh(0.25 * log_odds * np.sqrt(self.mean / self.shape)))
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return rng.wald(self.mean, self.shape, size)
+
+    def _variance(self) -> Value:
+        return self.mean**3 / self.shape
+
+    def _scipy(self, stats: Any) -> Any:
+        return stats.invgauss(self.mean / self.shape, scale=self.shape)
+
+    def _statistics(self) -> tuple[Statistic, ...]:
+        return _RECIPROCAL_GAP, LOG_MEAN
+
+    def _estimate(self, values: Centred, logs: Centred) -> tuple[Value, ...]:
+        return values.centre, 1 / values.spread
+
+    def _mean_logpdf(self, values: Centred, logs: Centred) -> Value:
+        at_mean = self._logpdf(values.centre)
+        return at_mean - 0.5 * self.shape * values.spread + 1.5 * (np.log(values.centre) - logs.centre)

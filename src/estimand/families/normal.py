@@ -1,0 +1,166 @@
+"""The Normal family and its close kin."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from estimand.data.statistics import EXTREMES, LOG_MOMENTS, MOMENTS, Centred, Range, Statistic
+from estimand.families.base import Spelling, param, setting
+from estimand.families.constraints import interval, positive, real
+from estimand.families.family import Family
+from estimand.numerics.expression import where
+from estimand.numerics.special import LOG_2, LOG_SQRT_2PI
+from estimand.numerics.tails import both_tails
+from estimand.numerics.types import Array, Value
+
+
+def log_standard_normal(z: Value) -> Value:
+    return -0.5 * (z * z) - LOG_SQRT_2PI
+
+
+def normal_tails(z: Value) -> tuple[Value, Value]:
+    is_upper = z > 0
+    return both_tails(special.log_ndtr(where(is_upper, -z, z)), is_upper)
+
+
+class Normal(Family):
+    """The bell curve. It may also be spelled with `variance` or `precision`."""
+
+    mean = param(real)
+    sd = param(positive)
+    spellings = (
+        Spelling({"mean": real, "variance": positive}, lambda m, v: (m, np.sqrt(v)), lambda m, sd: (m, sd * sd)),
+        Spelling({"mean": real, "precision": positive}, lambda m, p: (m, p**-0.5), lambda m, sd: (m, 1 / (sd * sd))),
+    )
+    closed_form = True
+
+    def _logpdf(self, x: Value) -> Value:
+        z = (x - self.mean) / self.sd
+        return -0.5 * (z * z) - (np.log(self.sd) + LOG_SQRT_2PI)
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        return normal_tails((x - self.mean) / self.sd)
+
+    def _quantile(self, q: Array) -> Array:
+        return self.mean + self.sd * special.ndtri(q)
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return rng.normal(self.mean, self.sd, size)
+
+    def _variance(self) -> Value:
+        return self.sd**2
+
+    def _entropy(self) -> Value:
+        return np.log(self.sd) + LOG_SQRT_2PI + 0.5
+
+    def _scipy(self, stats: Any) -> Any:
+        return stats.norm(self.mean, self.sd)
+
+    def _statistics(self) -> tuple[Statistic, ...]:
+        return (MOMENTS,)
+
+    def _estimate(self, moments: Centred) -> tuple[Value, ...]:
+        return moments.centre, np.sqrt(moments.spread)
+
+    def _mean_logpdf(self, moments: Centred) -> Value:
+        return self._logpdf(moments.centre) - 0.5 * moments.spread / (self.sd * self.sd)
+
+
+class LogNormal(Family):
+    """A positive amount whose logarithm is Normal."""
+
+    meanlog = param(real)
+    sdlog = param(positive)
+    support = positive
+    closed_form = True
+
+    @property
+    def _log(self) -> Normal:
+        return Normal._trusted({"mean": self.meanlog, "sd": self.sdlog})
+
+    def _logpdf(self, x: Value) -> Value:
+        log_x = np.log(x)
+        return self._log._logpdf(log_x) - log_x
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        return self._log._tails(np.log(x))
+
+    def _quantile(self, q: Array) -> Array:
+        return np.exp(self._log._quantile(q))
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return np.exp(self._log._sample(rng, size))
+
+    def _mean(self) -> Value:
+        return np.exp(self.meanlog + self.sdlog**2 / 2)
+
+    def _variance(self) -> Value:
+        return np.expm1(self.sdlog**2) * self._mean() ** 2
+
+    def _entropy(self) -> Value:
+        return self._log._entropy() + self.meanlog
+
+    def _scipy(self, stats: Any) -> Any:
+        return stats.lognorm(self.sdlog, scale=np.exp(self.meanlog))
+
+    def _statistics(self) -> tuple[Statistic, ...]:
+        return (LOG_MOMENTS,)
+
+    def _estimate(self, logs: Centred) -> tuple[Value, ...]:
+        return logs.centre, np.sqrt(logs.spread)
+
+    def _mean_logpdf(self, logs: Centred) -> Value:
+        return self._log._mean_logpdf(logs) - logs.centre
+
+
+class HalfNormal(Family):
+    """One half of a Normal: above `loc` if `side` is 1, below it if -1. It is SkewNormal's limit."""
+
+    loc = param(real, irregular="edge")
+    scale = param(positive)
+    side = setting(interval(-1, 1, whole=True), 1)
+    closed_form = True
+
+    def _check(self) -> None:
+        if np.any(self.side == 0):
+            raise ValueError("HalfNormal's side must be 1 or -1")
+
+    def _bounds(self) -> tuple[Value, Value]:
+        return where(self.side > 0, self.loc, -np.inf), where(self.side > 0, np.inf, self.loc)
+
+    def _logpdf(self, x: Value) -> Value:
+        return log_standard_normal((x - self.loc) / self.scale) + (LOG_2 - np.log(self.scale))
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        z = self.side * (x - self.loc) / self.scale
+        near = z < 0.67
+        tail = where(near, np.log(special.erf(z * 0.5**0.5)), LOG_2 + special.log_ndtr(-z))
+        return both_tails(tail, near != (self.side > 0))
+
+    def _quantile(self, q: Array) -> Array:
+        return self.loc + self.scale * 2**0.5 * np.where(self.side > 0, special.erfinv(q), -special.erfcinv(q))
+
+    def _mean(self) -> Value:
+        return self.loc + self.side * self.scale * np.sqrt(2 / np.pi)
+
+    def _variance(self) -> Value:
+        return self.scale**2 * (1 - 2 / np.pi)
+
+    def _entropy(self) -> Value:
+        return np.log(self.scale) + LOG_SQRT_2PI + 0.5 - LOG_2
+
+    def _statistics(self) -> tuple[Statistic, ...]:
+        return MOMENTS, EXTREMES
+
+    def _estimate(self, moments: Centred, extremes: Range) -> tuple[Value, ...]:
+        edge = where(self.side > 0, extremes.low, extremes.high)
+        return edge, np.sqrt(moments.spread + (moments.centre - edge) ** 2)
+
+    def _mean_logpdf(self, moments: Centred, extremes: Range) -> Value:
+        low, high = self._bounds()
+        inside = self._logpdf(moments.centre) - 0.5 * moments.spread / (self.scale * self.scale)
+        return where((extremes.low >= low) & (extremes.high <= high), inside, -np.inf)
+
+    def _irregular_stderr(self, n: float) -> Value:
+        return self.scale * np.sqrt(np.pi / 2) / n

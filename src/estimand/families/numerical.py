@@ -1,0 +1,229 @@
+"""Numerical stand-ins for the formulas that a family does not state."""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from estimand.numerics.expression import Expr, UntraceableError
+from estimand.numerics.quadrature import DensityTable, log_sum
+from estimand.numerics.roots import first_whole, solve_increasing
+from estimand.numerics.special import softplus
+from estimand.numerics.stencil import differenced, probe_length
+from estimand.numerics.tails import both_tails
+from estimand.numerics.types import Array, Value
+
+if TYPE_CHECKING:
+    from estimand.families.family import Family
+
+_MOST_COUNTS = 1 << 22
+
+
+class _ContinuousTable:
+    """A density's table on the real line, onto which its support is mapped."""
+
+    def __init__(self, member: "Family") -> None:
+        self._map = type(member.support)(*map(float, member._bounds()))
+        low, high = self._map.low, self._map.high
+
+        def log_density(y: Array) -> Array:
+            x = self._map.from_real(y)
+            stretch = y if low > -np.inf else -y if high < np.inf else 0.0
+            if np.isfinite(high - low):
+                stretch = np.log(high - low) - softplus(y) - softplus(-y)
+            return np.where((x > low) & (x < high), member._logpdf(x) + stretch, -np.inf)
+
+        self._table = DensityTable(log_density)
+        self.log_total = self._table.log_total
+
+    def tails(self, x: Array) -> tuple[Array, Array]:
+        return both_tails(*self._table.smaller_tail(self._map.to_real(x)))
+
+    def rough_quantile(self, log_odds: Array) -> Array:
+        return self._map.from_real(self._table.rough_quantile(log_odds))
+
+    def points(self) -> tuple[Array, Array]:
+        y, logs = self._table.points()
+        return self._map.from_real(y), logs
+
+
+class _CountTable:
+    """Every mass that matters, summed from each end."""
+
+    def __init__(self, member: "Family") -> None:
+        low, high = member._bounds()
+        size = 256
+        while True:
+            first = low if low > -np.inf else min(high, size // 2) - size + 1
+            self._x = np.arange(first, min(high + 1, first + size))
+            self._logs = np.nan_to_num(member._logpdf(self._x), nan=-np.inf, neginf=-np.inf)
+            open_ends = self._logs[[0, -1]][[self._x[0] > low, self._x[-1] < high]]
+            if np.all(open_ends < self._logs.max() - 800) or size >= _MOST_COUNTS:
+                break
+            size *= 4
+        self.log_total = log_sum(self._logs)
+        # A heavy tail outruns the table; what is missing from the total then lies beyond it.
+        beyond = np.log(-np.expm1(min(self.log_total, 0.0))) if size >= _MOST_COUNTS else -np.inf
+        self._below = np.logaddexp.accumulate(self._logs)
+        self._above = np.logaddexp.accumulate(np.r_[beyond, self._logs[:0:-1]])[::-1]
+
+    def tails(self, x: Array) -> tuple[Array, Array]:
+        index = np.clip(np.nan_to_num(x - self._x[0]), 0, len(self._x) - 1).astype(int)
+        below, above = self._below[index], self._above[index]
+        return both_tails(np.minimum(below, above), above < below)
+
+    def rough_quantile(self, log_odds: Array) -> Array:
+        return self._x[np.minimum(np.searchsorted(self._below - self._above, log_odds), len(self._x) - 1)]
+
+    def points(self) -> tuple[Array, Array]:
+        return self._x, self._logs
+
+
+@functools.lru_cache(maxsize=64)
+def table(member: "Family") -> _ContinuousTable | _CountTable:
+    """For a member with scalar parameters."""
+    return _CountTable(member) if member.support.whole else _ContinuousTable(member)
+
+
+def _by_member(dist: "Family", compute: Callable[["Family", Array], Value], x: Value) -> Array:
+    """Apply a method of one member, on a flat array, to all that broadcast with `x`."""
+    shape = np.broadcast_shapes(dist._batch_shape, np.shape(x))
+    x, result = np.broadcast_to(x, shape), np.empty(shape)
+    padded = (1,) * (len(shape) - len(dist._batch_shape)) + dist._batch_shape
+    for index in np.ndindex(padded):
+        part = tuple(slice(None) if size == 1 else i for i, size in zip(index, padded, strict=True))
+        result[part] = np.reshape(compute(dist._member(padded, index), np.ravel(x[part])), np.shape(x[part]))
+    return result
+
+
+def untraced(dist: "Family", formula: Callable[["Family", Value], Value], x: Value) -> Value:
+    """`formula(dist, x)` as one node of a graph, to be differentiated by differences."""
+    family, spelling = type(dist), dist._standard
+    names = [*spelling.constraints, *dist._setting_names]
+    values = [getattr(dist, name) for name in names]
+    if Expr not in map(type, [x, *values]):
+        return formula(dist, x)
+
+    def member(values: tuple[Value, ...]) -> "Family":
+        return family._trusted(dict(zip(names, values, strict=True)))
+
+    def lengths(x: Value, *values: Value) -> list[Value]:
+        found: list[Value] = [None] * (1 + len(values))
+        for i, constraint in enumerate(spelling.constraints.values()):
+
+            def moved(value: Value, i: int = i) -> Value:
+                return member((*values[:i], value, *values[i + 1 :]))._checked_logpdf(x)
+
+            room = np.minimum(values[i] - constraint.low, constraint.high - values[i])
+            found[1 + i] = probe_length(moved, values[i], room)
+        # x moves only in a prior, where it is itself a parameter.
+        found[0] = probe_length(member(values)._checked_logpdf, x) if np.ndim(x) == 0 else None
+        return found
+
+    return differenced(lengths)(lambda x, *values: formula(member(values), x))(x, *values)
+
+
+def _tabulated_tail(dist: "Family", x: Value, upper: bool) -> Value:
+    def compute(member: "Family", x: Array) -> Array:
+        found = table(member)
+        if not abs(found.log_total) < 1e-3 and np.isfinite(found.log_total) and not member.support.whole:
+            raise ValueError(
+                f"the density of {member!r} integrates to {np.exp(found.log_total):.4g}, not 1; "
+                "check its support, and that _logpdf has every constant"
+            )
+        return found.tails(x)[upper]
+
+    return _by_member(dist, compute, x)[()]
+
+
+def tails(dist: "Family", x: Value) -> tuple[Value, Value]:
+    log_cdf, log_sf = (untraced(dist, functools.partial(_tabulated_tail, upper=upper), x) for upper in (False, True))
+    return log_cdf, log_sf
+
+
+def opaque(family: type["Family"]) -> type["Family"]:
+    """A twin of a family whose formulas cannot be traced, for the likelihood to use in its place."""
+
+    def restored(dist: "Family") -> "Family":
+        return family._trusted(dist._given, dist._spelling)
+
+    def logpdf(self: "Family", x: Value) -> Value:
+        return untraced(restored(self), family._checked_logpdf, x)
+
+    def log_tails(self: "Family", x: Value) -> tuple[Value, Value]:
+        dist = restored(self)
+        return untraced(dist, lambda d, x: d._log_tails(x)[0], x), untraced(dist, lambda d, x: d._log_tails(x)[1], x)
+
+    def mean_logpdf(self: "Family", *statistics: Any) -> Value:
+        raise UntraceableError(f"{family.__name__}._mean_logpdf must use only NumPy's functions")
+
+    twin: Any = type(
+        family.__name__, (family,), {"_logpdf": logpdf, "_log_tails": log_tails, "_mean_logpdf": mean_logpdf}
+    )
+    twin._standard = family._standard
+    return twin
+
+
+def rough_quantile(dist: "Family", log_odds: Array) -> Array:
+    return _by_member(dist, lambda member, t: table(member).rough_quantile(t), log_odds)
+
+
+def invert(dist: "Family", log_odds: Array, guess: Array | None = None) -> Array:
+    """The quantiles at which log(cdf / sf) is `log_odds`, which tells apart probabilities close to 0 or 1."""
+    shape = np.broadcast_shapes(dist._batch_shape, np.shape(log_odds)) or (1,)
+    guess = dist._rough_quantile(log_odds) if guess is None else guess
+    target, start, low, high = (np.broadcast_to(v, shape).ravel() for v in (log_odds, guess, *dist._bounds()))
+    flat = dist._member(shape, np.unravel_index(np.arange(target.size), shape)) if dist._batch_shape else dist
+
+    def excess(x: Array, which: Array) -> tuple[Array, Array]:
+        members = flat._member(target.shape, which)
+        log_cdf, log_sf = members._log_tails(x)
+        return log_cdf - log_sf - target[which], np.exp(members._logpdf(x) - log_cdf - log_sf)
+
+    def reached(x: Array, which: Array) -> Array:
+        # The slack forgives the rounding in a probability that came from `cdf`.
+        slack = 1e-14 * (1 + np.abs(target[which])) + 3e-16 * np.exp(np.minimum(target[which], 35.0))
+        return excess(x, which)[0] >= -slack
+
+    found = first_whole(reached, start, low, high) if dist.support.whole else solve_increasing(excess, start, low, high)
+    return found.reshape(np.broadcast_shapes(dist._batch_shape, np.shape(log_odds)))
+
+
+def expect(dist: "Family", function: Callable[["Family", Array], Array]) -> Array:
+    def compute(member: "Family", unused: Array) -> float:
+        x, logs = table(member).points()
+        weights = np.exp(logs)
+        terms = function(member, x[weights > 0]) * weights[weights > 0]
+        total, size = terms.sum(), np.abs(terms).sum()
+        # The table reaches as far as floats allow, so a sum that still grows at an open end diverges.
+        ends = [end for end, bound in zip(terms[[0, -1]], member._bounds(), strict=True) if np.isinf(bound)]
+        growing = [np.inf * np.sign(end) for end in ends if abs(end) > 1e-9 * size]
+        return sum(growing) if growing and len(terms) > 1 else total
+
+    return _by_member(dist, compute, 0.0)
+
+
+def edge_logpdf(dist: "Family", x: Array, low: Value) -> Array:
+    """The log density's limit on an edge of the support, where its formula is 0 x infinity."""
+    inward = np.where(x == low, 1.0, -1.0)
+    nudge = np.where(x == 0, 1e-200, 4 * np.spacing(np.abs(x)))
+    near, further = dist._logpdf(x + inward * nudge), dist._logpdf(x + inward * 16 * nudge)
+    return np.where(np.abs(near - further) < 1e-9, near, np.where(near > further, np.inf, -np.inf))
+
+
+def as_scipy(dist: "Family", stats: Any) -> Any:
+    """A frozen SciPy distribution that calls back into this one."""
+    if dist._batch_shape:
+        raise ValueError(f"SciPy has no {type(dist).__name__}, so to_scipy needs its parameters to be single numbers")
+    methods = {"_logpmf" if dist.support.whole else "_logpdf": dist.logpdf, "_ppf": dist.quantile}
+    methods |= {"_pmf" if dist.support.whole else "_pdf": dist.pdf, "_cdf": dist.cdf, "_sf": dist.sf}
+    methods |= {"_logcdf": dist.logcdf, "_logsf": dist.logsf}
+
+    def bound(method: Callable[[Array], Array]) -> Callable[[Any, Array], Array]:
+        return lambda self, x: method(x)
+
+    base = stats.rv_discrete if dist.support.whole else stats.rv_continuous
+    low, high = dist._bounds()
+    name = type(dist).__name__
+    return type(name, (base,), {hook: bound(method) for hook, method in methods.items()})(a=low, b=high, name=name)()

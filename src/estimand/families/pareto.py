@@ -1,0 +1,163 @@
+"""Families with a power-law tail: Pareto, Lomax and the generalised Pareto."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from estimand.data.order import Points
+from estimand.data.statistics import EXTREMES, LOG_MEAN, Centred, Range, Statistic
+from estimand.families.base import Spelling, param, setting
+from estimand.families.constraints import nonnegative, positive, positive_or_limit, real
+from estimand.families.extremes import REGULAR_SHAPE, check_regular_shape, reduced
+from estimand.families.family import Family, Limit
+from estimand.families.gamma import Exponential
+from estimand.numerics.expression import where
+from estimand.numerics.special import log1mexp
+from estimand.numerics.types import Array, Value
+
+
+def _from_hazard(hazard: Value) -> tuple[Value, Value]:
+    return log1mexp(-hazard), -hazard
+
+
+def _excess_starts(points: Points, threshold: Value) -> list[tuple[Value, Value]]:
+    """Generalised Pareto scales and shapes, from two quantiles and from the mean."""
+    median, upper = points.quantile((0.5, 0.75)) - threshold
+    shape = np.log2(upper / median - 1)
+    heavy = [(median / (np.log(2) * special.exprel(shape * np.log(2))), shape)] if shape > 0.2 else []
+    return [*heavy, (0.9 * (points.mean - threshold), 0.1), (median / 2, 2.0)]
+
+
+class Pareto(Family):
+    """Amounts of at least `scale`, with sf = (scale / x)^shape."""
+
+    shape = param(positive)
+    scale = param(positive, irregular="edge")
+    support = positive
+    closed_form = True
+
+    def _bounds(self) -> tuple[Value, Value]:
+        return self.scale, np.inf
+
+    def _log_density_of_log(self, log_x: Value) -> Value:
+        return np.log(self.shape) - self.shape * (log_x - np.log(self.scale))
+
+    def _logpdf(self, x: Value) -> Value:
+        log_x = np.log(x)
+        return self._log_density_of_log(log_x) - log_x
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        return _from_hazard(self.shape * np.log1p((x - self.scale) / self.scale))
+
+    def _quantile(self, q: Array) -> Array:
+        return self.scale * np.exp(np.log1p(-q) / -self.shape)
+
+    def _mean(self) -> Value:
+        return self.scale + Lomax._mean(self)
+
+    def _variance(self) -> Value:
+        return Lomax._variance(self)
+
+    def _entropy(self) -> Value:
+        return Lomax._entropy(self)
+
+    def _scipy(self, stats: Any) -> Any:
+        return stats.pareto(self.shape, scale=self.scale)
+
+    def _statistics(self) -> tuple[Statistic, ...]:
+        return LOG_MEAN, EXTREMES
+
+    def _estimate(self, logs: Centred, extremes: Range) -> tuple[Value, ...]:
+        return 1 / (logs.centre - np.log(extremes.low)), extremes.low
+
+    def _mean_logpdf(self, logs: Centred, extremes: Range) -> Value:
+        return where(extremes.low >= self.scale, self._log_density_of_log(logs.centre) - logs.centre, -np.inf)
+
+    def _irregular_stderr(self, n: float) -> Value:
+        return self.scale / (n * self.shape)
+
+
+class Lomax(Family):
+    """A Pareto moved to start at zero, with sf = (1 + x / scale)^-shape."""
+
+    shape = param(positive)
+    scale = param(positive)
+    support = nonnegative
+    searched_as = Spelling(
+        {"shape": positive_or_limit, "ratio": positive}, lambda a, r: (a, a * r), lambda a, s: (a, s / a)
+    )
+    limits = (
+        Limit(
+            lambda near: Exponential(),
+            lambda near: 1 / near.shape,
+            "the tail is no heavier than an exponential one, so shape runs to infinity",
+        ),
+    )
+
+    def _logpdf(self, x: Value) -> Value:
+        return np.log(self.shape / self.scale) - (self.shape + 1) * np.log1p(x / self.scale)
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        return _from_hazard(self.shape * np.log1p(x / self.scale))
+
+    def _quantile(self, q: Array) -> Array:
+        return self.scale * np.expm1(np.log1p(-q) / -self.shape)
+
+    def _mean(self: Any) -> Value:
+        return np.where(self.shape > 1, self.scale / (self.shape - 1), np.inf)
+
+    def _variance(self: Any) -> Value:
+        return np.where(self.shape > 2, Lomax._mean(self) ** 2 * self.shape / (self.shape - 2), np.inf)
+
+    def _entropy(self: Any) -> Value:
+        return np.log(self.scale / self.shape) + 1 + 1 / self.shape
+
+    def _scipy(self, stats: Any) -> Any:
+        return stats.lomax(self.shape, scale=self.scale)
+
+    def _starts(self, points: Points) -> list[tuple[Value, ...]]:
+        return [(1 / shape, scale / shape) for scale, shape in _excess_starts(points, 0.0)]
+
+
+class GeneralizedPareto(Family):
+    """Amounts over the threshold `loc`, which is given. The tail is heavy if `shape` is positive, else bounded."""
+
+    loc = setting(real, 0.0)
+    scale = param(positive)
+    shape = param(real)
+    searched_as = Spelling({"scale": positive, "shape": REGULAR_SHAPE}, lambda *v: v, lambda *v: v)
+
+    def _bounds(self) -> tuple[Value, Value]:
+        return self.loc, where(self.shape < 0, self.loc - self.scale / self.shape, np.inf)
+
+    def _hazard(self, x: Value) -> Value:
+        return reduced((x - self.loc) / self.scale, self.shape)
+
+    def _logpdf(self, x: Value) -> Value:
+        return -(1 + self.shape) * self._hazard(x) - np.log(self.scale)
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        return _from_hazard(self._hazard(x))
+
+    def _quantile(self, q: Array) -> Array:
+        hazard = -np.log1p(-q)
+        return self.loc + self.scale * hazard * special.exprel(self.shape * hazard)
+
+    def _mean(self) -> Value:
+        return np.where(self.shape < 1, self.loc + self.scale / (1 - self.shape), np.inf)
+
+    def _variance(self) -> Value:
+        return np.where(self.shape < 0.5, (self.scale / (1 - self.shape)) ** 2 / (1 - 2 * self.shape), np.inf)
+
+    def _entropy(self) -> Value:
+        return np.log(self.scale) + self.shape + 1
+
+    def _scipy(self, stats: Any) -> Any:
+        return stats.genpareto(self.shape, self.loc, self.scale)
+
+    def _starts(self, points: Points) -> list[tuple[Value, ...]]:
+        return [*_excess_starts(points, self.loc), (2 * (points.x.max() - self.loc), -0.5)]
+
+    def _degenerate(self) -> str | None:
+        return check_regular_shape(self.shape)

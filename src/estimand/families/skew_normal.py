@@ -1,0 +1,112 @@
+"""Azzalini's skew-normal family."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from estimand.data.order import Points
+from estimand.families.base import Spelling, param
+from estimand.families.constraints import positive, real
+from estimand.families.family import Family, Limit
+from estimand.families.normal import HalfNormal, Normal, log_standard_normal
+from estimand.numerics.expression import where
+from estimand.numerics.quadrature import DECAY, log_integral
+from estimand.numerics.special import LOG_2
+from estimand.numerics.stencil import differenced
+from estimand.numerics.tails import both_tails
+from estimand.numerics.types import Array, Value
+
+_HALF_NORMAL_MEAN = np.sqrt(2 / np.pi)
+
+
+def _standard_mean(shape: Value) -> Value:
+    return _HALF_NORMAL_MEAN * shape / np.sqrt(1 + shape * shape)
+
+
+def _from_centred(mean: Value, sd: Value, shape: Value) -> tuple[Value, ...]:
+    shift = _standard_mean(shape)
+    scale = sd / np.sqrt(1 - shift * shift)
+    return mean - scale * shift, scale, shape
+
+
+def _to_centred(loc: Value, scale: Value, shape: Value) -> tuple[Value, ...]:
+    shift = _standard_mean(shape)
+    return loc + scale * shift, scale * np.sqrt(1 - shift * shift), shape
+
+
+def _log_standard(z: Value, shape: Value) -> Value:
+    return log_standard_normal(z) + special.log_ndtr(shape * z) + LOG_2
+
+
+@differenced(lambda z, shape: (1 / np.hypot(1.0, shape / np.hypot(1.0, shape * z / 4)), np.hypot(1.0, shape)))
+def _log_standard_cdf(z: Value, shape: Value) -> Value:
+    z, shape = np.broadcast_arrays(z, shape)
+    normal = special.ndtr(z)
+    cdf = normal - 2 * special.owens_t(z, shape)
+    result = np.log(cdf, out=np.empty(z.shape))
+    lost = (z < 0) & (z > -np.inf) & ((cdf < 1e-3 * normal) | (z < -30))
+    if lost.any():
+        # The density is log-concave, so its slope and least curvature bound how far there is to integrate.
+        z, shape = z[lost], shape[lost]
+        slope = -z + shape * np.exp(log_standard_normal(shape * z) - special.log_ndtr(shape * z))
+        curvature = 1 + 2 / np.pi * np.maximum(shape, 0) ** 2
+        width = 2 * DECAY / (slope + np.sqrt(slope * slope + 2 * DECAY * curvature))
+        result[lost] = log_integral(lambda t: _log_standard(t, shape), z, -width)
+    return result[()]
+
+
+class SkewNormal(Family):
+    """A bell curve that leans right if `shape` is positive. It may also be spelled with `mean` and `sd`."""
+
+    loc = param(real)
+    scale = param(positive)
+    shape = param(real)
+    searched_as = Spelling({"mean": real, "sd": positive, "shape": real}, _from_centred, _to_centred)
+    spellings = (searched_as,)
+    limits = (
+        Limit(
+            lambda near: HalfNormal(side=1 if near.shape > 0 else -1),
+            lambda near: (near.shape / 2) ** -2,
+            "the data has a sharp edge, so shape runs to infinity",
+            {"loc": "loc", "scale": "scale"},
+        ),
+        Limit(
+            lambda near: Normal(),
+            lambda near: (10 * near.shape) ** 4,
+            "the data has no skew at all, so shape is 0",
+            {"loc": "mean", "scale": "sd", "mean": "mean", "sd": "sd"},
+        ),
+    )
+
+    def _logpdf(self, x: Value) -> Value:
+        return _log_standard((x - self.loc) / self.scale, self.shape) - np.log(self.scale)
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        z = (x - self.loc) / self.scale
+        is_upper = z > _standard_mean(self.shape)
+        flip = where(is_upper, -1.0, 1.0)
+        return both_tails(_log_standard_cdf(flip * z, flip * self.shape), is_upper)
+
+    def _rough_quantile(self, log_odds: Array) -> Array:
+        return self.mean + self.sd * np.sign(log_odds) * (np.sqrt(2 * np.abs(log_odds) + 2.5) - 2.5**0.5)
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        half, full = np.abs(rng.standard_normal(size)), rng.standard_normal(size)
+        return self.loc + self.scale * (self.shape * half + full) / np.hypot(1.0, self.shape)
+
+    def _mean(self) -> Value:
+        return _to_centred(self.loc, self.scale, self.shape)[0]
+
+    def _variance(self) -> Value:
+        return _to_centred(self.loc, self.scale, self.shape)[1] ** 2
+
+    def _scipy(self, stats: Any) -> Any:
+        return stats.skewnorm(self.shape, self.loc, self.scale)
+
+    def _starts(self, points: Points) -> list[tuple[Value, ...]]:
+        # Shape 0 is always a stationary point, so a search must start on the right side of it.
+        ratio = np.cbrt(2 * min(abs(points.skewness), 0.9) / (4 - np.pi))
+        delta = ratio / np.hypot(1.0, ratio) / _HALF_NORMAL_MEAN
+        shape = np.copysign(max(delta / np.sqrt(1 - delta * delta), 0.05), points.skewness)
+        return [_from_centred(points.mean, points.sd, s) for s in (shape, np.copysign(2.0, -shape))]

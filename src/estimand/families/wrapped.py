@@ -1,0 +1,94 @@
+"""Any SciPy distribution as a family."""
+
+import functools
+from typing import Any, ClassVar
+
+import numpy as np
+
+from estimand.data.order import Points
+from estimand.families.base import Distribution, param, setting
+from estimand.families.constraints import Constraint, positive, real
+from estimand.families.family import Family
+from estimand.numerics.types import Array, Value
+
+
+class _SciPyFamily(Family):
+    _generator: ClassVar[Any]
+
+    def _call(self, method: str, *args: Any, **options: Any) -> Any:
+        return getattr(self._generator, method)(*args, **self._given, **options)
+
+    def _bounds(self) -> tuple[Value, Value]:
+        return self._call("support")
+
+    def _logpdf(self, x: Value) -> Value:
+        return self._call("logpmf" if self.support.whole else "logpdf", x)
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        return self._call("logcdf", x), self._call("logsf", x)
+
+    def _quantile(self, q: Array) -> Array:
+        return self._call("ppf", q)
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return self._call("rvs", size=size, random_state=rng)
+
+    def _mean(self) -> Value:
+        return self._call("mean")
+
+    def _variance(self) -> Value:
+        return self._call("var")
+
+    def _entropy(self) -> Value:
+        return self._call("entropy")
+
+    def _scipy(self, stats: Any) -> Any:
+        return self._generator(**self._given)
+
+    def _starts(self, points: Points) -> list[tuple[Value, ...]]:
+        return []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(from_scipy, **self._given), (self._generator,)
+
+
+def _shape_constraints(generator: Any) -> dict[str, Constraint]:
+    if not hasattr(generator, "_shape_info"):
+        return dict.fromkeys((generator.shapes or "").replace(",", " ").split(), real)
+    return {
+        shape.name: Constraint(*map(float, shape.endpoints), any(shape.inclusive), shape.integrality)
+        for shape in generator._shape_info()
+    }
+
+
+@functools.cache
+def _family(generator: Any) -> type[_SciPyFamily]:
+    discrete = hasattr(generator, "pmf")
+    declared = {name: setting(c) if c.whole else param(c) for name, c in _shape_constraints(generator).items()}
+    declared |= {"loc": setting(real, 0.0)} if discrete else {"loc": param(real), "scale": param(positive)}
+    support = Constraint(whole=discrete)
+    return type(generator.name, (_SciPyFamily,), {**declared, "support": support, "_generator": generator})
+
+
+def from_scipy(distribution: Any, **given: float | Distribution | None) -> Family:
+    """A model from a `scipy.stats` family, or a distribution from a frozen one, with SciPy's parameter names.
+
+    Where the support has a fixed end, `loc` is held at 0, and where it has two, `scale` is held at 1.
+    Pass `loc=None` or `scale=None` to estimate them.
+    """
+    from scipy import stats
+
+    generator = getattr(distribution, "dist", distribution)
+    if not isinstance(generator, stats.rv_continuous | stats.rv_discrete):
+        raise TypeError(f"from_scipy takes a univariate family such as scipy.stats.nakagami, not {distribution!r:.60}")
+    # Freezing copies the family, and the original lets models share their compiled likelihoods.
+    original = getattr(stats, generator.name, None)
+    family = _family(original if type(original) is type(generator) else generator)
+    defaults: dict[str, Any] = {}
+    if generator is not distribution:
+        standard = {name: value for name, value in (("loc", 0.0), ("scale", 1.0)) if name in family._declared}
+        defaults = standard | dict(zip(family._declared, distribution.args, strict=False)) | distribution.kwds
+    elif not family.support.whole:
+        ends = np.isfinite([generator.a, generator.b])
+        defaults = {"loc": 0.0 if ends.any() else None, "scale": 1.0 if ends.all() else None}
+    return family(**(defaults | given))

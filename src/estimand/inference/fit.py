@@ -1,0 +1,65 @@
+"""`fit`: hand a model to the fitter for its kind."""
+
+import functools
+import inspect
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+from estimand.families.base import Distribution
+
+# Each kind of model, and its fitter(model, data, **options). They are imported on first use, to keep start-up short.
+_FITTERS = {
+    "Family": "estimand.inference.univariate:fit_family",
+    "Categorical": "estimand.inference.categorical:fit_categorical",
+    "MultivariateNormal": "estimand.inference.multivariate:fit_normal",
+    "MultivariateT": "estimand.inference.multivariate:fit_student",
+    "Multinomial": "estimand.inference.compositions:fit_multinomial",
+    "Dirichlet": "estimand.inference.compositions:fit_dirichlet",
+    "DirichletMultinomial": "estimand.inference.compositions:fit_dirichlet_multinomial",
+    "Histogram": "estimand.inference.density.histogram:fit_histogram",
+    "KDE": "estimand.inference.density.kde:fit_kde",
+    "KNN": "estimand.inference.density.knn:fit_knn",
+}
+
+
+@functools.cache
+def _fitter(kind: type[Distribution]) -> tuple[Callable[..., Any], list[str]]:
+    for base in kind.__mro__:
+        if base.__module__.startswith("estimand.") and base.__name__ in _FITTERS:
+            fitter = pkgutil.resolve_name(_FITTERS[base.__name__])
+            return fitter, list(inspect.signature(fitter).parameters)[2:]
+    raise TypeError(f"{kind.__name__} cannot be fitted to data")
+
+
+def as_model(model: Any) -> Distribution:
+    if isinstance(model, Distribution):
+        return model
+    if isinstance(model, type) and issubclass(model, Distribution):
+        return model()
+    raise TypeError(f"expected a model such as es.Normal() or es.from_scipy(...), not {model!r:.60}")
+
+
+def fit(model: Distribution | type[Distribution], data: Any, **options: Any) -> Any:
+    """Estimate the holes in `model` from `data`: by maximum likelihood, or MAP if it has priors.
+
+    Args:
+        model: A family with its parameters left out, held at a number, or given a prior: `es.Gamma(shape=2)`.
+        data: A list, array or Series, or `es.Censored`. Missing values are left out and counted.
+        weights: How many times each row was observed.
+        truncated: `(low, high)`, outside which values could not have been recorded. Each end is a number,
+            one number for each row, or None.
+        resolution: The step that the data was rounded to.
+
+    Raises:
+        DataError: The data cannot be used as given.
+        NoEstimateError: The likelihood has no regular maximum.
+        EstimationError: The search did not converge.
+    """
+    model = as_model(model)
+    fitter, accepted = _fitter(type(model))
+    if options:
+        options = {name: value for name, value in options.items() if value is not None}
+        if unknown := [name for name in options if name not in accepted]:
+            raise TypeError(f"fitting {type(model).__name__} takes {', '.join(accepted)}, but not {', '.join(unknown)}")
+    return fitter(model, data, **options)

@@ -1,0 +1,153 @@
+"""Maxima in parameters where the likelihood has corners: an edge of the support, or a kink in the density.
+
+The corners sit at the data's values, here called knots. Each such parameter is moved along the knots and then
+within the gaps beside the best one, while Newton's method fits the regular parameters.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from estimand.data.evidence import evidence
+from estimand.data.rows import Kind
+from estimand.families.family import Family
+from estimand.inference.climb import Finish, Peak, climb
+from estimand.inference.likelihood import Likelihood, Problem
+from estimand.numerics.roots import first_whole
+from estimand.numerics.types import Array
+
+_MAX_SWEEPS = 60
+
+_Profile = Callable[[float], Peak]
+
+
+def _height(peak: Peak) -> float:
+    return peak.value if np.isfinite(peak.value) else -np.inf
+
+
+def _range(problem: Problem, name: str) -> tuple[float, float]:
+    prior = problem.priors.get(name)
+    allowed = prior.constraint if prior else problem.model._spelling.constraints[name]
+    return allowed.low, allowed.high
+
+
+def _knots(problem: Problem, name: str) -> Array:
+    extent, half = problem.sample.extent, problem.lattice.step / 2 if problem.lattice else 0.0
+    values = [np.array([extent.least_upper, extent.greatest_lower])]
+    for term in evidence(problem.sample, problem.lattice).terms:
+        values += [term.columns[0] - half, term.columns[0] + half] if term.kind is Kind.ROUNDED else term.columns
+    low, high = _range(problem, name)
+    knots = np.concatenate(values)
+    knots = knots[(knots > low) & (knots < high)]
+    if prior := problem.priors.get(name):
+        knots = np.r_[knots, prior.kinks, low, high]
+    return np.unique(knots[np.isfinite(knots)])
+
+
+def _profile(best: Peak, name: str, finish: Finish = "never") -> _Profile:
+    problem, pinned, start = best.likelihood.problem, best.likelihood.pinned, best.member
+    seen: dict[float, Peak] = {}
+
+    def at(value: float) -> Peak:
+        if value not in seen:
+            seen[value] = climb(Likelihood(problem, pinned | {name: np.float64(value)}), start, finish=finish)
+        return seen[value]
+
+    return at
+
+
+def _within(profile: _Profile, place: Callable[[float], float], precision: float = 1e-9) -> Peak:
+    """The best of the places for 0 < t < 1."""
+    from scipy.optimize import minimize_scalar
+
+    def depth(t: float) -> float:
+        return min(-_height(profile(place(t))), 1e300)
+
+    return profile(place(minimize_scalar(depth, bounds=(0, 1), method="bounded", options={"xatol": precision}).x))
+
+
+def _gap(start: float, end: float, width: float) -> Callable[[float], float]:
+    if np.isfinite(end):
+        return lambda t: start + t * (end - start)
+    return lambda t: start + np.copysign(width, end) * t / (1 - t)
+
+
+def _along(best: Peak, name: str, knots: Array) -> Peak:
+    profile, current = _profile(best, name), best.likelihood.pinned[name]
+    low, high = _range(best.likelihood.problem, name)
+    ends, width = np.r_[low, knots, high], np.ptp(knots) if len(knots) > 1 else abs(current) or 1.0
+
+    def falls_after(indices: Array, which: Array) -> Array:
+        index = int(indices[0])
+        if index == len(knots) - 1:
+            return np.array([True])
+        here, following = _height(profile(knots[index])), _height(profile(knots[index + 1]))
+        return np.array([knots[index] >= current if here == following == -np.inf else here >= following])
+
+    found, position = [best], int(np.searchsorted(knots, current))
+    gaps = [_gap(*sorted(ends[position : position + 2], key=np.isinf), width)]
+    if len(knots):
+        index = int(first_whole(falls_after, np.array([float(position)]), 0, len(knots) - 1)[0])
+        found.insert(0, corner := profile(knots[index]))
+        if _height(corner) >= _height(best):
+            beside = [_gap(knots[index], end, width) for end in ends[[index, index + 2]] if end != knots[index]]
+            rounding = 1e-13 * abs(corner.value)
+            gaps = [gap for gap in beside if _height(profile(gap(1e-5))) > _height(corner) + rounding]
+    return max(found + [_within(profile, gap) for gap in gaps], key=_height)
+
+
+def _first(problem: Problem, start: Family, knots: dict[str, Array]) -> Peak:
+    """A fit with the irregular parameters pinned at the start's values, or outside all the data if need be."""
+    pinned = {name: np.clip(getattr(start, name), *_range(problem, name)) for name in knots}
+    peak = climb(Likelihood(problem, pinned), start, finish="never")
+    if np.isfinite(peak.value):
+        return peak
+    for name, values in knots.items():
+        if problem.irregular[name] == "edge" and len(values):
+            low, high = _range(problem, name)
+            is_lower = getattr(start, name) == start._bounds()[0]
+            pinned[name] = _gap(*((values[0], low) if is_lower else (values[-1], high)), np.ptp(values) or 1.0)(0.2)
+    return climb(Likelihood(problem, pinned), start, finish="never")
+
+
+def search_irregular(problem: Problem, start: Family) -> Peak:
+    has_exact = any(term.kind is Kind.EXACT for term in evidence(problem.sample, problem.lattice).terms)
+    # Probabilities of intervals smooth a kink away.
+    if (
+        not has_exact
+        and "edge" not in problem.irregular.values()
+        and (peak := climb(Likelihood(problem), start)).converged
+    ):
+        return peak
+    knots = {name: _knots(problem, name) for name in problem.irregular}
+    best = _first(problem, start, knots)
+    for _ in range(_MAX_SWEEPS if np.isfinite(best.value) else 0):
+        before = best.value
+        for name, values in knots.items():
+            best = _along(best, name, values)
+        if len(knots) == 1 or best.value - before < 1e-11:
+            break
+
+    pinned = best.likelihood.pinned
+    # An edge between knots is an ordinary maximum, which has an ordinary standard error.
+    smooth = [name for name, kind in problem.irregular.items() if kind == "edge" and pinned[name] not in knots[name]]
+    if smooth:
+        released = climb(Likelihood(problem, {n: v for n, v in pinned.items() if n not in smooth}), best.member)
+        if released.converged and released.value > best.value - 1e-2:
+            return released
+    if problem.evidence.exact:
+        return best
+    for name, values in knots.items():
+        if problem.irregular[name] == "kink":
+            # A sketch blurs the kinks within each of its bins, so the last stretch is searched on the rows.
+            index = int(np.searchsorted(values, pinned[name]))
+            bracket = values[max(index - 3, 0)], values[min(index + 3, len(values) - 1)]
+            return _within(_profile(best, name, "always"), _gap(*bracket, 0.0), 1e-5)
+    return climb(best.likelihood, best.member)
+
+
+def kink_stderr(peak: Peak, name: str, guess: float) -> float:
+    """From the fall of the profile likelihood over about two standard errors, which averages over the kinks."""
+    profile, centre = _profile(peak, name), peak.likelihood.pinned[name]
+    fall = profile(centre).value - (profile(centre - 2 * guess).value + profile(centre + 2 * guess).value) / 2
+    return float(guess * np.sqrt(2 / fall)) if 0 < fall < np.inf else guess

@@ -1,0 +1,138 @@
+"""A model's log-likelihood on a sample, with its derivatives."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from estimand.data.evidence import Evidence, evidence, summarise, summary_terms
+from estimand.data.fold import SMALL_BLOCK
+from estimand.data.rows import COUNTS, Kind, Term
+from estimand.data.sample import Sample
+from estimand.data.sketch import COARSE_ERROR_RATIO
+from estimand.families.family import Family
+from estimand.inference.chart import chart
+from estimand.inference.priors import priors_of
+from estimand.numerics.newton import Taylor, covariance
+from estimand.numerics.types import Array, Value
+
+# An approximation is used only where it cannot be seen.
+UNSEEN_LOGLIK = 0.01
+UNSEEN_STDERRS = 0.001
+
+
+class Problem:
+    """A model and a sample, and the form in which the one will see the other."""
+
+    def __init__(self, model: Family, sample: Sample) -> None:
+        self.model, self.sample = model, sample
+        self.lattice = COUNTS if model.support.whole else sample.lattice
+        self.priors = priors_of(model) if len(model._holes) and any(model._given[n] for n in model._holes) else {}
+        # The values of sufficient statistics, where they describe this sample.
+        self.summaries: list[Any] = []
+        self.statistics = model._statistics() if sample.plain and self.lattice in (None, COUNTS) else ()
+        if self.statistics and (self.priors or sample.source.window) and "kink" in self.irregular.values():
+            self.statistics = ()
+        if self.statistics:
+            self.summaries = summarise(sample, self.statistics)
+
+    @cached_property
+    def irregular(self) -> dict[str, str]:
+        declared = self.model._declared
+        return {name: kind for name in self.model._holes if name in declared and (kind := declared[name].irregular)}
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        if self.statistics and hasattr(self.model, "_mean_logpdf"):
+            return Evidence(summary_terms(self.summaries, self.sample.source.window, self.lattice))
+        return evidence(self.sample, self.lattice)
+
+    @property
+    def n(self) -> float:
+        return self.sample.extent.n
+
+
+class Likelihood:
+    """The log-likelihood plus any log prior, over the holes that are not `pinned`, in unconstrained coordinates."""
+
+    def __init__(self, problem: Problem, pinned: Mapping[str, Value] | None = None) -> None:
+        self.problem, self.pinned = problem, dict(pinned or {})
+        model = problem.model
+        self.held = model._held | self.pinned
+        priors = tuple(item for item in problem.priors.items() if item[0] not in self.pinned)
+        self.chart = chart(type(model), model._spelling, tuple(self.held), tuple(problem.sample.source.held), priors)
+        self.size = len(self.chart.constraints)
+        self._step = np.float64(problem.lattice.step if problem.lattice else 0.0)
+        self._priors = [self.chart.log_prior.bind(*self.held.values())] if priors else []
+        self._pinned_prior = sum(problem.priors[n].logpdf(v) for n, v in self.pinned.items() if n in problem.priors)
+
+    def member(self, point: Array) -> Family:
+        return self.chart.member(point, self.held)
+
+    def dist(self, point: Array) -> Family:
+        """The distribution at `point`, spelled as the model is."""
+        return self.problem.model._completed(self.member(point)._spelled(self.chart.spelling) | self.pinned)
+
+    def bind(self, terms: list[Term]) -> list[Callable[[Any], list[Value]]]:
+        bound = []
+        for term in terms:
+            wraps = tuple(s.wrap for s in self.problem.statistics) if term.kind is Kind.SUMMARY else ()
+            held = (self.held | term.held).values()
+            bound.append(
+                self.chart.term(term.kind, term.all_ones, wraps).bind(*held, term.weights, self._step, *term.columns)
+            )
+        return bound
+
+    def _sum(self, parts: list[Callable[[Any], list[Value]]], point: Array) -> Array:
+        if len(parts) == 1:
+            return np.array(parts[0](point))
+        return sum((np.array(part(point)) for part in parts), np.zeros(1 + self.size + self.size**2))
+
+    def _split(self, flat: Array) -> Taylor:
+        size = self.size
+        return flat[0] + self._pinned_prior, flat[1 : size + 1], flat[size + 1 :].reshape(size, size)
+
+    @cached_property
+    def _parts(self) -> list[Callable[[Any], list[Value]]]:
+        return self.bind(self.problem.evidence.terms) + self._priors
+
+    def __call__(self, point: Array) -> Taylor:
+        """From the compact evidence, which for long data may be an approximation."""
+        return self._split(self._sum(self._parts, point))
+
+    def exact(self, point: Array) -> Taylor:
+        """From every row."""
+        problem = self.problem
+        if problem.evidence.exact:
+            return self(point)
+        flat = problem.sample.fold(
+            lambda rows: self._sum(self.bind(rows.terms(problem.lattice)), point), np.add, SMALL_BLOCK
+        )
+        return self._split(flat + self._sum(self._priors, point))
+
+    def is_close(self, point: Array) -> bool:
+        """Whether the compact evidence and the rows have the same maximum here, as far as anyone could see."""
+        found = self.problem.evidence
+        if found.coarse is None:
+            return found.exact
+        value, gradient, hessian = self(point)
+        rough_value, rough_gradient, _ = self._split(self._sum(self.bind(found.coarse) + self._priors, point))
+        if not abs(value - rough_value) <= COARSE_ERROR_RATIO * UNSEEN_LOGLIK:
+            return False
+        error = (gradient - rough_gradient) / COARSE_ERROR_RATIO
+        return bool(abs(error @ covariance(hessian) @ error) <= UNSEEN_STDERRS**2)
+
+    def stacked(self, terms: list[Term]) -> Callable[[Array], Taylor]:
+        """The same function for terms that stack several data sets, at one point for each."""
+        parts, size = self.bind(terms) + self._priors, self.size
+
+        def evaluate(points: Array) -> Taylor:
+            flat = np.zeros((1 + size + size * size, len(points), 1))
+            for part in parts:
+                for row, value in zip(flat, part(list(points.T[..., None])), strict=True):
+                    row += value
+            flat = flat[..., 0].T
+            return flat[:, 0] + self._pinned_prior, flat[:, 1 : size + 1], flat[:, size + 1 :].reshape(-1, size, size)
+
+        return evaluate

@@ -1,0 +1,168 @@
+"""What all results share. Each describes itself as plain parts, and `report` turns those into text or HTML."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimand.families.base import Distribution
+from estimand.numerics.types import Array
+
+
+class Measured(NamedTuple):
+    """A number to show with as many digits as its `error` justifies."""
+
+    value: float
+    error: float
+
+
+class Table(NamedTuple):
+    """Cells are text, numbers, `Measured` numbers, or None for a blank."""
+
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+
+
+class Heading(NamedTuple):
+    text: str
+
+
+class Line(NamedTuple):
+    """A paragraph made of cells."""
+
+    cells: Sequence[Any]
+
+
+# A string is a paragraph.
+Part = Heading | Table | Line | str
+
+
+class Result:
+    def _parts(self) -> list[Part]:
+        raise NotImplementedError
+
+    def summary(self) -> str:
+        """The result as text."""
+        from estimand.report.text import as_text
+
+        return as_text(self._parts())
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        from estimand.report.text import as_html
+
+        return as_html(self._parts())
+
+
+def count(n: float) -> str:
+    return f"{n:,.0f}" if n == round(n) else f"{n:,.6g}"
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
+
+
+@dataclass(frozen=True, repr=False)
+class Estimate(Result):
+    """A quantity and its interval. The three numbers are arrays if the quantity is."""
+
+    value: Any
+    low: Any
+    high: Any
+    level: float
+    method: str
+    notes: tuple[str, ...] = ()
+
+    def _parts(self) -> list[Part]:
+        rows = []
+        for value, low, high in zip(*map(np.ravel, (self.value, self.low, self.high)), strict=True):
+            error = min((side for side in (value - low, high - value) if side > 0), default=0.0)
+            rows.append([Measured(number, error) for number in (value, low, high)])
+        interval = f"{100 * self.level:g}% {self.method} interval"
+        if np.ndim(self.value):
+            return [f"Estimates, each with its {interval}", Table(["value", "low", "high"], rows), *self.notes]
+        return [Line((rows[0][0], f" ({interval} ", rows[0][1], " to ", rows[0][2], ")")), *self.notes]
+
+
+@dataclass(frozen=True, repr=False)
+class Test(Result):
+    """A statistic, and the chance of one at least as large if the hypothesis under test is true."""
+
+    name: str
+    statistic: float
+    pvalue: float
+    method: str
+    df: float | None = None
+    notes: tuple[str, ...] = ()
+
+    __test__ = False  # for pytest, which collects by name
+
+    def _parts(self) -> list[Part]:
+        return [f"{self.name}: statistic {self.statistic:.4g}, p-value {self.pvalue:.3g} ({self.method})", *self.notes]
+
+
+class Scored(Result):
+    """A result with a likelihood. `n` is the number of observations: the sum of the weights."""
+
+    n: float
+    n_params: int
+    n_missing: int
+    loglik: float
+    notes: list[str]
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.n_params - 2 * self.loglik
+
+    @property
+    def aicc(self) -> float:
+        """Infinite if there are too few observations for its correction."""
+        spare = self.n - self.n_params - 1
+        return self.aic + 2 * self.n_params * (self.n_params + 1) / spare if spare > 0 else np.inf
+
+    @property
+    def bic(self) -> float:
+        return float(self.n_params * np.log(self.n) - 2 * self.loglik)
+
+    def _closing_parts(self) -> list[Part]:
+        scores = f"log-likelihood {self.loglik:.3f}, AIC {self.aic:.2f}, AICc {self.aicc:.2f}, BIC {self.bic:.2f}"
+        missing = [f"Left out as missing: {count(self.n_missing)}."] if self.n_missing else []
+        return [scores, *missing, *self.notes]
+
+
+class Fit(Scored):
+    """A model with its holes filled. Each kind of model has a subclass."""
+
+    model: Distribution
+    dist: Any
+    at_limit = False
+    method = "maximum likelihood"
+    # The covariance of the estimates, flattened in the order of `stderr`.
+    cov: Array
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """Every parameter of `dist`, held or estimated."""
+        return self.dist.params
+
+    @property
+    def _estimated(self) -> Sequence[str]:
+        return self.model._holes
+
+    @cached_property
+    def stderr(self) -> dict[str, Any]:
+        """The standard error of each estimated parameter, in its shape."""
+        errors, found = np.sqrt(np.diag(self.cov)), {}
+        for name in self._estimated:
+            shape = np.shape(self.params[name])
+            own, errors = np.split(errors, [np.prod(shape, dtype=int)])
+            found[name] = own.reshape(shape) if shape else float(own[0])
+        return found
+
+    def _title(self) -> Heading:
+        return Heading(f"{type(self.dist).__name__}, fitted to {count(self.n)} observations by {self.method}")

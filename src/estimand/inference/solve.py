@@ -1,0 +1,213 @@
+"""Find a model's maximum: by formula, by Newton's method, at a corner, or at a limit of the family."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from estimand.errors import DataError, EstimationError
+from estimand.families.family import Family, Limit
+from estimand.inference.checks import check_magnitude, check_spread, check_support
+from estimand.inference.climb import Peak, climb, failure
+from estimand.inference.kinks import kink_stderr, search_irregular
+from estimand.inference.likelihood import UNSEEN_LOGLIK, Likelihood, Problem
+from estimand.inference.starts import from_declared, informed_starts, trial_starts
+from estimand.numerics.newton import Maximum, Outcome, covariance
+from estimand.numerics.types import Array, Value
+
+# Small samples often have several local maxima, and are cheap to search from every start.
+_FEW_ROWS = 60
+# Distances from a limit: within the first it is worth comparing, and within the second it has been reached.
+_NEAR_LIMIT = 0.3
+_AT_LIMIT = 1e-7
+
+
+class Solution:
+    """A maximum of `problem`. What a formula did not need to compute is left until it is asked for."""
+
+    def __init__(self, problem: Problem, dist: Family, pinned: Mapping[str, Value], peak: Peak | None = None) -> None:
+        self.problem, self.dist, self.pinned = problem, dist, pinned
+        self.limit: Limit | None = None
+        if peak is not None:
+            self.peak = peak
+
+    @classmethod
+    def at(cls, peak: Peak) -> "Solution":
+        return cls(peak.likelihood.problem, peak.likelihood.dist(peak.top.point), peak.likelihood.pinned, peak)
+
+    @cached_property
+    def peak(self) -> Peak:
+        with np.errstate(all="ignore"):
+            likelihood = Likelihood(self.problem, self.pinned)
+            point = likelihood.chart.coordinates(self.dist)
+            value, _, hessian = likelihood(point) if likelihood.is_close(point) else likelihood.exact(point)
+        return Peak(likelihood, point, Maximum(point, value, hessian, Outcome.CONVERGED, 0))
+
+    @property
+    def loglik(self) -> float:
+        log_prior = sum(prior.logpdf(self.dist._given[name]) for name, prior in self.problem.priors.items())
+        return float(self.peak.value - log_prior)
+
+    @cached_property
+    def cov(self) -> Array:
+        """Of the model's holes, in order."""
+        problem, likelihood, top = self.problem, self.peak.likelihood, self.peak.top
+        names = problem.model._holes
+        regular = [names.index(name) for name in likelihood.chart.estimated]
+        cov = np.zeros((len(names), len(names)))
+        with np.errstate(all="ignore"):
+            slopes = likelihood.chart.jacobian.bind(*likelihood.held.values())(top.point)
+            # A slope is a column only where a value held row by row enters a change of spelling.
+            jacobian = np.reshape([np.mean(slope) for slope in slopes], (len(regular), len(regular)))
+            cov[np.ix_(regular, regular)] = jacobian @ covariance(top.hessian) @ jacobian.T
+            for name in self.pinned.keys() & problem.irregular.keys():
+                stderr = np.mean(self.dist._irregular_stderr(problem.n))
+                if problem.irregular[name] == "kink" and not problem.summaries:
+                    stderr = kink_stderr(self.peak, name, stderr)
+                cov[names.index(name), names.index(name)] = stderr**2
+        return cov
+
+
+def solve(problem: Problem, start: Family | None = None) -> Solution:
+    """The regular maximum, or an error. Call it with floating-point warnings silenced."""
+    check_support(problem)
+    check_spread(problem)
+    if (solution := _by_formula(problem)) is not None:
+        return solution
+    limits = _Limits(problem)
+    peaks = _search(problem, start, limits)
+    converged = [peak for peak in peaks if peak.converged] or _corners(problem, peaks)
+    best = max(converged or peaks, key=lambda peak: peak.value)
+    if (solution := limits.better_than(best, peaks)) is not None:
+        return solution
+    if not best.converged:
+        check_magnitude(problem)
+        raise failure(best)
+    return Solution.at(best)
+
+
+def has_formula(problem: Problem) -> bool:
+    model = problem.model
+    all_free = len(model._holes) == len(model._spelling.constraints)
+    return bool(
+        model.closed_form and problem.summaries and all_free and not (problem.priors or problem.sample.source.window)
+    )
+
+
+def _by_formula(problem: Problem) -> Solution | None:
+    if not has_formula(problem):
+        return None
+    model = problem.model
+    estimates = model._estimate(*problem.summaries)
+    values = dict(zip(model._standard.constraints, estimates, strict=True))
+    pinned = {}
+    for name, value in values.items():
+        declared, allowed = model._declared[name], model._standard.constraints[name]
+        if declared.irregular or not allowed.low < value < allowed.high:
+            if not (math.isfinite(value) and allowed.contains(value)):
+                return None
+            pinned[name] = value
+    if model._spelling is not model._standard:
+        values = from_declared(model, estimates)._spelled(model._spelling)
+    return Solution(problem, model._completed(values), pinned)
+
+
+def _search(problem: Problem, warm_start: Family | None, limits: "_Limits") -> list[Peak]:
+    model, sample = problem.model, problem.sample
+
+    def search(start: Family) -> Peak:
+        if not problem.irregular:
+            return climb(likelihood, start, limits.reached if limits.available else None)
+        if problem.summaries and model.closed_form and not problem.priors.keys() & problem.irregular.keys():
+            # The extremes, or the median, are best whatever the other parameters are.
+            best = from_declared(model, model._estimate(*problem.summaries))
+            return climb(Likelihood(problem, {name: getattr(best, name) for name in problem.irregular}), start)
+        return search_irregular(problem, start)
+
+    def succeeded(peak: Peak) -> bool:
+        return peak.converged or limits.reached(peak.member, peak.value)
+
+    likelihood = Likelihood(problem)
+    if warm_start is not None and succeeded(peak := search(warm_start)):
+        return [peak]
+    unusual = not sample.plain or sample.source.window or len(model._holes) < len(model._spelling.constraints)
+    thorough = problem.priors or problem.n <= _FEW_ROWS or (unusual and problem.evidence.exact)
+    peaks: list[Peak] = []
+    for start in informed_starts(problem):
+        peaks.append(search(start))
+        if not thorough and succeeded(peaks[-1]):
+            return peaks
+    # Values from the data are the last resort, for when the family offers no usable start.
+    if all(peak.top.outcome is Outcome.INFEASIBLE for peak in peaks):
+        peaks += [search(start) for start in trial_starts(problem)]
+    return peaks
+
+
+def _corners(problem: Problem, failed: list[Peak]) -> list[Peak]:
+    """Maxima that Newton's method cannot reach: on a closed end of a parameter's range, or a kink of its prior."""
+    furthest = max(failed, key=lambda peak: peak.value)
+
+    def choices(name: str) -> Iterator[dict[str, Value]]:
+        prior = problem.priors.get(name)
+        allowed = prior.constraint if prior else problem.model._spelling.constraints[name]
+        ends = [end for end in (allowed.low, allowed.high) if allowed.contains(end)]
+        yield {}
+        yield from ({name: np.float64(value)} for value in ends + (prior.kinks if prior else []))
+
+    found = []
+    for choice in itertools.product(*map(choices, problem.model._holes)):
+        if pinned := {name: value for part in choice for name, value in part.items()}:
+            found.append(climb(Likelihood(problem, furthest.likelihood.pinned | pinned), furthest.member))
+    return [peak for peak in found if peak.converged and peak.value >= furthest.value - 1e-6]
+
+
+class _Limits:
+    """The limits that a model's holes allow, each fitted only when a search comes near it."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, model = problem, problem.model
+        self.available = []
+        for limit in model.limits:
+            given = {name for name, value in model._given.items() if value is not None}
+            if given <= limit.carries.keys():
+                self.available.append(limit)
+        self._solved: dict[Family, Solution | None] = {}
+
+    def _solve(self, limit: Limit, near: Family) -> Solution | None:
+        target = limit.model(near)
+        if target not in self._solved:
+            given = self._problem.model._given
+            carried = {new: given[old] for old, new in limit.carries.items() if given.get(old) is not None}
+            try:
+                solution = self._solved[target] = solve(Problem(target.replace(**carried), self._problem.sample))
+                solution.limit = limit
+            except (DataError, EstimationError):
+                self._solved[target] = None
+        return self._solved[target]
+
+    def _slack(self, distance: float) -> float:
+        """How far below a search's value the limit may be, and still be where the search was going."""
+        return (1e-4 if distance < 10 * _AT_LIMIT else 1e-8) + (
+            0 if self._problem.evidence.exact else 2 * UNSEEN_LOGLIK
+        )
+
+    def reached(self, member: Family, value: float) -> bool:
+        for limit in self.available:
+            if (distance := np.max(limit.distance(member))) < _AT_LIMIT and (found := self._solve(limit, member)):
+                return found.peak.value >= value - self._slack(distance)
+        return False
+
+    def better_than(self, best: Peak, peaks: list[Peak]) -> Solution | None:
+        winner, bar = None, best.value
+        for limit, peak in itertools.product(self.available, peaks):
+            if not np.isfinite(peak.value):
+                continue
+            distance = np.max(limit.distance(peak.member))
+            if distance < _NEAR_LIMIT or not best.converged or self._problem.n <= _FEW_ROWS:
+                found = self._solve(limit, peak.member)
+                slack = self._slack(np.max(limit.distance(best.member))) if winner is None else 0.0
+                if found is not None and found.peak.value >= bar - slack:
+                    winner, bar = found, found.peak.value
+        return winner

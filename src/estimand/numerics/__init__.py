@@ -1,0 +1,1 @@
+"""Derivatives, Newton's method, special functions and quadrature."""

@@ -1,0 +1,212 @@
+"""Safeguarded Newton's method for log-likelihoods, on one problem or a stack of them.
+
+Every test is in log-likelihood units or is a ratio, so none depends on the parameters' units.
+"""
+
+import enum
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dposv
+
+from estimand.numerics.types import Array, Value
+
+# A function's value, gradient and Hessian at a point.
+Taylor = tuple[Value, Array, Array]
+Objective = Callable[[Array], Taylor]
+
+# On the Newton decrement, the squared distance to the maximum in standard errors. One more step is
+# taken from there, which squares the error again.
+TOLERANCE = 1e-8
+
+_SUFFICIENT_RISE = 1e-4
+_ROUNDING = 1e-13
+_SINGULAR = 1e-13
+# Near a true maximum the curvature settles; along an asymptote or a ridge it keeps shrinking.
+_SETTLED = 0.05
+_PATIENCE = 6
+_MAX_HALVINGS = 40
+
+
+class Outcome(enum.Enum):
+    CONVERGED = enum.auto()
+    FLAT = enum.auto()  # the function levels off without a peak
+    STOPPED = enum.auto()  # the caller's `stop` asked for it
+    STALLED = enum.auto()  # no step goes uphill
+    EXHAUSTED = enum.auto()
+    INFEASIBLE = enum.auto()  # the function is not finite at the start
+
+
+class Maximum(NamedTuple):
+    """Where a search ended. It is a maximum only if `converged`."""
+
+    point: Array
+    value: float
+    hessian: Array
+    outcome: Outcome
+    iterations: int
+
+    @property
+    def converged(self) -> bool:
+        return self.outcome is Outcome.CONVERGED
+
+
+def _uphill(gradient: Array, hessian: Array) -> tuple[Array, Array]:
+    """Newton's step with every curvature made negative, and the curvatures after scaling to a unit diagonal."""
+    scale = np.sqrt(np.abs(np.diagonal(hessian, axis1=-2, axis2=-1)))
+    scale = np.where(scale > 0, scale, np.where(gradient != 0, np.abs(gradient), 1.0))
+    curvatures, axes = np.linalg.eigh(np.nan_to_num(-hessian / scale[..., None] / scale[..., None, :]))
+    slopes = np.vecdot(axes, (gradient / scale)[..., None], axis=-2)
+    magnitudes = np.maximum(np.abs(curvatures), _SINGULAR)
+    moves = slopes / magnitudes
+    # At a saddle the slope vanishes, but a direction of upward curvature still leads on.
+    least = np.where(curvatures < -1e-6, 0.1 / np.sqrt(magnitudes), 0.0)
+    moves = np.copysign(np.maximum(np.abs(moves), least), moves)
+    return np.vecdot(axes, moves[..., None, :]) / scale, curvatures
+
+
+def _finite(taylor: Taylor) -> Value:
+    value, gradient, hessian = taylor
+    if gradient.ndim == 1:
+        return math.isfinite(value + sum(gradient.tolist()) + sum(hessian.ravel().tolist()))
+    return np.isfinite(value + gradient.sum(-1) + hessian.sum((-2, -1)))
+
+
+def maximise(
+    objective: Objective,
+    start: Array,
+    *,
+    size: float = 1.0,
+    reach: Array | None = None,
+    stop: Callable[[Array, float], bool] | None = None,
+    polishing: bool = False,
+    tolerance: float = TOLERANCE,
+    max_iterations: int = 200,
+) -> Maximum:
+    """Climb from `start`. Call it with floating-point warnings silenced.
+
+    `size` is the number of observations, which sets the rounding noise. `reach` bounds each coordinate's first
+    step (infinite for no bound), and grows while steps succeed. `stop(point, value)` can end the search.
+    `polishing` says that `start` is known to be beside a regular maximum, which saves an evaluation.
+    """
+    point = start
+    current = objective(point)
+    if not _finite(current):
+        return Maximum(point, -np.inf, current[2], Outcome.INFEASIBLE, 0)
+    if not point.size:
+        return Maximum(point, current[0], current[2], Outcome.CONVERGED, 0)
+    tolerance = max(tolerance * min(size, 1.0), 1e-24 * size)
+    radius, level_steps, pivots, outcome = 1.0, 0, None, Outcome.EXHAUSTED
+    for iteration in range(1, max_iterations + 1):
+        value, gradient, hessian = current
+        factor, step, failure = dposv(-hessian, gradient)
+        previous_pivots, pivots = pivots, None if failure else factor.diagonal().tolist()
+        if failure:
+            step = _uphill(gradient, hessian)[0]
+        trial = point + step
+        # A step too small to change a coordinate promises nothing.
+        decrement = abs(gradient.dot(trial - point))
+        regular = pivots is not None and decrement < max(1e-5, tolerance) and _independent(pivots, hessian)
+        if decrement <= tolerance:
+            if regular and (polishing or _settled(pivots, previous_pivots)):
+                return Maximum(trial, value + decrement / 2, hessian, Outcome.CONVERGED, iteration)
+            level_steps += 1
+            if level_steps > _PATIENCE:
+                outcome = Outcome.FLAT
+                break
+        else:
+            level_steps = 0
+
+        stretch = 0.0 if reach is None else max(map(abs, (step / reach).tolist()))
+        length = first_length = radius / stretch if stretch > radius else 1.0
+        noise = _ROUNDING * (abs(value) + size)
+        for _ in range(_MAX_HALVINGS):
+            if length != 1.0:
+                trial = point + length * step
+            candidate = objective(trial)
+            rise = candidate[0] - value
+            if rise >= _SUFFICIENT_RISE * length * decrement - noise and _finite(candidate):
+                break
+            length *= 0.5 if rise > -length * decrement else 0.2
+        else:
+            outcome = Outcome.STALLED
+            break
+        if length < 1e-3 * first_length and rise <= noise:
+            # Rounding in the function hides whatever is left to gain.
+            outcome = Outcome.CONVERGED if regular and _settled(pivots, previous_pivots) else Outcome.STALLED
+            break
+        radius = 2 * radius if length == first_length < 1 else 1.0
+        point, current = trial, candidate
+        if stop is not None and stop(point, current[0]):
+            outcome = Outcome.STOPPED
+            break
+    return Maximum(point, current[0], current[2], outcome, iteration)
+
+
+def _independent(pivots: list[float], hessian: Array) -> bool:
+    return all(pivot * pivot > -_SINGULAR * entry for pivot, entry in zip(pivots, hessian.diagonal(), strict=True))
+
+
+def _settled(pivots: list[float] | None, previous: list[float] | None) -> bool:
+    if pivots is None or previous is None:
+        return False
+    return all(abs(new - old) < _SETTLED * old for new, old in zip(pivots, previous, strict=True))
+
+
+def maximise_many(
+    objective: Callable[[Array, Array], Taylor],
+    starts: Array,
+    *,
+    size: float = 1.0,
+    reach: Array | None = None,
+    max_iterations: int = 60,
+) -> tuple[Array, Array, Array, Array]:
+    """Climb a stack of problems in step; `objective(points, which)` evaluates those numbered `which`.
+
+    Returns the points, values and Hessians, and which converged. `maximise` can diagnose the others.
+    """
+    count = len(starts)
+    points, active = starts.copy(), np.arange(count)
+    values, gradients, hessians = first = objective(points, active)
+    active = active[_finite(first)]
+    converged, lengths, volumes = np.zeros(count, bool), np.ones(count), np.full(count, np.nan)
+    for _ in range(max_iterations):
+        if not active.size:
+            break
+        steps, curvatures = _uphill(gradients[active], hessians[active])
+        decrements = np.vecdot(gradients[active], steps)
+        volume = curvatures.prod(-1) * np.abs(np.diagonal(hessians[active], axis1=1, axis2=2)).prod(-1)
+        settled = np.abs(volume / volumes[active] - 1) < 2 * _SETTLED
+        volumes[active] = volume
+        done = (decrements <= TOLERANCE * min(size, 1.0)) & (curvatures[:, 0] > _SINGULAR) & settled
+        finished = active[done]
+        points[finished] += steps[done]
+        values[finished] += decrements[done] / 2
+        converged[finished] = True
+        active, steps, decrements = active[~done], steps[~done], decrements[~done]
+        if not active.size:
+            break
+
+        length = lengths[active]
+        if reach is not None:
+            length = length / np.maximum(1.0, np.abs(steps / reach).max(-1))
+        trials = points[active] + length[:, None] * steps
+        candidate = objective(trials, active)
+        noise = _ROUNDING * (np.abs(values[active]) + size)
+        better = (candidate[0] - values[active] >= _SUFFICIENT_RISE * length * decrements - noise) & _finite(candidate)
+        moved = active[better]
+        points[moved] = trials[better]
+        values[moved], gradients[moved], hessians[moved] = (part[better] for part in candidate)
+        lengths[active] = np.where(better, 1.0, 0.3 * lengths[active])
+        volumes[active[~better]] = np.nan
+        active = active[lengths[active] > 1e-6]
+    return points, values, hessians, converged
+
+
+def covariance(hessian: Array) -> Array:
+    """The inverse of the observed information, scaled first so that parameters' units cost no accuracy."""
+    scale = np.sqrt(np.abs(np.diagonal(hessian, axis1=-2, axis2=-1)))
+    outer = scale[..., None] * scale[..., None, :]
+    return np.linalg.inv(-hessian / outer) / outer

@@ -1,0 +1,111 @@
+"""Integrals of densities, in logarithms so that remote tails keep their digits."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from estimand.numerics.types import Array, Value
+
+LogDensity = Callable[[Array], Array]
+
+# An integrand that has fallen by this many powers of e no longer counts.
+DECAY = 40.0
+
+_LEGENDRE = {order: np.polynomial.legendre.leggauss(order) for order in (12, 32)}
+_LAGUERRE = np.polynomial.laguerre.laggauss(16)
+_DEPTH = 800.0
+_MAX_PANELS = 20_000
+
+
+def log_sum(logs: Array) -> Array:
+    """log(sum(exp(logs))) over the first axis."""
+    top = logs.max(axis=0)
+    top = np.where(np.isfinite(top), top, 0.0)
+    return np.log(np.exp(logs - top).sum(axis=0)) + top
+
+
+def _log_terms(log_density: LogDensity, start: Value, width: Value, order: int) -> tuple[Array, Array]:
+    shape = (-1,) + (1,) * max(np.ndim(start), np.ndim(width))
+    nodes, weights = (part.reshape(shape) for part in _LEGENDRE[order])
+    points = start + width * ((nodes + 1) / 2)
+    return points, log_density(points) + np.log(weights / 2) + np.log(np.abs(width))
+
+
+def log_integral(log_density: LogDensity, start: Value, width: Value, order: int = 32) -> Array:
+    """The log integral over `width` from `start`, by one Gauss-Legendre rule along a new first axis."""
+    return log_sum(_log_terms(log_density, start, width, order)[1])
+
+
+class DensityTable:
+    """Both tails of any density on the real line, from panels that adapt to its place, width and kinks."""
+
+    def __init__(self, log_density: LogDensity) -> None:
+        self._log_density = lambda y: np.nan_to_num(log_density(y), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+        self.edges, masses = self._refine(self._first_edges())
+        self._below = np.logaddexp.accumulate(np.r_[-np.inf, masses])
+        self._above = np.logaddexp.accumulate(np.r_[-np.inf, masses[::-1]])[::-1]
+        self.log_total = self._below[-1]
+
+    def _first_edges(self) -> Array:
+        offsets = np.exp2(np.arange(-500.0, 500.0))
+        grid = np.r_[-offsets[::-1], 0.0, offsets]
+        for _ in range(12):
+            best = int(np.argmax(self._log_density(grid)))
+            mode = grid[best]
+            grid = np.linspace(grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)], 41)
+        peak = self._log_density(np.array([mode]))[0]
+        sides = []
+        for direction in (-1, 1):
+            drop = peak - self._log_density(mode + direction * offsets)
+            first = max(int(np.argmax(drop > 0.05)) - 1, 0)
+            last = np.flatnonzero(drop < _DEPTH).max(initial=first) + 2
+            sides.append(mode + direction * offsets[first:last])
+        return np.unique(np.r_[sides[0], mode, sides[1]])
+
+    def _refine(self, edges: Array) -> tuple[Array, Array]:
+        starts, widths = edges[:-1], np.diff(edges)
+        masses = log_integral(self._log_density, starts, widths, 12)
+        top = masses.max()
+        kept_starts, kept_masses = [], []
+        for depth in range(45):
+            starts, widths = np.stack([starts, starts + widths / 2]), np.stack([widths, widths]) / 2
+            halves = log_integral(self._log_density, starts, widths, 12)
+            # A jump never converges relative to its own panel, so deep panels are judged against the total.
+            error = np.abs(log_sum(halves) - masses) * (np.exp(masses - top) if depth > 10 else 1.0)
+            split = (error > 1e-11) & (log_sum(halves) > top - _DEPTH) & (depth < 44) & (len(masses) < _MAX_PANELS)
+            kept_starts.append(starts[:, ~split].ravel())
+            kept_masses.append(halves[:, ~split].ravel())
+            starts, widths, masses = (part[:, split].ravel() for part in (starts, widths, halves))
+            if not len(masses):
+                break
+        starts = np.concatenate(kept_starts)
+        order = np.argsort(starts)
+        return np.r_[starts[order], edges[-1]], np.concatenate(kept_masses)[order]
+
+    def smaller_tail(self, y: Array) -> tuple[Array, Array]:
+        """The log of the smaller tail at each of `y`, and whether that is the upper one."""
+        panel = np.clip(np.searchsorted(self.edges, y) - 1, 0, len(self.edges) - 2)
+        is_upper = self._above[panel + 1] < self._below[panel]
+        inside = np.clip(y, self.edges[0], self.edges[-1])
+        partial = log_integral(self._log_density, inside, self.edges[panel + is_upper] - inside, 12)
+        tail = np.logaddexp(partial, np.where(is_upper, self._above[panel + 1], self._below[panel]))
+        remote = (tail < self.log_total - _DEPTH + 2 * DECAY) & np.isfinite(y)
+        if remote.any():
+            tail[remote] = self._remote_tail(y[remote], np.where(is_upper[remote], 1.0, -1.0))
+        return np.minimum(tail - self.log_total, 0.0), is_upper
+
+    def _remote_tail(self, y: Array, direction: Array) -> Array:
+        """So far out, a density decays almost exponentially."""
+        nudge = 1e-7 * np.abs(y - self.edges[np.argmin(np.abs(self._below - self._above))])
+        length = nudge / (self._log_density(y) - self._log_density(y + direction * nudge))
+        nodes, weights = (part[:, None] for part in _LAGUERRE)
+        terms = self._log_density(y + direction * length * nodes) + nodes + np.log(weights * length)
+        return np.nan_to_num(log_sum(terms), nan=-np.inf, neginf=-np.inf)
+
+    def rough_quantile(self, log_odds: Array) -> Array:
+        return np.interp(log_odds, np.clip(self._below - self._above, -1e300, 1e300), self.edges)
+
+    def points(self) -> tuple[Array, Array]:
+        """Ordered points and their log probabilities, which stand for the density in any smooth expectation."""
+        points, logs = _log_terms(self._log_density, self.edges[:-1], np.diff(self.edges), 12)
+        return points.T.ravel(), logs.T.ravel() - self.log_total

@@ -1,0 +1,210 @@
+"""Traceable special functions, in forms that keep their digits where the textbook ones cancel."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy import special
+
+from estimand.numerics.derivatives import primitive, times
+from estimand.numerics.expression import where
+from estimand.numerics.types import Value
+
+LOG_2 = float(np.log(2))
+LOG_SQRT_2PI = float(0.5 * np.log(2 * np.pi))
+
+# Below this, exp(t) is lost beside 1.
+_NEGLIGIBLE_LOG = -37.0
+
+
+def polynomial(coefficients: Sequence[float], x: Value) -> Value:
+    """Horner's rule, lowest power first."""
+    result: Value = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        result = coefficient + x * result
+    return result
+
+
+def _by_size(x: Value, threshold: float, small: Callable[[Value], Value], large: Callable[[Value], Value]) -> Value:
+    if type(x) is not np.ndarray:
+        return large(x) if x > threshold else small(x)
+    result, above = np.empty(x.shape), x > threshold
+    result[above], result[~above] = large(x[above]), small(x[~above])
+    return result
+
+
+@primitive(lambda y, t: (y * (1 + y),))
+def _odds_of_log(t: Value) -> Value:
+    return 1 / np.expm1(-t)
+
+
+@primitive(lambda y, t: (-_odds_of_log(t),))
+def log1mexp(t: Value) -> Value:
+    """log(1 - exp(t)) for t <= 0."""
+    return where(t > -LOG_2, np.log(-np.expm1(t)), np.log1p(-np.exp(t)))
+
+
+@primitive(lambda y, t: (y * (1 - y),))
+def sigmoid(t: Value) -> Value:
+    """1 / (1 + exp(-t)), several times faster than SciPy's on arrays."""
+    return 1 / (1 + np.exp(-t))
+
+
+@primitive(lambda y, t: (sigmoid(t),))
+def softplus(t: Value) -> Value:
+    """log(1 + exp(t))."""
+    return np.maximum(t, 0.0) + np.log1p(np.exp(-np.abs(t)))
+
+
+@primitive(lambda y, angle: (1 - versine(angle),))
+def _sine(angle: Value) -> Value:
+    tangent = np.tan(angle / 2)
+    return 2 * tangent / (1 + tangent * tangent)
+
+
+@primitive(lambda y, angle: (_sine(angle),))
+def versine(angle: Value) -> Value:
+    """1 - cos(angle), exact near zero. NumPy's tangent is vectorised, and its sine and cosine are not."""
+    square = np.square(np.tan(angle / 2))
+    return 2 * square / (1 + square)
+
+
+def log_softplus(t: Value) -> Value:
+    return where(t < _NEGLIGIBLE_LOG, t, np.log(softplus(t)))
+
+
+def log_failure(log_hazard: Value) -> Value:
+    """log(1 - exp(-H)) from log H, which stays finite where H underflows."""
+    return where(log_hazard < _NEGLIGIBLE_LOG, log_hazard, log1mexp(-np.exp(log_hazard)))
+
+
+def log1p_ratio(t: Value) -> Value:
+    """log(1 + t) / t, smooth through zero."""
+    return where(abs(t) < 1e-4, polynomial((1, -1 / 2, 1 / 3, -1 / 4), t), np.log1p(t) / t)
+
+
+@primitive(lambda y, t: (times(2.0, t / (1 + t * t)),))
+def log1p_square(t: Value) -> Value:
+    """log(1 + t^2), even where the square overflows."""
+    result = np.log1p(t * t)
+    return result if np.isfinite(np.add.reduce(result, None)) else where(result < np.inf, result, 2 * np.log(abs(t)))
+
+
+def log_ratio(a: Value, b: Value, difference: Value) -> Value:
+    """log(a / b), given a - b, whether they are close or far apart."""
+    return where(difference >= 0, np.log1p(difference / b), -np.log1p(-difference / a))
+
+
+def ratio_gap(t: Value) -> Value:
+    """t - 1 - log(t): how far a ratio is from one."""
+    return (t - 1) - np.log(t)
+
+
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
+_STIRLING_SLOPE = tuple(-(2 * k + 1) * c for k, c in enumerate(_STIRLING))
+_STIRLING_CURVATURE = tuple(-(2 * k + 2) * c for k, c in enumerate(_STIRLING_SLOPE))
+_STIRLING_FROM = 12.0
+
+
+@primitive(lambda y, a: (np.nan,))
+def _stirling_curvature(a: Value) -> Value:
+    return _by_size(
+        a,
+        _STIRLING_FROM,
+        lambda a: special.zeta(2.0, a) - 1 / a - 0.5 / (a * a),
+        lambda a: polynomial(_STIRLING_CURVATURE, 1 / (a * a)) / (a * a * a),
+    )
+
+
+@primitive(lambda y, a: (_stirling_curvature(a),))
+def _stirling_slope(a: Value) -> Value:
+    return _by_size(
+        a,
+        _STIRLING_FROM,
+        lambda a: special.psi(a) - np.log(a) + 0.5 / a,
+        lambda a: polynomial(_STIRLING_SLOPE, 1 / (a * a)) / (a * a),
+    )
+
+
+@primitive(lambda y, a: (_stirling_slope(a),))
+def stirling_error(a: Value) -> Value:
+    """log Gamma(a) less Stirling's approximation to it."""
+    return _by_size(
+        a,
+        _STIRLING_FROM,
+        lambda a: special.gammaln(a) - (a - 0.5) * np.log(a) + a - LOG_SQRT_2PI,
+        lambda a: polynomial(_STIRLING, 1 / (a * a)) / a,
+    )
+
+
+def log_gamma_peak(a: Value) -> Value:
+    """a log(a) - a - log Gamma(a)."""
+    return 0.5 * np.log(a) - LOG_SQRT_2PI - stirling_error(a)
+
+
+def log_gamma_kernel(a: Value, x: Value) -> Value:
+    """log(x^a exp(-x) / Gamma(a))."""
+    return log_gamma_peak(a) - a * ratio_gap(x / a)
+
+
+def log_beta_kernel(a: Value, b: Value, x: Value, complement: Value) -> Value:
+    """log(x^a (1 - x)^b / B(a, b))."""
+    return log_gamma_kernel(a, (a + b) * x) + log_gamma_kernel(b, (a + b) * complement) - log_gamma_peak(a + b)
+
+
+def log_poisson(count: Value, mean: Value) -> Value:
+    """The Poisson log mass, extended smoothly between whole counts."""
+    return where(count > 0, log_gamma_kernel(count, mean) - np.log(count), -mean)
+
+
+def log_rising_excess(a: Value, count: Value) -> Value:
+    """log(Gamma(a + count) / (Gamma(a) a^count)), which vanishes as a grows."""
+    return (a + count - 0.5) * np.log1p(count / a) - count + (stirling_error(a + count) - stirling_error(a))
+
+
+def log_gamma_ratio(a: Value, step: Value) -> Value:
+    """log(Gamma(a + step) / Gamma(a))."""
+    return log_rising_excess(a, step) + step * np.log(a)
+
+
+def digamma_gap(a: Value) -> Value:
+    """log(a) - digamma(a)."""
+    return 0.5 / a - _stirling_slope(a)
+
+
+def inverse_digamma_gap(gap: Value) -> Value:
+    """The a for which log(a) - digamma(a) is `gap`."""
+    root = np.sqrt((gap - 3) ** 2 + 24 * gap)
+    a = 2 / (root + gap - 3) if np.ndim(gap) == 0 and gap > 3 else (3 - gap + root) / (12 * gap)
+    # That start is within 1.5%, and the gap is nearly linear in 1 / a.
+    for _ in range(3):
+        a = 1 / (1 / a - (digamma_gap(a) - gap) / (0.5 + a * a * _stirling_curvature(a)))
+    return a
+
+
+# 1 - I1(k) / I0(k), in powers of 1 / k.
+_BESSEL_GAP = (1 / 2, 1 / 8, 1 / 8, 25 / 128, 13 / 32, 1073 / 1024, 103 / 32)
+_BESSEL_GAP_SLOPE = tuple(-(k + 1) * c for k, c in enumerate(_BESSEL_GAP))
+_BESSEL_FROM = 300.0
+
+
+@primitive(lambda y, kappa: (np.nan,))
+def _bessel_gap_slope(kappa: Value) -> Value:
+    def direct(kappa: Value) -> Value:
+        ratio = special.i1e(kappa) / special.i0e(kappa)
+        return ratio * ratio + ratio / kappa - 1
+
+    return _by_size(kappa, _BESSEL_FROM, direct, lambda k: polynomial(_BESSEL_GAP_SLOPE, 1 / k) / (k * k))
+
+
+@primitive(lambda y, kappa: (_bessel_gap_slope(kappa),))
+def bessel_gap(kappa: Value) -> Value:
+    """1 - I1(kappa) / I0(kappa)."""
+    return _by_size(
+        kappa, _BESSEL_FROM, lambda k: 1 - special.i1e(k) / special.i0e(k), lambda k: polynomial(_BESSEL_GAP, 1 / k) / k
+    )
+
+
+@primitive(lambda y, kappa: (-bessel_gap(kappa),))
+def log_i0e(kappa: Value) -> Value:
+    """log I0(kappa) - kappa."""
+    return np.log(special.i0e(kappa))

@@ -1,0 +1,113 @@
+"""Fourth-order differences, for the functions that have no derivative in closed form."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from estimand.numerics.expression import Expr, Operation, apply
+from estimand.numerics.types import Value
+
+# The step, as a share of the distance over which the function changes markedly. It balances the
+# truncation error (STEP^4) against rounding (epsilon / STEP^2).
+STEP = 0.004
+
+# From the arguments to that distance for each of them; None marks an argument that is not continuous.
+Lengths = Callable[..., Sequence[Value]]
+
+
+class Stencil:
+    """A function's values around one point."""
+
+    def __init__(self, function: Operation, lengths: Lengths, *args: Value) -> None:
+        self._function, self._lengths, self._args = function, lengths, args
+        self._differences: dict[tuple[int, ...], tuple[Value, Value]] = {}
+        self._centre = function(*args)
+
+    @cached_property
+    def _steps(self) -> list[Value]:
+        # Steps that are exact in floating point, even beside a large offset.
+        pairs = zip(self._args, self._lengths(*self._args), strict=True)
+        return [None if length is None else (arg + STEP * length) - arg for arg, length in pairs]
+
+    def _along(self, axes: tuple[int, ...]) -> tuple[Value, Value]:
+        """First and second derivative, per step, when the arguments in `axes` move together."""
+        if axes not in self._differences:
+            far_left, left, right, far_right = (
+                self._function(*[arg + k * self._steps[i] if i in axes else arg for i, arg in enumerate(self._args)])
+                - self._centre
+                for k in (-2, -1, 1, 2)
+            )
+            self._differences[axes] = (
+                (8 * (right - left) - (far_right - far_left)) / 12,
+                (16 * (right + left) - (far_right + far_left)) / 12,
+            )
+        return self._differences[axes]
+
+    def partial(self, axes: tuple[int, ...]) -> Value:
+        """The derivative with respect to none, one or two arguments, given by position."""
+        if not axes:
+            return self._centre
+        if len(axes) == 1:
+            return self._along(axes)[0] / self._steps[axes[0]]
+        i, j = axes
+        if i == j:
+            return self._along((i,))[1] / self._steps[i] ** 2
+        mixed = self._along(axes)[1] - self._along((i,))[1] - self._along((j,))[1]
+        return mixed / (2 * self._steps[i] * self._steps[j])
+
+
+@dataclass(frozen=True)
+class _Partial:
+    """The operation that reads one derivative off a stencil."""
+
+    axes: tuple[int, ...]
+
+    def __call__(self, stencil: Stencil, *args: Value) -> Value:
+        return stencil.partial(self.axes)
+
+    def rule(self, result: Expr, stencil: Expr, *args: Value) -> list[Value]:
+        return [0.0, *(apply(_Partial(tuple(sorted((*self.axes, i)))), stencil, *args) for i in range(len(args)))]
+
+
+@dataclass(frozen=True)
+class _MakeStencil:
+    function: Operation
+    lengths: Lengths
+
+    def __call__(self, *args: Value) -> Stencil:
+        return Stencil(self.function, self.lengths, *args)
+
+    def rule(self, result: Expr, *args: Value) -> list[float]:
+        return [0.0] * len(args)
+
+
+def differenced(lengths: Lengths) -> Callable[[Operation], Operation]:
+    """Let traced formulas call a numerical function, and differentiate it by differences."""
+
+    def declare(function: Operation) -> Operation:
+        @functools.wraps(function)
+        def call(*args: Value) -> Value:
+            if Expr not in map(type, args):
+                return function(*args)
+            return apply(_Partial(()), apply(_MakeStencil(function, lengths), *args), *args)
+
+        return call
+
+    return declare
+
+
+def probe_length(function: Callable[[Value], Value], at: Value, limit: Value = np.inf) -> Value:
+    """The distance from `at`, at most `limit`, over which a dimensionless `function` typically changes by one."""
+    centre = function(at)
+    length = np.minimum(limit, np.where(at == 0, 1.0, np.abs(at)))
+    for _ in range(12):
+        moved = np.abs(function(at + STEP * length) - centre) + np.abs(function(at - STEP * length) - centre)
+        moved = np.where(np.isfinite(centre), np.nan_to_num(moved, nan=1e3, posinf=1e3), 0.0)
+        change = np.mean(np.atleast_1d(moved), axis=-1, keepdims=np.ndim(moved) > 1)
+        previous, length = length, np.minimum(limit, length * np.clip(2 * STEP / change, 1e-3, 1e3))
+        if np.all(np.abs(np.log(length / previous)) < 1):
+            break
+    return length

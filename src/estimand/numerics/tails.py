@@ -1,0 +1,130 @@
+"""Logarithms of incomplete gamma and beta functions, finite where the functions themselves underflow.
+
+Each `*_tails` function returns (log cdf, log sf), computing the smaller tail and deriving the other.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import special
+
+from estimand.numerics.expression import where
+from estimand.numerics.special import LOG_2, log1mexp, log_beta_kernel, log_gamma_kernel
+from estimand.numerics.stencil import differenced
+from estimand.numerics.types import Array, Value
+
+_UNDERFLOW = 1e-250
+_MAX_TERMS = 2000
+
+
+def both_tails(log_tail: Value, is_upper: Value) -> tuple[Value, Value]:
+    other = log1mexp(log_tail)
+    return where(is_upper, other, log_tail), where(is_upper, log_tail, other)
+
+
+def _continued_fraction(first: Array, term: Callable[[int], tuple[Value, Value]]) -> Array:
+    """first + a1 / (b1 + a2 / (b2 + ...)) with (ak, bk) = term(k), by Lentz's method."""
+    value, forward, backward = first, first, np.zeros_like(first)
+    for k in range(1, _MAX_TERMS):
+        numerator, denominator = term(k)
+        backward = 1 / (denominator + numerator * backward)
+        forward = denominator + numerator / forward
+        value = value * forward * backward
+        if not np.any(np.abs(forward * backward - 1) > 1e-15):
+            break
+    return value
+
+
+def _far_gamma_lower(a: Array, x: Array) -> Array:
+    def term(k: int) -> tuple[Value, Value]:
+        return (-(a + k // 2) * x if k % 2 else k // 2 * x), a + k
+
+    return log_gamma_kernel(a, x) - np.log(_continued_fraction(a, term))
+
+
+def _far_gamma_upper(a: Array, x: Array) -> Array:
+    fraction = _continued_fraction(x + 1 - a, lambda k: (k * (a - k), x + 2 * k + 1 - a))
+    return log_gamma_kernel(a, x) - np.log(fraction)
+
+
+def _far_beta_lower(a: Array, b: Array, x: Array, complement: Array) -> Array:
+    def term(k: int) -> tuple[Value, Value]:
+        m = k // 2
+        return (-(a + m) * (a + b + m) if k % 2 else m * (b - m)) * x / ((a + k - 1) * (a + k)), 1.0
+
+    return log_beta_kernel(a, b, x, complement) - np.log(a * _continued_fraction(np.ones_like(x), term))
+
+
+def _log_or_far(tail: Array, eligible: Array, far: Callable[..., Array], *args: Array) -> Array:
+    result = np.log(tail, out=np.empty(tail.shape))
+    lost = (tail < _UNDERFLOW) & eligible
+    if lost.any():
+        result[lost] = far(*(arg[lost] for arg in args))
+    return result
+
+
+def _gamma_lengths(a: Value, x: Value, is_upper: Value) -> tuple[Value, ...]:
+    return a / np.sqrt(1 + a), x / np.sqrt(1 + a), None
+
+
+@differenced(_gamma_lengths)
+def _log_gamma_tail(a: Value, x: Value, is_upper: Value) -> Value:
+    a, x, is_upper = np.broadcast_arrays(a, x, np.asarray(is_upper, bool))
+    result = np.empty(x.shape)
+    for side, tail, far in (
+        (is_upper, special.gammaincc, _far_gamma_upper),
+        (~is_upper, special.gammainc, _far_gamma_lower),
+    ):
+        shape, point = a[side], x[side]
+        result[side] = _log_or_far(tail(shape, point), (point > 0) & (point < np.inf), far, shape, point)
+    return result[()]
+
+
+def gamma_tails(a: Value, x: Value) -> tuple[Value, Value]:
+    # The median is about a - 1/3, and 2^(-1/a) for a small shape.
+    is_upper = x > np.maximum(a - 1 / 3, 0.6 * np.exp(-LOG_2 / a))
+    return both_tails(_log_gamma_tail(a, x, is_upper), is_upper)
+
+
+def _log_beta_lower(a: Value, b: Value, x: Value, complement: Value) -> Array:
+    a, b, x, complement = np.broadcast_arrays(a, b, x, complement)
+    tail = special.betainc(a, b, x, out=np.empty(x.shape))
+    # Close to 1, x has lost digits that its complement still has.
+    close = complement < 1e-3
+    if close.any():
+        tail[close] = special.betaincc(b[close], a[close], complement[close])
+    return _log_or_far(tail, x > 0, _far_beta_lower, a, b, x, complement)
+
+
+def _beta_lengths(a: Value, b: Value, odds: Value) -> tuple[Value, ...]:
+    narrowing = np.sqrt(1 + a * b / (a + b))
+    return a / narrowing, b / narrowing, odds / narrowing
+
+
+@differenced(_beta_lengths)
+def _log_beta_tail(a: Value, b: Value, odds: Value) -> Value:
+    return _log_beta_lower(a, b, 1 / (1 + 1 / odds), 1 / (1 + odds))[()]
+
+
+def beta_tails(a: Value, b: Value, x: Value, complement: Value) -> tuple[Value, Value]:
+    """`x` and `complement` need only be proportional to x and 1 - x."""
+    is_upper = x * (b + 1) > complement * (a + 1)
+    odds = where(is_upper, complement / x, x / complement)
+    return both_tails(_log_beta_tail(where(is_upper, b, a), where(is_upper, a, b), odds), is_upper)
+
+
+@differenced(lambda df, t: (df, np.maximum(1.0, np.abs(t))))
+def _log_student_cdf(df: Value, t: Value) -> Value:
+    def far(df: Array, t: Array) -> Array:
+        # Shrinking t by a factor keeps its square finite, and scales so remote a tail by a known power.
+        excess = np.maximum(np.abs(t) / 1e100, 1.0)
+        square = (t / excess) ** 2
+        half = _far_beta_lower(df / 2, np.full_like(df, 0.5), df / (df + square), square / (df + square))
+        return half - LOG_2 - df * np.log(excess)
+
+    df, t = np.broadcast_arrays(df, t)
+    return _log_or_far(np.asarray(special.stdtr(df, t)), np.isfinite(t), far, df, t)[()]
+
+
+def student_tails(df: Value, t: Value) -> tuple[Value, Value]:
+    return both_tails(_log_student_cdf(df, where(t > 0, -t, t)), t > 0)

@@ -1,0 +1,1 @@
+"""Parameters that follow covariates: linear models, curves and kriging."""

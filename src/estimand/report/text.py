@@ -1,0 +1,84 @@
+"""Lay a result's parts out as plain text or HTML."""
+
+import html
+import math
+import numbers
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from estimand.inference.result import Heading, Line, Measured, Part, Table
+
+_WIDTH = 100
+
+
+def _measured(value: float, error: float) -> str:
+    """Down to the third digit of the error."""
+    if not (math.isfinite(value) and 0 < error < math.inf):
+        return f"{value:.6g}"
+    last = math.floor(math.log10(error)) - 2
+    digits = min(max(math.floor(math.log10(abs(value) or error)) - last, 2), 16)
+    size = max(abs(value), error)
+    if (1e-4 <= size < 1e7 or 6 < digits < 15) and last > -16 and (value == 0 or abs(value) >= 10.0**last):
+        return f"{value:.{max(-last, 0)}f}"
+    return f"{value:.{digits}e}"
+
+
+def cell_text(cell: Any) -> str:
+    if cell is None:
+        return ""
+    if isinstance(cell, Measured):
+        return _measured(*cell)
+    if isinstance(cell, numbers.Real) and not isinstance(cell, numbers.Integral):
+        return f"{cell:.6g}"
+    return printable(str(cell))
+
+
+def printable(text: str) -> str:
+    """Users' labels may hold control characters, which a terminal would obey."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def _paragraph(part: Line | str) -> str:
+    return "".join(map(cell_text, part.cells)) if isinstance(part, Line) else printable(part)
+
+
+def _table_lines(table: Table) -> list[str]:
+    cells = [[cell_text(cell) for cell in row] for row in (table.columns, *table.rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    worded = [all(isinstance(row[i], str | None) for row in table.rows) for i in range(len(widths))]
+
+    def line(row: list[str]) -> str:
+        padded = (text.ljust(w) if left else text.rjust(w) for text, w, left in zip(row, widths, worded, strict=True))
+        return ("  " + "  ".join(padded)).rstrip()
+
+    return [line(row) for row in cells]
+
+
+def as_text(parts: Sequence[Part]) -> str:
+    lines: list[str] = []
+    for part in parts:
+        if isinstance(part, Table):
+            lines += ["", *_table_lines(part), ""]
+        elif isinstance(part, Heading):
+            lines += ["", printable(part.text)]
+        else:
+            lines += textwrap.wrap(_paragraph(part), _WIDTH, break_on_hyphens=False, break_long_words=False)
+    return "\n".join(line for i, line in enumerate(lines) if line or (i and lines[i - 1])).strip("\n")
+
+
+def as_html(parts: Sequence[Part]) -> str:
+    def row(cells: Sequence[Any], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(cell_text(cell))}</{tag}>" for cell in cells) + "</tr>"
+
+    def element(part: Part) -> str:
+        if isinstance(part, Table):
+            body = "".join(row(cells, "td") for cells in part.rows)
+            return f"<table><thead>{row(part.columns, 'th')}</thead><tbody>{body}</tbody></table>"
+        return (
+            f"<h4>{html.escape(part.text)}</h4>"
+            if isinstance(part, Heading)
+            else f"<p>{html.escape(_paragraph(part))}</p>"
+        )
+
+    return "\n".join(map(element, parts))
