@@ -1,0 +1,21 @@
+"""What every picture shares."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+
+DATA_COLOUR = "0.6"
+FIT_COLOUR = "C0"
+
+
+def axes(ax: Any = None, **subplot: Any) -> Any:
+    """The caller's axes, or those of a new figure."""
+    return plt.subplots(layout="constrained", subplot_kw=subplot)[1] if ax is None else ax
+
+
+def label(ax: Any, x: str | None = None, y: str | None = None, title: str | None = None) -> Any:
+    """Names come from users' columns, so a dollar sign in one is not mathematics."""
+    for write, text in ((ax.set_xlabel, x), (ax.set_ylabel, y), (ax.set_title, title)):
+        if text is not None:
+            write(text, parse_math=False)
+    return ax
