@@ -1,0 +1,67 @@
+"""Rows grouped by which entries they lack, so that a block's conditional distributions come in one batch."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from estimand.data.fold import spans
+from estimand.data.matrix import block_rows
+from estimand.numerics.linalg import Factor
+from estimand.numerics.types import Array
+
+_MOST_ENTRIES = 1 << 20
+
+
+class Filled(NamedTuple):
+    """Deviations with each gap at its conditional mean; then, for each pattern, the conditional covariance
+    of its gaps and the log determinant of the covariance of the rest."""
+
+    deviations: Array
+    spread: Array
+    log_dets: Array
+
+
+class Gaps(NamedTuple):
+    """Rows that lack equally many entries. Row `rows[i]` lacks the columns `patterns[pattern[i]]`."""
+
+    rows: Array
+    pattern: Array
+    patterns: Array
+
+    def fill(self, deviations: Array, factor: Factor) -> Filled:
+        """Overwrite the gaps in these rows' deviations from a centre, which have one observation in each column."""
+        if not self.patterns.size:
+            return Filled(deviations, np.empty((1, 0, 0)), np.array([factor.log_det]))
+        holes = self.patterns[self.pattern].T, np.arange(len(self.rows))
+        deviations[holes] = 0.0
+        sd = factor.sd[self.patterns]
+        units = sd[:, :, None] * sd[:, None, :]
+        precisions = factor.precision[self.patterns[:, :, None], self.patterns[:, None, :]] * units
+        spread = np.linalg.inv(precisions) * units
+        pull = (factor.precision @ deviations)[holes]
+        deviations[holes] = -np.einsum("rij,jr->ir", spread[self.pattern], pull)
+        return Filled(deviations, spread, factor.log_det + np.linalg.slogdet(precisions)[1] - 2 * np.log(sd).sum(1))
+
+
+def sorted_patterns(missing: Array) -> tuple[Array, Array]:
+    """The order of rows by their number of gaps and then their pattern, and where in it each pattern starts."""
+    keys = np.packbits(missing, axis=1).T
+    order = np.lexsort((*keys, missing.sum(axis=1, dtype=np.min_scalar_type(missing.shape[1]))))
+    keys = keys[:, order]
+    return order, np.r_[True, (keys[:, 1:] != keys[:, :-1]).any(axis=0)]
+
+
+def group_gaps(missing: Array) -> Iterator[Gaps]:
+    """Blocks of the rows of a mask. Rows that lack every entry are left out."""
+    width = missing.shape[1]
+    order, is_first = sorted_patterns(missing)
+    firsts, pattern = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+    masks = missing[order[firsts]]
+    edges = np.r_[firsts, len(order)][np.searchsorted(masks.sum(axis=1), np.arange(width + 1))]
+    for lacking in np.flatnonzero(np.diff(edges)).tolist():
+        rows, own = (whole[edges[lacking] : edges[lacking + 1]] for whole in (order, pattern))
+        for span in spans(len(rows), min(block_rows(width), 1 + _MOST_ENTRIES // (1 + lacking**2))):
+            first, last = own[span][[0, -1]]
+            columns = np.nonzero(masks[first : last + 1])[1].reshape(last + 1 - first, lacking)
+            yield Gaps(rows[span], own[span] - first, columns)

@@ -1,0 +1,246 @@
+"""Tables of numbers as checked blocks of rows, and their mergeable centred statistics."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from estimand.data.columns import as_numbers, check_weights, per_row, same_length
+from estimand.data.fold import SMALL_BLOCK, fold
+from estimand.errors import DataError
+from estimand.numerics.types import Array
+
+T = TypeVar("T")
+Names = tuple[Hashable, ...] | None
+
+_BLOCK_ENTRIES = 1 << 16
+_FEWEST_BLOCK_ROWS = 1 << 10
+
+
+def block_rows(width: int) -> int:
+    """How many rows of this width to work on at once."""
+    return min(max(_BLOCK_ENTRIES // width, _FEWEST_BLOCK_ROWS), SMALL_BLOCK)
+
+
+def column_label(names: Names, index: int) -> str:
+    return f"column {index if names is None else names[index]!r}"
+
+
+def as_names(labels: Any) -> Names:
+    """Labels as a tuple, or None if they only number the columns."""
+    names = () if labels is None else tuple(name.item() if isinstance(name, np.generic) else name for name in labels)
+    if len(set(names)) < len(names):
+        raise DataError(f"two columns are named {next(n for n in names if names.count(n) > 1)!r}; rename one")
+    return None if names == tuple(range(len(names))) else names
+
+
+def labels_of(data: Any) -> Names:
+    """The names in a frame, a structured array, a mapping or a pandas Series."""
+    if isinstance(data, np.ndarray):
+        return data.dtype.names
+    for attribute in ("column_names", "columns"):
+        if hasattr(type(data), attribute):
+            return as_names(getattr(data, attribute))
+    return as_names(data.keys()) if hasattr(data, "keys") else None
+
+
+def _chosen(names: Names, wanted: Names) -> Names:
+    if names is None or wanted is None:
+        return names
+    if absent := [name for name in wanted if name not in names]:
+        raise DataError(f"the data has no column {absent[0]!r}; its columns are {list(names)!r:.200}")
+    return wanted
+
+
+def _stacked(columns: Sequence[Any], names: Names) -> Array:
+    labels = [column_label(names, index) for index in range(len(columns))]
+    numbers = [as_numbers(column, label) for column, label in zip(columns, labels, strict=True)]
+    return np.array([same_length(c, len(numbers[0]), label) for c, label in zip(numbers, labels, strict=True)]).T
+
+
+def as_table(data: Any, wanted: Names = None) -> tuple[Array, Names]:
+    """An array of some real type with NaN for missing entries, and the names along its last axis.
+
+    Where the data has names, the `wanted` ones are picked in their order. An array is not copied.
+    """
+    if isinstance(data, Iterator):
+        data = list(data)
+    if isinstance(data, list) and data and isinstance(data[0], Mapping):
+        data = {name: [row.get(name) for row in data] for name in dict.fromkeys(key for row in data for key in row)}
+    labels = labels_of(data)
+    names = _chosen(labels, wanted)
+    if names is not None and (names != labels or not hasattr(data, "dtypes") or np.ndim(data) < 2):
+        columns = [data[name] for name in names]
+        if np.isscalar(columns[0]) or columns[0] is None:
+            return as_numbers(columns, "the row"), names
+        return _stacked(columns, names), names
+    if isinstance(data, np.ma.MaskedArray):
+        data = np.ma.filled(data.astype(float), np.nan)
+    try:
+        table = np.asarray(data)
+    except ValueError as error:
+        raise DataError("the data must be a table, but its rows have different lengths") from error
+    if table.dtype.kind in "biuf":
+        return table, names
+    if names is not None:
+        return _stacked([data[name] for name in names], names), names
+    if table.dtype.kind in "US":
+        # NumPy turns every number in a mixed list into text.
+        table = np.asarray(data, dtype=object)
+    if table.ndim == 0:
+        raise DataError(f"the data must be a table of numbers, not a {type(data).__name__}")
+    return (_stacked(list(table.T), None) if table.ndim == 2 else as_numbers(table)), None
+
+
+class Scatter(NamedTuple):
+    """The total weight of some rows, their mean, and their summed products of deviations from it.
+
+    The mean is `origin + shift`, so that a large offset costs no digits. `products` may be just the diagonal.
+    """
+
+    n: float
+    origin: Array
+    shift: Array
+    products: Array
+
+    @classmethod
+    def of(cls, columns: Array, weights: Array | None = None, diagonal: bool = False) -> "Scatter":
+        """From complete observations, one in each column."""
+        width, length = columns.shape
+        frequencies = np.ones(length) if weights is None else weights
+        n = float(frequencies.sum())
+        if not n:
+            return cls(0.0, np.zeros(width), np.zeros(width), np.zeros(width if diagonal else (width, width)))
+        origin = columns @ frequencies / n
+        deviations = np.subtract(columns, origin[:, None], order="K" if width > 24 else "C")
+        shift = deviations @ frequencies / n
+        if weights is not None:
+            deviations *= np.sqrt(weights)
+        if diagonal:
+            return cls(n, origin, shift, np.einsum("ij,ij->i", deviations, deviations) - n * shift * shift)
+        return cls(n, origin, shift, deviations @ deviations.T - n * np.outer(shift, shift))
+
+    def _square(self, vector: Array) -> Array:
+        return vector * vector if self.products.ndim == 1 else np.outer(vector, vector)
+
+    def merge(self, other: "Scatter") -> "Scatter":
+        if not (self.n and other.n):
+            return self if self.n else other
+        n, gap = self.n + other.n, other.offset_from(self.origin) - self.shift
+        products = self.products + other.products + self.n * (other.n / n) * self._square(gap)
+        return Scatter(n, self.origin, self.shift + gap * (other.n / n), products)
+
+    @property
+    def mean(self) -> Array:
+        return self.origin + self.shift
+
+    @property
+    def cov(self) -> Array:
+        """Divided by n."""
+        return self.products / self.n
+
+    def offset_from(self, point: Array) -> Array:
+        return (self.origin - point) + self.shift
+
+    def about(self, point: Array) -> Array:
+        """The summed products of deviations from `point`."""
+        return self.products + self.n * self._square(self.offset_from(point))
+
+
+class Block(NamedTuple):
+    """Neighbouring rows, from row `start`, as floats with one observation in each column. Never write to it."""
+
+    columns: Array
+    weights: Array | None
+    start: int
+
+    def take(self, which: Any) -> "Block":
+        return Block(self.columns[:, which], None if self.weights is None else self.weights[which], self.start)
+
+    @property
+    def frequencies(self) -> Array:
+        return np.ones(self.columns.shape[1]) if self.weights is None else self.weights
+
+    def complete(self) -> "Block":
+        """The rows with no missing entry."""
+        return self.take(~np.isnan(self.columns).any(axis=0)) if np.isnan(self.columns.sum()) else self
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Observations in rows, with NaN for missing entries. `values` and `weights` may be the caller's own arrays."""
+
+    values: Array
+    weights: Array | None = None
+    names: Names = None
+
+    @classmethod
+    def read(cls, data: Any, weights: Any = None, names: Names = None, width: int | None = None) -> "Matrix":
+        """Check a table's shape and weights. `names` and `width` are what the model expects, if it says."""
+        values, found = as_table(data, names)
+        if values.ndim == 1 and width == 1:
+            values = values[:, None]
+        if values.ndim and not values.size:
+            raise DataError("the data is empty")
+        if values.ndim != 2:
+            raise DataError(f"the data must be a table with one row for each observation, not of shape {values.shape}")
+        width = len(names) if names else width
+        if width not in (None, values.shape[1]):
+            raise DataError(f"the model has {width} dimensions, but the data has {values.shape[1]} columns")
+        if weights is not None:
+            weights = per_row(weights, len(values), "the weights").astype(float, copy=False)
+            check_weights(weights)
+            if (unknown := np.isnan(weights)).any():
+                values, weights = np.where(unknown[:, None], np.nan, values), np.where(unknown, 1.0, weights)
+            if not weights.any():
+                raise DataError("every weight is zero, so there is nothing to fit")
+        return cls(values, weights, found or names)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def width(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def total_weight(self) -> float:
+        return float(len(self) if self.weights is None else self.weights.sum())
+
+    def copy(self) -> "Matrix":
+        weights = None if self.weights is None else self.weights.copy()
+        return replace(self, values=self.values.copy(order="K"), weights=weights)
+
+    def block(self, span: slice) -> Block:
+        weights = None if self.weights is None else self.weights[span]
+        return Block(self.values[span].T.astype(float, copy=False), weights, span.start or 0)
+
+    def fold(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        return fold(len(self), lambda span: summarise(self.block(span)), merge, block_rows(self.width))
+
+    def refuse(self, block: Block, bad: Array, problem: str) -> None:
+        """Raise a `DataError` on the first entry of `block` where `bad` holds."""
+        if bad.any():
+            row, column = np.argwhere(bad.T)[0].tolist()
+            place = f"row {block.start + row}, {column_label(self.names, column)}"
+            raise DataError(f"{place} is {block.columns[column, row]:.15g}; {problem}", block.start + row)
+
+    def refuse_infinite(self, block: Block) -> None:
+        self.refuse(block, np.isinf(block.columns), "remove it, or mark it as missing with NaN")
+
+    def scatter(self, diagonal: bool = False) -> Scatter:
+        """The statistics of the complete rows, in one pass. An infinite entry is an error."""
+
+        def summarise(block: Block) -> Scatter:
+            found = Scatter.of(block.columns, block.weights, diagonal)
+            if found.n and np.isfinite(found.shift).all():
+                return found
+            self.refuse_infinite(block)
+            block = block.complete()
+            return Scatter.of(block.columns, block.weights, diagonal)
+
+        found = self.fold(summarise, Scatter.merge)
+        if not np.isfinite(found.products).all():
+            raise DataError("the values are so large that their squares overflow; divide them by a constant")
+        return found

@@ -1,0 +1,194 @@
+"""What the distributions of vectors share: checked vector and matrix parameters, and named columns."""
+
+import operator
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from estimand.data.fold import fold
+from estimand.data.matrix import Names, as_names, as_table, block_rows, labels_of
+from estimand.errors import DataError
+from estimand.families.base import Distribution, Spelling
+from estimand.families.constraints import Constraint, real
+from estimand.numerics.linalg import Factor, SingularError
+from estimand.numerics.types import Array, Value
+
+Size = int | tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Scalar(Constraint):
+    """One number, since these distributions do not broadcast."""
+
+    def coerce(self, value: Any, name: str) -> Value:
+        number = super().coerce(value, name)
+        if number.ndim:
+            raise ValueError(f"{name} must be one number, not an array of shape {number.shape}")
+        return number
+
+
+@dataclass(frozen=True)
+class Vector(Constraint):
+    """One number for each column."""
+
+    def coerce(self, value: Any, name: str) -> Value:
+        numbers = super().coerce(np.atleast_1d(value), name)
+        if numbers.ndim != 1 or not numbers.size:
+            raise ValueError(f"{name} must be a vector, not an array of shape {numbers.shape}")
+        return numbers
+
+
+@dataclass(frozen=True)
+class PositiveDefinite(Constraint):
+    """A symmetric positive definite matrix. A vector stands for a diagonal one."""
+
+    def coerce(self, value: Any, name: str) -> Value:
+        matrix = real.coerce(value, name)
+        if matrix.ndim < 2:
+            matrix = np.diag(np.atleast_1d(matrix))
+        if matrix.shape != (len(matrix), len(matrix)) or not matrix.size:
+            raise ValueError(f"{name} must be a square matrix, not of shape {matrix.shape}")
+        size = np.sqrt(np.abs(matrix.diagonal()))
+        if (uneven := np.abs(matrix - matrix.T) > 1e-6 * np.outer(size, size)).any():
+            i, j = np.argwhere(uneven)[0]
+            raise ValueError(f"{name} must be symmetric, but [{i}, {j}] is {matrix[i, j]} and [{j}, {i}] is not")
+        matrix = matrix / 2 + matrix.T / 2
+        try:
+            Factor.of(matrix)
+        except SingularError as error:
+            why = "is determined by the others" if matrix[error.index, error.index] > 0 else "has no variance"
+            raise ValueError(
+                f"{name} must be positive definite, but it is singular or indefinite: variable {error.index} {why}"
+            ) from None
+        return frozen(matrix)
+
+
+positive_number = Scalar(0.0)
+vector = Vector()
+positive_vector = Vector(0.0)
+positive_definite = PositiveDefinite()
+
+
+def frozen(array: Array) -> Array:
+    array.flags.writeable = False
+    return array
+
+
+def shape_of(size: Size) -> tuple[int, ...]:
+    return tuple(np.atleast_1d(size).astype(int).tolist())
+
+
+def _reordered(value: Any, names: Names, what: str) -> Any:
+    """A labelled vector or matrix in the order of `names`. Other values are returned as they are."""
+    labels = labels_of(value)
+    if labels is None:
+        return value
+    table = as_table(value)[0]
+    if names is None or not set(names) & set(labels):
+        return table
+    if set(names) != set(labels):
+        raise ValueError(f"{what} is labelled {list(labels)}, but the columns are {list(names)}")
+    return table[np.ix_(*[[labels.index(name) for name in names]] * table.ndim)]
+
+
+class Multivariate(Distribution):
+    """A distribution of vectors. Each subclass declares the setting `names`, for their entries."""
+
+    names: Names
+
+    def __init__(self, *args: Any, **named: Any) -> None:
+        given = dict(zip(self._declared, args, strict=False)) | named
+        if len(given) == len(args) + len(named):
+            values = {name: value for name, value in given.items() if name not in self._setting_names}
+            labels = (v.names if isinstance(v, Multivariate) else labels_of(v) for v in values.values())
+            names = next(filter(None, labels), None) if given.get("names") is None else as_names(given["names"])
+            values = {name: _reordered(v, names, f"{type(self).__name__}'s {name}") for name, v in values.items()}
+            args, named = (), given | values | {"names": names}
+        super().__init__(*args, **named)
+
+    def _fill(self, spelling: Spelling, values: dict[str, Any], holes: tuple[str, ...]) -> None:
+        super()._fill(spelling, values, holes)
+        for value in self.__dict__.values():
+            if type(value) is np.ndarray:
+                frozen(value)
+
+    def _sizes(self) -> dict[str, int]:
+        """The dimension that each given value implies."""
+        sizes = {name: len(v) for name, v in self._given.items() if isinstance(v, np.ndarray | tuple)}
+        return sizes | {name: size for name, prior in self._priors.items() if (size := getattr(prior, "dim", None))}
+
+    def _check(self) -> None:
+        if len(set(self._sizes().values())) > 1:
+            found = " and ".join(f"{name} has {size}" for name, size in self._sizes().items())
+            raise ValueError(f"{type(self).__name__}'s dimensions do not agree: {found}")
+
+    @cached_property
+    def dim(self) -> Any:
+        """The number of columns, or None for a model that leaves it to the data."""
+        return next(iter(self._sizes().values()), None)
+
+    def _positions(self, columns: Iterable[Hashable]) -> list[int]:
+        """Columns given by name or by number, as numbers."""
+        self._require_complete()
+        known: dict[Hashable, int] = {name: index for index, name in enumerate(self.names or ())}
+        if not any(isinstance(name, int) for name in known):
+            known |= {index: index % self.dim for index in range(-self.dim, self.dim)}
+        found = []
+        for column in columns:
+            if column not in known or isinstance(column, bool | np.bool_):
+                choices = list(self.names) if self.names else f"numbered 0 to {self.dim - 1}"
+                raise ValueError(f"there is no column {column!r}; the columns are {choices}")
+            if known[column] in found:
+                raise ValueError(f"column {column!r} is given twice")
+            found.append(known[column])
+        return found
+
+    def _names_at(self, positions: list[int]) -> Names:
+        return self.names and tuple(self.names[index] for index in positions)
+
+    def _points(self, x: Any) -> Array:
+        """Points along the last axis."""
+        self._require_complete()
+        points = as_table(x, self.names)[0]
+        if self.dim == 1 and points.shape[-1:] != (1,) and points.ndim < 2:
+            points = points[..., None]
+        if points.shape[-1:] != (self.dim,):
+            raise DataError(f"this {type(self).__name__} has {self.dim} dimensions, but x has shape {points.shape}")
+        return points
+
+    def _by_row(self, formula: Callable[[Array], Array], x: Any, *shape: int) -> Value:
+        """Apply a formula to blocks that have one point in each column. Each point's result has `shape`."""
+        points = self._points(x)
+        rows = points.reshape(-1, self.dim)
+        result = np.empty((len(rows), *shape))
+
+        def work(span: slice) -> int:
+            result[span] = formula(rows[span].T.astype(float, copy=False)).T
+            return 0
+
+        if len(rows):
+            fold(len(rows), work, operator.add, block_rows(self.dim))
+        return result.reshape(points.shape[:-1] + shape)[()]
+
+    def _logpdf(self, columns: Array) -> Array:
+        raise NotImplementedError
+
+    def logpdf(self, x: Any) -> Value:
+        """The log density, or log mass, of one point or of each row. A frame's columns are matched by name."""
+        return self._by_row(self._logpdf, x)
+
+    def pdf(self, x: Any) -> Value:
+        return np.exp(self.logpdf(x))
+
+    @property
+    def variance(self) -> Array:
+        """Of each column."""
+        self._require_complete()
+        return self.cov.diagonal()  # type: ignore[attr-defined]
+
+    @property
+    def sd(self) -> Array:
+        return np.sqrt(self.variance)

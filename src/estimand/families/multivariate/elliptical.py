@@ -1,0 +1,166 @@
+"""The algebra that the Normal and Student's t share, all of it on Cholesky factors."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from estimand.data.gaps import group_gaps
+from estimand.data.matrix import Names, as_names, as_table
+from estimand.errors import DataError
+from estimand.families.constraints import real
+from estimand.families.multivariate.base import Multivariate, Size, shape_of
+from estimand.numerics.linalg import SINGULAR, Factor, SingularError
+from estimand.numerics.types import Array, Value
+
+
+class PrincipalAxes(NamedTuple):
+    """The variances along the axes, largest first, and the axes as unit vectors in rows."""
+
+    variances: Array
+    directions: Array
+
+
+class Elliptical(Multivariate):
+    """A density that depends on a point only through its Mahalanobis distance from a centre."""
+
+    @property
+    def _centre(self) -> Array:
+        raise NotImplementedError
+
+    @cached_property
+    def _factor(self) -> Factor:
+        raise NotImplementedError
+
+    def _radial(self, squared: Value, dim: int) -> Value:
+        """The log density at a squared distance, for a unit matrix in `dim` dimensions."""
+        raise NotImplementedError
+
+    def _like(self, centre: Array, factor: Factor, names: Names) -> Self:
+        """The same family with another centre and matrix."""
+        raise NotImplementedError
+
+    def _after_seeing(self, scores: Array) -> Self:
+        """What knowing some whitened entries does to the rest, besides moving them."""
+        return self
+
+    def _deviations(self, columns: Array) -> Array:
+        return np.subtract(columns, self._centre[:, None], order="C")
+
+    def _of_distance(self, formula: Callable[[Array, int, Value], Array], columns: Array) -> Array:
+        """`formula(squared distance, dimension, log determinant)`, over the entries that each point has."""
+        factor = self._factor
+        squared = factor.squared_lengths(self._deviations(columns))
+        result = formula(squared, self.dim, factor.log_det)
+        if np.isnan(squared.sum()):
+            odd = np.flatnonzero(np.isnan(squared))
+            for gaps in group_gaps(np.isnan(columns[:, odd].T)):
+                filled = gaps.fill(self._deviations(columns[:, odd[gaps.rows]]), factor)
+                # What is still not a number comes from an infinite entry.
+                squared = np.fmin(factor.squared_lengths(filled.deviations), np.inf)
+                seen = self.dim - gaps.patterns.shape[1]
+                result[odd[gaps.rows]] = formula(squared, seen, filled.log_dets[gaps.pattern])
+        return result
+
+    def _logpdf(self, columns: Array) -> Array:
+        return self._of_distance(lambda squared, dim, log_det: self._radial(squared, dim) - 0.5 * log_det, columns)
+
+    def mahalanobis(self, x: Any) -> Value:
+        """The distance (not its square) of each row from the centre, over the entries that the row has."""
+        return self._by_row(lambda columns: self._of_distance(lambda squared, *_: np.sqrt(squared), columns), x)
+
+    def whiten(self, x: Any) -> Array:
+        """Rows moved to a zero centre and a unit matrix. Score j depends only on the columns up to j."""
+        return self._by_row(lambda columns: self._factor.whiten(self._deviations(columns)), x, self.dim)
+
+    def impute(self, x: Any) -> Array:
+        """A copy of the rows, with each missing entry at its conditional centre given the rest of its row."""
+
+        def filled(columns: Array) -> Array:
+            missing, guesses = np.isnan(columns), np.zeros(columns.shape)
+            for gaps in group_gaps(missing.T):
+                guesses[:, gaps.rows] = gaps.fill(self._deviations(columns[:, gaps.rows]), self._factor).deviations
+            return np.where(missing, guesses + self._centre[:, None], columns)
+
+        return self._by_row(filled, x, self.dim)
+
+    def principal_axes(self) -> PrincipalAxes:
+        """The eigenvalues and eigenvectors of the covariance, or of a t's shape."""
+        self._require_complete()
+        return PrincipalAxes(*self._factor.axes())
+
+    @property
+    def correlation(self) -> Array:
+        self._require_complete()
+        standard = self._factor.root / self._factor.sd[:, None]
+        return np.where(np.eye(self.dim), 1.0, standard @ standard.T)
+
+    def _univariate(self, centre: float, scale: float) -> Any:
+        raise NotImplementedError
+
+    def marginal(self, columns: Hashable | Iterable[Hashable]) -> Any:
+        """The distribution of a list of columns, by name or number. One column alone gives a univariate family."""
+        if isinstance(columns, str) or not isinstance(columns, Iterable):
+            (index,) = self._positions([columns])
+            return self._univariate(self._centre[index], self._factor.sd[index])
+        if not (kept := self._positions(columns)):
+            raise ValueError("a marginal needs at least one column")
+        return self._like(self._centre[kept], Factor.of_root(self._factor.root[kept]), self._names_at(kept))
+
+    def condition(self, given: Mapping[Any, float]) -> Self:
+        """The distribution of the other columns, in their order, given `{column: value}`."""
+        if not hasattr(given, "keys"):
+            raise TypeError(f"condition takes a mapping from columns to their values, not {given!r:.60}")
+        known = self._positions(given.keys())
+        values = real.coerce([value for _, value in given.items()], "a value to condition on")
+        if values.ndim != 1:
+            raise ValueError("condition takes one number for each column; impute works on many rows")
+        if not (rest := sorted(set(range(self.dim)) - set(known))):
+            raise ValueError("every column is given, so none is left to have a distribution")
+        if not (k := len(known)):
+            return self
+        root = Factor.of_root(self._factor.root[known + rest]).root
+        scores = Factor(root[:k, :k]).whitener @ (values - self._centre[known])
+        moved = self._like(self._centre[rest] + root[k:, :k] @ scores, Factor(root[k:, k:]), self._names_at(rest))
+        return moved._after_seeing(scores)
+
+    def _linear_map(self, matrix: Any, offset: Any) -> tuple[Array, Array]:
+        """A checked matrix, and the image of the centre."""
+        self._require_complete()
+        matrix = np.atleast_2d(real.coerce(as_table(matrix, self.names)[0], "the matrix"))
+        if matrix.shape[1:] != (self.dim,):
+            raise DataError(f"the matrix needs {self.dim} columns, one for each dimension, not shape {matrix.shape}")
+        offset = real.coerce(offset, "the offset")
+        if offset.shape not in ((), (len(matrix),)):
+            raise DataError(f"the matrix has {len(matrix)} rows, but the offset has shape {offset.shape}")
+        return matrix, matrix @ self._centre + offset
+
+    def _image(self, centre: Array, wide_root: Array, names: Any) -> Self:
+        try:
+            image = self._like(centre, Factor.of_root(wide_root).checked(SINGULAR**2), as_names(names))
+        except SingularError as error:
+            raise ValueError(
+                f"the result is singular: row {error.index} of the matrix is zero or a combination of the others"
+            ) from None
+        image._check()
+        return image
+
+    def affine(self, matrix: Any, offset: Any = 0.0, *, names: Any = None) -> Self:
+        """The distribution of `matrix @ x + offset`."""
+        matrix, centre = self._linear_map(matrix, offset)
+        return self._image(centre, matrix @ self._factor.root, names)
+
+    def _normal_deviations(self, rng: np.random.Generator, size: Size) -> Array:
+        self._require_complete()
+        return rng.standard_normal((*shape_of(size), self.dim)) @ self._factor.root.T
+
+    def plot(self, columns: Any = None, ax: Any = None) -> Any:
+        """Ellipses that hold 50%, 95% and 99% of two columns, the first two unless given."""
+        from estimand.report.plots.multivariate import plot_ellipses
+
+        return plot_ellipses(self, None, columns, ax)
+
+    def _squared_radius(self, level: Array) -> Array:
+        """The squared distance within which a point falls with probability `level`."""
+        raise NotImplementedError

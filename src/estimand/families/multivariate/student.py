@@ -1,0 +1,100 @@
+"""Student's t in many dimensions."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from estimand.data.matrix import Names
+from estimand.families.base import param, setting
+from estimand.families.multivariate.base import Size, positive_definite, positive_number, vector
+from estimand.families.multivariate.elliptical import Elliptical
+from estimand.families.symmetric import StudentT
+from estimand.numerics.linalg import Factor
+from estimand.numerics.special import LOG_SQRT_2PI, digamma_gap, log_rising_excess
+from estimand.numerics.types import Array, Seed, Value
+
+
+def log_student(squared: Value, df: Value, dim: Value) -> Value:
+    """The log density at a squared distance, for a unit shape."""
+    return (log_rising_excess(df / 2, dim / 2) - dim * LOG_SQRT_2PI) - (df + dim) / 2 * np.log1p(squared / df)
+
+
+class MultivariateT(Elliptical):
+    """A Normal with heavy tails. Its covariance is `shape * df / (df - 2)`."""
+
+    df = param(positive_number)
+    loc = param(vector)
+    shape = param(positive_definite)
+    names = setting(None, None)
+
+    @property
+    def _centre(self) -> Array:
+        return self.loc
+
+    @cached_property
+    def _factor(self) -> Factor:
+        self._require_complete()
+        return Factor.of(self.shape)
+
+    @classmethod
+    def _from_factor(cls, df: float, loc: Array, factor: Factor, names: Names = None) -> Self:
+        """Unchecked. It takes `loc` as its own."""
+        made = cls._trusted({"df": np.float64(df), "loc": loc, "shape": factor.cov, "names": names})
+        made.__dict__["_factor"] = factor
+        return made
+
+    def _like(self, centre: Array, factor: Factor, names: Names) -> Self:
+        return self._from_factor(self.df, centre, factor, names)
+
+    def _after_seeing(self, scores: Array) -> Self:
+        df = self.df + len(scores)
+        widened = Factor(self._factor.root * np.sqrt((self.df + scores @ scores) / df))
+        return self._from_factor(df, self.loc, widened, self.names)
+
+    def _univariate(self, centre: float, scale: float) -> StudentT:
+        return StudentT(self.df, centre, scale)
+
+    def _radial(self, squared: Value, dim: int) -> Value:
+        return log_student(squared, self.df, dim)
+
+    def _squared_radius(self, level: Array) -> Array:
+        return self.dim * special.fdtri(self.dim, self.df, level)
+
+    def sample(self, size: Size = (), seed: Seed = None) -> Array:
+        """Random draws, of shape `size` followed by the dimension."""
+        rng = np.random.default_rng(seed)
+        draws = self._normal_deviations(rng, size)
+        with np.errstate(divide="ignore"):
+            draws /= np.sqrt(rng.chisquare(self.df, (*draws.shape[:-1], 1)) / self.df)
+        draws += self.loc
+        return draws
+
+    @property
+    def mean(self) -> Array:
+        """NaN unless df is above 1."""
+        self._require_complete()
+        return np.where(self.df > 1, self.loc, np.nan)
+
+    @property
+    def cov(self) -> Array:
+        """Unless df is above 2, the variances are infinite or NaN and the rest is NaN."""
+        self._require_complete()
+        if self.df > 2:
+            return self.shape * (self.df / (self.df - 2))
+        return np.where(np.eye(self.dim) * (self.df > 1), np.inf, np.nan)
+
+    @property
+    def entropy(self) -> float:
+        """In nats."""
+        log_peak = self.logpdf(self.loc)
+        half, total = self.df / 2, (self.df + self.dim) / 2
+        return float(total * (np.log1p(self.dim / self.df) + digamma_gap(half) - digamma_gap(total)) - log_peak)
+
+    def to_scipy(self) -> Any:
+        """The same distribution, frozen, from `scipy.stats`."""
+        from scipy import stats
+
+        self._require_complete()
+        return stats.multivariate_t(self.loc, self.shape, self.df)

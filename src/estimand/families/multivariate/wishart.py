@@ -1,0 +1,219 @@
+"""The conjugate priors of a Normal: for its precision, and for its mean and precision together."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from estimand.errors import DataError
+from estimand.families.base import Distribution, param, setting
+from estimand.families.constraints import positive, real
+from estimand.families.gamma import Gamma
+from estimand.families.multivariate.base import Multivariate, Size, positive_definite, positive_number, shape_of, vector
+from estimand.families.multivariate.student import MultivariateT
+from estimand.families.normal import log_standard_normal
+from estimand.families.symmetric import StudentT
+from estimand.numerics.linalg import Factor
+from estimand.numerics.special import LOG_2, LOG_SQRT_2PI
+from estimand.numerics.types import Array, Seed, Value
+
+
+def _check_df(dist: Any) -> None:
+    if isinstance(dist.df, float) and dist.dim and dist.df <= dist.dim - 1:
+        raise ValueError(
+            f"{type(dist).__name__}'s df must be above {dist.dim - 1} in {dist.dim} dimensions, not {dist.df:g}"
+        )
+
+
+class Wishart(Multivariate):
+    """Positive definite matrices, with mean `df * scale`."""
+
+    df = param(positive_number)
+    scale = param(positive_definite)
+    names = setting(None, None)
+
+    def _check(self) -> None:
+        super()._check()
+        _check_df(self)
+
+    @cached_property
+    def _factor(self) -> Factor:
+        self._require_complete()
+        return Factor.of(self.scale)
+
+    @cached_property
+    def _log_normaliser(self) -> float:
+        log_det = self._factor.log_det
+        return float(self.df / 2 * (log_det + self.dim * LOG_2) + special.multigammaln(self.df / 2, self.dim))
+
+    def logpdf(self, x: Any) -> Value:
+        """Of one matrix, or of matrices stacked along leading axes."""
+        whitener, x = self._factor.whitener, np.asarray(x, dtype=float)
+        if x.shape[-2:] != self.scale.shape:
+            raise DataError(f"this Wishart is of {self.dim} by {self.dim} matrices, but x has shape {x.shape}")
+        with np.errstate(all="ignore"):
+            sd = np.sqrt(np.diagonal(x, axis1=-2, axis2=-1))
+            standard = np.nan_to_num(x / sd[..., None] / sd[..., None, :], posinf=0.0, neginf=0.0)
+            spectrum = np.linalg.eigvalsh(standard)
+            log_det = (np.log(spectrum) + 2 * np.log(sd)).sum(axis=-1)
+            trace = ((whitener @ x) * whitener).sum(axis=(-2, -1))
+            inside = np.isfinite(log_det + trace) & (np.abs(standard - standard.mT).max(axis=(-2, -1)) < 1e-6)
+            value = ((self.df - self.dim - 1) * log_det - trace) / 2 - self._log_normaliser
+        return np.where(inside, value, np.where(np.isnan(x).any(axis=(-2, -1)), np.nan, -np.inf))[()]
+
+    def _sample_roots(self, rng: np.random.Generator, size: Size) -> Array:
+        """The Cholesky factors of draws, by Bartlett's decomposition."""
+        root, shape, index = self._factor.root, shape_of(size), np.arange(self.dim)
+        bartlett = np.tril(rng.standard_normal((*shape, self.dim, self.dim)))
+        bartlett[..., index, index] = np.sqrt(rng.chisquare(self.df - index, (*shape, self.dim)))
+        return root @ bartlett
+
+    def sample(self, size: Size = (), seed: Seed = None) -> Array:
+        """Random matrices, stacked in the shape `size`."""
+        roots = self._sample_roots(np.random.default_rng(seed), size)
+        return roots @ roots.mT
+
+    @property
+    def mean(self) -> Array:
+        self._require_complete()
+        return self.df * self.scale
+
+    @property
+    def mode(self) -> Array:
+        """NaN unless df is above the dimension plus one."""
+        self._require_complete()
+        return (self.df - self.dim - 1 if self.df > self.dim + 1 else np.nan) * self.scale
+
+    @property
+    def variance(self) -> Array:
+        """Of each entry."""
+        return self.df * (np.square(np.outer(self._factor.sd, self._factor.sd)) + np.square(self.scale))
+
+    @property
+    def mean_log_det(self) -> float:
+        log_det = self._factor.log_det
+        return float(special.psi((self.df - np.arange(self.dim)) / 2).sum() + self.dim * LOG_2 + log_det)
+
+    @property
+    def entropy(self) -> float:
+        """In nats."""
+        return self._log_normaliser + float(self.df * self.dim - (self.df - self.dim - 1) * self.mean_log_det) / 2
+
+    def to_scipy(self) -> Any:
+        """The same distribution, frozen, from `scipy.stats`."""
+        from scipy import stats
+
+        self._require_complete()
+        return stats.wishart(self.df, self.scale)
+
+
+class _MeanAndPrecision(Distribution):
+    """A joint distribution for a Normal's mean and precision."""
+
+    def _marginals(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def marginal(self, name: str) -> Any:
+        """The distribution of the "mean" or of the "precision"."""
+        self._require_complete()
+        if name not in ("mean", "precision"):
+            raise ValueError(f'{type(self).__name__} has the marginals "mean" and "precision", not {name!r}')
+        return self._marginals()[name]
+
+
+class NormalGamma(_MeanAndPrecision):
+    """The precision is Gamma(shape, rate). Given that, the mean is known as if from `count` observations."""
+
+    mean = param(real)
+    count = param(positive)
+    shape = param(positive)
+    rate = param(positive)
+
+    def _student(self, variance_ratio: Value) -> StudentT:
+        return StudentT(2 * self.shape, self.mean, np.sqrt(variance_ratio * self.rate / self.shape))
+
+    def _marginals(self) -> dict[str, Any]:
+        return {"mean": self._student(1 / self.count), "precision": Gamma(self.shape, self.rate)}
+
+    @property
+    def predictive(self) -> StudentT:
+        """The distribution of an observation."""
+        self._require_complete()
+        return self._student(1 + 1 / self.count)
+
+    def logpdf(self, mean: Any, precision: Any) -> Value:
+        of_precision = self.marginal("precision").logpdf(precision)
+        with np.errstate(all="ignore"):
+            root = np.sqrt(self.count * np.asarray(precision, dtype=float))
+            value = of_precision + np.log(root) + log_standard_normal(root * (np.asarray(mean) - self.mean))
+        return np.where(np.less_equal(precision, 0) | np.isinf(precision), -np.inf, value)[()]
+
+    def pdf(self, mean: Any, precision: Any) -> Value:
+        return np.exp(self.logpdf(mean, precision))
+
+    def sample(self, size: Size = (), seed: Seed = None) -> dict[str, Value]:
+        """Draws of the "mean" and the "precision"."""
+        self._require_complete()
+        rng = np.random.default_rng(seed)
+        shape = shape_of(size) + np.broadcast_shapes(*map(np.shape, self._given.values()))
+        precision = rng.gamma(self.shape, 1 / self.rate, shape)
+        with np.errstate(divide="ignore"):
+            mean = self.mean + rng.standard_normal(shape) / np.sqrt(self.count * precision)
+        return {"mean": mean, "precision": precision[()]}
+
+
+class NormalWishart(Multivariate, _MeanAndPrecision):
+    """The precision is Wishart(df, scale). Given that, the mean is known as if from `count` observations."""
+
+    mean = param(vector)
+    count = param(positive_number)
+    df = param(positive_number)
+    scale = param(positive_definite)
+    names = setting(None, None)
+
+    def _check(self) -> None:
+        super()._check()
+        _check_df(self)
+
+    @cached_property
+    def _wishart(self) -> Wishart:
+        self._require_complete()
+        return Wishart._trusted({"df": self.df, "scale": self.scale, "names": self.names})
+
+    def _student(self, variance_ratio: float) -> MultivariateT:
+        df = self.df - self.dim + 1
+        root = Factor.of_precision(self.scale).root * np.sqrt(variance_ratio / df)
+        return MultivariateT._from_factor(df, self.mean, Factor(root), self.names)
+
+    def _marginals(self) -> dict[str, Any]:
+        return {"mean": self._student(1 / self.count), "precision": self._wishart}
+
+    @property
+    def predictive(self) -> MultivariateT:
+        """The distribution of an observation."""
+        self._require_complete()
+        return self._student(1 + 1 / self.count)
+
+    @property
+    def variance(self) -> Array:
+        """Of each entry of the mean."""
+        return self.marginal("mean").variance
+
+    def logpdf(self, mean: Any, precision: Any) -> Value:  # type: ignore[override]
+        of_precision, deviation = self._wishart.logpdf(precision), self._points(mean) - self.mean
+        weight = self.count * np.asarray(precision, dtype=float)
+        with np.errstate(all="ignore"):
+            squared = np.einsum("...i,...ij,...j", deviation, weight, deviation)
+            value = of_precision + (np.linalg.slogdet(weight)[1] - squared) / 2 - self.dim * LOG_SQRT_2PI
+        return np.where(of_precision == -np.inf, -np.inf, value)[()]
+
+    def pdf(self, mean: Any, precision: Any) -> Value:  # type: ignore[override]
+        return np.exp(self.logpdf(mean, precision))
+
+    def sample(self, size: Size = (), seed: Seed = None) -> dict[str, Array]:
+        """Draws of the "mean" and the "precision"."""
+        rng = np.random.default_rng(seed)
+        roots = self._wishart._sample_roots(rng, size)
+        deviations = np.linalg.solve(roots.mT, rng.standard_normal((*roots.shape[:-1], 1)))[..., 0]
+        return {"mean": self.mean + deviations / np.sqrt(self.count), "precision": roots @ roots.mT}
