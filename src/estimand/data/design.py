@@ -1,0 +1,142 @@
+"""A design matrix that leaves its columns where they are: an implied intercept, dense columns and sparse ones."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from estimand.data.columns import as_numbers
+from estimand.data.frames import Frame, is_frame
+from estimand.errors import DataError
+from estimand.numerics.types import Array
+
+INTERCEPT = "Intercept"
+# The information matrix is dense, so memory grows with the square of this.
+MAX_COLUMNS = 10_000
+# A sparse column with more than this share of its cells filled is treated as dense, so that it can be centred.
+_FILLED = 0.6
+
+
+@dataclass(slots=True)
+class Design:
+    """Columns are stored as intercept, dense, sparse. `order` lists them as the user named them.
+
+    `dense` is a matrix, a tuple of columns, or a CSR matrix to fill in block by block. `rows` picks the rows in use.
+    """
+
+    names: Sequence[str]
+    length: int
+    intercept: bool
+    dense: Any
+    sparse: Any = None
+    order: Array | None = None
+    rows: Array | None = None
+
+    def __len__(self) -> int:
+        return self.length
+
+    @property
+    def n_dense(self) -> int:
+        """With the intercept."""
+        return len(self.names) - (0 if self.sparse is None else self.sparse.shape[1])
+
+    @property
+    def shown_names(self) -> Sequence[str]:
+        return self.names if self.order is None else [self.names[column] for column in self.order]
+
+    def take(self, rows: Array) -> "Design":
+        return dataclasses.replace(self, length=len(rows), rows=rows if self.rows is None else self.rows[rows])
+
+    def dense_rows(self, span: slice, out: Array | None = None) -> Array:
+        """The dense columns as the rows of a matrix, with ones first if there is an intercept."""
+        first, rows = int(self.intercept), span if self.rows is None else self.rows[span]
+        out = np.empty((self.n_dense, span.stop - span.start)) if out is None else out
+        out[:first] = 1.0
+        if type(self.dense) is tuple:
+            for target, column in zip(out[first:], self.dense, strict=True):
+                target[:] = column[rows]
+        else:
+            block = self.dense[rows]
+            out[first:] = (block if type(block) is np.ndarray else block.toarray()).T
+        return out
+
+    def sparse_rows(self, span: slice) -> Any:
+        return self.sparse[span if self.rows is None else self.rows[span]]
+
+    def to_array(self) -> Array:
+        """The whole matrix, dense, with its columns in the order of `shown_names`."""
+        everything = slice(0, self.length)
+        matrix = self.dense_rows(everything).T
+        if self.sparse is not None:
+            matrix = np.hstack([matrix, self.sparse_rows(everything).toarray()])
+        return matrix if self.order is None else matrix[:, self.order]
+
+    def filled_in(self) -> "Design":
+        """The same columns, all treated as dense, and stored in the order in which they are shown."""
+        from scipy import sparse
+
+        dense = np.transpose(self.dense).reshape(self.sparse.shape[0], -1) if type(self.dense) is tuple else self.dense
+        joined = sparse.hstack([sparse.csr_array(dense), self.sparse], format="csr")
+        if self.order is not None:
+            joined = joined[:, self.order[self.intercept :] - self.intercept]
+        return Design(self.shown_names, self.length, self.intercept, joined, rows=self.rows)
+
+
+def check_width(columns: int, advice: str = "") -> None:
+    if columns > MAX_COLUMNS:
+        raise DataError(f"the model has {columns:,} coefficients, and the limit is {MAX_COLUMNS:,}{advice}")
+
+
+@functools.lru_cache(maxsize=16)
+def _numbered(count: int, intercept: bool) -> tuple[str, ...]:
+    check_width(count)
+    return (INTERCEPT,) * intercept + tuple(f"x{column}" for column in range(count))
+
+
+def _from_sparse(matrix: Any, intercept: bool) -> Design:
+    from scipy import sparse
+
+    matrix = sparse.csr_array(matrix, dtype=float)
+    length, width = matrix.shape
+    names = _numbered(width, intercept)
+    filled = np.bincount(matrix.indices, minlength=width) > _FILLED * length
+    if filled.all():
+        return Design(names, length, intercept, matrix)
+    if not filled.any():
+        return Design(names, length, intercept, (), matrix)
+    stored = np.r_[np.arange(int(intercept)), np.argsort(~filled, kind="stable") + intercept]
+    return Design(
+        [names[column] for column in stored], length, intercept, matrix[:, filled], matrix[:, ~filled], stored.argsort()
+    )
+
+
+def from_columns(frame: Frame, names: Sequence[Any], intercept: bool) -> Design:
+    shown = [INTERCEPT] * intercept + [str(name) for name in names]
+    check_width(len(names))
+    if len(set(shown)) < len(shown):
+        raise DataError(f"the columns of X need different names, none of them {INTERCEPT!r} unless intercept=False")
+    return Design(shown, len(frame), intercept, tuple(map(frame.numbers, names)))
+
+
+def from_matrix(matrix: Any, intercept: bool = True) -> Design:
+    """From an array, a SciPy sparse matrix, or a frame of numbers, whose columns keep their names."""
+    if type(matrix) is not np.ndarray or matrix.dtype.names:
+        if hasattr(matrix, "tocsr"):
+            return _from_sparse(matrix, intercept)
+        if is_frame(matrix):
+            frame = Frame(matrix)
+            return from_columns(frame, frame.names, intercept)
+        try:
+            matrix = np.ma.filled(matrix.astype(float), np.nan) if np.ma.isMaskedArray(matrix) else np.asarray(matrix)
+        except ValueError as error:
+            raise DataError("X must be a matrix, but its rows have different lengths") from error
+    if matrix.ndim == 1:
+        matrix = matrix[:, None]
+    if matrix.ndim != 2:
+        raise DataError(f"X must have a row for each observation and a column for each predictor, not {matrix.shape}")
+    if matrix.dtype.kind not in "biuf":
+        matrix = np.transpose([as_numbers(column, f"column {j} of X") for j, column in enumerate(matrix.T)])
+    return Design(_numbered(matrix.shape[1], intercept), len(matrix), intercept, matrix)

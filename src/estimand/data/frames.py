@@ -1,0 +1,170 @@
+"""Read named columns from pandas, Polars, Arrow or a mapping, as numbers or as coded labels."""
+
+import difflib
+import sys
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from estimand.data.columns import as_column, as_numbers, is_number
+from estimand.errors import DataError
+from estimand.numerics.types import Array
+
+
+class Labels:
+    """A column of categories: each row's position in `levels`, or -1 where it is missing."""
+
+    def __init__(self, codes: Array, levels: Iterable[Any]) -> None:
+        self.codes = codes
+        self.levels = tuple(level.item() if isinstance(level, np.number | np.str_) else level for level in levels)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Any) -> "Labels":
+        return Labels(self.codes[rows], self.levels)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return np.array([*self.levels, None], dtype=object)[self.codes]
+
+    def isin(self, wanted: Iterable[Any]) -> Array:
+        """1 or 0 for each row, and NaN where the label is missing."""
+        wanted = set(wanted)
+        return np.array([*(level in wanted for level in self.levels), np.nan], dtype=float)[self.codes]
+
+    def __eq__(self, level: object) -> Any:
+        return self.isin([level])
+
+    def __ne__(self, level: object) -> Any:
+        return 1 - self.isin([level])
+
+    def present(self, rows: Array | None = None) -> tuple[Any, ...]:
+        """The levels that occur, in order."""
+        counts = np.bincount((self.codes if rows is None else self.codes[rows]) + np.intp(1))
+        return tuple(self.levels[code] for code in np.flatnonzero(counts[1:]))
+
+    def positions(self, levels: Sequence[Any]) -> Array:
+        """Each row's position in other levels, or -1."""
+        position = {level: index for index, level in enumerate(levels)}
+        return np.array([*(position.get(level, -1) for level in self.levels), -1], dtype=np.int32)[self.codes]
+
+
+def _is_pandas(data: Any, kind: str) -> bool:
+    return "pandas" in sys.modules and isinstance(data, getattr(sys.modules["pandas"], kind))
+
+
+def _narwhals(data: Any, **kind: bool) -> Any:
+    """A Polars or Arrow object behind one interface, and anything else as None."""
+    if type(data).__module__.partition(".")[0] in ("numpy", "builtins", "pandas"):
+        return None
+    import narwhals
+
+    wrapped = narwhals.from_native(data, pass_through=True, **kind)
+    return wrapped if isinstance(wrapped, narwhals.DataFrame | narwhals.Series) else None
+
+
+def as_labels(data: Any, what: str = "the data") -> Labels:
+    """Any column as categories. Declared categories keep their order, and others are sorted."""
+    if isinstance(data, Labels):
+        return data
+    import pandas as pd
+
+    if (series := _narwhals(data, series_only=True)) is not None:
+        import narwhals
+
+        declared = series.dtype.categories if series.dtype == narwhals.Enum else None
+        if series.dtype in (narwhals.Enum, narwhals.Categorical):
+            series = series.cast(narwhals.String)
+        levels = declared or series.unique().drop_nulls().sort().to_list()
+        levels = [level for level in levels if level == level]
+        if levels:
+            codes = series.replace_strict(levels, range(len(levels)), default=-1, return_dtype=narwhals.Int32)
+            return Labels(codes.fill_null(-1).to_numpy(), levels)
+    if isinstance(getattr(data, "dtype", None), pd.CategoricalDtype):
+        coded = pd.Categorical(data)
+        return Labels(coded.codes, coded.categories.tolist())
+    codes, found = pd.factorize(data if isinstance(data, pd.Series) else as_column(data, what), sort=True)
+    return Labels(codes, found.tolist())
+
+
+def as_values(data: Any, what: str) -> Array | Labels:
+    """A column as numbers, or as labels if it holds text or declared categories."""
+    if isinstance(data, Labels):
+        return data
+    if type(data) is np.ndarray and data.dtype.kind in "biuf":
+        return as_column(data, what)
+    if (series := _narwhals(data, series_only=True)) is not None:
+        if type(series.dtype).__name__ in ("String", "Categorical", "Enum"):
+            return as_labels(data)
+    elif getattr(getattr(data, "dtype", None), "name", "") in ("category", "str", "string"):
+        return as_labels(data)
+    elif _is_pandas(data, "Series") and data.dtype.kind in "biuf" and not isinstance(data.dtype, np.dtype):
+        return data.to_numpy(float, na_value=np.nan)
+    column = as_column(data, what)
+    if column.dtype.kind in "OUST":
+        labels = as_labels(column)
+        if not any(map(is_number, labels.levels)) and labels.levels:
+            return labels
+    return as_numbers(column, what)
+
+
+def is_frame(data: Any) -> bool:
+    if isinstance(data, np.ndarray):
+        return data.dtype.names is not None
+    return isinstance(data, Mapping | Frame) or _is_pandas(data, "DataFrame") or hasattr(data, "schema")
+
+
+class Frame:
+    """A table's columns by name. In a mapping, a single value stands for every row."""
+
+    def __init__(self, data: Any) -> None:
+        data = data._data if isinstance(data, Frame) else data
+        self._data: Any = data
+        self.names: list[Any]
+        if _is_pandas(data, "DataFrame"):
+            self.names, self.length = list(data.columns), len(data)
+        elif isinstance(data, np.ndarray) and data.dtype.names:
+            self.names, self.length = list(data.dtype.names), len(data)
+        elif isinstance(data, Mapping):
+            lengths = {len(column) for column in data.values() if not _is_single(column)}
+            if len(lengths) > 1:
+                raise DataError(f"the columns must be equally long, but their lengths are {sorted(lengths)}")
+            self.names, self.length = list(data), max(lengths, default=1)
+        elif (wrapped := _narwhals(data, eager_only=True)) is not None:
+            self.names, self.length = wrapped.columns, len(wrapped)
+        else:
+            raise TypeError(f"expected a data frame or a dict of columns, not {type(data).__name__}")
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __contains__(self, name: Hashable) -> bool:
+        return name in self.names
+
+    def raw(self, name: Hashable) -> Any:
+        """The column as its own library holds it."""
+        if name not in self.names:
+            known = [str(known) for known in self.names]
+            close = difflib.get_close_matches(str(name), known, n=1)
+            listed = ", ".join(known[:12]) + (", ..." if len(known) > 12 else "")
+            hint = f"did you mean {close[0]!r}?" if close else f"its columns are {listed}"
+            raise DataError(f"the data has no column {name!r}; {hint}")
+        if self.names.count(name) > 1:
+            raise DataError(f"the data has more than one column named {name!r}; rename all but one")
+        column = self._data[name]
+        return [column] * self.length if _is_single(column) else column
+
+    def values(self, name: Hashable) -> Array | Labels:
+        return as_values(self.raw(name), f"column {name!r}")
+
+    def numbers(self, name: Hashable) -> Array:
+        values = self.values(name)
+        return as_numbers(np.asarray(values), f"column {name!r}")
+
+    def labels(self, name: Hashable) -> Labels:
+        return as_labels(self.raw(name), f"column {name!r}")
+
+
+def _is_single(value: Any) -> bool:
+    return isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0

@@ -1,0 +1,102 @@
+import formulaic
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import estimand as es
+from estimand.regression.formula import Formula
+
+
+def table(n=60):
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "y": rng.normal(size=n),
+            "x": rng.uniform(1, 2, n),
+            "z": rng.normal(size=n),
+            "k": rng.integers(1, 4, n),
+            "g": rng.choice(list("cab"), n),
+            "h": pd.Categorical(rng.choice(["low", "high"], n), categories=["low", "high"]),
+            "flag": rng.random(n) < 0.5,
+            "two words": rng.normal(size=n),
+        }
+    )
+
+
+RIGHT_SIDES = [
+    "x + z",
+    "g * x + flag",
+    "0 + g + h",
+    "g:h",
+    "0 + g:h:x",
+    "g * h * C(k)",
+    "x + g:x + h:g",
+    "g / x",
+    "(x + z + g) ** 2",
+    "poly(x, 2):g + bs(z, df=4)",
+    "C(g, contr.sum) * h + C(k, Treatment(2))",
+    "np.log(x) + I(x ** 2) + scale(z) + `two words` + center(`two words`):h",
+]
+
+
+@pytest.mark.parametrize("n", [60, 20_000])
+@pytest.mark.parametrize("right", RIGHT_SIDES)
+def test_columns_are_formulaics(right, n):
+    data = table(n)
+    formula = Formula(f"y ~ {right}")
+    design, expected = formula.read(data).learn(), formulaic.model_matrix(right, data)
+    assert list(design.shown_names) == list(expected.columns)
+    np.testing.assert_allclose(design.to_array(), expected.to_numpy(float), atol=1e-12)
+    again = formula.read(data.iloc[5:8].drop(columns="y"), response=False).design()
+    np.testing.assert_allclose(again.to_array(), expected.to_numpy(float)[5:8], atol=1e-12)
+
+
+@pytest.mark.parametrize("convert", [pl.DataFrame, pa.table, dict, lambda c: pd.DataFrame(c).convert_dtypes()])
+def test_every_kind_of_frame(convert):
+    columns = {"y": [1.0, 2, 3, 4, 5], "k": [1, None, 2, 2, 1], "g": ["b", "a", None, "a", "b"]}
+    reading = Formula("y ~ k + g").read(convert(columns))
+    assert reading.missing.tolist() == [False, True, True, False, False]
+    assert reading.learn().to_array()[~reading.missing].tolist() == [[1, 1, 1], [1, 2, 0], [1, 1, 1]]
+
+
+def test_missing_values_reach_through_transforms_and_comparisons():
+    data = {"x": [1.0, np.nan, 3.0, 5.0]}
+    for text, expected in [("~ 0 + scale(x)", [-1, 0, 1]), ("~ 0 + I(x > 2)", [0, 1, 1])]:
+        reading = Formula(text).read(data)
+        assert reading.learn().to_array()[~reading.missing, 0].tolist() == expected
+
+
+def test_whole_numbers_do_not_overflow():
+    assert Formula("~ 0 + I(x ** 7)").read({"x": np.array([2000])}).learn().to_array()[0, 0] == 2000.0**7
+
+
+def test_dot_offset_and_shadowed_functions():
+    reading = Formula("y ~ . + offset(log(t)) - t").read({"y": [1, 2], "log": [3, 4], "t": [1.0, np.e]})
+    assert list(reading.learn().names) == ["Intercept", "log"]
+    np.testing.assert_allclose(reading.offset, [0, 1])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("y ~ xx", "no column 'xx'; did you mean 'x'"),
+        ("y ~ log(w)", "no column 'w'"),
+        ("y ~ log(z)", r"log\(z\) is nan in row"),
+        ("y ~ mystery(x)", "unknown function"),
+        ("y ~ x +", "cannot read"),
+        ("y + x ~ z", "one response"),
+        ("y ~ x | g", "several parts"),
+    ],
+)
+def test_clear_errors(text, message):
+    with pytest.raises(ValueError, match=message):
+        Formula(text).read(table()).learn()
+
+
+def test_unseen_level():
+    formula = Formula("y ~ g")
+    formula.read(table()).learn()
+    with pytest.raises(es.DataError, match="g is 'd' in row 1"):
+        formula.read({"g": ["a", "d"]}, response=False).design()
