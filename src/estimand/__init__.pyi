@@ -57,7 +57,13 @@ from .families.symmetric import StudentT as StudentT
 from .families.wrapped import from_scipy as from_scipy
 from .inference.classify import classifier as classifier
 from .inference.fit import fit as fit
+from .inference.nested import lr_test as lr_test
+from .inference.ranking import Ranking as Ranking
+from .inference.result import Estimate as Estimate
 from .inference.result import Fit as Fit
+from .inference.result import Test as Test
+from .inference.select import select as select
+from .inference.study import study as study
 from .regression.curves import fit_curve as fit_curve
 from .regression.kriging import kernels as kernels
 from .regression.kriging.krige import krige as krige

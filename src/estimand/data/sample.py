@@ -68,7 +68,9 @@ class Sample:
         resolution: float | None = None,
         held: Mapping[str, Array] | None = None,
     ) -> "Sample":
-        """From the arguments that users give to `fit`."""
+        """From the arguments that users give to `fit`. A sample that has been read already is returned as it is."""
+        if isinstance(data, Sample):
+            return data
         rows = Rows(data.lower, data.upper) if isinstance(data, Censored) else Rows(as_numbers(data))
         if rows.upper is not None and np.array_equal(rows.x, rows.upper, equal_nan=True):
             rows.upper = None
@@ -82,7 +84,7 @@ class Sample:
             raise DataError(f"resolution is the step that the data were rounded to, so it cannot be {resolution!r}")
         return cls(rows, resolution and float(resolution))
 
-    def rounded(self, resolution: float) -> "Sample":
+    def rounded(self, resolution: float | None) -> "Sample":
         """The same rows, taken as rounded to this step. What has been computed from them is shared."""
         twin = object.__new__(Sample)
         twin.__dict__ = {**self.__dict__, "resolution": resolution}
@@ -168,6 +170,14 @@ class Sample:
         exact = self.pilot.x[self.pilot.x == self.pilot.high]
         return Lattice(self.resolution, float(exact[0]) if len(exact) else 0.0)
 
+    def gathered(self) -> Rows:
+        """All the usable rows as one block, however long."""
+        return concatenate(*self.fold(lambda rows: [rows], list.__add__))
+
+    def thinned(self) -> "Sample":
+        """The pilot rows as a sample of their own."""
+        return Sample(self.pilot, self.resolution)
+
     def refuse(self, is_bad: Callable[[Rows], Array], problem: str) -> None:
         """Raise a `DataError` on the first usable row that is bad, if there is one."""
         for span in spans(len(self.source), BLOCK):
@@ -176,9 +186,9 @@ class Sample:
             refuse_first(bad, np.where(np.isinf(rows.x), rows.high, rows.x), problem, span.start)
 
 
-def concatenate(first: Rows, second: Rows) -> Rows:
-    others = {id(a): b for a, b in zip(first.columns(), second.columns(), strict=True)}
-    return first.map(lambda column: np.concatenate([column, others[id(column)]]))
+def concatenate(*blocks: Rows) -> Rows:
+    joined = map(np.concatenate, zip(*(block.columns() for block in blocks), strict=True))
+    return blocks[0].map(lambda column: next(joined))
 
 
 def _thin(rows: Rows) -> Rows:

@@ -49,6 +49,10 @@ def _unchanged(*values: Value) -> tuple[Value, ...]:
     return values
 
 
+def _is_formula(value: Any) -> bool:
+    return isinstance(value, str) and value.lstrip().startswith("~")
+
+
 def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
@@ -63,7 +67,7 @@ class Distribution:
     _standard: ClassVar[Spelling]
 
     _spelling: Spelling
-    # In the spelling's order, then the settings. None is a hole, and a distribution is a prior.
+    # In the spelling's order, then the settings. A hole is None, a prior, or a formula.
     _given: dict[str, Any]
     _holes: tuple[str, ...] = ()
 
@@ -84,7 +88,7 @@ class Distribution:
         holes = []
         for name, constraint in spelling.constraints.items():
             value = values[name] = given.get(name)
-            if value is None or isinstance(value, Distribution):
+            if value is None or isinstance(value, Distribution) or _is_formula(value):
                 holes.append(name)
             else:
                 values[name] = constraint.coerce(value, f"{title}'s {name}")
@@ -136,7 +140,12 @@ class Distribution:
 
     @property
     def _priors(self) -> dict[str, Any]:
-        return {name: self._given[name] for name in self._holes if self._given[name] is not None}
+        return {name: self._given[name] for name in self._holes if isinstance(self._given[name], Distribution)}
+
+    @property
+    def _formulas(self) -> dict[str, str]:
+        """The parameters that follow covariates in a regression, such as `sd="~ x"`."""
+        return {name: self._given[name] for name in self._holes if isinstance(self._given[name], str)}
 
     def _spelled(self, spelling: Spelling) -> dict[str, Value]:
         """This distribution's parameters in any spelling of its family."""

@@ -1,6 +1,6 @@
 """Counts of successes in a known number of trials."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
@@ -57,6 +57,9 @@ class Bernoulli(Family):
     def _estimate(self, values: Centred) -> tuple[Value, ...]:
         return (values.centre,)
 
+    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
+        return {}
+
 
 class Binomial(CountFamily):
     """The successes in `n` trials, each with probability `p`. `n` may differ from row to row."""
@@ -91,6 +94,9 @@ class Binomial(CountFamily):
 
     def _estimate(self, values: Centred) -> tuple[Value, ...]:
         return (values.centre / self.n,)
+
+    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
+        return {}
 
 
 class BetaBinomial(CountFamily):

@@ -1,6 +1,6 @@
 """Families on a finite range: Beta and Uniform."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
@@ -118,6 +118,12 @@ class Uniform(Family):
 
     def _mean_logpdf(self, extremes: Range) -> Value:
         return where((extremes.low >= self.low) & (extremes.high <= self.high), self._logpdf(0.0), -np.inf)
+
+    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
+        gap = (fitted.high - fitted.low) / (n + 1 - len(self._holes))
+        return {
+            name: end for name, end in (("low", fitted.low - gap), ("high", fitted.high + gap)) if name in self._holes
+        }
 
     def _irregular_stderr(self, n: float) -> Value:
         return (self.high - self.low) * np.sqrt(n / (n + 2)) / (n + 1)

@@ -80,6 +80,9 @@ class VonMises(Family):
         width = np.subtract(high, low)
         return super().probability(low, np.add(low, np.where(width < 0, width % self.period, width)))
 
+    def _rough_quantile(self, log_odds: Array) -> Array:
+        return self.mean
+
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return (self.mean + rng.vonmises(0.0, self.kappa, size) * self.period / _TURN) % self.period
 

@@ -1,6 +1,6 @@
 """Counts with no upper limit."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -61,6 +61,9 @@ class Poisson(CountFamily):
     def _estimate(self, values: Centred) -> tuple[Value, ...]:
         return (values.centre,)
 
+    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
+        return {}
+
 
 class Geometric(CountFamily):
     """The failures before the first success, when each trial succeeds with probability `p`."""
@@ -99,6 +102,9 @@ class Geometric(CountFamily):
     def _estimate(self, values: Centred) -> tuple[Value, ...]:
         return (1 / (1 + values.centre),)
 
+    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
+        return {"p": (n - 1) / (n / fitted.p - 1)}
+
 
 class NegativeBinomial(CountFamily):
     """Counts that vary more than a Poisson's: the variance is mean + mean^2 / size."""
@@ -106,6 +112,7 @@ class NegativeBinomial(CountFamily):
     mean = param(positive)
     size = param(positive)
     searched_as = Spelling({"mean": positive, "size": positive_or_limit}, lambda *v: v, lambda *v: v)
+    special_cases = ("Geometric",)
     limits = (
         Limit(
             lambda near: Poisson(),

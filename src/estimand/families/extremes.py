@@ -95,6 +95,7 @@ class GEV(Family):
     loc = param(real)
     scale = param(positive)
     shape = param(real)
+    special_cases = ("Gumbel",)
     searched_as = Spelling({"loc": real, "scale": positive, "shape": REGULAR_SHAPE}, lambda *v: v, lambda *v: v)
 
     def _bounds(self) -> tuple[Value, Value]:

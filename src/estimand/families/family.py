@@ -45,6 +45,8 @@ class Family(Distribution):
     # Whether the support wraps round, so that any real x stands for a point between the bounds.
     circular: ClassVar[bool] = False
     limits: ClassVar[tuple[Limit, ...]] = ()
+    # The families that this one becomes at an ordinary value of a parameter, by name.
+    special_cases: ClassVar[tuple[str, ...]] = ()
     # Parameters that are less correlated than the declared ones, for the search to use where it can.
     searched_as: ClassVar[Spelling | None] = None
     # Whether `_estimate` is the maximum itself, rather than a start.
@@ -98,6 +100,10 @@ class Family(Distribution):
     def _irregular_stderr(self, n: float) -> Value:
         """The standard error of an irregular parameter, which curvature does not give."""
         return np.ptp(self.quantile([0.25, 0.75])) / n
+
+    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
+        """Exact corrections to `fitted`, this model's maximum on n exact values. None where there are none."""
+        return None
 
     def _degenerate(self) -> str | None:
         """Why there is no regular maximum beyond this member, if a search should give up here."""

@@ -1,6 +1,6 @@
 """The Gamma family and its close kin."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
@@ -61,6 +61,9 @@ class Exponential(Family):
     def _mean_logpdf(self, values: Centred) -> Value:
         return self._logpdf(values.centre)
 
+    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
+        return {"rate": fitted.rate * (1 - 1 / n)} if "rate" in self._holes else {}
+
 
 class Gamma(Family):
     """Positive amounts with mean shape / rate. It may also be spelled with `mean` or `scale` in place of `rate`."""
@@ -68,6 +71,7 @@ class Gamma(Family):
     shape = param(positive)
     rate = param(positive)
     support = positive
+    special_cases = ("Exponential",)
     searched_as = Spelling({"mean": positive, "shape": positive}, lambda m, a: (a, a / m), lambda a, r: (a / r, a))
     spellings = (
         searched_as,
@@ -108,6 +112,11 @@ class Gamma(Family):
 
     def _mean_logpdf(self, values: Centred) -> Value:
         return self._logpdf(values.centre) - (self.shape - 1) * values.spread
+
+    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
+        if "shape" in self._holes:
+            return None
+        return {"rate": fitted.rate * (1 - 1 / (n * self.shape))} if "rate" in self._holes else {}
 
 
 class InverseGamma(Family):

@@ -1,6 +1,6 @@
 """The inverse Gaussian family."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
@@ -75,3 +75,8 @@ class InverseGaussian(Family):
     def _mean_logpdf(self, values: Centred, logs: Centred) -> Value:
         at_mean = self._logpdf(values.centre)
         return at_mean - 0.5 * self.shape * values.spread + 1.5 * (np.log(values.centre) - logs.centre)
+
+    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
+        if self._holes == ("mean",):
+            return {}
+        return {"shape": fitted.shape * (n - 1 - len(self._holes)) / n}

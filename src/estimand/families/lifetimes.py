@@ -26,6 +26,7 @@ class Weibull(Family):
     shape = param(positive)
     scale = param(positive)
     support = positive
+    special_cases = ("Exponential",)
 
     def _logpdf(self, x: Value) -> Value:
         log_hazard = _log_power(x, self.shape, self.scale)
@@ -107,6 +108,7 @@ class Burr(Family):
         lambda c, k, s: (c, k, s * np.exp(np.log(k) / c)),
         lambda c, k, scale: (c, k, scale * np.exp(-np.log(k) / c)),
     )
+    special_cases = ("LogLogistic", "Lomax")
     limits = (
         Limit(
             lambda near: Weibull(),

@@ -1,6 +1,6 @@
 """The Normal family and its close kin."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
@@ -66,6 +66,12 @@ class Normal(Family):
     def _mean_logpdf(self, moments: Centred) -> Value:
         return self._logpdf(moments.centre) - 0.5 * moments.spread / (self.sd * self.sd)
 
+    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
+        # It is the variance that is unbiased, and sd is its root, as in every textbook.
+        df = n - ("mean" in self._holes)
+        factors = {"sd": np.sqrt(n / df), "variance": n / df, "precision": (df - 2) / n}
+        return {name: getattr(fitted, name) * factors[name] for name in self._holes if name in factors}
+
 
 class LogNormal(Family):
     """A positive amount whose logarithm is Normal."""
@@ -112,6 +118,9 @@ class LogNormal(Family):
 
     def _mean_logpdf(self, logs: Centred) -> Value:
         return self._log._mean_logpdf(logs) - logs.centre
+
+    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
+        return {"sdlog": fitted.sdlog * np.sqrt(n / (n - 1))} if len(self._holes) == 2 else {}
 
 
 class HalfNormal(Family):

@@ -1,6 +1,6 @@
 """Families with a power-law tail: Pareto, Lomax and the generalised Pareto."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
@@ -74,6 +74,11 @@ class Pareto(Family):
     def _mean_logpdf(self, logs: Centred, extremes: Range) -> Value:
         return where(extremes.low >= self.scale, self._log_density_of_log(logs.centre) - logs.centre, -np.inf)
 
+    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
+        shape = fitted.shape * (n - len(self._holes)) / n
+        scale = fitted.scale * (1 - 1 / (fitted.shape * (n + 1 - len(self._holes))))
+        return {name: value for name, value in (("shape", shape), ("scale", scale)) if name in self._holes}
+
     def _irregular_stderr(self, n: float) -> Value:
         return self.scale / (n * self.shape)
 
@@ -126,6 +131,7 @@ class GeneralizedPareto(Family):
     loc = setting(real, 0.0)
     scale = param(positive)
     shape = param(real)
+    special_cases = ("Exponential",)
     searched_as = Spelling({"scale": positive, "shape": REGULAR_SHAPE}, lambda *v: v, lambda *v: v)
 
     def _bounds(self) -> tuple[Value, Value]:

@@ -36,6 +36,7 @@ class StudentT(Family):
     loc = param(real)
     scale = param(positive)
     searched_as = Spelling({"df": positive_or_limit, "loc": real, "scale": positive}, lambda *v: v, lambda *v: v)
+    special_cases = ("Cauchy",)
     limits = (
         Limit(
             lambda near: Normal(),

@@ -50,6 +50,7 @@ def fit(model: Distribution | type[Distribution], data: Any, **options: Any) -> 
         truncated: `(low, high)`, outside which values could not have been recorded. Each end is a number,
             one number for each row, or None.
         resolution: The step that the data was rounded to.
+        method: "mle" (the default), "unbiased" or "moments".
 
     Raises:
         DataError: The data cannot be used as given.

@@ -8,12 +8,13 @@ import numpy as np
 
 from estimand.data.evidence import Evidence, evidence, summarise, summary_terms
 from estimand.data.fold import SMALL_BLOCK
-from estimand.data.rows import COUNTS, Kind, Term
+from estimand.data.rows import COUNTS, Kind, Lattice, Rows, Term
 from estimand.data.sample import Sample
 from estimand.data.sketch import COARSE_ERROR_RATIO
 from estimand.families.family import Family
-from estimand.inference.chart import chart
+from estimand.inference.chart import chart, log_probability
 from estimand.inference.priors import priors_of
+from estimand.numerics.derivatives import dot
 from estimand.numerics.newton import Taylor, covariance
 from estimand.numerics.types import Array, Value
 
@@ -25,13 +26,13 @@ UNSEEN_STDERRS = 0.001
 class Problem:
     """A model and a sample, and the form in which the one will see the other."""
 
-    def __init__(self, model: Family, sample: Sample) -> None:
+    def __init__(self, model: Family, sample: Sample, *, summarised: bool = True) -> None:
         self.model, self.sample = model, sample
         self.lattice = COUNTS if model.support.whole else sample.lattice
-        self.priors = priors_of(model) if len(model._holes) and any(model._given[n] for n in model._holes) else {}
+        self.priors = priors_of(model) if any(model._given[n] for n in model._holes) else {}
         # The values of sufficient statistics, where they describe this sample.
         self.summaries: list[Any] = []
-        self.statistics = model._statistics() if sample.plain and self.lattice in (None, COUNTS) else ()
+        self.statistics = model._statistics() if summarised and sample.plain and self.lattice in (None, COUNTS) else ()
         if self.statistics and (self.priors or sample.source.window) and "kink" in self.irregular.values():
             self.statistics = ()
         if self.statistics:
@@ -136,3 +137,21 @@ class Likelihood:
             return flat[:, 0] + self._pinned_prior, flat[:, 1 : size + 1], flat[:, size + 1 :].reshape(-1, size, size)
 
         return evaluate
+
+
+def with_row_values(dist: Family, held: Mapping[str, Array]) -> Family:
+    """`dist` with its row-by-row parameters replaced by those of some rows."""
+    return dist._trusted({**dist._given, **held}, dist._spelling) if held else dist
+
+
+def log_likelihood(dist: Family, rows: Rows, lattice: Lattice | None) -> Value:
+    """Of any distribution on any rows, without derivatives. Stacked data sets give a column."""
+    total = 0.0
+    for term in rows.terms(lattice):
+        member = with_row_values(dist, term.held)
+        if term.kind is Kind.EXACT:
+            logs = member._checked_logpdf(term.columns[0])
+        else:
+            logs = log_probability(member, term.kind, term.columns, np.float64(lattice.step if lattice else 0))
+        total = total + dot(np.where(term.weights == 0, 0.0, logs), term.weights)
+    return total

@@ -46,5 +46,7 @@ def _cut(dist: Distribution, allowed: Constraint, name: str) -> Prior:
 
 
 def priors_of(model: Distribution) -> dict[str, Prior]:
+    if model._formulas:
+        raise TypeError(f"{model!r} has a formula, so it is a model for es.regress")
     constraints, title = model._spelling.constraints, type(model).__name__
     return {name: _cut(dist, constraints[name], f"{title}'s {name}") for name, dist in model._priors.items()}

@@ -1,6 +1,6 @@
 """What all results share. Each describes itself as plain parts, and `report` turns those into text or HTML."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -77,6 +77,7 @@ class Estimate(Result):
     level: float
     method: str
     notes: tuple[str, ...] = ()
+    failed: int = 0  # bootstrap replicates that could not be fitted
 
     def _parts(self) -> list[Part]:
         rows = []
@@ -99,6 +100,7 @@ class Test(Result):
     method: str
     df: float | None = None
     notes: tuple[str, ...] = ()
+    failed: int = 0  # simulated data sets that could not be fitted
 
     __test__ = False  # for pytest, which collects by name
 
@@ -166,3 +168,16 @@ class Fit(Scored):
 
     def _title(self) -> Heading:
         return Heading(f"{type(self.dist).__name__}, fitted to {count(self.n)} observations by {self.method}")
+
+    def _estimate_table(self, intervals: Mapping[str, tuple[Any, Any]] | None = None) -> Table:
+        """The scalar parameters, with their 95% intervals if given."""
+        rows: list[list[Any]] = []
+        ends = ["95% low", "95% high"] if intervals is not None else []
+        for name, value in self.params.items():
+            if name in self.stderr:
+                error = self.stderr[name]
+                numbers = (value, error or None, *(intervals[name] if intervals else ()))
+                rows.append([name, *(None if number is None else Measured(number, error) for number in numbers)])
+            elif np.ndim(value) == 0:
+                rows.append([f"{name} (given)", value, *[None] * (1 + len(ends))])
+        return Table(["parameter", "estimate", "stderr", *ends], rows)

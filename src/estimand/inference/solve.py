@@ -21,7 +21,7 @@ from estimand.numerics.types import Array, Value
 _FEW_ROWS = 60
 # Distances from a limit: within the first it is worth comparing, and within the second it has been reached.
 _NEAR_LIMIT = 0.3
-_AT_LIMIT = 1e-7
+AT_LIMIT = 1e-7
 
 
 class Solution:
@@ -29,7 +29,9 @@ class Solution:
 
     def __init__(self, problem: Problem, dist: Family, pinned: Mapping[str, Value], peak: Peak | None = None) -> None:
         self.problem, self.dist, self.pinned = problem, dist, pinned
+        # Where this is the limit of another model: which limit, and the nearest that its own search came.
         self.limit: Limit | None = None
+        self.approach: Peak | None = None
         if peak is not None:
             self.peak = peak
 
@@ -189,13 +191,11 @@ class _Limits:
 
     def _slack(self, distance: float) -> float:
         """How far below a search's value the limit may be, and still be where the search was going."""
-        return (1e-4 if distance < 10 * _AT_LIMIT else 1e-8) + (
-            0 if self._problem.evidence.exact else 2 * UNSEEN_LOGLIK
-        )
+        return (1e-4 if distance < 10 * AT_LIMIT else 1e-8) + (0 if self._problem.evidence.exact else 2 * UNSEEN_LOGLIK)
 
     def reached(self, member: Family, value: float) -> bool:
         for limit in self.available:
-            if (distance := np.max(limit.distance(member))) < _AT_LIMIT and (found := self._solve(limit, member)):
+            if (distance := np.max(limit.distance(member))) < AT_LIMIT and (found := self._solve(limit, member)):
                 return found.peak.value >= value - self._slack(distance)
         return False
 
@@ -210,4 +210,6 @@ class _Limits:
                 slack = self._slack(np.max(limit.distance(best.member))) if winner is None else 0.0
                 if found is not None and found.peak.value >= bar - slack:
                     winner, bar = found, found.peak.value
+                    ends = (p for p in peaks if np.isfinite(p.value))
+                    winner.approach = min(ends, key=lambda p: np.max(limit.distance(p.member)))  # noqa: B023
         return winner

@@ -1,45 +1,59 @@
 """Fits of univariate families."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import special
 
 from estimand.data.sample import Sample
+from estimand.families.constraints import Constraint, TowardsLimit
 from estimand.families.family import Family
-from estimand.inference.likelihood import Problem
-from estimand.inference.result import Fit, Heading, Measured, Part, Table
-from estimand.inference.solve import Solution, solve
+from estimand.inference.climb import Peak
+from estimand.inference.design import Design
+from estimand.inference.edges import Corners
+from estimand.inference.gof import GoodnessOfFit, goodness_of_fit
+from estimand.inference.intervals import Intervals, Replicates
+from estimand.inference.likelihood import Likelihood, Problem
+from estimand.inference.nested import family_lr_test
+from estimand.inference.refit import Refitter, stacks
+from estimand.inference.result import Part, Test
+from estimand.inference.solve import AT_LIMIT, Solution, solve
+from estimand.inference.surface import Quantity, Surface, far_points
+from estimand.numerics.types import Array, Seed
+
+if TYPE_CHECKING:
+    from estimand.families.base import Distribution
 
 
-class FamilyFit(Fit):
+class FamilyFit(Intervals):
     """A univariate family, fitted."""
 
-    model: Family
-    dist: Family
-
-    def __init__(self, model: Family, solution: Solution) -> None:
-        self.model, self.dist, self._solution = model, solution.dist, solution
-        self._sample = solution.problem.sample
+    def __init__(self, model: "Distribution", solution: Solution) -> None:
+        self.model, self._solution, self._sample = model, solution, solution.problem.sample
+        self.dist = self._shown(solution.dist)
         extent = self._sample.extent
-        self.n, self.n_missing, self.n_params = extent.n, extent.missing, len(model._holes)
+        self.n, self.n_missing = extent.n, extent.missing
         self.at_limit = solution.limit is not None
+        self.n_params = len((model if self.at_limit else solution.problem.model)._holes)
         if self._sample.borrowed:
             _ = solution.peak  # the caller's array may change
+
+    def _shown(self, member: Family) -> Any:
+        """The distribution that users see, from the one that the likelihood is written in."""
+        return member
 
     @cached_property
     def loglik(self) -> float:  # type: ignore[override]
         return self._solution.loglik
 
     @cached_property
-    def cov(self) -> Any:  # type: ignore[override]
+    def cov(self) -> Array:  # type: ignore[override]
         return self._solution.cov
 
     @cached_property
     def method(self) -> str:  # type: ignore[override]
-        return "maximum a posteriori" if self.model._priors else "maximum likelihood"
+        return "maximum a posteriori" if self._solution.problem.priors else "maximum likelihood"
 
     @property
     def _estimated(self) -> Sequence[str]:
@@ -51,7 +65,7 @@ class FamilyFit(Fit):
         if solution.limit is not None:
             family, limit = type(self.model).__name__, type(self.dist).__name__
             notes.append(f"The best {family} is its limit, {limit}: {solution.limit.why}.")
-        if self._sample.resolution is not None and not self.dist.support.whole:
+        if self._sample.resolution is not None and not solution.dist.support.whole:
             notes.append(f"The values are taken as rounded to steps of {self._sample.resolution:g}.")
         for name in solution.pinned:
             if name not in solution.problem.irregular:
@@ -60,18 +74,112 @@ class FamilyFit(Fit):
                 )
         return notes
 
+    def gof(self, statistic: str | None = None, *, replicates: int = 999, seed: Seed = 0) -> GoodnessOfFit:
+        """Test whether the data could have come from this model. A small p-value says that it could not.
+
+        `statistic` is "ad" (Anderson-Darling, the default), "ks" or "cvm"; on a circle, "watson" or "kuiper".
+        """
+        return goodness_of_fit(self._solution, statistic, replicates, seed)
+
+    def _lr_test(self, restricted: Any, method: str | None = None, replicates: int = 999, seed: Seed = 0) -> Test:
+        if not isinstance(restricted, FamilyFit):
+            raise TypeError("lr_test takes two fits of the same kind")
+        return family_lr_test(restricted, self, method, replicates, seed)
+
+    def _surface_of(self, peak: Peak) -> Surface:
+        likelihood, top = peak.likelihood, peak.top
+        found, objective = likelihood.problem.evidence, likelihood.exact
+        if found.coarse is not None:
+            # Near the peak, the sketch's small error is its own Taylor series, so the rows are not needed again.
+            value, gradient, _ = likelihood(top.point)
+
+            def objective(point: Array) -> tuple[Any, Array, Array]:
+                step, (v, g, h) = point - top.point, likelihood(point)
+                return v + (top.value - value) - gradient @ step, g - gradient, h
+
+        return Surface(
+            objective, lambda point: self._shown(likelihood.dist(point)), top.point, self.n, likelihood.chart.reach
+        )
+
+    @cached_property
+    def _surface(self) -> Surface:
+        with np.errstate(all="ignore"):
+            return self._surface_of(self._solution.peak)
+
+    @property
+    def _question_surface(self) -> Surface:
+        # At a limit, the members short of it are plausible too, and may answer the question differently.
+        approach = self._solution.approach
+        if approach is None or self._solution.pinned or approach.value < self._solution.peak.value - 0.1:
+            return self._surface
+        reaches_limit = any(isinstance(c, TowardsLimit) for c in approach.likelihood.chart.constraints.values())
+        return self._surface_of(approach) if reaches_limit else self._surface
+
+    @cached_property
+    def _corners(self) -> Corners:
+        return Corners(self._solution, self._surface_of)
+
+    def _parameter(self, dist: Any, name: str) -> Any:
+        value = dist._given[name]
+        if dist.circular and name == "mean":
+            # Unwrapped about the estimate, so an interval may run below 0 or past the period.
+            return (value - self.dist.mean + dist.period / 2) % dist.period + self.dist.mean - dist.period / 2
+        return value
+
+    def _parameter_scale(self, name: str) -> Constraint | None:
+        problem = self._solution.problem
+        return problem.priors[name].constraint if name in problem.priors else problem.model._spelling.constraints[name]
+
+    def _needs_profile(self, quantity: Quantity) -> bool:
+        if not (self._solution.pinned and self._corners.edges):
+            return False
+        with np.errstate(all="ignore"):
+            changes = np.abs(self._corners.changes(quantity, self._corners.edges))
+            return bool(changes.max() > 0.2 * self._surface.stderr(quantity))
+
+    def _far_dists(self, surface: Surface) -> Iterable[Any]:
+        if not self._solution.pinned:
+            return surface.far_dists()
+        free = Likelihood(self._solution.problem)
+        point = np.nan_to_num(free.chart.coordinates(self._solution.dist), posinf=0.0, neginf=0.0)
+        moved = far_points(point, np.isfinite(free.chart.reach), np.sqrt(np.diag(self._solution.cov)))
+        return (self._shown(free.dist(far)) for far in moved)
+
+    def _stderr_of(self, quantity: Quantity, surface: Surface) -> float:
+        kinked = self._corners.changes(quantity, self._corners.kinks) if self._solution.pinned else []
+        return float(np.linalg.norm([surface.stderr(quantity), *kinked]))
+
+    def _furthest(self, quantity: Quantity, level: float, far: float, surface: Surface) -> float:
+        if not self._solution.pinned:
+            return super()._furthest(quantity, level, far, surface)
+        return self._corners.furthest(
+            quantity, self._corners.fall(quantity, level, self._stderr_of(quantity, surface)), far
+        )
+
+    def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
+        solution, problem = self._solution, self._solution.problem
+        design, refit = Design(self._sample, solution.dist, problem.lattice), Refitter.like(solution)
+        found = [refit(rows) for rows in stacks(design, count, rng, "bootstrap", resample)]
+        ok = np.concatenate([part.ok for part in found])
+        values = {
+            name: np.concatenate([part.dist._given[name][:, 0] for part in found])[ok] for name in problem.model._holes
+        }
+        members = (
+            problem.model._completed(dict(zip(values, row, strict=True))) for row in zip(*values.values(), strict=True)
+        )
+        stacked = self._shown(problem.model._completed(values))
+        params = {name: self._parameter(stacked, name) for name in self._estimated}
+        for limit in problem.model.limits:
+            # At a limit, whatever is running away has got there.
+            arrived = limit.distance(stacked) < 10 * AT_LIMIT
+            for name in params.keys() - limit.carries.keys():
+                draws = params[name]
+                params[name] = np.where(arrived & (abs(draws) > 10 * abs(self.params[name])), draws * np.inf, draws)
+        scores = np.concatenate([part.scores for part in found])[ok]
+        return Replicates(map(self._shown, members), params, count - int(ok.sum()), scores)
+
     def _parts(self) -> list[Part]:
-        z = special.ndtri(0.975)
-        rows = []
-        for name, value in self.params.items():
-            if name in self.stderr:
-                e = self.stderr[name]
-                rows.append([name, *(Measured(v, e) for v in (value, e, value - z * e, value + z * e))])
-        return [
-            Heading(self._title().text),
-            Table(["parameter", "estimate", "stderr", "low", "high"], rows),
-            *self._closing_parts(),
-        ]
+        return [self._title(), self._estimate_table(self.confint()), *self._closing_parts()]
 
 
 def by_row(model: Family) -> dict[str, Any]:
@@ -79,12 +187,18 @@ def by_row(model: Family) -> dict[str, Any]:
     return {name: value for name, value in model._given.items() if type(value) is np.ndarray}
 
 
-def fit_sample(model: Family, sample: Sample) -> FamilyFit:
-    with np.errstate(all="ignore"):
-        return FamilyFit(model, solve(Problem(model, sample)))
-
-
 def fit_family(
-    model: Family, data: Any, weights: Any = None, truncated: Any = None, resolution: float | None = None
+    model: Family,
+    data: Any,
+    weights: Any = None,
+    truncated: Any = None,
+    resolution: float | None = None,
+    method: str = "mle",
 ) -> FamilyFit:
-    return fit_sample(model, Sample.read(data, weights, truncated, resolution, by_row(model)))
+    with np.errstate(all="ignore"):
+        problem = Problem(model, Sample.read(data, weights, truncated, resolution, by_row(model)))
+        if method == "mle":
+            return FamilyFit(model, solve(problem))
+        from estimand.inference.estimators import by_other_method
+
+        return by_other_method(problem, method)

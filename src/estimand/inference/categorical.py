@@ -1,0 +1,190 @@
+"""Fits of Categorical, to labels or numbers."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from estimand.data.columns import as_column, check_weights, is_missing, per_row
+from estimand.data.sample import Sample
+from estimand.data.sketch import tabulate
+from estimand.errors import DataError, NoEstimateError
+from estimand.families.binomial import Bernoulli
+from estimand.families.categorical import Categorical
+from estimand.inference.gof import GoodnessOfFit, simulated_pvalue
+from estimand.inference.intervals import ConfidenceIntervals, Intervals, check_replicates
+from estimand.inference.nested import chi_square_test, likelihood_ratio
+from estimand.inference.result import Measured, Part, Table, Test, count
+from estimand.inference.surface import Surface
+from estimand.inference.univariate import fit_family
+from estimand.numerics.newton import Taylor
+from estimand.numerics.types import Array, Seed
+
+_MOST_SHOWN = 30
+
+
+def _count_numbers(sample: Sample) -> tuple[dict[Any, float], int]:
+    def merge(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+        return tabulate(np.r_[a[0], b[0]], np.r_[a[1], b[1]])
+
+    if not sample.plain or sample.source.window:
+        raise DataError("Categorical takes exact values; give `levels` to leave some out")
+    values, weights = sample.fold(lambda rows: tabulate(rows.x, rows.weights), merge)
+    if sample.whole:
+        values = values.astype(np.int64)
+    return dict(zip(values.tolist(), weights.tolist(), strict=True)), sample.extent.missing
+
+
+def count_levels(data: Any, weights: Any) -> tuple[dict[Any, float], int]:
+    """The total weight of each level, in sorted order, and the number of missing rows."""
+    column = data if isinstance(data, Sample) else as_column(data)
+    if isinstance(column, Sample) or column.dtype.kind in "biuf":
+        totals, missing = _count_numbers(Sample.read(column, weights))
+        is_bool = not isinstance(column, Sample) and column.dtype.kind == "b"
+        return {bool(level): total for level, total in totals.items()} if is_bool else totals, missing
+    counted: Counter[Any] = Counter(column.tolist())
+    missing = sum(counted.pop(level) for level in list(counted) if is_missing(level))
+    if weights is not None:
+        check_weights(weights := per_row(weights, len(column), "weights"))
+        counted, missing = Counter(), 0
+        for level, weight in zip(column.tolist(), weights.tolist(), strict=True):
+            if is_missing(level) or is_missing(weight):
+                missing += 1
+            elif weight:
+                counted[level] += weight
+    if not counted:
+        raise DataError("the data is empty" if not len(column) else "every row is missing or has no weight")
+    try:
+        return dict(sorted(counted.items())), missing
+    except TypeError:
+        kinds = " and ".join(sorted({type(level).__name__ for level in counted}))
+        raise DataError(f"the levels mix {kinds}; convert them to one type") from None
+
+
+def align(totals: dict[Any, float], levels: Any) -> Array:
+    """The totals in the order of `levels`."""
+    if unknown := totals.keys() - set(levels):
+        raise DataError(f"{min(unknown)!r:.60} is in the data, but is not one of the levels {list(levels)!r:.80}")
+    return np.array([totals.get(level, 0) for level in levels], float)
+
+
+class CategoricalFit(Intervals):
+    """`counts` is the weight of each of `dist.levels`."""
+
+    def __init__(self, model: Categorical, levels: Any, counts: Array, missing: int) -> None:
+        self.model, self.counts, self.n, self.n_missing, self.notes = model, counts, float(counts.sum()), missing, []
+        self._levels, self._extra = levels, np.zeros(len(counts))
+        if prior := model._priors.get("probs"):
+            if np.shape(getattr(prior, "alpha", None)) != counts.shape:
+                raise ValueError(
+                    f"the prior on probs must be a Dirichlet with one alpha for each of {len(counts)} levels"
+                )
+            self._extra, self.method = prior.alpha - 1, "maximum a posteriori"
+        self.dist = self._fitted(counts)
+        self.n_params = len(counts) - 1 if model._holes else 0
+        self.loglik = float(special.xlogy(counts, self.dist.probs).sum())
+
+    def _fitted(self, counts: Array) -> Categorical:
+        if not self.model._holes:
+            return self.model
+        if np.any((counts := counts + self._extra) < 0):
+            raise NoEstimateError(
+                "the posterior density is unbounded, since a level that was never seen has alpha below 1"
+            )
+        return Categorical(counts / counts.sum(), self._levels)
+
+    @property
+    def _size(self) -> float:
+        return self.n + self._extra.sum()
+
+    @cached_property
+    def cov(self) -> Array:  # type: ignore[override]
+        probs = self.dist.probs if self.model._holes else np.empty(0)
+        return (np.diag(probs) - np.outer(probs, probs)) / self._size
+
+    @cached_property
+    def stderr(self) -> dict[str, Any]:
+        return dict.fromkeys(self._estimated, np.sqrt(self.dist.probs * (1 - self.dist.probs) / self._size))
+
+    def confint(self, level: float = 0.95, method: str = "profile", **options: Any) -> ConfidenceIntervals:  # type: ignore[override]
+        """Each level against all the others is a Bernoulli trial."""
+        counts, positions = np.unique(self.counts + self._extra, return_inverse=True)
+        fits = (fit_family(Bernoulli(), [1, 0], [own, self._size - own]) for own in counts if self._estimated)
+        ends = np.array([fit.confint(level, method, **options)["p"] for fit in fits])
+        return ConfidenceIntervals({name: (ends[positions, 0], ends[positions, 1]) for name in self._estimated})
+
+    @cached_property
+    def _surface(self) -> Surface:
+        counts = self.counts + self._extra
+        seen = np.flatnonzero(counts) if self.model._holes else np.zeros(1, int)
+
+        def dist(point: Array) -> Categorical:
+            probs = np.zeros(len(counts))
+            probs[seen] = special.softmax(np.r_[0.0, point])
+            return Categorical._trusted({"probs": probs, "levels": self._levels}) if len(point) else self.dist
+
+        def objective(point: Array) -> Taylor:
+            logs = special.log_softmax(np.r_[0.0, point])
+            probs = np.exp(logs[1:])
+            return (
+                counts[seen] @ logs,
+                counts[seen[1:]] - self._size * probs,
+                self._size * (np.outer(probs, probs) - np.diag(probs)),
+            )
+
+        return Surface(objective, dist, np.log(counts[seen[1:]] / counts[seen[0]]), self.n, np.full(len(seen) - 1, 2.0))
+
+    def _refit(self, rng: np.random.Generator, resample: bool) -> Categorical:
+        return self._fitted(rng.multinomial(round(self.n), self.counts / self.n if resample else self.dist.probs))
+
+    def gof(self, *, replicates: int = 999, seed: Seed = 0) -> GoodnessOfFit:
+        """Pearson's test of held probabilities."""
+        if self.model._holes:
+            raise ValueError(
+                "estimated probs match the data exactly, so there is nothing to test; hold them to test them"
+            )
+        check_replicates(replicates)
+        expected, rng = self.n * self.dist.probs, np.random.default_rng(seed)
+
+        def pearson(counts: Array) -> float:
+            with np.errstate(all="ignore"):
+                return float(np.nansum((counts - expected) ** 2 / expected))
+
+        def nulls() -> Iterator[Array]:
+            return (np.array([pearson(rng.multinomial(round(self.n), self.dist.probs))]) for _ in range(replicates))
+
+        pvalue = simulated_pvalue(pearson(self.counts), nulls())[0]
+        distance = float(np.abs(np.cumsum(self.counts - expected)).max() / self.n)
+        return GoodnessOfFit(
+            "Pearson", pearson(self.counts), pvalue, f"{replicates} simulated data sets", distance=distance
+        )
+
+    def _lr_test(self, restricted: Any) -> Test:
+        if not isinstance(restricted, CategoricalFit) or not np.array_equal(restricted.counts, self.counts):
+            raise ValueError("a likelihood-ratio test needs two fits of the same data, with the same levels")
+        return chi_square_test(*likelihood_ratio(restricted, self))
+
+    def _parts(self) -> list[Part]:
+        shown = np.sort(np.argsort(-self.counts, kind="stable")[:_MOST_SHOWN])
+        probs, errors = self.dist.probs, self.stderr.get("probs", np.zeros(len(self.counts)))
+        ends = self.confint().get("probs", (probs, probs))
+        rows = [
+            [str(self._levels[i]), self.counts[i], *(Measured(v[i], errors[i]) for v in (probs, errors, *ends))]
+            for i in shown
+        ]
+        rest = [f"{count(len(probs) - len(shown))} rarer levels are not shown."] * (len(probs) > len(shown))
+        return [
+            self._title(),
+            Table(["level", "count", "probability", "stderr", "95% low", "95% high"], rows),
+            *rest,
+            *self._closing_parts(),
+        ]
+
+
+def fit_categorical(model: Categorical, data: Any, weights: Any = None) -> CategoricalFit:
+    totals, missing = count_levels(data, weights)
+    levels = tuple(totals) if model.levels is None else model.levels
+    return CategoricalFit(model, levels, align(totals, levels), missing)

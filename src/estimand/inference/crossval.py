@@ -1,0 +1,53 @@
+"""Score a model by how likely it makes rows that it was not fitted to."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from estimand.data.rows import COUNTS, Rows
+from estimand.data.sample import Sample
+from estimand.errors import DataError
+from estimand.families.family import Family
+from estimand.inference.likelihood import log_likelihood
+from estimand.numerics.types import Array, Seed
+
+
+def fold_weights(weights: Array, folds: int, seed: Seed) -> Array:
+    """Deal the rows into folds. A row of weight three is dealt three times, as three equal rows would be."""
+    if not (isinstance(folds, int | np.integer) and 2 <= folds):
+        raise ValueError(f"folds must be a whole number of at least 2, not {folds!r}")
+    if weights.sum() < folds:
+        raise DataError(f"cross-validation in {folds} folds needs at least {folds} observations")
+    rng = np.random.default_rng(seed)
+    if np.all(weights == 1):
+        return (rng.permutation(len(weights)) % folds == np.arange(folds)[:, None]).astype(float)
+    cards = np.ceil(weights).astype(np.int64)
+    return rng.multinomial(cards, np.full(folds, 1 / folds)).T * (weights / cards)
+
+
+class Folds:
+    """One split of a sample, shared by all the models that are compared."""
+
+    def __init__(self, sample: Sample, folds: int, seed: Seed) -> None:
+        rows, self._lattice = sample.gathered(), sample.lattice
+
+        def weighted(weights: Array) -> Rows:
+            kept = replace(rows, weights=weights).take(weights > 0)
+            return replace(kept, weights=None) if rows.weights is None else kept
+
+        self._splits = [
+            (Sample(weighted(rows.frequencies - held_out), sample.resolution), weighted(held_out))
+            for held_out in fold_weights(rows.frequencies, folds, seed)
+            if held_out.any()
+        ]
+
+    def deviance(self, fit: Callable[[Sample], Any]) -> float:
+        """Minus twice the held-out log-likelihood, which is on the scale of AIC."""
+        return -2 * sum(self._loglik(fit(training).dist, held_out) for training, held_out in self._splits)
+
+    def _loglik(self, dist: Any, rows: Rows) -> float:
+        if isinstance(dist, Family):
+            return float(log_likelihood(dist, rows, COUNTS if dist.support.whole else self._lattice))
+        return float(dist.logpdf(rows.x) @ rows.frequencies)

@@ -1,0 +1,146 @@
+"""Simulate data sets as the real one was collected: with the same truncation, censoring and rounding."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from estimand.data.rows import Lattice, Rows
+from estimand.data.sample import Sample
+from estimand.data.sketch import tabulate
+from estimand.families.family import Family
+from estimand.inference.likelihood import with_row_values
+from estimand.numerics.types import Array
+
+# Values in one stack of data sets, so that its temporaries stay in cache.
+_STACK_VALUES = 1 << 15
+
+
+class _Limit:
+    """A censoring limit that is seen for censored rows, and known only to lie beyond the value for the others.
+
+    The unseen ones are drawn from the Kaplan-Meier estimate of the limits, given that they lie beyond.
+    """
+
+    def __init__(self, values: Array, censored: Array) -> None:
+        self._values, self._censored = values, censored
+        limits, counts = np.unique(values[censored], return_counts=True)
+        at_risk = len(values) - np.searchsorted(np.sort(values), limits, "right") + counts
+        self._survival = np.r_[1.0, np.cumprod(1 - counts / at_risk)]
+        self._limits = np.r_[limits, np.inf]
+        self._passed = self._survival[np.searchsorted(limits, values, "right")]
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, int]) -> Array:
+        chosen = np.searchsorted(-self._survival[1:], -self._passed * rng.random(shape), "right")
+        return np.where(self._censored, self._values, self._limits[chosen])
+
+
+class _Censoring:
+    """How values become intervals."""
+
+    def __init__(self, rows: Rows, lowest: float, lattice: Lattice | None) -> None:
+        low, high = rows.x, rows.high
+        self._left, self._right = (low <= lowest) & (low < high) & (high < np.inf), high == np.inf
+        self._low, self._high = low, high
+        self._inner = np.flatnonzero(~(self._left | self._right))
+        self._cells = self._common_cells(lattice)
+        self._ceiling = _Limit(np.where(self._right, low, high), self._right)
+        self._floor = _Limit(-np.where(self._left, high, low), self._left)
+        self._step = lattice.step if lattice else 0.0
+
+    def _common_cells(self, lattice: Lattice | None) -> tuple[Array, Array] | None:
+        """The classes of a frequency table, with the gaps between them, if the intervals never overlap."""
+        cells = np.unique(np.c_[self._low, self._high], axis=0)
+        step = lattice.step if lattice else 0.0
+        if np.any(cells[1:, 0] < cells[:-1, 1] + step / 2) or np.any(self._low == self._high):
+            return None
+        starts = np.unique(np.r_[-np.inf, cells[:, 0], cells[:, 1] + step, np.inf])
+        return starts[:-1], starts[1:] - step
+
+    def apply(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        if self._cells is not None:
+            cell = np.searchsorted(self._cells[0], x + self._step / 2, "right") - 1
+            return self._cells[0][cell], self._cells[1][cell]
+        if not self._inner.size:
+            # Each row was inspected once.
+            cut = np.where(self._right, self._low, self._high + self._step)
+            return np.where(x >= cut, cut, -np.inf), np.where(x >= cut, np.inf, cut - self._step)
+        low, high = self._inspected(x, rng)
+        ceiling, floor = self._ceiling.draw(rng, x.shape), -self._floor.draw(rng, x.shape)
+        over, under = x >= ceiling, x <= floor
+        low = np.where(over, ceiling, np.where(under, -np.inf, np.maximum(low, floor + self._step)))
+        return low, np.where(over, np.inf, np.where(under, floor, np.minimum(high, ceiling - self._step)))
+
+    def _inspected(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Repeat each row's interval along the line, by its width or its ratio, whichever varies less among rows."""
+        low, high = self._low[self._inner], self._high[self._inner]
+        wide = low < high
+        if not wide.any():
+            return x, x
+        by_ratio = not self._step and low.min() > 0 and x.min() > 0
+        by_ratio = by_ratio and np.log(np.log(high / low)[wide]).std() < np.log((high - low)[wide]).std()
+        forward, back = (np.log, np.exp) if by_ratio else (np.positive, np.positive)
+        own = np.where(self._left | self._right, rng.choice(self._inner, x.shape), np.arange(x.shape[1]))
+        origin = forward(self._low[own])
+        width = forward(self._high[own]) - origin + self._step
+        start = origin + np.floor((forward(x) - origin + self._step / 2) / width) * width
+        exact = self._low[own] == self._high[own]
+        return np.where(exact, x, back(start)), np.where(exact, x, back(start + width) - self._step)
+
+
+class Design:
+    """The circumstances of `size` observations like those of a sample."""
+
+    def __init__(self, sample: Sample, dist: Family, lattice: Lattice | None, size: int | None = None) -> None:
+        self.size = size or max(round(sample.extent.n), 1)
+        self._sample, self._dist, self._lattice = sample, dist, lattice
+        self._rows = Rows(np.empty(0), window=sample.source.window)
+        self._censoring = None
+        if not sample.plain:
+            rows = sample.gathered()
+            # Evenly spaced picks repeat each row as often as its weight.
+            running = np.cumsum(rows.frequencies)
+            picks = np.searchsorted(running, (np.arange(self.size) + 0.5) * (running[-1] / self.size))
+            self._rows = replace(rows.take(picks), weights=None)
+            self._dist = with_row_values(dist, self._rows.held)
+            if rows.upper is not None:
+                self._censoring = _Censoring(self._rows, -np.inf if lattice else dist.support.low, lattice)
+
+    @property
+    def stack_height(self) -> int:
+        return max(_STACK_VALUES // self.size, 1)
+
+    def simulate(self, rng: np.random.Generator, count: int) -> Rows:
+        dist, lattice, window, shape = self._dist, self._lattice, self._rows.window, (count, self.size)
+        if window is None:
+            x = np.asarray(dist._sample(rng, shape), float)
+        else:
+            x = dist._quantile_within(
+                np.maximum(rng.random(shape), 2.0**-54), *(lattice.span(*window) if lattice else window)
+            )
+        if lattice is not None and not lattice.discrete:
+            x = lattice.origin + np.rint((x - lattice.origin) / lattice.step) * lattice.step
+            x = x if window is None else np.clip(x, *window)
+        low, high = self._censoring.apply(x, rng) if self._censoring else (x, None)
+        rows = replace(self._rows, x=low, upper=high)
+        return tabulated(rows) if lattice or (self._censoring and self._censoring._cells) else rows
+
+    def resample(self, rng: np.random.Generator, count: int) -> Rows:
+        rows = self._sample.remember("gathered", self._sample.gathered)
+        if rows.weights is None:
+            return rows.take(rng.integers(len(rows), size=(count, len(rows)), dtype=np.int32))
+        return replace(rows, weights=rng.multinomial(self.size, rows.weights / rows.weights.sum(), count).astype(float))
+
+
+def tabulated(rows: Rows) -> Rows:
+    """Stacked data sets as counts of their shared distinct rows, where that is shorter."""
+    if rows.held or rows.has_row_windows:
+        return rows
+    packed = rows.x if rows.upper is None else np.stack([rows.x, rows.upper], axis=-1).view(complex)[..., 0]
+    values = tabulate(packed.ravel(), None)[0]
+    if len(values) > 0.7 * len(rows):
+        return rows
+    cells = np.searchsorted(values, packed) + len(values) * np.arange(len(packed))[:, None]
+    counts = np.bincount(cells.ravel(), minlength=len(packed) * len(values)).reshape(len(packed), -1)
+    return Rows(
+        values.real.copy(), None if rows.upper is None else values.imag.copy(), counts.astype(float), rows.window
+    )

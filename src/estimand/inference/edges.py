@@ -1,0 +1,135 @@
+"""Profile intervals where some estimates sit on an edge or a kink, so that the likelihood is not quadratic."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from estimand.inference.climb import Peak, climb
+from estimand.inference.intervals import chi_square_fall
+from estimand.inference.likelihood import Likelihood, Problem
+from estimand.inference.solve import Solution
+from estimand.inference.surface import Quantity, Surface
+from estimand.numerics.types import Array, Value
+
+_SIMULATED_CUTOFFS = 100_000
+
+
+def edge_fall(level: float, n: float, holes: int) -> float:
+    """The cut-off for one edge. It is exact for a Uniform's ends and a Pareto's scale."""
+    return float(-np.log1p(-level) * n / max(n + 1 - holes, 1e-9))
+
+
+class Corners:
+    """The pinned parameters of a solution, moved one within another around the regular ones."""
+
+    def __init__(self, solution: Solution, surface_of: Callable[[Peak], Surface]) -> None:
+        self._solution, self._surface_of = solution, surface_of
+        problem = solution.problem
+        self.kinks = [name for name in solution.pinned if problem.irregular.get(name) == "kink"]
+        self.edges = [name for name in solution.pinned if name not in self.kinks]
+        # A kink's statistics describe the data only about the estimate.
+        self._problem = Problem(problem.model, problem.sample, summarised=False) if self.kinks else problem
+
+    def _peak(self, pinned: Mapping[str, Value]) -> Peak:
+        return climb(Likelihood(self._problem, pinned), self._solution.dist, finish="never")
+
+    def _height(self, pinned: Mapping[str, Value]) -> float:
+        return float(np.nan_to_num(self._peak(pinned).value, nan=-np.inf, neginf=-np.inf))
+
+    @cached_property
+    def _top(self) -> float:
+        return self._height(self._solution.pinned)
+
+    def _crossing(self, pinned: Mapping[str, Value], name: str, floor: float, side: int) -> float:
+        """How far one pinned parameter can go before the profile likelihood falls to `floor`."""
+        from scipy.optimize import brentq
+
+        start, problem = pinned[name], self._problem
+        allowed = (
+            problem.priors[name].constraint if name in problem.priors else problem.model._spelling.constraints[name]
+        )
+        bound = allowed.high if side > 0 else allowed.low
+
+        def excess(value: float) -> float:
+            return max(self._height({**pinned, name: np.float64(value)}) - floor, -1e3)
+
+        index = problem.model._holes.index(name)
+        step = np.sqrt(self._solution.cov[index, index]) or 1 / problem.n
+        if start == bound or excess(start + side * max(1e-9 * step, np.spacing(start))) < 0:
+            return start
+        inside = start
+        for _ in range(200):
+            outside = start + side * step if step < abs(bound - start) else (inside + bound) / 2
+            if excess(outside) < 0:
+                return brentq(excess, inside, outside, xtol=1e-11 * abs(outside - start))
+            inside, step = outside, 4 * step
+        return bound
+
+    def changes(self, quantity: Quantity, names: list[str]) -> Array:
+        """What each parameter does to the quantity while it lowers the log-likelihood by one, or a half at a kink."""
+        solution, found = self._solution, []
+        centre = quantity(self._surface_of(solution.peak).dist(solution.peak.top.point))
+        for name in names:
+            floor, pinned = self._top - (0.5 if name in self.kinks else 1.0), solution.pinned
+            ends = [self._crossing(pinned, name, floor, side) for side in (-1, 1)]
+            moved = pinned | {name: np.float64(max(ends, key=lambda end: abs(end - pinned[name])))}  # noqa: B023
+            surface = self._surface_of(solution.peak._replace(likelihood=Likelihood(self._problem, moved)))
+            found.append(quantity(surface.dist(surface.point)) - centre)
+        return np.array(found)
+
+    def fall(self, quantity: Quantity, level: float, stderr: float) -> float:
+        """The cut-off for a quantity whose regular and kinked parameters alone would give it `stderr`.
+
+        An edge's error is exponential rather than normal.
+        """
+        changes = self.changes(quantity, self.edges)
+        changes = changes[np.abs(changes) > 0]
+        if not changes.size:
+            return chi_square_fall(level)
+        one_edge = edge_fall(level, self._problem.n, len(self._problem.model._holes))
+        if changes.size == 1 and not stderr > 1e-6 * abs(changes[0]):
+            return one_edge
+        rng = np.random.default_rng(0)
+        errors = stderr * rng.standard_normal(_SIMULATED_CUTOFFS) + changes @ rng.exponential(
+            size=(changes.size, _SIMULATED_CUTOFFS)
+        )
+        # The cheapest way to explain each error: by the normal part up to a point, then by the strongest edge.
+        strongest = np.where(errors > 0, changes.max(initial=0.0), -changes.min(initial=0.0))
+        by_edge = np.abs(errors) / strongest - (stderr / strongest) ** 2 / 2
+        falls = np.where(np.abs(errors) * strongest > stderr**2, by_edge, (errors / stderr) ** 2 / 2)
+        return float(np.quantile(falls, level) * one_edge / -np.log1p(-level))
+
+    def furthest(self, quantity: Quantity, fall: float, far: float) -> float:
+        from scipy.optimize import minimize_scalar
+
+        floor = self._top - fall
+
+        def best(pinned: Mapping[str, Value], names: list[str]) -> float:
+            if not names:
+                peak = self._peak(pinned)
+                return self._surface_of(peak).furthest(quantity, peak.value - floor, far)
+            low, high = (self._crossing(pinned, names[0], floor, side) for side in (-1, 1))
+            if np.isinf(high - low):
+                raise_at = best(
+                    {**pinned, names[0]: np.float64(np.clip(low if np.isinf(low) else high, -1e100, 1e100))}, names[1:]
+                )
+                if raise_at > best(pinned, names[1:]):
+                    return np.inf
+                low, high = (pinned[names[0]] if np.isinf(end) else end for end in (low, high))
+
+            def at(share: float) -> float:
+                return best(
+                    {**pinned, names[0]: np.float64(high if share == 1 else low + share * (high - low))}, names[1:]
+                )
+
+            if low == high:
+                return at(0.0)
+            ends = at(0.0), at(1.0)
+            if max(ends) == np.inf or max(ends) >= at(1e-3 if ends[0] > ends[1] else 1 - 1e-3):
+                return max(ends)
+            return -minimize_scalar(
+                lambda share: -at(share), bounds=(0, 1), method="bounded", options={"xatol": 1e-4}
+            ).fun
+
+        return best(self._solution.pinned, list(self._solution.pinned))

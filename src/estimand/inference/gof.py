@@ -1,0 +1,118 @@
+"""Goodness of fit, with p-values from a parametric bootstrap that refits."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from estimand.data.rows import Rows
+from estimand.data.sketch import sketch
+from estimand.inference.design import Design
+from estimand.inference.intervals import check_replicates, failure_notes
+from estimand.inference.likelihood import Problem
+from estimand.inference.misfit import Misfit
+from estimand.inference.refit import Refitter, stacks
+from estimand.inference.result import Part, Test, count
+from estimand.inference.solve import Solution, solve
+from estimand.numerics.types import Array, Seed
+
+# Name, statistic, and the power of n that makes its null distribution the same at every large n.
+_Statistic = tuple[str, Callable[[Misfit], Array], float]
+_LINEAR: dict[str, _Statistic] = {
+    "ad": ("Anderson-Darling", Misfit.anderson, 0.0),
+    "ks": ("Kolmogorov-Smirnov", Misfit.kolmogorov, 0.5),
+    "cvm": ("Cramer-von Mises", Misfit.cramer, 0.0),
+}
+_CIRCULAR: dict[str, _Statistic] = {"watson": ("Watson", Misfit.watson, 0.0), "kuiper": ("Kuiper", Misfit.kuiper, 0.5)}
+_CIRCULAR |= {"cvm": _CIRCULAR["watson"], "ks": _CIRCULAR["kuiper"]}
+
+# Simulated data sets need no more informative rows than this, and never have more rows than the second.
+_ENOUGH_ROWS = 2000
+_MOST_ROWS = 50_000
+
+
+@dataclass(frozen=True, repr=False)
+class GoodnessOfFit(Test):
+    """`distance` is the size of the misfit: the largest gap between the data's cdf and the fitted one."""
+
+    distance: float = 0.0
+
+    def _parts(self) -> list[Part]:
+        test, *notes = super()._parts()
+        return [test, f"The fitted cdf is at most {100 * self.distance:.2g} percentage points from the data's.", *notes]
+
+
+def simulated_pvalue(observed: float, nulls: Iterator[Array], enough: int | None = None) -> tuple[float, int, int]:
+    """The p-value, the number of data sets simulated, and how many of them failed (NaN).
+
+    With `enough`, it stops once so many exceed the observed value, which is Besag and Clifford's sequential test.
+    """
+    exceeding = total = failed = 0
+    for values in nulls:
+        exceeding += np.count_nonzero(values >= observed - 1e-9 * max(abs(observed), 1.0))
+        total, failed = total + len(values), failed + int(np.isnan(values).sum())
+        if enough and exceeding >= enough:
+            break
+    return float((exceeding + 1) / (total - failed + 1)), total, failed
+
+
+def testable(solution: Solution) -> Solution:
+    """The solution itself, or its model's on a subsample where the data is long and has no sketch."""
+    problem = solution.problem
+    if problem.sample.plain or len(problem.sample.source) <= _MOST_ROWS:
+        return solution
+    return solve(Problem(problem.model, problem.sample.thinned()), solution.dist)
+
+
+def observed_misfit(solution: Solution) -> Misfit:
+    sample, lattice = solution.problem.sample, solution.problem.lattice
+    if sample.rows is not None or not sample.plain:
+        return Misfit(solution.dist, sample.gathered(), lattice)
+    found, window = sketch(sample), sample.source.window
+    if found.coarse is None:
+        return Misfit(solution.dist, Rows(found.fine.x, weights=found.fine.weights, window=window), lattice)
+    counts = np.diff(found.below, append=sample.extent.n)
+    ends = np.r_[found.edges[1:] - (lattice.step * 1e-5 if lattice else 0.0), found.edges[-1]]
+    bins = Rows(found.edges, np.maximum(ends, found.edges), counts, window)
+    return Misfit(solution.dist, bins.take(counts > 0), lattice)
+
+
+def null_design(solution: Solution) -> Design:
+    """For simulating a test statistic, whose distribution settles once the data sets are large."""
+    sample = solution.problem.sample
+    rows = sample.pilot
+    informative = rows.frequencies[np.isfinite(rows.high - rows.x)].sum() / rows.frequencies.sum()
+    size = max(round(min(sample.extent.n, _ENOUGH_ROWS / (informative or 1.0), _MOST_ROWS)), 1)
+    return Design(sample, solution.dist, solution.problem.lattice, size)
+
+
+def goodness_of_fit(
+    whole: Solution, statistic: str | None, replicates: int, seed: Seed, enough: int | None = None
+) -> GoodnessOfFit:
+    choices = _CIRCULAR if whole.dist.circular else _LINEAR
+    if statistic is not None and statistic not in choices:
+        raise ValueError(f"statistic must be one of {', '.join(choices)} for this family, not {statistic!r}")
+    check_replicates(replicates)
+    name, measure, power = choices[statistic or next(iter(choices))]
+    with np.errstate(all="ignore"):
+        solution = testable(whole)
+        problem, misfit = solution.problem, observed_misfit(solution)
+        design = null_design(solution)
+        refit = Refitter.like(solution)
+
+        def nulls() -> Iterator[Array]:
+            for rows in stacks(
+                design, replicates, np.random.default_rng(seed), "goodness of fit", first=enough and 2 * enough
+            ):
+                found = refit(rows)
+                yield (
+                    np.where(found.ok, measure(Misfit(found.dist, rows, problem.lattice)), np.nan) * design.size**power
+                )
+
+        observed = float(measure(misfit))
+        pvalue, total, failed = simulated_pvalue(observed * problem.n**power, nulls(), enough)
+    notes = failure_notes(failed, total)
+    if solution is not whole:
+        notes += (f"The test uses {count(len(problem.sample.source))} of the rows, chosen at random.",)
+    method = f"{total - failed} simulated data sets, each refitted"
+    return GoodnessOfFit(name, observed, pvalue, method, None, notes, failed, float(misfit.kolmogorov()))

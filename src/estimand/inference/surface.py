@@ -1,0 +1,176 @@
+"""The largest value that a quantity takes while the log-likelihood stays within a given fall from its peak.
+
+That value is one end of a profile-likelihood interval. A logarithmic barrier keeps the search inside the
+region, so it follows curved ridges, never leaves the support, and shows when there is no end.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from estimand.numerics.newton import Objective, Taylor, covariance, maximise
+from estimand.numerics.types import Array
+
+Quantity = Callable[[Any], float]
+
+# In standard errors.
+_STEP = 2e-3
+# Beyond this many coordinates, the quantity's curvature costs more than the iterations that it saves.
+_MOST_CURVED = 12
+# The share of the fall that may be left. The end is then extrapolated, which squares the error.
+_SLACK = 3e-4
+_MAX_STAGES = 14
+
+
+def far_points(point: Array, unit_free: Array, errors: Array) -> Iterator[Array]:
+    """Each coordinate in turn, moved far enough to show what a quantity can become."""
+    moves = np.diag(np.where(unit_free, 1.0, 50 * (np.abs(point) + errors)))
+    return (point + size * move for move in moves for size in (-30, -3, 3, 30))
+
+
+@dataclass(frozen=True)
+class Surface:
+    """A log-likelihood in unconstrained coordinates, with its peak at `point`."""
+
+    objective: Objective
+    dist: Callable[[Array], Any]  # what users' functions are applied to, at given coordinates
+    point: Array
+    size: float  # the number of observations
+    reach: Array | None = None  # finite for each coordinate that is free of units, such as the log of a scale
+
+    @cached_property
+    def top(self) -> Taylor:
+        return self.objective(self.point)
+
+    @cached_property
+    def axes(self) -> Array:
+        """Rows that are uncorrelated steps of one standard error."""
+        cov = covariance(self.top[2])
+        scale = np.sqrt(np.abs(np.diag(cov)))
+        variances, directions = np.linalg.eigh(cov / np.outer(scale, scale))
+        return (directions * np.sqrt(np.abs(variances))).T * scale
+
+    @cached_property
+    def _steps(self) -> tuple[Array, Array]:
+        """Steps for differences, exact in floating point, and the inverse of their matrix."""
+        stretch = 1.0 if self.reach is None else np.abs(self.axes / self.reach).max(axis=1, initial=1.0)[:, None]
+        steps = (self.point + _STEP * self.axes / stretch) - self.point
+        scale = np.abs(steps).max(axis=0, initial=0.0)
+        return steps, np.linalg.pinv(steps / scale) / scale[:, None]
+
+    def differences(self, quantity: Quantity, point: Array, curved: bool = False) -> Taylor:
+        steps, inverse = self._steps
+        centre = quantity(self.dist(point))
+        ahead, behind = (np.array([quantity(self.dist(point + s)) for s in sign * steps]) - centre for sign in (1, -1))
+        bends = np.diag(ahead + behind) * curved
+        for i, j in zip(*np.triu_indices(len(steps) * curved, 1), strict=True):
+            both = quantity(self.dist(point + steps[i] + steps[j])) - centre
+            bends[i, j] = bends[j, i] = both - ahead[i] - ahead[j]
+        return centre, inverse @ (ahead - behind) / 2, inverse @ bends @ inverse.T
+
+    def stderr(self, quantity: Quantity) -> float:
+        """By the delta method."""
+        return float(np.linalg.norm(self.axes @ self.differences(quantity, self.point)[1]))
+
+    def furthest(self, quantity: Quantity, fall: float, far: float = np.inf) -> float:
+        """The quantity's maximum within `fall` of the peak.
+
+        It is infinite if the quantity has grown by `far`, or by a million standard errors, with no end in sight.
+        """
+        centre, slopes, _ = self.differences(quantity, self.point)
+        if not (self.point.size and fall > 0 and np.isfinite(centre)):
+            return centre
+        if not self.is_smooth(quantity):
+            return self._furthest_on_rays(quantity, fall)
+        toward = self.axes @ slopes
+        unit = float(np.linalg.norm(toward))
+        point = self._first_point(toward @ self.axes / unit if 0 < unit < np.inf else self.axes[0], fall)
+        if not 0 < unit < np.inf:
+            unit = abs(quantity(self.dist(point)) - centre) or abs(centre) or 1.0
+        if np.isinf(unit):
+            return quantity(self.dist(point))
+        floor, curved, weight = self.top[0] - fall, len(point) <= _MOST_CURVED, 0.05 * np.sqrt(fall)
+        far, beyond_floats = min(far, 1e6 * unit), False
+
+        def barrier(point: Array) -> Taylor:
+            nonlocal beyond_floats
+            value, gradient, hessian = self.objective(point)
+            slack = value - floor
+            if not slack > 0:
+                return -np.inf, gradient, hessian
+            # asinh tames a quantity that grows exponentially.
+            height, rise, bend = self.differences(lambda d: np.arcsinh((quantity(d) - centre) / unit), point, curved)
+            beyond_floats |= height == np.inf
+            pull = gradient / slack
+            return (
+                height + weight * np.log(slack),
+                rise + weight * pull,
+                bend + weight * (hessian / slack - np.outer(pull, pull)),
+            )
+
+        def gone(point: Array, value: float) -> bool:
+            return beyond_floats or quantity(self.dist(point)) - centre > 10 * far
+
+        for _ in range(_MAX_STAGES):
+            found = maximise(
+                barrier,
+                point,
+                size=self.size,
+                reach=self.reach,
+                stop=gone,
+                tolerance=1e-3 * weight,
+                polishing=True,
+                max_iterations=60,
+            )
+            point = found.point
+            end, slack = quantity(self.dist(point)), self.objective(point)[0] - floor
+            if gone(point, 0.0):
+                return np.inf
+            if found.converged and slack < _SLACK * fall:
+                # On the barrier's path, using up the slack would add `weight` to the height.
+                return centre + unit * np.sinh(np.arcsinh((end - centre) / unit) + weight)
+            if slack > _SLACK * fall:
+                weight *= 0.08
+        return np.inf if end - centre > far and slack > _SLACK * fall else end
+
+    def is_smooth(self, quantity: Quantity) -> bool:
+        """False for a quantity that moves in steps, such as a quantile of counts, or not at all."""
+        centre = quantity(self.dist(self.point))
+        return any(
+            all(quantity(self.dist(self.point + s * step)) != centre for s in (1, -1)) for step in self._steps[0]
+        )
+
+    def _furthest_on_rays(self, quantity: Quantity, fall: float) -> float:
+        """The largest value where rays from the peak leave the region."""
+        centre, radius, floor = quantity(self.dist(self.point)), np.sqrt(2 * fall), self.top[0] - fall
+        if all(quantity(self.dist(self.point + 3 * radius * axis)) == centre for axis in (*self.axes, *-self.axes)):
+            return centre
+        rays = np.random.default_rng(0).standard_normal((min(7 ** (len(self.point) - 1), 150), len(self.point)))
+        rays /= np.linalg.norm(rays, axis=1, keepdims=True)
+        values = [centre]
+        for ray in np.r_[rays, -rays] @ self.axes:
+            inside, outside = 0.0, np.inf
+            for _ in range(12):
+                trial = min(2 * inside or radius, (inside + outside) / 2)
+                inside, outside = (
+                    (trial, outside) if self.objective(self.point + trial * ray)[0] >= floor else (inside, trial)
+                )
+            values.append(quantity(self.dist(self.point + inside * ray)))
+        return np.fmax.reduce(values)
+
+    def far_dists(self) -> Iterator[Any]:
+        errors = np.linalg.norm(self.axes, axis=0)
+        unit_free = np.isfinite(self.reach) if self.reach is not None else np.zeros(len(errors), bool)
+        return map(self.dist, far_points(self.point, unit_free, errors))
+
+    def _first_point(self, direction: Array, fall: float) -> Array:
+        """Most of the way to where the end would be if the log-likelihood were quadratic."""
+        for share in (0.95, 0.7, 0.4, 0.1, 0.01):
+            point = self.point + share * np.sqrt(2 * fall) * direction
+            value, _, hessian = self.objective(point)
+            if value > self.top[0] - 0.97 * fall and np.isfinite(hessian).all():
+                return point
+        return self.point

@@ -1,0 +1,157 @@
+"""Whether the best of a ranking fits at all, in plain words."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from estimand.errors import EstimationError
+from estimand.inference.gof import GoodnessOfFit, goodness_of_fit, observed_misfit, testable
+from estimand.inference.misfit import Misfit
+from estimand.inference.ranking import PLAUSIBLE, TIED, Ranking
+from estimand.inference.result import Part, Result, count
+from estimand.inference.solve import Solution
+from estimand.inference.univariate import FamilyFit
+
+_SIGNIFICANCE = 0.05
+_TAIL_SIGNIFICANCE = 0.01
+# The simulation stops early once this many data sets have fitted worse than the real one.
+_REPLICATES, _ENOUGH = 199, 15
+_MOST_TESTED = 3
+# A misfit in the cdf that few decisions would notice.
+_SLIGHT = 0.01
+_TOO_FEW_TO_TELL = 20
+
+
+class Tail(NamedTuple):
+    """How the data's tail compares with the fit's, at the quantile where they differ most surprisingly."""
+
+    finding: Literal["agrees", "heavier", "lighter", "censored"]
+    beyond: float
+    observed: float
+    expected: float
+
+
+@dataclass(frozen=True, repr=False)
+class Verdict(Result):
+    """`kind` is "fits", "several", "none" or "untested". `test` and the tails are those of `models[0]`."""
+
+    kind: Literal["fits", "several", "none", "untested"]
+    models: tuple[str, ...]
+    text: str
+    test: GoodnessOfFit | None = None
+    lower_tail: Tail | None = None
+    upper_tail: Tail | None = None
+
+    def _parts(self) -> list[Part]:
+        return [self.text]
+
+
+def _tail(solution: Solution, misfit: Misfit, upper: bool) -> Tail:
+    n, rows = solution.problem.n, solution.problem.sample.pilot
+    shares = 0.05 * 10.0 ** -np.arange(0, max(np.log10(5 * n), 1))
+    below = misfit.share_below(1 - shares if upper else shares)
+    observed = np.clip(n * (1 - below if upper else below), 0, n)
+    # Binomial tests on either side, at each depth. A count that is only partly in the tail is rounded towards agreement.
+    fewest, most = np.floor(observed + 1e-6), np.ceil(observed - 1e-6)
+    too_many = np.where(fewest > 0, special.betainc(fewest, n - fewest + 1, shares), 1.0)
+    too_few = np.where(most < n, special.betaincc(most + 1, n - most, shares), 1.0)
+    surprise = np.minimum(too_many, too_few) * 2 * len(shares)
+    significant = surprise < _TAIL_SIGNIFICANCE
+    # Of the depths that disagree, the deepest says most about the tail.
+    depth = np.flatnonzero(significant)[-1] if significant.any() else surprise.argmin()
+    share, window = np.array(1 - shares[depth] if upper else shares[depth]), rows.window
+    beyond = np.nan
+    if not (rows.has_row_windows or rows.held):
+        beyond = float(solution.dist._quantile_within(share, *window) if window else solution.dist.quantile(share))
+    open_ended = np.isinf(rows.high) if upper else np.isinf(rows.x)
+    finding: Literal["agrees", "heavier", "lighter", "censored"] = "agrees"
+    if significant.any():
+        finding = "heavier" if too_many[depth] < too_few[depth] else "lighter"
+    elif (
+        open_ended.any()
+        and open_ended[(rows.x if upper else -rows.high) == (rows.x if upper else -rows.high).max()].any()
+    ):
+        finding = "censored"
+    return Tail(finding, beyond, float(observed[depth]), float(n * shares[depth]))
+
+
+def _tail_words(lower: Tail, upper: Tail) -> str:
+    if lower.finding == upper.finding == "agrees":
+        return "Both tails agree with the data."
+
+    def words(tail: Tail, name: str, side: str) -> str:
+        if tail.finding == "agrees":
+            return f"The {name} tail agrees with the data."
+        if tail.finding == "censored":
+            return f"The {name} tail is censored, so the data cannot confirm it."
+        place = f"{side} {tail.beyond:.4g}" if np.isfinite(tail.beyond) else "there"
+        seen = round(tail.observed)
+        return (
+            f"The data's {name} tail is {tail.finding} than the fit's: {count(seen)} "
+            f"value{' lies' if seen == 1 else 's lie'} {place}, where it expects {count(float(f'{tail.expected:.2g}'))}."
+        )
+
+    return f"{words(lower, 'lower', 'below')} {words(upper, 'upper', 'above')}"
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join([", ".join(names[:-1]), names[-1]]) if len(names) > 1 else names[0]
+
+
+def _test(ranking: Ranking, index: int) -> GoodnessOfFit:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the verdict's text reports failed replicates
+        return goodness_of_fit(ranking.fits[index]._solution, None, _REPLICATES, ranking._seed, _ENOUGH)
+
+
+def judge(ranking: Ranking) -> Verdict:
+    names, best = ranking.names, ranking.best
+    if not isinstance(best, FamilyFit):
+        return Verdict(
+            "untested", (names[0],), f"{names[0]} follows the data without assuming a shape, so it is not tested."
+        )
+    try:
+        chosen, test = 0, _test(ranking, 0)
+        for index in np.flatnonzero(ranking.differences < PLAUSIBLE)[1:_MOST_TESTED]:
+            if test.pvalue < _SIGNIFICANCE and isinstance(ranking.fits[index], FamilyFit):
+                other = _test(ranking, index)
+                chosen, test = (index, other) if other.pvalue >= _SIGNIFICANCE else (chosen, test)
+        with np.errstate(all="ignore"):
+            solution = testable(ranking.fits[chosen]._solution)
+            misfit = observed_misfit(solution)
+            tails = None if solution.dist.circular else (_tail(solution, misfit, False), _tail(solution, misfit, True))
+    except EstimationError as error:
+        return Verdict("untested", (names[0],), f"{names[0]} ranks first, but its fit could not be tested: {error}.")
+
+    others = [
+        name
+        for name, gap in zip(names[chosen + 1 :], ranking.differences[chosen + 1 :], strict=True)
+        if gap < ranking.differences[chosen] + TIED
+    ]
+    evidence = f"({test.name} p = {test.pvalue:.2g})"
+    size = f"at most {100 * test.distance:.2g} percentage points from the data's"
+    kind: Literal["fits", "several", "none"]
+    if test.pvalue < _SIGNIFICANCE:
+        kind, others = "none", []
+        sentences = [f"None of these fits. The best, {names[0]}, is rejected {evidence}; its cdf is {size}."]
+        if test.distance < _SLIGHT:
+            sentences.append("That misfit is slight, and shows only because there is so much data.")
+        else:
+            sentences.append("A kernel density, es.KDE(), describes the data without a family.")
+    elif others:
+        kind = "several"
+        sentences = [
+            f"Several fit equally well: {_listed([names[chosen], *others])}. "
+            f"{names[chosen]} passes its test {evidence}, and its cdf is {size}."
+        ]
+    else:
+        kind, sentences = "fits", [f"{names[chosen]} fits {evidence}; its cdf is {size}."]
+    if chosen:
+        sentences.append(f"{names[0]} ranks higher, but fails the same test.")
+    if kind != "none" and best.n < _TOO_FEW_TO_TELL:
+        sentences.append("With so few values, a test can reject very little.")
+    sentences += [_tail_words(*tails)] if tails else []
+    return Verdict(kind, (names[chosen], *others), " ".join([*sentences, *test.notes]), test, *(tails or ()))
