@@ -15,10 +15,10 @@ _MOST_ENTRIES = 1 << 20
 
 class Filled(NamedTuple):
     """Deviations with each gap at its conditional mean; then, for each pattern, the conditional covariance
-    of its gaps and the log determinant of the covariance of the rest."""
+    of its gaps (None if the columns are independent) and the log determinant of the covariance of the rest."""
 
     deviations: Array
-    spread: Array
+    spread: Array | None
     log_dets: Array
 
 
@@ -32,16 +32,22 @@ class Gaps(NamedTuple):
     def fill(self, deviations: Array, factor: Factor) -> Filled:
         """Overwrite the gaps in these rows' deviations from a centre, which have one observation in each column."""
         if not self.patterns.size:
-            return Filled(deviations, np.empty((1, 0, 0)), np.array([factor.log_det]))
+            return Filled(deviations, None, np.array([factor.log_det]))
         holes = self.patterns[self.pattern].T, np.arange(len(self.rows))
         deviations[holes] = 0.0
         sd = factor.sd[self.patterns]
+        log_dets = factor.log_det - 2 * np.log(sd).sum(axis=1)
+        if factor.is_diagonal:
+            return Filled(deviations, None, log_dets)
         units = sd[:, :, None] * sd[:, None, :]
         precisions = factor.precision[self.patterns[:, :, None], self.patterns[:, None, :]] * units
         spread = np.linalg.inv(precisions) * units
-        pull = (factor.precision @ deviations)[holes]
-        deviations[holes] = -np.einsum("rij,jr->ir", spread[self.pattern], pull)
-        return Filled(deviations, spread, factor.log_det + np.linalg.slogdet(precisions)[1] - 2 * np.log(sd).sum(1))
+        each_row = spread[self.pattern]
+        # With nearly collinear columns one solve leaves rounding error, which the next ones remove.
+        for _ in range(1 if factor.inflation < 1e4 else 3):
+            pull = (factor.whitener.T @ (factor.whitener @ deviations))[holes]
+            deviations[holes] -= np.einsum("rij,jr->ir", each_row, pull)
+        return Filled(deviations, spread, log_dets + np.linalg.slogdet(precisions)[1])
 
 
 def sorted_patterns(missing: Array) -> tuple[Array, Array]:

@@ -167,6 +167,10 @@ class Block(NamedTuple):
         return self.take(~np.isnan(self.columns).any(axis=0)) if np.isnan(self.columns.sum()) else self
 
 
+class _IncompleteError(Exception):
+    pass
+
+
 @dataclass(frozen=True)
 class Matrix:
     """Observations in rows, with NaN for missing entries. `values` and `weights` may be the caller's own arrays."""
@@ -231,13 +235,26 @@ class Matrix:
 
     def scatter(self, diagonal: bool = False) -> Scatter:
         """The statistics of the complete rows, in one pass. An infinite entry is an error."""
+        return self._scatter(diagonal, Block.complete)
 
+    def scatter_if_complete(self, diagonal: bool = False) -> Scatter | None:
+        """The statistics of all the rows, or None as soon as an entry turns out to be missing."""
+
+        def give_up(block: Block) -> Block:
+            raise _IncompleteError
+
+        try:
+            return self._scatter(diagonal, give_up)
+        except _IncompleteError:
+            return None
+
+    def _scatter(self, diagonal: bool, without_gaps: Callable[[Block], Block]) -> Scatter:
         def summarise(block: Block) -> Scatter:
             found = Scatter.of(block.columns, block.weights, diagonal)
             if found.n and np.isfinite(found.shift).all():
                 return found
             self.refuse_infinite(block)
-            block = block.complete()
+            block = without_gaps(block) if np.isnan(block.columns).any() else block
             return Scatter.of(block.columns, block.weights, diagonal)
 
         found = self.fold(summarise, Scatter.merge)

@@ -78,10 +78,14 @@ class Factor:
 
     def checked(self, least: float = SINGULAR) -> "Factor":
         """This factor, if each variable has more than the share `least` of its variance to itself."""
-        inflation = np.square(self.whitener * self.sd).sum(axis=0)
-        if not inflation.max() * least < 1:
+        if not self.inflation * least < 1:
             raise SingularError(int((self.root.diagonal() / self.sd).argmin()))
         return self
+
+    @cached_property
+    def inflation(self) -> float:
+        """The largest ratio of a variable's variance to its variance given the others."""
+        return np.square(self.whitener * self.sd).sum(axis=0).max()
 
     @cached_property
     def whitener(self) -> Array:
@@ -105,12 +109,12 @@ class Factor:
         return 2 * float(np.log(self.root.diagonal()).sum())
 
     @cached_property
-    def _is_diagonal(self) -> bool:
+    def is_diagonal(self) -> bool:
         return is_diagonal(self.root)
 
     def whiten(self, deviations: Array) -> Array:
         """Uncorrelated scores of unit variance, from deviations that have one observation in each column."""
-        if self._is_diagonal:
+        if self.is_diagonal:
             return deviations / self.root.diagonal()[:, None]
         return self.whitener @ deviations
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from estimand.data.tallies import SUM_TOLERANCE
 from estimand.families.base import param, setting
 from estimand.families.binomial import BetaBinomial, Binomial
 from estimand.families.bounded import Beta
@@ -16,8 +17,6 @@ from estimand.families.multivariate.base import Multivariate, Size, positive_vec
 from estimand.numerics.special import digamma_gap, log_gamma_kernel, log_gamma_peak, log_poisson, log_rising_excess
 from estimand.numerics.types import Array, Seed
 
-# How far from one a row of shares may add up to: enough for single precision.
-SUM_TOLERANCE = 1e-6
 # Up to here, differences of log gamma functions lose under 1e-10.
 _SMALL = 1 << 13
 _LOG_FACTORIALS = special.gammaln(np.arange(1.0, _SMALL + 2))

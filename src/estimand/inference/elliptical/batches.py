@@ -1,0 +1,148 @@
+"""A table as the batches that the likelihood works on: centred, and grouped by their gaps."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from estimand.data.fold import spans
+from estimand.data.gaps import Gaps, group_gaps, sorted_patterns
+from estimand.data.matrix import Matrix, Scatter, block_rows, column_label
+from estimand.errors import DataError
+from estimand.numerics.types import Array
+
+_PILOT_ROWS = 2048
+_SD_PER_MEDIAN_DEVIATION = 1.4826
+
+
+class Batch(NamedTuple):
+    """Rows less the origin, one in each column."""
+
+    columns: Array
+    weights: Array
+    gaps: Gaps
+
+    @property
+    def seen(self) -> int:
+        """How many entries each row has."""
+        return len(self.columns) - self.gaps.patterns.shape[1]
+
+    def by_pattern(self, values: Array) -> Array:
+        """Sums along the last axis, over the rows of each pattern."""
+        starts = np.searchsorted(self.gaps.pattern, np.arange(len(self.gaps.patterns)))
+        return np.add.reduceat(values, starts, axis=-1)
+
+    def masks(self) -> Array:
+        """Which entries each pattern has."""
+        present = np.ones((len(self.gaps.patterns), len(self.columns)), bool)
+        np.put_along_axis(present, self.gaps.patterns, False, axis=1)
+        return present
+
+
+class Batches(NamedTuple):
+    """`origin` and `scale` are a rough centre and spread of each column, which outliers do not move."""
+
+    batches: list[Batch]
+    origin: Array
+    scale: Array
+    n: float
+
+    @classmethod
+    def of(cls, values: Array, weights: Array, origin: Array, scale: Array) -> "Batches":
+        missing = np.isnan(values)
+        if missing.any() or not weights.all():
+            missing[weights == 0] = True
+            batches = [
+                Batch(np.subtract(values[gaps.rows].T, origin[:, None], order="C"), weights[gaps.rows], gaps)
+                for gaps in group_gaps(missing)
+            ]
+        else:
+            batches, size = [], block_rows(len(origin))
+            rows, pattern = np.arange(size), np.zeros(size, int)
+            for span in spans(len(values), size):
+                columns = np.subtract(values[span].T, origin[:, None], order="C")
+                gaps = Gaps(rows[: columns.shape[1]], pattern[: columns.shape[1]], np.empty((1, 0), int))
+                batches.append(Batch(columns, weights[span].copy(), gaps))
+        return cls(batches, origin, np.where(scale > 0, scale, 1.0), float(sum(b.weights.sum() for b in batches)))
+
+    @property
+    def rows(self) -> int:
+        return sum(len(batch.weights) for batch in self.batches)
+
+    @property
+    def n_incomplete(self) -> float:
+        return float(sum(batch.weights.sum() for batch in self.batches if batch.gaps.patterns.size))
+
+    def seen_together(self) -> Array:
+        """Whether some row has both of each pair of columns."""
+        return np.greater(sum(masks.T @ masks for masks in (b.masks().astype(float) for b in self.batches)), 0)
+
+
+def _median(values: Array, weights: Array) -> float:
+    order = np.argsort(values)
+    totals = np.cumsum(weights[order])
+    return values[order[np.searchsorted(totals, totals[-1] / 2)]]
+
+
+def _rough(matrix: Matrix, weights: Array) -> tuple[Array, Array]:
+    matrix.fold(matrix.refuse_infinite, lambda *_: None)
+    origin, scale = np.empty((2, matrix.width))
+    stride = 1 + len(matrix) // _PILOT_ROWS
+    for index, column in enumerate(matrix.values.T):
+        for step in (stride, 1):
+            usable = ~np.isnan(column[::step]) & (weights[::step] > 0)
+            values, own = column[::step][usable].astype(float), weights[::step][usable]
+            if len(values) and values.min() < values.max():
+                break
+        if not len(values):
+            raise DataError(f"{column_label(matrix.names, index)} has no values; remove it")
+        origin[index] = _median(values, own)
+        distances = np.abs(values - origin[index])
+        scale[index] = _SD_PER_MEDIAN_DEVIATION * _median(distances, own) or distances @ own / own.sum()
+    if not np.isfinite(scale @ scale):
+        raise DataError("the values are so large that their squares overflow; divide them by a constant")
+    return origin, scale
+
+
+def _stand_ins(scatter: Scatter, origin: Array) -> tuple[Array, Array]:
+    """Two rows for each column, less `origin`, and weights that give them the same statistics."""
+    cov, width = scatter.cov, len(origin)
+    sd = np.sqrt(np.maximum(cov if cov.ndim == 1 else cov.diagonal(), 0.0))
+    spokes = np.diag(sd)
+    if cov.ndim == 2:
+        units = np.where(sd > 0, sd, 1.0)
+        variances, axes = np.linalg.eigh(cov / np.outer(units, units))
+        spokes = (axes * np.sqrt(np.maximum(variances, 0.0))).T * sd
+    rows = scatter.offset_from(origin) + np.sqrt(width) * np.r_[spokes, -spokes]
+    return rows, np.full(len(rows), scatter.n / len(rows))
+
+
+def every_row(matrix: Matrix) -> Batches:
+    weights = np.ones(len(matrix)) if matrix.weights is None else matrix.weights
+    return Batches.of(matrix.values, weights, *_rough(matrix, weights))
+
+
+def summarised(scatter: Scatter) -> Batches:
+    """Rows with the same Normal likelihood as the complete rows that `scatter` describes."""
+    rows, weights = _stand_ins(scatter, scatter.origin)
+    return Batches.of(rows, weights, np.zeros(rows.shape[1]), rows.std(axis=0))._replace(origin=scatter.origin)
+
+
+def condensed(matrix: Matrix) -> Batches:
+    """Rows with the same Normal likelihood as the table: each common pattern of gaps needs only its statistics."""
+    weights = np.ones(len(matrix)) if matrix.weights is None else matrix.weights
+    origin, scale = _rough(matrix, weights)
+    missing = np.isnan(matrix.values)
+    order, is_first = sorted_patterns(missing)
+    firsts = np.flatnonzero(is_first)
+    lengths = np.diff(firsts, append=len(order))
+    common = lengths > 64 + 4 * matrix.width
+    rare = order[np.repeat(~common, lengths)]
+    parts = [(matrix.values[rare] - origin, weights[rare])]
+    for first, length in zip(firsts[common], lengths[common], strict=True):
+        own, lacking = order[first : first + length], missing[order[first]]
+        values = matrix.values.take(own, axis=0) if matrix.values.flags.c_contiguous else matrix.values[own]
+        values[:, lacking] = 0.0
+        rows, shares = _stand_ins(Matrix(values, None if matrix.weights is None else weights[own]).scatter(), origin)
+        parts.append((np.where(lacking, np.nan, rows), shares))
+    rows, shares = map(np.concatenate, zip(*parts, strict=True))
+    return Batches.of(rows, shares, np.zeros(matrix.width), scale)._replace(origin=origin)
