@@ -1,0 +1,3 @@
+"""Gaussian process regression."""
+
+from estimand.regression.kriging import kernels as kernels

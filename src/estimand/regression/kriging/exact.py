@@ -1,0 +1,172 @@
+"""The exact solver: a dense Cholesky factor. Only lower triangles are formed, a panel of columns at a time."""
+
+import functools
+from collections.abc import Iterable
+
+import numpy as np
+import psutil
+from scipy.linalg import blas, lapack
+
+from estimand.data.fold import fold, spans
+from estimand.numerics.blas_threads import one_blas_thread
+from estimand.numerics.types import Array
+from estimand.regression.kriging.model import Model
+from estimand.regression.kriging.pairs import Pairs
+from estimand.regression.kriging.sites import Patch, Summary
+
+# Entries in a panel: its temporaries fit a core's own cache.
+_PANEL = 1 << 15
+# Up to this many sites, distances are kept from one evaluation to the next.
+_KEEP_DISTANCES = 4000
+_PREDICTED_ENTRIES = 1 << 21
+# The fewest sites that repay BLAS for starting threads.
+_THREADED = 600
+
+
+def refuse_unless_fits(size: int, copies: float, what: str, way_out: str) -> None:
+    needed, available = 8 * copies * size**2, psutil.virtual_memory().available
+    if needed > available:
+        raise MemoryError(
+            f"{what} needs {needed / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB is available; {way_out}"
+        )
+
+
+def cross_covariance(model: Model, values: Array, rows: Array, columns: Array) -> Array:
+    matrix = np.empty((rows.shape[1], columns.shape[1]))
+    for span in spans(len(matrix), max(_PANEL // max(columns.shape[1], 1), 1)):
+        matrix[span] = model.covariance(Pairs.between(rows[:, span], columns), values)
+    return matrix
+
+
+class Exact:
+    name = "exact"
+
+    def __init__(self, model: Model, patch: Patch) -> None:
+        self.model, self.patch = model, patch
+        self._kept: list[tuple[slice, Pairs]] = []
+        self._factored: tuple[bytes, Array | None] = b"", None
+
+    def _panels(self) -> Iterable[tuple[slice, Pairs]]:
+        """Some columns, and their pairs with the rows from the first of them down."""
+        if self._kept:
+            return self._kept
+        n, points, edges = len(self.patch), self.patch.points, [0]
+        while edges[-1] < n:
+            edges.append(min(n, edges[-1] + max(_PANEL // (n - edges[-1]), 8)))
+        panels = ((s, Pairs.between(points[:, s], points[:, s.start :])) for s in map(slice, edges, edges[1:]))
+        if n <= _KEEP_DISTANCES:
+            self._kept = list(panels)
+        return self._kept or panels
+
+    def _factor(self, values: Array) -> Array | None:
+        key, factor = self._factored
+        if key != values.tobytes():
+            self._factored, factor, n = (b"", None), None, len(self.patch)
+            matrix = np.zeros((n, n), order="F")
+            for span, pairs in self._panels():
+                matrix.T[span, span.start :] = self.model.covariance(pairs, values)
+            np.fill_diagonal(matrix, matrix.diagonal() * (1 + self.patch.floor) + values[-1] * self.patch.noise)
+            factor, failure = lapack.dpotrf(matrix, lower=1, overwrite_a=1, clean=1)
+            factor = None if failure else factor
+            self._factored = values.tobytes(), factor
+        return factor
+
+    def summarise(self, values: Array, slopes: bool) -> Summary:
+        with one_blas_thread(len(self.patch) < _THREADED):
+            return self._summarise(values, slopes)
+
+    def _summarise(self, values: Array, slopes: bool) -> Summary:
+        factor, (n, width) = self._factor(values), self.patch.columns.shape
+        if factor is None:
+            return Summary(n, np.nan, np.full((width, width), np.nan))
+        white = blas.dtrsm(1.0, factor, self.patch.columns, lower=1)
+        summary = Summary(n, 2 * np.log(factor.diagonal()).sum(), white.T @ white)
+        if not slopes:
+            return summary
+
+        count = len(self.model.free)
+        solved = blas.dtrsm(1.0, factor, white, lower=1, trans_a=1)
+        inverse = lapack.dpotri(factor, lower=1)[0]
+        diagonal = inverse.diagonal().copy()
+        np.fill_diagonal(inverse, diagonal / 2)
+        traces, pushed, own = np.zeros(count), np.zeros((count, n, width)), np.zeros((count, n))
+        for span, pairs in self._panels():
+            lower = np.ascontiguousarray(inverse.T[span, span.start :])
+            for j, slope in enumerate(self.model.with_slopes(pairs, values)[1]):
+                traces[j] += 2 * np.vecdot(lower, slope).sum()
+                pushed[j, span] += slope @ solved[span.start :]
+                pushed[j, span.stop :] += slope[:, len(slope) :].T @ solved[span]
+                own[j, span] = self.patch.floor * slope.diagonal()
+        if self.model.noise_is_free:
+            own[-1] = values[-1] * self.patch.noise
+        pushed += own[:, :, None] * solved
+        # The average of the observed and expected information needs no product of two large matrices.
+        moved = blas.dtrsm(1.0, factor, pushed.transpose(1, 0, 2).reshape(n, -1), lower=1)
+        curvature = (moved.T @ moved / 2).reshape(count, width, count, width)
+        return Summary(*summary[:3], traces + own @ diagonal, -solved.T @ pushed, 0.0, curvature)
+
+    def precision(self, values: Array) -> tuple[Array, Array]:
+        """K^-1 Y and the diagonal of K^-1."""
+        factor = self._factor(values)
+        inverse = lapack.dtrtri(factor, lower=1)[0]
+        return lapack.dpotrs(factor, self.patch.columns, lower=1)[0], np.einsum("ij,ij->j", inverse, inverse)
+
+    def _whitened(self, values: Array, new: Array) -> Array:
+        cross = cross_covariance(self.model, values, new, self.patch.points).T
+        return blas.dtrsm(1.0, self._factor(values), cross, lower=1, overwrite_b=1)
+
+    def interpolate(self, values: Array, new: Array, variances: bool) -> tuple[Array, Array]:
+        """The columns interpolated at new points, and if asked the variance that is left when the mean is known."""
+        factor, count = self._factor(values), new.shape[1]
+        white = blas.dtrsm(1.0, factor, self.patch.columns, lower=1)
+        solved = blas.dtrsm(1.0, factor, white, lower=1, trans_a=1)
+        columns, variance = np.empty((count, white.shape[1])), np.zeros(count)
+
+        def means(span: slice) -> None:
+            columns[span] = self.model.covariance(Pairs.between(new[:, span], self.patch.points), values) @ solved
+
+        if not variances:
+            fold(count, means, lambda first, second: None, max(2 * _PANEL // len(white), 1))
+            return columns, variance
+        for span in spans(count, max(_PREDICTED_ENTRIES // len(white), 256)):
+            cross = self._whitened(values, new[:, span])
+            columns[span] = blas.dgemm(1.0, cross, white, trans_a=1)
+            variance[span] = self.model.variance(new[:, span], values) - np.einsum("ij,ij->j", cross, cross)
+        return columns, variance
+
+    def covariance(self, values: Array, new: Array) -> Array:
+        """Of the function at new points, if the mean is known."""
+        cross = self._whitened(values, new)
+        covariance = cross_covariance(self.model, values, new, new)
+        covariance -= cross.T @ cross
+        return covariance
+
+    def errors(self, values: Array, new: Array, shocks: Array) -> Array:
+        """Independent standard Normal `shocks`, with a row for each new point, given that covariance."""
+        way_out = 'fit with solver="vecchia", or ask for fewer points'
+        refuse_unless_fits(new.shape[1], 3, f"an exact sample at {new.shape[1]:,} points", way_out)
+        # Pivoting copes with a singular matrix, as at noiseless sites or on a fine grid.
+        least = self.patch.floor * self.model.variance(new, values).max()
+        factor, pivots, rank, _ = lapack.dpstrf(self.covariance(values, new).T, tol=least, lower=1, overwrite_a=1)
+        return (np.tril(factor[:, :rank]) @ shocks[:rank])[np.argsort(pivots)]
+
+
+class Patchwork:
+    """Small patches at every scale, taken as independent: a cheap likelihood in which to look for starts."""
+
+    SIZE = 128
+
+    def __init__(self, model: Model, patch: Patch, spreads: Array) -> None:
+        rng, n = np.random.default_rng(0), len(patch)
+        self.parts = []
+        for reach in np.geomspace(self.SIZE, n, max(4, round(np.log(n / self.SIZE) / np.log(3)))).round().astype(int):
+            # An uneven metric keeps the ties of a regular grid from being settled by rounding.
+            weights = rng.uniform(1.0, 1.01, len(spreads)) / spreads
+            middle = patch.points[:, rng.integers(n)] + 1e-7 * spreads * rng.random(len(spreads))
+            distances = np.square((patch.points - middle[:, None]) * weights[:, None]).sum(axis=0)
+            nearest = np.sort(np.argpartition(distances, reach - 1)[:reach])
+            self.parts.append(Exact(model, patch.take(rng.choice(nearest, self.SIZE, replace=False))))
+
+    def summarise(self, values: Array, slopes: bool) -> Summary:
+        with one_blas_thread():
+            return functools.reduce(Summary.merged, (part.summarise(values, slopes) for part in self.parts))

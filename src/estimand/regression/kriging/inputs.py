@@ -1,0 +1,201 @@
+"""Read observations and new points, from arrays or from a formula on a frame."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from estimand.data.columns import as_numbers, per_row, refuse_first, same_length
+from estimand.data.design import INTERCEPT
+from estimand.data.frames import Frame, is_frame
+from estimand.data.matrix import Matrix, Names, as_table, labels_of
+from estimand.errors import DataError
+from estimand.families.base import Distribution
+from estimand.families.constraints import nonnegative, real
+from estimand.numerics.types import Array
+from estimand.regression.kriging.sites import Rows
+
+if TYPE_CHECKING:
+    from estimand.regression.formula import Formula
+
+_BAD_NOISE = "the noise variance in row {row} is {value}; it must be finite and not negative"
+
+
+def _is_time(column: Any) -> bool:
+    return getattr(getattr(column, "dtype", None), "kind", None) == "M" or np.asarray(column).dtype.kind == "M"
+
+
+def _days(column: Any) -> Array:
+    return (np.asarray(column, "datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+
+
+def _coordinates(data: Any, wanted: Names) -> tuple[Array, Names, Any]:
+    """The numbers, with inputs along the last axis; their names; and which were dates."""
+    if not is_frame(data):
+        if dated := hasattr(data, "dtype") and _is_time(data):
+            data = _days(data)
+        elif hasattr(data, "dtype") and labels_of(data) != wanted:
+            # The labels of a pandas Series number its rows, unless it is a row of the table.
+            data = as_numbers(data, "the input") if np.ndim(data) == 1 else data
+        return *as_table(data, wanted), dated
+    frame = Frame(data)
+    columns = {name: frame.raw(name) for name in wanted or frame.names}
+    dates = {name: _days(column) for name, column in columns.items() if _is_time(column)}
+    return (
+        as_table(columns | dates)[0],
+        None if labels_of(columns) is None else tuple(columns),
+        [name in dates for name in columns],
+    )
+
+
+def _finite(X: Array, names: Names) -> Array:
+    matrix = Matrix(X.astype(float, copy=False), names=names)
+    matrix.refuse_infinite(matrix.block(slice(None)))
+    return matrix.values
+
+
+def _noise_column(given: Any, data: Any, length: int) -> Array:
+    noise = per_row(Frame(data).numbers(given) if isinstance(given, str) else given, length, "noise_variance")
+    refuse_first((noise < 0) | np.isinf(noise), noise, _BAD_NOISE)
+    return noise.astype(float, copy=False)
+
+
+class NewPoints(NamedTuple):
+    """Results take `shape`."""
+
+    X: Array
+    design: Array
+    offset: Array
+    complete: Array
+    shape: tuple[int, ...]
+    source: Any
+    noise_column: str | None
+
+    def noise(self, given: Any) -> Array:
+        if given is None and not (is_frame(self.source) and self.noise_column in Frame(self.source)):
+            raise ValueError(
+                "the noise was given row by row, so that of a new observation is unknown;"
+                " pass noise_variance=, or latent=True for the underlying function"
+            )
+        given = self.noise_column if given is None else given
+        return _noise_column(np.ravel(given) if np.ndim(given) > 1 else given, self.source, len(self.X))
+
+    def require_complete(self) -> None:
+        if not len(self.X):
+            raise DataError("there are no new points")
+        refuse_first(~self.complete, self.X[:, 0], "new point {row} has a missing input; remove it")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a fit remembers of how its data were given."""
+
+    columns: Names
+    names: tuple[str, ...]
+    response_name: str
+    dated: Array  # for each input
+    formula: "Formula | None"  # None if the mean is a constant
+    mean_names: tuple[str, ...]
+    known_mean: float
+    offset: Array  # of each row given, with the known mean
+    noise_by_row: bool
+    noise_column: str | None
+    n_missing: int
+
+    @property
+    def mean_is_constant(self) -> bool:
+        return self.formula is None
+
+    def read_new(self, new: Any) -> NewPoints:
+        X, width = _coordinates(new, self.columns)[0], len(self.names)
+        if width == 1 and (X.ndim < 2 or X.shape[-1] != 1):
+            X = X[..., None]
+        if X.shape[-1:] != (width,):
+            raise DataError(f"the model has {width} inputs ({', '.join(self.names)}), but new has shape {X.shape}")
+        shape, length = X.shape[:-1] or (1,), math.prod(X.shape[:-1])
+        X = _finite(X.reshape(length, width), self.columns)
+        complete, offset = ~np.isnan(X.sum(axis=1)), np.broadcast_to(self.known_mean, length)
+        design = np.broadcast_to(1.0, (length, len(self.mean_names)))
+        if self.formula is not None and length:
+            reading = self.formula.read(_named(new, X, self.names, self.columns), response=False)
+            complete &= ~reading.missing
+            design, offset = reading.design(complete).to_array(), offset if reading.offset is None else reading.offset
+        return NewPoints(X, design, offset, complete, shape, new, self.noise_column)
+
+
+def _named(data: Any, X: Array, names: tuple[str, ...], columns: Names) -> Any:
+    """A frame for a formula, in which the inputs are numbers."""
+    frame = Frame(data) if is_frame(data) and columns is not None else None
+    others = {} if frame is None else {name: frame.raw(name) for name in frame.names if frame.names.count(name) == 1}
+    return others | dict(zip(names, X.T, strict=True))
+
+
+def _check_call(formula: Any, data: Any, coords: Any, X: Any, y: Any, mean: Any) -> None:
+    by_formula, by_arrays = (formula, data, coords), (X, y)
+    wanted, unwanted = (by_arrays, by_formula) if formula is None else (by_formula, by_arrays)
+    if not isinstance(formula, str | None) or any(v is None for v in wanted) or any(v is not None for v in unwanted):
+        raise TypeError('call krige("z ~ 1", frame, coords=["x", "y"]), or krige(X=inputs, y=responses)')
+    if isinstance(mean, Distribution) or np.ndim(mean) or (formula is not None and isinstance(mean, str)):
+        raise TypeError("mean must be a number, None for an unknown constant, or beside X= a formula such as 'x0 + x1'")
+
+
+def read(
+    formula: str | None, data: Any, coords: Any, X: Any, y: Any, mean: Any, noise: Any, context: Any
+) -> tuple[Inputs, Rows, Any]:
+    """Also the noise variance as a parameter: None, a prior, or the number that the rows' noises multiply."""
+    _check_call(formula, data, coords, X, y, mean)
+    source = X if formula is None else Frame(data)
+    X, columns, dated = _coordinates(source, None if coords is None else tuple(np.atleast_1d(np.array(coords, object))))
+    X = X[:, None] if X.ndim == 1 else X
+    if X.ndim != 2 or not X.size:
+        raise DataError(f"the inputs must be a table with a row for each observation, not of shape {X.shape}")
+    X, length = _finite(X, columns), len(X)
+    names = tuple(map(str, columns)) if columns else tuple(f"x{i}" for i in range(X.shape[1]))
+    dated = np.broadcast_to(dated, len(names))
+    missing, response_name = np.isnan(X).any(axis=1), str(getattr(y, "name", None) or "y")
+
+    text, reading = mean if isinstance(mean, str) else formula, None
+    if text is not None:
+        from estimand.regression.formula import Formula
+
+        reading = Formula(text, context).read(_named(source, X, names, columns))
+        if (reading.response is None) != (formula is None):
+            raise ValueError(f"{text!r} must have {'no response' if formula is None else 'a response left of a ~'}")
+        missing |= reading.missing
+        if formula is not None:
+            y, response_name = np.asarray(reading.response), str(reading.response_name)
+    elif context is not None:
+        raise TypeError("context= names things for a formula, and there is none")
+    y = same_length(as_numbers(y, "the response"), length, "the response").astype(float)
+    refuse_first(np.isinf(y), y, "the response in row {row} is {value}; remove it, or mark it as missing with NaN")
+
+    by_row, noise_column = isinstance(noise, str) or np.ndim(noise) > 0, noise if isinstance(noise, str) else None
+    if by_row:
+        multiples, noise = _noise_column(noise, source, length), 1.0
+    elif noise is None or isinstance(noise, Distribution):
+        multiples = np.ones(length)
+    else:
+        noise = float(nonnegative.coerce(noise, "noise_variance"))
+        multiples = np.full(length, float(noise > 0))
+    missing |= np.isnan(y) | np.isnan(multiples)
+    if missing.all():
+        raise DataError("every row has a missing value, so there is nothing to fit")
+
+    mean_names: tuple[str, ...] = (INTERCEPT,)
+    design, offset, trend = np.ones((length, 1)), np.zeros(length), None
+    if reading is not None:
+        learned = reading.learn(~missing)
+        design, mean_names = learned.to_array(), tuple(learned.shown_names)
+        if reading.offset is not None or mean_names not in ((), (INTERCEPT,)):
+            trend, offset = reading.formula, offset if reading.offset is None else reading.offset
+    known = 0.0
+    if mean is not None and not isinstance(mean, str):
+        if trend is not None:
+            raise ValueError(f"mean= is a known constant, so the formula must end in '~ 1', unlike {formula!r}")
+        known, design, mean_names = float(real.coerce(mean, "mean")), design[:, :0], ()
+    offset = offset + known
+    inputs = Inputs(
+        columns, names, response_name, dated, trend, mean_names, known, offset, by_row, noise_column, int(missing.sum())
+    )
+    return inputs, Rows(X, y - offset, design, multiples, np.arange(length)).take(np.flatnonzero(~missing)), noise

@@ -1,0 +1,67 @@
+"""The likelihood of the covariance's parameters, at the best mean and, where it is free, the best overall scale."""
+
+from typing import Protocol
+
+import numpy as np
+
+from estimand.numerics.scoring import Score
+from estimand.numerics.types import Array
+from estimand.regression.kriging.model import Model
+from estimand.regression.kriging.sites import Sites, Summary
+
+
+class Summariser(Protocol):
+    def summarise(self, values: Array, slopes: bool) -> Summary: ...
+
+
+def best_mean(gram: Array) -> tuple[Array, Array]:
+    """The combination of the columns that is the generalised least-squares residual, and its covariance."""
+    # A subset of the sites may miss a level of a factor.
+    inverse = np.linalg.pinv(np.nan_to_num(gram[1:, 1:]), hermitian=True) if len(gram) > 2 else 1 / gram[1:, 1:]
+    return np.concatenate([[1.0], -inverse @ gram[1:, 0]]), inverse
+
+
+class Likelihood:
+    def __init__(self, model: Model, sites: Sites, solver: Summariser, restricted: bool = False) -> None:
+        self.model, self.sites, self.solver, self.restricted = model, sites, solver, restricted
+
+    def summary(self, values: Array, slopes: bool = False) -> Summary:
+        return self.sites.with_repeats(self.solver.summarise(values, slopes), values[-1], self.model.noise_is_free)
+
+    def parts(self, summary: Summary) -> tuple[int, float, float]:
+        """The degrees of freedom, the log determinants and the residual's quadratic form."""
+        residual = best_mean(summary.gram)[0]
+        misfit = residual @ summary.gram @ residual
+        if not self.restricted:
+            return summary.rows, summary.logdet, misfit
+        return summary.rows - len(residual) + 1, summary.logdet + np.linalg.slogdet(summary.gram[1:, 1:])[1], misfit
+
+    def loglik(self, summary: Summary, scale: float = 1.0) -> float:
+        """With the covariance multiplied by `scale`."""
+        freedom, logdet, misfit = self.parts(summary)
+        return float(-(freedom * np.log(2 * np.pi * scale) + logdet + misfit / scale) / 2)
+
+    def __call__(self, point: Array, slopes: bool = True, rescale: bool = True) -> Score:
+        """With any log prior added."""
+        model, nothing = self.model, np.zeros(0)
+        summary, scale = self.summary(model.values(point), slopes), 1.0
+        if not np.isfinite(summary.logdet + summary.gram.sum()):
+            return Score(point, -np.inf, nothing, nothing)
+        if rescale and model.scaling is not None:
+            freedom, _, misfit = self.parts(summary)
+            scale = misfit / freedom
+            point = point + np.log(scale) * model.scaling
+        prior, prior_slopes, prior_curvatures = model.log_prior(point)
+        value = self.loglik(summary, scale) + prior
+        if not (slopes and np.isfinite(value)):
+            return Score(point, value if np.isfinite(value) else -np.inf, nothing, nothing)
+
+        residual, inverse = best_mean(summary.gram)
+        fall = summary.logdet_slopes + summary.gram_slopes @ residual @ residual / scale
+        if self.restricted:
+            fall = fall + (summary.gram_slopes[:, 1:, 1:] * inverse).sum(axis=(1, 2))
+        information = summary.fisher + np.diag(np.abs(prior_curvatures))
+        if np.ndim(summary.curvature):
+            information = information + residual @ (summary.curvature @ residual) / scale
+        finite = np.isfinite(fall.sum() + information.sum())
+        return Score(point, value if finite else -np.inf, prior_slopes - fall / 2, information)

@@ -1,0 +1,298 @@
+"""A fitted Gaussian process: its parameters, predictions and checks."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg, special
+
+from estimand.data.fold import spans
+from estimand.families.normal import Normal
+from estimand.inference.result import Heading, Measured, Part, Result, Scored, Table, count
+from estimand.numerics.scoring import LEVEL
+from estimand.numerics.types import Array, Seed
+from estimand.progress import progress
+from estimand.regression.kriging.exact import refuse_unless_fits
+from estimand.regression.kriging.inputs import Inputs, NewPoints
+from estimand.regression.kriging.likelihood import Likelihood, best_mean
+from estimand.regression.kriging.model import NOISE, Model
+from estimand.regression.kriging.search import Optimum, gain_over_noise
+from estimand.regression.kriging.sites import Sites
+from estimand.regression.kriging.variogram import Variogram, variogram
+
+_Z95 = float(special.ndtri(0.975))
+_PREDICTED_ROWS = 1 << 14
+_TINY = np.finfo(float).tiny
+# In standard errors, the step for the differences of the gradient that give the observed information.
+_DIFFERENCE = 0.02
+# A kernel that gains less log-likelihood than this over independent errors has found nothing.
+_NO_PATTERN = 2.0
+
+
+@dataclass(frozen=True, repr=False)
+class LeaveOneOut(Result):
+    """Each observation predicted from all the others, with the kernel as fitted. `rows` are their positions."""
+
+    rows: Array
+    residuals: Array
+    mean: Array
+    variance: Array
+
+    @property
+    def z(self) -> Array:
+        """Standard Normal if the model is right."""
+        return self.residuals / np.sqrt(self.variance)
+
+    @property
+    def rmse(self) -> float:
+        return float(np.sqrt(np.mean(self.residuals**2)))
+
+    @property
+    def coverage(self) -> float:
+        """The share of observations within their 95% bands."""
+        return float(np.mean(np.abs(self.z) <= _Z95))
+
+    def _parts(self) -> list[Part]:
+        return [
+            f"Leave-one-out: RMSE {self.rmse:.4g}; 95% bands cover {self.coverage:.1%};"
+            f" mean squared z-score {np.mean(self.z**2):.3g} (1 if calibrated)."
+        ]
+
+
+class Kriging(Scored):
+    """What `es.krige` returns. `latent=True` asks about the underlying function, not a new, noisy observation."""
+
+    def __init__(
+        self, inputs: Inputs, model: Model, sites: Sites, optimum: Optimum, restricted: bool, notes: list[str]
+    ) -> None:
+        self._inputs, self._model, self._sites, self._optimum = inputs, model, sites, optimum
+        self._solver, self._values, self._own_notes = optimum.solver, optimum.values, notes
+        self._likelihood = Likelihood(model, sites, optimum.solver, restricted)
+        summary = optimum.summary
+        self._residual, self._mean_cov = best_mean(summary.gram)
+        self.loglik, self.solver = self._likelihood.loglik(summary), optimum.solver.name
+        self.n, self.n_missing = len(sites.site), inputs.n_missing
+        self.n_params = len(model.free) + len(inputs.mean_names)
+        self.kernel = model.completed(self._values)
+        self.at_limit = bool(optimum.level.any())
+        self.method = "restricted maximum likelihood" if restricted else "maximum likelihood"
+        if any(slot.prior for slot in model.holes):
+            self.method = "maximum a posteriori" + (" on the restricted likelihood" if restricted else "")
+
+    def _by_name(self, numbers: Array, places: Any) -> dict[str, Any]:
+        """The entries of a list of lengthscales are gathered in an array."""
+        slots, found = self._model.slots, {}
+        for name in dict.fromkeys(slots[i].name for i in places):
+            own = [i for i, slot in enumerate(slots) if slot.name == name]
+            found[name] = float(numbers[own[0]]) if slots[own[0]].label == name else numbers[own]
+        return found
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The kernel's parameters, held or estimated, the noise variance, and the mean if it is a constant."""
+        found = self._by_name(self._values, range(len(self._values)))
+        if self._inputs.noise_by_row:
+            found[NOISE] = self._sites.rows.noise.copy()
+        if self._inputs.mean_is_constant:
+            found["mean"] = self.coef.get("Intercept", self._inputs.known_mean)
+        return found
+
+    @cached_property
+    def cov(self) -> Array:
+        """The covariance of the estimated parameters of the kernel and noise; NaN for one that is at a limit."""
+        estimates, seen = self._values[self._model.free], ~self._optimum.level
+        found = np.full((len(seen), len(seen)), np.nan)
+        if seen.any():
+            curvatures, axes = np.linalg.eigh(self._information(seen))
+            flat = curvatures < LEVEL**2
+            inner = (axes[:, ~flat] / curvatures[~flat]) @ axes[:, ~flat].T
+            unknown = np.abs(axes[:, flat]).sum(axis=1) > 0.1
+            found[np.ix_(seen, seen)] = np.where(unknown | unknown[:, None], np.nan, inner)
+        return found * np.outer(estimates, estimates)
+
+    def _information(self, seen: Array) -> Array:
+        """In logarithms: observed for the exact solver, and expected for Vecchia's."""
+        rough = self._optimum.information[np.ix_(seen, seen)]
+        if self.solver != "exact":
+            return rough
+        curvatures, axes = np.linalg.eigh(rough)
+        steps = _DIFFERENCE * axes / np.sqrt(np.maximum(curvatures, 1.0))
+        with np.errstate(all="ignore"):
+            point, moves = np.log(self._values[self._model.free]), np.zeros((len(steps), len(seen)))
+            moves[:, seen] = steps.T
+            scores = [[self._likelihood(point + side * move, rescale=False) for side in (-1, 1)] for move in moves]
+        if not all(np.isfinite(score.value) for pair in scores for score in pair):
+            return rough
+        along = np.array([(below.gradient - above.gradient)[seen] / 2 for below, above in scores]) @ steps
+        back = np.linalg.inv(steps)
+        return back.T @ (along + along.T) @ back / 2
+
+    @cached_property
+    def _errors(self) -> Array:
+        errors = np.zeros(len(self._values))
+        errors[self._model.free] = np.sqrt(self.cov.diagonal())
+        return errors
+
+    @property
+    def stderr(self) -> dict[str, Any]:
+        """The standard error of each entry of `params` that was estimated."""
+        found = self._by_name(self._errors, self._model.free)
+        if self._inputs.mean_is_constant and self._inputs.mean_names:
+            found["mean"] = self.coef_stderr["Intercept"]
+        return found
+
+    @cached_property
+    def _to_coefficients(self) -> Array:
+        return linalg.solve_triangular(self._sites.triangle, np.eye(len(self._mean_cov)))
+
+    @property
+    def coef(self) -> dict[str, float]:
+        """The coefficients of the mean."""
+        values = self._to_coefficients @ (self._sites.least_squares - self._residual[1:])
+        return dict(zip(self._inputs.mean_names, values.tolist(), strict=True))
+
+    @property
+    def coef_stderr(self) -> dict[str, float]:
+        variances = np.vecdot(self._to_coefficients @ self._mean_cov, self._to_coefficients)
+        return dict(zip(self._inputs.mean_names, np.sqrt(variances).tolist(), strict=True))
+
+    def _local(self, new: NewPoints, rows: Any, variances: bool) -> tuple[Array, Array, Array]:
+        """The mean, the variance if the mean's coefficients were known, and how much those matter."""
+        points = np.ascontiguousarray((new.X[rows] - self._sites.centre).T)
+        basis = new.design[rows] @ self._to_coefficients
+        columns, variance = self._solver.interpolate(self._values, points, variances)
+        trend = new.offset[rows] + basis @ (self._sites.least_squares - self._residual[1:])
+        return trend + columns @ self._residual, np.maximum(variance, 0.0), basis - columns[:, 1:]
+
+    def _moments(self, new: NewPoints, variances: bool) -> tuple[Array, Array]:
+        mean, variance = np.full((2, len(new.X)), np.nan)
+        with progress(len(mean), "Predicting") as advance:
+            for span in spans(len(mean), _PREDICTED_ROWS):
+                if (rows := span.start + np.flatnonzero(new.complete[span])).size:
+                    mean[rows], own, exposure = self._local(new, rows, variances)
+                    variance[rows] = own + np.vecdot(exposure @ self._mean_cov, exposure)
+                advance(span.stop - span.start)
+        return mean, variance
+
+    def _noise(self, new: NewPoints, latent: bool, noise_variance: Any) -> Array:
+        if latent and noise_variance is not None:
+            raise ValueError("the underlying function has no noise; give latent=True or noise_variance, not both")
+        own = None if self._inputs.noise_by_row else self._values[-1]
+        return new.noise(0.0 if latent else own if noise_variance is None else noise_variance)
+
+    def predict(self, new: Any) -> Array:
+        """The mean at each new point; NaN where one of its inputs is missing."""
+        points = self._inputs.read_new(new)
+        return self._moments(points, variances=False)[0].reshape(points.shape)
+
+    def predictive(self, new: Any, *, latent: bool = False, noise_variance: Any = None) -> Normal:
+        """The distribution at each new point. `noise_variance` replaces the fitted noise."""
+        points = self._inputs.read_new(new)
+        noise = self._noise(points, latent, noise_variance)
+        mean, variance = self._moments(points, variances=True)
+        values = {"mean": mean, "variance": np.maximum(variance + noise, _TINY)}
+        return Normal._trusted({k: v.reshape(points.shape) for k, v in values.items()}, Normal.spellings[0])
+
+    def exceedance(self, new: Any, threshold: Any, *, latent: bool = False, noise_variance: Any = None) -> Array:
+        """The probability of a value above `threshold` at each new point."""
+        return self.predictive(new, latent=latent, noise_variance=noise_variance).sf(threshold)
+
+    def _joint(self, new: Any, latent: bool, noise_variance: Any) -> tuple[NewPoints, Array, Array, Array]:
+        """The points, their noise, the distinct ones, and which of those each is."""
+        points = self._inputs.read_new(new)
+        points.require_complete()
+        distinct, which = np.unique(points.X - self._sites.centre, axis=0, return_inverse=True)
+        return points, self._noise(points, latent, noise_variance), np.ascontiguousarray(distinct.T), which.ravel()
+
+    def covariance(self, new: Any, *, latent: bool = False, noise_variance: Any = None) -> Array:
+        """The joint covariance of the predictions at new points."""
+        points, noise, distinct, which = self._joint(new, latent, noise_variance)
+        refuse_unless_fits(len(which), 4, f"the covariance of {len(which):,} points", "use predictive() or sample()")
+        exposure = self._local(points, slice(None), variances=False)[2]
+        root = exposure @ np.linalg.cholesky(self._mean_cov)
+        matrix = self._solver.covariance(self._values, distinct)[np.ix_(which, which)]
+        matrix += root @ root.T
+        np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), 0.0) + noise)
+        return matrix
+
+    def sample(
+        self, new: Any, size: int = 1, *, latent: bool = False, noise_variance: Any = None, seed: Seed = None
+    ) -> Array:
+        """Joint draws at the new points, one in each row. With `latent=True` they are paths of the function."""
+        points, noise, distinct, which = self._joint(new, latent, noise_variance)
+        rng = np.random.default_rng(seed)
+        draws = self._solver.errors(self._values, distinct, rng.standard_normal((distinct.shape[1], size)))[which].T
+        mean, _, exposure = self._local(points, slice(None), variances=False)
+        draws += (
+            mean + rng.standard_normal((size, len(self._mean_cov))) @ (exposure @ np.linalg.cholesky(self._mean_cov)).T
+        )
+        if noise.any():
+            draws += np.sqrt(noise) * rng.standard_normal(draws.shape)
+        return draws.reshape(size, *points.shape)
+
+    @cached_property
+    def loo(self) -> LeaveOneOut:
+        """Leave-one-out predictions in closed form. The mean's coefficients are estimated anew for each."""
+        solved, diagonal = self._sites.by_row(*self._solver.precision(self._values), self._values[-1])
+        precision = diagonal - np.vecdot(solved[:, 1:] @ self._mean_cov, solved[:, 1:])
+        # The only row with some level of a factor cannot be predicted from the others.
+        known = precision > 1e-9 * diagonal
+        rows, residuals = self._sites.rows.take(known), (solved @ self._residual)[known] / precision[known]
+        observed = self._inputs.offset[rows.numbers] + rows.y
+        return LeaveOneOut(rows.numbers, residuals, observed - residuals, 1 / precision[known])
+
+    def variogram(self, bins: int = 15, max_distance: float | None = None) -> Variogram:
+        """Half the mean squared difference of residuals against distance, and what the model expects of it."""
+        return variogram(self._model, self._values, self._sites, self._residual, bins, max_distance)
+
+    def plot(self, kind: str | None = None, **options: Any) -> Any:
+        """Draw a "curve", the "maps" ("mean" and "sd"), the "variogram" or "loo". The default suits the inputs.
+
+        All take `ax=`. A curve and maps take `new=`, the points to draw, which a mean with covariates needs.
+        """
+        from estimand.report.plots.kriging import plot_kriging
+
+        return plot_kriging(self, kind, **options)
+
+    @cached_property
+    def notes(self) -> list[str]:  # type: ignore[override]
+        notes, model = list(self._own_notes), self._model
+        if self._sites.copies:
+            notes.append(f"Rows that only repeat another, site and value, count once: {count(self._sites.copies)}.")
+        if model.free and model.noise_is_free and gain_over_noise(self._likelihood, self.loglik) < _NO_PATTERN:
+            notes.append("The data show no pattern that this kernel can find: independent errors fit about as well.")
+        for slot, value, level in zip(model.holes, self._values[model.free], self._optimum.level, strict=True):
+            if level and value == 0:
+                notes.append("The best noise variance is 0, so the fit passes through the data.")
+            elif level:
+                notes.append(
+                    f"The estimate of {slot.label} is at a limit of its range, or so far out that the data no longer"
+                    " see it, so it has no standard error."
+                )
+        return notes
+
+    def _parts(self) -> list[Part]:
+        rows: list[list[Any]] = []
+        for slot, value, error in zip(self._model.slots, self._values, self._errors, strict=True):
+            if slot.name == NOISE and self._inputs.noise_by_row:
+                rows.append([NOISE, "by row", "held", None, None])
+            elif not error > 0:
+                rows.append([slot.label, value, None if slot.held is None else "held", None, None])
+            else:
+                spread = np.exp(_Z95 * error / value)
+                ends = (Measured(end, min(error, end)) for end in (value / spread, value * spread))
+                rows.append([slot.label, Measured(value, min(error, value)), Measured(error, error), *ends])
+        for (name, value), error in zip(self.coef.items(), self.coef_stderr.values(), strict=True):
+            numbers = (value, error, value - _Z95 * error, value + _Z95 * error)
+            rows.append(["mean" if self._inputs.mean_is_constant else name, *(Measured(v, error) for v in numbers)])
+        if not self._inputs.mean_names:
+            rows.append(["mean", self._inputs.known_mean, "held", None, None])
+        kind = "Universal" if not self._inputs.mean_is_constant else "Ordinary" if self.coef else "Simple"
+        fitted = f"fitted to {count(self.n)} observations by {self.method}"
+        return [
+            Heading(f"{kind} kriging with {self.kernel:name}, {fitted}"),
+            Table(["parameter", "estimate", "stderr", "95% low", "95% high"], rows),
+            *(self.loo._parts() if len(self.loo.rows) else []),
+            *self._closing_parts(),
+        ]

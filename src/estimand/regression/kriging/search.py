@@ -1,0 +1,180 @@
+"""Find the best parameters: look for peaks on a cheap likelihood, then climb them on ever fuller ones."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from estimand.errors import EstimationError
+from estimand.numerics.scoring import LEVEL, Box, Score, Summit, ascend
+from estimand.numerics.types import Array
+from estimand.regression.kriging.exact import Exact, Patchwork
+from estimand.regression.kriging.kernels import Spherical
+from estimand.regression.kriging.likelihood import Likelihood, Summariser
+from estimand.regression.kriging.model import Model
+from estimand.regression.kriging.sites import Sites, Summary
+from estimand.regression.kriging.starts import Scales
+
+# Up to this many sites, starts are tried on all of them.
+_FEW_SITES = 320
+# Gains in log-likelihood at which to stop climbing. One more step follows the last climb.
+_ROUGH, _APPROXIMATE, _PRECISE, _POLISHED = 1e-2, 1e-2, 1e-4, 1e-7
+# A peak this far below the best on a cheap likelihood is given up, and a best this close to no pattern is doubted.
+_MARGIN = 8.0
+# Neighbours are found again if the shape of the metric changes by this much, in logarithms.
+_RESHAPED = 0.4
+
+
+class Solver(Summariser, Protocol):
+    name: str
+
+    def precision(self, values: Array) -> tuple[Array, Array]: ...
+    def interpolate(self, values: Array, new: Array, variances: bool) -> tuple[Array, Array]: ...
+    def covariance(self, values: Array, new: Array) -> Array: ...
+    def errors(self, values: Array, new: Array, shocks: Array) -> Array: ...
+
+
+class Optimum(NamedTuple):
+    """`level` marks the holes that are at a bound, or so far out that the likelihood no longer sees them."""
+
+    solver: Solver
+    values: Array
+    summary: Summary
+    information: Array
+    level: Array
+
+
+def solver_for(model: Model, sites: Sites, values: Array, neighbours: int | None) -> Solver:
+    if neighbours is None:
+        return Exact(model, sites.patch)
+    from estimand.regression.kriging.vecchia import Vecchia  # loads Numba
+
+    return Vecchia(model, sites.patch, sites.spreads, values, neighbours)
+
+
+def gain_over_noise(likelihood: Likelihood, value: float) -> float:
+    """How far `value` is above the log-likelihood of independent errors on the same rows."""
+    model, sites = likelihood.model, likelihood.sites
+    if not sites.rows.noise.all() or any(slot.prior for slot in model.holes):
+        return np.inf
+    values = model.values(np.zeros(len(model.free)))
+    values[-1] = 1.0
+    for places in model.places:
+        values[places[0]] = 0.0
+    summary = likelihood.summary(values)
+    freedom, _, misfit = likelihood.parts(summary)
+    return value - likelihood.loglik(summary, misfit / freedom)
+
+
+class Search:
+    def __init__(self, model: Model, sites: Sites, restricted: bool) -> None:
+        self.model, self.sites, self.restricted = model, sites, restricted
+        self.scales = Scales(model, sites)
+        self.is_small = len(sites.patch) <= _FEW_SITES
+        solver = Exact(model, sites.patch) if self.is_small else Patchwork(model, sites.patch, sites.spreads)
+        self.pilot = Likelihood(model, sites, solver, restricted and self.is_small)
+        self.peaks = self._climb(self.pilot, self._starts(self.pilot), _ROUGH)
+
+    def _starts(self, likelihood: Likelihood) -> list[Array]:
+        bumpy = len(self.model.leaves) > 1 or len(self.model.free) > 3 or isinstance(self.model.kernel, Spherical)
+        return self.scales.starts(lambda point: likelihood(point, slopes=False))[: 8 if bumpy else 4]
+
+    def _ascend(self, likelihood: Likelihood, start: Array, tolerance: float, found: list[Summit]) -> Summit | None:
+        """None if it heads for a peak that is known, or cannot catch up with one."""
+        abandoned = False
+
+        def hopeless(score: Score, step: Array, gain: float) -> bool:
+            nonlocal abandoned
+            for known in (summit.score for summit in found if summit.score.value > score.value):
+                same = np.abs(score.point + step - known.point).max() < 0.1 and known.value - score.value < 2 * gain
+                abandoned |= same or score.value + 20 * gain + 3 * _MARGIN < known.value
+            return abandoned
+
+        summit = ascend(likelihood, start, self.scales.box, tolerance, hopeless)
+        if not summit.converged and not abandoned and (box := self._at_kinks(summit.score.point)) is not None:
+            summit = ascend(likelihood, summit.score.point, box, tolerance)
+        return None if abandoned or summit.score.value == -np.inf else summit
+
+    def _at_kinks(self, point: Array) -> Box | None:
+        """A box that holds each parameter which has stalled on a corner of its prior."""
+        low, high = map(np.copy, self.scales.box)
+        for i, slot in enumerate(self.model.holes):
+            for kink in slot.prior.kinks if slot.prior else ():
+                if kink > 0 and abs(np.log(kink) - point[i]) < 1e-2:
+                    low[i] = high[i] = np.log(kink)
+        return Box(low, high) if (low == high).any() else None
+
+    def _climb(self, likelihood: Likelihood, starts: list[Array], tolerance: float) -> list[Summit]:
+        """The distinct peaks that are in the running, best first."""
+        found: list[Summit] = []
+        for start in starts:
+            if (summit := self._ascend(likelihood, start, tolerance, found)) is not None:
+                found.append(summit)
+        if not found:
+            raise EstimationError("the likelihood is not finite at any start; check the held values and the priors")
+        found.sort(key=lambda summit: -summit.score.value)
+        values = np.array([summit.score.value for summit in found])
+        wanted = (values > values[0] - _MARGIN) & (np.diff(values, prepend=np.inf) < -3 * _ROUGH)
+        return [summit for summit, keep in zip(found, wanted, strict=True) if keep][:3]
+
+    def _stages(self, neighbours: int | None) -> list[tuple[int | None, float]]:
+        """How many conditionals each climb sees (None for everything), and its tolerance."""
+        if neighbours is None or self.is_small:
+            return [(None, _POLISHED if self.is_small else _PRECISE)]
+        thinned = [(rows, _ROUGH) for rows in (4_000, 60_000) if 3 * rows < len(self.sites.patch)]
+        return [*thinned, (None, _APPROXIMATE)]
+
+    def _reshaped(self, before: Array, after: Array) -> bool:
+        """Whether other neighbours are now nearest."""
+        probes, spreads = self.scales.probes, self.sites.spreads
+        old, new = (self.model.embed(probes, values, spreads).std(axis=0) for values in (before, after))
+        # An input that counts for little before and after cannot change the neighbours.
+        old, new = (np.log(np.maximum(sizes / sizes.max(), 1e-2)) for sizes in (old, new))
+        periods = np.array([slot.parameter == "period" for slot in self.model.slots])
+        return bool(np.ptp(new - old) > _RESHAPED or np.any(np.abs(after[periods] / before[periods] - 1) > 1e-4))
+
+    def finish(self, neighbours: int | None) -> Optimum:
+        model, peaks, refits = self.model, self.peaks, 0
+        # If the pilot saw next to nothing, its peaks are noise, and the starts are tried again on more data.
+        doubted = not self.is_small and gain_over_noise(self.pilot, peaks[0].score.value) < _MARGIN
+        metric = model.values(self.scales.point((0,) * len(self.scales.options)) if doubted else peaks[0].score.point)
+        solver, stages = solver_for(model, self.sites, metric, neighbours), self._stages(neighbours)
+        while stages:
+            rows, tolerance = stages[0]
+            level = solver if rows is None else solver.thinned(rows)  # type: ignore[attr-defined]
+            likelihood = Likelihood(model, self.sites, level, self.restricted and rows is None)
+            starts = self._starts(likelihood)[:3] if doubted else [peak.score.point + peak.step for peak in peaks]
+            peaks, doubted = self._climb(likelihood, starts, tolerance), False
+            values = model.values(peaks[0].score.point)
+            if neighbours is not None and refits < 2 and self._reshaped(metric, values):
+                metric, solver, refits = values, solver_for(model, self.sites, values, neighbours), refits + 1
+            else:
+                stages.pop(0)
+        return self._settle(likelihood, solver, peaks[0])
+
+    def _settle(self, likelihood: Likelihood, solver: Solver, summit: Summit) -> Optimum:
+        """Take the last step, and put a noise that is fading away at zero."""
+        model, score, box = self.model, summit.score, self.scales.box
+        if not summit.converged:
+            raise EstimationError(
+                f"the search did not converge; it ended near {model.completed(model.values(score.point)):.3g}."
+                " Hold some parameters, give them priors, or use a simpler kernel"
+            )
+        point = score.point + summit.step
+        level = (score.information.diagonal() < LEVEL**2) | (point < box.low + 1e-6) | (point > box.high - 1e-6)
+        may_vanish = model.noise_is_free and not model.holes[-1].prior and len(self.sites.patch) == len(self.sites.site)
+        if may_vanish and score.information[-1, -1] < min(LEVEL, -score.gradient[-1]):
+            point[-1], level[-1] = -np.inf, True
+        summary = likelihood.summary(model.values(point))
+        if not likelihood.loglik(summary) + model.log_prior(point)[0] >= score.value - _POLISHED:
+            point, summary = score.point, likelihood.summary(model.values(score.point))
+        return Optimum(solver, model.values(point), summary, score.information, level)
+
+
+def held_optimum(model: Model, sites: Sites, neighbours: int | None) -> Optimum:
+    """For a model with nothing to estimate but its mean."""
+    values = model.values(np.zeros(0))
+    solver = solver_for(model, sites, values, neighbours)
+    summary = Likelihood(model, sites, solver).summary(values)
+    if not np.isfinite(summary.logdet + summary.gram.sum()):
+        raise EstimationError("with these held values the covariance matrix is singular; give the noise a variance")
+    return Optimum(solver, values, summary, np.zeros((0, 0)), np.zeros(0, bool))

@@ -1,0 +1,176 @@
+"""Observations gathered by site. The mean at each site and the scatter about it lose nothing of the likelihood."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from estimand.errors import DataError
+from estimand.numerics.types import Array
+
+_EPS = np.finfo(float).eps
+# Relative to the largest value, the least difference that rounding cannot explain.
+_ROUNDING = 64 * _EPS
+
+
+class Summary(NamedTuple):
+    """What the likelihood needs of a covariance K and columns Y. Those of independent parts add up.
+
+    The information is `fisher` plus `curvature` contracted twice with the combination of Y that is the residual.
+    """
+
+    rows: int
+    logdet: float
+    gram: Array  # Y' K^-1 Y
+    logdet_slopes: Any = 0.0
+    gram_slopes: Any = 0.0
+    fisher: Any = 0.0
+    curvature: Any = 0.0
+
+    def merged(self, other: "Summary") -> "Summary":
+        return Summary(*map(operator.add, self, other))
+
+
+class Rows(NamedTuple):
+    """Complete observations. `numbers` are their positions in what the caller gave."""
+
+    X: Array
+    y: Array
+    design: Array
+    noise: Array  # multiples of the noise variance
+    numbers: Array
+
+    def take(self, chosen: Array) -> "Rows":
+        return Rows(*(part[chosen] for part in self))
+
+
+def _site_numbers(X: Array) -> Array:
+    """Equal for equal rows, and in the order of sorted rows, so that the order of the data changes nothing."""
+    order = np.argsort(X[:, 0])
+    if X.shape[1] > 1 and not np.diff(X[order, 0]).all():
+        order = np.lexsort(X.T[::-1])
+    numbers = np.zeros(len(X), np.intp)
+    numbers[order[1:]] = np.diff(X[order], axis=0).any(axis=1).cumsum()
+    return numbers
+
+
+def _without_copies(rows: Rows, site: Array, noise_is_free: bool) -> Array:
+    """Which rows to keep. A noiseless reading that is entered twice says nothing new."""
+    keep = np.ones(len(site), bool)
+    exact = np.arange(len(site)) if noise_is_free else np.flatnonzero(rows.noise == 0)
+    _, firsts, groups = np.unique(site[exact], return_index=True, return_inverse=True)
+    original = exact[firsts][groups]
+    columns = np.column_stack([rows.y, rows.design])
+    differs = (np.abs(columns[exact] - columns[original]) > _ROUNDING * np.abs(columns).max(axis=0)).any(axis=1)
+    if not differs.any():
+        # If the noise is to be estimated, repeats that all agree would make the likelihood unbounded.
+        keep[exact] = exact == original
+    elif not noise_is_free:
+        first, second = original[differs.argmax()], exact[differs.argmax()]
+        raise DataError(
+            f"rows {rows.numbers[first]} and {rows.numbers[second]} are at one site and have no noise, but they differ"
+            f" (responses {rows.y[first]:.15g} and {rows.y[second]:.15g}); leave noise_variance out, or average them",
+            int(rows.numbers[second]),
+        )
+    return keep
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Distinct sites, with a point in each column of `points`, and the mean of the columns at each."""
+
+    points: Array
+    columns: Array
+    noise: Array
+    # The share of each variance that is added to it, so that rounding cannot make the matrix indefinite.
+    floor: float
+
+    def __len__(self) -> int:
+        return len(self.noise)
+
+    def take(self, chosen: Array) -> "Patch":
+        return Patch(self.points.take(chosen, axis=1), self.columns[chosen], self.noise[chosen], self.floor)
+
+
+class Sites:
+    """The columns are the least-squares residual, then an orthonormal basis of the mean's design."""
+
+    def __init__(self, rows: Rows, noise_is_free: bool, design_names: Sequence[str]) -> None:
+        site = _site_numbers(rows.X)
+        count, self.copies = int(site.max()) + 1, 0
+        if count < len(site):
+            keep = _without_copies(rows, site, noise_is_free)
+            rows, site, self.copies = rows.take(keep), site[keep], int((~keep).sum())
+        self.rows, self.site = rows, site
+
+        basis, self.triangle = _orthonormal(rows.design, design_names)
+        self.least_squares = basis.T @ rows.y
+        residual = rows.y - basis @ self.least_squares
+        correction = basis.T @ residual
+        self.least_squares += correction
+        self.columns = np.column_stack([residual - basis @ correction, basis])
+        self.is_flat = bool(np.abs(self.columns[:, 0]).max() <= _ROUNDING * np.abs(rows.y).max())
+
+        exact = rows.noise == 0
+        self.precisions = 1 / np.where(exact, np.inf, rows.noise)
+        pinned = np.bincount(site, exact) > 0
+        noise = 1 / np.where(pinned, np.inf, np.bincount(site, self.precisions))
+        self.shares = np.where(pinned[site], exact, self.precisions * noise[site])
+        means = np.column_stack([np.bincount(site, self.shares * column) for column in self.columns.T])
+        points = np.empty((rows.X.shape[1], count))
+        points[:, site] = rows.X.T
+        self.centre = points.mean(axis=1)
+        self.patch = Patch(points - self.centre[:, None], means, noise, 8 * _EPS * min(count, 5000))
+
+    @cached_property
+    def spreads(self) -> Array:
+        """The range of each input, or 1 if it is constant."""
+        ranges = np.ptp(self.patch.points, axis=1)
+        return np.where(ranges > 0, ranges, 1.0)
+
+    @cached_property
+    def _scatter(self) -> tuple[float, Array]:
+        deviations = self.columns - self.patch.columns[self.site]
+        row_noise, site_noise = self.rows.noise, self.patch.noise
+        logdet = np.log(row_noise[row_noise > 0]).sum() - np.log(site_noise[site_noise > 0]).sum()
+        return logdet, deviations.T @ (deviations * self.precisions[:, None])
+
+    def with_repeats(self, summary: Summary, noise_variance: float, noise_is_free: bool) -> Summary:
+        """Add what the scatter within sites says."""
+        repeats = len(self.site) - len(self.patch)
+        if not repeats:
+            return summary
+        logdet, scatter = self._scatter
+        own = Summary(repeats, logdet + repeats * np.log(noise_variance), scatter / noise_variance)
+        if noise_is_free and np.ndim(summary.logdet_slopes):
+            last = np.eye(len(summary.logdet_slopes))[-1]
+            slopes = repeats * last, -last[:, None, None] * own.gram, np.diag(repeats / 2 * last)
+            own = Summary(*own[:3], *slopes)
+        return summary.merged(own)
+
+    def by_row(self, solved: Array, diagonal: Array, noise_variance: float) -> tuple[Array, Array]:
+        """K^-1 Y and the diagonal of K^-1 for rows, from those for sites."""
+        site, shares = self.site, self.shares
+        solved, diagonal = shares[:, None] * solved[site], shares**2 * diagonal[site]
+        if len(site) == len(self.patch):
+            return solved, diagonal
+        precisions = self.precisions / noise_variance
+        pulls = (self.columns - self.patch.columns[site]) * precisions[:, None]
+        # The pulls at a site cancel, unless a noiseless row has to hold them.
+        totals = np.column_stack([np.bincount(site, pull) for pull in pulls.T])
+        within = precisions * (1 - 2 * shares) + shares**2 * np.bincount(site, precisions)[site]
+        return solved + pulls - shares[:, None] * totals[site], diagonal + within
+
+
+def _orthonormal(design: Array, names: Sequence[str]) -> tuple[Array, Array]:
+    if len(design) < len(names):
+        raise DataError(f"the mean has {len(names)} coefficients, but there are only {len(design)} observations")
+    basis, triangle = linalg.qr(design, mode="economic", check_finite=False)
+    redundant = np.abs(triangle.diagonal()) <= 16 * _ROUNDING * np.linalg.norm(design, axis=0)
+    if redundant.any():
+        raise DataError(f"the mean's term {names[redundant.argmax()]} is a combination of earlier terms; remove it")
+    return basis, triangle

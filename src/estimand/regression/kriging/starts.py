@@ -1,0 +1,153 @@
+"""Bounds and starting points, all taken from the data's own scales."""
+
+import itertools
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from estimand.numerics.scoring import Box, Score
+from estimand.numerics.types import Array
+from estimand.regression.kriging.kernels import Linear, Periodic, Spherical
+from estimand.regression.kriging.model import NOISE, Model, Slot
+from estimand.regression.kriging.pairs import Pairs
+from estimand.regression.kriging.sites import Sites
+
+# The longest lengthscale, in extents of the data.
+_LONGEST = 1e5
+_NOISE_SHARES = (1e-4, 0.03, 0.5)
+_MOST_TRIALS = 300
+_PROBES = 32
+
+
+def _periods(x: Array, y: Array, spacing: float) -> Array:
+    """The strongest peaks of the periodogram, outright and against their surroundings, and the best one's multiples."""
+    x = x - x.min()
+    y = y - np.polynomial.Polynomial.fit(x, y, 1)(x)
+    step = max(spacing / 4, x.max() / 2**18)
+    binned = np.bincount(np.rint(x / step).astype(np.intp), y)
+    size = 1 << (8 * len(binned)).bit_length()
+    frequencies, power = np.fft.rfftfreq(size, step), np.abs(np.fft.rfft(binned, size)) ** 2
+    peaks = 1 + np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]))
+    peaks = peaks[(frequencies[peaks] > 1 / x.max()) & (frequencies[peaks] < 0.5 / spacing)]
+    if not peaks.size:
+        return np.array([x.max() / 2])
+    # A trend or a slow kernel piles power at low frequencies, where a true cycle is a lone spike.
+    orders = (np.argsort(-power[peaks])[:3], np.argsort(-power[peaks] * frequencies[peaks] ** 1.5)[:2])
+    found = 1 / frequencies[peaks[np.concatenate(orders)]]
+    return np.unique([*found, *(found[0] * k for k in (2, 3) if found[0] * k < x.max())])
+
+
+class Scales:
+    """Sizes for each hole. The entries of a list of lengthscales start together, each scaled to its input."""
+
+    def __init__(self, model: Model, sites: Sites) -> None:
+        self.model, self.sites = model, sites
+        points = sites.patch.points
+        self.probes = points[:, np.linspace(0, points.shape[1] - 1, min(_PROBES, points.shape[1])).astype(int)]
+        held_noise = (model.slots[-1].held or 0.0) * np.median(sites.rows.noise)
+        self.variance = float(np.mean(sites.columns[:, 0] ** 2)) or held_noise or 1.0
+
+    def extent(self, axes: tuple[int, ...]) -> float:
+        return float(np.linalg.norm(np.ptp(self.sites.patch.points[list(axes)], axis=1))) or 1.0
+
+    def spacing(self, axes: tuple[int, ...], weights: Array | None = None) -> float:
+        """A typical distance to the nearest other site."""
+        nearest = []
+        for probes in np.array_split(self.probes, min(self.probes.shape[1], 1 + len(self.sites.patch) // 4000), axis=1):
+            squares = Pairs.between(probes, self.sites.patch.points).squared(axes, weights)
+            nearest.append(squares.min(axis=1, where=squares > 0, initial=np.inf))
+        found = np.sqrt(np.median(np.concatenate(nearest)))
+        return float(found) if np.isfinite(found) else 1.0
+
+    def _is_listed(self, slot: Slot) -> bool:
+        return slot.name != slot.label
+
+    def _options(self, slot: Slot) -> Array:
+        """Values to try. Those of a listed lengthscale are multiples of its input's range."""
+        if slot.leaf is None:
+            return np.array(_NOISE_SHARES) * self.variance
+        leaf, axes = self.model.leaves[slot.leaf], self.model.axes[slot.leaf]
+        if slot.parameter == "period":
+            axis = axes[int(self.sites.spreads[list(axes)].argmax())]
+            return _periods(self.sites.patch.points[axis], self.sites.patch.columns[:, 0], self.spacing((axis,)))
+        if slot.parameter != "lengthscale":
+            return np.ones(1)
+        if isinstance(leaf, Periodic):
+            return np.array([0.4, 1.5])
+        if isinstance(leaf, Linear):
+            own = np.sqrt((leaf.variance or 1.0) / self.variance)
+            return np.array([own * (1.0 if self._is_listed(slot) else self.extent(axes))])
+        if self._is_listed(slot):
+            shortest, longest = self.spacing(axes, self.sites.spreads[list(axes)] ** -2.0), np.sqrt(len(axes))
+        else:
+            shortest, longest = self.spacing(axes), self.extent(axes)
+        # The spherical kernel's likelihood is bumpy in its range.
+        ratio = 1.2 if isinstance(leaf, Spherical) else 2.0
+        count = np.clip(math.ceil(math.log(longest / shortest, ratio)) + 2, 4, 24 / ratio**0.5)
+        return np.geomspace(0.7 * shortest, 1.2 * longest, int(count))
+
+    def _sized(self, slot: Slot, option: float) -> float:
+        periodic = slot.leaf is not None and isinstance(self.model.leaves[slot.leaf], Periodic)
+        return option * self.sites.spreads[slot.axes[0]] if self._is_listed(slot) and not periodic else option
+
+    @cached_property
+    def options(self) -> dict[str, Array]:
+        firsts = {slot.name: slot for slot in reversed(self.model.holes)}
+        return {name: self._options(slot) for name, slot in reversed(firsts.items())}
+
+    def point(self, choice: tuple[int, ...]) -> Array:
+        """The point for one choice of options, with the terms sharing the variance of the data."""
+        model = self.model
+        picked = {name: options[i] for (name, options), i in zip(self.options.items(), choice, strict=True)}
+        values = model.values(np.log([self._sized(slot, picked[slot.name]) for slot in model.holes]))
+        share = (self.variance - picked.get(NOISE, 0.0)) / len(model.terms)
+        unset = {leaf for leaf, places in enumerate(model.places) if places[0].start in model.free}
+        for term in model.terms:
+            if open_leaves := [leaf for leaf in term if leaf in unset]:
+                sizes = (model.evaluate_leaf(leaf, Pairs(self.probes, self.probes), values)[0] for leaf in term)
+                values[model.places[open_leaves[0]][0]] = share / (np.mean(math.prod(sizes)) or 1.0)
+                unset -= set(term)
+        return np.log(values[model.free])
+
+    @cached_property
+    def box(self) -> Box:
+        bounds = []
+        for slot, middle in zip(self.model.holes, np.exp(self.point((0,) * len(self.options))), strict=True):
+            leaf = None if slot.leaf is None else self.model.leaves[slot.leaf]
+            if slot.is_variance or isinstance(leaf, Linear):
+                low, high = middle * 1e-30, middle * 1e30
+            elif slot.parameter == "alpha" or (isinstance(leaf, Periodic) and slot.parameter == "lengthscale"):
+                low, high = 1e-4, 1e6
+            else:
+                low, high = self.extent(slot.axes) * 1e-12, self.extent(slot.axes) * _LONGEST
+            if slot.prior is not None:
+                # A prior may lie far from the data's scales, and has the last word.
+                ends = np.clip(slot.prior.quantile(np.array([1e-6, 1 - 1e-6])), 1e-150, 1e150)
+                low = max(min(low, ends[0]), slot.prior.constraint.low * (1 + 1e-12))
+                high = min(max(high, ends[1]), slot.prior.constraint.high * (1 - 1e-12))
+            bounds.append((low, high))
+        return Box(*np.log(bounds).T)
+
+    def starts(self, value_at: Callable[[Array], Score]) -> list[Array]:
+        """The points of a grid that beat their neighbours on it, best first."""
+        shape = [len(options) for options in self.options.values()]
+        if math.prod(shape) <= _MOST_TRIALS:
+            choices = list(itertools.product(*map(range, shape)))
+        else:
+            choices = list(map(tuple, np.random.default_rng(0).integers(shape, size=(_MOST_TRIALS, len(shape)))))
+        scores = {choice: value_at(self.box.clip(self.point(choice))) for choice in choices}
+
+        def is_peak(choice: tuple[int, ...]) -> bool:
+            # Periods are unrelated to each other, so they have no neighbours.
+            ordered = (i for i, name in enumerate(self.options) if not name.endswith("period"))
+            around = ((*choice[:i], choice[i] + move, *choice[i + 1 :]) for i in ordered for move in (-1, 1))
+            return all(scores[other].value <= scores[choice].value for other in around if other in scores)
+
+        peaks = sorted((scores[choice] for choice in scores if is_peak(choice)), key=lambda score: -score.value)
+        found = [score.point for score in peaks]
+        if any(slot.prior for slot in self.model.holes):
+            holes = zip(self.model.holes, found[0], strict=True)
+            found.insert(1, np.array([np.log(slot.prior.quantile(0.5)) if slot.prior else u for slot, u in holes]))
+        return found

@@ -1,0 +1,129 @@
+"""Pictures of a Gaussian process: a curve with its band, maps, the variogram and leave-one-out predictions."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+from estimand.errors import DataError
+from estimand.inference.result import check_level
+from estimand.numerics.types import Array
+from estimand.regression.kriging.result import Kriging
+from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
+
+_CURVE_POINTS = 1000
+_MAP_SIDE = 150
+_MOST_DOTS = 5000
+# Beyond this many, dots would hide a map.
+_MOST_SITES = 1000
+
+
+def _dots(ax: Any, x: Array, y: Array, **style: Any) -> None:
+    shown = np.random.default_rng(0).permutation(len(x))[:_MOST_DOTS]
+    style = {"color": DATA_COLOUR, "s": 12 if len(x) < 500 else 3, "linewidths": 0} | style
+    ax.scatter(x[shown], y[shown], **style)
+
+
+def _shown(fit: Kriging, axis: int, x: Array) -> Array:
+    """An input as the user gave it."""
+    if not fit._inputs.dated[axis]:
+        return x
+    return np.datetime64(0, "us") + np.rint(x * 86_400e6).astype("timedelta64[us]")
+
+
+def _require_inputs(fit: Kriging, count: int, what: str) -> None:
+    if (found := len(fit._inputs.names)) != count:
+        raise ValueError(f'{what} needs {("one input", "two inputs")[count - 1]}, and this fit has {found}; try "loo"')
+
+
+def _default_points(fit: Kriging, grid: Array) -> Array:
+    try:
+        fit._inputs.read_new(grid[:2])
+    except DataError as error:
+        raise ValueError(
+            "the mean has covariates, which are unknown between the sites; pass new=, a frame of the points to draw"
+        ) from error
+    return grid
+
+
+def _curve(fit: Kriging, ax: Any = None, new: Any = None, level: float = 0.95) -> Any:
+    _require_inputs(fit, 1, "a curve")
+    check_level(level)
+    inputs, rows = fit._inputs, fit._sites.rows
+    if new is None:
+        new = _default_points(fit, np.linspace(rows.X.min(), rows.X.max(), _CURVE_POINTS))
+    x = inputs.read_new(new).X[:, 0]
+    ax, order, tails = axes(ax), np.argsort(x), np.array([[1 - level], [1 + level]]) / 2
+    x, function = _shown(fit, 0, x[order]), fit.predictive(new, latent=True)
+    if not inputs.noise_by_row and fit._values[-1] > 0:
+        band = fit.predictive(new).quantile(tails)[:, order]
+        ax.fill_between(x, *band, color=FIT_COLOUR, alpha=0.12, linewidth=0, label=f"{level:.0%} for an observation")
+    band = function.quantile(tails)[:, order]
+    ax.fill_between(x, *band, color=FIT_COLOUR, alpha=0.3, linewidth=0, label=f"{level:.0%} for the function")
+    _dots(ax, _shown(fit, 0, rows.X[:, 0]), rows.y + inputs.offset[rows.numbers], color="0.4", label="data")
+    ax.plot(x, function.mean[order], color=FIT_COLOUR, label="mean")
+    ax.legend()
+    return label(ax, inputs.names[0], inputs.response_name)
+
+
+def _maps(fit: Kriging, kinds: tuple[str, ...], ax: Any = None, new: Any = None) -> Any:
+    _require_inputs(fit, 2, "a map")
+    inputs, sites = fit._inputs, fit._sites.rows.X
+    if new is None:
+        margins = 0.02 * fit._sites.spreads
+        sides = np.linspace(sites.min(axis=0) - margins, sites.max(axis=0) + margins, _MAP_SIDE).T
+        new = _default_points(fit, np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, 2))
+    points, function = inputs.read_new(new), fit.predictive(new, latent=True)
+    (xs, columns), (ys, rows) = (np.unique(x, return_inverse=True) for x in points.X[points.complete].T)
+    if ax is None:
+        ax = plt.subplots(1, len(kinds), figsize=(5.5 * len(kinds), 4.8), layout="constrained")[1]
+    if np.size(ax) != len(kinds):
+        raise ValueError('the maps need two axes; for one of them, ask for "mean" or "sd"')
+    for kind, panel in zip(kinds, np.ravel(ax), strict=True):
+        values, colours = getattr(function, kind).ravel()[points.complete], "viridis" if kind == "mean" else "magma"
+        x, y = _shown(fit, 0, xs), _shown(fit, 1, ys)
+        if len(xs) * len(ys) <= 20 * len(values):
+            grid = np.full((len(ys), len(xs)), np.nan)
+            grid[rows, columns] = values
+            image = panel.pcolormesh(x, y, grid, cmap=colours, rasterized=True)
+        else:
+            image = panel.scatter(x[columns], y[rows], c=values, cmap=colours, s=12, linewidths=0)
+        if len(sites) <= _MOST_SITES:
+            ends = (_shown(fit, axis, sites[:, axis]) for axis in (0, 1))
+            _dots(panel, *ends, color="white", edgecolors="black", linewidths=0.4)
+        panel.figure.colorbar(image, ax=panel)
+        if all(slot.name == slot.label for slot in fit._model.slots) and 0.1 < np.divide(*fit._sites.spreads) < 10:
+            panel.set_aspect("equal")
+        panel.tick_params("x", labelrotation=30)
+        what = "Mean" if kind == "mean" else "Standard error"
+        label(panel, inputs.names[0], inputs.names[1], f"{what} of {inputs.response_name}")
+    return ax
+
+
+def _variogram(fit: Kriging, ax: Any = None, **options: Any) -> Any:
+    found, ax = fit.variogram(**options), axes(ax)
+    sizes = 8 + 60 * found.pairs / found.pairs.max()
+    ax.scatter(found.distance, found.semivariance, s=sizes, color=DATA_COLOUR, label="residuals, sized by pairs")
+    ax.plot(found.distance, found.fitted, color=FIT_COLOUR, label="fitted")
+    ax.set_xlim(left=0)
+    ax.set_ylim(bottom=0)
+    ax.legend()
+    return label(ax, "distance", f"semivariance of {fit._inputs.response_name}")
+
+
+def _leave_one_out(fit: Kriging, ax: Any = None) -> Any:
+    loo, ax, name = fit.loo, axes(ax), fit._inputs.response_name
+    _dots(ax, loo.mean, loo.mean + loo.residuals)
+    ax.axline((loo.mean.mean(),) * 2, slope=1, color=FIT_COLOUR)
+    return label(ax, f"{name}, predicted from the other rows", f"{name}, observed")
+
+
+def plot_kriging(fit: Kriging, kind: str | None = None, **options: Any) -> Any:
+    """Returns the axes, or for "maps" both of them."""
+    kind = kind or {1: "curve", 2: "maps"}.get(len(fit._inputs.names), "loo")
+    if kind in ("maps", "mean", "sd"):
+        return _maps(fit, ("mean", "sd") if kind == "maps" else (kind,), **options)
+    pictures: dict[str, Any] = {"curve": _curve, "variogram": _variogram, "loo": _leave_one_out}
+    if kind not in pictures:
+        raise ValueError(f"kind must be one of curve, maps, mean, sd, variogram and loo, not {kind!r}")
+    return pictures[kind](fit, **options)
