@@ -14,7 +14,7 @@ _LONGEST_STEP = 4.0
 _MAX_STEPS = 300
 _BACKTRACKS = 6
 # If no step goes uphill but less than this is promised, rounding in the function hides the rest.
-_HIDDEN_GAIN = 0.5
+HIDDEN_GAIN = 0.5
 # Below this information, multiplying a parameter by e changes next to nothing.
 LEVEL = 1e-2
 
@@ -126,7 +126,7 @@ def ascend(
             length *= max(0.1, slope * length / (2 * (slope * length - rise))) if np.isfinite(rise) else 0.1
         else:
             if not secants:
-                return Summit(score, still, gain < _HIDDEN_GAIN)
+                return Summit(score, still, gain < HIDDEN_GAIN)
             secants = []
             continue
         longest = length * np.abs(step).max()

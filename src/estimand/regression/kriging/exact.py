@@ -166,6 +166,7 @@ class Patchwork:
             distances = np.square((patch.points - middle[:, None]) * weights[:, None]).sum(axis=0)
             nearest = np.sort(np.argpartition(distances, reach - 1)[:reach])
             self.parts.append(Exact(model, patch.take(rng.choice(nearest, self.SIZE, replace=False))))
+        self.patch = functools.reduce(Patch.joined, (part.patch for part in self.parts))
 
     def summarise(self, values: Array, slopes: bool) -> Summary:
         with one_blas_thread():

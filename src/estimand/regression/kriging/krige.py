@@ -17,6 +17,8 @@ from estimand.regression.kriging.sites import Sites
 _MOST_EXACT_SITES = 4000
 _NEIGHBOURS = 30
 _MOST_NEIGHBOURS = 250
+# A difference in BIC that counts as strong evidence.
+_CLEAR_BIC = 6.0
 
 
 def _neighbours(solver: str, wanted: int | None, count: int) -> int | None:
@@ -49,7 +51,7 @@ def _check_estimable(model: Model, sites: Sites, inputs: Inputs) -> None:
 
 
 def _search_default(noise: Any, inputs: Inputs, sites: Sites, restricted: bool) -> Search:
-    """Matern32 with one lengthscale, unless BIC prefers one for each input, as it does if their units differ."""
+    """Matern32 with one lengthscale, unless one for each input is clearly better, as when their units differ."""
     plain = Model(Matern32(), noise, inputs.names)
     _check_estimable(plain, sites, inputs)
     search, extra = Search(plain, sites, restricted), len(inputs.names) - 1
@@ -57,7 +59,7 @@ def _search_default(noise: Any, inputs: Inputs, sites: Sites, restricted: bool) 
         return search
     other = Search(Model(Matern32(per_input=True), noise, inputs.names), sites, restricted)
     gain = other.peaks[0].score.value - search.peaks[0].score.value
-    return other if gain > extra / 2 * np.log(len(sites.site)) else search
+    return other if 2 * gain > extra * np.log(len(sites.site)) + _CLEAR_BIC else search
 
 
 def krige(

@@ -7,10 +7,12 @@ import numpy as np
 from estimand.numerics.scoring import Score
 from estimand.numerics.types import Array
 from estimand.regression.kriging.model import Model
-from estimand.regression.kriging.sites import Sites, Summary
+from estimand.regression.kriging.sites import Patch, Sites, Summary
 
 
 class Summariser(Protocol):
+    patch: Patch
+
     def summarise(self, values: Array, slopes: bool) -> Summary: ...
 
 
@@ -40,6 +42,15 @@ class Likelihood:
         """With the covariance multiplied by `scale`."""
         freedom, logdet, misfit = self.parts(summary)
         return float(-(freedom * np.log(2 * np.pi * scale) + logdet + misfit / scale) / 2)
+
+    def gain_over_noise(self, value: float) -> float:
+        """How far `value` is above the log-likelihood of independent errors, or infinity if they do not compare."""
+        patch = self.solver.patch
+        if not patch.noise.all() or any(slot.prior for slot in self.model.holes):
+            return np.inf
+        own = Summary(len(patch), np.log(patch.noise).sum(), patch.columns.T @ (patch.columns / patch.noise[:, None]))
+        freedom, _, misfit = self.parts(summary := self.sites.with_repeats(own, 1.0, False))
+        return value - self.loglik(summary, misfit / freedom) if misfit > 0 else np.inf
 
     def __call__(self, point: Array, slopes: bool = True, rescale: bool = True) -> Score:
         """With any log prior added."""

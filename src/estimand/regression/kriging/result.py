@@ -17,7 +17,7 @@ from estimand.regression.kriging.exact import refuse_unless_fits
 from estimand.regression.kriging.inputs import Inputs, NewPoints
 from estimand.regression.kriging.likelihood import Likelihood, best_mean
 from estimand.regression.kriging.model import NOISE, Model
-from estimand.regression.kriging.search import Optimum, gain_over_noise
+from estimand.regression.kriging.search import Optimum
 from estimand.regression.kriging.sites import Sites
 from estimand.regression.kriging.variogram import Variogram, variogram
 
@@ -26,8 +26,8 @@ _PREDICTED_ROWS = 1 << 14
 _TINY = np.finfo(float).tiny
 # In standard errors, the step for the differences of the gradient that give the observed information.
 _DIFFERENCE = 0.02
-# A kernel that gains less log-likelihood than this over independent errors has found nothing.
-_NO_PATTERN = 2.0
+# As a share of the range of the data, an error of interpolation that could be seen.
+_MISSED = 1e-4
 
 
 @dataclass(frozen=True, repr=False)
@@ -232,9 +232,19 @@ class Kriging(Scored):
         return draws.reshape(size, *points.shape)
 
     @cached_property
+    def _precision(self) -> tuple[Array, Array]:
+        return self._solver.precision(self._values)
+
+    def _interpolation_error(self) -> float:
+        """The most by which the floor on the diagonal keeps a noiseless fit from its data."""
+        patch = self._sites.patch
+        floors = patch.floor * self._model.variance(patch.points, self._values)
+        return float(np.abs(floors * (self._precision[0] @ self._residual)).max())
+
+    @cached_property
     def loo(self) -> LeaveOneOut:
         """Leave-one-out predictions in closed form. The mean's coefficients are estimated anew for each."""
-        solved, diagonal = self._sites.by_row(*self._solver.precision(self._values), self._values[-1])
+        solved, diagonal = self._sites.by_row(*self._precision, self._values[-1])
         precision = diagonal - np.vecdot(solved[:, 1:] @ self._mean_cov, solved[:, 1:])
         # The only row with some level of a factor cannot be predicted from the others.
         known = precision > 1e-9 * diagonal
@@ -260,8 +270,14 @@ class Kriging(Scored):
         notes, model = list(self._own_notes), self._model
         if self._sites.copies:
             notes.append(f"Rows that only repeat another, site and value, count once: {count(self._sites.copies)}.")
-        if model.free and model.noise_is_free and gain_over_noise(self._likelihood, self.loglik) < _NO_PATTERN:
+        # By AIC, each parameter has to earn a unit of log-likelihood.
+        if model.noise_is_free and self._likelihood.gain_over_noise(self.loglik) < len(model.free) - 1:
             notes.append("The data show no pattern that this kernel can find: independent errors fit about as well.")
+        if self._values[-1] == 0 and (miss := self._interpolation_error()) > _MISSED * np.ptp(self._sites.rows.y) > 0:
+            notes.append(
+                f"This kernel is too smooth to pass through the data, and misses them by up to {miss:.2g}."
+                " Estimate the noise, or use a rougher kernel."
+            )
         for slot, value, level in zip(model.holes, self._values[model.free], self._optimum.level, strict=True):
             if level and value == 0:
                 notes.append("The best noise variance is 0, so the fit passes through the data.")

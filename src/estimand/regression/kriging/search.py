@@ -1,11 +1,12 @@
 """Find the best parameters: look for peaks on a cheap likelihood, then climb them on ever fuller ones."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from estimand.errors import EstimationError
-from estimand.numerics.scoring import LEVEL, Box, Score, Summit, ascend
+from estimand.numerics.scoring import HIDDEN_GAIN, LEVEL, Box, Score, Summit, ascend
 from estimand.numerics.types import Array
 from estimand.regression.kriging.exact import Exact, Patchwork
 from estimand.regression.kriging.kernels import Spherical
@@ -51,20 +52,6 @@ def solver_for(model: Model, sites: Sites, values: Array, neighbours: int | None
     return Vecchia(model, sites.patch, sites.spreads, values, neighbours)
 
 
-def gain_over_noise(likelihood: Likelihood, value: float) -> float:
-    """How far `value` is above the log-likelihood of independent errors on the same rows."""
-    model, sites = likelihood.model, likelihood.sites
-    if not sites.rows.noise.all() or any(slot.prior for slot in model.holes):
-        return np.inf
-    values = model.values(np.zeros(len(model.free)))
-    values[-1] = 1.0
-    for places in model.places:
-        values[places[0]] = 0.0
-    summary = likelihood.summary(values)
-    freedom, _, misfit = likelihood.parts(summary)
-    return value - likelihood.loglik(summary, misfit / freedom)
-
-
 class Search:
     def __init__(self, model: Model, sites: Sites, restricted: bool) -> None:
         self.model, self.sites, self.restricted = model, sites, restricted
@@ -72,11 +59,19 @@ class Search:
         self.is_small = len(sites.patch) <= _FEW_SITES
         solver = Exact(model, sites.patch) if self.is_small else Patchwork(model, sites.patch, sites.spreads)
         self.pilot = Likelihood(model, sites, solver, restricted and self.is_small)
-        self.peaks = self._climb(self.pilot, self._starts(self.pilot), _ROUGH)
+        self.peaks = self._climb(self.pilot, self._starts(self.pilot, self.scales), _ROUGH)
+        self.peaks = self._climb(self.pilot, self._best(self.pilot, self.scales.lone_inputs(), 1), _ROUGH, self.peaks)
+        # Once some inputs turn out to matter little, the sites are closer in the others, and finer patterns can show.
+        if (finer := self.scales.reshaped(self.peaks[0].score.point)) is not None:
+            self.peaks = self._climb(self.pilot, self._starts(self.pilot, finer)[:3], _ROUGH, self.peaks)
 
-    def _starts(self, likelihood: Likelihood) -> list[Array]:
+    def _starts(self, likelihood: Likelihood, scales: Scales) -> list[Array]:
         bumpy = len(self.model.leaves) > 1 or len(self.model.free) > 3 or isinstance(self.model.kernel, Spherical)
-        return self.scales.starts(lambda point: likelihood(point, slopes=False))[: 8 if bumpy else 4]
+        return scales.starts(lambda point: likelihood(point, slopes=False))[: 8 if bumpy else 4]
+
+    def _best(self, likelihood: Likelihood, points: list[Array], count: int) -> list[Array]:
+        scores = [likelihood(self.scales.box.clip(point), slopes=False) for point in points]
+        return [score.point for score in sorted(scores, key=lambda score: -score.value)[:count]]
 
     def _ascend(self, likelihood: Likelihood, start: Array, tolerance: float, found: list[Summit]) -> Summit | None:
         """None if it heads for a peak that is known, or cannot catch up with one."""
@@ -103,9 +98,11 @@ class Search:
                     low[i] = high[i] = np.log(kink)
         return Box(low, high) if (low == high).any() else None
 
-    def _climb(self, likelihood: Likelihood, starts: list[Array], tolerance: float) -> list[Summit]:
+    def _climb(
+        self, likelihood: Likelihood, starts: list[Array], tolerance: float, known: Sequence[Summit] = ()
+    ) -> list[Summit]:
         """The distinct peaks that are in the running, best first."""
-        found: list[Summit] = []
+        found = list(known)
         for start in starts:
             if (summit := self._ascend(likelihood, start, tolerance, found)) is not None:
                 found.append(summit)
@@ -132,18 +129,34 @@ class Search:
         periods = np.array([slot.parameter == "period" for slot in self.model.slots])
         return bool(np.ptp(new - old) > _RESHAPED or np.any(np.abs(after[periods] / before[periods] - 1) > 1e-4))
 
+    def _second_thoughts(self, likelihood: Likelihood, peak: Summit) -> list[Array]:
+        """More starts, where the pilot is a poor guide: it misses bumps, and it can miss a jump or an outlier."""
+        starts = self._best(likelihood, self.scales.along_ridges(peak.score.point), 3)
+        pilot = self.peaks[0].score.value
+        if not self.is_small and pilot - self.pilot(peak.score.point, slopes=False).value > 5 * _MARGIN:
+            starts += self._starts(likelihood, self.scales)[:3]
+        return starts
+
     def finish(self, neighbours: int | None) -> Optimum:
-        model, peaks, refits = self.model, self.peaks, 0
+        """Climb the pilot's peaks on all the data: exactly, or with this many neighbours."""
+        model, peaks, refits, first = self.model, self.peaks, 0, True
         # If the pilot saw next to nothing, its peaks are noise, and the starts are tried again on more data.
-        doubted = not self.is_small and gain_over_noise(self.pilot, peaks[0].score.value) < _MARGIN
+        doubted = not self.is_small and self.pilot.gain_over_noise(peaks[0].score.value) < _MARGIN
         metric = model.values(self.scales.point((0,) * len(self.scales.options)) if doubted else peaks[0].score.point)
         solver, stages = solver_for(model, self.sites, metric, neighbours), self._stages(neighbours)
         while stages:
             rows, tolerance = stages[0]
             level = solver if rows is None else solver.thinned(rows)  # type: ignore[attr-defined]
             likelihood = Likelihood(model, self.sites, level, self.restricted and rows is None)
-            starts = self._starts(likelihood)[:3] if doubted else [peak.score.point + peak.step for peak in peaks]
-            peaks, doubted = self._climb(likelihood, starts, tolerance), False
+            starts = (
+                self._starts(likelihood, self.scales)[:3]
+                if doubted
+                else [peak.score.point + peak.step for peak in peaks]
+            )
+            peaks = self._climb(likelihood, starts, tolerance)
+            if first:
+                peaks = self._climb(likelihood, self._second_thoughts(likelihood, peaks[0]), tolerance, peaks)
+            first = doubted = False
             values = model.values(peaks[0].score.point)
             if neighbours is not None and refits < 2 and self._reshaped(metric, values):
                 metric, solver, refits = values, solver_for(model, self.sites, values, neighbours), refits + 1
@@ -165,7 +178,9 @@ class Search:
         if may_vanish and score.information[-1, -1] < min(LEVEL, -score.gradient[-1]):
             point[-1], level[-1] = -np.inf, True
         summary = likelihood.summary(model.values(point))
-        if not likelihood.loglik(summary) + model.log_prior(point)[0] >= score.value - _POLISHED:
+        # With no noise, the likelihood of a smooth kernel is itself rough with rounding.
+        slack = HIDDEN_GAIN if point[-1] == -np.inf else _POLISHED
+        if not likelihood.loglik(summary) + model.log_prior(point)[0] >= score.value - slack:
             point, summary = score.point, likelihood.summary(model.values(score.point))
         return Optimum(solver, model.values(point), summary, score.information, level)
 

@@ -95,6 +95,10 @@ class Patch:
     def take(self, chosen: Array) -> "Patch":
         return Patch(self.points.take(chosen, axis=1), self.columns[chosen], self.noise[chosen], self.floor)
 
+    def joined(self, other: "Patch") -> "Patch":
+        points, columns = np.hstack([self.points, other.points]), np.vstack([self.columns, other.columns])
+        return Patch(points, columns, np.concatenate([self.noise, other.noise]), self.floor)
+
 
 class Sites:
     """The columns are the least-squares residual, then an orthonormal basis of the mean's design."""

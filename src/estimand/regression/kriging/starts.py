@@ -9,7 +9,7 @@ import numpy as np
 
 from estimand.numerics.scoring import Box, Score
 from estimand.numerics.types import Array
-from estimand.regression.kriging.kernels import Linear, Periodic, Spherical
+from estimand.regression.kriging.kernels import Linear, Periodic, Radial, Spherical
 from estimand.regression.kriging.model import NOISE, Model, Slot
 from estimand.regression.kriging.pairs import Pairs
 from estimand.regression.kriging.sites import Sites
@@ -40,10 +40,10 @@ def _periods(x: Array, y: Array, spacing: float) -> Array:
 
 
 class Scales:
-    """Sizes for each hole. The entries of a list of lengthscales start together, each scaled to its input."""
+    """Sizes for each hole. The entries of a list of lengthscales start together, in proportion to `units`."""
 
-    def __init__(self, model: Model, sites: Sites) -> None:
-        self.model, self.sites = model, sites
+    def __init__(self, model: Model, sites: Sites, units: Array | None = None) -> None:
+        self.model, self.sites, self.units = model, sites, sites.spreads if units is None else units
         points = sites.patch.points
         self.probes = points[:, np.linspace(0, points.shape[1] - 1, min(_PROBES, points.shape[1])).astype(int)]
         held_noise = (model.slots[-1].held or 0.0) * np.median(sites.rows.noise)
@@ -65,7 +65,7 @@ class Scales:
         return slot.name != slot.label
 
     def _options(self, slot: Slot) -> Array:
-        """Values to try. Those of a listed lengthscale are multiples of its input's range."""
+        """Values to try. Those of a listed lengthscale are multiples of its input's unit."""
         if slot.leaf is None:
             return np.array(_NOISE_SHARES) * self.variance
         leaf, axes = self.model.leaves[slot.leaf], self.model.axes[slot.leaf]
@@ -80,7 +80,11 @@ class Scales:
             own = np.sqrt((leaf.variance or 1.0) / self.variance)
             return np.array([own * (1.0 if self._is_listed(slot) else self.extent(axes))])
         if self._is_listed(slot):
-            shortest, longest = self.spacing(axes, self.sites.spreads[list(axes)] ** -2.0), np.sqrt(len(axes))
+            rates = 1 / self.units[list(axes)]
+            shortest, longest = (
+                self.spacing(axes, rates**2),
+                float(np.linalg.norm(self.sites.spreads[list(axes)] * rates)),
+            )
         else:
             shortest, longest = self.spacing(axes), self.extent(axes)
         # The spherical kernel's likelihood is bumpy in its range.
@@ -90,7 +94,38 @@ class Scales:
 
     def _sized(self, slot: Slot, option: float) -> float:
         periodic = slot.leaf is not None and isinstance(self.model.leaves[slot.leaf], Periodic)
-        return option * self.sites.spreads[slot.axes[0]] if self._is_listed(slot) and not periodic else option
+        return option * self.units[slot.axes[0]] if self._is_listed(slot) and not periodic else option
+
+    @cached_property
+    def _listed(self) -> list[int]:
+        """The holes that are one input's lengthscale, in its units."""
+        holes, leaves = enumerate(self.model.holes), self.model.leaves
+        return [i for i, slot in holes if self._is_listed(slot) and isinstance(leaves[slot.leaf or 0], Radial)]
+
+    def lone_inputs(self) -> list[Array]:
+        """Points at which one input of many matters. A fine pattern in it is lost on any that treats all alike."""
+        listed, found = self._listed, []
+        if len(listed) < 3:
+            return []
+        spreads = self.sites.spreads[[self.model.holes[i].axes[0] for i in listed]]
+        base = self.point(tuple(len(options) // 2 for options in self.options.values()))
+        base[listed] = np.log(2 * np.sqrt(len(listed)) * spreads)
+        for (i, spread), share in itertools.product(zip(listed, spreads, strict=True), (0.04, 0.2)):
+            found.append(np.where(np.arange(len(base)) == i, np.log(share * spread), base))
+        return found
+
+    def along_ridges(self, point: Array) -> list[Array]:
+        """Points with a spherical kernel's range and variance in proportion, the way along which its bumps lie."""
+        kinds = [None if slot.leaf is None else type(self.model.leaves[slot.leaf]) for slot in self.model.holes]
+        ridge = np.array([kind is Spherical for kind in kinds])
+        return [point + move * ridge for move in np.linspace(-1.8, 1.2, 16)] if ridge.any() else []
+
+    def reshaped(self, point: Array) -> "Scales | None":
+        """With the proportions that a list of lengthscales has at `point`, if those are far from the present ones."""
+        units = self.units.copy()
+        for i in self._listed:
+            units[self.model.holes[i].axes[0]] = np.exp(point[i])
+        return Scales(self.model, self.sites, units) if np.ptp(np.log(units / self.units)) > 1 else None
 
     @cached_property
     def options(self) -> dict[str, Array]:

@@ -16,6 +16,7 @@ from estimand.numerics.neighbours import Tree
 from estimand.numerics.types import Array
 from estimand.regression.kriging.model import Model
 from estimand.regression.kriging.pairs import Pairs
+from estimand.regression.kriging.pooling import pooled
 from estimand.regression.kriging.sites import Patch, Summary
 
 # Covariances in a block: its temporaries fit a core's own cache.
@@ -80,6 +81,7 @@ class Vecchia:
         self._grain = 2.0**-36 * (np.ptp(embedded, axis=0).max() or 1.0)
         self._tree = tree = Tree(self._embedded(patch.points))
         self.patch = patch.take(tree.order)
+        self._pooled: dict[bytes, tuple[Tree, Patch]] = {}
         self._columns = np.ascontiguousarray(self.patch.columns.T)
         self._sets = np.empty((len(patch), self.neighbours + 1), np.int32)
         self._sets[:, -1] = np.arange(len(patch))
@@ -170,15 +172,24 @@ class Vecchia:
         back = np.argsort(self._tree.order)
         return solved.T[back], diagonal[back]
 
+    def _sources(self, values: Array) -> tuple[Tree, Patch]:
+        """What predictions are made from, in the order of its tree."""
+        if (key := values.tobytes()) not in self._pooled:
+            patch = pooled(self.model, values, self.patch, self._embedded, _PREDICTION_FACTOR * self.neighbours)
+            tree = self._tree if patch is self.patch else Tree(self._embedded(patch.points))
+            self._pooled[key] = tree, patch if patch is self.patch else patch.take(tree.order)
+        return self._pooled[key]
+
     def interpolate(self, values: Array, new: Array, variances: bool) -> tuple[Array, Array]:
         """The columns interpolated at new points, and the variance that is left when the mean is known."""
-        count, embedded = min(_PREDICTION_FACTOR * self.neighbours, len(self.patch)), self._embedded(new)
+        (tree, patch), embedded = self._sources(values), self._embedded(new)
+        count = min(_PREDICTION_FACTOR * self.neighbours, len(patch))
         columns, variance = np.empty((new.shape[1], len(self._columns))), np.empty(new.shape[1])
 
         def block(span: slice) -> None:
-            found = self._tree.nearest(embedded[span], count)
-            weights, variance[span] = self._condition(values, self.patch, found[:, [*range(count), 0]], new[:, span])
-            columns[span] = np.vecdot(self._columns.take(found, axis=1), weights).T
+            found = tree.nearest(embedded[span], count)
+            weights, variance[span] = self._condition(values, patch, found[:, [*range(count), 0]], new[:, span])
+            columns[span] = (weights[:, None] @ patch.columns.take(found, axis=0))[:, 0]
 
         _each_block(new.shape[1], 2 * _block_rows(count + 1), block)
         return columns, variance
@@ -188,15 +199,16 @@ class Vecchia:
 
         Each point is conditioned on its nearest sites and its nearest earlier new points.
         """
-        tree, n = Tree(self._embedded(new)), len(self.patch)
-        size, count = len(tree.order), _PREDICTION_FACTOR * self.neighbours
-        points = np.concatenate([self.patch.points, new[:, tree.order]], axis=1)
-        both = Patch(points, np.zeros(0), np.concatenate([self.patch.noise, np.zeros(size)]), self.patch.floor)
-        weights, earlier = np.empty((size, self.neighbours)), tree.nearest(tree.points, self.neighbours, tree.ranks)
-        variance = np.empty(size)
+        (site_tree, patch), tree = self._sources(values), Tree(self._embedded(new))
+        n, size, count = len(patch), new.shape[1], _PREDICTION_FACTOR * self.neighbours
+        both = patch.joined(
+            Patch(new[:, tree.order], np.zeros((size, len(self._columns))), np.zeros(size), patch.floor)
+        )
+        earlier = tree.nearest(tree.points, self.neighbours, tree.ranks)
+        weights, variance = np.empty(earlier.shape), np.empty(size)
 
         def block(span: slice) -> None:
-            sites, own = self._tree.nearest(tree.points[span], count), n + np.arange(span.start, span.stop)
+            sites, own = site_tree.nearest(tree.points[span], count), n + np.arange(span.start, span.stop)
             sets = np.column_stack([sites, np.where(earlier[span] < 0, -1, earlier[span] + n), own])
             found = self._condition(values, both, sets)
             weights[span], variance[span] = found.weights[:, count:], found.variance

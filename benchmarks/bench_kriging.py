@@ -1,0 +1,99 @@
+"""Kriging."""
+
+import functools
+
+import numpy as np
+from harness import Row, best_time, duration, memory, race
+
+import estimand as es
+
+_HELD_OUT = 10_000
+
+
+@functools.cache
+def field(n, lengthscale=0.1, noise=0.3):
+    """A Matern 3/2 process on the unit square, drawn by random waves, with noise."""
+    rng = np.random.default_rng(0)
+    X = rng.random((n, 2))
+    waves = rng.normal(size=(2, 400)) / np.sqrt(rng.chisquare(3, 400) / 3) / lengthscale
+    phases = rng.uniform(0, 2 * np.pi, 400)
+    sums = [np.cos((block @ waves + phases).astype("f4")).sum(axis=1) for block in np.array_split(X, n // 2000 + 1)]
+    return X, 5 + np.concatenate(sums) * np.sqrt(2 / 400) + noise * rng.normal(size=n)
+
+
+def no_lower(ours, theirs):
+    return ours >= theirs - 1e-4
+
+
+def exact_rows(n):
+    """Each peer with its own model: scikit-learn has a known mean, and gpflash a lengthscale for each input."""
+    import gpflash
+    from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+    X, y = field(n)
+
+    def scikit_learn():
+        kernel = kernels.ConstantKernel() * kernels.Matern(nu=1.5) + kernels.WhiteKernel()
+        return GaussianProcessRegressor(kernel).fit(X, y - y.mean()).log_marginal_likelihood_value_
+
+    def flash():
+        options = gpflash.OptzOptions()
+        options.model_options.kernel_id = gpflash.KernelId.Matern32
+        return gpflash.GaussianProcess(options).fit(X, y, sig2_f_val=-1.0).mll()
+
+    def ours(mean=None, per_input=False):
+        return es.krige(X=X, y=y, kernel=es.kernels.Matern32(per_input=per_input), mean=mean).loglik
+
+    work = f"exact fit, {n:,} points"
+    yield race(work, lambda: ours(mean=y.mean()), {"scikit-learn": scikit_learn}, 5, no_lower)
+    yield race(f"{work}, two lengthscales", lambda: ours(per_input=True), {"gpflash": flash}, 2, no_lower)
+
+
+def bench_exact():
+    yield from exact_rows(1500)
+
+
+def bench_larger_exact():
+    yield from exact_rows(3000)
+
+
+def bench_vecchia():
+    import gpboost
+
+    n = 40_000
+    X, y = field(n + _HELD_OUT)
+
+    def scores(mean, variance):
+        errors = y[n:] - mean
+        return np.sqrt(np.mean(errors**2)), np.mean(errors**2 < 1.96**2 * variance)
+
+    def ours():
+        found = es.krige(X=X[:n], y=y[:n], kernel=es.kernels.Matern32()).predictive(X[n:])
+        return scores(found.mean, found.variance)
+
+    def peer():
+        model = gpboost.GPModel(gp_coords=X[:n], cov_function="matern", cov_fct_shape=1.5, gp_approx="vecchia")
+        model.fit(y=y[:n], X=np.ones((n, 1)))
+        found = model.predict(gp_coords_pred=X[n:], X_pred=np.ones((_HELD_OUT, 1)), predict_var=True)
+        return scores(found["mu"], found["var"])
+
+    def as_accurate(found, theirs):
+        return found[0] <= 1.005 * theirs[0] and 0.94 <= found[1] <= 0.96
+
+    yield race(f"fit {n:,} points, predict {_HELD_OUT:,}", ours, {"GPBoost": peer}, 10, as_accurate)
+
+
+def bench_million():
+    X, y = field(10**6)
+
+    def fit(n):
+        return es.krige(X=X[:n], y=y[:n], kernel=es.kernels.Matern32())
+
+    (tenth, smaller), (whole, _) = best_time(lambda: fit(10**5)), best_time(lambda: fit(10**6), warm_up=False)
+    work = "fit 10^6 points, against 10^5"
+    yield Row(work, duration(whole), "", f"{whole / tenth:.1f}x the time", "12x at most", whole <= 12 * tenth)
+    yield memory("fit 10^6 points", lambda: fit(10**6), 2000)
+    grid = np.stack(np.meshgrid(*[np.linspace(0, 1, 1000)] * 2), axis=-1)
+    yield memory("mean and variance on a grid of 10^6, from 10^5 points", lambda: smaller.predictive(grid), 150)
+    exact = fit(500)
+    yield memory("mean and variance on a grid of 10^6, from 500 points", lambda: exact.predictive(grid), 150)

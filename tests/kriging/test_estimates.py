@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+from statsmodels.tools.numdiff import approx_hess
+
+import estimand as es
+
+K = es.kernels
+NAMES = ("variance", "lengthscale", "noise_variance")
+
+
+def textbook_loglik(book, X, y, F, restricted=False):
+    return lambda p: book.loglik(book.matern32(X, X, *p[:2]) + p[2] * np.eye(len(y)), F, y, restricted)
+
+
+def peak(function):
+    options = {"xatol": 1e-5, "fatol": 1e-8}
+    found = optimize.minimize(lambda u: -function(np.exp(u)), [0, -1, -2], method="Nelder-Mead", options=options)
+    return np.exp(found.x)
+
+
+@pytest.mark.parametrize("method", ["ml", "reml"])
+def test_estimates_and_errors_with_a_trend_and_repeated_sites(book, method):
+    X, y = book.field(50)
+    X, y = np.vstack([X, X[:8]]), np.concatenate([y, y[:8] + np.linspace(-0.5, 0.5, 8)])
+    F = np.column_stack([np.ones(58), X[:, 0]])
+    loglik = textbook_loglik(book, X, y, F, method == "reml")
+    best = peak(loglik)
+    fit = es.krige(X=X, y=y, kernel=K.Matern32(), mean="x0", method=method)
+    assert_allclose([fit.params[name] for name in NAMES], best, rtol=1e-4)
+    assert_allclose(fit.loglik, loglik(best), atol=1e-7)
+    errors = np.sqrt(np.diag(np.linalg.inv(-approx_hess(best, loglik))))
+    assert_allclose([fit.stderr[name] for name in NAMES], errors, rtol=2e-3)
+    weighted = np.linalg.solve(book.matern32(X, X, *best[:2]) + best[2] * np.eye(58), F)
+    cov = np.linalg.inv(F.T @ weighted)
+    assert_allclose(list(fit.coef.values()), cov @ weighted.T @ y, atol=1e-4 * cov.diagonal().min() ** 0.5)
+    assert_allclose(list(fit.coef_stderr.values()), np.sqrt(np.diag(cov)), rtol=1e-4)
+
+
+def test_priors_give_the_posterior_mode(book):
+    X, y = book.field(40)
+    loglik = textbook_loglik(book, X, y, np.ones((40, 1)))
+    best = peak(
+        lambda p: loglik(p) + stats.gamma(20, scale=0.02).logpdf(p[1]) + stats.lognorm(0.3, scale=0.2).logpdf(p[2])
+    )
+    kernel = K.Matern32(lengthscale=es.Gamma(20, 50))
+    fit = es.krige(X=X, y=y, kernel=kernel, noise_variance=es.LogNormal(np.log(0.2), 0.3))
+    assert_allclose([fit.params[name] for name in NAMES], best, rtol=1e-4)
+    assert_allclose(fit.loglik, loglik(best), atol=1e-3)
+    assert fit.method == "maximum a posteriori"
+
+
+@pytest.mark.parametrize(("prior", "corner"), [(es.Uniform(2, 3), 2), (es.Laplace(0.5, 0.001), 0.5)])
+def test_a_prior_with_a_corner(book, prior, corner):
+    X, y = book.field(40)
+    fit, held = (es.krige(X=X, y=y, kernel=K.Matern32(lengthscale=given)) for given in (prior, corner))
+    assert_allclose(fit.params["lengthscale"], corner, rtol=1e-6)
+    assert_allclose(fit.loglik, held.loglik, atol=1e-4)
+
+
+@pytest.mark.parametrize(("n", "solver"), [(60, "exact"), (400, "exact"), (400, "vecchia")])
+def test_units_offsets_and_row_order_change_nothing(book, n, solver):
+    X, y = book.field(n)
+    plain = es.krige(X=X, y=y, solver=solver)
+    moved = es.krige(X=X[::-1] * 3e4 + 5e9, y=y[::-1] * 1e-7 + 1e-2, solver=solver)
+    scaled = [plain.params[name] * factor for name, factor in zip(NAMES, (1e-14, 3e4, 1e-14), strict=True)]
+    assert_allclose([moved.params[name] for name in NAMES], scaled, rtol=1e-5)
+    assert_allclose(moved.loglik, plain.loglik - n * np.log(1e-7), atol=1e-5)
+
+
+def test_the_default_kernel_copes_with_inputs_in_different_units(book):
+    X, y = book.field(120)
+    fit = es.krige(X=X * [1e-3, 1e5], y=y)
+    assert_allclose(fit.loglik, es.krige(X=X, y=y, kernel=K.Matern32(per_input=True)).loglik, atol=1e-5)
+
+
+@pytest.mark.parametrize(("n", "width"), [(50, 2), (100, 10)])
+def test_a_fine_pattern_in_one_input_is_found(n, width):
+    rng = np.random.default_rng(3)
+    X = rng.random((n, width))
+    y = np.sin(30 * X[:, 0]) + 3 * X[:, 1] + 0.1 * rng.normal(size=n)
+    assert es.krige(X=X, y=y, kernel=K.Matern52(per_input=True)).loo.rmse < 0.3
+
+
+def test_a_period_is_found_beneath_a_trend():
+    rng = np.random.default_rng(0)
+    t = np.sort(rng.uniform(0, 100, 150))
+    y = 0.3 * t + np.exp(np.sin(2 * np.pi * t / 7.3)) + 0.2 * rng.normal(size=150)
+    fit = es.krige(X=t, y=y, kernel=K.Linear() + K.Periodic())
+    assert abs(fit.params["periodic.period"] - 7.3) < 3 * fit.stderr["periodic.period"] < 0.05
+
+
+def test_the_highest_bump_of_the_spherical_likelihood_is_found(book):
+    X, y = book.field(350, width=1, lengthscale=0.3, noise=0.02, seed=2)
+    best = max(es.krige(X=X, y=y, kernel=K.Spherical(lengthscale=r)).loglik for r in np.geomspace(0.1, 3, 12))
+    assert es.krige(X=X, y=y, kernel=K.Spherical()).loglik >= best
+
+
+def test_noiseless_data_put_the_noise_at_zero():
+    x = np.linspace(0, 3, 25)
+    fit = es.krige(X=x, y=np.sin(3 * x), kernel=K.Matern52())
+    assert fit.params["noise_variance"] == 0 and fit.at_limit
+    assert np.isnan(fit.stderr["noise_variance"]) and fit.stderr["lengthscale"] > 0
+    assert_allclose(fit.predict(x), np.sin(3 * x), atol=1e-7)
+
+
+def test_a_kernel_too_smooth_to_interpolate_says_so(book):
+    X, y = book.field(60, width=1)
+    assert "too smooth" in es.krige(X=X, y=y, kernel=K.RBF(1, 0.5), noise_variance=0).summary()
+
+
+@pytest.mark.parametrize("n", [80, 400])
+def test_pure_noise_is_named(n):
+    rng = np.random.default_rng(1)
+    X, y = rng.random((n, 2)), rng.normal(size=n)
+    fit = es.krige(X=X, y=y)
+    assert "no pattern" in fit.summary()
+    assert fit.loglik >= stats.norm(y.mean(), y.std()).logpdf(y).sum() - 1e-3
+
+
+def test_data_entered_twice_do_not_pass_for_noiseless(book):
+    X, y = book.field(50)
+    twice = es.krige(X=np.vstack([X, X]), y=np.tile(y, 2))
+    assert twice.params == pytest.approx(es.krige(X=X, y=y).params)
+    assert "count once: 50" in twice.summary()
