@@ -68,3 +68,4 @@ from .regression.curves import fit_curve as fit_curve
 from .regression.kriging import kernels as kernels
 from .regression.kriging.krige import krige as krige
 from .regression.regress import regress as regress
+from .inference.bayes.posterior import posterior as posterior

@@ -118,6 +118,10 @@ def starting_points(sample: Sample, low: float, high: float) -> Points:
     def gather() -> Points:
         if sample.rows is not None or not sample.plain:
             x, weights = sample.pilot.representatives(), sample.pilot.weights
+            if sample.rows is None:
+                # A start must allow for the extremes, which the pilot will have missed.
+                x = np.r_[x, sample.extent.least_upper, sample.extent.greatest_lower]
+                weights = np.r_[sample.pilot.frequencies, [sample.pilot.frequencies.sum() / sample.extent.n] * 2]
         else:
             x, weights = sketch(sample).fine.x, sketch(sample).fine.weights
         if sample.source.upper is not None and not np.isfinite(x).all():

@@ -1,6 +1,5 @@
 """A model is a distribution with holes: each parameter is left out, a number, or a prior."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NoReturn, Self
@@ -9,8 +8,6 @@ import numpy as np
 
 from estimand.families.constraints import Constraint, real
 from estimand.numerics.types import Value
-
-_REQUIRED: Any = inspect.Parameter.empty
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,7 @@ def param(constraint: Constraint = real, *, irregular: Literal["edge", "kink"] |
     return Param(constraint, irregular)
 
 
-def setting(constraint: Constraint | None = None, default: Any = _REQUIRED) -> Any:
+def setting(constraint: Constraint | None = None, default: Any = None) -> Any:
     """Declare a value that is always given and never estimated. Without a constraint it may be any object."""
     return Param(constraint, is_setting=True, default=default)
 
@@ -95,9 +92,10 @@ class Distribution:
         for name in self._setting_names:
             declared = self._declared[name]
             value = declared.default if given.get(name) is None else given[name]
-            if value is _REQUIRED or (declared.constraint and isinstance(value, Distribution)):
-                raise TypeError(f"{title} needs a value for {name}, which is given and never estimated")
-            values[name] = declared.constraint.coerce(value, f"{title}'s {name}") if declared.constraint else value
+            if declared.constraint and isinstance(value, Distribution):
+                raise TypeError(f"{title}'s {name} is given and never estimated, so it cannot have a prior")
+            checked = declared.constraint and value is not None
+            values[name] = declared.constraint.coerce(value, f"{title}'s {name}") if checked else value  # type: ignore[union-attr]
         self._fill(spelling, values, tuple(holes))
         if given:
             self._check()
@@ -158,7 +156,14 @@ class Distribution:
         """This model with its holes filled from `values`, unchecked."""
         return self._trusted(self._given | {name: values[name] for name in self._holes}, self._spelling)
 
+    def _require_settings(self) -> None:
+        """A numerical setting may be left out of a model, for a regression to supply row by row."""
+        for name in self._setting_names:
+            if self._given[name] is None and self._declared[name].constraint:
+                raise ValueError(f"{type(self).__name__} needs a value for {name}, which is given and never estimated")
+
     def _require_complete(self) -> None:
+        self._require_settings()
         if self._holes:
             raise ValueError(f"{self!r} has no value for {', '.join(self._holes)}; give one, or estimate it by es.fit")
 
@@ -171,7 +176,7 @@ class Distribution:
 
     def _is_whole(self, name: str, value: Any) -> bool:
         constraint = self._declared[name].constraint if name in self._setting_names else None
-        return constraint is not None and constraint.whole and np.ndim(value) == 0
+        return constraint is not None and constraint.whole and isinstance(value, float)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some parameters changed: to a number, a prior, or None to make a hole."""

@@ -49,6 +49,8 @@ class Family(Distribution):
     special_cases: ClassVar[tuple[str, ...]] = ()
     # Parameters that are less correlated than the declared ones, for the search to use where it can.
     searched_as: ClassVar[Spelling | None] = None
+    # Whether the likelihood often has several maxima, so that every start is worth trying.
+    multimodal: ClassVar[bool] = False
     # Whether `_estimate` is the maximum itself, rather than a start.
     closed_form: ClassVar[bool] = False
 

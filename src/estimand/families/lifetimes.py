@@ -109,6 +109,7 @@ class Burr(Family):
         lambda c, k, scale: (c, k, scale * np.exp(-np.log(k) / c)),
     )
     special_cases = ("LogLogistic", "Lomax")
+    multimodal = True
     limits = (
         Limit(
             lambda near: Weibull(),
@@ -152,7 +153,8 @@ class Burr(Family):
 
     def _starts(self, points: Points) -> list[tuple[Value, ...]]:
         logs, starts = points.logs, []
-        for k in (1.0, 5.0, 0.2) if logs.skewness < 0.6 else (0.3, 1.0, 5.0):
+        for k in (2.0, 0.3):
             c = np.sqrt(special.zeta(2, k) + GUMBEL_SD**2) / logs.sd
             starts.append((c, k, np.exp(logs.mean + (special.psi(k) + np.euler_gamma) / c)))
-        return starts
+        edge = logs.quantile(0.02)
+        return [*starts, (30 / (logs.mean - edge), 1 / 30, np.exp(edge))]

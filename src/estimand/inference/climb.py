@@ -13,6 +13,8 @@ from estimand.numerics.types import Array
 
 # In first steps. A scale that has moved so far, by a factor of about 1e65, is not coming back.
 _RUNAWAY = 100.0
+# A search that gains so little in so many steps is crawling along a ridge with no top.
+_CRAWL_STEPS, _CRAWL_GAIN = 25, 0.01
 # Passes over long data are costly, and from this close the last Newton step leaves no visible error.
 _PASS_TOLERANCE = 1e-4
 # Steps on sufficient statistics cost next to nothing.
@@ -55,7 +57,12 @@ def climb(
         origin = np.where(np.isfinite(origin), origin, 0.0)
     watched = stop is not None or type(start)._degenerate is not Family._degenerate
 
+    values: list[float] = []
+
     def give_up(point: Array, value: float) -> bool:
+        values.append(value)
+        if len(values) > 2 * _CRAWL_STEPS and value - values[-_CRAWL_STEPS] < _CRAWL_GAIN * min(problem.n, 1.0):
+            return True
         if max(map(abs, ((point - origin) / reach).tolist())) > _RUNAWAY:
             return True
         if not watched:
@@ -64,6 +71,7 @@ def climb(
         return bool(member._degenerate()) or (stop is not None and stop(member, value))
 
     def search(objective: Objective, point: Array, tolerance: float, polishing: bool = False) -> Maximum:
+        values.clear()
         return maximise(
             objective, point, size=problem.n, reach=reach, stop=give_up, tolerance=tolerance, polishing=polishing
         )
@@ -91,6 +99,16 @@ def failure(peak: Peak) -> EstimationError:
         )
     if reason := peak.member._degenerate():
         return NoEstimateError(f"{title} has no estimate: {reason}")
+    moves_support = chart.family._bounds is not Family._bounds and not chart.family.support.whole
+    extent = peak.likelihood.problem.sample.extent
+    ends = np.array([extent.least_upper, extent.greatest_lower])
+    if (
+        np.any(np.abs([np.mean(bound) for bound in peak.member._bounds()] - ends) < 1e-5 * np.ptp(ends))
+        and moves_support
+    ):
+        return NoEstimateError(
+            f"{title} has no regular estimate: an end of its support runs into the data. Hold the parameter that sets that end"
+        )
     before, after = (peak.likelihood.dist(point)._given for point in (peak.start, peak.top.point))
     moves = {}
     for name in chart.estimated:
@@ -98,13 +116,11 @@ def failure(peak: Peak) -> EstimationError:
         if constraint.bounded:
             move = np.nan_to_num(constraint.to_real(after[name]) - constraint.to_real(before[name]))
             moves[f"{name} runs towards {constraint.high if move > 0 else constraint.low:g}"] = abs(move)
-    far = [text for text, size in moves.items() if size > (8 if outcome is Outcome.STALLED else 2)]
+    far = [text for text, size in moves.items() if size > (5 if outcome is Outcome.STALLED else 1)]
     if far:
         return NoEstimateError(
             f"{title} has no estimate: the likelihood keeps rising as {' and '.join(far).replace('inf', 'infinity')}"
         )
     if outcome in (Outcome.FLAT, Outcome.STOPPED):
         return NoEstimateError(f"{title} has no estimate: the likelihood levels off, so the data does not settle it")
-    return EstimationError(
-        f"the search for {title}'s parameters did not converge. If one of them is an end of the support, hold it"
-    )
+    return EstimationError(f"the search for {title}'s parameters did not converge; it ended at {peak.member:.4g}")

@@ -41,7 +41,9 @@ def _knots(problem: Problem, name: str) -> Array:
     knots = knots[(knots > low) & (knots < high)]
     if prior := problem.priors.get(name):
         knots = np.r_[knots, prior.kinks, low, high]
-    return np.unique(knots[np.isfinite(knots)])
+    knots = np.unique(knots[np.isfinite(knots)])
+    # Neighbouring cells share an end, up to rounding.
+    return knots[np.diff(knots, prepend=-np.inf) > 1e-6 * half]
 
 
 def _profile(best: Peak, name: str, finish: Finish = "never") -> _Profile:
@@ -90,8 +92,12 @@ def _along(best: Peak, name: str, knots: Array) -> Peak:
         index = int(first_whole(falls_after, np.array([float(position)]), 0, len(knots) - 1)[0])
         found.insert(0, corner := profile(knots[index]))
         if _height(corner) >= _height(best):
-            beside = [_gap(knots[index], end, width) for end in ends[[index, index + 2]] if end != knots[index]]
             rounding = 1e-13 * abs(corner.value)
+            for other in knots[max(index - 1, 0) : index + 2]:
+                level = other != knots[index] and abs(_height(profile(other)) - corner.value) <= rounding
+                if level and (middle := profile((other + knots[index]) / 2)).value <= corner.value + rounding:
+                    return middle  # of a flat top, as with the median of an even number of rows
+            beside = [_gap(knots[index], end, width) for end in ends[[index, index + 2]] if end != knots[index]]
             gaps = [gap for gap in beside if _height(profile(gap(1e-5))) > _height(corner) + rounding]
     return max(found + [_within(profile, gap) for gap in gaps], key=_height)
 

@@ -27,6 +27,7 @@ class Problem:
     """A model and a sample, and the form in which the one will see the other."""
 
     def __init__(self, model: Family, sample: Sample, *, summarised: bool = True) -> None:
+        model._require_settings()
         self.model, self.sample = model, sample
         self.lattice = COUNTS if model.support.whole else sample.lattice
         self.priors = priors_of(model) if any(model._given[n] for n in model._holes) else {}

@@ -135,7 +135,7 @@ def _search(problem: Problem, warm_start: Family | None, limits: "_Limits") -> l
     if warm_start is not None and succeeded(peak := search(warm_start)):
         return [peak]
     unusual = not sample.plain or sample.source.window or len(model._holes) < len(model._spelling.constraints)
-    thorough = problem.priors or problem.n <= _FEW_ROWS or (unusual and problem.evidence.exact)
+    thorough = model.multimodal or problem.priors or problem.n <= _FEW_ROWS or (unusual and problem.evidence.exact)
     peaks: list[Peak] = []
     for start in informed_starts(problem):
         peaks.append(search(start))

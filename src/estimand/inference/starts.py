@@ -89,5 +89,7 @@ def trial_starts(problem: Problem) -> Iterator[Family]:
         rng = np.random.default_rng(0)
         trials = list(zip(*(rng.choice(values, _MOST_TRIALS) for values in options), strict=True))
     members = [model._completed(dict(zip(model._holes, trial, strict=True))) for trial in trials]
-    scores = np.nan_to_num([member._checked_logpdf(x).sum() for member in members], nan=-np.inf, posinf=-np.inf)
+    # Rounding can put a few points where no member has any density, so an impossible point is only very bad.
+    logs = np.array([member._checked_logpdf(x) for member in members])
+    scores = np.where(np.isfinite(logs), logs, -1e9).sum(axis=1)
     yield from (members[index] for index in np.argsort(-scores)[:_TRIALS_KEPT])

@@ -137,6 +137,13 @@ def maximise(
             # Rounding in the function hides whatever is left to gain.
             outcome = Outcome.CONVERGED if regular and _settled(pivots, previous_pivots) else Outcome.STALLED
             break
+        # Far up an exponential wall each Newton step gains only a factor of e, so go on while it pays.
+        while length >= 1 and rise > 0.6 * decrement > 10 * size and 2 * length * stretch < 20:
+            further = objective(point + 2 * length * step)
+            if not (further[0] > candidate[0] and _finite(further)):
+                break
+            length *= 2
+            trial, candidate = point + length * step, further
         radius = 2 * radius if length == first_length < 1 else 1.0
         point, current = trial, candidate
         if stop is not None and stop(point, current[0]):

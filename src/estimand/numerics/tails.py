@@ -63,13 +63,10 @@ def _log_or_far(tail: Array, eligible: Array, far: Callable[..., Array], *args: 
     return result
 
 
-def _gamma_lengths(a: Value, x: Value, is_upper: Value) -> tuple[Value, ...]:
-    return a / np.sqrt(1 + a), x / np.sqrt(1 + a), None
-
-
-@differenced(_gamma_lengths)
-def _log_gamma_tail(a: Value, x: Value, is_upper: Value) -> Value:
-    a, x, is_upper = np.broadcast_arrays(a, x, np.asarray(is_upper, bool))
+# The point is given relative to the shape, so that a large shape can move without moving the mean.
+@differenced(lambda a, ratio, is_upper: (a, ratio / np.sqrt(1 + a), None))
+def _log_gamma_tail(a: Value, ratio: Value, is_upper: Value) -> Value:
+    a, x, is_upper = np.broadcast_arrays(a, a * ratio, np.asarray(is_upper, bool))
     result = np.empty(x.shape)
     for side, tail, far in (
         (is_upper, special.gammaincc, _far_gamma_upper),
@@ -83,7 +80,7 @@ def _log_gamma_tail(a: Value, x: Value, is_upper: Value) -> Value:
 def gamma_tails(a: Value, x: Value) -> tuple[Value, Value]:
     # The median is about a - 1/3, and 2^(-1/a) for a small shape.
     is_upper = x > np.maximum(a - 1 / 3, 0.6 * np.exp(-LOG_2 / a))
-    return both_tails(_log_gamma_tail(a, x, is_upper), is_upper)
+    return both_tails(_log_gamma_tail(a, x / a, is_upper), is_upper)
 
 
 def _log_beta_lower(a: Value, b: Value, x: Value, complement: Value) -> Array:
@@ -96,21 +93,17 @@ def _log_beta_lower(a: Value, b: Value, x: Value, complement: Value) -> Array:
     return _log_or_far(tail, x > 0, _far_beta_lower, a, b, x, complement)
 
 
-def _beta_lengths(a: Value, b: Value, odds: Value) -> tuple[Value, ...]:
-    narrowing = np.sqrt(1 + a * b / (a + b))
-    return a / narrowing, b / narrowing, odds / narrowing
-
-
-@differenced(_beta_lengths)
-def _log_beta_tail(a: Value, b: Value, odds: Value) -> Value:
+@differenced(lambda a, b, ratio: (a, b, ratio / np.sqrt(1 + a * b / (a + b))))
+def _log_beta_tail(a: Value, b: Value, ratio: Value) -> Value:
+    odds = ratio * a / b
     return _log_beta_lower(a, b, 1 / (1 + 1 / odds), 1 / (1 + odds))[()]
 
 
 def beta_tails(a: Value, b: Value, x: Value, complement: Value) -> tuple[Value, Value]:
     """`x` and `complement` need only be proportional to x and 1 - x."""
     is_upper = x * (b + 1) > complement * (a + 1)
-    odds = where(is_upper, complement / x, x / complement)
-    return both_tails(_log_beta_tail(where(is_upper, b, a), where(is_upper, a, b), odds), is_upper)
+    ratio = where(is_upper, complement * a / (x * b), x * b / (complement * a))
+    return both_tails(_log_beta_tail(where(is_upper, b, a), where(is_upper, a, b), ratio), is_upper)
 
 
 @differenced(lambda df, t: (df, np.maximum(1.0, np.abs(t))))

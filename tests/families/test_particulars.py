@@ -1,0 +1,134 @@
+import mpmath as mp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special, stats
+
+import estimand as es
+
+
+@pytest.mark.parametrize(
+    ("spelled", "declared"),
+    [
+        (es.Gamma(mean=6, shape=2), es.Gamma(2, 1 / 3)),
+        (es.Gamma(shape=2, scale=3), es.Gamma(2, 1 / 3)),
+        (es.Normal(mean=1, variance=4), es.Normal(1, 2)),
+        (es.Normal(mean=1, precision=0.25), es.Normal(1, 2)),
+        (es.Exponential(mean=4), es.Exponential(0.25)),
+        (es.Beta(mean=0.25, concentration=8), es.Beta(2, 6)),
+    ],
+)
+def test_spellings_agree(spelled, declared):
+    assert_allclose([spelled.cdf(0.7), spelled.mean, spelled.sd], [declared.cdf(0.7), declared.mean, declared.sd])
+
+
+def test_mixed_spellings_and_missing_settings_are_refused():
+    with pytest.raises(TypeError, match=r"takes \(shape, rate\) or \(mean, shape\)"):
+        es.Gamma(mean=1, rate=2)
+    with pytest.raises(ValueError, match="needs a value for n"):
+        es.fit(es.Binomial(), [1, 2])
+    with pytest.raises(ValueError, match="below its high"):
+        es.Uniform(2, 1)
+
+
+def test_parameters_do_not_follow_the_callers_array():
+    means = np.array([1.0, 2.0])
+    dist = es.Normal(means, 1)
+    means[:] = 0
+    assert_array_equal(dist.mean, [1, 2])
+
+
+@pytest.mark.parametrize(
+    ("dist", "expected"),
+    [
+        (es.Gamma(1, 3), 3),
+        (es.Gamma(2, 3), 0),
+        (es.Gamma(0.5, 3), np.inf),
+        (es.Weibull(1, 2), 0.5),
+        (es.Beta(1, 4), 4),
+        (es.LogNormal(0, 1), 0),
+    ],
+)
+def test_density_at_zero_is_its_limit(dist, expected):
+    assert_allclose(dist.pdf(0), expected)
+
+
+@pytest.mark.parametrize(
+    ("dist", "x", "exact"),
+    [
+        (
+            es.Gamma(1e12, 1e6),
+            1e6 + 1,
+            lambda x, a=mp.mpf(1e12): a * mp.log(1e6) + (a - 1) * mp.log(x) - 1e6 * x - mp.loggamma(a),
+        ),
+        (es.Poisson(1e12), 1e12 + 1e6, lambda x: x * mp.log(1e12) - 1e12 - mp.loggamma(x + 1)),
+        (
+            es.NegativeBinomial(1e12, 2),
+            3e12,
+            lambda x: mp.log(x + 1) + x * mp.log(1 - 2 / mp.mpf(1e12 + 2)) + 2 * mp.log(2 / mp.mpf(1e12 + 2)),
+        ),
+        (es.NegativeBinomial(4, 1e15), 7, lambda x: x * mp.log(4) - 4 - mp.loggamma(x + 1)),
+        (es.StudentT(1e15, 0, 1), 2, lambda x: mp.log(mp.npdf(x))),
+        (es.GEV(0, 1, 1e-14), 2, lambda x: -x - mp.exp(-x)),
+    ],
+)
+def test_log_densities_do_not_cancel(dist, x, exact):
+    with mp.workdps(50):
+        assert_allclose(dist.logpdf(x), float(exact(mp.mpf(x))), rtol=1e-10)
+
+
+def test_moments_that_do_not_exist():
+    assert es.Pareto(0.9, 1).mean == es.StudentT(1.5, 0, 1).variance == es.GEV(0, 1, 0.6).sd == np.inf
+    assert np.isnan(es.Cauchy(0, 1).mean)
+    assert_allclose(es.GEV(0, 1, 0).variance, np.pi**2 / 6)
+
+
+def test_circle_wraps():
+    dist = es.VonMises(-1, 2, period=24)
+    assert dist.mean == 23
+    assert_allclose(dist.pdf([-2, 22, 46]), dist.pdf(0))
+    assert_allclose(dist.probability(22, 2), dist.sf(22) + dist.cdf(2))
+    assert_allclose(es.VonMises(0, 2).entropy, stats.vonmises(2).entropy())
+    assert_allclose(es.VonMises(1, 1e10).cdf(1 + 2e-5), special.ndtr(2), rtol=1e-8)
+    assert_allclose(es.VonMises(1, 0, period=4).cdf(3), 0.75)
+
+
+def test_categorical():
+    labels = es.Categorical([0.25, 0.75], ["no", "yes"])
+    assert_array_equal(labels.pdf(["yes", "maybe"]), [0.75, 0])
+    assert set(labels.sample(50, seed=0)) == {"no", "yes"}
+    with pytest.raises(TypeError, match="labels has no mean"):
+        _ = labels.mean
+    numbers, reference = (
+        es.Categorical([0.5, 0.2, 0.3], [7, 1, 4]),
+        stats.rv_discrete(values=([1, 4, 7], [0.2, 0.3, 0.5])),
+    )
+    x = np.arange(9)
+    assert_allclose(
+        [numbers.pdf(x), numbers.cdf(x), numbers.sf(x)], [reference.pmf(x), reference.cdf(x), reference.sf(x)]
+    )
+    assert_allclose(
+        [numbers.mean, numbers.variance, numbers.entropy], [reference.mean(), reference.var(), reference.entropy()]
+    )
+    assert_array_equal(numbers.quantile([0.1, 0.5, 0.6]), [1, 4, 7])
+    with pytest.raises(ValueError, match="add up to 1"):
+        es.Categorical([0.5, 0.6])
+
+
+def test_a_users_density_must_integrate_to_one():
+    class Unscaled(es.Family):
+        scale = es.param(es.positive)
+
+        def _logpdf(self, x):
+            return -((x / self.scale) ** 2)
+
+    with pytest.raises(ValueError, match=r"integrates to 1\.772"):
+        Unscaled(1).cdf(0)
+
+
+def test_from_scipy_takes_frozen_and_discrete_distributions():
+    assert_allclose(es.from_scipy(stats.rice(1.5, scale=2)).cdf(3), stats.rice.cdf(3, 1.5, scale=2))
+    assert_allclose(es.from_scipy(stats.zipf(3)).pdf(2), 1 / 8 / special.zeta(3))
+    assert es.from_scipy(stats.rice).params == {"b": None, "loc": 0, "scale": None}
+    with pytest.raises(TypeError, match="univariate family"):
+        es.from_scipy(stats.multivariate_normal)
