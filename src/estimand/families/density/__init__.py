@@ -1,0 +1,1 @@
+"""Densities without a family: histograms, kernels and nearest neighbours."""

@@ -1,0 +1,203 @@
+"""What the densities without a family share. Their one hole is the table that a fit makes from the rows."""
+
+from collections.abc import Callable, Hashable, Iterable
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from estimand.data.rows import Rows
+from estimand.data.statistics import Direction
+from estimand.families.base import Distribution, Spelling
+from estimand.families.density.domain import Axis, as_bounds, as_period, axes_of
+from estimand.families.family import Family
+from estimand.families.multivariate.base import Multivariate, frozen
+from estimand.numerics.special import LOG_2, log1mexp
+from estimand.numerics.types import Array, Value
+
+# Below this change in the log tail, rounding swamps the difference of two tails.
+_NARROW = 1e-8
+
+
+class Tabulated(Distribution):
+    # For each setting, the function that checks it and returns its plain form.
+    _readers: ClassVar[dict[str, Callable[[Any], Any]]] = {"bounds": as_bounds, "period": as_period}
+    # The values that are too long to print.
+    _tables: ClassVar[tuple[str, ...]] = ("points", "weights")
+
+    def _fill(self, spelling: Spelling, values: dict[str, Any], holes: tuple[str, ...]) -> None:
+        if any(isinstance(value, Distribution) for value in values.values()):
+            raise TypeError(f"{type(self).__name__} has no parameters, so it takes no prior")
+        values = values | {name: read(values[name]) for name, read in self._readers.items() if name in values}
+        for value in values.values():
+            if type(value) is np.ndarray:
+                frozen(value)
+        super()._fill(spelling, values, holes)
+
+    def _fitted(self, kind: Any, **values: Any) -> Any:
+        """A distribution of some `kind` with this model's settings, which takes over the arrays in `values`."""
+        names = (*kind._standard.constraints, *kind._setting_names)
+        return kind._trusted({name: values.get(name, self._given.get(name)) for name in names})
+
+    def _axes_for(self, dim: int) -> list[Axis]:
+        return axes_of(self._given["bounds"], self._given["period"], dim)
+
+    def _require_complete(self) -> None:
+        if self._holes:
+            raise ValueError(f"{self!r} has no data yet; use es.fit({self!r}, data).dist")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and all(_same(v, other._given[name]) for name, v in self._given.items())
+
+    __hash__ = Distribution.__hash__
+
+    def __format__(self, digits: str) -> str:
+        def shown(name: str, value: Any) -> str:
+            if name in self._tables:
+                return f"<{' x '.join(map(str, value.shape if isinstance(value, np.ndarray) else [len(value)]))}>"
+            return format(value, digits) if isinstance(value, float) else repr(np.asarray(value, object).tolist())
+
+        given = ((name, v) for name, v in self._given.items() if not _same(v, self._declared[name].default))
+        return f"{type(self).__name__}({', '.join(f'{name}={shown(name, value)}' for name, value in given)})"
+
+
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        return len(first) == len(second) and all(map(_same, first, second))
+    return not isinstance(first, tuple) and not isinstance(second, tuple) and np.array_equal(first, second)
+
+
+class OneColumn(Tabulated, Family):
+    """Subclasses state `_log_density` and `_tails` for flat arrays of any values but NaN."""
+
+    _batch_shape = ()
+
+    @cached_property
+    def _axis(self) -> Axis:
+        return self._axes_for(1)[0]
+
+    @property
+    def circular(self) -> bool:  # type: ignore[override]
+        return self._axis.periodic
+
+    def _check(self) -> None:
+        if not self._holes:
+            _ = self._axis
+
+    def _log_density(self, columns: Array) -> Array:
+        raise NotImplementedError
+
+    def _flat_tails(self, x: Array) -> tuple[Array, Array]:
+        raise NotImplementedError
+
+    def _logpdf(self, x: Value) -> Value:
+        return self._log_density(np.reshape(x, (1, -1))).reshape(np.shape(x))
+
+    _checked_logpdf = _logpdf
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        flat = np.ravel(x)
+        below, above = self._flat_tails(np.where(np.isnan(flat), np.inf, flat))
+        return below.reshape(np.shape(x)), above.reshape(np.shape(x))
+
+    def _log_between(self, low: Value, high: Value, width: Value) -> Value:
+        (cdf_low, sf_low), (cdf_high, sf_high) = self._log_tails(low), self._log_tails(high)
+        larger = np.where(cdf_low > -LOG_2, sf_low, cdf_high)
+        change = np.minimum(np.where(cdf_low > -LOG_2, sf_high, cdf_low) - larger, 0.0)
+        logs = np.where(larger == -np.inf, -np.inf, larger + log1mexp(change))
+        if (narrow := change > -_NARROW).any():
+            middle = self._logpdf((low + width / 2)[narrow]) + np.log(width[narrow])
+            logs[narrow] = np.fmin(middle, larger[narrow] + np.log(_NARROW))
+        return np.where(np.isnan(low) | np.isnan(high), np.nan, logs)
+
+    def probability(self, low: Any, high: Any) -> Value:
+        """P(low <= X <= high). With a period, it is the arc from `low` forwards to `high`, which may pass zero."""
+        if not self.circular:
+            return super().probability(low, high)
+        period, width = self._axis.high, np.subtract(high, low)
+        start: Value = np.mod(low, period)
+        end: Value = start + np.minimum(np.where(width < 0, width % period, width), period)
+        return np.minimum(super().probability(start, end) + super().probability(0.0, end - period), 1.0)
+
+    def _nodes(self) -> tuple[Array, Array]:
+        """Values and their probabilities, which stand for the density in any smooth expectation."""
+        raise NotImplementedError
+
+    @cached_property
+    def _moments(self) -> tuple[float, float]:
+        """With a period they are circular, as VonMises's are."""
+        x, shares = self._nodes()
+        if not self.circular:
+            mean = np.average(x, weights=shares)
+            return mean, np.average(np.square(x - mean), weights=shares)
+        period = self._axis.high
+        direction = Direction(period).of(Rows(x, weights=shares))
+        return direction.centre % period, -2 * np.log1p(-min(direction.spread, 1.0)) * (period / (2 * np.pi)) ** 2
+
+    def _mean(self) -> Value:
+        return self._moments[0]
+
+    def _variance(self) -> Value:
+        return self._moments[1]
+
+    def _entropy(self) -> Value:
+        x, shares = self._nodes()
+        return -np.average(self._logpdf(x[shares > 0]), weights=shares[shares > 0])
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the density, and return the Matplotlib axes."""
+        from estimand.report.plots.density import plot_density
+
+        return plot_density(self, ax)
+
+
+class ManyColumns(Tabulated, Multivariate):
+    def __init__(self, *args: Any, **named: Any) -> None:
+        Distribution.__init__(self, *args, **named)
+
+    def _check(self) -> None:
+        """The columns are counted from the table."""
+
+    def _whole(self, formula: Callable[[Array], Array], x: Any) -> Value:
+        """Apply a formula to all the points at once, so that it can choose its method by their number."""
+        points = self._points(x)
+        with np.errstate(all="ignore"):
+            columns = np.array(points.reshape(-1, self.dim).T, dtype=float, order="C")
+            return np.where(np.isnan(columns).any(axis=0), np.nan, formula(columns)).reshape(points.shape[:-1])[()]
+
+    def logpdf(self, x: Any) -> Value:
+        """The log density at one point or at each row. A frame's columns are matched by name."""
+        return self._whole(self._logpdf, x)
+
+    def _marginal(self, kept: list[int]) -> Self:
+        raise NotImplementedError
+
+    def _alone(self, column: int) -> Any:
+        raise NotImplementedError
+
+    def marginal(self, columns: Hashable | Iterable[Hashable]) -> Any:
+        """The density of a list of columns, by name or number. One column alone gives a univariate distribution."""
+        if isinstance(columns, str) or not isinstance(columns, Iterable):
+            return self._alone(*self._positions([columns]))
+        if not (kept := self._positions(columns)):
+            raise ValueError("a marginal needs at least one column")
+        return self._marginal(kept)
+
+    def _domain_at(self, kept: list[int]) -> dict[str, Any]:
+        axes = [self._axes_for(self.dim)[column] for column in kept]
+        bounds = [None if axis.periodic or axis.is_free else axis[:2] for axis in axes]
+        periods = [axis.high if axis.periodic else None for axis in axes]
+        if len(kept) == 1:
+            return {"bounds": bounds[0], "period": periods[0]}
+        bounds_of_all = [pair or (None, None) for pair in bounds] if any(bounds) else None
+        return {"bounds": bounds_of_all, "period": periods if any(periods) else None}
+
+    def quantile(self, q: Any) -> Array:
+        """The quantiles of each column, along a new last axis."""
+        return np.stack([self._alone(column).quantile(q) for column in range(self.dim)], axis=-1)
+
+    def plot(self, ax: Any = None, columns: Any = None) -> Any:
+        """Draw the density of two `columns`, by default the first two, and return the Matplotlib axes."""
+        from estimand.report.plots.density import plot_density
+
+        return plot_density(self, ax, columns)

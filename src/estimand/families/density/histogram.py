@@ -1,0 +1,324 @@
+"""Histograms."""
+
+import functools
+import math
+import numbers
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from estimand.data.matrix import as_names
+from estimand.families.base import param, setting
+from estimand.families.constraints import nonnegative, real
+from estimand.families.density.base import ManyColumns, OneColumn, Tabulated
+from estimand.families.density.domain import Axis
+from estimand.families.multivariate.base import Scalar, Size, shape_of
+from estimand.numerics.types import Array, Seed, Value
+
+RULES = ("auto", "fd", "scott", "sturges", "doane", "rice", "sqrt", "cv", "blocks")
+MOST_BINS = 1 << 24
+_COMPILED_FROM = 1 << 19
+
+
+def _as_edges(edges: Any) -> Array:
+    checked = real.coerce(edges, "a bin's edge")
+    if checked.ndim != 1 or len(checked) < 2 or not np.all(checked[1:] > checked[:-1]):
+        raise ValueError(f"the edges of bins must be two or more numbers that increase, not {edges!r:.60}")
+    return checked
+
+
+def _as_bins(bins: Any, nested: bool = False) -> Any:
+    """A rule, a count or an array of edges, or a tuple of those. A flat list is read once the columns are known."""
+    if isinstance(bins, str) and bins.lower() in RULES:
+        return bins.lower()
+    if isinstance(bins, numbers.Integral) and not isinstance(bins, bool) and 0 < int(bins) <= MOST_BINS:
+        return int(bins)
+    if isinstance(bins, str) or not hasattr(bins, "__len__") or not len(bins):
+        choices = f"a count from 1 to {MOST_BINS:,}, a list of edges or one of {', '.join(RULES)}"
+        raise ValueError(f"bins must be {choices}, not {bins!r:.60}")
+    if nested or isinstance(bins, range) or (hasattr(bins, "dtype") and np.ndim(bins) == 1):
+        return _as_edges(bins)
+    if not all(isinstance(part, numbers.Real) for part in bins):
+        return tuple(_as_bins(part, nested=True) for part in bins)
+    return tuple(map(int, bins)) if all(isinstance(part, numbers.Integral) for part in bins) else _as_edges(bins)
+
+
+def bins_by_column(bins: Any, dim: int) -> list[Any]:
+    if not isinstance(bins, tuple):
+        return [bins] * dim
+    if len(bins) == dim:
+        return [_as_bins(part, nested=True) for part in bins]
+    if all(isinstance(part, int) for part in bins):
+        return [_as_edges(bins)] * dim
+    raise ValueError(f"bins is given for {len(bins)} columns, but the data has {dim}")
+
+
+class Locator:
+    """Numbers the bins from 1, with 0 below them and one more above. The last bin includes its upper edge."""
+
+    def __init__(self, edges: Array, rows: int) -> None:
+        self._edges = np.append(edges[:-1], np.nextafter(edges[-1], np.inf))
+        self._guide: tuple[float, float, Array] | None = None
+        if rows >= _COMPILED_FROM:
+            from estimand.numerics.binning import search_guide
+
+            # Outliers' edges are left to the guide's end cells.
+            low, first, last, high = edges[np.rint(np.array([0, 0.1, 0.9, 1]) * (len(edges) - 1)).astype(int)]
+            low, high = max(low, first - 2 * (last - first)), min(high, last + 2 * (last - first))
+            cells = min(max(128 * len(edges), 1 << 12), 1 << 18)
+            self._guide = low, cells / (high - low), search_guide(self._edges, low, cells / (high - low), cells)
+
+    def __call__(self, x: Array) -> Array:
+        if self._guide is None:
+            return np.searchsorted(self._edges, x, "right")
+        from estimand.numerics.binning import guided_search
+
+        return guided_search(np.ascontiguousarray(x), self._edges, *self._guide)
+
+    def totals(self, x: Array, weights: Array | None) -> Array:
+        """The weight with each number."""
+        if self._guide is not None:
+            from estimand.numerics.binning import add_up
+
+            return add_up(self(x), weights, len(self._edges) + 1)
+        if weights is not None:
+            return np.bincount(self(x), weights, len(self._edges) + 1)
+        return np.diff(np.searchsorted(np.sort(x), self._edges), prepend=0.0, append=len(x))
+
+
+class _Reserve:
+    """Where unseen values go in one column: level over the bins, and fading exponentially beyond an open end."""
+
+    def __init__(self, edges: Array, axis: Axis) -> None:
+        self.low, self.high, self.width = edges[0], edges[-1], edges[-1] - edges[0]
+        self.scale = self.width / 2
+        # The length of level density that each tail is worth.
+        self.left, self.right = (self.scale * math.isinf(end) for end in axis[:2])
+        self.length = self.left + self.width + self.right
+
+    def logpdf(self, x: Array) -> Array:
+        under, over = np.maximum(self.low - x, 0.0), np.maximum(x - self.high, 0.0)
+        barred = ((under > 0) & (self.left == 0)) | ((over > 0) & (self.right == 0))
+        return np.where(barred, -np.inf, -(under + over) / self.scale - math.log(self.length))
+
+    def log_tail(self, x: Array, upper: bool) -> Array:
+        near, far = (self.right, self.left) if upper else (self.left, self.right)
+        depth = self.high - x if upper else x - self.low
+        inside = near + np.minimum(depth, self.width) - far * np.expm1(np.minimum(self.width - depth, 0) / self.scale)
+        return np.where(depth < 0, np.log(near) + depth / self.scale, np.log(inside)) - math.log(self.length)
+
+    def quantile(self, q: Array) -> Array:
+        depth, rest = q * self.length - self.left, (1 - q) * self.length
+        x = np.where(depth < 0, self.low + self.scale * np.log(q * self.length / self.scale), self.low + depth)
+        return np.where(rest < self.right, self.high - self.scale * np.log(rest / self.scale), x)
+
+
+class _Binned(Tabulated):
+    """Counts in a grid of bins, in any number of dimensions."""
+
+    _readers: ClassVar = Tabulated._readers | {
+        "bins": _as_bins,
+        "unseen": lambda weight: float(Scalar(0.0, closed=True).coerce(weight, "Histogram's unseen")),
+        "names": as_names,
+    }
+
+    bins: Any
+    counts: Any
+    unseen: Any
+    # The edges of each column.
+    _edges: list[Array]
+
+    def _check(self) -> None:
+        if self._holes:
+            return
+        shape = tuple(len(edges) - 1 if isinstance(edges, np.ndarray) else None for edges in self._edges)
+        if shape != np.shape(self.counts) or not self.counts.any():
+            raise ValueError("a histogram with counts needs their edges for its bins, and a count above 0")
+
+    @property
+    def _tables(self) -> tuple[str, ...]:  # type: ignore[override]
+        return () if self._holes else ("bins", "counts")
+
+    @cached_property
+    def _axes(self) -> list[Axis]:
+        return self._axes_for(len(self._edges))
+
+    @cached_property
+    def _total(self) -> float:
+        return float(self.counts.sum()) + self.unseen
+
+    @cached_property
+    def _reserves(self) -> list[_Reserve]:
+        return [_Reserve(edges, axis) for edges, axis in zip(self._edges, self._axes, strict=True)]
+
+    @cached_property
+    def _volumes(self) -> Array:
+        return functools.reduce(np.multiply.outer, map(np.diff, self._edges))
+
+    @cached_property
+    def _log_heights(self) -> Array:
+        """Of the counts alone, with a rim of empty bins."""
+        log_volumes = functools.reduce(np.add.outer, [np.log(np.diff(edges)) for edges in self._edges])
+        return np.pad(np.log(self.counts / self._total) - log_volumes, 1, constant_values=-np.inf)
+
+    @property
+    def heights(self) -> Array:
+        """The density in each bin."""
+        self._require_complete()
+        reserved = self.unseen / math.prod(reserve.length for reserve in self._reserves)
+        return (self.counts / self._volumes + reserved) / self._total
+
+    def _log_density(self, columns: Array) -> Array:
+        places = [axis.wrapped(x) for axis, x in zip(self._axes, columns, strict=True)]
+        logs = self._log_heights[tuple(Locator(e, len(x))(x) for e, x in zip(self._edges, places, strict=True))]
+        if not self.unseen:
+            return logs
+        reserved = sum(reserve.logpdf(x) for reserve, x in zip(self._reserves, places, strict=True))
+        return np.logaddexp(logs, reserved + math.log(self.unseen / self._total))
+
+    def _draw(self, rng: np.random.Generator, count: int) -> Array:
+        chosen = rng.choice(self.counts.size + 1, count, p=np.append(self.counts, self.unseen) / self._total)
+        cells = np.unravel_index(np.minimum(chosen, self.counts.size - 1), self.counts.shape)
+        columns, unseen = np.maximum(rng.random((len(cells), count)), 2.0**-54), chosen == self.counts.size
+        for share, edges, cell, reserve in zip(columns, self._edges, cells, self._reserves, strict=True):
+            with np.errstate(all="ignore"):
+                reserved = reserve.quantile(share[unseen])
+            share[:] = edges[cell] + share * np.diff(edges)[cell]
+            share[unseen] = reserved
+        return columns
+
+
+class Histogram(_Binned, OneColumn):
+    """A histogram: `es.fit(es.Histogram(), x).dist`. Data with several columns gives a `JointHistogram`.
+
+    Args:
+        bins: A count, a list of edges, or a rule: "auto", "fd", "scott", "sturges", "doane", "rice", "sqrt",
+            "cv" or "blocks" (Bayesian blocks). With several columns it may be one of those for each.
+        bounds: `(low, high)` for the bins to cover, with None for an open end, or a pair for each column.
+        period: The length after which values wrap round, or one (or None) for each column.
+        unseen: A weight, in observations, to reserve for empty bins and for values beyond the bins. At 0 the
+            density is zero there; use 1 to score new data.
+    """
+
+    bins = setting(None, "auto")
+    bounds = setting(None, None)
+    period = setting(None, None)
+    unseen = setting(None, 0.0)
+    counts = param(nonnegative)
+
+    @cached_property
+    def _edges(self) -> list[Array]:  # type: ignore[override]
+        return bins_by_column(self.bins, 1)
+
+    @property
+    def edges(self) -> Array:
+        self._require_complete()
+        return self._edges[0]
+
+    def _bounds(self) -> tuple[Value, Value]:
+        if self.unseen:
+            return self._axis[:2]
+        used = np.flatnonzero(self.counts)
+        return self.edges[used[0]], self.edges[used[-1] + 1]
+
+    def _flat_tails(self, x: Array) -> tuple[Array, Array]:
+        below = np.interp(x, self.edges, np.r_[0.0, np.cumsum(self.counts)])
+        above = np.interp(-x, -self.edges[::-1], np.r_[0.0, np.cumsum(self.counts[::-1])])
+        tails = [np.log(below / self._total), np.log(above / self._total)]
+        for upper in (False, True) if self.unseen else ():
+            reserved = self._reserves[0].log_tail(x, upper) + math.log(self.unseen / self._total)
+            tails[upper] = np.logaddexp(tails[upper], reserved)
+        return np.minimum(tails[0], 0.0), np.minimum(tails[1], 0.0)
+
+    def _quantile(self, q: Array) -> Array:
+        reserve, share = self._reserves[0], self.unseen / self._total
+        left, right = (share * tail / reserve.length for tail in (reserve.left, reserve.right))
+        below = left + np.r_[0.0, np.cumsum(self.heights * self._volumes)]
+        used = np.flatnonzero(self.heights)
+        index = used[np.minimum(np.searchsorted(below[used + 1], q), len(used) - 1)]
+        x = np.minimum(self.edges[index] + (q - below[index]) / self.heights[index], self.edges[index + 1])
+        x = np.where(q < left, reserve.low + reserve.scale * np.log(q / left), x)
+        return np.where(1 - q < right, reserve.high - reserve.scale * np.log((1 - q) / right), x)
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return self._draw(rng, math.prod(size)).reshape(size)
+
+    def _nodes(self) -> tuple[Array, Array]:
+        nodes, weights = np.polynomial.legendre.leggauss(8 if self.circular else 2)
+        x = self.edges[:-1, None] + self._volumes[:, None] * (nodes + 1) / 2
+        shares = np.outer(self.heights * self._volumes, weights / 2)
+        if not self.unseen:
+            return x.ravel(), shares.ravel()
+        reserve, (nodes, weights) = self._reserves[0], np.polynomial.laguerre.laggauss(2)
+        tails = np.outer([reserve.left, reserve.right], weights) * self.unseen / (self._total * reserve.length)
+        beyond = reserve.scale * nodes
+        return np.r_[x.ravel(), reserve.low - beyond, reserve.high + beyond], np.append(shares, tails)
+
+
+class JointHistogram(_Binned, ManyColumns):
+    """A histogram of several columns. `edges` has an array for each, and `counts` an axis."""
+
+    bins = setting()
+    bounds = setting(None, None)
+    period = setting(None, None)
+    unseen = setting(None, 0.0)
+    counts = param(nonnegative)
+    names = setting(None, None)
+
+    @cached_property
+    def dim(self) -> int:
+        self._require_complete()
+        return self.counts.ndim
+
+    @cached_property
+    def _edges(self) -> list[Array]:  # type: ignore[override]
+        return bins_by_column(self.bins, self.dim)
+
+    @property
+    def edges(self) -> list[Array]:
+        return list(self._edges)
+
+    def _logpdf(self, columns: Array) -> Array:
+        return self._log_density(columns)
+
+    def cdf(self, x: Any) -> Value:
+        """P(X <= x) in every column at once."""
+        from scipy.interpolate import interpn
+
+        def formula(columns: Array) -> Array:
+            running = functools.reduce(np.cumsum, range(self.dim), np.pad(self.counts, (1, 0)))
+            inside = [np.clip(np.nan_to_num(x), e[0], e[-1]) for x, e in zip(columns, self._edges, strict=True)]
+            logs = sum(reserve.log_tail(x, False) for reserve, x in zip(self._reserves, columns, strict=True))
+            return (interpn(self._edges, running, np.transpose(inside)) + self.unseen * np.exp(logs)) / self._total
+
+        return self._whole(formula, x)
+
+    def sample(self, size: Size = (), seed: Seed = None) -> Array:
+        """Random draws, with the columns along a new last axis."""
+        shape = shape_of(size)
+        return self._draw(np.random.default_rng(seed), math.prod(shape)).T.reshape(*shape, self.dim)
+
+    @cached_property
+    def mean(self) -> Array:
+        return np.array([self._alone(column).mean for column in range(self.dim)])
+
+    @cached_property
+    def cov(self) -> Array:
+        cells = np.nonzero(self.counts)
+        middles = np.array([(e[cell] + e[cell + 1]) / 2 for e, cell in zip(self._edges, cells, strict=True)])
+        reserved = [(r.low + r.high) / 2 + (r.right - r.left) * r.width / r.length for r in self._reserves]
+        cov = np.atleast_2d(np.cov(np.c_[middles, reserved], aweights=np.r_[self.counts[cells], self.unseen], ddof=0))
+        np.fill_diagonal(cov, [self._alone(column).variance for column in range(self.dim)])
+        return cov
+
+    def _counts_of(self, kept: list[int]) -> Array:
+        return np.einsum(self.counts, range(self.dim), kept).copy()
+
+    def _marginal(self, kept: list[int]) -> Self:
+        table = {"counts": self._counts_of(kept), "bins": [self._edges[column] for column in kept]}
+        return self._fitted(type(self), **table, **self._domain_at(kept), names=self._names_at(kept))
+
+    def _alone(self, column: int) -> Histogram:
+        table = {"counts": self._counts_of([column]), "bins": self._edges[column]}
+        return self._fitted(Histogram, **table, **self._domain_at([column]))

@@ -1,0 +1,1 @@
+"""Fits of densities without a family."""

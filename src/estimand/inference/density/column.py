@@ -1,0 +1,256 @@
+"""Read the data for a density, as columns that can be tallied however long they are."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimand.data.censored import Censored
+from estimand.data.columns import as_numbers
+from estimand.data.matrix import Matrix, Names, as_table, column_label
+from estimand.data.rows import Rows
+from estimand.data.sample import COPY_LIMIT, Sample
+from estimand.errors import DataError, NoEstimateError
+from estimand.families.density.domain import Axis
+from estimand.inference.density.tally import Tally, merge_cells, order_statistics
+from estimand.numerics.types import Array, Value
+
+_MOST_CELLS = 1 << 15
+# Cells to the bandwidth or bin: in a first guess, and at least. Merging then moves a Gaussian estimate by at
+# most 1 / (8 * 48^2) of its peak.
+_GUESSED_CELLS, FEWEST_CELLS = 80, 48
+_REFINEMENTS = 6
+
+
+class Column:
+    """One variable. Data longer than `COPY_LIMIT` is merged into narrow cells, in one pass."""
+
+    def __init__(self, sample: Sample, axis: Axis, label: str = "the data") -> None:
+        self.sample, self.axis, self.label = sample, axis, label
+        self.is_long = len(sample.source) > COPY_LIMIT
+        # A fit keeps nothing of the caller's, so the passes need no checksum.
+        sample.borrowed = False
+        self._finest: Tally | None = None
+
+    @cached_property
+    def rows(self) -> Rows:
+        """All the usable rows, in arrays of their own."""
+        parts = self.sample.fold(lambda rows: [rows], operator.iadd)
+        weights = None if parts[0].weights is None else np.concatenate([part.frequencies for part in parts])
+        return Rows(self.axis.wrapped(np.concatenate([part.x for part in parts])), weights=weights)
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.sample.extent.least_upper, self.sample.extent.greatest_lower
+
+    def check_within(self, low: float, high: float, what: str) -> None:
+        if self.ends[0] < low or self.ends[1] > high:
+            where = "" if self.label == "the data" else " of " + self.label.replace("{", "{{").replace("}", "}}")
+            problem = f"row {{row}}{where} is {{value}}, outside {what}, {low:g} to {high:g}; widen them or remove it"
+            self.sample.refuse(lambda rows: (rows.x < low) | (rows.x > high), problem)
+
+    def check_bounds(self) -> None:
+        if not self.axis.periodic:
+            self.check_within(self.axis.low, self.axis.high, "the bounds")
+
+    def constant_error(self) -> NoEstimateError:
+        return NoEstimateError(f"every value in {self.label} is {self.ends[0]:.15g}, so it has no density to estimate")
+
+    def check_varies(self) -> None:
+        if self.ends[0] == self.ends[1]:
+            raise self.constant_error()
+        if not math.isfinite(self.ends[1] - self.ends[0]):
+            raise DataError(f"the range of {self.label} overflows; divide it by a constant")
+
+    @cached_property
+    def inflation(self) -> float:
+        """Above 1 where the weights are too small to be frequencies: it brings them to their effective number."""
+        if self.sample.source.weights is None:
+            return 1.0
+        n = self.sample.extent.n
+        return max(1 / self.sample.fold(lambda rows: np.square(rows.frequencies / n).sum(), operator.add) / n, 1.0)
+
+    @property
+    def is_inflated(self) -> bool:
+        return bool(self.inflation > 1 + 1e-9)
+
+    def _inflated(self, tally: Tally) -> Tally:
+        self.check_bounds()
+        self.check_varies()
+        return tally.reweighted(tally.weights * self.inflation) if self.is_inflated else tally
+
+    @cached_property
+    def _pilot(self) -> Tally:
+        return Tally.of(Rows(self.sample.pilot.x), self.axis)
+
+    def merged(self, cell: float) -> Tally:
+        """The rows merged into cells no wider than `cell`, with their own weights."""
+        if self._finest is None or self._finest.cell > cell:
+            self._finest = Tally(*self._merge(cell), self.axis, cell)
+        return self._finest
+
+    def _merge(self, cell: float) -> tuple[Array, Array]:
+        from estimand.numerics.binning import cell_sums
+
+        origin, cells = _busiest_window(self._pilot, cell)
+
+        def summarise(rows: Rows) -> tuple[Array, list[Rows]]:
+            x = self.axis.wrapped(rows.x)
+            sums, outside = cell_sums(x, rows.weights, origin, cell, cells)
+            return sums, [Rows(x, weights=rows.weights).take(outside)] if len(outside) else []
+
+        sums, spilt = self.sample.fold(summarise, lambda a, b: (operator.iadd(a[0], b[0]), operator.iadd(a[1], b[1])))
+        used = np.flatnonzero(sums[::2])
+        weights = sums[::2][used]
+        x = origin + cell * (used + sums[1::2][used] / weights)
+        if spilt:
+            rest = np.concatenate([rows.x for rows in spilt])
+            if spilt[0].weights is None:
+                rest, totals = merge_cells(np.sort(rest), None, cell)
+            else:
+                order = np.argsort(rest)
+                rest, totals = merge_cells(rest[order], np.concatenate([r.frequencies for r in spilt])[order], cell)
+            at = np.searchsorted(rest, origin)
+            x, weights = np.r_[rest[:at], x, rest[at:]], np.r_[totals[:at], weights, totals[at:]]
+        return np.clip(x, *(self.axis[:2] if self.axis.periodic else self.ends)), weights
+
+    @cached_property
+    def _whole(self) -> Tally:
+        return self._inflated(Tally.of(self.rows, self.axis))
+
+    def settle(self, choose: Callable[[Tally], float], power: float = 0.2) -> tuple[float, Tally]:
+        """A width chosen from a tally that is fine enough for it. Widths shrink as n to some `power`."""
+        if not self.is_long:
+            if len(self._whole.x) == 1:
+                raise self.constant_error()
+            return choose(self._whole), self._whole
+        if len(self._pilot.x) == 1:
+            self.check_varies()
+        spread = self._pilot.spread if len(self._pilot.x) > 1 else self.ends[1] - self.ends[0]
+        cell = spread * len(self.sample.source) ** -power / _GUESSED_CELLS
+        width, tally = 0.0, self._inflated(self.merged(cell))
+        for _ in range(_REFINEMENTS):
+            width = choose(tally) if len(tally.x) > 1 else 0.0
+            if width >= FEWEST_CELLS * tally.cell:
+                break
+            tally = self._inflated(self.merged(max(width / 2, tally.cell / 64) / _GUESSED_CELLS))
+        if not width:
+            raise self.constant_error()
+        return width, tally
+
+    @property
+    def tally(self) -> Tally:
+        return self.settle(lambda tally: tally.spread * len(self.sample.source) ** -0.2)[1]
+
+    def exact_iqr(self, tally: Tally) -> float:
+        """Merged cells say roughly where the quartiles are, and one more pass finds them."""
+        if not tally.cell or self.axis.periodic:
+            return tally.iqr
+        ranks = (tally.n - 1) * np.array([0.25, 0.75])
+        lows, highs = (order_statistics(tally.x, tally.running, ranks + 2 * s) + 2 * s * tally.cell for s in (-1, 1))
+
+        def gather(rows: Rows) -> list[list[tuple[float, Rows]]]:
+            found = []
+            for low, high in zip(lows, highs, strict=True):
+                under = rows.x < low
+                near = rows.take(np.flatnonzero((rows.x <= high) ^ under))
+                weight = np.count_nonzero(under) if rows.weights is None else rows.weights[under].sum()
+                found.append((float(weight), near))
+            return [found]
+
+        quartiles = []
+        for rank, parts in zip(ranks, zip(*self.sample.fold(gather, operator.iadd), strict=True), strict=True):
+            unders, nears = zip(*parts, strict=True)
+            x, weights = np.concatenate([r.x for r in nears]), np.concatenate([r.frequencies for r in nears])
+            near = Tally.of(Rows(x, weights=weights), Axis())
+            quartiles.append(order_statistics(near.x, (sum(unders) + near.running) * self.inflation, rank))
+        return float(quartiles[1] - quartiles[0])
+
+
+def _busiest_window(pilot: Tally, cell: float) -> tuple[float, int]:
+    """The start and number of the cells that take most rows. The others are sorted, which is slower."""
+    low, high = pilot.x[0], pilot.x[-1]
+    if 1.25 * (high - low) < _MOST_CELLS * cell:
+        return low - (high - low) / 8 - cell / 2, int(1.25 * (high - low) / cell) + 2
+    held = pilot.below(pilot.x + 0.98 * _MOST_CELLS * cell) - pilot.below(pilot.x)
+    return pilot.x[held.argmax()] - 0.01 * _MOST_CELLS * cell, _MOST_CELLS
+
+
+class Table(NamedTuple):
+    """The usable rows of several columns, in arrays of their own: `values` has one observation in each column."""
+
+    values: Array
+    weights: Array | None
+    names: Names
+    missing: int
+
+    @classmethod
+    def of(cls, matrix: Matrix, axes: list[Axis]) -> "Table":
+        block = matrix.block(slice(None))
+        block = block._replace(columns=np.array(block.columns, order="C"))
+        keep: Value = None if block.weights is None else block.weights > 0
+        missing = 0
+        if not np.isfinite(block.columns.sum()):
+            matrix.refuse_infinite(block)
+            complete = ~np.isnan(block.columns).any(axis=0)
+            keep, missing = complete if keep is None else keep & complete, int(np.count_nonzero(~complete))
+            if not keep.any():
+                raise DataError("every row has a missing value")
+        for index, (axis, x) in enumerate(zip(axes, block.columns, strict=True)):
+            if not (axis.is_free or axis.periodic):
+                bad = np.zeros(block.columns.shape, bool)
+                bad[index] = axis.excludes(x) & (True if keep is None else keep)
+                matrix.refuse(block, bad, f"that is outside the bounds, {axis.low:g} to {axis.high:g}")
+        block = block if keep is None else block.take(keep)
+        values = np.ascontiguousarray(block.columns)
+        for axis, x in zip(axes, values, strict=True):
+            if axis.periodic:
+                x[:] = axis.wrapped(x)
+        return cls(values, block.weights, matrix.names, missing)
+
+    @property
+    def n(self) -> float:
+        return float(self.values.shape[1] if self.weights is None else self.weights.sum())
+
+    def distinct(self) -> tuple[Array, Array, Array]:
+        """The distinct rows in sorted order, their weights, and which of them each row is."""
+        order = np.argsort(self.values[0])
+        first = self.values[0, order]
+        tied = np.r_[False, first[1:] == first[:-1]]
+        tied[:-1] |= tied[1:]
+        order[tied] = order[tied][np.lexsort(self.values[::-1, order[tied]])]
+        rows = self.values.take(order, axis=1)
+        is_new = np.r_[True, (rows[:, 1:] != rows[:, :-1]).any(axis=0)]
+        codes = np.empty(len(order), np.intp)
+        codes[order] = np.cumsum(is_new) - 1
+        return rows.compress(is_new, axis=1), np.bincount(codes, self.weights).astype(float), codes
+
+    def columns(self, axes: list[Axis]) -> list[Column]:
+        samples = (Sample(Rows(x, weights=self.weights)) for x in self.values)
+        return [Column(sample, axes[i], column_label(self.names, i)) for i, sample in enumerate(samples)]
+
+
+def as_rows(data: Any) -> tuple[Array, Names]:
+    """An array with one row for each observation, and the names of its columns if it has any."""
+    if isinstance(data, Censored):
+        raise DataError("a density without a family needs exact values; fit a family such as es.Weibull() instead")
+    if type(data).__name__ == "Series":
+        # Its keys name rows, not columns.
+        name = data.name if isinstance(data.name, str) else None
+        return as_numbers(data)[:, None], (name,) if name else None
+    if isinstance(data, set | frozenset | str | bytes):
+        raise DataError(f"the data must be a column or a table of numbers, not a {type(data).__name__}")
+    values, names = as_table(data)
+    return values[:, None] if values.ndim == 1 else values, names
+
+
+def read(data: Any, weights: Any, axes_for: Callable[[int], list[Axis]]) -> tuple[Column | Table, Names]:
+    """One column, which may be very long, or a table of several."""
+    values, names = as_rows(data)
+    if values.ndim == 2 and values.shape[1] == 1:
+        return Column(Sample.read(values[:, 0], weights), axes_for(1)[0]), names
+    matrix = Matrix.read(values, weights, names)
+    return Table.of(matrix, axes_for(matrix.width)), names

@@ -1,0 +1,115 @@
+"""Fits of histograms."""
+
+import math
+import operator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from estimand.data.fold import fold
+from estimand.families.density.histogram import MOST_BINS, Histogram, JointHistogram, Locator, bins_by_column
+from estimand.inference import result
+from estimand.inference.density.bins import choose_edges
+from estimand.inference.density.column import Column, Table, read
+from estimand.inference.density.result import INFLATED, DensityFit
+from estimand.inference.result import Part
+from estimand.numerics.types import Array
+
+_METHODS = {
+    "auto": "Freedman and Diaconis's rule or Sturges', whichever is finer",
+    "fd": "Freedman and Diaconis's rule",
+    "scott": "Scott's rule",
+    "sturges": "Sturges' rule",
+    "doane": "Doane's rule",
+    "rice": "the Rice rule",
+    "sqrt": "the square-root rule",
+    "cv": "least-squares cross-validation",
+    "blocks": "Bayesian blocks",
+}
+
+
+class HistogramFit(DensityFit):
+    """`n_params` counts the heights that are free, and not the choice of edges."""
+
+    model: Histogram
+
+    @cached_property
+    def method(self) -> str:  # type: ignore[override]
+        return _METHODS[self.model.bins] if isinstance(self.model.bins, str) else "given bins"
+
+    @property
+    def n_params(self) -> int:  # type: ignore[override]
+        return self.dist.counts.size - 1
+
+    @cached_property
+    def loglik(self) -> float:  # type: ignore[override]
+        used = self.dist.counts > 0
+        return float((self.dist.counts[used] * np.log(self.dist.heights[used])).sum())
+
+    def _description(self) -> list[Part]:
+        dist, all_edges = self.dist, self.dist._edges
+        chosen = f"chosen by {self.method}" if isinstance(self.model.bins, str) else "as given"
+        parts: list[Part]
+        if isinstance(dist, Histogram):
+            narrowest, widest = (f"{width:.3g}" for width in (dist._volumes.min(), dist._volumes.max()))
+            widths = f"width {widest}" if narrowest == widest else f"widths {narrowest} to {widest}"
+            bins = "1 bin" if dist.counts.size == 1 else f"{dist.counts.size:,} bins"
+            parts = [f"{bins} of {widths}, from {dist.edges[0]:.6g} to {dist.edges[-1]:.6g}, {chosen}."]
+        else:
+            rows = [[name, len(e) - 1, e[0], e[-1]] for name, e in zip(self._labels(), all_edges, strict=True)]
+            parts = [f"{dist.counts.size:,} bins, {chosen}:", result.Table(["column", "bins", "from", "to"], rows)]
+        places = ["beyond the bins"] if any(math.isinf(axis.high - axis.low) for axis in dist._axes) else []
+        if empty := dist.counts.size - np.count_nonzero(dist.counts):
+            places.append("in the one empty bin" if empty == 1 else f"in the {empty:,} empty bins")
+        if places and not dist.unseen:
+            parts.append(
+                f"The density is zero {' and '.join(places)}, so a new value there has a log density of minus "
+                "infinity; es.Histogram(unseen=1) reserves the weight of one observation for such values."
+            )
+        return parts
+
+
+def _count_column(column: Column, edges: Array) -> Array:
+    locate = Locator(edges, len(column.sample.source))
+    totals = column.sample.fold(lambda rows: locate.totals(column.axis.wrapped(rows.x), rows.weights), operator.iadd)
+    if totals[0] or totals[-1]:
+        column.check_within(edges[0], edges[-1], "the bins")
+    return totals[1:-1]
+
+
+def _count_table(table: Table, columns: list[Column], all_edges: list[Array]) -> Array:
+    shape = [len(edges) - 1 for edges in all_edges]
+    if (size := math.prod(shape)) > MOST_BINS:
+        raise ValueError(f"that makes {size:,} bins, and the limit is {MOST_BINS:,}; ask for fewer, or use es.KDE()")
+    length = table.values.shape[1]
+    locators, cells = [Locator(edges, length) for edges in all_edges], np.zeros(length, np.intp)
+
+    def locate(span: slice) -> bool:
+        """Whether any of these rows is outside the bins."""
+        for locator, x, count in zip(locators, table.values[:, span], shape, strict=True):
+            numbers = locator(x)
+            if numbers.min() == 0 or numbers.max() > count:
+                return True
+            cells[span] *= count
+            cells[span] += numbers - 1
+        return False
+
+    if fold(length, locate, operator.or_):
+        for column, edges in zip(columns, all_edges, strict=True):
+            column.check_within(edges[0], edges[-1], "the bins")
+    return np.bincount(cells, table.weights, size).astype(float).reshape(shape)
+
+
+def fit_histogram(model: Histogram, data: Any, weights: Any = None) -> HistogramFit:
+    with np.errstate(all="ignore"):
+        rows, names = read(data, weights, model._axes_for)
+        columns = [rows] if isinstance(rows, Column) else rows.columns(model._axes_for(len(rows.values)))
+        wanted = bins_by_column(model.bins, len(columns))
+        edges = [choose_edges(column, bins, len(columns)) for column, bins in zip(columns, wanted, strict=True)]
+        if isinstance(rows, Column):
+            dist = model._fitted(Histogram, bins=edges[0], counts=_count_column(rows, edges[0]))
+        else:
+            dist = model._fitted(JointHistogram, bins=edges, counts=_count_table(rows, columns, edges), names=names)
+        notes = [INFLATED] * (any(isinstance(bins, str) for bins in wanted) and columns[0].is_inflated)
+    return HistogramFit(model, dist, rows, names, notes)

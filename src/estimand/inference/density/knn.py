@@ -1,0 +1,60 @@
+"""Fits of the nearest-neighbour density."""
+
+import math
+from typing import Any, NoReturn
+
+import numpy as np
+
+from estimand.data.matrix import Matrix
+from estimand.errors import DataError
+from estimand.families.density.domain import Axis, for_each_column
+from estimand.families.density.knn import KNN, TIE
+from estimand.inference.density.column import Table, as_rows
+from estimand.inference.density.result import INFLATED, DensityFit
+from estimand.inference.result import Part
+from estimand.numerics.types import Array
+
+
+class KNNFit(DensityFit):
+    method = "nearest neighbours"
+
+    def _no_likelihood(self) -> NoReturn:
+        raise AttributeError("a KNN density does not integrate to 1, so it has no likelihood to compare")
+
+    loglik = n_params = property(_no_likelihood)
+
+    def _description(self) -> list[Part]:
+        chosen = "the square root of their number" if self.model.k is None else "as given"  # type: ignore[attr-defined]
+        return [f"K / (N V) with K = {self.dist.k:,}, {chosen}. This density does not integrate to 1."]
+
+
+def read_table(data: Any, weights: Any) -> Table:
+    values, names = as_rows(data)
+    matrix = Matrix.read(values, weights, names)
+    return Table.of(matrix, [Axis()] * matrix.width)
+
+
+def neighbours(model: KNN, table: Table) -> tuple[KNN, Array, float]:
+    """The density, which of its points each row is, and the factor by which the weights were scaled up."""
+    columns = table.columns([Axis()] * len(table.values))
+    if model.scale is None:
+        scale = [column.tally.spread for column in columns]
+    else:
+        scale = for_each_column(model.scale, np.ndim(model.scale) == 0, len(columns), "scale")
+    points, weights, codes = table.distinct()
+    if len(weights) == 1:
+        raise columns[0].constant_error()
+    inflation = columns[0].inflation
+    n = table.n * inflation
+    k = model.k or max(round(math.sqrt(n)), 1)
+    if k > n * (1 + TIE):
+        raise DataError(f"k is {k:,}, but there are only {n:,.6g} observations")
+    table_of_points = {"points": np.ascontiguousarray(points.T), "weights": weights * inflation, "names": table.names}
+    return model._fitted(KNN, k=k, scale=scale, **table_of_points), codes, inflation
+
+
+def fit_knn(model: KNN, data: Any, weights: Any = None) -> KNNFit:
+    with np.errstate(all="ignore"):
+        table = read_table(data, weights)
+        dist, _, inflation = neighbours(model, table)
+    return KNNFit(model, dist, table, table.names, [INFLATED] * (inflation > 1 + TIE))
