@@ -1,6 +1,7 @@
 """Fits of Multinomial, Dirichlet and DirichletMultinomial. A row with a missing entry is left out."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,10 +11,15 @@ from scipy import special
 from estimand.data.matrix import Matrix, column_label
 from estimand.data.tallies import Tallies, count_tallies, log_share_sums
 from estimand.errors import EstimationError, NoEstimateError
+from estimand.families.categorical import Categorical
+from estimand.families.constraints import Constraint, positive
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
+from estimand.inference.categorical import CategoricalFit
+from estimand.inference.intervals import ConfidenceIntervals
 from estimand.inference.priors import priors_of
 from estimand.inference.result import Part
 from estimand.inference.slopes import prior_slopes, slopes_of
+from estimand.inference.surface import Surface
 from estimand.inference.table_fit import TableFit, read
 from estimand.numerics.newton import Maximum, Taylor, covariance, maximise
 from estimand.numerics.special import log_gamma_peak, log_rising_excess
@@ -25,6 +31,8 @@ _MOST_COLUMNS = 3000
 _LIMIT = 1e7
 # Beyond this count, the log factorials in a log-likelihood are too large to cancel cleanly.
 _HUGE = 1 << 20
+# The longest first step in log alpha.
+_REACH = 1.5
 
 
 class CompositionFit(TableFit):
@@ -97,6 +105,20 @@ class MultinomialFit(CompositionFit):
     def stderr(self) -> dict[str, Any]:
         return {name: np.sqrt(self.dist.probs * (1 - self.dist.probs) / self._mass.sum()) for name in self._estimated}
 
+    @cached_property
+    def _columns(self) -> CategoricalFit:
+        """The trials, pooled. Their likelihood differs from the rows' only by a constant."""
+        return CategoricalFit(Categorical(self._fitted_model._given["probs"]), range(self.dist.dim), self.counts, 0)
+
+    @cached_property
+    def _surface(self) -> Surface:
+        pooled = self._columns._surface
+        return replace(pooled, dist=lambda point: _filled(self.dist, self._matrix, probs=pooled.dist(point).probs))
+
+    def confint(self, level: float = 0.95, method: str = "profile", **options: Any) -> ConfidenceIntervals:  # type: ignore[override]
+        """Each probability's interval, as {"probs": (lows, highs)}. Only "resample" draws whole rows again."""
+        return (super() if method == "resample" else self._columns).confint(level, method, **options)
+
 
 class AlphaFit(CompositionFit):
     """A Dirichlet or a DirichletMultinomial, fitted."""
@@ -112,6 +134,19 @@ class AlphaFit(CompositionFit):
             return np.empty((0, 0))
         with np.errstate(all="ignore"):
             return covariance(self._likelihood(np.log(self.dist.alpha))[2]) * np.outer(self.dist.alpha, self.dist.alpha)
+
+    @cached_property
+    def _surface(self) -> Surface:
+        if not self._estimated:
+            return Surface(lambda point: (self.loglik, point, self.cov), lambda _: self.dist, np.empty(0), self.n)
+
+        def dist(point: Array) -> Any:
+            return _filled(self.dist, self._matrix, alpha=np.exp(point))
+
+        return Surface(self._likelihood, dist, np.log(self.dist.alpha), self.n, np.full(self.dist.dim, _REACH))
+
+    def _parameter_scale(self, name: str) -> Constraint:
+        return positive
 
 
 # The value, the gradient, and the Hessian as its diagonal part and a number that is added to every entry.
@@ -138,7 +173,7 @@ class _Likelihood:
             raise ValueError(f"alpha can be estimated for {_MOST_COLUMNS:,} columns at most; pool the rarest ones")
         if self.prior is not None:
             alpha = np.where(np.isfinite(self.prior.logpdf(alpha)), alpha, self.prior.quantile(np.array([0.5])))
-        reach = np.full(len(alpha), 1.5)
+        reach = np.full(len(alpha), _REACH)
         return maximise(self, np.log(alpha), size=self.n, reach=reach, stop=lambda u, _: u.max() > np.log(most))
 
     def alpha(self, peak: Maximum) -> Array:

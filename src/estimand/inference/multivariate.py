@@ -8,14 +8,18 @@ import numpy as np
 
 from estimand.data.matrix import Matrix, Scatter
 from estimand.errors import DataError, NoEstimateError
+from estimand.families.constraints import Constraint, positive, real
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.inference.elliptical import batches, em
 from estimand.inference.elliptical.derivatives import MOST_PARAMETERS, Coordinates
 from estimand.inference.elliptical.problem import Member, Model, Problem, build, held_factor, roles, shaped
+from estimand.inference.intervals import ConfidenceIntervals
 from estimand.inference.result import Line, Measured, Part, Table, count
+from estimand.inference.surface import Surface
 from estimand.inference.table_fit import TableFit, read
 from estimand.numerics.linalg import SINGULAR, Factor, SingularError
+from estimand.numerics.newton import Taylor
 from estimand.numerics.special import LOG_SQRT_2PI
 from estimand.numerics.types import Array
 
@@ -29,7 +33,6 @@ class EllipticalFit(TableFit):
     _lacking = staticmethod(np.all)
     # Whether the estimates are the mean and covariance of complete rows, whose errors have a closed form.
     _plain = False
-    _pinned = False
     # The statistics of the rows, where they are complete and the model is a Normal.
     _scatter: Scatter
     # At the limit, the coordinates of the t that leads there.
@@ -52,7 +55,7 @@ class EllipticalFit(TableFit):
         loglik = solution.value - problem.prior_terms(member).value
         n = float(round(data.n)) if matrix.weights is None else data.n
         fit = cls(problem.model, matrix, problem.dist(member), n, float(loglik))
-        fit._pinned, fit.n_incomplete = solution.pinned, round(data.n_incomplete, 6)
+        fit.n_incomplete = round(data.n_incomplete, 6)
         fit._chart = Coordinates(problem, member, problem.df is None and not solution.pinned)
         if fit.n_incomplete:
             fit.notes.append(
@@ -107,6 +110,25 @@ class EllipticalFit(TableFit):
         else:
             spread = matrix * np.sqrt(2 / (self.n * (dist.dim if dist.covariance == "spherical" else 1)))
         return {name: dist.sd / np.sqrt(self.n) if name == "mean" else spread for name in self._estimated}
+
+    def _surface_of(self, chart: Coordinates) -> Surface:
+        def objective(point: Array) -> Taylor:
+            self._require_hessian()
+            with np.errstate(all="ignore"):
+                return chart.taylor(point)
+
+        reach = np.full(chart.size, 1.5)
+        reach[chart.of_centre] = np.inf
+        return Surface(objective, chart.dist, chart.coordinates(chart.anchor), self.n, reach)
+
+    @cached_property
+    def _surface(self) -> Surface:
+        return self._surface_of(self._chart)
+
+    @cached_property
+    def _question_surface(self) -> Surface:
+        # At the limit, a t short of it is plausible too, and may answer the question differently.
+        return self._surface if self._approach is None else self._surface_of(self._approach)
 
     def _simulate(self, rng: np.random.Generator, rows: Array) -> Array:
         return np.where(np.isnan(rows), np.nan, self.dist.sample(len(rows), rng))

@@ -9,7 +9,8 @@ import numpy as np
 from estimand.data.matrix import Matrix
 from estimand.errors import DataError
 from estimand.families.multivariate.base import Multivariate
-from estimand.inference.result import Fit, Measured, Part, Table, count
+from estimand.inference.intervals import Intervals
+from estimand.inference.result import Measured, Part, Table, count
 from estimand.numerics.types import Array
 
 # Larger tables stay in the caller's arrays, and are checked before they are used again.
@@ -28,7 +29,7 @@ def rows_left_out(matrix: Matrix, lacking: Callable[..., Any]) -> int:
     return matrix.fold(lambda b: int(lacking(np.isnan(b.columns), axis=0) @ np.sign(b.frequencies)), int.__add__)
 
 
-class TableFit(Fit):
+class TableFit(Intervals):
     """A multivariate family, fitted to rows."""
 
     model: Any
