@@ -8,6 +8,7 @@ import numpy as np
 
 from estimand.data.columns import as_numbers, check_weights, per_row, same_length
 from estimand.data.fold import SMALL_BLOCK, fold
+from estimand.data.rows import Rows
 from estimand.errors import DataError
 from estimand.numerics.types import Array
 
@@ -21,6 +22,22 @@ _FEWEST_BLOCK_ROWS = 1 << 10
 def block_rows(width: int) -> int:
     """How many rows of this width to work on at once."""
     return min(max(_BLOCK_ENTRIES // width, _FEWEST_BLOCK_ROWS), SMALL_BLOCK)
+
+
+def fold_rows(length: int, width: int, summarise: Callable[[slice], T], merge: Callable[[T, T], T]) -> T:
+    """The fold, over blocks that suit this width. Its threads take the place of those of BLAS."""
+    if length <= (size := block_rows(width)):
+        with np.errstate(all="ignore"):
+            return summarise(slice(0, length))
+    from estimand.numerics.blas_threads import one_blas_thread
+
+    with one_blas_thread():
+        return fold(length, summarise, merge, size)
+
+
+def deviations_from(columns: Array, centre: Array) -> Array:
+    """`columns - centre`, laid out so that NumPy's inner loops are long."""
+    return np.subtract(columns, centre[:, None], order="K" if len(centre) > 12 else "C")
 
 
 def column_label(names: Names, index: int) -> str:
@@ -59,18 +76,26 @@ def _stacked(columns: Sequence[Any], names: Names) -> Array:
     return np.array([same_length(c, len(numbers[0]), label) for c, label in zip(numbers, labels, strict=True)]).T
 
 
+def _is_plain_frame(data: Any) -> bool:
+    """Whether it is a pandas frame of NumPy's floats and integers, which may be one array already."""
+    is_frame = getattr(data, "ndim", 0) == 2 and hasattr(data, "dtypes")
+    return is_frame and all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in data.dtypes)
+
+
 def as_table(data: Any, wanted: Names = None) -> tuple[Array, Names]:
     """An array of some real type with NaN for missing entries, and the names along its last axis.
 
     Where the data has names, the `wanted` ones are picked in their order. An array is not copied.
     """
+    if type(data) is np.ndarray and data.dtype.kind in "biuf":
+        return data, None
     if isinstance(data, Iterator):
         data = list(data)
     if isinstance(data, list) and data and isinstance(data[0], Mapping):
         data = {name: [row.get(name) for row in data] for name in dict.fromkeys(key for row in data for key in row)}
     labels = labels_of(data)
     names = _chosen(labels, wanted)
-    if names is not None and (names != labels or not hasattr(data, "dtypes") or np.ndim(data) < 2):
+    if names is not None and not (names == labels and _is_plain_frame(data)):
         columns = [data[name] for name in names]
         if np.isscalar(columns[0]) or columns[0] is None:
             return as_numbers(columns, "the row"), names
@@ -83,8 +108,6 @@ def as_table(data: Any, wanted: Names = None) -> tuple[Array, Names]:
         raise DataError("the data must be a table, but its rows have different lengths") from error
     if table.dtype.kind in "biuf":
         return table, names
-    if names is not None:
-        return _stacked([data[name] for name in names], names), names
     if table.dtype.kind in "US":
         # NumPy turns every number in a mixed list into text.
         table = np.asarray(data, dtype=object)
@@ -108,21 +131,27 @@ class Scatter(NamedTuple):
     def of(cls, columns: Array, weights: Array | None = None, diagonal: bool = False) -> "Scatter":
         """From complete observations, one in each column."""
         width, length = columns.shape
-        frequencies = np.ones(length) if weights is None else weights
-        n = float(frequencies.sum())
+        frequencies = Rows(columns, weights=weights).frequencies
+        n = float(length if weights is None else weights.sum())
         if not n:
             return cls(0.0, np.zeros(width), np.zeros(width), np.zeros(width if diagonal else (width, width)))
-        origin = columns @ frequencies / n
-        deviations = np.subtract(columns, origin[:, None], order="K" if width > 24 else "C")
-        shift = deviations @ frequencies / n
+        if weights is None:
+            # Any point among the rows is close enough to their mean.
+            few = columns[:, :: 1 + length // 64]
+            origin = few @ frequencies[: few.shape[1]] / few.shape[1]
+        else:
+            origin = columns @ weights / n
+        deviations = deviations_from(columns, origin)
+        # Unlike `@` with a small result, `dot` lets other threads run.
+        shift = deviations.dot(frequencies) / n
         if weights is not None:
             deviations *= np.sqrt(weights)
         if diagonal:
             return cls(n, origin, shift, np.einsum("ij,ij->i", deviations, deviations) - n * shift * shift)
-        return cls(n, origin, shift, deviations @ deviations.T - n * np.outer(shift, shift))
+        return cls(n, origin, shift, deviations.dot(deviations.T) - n * (shift[:, None] * shift))
 
     def _square(self, vector: Array) -> Array:
-        return vector * vector if self.products.ndim == 1 else np.outer(vector, vector)
+        return vector * vector if self.products.ndim == 1 else vector[:, None] * vector
 
     def merge(self, other: "Scatter") -> "Scatter":
         if not (self.n and other.n):
@@ -160,7 +189,7 @@ class Block(NamedTuple):
 
     @property
     def frequencies(self) -> Array:
-        return np.ones(self.columns.shape[1]) if self.weights is None else self.weights
+        return Rows(self.columns, weights=self.weights).frequencies
 
     def complete(self) -> "Block":
         """The rows with no missing entry."""
@@ -221,7 +250,7 @@ class Matrix:
         return Block(self.values[span].T.astype(float, copy=False), weights, span.start or 0)
 
     def fold(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        return fold(len(self), lambda span: summarise(self.block(span)), merge, block_rows(self.width))
+        return fold_rows(len(self), self.width, lambda span: summarise(self.block(span)), merge)
 
     def refuse(self, block: Block, bad: Array, problem: str) -> None:
         """Raise a `DataError` on the first entry of `block` where `bad` holds."""

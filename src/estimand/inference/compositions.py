@@ -20,7 +20,7 @@ from estimand.inference.priors import priors_of
 from estimand.inference.result import Part
 from estimand.inference.slopes import prior_slopes, slopes_of
 from estimand.inference.surface import Surface
-from estimand.inference.table_fit import TableFit, read
+from estimand.inference.table_fit import ENDLESS, TableFit, fit_table
 from estimand.numerics.newton import Maximum, Taylor, covariance, maximise
 from estimand.numerics.special import log_gamma_peak, log_rising_excess
 from estimand.numerics.types import Array
@@ -38,14 +38,6 @@ _REACH = 1.5
 class CompositionFit(TableFit):
     """A family of shares or of split counts, fitted."""
 
-    @staticmethod
-    def _fitter(model: Any, matrix: Matrix) -> "CompositionFit":
-        with np.errstate(all="ignore"):
-            if isinstance(model, Dirichlet):
-                return _fit_dirichlet(model, matrix)
-            tallies = count_tallies(matrix, model.n)
-            return (MultinomialFit if isinstance(model, Multinomial) else _fit_overdispersed)(model, matrix, tallies)
-
     def _simulate(self, rng: np.random.Generator, rows: Array) -> Array:
         dist = self.dist
         if isinstance(dist, Dirichlet):
@@ -58,7 +50,7 @@ class CompositionFit(TableFit):
         values = self.dist._given[name]
         quantities = {name: (values, self.stderr.get(name))}
         if name == "alpha":
-            quantities["mean share"] = values / values.sum(), None
+            quantities["mean share"] = np.round(values / values.sum(), 4), None
         return [self._title(), *self._by_column(quantities), *self._closing_parts()]
 
 
@@ -115,9 +107,15 @@ class MultinomialFit(CompositionFit):
         pooled = self._columns._surface
         return replace(pooled, dist=lambda point: _filled(self.dist, self._matrix, probs=pooled.dist(point).probs))
 
-    def confint(self, level: float = 0.95, method: str = "profile", **options: Any) -> ConfidenceIntervals:  # type: ignore[override]
+    def confint(self, level: float = 0.95, method: str = "profile", **options: Any) -> ConfidenceIntervals:
         """Each probability's interval, as {"probs": (lows, highs)}. Only "resample" draws whole rows again."""
-        return (super() if method == "resample" else self._columns).confint(level, method, **options)
+        if method == "resample":
+            return super().confint(level, method, **options)
+        return self._columns.confint(level, method, **options)
+
+
+def _fit_multinomial(model: Multinomial, matrix: Matrix) -> MultinomialFit:
+    return MultinomialFit(model, matrix, count_tallies(matrix, model.n))
 
 
 class AlphaFit(CompositionFit):
@@ -144,6 +142,9 @@ class AlphaFit(CompositionFit):
             return _filled(self.dist, self._matrix, alpha=np.exp(point))
 
         return Surface(self._likelihood, dist, np.log(self.dist.alpha), self.n, np.full(self.dist.dim, _REACH))
+
+    def _short_of_limit(self, limit: Multinomial) -> DirichletMultinomial:
+        return _filled(self.dist, self._matrix, alpha=ENDLESS * limit.probs)
 
     def _parameter_scale(self, name: str) -> Constraint:
         return positive
@@ -227,7 +228,8 @@ def _overdispersed(tallies: Tallies, pooled_loglik: float, alpha: Array) -> _Sep
     return pooled_loglik + change, gradient, bend - sums / alpha**2, trials / total**2 - whole[2]
 
 
-def _fit_overdispersed(model: DirichletMultinomial, matrix: Matrix, tallies: Tallies) -> CompositionFit:
+def _fit_overdispersed(model: DirichletMultinomial, matrix: Matrix) -> CompositionFit:
+    tallies = count_tallies(matrix, model.n)
     sums, width, trials = tallies.sums, matrix.width, tallies.sums.sum()
     pooled_loglik = _multinomial_loglik(matrix, tallies, sums / trials) if trials else 0.0
     likelihood = _Likelihood(model, tallies.n, partial(_overdispersed, tallies, pooled_loglik))
@@ -247,6 +249,7 @@ def _fit_overdispersed(model: DirichletMultinomial, matrix: Matrix, tallies: Tal
         return AlphaFit(model, matrix, likelihood, likelihood.alpha(best))
     fit = MultinomialFit(Multinomial(n=model.n, names=model.names), matrix, tallies)
     fit.model, fit.at_limit, fit.n_params = model, True, width
+    fit._refitter = _fit_multinomial
     why = "the counts vary no more than a Multinomial's, so alpha runs to infinity"
     fit.notes.append(f"The best DirichletMultinomial is its limit, Multinomial: {why}.")
     return fit
@@ -262,12 +265,12 @@ def _require_spread(matrix: Matrix, tallies: Tallies) -> None:
 
 
 def fit_multinomial(model: Multinomial, data: Any, weights: Any = None) -> CompositionFit:
-    return CompositionFit._fitter(model, read(model, data, weights))
+    return fit_table(_fit_multinomial, model, data, weights)
 
 
 def fit_dirichlet(model: Dirichlet, data: Any, weights: Any = None) -> CompositionFit:
-    return CompositionFit._fitter(model, read(model, data, weights))
+    return fit_table(_fit_dirichlet, model, data, weights)
 
 
 def fit_dirichlet_multinomial(model: DirichletMultinomial, data: Any, weights: Any = None) -> CompositionFit:
-    return CompositionFit._fitter(model, read(model, data, weights))
+    return fit_table(_fit_overdispersed, model, data, weights)

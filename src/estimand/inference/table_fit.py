@@ -9,19 +9,27 @@ import numpy as np
 from estimand.data.matrix import Matrix
 from estimand.errors import DataError
 from estimand.families.multivariate.base import Multivariate
-from estimand.inference.intervals import Intervals
+from estimand.inference.intervals import Intervals, Replicates
 from estimand.inference.result import Measured, Part, Table, count
 from estimand.numerics.types import Array
 
 # Larger tables stay in the caller's arrays, and are checked before they are used again.
 _COPY_LIMIT = 1 << 18
 _MOST_SHOWN = 30
+ENDLESS = 1e30
 _MOST_SIMULATED = 1 << 27
 
 
-def read(model: Multivariate, data: Any, weights: Any) -> Matrix:
+def _quietly(fitter: Callable[[Any, Matrix], Any], model: Any, matrix: Matrix) -> Any:
+    with np.errstate(all="ignore"):
+        return fitter(model, matrix)
+
+
+def fit_table(fitter: Callable[[Any, Matrix], Any], model: Multivariate, data: Any, weights: Any) -> Any:
     matrix = Matrix.read(data, weights, model.names, model.dim)
-    return matrix.copy() if matrix.values.size <= _COPY_LIMIT else matrix
+    fit = _quietly(fitter, model, matrix.copy() if matrix.values.size <= _COPY_LIMIT else matrix)
+    fit._fitter = fitter
+    return fit
 
 
 def rows_left_out(matrix: Matrix, lacking: Callable[..., Any]) -> int:
@@ -33,8 +41,9 @@ class TableFit(Intervals):
     """A multivariate family, fitted to rows."""
 
     model: Any
-    # Fits a model to a table.
-    _fitter: Callable[[Any, Matrix], "TableFit"]
+    # What fitted `model`, and what fits the family of `dist`. They differ at a limit.
+    _fitter: Callable[[Any, Matrix], Any]
+    _refitter: Callable[[Any, Matrix], Any] | None = None
     # The rows that the likelihood leaves out lack any, or all, of their entries.
     _lacking: Any = staticmethod(np.any)
 
@@ -54,7 +63,7 @@ class TableFit(Intervals):
         """The rows that were fitted."""
         if not self._checked:
             own = self._matrix.copy()
-            if not np.isclose(type(self)._fitter(self.model, own).loglik, self.loglik, rtol=1e-13, atol=0):
+            if not np.isclose(_quietly(self._fitter, self.model, own).loglik, self.loglik, rtol=1e-13, atol=0):
                 raise DataError("the data has changed since it was fitted; fit it again")
             self._matrix, self._checked = own, True
         return self._matrix
@@ -62,6 +71,10 @@ class TableFit(Intervals):
     def _simulate(self, rng: np.random.Generator, rows: Array) -> Array:
         """Draws from the fit, in the place of `rows` and of the same design."""
         raise NotImplementedError
+
+    def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
+        self._rows()  # changed data is an error, not a replicate that failed
+        return super()._replicates(count, rng, resample)
 
     def _refit(self, rng: np.random.Generator, resample: bool) -> Any:
         matrix = self._rows()
@@ -74,7 +87,16 @@ class TableFit(Intervals):
         else:
             repeats = np.diff(np.rint(np.cumsum(weights)), prepend=0).astype(int)
             matrix = Matrix(self._simulate(rng, np.repeat(matrix.values, repeats, axis=0)), None, matrix.names)
-        return type(self)._fitter(self._fitted_model, matrix).dist
+        fit = _quietly(self._refitter or self._fitter, self._fitted_model, matrix)
+        return self._short_of_limit(fit.dist) if fit.at_limit else fit.dist
+
+    def _short_of_limit(self, limit: Any) -> Any:
+        """A limiting distribution as a member of the fitted family, with `ENDLESS` in the place of infinity."""
+        raise NotImplementedError
+
+    def _parameter(self, dist: Any, name: str) -> Any:
+        value = dist._given[name]
+        return value + np.inf if name in ("df", "alpha") and value.sum() > ENDLESS / 2 else value
 
     def _labels(self) -> list[str]:
         return [str(name) for name in self.dist.names or range(self.dist.dim)]

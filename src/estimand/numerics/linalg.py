@@ -116,7 +116,7 @@ class Factor:
         """Uncorrelated scores of unit variance, from deviations that have one observation in each column."""
         if self.is_diagonal:
             return deviations / self.root.diagonal()[:, None]
-        return self.whitener @ deviations
+        return self.whitener @ deviations if deviations.flags.c_contiguous else (deviations.T @ self.whitener.T).T
 
     def squared_lengths(self, deviations: Array) -> Array:
         """The squared Mahalanobis length of each column."""

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.fold import fold
-from estimand.data.matrix import Names, as_names, as_table, block_rows, labels_of
+from estimand.data.matrix import Names, as_names, as_table, fold_rows, labels_of
 from estimand.errors import DataError
 from estimand.families.base import Distribution, Spelling
 from estimand.families.constraints import Constraint, real
@@ -170,7 +169,7 @@ class Multivariate(Distribution):
             return 0
 
         if len(rows):
-            fold(len(rows), work, operator.add, block_rows(self.dim))
+            fold_rows(len(rows), self.dim, work, operator.add)
         return result.reshape(points.shape[:-1] + shape)[()]
 
     def _logpdf(self, columns: Array) -> Array:

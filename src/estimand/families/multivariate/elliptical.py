@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from estimand.data.gaps import group_gaps
-from estimand.data.matrix import Names, as_names, as_table
+from estimand.data.matrix import Names, as_names, as_table, deviations_from
 from estimand.errors import DataError
 from estimand.families.constraints import real
 from estimand.families.multivariate.base import Multivariate, Size, shape_of
@@ -46,7 +46,7 @@ class Elliptical(Multivariate):
         return self
 
     def _deviations(self, columns: Array) -> Array:
-        return np.subtract(columns, self._centre[:, None], order="C")
+        return deviations_from(columns, self._centre)
 
     def _of_distance(self, formula: Callable[[Array, int, Value], Array], columns: Array) -> Array:
         """`formula(squared distance, dimension, log determinant)`, over the entries that each point has."""

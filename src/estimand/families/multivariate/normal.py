@@ -11,10 +11,10 @@ from estimand.data.matrix import Names
 from estimand.errors import DataError
 from estimand.families.base import Spelling, param, setting
 from estimand.families.constraints import positive
-from estimand.families.multivariate.base import Size, positive_definite, vector
+from estimand.families.multivariate.base import Size, frozen, positive_definite, vector
 from estimand.families.multivariate.elliptical import Elliptical
 from estimand.families.normal import Normal
-from estimand.numerics.linalg import Factor, is_diagonal
+from estimand.numerics.linalg import Factor, SingularError, is_diagonal
 from estimand.numerics.special import LOG_SQRT_2PI
 from estimand.numerics.types import Array, Seed, Value
 
@@ -22,7 +22,11 @@ _STRUCTURES = ("full", "diagonal", "spherical")
 
 
 def _inverted(mean: Array, matrix: Array) -> tuple[Array, Array]:
-    return mean, Factor.of_precision(matrix).cov
+    try:
+        return mean, Factor.of_precision(matrix).cov
+    except SingularError:
+        # Only unchecked values get here, such as those at the far end of a search.
+        return mean, np.full(matrix.shape, np.nan)
 
 
 def _noise(noise: Any, length: int) -> Array:
@@ -74,7 +78,7 @@ class MultivariateNormal(Elliptical):
 
     @cached_property
     def precision(self) -> Array:
-        return self._factor.precision.copy()
+        return frozen(self._factor.precision)
 
     @classmethod
     def _from_factor(cls, mean: Array, factor: Factor, names: Names = None, covariance: str = "full") -> Self:

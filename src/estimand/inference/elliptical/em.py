@@ -41,11 +41,15 @@ def singular(names: Names, index: int, constant: bool) -> NoEstimateError:
     )
 
 
-def _best_df(problem: Problem, scores: list[Scores], df: float) -> tuple[float, bool]:
-    """The best df for these distances, and whether it is pinned. Newton's method on 1 / df, inside a bracket."""
+def df_range(problem: Problem) -> tuple[float, float]:
     allowed = problem.df_prior and problem.df_prior.constraint
     least, most = (allowed.low, allowed.high) if allowed else (0.0, MOST_DF)
-    ends = least, most = max(least * (1 + 1e-12), min(_LEAST_DF, most / 10)), min(most * (1 - 1e-12), 1e15)
+    return max(least * (1 + 1e-12), min(_LEAST_DF, most / 10)), min(most * (1 - 1e-12), 1e15)
+
+
+def _best_df(problem: Problem, scores: list[Scores], df: float) -> tuple[float, bool]:
+    """The best df for these distances, and whether it is pinned. Newton's method on 1 / df, inside a bracket."""
+    ends = least, most = df_range(problem)
     df, (below, above) = min(max(df, least), most), (0.0, np.inf)
     for _ in range(200):
         slope, curvature = problem.df_slopes(scores, df)
@@ -68,7 +72,7 @@ def _expected(scores: Scores, df: float, factor: Factor) -> tuple[float, Array, 
     """A batch's weight, sum and sum of products, all whitened, with what its gaps are expected to add."""
     batch, white, pull = scores.batch, scores.filled.deviations, scores.pull(df)
     rooted = white * np.sqrt(pull)
-    products = rooted @ rooted.T
+    products = np.dot(rooted, rooted.T)
     if (lacking := batch.gaps.patterns).size:
         counts, width = batch.by_pattern(batch.weights), len(white)
         if scores.filled.spread is None:
@@ -137,7 +141,7 @@ def _collapse(problem: Problem, index: int) -> NoEstimateError:
     return NoEstimateError(
         f"the {problem.matrix_name} becomes singular and the likelihood grows without limit: in too many of the rows, "
         f"{column_label(problem.names, index)} is constant or a linear combination of the others; "
-        "remove that column, or add rows"
+        f"remove that column{' or' if problem.df == np.inf else ', hold df at a larger value, or'} add rows"
     )
 
 
@@ -190,7 +194,9 @@ def climb(problem: Problem, member: Member) -> Solution:
         for cycle in range(1, _CYCLES + 1):
             best, member, distance = _cycle(problem, member)
             advance(1)
-            arrived = distance < _ARRIVED
+            # Nearly collinear columns leave rounding noise in every step.
+            noise = 1e-15 * best.member.factor.inflation * np.sqrt(problem.data.n)
+            arrived = distance < max(_ARRIVED, min(noise, 1e-3))
             worthwhile = (cheap and (distance < _NEAR or cycle > 8)) or (cycle > 30 and size <= MOST_PARAMETERS)
             if worthwhile and (arrived or cycle >= next_try):
                 if (polished := _polished(problem, best)) is not None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from estimand.data.fold import fold
+from estimand.data.fold import SMALL_BLOCK, fold
 from estimand.data.gaps import Filled
 from estimand.data.matrix import Names
 from estimand.families.multivariate.normal import MultivariateNormal
@@ -17,6 +17,7 @@ from estimand.families.normal import Normal
 from estimand.inference.elliptical.batches import Batch, Batches
 from estimand.inference.priors import Prior, _cut
 from estimand.inference.slopes import prior_slopes
+from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.derivatives import taylor, total
 from estimand.numerics.expression import Graph
 from estimand.numerics.linalg import Factor
@@ -146,7 +147,10 @@ class Problem:
 
     def each(self, work: Callable[[int], T]) -> list[T]:
         """`work` on the number of each batch."""
-        return fold(len(self.data.batches), lambda span: [work(span.start)], operator.add, 1)
+        if self.data.rows <= SMALL_BLOCK:
+            return [work(index) for index in range(len(self.data.batches))]
+        with one_blas_thread():
+            return fold(len(self.data.batches), lambda span: [work(span.start)], operator.add, 1)
 
     def scores(self, member: Member) -> list[Scores]:
         def of(index: int) -> Scores:

@@ -1,0 +1,91 @@
+import pickle
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import estimand as es
+
+COV = np.array([[2.0, -0.9], [-0.9, 1.0]])
+X = stats.multivariate_t([1, 2], COV, 4).rvs(80, random_state=0)
+FALL = stats.chi2(1).ppf(0.95) / 2
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        es.MultivariateNormal(),
+        es.MultivariateNormal(precision=None),
+        es.MultivariateNormal(covariance="diagonal"),
+        es.MultivariateNormal(covariance="spherical"),
+        es.MultivariateNormal(mean=[0, 0]),
+        es.MultivariateNormal(cov=COV),
+    ],
+)
+def test_closed_form_profile_agrees_with_the_search(model):
+    fit = es.fit(model, X[:15])
+    for name, ends in fit.confint().items():
+        searched = fit.estimate(lambda d, name=name: d.params[name])
+        assert_allclose(ends, [searched.low, searched.high], rtol=1e-4)
+
+
+@pytest.mark.parametrize("prior", [None, es.Uniform(8, 100)])
+def test_profile_ends_for_df_are_where_the_likelihood_has_fallen(prior):
+    fit = es.fit(es.MultivariateT(df=prior), X)
+    interval = fit.estimate(lambda d: d.df)
+    falls = [fit.loglik - es.fit(es.MultivariateT(df=df), X).loglik for df in (interval.low, interval.high)]
+    assert_allclose(falls, [FALL if prior is None else 0, FALL], atol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["profile", "wald", "bootstrap", "resample"])
+def test_every_method_gives_ends_in_the_parameters_shape(method):
+    x = stats.multivariate_normal([1, 2], COV).rvs(1000, random_state=0)
+    x[::5, 0] = np.nan
+    fit = es.fit(es.MultivariateNormal(), x)
+    for name, (low, high) in fit.confint(method=method, replicates=199).items():
+        assert_allclose((high - low) / fit.stderr[name], 2 * 1.96, rtol=0.25)
+        assert np.all((low < fit.params[name]) & (fit.params[name] < high))
+
+
+@pytest.mark.parametrize("method", ["profile", "bootstrap"])
+@pytest.mark.parametrize(
+    ("model", "x", "name"),
+    [
+        (es.MultivariateT(), es.MultivariateT(15, [0, 0], COV).sample(100, seed=3), "df"),
+        (es.DirichletMultinomial(), es.DirichletMultinomial([20, 30], 10).sample(50, seed=2), "alpha"),
+    ],
+)
+def test_a_plausible_limit_is_an_infinite_end(model, x, name, method):
+    fit = es.fit(model, x)
+    low, high = fit.confint(method=method, replicates=39)[name]
+    assert np.all(low < fit.params[name])
+    assert np.all(high == np.inf)
+
+
+def test_a_column_that_never_occurs_still_has_a_range():
+    fit = es.fit(es.Multinomial(), [[1, 2, 0], [3, 4, 0]])
+    assert_allclose(fit.confint()["probs"][1][2], 1 - 0.05 ** (1 / 10), rtol=1e-4)
+
+
+def test_results_do_not_depend_on_the_callers_array():
+    small, large = X.copy(), np.tile(X, (2000, 1))
+    fits = [es.fit(es.MultivariateNormal(), x) for x in (small, large)]
+    expected = pickle.loads(pickle.dumps(fits[0])).confint(method="resample", replicates=19)
+    small *= 2
+    large *= 2
+    assert_allclose(fits[0].confint(method="resample", replicates=19)["mean"], expected["mean"])
+    assert_allclose(fits[1].cov * 2000, fits[0].cov, atol=1e-12)
+    with pytest.raises(es.DataError, match="changed"):
+        fits[1].confint(method="resample", replicates=19)
+
+
+@pytest.mark.parametrize("model", [es.MultivariateNormal(names=["$a$", "b"]), es.MultivariateT(names=["$a$", "b"])])
+def test_the_plotted_ellipse_holds_its_share(model):
+    fit = es.fit(model, X)
+    ax = fit.plot()
+    assert ax.get_xlabel() == "$a$"
+    inside = ax.lines[1].get_path().contains_points(fit.dist.sample(20_000, seed=0))
+    assert abs(inside.mean() - 0.95) < 0.005
+    plt.close(ax.figure)
