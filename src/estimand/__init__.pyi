@@ -55,6 +55,7 @@ from .families.symmetric import Laplace as Laplace
 from .families.symmetric import Logistic as Logistic
 from .families.symmetric import StudentT as StudentT
 from .families.wrapped import from_scipy as from_scipy
+from .inference.bayes.posterior import posterior as posterior
 from .inference.classify import classifier as classifier
 from .inference.fit import fit as fit
 from .inference.nested import lr_test as lr_test
@@ -63,9 +64,9 @@ from .inference.result import Estimate as Estimate
 from .inference.result import Fit as Fit
 from .inference.result import Test as Test
 from .inference.select import select as select
+from .inference.streams.online import Online as Online
 from .inference.study import study as study
 from .regression.curves import fit_curve as fit_curve
 from .regression.kriging import kernels as kernels
 from .regression.kriging.krige import krige as krige
 from .regression.regress import regress as regress
-from .inference.bayes.posterior import posterior as posterior

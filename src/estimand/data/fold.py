@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 # Rows in a block: a few arrays of them fit a core's own cache.
 BLOCK = 1 << 16
+# Rows for a few quick NumPy calls, which must last long enough that threads do not queue for the interpreter.
+LONG_BLOCK = 1 << 18
 # Rows for formulas with many temporaries. It is also below the size at which BLAS starts threads of its own.
 SMALL_BLOCK = 1 << 13
 
@@ -28,7 +30,14 @@ def thread_count() -> int:
     return min(cores or 1, _MAX_THREADS)
 
 
-def fold(length: int, summarise: Callable[[slice], T], merge: Callable[[T, T], T], block: int = BLOCK) -> T:
+def fold(
+    length: int,
+    summarise: Callable[[slice], T],
+    merge: Callable[[T, T], T],
+    block: int = BLOCK,
+    *,
+    threaded: bool = True,
+) -> T:
     """Merge the summaries of all blocks of `length` rows. The number of threads never changes the answer."""
 
     def run(task: slice) -> T:
@@ -36,9 +45,9 @@ def fold(length: int, summarise: Callable[[slice], T], merge: Callable[[T, T], T
         with np.errstate(all="ignore"):
             return functools.reduce(merge, map(summarise, blocks))
 
-    tasks = list(spans(length, block * _BLOCKS_PER_TASK))
+    tasks = list(spans(length, block if block >= LONG_BLOCK else block * _BLOCKS_PER_TASK))
     with np.errstate(all="ignore"):
-        if len(tasks) == 1 or thread_count() == 1:
+        if not threaded or len(tasks) == 1 or thread_count() == 1:
             return functools.reduce(merge, map(run, tasks))
         pool = ThreadPoolExecutor(thread_count())
         try:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimand.data.fold import BLOCK
+from estimand.data.fold import LONG_BLOCK
 from estimand.numerics.types import Array, Value
 
-_ONES = np.ones(BLOCK)
+_ONES = np.ones(LONG_BLOCK)
 _ONES.flags.writeable = False
 
 
@@ -83,6 +83,8 @@ class Rows:
         )
 
     def take(self, which: Array | slice) -> "Rows":
+        if isinstance(which, np.ndarray) and which.dtype.kind != "b":
+            return self.map(lambda column: column.take(which, axis=-1))
         return self.map(lambda column: column[..., which])
 
     def columns(self) -> list[Array]:
@@ -101,7 +103,7 @@ class Rows:
     def frequencies(self) -> Array:
         if self.weights is not None:
             return self.weights
-        return _ONES[: len(self)] if len(self) <= BLOCK else np.ones(len(self))
+        return _ONES[: len(self)] if len(self) <= LONG_BLOCK else np.ones(len(self))
 
     def representatives(self) -> Array:
         """One finite value for each row, good enough to start a search from."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from estimand.data.censored import Censored
 from estimand.data.columns import as_numbers, check_weights, is_number, per_row, refuse_first
-from estimand.data.fold import BLOCK, SMALL_BLOCK, fold, spans
+from estimand.data.fold import LONG_BLOCK, SMALL_BLOCK, fold, spans
 from estimand.data.rows import Lattice, Rows
 from estimand.errors import DataError
 from estimand.numerics.types import Array, Value
@@ -99,7 +99,7 @@ class Sample:
             )
         self._extent = extent
 
-    def fold(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T], block: int = BLOCK) -> T:
+    def fold(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T], block: int = LONG_BLOCK) -> T:
         """Merge the summaries of all blocks. Every pass checks the rows as it goes."""
         if self.rows is not None:
             return summarise(self.rows)
@@ -111,13 +111,19 @@ class Sample:
                 extent = extent._replace(checksum=hash(tuple(int(c.view(np.uint64).sum()) for c in raw.columns())))
             summary = None
             for part in spans(len(rows), block):
-                summary = either(summary, summarise(rows if block == BLOCK else rows.take(part)))
+                summary = either(summary, summarise(rows if block >= len(rows) else rows.take(part)))
             return extent, summary
 
         def either(a: Any, b: Any) -> Any:
             return b if a is None else a if b is None else merge(a, b)
 
-        extent, summary = fold(len(self.source), one, lambda a, b: (a[0].merge(b[0]), either(a[1], b[1])))
+        extent, summary = fold(
+            len(self.source),
+            one,
+            lambda a, b: (a[0].merge(b[0]), either(a[1], b[1])),
+            LONG_BLOCK,
+            threaded=block > SMALL_BLOCK,
+        )
         self._accept(extent)
         return summary
 
@@ -180,7 +186,7 @@ class Sample:
 
     def refuse(self, is_bad: Callable[[Rows], Array], problem: str) -> None:
         """Raise a `DataError` on the first usable row that is bad, if there is one."""
-        for span in spans(len(self.source), BLOCK):
+        for span in spans(len(self.source), LONG_BLOCK):
             rows = self.source.take(span).map(_own_copy)
             bad = is_bad(rows) & ~_missing(rows) & (rows.frequencies > 0)
             refuse_first(bad, np.where(np.isinf(rows.x), rows.high, rows.x), problem, span.start)

@@ -38,7 +38,7 @@ def _geometric(start: float, end: float, step: float, most: int) -> Array:
 def bin_edges(pilot: Array, low: float, high: float, n: float) -> Array:
     """Lower edges that are close by rank, and close relative to the distance from every place where a density
     may be singular or heavy-tailed. The extremes have bins of their own."""
-    step = np.clip(1.3 * n**-0.25, 0.012, 0.1)  # the error grows as n * step^4
+    step = np.clip(0.7 * n**-0.25, 0.007, 0.06)  # the error grows as n * step^4
     pilot = np.sort(np.r_[pilot, low, high])
     ranks = pilot[np.linspace(0, len(pilot) - 1, int(3 / step)).astype(int)]
     median, quartiles = pilot[len(pilot) // 2], pilot[[len(pilot) // 4, 3 * len(pilot) // 4]]
@@ -68,14 +68,15 @@ def bin_moments(x: Array, weights: Array | None, edges: Array) -> Array:
     x -= np.repeat(edges[used], counts)
     moments = np.zeros((4, len(edges)))
     moments[0, used] = counts if weights is None else np.add.reduceat(weights, starts)
-    power = x.copy() if weights is None else x * weights
+    power = x if weights is None else x * weights
     for order_of_moment in (1, 2, 3):
         moments[order_of_moment, used] = np.add.reduceat(power, starts)
         if order_of_moment < 3:
-            power *= x
+            power = np.multiply(power, x, out=None if power is x else power)
     return moments
 
 
+@np.errstate(all="ignore")
 def _gauss_rows(moments: Array, edges: Array) -> Rows:
     used = moments[0] > 0
     ends = np.r_[edges[1:], edges[-1]][used]

@@ -5,7 +5,7 @@ Each is a triple: the total weight and two numbers. All work along the last axis
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -46,7 +46,10 @@ def _total(values: Array, weights: Array | None = None) -> Value:
     if weights is None:
         return np.add.reduce(values, -1, keepdims=values.ndim > 1)
     # BLAS would use threads on a long block, and round differently for each number of them.
-    return dot(values, weights) if values.shape[-1] <= SMALL_BLOCK else np.einsum("...i,...i->...", values, weights)
+    if values.shape[-1] <= SMALL_BLOCK:
+        return dot(values, weights)
+    total = np.einsum("...i,...i->...", values, weights)
+    return total[..., None] if total.ndim else total
 
 
 def weight_of(rows: Rows) -> Value:
@@ -67,6 +70,20 @@ def reciprocal_gap(x: Value, centre: Value) -> Value:
     return np.square(x / centre - 1) / x
 
 
+def _jensen_gap(divergence: Any, x: Array, weights: Array | None, n: Value, centre: Value) -> Value | None:
+    """The mean divergence as mean(f(x)) - f(mean), which takes fewer passes. None if that cancels too much."""
+    if divergence is squared:
+        mean, at_centre = _total(x, x if weights is None else x * weights) / n, centre * centre
+    elif divergence is log_gap:
+        mean, at_centre = -_total(np.log(x), weights) / n, -np.log(centre)
+    elif divergence is reciprocal_gap:
+        mean, at_centre = _total(1 / x, weights) / n, 1 / centre
+    else:
+        return None
+    gap = mean - at_centre
+    return gap if np.all(gap > 1e-3 * (np.abs(mean) + (divergence is log_gap))) else None
+
+
 @dataclass(frozen=True, eq=False)
 class Mean:
     """The mean of `transform(x)`, with the mean Bregman `divergence` from it, which merges exactly."""
@@ -80,6 +97,8 @@ class Mean:
         centre = _total(x, rows.weights) / n
         if self.divergence is None:
             return Centred(n, centre, 0.0)
+        if x.size > SMALL_BLOCK and (quick := _jensen_gap(self.divergence, x, rows.weights, n, centre)) is not None:
+            return Centred(n, centre, quick)
         if self.divergence is squared and rows.weights is None:
             deviations = x - centre
             return Centred(n, centre, _total(deviations, deviations) / n)

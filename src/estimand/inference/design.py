@@ -12,7 +12,7 @@ from estimand.inference.likelihood import with_row_values
 from estimand.numerics.types import Array
 
 # Values in one stack of data sets, so that its temporaries stay in cache.
-_STACK_VALUES = 1 << 15
+_STACK_VALUES = 1 << 16
 
 
 class _Limit:
@@ -127,7 +127,7 @@ class Design:
     def resample(self, rng: np.random.Generator, count: int) -> Rows:
         rows = self._sample.remember("gathered", self._sample.gathered)
         if rows.weights is None:
-            return rows.take(rng.integers(len(rows), size=(count, len(rows)), dtype=np.int32))
+            return rows.take(rng.integers(len(rows), size=(count, len(rows))))
         return replace(rows, weights=rng.multinomial(self.size, rows.weights / rows.weights.sum(), count).astype(float))
 
 

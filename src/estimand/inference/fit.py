@@ -50,6 +50,7 @@ def fit(model: Distribution | type[Distribution], data: Any, **options: Any) -> 
         truncated: `(low, high)`, outside which values could not have been recorded. Each end is a number,
             one number for each row, or None.
         resolution: The step that the data was rounded to.
+        by: A key for each row. The result then maps each key to its group's fit.
         method: "mle" (the default), "unbiased" or "moments".
 
     Raises:
@@ -61,6 +62,10 @@ def fit(model: Distribution | type[Distribution], data: Any, **options: Any) -> 
     fitter, accepted = _fitter(type(model))
     if options:
         options = {name: value for name, value in options.items() if value is not None}
+        if "by" in options:
+            from estimand.inference.groups.fit import fit_groups
+
+            return fit_groups(model, data, **options)
         if unknown := [name for name in options if name not in accepted]:
             raise TypeError(f"fitting {type(model).__name__} takes {', '.join(accepted)}, but not {', '.join(unknown)}")
     return fitter(model, data, **options)

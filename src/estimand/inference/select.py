@@ -34,7 +34,8 @@ def select(
     resolution: float | None = None,
     folds: int = 5,
     seed: Seed = 0,
-) -> Ranking:
+    by: Any = None,
+) -> Any:
     """Fit each candidate model to `data` and rank them, best first.
 
     Args:
@@ -42,6 +43,7 @@ def select(
         candidates: Models to compare. By default, every family that suits the data.
         criterion: "bic", "aic", "aicc", or "cv" for cross-validation in `folds` parts.
         seed: For cross-validation and the verdict.
+        by: A key for each row. The result then maps each key to its group's `Ranking`.
     """
     if criterion not in CRITERIA:
         raise ValueError(f"criterion must be one of {', '.join(CRITERIA)}, not {criterion!r}")
@@ -50,6 +52,10 @@ def select(
     models = None if candidates is None else [as_model(model) for model in candidates]
     if models == []:
         raise ValueError("candidates is empty")
+    if by is not None:
+        from estimand.inference.groups.select import select_groups
+
+        return select_groups(data, models, criterion, by, weights, truncated, resolution, folds, seed)
     data = data if isinstance(data, Censored | Sample) else as_column(data)
     if isinstance(data, np.ndarray) and has_labels(data) and all(isinstance(m, Categorical) for m in models or ()):
         return _select_labels(data, models, criterion, weights=weights, truncated=truncated, resolution=resolution)
