@@ -105,7 +105,7 @@ def test_precise_measurement_under_a_vague_prior():
     assert_allclose(posterior.variance, 5e-13)
 
 
-@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table, dict])
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pl.LazyFrame, pa.table, dict])
 def test_columns_are_matched_by_name(table):
     frame = table({"c": [1.0, None], "id": ["p", "q"], "a": [2, 0], "b": [3.0, 1.0]})
     assert_allclose(NORMAL.logpdf(frame), NORMAL.logpdf([[2, 3, 1], [0, 1, np.nan]]))
@@ -117,6 +117,12 @@ def test_names_are_kept():
     assert dist == NORMAL
     assert dist.condition({"b": 1}).names == ("a", "c")
     assert dist.logpdf({"c": 1, "a": 2, "b": 3}) == dist.logpdf([2, 3, 1])
+
+
+def test_numbers_as_names():
+    dist = es.MultivariateNormal([0, 5], [1, 2], names=[1, 0])
+    assert dist.logpdf(pd.DataFrame([[5, 0]])) == dist.logpdf([0, 5])
+    assert dist.marginal(0).mean == 5
 
 
 def test_joint_priors():

@@ -4,7 +4,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 
 import estimand as es
 
@@ -89,3 +89,20 @@ def test_the_plotted_ellipse_holds_its_share(model):
     inside = ax.lines[1].get_path().contains_points(fit.dist.sample(20_000, seed=0))
     assert abs(inside.mean() - 0.95) < 0.005
     plt.close(ax.figure)
+
+
+def test_wald_intervals_agree_with_the_delta_method():
+    fit = es.fit(es.MultivariateT(), X)
+    for name, ends in fit.confint(method="wald").items():
+        by_differences = fit.estimate(lambda d, name=name: d.params[name], method="wald")
+        assert_allclose(ends, [by_differences.low, by_differences.high], rtol=1e-4)
+
+
+def test_at_the_limit_an_estimate_allows_for_overdispersion():
+    x = np.array([[5, 5], [4, 6], [6, 4], [3, 7], [7, 3]])
+    fit = es.fit(es.DirichletMultinomial(n=10), x)
+    total = optimize.brentq(
+        lambda a: stats.betabinom(10, a / 2, a / 2).logpmf(x[:, 0]).sum() - fit.loglik + FALL, 1, 99
+    )
+    assert fit.at_limit
+    assert_allclose(fit.estimate(lambda d: d.variance[0]).high, 2.5 * (total + 10) / (total + 1), rtol=1e-3)

@@ -93,7 +93,11 @@ def as_table(data: Any, wanted: Names = None) -> tuple[Array, Names]:
         data = list(data)
     if isinstance(data, list) and data and isinstance(data[0], Mapping):
         data = {name: [row.get(name) for row in data] for name in dict.fromkeys(key for row in data for key in row)}
+    if hasattr(type(data), "collect"):
+        data = data.collect()
     labels = labels_of(data)
+    if labels is None and wanted and hasattr(type(data), "columns") and all(isinstance(n, int) for n in wanted):
+        labels = tuple(data.columns)  # numbers that are names after all
     names = _chosen(labels, wanted)
     if names is not None and not (names == labels and _is_plain_frame(data)):
         columns = [data[name] for name in names]
@@ -217,7 +221,8 @@ class Matrix:
         if values.ndim and not values.size:
             raise DataError("the data is empty")
         if values.ndim != 2:
-            raise DataError(f"the data must be a table with one row for each observation, not of shape {values.shape}")
+            hint = "; a single observation x is given as [x]" * (values.ndim == 1)
+            raise DataError(f"the data must have one row for each observation, not the shape {values.shape}{hint}")
         width = len(names) if names else width
         if width not in (None, values.shape[1]):
             raise DataError(f"the model has {width} dimensions, but the data has {values.shape[1]} columns")

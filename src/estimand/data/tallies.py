@@ -103,7 +103,7 @@ def log_share_sums(matrix: Matrix) -> tuple[float, Array]:
         if np.isnan(totals.sum()):
             block, totals = block.complete(), totals[~np.isnan(totals)]
         weights = block.frequencies
-        return np.append(np.log(block.columns) @ weights - np.log(totals) @ weights, weights.sum())
+        return np.append(np.log(block.columns).dot(weights) - np.log(totals).dot(weights), weights.sum())
 
     sums = matrix.fold(summarise, operator.add)
     _require_rows(sums[-1])

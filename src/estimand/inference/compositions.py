@@ -69,6 +69,9 @@ def _multinomial_loglik(matrix: Matrix, tallies: Tallies, probs: Array) -> float
 class MultinomialFit(CompositionFit):
     """`counts` has each column's sum."""
 
+    # Where this is a DirichletMultinomial's limit: that family's likelihood, and an alpha close to the limit.
+    _approach: "tuple[_Likelihood, Array] | None" = None
+
     def __init__(self, model: Multinomial, matrix: Matrix, tallies: Tallies) -> None:
         self.counts = self._mass = tallies.sums
         if (prior := model._priors.get("probs")) is not None:
@@ -106,6 +109,30 @@ class MultinomialFit(CompositionFit):
     def _surface(self) -> Surface:
         pooled = self._columns._surface
         return replace(pooled, dist=lambda point: _filled(self.dist, self._matrix, probs=pooled.dist(point).probs))
+
+    @cached_property
+    def _question_surface(self) -> Surface:
+        if self._approach is None:
+            return self._surface
+        # Some overdispersion is plausible too. With alpha proportional to 1 / u^2, the limit is a peak at u = 0.
+        likelihood, near = self._approach
+
+        def log_alpha(point: Array) -> Array:
+            return np.r_[0.0, point[1:]] - np.log(point[0] ** 2)
+
+        def objective(point: Array) -> Taylor:
+            jacobian = np.eye(len(point))
+            jacobian[:, 0] = -2 / point[0]
+            value, gradient, hessian = likelihood(log_alpha(point))
+            hessian = jacobian.T @ hessian @ jacobian
+            hessian[0, 0] += 2 * gradient.sum() / point[0] ** 2
+            return value, gradient @ jacobian, hessian
+
+        def dist(point: Array) -> Any:
+            return _filled(self.model, self._matrix, alpha=np.exp(log_alpha(point)))
+
+        start = np.r_[near[0] ** -0.5, np.log(near[1:] / near[0])]
+        return Surface(objective, dist, start, self.n, np.full(len(near), _REACH))
 
     def confint(self, level: float = 0.95, method: str = "profile", **options: Any) -> ConfidenceIntervals:
         """Each probability's interval, as {"probs": (lows, highs)}. Only "resample" draws whole rows again."""
@@ -250,6 +277,8 @@ def _fit_overdispersed(model: DirichletMultinomial, matrix: Matrix) -> Compositi
     fit = MultinomialFit(Multinomial(n=model.n, names=model.names), matrix, tallies)
     fit.model, fit.at_limit, fit.n_params = model, True, width
     fit._refitter = _fit_multinomial
+    if largest > 1:
+        fit._approach = likelihood, 1e5 * largest * shares
     why = "the counts vary no more than a Multinomial's, so alpha runs to infinity"
     fit.notes.append(f"The best DirichletMultinomial is its limit, Multinomial: {why}.")
     return fit

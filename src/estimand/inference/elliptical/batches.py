@@ -72,6 +72,13 @@ class Batches(NamedTuple):
     def n_incomplete(self) -> float:
         return float(sum(batch.weights.sum() for batch in self.batches if batch.gaps.patterns.size))
 
+    def moments(self) -> tuple[Array, Array]:
+        """Each column's mean and variance, over the rows that have it."""
+        weight = sum(~np.isnan(b.columns) @ b.weights for b in self.batches)
+        mean = np.sum([np.nan_to_num(b.columns) @ b.weights for b in self.batches], axis=0) / weight
+        squares = [np.nan_to_num(b.columns - mean[:, None]) ** 2 @ b.weights for b in self.batches]
+        return mean, np.sum(squares, axis=0) / weight
+
     def seen_together(self) -> Array:
         """Whether some row has both of each pair of columns."""
         return np.greater(sum(masks.T @ masks for masks in (b.masks().astype(float) for b in self.batches)), 0)

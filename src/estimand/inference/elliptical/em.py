@@ -1,5 +1,6 @@
 """Find the maximum by accelerated EM, and finish by Newton's method where that is cheap or EM is slow."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -112,7 +113,7 @@ def _step(problem: Problem, member: Member) -> tuple[Solution, Member]:
     member = member._replace(df=df)
     priors = problem.prior_terms(member)
     parts = problem.each(lambda index: (scores[index].loglik(df), *_expected(scores[index], df, factor)))
-    loglik, weight, total, products = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
+    loglik, weight, total, products = (functools.reduce(np.add, part) for part in zip(*parts, strict=True))
     if problem.centre is None:
         move = total / weight
         if problem.centre_prior is not None:
@@ -212,16 +213,22 @@ def climb(problem: Problem, member: Member) -> Solution:
 
 
 def starts(problem: Problem) -> list[Member]:
-    """The rough centre and spread. A prior that disagrees with the rows can hold a second maximum."""
+    """Each column's own centre and spread. A prior that disagrees with the rows can hold a second maximum."""
     data, df = problem.data, problem.df or 4.0
-    centres = [np.zeros(problem.width) if problem.centre is None else problem.centre]
+    middle, variance = data.moments() if df == np.inf else (np.zeros(problem.width), data.scale**2)
+    centres = [middle if problem.centre is None else problem.centre]
     if problem.centre_prior is not None:
         centres.append(problem.centre_prior.mean - data.origin)
 
     def factor(centre: Array) -> Factor:
-        return problem.factor or Factor(np.sqrt(shaped(np.diag(data.scale**2 + centre**2), problem.structure)))
+        spread = np.where(variance > 0, variance, data.scale**2) + (centre - middle) ** 2
+        return problem.factor or Factor(np.sqrt(shaped(np.diag(spread), problem.structure)))
 
     return [Member(centre, factor(centre), df) for centre in centres]
+
+
+def _varies(problem: Problem) -> bool:
+    return bool(np.all(problem.data.moments()[1] > (_COLLAPSED * problem.data.scale) ** 2))
 
 
 def solve(problem: Problem, members: list[Member], fallback: Member | None = None) -> Solution:
@@ -231,6 +238,9 @@ def solve(problem: Problem, members: list[Member], fallback: Member | None = Non
         if not together.all():
             first, second = (column_label(problem.names, int(index)) for index in np.argwhere(~together)[0])
             raise NoEstimateError(f"no row has both {first} and {second}, so nothing tells their correlation")
+    if problem.structure == "diagonal" and not problem.model._priors and _varies(problem):
+        # Independent columns are each fitted by their own moments, which is where a Normal starts.
+        return Solution(members[0], problem.value(members[0]), False)
     found: list[Solution] = []
     failures = []
     for member in [*members, fallback]:

@@ -156,11 +156,21 @@ class EllipticalFit(TableFit):
         check_level(level)
         if self._plain and method == "profile":
             return ConfidenceIntervals(normal_profile(self.dist, self._estimated, 2 * chi_square_fall(level) / self.n))
+        if method == "wald" and not self._pinned:
+            return ConfidenceIntervals({name: self._wald(name, level) for name in self._estimated})
         found = super().confint(level, method, replicates=replicates, seed=seed)
         if (name := roles(self.dist)[1]) in found:
             low, high = found[name]
             found[name] = low[self._distinct[1]], high[self._distinct[1]]
         return found
+
+    def _wald(self, name: str, level: float) -> tuple[Any, Any]:
+        """Symmetric in the logarithm for df and the diagonal."""
+        value, half = self.dist._given[name], np.sqrt(2 * chi_square_fall(level)) * self.stderr[name]
+        is_positive = np.eye(len(value), dtype=bool) if value.ndim == 2 else name == "df"
+        with np.errstate(all="ignore"):
+            low, high = (np.where(is_positive, value * np.exp(h / value), value + h)[()] for h in (-half, half))
+        return low, high
 
     def _short_of_limit(self, limit: MultivariateNormal) -> MultivariateT:
         return MultivariateT._from_factor(ENDLESS, limit.mean, limit._factor, limit.names)
@@ -197,4 +207,6 @@ class EllipticalFit(TableFit):
             parts.append(Table(["correlation", *labels[:-1]], rows))
         if held := [name for name in dist._spelling.constraints if name not in self._estimated]:
             parts.append(f"Held at the given value: {', '.join(held)}.")
+        if self._estimated and not errors:
+            parts.append(f"There are no standard errors for more than {MOST_PARAMETERS:,} parameters.")
         return parts + self._closing_parts()
