@@ -24,9 +24,14 @@ def block_rows(width: int) -> int:
     return min(max(_BLOCK_ENTRIES // width, _FEWEST_BLOCK_ROWS), SMALL_BLOCK)
 
 
-def fold_rows(length: int, width: int, summarise: Callable[[slice], T], merge: Callable[[T, T], T]) -> T:
-    """The fold, over blocks that suit this width. Its threads take the place of those of BLAS."""
-    if length <= (size := block_rows(width)):
+def fold_rows(
+    length: int, width: int, summarise: Callable[[slice], T], merge: Callable[[T, T], T], light: bool = False
+) -> T:
+    """The fold, over blocks that suit this width. Its threads take the place of those of BLAS.
+
+    `light` work gets longer blocks, since threads would otherwise queue for the interpreter between its short calls.
+    """
+    if length <= (size := block_rows(width) * (4 if light else 1)):
         with np.errstate(all="ignore"):
             return summarise(slice(0, length))
     from estimand.numerics.blas_threads import one_blas_thread
@@ -254,8 +259,8 @@ class Matrix:
         weights = None if self.weights is None else self.weights[span]
         return Block(self.values[span].T.astype(float, copy=False), weights, span.start or 0)
 
-    def fold(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        return fold_rows(len(self), self.width, lambda span: summarise(self.block(span)), merge)
+    def fold(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T], light: bool = False) -> T:
+        return fold_rows(len(self), self.width, lambda span: summarise(self.block(span)), merge, light)
 
     def refuse(self, block: Block, bad: Array, problem: str) -> None:
         """Raise a `DataError` on the first entry of `block` where `bad` holds."""
@@ -291,7 +296,7 @@ class Matrix:
             block = without_gaps(block) if np.isnan(block.columns).any() else block
             return Scatter.of(block.columns, block.weights, diagonal)
 
-        found = self.fold(summarise, Scatter.merge)
+        found = self.fold(summarise, Scatter.merge, light=True)
         if not np.isfinite(found.products).all():
             raise DataError("the values are so large that their squares overflow; divide them by a constant")
         return found

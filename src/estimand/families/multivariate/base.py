@@ -169,7 +169,7 @@ class Multivariate(Distribution):
             return 0
 
         if len(rows):
-            fold_rows(len(rows), self.dim, work, operator.add)
+            fold_rows(len(rows), self.dim, work, operator.add, light=True)
         return result.reshape(points.shape[:-1] + shape)[()]
 
     def _logpdf(self, columns: Array) -> Array:

@@ -19,23 +19,23 @@ from estimand.numerics.special import LOG_2, LOG_SQRT_2PI
 from estimand.numerics.types import Array, Seed, Value
 
 
-def _check_df(dist: Any) -> None:
-    if isinstance(dist.df, float) and dist.dim and dist.df <= dist.dim - 1:
-        raise ValueError(
-            f"{type(dist).__name__}'s df must be above {dist.dim - 1} in {dist.dim} dimensions, not {dist.df:g}"
-        )
+class _OfMatrices(Multivariate):
+    df: Any
+
+    def _check(self) -> None:
+        super()._check()
+        if isinstance(self.df, float) and self.dim and self.df <= self.dim - 1:
+            raise ValueError(
+                f"{type(self).__name__}'s df must be above {self.dim - 1} in {self.dim} dimensions, not {self.df:g}"
+            )
 
 
-class Wishart(Multivariate):
+class Wishart(_OfMatrices):
     """Positive definite matrices, with mean `df * scale`."""
 
     df = param(positive_number)
     scale = param(positive_definite)
     names = setting(None, None)
-
-    def _check(self) -> None:
-        super()._check()
-        _check_df(self)
 
     @cached_property
     def _factor(self) -> Factor:
@@ -163,7 +163,7 @@ class NormalGamma(_MeanAndPrecision):
         return {"mean": mean, "precision": precision[()]}
 
 
-class NormalWishart(Multivariate, _MeanAndPrecision):
+class NormalWishart(_OfMatrices, _MeanAndPrecision):
     """The precision is Wishart(df, scale). Given that, the mean is known as if from `count` observations."""
 
     mean = param(vector)
@@ -171,10 +171,6 @@ class NormalWishart(Multivariate, _MeanAndPrecision):
     df = param(positive_number)
     scale = param(positive_definite)
     names = setting(None, None)
-
-    def _check(self) -> None:
-        super()._check()
-        _check_df(self)
 
     @cached_property
     def _wishart(self) -> Wishart:
