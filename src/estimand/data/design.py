@@ -74,15 +74,29 @@ class Design:
             matrix = np.hstack([matrix, self.sparse_rows(everything).toarray()])
         return matrix if self.order is None else matrix[:, self.order]
 
-    def filled_in(self) -> "Design":
-        """The same columns, all treated as dense, and stored in the order in which they are shown."""
+    def _joined(self) -> Any:
+        """All stored rows without the intercept, as a CSR matrix with its columns in the order shown."""
         from scipy import sparse
 
-        dense = np.transpose(self.dense).reshape(self.sparse.shape[0], -1) if type(self.dense) is tuple else self.dense
-        joined = sparse.hstack([sparse.csr_array(dense), self.sparse], format="csr")
-        if self.order is not None:
-            joined = joined[:, self.order[self.intercept :] - self.intercept]
-        return Design(self.shown_names, self.length, self.intercept, joined, rows=self.rows)
+        parts = [self.dense] if type(self.dense) is not tuple else [np.transpose(self.dense)] if self.dense else []
+        parts += [] if self.sparse is None else [self.sparse]
+        joined = sparse.hstack([sparse.csr_array(part, dtype=float) for part in parts], format="csr")
+        return joined if self.order is None else joined[:, self.order[self.intercept :] - self.intercept]
+
+    def filled_in(self) -> "Design":
+        """The same columns, all treated as dense."""
+        return Design(self.shown_names, self.length, self.intercept, self._joined(), rows=self.rows)
+
+    def stored_like(self, other: "Design") -> "Design":
+        """These rows, with their columns divided between dense and sparse as another design's are."""
+        if self.n_dense == other.n_dense and np.array_equal(self.order, other.order):  # type: ignore[arg-type]
+            return self
+        first, joined = int(self.intercept), self._joined()
+        if other.order is not None:
+            joined = joined[:, np.argsort(other.order)[first:] - first]
+        split = other.n_dense - first
+        rest = None if other.sparse is None else joined[:, split:]
+        return Design(other.names, self.length, self.intercept, joined[:, :split], rest, other.order, self.rows)
 
 
 def check_width(columns: int, advice: str = "") -> None:

@@ -1,0 +1,152 @@
+"""Products with a block of a design matrix Z: Z b, Z'v and Z'WZ, for each way that the block can be stored."""
+
+from typing import Any
+
+import numpy as np
+
+from estimand.numerics.types import Array, Value
+
+_ONES = np.ones(1 << 16)
+_ONES.flags.writeable = False
+
+
+def ones(length: int) -> Array:
+    """Read-only. A dot product with these is the quickest sum."""
+    return _ONES[:length] if length <= len(_ONES) else np.ones(length)
+
+
+class Explicit:
+    """Each column of Z is a row of `columns`."""
+
+    sparse: Any = None
+
+    def __init__(self, columns: Array) -> None:
+        self.columns = columns
+
+    def times(self, coefficients: Array) -> Value:
+        return self.columns.T.dot(coefficients)
+
+    def sums(self, values: Array) -> Array:
+        return self.columns.dot(values)
+
+    def gram(self, weights: Array | None) -> Array:
+        columns = self.columns
+        if weights is None:
+            return columns.dot(columns.T)
+        if len(columns) < 32 or weights.min() < 0:
+            return (columns * weights).dot(columns.T)
+        scaled = columns * np.sqrt(weights)  # a symmetric product is half the work
+        return scaled.dot(scaled.T)
+
+    def explicit(self) -> "Explicit":
+        return self
+
+    def filled(self) -> Array:
+        """Every column, as a row."""
+        return self.columns
+
+
+class Constant(Explicit):
+    """An intercept alone. Its predictor is one number, so what depends on nothing else is computed once."""
+
+    def times(self, coefficients: Array) -> Value:
+        return coefficients[0] if coefficients.ndim == 1 else super().times(coefficients)
+
+
+class Mixed(Explicit):
+    """Dense columns, then those of a CSR matrix."""
+
+    def __init__(self, columns: Array, sparse: Any) -> None:
+        self.columns, self.sparse = columns, sparse
+
+    def times(self, coefficients: Array) -> Value:
+        dense = len(self.columns)
+        return super().times(coefficients[:dense]) + self.sparse @ coefficients[dense:]
+
+    def sums(self, values: Array) -> Array:
+        return np.concatenate([super().sums(values), self.sparse.T @ values])
+
+    def gram(self, weights: Array | None) -> Array:
+        return cross(self, ones(self.columns.shape[1]) if weights is None else weights, self)
+
+    def filled(self) -> Array:
+        return np.vstack([self.columns, self.sparse.T.toarray()])
+
+
+class InPlace:
+    """A view of the caller's matrix, less `centre`, with a column of ones implied if there is an `intercept`.
+
+    With `single`, Z'WZ is formed in single precision, which is twice as fast.
+    """
+
+    def __init__(self, rows: Array, intercept: bool, centre: Array | None, single: bool) -> None:
+        self.rows, self.intercept, self.centre, self.single = rows, intercept, centre, single
+
+    def times(self, coefficients: Array) -> Value:
+        if not self.intercept:
+            return self.rows @ coefficients
+        slopes = coefficients[1:]
+        result = self.rows @ slopes
+        result += coefficients[0] if self.centre is None else coefficients[0] - self.centre @ slopes
+        return result
+
+    def sums(self, values: Array) -> Array:
+        sums = self.rows.T @ values
+        if not self.intercept:
+            return sums
+        total = values.sum(axis=0, keepdims=True)
+        return np.concatenate([total, sums if self.centre is None else sums - np.multiply.outer(self.centre, total[0])])
+
+    def gram(self, weights: Array | None) -> Array:
+        if weights is not None and not weights.min() >= 0:
+            return self.explicit().gram(weights)
+        kind = np.float32 if self.single else np.float64
+        if self.centre is None:
+            scaled = self.rows.astype(kind, copy=weights is not None)
+        else:
+            scaled = np.subtract(self.rows, self.centre, out=np.empty_like(self.rows, kind), casting="same_kind")
+        if weights is None:
+            unit, total, roots = 1.0, len(scaled), np.ones(len(scaled), kind)
+        else:
+            total = weights.sum()
+            unit = total / len(scaled) or 1.0
+            roots = np.sqrt((weights * (1 / unit)).astype(kind))
+            scaled *= roots[:, None]
+        first = int(self.intercept)
+        gram = np.empty((first + scaled.shape[1],) * 2)
+        gram[first:, first:] = scaled.T @ scaled
+        if first:
+            gram[0, 0] = total / unit
+            gram[0, 1:] = gram[1:, 0] = roots @ scaled
+        return gram * unit
+
+    def explicit(self) -> Explicit:
+        columns = np.ones((self.intercept + self.rows.shape[1], len(self.rows)))
+        np.subtract(self.rows.T, 0.0 if self.centre is None else self.centre[:, None], out=columns[self.intercept :])
+        return Explicit(columns)
+
+    def filled(self) -> Array:
+        return self.explicit().columns
+
+
+Block = Explicit | InPlace
+
+
+def cross(left: Block, weights: Array, right: Block) -> Array:
+    """A'WB for two blocks of the same rows."""
+    left, right = left.explicit(), right.explicit()
+    weighted = left.columns * weights
+    top = weighted @ right.columns.T
+    if right.sparse is not None:
+        top = np.hstack([top, (right.sparse.T @ weighted.T).T])
+    if left.sparse is None:
+        return top
+    dense = len(left.columns)
+    bottom = np.zeros((left.sparse.shape[1], top.shape[1]))
+    corner = top[:, dense:].T if left is right else left.sparse.T @ (right.columns * weights).T
+    bottom[:, : corner.shape[1]] = corner
+    if right.sparse is not None:
+        scaled = left.sparse.T.tocsr()
+        scaled.data *= weights[scaled.indices]
+        bottom[:, corner.shape[1] :] = (scaled @ right.sparse).toarray()
+    return np.vstack([top, bottom])

@@ -1,0 +1,211 @@
+"""What needs the rows again after a fit: leverage, residuals, robust covariances and profile intervals."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import linalg, special
+
+from estimand.errors import DataError, EstimationError
+from estimand.families.categorical import Categorical
+from estimand.families.normal import Normal
+from estimand.numerics.newton import Taylor, maximise
+from estimand.numerics.triangle import invert, root_of
+from estimand.numerics.types import Array, Seed
+from estimand.regression.general import pairs
+from estimand.regression.objective import Objective
+from estimand.regression.prediction import Prediction
+from estimand.regression.priors import Penalty, Priors, with_jeffreys
+from estimand.regression.solution import GLMSolution, Solution
+
+ROBUST_KINDS = ("HC0", "HC1", "HC2", "HC3")
+RESIDUAL_KINDS = ("response", "pearson", "deviance", "standardized", "quantile")
+# A row with more leverage than this determines a coefficient alone, and has no residual to speak of.
+_ALL_LEVERAGE = 1 - 1e-9
+# On the signed root of a profile, this is as far as a search goes before it calls that end open, in standard errors.
+_FARTHEST = 1e4
+
+
+def _per_observation(solution: Solution, span: slice) -> tuple[Any, list[Array]]:
+    """A block's columns, and the loss, scores and information of one observation from each of its rows."""
+    blocks, results, weights = solution.objective.rows(span, solution.point, "expected")
+    frequency = solution.response.frequency
+    if weights is None:
+        return blocks, list(results)
+    share = weights if frequency is None else weights / frequency[span]
+    return blocks, [values * share for values in results]
+
+
+def leverage(solution: Solution) -> Array:
+    """The diagonal of the hat matrix, for one observation from each row."""
+    predictors, basis = solution.predictors, solution.predictors.bases[0]
+    if not isinstance(solution, GLMSolution):
+        # The observed information of a row can be negative, so this is the leverage of its position alone.
+        share = solution.response.precision
+        root = root_of(invert(basis.gram(solution.response.weight))[0]).T
+        lengths = basis.each_row(lambda span: np.square(basis.block(span).times(root)).sum(axis=1), filled=True)
+        return lengths if share is None else lengths * share
+    root = root_of(solution.bread).T
+
+    def compute(span: slice) -> Array:
+        (block,), (_, _, information) = _per_observation(solution, span)
+        return np.square(block.times(root)).sum(axis=1) * information
+
+    return predictors.widest.each_row(compute, filled=True)
+
+
+def _cluster_meat(solution: Solution, groups: Array) -> Array:
+    from scipy import sparse
+
+    def summarise(span: slice) -> list[tuple[Array, Array]]:
+        blocks, scores, weights = solution.objective.rows(span, solution.point, "score")
+        present, local = np.unique(groups[span], return_inverse=True)
+        sums = []
+        for block, score in zip(blocks, scores, strict=True):
+            cells = score if weights is None else score * weights
+            members, columns = sparse.csc_array((cells, local, np.arange(len(local) + 1))), block.explicit()
+            sums += [members @ columns.columns.T] + ([] if columns.sparse is None else [(members @ columns.sparse).toarray()])
+        return [(present, np.hstack(sums))]
+
+    def merge(first: Any, second: Any) -> Any:
+        # Joined only as they double, so that many small clusters do not cost quadratic time.
+        parts = first + second
+        return [joined(parts)] if sum(len(part[0]) for part in parts) > 2 * len(parts[0][0]) else parts
+
+    def joined(parts: Any) -> tuple[Array, Array]:
+        present, local = np.unique(np.concatenate([part[0] for part in parts]), return_inverse=True)
+        members = sparse.csc_array((np.ones(len(local)), local, np.arange(len(local) + 1)))
+        return present, members @ np.vstack([part[1] for part in parts])
+
+    sums = joined(solution.predictors.widest.fold(summarise, merge))[1]
+    return sums.T @ sums
+
+
+def robust_cov(solution: Solution, kind: str, groups: Array | None) -> Array:
+    """The sandwich estimate, with the corrections of R's sandwich package."""
+    n, predictors = solution.response.n, solution.predictors
+    if kind not in ROBUST_KINDS or (groups is not None and kind not in ROBUST_KINDS[:2]):
+        allowed = ROBUST_KINDS if groups is None else ROBUST_KINDS[:2]
+        raise ValueError(f"kind must be one of {', '.join(allowed)}{'' if groups is None else ' with clusters'}, not {kind!r}")
+    if groups is not None:
+        if (count := groups.max() + 1) < 2:
+            raise DataError("clustered errors need at least two clusters")
+        meat = _cluster_meat(solution, groups) * count / (count - 1)
+    else:
+        factor = np.ones(len(solution.response.y)) if solution.response.frequency is None else solution.response.frequency
+        if kind in ("HC2", "HC3"):
+            if not isinstance(solution, GLMSolution):
+                raise ValueError(f"{kind} needs a hat matrix, which only exponential families have; use HC0 or HC1")
+            if (hat := leverage(solution)).max() > _ALL_LEVERAGE:
+                raise DataError(f"{kind} is undefined, since one row alone determines a coefficient; use HC1")
+            factor = factor / (1 - hat) ** (1 if kind == "HC2" else 2)
+
+        def summarise(span: slice) -> Array:
+            blocks, (_, *scores) = _per_observation(solution, span)
+            return predictors.outer(blocks, (scores[i] * scores[j] * factor[span] for i, j in pairs(len(blocks))))
+
+        meat = predictors.widest.fold(summarise, np.add)
+    if kind == "HC1":
+        meat = meat * (n - (groups is not None)) / (n - predictors.size)
+    return solution.bread @ meat @ solution.bread
+
+
+def _quantile_residuals(fitted: Prediction, seed: Seed) -> Array:
+    """Normal scores. A count or a censored value takes a random place in its range of probability."""
+    solution = fitted.solution
+    response, member = solution.response, fitted.member(list(fitted.etas), solution.others)
+    low = np.exp(response.y) if solution.on_logs else response.observed
+    high = low if response.upper is None else response.upper
+    (cdf_low, sf_low), (cdf_high, sf_high) = member._log_tails(low - member.support.whole), member._log_tails(high)
+    place = np.random.default_rng(seed).random(len(low))
+    log_cdf, log_sf = (np.logaddexp(a + np.log1p(-place), b + np.log(place)) for a, b in ((cdf_low, cdf_high), (sf_low, sf_high)))
+    return np.where(log_cdf < log_sf, special.ndtri_exp(log_cdf), -special.ndtri_exp(log_sf))
+
+
+def residuals(fitted: Prediction, kind: str, seed: Seed) -> Array:
+    solution, response = fitted.solution, fitted.solution.response
+    if kind not in RESIDUAL_KINDS:
+        raise ValueError(f"kind must be one of {', '.join(RESIDUAL_KINDS)}, not {kind!r}")
+    if fitted.form.family is Categorical:
+        if kind != "response":
+            raise ValueError('a Categorical regression has only "response" residuals, one for each level')
+        return np.eye(len(fitted.etas) + 1)[response.y.astype(np.intp)] - fitted.means()
+    if kind == "quantile":
+        return _quantile_residuals(fitted, seed)
+    if response.upper is not None:
+        raise ValueError('a censored response has only "quantile" residuals')
+    gaps = (np.exp(response.y) if solution.on_logs else response.observed) - fitted.means()
+    if kind == "response":
+        return gaps
+    if not isinstance(solution, GLMSolution):
+        if kind != "pearson":
+            raise ValueError(f'{kind} residuals are for exponential families; use "quantile", "pearson" or "response"')
+        return gaps / fitted.member(list(fitted.etas), solution.params).sd
+
+    def compute(span: slice) -> Array:
+        loss, score, information = _per_observation(solution, span)[1]
+        size = np.abs(score) / np.sqrt(information + 1e-300) if kind == "pearson" else np.sqrt(np.maximum(2 * loss, 0.0))
+        return np.copysign(size, score if solution.on_logs else gaps[span])
+
+    found = solution.predictors.widest.each_row(compute)
+    if kind != "standardized":
+        return found
+    hat = leverage(solution)
+    return np.where(hat < _ALL_LEVERAGE, found / np.sqrt(solution.dispersion * (1 - hat)), np.nan)
+
+
+def profile_interval(objective: Any, solution: Solution, row: Array, z: float) -> tuple[float, float]:
+    """Where the signed root of the profile of `row @ coefficients` reaches -z and z."""
+    from scipy.optimize import brentq
+
+    whiten = linalg.cholesky(solution.cov, lower=True)
+    error = float(np.linalg.norm(row @ whiten))
+    axes = whiten @ np.linalg.qr((row @ whiten / error)[:, None], mode="complete")[0]
+    lead, rest = axes[:, 0] * np.sign(row @ axes[:, 0]), axes[:, 1:]
+    top, size = objective(solution.point)[0], solution.response.n
+
+    def end(side: float) -> float:
+        drift = np.zeros(rest.shape[1])
+
+        def excess(distance: float) -> float:
+            nonlocal drift
+
+            def held(free: Array) -> Taylor:
+                value, gradient, hessian = objective(solution.point + side * distance * lead + rest @ free)
+                return value, gradient @ rest, rest.T @ hessian @ rest
+
+            if distance == 0:
+                return -z
+            found = maximise(held, drift * distance, size=size)
+            if found.value == -np.inf:
+                return z
+            if not found.converged and found.outcome.name != "FLAT":
+                raise EstimationError('the profile could not be followed; use method="wald"')
+            drift = found.point / distance
+            return np.sqrt(max(2 * (top - found.value), 0.0)) - z
+
+        near, far = 0.0, z
+        while excess(far) < 0:
+            near, far = far, 1.5 * far
+            if far > _FARTHEST:
+                return side * np.inf
+        return float(row @ solution.point + side * error * brentq(excess, near, far, xtol=1e-7))
+
+    return end(-1.0), end(1.0)
+
+
+def is_quadratic(solution: Solution) -> bool:
+    """Whether the profile intervals are the Wald ones."""
+    return getattr(solution.kernel, "family", None) is Normal and solution.kernel.canonical
+
+
+def target(solution: Solution, prior: Any) -> Callable[[Array], Taylor]:
+    """What the fit maximised, at its final dispersion."""
+    predictors = solution.predictors
+    objective = Objective(solution.kernel, predictors, solution.response, 1 / solution.dispersion)
+    if isinstance(prior, str):
+        return functools.partial(with_jeffreys, objective)
+    if prior is not None:
+        objective.penalty = Penalty(Priors(prior), predictors)
+    return objective

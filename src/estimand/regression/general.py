@@ -1,0 +1,123 @@
+"""Likelihoods with several linear predictors: any family's own formulas, censored or not, and the softmax."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from estimand.data.rows import Kind
+from estimand.inference.chart import log_probability
+from estimand.numerics.derivatives import Differentiator
+from estimand.numerics.expression import Graph, UntraceableError, where
+from estimand.numerics.program import Program
+from estimand.numerics.types import Array, Value
+from estimand.regression.glm import Slopes, spread_out
+from estimand.regression.links import LOG
+from estimand.regression.model import Form, Model, Response
+
+
+def pairs(count: int) -> list[tuple[int, int]]:
+    """The order in which kernels list the upper triangle of their information."""
+    return list(itertools.combinations_with_replacement(range(count), 2))
+
+
+@functools.lru_cache(maxsize=256)
+def _program(form: Form, kind: Kind, has_precision: bool, score_only: bool) -> Program:
+    graph = Graph()
+    varying = [graph.input(free=True, rows=True) for _ in form.links]
+    etas = varying + [graph.input(free=True) for _ in form.constants]
+    held = {name: graph.input() for name in form.held}
+    low, high, precision = (graph.input(rows=True) for _ in range(3))
+    constants = {name: form.ranges[name].from_real(u) for name, u in zip(form.constants, etas[len(varying) :], strict=True)}
+    member = form.member(varying, held | constants, precision if has_precision else None)
+    try:
+        value = log_probability(member, kind, (high,) if kind is Kind.BELOW else (low, high), 0.0)
+        along = [Differentiator(eta) for eta in etas]
+        scores = [derive(value) for derive in along]
+        information = [-along[j](scores[i]) for i, j in pairs(len(etas))]
+    except UntraceableError as error:
+        raise TypeError(f"regress needs {form.family.__name__}'s formulas to use only NumPy's functions") from error
+    if form.link is not LOG and form.spelling.constraints[form.centre].low == 0:
+        value = where(form.link.inverse(etas[0]) > 0, value, np.nan)
+    return Program([*held.values(), low, high, precision], etas, scores if score_only else [-value, *scores, *information])
+
+
+class General:
+    """One predictor for each parameter that is not held: those with formulas, then the constants."""
+
+    canonical = True  # the observed information is the one reported
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    @staticmethod
+    def weights(rows: Response) -> Array | None:
+        return rows.frequency
+
+    def _kinds(self, rows: Response) -> list[tuple[Kind, Array]]:
+        low, high = rows.y, rows.high
+        has_low, has_high = low > -np.inf, high < np.inf
+        inexact = low != high
+        chosen = (~inexact, has_low & ~has_high, has_high & ~has_low, inexact & has_low & has_high)
+        kinds = (Kind.EXACT, Kind.ABOVE, Kind.BELOW, Kind.BETWEEN)
+        return [(kind, np.flatnonzero(mask)) for kind, mask in zip(kinds, chosen, strict=True) if mask.any()]
+
+    def _bind(self, kind: Kind, rows: Response, what: str) -> Any:
+        form = self.model.form
+        # A count of at least k is one above k - 1.
+        low = rows.y - 1 if form.family.support.whole and kind is not Kind.EXACT else rows.y
+        program = _program(form, kind, rows.precision is not None, what == "score")
+        return program.bind(*self.model.held.values(), low, rows.upper, rows.precision)
+
+    def bind(self, rows: Response, what: str = "observed") -> Slopes:
+        length = len(rows.y)
+        if rows.upper is None:
+            run = self._bind(Kind.EXACT, rows, what)
+            return lambda etas: spread_out(run(etas), length)
+        parts = [(which, self._bind(kind, rows.take(which), what)) for kind, which in self._kinds(rows)]
+
+        def slopes(etas: Sequence[Value]) -> Sequence[Array]:
+            count = len(etas)
+            results = np.zeros((count if what == "score" else (count + 1) * (count + 2) // 2, length))
+            for which, run in parts:
+                for result, values in zip(results, run([eta[which] if eta.ndim else eta for eta in etas]), strict=True):
+                    result[which] = values
+            return list(results)
+
+        return slopes
+
+
+def softmax(etas: Sequence[Value], length: int) -> Array:
+    """Log probabilities, with a row for each level. The first level's predictor is zero."""
+    logs = np.zeros((len(etas) + 1, length))
+    for row, eta in zip(logs[1:], etas, strict=True):
+        row[:] = eta
+    logs -= logs.max(axis=0)
+    return logs - np.log(np.exp(logs).sum(axis=0))
+
+
+class Softmax:
+    """`y` holds each row's level, by number. Every level but the first has a predictor."""
+
+    canonical = True
+
+    @staticmethod
+    def weights(rows: Response) -> Array | None:
+        return rows.frequency
+
+    def bind(self, rows: Response, what: str = "observed") -> Slopes:
+        levels = rows.y.astype(np.intp)
+
+        def slopes(etas: Sequence[Value]) -> Any:
+            logs = softmax(etas, len(levels))
+            probs = np.exp(logs[1:])
+            scores = [(levels == level) - p for level, p in enumerate(probs, 1)]
+            if what == "score":
+                return scores
+            # The information comes one vector at a time, since there are many.
+            information = (probs[i] * ((i == j) - probs[j]) for i, j in pairs(len(etas)))
+            return itertools.chain([-logs[levels, np.arange(len(levels))]], scores, information)
+
+        return slopes

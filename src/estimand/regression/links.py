@@ -1,0 +1,55 @@
+"""Links between a parameter and its linear predictor. Their formulas can be traced."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from estimand.numerics.special import log1mexp, log_failure, sigmoid, softplus
+from estimand.numerics.types import Value
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    name: str
+    forward: Callable[[Value], Value]
+    inverse: Callable[[Value], Value]
+    # log p and log(1 - p) straight from the predictor, since p itself rounds to 1.
+    tails: Callable[[Value], tuple[Value, Value]] | None = None
+
+    def log_tails(self, eta: Value) -> tuple[Value, Value]:
+        if self.tails is not None:
+            return self.tails(eta)
+        p = self.inverse(eta)
+        return np.log(p), np.log1p(-p)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return link_named, (self.name,)
+
+
+def _cloglog_tails(eta: Value) -> tuple[Value, Value]:
+    eta = np.minimum(eta, 200.0)  # p is 1 long before this, and beyond it the derivatives overflow
+    return log_failure(eta), -np.exp(eta)
+
+
+_LINKS = {
+    link.name: link
+    for link in (
+        Link("identity", lambda mean: mean, lambda eta: eta),
+        Link("log", np.log, np.exp, lambda eta: (eta, log1mexp(eta))),
+        Link("inverse", lambda mean: 1 / mean, lambda eta: 1 / eta),
+        Link("logit", lambda p: np.log(p / (1 - p)), sigmoid, lambda eta: (-softplus(-eta), -softplus(eta))),
+        Link("probit", special.ndtri, special.ndtr, lambda eta: (special.log_ndtr(eta), special.log_ndtr(-eta))),
+        Link("cloglog", lambda p: np.log(-np.log1p(-p)), lambda eta: -np.expm1(-np.exp(eta)), _cloglog_tails),
+    )
+}
+IDENTITY, LOG, LOGIT = _LINKS["identity"], _LINKS["log"], _LINKS["logit"]
+FOR_PROBABILITIES = ("logit", "probit", "cloglog")
+
+
+def link_named(name: str) -> Link:
+    if name not in _LINKS:
+        raise ValueError(f"link must be one of {', '.join(_LINKS)}, not {name!r}")
+    return _LINKS[name]

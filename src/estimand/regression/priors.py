@@ -1,0 +1,110 @@
+"""Priors on coefficients: distributions, and Jeffreys' prior, whose mode is Firth's estimate."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from estimand.data.design import INTERCEPT, Design
+from estimand.families.family import Family
+from estimand.families.normal import Normal
+from estimand.numerics.derivatives import taylor
+from estimand.numerics.expression import Graph
+from estimand.numerics.newton import Taylor
+from estimand.numerics.program import Program
+from estimand.numerics.types import Array
+from estimand.regression.glm import information_slopes, spread_out
+from estimand.regression.objective import Objective, Predictors, add_parts
+
+JEFFREYS = "jeffreys"
+
+
+@functools.lru_cache(maxsize=64)
+def _log_density(dist: Family) -> Program:
+    coefficient = Graph().input(free=True, rows=True)
+    return Program([], [coefficient], taylor(dist._logpdf(coefficient), [coefficient]))
+
+
+def _checked(dist: Any) -> Family:
+    is_smooth = isinstance(dist, Family) and not any(p.irregular for p in dist._declared.values())
+    if not is_smooth or dist._holes or dist._batch_shape or dist.support.bounded or dist.circular:
+        raise ValueError(
+            'prior must be "jeffreys", a smooth distribution on the whole line such as es.Normal(0, 1) or '
+            f"es.StudentT(3, 0, 1), or a dict of those by coefficient; not {dist!r:.60}"
+        )
+    return dist
+
+
+class Priors:
+    """One distribution for every coefficient but the intercepts, or distributions by coefficient or by factor."""
+
+    def __init__(self, prior: Any) -> None:
+        self.given = {key: _checked(dist) for key, dist in prior.items()} if isinstance(prior, Mapping) else _checked(prior)
+
+    def check(self, names: Sequence[str]) -> "Priors":
+        if isinstance(self.given, dict):
+            for key in self.given:
+                if not any(key in _keys(name) for name in names):
+                    raise ValueError(f"prior names {key!r}, but the coefficients are {', '.join(names):.300}")
+        return self
+
+    def of(self, name: str) -> Family | None:
+        if isinstance(self.given, dict):
+            return next((self.given[key] for key in _keys(name) if key in self.given), None)
+        return None if name.rpartition("~")[2] == INTERCEPT else self.given
+
+    @property
+    def all_normal(self) -> bool:
+        return all(type(dist) is Normal for dist in (self.given.values() if isinstance(self.given, dict) else [self.given]))
+
+    def shrunk(self, design: Design, prefix: str = "") -> Array:
+        """Which columns have a prior, and so a coefficient even if they are redundant."""
+        return np.array([name != INTERCEPT and self.of(prefix + name) is not None for name in design.names])
+
+
+def _keys(name: str) -> tuple[str, str]:
+    return name, name.partition("[")[0] if name.count("[") == 1 and name.endswith("]") else name
+
+
+class Penalty:
+    """The log prior, as a function of the working coefficients."""
+
+    def __init__(self, priors: Priors, predictors: Predictors) -> None:
+        self._size = predictors.size
+        matrix, chosen = predictors.shown(np.eye(self._size)), list(map(priors.of, predictors.names))
+        distinct = {id(dist): dist for dist in chosen if dist is not None}.values()
+        self._groups = [(dist, matrix[[own is dist for own in chosen]]) for dist in distinct]
+
+    def __call__(self, point: Array) -> Taylor:
+        total = 0.0, np.zeros(self._size), np.zeros((self._size, self._size))
+        for dist, rows in self._groups:
+            value, slope, curvature = spread_out(_log_density(dist).bind()([rows @ point]), len(rows))
+            total = add_parts(total, (value.sum(), slope @ rows, (rows.T * curvature) @ rows))
+        return total
+
+
+def with_jeffreys(objective: Objective, point: Array) -> Taylor:
+    """The log-likelihood plus half the log determinant of the information.
+
+    The Hessian leaves out the term that couples pairs of rows, which vanishes where a row has all of its leverage.
+    """
+    basis, response = objective.predictors.bases[0], objective.response
+    value, gradient, hessian = objective.by_scoring(point)
+    try:
+        root = np.linalg.cholesky(-hessian)
+    except np.linalg.LinAlgError:
+        return -np.inf, gradient, hessian
+    whitener = np.linalg.inv(root).T
+
+    def summarise(span: slice) -> tuple[Array, Array]:
+        block, rows = basis.block(span), response.take(span)
+        eta = objective.predictors.etas([block], point, rows.offset)[0]
+        information, slope, curvature = information_slopes(objective.kernel, rows, eta)
+        whitened = block.explicit().times(whitener)
+        half = 0.5 * objective.scale * np.vecdot(whitened, whitened) * (1.0 if rows.weight is None else rows.weight)
+        bend = np.maximum(slope * slope / (information + 1e-300) - curvature, 0.0)
+        return block.sums(half * slope), block.gram(half * bend)
+
+    pull, stiffness = basis.fold(summarise, add_parts, filled=True)
+    return value + np.log(root.diagonal()).sum(), gradient + pull, hessian - stiffness

@@ -1,0 +1,242 @@
+"""Climb to a regression's maximum, or say why there is none.
+
+Long data is first fitted on a pilot sample, whose Hessian then steers cheap passes that compute only the gradient.
+"""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from estimand.data.design import Design
+from estimand.errors import EstimationError, NoEstimateError
+from estimand.numerics.newton import Maximum, Outcome, maximise
+from estimand.numerics.triangle import invert
+from estimand.numerics.types import Array
+from estimand.regression.basis import SMALL, Basis, choose, lengths
+from estimand.regression.model import Response
+from estimand.regression.objective import Objective, Predictors
+
+# A pilot has at least this many rows for each coefficient, and at most this share of all rows.
+_PILOT_DEPTH, _PILOT_SHARE = 100, 0.25
+# The last pass is taken this near the maximum: as a change in any predictor, and as the squared distance in standard
+# errors. Its step then leaves a squared distance below the third figure.
+_NEAR_MOVEMENT, _NEAR_DECREMENT, _UNSEEN = 1e-3, 1e-2, 1e-7
+# The variance inflation up to which single precision leaves six digits in the standard errors.
+_SINGLE_INFLATION = 100.0
+# Predictors that move this far while the log-likelihood gains so little are on their way to infinity.
+_RUNAWAY_MOVEMENT, _RUNAWAY_GAIN = 0.05, 1e-6
+
+
+class Start(NamedTuple):
+    objective: Objective
+    point: Array
+    reach: Array | None = None
+    # Whether a point is at a limit of the family, within a tolerance.
+    at_limit: Callable[[Array, float], bool] | None = None
+
+
+# Sets up the search on some rows. The number is the variance inflation above which columns are centred.
+Prepare = Callable[[Sequence[Design], Response, float], Start]
+
+
+class Peak(NamedTuple):
+    """`value` and `hessian` are the objective's. Where `pearson` is known, the Hessian is the expected one."""
+
+    objective: Objective
+    point: Array
+    value: float
+    hessian: Array
+    iterations: int
+    pearson: float | None = None
+
+
+class LimitReached(Exception):  # noqa: N818
+    """The best member of the family is its limit."""
+
+
+def _pilot_rows(designs: Sequence[Design], width: int) -> Array | None:
+    length = len(designs[0])
+    if length * width <= 2 * SMALL or any(design.sparse is not None for design in designs):
+        return None
+    count = max(_PILOT_DEPTH * width, min(length // 16, 2 * SMALL // width))
+    if count > _PILOT_SHARE * length:
+        return None
+    # One row from each stretch, at random, so that neither sorted nor periodic data misleads.
+    return ((np.arange(count) + np.random.default_rng(0).random(count)) * (length / count)).astype(np.intp)
+
+
+def _gathered(design: Design, rows: Array) -> Design:
+    rows = rows if design.rows is None else design.rows[rows]
+    dense = design.dense
+    if type(dense) is tuple:
+        dense = tuple(column[rows] for column in dense)
+    else:
+        dense = dense.take(rows, axis=0) if type(dense) is np.ndarray and dense.flags.c_contiguous else dense[rows]
+    return dataclasses.replace(design, length=len(rows), dense=dense, rows=None)
+
+
+def _in_single(predictors: Predictors) -> Predictors:
+    def change(basis: Basis) -> Basis:
+        in_range = basis.size > 1 and np.all(np.abs(np.log10(basis.inverse.diagonal())) < 20)
+        return basis.changed(single=True) if in_range and basis.inflation < _SINGLE_INFLATION else basis
+
+    return predictors.map(change)
+
+
+def _from_pilot(prepare: Prepare, designs: Sequence[Design], response: Response, rows: Array) -> Peak | None:
+    """None if the pilot is no guide to the whole, as when it lacks a rare level."""
+    try:
+        pilot, point, reach, at_limit = prepare([_gathered(d, rows) for d in designs], response.take(rows), 10.0)
+    except EstimationError:
+        return None
+    if any(basis.dropped for basis in pilot.predictors.bases):
+        return None
+    exact = pilot.predictors.over(designs, len(response.y))
+    pilot.predictors = _in_single(pilot.predictors)
+    whole = Objective(pilot.kernel, exact, response, pilot.scale, pilot.penalty, pilot.unit)
+    share = len(rows) / len(response.y)
+    pilot.scale /= share
+    rough = maximise(pilot, point, size=len(response.y), reach=reach, polishing=True, tolerance=1 / share)
+    if not rough.converged or (at_limit and at_limit(rough.point, 1e-3)):
+        return None
+
+    guide = invert(-rough.hessian)[0]
+    point, previous, last, passes = rough.point, rough.point, np.inf, rough.iterations
+    while True:
+        gradient = whole.gradient(point)
+        step = guide @ gradient
+        decrement, passes = float(gradient @ step), passes + 1
+        if not decrement < 0.25 * last:
+            point = previous
+            break
+        # The first rate is that of a pilot's sampling error.
+        rate = decrement / last if last < np.inf else 2 * exact.size / len(rows)
+        point, previous, last = point + step, point, decrement
+        coming = decrement * rate
+        is_near = coming < _NEAR_DECREMENT and (whole.kernel.canonical or coming * rate < _UNSEEN)
+        if not (is_near and pilot.movement(step) * rate**0.5 < _NEAR_MOVEMENT):
+            continue
+        quick = copy.copy(whole)
+        quick.predictors = _in_single(exact)
+        totals = quick.totals(point, "expected", pearson=True)
+        value, gradient, hessian = whole.taylor(point, totals)
+        inverse, inflation = invert(-hessian)
+        step = (inverse if whole.kernel.canonical else guide) @ gradient
+        decrement = float(gradient @ step)
+        is_near = decrement < 4 * _NEAR_DECREMENT and (whole.kernel.canonical or decrement * rate < 4 * _UNSEEN)
+        is_precise = inflation < (4 * _SINGLE_INFLATION if quick.predictors.widest.single else 1e8)
+        if is_near and is_precise and np.isfinite(value) and pilot.movement(step) < 2 * _NEAR_MOVEMENT:
+            return Peak(whole, point + step, value + decrement / 2, hessian, passes + 1, totals[3])
+        break
+    found = maximise(whole, point, size=response.n, reach=reach, max_iterations=12)
+    if not found.converged or (at_limit and at_limit(found.point, 1e-3)):
+        return None
+    return Peak(whole, found.point, found.value, found.hessian, passes + found.iterations)
+
+
+def _culprits(objective: Objective, direction: Array, least: float) -> list[str]:
+    """The coefficients that a direction moves, by their effect on the predictors."""
+    predictors, sizes = objective.predictors, []
+    for basis, prefix in zip(predictors.bases, predictors.prefixes, strict=True):
+        if prefix is not None:
+            spread = lengths(basis.design)
+            spread[: basis.design.intercept] = 0.0
+            sizes.append(spread[basis.shown])
+    effects, names = np.abs(predictors.shown(direction)) * np.concatenate(sizes), predictors.names
+    if effects.max() < 1e-4 * objective.movement(direction) * objective.unit:
+        return [name for name in names if name.endswith("Intercept")]
+    return [names[index] for index in np.argsort(-effects, kind="stable") if effects[index] > least * effects.max()]
+
+
+def _runaway(objective: Objective, trail: list[tuple[Array, float]], advice: str) -> NoEstimateError | None:
+    if len(trail) < 3:
+        return None
+    end, top = trail[-1]
+    direction = end - next(point for point, value in trail if top - value <= _RUNAWAY_GAIN + 1e-13 * abs(top))
+    if not objective.movement(direction) > _RUNAWAY_MOVEMENT:
+        return None
+    is_complete = abs(top) < _RUNAWAY_GAIN
+    names = _culprits(objective, direction, 0.1 if is_complete else 1e-3)
+    listed = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+    return NoEstimateError(
+        f"there is no estimate: the likelihood keeps rising as the coefficient{'s' * (len(names) > 1)} of {listed} "
+        f"run{'s' * (len(names) == 1)} to infinity, because {'all' if is_complete else 'some'} outcomes can be "
+        f"predicted perfectly ({'complete' if is_complete else 'quasi-complete'} separation). "
+        f"Drop those terms, merge rare levels, or {advice}"
+    )
+
+
+def _rebased(start: Start, point: Array) -> Start | None:
+    """The same search in columns that suit the information at `point`, which may rest on few of the rows."""
+    old = start.objective
+    basis = old.predictors.bases[0]
+
+    def information(span: slice) -> Array:
+        _, (*_, rows), weights = old.rows(span, point, "expected")
+        return rows if weights is None else rows * weights
+
+    if old.penalty is not None or len(old.predictors.bases) > 1:
+        return None
+    weights = basis.each_row(information)
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        return None
+    better = choose(basis.design, weights, 1.0)
+    if list(better.dropped) != list(basis.dropped):
+        return None
+    objective = Objective(old.kernel, Predictors([better], old.predictors.prefixes), old.response, old.scale, unit=old.unit)
+    return Start(objective, better.project(basis.predictor(point), weights))
+
+
+def climb(start: Start, advice: str, may_retry: bool = True) -> Peak:
+    objective, point, reach, at_limit = start
+    size, trail = objective.response.n, list[tuple[Array, float]]()
+
+    def watch(point: Array, value: float) -> bool:
+        trail.append((point, value))
+        return at_limit is not None and at_limit(point, 1e-10)
+
+    found = maximise(objective, point, size=size, reach=reach, stop=watch)
+    if at_limit is not None and at_limit(found.point, 1e-6):
+        raise LimitReached
+    if found.converged:
+        return Peak(objective, found.point, found.value, found.hessian, found.iterations)
+    if error := _runaway(objective, trail, advice):
+        raise error
+    if may_retry and found.outcome is not Outcome.INFEASIBLE:
+        if not objective.kernel.canonical:
+            # The expected information grows towards the edge of a link's range, and so keeps the search off it.
+            point = maximise(objective.by_scoring, point, size=size).point
+            return climb(start._replace(point=point), advice, may_retry=False)
+        if again := _rebased(start, found.point):
+            return climb(again, advice, may_retry=False)
+    raise _failure(start, found)
+
+
+def _failure(start: Start, found: Maximum) -> EstimationError:
+    link = getattr(start.objective.kernel, "link", None)
+    if link is not None and not start.objective.kernel.unbounded:
+        return NoEstimateError(
+            f"there is no regular estimate: with the {link.name} link, the likelihood rises until some fitted means "
+            "reach the edge of their range. Use the family's default link"
+        )
+    if found.outcome is Outcome.FLAT or (start.reach is not None and _ran_off(start, found)):
+        return NoEstimateError(
+            "there is no estimate: the likelihood has no peak, as when the model fits some rows exactly and their "
+            "spread shrinks to nothing. Use fewer terms, or hold the family's other parameters at a number"
+        )
+    return EstimationError(f"the search for the coefficients did not converge in {found.iterations} steps")
+
+
+def _ran_off(start: Start, found: Maximum) -> bool:
+    others = (found.point - start.point) * (np.arange(len(found.point)) >= start.objective.predictors.bases[0].size)
+    return start.objective.movement(others) > 10
+
+
+def find_peak(prepare: Prepare, designs: Sequence[Design], response: Response, advice: str, copies: int = 1) -> Peak:
+    """`copies` is the number of predictors that share each design."""
+    rows = _pilot_rows(designs, copies * sum([len(design.names) for design in designs]))
+    peak = None if rows is None else _from_pilot(prepare, designs, response, rows)
+    return peak or climb(prepare(designs, response, 1e3), advice)

@@ -1,0 +1,104 @@
+"""What a solver finds, in working coefficients."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from estimand.data.fold import SMALL_BLOCK, fold
+from estimand.families.normal import LogNormal
+from estimand.numerics.types import Array
+from estimand.regression.glm import best_dispersion
+from estimand.regression.model import Model, Response
+from estimand.regression.objective import Objective, Predictors
+
+if TYPE_CHECKING:
+    from estimand.regression.linear import Posterior
+
+
+class Solution:
+    """A fit through the family's own likelihood. `bread` is the inverse of the kernel's information."""
+
+    method = "maximum likelihood"
+    # Of the estimate of `dispersion`, the factor in the covariance that the kernel leaves out.
+    df = np.inf
+    iterations = 0
+    # The model that was asked for and why this one stands in for it, where this is its limit.
+    limit_of: tuple[Model, str] | None = None
+    posterior: "Posterior | None" = None
+    estimated_size: tuple[float, float] | None = None
+    params: dict[str, float]
+    params_stderr: dict[str, float]
+
+    def __init__(
+        self, model: Model, kernel: Any, predictors: Predictors, response: Response, point: Array, bread: Array, loss: float, dispersion: float = 1.0
+    ) -> None:
+        self.model, self.kernel, self.predictors, self.response = model, kernel, predictors, response
+        self.point, self.bread, self.deviance, self.dispersion = point, bread, 2 * float(loss), dispersion
+        self.cov = bread * dispersion
+
+    @property
+    def on_logs(self) -> bool:
+        """Whether `response` holds logarithms, as it does when a LogNormal is fitted by least squares."""
+        return self.model.form.family is LogNormal and isinstance(self, GLMSolution)
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.kernel, self.predictors, self.response)
+
+    @cached_property
+    def loglik(self) -> float:
+        return -self.deviance / 2
+
+    @property
+    def others(self) -> dict[str, float]:
+        """The parameters with which to predict, other than those that follow covariates."""
+        return self.params
+
+
+class GLMSolution(Solution):
+    """A fit of an exponential family, whose kernel leaves out the dispersion and the saturated log-likelihood."""
+
+    @cached_property
+    def pearson(self) -> float:
+        with np.errstate(all="ignore"):
+            return float(self.objective.pearson(self.point))
+
+    @cached_property
+    def _best_dispersion(self) -> float:
+        return self.model.dispersion or best_dispersion(self.kernel.family, self.deviance, self.response)
+
+    def _with_dispersion(self, dispersion: float) -> dict[str, float]:
+        form, params = self.model.form, {name: float(value) for name, value in self.model.held.items()}
+        if self.estimated_size is not None:
+            params["size"] = self.estimated_size[0]
+        if form.spread in form.constants:
+            params[form.spread] = float(dispersion**form.power) if dispersion > 0 or form.power > 0 else np.inf
+        return params
+
+    @cached_property
+    def params(self) -> dict[str, float]:  # type: ignore[override]
+        return self._with_dispersion(self._best_dispersion)
+
+    @property
+    def params_stderr(self) -> dict[str, float]:  # type: ignore[override]
+        return {} if self.estimated_size is None else {"size": self.estimated_size[1]}
+
+    @property
+    def others(self) -> dict[str, float]:
+        return self._with_dispersion(self.dispersion)
+
+    @cached_property
+    def loglik(self) -> float:
+        form, response, dispersion = self.model.form, self.response, self._best_dispersion
+        if dispersion == 0:
+            return np.inf
+
+        def saturated(span: slice) -> float:
+            rows = response.take(span)
+            values = self.params | {form.centre: rows.y} | ({} if rows.trials is None else {"n": rows.trials})
+            member = form.weighted(values, rows.precision)
+            logs = member._log._logpdf(rows.y) - rows.y if form.family is LogNormal else member._logpdf(rows.observed)
+            return logs.sum() if rows.frequency is None else logs @ rows.frequency
+
+        return float(fold(len(response.y), saturated, np.add, SMALL_BLOCK) - self.deviance / (2 * dispersion))
