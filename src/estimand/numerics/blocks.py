@@ -100,11 +100,12 @@ class InPlace:
     def gram(self, weights: Array | None) -> Array:
         if weights is not None and not weights.min() >= 0:
             return self.explicit().gram(weights)
-        kind = np.float32 if self.single else np.float64
+        kind: Any = np.float32 if self.single else np.float64
         if self.centre is None:
-            scaled = self.rows.astype(kind, copy=weights is not None)
+            scaled: Array = self.rows.astype(kind, copy=weights is not None)
         else:
             scaled = np.subtract(self.rows, self.centre, out=np.empty_like(self.rows, kind), casting="same_kind")
+        roots: Array
         if weights is None:
             unit, total, roots = 1.0, len(scaled), np.ones(len(scaled), kind)
         else:

@@ -34,7 +34,7 @@ class Averaged(Family):
         width = self.nodes(rows[:1])[1].shape[1]
         for span in spans(x.size, max(BLOCK // width, 1)):
             result[:, span] = compute(*self.nodes(rows[span]), flat[span, None])
-        return result.reshape(count, *x.shape) if count > 1 else result.reshape(x.shape)
+        return result.reshape((count, *x.shape)) if count > 1 else result.reshape(x.shape)
 
     @staticmethod
     def _pick(members: Family, scores: Array) -> Family:
@@ -43,7 +43,7 @@ class Averaged(Family):
     def _bounds(self) -> tuple[Value, Value]:
         if "n" not in self.nodes(np.zeros(0, np.intp))[0]._given:
             return super()._bounds()
-        return 0.0, self._apply(lambda members, logs, x: self._pick(members, logs).n)
+        return 0.0, self._apply(lambda members, logs, x: self._pick(members, logs)._given["n"])
 
     def _logpdf(self, x: Value) -> Value:
         return self._apply(lambda members, logs, x: special.logsumexp(members.logpdf(x) + logs, axis=1), x)

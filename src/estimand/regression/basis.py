@@ -15,7 +15,7 @@ from estimand.errors import DataError
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.blocks import Block, Constant, Explicit, InPlace, Mixed, ones
 from estimand.numerics.triangle import independent, invert, merged, root_of, triangle
-from estimand.numerics.types import Array
+from estimand.numerics.types import Array, Value
 
 T = TypeVar("T")
 
@@ -129,14 +129,14 @@ class Basis:
             return min(max(_BLOCK_CELLS // len(design.names), 512), BLOCK // 2)
         return min(max(4 * _BLOCK_CELLS // max(design.n_dense, 1), 4096), BLOCK)
 
-    def fold(self, summarise: Callable[[slice], T], merge: Callable[[T, T], T], filled: bool = False) -> T:
+    def fold(self, summarise: Callable[[slice], T], merge: Callable[[Any, Any], Any], filled: bool = False) -> T:
         """One pass over the rows. Call it with floating-point warnings silenced."""
         if self.small:
             return summarise(slice(0, self.design.length))
         with one_blas_thread():
             return fold(self.design.length, summarise, merge, self.rows_in_block(filled))
 
-    def each_row(self, compute: Callable[[slice], Array], filled: bool = False) -> Array:
+    def each_row(self, compute: Callable[[slice], Value], filled: bool = False) -> Array:
         """One result for each row, along the first axis."""
         return np.concatenate(self.fold(lambda span: [compute(span)], list.__add__, filled))
 

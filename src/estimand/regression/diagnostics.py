@@ -65,7 +65,9 @@ def _cluster_meat(solution: Solution, groups: Array) -> Array:
         for block, score in zip(blocks, scores, strict=True):
             cells = score if weights is None else score * weights
             members, columns = sparse.csc_array((cells, local, np.arange(len(local) + 1))), block.explicit()
-            sums += [members @ columns.columns.T] + ([] if columns.sparse is None else [(members @ columns.sparse).toarray()])
+            sums += [members @ columns.columns.T] + (
+                [] if columns.sparse is None else [(members @ columns.sparse).toarray()]
+            )
         return [(present, np.hstack(sums))]
 
     def merge(first: Any, second: Any) -> Any:
@@ -87,13 +89,17 @@ def robust_cov(solution: Solution, kind: str, groups: Array | None) -> Array:
     n, predictors = solution.response.n, solution.predictors
     if kind not in ROBUST_KINDS or (groups is not None and kind not in ROBUST_KINDS[:2]):
         allowed = ROBUST_KINDS if groups is None else ROBUST_KINDS[:2]
-        raise ValueError(f"kind must be one of {', '.join(allowed)}{'' if groups is None else ' with clusters'}, not {kind!r}")
+        raise ValueError(
+            f"kind must be one of {', '.join(allowed)}{'' if groups is None else ' with clusters'}, not {kind!r}"
+        )
     if groups is not None:
         if (count := groups.max() + 1) < 2:
             raise DataError("clustered errors need at least two clusters")
         meat = _cluster_meat(solution, groups) * count / (count - 1)
     else:
-        factor = np.ones(len(solution.response.y)) if solution.response.frequency is None else solution.response.frequency
+        factor = (
+            np.ones(len(solution.response.y)) if solution.response.frequency is None else solution.response.frequency
+        )
         if kind in ("HC2", "HC3"):
             if not isinstance(solution, GLMSolution):
                 raise ValueError(f"{kind} needs a hat matrix, which only exponential families have; use HC0 or HC1")
@@ -119,7 +125,9 @@ def _quantile_residuals(fitted: Prediction, seed: Seed) -> Array:
     high = low if response.upper is None else response.upper
     (cdf_low, sf_low), (cdf_high, sf_high) = member._log_tails(low - member.support.whole), member._log_tails(high)
     place = np.random.default_rng(seed).random(len(low))
-    log_cdf, log_sf = (np.logaddexp(a + np.log1p(-place), b + np.log(place)) for a, b in ((cdf_low, cdf_high), (sf_low, sf_high)))
+    log_cdf, log_sf = (
+        np.logaddexp(a + np.log1p(-place), b + np.log(place)) for a, b in ((cdf_low, cdf_high), (sf_low, sf_high))
+    )
     return np.where(log_cdf < log_sf, special.ndtri_exp(log_cdf), -special.ndtri_exp(log_sf))
 
 
@@ -145,7 +153,9 @@ def residuals(fitted: Prediction, kind: str, seed: Seed) -> Array:
 
     def compute(span: slice) -> Array:
         loss, score, information = _per_observation(solution, span)[1]
-        size = np.abs(score) / np.sqrt(information + 1e-300) if kind == "pearson" else np.sqrt(np.maximum(2 * loss, 0.0))
+        size = (
+            np.abs(score) / np.sqrt(information + 1e-300) if kind == "pearson" else np.sqrt(np.maximum(2 * loss, 0.0))
+        )
         return np.copysign(size, score if solution.on_logs else gaps[span])
 
     found = solution.predictors.widest.each_row(compute)

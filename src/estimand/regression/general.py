@@ -30,7 +30,9 @@ def _program(form: Form, kind: Kind, has_precision: bool, score_only: bool) -> P
     etas = varying + [graph.input(free=True) for _ in form.constants]
     held = {name: graph.input() for name in form.held}
     low, high, precision = (graph.input(rows=True) for _ in range(3))
-    constants = {name: form.ranges[name].from_real(u) for name, u in zip(form.constants, etas[len(varying) :], strict=True)}
+    constants = {
+        name: form.ranges[name].from_real(u) for name, u in zip(form.constants, etas[len(varying) :], strict=True)
+    }
     member = form.member(varying, held | constants, precision if has_precision else None)
     try:
         value = log_probability(member, kind, (high,) if kind is Kind.BELOW else (low, high), 0.0)
@@ -41,7 +43,9 @@ def _program(form: Form, kind: Kind, has_precision: bool, score_only: bool) -> P
         raise TypeError(f"regress needs {form.family.__name__}'s formulas to use only NumPy's functions") from error
     if form.link is not LOG and form.spelling.constraints[form.centre].low == 0:
         value = where(form.link.inverse(etas[0]) > 0, value, np.nan)
-    return Program([*held.values(), low, high, precision], etas, scores if score_only else [-value, *scores, *information])
+    return Program(
+        [*held.values(), low, high, precision], etas, scores if score_only else [-value, *scores, *information]
+    )
 
 
 class General:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from estimand.families.binomial import Bernoulli, Binomial
 from estimand.families.counts import NegativeBinomial, Poisson
@@ -81,7 +80,7 @@ class Exponential:
     def __init__(self, family: type, link: Link, size: float = 0.0) -> None:
         self.family, self.link, self.size = family, link, np.float64(size)
         # With a canonical link, the observed information is the expected one.
-        canonical = LOGIT if family in _BINARY else {Normal: IDENTITY, Poisson: LOG}.get(family)
+        canonical = LOGIT if family in _BINARY else IDENTITY if family is Normal else LOG if family is Poisson else None
         self.canonical = link is canonical
 
     @property
@@ -167,7 +166,11 @@ class _LogGamma(Exponential):
         return slopes
 
 
-_BY_HAND: dict[Any, type[Exponential]] = {(Bernoulli, LOGIT): _Logistic, (Poisson, LOG): _LogPoisson, (Gamma, LOG): _LogGamma}
+_BY_HAND: dict[Any, type[Exponential]] = {
+    (Bernoulli, LOGIT): _Logistic,
+    (Poisson, LOG): _LogPoisson,
+    (Gamma, LOG): _LogGamma,
+}
 
 
 def exponential(family: type, link: Link, size: float = 0.0) -> Exponential:
@@ -185,12 +188,12 @@ def best_dispersion(family: type, deviance: float, rows: Response) -> float:
     rough = deviance / rows.n
     if family is not Gamma or rough < 1e-15:
         return rough
-    if rows.precision is None:
+    if (precision := rows.precision) is None:
         return float(1 / inverse_digamma_gap(np.float64(rough / 2)))
     from scipy.optimize import brentq
 
     def excess(ratio: float) -> float:
-        return rows.weight @ digamma_gap(rows.precision / (ratio * rough)) / deviance - 0.5
+        return rows.weight @ digamma_gap(precision / (ratio * rough)) / deviance - 0.5
 
     # The gap is between 1 / (2 a) and 1 / a.
     return rough * brentq(excess, 0.49, 1.01, xtol=1e-14)

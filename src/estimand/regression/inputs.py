@@ -1,13 +1,13 @@
 """Read a regression's data, from a formula on a frame or from arrays, and read new rows in the same way."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.columns import as_numbers, check_weights, is_number, per_row, refuse_first, same_length
+from estimand.data.columns import check_weights, is_number, per_row, refuse_first, same_length
 from estimand.data.design import Design, from_columns, from_matrix
 from estimand.data.frames import Frame, Labels, as_labels, as_values, is_frame
 from estimand.errors import DataError
@@ -125,7 +125,11 @@ class Inputs:
             readings = [self.formula.read(data)]
             if (readings[0].response is None) == (y is None):
                 raise TypeError("give the response once: left of the formula's ~, or as y=")
-            y, offset, self.length = readings[0].response if y is None else y, readings[0].offset, len(readings[0].missing)
+            y, offset, self.length = (
+                readings[0].response if y is None else y,
+                readings[0].offset,
+                len(readings[0].missing),
+            )
             self.response_name = readings[0].response_name or "y"
         if source is not None:
             _check_aligned(source, y, *self.options.values())
@@ -189,7 +193,9 @@ class Inputs:
         used = None if unused is None else ~unused
         self.n_missing = 0 if missing is None else int(missing.sum())
         if not self.length or (used is not None and not used.any()):
-            raise DataError("there are no rows to fit" + (": each has a missing value or no weight" if self.length else ""))
+            raise DataError(
+                "there are no rows to fit" + (": each has a missing value or no weight" if self.length else "")
+            )
         if labels is not None:
             y = self._levels(model, labels, used)
         else:
@@ -198,7 +204,9 @@ class Inputs:
             upper = None
         trials = columns.get("trials")
         y = y if trials is None else y / trials
-        return Response(y, upper, columns.get("offset"), columns.get("weights"), columns.get("precision_weights"), trials, weight), used
+        return Response(
+            y, upper, columns.get("offset"), columns.get("weights"), columns.get("precision_weights"), trials, weight
+        ), used
 
     def _levels(self, model: Model, labels: Labels, used: Array | None) -> Array:
         family, given, present = model.form.family, model.held.get("levels"), labels.present(used)
@@ -232,9 +240,9 @@ class Inputs:
             if fitted is None or not (is_there or required):
                 return None
             if not is_there:
-                column = "" if fitted is _ARRAY or fitted == _ARRAY else f"a column {fitted!r} or "
+                named = "" if fitted == _ARRAY else f"a column {fitted!r} or "
                 example = "trials=1 gives probabilities" if name == "trials" else "offset=0 leaves it out"
-                raise DataError(f"the model has {name}, so new rows need {column}{name}=; {example}")
+                raise DataError(f"the model has {name}, so new rows need {named}{name}=; {example}")
         column = _column(fitted if given is None else given, new, length, name)
         if name in _CHECKS:
             _CHECKS[name](column)
@@ -256,7 +264,9 @@ class Inputs:
         columns = [self._new_option(name, given, new, length, required) for name, given, required in options]
         if self.formula is not None and (own := readings[0].offset) is not None:
             columns[0] = own if columns[0] is None else columns[0] + own
-        for unknown in [r.missing for r in readings] + [_unknown(c, o[0]) for c, o in zip(columns, options, strict=True) if c is not None]:
+        for unknown in [r.missing for r in readings] + [
+            _unknown(c, o[0]) for c, o in zip(columns, options, strict=True) if c is not None
+        ]:
             missing = _either(missing, unknown)
         used = ~missing if missing is not None and missing.any() else None
         designs += [reading.design(used) for reading in readings]
@@ -269,7 +279,11 @@ class Inputs:
 
     def check_unchanged(self, designs: Sequence[Design]) -> None:
         for design, fingerprint in zip(designs, self.fingerprints, strict=True):
-            if fingerprint is not None and not Basis(design).small and not np.array_equal(checksum(design), fingerprint):
+            if (
+                fingerprint is not None
+                and not Basis(design).small
+                and not np.array_equal(checksum(design), fingerprint)
+            ):
                 raise DataError("the data has changed since the fit, and was too large to copy; fit it again")
 
     def groups(self, cluster: Any) -> Array:
@@ -289,7 +303,9 @@ class Inputs:
 def _snapshot(columns: Any) -> Any:
     """A copy of plain columns, for looking up clusters later, unless it would be large."""
     frame = Frame(columns)
-    return {name: copy.copy(frame.raw(name)) for name in frame.names} if len(frame) * len(frame.names) <= SMALL else None
+    return (
+        {name: copy.copy(frame.raw(name)) for name in frame.names} if len(frame) * len(frame.names) <= SMALL else None
+    )
 
 
 def _check_trials(trials: Array) -> None:
@@ -301,7 +317,11 @@ def _check_precision(precision: Array) -> None:
     refuse_first(precision < 0, precision, "the precision weight in row {row} is {value}; it must not be negative")
 
 
-_CHECKS = {"weights": check_weights, "precision_weights": _check_precision, "trials": _check_trials}
+_CHECKS: dict[str, Callable[[Array], None]] = {
+    "weights": check_weights,
+    "precision_weights": _check_precision,
+    "trials": _check_trials,
+}
 
 
 def _check_support(family: Any, y: Array, upper: Array | None, trials: Array | None, used: Array | None) -> None:

@@ -61,7 +61,9 @@ def least_squares(model: Model, design: Design, response: Response) -> GLMSoluti
     if dispersion is None:
         df = residual_df(response.n, basis.size)
         dispersion = squares / df
-    solution = GLMSolution(model, _KERNEL, Predictors((basis,)), response, point, basis.inverse, squares / 2, dispersion)
+    solution = GLMSolution(
+        model, _KERNEL, Predictors((basis,)), response, point, basis.inverse, squares / 2, dispersion
+    )
     solution.df, solution.pearson, solution.method = df, squares, "least squares"
     return solution
 
@@ -87,7 +89,9 @@ def _given_sd(
     ratio = (unit / sd) ** 2
     precision = np.outer(shares, ratio) + (1 - shares)[:, None]
     pull = np.outer(pulls[0], ratio) + pulls[1][:, None]
-    log_evidence = 0.5 * (pull * pull / precision - np.log(precision)).sum(axis=0) - n * np.log(sd) - squares / (2 * sd**2)
+    log_evidence = (
+        0.5 * (pull * pull / precision - np.log(precision)).sum(axis=0) - n * np.log(sd) - squares / (2 * sd**2)
+    )
     return log_evidence, pull / precision, 1 / precision
 
 
@@ -130,6 +134,9 @@ def ridge(model: Model, design: Design, response: Response, priors: Priors) -> G
     estimate = point + axes @ mean
     variance, loss = float(np.exp(2 * np.log(sd) @ chances)), _misfit(basis, y, weights, estimate)[0] / 2
     solution = GLMSolution(model, _KERNEL, predictors, response, estimate, cov / variance, loss, variance)
-    solution.posterior, solution.method = Posterior(sd, log_weights, point, axes, means, variances), "its exact posterior"
+    solution.posterior, solution.method = (
+        Posterior(sd, log_weights, point, axes, means, variances),
+        "its exact posterior",
+    )
     solution._best_dispersion, solution.pearson = variance, solution.deviance
     return solution

@@ -113,7 +113,7 @@ class Form:
         return self.family._trusted(values, self.spelling)
 
 
-_form = functools.lru_cache(maxsize=256)(Form)
+_form: Any = functools.lru_cache(maxsize=256)(Form)
 
 
 class Model(NamedTuple):

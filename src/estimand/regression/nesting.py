@@ -12,18 +12,12 @@ from estimand.inference.nested import chi_square_test, likelihood_ratio
 from estimand.inference.result import Test
 from estimand.numerics.triangle import invert
 from estimand.regression.diagnostics import is_quadratic
+from estimand.regression.estimates import f_test
 from estimand.regression.result import Regression
 from estimand.regression.solution import Solution
 
 # The first family is the second at the edge of a parameter's range.
 _ON_EDGE = {(Poisson, NegativeBinomial), (Normal, StudentT)}
-
-
-def f_test(statistic: float, df: int, n: float, spare: float) -> Test:
-    """For least squares the ratio is a function of F, whose distribution is exact for a linear model."""
-    ratio = np.expm1(statistic / n) * spare / df
-    method = f"F = {ratio:.4g} on {df} and {spare:g} degrees of freedom"
-    return Test("Likelihood ratio", statistic, float(special.fdtrc(df, spare, ratio)), method, df)
 
 
 def _same_rows(small: Solution, large: Solution) -> bool:
@@ -61,14 +55,20 @@ def regression_lr_test(restricted: Any, full: Regression) -> Test:
         )
     statistic, df = likelihood_ratio(restricted, full)
     families = type(restricted.model), type(full.model)
-    is_related = families[0] is families[1] or families in _ON_EDGE or families[0].__name__ in getattr(families[1], "special_cases", ())
+    is_related = (
+        families[0] is families[1]
+        or families in _ON_EDGE
+        or families[0].__name__ in getattr(families[1], "special_cases", ())
+    )
     restricted._check_rows()
     full._check_rows()
     same_link = restricted.link == full.link or small.predictors.bases[0].size == 1
     if not (is_related and same_link and _spans(small, large)):
         raise ValueError("the fits are not nested, since the second cannot reproduce the first; compare their AIC")
     if families in _ON_EDGE:
-        pvalue = 0.5 * (special.chdtrc(df, statistic) + (special.chdtrc(df - 1, statistic) if df > 1 else statistic < 1e-9))
+        pvalue = 0.5 * (
+            special.chdtrc(df, statistic) + (special.chdtrc(df - 1, statistic) if df > 1 else statistic < 1e-9)
+        )
         method = f"an even mixture of chi-squares on {df - 1} and {df} degrees of freedom, as at the edge of a range"
         return Test("Likelihood ratio", statistic, float(pvalue), method, df)
     if is_quadratic(small) and is_quadratic(large) and max(small.df, large.df) < np.inf and not full.at_limit:

@@ -19,6 +19,7 @@ from estimand.families.symmetric import Cauchy, StudentT
 from estimand.numerics.triangle import root_of
 from estimand.numerics.types import Array, Value
 from estimand.regression.averaged import LogStudentT, averaged
+from estimand.regression.estimates import critical
 from estimand.regression.general import softmax
 from estimand.regression.linear import Posterior
 from estimand.regression.objective import Predictors
@@ -30,17 +31,15 @@ _SECOND_RULE = np.polynomial.hermite_e.hermegauss(5)
 _SOFTMAX_DRAWS = 1 << 9
 
 
-def critical(level: float, df: float) -> float:
-    return float(special.ndtri(0.5 + level / 2) if df == np.inf else special.stdtrit(df, 0.5 + level / 2))
-
-
 def _mixture_nodes(family: Any, means: Array, sds: Array, log_weights: Array, rows: Array) -> tuple[Family, Array]:
     members = family._trusted(dict(zip(family._standard.constraints, (means[rows], sds[rows]), strict=True)))
     return members, np.broadcast_to(log_weights, (len(rows), len(log_weights)))
 
 
-def posterior_of(posterior: Posterior, centres: Array, loadings: Array, noise: Value = 0.0, family: Any = Normal) -> Family:
-    """The exact posterior of linear combinations, given their `loadings` on its axes, plus `noise` times the variance."""
+def posterior_of(
+    posterior: Posterior, centres: Array, loadings: Array, noise: Value = 0.0, family: Any = Normal
+) -> Family:
+    """The posterior of linear combinations with these `loadings` on its axes, plus `noise` times the variance."""
     means = centres[:, None] + loadings @ posterior.means
     sds = np.sqrt(loadings**2 @ posterior.variances + np.reshape(noise, (-1, 1)) * posterior.sd**2)
     if len(posterior.sd) == 1:
@@ -82,7 +81,9 @@ class Prediction:
 
     def member(self, etas: Sequence[Value], others: dict[str, Any], rows: Any = slice(None)) -> Any:
         form, count = self.form, len(self.form.links)
-        others = others | {name: form.ranges[name].from_real(u) for name, u in zip(form.constants, etas[count:], strict=False)}
+        others = others | {
+            name: form.ranges[name].from_real(u) for name, u in zip(form.constants, etas[count:], strict=False)
+        }
         if self.trials is not None:
             others["n"] = self.trials[rows]
         return form.member(etas[:count], others, None if self.precision is None else self.precision[rows])
@@ -201,7 +202,9 @@ class Prediction:
                 scale = np.sqrt(solution.dispersion * noise + slope**2 * self.cov[:, 0, 0])
                 if solution.df == np.inf:
                     return (LogNormal if solution.on_logs else Normal)(centre, scale)
-                return (LogStudentT if solution.on_logs else StudentT)._trusted({"df": np.float64(solution.df), "loc": centre, "scale": scale})
+                return (LogStudentT if solution.on_logs else StudentT)._trusted(
+                    {"df": np.float64(solution.df), "loc": centre, "scale": scale}
+                )
         problem = f"the {form.link.name} link gives row {{row}} a mean of {{value}}, which is out of range"
         refuse_first(~self._in_range(self.etas[0]), form.link.inverse(self.etas[0]), problem)
         count = len(form.links)

@@ -40,7 +40,9 @@ class Priors:
     """One distribution for every coefficient but the intercepts, or distributions by coefficient or by factor."""
 
     def __init__(self, prior: Any) -> None:
-        self.given = {key: _checked(dist) for key, dist in prior.items()} if isinstance(prior, Mapping) else _checked(prior)
+        self.given = (
+            {key: _checked(dist) for key, dist in prior.items()} if isinstance(prior, Mapping) else _checked(prior)
+        )
 
     def check(self, names: Sequence[str]) -> "Priors":
         if isinstance(self.given, dict):
@@ -56,7 +58,9 @@ class Priors:
 
     @property
     def all_normal(self) -> bool:
-        return all(type(dist) is Normal for dist in (self.given.values() if isinstance(self.given, dict) else [self.given]))
+        return all(
+            type(dist) is Normal for dist in (self.given.values() if isinstance(self.given, dict) else [self.given])
+        )
 
     def shrunk(self, design: Design, prefix: str = "") -> Array:
         """Which columns have a prior, and so a coefficient even if they are redundant."""

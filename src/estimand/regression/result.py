@@ -1,8 +1,6 @@
 """A fitted regression."""
 
 import copy
-import functools
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,83 +11,14 @@ from estimand.errors import DataError
 from estimand.families.binomial import Bernoulli, Binomial
 from estimand.families.categorical import Categorical
 from estimand.families.counts import Poisson
-from estimand.inference.result import Estimate, Heading, Measured, Part, Scored, Table, Test, check_level, count
+from estimand.inference.result import Estimate, Heading, Part, Test, check_level, count
 from estimand.numerics.types import Array, Seed
+from estimand.regression.estimates import Estimates, check_interval, critical, quiet
 from estimand.regression.inputs import Inputs
 from estimand.regression.solution import GLMSolution, Solution
 
 # Overdispersion is worth a note once it is beyond chance, and widens the errors by this much or more.
 _OVERDISPERSED_PVALUE, _OVERDISPERSED = 1e-3, 1.1**2
-
-
-def _quiet(method: Any) -> Any:
-    """Tails overflow and branches not taken divide by zero, neither of which is news to the caller."""
-
-    @functools.wraps(method)
-    def run(*args: Any, **options: Any) -> Any:
-        with np.errstate(all="ignore"):
-            return method(*args, **options)
-
-    return run
-
-
-def coefficient_table(label: str, result: Any, statistic: str) -> Table:
-    rows, intervals = [], result.confint()
-    for (name, error), value, pvalue in zip(result.stderr.items(), result._values, result.pvalues.values(), strict=True):
-        numbers = [Measured(number, error) for number in (value, error, *intervals[name])]
-        test = [round(float(value / error), 2) if error else None, float(f"{pvalue:.3g}")]
-        rows.append([name, *numbers, *test[: 2 * bool(statistic)]])
-    return Table([label, "estimate", "stderr", "95% low", "95% high", *([statistic, "p"] if statistic else [])], rows)
-
-
-class Estimates(Scored):
-    """Named estimates with a covariance, and their Wald intervals and tests on `df` degrees of freedom."""
-
-    _names: Sequence[str]
-    _values: Array
-    cov: Array
-    df: float
-
-    @cached_property
-    def stderr(self) -> dict[str, float]:
-        return dict(zip(self._names, np.sqrt(self.cov.diagonal()).tolist(), strict=True))
-
-    @cached_property
-    @_quiet
-    def pvalues(self) -> dict[str, float]:
-        """Two-sided, against zero."""
-        scores = -np.abs(self._values) / np.sqrt(self.cov.diagonal())
-        tails = special.ndtr(scores) if self.df == np.inf else special.stdtr(self.df, scores)
-        return dict(zip(self._names, (2 * tails).tolist(), strict=True))
-
-    def _by_name(self, low: Array, high: Array) -> dict[str, tuple[float, float]]:
-        return dict(zip(self._names, zip(low.tolist(), high.tolist(), strict=True), strict=True))
-
-    def confint(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
-        """Each estimate's (low, high)."""
-        from estimand.regression.prediction import critical
-
-        check_level(level)
-        half = critical(level, self.df) * np.sqrt(self.cov.diagonal())
-        return self._by_name(self._values - half, self._values + half)
-
-    def to_frame(self, level: float = 0.95) -> Any:
-        """The table of estimates, as a pandas data frame."""
-        import pandas as pd
-
-        low, high = np.transpose(list(self.confint(level).values()))
-        columns = {"estimate": self._values, "stderr": self.stderr.values(), "low": low, "high": high}
-        return pd.DataFrame(columns | {"pvalue": self.pvalues.values()}, index=list(self._names))
-
-
-def check_interval(interval: str | None, level: float | None) -> float:
-    if interval not in (None, "confidence", "prediction"):
-        raise ValueError(f'interval must be "confidence" or "prediction", not {interval!r}')
-    if interval is None and level is not None:
-        raise TypeError('level= needs interval="confidence" or interval="prediction"')
-    level = 0.95 if level is None else level
-    check_level(level)
-    return level
 
 
 def scattered(values: Array, rows: Array | None, length: int) -> Array:
@@ -127,13 +56,13 @@ class Regression(Estimates):
         return shown(shown(self._solution.cov).T)
 
     @property
-    @_quiet
+    @quiet
     def params(self) -> dict[str, Any]:
         """The family's other parameters, held or estimated."""
         return dict(self._solution.params)
 
     @property
-    @_quiet
+    @quiet
     def loglik(self) -> float:  # type: ignore[override]
         return self._solution.loglik
 
@@ -178,9 +107,13 @@ class Regression(Estimates):
         solution, notes = self._solution, []
         family = solution.model.form.family
         if solution.limit_of is not None:
-            notes.append(f"The best {type(self.model).__name__} is its limit, {family.__name__}: {solution.limit_of[1]}.")
+            notes.append(
+                f"The best {type(self.model).__name__} is its limit, {family.__name__}: {solution.limit_of[1]}."
+            )
         if self.dropped:
-            notes.append(f"Left out as redundant, being constant or combinations of earlier columns: {', '.join(self.dropped)}.")
+            notes.append(
+                f"Left out as redundant, being constant or combinations of earlier columns: {', '.join(self.dropped)}."
+            )
         if self.levels is not None:
             notes.append(
                 f"The probability is that of {self.levels[1]!r}, against {self.levels[0]!r}."
@@ -204,7 +137,7 @@ class Regression(Estimates):
         bases = list(dict.fromkeys(self._solution.predictors.bases))
         self._inputs.check_unchanged([basis.design for basis in bases[: len(self._inputs.fingerprints)]])
 
-    @_quiet
+    @quiet
     def confint(self, level: float = 0.95, method: str = "wald") -> dict[str, tuple[float, float]]:
         """Each coefficient's (low, high). "profile" follows the likelihood, which is better in small samples."""
         from estimand.regression import diagnostics, prediction
@@ -222,11 +155,11 @@ class Regression(Estimates):
         if method == "wald" or (diagnostics.is_quadratic(solution) and self.prior is None):
             return super().confint(level)
         self._check_rows()
-        objective, z = diagnostics.target(solution, self.prior), prediction.critical(level, self.df)
+        objective, z = diagnostics.target(solution, self.prior), critical(level, self.df)
         ends = [diagnostics.profile_interval(objective, solution, row, z) for row in shown(np.eye(len(solution.point)))]
         return dict(zip(self._names, ends, strict=True))
 
-    @_quiet
+    @quiet
     def robust(self, kind: str | None = None, *, cluster: Any = None) -> "Regression":
         """This fit with sandwich errors in its table, intervals and predictions.
 
@@ -263,7 +196,11 @@ class Regression(Estimates):
                 raise TypeError("offset=, trials= and precision_weights= describe new rows, so pass those too")
             self._check_rows()
             own = solution.response
-            return Prediction(solution, solution.predictors, own.offset, own.trials, own.precision), inputs.rows, inputs.length
+            return (
+                Prediction(solution, solution.predictors, own.offset, own.trials, own.precision),
+                inputs.rows,
+                inputs.length,
+            )
         bases = list(dict.fromkeys(solution.predictors.bases))[: len(inputs.fingerprints)]
         rows = inputs.read_new(new, [basis.design for basis in bases], offset, trials, precision)
         for basis, design in zip(bases, rows.designs, strict=True):
@@ -271,7 +208,7 @@ class Regression(Estimates):
         predictors = solution.predictors.over(rows.designs, len(rows.designs[0]))
         return Prediction(solution, predictors, rows.offset, rows.trials, rows.precision), rows.rows, rows.length
 
-    @_quiet
+    @quiet
     def predict(
         self,
         new: Any = None,
@@ -300,8 +237,10 @@ class Regression(Estimates):
             ends = found.predictive().quantile([[0.5 - level / 2], [0.5 + level / 2]])
         return Estimate(means, scattered(ends[0], rows, length), scattered(ends[1], rows, length), level, interval)
 
-    @_quiet
-    def predictive(self, new: Any = None, *, offset: Any = None, trials: Any = None, precision_weights: Any = None) -> Any:
+    @quiet
+    def predictive(
+        self, new: Any = None, *, offset: Any = None, trials: Any = None, precision_weights: Any = None
+    ) -> Any:
         """The distribution of a new observation at each row, with the coefficients' uncertainty in it."""
         found, rows, length = self._prediction(new, offset, trials, precision_weights)
         if rows is not None and new is not None:
@@ -309,7 +248,7 @@ class Regression(Estimates):
             raise DataError(f"row {row} has a missing value, so it has no distribution; leave it out", row)
         return found.predictive()
 
-    @_quiet
+    @quiet
     def residuals(self, kind: str | None = None, seed: Seed = 0) -> Array:
         """One for each row of the data, and NaN for those left out.
 
@@ -324,9 +263,9 @@ class Regression(Estimates):
         return scattered(residuals(found, kind, seed), rows, length)
 
     @property
-    @_quiet
+    @quiet
     def leverage(self) -> Array:
-        """The diagonal of the hat matrix, and NaN for rows left out. With frequencies, it is that of one observation."""
+        """The diagonal of the hat matrix, and NaN for rows left out. With frequencies, it is for one observation."""
         from estimand.regression.diagnostics import leverage
 
         self._check_rows()
@@ -338,7 +277,7 @@ class Regression(Estimates):
 
         return plot_regression(self, kind, ax)
 
-    @_quiet
+    @quiet
     def _lr_test(self, restricted: Any) -> Test:
         from estimand.regression.nesting import regression_lr_test
 
@@ -349,12 +288,16 @@ class Regression(Estimates):
         title = f"{solution.model.form.family.__name__} regression, {self.link} link"
         parts: list[Part] = [Heading(f"{title}, fitted to {count(self.n)} observations by {self.method}")]
         parts += [] if formula is None else [formula.text]
-        statistic = "" if self.prior is not None and not isinstance(self.prior, str) else "z" if self.df == np.inf else "t"
-        parts.append(coefficient_table("term", self, statistic))
+        parts.append(self._table("term", tests=self.prior is None or isinstance(self.prior, str)))
         others = []
         for name, value in self.params.items():
             error = solution.params_stderr.get(name)
-            others.append(f"{name} {value:.6g}" + (" (given)" if name in solution.model.held else f" (stderr {error:.3g})" if error else ""))
+            others.append(
+                f"{name} {value:.6g}"
+                + (" (given)" if name in solution.model.held else f" (stderr {error:.3g})" if error else "")
+            )
         if isinstance(solution, GLMSolution):
-            others.append(f"deviance {self.deviance:.6g} on {count(max(self.n - len(self._names), 0))} degrees of freedom")
+            others.append(
+                f"deviance {self.deviance:.6g} on {count(max(self.n - len(self._names), 0))} degrees of freedom"
+            )
         return [*parts, *([", ".join(others)] if others else []), *self._closing_parts()]

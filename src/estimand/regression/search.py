@@ -53,7 +53,7 @@ class Peak(NamedTuple):
     pearson: float | None = None
 
 
-class LimitReached(Exception):  # noqa: N818
+class LimitReached(Exception):
     """The best member of the family is its limit."""
 
 
@@ -186,7 +186,9 @@ def _rebased(start: Start, point: Array) -> Start | None:
     better = choose(basis.design, weights, 1.0)
     if list(better.dropped) != list(basis.dropped):
         return None
-    objective = Objective(old.kernel, Predictors([better], old.predictors.prefixes), old.response, old.scale, unit=old.unit)
+    objective = Objective(
+        old.kernel, Predictors([better], old.predictors.prefixes), old.response, old.scale, unit=old.unit
+    )
     return Start(objective, better.project(basis.predictor(point), weights))
 
 

@@ -31,7 +31,15 @@ class Solution:
     params_stderr: dict[str, float]
 
     def __init__(
-        self, model: Model, kernel: Any, predictors: Predictors, response: Response, point: Array, bread: Array, loss: float, dispersion: float = 1.0
+        self,
+        model: Model,
+        kernel: Any,
+        predictors: Predictors,
+        response: Response,
+        point: Array,
+        bread: Array,
+        loss: float,
+        dispersion: float = 1.0,
     ) -> None:
         self.model, self.kernel, self.predictors, self.response = model, kernel, predictors, response
         self.point, self.bread, self.deviance, self.dispersion = point, bread, 2 * float(loss), dispersion

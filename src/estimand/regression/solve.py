@@ -38,7 +38,11 @@ _REACH = 1.5
 
 
 def _basis(design: Design, response: Response, limit: float, priors: Priors | None, prefix: str = "") -> Basis:
-    return choose(design, response.weight, limit, priors and priors.shrunk(design, prefix))
+    return choose(design, response.weight, limit, priors.shrunk(design, prefix) if priors else None)
+
+
+def _penalty(priors: Priors | None, predictors: Predictors) -> Penalty | None:
+    return None if priors is None else Penalty(priors, predictors)
 
 
 def _covariance(hessian: Array) -> Array:
@@ -67,7 +71,12 @@ def _first_guess(kernel: Exponential, basis: Basis, response: Response) -> tuple
 
 
 def _start_glm(
-    model: Model, kernel: Exponential, priors: Priors | None, designs: Sequence[Design], response: Response, limit: float
+    model: Model,
+    kernel: Exponential,
+    priors: Priors | None,
+    designs: Sequence[Design],
+    response: Response,
+    limit: float,
 ) -> Start:
     basis = _basis(designs[0], response, limit, priors)
     point, guess, average = _first_guess(kernel, basis, response)
@@ -81,7 +90,7 @@ def _start_glm(
         level = 1.0 if response.precision is None else response.precision.mean()
         dispersion = 2 * level * max(min(own, null), 1e-12 * null) or 1.0
     unit = float(np.abs(guess).mean()) if kernel.link.name in ("identity", "inverse") else 1.0
-    return Start(Objective(kernel, predictors, response, 1 / dispersion, priors and Penalty(priors, predictors), unit), point)
+    return Start(Objective(kernel, predictors, response, 1 / dispersion, _penalty(priors, predictors), unit), point)
 
 
 def _expected_peak(objective: Objective, point: Array, iterations: int) -> Peak:
@@ -162,7 +171,9 @@ def _start_centre(model: Model, basis: Basis, response: Response) -> tuple[Array
     rows = Response(np.log(y) if on_logs else y, offset=response.offset, weight=response.weight)
     kernel = Exponential(like, IDENTITY if on_logs and family is not LogNormal else link)
     guess = rows.y if kernel.link is IDENTITY and like is Normal else None
-    point = _first_guess(kernel, basis, rows)[0] if guess is None else basis.project(_less_offset(guess, rows), rows.weight)
+    point = (
+        _first_guess(kernel, basis, rows)[0] if guess is None else basis.project(_less_offset(guess, rows), rows.weight)
+    )
     guess = _less_offset(kernel.start(rows)[0] if guess is None else guess, rows)
     if family in (StudentT, Cauchy):
         point = _resist_outliers(basis, guess, point, rows.weight)
@@ -179,7 +190,9 @@ def _constants(model: Model, point: Array) -> dict[str, Any]:
     return {name: form.ranges[name].from_real(u) for name, u in zip(form.constants, coordinates, strict=True)}
 
 
-def _start_general(model: Model, priors: Priors | None, designs: Sequence[Design], response: Response, limit: float) -> Start:
+def _start_general(
+    model: Model, priors: Priors | None, designs: Sequence[Design], response: Response, limit: float
+) -> Start:
     form = model.form
     prefixes = ["", *(f"{name}~" for name in form.varying)]
     bases = [_basis(design, response, limit, priors, prefix) for design, prefix in zip(designs, prefixes, strict=True)]
@@ -189,10 +202,12 @@ def _start_general(model: Model, priors: Priors | None, designs: Sequence[Design
     declared = next(iter(form.family()._starts(Points(flat, response.frequency))), None)
     guesses = dict.fromkeys(form.spelling.constraints, 1.0)
     if declared is not None:
-        guesses = form.family._trusted(dict(zip(form.family._standard.constraints, declared, strict=True)))._spelled(form.spelling)
+        guesses = form.family._trusted(dict(zip(form.family._standard.constraints, declared, strict=True)))._spelled(
+            form.spelling
+        )
     if response.precision is not None and form.spread is not None:
         guesses[form.spread] *= response.precision.mean() ** form.power
-    points = [point]
+    points: list[Any] = [point]
     for name, basis in zip(form.varying, bases[1:], strict=True):
         points.append(basis.project(np.full(len(flat), form.links[name].forward(guesses[name])), response.weight))
     points += [[form.ranges[name].to_real(guesses[name])] for name in form.constants]
@@ -204,7 +219,7 @@ def _start_general(model: Model, priors: Priors | None, designs: Sequence[Design
     predictors = Predictors([*bases, *(constant(len(flat)) for _ in range(count))], [*prefixes, *[None] * count])
     reach = np.r_[np.full(len(point) - count, np.inf), [_REACH if r.bounded else np.inf for r in form.ranges.values()]]
     unit = 1.0 if form.link is LOG else spread or 1.0
-    objective = Objective(General(model), predictors, response, 1.0, priors and Penalty(priors, predictors), unit)
+    objective = Objective(General(model), predictors, response, 1.0, _penalty(priors, predictors), unit)
     if form.family not in _LIMITS or _LIMITS[form.family] not in form.constants:
         return Start(objective, point, reach)
     largest = 1.0 if form.family is StudentT else max(response.y.max(), 1.0)
@@ -241,7 +256,7 @@ def _general(model: Model, designs: Sequence[Design], response: Response, priors
     predictors = Predictors(solution.predictors.bases[:1])
     size, own = solution.params.get("size", 0.0), slice(predictors.size)
     dispersion = 1.0 if form.spread is None else solution.params[form.spread] ** (1 / form.power)
-    kernel, penalty = exponential(form.family, form.link, size), priors and Penalty(priors, predictors)
+    kernel, penalty = exponential(form.family, form.link, size), _penalty(priors, predictors)
     given = Objective(kernel, predictors, response, 1 / dispersion, penalty)
     usual = _finish_glm(model, _expected_peak(given, peak.point[own], peak.iterations), dispersion)
     if form.family is NegativeBinomial:
@@ -256,9 +271,9 @@ def _softmax(model: Model, design: Design, response: Response, priors: Priors | 
     check_width(len(prefixes) * len(design.names), f"; is the response meant to have {len(prefixes) + 1:,} levels?")
 
     def start(designs: Sequence[Design], rows: Response, limit: float) -> Start:
-        shrunk = priors and np.all([priors.shrunk(designs[0], prefix) for prefix in prefixes], axis=0)
+        shrunk = np.all([priors.shrunk(designs[0], prefix) for prefix in prefixes], axis=0) if priors else None
         predictors = Predictors([choose(designs[0], rows.weight, limit, shrunk)] * len(prefixes), prefixes)
-        penalty = priors and Penalty(priors, predictors)
+        penalty = _penalty(priors, predictors)
         return Start(Objective(Softmax(), predictors, rows, 1.0, penalty), np.zeros(predictors.size))
 
     return _finish_general(model, find_peak(start, [design], response, _WITH_PRIOR, len(prefixes)))
@@ -274,9 +289,13 @@ def _at_limit(model: Model, designs: Sequence[Design], response: Response, prior
 
 def _priors(model: Model, designs: Sequence[Design], prior: Any) -> Priors:
     if model.form.family is Categorical:
-        return Priors(prior).check([f"{level}~{name}" for level in model.held["levels"][1:] for name in designs[0].names])
+        return Priors(prior).check(
+            [f"{level}~{name}" for level in model.held["levels"][1:] for name in designs[0].names]
+        )
     prefixes = ["", *(f"{name}~" for name in model.form.varying)]
-    return Priors(prior).check([prefix + name for prefix, design in zip(prefixes, designs, strict=True) for name in design.names])
+    return Priors(prior).check(
+        [prefix + name for prefix, design in zip(prefixes, designs, strict=True) for name in design.names]
+    )
 
 
 def solve(model: Model, designs: Sequence[Design], response: Response, prior: Any) -> Solution:

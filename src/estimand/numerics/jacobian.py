@@ -1,0 +1,123 @@
+"""A user's function of named parameters, with its derivatives: exact if it can be traced, else by differences."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from estimand.numerics.derivatives import Differentiator
+from estimand.numerics.expression import Expr, Graph, UntraceableError, where
+from estimand.numerics.program import Program
+from estimand.numerics.types import Array, Value
+
+# A difference step bends the function by about this share of its change, which Richardson's rule then squares.
+_BEND = 1e-3
+
+
+class _Tracer(NDArrayOperatorsMixin):
+    """An expression that turns each array it meets into an input of the graph, so that `x` stays a real array."""
+
+    __pandas_priority__ = 5000
+
+    def __init__(self, expression: Value, graph: Graph, columns: list[tuple[Expr, Array]]) -> None:
+        self.expression, self._graph, self._columns = expression, graph, columns
+
+    def _operand(self, value: Any) -> Value:
+        if isinstance(value, _Tracer):
+            return value.expression
+        if np.ndim(value) == 0:
+            return value
+        self._columns.append((self._graph.input(rows=True), np.array(value, dtype=float)))
+        return self._columns[-1][0]
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, out: Any = None, **options: Any) -> "_Tracer":
+        if method != "__call__" or (out is not None and not isinstance(out[0], _Tracer)):
+            raise UntraceableError(f"{ufunc.__name__} cannot be traced into an array")
+        operands = list(map(self._operand, args))
+        result = operands[0] ** operands[1] if ufunc is np.power else ufunc(*operands, **options)
+        return _Tracer(result, self._graph, self._columns)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> "_Tracer":
+        if function is not np.where:
+            raise UntraceableError(f"{function.__name__} cannot be traced")
+        return _Tracer(where(*map(self._operand, args)), self._graph, self._columns)
+
+    __bool__ = __float__ = __array__ = Expr._refuse
+
+
+class Differenced:
+    """`function(point)` has `length` values. Slopes come with a row for each parameter."""
+
+    exact = False
+
+    def __init__(self, function: Callable[[Value], Value], length: int) -> None:
+        self._function, self.length = function, length
+        self._steps: dict[int, float] = {}
+
+    def values(self, point: Array) -> Array:
+        return np.broadcast_to(np.asarray(self._function(point), dtype=float), self.length)
+
+    def slopes(self, point: Array) -> tuple[Array, Array]:
+        values = self.values(point)
+        return values, np.array([self._slope(point, index, values) for index in range(len(point))])
+
+    def _slope(self, point: Array, index: int, middle: Array) -> Array:
+        """The step comes from how the function responds, since a parameter's own size says nothing of its scale."""
+
+        def probe(step: float) -> tuple[Array, Value, Value]:
+            above, below = point.copy(), point.copy()
+            above[index] += step
+            below[index] -= above[index] - point[index]
+            up, down = self.values(above), self.values(below)
+            change = np.linalg.norm(up - down)
+            return (up - down) / (above[index] - below[index]), change, np.linalg.norm(up + down - 2 * middle)
+
+        step, size = self._steps.get(index) or 1e-4 * abs(point[index]) or 1e-4, np.linalg.norm(middle)
+        too_long = np.inf
+        for _ in range(40):
+            slope, change, bend = probe(step)
+            if not bend <= 10 * _BEND * change + 1e-13 * size and step > 64 * np.spacing(abs(point[index])):
+                too_long, step = step, step / 8
+            elif change < 1e-5 * size and bend <= _BEND * change + 1e-13 * size and 64 * step < too_long:
+                step *= 16
+            else:
+                break
+        self._steps[index] = step if change > 0 else 0.0
+        return (4 * probe(step / 2)[0] - slope) / 3
+
+
+class Traced(Differenced):
+    """Each value depends on its own row of `columns` alone, so any of the rows can be computed by themselves."""
+
+    exact = True
+
+    def __init__(self, programs: tuple[Program, Program], columns: Sequence[Array], length: int) -> None:
+        self._programs, self._columns = programs, columns
+        value, self._slopes = (program.bind(*columns) for program in programs)
+        super().__init__(lambda point: value(point)[0], length)
+
+    def take(self, rows: Any, length: int) -> "Traced":
+        return Traced(self._programs, [column[rows] for column in self._columns], length)
+
+    def slopes(self, point: Array) -> tuple[Array, Array]:
+        found = np.empty((1 + len(point), self.length))
+        for row, values in zip(found, self._slopes(list(point)), strict=True):
+            row[:] = values
+        if not np.isfinite(found.sum()) and np.isfinite(found[0]).all():
+            # The chain rule can multiply zero by infinity where the function itself is smooth.
+            found[1:] = np.where(np.isfinite(found[1:]), found[1:], super().slopes(point)[1])
+        return found[0], found[1:]
+
+
+def differentiable(function: Callable[[Value], Value], count: int, length: int) -> Differenced:
+    graph, columns = Graph(), list[tuple[Expr, Array]]()
+    point = [graph.input(free=True) for _ in range(count)]
+    try:
+        value = function([_Tracer(parameter, graph, columns) for parameter in point]).expression
+        slopes = [Differentiator(parameter)(value) for parameter in point]
+        arrays = [np.broadcast_to(array, length) for _, array in columns]
+    except Exception:  # whatever the function does with a value that is not a number
+        return Differenced(function, length)
+    fixed = [node for node, _ in columns]
+    return Traced((Program(fixed, point, [value]), Program(fixed, point, [value, *slopes])), arrays, length)

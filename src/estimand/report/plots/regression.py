@@ -1,0 +1,132 @@
+"""Pictures of regressions and curves."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import special
+
+from estimand.numerics.types import Array
+from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
+
+if TYPE_CHECKING:
+    from estimand.regression.curves import Curve
+    from estimand.regression.result import Regression
+
+_MOST_POINTS = 5000
+_EXTREMES = 100
+_MOST_COEFFICIENTS = 40
+
+
+def _scatter(ax: Any, x: Array, y: Array, **style: Any) -> None:
+    """Long data is thinned, but keeps its most extreme points."""
+    rows = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
+    if len(rows) > _MOST_POINTS:
+        remote = [np.argpartition(side * v[rows], _EXTREMES)[:_EXTREMES] for v in (x, y) for side in (1, -1)]
+        rows = rows[np.unique(np.r_[np.random.default_rng(0).choice(len(rows), _MOST_POINTS), *remote])]
+    ax.scatter(x[rows], y[rows], s=16 if len(rows) < 500 else 5, color=DATA_COLOUR, linewidths=0, **style)
+
+
+def _residuals(ax: Any, fitted: Array, residuals: Array, name: str) -> Any:
+    _scatter(ax, fitted, residuals)
+    ax.axhline(0, color="0.2", linewidth=0.8)
+    rows = np.flatnonzero(np.isfinite(fitted) & np.isfinite(residuals))
+    if len(rows) >= 30:
+        bins = np.array_split(rows[np.argsort(fitted[rows])], min(int(len(rows) ** 0.4), 30))
+        means = [[values[part].mean() for part in bins] for values in (fitted, residuals)]
+        ax.plot(*means, color=FIT_COLOUR, marker="o", markersize=3, label="local average")
+        ax.legend(frameon=False)
+    return label(ax, "fitted mean", name, "Residuals")
+
+
+def _qq(ax: Any, scores: Array, name: str) -> Any:
+    scores = np.sort(scores[np.isfinite(scores)])
+    ranks = np.arange(1, len(scores) + 1)
+    expected = special.ndtri((ranks - 0.5) / len(scores))
+    shown = ranks[np.searchsorted(expected, np.linspace(expected[0], expected[-1], 200)).clip(max=len(scores) - 1)]
+    band = special.ndtri(special.betaincinv(shown, len(scores) + 1 - shown, [[0.025], [0.975]]))
+    ax.fill_between(expected[shown - 1], *band, color=FIT_COLOUR, alpha=0.15, linewidth=0, label="95% pointwise band")
+    ax.axline((0, 0), slope=1, color=FIT_COLOUR, linewidth=1)
+    _scatter(ax, expected, scores, zorder=3)
+    ax.legend(frameon=False)
+    return label(ax, "Normal quantile", name, "Q-Q plot")
+
+
+def _leverage(ax: Any, hat: Array, residuals: Array, size: int, name: str) -> Any:
+    _scatter(ax, hat, residuals)
+    ax.axhline(0, color="0.2", linewidth=0.8)
+    distance = np.nan_to_num(residuals**2 * hat / (1 - hat).clip(1e-12))
+    for row in np.argsort(-distance)[:3]:
+        ax.annotate(f"row {row}", (hat[row], residuals[row]), xytext=(3, 3), textcoords="offset points", fontsize=8)
+    ax.set_xlim(0, 1.15 * np.nanmax(hat))
+    ax.set_ylim(ax.get_ylim())
+    grid = np.linspace(1e-9, min(ax.get_xlim()[1], 1.0), 200)
+    bound = np.sqrt(0.5 * size * (1 - grid) / grid)
+    if bound.min() < max(np.abs(ax.get_ylim())):
+        ax.plot(
+            np.r_[grid, np.nan, grid], np.r_[bound, np.nan, -bound], "--", color=FIT_COLOUR, label="Cook's distance 0.5"
+        )
+        ax.legend(frameon=False)
+    return label(ax, "leverage", name, "Influence")
+
+
+def _coefficients(ax: Any, fit: "Regression") -> Any:
+    table = fit.to_frame()
+    table = table.drop(index="Intercept", errors="ignore") if len(table) > 1 else table
+    title = "Coefficients, with 95% intervals"
+    if len(table) > _MOST_COEFFICIENTS:
+        clearest = np.argsort(-np.abs(table["estimate"] / table["stderr"]).to_numpy())[:_MOST_COEFFICIENTS]
+        title, table = f"The {_MOST_COEFFICIENTS} clearest of {len(table)} coefficients", table.iloc[np.sort(clearest)]
+    places = -np.arange(len(table))
+    ax.hlines(places, table["low"], table["high"], color=FIT_COLOUR)
+    ax.plot(table["estimate"], places, "o", color=FIT_COLOUR, markersize=4)
+    ax.axvline(0, color="0.2", linewidth=0.8)
+    ax.set_yticks(places, table.index, parse_math=False, fontsize=10 if len(table) < 20 else 7)
+    return label(ax, f"estimate ({fit.link} link)", None, title)
+
+
+def _check_kind(kind: str, *kinds: str) -> None:
+    if kind not in kinds:
+        raise ValueError(f"kind must be one of {', '.join(kinds)}, not {kind!r}")
+
+
+def plot_regression(fit: "Regression", kind: str, ax: Any = None) -> Any:
+    _check_kind(kind, "residuals", "qq", "leverage", "coefficients")
+    if kind == "coefficients":
+        return _coefficients(axes(ax), fit)
+    if fit.link == "softmax":
+        if kind != "residuals":
+            raise ValueError('a Categorical regression has only "residuals" and "coefficients" plots')
+        ax = _residuals(axes(ax), fit.predict().ravel(), fit.residuals().ravel(), "outcome less its probability")
+        return label(ax, "fitted probability")
+    # Quantile residuals are Normal under every family, where the others fall in bands for counts.
+    name = "standardized" if kind == "leverage" and fit.dispersion is not None else "quantile"
+    residuals, title = fit.residuals(name), f"{name} residual"
+    if kind == "qq":
+        return _qq(axes(ax), residuals, title)
+    if kind == "leverage":
+        return _leverage(axes(ax), fit.leverage, residuals, len(fit.coef), title)
+    return _residuals(axes(ax), fit.predict(), residuals, title)
+
+
+def plot_curve(fit: "Curve", kind: str, ax: Any = None) -> Any:
+    """With several inputs there is no one curve to draw, so it is the observations against the fit."""
+    _check_kind(kind, "curve", "residuals", "qq")
+    ax, x, y = axes(ax), fit._x, fit._y
+    if kind != "curve":
+        scores = fit.residuals() / fit.sd * (1.0 if fit._precision is None else np.sqrt(fit._precision))
+        name = "residual / sd"
+        return _qq(ax, scores, name) if kind == "qq" else _residuals(ax, fit.predict(), scores, name)
+    if not (isinstance(x, np.ndarray) and x.ndim == 1):
+        fitted = fit.predict()
+        _scatter(ax, fitted, y)
+        ax.axline((np.nanmean(fitted),) * 2, slope=1, color=FIT_COLOUR)
+        return label(ax, "fitted", "observed", fit._formula)
+    grid = np.linspace(np.nanmin(x), np.nanmax(x), 400)
+    # With precision weights, a new observation's spread depends on its own weight.
+    for interval, alpha in [("prediction", 0.12), ("confidence", 0.3)][fit._precision is not None :]:
+        band = fit.predict(grid, interval=interval)
+        ax.fill_between(grid, band.low, band.high, color=FIT_COLOUR, alpha=alpha, linewidth=0, label=f"95% {interval}")
+    _scatter(ax, x, y, zorder=2)
+    ax.plot(grid, band.value, color=FIT_COLOUR)
+    ax.legend(frameon=False)
+    return label(ax, "x", "y", fit._formula)
