@@ -103,6 +103,11 @@ def test_piles_and_repeats_do_not_collapse_it(rng, rule):
         assert 0.45 * usual < bandwidth(np.r_[x, np.zeros(zeros)], rule) < 1.5 * usual
 
 
+def test_clusters_in_a_row_do_not_thin_the_kernel(rng):
+    matrix = bandwidth(rng.normal(size=(1000, 2)) + 12 * rng.integers(2, size=(1000, 1)))
+    assert abs(matrix[0, 1]) < 0.4 * matrix[0, 0] < 0.4 * 0.5**2
+
+
 def test_a_rule_of_thumb_says_when_it_shows_the_rounding(rng):
     assert "rounded to steps of 1" in es.fit(es.KDE("silverman"), rng.poisson(9, 50_000)).notes[0]
 

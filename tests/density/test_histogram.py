@@ -132,3 +132,5 @@ def test_bad_bins(rng):
         histogram([1, 2, 7], [0, 2, 4])
     with pytest.raises(ValueError, match="limit"):
         histogram(rng.normal(size=(10, 8)), 100)
+    with pytest.raises(es.DataError, match="at most 8 columns"):
+        histogram(rng.normal(size=(100, 20)))

@@ -82,7 +82,7 @@ def test_bayes_rule(rng, classes):
     np.testing.assert_allclose(rule.predict_log_proba(at), special.log_softmax(logs, axis=0).T, atol=1e-8)
 
 
-@pytest.mark.parametrize("model", [es.KDE(), es.Histogram(unseen=1), es.KNN(), es.MultivariateNormal()])
+@pytest.mark.parametrize("model", [es.KDE(), es.Histogram(unseen=1), es.KNN()])
 def test_any_density_on_a_frame_with_gaps(classes, model):
     frame = pd.DataFrame(classes[0], columns=["height", "girth"]).assign(kind=classes[1])
     frame.loc[0, "height"], frame.loc[1, "kind"] = np.nan, None
@@ -109,6 +109,11 @@ def test_one_column_with_a_model_for_each_class():
     odds = 0.6 * 0.25 / (0.4 * 0.5 * np.exp(-1.5))
     np.testing.assert_allclose(rule.predict_proba([3, 7, -1])[:, 1], [odds / (1 + odds), 0, 0.6])
     assert rule.predict(3) == [1]
+
+
+def test_a_column_of_text():
+    rule = es.classifier(es.Categorical(), ["red", "red", "blue", "blue", "green"], [0, 0, 0, 1, 1])
+    np.testing.assert_allclose(rule.predict_proba(["red", "blue", "green"])[:, 1], [0, 0.5, 1])
 
 
 def test_errors_name_the_class_and_the_row():

@@ -13,6 +13,7 @@ from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical
 from estimand.families.constraints import nonnegative
 from estimand.families.density.knn import KNN, TIE, radius_holding
+from estimand.inference.density.column import Table as Rows
 from estimand.inference.density.column import as_rows
 from estimand.inference.density.knn import neighbours, read_table
 from estimand.inference.fit import as_model, fit
@@ -35,9 +36,9 @@ class Classifier(Result):
         raise NotImplementedError
 
     def _read(self, data: Any) -> Array:
-        is_flat = self._width == 1 and (np.ndim(data) < 2 and not isinstance(data, Mapping))
-        rows = _read_rows(np.atleast_1d(data) if np.ndim(data) == 0 else data)[0] if is_flat else None
-        rows = as_table(data, self.names)[0] if rows is None else rows
+        if self._width == 1 and np.ndim(data) < 2 and not isinstance(data, Mapping):
+            return _read_rows([data] if np.ndim(data) == 0 else data)[0]
+        rows = as_table(data, self.names)[0]
         if rows.shape[-1:] != (self._width,) or rows.ndim > 2:
             raise DataError(f"the classifier was fitted to {self._width} columns, but this has shape {rows.shape}")
         return rows.reshape(-1, self._width)
@@ -69,7 +70,8 @@ class Classifier(Result):
         return float(np.mean(predicted == same_length(as_column(labels, "the labels"), len(predicted), "the labels")))
 
     def _table(self, title: str, **more: list[Any]) -> list[Part]:
-        columns = map(str, self.classes.tolist()), map(count, self._sizes), np.round(self.priors, 4), *more.values()
+        sizes = [int(size) if size.is_integer() else size for size in self._sizes.tolist()]
+        columns = map(str, self.classes.tolist()), sizes, np.round(self.priors, 4), *more.values()
         missing = [f"Left out as missing: {count(self.n_missing)}."] if self.n_missing else []
         return [
             Heading(f"{title}, fitted to {count(self.n)} observations"),
@@ -196,9 +198,10 @@ def classifier(
     """
     rows, names = _read_rows(data)
     if rows.dtype.kind in "biuf":
-        matrix = Matrix.read(rows, None, names)
-        matrix.refuse_infinite(matrix.block(slice(None)))
-        known = ~np.isnan(rows).any(axis=1)
+        matrix, known = Matrix.read(rows, None, names), np.ones(len(rows), bool)
+        if not np.isfinite(rows).all():
+            matrix.refuse_infinite(matrix.block(slice(None)))
+            known[:] = ~np.isnan(rows).any(axis=1)
     else:
         known = ~np.array([is_missing(value) for value in rows[:, 0]])
     frequencies = np.ones(len(rows)) if weights is None else per_row(weights, len(rows), "weights").astype(float)
@@ -215,10 +218,11 @@ def classifier(
     if neighbourly := [one for one in models if isinstance(one, KNN)]:
         if isinstance(model, Mapping):
             raise ValueError("a KNN density does not integrate to 1, so it must be the one model of all the classes")
+        if not used.all():
+            rows, codes, frequencies = rows[used], codes[used], frequencies[used]
         with np.errstate(all="ignore"):
-            return _neighbour_rule(
-                NeighbourClassifier(*shared), neighbourly[0], rows[used], codes[used], frequencies[used]
-            )
+            table = read_table(rows, None if weights is None else frequencies)._replace(names=names)
+            return _neighbour_rule(NeighbourClassifier(*shared), neighbourly[0], table, codes)
 
     found = DensityClassifier(*shared)
     found.fits = {}
@@ -240,9 +244,9 @@ def classifier(
     return found
 
 
-def _neighbour_rule(rule: NeighbourClassifier, model: KNN, rows: Array, codes: Array, weights: Array) -> Classifier:
-    rule._pooled, points, inflation = neighbours(model, read_table(rows, weights)._replace(names=rule.names))
+def _neighbour_rule(rule: NeighbourClassifier, model: KNN, table: Rows, codes: Array) -> Classifier:
+    rule._pooled, points, inflation = neighbours(model, table)
     shape = len(rule.classes), len(rule._pooled.points)
-    rule._votes = np.bincount(codes * shape[1] + points, weights * inflation, math.prod(shape)).reshape(shape)
+    rule._votes = inflation * np.bincount(codes * shape[1] + points, table.weights, math.prod(shape)).reshape(shape)
     rule.k = model.k or rule._best_k()
     return rule

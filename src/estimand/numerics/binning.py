@@ -6,31 +6,33 @@ from numba import njit, uintp
 from estimand.numerics.types import Array
 
 _compiled = njit(nogil=True, cache=True, error_model="numpy")
+# Rows whose cells are found in one loop, which vectorises, before a second loop scatters them.
+_RUN = 512
 
 
 @_compiled
 def cell_sums(x: Array, weights: Array | None, origin: float, step: float, cells: int) -> tuple[Array, Array]:
     """Each cell's weight and weighted sum of positions within it, and the numbers of the rows outside all cells."""
-    sums, outside, spilt = np.zeros(2 * cells), np.empty(len(x), np.int32), 0
-    per_unit, end = 1 / step, float(cells)
-    for row in range(len(x)):
-        place = (x[row] - origin) * per_unit
-        if 0 <= place < end:
-            cell = int(place)
-            weight = 1.0 if weights is None else weights[row]
-            sums[uintp(2 * cell)] += weight
-            sums[uintp(2 * cell + 1)] += weight * (place - cell)
-        else:
-            outside[spilt] = row
-            spilt += 1
-    return sums, outside[:spilt].copy()
+    sums, per_unit, end = np.zeros((cells + 1, 2)), 1 / step, float(cells)
+    homes, within = np.empty(len(x), np.uint32), np.empty(_RUN)
+    for start in range(0, len(x), _RUN):
+        run, run_homes = x[start : start + _RUN], homes[start : start + _RUN]
+        for row in range(len(run)):
+            place = (run[row] - origin) * per_unit
+            place = place if (place >= 0) & (place < end) else end
+            run_homes[row], within[row] = np.int32(place), place - np.int32(place)
+        for row in range(len(run)):
+            weight = 1.0 if weights is None else weights[start + row]
+            home = sums[run_homes[row]]
+            home[0], home[1] = home[0] + weight, home[1] + weight * within[row]
+    return sums[:cells], np.flatnonzero(homes[: len(x) if sums[cells, 0] else 0] == cells)
 
 
 @_compiled
 def _cell(value: float, origin: float, per_unit: float, last: float) -> np.uintp:
     place = (value - origin) * per_unit
     place = place if place > 0 else 0.0
-    return uintp(np.int64(place if place < last else last))
+    return uintp(np.int32(place if place < last else last))
 
 
 @_compiled
@@ -42,6 +44,14 @@ def search_guide(edges: Array, origin: float, per_unit: float, cells: int) -> Ar
     return np.cumsum(guide).astype(np.uint32)
 
 
+@njit(nogil=True, cache=True, inline="always")
+def _bisect(value: float, edges: Array, low: np.uint32, high: np.uint32) -> np.uint32:
+    while low != high:
+        middle = np.uint32((low + high) >> 1)
+        low, high = (low, middle) if value < edges[middle] else (np.uint32(middle + 1), high)
+    return low
+
+
 @_compiled
 def guided_search(x: Array, edges: Array, origin: float, per_unit: float, guide: Array) -> Array:
     """`np.searchsorted(edges, x, "right")`. Most cells of the guide hold no edge, and so give the answer."""
@@ -49,23 +59,21 @@ def guided_search(x: Array, edges: Array, origin: float, per_unit: float, guide:
     for row in range(len(x)):
         found[row] = _cell(x[row], origin, per_unit, last)
     for row in range(len(x)):
-        low, high = guide[found[row]], guide[found[row] + np.uint32(1)]
-        while low != high:
-            middle = np.uint32((low + high) >> 1)
-            if x[row] < edges[middle]:
-                high = middle
-            else:
-                low = np.uint32(middle + 1)
-        found[row] = low
+        found[row] = _bisect(x[row], edges, guide[found[row]], guide[found[row] + np.uint32(1)])
     return found
 
 
 @_compiled
-def add_up(bins: Array, weights: Array | None, size: int) -> Array:
-    """`np.bincount`, without its passes to check and convert the bins."""
-    totals = np.zeros(size)
-    for row in range(len(bins)):
-        totals[bins[row]] += 1.0 if weights is None else weights[row]
+def guided_totals(x: Array, weights: Array | None, edges: Array, origin: float, per_unit: float, guide: Array) -> Array:
+    """The weight with each answer of `guided_search`."""
+    totals, cells, last = np.zeros(len(edges) + 1), np.empty(_RUN, np.uint32), len(guide) - 2.0
+    for start in range(0, len(x), _RUN):
+        run = x[start : start + _RUN]
+        for row in range(len(run)):
+            cells[row] = _cell(run[row], origin, per_unit, last)
+        for row in range(len(run)):
+            found = _bisect(run[row], edges, guide[cells[row]], guide[cells[row] + np.uint32(1)])
+            totals[found] += 1.0 if weights is None else weights[start + row]
     return totals
 
 

@@ -1,5 +1,6 @@
 """What the densities without a family share. Their one hole is the table that a fit makes from the rows."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -9,14 +10,19 @@ import numpy as np
 from estimand.data.rows import Rows
 from estimand.data.statistics import Direction
 from estimand.families.base import Distribution, Spelling
+from estimand.families.constraints import positive
 from estimand.families.density.domain import Axis, as_bounds, as_period, axes_of
 from estimand.families.family import Family
-from estimand.families.multivariate.base import Multivariate, frozen
+from estimand.families.multivariate.base import Multivariate, Size, frozen, shape_of
 from estimand.numerics.special import LOG_2, log1mexp
-from estimand.numerics.types import Array, Value
+from estimand.numerics.types import Array, Seed, Value
 
 # Below this change in the log tail, rounding swamps the difference of two tails.
 _NARROW = 1e-8
+
+
+def positive_or_none(what: str) -> Callable[[Any], Any]:
+    return lambda value: None if value is None else positive.coerce(value, what)
 
 
 class Tabulated(Distribution):
@@ -68,7 +74,7 @@ def _same(first: Any, second: Any) -> bool:
 
 
 class OneColumn(Tabulated, Family):
-    """Subclasses state `_log_density` and `_tails` for flat arrays of any values but NaN."""
+    """Subclasses state their formulas for flat arrays, whose values may lie outside the support."""
 
     _batch_shape = ()
 
@@ -102,8 +108,8 @@ class OneColumn(Tabulated, Family):
 
     def _log_between(self, low: Value, high: Value, width: Value) -> Value:
         (cdf_low, sf_low), (cdf_high, sf_high) = self._log_tails(low), self._log_tails(high)
-        larger = np.where(cdf_low > -LOG_2, sf_low, cdf_high)
-        change = np.minimum(np.where(cdf_low > -LOG_2, sf_high, cdf_low) - larger, 0.0)
+        larger, smaller = np.where(cdf_low > -LOG_2, [sf_low, sf_high], [cdf_high, cdf_low])
+        change = np.minimum(smaller - larger, 0.0)
         logs = np.where(larger == -np.inf, -np.inf, larger + log1mexp(change))
         if (narrow := change > -_NARROW).any():
             middle = self._logpdf((low + width / 2)[narrow]) + np.log(width[narrow])
@@ -114,10 +120,17 @@ class OneColumn(Tabulated, Family):
         """P(low <= X <= high). With a period, it is the arc from `low` forwards to `high`, which may pass zero."""
         if not self.circular:
             return super().probability(low, high)
-        period, width = self._axis.high, np.subtract(high, low)
+        period = self._axis.high
+        width: Value = np.subtract(high, low)
         start: Value = np.mod(low, period)
         end: Value = start + np.minimum(np.where(width < 0, width % period, width), period)
         return np.minimum(super().probability(start, end) + super().probability(0.0, end - period), 1.0)
+
+    def _draw(self, rng: np.random.Generator, count: int) -> Array:
+        raise NotImplementedError
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return self._draw(rng, math.prod(size)).reshape(size)
 
     def _nodes(self) -> tuple[Array, Array]:
         """Values and their probabilities, which stand for the density in any smooth expectation."""
@@ -168,6 +181,18 @@ class ManyColumns(Tabulated, Multivariate):
     def logpdf(self, x: Any) -> Value:
         """The log density at one point or at each row. A frame's columns are matched by name."""
         return self._whole(self._logpdf, x)
+
+    def _draw(self, rng: np.random.Generator, count: int) -> Array:
+        raise NotImplementedError
+
+    def sample(self, size: Size = (), seed: Seed = None) -> Array:
+        """Random draws, with the columns along a new last axis."""
+        shape = shape_of(size)
+        return self._draw(np.random.default_rng(seed), math.prod(shape)).T.reshape(*shape, self.dim)
+
+    @cached_property
+    def mean(self) -> Array:
+        return np.array([self._alone(column).mean for column in range(self.dim)])
 
     def _marginal(self, kept: list[int]) -> Self:
         raise NotImplementedError

@@ -13,8 +13,8 @@ from estimand.families.base import param, setting
 from estimand.families.constraints import nonnegative, real
 from estimand.families.density.base import ManyColumns, OneColumn, Tabulated
 from estimand.families.density.domain import Axis
-from estimand.families.multivariate.base import Scalar, Size, shape_of
-from estimand.numerics.types import Array, Seed, Value
+from estimand.families.multivariate.base import Scalar
+from estimand.numerics.types import Array, Value
 
 RULES = ("auto", "fd", "scott", "sturges", "doane", "rice", "sqrt", "cv", "blocks")
 MOST_BINS = 1 << 24
@@ -79,9 +79,9 @@ class Locator:
     def totals(self, x: Array, weights: Array | None) -> Array:
         """The weight with each number."""
         if self._guide is not None:
-            from estimand.numerics.binning import add_up
+            from estimand.numerics.binning import guided_totals
 
-            return add_up(self(x), weights, len(self._edges) + 1)
+            return guided_totals(x, weights, self._edges, *self._guide)
         if weights is not None:
             return np.bincount(self(x), weights, len(self._edges) + 1)
         return np.diff(np.searchsorted(np.sort(x), self._edges), prepend=0.0, append=len(x))
@@ -241,9 +241,6 @@ class Histogram(_Binned, OneColumn):
         x = np.where(q < left, reserve.low + reserve.scale * np.log(q / left), x)
         return np.where(1 - q < right, reserve.high - reserve.scale * np.log((1 - q) / right), x)
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
-        return self._draw(rng, math.prod(size)).reshape(size)
-
     def _nodes(self) -> tuple[Array, Array]:
         nodes, weights = np.polynomial.legendre.leggauss(8 if self.circular else 2)
         x = self.edges[:-1, None] + self._volumes[:, None] * (nodes + 1) / 2
@@ -293,15 +290,6 @@ class JointHistogram(_Binned, ManyColumns):
             return (interpn(self._edges, running, np.transpose(inside)) + self.unseen * np.exp(logs)) / self._total
 
         return self._whole(formula, x)
-
-    def sample(self, size: Size = (), seed: Seed = None) -> Array:
-        """Random draws, with the columns along a new last axis."""
-        shape = shape_of(size)
-        return self._draw(np.random.default_rng(seed), math.prod(shape)).T.reshape(*shape, self.dim)
-
-    @cached_property
-    def mean(self) -> Array:
-        return np.array([self._alone(column).mean for column in range(self.dim)])
 
     @cached_property
     def cov(self) -> Array:

@@ -8,16 +8,17 @@ import numpy as np
 from scipy import special
 
 from estimand.data.matrix import Scatter, as_names
+from estimand.data.order import Points
 from estimand.families.base import param, setting
 from estimand.families.constraints import positive, real
-from estimand.families.density.base import ManyColumns, OneColumn, Tabulated
+from estimand.families.density.base import ManyColumns, OneColumn, Tabulated, positive_or_none
 from estimand.families.density.domain import Axis, for_each_column
 from estimand.families.density.kernels import ALIASES, KERNELS, Gaussian, Kernel
 from estimand.families.density.sums import KernelSums
-from estimand.families.multivariate.base import Size, positive_definite, shape_of
+from estimand.families.multivariate.base import positive_definite
 from estimand.numerics.linalg import Factor
 from estimand.numerics.special import log1mexp
-from estimand.numerics.types import Array, Seed, Value
+from estimand.numerics.types import Array, Value
 
 RULES = ("sj", "silverman", "scott", "cv")
 # Powers of e below which a kernel no longer counts.
@@ -52,7 +53,12 @@ def bandwidth_matrix(bandwidth: Any, dim: int) -> Array:
 class _Smoothed(Tabulated):
     """Kernels on `points`, in any number of dimensions."""
 
-    _readers: ClassVar = Tabulated._readers | {"bandwidth": _as_bandwidth, "kernel": _as_kernel, "names": as_names}
+    _readers: ClassVar = Tabulated._readers | {
+        "bandwidth": _as_bandwidth,
+        "kernel": _as_kernel,
+        "weights": positive_or_none("a KDE's weight"),
+        "names": as_names,
+    }
 
     bandwidth: Any
     kernel: Any
@@ -159,11 +165,6 @@ class _Smoothed(Tabulated):
         return ranges
 
 
-def _as_weights(weights: Any) -> Any:
-    is_ours = isinstance(weights, np.ndarray) and weights.flags.owndata and not weights.flags.writeable
-    return weights if weights is None or is_ours else positive.coerce(weights, "a KDE's weight")
-
-
 class KDE(_Smoothed, OneColumn):
     """A kernel density estimate: `es.fit(es.KDE(), x).dist`. Data with several columns gives a `JointKDE`.
 
@@ -182,7 +183,6 @@ class KDE(_Smoothed, OneColumn):
     period = setting(None, None)
     points = param(real)
     weights = setting(None, None)
-    _readers: ClassVar = _Smoothed._readers | {"weights": _as_weights}
 
     def _check(self) -> None:
         _Smoothed._check(self)
@@ -234,13 +234,8 @@ class KDE(_Smoothed, OneColumn):
 
     @cached_property
     def _ranked(self) -> tuple[Array, Array]:
-        from estimand.data.order import Points
-
         points, _, shares = Points(self.points, self.weights).ranked
         return points, shares
-
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
-        return self._draw(rng, math.prod(size)).reshape(size)
 
     def _nodes(self) -> tuple[Array, Array]:
         unit, z = self._unit.root.item(), self._standardised(self._columns)[0]
@@ -278,7 +273,6 @@ class JointKDE(_Smoothed, ManyColumns):
     points = param(real)
     weights = setting(None, None)
     names = setting(None, None)
-    _readers: ClassVar = KDE._readers
 
     @cached_property
     def dim(self) -> int:
@@ -317,15 +311,6 @@ class JointKDE(_Smoothed, ManyColumns):
     @cached_property
     def _draws(self) -> Array:
         return self._draw(np.random.default_rng(0), _MOMENT_DRAWS)
-
-    def sample(self, size: Size = (), seed: Seed = None) -> Array:
-        """Random draws, with the columns along a new last axis."""
-        shape = shape_of(size)
-        return self._draw(np.random.default_rng(seed), math.prod(shape)).T.reshape(*shape, self.dim)
-
-    @cached_property
-    def mean(self) -> Array:
-        return np.array([self._alone(column).mean for column in range(self.dim)])
 
     @cached_property
     def cov(self) -> Array:

@@ -11,14 +11,16 @@ import numpy as np
 from estimand.data.fold import spans, thread_count
 from estimand.data.matrix import as_names
 from estimand.families.base import param, setting
-from estimand.families.constraints import positive, real
-from estimand.families.density.base import ManyColumns
+from estimand.families.constraints import real
+from estimand.families.density.base import ManyColumns, positive_or_none
 from estimand.families.density.kernels import log_ball
 from estimand.numerics.types import Array
 
 _BLOCK_ENTRIES = 1 << 20
 _THREADED_FROM = 1 << 15
 _FARTHEST = 1e150
+# Distances and weights that differ by less than this share differ only by rounding.
+TIE = 1e-9
 
 
 def _as_count(k: Any) -> int | None:
@@ -27,17 +29,13 @@ def _as_count(k: Any) -> int | None:
     return None if k is None else int(k)
 
 
-def _positive_or_none(what: str) -> Callable[[Any], Any]:
-    return lambda value: None if value is None else positive.coerce(value, f"KNN's {what}")
-
-
 class KNN(ManyColumns):
     """The density K / (N V), where V is the volume of the ball that holds the K nearest of N observations.
 
     It does not integrate to 1, so it has no cdf, quantiles or samples.
 
     Args:
-        k: How many observations the ball holds. By default it is the square root of their number.
+        k: How many observations the ball holds. By default it is chosen from their number.
         scale: The unit of distance, or one for each column. By default it is each column's own spread.
     """
 
@@ -48,8 +46,8 @@ class KNN(ManyColumns):
     names = setting(None, None)
     _readers: ClassVar = {
         "k": _as_count,
-        "scale": _positive_or_none("scale"),
-        "weights": _positive_or_none("weight"),
+        "scale": positive_or_none("KNN's scale"),
+        "weights": positive_or_none("KNN's weight"),
         "names": as_names,
     }
 
@@ -73,9 +71,9 @@ class KNN(ManyColumns):
 
     @cached_property
     def _tree(self) -> Any:
-        from scipy.spatial import KDTree
+        from scipy.spatial import cKDTree
 
-        return KDTree(self._standardised(self.points), leafsize=32, balanced_tree=False)
+        return cKDTree(self._standardised(self.points), leafsize=32, balanced_tree=False, compact_nodes=False)
 
     def _query(self, places: Array, ranks: Any) -> tuple[Array, Array]:
         threads = thread_count() if len(places) * ranks[-1] > _THREADED_FROM else 1
@@ -130,11 +128,7 @@ class KNN(ManyColumns):
     def _not_a_distribution(self, *args: Any, **named: Any) -> Self:
         raise TypeError("a KNN density does not integrate to 1, so it has only pdf and logpdf; use es.KDE for the rest")
 
-    cdf = sf = sample = _marginal = _alone = _not_a_distribution
-
-
-# Distances and weights that differ by less than this share differ only by rounding.
-TIE = 1e-9
+    cdf = sf = _draw = _marginal = _alone = _not_a_distribution
 
 
 def radius_holding(weight: float, distances: Array, weights: Array) -> Array:

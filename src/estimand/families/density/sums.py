@@ -2,22 +2,24 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from estimand.data.fold import fold, spans
+from estimand.data.order import Points
 from estimand.families.density.kernels import Gaussian, Kernel
+from estimand.numerics.gaussian_grid import FINEST, GaussianGrid, cell_count, resolution
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.special import log1mexp
 from estimand.numerics.types import Array
 from estimand.numerics.window_sums import WindowSums
+from estimand.progress import progress
 
 if TYPE_CHECKING:
     from estimand.numerics.box_tree import BoxTree
-    from estimand.numerics.gaussian_grid import GaussianGrid
 
 # Amounts of work, as pairs of a point and a place. Up to _SMALL, every value is good to about eight digits.
 _BLOCK, _TINY, _SMALL, _WORTH_A_TREE = 1 << 15, 1 << 17, 1 << 23, 1 << 25
@@ -94,8 +96,6 @@ class KernelSums:
             return False
         if not isinstance(self._kernel, Gaussian):
             return self._dim == 1
-        from estimand.numerics.gaussian_grid import FINEST, cell_count, resolution
-
         if self._core is None:
             return False
         widths = self._core[1] - self._core[0]
@@ -108,22 +108,26 @@ class KernelSums:
     @cached_property
     def _core(self) -> tuple[Array, Array] | None:
         """A box that fits on a grid: round all the points if possible, or else round most of them."""
-        from estimand.numerics.gaussian_grid import cell_count
-
         if cell_count(self._box[1] - self._box[0]) <= _MOST_CELLS / 4:
             return self._box
-        some = self._points[:, :: self._count // 8192 + 1]
-        for share, cells in ((0.0005, 0.25), (0.005, 0.25), (0.0, 1), (0.005, 1), (0.02, 1), (0.1, 1), (0.25, 1)):
-            low, high = np.quantile(some, [share, 1 - share], axis=1, method="nearest")
-            if cell_count(high - low) <= cells * _MOST_CELLS:
-                return low, high
+        some = slice(None, None, self._count // 8192 + 1)
+        shares = np.array([0.0005, 0.005, 0.02, 0.1, 0.25])
+        ends = [Points(x[some], self._weights[some]).quantile([shares, 1 - shares]) for x in self._points]
+        lows, highs = np.transpose(ends, (1, 2, 0))
+        # The margin takes in a crowded edge, such as that of skewed data at zero.
+        margins = (highs - lows) / 4
+        boxes = list(
+            zip(np.maximum(lows - margins, self._box[0]), np.minimum(highs + margins, self._box[1]), strict=True)
+        )
+        for choices, cells in ((boxes[:3], _MOST_CELLS / 4), (boxes, _MOST_CELLS)):
+            for low, high in choices:
+                if cell_count(high - low) <= cells:
+                    return low, high
         return None
 
     @cached_property
-    def _grid(self) -> "tuple[GaussianGrid, KernelSums | None]":
+    def _grid(self) -> tuple[GaussianGrid, "KernelSums | None"]:
         """The grid of the core, and the points outside it."""
-        from estimand.numerics.gaussian_grid import GaussianGrid
-
         assert self._core is not None
         low, high = self._core
         if self._core is self._box:
@@ -165,7 +169,15 @@ class KernelSums:
             return logs
         if places * self._count > _WORTH_A_TREE and places > 4 * _FEWEST_PLACES:
             tree, reach = self._tree, self._reach(5)
-            return _in_blocks(lambda span: self._log_near(tree, reach, at[:, span]), logs, 64)
+
+            def fill(span: slice) -> int:
+                logs[span] = self._log_near(tree, reach, at[:, span])
+                advance(span.stop - span.start)
+                return 0
+
+            with progress(places, "density") as advance:
+                fold(places, fill, operator.add, 64)
+            return logs
         for span in spans(places, _BLOCK // self._count + 1):
             logs[span] = self._log_dense(at[:, span], self._points, self._weights)
         return logs
@@ -219,12 +231,3 @@ class KernelSums:
             whole = np.full((1, len(which)), np.log(beyond[near.stop if upper else near.start]))
             logs[which] = log_sum(np.concatenate([terms, whole]))
         return logs
-
-
-def _in_blocks(compute: Callable[[slice], Array], result: Array, block: int) -> Array:
-    def work(span: slice) -> int:
-        result[span] = compute(span)
-        return 0
-
-    fold(len(result), work, operator.add, block)
-    return result

@@ -19,6 +19,8 @@ LEAST_STEPS, _LEAST_PILOT_STEPS = 0.6, 1.1
 _ROUGHNESS = 1 / (2 * math.sqrt(math.pi))
 # Rows this many robust standard deviations from the median do not shape the kernel.
 _OUTLYING = 6.0
+# The least eigenvalue of a correlation matrix that is used as it is.
+_NEARLY_ROUND = 0.7
 _CV_ROWS = 2000
 
 
@@ -87,7 +89,8 @@ def despite_ties(rule: Callable[[Tally], float], tally: Tally) -> float:
 
 def one_bandwidth(column: Column, rule: str) -> tuple[float, Tally]:
     if rule in ("sj", "cv"):
-        return column.settle(lambda tally: despite_ties(_sheather_jones if rule == "sj" else _cross_validated, tally))
+        method = _sheather_jones if rule == "sj" else _cross_validated
+        return column.settle(lambda tally: despite_ties(method, tally), rehearse=rule == "sj")
 
     def of_thumb(tally: Tally) -> float:
         """R's bw.nrd0 and bw.nrd."""
@@ -128,6 +131,24 @@ def _correlation(table: Table, tallies: list[Tally], robust: bool) -> Array:
     )
 
 
+def _within_clusters(correlation: Array, table: Table, tallies: list[Tally]) -> Array:
+    """Clusters that lie in a row are correlated as a whole, which says nothing of the detail in each.
+
+    So the kernel is measured along each principal axis, and may become rounder than the data but never thinner.
+    """
+    sizes, directions = np.linalg.eigh(correlation)
+    if sizes[0] > _NEARLY_ROUND:
+        return correlation
+    centres, spreads = np.transpose([(tally.quantile(np.array(0.5)), tally.spread) for tally in tallies])
+    turned = table._replace(
+        values=np.einsum("ji,jk->ik", directions / spreads[:, None], table.values - centres[:, None])
+    )
+    squares = np.square([one_bandwidth(column, "sj")[0] for column in turned.columns([Axis()] * len(sizes))])
+    sizes = np.clip(squares / squares.mean(), np.minimum(sizes, 1.0), np.maximum(sizes, 1.0))
+    matrix = np.where(correlation == 0, 0.0, directions * sizes @ directions.T)
+    return matrix / np.sqrt(np.outer(*[matrix.diagonal()] * 2))
+
+
 def joint_bandwidth(table: Table, columns: list[Column], rule: str) -> tuple[Array, list[Tally]]:
     """The kernel's covariance, which has the correlations of the data."""
     dim = len(columns)
@@ -140,7 +161,7 @@ def joint_bandwidth(table: Table, columns: list[Column], rule: str) -> tuple[Arr
     # The ratio of the best widths for normal data in `dim` dimensions and in one.
     n = tallies[0].n
     sds = np.array(widths) * (n * (dim + 2) / 4) ** (-1 / (dim + 4)) / (n * 3 / 4) ** -0.2
-    correlation = _correlation(table, tallies, robust=True)
+    correlation = _within_clusters(_correlation(table, tallies, robust=True), table, tallies)
     if rule == "cv":
         sds *= _joint_factor(table, Factor.of(correlation * np.outer(sds, sds)), tallies)
     matrix = correlation * np.outer(sds, sds)

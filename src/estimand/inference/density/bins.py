@@ -59,7 +59,7 @@ def _width(column: Column, tally: Tally, rule: str, dim: int) -> float:
         case "auto" | "cv":
             # One far outlier makes Sturges' bins useless, so most values being equal cannot be left to them.
             iqr = tally.iqr if tally.iqr > 2 * tally.cell else 1.349 * tally.spread
-            usual = min(2 * iqr * n ** (-1 / 3), sturges if dim == 1 else span / 2)
+            usual = min(2 * iqr * n ** (-1 / 3), sturges)
             if rule == "cv":
                 best = despite_ties(lambda tally: _cross_validated(tally, low, high), tally)
                 usual = best * (tally.n / n) ** (1 / 3)

@@ -12,7 +12,8 @@ from estimand.data.censored import Censored
 from estimand.data.columns import as_numbers
 from estimand.data.matrix import Matrix, Names, as_table, column_label
 from estimand.data.rows import Rows
-from estimand.data.sample import COPY_LIMIT, Sample
+from estimand.data.sample import COPY_LIMIT, Sample, concatenate
+from estimand.data.sketch import tabulate
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.density.domain import Axis
 from estimand.inference.density.tally import Tally, merge_cells, order_statistics
@@ -31,16 +32,13 @@ class Column:
     def __init__(self, sample: Sample, axis: Axis, label: str = "the data") -> None:
         self.sample, self.axis, self.label = sample, axis, label
         self.is_long = len(sample.source) > COPY_LIMIT
-        # A fit keeps nothing of the caller's, so the passes need no checksum.
-        sample.borrowed = False
         self._finest: Tally | None = None
 
     @cached_property
     def rows(self) -> Rows:
         """All the usable rows, in arrays of their own."""
-        parts = self.sample.fold(lambda rows: [rows], operator.iadd)
-        weights = None if parts[0].weights is None else np.concatenate([part.frequencies for part in parts])
-        return Rows(self.axis.wrapped(np.concatenate([part.x for part in parts])), weights=weights)
+        rows = self.sample.gathered()
+        return Rows(self.axis.wrapped(rows.x), weights=rows.weights)
 
     @property
     def ends(self) -> tuple[float, float]:
@@ -103,16 +101,13 @@ class Column:
             return sums, [Rows(x, weights=rows.weights).take(outside)] if len(outside) else []
 
         sums, spilt = self.sample.fold(summarise, lambda a, b: (operator.iadd(a[0], b[0]), operator.iadd(a[1], b[1])))
-        used = np.flatnonzero(sums[::2])
-        weights = sums[::2][used]
-        x = origin + cell * (used + sums[1::2][used] / weights)
+        used = np.flatnonzero(sums[:, 0])
+        weights = sums[used, 0]
+        x = origin + cell * (used + sums[used, 1] / weights)
         if spilt:
-            rest = np.concatenate([rows.x for rows in spilt])
-            if spilt[0].weights is None:
-                rest, totals = merge_cells(np.sort(rest), None, cell)
-            else:
-                order = np.argsort(rest)
-                rest, totals = merge_cells(rest[order], np.concatenate([r.frequencies for r in spilt])[order], cell)
+            others = concatenate(*spilt)
+            rest, counts = (np.sort(others.x), None) if others.weights is None else tabulate(others.x, others.weights)
+            rest, totals = merge_cells(rest, counts, cell)
             at = np.searchsorted(rest, origin)
             x, weights = np.r_[rest[:at], x, rest[at:]], np.r_[totals[:at], weights, totals[at:]]
         return np.clip(x, *(self.axis[:2] if self.axis.periodic else self.ends)), weights
@@ -121,22 +116,31 @@ class Column:
     def _whole(self) -> Tally:
         return self._inflated(Tally.of(self.rows, self.axis))
 
-    def settle(self, choose: Callable[[Tally], float], power: float = 0.2) -> tuple[float, Tally]:
-        """A width chosen from a tally that is fine enough for it. Widths shrink as n to some `power`."""
+    def settle(
+        self, choose: Callable[[Tally], float], power: float = 0.2, rehearse: bool = False
+    ) -> tuple[float, Tally]:
+        """A width chosen from a tally that is fine enough for it. Widths shrink as n to some `power`.
+
+        To `rehearse` is to try the rule on a few rows first, which saves a pass where it finds fine detail.
+        """
         if not self.is_long:
             if len(self._whole.x) == 1:
                 raise self.constant_error()
             return choose(self._whole), self._whole
         if len(self._pilot.x) == 1:
             self.check_varies()
-        spread = self._pilot.spread if len(self._pilot.x) > 1 else self.ends[1] - self.ends[0]
-        cell = spread * len(self.sample.source) ** -power / _GUESSED_CELLS
+            guess = self.ends[1] - self.ends[0]
+        else:
+            guess = (
+                min(choose(self._pilot) * self._pilot.n**power, self._pilot.spread) if rehearse else self._pilot.spread
+            )
+        cell = guess * len(self.sample.source) ** -power / _GUESSED_CELLS
         width, tally = 0.0, self._inflated(self.merged(cell))
         for _ in range(_REFINEMENTS):
             width = choose(tally) if len(tally.x) > 1 else 0.0
             if width >= FEWEST_CELLS * tally.cell:
                 break
-            tally = self._inflated(self.merged(max(width / 2, tally.cell / 64) / _GUESSED_CELLS))
+            tally = self._inflated(self.merged(max(width, tally.cell / 32) / _GUESSED_CELLS))
         if not width:
             raise self.constant_error()
         return width, tally
@@ -164,8 +168,7 @@ class Column:
         quartiles = []
         for rank, parts in zip(ranks, zip(*self.sample.fold(gather, operator.iadd), strict=True), strict=True):
             unders, nears = zip(*parts, strict=True)
-            x, weights = np.concatenate([r.x for r in nears]), np.concatenate([r.frequencies for r in nears])
-            near = Tally.of(Rows(x, weights=weights), Axis())
+            near = Tally.of(concatenate(*nears), Axis())
             quartiles.append(order_statistics(near.x, (sum(unders) + near.running) * self.inflation, rank))
         return float(quartiles[1] - quartiles[0])
 
@@ -175,8 +178,11 @@ def _busiest_window(pilot: Tally, cell: float) -> tuple[float, int]:
     low, high = pilot.x[0], pilot.x[-1]
     if 1.25 * (high - low) < _MOST_CELLS * cell:
         return low - (high - low) / 8 - cell / 2, int(1.25 * (high - low) / cell) + 2
-    held = pilot.below(pilot.x + 0.98 * _MOST_CELLS * cell) - pilot.below(pilot.x)
-    return pilot.x[held.argmax()] - 0.01 * _MOST_CELLS * cell, _MOST_CELLS
+    for cells in (_MOST_CELLS, 4 * _MOST_CELLS):
+        held = pilot.below(pilot.x + 0.98 * cells * cell) - pilot.below(pilot.x)
+        if held.max() > 0.95 * pilot.n:
+            break
+    return pilot.x[held.argmax()] - 0.01 * cells * cell, cells
 
 
 class Table(NamedTuple):
@@ -229,13 +235,20 @@ class Table(NamedTuple):
         return rows.compress(is_new, axis=1), np.bincount(codes, self.weights).astype(float), codes
 
     def columns(self, axes: list[Axis]) -> list[Column]:
-        samples = (Sample(Rows(x, weights=self.weights)) for x in self.values)
+        samples = (_unwatched(x, self.weights) for x in self.values)
         return [Column(sample, axes[i], column_label(self.names, i)) for i, sample in enumerate(samples)]
+
+
+def _unwatched(x: Array, weights: Any) -> Sample:
+    """A fit keeps nothing of the caller's arrays, so its passes need no checksum."""
+    sample = Sample.read(x, weights)
+    sample.borrowed = False
+    return sample
 
 
 def as_rows(data: Any) -> tuple[Array, Names]:
     """An array with one row for each observation, and the names of its columns if it has any."""
-    if isinstance(data, Censored):
+    if isinstance(data, Censored | Sample):
         raise DataError("a density without a family needs exact values; fit a family such as es.Weibull() instead")
     if type(data).__name__ == "Series":
         # Its keys name rows, not columns.
@@ -249,8 +262,10 @@ def as_rows(data: Any) -> tuple[Array, Names]:
 
 def read(data: Any, weights: Any, axes_for: Callable[[int], list[Axis]]) -> tuple[Column | Table, Names]:
     """One column, which may be very long, or a table of several."""
+    if isinstance(data, Sample) and data.plain and data.source.window is None:
+        return Column(data, axes_for(1)[0]), None
     values, names = as_rows(data)
     if values.ndim == 2 and values.shape[1] == 1:
-        return Column(Sample.read(values[:, 0], weights), axes_for(1)[0]), names
+        return Column(_unwatched(values[:, 0], weights), axes_for(1)[0]), names
     matrix = Matrix.read(values, weights, names)
     return Table.of(matrix, axes_for(matrix.width)), names

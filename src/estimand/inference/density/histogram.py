@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from estimand.data.fold import fold
+from estimand.errors import DataError
 from estimand.families.density.histogram import MOST_BINS, Histogram, JointHistogram, Locator, bins_by_column
 from estimand.inference import result
 from estimand.inference.density.bins import choose_edges
@@ -16,6 +17,7 @@ from estimand.inference.density.result import INFLATED, DensityFit
 from estimand.inference.result import Part
 from estimand.numerics.types import Array
 
+_MOST_COLUMNS = 8
 _METHODS = {
     "auto": "Freedman and Diaconis's rule or Sturges', whichever is finer",
     "fd": "Freedman and Diaconis's rule",
@@ -105,6 +107,8 @@ def fit_histogram(model: Histogram, data: Any, weights: Any = None) -> Histogram
     with np.errstate(all="ignore"):
         rows, names = read(data, weights, model._axes_for)
         columns = [rows] if isinstance(rows, Column) else rows.columns(model._axes_for(len(rows.values)))
+        if len(columns) > _MOST_COLUMNS:
+            raise DataError(f"a histogram takes at most {_MOST_COLUMNS} columns, not {len(columns)}; use es.KDE()")
         wanted = bins_by_column(model.bins, len(columns))
         edges = [choose_edges(column, bins, len(columns)) for column, bins in zip(columns, wanted, strict=True)]
         if isinstance(rows, Column):

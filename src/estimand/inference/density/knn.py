@@ -24,7 +24,7 @@ class KNNFit(DensityFit):
     loglik = n_params = property(_no_likelihood)
 
     def _description(self) -> list[Part]:
-        chosen = "the square root of their number" if self.model.k is None else "as given"  # type: ignore[attr-defined]
+        chosen = "chosen from their number" if self.model.k is None else "as given"  # type: ignore[attr-defined]
         return [f"K / (N V) with K = {self.dist.k:,}, {chosen}. This density does not integrate to 1."]
 
 
@@ -32,6 +32,12 @@ def read_table(data: Any, weights: Any) -> Table:
     values, names = as_rows(data)
     matrix = Matrix.read(values, weights, names)
     return Table.of(matrix, [Axis()] * matrix.width)
+
+
+def _usual_k(n: float, dim: int) -> int:
+    """It grows at the rate that balances bias and variance, until queries would become slow."""
+    root = math.sqrt(n)
+    return max(round(min(max(n ** (4 / (dim + 4)) / 2, min(root, 10)), max(root, 500))), 1)
 
 
 def neighbours(model: KNN, table: Table) -> tuple[KNN, Array, float]:
@@ -46,7 +52,7 @@ def neighbours(model: KNN, table: Table) -> tuple[KNN, Array, float]:
         raise columns[0].constant_error()
     inflation = columns[0].inflation
     n = table.n * inflation
-    k = model.k or max(round(math.sqrt(n)), 1)
+    k = model.k or _usual_k(n, len(columns))
     if k > n * (1 + TIE):
         raise DataError(f"k is {k:,}, but there are only {n:,.6g} observations")
     table_of_points = {"points": np.ascontiguousarray(points.T), "weights": weights * inflation, "names": table.names}

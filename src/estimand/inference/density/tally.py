@@ -1,7 +1,6 @@
 """One column as sorted values with weights, and what the rules for bandwidths and bins need to know of it."""
 
 import math
-import operator
 from functools import cached_property
 
 import numpy as np
@@ -42,7 +41,10 @@ class Tally:
 
     @classmethod
     def of(cls, rows: Rows, axis: Axis) -> "Tally":
-        x, weights = tabulate(axis.wrapped(rows.x), rows.weights)
+        x = axis.wrapped(rows.x)
+        if rows.weights is None and np.all((x := np.sort(x))[1:] != x[:-1]):
+            return cls(x, np.ones(len(x)), axis)
+        x, weights = tabulate(x, rows.weights)
         return cls(x, weights.astype(float), axis)
 
     def reweighted(self, weights: Array) -> "Tally":
@@ -77,7 +79,7 @@ class Tally:
         span = self.x[-1] - self.x[0]
         shifts = (self.x - self.x[len(self.x) // 2]) / span
         shifts -= np.einsum("i,i", shifts, self.weights) / self.n
-        return float(np.einsum("i,i", math.prod([shifts] * order), self.weights)) / self.n, span
+        return float(np.einsum("i," * order + "i", *[shifts] * order, self.weights)) / self.n, span
 
     @cached_property
     def sd(self) -> float:
@@ -133,5 +135,5 @@ class Tally:
         weights = self._trimmed
         if not self._spacing:
             weights = weights * min(weights.sum() / np.square(weights).sum(), 1.0)
-        change = operator.truediv(*(np.square(w).sum() for w in (weights, self.weights)))
+        change = np.square(weights).sum() / np.square(self.weights).sum()
         return self if change > 0.9 or weights.sum() < 2 else self.reweighted(weights)
