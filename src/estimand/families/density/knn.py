@@ -4,7 +4,7 @@ import math
 import numbers
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -125,7 +125,7 @@ class KNN(ManyColumns):
         logs[finite] = np.log(share) - self.dim * np.log(radii) - log_unit
         return logs
 
-    def _not_a_distribution(self, *args: Any, **named: Any) -> Self:
+    def _not_a_distribution(self, *args: Any, **named: Any) -> Any:
         raise TypeError("a KNN density does not integrate to 1, so it has only pdf and logpdf; use es.KDE for the rest")
 
     cdf = sf = _draw = _marginal = _alone = _not_a_distribution
