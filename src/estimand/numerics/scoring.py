@@ -13,6 +13,7 @@ from estimand.numerics.types import Array
 _LONGEST_STEP = 4.0
 _MAX_STEPS = 300
 _BACKTRACKS = 6
+_DAMPINGS = np.concatenate([[0.0], np.geomspace(1e-9, 2.0, 20)])
 # If no step goes uphill but less than this is promised, rounding in the function hides the rest.
 HIDDEN_GAIN = 0.5
 # Below this information, multiplying a parameter by e changes next to nothing.
@@ -50,12 +51,10 @@ def _damped(gradient: Array, information: Array, radius: float) -> Array:
     curvatures, axes = np.linalg.eigh(information / np.outer(scale, scale))
     # A curvature that rounding made negative is taken as positive.
     positive = (axes * np.abs(curvatures)) @ axes.T
-    damping, least = 1e-13 * np.eye(len(scale)), np.diag(scale**-2)
-    for weight in (0.0, *np.geomspace(1e-9, 1.0, 16) * np.linalg.norm(gradient) / radius):
-        step = np.linalg.solve(positive + damping + weight * least, gradient / scale) / scale
-        if np.abs(step).max() <= radius:
-            break
-    return step
+    penalties = 1e-13 + _DAMPINGS[:, None] * (np.linalg.norm(gradient) / radius / scale**2)
+    steps = np.linalg.solve(positive + penalties[:, None] * np.eye(len(scale)), gradient / scale) / scale
+    # The heaviest damping always gives a short enough step.
+    return steps[(np.abs(steps).max(axis=1) <= radius).argmax()]
 
 
 def _bounded_step(score: Score, information: Array, box: Box, radius: float) -> tuple[Array, float]:

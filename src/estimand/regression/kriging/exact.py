@@ -21,6 +21,8 @@ _KEEP_DISTANCES = 4000
 _PREDICTED_ENTRIES = 1 << 21
 # The fewest sites that repay BLAS for starting threads.
 _THREADED = 600
+# Simulated data sets, from which the expected information is estimated.
+_PROBES = 12
 
 
 def refuse_unless_fits(size: int, copies: float, what: str, way_out: str) -> None:
@@ -46,6 +48,10 @@ class Exact:
         self._kept: list[tuple[slice, Pairs]] = []
         self._factored: tuple[bytes, Array | None] = b"", None
 
+    @functools.cached_property
+    def _probes(self) -> Array:
+        return np.random.default_rng(0).standard_normal((len(self.patch), _PROBES))
+
     def _panels(self) -> Iterable[tuple[slice, Pairs]]:
         """Some columns, and their pairs with the rows from the first of them down."""
         if self._kept:
@@ -62,7 +68,7 @@ class Exact:
         key, factor = self._factored
         if key != values.tobytes():
             self._factored, factor, n = (b"", None), None, len(self.patch)
-            matrix = np.zeros((n, n), order="F")
+            matrix = np.empty((n, n), order="F")
             for span, pairs in self._panels():
                 matrix.T[span, span.start :] = self.model.covariance(pairs, values)
             np.fill_diagonal(matrix, matrix.diagonal() * (1 + self.patch.floor) + values[-1] * self.patch.noise)
@@ -85,11 +91,11 @@ class Exact:
             return summary
 
         count = len(self.model.free)
-        solved = blas.dtrsm(1.0, factor, white, lower=1, trans_a=1)
+        solved = blas.dtrsm(1.0, factor, np.hstack([white, self._probes]), lower=1, trans_a=1)
         inverse = lapack.dpotri(factor, lower=1)[0]
         diagonal = inverse.diagonal().copy()
         np.fill_diagonal(inverse, diagonal / 2)
-        traces, pushed, own = np.zeros(count), np.zeros((count, n, width)), np.zeros((count, n))
+        traces, pushed, own = np.zeros(count), np.zeros((count, *solved.shape)), np.zeros((count, n))
         for span, pairs in self._panels():
             lower = np.ascontiguousarray(inverse.T[span, span.start :])
             for j, slope in enumerate(self.model.with_slopes(pairs, values)[1]):
@@ -100,10 +106,14 @@ class Exact:
         if self.model.noise_is_free:
             own[-1] = values[-1] * self.patch.noise
         pushed += own[:, :, None] * solved
-        # The average of the observed and expected information needs no product of two large matrices.
-        moved = blas.dtrsm(1.0, factor, pushed.transpose(1, 0, 2).reshape(n, -1), lower=1)
-        curvature = (moved.T @ moved / 2).reshape(count, width, count, width)
-        return Summary(*summary[:3], traces + own @ diagonal, -solved.T @ pushed, 0.0, curvature)
+        # Two estimates of the information that need no product of large matrices: from the data, which can be far
+        # too low for a smooth function, and from simulated data, which ignores any misfit. Their mean steers best.
+        moved = blas.dtrsm(1.0, factor, pushed.transpose(1, 0, 2).reshape(n, -1), lower=1).reshape(n, count, -1)
+        own_moves, probe_moves = moved[:, :, :width].reshape(n, -1), moved[:, :, width:].swapaxes(0, 1).reshape(count, -1)
+        curvature = (own_moves.T @ own_moves / 4).reshape(count, width, count, width)
+        fisher = probe_moves @ probe_moves.T / (4 * _PROBES)
+        gram_slopes = -solved[:, :width].T @ pushed[:, :, :width]
+        return Summary(*summary[:3], traces + own @ diagonal, gram_slopes, fisher, curvature)
 
     def precision(self, values: Array) -> tuple[Array, Array]:
         """K^-1 Y and the diagonal of K^-1."""
