@@ -124,3 +124,21 @@ def test_data_entered_twice_do_not_pass_for_noiseless(book):
     twice = es.krige(X=np.vstack([X, X]), y=np.tile(y, 2))
     assert twice.params == pytest.approx(es.krige(X=X, y=y).params)
     assert "count once: 50" in twice.summary()
+
+
+def test_a_prior_that_is_infinite_at_zero_leaves_the_regular_maximum(book):
+    X, y = book.field(80)
+    plain = es.krige(X=X, y=y, kernel=K.Matern32())
+    low, high = plain.confint(0.5)["noise_variance"]
+    assert (
+        low < es.krige(X=X, y=y, kernel=K.Matern32(), noise_variance=es.Gamma(0.5, 1)).params["noise_variance"] < high
+    )
+
+
+def test_reml_follows_a_random_walk_to_its_limit():
+    x = np.arange(30.0)
+    y = np.random.default_rng(0).normal(size=30).cumsum() + x
+    fit = es.krige(X=x, y=y, kernel=K.Matern12(), noise_variance=0, method="reml")
+    # In the limit the steps are independent, with the variance 2 variance / lengthscale.
+    assert_allclose(2 * fit.params["variance"] / fit.params["lengthscale"], np.mean(np.diff(y) ** 2), rtol=1e-3)
+    assert "No standard error for lengthscale" in fit.summary() and fit.at_limit

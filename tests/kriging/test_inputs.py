@@ -102,3 +102,16 @@ def test_pictures_show_the_predictions(frame):
     assert len(fit.plot("loo", ax=figure.add_subplot()).collections[0].get_offsets()) == 50
     with pytest.raises(ValueError, match="new="):
         es.krige("zinc ~ soil", frame, coords=COORDS).plot()
+
+
+def test_new_points_in_every_form(frame):
+    fit = es.krige("zinc ~ 1", frame, coords=COORDS)
+    row = frame.iloc[0]
+    for new in (row, row.to_dict(), [row.to_dict()], row[COORDS].tolist()):
+        assert_allclose(fit.predict(new), fit.predict(frame)[:1])
+    unnamed = pd.DataFrame(frame[COORDS].to_numpy())
+    assert_allclose(es.krige(X=unnamed, y=frame.zinc).predict(unnamed), fit.predict(frame))
+    curve = es.krige(X=frame.north, y=frame.zinc)
+    assert_allclose(curve.predict(frame), curve.predict(frame.north.tolist()))
+    with pytest.raises(es.DataError, match="has shape"):
+        es.krige(X=frame.north.to_numpy(), y=frame.zinc).predict(frame[COORDS])

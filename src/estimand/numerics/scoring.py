@@ -10,7 +10,7 @@ import numpy as np
 
 from estimand.numerics.types import Array
 
-_LONGEST_STEP = 4.0
+_SHORT, _LONGEST_STEP = 0.5, 4.0
 _MAX_STEPS = 300
 _BACKTRACKS = 6
 _DAMPINGS = np.concatenate([[0.0], np.geomspace(1e-9, 2.0, 20)])
@@ -18,6 +18,8 @@ _DAMPINGS = np.concatenate([[0.0], np.geomspace(1e-9, 2.0, 20)])
 HIDDEN_GAIN = 0.5
 # Below this information, multiplying a parameter by e changes next to nothing.
 LEVEL = 1e-2
+# Below this, a parameter's effect is in proportion to its power, and one step may change that by these factors.
+_FAINT, _MOST_SHRINKING, _MOST_GROWTH = 0.3, 1e-3, 1e12
 
 
 class Score(NamedTuple):
@@ -32,6 +34,8 @@ class Score(NamedTuple):
 class Box(NamedTuple):
     low: Array
     high: Array
+    # A parameter's effect fades out in proportion to this power of it; 0 if it never does.
+    powers: Array
 
     def clip(self, point: Array) -> Array:
         return np.clip(point, self.low, self.high)
@@ -57,12 +61,9 @@ def _damped(gradient: Array, information: Array, radius: float) -> Array:
     return steps[(np.abs(steps).max(axis=1) <= radius).argmax()]
 
 
-def _bounded_step(score: Score, information: Array, box: Box, radius: float) -> tuple[Array, float]:
-    """A step that stays in the box, and the gain that it promises."""
-    point, gradient = score.point, score.gradient
-    down, up = np.minimum(box.low - point, 0), np.maximum(box.high - point, 0)
+def _bounded_step(gradient: Array, information: Array, down: Array, up: Array, radius: float) -> Array:
     moving = np.where(gradient > 0, up > 0, down < 0)
-    step = np.zeros(len(point))
+    step = np.zeros(len(gradient))
     while moving.any():
         rest = gradient[moving] - information[moving][:, ~moving] @ step[~moving]
         wanted = _damped(rest, information[moving][:, moving], radius) - step[moving]
@@ -72,7 +73,7 @@ def _bounded_step(score: Score, information: Array, box: Box, radius: float) -> 
         if room.min() >= 1:
             break
         moving[np.flatnonzero(moving)[room.argmin()]] = False
-    return step, float(gradient @ step - step @ information @ step / 2)
+    return step
 
 
 def _corrected(information: Array, secants: list[tuple[Array, Array]]) -> Array:
@@ -85,11 +86,45 @@ def _corrected(information: Array, secants: list[tuple[Array, Array]]) -> Array:
     return information
 
 
-def _leap(score: Score) -> Array:
-    """A step off a plateau. There the function is about quadratic in a power of the parameter, not its logarithm."""
-    gradient, curvature = score.gradient, score.information.diagonal()
-    promising = (curvature > 0) & (curvature < LEVEL) & (gradient**2 > 0.01 * curvature)
-    return np.where(promising, np.sign(gradient) * np.log1p(np.abs(gradient) / np.where(promising, curvature, 1)), 0.0)
+class _Plan(NamedTuple):
+    """A step that is straight in the powers of faint parameters, and in the logarithms of the others.
+
+    In logarithms, a faint parameter would creep over a plateau for many steps, or be left on it.
+    """
+
+    straight: Array
+    powers: Array
+    gain: float
+
+    def step(self, length: float = 1.0) -> Array:
+        move, faint = length * self.straight, self.powers != 0
+        move[faint] = np.log1p((self.powers * move)[faint]) / self.powers[faint]
+        return move
+
+
+def _plan(score: Score, secants: list[tuple[Array, Array]], box: Box, radius: float) -> _Plan:
+    gradient, own = score.gradient, score.information.diagonal()
+    faint = (own < _FAINT) & (box.powers != 0)
+    ends = np.array([np.minimum(box.low - score.point, 0), np.maximum(box.high - score.point, 0)])
+    factors = np.exp(box.powers[faint] * ends[:, faint]).clip(_MOST_SHRINKING, _MOST_GROWTH)
+    ends[:, faint] = (factors - 1) / box.powers[faint]
+    units = np.where(faint, np.maximum(own, _MOST_GROWTH**-2) ** -0.5, 1.0)
+    information = _corrected(score.information, [(step * ~faint, change * ~faint) for step, change in secants])
+    down, up = ends / units
+    step = units * _bounded_step(gradient * units, information * np.outer(units, units), down, up, radius)
+    return _Plan(step, box.powers * faint, float(gradient @ step - step @ information @ step / 2))
+
+
+def _backtrack(objective: Callable[[Array], Score], score: Score, plan: _Plan, tries: int) -> tuple[Score, float]:
+    """The first trial along a plan that is higher, or else the last one, and its share of the full step."""
+    length, slope = 1.0, score.gradient @ plan.straight
+    trial = objective(score.point + plan.step())
+    for _ in range(tries - 1):
+        if (rise := trial.value - score.value) > 0:
+            break
+        length *= max(0.1, slope * length / (2 * (slope * length - rise))) if np.isfinite(rise) else 0.1
+        trial = objective(score.point + plan.step(length))
+    return trial, length
 
 
 def ascend(
@@ -100,37 +135,34 @@ def ascend(
     hopeless: Callable[[Score, Array, float], bool] = lambda score, step, gain: False,
 ) -> Summit:
     """Climb until a step promises less than `tolerance`, or until `hopeless(score, step, promised gain)`."""
-    score, radius = objective(box.clip(start)), 1.5
+    score, radius, still = objective(box.clip(start)), 1.5, np.zeros(len(start))
     secants: list[tuple[Array, Array]] = []
-    still = np.zeros(len(start))
-    if not np.isfinite(score.value):
-        return Summit(score, still, False)
-    for _ in range(_MAX_STEPS):
-        step, gain = _bounded_step(score, _corrected(score.information, secants), box, radius)
-        if gain < tolerance:
-            leap = _leap(score)
-            # A parameter that is still fading out leaps further out, which gains nothing.
-            if not leap.any() or not (trial := objective(box.clip(score.point + leap))).value > score.value + tolerance:
-                return Summit(score, step, True)
+    # Steps in powers can mislead, as along a ridge of two faint parameters. Then logarithms take over.
+    bold, plain_box = True, box._replace(powers=still)
+    for _ in range(_MAX_STEPS if np.isfinite(score.value) else 0):
+        plan = _plan(score, secants, box if bold else plain_box, radius)
+        if plan.gain < tolerance:
+            leap = plan if bold else _plan(score, [], box, radius)
+            trial = _backtrack(objective, score, leap, 2)[0] if leap.gain > tolerance and leap.powers.any() else score
+            if not trial.value > score.value + tolerance:
+                return Summit(score, plan.step().clip(-_SHORT, _SHORT), True)
             score, secants = trial, []
             continue
-        if hopeless(score, step, gain):
+        if hopeless(score, plan.step(), plan.gain):
             break
-        length, slope = 1.0, score.gradient @ step
-        for _ in range(_BACKTRACKS):
-            trial = objective(score.point + length * step)
-            rise = trial.value - score.value
-            if rise > 0:
-                break
-            length *= max(0.1, slope * length / (2 * (slope * length - rise))) if np.isfinite(rise) else 0.1
-        else:
-            if not secants:
-                return Summit(score, still, gain < HIDDEN_GAIN)
+        in_powers = plan.powers.any()
+        trial, length = _backtrack(objective, score, plan, 1 if in_powers else _BACKTRACKS)
+        rise = trial.value - score.value
+        as_promised = length == 1 and rise > plan.gain / 4
+        bold &= as_promised or not in_powers
+        if not rise > 0:
+            if not (secants or in_powers):
+                return Summit(score, still, plan.gain < HIDDEN_GAIN)
             secants = []
             continue
-        longest = length * np.abs(step).max()
-        radius = min(max(2 * longest, 1.0) if length == 1 and rise > gain / 4 else max(longest, 1.0), _LONGEST_STEP)
+        longest = np.abs(plan.step(length)).max(where=plan.powers == 0, initial=0.0)
+        radius = np.clip(2 * longest if as_promised else longest, 1.0, _LONGEST_STEP)
         # Curvature changes too much over a long step for its secant to say anything about the end.
         recent = [*secants, (trial.point - score.point, score.gradient - trial.gradient)][-len(start) :]
-        score, secants = trial, recent if longest < 0.5 and rise < 5 else []
+        score, secants = trial, recent if longest < _SHORT and rise < 5 else []
     return Summit(score, still, False)

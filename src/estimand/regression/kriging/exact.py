@@ -10,6 +10,7 @@ from scipy.linalg import blas, lapack
 from estimand.data.fold import fold, spans
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.types import Array
+from estimand.regression.kriging.likelihood import best_mean
 from estimand.regression.kriging.model import Model
 from estimand.regression.kriging.pairs import Pairs
 from estimand.regression.kriging.sites import Patch, Summary
@@ -43,8 +44,8 @@ def cross_covariance(model: Model, values: Array, rows: Array, columns: Array) -
 class Exact:
     name = "exact"
 
-    def __init__(self, model: Model, patch: Patch) -> None:
-        self.model, self.patch = model, patch
+    def __init__(self, model: Model, patch: Patch, restricted: bool = False) -> None:
+        self.model, self.patch, self._restricted = model, patch, restricted
         self._kept: list[tuple[slice, Pairs]] = []
         self._factored: tuple[bytes, Array | None] = b"", None
 
@@ -90,8 +91,13 @@ class Exact:
         if not slopes:
             return summary
 
-        count = len(self.model.free)
-        solved = blas.dtrsm(1.0, factor, np.hstack([white, self._probes]), lower=1, trans_a=1)
+        count, basis = len(self.model.free), white[:, 1:]
+
+        def beside_mean(vectors: Array) -> Array:
+            """REML is blind to whatever the mean could explain."""
+            return vectors - basis @ (best_mean(summary.gram)[1] @ (basis.T @ vectors)) if self._restricted else vectors
+
+        solved = blas.dtrsm(1.0, factor, np.hstack([white, beside_mean(self._probes)]), lower=1, trans_a=1)
         inverse = lapack.dpotri(factor, lower=1)[0]
         diagonal = inverse.diagonal().copy()
         np.fill_diagonal(inverse, diagonal / 2)
@@ -108,8 +114,12 @@ class Exact:
         pushed += own[:, :, None] * solved
         # Two estimates of the information that need no product of large matrices: from the data, which can be far
         # too low for a smooth function, and from simulated data, which ignores any misfit. Their mean steers best.
-        moved = blas.dtrsm(1.0, factor, pushed.transpose(1, 0, 2).reshape(n, -1), lower=1).reshape(n, count, -1)
-        own_moves, probe_moves = moved[:, :, :width].reshape(n, -1), moved[:, :, width:].swapaxes(0, 1).reshape(count, -1)
+        moved = blas.dtrsm(1.0, factor, pushed.transpose(1, 0, 2).reshape(n, -1), lower=1)
+        moved = beside_mean(moved).reshape(n, count, -1)
+        own_moves, probe_moves = (
+            moved[:, :, :width].reshape(n, -1),
+            moved[:, :, width:].swapaxes(0, 1).reshape(count, -1),
+        )
         curvature = (own_moves.T @ own_moves / 4).reshape(count, width, count, width)
         fisher = probe_moves @ probe_moves.T / (4 * _PROBES)
         gram_slopes = -solved[:, :width].T @ pushed[:, :, :width]

@@ -9,7 +9,7 @@ import numpy as np
 from estimand.data.columns import as_numbers, per_row, refuse_first, same_length
 from estimand.data.design import INTERCEPT
 from estimand.data.frames import Frame, is_frame
-from estimand.data.matrix import Matrix, Names, as_table, labels_of
+from estimand.data.matrix import Matrix, Names, as_names, as_table
 from estimand.errors import DataError
 from estimand.families.base import Distribution
 from estimand.families.constraints import nonnegative, real
@@ -32,21 +32,19 @@ def _days(column: Any) -> Array:
 
 def _coordinates(data: Any, wanted: Names) -> tuple[Array, Names, Any]:
     """The numbers, with inputs along the last axis; their names; and which were dates."""
-    if not is_frame(data):
-        if dated := hasattr(data, "dtype") and _is_time(data):
-            data = _days(data)
-        elif hasattr(data, "dtype") and labels_of(data) != wanted:
-            # The labels of a pandas Series number its rows, unless it is a row of the table.
-            data = as_numbers(data, "the input") if np.ndim(data) == 1 else data
-        return *as_table(data, wanted), dated
-    frame = Frame(data)
-    columns = {name: frame.raw(name) for name in wanted or frame.names}
-    dates = {name: _days(column) for name, column in columns.items() if _is_time(column)}
-    return (
-        as_table(columns | dates)[0],
-        None if labels_of(columns) is None else tuple(columns),
-        [name in dates for name in columns],
-    )
+    if is_frame(data):
+        frame = Frame(data)
+        names = as_names(wanted or frame.names)
+        columns = {name: frame.raw(name) for name in wanted or frame.names}
+        dates = {name: _days(column) for name, column in columns.items() if _is_time(column)}
+        table = as_table({str(name): column for name, column in (columns | dates).items()})[0]
+        return table, names, [name in dates for name in columns]
+    if not hasattr(data, "dtype") or (wanted and hasattr(data, "keys") and all(name in data for name in wanted)):
+        # Lists, or a row of a pandas frame.
+        return *as_table(data, wanted), False
+    dated, name = _is_time(data), getattr(data, "name", None)
+    column = _days(data) if dated else as_numbers(data, "the input") if np.ndim(data) == 1 else data
+    return as_table(column)[0], (name,) if name and isinstance(name, str) else None, dated
 
 
 def _finite(X: Array, names: Names) -> Array:
@@ -109,7 +107,7 @@ class Inputs:
 
     def read_new(self, new: Any) -> NewPoints:
         X, width = _coordinates(new, self.columns)[0], len(self.names)
-        if width == 1 and (X.ndim < 2 or X.shape[-1] != 1):
+        if width == 1 and not is_frame(new) and (X.ndim < 2 or X.shape[-1] != 1):
             X = X[..., None]
         if X.shape[-1:] != (width,):
             raise DataError(f"the model has {width} inputs ({', '.join(self.names)}), but new has shape {X.shape}")

@@ -1,11 +1,13 @@
 """Gaussian process regression, also called kriging."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import numpy as np
 
 from estimand.errors import DataError, NoEstimateError
+from estimand.progress import progress
 from estimand.regression.kriging.exact import refuse_unless_fits
 from estimand.regression.kriging.inputs import Inputs, read
 from estimand.regression.kriging.kernels import Kernel, Matern32
@@ -50,14 +52,14 @@ def _check_estimable(model: Model, sites: Sites, inputs: Inputs) -> None:
         raise NoEstimateError("all the observations are at one site, so they say nothing about the kernel")
 
 
-def _search_default(noise: Any, inputs: Inputs, sites: Sites, restricted: bool) -> Search:
+def _search_default(noise: Any, inputs: Inputs, sites: Sites, start: Callable[[Model], Search]) -> Search:
     """Matern32 with one lengthscale, unless one for each input is clearly better, as when their units differ."""
     plain = Model(Matern32(), noise, inputs.names)
     _check_estimable(plain, sites, inputs)
-    search, extra = Search(plain, sites, restricted), len(inputs.names) - 1
+    search, extra = start(plain), len(inputs.names) - 1
     if not extra or len(sites.site) <= len(plain.free) + extra + len(inputs.mean_names):
         return search
-    other = Search(Model(Matern32(per_input=True), noise, inputs.names), sites, restricted)
+    other = start(Model(Matern32(per_input=True), noise, inputs.names))
     gain = other.peaks[0].score.value - search.peaks[0].score.value
     return other if 2 * gain > extra * np.log(len(sites.site)) + _CLEAR_BIC else search
 
@@ -90,18 +92,19 @@ def krige(
         raise TypeError(f"kernel must be a kernel such as es.kernels.Matern32(), with its brackets, not {kernel!r}")
     inputs, rows, noise = read(formula, data, coords, X, y, mean, noise_variance, context)
     restricted, notes = method == "reml", []
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), progress(None, "Fitting") as advance:
         sites = Sites(rows, noise is None, inputs.mean_names)
         neighbours = _neighbours(solver, neighbours, len(sites.patch))
         model = Model(kernel or Matern32(), noise, inputs.names)
+        start = functools.partial(Search, sites=sites, restricted=restricted, advance=advance)
         if kernel is None:
-            search = _search_default(noise, inputs, sites, restricted)
+            search = _search_default(noise, inputs, sites, start)
             model, optimum = search.model, search.finish(neighbours)
             if isinstance(model.leaves[0].lengthscale, tuple):
                 notes.append("Each input has its own lengthscale, because that fits clearly better than one for all.")
         elif model.free:
             _check_estimable(model, sites, inputs)
-            optimum = Search(model, sites, restricted).finish(neighbours)
+            optimum = start(model).finish(neighbours)
         else:
             optimum = held_optimum(model, sites, neighbours)
         if neighbours is not None:

@@ -9,7 +9,7 @@ from scipy import linalg, special
 
 from estimand.data.fold import spans
 from estimand.families.normal import Normal
-from estimand.inference.result import Heading, Measured, Part, Result, Scored, Table, count
+from estimand.inference.result import Heading, Measured, Part, Result, Scored, Table, check_level, count
 from estimand.numerics.scoring import LEVEL
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
@@ -140,6 +140,20 @@ class Kriging(Scored):
         found = self._by_name(self._errors, self._model.free)
         if self._inputs.mean_is_constant and self._inputs.mean_names:
             found["mean"] = self.coef_stderr["Intercept"]
+        return found
+
+    def _ends(self, z: float) -> Array:
+        with np.errstate(all="ignore"):
+            return self._values * np.exp(np.outer([-z, z], self._errors / self._values))
+
+    def confint(self, level: float = 0.95) -> dict[str, tuple[Any, Any]]:
+        """Wald intervals for the entries of `stderr`, in logarithms for all but the mean."""
+        check_level(level)
+        z = special.ndtri((1 + level) / 2)
+        lows, highs = (self._by_name(ends, self._model.free) for ends in self._ends(z))
+        found = {name: (lows[name], highs[name]) for name in lows}
+        if (error := self.stderr.get("mean")) is not None:
+            found["mean"] = float(self.params["mean"] - z * error), float(self.params["mean"] + z * error)
         return found
 
     @cached_property
@@ -278,27 +292,28 @@ class Kriging(Scored):
                 f"This kernel is too smooth to pass through the data, and misses them by up to {miss:.2g}."
                 " Estimate the noise, or use a rougher kernel."
             )
-        for slot, value, level in zip(model.holes, self._values[model.free], self._optimum.level, strict=True):
-            if level and value == 0:
-                notes.append("The best noise variance is 0, so the fit passes through the data.")
-            elif level:
-                notes.append(
-                    f"The estimate of {slot.label} is at a limit of its range, or so far out that the data no longer"
-                    " see it, so it has no standard error."
-                )
+        unknown = [slot.label for slot, error in zip(model.slots, self._errors, strict=True) if np.isnan(error)]
+        if NOISE in unknown and self._values[-1] == 0:
+            unknown.remove(NOISE)
+            notes.append("The best noise variance is 0.")
+        if unknown:
+            notes.append(
+                f"No standard error for {', '.join(unknown)}: the estimate is at a limit of its range, or the data"
+                " cannot tell it from other values."
+            )
         return notes
 
     def _parts(self) -> list[Part]:
         rows: list[list[Any]] = []
-        for slot, value, error in zip(self._model.slots, self._values, self._errors, strict=True):
+        for slot, value, error, *ends in zip(
+            self._model.slots, self._values, self._errors, *self._ends(_Z95), strict=True
+        ):
             if slot.name == NOISE and self._inputs.noise_by_row:
                 rows.append([NOISE, "by row", "held", None, None])
             elif not error > 0:
                 rows.append([slot.label, value, None if slot.held is None else "held", None, None])
             else:
-                spread = np.exp(_Z95 * error / value)
-                ends = (Measured(end, min(error, end)) for end in (value / spread, value * spread))
-                rows.append([slot.label, Measured(value, min(error, value)), Measured(error, error), *ends])
+                rows.append([slot.label, *(Measured(v, min(error, v)) for v in (value, error, *ends))])
         for (name, value), error in zip(self.coef.items(), self.coef_stderr.values(), strict=True):
             numbers = (value, error, value - _Z95 * error, value + _Z95 * error)
             rows.append(["mean" if self._inputs.mean_is_constant else name, *(Measured(v, error) for v in numbers)])

@@ -1,11 +1,11 @@
 """Find the best parameters: look for peaks on a cheap likelihood, then climb them on ever fuller ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from estimand.errors import EstimationError
+from estimand.errors import EstimationError, NoEstimateError
 from estimand.numerics.scoring import HIDDEN_GAIN, LEVEL, Box, Score, Summit, ascend
 from estimand.numerics.types import Array
 from estimand.regression.kriging.exact import Exact, Patchwork
@@ -44,20 +44,23 @@ class Optimum(NamedTuple):
     level: Array
 
 
-def solver_for(model: Model, sites: Sites, values: Array, neighbours: int | None) -> Solver:
+def solver_for(model: Model, sites: Sites, values: Array, neighbours: int | None, restricted: bool = False) -> Solver:
     if neighbours is None:
-        return Exact(model, sites.patch)
+        return Exact(model, sites.patch, restricted)
     from estimand.regression.kriging.vecchia import Vecchia  # loads Numba
 
     return Vecchia(model, sites.patch, sites.spreads, values, neighbours)
 
 
 class Search:
-    def __init__(self, model: Model, sites: Sites, restricted: bool) -> None:
-        self.model, self.sites, self.restricted = model, sites, restricted
+    def __init__(self, model: Model, sites: Sites, restricted: bool, advance: Callable[[float], None]) -> None:
+        """`advance` is told of each step."""
+        self.model, self.sites, self.restricted, self._advance = model, sites, restricted, advance
         self.scales = Scales(model, sites)
         self.is_small = len(sites.patch) <= _FEW_SITES
-        solver = Exact(model, sites.patch) if self.is_small else Patchwork(model, sites.patch, sites.spreads)
+        solver = (
+            Exact(model, sites.patch, restricted) if self.is_small else Patchwork(model, sites.patch, sites.spreads)
+        )
         self.pilot = Likelihood(model, sites, solver, restricted and self.is_small)
         self.peaks = self._climb(self.pilot, self._starts(self.pilot, self.scales), _ROUGH)
         self.peaks = self._climb(self.pilot, self._best(self.pilot, self.scales.lone_inputs(), 1), _ROUGH, self.peaks)
@@ -79,6 +82,7 @@ class Search:
 
         def hopeless(score: Score, step: Array, gain: float) -> bool:
             nonlocal abandoned
+            self._advance(1)
             for known in (summit.score for summit in found if summit.score.value > score.value):
                 same = np.abs(score.point + step - known.point).max() < 0.1 and known.value - score.value < 2 * gain
                 abandoned |= same or score.value + 20 * gain + 3 * _MARGIN < known.value
@@ -87,16 +91,21 @@ class Search:
         summit = ascend(likelihood, start, self.scales.box, tolerance, hopeless)
         if not summit.converged and not abandoned and (box := self._at_kinks(summit.score.point)) is not None:
             summit = ascend(likelihood, summit.score.point, box, tolerance)
-        return None if abandoned or summit.score.value == -np.inf else summit
+        return None if abandoned or summit.score.value == -np.inf or self._is_degenerate(summit.score) else summit
+
+    def _is_degenerate(self, score: Score) -> bool:
+        """Whether a prior whose density is infinite at 0 has pulled a parameter all the way there."""
+        open_ended = [slot.prior is not None and slot.prior.constraint.low == 0 for slot in self.model.holes]
+        return bool(np.any(open_ended & (score.point < self.scales.box.low + 1e-6) & (score.gradient < -LEVEL)))
 
     def _at_kinks(self, point: Array) -> Box | None:
         """A box that holds each parameter which has stalled on a corner of its prior."""
-        low, high = map(np.copy, self.scales.box)
+        low, high, powers = map(np.copy, self.scales.box)
         for i, slot in enumerate(self.model.holes):
             for kink in slot.prior.kinks if slot.prior else ():
                 if kink > 0 and abs(np.log(kink) - point[i]) < 1e-2:
                     low[i] = high[i] = np.log(kink)
-        return Box(low, high) if (low == high).any() else None
+        return Box(low, high, powers) if (low == high).any() else None
 
     def _climb(
         self, likelihood: Likelihood, starts: list[Array], tolerance: float, known: Sequence[Summit] = ()
@@ -107,7 +116,9 @@ class Search:
             if (summit := self._ascend(likelihood, start, tolerance, found)) is not None:
                 found.append(summit)
         if not found:
-            raise EstimationError("the likelihood is not finite at any start; check the held values and the priors")
+            raise NoEstimateError(
+                "no start leads to a regular maximum; check the held values, and avoid priors that are infinite at 0"
+            )
         found.sort(key=lambda summit: -summit.score.value)
         values = np.array([summit.score.value for summit in found])
         wanted = (values > values[0] - _MARGIN) & (np.diff(values, prepend=np.inf) < -3 * _ROUGH)
@@ -115,7 +126,7 @@ class Search:
 
     def _stages(self, neighbours: int | None) -> list[tuple[int | None, float]]:
         """How many conditionals each climb sees (None for everything), and its tolerance."""
-        if neighbours is None or self.is_small:
+        if neighbours is None:
             return [(None, _POLISHED if self.is_small else _PRECISE)]
         thinned = [(rows, _ROUGH) for rows in (4_000, 60_000) if 3 * rows < len(self.sites.patch)]
         return [*thinned, (None, _APPROXIMATE)]
@@ -143,7 +154,7 @@ class Search:
         # If the pilot saw next to nothing, its peaks are noise, and the starts are tried again on more data.
         doubted = not self.is_small and self.pilot.gain_over_noise(peaks[0].score.value) < _MARGIN
         metric = model.values(self.scales.point((0,) * len(self.scales.options)) if doubted else peaks[0].score.point)
-        solver, stages = solver_for(model, self.sites, metric, neighbours), self._stages(neighbours)
+        solver, stages = solver_for(model, self.sites, metric, neighbours, self.restricted), self._stages(neighbours)
         while stages:
             rows, tolerance = stages[0]
             level = solver if rows is None else solver.thinned(rows)  # type: ignore[attr-defined]

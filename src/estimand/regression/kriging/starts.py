@@ -19,6 +19,7 @@ _LONGEST = 1e5
 _NOISE_SHARES = (1e-4, 0.03, 0.5)
 _MOST_TRIALS = 300
 _PROBES = 32
+_FADING = {"variance": 1, NOISE: 1, "lengthscale": -2, "alpha": -1, "period": 0}
 
 
 def _periods(x: Array, y: Array, spacing: float) -> Array:
@@ -71,7 +72,8 @@ class Scales:
         leaf, axes = self.model.leaves[slot.leaf], self.model.axes[slot.leaf]
         if slot.parameter == "period":
             axis = axes[int(self.sites.spreads[list(axes)].argmax())]
-            return _periods(self.sites.patch.points[axis], self.sites.patch.columns[:, 0], self.spacing((axis,)))
+            found = _periods(self.sites.patch.points[axis], self.sites.patch.columns[:, 0], self.spacing((axis,)))
+            return found if slot.prior is None else np.append(found, slot.prior.quantile(0.5))
         if slot.parameter != "lengthscale":
             return np.ones(1)
         if isinstance(leaf, Periodic):
@@ -163,7 +165,8 @@ class Scales:
                 low = max(min(low, ends[0]), slot.prior.constraint.low * (1 + 1e-12))
                 high = min(max(high, ends[1]), slot.prior.constraint.high * (1 - 1e-12))
             bounds.append((low, high))
-        return Box(*np.log(bounds).T)
+        powers = [0 if slot.prior else _FADING[slot.parameter] for slot in self.model.holes]
+        return Box(*np.log(bounds).T, np.array(powers))  # type: ignore[call-arg]
 
     def starts(self, value_at: Callable[[Array], Score]) -> list[Array]:
         """The points of a grid that beat their neighbours on it, best first."""
@@ -174,15 +177,21 @@ class Scales:
             choices = list(map(tuple, np.random.default_rng(0).integers(shape, size=(_MOST_TRIALS, len(shape)))))
         scores = {choice: value_at(self.box.clip(self.point(choice))) for choice in choices}
 
-        def is_peak(choice: tuple[int, ...]) -> bool:
-            # Periods are unrelated to each other, so they have no neighbours.
-            ordered = (i for i, name in enumerate(self.options) if not name.endswith("period"))
-            around = ((*choice[:i], choice[i] + move, *choice[i + 1 :]) for i in ordered for move in (-1, 1))
-            return all(scores[other].value <= scores[choice].value for other in around if other in scores)
+        # Periods are unrelated to each other, so they have no neighbours.
+        ordered = [i for i, name in enumerate(self.options) if not name.endswith("period")]
 
-        peaks = sorted((scores[choice] for choice in scores if is_peak(choice)), key=lambda score: -score.value)
-        found = [score.point for score in peaks]
+        def peaks(values: dict[tuple[int, ...], float]) -> list[Array]:
+            def is_peak(choice: tuple[int, ...]) -> bool:
+                around = ((*choice[:i], choice[i] + move, *choice[i + 1 :]) for i in ordered for move in (-1, 1))
+                return all(values.get(other, -np.inf) <= values[choice] for other in around)
+
+            return [scores[choice].point for choice in sorted(filter(is_peak, values), key=lambda c: -values[c])]
+
+        found = peaks({choice: score.value for choice, score in scores.items()})
         if any(slot.prior for slot in self.model.holes):
+            # Where the priors and the data disagree, each may have a peak of its own.
             holes = zip(self.model.holes, found[0], strict=True)
-            found.insert(1, np.array([np.log(slot.prior.quantile(0.5)) if slot.prior else u for slot, u in holes]))
+            medians = np.array([np.log(slot.prior.quantile(0.5)) if slot.prior else u for slot, u in holes])
+            unaided = peaks({choice: s.value - self.model.log_prior(s.point)[0] for choice, s in scores.items()})
+            found[1:1] = [medians, *unaided[:1]]
         return found
