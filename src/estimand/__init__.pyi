@@ -1,4 +1,5 @@
 from .data.censored import Censored as Censored
+from .data.scan import scan as scan
 from .errors import DataError as DataError
 from .errors import EstimationError as EstimationError
 from .errors import NoEstimateError as NoEstimateError
@@ -23,8 +24,11 @@ from .families.counts import Geometric as Geometric
 from .families.counts import NegativeBinomial as NegativeBinomial
 from .families.counts import Poisson as Poisson
 from .families.density.histogram import Histogram as Histogram
+from .families.density.histogram import JointHistogram as JointHistogram
 from .families.density.kde import KDE as KDE
+from .families.density.kde import JointKDE as JointKDE
 from .families.density.knn import KNN as KNN
+from .families.exponential import exponential_family as exponential_family
 from .families.extremes import GEV as GEV
 from .families.extremes import Gumbel as Gumbel
 from .families.family import Family as Family
@@ -35,6 +39,8 @@ from .families.inverse_gaussian import InverseGaussian as InverseGaussian
 from .families.lifetimes import Burr as Burr
 from .families.lifetimes import LogLogistic as LogLogistic
 from .families.lifetimes import Weibull as Weibull
+from .families.mixture import Mixture as Mixture
+from .families.mixture import ZeroInflated as ZeroInflated
 from .families.multivariate.compositions import Dirichlet as Dirichlet
 from .families.multivariate.compositions import DirichletMultinomial as DirichletMultinomial
 from .families.multivariate.compositions import Multinomial as Multinomial
@@ -55,7 +61,11 @@ from .families.symmetric import Laplace as Laplace
 from .families.symmetric import Logistic as Logistic
 from .families.symmetric import StudentT as StudentT
 from .families.wrapped import from_scipy as from_scipy
+from .inference.bayes.compare import probability_greater as probability_greater
+from .inference.bayes.empirical import empirical_bayes as empirical_bayes
 from .inference.bayes.posterior import posterior as posterior
+from .inference.bayes.ranges import from_range as from_range
+from .inference.bayes.result import Posterior as Posterior
 from .inference.classify import classifier as classifier
 from .inference.fit import fit as fit
 from .inference.nested import lr_test as lr_test
@@ -70,3 +80,4 @@ from .regression.curves import fit_curve as fit_curve
 from .regression.kriging import kernels as kernels
 from .regression.kriging.krige import krige as krige
 from .regression.regress import regress as regress
+from .report.saved import load as load

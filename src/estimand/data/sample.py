@@ -84,6 +84,9 @@ class Sample:
             raise DataError(f"resolution is the step that the data were rounded to, so it cannot be {resolution!r}")
         return cls(rows, resolution and float(resolution))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sample, (self.source, self.resolution)
+
     def rounded(self, resolution: float | None) -> "Sample":
         """The same rows, taken as rounded to this step. What has been computed from them is shared."""
         twin = object.__new__(Sample)

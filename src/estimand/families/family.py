@@ -33,6 +33,16 @@ class Limit:
     why: str
     carries: dict[str, str] = field(default_factory=dict)  # parameters that keep their meaning, and their new names
 
+    def applies_to(self, model: "Family") -> bool:
+        return all(value is None or name in self.carries for name, value in model._given.items())
+
+    def model_for(self, model: "Family", near: "Family") -> "Family":
+        """The limiting model, with what `model` holds."""
+        given = model._given
+        return self.model(near).replace(
+            **{new: given[old] for old, new in self.carries.items() if given.get(old) is not None}
+        )
+
 
 class Family(Distribution):
     """A univariate family. A subclass needs only its parameters, its `support` and `_logpdf`.
@@ -102,6 +112,9 @@ class Family(Distribution):
     def _irregular_stderr(self, n: float) -> Value:
         """The standard error of an irregular parameter, which curvature does not give."""
         return np.ptp(self.quantile([0.25, 0.75])) / n
+
+    def _stderr_at_corner(self, name: str, n: float) -> Value:
+        return self._irregular_stderr(n)
 
     def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
         """Exact corrections to `fitted`, this model's maximum on n exact values. None where there are none."""

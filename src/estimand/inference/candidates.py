@@ -1,14 +1,18 @@
 """Which models `select` tries by default."""
 
+import numpy as np
+
 from estimand.data.sample import Sample
 from estimand.families.base import Distribution
 from estimand.families.binomial import Bernoulli
 from estimand.families.bounded import Beta, Uniform
+from estimand.families.circular import VonMises
 from estimand.families.counts import Geometric, NegativeBinomial, Poisson
 from estimand.families.extremes import GEV, Gumbel
 from estimand.families.gamma import Exponential, Gamma, InverseGamma
 from estimand.families.inverse_gaussian import InverseGaussian
 from estimand.families.lifetimes import Burr, LogLogistic, Weibull
+from estimand.families.mixture import Mixture, ZeroInflated
 from estimand.families.normal import LogNormal, Normal
 from estimand.families.pareto import GeneralizedPareto, Lomax, Pareto
 from estimand.families.skew_normal import SkewNormal
@@ -24,18 +28,61 @@ _CONTINUOUS = (
 _NOT_BY_DEFAULT = {
     "Binomial": "needs the number of trials, n",
     "BetaBinomial": "needs the number of trials, n",
-    "VonMises": "is for angles and times of day, and needs their period",
+    "VonMises": "is for angles and times of day, and needs `period`",
     "Categorical": "is for labels",
 }
 
 
-def default_candidates(sample: Sample) -> tuple[list[Distribution], dict[str, str]]:
+def circular_candidates(period: float) -> list[Distribution]:
+    one = VonMises(period=period)
+    return [VonMises(mean=0, kappa=0, period=period), one, *(Mixture(one, k=k) for k in (2, 3, 4))]
+
+
+def default_candidates(sample: Sample, period: float | None) -> tuple[list[Distribution], dict[str, str]]:
     """The models to try, and the reasons for leaving out other families."""
+    if period is not None:
+        return circular_candidates(period), {"other families": "are not for a circle"}
     reason = None
     if sample.source.upper is not None:
         reason = "is for counts, and censored values are taken as measurements"
     elif sample.resolution not in (None, 1) or not sample.whole:
         reason = "is for whole numbers"
+    mixtures = [Mixture(Normal(), k=2), Mixture(Normal(), k=3), Mixture(LogNormal(), k=2)]
+    if not reason:
+        mixtures += [Mixture(Poisson(), k=2), ZeroInflated(Poisson()), ZeroInflated(NegativeBinomial())]
     families = _CONTINUOUS if reason else _COUNTS + _CONTINUOUS
     skipped = {family.__name__: reason for family in _COUNTS if reason}
-    return [family() for family in families], skipped | _NOT_BY_DEFAULT
+    return [*(family() for family in families), *mixtures], skipped | _NOT_BY_DEFAULT
+
+
+def peak_count(dist: Mixture) -> int:
+    """The peaks that a dip of at least a tenth sets apart."""
+    x = np.unique([part.quantile(np.linspace(0.002, 0.998, 150)) for part in dist.components])
+    if dist.support.whole:
+        x = np.union1d(x, np.arange(x[0], min(x[-1], x[0] + 100)))
+    heights = dist.pdf(
+        np.union1d(x, x[:-1] + np.floor(np.diff(x) / 2) if dist.support.whole else x[:-1] + np.diff(x) / 2)
+    )
+    if dist.circular:
+        heights = np.roll(heights, -heights.argmin())
+    peaks, top, bottom = 1, heights[0], heights[0]
+    for height in heights:
+        if bottom < 0.9 * min(top, height):
+            peaks, top, bottom = peaks + 1, height, height
+        top, bottom = (height, height) if height > top else (top, min(bottom, height))
+    return peaks
+
+
+def name_of(model: Distribution) -> str:
+    if not isinstance(model, Mixture):
+        return "Uniform on the circle" if isinstance(model, VonMises) and model.kappa == 0 else _call(model)
+    if model.weights is not None or model.tied:
+        return _call(model)
+    parts = [_call(part) for part in model.components]
+    if len(parts) == 2 and parts[0] == "Poisson(rate=0)" != parts[1]:
+        return f"ZeroInflated({parts[1]})"
+    return f"Mixture({parts[0]}, k={model.k})" if len(set(parts)) == 1 else f"Mixture({', '.join(parts)})"
+
+
+def _call(model: Distribution) -> str:
+    return format(model, ".6g").removesuffix("()")

@@ -11,6 +11,7 @@ from estimand.families.base import Distribution
 # Each kind of model, and its fitter(model, data, **options). They are imported on first use, to keep start-up short.
 _FITTERS = {
     "Family": "estimand.inference.univariate:fit_family",
+    "_Mixed": "estimand.inference.mixture.fit:fit_mixture",
     "Categorical": "estimand.inference.categorical:fit_categorical",
     "MultivariateNormal": "estimand.inference.multivariate:fit_normal",
     "MultivariateT": "estimand.inference.multivariate:fit_student",

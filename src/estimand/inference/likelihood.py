@@ -58,15 +58,18 @@ class Problem:
 class Likelihood:
     """The log-likelihood plus any log prior, over the holes that are not `pinned`, in unconstrained coordinates."""
 
-    def __init__(self, problem: Problem, pinned: Mapping[str, Value] | None = None) -> None:
+    def __init__(
+        self, problem: Problem, pinned: Mapping[str, Value] | None = None, like: "Likelihood | None" = None
+    ) -> None:
+        """`like` lends the coordinates of another likelihood, whose priors may narrow them, but not those priors."""
         self.problem, self.pinned = problem, dict(pinned or {})
         model = problem.model
         self.held = model._held | self.pinned
-        priors = tuple(item for item in problem.priors.items() if item[0] not in self.pinned)
+        priors = tuple(item for item in (like or self).problem.priors.items() if item[0] not in self.pinned)
         self.chart = chart(type(model), model._spelling, tuple(self.held), tuple(problem.sample.source.held), priors)
         self.size = len(self.chart.constraints)
         self._step = np.float64(problem.lattice.step if problem.lattice else 0.0)
-        self._priors = [self.chart.log_prior.bind(*self.held.values())] if priors else []
+        self._priors = [self.chart.log_prior.bind(*self.held.values())] if priors and not like else []
         self._pinned_prior = sum(problem.priors[n].logpdf(v) for n, v in self.pinned.items() if n in problem.priors)
 
     def member(self, point: Array) -> Family:

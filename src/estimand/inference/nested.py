@@ -9,7 +9,7 @@ from scipy import special
 from estimand.families.family import Family
 from estimand.inference.gof import null_design, simulated_pvalue
 from estimand.inference.intervals import check_replicates, failure_notes
-from estimand.inference.refit import Refitter, stacks
+from estimand.inference.refit import stacks
 from estimand.inference.result import Scored, Test
 from estimand.numerics.types import Array, Seed
 
@@ -94,11 +94,10 @@ def family_lr_test(restricted: "FamilyFit", full: "FamilyFit", method: str | Non
     check_replicates(replicates)
     with np.errstate(all="ignore"):
         design = null_design(restricted._solution)
-        small, large = Refitter.of_model(restricted._solution), Refitter.of_model(full._solution)
 
         def nulls() -> Iterator[Array]:
             for rows in stacks(design, replicates, np.random.default_rng(seed), "likelihood ratio"):
-                yield np.maximum(2 * (large(rows, True).values - small(rows, True).values), 0.0)
+                yield np.maximum(2 * (full._maxima(rows) - restricted._maxima(rows)), 0.0)
 
         pvalue, total, failed = simulated_pvalue(statistic, nulls())
     method = f"{total - failed} simulated data sets, each refitted"

@@ -42,7 +42,7 @@ class Ranking(Result):
         seed: Seed = 0,
     ) -> None:
         scores = np.nan_to_num([entry.score for entry in entries], nan=np.inf, posinf=np.inf)
-        order = sorted(range(len(entries)), key=lambda i: (scores[i], entries[i].fit.n_params))
+        order = sorted(range(len(entries)), key=scores.__getitem__)
         self.fits, self.names = [entries[i].fit for i in order], [entries[i].name for i in order]
         self.scores: Array = scores[order]
         self.skipped, self.criterion, self.resolution, self._seed = skipped, criterion, resolution, seed
@@ -146,6 +146,8 @@ class Ranking(Result):
         ]
         if rest := self.names[_MOST_SHOWN:]:
             parts.append(f"Then: {', '.join(rest)}.")
+        if self.criterion == "cv" and np.isinf(self.scores).any():
+            parts.append("An infinite score means that the model found some held-out value impossible.")
         if self.skipped:
             parts.append(f"Left out (`skipped` says why): {', '.join(self.skipped)}.")
         return parts

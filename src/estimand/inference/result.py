@@ -57,6 +57,24 @@ class Result:
 
         return as_html(self._parts())
 
+    def plot(self, *args: Any, **options: Any) -> Any:
+        """Draw it, and return the Matplotlib axes. Pass `ax` to draw on your own."""
+        from estimand.report.plots import plot
+
+        return plot(self, *args, **options)
+
+    def report(self, path: Any) -> None:
+        """Write one self-contained HTML page."""
+        from estimand.report.page import write_report
+
+        write_report(self, path)
+
+    def save(self, path: Any) -> None:
+        """Write it as JSON, for `es.load`."""
+        from estimand.report.saved import save
+
+        save(self, path)
+
 
 def count(n: float) -> str:
     return f"{n:,.0f}" if n == round(n) else f"{n:,.6g}"

@@ -13,7 +13,8 @@ from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical
 from estimand.families.family import Family
-from estimand.inference.candidates import default_candidates
+from estimand.families.mixture import Mixture
+from estimand.inference.candidates import circular_candidates, default_candidates, name_of, peak_count
 from estimand.inference.crossval import Folds
 from estimand.inference.fit import as_model, fit
 from estimand.inference.ranking import Entry, Ranking
@@ -32,6 +33,7 @@ def select(
     weights: Any = None,
     truncated: Any = None,
     resolution: float | None = None,
+    period: float | None = None,
     folds: int = 5,
     seed: Seed = 0,
     by: Any = None,
@@ -42,6 +44,7 @@ def select(
         data: As for `fit`, as are `weights`, `truncated` and `resolution`.
         candidates: Models to compare. By default, every family that suits the data.
         criterion: "bic", "aic", "aicc", or "cv" for cross-validation in `folds` parts.
+        period: Makes the default candidates those on a circle: 24 for hours of the day, 360 for degrees.
         seed: For cross-validation and the verdict.
         by: A key for each row. The result then maps each key to its group's `Ranking`.
     """
@@ -52,7 +55,11 @@ def select(
     models = None if candidates is None else [as_model(model) for model in candidates]
     if models == []:
         raise ValueError("candidates is empty")
+    if period is not None and models is not None:
+        raise ValueError("period chooses the default candidates; give your own theirs, as in VonMises(period=24)")
     if by is not None:
+        if period is not None:
+            models = circular_candidates(period)
         from estimand.inference.groups.select import select_groups
 
         return select_groups(data, models, criterion, by, weights, truncated, resolution, folds, seed)
@@ -63,13 +70,19 @@ def select(
     sample = Sample.read(data, weights, truncated, resolution)
     if sample.plain and sample.extent.least_upper == sample.extent.greatest_lower:
         raise NoEstimateError(f"the data is constant, {sample.extent.least_upper:.15g}, so no family can be chosen")
-    models, skipped = default_candidates(sample) if models is None else (models, {})
+    by_default = models is None
+    models, skipped = default_candidates(sample, period) if models is None else (models, {})
+    if by_default and criterion == "cv" and sample.plain and not sample.source.window:
+        from estimand.families.density.histogram import Histogram
+        from estimand.families.density.kde import KDE
+
+        models += [KDE(period=period)] + [Histogram(unseen=1)] * (period is None)
     with np.errstate(all="ignore"):
-        contest = _Contest(sample, criterion, folds, seed)
+        contest = _Contest(sample, criterion, folds, seed, by_default)
         with progress(len(models), "fitting") as advance:
             # Counts go first: once one of them fits, densities must be scored as probabilities too.
             for name, model in sorted(_named(models).items(), key=lambda item: not _is_discrete(item[1])):
-                own = model._given and isinstance(model, Family) and by_row(model)
+                own = isinstance(model, Family) and model._standard.constraints and by_row(model)
                 contest.enter(name, model, Sample.read(data, weights, truncated, resolution, own) if own else sample)
                 advance(1)
         return contest.ranking(skipped, seed)
@@ -96,7 +109,11 @@ def _looks_numeric(text: str) -> bool:
 
 
 def _named(models: list[Distribution]) -> dict[str, Distribution]:
-    return {format(model, ".6g").removesuffix("()"): model for model in models}
+    return {name_of(model): model for model in models}
+
+
+def _is_nonparametric(model: Distribution) -> bool:
+    return not (model._standard.constraints or isinstance(model, Mixture))
 
 
 def _is_discrete(model: Distribution) -> bool:
@@ -104,7 +121,8 @@ def _is_discrete(model: Distribution) -> bool:
 
 
 class _Contest:
-    def __init__(self, sample: Sample, criterion: str, folds: int, seed: Seed) -> None:
+    def __init__(self, sample: Sample, criterion: str, folds: int, seed: Seed, by_default: bool) -> None:
+        self._by_default = by_default
         self._sample, self._criterion, self._folds, self._seed = sample, criterion, folds, seed
         self._resolution = sample.resolution
         self._entries: list[Entry] = []
@@ -113,13 +131,26 @@ class _Contest:
     def enter(self, name: str, model: Distribution, sample: Sample) -> None:
         sample = sample.rounded(self._resolution)
         try:
-            found = fit(model, sample)
+            found = self._fit(model, sample)
+            if self._by_default and isinstance(model, Mixture) and peak_count(found.dist) < 2:
+                raise NoEstimateError(
+                    "its best fit has one peak, which is work for one family; name it in candidates to rank it"
+                )
             if _is_discrete(model):
                 self._resolution = 1.0
             self._check_not_spike(found.dist, sample)
             self._entries.append(Entry(name, found, self._score(found, sample)))
         except (DataError, EstimationError) as error:
             self._errors[name] = error
+
+    def _fit(self, model: Distribution, sample: Sample) -> Any:
+        if isinstance(model, Categorical) or (isinstance(model, Family) and not _is_nonparametric(model)):
+            return fit(model, sample)
+        if not isinstance(model, Family):
+            raise ValueError(f"{type(model).__name__} is not a distribution of one column, so it cannot be ranked")
+        if self._criterion != "cv":
+            raise ValueError(f'{type(model).__name__} has no count of parameters to penalise; use criterion="cv"')
+        return fit(model, sample.rounded(None))
 
     def _score(self, found: Any, sample: Sample) -> float:
         if self._criterion != "cv":
@@ -128,13 +159,13 @@ class _Contest:
             raise DataError("cross-validation cannot split values that are held row by row")
         split = sample.remember(("folds", sample.resolution), lambda: Folds(sample, self._folds, self._seed))
         try:
-            return split.deviance(lambda training: fit(found.model, training))
+            return split.deviance(lambda training: self._fit(found.model, training))
         except EstimationError as error:
             raise EstimationError(f"in cross-validation, {error}") from error
 
     def _check_not_spike(self, dist: Any, sample: Sample) -> None:
         """A density can gain without limit on tied values. One that claims more than certainty for them is out."""
-        if sample.resolution is not None or _is_discrete(dist) or sample.source.held:
+        if sample.resolution is not None or _is_discrete(dist) or sample.source.held or _is_nonparametric(dist):
             return
         if (tie := sample.remember("tie", lambda: _commonest(sample))) is not None:
             value, gap = tie
@@ -151,7 +182,10 @@ class _Contest:
             reasons = "; ".join(dict.fromkeys(map(str, errors[:3])))
             raise kind(f"none of the candidates could be fitted: {reasons}")
         kept: list[Entry] = []
-        for entry in sorted(self._entries, key=lambda entry: (entry.fit.at_limit, entry.fit.n_params)):
+        for entry in sorted(
+            self._entries,
+            key=lambda entry: (entry.fit.at_limit, 0 if _is_nonparametric(entry.fit.model) else entry.fit.n_params),
+        ):
             twin = next((other for other in kept if _same_fit(entry.fit, other.fit)), None)
             if twin is None:
                 kept.append(entry)
@@ -173,6 +207,8 @@ def _commonest(sample: Sample) -> tuple[np.float64, float] | None:
 
 
 def _same_fit(a: Any, b: Any) -> bool:
+    if _is_nonparametric(a.model) or _is_nonparametric(b.model):
+        return False
     if not abs(a.loglik - b.loglik) < 1e-6 + 1e-9 * abs(a.loglik) or _is_discrete(a.dist) != _is_discrete(b.dist):
         return False
     if not (a.at_limit or a.n_params == b.n_params) or isinstance(a.dist, Categorical) or a.dist._batch_shape:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,7 @@ from estimand.numerics.types import Array, Value
 
 # Small samples often have several local maxima, and are cheap to search from every start.
 _FEW_ROWS = 60
+_MOST_CORNERS = 64
 # Distances from a limit: within the first it is worth comparing, and within the second it has been reached.
 _NEAR_LIMIT = 0.3
 AT_LIMIT = 1e-7
@@ -65,7 +66,7 @@ class Solution:
             jacobian = np.reshape([np.mean(slope) for slope in slopes], (len(regular), len(regular)))
             cov[np.ix_(regular, regular)] = jacobian @ covariance(top.hessian) @ jacobian.T
             for name in self.pinned.keys() & problem.irregular.keys():
-                stderr = np.mean(self.dist._irregular_stderr(problem.n))
+                stderr = np.mean(self.dist._stderr_at_corner(name, problem.n))
                 if problem.irregular[name] == "kink" and not problem.summaries:
                     stderr = kink_stderr(self.peak, name, stderr)
                 cov[names.index(name), names.index(name)] = stderr**2
@@ -80,7 +81,9 @@ def solve(problem: Problem, start: Family | None = None) -> Solution:
         return solution
     limits = _Limits(problem)
     peaks = _search(problem, start, limits)
-    converged = [peak for peak in peaks if peak.converged] or _corners(problem, peaks)
+    converged = [peak for peak in peaks if peak.converged] or at_corners(
+        problem, max(peaks, key=lambda peak: peak.value), problem.model._holes
+    )
     best = max(converged or peaks, key=lambda peak: peak.value)
     if (solution := limits.better_than(best, peaks)) is not None:
         return solution
@@ -147,21 +150,20 @@ def _search(problem: Problem, warm_start: Family | None, limits: "_Limits") -> l
     return peaks
 
 
-def _corners(problem: Problem, failed: list[Peak]) -> list[Peak]:
+def at_corners(problem: Problem, furthest: Peak, names: Iterable[str]) -> list[Peak]:
     """Maxima that Newton's method cannot reach: on a closed end of a parameter's range, or a kink of its prior."""
-    furthest = max(failed, key=lambda peak: peak.value)
+    values = furthest.likelihood.dist(furthest.top.point)._given
 
-    def choices(name: str) -> Iterator[dict[str, Value]]:
+    def choices(name: str) -> list[dict[str, Value]]:
         prior = problem.priors.get(name)
         allowed = prior.constraint if prior else problem.model._spelling.constraints[name]
-        ends = [end for end in (allowed.low, allowed.high) if allowed.contains(end)]
-        yield {}
-        yield from ({name: np.float64(value)} for value in ends + (prior.kinks if prior else []))
+        corners = [end for end in (allowed.low, allowed.high) if allowed.contains(end)] + (prior.kinks if prior else [])
+        return [{}, {name: np.float64(min(corners, key=lambda end: abs(end - values[name])))}] if corners else [{}]
 
     found = []
-    for choice in itertools.product(*map(choices, problem.model._holes)):
-        if pinned := {name: value for part in choice for name, value in part.items()}:
-            found.append(climb(Likelihood(problem, furthest.likelihood.pinned | pinned), furthest.member))
+    for choice in itertools.islice(itertools.product(*map(choices, names)), 1, _MOST_CORNERS):
+        pinned = furthest.likelihood.pinned | {name: value for part in choice for name, value in part.items()}
+        found.append(climb(Likelihood(problem, pinned), furthest.member))
     return [peak for peak in found if peak.converged and peak.value >= furthest.value - 1e-6]
 
 
@@ -170,20 +172,15 @@ class _Limits:
 
     def __init__(self, problem: Problem) -> None:
         self._problem, model = problem, problem.model
-        self.available = []
-        for limit in model.limits:
-            given = {name for name, value in model._given.items() if value is not None}
-            if given <= limit.carries.keys():
-                self.available.append(limit)
+        self.available = [limit for limit in model.limits if limit.applies_to(model)]
         self._solved: dict[Family, Solution | None] = {}
 
     def _solve(self, limit: Limit, near: Family) -> Solution | None:
         target = limit.model(near)
         if target not in self._solved:
-            given = self._problem.model._given
-            carried = {new: given[old] for old, new in limit.carries.items() if given.get(old) is not None}
             try:
-                solution = self._solved[target] = solve(Problem(target.replace(**carried), self._problem.sample))
+                model = limit.model_for(self._problem.model, near)
+                solution = self._solved[target] = solve(Problem(model, self._problem.sample))
                 solution.limit = limit
             except (DataError, EstimationError):
                 self._solved[target] = None

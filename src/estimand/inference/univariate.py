@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.families.constraints import Constraint, TowardsLimit
 from estimand.families.family import Family
@@ -38,6 +39,10 @@ class FamilyFit(Intervals):
         self.n_params = len((model if self.at_limit else solution.problem.model)._holes)
         if self._sample.borrowed:
             _ = solution.peak  # the caller's array may change
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Compiled likelihoods do not pickle, and a fit repeats exactly.
+        return fit_family, (self.model, self._sample)
 
     def _shown(self, member: Family) -> Any:
         """The distribution that users see, from the one that the likelihood is written in."""
@@ -86,6 +91,10 @@ class FamilyFit(Intervals):
             raise TypeError("lr_test takes two fits of the same kind")
         return family_lr_test(restricted, self, method, replicates, seed)
 
+    def _maxima(self, rows: Rows) -> Array:
+        """This model's greatest log-likelihood on each of some stacked data sets."""
+        return Refitter.of_model(self._solution)(rows, True).values
+
     def _surface_of(self, peak: Peak) -> Surface:
         likelihood, top = peak.likelihood, peak.top
         found, objective = likelihood.problem.evidence, likelihood.exact
@@ -122,9 +131,13 @@ class FamilyFit(Intervals):
     def _parameter(self, dist: Any, name: str) -> Any:
         value = dist._given[name]
         if dist.circular and name == "mean":
-            # Unwrapped about the estimate, so an interval may run below 0 or past the period.
-            return (value - self.dist.mean + dist.period / 2) % dist.period + self.dist.mean - dist.period / 2
+            return self._unwrapped(value, self.dist.mean, dist.period)
         return value
+
+    @staticmethod
+    def _unwrapped(angle: Any, estimate: float, period: float) -> Any:
+        """The turn nearest the estimate, so that an interval may run below 0 or past the period."""
+        return (angle - estimate + period / 2) % period + estimate - period / 2
 
     def _parameter_scale(self, name: str) -> Constraint | None:
         problem = self._solution.problem

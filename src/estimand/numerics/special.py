@@ -68,6 +68,17 @@ def versine(angle: Value) -> Value:
     return 2 * square / (1 + square)
 
 
+@primitive(lambda y, a, b: (_share(a, y), _share(b, y)))
+def log_add(a: Value, b: Value) -> Value:
+    """log(exp(a) + exp(b)), several times faster than NumPy's."""
+    top = np.maximum(a, b)
+    return top + np.log1p(np.exp(np.fmin(np.minimum(a, b) - top, 0.0)))
+
+
+def _share(part: Value, total: Value) -> Value:
+    return where(part > -np.inf, np.exp(part - total), 0.0)
+
+
 def log_softplus(t: Value) -> Value:
     return where(t < _NEGLIGIBLE_LOG, t, np.log(softplus(t)))
 

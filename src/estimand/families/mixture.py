@@ -1,0 +1,349 @@
+"""Mixtures: each value comes from one of several components, chosen with probabilities `weights`."""
+
+import functools
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from estimand.data.matrix import Names
+from estimand.families import numerical
+from estimand.families.base import Distribution, setting
+from estimand.families.categorical import simplex
+from estimand.families.constraints import Constraint
+from estimand.families.counts import Poisson
+from estimand.families.family import Family
+from estimand.families.multivariate.base import Multivariate, Size, shape_of
+from estimand.numerics.expression import where
+from estimand.numerics.quadrature import log_sum
+from estimand.numerics.special import log1mexp, log_add
+from estimand.numerics.types import Array, Seed, Value
+
+MOST_COMPONENTS = 200
+
+
+def _sizes(k: Any) -> tuple[int, ...]:
+    sizes = tuple(k) if isinstance(k, Iterable) else (k,)
+    if not sizes or not all(isinstance(size, int | np.integer) and 1 <= size <= MOST_COMPONENTS for size in sizes):
+        raise ValueError(f"k must be a whole number from 1 to {MOST_COMPONENTS}, or a range of them, not {k!r}")
+    return tuple(sorted(set(map(int, sizes))))
+
+
+def _component(given: Any) -> Distribution:
+    component = given() if isinstance(given, type) and issubclass(given, Distribution) else given
+    if (
+        not isinstance(component, Family | Multivariate)
+        or isinstance(component, _Mixed)
+        or not component._standard.constraints
+    ):
+        raise TypeError(f"a mixture's component must be a family such as es.Normal(), not {given!r:.60}")
+    return component
+
+
+class _Mixed(Distribution):
+    """What mixtures of numbers and of vectors share."""
+
+    components = setting()
+    weights = setting()
+    k = setting()
+    tied = setting()
+
+    def __init__(
+        self, components: Any, weights: Any = None, k: Any = None, tied: str | Sequence[str] | None = None
+    ) -> None:
+        listed = isinstance(components, Sequence)
+        parts = tuple(map(_component, components if listed else [components]))
+        if not parts:
+            raise ValueError("a mixture needs at least one component")
+        if weights is not None and not isinstance(weights, Distribution):
+            weights = simplex.coerce(weights, "a mixture's weights")
+        count = len(parts) if listed else getattr(weights, "dim", None) or np.size(weights) * (np.ndim(weights) > 0)
+        if k is None and not count:
+            raise TypeError("say how many components there are: Mixture(Normal(), k=2), or k=range(1, 6) to choose")
+        sizes = _sizes(count if k is None else k)
+        if (count and sizes != (count,)) or (isinstance(weights, np.ndarray) and sizes != weights.shape):
+            raise ValueError("the numbers of components, of weights and k do not agree")
+        parts = parts if listed or len(sizes) > 1 else parts * sizes[0]
+        tied = (tied,) if isinstance(tied, str) else tuple(tied or ())
+        for name in tied:
+            if not all(name in part._holes and part._given[name] == parts[0]._given[name] for part in parts):
+                raise ValueError(
+                    f"{name} can be tied only if every component leaves it to be estimated, in the same way"
+                )
+        holes = ("components",) * any(part._holes for part in parts) + ("weights",) * (
+            not isinstance(weights, np.ndarray)
+        )
+        values = {"components": parts, "weights": weights, "k": sizes if len(sizes) > 1 else sizes[0], "tied": tied}
+        self._fill(self._standard, values, holes)
+        self._check()
+
+    @classmethod
+    def _of(cls, components: Iterable[Distribution], weights: Any) -> Self:
+        """Unchecked. The weights may be traced, or stacked along later axes."""
+        parts = tuple(components)
+        return cls._trusted({"components": parts, "weights": weights, "k": len(parts), "tied": ()})
+
+    def _with_size(self, k: int) -> Self:
+        return self.replace(components=self.components[0], k=k)
+
+    def replace(self, **changes: Any) -> Self:
+        given = self._given | ({"components": self.components[0]} if isinstance(self.k, tuple) else {})
+        return Mixture(**given | ({"k": None} if "components" in changes else {}) | changes)  # type: ignore[return-value]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Mixture, (
+            self.components[0] if isinstance(self.k, tuple) else self.components,
+            self.weights,
+            self.k,
+            self.tied,
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.components)
+
+    def __format__(self, digits: str) -> str:
+        parts = [format(part, digits) for part in self.components]
+        alike = self._holes and len(set(parts)) == 1
+        arguments = [f"{parts[0]}, k={self.k}" if alike else f"[{', '.join(parts)}]"]
+        if isinstance(self.weights, np.ndarray):
+            # Rounded weights must still add up to one.
+            shown = [float(format(weight, digits)) for weight in self.weights.tolist()]
+            largest = int(self.weights.argmax())
+            shown[largest] = round(shown[largest] + 1 - sum(shown), 15) if digits else shown[largest]
+            arguments.append(f"weights={shown}")
+        elif self.weights is not None:
+            arguments.append(f"weights={self.weights:{digits}}")
+        if self.tied:
+            arguments.append(f"tied={self.tied[0] if len(self.tied) == 1 else self.tied!r}")
+        return f"Mixture({', '.join(arguments)})"
+
+    def _log_joint(self, x: Any) -> Array:
+        """log(weight x density), with the components along the first axis."""
+        raise NotImplementedError
+
+    def responsibilities(self, x: Any) -> Array:
+        """The probability that each value came from each component, with the components along the last axis."""
+        self._require_complete()
+        with np.errstate(all="ignore"):
+            joint = self._log_joint(x)
+            return np.moveaxis(np.exp(joint - log_sum(joint)), 0, -1)
+
+    def classify(self, x: Any) -> Value:
+        """The index of each value's likeliest component, or -1 for a value that is missing or impossible."""
+        self._require_complete()
+        with np.errstate(all="ignore"):
+            joint = self._log_joint(x)
+        return np.where(joint.max(axis=0) > -np.inf, joint.argmax(axis=0), -1)[()]
+
+    def _draw(self, rng: np.random.Generator, size: tuple[int, ...], *each: int) -> Array:
+        chosen, draws = rng.choice(self.k, size, p=self.weights), np.empty((*size, *each))
+        for index, part in enumerate(self.components):
+            own = np.equal(chosen, index)
+            draws[own] = part.sample(int(own.sum()), rng)
+        return draws
+
+
+def own_logpdf(part: Family, x: Value) -> Value:
+    """A component's log density, which is minus infinity where only the others have support."""
+    if part.circular:
+        return part._logpdf(x)
+    low, high = part._bounds()
+    on_edges = part.support.closed or any(p.irregular == "edge" for p in part._declared.values())
+    return where((x >= low) & (x <= high) if on_edges else (x > low) & (x < high), part._logpdf(x), -np.inf)
+
+
+class Mixture(_Mixed, Family):
+    """`Mixture(Normal(), k=3)` is a model, as is `Mixture([Normal(), Gamma()])`. `k=range(1, 7)` lets the data choose.
+
+    `weights` may be left out, held, or given a Dirichlet prior. `tied` names parameters that all components share.
+    With complete components and weights, it is a distribution like any other.
+    """
+
+    _batch_shape = ()
+
+    def __new__(cls, components: Any = (), *args: Any, **named: Any) -> Any:
+        first = components[0] if isinstance(components, Sequence) and components else components
+        kind = first if isinstance(first, type) else type(first)
+        if issubclass(kind, Multivariate) or (isinstance(first, Family) and first._batch_shape):
+            return JointMixture(components, *args, **named)
+        return super().__new__(cls)
+
+    def _check(self) -> None:
+        if not all(isinstance(part, Family) and not part._batch_shape for part in self.components):
+            raise ValueError("a mixture's components must all be of numbers, or all of vectors")
+        if len({part.support.whole for part in self.components}) > 1:
+            raise ValueError(
+                "a mixture's components must be all discrete or all continuous, since masses and densities do not add"
+            )
+        if len({getattr(part, "period", None) for part in self.components}) > 1:
+            raise ValueError("a mixture's components must all be on the same circle, or none on one")
+
+    @cached_property
+    def support(self) -> Constraint:  # type: ignore[override]
+        supports = [part.support for part in self.components]
+        low, high = min(s.low for s in supports), max(s.high for s in supports)
+        return Constraint(low, high, any(s.closed and s.low == low for s in supports), supports[0].whole)
+
+    @property
+    def circular(self) -> bool:  # type: ignore[override]
+        return self.components[0].circular
+
+    @property
+    def period(self) -> float | None:
+        return getattr(self.components[0], "period", None)
+
+    def _mix(self, logs: Iterable[Value]) -> Value:
+        return functools.reduce(log_add, (np.log(w) + log for w, log in zip(self.weights, logs, strict=True)))
+
+    def _bounds(self) -> tuple[Value, Value]:
+        lows, highs = zip(*(part._bounds() for part in self.components), strict=True)
+        return functools.reduce(np.minimum, lows), functools.reduce(np.maximum, highs)
+
+    def _component_logpdf(self, part: Family, x: Value) -> Value:
+        everywhere = part.support == self.support and type(part)._bounds is Family._bounds
+        return part._logpdf(x) if everywhere else own_logpdf(part, x)
+
+    def _logpdf(self, x: Value) -> Value:
+        return self._mix(self._component_logpdf(part, x) for part in self.components)
+
+    def _checked_logpdf(self, x: Array) -> Value:
+        return self._mix(part._checked_logpdf(x) for part in self.components)
+
+    def _log_tails(self, x: Value) -> tuple[Value, Value]:
+        below, above = map(self._mix, zip(*(part._log_tails(x) for part in self.components), strict=True))
+        # Close to one, a sum of probabilities has lost the digits that its complement keeps.
+        return where(below < above, below, log1mexp(above)), where(below < above, log1mexp(below), above)
+
+    def _log_between(self, low: Value, high: Value, width: Value) -> Value:
+        return self._mix(part._log_between(low, high, width) for part in self.components)
+
+    def _log_joint(self, x: Any) -> Array:
+        return np.array([np.log(w) + part.logpdf(x) for w, part in zip(self.weights, self.components, strict=True)])
+
+    def _rough_quantile(self, log_odds: Array) -> Array:
+        if np.size(log_odds) < 20 or any(part._batch_shape for part in self.components):
+            shares = np.clip(1 / (1 + np.exp(-log_odds)), 1e-300, 1 - 1e-15)
+            return sum(w * part._quantile(shares) for w, part in zip(self.weights, self.components, strict=True))
+        shares = 1 / (1 + np.exp(-np.linspace(-12, 12, 100)))
+        grid = np.unique([part._quantile(shares) for part in self.components])
+        return np.interp(log_odds, np.clip(np.subtract(*self._log_tails(grid)), -1e3, 1e3), grid)
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return self._draw(rng, size)
+
+    def _average(self, values: Iterable[Value]) -> Value:
+        return sum(w * value for w, value in zip(self.weights, values, strict=True) if w)
+
+    @cached_property
+    def _resultant(self) -> complex:
+        radians = 2 * np.pi / self.components[0].period
+        return self._average(np.exp(1j * radians * p.mean - radians**2 * p.variance / 2) for p in self.components)
+
+    def _mean(self) -> Value:
+        if self.period:
+            return np.angle(self._resultant) / (2 * np.pi) * self.period % self.period
+        return self._average(part.mean for part in self.components)
+
+    def _variance(self) -> Value:
+        if self.period:
+            return -2 * np.log(abs(self._resultant)) * (self.period / (2 * np.pi)) ** 2
+        if np.isinf(self.mean):
+            return np.inf
+        return self._average(part.variance + (part.mean - self.mean) ** 2 for part in self.components)
+
+    def _entropy(self) -> Value:
+        return self._average(numerical.expect(part, lambda _, x: -self.logpdf(x)) for part in self.components)
+
+    def probability(self, low: Any, high: Any) -> Value:
+        """P(low <= X <= high). On a circle, the arc may pass through zero."""
+        self._require_complete()
+        return self._average(part.probability(low, high) for part in self.components)
+
+
+def ZeroInflated(counts: Family | type[Family]) -> Mixture:
+    """Counts with extra zeros: a mixture whose first component is always zero."""
+    return Mixture([Poisson(0.0), counts])
+
+
+class JointMixture(_Mixed, Multivariate):
+    """A mixture of vectors. A univariate family with vector parameters stands for independent columns."""
+
+    def _check(self) -> None:
+        if len({dimension(part) for part in self.components} - {None}) > 1 or not (
+            all(isinstance(part, Multivariate) for part in self.components)
+            or all(isinstance(part, Family) and len(part._batch_shape) == 1 for part in self.components)
+        ):
+            raise ValueError("a mixture's components must all have the same dimension")
+
+    @cached_property
+    def dim(self) -> Any:
+        return next(filter(None, map(dimension, self.components)), None)
+
+    @cached_property
+    def names(self) -> Names:  # type: ignore[override]
+        return next(filter(None, (getattr(part, "names", None) for part in self.components)), None)
+
+    def _joint_columns(self, columns: Array) -> Array:
+        def log_density(part: Any) -> Array:
+            if isinstance(part, Multivariate):
+                return part._logpdf(columns)
+            return np.nansum(part.logpdf(columns.T), axis=1)
+
+        return np.array([np.log(w) + log_density(part) for w, part in zip(self.weights, self.components, strict=True)])
+
+    def _logpdf(self, columns: Array) -> Array:
+        return log_sum(self._joint_columns(columns))
+
+    def _log_joint(self, x: Any) -> Array:
+        return np.moveaxis(self._by_row(self._joint_columns, x, self.k), -1, 0)
+
+    def classify(self, x: Any) -> Value:
+        """The index of each row's likeliest component, or -1 for a row that is impossible."""
+
+        def likeliest(columns: Array) -> Array:
+            joint = self._joint_columns(columns)
+            return np.where(joint.max(axis=0) > -np.inf, joint.argmax(axis=0), -1)
+
+        return self._by_row(likeliest, x).astype(np.intp)
+
+    def sample(self, size: Size = (), seed: Seed = None) -> Array:
+        """Random draws, of shape `size` followed by the dimension."""
+        self._require_complete()
+        return self._draw(np.random.default_rng(seed), shape_of(size), self.dim)
+
+    @property
+    def mean(self) -> Array:
+        self._require_complete()
+        return self.weights @ np.array([part.mean for part in self.components])
+
+    @property
+    def cov(self) -> Array:
+        offsets = np.array([part.mean for part in self.components]) - self.mean
+        within = [part.cov if isinstance(part, Multivariate) else np.diag(part.variance) for part in self.components]
+        return np.tensordot(self.weights, within, 1) + offsets.T * self.weights @ offsets
+
+    def _each(self, method: str, argument: Any) -> list[Any]:
+        self._require_complete()
+        if not all(hasattr(part, method) for part in self.components):
+            raise TypeError(f"{method} needs components that are MultivariateNormal or MultivariateT")
+        return [getattr(part, method)(argument) for part in self.components]
+
+    def marginal(self, columns: Hashable | Iterable[Hashable]) -> Any:
+        """The mixture for a list of columns, by name or number. One column alone gives a univariate mixture."""
+        chosen = columns if isinstance(columns, str) or not isinstance(columns, Iterable) else list(columns)
+        return Mixture(self._each("marginal", chosen), self.weights)
+
+    def condition(self, given: Mapping[Any, float]) -> Any:
+        """The mixture for the other columns, given `{column: value}`."""
+        parts = self._each("condition", given)
+        weights = (
+            self.marginal(list(given.keys())).responsibilities([v for _, v in given.items()])
+            if len(given)
+            else self.weights
+        )
+        return Mixture(parts, weights)
+
+
+def dimension(part: Any) -> int | None:
+    return part.dim if isinstance(part, Multivariate) else next(iter(part._batch_shape), None)

@@ -1,0 +1,1 @@
+"""Mixtures, fitted by EM and finished by direct maximisation."""

@@ -1,0 +1,114 @@
+"""The fitter for mixtures, which also chooses the number of components."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from estimand.data.censored import Censored
+from estimand.data.matrix import Matrix
+from estimand.data.sample import COPY_LIMIT, Sample
+from estimand.errors import DataError, EstimationError
+from estimand.families.mixture import JointMixture
+from estimand.inference.crossval import Folds, fold_weights
+from estimand.inference.mixture.univariate import Options, fit_univariate
+from estimand.inference.ranking import Entry, Ranking
+from estimand.numerics.types import Seed
+from estimand.progress import progress
+
+_METHODS = ("mle", "em")
+_CRITERIA = ("bic", "aic", "aicc", "icl", "cv")
+_FOLDS = 5
+
+
+def fit_mixture(
+    model: Any,
+    data: Any,
+    weights: Any = None,
+    truncated: Any = None,
+    resolution: float | None = None,
+    method: str = "mle",
+    start: Any = None,
+    starts: int | None = None,
+    max_iter: int = 1000,
+    criterion: str | None = None,
+    seed: Seed = 0,
+) -> Any:
+    if method not in _METHODS:
+        raise ValueError(
+            f'a mixture\'s method is "mle" (EM, then direct maximisation) or "em" (EM alone), not {method!r}'
+        )
+    for name, value in (("starts", 1 if starts is None else starts), ("max_iter", max_iter)):
+        if not (isinstance(value, int | np.integer) and value > 0):
+            raise ValueError(f"{name} must be a positive whole number, not {value!r}")
+    if start is not None and (starts is not None or isinstance(model.k, tuple)):
+        raise ValueError("start is one particular start, so it goes with neither starts nor a range of k")
+    if criterion is not None and (criterion not in _CRITERIA or not isinstance(model.k, tuple)):
+        raise ValueError(f"criterion chooses among a range of k, and is one of {', '.join(_CRITERIA)}")
+    options = Options(method, start, starts, max_iter, seed)
+    if not isinstance(data, Censored | Sample) and (isinstance(model, JointMixture) or _is_wide(data)):
+        if truncated is not None or resolution is not None:
+            raise TypeError("truncated and resolution are for one column, so a mixture of vectors takes neither")
+        fit_one, held_out = _for_table(model, data, weights, options)
+    else:
+        if isinstance(model, JointMixture):
+            raise DataError("a mixture of vectors takes a table of exact values, with one row for each observation")
+        fit_one, held_out = _for_column(Sample.read(data, weights, truncated, resolution), options)
+    with np.errstate(all="ignore"):
+        return _choose(model, fit_one, held_out, criterion or "bic") if isinstance(model.k, tuple) else fit_one(model)
+
+
+def _is_wide(data: Any) -> bool:
+    if isinstance(data, list | tuple):
+        return bool(data) and np.size(data[0]) > 1
+    shape = getattr(data, "shape", ())
+    return len(shape) == 2 and shape[1] > 1
+
+
+def _for_column(sample: Sample, options: Options) -> tuple[Callable[[Any], Any], Callable[[Any], float]]:
+    def held_out(model: Any) -> float:
+        split = sample.remember("mixture folds", lambda: Folds(sample, _FOLDS, options.seed))
+        return split.deviance(lambda training: fit_univariate(model, training, options))
+
+    return lambda model: fit_univariate(model, sample, options), held_out
+
+
+def _for_table(
+    model: Any, data: Any, weights: Any, options: Options
+) -> tuple[Callable[[Any], Any], Callable[[Any], float]]:
+    from estimand.inference.mixture.joint import fit_joint
+
+    matrix = Matrix.read(data, weights, getattr(model, "names", None), getattr(model, "dim", None))
+    matrix = matrix.copy() if matrix.values.size <= COPY_LIMIT else matrix
+
+    def held_out(model: Any) -> float:
+        frequencies, total = np.ones(len(matrix)) if matrix.weights is None else matrix.weights, 0.0
+        for own in fold_weights(frequencies, _FOLDS, options.seed):
+            dist = fit_joint(model, replace(matrix, weights=frequencies - own), options).dist
+            total += np.nansum(dist.logpdf(matrix.values[own > 0]) * own[own > 0])
+        return -2 * total
+
+    return lambda model: fit_joint(model, matrix, options), held_out
+
+
+def _choose(model: Any, fit_one: Callable[[Any], Any], held_out: Callable[[Any], float], criterion: str) -> Any:
+    entries, errors = [], {}
+    with progress(len(model.k), "components") as advance:
+        for k in model.k:
+            try:
+                fit = fit_one(sized := model._with_size(k))
+                entries.append(Entry(f"k={k}", fit, held_out(sized) if criterion == "cv" else getattr(fit, criterion)))
+            except (DataError, EstimationError) as error:
+                errors[f"k={k}"] = error
+            advance(1)
+    if not entries:
+        raise next(iter(errors.values()))
+    ranking = Ranking(entries, {name: str(error) for name, error in errors.items()}, criterion)
+    best = ranking.best
+    best.ranking = ranking
+    edge = ", the most that was tried" if best.dist.k == model.k[-1] else ""
+    best.notes.append(
+        f"{criterion.upper()} chose {best.dist.k} of {', '.join(map(str, model.k))} components{edge}; see `ranking`."
+    )
+    return best

@@ -1,0 +1,323 @@
+"""Fits of mixtures of vectors: the search runs on a subsample, and its best optima are finished on all the rows."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from estimand.data.matrix import Matrix, column_label
+from estimand.data.statistics import MEAN
+from estimand.errors import DataError, NoEstimateError
+from estimand.families.family import Family
+from estimand.families.mixture import JointMixture
+from estimand.families.multivariate.normal import MultivariateNormal
+from estimand.inference.fit import fit
+from estimand.inference.mixture.em import finish_by_em, finish_directly, shares
+from estimand.inference.mixture.joint_spaces import ColumnsSpace, GaussianSpace, JointSpace
+from estimand.inference.mixture.refitted_space import Charted, RefittedSpace
+from estimand.inference.mixture.result import MixtureResult, centre_of, count_params, stable_order
+from estimand.inference.mixture.search import Cloud, Search, is_sensible
+from estimand.inference.mixture.univariate import Options, check_start, no_sensible_optimum
+from estimand.inference.result import Measured, Part, Table, count
+from estimand.inference.surface import Surface
+from estimand.inference.table_fit import TableFit
+from estimand.numerics.blas_threads import one_blas_thread
+from estimand.numerics.newton import Taylor
+from estimand.numerics.types import Array
+
+_POOL_ROWS = 12_000
+_FEWEST_SEARCHED = 700
+_MOST_FINISHED = 3
+_REFITTED_STARTS = 4
+# In row-parameters: below this, work that takes a pass for each parameter is done without being asked for.
+_CHEAP = 100_000
+_MOST_COLUMNS_SHOWN = 8
+
+
+class JointMixtureFit(MixtureResult, TableFit):
+    def __init__(self, model: Any, matrix: Matrix, space: JointSpace, point: Array, trace: list[float]) -> None:
+        loglik = trace[-1] - space.log_prior(point[None])[0]
+        TableFit.__init__(self, model, matrix, space.dist(point), space.matrix.total_weight, float(loglik))
+        self._space, self._point, self.trace = space, point, np.array(trace)
+        self.n_missing, self.n_params = len(matrix) - len(space.matrix), count_params(model, self.dist)
+        has_priors = model._priors or any(part._priors for part in model.components)
+        self.method = "maximum a posteriori" if has_priors else "maximum likelihood"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self._fitted_model, self._rows(), self.dist), {"trace": self.trace, "model": self.model}
+
+    def _component_value(self, dist: Any, name: str, index: int) -> Any:
+        return getattr(dist.components[index], name)
+
+    _estimated = MixtureResult._estimated  # type: ignore[assignment]
+
+    @cached_property
+    def _surface(self) -> Surface:
+        space = self._space.on(_usable(self._fitted_model, self._rows()))
+        gradient: Callable[[Array], tuple[Array, Array]]
+        if isinstance(space, RefittedSpace):
+            chart = Charted(space, self._point)
+            origin, dist, steps, moving = chart.point, chart.dist, chart.steps(), np.ones(len(chart.point), bool)
+
+            def gradient(points: Array) -> tuple[Array, Array]:
+                values, slopes = zip(*map(chart.gradient, points), strict=True)
+                return np.array(values), np.array(slopes)
+        else:
+            origin, dist, steps = self._point, space.dist, space.steps(self._point)
+            moving = np.isfinite(steps)
+
+            def gradient(points: Array) -> tuple[Array, Array]:
+                found = [space.step(part)[1:] for part in np.array_split(points, 1 + len(points) // 16)]
+                return tuple(map(np.concatenate, zip(*found, strict=True)))  # type: ignore[return-value]
+
+        def whole(point: Array) -> Array:
+            full = origin.copy()
+            full[moving] = point
+            return full
+
+        def hessian(point: Array) -> Array:
+            moves = np.diag(np.where(moving, 1e-3 * steps, 0.0))[moving]
+            slopes = (gradient(whole(point) + moves)[1] - gradient(whole(point) - moves)[1])[:, moving] / (
+                2e-3 * steps[moving, None]
+            )
+            return (slopes + slopes.T) / 2
+
+        with np.errstate(all="ignore"):
+            at_peak = hessian(origin[moving])
+        # With much data the curvature hardly changes across an interval, and each Hessian takes many passes.
+        renew = len(space.matrix) * len(origin) < _CHEAP / 10 and not isinstance(space, RefittedSpace)
+
+        def objective(point: Array) -> Taylor:
+            with np.errstate(all="ignore"):
+                values, slopes = gradient(whole(point)[None])
+                return values[0], slopes[0, moving], hessian(point) if renew else at_peak
+
+        reach = np.full(moving.sum(), 1.5) if isinstance(space, ColumnsSpace) else None
+        return Surface(objective, lambda point: dist(whole(point)), origin[moving], self.n, reach)
+
+    @cached_property
+    def _jacobian(self) -> Array:
+        return self._slopes(self._surface.dist, self._surface.point, self._surface.axes)
+
+    @cached_property
+    def cov(self) -> Array:  # type: ignore[override]
+        return self._jacobian.T @ self._jacobian
+
+    def _simulate(self, rng: np.random.Generator, rows: Array) -> Array:
+        if not all(hasattr(part, "mahalanobis") or isinstance(part, Family) for part in self.dist.components):
+            raise ValueError('mixtures of these families can only be resampled; use method="resample"')
+        return np.where(np.isnan(rows), np.nan, self.dist.sample(len(rows), rng))
+
+    def _refitter(self, model: Any, matrix: Matrix) -> Any:  # type: ignore[override]
+        return fit_joint(model, matrix, Options(start=self.dist), relabel=False)
+
+    def _entropy_of_labels(self) -> float:
+        def summarise(block: Any) -> float:
+            return special.entr(shares(self.dist._joint_columns(block.columns))[0]).sum(0) @ block.frequencies
+
+        return float(_usable(self._fitted_model, self._rows()).fold(summarise, np.add))
+
+    def _parts(self) -> list[Part]:
+        dist, labels = self.dist, self._labels()[:_MOST_COLUMNS_SHOWN]
+        with_errors = (
+            "weights" in self._estimated and len(self._matrix) * self.n_params < _CHEAP * 10 and self.n_params < 200
+        )
+        errors = (
+            self.stderr["weights"] if with_errors and not isinstance(self._space, RefittedSpace) else [None] * dist.k
+        )
+        rows = [
+            [
+                f"{j}: {type(part).__name__}",
+                Measured(weight, error or 0.01),
+                error and Measured(error, error),
+                *centre_of(part)[: len(labels)],
+            ]
+            for j, (part, weight, error) in enumerate(zip(dist.components, dist.weights, errors, strict=True))
+        ]
+        hidden = [f"{count(dist.dim - len(labels))} more columns are not shown."] * (dist.dim > len(labels))
+        table = Table(["component", "weight", "stderr", *labels], rows)
+        return [
+            self._title(),
+            table,
+            "Each component's centre is under the columns' names.",
+            *hidden,
+            *self._closing_parts(),
+        ]
+
+
+def _restored(model: Any, matrix: Matrix, dist: Any) -> JointMixtureFit:
+    with np.errstate(all="ignore"):
+        return fit_joint(model, matrix, Options(start=dist))
+
+
+def _is_plain_gaussian(model: Any) -> bool:
+    first = model.components[0]
+    blank = isinstance(first, MultivariateNormal) and not first._priors and len(first._holes) == 2
+    return blank and all(part == first for part in model.components) and set(model.tied) <= {"cov", "precision"}
+
+
+def _is_columns(model: Any) -> bool:
+    return isinstance(model.components[0], Family)
+
+
+def _has_gaps(matrix: Matrix) -> bool:
+    def check(block: Any) -> bool:
+        if np.isfinite(block.columns.sum()):
+            return False
+        matrix.refuse_infinite(block)
+        return True
+
+    return matrix.values.dtype.kind == "f" and matrix.fold(check, max)
+
+
+def _usable(model: Any, matrix: Matrix, gaps: bool | None = None) -> Matrix:
+    """Without the rows that have no entries, or any missing one where the components cannot do without it."""
+    if not (_has_gaps(matrix) if gaps is None else gaps):
+        return matrix
+    marginalises = not model.tied and (_is_columns(model) or all(hasattr(p, "mahalanobis") for p in model.components))
+    keep = ~(np.all if marginalises else np.any)(np.isnan(matrix.values), axis=1)
+    if not keep.any():
+        raise DataError("every row has missing entries")
+    return replace(matrix, values=matrix.values[keep], weights=None if matrix.weights is None else matrix.weights[keep])
+
+
+def _subsample(matrix: Matrix, size: int, rng: np.random.Generator) -> tuple[Matrix, Array, Array]:
+    """Weighted rows that favour outlying ones, so that rare clusters are seen; and the columns' centres and scales."""
+    pool = np.flatnonzero(matrix.weights) if matrix.weights is not None else np.arange(min(len(matrix), _POOL_ROWS))
+    total = len(matrix) if matrix.weights is None else len(pool)
+    if total > max(_POOL_ROWS, 2 * size):
+        chosen = np.sort(rng.integers(total, size=max(_POOL_ROWS, 2 * size)))
+        pool = chosen if matrix.weights is None else pool[chosen]
+    elif matrix.weights is None:
+        pool = np.arange(total)
+    values = matrix.values.take(pool, axis=0).astype(float, copy=False)
+    weights = np.ones(len(pool)) if matrix.weights is None else matrix.weights[pool]
+    gaps = np.isnan(values) if np.isnan(values.sum()) else None
+    seen = weights.sum() if gaps is None else weights @ ~gaps
+    centre = weights @ (values if gaps is None else np.where(gaps, 0.0, values)) / seen
+    squares = np.square(values - centre if gaps is None else np.where(gaps, 0.0, values - centre))
+    scale = np.sqrt(weights @ squares / seen)
+    if len(pool) <= 1.5 * size:
+        return Matrix(values, None if matrix.weights is None else weights, matrix.names), centre, scale
+    distances = squares @ np.where(scale > 0, scale**-2, 0.0)
+    chance = np.minimum(size * weights * (0.7 / weights.sum() + 0.3 * distances / (weights @ distances or 1.0)), 1.0)
+    kept = rng.random(len(pool)) < chance
+    weights = weights[kept] / chance[kept]
+    return Matrix(values[kept], weights * (matrix.total_weight / weights.sum()), matrix.names), centre, scale
+
+
+def _check_spread(model: Any, matrix: Matrix, small: Matrix, centre: Array, scale: Array) -> Array:
+    """The columns' scales, once it is clear that the rows can carry this model."""
+    distinct = len(np.unique(np.nan_to_num(small.values[: 20 * model.k + 100]), axis=0))
+    if distinct < model.k and (distinct := len(np.unique(np.nan_to_num(matrix.values), axis=0))) < model.k:
+        raise DataError(
+            f"a mixture of {model.k} components needs at least {model.k} distinct rows, but the data has {distinct}"
+        )
+    for column in np.flatnonzero(~(scale > 1e-14 * np.abs(centre))):
+        scale[column] = np.nanstd(matrix.values[:, column] - centre[column])
+        if not scale[column] > 0 and hasattr(model.components[0], "mahalanobis") and not model.components[0]._priors:
+            label = column_label(matrix.names, int(column))
+            raise NoEstimateError(f"{label} is constant, so every component's covariance is singular; leave it out")
+    return np.where(scale > 0, scale, 1.0)
+
+
+def _space(model: Any, matrix: Matrix, centre: Array, scale: Array, gaps: bool) -> JointSpace:
+    first = model.components[0]
+    if _is_columns(model):
+        if (
+            any(part != first for part in model.components)
+            or first._priors
+            or first._statistics() != (MEAN,)
+            or not first._holes
+            or model.tied
+        ):
+            raise DataError(
+                f"{model:.4g} is for one column. For several, use MultivariateNormal, or one of Bernoulli, Binomial, "
+                "Poisson, Geometric and Exponential with nothing held"
+            )
+        problem = f"a value from {type(first).__name__} must be {first.support}"
+        reference = first._completed(dict.fromkeys(first._holes, np.float64(0.5)))
+        matrix.fold(lambda b: matrix.refuse(b, reference.logpdf(b.columns) == -np.inf, problem), lambda a, b: None)
+        return ColumnsSpace(model, matrix)
+    if _is_plain_gaussian(model) and not gaps:
+        return GaussianSpace(model, matrix, centre, scale)
+    if model.tied:
+        raise ValueError(
+            'mixtures of vectors can tie only the "cov" of MultivariateNormal components with nothing held and no priors'
+        )
+    return RefittedSpace(model, matrix)
+
+
+def _cloud(model: Any, small: Matrix, centre: Array, scale: Array, whole: bool) -> Cloud:
+    block = small.block(slice(None))
+    columns = np.nan_to_num((block.columns - centre[:, None]) / scale[:, None])
+    counts = block.frequencies * max(len(small) / block.frequencies.sum(), 1.0) if whole else np.ones(len(small))
+    spreads = [next((n for n in ("cov", "precision", "shape") if n in part._holes), None) for part in model.components]
+    fragile = [
+        bool(n and hasattr(p, "mahalanobis") and p._given[n] is None and not model.tied)
+        for n, p in zip(spreads, model.components, strict=True)
+    ]
+    return Cloud(
+        np.ascontiguousarray(columns),
+        block.frequencies,
+        counts,
+        np.array(fragile),
+        getattr(model.components[0], "covariance", "full"),
+    )
+
+
+def _starts(space: JointSpace, small: Matrix, cloud: Cloud, options: Options, rng: np.random.Generator) -> list[Array]:
+    if options.start is not None:
+        check_start(space.model, options.start)
+        if options.start.dim != small.width:
+            raise DataError(f"start has {options.start.dim} dimensions, but the data has {small.width} columns")
+        return [space.point_of(options.start)]
+    search = Search(space.on(small, wants_gradients=False), cloud, rng)
+    found = search.run(options.starts or (_REFITTED_STARTS if isinstance(space, RefittedSpace) else None))
+    return [optimum.point for optimum in found[:_MOST_FINISHED] if search.is_close(optimum)]
+
+
+def fit_joint(model: Any, given: Matrix, options: Options, relabel: bool = True) -> JointMixtureFit:
+    rng, gaps = np.random.default_rng(options.seed), _has_gaps(given)
+    matrix = _usable(model, given, gaps)
+    size = max(_FEWEST_SEARCHED, 10 * model.k * (matrix.width + 3))
+    small, centre, scale = _subsample(matrix, size, rng)
+    scale = _check_spread(model, matrix, small, centre, scale)
+    space = _space(model, matrix, centre, scale, gaps and np.isnan(matrix.values).any())
+    cloud, found = _cloud(model, small, centre, scale, len(matrix) <= 1.5 * size), []
+    with one_blas_thread():
+        starts = _starts(space, small, cloud, options, rng)
+        if len(starts) > 1 and len(matrix) > 4 * _POOL_ROWS:
+            # The subsample could not tell these apart, and a larger one is still far cheaper than all the rows.
+            wider = space.on(_subsample(matrix, _POOL_ROWS, rng)[0])
+            tried = [pair for start in starts if (pair := _finish(wider, start, options._replace(method="mle")))]
+            starts = [max(tried, key=lambda pair: pair[1][-1])[0]] if tried else starts
+        for start in starts:
+            pair = _finish(space, start, options)
+            if pair and (
+                len(small) < len(matrix) or is_sensible(cloud, space.on(small).responsibilities(pair[0][None]))[0]
+            ):
+                found.append(pair)
+    if not found:
+        if isinstance(model.components[0], MultivariateNormal):
+            fit(
+                model.components[0], matrix.values, weights=matrix.weights
+            )  # names any column that the others determine
+        raise no_sensible_optimum(model.k)
+    point, trace = max(found, key=lambda pair: pair[1][-1])
+    if relabel:
+        dist = space.dist(point)
+        order = stable_order(model, dist)
+        point = space.point_of(JointMixture._of([dist.components[j] for j in order], dist.weights[order]))
+    result = JointMixtureFit(model, given, space, point, trace)
+    result._fitter = lambda model, matrix: fit_joint(result._fitted_model, matrix, options)
+    return result
+
+
+def _finish(space: JointSpace, start: Array, options: Options) -> tuple[Array, list[float]] | None:
+    if options.method == "em" or not space.can_extrapolate:
+        return finish_by_em(space, start, np.ones(1), options.max_iter)
+    return finish_directly(space.step, start, options.max_iter)

@@ -1,0 +1,137 @@
+"""What fitted mixtures of numbers and of vectors share."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from estimand.families.base import Distribution
+from estimand.inference.intervals import Intervals
+from estimand.inference.result import Heading, count
+from estimand.numerics.types import Array
+
+if TYPE_CHECKING:
+    from estimand.inference.ranking import Ranking
+
+
+def centre_of(part: Any) -> tuple[float, ...]:
+    for name in ("loc", "mean", "probs", "alpha", "median"):
+        is_place = name not in part._setting_names and (name != "mean" or not {"probs", "alpha"} & part._given.keys())
+        if is_place and np.isfinite(value := getattr(part, name, np.nan)).all():
+            return tuple(np.ravel(value))
+    return ()
+
+
+def stable_order(model: Any, dist: Any) -> Array:
+    """Components that the model does not tell apart are put in the order of their centres."""
+    order, alpha = np.arange(model.k), getattr(model.weights, "alpha", model.weights)
+    kinds = [(part, None if alpha is None else alpha[j]) for j, part in enumerate(model.components)]
+    for kind in set(kinds):
+        places = [j for j in range(model.k) if kinds[j] == kind]
+        order[places] = sorted(places, key=lambda j: centre_of(dist.components[j]))
+    return order
+
+
+def without_component(model: Any, index: int) -> Any:
+    return model.replace(components=[part for j, part in enumerate(model.components) if j != index], weights=None)
+
+
+class MixtureResult(Intervals):
+    """A fitted mixture. `params` has the weights, and each parameter with the components along its first axis.
+
+    Where components are of different families, a parameter that only some have is named `name[component]`.
+    """
+
+    # The log-likelihood, plus any log prior, after each iteration from the start that won.
+    trace: Array
+    # The fits with every number of components, where the model left that to choose.
+    ranking: "Ranking | None" = None
+    _fitted_model: Any
+
+    @property
+    def iterations(self) -> int:
+        return len(self.trace) - 1
+
+    def _entropy_of_labels(self) -> float:
+        """The sum over rows of the entropy of their responsibilities."""
+        raise NotImplementedError
+
+    @cached_property
+    def icl(self) -> float:
+        """BIC plus a penalty for overlap, which favours components that are distinct clusters."""
+        return self.bic + 2 * self._entropy_of_labels()
+
+    @cached_property
+    def _layout(self) -> dict[str, tuple[str, list[int] | int]]:
+        """For each reported name, the components' own name for it and the component or components that have it."""
+        parts, layout = self._fitted_model.components, {}
+        for j, part in enumerate(parts):
+            for name in part._spelling.constraints:
+                alike = all(
+                    name in p._spelling.constraints and (name in p._holes) == (name in part._holes) for p in parts
+                )
+                layout[name if alike else f"{name}[{j}]"] = (name, list(range(len(parts))) if alike else j)
+        return layout
+
+    def _component_value(self, dist: Any, name: str, index: int) -> Any:
+        return dist.components[index]._given[name]
+
+    def _parameter(self, dist: Any, name: str) -> Any:
+        if name == "weights":
+            return np.asarray(dist.weights)
+        own, which = self._layout[name]
+        if isinstance(which, int):
+            return self._component_value(dist, own, which)
+        return np.array([self._component_value(dist, own, j) for j in which])
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {name: self._parameter(self.dist, name) for name in ("weights", *self._layout)}
+
+    @property
+    def _estimated(self) -> Sequence[str]:
+        model = self._fitted_model
+        free = [name for name, (own, which) in self._layout.items() if own in model.components[np.min(which)]._holes]
+        return ["weights"] * ("weights" in model._holes and model.k > 1) + free
+
+    def _slopes(self, dist_at: Any, point: Array, axes: Array) -> Array:
+        """How the estimates, flattened, change along each of some steps of one standard error."""
+
+        def flattened(dist: Distribution) -> Array:
+            return np.concatenate([[], *(np.ravel(self._parameter(dist, name)) for name in self._estimated)])
+
+        with np.errstate(all="ignore"):
+            return (
+                np.array([flattened(dist_at(point + 0.01 * a)) - flattened(dist_at(point - 0.01 * a)) for a in axes])
+                / 0.02
+            )
+
+    def _reached_limit(self, model: Any, note: str) -> None:
+        """Make this fit of a simpler mixture the answer for `model`."""
+        self.n_params, self.model, self.at_limit = count_params(model, self.dist), model, True
+        self.notes = [note, *self.notes]
+
+    def _title(self) -> Heading:
+        families = [type(part).__name__ for part in self.dist.components]
+        what = (
+            f"{len(families)} {families[0]} component{'s' * (len(families) > 1)}"
+            if len(set(families)) == 1
+            else " and ".join(families)
+        )
+        return Heading(f"Mixture of {what}, fitted to {count(self.n)} observations by {self.method}")
+
+
+def count_params(model: Any, dist: Any) -> int:
+    """The free parameters of `model`, on data with as many columns as `dist` has."""
+    width = getattr(dist, "dim", 1)
+
+    def size(part: Any, name: str) -> int:
+        if name in ("cov", "precision", "shape") and hasattr(part, "names"):
+            return {"diagonal": width, "spherical": 1}.get(getattr(part, "covariance", ""), width * (width + 1) // 2)
+        return 1 if name == "df" else width - (name == "probs")
+
+    own = sum(size(part, name) for part in model.components for name in part._holes if name not in model.tied)
+    return (
+        own + sum(size(model.components[0], name) for name in model.tied) + (model.k - 1) * ("weights" in model._holes)
+    )

@@ -1,0 +1,202 @@
+"""Look for a mixture's best sensible optimum: many starts, then moves that merge and split components.
+
+Starts and moves are stated as responsibilities, so they serve every family.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from estimand.inference.mixture.em import Climbers, Space, shares
+from estimand.numerics.types import Array
+
+_FIRST_WAVE, _SECOND_WAVE = 8, 24
+# After each number of cycles, how many starts go on.
+_SURVIVORS = ((2, 1000), (3, 10), (5, 5), (10, 3))
+_MOST_MOVES, _MOST_ROUNDS = 24, 6
+_ROUGH = 1e-3
+# In log-likelihood: optima this close are taken as one, and those this far behind are not worth finishing.
+_SAME, _OUT_OF_REACH = 5e-3, 1.0
+# Responsibilities in one stack, which bounds the memory for many components.
+_MOST_CELLS = 1 << 22
+
+
+class Cloud(NamedTuple):
+    """The rows as points in which distances mean something, one point in each column."""
+
+    columns: Array
+    weights: Array
+    counts: Array  # how many real rows each stands for, as evidence that a component is more than chance
+    fragile: Array  # for each component: whether it can gain likelihood by shrinking
+    shape: str = "full"  # of such components: "full", "diagonal" or "spherical"
+    gaps: Array | None = None  # from each value to the nearest other, where values may be tied
+
+
+class Optimum(NamedTuple):
+    point: Array
+    value: float
+    trace: list[float]
+
+
+def _scatter(cloud: Cloud, responsibilities: Array) -> tuple[Array, Array]:
+    weighted = responsibilities * cloud.weights
+    weighted /= weighted.sum(-1, keepdims=True)
+    centres = weighted @ cloud.columns.T
+    deviations = cloud.columns - centres[..., None]
+    return centres, (deviations * weighted[..., None, :]) @ np.swapaxes(deviations, -1, -2)
+
+
+def is_sensible(cloud: Cloud, responsibilities: Array) -> Array:
+    """For each mixture, whether no component has shrunk onto tied values or a handful of rows."""
+    width, sizes = len(cloud.columns), responsibilities @ cloud.counts
+    needed = width + 1 if cloud.shape == "full" else 2
+    bad = (sizes < needed - 0.3) & cloud.fragile
+    handful = (sizes < 2 * needed + 6) & cloud.fragile
+    if handful.any() or (cloud.gaps is not None and cloud.fragile.any()):
+        scatter = np.nan_to_num(_scatter(cloud, responsibilities)[1])
+        variances = np.diagonal(scatter, axis1=-2, axis2=-1)
+        if cloud.gaps is not None:
+            gaps = responsibilities @ (cloud.weights * cloud.gaps) / (responsibilities @ cloud.weights)
+            bad |= (variances.sum(-1) < (0.3 * gaps) ** 2) & cloud.fragile
+        widest = variances.max(axis=-2, keepdims=True) + 1e-300
+        if cloud.shape == "full" and width > 1:
+            # Measured against the average component, since columns may be strongly correlated in all of them.
+            pooled = np.einsum("sk,skab->sab", sizes / sizes.sum(-1, keepdims=True), scatter)[:, None]
+            narrowness = np.linalg.eigvals(np.nan_to_num(np.linalg.pinv(pooled, hermitian=True) @ scatter)).real.min(-1)
+        else:
+            narrowness = (
+                (variances / widest).min(-1) if cloud.shape == "diagonal" else variances.sum(-1) / widest.sum(-1)
+            )
+        # A few rows far from all the others are a cluster, however tight.
+        apart = (np.square(responsibilities) @ cloud.counts > 0.9999 * sizes) & (sizes > needed + 2.5)
+        bad |= handful & (narrowness < 0.01) & ~apart
+    return ~bad.any(-1) & np.isfinite(sizes.sum(-1))
+
+
+def _draw(rng: np.random.Generator, odds: Array) -> Array:
+    running = np.cumsum(odds, axis=-1)
+    return np.minimum((running < rng.random((len(odds), 1)) * running[:, -1:]).sum(-1), odds.shape[-1] - 1)
+
+
+def _random_starts(cloud: Cloud, k: int, count: int, rng: np.random.Generator, varied: bool) -> Array:
+    """Kernels round random rows. Plain starts spread them as k-means++ does; varied ones differ in width too."""
+    columns, weights = cloud.columns, cloud.weights
+    lengths, distances = np.square(columns).sum(0), np.empty((count, k, columns.shape[1]))
+    nearest = np.ones((count, columns.shape[1]))
+    # Less pull towards distant rows finds clusters that overlap, or lie inside each other.
+    pull = rng.choice([0.0, 0.5, 1.0], (count, 1)) if varied else 1.0
+    for j in range(k):
+        options = []
+        for _ in range(1 if varied or not j else 3):
+            chosen = _draw(rng, weights * nearest**pull if varied else weights * nearest)
+            options.append(np.maximum(lengths + lengths[chosen, None] - 2 * columns[:, chosen].T @ columns, 0.0))
+        best = np.argmin([np.minimum(nearest, option) @ weights for option in options], axis=0)
+        distances[:, j] = np.array(options)[best, np.arange(count)]
+        nearest = np.minimum(nearest, distances[:, j]) if j else distances[:, 0]
+    variance = (nearest @ weights / weights.sum() / len(columns) + 1e-12)[:, None, None]
+    variance = variance * (np.exp(rng.uniform(-3, 1.5, (count, k, 1)) / len(columns) ** 0.5) if varied else 0.5)
+    distances *= -0.5 / variance
+    distances -= 0.5 * len(columns) * np.log(variance)
+    return shares(distances)[0] + 1e-9
+
+
+def _moves(cloud: Cloud, responsibilities: Array, rng: np.random.Generator) -> Array:
+    """Give one component's rows to the others, and use it to split another: into two sides, or core and tails."""
+    k = len(responsibilities)
+    moves = [
+        (gone, split, by_side) for gone in range(k) for split in range(k) if gone != split for by_side in (True, False)
+    ]
+    if len(moves) > _MOST_MOVES:
+        # Favour removing a component that overlaps others or is small, and splitting a large, wide one.
+        sizes = responsibilities @ cloud.weights
+        own = np.square(responsibilities) @ cloud.weights / sizes
+        spread = sizes * np.trace(_scatter(cloud, responsibilities)[1], axis1=1, axis2=2)
+        odds = (
+            np.array([(1.02 - own[g]) / sizes[g] ** 0.5 * spread[s] ** 2 * (1 + 2 * side) for g, s, side in moves])
+            + 1e-300
+        )
+        moves = [moves[i] for i in np.argsort(rng.exponential(size=len(moves)) / odds)[:_MOST_MOVES]]
+    gone, split, by_side = map(np.array, zip(*moves, strict=True))
+    each, found = np.arange(len(moves)), np.repeat(responsibilities[None], len(moves), axis=0)
+    found[each, gone] = 0.0
+    found /= found.sum(axis=1, keepdims=True)
+    parent = found[each, split]
+    centres, scatter = _scatter(cloud, parent)
+    variances, axes = np.linalg.eigh(np.nan_to_num(scatter))
+    z = (axes[..., -1] @ cloud.columns - np.vecdot(axes[..., -1], centres)[:, None]) / np.sqrt(variances[:, -1:])
+    part = 1 / (1 + np.exp(np.clip(np.where(by_side[:, None], 6 * z, 8 * (np.abs(z) - 0.5)), -20, 20)))
+    found[each, gone], found[each, split] = parent * part, parent * (1 - part)
+    return found + 1e-9
+
+
+class Search:
+    def __init__(self, space: Space, cloud: Cloud, rng: np.random.Generator) -> None:
+        self._space, self._cloud, self._rng = space, cloud, rng
+        self._height = max(_MOST_CELLS // (space.k * cloud.columns.size), 1)
+        # Rows that stand for many each make differences in log-likelihood look larger than they are.
+        self._scale = max(cloud.weights.sum() / min(cloud.counts.sum(), 2000), 1e-300)
+        self.unit: Array = np.ones(1)
+        self._found: list[Optimum] = []
+        self._agreeing = 0
+
+    def _race(self, responsibilities: Array) -> None:
+        space, scale = self._space, self._scale
+        points = space.start(responsibilities)
+        if not len(points := points[np.isfinite(points.sum(-1))]):
+            return
+        if self.unit.size == 1:
+            spread = points.std(axis=0)
+            self.unit = np.where(spread > 1e-9 * np.abs(points).max(axis=0), spread, np.inf)
+        climbers, checked = Climbers(space, points, self.unit), False
+        for cycles, survivors in _SURVIVORS:
+            moved = sum(climbers.cycle(_ROUGH * scale) for _ in range(cycles))
+            if not len(climbers.points) or (checked and not moved):
+                break
+            climbers.keep(is_sensible(self._cloud, space.responsibilities(climbers.points)))
+            values, checked = climbers.values, True
+            best = max([values.max(initial=-np.inf), *(found.value for found in self._found[:1])])
+            order = np.argsort(-values)
+            hopeful = values[order] + 10 * climbers.left[order] > best - _OUT_OF_REACH * scale
+            settled = climbers.left[order] < _SAME * scale
+            repeated = settled & (np.diff(values[order], prepend=np.inf) > -_SAME * scale)
+            self._agreeing += np.count_nonzero(repeated & (values[order] > best - 2 * _SAME * scale))
+            climbers.keep(order[hopeful & ~repeated][:survivors])
+        self._found += map(Optimum, climbers.points, climbers.values, climbers.history.tolist())
+        self._found.sort(key=lambda found: -found.value)
+
+    def _wave(self, count: int, varied: bool) -> None:
+        for done in range(0, count, self._height):
+            self._race(_random_starts(self._cloud, self._space.k, min(self._height, count - done), self._rng, varied))
+
+    def _is_plain(self) -> bool:
+        """Whether the best so far leaves little doubt about any row, and several starts have found it."""
+        if not self._found or self._agreeing < 2:
+            return False
+        responsibilities = self._space.responsibilities(self._found[0].point[None])[0]
+        return bool(
+            np.all(np.square(responsibilities) @ self._cloud.weights > 0.995 * responsibilities @ self._cloud.weights)
+        )
+
+    def run(self, starts: int | None = None) -> list[Optimum]:
+        """The distinct optima that are worth finishing, best first."""
+        k, cloud = self._space.k, self._cloud
+        if k == 1:
+            self._race(np.ones((1, 1, len(cloud.weights))))
+            return self._found
+        first = _FIRST_WAVE if starts is None else min(starts, max(starts // 4, _FIRST_WAVE))
+        self._wave(first, varied=False)
+        if starts is not None or not self._is_plain():
+            self._wave(_SECOND_WAVE * (k - 1) // 2 + 4 if starts is None else starts - first, varied=True)
+            for _ in range(_MOST_ROUNDS * bool(self._found)):
+                best = self._found[0]
+                moves = _moves(cloud, self._space.responsibilities(best.point[None])[0], self._rng)
+                for done in range(0, len(moves), self._height):
+                    self._race(moves[done : done + self._height])
+                if self._found[0].value < best.value + 10 * _SAME * self._scale:
+                    break
+        values = np.array([found.value for found in self._found]) / self._scale
+        distinct = np.diff(values, prepend=np.inf) < -_SAME
+        return [found for found, keep in zip(self._found, distinct, strict=True) if keep]
+
+    def is_close(self, optimum: Optimum) -> bool:
+        return optimum.value > self._found[0].value - _OUT_OF_REACH * self._scale

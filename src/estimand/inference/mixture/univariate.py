@@ -1,0 +1,302 @@
+"""Fits of univariate mixtures. EM finds the optima on a condensed sample, and Newton's method finishes them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from estimand.data.order import Points
+from estimand.data.rows import Rows
+from estimand.data.sample import Sample
+from estimand.data.sketch import sketch
+from estimand.errors import DataError, EstimationError, NoEstimateError
+from estimand.families.constraints import Constraint, unit_interval
+from estimand.families.family import Limit
+from estimand.families.mixture import Mixture
+from estimand.inference.checks import check_support
+from estimand.inference.climb import Peak, climb
+from estimand.inference.intervals import Replicates
+from estimand.inference.kinks import search_irregular
+from estimand.inference.likelihood import Likelihood, Problem
+from estimand.inference.mixture.em import finish_by_em, out_of_iterations
+from estimand.inference.mixture.flat import Flat, flatten
+from estimand.inference.mixture.result import MixtureResult, stable_order, without_component
+from estimand.inference.mixture.search import Cloud, Search, is_sensible
+from estimand.inference.mixture.univariate_space import UnivariateSpace, search_sample
+from estimand.inference.refit import pick, stack_height
+from estimand.inference.result import Measured, Part, Table
+from estimand.inference.solve import AT_LIMIT, Solution, at_corners
+from estimand.inference.univariate import FamilyFit, fit_family
+from estimand.numerics.types import Array, Seed, Value
+
+_MOST_FINISHED = 3
+
+
+class Options(NamedTuple):
+    method: str = "mle"
+    start: Any = None
+    starts: int | None = None
+    max_iter: int = 1000
+    seed: Seed = 0
+
+
+def no_sensible_optimum(k: int) -> NoEstimateError:
+    return NoEstimateError(
+        f"every mixture of {k} components shrinks one of them onto tied values or a handful of rows; "
+        "use fewer components, tie their spreads, give those a prior, or remove the outliers"
+    )
+
+
+class MixtureFit(MixtureResult, FamilyFit):
+    def __init__(self, model: Mixture, solution: Solution, trace: list[float]) -> None:
+        self._fitted_model, self.trace = model, np.array(trace)
+        super().__init__(model, solution)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        options = Options(start=None if self.at_limit or self.ranking else self.dist)
+        model = self.model if self.at_limit else self._fitted_model
+        return (
+            partial(fit_univariate, options=options),
+            (model, self._sample),
+            {"trace": self.trace, "model": self.model},
+        )
+
+    def _shown(self, member: Any) -> Mixture:
+        return Mixture._of(member.mixture.components, np.array(np.broadcast_arrays(*member.mixture.weights)))
+
+    def _component_value(self, dist: Any, name: str, index: int) -> Value:
+        part = dist.components[index]
+        if part.circular and name == "mean":
+            return self._unwrapped(part.mean, self.dist.components[index].mean, part.period)
+        return part._given[name]
+
+    def _parameter_scale(self, name: str) -> Constraint | None:
+        if name == "weights":
+            return unit_interval
+        own, which = self._layout[name]
+        ranges = {self._fitted_model.components[j]._spelling.constraints[own] for j in np.ravel(which)}
+        return ranges.pop() if len(ranges) == 1 else None
+
+    @cached_property
+    def cov(self) -> Array:  # type: ignore[override]
+        model, own = self._solution.problem.model, self._solution.cov
+        scale = np.where(np.diag(own) > 0, np.sqrt(np.diag(own)), np.inf)
+        variances, directions = np.linalg.eigh(own / np.outer(scale, scale))
+        axes = (directions * np.sqrt(np.abs(variances))).T * np.sqrt(np.diag(own))
+        point = np.array([self._solution.dist._given[name] for name in model._holes])
+        slopes = self._slopes(
+            lambda p: self._shown(model._completed(dict(zip(model._holes, p, strict=True)))), point, axes
+        )
+        return slopes.T @ slopes
+
+    def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
+        found = super()._replicates(count, rng, resample)
+        return found._replace(params={name: draws.T for name, draws in found.params.items()})
+
+    def _maxima(self, rows: Rows) -> Array:
+        """Each data set gets the whole search, as the real one did."""
+        values = np.full(stack_height(rows), np.nan)
+        for index in range(len(values)):
+            with suppress(DataError, EstimationError):
+                values[index] = fit_univariate(
+                    self.model, Sample(pick(rows, index), self._sample.resolution), Options()
+                ).loglik
+        return values
+
+    def _entropy_of_labels(self) -> float:
+        sample = self._sample
+        rows = sketch(sample).fine if sample.plain else sample.pilot
+        entropies = special.entr(np.nan_to_num(self.dist.responsibilities(rows.representatives()))).sum(-1)
+        return float(self.n * np.average(entropies, weights=rows.frequencies))
+
+    def _parts(self) -> list[Part]:
+        rows, params, intervals = [], self.params, self.confint()
+        entries = [(j, "weight", "weights", j) for j in range(self.dist.k)]
+        for name, (own, which) in self._layout.items():
+            entries += [(which, own, name, ())] if isinstance(which, int) else [(j, own, name, j) for j in which]
+        for j, label, name, index in sorted(entries, key=lambda entry: entry[0]):
+            value = np.asarray(params[name])[index]
+            cells: list[Any] = [value, None, None, None]
+            if name in self.stderr:
+                numbers = [np.asarray(part)[index] for part in (params[name], self.stderr[name], *intervals[name])]
+                cells = [Measured(number, numbers[1]) for number in numbers]
+            rows.append([f"{j}: {type(self.dist.components[j]).__name__}" if label == "weight" else "", label, *cells])
+        return [
+            self._title(),
+            Table(["component", "parameter", "estimate", "stderr", "95% low", "95% high"], rows),
+            *self._closing_parts(),
+        ]
+
+
+def _starts_by_em(model: Flat, points: Points) -> Iterator[tuple[Value, ...]]:
+    space = UnivariateSpace(model, search_sample(Sample(points.rows)))
+    for optimum in Search(space, space.cloud(1.0), np.random.default_rng(0)).run()[:1]:
+        yield tuple(space.likelihood.member(optimum.point)._spelled(model._standard).values())
+
+
+Flat.starts_by_em = _starts_by_em
+
+
+def _member(flat: Flat, components: Any, weights: Any) -> Flat:
+    return flat._completed(flat.values_of(components, weights))
+
+
+def check_start(model: Any, start: Any) -> None:
+    kinds = [type(part) for part in model.components]
+    if getattr(start, "_holes", True) or [type(part) for part in getattr(start, "components", ())] != kinds:
+        raise ValueError(
+            f"start must be a mixture of the same {model.k} families, with all their parameters and weights"
+        )
+
+
+class _Finisher:
+    """Takes a start to its maximum on the real sample."""
+
+    def __init__(self, model: Mixture, problem: Problem, options: Options) -> None:
+        self._model, self._problem, self._options = model, problem, options
+        self._likelihood = Likelihood(problem)
+        self.unfinished: list[Peak] = []
+
+    def __call__(self, start: Flat, trace: list[float]) -> tuple[Peak, list[float]] | None:
+        problem, options, trace = self._problem, self._options, list(trace)
+        order, mixture = stable_order(self._model, start.mixture), start.mixture
+        start = _member(problem.model, [mixture.components[j] for j in order], [mixture.weights[j] for j in order])  # type: ignore[arg-type]
+        if options.method == "em":
+            space = UnivariateSpace(problem.model, problem.sample)  # type: ignore[arg-type]
+            point = space.likelihood.chart.coordinates(start)
+            if (found := finish_by_em(space, point, _units(space.likelihood, point), options.max_iter)) is None:
+                return None
+            start, trace = space.likelihood.member(found[0]), np.unique(trace + found[1]).tolist()  # type: ignore[assignment]
+
+        def record(member: Any, value: float) -> bool:
+            if trace and value < trace[-1] - 1e-6:
+                trace.clear()  # what came before was on a stand-in for the data
+            trace.append(max([value, *trace[-1:]]))
+            if len(trace) > options.max_iter + 1:
+                raise out_of_iterations(options.max_iter)
+            return _limit_reached(self._model, member) is not None
+
+        if not trace:
+            record(start, self._likelihood(self._likelihood.chart.coordinates(start))[0])
+        peak = search_irregular(problem, start) if problem.irregular else climb(self._likelihood, start, record)
+        if not peak.converged:
+            self.unfinished.append(peak)
+            if _limit_reached(self._model, peak.member):
+                return None
+            inner = at_corners(problem, peak, [name for name in problem.model._holes if not name.startswith("stick")])
+            if not inner:
+                return None
+            peak = max(inner, key=lambda corner: corner.value)
+        if not np.array_equal(stable_order(self._model, peak.member.mixture), np.arange(self._model.k)):  # type: ignore[attr-defined]
+            return self(peak.member, trace)  # type: ignore[arg-type]
+        record(peak.member, peak.value)
+        return peak, trace
+
+
+def _units(likelihood: Likelihood, point: Array) -> Array:
+    return np.nan_to_num(1 / np.sqrt(np.abs(likelihood(point)[2].diagonal())), nan=np.inf, posinf=np.inf)
+
+
+def _check_enough_values(model: Mixture, sample: Sample, small: Sample) -> None:
+    distinct = len(small.source)
+    if sample.plain and distinct == 1 and not model.support.whole:
+        raise NoEstimateError(
+            f"the data is constant, {sample.extent.least_upper:.15g}, so there is no spread to measure"
+        )
+    if distinct < model.k:
+        raise DataError(
+            f"a mixture of {model.k} components needs at least {model.k} distinct values, but the data has {distinct}"
+        )
+
+
+def fit_univariate(model: Mixture, sample: Sample, options: Options) -> MixtureFit:
+    flat = flatten(model)
+    problem = Problem(flat, sample)
+    check_support(problem)
+    small = sample.remember(("mixture search", sample.resolution), lambda: search_sample(sample))
+    _check_enough_values(model, sample, small)
+    space, finish = UnivariateSpace(flat, small), _Finisher(model, problem, options)
+    extent = sample.extent if sample.plain else small.extent
+    cloud: Cloud = space.cloud(max(extent.rows / extent.n, 1.0))
+    is_same = sample.plain and small.resolution == sample.resolution and len(small.source) == len(sketch(sample).fine)
+
+    def starts() -> Iterator[tuple[Any, list[float], bool]]:
+        if options.start is not None:
+            check_start(model, options.start)
+            yield _member(flat, options.start.components, options.start.weights), [], True
+            return
+        search = Search(space, cloud, np.random.default_rng(options.seed))
+        for optimum in search.run(options.starts)[: 2 * _MOST_FINISHED]:
+            own_trace = np.unique(optimum.trace).tolist() if is_same or small is sample else []
+            yield space.likelihood.member(optimum.point), own_trace, search.is_close(optimum)
+
+    found: list[tuple[Peak, list[float]]] = []
+    for start, trace, is_close in starts():
+        if found and (len(found) == _MOST_FINISHED or not is_close):
+            break
+        if (finished := finish(start, trace)) is not None:
+            point = space.likelihood.chart.coordinates(finished[0].member)
+            if finished[0].likelihood.pinned or is_sensible(cloud, space.responsibilities(point[None]))[0]:
+                found.append(finished)
+    best = max(found, key=lambda pair: pair[0].value, default=None)
+    leading = max([*finish.unfinished, *(peak for peak, _ in found)], key=lambda peak: peak.value, default=None)
+    if leading is not None and (limit := _component_limit(model, sample, options, leading)) is not None:
+        return limit
+    if best is not None and not (model.support.whole and leading is not None and leading.value > best[0].value + 1e-6):
+        return MixtureFit(model, Solution.at(best[0]), best[1])
+    return _fewer_components(model, sample, options, finish.unfinished, cloud)
+
+
+def _limit_reached(model: Mixture, member: Any) -> tuple[int, Limit] | None:
+    for index, (blank, part) in enumerate(zip(model.components, member.mixture.components, strict=True)):
+        for limit in part.limits if not model.tied else ():
+            if limit.applies_to(blank) and limit.distance(part) < 10 * AT_LIMIT:
+                return index, limit
+    return None
+
+
+def _component_limit(model: Mixture, sample: Sample, options: Options, peak: Peak) -> MixtureFit | None:
+    """The fit with a component replaced by the family that it has run to, if it has."""
+    if (reached := _limit_reached(model, peak.member)) is None:
+        return None
+    index, limit = reached
+    mixture = peak.member.mixture  # type: ignore[attr-defined]
+    parts, blanks = list(mixture.components), list(model.components)
+    blanks[index] = limit.model_for(blanks[index], parts[index])
+    parts[index] = fit_family(blanks[index], parts[index].quantile(np.linspace(0.001, 0.999, 500))).dist
+    try:
+        fit = fit_univariate(
+            model.replace(components=blanks), sample, options._replace(start=Mixture._of(parts, mixture.weights))
+        )
+    except (DataError, EstimationError):
+        return None
+    if fit._solution.peak.value < peak.value - 1e-3:
+        return None
+    old, new = (type(part).__name__ for part in (model.components[index], blanks[index]))
+    fit._reached_limit(model, f"The best {old} for component {index} is its limit, {new}: {limit.why}.")
+    return fit
+
+
+def _fewer_components(
+    model: Mixture, sample: Sample, options: Options, unfinished: list[Peak], cloud: Cloud
+) -> MixtureFit:
+    """The limit that the unfinished searches were heading for, if it is one."""
+    if model.weights is None and model.k > 1 and (unfinished or not cloud.fragile.any()):
+        highest, fits = max((peak.value for peak in unfinished), default=-np.inf), []
+        for smaller in {without_component(model, index) for index in range(model.k)}:
+            with suppress(DataError, EstimationError):
+                fits.append(fit_univariate(smaller, sample, options._replace(start=None)))
+        fit = max(fits, key=lambda fit: fit._solution.peak.value, default=None)
+        if fit is not None and fit._solution.peak.value > highest - 1e-3:
+            fit.notes = [note for note in fit.notes if not note.startswith("The best mixture")]
+            why = "another component would have no weight, or repeat one of these"
+            fit._reached_limit(
+                model, f"The best mixture of {model.k} components is its limit, one of {fit.dist.k}: {why}."
+            )
+            return fit
+    if cloud.fragile.any():
+        raise no_sensible_optimum(model.k)
+    raise NoEstimateError(f"the data does not settle the parameters of {model:.4g}; use fewer components, or hold some")

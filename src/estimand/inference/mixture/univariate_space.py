@@ -1,0 +1,231 @@
+"""EM steps for univariate mixtures: by formula, by Newton on sufficient statistics, or by Newton on the rows."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from estimand.data.evidence import summary_terms
+from estimand.data.order import Points
+from estimand.data.rows import Kind, Rows, Term
+from estimand.data.sample import Sample
+from estimand.data.sketch import bin_moments, from_moments, sketch, tabulate
+from estimand.families.family import Family
+from estimand.families.mixture import Mixture
+from estimand.inference.chart import log_probability
+from estimand.inference.likelihood import Likelihood, Problem
+from estimand.inference.mixture.em import Step, shares
+from estimand.inference.mixture.flat import Flat, Slot, share_of
+from estimand.inference.mixture.search import Cloud
+from estimand.inference.starts import from_declared, trial_starts
+from estimand.numerics.newton import Taylor, maximise_many
+from estimand.numerics.types import Array
+
+# Rounding to so many steps, or more, hardly moves the optima, so the search can ignore it.
+_FINE_ROUNDING = 15
+_MOST_SEARCHED = 600
+
+
+def _condensed(rows: Rows) -> Rows:
+    """Distinct exact values, thinned to two rows for each few hundredths of them if there are many."""
+    x, weights = tabulate(rows.x, rows.weights)
+    if len(x) <= _MOST_SEARCHED:
+        return Rows(x, weights=weights.astype(float), window=rows.window)
+    # Cells even in rank, and cut at the widest gaps so that small, distant clusters keep their own.
+    cuts = np.r_[
+        np.linspace(0, len(x), _MOST_SEARCHED // 4).astype(int), 1 + np.argsort(np.diff(x))[-_MOST_SEARCHED // 4 :]
+    ]
+    edges = x[np.unique(np.minimum(cuts, len(x) - 1))]
+    return replace(from_moments(bin_moments(x, weights, edges), edges).fine, window=rows.window)
+
+
+def search_sample(sample: Sample) -> Sample:
+    """A small sample with nearly the same optima."""
+    if sample.plain:
+        rows = _condensed(replace(sample.rows or sketch(sample).fine, window=sample.source.window))
+        return Sample(rows, None if len(rows) >= _FINE_ROUNDING else sample.resolution)
+    return sample if sample.rows is not None else sample.thinned()
+
+
+class UnivariateSpace:
+    can_extrapolate = True
+
+    def __init__(self, model: Flat, sample: Sample) -> None:
+        self.model, self.k, self._sample = model, len(model.slots), sample
+        self._problem = Problem(model, sample)
+        self.likelihood = Likelihood(self._problem)
+        self._rows = sample.gathered()
+        self._lattice = self._problem.lattice
+        self._terms = [term for term in self._rows.terms(self._lattice) if not term.is_window]
+        self._weights = np.concatenate([term.weights for term in self._terms])
+        self._parts = [self._blank(slot) for slot in model.slots]
+        self._exact = sample.plain and self._terms[0].kind is Kind.EXACT
+        self._by_formula = (
+            self._exact
+            and not (self._problem.priors or self._rows.window or model.slots[0].tied)
+            and all(
+                not part._holes or (part.closed_form and len(part._holes) == len(part._spelling.constraints))
+                for part in self._parts
+            )
+        )
+        # Outside a formula, Newton's method cannot move an edge or a kink, which is left to the final search.
+        self._irregular = np.array(
+            [name in self._problem.irregular for name in self.likelihood.chart.constraints], bool
+        )
+
+    def _blank(self, slot: Slot) -> Family:
+        names = (*slot.spelling.constraints, *slot.family._setting_names)
+        return slot.family(**{name: self.model._given[slot.flat(name)] for name in names})
+
+    @cached_property
+    def _values(self) -> Array:
+        """One value for each row of the terms, in their order."""
+        support = self.model.support
+        x = np.concatenate(
+            [t.columns[0] if t.kind is not Kind.BETWEEN else Rows(*t.columns).representatives() for t in self._terms]
+        )
+        return np.maximum(np.ceil(x), support.low) if support.whole and not self._exact else x
+
+    def cloud(self, rows_per_weight: float) -> Cloud:
+        x, weights, parts = self._values, self._weights, self._parts
+        if self.model.circular:
+            angles = x * (2 * np.pi / parts[0].period)
+            columns = np.array([np.cos(angles), np.sin(angles)])
+        elif self.model.support.whole and self.model.support.low == 0:
+            columns = np.sqrt(x)[None]
+        else:
+            columns = np.log(x)[None] if all(part.support.low == 0 for part in parts) and x.min() > 0 else x[None]
+        columns = columns - np.average(columns, axis=1, weights=weights)[:, None]
+        columns /= np.sqrt(np.average(np.square(columns).sum(0), weights=weights)) or 1.0
+        gaps = None
+        if self._exact and not self.model.support.whole and weights.max() > 1.5 * weights.min():
+            steps = np.linalg.norm(np.diff(columns), axis=0)
+            gaps = np.fmin(np.r_[steps, np.nan], np.r_[np.nan, steps])
+        fragile = np.array([self._is_fragile(part) for part in parts])
+        return Cloud(columns, weights, weights * rows_per_weight, fragile, "spherical", gaps)
+
+    def _is_fragile(self, part: Family) -> bool:
+        spreads = [name for name in part._holes if part._spelling.constraints[name].low == 0]
+        free = [name for name in spreads if part._given[name] is None and name not in self.model.slots[0].tied]
+        return not part.support.whole and bool(free) and len(free) == len(spreads)
+
+    def _mixture(self, points: Array) -> Mixture:
+        return self.likelihood.member(points.T[..., None]).mixture  # type: ignore[attr-defined]
+
+    def _log_joint(self, points: Array) -> Array:
+        mixture, step = self._mixture(points), np.float64(self._lattice.step if self._lattice else 0.0)
+        joint, start = np.empty((len(points), self.k, len(self._weights))), 0
+        for term in self._terms:
+            span = slice(start, start := start + len(term.weights))
+            for j, part in enumerate(mixture.components):
+                if term.kind is Kind.EXACT:
+                    logs = mixture._component_logpdf(part, term.columns[0])
+                else:
+                    logs = log_probability(part, term.kind, term.columns, step)
+                np.add(logs, np.log(mixture.weights[j]), out=joint[:, j, span])
+        return joint
+
+    def responsibilities(self, points: Array) -> Array:
+        return shares(self._log_joint(points))[0]
+
+    def _coordinates(self, parts: list[Family], sizes: Array) -> Array:
+        chart = self.likelihood.chart
+        values = self.model.values_of(parts, sizes.T[..., None], chart.searched is self.model.searched_as)
+        points = np.empty((len(sizes), len(chart.constraints)))
+        for column, (name, constraint) in zip(points.T, chart.constraints.items(), strict=True):
+            column[:] = np.ravel(constraint.to_real(values[name]))
+        return points
+
+    def _estimated(self, part: Family, weights: Array) -> Family:
+        if not part._holes:
+            return part
+        if part.support.low > self.model.support.low or type(part)._bounds is not Family._bounds:
+            weights = np.where(weights > 1e-200, weights, 0.0)
+        rows = Rows(self._inside(part), weights=weights)
+        return from_declared(part, part._estimate(*(statistic.of(rows) for statistic in part._statistics())))
+
+    def _inside(self, part: Family) -> Array:
+        """The values, with those outside a component's support replaced by one inside it."""
+        x = self._values
+        if self._exact and part.support == self.model.support:
+            return x
+        inside = part.support.contains(x)
+        return np.where(inside, x, x[inside].min() if inside.any() else np.nan)
+
+    def _guessed(self, part: Family, weights: Array) -> Family:
+        """A component's usual start for each set of weights."""
+        if not part._holes or part._statistics():
+            return self._estimated(part, weights)
+        x, guesses = self._inside(part), []
+        for own in weights:
+            guess = next(iter(part._starts(Points(x[own > 1e-4 * own.max()], own[own > 1e-4 * own.max()]))), None)
+            if guess is None:
+                member = next(trial_starts(Problem(part, Sample(Rows(x, weights=own)))))
+                guess = tuple(member._spelled(part._standard).values())
+            guesses.append(guess)
+        return from_declared(part, tuple(np.array(guesses, float).T[..., None]))
+
+    def start(self, responsibilities: Array) -> Array:
+        possible = np.array([part.support.contains(self._values) | (not self._exact) for part in self._parts])
+        weights = responsibilities * self._weights * possible
+        parts = [self._guessed(part, weights[:, j]) for j, part in enumerate(self._parts)]
+        points = self._coordinates(parts, weights.sum(-1))
+        # A guess that is outside a prior's range, or on the end of its own, begins in the middle instead.
+        bounded = np.isfinite(self.likelihood.chart.reach)
+        return points if self._by_formula else np.where(np.isfinite(points) | ~bounded, points, 0.0)
+
+    def step(self, points: Array) -> Step:
+        weights, logs = shares(self._log_joint(points))
+        weights *= self._weights
+        values = logs @ self._weights
+        if not self._by_formula:
+            return self._newton_step(points, weights, values)
+        parts = [self._estimated(part, weights[:, j]) for j, part in enumerate(self._parts)]
+        following = self._coordinates(parts, weights.sum(-1))
+        # A rate of zero, or a probability of one, is as good as reached.
+        return Step(np.clip(following, -self._ends, self._ends), values)
+
+    @cached_property
+    def _ends(self) -> Array:
+        return np.array(
+            [40.0 if c.closed and c.high == 1 else np.inf for c in self.likelihood.chart.constraints.values()]
+        )
+
+    @cached_property
+    def _shares(self) -> list[Likelihood]:
+        found = []
+        for j, part in enumerate(self._parts):
+            problem = Problem(share_of(self.model, j), self._sample)
+            summarised = self._exact and hasattr(part, "_mean_logpdf") and part.support == self.model.support
+            problem.statistics = part._statistics() if summarised and not self._irregular.any() else ()
+            found.append(Likelihood(problem, like=self.likelihood))
+        return found
+
+    def _share_terms(self, share: Likelihood, weights: Array) -> list[Term]:
+        if share.problem.statistics:
+            rows = Rows(self._values, weights=weights)
+            return summary_terms([statistic.of(rows) for statistic in share.problem.statistics], None, None)
+        ends = np.cumsum([len(term.weights) for term in self._terms])[:-1]
+        return [
+            t._replace(weights=w, all_ones=False)
+            for t, w in zip(self._terms, np.split(weights, ends, axis=-1), strict=True)
+        ]
+
+    def _newton_step(self, points: Array, weights: Array, values: Array) -> Step:
+        """A generalised M-step. Truncation and priors enter its objective as they are."""
+        parts = [share.stacked(self._share_terms(share, weights[:, j])) for j, share in enumerate(self._shares)]
+        rest = self.likelihood.stacked(self._rows.window_terms(self._lattice))
+        moving, fixed_values = ~self._irregular, []
+
+        def objective(trials: Array, which: Array) -> Taylor:
+            everywhere = points.copy()
+            everywhere[np.ix_(which, moving)] = trials
+            taylors: list[Any] = [part(everywhere) for part in (rest, *parts)]
+            fixed_values.append(taylors[0][0])
+            value, gradient, hessian = (sum(each)[which] for each in zip(*taylors, strict=True))
+            return value, gradient[:, moving], hessian[:, moving][..., moving]
+
+        following, reach = points.copy(), self.likelihood.chart.reach[moving]
+        following[:, moving] = maximise_many(objective, points[:, moving], reach=reach, max_iterations=2)[0]
+        return Step(following, values + fixed_values[0])
