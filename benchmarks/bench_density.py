@@ -31,12 +31,13 @@ def bench_grid():
             {"KDEpy": lambda theirs=theirs: FFTKDE(bw=theirs).fit(x).evaluate(1024)},
             target,
         )
-    yield race(
-        "KDE, 10^7 rows to 1,024 points, Epanechnikov",
-        lambda: to_grid(x, 1024, bandwidth=0.05, kernel="epanechnikov"),
-        {"KDEpy": lambda: FFTKDE("epa", bw=0.05).fit(x).evaluate(1024)},
-        2,
-    )
+    for kernel in ("epa", "box"):
+        yield race(
+            f"KDE, 10^7 rows to 1,024 points, {es.KDE(kernel=kernel).kernel} kernel",
+            lambda kernel=kernel: to_grid(x, 1024, bandwidth=0.05, kernel=kernel),
+            {"KDEpy": lambda kernel=kernel: FFTKDE(kernel, bw=0.05).fit(x).evaluate(1024)},
+            2,
+        )
     skewed = np.exp(x)
     yield race(
         "KDE, 10^7 log-normal rows to 1,024 points, Sheather-Jones",
@@ -45,12 +46,13 @@ def bench_grid():
         2,
     )
     plane = normal(10**6, 2)
-    yield race(
-        "KDE, 10^6 x 2 to 256 x 256 points",
-        lambda: to_grid(plane, 256, bandwidth=0.1),
-        {"KDEpy": lambda: FFTKDE(bw=0.1).fit(plane).evaluate(256)},
-        2,
-    )
+    for kernel in ("gaussian", "epa"):
+        yield race(
+            f"KDE, 10^6 x 2 to 256 x 256 points, {es.KDE(kernel=kernel).kernel} kernel",
+            lambda kernel=kernel: to_grid(plane, 256, bandwidth=0.1, kernel=kernel),
+            {"KDEpy": lambda kernel=kernel: FFTKDE(kernel, bw=0.1).fit(plane).evaluate(256)},
+            2,
+        )
 
 
 def bench_small():

@@ -103,6 +103,12 @@ def test_piles_and_repeats_do_not_collapse_it(rng, rule):
         assert 0.45 * usual < bandwidth(np.r_[x, np.zeros(zeros)], rule) < 1.5 * usual
 
 
+def test_rounding_is_seen_through_arithmetic(rng):
+    start, taken = np.round(rng.uniform(0, 5000, 20_000), 1), np.round(rng.normal(2, 0.3, 20_000), 1)
+    assert bandwidth((start + taken) - start) == pytest.approx(bandwidth(taken), rel=1e-3)
+    assert bandwidth(24 * np.floor(start) + taken, period=24) == pytest.approx(bandwidth(taken), rel=1e-3)
+
+
 def test_clusters_in_a_row_do_not_thin_the_kernel(rng):
     matrix = bandwidth(rng.normal(size=(1000, 2)) + 12 * rng.integers(2, size=(1000, 1)))
     assert abs(matrix[0, 1]) < 0.4 * matrix[0, 0] < 0.4 * 0.5**2

@@ -111,6 +111,10 @@ def test_units_and_weights(rng, rule):
     assert histogram(x, rule, counts) == histogram(np.repeat(x, counts), rule)
 
 
+def test_survey_weights_do_not_multiply_the_bins(rng):
+    assert len(histogram(rng.normal(size=500), weights=rng.uniform(500, 2000, 500)).counts) < 25
+
+
 def test_several_columns(rng):
     x = rng.normal(size=(500, 2)) @ [[1, 1], [0, 2]]
     dist, (heights, edges) = histogram(x, (4, 6)), np.histogramdd(x, (4, 6), density=True)

@@ -222,6 +222,8 @@ def test_bad_data(rng):
         kde([[1, 2], [-1, 3], [2, 2]], bounds=(0, None))
     with pytest.raises(es.NoEstimateError, match="column 1 is determined"):
         kde(rng.normal(size=(20, 1)) * [1, 2])
+    with pytest.raises(es.NoEstimateError, match="one row"):
+        kde([1, 2, 3], [1, 1e-300, 1e-300])
     with pytest.raises(es.DataError, match="exact values"):
         kde(es.Censored([1, 2], [2, 3]))
     with pytest.raises(ValueError, match="no data yet"):

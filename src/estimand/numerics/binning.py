@@ -29,51 +29,21 @@ def cell_sums(x: Array, weights: Array | None, origin: float, step: float, cells
 
 
 @_compiled
-def _cell(value: float, origin: float, per_unit: float, last: float) -> np.uintp:
-    place = (value - origin) * per_unit
-    place = place if place > 0 else 0.0
-    return uintp(np.int32(place if place < last else last))
-
-
-@_compiled
-def search_guide(edges: Array, origin: float, per_unit: float, cells: int) -> Array:
-    """How many edges lie before each of some equal cells. The end cells take in everything beyond them."""
-    guide = np.zeros(cells + 1, np.uint32)
-    for edge in edges:
-        guide[np.int64(_cell(edge, origin, per_unit, cells - 1.0)) + 1] += 1
-    return np.cumsum(guide).astype(np.uint32)
-
-
-@njit(nogil=True, cache=True, inline="always")
-def _bisect(value: float, edges: Array, low: np.uint32, high: np.uint32) -> np.uint32:
-    while low != high:
-        middle = np.uint32((low + high) >> 1)
-        low, high = (low, middle) if value < edges[middle] else (np.uint32(middle + 1), high)
-    return low
-
-
-@_compiled
-def guided_search(x: Array, edges: Array, origin: float, per_unit: float, guide: Array) -> Array:
-    """`np.searchsorted(edges, x, "right")`. Most cells of the guide hold no edge, and so give the answer."""
-    found, last = np.empty(len(x), np.uint32), len(guide) - 2.0
-    for row in range(len(x)):
-        found[row] = _cell(x[row], origin, per_unit, last)
-    for row in range(len(x)):
-        found[row] = _bisect(x[row], edges, guide[found[row]], guide[found[row] + np.uint32(1)])
-    return found
-
-
-@_compiled
 def guided_totals(x: Array, weights: Array | None, edges: Array, origin: float, per_unit: float, guide: Array) -> Array:
-    """The weight with each answer of `guided_search`."""
+    """The weight before, between and after the edges. `guide` has how many lie before each of some equal cells."""
     totals, cells, last = np.zeros(len(edges) + 1), np.empty(_RUN, np.uint32), len(guide) - 2.0
     for start in range(0, len(x), _RUN):
         run = x[start : start + _RUN]
         for row in range(len(run)):
-            cells[row] = _cell(run[row], origin, per_unit, last)
+            place = (run[row] - origin) * per_unit
+            place = place if place > 0 else 0.0
+            cells[row] = np.int32(place if place < last else last)
         for row in range(len(run)):
-            found = _bisect(run[row], edges, guide[cells[row]], guide[cells[row] + np.uint32(1)])
-            totals[found] += 1.0 if weights is None else weights[start + row]
+            low, high = guide[cells[row]], guide[cells[row] + np.uint32(1)]
+            while low != high:
+                middle = np.uint32((low + high) >> 1)
+                low, high = (low, middle) if run[row] < edges[middle] else (np.uint32(middle + 1), high)
+            totals[low] += 1.0 if weights is None else weights[start + row]
     return totals
 
 

@@ -126,12 +126,6 @@ class OneColumn(Tabulated, Family):
         end: Value = start + np.minimum(np.where(width < 0, width % period, width), period)
         return np.minimum(super().probability(start, end) + super().probability(0.0, end - period), 1.0)
 
-    def _draw(self, rng: np.random.Generator, count: int) -> Array:
-        raise NotImplementedError
-
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
-        return self._draw(rng, math.prod(size)).reshape(size)
-
     def _nodes(self) -> tuple[Array, Array]:
         """Values and their probabilities, which stand for the density in any smooth expectation."""
         raise NotImplementedError

@@ -26,8 +26,10 @@ class Axis(NamedTuple):
         """The values, brought into one period if there is one."""
         if not self.periodic or not x.size or (x.min() >= 0 and x.max() < self.high):
             return x
-        x = np.mod(x, self.high)
-        return np.where(x == self.high, 0.0, x)
+        # Several times faster than np.mod. Rounding can put a value near the seam just outside.
+        x = x - np.floor(x / self.high) * self.high
+        x[(x < 0) | (x >= self.high)] = 0.0
+        return x
 
     def excludes(self, x: Array) -> Array:
         return ~np.isfinite(x) if self.periodic or self.is_free else ~np.isfinite(x) | (x < self.low) | (x > self.high)

@@ -13,12 +13,12 @@ from estimand.families.base import param, setting
 from estimand.families.constraints import nonnegative, real
 from estimand.families.density.base import ManyColumns, OneColumn, Tabulated
 from estimand.families.density.domain import Axis
-from estimand.families.multivariate.base import Scalar
+from estimand.families.multivariate.base import Scalar, frozen
+from estimand.numerics.locator import Locator
 from estimand.numerics.types import Array, Value
 
 RULES = ("auto", "fd", "scott", "sturges", "doane", "rice", "sqrt", "cv", "blocks")
 MOST_BINS = 1 << 24
-_COMPILED_FROM = 1 << 19
 
 
 def _as_edges(edges: Any) -> Array:
@@ -52,39 +52,6 @@ def bins_by_column(bins: Any, dim: int) -> list[Any]:
     if all(isinstance(part, int) for part in bins):
         return [_as_edges(bins)] * dim
     raise ValueError(f"bins is given for {len(bins)} columns, but the data has {dim}")
-
-
-class Locator:
-    """Numbers the bins from 1, with 0 below them and one more above. The last bin includes its upper edge."""
-
-    def __init__(self, edges: Array, rows: int) -> None:
-        self._edges = np.append(edges[:-1], np.nextafter(edges[-1], np.inf))
-        self._guide: tuple[float, float, Array] | None = None
-        if rows >= _COMPILED_FROM:
-            from estimand.numerics.binning import search_guide
-
-            # Outliers' edges are left to the guide's end cells.
-            low, first, last, high = edges[np.rint(np.array([0, 0.1, 0.9, 1]) * (len(edges) - 1)).astype(int)]
-            low, high = max(low, first - 2 * (last - first)), min(high, last + 2 * (last - first))
-            cells = min(max(128 * len(edges), 1 << 12), 1 << 18)
-            self._guide = low, cells / (high - low), search_guide(self._edges, low, cells / (high - low), cells)
-
-    def __call__(self, x: Array) -> Array:
-        if self._guide is None:
-            return np.searchsorted(self._edges, x, "right")
-        from estimand.numerics.binning import guided_search
-
-        return guided_search(np.ascontiguousarray(x), self._edges, *self._guide)
-
-    def totals(self, x: Array, weights: Array | None) -> Array:
-        """The weight with each number."""
-        if self._guide is not None:
-            from estimand.numerics.binning import guided_totals
-
-            return guided_totals(x, weights, self._edges, *self._guide)
-        if weights is not None:
-            return np.bincount(self(x), weights, len(self._edges) + 1)
-        return np.diff(np.searchsorted(np.sort(x), self._edges), prepend=0.0, append=len(x))
 
 
 class _Reserve:
@@ -153,6 +120,10 @@ class _Binned(Tabulated):
         return [_Reserve(edges, axis) for edges, axis in zip(self._edges, self._axes, strict=True)]
 
     @cached_property
+    def _locators(self) -> list[Locator]:
+        return [Locator(edges) for edges in self._edges]
+
+    @cached_property
     def _volumes(self) -> Array:
         return functools.reduce(np.multiply.outer, map(np.diff, self._edges))
 
@@ -162,31 +133,20 @@ class _Binned(Tabulated):
         log_volumes = functools.reduce(np.add.outer, [np.log(np.diff(edges)) for edges in self._edges])
         return np.pad(np.log(self.counts / self._total) - log_volumes, 1, constant_values=-np.inf)
 
-    @property
+    @cached_property
     def heights(self) -> Array:
         """The density in each bin."""
         self._require_complete()
         reserved = self.unseen / math.prod(reserve.length for reserve in self._reserves)
-        return (self.counts / self._volumes + reserved) / self._total
+        return frozen((self.counts / self._volumes + reserved) / self._total)
 
     def _log_density(self, columns: Array) -> Array:
         places = [axis.wrapped(x) for axis, x in zip(self._axes, columns, strict=True)]
-        logs = self._log_heights[tuple(Locator(e, len(x))(x) for e, x in zip(self._edges, places, strict=True))]
+        logs = self._log_heights[tuple(locate(x) for locate, x in zip(self._locators, places, strict=True))]
         if not self.unseen:
             return logs
         reserved = sum(reserve.logpdf(x) for reserve, x in zip(self._reserves, places, strict=True))
         return np.logaddexp(logs, reserved + math.log(self.unseen / self._total))
-
-    def _draw(self, rng: np.random.Generator, count: int) -> Array:
-        chosen = rng.choice(self.counts.size + 1, count, p=np.append(self.counts, self.unseen) / self._total)
-        cells = np.unravel_index(np.minimum(chosen, self.counts.size - 1), self.counts.shape)
-        columns, unseen = np.maximum(rng.random((len(cells), count)), 2.0**-54), chosen == self.counts.size
-        for share, edges, cell, reserve in zip(columns, self._edges, cells, self._reserves, strict=True):
-            with np.errstate(all="ignore"):
-                reserved = reserve.quantile(share[unseen])
-            share[:] = edges[cell] + share * np.diff(edges)[cell]
-            share[unseen] = reserved
-        return columns
 
 
 class Histogram(_Binned, OneColumn):
@@ -222,23 +182,42 @@ class Histogram(_Binned, OneColumn):
         used = np.flatnonzero(self.counts)
         return self.edges[used[0]], self.edges[used[-1] + 1]
 
+    @cached_property
+    def _outer_shares(self) -> tuple[Array, Array]:
+        """The counts' share below each bin, and above it."""
+        shares = self.counts / self._total
+        return np.r_[0.0, np.cumsum(shares[:-1])], np.r_[np.cumsum(shares[:0:-1])[::-1], 0.0]
+
     def _flat_tails(self, x: Array) -> tuple[Array, Array]:
-        below = np.interp(x, self.edges, np.r_[0.0, np.cumsum(self.counts)])
-        above = np.interp(-x, -self.edges[::-1], np.r_[0.0, np.cumsum(self.counts[::-1])])
-        tails = [np.log(below / self._total), np.log(above / self._total)]
+        inside = np.clip(x, self.edges[0], self.edges[-1])
+        index = self._locators[0](inside) - 1
+        height = self.counts[index] / self._volumes[index] / self._total
+        parts = inside - self.edges[index], self.edges[index + 1] - inside
+        tails = [np.log(shares[index] + height * part) for shares, part in zip(self._outer_shares, parts, strict=True)]
         for upper in (False, True) if self.unseen else ():
             reserved = self._reserves[0].log_tail(x, upper) + math.log(self.unseen / self._total)
             tails[upper] = np.logaddexp(tails[upper], reserved)
         return np.minimum(tails[0], 0.0), np.minimum(tails[1], 0.0)
 
-    def _quantile(self, q: Array) -> Array:
-        reserve, share = self._reserves[0], self.unseen / self._total
-        left, right = (share * tail / reserve.length for tail in (reserve.left, reserve.right))
-        below = left + np.r_[0.0, np.cumsum(self.heights * self._volumes)]
+    @cached_property
+    def _steps(self) -> tuple[Array, Array, Locator]:
+        """The bins that have any density, the cdf at the start of each and at the end, and a search in that."""
         used = np.flatnonzero(self.heights)
-        index = used[np.minimum(np.searchsorted(below[used + 1], q), len(used) - 1)]
-        x = np.minimum(self.edges[index] + (q - below[index]) / self.heights[index], self.edges[index + 1])
-        x = np.where(q < left, reserve.low + reserve.scale * np.log(q / left), x)
+        left = self.unseen / self._total * self._reserves[0].left / self._reserves[0].length
+        below = left + np.r_[0.0, np.cumsum((self.heights * self._volumes)[used])]
+        # A probability that is reached at the end of a bin belongs to that bin.
+        return used, below, Locator(np.nextafter(below, 2.0))
+
+    def _quantile(self, q: Array) -> Array:
+        used, below, locate = self._steps
+        step = np.clip(locate(q.ravel()).reshape(q.shape) - 1, 0, len(used) - 1)
+        index = used[step]
+        x = np.minimum(self.edges[index] + (q - below[step]) / self.heights[index], self.edges[index + 1])
+        if not self.unseen:
+            return x
+        reserve = self._reserves[0]
+        right = self.unseen / self._total * reserve.right / reserve.length
+        x = np.where(q < below[0], reserve.low + reserve.scale * np.log(q / below[0]), x)
         return np.where(1 - q < right, reserve.high - reserve.scale * np.log((1 - q) / right), x)
 
     def _nodes(self) -> tuple[Array, Array]:
@@ -290,6 +269,17 @@ class JointHistogram(_Binned, ManyColumns):
             return (interpn(self._edges, running, np.transpose(inside)) + self.unseen * np.exp(logs)) / self._total
 
         return self._whole(formula, x)
+
+    def _draw(self, rng: np.random.Generator, count: int) -> Array:
+        chosen = rng.choice(self.counts.size + 1, count, p=np.append(self.counts, self.unseen) / self._total)
+        cells = np.unravel_index(np.minimum(chosen, self.counts.size - 1), self.counts.shape)
+        columns, unseen = np.maximum(rng.random((len(cells), count)), 2.0**-54), chosen == self.counts.size
+        for share, edges, cell, reserve in zip(columns, self._edges, cells, self._reserves, strict=True):
+            with np.errstate(all="ignore"):
+                reserved = reserve.quantile(share[unseen])
+            share[:] = edges[cell] + share * np.diff(edges)[cell]
+            share[unseen] = reserved
+        return columns
 
     @cached_property
     def cov(self) -> Array:

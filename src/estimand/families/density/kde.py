@@ -151,7 +151,12 @@ class _Smoothed(Tabulated):
         return logs
 
     def _draw(self, rng: np.random.Generator, count: int) -> Array:
-        chosen = rng.choice(len(self.points), count, p=None if self.weights is None else self.weights / self._total)
+        if self.weights is None:
+            chosen = rng.integers(len(self.points), size=count)
+        else:
+            chosen = rng.permutation(
+                np.repeat(np.arange(len(self.points)), rng.multinomial(count, self.weights / self._total))
+            )
         columns = self._columns[:, chosen] + self._unit.root @ self._kernel.draw(rng, len(self._root), count)
         return np.array([axis.folded(x) for axis, x in zip(self._axes, columns, strict=True)])
 
@@ -236,6 +241,9 @@ class KDE(_Smoothed, OneColumn):
     def _ranked(self) -> tuple[Array, Array]:
         points, _, shares = Points(self.points, self.weights).ranked
         return points, shares
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return self._draw(rng, math.prod(size)).reshape(size)
 
     def _nodes(self) -> tuple[Array, Array]:
         unit, z = self._unit.root.item(), self._standardised(self._columns)[0]

@@ -21,7 +21,7 @@ from estimand.progress import progress
 if TYPE_CHECKING:
     from estimand.numerics.box_tree import BoxTree
 
-# Amounts of work, as pairs of a point and a place. Up to _SMALL, every value is good to about eight digits.
+# Amounts of work, as pairs of a point and a place. Up to _SMALL, every value is good to six digits or more.
 _BLOCK, _TINY, _SMALL, _WORTH_A_TREE = 1 << 15, 1 << 17, 1 << 23, 1 << 25
 _MOST_CELLS = 1 << 22
 _FEWEST_PLACES = 16
@@ -99,7 +99,7 @@ class KernelSums:
         if self._core is None:
             return False
         widths = self._core[1] - self._core[0]
-        return cell_count(widths) < work / 4 and (work > _SMALL or resolution(widths) > FINEST / 3)
+        return cell_count(widths) < work / 4 and (work > _SMALL or resolution(widths) > FINEST / 2)
 
     @cached_property
     def _box(self) -> tuple[Array, Array]:

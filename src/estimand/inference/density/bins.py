@@ -56,14 +56,11 @@ def _width(column: Column, tally: Tally, rule: str, dim: int) -> float:
     n, span = tally.n ** (3 / (dim + 2)), high - low
     sturges = span / (math.log2(n) + 1)
     match rule:
-        case "auto" | "cv":
-            # One far outlier makes Sturges' bins useless, so most values being equal cannot be left to them.
-            iqr = tally.iqr if tally.iqr > 2 * tally.cell else 1.349 * tally.spread
-            usual = min(2 * iqr * n ** (-1 / 3), sturges)
-            if rule == "cv":
-                best = despite_ties(lambda tally: _cross_validated(tally, low, high), tally)
-                usual = best * (tally.n / n) ** (1 / 3)
-            return max(usual, tally.rounding)
+        case "auto":
+            return max(despite_ties(lambda tally: _usual_width(tally, span, dim), tally), tally.rounding)
+        case "cv":
+            best = despite_ties(lambda tally: _cross_validated(tally, low, high), tally)
+            return max(best * (tally.n / n) ** (1 / 3), tally.rounding)
         case "fd":
             return 2 * column.exact_iqr(tally) * n ** (-1 / 3) or sturges
         case "scott":
@@ -77,6 +74,13 @@ def _width(column: Column, tally: Tally, rule: str, dim: int) -> float:
         case "sqrt":
             return span / math.sqrt(n)
     return sturges
+
+
+def _usual_width(tally: Tally, span: float, dim: int) -> float:
+    n = tally.n ** (3 / (dim + 2))
+    # One far outlier makes Sturges' bins useless, so data whose quartiles are equal cannot be left to them.
+    iqr = tally.iqr if tally.iqr > 2 * tally.cell else 1.349 * tally.spread
+    return min(2 * iqr * n ** (-1 / 3), span / (math.log2(n) + 1))
 
 
 def _cross_validated(tally: Tally, low: float, high: float) -> float:

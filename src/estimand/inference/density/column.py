@@ -78,11 +78,13 @@ class Column:
     def _inflated(self, tally: Tally) -> Tally:
         self.check_bounds()
         self.check_varies()
+        if tally.n * self.inflation < 1 + 1e-6:
+            raise NoEstimateError("nearly all the weight is on one row, so there is no density to estimate")
         return tally.reweighted(tally.weights * self.inflation) if self.is_inflated else tally
 
     @cached_property
     def _pilot(self) -> Tally:
-        return Tally.of(Rows(self.sample.pilot.x), self.axis)
+        return Tally.of(Rows(self.sample.pilot.x), self.axis).snapped()
 
     def merged(self, cell: float) -> Tally:
         """The rows merged into cells no wider than `cell`, with their own weights."""
@@ -114,7 +116,7 @@ class Column:
 
     @cached_property
     def _whole(self) -> Tally:
-        return self._inflated(Tally.of(self.rows, self.axis))
+        return self._inflated(Tally.of(self.rows, self.axis).snapped())
 
     def settle(
         self, choose: Callable[[Tally], float], power: float = 0.2, rehearse: bool = False

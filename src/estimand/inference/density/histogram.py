@@ -9,12 +9,13 @@ import numpy as np
 
 from estimand.data.fold import fold
 from estimand.errors import DataError
-from estimand.families.density.histogram import MOST_BINS, Histogram, JointHistogram, Locator, bins_by_column
+from estimand.families.density.histogram import MOST_BINS, Histogram, JointHistogram, bins_by_column
 from estimand.inference import result
 from estimand.inference.density.bins import choose_edges
 from estimand.inference.density.column import Column, Table, read
 from estimand.inference.density.result import INFLATED, DensityFit
 from estimand.inference.result import Part
+from estimand.numerics.locator import Locator
 from estimand.numerics.types import Array
 
 _MOST_COLUMNS = 8
@@ -73,8 +74,10 @@ class HistogramFit(DensityFit):
 
 
 def _count_column(column: Column, edges: Array) -> Array:
-    locate = Locator(edges, len(column.sample.source))
-    totals = column.sample.fold(lambda rows: locate.totals(column.axis.wrapped(rows.x), rows.weights), operator.iadd)
+    locate, length = Locator(edges), len(column.sample.source)
+    totals = column.sample.fold(
+        lambda rows: locate.totals(column.axis.wrapped(rows.x), rows.weights, length), operator.iadd
+    )
     if totals[0] or totals[-1]:
         column.check_within(edges[0], edges[-1], "the bins")
     return totals[1:-1]
@@ -85,7 +88,7 @@ def _count_table(table: Table, columns: list[Column], all_edges: list[Array]) ->
     if (size := math.prod(shape)) > MOST_BINS:
         raise ValueError(f"that makes {size:,} bins, and the limit is {MOST_BINS:,}; ask for fewer, or use es.KDE()")
     length = table.values.shape[1]
-    locators, cells = [Locator(edges, length) for edges in all_edges], np.zeros(length, np.intp)
+    locators, cells = [Locator(edges) for edges in all_edges], np.zeros(length, np.intp)
 
     def locate(span: slice) -> bool:
         """Whether any of these rows is outside the bins."""

@@ -13,6 +13,8 @@ from estimand.numerics.types import Array
 
 # A value is a pile, such as the zeros of zero-inflated data, if it outweighs both neighbours this many times.
 _PILE = 3.0
+# Gaps below this share of the wide ones, with none of a size in between, come from floating point.
+_NOISE = 1e-4
 
 
 def order_statistics(x: Array, running: Array, ranks: Array) -> Array:
@@ -46,6 +48,19 @@ class Tally:
             return cls(x, np.ones(len(x)), axis)
         x, weights = tabulate(x, rows.weights)
         return cls(x, weights.astype(float), axis)
+
+    def snapped(self) -> "Tally":
+        """Rounded values that have been through arithmetic, such as 0.1 + 0.2 and 0.3, made equal again."""
+        gaps = np.diff(self.x)
+        central = gaps[len(gaps) // 20 : len(gaps) - len(gaps) // 20]
+        if len(central) < 8:
+            return self
+        noise = _NOISE * np.partition(central, -4)[-4]
+        apart = gaps > noise
+        if apart.mean() > 0.8 or np.any(apart & (gaps < 100 * noise)):
+            return self
+        starts = np.flatnonzero(np.r_[True, apart])
+        return Tally(self.x[starts], np.add.reduceat(self.weights, starts), self.axis, self.cell)
 
     def reweighted(self, weights: Array) -> "Tally":
         return Tally(self.x, weights, self.axis, self.cell)
