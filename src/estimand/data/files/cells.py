@@ -1,0 +1,112 @@
+"""What the text of one cell means."""
+
+import re
+import unicodedata
+
+# No label is spelled like these.
+NO_LABEL = frozenset({"", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
+NO_NUMBER = NO_LABEL | {"na", "n.a.", "none", "nil", "missing", "-", "--", "\u2014", ".", "..", "?"}
+FLAGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+# Thousands, or three decimal places.
+EITHER_MARK = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,]*$"
+
+_SIGNS = "$€£¥₹₩₽%"
+_PLAIN = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'", "\u200b": None, "\ufeff": None})
+_SIGN = re.compile(rf"\s*([{_SIGNS}])\s*")
+_NEGATIVE = re.compile(r"\(([\d.,' ]+)\)|([\d.,' ]+)-")
+_NUMBER = {
+    decimal: re.compile(
+        rf"[-+]?(?:(?=[{decimal}]?\d)(?:\d*|[1-9]\d{{0,2}}(?:(?:[{group}]\d\d)*|(?:[{group} ']\d{{3}})*)[{group} ']\d{{3}})"
+        rf"(?:[{decimal}]\d*)?(?:e[-+]?\d+)?|inf|infinity)",
+        re.IGNORECASE,
+    )
+    for decimal, group in (".,", ",.")
+}
+_BARE = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
+_CLOCK = re.compile(r"(\d\d?)(?::([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?|(?= ?[ap]))(?: ?([ap])\.?m\.?)?", re.IGNORECASE)
+_DATE = re.compile(
+    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?[ -][^\W\d]{3,9}[ -]\d{2,4})(?:[ T]+|$)"
+)
+_ZONE = re.compile(r" ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)$")
+_QUANTITY = re.compile(r"[<>~≤≥=]* ?[-+]?[.,]?\d[\d.,' ]*\D{0,12}")
+_TOTAL = re.compile(
+    r"(?:grand |sub-? ?)?totals?|totale|totaal|sum|summe|suma|somme|gesamt(?:summe)?|итого|всего|[合总總小][计計]|합계",
+    re.IGNORECASE,
+)
+_STATISTIC = re.compile(r"mean|average|avg|median|std ?dev|st\.? ?dev|mittelwert|moyenne|平均值?", re.IGNORECASE)
+
+
+def tidy(text: str) -> str:
+    """Without stray spaces, full-width digits or typographic signs."""
+    if not text.isascii():
+        # Superscripts stay, so that 10² never becomes 102.
+        plain = (c if unicodedata.category(c) == "No" else unicodedata.normalize("NFKC", c) for c in text)
+        text = "".join(plain).translate(_PLAIN)
+    return text.strip()
+
+
+def label(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def name_key(text: str) -> str:
+    """What two spellings of a column's name have in common."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("_", " ").split())
+
+
+def sign(text: str) -> str:
+    """A number's currency or percent sign, if it has one."""
+    found = _SIGN.search(text)
+    return found[1] if found else ""
+
+
+def number(text: str, decimal: str) -> float | None:
+    text = _SIGN.sub("", text, count=1) if text[:2].strip("-+(")[:1] in _SIGNS or text[-1:] in _SIGNS else text
+    if negative := _NEGATIVE.fullmatch(text):
+        text = "-" + (negative[1] or negative[2]).strip()
+    return float(text.translate(_BARE[decimal])) if _NUMBER[decimal].fullmatch(text) else None
+
+
+def decimal_mark(text: str) -> str | None:
+    """The decimal mark with which alone the text is a number."""
+    marks = [mark for mark in ".," if number(text, mark) is not None]
+    return marks[0] if len(marks) == 1 else None
+
+
+def hour(text: str, dated: bool = False) -> float | None:
+    """A time of day, in hours. If `dated`, it may follow a date."""
+    if dated and (date := _DATE.match(text)):
+        text = _ZONE.sub("", text[date.end() :])
+    if not (clock := _CLOCK.fullmatch(text)):
+        return None
+    hours, fraction = int(clock[1]), int(clock[2] or 0) / 60 + float((clock[3] or "0").replace(",", ".")) / 3600
+    if clock[4]:
+        return hours % 12 + 12 * (clock[4] in "pP") + fraction if hours <= 12 else None
+    return (hours + fraction) % 24 if hours + fraction <= 24 else None
+
+
+def is_date(text: str) -> bool:
+    return _DATE.match(text) is not None
+
+
+def is_number(text: str) -> bool:
+    return number(text, ".") is not None or number(text, ",") is not None
+
+
+def is_value(text: str) -> bool:
+    """Whether the text could not be a column's name."""
+    return is_number(text) or bool(_CLOCK.fullmatch(text)) or is_date(text) or text.lower() in FLAGS
+
+
+def is_quantity(text: str) -> bool:
+    """A number with something beside it, such as 12 kg or <0.5."""
+    return bool(_QUANTITY.fullmatch(text)) and not re.search(r"\d(?:st|nd|rd|th)$", text)
+
+
+def is_total(text: str) -> bool:
+    return _TOTAL.fullmatch(text.rstrip(": ")) is not None
+
+
+def is_statistic(text: str) -> bool:
+    return _STATISTIC.fullmatch(text.rstrip(": ")) is not None

@@ -1,0 +1,71 @@
+"""Find a table's header among the first rows of a file."""
+
+import statistics
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from estimand.data.files import cells
+
+
+class Record(NamedTuple):
+    """A row that is not empty, with its first and last line in the file."""
+
+    line: int
+    end: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def extent(self) -> int:
+        return max(index for index, cell in enumerate(self.cells, 1) if cell)
+
+    @property
+    def is_comment(self) -> bool:
+        return self.cells[0].startswith(("# ", "##", "```", "sep=")) or self.cells == ["#"]
+
+
+def _kind(cell: str) -> str | None:
+    text = cells.tidy(cell)
+    return None if text.lower() in cells.NO_NUMBER else "value" if cells.is_value(text) else "word"
+
+
+def find_header(records: Sequence[Record], wanted: Collection[str]) -> Record | None:
+    """The row that names the columns. `wanted` are names that the user expects there.
+
+    It has words where the rows below have values. Of several such rows above the first full row of values, it is the
+    fullest, and then the first of the last paragraph. So a doubtful row is read as data, where it is not overlooked.
+    """
+    body = records[len(records) // 2 :]
+    width = statistics.median_high(record.extent for record in body)
+    below = [[_kind(row.cells[column]) for row in body[-20:] if column < len(row.cells)] for column in range(width)]
+    valued = [column for column, kinds in enumerate(below) if kinds.count("value") > kinds.count("word")]
+    keys = {cells.name_key(name) for name in wanted if not (name.isdecimal() and int(name) <= width)}
+
+    def is_named(record: Record, columns: Collection[int]) -> bool:
+        return any(cells.name_key(cell) in keys for column, cell in enumerate(record.cells) if column in columns)
+
+    candidates, paragraph = [], 0
+    for previous, record in zip([records[0], *records], records, strict=False):
+        paragraph += record.line > previous.end + 1
+        kinds = [_kind(record.cells[column]) for column in valued if column < len(record.cells)]
+        named = is_named(record, range(len(record.cells)))
+        if "value" not in kinds or "word" in kinds:
+            if not record.is_comment or record.extent == width > 1 or named:
+                rank = (record.extent >= width, named, not record.is_comment, record.filled, paragraph * bool(valued))
+                candidates.append((rank, record))
+        elif record.extent >= width:
+            break
+        if not valued and record.extent >= width and not record.is_comment and (named or not keys):
+            break
+    best = max(candidates, key=lambda candidate: candidate[0], default=None)
+    if keys and not (best and best[0][1]):
+        # Details such as "Year,2024" can pass for data, and so can names such as 2024.
+        later = (record for record in records if is_named(record, valued))
+        if (found := next(later, None)) and (found is records[0] or "word" in map(_kind, found.cells)):
+            return found
+    if best is None or (valued and not any(map(_kind, best[1].cells))):
+        return None
+    return best[1]

@@ -1,0 +1,261 @@
+"""Put a file's cells in a DuckDB table, and keep track of where each row came from."""
+
+import csv
+import glob
+import hashlib
+import itertools
+import re
+import tempfile
+from collections.abc import Collection, Iterator
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from estimand.data.files import cells, source
+from estimand.data.files.header import Record, find_header
+from estimand.data.files.source import MOST_COLUMNS, MOST_LINE_BYTES, FileError, Options
+
+_HEAD_ROWS = 200
+_SNIFFED_CHARACTERS = 2**16
+_NO_SEPARATOR = "\x1f"
+_SPACES = " \t\n\xa0\u3000"
+_TEXT_OPTIONS = {"header", "separator", "encoding", "drop_lines"}
+
+
+def _lines(text: str) -> Iterator[str]:
+    return (line[0] for line in re.finditer(r".*\n|.+", text))
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _listed_lines(first: int, last: int, word: str) -> str:
+    return f"{word} {first}" if first == last else f"{word}s {first} to {last}"
+
+
+class Cells:
+    """A file as the table `cells`, whose columns are c0, c1, ... whatever their `names`, so no name enters a query."""
+
+    def __init__(self, path: str, options: Options, wanted: Collection[str]) -> None:
+        self.names: list[str] = []
+        self.notes: list[str] = []
+        self.separator: str | None = None
+        self.has_header = True
+        self._options, self._wanted = options, wanted
+        self._text, self._first_line, self._word = "", 1, "line"
+        self._scratch = tempfile.TemporaryDirectory(prefix="estimand-")
+        self._database = duckdb.connect(
+            config={"autoinstall_known_extensions": False, "temp_directory": self._scratch.name}
+        )
+        self._database.execute("set enable_progress_bar = false")
+        try:
+            self._load(path)
+        except duckdb.Error as error:
+            raise FileError(self._explained(error)) from None
+        self.length: int = self.query("select count(*) from cells").fetchone()[0]
+        if not self.length:
+            raise FileError("it has no rows of data")
+
+    def query(self, sql: str, *values: Any) -> Any:
+        return self._database.execute(sql, values)
+
+    def place(self, row: int) -> str:
+        """Where a row is in the file, such as "line 12"."""
+        if self.separator is not None:
+            lines: Iterator[int] = (record.line for record in self._records() if record.line >= self._first_line)
+        else:
+            lines = (number for number, line in enumerate(_lines(self._text), 1) if line.strip())
+        line = next(itertools.islice(lines, row, None), None)
+        return f"record {row + 1}" if line is None else f"{self._word} {line}"
+
+    def digest(self) -> str:
+        """The same for the same rows, however the file is named or packed."""
+        row = ", ".join(f"c{column}" for column in range(len(self.names)))
+        found = self.query(f"select md5(string_agg(md5(to_json(row({row}))), '' order by rowid)) from cells")
+        return hashlib.sha256(found.fetchone()[0].encode()).hexdigest()
+
+    def _explained(self, error: Exception) -> str:
+        message = str(error).replace(self._scratch.name, "")
+        if line := re.search(r"CSV Error on Line: (\d+)", message):
+            cause = (
+                "has more cells than the header; a separator inside a cell needs quotes around that cell"
+                if "Expected Number of Columns" in message
+                else f"is longer than {MOST_LINE_BYTES // 2**20} MiB"
+                if "Maximum line size" in message
+                else "has a quotation mark that does not close its cell"
+            )
+            rows = (record.line for record in self._records(empty=True) if record.line >= self._first_line)
+            return f"line {next(itertools.islice(rows, int(line[1]) - 1, None), line[1])} {cause}"
+        return "it cannot be read: " + re.sub(r'^[\w ]+Error: | in file "[^"]*"', "", message.splitlines()[0])
+
+    def _stored(self, contents: bytes) -> str:
+        path = Path(self._scratch.name, "table")
+        path.write_bytes(contents)
+        return glob.escape(str(path))
+
+    def _refuse_options(self, names: Collection[str], kind: str) -> None:
+        for field in fields(self._options):
+            if field.name in names and getattr(self._options, field.name) != field.default:
+                raise FileError(f"--{field.name.replace('_', '-')} does not apply to {kind}")
+
+    def _load(self, path: str) -> None:
+        on_disk = path != "-" and Path(path).is_file()
+        if on_disk:
+            with open(path, "rb") as file:
+                on_disk = file.read(4) == source.PARQUET
+        contents = source.PARQUET if on_disk else source.read_bytes(path)
+        if contents.startswith(source.PARQUET):
+            self._refuse_options({*_TEXT_OPTIONS, "sheet"}, "Parquet")
+            stored = glob.escape(str(Path(path).resolve())) if on_disk else self._stored(contents)
+            return self._load_typed(self._database.read_parquet(stored, hive_partitioning=False))
+        if contents.startswith((source.ZIP, source.OLD_WORKBOOK)):
+            self._refuse_options({"separator", "encoding"}, "a workbook")
+            text, self.notes = source.workbook_text(contents, self._options.sheet)
+            self._word = "row"
+            return self._load_delimited(self._without_dropped(text), ",")
+        self._refuse_options({"sheet"}, "a file that is not a workbook")
+        text, encoding = source.decode(contents, self._options.encoding)
+        del contents
+        if not (self._options.encoding or encoding.startswith("utf") or text.isascii()):
+            self.notes.append(f"Read the text as {encoding}; if names look wrong, give --encoding.")
+        text = self._without_dropped(text)
+        if re.match(r'\s*(?:\{\s*"|\[\s*(?:[{"]|[-+.\deE\s]+[],]))', text):
+            self._refuse_options({"header", "separator"}, "JSON")
+            self._text = text if text.lstrip().startswith("{") else ""
+            return self._load_typed(self._database.read_json(self._stored(text.encode()), sample_size=-1))
+        return self._load_delimited(text, self._options.separator)
+
+    def _without_dropped(self, text: str) -> str:
+        if not (dropped := self._options.drop_lines):
+            return text
+        lines = text.split("\n", max(span.stop for span in dropped) - 1)
+        if (last := max(span.start for span in dropped)) > len(lines):
+            raise FileError(f"there is no {self._word} {last} to drop")
+        for span in dropped:
+            lines[span.start - 1 : span.stop - 1] = [""] * len(lines[span.start - 1 : span.stop - 1])
+        return "\n".join(lines)
+
+    def _load_typed(self, relation: Any) -> None:
+        def leaves(name: str, column: str, kind: Any) -> Iterator[tuple[str, str]]:
+            if kind.id == "struct":
+                for child, child_kind in kind.children:
+                    yield from leaves(f"{name}.{child}", f"{column}.{_quoted(child)}", child_kind)
+            elif kind.id in ("float", "double", "decimal"):
+                yield name, f"{column}::double"
+            else:
+                yield name, f"{column} ->> '$'" if str(kind) == "JSON" else f"{column}::varchar"
+
+        columns = zip(relation.columns, map(_quoted, relation.columns), relation.types, strict=True)
+        found = [leaf for column in columns for leaf in leaves(*column)]
+        self._name([name for name, _ in found])
+        relation.project(", ".join(f"{value} as c{index}" for index, (_, value) in enumerate(found))).create("cells")
+
+    def _name(self, names: list[str]) -> None:
+        if len(names) > MOST_COLUMNS:
+            raise FileError(f"it has {len(names):,} columns, and the limit is {MOST_COLUMNS:,}")
+        self.names = [" ".join(cells.label(name).split()) or str(place) for place, name in enumerate(names, 1)]
+
+    def _records(self, empty: bool = False) -> Iterator[Record]:
+        csv.field_size_limit(max(csv.field_size_limit(), MOST_LINE_BYTES))
+        reader, end = csv.reader(_lines(self._text), delimiter=self.separator or ",", skipinitialspace=True), 0
+        try:
+            for row in reader:
+                record = Record(end + 1, reader.line_num, [cell.strip(_SPACES) for cell in row])
+                if empty or any(record.cells):
+                    yield record
+                end = reader.line_num
+        except csv.Error:
+            raise FileError(
+                f"line {end + 1} is longer than {MOST_LINE_BYTES // 2**20} MiB, or has an unclosed quotation mark"
+            ) from None
+
+    def _sniffed(self, text: str) -> str:
+        # Titles and decimal commas mislead the sniffer, so it sees neither.
+        lines = [line for line in text[:_SNIFFED_CHARACTERS].split("\n") if line.strip()]
+        sample = re.sub(r"(?<=\d),(?=\d)", "", "\n".join(lines[len(lines) // 3 :][:100]) + "\n")
+        sniff = "sniff_csv(?, all_varchar = true, ignore_errors = true, strict_mode = false)"
+        separator = "case when len(Columns) > 1 then Delimiter else ',' end"
+        return self.query(f"select {separator} from {sniff}", self._stored(sample.encode())).fetchone()[0]
+
+    def _load_delimited(self, text: str, separator: str | None) -> None:
+        options = self._options
+        if not text or text.isspace():
+            raise FileError("it is empty")
+        if separator == " ":
+            text, separator = re.sub(r"(?m)^[ \t]+", "", text).replace("\t", " "), " "
+            text = re.sub(r" +", " ", text)
+        elif "\n" not in text.strip() and not separator:
+            # A list of numbers on one line.
+            listed = re.split(r"[,;]?\s+|;" if re.search(r"[\s;]", text.strip()) else ",", text.strip().rstrip(",;"))
+            if all(map(cells.is_value, listed[:_HEAD_ROWS])):
+                text, separator, self._word = "\n".join(listed), _NO_SEPARATOR, "item"
+        self._text, self.separator = text, separator or self._sniffed(text)
+        head = list(itertools.islice(self._records(), _HEAD_ROWS + (options.header or 0)))
+        if not head:
+            raise FileError("it is empty")
+        header = self._header(head)
+        body = [record for record in head if (record.line > header.end if header else not record.is_comment)]
+        if not body:
+            raise FileError("it has a header but no rows of data")
+        one_name = header.extent == 1 if header else options.decimal == ","
+        if one_name and self.separator == "," and not separator and any(record.extent > 1 for record in body):
+            joined = (",".join(record.cells) for record in body if record.extent > 1)
+            if all(map(cells.is_number, joined)):
+                # In one column, the commas belong to the numbers.
+                return self._load_delimited(text, _NO_SEPARATOR)
+        self.has_header, self._first_line = header is not None, body[0].line
+        self._name(header.cells if header else [""] * max(record.extent for record in body))
+        if header and header.is_comment:
+            self.names[0] = self.names[0].lstrip("# ") or self.names[0]
+        if above := [record for record in head if record.line < (header or body[0]).line]:
+            self.notes.append(f"Skipped {_listed_lines(above[0].line, above[-1].end, self._word)}, above the table.")
+        return self._load_body(max(len(self.names), *(len(record.cells) for record in body)) + 1)
+
+    def _header(self, head: list[Record]) -> Record | None:
+        if (line := self._options.header) is None:
+            return find_header(head, self._wanted)
+        header = next((record for record in head if record.line == line), None)
+        if line and header is None:
+            raise FileError(f"{self._word} {line} is empty, so it cannot be the header")
+        return header
+
+    def _load_body(self, width: int) -> None:
+        """`width` leaves room for cells beyond the header's, so that they are seen."""
+        if width > 2 * MOST_COLUMNS:
+            raise FileError(f"a line has {width - 1:,} cells, and the limit is {MOST_COLUMNS:,}")
+        body = self._text[sum(map(len, itertools.islice(_lines(self._text), self._first_line - 1))) :]
+        columns = [f"c{index}" for index in range(width)]
+        self.query(
+            f"""create table cells as from read_csv(
+                $1, delim = $2, columns = $3, parallel = $4, nullstr = chr(0), max_line_size = {MOST_LINE_BYTES},
+                auto_detect = false, header = false, quote = '"', escape = '"', null_padding = true
+            ) where c0 > '!' and c0 < '~' or trim(concat({", ".join(columns)}), $5) <> ''""",
+            *(self._stored(body.encode()), self.separator, dict.fromkeys(columns, "VARCHAR"), '"' not in body, _SPACES),
+        )
+        named = len(self.names)
+        long = (
+            f"select rowid from cells where c{named} is not null and trim(concat({', '.join(columns[named:])})) <> ''"
+        )
+        if found := self.query(f"{long} limit 1").fetchone():
+            raise FileError(
+                f"{self.place(found[0])} has more cells than the {named} of the {'header' if self.has_header else 'table'}; "
+                "a separator inside a cell needs quotes around that cell (see also --header and --separator)"
+            )
+        if named > 1:
+            self._drop_footnotes(columns)
+        needed = max(index for index, name in enumerate(self.names) if index == 0 or name != str(index + 1))
+        first, short = self.query(f"select min(rowid), count(*) from cells where c{needed} is null").fetchone()
+        if short:
+            more = f", as do {short - 1:,} more" if short > 1 else ""
+            self.notes.append(f"{self.place(first).capitalize()} ends early{more}; the last cells count as missing.")
+
+    def _drop_footnotes(self, columns: list[str]) -> None:
+        alone = f"trim(concat({', '.join(columns[1:])})) = '' and (c1 is null or c0 like '% % %' or c0 like '%: %')"
+        last = self.query(f"select rowid, c0, {alone} from cells order by rowid desc limit 20").fetchall()
+        footnotes = list(itertools.takewhile(lambda row: row[2] and not re.match(r"\W*\d[^ ]*$", row[1]), last))
+        if footnotes and len(footnotes) < len(last):
+            self.notes.append(f"Skipped the text below the table, from {self.place(footnotes[-1][0])}.")
+            self.query("delete from cells where rowid >= ?", footnotes[-1][0])

@@ -1,0 +1,125 @@
+"""From a file's bytes to its text."""
+
+import csv
+import datetime
+import gzip
+import io
+import re
+import sys
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from estimand.errors import DataError
+
+MOST_BYTES = 2**31
+MOST_WORKBOOK_BYTES = 2**30
+MOST_WORKBOOK_CELLS = 200_000_000
+MOST_LINE_BYTES = 2**21
+MOST_COLUMNS = 16_384
+
+PARQUET, GZIP, ZIP, OLD_WORKBOOK = b"PAR1", b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+
+
+class FileError(DataError):
+    """A file cannot be read as it is. The message already names the place."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a user can say about a file, where it does not speak for itself."""
+
+    sheet: str | None = None
+    header: int | None = None  # its line, or 0 for none
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    missing: tuple[str, ...] = ()
+    drop_lines: tuple[range, ...] = ()
+    keep_totals: bool = False
+
+
+def read_bytes(path: str) -> bytes:
+    """The contents of a file, or of standard input for "-", unpacked if they are gzip."""
+    too_large = FileError(f"it holds over {MOST_BYTES // 2**30} GiB; convert it to Parquet, or use es.scan in Python")
+    if path != "-" and Path(path).stat().st_size > MOST_BYTES:
+        raise too_large
+    with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+        stream = gzip.open(file) if file.peek(2).startswith(GZIP) else file  # noqa: SIM115
+        contents = io.BytesIO()
+        try:
+            while chunk := stream.read(2**24):
+                if contents.write(chunk) and contents.tell() > MOST_BYTES:
+                    raise too_large
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise FileError(f"the gzip file is damaged: {error}") from None
+    return contents.getvalue()
+
+
+def decode(contents: bytes, encoding: str | None) -> tuple[str, str]:
+    """The text, with every line ending in a line feed, and the name of its encoding."""
+    if encoding is None:
+        from charset_normalizer import from_bytes
+
+        match = from_bytes(contents).best()
+        if match is None:
+            raise FileError("it is not text, Parquet or a workbook; if it is text, give its --encoding")
+        text, encoding = str(match), match.encoding
+    else:
+        try:
+            text = contents.decode(encoding)
+        except UnicodeDecodeError as error:
+            line = contents.count(b"\n", 0, error.start) + 1
+            raise FileError(f"line {line} is not in the encoding {encoding}") from None
+        except LookupError:
+            raise FileError(f"there is no encoding named {encoding!r}") from None
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace("\0", ""), encoding
+
+
+def _check_unpacked_size(contents: bytes) -> None:
+    with zipfile.ZipFile(io.BytesIO(contents)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MOST_WORKBOOK_BYTES:
+            raise FileError(f"the workbook unpacks to over {MOST_WORKBOOK_BYTES // 2**30} GiB; save the sheet as CSV")
+        for name in archive.namelist():
+            with archive.open(name) as member:
+                corner = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', member.read(4096))
+            if corner:
+                columns = sum((letter - 64) * 26**place for place, letter in enumerate(corner[1][::-1]))
+                if columns * int(corner[2]) > MOST_WORKBOOK_CELLS:
+                    raise FileError(
+                        f"a sheet reaches cell {(corner[1] + corner[2]).decode()}, which makes over "
+                        f"{MOST_WORKBOOK_CELLS:,} cells; delete the rows and columns beyond the table"
+                    )
+
+
+def _cell_text(cell: Any) -> str:
+    if isinstance(cell, datetime.timedelta):
+        minutes, seconds = divmod(round(cell.total_seconds()), 60)
+        return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    # On one line, so that the lines of the text are the rows of the sheet.
+    return repr(cell).removesuffix(".0") if isinstance(cell, float) else " ".join(str(cell).splitlines())
+
+
+def workbook_text(contents: bytes, wanted: str | None) -> tuple[str, list[str]]:
+    """One sheet as comma-separated text, and a note of which it is if there are several."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        if contents.startswith(ZIP):
+            _check_unpacked_size(contents)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(contents))
+        names = [sheet.name for sheet in book.sheets_metadata if wanted or sheet.visible == SheetVisibleEnum.Visible]
+        chosen = [name for name in names if wanted is None or name.strip().casefold() == wanted.strip().casefold()]
+        if not chosen:
+            raise FileError(f"there is no sheet {wanted!r}; the sheets are {', '.join(names)}")
+        sheet = next((sheet for sheet in map(book.get_sheet_by_name, chosen) if sheet.height), None)
+        rows = sheet.to_python(skip_empty_area=False) if sheet else []
+    except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
+        raise FileError(f"it cannot be read as a workbook: {error}") from None
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_cell_text, row) for row in rows)
+    others = [name for name in chosen if sheet and name != sheet.name]
+    notes = [f"Read the sheet {sheet.name}; --sheet picks one of {', '.join(others)}."] if sheet and others else []
+    return text.getvalue(), notes

@@ -1,0 +1,282 @@
+"""A file's columns as numbers, times of day or labels. A cell that is in doubt raises an error that names its line."""
+
+import difflib
+import re
+from collections.abc import Callable, Collection
+from typing import Literal, NamedTuple, NoReturn
+
+import numpy as np
+
+from estimand.data.files import cells
+from estimand.data.files.load import Cells
+from estimand.data.files.source import FileError, Options
+from estimand.numerics.types import Array
+
+Kind = Literal["numbers", "clock", "flags", "dates", "labels", "empty"]
+
+_SAMPLED_CELLS = 200
+_LAST_ROWS = 8
+_MOST_LISTED = 12
+_FEWEST_SUMMED = 4
+
+
+class Column(NamedTuple):
+    """Missing values are NaN, or None among labels. Clock times are in hours."""
+
+    name: str
+    kind: Kind
+    values: Array
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(name[:40] for name in names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED)
+
+
+class FileTable:
+    """The table in a file, or on standard input for "-". `wanted` names help to find its header.
+
+    `notes` gathers everything that was skipped or assumed, for the user to see.
+    """
+
+    def __init__(self, path: str, options: Options | None = None, wanted: Collection[str] = ()) -> None:
+        self._options = options or Options()
+        self._missing = {cells.tidy(text).lower() for text in self._options.missing}
+        self._cells = Cells(path, self._options, wanted)
+        self.names, self.notes = self._cells.names, self._cells.notes
+        self.place, self.digest, self._query = self._cells.place, self._cells.digest, self._cells.query
+        if not self._cells.has_header and len(self.names) > 1:
+            self.notes.append("Found no header, so the columns are named 1, 2, and so on.")
+        # A program that writes Parquet or JSON adds no totals.
+        self._may_have_totals = self._cells.separator is not None and not self._options.keep_totals
+        if self._may_have_totals:
+            self._refuse_labelled_totals()
+
+    def __len__(self) -> int:
+        return self._cells.length
+
+    def matches(self, name: str) -> list[int]:
+        """The columns of that name: spelled exactly so, or else in any letter case."""
+        exact = [index for index, own in enumerate(self.names) if own == name]
+        return exact or [index for index, own in enumerate(self.names) if cells.name_key(own) == cells.name_key(name)]
+
+    def find(self, name: str | None) -> int:
+        """A column by name or position. Without either, the only one that could be meant."""
+        if name is None:
+            return self._only_column()
+        found = self.matches(name)
+        if len(found) > 1:
+            places = " and ".join(str(index + 1) for index in found)
+            raise FileError(f"columns {places} are both named {name!r}; give the position of the one that you mean")
+        if found or (name.isdecimal() and 1 <= int(name) <= len(self.names)):
+            return found[0] if found else int(name) - 1
+        keys = {cells.name_key(own): own for own in self.names}
+        close = difflib.get_close_matches(cells.name_key(name), keys, n=1)
+        hint = f"did you mean {keys[close[0]]!r}?" if close else f"the columns are {_listed(self.names)}."
+        raise FileError(" ".join([f"there is no column {name!r}; {hint}", *self.notes]).rstrip("."))
+
+    def _only_column(self) -> int:
+        if len(self.names) == 1:
+            return 0
+        kinds = [self._kind(index) for index in range(len(self.names))] if len(self.names) <= 50 else []
+        filled = [index for index, kind in enumerate(kinds) if kind != "empty"]
+        measured = [index for index in filled if kinds[index] in ("numbers", "clock")]
+        if len(measured or filled) == 1:
+            return (measured or filled)[0]
+        doubt = not self._cells.has_header and len(self.names) == 2 and self._cells.separator == ","
+        hint = "; if it is one column with decimal commas, give --decimal ," * doubt
+        raise FileError(f"name the column to use, one of {_listed(self.names)}{hint}")
+
+    def column(self, name: str | None, *, dated_times: bool = False) -> Column:
+        """A column as whatever most of its cells are. With `dated_times`, timestamps give their time of day."""
+        index = self.find(name)
+        kind = self._kind(index)
+        if kind == "dates" and dated_times:
+            kind = "clock"
+        if kind == "labels":
+            return Column(self.names[index], kind, self._labels(index))
+        if kind == "dates":
+            row, text = self._first(index, "regexp_matches(cell, '[0-9]')")
+            advice = "--period 24 fits their times of day" if cells.hour(text, True) is not None else "convert them"
+            self._refuse(index, row, text, f"but dates are not numbers; {advice}", droppable=False)
+        if kind == "clock":
+            values = self._converted(index, "null", lambda text: cells.hour(text, True), "a time of day")
+        elif kind == "flags":
+            flags = cells.FLAGS | {"1": 1.0, "0": 0.0}
+            values = self._converted(index, "null", lambda text: flags.get(text.lower()), "true or false")
+        else:
+            values = self._numbers(index)
+        return Column(self.names[index], kind, values)
+
+    def numbers(self, name: str | None) -> Array:
+        index = self.find(name)
+        return self._numbers(index) if self._kind(index) == "labels" else self.column(name).values
+
+    def labels(self, name: str | None) -> Column:
+        index = self.find(name)
+        return Column(self.names[index], "labels", self._labels(index))
+
+    def texts(self, index: int) -> list[str]:
+        """A column's cells as they are written."""
+        return self._query(f"select coalesce(c{index}::varchar, '') as cell from cells").fetchnumpy()["cell"].tolist()
+
+    def _where(self, index: int, condition: str, limit: int) -> list[tuple[int, str]]:
+        found = f"select row, cell from (select rowid as row, c{index}::varchar as cell from cells) where {condition}"
+        return [(row, cells.tidy(text)) for row, text in self._query(f"{found} limit {limit}").fetchall()]
+
+    def _first(self, index: int, condition: str) -> tuple[int, str]:
+        return next(iter(self._where(index, condition, 1)), (-1, ""))
+
+    def _is_missing(self, text: str) -> bool:
+        return text.lower() in cells.NO_NUMBER or text.lower() in self._missing
+
+    def _kind(self, index: int) -> Kind:
+        sampled = self._where(index, "lower(trim(cell)) not in ('', 'na', 'n/a', 'nan', 'null', '-')", _SAMPLED_CELLS)
+        texts = [text for _, text in sampled if not self._is_missing(text)]
+        if not texts:
+            return "empty"
+        tests: dict[Kind, Callable[[str], object]] = {
+            "dates": cells.is_date,
+            "clock": lambda text: re.match(r"\d+:\d\d", text) or cells.hour(text) is not None,
+            "numbers": lambda text: cells.is_number(text) or cells.is_quantity(text),
+        }
+        if all(text.lower() in cells.FLAGS for text in texts):
+            return "flags"
+        return next(
+            (kind for kind, test in tests.items() if 2 * sum(map(bool, map(test, texts))) >= len(texts)), "labels"
+        )
+
+    def _refuse(self, index: int, row: int, text: str, cause: str, droppable: bool = True) -> NoReturn:
+        place = self.place(row)
+        if droppable and self._cells.separator is not None and not place.startswith("item"):
+            cause += f", or leave it out with --drop-lines {place.split()[-1]}"
+        raise FileError(f"{place}: {self.names[index]} is {text[:60]!r}, {cause}", row)
+
+    def _distinct(self, index: int, condition: str) -> tuple[Array, Array, list[str]]:
+        """The rows that meet the condition, each one's place among the distinct texts, and those texts."""
+        found = self._query(f"select rowid as row, c{index}::varchar as cell from cells where {condition}").fetchnumpy()
+        places: dict[str, int] = {}
+        codes = [places.setdefault(text, len(places)) for text in found["cell"].tolist()]
+        return found["row"], np.array(codes, dtype=np.intp), list(places)
+
+    def _converted(self, index: int, quick: str, convert: Callable[[str], float | None], what: str) -> Array:
+        """The SQL `quick` converts the plain cells, and `convert` those for which it gives null."""
+        if self._missing:
+            listed = [float(text) for text in self._missing if re.fullmatch(r"-?\d+(\.\d*)?", text)]
+            quick = f"case when list_contains({listed}::double[], {quick}::double) then 'nan'::double else {quick} end"
+        values = self._query(f"select coalesce({quick}, 'nan'::double) as x from cells").fetchnumpy()["x"].copy()
+        if not np.isnan(values).any():
+            return values
+        rows, codes, texts = self._distinct(index, f"({quick}) is null and c{index} is not null")
+        converted = np.empty(len(texts))
+        for code, text in enumerate(map(cells.tidy, texts)):
+            if (value := np.nan if self._is_missing(text) else convert(text)) is None:
+                self._refuse(index, int(rows[np.argmax(codes == code)]), text, self._cause(index, text, what))
+            converted[code] = value
+        values[rows] = converted[codes]
+        return values
+
+    def _cause(self, index: int, text: str, what: str) -> str:
+        if what != "a number":
+            return f"which is not {what}; correct it"
+        if cells.is_number(text):
+            return "whose decimal mark or sign is not that of the other numbers; correct it"
+        if cells.name_key(text) == cells.name_key(self.names[index]):
+            return "which repeats the header; remove it"
+        if text.startswith(tuple("<>≤≥")):
+            return "a limit and not a value; put such limits in two columns and give --upper"
+        if " " in text and all(map(cells.is_number, text.split())):
+            return "which is several numbers; if spaces divide the columns, give --separator space"
+        if cells.is_quantity(text):
+            return "a number with text beside it; remove the text"
+        return "which is not a number; correct it, name it with --missing"
+
+    def _clue(self, index: int) -> str | None:
+        telling = f"regexp_matches(cell, '[.,]') and not regexp_matches(cell, '{cells.EITHER_MARK}')"
+        return next(filter(None, (cells.decimal_mark(text) for _, text in self._where(index, telling, 20))), None)
+
+    def _decimal(self, index: int) -> str:
+        if mark := self._options.decimal or self._clue(index):
+            return mark
+        doubtful = f"regexp_matches(cell, '{cells.EITHER_MARK}')"
+        row, text = self._first(index, f"contains(cell, ',') and {doubtful}")
+        if row < 0:
+            row, text = self._first(index, f"contains(cell, '.') and {doubtful}")
+            # A program that writes 1.200 for 1.2 would not write 980 for 980.000.
+            padded = self._first(index, "cell like '%.__0'")[0] >= 0 and self._first(index, "cell ~ '-?[1-9][0-9]*'")[1]
+            if row < 0 or not (self._cells.separator == ";" or (padded and self._cells.separator not in (",", None))):
+                return "."
+        if len(clues := set(map(self._clue, range(min(len(self.names), 50)))) - {None}) == 1:
+            return str(clues.pop())
+        readings = " or ".join(f"{cells.number(text, mark):g}" for mark in ".," if cells.number(text, mark) is not None)
+        self._refuse(index, row, text, f"which could be {readings}; give --decimal . or --decimal ,", droppable=False)
+
+    def _numbers(self, index: int) -> Array:
+        cell = f"c{index}"
+        if self._query(f"select typeof({cell}) from cells limit 1").fetchone()[0] == "DOUBLE":
+            return self._converted(index, cell, float, "a number")
+        decimal, signs = self._decimal(index), set[str]()
+
+        def convert(text: str) -> float | None:
+            signs.update(cells.sign(text))
+            return cells.number(text, decimal) if len(signs) < 2 else None
+
+        with_point = cell if decimal == "." else f"replace(replace({cell}, '.', '!'), ',', '.')"
+        values = self._converted(index, f"try_cast(replace({with_point}, '_', '!') as double)", convert, "a number")
+        if "%" in signs and (bare := self._first(index, "cell ~ '[^%\uff05]*[1-9][^%\uff05]*'"))[0] >= 0:
+            self._refuse(index, *bare, "without the % that other cells have; write them alike")
+        if signs:
+            self._note(f"Read {self.names[index]} without its {signs.pop()} signs.")
+        if self._may_have_totals:
+            self._refuse_final_sum(index, values)
+        return values
+
+    def _labels(self, index: int) -> Array:
+        rows, codes, texts = self._distinct(index, f"c{index} is not null")
+        absent = cells.NO_LABEL | self._missing
+        levels = [None if text.lower() in absent else text for text in map(cells.label, texts)]
+        spellings: dict[str, str] = {}
+        for level in filter(None, levels):
+            if (first := spellings.setdefault(cells.name_key(level).rstrip("."), level)) != level:
+                self._note(f"{self.names[index]} has both {first!r} and {level!r}, which count as different labels.")
+                break
+        if "NA" in levels:
+            self._note(f"NA counts as a label in {self.names[index]}; --missing NA leaves it out.")
+        values = np.full(len(self), None, dtype=object)
+        values[rows] = np.array(levels, dtype=object)[codes]
+        return values
+
+    def _note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def _refuse_total(self, row: int, cause: str) -> NoReturn:
+        place = self.place(row)
+        raise FileError(
+            f"{place} looks like a total row, since {cause}; "
+            f"leave it out with --drop-lines {place.split()[-1]}, or keep it with --keep-totals",
+            row,
+        )
+
+    def _refuse_labelled_totals(self) -> None:
+        ending = len(self) - _LAST_ROWS
+        columns = ", ".join(f"c{index}" for index in range(min(len(self.names), 50)))
+        rows = self._query(f"select rowid, {columns} from cells where rowid < 500 or rowid >= {ending}").fetchall()
+        for row, *texts in rows:
+            for index, text in enumerate(texts):
+                if not text or text[-1].isdigit() or len(self.names) == 1:
+                    continue
+                # "Average" may be a label like any other, but then it comes up more than once.
+                summary = row >= ending and cells.is_statistic(text.strip())
+                if cells.is_total(text.strip()) or (summary and self._is_odd_one_out(index, text)):
+                    self._refuse_total(row, f"it says {text.strip()!r}")
+
+    def _is_odd_one_out(self, index: int, text: str) -> bool:
+        return self._query(f"select count(*) from cells where c{index} = ?", text).fetchone()[0] == 1
+
+    def _refuse_final_sum(self, index: int, values: Array) -> None:
+        with np.errstate(all="ignore"):
+            last, above = values[-1], np.nansum(values[:-1])
+            if abs(last - above) < 1e-6 * abs(last) and np.count_nonzero(np.abs(values[:-1]) > 0) >= _FEWEST_SUMMED:
+                # Among small counts, or values of both signs, the last can equal the sum by chance.
+                if abs(last) > 2 * np.nanmedian(np.abs(values[:-1])) and abs(last) > np.nanmax(np.abs(values[:-1])):
+                    self._refuse_total(len(values) - 1, f"its {self.names[index]} is the sum of those above")
