@@ -4,12 +4,13 @@ import math
 import operator
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from estimand.data.censored import Censored
 from estimand.data.columns import as_numbers
+from estimand.data.fold import fold
 from estimand.data.matrix import Matrix, Names, as_table, column_label
 from estimand.data.rows import Rows
 from estimand.data.sample import COPY_LIMIT, Sample, concatenate
@@ -18,6 +19,8 @@ from estimand.errors import DataError, NoEstimateError
 from estimand.families.density.domain import Axis
 from estimand.inference.density.tally import Tally, merge_cells, order_statistics
 from estimand.numerics.types import Array, Value
+
+T = TypeVar("T")
 
 _MOST_CELLS = 1 << 15
 # Cells to the bandwidth or bin: in a first guess, and at least. Merging then moves a Gaussian estimate by at
@@ -33,6 +36,17 @@ class Column:
         self.sample, self.axis, self.label = sample, axis, label
         self.is_long = len(sample.source) > COPY_LIMIT
         self._finest: Tally | None = None
+
+    def fold(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        """The sample's fold. Once a pass has found every row usable, later ones skip the checks."""
+        source, extent = self.sample.source, self.sample._extent
+        if extent is None or extent.rows < len(source) or not self.is_long:
+            return self.sample.fold(summarise, merge)
+
+        def one(span: slice) -> T:
+            return summarise(source.map(lambda column: np.ascontiguousarray(column[span], dtype=float)))
+
+        return fold(len(source), one, merge)
 
     @cached_property
     def rows(self) -> Rows:
@@ -69,7 +83,7 @@ class Column:
         if self.sample.source.weights is None:
             return 1.0
         n = self.sample.extent.n
-        return max(1 / self.sample.fold(lambda rows: np.square(rows.frequencies / n).sum(), operator.add) / n, 1.0)
+        return max(1 / self.fold(lambda rows: np.square(rows.frequencies / n).sum(), operator.add) / n, 1.0)
 
     @property
     def is_inflated(self) -> bool:
@@ -102,7 +116,7 @@ class Column:
             sums, outside = cell_sums(x, rows.weights, origin, cell, cells)
             return sums, [Rows(x, weights=rows.weights).take(outside)] if len(outside) else []
 
-        sums, spilt = self.sample.fold(summarise, lambda a, b: (operator.iadd(a[0], b[0]), operator.iadd(a[1], b[1])))
+        sums, spilt = self.fold(summarise, lambda a, b: (operator.iadd(a[0], b[0]), operator.iadd(a[1], b[1])))
         used = np.flatnonzero(sums[:, 0])
         weights = sums[used, 0]
         x = origin + cell * (used + sums[used, 1] / weights)
@@ -168,7 +182,7 @@ class Column:
             return [found]
 
         quartiles = []
-        for rank, parts in zip(ranks, zip(*self.sample.fold(gather, operator.iadd), strict=True), strict=True):
+        for rank, parts in zip(ranks, zip(*self.fold(gather, operator.iadd), strict=True), strict=True):
             unders, nears = zip(*parts, strict=True)
             near = Tally.of(concatenate(*nears), Axis())
             quartiles.append(order_statistics(near.x, (sum(unders) + near.running) * self.inflation, rank))

@@ -75,9 +75,7 @@ class HistogramFit(DensityFit):
 
 def _count_column(column: Column, edges: Array) -> Array:
     locate, length = Locator(edges), len(column.sample.source)
-    totals = column.sample.fold(
-        lambda rows: locate.totals(column.axis.wrapped(rows.x), rows.weights, length), operator.iadd
-    )
+    totals = column.fold(lambda rows: locate.totals(column.axis.wrapped(rows.x), rows.weights, length), operator.iadd)
     if totals[0] or totals[-1]:
         column.check_within(edges[0], edges[-1], "the bins")
     return totals[1:-1]
