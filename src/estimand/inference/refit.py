@@ -38,7 +38,7 @@ def pick(rows: Rows, which: Array | int) -> Rows:
     return rows.map(lambda column: column[which] if column.ndim > 1 else column)
 
 
-def _pick_terms(terms: list[Term], which: Array) -> list[Term]:
+def pick_terms(terms: list[Term], which: Array) -> list[Term]:
     def some(column: Array) -> Array:
         return column[which] if np.ndim(column) > 1 else column
 
@@ -98,7 +98,7 @@ class Refitter:
         starts = np.tile(self._point, (len(ok), 1))
 
         def objective(points: Array, which: Array) -> tuple[Array, Array, Array]:
-            taylor = whole(points) if len(which) == len(ok) else likelihood.stacked(_pick_terms(terms, which))(points)
+            taylor = whole(points) if len(which) == len(ok) else likelihood.stacked(pick_terms(terms, which))(points)
             if np.array_equal(points, starts):
                 scores[:] = taylor[1]
             return taylor

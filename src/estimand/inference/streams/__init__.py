@@ -1,0 +1,1 @@
+"""Estimates from rows that are seen once and forgotten."""
