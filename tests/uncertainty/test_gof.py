@@ -1,0 +1,119 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, stats
+
+import estimand as es
+
+RNG = np.random.default_rng
+
+
+@pytest.mark.parametrize("statistic", ["ad", "ks", "cvm"])
+def test_agrees_with_scipy(statistic):
+    x = RNG(0).gamma(30, 1, 80)
+    found = es.fit(es.Normal(), x).gof(statistic, replicates=4999)
+    known = dict(zip(("loc", "scale"), stats.norm.fit(x), strict=True))
+    assert_allclose(found.statistic, stats.goodness_of_fit(stats.norm, x, known_params=known, statistic=statistic, n_mc_samples=9).statistic)
+    # SciPy refits with n - 1, which changes the statistic a little and its p-value hardly at all.
+    assert abs(found.pvalue - stats.goodness_of_fit(stats.norm, x, statistic=statistic, n_mc_samples=4999, rng=0).pvalue) < 0.04
+
+
+def test_statistics_for_counts():
+    x = RNG(0).poisson(3, 50)
+    fit, levels = es.fit(es.Poisson(), x), np.arange(40)
+    u = np.r_[0, stats.poisson.cdf(levels, x.mean())]
+    gaps = np.r_[0, (x[:, None] <= levels).mean(0)] - u
+    assert_allclose(fit.gof("ks").statistic, np.abs(gaps).max())
+    integral = integrate.quad(lambda t: np.interp(t, u, gaps) ** 2 / (t * (1 - t)), 0, 1, points=u[1:14], limit=200)[0]
+    assert_allclose(fit.gof().statistic, 50 * integral, rtol=1e-6)
+
+
+def test_watsons_statistic_ignores_where_the_circle_is_cut(icu_arrivals):
+    fit = es.fit(es.VonMises(period=24), icu_arrivals)
+    u = np.sort(stats.vonmises.cdf(icu_arrivals * np.pi / 12, fit.params["kappa"], fit.params["mean"] * np.pi / 12) % 1)
+    n = len(u)
+    expected = np.sum((u - (np.arange(n) + 0.5) / n) ** 2) + 1 / (12 * n) - n * (u.mean() - 0.5) ** 2
+    assert_allclose(fit.gof(replicates=19).statistic, expected, rtol=1e-7)
+    assert_allclose(es.fit(es.VonMises(period=24), icu_arrivals + 9).gof(replicates=19).statistic, expected, rtol=1e-7)
+
+
+def test_rejects_wrong_families_under_every_kind_of_data():
+    rng = RNG(1)
+    x, limit = rng.lognormal(0, 1, 600), rng.uniform(0, 6, 600)
+    edges = np.array([0, 0.25, 0.5, 1, 2, 4, 8, np.inf])
+    cell, width = np.searchsorted(edges, x), rng.uniform(0.05, 0.3, 600)
+    for data, options in (
+        (es.Censored.right(np.minimum(x, limit), x < limit), {}),
+        (es.Censored.left(np.maximum(x, 0.3), x > 0.3), {}),
+        (es.Censored(edges[cell - 1], edges[cell]), {}),
+        (es.Censored(np.floor(x / width) * width, np.ceil(x / width) * width), {}),
+        (np.round(x, 1), {"resolution": 0.1}),
+        (x[x > 0.1], {"truncated": (0.1, None)}),
+    ):
+        assert es.fit(es.Weibull(), data, **options).gof(replicates=99).pvalue == 0.01
+        assert es.fit(es.LogNormal(), data, **options).gof(replicates=99).pvalue > 0.02
+
+
+@pytest.mark.parametrize("truth", [es.Gamma(3, 1), es.Uniform(0, 1), es.Poisson(4), es.NegativeBinomial(1e5, 3)], ids=repr)
+def test_long_data(truth):
+    x = truth.sample(400_000, seed=1)
+    test = es.fit(type(truth)(), x).gof(replicates=199)
+    assert test.pvalue > 0.02
+    assert test.distance < 0.003
+
+
+def test_held_categorical_probabilities():
+    test = es.fit(es.Categorical([0.5, 0.25, 0.25]), [0, 1, 2], weights=[180, 120, 100]).gof(replicates=3999)
+    reference = stats.chisquare([180, 120, 100], [200, 100, 100])
+    assert_allclose([test.statistic, test.pvalue], reference, atol=0.012)
+
+
+def test_likelihood_ratio_tests():
+    x = RNG(0).gamma(1.2, 1, 400)
+    small, large = es.fit(es.Exponential(), x), es.fit(es.Gamma(), x)
+    statistic = 2 * (stats.gamma.logpdf(x, *stats.gamma.fit(x, floc=0)).sum() - stats.expon.logpdf(x, 0, x.mean()).sum())
+    test = es.lr_test(small, large)
+    assert_allclose([test.statistic, test.pvalue], [statistic, stats.chi2.sf(statistic, 1)])
+    assert es.lr_test(es.fit(es.Gamma(shape=1), x), large).pvalue == pytest.approx(test.pvalue)
+    for pair, message in (
+        ((large, small), "more parameters"),
+        ((es.fit(es.Exponential(), x[1:]), large), "same data"),
+        ((es.fit(es.Exponential(), x, resolution=0.1), large), "same resolution"),
+        ((es.fit(es.GEV(shape=0.1, scale=1), x), es.fit(es.GEV(shape=0.2), x)), "not nested"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            es.lr_test(*pair)
+
+
+def test_few_rows_get_the_exact_t_test():
+    x = RNG(0).normal(0.6, 1, 8)
+    test = es.lr_test(es.fit(es.Normal(mean=0), x), es.fit(es.Normal(), x), replicates=19_999)
+    assert_allclose(test.pvalue, stats.ttest_1samp(x, 0).pvalue, rtol=0.1)
+
+
+def test_on_a_boundary_the_p_value_is_about_halved():
+    x = es.NegativeBinomial(5, 30).sample(300, seed=1)
+    test = es.lr_test(es.fit(es.Poisson(), x), es.fit(es.NegativeBinomial(), x), replicates=1999)
+    assert 0.3 < test.pvalue / stats.chi2.sf(test.statistic, 1) < 0.65
+
+
+def test_verdicts():
+    clear = es.select(es.LogNormal(0, 1).sample(3000, seed=0)).verdict
+    assert (clear.kind, clear.models, clear.upper_tail.finding) == ("fits", ("LogNormal",), "agrees")
+    assert es.select(es.Gamma(200, 1).sample(50, seed=0)).verdict.kind == "several"
+    losses = es.Lomax(1.5, 1).sample(2000, seed=0)
+    wrong = es.select(losses, [es.Exponential(), es.Gamma()]).verdict
+    assert (wrong.kind, wrong.upper_tail.finding) == ("none", "heavier")
+    assert wrong.upper_tail.observed == pytest.approx(np.sum(losses > wrong.upper_tail.beyond))
+    assert "KDE" in wrong.text
+
+
+def test_a_slight_misfit_in_much_data_is_called_slight():
+    verdict = es.select(es.StudentT(60, 0, 1).sample(1_000_000, seed=0), [es.Normal()]).verdict
+    assert verdict.kind == "none"
+    assert "slight" in verdict.text
+    assert verdict.test.distance == pytest.approx(0.002, abs=0.001)
+
+
+def test_a_censored_tail_is_not_confirmed(genfan):
+    assert es.select(genfan, [es.Weibull()]).verdict.upper_tail.finding == "censored"
