@@ -64,7 +64,17 @@ class Design:
         return out
 
     def sparse_rows(self, span: slice) -> Any:
-        return self.sparse[span if self.rows is None else self.rows[span]]
+        """Treat them as read-only, since they may be a view."""
+        whole = self.sparse
+        if self.rows is not None:
+            return whole[self.rows[span]]
+        # SciPy copies a slice, whether it is asked for one or is built from one.
+        part, ends = type(whole)((span.stop - span.start, whole.shape[1])), whole.indptr[span.start : span.stop + 1]
+        part.indptr, part.indices, part.data = (
+            ends - ends[0],
+            *(a[ends[0] : ends[-1]] for a in (whole.indices, whole.data)),
+        )
+        return part
 
     def to_array(self) -> Array:
         """The whole matrix, dense, with its columns in the order of `shown_names`."""

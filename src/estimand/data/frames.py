@@ -47,7 +47,7 @@ class Labels:
     def positions(self, levels: Sequence[Any]) -> Array:
         """Each row's position in other levels, or -1."""
         position = {level: index for index, level in enumerate(levels)}
-        return np.array([*(position.get(level, -1) for level in self.levels), -1], dtype=np.int32)[self.codes]
+        return np.array([*(position.get(level, -1) for level in self.levels), -1], np.int32).take(self.codes)
 
 
 def _is_pandas(data: Any, kind: str) -> bool:

@@ -54,10 +54,10 @@ class Constant(Explicit):
 
 
 class Mixed(Explicit):
-    """Dense columns, then those of a CSR matrix."""
+    """Dense columns, then those of a CSR matrix. `compiled` says that there is enough data to repay loading Numba."""
 
-    def __init__(self, columns: Array, sparse: Any) -> None:
-        self.columns, self.sparse = columns, sparse
+    def __init__(self, columns: Array, sparse: Any, compiled: bool = False) -> None:
+        self.columns, self.sparse, self.compiled = columns, sparse, compiled
 
     def times(self, coefficients: Array) -> Value:
         dense = len(self.columns)
@@ -67,7 +67,16 @@ class Mixed(Explicit):
         return np.concatenate([super().sums(values), self.sparse.T @ values])
 
     def gram(self, weights: Array | None) -> Array:
-        return cross(self, ones(self.columns.shape[1]) if weights is None else weights, self)
+        sparse, dense = self.sparse, len(self.columns)
+        weights = np.ones(sparse.shape[0]) if weights is None else weights
+        if not self.compiled:
+            return cross(self, weights, self)
+        from estimand.numerics.sparse_loops import narrow_gram, sparse_gram
+
+        gram = np.zeros((dense + sparse.shape[1],) * 2)
+        gram[:dense, :dense] = narrow_gram(self.columns, weights) if dense < 16 else super().gram(weights)
+        sparse_gram(self.columns, sparse.indptr, sparse.indices, sparse.data, weights, gram)
+        return gram
 
     def filled(self) -> Array:
         return np.vstack([self.columns, self.sparse.T.toarray()])

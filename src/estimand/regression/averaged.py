@@ -34,7 +34,7 @@ class Averaged(Family):
         width = self.nodes(rows[:1])[1].shape[1]
         for span in spans(x.size, max(BLOCK // width, 1)):
             result[:, span] = compute(*self.nodes(rows[span]), flat[span, None])
-        return result.reshape((count, *x.shape)) if count > 1 else result.reshape(x.shape)
+        return np.reshape(result, (count,) * (count > 1) + x.shape)
 
     @staticmethod
     def _pick(members: Family, scores: Array) -> Family:

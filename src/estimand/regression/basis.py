@@ -22,10 +22,15 @@ T = TypeVar("T")
 # A design with up to this many cells is copied, and is one block.
 SMALL = 1 << 19
 _BLOCK_CELLS = 1 << 19
+_COMPILED_FROM = 1 << 18  # filled sparse cells
 # The variance inflation up to which cross products keep enough digits.
 _AS_GIVEN, _CENTRED, _WITH_FACTORS = 1e3, 1e5, 1e8
 # Relative to a column's length: the error of QR, of a cross product's root, and of storing the numbers.
 _QR_NOISE, _GRAM_NOISE, _ULPS = 1e-13, 1e-7, 4
+
+
+def is_small(design: Design) -> bool:
+    return design.length * len(design.names) <= SMALL
 
 
 class Basis:
@@ -48,12 +53,12 @@ class Basis:
 
     def __init__(self, design: Design) -> None:
         self.design, self.size = design, len(design.names)
-        self.small = design.length * self.size <= SMALL
+        self.small = is_small(design)
 
     def over(self, design: Design) -> "Basis":
         """The same working columns, from other rows."""
         other = copy.copy(self)
-        other.design, other._whole, other.small = design, None, design.length * len(design.names) <= SMALL
+        other.design, other._whole, other.small = design, None, is_small(design)
         return other
 
     def changed(self, **changes: Any) -> "Basis":
@@ -91,8 +96,9 @@ class Basis:
             columns = self.whitener.T @ columns
         if design.sparse is None:
             return Explicit(columns)
-        sparse = design.sparse_rows(span)
-        return Mixed(columns, sparse if self.kept_sparse is None else sparse[:, self.kept_sparse])
+        sparse = design.sparse_rows(span).copy() if self.small else design.sparse_rows(span)
+        sparse = sparse if self.kept_sparse is None else sparse[:, self.kept_sparse]
+        return Mixed(columns, sparse, compiled=design.sparse.nnz > _COMPILED_FROM)
 
     def expand(self, working: Array) -> Array:
         """Coefficients of the stored columns from those of the working ones, along the first axis."""

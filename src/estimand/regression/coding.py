@@ -11,6 +11,7 @@ from formulaic.transforms.contrasts import Contrasts, CustomContrasts, Treatment
 from scipy import sparse
 
 from estimand.data.design import INTERCEPT, Design, check_width
+from estimand.data.fold import BLOCK, fold
 from estimand.errors import DataError
 from estimand.numerics.types import Array
 
@@ -78,7 +79,7 @@ def _categorical(name: str, codes: Array, coding: Coding, reduced: bool) -> _Enc
     names = [pattern.format(name=name, field=field) for field in fields]
     if isinstance(contrasts, TreatmentContrasts):
         column_of = {level: column for column, level in enumerate(fields)}
-        return _Encoded(names, codes=np.array([column_of.get(level, -1) for level in levels], np.int32)[codes])
+        return _Encoded(names, codes=np.array([column_of.get(level, -1) for level in levels], np.int32).take(codes))
     matrix = np.asarray(contrasts.get_coding_matrix(levels, reduced_rank=reduced), dtype=float)
     return _Encoded(names, [column[codes] for column in matrix.T])
 
@@ -97,13 +98,17 @@ def _joint_index(factors: Sequence[_Encoded]) -> Array:
 def _one_per_row(pieces: Sequence[tuple[Array, Array | None, int]], length: int) -> Any:
     """A CSR matrix from pieces (index, values, width), each of which fills at most one cell in a row."""
     columns, cells = np.empty((length, len(pieces)), np.int32), np.empty((length, len(pieces)))
-    start = 0
-    for piece, (index, values, width) in enumerate(pieces):
-        columns[:, piece] = np.maximum(index, 0) + start
-        cells[:, piece] = index >= 0 if values is None else np.where(index >= 0, values, 0.0)
-        start += width
+    starts = [0, *itertools.accumulate(width for *_, width in pieces)]
+
+    def fill(span: slice) -> None:
+        for piece, (index, values, _) in enumerate(pieces):
+            columns[span, piece] = np.maximum(index[span], 0) + starts[piece]
+            cells[span, piece] = index[span] >= 0 if values is None else np.where(index[span] >= 0, values[span], 0.0)
+
+    if length:
+        fold(length, fill, lambda first, second: None, BLOCK // 2)
     ends = np.arange(0, columns.size + 1, len(pieces), dtype=np.int32 if columns.size < 2**31 else np.int64)
-    return sparse.csr_array((cells.ravel(), columns.ravel(), ends), shape=(length, start))
+    return sparse.csr_array((cells.ravel(), columns.ravel(), ends), shape=(length, starts[-1]))
 
 
 def build(

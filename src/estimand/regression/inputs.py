@@ -15,7 +15,7 @@ from estimand.families.binomial import Bernoulli, Binomial
 from estimand.families.categorical import Categorical
 from estimand.numerics.blocks import ones
 from estimand.numerics.types import Array
-from estimand.regression.basis import SMALL, Basis, checksum
+from estimand.regression.basis import SMALL, Basis, checksum, is_small
 from estimand.regression.model import Model, Response
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def _unknown(values: Array, what: str) -> Array | None:
 
 def _unknown_rows(design: Design) -> tuple[Array | None, Array | None]:
     """The rows with a missing cell, and the design's checksum if it is too large to copy."""
-    if len(design) * len(design.names) <= SMALL and type(design.dense) is np.ndarray and design.sparse is None:
+    if is_small(design) and type(design.dense) is np.ndarray and design.sparse is None:
         total, fingerprint = np.add.reduce(design.dense, None), None
     else:
         fingerprint = checksum(design)
@@ -157,7 +157,7 @@ class Inputs:
             self.rows = np.flatnonzero(used)
             designs, response = [design.take(self.rows) for design in designs], response.take(self.rows)
         if used is not None or readings:
-            self.fingerprints = [None if Basis(design).small else checksum(design) for design in designs]
+            self.fingerprints = [None if is_small(design) else checksum(design) for design in designs]
         for design in designs:
             if not design.names:
                 raise ValueError("the model has no coefficients; it needs an intercept or a term")
@@ -279,11 +279,7 @@ class Inputs:
 
     def check_unchanged(self, designs: Sequence[Design]) -> None:
         for design, fingerprint in zip(designs, self.fingerprints, strict=True):
-            if (
-                fingerprint is not None
-                and not Basis(design).small
-                and not np.array_equal(checksum(design), fingerprint)
-            ):
+            if fingerprint is not None and not is_small(design) and not np.array_equal(checksum(design), fingerprint):
                 raise DataError("the data has changed since the fit, and was too large to copy; fit it again")
 
     def groups(self, cluster: Any) -> Array:

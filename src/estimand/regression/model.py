@@ -113,7 +113,9 @@ class Form:
         return self.family._trusted(values, self.spelling)
 
 
-_form: Any = functools.lru_cache(maxsize=256)(Form)
+@functools.lru_cache(maxsize=256)
+def _form(*arguments: Any) -> Form:
+    return Form(*arguments)
 
 
 class Model(NamedTuple):

@@ -5,6 +5,7 @@ Long data is first fitted on a pilot sample, whose Hessian then steers cheap pas
 
 import copy
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -23,7 +24,9 @@ from estimand.regression.objective import Objective, Predictors
 _PILOT_DEPTH, _PILOT_SHARE = 100, 0.25
 # The last pass is taken this near the maximum: as a change in any predictor, and as the squared distance in standard
 # errors. Its step then leaves a squared distance below the third figure.
-_NEAR_MOVEMENT, _NEAR_DECREMENT, _UNSEEN = 1e-3, 1e-2, 1e-7
+_NEAR_MOVEMENT, _NEAR_DECREMENT, _UNSEEN = 4e-4, 1e-2, 4e-7
+# A Hessian is worth reusing once a step from it gains this little for each observation.
+_STALE = 0.01
 # The variance inflation up to which single precision leaves six digits in the standard errors.
 _SINGLE_INFLATION = 100.0
 # Predictors that move this far while the log-likelihood gains so little are on their way to infinity.
@@ -86,10 +89,60 @@ def _in_single(predictors: Predictors) -> Predictors:
     return predictors.map(change)
 
 
+def _steer(whole: Objective, pilot: Objective, rough: Maximum, rate: float) -> tuple[Array, int, Peak | None]:
+    """Steps with the pilot's Hessian, for as long as they shrink fast. The last pass computes the true Hessian.
+
+    `rate` is a first guess at how much each step shrinks the squared distance.
+    """
+    quick, canonical = copy.copy(whole), whole.kernel.canonical
+    quick.predictors = _in_single(whole.predictors)
+    most_inflation = 4 * _SINGLE_INFLATION if quick.predictors.widest.single else 1e8
+    guide, point, previous, last = invert(-rough.hessian)[0], rough.point, rough.point, np.inf
+    is_last = False
+
+    def is_near(decrement: float, step: Array) -> bool:
+        is_unseen = decrement < _NEAR_DECREMENT and (canonical or decrement * rate < _UNSEEN)
+        return is_unseen and pilot.movement(step) < _NEAR_MOVEMENT
+
+    for passes in itertools.count(rough.iterations + 1):
+        if is_last:
+            totals = quick.totals(point, "expected", pearson=True)
+            value, gradient, hessian = whole.taylor(point, totals)
+            inverse, inflation = invert(-hessian)
+            if not (inflation < most_inflation and np.isfinite(value)):
+                break
+            guide = inverse if canonical else guide
+        else:
+            gradient = whole.gradient(point)
+        step = guide @ gradient
+        decrement = float(gradient @ step)
+        if is_last and is_near(decrement, step):
+            return point, passes, Peak(whole, point + step, value + decrement / 2, hessian, passes, totals[3])
+        if not decrement < 0.25 * last:
+            point = previous
+            break
+        rate = decrement / last if last < np.inf else rate
+        point, previous, last = point + step, point, decrement
+        is_last = is_last or is_near(2 * decrement * rate, step * (2 * rate) ** 0.5)
+    return point, passes, None
+
+
+def _finish(whole: Objective, pilot: Objective, rough: Maximum, rate: float, start: Start) -> Peak | None:
+    point, passes, peak = _steer(whole, pilot, rough, rate)
+    if peak is None:
+        found = maximise(whole, point, size=whole.response.n, reach=start.reach, max_iterations=12)
+        if not found.converged:
+            return None
+        peak = Peak(whole, found.point, found.value, found.hessian, passes + found.iterations)
+    return None if start.at_limit and start.at_limit(peak.point, 1e-5) else peak
+
+
 def _from_pilot(prepare: Prepare, designs: Sequence[Design], response: Response, rows: Array) -> Peak | None:
     """None if the pilot is no guide to the whole, as when it lacks a rare level."""
     try:
-        pilot, point, reach, at_limit = prepare([_gathered(d, rows) for d in designs], response.take(rows), 10.0)
+        pilot, point, reach, at_limit = start = prepare(
+            [_gathered(d, rows) for d in designs], response.take(rows), 10.0
+        )
     except EstimationError:
         return None
     if any(basis.dropped for basis in pilot.predictors.bases):
@@ -103,38 +156,7 @@ def _from_pilot(prepare: Prepare, designs: Sequence[Design], response: Response,
     if not rough.converged or (at_limit and at_limit(rough.point, 1e-3)):
         return None
 
-    guide = invert(-rough.hessian)[0]
-    point, previous, last, passes = rough.point, rough.point, np.inf, rough.iterations
-    while True:
-        gradient = whole.gradient(point)
-        step = guide @ gradient
-        decrement, passes = float(gradient @ step), passes + 1
-        if not decrement < 0.25 * last:
-            point = previous
-            break
-        # The first rate is that of a pilot's sampling error.
-        rate = decrement / last if last < np.inf else 2 * exact.size / len(rows)
-        point, previous, last = point + step, point, decrement
-        coming = decrement * rate
-        is_near = coming < _NEAR_DECREMENT and (whole.kernel.canonical or coming * rate < _UNSEEN)
-        if not (is_near and pilot.movement(step) * rate**0.5 < _NEAR_MOVEMENT):
-            continue
-        quick = copy.copy(whole)
-        quick.predictors = _in_single(exact)
-        totals = quick.totals(point, "expected", pearson=True)
-        value, gradient, hessian = whole.taylor(point, totals)
-        inverse, inflation = invert(-hessian)
-        step = (inverse if whole.kernel.canonical else guide) @ gradient
-        decrement = float(gradient @ step)
-        is_near = decrement < 4 * _NEAR_DECREMENT and (whole.kernel.canonical or decrement * rate < 4 * _UNSEEN)
-        is_precise = inflation < (4 * _SINGLE_INFLATION if quick.predictors.widest.single else 1e8)
-        if is_near and is_precise and np.isfinite(value) and pilot.movement(step) < 2 * _NEAR_MOVEMENT:
-            return Peak(whole, point + step, value + decrement / 2, hessian, passes + 1, totals[3])
-        break
-    found = maximise(whole, point, size=response.n, reach=reach, max_iterations=12)
-    if not found.converged or (at_limit and at_limit(found.point, 1e-3)):
-        return None
-    return Peak(whole, found.point, found.value, found.hessian, passes + found.iterations)
+    return _finish(whole, pilot, rough, 2 * exact.size / len(rows), start)
 
 
 def _culprits(objective: Objective, direction: Array, least: float) -> list[str]:
@@ -237,8 +259,23 @@ def _ran_off(start: Start, found: Maximum) -> bool:
     return start.objective.movement(others) > 10
 
 
+def _with_few_hessians(start: Start) -> Peak | None:
+    """Where no pilot serves, the whole data's Hessian stays good enough to steer by once the maximum is near."""
+    objective, point, reach, at_limit = start
+    size = objective.response.n
+    rough = maximise(objective, point, size=size, reach=reach, polishing=True, tolerance=_STALE * size)
+    if not rough.converged or (at_limit and at_limit(rough.point, 1e-3)):
+        return None
+    return _finish(objective, objective, rough, _STALE, start)
+
+
 def find_peak(prepare: Prepare, designs: Sequence[Design], response: Response, advice: str, copies: int = 1) -> Peak:
     """`copies` is the number of predictors that share each design."""
-    rows = _pilot_rows(designs, copies * sum([len(design.names) for design in designs]))
-    peak = None if rows is None else _from_pilot(prepare, designs, response, rows)
-    return peak or climb(prepare(designs, response, 1e3), advice)
+    width = copies * sum([len(design.names) for design in designs])
+    if len(response.y) * width <= SMALL:
+        return climb(prepare(designs, response, 1e3), advice)
+    rows = _pilot_rows(designs, width)
+    if rows is not None and (peak := _from_pilot(prepare, designs, response, rows)):
+        return peak
+    start = prepare(designs, response, 10.0)
+    return _with_few_hessians(start) or climb(start, advice)
