@@ -1,33 +1,22 @@
 """The estimand command."""
 
-import json
-from typing import Annotated
-
 import typer
 
-import estimand as es
+from estimand.cli.command import command
+from estimand.cli.explore import families, study
+from estimand.cli.fitting import density, fit, posterior
+from estimand.cli.regression import krige, regress
+from estimand.cli.saved import predict, sample, update
 
-app = typer.Typer(add_completion=False, rich_markup_mode=None)
+app = typer.Typer(
+    help="Which distribution do these samples follow, with which parameters, and how sure is that?\n\n"
+    "Start with: estimand fit FILE COLUMN",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 
-
-@app.callback()
-def estimand() -> None:
-    """Which distribution do these samples follow, with which parameters, and how sure is that?"""
-
-
-@app.command()
-def fit(
-    file: str,
-    column: Annotated[str | None, typer.Argument()] = None,
-    family: str | None = None,
-    as_json: Annotated[bool, typer.Option("--json")] = False,
-) -> None:
-    """Rank the families that suit a column, and say whether the best of them fits."""
-    import duckdb
-
-    table = {name.lower(): values for name, values in duckdb.read_csv(file).fetchnumpy().items()}
-    names = {name.lower(): name for name in es.__all__}
-    ranking = es.select(table[(column or next(iter(table))).lower()], family and getattr(es, names[family.lower()]))
-    best = ranking.best
-    found = {"family": type(best.dist).__name__, "params": best.params, "stderr": best.stderr}
-    print(json.dumps(found | {"loglik": best.loglik, "n": best.n}) if as_json else ranking)
+for function in (fit, posterior, density, regress, krige, study, update, predict, sample, families):
+    app.command()(command(function))

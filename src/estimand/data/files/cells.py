@@ -17,7 +17,8 @@ _SIGN = re.compile(rf"\s*([{_SIGNS}])\s*")
 _NEGATIVE = re.compile(r"\(([\d.,' ]+)\)|([\d.,' ]+)-")
 _NUMBER = {
     decimal: re.compile(
-        rf"[-+]?(?:(?=[{decimal}]?\d)(?:\d*|[1-9]\d{{0,2}}(?:(?:[{group}]\d\d)*|(?:[{group} ']\d{{3}})*)[{group} ']\d{{3}})"
+        rf"[-+]?(?:(?=[{decimal}]?\d)(?:\d*|[1-9]\d{{0,2}}"
+        rf"(?:(?:[{group}]\d\d)*|(?:[{group} ']\d{{3}})*)[{group} ']\d{{3}})"
         rf"(?:[{decimal}]\d*)?(?:e[-+]?\d+)?|inf|infinity)",
         re.IGNORECASE,
     )

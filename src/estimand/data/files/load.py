@@ -241,7 +241,7 @@ class Cells:
         )
         if found := self.query(f"{long} limit 1").fetchone():
             raise FileError(
-                f"{self.place(found[0])} has more cells than the {named} of the {'header' if self.has_header else 'table'}; "
+                f"{self.place(found[0])} has more cells than the {named} columns; "
                 "a separator inside a cell needs quotes around that cell (see also --header and --separator)"
             )
         if named > 1:

@@ -115,6 +115,12 @@ class FileTable:
         index = self.find(name)
         return Column(self.names[index], "labels", self._labels(index))
 
+    def categories(self, name: str) -> Array:
+        """Numbers if the column has nothing else, so that they keep their order, and otherwise labels."""
+        labels = self.labels(name).values
+        levels = set(labels.tolist()) - {None}
+        return self.numbers(name) if all(cells.is_number(own) or self._is_missing(own) for own in levels) else labels
+
     def texts(self, index: int) -> list[str]:
         """A column's cells as they are written."""
         return self._query(f"select coalesce(c{index}::varchar, '') as cell from cells").fetchnumpy()["cell"].tolist()
@@ -208,7 +214,9 @@ class FileTable:
         if len(clues := set(map(self._clue, range(min(len(self.names), 50)))) - {None}) == 1:
             return str(clues.pop())
         readings = " or ".join(f"{cells.number(text, mark):g}" for mark in ".," if cells.number(text, mark) is not None)
-        self._refuse(index, row, text, f"which could be {readings}; give --decimal . or --decimal ,", droppable=False)
+        return self._refuse(
+            index, row, text, f"which could be {readings}; give --decimal . or --decimal ,", droppable=False
+        )
 
     def _numbers(self, index: int) -> Array:
         cell = f"c{index}"
@@ -276,7 +284,8 @@ class FileTable:
     def _refuse_final_sum(self, index: int, values: Array) -> None:
         with np.errstate(all="ignore"):
             last, above = values[-1], np.nansum(values[:-1])
-            if abs(last - above) < 1e-6 * abs(last) and np.count_nonzero(np.abs(values[:-1]) > 0) >= _FEWEST_SUMMED:
-                # Among small counts, or values of both signs, the last can equal the sum by chance.
-                if abs(last) > 2 * np.nanmedian(np.abs(values[:-1])) and abs(last) > np.nanmax(np.abs(values[:-1])):
-                    self._refuse_total(len(values) - 1, f"its {self.names[index]} is the sum of those above")
+            sizes = np.abs(values[:-1])
+            is_sum = abs(last - above) < 1e-6 * abs(last) and np.count_nonzero(sizes > 0) >= _FEWEST_SUMMED
+            # Among values of both signs, an ordinary one can equal the sum by chance.
+            if is_sum and abs(last) > np.nanmax(sizes):
+                self._refuse_total(len(values) - 1, f"its {self.names[index]} is the sum of those above")

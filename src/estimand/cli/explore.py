@@ -1,0 +1,89 @@
+"""The commands that need no data: study and families."""
+
+from typing import Annotated, Any
+
+from typer import Argument
+
+import estimand as es
+from estimand.cli import models
+from estimand.cli.inputs import option
+from estimand.cli.outputs import Json, Output, Shown, print_json
+from estimand.cli.shown import Questions
+from estimand.families.family import Family
+from estimand.inference.result import Heading, Part, Table
+from estimand.report.text import as_text
+
+_METHODS = ("mle", "unbiased", "moments")
+
+
+def study(
+    truth: Annotated[str, Argument(metavar="TRUTH", help="A distribution, as in 'Gamma(shape=2, rate=1)'.")],
+    sizes: Annotated[str, option("SIZES", "The sample sizes. By default, 10,100.", "--n", "-n")] = "10,100",
+    estimator: Annotated[
+        list[str] | None, option("NAME|MODEL", "mle, unbiased, moments, or a model with priors. Repeatable.")
+    ] = None,
+    replicates: Annotated[int, option("N", "Samples of each size. By default, 2000.")] = 2000,
+    seed: Annotated[int, option("N", "By default, 0.")] = 0,
+    *,
+    questions: Questions,
+    output: Output,
+) -> None:
+    """Simulate estimators, and measure their bias, variance and coverage.
+
+    Examples:
+      estimand study 'Normal(0, 1)' --n 5,50
+      estimand study 'Poisson(2)' --n 5 --estimator mle --estimator 'Poisson(rate=Gamma(4, 2))'
+    """
+    output.check()
+    dist = models.model(truth)
+    estimators = {text: text.lower() if text.lower() in _METHODS else models.model(text) for text in estimator or ()}
+    found = es.study(
+        dist,
+        [n for span in models.whole_numbers(sizes, "--n") for n in span],
+        estimators or None,
+        quantities=questions.functions(dist) or None,
+        replicates=replicates,
+        seed=seed,
+    )
+    record = {"truth": dist, "findings": [finding._asdict() for finding in found.findings]}
+    output.show(Shown(found, found._parts, lambda: record))
+
+
+def _described(family: Any) -> dict[str, Any]:
+    spellings = (family._standard, *family.spellings)
+    return {
+        "family": family.__name__,
+        "params": {name: str(constraint) for name, constraint in family._standard.constraints.items()},
+        "other_spellings": [list(spelling.constraints) for spelling in spellings[1:]],
+        "settings": [name for name in family._setting_names if name != "names"],
+        "values": str(family.support) if issubclass(family, Family) else None,
+        "about": (family.__doc__ or "").partition("\n")[0],
+    }
+
+
+def families(
+    name: Annotated[str | None, Argument(metavar="[FAMILY]", help="Describe this one.")] = None, as_json: Json = False
+) -> None:
+    """List the families and their parameters.
+
+    Examples:
+      estimand families
+      estimand families gamma
+    """
+    if name:
+        found = _described(type(models.model(name)))
+        parts: list[Part] = [Heading(found["family"]), found["about"]]
+        parts += [f"Each value is {found['values']}."] if found["values"] else []
+        parts += [Table(["parameter", "must be"], list(found["params"].items()))] if found["params"] else []
+        parts += [f"Or spell it with {', '.join(names)}." for names in found["other_spellings"]]
+        parts += [f"Given and never estimated: {', '.join(found['settings'])}."] if found["settings"] else []
+        return print_json(found) if as_json else print(as_text(parts))
+    public = (getattr(es, own) for own in es.__all__ if own[0].isupper())
+    listed = [_described(family) for family in public if models.is_family(family) and family._standard.constraints]
+    if as_json:
+        return print_json(listed)
+    rows = [[own["family"], ", ".join([*own["params"], *own["settings"]]), own["about"]] for own in listed]
+    kernels = [
+        own for own, kind in vars(es.kernels).items() if "_evaluate" in dir(kind) and own not in ("Basic", "Radial")
+    ]
+    return print(as_text([Table(["family", "parameters", ""], rows), f"Kernels for krige: {', '.join(kernels)}."]))

@@ -1,0 +1,182 @@
+"""The options that say how to read a file, and which of its columns are what."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from typer import Argument, Option
+
+import estimand as es
+from estimand.cli import models
+from estimand.data.files import cells
+from estimand.data.files.source import FileError, Options
+from estimand.data.files.table import FileTable
+from estimand.errors import DataError, EstimationError
+
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+def option(metavar: str | None, help: str, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=help, show_default=False)
+
+
+File = Annotated[
+    str,
+    Argument(metavar="FILE", help="CSV, TSV, JSON Lines, Parquet or a workbook, gzipped or not; - is standard input."),
+]
+Columns = Annotated[
+    list[str] | None, Argument(metavar="[COLUMN]...", help="By name or position. Needed if the file has several.")
+]
+Hold = Annotated[list[str] | None, option("NAME=VALUE", "Hold a parameter, as in shape=2. Repeatable.")]
+Weights = Annotated[str | None, option("COLUMN", "How many times each row was observed.")]
+Period = Annotated[float | None, option("LENGTH", "The values wrap round, as degrees do at 360. For clock times, 24.")]
+By = Annotated[list[str] | None, option("COLUMN", "One result for each group. Repeatable.")]
+
+
+def with_lines(text: str, table: FileTable) -> str:
+    """The library counts rows from zero. The user needs the file's lines."""
+    return re.sub(r"\b(?:row|new point) (\d+)", lambda row: table.place(int(row[1])), text)
+
+
+@dataclass(frozen=True)
+class Reading:
+    sheet: Annotated[str | None, option("NAME", "The workbook's sheet. By default, the first.")] = None
+    header: Annotated[int | None, option("LINE", "The line that names the columns; 0 for none.")] = None
+    separator: Annotated[str | None, option("CHARACTER", "What divides the cells; also tab or space.")] = None
+    decimal: Annotated[str | None, option(".|,", "The decimal mark.")] = None
+    encoding: Annotated[str | None, option("NAME", "The text's encoding, such as gbk.")] = None
+    missing: Annotated[list[str] | None, option("TEXT", "Another way to write a missing value. Repeatable.")] = None
+    drop_lines: Annotated[str | None, option("LINES", "Leave out lines, as in 2,40-42.")] = None
+    keep_totals: Annotated[bool, option(None, "Keep a row that looks like a total.", "--keep-totals")] = False
+
+    def _options(self) -> Options:
+        separator = _SEPARATORS.get(self.separator or "", self.separator)
+        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+            raise ValueError(f"--separator takes one character, tab or space, not {self.separator!r}")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"--decimal takes . or , and not {self.decimal!r}")
+        if self.header is not None and self.header < 0:
+            raise ValueError("--header takes a line's number, or 0 for none")
+        dropped = tuple(models.whole_numbers(self.drop_lines, "--drop-lines")) if self.drop_lines else ()
+        missing = tuple(self.missing or ())
+        return Options(
+            self.sheet, self.header, separator, self.decimal, self.encoding, missing, dropped, self.keep_totals
+        )
+
+    @contextmanager
+    def table(self, path: str, wanted: Iterable[str] = ()) -> Iterator[FileTable]:
+        """While it is open, errors about the data name the file and its lines."""
+        name, options = "standard input" if path == "-" else path, self._options()
+        try:
+            table = FileTable(path, options, list(wanted))
+            yield table
+        except FileError as error:
+            raise DataError(f"{name}: {error}") from None
+        except (DataError, EstimationError) as error:
+            raise DataError(f"{name}: {with_lines(str(error), table)}") from None
+
+
+def quantity(text: str) -> float | None:
+    """A number or a time of day, as typed in an option."""
+    try:
+        return None if np.isnan(value := float(text)) else value
+    except ValueError:
+        return cells.hour(text)
+
+
+class Observations(NamedTuple):
+    """`options` are for the library's `fit`, and leave out what was not given."""
+
+    name: str
+    data: Any
+    options: dict[str, Any]
+    period: float | None
+    is_clock: bool
+
+
+def observations(
+    table: FileTable, columns: list[str] | None, period: float | None, labels: bool = False, **options: Any
+) -> Observations:
+    """One column or several. `weights` names a column, and `by` several."""
+    options = {name: value for name, value in options.items() if value is not None}
+    if "weights" in options:
+        options["weights"] = table.numbers(options["weights"])
+    if "by" in options:
+        options["by"] = {key.name: _keys(key.values) for key in map(table.labels, options["by"])}
+    if len(columns or ()) > 1:
+        frame = {table.names[table.find(name)]: table.numbers(name) for name in columns or ()}
+        if len(frame) < len(columns or ()):
+            raise ValueError("a column is named twice")
+        return Observations(", ".join(frame), frame, options, period or None, False)
+    name = columns[0] if columns else None
+    column = table.labels(name) if labels else table.column(name, dated_times=period == 24)
+    if column.kind == "clock" and period not in (None, 0, 12, 24):
+        raise ValueError(f"{column.name} holds times of day, so its period is 24, not {period:g}")
+    if column.kind == "clock" and not period:
+        table.notes.append(f"Read {column.name} as times of day, in hours.")
+    period = 24.0 if column.kind == "clock" and period is None else period or None
+    return Observations(column.name, column.values, options, period, period == 24)
+
+
+def _keys(labels: Any) -> Any:
+    """Whole numbers sort as numbers, unless that would lose a leading zero."""
+    levels = set(labels.tolist()) - {None}
+    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", level) for level in levels):
+        return np.array([None if label is None else int(label) for label in labels.tolist()], dtype=object)
+    return labels
+
+
+@dataclass(frozen=True)
+class Recording:
+    """How the values were recorded."""
+
+    weights: Weights = None
+    observed: Annotated[str | None, option("COLUMN", "True or 1 where the value is exact, and not censored.")] = None
+    censored: Annotated[str | None, option("COLUMN", "True or 1 where the value is censored.")] = None
+    left: Annotated[bool, option(None, "Censored values are upper limits, not lower ones.", "--left")] = False
+    upper: Annotated[str | None, option("COLUMN", "Each value lies between COLUMN and this; blank is open.")] = None
+    truncate_below: Annotated[str | None, option("X|COLUMN", "Smaller values could not be recorded.")] = None
+    truncate_above: Annotated[str | None, option("X|COLUMN", "Larger values could not be recorded.")] = None
+    resolution: Annotated[float | None, option("STEP", "The step that the values were rounded to.")] = None
+    period: Period = None
+
+    def __post_init__(self) -> None:
+        if sum(flag is not None for flag in (self.observed, self.censored, self.upper)) > 1:
+            raise ValueError("give only one of --observed, --censored and --upper")
+        if self.left and not (self.observed or self.censored):
+            raise ValueError("--left needs --observed or --censored")
+
+    def read(self, table: FileTable, columns: list[str] | None, labels: bool = False, **more: Any) -> Observations:
+        found = observations(
+            table, columns, self.period, labels, weights=self.weights, resolution=self.resolution, **more
+        )
+        ends = (_limit(table, self.truncate_below, -np.inf), _limit(table, self.truncate_above, np.inf))
+        if self.truncate_below or self.truncate_above:
+            found.options["truncated"] = ends
+        if not (flags := self.observed or self.censored) and not self.upper:
+            return found
+        if isinstance(found.data, dict):
+            raise ValueError("only one column can be censored")
+        values = table.numbers(columns[0] if columns else None)
+        if flags:
+            seen = table.numbers(flags)
+            if (odd := np.flatnonzero((seen != 0) & (seen != 1) & ~np.isnan(seen))).size:
+                raise DataError(f"row {odd[0]}: {flags} is {seen[odd[0]]:g}, but must be true, false, 1 or 0")
+            censor = es.Censored.left if self.left else es.Censored.right
+            return found._replace(data=censor(values, seen if self.observed else 1 - seen))
+        upper = table.numbers(self.upper)
+        no_lower, no_upper = np.isnan(values), np.isnan(upper)
+        lower, upper = np.where(no_lower & ~no_upper, -np.inf, values), np.where(no_upper & ~no_lower, np.inf, upper)
+        return found._replace(data=es.Censored(lower, upper))
+
+
+def _limit(table: FileTable, text: str | None, open_end: float) -> Any:
+    if text is None:
+        return open_end
+    if (value := quantity(text)) is not None:
+        return value
+    values = table.numbers(text)
+    return np.where(np.isnan(values), open_end, values)

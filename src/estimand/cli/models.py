@@ -1,0 +1,169 @@
+"""Models as text. What the user writes is parsed, and never evaluated."""
+
+import ast
+import difflib
+import importlib
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+import estimand as es
+from estimand.families.base import Distribution
+
+_OTHER_NAMES = {
+    "gaussian": "Normal",
+    "norm": "Normal",
+    "t": "StudentT",
+    "student": "StudentT",
+    "lognorm": "LogNormal",
+    "expon": "Exponential",
+    "fisk": "LogLogistic",
+    "negbin": "NegativeBinomial",
+    "gpd": "GeneralizedPareto",
+}
+# Besides the distributions, these may be called.
+_BUILDERS = ("Mixture", "ZeroInflated", "from_range")
+_CONSTANTS = {"inf": math.inf, "pi": math.pi, "true": True, "false": False, "none": None}
+_MOST_IN_RANGE = 10_000
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name).lower()
+
+
+def is_family(found: Any) -> bool:
+    return isinstance(found, type) and issubclass(found, Distribution) and bool(found._declared)
+
+
+def _builder(name: str, kernels: bool) -> Any:
+    if kernels:
+        module = importlib.import_module("estimand.regression.kriging.kernels")
+        for own, found in vars(module).items():
+            if _key(own) == _key(name) and isinstance(found, type) and issubclass(found, module.Basic):
+                return found
+    names = {_key(own): own for own in es.__all__ if own[0].isupper() or own in _BUILDERS} | _OTHER_NAMES
+    own = names.get(_key(name), "")
+    if own in _BUILDERS or (own and is_family(getattr(es, own))):
+        return getattr(es, own)
+    close = difflib.get_close_matches(_key(name), names.keys() - {_key(name)}, n=1)
+    hint = f"did you mean {names[close[0]]}?" if close and not kernels else "`estimand families` lists them"
+    raise ValueError(f"there is no {'kernel' if kernels else 'family'} named {name!r}; {hint}")
+
+
+def _value(node: ast.expr, kernels: bool) -> Any:
+    match node:
+        case ast.Constant(str(text)) if text.lstrip().startswith("~"):
+            from estimand.regression.safe_formula import check_formula
+
+            check_formula(text)
+            return text
+        case ast.Constant(int() | float() | str() | None as constant):
+            return constant
+        case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
+            return (-1 if isinstance(sign, ast.USub) else 1) * _number(operand)
+        case ast.BinOp(left, ast.Div(), right) if _number(right):
+            return _number(left) / _number(right)
+        case ast.BinOp(left, ast.Add() | ast.Mult() as operator, right) if kernels:
+            first, second = _value(left, True), _value(right, True)
+            if hasattr(first, "_leaves") and hasattr(second, "_leaves"):
+                return first + second if isinstance(operator, ast.Add) else first * second
+        case ast.List(items) | ast.Tuple(items):
+            return [_value(item, kernels) for item in items]
+        case ast.Name(name) if name.lower() in _CONSTANTS:
+            return _CONSTANTS[name.lower()]
+        case ast.Name(name) | ast.Attribute(ast.Name("es"), name):
+            return _builder(name, kernels)()
+        case ast.Call(ast.Name("range"), items, []):
+            return range(*(_number(item) for item in items))[:_MOST_IN_RANGE]
+        case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("es"), name), items, named) if all(k.arg for k in named):
+            keywords = {str(keyword.arg).lower(): _value(keyword.value, kernels) for keyword in named}
+            return _builder(name, kernels)(*(_value(item, kernels) for item in items), **keywords)
+    raise ValueError(
+        f"cannot read {ast.unparse(node)[:80]}; write numbers and families, as in Gamma(shape=2, rate=1/3)"
+    )
+
+
+def _number(node: ast.expr) -> Any:
+    if not isinstance(found := _value(node, False), int | float):
+        raise ValueError(f"{ast.unparse(node)[:80]} is not a number")
+    return found
+
+
+def parse(text: str, kernels: bool = False) -> Any:
+    """A number, a list, or a model such as `gamma(shape=2, rate=Gamma(1, 1))`."""
+    text = text.strip()
+    if re.fullmatch(r"[A-Za-z]\w*([- ][A-Za-z]\w*)+", text):
+        text = _key(text)
+    try:
+        return _value(ast.parse(text, mode="eval").body, kernels)
+    except (SyntaxError, RecursionError, OverflowError):
+        raise ValueError(f"cannot read {text[:80]!r}; write it as in Gamma(shape=2, rate=0.5)") from None
+
+
+def assignments(texts: Iterable[str], option: str) -> dict[str, Any]:
+    """From options such as `shape=2`."""
+    found = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not equals or "(" in name.rpartition("]")[2]:
+            raise ValueError(f"write {option} as NAME=VALUE, not {text!r}")
+        if name.strip() in found:
+            raise ValueError(f"{option} gives {name.strip()} twice")
+        found[name.strip()] = parse(value)
+    return found
+
+
+def with_values(model: Any, values: Mapping[str, Any]) -> Any:
+    """With more parameters held or given priors, in any of the family's spellings."""
+    if not values:
+        return model
+    if hasattr(model, "components"):
+        raise ValueError("for a mixture, give --family its component and --mixture the number, or write values inside")
+    given = {name: value for name, value in model._given.items() if value is not None}
+    for name in given.keys() & values.keys() - set(model._setting_names):
+        raise ValueError(f"{type(model).__name__}'s {name} is given twice")
+    return type(model)(**given | {name.lower(): value for name, value in values.items()})
+
+
+def model(text: str, hold: Iterable[str] = (), prior: Iterable[str] = (), period: float | None = None) -> Any:
+    if not isinstance(found := parse(text), Distribution):
+        raise ValueError(f"{text!r} is not a family; `estimand families` lists them")
+    held, priors = assignments(hold, "--hold"), assignments(prior, "--prior")
+    for name, value in (held | priors).items():
+        if isinstance(value, Distribution) != (name in priors) or (name in held and name in priors):
+            raise ValueError(f"give {name} either a number with --hold, or a distribution with --prior")
+    return _on_circle(with_values(found, held | priors), period) if period else with_values(found, held | priors)
+
+
+def _on_circle(found: Any, period: float) -> Any:
+    if hasattr(found, "components"):
+        parts = [_on_circle(part, period) for part in found.components]
+        return found.replace(components=parts[0], k=found.k) if len(parts) == 1 else found.replace(components=parts)
+    if "period" not in found._setting_names:
+        raise ValueError(f"{type(found).__name__} is not for a circle; use VonMises, or --period 0 for plain numbers")
+    return found.replace(period=period)
+
+
+def whole_numbers(text: str, option: str) -> list[range]:
+    """From text such as `3,7-9`."""
+    spans = [re.fullmatch(r"\s*(\d{1,10})\s*(?:(?:-|\.\.)\s*(\d{1,10})\s*)?", part) for part in text.split(",")]
+    found = [range(int(span[1]), int(span[2] or span[1]) + 1) for span in spans if span]
+    if len(found) < len(spans) or not all(span and span.start for span in found):
+        raise ValueError(f"{option} takes whole numbers from 1, such as 2 or 1-4, not {text!r}")
+    return found
+
+
+def python_call(value: Any) -> str:
+    """The Python that rebuilds a distribution exactly."""
+    if isinstance(value, Distribution):
+        if hasattr(value, "components"):
+            return f"es.Mixture({python_call(list(value.components))}, weights={python_call(value.weights)})"
+        named = (f"{name}={python_call(part)}" for name, part in value.params.items() if part is not None)
+        return f"es.{type(value).__name__}({', '.join(named)})"
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(python_call, value))}]"
+    return f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else repr(value)

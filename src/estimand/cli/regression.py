@@ -1,0 +1,129 @@
+"""The commands that take a formula: regress and krige."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from typer import Argument
+
+import estimand as es
+from estimand.cli import models, records
+from estimand.cli.fitting import split_priors
+from estimand.cli.inputs import File, Hold, Reading, Weights, option
+from estimand.cli.outputs import Output, Shown
+from estimand.data.files.table import FileTable
+
+Formula = Annotated[str, Argument(metavar="FORMULA", help="As in 'y ~ x + C(group)'. Put odd names in `backticks`.")]
+
+
+def frame_for(table: FileTable, formulas: Iterable[str], numbers: Iterable[str | None] = ()) -> dict[str, Any]:
+    """The columns that the formulas read, under the names that they use. Other columns may be as dirty as they like."""
+    from estimand.regression.safe_formula import check_formula
+
+    frame = {}
+    for formula in formulas:
+        uses = check_formula(formula, table.names)
+        for name in uses.columns:
+            if name != "pi" or table.matches(name):
+                frame[name] = table.categories(name) if name in uses.categories else table.column(name).values
+    return frame | {name: table.numbers(name) for name in numbers if name}
+
+
+def _named_in(formula: str) -> list[str]:
+    from estimand.regression.safe_formula import check_formula
+
+    return check_formula(formula).columns[:1]
+
+
+def regress(
+    file: File,
+    formula: Formula,
+    family: Annotated[str, option("MODEL", "The response's family. By default, normal.")] = "Normal",
+    link: Annotated[str | None, option("NAME", "identity, log, inverse, logit, probit or cloglog.")] = None,
+    hold: Hold = None,
+    prior: Annotated[
+        list[str] | None, option("PRIOR", "On every slope, as in 'Normal(0, 1)'; TERM=MODEL; or jeffreys.")
+    ] = None,
+    weights: Weights = None,
+    offset: Annotated[str | None, option("COLUMN", "A known part of the linear predictor.")] = None,
+    trials: Annotated[str | None, option("COLUMN", "The total for each Binomial count.")] = None,
+    robust: Annotated[bool, option(None, "Sandwich standard errors.", "--robust")] = False,
+    cluster: Annotated[str | None, option("COLUMN", "Standard errors that allow for these clusters.")] = None,
+    *,
+    output: Output,
+    reading: Reading,
+) -> None:
+    """Fit a regression: let a family's mean follow other columns.
+
+    Examples:
+      estimand regress examples/faithful.csv 'waiting ~ eruptions' --save waiting.json
+      estimand regress examples/shop.csv 'spent ~ log(items) + till' --family gamma --link log
+    """
+    output.check(file)
+    model, (named, common) = models.model(family, hold or []), split_priors(prior or [])
+    if named and common is not None:
+        raise ValueError("give --prior either once for every slope, or as TERM=MODEL for each")
+    with reading.table(file, _named_in(formula)) as table:
+        frame = frame_for(table, [formula, *model._formulas.values()], [weights, offset, trials])
+        found = es.regress(
+            formula,
+            frame,
+            model,
+            link=link and link.lower(),
+            weights=weights,
+            offset=offset,
+            trials=trials,
+            prior=models.assignments(named, "--prior") or common,
+        )
+        if robust or cluster:
+            found = found.robust(cluster=table.labels(cluster).values if cluster else None)
+
+        def record() -> dict[str, Any]:
+            own = records.attributes(found, "link", "coef", "stderr", "params", "deviance", "dropped")
+            title = {"family": type(model).__name__, "formula": formula}
+            return title | own | {"intervals": found.confint()} | records.scores(found)
+
+        output.show(Shown(found, found._parts, record), table)
+
+
+def krige(
+    file: File,
+    formula: Annotated[str, Argument(metavar="FORMULA", help="The response, or a formula such as 'log(zinc) ~ dist'.")],
+    coords: Annotated[list[str], option("COLUMNS", "The coordinates, as in x,y.")],
+    kernel: Annotated[
+        str | None, option("MODEL", "As in rbf, or 'Matern52(lengthscale=2) + Linear'. By default, Matern32.")
+    ] = None,
+    noise_variance: Annotated[str | None, option("X|COLUMN", "Hold the noise; 0 interpolates.")] = None,
+    reml: Annotated[bool, option(None, "Use the restricted likelihood.", "--reml")] = False,
+    neighbours: Annotated[int | None, option("K", "Use Vecchia's approximation with K neighbours.")] = None,
+    *,
+    output: Output,
+    reading: Reading,
+) -> None:
+    """Fit a Gaussian process to values that vary smoothly over space or time.
+
+    Examples:
+      estimand krige examples/faithful.csv waiting --coords eruptions --save curve.json
+      estimand krige examples/faithful.csv 'waiting ~ eruptions' --coords eruptions --kernel rbf --reml
+    """
+    output.check(file)
+    covariance = kernel and models.parse(kernel, kernels=True)
+    with reading.table(file, coords[0].split(",")) as table:
+        if "~" not in formula:
+            formula = f"`{formula}` ~ 1" if table.matches(formula) else f"{formula} ~ 1"
+        axes = [name.strip() for text in coords for name in ([text] if table.matches(text) else text.split(","))]
+        noise_column = noise_variance if noise_variance and table.matches(noise_variance) else None
+        found = es.krige(
+            formula,
+            frame_for(table, [formula], [*axes, noise_column]),
+            coords=axes,
+            kernel=covariance or None,  # type: ignore[arg-type]
+            noise_variance=noise_column or (models.parse(noise_variance) if noise_variance else None),
+            method="reml" if reml else "ml",
+            neighbours=neighbours,
+        )
+
+        def record() -> dict[str, Any]:
+            own = records.attributes(found, "kernel", "params", "stderr", "coef", "coef_stderr", "solver")
+            return {"formula": formula, "coords": axes} | own | records.scores(found)
+
+        output.show(Shown(found, found._parts, record), table)

@@ -1,0 +1,114 @@
+"""What only the terminal shows: a small histogram with the fit, and hours as clock times."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from estimand.inference.result import Measured, Part, Table, count
+from estimand.numerics.types import Array
+
+_BAR_WIDTH = 50
+_MOST_BINS = 16
+_MOST_SORTED = 100_000
+# A peak that rises less than this share of the highest density above its surroundings is a ripple.
+_RIPPLE = 0.05
+_MINUTES = 24 * 60
+
+
+def clock(hours: float) -> str:
+    return "{:02}:{:02}".format(*divmod(round(60 * hours) % _MINUTES, 60)) if math.isfinite(hours) else ""
+
+
+def with_clock_times(parts: Sequence[Part]) -> list[Part]:
+    """With the rows for a `mean`, which end in an estimate, its error and its interval, as times of day."""
+
+    def row(cells: Sequence[Any]) -> Sequence[Any]:
+        if len(cells) < 5 or cells[-5] != "mean" or not all(isinstance(cell, Measured) for cell in cells[-4:]):
+            return cells
+        value, error, low, high = (cell.value for cell in cells[-4:])
+        ends = (clock(low), clock(high)) if high - low < 24 else ("any", "any")
+        return [*cells[:-4], clock(value), f"{60 * error:.2g} min" if error < 1 else f"{error:.2g} h", *ends]
+
+    return [Table(part.columns, list(map(row, part.rows))) if isinstance(part, Table) else part for part in parts]
+
+
+def peaks(dist: Any, period: float) -> list[float]:
+    """Where a density on a circle has its local maxima, highest first."""
+    grid = np.arange(_MINUTES) * period / _MINUTES
+    heights = dist.pdf(grid)
+    tops = np.flatnonzero((heights > np.roll(heights, 1)) & (heights >= np.roll(heights, -1)))
+
+    def rise(top: int) -> float:
+        onwards = np.roll(heights, -top)[1:]
+        dips = [side[: np.argmax(np.r_[side, np.inf] > heights[top])].min() for side in (onwards, onwards[::-1])]
+        return float(heights[top] - max(dips))
+
+    return [float(grid[top]) for top in tops[np.argsort(-heights[tops])] if rise(top) > _RIPPLE * heights.max()]
+
+
+def _round_step(least: float) -> float:
+    power = 10.0 ** math.floor(math.log10(least))
+    return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least)
+
+
+def _edges(x: Array, weights: Array, rounding: float) -> Array:
+    """Round numbers across the bulk of the data. Stragglers go in open bins at the ends."""
+    stride = len(x) // _MOST_SORTED + 1
+    lower, upper = np.quantile(x[::stride], [0.1, 0.9], weights=weights[::stride], method="inverted_cdf")
+    spread = upper - lower or np.ptp(x) or rounding or abs(lower) or 1.0
+    low, high = max(x.min(), lower - spread), min(x.max(), upper + spread)
+    step = _round_step((high - low or spread) / min(_MOST_BINS, 4 + 2 * math.log2(len(x))))
+    if rounding:
+        step = rounding * math.ceil(step / rounding - 1e-9)
+    edges = np.arange(math.floor(low / step + 1e-9), math.floor(high / step + 1e-9) + 2) * step
+    edges = np.array([float(f"{edge:.15g}") for edge in edges])
+    return np.r_[[-np.inf] * bool(x.min() < edges[0]), edges, [np.inf] * bool(x.max() >= edges[-1])]
+
+
+def _bin_name(low: float, high: float, whole: bool) -> str:
+    if math.isinf(low) or math.isinf(high):
+        return f"under {high:.15g}" if math.isinf(low) else f"{low:.15g} up"
+    last = high - 1 if whole else high
+    return f"{low:.15g}" if last == low else f"{low:.15g} to {last:.15g}"
+
+
+def histogram(
+    dist: Any,
+    x: Array,
+    weights: Array | None = None,
+    *,
+    window: tuple[float, float] = (-np.inf, np.inf),
+    resolution: float | None = None,
+    period: float | None = None,
+    is_clock: bool = False,
+    marks: str = "█●",
+) -> list[str]:
+    """Lines with a bar for the count in each bin, and a dot for the count that `dist` expects within `window`."""
+    weights = np.ones(len(x)) if weights is None else weights
+    kept = ~np.isnan(x) & (weights > 0)
+    x, weights = x[kept], weights[kept]
+    whole = bool((x == np.rint(x)).all())
+    rounding = resolution or float(whole)
+    if period:
+        x, edges = x % period, np.linspace(0, period, 25 if period == 24 else 13)
+        names = [clock(edge) if is_clock else f"{edge:.4g}" for edge in edges[:-1]]
+        shares = dist.probability((edges[:-1] - rounding / 2) % period, (edges[1:] - rounding / 2) % period)
+    else:
+        edges = _edges(x, weights, rounding)
+        names = [_bin_name(low, high, whole) for low, high in itertools.pairwise(edges)]
+        low, high = window
+        ends = np.array([low - 0.5 * dist.support.whole, high])
+        shares = np.diff(dist.cdf(np.clip(edges - rounding / 2, *ends))) / np.diff(dist.cdf(ends))
+    seen = np.bincount(np.searchsorted(edges[1:-1], x, "right"), weights, len(names))
+    expected = np.nan_to_num(weights.sum() * shares)
+    scale = _BAR_WIDTH / max(seen.max(), expected.max())
+    name_width, count_width = max(map(len, names)), max(len(count(n)) for n in seen)
+    lines = []
+    for name, n, due in zip(names, seen, expected, strict=True):
+        bar = (marks[0] * max(round(n * scale), int(n > 0))).ljust(_BAR_WIDTH)
+        place = max(round(due * scale) - 1, 0)
+        lines.append(f"  {name:>{name_width}}  {count(n):>{count_width}} {bar[:place]}{marks[1]}{bar[place + 1 :]}")
+    return [f"The data ({marks[0]}) and the fit ({marks[1]})", "", *map(str.rstrip, lines)]
