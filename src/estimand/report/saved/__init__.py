@@ -1,0 +1,77 @@
+"""Results as versioned JSON. A file holds data and names from fixed lists, so loading it runs no code."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from estimand.errors import DataError
+from estimand.report.files import PathLike, write_atomically
+from estimand.report.saved.kinds import Supplied, with_rows
+from estimand.report.saved.values import Decoder, encode
+
+FORMAT, VERSION = "estimand", 1
+# What code raises when it is handed parts that do not belong together.
+_MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+def _compact(tree: Any) -> str:
+    return json.dumps(tree, allow_nan=False, separators=(",", ":"))
+
+
+def _checksum(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def save(result: Any, path: PathLike) -> None:
+    """Write a result, a stream's state or a distribution to `path`, replacing any file there in one step."""
+    content = _compact(encode(result, whole=True))
+    head = f'"format":"{FORMAT}","version":{VERSION},"sha256":"{_checksum(content)}"'
+    write_atomically(path, f'{{{head},\n"content":{content}}}\n')
+
+
+def _content(path: PathLike) -> Any:
+    raw = Path(path).expanduser().read_bytes()
+    try:
+        file = json.loads(raw)
+    except (ValueError, RecursionError):
+        is_ours = f'"{FORMAT}"'.encode() in raw[:100]
+        problem = "is damaged: it is cut short or is not valid JSON" if is_ours else "is not a result saved by estimand"
+        raise DataError(f"{path} {problem}") from None
+    if not isinstance(file, dict) or file.get("format") != FORMAT:
+        raise DataError(f"{path} is not a result saved by estimand")
+    if isinstance(version := file.get("version"), int) and version > VERSION:
+        raise DataError(
+            f"{path} was saved by a newer estimand, in format version {version}; "
+            f"this one reads up to version {VERSION}, so upgrade it"
+        )
+    if version != VERSION or file.get("sha256") != _checksum(json.dumps(file.get("content"), separators=(",", ":"))):
+        raise DataError(f"{path} is damaged: it has changed since it was saved")
+    return file["content"]
+
+
+def load(path: PathLike, *, data: Any = None, model: Any = None, **columns: Any) -> Any:
+    """Read what `save` wrote. It predicts exactly as the original did.
+
+    Args:
+        path: The JSON file.
+        data: The data that was fitted, which a saved file does not hold. With it come profile and bootstrap
+            intervals, tests, residuals and pictures of the data. For arrays it is `(X, y)`.
+        model: Code of your own that the result uses: a family, a curve's function, or a formula's `context`.
+            It may be a list of them.
+        columns: The other values that were given row by row, under the same names, such as `weights=`.
+
+    Raises:
+        DataError: The file is damaged or newer than this library, or `data` is not what was fitted.
+    """
+    if data is None and columns:
+        raise TypeError(f"load takes {', '.join(columns)} only beside data=")
+    content, supplied = _content(path), Supplied(model)
+    try:
+        result = Decoder(supplied)(content)
+    except DataError:
+        raise
+    except _MALFORMED as error:
+        raise DataError(f"{path} is damaged: {type(error).__name__}: {error!s:.200}") from error
+    supplied.check_used()
+    return result if data is None else with_rows(result, data, columns)

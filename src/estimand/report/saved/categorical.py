@@ -1,0 +1,22 @@
+"""A Categorical fit. The count of each level is all that it ever used, so a loaded one lacks nothing."""
+
+from typing import Any
+
+from estimand.errors import DataError
+from estimand.inference.categorical import CategoricalFit, fit_categorical
+from estimand.report.saved.kinds import Supplied, attributes
+
+
+def state(fit: CategoricalFit, whole: bool) -> dict[str, Any]:
+    return attributes(fit, "model", "_levels", "counts", "n_missing")
+
+
+def restore(state: dict[str, Any], supplied: Supplied) -> CategoricalFit:
+    return CategoricalFit(state["model"], state["levels"], state["counts"], state["n_missing"])
+
+
+def with_rows(saved: CategoricalFit, data: Any, columns: dict[str, Any]) -> CategoricalFit:
+    found = fit_categorical(saved.model, data, **columns)  # type: ignore[arg-type]
+    if found.dist != saved.dist or found.n != saved.n:
+        raise DataError("this is not the data that was fitted: its counts differ")
+    return saved

@@ -1,0 +1,25 @@
+"""Histograms, and kernel and nearest-neighbour densities. The last two are made of their rows."""
+
+import pkgutil
+from typing import Any
+
+from estimand.inference.density.result import DensityFit
+from estimand.report.saved.kinds import Supplied, attributes, rebuilt
+
+_FIELDS = ("model", "dist", "names", "n", "n_missing")
+_FITS = {"KDE": "kde:KDEFit", "KNN": "knn:KNNFit", "Histogram": "histogram:HistogramFit"}
+
+
+def state(fit: DensityFit, whole: bool) -> dict[str, Any]:
+    # A kernel estimate adds its other notes when they are asked for.
+    return attributes(fit, *_FIELDS, "_notes" if hasattr(fit, "_notes") else "notes")
+
+
+def restore(state: dict[str, Any], supplied: Supplied) -> DensityFit:
+    kind = pkgutil.resolve_name(f"estimand.inference.density.{_FITS[type(state['model']).__name__]}")
+    return rebuilt(kind, state, *_FIELDS, "notes")
+
+
+def with_rows(saved: DensityFit, data: Any, columns: dict[str, Any]) -> DensityFit:
+    """A density uses nothing that the file lacks."""
+    return saved

@@ -1,0 +1,114 @@
+"""Distributions and models, by their family's name and their values."""
+
+import functools
+import pkgutil
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import estimand
+from estimand.families.base import Distribution
+from estimand.report.saved.kinds import Supplied, needs_code, place_of
+
+# The library's families that have no public name.
+_UNLISTED = {"JointMixture": "estimand.families.mixture:JointMixture"}
+
+
+class Absent(Distribution):
+    """Stands for a user's family that was not supplied. It has its parameters, and nothing else."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise needs_code(f"the family {type(self).__name__}", type(self).__name__)
+
+    def __format__(self, digits: str) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={v}' for name, v in self.params.items())})"
+
+
+@functools.cache
+def _absent(name: str) -> type[Absent]:
+    return type(name, (Absent,), {})
+
+
+def _in_library(name: str) -> Any:
+    if name in _UNLISTED:
+        return pkgutil.resolve_name(_UNLISTED[name])
+    found = getattr(estimand, name) if name in estimand.__all__ else None
+    return found if isinstance(found, type) and issubclass(found, Distribution) else None
+
+
+def _in_scipy(name: str) -> Any:
+    from scipy import stats
+
+    generator = vars(stats).get(name)
+    return type(estimand.from_scipy(generator)) if isinstance(generator, stats.rv_continuous | stats.rv_discrete) else None
+
+
+def _families_in(item: Any) -> Iterator[type]:
+    if isinstance(item, type) and issubclass(item, Distribution):
+        yield item
+    elif isinstance(item, Distribution):
+        yield type(item)
+        for value in item._given.values():
+            for part in value if isinstance(value, tuple) else [value]:
+                yield from _families_in(part)
+
+
+def require_code(model: Distribution) -> None:
+    for family in _families_in(model):
+        if issubclass(family, Absent):
+            raise needs_code(f"the family {family.__name__}", family.__name__)
+
+
+def _source(family: type) -> str:
+    if _in_library(family.__name__) is family:
+        return "estimand"
+    is_wrapped = any(place_of(base) == "estimand.families.wrapped:_SciPyFamily" for base in family.__mro__)
+    return "scipy" if is_wrapped and _in_scipy(family.__name__) is family else "own"
+
+
+def state(dist: Distribution) -> dict[str, Any]:
+    found = {"family": type(dist).__name__, "source": _source(type(dist)), "given": dist._given}
+    if dist._holes:
+        found["holes"] = list(dist._holes)
+    if (factor := vars(dist).get("_factor")) is not None:
+        # A fit's own Cholesky factor differs in its last digits from one taken of the matrix.
+        found["factor"] = {name: vars(factor)[name] for name in ("root", "whitener") if name in vars(factor)}
+    return found
+
+
+def _family(name: str, source: str, supplied: Supplied) -> Any:
+    own = supplied.take(lambda item: next((kind for kind in _families_in(item) if kind.__name__ == name), None))
+    if source == "own":
+        return own or _absent(name)
+    if (found := {"estimand": _in_library, "scipy": _in_scipy}[source](name)) is None:
+        raise ValueError(f"there is no family {name!r}")
+    return found
+
+
+def _exact(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value.flags.writeable = False
+    return np.float64(value) if type(value) is float else value
+
+
+def restore(state: dict[str, Any], supplied: Supplied) -> Distribution:
+    """The values are taken as they are, since the constructors would round some of them again."""
+    family, holes = _family(state["family"], state["source"], supplied), tuple(state.get("holes", ()))
+    given = {name: _exact(value) for name, value in state["given"].items()}
+    dist = object.__new__(family)
+    if issubclass(family, Absent):
+        vars(dist).update(_given=given, _holes=holes, _spelling=family._standard)
+        return dist
+    names = given.keys() - family._setting_names
+    spelling = next((s for s in (family._standard, *family.spellings) if s.constraints.keys() == names), None)
+    if spelling is None or len(given) != len(names) + len(family._setting_names):
+        raise estimand.DataError(f"the saved {family.__name__} has {', '.join(given)}, which are not this family's")
+    dist._fill(spelling, given, holes)
+    if "factor" in state:
+        from estimand.numerics.linalg import Factor
+
+        factor = vars(dist)["_factor"] = Factor(state["factor"]["root"])
+        if "whitener" in state["factor"]:
+            factor.whitener = state["factor"]["whitener"]
+    return dist

@@ -1,0 +1,138 @@
+"""Fits of families and mixtures, of numbers or of vectors. The file holds their estimates, and none of the rows."""
+
+import copy
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from estimand.errors import DataError
+from estimand.families.constraints import Constraint, real, unit_interval
+from estimand.inference.fit import fit as fit_again
+from estimand.inference.result import Fit
+from estimand.report.saved.distributions import require_code
+from estimand.report.saved.kinds import Supplied, attributes, check_same_data, rebuilt
+from estimand.report.saved.wald import SavedFit
+
+_PUBLIC = ("model", "dist", "params", "n", "n_params", "n_missing", "loglik", "method", "at_limit", "notes")
+_OWN = ("_heading", "_ranges", "_on_edge", "_errors", "_cov", "_layout", "_options", "_by_row")
+# The side of the largest covariance that is saved, and the rows times parameters that it may take to compute.
+_MOST_ENTRIES, _MOST_WORK = 1000, 2e7
+# Searches for one mixture end within this of each other in log-likelihood.
+_SAME_PEAK = 0.02
+
+
+def _range(fit: Any, name: str) -> Constraint | None:
+    if name == "weights":
+        return unit_interval
+    own, which = fit._layout[name] if hasattr(fit, "_layout") else (name, None)
+    members = [fit.dist] if which is None else [fit.dist.components[index] for index in np.ravel(which)]
+    ranges = [member._spelling.constraints.get(own, real) for member in members]
+    if type(ranges[0]).__name__ == "PositiveDefinite":
+        return None
+    if which is None and own in fit.model._priors and hasattr(fit, "_solution"):
+        ranges = [fit._parameter_scale(name)]
+    return Constraint(min(r.low for r in ranges), max(r.high for r in ranges))
+
+
+def _errors(fit: Any) -> tuple[Any, Any]:
+    """The standard errors and the covariance, or None for what would take too long or too much room."""
+    entries = sum(np.size(fit.params[name]) for name in fit._estimated)
+    # Only a table of rows can make them slow, and not where they come from its totals.
+    is_quick = not hasattr(fit, "_matrix") or getattr(fit, "_plain", False) or not hasattr(fit, "_space")
+    if is_quick or "cov" in vars(fit) or (len(fit._matrix) * fit.n_params < _MOST_WORK and entries <= _MOST_ENTRIES):
+        with suppress(ValueError):  # the fit has too many parameters for a Hessian
+            return fit.stderr, fit.cov if entries <= _MOST_ENTRIES else None
+    return None, None
+
+
+def _on_edge(fit: Any, errors: Any) -> list[str]:
+    if hasattr(fit, "_by_likelihood") or errors is None:
+        return []
+    pinned = fit._solution.pinned if hasattr(fit, "_solution") else {}
+    rough = [name for name in pinned if fit._solution.problem.irregular.get(name) != "kink"]
+    if rough and hasattr(fit, "_layout"):
+        return [name for name in fit._estimated if fit._needs_profile(lambda d, n=name: np.sum(fit._parameter(d, n)))]
+    return ["df"] if getattr(fit, "_pinned", False) else [name for name in fit._estimated if name in rough]
+
+
+def _options(fit: Any) -> tuple[dict[str, Any], list[str]]:
+    """What `es.fit` was given beside the data: the plain values, and the names of the columns."""
+    options: dict[str, Any] = {}
+    if hasattr(fit, "_by_likelihood"):
+        options["method"] = "moments" if "moments" in fit.method else "unbiased"
+    sample = fit._problem.sample if "method" in options else getattr(fit, "_sample", None)
+    rows = getattr(fit, "_matrix", None) if sample is None else getattr(sample, "source", None)
+    by_row = ["weights"] * (getattr(rows, "weights", None) is not None)
+    if sample is not None and sample.resolution is not None:
+        options["resolution"] = sample.resolution
+    if getattr(rows, "has_row_windows", False):
+        by_row.append("truncated")
+    elif (window := getattr(rows, "window", None)) is not None:
+        options["truncated"] = window
+    return options, by_row
+
+
+def _alone(fit: Any) -> Any:
+    """A fit in a mixture's ranking, whose best points back at it."""
+    twin = object.__new__(type(fit))
+    vars(twin).update(vars(fit), ranking=None)
+    return twin
+
+
+def state(fit: Any, whole: bool) -> dict[str, Any]:
+    found = attributes(fit, *_PUBLIC)
+    if isinstance(fit, SavedFit):
+        found |= attributes(fit, *_OWN)
+    else:
+        (errors, cov), (options, by_row) = _errors(fit), _options(fit)
+        found |= {
+            "heading": fit._title().text,
+            "ranges": {name: _range(fit, name) for name in fit._estimated},
+            "on_edge": _on_edge(fit, errors),
+            "errors": errors,
+            "cov": cov,
+            "layout": getattr(fit, "_layout", None),
+            "options": options,
+            "by_row": by_row,
+        }
+    if found["layout"] is not None:
+        ranking = copy.copy(fit.ranking)
+        if ranking is not None:
+            ranking.fits = [_alone(other) for other in ranking.fits]
+        found |= attributes(fit, "trace", "icl") | {"ranking": ranking}
+    return found
+
+
+def restore(state: dict[str, Any], supplied: Supplied) -> SavedFit:
+    fit = rebuilt(SavedFit, state, *_PUBLIC, *_OWN, *("trace", "icl", "ranking") * (state["layout"] is not None))
+    if state.get("ranking") is not None:
+        fit.ranking.fits[0] = fit.ranking.best = fit
+    return fit
+
+
+def _mixture_again(saved: Any, data: Any, options: dict[str, Any]) -> Any:
+    """From the saved estimate, since a search from other starts could end at another peak."""
+    model, dist = saved.model, saved.dist
+    model = model._with_size(dist.k) if isinstance(model.k, tuple) else model
+    if [type(part) for part in model.components] == [type(part) for part in dist.components]:
+        options = options | {"start": dist}
+    found = fit_again(model, data, **options)
+    check_same_data(saved, found, _SAME_PEAK)
+    vars(found).update(attributes(saved, "model", "n_params", "at_limit", "notes", "trace", "ranking"))
+    if saved.ranking is not None:
+        saved.ranking.fits[0] = saved.ranking.best = found
+    return found
+
+
+def with_rows(saved: Any, data: Any, columns: dict[str, Any]) -> Fit:
+    require_code(saved.model)
+    if lacking := [name for name in saved._by_row if columns.get(name) is None]:
+        raise DataError(f"the fit had {' and '.join(lacking)} for each row; pass {lacking[0]}= to es.load too")
+    if saved._layout is None:
+        check_same_data(saved, found := fit_again(saved.model, data, **saved._options | columns))
+    else:
+        found = _mixture_again(saved, data, saved._options | columns)
+    # Predictions stay the same to the last digit.
+    found.dist = saved.dist
+    return found

@@ -1,0 +1,94 @@
+"""A formula and what it learnt from its frame. Its text is checked as it is loaded, since predicting evaluates it."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from formulaic.transforms import contrasts
+
+from estimand.errors import DataError
+from estimand.regression.coding import Coding
+from estimand.regression.formula import Formula
+from estimand.report.saved.kinds import Supplied, attributes, needs_code
+from estimand.report.saved.values import encode
+
+_CONTRASTS = {name: getattr(contrasts, f"{name}Contrasts") for name in ("Treatment", "SAS", "Sum", "Helmert", "Diff", "Poly")}
+
+
+def _contrasts_state(given: Any) -> dict[str, Any]:
+    given = given() if isinstance(given, type) else given
+    if isinstance(given, contrasts.CustomContrasts):
+        names = given.contrast_names
+        return {"table": given.contrasts if names is None else dict(zip(names, given.contrasts.T, strict=True))}
+    if not isinstance(given, contrasts.Contrasts):
+        return {"table": given}
+    name = next((name for name, kind in _CONTRASTS.items() if kind is type(given)), None)
+    if name is None:
+        raise TypeError(f"the contrasts {type(given).__name__} cannot be saved; give them as a matrix")
+    defaults = {field.name: field.default for field in dataclasses.fields(given)}
+    return {"name": name, "options": {key: v for key, v in vars(given).items() if v is not defaults.get(key, v)}}
+
+
+def _contrasts(state: dict[str, Any]) -> Any:
+    return state["table"] if "table" in state else _CONTRASTS[state["name"]](**state["options"])
+
+
+def _is_data(value: Any) -> bool:
+    try:
+        encode(value)
+    except TypeError:
+        return False
+    return True
+
+
+def state(formula: Formula, whole: bool) -> dict[str, Any]:
+    # A context is often a whole namespace, which may hold the data itself.
+    named = {name: value for name, value in formula.context.items() if name in _words(formula.text)}
+    constants = {name: value for name, value in named.items() if _is_data(value)}
+    codings = formula.codings or {}
+    return attributes(formula, "text", "columns", "state") | {
+        "constants": constants,
+        "functions": [name for name in named if name not in constants],
+        "codings": {name: [coding.levels, _contrasts_state(coding.contrasts)] for name, coding in codings.items()},
+    }
+
+
+def _words(text: str) -> set[str]:
+    return set("".join(character if f"a{character}".isidentifier() else " " for character in text).split())
+
+
+def _absent(name: str, *args: Any, **named: Any) -> NoReturn:
+    raise needs_code(f"the formula's {name}", f"{{{name!r}: ...}}")
+
+
+def _function(name: str, supplied: Supplied) -> Any:
+    def pick(item: Any) -> Any:
+        if isinstance(item, Mapping):
+            return item.get(name)
+        return item if getattr(item, "__name__", None) == name else None
+
+    found = supplied.take(pick)
+    # A name that is left unbound could reach one of Python's builtins.
+    return functools.partial(_absent, name) if found is None else found
+
+
+def check_text(text: str, names: Any, supplied: Supplied) -> None:
+    """Text that the caller repeats in `model=` is their own code, and may use anything."""
+    from estimand.regression.safe_formula import check_formula
+
+    if supplied.take(lambda item: (isinstance(item, str) and item == text) or None):
+        return
+    try:
+        check_formula(text, names)
+    except ValueError as error:
+        raise DataError(f"{error}. If you trust this formula, repeat it: es.load(path, model={text!r})") from None
+
+
+def restore(state: dict[str, Any], supplied: Supplied) -> Formula:
+    functions = {name: _function(name, supplied) for name in state["functions"]}
+    check_text(state["text"], functions, supplied)
+    formula = Formula(state["text"], state["constants"] | functions)
+    formula.columns, formula.state = state["columns"], state["state"]
+    formula.codings = {name: Coding(levels, _contrasts(rest)) for name, (levels, rest) in state["codings"].items()}
+    return formula

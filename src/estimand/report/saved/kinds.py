@@ -1,0 +1,135 @@
+"""The fixed list of things that a file may name, and what their codecs share.
+
+A codec is a module with `state(result, whole)`, which returns plain values by name, and `restore(state, supplied)`.
+If the data can give a loaded result more, it has `with_rows(result, data, columns)` too. `whole` is false for a
+result inside another, which should not start work of its own to be saved.
+"""
+
+import importlib
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from estimand.errors import DataError
+
+# Each kind's class, under `estimand`, and its codec. A subclass is saved as the nearest of its bases that is listed.
+_CODECS = {
+    "fit": ("inference.result:Fit", "fits"),
+    "categorical fit": ("inference.categorical:CategoricalFit", "categorical"),
+    "density fit": ("inference.density.result:DensityFit", "densities"),
+    "classifier": ("inference.classify:Classifier", "classifiers"),
+    "ranking": ("inference.ranking:Ranking", "rankings"),
+    "regression": ("regression.result:Regression", "regressions"),
+    "curve": ("regression.curves:Curve", "curves"),
+    "formula": ("regression.formula:Formula", "formulas"),
+    "kriging": ("regression.kriging.result:Kriging", "kriging"),
+}
+
+# Classes that are rebuilt by handing their constructor the attributes of the same names.
+RECORDS = {
+    "estimate": "inference.result:Estimate",
+    "test": "inference.result:Test",
+    "goodness of fit": "inference.gof:GoodnessOfFit",
+    "verdict": "inference.verdict:Verdict",
+    "tail": "inference.verdict:Tail",
+    "study": "inference.study:Study",
+    "finding": "inference.study:Finding",
+    "range": "families.constraints:Constraint",
+    "coefficient posterior": "regression.linear:Posterior",
+    "kriging inputs": "regression.kriging.inputs:Inputs",
+    "kriging rows": "regression.kriging.sites:Rows",
+    "kriging summary": "regression.kriging.sites:Summary",
+    "leave-one-out": "regression.kriging.result:LeaveOneOut",
+    "variogram": "regression.kriging.variogram:Variogram",
+}
+
+_KINDS = {f"estimand.{place}": kind for kind, (place, _) in _CODECS.items()}
+_RECORD_KINDS = {f"estimand.{place}": kind for kind, place in RECORDS.items()}
+
+
+class NotSavedError(DataError, AttributeError):
+    """A loaded result was asked for something that its file does not hold."""
+
+
+def needs_data(what: str) -> NotSavedError:
+    return NotSavedError(f"{what} needs the data, which a saved file does not hold; use es.load(path, data=...)")
+
+
+def needs_code(what: str, how: str) -> NotSavedError:
+    return NotSavedError(f"{what} is your own code, which a saved file does not hold; use es.load(path, model={how})")
+
+
+def place_of(cls: type) -> str:
+    return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def record_kind(value: Any) -> str | None:
+    return _RECORD_KINDS.get(place_of(type(value)))
+
+
+def codec_kind(value: Any) -> str | None:
+    return next(filter(None, (_KINDS.get(place_of(base)) for base in type(value).__mro__)), None)
+
+
+def codec(kind: str) -> Any:
+    return importlib.import_module(f"estimand.report.saved.{_CODECS[kind][1]}")
+
+
+def with_rows(result: Any, data: Any, columns: dict[str, Any]) -> Any:
+    kind = codec_kind(result)
+    if kind is None or not hasattr(codec(kind), "with_rows"):
+        raise TypeError(f"a saved {type(result).__name__} is complete, so it takes no data=")
+    return codec(kind).with_rows(result, data, columns)
+
+
+def attributes(result: Any, *names: str) -> dict[str, Any]:
+    """Some attributes, under their names without a leading underscore."""
+    return {name.lstrip("_"): getattr(result, name) for name in names}
+
+
+def rebuilt(cls: Any, state: Mapping[str, Any], *names: str) -> Any:
+    """An instance with the attributes that `attributes` took, for a class whose constructor wants the rows."""
+    result = object.__new__(cls)
+    for name in names:
+        setattr(result, name, state[name.lstrip("_")])
+    return result
+
+
+def as_arrays(data: Any, columns: Mapping[str, Any]) -> dict[str, Any]:
+    if "y" in columns:
+        return {"X": data, "y": columns["y"]}
+    if not (isinstance(data, tuple) and len(data) == 2):
+        raise TypeError("this was fitted to arrays, so es.load takes data=(X, y)")
+    return {"X": data[0], "y": data[1]}
+
+
+def check_same_data(saved: Any, found: Any, slack: float = 1e-6) -> None:
+    """Refuse a refit whose size or log-likelihood shows that it is of other data."""
+    if not math.isclose(found.n, saved.n, rel_tol=1e-9):
+        difference = f"it has {found.n:,.12g} observations, not {saved.n:,.12g}"
+    elif not math.isclose(found.loglik, saved.loglik, rel_tol=1e-10, abs_tol=slack):
+        difference = f"its log-likelihood is {found.loglik:.10g}, not {saved.loglik:.10g}"
+    else:
+        return
+    raise DataError(f"this is not the data that was fitted: {difference}; pass any weights= or other columns too")
+
+
+class Supplied:
+    """The caller's own code, from `model=`. Codecs take what they need, and what none takes is an error."""
+
+    def __init__(self, model: Any) -> None:
+        self._items = [] if model is None else list(model) if isinstance(model, list | tuple) else [model]
+        self._taken: set[int] = set()
+
+    def take(self, pick: Any) -> Any:
+        """The first answer other than None that `pick` gives for a supplied item."""
+        for index, item in enumerate(self._items):
+            if (found := pick(item)) is not None:
+                self._taken.add(index)
+                return found
+        return None
+
+    def check_used(self) -> None:
+        for index, item in enumerate(self._items):
+            if index not in self._taken:
+                raise TypeError(f"model= is for your own code that the saved result uses, and it uses no {item!r:.60}")

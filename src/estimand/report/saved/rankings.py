@@ -1,0 +1,49 @@
+"""A ranking, with each of its fits and its verdict."""
+
+from collections.abc import Callable
+from typing import Any
+
+from estimand.inference.ranking import Entry, Ranking
+from estimand.inference.result import Estimate
+from estimand.inference.verdict import Verdict
+from estimand.report.saved import kinds
+from estimand.report.saved.kinds import Supplied, attributes
+
+_FIELDS = ("names", "fits", "scores", "skipped", "criterion", "resolution")
+
+
+class SavedRanking(Ranking):
+    """A ranking whose fits were loaded without their data."""
+
+    # Whether `verdict` is the original's.
+    _judged: bool
+
+    def estimate(  # type: ignore[override]
+        self, function: Callable[[Any], Any], level: float = 0.95, method: str = "wald", **options: Any
+    ) -> Estimate:
+        """`function(dist)` averaged over the plausible fits, from their Wald intervals."""
+        return super().estimate(function, level, method, **options)
+
+
+def state(ranking: Ranking, whole: bool) -> dict[str, Any]:
+    is_judged = getattr(ranking, "_judged", whole or "verdict" in vars(ranking))
+    return attributes(ranking, *_FIELDS) | {"verdict": ranking.verdict if is_judged else None}
+
+
+def _ranked(kind: type[Ranking], fields: dict[str, Any], fits: list[Any]) -> Any:
+    entries = list(map(Entry, fields["names"], fits, fields["scores"]))
+    return kind(entries, fields["skipped"], fields["criterion"], fields["resolution"])
+
+
+def restore(state: dict[str, Any], supplied: Supplied) -> SavedRanking:
+    ranking, best = _ranked(SavedRanking, state, state["fits"]), state["names"][0]
+    untested = Verdict("untested", (best,), f"{best} ranks first. It was saved untested, and a test needs the data.")
+    ranking.verdict, ranking._judged = state["verdict"] or untested, state["verdict"] is not None
+    return ranking
+
+
+def with_rows(saved: SavedRanking, data: Any, columns: dict[str, Any]) -> Ranking:
+    ranking = _ranked(Ranking, vars(saved), [kinds.with_rows(fit, data, columns) for fit in saved.fits])
+    if saved._judged:
+        ranking.verdict = saved.verdict
+    return ranking

@@ -1,0 +1,120 @@
+"""A regression: its coefficients, their covariance and how to read new rows. None of the fitted rows is kept."""
+
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from estimand.data.design import Design
+from estimand.errors import DataError
+from estimand.families.normal import Normal
+from estimand.regression.basis import Basis
+from estimand.regression.inputs import _ARRAY, Inputs
+from estimand.regression.model import Model
+from estimand.regression.objective import Predictors
+from estimand.regression.regress import regress
+from estimand.regression.result import Regression
+from estimand.regression.solution import GLMSolution, Solution
+from estimand.report.saved.distributions import require_code
+from estimand.report.saved.kinds import Supplied, as_arrays, attributes, check_same_data, needs_data, rebuilt
+
+_BASIS = ("size", "centre", "whitener", "kept_sparse", "dropped", "null", "slack", "near", "single")
+_INPUTS = ("intercept", "options", "formula", "second_formulas", "x_columns", "response_name", "levels", "n_missing")
+_SOLUTION = ("point", "cov", "df", "deviance", "dispersion", "method", "iterations", "loglik", "params", "posterior")
+_OF_KIND = {GLMSolution: ("pearson", "estimated_size"), Solution: ("params_stderr",)}
+
+
+class SavedRegression(Regression):
+    """A regression from `es.load`. Load it with `data=` for residuals, robust errors and profile intervals."""
+
+    def _check_rows(self) -> NoReturn:
+        raise needs_data("this")
+
+    def _lr_test(self, restricted: Any) -> NoReturn:
+        raise needs_data("a likelihood-ratio test")
+
+
+def _basis_state(basis: Basis) -> dict[str, Any]:
+    return attributes(basis, *_BASIS) | attributes(basis.design, "names", "intercept", "order", "n_dense")
+
+
+def _basis(state: dict[str, Any]) -> Basis:
+    """On a design with no rows, which says only how new ones are to be stored."""
+    width = len(state["names"]) - state["n_dense"]
+    sparse = SimpleNamespace(shape=(0, width)) if width else None
+    basis = Basis(Design(state["names"], 0, state["intercept"], (), sparse, state["order"]))
+    vars(basis).update({name: state[name] for name in _BASIS})
+    return basis
+
+
+def _model_state(model: Model) -> dict[str, Any]:
+    family = model.family
+    if np.ndim(family._given.get("n")):
+        family = family.replace(n=None)
+    return {"family": family, "link": model.form._arguments[-1], "held": model.held}
+
+
+def _model(state: dict[str, Any]) -> Model:
+    require_code(state["family"])
+    return Model.of(state["family"], state["link"])._replace(held=state["held"])
+
+
+def state(fit: Regression, whole: bool) -> dict[str, Any]:
+    solution, inputs = fit._solution, fit._inputs
+    kind, distinct = type(solution), list(dict.fromkeys(solution.predictors.bases))
+    if kind is GLMSolution and "pearson" not in vars(solution):
+        fit._check_rows()
+    limit = solution.limit_of
+    return attributes(fit, "n", "prior", "notes", "_robust") | {
+        "inputs": attributes(inputs, *_INPUTS) | {"width": getattr(inputs, "width", None)},
+        "solution": attributes(solution, *_SOLUTION, *_OF_KIND[kind]),
+        "model": _model_state(solution.model),
+        "limit_of": limit and [_model_state(limit[0]), limit[1]],
+        "least_squares": getattr(solution.kernel, "family", None) is Normal,
+        "canonical": solution.kernel.canonical,
+        "bases": [_basis_state(basis) for basis in distinct],
+        "predictors": [distinct.index(basis) for basis in solution.predictors.bases],
+        "prefixes": tuple(solution.predictors.prefixes),
+    }
+
+
+def restore(state: dict[str, Any], supplied: Supplied) -> SavedRegression:
+    kind = GLMSolution if "pearson" in state["solution"] else Solution
+    solution, bases = rebuilt(kind, state["solution"], *_SOLUTION, *_OF_KIND[kind]), [*map(_basis, state["bases"])]
+    solution.model, solution.response = _model(state["model"]), SimpleNamespace(n=state["n"])
+    solution.kernel = SimpleNamespace(family=Normal if state["least_squares"] else None, canonical=state["canonical"])
+    solution.predictors = Predictors([bases[index] for index in state["predictors"]], state["prefixes"])
+    if state["limit_of"]:
+        solution.limit_of = _model(state["limit_of"][0]), state["limit_of"][1]
+    inputs = rebuilt(Inputs, state["inputs"], *_INPUTS, "width")
+    inputs.fingerprints = [None] * (1 + len(inputs.second_formulas))
+    # Loading with data evaluates the family's formulas, and only the texts in `inputs` have been checked.
+    for model in (solution.model, *(solution.limit_of or ())[:1]):
+        if not set(model.family._formulas.values()) <= {formula.text for formula in inputs.second_formulas}:
+            raise ValueError("the family's formulas are not those that were fitted")
+    fit = SavedRegression(solution, inputs, state["prior"])
+    fit.notes, fit._robust = state["notes"], state["robust"]
+    return fit
+
+
+def with_rows(saved: Regression, data: Any, columns: dict[str, Any]) -> Regression:
+    inputs, solution, columns = saved._inputs, saved._solution, dict(columns)
+    model, cluster = (solution.limit_of or (solution.model,))[0], columns.pop("cluster", None)
+    by_row = [name for name, given in inputs.options.items() if given == _ARRAY]
+    if lacking := [name for name in by_row if name not in columns]:
+        raise DataError(f"the fit had {lacking[0]} for each row; pass {lacking[0]}= to es.load too")
+    if ("clusters" in (saved._robust or "")) != (cluster is not None):
+        raise TypeError("es.load takes cluster= for a fit whose errors are robust to clusters, and for no other")
+    arguments = inputs.options | {"link": model.form._arguments[-1], "prior": saved.prior}
+    if model.family._given.get("n") is not None and "trials" in arguments:
+        del arguments["trials"]
+    formulas = [formula for formula in (inputs.formula, *inputs.second_formulas) if formula is not None]
+    if formulas:
+        arguments["context"] = {name: value for formula in formulas for name, value in formula.context.items()}
+    if inputs.formula is not None:
+        arguments |= {"formula": inputs.formula.text, "data": data}
+    else:
+        arguments |= {"intercept": inputs.intercept, **as_arrays(data, columns)}
+    found = regress(family=model.family, **arguments | columns)
+    check_same_data(saved, found)
+    return found.robust(saved._robust.partition(",")[0], cluster=cluster) if saved._robust else found

@@ -1,0 +1,148 @@
+"""Python values as JSON. What JSON lacks becomes an object whose "$" entry names its kind."""
+
+import base64
+import datetime
+import decimal
+import functools
+import inspect
+import math
+import pkgutil
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from estimand.families.base import Distribution
+from estimand.report.saved import distributions
+from estimand.report.saved.kinds import RECORDS, Supplied, codec, codec_kind, place_of, record_kind
+
+_TAG = "$"
+# Longer arrays are written as bytes, which is shorter and much faster.
+_MOST_LISTED = 256
+_PLAIN_DTYPES = "biufMm"
+
+# Labels that are written as text: the class, and the functions to and from the text. A subclass precedes its base.
+_AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
+    "float": (float, str, float),
+    "datetime": (datetime.datetime, lambda value: value.isoformat(), datetime.datetime.fromisoformat),
+    "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "time": (datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
+    "microseconds": (
+        datetime.timedelta,
+        lambda value: str(value // datetime.timedelta(microseconds=1)),
+        lambda text: datetime.timedelta(microseconds=int(text)),
+    ),
+    "decimal": (decimal.Decimal, str, decimal.Decimal),
+    "bytes": (bytes, bytes.hex, bytes.fromhex),
+    "uuid": (uuid.UUID, str, uuid.UUID),
+}
+_PANDAS_LABELS = {"Interval": ("left", "right", "closed"), "Period": ("start_time", "freqstr")}
+
+
+def _tagged(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
+    return {_TAG: kind} | {name: encode(value) for name, value in fields.items()}
+
+
+@functools.cache
+def _fields(record: type) -> tuple[str, ...]:
+    return tuple(inspect.signature(record).parameters)
+
+
+def _array_fields(array: np.ndarray) -> dict[str, Any]:
+    kind = array.dtype.kind
+    # Sums by BLAS round differently in the other layout.
+    order: Any = "F" if np.isfortran(array) else "C"
+    fields = {"shape": list(array.shape), **({"order": order} if order == "F" else {})}
+    if kind not in _PLAIN_DTYPES:
+        return fields | {"dtype": "text" if kind in "UT" else "object", "values": array.ravel(order).tolist()}
+    dtype = array.dtype.newbyteorder("<")
+    if array.size <= _MOST_LISTED and kind not in "Mm":
+        return fields | {"dtype": dtype.name, "values": array.ravel(order).tolist()}
+    packed = base64.b64encode(array.astype(dtype, copy=False).tobytes(order)).decode()
+    return fields | {"dtype": dtype.name, "base64": packed}
+
+
+def _array(fields: dict[str, Any]) -> np.ndarray:
+    if fields["dtype"] in ("text", "object"):
+        flat = np.fromiter(fields["values"], object).astype(str if fields["dtype"] == "text" else object)
+    elif (dtype := np.dtype(fields["dtype"])).kind not in _PLAIN_DTYPES:
+        raise ValueError(f"an array cannot be of type {dtype}")
+    elif "base64" in fields:
+        flat = np.frombuffer(base64.b64decode(fields["base64"]), dtype.newbyteorder("<")).astype(dtype)
+    else:
+        flat = np.array(fields["values"], dtype)
+    return flat.reshape(fields["shape"], order=fields.get("order", "C"))
+
+
+def encode(value: Any, whole: bool = False) -> Any:
+    """`whole` says that this is all that is being saved."""
+    kind = type(value)
+    if value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value)):
+        return value
+    if kind is list:
+        return [encode(item) for item in value]
+    if kind is tuple or kind is range:
+        return _tagged("tuple", {"items": list(value)})
+    if isinstance(value, dict):
+        if all(type(key) is str for key in value) and _TAG not in value:
+            return {key: encode(item) for key, item in value.items()}
+        return _tagged("mapping", {"keys": list(value), "values": list(value.values())})
+    if isinstance(value, np.ndarray):
+        return _tagged("array", _array_fields(value))
+    if isinstance(value, np.generic):
+        is_time = value.dtype.kind in "Mm"
+        return _tagged("scalar", _array_fields(np.asarray(value))) if is_time else encode(value.item())
+    return _encode_object(value, whole)
+
+
+def _encode_object(value: Any, whole: bool) -> Any:
+    if isinstance(value, Distribution):
+        return _tagged("distribution", distributions.state(value))
+    if kind := record_kind(value):
+        return _tagged(kind, {name: getattr(value, name) for name in _fields(type(value))})  # type: ignore[arg-type]
+    if kind := codec_kind(value):
+        with np.errstate(all="ignore"):
+            return _tagged(kind, codec(kind).state(value, whole))
+    for kind, (cls, as_text, _) in _AS_TEXT.items():
+        if isinstance(value, cls):
+            return {_TAG: kind, "text": as_text(value)}
+    if (name := type(value).__name__) in _PANDAS_LABELS and place_of(type(value)).startswith("pandas"):
+        return _tagged(name, {"items": [getattr(value, part) for part in _PANDAS_LABELS[name]]})
+    if isinstance(value, str):
+        return str.__str__(value)
+    raise TypeError(f"{value!r:.60} cannot be saved, being a {name}; labels can be text, numbers, dates or tuples")
+
+
+class Decoder:
+    def __init__(self, supplied: Supplied) -> None:
+        self._supplied = supplied
+
+    def __call__(self, tree: Any) -> Any:
+        if type(tree) is list:
+            return [self(item) for item in tree]
+        if type(tree) is not dict:
+            return tree
+        fields = {name: self(item) for name, item in tree.items()}
+        return self._build(fields.pop(_TAG), fields) if _TAG in fields else fields
+
+    def _build(self, kind: str, fields: dict[str, Any]) -> Any:
+        if kind == "tuple":
+            return tuple(fields["items"])
+        if kind == "mapping":
+            return dict(zip(fields["keys"], fields["values"], strict=True))
+        if kind in ("array", "scalar"):
+            return _array(fields) if kind == "array" else _array(fields)[()]
+        if kind == "distribution":
+            return distributions.restore(fields, self._supplied)
+        if kind in _AS_TEXT:
+            return _AS_TEXT[kind][2](fields["text"])
+        if kind in RECORDS:
+            return pkgutil.resolve_name(f"estimand.{RECORDS[kind]}")(**fields)
+        if kind in _PANDAS_LABELS:
+            import pandas as pd
+
+            items = fields["items"]
+            return getattr(pd, kind)(*(pd.Timestamp(i) if isinstance(i, datetime.datetime) else i for i in items))
+        with np.errstate(all="ignore"):
+            return codec(kind).restore(fields, self._supplied)

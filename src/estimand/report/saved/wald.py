@@ -1,0 +1,198 @@
+"""A fit without its rows. Its estimates and their covariance give Wald intervals."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from estimand.families.constraints import Constraint, real
+from estimand.inference.intervals import METHODS, ConfidenceIntervals, Intervals, Replicates, chi_square_fall
+from estimand.inference.result import Estimate, Heading, Measured, Part, Table, check_level, count
+from estimand.inference.surface import Quantity, Surface, far_points
+from estimand.numerics.types import Array, Seed
+from estimand.report.saved.kinds import needs_data
+
+_MOST_SHOWN = 30
+_SHARES = ("probs", "weights")
+# A direction with less than this share of a unit variance is one in which the estimates are tied together.
+_TIED = 1e-10
+
+
+def _moved(value: Any, step: Array, allowed: Constraint, is_shares: bool, is_matrix: bool) -> Any:
+    """`value + step` to first order, and within its range however long the step is."""
+    if is_matrix:
+        root = np.linalg.cholesky(value)
+        logs, axes = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, step).T))
+        half = root @ axes * np.exp(logs / 2)
+        return half @ half.T
+    slope = _slope(value, allowed)
+    moved = np.where(slope > 0, allowed.from_real(allowed.to_real(value) + step / slope), value)
+    return (moved / moved.sum() if is_shares else moved)[()]
+
+
+def _slope(value: Any, allowed: Constraint) -> Any:
+    """Of a value against its unconstrained coordinate."""
+    below, above = np.subtract(value, allowed.low), np.subtract(allowed.high, value)
+    return 1 / (1 / below + 1 / above) if allowed.bounded else np.ones(np.shape(value))
+
+
+class SavedFit(Intervals):
+    """A fit from `es.load`. Load it with `data=` for profile and bootstrap intervals, tests and the data's picture."""
+
+    params: dict[str, Any] = {}  # noqa: RUF012
+    _heading: str
+    # The range of each estimated parameter, or None for a positive definite matrix.
+    _ranges: dict[str, Constraint | None]
+    # The estimates for which Wald's method fails.
+    _on_edge: list[str]
+    # Both are None where there are too many estimates.
+    _errors: dict[str, Any] | None
+    _cov: Array | None
+    # For a mixture: each reported name's own name, and the components that have it.
+    _layout: dict[str, tuple[str, list[int] | int]] | None
+    # The options to `es.fit` that repeat it, and those that were given row by row.
+    _options: dict[str, Any]
+    _by_row: list[str]
+
+    @property
+    def _estimated(self) -> Sequence[str]:
+        return list(self._ranges)
+
+    @cached_property
+    def stderr(self) -> dict[str, Any]:
+        if self._errors is None:
+            raise needs_data("a standard error of so large a model")
+        return self._errors
+
+    @cached_property
+    def cov(self) -> Array:  # type: ignore[override]
+        if self._cov is None:
+            raise needs_data("the covariance of so large a model")
+        return self._cov
+
+    @property
+    def iterations(self) -> int:
+        return len(self.trace) - 1  # type: ignore[attr-defined]
+
+    def gof(self, *args: Any, **options: Any) -> Any:
+        raise needs_data("a test of fit")
+
+    def _lr_test(self, *args: Any, **options: Any) -> Any:
+        raise needs_data("a likelihood-ratio test")
+
+    def _begin(self, level: float, method: str, replicates: int, seed: Seed) -> Replicates | None:
+        if method in METHODS and method != "wald":
+            raise needs_data(f"a {method} interval")
+        return super()._begin(level, method, replicates, seed)
+
+    def _wald(self, name: str, level: float) -> tuple[Any, Any]:
+        """Symmetric in the parameter's unconstrained coordinate, and for a matrix in the log of its diagonal."""
+        value, allowed = np.asarray(self.params[name], float), self._ranges[name]
+        halves = [side * np.sqrt(2 * chi_square_fall(level)) * self.stderr[name] for side in (-1, 1)]
+        with np.errstate(all="ignore"):
+            if allowed is None:
+                ends = [np.where(np.eye(len(value)), value * np.exp(half / value), value + half) for half in halves]
+            else:
+                ends = [_moved(value, half, allowed, False, False) for half in halves]
+        low, high = (end if value.ndim else float(end) for end in ends)
+        return low, high
+
+    def confint(  # type: ignore[override]
+        self, level: float = 0.95, method: str = "wald", **options: Any
+    ) -> ConfidenceIntervals:
+        """Each estimated parameter's Wald interval, as {name: (low, high)}. Other methods need the data."""
+        self._begin(level, method, 0, 0)
+        if options:
+            raise TypeError(f"a Wald interval takes no {', '.join(options)}")
+        if self._on_edge:
+            raise needs_data(f"the estimate of {self._on_edge[0]} is on an edge, so its interval")
+        found = ConfidenceIntervals({name: self._wald(name, level) for name in self._estimated})
+        found.method = "Wald"  # type: ignore[attr-defined]
+        return found
+
+    def estimate(  # type: ignore[override]
+        self, function: Callable[[Any], Any], level: float = 0.95, method: str = "wald", **options: Any
+    ) -> Estimate:
+        """`function(dist)` with a Wald interval. Other methods need the data."""
+        check_level(level)
+        return super().estimate(function, level, method, **options)
+
+    def _with(self, values: dict[str, Any]) -> Any:
+        """The distribution with other values for some of `params`."""
+        dist = self.dist
+        if self._layout is None:
+            return dist._trusted(dist._given | values, dist._spelling)
+        changes: list[dict[str, Any]] = [{} for _ in dist.components]
+        for name in values.keys() - {"weights"}:
+            own, which = self._layout[name]
+            for index, value in [(which, values[name])] if isinstance(which, int) else zip(which, values[name], strict=True):
+                changes[index][own] = value
+        parts = (p._trusted(p._given | own, p._spelling) for p, own in zip(dist.components, changes, strict=True))
+        return dist._of(parts, values.get("weights", dist.weights))
+
+    def _stepped(self, step: Array) -> Any:
+        """The distribution after a step in the flattened estimates."""
+        values = {}
+        for name, allowed in self._ranges.items():
+            value = np.asarray(self.params[name], float)
+            own, step = step[: value.size].reshape(value.shape), step[value.size :]
+            shares, each = name.partition("[")[0] in _SHARES, value.ndim - (2 if allowed is None else 1)
+            move = lambda v, s: _moved(v, s, allowed or real, shares, allowed is None)  # noqa: B023, E731
+            values[name] = np.array(list(map(move, value, own))) if each > 0 else move(value, own)
+        return self._with(values)
+
+    @cached_property
+    def _surface(self) -> Surface:
+        """In coordinates that are independent, with unit variance."""
+        errors = np.sqrt(self.cov.diagonal())
+        scale = np.where(errors > 0, errors, np.inf)
+        variances, directions = np.linalg.eigh(self.cov / np.outer(scale, scale))
+        axes = (directions * np.sqrt(np.abs(variances))).T[variances > _TIED] * errors
+        unit = np.eye(len(axes))
+        return Surface(lambda z: (-z @ z / 2, -z, -unit), lambda z: self._stepped(z @ axes), np.zeros(len(axes)), self.n)
+
+    def _far_dists(self, surface: Surface) -> Iterable[Any]:
+        ranges = {name: allowed for name, allowed in self._ranges.items() if allowed is not None}
+        for name, allowed in ranges.items():
+            value, errors = np.asarray(self.params[name], float), np.ravel(self.stderr[name])
+            point = np.ravel(allowed.to_real(value))
+            if name.partition("[")[0] not in _SHARES:
+                for far in far_points(point, np.full(len(point), allowed.bounded), errors):
+                    yield self._with({name: allowed.from_real(far).reshape(value.shape)[()]})
+        yield from surface.far_dists() if len(ranges) < len(self._ranges) or "probs" in ranges else ()
+
+    def _needs_profile(self, quantity: Quantity) -> bool:
+        for name in self._on_edge:
+            value = np.asarray(self.params[name], float)
+            step = np.where(self.stderr[name] > 0, self.stderr[name], 1e-3 * np.where(value == 0, 1.0, np.abs(value)))
+            if any(quantity(self._with({name: (value + s)[()]})) != quantity(self.dist) for s in (-step, step)):
+                raise needs_data(f"the estimate of {name} is on an edge, so this interval")
+        return False
+
+    def _rows_of(self, name: str) -> Iterable[list[Any]]:
+        value, labels = np.asarray(self.params[name]), getattr(self.dist, "names", None)
+        estimated = name in self._ranges
+        if value.dtype.kind not in "iuf" or (value.ndim and not estimated):
+            return
+        error = np.asarray(self._errors[name]) if estimated and self._errors else None
+        ends = self._wald(name, 0.95) if error is not None and name not in self._on_edge else ()
+        first = int(self._layout is not None and not name.endswith("]"))
+        for index in np.ndindex(value.shape):
+            if list(index[first:]) == sorted(index[first:]):
+                places = [str(labels[i] if labels and axis >= first else i) for axis, i in enumerate(index)]
+                title = f"{name}[{', '.join(places)}]" if index else name if estimated else f"{name} (given)"
+                numbers = [] if error is None else [np.asarray(part)[index] for part in (value, error, *ends)]
+                cells = [Measured(number, numbers[1]) for number in numbers] or [value[index].item()]
+                yield [title, *cells, *[None] * (4 - len(cells))]
+
+    def _parts(self) -> list[Part]:
+        rows = [row for name in self.params for row in self._rows_of(name)]
+        hidden = len(rows) - _MOST_SHOWN
+        return [
+            Heading(self._heading),
+            Table(["parameter", "estimate", "stderr", "Wald 95% low", "Wald 95% high"], rows[:_MOST_SHOWN]),
+            *[f"{count(hidden)} more entries are not shown."] * (hidden > 0),
+            *self._closing_parts(),
+            "This fit was loaded without its data, so its intervals are Wald's.",
+        ]

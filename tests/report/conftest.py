@@ -1,0 +1,165 @@
+"""One small result of each kind, made on first use."""
+
+import datetime
+import functools
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import estimand as es
+
+matplotlib.use("Agg")
+
+rng = np.random.default_rng(7)
+N = 120
+AMOUNTS = rng.gamma(3.0, 2.0, N)
+TWO_PEAKS = np.r_[rng.normal(0, 1, 80), rng.normal(7, 1.5, 60)]
+HOURS = np.r_[rng.normal(23.5, 1.2, 90), rng.normal(12, 1.5, 60)] % 24
+COUNTS = rng.negative_binomial(3, 0.4, N)
+WEIGHTS = rng.integers(1, 4, N)
+TABLE = pd.DataFrame(rng.standard_t(5, (N, 3)) @ [[2, 1, 0], [0, 1, 0.5], [0, 0, 1]], columns=["a", "b", "c"])
+CLUSTERS = pd.DataFrame(rng.normal(size=(N, 2)) + np.outer(np.arange(N) % 2, [6, 3]), columns=["u", "v"])
+SHARES = rng.dirichlet([2, 5, 3], N)
+SPLITS = rng.multinomial(30, SHARES)
+LABELS = rng.choice(["north", "south", "east"], N)
+FRAME = pd.DataFrame({"x": rng.uniform(0, 4, N), "z": rng.uniform(0, 4, N), "g": LABELS, "t": rng.uniform(1, 2, N)})
+FRAME["y"] = 2 + np.sin(FRAME.x) + 0.3 * FRAME.z + rng.normal(0, 0.2, N)
+FRAME["k"] = rng.poisson(FRAME.t * np.exp(0.3 * FRAME.x))
+FRAME["b"] = rng.random(N) < FRAME.x / 4
+FRAME["band"] = pd.cut(FRAME.z, 3)
+X, Y = FRAME[["x", "z"]].to_numpy(), FRAME.y.to_numpy()
+GROWTH = 10 / (1 + np.exp(-2 * (X[:, 0] - 2))) + rng.normal(0, 0.4, N)
+DAYS = [datetime.date(2024, 1, 1 + day % 3) for day in range(N)]
+CENSORED = es.Censored.right(np.minimum(AMOUNTS, 9), AMOUNTS < 9)
+
+
+class Example(NamedTuple):
+    """`ask` gives the numbers that must survive saving, and `data` is what `es.load` takes to bring back the rest."""
+
+    make: Any
+    ask: Any
+    data: dict[str, Any] | None = None
+
+
+def fitted(model, data, at=None, **options):
+    at = np.asarray(data)[:9] if at is None else at
+    by_row = {name: value for name, value in options.items() if name == "weights"}
+    return Example(lambda: es.fit(model(), data, **options), lambda fit: fit.dist.logpdf(at), {"data": data, **by_row})
+
+
+def regressed(formula, family=es.Normal, then=lambda fit: fit, **options):
+    def ask(fit):
+        found = fit.predict(FRAME[:9], interval="confidence")
+        new = fit.predictive(FRAME[:9])
+        return [found.value, found.low, found.high, [d.probs for d in new] if type(new) is list else new.cdf(1.0)]
+
+    return Example(lambda: then(es.regress(formula, FRAME, family(), **options)), ask, {"data": FRAME})
+
+
+def kriged(*arguments, **options):
+    new = FRAME[:9].assign(x=FRAME.x[:9] + 0.1)
+    return Example(lambda: es.krige(*arguments, **options), lambda fit: [fit.predict(new), fit.predictive(new).sd])
+
+
+def gamma():
+    return es.fit(es.Gamma(), AMOUNTS)
+
+
+def band(fit):
+    found = fit.predict(X[:9] if len(fit._names) == 3 and "x0" in fit._names else X[:9, 0], interval="prediction")
+    return [found.value, found.low, found.high]
+
+
+EXAMPLES = {
+    "gamma": fitted(es.Gamma, AMOUNTS),
+    "spelled, with a prior": fitted(lambda: es.Gamma(mean=es.LogNormal(2, 1)), AMOUNTS),
+    "weighted and truncated": fitted(es.Weibull, AMOUNTS, weights=WEIGHTS, truncated=(0.1, 60)),
+    "censored": fitted(es.Weibull, CENSORED, AMOUNTS),
+    "rounded": fitted(es.LogNormal, np.ceil(AMOUNTS), resolution=1),
+    "counts": fitted(es.NegativeBinomial, COUNTS),
+    "trials by row": fitted(lambda: es.Binomial(n=COUNTS + 20), COUNTS, COUNTS),
+    "edge": fitted(es.Uniform, AMOUNTS),
+    "limit": fitted(es.StudentT, np.linspace(0, 1, 40)),
+    "circular": fitted(lambda: es.VonMises(period=24), HOURS[:90]),
+    "scipy": fitted(lambda: es.from_scipy(stats.rayleigh), AMOUNTS),
+    "moments": fitted(es.Gamma, AMOUNTS, method="moments"),
+    "categorical": fitted(es.Categorical, LABELS),
+    "dates": fitted(es.Categorical, DAYS),
+    "mixture": fitted(lambda: es.Mixture(es.Normal(), k=range(1, 4)), TWO_PEAKS),
+    "unlike mixture": fitted(lambda: es.ZeroInflated(es.Poisson()), COUNTS),
+    "circular mixture": fitted(lambda: es.Mixture(es.VonMises(period=24), k=2), HOURS),
+    "joint mixture": fitted(lambda: es.Mixture(es.MultivariateNormal(), k=2), CLUSTERS),
+    "independent mixture": fitted(lambda: es.Mixture(es.Poisson(), k=2), SPLITS + np.arange(N)[:, None] % 2 * 30),
+    "normal vectors": fitted(es.MultivariateNormal, TABLE),
+    "student vectors": fitted(es.MultivariateT, TABLE),
+    "dirichlet": fitted(es.Dirichlet, SHARES),
+    "multinomial": fitted(es.Multinomial, SPLITS),
+    "overdispersed multinomial": fitted(es.DirichletMultinomial, SPLITS),
+    "kde": fitted(es.KDE, AMOUNTS),
+    "joint kde": fitted(es.KDE, CLUSTERS),
+    "histogram": fitted(es.Histogram, AMOUNTS),
+    "joint histogram": fitted(es.Histogram, CLUSTERS),
+    "knn": fitted(es.KNN, CLUSTERS),
+    "classifier": Example(lambda: es.classifier(es.MultivariateNormal(), X, LABELS), lambda c: c.predict_proba(X)),
+    "neighbour rule": Example(lambda: es.classifier(es.KNN(), X, LABELS), lambda c: c.predict_proba(X)),
+    "ranking": Example(
+        lambda: es.select(AMOUNTS, [es.Gamma(), es.Weibull(), es.Normal(), es.Poisson()]),
+        lambda ranking: [ranking.weights, *(fit.dist.cdf(AMOUNTS) for fit in ranking.fits)],
+        {"data": AMOUNTS},
+    ),
+    "estimate": Example(lambda: gamma().estimate(lambda d: d.quantile([0.5, 0.99])), lambda e: [e.low, e.high]),
+    "test": Example(lambda: gamma().gof(replicates=19), lambda test: [test.pvalue, test.distance]),
+    "verdict": Example(lambda: es.select(AMOUNTS, [es.Gamma()]).verdict, lambda verdict: verdict.upper_tail[1:]),
+    "study": Example(lambda: es.study(es.Normal(0, 1), n=[5, 20], replicates=50), lambda s: [*s.estimates.values()]),
+    "linear": regressed("y ~ bs(x, df=4) + scale(z) + C(g, contr.sum) + band"),
+    "redundant": regressed("y ~ x + I(2 * x) + C(g, Treatment('south'))"),
+    "robust": regressed("y ~ x + g", then=lambda fit: fit.robust()),
+    "ridge": regressed("y ~ x + z", prior=es.Normal(0, 1)),
+    "poisson": regressed("k ~ x + g + offset(log(t))", es.Poisson),
+    "overdispersed": regressed("k ~ x", es.NegativeBinomial),
+    "probit": regressed("b ~ poly(x, 2)", es.Bernoulli, link="probit"),
+    "softmax": regressed("g ~ x", es.Categorical),
+    "spread": regressed("y ~ x", lambda: es.Normal(sd="~ z")),
+    "survival": regressed("y ~ x", es.Weibull),
+    "arrays": Example(lambda: es.regress(X=X, y=Y), band, {"data": (X, Y)}),
+    "curve": Example(lambda: es.fit_curve("logistic", X[:, 0], GROWTH), band, {"data": (X[:, 0], GROWTH)}),
+    "kriging": kriged("y ~ g", FRAME, coords=["x", "z"]),
+    "kriging a line": kriged("y ~ 1", FRAME, coords=["x"], kernel=es.kernels.RBF() + es.kernels.Linear()),
+    "variogram": Example(lambda: made("kriging").variogram(), lambda found: found.fitted),
+    "leave-one-out": Example(lambda: made("kriging").loo, lambda found: found.z),
+}
+
+
+@functools.cache
+def made(name):
+    return EXAMPLES[name].make()
+
+
+class Made(NamedTuple):
+    name: str
+    result: Any
+    ask: Any
+    data: dict[str, Any] | None
+
+
+@pytest.fixture(params=EXAMPLES)
+def example(request):
+    return Made(request.param, made(request.param), *EXAMPLES[request.param][1:])
+
+
+@pytest.fixture
+def named():
+    return made
+
+
+@pytest.fixture
+def reloaded(tmp_path):
+    def save_and_load(result, **options):
+        result.save(tmp_path / "saved.json")
+        return es.load(tmp_path / "saved.json", **options)
+
+    return save_and_load
