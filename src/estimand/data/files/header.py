@@ -32,12 +32,19 @@ def _kind(cell: str) -> str | None:
     return None if text.lower() in cells.NO_NUMBER else "value" if cells.is_value(text) else "word"
 
 
+def _is_unlike_data(records: Sequence[Record]) -> bool:
+    return not records[0].cells[0] or not any(record.cells[-1].isdecimal() for record in records[1:])
+
+
 def find_header(records: Sequence[Record], wanted: Collection[str]) -> Record | None:
     """The row that names the columns. `wanted` are names that the user expects there.
 
     It has words where the rows below have values. Of several such rows above the first full row of values, it is the
     fullest, and then the first of the last paragraph. So a doubtful row is read as data, where it is not overlooked.
     """
+    numbered = [cell for cell in records[0].cells if cell]
+    if len(records[0].cells) > 1 and numbered == list(map(str, range(len(numbered)))) and _is_unlike_data(records):
+        return records[0]  # as pandas names the columns of an array
     body = records[len(records) // 2 :]
     width = statistics.median_high(record.extent for record in body)
     below = [[_kind(row.cells[column]) for row in body[-20:] if column < len(row.cells)] for column in range(width)]

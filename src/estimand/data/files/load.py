@@ -4,6 +4,7 @@ import csv
 import glob
 import hashlib
 import itertools
+import json
 import re
 import tempfile
 from collections.abc import Collection, Iterator
@@ -20,6 +21,8 @@ from estimand.data.files.source import MOST_COLUMNS, MOST_LINE_BYTES, FileError,
 _HEAD_ROWS = 200
 _SNIFFED_CHARACTERS = 2**16
 _NO_SEPARATOR = "\x1f"
+# A last row of our own. DuckDB drops whatever follows an unclosed quotation mark, and says nothing.
+_END = "\x1e"
 _SPACES = " \t\n\xa0\u3000"
 _TEXT_OPTIONS = {"header", "separator", "encoding", "drop_lines"}
 
@@ -89,11 +92,18 @@ class Cells:
             )
             rows = (record.line for record in self._records(empty=True) if record.line >= self._first_line)
             return f"line {next(itertools.islice(rows, int(line[1]) - 1, None), line[1])} {cause}"
+        if self.separator is None and "Malformed JSON" in message:
+            for number, text in enumerate(_lines(self._text), 1):
+                try:
+                    json.loads(text.strip() or "0")
+                except (ValueError, RecursionError):
+                    return f"line {number} is not valid JSON"
         return "it cannot be read: " + re.sub(r'^[\w ]+Error: | in file "[^"]*"', "", message.splitlines()[0])
 
-    def _stored(self, contents: bytes) -> str:
+    def _stored(self, *contents: bytes) -> str:
         path = Path(self._scratch.name, "table")
-        path.write_bytes(contents)
+        with path.open("wb") as file:
+            file.writelines(contents)
         return glob.escape(str(path))
 
     def _refuse_options(self, names: Collection[str], kind: str) -> None:
@@ -148,6 +158,12 @@ class Cells:
             else:
                 yield name, f"{column} ->> '$'" if str(kind) == "JSON" else f"{column}::varchar"
 
+        if all(kind.id == "list" for kind in relation.types) and relation.shape[0] == 1:
+            # One JSON object whose entries are the columns.
+            relation = relation.project(
+                ", ".join(f"unnest({name}) as {name}" for name in map(_quoted, relation.columns))
+            )
+            self._text = ""
         columns = zip(relation.columns, map(_quoted, relation.columns), relation.types, strict=True)
         found = [leaf for column in columns for leaf in leaves(*column)]
         self._name([name for name, _ in found])
@@ -156,7 +172,8 @@ class Cells:
     def _name(self, names: list[str]) -> None:
         if len(names) > MOST_COLUMNS:
             raise FileError(f"it has {len(names):,} columns, and the limit is {MOST_COLUMNS:,}")
-        self.names = [" ".join(cells.label(name).split()) or str(place) for place, name in enumerate(names, 1)]
+        unnamed = "column {}" if self.has_header else "{}"
+        self.names = [" ".join(cells.label(name).split()) or unnamed.format(i) for i, name in enumerate(names, 1)]
 
     def _records(self, empty: bool = False) -> Iterator[Record]:
         csv.field_size_limit(max(csv.field_size_limit(), MOST_LINE_BYTES))
@@ -210,6 +227,16 @@ class Cells:
         self._name(header.cells if header else [""] * max(record.extent for record in body))
         if header and header.is_comment:
             self.names[0] = self.names[0].lstrip("# ") or self.names[0]
+        if header and header.cells[0] == "#" and all(len(record.cells) < len(header.cells) for record in body):
+            del self.names[0]
+        if (
+            not header
+            and len(self.names) == 1
+            and [row for row in body if row.cells[0].isdecimal()] == body[:1] != body
+        ):
+            self.notes.append(
+                f"Read {self._word} {body[0].line} as a value; if it is a name, give --header {body[0].line}."
+            )
         if above := [record for record in head if record.line < (header or body[0]).line]:
             self.notes.append(f"Skipped {_listed_lines(above[0].line, above[-1].end, self._word)}, above the table.")
         return self._load_body(max(len(self.names), *(len(record.cells) for record in body)) + 1)
@@ -233,8 +260,19 @@ class Cells:
                 $1, delim = $2, columns = $3, parallel = $4, nullstr = chr(0), max_line_size = {MOST_LINE_BYTES},
                 auto_detect = false, header = false, quote = '"', escape = '"', null_padding = true
             ) where c0 > '!' and c0 < '~' or trim(concat({", ".join(columns)}), $5) <> ''""",
-            *(self._stored(body.encode()), self.separator, dict.fromkeys(columns, "VARCHAR"), '"' not in body, _SPACES),
+            *(
+                self._stored(body.encode(), f"\n{_END}\n".encode()),
+                self.separator,
+                dict.fromkeys(columns, "VARCHAR"),
+                '"' not in body,
+                _SPACES,
+            ),
         )
+        if not self.query("delete from cells where rowid = (select max(rowid) from cells) and c0 = ?", _END).fetchone()[
+            0
+        ]:
+            last = max(record.line for record in self._records())
+            raise FileError(f"line {last} has a quotation mark that does not close its cell")
         named = len(self.names)
         long = (
             f"select rowid from cells where c{named} is not null and trim(concat({', '.join(columns[named:])})) <> ''"
@@ -246,14 +284,14 @@ class Cells:
             )
         if named > 1:
             self._drop_footnotes(columns)
-        needed = max(index for index, name in enumerate(self.names) if index == 0 or name != str(index + 1))
+        needed = max(index for index, name in enumerate(self.names) if index == 0 or name != f"column {index + 1}")
         first, short = self.query(f"select min(rowid), count(*) from cells where c{needed} is null").fetchone()
         if short:
-            more = f", as do {short - 1:,} more" if short > 1 else ""
+            more = f", the first of {short:,}" if short > 1 else ""
             self.notes.append(f"{self.place(first).capitalize()} ends early{more}; the last cells count as missing.")
 
     def _drop_footnotes(self, columns: list[str]) -> None:
-        alone = f"trim(concat({', '.join(columns[1:])})) = '' and (c1 is null or c0 like '% % %' or c0 like '%: %')"
+        alone = f"trim(concat({', '.join(columns[1:])})) = '' and (c1 is null or c0 like '% % % %' or c0 like '%: %')"
         last = self.query(f"select rowid, c0, {alone} from cells order by rowid desc limit 20").fetchall()
         footnotes = list(itertools.takewhile(lambda row: row[2] and not re.match(r"\W*\d[^ ]*$", row[1]), last))
         if footnotes and len(footnotes) < len(last):

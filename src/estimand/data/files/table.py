@@ -209,7 +209,10 @@ class FileTable:
             row, text = self._first(index, f"contains(cell, '.') and {doubtful}")
             # A program that writes 1.200 for 1.2 would not write 980 for 980.000.
             padded = self._first(index, "cell like '%.__0'")[0] >= 0 and self._first(index, "cell ~ '-?[1-9][0-9]*'")[1]
-            if row < 0 or not (self._cells.separator == ";" or (padded and self._cells.separator not in (",", None))):
+            if row < 0 or not (
+                self._cells.separator == ";"
+                or (padded and (self._cells.separator not in (",", None) or len(self.names) == 1))
+            ):
                 return "."
         if len(clues := set(map(self._clue, range(min(len(self.names), 50)))) - {None}) == 1:
             return str(clues.pop())
