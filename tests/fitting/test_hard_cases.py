@@ -140,7 +140,7 @@ def test_a_family_that_cannot_be_traced():
     x = RNG(0).exponential(1e7, 50)
     fit = es.fit(Plain(), x)
     assert_allclose([fit.params["rate"], fit.stderr["rate"]], [1 / x.mean(), 1 / x.mean() / 50**0.5], rtol=1e-6)
-    assert_allclose(fit.confint(method="bootstrap", replicates=99)["rate"], fit.confint()["rate"], rtol=0.15)
+    assert_allclose(fit.confint(method="bootstrap", replicates=499)["rate"], fit.confint()["rate"], rtol=0.15)
 
 
 LONG = {

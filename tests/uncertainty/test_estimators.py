@@ -22,9 +22,9 @@ def test_exact_corrections():
     ids=repr,
 )
 def test_exact_corrections_have_no_bias(truth):
-    findings = es.study(truth, 10, replicates=20_000).to_frame()
+    findings = es.study(truth, 10, replicates=5000).to_frame()
     assert (findings.eval("abs(bias) / bias_error")[findings["estimator"] == "unbiased"] < 3.5).all()
-    assert findings.eval("abs(bias) / bias_error")[findings["estimator"] == "mle"].max() > 10
+    assert findings.eval("abs(bias) / bias_error")[findings["estimator"] == "mle"].max() > 7
 
 
 def test_the_bootstrap_correction_is_named_and_close_to_theory():

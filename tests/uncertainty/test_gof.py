@@ -86,7 +86,7 @@ def test_likelihood_ratio_tests():
 
 
 def test_few_rows_get_the_exact_t_test():
-    x = RNG(0).normal(0.6, 1, 8)
+    x = RNG(0).normal(0.2, 1, 8)
     test = es.lr_test(es.fit(es.Normal(mean=0), x), es.fit(es.Normal(), x), replicates=19_999)
     assert_allclose(test.pvalue, stats.ttest_1samp(x, 0).pvalue, rtol=0.1)
 

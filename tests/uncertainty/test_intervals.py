@@ -126,7 +126,7 @@ def test_failed_replicates_are_counted():
 
 
 def test_averaging_widens_the_interval_to_include_the_choice():
-    ranking = es.select(es.Gamma(8, 1).sample(60, seed=2), [es.Gamma(), es.LogNormal(), es.Weibull()])
+    ranking = es.select(es.Gamma(8, 1).sample(60, seed=2), [es.Gamma(), es.LogNormal(), es.InverseGamma()])
 
     def question(dist):
         return dist.quantile(0.999)

@@ -12,12 +12,18 @@ from estimand.families.extremes import GUMBEL_SD, gumbel_start
 from estimand.families.family import Family, Limit
 from estimand.families.pareto import Pareto
 from estimand.families.symmetric import LOGISTIC_SD, log_standard_logistic
+from estimand.numerics.derivatives import primitive
 from estimand.numerics.special import log_failure, log_gamma_ratio, log_softplus, softplus
 from estimand.numerics.types import Array, Value
 
 
+@primitive(lambda y, x, scale: (1 / x, -1 / scale))
+def _log_relative(x: Value, scale: Value) -> Value:
+    return np.log(x / scale)
+
+
 def _log_power(x: Value, power: Value, scale: Value) -> Value:
-    return power * (np.log(x) - np.log(scale))
+    return power * _log_relative(x, scale)
 
 
 class Weibull(Family):

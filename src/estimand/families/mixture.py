@@ -13,6 +13,7 @@ from estimand.families.base import Distribution, setting
 from estimand.families.categorical import simplex
 from estimand.families.constraints import Constraint
 from estimand.families.counts import Poisson
+from estimand.families.density.base import Tabulated
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Multivariate, Size, shape_of
 from estimand.numerics.expression import where
@@ -34,8 +35,7 @@ def _component(given: Any) -> Distribution:
     component = given() if isinstance(given, type) and issubclass(given, Distribution) else given
     if (
         not isinstance(component, Family | Multivariate)
-        or isinstance(component, _Mixed)
-        or not component._standard.constraints
+        or isinstance(component, _Mixed | Tabulated)
     ):
         raise TypeError(f"a mixture's component must be a family such as es.Normal(), not {given!r:.60}")
     return component

@@ -97,6 +97,16 @@ def _by_member(dist: "Family", compute: Callable[["Family", Array], Value], x: V
     return result
 
 
+def _any_logpdf(dist: "Family", x: Value) -> Value:
+    """For stacked parameters too, even if the formula is written for single numbers."""
+    try:
+        return dist._checked_logpdf(x)
+    except (TypeError, ValueError):
+        if not dist._batch_shape:
+            raise
+        return _by_member(dist, type(dist)._checked_logpdf, x)
+
+
 def untraced(dist: "Family", formula: Callable[["Family", Value], Value], x: Value) -> Value:
     """`formula(dist, x)` as one node of a graph, to be differentiated by differences."""
     family, spelling = type(dist), dist._standard
@@ -113,7 +123,7 @@ def untraced(dist: "Family", formula: Callable[["Family", Value], Value], x: Val
         for i, constraint in enumerate(spelling.constraints.values()):
 
             def moved(value: Value, i: int = i) -> Value:
-                return member((*values[:i], value, *values[i + 1 :]))._checked_logpdf(x)
+                return _any_logpdf(member((*values[:i], value, *values[i + 1 :])), x)
 
             room = np.minimum(values[i] - constraint.low, constraint.high - values[i])
             found[1 + i] = probe_length(moved, values[i], room)
@@ -149,7 +159,7 @@ def opaque(family: type["Family"]) -> type["Family"]:
         return family._trusted(dist._given, dist._spelling)
 
     def logpdf(self: "Family", x: Value) -> Value:
-        return untraced(restored(self), family._checked_logpdf, x)
+        return untraced(restored(self), _any_logpdf, x)
 
     def log_tails(self: "Family", x: Value) -> tuple[Value, Value]:
         dist = restored(self)

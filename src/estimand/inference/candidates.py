@@ -25,6 +25,7 @@ _CONTINUOUS = (
     *(Lomax, Pareto, GeneralizedPareto, Burr, Beta, Uniform),
     *(Logistic, Laplace, Cauchy, StudentT, Gumbel, GEV, SkewNormal),
 )
+_ROWS_PER_PARAMETER = 6
 _NOT_BY_DEFAULT = {
     "Binomial": "needs the number of trials, n",
     "BetaBinomial": "needs the number of trials, n",
@@ -52,6 +53,14 @@ def default_candidates(sample: Sample, period: float | None) -> tuple[list[Distr
         mixtures += [Mixture(Poisson(), k=2), ZeroInflated(Poisson()), ZeroInflated(NegativeBinomial())]
     families = _CONTINUOUS if reason else _COUNTS + _CONTINUOUS
     skipped = {family.__name__: reason for family in _COUNTS if reason}
+    rows = sample.pilot
+    seen = rows.take(np.isfinite(rows.high - rows.x))
+    distinct, n = len(np.unique(seen.x)), sample.extent.n * seen.frequencies.sum() / rows.frequencies.sum()
+    for mixture in mixtures:
+        size = sum(len(part._holes) + 1 for part in mixture.components) - 1
+        if distinct <= size or n < _ROWS_PER_PARAMETER * size:
+            skipped[name_of(mixture)] = "there are too few values, or too few distinct ones, for a mixture"
+    mixtures = [mixture for mixture in mixtures if name_of(mixture) not in skipped]
     return [*(family() for family in families), *mixtures], skipped | _NOT_BY_DEFAULT
 
 

@@ -12,6 +12,7 @@ from estimand.data.sketch import tabulate
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical
+from estimand.families.density.base import Tabulated
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.inference.candidates import circular_candidates, default_candidates, name_of, peak_count
@@ -82,7 +83,7 @@ def select(
         with progress(len(models), "fitting") as advance:
             # Counts go first: once one of them fits, densities must be scored as probabilities too.
             for name, model in sorted(_named(models).items(), key=lambda item: not _is_discrete(item[1])):
-                own = isinstance(model, Family) and model._standard.constraints and by_row(model)
+                own = isinstance(model, Family) and not isinstance(model, Mixture | Tabulated) and by_row(model)
                 contest.enter(name, model, Sample.read(data, weights, truncated, resolution, own) if own else sample)
                 advance(1)
         return contest.ranking(skipped, seed)
@@ -113,7 +114,7 @@ def _named(models: list[Distribution]) -> dict[str, Distribution]:
 
 
 def _is_nonparametric(model: Distribution) -> bool:
-    return not (model._standard.constraints or isinstance(model, Mixture))
+    return isinstance(model, Tabulated)
 
 
 def _is_discrete(model: Distribution) -> bool:

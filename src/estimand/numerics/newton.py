@@ -24,6 +24,7 @@ TOLERANCE = 1e-8
 _SUFFICIENT_RISE = 1e-4
 _ROUNDING = 1e-13
 _SINGULAR = 1e-13
+_CLOSE = 1e-2
 # Near a true maximum the curvature settles; along an asymptote or a ridge it keeps shrinking.
 _SETTLED = 0.05
 _PATIENCE = 6
@@ -127,7 +128,9 @@ def maximise(
                 trial = point + length * step
             candidate = objective(trial)
             rise = candidate[0] - value
-            if rise >= _SUFFICIENT_RISE * length * decrement - noise and _finite(candidate):
+            # Close to the top, rounding can hide a rise that the slope still shows.
+            flattened = decrement < _CLOSE and length == 1.0 and abs(candidate[1].dot(step)) < 0.3 * decrement and rise > -_CLOSE
+            if (rise >= _SUFFICIENT_RISE * length * decrement - noise or flattened) and _finite(candidate):
                 break
             length *= 0.5 if rise > -length * decrement else 0.2
         else:

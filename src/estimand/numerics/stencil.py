@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from estimand.numerics.expression import Expr, Operation, apply
+from estimand.numerics.expression import Expr, Operation, apply, where
 from estimand.numerics.types import Value
 
 # The step, as a share of the distance over which the function changes markedly. It balances the
@@ -25,6 +25,7 @@ class Stencil:
         self._function, self._lengths, self._args = function, lengths, args
         self._differences: dict[tuple[int, ...], tuple[Value, Value]] = {}
         self._centre = function(*args)
+        self._finite = np.isfinite(self._centre)
 
     @cached_property
     def _steps(self) -> list[Value]:
@@ -40,9 +41,10 @@ class Stencil:
                 - self._centre
                 for k in (-2, -1, 1, 2)
             )
+            # A log probability of minus infinity stays so nearby.
             self._differences[axes] = (
-                (8 * (right - left) - (far_right - far_left)) / 12,
-                (16 * (right + left) - (far_right + far_left)) / 12,
+                where(self._finite, (8 * (right - left) - (far_right - far_left)) / 12, 0.0),
+                where(self._finite, (16 * (right + left) - (far_right + far_left)) / 12, 0.0),
             )
         return self._differences[axes]
 

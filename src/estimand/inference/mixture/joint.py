@@ -31,7 +31,7 @@ from estimand.numerics.types import Array
 _POOL_ROWS = 12_000
 _FEWEST_SEARCHED = 700
 _MOST_FINISHED = 3
-_REFITTED_STARTS = 4
+_REFITTED_STARTS = 6
 # In row-parameters: below this, work that takes a pass for each parameter is done without being asked for.
 _CHEAP = 100_000
 _MOST_COLUMNS_SHOWN = 8
@@ -170,7 +170,7 @@ def _has_gaps(matrix: Matrix) -> bool:
         matrix.refuse_infinite(block)
         return True
 
-    return matrix.values.dtype.kind == "f" and matrix.fold(check, max)
+    return matrix.values.dtype.kind == "f" and not np.isfinite(np.einsum("ij->", matrix.values)) and matrix.fold(check, max)
 
 
 def _usable(model: Any, matrix: Matrix, gaps: bool | None = None) -> Matrix:
@@ -290,10 +290,11 @@ def fit_joint(model: Any, given: Matrix, options: Options, relabel: bool = True)
     cloud, found = _cloud(model, small, centre, scale, len(matrix) <= 1.5 * size), []
     with one_blas_thread():
         starts = _starts(space, small, cloud, options, rng)
-        if len(starts) > 1 and len(matrix) > 4 * _POOL_ROWS:
+        if len(starts) > 1 and len(matrix) > 4 * _POOL_ROWS and space.can_extrapolate:
             # The subsample could not tell these apart, and a larger one is still far cheaper than all the rows.
             wider = space.on(_subsample(matrix, _POOL_ROWS, rng)[0])
-            tried = [pair for start in starts if (pair := _finish(wider, start, options._replace(method="mle")))]
+            rough = 1e-4 * matrix.total_weight / _POOL_ROWS
+            tried = [pair for start in starts if (pair := finish_directly(wider.step, start, options.max_iter, rough))]
             starts = [max(tried, key=lambda pair: pair[1][-1])[0]] if tried else starts
         for start in starts:
             pair = _finish(space, start, options)

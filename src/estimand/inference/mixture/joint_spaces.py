@@ -157,7 +157,8 @@ class GaussianSpace(JointSpace):
             entries = (
                 variances if self.form == "diagonal" else variances.mean(-1, keepdims=True) + 0 * variances
             ) ** -0.5
-        entries = np.where(self._on_diagonal, np.log(np.where(entries < 1 / _COLLAPSED, entries, np.nan)), entries)
+        diagonal = entries[..., self._on_diagonal]
+        entries[..., self._on_diagonal] = np.log(np.where(diagonal < 1 / _COLLAPSED, diagonal, np.nan))
         standard = ((means - self._centre) / self._scale).reshape(len(means), -1)
         return np.concatenate([odds, standard, entries.reshape(len(means), -1)[:, self._firsts]], axis=1)
 

@@ -3,6 +3,7 @@
 Starts and moves are stated as responsibilities, so they serve every family.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,8 @@ from estimand.numerics.types import Array
 
 _FIRST_WAVE, _SECOND_WAVE = 8, 24
 # After each number of cycles, how many starts go on.
-_SURVIVORS = ((2, 1000), (3, 10), (5, 5), (10, 3))
-_MOST_MOVES, _MOST_ROUNDS = 24, 6
+_SURVIVORS = ((2, 1000), (2, 12), (3, 6), (4, 3))
+_MOST_MOVES, _MOST_ROUNDS, _MOST_RETRIES = 24, 6, 2
 _ROUGH = 1e-3
 # In log-likelihood: optima this close are taken as one, and those this far behind are not worth finishing.
 _SAME, _OUT_OF_REACH = 5e-3, 1.0
@@ -139,34 +140,49 @@ class Search:
         self._found: list[Optimum] = []
         self._agreeing = 0
 
-    def _race(self, responsibilities: Array) -> None:
+    def _race(self, responsibilities: Array, stages: int = len(_SURVIVORS), carried: Sequence[Optimum] = ()) -> None:
         space, scale = self._space, self._scale
-        points = space.start(responsibilities)
+        points = np.vstack([*(optimum.point for optimum in carried), space.start(responsibilities)])
         if not len(points := points[np.isfinite(points.sum(-1))]):
             return
         if self.unit.size == 1:
             spread = points.std(axis=0)
             self.unit = np.where(spread > 1e-9 * np.abs(points).max(axis=0), spread, np.inf)
+        while len(points):
+            points = self._heat(points, stages)
+
+    def _heat(self, points: Array, stages: int) -> Array:
+        """Race with elimination. Returns those dropped for a leader that has since collapsed, to run again."""
+        space, scale = self._space, self._scale
         climbers, checked = Climbers(space, points, self.unit), False
-        for cycles, survivors in _SURVIVORS:
+        dropped, heights = points[:0], np.empty(0)
+        for cycles, survivors in _SURVIVORS[:stages]:
             moved = sum(climbers.cycle(_ROUGH * scale) for _ in range(cycles))
             if not len(climbers.points) or (checked and not moved):
                 break
             climbers.keep(is_sensible(self._cloud, space.responsibilities(climbers.points)))
             values, checked = climbers.values, True
-            best = max([values.max(initial=-np.inf), *(found.value for found in self._found[:1])])
-            order = np.argsort(-values)
+            best, order = max(values.max(initial=-np.inf), self._best), np.argsort(-values)
             hopeful = values[order] + 10 * climbers.left[order] > best - _OUT_OF_REACH * scale
             settled = climbers.left[order] < _SAME * scale
             repeated = settled & (np.diff(values[order], prepend=np.inf) > -_SAME * scale)
             self._agreeing += np.count_nonzero(repeated & (values[order] > best - 2 * _SAME * scale))
-            climbers.keep(order[hopeful & ~repeated][:survivors])
+            kept = order[hopeful & ~repeated][:survivors]
+            out = np.setdiff1d(order[~repeated], kept)
+            dropped, heights = np.r_[dropped, climbers.points[out]], np.r_[heights, np.full(len(out), best)]
+            climbers.keep(kept)
         self._found += map(Optimum, climbers.points, climbers.values, climbers.history.tolist())
         self._found.sort(key=lambda found: -found.value)
+        return dropped[heights > self._best + _SAME * scale]
 
-    def _wave(self, count: int, varied: bool) -> None:
+    @property
+    def _best(self) -> float:
+        return self._found[0].value if self._found else -np.inf
+
+    def _wave(self, count: int, varied: bool, stages: int = len(_SURVIVORS), carried: Sequence[Optimum] = ()) -> None:
         for done in range(0, count, self._height):
-            self._race(_random_starts(self._cloud, self._space.k, min(self._height, count - done), self._rng, varied))
+            starts = _random_starts(self._cloud, self._space.k, min(self._height, count - done), self._rng, varied)
+            self._race(starts, stages, () if done else carried)
 
     def _is_plain(self) -> bool:
         """Whether the best so far leaves little doubt about any row, and several starts have found it."""
@@ -183,10 +199,16 @@ class Search:
         if k == 1:
             self._race(np.ones((1, 1, len(cloud.weights))))
             return self._found
-        first = _FIRST_WAVE if starts is None else min(starts, max(starts // 4, _FIRST_WAVE))
-        self._wave(first, varied=False)
+        first = _FIRST_WAVE if starts is None else (starts + 2) // 3
+        second = _SECOND_WAVE * (k - 1) // 2 + 4 if starts is None else starts - first
+        self._wave(first, varied=False, stages=1 if second else len(_SURVIVORS))
         if starts is not None or not self._is_plain():
-            self._wave(_SECOND_WAVE * (k - 1) // 2 + 4 if starts is None else starts - first, varied=True)
+            if second:
+                carried, self._found = self._found, []
+                self._wave(second, varied=True, carried=carried)
+            for _ in range(_MOST_RETRIES):
+                if not self._found:
+                    self._wave(2 * (first + second), varied=True)
             for _ in range(_MOST_ROUNDS * bool(self._found)):
                 best = self._found[0]
                 moves = _moves(cloud, self._space.responsibilities(best.point[None])[0], self._rng)
@@ -199,4 +221,4 @@ class Search:
         return [found for found, keep in zip(self._found, distinct, strict=True) if keep]
 
     def is_close(self, optimum: Optimum) -> bool:
-        return optimum.value > self._found[0].value - _OUT_OF_REACH * self._scale
+        return optimum.value > self._best - _OUT_OF_REACH * self._scale

@@ -1,0 +1,73 @@
+"""Mixtures, against scikit-learn's GaussianMixture."""
+
+import warnings
+
+import numpy as np
+from harness import memory, race
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.mixture import GaussianMixture
+
+import estimand as es
+from estimand.data.matrix import Matrix
+from estimand.inference.mixture.joint_spaces import GaussianSpace
+
+warnings.simplefilter("ignore", ConvergenceWarning)
+
+
+def clusters(n, width, k, apart):
+    """Correlated clusters of unequal size, with neighbouring centres about `apart` standard deviations from each other."""
+    rng = np.random.default_rng(n + width + k)
+    directions = np.abs(rng.normal(size=(k, width)))
+    centres = np.cumsum(apart * directions / np.linalg.norm(directions, axis=1, keepdims=True), axis=0)
+    roots = np.eye(width) + rng.normal(size=(k, width, width)) * 0.3 / width**0.5
+    parts = [es.MultivariateNormal(centre, root @ root.T) for centre, root in zip(centres, roots, strict=True)]
+    truth = es.Mixture(parts, rng.dirichlet(np.full(k, 8.0)))
+    return truth.sample(n, rng), truth
+
+
+def bench_step():
+    for n, width, k, target in ((10**6, 1, 3, 50), (10**6, 2, 3, 50), (300_000, 8, 5, 20), (10**5, 32, 5, 3)):
+        x, truth = clusters(n, width, k, 3)
+        space = GaussianSpace(es.Mixture(es.MultivariateNormal(), k=k), Matrix(x), x.mean(0), x.std(0))
+        point = space.point_of(truth)[None]
+        peer = GaussianMixture(k, reg_covar=0, max_iter=1, init_params="random_from_data")
+        peer.set_params(weights_init=truth.weights, means_init=[part.mean for part in truth.components])
+        peer.set_params(precisions_init=np.array([part.precision for part in truth.components]), init_params="random").fit(x[:5000])
+
+        def step(peer=peer, x=x):
+            peer._m_step(x, peer._e_step(x)[1])
+
+        yield race(f"one EM step, {n:,} x {width}, k = {k}", lambda s=space, p=point: s.step(p), {"scikit-learn": step}, target)
+
+
+def race_fit(name, n, width, k, apart, target, **peer_options):
+    x = clusters(n, width, k, apart)[0]
+    model, data = (es.Mixture(es.MultivariateNormal(), k=k), x) if width > 1 else (es.Mixture(es.Normal(), k=k), x[:, 0].copy())
+    return race(
+        f"whole fit, {name}, {n:,} x {width}, k = {k}",
+        lambda: es.fit(model, data),
+        {"scikit-learn": lambda: GaussianMixture(k, random_state=0, **peer_options).fit(x)},
+        target,
+        lambda fit, peer: fit.dist.logpdf(data).sum() >= peer.score(x) * n - 1e-3,
+    )
+
+
+def bench_overlapping():
+    for n, width, k in ((10**5, 1, 3), (10**5, 2, 3), (10**5, 8, 4)):
+        yield race_fit("overlapping", n, width, k, 2, 30, tol=1e-7, max_iter=5000)
+
+
+def bench_apart():
+    for n, width, k in ((10**5, 1, 3), (10**6, 1, 3), (10**5, 2, 3), (10**6, 2, 3), (10**5, 10, 5), (10**6, 10, 5)):
+        yield race_fit("well apart", n, width, k, 12, 10, tol=1e-7, max_iter=5000)
+
+
+def bench_small():
+    for width, k, apart in ((1, 2, 4), (1, 3, 3), (2, 3, 4), (4, 3, 5)):
+        yield race_fit("against `n_init=10`", 300, width, k, apart, 2, n_init=10)
+
+
+def bench_memory():
+    x, model = clusters(4 * 10**6, 2, 8, 12)[0], es.Mixture(es.MultivariateNormal(), k=8)
+    es.fit(model, x[:100_000])
+    yield memory("4,000,000 x 2, k = 8: extra memory (an n x k array is 256 MB)", lambda: es.fit(model, x), 32)
