@@ -41,7 +41,7 @@ def test_data_brings_back_the_whole_result(example, reloaded):
         ("circular", lambda d: d.pdf(1.0)),
         ("mixture", lambda d: d.cdf(3.0)),
         ("unlike mixture", lambda d: d.mean),
-        ("joint mixture", lambda d: d.pdf([1.0, 1.0])),
+        ("joint mixture", lambda d: d.cov[0, 1]),
         ("normal vectors", lambda d: d.correlation[0, 1]),
         ("student vectors", lambda d: d.condition({"a": 1.0}).loc),
         ("dirichlet", lambda d: d.mean),

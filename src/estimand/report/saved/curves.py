@@ -25,10 +25,10 @@ class SavedCurve(Curve):
     _precision = None
 
     @property
-    def _x(self) -> NoReturn:  # type: ignore[override]
+    def _x(self) -> NoReturn:
         raise needs_data("this")
 
-    _y = _x  # type: ignore[assignment]
+    _y = _x
 
 
 def _absent(*args: Any, **named: Any) -> NoReturn:

@@ -33,7 +33,7 @@ def _absent(name: str) -> type[Absent]:
 def _in_library(name: str) -> Any:
     if name in _UNLISTED:
         return pkgutil.resolve_name(_UNLISTED[name])
-    found = getattr(estimand, name) if name in estimand.__all__ else None
+    found = getattr(estimand, name) if name in dir(estimand) else None
     return found if isinstance(found, type) and issubclass(found, Distribution) else None
 
 
@@ -41,7 +41,9 @@ def _in_scipy(name: str) -> Any:
     from scipy import stats
 
     generator = vars(stats).get(name)
-    return type(estimand.from_scipy(generator)) if isinstance(generator, stats.rv_continuous | stats.rv_discrete) else None
+    return (
+        type(estimand.from_scipy(generator)) if isinstance(generator, stats.rv_continuous | stats.rv_discrete) else None
+    )
 
 
 def _families_in(item: Any) -> Iterator[type]:

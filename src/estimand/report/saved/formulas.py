@@ -1,19 +1,22 @@
 """A formula and what it learnt from its frame. Its text is checked as it is loaded, since predicting evaluates it."""
 
 import dataclasses
-import functools
+import re
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 from formulaic.transforms import contrasts
 
 from estimand.errors import DataError
 from estimand.regression.coding import Coding
-from estimand.regression.formula import Formula
+from estimand.regression.formula import _CALLED, Formula
+from estimand.regression.safe_formula import check_formula
 from estimand.report.saved.kinds import Supplied, attributes, needs_code
 from estimand.report.saved.values import encode
 
-_CONTRASTS = {name: getattr(contrasts, f"{name}Contrasts") for name in ("Treatment", "SAS", "Sum", "Helmert", "Diff", "Poly")}
+_CONTRASTS = {
+    name: getattr(contrasts, f"{name}Contrasts") for name in ("Treatment", "SAS", "Sum", "Helmert", "Diff", "Poly")
+}
 
 
 def _contrasts_state(given: Any) -> dict[str, Any]:
@@ -44,7 +47,8 @@ def _is_data(value: Any) -> bool:
 
 def state(formula: Formula, whole: bool) -> dict[str, Any]:
     # A context is often a whole namespace, which may hold the data itself.
-    named = {name: value for name, value in formula.context.items() if name in _words(formula.text)}
+    words = set(re.findall(r"\w+", formula.text))
+    named = {name: value for name, value in formula.context.items() if name in words}
     constants = {name: value for name, value in named.items() if _is_data(value)}
     codings = formula.codings or {}
     return attributes(formula, "text", "columns", "state") | {
@@ -54,40 +58,32 @@ def state(formula: Formula, whole: bool) -> dict[str, Any]:
     }
 
 
-def _words(text: str) -> set[str]:
-    return set("".join(character if f"a{character}".isidentifier() else " " for character in text).split())
-
-
-def _absent(name: str, *args: Any, **named: Any) -> NoReturn:
-    raise needs_code(f"the formula's {name}", f"{{{name!r}: ...}}")
-
-
 def _function(name: str, supplied: Supplied) -> Any:
     def pick(item: Any) -> Any:
         if isinstance(item, Mapping):
             return item.get(name)
         return item if getattr(item, "__name__", None) == name else None
 
-    found = supplied.take(pick)
-    # A name that is left unbound could reach one of Python's builtins.
-    return functools.partial(_absent, name) if found is None else found
+    if (found := supplied.take(pick)) is None:
+        raise needs_code(f"the formula's {name}", f"{{{name!r}: ...}}")
+    return found
 
 
-def check_text(text: str, names: Any, supplied: Supplied) -> None:
-    """Text that the caller repeats in `model=` is their own code, and may use anything."""
-    from estimand.regression.safe_formula import check_formula
-
+def _check(text: str, columns: Any, functions: Mapping[str, Any], supplied: Supplied) -> None:
+    """The caller's own functions count as listed ones. Text that the caller repeats may use anything."""
     if supplied.take(lambda item: (isinstance(item, str) and item == text) or None):
         return
     try:
-        check_formula(text, names)
+        check_formula(_CALLED.sub(lambda call: "I(" if call[1] in functions else call[0], text), columns or ())
     except ValueError as error:
-        raise DataError(f"{error}. If you trust this formula, repeat it: es.load(path, model={text!r})") from None
+        raise DataError(
+            f"{error}. If you trust the formula {text!r:.300}, pass its text to es.load as model="
+        ) from None
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> Formula:
     functions = {name: _function(name, supplied) for name in state["functions"]}
-    check_text(state["text"], functions, supplied)
+    _check(state["text"], state["columns"], functions, supplied)
     formula = Formula(state["text"], state["constants"] | functions)
     formula.columns, formula.state = state["columns"], state["state"]
     formula.codings = {name: Coding(levels, _contrasts(rest)) for name, (levels, rest) in state["codings"].items()}

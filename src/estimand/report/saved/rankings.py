@@ -18,7 +18,7 @@ class SavedRanking(Ranking):
     # Whether `verdict` is the original's.
     _judged: bool
 
-    def estimate(  # type: ignore[override]
+    def estimate(
         self, function: Callable[[Any], Any], level: float = 0.95, method: str = "wald", **options: Any
     ) -> Estimate:
         """`function(dist)` averaged over the plausible fits, from their Wald intervals."""

@@ -16,7 +16,15 @@ from estimand.regression.regress import regress
 from estimand.regression.result import Regression
 from estimand.regression.solution import GLMSolution, Solution
 from estimand.report.saved.distributions import require_code
-from estimand.report.saved.kinds import Supplied, as_arrays, attributes, check_same_data, needs_data, rebuilt
+from estimand.report.saved.kinds import (
+    Supplied,
+    as_arrays,
+    attributes,
+    check_same_data,
+    codec_kind,
+    needs_data,
+    rebuilt,
+)
 
 _BASIS = ("size", "centre", "whitener", "kept_sparse", "dropped", "null", "slack", "near", "single")
 _INPUTS = ("intercept", "options", "formula", "second_formulas", "x_columns", "response_name", "levels", "n_missing")
@@ -49,7 +57,7 @@ def _basis(state: dict[str, Any]) -> Basis:
 
 def _model_state(model: Model) -> dict[str, Any]:
     family = model.family
-    if np.ndim(family._given.get("n")):
+    if np.ndim(family._given.get("n", 0)):
         family = family.replace(n=None)
     return {"family": family, "link": model.form._arguments[-1], "held": model.held}
 
@@ -78,6 +86,21 @@ def state(fit: Regression, whole: bool) -> dict[str, Any]:
     }
 
 
+def _formulas(inputs: Inputs) -> list[Any]:
+    return [formula for formula in (inputs.formula, *inputs.second_formulas) if formula is not None]
+
+
+def _check_texts(inputs: Inputs, *models: Model) -> None:
+    """Loading with data hands these to `regress`, so each text must be one that the formulas' codec has checked."""
+    formulas, texts = _formulas(inputs), {text for model in models for text in model.family._formulas.values()}
+    if not (
+        all(codec_kind(formula) == "formula" for formula in formulas)
+        and texts <= {formula.text for formula in formulas}
+        and inputs.options.keys() <= {"weights", "precision_weights", "offset", "trials"}
+    ):
+        raise ValueError("the formulas are not those that were fitted")
+
+
 def restore(state: dict[str, Any], supplied: Supplied) -> SavedRegression:
     kind = GLMSolution if "pearson" in state["solution"] else Solution
     solution, bases = rebuilt(kind, state["solution"], *_SOLUTION, *_OF_KIND[kind]), [*map(_basis, state["bases"])]
@@ -88,10 +111,7 @@ def restore(state: dict[str, Any], supplied: Supplied) -> SavedRegression:
         solution.limit_of = _model(state["limit_of"][0]), state["limit_of"][1]
     inputs = rebuilt(Inputs, state["inputs"], *_INPUTS, "width")
     inputs.fingerprints = [None] * (1 + len(inputs.second_formulas))
-    # Loading with data evaluates the family's formulas, and only the texts in `inputs` have been checked.
-    for model in (solution.model, *(solution.limit_of or ())[:1]):
-        if not set(model.family._formulas.values()) <= {formula.text for formula in inputs.second_formulas}:
-            raise ValueError("the family's formulas are not those that were fitted")
+    _check_texts(inputs, solution.model, *(solution.limit_of or ())[:1])
     fit = SavedRegression(solution, inputs, state["prior"])
     fit.notes, fit._robust = state["notes"], state["robust"]
     return fit
@@ -105,11 +125,10 @@ def with_rows(saved: Regression, data: Any, columns: dict[str, Any]) -> Regressi
         raise DataError(f"the fit had {lacking[0]} for each row; pass {lacking[0]}= to es.load too")
     if ("clusters" in (saved._robust or "")) != (cluster is not None):
         raise TypeError("es.load takes cluster= for a fit whose errors are robust to clusters, and for no other")
-    arguments = inputs.options | {"link": model.form._arguments[-1], "prior": saved.prior}
+    arguments: dict[str, Any] = inputs.options | {"link": model.form._arguments[-1], "prior": saved.prior}
     if model.family._given.get("n") is not None and "trials" in arguments:
         del arguments["trials"]
-    formulas = [formula for formula in (inputs.formula, *inputs.second_formulas) if formula is not None]
-    if formulas:
+    if formulas := _formulas(inputs):
         arguments["context"] = {name: value for formula in formulas for name, value in formula.context.items()}
     if inputs.formula is not None:
         arguments |= {"formula": inputs.formula.text, "data": data}

@@ -98,9 +98,7 @@ class SavedFit(Intervals):
         low, high = (end if value.ndim else float(end) for end in ends)
         return low, high
 
-    def confint(  # type: ignore[override]
-        self, level: float = 0.95, method: str = "wald", **options: Any
-    ) -> ConfidenceIntervals:
+    def confint(self, level: float = 0.95, method: str = "wald", **options: Any) -> ConfidenceIntervals:
         """Each estimated parameter's Wald interval, as {name: (low, high)}. Other methods need the data."""
         self._begin(level, method, 0, 0)
         if options:
@@ -111,7 +109,7 @@ class SavedFit(Intervals):
         found.method = "Wald"  # type: ignore[attr-defined]
         return found
 
-    def estimate(  # type: ignore[override]
+    def estimate(
         self, function: Callable[[Any], Any], level: float = 0.95, method: str = "wald", **options: Any
     ) -> Estimate:
         """`function(dist)` with a Wald interval. Other methods need the data."""
@@ -126,7 +124,9 @@ class SavedFit(Intervals):
         changes: list[dict[str, Any]] = [{} for _ in dist.components]
         for name in values.keys() - {"weights"}:
             own, which = self._layout[name]
-            for index, value in [(which, values[name])] if isinstance(which, int) else zip(which, values[name], strict=True):
+            for index, value in (
+                [(which, values[name])] if isinstance(which, int) else zip(which, values[name], strict=True)
+            ):
                 changes[index][own] = value
         parts = (p._trusted(p._given | own, p._spelling) for p, own in zip(dist.components, changes, strict=True))
         return dist._of(parts, values.get("weights", dist.weights))
@@ -150,7 +150,9 @@ class SavedFit(Intervals):
         variances, directions = np.linalg.eigh(self.cov / np.outer(scale, scale))
         axes = (directions * np.sqrt(np.abs(variances))).T[variances > _TIED] * errors
         unit = np.eye(len(axes))
-        return Surface(lambda z: (-z @ z / 2, -z, -unit), lambda z: self._stepped(z @ axes), np.zeros(len(axes)), self.n)
+        return Surface(
+            lambda z: (-z @ z / 2, -z, -unit), lambda z: self._stepped(z @ axes), np.zeros(len(axes)), self.n
+        )
 
     def _far_dists(self, surface: Surface) -> Iterable[Any]:
         ranges = {name: allowed for name, allowed in self._ranges.items() if allowed is not None}
@@ -182,7 +184,9 @@ class SavedFit(Intervals):
             if list(index[first:]) == sorted(index[first:]):
                 places = [str(labels[i] if labels and axis >= first else i) for axis, i in enumerate(index)]
                 title = f"{name}[{', '.join(places)}]" if index else name if estimated else f"{name} (given)"
-                numbers = [] if error is None else [np.asarray(part)[index] for part in (value, error, *ends)]
+                numbers: list[Any] = (
+                    [] if error is None else [np.asarray(part)[index] for part in (value, error, *ends)]
+                )
                 cells = [Measured(number, numbers[1]) for number in numbers] or [value[index].item()]
                 yield [title, *cells, *[None] * (4 - len(cells))]
 
