@@ -32,17 +32,23 @@ def bench_step():
         point = space.point_of(truth)[None]
         peer = GaussianMixture(k, reg_covar=0, max_iter=1, init_params="random_from_data")
         peer.set_params(weights_init=truth.weights, means_init=[part.mean for part in truth.components])
-        peer.set_params(precisions_init=np.array([part.precision for part in truth.components]), init_params="random").fit(x[:5000])
+        peer.set_params(
+            precisions_init=np.array([part.precision for part in truth.components]), init_params="random"
+        ).fit(x[:5000])
 
         def step(peer=peer, x=x):
             peer._m_step(x, peer._e_step(x)[1])
 
-        yield race(f"one EM step, {n:,} x {width}, k = {k}", lambda s=space, p=point: s.step(p), {"scikit-learn": step}, target)
+        yield race(
+            f"one EM step, {n:,} x {width}, k = {k}", lambda s=space, p=point: s.step(p), {"scikit-learn": step}, target
+        )
 
 
 def race_fit(name, n, width, k, apart, target, **peer_options):
     x = clusters(n, width, k, apart)[0]
-    model, data = (es.Mixture(es.MultivariateNormal(), k=k), x) if width > 1 else (es.Mixture(es.Normal(), k=k), x[:, 0].copy())
+    model, data = (
+        (es.Mixture(es.MultivariateNormal(), k=k), x) if width > 1 else (es.Mixture(es.Normal(), k=k), x[:, 0].copy())
+    )
     return race(
         f"whole fit, {name}, {n:,} x {width}, k = {k}",
         lambda: es.fit(model, data),

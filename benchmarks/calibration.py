@@ -63,7 +63,9 @@ def simulate(truth, collect, samples, methods=METHODS):
                 intervals = fit.confint(method=method, replicates=499, seed=rng)
                 # A fit at its family's limit has lost a parameter, and counts as a miss.
                 ends = [intervals.get(name, (np.nan, np.nan)) for name in truth.params]
-                hits.append([low <= value <= high for (low, high), value in zip(ends, truth.params.values(), strict=True)])
+                hits.append(
+                    [low <= value <= high for (low, high), value in zip(ends, truth.params.values(), strict=True)]
+                )
             rejected.append(fit.gof(replicates=99, seed=rng).pvalue <= 0.05)
     return {method: np.mean(hits, axis=0) for method, hits in covered.items()}, np.mean(rejected)
 

@@ -31,7 +31,9 @@ def test_results_use_the_users_spelling():
     x = RNG(0).gamma(3, 2, 100)
     fit = es.fit(es.Normal(variance=None), x)
     assert_allclose([fit.params["variance"], fit.stderr["variance"]], x.var() * np.array([1, np.sqrt(2 / 100)]))
-    assert_allclose(es.fit(es.Normal(mean=5, precision=None), x).params["precision"], 1 / np.mean((x - 5) ** 2), rtol=1e-13)
+    assert_allclose(
+        es.fit(es.Normal(mean=5, precision=None), x).params["precision"], 1 / np.mean((x - 5) ** 2), rtol=1e-13
+    )
     held = es.fit(es.Gamma(mean=6), x)
     assert list(held.params) == ["mean", "shape"]
     best = optimize.minimize_scalar(lambda a: -stats.gamma.logpdf(x, a, scale=6 / a).sum(), (1, 5), tol=1e-10)
@@ -43,7 +45,9 @@ def test_trials_that_differ_by_row():
     x = RNG(1).binomial(n, RNG(2).beta(2, 5, 200)).astype(float)
     x[0] = np.nan
     assert_allclose(es.fit(es.Binomial(n=n), x).params["p"], x[1:].sum() / n[1:].sum())
-    best = optimize.minimize(lambda v: -stats.betabinom.logpmf(x[1:], n[1:], *v).sum(), [2, 5], method="Nelder-Mead", tol=1e-9)
+    best = optimize.minimize(
+        lambda v: -stats.betabinom.logpmf(x[1:], n[1:], *v).sum(), [2, 5], method="Nelder-Mead", tol=1e-9
+    )
     assert_allclose([es.fit(es.BetaBinomial(n=n), x).params[name] for name in "ab"], best.x, rtol=1e-5)
 
 
@@ -52,7 +56,11 @@ def test_trials_that_differ_by_row():
     [
         (es.StudentT(), RNG(0).uniform(size=200), es.Normal()),
         (es.StudentT(loc=0.5), RNG(0).uniform(size=200), es.Normal(mean=0.5)),
-        (es.StudentT(), es.Censored.right(np.minimum(RNG(0).uniform(size=200), 0.9), RNG(0).uniform(size=200) < 0.9), es.Normal()),
+        (
+            es.StudentT(),
+            es.Censored.right(np.minimum(RNG(0).uniform(size=200), 0.9), RNG(0).uniform(size=200) < 0.9),
+            es.Normal(),
+        ),
         (es.StudentT(), RNG(0).uniform(size=50_000), es.Normal()),
         (es.NegativeBinomial(), RNG(0).binomial(10, 0.5, 200), es.Poisson()),
         (es.BetaBinomial(n=10), [4, 5, 5, 6] * 10, es.Binomial(n=10)),
@@ -154,7 +162,9 @@ LONG = {
 
 
 @pytest.mark.parametrize("shape", LONG)
-@pytest.mark.parametrize("model", [es.Weibull(), es.Cauchy(), es.Gumbel(), es.Laplace(), es.Gamma(), es.InverseGaussian()], ids=repr)
+@pytest.mark.parametrize(
+    "model", [es.Weibull(), es.Cauchy(), es.Gumbel(), es.Laplace(), es.Gamma(), es.InverseGaussian()], ids=repr
+)
 def test_long_data_is_never_visibly_approximate(shape, model):
     x = LONG[shape](RNG(1), 300_000)
     fit = es.fit(model, x)
@@ -164,7 +174,9 @@ def test_long_data_is_never_visibly_approximate(shape, model):
         assert fit.params["loc"] == pytest.approx(np.median(x), rel=1e-15)
     elif not model.closed_form:
         for name, error in fit.stderr.items():
-            ahead, behind = (fit.dist.replace(**{name: fit.params[name] + s * error}).logpdf(x).sum() for s in (0.5, -0.5))
+            ahead, behind = (
+                fit.dist.replace(**{name: fit.params[name] + s * error}).logpdf(x).sum() for s in (0.5, -0.5)
+            )
             # Where the parabola through the three points peaks, in standard errors.
             assert abs(0.25 * (ahead - behind) / (2 * exact - ahead - behind)) < 2e-3
 
@@ -180,12 +192,19 @@ def test_long_censored_data(model, intervals):
 
     def loglik(dist):
         exact = lower == upper
-        return dist.logpdf(lower[exact]).sum() + np.log(dist.sf(lower) - dist.sf(upper))[~exact].sum() - dist.logsf(entry).sum()
+        return (
+            dist.logpdf(lower[exact]).sum()
+            + np.log(dist.sf(lower) - dist.sf(upper))[~exact].sum()
+            - dist.logsf(entry).sum()
+        )
 
     with np.errstate(divide="ignore"):
         assert abs(fit.loglik - loglik(fit.dist)) < 0.01
         for name, error in fit.stderr.items():
-            assert all(loglik(fit.dist.replace(**{name: fit.params[name] + s * error})) < loglik(fit.dist) + 1e-4 for s in (0.03, -0.03))
+            assert all(
+                loglik(fit.dist.replace(**{name: fit.params[name] + s * error})) < loglik(fit.dist) + 1e-4
+                for s in (0.03, -0.03)
+            )
 
 
 def test_the_number_of_threads_changes_nothing(monkeypatch):

@@ -8,7 +8,18 @@ import estimand as es
 
 @pytest.mark.parametrize(
     "truth",
-    [es.Normal(0, 1), es.LogNormal(0, 1), es.Weibull(3, 2), es.StudentT(3, 0, 1), es.Beta(0.7, 2), es.Pareto(2, 1), es.Uniform(2, 5), es.Poisson(3), es.NegativeBinomial(5, 2), es.Bernoulli(0.3)],
+    [
+        es.Normal(0, 1),
+        es.LogNormal(0, 1),
+        es.Weibull(3, 2),
+        es.StudentT(3, 0, 1),
+        es.Beta(0.7, 2),
+        es.Pareto(2, 1),
+        es.Uniform(2, 5),
+        es.Poisson(3),
+        es.NegativeBinomial(5, 2),
+        es.Bernoulli(0.3),
+    ],
     ids=repr,
 )
 def test_finds_the_true_family(truth):
@@ -21,7 +32,10 @@ def test_finds_the_true_family(truth):
 def test_every_family_is_ranked_or_has_a_reason():
     ranking = es.select(es.Normal(0, 1).sample(100, seed=0))
     assert not set(ranking.names) & set(ranking.skipped)
-    assert {"Gamma", "Poisson", "Binomial", "VonMises", "Categorical", "StudentT", "GEV"} <= {*ranking.names, *ranking.skipped}
+    assert {"Gamma", "Poisson", "Binomial", "VonMises", "Categorical", "StudentT", "GEV"} <= {
+        *ranking.names,
+        *ranking.skipped,
+    }
     assert "above 0" in ranking.skipped["Gamma"]
     assert list(ranking.to_frame()["model"]) == ranking.names
     with pytest.raises(KeyError, match="above 0"):

@@ -25,7 +25,9 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_iris_is_at_least_as_likely_as_in_scikit_learn(form):
     fit = es.fit(FORMS[form], IRIS)
-    peer = GaussianMixture(3, covariance_type=form, tol=1e-10, reg_covar=0, max_iter=2000, n_init=3, random_state=0).fit(IRIS)
+    peer = GaussianMixture(
+        3, covariance_type=form, tol=1e-10, reg_covar=0, max_iter=2000, n_init=3, random_state=0
+    ).fit(IRIS)
     assert fit.bic <= peer.bic(IRIS) + 1e-5
     assert fit.n_params == peer._n_parameters()
     assert fit.loglik == pytest.approx(fit.dist.logpdf(IRIS).sum())
@@ -110,7 +112,9 @@ def test_other_components_and_missing_entries(faithful):
     robust = es.fit(es.Mixture(es.MultivariateT(df=4), k=2), wild)
     assert_allclose(robust.params["loc"], [[2, 54], [4.3, 80]], rtol=0.02)
     counts = np.r_[RNG(0).multinomial(30, [0.7, 0.2, 0.1], 60), RNG(1).multinomial(30, [0.1, 0.2, 0.7], 40)]
-    assert_allclose(es.fit(es.Mixture(es.Multinomial(), k=2), counts).params["probs"][1], counts[:60].sum(0) / 1800, rtol=1e-4)
+    assert_allclose(
+        es.fit(es.Mixture(es.Multinomial(), k=2), counts).params["probs"][1], counts[:60].sum(0) / 1800, rtol=1e-4
+    )
 
 
 def test_chooses_the_number_of_components(faithful):

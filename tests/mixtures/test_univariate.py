@@ -89,13 +89,21 @@ def test_any_families(parts):
 def test_censoring_truncation_weights_and_priors_together(method):
     x, weights = X[X > -1], np.arange(np.sum(X > -1)) % 3 + 1
     model = es.Mixture([es.Normal(mean=es.Normal(0.5, 0.2)), es.Normal(sd=1.5)], weights=es.Dirichlet([20, 5]))
-    fit = es.fit(model, es.Censored.right(np.minimum(x, 6), x < 6), weights=weights, truncated=(-1, None), method=method)
+    fit = es.fit(
+        model, es.Censored.right(np.minimum(x, 6), x < 6), weights=weights, truncated=(-1, None), method=method
+    )
 
     def loglik(dist):
-        return weights @ np.log(np.where(x < 6, scipy_mix(dist, "pdf", x), scipy_mix(dist, "sf", 6)) / scipy_mix(dist, "sf", -1))
+        return weights @ np.log(
+            np.where(x < 6, scipy_mix(dist, "pdf", x), scipy_mix(dist, "sf", 6)) / scipy_mix(dist, "sf", -1)
+        )
 
     def posterior(dist):
-        return loglik(dist) + stats.norm.logpdf(dist.components[0].mean, 0.5, 0.2) + stats.dirichlet.logpdf(dist.weights, [20, 5])
+        return (
+            loglik(dist)
+            + stats.norm.logpdf(dist.components[0].mean, 0.5, 0.2)
+            + stats.dirichlet.logpdf(dist.weights, [20, 5])
+        )
 
     assert fit.loglik == pytest.approx(loglik(fit.dist))
     assert fit.n_params == 4
@@ -105,7 +113,11 @@ def test_censoring_truncation_weights_and_priors_together(method):
 def test_tied_and_held():
     tied = es.fit(es.Mixture(es.Normal(), k=2, tied="sd"), X)
     peer = GaussianMixture(2, covariance_type="tied", tol=1e-12, reg_covar=0, random_state=0).fit(X[:, None])
-    assert_allclose([tied.loglik, tied.n_params, *tied.params["sd"]], [400 * peer.score(X[:, None]), 4, *[peer.covariances_[0, 0] ** 0.5] * 2], rtol=1e-6)
+    assert_allclose(
+        [tied.loglik, tied.n_params, *tied.params["sd"]],
+        [400 * peer.score(X[:, None]), 4, *[peer.covariances_[0, 0] ** 0.5] * 2],
+        rtol=1e-6,
+    )
     held = es.fit(es.Mixture(es.Normal(), [0.7, 0.3]), X)
     assert held.params["mean"][0] > held.params["mean"][1]
     assert_is_maximum(held, lambda dist: dist.logpdf(X).sum())

@@ -25,7 +25,11 @@ def test_is_a_distribution():
     assert_allclose([DIST.mean, DIST.variance], [7, 0.3 + 0.7 * 105 - 49])
     assert_allclose(DIST.entropy, integrate.quad(lambda x: -mixed("pdf", x) * np.log(mixed("pdf", x)), -10, 40)[0])
     assert stats.kstest(DIST.sample(3000, seed=0), lambda x: mixed("cdf", x)).pvalue > 0.01
-    assert pickle.loads(pickle.dumps(DIST)) == DIST == eval(repr(DIST), {name: getattr(es, name) for name in ("Mixture", "Normal", "Gamma")})
+    assert (
+        pickle.loads(pickle.dumps(DIST))
+        == DIST
+        == eval(repr(DIST), {name: getattr(es, name) for name in ("Mixture", "Normal", "Gamma")})
+    )
 
 
 def test_responsibilities_and_classes():
@@ -51,7 +55,10 @@ def test_marginal_and_conditional():
     point = [1.0, 0.3]
     joint = sum(w * stats.multivariate_normal.pdf(point, p.mean, p.cov) for w, p in zip([0.4, 0.6], parts, strict=True))
     marginal = 0.4 * stats.norm.pdf(1) + 0.6 * stats.norm.pdf(1, 3, 2**0.5)
-    assert_allclose([dist.pdf(point), dist.marginal(0).pdf(1), dist.condition({0: 1}).pdf([0.3])], [joint, marginal, joint / marginal])
+    assert_allclose(
+        [dist.pdf(point), dist.marginal(0).pdf(1), dist.condition({0: 1}).pdf([0.3])],
+        [joint, marginal, joint / marginal],
+    )
     assert_allclose(np.cov(dist.sample(200_000, seed=0).T), dist.cov, atol=0.03)
     assert_array_equal(dist.classify([[0, 0], [4, 0]]), [0, 1])
 

@@ -12,7 +12,11 @@ MARGIN = 3 * (0.05 * 0.95 / SAMPLES) ** 0.5
 
 @pytest.mark.parametrize(
     ("truth", "collect"),
-    [(es.Gamma(2, 1), calibration.exact), (es.Poisson(4), calibration.exact), (es.Weibull(1.5, 10), calibration.censored)],
+    [
+        (es.Gamma(2, 1), calibration.exact),
+        (es.Poisson(4), calibration.exact),
+        (es.Weibull(1.5, 10), calibration.censored),
+    ],
     ids=["continuous", "discrete", "censored"],
 )
 def test_intervals_cover_and_tests_hold_their_level(truth, collect):

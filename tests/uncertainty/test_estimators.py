@@ -18,7 +18,14 @@ def test_exact_corrections():
 
 @pytest.mark.parametrize(
     "truth",
-    [es.Normal(mean=0, precision=2), es.Exponential(2), es.Uniform(1, 3), es.Pareto(3, 2), es.InverseGaussian(2, 3), es.Geometric(0.3)],
+    [
+        es.Normal(mean=0, precision=2),
+        es.Exponential(2),
+        es.Uniform(1, 3),
+        es.Pareto(3, 2),
+        es.InverseGaussian(2, 3),
+        es.Geometric(0.3),
+    ],
     ids=repr,
 )
 def test_exact_corrections_have_no_bias(truth):
@@ -42,7 +49,9 @@ def test_moments():
     flood = es.fit(es.GEV(), X * 1e9, method="moments").dist.to_scipy()
     assert_allclose(flood.stats("mvs"), [X.mean() * 1e9, X.var() * 1e18, stats.skew(X)], rtol=1e-6)
     heavy = es.StudentT(6, 0, 1).sample(2000, seed=0)
-    assert_allclose(es.fit(es.StudentT(), heavy, method="moments").params["df"], 4 + 6 / stats.kurtosis(heavy), rtol=1e-6)
+    assert_allclose(
+        es.fit(es.StudentT(), heavy, method="moments").params["df"], 4 + 6 / stats.kurtosis(heavy), rtol=1e-6
+    )
     lomax = es.fit(es.Lomax(), losses := es.Lomax(1.2, 1).sample(500, seed=0), method="moments").dist
     assert_allclose([lomax.mean, lomax.variance], [losses.mean(), losses.var()], rtol=1e-6)
 
@@ -80,7 +89,9 @@ def test_study_of_users_estimators():
     def t_interval(x):
         return es.Estimate(x.mean(), *stats.ttest_1samp(x, 0).confidence_interval(), 0.95, "t")
 
-    study = es.study(es.Normal(0, 1), 101, [np.median, t_interval], quantities={"centre": lambda d: d.mean}, replicates=600)
+    study = es.study(
+        es.Normal(0, 1), 101, [np.median, t_interval], quantities={"centre": lambda d: d.mean}, replicates=600
+    )
     median, mean = study.findings
     assert abs(median.variance - np.pi / 2 / 101) < 3.5 * median.variance_error
     assert np.isnan(median.coverage)

@@ -13,9 +13,15 @@ def test_agrees_with_scipy(statistic):
     x = RNG(0).gamma(30, 1, 80)
     found = es.fit(es.Normal(), x).gof(statistic, replicates=4999)
     known = dict(zip(("loc", "scale"), stats.norm.fit(x), strict=True))
-    assert_allclose(found.statistic, stats.goodness_of_fit(stats.norm, x, known_params=known, statistic=statistic, n_mc_samples=9).statistic)
+    assert_allclose(
+        found.statistic,
+        stats.goodness_of_fit(stats.norm, x, known_params=known, statistic=statistic, n_mc_samples=9).statistic,
+    )
     # SciPy refits with n - 1, which changes the statistic a little and its p-value hardly at all.
-    assert abs(found.pvalue - stats.goodness_of_fit(stats.norm, x, statistic=statistic, n_mc_samples=4999, rng=0).pvalue) < 0.04
+    assert (
+        abs(found.pvalue - stats.goodness_of_fit(stats.norm, x, statistic=statistic, n_mc_samples=4999, rng=0).pvalue)
+        < 0.04
+    )
 
 
 def test_statistics_for_counts():
@@ -54,7 +60,9 @@ def test_rejects_wrong_families_under_every_kind_of_data():
         assert es.fit(es.LogNormal(), data, **options).gof(replicates=99).pvalue > 0.02
 
 
-@pytest.mark.parametrize("truth", [es.Gamma(3, 1), es.Uniform(0, 1), es.Poisson(4), es.NegativeBinomial(1e5, 3)], ids=repr)
+@pytest.mark.parametrize(
+    "truth", [es.Gamma(3, 1), es.Uniform(0, 1), es.Poisson(4), es.NegativeBinomial(1e5, 3)], ids=repr
+)
 def test_long_data(truth):
     x = truth.sample(400_000, seed=1)
     test = es.fit(type(truth)(), x).gof(replicates=199)
@@ -71,7 +79,9 @@ def test_held_categorical_probabilities():
 def test_likelihood_ratio_tests():
     x = RNG(0).gamma(1.2, 1, 400)
     small, large = es.fit(es.Exponential(), x), es.fit(es.Gamma(), x)
-    statistic = 2 * (stats.gamma.logpdf(x, *stats.gamma.fit(x, floc=0)).sum() - stats.expon.logpdf(x, 0, x.mean()).sum())
+    statistic = 2 * (
+        stats.gamma.logpdf(x, *stats.gamma.fit(x, floc=0)).sum() - stats.expon.logpdf(x, 0, x.mean()).sum()
+    )
     test = es.lr_test(small, large)
     assert_allclose([test.statistic, test.pvalue], [statistic, stats.chi2.sf(statistic, 1)])
     assert es.lr_test(es.fit(es.Gamma(shape=1), x), large).pvalue == pytest.approx(test.pvalue)

@@ -14,7 +14,9 @@ def ends(estimate):
 
 
 def test_published_intervals(portpirie, genfan):
-    assert_allclose(ends(es.fit(es.GEV(), portpirie).estimate(lambda d: d.quantile(0.99))), [4.688, 4.490, 5.261], atol=6e-4)
+    assert_allclose(
+        ends(es.fit(es.GEV(), portpirie).estimate(lambda d: d.quantile(0.99))), [4.688, 4.490, 5.261], atol=6e-4
+    )
     fans = es.fit(es.Weibull(), genfan)
     assert_allclose(ends(fans.estimate(lambda d: d.quantile(0.1))), [3137, 1420, 5662], atol=0.6)
     assert_allclose(ends(fans.estimate(lambda d: d.quantile(0.1), method="wald")), [3137, 1686, 5837], atol=0.6)
@@ -28,7 +30,16 @@ def test_the_normal_means_profile_has_a_closed_form():
 
 @pytest.mark.parametrize(
     "truth",
-    [es.Gamma(0.5, 1e-9), es.GEV(0, 1, 0.3), es.StudentT(2, 0, 1), es.Burr(2, 0.5, 1), es.Laplace(0, 1), es.NegativeBinomial(4, 1), es.Beta(2, 3), es.SkewNormal(0, 1, 3)],
+    [
+        es.Gamma(0.5, 1e-9),
+        es.GEV(0, 1, 0.3),
+        es.StudentT(2, 0, 1),
+        es.Burr(2, 0.5, 1),
+        es.Laplace(0, 1),
+        es.NegativeBinomial(4, 1),
+        es.Beta(2, 3),
+        es.SkewNormal(0, 1, 3),
+    ],
     ids=repr,
 )
 def test_holding_a_parameter_at_an_end_costs_the_cut_off(truth):
@@ -42,7 +53,10 @@ def test_holding_a_parameter_at_an_end_costs_the_cut_off(truth):
 def test_a_long_flat_ridge():
     data = es.Censored.right([*RNG(0).uniform(0, 1000, 6), 1000], [1] * 6 + [0])
     fit = es.fit(es.Weibull(), data, weights=[1] * 6 + [20_000])
-    falls = [fit.loglik - es.fit(es.Weibull(scale=end), data, weights=[1] * 6 + [20_000]).loglik for end in fit.confint()["scale"]]
+    falls = [
+        fit.loglik - es.fit(es.Weibull(scale=end), data, weights=[1] * 6 + [20_000]).loglik
+        for end in fit.confint()["scale"]
+    ]
     assert_allclose(falls, FALL, rtol=1e-4)
 
 
@@ -65,8 +79,12 @@ def test_at_a_limit_the_interval_allows_for_members_short_of_it():
 @pytest.mark.parametrize("method", ["profile", "wald", "bootstrap"])
 def test_edges_get_exact_intervals(method):
     x = RNG(0).uniform(1, 3, 12)
-    assert_allclose(es.fit(es.Uniform(low=1), x).confint(method=method)["high"], [x.max(), 1 + (x.max() - 1) * 0.05 ** (-1 / 12)])
-    assert_allclose(es.fit(es.Uniform(), x).confint(method=method)["low"], [x.max() - np.ptp(x) * 0.05 ** (-1 / 11), x.min()])
+    assert_allclose(
+        es.fit(es.Uniform(low=1), x).confint(method=method)["high"], [x.max(), 1 + (x.max() - 1) * 0.05 ** (-1 / 12)]
+    )
+    assert_allclose(
+        es.fit(es.Uniform(), x).confint(method=method)["low"], [x.max() - np.ptp(x) * 0.05 ** (-1 / 11), x.min()]
+    )
     fit = es.fit(es.Pareto(), x)
     lowest = x.min() * np.exp(-stats.f.ppf(0.95, 2, 22) / (11 * fit.params["shape"]))
     assert_allclose(fit.confint(method=method)["scale"], [lowest, x.min()], rtol=1e-6)
@@ -85,13 +103,17 @@ def test_wald_keeps_to_the_quantitys_range():
     assert 0 < rare.low < rare.value < rare.high < 1
     assert fit.estimate(lambda d: d.sf(5), method="wald", scale="identity").low < 0
     laplace = es.fit(es.Laplace(), x)
-    assert_allclose(laplace.estimate(lambda d: d.mean, method="wald").high, np.median(x) + 1.96 * laplace.stderr["loc"], rtol=0.2)
+    assert_allclose(
+        laplace.estimate(lambda d: d.mean, method="wald").high, np.median(x) + 1.96 * laplace.stderr["loc"], rtol=0.2
+    )
 
 
 def test_a_quantile_of_counts_moves_in_steps():
     fit = es.fit(es.Poisson(), RNG(0).poisson(40, 10))
     for method in ("profile", "wald"):
-        assert ends(fit.estimate(lambda d: d.quantile(0.9), method=method))[1:] == list(stats.poisson.ppf(0.9, fit.confint()["rate"]))
+        assert ends(fit.estimate(lambda d: d.quantile(0.9), method=method))[1:] == list(
+            stats.poisson.ppf(0.9, fit.confint()["rate"])
+        )
 
 
 def test_several_quantities_at_once(portpirie):
@@ -110,9 +132,15 @@ def test_an_interval_on_a_circle_is_in_one_piece():
 def test_bootstraps_agree_with_exact_and_scipy_answers():
     x = RNG(0).exponential(size=30)
     fit = es.fit(es.Exponential(), x)
-    assert_allclose(fit.confint(method="bootstrap", replicates=20_000)["rate"], stats.gamma.ppf([0.025, 0.975], 30) / x.sum(), rtol=0.015)
+    assert_allclose(
+        fit.confint(method="bootstrap", replicates=20_000)["rate"],
+        stats.gamma.ppf([0.025, 0.975], 30) / x.sum(),
+        rtol=0.015,
+    )
     reference = stats.bootstrap((x,), np.mean, n_resamples=20_000, rng=0).confidence_interval
-    assert_allclose(ends(fit.estimate(lambda d: d.mean, method="resample", replicates=20_000))[1:], reference, rtol=0.015)
+    assert_allclose(
+        ends(fit.estimate(lambda d: d.mean, method="resample", replicates=20_000))[1:], reference, rtol=0.015
+    )
     assert fit.confint(method="bootstrap") == fit.confint(method="bootstrap") != fit.confint(method="bootstrap", seed=1)
 
 

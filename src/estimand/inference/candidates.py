@@ -26,6 +26,7 @@ _CONTINUOUS = (
     *(Logistic, Laplace, Cauchy, StudentT, Gumbel, GEV, SkewNormal),
 )
 _ROWS_PER_PARAMETER = 6
+_FEW_COUNTS = 15
 _NOT_BY_DEFAULT = {
     "Binomial": "needs the number of trials, n",
     "BetaBinomial": "needs the number of trials, n",
@@ -50,7 +51,11 @@ def default_candidates(sample: Sample, period: float | None) -> tuple[list[Distr
         reason = "is for whole numbers"
     mixtures = [Mixture(Normal(), k=2), Mixture(Normal(), k=3), Mixture(LogNormal(), k=2)]
     if not reason:
-        mixtures += [Mixture(Poisson(), k=2), ZeroInflated(Poisson()), ZeroInflated(NegativeBinomial())]
+        # On a few distinct counts, rounded bell curves only imitate the mixtures of counts, and slowly.
+        few = 0 <= sample.extent.least_upper <= sample.extent.greatest_lower < _FEW_COUNTS
+        mixtures = [*([] if few else mixtures), Mixture(Poisson(), k=2)]
+        if sample.extent.least_upper == 0:
+            mixtures += [ZeroInflated(Poisson()), ZeroInflated(NegativeBinomial())]
     families = _CONTINUOUS if reason else _COUNTS + _CONTINUOUS
     skipped = {family.__name__: reason for family in _COUNTS if reason}
     rows = sample.pilot

@@ -59,9 +59,12 @@ def check_spread(problem: Problem) -> None:
     if len(model._holes) < 2 or problem.priors or model.support.whole or problem.sample.source.held:
         return
     least, greatest = extent.least_upper, extent.greatest_lower
-    if greatest > least:
+    step = problem.sample.resolution or 0.0
+    if greatest > least + 1.5 * step * problem.sample.plain:
         return
     title = f"{type(model).__name__} has no estimate"
+    if greatest > least:
+        raise NoEstimateError(f"{title}: two neighbouring rounded values cannot settle both a centre and a spread")
     if problem.sample.source.upper is None:
         which = "there is only one value" if extent.rows == 1 else "the data is constant"
         raise NoEstimateError(f"{title}: {which}, {least:.15g}, so there is no spread to measure")

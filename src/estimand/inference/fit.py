@@ -52,7 +52,10 @@ def fit(model: Distribution | type[Distribution], data: Any, **options: Any) -> 
             one number for each row, or None.
         resolution: The step that the data was rounded to.
         by: A key for each row. The result then maps each key to its group's fit.
-        method: "mle" (the default), "unbiased" or "moments".
+        pool: With `by`, the parameters to draw towards those of the other groups, or True for all.
+        method: "mle" (the default), "unbiased" or "moments". For a mixture, "mle" or "em".
+        start, starts, max_iter, criterion, seed: For mixtures: one mixture to start from, or the number of random
+            starts; the most iterations; and how to choose among a range of k ("bic", "icl", "cv").
 
     Raises:
         DataError: The data cannot be used as given.

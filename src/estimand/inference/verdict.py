@@ -136,7 +136,8 @@ def judge(ranking: Ranking) -> Verdict:
     kind: Literal["fits", "several", "none"]
     if test.pvalue < _SIGNIFICANCE:
         kind, others = "none", []
-        sentences = [f"None of these fits. The best, {names[0]}, is rejected {evidence}; its cdf is {size}."]
+        opening = f"None of these fits. The best, {names[0]}, is rejected" if names[1:] else f"{names[0]} does not fit"
+        sentences = [f"{opening} {evidence}; its cdf is {size}."]
         if test.distance < _SLIGHT:
             sentences.append("That misfit is slight, and shows only because there is so much data.")
         else:

@@ -70,7 +70,8 @@ def _uphill(gradient: Array, hessian: Array) -> tuple[Array, Array]:
 
 def _finite(taylor: Taylor) -> Value:
     value, gradient, hessian = taylor
-    if gradient.ndim == 1:
+    # For a few numbers, Python's sum is quicker than NumPy's.
+    if gradient.ndim == 1 and len(gradient) < 8:
         return math.isfinite(value + sum(gradient.tolist()) + sum(hessian.ravel().tolist()))
     return np.isfinite(value + gradient.sum(-1) + hessian.sum((-2, -1)))
 
@@ -129,7 +130,12 @@ def maximise(
             candidate = objective(trial)
             rise = candidate[0] - value
             # Close to the top, rounding can hide a rise that the slope still shows.
-            flattened = decrement < _CLOSE and length == 1.0 and abs(candidate[1].dot(step)) < 0.3 * decrement and rise > -_CLOSE
+            flattened = (
+                decrement < _CLOSE
+                and length == 1.0
+                and abs(candidate[1].dot(step)) < 0.3 * decrement
+                and rise > -_CLOSE
+            )
             if (rise >= _SUFFICIENT_RISE * length * decrement - noise or flattened) and _finite(candidate):
                 break
             length *= 0.5 if rise > -length * decrement else 0.2

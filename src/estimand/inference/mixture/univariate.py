@@ -1,5 +1,6 @@
 """Fits of univariate mixtures. EM finds the optima on a condensed sample, and Newton's method finishes them."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, partial
@@ -160,7 +161,7 @@ class _Finisher:
         self._likelihood = Likelihood(problem)
         self.unfinished: list[Peak] = []
 
-    def __call__(self, start: Flat, trace: list[float]) -> tuple[Peak, list[float]] | None:
+    def __call__(self, start: Flat, trace: list[float], relabel: bool = True) -> tuple[Peak, list[float]] | None:
         problem, options, trace = self._problem, self._options, list(trace)
         order, mixture = stable_order(self._model, start.mixture), start.mixture
         start = _member(problem.model, [mixture.components[j] for j in order], [mixture.weights[j] for j in order])  # type: ignore[arg-type]
@@ -190,10 +191,23 @@ class _Finisher:
             if not inner:
                 return None
             peak = max(inner, key=lambda corner: corner.value)
-        if not np.array_equal(stable_order(self._model, peak.member.mixture), np.arange(self._model.k)):  # type: ignore[attr-defined]
-            return self(peak.member, trace)  # type: ignore[arg-type]
+        if _is_redundant(peak.member, problem):
+            self.unfinished.append(peak)
+            return None
+        if relabel and not np.array_equal(stable_order(self._model, peak.member.mixture), np.arange(self._model.k)):  # type: ignore[attr-defined]
+            return self(peak.member, trace, relabel=False)  # type: ignore[arg-type]
         record(peak.member, peak.value)
         return peak, trace
+
+
+def _is_redundant(member: Any, problem: Problem) -> bool:
+    """Whether a component with a free weight has none, or repeats another."""
+    mixture, x = member.mixture, problem.sample.pilot.representatives()[:: len(problem.sample.pilot) // 200 + 1]
+    if "stick[0]" not in problem.model._holes or "stick[0]" in problem.priors:
+        return False
+    logs = [part._checked_logpdf(x) for part in mixture.components]
+    repeats = any(np.all((a == b) | (np.abs(a - b) < 1e-3)) for a, b in itertools.combinations(logs, 2))
+    return repeats or min(mixture.weights) * max(problem.n, len(x)) < 1e-3
 
 
 def _units(likelihood: Likelihood, point: Array) -> Array:
