@@ -21,6 +21,7 @@ _WORDING = {
     r"A kernel density, es\.KDE\(\),": "A kernel density, from `estimand density`,",
     r"are in to_frame\(\)": "are in --json and --table",
     r"\bgive resolution\b=?": "give --resolution",
+    r"es\.Censored is for": "--censored is for",
     r"; pass it in context=\{\.\.\.\}": "",
     r'\bprior="(\w+)"': r"--prior \1",
     r"\b(weights|trials|offset|period|neighbours|exposure)=(?=[ ,;.]|$)": r"--\1",

@@ -43,7 +43,7 @@ def with_lines(text: str, table: FileTable) -> str:
 
 @dataclass(frozen=True)
 class Reading:
-    sheet: Annotated[str | None, option("NAME", "The workbook's sheet. By default, the first.")] = None
+    sheet: Annotated[str | None, option("NAME", "The workbook's sheet. By default, the first with the column.")] = None
     header: Annotated[int | None, option("LINE", "The line that names the columns; 0 for none.")] = None
     separator: Annotated[str | None, option("CHARACTER", "What divides the cells; also tab or space.")] = None
     decimal: Annotated[str | None, option(".|,", "The decimal mark.")] = None

@@ -23,6 +23,8 @@ _SNIFFED_CHARACTERS = 2**16
 _NO_SEPARATOR = "\x1f"
 # A last row of our own. DuckDB drops whatever follows an unclosed quotation mark, and says nothing.
 _END = "\x1e"
+# A line that is no part of any JSON.
+_REMARK = r"(?:#|//|```).*"
 _SPACES = " \t\n\xa0\u3000"
 _TEXT_OPTIONS = {"header", "separator", "encoding", "drop_lines"}
 
@@ -123,7 +125,7 @@ class Cells:
             return self._load_typed(self._database.read_parquet(stored, hive_partitioning=False))
         if contents.startswith((source.ZIP, source.OLD_WORKBOOK)):
             self._refuse_options({"separator", "encoding"}, "a workbook")
-            text, self.notes = source.workbook_text(contents, self._options.sheet)
+            text, self.notes = source.workbook_text(contents, self._options.sheet, self._wanted)
             self._word = "row"
             return self._load_delimited(self._without_dropped(text), ",")
         self._refuse_options({"sheet"}, "a file that is not a workbook")
@@ -132,8 +134,9 @@ class Cells:
         if not (self._options.encoding or encoding.startswith("utf") or text.isascii()):
             self.notes.append(f"Read the text as {encoding}; if names look wrong, give --encoding.")
         text = self._without_dropped(text)
-        if re.match(r'\s*(?:\{\s*"|\[\s*(?:[{"]|[-+.\deE\s]+[],]))', text):
+        if re.match(rf'(?:{_REMARK}\n)*' + r'\s*(?:\{\s*"|\[\s*(?:[{"]|[-+.\deE\s]+[],]))', text):
             self._refuse_options({"header", "separator"}, "JSON")
+            text = re.sub(rf"(?m)^{_REMARK}", "", text)
             self._text = text if text.lstrip().startswith("{") else ""
             return self._load_typed(self._database.read_json(self._stored(text.encode()), sample_size=-1))
         return self._load_delimited(text, self._options.separator)

@@ -8,10 +8,12 @@ import re
 import sys
 import zipfile
 import zlib
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from estimand.data.files import cells
 from estimand.errors import DataError
 
 MOST_BYTES = 2**31
@@ -102,8 +104,8 @@ def _cell_text(cell: Any) -> str:
     return repr(cell).removesuffix(".0") if isinstance(cell, float) else " ".join(str(cell).splitlines())
 
 
-def workbook_text(contents: bytes, wanted: str | None) -> tuple[str, list[str]]:
-    """One sheet as comma-separated text, and a note of which it is if there are several."""
+def workbook_text(contents: bytes, wanted: str | None, columns: Collection[str]) -> tuple[str, list[str]]:
+    """The `wanted` sheet, or else the first that names the `columns`, as comma-separated text; and notes."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
@@ -114,7 +116,12 @@ def workbook_text(contents: bytes, wanted: str | None) -> tuple[str, list[str]]:
         chosen = [name for name in names if wanted is None or name.strip().casefold() == wanted.strip().casefold()]
         if not chosen:
             raise FileError(f"there is no sheet {wanted!r}; the sheets are {', '.join(names)}")
-        sheet = next((sheet for sheet in map(book.get_sheet_by_name, chosen) if sheet.height), None)
+        keys, sheet = set(map(cells.name_key, columns)), None
+        for other in filter(lambda other: other.height, map(book.get_sheet_by_name, chosen)):
+            if keys <= {cells.name_key(_cell_text(cell)) for row in other.to_python(nrows=50) for cell in row}:
+                sheet = other
+                break
+            sheet = sheet or other
         rows = sheet.to_python(skip_empty_area=False) if sheet else []
     except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
         raise FileError(f"it cannot be read as a workbook: {error}") from None
