@@ -114,7 +114,7 @@ class CategoricalFit(Intervals):
         counts, positions = np.unique(self.counts + self._extra, return_inverse=True)
         fits = (fit_family(Bernoulli(), [1, 0], [own, self._size - own]) for own in counts if self._estimated)
         ends = np.array([fit.confint(level, method, **options)["p"] for fit in fits])
-        return ConfidenceIntervals({name: (ends[positions, 0], ends[positions, 1]) for name in self._estimated})
+        return ConfidenceIntervals(dict.fromkeys(self._estimated, (ends[positions, 0], ends[positions, 1])))
 
     @cached_property
     def _surface(self) -> Surface:

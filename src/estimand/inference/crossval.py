@@ -16,7 +16,7 @@ from estimand.numerics.types import Array, Seed
 
 def fold_weights(weights: Array, folds: int, seed: Seed) -> Array:
     """Deal the rows into folds. A row of weight three is dealt three times, as three equal rows would be."""
-    if not (isinstance(folds, int | np.integer) and 2 <= folds):
+    if not (isinstance(folds, int | np.integer) and folds >= 2):
         raise ValueError(f"folds must be a whole number of at least 2, not {folds!r}")
     if weights.sum() < folds:
         raise DataError(f"cross-validation in {folds} folds needs at least {folds} observations")

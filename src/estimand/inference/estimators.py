@@ -154,7 +154,7 @@ def _moments(problem: Problem) -> Any:
             ftol=1e-14,
             gtol=1e-14,
             max_nfev=60,
-        )  # noqa: B023
+        )
         if np.abs(found.fun).max() < 1e-7 and np.linalg.cond(found.jac) < 1e10:
             point = origin + unit * found.x
             slopes = np.reshape(likelihood.chart.jacobian.bind(*likelihood.held.values())(point), (len(point), -1))

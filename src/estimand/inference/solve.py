@@ -208,5 +208,5 @@ class _Limits:
                 if found is not None and found.peak.value >= bar - slack:
                     winner, bar = found, found.peak.value
                     ends = (p for p in peaks if np.isfinite(p.value))
-                    winner.approach = min(ends, key=lambda p: np.max(limit.distance(p.member)))  # noqa: B023
+                    winner.approach = min(ends, key=lambda p: np.max(limit.distance(p.member)))
         return winner
