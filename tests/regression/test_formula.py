@@ -95,6 +95,14 @@ def test_clear_errors(text, message):
         Formula(text).read(table()).learn()
 
 
+@pytest.mark.parametrize("term", ["I(x - x.mean())", "I(x / np.max(x))", "np.cumsum(x)", "I(z / np.std(z))"])
+def test_a_term_that_looks_at_all_rows_is_not_applied_to_new_ones(term):
+    formula = Formula(f"y ~ {term}")
+    formula.read(table()).learn()
+    with pytest.raises(es.DataError, match="all the rows together"):
+        formula.read(table(5))
+
+
 def test_unseen_level():
     formula = Formula("y ~ g")
     formula.read(table()).learn()

@@ -52,6 +52,8 @@ def awkward(kind):
         changed[:, 5] = np.exp(2 * X[:, 5] ** 2 / 3) * np.sign(X[:, 5])
     elif kind == "collinear":
         changed[:, 5] = X[:, 4] + 1e-6 * X[:, 5]
+    elif kind in ("redundant", "nearly redundant"):
+        changed[:, 5] = X[:, 4] - X[:, 3] + (kind != "redundant") * (np.arange(N) % 2000 == 7)
     elif kind == "missing":
         changed[::97, 2] = np.nan
     return changed.astype(np.float32, order="F") if kind == "single" else changed
@@ -64,7 +66,9 @@ def test_every_model(name, monkeypatch):
     check_same(es.regress(X=X, **MODELS[name]), plain)
 
 
-@pytest.mark.parametrize("kind", ["offset", "rare", "heavy", "collinear", "missing", "single"])
+@pytest.mark.parametrize(
+    "kind", ["offset", "rare", "heavy", "collinear", "redundant", "nearly redundant", "missing", "single"]
+)
 @pytest.mark.parametrize("name", ["normal", "logistic", "gamma"])
 def test_awkward_designs(name, kind, monkeypatch):
     plain = es.regress(X=awkward(kind), **MODELS[name])
@@ -83,10 +87,12 @@ def test_separation_in_a_few_rows(monkeypatch):
 
 
 @pytest.mark.parametrize("family", [es.Poisson(), es.Normal(sd="~ h + x")])
-def test_factors_as_codes(family, monkeypatch):
+@pytest.mark.parametrize("compiled_from", [0, np.inf])
+def test_factors_as_codes(family, compiled_from, monkeypatch):
     data = pd.DataFrame({"y": COUNTS, "x": X[:, 0], "g": np.arange(N) % 11, "h": np.where(X[:, 1] > 0, "up", "down")})
     data, clusters = data[:9000], np.arange(9000) % 700
     treat_as_long(monkeypatch)
+    monkeypatch.setattr(basis, "_COMPILED_FROM", compiled_from)
     fast = es.regress("y ~ C(g) * x + h", data, family)
     found = fast.robust_stderr(cluster=clusters), fast.predict(data[:5], interval="confidence").low
     monkeypatch.undo()

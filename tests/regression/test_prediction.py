@@ -97,6 +97,7 @@ def test_new_rows_must_suit_the_model():
     fit = es.regress("y ~ x + g", DATA)
     assert fit.predict({"x": 0, "g": "b"})[0] == pytest.approx(fit.coef["Intercept"] + fit.coef["g[T.b]"])
     assert fit.predict(DATA[:0]).shape == (0,)
+    assert np.isnan(es.regress("k ~ x", DATA, es.Poisson()).predict({"x": np.nan}, interval="prediction").low)
     for new, message in [
         ({"x": [1]}, "no column 'g'"),
         ({"x": 1, "g": "c"}, "'c' in row 0"),

@@ -22,7 +22,7 @@ def test_separation(link, scale):
     data = DATA.assign(x=(DATA.x + 100) * scale, flag=IN_C * scale)
     with pytest.raises(es.NoEstimateError, match=r"of x .*\(complete separation\).*jeffreys"):
         es.regress("b ~ z + x", data.assign(b=DATA.x > 0.3), es.Bernoulli(), link=link)
-    with pytest.raises(es.NoEstimateError, match="of flag runs.*quasi-complete"):
+    with pytest.raises(es.NoEstimateError, match=r"of flag runs.*quasi-complete"):
         es.regress("b ~ x + flag", data.assign(b=DATA.b | IN_C), es.Bernoulli(), link=link)
 
 
@@ -57,6 +57,18 @@ def test_far_outlier_is_not_separation():
     assert es.regress("b ~ x", far, es.Bernoulli()).coef == pytest.approx(
         es.regress("b ~ x", data, es.Bernoulli()).coef
     )
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "far"),
+    [
+        ("I(k * k * (y > 0)) ~ x", es.NegativeBinomial(), {"x": -1e4, "k": 0, "y": 1}),
+        ("Censored.right(t * exp(y), b) ~ x", es.Weibull(), {"x": 1e4, "t": 1, "y": 0, "b": 0}),
+    ],
+)
+def test_a_certain_row_far_away_changes_nothing(formula, family, far):
+    data = pd.concat([DATA, pd.DataFrame([far])])
+    assert es.regress(formula, data, family).coef == pytest.approx(es.regress(formula, DATA, family).coef, rel=1e-5)
 
 
 def test_maximum_on_the_edge_of_a_link():
@@ -153,12 +165,19 @@ def test_exact_fits():
         ("y ~ x", {"prior": es.Laplace(0, 1)}, "smooth"),
         ("y ~ x", {"prior": {"w": es.Normal(0, 1)}}, "prior names 'w'"),
         ("y ~ x", {"family": es.Uniform()}, "cannot use Uniform"),
+        ("y ~ I(x * 1e160)", {}, "too large or too small"),
+        ("y ~ I(x * 1e-170)", {}, "too large or too small"),
         ("y ~ 0", {}, "no coefficients"),
     ],
 )
 def test_clear_refusals(formula, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         es.regress(formula, DATA, **options)
+
+
+def test_relative_weights_are_not_frequencies():
+    with pytest.raises(es.NoEstimateError, match="precision_weights"):
+        es.regress("y ~ x", DATA, weights=1 / N)
 
 
 def test_small_inputs_are_copied():

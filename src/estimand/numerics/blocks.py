@@ -6,6 +6,8 @@ import numpy as np
 
 from estimand.numerics.types import Array, Value
 
+# Up to this many multiplications, BLAS skips the packing that takes most of the time of a narrow product.
+_FEW_PRODUCTS = 900_000
 _ONES = np.ones(1 << 16)
 _ONES.flags.writeable = False
 
@@ -33,7 +35,13 @@ class Explicit:
         columns = self.columns
         if weights is None:
             return columns.dot(columns.T)
-        if len(columns) < 32 or weights.min() < 0:
+        if columns.size * len(columns) < _FEW_PRODUCTS:
+            return (columns * weights).dot(columns.T)
+        if len(columns) < 32:
+            step = _FEW_PRODUCTS // len(columns) ** 2
+            parts = (slice(start, start + step) for start in range(0, len(weights), step))
+            return sum((columns[:, part] * weights[part]) @ columns[:, part].T for part in parts)  # type: ignore[return-value]
+        if weights.min() < 0:
             return (columns * weights).dot(columns.T)
         scaled = columns * np.sqrt(weights)  # a symmetric product is half the work
         return scaled.dot(scaled.T)

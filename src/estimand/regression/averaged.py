@@ -33,7 +33,8 @@ class Averaged(Family):
         flat, rows, result = x.ravel(), rows.ravel().astype(np.intp), np.empty((count, x.size))
         width = self.nodes(rows[:1])[1].shape[1]
         for span in spans(x.size, max(BLOCK // width, 1)):
-            result[:, span] = compute(*self.nodes(rows[span]), flat[span, None])
+            members, log_weights = self.nodes(rows[span])
+            result[:, span] = compute(members, log_weights, flat[span, None])
         return np.reshape(result, (count,) * (count > 1) + x.shape)
 
     @staticmethod

@@ -22,6 +22,7 @@ T = TypeVar("T")
 # A design with up to this many cells is copied, and is one block.
 SMALL = 1 << 19
 _BLOCK_CELLS = 1 << 19
+_WORTH_THREADS = 1 << 27  # multiplications in a cross product
 _COMPILED_FROM = 1 << 18  # filled sparse cells
 # The variance inflation up to which cross products keep enough digits.
 _AS_GIVEN, _CENTRED, _WITH_FACTORS = 1e3, 1e5, 1e8
@@ -132,8 +133,13 @@ class Basis:
         if self.small:
             return max(design.length, 1)
         if design.sparse is None or filled:
-            return min(max(_BLOCK_CELLS // len(design.names), 512), BLOCK // 2)
-        return min(max(4 * _BLOCK_CELLS // max(design.n_dense, 1), 4096), BLOCK)
+            most = min(max(_BLOCK_CELLS // len(design.names), 512), BLOCK // 2)
+        else:
+            most = min(max(4 * _BLOCK_CELLS // max(design.n_dense, 1), 4096), BLOCK)
+        if design.length * len(design.names) ** 2 < _WORTH_THREADS:
+            return most
+        # Equal blocks, in a number that threads can share evenly.
+        return -(-design.length // (8 * -(-design.length // (8 * most))))
 
     def fold(self, summarise: Callable[[slice], T], merge: Callable[[Any, Any], Any], filled: bool = False) -> T:
         """One pass over the rows. Call it with floating-point warnings silenced."""
@@ -160,9 +166,13 @@ class Basis:
 
         return self.each_row(compute)
 
+    def breaks_tie(self, design: Design) -> Array:
+        """The rows in which the columns left out are not the same combinations of the others."""
+        return np.zeros(1, bool) if self.null is None else np.abs(Basis(design).predictor(self.null)) > self.slack
+
     def refuse_unsupported(self, design: Design, numbers: Array | None = None) -> None:
         """A new row that breaks the tie between redundant columns has a prediction that the data does not determine."""
-        if self.null is not None and (bad := np.abs(Basis(design).predictor(self.null)) > self.slack).any():
+        if (bad := self.breaks_tie(design)).any():
             row = int(bad.argmax() if numbers is None else numbers[bad.argmax()])
             names = ", ".join(design.names[column] for column in self.dropped[:6])
             raise DataError(
@@ -221,6 +231,8 @@ def _dense_basis(design: Design, weights: Array | None, limit: float, ridge: Any
         return triangle((columns if weights is None else columns * np.sqrt(weights[span])).T)
 
     root = basis.fold(factor, merged)
+    if (extreme := ~(squares < 1e280) | ((squares < 1e-280) & root.any(axis=0))).any():
+        raise DataError(f"{design.names[int(extreme.argmax())]} is too large or too small to square; change its units")
     spread = np.linalg.norm(root, axis=0)
     if ridge is not None:
         root = merged(root, np.diag(ridge[: len(spread)]))

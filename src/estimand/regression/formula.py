@@ -9,7 +9,7 @@ import functools
 import itertools
 import operator
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import formulaic
@@ -29,7 +29,7 @@ from estimand.regression.coding import Coding, build
 
 # What a formula can name besides columns. `C` and `Q` come from the scope, since they look at the frame.
 FUNCTIONS: Mapping[str, Any] = {
-    **TRANSFORMS,
+    **{name: function for name, function in TRANSFORMS.items() if name != "hashed"},
     **{name: getattr(np, name) for name in ("sqrt", "abs", "log1p", "sin", "cos", "minimum", "maximum", "pi")},
     "exp10": lambda x: 10.0**x,
     "offset": lambda x: x,
@@ -124,6 +124,14 @@ def _is_missing(values: Any) -> Array:
     return np.isnan(values.lower if isinstance(values, Censored) else values)
 
 
+def _agrees(alone: Callable[[], Any], together: Array, rows: slice) -> bool:
+    try:
+        found, wanted = alone(), together[rows]
+        return np.array_equal(found, wanted) or np.allclose(found, wanted, rtol=1e-9, atol=0, equal_nan=True)
+    except Exception:  # it needs the other rows
+        return False
+
+
 class Formula:
     """A formula, and what it learns from its first frame: factors' levels, and the state of transforms such as `bs`.
 
@@ -136,6 +144,8 @@ class Formula:
         self.text, self.context = text, dict(context or {})
         self.columns: tuple[str, ...] | None = None  # what `.` stands for
         self.state: dict[str, Any] = {}
+        # Expressions such as `x - x.mean()`, whose value in one row depends on the others.
+        self.unportable: set[str] = set()
         self.codings: dict[str, Coding] | None = None
 
     def read(self, data: Any, *, response: bool = True) -> "Reading":
@@ -146,6 +156,11 @@ class Formula:
 
     def _evaluate(self, expression: str, frame: Frame) -> tuple[Any, Any]:
         """An expression's value, and the rows on which a column that it reads is missing."""
+        if self.codings is not None and expression in self.unportable:
+            raise DataError(
+                f"{expression} depends on all the rows together, so it would mean something else on new ones; "
+                "use center(...) or scale(...), or compute it as a column"
+            )
         functions, known = {**FUNCTIONS, **self.context}, set(self.state)
 
         def run(scope: _Scope) -> Any:
@@ -169,6 +184,12 @@ class Formula:
                     raise DataError(f"{expression} calls an unknown function; pass it in context={{...}}") from None
                 frame.raw(error.name)
             raise DataError(f"cannot work out {expression}: {error}") from error
+        if self.codings is None and type(value) is np.ndarray and len(frame) > 2 and "lag(" not in expression:
+            rows = slice(len(frame) // 2, len(frame) // 2 + 1)
+            probe = _Scope(frame, expression, functions, rows)
+            probe.read = {name: values[rows] for name, values in scope.read.items()}
+            if not _agrees(lambda: run(probe), value, rows):
+                self.unportable.add(expression)
         return value, missing
 
 

@@ -14,7 +14,7 @@ from estimand.numerics.expression import Graph, UntraceableError, where
 from estimand.numerics.program import Program
 from estimand.numerics.types import Array, Value
 from estimand.regression.glm import Slopes, spread_out
-from estimand.regression.links import LOG
+from estimand.regression.links import FAR, LOG
 from estimand.regression.model import Form, Model, Response
 
 
@@ -26,13 +26,17 @@ def pairs(count: int) -> list[tuple[int, int]]:
 @functools.lru_cache(maxsize=256)
 def _program(form: Form, kind: Kind, has_precision: bool, score_only: bool) -> Program:
     graph = Graph()
-    varying = [graph.input(free=True, rows=True) for _ in form.links]
+    varying: list[Value] = [graph.input(free=True, rows=True) for _ in form.links]
     etas = varying + [graph.input(free=True) for _ in form.constants]
     held = {name: graph.input() for name in form.held}
     low, high, precision = (graph.input(rows=True) for _ in range(3))
     constants = {
         name: form.ranges[name].from_real(u) for name, u in zip(form.constants, etas[len(varying) :], strict=True)
     }
+    if form.link is LOG and kind is Kind.ABOVE:
+        varying[0] = np.minimum(varying[0], FAR)
+    elif form.link is LOG and (kind is Kind.BELOW or form.family.support.whole):
+        varying[0] = where(low > 0, varying[0], np.maximum(varying[0], -FAR))
     member = form.member(varying, held | constants, precision if has_precision else None)
     try:
         value = log_probability(member, kind, (high,) if kind is Kind.BELOW else (low, high), 0.0)

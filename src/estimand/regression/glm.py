@@ -16,7 +16,7 @@ from estimand.numerics.expression import Graph, where
 from estimand.numerics.program import Program
 from estimand.numerics.special import digamma_gap, inverse_digamma_gap, ratio_gap
 from estimand.numerics.types import Array, Value
-from estimand.regression.links import FOR_PROBABILITIES, IDENTITY, LOG, LOGIT, Link
+from estimand.regression.links import FAR, FOR_PROBABILITIES, IDENTITY, LOG, LOGIT, Link
 from estimand.regression.model import Response
 
 # From the linear predictors to each row's loss (minus its log-likelihood, up to a constant), then its scores,
@@ -44,7 +44,7 @@ _FORMULAS: dict[type, Callable[[Value, Value, Value], tuple[Value, Value]]] = {
 
 
 @functools.cache
-def _program(family: type, link: Link, what: str) -> Program:
+def _program(family: Any, link: Link, what: str) -> Program:
     graph = Graph()
     eta, y, size = graph.input(free=True, rows=True), graph.input(rows=True), graph.input()
     derive = Differentiator(eta)
@@ -55,7 +55,7 @@ def _program(family: type, link: Link, what: str) -> Program:
         if link.name not in FOR_PROBABILITIES:
             loss = where((log_p < 0) & (log_q < 0), loss, np.nan)
     else:
-        mean = link.inverse(eta)
+        mean = link.inverse(where(y > 0, eta, np.maximum(eta, -FAR)) if link is LOG and family.support.whole else eta)
         loss, variance = _FORMULAS[family](y, mean, size)
         information = derive(mean) ** 2 / variance
         if family is not Normal and link is not LOG:

@@ -133,7 +133,7 @@ class Inputs:
             self.response_name = readings[0].response_name or "y"
         if source is not None:
             _check_aligned(source, y, *self.options.values())
-            self.frame = copy.copy(source) if not isinstance(source, Mapping | np.ndarray) else _snapshot(source)
+            self.frame = _snapshot(source)
             if isinstance(y, str):
                 self.response_name, y = y, Frame(source).values(y)
         if model.form.varying:
@@ -296,9 +296,13 @@ class Inputs:
         return np.unique(codes, return_inverse=True)[1]
 
 
-def _snapshot(columns: Any) -> Any:
-    """A copy of plain columns, for looking up clusters later, unless it would be large."""
-    frame = Frame(columns)
+def _snapshot(source: Any) -> Any:
+    """The frame as it is now, for looking up clusters later. Plain arrays are kept only if they are cheap to copy."""
+    if hasattr(source, "iloc"):
+        return source.copy(deep=source.size <= SMALL)
+    if not isinstance(source, Mapping | np.ndarray):
+        return copy.copy(source)
+    frame = Frame(source)
     return (
         {name: copy.copy(frame.raw(name)) for name in frame.names} if len(frame) * len(frame.names) <= SMALL else None
     )

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from estimand.data.design import Design
-from estimand.errors import NoEstimateError
+from estimand.errors import DataError, NoEstimateError
 from estimand.families.normal import Normal
 from estimand.numerics.types import Array
 from estimand.regression.basis import Basis, choose
@@ -23,11 +23,15 @@ _NEGLIGIBLE = 22.0
 _NODES = 64
 
 
-def residual_df(n: float, size: int) -> float:
+def residual_df(response: Response, size: int) -> float:
+    n = response.n
     if n <= size:
+        advice = "Use fewer terms or more rows, or a prior such as prior=es.Normal(0, 1)"
+        if len(response.y) > size:
+            advice = "weights= counts observations; for relative weights, use precision_weights="
         raise NoEstimateError(
             f"there is no estimate of the spread: {n:g} observations leave nothing over once {size} coefficients "
-            "are fitted. Use fewer terms or more rows, or a prior such as prior=es.Normal(0, 1)"
+            f"are fitted. {advice}"
         )
     return n - size
 
@@ -56,10 +60,12 @@ def least_squares(model: Model, design: Design, response: Response) -> GLMSoluti
         point = point + step
         if gain <= 1e-6 * squares:
             break
+    if not squares < np.inf:
+        raise DataError("the response is too large to square; change its units")
     squares = max(float(squares - gain), 0.0)
     dispersion, df = model.dispersion, np.inf
     if dispersion is None:
-        df = residual_df(response.n, basis.size)
+        df = residual_df(response, basis.size)
         dispersion = squares / df
     solution = GLMSolution(
         model, _KERNEL, Predictors((basis,)), response, point, basis.inverse, squares / 2, dispersion

@@ -10,6 +10,9 @@ from scipy import special
 from estimand.numerics.special import log1mexp, log_failure, sigmoid, softplus
 from estimand.numerics.types import Value
 
+# A row that a predictor has made certain stays certain beyond this, where the derivatives of exp would overflow.
+FAR = 200.0
+
 
 @dataclass(frozen=True, eq=False)
 class Link:
@@ -30,7 +33,7 @@ class Link:
 
 
 def _cloglog_tails(eta: Value) -> tuple[Value, Value]:
-    eta = np.minimum(eta, 200.0)  # p is 1 long before this, and beyond it the derivatives overflow
+    eta = np.minimum(eta, FAR)
     return log_failure(eta), -np.exp(eta)
 
 

@@ -139,7 +139,8 @@ class Model(NamedTuple):
                 raise ValueError(f"{name} must be one number in a regression; precision_weights= varies it by row")
             else:
                 held[name] = value
-        return cls(family, _form(type(family), tuple(held), tuple(varying), link), held)
+        kind: Any = type(family)
+        return cls(family, _form(kind, tuple(held), tuple(varying), link), held)
 
     @property
     def dispersion(self) -> float | None:

@@ -10,7 +10,7 @@ from estimand.data.design import Design
 from estimand.numerics.blocks import Block, cross, ones
 from estimand.numerics.newton import Taylor
 from estimand.numerics.types import Array, Value
-from estimand.regression.basis import Basis
+from estimand.regression.basis import Basis, constant
 from estimand.regression.general import pairs
 from estimand.regression.model import Response
 
@@ -38,10 +38,10 @@ class Predictors:
         changed = {id(basis): change(basis) for basis in dict.fromkeys(self.bases)}
         return Predictors([changed[id(basis)] for basis in self.bases], self.prefixes)
 
-    def over(self, designs: Sequence[Design], length: int) -> "Predictors":
+    def over(self, designs: Sequence[Design]) -> "Predictors":
         """For other rows. `designs` has one design for each distinct basis that is not a constant's."""
-        remaining = iter(designs)
-        return self.map(lambda basis: basis.over(next(remaining, None) or Design(("Intercept",), length, True, ())))
+        remaining, intercept = iter(designs), constant(len(designs[0])).design
+        return self.map(lambda basis: basis.over(next(remaining, intercept)))
 
     def blocks(self, span: slice) -> list[Block]:
         if len(self.bases) == 1:

@@ -114,6 +114,9 @@ class Regression(Estimates):
             notes.append(
                 f"Left out as redundant, being constant or combinations of earlier columns: {', '.join(self.dropped)}."
             )
+        codings = (self._inputs.formula and self._inputs.formula.codings) or {}
+        if alone := [name for name, coding in codings.items() if len(coding.levels) == 1]:
+            notes.append(f"With only one level, these factors have no contrasts to estimate: {', '.join(alone)}.")
         if self.levels is not None:
             notes.append(
                 f"The probability is that of {self.levels[1]!r}, against {self.levels[0]!r}."
@@ -155,6 +158,8 @@ class Regression(Estimates):
         if method == "wald" or (diagnostics.is_quadratic(solution) and self.prior is None):
             return super().confint(level)
         self._check_rows()
+        solution = solution.joint or solution
+        shown = solution.predictors.shown
         objective, z = diagnostics.target(solution, self.prior), critical(level, self.df)
         ends = [diagnostics.profile_interval(objective, solution, row, z) for row in shown(np.eye(len(solution.point)))]
         return dict(zip(self._names, ends, strict=True))
@@ -205,7 +210,7 @@ class Regression(Estimates):
         rows = inputs.read_new(new, [basis.design for basis in bases], offset, trials, precision)
         for basis, design in zip(bases, rows.designs, strict=True):
             basis.refuse_unsupported(design, rows.rows)
-        predictors = solution.predictors.over(rows.designs, len(rows.designs[0]))
+        predictors = solution.predictors.over(rows.designs)
         return Prediction(solution, predictors, rows.offset, rows.trials, rows.precision), rows.rows, rows.length
 
     @quiet

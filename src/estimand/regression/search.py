@@ -100,9 +100,17 @@ def _steer(whole: Objective, pilot: Objective, rough: Maximum, rate: float) -> t
     guide, point, previous, last = invert(-rough.hessian)[0], rough.point, rough.point, np.inf
     is_last = False
 
-    def is_near(decrement: float, step: Array) -> bool:
-        is_unseen = decrement < _NEAR_DECREMENT and (canonical or decrement * rate < _UNSEEN)
-        return is_unseen and pilot.movement(step) < _NEAR_MOVEMENT
+    def is_near(decrement: float, step: Array, is_forecast: bool = False) -> bool:
+        if not (decrement < _NEAR_DECREMENT and (canonical or decrement * rate < _UNSEEN)):
+            return False
+        movement = pilot.movement(step)
+        if movement < _NEAR_MOVEMENT or pilot is whole or movement > 10 * _NEAR_MOVEMENT:
+            return movement < _NEAR_MOVEMENT
+        # Rows that move further do no harm if their effects on the variances cancel, which the pilot can show.
+        if is_forecast:
+            return True
+        before, after = (invert(-pilot(at)[2])[0].diagonal() for at in (point, point + step))
+        return bool(np.abs(after / before - 1).max() < _NEAR_MOVEMENT / 2)
 
     for passes in itertools.count(rough.iterations + 1):
         if is_last:
@@ -123,7 +131,7 @@ def _steer(whole: Objective, pilot: Objective, rough: Maximum, rate: float) -> t
             break
         rate = decrement / last if last < np.inf else rate
         point, previous, last = point + step, point, decrement
-        is_last = is_last or is_near(2 * decrement * rate, step * (2 * rate) ** 0.5)
+        is_last = is_last or is_near(2 * decrement * rate, step * (2 * rate) ** 0.5, is_forecast=True)
     return point, passes, None
 
 
@@ -145,9 +153,9 @@ def _from_pilot(prepare: Prepare, designs: Sequence[Design], response: Response,
         )
     except EstimationError:
         return None
-    if any(basis.dropped for basis in pilot.predictors.bases):
+    exact = pilot.predictors.over(designs)
+    if any(basis.breaks_tie(basis.design).any() for basis in dict.fromkeys(exact.bases)):
         return None
-    exact = pilot.predictors.over(designs, len(response.y))
     pilot.predictors = _in_single(pilot.predictors)
     whole = Objective(pilot.kernel, exact, response, pilot.scale, pilot.penalty, pilot.unit)
     share = len(rows) / len(response.y)
@@ -187,7 +195,7 @@ def _runaway(objective: Objective, trail: list[tuple[Array, float]], advice: str
         f"there is no estimate: the likelihood keeps rising as the coefficient{'s' * (len(names) > 1)} of {listed} "
         f"run{'s' * (len(names) == 1)} to infinity, because {'all' if is_complete else 'some'} outcomes can be "
         f"predicted perfectly ({'complete' if is_complete else 'quasi-complete'} separation). "
-        f"Drop those terms, merge rare levels, or {advice}"
+        f"Drop those terms, merge rare levels, or pass {advice}"
     )
 
 
@@ -263,7 +271,9 @@ def _with_few_hessians(start: Start) -> Peak | None:
     """Where no pilot serves, the whole data's Hessian stays good enough to steer by once the maximum is near."""
     objective, point, reach, at_limit = start
     size = objective.response.n
-    rough = maximise(objective, point, size=size, reach=reach, polishing=True, tolerance=_STALE * size)
+    quick = copy.copy(objective)
+    quick.predictors = _in_single(objective.predictors)
+    rough = maximise(quick, point, size=size, reach=reach, polishing=True, tolerance=_STALE * size)
     if not rough.converged or (at_limit and at_limit(rough.point, 1e-3)):
         return None
     return _finish(objective, objective, rough, _STALE, start)

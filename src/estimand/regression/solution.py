@@ -26,6 +26,8 @@ class Solution:
     # The model that was asked for and why this one stands in for it, where this is its limit.
     limit_of: tuple[Model, str] | None = None
     posterior: "Posterior | None" = None
+    # The fit of all the parameters together, where this one describes the coefficients given the others.
+    joint: "Solution | None" = None
     estimated_size: tuple[float, float] | None = None
     params: dict[str, float]
     params_stderr: dict[str, float]

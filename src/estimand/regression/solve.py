@@ -14,8 +14,10 @@ from estimand.families.binomial import Bernoulli, Binomial
 from estimand.families.categorical import Categorical
 from estimand.families.counts import NegativeBinomial, Poisson
 from estimand.families.gamma import Gamma
+from estimand.families.inverse_gaussian import InverseGaussian
 from estimand.families.normal import LogNormal, Normal
 from estimand.families.symmetric import Cauchy, StudentT
+from estimand.numerics.blocks import ones
 from estimand.numerics.newton import maximise
 from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
@@ -30,8 +32,8 @@ from estimand.regression.priors import JEFFREYS, Penalty, Priors, with_jeffreys
 from estimand.regression.search import LimitReached, Peak, Start, find_peak
 from estimand.regression.solution import GLMSolution, Solution
 
-_WITH_PRIOR = "give the coefficients a prior, such as prior=es.Normal(0, 2.5)"
-_WITH_FIRTH = f'use prior="jeffreys" (Firth\'s estimate), or {_WITH_PRIOR}'
+_WITH_PRIOR = "a prior on the coefficients, such as prior=es.Normal(0, 2.5)"
+_WITH_FIRTH = f'prior="jeffreys" (Firth\'s estimate) or {_WITH_PRIOR}'
 _LAPLACE = "its posterior mode, with Laplace's approximation"
 # The longest first step in a parameter that is free of units, such as the logarithm of a scale.
 _REACH = 1.5
@@ -70,6 +72,16 @@ def _first_guess(kernel: Exponential, basis: Basis, response: Response) -> tuple
     return point, guess, average
 
 
+def _rough_dispersion(kernel: Exponential, response: Response, eta: Array, average: Any) -> float:
+    """Until the dispersion is known, this makes the search's tolerance free of units. Too small is the safe side."""
+    slopes, weights, found = kernel.bind(response, "expected"), response.weight, []
+    for at in (eta if response.offset is None else eta + response.offset, np.float64(average)):
+        loss, score, information = slopes([at])
+        weights = ones(len(loss)) if weights is None else weights
+        found.append(np.fmin(2 * loss.dot(weights), (score / information * score).dot(weights)) / response.n)
+    return float(np.fmax(np.fmin(*found), 1e-12 * found[1])) or 1.0
+
+
 def _start_glm(
     model: Model,
     kernel: Exponential,
@@ -82,13 +94,12 @@ def _start_glm(
     point, guess, average = _first_guess(kernel, basis, response)
     dispersion, predictors = model.dispersion, Predictors((basis,))
     if dispersion is None:
-        residual_df(response.n, basis.size)
-        # Until it is known, the dispersion at the start makes the search's tolerance free of units.
-        eta = basis.predictor(point) + (0.0 if response.offset is None else response.offset)
-        slopes = kernel.bind(response)
-        own, null = (np.average(slopes([at])[0], weights=response.weight) for at in (eta, np.float64(average)))
-        level = 1.0 if response.precision is None else response.precision.mean()
-        dispersion = 2 * level * max(min(own, null), 1e-12 * null) or 1.0
+        residual_df(response, basis.size)
+        if kernel.family is InverseGaussian:
+            # Its likelihood levels off for large means. The Gamma's does not, and estimates the same coefficients.
+            gamma = Objective(exponential(Gamma, kernel.link), predictors, response)
+            point = maximise(gamma, point, size=response.n, max_iterations=30).point
+        dispersion = _rough_dispersion(kernel, response, basis.predictor(point), average)
     unit = float(np.abs(guess).mean()) if kernel.link.name in ("identity", "inverse") else 1.0
     return Start(Objective(kernel, predictors, response, 1 / dispersion, _penalty(priors, predictors), unit), point)
 
@@ -107,7 +118,7 @@ def _finish_glm(model: Model, peak: Peak, dispersion: float | None) -> GLMSoluti
     loss = (-value if objective.penalty is None else objective.penalty(point)[0] - value) / scale
     df = np.inf
     if dispersion is None:
-        df = residual_df(response.n, predictors.size)
+        df = residual_df(response, predictors.size)
         dispersion = float(pearson or 0.0) / df
     bread = _covariance(hessian) * scale
     solution = GLMSolution(model, objective.kernel, predictors, response, point, bread, max(loss, 0.0), dispersion)
@@ -197,7 +208,7 @@ def _start_general(
     prefixes = ["", *(f"{name}~" for name in form.varying)]
     bases = [_basis(design, response, limit, priors, prefix) for design, prefix in zip(designs, prefixes, strict=True)]
     if priors is None and (form.constants or form.varying):
-        residual_df(response.n, bases[0].size)
+        residual_df(response, bases[0].size)
     point, flat, spread = _start_centre(model, bases[0], response)
     declared = next(iter(form.family()._starts(Points(flat, response.frequency))), None)
     guesses = dict.fromkeys(form.spelling.constraints, 1.0)
@@ -205,6 +216,9 @@ def _start_general(
         guesses = form.family._trusted(dict(zip(form.family._standard.constraints, declared, strict=True)))._spelled(
             form.spelling
         )
+    if form.family is StudentT:
+        # The likelihood is unbounded as df and scale shrink together, so the search comes from the other side.
+        guesses["df"] = max(guesses["df"], 4.0)
     if response.precision is not None and form.spread is not None:
         guesses[form.spread] *= response.precision.mean() ** form.power
     points: list[Any] = [point]
@@ -259,6 +273,7 @@ def _general(model: Model, designs: Sequence[Design], response: Response, priors
     kernel, penalty = exponential(form.family, form.link, size), _penalty(priors, predictors)
     given = Objective(kernel, predictors, response, 1 / dispersion, penalty)
     usual = _finish_glm(model, _expected_peak(given, peak.point[own], peak.iterations), dispersion)
+    usual.joint = solution
     if form.family is NegativeBinomial:
         usual.estimated_size = size, solution.params_stderr["size"]
     else:
@@ -314,7 +329,7 @@ def solve(model: Model, designs: Sequence[Design], response: Response, prior: An
         if not is_glm or form.constants:
             raise ValueError(
                 'prior="jeffreys" is for uncensored exponential families whose other parameters are held, such as '
-                f"Bernoulli, Binomial and Poisson; instead, {_WITH_PRIOR}"
+                f"Bernoulli, Binomial and Poisson; instead, pass {_WITH_PRIOR}"
             )
         return _firth(model, designs, response)
     if family is Categorical:
@@ -325,3 +340,7 @@ def solve(model: Model, designs: Sequence[Design], response: Response, prior: An
         return _general(model, designs, response, priors)
     except LimitReached:
         return _at_limit(model, designs, response, prior)
+    except EstimationError as error:
+        if type(error) is EstimationError and family.limits and family not in _LIMITS:
+            raise EstimationError(f"{error}; perhaps {family.limits[0].why}") from None
+        raise
