@@ -93,7 +93,8 @@ def bench_large():
 
 
 def bench_command():
-    script = f"import pandas, scipy.stats; print(scipy.stats.weibull_min.fit(pandas.read_csv({str(FAITHFUL)!r}).waiting, floc=0))"
+    column = f"pandas.read_csv({str(FAITHFUL)!r}).waiting"
+    script = f"import pandas, scipy.stats; print(scipy.stats.weibull_min.fit({column}, floc=0))"
     command = [str(Path(sys.executable).with_name("estimand")), "fit", str(FAITHFUL), "waiting", "--family", "Weibull"]
 
     def run(*arguments):

@@ -15,7 +15,7 @@ warnings.simplefilter("ignore", ConvergenceWarning)
 
 
 def clusters(n, width, k, apart):
-    """Correlated clusters of unequal size, with neighbouring centres about `apart` standard deviations from each other."""
+    """Correlated clusters of unequal size, each about `apart` standard deviations from the next."""
     rng = np.random.default_rng(n + width + k)
     directions = np.abs(rng.normal(size=(k, width)))
     centres = np.cumsum(apart * directions / np.linalg.norm(directions, axis=1, keepdims=True), axis=0)

@@ -59,7 +59,7 @@ def test_density_at_zero_is_its_limit(dist, expected):
         (
             es.Gamma(1e12, 1e6),
             1e6 + 1,
-            lambda x, a=mp.mpf(1e12): a * mp.log(1e6) + (a - 1) * mp.log(x) - 1e6 * x - mp.loggamma(a),
+            lambda x: 1e12 * mp.log(1e6 * x) - mp.log(x) - 1e6 * x - mp.loggamma(1e12),
         ),
         (es.Poisson(1e12), 1e12 + 1e6, lambda x: x * mp.log(1e12) - 1e12 - mp.loggamma(x + 1)),
         (

@@ -103,7 +103,7 @@ def test_circles_and_labels(icu_arrivals):
 def test_refusals():
     with pytest.raises(es.NoEstimateError, match="constant"):
         es.select([2, 2, 2])
-    with pytest.raises(es.DataError, match="none of the candidates.*row 0 is -1"):
+    with pytest.raises(es.DataError, match=r"none of the candidates.*row 0 is -1"):
         es.select([-1, 2], [es.Gamma(), es.Weibull()])
     with pytest.raises(ValueError, match="criterion"):
         es.select([1, 2], criterion="r2")

@@ -33,10 +33,7 @@ def _sizes(k: Any) -> tuple[int, ...]:
 
 def _component(given: Any) -> Distribution:
     component = given() if isinstance(given, type) and issubclass(given, Distribution) else given
-    if (
-        not isinstance(component, Family | Multivariate)
-        or isinstance(component, _Mixed | Tabulated)
-    ):
+    if not isinstance(component, Family | Multivariate) or isinstance(component, _Mixed | Tabulated):
         raise TypeError(f"a mixture's component must be a family such as es.Normal(), not {given!r:.60}")
     return component
 
@@ -89,7 +86,7 @@ class _Mixed(Distribution):
 
     def replace(self, **changes: Any) -> Self:
         given = self._given | ({"components": self.components[0]} if isinstance(self.k, tuple) else {})
-        return Mixture(**given | ({"k": None} if "components" in changes else {}) | changes)  # type: ignore[return-value]
+        return Mixture(**given | ({"k": None} if "components" in changes else {}) | changes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Mixture, (
@@ -221,7 +218,7 @@ class Mixture(_Mixed, Family):
     def _log_joint(self, x: Any) -> Array:
         return np.array([np.log(w) + part.logpdf(x) for w, part in zip(self.weights, self.components, strict=True)])
 
-    def _rough_quantile(self, log_odds: Array) -> Array:
+    def _rough_quantile(self, log_odds: Array) -> Value:
         if np.size(log_odds) < 20 or any(part._batch_shape for part in self.components):
             shares = np.clip(1 / (1 + np.exp(-log_odds)), 1e-300, 1 - 1e-15)
             return sum(w * part._quantile(shares) for w, part in zip(self.weights, self.components, strict=True))
@@ -320,7 +317,7 @@ class JointMixture(_Mixed, Multivariate):
     @property
     def cov(self) -> Array:
         offsets = np.array([part.mean for part in self.components]) - self.mean
-        within = [part.cov if isinstance(part, Multivariate) else np.diag(part.variance) for part in self.components]
+        within = [np.diag(part.variance) if isinstance(part, Family) else part.cov for part in self.components]
         return np.tensordot(self.weights, within, 1) + offsets.T * self.weights @ offsets
 
     def _each(self, method: str, argument: Any) -> list[Any]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from estimand.families.constraints import Constraint
 from estimand.numerics.expression import Expr, UntraceableError
 from estimand.numerics.quadrature import DensityTable, log_sum
 from estimand.numerics.roots import first_whole, solve_increasing
@@ -24,8 +25,8 @@ class _ContinuousTable:
     """A density's table on the real line, onto which its support is mapped."""
 
     def __init__(self, member: "Family") -> None:
-        self._map = type(member.support)(*map(float, member._bounds()))
-        low, high = self._map.low, self._map.high
+        low, high = map(float, member._bounds())
+        self._map = Constraint(low, high)
 
         def log_density(y: Array) -> Array:
             x = self._map.from_real(y)
@@ -64,7 +65,7 @@ class _CountTable:
             size *= 4
         self.log_total = log_sum(self._logs)
         # A heavy tail outruns the table; what is missing from the total then lies beyond it.
-        beyond = np.log(-np.expm1(min(self.log_total, 0.0))) if size >= _MOST_COUNTS else -np.inf
+        beyond = np.log(-np.expm1(np.minimum(self.log_total, 0.0))) if size >= _MOST_COUNTS else -np.inf
         self._below = np.logaddexp.accumulate(self._logs)
         self._above = np.logaddexp.accumulate(np.r_[beyond, self._logs[:0:-1]])[::-1]
 

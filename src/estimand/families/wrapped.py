@@ -56,7 +56,9 @@ def _shape_constraints(generator: Any) -> dict[str, Constraint]:
     if not hasattr(generator, "_shape_info"):
         return dict.fromkeys((generator.shapes or "").replace(",", " ").split(), real)
     return {
-        shape.name: Constraint(*map(float, shape.endpoints), any(shape.inclusive), shape.integrality)
+        shape.name: Constraint(
+            float(shape.endpoints[0]), float(shape.endpoints[1]), any(shape.inclusive), shape.integrality
+        )
         for shape in generator._shape_info()
     }
 

@@ -74,11 +74,13 @@ def align(totals: dict[Any, float], levels: Any) -> Array:
 class CategoricalFit(Intervals):
     """`counts` is the weight of each of `dist.levels`."""
 
+    model: Categorical
+
     def __init__(self, model: Categorical, levels: Any, counts: Array, missing: int) -> None:
         self.model, self.counts, self.n, self.n_missing, self.notes = model, counts, float(counts.sum()), missing, []
         self._levels, self._extra = levels, np.zeros(len(counts))
         if prior := model._priors.get("probs"):
-            if np.shape(getattr(prior, "alpha", None)) != counts.shape:
+            if np.shape(getattr(prior, "alpha", ())) != counts.shape:
                 raise ValueError(
                     f"the prior on probs must be a Dirichlet with one alpha for each of {len(counts)} levels"
                 )
@@ -109,7 +111,7 @@ class CategoricalFit(Intervals):
     def stderr(self) -> dict[str, Any]:
         return dict.fromkeys(self._estimated, np.sqrt(self.dist.probs * (1 - self.dist.probs) / self._size))
 
-    def confint(self, level: float = 0.95, method: str = "profile", **options: Any) -> ConfidenceIntervals:  # type: ignore[override]
+    def confint(self, level: float = 0.95, method: str = "profile", **options: Any) -> ConfidenceIntervals:
         """Each level against all the others is a Bernoulli trial."""
         counts, positions = np.unique(self.counts + self._extra, return_inverse=True)
         fits = (fit_family(Bernoulli(), [1, 0], [own, self._size - own]) for own in counts if self._estimated)

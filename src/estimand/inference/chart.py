@@ -133,4 +133,4 @@ class Chart:
         return self._compile(lambda m, graph: ([], [m._spelled(self.spelling)[n] for n in self.estimated]), slopes)
 
 
-chart = functools.lru_cache(maxsize=512)(Chart)
+chart: Callable[..., Chart] = functools.lru_cache(maxsize=512)(Chart)

@@ -107,7 +107,8 @@ def failure(peak: Peak) -> EstimationError:
         and moves_support
     ):
         return NoEstimateError(
-            f"{title} has no regular estimate: an end of its support runs into the data. Hold the parameter that sets that end"
+            f"{title} has no regular estimate: an end of its support runs into the data. "
+            "Hold the parameter that sets that end"
         )
     before, after = (peak.likelihood.dist(point)._given for point in (peak.start, peak.top.point))
     moves = {}

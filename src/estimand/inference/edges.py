@@ -73,7 +73,7 @@ class Corners:
         for name in names:
             floor, pinned = self._top - (0.5 if name in self.kinks else 1.0), solution.pinned
             ends = [self._crossing(pinned, name, floor, side) for side in (-1, 1)]
-            moved = pinned | {name: np.float64(max(ends, key=lambda end: abs(end - pinned[name])))}
+            moved = {**pinned, name: np.float64(max(ends, key=lambda end: abs(end - pinned[name])))}
             surface = self._surface_of(solution.peak._replace(likelihood=Likelihood(self._problem, moved)))
             found.append(quantity(surface.dist(surface.point)) - centre)
         return np.array(found)

@@ -6,23 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.rows import Rows
-from estimand.data.statistics import MOMENTS
 from estimand.errors import DataError, NoEstimateError
-from estimand.families import numerical
 from estimand.families.family import Family
-from estimand.inference.checks import check_spread, check_support
 from estimand.inference.gof import GoodnessOfFit
 from estimand.inference.intervals import ConfidenceIntervals, failure_notes
-from estimand.inference.likelihood import Likelihood, Problem, log_likelihood
+from estimand.inference.likelihood import Problem, log_likelihood
+from estimand.inference.moments import match_moments
 from estimand.inference.result import Estimate, Fit, Part
 from estimand.inference.solve import solve
-from estimand.inference.starts import informed_starts, trial_starts
 from estimand.inference.univariate import FamilyFit
 from estimand.numerics.types import Array
 
 _BIAS_REPLICATES = 2000
-_ORDERS = 4
 
 
 class OtherFit(Fit):
@@ -112,102 +107,10 @@ def _bootstrap_corrected(fit: FamilyFit) -> tuple[dict[str, Any], tuple[str, ...
     return corrected, notes
 
 
-def _moments(problem: Problem) -> Any:
-    """Match the lowest moments that tell the holes apart."""
-    from scipy.optimize import least_squares
-
-    model, title = problem.model, type(problem.model).__name__
+def _moments(problem: Problem) -> OtherFit:
     if not is_complete(problem):
         raise DataError("the method of moments needs exact values: not censored, truncated, rounded or held row by row")
-    if model.circular:
-        fit = FamilyFit(model, solve(problem))
+    if problem.model.circular:
+        fit = FamilyFit(problem.model, solve(problem))
         return OtherFit(problem, fit.dist, fit.cov, "the method of trigonometric moments")
-    check_support(problem)
-    check_spread(problem)
-    likelihood = Likelihood(problem)
-    mean, sd, powers = _standardised_powers(problem)
-
-    def gaps(point: Array, orders: Sequence[int]) -> Array:
-        member = likelihood.member(point)
-        centre, variance = (member.mean - mean) / sd, member.variance / sd**2
-        found = {1: centre, 2: variance - powers[2]}
-        for order in orders:
-            if order > 2:
-                found[order] = numerical.expect(member, lambda m, x: ((x - m.mean) / sd) ** order) - powers[order]  # noqa: B023
-        return np.array([found[order] for order in orders], float)
-
-    for start in _moment_starts(problem):
-        origin = likelihood.chart.coordinates(start)
-        unit = np.where(
-            np.isfinite(likelihood.chart.reach),
-            1.0,
-            [1.0 if name == "shape" else sd for name in likelihood.chart.constraints],
-        )
-        orders = _telling_orders(lambda shift, orders: gaps(origin + unit * shift, orders), len(origin))  # noqa: B023
-        if orders is None:
-            continue
-        found = least_squares(
-            lambda shift: gaps(origin + unit * shift, orders),
-            0 * origin,
-            "3-point",
-            xtol=1e-14,
-            ftol=1e-14,
-            gtol=1e-14,
-            max_nfev=60,
-        )
-        if np.abs(found.fun).max() < 1e-7 and np.linalg.cond(found.jac) < 1e10:
-            point = origin + unit * found.x
-            slopes = np.reshape(likelihood.chart.jacobian.bind(*likelihood.held.values())(point), (len(point), -1))
-            influence = slopes * unit @ np.linalg.inv(found.jac)
-            return OtherFit(
-                problem,
-                likelihood.dist(point),
-                influence @ _moment_cov(powers, orders) @ influence.T / problem.n,
-                "the method of moments",
-            )
-    raise NoEstimateError(f"no {title} has the moments of this data")
-
-
-def _standardised_powers(problem: Problem) -> tuple[float, float, Array]:
-    """The mean, the standard deviation, and the means of the standardised values' powers from 0 up."""
-    n, centre, variance = MOMENTS.over(problem.sample)
-    sd = np.sqrt(variance) or abs(centre) or 1.0
-
-    def sums(rows: Rows) -> Array:
-        return rows.frequencies @ np.vander((rows.x - centre) / sd, 2 * _ORDERS + 1, increasing=True)
-
-    return centre, sd, problem.sample.fold(sums, np.add) / n
-
-
-def _moment_starts(problem: Problem) -> Any:
-    """The usual starts, then each of them with a parameter enlarged, since heavy tails have no moments."""
-    model = problem.model
-    starts = [*informed_starts(problem)] or [*trial_starts(problem)]
-    yield from starts
-    for start in starts:
-        values = start._spelled(model._spelling)
-        for name in model._holes:
-            yield from (model._completed(values | {name: np.float64(value)}) for value in (10.0, 0.1))
-
-
-def _telling_orders(gaps: Any, size: int) -> list[int] | None:
-    orders: list[int] = []
-    slopes = np.empty((0, size))
-    for order in range(1, _ORDERS + 1):
-        row = np.array([(gaps(step, [order]) - gaps(-step, [order]))[0] for step in 1e-4 * np.eye(size)]) / 2e-4
-        if not np.isfinite(row).all():
-            return None
-        if np.linalg.matrix_rank(np.vstack([slopes, row]), 1e-5) > len(orders):
-            orders, slopes = [*orders, order], np.vstack([slopes, row])
-        if len(orders) == size:
-            return orders
-    return None
-
-
-def _moment_cov(powers: Array, orders: Sequence[int]) -> Array:
-    """The covariance of one row's influence on the mean and the central moments."""
-    polynomials = np.zeros((len(orders), _ORDERS + 1))
-    for row, order in zip(polynomials, orders, strict=True):
-        row[order], row[0] = 1.0, -powers[order]
-        row[1] -= order * powers[order - 1] * (order > 1)
-    return polynomials @ powers[np.add.outer(*2 * [np.arange(_ORDERS + 1)])] @ polynomials.T
+    return OtherFit(problem, *match_moments(problem), "the method of moments")

@@ -63,7 +63,7 @@ def fit(model: Distribution | type[Distribution], data: Any, **options: Any) -> 
         EstimationError: The search did not converge.
     """
     model = as_model(model)
-    fitter, accepted = _fitter(type(model))
+    fitter, accepted = _fitter(type(model))  # type: ignore[arg-type]
     if options:
         options = {name: value for name, value in options.items() if value is not None}
         if "by" in options:

@@ -49,7 +49,7 @@ def simulated_pvalue(observed: float, nulls: Iterator[Array], enough: int | None
     """
     exceeding = total = failed = 0
     for values in nulls:
-        exceeding += np.count_nonzero(values >= observed - 1e-9 * max(abs(observed), 1.0))
+        exceeding += int(np.sum(values >= observed - 1e-9 * max(abs(observed), 1.0)))
         total, failed = total + len(values), failed + int(np.isnan(values).sum())
         if enough and exceeding >= enough:
             break

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -121,7 +121,7 @@ class Intervals(Fit):
         found, sets = ConfidenceIntervals(), self._begin(level, method, replicates, seed)
         for name in self._estimated:
             draws = sets and sets.params[name]
-            function = lambda dist, name=name: self._parameter(dist, name)  # noqa: E731
+            function = partial(self._parameter, name=name)
             ends = self._intervals(function, [level], method, self._parameter_scale(name), self._surface, sets, draws)
             found[name] = ends[0][0], ends[1][0]
         if sets is not None:
@@ -199,10 +199,10 @@ class Intervals(Fit):
         ends = np.empty((2, len(levels), *value.shape))
         with np.errstate(all="ignore"):
             for index in np.ndindex(value.shape):
-                quantity = (lambda dist, index=index: np.asarray(function(dist))[index]) if index else function
+                quantity = partial(_entry, function, index) if index else function
                 chosen = "profile" if method != "profile" and self._needs_profile(quantity) else method
                 if sets is not None and chosen != "profile":
-                    found = _bca(value[index], draws[:, *index], _acceleration(surface, quantity, sets), levels)
+                    found = _bca(float(value[index]), draws[:, *index], _acceleration(surface, quantity, sets), levels)
                 else:
                     allowed = scale or _natural_scale(quantity, self._far_dists(surface))
                     found = np.transpose([self._ends(quantity, level, chosen, allowed, surface) for level in levels])
@@ -229,6 +229,10 @@ class Intervals(Fit):
             far = _FAR if scale.bounded else np.inf
             ends = np.array([s * self._furthest(lambda d: s * scaled(d), level, far, surface) for s in (-1, 1)])  # noqa: B023
         return scale.from_real(ends)
+
+
+def _entry(function: Callable[[Any], Any], index: tuple[int, ...], dist: Any) -> Any:
+    return np.asarray(function(dist))[index]
 
 
 def _natural_scale(quantity: Quantity, far_dists: Iterable[Any]) -> Constraint:

@@ -87,7 +87,8 @@ def _along(best: Peak, name: str, knots: Array) -> Peak:
         return np.array([knots[index] >= current if here == following == -np.inf else here >= following])
 
     found, position = [best], int(np.searchsorted(knots, current))
-    gaps = [_gap(*sorted(ends[position : position + 2], key=np.isinf), width)]
+    finite_end, other_end = sorted(ends[position : position + 2], key=np.isinf)
+    gaps = [_gap(finite_end, other_end, width)]
     if len(knots):
         index = int(first_whole(falls_after, np.array([float(position)]), 0, len(knots) - 1)[0])
         found.insert(0, corner := profile(knots[index]))

@@ -1,5 +1,6 @@
 """A model's log-likelihood on a sample, with its derivatives."""
 
+import operator
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
@@ -112,7 +113,7 @@ class Likelihood:
         if problem.evidence.exact:
             return self(point)
         flat = problem.sample.fold(
-            lambda rows: self._sum(self.bind(rows.terms(problem.lattice)), point), np.add, SMALL_BLOCK
+            lambda rows: self._sum(self.bind(rows.terms(problem.lattice)), point), operator.add, SMALL_BLOCK
         )
         return self._split(flat + self._sum(self._priors, point))
 

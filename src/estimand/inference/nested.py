@@ -64,7 +64,7 @@ def _check_comparable(restricted: "FamilyFit", full: "FamilyFit") -> None:
     if (
         first.extent[:5] != second.extent[:5]
         or not same_rows
-        or not np.array_equal(first.pilot.window, second.pilot.window)
+        or not np.array_equal(first.pilot.window or (), second.pilot.window or ())
     ):
         raise ValueError(
             "a likelihood-ratio test needs two fits of the same data, with the same weights and truncation"

@@ -66,7 +66,7 @@ class Solution:
             jacobian = np.reshape([np.mean(slope) for slope in slopes], (len(regular), len(regular)))
             cov[np.ix_(regular, regular)] = jacobian @ covariance(top.hessian) @ jacobian.T
             for name in self.pinned.keys() & problem.irregular.keys():
-                stderr = np.mean(self.dist._stderr_at_corner(name, problem.n))
+                stderr = float(np.mean(self.dist._stderr_at_corner(name, problem.n)))
                 if problem.irregular[name] == "kink" and not problem.summaries:
                     stderr = kink_stderr(self.peak, name, stderr)
                 cov[names.index(name), names.index(name)] = stderr**2

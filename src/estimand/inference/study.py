@@ -16,7 +16,7 @@ from estimand.families.base import Distribution
 from estimand.families.family import Family
 from estimand.inference.edges import edge_fall
 from estimand.inference.fit import fit
-from estimand.inference.intervals import check_replicates, chi_square_fall
+from estimand.inference.intervals import Intervals, check_replicates, chi_square_fall
 from estimand.inference.likelihood import Problem
 from estimand.inference.refit import Refitter
 from estimand.inference.result import Estimate, Fit, Heading, Measured, Part, Result, Table, check_level
@@ -65,7 +65,7 @@ class Study(Result):
         return pd.DataFrame(self.findings)
 
     def plot(self, kind: str = "convergence", quantity: str | None = None, ax: Any = None) -> Any:
-        """ "convergence" shows the estimates closing on the truth, "sampling" their distribution, and "mse" the error."""
+        """Draw the estimates' "convergence" on the truth, their "sampling" distribution, or their "mse"."""
         from estimand.report.plots.study import plot_study
 
         return plot_study(self, kind, quantity, ax)
@@ -87,7 +87,7 @@ class Study(Result):
             for f in self.findings
         ]
         columns = ["quantity", "estimator", "n", "bias", "variance", "MSE", "coverage", "Cramer-Rao", "failed"]
-        note = f"MSE = bias² + variance. Coverage is of {self.level:.0%} intervals. Each ± is a Monte Carlo standard error."
+        note = f"MSE = bias² + variance. Coverage is of {self.level:.0%} intervals. Each ± is a Monte Carlo error."
         return [Heading(f"Estimators of {self.truth:.6g}"), Table(columns, rows), note]
 
 
@@ -112,7 +112,8 @@ class _Estimator:
     ) -> None:
         self._truth, self._questions, self._own_questions, self._level = truth, questions, own_questions, level
         self._targets = {name: float(question(truth)) for name, question in questions.items()}
-        self._model, self._method, self._function = blank(truth), "mle", None
+        self._model: Any = blank(truth)
+        self._method, self._function = "mle", None
         if isinstance(choice, str) and choice in _METHODS:
             self._method = choice
         elif isinstance(choice, Distribution):
@@ -138,13 +139,11 @@ class _Estimator:
 
     def _read(self, result: Any, with_coverage: bool) -> dict[str, tuple[float, float]]:
         if isinstance(result, Fit):
-            ask = with_coverage and hasattr(result, "estimate")
-            result = {
-                name: result.estimate(question, self._level)
-                if ask and not np.isnan(question(result.dist))
-                else question(result.dist)  # type: ignore[attr-defined]
-                for name, question in self._questions.items()
-            }
+            values = {name: question(result.dist) for name, question in self._questions.items()}
+            if with_coverage and isinstance(result, Intervals):
+                known = (name for name, value in values.items() if not np.isnan(value))
+                values |= {name: result.estimate(self._questions[name], self._level) for name in known}
+            result = values
         elif isinstance(result, Distribution):
             result = {name: question(result) for name, question in self._questions.items()}
         elif not isinstance(result, Mapping):
@@ -214,7 +213,8 @@ def _information_bounds(truth: Family, questions: dict[str, Question]) -> dict[s
     return {name: 1e6 * ideal._stderr_of(question, ideal._surface) ** 2 for name, question in questions.items()}
 
 
-def _finding(label: tuple[str, str, int], truth: float, estimates: Array, covered: Array, bound: float) -> Finding:
+def _finding(label: tuple[str, str, int], truth: float, outcomes: Array, bound: float) -> Finding:
+    estimates, covered = outcomes
     values, covered = estimates[~np.isnan(estimates)], covered[~np.isnan(covered)]
 
     def mean_with_error(terms: Array) -> tuple[float, float]:
@@ -272,7 +272,8 @@ def study(
         name: _Estimator(truth, choice, questions, quantities is not None, level) for name, choice in estimators.items()
     }
 
-    rng, parts = np.random.default_rng(seed), {}
+    rng = np.random.default_rng(seed)
+    parts: dict[tuple[str, str, int], Array] = {}
     with np.errstate(all="ignore"), warnings.catch_warnings(), progress(replicates * sum(sizes), "study") as advance:
         warnings.filterwarnings("ignore", ".*could not be fitted")
         bounds = _information_bounds(truth, questions)
@@ -287,6 +288,6 @@ def study(
             raise EstimationError(f"{', '.join(silent)} gave no estimate on any simulated data set")
         order = sorted(parts, key=lambda label: ([*questions].index(label[1]), [*runners].index(label[0]), label[2]))
         findings = [
-            _finding(label, float(questions[label[1]](truth)), *parts[label], bounds[label[1]]) for label in order
+            _finding(label, float(questions[label[1]](truth)), parts[label], bounds[label[1]]) for label in order
         ]
     return Study(truth, findings, {label: parts[label][0] for label in order}, level)

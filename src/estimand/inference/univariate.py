@@ -159,7 +159,7 @@ class FamilyFit(Intervals):
         return (self._shown(free.dist(far)) for far in moved)
 
     def _stderr_of(self, quantity: Quantity, surface: Surface) -> float:
-        kinked = self._corners.changes(quantity, self._corners.kinks) if self._solution.pinned else []
+        kinked = self._corners.changes(quantity, self._corners.kinks) if self._solution.pinned else np.empty(0)
         return float(np.linalg.norm([surface.stderr(quantity), *kinked]))
 
     def _furthest(self, quantity: Quantity, level: float, far: float, surface: Surface) -> float:

@@ -54,7 +54,7 @@ def _tail(solution: Solution, misfit: Misfit, upper: bool) -> Tail:
     shares = 0.05 * 10.0 ** -np.arange(0, max(np.log10(5 * n), 1))
     below = misfit.share_below(1 - shares if upper else shares)
     observed = np.clip(n * (1 - below if upper else below), 0, n)
-    # Binomial tests on either side, at each depth. A count that is only partly in the tail is rounded towards agreement.
+    # Binomial tests on either side, at each depth. A row that is partly in the tail is rounded towards agreement.
     fewest, most = np.floor(observed + 1e-6), np.ceil(observed - 1e-6)
     too_many = np.where(fewest > 0, special.betainc(fewest, n - fewest + 1, shares), 1.0)
     too_few = np.where(most < n, special.betaincc(most + 1, n - most, shares), 1.0)
@@ -88,10 +88,10 @@ def _tail_words(lower: Tail, upper: Tail) -> str:
         if tail.finding == "censored":
             return f"The {name} tail is censored, so the data cannot confirm it."
         place = f"{side} {tail.beyond:.4g}" if np.isfinite(tail.beyond) else "there"
-        seen = round(tail.observed)
+        seen, expected = round(tail.observed), count(float(f"{tail.expected:.2g}"))
         return (
             f"The data's {name} tail is {tail.finding} than the fit's: {count(seen)} "
-            f"value{' lies' if seen == 1 else 's lie'} {place}, where it expects {count(float(f'{tail.expected:.2g}'))}."
+            f"value{' lies' if seen == 1 else 's lie'} {place}, where it expects {expected}."
         )
 
     return f"{words(lower, 'lower', 'below')} {words(upper, 'upper', 'above')}"

@@ -203,7 +203,7 @@ def dot(a: Array, b: Array) -> Value:
 
 
 def _sum(weights: Array) -> Value:
-    return np.add.reduce(weights, axis=-1, keepdims=weights.ndim > 1)
+    return weights.sum(axis=-1)[..., None] if weights.ndim > 1 else np.add.reduce(weights)
 
 
 def total(value: Value, weights: Expr, *, all_ones: bool = False) -> Value:

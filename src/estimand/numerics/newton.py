@@ -59,7 +59,7 @@ def _uphill(gradient: Array, hessian: Array) -> tuple[Array, Array]:
     scale = np.sqrt(np.abs(np.diagonal(hessian, axis1=-2, axis2=-1)))
     scale = np.where(scale > 0, scale, np.where(gradient != 0, np.abs(gradient), 1.0))
     curvatures, axes = np.linalg.eigh(np.nan_to_num(-hessian / scale[..., None] / scale[..., None, :]))
-    slopes = np.vecdot(axes, (gradient / scale)[..., None], axis=-2)
+    slopes = ((gradient / scale)[..., None, :] @ axes)[..., 0, :]
     magnitudes = np.maximum(np.abs(curvatures), _SINGULAR)
     moves = slopes / magnitudes
     # At a saddle the slope vanishes, but a direction of upward curvature still leads on.

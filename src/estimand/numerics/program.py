@@ -1,6 +1,6 @@
 """Run a traced graph as a flat list of NumPy calls."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,13 +57,13 @@ class Program:
         self._slots.append(value)
         return len(self._slots) - 1
 
-    def bind(self, *fixed: Value) -> Callable[[Sequence[Value]], list[Value]]:
+    def bind(self, *fixed: Value) -> Callable[[Iterable[Value]], list[Value]]:
         """The function from the free inputs to the outputs, for these fixed inputs."""
         prepared = self._slots.copy()
         prepared[self._n_free : self._n_inputs] = fixed
         _run(self._once, prepared)
 
-        def evaluate(free: Sequence[Value]) -> list[Value]:
+        def evaluate(free: Iterable[Value]) -> list[Value]:
             slots = prepared.copy()
             slots[: self._n_free] = free
             _run(self._each_call, slots)

@@ -110,7 +110,9 @@ def finish_by_em(space: Space, point: Array, unit: Array, max_iter: int) -> tupl
     raise out_of_iterations(max_iter)
 
 
-def finish_directly(step: Callable[[Array], Step], point: Array, max_iter: int, tolerance: float = _LEFT) -> tuple[Array, list[float]] | None:
+def finish_directly(
+    step: Callable[[Array], Step], point: Array, max_iter: int, tolerance: float = _LEFT
+) -> tuple[Array, list[float]] | None:
     """Quasi-Newton ascent that takes the EM step as its first guess at Newton's (Jamshidian and Jennrich's QN2)."""
 
     def at(point: Array) -> tuple[float, Array, Array]:
@@ -132,7 +134,11 @@ def finish_directly(step: Callable[[Array], Step], point: Array, max_iter: int, 
             return None
         direction = em_move - correction(gradient)
         left, noise = gradient @ direction / 2, 1e-14 * abs(value)
-        if 0 <= left < max(tolerance, noise) or 0 <= left <= previous < 100 * tolerance or not gradient @ em_move > noise:
+        if (
+            0 <= left < max(tolerance, noise)
+            or 0 <= left <= previous < 100 * tolerance
+            or not gradient @ em_move > noise
+        ):
             return point, trace
         for length in (1.0, 0.3, 0.05) if left > 0 else ():
             if (found := at(point + length * direction))[0] >= value:

@@ -62,7 +62,7 @@ def fit_mixture(
 def _is_wide(data: Any) -> bool:
     if isinstance(data, list | tuple):
         return bool(data) and np.size(data[0]) > 1
-    shape = getattr(data, "shape", ())
+    shape: Any = getattr(data, "shape", ())
     return len(shape) == 2 and shape[1] > 1
 
 

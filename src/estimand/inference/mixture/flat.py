@@ -25,12 +25,12 @@ class Slot(NamedTuple):
     family: type[Family]
     spelling: Spelling
     searched: Spelling
-    index: int
+    place: int
     tied: tuple[str, ...]
     held: tuple[str, ...]
 
     def flat(self, name: str) -> str:
-        return name if name in self.tied else f"{name}[{self.index}]"
+        return name if name in self.tied else f"{name}[{self.place}]"
 
     def member(self, values: Mapping[str, Value], spelling: Spelling) -> Family:
         names = (*spelling.constraints, *self.family._setting_names)
@@ -51,9 +51,10 @@ class Flat(Family):
 
     @cached_property
     def mixture(self) -> Mixture:
-        weights, rest = [], np.float64(1.0)
+        weights: list[Value] = []
+        rest = np.float64(1.0)
         for slot in self.slots[:-1]:
-            stick = self._given[f"stick[{slot.index}]"]
+            stick = self._given[f"stick[{slot.place}]"]
             weights, rest = [*weights, rest * stick], rest * (1 - stick)
         searched = self._spelling is self.searched_as
         parts = (slot.member(self._given, slot.searched if searched else slot.spelling) for slot in self.slots)
@@ -92,7 +93,7 @@ class Flat(Family):
 
     def _stderr_at_corner(self, name: str, n: float) -> Value:
         slot = next(slot for slot in self.slots if name in map(slot.flat, slot.spelling.constraints))
-        return self.mixture.components[slot.index]._irregular_stderr(n * self.mixture.weights[slot.index])
+        return self.mixture.components[slot.place]._irregular_stderr(n * self.mixture.weights[slot.place])
 
 
 class Share(Flat):
@@ -157,7 +158,7 @@ def _flat_family(slots: tuple[Slot, ...]) -> type[Flat]:
 
 
 @functools.lru_cache(maxsize=512)
-def _share_family(family: type[Flat], index: int) -> type[Share]:
+def _share_family(family: Any, index: int) -> type[Share]:
     share: Any = type("Mixture", (Share, family), {"index": index})
     share._standard, share._declared, share._setting_names = family._standard, family._declared, family._setting_names
     return share
@@ -165,7 +166,7 @@ def _share_family(family: type[Flat], index: int) -> type[Share]:
 
 def share_of(model: Flat, index: int) -> Flat:
     """The model of one component's part, with the same holes but no priors."""
-    share = object.__new__(_share_family(type(model), index))
+    share = object.__new__(_share_family(type(model), index))  # type: ignore[arg-type]
     share._fill(model._spelling, model._given | dict.fromkeys(model._holes), model._holes)
     return share
 
@@ -177,8 +178,8 @@ def _stick_priors(prior: Any, k: int) -> dict[str, Value]:
 
 
 def dirichlet_alpha(prior: Any, k: int) -> Array:
-    alpha = getattr(prior, "alpha", None)
-    if np.shape(alpha) != (k,) or np.any(alpha < 1):
+    alpha = np.asarray(getattr(prior, "alpha", ()))
+    if alpha.shape != (k,) or np.any(alpha < 1):
         raise ValueError(
             f"the prior on the weights must be a Dirichlet with {k} alphas of at least 1; below 1 it has no mode"
         )
@@ -186,7 +187,8 @@ def dirichlet_alpha(prior: Any, k: int) -> Array:
 
 
 def flatten(model: Mixture) -> Flat:
-    slots, values = [], {}
+    slots: list[Slot] = []
+    values: dict[str, Value] = {}
     for index, part in enumerate(model.components):
         part._require_settings()
         fixed = {name for name in part._spelling.constraints if part._given[name] is not None} | set(model.tied)
@@ -198,4 +200,4 @@ def flatten(model: Mixture) -> Flat:
         values |= (
             sticks(model.weights) if isinstance(model.weights, np.ndarray) else _stick_priors(model.weights, model.k)
         )
-    return _flat_family(tuple(slots))(**values)
+    return _flat_family(tuple(slots))(**values)  # type: ignore[arg-type]

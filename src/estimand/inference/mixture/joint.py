@@ -111,7 +111,7 @@ class JointMixtureFit(MixtureResult, TableFit):
             raise ValueError('mixtures of these families can only be resampled; use method="resample"')
         return np.where(np.isnan(rows), np.nan, self.dist.sample(len(rows), rng))
 
-    def _refitter(self, model: Any, matrix: Matrix) -> Any:  # type: ignore[override]
+    def _refitter(self, model: Any, matrix: Matrix) -> Any:
         return fit_joint(model, matrix, Options(start=self.dist), relabel=False)
 
     def _entropy_of_labels(self) -> float:
@@ -170,7 +170,11 @@ def _has_gaps(matrix: Matrix) -> bool:
         matrix.refuse_infinite(block)
         return True
 
-    return matrix.values.dtype.kind == "f" and not np.isfinite(np.einsum("ij->", matrix.values)) and matrix.fold(check, max)
+    return (
+        matrix.values.dtype.kind == "f"
+        and not np.isfinite(np.einsum("ij->", matrix.values))
+        and matrix.fold(check, max)
+    )
 
 
 def _usable(model: Any, matrix: Matrix, gaps: bool | None = None) -> Matrix:
@@ -245,9 +249,7 @@ def _space(model: Any, matrix: Matrix, centre: Array, scale: Array, gaps: bool) 
     if _is_plain_gaussian(model) and not gaps:
         return GaussianSpace(model, matrix, centre, scale)
     if model.tied:
-        raise ValueError(
-            'mixtures of vectors can tie only the "cov" of MultivariateNormal components with nothing held and no priors'
-        )
+        raise ValueError('of vectors, only MultivariateNormal components with no held values or priors can tie "cov"')
     return RefittedSpace(model, matrix)
 
 
@@ -286,7 +288,7 @@ def fit_joint(model: Any, given: Matrix, options: Options, relabel: bool = True)
     size = max(_FEWEST_SEARCHED, 10 * model.k * (matrix.width + 3))
     small, centre, scale = _subsample(matrix, size, rng)
     scale = _check_spread(model, matrix, small, centre, scale)
-    space = _space(model, matrix, centre, scale, gaps and np.isnan(matrix.values).any())
+    space = _space(model, matrix, centre, scale, gaps and bool(np.isnan(matrix.values).any()))
     cloud, found = _cloud(model, small, centre, scale, len(matrix) <= 1.5 * size), []
     with one_blas_thread():
         starts = _starts(space, small, cloud, options, rng)

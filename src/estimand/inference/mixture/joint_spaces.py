@@ -123,7 +123,7 @@ class GaussianSpace(JointSpace):
             centre,
             np.full(width, np.sqrt(np.mean(scale**2))) if self.form == "spherical" else scale,
         )
-        self._entries = np.tril_indices(width) if self.form == "full" else np.diag_indices(width)
+        self._entries: Any = np.tril_indices(width) if self.form == "full" else np.diag_indices(width)
         each = np.zeros(width, int) if self.form == "spherical" else np.arange(len(self._entries[0]))
         self._slots = each + (0 if self._tied else (each.max() + 1) * np.arange(k)[:, None]) + np.zeros((k, 1), int)
         self._firsts = np.unique(self._slots, return_index=True)[1]
@@ -227,7 +227,7 @@ class GaussianSpace(JointSpace):
         by_entry = (-(whiteners @ second) / self._scale)[..., *self._entries]
         logged = by_entry * (whiteners * self._scale)[..., *self._entries] + sizes[..., None]
         by_slot = np.zeros((len(points), len(self._firsts)))
-        np.add.at(by_slot, (slice(None), self._slots), np.where(self._on_diagonal, logged, by_entry))
+        np.add.at(by_slot.T, self._slots, np.moveaxis(np.where(self._on_diagonal, logged, by_entry), 0, -1))
         gradients = np.concatenate(
             [self._odds_gradient(log_weights, sizes), by_mean.reshape(len(points), -1), by_slot], axis=1
         )

@@ -141,8 +141,7 @@ class Search:
         self._agreeing = 0
 
     def _race(self, responsibilities: Array, stages: int = len(_SURVIVORS), carried: Sequence[Optimum] = ()) -> None:
-        space, scale = self._space, self._scale
-        points = np.vstack([*(optimum.point for optimum in carried), space.start(responsibilities)])
+        points = np.vstack([*(optimum.point for optimum in carried), self._space.start(responsibilities)])
         if not len(points := points[np.isfinite(points.sum(-1))]):
             return
         if self.unit.size == 1:
@@ -166,7 +165,7 @@ class Search:
             hopeful = values[order] + 10 * climbers.left[order] > best - _OUT_OF_REACH * scale
             settled = climbers.left[order] < _SAME * scale
             repeated = settled & (np.diff(values[order], prepend=np.inf) > -_SAME * scale)
-            self._agreeing += np.count_nonzero(repeated & (values[order] > best - 2 * _SAME * scale))
+            self._agreeing += int(np.sum(repeated & (values[order] > best - 2 * _SAME * scale)))
             kept = order[hopeful & ~repeated][:survivors]
             out = np.setdiff1d(order[~repeated], kept)
             dropped, heights = np.r_[dropped, climbers.points[out]], np.r_[heights, np.full(len(out), best)]

@@ -52,6 +52,8 @@ def no_sensible_optimum(k: int) -> NoEstimateError:
 
 
 class MixtureFit(MixtureResult, FamilyFit):
+    model: Mixture
+
     def __init__(self, model: Mixture, solution: Solution, trace: list[float]) -> None:
         self._fitted_model, self.trace = model, np.array(trace)
         super().__init__(model, solution)
@@ -115,7 +117,7 @@ class MixtureFit(MixtureResult, FamilyFit):
 
     def _parts(self) -> list[Part]:
         rows, params, intervals = [], self.params, self.confint()
-        entries = [(j, "weight", "weights", j) for j in range(self.dist.k)]
+        entries: list[tuple[int, str, str, Any]] = [(j, "weight", "weights", j) for j in range(self.dist.k)]
         for name, (own, which) in self._layout.items():
             entries += [(which, own, name, ())] if isinstance(which, int) else [(j, own, name, j) for j in which]
         for j, label, name, index in sorted(entries, key=lambda entry: entry[0]):

@@ -90,7 +90,7 @@ class UnivariateSpace:
     def cloud(self, rows_per_weight: float) -> Cloud:
         x, weights, parts = self._values, self._weights, self._parts
         if self.model.circular:
-            angles = x * (2 * np.pi / parts[0].period)
+            angles = x * (2 * np.pi / parts[0]._bounds()[1])
             columns = np.array([np.cos(angles), np.sin(angles)])
         elif self.model.support.whole and self.model.support.low == 0:
             columns = np.sqrt(x)[None]
@@ -223,7 +223,7 @@ class UnivariateSpace:
             everywhere[np.ix_(which, moving)] = trials
             taylors: list[Any] = [part(everywhere) for part in (rest, *parts)]
             fixed_values.append(taylors[0][0])
-            value, gradient, hessian = (sum(each)[which] for each in zip(*taylors, strict=True))
+            value, gradient, hessian = (np.sum(each, axis=0)[which] for each in zip(*taylors, strict=True))
             return value, gradient[:, moving], hessian[:, moving][..., moving]
 
         following, reach = points.copy(), self.likelihood.chart.reach[moving]
