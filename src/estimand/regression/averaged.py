@@ -10,6 +10,7 @@ from estimand.data.fold import BLOCK, spans
 from estimand.families.base import param, setting
 from estimand.families.constraints import counts, positive, real
 from estimand.families.family import Family
+from estimand.families.normal import LogNormal
 from estimand.families.symmetric import StudentT
 from estimand.numerics.types import Array, Value
 
@@ -97,17 +98,9 @@ class LogStudentT(Family):
     def _log(self) -> StudentT:
         return StudentT._trusted(self._given)
 
-    def _logpdf(self, x: Value) -> Value:
-        return self._log._logpdf(np.log(x)) - np.log(x)
-
-    def _tails(self, x: Value) -> tuple[Value, Value]:
-        return self._log._tails(np.log(x))
-
-    def _quantile(self, q: Array) -> Array:
-        return np.exp(self._log._quantile(q))
-
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
-        return np.exp(self._log._sample(rng, size))
+    # LogNormal's formulas need nothing but the distribution of the logarithm.
+    _logpdf, _tails = vars(LogNormal)["_logpdf"], vars(LogNormal)["_tails"]
+    _quantile, _sample = vars(LogNormal)["_quantile"], vars(LogNormal)["_sample"]
 
     def _mean(self) -> Value:
         return np.inf

@@ -37,6 +37,8 @@ _WITH_FIRTH = f'prior="jeffreys" (Firth\'s estimate) or {_WITH_PRIOR}'
 _LAPLACE = "its posterior mode, with Laplace's approximation"
 # The longest first step in a parameter that is free of units, such as the logarithm of a scale.
 _REACH = 1.5
+_ROUNDING = 1e-14
+_EXACT = "there is no estimate: the model fits the data exactly, so the spread shrinks to nothing"
 
 
 def _basis(design: Design, response: Response, limit: float, priors: Priors | None, prefix: str = "") -> Basis:
@@ -192,7 +194,10 @@ def _start_centre(model: Model, basis: Basis, response: Response) -> tuple[Array
     centre = kernel.link.inverse(eta if rows.offset is None else eta + rows.offset)
     centre = np.exp(centre) if on_logs else centre
     flat = y - centre if family.support.low < 0 else y / centre * np.median(centre)
-    return point, flat, float(np.abs(guess - eta).mean())
+    spread, size = float(np.abs(guess - eta).mean()), on_logs + np.abs(guess).mean()
+    if spread <= _ROUNDING * size and not family.support.whole and (model.form.constants or model.form.varying):
+        raise NoEstimateError(_EXACT)
+    return point, flat, spread
 
 
 def _constants(model: Model, point: Array) -> dict[str, Any]:
@@ -227,7 +232,7 @@ def _start_general(
     points += [[form.ranges[name].to_real(guesses[name])] for name in form.constants]
     point = np.concatenate(points)
     if not np.isfinite(point).all():
-        raise NoEstimateError("there is no estimate: the model fits the data exactly, so the spread shrinks to nothing")
+        raise NoEstimateError(_EXACT)
 
     count = len(form.constants)
     predictors = Predictors([*bases, *(constant(len(flat)) for _ in range(count))], [*prefixes, *[None] * count])
