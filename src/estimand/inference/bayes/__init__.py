@@ -1,0 +1,1 @@
+"""Posterior distributions, exact and numerical, and the jobs that are built on them."""

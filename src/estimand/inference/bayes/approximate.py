@@ -1,0 +1,212 @@
+"""The posterior of a univariate family with any priors: by quadrature, or failing that by importance sampling."""
+
+import copy
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from estimand.data.evidence import starting_points
+from estimand.data.rows import Term
+from estimand.data.sample import Sample
+from estimand.data.sketch import COARSE_ERROR_RATIO
+from estimand.errors import DataError, EstimationError
+from estimand.families.tabulated import Averaged, Members, Tabulated
+from estimand.inference.bayes.grid import EndlessError, Grid
+from estimand.inference.bayes.importance import Importance
+from estimand.inference.bayes.modes import LogDensity, Mode, find_modes
+from estimand.inference.bayes.reading import as_rows, nothing_but_missing, read_sample
+from estimand.inference.bayes.result import Posterior, even_points, improper
+from estimand.inference.bayes.target import Space, Terms, merged, terms_loglik
+from estimand.inference.checks import check_support
+from estimand.inference.likelihood import UNSEEN_LOGLIK, Problem
+from estimand.inference.priors import priors_of
+from estimand.inference.starts import informed_starts, trial_starts
+from estimand.numerics.types import Array
+
+_MOST_GRID_DIMENSIONS = 3
+_PRIOR_QUANTILES = np.array([0.001, 0.05, 0.25, 0.5, 0.75, 0.95, 0.999])
+
+
+class Numerical(Posterior):
+    """What the numerical posteriors share. `diagnostics` has the checks that the integration passed."""
+
+    exact = False
+    diagnostics: dict[str, float]
+    _rule: Grid | Importance
+
+    def __init__(self, model: Any, prior: Any) -> None:
+        self.model, self.prior, self.n, self.n_missing = model, prior, 0.0, 0
+
+    def _values(self, points: Array) -> dict[str, Array]:
+        raise NotImplementedError
+
+    def _endless(self) -> EstimationError:
+        if isinstance(self.prior, str):
+            return improper("its mass does not fall off as the parameters run to the ends of their ranges")
+        return EstimationError("the posterior has mass beyond the range of floating-point numbers; use a tighter prior")
+
+    def _peaks(self, density: LogDensity, starts: Array) -> list[Mode]:
+        if not (modes := find_modes(density, starts)):
+            raise EstimationError("no parameters that the prior allows were found to give every row a chance")
+        if not np.isfinite(modes[0].log_mass) or (isinstance(self.prior, str) and not modes[0].settled):
+            raise self._endless()
+        return modes
+
+    def _sample_by_importance(self, density: LogDensity, modes: list[Mode]) -> Importance:
+        try:
+            rule = self._rule = Importance(density, modes)
+        except EndlessError:
+            raise self._endless() from None
+        self._method, self._log_evidence = "importance sampling", rule.log_total
+        self.diagnostics = {"effective_draws": float(rule.effective), "tail_index": rule.tail_index}
+        self.notes = [f"Approximate: {rule.effective:,.0f} effective draws, tail index {rule.tail_index:.2f}."]
+        return rule
+
+    def _draw(self, length: int, rng: np.random.Generator) -> dict[str, Array]:
+        return self._values(self._rule.draw(rng.random((1 + self._rule.points.shape[1], length))))
+
+    def _spread(self, length: int) -> dict[str, Array]:
+        return self._values(self._rule.draw(even_points(length, 1 + self._rule.points.shape[1])))
+
+
+class Approximate(Numerical):
+    """It keeps the likelihood's terms, never the caller's arrays, and an update integrates them all afresh."""
+
+    def __init__(self, model: Any, prior: Any) -> None:
+        super().__init__(model, prior)
+        self._terms: Terms = []
+        # An exact posterior that had the first of the data.
+        self._earlier: Any = None
+        self._ends = (np.inf, -np.inf)
+        self._guesses: list[dict[str, Any]] = []
+
+    @classmethod
+    def after(cls, exact: Any, model: Any, sample: Sample) -> "Approximate":
+        found = cls(exact.model, exact.prior)
+        if exact.statistics is not None:
+            found._earlier, found.n = exact, exact.n
+            found._guesses = [{name: exact.params[name].median for name in exact.model._holes}]
+        found.n_missing = exact.n_missing
+        return found._with(model, sample)
+
+    def _updated(self, data: Any, options: dict[str, Any]) -> Posterior:
+        data = as_rows(data)
+        try:
+            return self._with(*read_sample(self.model, data, options))
+        except DataError:
+            if (missing := nothing_but_missing(self.model, data, options.get("weights"))) is None:
+                raise
+        found = copy.copy(self)
+        found.n_missing += missing
+        if not self.n:
+            found._integrate(*found._locate(found._start_values(None)))
+        return found
+
+    def _with(self, model: Any, sample: Sample) -> "Approximate":
+        # A median gives a kinked family's maximum, but is not sufficient for the rest of its likelihood.
+        problem = Problem(model, sample, summarised=all(p.irregular != "kink" for p in model._declared.values()))
+        check_support(problem)
+        found, extent, evidence = type(self)(self.model, self.prior), sample.extent, problem.evidence
+        step = problem.lattice.step if problem.lattice else 0.0
+        found.n, found.n_missing, found._earlier = self.n + extent.n, self.n_missing + extent.missing, self._earlier
+        found._ends = (
+            min(self._ends[0], extent.least_upper + step / 2),
+            max(self._ends[1], extent.greatest_lower - step / 2),
+        )
+        found._guesses = self._guesses
+
+        def own(terms: list[Term]) -> Terms:
+            return [(term._replace(held=model._held | term.held), step) for term in terms]
+
+        found._terms = merged(self._terms + own(evidence.terms))
+        starts = found._start_values(problem)
+        if evidence.exact or evidence.coarse is not None:
+            density, modes = found._locate(starts)
+        if not evidence.exact and not (
+            evidence.coarse and found._agree(own(evidence.terms), own(evidence.coarse), modes[0])
+        ):
+            found._terms = merged(self._terms + own(sample.gathered().terms(problem.lattice)))
+            density, modes = found._locate(starts)
+        found._integrate(density, modes)
+        return found
+
+    def _agree(self, fine: Terms, coarse: Terms, mode: Mode) -> bool:
+        """Whether a sketch of long data is as good as its rows, across the bulk of the posterior."""
+        values = self._values(mode.point + 2 * np.r_[mode.axes.T, -mode.axes.T])
+        error = terms_loglik(self.model, fine, values) - terms_loglik(self.model, coarse, values)
+        return not np.any(np.abs(error) > COARSE_ERROR_RATIO * UNSEEN_LOGLIK)
+
+    def _start_values(self, problem: Problem | None) -> dict[str, Array]:
+        """The family's own guesses, and the first of them with each parameter moved over its prior and the data."""
+        model, priors, guesses = self.model, priors_of(self.model), list(self._guesses)
+        constraints, spots = model._spelling.constraints, np.empty(0)
+        if problem is not None:
+            with suppress(ArithmeticError, ValueError):
+                guesses += [start._spelled(model._spelling) for start in informed_starts(problem)]
+            usable = [g for g in guesses if all(constraints[n].contains(g[n]) for n in model._holes)]
+            if not usable or len(model._holes) < len(constraints):
+                with suppress(ArithmeticError, ValueError):
+                    guesses += [start._given for start in trial_starts(problem)]
+            if not problem.summaries:
+                spots = starting_points(problem.sample, -np.inf, np.inf).x
+                spots = np.unique(spots)[:: len(spots) // (48 if len(model._holes) == 1 else 8) + 1]
+        typical = {n: priors[n].quantile(0.5) if n in priors else constraints[n].from_real(0.0) for n in model._holes}
+        if not isinstance(self.prior, str | None):
+            typical["mean"] = self.prior.mean
+        inside = {name: priors[name].constraint if name in priors else constraints[name] for name in typical}
+        guesses = [{n: g[n] if inside[n].low < g[n] < inside[n].high else typical[n] for n in typical} for g in guesses]
+        guesses.append(typical)
+        for name in typical:
+            moves = priors[name].quantile(_PRIOR_QUANTILES) if name in priors else []
+            guesses += [guesses[0] | {name: v} for v in (*moves, *(() if constraints[name].bounded else spots))]
+        return {name: np.array([guess[name] for guess in guesses], float) for name in typical}
+
+    def _values(self, points: Array) -> dict[str, Array]:
+        return self._space.values(points)
+
+    def _log_density(self, points: Array) -> Array:
+        values = self._values(points)
+        prior = self._space.log_prior(points, values)
+        found = prior + terms_loglik(self.model, self._terms, values)
+        if self._earlier is not None:
+            found += self._earlier._loglik(self._member(values))
+        return np.where(prior == -np.inf, prior, np.where(found == np.inf, np.nan, found))
+
+    def _locate(self, starts: dict[str, Array]) -> tuple[LogDensity, list[Mode]]:
+        guess = {name: values[0] for name, values in starts.items()}
+        # A circle is cut opposite its peak, which the first search finds.
+        for _ in range(1 + self.model.circular):
+            self._space: Space = Space(self.model, self.prior, self._ends, guess)
+            points = self._space.points(starts)
+            modes = self._peaks(self._log_density, np.where(np.isfinite(points), points, 0.0))
+            guess = self._values(modes[0].point)
+        self._guesses = [self._values(mode.point) for mode in modes]
+        return self._log_density, modes
+
+    def _integrate(self, density: LogDensity, modes: list[Mode]) -> None:
+        ranges = self._space.ranges
+        if len(ranges) <= _MOST_GRID_DIMENSIONS:
+            try:
+                grids = [Grid(density, modes, lead, allowed) for lead, allowed in enumerate(ranges.values())]
+            except EndlessError:
+                raise self._endless() from None
+            except EstimationError:
+                grids = []
+            # Each parameter has a grid of its own, and they must agree on the total.
+            if grids and (spread := float(np.ptp([grid.log_total for grid in grids]))) < UNSEEN_LOGLIK:
+                self._rule = max(grids, key=lambda grid: -grid.error)
+                self._method, self._log_evidence, self.notes = "quadrature", self._rule.log_total, []
+                self.diagnostics = {"nodes": len(self._rule.keys), "error": max(spread, *(g.error for g in grids))}
+                self.params = {name: Tabulated(grid.marginal()) for name, grid in zip(ranges, grids, strict=True)}
+                return
+        rule = self._sample_by_importance(density, modes)
+        columns = zip(ranges.items(), rule.points.T, strict=True)
+        self.params = {name: Tabulated(rule.marginal(u, allowed)) for (name, allowed), u in columns}
+
+    def _predictive(self, model: Any) -> Any:
+        if by_row := [name for name, value in model._held.items() if np.ndim(value)]:
+            raise ValueError(f"{by_row[0]} differs from row to row; choose one with predictive_at({by_row[0]}=...)")
+        points, weights = self._rule.coarse
+        stacked = model._completed({name: values[:, None] for name, values in self._values(points).items()})
+        return Averaged(Members(stacked, np.log(weights / weights.sum())))

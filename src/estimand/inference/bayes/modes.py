@@ -1,0 +1,88 @@
+"""The peaks of a log density and their widths, from its values alone, so that kinks and edges do no harm."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from estimand.numerics.types import Array
+
+# From points in rows to their log densities: -inf where there is none, and NaN where floats cannot tell.
+LogDensity = Callable[[Array], Array]
+
+_NEAR, _FAR = 2.0 ** np.arange(-3, 4), 4.0 ** np.arange(-40, 41)
+_MOST_CLIMBS = 48
+_NEGLIGIBLE = 20.0
+
+
+class Mode(NamedTuple):
+    """The columns of `axes` are steps of about one standard deviation, and uncorrelated."""
+
+    point: Array
+    value: float
+    axes: Array
+    settled: bool
+
+    @property
+    def log_mass(self) -> float:
+        return self.value + np.linalg.slogdet(self.axes)[1]
+
+
+def _climb(density: LogDensity, point: Array, value: float) -> Mode:
+    size, lengths = len(point), _FAR
+    axes, unit, (i, j) = np.eye(size), np.eye(size), np.triu_indices(size, 1)
+    stencil = np.r_[unit, unit[i] + unit[j]]
+    for _ in range(100):
+        # Scale each axis so that the density falls by about a half along it, then take Newton's step on secants.
+        probes = point + np.multiply.outer(np.outer([1, -1], lengths), axes.T)
+        seen = density(probes.reshape(-1, size)).reshape(2, -1, size)
+        falls = np.where(
+            np.isfinite(seen.min(axis=0)), np.abs(seen - value).mean(axis=0), np.abs(seen.max(axis=0) - value)
+        )
+        first = np.where((falls > 0.3).any(axis=0), (falls > 0.3).argmax(axis=0), len(lengths) - 1)
+        stretch = lengths[first] * np.clip(np.sqrt(0.5 / falls[first, np.arange(size)]), 0.25, 1.3)
+        axes = axes * stretch
+        up, down = density(point + np.r_[stencil, -stencil] @ axes.T).reshape(2, -1) - value
+        bends = np.diag(-(up + down)[:size])
+        bends[i, j] = bends[j, i] = (-(up + down)[size:] - bends[i, i] - bends[j, j]) / 2
+        trials, values = probes.reshape(-1, size), seen.ravel()
+        if np.isfinite(bends).all():
+            curvatures, turn = np.linalg.eigh(bends)
+            turn = turn / np.sqrt(np.clip(np.abs(curvatures), 0.02, 50))
+            axes, slope = axes @ turn, turn.T @ (up - down)[:size] / 2
+            line = point + np.outer(2.0 ** np.arange(-4, 6), axes @ slope)
+            trials, values = np.r_[trials, line], np.r_[values, density(line)]
+        rise = values.max() - value
+        if rise > 0:
+            point, value = trials[values.argmax()], values.max()
+        if rise < 0.01 and lengths is _NEAR and np.all((stretch > 0.3) & (stretch < 3)):
+            return Mode(point, value, axes, True)
+        lengths = _NEAR
+    return Mode(point, value, axes, False)
+
+
+def find_modes(log_density: LogDensity, starts: Array) -> list[Mode]:
+    """The peaks that matter, heaviest first. A start is climbed unless it leads straight up to a known peak."""
+
+    def density(points: Array) -> Array:
+        return np.fmax(log_density(points), -np.inf)
+
+    values = density(starts)
+    order = np.argsort(-values)[: np.count_nonzero(values > -np.inf)]
+    starts, values, modes = starts[order], values[order], []
+    along = np.linspace(0, 1, 10)[:, None, None]
+    for _ in range(_MOST_CLIMBS if starts.shape[1] == 1 else _MOST_CLIMBS // 6):
+        if not len(starts):
+            break
+        mode = _climb(density, starts[0], values[0])
+        starts, values = starts[1:], values[1:]
+        if all(np.linalg.norm(np.linalg.lstsq(m.axes, mode.point - m.point)[0]) > 1.5 for m in modes):
+            modes.append(mode)
+            paths = starts + along * (mode.point - starts)
+            heights = (
+                density(paths.reshape(-1, len(mode.point))).reshape(len(along), -1) if len(starts) else paths[..., 0]
+            )
+            apart = (np.diff(heights, axis=0) < -0.05).any(axis=0)
+            starts, values = starts[apart], values[apart]
+    modes.sort(key=lambda mode: -mode.log_mass)
+    return [mode for mode in modes if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE or mode is modes[0]]

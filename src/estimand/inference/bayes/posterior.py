@@ -1,0 +1,95 @@
+"""`posterior`: the exact one where the model and its prior are conjugate, and otherwise a numerical one."""
+
+from typing import Any
+
+from estimand.families.base import Distribution
+from estimand.families.family import Family
+from estimand.families.multivariate.normal import MultivariateNormal
+from estimand.families.multivariate.wishart import NormalGamma, NormalWishart
+from estimand.families.normal import Normal
+from estimand.inference.bayes.normal import MultivariateNormalPosterior, NormalPosterior
+from estimand.inference.bayes.rates import BetaPosterior, GammaPosterior
+from estimand.inference.bayes.reading import with_held
+from estimand.inference.bayes.result import Posterior
+from estimand.inference.bayes.shares import DirichletPosterior
+from estimand.inference.fit import as_model
+from estimand.inference.priors import priors_of
+
+_PAIRS = (BetaPosterior, GammaPosterior, NormalPosterior, DirichletPosterior, MultivariateNormalPosterior)
+_JOINT = {NormalGamma: Normal, NormalWishart: MultivariateNormal}
+
+
+def _placed(model: Distribution, prior: Any) -> tuple[Distribution, Any]:
+    """Check that each hole has one prior. A prior for a single hole is moved into its place."""
+    title, bare = type(model).__name__, [name for name in model._holes if model._given[name] is None]
+    if model._formulas:
+        raise TypeError(f"{model!r} has a formula, so it is a model for es.regress")
+    if not model._holes:
+        raise ValueError(f"{model!r} has nothing to estimate; put a prior in a parameter's place")
+    if prior is None and bare:
+        raise ValueError(
+            f"{title}'s {' and '.join(bare)} must have a prior: put a distribution in the parameter's place, "
+            'or give prior="jeffreys" or prior="flat"'
+        )
+    if prior is not None and not bare:
+        raise ValueError(f"every hole in {model!r} has a prior already, so leave out prior=")
+    if not (prior is None or isinstance(prior, Distribution) or (type(prior) is str and prior in ("flat", "jeffreys"))):
+        raise ValueError(f'prior must be "flat", "jeffreys" or a distribution, not {prior!r:.60}')
+    if type(prior) in _JOINT:
+        if type(model) is not _JOINT[type(prior)] or len(bare) < 2 or model._given.get("covariance", "full") != "full":
+            raise ValueError(f"{type(prior).__name__} is a prior for es.{_JOINT[type(prior)].__name__}() alone")
+        if type(prior) is NormalWishart and (names := model._given["names"]) not in (None, prior.names or names):
+            raise ValueError(f"the prior's columns are {list(prior.names)}, but the model's are {list(names)}")
+    elif isinstance(prior, Distribution):
+        if len(bare) > 1:
+            raise ValueError(f"{title} needs a prior for each of {' and '.join(bare)}; put each in its place")
+        model, prior = model.replace(**{bare[0]: prior}), None
+    for stated in (*model._priors.values(), prior):
+        if isinstance(stated, Distribution) and stated._holes:
+            raise ValueError(f"a prior must have all its parameters, but {stated!r} lacks {', '.join(stated._holes)}")
+    if isinstance(model, Family):
+        priors_of(model)
+    return model, prior
+
+
+def posterior(
+    model: Distribution | type[Distribution],
+    data: Any,
+    *,
+    prior: Any = None,
+    weights: Any = None,
+    truncated: Any = None,
+    resolution: float | None = None,
+    exposure: Any = None,
+) -> Posterior:
+    """The distribution of the holes in `model`, given `data`.
+
+    Args:
+        model: A family with a prior in the place of each unknown parameter: `es.Bernoulli(p=es.Beta(2, 2))`.
+        data: As for `es.fit`. It may also be one value, or empty.
+        prior: For the parameters that are left out: "flat", "jeffreys", `es.NormalGamma` or `es.NormalWishart`.
+        weights: How many times each row was observed.
+        truncated: `(low, high)`, outside which values could not have been recorded.
+        resolution: The step that the data was rounded to.
+        exposure: For a Poisson, the time or size over which each count was taken.
+
+    Raises:
+        DataError: The data cannot be used as given.
+        NoEstimateError: The posterior is improper.
+        EstimationError: A numerical posterior could not be computed reliably.
+    """
+    model, prior = _placed(as_model(model), prior)
+    if exposure is not None:
+        model = with_held(model, {"exposure": 1.0})
+    empty: Posterior
+    if pair := next((pair for pair in _PAIRS if pair.suits(model, prior)), None):
+        empty = pair(model, prior)
+    elif isinstance(model, Family):
+        from estimand.inference.bayes.approximate import Approximate
+
+        empty = Approximate(model, prior)
+    else:
+        from estimand.inference.bayes.vectors import VectorPosterior
+
+        empty = VectorPosterior(model, prior)
+    return empty.updated(data, weights=weights, truncated=truncated, resolution=resolution, exposure=exposure)

@@ -1,0 +1,148 @@
+"""A univariate model's log posterior, at many points at once, in coordinates that have no bounds."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from estimand.data.fold import BLOCK, spans
+from estimand.data.rows import Kind, Term
+from estimand.families.constraints import Constraint
+from estimand.families.exponential import information_of
+from estimand.families.family import Family
+from estimand.families.multivariate.wishart import NormalGamma
+from estimand.families.tabulated import log_stretch
+from estimand.inference.bayes.normal import POWERS
+from estimand.inference.bayes.result import improper
+from estimand.inference.chart import log_probability
+from estimand.inference.priors import priors_of
+from estimand.numerics.quadrature import log_sum
+from estimand.numerics.types import Array, Value
+
+# Terms of one kind, each with the step of its rounding. Their `held` has every value that the model holds.
+Terms = list[tuple[Term, float]]
+LogPrior = Callable[[Mapping[str, Array]], Value]
+
+# On some scale these have only a place and a width. Each takes Jeffreys' prior for itself: flat, or flat in its log.
+_PLACES_AND_WIDTHS = {"Normal", "LogNormal", "HalfNormal", "Cauchy", "Laplace", "Logistic", "Gumbel", "StudentT"}
+_PLACES_AND_WIDTHS |= {"Weibull", "LogLogistic", "Pareto"}
+
+
+def merged(terms: Terms) -> Terms:
+    """Terms of the same kind as one, so that many small updates cost no more than one large one."""
+    groups: dict[Any, list[Term]] = {}
+    for term, step in terms:
+        groups.setdefault((term.kind, step), []).append(term)
+
+    def joined(group: list[Term], parts: list[Value]) -> Array:
+        if all(np.ndim(part) == 0 and part == parts[0] for part in parts):
+            return parts[0]
+        return np.concatenate([np.broadcast_to(p, len(t.weights)) for t, p in zip(group, parts, strict=True)])
+
+    found = []
+    for (kind, step), group in groups.items():
+        columns = tuple(joined(group, list(parts)) for parts in zip(*(term.columns for term in group), strict=True))
+        held = {name: joined(group, [term.held[name] for term in group]) for name in group[0].held}
+        found.append((Term(kind, columns, np.concatenate([term.weights for term in group]), False, held), step))
+    return found
+
+
+def terms_loglik(model: Any, terms: Terms, values: Mapping[str, Array]) -> Array:
+    total = np.zeros(len(next(iter(values.values()))))
+    for term, step in terms:
+        for span in spans(len(total), max(BLOCK // 4 // len(term.weights), 1)):
+            member = model._trusted(term.held | {n: v[span, None] for n, v in values.items()}, model._spelling)
+            if term.kind is Kind.SUMMARY:
+                wraps = enumerate(statistic.wrap for statistic in model._statistics())
+                logs = member._mean_logpdf(*(wrap(1.0, *term.columns[2 * i : 2 * i + 2]) for i, wrap in wraps))
+            elif term.kind is Kind.EXACT and type(model)._bounds is not Family._bounds:
+                logs = member._checked_logpdf(term.columns[0])
+            else:
+                logs = log_probability(member, term.kind, term.columns, np.float64(step))
+            # A range that is impossible for the truncation is impossible for the rows too.
+            logs = np.where(logs == -np.inf, -np.inf * np.sign(term.weights), logs) if term.weights.min() < 0 else logs
+            total[span] += (logs * term.weights).sum(axis=-1)
+    return total
+
+
+def _noninformative(model: Any, prior: str, bare: list[str]) -> LogPrior:
+    constraints, title = model._spelling.constraints, type(model).__name__
+    for limit in model.limits:
+        if prior == "flat" and constraints.keys() - limit.carries.keys() <= set(bare):
+            raise improper(f"{title}'s likelihood levels off towards another family, and a flat prior does not fall")
+    if prior == "flat":
+        return lambda values: 0.0
+    if title in _PLACES_AND_WIDTHS and "df" not in bare:
+        return lambda values: -sum(np.log(values[name]) for name in bare if constraints[name].bounded)
+    if title == "Uniform" and len(bare) == len(model._holes):
+        return lambda values: -np.log((model._given | values)["high"] - (model._given | values)["low"])
+    if title in ("ExposedPoisson", "Binomial"):
+        return lambda values: -0.5 * np.log(values["rate"] if "rate" in values else values["p"] * (1 - values["p"]))
+    if (information := information_of(model, bare)) is None:
+        raise ValueError(f"Jeffreys' prior is not available for {model!r}; give {' and '.join(bare)} a proper prior")
+
+    def log_prior(values: Mapping[str, Array]) -> Array:
+        sign, log_det = np.linalg.slogdet(information(list(values.values())))
+        return np.where(sign > 0, log_det / 2, np.nan)
+
+    return log_prior
+
+
+class Space:
+    """The range of each hole, and the prior over them."""
+
+    def __init__(self, model: Any, prior: Any, ends: tuple[float, float], guess: Mapping[str, Value]) -> None:
+        self.model, self.priors = model, priors_of(model)
+        self._period = model.period if model.circular and "mean" in model._holes else None
+        self.ranges = {name: self._range(name, ends, guess) for name in model._holes}
+        self._rest: LogPrior = lambda values: 0.0
+        if isinstance(prior, NormalGamma):
+            name = model._holes[1]
+            power = 1 / POWERS[name]
+            self._rest = lambda v: (
+                prior.logpdf(v["mean"], v[name] ** power) + np.log(abs(power) * v[name] ** (power - 1))
+            )
+        elif prior is not None:
+            self._rest = _noninformative(model, prior, [name for name in model._holes if name not in self.priors])
+
+    def _range(self, name: str, ends: tuple[float, float], guess: Mapping[str, Value]) -> Constraint:
+        model, prior = self.model, self.priors.get(name)
+        if self._period and name == "mean":
+            if prior and prior.constraint.high - prior.constraint.low < self._period:
+                return Constraint(prior.constraint.low, prior.constraint.high)
+            return Constraint(guess[name] - self._period / 2, guess[name] + self._period / 2)
+        allowed = prior.constraint if prior else model._spelling.constraints[name]
+        low, high = allowed.low, allowed.high
+        if prior and prior.dist.circular:
+            low, high = max(low, 0.0), min(high, prior.dist._bounds()[1])
+        if name in model._declared and model._declared[name].irregular == "edge":
+            # The data cuts an edge's range, and with the cut as its end the density has no cliff.
+            is_low = np.all(model._completed(dict.fromkeys(model._holes, np.nan) | {name: 1.0})._bounds()[0] == 1.0)
+            low, high = (low, min(high, ends[0])) if is_low else (max(low, ends[1]), high)
+        if not low < high:
+            raise ValueError(f"the prior on {name} allows no value that gives every row a chance")
+        return Constraint(low, high)
+
+    def values(self, points: Array) -> dict[str, Array]:
+        return {name: allowed.from_real(u) for (name, allowed), u in zip(self.ranges.items(), points.T, strict=True)}
+
+    def points(self, values: Mapping[str, Array]) -> Array:
+        if self._period:
+            low = self.ranges["mean"].low
+            values = {**values, "mean": low + (values["mean"] - low) % self._period}
+        return np.array([allowed.to_real(values[name]) for name, allowed in self.ranges.items()]).T
+
+    def log_prior(self, points: Array, values: Mapping[str, Array]) -> Array:
+        """With the Jacobian. NaN where rounding has put a value on the end of its range."""
+        total = self._rest(values)
+        for (name, allowed), u in zip(self.ranges.items(), points.T, strict=True):
+            value, prior = values[name], self.priors.get(name)
+            if prior and self._period and name == "mean" and not prior.dist.circular:
+                first, last = (prior.quantile(np.array([1e-9, 1 - 1e-9])) - allowed.low) // self._period
+                turns = np.unique(np.rint(np.linspace(first - 1, last + 1, 400)))
+                share = max((last - first + 3) / len(turns), 1.0)
+                total = total + log_sum(prior.logpdf(value + self._period * turns[:, None])) + np.log(share)
+            elif prior:
+                total = total + prior.logpdf(value)
+            total = total + np.where((value > allowed.low) & (value < allowed.high), log_stretch(allowed, u), np.nan)
+        return total

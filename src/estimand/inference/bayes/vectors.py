@@ -1,0 +1,207 @@
+"""The posterior of a multivariate family with priors that are not conjugate, by importance sampling."""
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from estimand.data.matrix import Matrix
+from estimand.data.tallies import count_tallies, log_share_sums
+from estimand.families.compound import InverseWishart
+from estimand.families.constraints import Constraint, real
+from estimand.families.family import Family
+from estimand.families.multivariate.base import Multivariate, Size, shape_of
+from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial
+from estimand.families.multivariate.normal import MultivariateNormal
+from estimand.families.multivariate.student import MultivariateT, log_student
+from estimand.families.multivariate.wishart import Wishart
+from estimand.families.tabulated import log_stretch
+from estimand.inference.bayes.approximate import Numerical
+from estimand.inference.bayes.normal import read_scatter, scatter_loglik
+from estimand.inference.bayes.reading import only_weights
+from estimand.inference.bayes.result import Posterior
+from estimand.inference.priors import _cut
+from estimand.inference.table_fit import rows_left_out
+from estimand.numerics.quadrature import log_sum
+from estimand.numerics.special import log_gamma_ratio
+from estimand.numerics.types import Array, Seed, Value
+
+_MOST_COORDINATES = 30
+_MOST_ENTRIES = 1 << 20
+_MATRICES = ("cov", "precision", "shape")
+
+# The log-likelihood of one batch, from every parameter stacked along a first axis.
+_Loglik = Callable[[Mapping[str, Array]], Array]
+
+
+class Drawn:
+    """A vector's or a matrix's marginal, as weighted draws."""
+
+    def __init__(self, draws: Array, weights: Array) -> None:
+        self._draws, self._weights, self.dim = draws, weights, draws.shape[-1] if draws.ndim > 1 else 1
+        self.mean = np.tensordot(weights, draws, 1)[()]
+        self.variance = np.tensordot(weights, np.square(draws - self.mean), 1)[()]
+        self.sd = np.sqrt(self.variance)
+
+    def sample(self, size: Size = (), seed: Seed = None) -> Array:
+        return self._draws[np.random.default_rng(seed).choice(len(self._weights), shape_of(size), p=self._weights)]
+
+
+class Blend:
+    """A multivariate family averaged over equally likely draws of its parameters."""
+
+    def __init__(self, members: list[Any]) -> None:
+        self._members = members
+
+    def logpdf(self, x: Any) -> Value:
+        with np.errstate(all="ignore"):
+            return log_sum(np.array([member.logpdf(x) for member in self._members])) - np.log(len(self._members))
+
+    def pdf(self, x: Any) -> Value:
+        return np.exp(self.logpdf(x))
+
+    def sample(self, size: Size = (), seed: Seed = None) -> Array:
+        rng, shape = np.random.default_rng(seed), shape_of(size)
+        counts = rng.multinomial(np.prod(shape, dtype=int), np.full(len(self._members), 1 / len(self._members)))
+        draws = [member.sample(count, rng) for member, count in zip(self._members, counts, strict=True) if count]
+        return rng.permutation(np.concatenate(draws)).reshape(*shape, -1)
+
+    @property
+    def mean(self) -> Array:
+        return np.mean([member.mean for member in self._members], axis=0)
+
+    @property
+    def cov(self) -> Array:
+        between = np.cov([member.mean for member in self._members], rowvar=False, bias=True)
+        return np.mean([member.cov for member in self._members], axis=0) + between
+
+
+def _elliptical(model: Any, matrix: Matrix) -> tuple[_Loglik, float, dict[str, Array]]:
+    scatter = read_scatter(model, matrix.values, matrix.weights)[1]
+    rows = matrix.copy().block(slice(None)).complete() if isinstance(model, MultivariateT) else None
+
+    def loglik(values: Mapping[str, Array]) -> Array:
+        precision = (
+            values["precision"]
+            if "precision" in values
+            else np.linalg.pinv(values.get("cov", values.get("shape")), 0.0, True)
+        )
+        if rows is None:
+            return scatter_loglik(scatter, values["mean"], precision)
+        deviations = rows.columns - values["loc"][..., None]
+        logs = log_student((deviations * (precision @ deviations)).sum(axis=-2), values["df"][..., None], matrix.width)
+        return logs @ rows.frequencies + scatter.n * np.linalg.slogdet(precision)[1] / 2
+
+    return loglik, scatter.n, {"mean": scatter.mean, "loc": scatter.mean}
+
+
+def _composition(model: Any, matrix: Matrix) -> tuple[_Loglik, float, dict[str, Array]]:
+    if isinstance(model, Dirichlet):
+        n, sums = log_share_sums(matrix)
+
+        def of_shares(values: Mapping[str, Array]) -> Array:
+            alpha = values["alpha"]
+            return (alpha - 1) @ sums + n * (special.gammaln(alpha.sum(axis=1)) - special.gammaln(alpha).sum(axis=1))
+
+        return of_shares, n, {}
+    tallies = count_tallies(matrix, model.n)
+
+    def of_counts(values: Mapping[str, Array]) -> Array:
+        own = log_gamma_ratio(values["alpha"][:, tallies.columns], tallies.counts) @ tallies.weights
+        whole = log_gamma_ratio(values["alpha"].sum(axis=1, keepdims=True), tallies.totals) @ tallies.total_weights
+        return tallies.log_arrangements + own - whole
+
+    return of_counts, tallies.n, {}
+
+
+class VectorPosterior(Numerical):
+    """A vector's prior is multivariate, or univariate and for each entry. A matrix's is a Wishart."""
+
+    def __init__(self, model: Any, prior: Any) -> None:
+        super().__init__(model, prior)
+        known = isinstance(model, MultivariateNormal | MultivariateT | Dirichlet | DirichletMultinomial)
+        if not known or (model._given.get("covariance", "full") != "full" and model._holes != ("mean",)):
+            raise TypeError(f"there is no posterior for {model!r:.200}; es.fit gives the mode")
+        if prior is not None:
+            raise ValueError(f"prior={prior!r} is not available for {model!r:.200}; give each parameter a proper prior")
+        for name, stated in model._priors.items():
+            vector = Family if name == "df" else Family | MultivariateNormal | MultivariateT
+            if not isinstance(stated, Wishart if name in _MATRICES else Family if name == "alpha" else vector):
+                raise ValueError(f"{type(stated).__name__} cannot be the prior on {type(model).__name__}'s {name}")
+        self._batches: list[_Loglik] = []
+        self._width, self._rows = model.dim, 1
+
+    def _prior(self, name: str) -> Any:
+        stated, allowed = self.model._given[name], self.model._spelling.constraints[name]
+        return _cut(stated, Constraint(allowed.low), name) if isinstance(stated, Family) else stated
+
+    def _sizes(self) -> list[int]:
+        width = self._width
+        return [width * (width + 1) // 2 if n in _MATRICES else 1 if n == "df" else width for n in self.model._holes]
+
+    def _unpack(self, points: Array) -> tuple[dict[str, Array], Array]:
+        """The values and their log prior, with the Jacobian. A matrix is its Cholesky factor, with a log diagonal."""
+        values, total, width = {}, np.zeros(len(points)), self._width
+        for name, u in zip(self.model._holes, np.split(points, np.cumsum(self._sizes())[:-1], axis=1), strict=True):
+            prior = self._prior(name)
+            if name in _MATRICES:
+                root, logs = np.zeros((len(u), width, width)), np.clip(u[:, :width], -15, 15)
+                root[:, *np.tril_indices(width, -1)], root[:, *np.diag_indices(width)] = u[:, width:], np.exp(logs)
+                root = self._unit @ np.clip(root, -1e6, 1e6)
+                values[name] = root @ root.mT
+                stretch = width * np.log(2) + (width + 1) * np.log(self._unit.diagonal()).sum()
+                total += prior.logpdf(values[name]) + stretch + logs @ (width + 1.0 - np.arange(width))
+                total[(np.abs(u[:, :width]).max(axis=1) > 15) | (np.abs(u).max(axis=1) > 1e6)] = np.nan
+            elif isinstance(prior, Multivariate):
+                values[name] = u
+                total += prior.logpdf(u)
+            else:
+                entries = prior.constraint.from_real(u)
+                values[name] = entries[:, 0] if name == "df" else entries
+                total += (prior.logpdf(entries) + log_stretch(prior.constraint, u)).sum(axis=1)
+        return values, total
+
+    def _values(self, points: Array) -> dict[str, Array]:
+        return self._unpack(points)[0]
+
+    def _log_density(self, points: Array) -> Array:
+        found = []
+        for block in np.array_split(points, len(points) * self._rows * self._width // _MOST_ENTRIES + 1):
+            values, total = self._unpack(block)
+            found.append(total + sum(loglik(self.model._held | values) for loglik in self._batches))
+        return np.where(np.concatenate(found) == np.inf, np.nan, np.concatenate(found))
+
+    def _start(self, name: str, size: int, guesses: dict[str, Array]) -> Array:
+        prior = self._prior(name)
+        if name in _MATRICES:
+            typical = prior.mode if isinstance(prior, InverseWishart) else prior.mean
+            self._unit = np.linalg.cholesky(typical)
+            return np.zeros((2, size))
+        allowed = getattr(prior, "constraint", real)
+        typical = prior._centre if isinstance(prior, Multivariate) else np.full(size, prior.quantile(0.5))
+        return np.nan_to_num(allowed.to_real(np.array([typical, guesses.get(name, typical)])), posinf=0, neginf=0)
+
+    def _updated(self, data: Any, options: dict[str, Any]) -> Posterior:
+        matrix = Matrix.read(data, only_weights(self.model, options), self.model.names, self._width)
+        found = copy.copy(self)
+        found.__dict__.pop("predictive", None)
+        found.model, found._width = self.model.replace(names=matrix.names), matrix.width
+        if sum(found._sizes()) > _MOST_COORDINATES:
+            raise ValueError(f"a numerical posterior has at most {_MOST_COORDINATES} parameters; use a conjugate prior")
+        loglik, n, guesses = (_composition if "alpha" in self.model._given else _elliptical)(self.model, matrix)
+        found._batches, found.n = [*self._batches, loglik], self.n + n
+        found._rows, found.n_missing = max(self._rows, len(matrix)), self.n_missing + rows_left_out(matrix, np.any)
+        if not isinstance(self.model, MultivariateT):
+            found._rows = min(found._rows, 100)
+        starts = np.hstack(
+            [found._start(*hole, guesses) for hole in zip(self.model._holes, found._sizes(), strict=True)]
+        )
+        rule = found._sample_by_importance(found._log_density, found._peaks(found._log_density, starts))
+        found.params = {name: Drawn(draws, rule.weights) for name, draws in found._values(rule.points).items()}
+        return found
+
+    def _predictive(self, model: Any) -> Blend:
+        draws = self._spread(2048)
+        return Blend([model._completed({name: v[i].copy() for name, v in draws.items()}) for i in range(2048)])

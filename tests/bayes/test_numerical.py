@@ -1,0 +1,175 @@
+"""Posteriors that are not conjugate, against sums over fine grids of SciPy's densities."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import estimand as es
+
+RNG = np.random.default_rng(1)
+SKEWED, REALS = np.array([0.2, 0.5, 0.9, 1.4, 6.5]), RNG.normal(3, 2, 9)
+WIDE, PLACE = es.LogNormal(0, 1), es.Normal(0, 4)
+
+
+def brute_force(model, loglik, nodes):
+    """Midpoints that are evenly spaced in each prior's probability on the probit scale."""
+    z = np.linspace(-6, 6, nodes)
+    axes = np.meshgrid(*[prior.to_scipy().ppf(stats.norm.cdf(z)) for prior in model._priors.values()], indexing="ij")
+    with np.errstate(all="ignore"):
+        logs = np.fmax(loglik(*(axis[..., None] for axis in axes)).sum(axis=-1), -np.inf)
+    logs += sum(np.meshgrid(*[stats.norm.logpdf(z) + np.log(z[1] - z[0])] * len(axes), indexing="ij"))
+    return dict(zip(model._holes, axes, strict=True)), special.softmax(logs), special.logsumexp(logs)
+
+
+CASES = [
+    (es.Exponential(WIDE), lambda r: stats.expon(scale=1 / r), 4001),
+    (es.Gamma(WIDE, WIDE), lambda a, r: stats.gamma(a, scale=1 / r), 301),
+    (es.Gamma(mean=es.Uniform(0.5, 4), shape=WIDE), lambda m, a: stats.gamma(a, scale=m / a), 301),
+    (es.Weibull(es.Gamma(2, 1), WIDE), lambda a, s: stats.weibull_min(a, scale=s), 301),
+    (es.Normal(PLACE, WIDE), stats.norm, 301),
+    (es.LogNormal(PLACE, WIDE), lambda m, s: stats.lognorm(s, scale=np.exp(m)), 401),
+    (es.Laplace(PLACE, WIDE), stats.laplace, 501),
+    (es.Cauchy(PLACE, 0.02), lambda m: stats.cauchy(m, 0.02), 40001),
+    (es.Uniform(0, es.LogNormal(2, 1)), lambda high: stats.uniform(0, high), 100001),
+    (es.StudentT(es.Gamma(2, 0.3), es.Normal(1, 1), WIDE), stats.t, 71),
+    (es.GEV(es.Normal(1, 0.5), WIDE, es.Normal(0, 0.3)), lambda m, s, c: stats.genextreme(-c, m, s), 71),
+]
+
+
+@pytest.mark.parametrize(("model", "member", "nodes"), CASES)
+def test_small_skewed_samples(model, member, nodes):
+    post = es.posterior(model, SKEWED)
+    axes, weights, evidence = brute_force(model, lambda *values: member(*values).logpdf(SKEWED), nodes)
+    assert not post.exact
+    assert post.log_evidence == pytest.approx(evidence, abs=0.003)
+    draws = post.sample(40_000, seed=0)
+    for name, values in axes.items():
+        mean, marginal = np.sum(weights * values), post.params[name]
+        sd = np.sum(weights * (values - mean) ** 2) ** 0.5
+        assert [marginal.mean, marginal.sd] == pytest.approx([mean, sd], rel=0.003)
+        assert post.estimate(lambda d, name=name: getattr(d, name)).value == pytest.approx(mean, abs=0.01 * sd)
+        assert stats.kstest(draws[name], marginal.cdf).statistic < 0.012
+        assert marginal.cdf(marginal.quantile([1e-12, 0.3, 0.99])) == pytest.approx([1e-12, 0.3, 0.99], rel=1e-2)
+    with np.errstate(all="ignore"):
+        assert post.predictive.cdf(2.0) == pytest.approx(np.sum(weights * member(*axes.values()).cdf(2.0)), abs=0.002)
+    pieces = es.posterior(model, SKEWED[:2]).updated(SKEWED[2:])
+    assert pieces.log_evidence == pytest.approx(post.log_evidence, abs=0.002)
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(0, 1), (1e9, 1), (0, 1e-12), (0, 1e15)])
+def test_intervals_match_the_exact_ones_in_any_units(offset, unit):
+    # Censoring at minus infinity says nothing, but leaves the conjugate path.
+    x = REALS[:4] * unit + offset
+    post = es.posterior(es.Normal(), es.Censored(np.r_[x, -np.inf], np.r_[x, np.inf]), prior="jeffreys")
+    exact = es.posterior(es.Normal(), x, prior="jeffreys")
+    assert not post.exact
+    for name in ("mean", "sd"):
+        np.testing.assert_allclose(post.interval()[name], exact.interval()[name], rtol=0, atol=0.01 * unit)
+        assert post.params[name].sd == pytest.approx(exact.params[name].sd, rel=0.005)
+
+
+def test_censoring_truncation_and_weights():
+    seen, weights = np.array([1, 1, 0, 1, 0], bool), np.array([1, 2, 1, 3, 2])
+    model = es.Weibull(es.Gamma(2, 1), WIDE)
+
+    def loglik(shape, scale):
+        dist = stats.weibull_min(shape, scale=scale)
+        return weights * (np.where(seen, dist.logpdf(SKEWED), dist.logsf(SKEWED)) - dist.logsf(0.1))
+
+    post = es.posterior(model, es.Censored.right(SKEWED, seen), weights=weights, truncated=(0.1, None))
+    axes, shares, evidence = brute_force(model, loglik, 301)
+    assert post.log_evidence == pytest.approx(evidence, abs=1e-3)
+    assert post.params["scale"].mean == pytest.approx(np.sum(shares * axes["scale"]), rel=1e-3)
+
+
+def test_an_exact_posterior_takes_censored_data():
+    prior, later = es.NormalGamma(1, 2, 3, 4), es.Censored([4.0], [np.inf])
+    exact = es.posterior(es.Normal(), REALS, prior=prior)
+    assert exact.updated(later).log_evidence == pytest.approx(exact.log_evidence + exact.predictive.logsf(4), abs=1e-3)
+
+
+def test_a_prior_is_cut_to_the_range_and_renormalised():
+    rates = np.linspace(1e-6, 12, 20001)
+    joint = stats.truncnorm(-0.5, np.inf, 1, 2).pdf(rates) * stats.poisson(rates).pmf(2)
+    post = es.posterior(es.Poisson(es.Normal(1, 2)), [2])
+    assert post.log_evidence == pytest.approx(np.log(np.trapezoid(joint, rates)), abs=1e-5)
+
+
+def test_a_prior_that_conflicts_with_the_data_gives_two_peaks():
+    means = np.linspace(-30, 70, 200_001)
+    logs = stats.t(3, 0, 0.1).logpdf(means) + stats.norm(means, 6).logpdf(40)
+    post = es.posterior(es.Normal(es.StudentT(3, 0, 0.1), 6), [40.0])
+    assert post.params["mean"].mean == pytest.approx(special.softmax(logs) @ means, rel=1e-3)
+
+
+def test_a_circle_has_no_seam():
+    hours, model = np.array([23, 1, 0.5, 22.5, 1.5]), es.VonMises(es.Uniform(0, 24), es.Gamma(2, 1), period=24)
+    first, second = es.posterior(model, hours), es.posterior(model, (hours + 12) % 24)
+    assert first.log_evidence == pytest.approx(second.log_evidence, abs=1e-3)
+    assert (second.params["mean"].mean - first.params["mean"].mean) % 24 == pytest.approx(12, abs=0.01)
+
+
+def test_long_data_is_close_to_the_fit_and_forgets_the_array():
+    x = RNG.weibull(2, 300_000)
+    fit, post = es.fit(es.Weibull(), x), es.posterior(es.Weibull(), x, prior="jeffreys")
+    x[:] = np.nan
+    marginal = post.updated([0.9]).params["shape"]
+    assert [marginal.mean, marginal.sd] == pytest.approx([fit.params["shape"], fit.stderr["shape"]], abs=2e-5)
+
+
+def test_jeffreys_prior_comes_from_the_fisher_information():
+    shape, rate = np.exp(np.mgrid[-5:4:500j, -12:4:500j])
+    logs = stats.gamma(shape[..., None], scale=1 / rate[..., None]).logpdf(SKEWED).sum(axis=-1)
+    weights = special.softmax(logs + np.log(shape * np.sqrt(shape * special.polygamma(1, shape) - 1)))
+    post = es.posterior(es.Gamma(), SKEWED, prior="jeffreys")
+    assert post.params["shape"].mean == pytest.approx(np.sum(weights * shape), rel=1e-3)
+
+
+def test_a_mean_that_does_not_exist_is_infinite():
+    assert es.posterior(es.Uniform(0), [1.0, 2.0], prior="flat").params["high"].mean == np.inf
+
+
+@pytest.mark.parametrize(
+    ("model", "x"),
+    [
+        (es.Cauchy(), [1.0]),
+        (es.LogNormal(), [1.0, 2.0]),
+        (es.StudentT(), REALS),
+        (es.Uniform(0), [1.0]),
+        (es.Weibull(shape=2), es.Censored.right([1, 2], [0, 0])),
+    ],
+)
+def test_an_improper_posterior_is_an_error(model, x):
+    with pytest.raises(es.NoEstimateError, match="improper"):
+        es.posterior(model, x, prior="flat")
+
+
+def test_mass_beyond_floats_is_an_error():
+    with pytest.raises(es.EstimationError, match="beyond the range"):
+        es.posterior(es.NegativeBinomial(es.Gamma(0.001, 0.001), 2), [0, 0])
+
+
+def test_four_parameters_use_importance_sampling():
+    class Padded(es.Family):
+        mean, sd, spare, other = es.param(), es.param(es.positive), es.param(), es.param(es.positive)
+
+        def _logpdf(self, x):
+            return -0.5 * ((x - self.mean) / self.sd) ** 2 - np.log(self.sd * np.sqrt(2 * np.pi))
+
+    post = es.posterior(Padded(PLACE, WIDE, es.Normal(5, 1), es.Gamma(5, 1)), REALS)
+    expected = es.posterior(es.Normal(PLACE, WIDE), REALS)
+    assert post.diagnostics["effective_draws"] > 50_000
+    assert post.log_evidence == pytest.approx(expected.log_evidence, abs=0.01)
+    for name, marginal in (expected.params | {"other": es.Gamma(5, 1)}).items():
+        assert post.params[name].mean == pytest.approx(marginal.mean, rel=0.005)
+        assert post.interval()[name] == pytest.approx(marginal.quantile([0.025, 0.975]), rel=0.02)
+
+
+def test_independent_priors_on_a_multivariate_normal():
+    rows, wishart = RNG.normal(size=(8, 2)) + 2, es.Wishart(4, [[0.5, 0.1], [0.1, 0.3]])
+    # So tight a prior holds the mean, which is conjugate.
+    post = es.posterior(es.MultivariateNormal(es.MultivariateNormal([2, 1], [1e-8, 1e-8]), precision=wishart), rows)
+    exact = es.posterior(es.MultivariateNormal([2, 1], precision=wishart), rows)
+    assert post.log_evidence == pytest.approx(exact.log_evidence, abs=0.01)
+    np.testing.assert_allclose(post.params["precision"].mean, exact.params["precision"].mean, atol=0.005)
+    assert post.predictive.logpdf(rows[0]) == pytest.approx(exact.predictive.logpdf(rows[0]), abs=0.05)
