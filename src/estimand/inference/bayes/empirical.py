@@ -138,7 +138,7 @@ def empirical_bayes(events: Any, *, trials: Any = None, exposure: Any = None) ->
     binomial, index = trials is not None, getattr(events, "index", None)
     name, given = ("trials", trials) if binomial else ("exposure", exposure)
     labels = None if callable(index) else index
-    if labels is not None and hasattr(other := getattr(given, "index", None), "equals") and not other.equals(labels):
+    if labels is not None and hasattr(getattr(given, "index", None), "equals") and not given.index.equals(labels):
         raise DataError(f"events and {name} have different indexes; put them in the same order")
     found = as_numbers(events, "events").astype(float)
     sizes = per_row(given, len(found), name).astype(float)

@@ -38,7 +38,7 @@ class Grid:
         size = self._size = len(self._origin)
         order = [lead, *(index for index in range(size) if index != lead)]
         self._shear = np.zeros((size, size))
-        root = np.linalg.qr(modes[0].axes[order].T, mode="r").T
+        root = np.linalg.qr(modes[0].axes[order].T).R.T
         self._shear[order] = root * np.sign(root.diagonal())
         self._centres = np.linalg.solve(self._shear, np.array([mode.point - self._origin for mode in modes]).T)
         self._widths = _EVEN * np.array([np.linalg.norm(np.linalg.solve(self._shear, m.axes), axis=1) for m in modes]).T
@@ -77,7 +77,7 @@ class Grid:
 
     def _place(self, steps: Array) -> tuple[Array, Array]:
         v, stretches = zip(*(self._sheared(axis, self.step * z) for axis, z in enumerate(steps.T)), strict=True)
-        return self._origin + np.transpose(v) @ self._shear.T, sum(stretches)
+        return self._origin + np.transpose(v) @ self._shear.T, np.sum(stretches, axis=0)
 
     def _find(self, keys: Array) -> tuple[Array, Array]:
         places = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)

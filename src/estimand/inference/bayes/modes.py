@@ -69,7 +69,8 @@ def find_modes(log_density: LogDensity, starts: Array) -> list[Mode]:
 
     values = density(starts)
     order = np.argsort(-values)[: np.count_nonzero(values > -np.inf)]
-    starts, values, modes = starts[order], values[order], []
+    starts, values = starts[order], values[order]
+    modes: list[Mode] = []
     along = np.linspace(0, 1, 10)[:, None, None]
     for _ in range(_MOST_CLIMBS if starts.shape[1] == 1 else _MOST_CLIMBS // 6):
         if not len(starts):

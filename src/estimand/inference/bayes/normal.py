@@ -94,6 +94,7 @@ class NormalPosterior(UnivariateConjugate):
         return {name: mean if name == "mean" else precision ** POWERS[name] for name in self.params}
 
     def _log_ratio(self) -> Value:
+        point: tuple[Value, ...]
         if not isinstance(self.joint, NormalGamma):
             (name,), point = self.params, (np.float64(self.joint.median),)
             member = self._member({name: point[0]})
@@ -193,6 +194,8 @@ class MultivariateNormalPosterior(Conjugate):
 
     def _solve_matrix(self, scatter: Scatter) -> None:
         model, stated, width, name = self.model, self._stated, len(scatter.origin), _spread_name(self.model)
+        df: Value
+        products: Value
         if isinstance(stated, str):
             # Jeffreys' prior is |cov|^(-(d + 1) / 2), which is 1 / sd in one dimension.
             flat = (width + 1) * (1 if name == "precision" else -1)
@@ -233,7 +236,9 @@ class MultivariateNormalPosterior(Conjugate):
         else:
             mean, precision = self.model.mean, self._precision.mean
             point = (precision if self.joint is self._precision else self._products.cov / self.joint.df,)
-        return scatter_loglik(self.statistics, mean, precision) + self._stated.logpdf(*point) - self.joint.logpdf(*point)
+        return (
+            scatter_loglik(self.statistics, mean, precision) + self._stated.logpdf(*point) - self.joint.logpdf(*point)
+        )
 
     def _draw(self, length: int, rng: np.random.Generator) -> dict[str, Array]:
         if not isinstance(self.joint, NormalWishart):

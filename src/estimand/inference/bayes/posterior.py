@@ -16,7 +16,7 @@ from estimand.inference.fit import as_model
 from estimand.inference.priors import priors_of
 
 _PAIRS = (BetaPosterior, GammaPosterior, NormalPosterior, DirichletPosterior, MultivariateNormalPosterior)
-_JOINT = {NormalGamma: Normal, NormalWishart: MultivariateNormal}
+_JOINT: dict[type, type] = {NormalGamma: Normal, NormalWishart: MultivariateNormal}
 
 
 def _placed(model: Distribution, prior: Any) -> tuple[Distribution, Any]:

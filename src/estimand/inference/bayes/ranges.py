@@ -34,7 +34,7 @@ def from_range(low: float, high: float, probability: float = 0.95, family: Any =
             Normal((low + high) / 2, (low - high) / 2 / special.ndtri(tail))._spelled(model._spelling)
         )
     if model.circular:
-        arcs = Censored([low, high], [high, low + model.period])
+        arcs = Censored([low, high], [high, low + model._given["period"]])
         model, weights = model.replace(mean=(low + high) / 2), np.array([probability, 2 * tail])
     else:
         arcs, weights = Censored([-np.inf, low, high], [low, high, np.inf]), np.array([tail, probability, tail])

@@ -7,7 +7,7 @@ import numpy as np
 
 from estimand.data.rows import COUNTS, Rows
 from estimand.data.sample import Sample
-from estimand.data.statistics import MEAN, weight_of
+from estimand.data.statistics import LOG_GAP, MEAN, weight_of
 from estimand.families.binomial import Bernoulli, BetaBinomial, Binomial
 from estimand.families.bounded import Beta, Uniform
 from estimand.families.compound import BetaGeometric, BetaPrime, ExposedPoisson
@@ -192,7 +192,7 @@ class GammaPosterior(_Tallied):
             member = Gamma._trusted({"shape": model.shape, "rate": self._anchor(tally)})
             if rows.held:
                 return tally._replace(height=_total(with_row_values(member, rows.held)._logpdf(rows.x), rows))
-            return tally._replace(height=n * member._mean_logpdf(*(s.of(rows) for s in member._statistics())))
+            return tally._replace(height=n * member._mean_logpdf(LOG_GAP.of(rows)))
         rows = _counted(rows)
         exposure = rows.held.get("exposure", getattr(model, "exposure", 1.0))
         tally = Tally(n, _total(rows.x, rows), _total(exposure, rows))

@@ -39,7 +39,7 @@ def read_sample(model: Family, data: Any, options: dict[str, Any]) -> tuple[Fami
     held = {name: value for name, value in options.items() if name not in _OPTIONS}
     model = with_held(model, held)
     by_row = {name: value for name, value in model._held.items() if type(value) is np.ndarray}
-    return model, Sample.read(data, *map(options.get, _OPTIONS), by_row)
+    return model, Sample.read(data, held=by_row, **{name: options.get(name) for name in _OPTIONS})
 
 
 def as_rows(data: Any) -> Any:
@@ -61,4 +61,4 @@ def nothing_but_missing(model: Any, data: Any, weights: Any) -> int | None:
         weights = np.asarray(weights, float)
         missing = missing | np.isnan(weights)
         return int(missing.sum()) if (missing | (weights == 0)).all() else None
-    return len(missing) if missing.all() else None
+    return missing.size if missing.all() else None

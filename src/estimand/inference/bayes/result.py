@@ -187,7 +187,7 @@ class Posterior(Result):
             for index in np.ndindex(mean.shape):
                 if list(index) == sorted(index):
                     place = ", ".join(str(labels[i] if labels else i) for i in index)
-                    numbers = [np.asarray(part)[index] for part in (mean, sd, low, high)]
+                    numbers = [float(np.asarray(part)[index]) for part in (mean, sd, low, high)]
                     error = np.fmin(numbers[1], (numbers[3] - numbers[2]) / 4)
                     rows.append([f"{name}[{place}]" if index else name, *(Measured(v, error) for v in numbers)])
         parts: list[Part] = [

@@ -86,7 +86,7 @@ def _elliptical(model: Any, matrix: Matrix) -> tuple[_Loglik, float, dict[str, A
         precision = (
             values["precision"]
             if "precision" in values
-            else np.linalg.pinv(values.get("cov", values.get("shape")), 0.0, True)
+            else np.linalg.pinv(values["cov" if rows is None else "shape"], 0.0, True)
         )
         if rows is None:
             return scatter_loglik(scatter, values["mean"], precision)
@@ -148,7 +148,8 @@ class VectorPosterior(Numerical):
             prior = self._prior(name)
             if name in _MATRICES:
                 root, logs = np.zeros((len(u), width, width)), np.clip(u[:, :width], -15, 15)
-                root[:, *np.tril_indices(width, -1)], root[:, *np.diag_indices(width)] = u[:, width:], np.exp(logs)
+                (i, j), k = np.tril_indices(width, -1), np.arange(width)
+                root[:, i, j], root[:, k, k] = u[:, width:], np.exp(logs)
                 root = self._unit @ np.clip(root, -1e6, 1e6)
                 values[name] = root @ root.mT
                 stretch = width * np.log(2) + (width + 1) * np.log(self._unit.diagonal()).sum()
@@ -180,7 +181,11 @@ class VectorPosterior(Numerical):
             self._unit = np.linalg.cholesky(typical)
             return np.zeros((2, size))
         allowed = getattr(prior, "constraint", real)
-        typical = prior._centre if isinstance(prior, Multivariate) else np.full(size, prior.quantile(0.5))
+        typical = (
+            prior._centre
+            if isinstance(prior, MultivariateNormal | MultivariateT)
+            else np.full(size, prior.quantile(0.5))
+        )
         return np.nan_to_num(allowed.to_real(np.array([typical, guesses.get(name, typical)])), posinf=0, neginf=0)
 
     def _updated(self, data: Any, options: dict[str, Any]) -> Posterior:
