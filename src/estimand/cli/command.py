@@ -22,6 +22,8 @@ _WORDING = {
     r"are in to_frame\(\)": "are in --json and --table",
     r"\bgive resolution\b=?": "give --resolution",
     r"es\.Censored is for": "--censored is for",
+    r"(Binomial needs a value for n), which .*": r"\1; give --trials",
+    r"give the response once: .*": "the formula needs a response, as in 'y ~ x'",
     r"; pass it in context=\{\.\.\.\}": "",
     r'\bprior="(\w+)"': r"--prior \1",
     r"\b(weights|trials|offset|period|neighbours|exposure)=(?=[ ,;.]|$)": r"--\1",

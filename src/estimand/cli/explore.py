@@ -28,7 +28,7 @@ def study(
     questions: Questions,
     output: Output,
 ) -> None:
-    """Simulate estimators, and measure their bias, variance and coverage.
+    """Measure estimators' bias, variance and coverage.
 
     Examples:
       estimand study 'Normal(0, 1)' --n 5,50

@@ -20,19 +20,21 @@ from estimand.cli.inputs import (
 )
 from estimand.cli.outputs import Output, check_target
 from estimand.cli.shown import Questions, shown_fit, shown_groups, shown_posterior
+from estimand.data.files.table import FileTable
 from estimand.families.family import Family
 from estimand.inference.ranking import Entry, Ranking
 
+Trials = Annotated[str | None, option("N|COLUMN", "The total for each Binomial count.")]
 GroupTable = Annotated[Path | None, option("FILE.csv", "With --by, write a row for each group.", "--table")]
 
 
-def _check_table(table: Path | None, by: list[str] | None, file: str) -> None:
+def check_table(table: Path | None, by: list[str] | None, *inputs: str) -> None:
     if table and not by:
         raise ValueError("--table needs --by")
-    check_target(table, "--table", file)
+    check_target(table, "--table", *inputs)
 
 
-def _wants_labels(family: list[str]) -> bool:
+def wants_labels(family: list[str]) -> bool:
     return any(isinstance(models.parse(text), es.Categorical) for text in family if "categorical" in text.lower())
 
 
@@ -49,12 +51,18 @@ def _candidates(family: list[str], hold: list[str], prior: list[str], mixture: s
     return found
 
 
-def _ranked_alone(found: Any, criterion: str, seed: int) -> Any:
+def _with_trials(model: Any, table: FileTable, trials: str | None) -> Any:
+    if trials is None:
+        return model
+    return models.with_values(model, {"n": int(trials) if trials.isdecimal() else table.numbers(trials)})
+
+
+def _ranked_alone(found: Any, seed: int) -> Any:
     """One fit as a ranking, for its verdict."""
     if not isinstance(found.dist, Family):
         return found
-    name = format(found.model, ".6g").removesuffix("()")
-    return Ranking([Entry(name, found, getattr(found, criterion))], {}, criterion, None, seed)
+    name = type(found.model).__name__ if found.dist._batch_shape else format(found.model, ".6g").removesuffix("()")
+    return Ranking([Entry(name, found, found.bic)], {}, "bic", None, seed)
 
 
 def fit(
@@ -66,8 +74,10 @@ def fit(
     hold: Hold = None,
     prior: Annotated[list[str] | None, option("NAME=MODEL", "A prior, as in 'rate=Gamma(2, 1)'. Repeatable.")] = None,
     mixture: Annotated[str | None, option("K", "A mixture of K components of the family; 1-4 compares.")] = None,
+    trials: Trials = None,
     by: By = None,
-    table: GroupTable = None,
+    table: Trials = Annotated[str | None, option("N|COLUMN", "The total for each Binomial count.")]
+GroupTable = None,
     criterion: Annotated[str, option("bic|aic|aicc|cv", "How to rank. By default, BIC.")] = "bic",
     seed: Annotated[int, option("N", "For the verdict and cross-validation.")] = 0,
     *,
@@ -76,7 +86,7 @@ def fit(
     output: Output,
     reading: Reading,
 ) -> None:
-    """Rank the families that suit a column, and say whether the best of them fits.
+    """Rank the families that suit a column, and test the best.
 
     Examples:
       estimand fit examples/faithful.csv waiting
@@ -87,16 +97,19 @@ def fit(
       estimand fit examples/shop.csv spent --family lognormal --by till
     """
     output.check(file)
-    _check_table(table, by, file)
+    check_table(table, by, file)
     if criterion.lower() not in ("bic", "aic", "aicc", "cv"):
         raise ValueError(f"--criterion takes bic, aic, aicc or cv, not {criterion!r}")
     criterion = criterion.lower()
     with reading.table(file, columns or ()) as source:
-        seen = recording.read(source, columns, _wants_labels(family or []), by=by)
+        seen = recording.read(source, columns, wants_labels(family or []), by=by)
         candidates = _candidates(family or [], hold or [], prior or [], mixture, seen)
+        candidates = [_with_trials(model, source, trials) for model in candidates] if trials else candidates
+        if (criterion != "bic" and len(candidates) == 1) or (trials and not candidates):
+            raise ValueError("--trials needs --family" if not candidates else "--criterion needs several candidates")
         if len(candidates) == 1:
             result = es.fit(candidates[0], seen.data, **seen.options)
-            result = result if by else _ranked_alone(result, "bic", seed)
+            result = result if by else _ranked_alone(result, seed)
         elif isinstance(seen.data, dict) and not by:
             fits = {format(model).removesuffix("()"): es.fit(model, seen.data, **seen.options) for model in candidates}
             if criterion == "cv":
@@ -108,7 +121,7 @@ def fit(
             period = None if candidates else seen.period
             result = es.select(seen.data, candidates or None, criterion, period=period, seed=seed, **seen.options)
         if by:
-            shown = shown_groups(result, questions, table, lambda own: records.fit_record(getattr(own, "best", own)))
+            shown = shown_groups(result, questions, table, records.best_record)
         else:
             shown = shown_fit(result, seen, questions)
         output.show(shown, source, seen.name)
@@ -135,27 +148,29 @@ def posterior(
     ] = None,
     hold: Hold = None,
     exposure: Annotated[str | None, option("COLUMN", "The time or size behind each Poisson count.")] = None,
+    trials: Trials = None,
     by: By = None,
-    table: GroupTable = None,
+    table: Trials = Annotated[str | None, option("N|COLUMN", "The total for each Binomial count.")]
+GroupTable = None,
     questions: Questions,
     recording: Recording,
     output: Output,
     reading: Reading,
 ) -> None:
-    """The distribution of a family's parameters, given priors and the data.
+    """Find the posterior of a family's parameters.
 
     Examples:
       estimand posterior examples/shop.csv items --family poisson --prior 'rate=Gamma(2, 1)'
       estimand posterior examples/portpirie.csv --family normal --prior jeffreys --between 4.5 inf
     """
     output.check(file)
-    _check_table(table, by, file)
+    check_table(table, by, file)
     named, joint = split_priors(prior or [])
     with reading.table(file, columns or ()) as source:
         exposures = source.numbers(exposure) if exposure else None
-        seen = recording.read(source, columns, _wants_labels([family]), by=by, exposure=exposures)
+        seen = recording.read(source, columns, wants_labels([family]), by=by, exposure=exposures)
         found = es.posterior(
-            models.model(family, hold or [], named, seen.period), seen.data, prior=joint, **seen.options
+            _with_trials(models.model(family, hold or [], named, seen.period), source, trials), seen.data, prior=joint, **seen.options
         )
         if by:
             shown = shown_groups(found, questions, table, records.posterior_record)
@@ -180,7 +195,7 @@ def density(
     output: Output,
     reading: Reading,
 ) -> None:
-    """Describe one column or several without assuming a family.
+    """Describe columns without assuming a family.
 
     Examples:
       estimand density examples/faithful.csv waiting --quantile 0.9

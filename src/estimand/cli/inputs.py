@@ -112,11 +112,11 @@ def observations(
             raise ValueError("a column is named twice")
         return Observations(", ".join(frame), frame, options, period or None, False)
     name = columns[0] if columns else None
-    column = table.labels(name) if labels else table.column(name, dated_times=period == 24)
+    if labels:
+        return Observations(table.names[table.find(name)], table.categories(name), options, None, False)
+    column = table.column(name, dated_times=period == 24)
     if column.kind == "clock" and period not in (None, 0, 12, 24):
         raise ValueError(f"{column.name} holds times of day, so its period is 24, not {period:g}")
-    if column.kind == "clock" and not period:
-        table.notes.append(f"Read {column.name} as times of day, in hours.")
     period = 24.0 if column.kind == "clock" and period is None else period or None
     return Observations(column.name, column.values, options, period, period == 24)
 

@@ -5,8 +5,9 @@ import typer
 from estimand.cli.command import command
 from estimand.cli.explore import families, study
 from estimand.cli.fitting import density, fit, posterior
+from estimand.cli.predict import predict, sample
 from estimand.cli.regression import krige, regress
-from estimand.cli.saved import predict, sample, update
+from estimand.cli.update import update
 
 app = typer.Typer(
     help="Which distribution do these samples follow, with which parameters, and how sure is that?\n\n"

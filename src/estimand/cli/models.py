@@ -74,6 +74,8 @@ def _value(node: ast.expr, kernels: bool) -> Any:
             return [_value(item, kernels) for item in items]
         case ast.Name(name) if name.lower() in _CONSTANTS:
             return _CONSTANTS[name.lower()]
+        case ast.Name(name) if name.lower() == "mixture":
+            raise ValueError("give --family the component and --mixture the number, or write Mixture(Normal, k=2)")
         case ast.Name(name) | ast.Attribute(ast.Name("es"), name):
             return _builder(name, kernels)()
         case ast.Call(ast.Name("range"), items, []):

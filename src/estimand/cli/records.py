@@ -9,7 +9,6 @@ from typing import Any, TextIO
 import numpy as np
 
 from estimand.data.files import cells
-from estimand.families.base import Distribution
 
 
 def plain(value: Any) -> Any:
@@ -43,6 +42,11 @@ def fit_record(fit: Any) -> dict[str, Any]:
     return record | scores(fit)
 
 
+def best_record(result: Any) -> dict[str, Any]:
+    """Of a fit, or of a ranking's winner."""
+    return fit_record(getattr(result, "best", result))
+
+
 def ranking_record(ranking: Any) -> dict[str, Any]:
     verdict = ranking.verdict
     found = attributes(verdict, "kind", "models", "text") | attributes(verdict.test, "statistic", "pvalue", "distance")
@@ -51,11 +55,11 @@ def ranking_record(ranking: Any) -> dict[str, Any]:
 
 
 def posterior_record(posterior: Any) -> dict[str, Any]:
-    marginals: dict[str, Distribution | Any] = posterior.params
+    marginals: dict[str, Any] = posterior.params
     return {
         "family": type(posterior.model).__name__,
-        "params": {name: marginal.mean for name, marginal in marginals.items()},  # type: ignore[union-attr]
-        "sd": {name: marginal.sd for name, marginal in marginals.items()},  # type: ignore[union-attr]
+        "params": {name: marginal.mean for name, marginal in marginals.items()},
+        "sd": {name: marginal.sd for name, marginal in marginals.items()},
         "intervals": posterior.interval(),
         "log_evidence": posterior.log_evidence if posterior._has_evidence else None,
         "exact": posterior.exact,

@@ -99,7 +99,7 @@ def krige(
     output: Output,
     reading: Reading,
 ) -> None:
-    """Fit a Gaussian process to values that vary smoothly over space or time.
+    """Fit a Gaussian process over space or time.
 
     Examples:
       estimand krige examples/faithful.csv waiting --coords eruptions --save curve.json

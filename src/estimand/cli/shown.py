@@ -98,9 +98,10 @@ def _histogram(dist: Any, seen: Observations) -> list[str]:
 
 
 def python_line(fit: Any) -> str | None:
-    if not fit.stderr and fit.model._standard.constraints == {} and not hasattr(fit.dist, "components"):
-        # A density is its data, so only a refit can rebuild it.
-        return f"dist = es.fit({models.python_call(fit.model)}, data).dist"
+    if "points" in fit.dist._given:
+        # A kernel density is its data, so only a refit can rebuild it.
+        settings = ", ".join(f"{name}={models.python_call(value)}" for name, value in fit.params.items())
+        return f"dist = es.fit(es.{type(fit.dist).__name__.removeprefix('Joint')}({settings}), data).dist"
     line = f"dist = {models.python_call(fit.dist)}"
     return line if len(line) < _LONGEST_PYTHON else None
 
@@ -112,7 +113,7 @@ def shown_fit(result: Any, seen: Observations | None, questions: Questions) -> S
     is_clock = bool(seen and seen.is_clock)
 
     def parts() -> list[Part]:
-        ranking = result if is_ranking and (len(result) > 1 or result.skipped) else getattr(best, "ranking", None)
+        ranking = result if is_ranking and len(result) > 1 else getattr(best, "ranking", None)
         own = best._parts()
         return [*(ranking._table_parts() if ranking else ()), *(terminal.with_clock_times(own) if is_clock else own)]
 

@@ -76,11 +76,21 @@ class Cells:
         line = next(itertools.islice(lines, row, None), None)
         return f"record {row + 1}" if line is None else f"{self._word} {line}"
 
-    def digest(self) -> str:
-        """The same for the same rows, however the file is named or packed."""
+    def digests(self, lengths: Collection[int], salt: str) -> dict[int, str]:
+        """Of the first so many rows. They are the same for the same rows, however the file is named or packed."""
         row = ", ".join(f"c{column}" for column in range(len(self.names)))
-        found = self.query(f"select md5(string_agg(md5(to_json(row({row}))), '' order by rowid)) from cells")
-        return hashlib.sha256(found.fetchone()[0].encode()).hexdigest()
+        # Of each row's MD5, the first 60 bits.
+        codes = self.query(f"select ('0x' || md5(concat_ws(chr(31), {row}))[:15])::bigint as code from cells")
+        rows, running, found, done = (
+            codes.fetchnumpy()["code"].astype("<i8"),
+            hashlib.sha256(salt.lower().encode()),
+            {},
+            0,
+        )
+        for length in sorted(length for length in lengths if length <= self.length):
+            running.update(rows[done:length].tobytes())
+            found[length], done = running.hexdigest()[:32], length
+        return found
 
     def _explained(self, error: Exception) -> str:
         message = str(error).replace(self._scratch.name, "")
@@ -134,7 +144,7 @@ class Cells:
         if not (self._options.encoding or encoding.startswith("utf") or text.isascii()):
             self.notes.append(f"Read the text as {encoding}; if names look wrong, give --encoding.")
         text = self._without_dropped(text)
-        if re.match(rf'(?:{_REMARK}\n)*' + r'\s*(?:\{\s*"|\[\s*(?:[{"]|[-+.\deE\s]+[],]))', text):
+        if re.match(rf"(?:{_REMARK}\n)*" + r'\s*(?:\{\s*"|\[\s*(?:[{"]|[-+.\deE\s]+[],]))', text):
             self._refuse_options({"header", "separator"}, "JSON")
             text = re.sub(rf"(?m)^{_REMARK}", "", text)
             self._text = text if text.lstrip().startswith("{") else ""

@@ -43,7 +43,7 @@ class FileTable:
         self._missing = {cells.tidy(text).lower() for text in self._options.missing}
         self._cells = Cells(path, self._options, wanted)
         self.names, self.notes = self._cells.names, self._cells.notes
-        self.place, self.digest, self._query = self._cells.place, self._cells.digest, self._cells.query
+        self.place, self.digests, self._query = self._cells.place, self._cells.digests, self._cells.query
         if not self._cells.has_header and len(self.names) > 1:
             self.notes.append("Found no header, so the columns are named 1, 2, and so on.")
         # A program that writes Parquet or JSON adds no totals.
@@ -100,6 +100,7 @@ class FileTable:
             self._refuse(index, row, text, f"but dates are not numbers; {advice}", droppable=False)
         if kind == "clock":
             values = self._converted(index, "null", lambda text: cells.hour(text, True), "a time of day")
+            self._note(f"Read {self.names[index]} as times of day, in hours.")
         elif kind == "flags":
             flags = cells.FLAGS | {"1": 1.0, "0": 0.0}
             values = self._converted(index, "null", lambda text: flags.get(text.lower()), "true or false")
@@ -115,7 +116,7 @@ class FileTable:
         index = self.find(name)
         return Column(self.names[index], "labels", self._labels(index))
 
-    def categories(self, name: str) -> Array:
+    def categories(self, name: str | None) -> Array:
         """Numbers if the column has nothing else, so that they keep their order, and otherwise labels."""
         labels = self.labels(name).values
         levels = set(labels.tolist()) - {None}
