@@ -56,7 +56,8 @@ class Differenced:
         self._steps: dict[int, float] = {}
 
     def values(self, point: Array) -> Array:
-        return np.broadcast_to(np.asarray(self._function(point), dtype=float), self.length)
+        values = np.array(self._function(point), dtype=float)  # a copy, in case the function reuses its buffer
+        return values if values.shape == (self.length,) else np.broadcast_to(values, self.length)
 
     def slopes(self, point: Array) -> tuple[Array, Array]:
         values = self.values(point)

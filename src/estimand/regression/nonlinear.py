@@ -70,10 +70,14 @@ def _approach(squares: Squares, start: Array, by_residuals: bool, radius: float)
         found = squares.residuals(origin + move) / unit
         return found if found.dot(found) < 1e100 else np.full(len(found), 1e50)
 
+    def slopes(move: Array) -> Array:
+        found = squares.slopes(origin + move) / -unit
+        return found if np.isfinite(found.sum()) else np.nan_to_num(found)
+
     move = optimize.leastsq(
         residuals,
         start - origin,
-        Dfun=lambda move: np.nan_to_num(squares.slopes(origin + move)) / -unit,
+        Dfun=slopes,
         col_deriv=True,
         full_output=True,
         ftol=1e-12,
