@@ -76,8 +76,7 @@ def fit(
     mixture: Annotated[str | None, option("K", "A mixture of K components of the family; 1-4 compares.")] = None,
     trials: Trials = None,
     by: By = None,
-    table: Trials = Annotated[str | None, option("N|COLUMN", "The total for each Binomial count.")]
-GroupTable = None,
+    table: GroupTable = None,
     criterion: Annotated[str, option("bic|aic|aicc|cv", "How to rank. By default, BIC.")] = "bic",
     seed: Annotated[int, option("N", "For the verdict and cross-validation.")] = 0,
     *,
@@ -150,8 +149,7 @@ def posterior(
     exposure: Annotated[str | None, option("COLUMN", "The time or size behind each Poisson count.")] = None,
     trials: Trials = None,
     by: By = None,
-    table: Trials = Annotated[str | None, option("N|COLUMN", "The total for each Binomial count.")]
-GroupTable = None,
+    table: GroupTable = None,
     questions: Questions,
     recording: Recording,
     output: Output,
@@ -170,7 +168,10 @@ GroupTable = None,
         exposures = source.numbers(exposure) if exposure else None
         seen = recording.read(source, columns, wants_labels([family]), by=by, exposure=exposures)
         found = es.posterior(
-            _with_trials(models.model(family, hold or [], named, seen.period), source, trials), seen.data, prior=joint, **seen.options
+            _with_trials(models.model(family, hold or [], named, seen.period), source, trials),
+            seen.data,
+            prior=joint,
+            **seen.options,
         )
         if by:
             shown = shown_groups(found, questions, table, records.posterior_record)
