@@ -1,0 +1,103 @@
+"""`es.fit` as scikit-learn's density estimators."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import DensityMixin
+from sklearn.utils.validation import check_is_fitted
+
+from estimand.families.density.kde import KDE
+from estimand.families.mixture import Mixture
+from estimand.families.multivariate.base import Multivariate
+from estimand.families.multivariate.normal import MultivariateNormal
+from estimand.inference.fit import fit
+from estimand.interop.base import Estimator, frequencies, seed_of
+from estimand.numerics.types import Array
+
+
+class _Density(DensityMixin, Estimator):
+    def _fit(self, model: Any, X: Any, sample_weight: Any, **options: Any) -> Self:
+        X = self._training(X)
+        self.result_ = fit(model, self._named(X), weights=frequencies(sample_weight, len(X)), **options)
+        self.dist_ = self.result_.dist
+        return self
+
+    def _points(self, X: Any) -> Any:
+        table = self._new(X)
+        return table if isinstance(self.dist_, Multivariate) else np.asarray(table)[:, 0]
+
+    def score_samples(self, X: Any) -> Array:
+        """The log density of each row."""
+        points = self._points(X)
+        return self.dist_.logpdf(points)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log density of the rows."""
+        logs = self.score_samples(X)
+        if (weights := frequencies(sample_weight, len(logs))) is None:
+            return float(logs.mean())
+        # A row without weight may be impossible, and zero times minus infinity is NaN.
+        return float(np.average(logs[weights > 0], weights=weights[weights > 0]))
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
+        """Random draws, one in each row."""
+        check_is_fitted(self)
+        return self.dist_.sample(n_samples, seed=seed_of(random_state)).reshape(n_samples, self.n_features_in_)
+
+
+class DensityEstimator(_Density):
+    """Fits `model`, which is anything that `es.fit` takes, and by default `es.KDE()`."""
+
+    def __init__(self, model: Any = None) -> None:
+        self.model = model
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the rows of `X`. Weights are frequencies, and `y` is not used."""
+        return self._fit(KDE() if self.model is None else self.model, X, sample_weight)
+
+
+class MixtureEstimator(_Density):
+    """Fits `es.Mixture(component, k=k, tied=tied)`, by default of `es.MultivariateNormal()`.
+
+    `k` is a number, a range to choose from by `criterion`, or None: one component, or those that `component` lists.
+    The other options are those of `es.fit`, where `random_state` is called `seed`.
+    """
+
+    def __init__(
+        self,
+        component: Any = None,
+        *,
+        k: Any = None,
+        tied: Any = None,
+        criterion: str | None = None,
+        starts: int | None = None,
+        max_iter: int = 1000,
+        random_state: Any = 0,
+    ) -> None:
+        self.component, self.k, self.tied, self.criterion = component, k, tied, criterion
+        self.starts, self.max_iter, self.random_state = starts, max_iter, random_state
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the rows of `X`. Weights are frequencies, and `y` is not used."""
+        component = MultivariateNormal() if self.component is None else self.component
+        k = 1 if self.k is None and not isinstance(component, list | tuple) else self.k
+        options = {"criterion": self.criterion, "starts": self.starts, "max_iter": self.max_iter}
+        self._fit(Mixture(component, k=k, tied=self.tied), X, sample_weight, seed=seed_of(self.random_state), **options)
+        self.k_, self.weights_ = self.dist_.k, self.dist_.weights
+        # scikit-learn counts a closed form as one iteration.
+        self.n_iter_ = max(self.result_.iterations, 1)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The index of each row's likeliest component, or -1 for a row that none could have produced."""
+        points = self._points(X)
+        return self.dist_.classify(points)
+
+    def predict_proba(self, X: Any) -> Array:
+        """The probability that each row came from each component."""
+        points = self._points(X)
+        return self.dist_.responsibilities(points)
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and give each row's likeliest component."""
+        return self.fit(X, sample_weight=sample_weight).predict(X)

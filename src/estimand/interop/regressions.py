@@ -1,0 +1,158 @@
+"""`es.regress` and `es.krige` as scikit-learn's regressors and classifier."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+
+from estimand.data.design import INTERCEPT
+from estimand.errors import DataError
+from estimand.families.binomial import Bernoulli
+from estimand.families.categorical import Categorical
+from estimand.families.normal import Normal
+from estimand.inference.fit import as_model
+from estimand.interop.base import Estimator, frequencies, seed_of
+from estimand.numerics.types import Array
+from estimand.regression.kriging.krige import krige
+from estimand.regression.regress import regress
+
+# The prior's standard deviation for the change in log odds over one standard deviation of a column.
+_WEAK = 2.5
+
+
+class _GLM(Estimator):
+    link: str | None
+    fit_intercept: bool
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _regress(self, X: Any, y: Array, **options: Any) -> None:
+        self.result_ = regress(X=self._named(X), y=y, link=self.link, intercept=self.fit_intercept, **options)
+
+    def _terms(self, prefix: str) -> list[str]:
+        names = getattr(self, "feature_names_in_", [f"x{column}" for column in range(self.n_features_in_)])
+        return [prefix + name for name in names]
+
+    def _coefficients(self, prefix: str = "") -> tuple[Array, float]:
+        """The slopes and the intercept. A column that was left out as redundant gets zero."""
+        coef = self.result_.coef
+        intercept = coef.get(prefix + INTERCEPT, 0.0) if self.fit_intercept else 0.0
+        return np.array([coef.get(term, 0.0) for term in self._terms(prefix)]), intercept
+
+
+class GLMRegressor(RegressorMixin, _GLM):
+    """Fits `es.regress(X=X, y=y, family=family, link=link, prior=prior)`. The default is least squares."""
+
+    def __init__(
+        self, family: Any = None, *, link: str | None = None, prior: Any = None, fit_intercept: bool = True
+    ) -> None:
+        self.family, self.link, self.prior, self.fit_intercept = family, link, prior, fit_intercept
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Weights are frequencies."""
+        X, y = self._training(X, y, y_numeric=True)
+        family = Normal() if self.family is None else as_model(self.family)
+        if isinstance(family, Categorical):
+            raise ValueError("a Categorical response has no mean to predict; use GLMClassifier")
+        self._regress(X, y, family=family, prior=self.prior, weights=frequencies(sample_weight, len(y)))
+        self.coef_, self.intercept_ = self._coefficients()
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The mean of each row."""
+        new = self._new(X)
+        return self.result_.predict(new)
+
+
+class GLMClassifier(ClassifierMixin, _GLM):
+    """Logistic regression: `es.regress` with `es.Bernoulli()` for two classes, and `es.Categorical()` for more.
+
+    The default `prior`, "weak", is Normal(0, 2.5 / the column's sd) on each slope, so that separated classes have an
+    estimate, whatever the units. None gives maximum likelihood, and anything else goes to `es.regress`.
+    """
+
+    def __init__(self, *, link: str | None = None, prior: Any = "weak", fit_intercept: bool = True) -> None:
+        self.link, self.prior, self.fit_intercept = link, prior, fit_intercept
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Weights are frequencies."""
+        X, y = self._training(X, y)
+        check_classification_targets(y)
+        weights = frequencies(sample_weight, len(y))
+        self.classes_ = np.unique(y)
+        self._seen = np.isin(self.classes_, y if weights is None else y[weights > 0])
+        levels = self.classes_[self._seen].tolist()
+        if len(levels) < 2:
+            raise DataError(f"y has only one class, {levels[0]!r}, so there is nothing to tell apart")
+        prefixes = [""] if len(levels) == 2 else [f"{level}~" for level in levels[1:]]
+        family, response = (Bernoulli(), y == levels[1]) if len(levels) == 2 else (Categorical(), y)
+        prior = self.prior
+        if isinstance(prior, str) and prior == "weak":
+            spreads = StandardScaler(with_mean=False).fit(X, sample_weight=weights).scale_
+            each = [Normal(0, _WEAK / spread) for spread in spreads]
+            prior = {term: own for prefix in prefixes for term, own in zip(self._terms(prefix), each, strict=True)}
+        self._regress(X, response, family=family, prior=prior, weights=weights)
+        rows = [self._coefficients(prefix) for prefix in prefixes]
+        if len(levels) > 2:
+            rows.insert(0, (np.zeros(self.n_features_in_), 0.0))
+        self.coef_, self.intercept_ = map(np.array, zip(*rows, strict=True))
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        """The probability of each of `classes_` in each row."""
+        new = self._new(X)
+        found = self.result_.predict(new)
+        probabilities = np.zeros((len(found), len(self.classes_)))
+        probabilities[:, self._seen] = found if found.ndim == 2 else np.column_stack([1 - found, found])
+        return probabilities
+
+    def predict(self, X: Any) -> Array:
+        """The likeliest class of each row."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+
+class GaussianProcessRegressor(RegressorMixin, Estimator):
+    """Fits `es.krige(X=X, y=y)`, and has its options. `kernel` is one of `es.kernels`."""
+
+    def __init__(
+        self,
+        kernel: Any = None,
+        *,
+        noise_variance: Any = None,
+        mean: float | str | None = None,
+        method: str = "ml",
+        solver: str = "auto",
+        neighbours: int | None = None,
+    ) -> None:
+        self.kernel, self.noise_variance, self.mean = kernel, noise_variance, mean
+        self.method, self.solver, self.neighbours = method, solver, neighbours
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Estimate the holes in the kernel, the noise and the mean."""
+        X, y = self._training(X, y, y_numeric=True)
+        self.result_ = krige(X=self._named(X), y=y, **self.get_params(deep=False))
+        self.kernel_ = self.result_.kernel
+        return self
+
+    def predict(self, X: Any, return_std: bool = False, return_cov: bool = False, *, latent: bool = False) -> Any:
+        """The means, and on request the sd or covariance of new observations, or with `latent` of the function."""
+        if return_std and return_cov:
+            raise ValueError("ask for return_std or return_cov, not both")
+        new = self._new(X)
+        if return_std:
+            predictive = self.result_.predictive(new, latent=latent)
+            return predictive.mean, predictive.sd
+        means = self.result_.predict(new)
+        return (means, self.result_.covariance(new, latent=latent)) if return_cov else means
+
+    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0, *, latent: bool = False) -> Array:
+        """Joint draws at the rows of `X`, one in each column."""
+        new = self._new(X)
+        return self.result_.sample(new, n_samples, latent=latent, seed=seed_of(random_state)).T
