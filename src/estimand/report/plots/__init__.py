@@ -1,1 +1,51 @@
 """Pictures of results. Each function takes and returns Matplotlib axes."""
+
+import pkgutil
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+# Draws one picture on `ax`, or on a new figure if that is None.
+Picture = Callable[..., Any]
+
+# For each class under `estimand`, the function that lists a result's pictures by kind, with the default first.
+_LISTS = {
+    "inference.result:Fit": "fits:of_fit",
+    "inference.result:Estimate": "figures:of_estimate",
+    "inference.result:Test": "figures:of_test",
+    "inference.verdict:Verdict": "figures:of_verdict",
+    "inference.ranking:Ranking": "rankings:of_ranking",
+    "inference.classify:Classifier": "classifiers:of_classifier",
+    "inference.bayes.result:Posterior": "posteriors:of_posterior",
+    "inference.bayes.empirical:Shrinkage": "posteriors:of_shrinkage",
+    "inference.groups.result:Groups": "groups:of_groups",
+    "inference.streams.buffer:Buffered": "groups:of_stream",
+    "regression.kriging.variogram:Variogram": "figures:of_variogram",
+    "regression.kriging.result:LeaveOneOut": "figures:of_leave_one_out",
+    "report.saved.curves:SavedCurve": "figures:of_saved_curve",
+}
+
+
+def for_class(table: Mapping[str, Any], result: Any) -> Any:
+    """The entry for the nearest of a result's classes. Naming them spares importing those that are not in use."""
+    places = (f"{base.__module__.removeprefix('estimand.')}:{base.__qualname__}" for base in type(result).__mro__)
+    return next((table[place] for place in places if place in table), None)
+
+
+def pictures(result: Any) -> dict[str, Picture]:
+    if (place := for_class(_LISTS, result)) is None:
+        raise TypeError(f"a {type(result).__name__} has no picture")
+    return pkgutil.resolve_name(f"estimand.report.plots.{place}")(result)
+
+
+def plot(result: Any, kind: str | None = None, *, ax: Any = None, **options: Any) -> Any:
+    if ax is None and hasattr(kind, "figure"):
+        kind, ax = None, kind
+    with np.errstate(all="ignore"):
+        choices = pictures(result)
+        if kind is not None and kind not in choices:
+            is_loaded = any(type(part).__name__ == "SavedFit" for part in (result, getattr(result, "best", None)))
+            hint = "; others need the data, from es.load(path, data=...)" * is_loaded
+            raise ValueError(f"this result's pictures are {', '.join(choices)}, and not {kind!r}{hint}")
+        return choices[kind or next(iter(choices))](ax, **options)

@@ -3,6 +3,9 @@
 import functools
 from typing import Any, NoReturn
 
+import numpy as np
+
+from estimand.inference.result import Result
 from estimand.regression.curves import Curve, _named_shape, fit_curve
 from estimand.regression.shapes import SHAPES
 from estimand.report.saved.kinds import (
@@ -23,25 +26,35 @@ class SavedCurve(Curve):
     """A curve from `es.load`. Load it with `data=(x, y)` for residuals and pictures."""
 
     _precision = None
+    # The ends of the one input, if there is only one.
+    _span: tuple[float, float] | None
 
     @property
     def _x(self) -> NoReturn:
-        raise needs_data("this")
+        raise needs_data("anything about the fitted rows")
 
     _y = _x
+
+    plot = Result.plot  # type: ignore[assignment]
 
 
 def _absent(*args: Any, **named: Any) -> NoReturn:
     raise needs_code("the curve's function", "f")
 
 
+def _span(fit: Curve) -> tuple[float, float] | None:
+    if isinstance(fit, SavedCurve):
+        return fit._span
+    return (np.nanmin(fit._x), np.nanmax(fit._x)) if isinstance(fit._x, np.ndarray) and fit._x.ndim == 1 else None
+
+
 def state(fit: Curve, whole: bool) -> dict[str, Any]:
-    is_named = isinstance(fit._f, functools.partial) and fit._f.func is _named_shape
-    return attributes(fit, *_FIELDS, *_SCORES) | {"shape": fit._f.args if is_named else None}  # type: ignore[attr-defined]
+    shape = getattr(fit._f, "args", None) if getattr(fit._f, "func", None) is _named_shape else None
+    return attributes(fit, *_FIELDS, *_SCORES) | {"shape": shape, "span": _span(fit)}
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> SavedCurve:
-    fit = rebuilt(SavedCurve, state, *_FIELDS, *_SCORES)
+    fit = rebuilt(SavedCurve, state, *_FIELDS, *_SCORES, "_span")
     if state["shape"] is None:
         fit._f = supplied.take(lambda item: item if callable(item) else None) or _absent
     elif state["shape"][0] in SHAPES:

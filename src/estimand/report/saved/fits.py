@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from estimand.errors import DataError
 from estimand.families.constraints import Constraint, real, unit_interval
 from estimand.inference.fit import fit as fit_again
 from estimand.inference.result import Fit
@@ -15,7 +14,7 @@ from estimand.report.saved.kinds import Supplied, attributes, check_same_data, r
 from estimand.report.saved.wald import SavedFit
 
 _PUBLIC = ("model", "dist", "params", "n", "n_params", "n_missing", "loglik", "method", "at_limit", "notes")
-_OWN = ("_heading", "_ranges", "_on_edge", "_errors", "_cov", "_layout", "_options", "_by_row")
+_OWN = ("_heading", "_ranges", "_on_edge", "_errors", "_cov", "_layout", "_options")
 # The side of the largest covariance that is saved, and the rows times parameters that it may take to compute.
 _MOST_ENTRIES, _MOST_WORK = 1000, 2e7
 # Searches for one mixture end within this of each other in log-likelihood.
@@ -56,21 +55,15 @@ def _on_edge(fit: Any, errors: Any) -> list[str]:
     return ["df"] if getattr(fit, "_pinned", False) else [name for name in fit._estimated if name in rough]
 
 
-def _options(fit: Any) -> tuple[dict[str, Any], list[str]]:
-    """What `es.fit` was given beside the data: the plain values, and the names of the columns."""
+def _options(fit: Any) -> dict[str, Any]:
+    """What `es.fit` was given beside the data, but for values that came row by row."""
     options: dict[str, Any] = {}
     if hasattr(fit, "_by_likelihood"):
         options["method"] = "moments" if "moments" in fit.method else "unbiased"
-    sample = fit._problem.sample if "method" in options else getattr(fit, "_sample", None)
-    rows = getattr(fit, "_matrix", None) if sample is None else getattr(sample, "source", None)
-    by_row = ["weights"] * (getattr(rows, "weights", None) is not None)
-    if sample is not None and sample.resolution is not None:
-        options["resolution"] = sample.resolution
-    if getattr(rows, "has_row_windows", False):
-        by_row.append("truncated")
-    elif (window := getattr(rows, "window", None)) is not None:
-        options["truncated"] = window
-    return options, by_row
+    if (sample := fit._problem.sample if options else getattr(fit, "_sample", None)) is not None:
+        window = None if sample.source.has_row_windows else sample.source.window
+        options |= {"resolution": sample.resolution, "truncated": window}
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _alone(fit: Any) -> Any:
@@ -85,7 +78,7 @@ def state(fit: Any, whole: bool) -> dict[str, Any]:
     if isinstance(fit, SavedFit):
         found |= attributes(fit, *_OWN)
     else:
-        (errors, cov), (options, by_row) = _errors(fit), _options(fit)
+        errors, cov = _errors(fit)
         found |= {
             "heading": fit._title().text,
             "ranges": {name: _range(fit, name) for name in fit._estimated},
@@ -93,8 +86,7 @@ def state(fit: Any, whole: bool) -> dict[str, Any]:
             "errors": errors,
             "cov": cov,
             "layout": getattr(fit, "_layout", None),
-            "options": options,
-            "by_row": by_row,
+            "options": _options(fit),
         }
     if found["layout"] is not None:
         ranking = copy.copy(fit.ranking)
@@ -127,8 +119,6 @@ def _mixture_again(saved: Any, data: Any, options: dict[str, Any]) -> Any:
 
 def with_rows(saved: Any, data: Any, columns: dict[str, Any]) -> Fit:
     require_code(saved.model)
-    if lacking := [name for name in saved._by_row if columns.get(name) is None]:
-        raise DataError(f"the fit had {' and '.join(lacking)} for each row; pass {lacking[0]}= to es.load too")
     if saved._layout is None:
         check_same_data(saved, found := fit_again(saved.model, data, **saved._options | columns))
     else:

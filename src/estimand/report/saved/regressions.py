@@ -36,10 +36,14 @@ class SavedRegression(Regression):
     """A regression from `es.load`. Load it with `data=` for residuals, robust errors and profile intervals."""
 
     def _check_rows(self) -> NoReturn:
-        raise needs_data("this")
+        raise needs_data("anything about the fitted rows")
 
     def _lr_test(self, restricted: Any) -> NoReturn:
         raise needs_data("a likelihood-ratio test")
+
+    def plot(self, kind: str = "coefficients", ax: Any = None) -> Any:
+        """Draw the coefficients. The other pictures need the data."""
+        return super().plot(kind, ax)
 
 
 def _basis_state(basis: Basis) -> dict[str, Any]:

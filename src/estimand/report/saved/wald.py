@@ -51,9 +51,8 @@ class SavedFit(Intervals):
     _cov: Array | None
     # For a mixture: each reported name's own name, and the components that have it.
     _layout: dict[str, tuple[str, list[int] | int]] | None
-    # The options to `es.fit` that repeat it, and those that were given row by row.
+    # The options to `es.fit` that repeat it.
     _options: dict[str, Any]
-    _by_row: list[str]
 
     @property
     def _estimated(self) -> Sequence[str]:

@@ -1,0 +1,101 @@
+"""Pictures of results that are a few numbers: estimates, tests and checks."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from estimand.report.plots import Picture
+from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
+from estimand.report.plots.parts import legend, named_rows, panels, whiskers
+
+_MOST_ROWS = 30
+_MOST_POINTS = 5000
+_SIGNIFICANCE = 0.05
+
+
+def _estimate(estimate: Any, ax: Any = None) -> Any:
+    ax, (values, lows, highs) = axes(ax), map(np.ravel, (estimate.value, estimate.low, estimate.high))
+    title = f"With the {100 * estimate.level:g}% {estimate.method} interval"
+    if len(values) > _MOST_ROWS:
+        order = np.argsort(values)
+        ranks = np.unique(np.linspace(0, len(order) - 1, _MOST_POINTS).astype(int))
+        ax.vlines(ranks, lows[order[ranks]], highs[order[ranks]], color=FIT_COLOUR, alpha=0.25)
+        ax.plot(ranks, values[order[ranks]], color=FIT_COLOUR)
+        return label(ax, "entry, in order of size", "estimate", title)
+    names = [", ".join(map(str, index)) for index in np.ndindex(np.shape(estimate.value))]
+    whiskers(ax, named_rows(ax, names), values, lows, highs)
+    return label(ax, "estimate", "entry" if np.ndim(estimate.value) else None, title)
+
+
+def of_estimate(estimate: Any) -> dict[str, Picture]:
+    return {"interval": partial(_estimate, estimate)}
+
+
+def parameters(fit: Any, ax: Any = None, parameter: str | None = None) -> Any:
+    """Each parameter in a panel of its own, since their units differ."""
+    intervals = fit.confint()
+    if not intervals:
+        raise ValueError("nothing was estimated, and there is no one distribution to draw")
+    ax, pairs = panels(ax, list(intervals), parameter)
+    for panel, name in pairs:
+        values, lows, highs = (np.ravel(part)[:_MOST_ROWS] for part in (fit.params[name], *intervals[name]))
+        whiskers(panel, named_rows(panel, range(len(values)) if len(values) > 1 else [""]), values, lows, highs)
+        label(panel, f"{name}, with its 95% interval")
+    return ax
+
+
+def _pvalue(test: Any, ax: Any = None) -> Any:
+    ax, least = axes(ax), min(max(test.pvalue, 1e-12) / 3, 1e-3)
+    ax.axvspan(least, _SIGNIFICANCE, color="C3", alpha=0.12, linewidth=0, label="rejected at 5%")
+    ax.axvline(max(test.pvalue, 1e-12), color=FIT_COLOUR, linewidth=2.5, label=f"p = {test.pvalue:.2g}")
+    ax.set(xscale="log", xlim=(least, 1.05), yticks=[])
+    ax.set_box_aspect(0.3)
+    legend(ax, loc="upper left")
+    return label(ax, "p-value", None, test.name)
+
+
+def of_test(test: Any) -> dict[str, Picture]:
+    return {"pvalue": partial(_pvalue, test)}
+
+
+def of_verdict(verdict: Any) -> dict[str, Picture]:
+    def untested(ax: Any = None) -> Any:
+        (ax := axes(ax)).set_axis_off()
+        return label(ax, title=f"{verdict.models[0]} was not tested")
+
+    return {"pvalue": untested} if verdict.test is None else of_test(verdict.test)
+
+
+def of_variogram(found: Any) -> dict[str, Picture]:
+    def draw(ax: Any = None) -> Any:
+        ax = axes(ax)
+        ax.plot(found.distance, found.fitted, color=FIT_COLOUR, label="fitted")
+        ax.plot(found.distance, found.semivariance, "o", color=DATA_COLOUR, label="residuals")
+        ax.set(xlim=(0, None), ylim=(0, None))
+        legend(ax)
+        return label(ax, "distance", "semivariance", "Variogram")
+
+    return {"variogram": draw}
+
+
+def of_leave_one_out(loo: Any) -> dict[str, Picture]:
+    def draw(ax: Any = None) -> Any:
+        from estimand.report.plots.regression import _qq
+
+        return _qq(axes(ax), loo.z, "leave-one-out z-score")
+
+    return {"qq": draw}
+
+
+def of_saved_curve(fit: Any) -> dict[str, Picture]:
+    def draw(ax: Any = None) -> Any:
+        x = np.linspace(*fit._span, 400)
+        found, ax = fit.predict(x, interval="confidence"), axes(ax)
+        ax.fill_between(x, found.low, found.high, color=FIT_COLOUR, alpha=0.3, linewidth=0, label="95% confidence")
+        ax.plot(x, found.value, color=FIT_COLOUR)
+        legend(ax)
+        return label(ax, "x", "y", fit._formula)
+
+    can_draw = fit._span is not None and getattr(fit._f, "__name__", None) != "_absent"
+    return ({"curve": draw} if can_draw else {}) | {"parameters": partial(parameters, fit)}

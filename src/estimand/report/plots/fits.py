@@ -1,0 +1,85 @@
+"""Which pictures a fit has."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from estimand.families.categorical import Categorical
+from estimand.families.family import Family
+from estimand.inference.gof import observed_misfit, testable
+from estimand.inference.intervals import Intervals
+from estimand.report.plots import Picture, circular, joint, pictures, univariate
+from estimand.report.plots.axes import axes, label
+from estimand.report.plots.observed import Observed, _ranks, observed
+from estimand.report.plots.parts import legend
+from estimand.report.plots.profiles import profiles
+from estimand.report.plots.univariate import Scene, Seen
+
+
+def _sample(fit: Any) -> Any:
+    return fit._problem.sample if hasattr(fit, "_problem") else getattr(fit, "_sample", None)
+
+
+def _window(fit: Any, data: Observed | None) -> tuple[float, float] | None:
+    if (sample := _sample(fit)) is None:
+        return getattr(fit, "_options", {}).get("truncated")
+    if not sample.source.has_row_windows:
+        return sample.source.window
+    # Kaplan and Meier's estimate is of those that reach the earliest entry.
+    earliest = np.nanmin(sample.source.window[0])
+    return (earliest, np.inf) if data is not None and earliest > fit.dist._bounds()[0] else None
+
+
+def scene_of(fits: Mapping[str, Any]) -> Scene:
+    samples = [sample for sample in map(_sample, fits.values()) if sample is not None]
+    data = samples[0].remember("observed", lambda: observed(samples[0])) if samples else None
+    step = next((sample.resolution for sample in samples if sample.resolution), None)
+    return Scene({name: Seen(fit.dist, _window(fit, data)) for name, fit in fits.items()}, data, step)
+
+
+def of_scene(scene: Scene) -> dict[str, Picture]:
+    if scene.best.dist.circular:
+        return {"clock": partial(circular.clock, scene)}
+    kinds = ("density", "cdf", "qq", "tails") if scene.data is not None else ("density", "cdf", "tails")
+    return {kind: partial(getattr(univariate, kind), scene) for kind in kinds}
+
+
+def _scores(fit: Any, ax: Any = None) -> Any:
+    """A Q-Q plot for rows that each have their own distribution, or that wrap round."""
+    misfit = observed_misfit(testable(getattr(fit, "_by_likelihood", fit)._solution))
+    n = max(round(float(misfit.n)), 2)
+    positions, grid = (_ranks(n) - 0.5) / n, np.linspace(-8, 8, 8001)
+    found = np.interp(positions, np.maximum.accumulate(misfit.share_below(special.ndtr(grid))), grid)
+    ends = special.ndtri(univariate.band(positions, np.array(n)))
+    univariate.against_diagonal(ax := axes(ax), special.ndtri(positions), found, ends)
+    legend(ax)
+    return label(ax, "Normal quantile", "Normal score of the data under the fit", "Q-Q plot")
+
+
+def _of_column(fit: Any) -> dict[str, Picture]:
+    by_scores = {"qq": partial(_scores, fit)} if hasattr(fit, "_solution") or hasattr(fit, "_problem") else {}
+    if fit.dist._batch_shape:
+        return by_scores
+    found = of_scene(scene := scene_of({type(fit.dist).__name__: fit}))
+    return found | by_scores if "qq" not in found and (scene.data or not _sample(fit) or not _sample(fit).plain) else found
+
+
+def of_fit(fit: Any) -> dict[str, Picture]:
+    from estimand.report.plots.figures import parameters
+
+    dist = fit.dist
+    if isinstance(dist, Family):
+        found = _of_column(fit)
+    elif isinstance(dist, Categorical):
+        found = {"shares": partial(joint.levels, fit)}
+    else:
+        found = joint.of_vectors(fit)
+    likelihood = getattr(fit, "_by_likelihood", fit) if hasattr(type(fit), "_by_likelihood") else fit
+    if fit._estimated and isinstance(likelihood, Intervals) and not hasattr(fit, "_ranges"):
+        found["profile"] = partial(profiles, likelihood)
+    if getattr(fit, "ranking", None) is not None:
+        found["scores"] = pictures(fit.ranking)["scores"]
+    return found or {"parameters": partial(parameters, fit)}

@@ -1,0 +1,59 @@
+"""How the log-likelihood falls as one quantity leaves its estimate, with the others at their best."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from estimand.inference.intervals import chi_square_fall
+from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, label
+from estimand.report.plots.parts import legend, panels
+
+# Normal scores at which the profile is found. The curve is nearly straight in these, so few are needed.
+_SCORES = np.array([0.4, 0.9, 1.45, special.ndtri(0.975), 2.35, 2.7])
+
+
+def entries(fit: Any) -> dict[str, tuple[Callable[[Any], Any], Any]]:
+    """For each estimated number: how to read it from a distribution, and its range if that is known."""
+    found = {}
+    for name in fit._estimated:
+        for index in np.ndindex(np.shape(fit._parameter(fit.dist, name))):
+            quantity = lambda dist, name=name, index=index: np.asarray(fit._parameter(dist, name))[index]  # noqa: E731
+            found[f"{name}{list(index) or ''}"] = quantity, fit._parameter_scale(name)
+    return found
+
+
+def _profile(ax: Any, fit: Any, name: str, quantity: Any, scale: Any, surface: Any) -> None:
+    from scipy.interpolate import PchipInterpolator
+
+    lows, highs = fit._intervals(quantity, 2 * special.ndtr(_SCORES) - 1, "profile", scale, surface, None, None)
+    value, fall = float(quantity(fit.dist)), chi_square_fall(0.95)
+    for ends in (np.array(lows), np.array(highs)):
+        if (known := np.isfinite(ends)).any():
+            scores = np.linspace(0, _SCORES[known].max(), 60)
+            x = PchipInterpolator(np.r_[0, _SCORES[known]], np.r_[value, ends[known]])(scores)
+            ax.plot(x, -(scores**2) / 2, color=FIT_COLOUR)
+    ends = np.array([lows[3], highs[3]])
+    ax.axhline(-fall, color=DATA_COLOUR, linestyle="--", linewidth=1, label=f"95%: {ends[0]:.4g} to {ends[1]:.4g}")
+    ax.plot(ends[np.isfinite(ends)], np.full(np.isfinite(ends).sum(), -fall), "o", color=FIT_COLOUR, markersize=4)
+    ax.plot(value, 0, "o", color=FIT_COLOUR, markersize=4)
+    if min(lows) > 0 and max(filter(np.isfinite, [value, *highs])) > 30 * min(lows):
+        ax.set_xscale("log")
+    ax.set_ylim(-(_SCORES[-1] ** 2) / 2, 0.75)
+    legend(ax, loc="upper right")
+    label(ax, name, "log-likelihood, less its peak" if "posteriori" not in fit.method else "log posterior, less its peak")
+
+
+def profiles(fit: Any, ax: Any = None, parameter: str | Callable[[Any], Any] | None = None) -> Any:
+    """`parameter` is a name, or a function of the distribution."""
+    if callable(parameter):
+        if np.ndim(parameter(fit.dist)):
+            raise ValueError("a profile is of one number, but this function gives several")
+        chosen, parameter, surface = {"quantity": (parameter, None)}, None, fit._question_surface
+    else:
+        chosen, surface = entries(fit), fit._surface
+    ax, pairs = panels(ax, list(chosen), parameter)
+    for panel, name in pairs:
+        _profile(panel, fit, name, *chosen[name], surface)
+    return ax

@@ -1,0 +1,241 @@
+"""Distributions of one column against their data: density, cdf, Q-Q and tails."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+from scipy import special
+
+from estimand.numerics.types import Array
+from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
+from estimand.report.plots.observed import Observed
+from estimand.report.plots.parts import legend
+
+_CURVE_POINTS = 600
+_MOST_BINS = 70
+# The view ends this many interquartile ranges past the quartiles, so that outliers cannot squash the rest.
+_WIDEST_VIEW = 12.0
+# Positive values get a logarithmic axis if their 99th percentile is this many times their median.
+_SKEWED = 25.0
+BARS = "0.82"
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A distribution as it could be recorded: within the window that its data was truncated to."""
+
+    dist: Any
+    window: tuple[float, float] | None = None
+
+    @property
+    def whole(self) -> bool:
+        return bool(self.dist.support.whole)
+
+    @cached_property
+    def kept(self) -> float:
+        return float(self.dist.probability(*self.window)) if self.window else 1.0
+
+    def pdf(self, x: Array) -> Array:
+        inside = (x >= self.window[0]) & (x <= self.window[1]) if self.window else True
+        return np.where(inside, self.dist.pdf(x) / self.kept, 0.0)
+
+    def cdf(self, x: Array) -> Array:
+        if self.window is None:
+            return self.dist.cdf(x)
+        return self.dist.probability(self.window[0], np.minimum(x, self.window[1])) / self.kept
+
+    def sf(self, x: Array) -> Array:
+        if self.window is None:
+            return self.dist.sf(x)
+        low = np.maximum(np.floor(x) + 1 if self.whole else x, self.window[0])
+        return self.dist.probability(low, self.window[1]) / self.kept
+
+    def quantile(self, q: Any) -> Array:
+        if self.window is None:
+            return self.dist.quantile(q)
+        low, high = (np.ceil(self.window[0]) - 1, np.floor(self.window[1])) if self.whole else self.window
+        return self.dist._quantile_within(np.asarray(q, float), low, high)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Named fits, best first, and their data if it is at hand. `step` is what the data was rounded to."""
+
+    fits: Mapping[str, Seen]
+    data: Observed | None
+    step: float | None = None
+
+    @property
+    def best(self) -> Seen:
+        return next(iter(self.fits.values()))
+
+    def styles(self) -> list[tuple[Seen, dict[str, Any]]]:
+        return [
+            (fit, {"color": f"C{rank}", "label": name, "linewidth": 1.2 if rank else 2.0, "zorder": 3 - rank / 10})
+            for rank, (name, fit) in enumerate(self.fits.items())
+        ]
+
+    @cached_property
+    def _quantiles(self) -> Array:
+        shares = np.array([0.001, 0.25, 0.5, 0.75, 0.99, 0.999])
+        if self.data is None:
+            return self.best.quantile(shares)
+        return np.r_[self.data.ends[0], self.data.quantile(shares[1:-1]), self.data.ends[1]]
+
+    @property
+    def is_log(self) -> bool:
+        low, _, median, _, high, _ = self._quantiles
+        return bool(low > 0 and high > _SKEWED * median and not self.best.whole and self.step is None)
+
+    def view(self, trimmed: bool = True) -> tuple[float, float]:
+        low, first, _, third, _, high = self._quantiles
+        if trimmed and not self.is_log and third > first:
+            low, high = max(low, first - _WIDEST_VIEW * (third - first)), min(high, third + _WIDEST_VIEW * (third - first))
+        if high > low:
+            return low, high
+        width = self.step or (2.0 if self.best.whole else abs(low) / 10 or 1.0)
+        return low - width, high + width
+
+    def grid(self, low: float, high: float) -> Array:
+        """From a little below one end to a little above the other."""
+        if self.is_log:
+            return np.exp(_widened(np.log(low), np.log(high)))
+        x = _widened(low, high)
+        if not self.best.whole:
+            return x
+        return np.unique(np.rint(np.r_[low - 1, x, high + 1]).clip(self.best.dist.support.low))
+
+    def edges(self) -> Array:
+        assert self.data is not None
+        scale = np.log if self.is_log else np.asarray
+        (low, high), (first, third) = scale(self.view()), scale(self._quantiles[[1, 3]])
+        n = self.data.n * self.data.shares[self.data.finite].sum()
+        by_spread = (high - low) * n ** (1 / 3) / (2 * (third - first)) if third > first else 0.0
+        bins = int(np.clip(max(by_spread, 1.2 * n**0.5), 5, _MOST_BINS))
+        if step := 1.0 if self.best.whole else self.step or _common_step(self.data, (high - low) / bins):
+            if not self.is_log:
+                # Each bin holds the same number of the values that can be recorded.
+                few = (high - low) / step <= (_MOST_BINS if self.best.whole else bins)
+                width, origin = step * (1 if few else np.ceil((high - low) / step / bins)), self.data.ends[0]
+                start = origin + step * (np.floor((low - origin) / step) - 0.5)
+                return start + width * np.arange(np.floor((high - start) / width) + 2)
+        edges = np.linspace(low, high, bins + 1)
+        edges[[0, -1]] += 1e-9 * (high - low) * np.array([-1, 1])
+        return np.exp(edges) if self.is_log else edges
+
+    def finish(self, ax: Any, x: str, y: str, title: str, **options: Any) -> Any:
+        if self.is_log:
+            ax.set_xscale("log")
+        elif self.best.whole:
+            ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        legend(ax, **options)
+        window = self.best.window
+        return label(ax, x, y, f"{title}, truncated to {window[0]:g} to {window[1]:g}" if window else title)
+
+
+def _widened(low: float, high: float) -> Array:
+    return np.linspace(low - 0.04 * (high - low), high + 0.04 * (high - low), _CURVE_POINTS)
+
+
+def _common_step(data: Observed, width: float) -> float | None:
+    """The spacing of values that are all on one grid, if it is coarse enough to make bins uneven."""
+    gaps = np.diff(data.lows[data.finite])
+    if len(gaps) < 2 or not np.array_equal(data.lows, data.highs) or (step := gaps.min()) < width / 20:
+        return None
+    return step if np.allclose(gaps / step, np.rint(gaps / step), rtol=0, atol=1e-4) else None
+
+
+def _histogram(ax: Any, scene: Scene) -> tuple[Array, float]:
+    """Returns its edges and its height."""
+    assert scene.data is not None
+    edges = scene.edges()
+    heights = np.diff(scene.data.below(edges)) / np.diff(np.log10(edges) if scene.is_log else edges)
+    ax.bar(edges[:-1], heights, np.diff(edges), align="edge", color=BARS, edgecolor="white", linewidth=0.5)
+    ax.fill([], [], color=BARS, label=scene.data.name)
+    return edges, heights.max()
+
+
+def density(scene: Scene, ax: Any = None) -> Any:
+    ax, best, (low, high), tallest = axes(ax), scene.best, scene.view(), 0.0
+    if scene.data is not None:
+        tallest = _histogram(ax, scene)[1]
+    x = scene.grid(low, high)
+    stretch = x * np.log(10) if scene.is_log else 1.0
+    marks = {"marker": "o", "markersize": 4} if best.whole and len(x) <= _MOST_BINS + 3 else {}
+    if len(scene.fits) == 1:
+        for index, (weight, part) in enumerate(components(best.dist)):
+            name, heights = f"{index}: {type(part).__name__}, {weight:.0%}", weight * part.pdf(x) * stretch / best.kept
+            ax.plot(x, heights * (best.pdf(x) > 0), "--", color=f"C{index % 9 + 1}", linewidth=1.2, label=name, zorder=4)
+    for fit, style in scene.styles():
+        ax.plot(x, fit.pdf(x) * stretch, **style | (marks and marks | {"linewidth": 0.8}))
+    # A density may be infinite at an edge.
+    heights = np.nan_to_num(best.pdf(x) * stretch, posinf=0.0)
+    top = max(tallest, min(heights.max(), 1.6 * tallest or 3 * np.quantile(heights, 0.98) or np.inf))
+    ax.set_ylim(0, 1.08 * top or 1.0)
+    hidden = 1 - np.diff(scene.data.below(np.array([low, high]) + 1e-9 * (high - low) * np.array([-1, 1])))[0] if scene.data else 0.0
+    name = f"value ({hidden:.1%} of the data is out of view or censored)" if hidden > 0.0005 else "value"
+    what = "probability" if best.whole else "density per factor of 10" if scene.is_log else "density"
+    return scene.finish(ax, name, what, "The fit over the data" if scene.data else "The fitted distribution")
+
+
+def components(dist: Any) -> list[tuple[float, Any]]:
+    return list(zip(dist.weights, dist.components, strict=True)) if getattr(dist, "k", 1) > 1 else []
+
+
+def cdf(scene: Scene, ax: Any = None) -> Any:
+    ax, x = axes(ax), scene.grid(*scene.view())
+    if scene.data is not None:
+        ax.plot(*scene.data.corners(), color="0.35", linewidth=1.2, label=scene.data.name, zorder=4)
+    for fit, style in scene.styles():
+        ax.plot(x, fit.cdf(x), drawstyle="steps-post" if fit.whole else "default", **style)
+    ax.set(xlim=(x[0], x[-1]), ylim=(0, None))
+    return scene.finish(ax, "value", "share at or below", "Cumulative distribution")
+
+
+def band(positions: Array, worth: Array, level: float = 0.95) -> Array:
+    """Where the order statistics of uniform values fall, each with probability `level`."""
+    return special.betaincinv(positions * worth + 0.5, (1 - positions) * worth + 0.5, [[0.5 - level / 2], [0.5 + level / 2]])
+
+
+def against_diagonal(ax: Any, expected: Array, found: Array, ends: Array) -> None:
+    ax.fill_between(expected, *ends, color=FIT_COLOUR, alpha=0.15, linewidth=0, label="95% pointwise band")
+    ax.plot(expected[[0, -1]], expected[[0, -1]], color=FIT_COLOUR, linewidth=1)
+    ax.scatter(expected, found, s=14 if len(found) < 200 else 6, color="0.35", linewidths=0, zorder=3)
+
+
+def qq(scene: Scene, ax: Any = None) -> Any:
+    assert scene.data is not None
+    ax, fit, (x, positions, worth) = axes(ax), scene.best, scene.data.points()
+    against_diagonal(ax, expected := fit.quantile(positions), x, fit.quantile(band(positions, worth)))
+    # A heavy tail's band would dwarf the points.
+    low, high = min(x[0], expected[0]), max(x[-1], expected[-1])
+    if scene.is_log:
+        ax.set_yscale("log")
+    elif high > low:
+        bottom, top = ax.get_ylim()
+        ax.set_ylim(max(bottom, low - (high - low) / 4), min(top, high + (high - low) / 4))
+    name = next(iter(scene.fits))
+    return scene.finish(ax, f"quantile of the fitted {name}", f"quantile of the {scene.data.name}", "Q-Q plot")
+
+
+def tails(scene: Scene, ax: Any = None) -> Any:
+    """The chance of a value further from the median, on a logarithmic scale."""
+    ax, data, x = axes(ax), scene.data, scene.grid(*scene.view(trimmed=False))
+    if data is not None:
+        values, positions, _ = data.points()
+        if scene.best.whole or scene.step:
+            values = np.unique(values)
+            half = (scene.step or 1.0) / 2
+            shares = np.minimum(data.below(values + half), 1 - data.below(values - half))
+        else:
+            shares = np.minimum(positions, 1 - positions)
+        ax.scatter(values, shares, s=12, color=DATA_COLOUR, linewidths=0, label=data.name)
+    for fit, style in scene.styles():
+        half = 0.5 if fit.whole else (scene.step or 0.0) / 2
+        chance = np.minimum(fit.cdf(x + half), fit.sf(x - half))
+        ax.plot(x, np.where(chance > 0, chance, np.nan), **style)
+    ax.set(yscale="log", ylim=(0.05 / data.n if data else 1e-4, 1.0))
+    return scene.finish(ax, "value", "chance of a value this far out", "Both tails")
