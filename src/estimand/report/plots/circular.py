@@ -7,7 +7,7 @@ import numpy as np
 from estimand.numerics.types import Array
 from estimand.report.plots.axes import axes, label
 from estimand.report.plots.parts import legend
-from estimand.report.plots.univariate import BARS, Scene, components
+from estimand.report.plots.univariate import BARS, Scene, component_style, components
 
 # The radius of the ring on which the density stands.
 _RING = 0.35
@@ -69,8 +69,8 @@ def clock(scene: Scene, ax: Any = None) -> Any:
             ax.fill(*place(np.r_[arc, arc[::-1]], np.repeat([height, 0], 12)), color=BARS, ec="white", linewidth=0.5)
         ax.fill([], [], color=BARS, label=scene.data.name)
     for index, (weight, part) in enumerate(components(scene.best.dist) if len(scene.fits) == 1 else []):
-        name = f"{index}: {weight:.0%}"
-        ax.plot(*place(x, weight * part.pdf(x)), "--", color=f"C{index % 9 + 1}", linewidth=1.2, label=name, zorder=4)
+        outline = place(np.r_[x, x[::-1]], np.r_[weight * part.pdf(x), 0 * x])
+        ax.fill(*outline, label=f"{index}: {weight:.0%}", **component_style(index))
     for fit, style in scene.styles():
         ax.plot(*place(x, fit.pdf(x)), **style)
     ax.set(xlim=(-1.3, 1.3), ylim=(-1.3, 1.3), aspect="equal")

@@ -23,6 +23,11 @@ def _sample(fit: Any) -> Any:
     return fit._problem.sample if hasattr(fit, "_problem") else getattr(fit, "_sample", None)
 
 
+def has_values(fit: Any) -> bool:
+    """False for a loaded fit, and for that of a stream which kept only its statistics."""
+    return (sample := _sample(fit)) is not None and getattr(sample, "_digest", True) is not None
+
+
 def _window(fit: Any, data: Observed | None) -> tuple[float, float] | None:
     if (sample := _sample(fit)) is None:
         return getattr(fit, "_options", {}).get("truncated")
@@ -34,7 +39,7 @@ def _window(fit: Any, data: Observed | None) -> tuple[float, float] | None:
 
 
 def scene_of(fits: Mapping[str, Any]) -> Scene:
-    samples = [sample for sample in map(_sample, fits.values()) if sample is not None]
+    samples = [_sample(fit) for fit in fits.values() if has_values(fit)]
     data = samples[0].remember("observed", lambda: observed(samples[0])) if samples else None
     step = next((sample.resolution for sample in samples if sample.resolution), None)
     return Scene({name: Seen(fit.dist, _window(fit, data)) for name, fit in fits.items()}, data, step)
@@ -60,11 +65,8 @@ def _scores(fit: Any, ax: Any = None) -> Any:
 
 
 def _of_column(fit: Any) -> dict[str, Picture]:
-    by_scores = {"qq": partial(_scores, fit)} if hasattr(fit, "_solution") or hasattr(fit, "_problem") else {}
-    if fit.dist._batch_shape:
-        return by_scores
-    found = of_scene(scene := scene_of({type(fit.dist).__name__: fit}))
-    return found | by_scores if "qq" not in found and (scene.data or not _sample(fit) or not _sample(fit).plain) else found
+    found = {} if fit.dist._batch_shape else of_scene(scene_of({type(fit.dist).__name__: fit}))
+    return found | {"qq": partial(_scores, fit)} if "qq" not in found and has_values(fit) else found
 
 
 def of_fit(fit: Any) -> dict[str, Picture]:

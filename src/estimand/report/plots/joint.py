@@ -28,9 +28,11 @@ def _bars(ax: Any, names: Any, found: Any, fitted: Array, ends: Any, what: str, 
     if found is not None:
         ax.barh(places, found[shown], color=BARS, label="data")
     whiskers(ax, places, *(part[shown] for part in (fitted, *ends)), label=what)
-    ax.set_xlim(left=0)
-    legend(ax)
-    return label(ax, "share", None, title if len(shown) == len(names) else f"The largest {len(shown)} of {len(names):,}")
+    ax.set(xlim=(0, None), ylim=(0.3 - len(shown), 0.7 + len(shown) / 12))
+    legend(ax, loc="upper right", ncols=2)
+    return label(
+        ax, "share", None, title if len(shown) == len(names) else f"The largest {len(shown)} of {len(names):,}"
+    )
 
 
 def levels(fit: Any, ax: Any = None) -> Any:
@@ -61,7 +63,10 @@ def _shares(fit: Any, ax: Any = None) -> Any:
         found = found / found.sum()
     if "alpha" in dist._given:
         parts = [Dirichlet(dist.alpha).marginal(column) for column in range(dist.dim)]
-        ends, what = np.transpose([part.quantile([0.025, 0.975]) for part in parts]), "fit, with the range of 95% of rows"
+        ends, what = (
+            np.transpose([part.quantile([0.025, 0.975]) for part in parts]),
+            "fit, with the range of 95% of rows",
+        )
     else:
         ends, what = fit.confint().get("probs", (fitted, fitted)), "fit, with 95% interval"
     return _bars(axes(ax), column_names(dist.names, dist.dim), found, fitted, ends, what, "The share of each column")

@@ -64,3 +64,9 @@ def whiskers(ax: Any, places: Any, values: Any, lows: Any, highs: Any, colour: s
     for end, given, marker in zip(ends, (lows, highs), "<>", strict=True):
         ax.plot(end[np.isinf(given)], places[np.isinf(given)], marker, color=colour)
     ax.plot(values, places, "o", color=colour, markersize=4, **style)
+
+
+def by_parameter(draw: Any, names: Sequence[str]) -> Any:
+    """Mark a picture that has a panel for each of `names`, so that a report can draw them one at a time."""
+    draw.parameters = list(names)
+    return draw

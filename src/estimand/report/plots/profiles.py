@@ -42,7 +42,9 @@ def _profile(ax: Any, fit: Any, name: str, quantity: Any, scale: Any, surface: A
         ax.set_xscale("log")
     ax.set_ylim(-(_SCORES[-1] ** 2) / 2, 0.75)
     legend(ax, loc="upper right")
-    label(ax, name, "log-likelihood, less its peak" if "posteriori" not in fit.method else "log posterior, less its peak")
+    label(
+        ax, name, "log-likelihood, less its peak" if "posteriori" not in fit.method else "log posterior, less its peak"
+    )
 
 
 def profiles(fit: Any, ax: Any = None, parameter: str | Callable[[Any], Any] | None = None) -> Any:

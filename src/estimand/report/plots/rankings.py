@@ -21,7 +21,9 @@ def _scores(ranking: Ranking, ax: Any = None) -> Any:
     shown = np.minimum(gaps, 1.2 * furthest)
     ax.axvspan(0, TIED, color=FIT_COLOUR, alpha=0.15, linewidth=0, label="as good as the best")
     ax.hlines(places, 0, shown, color=DATA_COLOUR, linewidth=1)
-    ax.scatter(shown, places, c=[FIT_COLOUR if gap < PLAUSIBLE else DATA_COLOUR for gap in gaps], zorder=3, clip_on=False)
+    ax.scatter(
+        shown, places, c=[FIT_COLOUR if gap < PLAUSIBLE else DATA_COLOUR for gap in gaps], zorder=3, clip_on=False
+    )
     for place, x, gap in zip(places, shown, gaps, strict=True):
         ax.annotate(f"{gap:,.1f}", (x, place), xytext=(7, 0), textcoords="offset points", va="center", fontsize="small")
     is_wide = furthest > 50

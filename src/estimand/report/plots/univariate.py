@@ -93,7 +93,10 @@ class Scene:
     def view(self, trimmed: bool = True) -> tuple[float, float]:
         low, first, _, third, _, high = self._quantiles
         if trimmed and not self.is_log and third > first:
-            low, high = max(low, first - _WIDEST_VIEW * (third - first)), min(high, third + _WIDEST_VIEW * (third - first))
+            low, high = (
+                max(low, first - _WIDEST_VIEW * (third - first)),
+                min(high, third + _WIDEST_VIEW * (third - first)),
+            )
         if high > low:
             return low, high
         width = self.step or (2.0 if self.best.whole else abs(low) / 10 or 1.0)
@@ -168,14 +171,19 @@ def density(scene: Scene, ax: Any = None) -> Any:
     if len(scene.fits) == 1:
         for index, (weight, part) in enumerate(components(best.dist)):
             name, heights = f"{index}: {type(part).__name__}, {weight:.0%}", weight * part.pdf(x) * stretch / best.kept
-            ax.plot(x, heights * (best.pdf(x) > 0), "--", color=f"C{index % 9 + 1}", linewidth=1.2, label=name, zorder=4)
+            step = "mid" if best.whole else None
+            ax.fill_between(x, heights * (best.pdf(x) > 0), step=step, label=name, **component_style(index))
     for fit, style in scene.styles():
         ax.plot(x, fit.pdf(x) * stretch, **style | (marks and marks | {"linewidth": 0.8}))
     # A density may be infinite at an edge.
     heights = np.nan_to_num(best.pdf(x) * stretch, posinf=0.0)
     top = max(tallest, min(heights.max(), 1.6 * tallest or 3 * np.quantile(heights, 0.98) or np.inf))
     ax.set_ylim(0, 1.08 * top or 1.0)
-    hidden = 1 - np.diff(scene.data.below(np.array([low, high]) + 1e-9 * (high - low) * np.array([-1, 1])))[0] if scene.data else 0.0
+    hidden = (
+        1 - np.diff(scene.data.below(np.array([low, high]) + 1e-9 * (high - low) * np.array([-1, 1])))[0]
+        if scene.data
+        else 0.0
+    )
     name = f"value ({hidden:.1%} of the data is out of view or censored)" if hidden > 0.0005 else "value"
     what = "probability" if best.whole else "density per factor of 10" if scene.is_log else "density"
     return scene.finish(ax, name, what, "The fit over the data" if scene.data else "The fitted distribution")
@@ -183,6 +191,10 @@ def density(scene: Scene, ax: Any = None) -> Any:
 
 def components(dist: Any) -> list[tuple[float, Any]]:
     return list(zip(dist.weights, dist.components, strict=True)) if getattr(dist, "k", 1) > 1 else []
+
+
+def component_style(index: int) -> dict[str, Any]:
+    return {"color": f"C{index % 9 + 1}", "alpha": 0.3, "linewidth": 0, "zorder": 2}
 
 
 def cdf(scene: Scene, ax: Any = None) -> Any:
@@ -197,7 +209,9 @@ def cdf(scene: Scene, ax: Any = None) -> Any:
 
 def band(positions: Array, worth: Array, level: float = 0.95) -> Array:
     """Where the order statistics of uniform values fall, each with probability `level`."""
-    return special.betaincinv(positions * worth + 0.5, (1 - positions) * worth + 0.5, [[0.5 - level / 2], [0.5 + level / 2]])
+    return special.betaincinv(
+        positions * worth + 0.5, (1 - positions) * worth + 0.5, [[0.5 - level / 2], [0.5 + level / 2]]
+    )
 
 
 def against_diagonal(ax: Any, expected: Array, found: Array, ends: Array) -> None:
@@ -209,7 +223,10 @@ def against_diagonal(ax: Any, expected: Array, found: Array, ends: Array) -> Non
 def qq(scene: Scene, ax: Any = None) -> Any:
     assert scene.data is not None
     ax, fit, (x, positions, worth) = axes(ax), scene.best, scene.data.points()
-    against_diagonal(ax, expected := fit.quantile(positions), x, fit.quantile(band(positions, worth)))
+    expected, ends = fit.quantile(positions), fit.quantile(band(positions, worth))
+    if scene.step and not fit.whole:
+        expected, ends = (x[0] + scene.step * np.rint((part - x[0]) / scene.step) for part in (expected, ends))
+    against_diagonal(ax, expected, x, ends)
     # A heavy tail's band would dwarf the points.
     low, high = min(x[0], expected[0]), max(x[-1], expected[-1])
     if scene.is_log:

@@ -1,0 +1,222 @@
+"""What a report says first: each kind of result in a sentence or two, for a reader who is not a statistician."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from estimand.errors import DataError, EstimationError
+from estimand.families.family import Family
+from estimand.inference.ranking import Entry, Ranking
+from estimand.inference.result import Heading, Line, Measured, Part, Table, count
+from estimand.inference.verdict import _SLIGHT, _listed, _tail_words
+from estimand.report.plots import for_class
+from estimand.report.plots.fits import has_values
+
+_SIGNIFICANCE = 0.05
+_MOST_NAMED = 6
+_SHARES = np.array([0.01, 0.05, 0.5, 0.95, 0.99])
+
+Tone = Literal["good", "caution", "bad", "plain"]
+
+
+class Findings(NamedTuple):
+    headline: str
+    parts: list[Part]
+    tone: Tone = "plain"
+    # The rest of the page's words, where they are not the whole of the result's summary.
+    details: list[Part] | None = None
+
+
+def _some(names: Iterable[Any]) -> str:
+    names = list(map(str, names))
+    return _listed(names if len(names) <= _MOST_NAMED else [*names[: _MOST_NAMED - 1], f"{len(names) - 5} more"])
+
+
+def _expectations(result: Any, dist: Any) -> list[Part]:
+    """Quantiles with their intervals, where the result has those."""
+    if not isinstance(dist, Family) or dist.circular or dist._batch_shape:
+        return []
+    columns, heads = [dist.quantile(_SHARES)], ["share of values", "fall at or below"]
+    errors, notes = np.full(len(_SHARES), np.ptp(columns[0]) / 10), []
+    if hasattr(result, "estimate"):
+        with suppress(DataError, EstimationError):
+            found = result.estimate(lambda d: d.quantile(_SHARES))
+            columns, heads = [found.value, found.low, found.high], [*heads, "95% low", "95% high"]
+            errors = np.fmin(found.value - found.low, found.high - found.value) * 2
+            notes = [f"The ranges are {found.method} intervals.", *found.notes]
+    rows = [
+        [f"{share:.0%}", *(Measured(value, error * (value % 1 > 0)) for value in values)]
+        for share, error, *values in zip(_SHARES, errors, *columns, strict=True)
+    ]
+    return [Heading("What to expect"), Table(heads, rows), *notes]
+
+
+def _judged(verdict: Any, alone: bool) -> Findings:
+    name, test = verdict.models[0], verdict.test
+    if verdict.kind == "untested":
+        return Findings(f"{name} has not been tested against the data", [verdict.text])
+    tails = [tail for tail in (verdict.lower_tail, verdict.upper_tail) if tail is not None]
+    if verdict.kind != "none":
+        doubt = any(tail.finding in ("heavier", "lighter") for tail in tails)
+        verb = "fit the data equally well" if verdict.kind == "several" else "fits the data"
+        headline = f"{_some(verdict.models)} {verb}" + ", but take care in the tails" * doubt
+        return Findings(headline, [verdict.text], "caution" if doubt else "good")
+    parts = [verdict.text]
+    if alone:
+        parts = [*test._parts(), *([_tail_words(*tails)] if tails else [])]
+    if test.distance < _SLIGHT:
+        return Findings(f"{name} is close to the data, but is not exactly right", parts, "caution")
+    return Findings(f"{name} does not fit the data" if alone else "None of these models fits the data", parts, "bad")
+
+
+def _ranking(ranking: Ranking) -> Findings:
+    found = _judged(ranking.verdict, len(ranking) == 1)
+    expected = _expectations(ranking, ranking.best.dist) if found.tone != "bad" else []
+    return found._replace(details=[*expected, *ranking._table_parts(), *ranking.best._parts()])
+
+
+def _fit(fit: Any) -> Findings:
+    name = type(fit.dist).__name__.removeprefix("Joint")
+    if hasattr(fit, "_solution") and has_values(fit):
+        name = "The mixture" if name == "Mixture" else name
+        found = _judged(Ranking([Entry(name, fit, 0.0)], {}, "bic").verdict, True)
+    else:
+        why = "Its data is not at hand, so it" if hasattr(fit, "_ranges") or hasattr(fit, "_solution") else "It"
+        found = Findings(
+            f"A {name} model of {count(fit.n)} observations",
+            [f"{why} has not been tested here for how well it fits."],
+        )
+    return found._replace(details=[*(_expectations(fit, fit.dist) if found.tone != "bad" else []), *fit._parts()])
+
+
+def _density(fit: Any) -> Findings:
+    return Findings(
+        f"The shape of {count(fit.n)} observations",
+        ["This estimate follows the data without assuming a shape, so it says little beyond the values seen."],
+        details=[*_expectations(None, fit.dist), *fit._parts()],
+    )
+
+
+def _categorical(fit: Any) -> Findings:
+    if not fit.model._holes:
+        test = fit.gof()
+        agrees = test.pvalue >= _SIGNIFICANCE
+        headline = f"The given shares {'fit' if agrees else 'do not fit'} the data"
+        return Findings(headline, test._parts(), "good" if agrees else "bad")
+    top = int(fit.dist.probs.argmax())
+    low, high = (end[top] for end in fit.confint()["probs"])
+    return Findings(
+        f"{fit.dist.levels[top]} is the commonest of {count(len(fit.counts))} levels",
+        [f"Its share is {fit.dist.probs[top]:.1%}, with a 95% interval from {low:.1%} to {high:.1%}."],
+    )
+
+
+def _regression(fit: Any) -> Findings:
+    ends = {name: pair for name, pair in fit.confint().items() if not name.endswith("Intercept")}
+    clear = {name: low > 0 for name, (low, high) in ends.items() if low > 0 or high < 0}
+    parts: list[Part] = [
+        f"{words}: {_some(names)}."
+        for words, names in [
+            ("Clearly above zero", [name for name, rises in clear.items() if rises]),
+            ("Clearly below zero", [name for name, rises in clear.items() if not rises]),
+            ("Could be zero", [name for name in ends if name not in clear]),
+        ]
+        if names
+    ]
+    response, doubts = fit._inputs.response_name, [note for note in fit.notes if "overdispersed" in note]
+    if not ends:
+        return Findings(f"The level of {response}", [_intervals(fit.coef, fit.confint()), *doubts])
+    parts.append("Each is judged by its 95% interval, with the others held fixed. A link does not prove a cause.")
+    terms = f"{len(clear)} of {len(ends)} term{'s' * (len(ends) > 1)} {'has' if len(clear) == 1 else 'have'}"
+    return Findings(f"{terms} a clear link with {response}", parts + doubts, "caution" if doubts else "plain")
+
+
+def _intervals(values: dict[str, Any], ends: dict[str, Any]) -> Line:
+    cells: list[Any] = []
+    for name, (low, high) in list(ends.items())[:_MOST_NAMED]:
+        if not np.ndim(low):
+            value, low, high = (Measured(number, high - low) for number in (values[name], low, high))
+            cells += [f"{name} is about ", value, " (95%: ", low, " to ", high, "). "]
+    return Line(cells)
+
+
+def _curve(fit: Any) -> Findings:
+    return Findings(f"The data lies about {fit.sd:.3g} from the fitted curve", [_intervals(fit.params, fit.confint())])
+
+
+def _leave_one_out(loo: Any, name: str = "the response") -> Findings:
+    if not len(loo.rows):
+        return Findings(f"Predictions of {name}, which there is too little data to check", [])
+    is_honest = abs(loo.coverage - 0.95) <= max(0.03, 3 * np.sqrt(0.95 * 0.05 / len(loo.rows)))
+    bands = "as they should" if is_honest else f"so they are too {'narrow' if loo.coverage < 0.95 else 'wide'}"
+    return Findings(
+        f"Predictions of {name} are typically out by {loo.rmse:.3g}",
+        [f"Each observation was predicted from the others. The 95% bands held {loo.coverage:.1%} of them, {bands}."],
+        "good" if is_honest else "caution",
+    )
+
+
+def _posterior(posterior: Any) -> Findings:
+    centres = {name: getattr(marginal, "median", marginal.mean) for name, marginal in posterior.params.items()}
+    return Findings(
+        f"What {count(posterior.n)} observations and the prior say about {_some(posterior.params)}",
+        [
+            _intervals(centres, posterior.interval()),
+            "Each range has a 95% chance of holding the true value, if the model and the prior are right.",
+        ],
+    )
+
+
+def _test(test: Any) -> Findings:
+    rejected = test.pvalue < _SIGNIFICANCE
+    headline = (
+        "The data contradicts the model under test" if rejected else "The data is consistent with the model under test"
+    )
+    return Findings(headline, test._parts(), "bad" if rejected else "good", [])
+
+
+def _groups(groups: Any) -> Findings:
+    headline = f"{groups._title} each of {count(len(groups._keys))} groups"
+    if not groups.failed:
+        return Findings(headline, ["Every group has its own result."])
+    return Findings(headline, [f"These could not be fitted: {_some(groups.failed)}."], "caution")
+
+
+def _stream(stream: Any) -> Findings:
+    from estimand.report.plots.groups import answer_of
+
+    return findings(answer_of(stream))
+
+
+def _other(result: Any) -> Findings:
+    first, *rest = result._parts()
+    return (
+        Findings(first.text, [], details=rest)
+        if isinstance(first, Heading)
+        else Findings("The estimate", [first], details=rest)
+    )
+
+
+_WRITERS: dict[str, Callable[[Any], Findings]] = {
+    "inference.result:Result": _other,
+    "inference.result:Fit": _fit,
+    "inference.result:Test": _test,
+    "inference.verdict:Verdict": lambda verdict: _judged(verdict, False)._replace(details=[]),
+    "inference.ranking:Ranking": _ranking,
+    "inference.categorical:CategoricalFit": _categorical,
+    "inference.density.result:DensityFit": _density,
+    "inference.bayes.result:Posterior": _posterior,
+    "inference.groups.result:Groups": _groups,
+    "inference.streams.buffer:Buffered": _stream,
+    "regression.result:Regression": _regression,
+    "regression.curves:Curve": _curve,
+    "regression.kriging.result:Kriging": lambda fit: _leave_one_out(fit.loo, fit._inputs.response_name),
+    "regression.kriging.result:LeaveOneOut": _leave_one_out,
+}
+
+
+def findings(result: Any) -> Findings:
+    found = for_class(_WRITERS, result)(result)
+    return found._replace(details=result._parts()) if found.details is None else found

@@ -1,0 +1,138 @@
+"""A result as one HTML page that needs no other file, script or connection."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib import resources
+from typing import Any, NamedTuple
+
+import jinja2
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from estimand.inference.result import Heading, Part, Table
+from estimand.report.files import PathLike, write_atomically
+from estimand.report.findings import findings
+from estimand.report.plots import for_class, pictures
+from estimand.report.saved.kinds import NotSavedError
+from estimand.report.text import _paragraph, cell_text, printable
+
+_SIZE = (5.4, 3.9)
+# A layer with more marks than this is stored as pixels.
+_MOST_MARKS = 1500
+_MOST_PARAMETERS = 4
+# The browser sets the text, so that it has every script's letters. The salt makes the page repeatable.
+_SVG = {"svg.fonttype": "none", "svg.hashsalt": "estimand", "text.usetex": False}
+
+_CAPTIONS = {
+    "density": "Bars show where the data falls, and curves where the model expects it.",
+    "clock": "The further out, the more values fall at that point of the cycle.",
+    "cdf": "The share of values at or below each level.",
+    "qq": "If the model is right, the points follow the line and nearly all stay in the band.",
+    "tails": "How rare the extremes are. Points above the curve are commoner than the model expects.",
+    "scores": "Shorter is better. A model more than 7 behind has little support.",
+    "ellipses": "Each ellipse holds the share of rows that it is marked with.",
+    "residuals": "If the model is right, the points scatter evenly about zero.",
+    "coefficients": "A term whose line crosses zero has no clear link with the response.",
+    "leverage": "Rows far to the right and far from zero pull hardest on the fit.",
+    "variogram": "How unlike two sites are, against the distance between them.",
+    "loo": "Each observation against its prediction from all the others.",
+    "posterior": "What was believed before the data, and after it.",
+    "predictive": "Where the next observation is expected.",
+}
+
+# The kinds to show, for the results that have a `plot` of their own.
+_OWN_KINDS: dict[str, Callable[[Any], tuple[str | None, ...]]] = {
+    "inference.density.result:DensityFit": lambda fit: (None,),
+    "inference.study:Study": lambda study: ("convergence", "mse", "sampling"),
+    "regression.result:Regression": lambda fit: (
+        ("coefficients", "residuals") + ("qq", "leverage") * (fit.link != "softmax")
+    ),
+    "regression.curves:Curve": lambda fit: ("curve", "residuals", "qq"),
+    "report.saved.curves:SavedCurve": lambda fit: tuple(pictures(fit))[:1],
+    "regression.kriging.result:Kriging": lambda fit: (
+        {1: ("curve",), 2: ("mean", "sd")}.get(len(fit._inputs.names), ()) * _has_no_covariates(fit)
+        + ("loo", "variogram") * (fit.n > 2)
+    ),
+}
+
+
+class Picture(NamedTuple):
+    svg: str  # in base64
+    description: str
+    caption: str
+
+
+def _has_no_covariates(fit: Any) -> bool:
+    try:
+        fit._inputs.read_new(fit._sites.rows.X[:2])
+    except ValueError:
+        return False
+    return True
+
+
+def _drawings(result: Any) -> Iterator[tuple[str | None, Callable[..., Any]]]:
+    if (own := for_class(_OWN_KINDS, result)) is not None:
+        yield from ((kind, partial(result.plot, kind) if kind else result.plot) for kind in own(result))
+        return
+    for kind, draw in pictures(result).items():
+        if names := getattr(draw, "parameters", None):
+            yield from ((kind, partial(draw, parameter=name)) for name in names[:_MOST_PARAMETERS])
+        elif kind != "profile":
+            yield kind, draw
+
+
+def _picture(kind: str | None, draw: Callable[..., Any]) -> Picture:
+    figure, buffer = Figure(_SIZE, layout="constrained"), io.BytesIO()
+    draw(ax=(ax := figure.add_subplot()))
+    for layer in ax.collections:
+        if max(np.shape(layer.get_offsets())[0], np.size(layer.get_array())) > _MOST_MARKS:
+            layer.set_rasterized(True)
+    for text in figure.findobj(Text):
+        text.set_text(printable(text.get_text()))  # XML cannot hold control characters
+    with matplotlib.rc_context(_SVG), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(buffer, format="svg", dpi=150, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    description = ax.get_title() or f"{ax.get_ylabel()} against {ax.get_xlabel()}"
+    return Picture(base64.b64encode(buffer.getvalue()).decode(), description, _CAPTIONS.get(kind or "", ""))
+
+
+def _pictures(result: Any) -> list[Picture]:
+    found = []
+    for kind, draw in _drawings(result):
+        try:
+            found.append(_picture(kind, draw))
+        except NotSavedError:
+            continue
+    return found
+
+
+def _block(part: Part) -> dict[str, Any]:
+    if isinstance(part, Heading):
+        return {"heading": printable(part.text)}
+    if not isinstance(part, Table):
+        return {"text": _paragraph(part)}
+    worded = [all(isinstance(row[i], str | None) for row in part.rows) for i in range(len(part.columns))]
+    cells = [list(zip(map(cell_text, row), worded, strict=True)) for row in (part.columns, *part.rows)]
+    return {"head": cells[0], "rows": cells[1:]}
+
+
+def write_report(result: Any, path: PathLike, title: str | None = None) -> None:
+    """`title` goes above the verdict, to say what the data is."""
+    with np.errstate(all="ignore"):
+        found, drawn = findings(result), _pictures(result)
+    source = resources.files("estimand.report").joinpath("page.html").read_text(encoding="utf-8")
+    template = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(source)
+    page = template.render(
+        title=title and printable(title),
+        headline=printable(found.headline),
+        tone=found.tone,
+        verdict=list(map(_block, found.parts)),
+        details=list(map(_block, found.details or [])),
+        pictures=drawn,
+    )
+    write_atomically(path, page + "\n")

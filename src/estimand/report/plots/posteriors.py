@@ -1,0 +1,98 @@
+"""Prior against posterior, the predictive distribution, and shrinkage."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from estimand.families.family import Family
+from estimand.report.plots import Picture
+from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
+from estimand.report.plots.fits import of_scene
+from estimand.report.plots.parts import by_parameter, legend, named_rows, panels, whiskers
+from estimand.report.plots.univariate import Scene, Seen
+
+_MOST_ROWS, _MOST_ARMS = 30, 3000
+_VIEW = np.array([0.001, 0.995])
+
+
+def _prior_of(posterior: Any, name: str) -> Any:
+    """None if it is improper, or has no simple marginal."""
+    stated = posterior.model._priors.get(name)
+    if stated is None and name in ("mean", "precision") and hasattr(posterior.prior, "marginal"):
+        stated = posterior.prior.marginal(name)
+    return stated if isinstance(stated, Family) and not stated._batch_shape else None
+
+
+def _curves(ax: Any, name: str, marginal: Any, prior: Any) -> None:
+    (low, high), ends = marginal.quantile(_VIEW), marginal.quantile([0.025, 0.975])
+    if prior is not None:
+        # Enough of the prior to show where it stood, without squashing the posterior.
+        reach = 2 * (high - low)
+        before = np.clip(prior.quantile([0.02, 0.98]), low - reach, high + reach)
+        low, high = min(low, before[0]), max(high, before[1])
+    x = np.union1d(np.linspace(low, high, 500), marginal.quantile(np.linspace(*_VIEW, 200)))
+    heights = marginal.pdf(x)
+    if prior is not None:
+        # A prior is cut to the values that the parameter can take.
+        kept = 1.0 if prior.circular else prior.probability(marginal.support.low, marginal.support.high)
+        ax.plot(x, prior.pdf(x) / kept, "--", color="0.35", label="prior")
+    ax.plot(x, heights, color=FIT_COLOUR, label="posterior")
+    within = np.linspace(*ends, 300)
+    words = f"95%: {ends[0]:.4g} to {ends[1]:.4g}"
+    ax.fill_between(within, marginal.pdf(within), color=FIT_COLOUR, alpha=0.2, linewidth=0, label=words)
+    ax.set_ylim(0, 1.35 * min(heights.max(), 4 * np.median(marginal.pdf(within)) or np.inf))
+    legend(ax, loc="upper right")
+    label(ax, name, "density")
+
+
+def _entries(ax: Any, posterior: Any, name: str) -> None:
+    means, (lows, highs), labels = (
+        np.asarray(posterior.params[name].mean),
+        posterior.interval()[name],
+        posterior._labels(),
+    )
+    places = [index for index in np.ndindex(means.shape) if list(index) == sorted(index)][:_MOST_ROWS]
+    names = [", ".join(str(labels[i] if labels else i) for i in index) for index in places]
+    numbers = ([np.asarray(part)[index] for index in places] for part in (means, lows, highs))
+    whiskers(ax, named_rows(ax, names), *numbers)
+    label(ax, f"{name}: mean and 95% credible interval")
+
+
+def _marginals(posterior: Any, ax: Any = None, parameter: str | None = None) -> Any:
+    ax, pairs = panels(ax, list(posterior.params), parameter)
+    for panel, name in pairs:
+        if isinstance(marginal := posterior.params[name], Family) and not marginal._batch_shape:
+            _curves(panel, name, marginal, _prior_of(posterior, name))
+        else:
+            _entries(panel, posterior, name)
+    return ax
+
+
+def _predictive(posterior: Any, ax: Any = None) -> Any:
+    draw = next(iter(of_scene(Scene({"predictive": Seen(posterior.predictive)}, None)).values()))
+    return label(draw(ax), title="A new observation")
+
+
+def of_posterior(posterior: Any) -> dict[str, Picture]:
+    found = {"posterior": by_parameter(partial(_marginals, posterior), list(posterior.params))}
+    if isinstance(posterior.model, Family) and not any(map(np.ndim, posterior.model._held.values())):
+        found["predictive"] = partial(_predictive, posterior)
+    return found
+
+
+def _shrinkage(found: Any, ax: Any = None) -> Any:
+    ax, arms = axes(ax), np.flatnonzero(found.sizes > 0)
+    arms = np.random.default_rng(0).permutation(arms)[:_MOST_ARMS]
+    sizes, raw, shrunk = found.sizes[arms], found.raw[arms], found.shrunk[arms]
+    ax.vlines(sizes, raw, shrunk, color="0.85", linewidth=0.8, zorder=1)
+    ax.scatter(sizes, raw, s=12, color=DATA_COLOUR, linewidths=0, label="raw")
+    ax.scatter(sizes, shrunk, s=12, color=FIT_COLOUR, linewidths=0, label="shrunk")
+    ax.axhline(found.prior.mean, color="0.2", linestyle="--", linewidth=1, label="the prior's mean")
+    ax.set_xscale("log")
+    legend(ax)
+    return label(ax, found._size_name, "rate", "Each arm, pulled towards the rest")
+
+
+def of_shrinkage(found: Any) -> dict[str, Picture]:
+    return {"shrinkage": partial(_shrinkage, found)}
