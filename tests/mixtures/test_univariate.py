@@ -199,7 +199,24 @@ def test_refusals():
         es.fit(es.Mixture(es.Normal(), k=3), [1, 2, 1, 2])
     with pytest.raises(es.NoEstimateError, match="constant"):
         es.fit(es.Mixture(es.Normal(), k=2), [1, 1, 1])
-    with pytest.raises(es.NoEstimateError, match="handful"):
+    with pytest.raises(es.NoEstimateError, match=r"outlier 1e\+06"):
         es.fit(es.Mixture(es.Normal(), k=2), np.r_[RNG(0).normal(size=100), 1e6])
     with pytest.raises(es.DataError, match="row 1 is -1"):
         es.fit(es.Mixture(es.Gamma(), k=2), [1, -1, 2, 3])
+
+
+@pytest.mark.parametrize("n", [5000, 20_000])
+def test_a_light_narrow_peak_is_found(n):
+    truth = es.Mixture([es.Normal(0, 1), es.Normal(2.5, 0.005)], [0.995, 0.005])
+    x = truth.sample(n, seed=1)
+    fit = es.fit(es.Mixture(es.Normal(), k=2), x)
+    assert fit.loglik == pytest.approx(fit.dist.logpdf(x).sum())
+    assert fit.loglik > truth.logpdf(x).sum()
+
+
+def test_edges():
+    truth = es.Mixture([es.Normal(0, 1), es.Uniform(3, 9)], [0.6, 0.4])
+    x = truth.sample(400, seed=1)
+    assert es.fit(es.Mixture([es.Normal(), es.Uniform()]), x).loglik > truth.logpdf(x).sum()
+    with pytest.raises(ValueError, match="only one component may have an estimated edge"):
+        es.fit(es.Mixture(es.Uniform(), k=2), x)

@@ -106,3 +106,10 @@ def test_study_plots():
     assert_allclose(line.get_ydata(), [f.mean for f in study.findings if f.estimator == "mle"])
     assert len(study.plot("sampling").patches) == 2
     assert study.plot("mse").get_yscale() == "log"
+
+
+def test_study_on_a_circle_and_at_a_limit():
+    direction = es.study(es.VonMises(0, 2), 50, replicates=400).findings[0]
+    assert abs(direction.bias) < 3.5 * direction.bias_error
+    assert direction.variance == pytest.approx(direction.cramer_rao, rel=0.25)
+    assert es.study(es.NegativeBinomial(3, 20), 20, replicates=50).findings[1].bias == np.inf

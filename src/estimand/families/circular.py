@@ -18,6 +18,11 @@ from estimand.numerics.types import Array, Value
 _TURN = 2 * np.pi
 
 
+def nearest_turn(angle: Value, centre: Value, period: Value) -> Value:
+    """The same direction within half a period of `centre`, which may be below 0 or past the period."""
+    return (angle - centre + period / 2) % period + centre - period / 2
+
+
 def _arc_lengths(kappa: Value, start: Value, width: Value) -> tuple[Value, ...]:
     return kappa, 1 / np.sqrt(1 + kappa), None
 

@@ -129,6 +129,8 @@ class Family(Distribution):
         low, high = self._bounds()
         log_cdf, log_sf = self._tails(x)
         under, over = x < low if self.support.whole else x <= low, x >= high
+        if type(under) is np.ndarray and np.shape(log_cdf) == under.shape and not (under.any() or np.any(over)):
+            return log_cdf, log_sf
         return where(under, -np.inf, where(over, 0.0, log_cdf)), where(under, 0.0, where(over, -np.inf, log_sf))
 
     def _log_between(self, low: Value, high: Value, width: Value) -> Value:

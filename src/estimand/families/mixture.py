@@ -141,6 +141,10 @@ class _Mixed(Distribution):
         return draws
 
 
+def _has_vectors(part: Family) -> bool:
+    return any(np.ndim(part._given[name]) for name in part._spelling.constraints)
+
+
 def own_logpdf(part: Family, x: Value) -> Value:
     """A component's log density, which is minus infinity where only the others have support."""
     if part.circular:
@@ -157,17 +161,15 @@ class Mixture(_Mixed, Family):
     With complete components and weights, it is a distribution like any other.
     """
 
-    _batch_shape = ()
-
     def __new__(cls, components: Any = (), *args: Any, **named: Any) -> Any:
         first = components[0] if isinstance(components, Sequence) and components else components
         kind = first if isinstance(first, type) else type(first)
-        if issubclass(kind, Multivariate) or (isinstance(first, Family) and first._batch_shape):
+        if issubclass(kind, Multivariate) or (isinstance(first, Family) and _has_vectors(first)):
             return JointMixture(components, *args, **named)
         return super().__new__(cls)
 
     def _check(self) -> None:
-        if not all(isinstance(part, Family) and not part._batch_shape for part in self.components):
+        if not all(isinstance(part, Family) and not _has_vectors(part) for part in self.components):
             raise ValueError("a mixture's components must all be of numbers, or all of vectors")
         if len({part.support.whole for part in self.components}) > 1:
             raise ValueError(
@@ -175,6 +177,14 @@ class Mixture(_Mixed, Family):
             )
         if len({getattr(part, "period", None) for part in self.components}) > 1:
             raise ValueError("a mixture's components must all be on the same circle, or none on one")
+
+    @cached_property
+    def _batch_shape(self) -> tuple[int, ...]:
+        """Not empty where a setting, such as a Binomial's n, is given row by row."""
+        return np.broadcast_shapes(*(part._batch_shape for part in self.components))
+
+    def _member(self, shape: tuple[int, ...], which: Any) -> Self:
+        return self._of((part._member(shape, which) for part in self.components), self.weights)
 
     @cached_property
     def support(self) -> Constraint:  # type: ignore[override]
@@ -227,7 +237,9 @@ class Mixture(_Mixed, Family):
         return np.interp(log_odds, np.clip(np.subtract(*self._log_tails(grid)), -1e3, 1e3), grid)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
-        return self._draw(rng, size)
+        if not self._batch_shape:
+            return self._draw(rng, size)
+        return np.choose(rng.choice(self.k, size, p=self.weights), [p._sample(rng, size) for p in self.components])
 
     def _average(self, values: Iterable[Value]) -> Value:
         return sum(w * value for w, value in zip(self.weights, values, strict=True) if w)

@@ -56,9 +56,9 @@ class StudentT(Family):
         return student_tails(self.df, (x - self.loc) / self.scale)
 
     def _quantile(self, q: Array) -> Array:
-        # SciPy's inverse loses digits in remote tails, so it is only the first guess.
+        # SciPy's inverse loses digits in remote tails, where it is only the first guess.
         guess = self.loc + self.scale * special.stdtrit(self.df, q)
-        return numerical.invert(self, np.log(q) - np.log1p(-q), guess)
+        return guess if np.all(q > 1e-15) else numerical.invert(self, np.log(q) - np.log1p(-q), guess)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return self.loc + self.scale * rng.standard_t(self.df, size)
@@ -133,7 +133,7 @@ class Logistic(Family):
         return -softplus(-z), -softplus(z)
 
     def _quantile(self, q: Array) -> Array:
-        return self.loc + self.scale * special.logit(q)
+        return self.loc + self.scale * np.log(q / (1 - q))
 
     def _mean(self) -> Value:
         return self.loc

@@ -167,6 +167,17 @@ def at_corners(problem: Problem, furthest: Peak, names: Iterable[str]) -> list[P
     return [peak for peak in found if peak.converged and peak.value >= furthest.value - 1e-6]
 
 
+def run_to_limits(model: Family, values: dict[str, Array], usual: Family) -> Family:
+    """Stacked estimates as a distribution. Where one is at a limit, whatever was running away is made infinite."""
+    stacked, values = model._completed(values), dict(values)
+    for limit in model.limits:
+        arrived = limit.distance(stacked) < 10 * AT_LIMIT
+        for name in values.keys() - limit.carries.keys():
+            far = np.abs(values[name]) > 10 * abs(usual._spelled(model._spelling)[name])
+            values[name] = np.where(arrived & far, values[name] * np.inf, values[name])
+    return model._completed(values)
+
+
 class _Limits:
     """The limits that a model's holes allow, each fitted only when a search comes near it."""
 

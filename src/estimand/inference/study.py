@@ -13,6 +13,7 @@ from estimand.data.sample import Sample
 from estimand.errors import DataError, EstimationError
 from estimand.families import numerical
 from estimand.families.base import Distribution
+from estimand.families.circular import nearest_turn
 from estimand.families.family import Family
 from estimand.inference.edges import edge_fall
 from estimand.inference.fit import fit
@@ -20,6 +21,7 @@ from estimand.inference.intervals import Intervals, check_replicates, chi_square
 from estimand.inference.likelihood import Problem
 from estimand.inference.refit import Refitter
 from estimand.inference.result import Estimate, Fit, Heading, Measured, Part, Result, Table, check_level
+from estimand.inference.solve import run_to_limits
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
 
@@ -94,6 +96,8 @@ class Study(Result):
 def _questions(truth: Family, quantities: Mapping[str, Question] | None) -> dict[str, Question]:
     def parameter(name: str) -> Question:
         spelling = truth._spelling_with({name})
+        if truth.circular and name == "mean":
+            return lambda dist: nearest_turn(dist.mean, truth.mean, dist.period)
         return lambda dist: dist._spelled(spelling)[name] if type(dist) is type(truth) else np.nan
 
     if quantities is not None:
@@ -173,7 +177,7 @@ class _Estimator:
         if exact is None:
             estimates = self._one_by_one(x, lambda row: fit(model, row, method=self._method), False)
         else:
-            dist = model._completed(found.dist._given | exact)
+            dist = run_to_limits(model, {name: found.dist._given[name] for name in model._holes} | exact, self._truth)
             estimates = {name: (np.ravel(question(dist)),) * 2 for name, question in self._questions.items()}
         return {
             name: (values, self._covered(name, x, found))
@@ -221,7 +225,8 @@ def _finding(label: tuple[str, str, int], truth: float, outcomes: Array, bound: 
         return (float(terms.mean()), float(terms.std() / np.sqrt(len(terms)))) if len(terms) else (np.nan, np.nan)
 
     bias = mean_with_error(values - truth)
-    spread, squared = mean_with_error((values - truth - bias[0]) ** 2), mean_with_error((values - truth) ** 2)
+    deviations = values - truth - (bias[0] if np.isfinite(bias[0]) else 0.0)
+    spread, squared = mean_with_error(deviations**2), mean_with_error((values - truth) ** 2)
     return Finding(
         *label,
         truth,

@@ -8,6 +8,7 @@ import numpy as np
 
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
+from estimand.families.circular import nearest_turn
 from estimand.families.constraints import Constraint, TowardsLimit
 from estimand.families.family import Family
 from estimand.inference.climb import Peak
@@ -19,7 +20,7 @@ from estimand.inference.likelihood import Likelihood, Problem
 from estimand.inference.nested import family_lr_test
 from estimand.inference.refit import Refitter, stacks
 from estimand.inference.result import Part, Test
-from estimand.inference.solve import AT_LIMIT, Solution, solve
+from estimand.inference.solve import Solution, run_to_limits, solve
 from estimand.inference.surface import Quantity, Surface, far_points
 from estimand.numerics.types import Array, Seed
 
@@ -131,13 +132,8 @@ class FamilyFit(Intervals):
     def _parameter(self, dist: Any, name: str) -> Any:
         value = dist._given[name]
         if dist.circular and name == "mean":
-            return self._unwrapped(value, self.dist.mean, dist.period)
+            return nearest_turn(value, self.dist.mean, dist.period)
         return value
-
-    @staticmethod
-    def _unwrapped(angle: Any, estimate: float, period: float) -> Any:
-        """The turn nearest the estimate, so that an interval may run below 0 or past the period."""
-        return (angle - estimate + period / 2) % period + estimate - period / 2
 
     def _parameter_scale(self, name: str) -> Constraint | None:
         problem = self._solution.problem
@@ -180,14 +176,8 @@ class FamilyFit(Intervals):
         members = (
             problem.model._completed(dict(zip(values, row, strict=True))) for row in zip(*values.values(), strict=True)
         )
-        stacked = self._shown(problem.model._completed(values))
+        stacked = self._shown(run_to_limits(problem.model, values, solution.dist))
         params = {name: self._parameter(stacked, name) for name in self._estimated}
-        for limit in problem.model.limits:
-            # At a limit, whatever is running away has got there.
-            arrived = limit.distance(stacked) < 10 * AT_LIMIT
-            for name in params.keys() - limit.carries.keys():
-                draws = params[name]
-                params[name] = np.where(arrived & (abs(draws) > 10 * abs(self.params[name])), draws * np.inf, draws)
         scores = np.concatenate([part.scores for part in found])[ok]
         return Replicates(map(self._shown, members), params, count - int(ok.sum()), scores)
 

@@ -43,6 +43,12 @@ def log1mexp(t: Value) -> Value:
     return where(t > -LOG_2, np.log(-np.expm1(t)), np.log1p(-np.exp(t)))
 
 
+@primitive(lambda y, t: (-_odds_of_log(t),))
+def log_complement(t: Value) -> Value:
+    """`log1mexp` for a probability that is known not to be close to one."""
+    return np.log1p(-np.exp(t))
+
+
 @primitive(lambda y, t: (y * (1 - y),))
 def sigmoid(t: Value) -> Value:
     """1 / (1 + exp(-t)), several times faster than SciPy's on arrays."""

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from estimand.numerics.expression import where
-from estimand.numerics.special import LOG_2, log1mexp, log_beta_kernel, log_gamma_kernel
+from estimand.numerics.special import LOG_2, log_beta_kernel, log_complement, log_gamma_kernel
 from estimand.numerics.stencil import differenced
 from estimand.numerics.types import Array, Value
 
@@ -18,7 +18,7 @@ _MAX_TERMS = 2000
 
 
 def both_tails(log_tail: Value, is_upper: Value) -> tuple[Value, Value]:
-    other = log1mexp(log_tail)
+    other = log_complement(log_tail)
     return where(is_upper, other, log_tail), where(is_upper, log_tail, other)
 
 

@@ -186,7 +186,16 @@ def dirichlet_alpha(prior: Any, k: int) -> Array:
     return alpha
 
 
+def free_edges(part: Family) -> list[str]:
+    return [name for name in part._holes if getattr(part._declared.get(name), "irregular", None) == "edge"]
+
+
 def flatten(model: Mixture) -> Flat:
+    if sum(bool(free_edges(part)) for part in model.components) > 1:
+        raise ValueError(
+            "only one component may have an estimated edge, since with more the likelihood has a local maximum at "
+            "nearly every value; hold the others' edges, as in Uniform(0, 1) or Pareto(scale=10)"
+        )
     slots: list[Slot] = []
     values: dict[str, Value] = {}
     for index, part in enumerate(model.components):

@@ -3,6 +3,7 @@
 Starts and moves are stated as responsibilities, so they serve every family.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ class Cloud(NamedTuple):
     fragile: Array  # for each component: whether it can gain likelihood by shrinking
     shape: str = "full"  # of such components: "full", "diagonal" or "spherical"
     gaps: Array | None = None  # from each value to the nearest other, where values may be tied
+    peaks: Sequence[Array] = ()  # each marks the rows of a narrow peak
 
 
 class Optimum(NamedTuple):
@@ -130,6 +132,17 @@ def _moves(cloud: Cloud, responsibilities: Array, rng: np.random.Generator) -> A
     return found + 1e-9
 
 
+def _onto_peaks(cloud: Cloud, responsibilities: Array) -> list[Array]:
+    """Give one component's rows to the others, and move it onto a narrow peak."""
+    found = []
+    for peak, gone in itertools.product(cloud.peaks, range(len(responsibilities))):
+        moved = np.where(np.arange(len(responsibilities))[:, None] == gone, 0.0, responsibilities)
+        moved *= (1 - 0.9 * peak) / moved.sum(axis=0)
+        moved[gone] = 0.9 * peak
+        found.append(moved)
+    return found
+
+
 class Search:
     def __init__(self, space: Space, cloud: Cloud, rng: np.random.Generator) -> None:
         self._space, self._cloud, self._rng = space, cloud, rng
@@ -201,7 +214,7 @@ class Search:
         first = _FIRST_WAVE if starts is None else (starts + 2) // 3
         second = _SECOND_WAVE * (k - 1) // 2 + 4 if starts is None else starts - first
         self._wave(first, varied=False, stages=1 if second else len(_SURVIVORS))
-        if starts is not None or not self._is_plain():
+        if starts is not None or cloud.peaks or not self._is_plain():
             if second:
                 carried, self._found = self._found, []
                 self._wave(second, varied=True, carried=carried)
@@ -210,7 +223,8 @@ class Search:
                     self._wave(2 * (first + second), varied=True)
             for _ in range(_MOST_ROUNDS * bool(self._found)):
                 best = self._found[0]
-                moves = _moves(cloud, self._space.responsibilities(best.point[None])[0], self._rng)
+                current = self._space.responsibilities(best.point[None])[0]
+                moves = np.array([*_moves(cloud, current, self._rng), *_onto_peaks(cloud, current)])
                 for done in range(0, len(moves), self._height):
                     self._race(moves[done : done + self._height])
                 if self._found[0].value < best.value + 10 * _SAME * self._scale:

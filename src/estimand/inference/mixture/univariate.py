@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from estimand.data.evidence import Evidence
 from estimand.data.order import Points
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.data.sketch import sketch
 from estimand.errors import DataError, EstimationError, NoEstimateError
+from estimand.families.circular import nearest_turn
 from estimand.families.constraints import Constraint, unit_interval
 from estimand.families.family import Limit
 from estimand.families.mixture import Mixture
@@ -22,11 +24,12 @@ from estimand.inference.climb import Peak, climb
 from estimand.inference.intervals import Replicates
 from estimand.inference.kinks import search_irregular
 from estimand.inference.likelihood import Likelihood, Problem
+from estimand.inference.mixture.condense import narrow_peaks, search_sample
 from estimand.inference.mixture.em import finish_by_em, out_of_iterations
 from estimand.inference.mixture.flat import Flat, flatten
 from estimand.inference.mixture.result import MixtureResult, stable_order, without_component
 from estimand.inference.mixture.search import Cloud, Search, is_sensible
-from estimand.inference.mixture.univariate_space import UnivariateSpace, search_sample
+from estimand.inference.mixture.univariate_space import UnivariateSpace
 from estimand.inference.refit import pick, stack_height
 from estimand.inference.result import Measured, Part, Table
 from estimand.inference.solve import AT_LIMIT, Solution, at_corners
@@ -44,10 +47,12 @@ class Options(NamedTuple):
     seed: Seed = 0
 
 
-def no_sensible_optimum(k: int) -> NoEstimateError:
+def no_sensible_optimum(k: int, outlier: float | None = None) -> NoEstimateError:
+    problem = f"every mixture of {k} components shrinks one of them onto tied values or a handful of rows"
+    if outlier is not None:
+        return NoEstimateError(f"{problem}, such as the outlier {outlier:g}; remove it, or use StudentT components")
     return NoEstimateError(
-        f"every mixture of {k} components shrinks one of them onto tied values or a handful of rows; "
-        "use fewer components, tie their spreads, give those a prior, or remove the outliers"
+        f"{problem}; remove outliers or use Student's t components, use fewer components, or tie their spreads"
     )
 
 
@@ -73,7 +78,7 @@ class MixtureFit(MixtureResult, FamilyFit):
     def _component_value(self, dist: Any, name: str, index: int) -> Value:
         part = dist.components[index]
         if part.circular and name == "mean":
-            return self._unwrapped(part.mean, self.dist.components[index].mean, part.period)
+            return nearest_turn(part.mean, self.dist.components[index].mean, part.period)
         return part._given[name]
 
     def _parameter_scale(self, name: str) -> Constraint | None:
@@ -232,12 +237,17 @@ def fit_univariate(model: Mixture, sample: Sample, options: Options) -> MixtureF
     flat = flatten(model)
     problem = Problem(flat, sample)
     check_support(problem)
-    small = sample.remember(("mixture search", sample.resolution), lambda: search_sample(sample))
+    small, peaks = search_sample(sample), narrow_peaks(sample)
+    if peaks and not problem.evidence.exact:
+        # The sketch would blur such a peak, so the finish is on the rows.
+        problem.evidence = Evidence(small.gathered().terms(problem.lattice), exact=False)
     _check_enough_values(model, sample, small)
     space, finish = UnivariateSpace(flat, small), _Finisher(model, problem, options)
     extent = sample.extent if sample.plain else small.extent
-    cloud: Cloud = space.cloud(max(extent.rows / extent.n, 1.0))
-    is_same = sample.plain and small.resolution == sample.resolution and len(small.source) == len(sketch(sample).fine)
+    cloud: Cloud = space.cloud(max(extent.rows / extent.n, 1.0), peaks)
+    is_same = (
+        sample.plain and small.resolution == sample.resolution and np.array_equal(small.source.x, sketch(sample).fine.x)
+    )
 
     def starts() -> Iterator[tuple[Any, list[float], bool]]:
         if options.start is not None:
@@ -314,5 +324,8 @@ def _fewer_components(
             )
             return fit
     if cloud.fragile.any():
-        raise no_sensible_optimum(model.k)
+        x = sample.pilot.representatives()
+        low, middle, high = np.quantile(x, [0.1, 0.5, 0.9])
+        furthest = x[np.abs(x - middle).argmax()]
+        raise no_sensible_optimum(model.k, furthest if abs(furthest - middle) > 3 * (high - low) else None)
     raise NoEstimateError(f"the data does not settle the parameters of {model:.4g}; use fewer components, or hold some")

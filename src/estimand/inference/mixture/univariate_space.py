@@ -1,6 +1,6 @@
 """EM steps for univariate mixtures: by formula, by Newton on sufficient statistics, or by Newton on the rows."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,42 +10,16 @@ from estimand.data.evidence import summary_terms
 from estimand.data.order import Points
 from estimand.data.rows import Kind, Rows, Term
 from estimand.data.sample import Sample
-from estimand.data.sketch import bin_moments, from_moments, sketch, tabulate
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.inference.chart import log_probability
-from estimand.inference.likelihood import Likelihood, Problem
+from estimand.inference.likelihood import Likelihood, Problem, with_row_values
 from estimand.inference.mixture.em import Step, shares
-from estimand.inference.mixture.flat import Flat, Slot, share_of
+from estimand.inference.mixture.flat import Flat, Slot, free_edges, share_of
 from estimand.inference.mixture.search import Cloud
 from estimand.inference.starts import from_declared, trial_starts
 from estimand.numerics.newton import Taylor, maximise_many
 from estimand.numerics.types import Array
-
-# Rounding to so many steps, or more, hardly moves the optima, so the search can ignore it.
-_FINE_ROUNDING = 15
-_MOST_SEARCHED = 600
-
-
-def _condensed(rows: Rows) -> Rows:
-    """Distinct exact values, thinned to two rows for each few hundredths of them if there are many."""
-    x, weights = tabulate(rows.x, rows.weights)
-    if len(x) <= _MOST_SEARCHED:
-        return Rows(x, weights=weights.astype(float), window=rows.window)
-    # Cells even in rank, and cut at the widest gaps so that small, distant clusters keep their own.
-    cuts = np.r_[
-        np.linspace(0, len(x), _MOST_SEARCHED // 4).astype(int), 1 + np.argsort(np.diff(x))[-_MOST_SEARCHED // 4 :]
-    ]
-    edges = x[np.unique(np.minimum(cuts, len(x) - 1))]
-    return replace(from_moments(bin_moments(x, weights, edges), edges).fine, window=rows.window)
-
-
-def search_sample(sample: Sample) -> Sample:
-    """A small sample with nearly the same optima."""
-    if sample.plain:
-        rows = _condensed(replace(sample.rows or sketch(sample).fine, window=sample.source.window))
-        return Sample(rows, None if len(rows) >= _FINE_ROUNDING else sample.resolution)
-    return sample if sample.rows is not None else sample.thinned()
 
 
 class UnivariateSpace:
@@ -76,7 +50,9 @@ class UnivariateSpace:
 
     def _blank(self, slot: Slot) -> Family:
         names = (*slot.spelling.constraints, *slot.family._setting_names)
-        return slot.family(**{name: self.model._given[slot.flat(name)] for name in names})
+        given = {name: self.model._given[slot.flat(name)] for name in names}
+        # A value that is given row by row needs only to be typical here.
+        return slot.family(**{n: np.sort(v)[len(v) // 2] if type(v) is np.ndarray else v for n, v in given.items()})
 
     @cached_property
     def _values(self) -> Array:
@@ -87,7 +63,7 @@ class UnivariateSpace:
         )
         return np.maximum(np.ceil(x), support.low) if support.whole and not self._exact else x
 
-    def cloud(self, rows_per_weight: float) -> Cloud:
+    def cloud(self, rows_per_weight: float, peaks: Sequence[tuple[float, float]] = ()) -> Cloud:
         x, weights, parts = self._values, self._weights, self._parts
         if self.model.circular:
             angles = x * (2 * np.pi / parts[0]._bounds()[1])
@@ -103,20 +79,29 @@ class UnivariateSpace:
             steps = np.linalg.norm(np.diff(columns), axis=0)
             gaps = np.fmin(np.r_[steps, np.nan], np.r_[np.nan, steps])
         fragile = np.array([self._is_fragile(part) for part in parts])
-        return Cloud(columns, weights, weights * rows_per_weight, fragile, "spherical", gaps)
+        return Cloud(
+            columns,
+            weights,
+            weights * rows_per_weight,
+            fragile,
+            "spherical",
+            gaps,
+            [(x >= a) & (x <= b) for a, b in peaks],
+        )
 
     def _is_fragile(self, part: Family) -> bool:
         spreads = [name for name in part._holes if part._spelling.constraints[name].low == 0]
         free = [name for name in spreads if part._given[name] is None and name not in self.model.slots[0].tied]
         return not part.support.whole and bool(free) and len(free) == len(spreads)
 
-    def _mixture(self, points: Array) -> Mixture:
-        return self.likelihood.member(points.T[..., None]).mixture  # type: ignore[attr-defined]
-
     def _log_joint(self, points: Array) -> Array:
-        mixture, step = self._mixture(points), np.float64(self._lattice.step if self._lattice else 0.0)
+        member, step = (
+            self.likelihood.member(points.T[..., None]),
+            np.float64(self._lattice.step if self._lattice else 0.0),
+        )
         joint, start = np.empty((len(points), self.k, len(self._weights))), 0
         for term in self._terms:
+            mixture: Mixture = with_row_values(member, term.held).mixture  # type: ignore[attr-defined]
             span = slice(start, start := start + len(term.weights))
             for j, part in enumerate(mixture.components):
                 if term.kind is Kind.EXACT:
@@ -169,6 +154,10 @@ class UnivariateSpace:
     def start(self, responsibilities: Array) -> Array:
         possible = np.array([part.support.contains(self._values) | (not self._exact) for part in self._parts])
         weights = responsibilities * self._weights * possible
+        for j, part in enumerate(self._parts):
+            # EM never moves an edge inwards, so every other start puts it round the component's own rows.
+            if free_edges(part):
+                weights[1::2, j] *= responsibilities[1::2, j] > 0.5 * responsibilities[1::2, j].max(-1, keepdims=True)
         parts = [self._guessed(part, weights[:, j]) for j, part in enumerate(self._parts)]
         points = self._coordinates(parts, weights.sum(-1))
         # A guess that is outside a prior's range, or on the end of its own, begins in the middle instead.

@@ -1,0 +1,72 @@
+"""A small weighted sample on which a univariate mixture has nearly the same optima."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from estimand.data.rows import Rows
+from estimand.data.sample import Sample
+from estimand.data.sketch import bin_moments, from_moments, sketch, tabulate
+from estimand.numerics.types import Array
+
+# Rounding to so many steps, or more, hardly moves the optima, so the search can ignore it.
+_FINE_ROUNDING = 15
+_MOST_SEARCHED = 600
+# A narrow peak holds less of the data than the first. Its log-likelihood ratio beats chance by the second.
+_PEAK_SHARE, _PEAK_EVIDENCE = 0.03, 5.0
+_MOST_PEAKS = 3
+
+
+def _distinct(sample: Sample) -> tuple[Array, Array]:
+    rows = sketch(sample).fine if sample.borrowed or sample.rows is not None else sample.gathered()
+    x, weights = tabulate(rows.x, rows.weights)
+    return x, weights.astype(float)
+
+
+def _find_peaks(x: Array, weights: Array) -> list[tuple[float, float]]:
+    running, found = np.r_[0.0, np.cumsum(weights)], []
+    size, needed = 8, np.log(len(x)) + _PEAK_EVIDENCE
+    while 9 * size < len(x) > _MOST_SEARCHED:
+        # Each run of values, against the density of the runs beside it on its denser side.
+        first = np.arange(2 * size, len(x) - 3 * size, size // 2)
+        ends = first + size * np.array([[-2], [0], [1], [3]])
+        widths, counts = np.diff(x[ends], axis=0), np.diff(running[ends], axis=0)
+        expected = widths[1] * np.maximum(counts[0] / widths[0], counts[2] / widths[2])
+        evidence = np.where(
+            counts[1] > 3 * expected, counts[1] * np.log(counts[1] / expected) - counts[1] + expected, 0.0
+        )
+        # Heaped values are ties, which no component may shrink onto.
+        evidence *= (counts[1] < _PEAK_SHARE * running[-1]) & (counts[1] < 3 * size * running[-1] / len(x))
+        found += [(evidence[i], x[first[i]], x[first[i] + size]) for i in np.flatnonzero(evidence > needed)]
+        size *= 2
+    peaks: list[tuple[float, float]] = []
+    for _, low, high in sorted(found, reverse=True):
+        if len(peaks) < _MOST_PEAKS and all(high < a or low > b for a, b in peaks):
+            peaks.append((low, high))
+    return peaks
+
+
+def narrow_peaks(sample: Sample) -> list[tuple[float, float]]:
+    """Ranges that hold a light, narrow peak, which random starts would seldom hit and wide cells would blur."""
+    if not sample.plain or sample.borrowed:
+        return []
+    return sample.remember("narrow peaks", lambda: _find_peaks(*_distinct(sample)))
+
+
+def _condensed(sample: Sample) -> Rows:
+    x, weights = _distinct(sample)
+    if len(x) <= _MOST_SEARCHED:
+        return Rows(x, weights=weights)
+    # Cells even in rank, and cut at the widest gaps so that small, distant clusters keep their own.
+    count = _MOST_SEARCHED // 4
+    cuts = np.r_[np.linspace(0, len(x) - 1, count).astype(int), 1 + np.argpartition(np.diff(x), -count)[-count:]]
+    around_peaks = [low + (high - low) * np.linspace(-2, 3, 16) for low, high in narrow_peaks(sample)]
+    edges = np.unique(np.clip(np.concatenate([x[cuts], *around_peaks]), x[0], x[-1]))
+    return from_moments(bin_moments(x, weights, edges), edges).fine
+
+
+def search_sample(sample: Sample) -> Sample:
+    if not sample.plain:
+        return sample if sample.rows is not None else sample.thinned()
+    rows = replace(sample.remember("condensed", lambda: _condensed(sample)), window=sample.source.window)
+    return Sample(rows, None if len(rows) >= _FINE_ROUNDING else sample.resolution)
