@@ -84,14 +84,17 @@ class Curve:
         return self.line.at(self.y[node] + np.where((piece == 0) | (piece == len(self.y)), tail, inside))
 
     def moment(self, about: float, power: int) -> float:
-        run = np.diff(self.y)
-        y = (self.y[:-1] + run * (0.5 + np.array([[-0.5], [0.5]]) * 3**-0.5)).ravel()
-        total = np.sum(np.exp(self.log_density(y)) * np.tile(run / 2, 2) * (self.line.at(y) - about) ** power)
+        total = 0.0
         for end, bound in ((0, self.line.range.low), (-1, self.line.range.high)):
             decay = abs(self.slopes[end]) - power * np.isinf(bound)
             last = (self.line.at(self.y[end]) - about) ** power
-            total += np.exp(self.logs[end]) * last / decay if decay > 0.02 else np.inf * last
-        return float(total)
+            total += np.exp(self.logs[end]) * last / decay if decay > 0.02 and np.isfinite(last) else np.inf * last
+        if not np.isfinite(total):
+            return float(total)
+        run = np.diff(self.y)
+        y = (self.y[:-1] + run * (0.5 + np.array([[-0.5], [0.5]]) * 3**-0.5)).ravel()
+        weights = np.exp(self.log_density(y)) * np.tile(run / 2, 2)
+        return float(total + weights @ (self.line.at(y) - about) ** power)
 
 
 class Tabulated(Family):

@@ -19,8 +19,10 @@ from estimand.numerics.types import Array
 
 # Steps are even for about this many standard deviations from a peak, and then grow in proportion.
 _EVEN = 3.0
+# Of a coordinate's spread given the earlier ones, to its whole spread.
+_THIN = 0.45
 _BITS = 20
-_MOST_NODES = 1_000_000
+_MOST_NODES = 600_000
 # The log of the volume of the largest cell, in standard deviations.
 _FURTHEST = 60.0
 _TOLERANCE = 1e-3
@@ -39,7 +41,9 @@ class Grid:
         order = [lead, *(index for index in range(size) if index != lead)]
         self._shear = np.zeros((size, size))
         root = np.linalg.qr(modes[0].axes[order].T).R.T
-        self._shear[order] = root * np.sign(root.diagonal())
+        # A shear is straight, so far out it leaves the mass behind. Only a thin ridge is worth that.
+        thin = np.abs(root.diagonal()) < _THIN * np.linalg.norm(root, axis=1)
+        self._shear[order] = np.where(thin[:, None], root, np.diag(root.diagonal())) * np.sign(root.diagonal())
         self._centres = np.linalg.solve(self._shear, np.array([mode.point - self._origin for mode in modes]).T)
         self._widths = _EVEN * np.array([np.linalg.norm(np.linalg.solve(self._shear, m.axes), axis=1) for m in modes]).T
         self._strides = 1 << _BITS * np.arange(size)[::-1]

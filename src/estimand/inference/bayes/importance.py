@@ -71,13 +71,19 @@ class Importance:
     def marginal(self, u: Array, allowed: Constraint) -> Curve:
         """Of a quantity whose unconstrained values at the draws are `u`: a histogram, smoothed a little."""
         order = np.argsort(u)
-        ends = u[order[np.searchsorted(np.cumsum(self.weights[order]), [2e-5, 0.16, 0.5, 0.84, 1 - 2e-5])]]
+        ends = u[order[np.searchsorted(np.cumsum(self.weights[order]), [1e-3, 0.16, 0.5, 0.84, 1 - 1e-3])]]
         centre, scale = ends[2], ends[3] - ends[1]
-        z = np.arcsinh((u - centre) / scale)
-        masses, edges = np.histogram(z, 400, np.arcsinh((ends[[0, -1]] - centre) / scale), weights=self.weights)
+        line, z = Line(allowed, centre, scale), np.arcsinh((u - centre) / scale)
+        masses, edges = np.histogram(z, 300, np.arcsinh((ends[[0, -1]] - centre) / scale), weights=self.weights)
         z = (edges[1:] + edges[:-1]) / 2
-        masses = np.maximum(ndimage.gaussian_filter1d(masses, 2.0, mode="constant"), 1e-12)
-        logs = np.log(masses / np.cosh(z))
-        # The draws say nothing of what lies beyond them.
-        logs[[0, -1]] = logs[[1, -2]] - 3
-        return Curve(Line(allowed, centre, scale), centre + scale * np.sinh(z), logs)
+        logs = np.log(np.maximum(ndimage.gaussian_filter1d(masses, 2.0), 1e-12) / np.cosh(z))
+        nodes, y = centre + scale * np.sinh(z), line.of_real(u)[0]
+        # Each tail goes on at the rate at which the draws in it thin out, so a mean that diverges is seen to.
+        outer = np.array([2 * nodes[0] - nodes[1], 2 * nodes[-1] - nodes[-2]])
+        (last, stretch), (further, further_stretch) = line.of_real(nodes[[0, -1]]), line.of_real(outer)
+        excess = [
+            np.average(np.abs(y - end), weights=self.weights * beyond)
+            for end, beyond in ((last[0], y < last[0]), (last[1], y > last[1]))
+        ]
+        low, high = logs[[0, -1]] + stretch - further_stretch - np.abs(further - last) / excess
+        return Curve(line, np.r_[outer[0], nodes, outer[1]], np.r_[low, logs, high])

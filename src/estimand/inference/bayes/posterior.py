@@ -4,6 +4,7 @@ from typing import Any
 
 from estimand.families.base import Distribution
 from estimand.families.family import Family
+from estimand.families.mixture import JointMixture, Mixture
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.wishart import NormalGamma, NormalWishart
 from estimand.families.normal import Normal
@@ -24,6 +25,8 @@ def _placed(model: Distribution, prior: Any) -> tuple[Distribution, Any]:
     title, bare = type(model).__name__, [name for name in model._holes if model._given[name] is None]
     if model._formulas:
         raise TypeError(f"{model!r} has a formula, so it is a model for es.regress")
+    if isinstance(model, Mixture | JointMixture):
+        raise TypeError("a Mixture has no posterior, since its components can swap places; es.fit gives its mode")
     if not model._holes:
         raise ValueError(f"{model!r} has nothing to estimate; put a prior in a parameter's place")
     if prior is None and bare:

@@ -1,6 +1,6 @@
 """A univariate model's log posterior, at many points at once, in coordinates that have no bounds."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from estimand.numerics.types import Array, Value
 Terms = list[tuple[Term, float]]
 LogPrior = Callable[[Mapping[str, Array]], Value]
 
+_BLOCK_ROWS = 1024
 # On some scale these have only a place and a width. Each takes Jeffreys' prior for itself: flat, or flat in its log.
 _PLACES_AND_WIDTHS = {"Normal", "LogNormal", "HalfNormal", "Cauchy", "Laplace", "Logistic", "Gumbel", "StudentT"}
 _PLACES_AND_WIDTHS |= {"Weibull", "LogLogistic", "Pareto"}
@@ -47,10 +48,20 @@ def merged(terms: Terms) -> Terms:
     return found
 
 
+def _blocks(term: Term) -> Iterator[Term]:
+    def cut(value: Value) -> Value:
+        return value[span] if np.ndim(value) else value
+
+    for span in spans(len(term.weights), _BLOCK_ROWS):  # noqa: B007
+        held = {name: cut(value) for name, value in term.held.items()}
+        yield Term(term.kind, tuple(map(cut, term.columns)), cut(term.weights), False, held)
+
+
 def terms_loglik(model: Any, terms: Terms, values: Mapping[str, Array]) -> Array:
     total = np.zeros(len(next(iter(values.values()))))
-    for term, step in terms:
-        for span in spans(len(total), max(BLOCK // 4 // len(term.weights), 1)):
+    # Blocks have many points as well as many rows, so that what depends on a row alone is seldom computed again.
+    for term, step in ((part, step) for whole, step in terms for part in _blocks(whole)):
+        for span in spans(len(total), BLOCK // 2 // len(term.weights)):
             member = model._trusted(term.held | {n: v[span, None] for n, v in values.items()}, model._spelling)
             if term.kind is Kind.SUMMARY:
                 wraps = enumerate(statistic.wrap for statistic in model._statistics())
