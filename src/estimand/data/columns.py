@@ -17,10 +17,24 @@ def is_missing(value: Any) -> bool:
     return unequal is value if type(unequal).__name__ == "NAType" else bool(np.all(unequal))
 
 
+def is_lazy(data: Any) -> bool:
+    """Whether the rows are in scanned files or Dask partitions."""
+    return hasattr(type(data), "__dask_graph__") or hasattr(type(data), "_is_scanned")
+
+
+def needs_memory(what: str = "this") -> DataError:
+    return DataError(
+        f"{what} needs all the rows in memory at once, so it cannot be streamed or distributed. If they fit, pass "
+        "data.collect() from es.scan, or data.compute() from Dask; if not, use a sample of them"
+    )
+
+
 def as_column(data: Any, what: str = "the data") -> Array:
     """A one-dimensional array of any type."""
     if type(data) is np.ndarray and data.ndim == 1:
         return data
+    if is_lazy(data):
+        raise needs_memory()
     if isinstance(data, Mapping | Set | str | bytes):
         raise DataError(f"{what} must be a column of values, not a {type(data).__name__}")
     if isinstance(data, np.ma.MaskedArray):

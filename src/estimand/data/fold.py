@@ -2,9 +2,10 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +20,7 @@ SMALL_BLOCK = 1 << 13
 
 _BLOCKS_PER_TASK = 4
 _MAX_THREADS = 8
+_IN_TASK = ContextVar("in_task", default=False)
 
 
 def spans(length: int, size: int) -> Iterator[slice]:
@@ -42,15 +44,37 @@ def fold(
 
     def run(task: slice) -> T:
         blocks = (slice(task.start + s.start, task.start + s.stop) for s in spans(task.stop - task.start, block))
-        with np.errstate(all="ignore"):
-            return functools.reduce(merge, map(summarise, blocks))
+        return functools.reduce(merge, map(summarise, blocks))
 
-    tasks = list(spans(length, block if block >= LONG_BLOCK else block * _BLOCKS_PER_TASK))
+    return fold_tasks(list(spans(length, block if block >= LONG_BLOCK else block * _BLOCKS_PER_TASK)), run, merge, threaded)
+
+
+def fold_tasks(tasks: Sequence[Any], run: Callable[[Any], T], merge: Callable[[T, T], T], threaded: bool = True, on_exit: Callable[[], Any] = bool) -> T:
+    """Merge the tasks' results in order.
+
+    An error or an interrupt drops the tasks that have not begun, and `on_exit` can tell the others to stop.
+    """
     with np.errstate(all="ignore"):
-        if not threaded or len(tasks) == 1 or thread_count() == 1:
+        if not threaded or len(tasks) == 1 or _IN_TASK.get() or thread_count() == 1:
             return functools.reduce(merge, map(run, tasks))
         pool = ThreadPoolExecutor(thread_count())
         try:
-            return functools.reduce(merge, pool.map(run, tasks))
+            return functools.reduce(merge, pool.map(functools.partial(as_task, run), tasks))
         finally:
+            on_exit()
             pool.shutdown(cancel_futures=True)
+
+
+def as_task(work: Callable[..., T], *arguments: Any) -> T:
+    """Run `work` as one of many at once, so that its own folds start no more threads."""
+    token = _IN_TASK.set(True)
+    try:
+        with np.errstate(all="ignore"):
+            return work(*arguments)
+    finally:
+        _IN_TASK.reset(token)
+
+
+def or_none(merge: Callable[[T, T], T]) -> Callable[[Any, Any], Any]:
+    """A merge that takes None as the summary of no rows."""
+    return lambda a, b: b if a is None else a if b is None else merge(a, b)

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from estimand.data.columns import as_numbers, check_weights, per_row, same_length
+from estimand.data.columns import as_numbers, check_weights, is_lazy, needs_memory, per_row, same_length
 from estimand.data.fold import SMALL_BLOCK, fold
 from estimand.data.rows import Rows
 from estimand.errors import DataError
@@ -67,7 +67,7 @@ def labels_of(data: Any) -> Names:
     return as_names(data.keys()) if hasattr(data, "keys") else None
 
 
-def _chosen(names: Names, wanted: Names) -> Names:
+def chosen_names(names: Names, wanted: Names) -> Names:
     if names is None or wanted is None:
         return names
     if absent := [name for name in wanted if name not in names]:
@@ -94,6 +94,8 @@ def as_table(data: Any, wanted: Names = None) -> tuple[Array, Names]:
     """
     if type(data) is np.ndarray and data.dtype.kind in "biuf":
         return data, None
+    if is_lazy(data):
+        raise needs_memory()
     if isinstance(data, Iterator):
         data = list(data)
     if isinstance(data, list) and data and isinstance(data[0], Mapping):
@@ -103,7 +105,7 @@ def as_table(data: Any, wanted: Names = None) -> tuple[Array, Names]:
     labels = labels_of(data)
     if labels is None and wanted and hasattr(type(data), "columns") and all(isinstance(n, int) for n in wanted):
         labels = tuple(data.columns)  # numbers that are names after all
-    names = _chosen(labels, wanted)
+    names = chosen_names(labels, wanted)
     if names is not None and not (names == labels and _is_plain_frame(data)):
         columns = [data[name] for name in names]
         if np.isscalar(columns[0]) or columns[0] is None:
@@ -205,6 +207,12 @@ class Block(NamedTuple):
         return self.take(~np.isnan(self.columns).any(axis=0)) if np.isnan(self.columns.sum()) else self
 
 
+def check_width(found: int, names: Names, width: int | None) -> None:
+    width = len(names) if names else width
+    if width not in (None, found):
+        raise DataError(f"the model has {width} dimensions, but the data has {found} columns")
+
+
 class _IncompleteError(Exception):
     pass
 
@@ -216,10 +224,16 @@ class Matrix:
     values: Array
     weights: Array | None = None
     names: Names = None
+    # Whether the rows are in files or on other machines, where only the folds reach them.
+    streamed: ClassVar[bool] = False
 
     @classmethod
     def read(cls, data: Any, weights: Any = None, names: Names = None, width: int | None = None) -> "Matrix":
         """Check a table's shape and weights. `names` and `width` are what the model expects, if it says."""
+        if type(data) is not np.ndarray and is_lazy(data):
+            from estimand.data.streamed_matrix import streamed_matrix
+
+            return streamed_matrix(data, weights, names, width)
         values, found = as_table(data, names)
         if values.ndim == 1 and width == 1:
             values = values[:, None]
@@ -228,17 +242,21 @@ class Matrix:
         if values.ndim != 2:
             hint = "; a single observation x is given as [x]" * (values.ndim == 1)
             raise DataError(f"the data must have one row for each observation, not the shape {values.shape}{hint}")
-        width = len(names) if names else width
-        if width not in (None, values.shape[1]):
-            raise DataError(f"the model has {width} dimensions, but the data has {values.shape[1]} columns")
+        check_width(values.shape[1], names, width)
+        matrix = cls.weighted(values, weights, found or names)
+        if matrix.weights is not None and not matrix.weights.any():
+            raise DataError("every weight is zero, so there is nothing to fit")
+        return matrix
+
+    @classmethod
+    def weighted(cls, values: Array, weights: Any, names: Names) -> "Matrix":
+        """A row whose weight is missing becomes a missing row."""
         if weights is not None:
             weights = per_row(weights, len(values), "the weights").astype(float, copy=False)
             check_weights(weights)
             if (unknown := np.isnan(weights)).any():
                 values, weights = np.where(unknown[:, None], np.nan, values), np.where(unknown, 1.0, weights)
-            if not weights.any():
-                raise DataError("every weight is zero, so there is nothing to fit")
-        return cls(values, weights, found or names)
+        return cls(values, weights, names)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -250,6 +268,30 @@ class Matrix:
     @property
     def total_weight(self) -> float:
         return float(len(self) if self.weights is None else self.weights.sum())
+
+    @property
+    def size(self) -> int:
+        return len(self) * self.width
+
+    @property
+    def dtype(self) -> Any:
+        return self.values.dtype
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.weights is not None
+
+    def fold_pieces(self, summarise: Callable[["Matrix"], T], merge: Callable[[T, T], T]) -> T:
+        """The fold over pieces that each fit in memory, of which an array is one."""
+        return summarise(self)
+
+    def take(self, rows: Array) -> "Matrix":
+        """The rows with these numbers, which are in order."""
+        return Matrix(self.values.take(rows, axis=0), None if self.weights is None else self.weights[rows], self.names)
+
+    def where(self, keep: Callable[["Matrix"], Array]) -> "Matrix":
+        """The rows that `keep` marks."""
+        return self.take(np.flatnonzero(keep(self)))
 
     def copy(self) -> "Matrix":
         weights = None if self.weights is None else self.weights.copy()

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.columns import as_numbers, check_weights, is_number, per_row, refuse_first
-from estimand.data.fold import LONG_BLOCK, SMALL_BLOCK, fold, spans
+from estimand.data.columns import as_numbers, check_weights, is_lazy, is_number, per_row, refuse_first
+from estimand.data.fold import LONG_BLOCK, SMALL_BLOCK, fold, or_none, spans
 from estimand.data.rows import Lattice, Rows
 from estimand.errors import DataError
 from estimand.numerics.types import Array, Value
@@ -44,6 +44,9 @@ class Extent(NamedTuple):
 class Sample:
     """Values with their weights, censoring, truncation and rounding. Missing and weightless rows are left out."""
 
+    # Whether the rows are in files or on other machines, where only `fold` reaches them.
+    streamed = False
+
     def __init__(self, source: Rows, resolution: float | None = None) -> None:
         if not len(source):
             raise DataError("the data is empty")
@@ -71,25 +74,20 @@ class Sample:
         """From the arguments that users give to `fit`. A sample that has been read already is returned as it is."""
         if isinstance(data, Sample):
             return data
-        rows = Rows(data.lower, data.upper) if isinstance(data, Censored) else Rows(as_numbers(data))
-        if rows.upper is not None and np.array_equal(rows.x, rows.upper, equal_nan=True):
-            rows.upper = None
-        if weights is not None:
-            rows.weights = per_row(weights, len(rows), "weights")
-        if truncated is not None:
-            rows.window = _window(truncated, len(rows))
-        if held:
-            rows.held = {name: per_row(column, len(rows), name) for name, column in held.items()}
         if resolution is not None and not (is_number(resolution) and 0 < resolution < math.inf):
             raise DataError(f"resolution is the step that the data were rounded to, so it cannot be {resolution!r}")
-        return cls(rows, resolution and float(resolution))
+        if type(data) is not np.ndarray and is_lazy(data):
+            from estimand.data.streamed import streamed_sample
+
+            return streamed_sample(data, weights, truncated, resolution and float(resolution), held)
+        return cls(read_rows(data, weights, truncated, held), resolution and float(resolution))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Sample, (self.source, self.resolution)
 
     def rounded(self, resolution: float | None) -> "Sample":
         """The same rows, taken as rounded to this step. What has been computed from them is shared."""
-        twin = object.__new__(Sample)
+        twin = object.__new__(type(self))
         twin.__dict__ = {**self.__dict__, "resolution": resolution}
         return twin
 
@@ -107,23 +105,10 @@ class Sample:
         if self.rows is not None:
             return summarise(self.rows)
 
-        def one(span: slice) -> tuple[Extent, Any]:
-            raw = self.source.map(lambda column: np.ascontiguousarray(column[span], dtype=float))
-            rows, extent = _clean(raw, span.start)
-            if self.borrowed:
-                extent = extent._replace(checksum=hash(tuple(int(c.view(np.uint64).sum()) for c in raw.columns())))
-            summary = None
-            for part in spans(len(rows), block):
-                summary = either(summary, summarise(rows if block >= len(rows) else rows.take(part)))
-            return extent, summary
-
-        def either(a: Any, b: Any) -> Any:
-            return b if a is None else a if b is None else merge(a, b)
-
         extent, summary = fold(
             len(self.source),
-            one,
-            lambda a, b: (a[0].merge(b[0]), either(a[1], b[1])),
+            lambda span: summarise_span(self.source, span, summarise, merge, block, self.borrowed),
+            with_extent(merge),
             LONG_BLOCK,
             threaded=block > SMALL_BLOCK,
         )
@@ -148,10 +133,13 @@ class Sample:
         """All the rows of a small sample, and a repeatable random choice from a long one."""
         return self.rows or self.remember("pilot", self._draw_pilot)
 
+    def _pilot_rows(self) -> Rows:
+        return self.source.take(pilot_numbers(len(self.source))).map(_own_copy)
+
     def _draw_pilot(self) -> Rows:
-        chosen = np.sort(np.random.default_rng(0).integers(len(self.source), size=_PILOT_ROWS))
+        drawn = self._pilot_rows()
         try:
-            rows = _clean(self.source.take(chosen).map(_own_copy), 0)[0]
+            rows = _clean(drawn, 0)[0]
         except DataError:
             self.fold(len, max)  # names the first bad row, by its real number
             raise
@@ -162,12 +150,8 @@ class Sample:
     def whole(self) -> bool:
         """Whether every exact value is a whole number."""
 
-        def check(rows: Rows) -> bool:
-            off = np.rint(rows.x) != rows.x
-            return not np.count_nonzero(off if rows.upper is None else off & (rows.x == rows.upper))
-
         def check_all() -> bool:
-            return check(self.pilot) and (self.rows is not None or self.fold(check, min))
+            return is_whole(self.pilot) and (self.rows is not None or self.fold(is_whole, min))
 
         return self.source.x.dtype.kind != "f" or self.remember("whole", check_all)
 
@@ -189,10 +173,55 @@ class Sample:
 
     def refuse(self, is_bad: Callable[[Rows], Array], problem: str) -> None:
         """Raise a `DataError` on the first usable row that is bad, if there is one."""
-        for span in spans(len(self.source), LONG_BLOCK):
-            rows = self.source.take(span).map(_own_copy)
-            bad = is_bad(rows) & ~_missing(rows) & (rows.frequencies > 0)
-            refuse_first(bad, np.where(np.isinf(rows.x), rows.high, rows.x), problem, span.start)
+        refuse_rows(self.source, is_bad, problem)
+
+
+def read_rows(data: Any, weights: Any, truncated: Any, held: Mapping[str, Array] | None = None) -> Rows:
+    rows = Rows(data.lower, data.upper) if isinstance(data, Censored) else Rows(as_numbers(data))
+    if rows.upper is not None and np.array_equal(rows.x, rows.upper, equal_nan=True):
+        rows.upper = None
+    if weights is not None:
+        rows.weights = per_row(weights, len(rows), "weights")
+    if truncated is not None:
+        rows.window = read_window(truncated, len(rows))
+    if held:
+        rows.held = {name: per_row(column, len(rows), name) for name, column in held.items()}
+    return rows
+
+
+def summarise_span(
+    source: Rows, span: slice, summarise: Callable[[Rows], T], merge: Callable[[T, T], T], block: int, watched: bool
+) -> tuple[Extent, T | None]:
+    """Check some rows, and summarise the usable ones. Those that are `watched` get a checksum."""
+    raw = source.map(lambda column: np.ascontiguousarray(column[span], dtype=float))
+    rows, extent = _clean(raw, span.start)
+    if watched:
+        extent = extent._replace(checksum=hash(tuple(int(c.view(np.uint64).sum()) for c in raw.columns())))
+    summary, either = None, or_none(merge)
+    for part in spans(len(rows), block):
+        summary = either(summary, summarise(rows if block >= len(rows) else rows.take(part)))
+    return extent, summary
+
+
+def with_extent(merge: Callable[[T, T], T]) -> Callable[[Any, Any], Any]:
+    either = or_none(merge)
+    return lambda a, b: (a[0].merge(b[0]), either(a[1], b[1]))
+
+
+def refuse_rows(source: Rows, is_bad: Callable[[Rows], Array], problem: str) -> None:
+    for span in spans(len(source), LONG_BLOCK):
+        rows = source.take(span).map(_own_copy)
+        bad = is_bad(rows) & ~_missing(rows) & (rows.frequencies > 0)
+        refuse_first(bad, np.where(np.isinf(rows.x), rows.high, rows.x), problem, span.start)
+
+
+def pilot_numbers(length: int) -> Array:
+    return np.sort(np.random.default_rng(0).integers(length, size=_PILOT_ROWS))
+
+
+def is_whole(rows: Rows) -> bool:
+    off = np.rint(rows.x) != rows.x
+    return not np.count_nonzero(off if rows.upper is None else off & (rows.x == rows.upper))
 
 
 def concatenate(*blocks: Rows) -> Rows:
@@ -208,7 +237,7 @@ def _own_copy(column: Array) -> Array:
     return column.astype(float)
 
 
-def _window(truncated: Any, length: int) -> tuple[Value, Value] | None:
+def read_window(truncated: Any, length: int) -> tuple[Value, Value] | None:
     if not isinstance(truncated, tuple | list | np.ndarray) or len(truncated) != 2:
         raise DataError("truncated must be (low, high): each a number, one number for each row, or None if open")
     low = -np.inf if truncated[0] is None else truncated[0]

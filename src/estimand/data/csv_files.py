@@ -1,0 +1,108 @@
+"""CSV files, parsed once: the columns that a fit needs go to a temporary Parquet file, which its passes read."""
+
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from estimand.data.parquet import ParquetFiles, check_unchanged, stamp
+from estimand.errors import DataError
+from estimand.progress import progress
+
+_MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "#N/A"]
+_BATCH_CELLS = 1 << 19
+# A column is of the first of these kinds that reads every one of its cells.
+_KINDS = (
+    "try_cast({number} AS DOUBLE)",
+    "CASE lower({text}) WHEN 'true' THEN true WHEN 'false' THEN false END",
+    "{text}",
+)
+
+
+class CsvFiles:
+    """Columns are matched by name, and their types follow from all of their cells."""
+
+    def __init__(self, paths: Sequence[str], options: Mapping[str, Any]) -> None:
+        self.paths, self._options, self._stamps = list(paths), dict(options), [stamp(path) for path in paths]
+        self._copies: list[ParquetFiles] = []
+        self._lock = threading.Lock()
+        with self._table() as table:
+            self.names = list(table.columns)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_copies", "_lock")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _copies=[], _lock=threading.Lock())
+
+    @contextmanager
+    def _table(self) -> Iterator[Any]:
+        import duckdb
+
+        options = {"na_values": _MISSING, "union_by_name": len(self.paths) > 1, **self._options, "all_varchar": True}
+        try:
+            with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+                connection.execute("SET enable_progress_bar = false")
+                yield connection.read_csv(self.paths, **options)  # type: ignore[arg-type]
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            detail = " ".join(str(error).split("Possible")[0].split())
+            raise DataError(f"cannot read {self.paths[0]}{' and others' * (len(self.paths) > 1)}: {detail}") from None
+
+    def holding(self, names: Sequence[str]) -> ParquetFiles:
+        """A copy with these columns, which lasts as long as anything refers to it or to this scan."""
+        with self._lock:
+            for path, before in zip(self.paths, self._stamps, strict=True):
+                check_unchanged(path, before)
+            if not any(set(names) <= set(copy.names) for copy in self._copies):
+                self._copies.append(self._copied(names))
+            return next(copy for copy in self._copies if set(names) <= set(copy.names))
+
+    def _copied(self, names: Sequence[str]) -> ParquetFiles:
+        folder, kinds = tempfile.TemporaryDirectory(prefix="estimand-"), dict.fromkeys(names, 0)
+        path = os.path.join(folder.name, "columns.parquet")
+        try:
+            with self._table() as table:
+                while (whole := self._write(table, kinds, path)) is None:
+                    pass
+            copy = ParquetFiles([path], whole)
+        except BaseException:
+            folder.cleanup()
+            raise
+        weakref.finalize(copy, folder.cleanup)
+        return copy
+
+    def _write(self, table: Any, kinds: dict[str, int], path: str) -> list[str] | None:
+        """Returns the columns of whole numbers; or None, with `kinds` moved on, if a cell is not of its kind."""
+        selected = []
+        for name, kind in kinds.items():
+            text = '"' + name.replace('"', '""') + '"'
+            number = f"replace({text}, ',', '.')" if self._options.get("decimal") == "," else text
+            selected += [_KINDS[kind].format(text=text, number=number), f"{text} IS NOT NULL"]
+        chosen = table.project(", ".join(f"{value} AS c{place}" for place, value in enumerate(selected)))
+        reader = chosen.to_arrow_reader(max(_BATCH_CELLS // len(kinds), 1 << 14))
+        schema = pa.schema(zip(kinds, reader.schema.types[::2], strict=True))
+        whole = [name for name, kind in kinds.items() if kind == 0]
+        texts = [name for name, kind in kinds.items() if kind == len(_KINDS) - 1]
+        settings = {"use_dictionary": texts, "compression": "none", "write_statistics": False}
+        with reader, pq.ParquetWriter(path, schema, **settings) as writer, progress(None, "parsing rows") as advance:
+            for batch in reader:
+                values = dict(zip(kinds, batch.columns[::2], strict=True))
+                pairs = zip(kinds, batch.columns[1::2], strict=True)
+                if unread := [name for name, filled in pairs if filled.true_count > len(batch) - values[name].null_count]:
+                    kinds.update({name: kinds[name] + 1 for name in unread})
+                    return None
+                whole = [name for name in whole if _is_whole(values[name].to_numpy(zero_copy_only=False))]
+                writer.write_batch(pa.record_batch(list(values.values()), schema=schema))
+                advance(len(batch))
+        return whole
+
+
+def _is_whole(values: Any) -> bool:
+    return bool(np.all((np.rint(values) == values) & (np.abs(values) <= 2.0**53)))

@@ -1,0 +1,120 @@
+"""Parquet files as stretches of row groups, each read in batches of bounded size."""
+
+import functools
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from estimand.data.fold import LONG_BLOCK
+from estimand.errors import DataError
+
+_STRETCH_ROWS = 1 << 21
+_BATCH_CELLS = 1 << 21
+_FEWEST_BATCH_ROWS = 1 << 10
+# With a buffer, a column is read page by page, and a huge row group takes no more memory than a small one.
+_BUFFER_BYTES = 1 << 16
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+class Stretch(NamedTuple):
+    """Neighbouring row groups of a file. `start` is its first row's number among those of all the files."""
+
+    path: str
+    stamp: tuple[int, int]
+    groups: range
+    start: int
+    length: int
+
+
+def is_parquet(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(4) == b"PAR1"
+
+
+def stamp(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
+
+
+def check_unchanged(path: str, before: tuple[int, int]) -> None:
+    if not os.path.exists(path) or stamp(path) != before:
+        raise DataError(f"{path} has changed since it was scanned; scan it again")
+
+
+@functools.lru_cache(maxsize=16)
+def _footer(path: str, stamp: tuple[int, int]) -> Any:
+    try:
+        return pq.read_metadata(path)
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(f"cannot read {path}: {error}") from error
+
+
+def _folder_columns(paths: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """The columns that are spelled in folders' names, as in year=2024/, with each file's value."""
+    columns: dict[str, dict[str, Any]] = {}
+    for path in paths:
+        for name, equals, value in (folder.partition("=") for folder in Path(path).parent.parts):
+            if equals and name and value != _HIVE_NULL:
+                columns.setdefault(name, {})[path] = unquote(value)
+    for values in columns.values():
+        if all(value.removeprefix("-").isdecimal() for value in values.values()):
+            values.update({path: int(value) for path, value in values.items()})
+    return columns
+
+
+def _plain(column: Any) -> Any:
+    """Numbers as a NumPy array with NaN for nulls, and anything else as a pandas Series."""
+    kind = column.type
+    if pa.types.is_decimal(kind) or pa.types.is_null(kind) or (pa.types.is_boolean(kind) and column.null_count):
+        column = column.cast(kind := pa.float64())
+    if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        return column.to_numpy(zero_copy_only=False)
+    return column.to_pandas()
+
+
+class ParquetFiles:
+    """Columns are matched by name, and are missing in the rows of a file that lacks them."""
+
+    def __init__(self, paths: Sequence[str], whole: Sequence[str] = ()) -> None:
+        """The `whole` columns are stored as floats, and served as integers."""
+        self.paths, self._whole, self._from_folders = list(paths), whole, _folder_columns(paths)
+        self.stretches: list[Stretch] = []
+        self.length, names = 0, dict[str, None]()
+        for path in paths:
+            footer = _footer(path, seen := stamp(path))
+            names |= dict.fromkeys(footer.schema.to_arrow_schema().names)
+            first = rows = 0
+            for group in range(1, footer.num_row_groups + 1):
+                rows += footer.row_group(group - 1).num_rows
+                if rows >= _STRETCH_ROWS or (rows and group == footer.num_row_groups):
+                    self.stretches.append(Stretch(path, seen, range(first, group), self.length, rows))
+                    first, rows, self.length = group, 0, self.length + rows
+        # pandas stores an unnamed index as a column.
+        self.names = [name for name in names | self._from_folders if not name.startswith("__index_level_")]
+
+    def holding(self, names: Sequence[str]) -> "ParquetFiles":
+        return self
+
+    def batches(self, stretch: Stretch, names: Sequence[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Each batch's first row number and its columns."""
+        path, start = stretch.path, stretch.start
+        check_unchanged(path, stretch.stamp)
+        size = min(max(_BATCH_CELLS // max(len(names), 1), _FEWEST_BATCH_ROWS), LONG_BLOCK)
+        footer = _footer(path, stretch.stamp)
+        try:
+            with pq.ParquetFile(path, metadata=footer, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
+                stored = set(names).intersection(file.schema_arrow.names)
+                for batch in file.iter_batches(size, stretch.groups, list(stored), use_threads=False):
+                    columns = {name: _plain(batch[name]) for name in stored}
+                    for name in set(names) - stored:
+                        columns[name] = np.full(len(batch), self._from_folders.get(name, {}).get(path, np.nan))
+                    yield start, columns | {name: columns[name].astype(np.int64) for name in self._whole if name in stored}
+                    start += len(batch)
+        except (pa.ArrowException, OSError) as error:
+            raise DataError(f"cannot read {path}: {error}") from error

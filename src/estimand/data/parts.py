@@ -1,0 +1,132 @@
+"""Rows that are not in memory, as pieces that are: the batches of scanned files, or Dask's partitions."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from estimand.data.columns import is_lazy, is_number, needs_memory
+from estimand.data.fold import or_none
+from estimand.errors import DataError
+from estimand.numerics.types import Array
+
+T = TypeVar("T")
+
+
+class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
+    """A column that is read piece by piece. Arithmetic and NumPy's ufuncs give another."""
+
+    _is_scanned = True
+    ndim = 1
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return Derived(ufunc, *inputs) if method == "__call__" and ufunc.nout == 1 and not options else NotImplemented
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        raise needs_memory()
+
+    def __bool__(self) -> bool:
+        raise TypeError("a scanned column is neither true nor false; combine conditions with & and |")
+
+    def collect(self) -> Any:
+        """All the rows, in memory."""
+        return np.concatenate(Parts(Derived(np.asarray, self)).fold(lambda piece, start: [piece], list.__iadd__) or [[]])
+
+
+class Derived(Lazy):
+    """`function` of each piece of the arguments that are lazy, and of the others as they are."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self.function, self.arguments = function, arguments
+
+    def __repr__(self) -> str:
+        return f"{getattr(self.function, '__name__', 'function')}({', '.join(map(repr, self.arguments))})"
+
+
+class Source(Protocol):
+    """Some columns or tables with the same rows."""
+
+    @property
+    def length(self) -> int: ...
+
+    def fold(self, summarise: Callable[[Sequence[Any], int], T], merge: Callable[[T, T], T]) -> T | None:
+        """`summarise` takes a piece of each and the number of its first row. There is no summary of no rows."""
+
+
+class _Slot(NamedTuple):
+    number: int
+
+
+def _with_slots(node: Any, leaves: list[Any]) -> Any:
+    if isinstance(node, Derived):
+        return Derived(node.function, *(_with_slots(argument, leaves) for argument in node.arguments))
+    if not is_lazy(node):
+        return node
+    if not any(leaf is node for leaf in leaves):
+        leaves.append(node)
+    return _Slot([leaf is node for leaf in leaves].index(True))
+
+
+def _evaluate(node: Any, pieces: Sequence[Any]) -> Any:
+    if isinstance(node, Derived):
+        return node.function(*(_evaluate(argument, pieces) for argument in node.arguments))
+    return pieces[node.number] if isinstance(node, _Slot) else node
+
+
+def _summarise(tree: Derived, summarise: Callable[[Any, int], T], pieces: Sequence[Any], start: int) -> T:
+    try:
+        return summarise(_evaluate(tree, pieces), start)
+    except DataError as error:
+        if error.row is None:
+            raise
+        row = start + error.row
+        raise DataError(str(error).replace(f"row {error.row}", f"row {row}", 1), row) from None
+
+
+class Parts:
+    """The pieces of a `Derived` value. A `DataError` about a piece's row gets that row's number in the whole."""
+
+    def __init__(self, value: Derived) -> None:
+        self.value, self._leaves = value, list[Any]()
+        self._tree = _with_slots(value, self._leaves)
+        kinds = {isinstance(leaf, Lazy) for leaf in self._leaves}
+        if len(kinds) > 1:
+            raise DataError("scanned files and Dask collections cannot be mixed in one call")
+        self._source: Source
+        if True in kinds:
+            from estimand.data.scan import Scanned
+
+            self._source = Scanned(self._leaves)
+        else:
+            from estimand.data.partitions import Partitions
+
+            self._source = Partitions(self._leaves)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parts, (self.value,)
+
+    def __len__(self) -> int:
+        return self._source.length
+
+    def fold(self, summarise: Callable[[Any, int], T | None], merge: Callable[[T, T], T]) -> Any:
+        """One pass. `summarise` takes a piece and the number of its first row, and may give None for nothing."""
+        return self._source.fold(functools.partial(_summarise, self._tree, summarise), or_none(merge))
+
+
+def within(numbers: Array, start: int, length: int) -> Array:
+    """Those of some ordered row numbers that are in a piece, counted from its start."""
+    first, last = np.searchsorted(numbers, [start, start + length])
+    return numbers[first:last] - start
+
+
+def alongside(value: Any, what: str) -> Any:
+    """An argument with a value for each row of lazy data."""
+    if value is None or is_number(value) or is_lazy(value):
+        return value
+    raise DataError(f"the data is scanned or on Dask, so {what} must be a column of the same kind, or one number")
+
+
+def column_names(table: Any) -> list[Hashable] | None:
+    """Of a scan or a Dask frame."""
+    return list(table.columns) if table.ndim == 2 and hasattr(table, "columns") else None

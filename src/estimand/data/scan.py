@@ -1,0 +1,162 @@
+"""`scan`: CSV and Parquet files as a table that is read piece by piece."""
+
+import difflib
+import glob
+import os
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from estimand.data.csv_files import CsvFiles
+from estimand.data.fold import fold_tasks
+from estimand.data.parquet import ParquetFiles, Stretch, is_parquet
+from estimand.data.parts import Derived, Lazy, Parts
+from estimand.errors import DataError
+from estimand.numerics.blas_threads import one_blas_thread
+from estimand.progress import progress
+
+T = TypeVar("T")
+_Path = str | os.PathLike[str]
+
+
+class Column(Lazy):
+    """One column of a scan."""
+
+    def __init__(self, files: ParquetFiles | CsvFiles, name: str) -> None:
+        self._files, self.name, self.columns = files, name, [name]
+
+    def __repr__(self) -> str:
+        return f"<column {self.name!r} of {_described(self._files)}>"
+
+    def __eq__(self, other: object) -> Any:
+        return Derived(_equal, self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return 1 - (self == other)
+
+
+def _equal(column: Any, other: Any) -> Any:
+    """1 or 0, and missing where the column is, for text too."""
+    import pandas as pd
+
+    column = pd.Series(column)
+    return (column == other).astype(float).mask(column.isna()).to_numpy()
+
+
+class Scan:
+    """The result of `es.scan`. Index it by a name for a column, or by a list of names for a narrower table."""
+
+    _is_scanned = True
+    ndim = 2
+    __array__ = Lazy.__array__
+
+    def __init__(self, files: ParquetFiles | CsvFiles, columns: Sequence[str]) -> None:
+        self._files, self.columns = files, list(columns)
+
+    @property
+    def shape(self) -> tuple[None, int]:
+        """The number of rows is left unknown, since counting them may take a pass."""
+        return None, len(self.columns)
+
+    def __getitem__(self, names: str | Sequence[str]) -> Any:
+        if not isinstance(names, str | list | tuple):
+            raise TypeError("a scan is indexed by a name or a list of names; to keep some rows, give weights=condition")
+        for name in [names] if isinstance(names, str) else names:
+            if name not in self.columns:
+                close = difflib.get_close_matches(str(name), self.columns, n=1)
+                hint = f"did you mean {close[0]!r}?" if close else f"its columns are {self.columns!r:.200}"
+                raise DataError(f"the data has no column {name!r}; {hint}")
+        return Column(self._files, names) if isinstance(names, str) else Scan(self._files, names)
+
+    def __iter__(self) -> Any:
+        return iter(self.columns)
+
+    def collect(self) -> Any:
+        """All the rows, as a pandas frame."""
+        import pandas as pd
+
+        pieces = Parts(Derived(pd.DataFrame, self)).fold(lambda piece, start: [piece], list.__iadd__)
+        return pd.concat(pieces, ignore_index=True) if pieces else pd.DataFrame(columns=self.columns)
+
+    def __repr__(self) -> str:
+        return f"<scan of {_described(self._files)}: {', '.join(self.columns)}>"
+
+
+def _described(files: ParquetFiles | CsvFiles) -> str:
+    return files.paths[0] if len(files.paths) == 1 else f"{len(files.paths):,} files"
+
+
+class Scanned:
+    """The fold over some columns and tables of one scan. Threads read and summarise a stretch of a file each."""
+
+    def __init__(self, leaves: Sequence[Column | Scan]) -> None:
+        if any(leaf._files.paths != leaves[0]._files.paths for leaf in leaves):
+            raise DataError("the columns must come from one scan, so that their rows match")
+        self._leaves, self._names = leaves, list(dict.fromkeys(name for leaf in leaves for name in leaf.columns))
+        self._files = leaves[0]._files.holding(self._names)
+        self.length = self._files.length
+
+    def _pieces(self, columns: dict[str, Any]) -> list[Any]:
+        def table(names: list[str]) -> Any:
+            import pandas as pd
+
+            return pd.DataFrame({name: columns[name] for name in names}, copy=False)
+
+        return [columns[leaf.name] if isinstance(leaf, Column) else table(leaf.columns) for leaf in self._leaves]
+
+    def fold(self, summarise: Callable[[Sequence[Any], int], T], merge: Callable[[T, T], T]) -> T | None:
+        stopped = threading.Event()
+
+        def run(stretch: Stretch) -> tuple[Any, int]:
+            summary: Any = None
+            for start, columns in self._files.batches(stretch, self._names):
+                if stopped.is_set():
+                    break
+                summary = merge(summary, summarise(self._pieces(columns), start))
+            return summary, stretch.length
+
+        def counted(first: tuple[Any, int], second: tuple[Any, int]) -> tuple[Any, int]:
+            advance(first[1] + second[1])
+            return merge(first[0], second[0]), 0
+
+        if not self.length:
+            return None
+        with progress(self.length, "reading rows") as advance, one_blas_thread():
+            return fold_tasks(self._files.stretches, run, counted, on_exit=stopped.set)[0]
+
+
+def _matches(pattern: str) -> list[str]:
+    pattern = os.path.expanduser(pattern)
+    found = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
+    paths: list[Path] = []
+    for path in map(Path, found):
+        if path.is_dir():
+            # Spark and others leave markers such as _SUCCESS and .crc files beside the data.
+            paths += [p for p in path.rglob("*") if not any(n[0] in "._" for n in p.relative_to(path).parts)]
+        else:
+            paths.append(path)
+    if not (files := sorted({str(path.absolute()) for path in paths if path.is_file()})):
+        raise FileNotFoundError(f"no file matches {pattern!r}")
+    return files
+
+
+def scan(paths: _Path | Iterable[_Path], **csv_options: Any) -> Scan:
+    """Open CSV or Parquet files as one table, which fits read piece by piece and never hold in memory.
+
+    Args:
+        paths: A file, a folder, a pattern such as `"logs/**/*.parquet"`, or a list of them.
+        csv_options: For `duckdb.read_csv`, where its guess is wrong: `sep`, `decimal`, `header`, `names`,
+            `skiprows`, `na_values`, `encoding` and others.
+    """
+    patterns = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    found = list(dict.fromkeys(path for pattern in patterns for path in _matches(os.fspath(pattern))))
+    if not found:
+        raise ValueError("scan needs at least one path")
+    kinds = set(map(is_parquet, found))
+    if len(kinds) > 1:
+        raise DataError(f"{min(found, key=is_parquet)} is not Parquet, as other files are; narrow the pattern")
+    if True in kinds and csv_options:
+        raise TypeError(f"{', '.join(csv_options)} is for CSV files, and these are Parquet")
+    files = ParquetFiles(found) if True in kinds else CsvFiles(found, csv_options)
+    return Scan(files, files.names)

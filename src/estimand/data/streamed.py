@@ -1,0 +1,158 @@
+"""A `Sample` whose rows are in scanned files or Dask partitions."""
+
+import functools
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from estimand.data.censored import Censored
+from estimand.data.columns import needs_memory
+from estimand.data.fold import LONG_BLOCK, SMALL_BLOCK, spans
+from estimand.data.parts import Derived, Parts, alongside, within
+from estimand.data.rows import Rows
+from estimand.data.sample import (
+    COPY_LIMIT,
+    Extent,
+    Sample,
+    concatenate,
+    is_whole,
+    pilot_numbers,
+    read_rows,
+    read_window,
+    refuse_rows,
+    summarise_span,
+    with_extent,
+)
+from estimand.errors import DataError
+from estimand.numerics.types import Array
+
+T = TypeVar("T")
+# Changes a piece, given the number of its first row.
+Change = Callable[[Rows, int], Rows]
+
+
+class Elsewhere:
+    """Stands for a column that is not in memory, and refuses any use of its values."""
+
+    ndim = 1
+
+    def __init__(self, length: int) -> None:
+        self.shape = (length,)
+
+    def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise needs_memory()
+
+    __getitem__ = __iter__ = astype = take = __array__
+
+
+def _read(data: Any, weights: Any, low: Any, high: Any) -> Rows:
+    rows = read_rows(data, weights, (low, high))
+    # Every piece has the same columns, even one in which nothing is censored.
+    return replace(rows, upper=data.upper) if isinstance(data, Censored) else rows
+
+
+def streamed_sample(
+    data: Any, weights: Any, truncated: Any, resolution: float | None, held: Mapping[str, Array] | None
+) -> Sample:
+    if held:
+        raise needs_memory(f"giving {next(iter(held))} row by row")
+    if data.ndim == 2 and data.shape[1] != 1:
+        raise DataError(f"the data must be one column, but it has {data.shape[1]}; choose one, as in data['name']")
+    by_row = isinstance(truncated, tuple | list) and len(truncated) == 2 and any(map(np.ndim, truncated))
+    window = None if by_row or truncated is None else read_window(truncated, 0)
+    ends = [alongside(end, "each end of truncated") for end in truncated] if by_row else window or (None, None)
+    parts = Parts(Derived(_read, data, alongside(weights, "weights"), *ends))
+    if not len(parts):
+        raise DataError("the data is empty")
+    column: Any = Elsewhere(len(parts))
+    is_censored = getattr(getattr(data, "function", None), "__qualname__", "").startswith("Censored")
+    outline = Rows(
+        column, column if is_censored else None, None if weights is None else column, (column, column) if by_row else window
+    )
+    sample = StreamedSample(parts, outline, resolution)
+    return sample if len(parts) > SMALL_BLOCK else Sample(sample.fetched(), resolution)
+
+
+class StreamedSample(Sample):
+    """`source` says only which columns there are. The first pass, whatever it is for, also draws the pilot."""
+
+    streamed = borrowed = True
+    rows = None
+
+    def __init__(self, parts: Parts, outline: Rows, resolution: float | None, change: Change | None = None) -> None:
+        self._parts, self.source, self.resolution, self._change = parts, outline, resolution, change
+        self.plain = outline.upper is None and not outline.has_row_windows
+        self._cache, self._extent = {}, None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StreamedSample, (self._parts, self.source, self.resolution, self._change)
+
+    def _for_workers(self) -> dict[str, Any]:
+        return vars(self) | {"_cache": {}}
+
+    def changed(self, change: Change) -> "StreamedSample":
+        """With each piece changed, in its values but not in its length or its columns."""
+        assert self._change is None
+        return StreamedSample(self._parts, self.source, self.resolution, change)
+
+    def _over_pieces(self, summarise: Callable[[Rows, int], Any], merge: Callable[[Any, Any], Any]) -> Any:
+        change = self._change
+        return self._parts.fold(lambda rows, start: summarise(change(rows, start) if change else rows, start), merge)
+
+    def fold(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T], block: int = LONG_BLOCK) -> T:
+        merge_checked = with_extent(merge)
+        chosen = None if "survey" in self._cache else pilot_numbers(len(self.source))
+
+        def one(rows: Rows, start: int) -> tuple[Any, list[Rows], bool]:
+            blocks = (summarise_span(rows, s, summarise, merge, block, False) for s in spans(len(rows), LONG_BLOCK))
+            checked = functools.reduce(merge_checked, blocks)
+            if chosen is None:
+                return checked, [], True
+            return checked, [rows.take(within(chosen, start, len(rows))).map(lambda c: c.astype(float))], _all_whole(rows)
+
+        (extent, summary), drawn, whole = self._over_pieces(
+            one, lambda a, b: (merge_checked(a[0], b[0]), operator.iadd(a[1], b[1]), a[2] and b[2])
+        )
+        self._accept(extent)
+        if chosen is not None:
+            self._cache["survey"] = extent, concatenate(*drawn), whole
+        return summary
+
+    def _survey(self) -> tuple[Extent, Rows, bool]:
+        if "survey" not in self._cache:
+            self.fold(len, max)
+        return self._cache["survey"]
+
+    @property
+    def extent(self) -> Extent:
+        return self._survey()[0]
+
+    def _pilot_rows(self) -> Rows:
+        return self._survey()[1]
+
+    @property
+    def whole(self) -> bool:
+        return self._survey()[2]
+
+    def fetched(self) -> Rows:
+        """Every row, usable or not."""
+        rows = concatenate(*self._over_pieces(lambda rows, start: [rows], operator.iadd))
+        return replace(rows, upper=None) if np.array_equal(rows.x, rows.high, equal_nan=True) else rows
+
+    def gathered(self) -> Rows:
+        if self.extent.rows > COPY_LIMIT:
+            raise needs_memory(f"beyond {COPY_LIMIT:,} rows, this")
+        return super().gathered()
+
+    def refuse(self, is_bad: Callable[[Rows], Array], problem: str) -> None:
+        self._over_pieces(lambda rows, start: refuse_rows(rows, is_bad, problem), max)
+
+
+def _all_whole(rows: Rows) -> bool:
+    if rows.x.dtype.kind != "f":
+        return True
+    # A fraction usually turns up at once.
+    return all(is_whole(part.take(~np.isnan(part.x) & (part.frequencies > 0))) for part in (rows.take(slice(64)), rows))

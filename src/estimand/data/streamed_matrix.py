@@ -1,0 +1,125 @@
+"""A `Matrix` whose rows are in scanned files or Dask partitions."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from estimand.data.columns import needs_memory
+from estimand.data.fold import SMALL_BLOCK
+from estimand.data.matrix import Block, Matrix, Names, as_names, as_table, check_width, chosen_names
+from estimand.data.parts import Derived, Parts, alongside, column_names, within
+from estimand.data.sample import COPY_LIMIT
+from estimand.errors import DataError
+from estimand.numerics.types import Array
+
+T = TypeVar("T")
+
+
+def _read(data: Any, weights: Any, names: Names) -> Matrix:
+    values = as_table(np.asarray(data)[:, None] if data.ndim == 1 else data)[0]
+    return Matrix.weighted(values, weights, names)
+
+
+def _joined(pieces: list[Matrix]) -> Matrix:
+    weights = None if pieces[0].weights is None else np.concatenate([piece.weights for piece in pieces])
+    return Matrix(np.concatenate([piece.values for piece in pieces]), weights, pieces[0].names)
+
+
+def streamed_matrix(data: Any, weights: Any, names: Names, width: int | None) -> Matrix:
+    if data.ndim == 1 and width != 1:
+        raise DataError("the data must be a table with one row for each observation, not one column")
+    found = chosen_names(as_names(column_names(data)), names)
+    data = data[list(found)] if found else data
+    columns = 1 if data.ndim == 1 else data.shape[1]
+    check_width(columns, names, width)
+    parts = Parts(Derived(_read, data, alongside(weights, "weights"), found or names))
+    if not len(parts) * columns:
+        raise DataError("the data is empty")
+    matrix = StreamedMatrix(parts, len(parts), columns, found or names, weights is not None)
+    if not matrix.total_weight:
+        raise DataError("every weight is zero, so there is nothing to fit")
+    return matrix if len(parts) > SMALL_BLOCK else matrix.copy()
+
+
+class StreamedMatrix(Matrix):
+    """`values` and `weights` fetch the rows if they are few, and refuse if not."""
+
+    streamed = True
+
+    def __init__(
+        self, parts: Parts, length: int, width: int, names: Names, weighted: bool, keep: Callable[..., Array] | None = None
+    ) -> None:
+        vars(self).update(_parts=parts, _length=length, _width=width, names=names, _weighted=weighted, _keep=keep)
+
+    _parts: Parts
+    _length: int
+    _width: int
+    _weighted: bool
+    _keep: Callable[[Matrix], Array] | None
+
+    def __repr__(self) -> str:
+        return f"StreamedMatrix({len(self)} rows, {self.width} columns)"
+
+    def _for_workers(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_fetched"}
+
+    def __len__(self) -> int:
+        return self._length
+
+    @property
+    def width(self) -> int:
+        return self._width
+
+    @property
+    def is_weighted(self) -> bool:
+        return self._weighted
+
+    @functools.cached_property
+    def total_weight(self) -> float:
+        return self.fold_pieces(lambda piece: piece.total_weight, operator.add) if self._weighted else float(len(self))
+
+    @property
+    def dtype(self) -> Any:
+        """The coarsest type that a pass has met."""
+        return vars(self).get("_dtype", np.dtype(float))
+
+    @functools.cached_property
+    def _fetched(self) -> Matrix:
+        if len(self) > COPY_LIMIT:
+            raise needs_memory(f"beyond {COPY_LIMIT:,} rows, this")
+        return _joined(self.fold_pieces(lambda piece: [piece], operator.iadd))
+
+    values = property(lambda self: self._fetched.values)  # type: ignore[assignment]
+    weights = property(lambda self: self._fetched.weights)  # type: ignore[assignment]
+
+    def copy(self) -> Matrix:
+        return self._fetched
+
+    def fold_pieces(self, summarise: Callable[[Matrix], T], merge: Callable[[T, T], T]) -> T:
+        keep = self._keep
+
+        def one(piece: Matrix, start: int) -> tuple[T, bool] | None:
+            piece = piece.where(keep) if keep else piece
+            return (summarise(piece), piece.dtype == np.float32) if len(piece) else None
+
+        summary, is_single = self._parts.fold(one, lambda a, b: (merge(a[0], b[0]), a[1] or b[1]))
+        vars(self)["_dtype"] = np.dtype(np.float32 if is_single else float)
+        return summary
+
+    def fold(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T], light: bool = False) -> T:
+        return self.fold_pieces(lambda piece: piece.fold(summarise, merge, light), merge)
+
+    def take(self, rows: Array) -> Matrix:
+        """After `where`, the numbers are spread over all the rows, and those that it dropped are left out."""
+        rows = rows if self._keep is None else (rows * (len(self._parts) / len(self))).astype(np.intp)
+        pieces = self._parts.fold(lambda piece, start: [piece.take(within(rows, start, len(piece)))], operator.iadd)
+        return _joined(pieces).where(self._keep) if self._keep else _joined(pieces)
+
+    def where(self, keep: Callable[[Matrix], Array]) -> Matrix:
+        assert self._keep is None
+        length = self.fold_pieces(lambda piece: int(np.count_nonzero(keep(piece))), operator.add)
+        kept = StreamedMatrix(self._parts, length, self.width, self.names, self._weighted, keep)
+        return kept if length > SMALL_BLOCK or not length else kept.copy()
