@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.columns import as_numbers, is_number, per_row, refuse_first
+from estimand.data.columns import as_numbers, is_lazy, is_number, per_row, refuse_first
 from estimand.numerics.types import Array
 
 
 class Censored:
     """Each value lies between `lower` and `upper`. Equal ends are an exact value; open ends are -inf and inf."""
+
+    def __new__(cls, lower: Any = None, upper: Any = None) -> Any:
+        return _piece_by_piece(cls, lower, upper) if is_lazy(lower) or is_lazy(upper) else super().__new__(cls)
 
     def __init__(self, lower: Any, upper: Any) -> None:
         length = len(as_numbers(upper if is_number(lower) else lower, "the ends of the intervals"))
@@ -29,12 +32,16 @@ class Censored:
     @classmethod
     def right(cls, values: Any, observed: Any) -> "Censored":
         """Where `observed` is false, the true value is at least the one given: a unit that had not yet failed."""
+        if is_lazy(values):
+            return _piece_by_piece(cls.right, values, observed)
         values, seen = _with_flags(values, observed)
         return cls(values, np.where(seen, values, values + np.inf))
 
     @classmethod
     def left(cls, values: Any, observed: Any) -> "Censored":
         """Where `observed` is false, the true value is at most the one given: a reading below a detection limit."""
+        if is_lazy(values):
+            return _piece_by_piece(cls.left, values, observed)
         values, seen = _with_flags(values, observed)
         return cls(np.where(seen, values, values - np.inf), values)
 
@@ -43,6 +50,12 @@ class Censored:
 
     def __repr__(self) -> str:
         return f"Censored({len(self)} rows, {np.count_nonzero(self.lower == self.upper)} exact)"
+
+
+def _piece_by_piece(make: Any, *columns: Any) -> Any:
+    from estimand.data.parts import LazyCensored, alongside
+
+    return LazyCensored(make, *(alongside(column, "each argument of Censored") for column in columns))
 
 
 def _with_flags(values: Any, observed: Any) -> tuple[Array, Array]:

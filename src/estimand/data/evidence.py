@@ -29,6 +29,18 @@ def summarise(sample: Sample, statistics: tuple[Statistic, ...]) -> list[tuple[V
     return [sample.remember(statistic, lambda: statistic.over(sample)) for statistic in statistics]  # noqa: B023
 
 
+def summarise_at_once(sample: Sample, statistics: list[Any]) -> None:
+    """Remember the statistics that merge, from one pass for them all."""
+    wanted = [statistic for statistic in dict.fromkeys(statistics) if hasattr(statistic, "merge")]
+    if len(wanted) > 1:
+        found = sample.fold(
+            lambda rows: [statistic.of(rows) for statistic in wanted],
+            lambda a, b: [statistic.merge(*pair) for statistic, *pair in zip(wanted, a, b, strict=True)],
+        )
+        for statistic, value in zip(wanted, found, strict=True):
+            sample.remember(statistic, lambda: value)  # noqa: B023
+
+
 def summary_terms(
     summaries: list[tuple[Value, Value, Value]], window: tuple[Value, Value] | None, lattice: Lattice | None
 ) -> list[Term]:

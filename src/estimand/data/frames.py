@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.columns import as_column, as_numbers, is_number
+from estimand.data.columns import as_column, as_numbers, is_lazy, is_number, needs_memory
 from estimand.errors import DataError
 from estimand.numerics.types import Array
 
@@ -122,6 +122,8 @@ class Frame:
         data = data._data if isinstance(data, Frame) else data
         self._data: Any = data
         self.names: list[Any]
+        if is_lazy(data):
+            raise needs_memory()
         if _is_pandas(data, "DataFrame"):
             self.names, self.length = list(data.columns), len(data)
         elif isinstance(data, np.ndarray) and data.dtype.names:

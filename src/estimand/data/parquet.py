@@ -68,6 +68,11 @@ def _folder_columns(paths: Sequence[str]) -> dict[str, dict[str, Any]]:
     return columns
 
 
+def _is_text(kind: Any) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
 def _plain(column: Any) -> Any:
     """Numbers as a NumPy array with NaN for nulls, and anything else as a pandas Series."""
     kind = column.type
@@ -85,10 +90,13 @@ class ParquetFiles:
         """The `whole` columns are stored as floats, and served as integers."""
         self.paths, self._whole, self._from_folders = list(paths), whole, _folder_columns(paths)
         self.stretches: list[Stretch] = []
+        self.texts = {name for name, values in self._from_folders.items() if str in map(type, values.values())}
         self.length, names = 0, dict[str, None]()
         for path in paths:
             footer = _footer(path, seen := stamp(path))
-            names |= dict.fromkeys(footer.schema.to_arrow_schema().names)
+            schema = footer.schema.to_arrow_schema()
+            names |= dict.fromkeys(schema.names)
+            self.texts |= {field.name for field in schema if _is_text(field.type)}
             first = rows = 0
             for group in range(1, footer.num_row_groups + 1):
                 rows += footer.row_group(group - 1).num_rows

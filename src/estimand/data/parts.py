@@ -44,6 +44,10 @@ class Derived(Lazy):
         return f"{getattr(self.function, '__name__', 'function')}({', '.join(map(repr, self.arguments))})"
 
 
+class LazyCensored(Derived):
+    """Each piece is a `Censored`."""
+
+
 class Source(Protocol):
     """Some columns or tables with the same rows."""
 
@@ -125,6 +129,11 @@ def alongside(value: Any, what: str) -> Any:
     if value is None or is_number(value) or is_lazy(value):
         return value
     raise DataError(f"the data is scanned or on Dask, so {what} must be a column of the same kind, or one number")
+
+
+def holds_text(column: Any) -> bool:
+    """Whether a column's type is one for labels."""
+    return bool(getattr(column, "is_text", False)) if isinstance(column, Lazy) else getattr(getattr(column, "dtype", None), "kind", "") in ("O", "U", "S", "T")
 
 
 def column_names(table: Any) -> list[Hashable] | None:

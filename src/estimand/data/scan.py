@@ -29,6 +29,10 @@ class Column(Lazy):
     def __repr__(self) -> str:
         return f"<column {self.name!r} of {_described(self._files)}>"
 
+    @property
+    def is_text(self) -> bool:
+        return self.name in self._files.holding([self.name]).texts
+
     def __eq__(self, other: object) -> Any:
         return Derived(_equal, self, other)
 

@@ -11,7 +11,7 @@ import numpy as np
 from estimand.data.censored import Censored
 from estimand.data.columns import needs_memory
 from estimand.data.fold import LONG_BLOCK, SMALL_BLOCK, spans
-from estimand.data.parts import Derived, Parts, alongside, within
+from estimand.data.parts import Derived, LazyCensored, Parts, alongside, within
 from estimand.data.rows import Rows
 from estimand.data.sample import (
     COPY_LIMIT,
@@ -68,7 +68,7 @@ def streamed_sample(
     if not len(parts):
         raise DataError("the data is empty")
     column: Any = Elsewhere(len(parts))
-    is_censored = getattr(getattr(data, "function", None), "__qualname__", "").startswith("Censored")
+    is_censored = isinstance(data, LazyCensored)
     outline = Rows(
         column, column if is_censored else None, None if weights is None else column, (column, column) if by_row else window
     )

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from estimand.data.columns import as_column, check_weights, is_missing, per_row
+from estimand.data.columns import as_column, check_weights, is_lazy, is_missing, per_row
+from estimand.data.levels import count_lazy_levels, in_order
 from estimand.data.sample import Sample
 from estimand.data.sketch import tabulate
 from estimand.errors import DataError, NoEstimateError
@@ -40,6 +41,8 @@ def _count_numbers(sample: Sample) -> tuple[dict[Any, float], int]:
 
 def count_levels(data: Any, weights: Any) -> tuple[dict[Any, float], int]:
     """The total weight of each level, in sorted order, and the number of missing rows."""
+    if is_lazy(data):
+        return count_lazy_levels(data, weights)
     column = data if isinstance(data, Sample) else as_column(data)
     if isinstance(column, Sample) or column.dtype.kind in "biuf":
         totals, missing = _count_numbers(Sample.read(column, weights))
@@ -57,11 +60,7 @@ def count_levels(data: Any, weights: Any) -> tuple[dict[Any, float], int]:
                 counted[level] += weight
     if not counted:
         raise DataError("the data is empty" if not len(column) else "every row is missing or has no weight")
-    try:
-        return dict(sorted(counted.items())), missing
-    except TypeError:
-        kinds = " and ".join(sorted({type(level).__name__ for level in counted}))
-        raise DataError(f"the levels mix {kinds}; convert them to one type") from None
+    return {level: counted[level] for level in in_order(counted)}, missing
 
 
 def align(totals: dict[Any, float], levels: Any) -> Array:

@@ -61,9 +61,8 @@ def _filled(model: Any, matrix: Matrix, **values: Array) -> Any:
 def _multinomial_loglik(matrix: Matrix, tallies: Tallies, probs: Array) -> float:
     if tallies.totals.max() < _HUGE:
         return float(tallies.log_arrangements + special.xlogy(tallies.sums, probs).sum())
-    logs = Multinomial(probs).logpdf(matrix.values)
-    weights = np.broadcast_to(1.0 if matrix.weights is None else matrix.weights, len(logs))
-    return float(np.nansum(weights * logs))
+    dist = Multinomial(probs)
+    return float(matrix.fold(lambda block: np.nansum(block.frequencies * dist.logpdf(block.columns.T)), np.add))
 
 
 class MultinomialFit(CompositionFit):

@@ -1,12 +1,14 @@
 """Score a model by how likely it makes rows that it was not fitted to."""
 
+import functools
+import operator
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from estimand.data.rows import COUNTS, Rows
+from estimand.data.rows import COUNTS, Lattice, Rows
 from estimand.data.sample import Sample
 from estimand.errors import DataError
 from estimand.families.family import Family
@@ -27,11 +29,31 @@ def fold_weights(weights: Array, folds: int, seed: Seed) -> Array:
     return rng.multinomial(cards, np.full(folds, 1 / folds)).T * (weights / cards)
 
 
+def _dealt(folds: int, seed: int, which: int, held_out: bool, rows: Rows, start: int) -> Rows:
+    """A piece of a stream, in or out of one fold. Its other rows are marked missing, or lose their weight."""
+    rng = np.random.default_rng([seed, start])
+    if rows.weights is None:
+        kept = (rng.integers(folds, size=len(rows)) == which) == held_out
+        return rows.map(lambda column: np.where(kept, column, np.nan))
+    weights = np.nan_to_num(rows.weights.astype(float))
+    cards = np.ceil(weights).astype(np.int64)
+    own = rng.multinomial(cards, np.full(folds, 1 / folds))[:, which]
+    return replace(rows, weights=(own if held_out else cards - own) * (weights / np.maximum(cards, 1)))
+
+
 class Folds:
     """One split of a sample, shared by all the models that are compared."""
 
     def __init__(self, sample: Sample, folds: int, seed: Seed) -> None:
-        rows, self._lattice = sample.gathered(), sample.lattice
+        self._lattice = sample.lattice
+        self._splits: list[tuple[Sample, Any]]
+        if sample.streamed:
+            fold_weights(np.array([sample.extent.n]), folds, seed)  # checks the number of folds
+            deal = functools.partial(_dealt, folds, int(np.random.default_rng(seed).integers(1 << 62)))
+            changed = sample.changed  # type: ignore[attr-defined]
+            self._splits = [(changed(functools.partial(deal, k, False)), changed(functools.partial(deal, k, True))) for k in range(folds)]
+            return
+        rows = sample.gathered()
 
         def weighted(weights: Array) -> Rows:
             kept = replace(rows, weights=weights).take(weights > 0)
@@ -47,7 +69,12 @@ class Folds:
         """Minus twice the held-out log-likelihood, which is on the scale of AIC."""
         return -2 * sum(self._loglik(fit(training).dist, held_out) for training, held_out in self._splits)
 
-    def _loglik(self, dist: Any, rows: Rows) -> float:
-        if isinstance(dist, Family):
-            return float(log_likelihood(dist, rows, COUNTS if dist.support.whole else self._lattice))
-        return float(dist.logpdf(rows.x) @ rows.frequencies)
+    def _loglik(self, dist: Any, rows: Rows | Sample) -> float:
+        score = functools.partial(_score, dist, self._lattice)
+        return rows.fold(score, operator.add) if isinstance(rows, Sample) else score(rows)
+
+
+def _score(dist: Any, lattice: Lattice | None, rows: Rows) -> float:
+    if isinstance(dist, Family):
+        return float(log_likelihood(dist, rows, COUNTS if dist.support.whole else lattice))
+    return float(dist.logpdf(rows.x) @ rows.frequencies)

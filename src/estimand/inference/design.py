@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from estimand.data.columns import needs_memory
 from estimand.data.rows import Lattice, Rows
-from estimand.data.sample import Sample
+from estimand.data.sample import COPY_LIMIT, Sample
 from estimand.data.sketch import tabulate
 from estimand.families.family import Family
 from estimand.inference.likelihood import with_row_values
@@ -92,6 +93,8 @@ class Design:
 
     def __init__(self, sample: Sample, dist: Family, lattice: Lattice | None, size: int | None = None) -> None:
         self.size = size or max(round(sample.extent.n), 1)
+        if sample.streamed and self.size > COPY_LIMIT:
+            raise needs_memory(f"simulating more than {COPY_LIMIT:,} observations")
         self._sample, self._dist, self._lattice = sample, dist, lattice
         self._rows = Rows(np.empty(0), window=sample.source.window)
         self._censoring = None

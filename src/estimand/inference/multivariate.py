@@ -21,7 +21,7 @@ from estimand.numerics.types import Array
 
 def _checked_factor(cov: Array, scatter: Scatter, matrix: Matrix, spherical: bool) -> Factor:
     """Refuse a covariance that is singular but for the rounding in the values."""
-    precision = np.finfo(matrix.values.dtype if matrix.values.dtype.kind == "f" else float).eps
+    precision = np.finfo(matrix.dtype if matrix.dtype.kind == "f" else float).eps
     size, sd = np.abs(scatter.mean), np.sqrt(cov.diagonal())
     constant = ~(sd > 1e-18 * size)
     if constant.all() if spherical else constant.any():
@@ -34,7 +34,7 @@ def _checked_factor(cov: Array, scatter: Scatter, matrix: Matrix, spherical: boo
 
 
 def _require_rows(matrix: Matrix) -> None:
-    rows = len(matrix) if matrix.weights is None else np.count_nonzero(matrix.weights)
+    rows = matrix.fold(lambda b: np.count_nonzero(b.weights), np.add) if matrix.is_weighted else len(matrix)
     if rows <= matrix.width:
         raise NoEstimateError(
             f"the covariance of {matrix.width} columns is singular with only {rows} rows; add rows, give the matrix a "

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.columns import as_column, has_labels
+from estimand.data.columns import as_column, has_labels, is_lazy
+from estimand.data.evidence import summarise_at_once
+from estimand.data.parts import holds_text
 from estimand.data.sample import Sample
 from estimand.data.sketch import tabulate
 from estimand.errors import DataError, EstimationError, NoEstimateError
@@ -64,8 +66,9 @@ def select(
         from estimand.inference.groups.select import select_groups
 
         return select_groups(data, models, criterion, by, weights, truncated, resolution, folds, seed)
-    data = data if isinstance(data, Censored | Sample) else as_column(data)
-    if isinstance(data, np.ndarray) and has_labels(data) and all(isinstance(m, Categorical) for m in models or ()):
+    data = data if isinstance(data, Censored | Sample) or is_lazy(data) else as_column(data)
+    is_text = has_labels(data) if isinstance(data, np.ndarray) else is_lazy(data) and holds_text(data)
+    if is_text and all(isinstance(m, Categorical) for m in models or ()):
         return _select_labels(data, models, criterion, weights=weights, truncated=truncated, resolution=resolution)
 
     sample = Sample.read(data, weights, truncated, resolution)
@@ -79,6 +82,8 @@ def select(
 
         models += [KDE(period=period)] + [Histogram(unseen=1)] * (period is None)
     with np.errstate(all="ignore"):
+        if sample.streamed and sample.plain:
+            summarise_at_once(sample, [s for m in models if isinstance(m, Family) for s in m._statistics()])
         contest = _Contest(sample, criterion, folds, seed, by_default)
         with progress(len(models), "fitting") as advance:
             # Counts go first: once one of them fits, densities must be scored as probabilities too.
@@ -92,7 +97,7 @@ def select(
 def _select_labels(labels: Any, models: list[Distribution] | None, criterion: str, **options: Any) -> Ranking:
     if criterion == "cv":
         raise ValueError('labels are ranked by "bic", "aic" or "aicc"')
-    if models is None and all(_looks_numeric(label) for label in labels[:100].tolist() if isinstance(label, str)):
+    if models is None and not is_lazy(labels) and all(_looks_numeric(label) for label in labels[:100].tolist() if isinstance(label, str)):
         raise DataError(
             "the data is numbers written as text; convert them, or fit es.Categorical() to treat them as labels"
         )

@@ -27,7 +27,7 @@ def _quietly(fitter: Callable[[Any, Matrix], Any], model: Any, matrix: Matrix) -
 
 def fit_table(fitter: Callable[[Any, Matrix], Any], model: Multivariate, data: Any, weights: Any) -> Any:
     matrix = Matrix.read(data, weights, model.names, model.dim)
-    fit = _quietly(fitter, model, matrix.copy() if matrix.values.size <= _COPY_LIMIT else matrix)
+    fit = _quietly(fitter, model, matrix.copy() if matrix.size <= _COPY_LIMIT and not matrix.streamed else matrix)
     fit._fitter = fitter
     return fit
 
@@ -50,8 +50,8 @@ class TableFit(Intervals):
     def __init__(self, model: Multivariate, matrix: Matrix, dist: Any, n: float, loglik: float) -> None:
         self.model, self._matrix, self.dist, self.n, self.loglik = model, matrix, dist, n, loglik
         self._fitted_model: Any = model
-        self.notes, self._checked = [], matrix.values.size <= _COPY_LIMIT
-        self.n_missing = 0 if matrix.weights is None and n == len(matrix) else rows_left_out(matrix, self._lacking)
+        self.notes, self._checked = [], matrix.size <= _COPY_LIMIT or matrix.streamed
+        self.n_missing = 0 if not matrix.is_weighted and n == len(matrix) else rows_left_out(matrix, self._lacking)
         if model._priors:
             self.method = "maximum a posteriori"
 
@@ -73,11 +73,12 @@ class TableFit(Intervals):
         raise NotImplementedError
 
     def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
-        self._rows()  # changed data is an error, not a replicate that failed
+        _ = self._rows().values  # changed or streamed data is an error, not a replicate that failed
         return super()._replicates(count, rng, resample)
 
     def _refit(self, rng: np.random.Generator, resample: bool) -> Any:
         matrix = self._rows()
+        matrix = matrix.copy() if matrix.streamed else matrix
         usable = ~self._lacking(np.isnan(matrix.values), axis=1)
         weights = usable * (1.0 if matrix.weights is None else matrix.weights)
         if resample:

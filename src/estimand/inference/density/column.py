@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.columns import as_numbers
+from estimand.data.columns import as_numbers, is_lazy, needs_memory
 from estimand.data.fold import fold
 from estimand.data.matrix import Matrix, Names, as_table, column_label
 from estimand.data.rows import Rows
@@ -40,7 +40,7 @@ class Column:
     def fold(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         """The sample's fold. Once a pass has found every row usable, later ones skip the checks."""
         source, extent = self.sample.source, self.sample._extent
-        if extent is None or extent.rows < len(source) or not self.is_long:
+        if extent is None or extent.rows < len(source) or not self.is_long or self.sample.streamed:
             return self.sample.fold(summarise, merge)
 
         def one(span: slice) -> T:
@@ -116,14 +116,19 @@ class Column:
             sums, outside = cell_sums(x, rows.weights, origin, cell, cells)
             return sums, [Rows(x, weights=rows.weights).take(outside)] if len(outside) else []
 
-        sums, spilt = self.fold(summarise, lambda a, b: (operator.iadd(a[0], b[0]), operator.iadd(a[1], b[1])))
+        def merge(a: tuple[Array, list[Rows]], b: tuple[Array, list[Rows]]) -> tuple[Array, list[Rows]]:
+            spilt = a[1] + b[1]
+            # Streamed rows are merged as they double, so that long tails take no more room than their cells.
+            is_due = self.sample.streamed and spilt and sum(map(len, spilt)) > 2 * len(spilt[0]) + _MOST_CELLS
+            return operator.iadd(a[0], b[0]), [_in_cells(spilt, cell, origin)] if is_due else spilt
+
+        sums, spilt = self.fold(summarise, merge)
         used = np.flatnonzero(sums[:, 0])
         weights = sums[used, 0]
         x = origin + cell * (used + sums[used, 1] / weights)
         if spilt:
-            others = concatenate(*spilt)
-            rest, counts = (np.sort(others.x), None) if others.weights is None else tabulate(others.x, others.weights)
-            rest, totals = merge_cells(rest, counts, cell)
+            others = _in_cells(spilt, cell, origin)
+            rest, totals = others.x, others.frequencies
             at = np.searchsorted(rest, origin)
             x, weights = np.r_[rest[:at], x, rest[at:]], np.r_[totals[:at], weights, totals[at:]]
         return np.clip(x, *(self.axis[:2] if self.axis.periodic else self.ends)), weights
@@ -178,7 +183,8 @@ class Column:
                 under = rows.x < low
                 near = rows.take(np.flatnonzero((rows.x <= high) ^ under))
                 weight = np.count_nonzero(under) if rows.weights is None else rows.weights[under].sum()
-                found.append((float(weight), near))
+                values, counts = tabulate(near.x, near.weights)
+                found.append((float(weight), Rows(values, weights=counts)))
             return [found]
 
         quartiles = []
@@ -187,6 +193,13 @@ class Column:
             near = Tally.of(concatenate(*nears), Axis())
             quartiles.append(order_statistics(near.x, (sum(unders) + near.running) * self.inflation, rank))
         return float(quartiles[1] - quartiles[0])
+
+
+def _in_cells(blocks: list[Rows], cell: float, origin: float) -> Rows:
+    rows = concatenate(*(Rows(block.x, weights=block.frequencies) for block in blocks))
+    is_plain = all(block.weights is None for block in blocks)
+    x, weights = merge_cells(*((np.sort(rows.x), None) if is_plain else tabulate(rows.x, rows.weights)), cell, origin)
+    return Rows(x, weights=weights)
 
 
 def _busiest_window(pilot: Tally, cell: float) -> tuple[float, int]:
@@ -278,8 +291,13 @@ def as_rows(data: Any) -> tuple[Array, Names]:
 
 def read(data: Any, weights: Any, axes_for: Callable[[int], list[Axis]]) -> tuple[Column | Table, Names]:
     """One column, which may be very long, or a table of several."""
+    name = getattr(data, "name", None) if is_lazy(data) and not hasattr(data, "chunks") else None
+    if is_lazy(data):
+        if data.ndim == 2 and data.shape[1] > 1:
+            raise needs_memory("a density of several columns without a family")
+        data = Sample.read(data, weights)
     if isinstance(data, Sample) and data.plain and data.source.window is None:
-        return Column(data, axes_for(1)[0]), None
+        return Column(data, axes_for(1)[0]), (name,) if isinstance(name, str) else None
     values, names = as_rows(data)
     if values.ndim == 2 and values.shape[1] == 1:
         return Column(_unwatched(values[:, 0], weights), axes_for(1)[0]), names

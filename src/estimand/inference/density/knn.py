@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from estimand.data.columns import is_lazy, needs_memory
 from estimand.data.matrix import Matrix
 from estimand.errors import DataError
 from estimand.families.density.domain import Axis, for_each_column
@@ -29,6 +30,8 @@ class KNNFit(DensityFit):
 
 
 def read_table(data: Any, weights: Any) -> Table:
+    if is_lazy(data) or getattr(data, "streamed", False):
+        raise needs_memory("a nearest-neighbour density")
     values, names = as_rows(data)
     matrix = Matrix.read(values, weights, names)
     return Table.of(matrix, [Axis()] * matrix.width)

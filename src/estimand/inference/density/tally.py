@@ -24,9 +24,9 @@ def order_statistics(x: Array, running: Array, ranks: Array) -> Array:
     return low + (ranks - whole) * (high - low)
 
 
-def merge_cells(x: Array, weights: Array | None, step: float) -> tuple[Array, Array]:
+def merge_cells(x: Array, weights: Array | None, step: float, origin: float | None = None) -> tuple[Array, Array]:
     """Replace the sorted values in each cell of some width by their mean. One alone in its cell does not move."""
-    cells = np.floor((x - x[len(x) // 2]) / step)
+    cells = np.floor((x - (x[len(x) // 2] if origin is None else origin)) / step)
     # Cells too remote to be numbered exactly are not merged.
     starts = np.flatnonzero(np.r_[True, (cells[1:] != cells[:-1]) | (np.abs(cells[1:]) > 2.0**50)])
     counts = np.diff(starts, append=len(x))

@@ -1,5 +1,6 @@
 """A table as the batches that the likelihood works on: centred, and grouped by their gaps."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -136,8 +137,27 @@ def summarised(scatter: Scatter) -> Batches:
 
 def condensed(matrix: Matrix) -> Batches:
     """Rows with the same Normal likelihood as the table: each common pattern of gaps needs only its statistics."""
+    if matrix.streamed:
+        # Any origin near the rows keeps their digits, and stand-ins can be condensed again.
+        origin = np.nan_to_num(matrix.fold(lambda b: np.fmin.reduce(b.columns, axis=1), np.fmax), posinf=0, neginf=0)
+
+        def summarise(piece: Matrix) -> Matrix:
+            piece.fold(piece.refuse_infinite, lambda *_: None)
+            return _condensed(piece, origin)
+
+        def merge(a: Matrix, b: Matrix) -> Matrix:
+            return _condensed(Matrix(np.r_[a.values, b.values], np.r_[a.weights, b.weights]), 0 * origin)
+
+        found = condensed(replace(matrix.fold_pieces(summarise, merge), names=matrix.names))
+        return found._replace(origin=origin + found.origin)
+    origin, scale = _rough(matrix, np.ones(len(matrix)) if matrix.weights is None else matrix.weights)
+    rows = _condensed(matrix, origin)
+    return Batches.of(rows.values, rows.weights, np.zeros(matrix.width), scale)._replace(origin=origin)  # type: ignore[arg-type]
+
+
+def _condensed(matrix: Matrix, origin: Array) -> Matrix:
+    """Weighted rows, less `origin`."""
     weights = np.ones(len(matrix)) if matrix.weights is None else matrix.weights
-    origin, scale = _rough(matrix, weights)
     missing = np.isnan(matrix.values)
     order, is_first = sorted_patterns(missing)
     firsts = np.flatnonzero(is_first)
@@ -149,7 +169,9 @@ def condensed(matrix: Matrix) -> Batches:
         own, lacking = order[first : first + length], missing[order[first]]
         values = matrix.values.take(own, axis=0) if matrix.values.flags.c_contiguous else matrix.values[own]
         values[:, lacking] = 0.0
+        if not weights[own].any():
+            continue
         rows, shares = _stand_ins(Matrix(values, None if matrix.weights is None else weights[own]).scatter(), origin)
         parts.append((np.where(lacking, np.nan, rows), shares))
     rows, shares = map(np.concatenate, zip(*parts, strict=True))
-    return Batches.of(rows, shares, np.zeros(matrix.width), scale)._replace(origin=origin)
+    return Matrix(rows, shares)

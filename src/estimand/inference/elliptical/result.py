@@ -45,7 +45,7 @@ class EllipticalFit(TableFit):
     def _of(cls, problem: Problem, solution: em.Solution, matrix: Matrix) -> "EllipticalFit":
         member, data = solution.member, problem.data
         loglik = solution.value - problem.prior_terms(member).value
-        n = float(round(data.n)) if matrix.weights is None else data.n
+        n = data.n if matrix.is_weighted else float(round(data.n))
         fit = cls(problem.model, matrix, problem.dist(member), n, float(loglik))
         fit.n_incomplete = round(data.n_incomplete, 6)
         fit._chart = Coordinates(problem, member, problem.df is None and not solution.pinned)

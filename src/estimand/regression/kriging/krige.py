@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from estimand.data.columns import is_lazy, needs_memory
 from estimand.errors import DataError, NoEstimateError
 from estimand.progress import progress
 from estimand.regression.kriging.exact import refuse_unless_fits
@@ -90,6 +91,8 @@ def krige(
         raise ValueError(f'method must be "ml" or "reml", not {method!r}; for MAP, give a parameter a prior')
     if not isinstance(kernel, Kernel | None):
         raise TypeError(f"kernel must be a kernel such as es.kernels.Matern32(), with its brackets, not {kernel!r}")
+    if any(map(is_lazy, (data, X, y))):
+        raise needs_memory("kriging")
     inputs, rows, noise = read(formula, data, coords, X, y, mean, noise_variance, context)
     restricted, notes = method == "reml", []
     with np.errstate(all="ignore"), progress(None, "Fitting") as advance:
