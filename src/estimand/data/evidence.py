@@ -1,7 +1,7 @@
 """A sample's likelihood terms, in the most compact form that serves."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 

@@ -213,7 +213,7 @@ def check_width(found: int, names: Names, width: int | None) -> None:
         raise DataError(f"the model has {width} dimensions, but the data has {found} columns")
 
 
-class _IncompleteError(Exception):
+class _IncompleteError(DataError):
     pass
 
 
@@ -322,7 +322,7 @@ class Matrix:
         """The statistics of all the rows, or None as soon as an entry turns out to be missing."""
 
         def give_up(block: Block) -> Block:
-            raise _IncompleteError
+            raise _IncompleteError("an entry is missing")
 
         try:
             return self._scatter(diagonal, give_up)

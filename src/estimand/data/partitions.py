@@ -52,15 +52,21 @@ class _Shipped:
         return as_task(self._function or pickle.loads(self._packed), *arguments)
 
 
-def _summarise(summarise: Callable[[Sequence[Any], int], T], order: Sequence[int], start: int, *groups: Any) -> T:
+def _summarise(summarise: Callable[[Sequence[Any], int], T], order: Sequence[int], start: int, *groups: Any) -> T | DataError:
     pieces = [piece for group in groups for piece in (group if isinstance(group, _Together) else [group])]
-    with one_blas_thread():
-        return summarise([pieces[place] for place in order], start)
+    try:
+        with one_blas_thread():
+            return summarise([pieces[place] for place in order], start)
+    except DataError as error:
+        # As a summary, so that the error is that of the first bad row and not of the quickest worker.
+        return error.with_traceback(None)
 
 
-def _merged(merge: Callable[[T, T], T], first: T, *rest: T) -> T:
+def _merged(merge: Callable[[T, T], T], *summaries: Any) -> Any:
+    if errors := [summary for summary in summaries if isinstance(summary, DataError)]:
+        return errors[0]
     # A merge may work in place, and Dask runs a task again if its worker is lost.
-    return functools.reduce(merge, copy.deepcopy(rest), copy.deepcopy(first))
+    return functools.reduce(merge, map(copy.deepcopy, summaries))
 
 
 class _Together:
@@ -142,7 +148,9 @@ class Partitions:
             }
             layer, level = layer | merges, list(merges)
         graph = HighLevelGraph.from_collections(token, layer, dependencies=self._graphs)
-        return dask.compute(Delayed(level[0], graph, layer=token))[0]
+        if isinstance(summary := dask.compute(Delayed(level[0], graph, layer=token))[0], DataError):
+            raise summary
+        return summary
 
     def fold(self, summarise: Callable[[Sequence[Any], int], T], merge: Callable[[T, T], T]) -> T | None:
         if not self._starts:

@@ -94,7 +94,7 @@ class Parts:
     def __init__(self, value: Derived) -> None:
         self.value, self._leaves = value, list[Any]()
         self._tree = _with_slots(value, self._leaves)
-        kinds = {isinstance(leaf, Lazy) for leaf in self._leaves}
+        kinds = {hasattr(type(leaf), "_is_scanned") for leaf in self._leaves}
         if len(kinds) > 1:
             raise DataError("scanned files and Dask collections cannot be mixed in one call")
         self._source: Source
