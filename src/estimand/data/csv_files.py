@@ -50,7 +50,7 @@ class CsvFiles:
         try:
             with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
                 connection.execute("SET enable_progress_bar = false")
-                yield connection.read_csv(self.paths, **options)  # type: ignore[arg-type]
+                yield connection.read_csv(self.paths, **options)
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             detail = " ".join(str(error).split("Possible")[0].split())
             raise DataError(f"cannot read {self.paths[0]}{' and others' * (len(self.paths) > 1)}: {detail}") from None
@@ -95,7 +95,9 @@ class CsvFiles:
             for batch in reader:
                 values = dict(zip(kinds, batch.columns[::2], strict=True))
                 pairs = zip(kinds, batch.columns[1::2], strict=True)
-                if unread := [name for name, filled in pairs if filled.true_count > len(batch) - values[name].null_count]:
+                if unread := [
+                    name for name, filled in pairs if filled.true_count > len(batch) - values[name].null_count
+                ]:
                     kinds.update({name: kinds[name] + 1 for name in unread})
                     return None
                 whole = [name for name in whole if _is_whole(values[name].to_numpy(zero_copy_only=False))]

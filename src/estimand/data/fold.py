@@ -46,10 +46,18 @@ def fold(
         blocks = (slice(task.start + s.start, task.start + s.stop) for s in spans(task.stop - task.start, block))
         return functools.reduce(merge, map(summarise, blocks))
 
-    return fold_tasks(list(spans(length, block if block >= LONG_BLOCK else block * _BLOCKS_PER_TASK)), run, merge, threaded)
+    return fold_tasks(
+        list(spans(length, block if block >= LONG_BLOCK else block * _BLOCKS_PER_TASK)), run, merge, threaded
+    )
 
 
-def fold_tasks(tasks: Sequence[Any], run: Callable[[Any], T], merge: Callable[[T, T], T], threaded: bool = True, on_exit: Callable[[], Any] = bool) -> T:
+def fold_tasks(
+    tasks: Sequence[Any],
+    run: Callable[[Any], T],
+    merge: Callable[[T, T], T],
+    threaded: bool = True,
+    on_exit: Callable[[], Any] = bool,
+) -> T:
     """Merge the tasks' results in order.
 
     An error or an interrupt drops the tasks that have not begun, and `on_exit` can tell the others to stop.

@@ -289,6 +289,13 @@ class Matrix:
         """The rows with these numbers, which are in order."""
         return Matrix(self.values.take(rows, axis=0), None if self.weights is None else self.weights[rows], self.names)
 
+    def drawn(self, count: int, rng: np.random.Generator) -> "Matrix":
+        """The rows that have some weight, or about `count` of them at random if there are more."""
+        pool = None if self.weights is None else np.flatnonzero(self.weights)
+        total = len(self if pool is None else pool)
+        chosen = np.sort(rng.integers(total, size=count)) if total > count else np.arange(total)
+        return self.take(chosen if pool is None else pool[chosen])
+
     def where(self, keep: Callable[["Matrix"], Array]) -> "Matrix":
         """The rows that `keep` marks."""
         return self.take(np.flatnonzero(keep(self)))

@@ -11,6 +11,7 @@ from estimand.data.statistics import MOMENTS, Centred, Mean
 from estimand.numerics.types import Array, Value
 
 _MOST_KEPT = 1 << 20
+_CELLS = 8192
 
 
 class Points:
@@ -135,3 +136,32 @@ def _census(sample: Sample, low: float, high: float, keep_every: int) -> tuple[V
     totals, values, weights = sample.fold(count, lambda a, b: (a[0] + b[0], a[1] + b[1], a[2] + b[2]))
     x, w = np.concatenate([[low, high], *values]), np.concatenate([totals[2:], *weights])
     return totals[0], totals[1], x[w > 0], w[w > 0]
+
+
+def exact_quantiles(sample: Sample, shares: Array) -> Array:
+    """NumPy's quantiles of unweighted rows. Each pass narrows a bracket round every order statistic that they need."""
+    places = shares * (sample.extent.rows - 1)
+    ranks = np.unique(np.r_[np.floor(places), np.ceil(places)]).tolist()
+    edges = np.unique(np.r_[-np.inf, sample.pilot.x])
+    # For each rank: the edges that divide its bracket, and the top of the bracket.
+    brackets, found = dict.fromkeys(ranks, (edges, np.inf)), dict[float, float]()
+
+    def census(rows: Rows) -> list[Array]:
+        x = np.r_[-np.inf, np.sort(rows.x), np.inf]
+        cuts = [np.r_[np.searchsorted(x[1:-1], own), np.searchsorted(x[1:-1], top, "right")] for own, top in pending]
+        # At each edge: the number of rows under it, the least that is not, and the greatest that is.
+        return [np.array([cut, x[cut + 1], x[cut]]) for cut in cuts]
+
+    def merge(first: list[Array], second: list[Array]) -> list[Array]:
+        pairs = zip(first, second, strict=True)
+        return [np.array([a[0] + b[0], np.minimum(a[1], b[1]), np.maximum(a[2], b[2])]) for a, b in pairs]
+
+    while pending := list(brackets.values()):
+        for rank, (under, least, greatest) in zip(list(brackets), sample.fold(census, merge), strict=True):
+            cell = np.searchsorted(under, rank, "right") - 1
+            low, high = least[cell], greatest[cell + 1]
+            brackets[rank] = np.unique(np.linspace(low, high, _CELLS)), high
+            if low == high or rank in (under[cell], under[cell + 1] - 1):
+                found[rank] = low if rank == under[cell] else high
+                del brackets[rank]
+    return np.interp(places, ranks, [found[rank] for rank in ranks])

@@ -52,7 +52,9 @@ class _Shipped:
         return as_task(self._function or pickle.loads(self._packed), *arguments)
 
 
-def _summarise(summarise: Callable[[Sequence[Any], int], T], order: Sequence[int], start: int, *groups: Any) -> T | DataError:
+def _summarise(
+    summarise: Callable[[Sequence[Any], int], T], order: Sequence[int], start: int, *groups: Any
+) -> T | DataError:
     pieces = [piece for group in groups for piece in (group if isinstance(group, _Together) else [group])]
     try:
         with one_blas_thread():
@@ -123,7 +125,9 @@ class Partitions:
             raise _misaligned()
         if groups:
             self._use(groups)
-            lengths = self._run(lambda start, *own: [len(_Together(*own))], list.__add__, dict.fromkeys(range(len(groups[0])), 0))
+            lengths = self._run(
+                lambda start, *own: [len(_Together(*own))], list.__add__, dict.fromkeys(range(len(groups[0])), 0)
+            )
         else:
             lengths = known[0].chunks[0]
         self._use(groups + [_array_partitions(array, lengths) for array in known])
@@ -132,9 +136,9 @@ class Partitions:
 
     def _use(self, groups: list[list[Delayed]]) -> None:
         self._keys = [[partition.key for partition in group] for group in groups]
-        self._graphs = [group[0] for group in groups]
+        self._graphs: list[Any] = [group[0] for group in groups]
 
-    def _run(self, summarise: Callable[..., T], merge: Callable[[T, T], T], starts: dict[int, int]) -> T:
+    def _run(self, summarise: Callable[..., Any], merge: Callable[[T, T], T], starts: dict[int, int]) -> T:
         token, first, join = uuid.uuid4().hex, _Shipped(summarise), _Shipped(functools.partial(_merged, merge))
         layer: dict[Any, Any] = {
             (f"summarise-{token}", number): (first, start, *(keys[number] for keys in self._keys))

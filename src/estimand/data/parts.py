@@ -31,7 +31,9 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
 
     def collect(self) -> Any:
         """All the rows, in memory."""
-        return np.concatenate(Parts(Derived(np.asarray, self)).fold(lambda piece, start: [piece], list.__iadd__) or [[]])
+        return np.concatenate(
+            Parts(Derived(np.asarray, self)).fold(lambda piece, start: [piece], list.__iadd__) or [[]]
+        )
 
 
 class Derived(Lazy):
@@ -133,7 +135,11 @@ def alongside(value: Any, what: str) -> Any:
 
 def holds_text(column: Any) -> bool:
     """Whether a column's type is one for labels."""
-    return bool(getattr(column, "is_text", False)) if isinstance(column, Lazy) else getattr(getattr(column, "dtype", None), "kind", "") in ("O", "U", "S", "T")
+    return (
+        bool(getattr(column, "is_text", False))
+        if isinstance(column, Lazy)
+        else getattr(getattr(column, "dtype", None), "kind", "") in ("O", "U", "S", "T")
+    )
 
 
 def column_names(table: Any) -> list[Hashable] | None:

@@ -70,7 +70,10 @@ def streamed_sample(
     column: Any = Elsewhere(len(parts))
     is_censored = isinstance(data, LazyCensored)
     outline = Rows(
-        column, column if is_censored else None, None if weights is None else column, (column, column) if by_row else window
+        column,
+        column if is_censored else None,
+        None if weights is None else column,
+        (column, column) if by_row else window,
     )
     sample = StreamedSample(parts, outline, resolution)
     return sample if len(parts) > SMALL_BLOCK else Sample(sample.fetched(), resolution)
@@ -111,7 +114,11 @@ class StreamedSample(Sample):
             checked = functools.reduce(merge_checked, blocks)
             if chosen is None:
                 return checked, [], True
-            return checked, [rows.take(within(chosen, start, len(rows))).map(lambda c: c.astype(float))], _all_whole(rows)
+            return (
+                checked,
+                [rows.take(within(chosen, start, len(rows))).map(lambda c: c.astype(float))],
+                _all_whole(rows),
+            )
 
         (extent, summary), drawn, whole = self._over_pieces(
             one, lambda a, b: (merge_checked(a[0], b[0]), operator.iadd(a[1], b[1]), a[2] and b[2])

@@ -50,7 +50,13 @@ class StreamedMatrix(Matrix):
     streamed = True
 
     def __init__(
-        self, parts: Parts, length: int, width: int, names: Names, weighted: bool, keep: Callable[..., Array] | None = None
+        self,
+        parts: Parts,
+        length: int,
+        width: int,
+        names: Names,
+        weighted: bool,
+        keep: Callable[..., Array] | None = None,
     ) -> None:
         vars(self).update(_parts=parts, _length=length, _width=width, names=names, _weighted=weighted, _keep=keep)
 
@@ -92,8 +98,8 @@ class StreamedMatrix(Matrix):
             raise needs_memory(f"beyond {COPY_LIMIT:,} rows, this")
         return _joined(self.fold_pieces(lambda piece: [piece], operator.iadd))
 
-    values = property(lambda self: self._fetched.values)  # type: ignore[assignment]
-    weights = property(lambda self: self._fetched.weights)  # type: ignore[assignment]
+    values = property(lambda self: self._fetched.values)
+    weights = property(lambda self: self._fetched.weights)
 
     def copy(self) -> Matrix:
         return self._fetched
@@ -112,11 +118,23 @@ class StreamedMatrix(Matrix):
     def fold(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T], light: bool = False) -> T:
         return self.fold_pieces(lambda piece: piece.fold(summarise, merge, light), merge)
 
-    def take(self, rows: Array) -> Matrix:
-        """After `where`, the numbers are spread over all the rows, and those that it dropped are left out."""
-        rows = rows if self._keep is None else (rows * (len(self._parts) / len(self))).astype(np.intp)
-        pieces = self._parts.fold(lambda piece, start: [piece.take(within(rows, start, len(piece)))], operator.iadd)
-        return _joined(pieces).where(self._keep) if self._keep else _joined(pieces)
+    def drawn(self, count: int, rng: np.random.Generator) -> Matrix:
+        def is_usable(piece: Matrix) -> Array:
+            return (True if piece.weights is None else piece.weights > 0) & (keep(piece) if keep else True)
+
+        keep, total = self._keep, len(self._parts)
+        usable = self.fold(lambda b: np.count_nonzero(b.frequencies), operator.add) if self._weighted else len(self)
+        # Where most rows are of no use, their numbers would be too many to send, so each piece draws its own.
+        rows = np.sort(rng.integers(total, size=count)) if usable == total > count else None
+        seed = rng.integers(1 << 62) if rows is None else 0
+
+        def pick(piece: Matrix, start: int) -> list[Matrix]:
+            if rows is not None:
+                return [piece.take(within(rows, start, len(piece)))]
+            lucky = np.random.default_rng([seed, start]).random(len(piece)) < count / usable
+            return [piece.take(np.flatnonzero(lucky & is_usable(piece)))]
+
+        return _joined(self._parts.fold(pick, operator.iadd))
 
     def where(self, keep: Callable[[Matrix], Array]) -> Matrix:
         assert self._keep is None

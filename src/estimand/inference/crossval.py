@@ -51,7 +51,10 @@ class Folds:
             fold_weights(np.array([sample.extent.n]), folds, seed)  # checks the number of folds
             deal = functools.partial(_dealt, folds, int(np.random.default_rng(seed).integers(1 << 62)))
             changed = sample.changed  # type: ignore[attr-defined]
-            self._splits = [(changed(functools.partial(deal, k, False)), changed(functools.partial(deal, k, True))) for k in range(folds)]
+            self._splits = [
+                (changed(functools.partial(deal, k, False)), changed(functools.partial(deal, k, True)))
+                for k in range(folds)
+            ]
             return
         rows = sample.gathered()
 

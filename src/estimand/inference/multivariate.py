@@ -34,7 +34,7 @@ def _checked_factor(cov: Array, scatter: Scatter, matrix: Matrix, spherical: boo
 
 
 def _require_rows(matrix: Matrix) -> None:
-    rows = matrix.fold(lambda b: np.count_nonzero(b.weights), np.add) if matrix.is_weighted else len(matrix)
+    rows = matrix.fold(lambda b: np.count_nonzero(b.frequencies), np.add) if matrix.is_weighted else len(matrix)
     if rows <= matrix.width:
         raise NoEstimateError(
             f"the covariance of {matrix.width} columns is singular with only {rows} rows; add rows, give the matrix a "

@@ -97,7 +97,11 @@ def select(
 def _select_labels(labels: Any, models: list[Distribution] | None, criterion: str, **options: Any) -> Ranking:
     if criterion == "cv":
         raise ValueError('labels are ranked by "bic", "aic" or "aicc"')
-    if models is None and not is_lazy(labels) and all(_looks_numeric(label) for label in labels[:100].tolist() if isinstance(label, str)):
+    if (
+        models is None
+        and not is_lazy(labels)
+        and all(_looks_numeric(label) for label in labels[:100].tolist() if isinstance(label, str))
+    ):
         raise DataError(
             "the data is numbers written as text; convert them, or fit es.Categorical() to treat them as labels"
         )

@@ -198,7 +198,8 @@ class Column:
 def _in_cells(blocks: list[Rows], cell: float, origin: float) -> Rows:
     rows = concatenate(*(Rows(block.x, weights=block.frequencies) for block in blocks))
     is_plain = all(block.weights is None for block in blocks)
-    x, weights = merge_cells(*((np.sort(rows.x), None) if is_plain else tabulate(rows.x, rows.weights)), cell, origin)
+    values, counts = (np.sort(rows.x), None) if is_plain else tabulate(rows.x, rows.weights)
+    x, weights = merge_cells(values, counts, cell, origin)
     return Rows(x, weights=weights)
 
 

@@ -80,12 +80,13 @@ def _for_table(
     from estimand.inference.mixture.joint import fit_joint
 
     matrix = Matrix.read(data, weights, getattr(model, "names", None), getattr(model, "dim", None))
-    matrix = matrix.copy() if matrix.values.size <= COPY_LIMIT else matrix
+    matrix = matrix.copy() if matrix.size <= COPY_LIMIT and not matrix.streamed else matrix
 
     def held_out(model: Any) -> float:
-        frequencies, total = np.ones(len(matrix)) if matrix.weights is None else matrix.weights, 0.0
+        rows = Matrix(matrix.values, matrix.weights, matrix.names)
+        frequencies, total = np.ones(len(rows)) if rows.weights is None else rows.weights, 0.0
         for own in fold_weights(frequencies, _FOLDS, options.seed):
-            dist = fit_joint(model, replace(matrix, weights=frequencies - own), options).dist
+            dist = fit_joint(model, replace(rows, weights=frequencies - own), options).dist
             total += np.nansum(dist.logpdf(matrix.values[own > 0]) * own[own > 0])
         return -2 * total
 

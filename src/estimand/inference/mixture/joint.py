@@ -1,14 +1,14 @@
 """Fits of mixtures of vectors: the search runs on a subsample, and its best optima are finished on all the rows."""
 
+import functools
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from estimand.data.matrix import Matrix, column_label
+from estimand.data.matrix import Matrix, Scatter, column_label
 from estimand.data.statistics import MEAN
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.family import Family
@@ -170,11 +170,10 @@ def _has_gaps(matrix: Matrix) -> bool:
         matrix.refuse_infinite(block)
         return True
 
-    return (
-        matrix.values.dtype.kind == "f"
-        and not np.isfinite(np.einsum("ij->", matrix.values))
-        and matrix.fold(check, max)
-    )
+    def in_piece(piece: Matrix) -> bool:
+        return piece.dtype.kind == "f" and not np.isfinite(np.einsum("ij->", piece.values)) and piece.fold(check, max)
+
+    return matrix.fold_pieces(in_piece, max)
 
 
 def _usable(model: Any, matrix: Matrix, gaps: bool | None = None) -> Matrix:
@@ -182,35 +181,41 @@ def _usable(model: Any, matrix: Matrix, gaps: bool | None = None) -> Matrix:
     if not (_has_gaps(matrix) if gaps is None else gaps):
         return matrix
     marginalises = not model.tied and (_is_columns(model) or all(hasattr(p, "mahalanobis") for p in model.components))
-    keep = ~(np.all if marginalises else np.any)(np.isnan(matrix.values), axis=1)
-    if not keep.any():
+    usable = matrix.where(functools.partial(_has_entries, np.all if marginalises else np.any))
+    if not len(usable):
         raise DataError("every row has missing entries")
-    return replace(matrix, values=matrix.values[keep], weights=None if matrix.weights is None else matrix.weights[keep])
+    return usable
+
+
+def _has_entries(lacking: Callable[..., Array], matrix: Matrix) -> Array:
+    return ~lacking(np.isnan(matrix.values), axis=1)
 
 
 def _subsample(matrix: Matrix, size: int, rng: np.random.Generator) -> tuple[Matrix, Array, Array]:
     """Weighted rows that favour outlying ones, so that rare clusters are seen; and the columns' centres and scales."""
-    pool = np.flatnonzero(matrix.weights) if matrix.weights is not None else np.arange(min(len(matrix), _POOL_ROWS))
-    total = len(matrix) if matrix.weights is None else len(pool)
-    if total > max(_POOL_ROWS, 2 * size):
-        chosen = np.sort(rng.integers(total, size=max(_POOL_ROWS, 2 * size)))
-        pool = chosen if matrix.weights is None else pool[chosen]
-    elif matrix.weights is None:
-        pool = np.arange(total)
-    values = matrix.values.take(pool, axis=0).astype(float, copy=False)
-    weights = np.ones(len(pool)) if matrix.weights is None else matrix.weights[pool]
+    pool = matrix.drawn(max(_POOL_ROWS, 2 * size), rng)
+    values = pool.values.astype(float, copy=False)
+    weights = np.ones(len(pool)) if pool.weights is None else pool.weights
     gaps = np.isnan(values) if np.isnan(values.sum()) else None
     seen = weights.sum() if gaps is None else weights @ ~gaps
     centre = weights @ (values if gaps is None else np.where(gaps, 0.0, values)) / seen
     squares = np.square(values - centre if gaps is None else np.where(gaps, 0.0, values - centre))
     scale = np.sqrt(weights @ squares / seen)
     if len(pool) <= 1.5 * size:
-        return Matrix(values, None if matrix.weights is None else weights, matrix.names), centre, scale
+        return Matrix(values, pool.weights, matrix.names), centre, scale
     distances = squares @ np.where(scale > 0, scale**-2, 0.0)
     chance = np.minimum(size * weights * (0.7 / weights.sum() + 0.3 * distances / (weights @ distances or 1.0)), 1.0)
     kept = rng.random(len(pool)) < chance
     weights = weights[kept] / chance[kept]
     return Matrix(values[kept], weights * (matrix.total_weight / weights.sum()), matrix.names), centre, scale
+
+
+def _sd_of(matrix: Matrix, column: int) -> float:
+    def summarise(block: Any) -> Scatter:
+        own = block.columns[column]
+        return Scatter.of(own[None, ~np.isnan(own)])
+
+    return float(np.sqrt(matrix.fold(summarise, Scatter.merge).cov.item()))
 
 
 def _check_spread(model: Any, matrix: Matrix, small: Matrix, centre: Array, scale: Array) -> Array:
@@ -221,7 +226,7 @@ def _check_spread(model: Any, matrix: Matrix, small: Matrix, centre: Array, scal
             f"a mixture of {model.k} components needs at least {model.k} distinct rows, but the data has {distinct}"
         )
     for column in np.flatnonzero(~(scale > 1e-14 * np.abs(centre))):
-        scale[column] = np.nanstd(matrix.values[:, column] - centre[column])
+        scale[column] = _sd_of(matrix, column)
         if not scale[column] > 0 and hasattr(model.components[0], "mahalanobis") and not model.components[0]._priors:
             label = column_label(matrix.names, int(column))
             raise NoEstimateError(f"{label} is constant, so every component's covariance is singular; leave it out")
@@ -288,7 +293,7 @@ def fit_joint(model: Any, given: Matrix, options: Options, relabel: bool = True)
     size = max(_FEWEST_SEARCHED, 10 * model.k * (matrix.width + 3))
     small, centre, scale = _subsample(matrix, size, rng)
     scale = _check_spread(model, matrix, small, centre, scale)
-    space = _space(model, matrix, centre, scale, gaps and bool(np.isnan(matrix.values).any()))
+    space = _space(model, matrix, centre, scale, gaps and _has_gaps(matrix))
     cloud, found = _cloud(model, small, centre, scale, len(matrix) <= 1.5 * size), []
     with one_blas_thread():
         starts = _starts(space, small, cloud, options, rng)
@@ -306,9 +311,8 @@ def fit_joint(model: Any, given: Matrix, options: Options, relabel: bool = True)
                 found.append(pair)
     if not found:
         if isinstance(model.components[0], MultivariateNormal):
-            fit(
-                model.components[0], matrix.values, weights=matrix.weights
-            )  # names any column that the others determine
+            rows = small if matrix.streamed else matrix
+            fit(model.components[0], rows.values, weights=rows.weights)  # names any column that the others determine
         raise no_sensible_optimum(model.k)
     point, trace = max(found, key=lambda pair: pair[1][-1])
     if relabel:

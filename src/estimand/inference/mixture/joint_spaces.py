@@ -128,7 +128,7 @@ class GaussianSpace(JointSpace):
         self._slots = each + (0 if self._tied else (each.max() + 1) * np.arange(k)[:, None]) + np.zeros((k, 1), int)
         self._firsts = np.unique(self._slots, return_index=True)[1]
         self._on_diagonal = self._entries[0] == self._entries[1]
-        self._compiled = matrix.values.size >= COMPILED_FROM
+        self._compiled = matrix.size >= COMPILED_FROM
 
     def _unpack(self, points: Array) -> tuple[Array, Array, Array, Array]:
         """Log weights, means, inverse factors and the logs of weight times peak density, in the data's units."""
@@ -206,14 +206,17 @@ class GaussianSpace(JointSpace):
             return self._fold(by_numpy)
         from estimand.numerics.gaussian_mixture import em_pass
 
-        values, weights = self.matrix.values, self.matrix.weights
+        is_diagonal, block = self.form != "full", max((1 << 16) // self.width, 1 << 11)
 
-        def compiled(span: slice) -> _Sums:
-            rows = np.require(values[span], float, ["C", "W"])
-            own = np.empty(0) if weights is None else np.require(weights[span], float, ["C", "W"])
-            return em_pass(rows, own, means, whiteners, constants, self.form != "full")
+        def over(piece: Matrix) -> _Sums:
+            def compiled(span: slice) -> _Sums:
+                rows = np.require(piece.values[span], float, ["C", "W"])
+                own = np.empty(0) if piece.weights is None else np.require(piece.weights[span], float, ["C", "W"])
+                return em_pass(rows, own, means, whiteners, constants, is_diagonal)
 
-        *sums, lower = fold(len(values), compiled, add, max((1 << 16) // self.width, 1 << 11))
+            return fold(len(piece), compiled, add, block)
+
+        *sums, lower = self.matrix.fold_pieces(over, add)
         return *sums, lower + np.swapaxes(np.tril(lower, -1), -1, -2)
 
     def step(self, points: Array) -> Step:
