@@ -34,6 +34,7 @@ FRAME["band"] = pd.cut(FRAME.z, 3)
 X, Y = FRAME[["x", "z"]].to_numpy(), FRAME.y.to_numpy()
 GROWTH = 10 / (1 + np.exp(-2 * (X[:, 0] - 2))) + rng.normal(0, 0.4, N)
 DAYS = [datetime.date(2024, 1, 1 + day % 3) for day in range(N)]
+KEYS = np.r_[LABELS[:-1], ["alone"]]
 CENSORED = es.Censored.right(np.minimum(AMOUNTS, 9), AMOUNTS < 9)
 
 
@@ -63,6 +64,18 @@ def regressed(formula, family=es.Normal, then=lambda fit: fit, **options):
 def kriged(*arguments, **options):
     new = FRAME[:9].assign(x=FRAME.x[:9] + 0.1)
     return Example(lambda: es.krige(*arguments, **options), lambda fit: [fit.predict(new), fit.predictive(new).sd])
+
+
+def believed(model, data, **options):
+    def ask(posterior):
+        numbers = [posterior.sample(5, 0), posterior.interval(), posterior.predictive.logpdf(np.asarray(data)[:5])]
+        return numbers if "prior" in options else [*numbers, posterior.log_evidence]
+
+    return Example(lambda: es.posterior(model(), data, **options), ask, {"data": data})
+
+
+def grouped(make, ask):
+    return Example(make, lambda groups: {key: ask(groups[key]) for key in groups}, {"data": AMOUNTS, "by": KEYS})
 
 
 def gamma():
@@ -115,6 +128,20 @@ EXAMPLES = {
     "test": Example(lambda: gamma().gof(replicates=19), lambda test: [test.pvalue, test.distance]),
     "verdict": Example(lambda: es.select(AMOUNTS, [es.Gamma()]).verdict, lambda verdict: verdict.upper_tail[1:]),
     "study": Example(lambda: es.study(es.Normal(0, 1), n=[5, 20], replicates=50), lambda s: [*s.estimates.values()]),
+    "beta posterior": believed(lambda: es.Bernoulli(p=es.Beta(2, 2)), FRAME.b),
+    "normal posterior": believed(es.Normal, AMOUNTS, prior=es.NormalGamma(5, 1, 2, 8)),
+    "improper prior": believed(es.Poisson, COUNTS, prior="jeffreys"),
+    "label posterior": believed(es.Categorical, LABELS, prior="flat"),
+    "vector posterior": believed(es.MultivariateNormal, CLUSTERS, prior="jeffreys"),
+    "grid posterior": believed(lambda: es.Weibull(es.Gamma(4, 2), es.LogNormal(2, 1)), AMOUNTS),
+    "summarised posterior": believed(lambda: es.Gamma(es.Gamma(4, 2), 0.5), AMOUNTS),
+    "sampled posterior": believed(lambda: es.Dirichlet(es.Gamma(2, 0.5)), SHARES),
+    "shrinkage": Example(
+        lambda: es.empirical_bayes(pd.Series(COUNTS, index=pd.Index(np.arange(N) + 5, name="arm")), trials=COUNTS % 7 * 9 + 20),
+        lambda found: found.to_frame().reset_index().to_dict("list"),
+    ),
+    "groups": grouped(lambda: es.fit(es.Gamma(), AMOUNTS, by=KEYS), lambda fit: [fit.dist.cdf(3.0), fit.stderr]),
+    "ranked groups": grouped(lambda: es.select(AMOUNTS, [es.Gamma(), es.Normal()], by=KEYS), lambda r: r.scores),
     "linear": regressed("y ~ bs(x, df=4) + scale(z) + C(g, contr.sum) + band"),
     "redundant": regressed("y ~ x + I(2 * x) + C(g, Treatment('south'))"),
     "robust": regressed("y ~ x + g", then=lambda fit: fit.robust()),

@@ -42,7 +42,9 @@ def _expectations(result: Any, dist: Any) -> list[Part]:
     errors, notes = np.full(len(_SHARES), np.ptp(columns[0]) / 10), []
     if hasattr(result, "estimate"):
         with suppress(DataError, EstimationError):
-            found = result.estimate(lambda d: d.quantile(_SHARES))
+            # A mixture's profiles take many seconds.
+            options = {"method": "wald"} if hasattr(dist, "components") else {}
+            found = result.estimate(lambda d: d.quantile(_SHARES), **options)
             columns, heads = [found.value, found.low, found.high], [*heads, "95% low", "95% high"]
             errors = np.fmin(found.value - found.low, found.high - found.value) * 2
             notes = [f"The ranges are {found.method} intervals.", *found.notes]

@@ -26,7 +26,7 @@ _SIZE = (5.4, 3.9)
 _MOST_MARKS = 1500
 _MOST_PARAMETERS = 4
 # The browser sets the text, so that it has every script's letters. The salt makes the page repeatable.
-_SVG = {"svg.fonttype": "none", "svg.hashsalt": "estimand", "text.usetex": False}
+_SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "estimand", "text.usetex": False}
 
 _CAPTIONS = {
     "density": "Bars show where the data falls, and curves where the model expects it.",
@@ -89,6 +89,7 @@ def _drawings(result: Any) -> Iterator[tuple[str | None, Callable[..., Any]]]:
 def _picture(kind: str | None, draw: Callable[..., Any]) -> Picture:
     figure, buffer = Figure(_SIZE, layout="constrained"), io.BytesIO()
     draw(ax=(ax := figure.add_subplot()))
+    layer: Any
     for layer in ax.collections:
         if max(np.shape(layer.get_offsets())[0], np.size(layer.get_array())) > _MOST_MARKS:
             layer.set_rasterized(True)

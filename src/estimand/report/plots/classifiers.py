@@ -25,7 +25,7 @@ def _typical_rows(rule: Any) -> Array:
 
 
 def _range(column: Array, size: int) -> Array:
-    x = np.linspace(*np.quantile(column, [0.002, 0.998]), size)
+    x = np.linspace(*np.quantile(column, [0.002, 0.998]), num=size)
     return np.unique(np.rint(x)) if column.dtype.kind in "iu" else x
 
 

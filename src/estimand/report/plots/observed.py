@@ -87,7 +87,7 @@ def _from_sketch(sample: Sample) -> Observed:
         return of_values(found.fine.x, found.fine.weights)
     shares = np.diff(found.below, append=n) / n
     lows, highs = found.edges, np.r_[found.edges[1:], found.edges[-1]]
-    return Observed(lows[shares > 0], highs[shares > 0], shares[shares > 0], _size(n, np.count_nonzero(shares)))
+    return Observed(lows[shares > 0], highs[shares > 0], shares[shares > 0], _size(n, int(np.count_nonzero(shares))))
 
 
 def _weight_below(x: Array, weights: Array, places: Array, side: Any) -> Array:

@@ -53,17 +53,17 @@ def named_rows(ax: Any, names: Sequence[Any]) -> Any:
     return places
 
 
-def whiskers(ax: Any, places: Any, values: Any, lows: Any, highs: Any, colour: str = FIT_COLOUR, **style: Any) -> None:
+def whiskers(ax: Any, places: Any, values: Any, lows: Any, highs: Any, **style: Any) -> None:
     """Points with their intervals. An arrow shows an end that is infinite."""
     places, values, lows, highs = (np.asarray(part, float) for part in (places, values, lows, highs))
     finite = (numbers := np.r_[values, lows, highs])[np.isfinite(numbers)]
     least, most = (finite.min(), finite.max()) if finite.size else (0.0, 1.0)
     reach = 0.3 * (most - least or abs(most) or 1.0)
     ends = np.clip([lows, highs], least - reach, most + reach)
-    ax.hlines(places, *ends, color=colour)
+    ax.hlines(places, *ends, color=FIT_COLOUR)
     for end, given, marker in zip(ends, (lows, highs), "<>", strict=True):
-        ax.plot(end[np.isinf(given)], places[np.isinf(given)], marker, color=colour)
-    ax.plot(values, places, "o", color=colour, markersize=4, **style)
+        ax.plot(end[np.isinf(given)], places[np.isinf(given)], marker, color=FIT_COLOUR)
+    ax.plot(values, places, "o", color=FIT_COLOUR, markersize=4, **style)
 
 
 def by_parameter(draw: Any, names: Sequence[str]) -> Any:

@@ -14,7 +14,7 @@ from estimand.report.plots.parts import legend, panels
 _SCORES = np.array([0.4, 0.9, 1.45, special.ndtri(0.975), 2.35, 2.7])
 
 
-def entries(fit: Any) -> dict[str, tuple[Callable[[Any], Any], Any]]:
+def entries(fit: Any) -> dict[str, tuple[Any, Any]]:
     """For each estimated number: how to read it from a distribution, and its range if that is known."""
     found = {}
     for name in fit._estimated:

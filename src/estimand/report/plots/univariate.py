@@ -118,13 +118,13 @@ class Scene:
         n = self.data.n * self.data.shares[self.data.finite].sum()
         by_spread = (high - low) * n ** (1 / 3) / (2 * (third - first)) if third > first else 0.0
         bins = int(np.clip(max(by_spread, 1.2 * n**0.5), 5, _MOST_BINS))
-        if step := 1.0 if self.best.whole else self.step or _common_step(self.data, (high - low) / bins):
-            if not self.is_log:
-                # Each bin holds the same number of the values that can be recorded.
-                few = (high - low) / step <= (_MOST_BINS if self.best.whole else bins)
-                width, origin = step * (1 if few else np.ceil((high - low) / step / bins)), self.data.ends[0]
-                start = origin + step * (np.floor((low - origin) / step) - 0.5)
-                return start + width * np.arange(np.floor((high - start) / width) + 2)
+        step = 1.0 if self.best.whole else self.step or _common_step(self.data, (high - low) / bins)
+        if step and not self.is_log:
+            # Each bin holds the same number of the values that can be recorded.
+            few = (high - low) / step <= (_MOST_BINS if self.best.whole else 2 * bins)
+            width, origin = step * (1 if few else np.ceil((high - low) / step / bins)), self.data.ends[0]
+            start = origin + step * (np.floor((low - origin) / step) - 0.5)
+            return start + width * np.arange(np.floor((high - start) / width) + 2)
         edges = np.linspace(low, high, bins + 1)
         edges[[0, -1]] += 1e-9 * (high - low) * np.array([-1, 1])
         return np.exp(edges) if self.is_log else edges

@@ -16,7 +16,7 @@ def restore(state: dict[str, Any], supplied: Supplied) -> CategoricalFit:
 
 
 def with_rows(saved: CategoricalFit, data: Any, columns: dict[str, Any]) -> CategoricalFit:
-    found = fit_categorical(saved.model, data, **columns)  # type: ignore[arg-type]
+    found = fit_categorical(saved.model, data, **columns)
     if found.dist != saved.dist or found.n != saved.n:
         raise DataError("this is not the data that was fitted: its counts differ")
     return saved

@@ -35,7 +35,7 @@ class SavedCurve(Curve):
 
     _y = _x
 
-    plot = Result.plot  # type: ignore[assignment]
+    plot = Result.plot
 
 
 def _absent(*args: Any, **named: Any) -> NoReturn:

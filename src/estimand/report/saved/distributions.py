@@ -12,7 +12,11 @@ from estimand.families.base import Distribution
 from estimand.report.saved.kinds import Supplied, needs_code, place_of
 
 # The library's families that have no public name.
-_UNLISTED = {"JointMixture": "estimand.families.mixture:JointMixture"}
+_UNLISTED = {
+    "JointMixture": "mixture",
+    **dict.fromkeys(("Tabulated", "Averaged"), "tabulated"),
+    **dict.fromkeys(("ExposedPoisson", "BetaGeometric", "BetaPrime", "RootInverseGamma", "InverseWishart"), "compound"),
+}
 
 
 class Absent(Distribution):
@@ -30,9 +34,10 @@ def _absent(name: str) -> type[Absent]:
     return type(name, (Absent,), {})
 
 
+@functools.lru_cache(maxsize=256)
 def _in_library(name: str) -> Any:
     if name in _UNLISTED:
-        return pkgutil.resolve_name(_UNLISTED[name])
+        return pkgutil.resolve_name(f"estimand.families.{_UNLISTED[name]}:{name}")
     found = getattr(estimand, name) if name in dir(estimand) else None
     return found if isinstance(found, type) and issubclass(found, Distribution) else None
 
@@ -62,6 +67,7 @@ def require_code(model: Distribution) -> None:
             raise needs_code(f"the family {family.__name__}", family.__name__)
 
 
+@functools.cache
 def _source(family: type) -> str:
     if _in_library(family.__name__) is family:
         return "estimand"

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from estimand.errors import DataError
 from estimand.families.constraints import Constraint, real, unit_interval
 from estimand.inference.fit import fit as fit_again
 from estimand.inference.result import Fit
@@ -17,8 +18,8 @@ _PUBLIC = ("model", "dist", "params", "n", "n_params", "n_missing", "loglik", "m
 _OWN = ("_heading", "_ranges", "_on_edge", "_errors", "_cov", "_layout", "_options")
 # The side of the largest covariance that is saved, and the rows times parameters that it may take to compute.
 _MOST_ENTRIES, _MOST_WORK = 1000, 2e7
-# Searches for one mixture end within this of each other in log-likelihood.
-_SAME_PEAK = 0.02
+# In standard errors.
+_SAME_ESTIMATE = 0.2
 
 
 def _range(fit: Any, name: str) -> Constraint | None:
@@ -110,11 +111,19 @@ def _mixture_again(saved: Any, data: Any, options: dict[str, Any]) -> Any:
     if [type(part) for part in model.components] == [type(part) for part in dist.components]:
         options = options | {"start": dist}
     found = fit_again(model, data, **options)
-    check_same_data(saved, found, _SAME_PEAK)
+    check_same_data(saved, found)
     vars(found).update(attributes(saved, "model", "n_params", "at_limit", "notes", "trace", "ranking"))
     if saved.ranking is not None:
         saved.ranking.fits[0] = saved.ranking.best = found
     return found
+
+
+def _check_estimates(saved: Any, found: Any) -> None:
+    """Data that is shifted or mirrored has the same log-likelihood, and other estimates."""
+    for name, error in (saved._errors or {}).items():
+        value, again = saved.params[name], found.params.get(name, np.inf)
+        if np.any(np.abs(again - value) > _SAME_ESTIMATE * error + 1e-9 * np.abs(value)):
+            raise DataError(f"this is not the data that was fitted: it gives another estimate of {name}")
 
 
 def with_rows(saved: Any, data: Any, columns: dict[str, Any]) -> Fit:
@@ -123,6 +132,7 @@ def with_rows(saved: Any, data: Any, columns: dict[str, Any]) -> Fit:
         check_same_data(saved, found := fit_again(saved.model, data, **saved._options | columns))
     else:
         found = _mixture_again(saved, data, saved._options | columns)
+    _check_estimates(saved, found)
     # Predictions stay the same to the last digit.
     found.dist = saved.dist
     return found

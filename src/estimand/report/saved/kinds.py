@@ -19,6 +19,10 @@ _CODECS = {
     "density fit": ("inference.density.result:DensityFit", "densities"),
     "classifier": ("inference.classify:Classifier", "classifiers"),
     "ranking": ("inference.ranking:Ranking", "rankings"),
+    "groups": ("inference.groups.result:Groups", "groups"),
+    "stream": ("inference.streams.buffer:Buffered", "streams"),
+    "exact posterior": ("inference.bayes.conjugate:Conjugate", "conjugates"),
+    "numerical posterior": ("inference.bayes.approximate:Numerical", "posteriors"),
     "regression": ("regression.result:Regression", "regressions"),
     "curve": ("regression.curves:Curve", "curves"),
     "formula": ("regression.formula:Formula", "formulas"),
@@ -35,6 +39,14 @@ RECORDS = {
     "study": "inference.study:Study",
     "finding": "inference.study:Finding",
     "range": "families.constraints:Constraint",
+    "range towards a limit": "families.constraints:TowardsLimit",
+    "line": "families.tabulated:Line",
+    "members": "families.tabulated:Members",
+    "tally": "inference.bayes.rates:Tally",
+    "counts": "inference.bayes.shares:Counts",
+    "centred": "data.statistics:Centred",
+    "scatter": "data.matrix:Scatter",
+    "approximation": "inference.streams.approximation:Approximation",
     "coefficient posterior": "regression.linear:Posterior",
     "kriging inputs": "regression.kriging.inputs:Inputs",
     "kriging rows": "regression.kriging.sites:Rows",
@@ -43,8 +55,24 @@ RECORDS = {
     "variogram": "regression.kriging.variogram:Variogram",
 }
 
+# Classes whose constructors would do their work again, with the attributes that are enough to use them.
+PARTS = {
+    "tabulated curve": ("families.tabulated:Curve", "line y logs slopes below above"),
+    "grid": ("inference.bayes.grid:Grid", "keys weights points coarse step _origin _shear _centres _widths _strides"),
+    "weighted draws": ("inference.bayes.importance:Importance", "points weights coarse"),
+    "parameter space": ("inference.bayes.target:Space", "ranges"),
+    "shrinkage": (
+        "inference.bayes.empirical:Shrinkage",
+        "events sizes _labels n n_missing loglik at_limit notes prior posterior raw shrunk weight",
+    ),
+}
+
+# Two fits of the same rows, by sketch or by search, have log-likelihoods within this.
+_SAME_LOGLIK = 0.02
+
 _KINDS = {f"estimand.{place}": kind for kind, (place, _) in _CODECS.items()}
 _RECORD_KINDS = {f"estimand.{place}": kind for kind, place in RECORDS.items()}
+_RECORD_KINDS |= {f"estimand.{place}": kind for kind, (place, _) in PARTS.items()}
 
 
 class NotSavedError(DataError, AttributeError):
@@ -103,15 +131,20 @@ def as_arrays(data: Any, columns: Mapping[str, Any]) -> dict[str, Any]:
     return {"X": data[0], "y": data[1]}
 
 
-def check_same_data(saved: Any, found: Any, slack: float = 1e-6) -> None:
-    """Refuse a refit whose size or log-likelihood shows that it is of other data."""
+def _other_data(difference: str) -> DataError:
+    return DataError(f"this is not the data that was fitted: {difference}; pass any weights= or other columns too")
+
+
+def check_same_size(saved: Any, found: Any) -> None:
     if not math.isclose(found.n, saved.n, rel_tol=1e-9):
-        difference = f"it has {found.n:,.12g} observations, not {saved.n:,.12g}"
-    elif not math.isclose(found.loglik, saved.loglik, rel_tol=1e-10, abs_tol=slack):
-        difference = f"its log-likelihood is {found.loglik:.10g}, not {saved.loglik:.10g}"
-    else:
-        return
-    raise DataError(f"this is not the data that was fitted: {difference}; pass any weights= or other columns too")
+        raise _other_data(f"it has {found.n:,.12g} observations, not {saved.n:,.12g}")
+
+
+def check_same_data(saved: Any, found: Any) -> None:
+    """Refuse a refit whose size or log-likelihood shows that it is of other data."""
+    check_same_size(saved, found)
+    if not math.isclose(found.loglik, saved.loglik, rel_tol=1e-12, abs_tol=_SAME_LOGLIK):
+        raise _other_data(f"its log-likelihood is {found.loglik:.10g}, not {saved.loglik:.10g}")
 
 
 class Supplied:

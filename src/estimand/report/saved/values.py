@@ -15,7 +15,7 @@ import numpy as np
 
 from estimand.families.base import Distribution
 from estimand.report.saved import distributions
-from estimand.report.saved.kinds import RECORDS, Supplied, codec, codec_kind, place_of, record_kind
+from estimand.report.saved.kinds import PARTS, RECORDS, Supplied, attributes, codec, codec_kind, place_of, rebuilt, record_kind
 
 _TAG = "$"
 # Longer arrays are written as bytes, which is shorter and much faster.
@@ -38,6 +38,10 @@ _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "uuid": (uuid.UUID, str, uuid.UUID),
 }
 _PANDAS_LABELS = {"Interval": ("left", "right", "closed"), "Period": ("start_time", "freqstr")}
+
+
+class Encoded(list[Any]):
+    """A list whose items have been through `encode` already."""
 
 
 def _tagged(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
@@ -80,6 +84,8 @@ def encode(value: Any, whole: bool = False) -> Any:
     kind = type(value)
     if value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value)):
         return value
+    if kind is Encoded:
+        return value
     if kind is list:
         return [encode(item) for item in value]
     if kind is tuple or kind is range:
@@ -99,7 +105,9 @@ def encode(value: Any, whole: bool = False) -> Any:
 def _encode_object(value: Any, whole: bool) -> Any:
     if isinstance(value, Distribution):
         return _tagged("distribution", distributions.state(value))
-    if kind := record_kind(value):
+    if (kind := record_kind(value)) in PARTS:
+        return _tagged(kind, attributes(value, *PARTS[kind][1].split()))
+    if kind:
         return _tagged(kind, {name: getattr(value, name) for name in _fields(type(value))})  # type: ignore[arg-type]
     if kind := codec_kind(value):
         with np.errstate(all="ignore"):
@@ -107,11 +115,22 @@ def _encode_object(value: Any, whole: bool) -> Any:
     for kind, (cls, as_text, _) in _AS_TEXT.items():
         if isinstance(value, cls):
             return {_TAG: kind, "text": as_text(value)}
-    if (name := type(value).__name__) in _PANDAS_LABELS and place_of(type(value)).startswith("pandas"):
+    name, is_pandas = type(value).__name__, place_of(type(value)).startswith("pandas")
+    if is_pandas and name in _PANDAS_LABELS:
         return _tagged(name, {"items": [getattr(value, part) for part in _PANDAS_LABELS[name]]})
+    if is_pandas and name.endswith("Index"):
+        return _tagged("index", {"items": value.tolist(), "names": list(value.names)})
     if isinstance(value, str):
         return str.__str__(value)
     raise TypeError(f"{value!r:.60} cannot be saved, being a {name}; labels can be text, numbers, dates or tuples")
+
+
+def _from_pandas(kind: str, fields: dict[str, Any]) -> Any:
+    import pandas as pd
+
+    if kind == "index":
+        return pd.Index(fields["items"], tupleize_cols=len(fields["names"]) > 1).set_names(fields["names"])
+    return getattr(pd, kind)(*(pd.Timestamp(i) if isinstance(i, datetime.datetime) else i for i in fields["items"]))
 
 
 class Decoder:
@@ -139,10 +158,9 @@ class Decoder:
             return _AS_TEXT[kind][2](fields["text"])
         if kind in RECORDS:
             return pkgutil.resolve_name(f"estimand.{RECORDS[kind]}")(**fields)
-        if kind in _PANDAS_LABELS:
-            import pandas as pd
-
-            items = fields["items"]
-            return getattr(pd, kind)(*(pd.Timestamp(i) if isinstance(i, datetime.datetime) else i for i in items))
+        if kind in PARTS:
+            return rebuilt(pkgutil.resolve_name(f"estimand.{PARTS[kind][0]}"), fields, *PARTS[kind][1].split())
+        if kind in ("index", *_PANDAS_LABELS):
+            return _from_pandas(kind, fields)
         with np.errstate(all="ignore"):
             return codec(kind).restore(fields, self._supplied)

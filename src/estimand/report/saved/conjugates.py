@@ -1,0 +1,29 @@
+"""An exact posterior is its prior and its sufficient statistics, so a loaded one lacks nothing."""
+
+from typing import Any
+
+import numpy as np
+
+from estimand.inference.bayes.conjugate import Conjugate
+from estimand.inference.bayes.posterior import _PAIRS
+from estimand.report.saved.kinds import Supplied, attributes
+
+_FIELDS = ("model", "prior", "statistics", "n_missing")
+
+
+def state(posterior: Conjugate, whole: bool) -> dict[str, Any]:
+    return attributes(posterior, *_FIELDS, "notes")
+
+
+def restore(state: dict[str, Any], supplied: Supplied) -> Conjugate:
+    pairs: list[Any] = [pair for pair in _PAIRS if pair.suits(state["model"], state["prior"])]
+    if hasattr(statistics := state["statistics"], "_make"):
+        state["statistics"] = statistics._make(np.float64(v) if type(v) is float else v for v in statistics)
+    posterior = pairs[0](*(state[name] for name in _FIELDS))
+    posterior._solve()
+    posterior.notes = state["notes"]
+    return posterior
+
+
+def with_rows(saved: Conjugate, data: Any, columns: dict[str, Any]) -> Conjugate:
+    return saved

@@ -1,0 +1,83 @@
+"""Groups: their table, and each one's own result."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from estimand.data.censored import Censored
+from estimand.data.columns import as_column
+from estimand.data.frames import Frame, is_frame
+from estimand.data.grouping import Grouping
+from estimand.errors import DataError
+from estimand.inference.groups.result import Groups
+from estimand.numerics.types import Array
+from estimand.progress import progress
+from estimand.report.saved import kinds
+from estimand.report.saved.kinds import Supplied, attributes
+from estimand.report.saved.values import Encoded, encode
+
+_TABLE = ("_title", "_keys", "_key_columns", "_columns", "_reasons")
+
+
+def state(groups: Groups, whole: bool) -> dict[str, Any]:
+    results = []
+    with progress(len(groups._keys), "saving") as advance:
+        for index in range(len(groups._keys)):
+            # Each is encoded and let go, since all their likelihoods together would be far larger.
+            found = None if index in groups._reasons else groups._results.get(index) or groups._result_of(index)
+            results.append(encode(found))
+            advance(1)
+    return attributes(groups, *_TABLE, "n_missing", "model", "notes") | {"results": Encoded(results)}
+
+
+def restore(state: dict[str, Any], supplied: Supplied) -> Groups:
+    table = [state[name.lstrip("_")] for name in _TABLE]
+    groups = Groups(*table, state["results"].__getitem__, state["n_missing"])  # type: ignore[call-arg]
+    groups.model, groups.notes = state["model"], state["notes"]
+    return groups
+
+
+def _rows_of(given: Any) -> Any:
+    """As arrays, or tuples or dicts of them, to be indexed by row."""
+    if is_frame(given):
+        frame = Frame(given)
+        return {name: as_column(frame.raw(name)) for name in frame.names}
+    if isinstance(given, Censored) or np.ndim(given) == 0:
+        return given
+    return np.asarray(given) if np.ndim(given) > 1 else as_column(given)
+
+
+def _take(given: Any, rows: Array) -> Any:
+    if isinstance(given, Censored):
+        return Censored(given.lower[rows], given.upper[rows])
+    if isinstance(given, dict):
+        return {name: _take(part, rows) for name, part in given.items()}
+    if isinstance(given, tuple):
+        return tuple(_take(part, rows) for part in given)
+    return given[rows] if np.ndim(given) else given
+
+
+def with_rows(saved: Groups, data: Any, columns: dict[str, Any]) -> Groups:
+    if (by := columns.get("by")) is None:
+        raise TypeError("these are groups, so es.load takes by= beside data=")
+    data = _rows_of(data)
+    others = {
+        name: tuple(map(_rows_of, given)) if name == "truncated" else _rows_of(given)
+        for name, given in columns.items()
+        if name != "by"
+    }
+    length = len(data.lower if isinstance(data, Censored) else next(iter(data.values())) if type(data) is dict else data)
+    grouping, results = Grouping(by, length), {}
+    places = {key: place for place, key in enumerate(grouping.keys)}
+    for key, index in saved._positions.items():
+        if key not in places:
+            raise DataError(f"this is not the data that was fitted: it has no group {key!r}")
+        rows = grouping.order[grouping.span(places[key])]
+        try:
+            results[index] = kinds.with_rows(saved[key], _take(data, rows), _take(others, rows))
+        except DataError as error:
+            raise DataError(f"group {key!r}: {error}") from None
+    found = copy.copy(saved)
+    found._result_of, found._results = results.__getitem__, {}
+    return found

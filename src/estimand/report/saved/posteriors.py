@@ -1,0 +1,65 @@
+"""A numerical posterior, as its grid or its weighted draws. Only an update needs the rows again."""
+
+import math
+from typing import Any, NoReturn
+
+from estimand.data.rows import Kind, Term
+from estimand.errors import DataError
+from estimand.inference.bayes.approximate import Approximate, Numerical
+from estimand.inference.bayes.posterior import posterior as posterior_again
+from estimand.inference.bayes.vectors import Drawn, VectorPosterior
+from estimand.inference.likelihood import UNSEEN_LOGLIK
+from estimand.report.saved.distributions import require_code
+from estimand.report.saved.kinds import Supplied, attributes, check_same_size, needs_data, rebuilt
+
+_SHARED = ("model", "prior", "n", "n_missing", "notes", "diagnostics", "_method", "_log_evidence", "_rule")
+_OF_NUMBERS = ("params", "_space", "_ends", "_guesses", "_earlier")
+
+
+class _WithoutRows(Numerical):
+    def _updated(self, data: Any, options: dict[str, Any]) -> NoReturn:
+        raise needs_data("updating a numerical posterior")
+
+
+class SavedApproximate(_WithoutRows, Approximate):
+    """A posterior from `es.load`. Load it with `data=` to update it."""
+
+
+class SavedVectorPosterior(_WithoutRows, VectorPosterior):
+    """A posterior from `es.load`. Load it with `data=` to update it."""
+
+
+def _summaries(posterior: Any) -> list[Any] | None:
+    """The likelihood's terms, if they are sufficient statistics and so give no row away."""
+    if isinstance(posterior, _WithoutRows) or any(term.kind is not Kind.SUMMARY for term, _ in posterior._terms):
+        return None
+    return [[*term[1:], step] for term, step in posterior._terms]
+
+
+def state(posterior: Any, whole: bool) -> dict[str, Any]:
+    if isinstance(posterior, VectorPosterior):
+        return attributes(posterior, *_SHARED, "_width") | {"unit": getattr(posterior, "_unit", None)}
+    return attributes(posterior, *_SHARED, *_OF_NUMBERS) | {"summaries": _summaries(posterior)}
+
+
+def restore(state: dict[str, Any], supplied: Supplied) -> Numerical:
+    if "width" in state:
+        found = rebuilt(SavedVectorPosterior, state, *_SHARED, "_width", "_unit")
+        draws = found._values(found._rule.points)
+        found.params = {name: Drawn(values, found._rule.weights) for name, values in draws.items()}
+        return found
+    require_code(state["model"])
+    found = rebuilt(SavedApproximate if state["summaries"] is None else Approximate, state, *_SHARED, *_OF_NUMBERS)
+    found._terms = [(Term(Kind.SUMMARY, *rest), step) for *rest, step in state["summaries"] or ()]
+    return found
+
+
+def with_rows(saved: Any, data: Any, columns: dict[str, Any]) -> Numerical:
+    found: Any = posterior_again(saved.model, data, prior=saved.prior, **columns)
+    check_same_size(saved, found)
+    if found.exact or not math.isclose(found._log_evidence, saved._log_evidence, abs_tol=4 * UNSEEN_LOGLIK):
+        raise DataError("this is not the data of the saved posterior; pass any weights= or truncated= again too")
+    # Predictions stay the same to the last digit.
+    own = ("_unit",) if isinstance(saved, VectorPosterior) else ("_space",)
+    vars(found).update({name: getattr(saved, name) for name in (*_SHARED, "params", *own)})
+    return found
