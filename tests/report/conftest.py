@@ -137,7 +137,9 @@ EXAMPLES = {
     "summarised posterior": believed(lambda: es.Gamma(es.Gamma(4, 2), 0.5), AMOUNTS),
     "sampled posterior": believed(lambda: es.Dirichlet(es.Gamma(2, 0.5)), SHARES),
     "shrinkage": Example(
-        lambda: es.empirical_bayes(pd.Series(COUNTS, index=pd.Index(np.arange(N) + 5, name="arm")), trials=COUNTS % 7 * 9 + 20),
+        lambda: es.empirical_bayes(
+            pd.Series(COUNTS, index=pd.Index(np.arange(N) + 5, name="arm")), trials=COUNTS % 7 * 9 + 20
+        ),
         lambda found: found.to_frame().reset_index().to_dict("list"),
     ),
     "groups": grouped(lambda: es.fit(es.Gamma(), AMOUNTS, by=KEYS), lambda fit: [fit.dist.cdf(3.0), fit.stderr]),

@@ -1,5 +1,6 @@
 """Where a classifier chooses each class."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -25,7 +26,8 @@ def _typical_rows(rule: Any) -> Array:
 
 
 def _range(column: Array, size: int) -> Array:
-    x = np.linspace(*np.quantile(column, [0.002, 0.998]), num=size)
+    low, high = np.quantile(column, [0.002, 0.998])
+    x = np.linspace(low, high, size)
     return np.unique(np.rint(x)) if column.dtype.kind in "iu" else x
 
 
@@ -37,7 +39,7 @@ def _regions(rule: Any, ax: Any = None, columns: Any = None) -> Any:
         raise ValueError(f"columns must be one or two of {names!s:.200}")
     ax, rows, chosen = axes(ax), _typical_rows(rule), [names.index(column) for column in columns]
     sides = [_range(rows[:, index], _SIDE) for index in chosen]
-    grid = np.tile(np.median(rows, axis=0), (np.prod([len(side) for side in sides]), 1))
+    grid = np.tile(np.median(rows, axis=0), (math.prod(map(len, sides)), 1))
     grid[:, chosen] = np.column_stack([part.ravel() for part in np.meshgrid(*sides)])
     chances, titles = rule.predict_proba(grid), np.take(column_names(rule.names, rule._width), chosen)
     held = "" if len(chosen) == rule._width else ", at the other columns' medians"
@@ -53,7 +55,7 @@ def _regions(rule: Any, ax: Any = None, columns: Any = None) -> Any:
     extent = (*sides[0][[0, -1]], *sides[1][[0, -1]])
     ax.imshow(colours.reshape(len(sides[1]), -1, 4), origin="lower", extent=extent, aspect="auto")
     legend(ax, frameon=True)
-    return label(ax, *titles, f"The likeliest class{held}")
+    return label(ax, titles[0], titles[1], f"The likeliest class{held}")
 
 
 def _priors(rule: Any, ax: Any = None) -> Any:

@@ -90,7 +90,7 @@ def of_leave_one_out(loo: Any) -> dict[str, Picture]:
 
 def of_saved_curve(fit: Any) -> dict[str, Picture]:
     def draw(ax: Any = None) -> Any:
-        x = np.linspace(*fit._span, num=400)
+        x = np.linspace(fit._span[0], fit._span[1], 400)
         found, ax = fit.predict(x, interval="confidence"), axes(ax)
         ax.fill_between(x, found.low, found.high, color=FIT_COLOUR, alpha=0.3, linewidth=0, label="95% confidence")
         ax.plot(x, found.value, color=FIT_COLOUR)

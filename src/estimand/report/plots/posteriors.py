@@ -31,14 +31,14 @@ def _curves(ax: Any, name: str, marginal: Any, prior: Any) -> None:
         reach = 2 * (high - low)
         before = np.clip(prior.quantile([0.02, 0.98]), low - reach, high + reach)
         low, high = min(low, before[0]), max(high, before[1])
-    x = np.union1d(np.linspace(low, high, 500), marginal.quantile(np.linspace(*_VIEW, num=200)))
+    x = np.union1d(np.linspace(low, high, 500), marginal.quantile(np.linspace(_VIEW[0], _VIEW[1], 200)))
     heights = marginal.pdf(x)
     if prior is not None:
         # A prior is cut to the values that the parameter can take.
         kept = 1.0 if prior.circular else prior.probability(marginal.support.low, marginal.support.high)
         ax.plot(x, prior.pdf(x) / kept, "--", color="0.35", label="prior")
     ax.plot(x, heights, color=FIT_COLOUR, label="posterior")
-    within = np.linspace(*ends, num=300)
+    within = np.linspace(ends[0], ends[1], 300)
     words = f"95%: {ends[0]:.4g} to {ends[1]:.4g}"
     ax.fill_between(within, marginal.pdf(within), color=FIT_COLOUR, alpha=0.2, linewidth=0, label=words)
     ax.set_ylim(0, 1.35 * min(heights.max(), 4 * np.median(marginal.pdf(within)) or np.inf))

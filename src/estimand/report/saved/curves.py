@@ -13,6 +13,7 @@ from estimand.report.saved.kinds import (
     as_arrays,
     attributes,
     check_same_data,
+    check_same_estimates,
     needs_code,
     needs_data,
     rebuilt,
@@ -68,5 +69,6 @@ def with_rows(saved: Curve, data: Any, columns: dict[str, Any]) -> Curve:
     arrays = as_arrays(data, columns)
     found = fit_curve(saved._f, arrays["X"], start=saved.params, **columns | {"y": arrays["y"]})
     check_same_data(saved, found)
+    check_same_estimates(saved.params, found.params, saved.stderr)
     vars(found).update({name: getattr(saved, name) for name in (*_FIELDS, *_SCORES)})
     return found

@@ -76,7 +76,8 @@ def _source(family: type) -> str:
 
 
 def state(dist: Distribution) -> dict[str, Any]:
-    found = {"family": type(dist).__name__, "source": _source(type(dist)), "given": dist._given}
+    family: Any = type(dist)
+    found = {"family": family.__name__, "source": _source(family), "given": dist._given}
     if dist._holes:
         found["holes"] = list(dist._holes)
     if (factor := vars(dist).get("_factor")) is not None:
@@ -89,7 +90,7 @@ def _family(name: str, source: str, supplied: Supplied) -> Any:
     own = supplied.take(lambda item: next((kind for kind in _families_in(item) if kind.__name__ == name), None))
     if source == "own":
         return own or _absent(name)
-    if (found := {"estimand": _in_library, "scipy": _in_scipy}[source](name)) is None:
+    if (found := _in_scipy(name) if source == "scipy" else _in_library(name)) is None:
         raise ValueError(f"there is no family {name!r}")
     return found
 

@@ -6,20 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from estimand.errors import DataError
 from estimand.families.constraints import Constraint, real, unit_interval
 from estimand.inference.fit import fit as fit_again
 from estimand.inference.result import Fit
 from estimand.report.saved.distributions import require_code
-from estimand.report.saved.kinds import Supplied, attributes, check_same_data, rebuilt
+from estimand.report.saved.kinds import Supplied, attributes, check_same_data, check_same_estimates, rebuilt
 from estimand.report.saved.wald import SavedFit
 
 _PUBLIC = ("model", "dist", "params", "n", "n_params", "n_missing", "loglik", "method", "at_limit", "notes")
 _OWN = ("_heading", "_ranges", "_on_edge", "_errors", "_cov", "_layout", "_options")
 # The side of the largest covariance that is saved, and the rows times parameters that it may take to compute.
 _MOST_ENTRIES, _MOST_WORK = 1000, 2e7
-# In standard errors.
-_SAME_ESTIMATE = 0.2
 
 
 def _range(fit: Any, name: str) -> Constraint | None:
@@ -118,21 +115,13 @@ def _mixture_again(saved: Any, data: Any, options: dict[str, Any]) -> Any:
     return found
 
 
-def _check_estimates(saved: Any, found: Any) -> None:
-    """Data that is shifted or mirrored has the same log-likelihood, and other estimates."""
-    for name, error in (saved._errors or {}).items():
-        value, again = saved.params[name], found.params.get(name, np.inf)
-        if np.any(np.abs(again - value) > _SAME_ESTIMATE * error + 1e-9 * np.abs(value)):
-            raise DataError(f"this is not the data that was fitted: it gives another estimate of {name}")
-
-
 def with_rows(saved: Any, data: Any, columns: dict[str, Any]) -> Fit:
     require_code(saved.model)
     if saved._layout is None:
         check_same_data(saved, found := fit_again(saved.model, data, **saved._options | columns))
     else:
         found = _mixture_again(saved, data, saved._options | columns)
-    _check_estimates(saved, found)
+    check_same_estimates(saved.params, found.params, saved._errors or {})
     # Predictions stay the same to the last digit.
     found.dist = saved.dist
     return found

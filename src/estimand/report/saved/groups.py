@@ -67,7 +67,9 @@ def with_rows(saved: Groups, data: Any, columns: dict[str, Any]) -> Groups:
         for name, given in columns.items()
         if name != "by"
     }
-    length = len(data.lower if isinstance(data, Censored) else next(iter(data.values())) if type(data) is dict else data)
+    length = len(
+        data.lower if isinstance(data, Censored) else next(iter(data.values())) if type(data) is dict else data
+    )
     grouping, results = Grouping(by, length), {}
     places = {key: place for place, key in enumerate(grouping.keys)}
     for key, index in saved._positions.items():

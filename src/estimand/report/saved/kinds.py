@@ -10,6 +10,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from estimand.errors import DataError
 
 # Each kind's class, under `estimand`, and its codec. A subclass is saved as the nearest of its bases that is listed.
@@ -67,8 +69,8 @@ PARTS = {
     ),
 }
 
-# Two fits of the same rows, by sketch or by search, have log-likelihoods within this.
-_SAME_LOGLIK = 0.02
+# Two fits of the same rows, by sketch or by search, agree within these: in log-likelihood, and in standard errors.
+_SAME_LOGLIK, _SAME_ESTIMATE = 0.02, 0.2
 
 _KINDS = {f"estimand.{place}": kind for kind, (place, _) in _CODECS.items()}
 _RECORD_KINDS = {f"estimand.{place}": kind for kind, place in RECORDS.items()}
@@ -145,6 +147,13 @@ def check_same_data(saved: Any, found: Any) -> None:
     check_same_size(saved, found)
     if not math.isclose(found.loglik, saved.loglik, rel_tol=1e-12, abs_tol=_SAME_LOGLIK):
         raise _other_data(f"its log-likelihood is {found.loglik:.10g}, not {saved.loglik:.10g}")
+
+
+def check_same_estimates(saved: Mapping[str, Any], found: Mapping[str, Any], errors: Mapping[str, Any]) -> None:
+    """Data that is shifted or mirrored has the same log-likelihood, and other estimates."""
+    for name, error in errors.items():
+        if np.any(np.abs(found.get(name, np.inf) - saved[name]) > _SAME_ESTIMATE * error + 1e-9 * np.abs(saved[name])):
+            raise _other_data(f"it gives another estimate of {name}")
 
 
 class Supplied:

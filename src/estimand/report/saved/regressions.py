@@ -140,4 +140,5 @@ def with_rows(saved: Regression, data: Any, columns: dict[str, Any]) -> Regressi
         arguments |= {"intercept": inputs.intercept, **as_arrays(data, columns)}
     found = regress(family=model.family, **arguments | columns)
     check_same_data(saved, found)
+    check_same_estimates(saved.coef, found.coef, saved.stderr)
     return found.robust(saved._robust.partition(",")[0], cluster=cluster) if saved._robust else found

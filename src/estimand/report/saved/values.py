@@ -15,7 +15,17 @@ import numpy as np
 
 from estimand.families.base import Distribution
 from estimand.report.saved import distributions
-from estimand.report.saved.kinds import PARTS, RECORDS, Supplied, attributes, codec, codec_kind, place_of, rebuilt, record_kind
+from estimand.report.saved.kinds import (
+    PARTS,
+    RECORDS,
+    Supplied,
+    attributes,
+    codec,
+    codec_kind,
+    place_of,
+    rebuilt,
+    record_kind,
+)
 
 _TAG = "$"
 # Longer arrays are written as bytes, which is shorter and much faster.
