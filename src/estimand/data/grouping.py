@@ -83,7 +83,7 @@ def _is_column(part: Any, length: int, parts: int) -> bool:
 class Grouping:
     """`keys` in order, and the rows of each. A row whose key is missing belongs to no group."""
 
-    def __init__(self, by: Any, length: int) -> None:
+    def __init__(self, by: Any, length: int, may_be_empty: bool = False) -> None:
         if not length:
             raise DataError("the data is empty")
         named, several = _key_columns(by, length)
@@ -100,8 +100,10 @@ class Grouping:
                 found, codes = found[1:], codes - 1
             self.columns = {n: [old[i] for i in (found // width).tolist()] for n, old in self.columns.items()}
             self.columns[name] = [labels.levels[i] for i in (found % width).tolist()]
-        self.keys = list(zip(*self.columns.values(), strict=True)) if several else [*self.columns.values(), []][0]
-        if not self.keys:
+        self.keys: list[Any] = (
+            list(zip(*self.columns.values(), strict=True)) if several else [*self.columns.values(), []][0]
+        )
+        if not (self.keys or may_be_empty):
             raise DataError("every key in `by` is missing")
         self.codes = codes
         sizes = np.bincount(codes + 1)

@@ -5,6 +5,7 @@ rows with the same moments. The same rule on wider bins gives a coarse sketch, w
 fine one bounds the error for whichever function is being summed.
 """
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -35,16 +36,16 @@ def _geometric(start: float, end: float, step: float, most: int) -> Array:
     return np.exp(np.linspace(np.log(start), np.log(end), min(int(span / step) + 2, most)))
 
 
-def bin_edges(pilot: Array, low: float, high: float, n: float) -> Array:
+def bin_edges(pilot: Array, low: float, high: float, n: float, by_rank: bool = True) -> Array:
     """Lower edges that are close by rank, and close relative to the distance from every place where a density
     may be singular or heavy-tailed. The extremes have bins of their own."""
     step = np.clip(0.7 * n**-0.25, 0.007, 0.06)  # the error grows as n * step^4
     pilot = np.sort(np.r_[pilot, low, high])
-    ranks = pilot[np.linspace(0, len(pilot) - 1, int(3 / step)).astype(int)]
+    ranks = pilot[np.linspace(0, len(pilot) - 1, int(3 / step) * by_rank).astype(int)]
     median, quartiles = pilot[len(pilot) // 2], pilot[[len(pilot) // 4, 3 * len(pilot) // 4]]
     width = (quartiles[1] - quartiles[0]) / 2 or np.abs(pilot - median).mean()
     reach = np.arcsinh((np.array([low, high]) - median) / width) if width else np.zeros(2)
-    grids = [ranks, median + width * np.sinh(np.linspace(*reach, min(int(np.ptp(reach) / step) + 1, 4000)))]
+    grids = [ranks, median + width * np.sinh(np.linspace(reach[0], reach[1], min(int(np.ptp(reach) / step) + 1, 4000)))]
     grids.append(low + _geometric(width / n, min(width, median - low), 4 * step, 400))
     grids.append(high - _geometric(width / n, min(width, high - median), 4 * step, 400))
     if low >= 0:
@@ -54,32 +55,46 @@ def bin_edges(pilot: Array, low: float, high: float, n: float) -> Array:
     return np.unique(np.clip(np.concatenate([*grids, [low, np.nextafter(low, np.inf), high]]), low, high))
 
 
-def bin_moments(x: Array, weights: Array | None, edges: Array) -> Array:
-    """For each bin, the weighted sums of the first four powers of the distance from its lower edge."""
+def in_order(x: Array, weights: Array | None) -> tuple[Array, Array | None]:
+    """Sorted copies."""
     if weights is None:
-        x = np.sort(x)
-    else:
-        order = np.argsort(x)
-        x, weights = x[order], weights[order]
-    starts = np.searchsorted(x, edges)
+        return np.sort(x), None
+    order = np.argsort(x)
+    return x[order], weights[order]
+
+
+def run_moments(x: Array, weights: Array | None, starts: Array, origins: Array) -> Array:
+    """For each run of values, the weighted sums of the first four powers of the distance from its origin.
+
+    It overwrites `x`.
+    """
     counts = np.diff(starts, append=len(x))
-    used = np.flatnonzero(counts)
-    starts, counts = starts[used], counts[used]
-    x -= np.repeat(edges[used], counts)
-    moments = np.zeros((4, len(edges)))
-    moments[0, used] = counts if weights is None else np.add.reduceat(weights, starts)
+    x -= np.repeat(origins, counts)
+    moments = np.empty((4, len(starts)))
+    moments[0] = counts if weights is None else np.add.reduceat(weights, starts)
     power = x if weights is None else x * weights
     for order_of_moment in (1, 2, 3):
-        moments[order_of_moment, used] = np.add.reduceat(power, starts)
+        moments[order_of_moment] = np.add.reduceat(power, starts)
         if order_of_moment < 3:
             power = np.multiply(power, x, out=None if power is x else power)
     return moments
 
 
+def bin_moments(x: Array, weights: Array | None, edges: Array) -> Array:
+    """The moments of each bin about its lower edge."""
+    x, weights = in_order(x, weights)
+    starts = np.searchsorted(x, edges)
+    used = np.flatnonzero(np.diff(starts, append=len(x)))
+    moments = np.zeros((4, len(edges)))
+    moments[:, used] = run_moments(x, weights, starts[used], edges[used])
+    return moments
+
+
 @np.errstate(all="ignore")
-def _gauss_rows(moments: Array, edges: Array) -> Rows:
+def gauss_rows(moments: Array, edges: Array, ends: Array | None = None) -> Rows:
+    """Two rows with the moments of each bin. Without `ends`, a bin ends where the next begins."""
     used = moments[0] > 0
-    ends = np.r_[edges[1:], edges[-1]][used]
+    ends = (np.r_[edges[1:], edges[-1]] if ends is None else ends)[used]
     weight, edges = moments[0, used], edges[used]
     mean, second, third = moments[1:, used] / weight
     variance = second - mean * mean
@@ -94,9 +109,9 @@ def _gauss_rows(moments: Array, edges: Array) -> Rows:
 
 
 def from_moments(moments: Array, edges: Array) -> Sketch:
-    fine = _gauss_rows(moments, edges)
+    fine = gauss_rows(moments, edges)
     wider = np.unique(np.r_[edges[0], edges[1::_MERGED_BINS], edges[-1]])
-    coarse = _gauss_rows(bin_moments(fine.x, fine.weights, wider), wider)
+    coarse = gauss_rows(bin_moments(fine.x, fine.weights, wider), wider)
     return Sketch(fine, coarse, edges, np.cumsum(moments[0]) - moments[0])
 
 
@@ -120,11 +135,11 @@ def _build(sample: Sample) -> Sketch:
     low, high = extent.least_upper, extent.greatest_lower
     if high - low < 16 * _WIDEST_TABLE and sample.whole:
         size = int(high - low) + 1
-        counts = sample.fold(lambda rows: np.bincount((rows.x - low).astype(np.intp), rows.weights, size), np.add)
+        counts = sample.fold(lambda rows: np.bincount((rows.x - low).astype(np.intp), rows.weights, size), operator.add)
         if np.count_nonzero(counts) <= _WIDEST_TABLE:
             return _from_table(low + np.arange(size), counts)
     edges = bin_edges(sample.pilot.x, low, high, max(extent.n, extent.rows))
-    return from_moments(sample.fold(lambda rows: bin_moments(rows.x, rows.weights, edges), np.add), edges)
+    return from_moments(sample.fold(lambda rows: bin_moments(rows.x, rows.weights, edges), operator.add), edges)
 
 
 def sketch(sample: Sample) -> Sketch:

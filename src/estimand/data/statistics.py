@@ -44,7 +44,7 @@ class Statistic(Protocol):
 
 def _total(values: Array, weights: Array | None = None) -> Value:
     if weights is None:
-        return np.add.reduce(values, -1, keepdims=values.ndim > 1)
+        return np.add.reduce(values, axis=-1, keepdims=values.ndim > 1)
     # BLAS would use threads on a long block, and round differently for each number of them.
     if values.shape[-1] <= SMALL_BLOCK:
         return dot(values, weights)
@@ -84,7 +84,7 @@ def _jensen_gap(divergence: Any, x: Array, weights: Array | None, n: Value, cent
     return gap if np.all(gap > 1e-3 * (np.abs(mean) + (divergence is log_gap))) else None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Mean:
     """The mean of `transform(x)`, with the mean Bregman `divergence` from it, which merges exactly."""
 
@@ -115,13 +115,17 @@ class Mean:
         return sample.fold(self.of, self.merge)
 
 
+@dataclass(frozen=True)
 class Extremes:
     wrap = Range
 
     def of(self, rows: Rows) -> Range:
         x = rows.x if rows.weights is None else np.where(rows.weights > 0, rows.x, np.nan)
-        low, high = (end.reduce(x, -1, keepdims=x.ndim > 1) for end in (np.fmin, np.fmax))
+        low, high = (end.reduce(x, axis=-1, keepdims=x.ndim > 1) for end in (np.fmin, np.fmax))
         return Range(weight_of(rows), low, high)
+
+    def merge(self, a: Range, b: Range) -> Range:
+        return Range(a.n + b.n, np.minimum(a.low, b.low), np.maximum(a.high, b.high))
 
     def over(self, sample: Sample) -> Range:
         extent = sample.extent

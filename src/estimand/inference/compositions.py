@@ -140,8 +140,8 @@ class MultinomialFit(CompositionFit):
         return self._columns.confint(level, method, **options)
 
 
-def _fit_multinomial(model: Multinomial, matrix: Matrix) -> MultinomialFit:
-    return MultinomialFit(model, matrix, count_tallies(matrix, model.n))
+def _fit_multinomial(model: Multinomial, matrix: Matrix, tallies: Tallies | None = None) -> MultinomialFit:
+    return MultinomialFit(model, matrix, tallies or count_tallies(matrix, model.n))
 
 
 class AlphaFit(CompositionFit):
@@ -224,8 +224,8 @@ def _dirichlet(n: float, logs: Array, alpha: Array) -> _Separable:
     return n * value, n * (slope - whole[1] + excess), n * (bend - 1 / alpha), n * (1 / total - whole[2])
 
 
-def _fit_dirichlet(model: Dirichlet, matrix: Matrix) -> AlphaFit:
-    n, sums = log_share_sums(matrix)
+def _fit_dirichlet(model: Dirichlet, matrix: Matrix, summary: tuple[float, Array] | None = None) -> AlphaFit:
+    n, sums = summary or log_share_sums(matrix)
     logs = sums / n
     likelihood, shortfall = _Likelihood(model, n, partial(_dirichlet, n, logs)), _shortfall(logs)
     if not model._holes:
@@ -254,8 +254,8 @@ def _overdispersed(tallies: Tallies, pooled_loglik: float, alpha: Array) -> _Sep
     return pooled_loglik + change, gradient, bend - sums / alpha**2, trials / total**2 - whole[2]
 
 
-def _fit_overdispersed(model: DirichletMultinomial, matrix: Matrix) -> CompositionFit:
-    tallies = count_tallies(matrix, model.n)
+def _fit_overdispersed(model: DirichletMultinomial, matrix: Matrix, tallies: Tallies | None = None) -> CompositionFit:
+    tallies = tallies or count_tallies(matrix, model.n)
     sums, width, trials = tallies.sums, matrix.width, tallies.sums.sum()
     pooled_loglik = _multinomial_loglik(matrix, tallies, sums / trials) if trials else 0.0
     likelihood = _Likelihood(model, tallies.n, partial(_overdispersed, tallies, pooled_loglik))

@@ -1,6 +1,6 @@
 """The arguments of a fit, copied in the order of their groups."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -13,16 +13,34 @@ from estimand.data.grouping import Grouping, by_size, rows_of, stack
 from estimand.data.matrix import as_table
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample, _missing
-from estimand.errors import DataError
+from estimand.errors import DataError, EstimationError
 from estimand.families.base import Distribution
 from estimand.families.family import Family
-from estimand.inference.groups.together import Solved, solve_stack, supported, with_values
+from estimand.inference.fit import fit
+from estimand.inference.groups.together import Solved, is_parametric, solve_stack, supported, with_values
 from estimand.inference.univariate import by_row
-from estimand.numerics.types import Array
+from estimand.numerics.types import Array, Value
 from estimand.progress import progress
 
 # Fewer groups than this are fitted faster one by one.
 _FEWEST_STACKED = 4
+_BY_ROW = ("weights", "exposure")
+
+
+def one_by_one(
+    which: Iterable[int], result_of: Callable[[int], Any], record: Callable[[int, Any], None]
+) -> dict[int, Exception]:
+    """Record each group's result, and return the errors of those that have none."""
+    errors: dict[int, Exception] = {}
+    which = list(which)
+    with progress(len(which), "fitting groups") as advance:
+        for index in which:
+            try:
+                record(index, result_of(index))
+            except (DataError, EstimationError) as error:
+                errors[index] = error.with_traceback(None)
+            advance(1)
+    return errors
 
 
 class _Unchecked(Sample):
@@ -53,16 +71,15 @@ class Parts:
         data, length = _indexable(data)
         self.grouping, self._length = Grouping(by, length), length
         self.options = {name: value for name, value in options.items() if value is not None}
-        if "weights" in self.options:
-            self.options["weights"] = per_row(self.options["weights"], length, "weights")
+        # The options that have a number for each row, in the caller's order.
+        self.by_row = {name: per_row(options[name], length, name) for name in _BY_ROW if name in self.options}
+        self.options |= self.by_row
         if "truncated" in self.options:
             self.options["truncated"] = _Unchecked.read(np.empty(length), truncated=options["truncated"]).source.window
         self.data, self.options = rows_of(data, self.grouping.order), self._options(self.grouping.order)
 
     def _options(self, rows: Array | slice) -> dict[str, Any]:
-        options = dict(self.options)
-        if "weights" in options:
-            options["weights"] = options["weights"][rows]
+        options = self.options | {name: self.options[name][rows] for name in self.by_row}
         if options.get("truncated"):
             options["truncated"] = tuple(rows_of(end, rows) for end in options["truncated"])
         return options
@@ -73,7 +90,7 @@ class Parts:
         return rows_of(self.data, span), self._options(span)
 
     def _held(self, model: Distribution | None, rows: Array) -> dict[str, Array]:
-        held = by_row(model) if isinstance(model, Family) else {}
+        held = by_row(model) if is_parametric(model) else {}
         return {name: per_row(values, self._length, name)[rows] for name, values in held.items()}
 
     def model(self, model: Distribution, index: int) -> Distribution:
@@ -99,7 +116,7 @@ class Parts:
 
 
 class Stacks:
-    """Every group's usable rows. `stackable` marks the groups that can be stacked: short ones with no bad row."""
+    """Each group's usable rows. It is `sound` if it has some and none is bad, and `stackable` if short too."""
 
     def __init__(self, rows: Rows, grouping: Grouping, resolution: float | None) -> None:
         def per_group(values: Array) -> Array:
@@ -107,7 +124,7 @@ class Stacks:
 
         self.resolution, self.sizes = resolution, grouping.sizes
         self.n, self.n_missing = self.sizes.astype(float), np.zeros(len(grouping), int)
-        self._sound = np.ones(len(grouping), bool)
+        self.sound = np.ones(len(grouping), bool)
         if len(rows.columns()) > 1 or rows.window or not np.isfinite(rows.x.sum()):
             missing, weights = _missing(rows), rows.frequencies
             bad = (weights < 0) | np.isinf(weights) | (np.isinf(rows.x) & (rows.x == rows.high))
@@ -115,10 +132,16 @@ class Stacks:
                 bad |= (rows.high < rows.window[0]) | (rows.x > rows.window[1]) | (rows.window[0] >= rows.window[1])
             keep = ~missing & (weights > 0)
             self.sizes, self.n, self.n_missing = map(per_group, (keep, np.where(keep, weights, 0.0), missing))
-            self._sound = (self.sizes > 0) & (per_group(bad) == 0)
+            self.sound = (self.sizes > 0) & (per_group(bad) == 0)
             rows = rows.take(keep)
-        self.stackable = self._sound & (self.sizes <= SMALL_BLOCK)
+        self.stackable = self.sound & (self.sizes <= SMALL_BLOCK)
         self.rows, self.starts = rows, np.cumsum(self.sizes) - self.sizes
+
+    def totals(self, values: Value) -> Array:
+        """Each group's weighted sum."""
+        sums, used = np.zeros(len(self.sizes)), self.sizes > 0
+        sums[used] = np.add.reduceat(values * self.rows.frequencies, self.starts[used])
+        return sums
 
     def every(self, holds: Array) -> Array:
         """Whether something holds of every row of each group."""
@@ -127,7 +150,7 @@ class Stacks:
 
     def ordinary(self, model: Family) -> Sample:
         """The rows of all the groups that have no bad row, as one sample."""
-        good = self._sound & self.every(supported(model, self.rows, self.resolution))
+        good = self.sound & self.every(supported(model, self.rows, self.resolution))
         if not np.any(good & (self.sizes > 0)):
             raise DataError(f"every group has a row that {type(model).__name__} cannot use")
         return Sample(self.rows.take(np.repeat(good, self.sizes)), self.resolution)
@@ -152,3 +175,16 @@ class Stacks:
 
         with progress(len(stacks), "fitting groups") as advance:
             return fold(len(stacks), solve, list.__iadd__, 1) if stacks else []
+
+    def solve_all(self, model: Family, chosen: Array, resolution: float | None) -> list[Solved]:
+        """The fits of all the chosen groups that have one."""
+        found, left = self.solve(model, chosen, resolution), chosen & self.sound
+        for solved in found:
+            left[solved.which] = False
+
+        def alone(index: int) -> Solved:
+            sample = self.sample(index).rounded(resolution)
+            return Solved.of(index, fit(with_values(model, sample.source.held), sample))
+
+        one_by_one(np.flatnonzero(left).tolist(), alone, lambda _, solved: found.append(solved))
+        return found

@@ -6,7 +6,6 @@ its log odds. Fisher scoring maximises their marginal likelihood, with each grou
 
 import itertools
 from collections.abc import Iterable
-from functools import partial
 
 import numpy as np
 from scipy import optimize, special
@@ -18,7 +17,6 @@ from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.families.normal import LogNormal, Normal
 from estimand.inference.fit import fit
-from estimand.inference.groups.fit import in_group, one_by_one
 from estimand.inference.groups.parts import Parts, Stacks
 from estimand.inference.groups.together import Solved, with_values
 from estimand.inference.likelihood import log_likelihood
@@ -94,12 +92,7 @@ def _moments(model: Family, stacks: Stacks, solved: Solved) -> tuple[Array, Arra
 
 def _posteriors(model: Family, parts: Parts) -> tuple[Array, Array]:
     stacks = parts.stacks(model)
-    left = stacks.sizes > 0
-    found = stacks.solve(model, left, stacks.resolution)
-    for solved in found:
-        left[solved.which] = False
-    alone = partial(in_group, fit, model, parts)
-    one_by_one(np.flatnonzero(left).tolist(), alone, lambda index, own: found.append(Solved.of(index, own)))
+    found = stacks.solve_all(model, stacks.sizes > 0, stacks.resolution)
     found = [s for s in found if s.limit is None and np.all(np.diagonal(s.cov, 0, 1, 2) > 0)]
     if sum(len(solved.which) for solved in found) < _FEWEST_GROUPS:
         raise DataError(f"pooling needs at least {_FEWEST_GROUPS} groups that can be fitted")

@@ -13,21 +13,6 @@ _MOST_SHOWN = 10
 _MOST_REASONS = 3
 
 
-class Columns(dict[str, Array]):
-    """A table that is filled in any order. What is never filled is NaN, or None in a column of objects."""
-
-    def __init__(self, length: int) -> None:
-        self.length = length
-
-    def put(self, name: str, which: Array | int, value: Any) -> None:
-        numeric = isinstance(value, float | int) or (np.ndim(which) > 0 and isinstance(value, np.ndarray))
-        if name not in self:
-            self[name] = np.full(self.length, np.nan) if numeric else np.full(self.length, None)
-        elif not numeric:
-            self[name] = self[name].astype(object, copy=False)
-        self[name][which] = value
-
-
 class Groups(Result, Mapping[Any, Any]):
     """Maps the key of each group that could be fitted to its result. `failed` maps the other keys to the reason.
 
@@ -84,10 +69,10 @@ class Groups(Result, Mapping[Any, Any]):
         index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
         return pd.DataFrame({**self._columns, "error": reasons}, index=index)
 
-    def _parts(self) -> list[Part]:
+    def _parts(self, most: int = _MOST_SHOWN) -> list[Part]:
         names = [name for name in self._columns if name not in ("n_missing", "aic", "bic", "at_limit", "params")]
         names = [name for name in names if not any(np.ndim(cell) for cell in self._columns[name][:_MOST_SHOWN])]
-        shown = range(min(len(self._keys), _MOST_SHOWN))
+        shown = range(min(len(self._keys), most))
         rows = [
             [*(str(keys[i]) for keys in self._key_columns.values()), *(_cell(self._columns[n][i]) for n in names)]
             for i in shown

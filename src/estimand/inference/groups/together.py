@@ -5,7 +5,7 @@ Any group that is out of the ordinary is left out of the answer, for `solve` its
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from estimand.data.evidence import summary_terms
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.families.constraints import Constraint
+from estimand.families.density.base import Tabulated
 from estimand.families.family import Family, Limit
+from estimand.families.mixture import Mixture
 from estimand.inference.checks import _known_bounds
 from estimand.inference.groups.lockstep import StackedPoints, column, in_lockstep
 from estimand.inference.likelihood import Likelihood, Problem, log_likelihood
@@ -62,6 +64,11 @@ class _Peaks(NamedTuple):
     values: Array
     hessians: Array
     converged: Array
+
+
+def is_parametric(model: Any) -> TypeGuard[Family]:
+    """Whether it is a univariate family with parameters of its own, unlike a mixture or a kernel density."""
+    return isinstance(model, Family) and not isinstance(model, Mixture | Tabulated)
 
 
 def with_values(model: Family, values: Mapping[str, Any]) -> Family:
@@ -277,7 +284,7 @@ class _Stack:
             worth_it = ~(distance >= _NEAR_LIMIT) | (~finished | (self.n <= _FEW_ROWS))[peaks.group]
             near = np.flatnonzero(worth_it & np.isfinite(peaks.values))
             answered = np.zeros(len(everything), bool)
-            for part, target in in_lockstep(lambda p: limit.model(self._member(peaks, p)), near):  # noqa: B023
+            for part, target in in_lockstep(lambda p: limit.model_for(self.model, self._member(peaks, p)), near):  # noqa: B023
                 for solved in self._solve_limit(limit, target, np.unique(peaks.group[part])):
                     groups = solved.which
                     answered[part] |= np.isin(peaks.group[part], groups)
@@ -291,8 +298,7 @@ class _Stack:
         return chosen, known & (winner < 0)
 
     def _solve_limit(self, limit: Limit, target: Family, which: Array) -> list[Solved]:
-        given, rows = self.model._given, pick(self.rows, which)
-        target = target.replace(**{new: given[old] for old, new in limit.carries.items() if given.get(old) is not None})
+        rows = pick(self.rows, which)
         rows = replace(rows, held={limit.carries[name]: values for name, values in rows.held.items()})
         found = solve_stack(target, rows, self.problem.sample.resolution)
         return [solved._replace(which=which[solved.which]) for solved in found]

@@ -1,0 +1,191 @@
+"""A sketch that needs no first pass, and merges in any order.
+
+Each cell has the least and greatest of its values, and their first four moments. Cells are cut at round numbers in
+binary, so those of different digests nest. A cell is only ever added whole to another, so merging loses nothing
+but resolution, and errors do not build up.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from estimand.data.fold import LONG_BLOCK
+from estimand.data.order import Median
+from estimand.data.rows import Rows
+from estimand.data.sample import Extent, Sample
+from estimand.data.sketch import Sketch, bin_edges, gauss_rows, in_order, run_moments
+from estimand.errors import DataError
+from estimand.numerics.types import Array
+
+T = TypeVar("T")
+
+# Up to this many distinct values are simply counted.
+MOST_COUNTED = 1 << 14
+# A cell holds about one part in this many of the weight, which fixes the median to 0.05 standard errors.
+_RANKS = 2560
+_SIGN = np.uint64(1 << 63)
+# The cdf of the cubic density on (0, 1) with given moments: a row for each moment, a column for each power from 1.
+_CDF = np.linalg.inv(1 / (1.0 + np.add.outer(np.arange(4), np.arange(4)))) / np.arange(1, 5)
+
+
+def _roundest_between(marks: Array) -> Array:
+    """Between each two neighbours, above the one and not above the other, the float with the fewest binary digits."""
+    bits = (marks + 0.0).view(np.uint64)
+    keys = np.where(bits >= _SIGN, -bits, bits | _SIGN)  # in the order of the floats
+    differing = keys[1:] ^ keys[:-1]
+    for shift in (1, 2, 4, 8, 16, 32):
+        differing = differing | differing >> np.uint64(shift)
+    keys = keys[1:] & ~(differing >> np.uint64(1))
+    return np.where(keys >= _SIGN, keys ^ _SIGN, -keys).view(float)
+
+
+def _cuts(x: Array, weights: Array | None, low: float, high: float) -> Array:
+    """Where to cut sorted values into cells. The extremes, and values that repeat often, get cells of their own."""
+    shares = np.arange(0.5, _RANKS) / _RANKS
+    if weights is None:
+        n, ranks = float(len(x)), x[(shares * len(x)).astype(int)]
+    else:
+        running = np.cumsum(weights)
+        n, ranks = running[-1], x[np.searchsorted(running, shares * running[-1])]
+    # A stream may be 50 times further from the exact fit than a sketch in memory, and its cells are cut by rank anyway.
+    shaped = bin_edges(ranks, low, high, max(n, len(x)) / 10, by_rank=False)
+    alone = np.r_[low, ranks[1:][ranks[1:] == ranks[:-1]], high]
+    cuts = [_roundest_between(np.unique(marks)) for marks in (ranks, shaped)]
+    return np.unique(np.concatenate([*cuts, alone, np.nextafter(alone, np.inf)]))
+
+
+class Digest(NamedTuple):
+    """Cells in the order of their `low` ends. `moments` has a row for each power of the distance from that end."""
+
+    low: Array
+    high: Array
+    moments: Array
+
+    @classmethod
+    def table(cls, values: Array, weights: Array) -> "Digest":
+        moments = np.zeros((4, len(values)))
+        moments[0] = weights
+        return cls(values, values, moments)
+
+    @classmethod
+    def of(cls, x: Array, weights: Array | None = None) -> "Digest":
+        """Of finite values with positive weights."""
+        if np.rint(x[:8]).tolist() == x[:8].tolist() and x.max() - (low := x.min()) < min(len(x), MOST_COUNTED):
+            offsets = x - low
+            if np.array_equal(whole := offsets.astype(np.intp), offsets):
+                counts = np.bincount(whole, weights)
+                return cls.table(low + np.flatnonzero(counts), counts[counts > 0])
+        x, weights = in_order(x, weights)
+        changes = x[1:] != x[:-1]
+        if np.count_nonzero(changes) < MOST_COUNTED:
+            starts = np.flatnonzero(np.concatenate([[True], changes]))
+        else:
+            starts = np.unique(np.searchsorted(x, _cuts(x, weights, x[0], x[-1])))[:-1]
+        low, high = x[starts], np.append(x[starts[1:] - 1], x[-1])
+        return cls(low, high, run_moments(x, weights, starts, low))
+
+    @property
+    def exact(self) -> bool:
+        return np.array_equal(self.low, self.high)
+
+    def take(self, which: Array) -> "Digest":
+        return Digest(self.low[which], self.high[which], self.moments.take(which, axis=1))
+
+    def _joined(self, labels: Array) -> "Digest":
+        """Add together the neighbours that have the same label."""
+        starts = np.flatnonzero(np.concatenate([[True], labels[1:] != labels[:-1]]))
+        low = np.minimum.reduceat(self.low, starts)
+        gap = self.low - np.repeat(low, np.diff(starts, append=len(labels)))
+        moments = self.moments.copy()
+        for lowest in (1, 2, 3):
+            for power in range(3, lowest - 1, -1):
+                moments[power] += gap * moments[power - 1]
+        return Digest(low, np.maximum.reduceat(self.high, starts), np.add.reduceat(moments, starts, axis=1))
+
+    def merge(self, other: "Digest") -> "Digest":
+        both = Digest(*(np.concatenate(pair, axis=-1) for pair in zip(self, other, strict=True)))
+        both = both.take(np.argsort(both.low, kind="stable"))
+        if both.exact and len((counted := both._joined(both.low)).low) <= MOST_COUNTED:
+            return counted
+        cuts = _cuts(both.low, both.moments[0], both.low[0], both.high.max())
+        # A cell that straddles a cut cannot be split, so it joins only those that straddle the same ones.
+        labels = np.searchsorted(cuts, both.low, "right") * (len(cuts) + 1) + np.searchsorted(cuts, both.high, "right")
+        order = np.argsort(labels, kind="stable")
+        joined = both.take(order)._joined(labels[order])
+        return joined.take(np.argsort(joined.low, kind="stable"))
+
+    def rows(self) -> Rows:
+        rows = gauss_rows(self.moments, self.low, self.high)
+        return rows.take(np.argsort(rows.x, kind="stable"))
+
+    def below(self, points: Array) -> Array:
+        """The weight under each of some sorted points. Within a cell, it follows the cubic with that cell's moments."""
+        first, last = np.searchsorted(points, self.low, "right"), np.searchsorted(points, self.high, "right")
+        total = np.cumsum(np.bincount(last, self.moments[0], len(points) + 1))[:-1]
+        cell = np.repeat(np.arange(len(first)), last - first)
+        point = np.arange(len(cell)) + np.repeat(last - np.cumsum(last - first), last - first)
+        width, weight = (self.high - self.low)[cell], self.moments[0, cell]
+        powers = ((points[point] - self.low[cell]) / width) ** np.arange(1, 5)[:, None]
+        inside = np.sum(self.moments[:, cell] / width ** np.arange(4)[:, None] * (_CDF @ powers), axis=0)
+        inside = np.clip(np.where(np.isfinite(inside), inside, weight * powers[0]), 0, weight)
+        return np.maximum.accumulate(total + np.bincount(point, inside, len(points)))
+
+    def median(self) -> float:
+        half, points = self.moments[0].sum() / 2, np.unique(np.r_[self.low, self.high])
+        for _ in range(10):
+            above = np.clip(np.searchsorted(self.below(points), half), 1, len(points) - 1)
+            points = np.linspace(points[above - 1], points[above], 64)
+        return points[0]
+
+
+class Digested(Sample):
+    """What a stream remembers of exact values, served as a sample: its statistics, and its digest if it has one.
+
+    `statistics` is a family's method, since that pickles and a statistic may not.
+    """
+
+    def __init__(
+        self,
+        extent: Extent,
+        whole: bool,
+        statistics: Callable[[], Sequence[Any]],
+        summaries: Sequence[Any],
+        digest: Digest | None,
+        window: Any = None,
+        resolution: float | None = None,
+    ) -> None:
+        self._parts = extent, whole, statistics, summaries, digest, window, resolution
+        self._extent, self._digest, self.resolution = extent, digest, resolution
+        self._cache = {s: s.wrap(*values) for s, values in zip(statistics(), summaries, strict=False)}
+        self._cache["whole"] = whole
+        self.borrowed, self.plain, self.rows = False, True, None
+        ends = np.array([extent.least_upper, extent.greatest_lower])
+        self.source = Rows(ends, weights=np.full(2, extent.n / 2)) if digest is None else digest.rows()
+        self.source.window = window
+        if digest is not None:
+            fine, edges = Rows(self.source.x, weights=self.source.weights), np.unique(np.r_[digest.low, ends[1]])
+            self._cache["sketch"] = Sketch(fine, None if digest.exact else fine, edges, digest.below(edges))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Digested, self._parts
+
+    def rounded(self, resolution: float | None) -> Sample:
+        twin = object.__new__(Digested)
+        twin.__dict__ = {**self.__dict__, "resolution": resolution, "_parts": (*self._parts[:-1], resolution)}
+        return twin
+
+    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key == Median() and key not in self._cache and self._digest is not None and not self._digest.exact:
+            centre = self._digest.median()
+            self._cache[key] = Median(centre).of(self.source)
+        return super().remember(key, compute)
+
+    def fold(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T], block: int = LONG_BLOCK) -> T:
+        if self._digest is None:
+            raise DataError("this needs more than the sufficient statistics; make the stream with sketch=True")
+        return summarise(self.source)
+
+    @property
+    def pilot(self) -> Rows:
+        return self.fold(lambda rows: rows, max)  # type: ignore[arg-type]

@@ -1,0 +1,143 @@
+"""The tables of fits, rankings and posteriors, with a row for each group."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from estimand.families.base import Distribution
+from estimand.families.family import Family, Limit
+from estimand.inference.groups.together import Solved, is_parametric
+from estimand.numerics.types import Array
+
+
+class Columns(dict[str, Array]):
+    """A table that is filled in any order. What is never filled is NaN, or None in a column of objects."""
+
+    def __init__(self, length: int) -> None:
+        self.length = length
+        self["n"] = np.full(length, np.nan)
+
+    def put(self, name: str, which: Array | int, value: Any) -> None:
+        numeric = isinstance(value, float | int) or (np.ndim(which) > 0 and isinstance(value, np.ndarray))
+        if name not in self:
+            self[name] = np.full(self.length, np.nan) if numeric else np.full(self.length, None)
+        elif not numeric:
+            self[name] = self[name].astype(object, copy=False)
+        self[name][which] = value
+
+    def finished(self) -> dict[str, Array]:
+        return dict(self)
+
+
+class FitTable(Columns):
+    """The estimates of one model, with a row for each group."""
+
+    def __init__(self, model: Distribution, length: int) -> None:
+        super().__init__(length)
+        self._model = model
+        holes = model._holes if is_parametric(model) else ()
+        for name in ("n_missing", *(hole + suffix for hole in holes for suffix in ("", "_stderr"))):
+            self[name] = np.full(length, np.nan)
+        self._scores = np.full((2, length), np.nan)
+
+    def _put_estimates(
+        self, which: Any, params: Mapping[str, Any], stderr: Mapping[str, Any], limit: Limit | None
+    ) -> None:
+        """At a limit, the parameters that keep their meaning keep their columns."""
+        holes = self._model._holes
+        own = {new: old for old, new in limit.carries.items() if old in holes} if limit else {}
+        for name, value in params.items():
+            self.put(own.get(name, name), which, value)
+            if name in stderr:
+                self.put(f"{own.get(name, name)}_stderr", which, stderr[name])
+
+    def put_solved(self, solved: Solved) -> None:
+        errors = dict(zip(solved.params, np.sqrt(np.diagonal(solved.cov, 0, 1, 2)).T, strict=True))
+        self._put_estimates(solved.which, solved.params, errors, solved.limit)
+        self._scores[0, solved.which], self._scores[1, solved.which] = solved.loglik, len(self._model._holes)
+        self._put_limit(solved.which, solved.model if solved.limit else None)
+
+    def _put_limit(self, which: Any, limit: Distribution | None) -> None:
+        if limit is not None:
+            self.put("limit", which, type(limit).__name__)
+
+    def put_result(self, index: int, found: Any) -> None:
+        self["n"][index], self["n_missing"][index] = found.n, found.n_missing
+        self._scores[:, index] = getattr(found, "loglik", np.nan), getattr(found, "n_params", np.nan)
+        stderr = getattr(found, "stderr", {})
+        limit = getattr(getattr(found, "_solution", None), "limit", None) if found.at_limit else None
+        params = found.params
+        wanted = [name for name in params if name in stderr or name in ("levels", "bandwidth")] or list(params)
+        self._put_estimates(
+            index, {name: params[name] for name in wanted if stderr or self._unheld(name)}, stderr, limit
+        )
+        self._put_limit(index, found.dist if found.at_limit else None)
+
+    def _unheld(self, name: str) -> bool:
+        return not is_parametric(self._model) or name in self._model._holes
+
+    def finished(self) -> dict[str, Array]:
+        loglik, n_params = self._scores
+        with np.errstate(all="ignore"):
+            scores = {
+                "loglik": loglik,
+                "aic": 2 * (n_params - loglik),
+                "bic": n_params * np.log(self["n"]) - 2 * loglik,
+            }
+        limits = {"limit": self.pop("limit", np.full(self.length, None))}
+        return self | scores | (limits if getattr(self._model, "limits", ()) or limits["limit"].any() else {})
+
+
+class RankingTable(Columns):
+    """The best model of each group, and by how much it beat the next."""
+
+    def __init__(self, criterion: str, length: int) -> None:
+        super().__init__(length)
+        self._criterion = criterion
+        for name in ("model", "params", criterion, "runner_up", "difference"):
+            self[name] = np.full(length, np.nan if name in (criterion, "difference") else None)
+
+    def put_leaders(self, index: int, leaders: list[tuple[str, float, dict[str, Any]]]) -> None:
+        self["model"][index], self[self._criterion][index], self["params"][index] = leaders[0]
+        for name, score, _ in leaders[1:2]:
+            self["runner_up"][index], self["difference"][index] = name, score - leaders[0][1]
+
+    def put_result(self, index: int, ranking: Any) -> None:
+        self["n"][index] = ranking.best.n
+        params = (found.params for found in ranking.fits[:2])
+        self.put_leaders(index, list(zip(ranking.names, ranking.scores, params, strict=False)))
+
+
+class PosteriorTable(Columns):
+    """Each parameter's posterior mean and sd, and its central 95% interval."""
+
+    def __init__(self, length: int) -> None:
+        super().__init__(length)
+        self._alike: dict[tuple[str, type[Family], Any], list[tuple[int, Any]]] = {}
+
+    def _put_marginal(self, which: Any, name: str, marginal: Any) -> None:
+        self.put(name, which, marginal.mean)
+        if hasattr(marginal, "quantile"):
+            self.put(f"{name}_sd", which, marginal.sd)
+            self.put(f"{name}_low", which, marginal.quantile(0.025))
+            self.put(f"{name}_high", which, marginal.quantile(0.975))
+
+    def put_result(self, index: int, posterior: Any) -> None:
+        self["n"][index] = posterior.n
+        for name, marginal in posterior.params.items():
+            if (
+                posterior.exact
+                and isinstance(marginal, Family)
+                and all(isinstance(v, float) for v in marginal._given.values())
+            ):
+                self._alike.setdefault((name, type(marginal), marginal._spelling), []).append((index, marginal))
+            else:
+                self._put_marginal(index, name, marginal)
+
+    def finished(self) -> dict[str, Array]:
+        for (name, family, spelling), members in self._alike.items():
+            which, marginals = zip(*members, strict=True)
+            values = {own: np.array([marginal._given[own] for marginal in marginals]) for own in marginals[0]._given}
+            self._put_marginal(np.array(which), name, family._trusted(values, spelling))
+        return dict(self)

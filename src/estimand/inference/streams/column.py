@@ -1,0 +1,224 @@
+"""A stream's memory of one column of numbers: sufficient statistics, a digest, or both."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from estimand.data.censored import Censored
+from estimand.data.columns import as_numbers, check_weights, per_row, refuse_first
+from estimand.data.digest import MOST_COUNTED, Digest, Digested
+from estimand.data.fold import LONG_BLOCK, fold
+from estimand.data.rows import Rows
+from estimand.data.sample import Extent, Sample, _clean, _missing, _window, concatenate
+from estimand.data.sketch import tabulate
+from estimand.errors import DataError
+from estimand.families.family import Family
+from estimand.families.mixture import Mixture
+from estimand.families.normal import Normal
+from estimand.inference.checks import _known_bounds, check_support
+from estimand.inference.groups.together import is_parametric
+from estimand.inference.likelihood import Problem
+from estimand.inference.streams.memory import FORGOTTEN, Memory, State, nothing
+from estimand.inference.univariate import by_row
+
+# A digest holds the cubes of distances between values.
+_LARGEST = 1e100
+_SIDES = ("exact", "above", "below")
+
+
+def _digest(state: State, side: str) -> Digest | None:
+    cells = state.get(side)
+    return None if cells is None else Digest(cells[0], cells[1], cells[2:])
+
+
+def _pairs(low: Any, high: Any, weights: Any) -> Any:
+    """Intervals with two ends, counted."""
+    values, weights = tabulate(low + 1j * high, weights)
+    return np.array([values.real, values.imag, weights])
+
+
+class ColumnMemory(Memory):
+    def __init__(
+        self, model: Any, sketch: bool | None, truncated: Any, resolution: float | None, has_prior: bool
+    ) -> None:
+        self.model = model
+        # Any real number suits the Normal, which stands in where there is no one family to check against.
+        parametric = is_parametric(model)
+        self._family: Family = model if parametric else Normal()
+        if model is not None and not (parametric or isinstance(model, Mixture)):
+            raise TypeError(f"{type(model).__name__} needs its rows, so it cannot be streamed; use es.fit")
+        if by_row(self._family) or any(np.ndim(end) for end in truncated or ()):
+            raise ValueError("a stream cannot hold a value for each row; give one number for all of them")
+        self._family._require_settings()
+        self._window = None if truncated is None else _window(truncated, 1)
+        self._resolution = Sample.read([0.0], resolution=resolution).resolution
+        rounded = resolution is not None and not self._family.support.whole
+        statistics = self._family._statistics() if parametric and not rounded else ()
+        self._statistics: Any = statistics if all(hasattr(s, "merge") for s in statistics) else ()
+        enough = self._statistics and hasattr(model, "_mean_logpdf") and not (model._priors or has_prior)
+        if sketch is False and not enough:
+            raise ValueError(f"a stream of {model!r} needs its sketch")
+        self.sketched = bool(sketch or not enough)
+        # The components of a mixture say between them which values are possible.
+        self._checked = self._family if parametric or model is None else _covering(model)
+        low, high = _known_bounds(self._checked, {})
+        if not self._checked.support.closed:
+            low, high = np.nextafter(low, np.inf), np.nextafter(high, -np.inf)
+        ends = self._window or (-np.inf, np.inf)
+        self.bounds = float(max(low, ends[0], -_LARGEST)), float(min(high, ends[1], _LARGEST))
+        self.quick_types = frozenset(
+            {int, bool, np.int64} | (set() if self._checked.support.whole else {float, np.float64})
+        )
+
+    def is_one_row(self, data: Any) -> bool:
+        return not isinstance(data, Censored) and super().is_one_row(data)
+
+    def read(self, data: Any, weights: Any) -> tuple[Memory, Rows]:
+        if isinstance(data, Censored):
+            rows = Rows(data.lower, None if np.array_equal(data.lower, data.upper, equal_nan=True) else data.upper)
+        else:
+            rows = Rows(as_numbers(data))
+        return self, replace(rows, weights=None if weights is None else per_row(weights, len(rows), "weights"))
+
+    def missing(self, rows: Rows) -> Any:
+        return _missing(rows)
+
+    def _sample(self, rows: Rows) -> Sample | None:
+        """None if no row is usable."""
+        if rows.weights is not None:
+            check_weights(rows.weights)
+        suspect = not len(rows) or rows.weights is not None or np.isnan(rows.x[0])
+        if suspect and np.all(_missing(rows) | (rows.frequencies == 0)):
+            return None
+        if rows.upper is not None and not self.sketched:
+            raise DataError("censored values have no sufficient statistics; make the stream with sketch=True")
+        return Sample(replace(rows, window=self._window), self._resolution)
+
+    def _check(self, sample: Sample) -> None:
+        check_support(Problem(self._checked, sample, summarised=False))
+        if sample.source.upper is not None or max(-sample.extent.least_upper, sample.extent.greatest_lower) > _LARGEST:
+            for end in (sample.source.x, sample.source.high):
+                problem = f"row {{row}} is {{value}}, but a stream takes values up to {_LARGEST:g}; change their unit"
+                refuse_first(np.isfinite(end) & (np.abs(end) > _LARGEST), end, problem)
+
+    def check(self, rows: Rows) -> None:
+        if rows.weights is None and rows.upper is None and len(rows):
+            x, (low, high) = rows.x, self.bounds
+            if low <= x.min() and x.max() <= high and not (self._checked.support.whole and np.any(x % 1)):
+                return
+        if (sample := self._sample(rows)) is not None:
+            self._check(sample)
+
+    def summarise(self, rows: Rows) -> State:
+        if (sample := self._sample(rows)) is None:
+            return nothing(int(_missing(rows).sum()))
+        state: State = {}
+        if self._statistics and sample.plain:
+            state["statistics"] = np.array([statistic.over(sample) for statistic in self._statistics], float)
+        self._check(sample)
+        extent = sample.extent
+        state |= {"n": extent.n, "rows": extent.rows, "missing": extent.missing}
+        state |= {"least": extent.least_upper, "greatest": extent.greatest_lower}
+        if self.sketched:
+            state["whole"] = bool(sample.whole)
+            state |= self._cells(sample.rows) if sample.rows is not None else self._long_cells(sample.source)
+        return state
+
+    def _long_cells(self, source: Rows) -> State:
+        def cells(span: slice) -> State:
+            return self._cells(_clean(source.take(span).map(lambda c: c.astype(float, copy=False)), span.start)[0])
+
+        return fold(len(source), cells, self._merge_cells, 2 * LONG_BLOCK)
+
+    def _cells(self, rows: Rows) -> State:
+        if rows.upper is None:
+            return {"exact": np.vstack(Digest.of(rows.x, rows.weights))} if len(rows) else {}
+        has_low, has_high = np.isfinite(rows.x), np.isfinite(rows.upper)
+        sides = rows.x == rows.upper, has_low & ~has_high, has_high & ~has_low
+        state = {}
+        for side, chosen in zip(_SIDES, sides, strict=True):
+            if len(own := rows.take(chosen)):
+                state[side] = np.vstack(Digest.of(own.high if side == "below" else own.x, own.weights))
+        if len(own := rows.take(~np.logical_or.reduce(sides))):
+            state["between"] = self._few(
+                _pairs(np.maximum(own.x, -_LARGEST), np.minimum(own.high, _LARGEST), own.frequencies)
+            )
+        return state
+
+    @staticmethod
+    def _few(pairs: Any) -> Any:
+        if pairs.shape[1] > MOST_COUNTED:
+            raise DataError(
+                f"a stream counts at most {MOST_COUNTED:,} distinct intervals; round their ends, or use es.fit"
+            )
+        return pairs
+
+    def _merge_cells(self, a: State, b: State) -> State:
+        merged = a | b
+        for side in _SIDES:
+            if (first := _digest(a, side)) and (second := _digest(b, side)):
+                merged[side] = np.vstack(first.merge(second))
+        if "between" in a and "between" in b:
+            merged["between"] = self._few(_pairs(*np.hstack([a["between"], b["between"]])))
+        return merged
+
+    def _merge(self, a: State, b: State) -> State:
+        merged = self._merge_cells(a, b)
+        merged |= {"least": min(a["least"], b["least"]), "greatest": max(a["greatest"], b["greatest"])}
+        merged["rows"] = a["rows"] + b["rows"]
+        if self.sketched:
+            merged["whole"] = a["whole"] and b["whole"]
+        if merged.pop("statistics", None) is not None and "statistics" in a and "statistics" in b:
+            pairs = zip(self._statistics, a["statistics"], b["statistics"], strict=True)
+            merged["statistics"] = np.array([s.merge(s.wrap(*one), s.wrap(*other)) for s, one, other in pairs], float)
+        return merged
+
+    def scaled(self, state: State, factor: float) -> State:
+        if state["n"] * factor < FORGOTTEN * MOST_COUNTED * 8:
+            return nothing(state["missing"])
+        scaled = state | {"n": state["n"] * factor}
+        if "statistics" in state:
+            scaled["statistics"] = state["statistics"] * [factor, 1, 1]
+        for side in state.keys() & {*_SIDES, "between"}:
+            cells = np.vstack([state[side][:2], state[side][2:] * factor])
+            scaled[side] = cells[:, cells[2] > FORGOTTEN]
+            if not scaled[side].size:
+                del scaled[side]
+        return scaled
+
+    def arguments(self, state: State) -> tuple[Sample, dict[str, Any]]:
+        digest, whole = _digest(state, "exact"), state.get("whole", self._checked.support.whole)
+        censored = state.keys() & {"above", "below", "between"}
+        if not censored and not (digest and digest.exact):
+            ends = (digest.low[0], digest.high.max()) if digest else (state["least"], state["greatest"])
+            extent = Extent(state["n"], state["rows"], state["missing"], float(ends[0]), float(ends[1]))
+            statistics = self._family._statistics, state.get("statistics", ())
+            return Digested(extent, whole, *statistics, digest, self._window, self._resolution), {}
+        blocks = [Rows(*state["between"])] if "between" in state else []
+        for side in _SIDES:
+            if own := _digest(state, side):
+                rows = own.rows()
+                low, high = rows.x - (np.inf if side == "below" else 0), rows.x + (np.inf if side == "above" else 0)
+                blocks.append(Rows(low, high if censored else None, rows.weights))
+        sample = Sample(replace(concatenate(*blocks), window=self._window), self._resolution)
+        sample.remember("whole", lambda: whole)
+        if sample.rows is not None:
+            sample._extent = sample.extent._replace(rows=state["rows"], missing=state["missing"])
+        return sample, {}
+
+    def is_approximate(self, state: State) -> bool:
+        cells = [state[side] for side in _SIDES if side in state and "statistics" not in state]
+        return any(np.any(own[0] != own[1]) for own in cells)
+
+    def agreed_with(self, other: Any) -> Memory:
+        super().agreed_with(other)
+        if (self.sketched, self._window, self._resolution) != (other.sketched, other._window, other._resolution):
+            raise ValueError("streams merge only if they were made with the same sketch, truncated and resolution")
+        return self
+
+
+def _covering(mixture: Any) -> Family:
+    """The component whose support is widest."""
+    widest = [part for part in mixture.components if part.support == mixture.support]
+    return next((part for part in widest if part._holes), widest[0]) if widest else Normal()

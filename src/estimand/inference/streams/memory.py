@@ -1,0 +1,108 @@
+"""What a stream remembers of its rows, for each kind of model.
+
+A state is a flat dict of numbers and arrays, and is never changed in place.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from estimand.data.rows import Rows
+from estimand.families.base import Distribution
+from estimand.inference.fit import fit
+
+State = dict[str, Any]
+
+# A weight that a half-life has brought below this is dropped.
+FORGOTTEN = 2.0**-60
+
+
+class Memory:
+    """Reads batches into `Rows`, with missing rows still among them, and turns those into states that merge."""
+
+    model: Any
+    # The types of single value that need no check but that they lie within `bounds`.
+    quick_types: frozenset[type] = frozenset()
+    bounds = (np.inf, -np.inf)
+
+    # What the first batch settled about a table: the names of its columns, if it has any, and their number.
+    columns: Any = None
+
+    def with_columns(self, columns: Any) -> "Memory":
+        return self
+
+    def is_one_row(self, data: Any) -> bool:
+        is_many = hasattr(data, "__len__") or hasattr(data, "__iter__")
+        return not is_many or isinstance(data, str) or getattr(data, "ndim", 1) == 0
+
+    def read(self, data: Any, weights: Any) -> tuple["Memory", Rows]:
+        """This memory with whatever the batch teaches it about its columns, and the batch, unchecked."""
+        raise NotImplementedError
+
+    def missing(self, rows: Rows) -> Any:
+        raise NotImplementedError
+
+    def check(self, rows: Rows) -> None:
+        self.summarise(rows)
+
+    def summarise(self, rows: Rows) -> State:
+        """It checks the rows too. Every state has `n` and `missing`, and nothing else if `n` is zero."""
+        raise NotImplementedError
+
+    def _merge(self, a: State, b: State) -> State:
+        raise NotImplementedError
+
+    def merge(self, a: State, b: State) -> State:
+        merged = self._merge(a, b) if a["n"] and b["n"] else a if a["n"] else b
+        return merged | {"n": a["n"] + b["n"], "missing": a["missing"] + b["missing"]}
+
+    def _scaled(self, state: State, factor: float) -> State:
+        raise NotImplementedError
+
+    def scaled(self, state: State, factor: float) -> State:
+        """With every row's weight multiplied by `factor`."""
+        if state["n"] * factor < FORGOTTEN:
+            return nothing(state["missing"])
+        return state | self._scaled(state, factor) | {"n": state["n"] * factor}
+
+    def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
+        """Data and options on which `fit` gives what it would have given on the rows."""
+        raise NotImplementedError
+
+    def is_approximate(self, state: State) -> bool:
+        return False
+
+    def fit(self, state: State) -> Any:
+        data, options = self.arguments(state)
+        return fit(self.model, data, **options)
+
+    def posterior(self, state: State, prior: Any) -> Any:
+        from estimand.inference.bayes.posterior import posterior
+
+        data, options = self.arguments(state)
+        return posterior(self.model, data, prior=prior, **options)
+
+    def agreed_with(self, other: "Memory") -> "Memory":
+        """The memory for a merged stream, or a ValueError."""
+        if self.model != other.model:
+            raise ValueError(f"streams merge only if their models are the same, not {self.model!r} and {other.model!r}")
+        return self
+
+
+def nothing(missing: int = 0) -> State:
+    return {"n": 0.0, "missing": missing}
+
+
+def memory_for(
+    model: Distribution | None, sketch: bool | None, truncated: Any, resolution: float | None, has_prior: bool = False
+) -> Memory:
+    from estimand.families.family import Family
+    from estimand.inference.streams.column import ColumnMemory
+
+    if model is None or isinstance(model, Family):
+        return ColumnMemory(model, sketch, truncated, resolution, has_prior)
+    if sketch or truncated is not None or resolution is not None:
+        raise TypeError(f"sketch, truncated and resolution are for one column of numbers, not {type(model).__name__}")
+    from estimand.inference.streams.tables import table_memory
+
+    return table_memory(model)

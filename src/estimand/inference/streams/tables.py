@@ -1,0 +1,239 @@
+"""A stream's memory of labels, and of tables whose families have sufficient statistics."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+
+from estimand.data.columns import as_column, check_weights, is_missing, per_row
+from estimand.data.matrix import Matrix, Names, Scatter, as_table
+from estimand.data.rows import Rows
+from estimand.data.sketch import tabulate
+from estimand.data.tallies import Tallies, count_tallies, log_share_sums
+from estimand.errors import DataError
+from estimand.families.categorical import Categorical
+from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
+from estimand.families.multivariate.normal import MultivariateNormal
+from estimand.inference.categorical import align, count_levels
+from estimand.inference.compositions import _HUGE, _fit_dirichlet, _fit_multinomial, _fit_overdispersed
+from estimand.inference.streams.memory import Memory, State, nothing
+from estimand.numerics.types import Array
+
+
+def _checked_weights(weights: Any, length: int) -> Array | None:
+    if weights is not None:
+        check_weights(weights := per_row(weights, length, "weights"))
+    return weights
+
+
+class LabelMemory(Memory):
+    """It grows with the number of distinct labels."""
+
+    def __init__(self, model: Categorical) -> None:
+        self.model = model
+
+    def read(self, data: Any, weights: Any) -> tuple[Memory, Rows]:
+        labels = as_column(data)
+        labels = labels if labels.dtype.kind in "iuf" else labels.astype(object)
+        return self, Rows(labels, weights=_checked_weights(weights, len(labels)))
+
+    def missing(self, rows: Rows) -> Array:
+        absent = np.array(list(map(is_missing, rows.x)), bool) if rows.x.dtype.kind == "O" else np.isnan(rows.x)
+        return absent | np.isnan(rows.frequencies)
+
+    def summarise(self, rows: Rows) -> State:
+        suspect = not len(rows) or rows.weights is not None or is_missing(rows.x[0])
+        if suspect and np.all(self.missing(rows) | (rows.frequencies == 0)):
+            return nothing(int(self.missing(rows).sum()))
+        totals, missing = count_levels(rows.x, rows.weights)
+        counts = align(totals, self.model.levels or totals)
+        return {
+            "n": float(counts.sum()),
+            "missing": missing,
+            "levels": list(self.model.levels or totals),
+            "counts": counts,
+        }
+
+    def _merge(self, a: State, b: State) -> State:
+        totals: Counter[Any] = Counter()
+        for state in (a, b):
+            totals.update(dict(zip(state["levels"], state["counts"].tolist(), strict=True)))
+        return {"levels": list(totals), "counts": np.array(list(totals.values()), float)}
+
+    def _scaled(self, state: State, factor: float) -> State:
+        return {"counts": state["counts"] * factor}
+
+    def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
+        return np.array(state["levels"], object), {"weights": state["counts"]}
+
+
+class TableMemory(Memory):
+    """Of rows of numbers. One that lacks any entry is left out. The first batch settles the columns."""
+
+    def __init__(self, model: Any, names: Names = None, width: int | None = None) -> None:
+        self.model, self.names, self.width = model, names or model.names, width or model.dim
+
+    @property
+    def columns(self) -> Any:
+        return [self.names and list(self.names), self.width]
+
+    def with_columns(self, columns: Any) -> Memory:
+        return type(self)(self.model, columns[0] and tuple(columns[0]), columns[1])
+
+    def is_one_row(self, data: Any) -> bool:
+        if isinstance(data, Mapping):
+            return bool(data) and super().is_one_row(next(iter(data.values())))
+        if isinstance(data, list | tuple):
+            return bool(data) and super().is_one_row(data[0])
+        return getattr(data, "ndim", 2) == 1 and getattr(data.dtype, "names", None) is None
+
+    def read(self, data: Any, weights: Any) -> tuple[Memory, Rows]:
+        values, names = as_table(data, self.names)
+        if not values.size:
+            return self, Rows(np.empty((self.width or 0, 0)))
+        matrix = Matrix.read(np.atleast_2d(values), None, None, self.width)
+        settled = self if self.width and (self.names or not names) else type(self)(self.model, names, matrix.width)
+        return settled, Rows(matrix.values.T, weights=_checked_weights(weights, len(matrix)))
+
+    def missing(self, rows: Rows) -> Array:
+        return np.isnan(rows.x).any(axis=0) | np.isnan(rows.frequencies)
+
+    def _summarise(self, matrix: Matrix) -> State:
+        raise NotImplementedError
+
+    def summarise(self, rows: Rows) -> State:
+        weights = None if rows.weights is None else np.nan_to_num(rows.weights)
+        suspect = not len(rows) or weights is not None or np.isnan(rows.x[:, 0]).any()
+        if suspect and np.all(self.missing(rows) | (rows.frequencies == 0)):
+            return nothing(int(self.missing(rows).sum()))
+        state = self._summarise(Matrix(rows.x.T, weights, self.names))
+        return state | {"missing": 0 if weights is None and state["n"] == len(rows) else int(self.missing(rows).sum())}
+
+    def agreed_with(self, other: Any) -> Memory:
+        super().agreed_with(other)
+        if self.width and other.width and (self.width, self.names) != (other.width, other.names):
+            raise ValueError("streams merge only if they have the same columns, in the same order")
+        return self if self.width else other
+
+    def _named(self, table: Array) -> Any:
+        return table if self.names is None else dict(zip(self.names, table.T, strict=True))
+
+    def _placeholder(self, state: State) -> Matrix:
+        """A table with the right columns and weight, for a fitter that is given its statistics."""
+        return Matrix(np.zeros((1, self.width)), np.array([state["n"]]), self.names)
+
+    @np.errstate(all="ignore")
+    def fit(self, state: State) -> Any:
+        found = self._fit(state)
+        found._rows = _forgotten
+        if state["missing"]:
+            found.notes.append("A row with any missing entry is left out whole.")
+        return found
+
+    def _fit(self, state: State) -> Any:
+        return super().fit(state)
+
+
+def _forgotten() -> NoReturn:
+    raise DataError('a stream has forgotten its rows, so it cannot draw them again; use method="profile" or "wald"')
+
+
+def sigma_points(mean: Array, cov: Array) -> Array:
+    """Twice as many rows as columns, with exactly this mean and covariance."""
+    sd = np.sqrt(cov.diagonal())
+    unit = np.where(sd > 0, sd, 1.0)
+    variances, axes = np.linalg.eigh(cov / np.outer(unit, unit))
+    reach = (axes * np.sqrt(len(mean) * np.where(variances > 1e-14 * len(mean), variances, 0))).T * sd
+    return mean + np.vstack([reach, -reach])
+
+
+class NormalMemory(TableMemory):
+    def check(self, rows: Rows) -> None:
+        matrix = Matrix(rows.x.T, None, self.names)
+        block = matrix.block(slice(None))
+        matrix.refuse(block, np.abs(block.columns) > 1e100, "a stream takes finite values up to 1e+100")
+
+    def _summarise(self, matrix: Matrix) -> State:
+        return matrix.scatter(self.model.covariance != "full")._asdict()
+
+    @staticmethod
+    def _scatter(state: State) -> Scatter:
+        return Scatter(*(state[name] for name in Scatter._fields))
+
+    def _merge(self, a: State, b: State) -> State:
+        return self._scatter(a).merge(self._scatter(b))._asdict()
+
+    def _scaled(self, state: State, factor: float) -> State:
+        return {"products": state["products"] * factor}
+
+    def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
+        scatter = self._scatter(state)
+        points = sigma_points(scatter.mean, scatter.cov if scatter.cov.ndim > 1 else np.diag(scatter.cov))
+        return self._named(points), {"weights": state["n"] / len(points)}
+
+
+class SharesMemory(TableMemory):
+    def _summarise(self, matrix: Matrix) -> State:
+        n, logs = log_share_sums(matrix)
+        return {"n": n, "logs": logs}
+
+    def _merge(self, a: State, b: State) -> State:
+        return {"logs": a["logs"] + b["logs"]}
+
+    def _scaled(self, state: State, factor: float) -> State:
+        return {"logs": state["logs"] * factor}
+
+    def arguments(self, state: State) -> NoReturn:
+        raise TypeError(f"the posterior of {type(self.model).__name__} needs its rows, so it cannot be streamed")
+
+    def _fit(self, state: State) -> Any:
+        return _fit_dirichlet(self.model, self._placeholder(state), (state["n"], state["logs"]))
+
+
+class CountsMemory(TableMemory):
+    """It grows with the number of distinct counts."""
+
+    def _summarise(self, matrix: Matrix) -> State:
+        tallies = count_tallies(matrix, self.model.n)
+        if tallies.totals.max() >= _HUGE:
+            raise DataError(f"a stream takes rows that add up to less than {_HUGE:g}; use es.fit")
+        return {"n": tallies.n, **tallies._asdict()}
+
+    def _merge(self, a: State, b: State) -> State:
+        both = Tallies(*(np.r_[a[name], b[name]] for name in Tallies._fields))
+        cells, weights = tabulate(both.columns + 1j * both.counts, both.weights)
+        totals = tabulate(both.totals, both.total_weights)
+        return Tallies(a["sums"] + b["sums"], cells.real.astype(int), cells.imag.copy(), weights, *totals)._asdict()
+
+    def _scaled(self, state: State, factor: float) -> State:
+        return {name: state[name] * factor for name in ("sums", "weights", "total_weights")}
+
+    def _fit(self, state: State) -> Any:
+        fitter = _fit_multinomial if isinstance(self.model, Multinomial) else _fit_overdispersed
+        return fitter(self.model, self._placeholder(state), self._tallies(state))
+
+    @staticmethod
+    def _tallies(state: State) -> Tallies:
+        return Tallies(*(state[name] for name in Tallies._fields))
+
+    def posterior(self, state: State, prior: Any) -> Any:
+        from estimand.inference.bayes.shares import Counts, DirichletPosterior
+
+        if not DirichletPosterior.suits(self.model, prior):
+            raise TypeError(f"the posterior of {self.model!r} needs its rows, so it cannot be streamed")
+        model, tallies = self.model.replace(names=self.names), self._tallies(state)
+        counts = Counts(tallies.n, dict(enumerate(tallies.sums.tolist())), tallies.log_arrangements)
+        return DirichletPosterior(model, prior)._with(model, counts, 0)
+
+
+def table_memory(model: Any) -> Memory:
+    if isinstance(model, Categorical):
+        return LabelMemory(model)
+    if isinstance(model, MultivariateNormal):
+        return NormalMemory(model)
+    if isinstance(model, Dirichlet):
+        return SharesMemory(model)
+    if isinstance(model, Multinomial | DirichletMultinomial):
+        return CountsMemory(model)
+    raise TypeError(f"{type(model).__name__} has no sufficient statistics and no sketch, so it cannot be streamed")

@@ -1,0 +1,277 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import estimand as es
+
+
+def fed(stream, x, size=7000):
+    for start in range(0, len(x), size):
+        stream.update(x[start : start + size])
+    return stream
+
+
+def distance(found, exact):
+    """In standard errors."""
+    assert type(found.dist) is type(exact.dist)
+    return max(np.max(abs(found.params[name] - exact.params[name]) / error) for name, error in exact.stderr.items())
+
+
+def cells(stream):
+    return sum(np.size(value) for state in stream.state()["states"] for value in state.values())
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        es.Normal(1e9, 1),
+        es.LogNormal(1, 2),
+        es.Gamma(0.3, 2),
+        es.Exponential(3),
+        es.InverseGaussian(1, 2),
+        es.Beta(2, 3),
+        es.VonMises(23, 2, period=24),
+        es.Pareto(2, 1),
+        es.Uniform(1, 2),
+        es.Poisson(4),
+        es.Binomial(10, 0.3),
+    ],
+    ids=lambda member: type(member).__name__,
+)
+def test_sufficient_statistics_are_exact_however_the_rows_arrive(member):
+    x, model = member.sample(90_000, seed=0), type(member)(**member._settings)
+    stream = fed(es.Online(model), x[:40_000]).merge(es.Online(model).update(x[40_000:-500]))
+    for value in x[-500:].tolist():
+        stream.update(value)
+    found, exact = pickle.loads(pickle.dumps(stream.fit())), es.fit(model, x)
+    assert found.params == pytest.approx(exact.params, rel=1e-8)
+    assert found.stderr == pytest.approx(exact.stderr, rel=1e-5)
+    assert (found.n, found.loglik) == pytest.approx((90_000, exact.loglik), abs=1e-3)
+    assert cells(stream) < 200
+
+
+def test_an_offset_costs_no_variance():
+    noise = np.random.default_rng(0).normal(size=200_000)
+    stream = es.Online(es.Normal())
+    for value in (1e9 + noise).tolist():
+        stream.update(value)
+    assert stream.fit().params["sd"] == pytest.approx(noise.std(), rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    "member",
+    [es.Weibull(0.5, 3), es.Laplace(0, 1), es.StudentT(3, 1e9, 1), es.GEV(0, 1, -0.3), es.NegativeBinomial(1e5, 2)],
+    ids=lambda member: type(member).__name__,
+)
+def test_the_sketch_is_within_a_twentieth_of_a_standard_error_in_any_order(member):
+    x, model = member.sample(300_000, seed=0), type(member)()
+    exact, rising = es.fit(model, x), np.sort(x)
+    for rows in x, rising, rising[::-1], x[np.argsort(-abs(x - np.median(x)))]:
+        stream = fed(es.Online(model), rows, 20_000)
+        assert distance(stream.fit(), exact) < 0.05
+        assert stream.fit().loglik == pytest.approx(exact.loglik, abs=0.1)
+
+
+def test_many_merges_keep_the_accuracy_and_the_size():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.normal(0, 1e-3, 200_000), rng.normal(1e4, 1, 100_000), rng.standard_cauchy(300_000), np.zeros(9999)]
+    total = es.Online(es.Cauchy())
+    for part in np.array_split(x, 35):
+        total.merge(es.Online(es.Cauchy()).update(part))
+    assert distance(total.fit(), es.fit(es.Cauchy(), x)) < 0.05
+    assert cells(total) < 6 * 10_000
+
+
+def test_a_short_stream_is_the_fit_itself_with_its_limits_and_refusals():
+    x = np.random.default_rng(0).uniform(size=300)
+    found, exact = fed(es.Online(es.StudentT()), x, 7).fit(), es.fit(es.StudentT(), x)
+    assert found.at_limit
+    assert found.notes == exact.notes
+    assert found.params == pytest.approx(exact.params)
+    for model in es.Normal(), es.Weibull():
+        with pytest.raises(es.NoEstimateError, match="constant"):
+            es.Online(model).update([2, 2]).update(2).fit()
+        with pytest.raises(es.DataError, match="no rows"):
+            es.Online(model).update([]).fit()
+
+
+def test_weights_censoring_truncation_and_rounding():
+    rng = np.random.default_rng(0)
+    x, limits, weights = 0.5 + rng.weibull(2, 60_000) * 3, rng.uniform(1, 8, 60_000), rng.integers(0, 3, 60_000)
+    times, failed = np.minimum(x, limits), x < limits
+    stream = es.Online(es.Weibull(), truncated=(0.5, None))
+    for part in np.array_split(np.arange(60_000), 9):
+        stream.update(es.Censored.right(times[part], failed[part]), weights[part])
+    exact = es.fit(es.Weibull(), es.Censored.right(times, failed), weights=weights, truncated=(0.5, None))
+    assert distance(stream.fit(), exact) < 0.05
+    rounded = fed(es.Online(es.Normal(), resolution=1), np.round(x)).fit()
+    assert distance(rounded, es.fit(es.Normal(), np.round(x), resolution=1)) < 1e-4
+    intervals = es.Censored(np.floor(x), np.ceil(x))
+    assert distance(es.Online(es.Weibull()).update(intervals).fit(), es.fit(es.Weibull(), intervals)) < 1e-3
+
+
+@pytest.mark.parametrize("model", [es.Gamma(), es.Weibull()])
+@pytest.mark.parametrize("half_life", [None, 50])
+def test_a_rejected_batch_leaves_the_state_as_it_was(model, half_life):
+    x = np.random.default_rng(0).gamma(2, 1, 50_000)
+    stream = es.Online(model, half_life=half_life).update(x[:100]).update(1.5)
+    before = pickle.dumps(stream)
+    for bad in -1.0, 0, np.inf, 1e200, "one", [1.0, -1.0], np.r_[x, -1.0], np.ones((3, 2)):
+        with pytest.raises(es.DataError):
+            stream.update(bad)
+    with pytest.raises(es.DataError, match="weight"):
+        stream.update([1, 2], weights=[1, -1])
+    with pytest.raises(ValueError, match="no keys"):
+        stream.update(1.0, by="a")
+    assert pickle.dumps(stream) == before
+
+
+def test_missing_values_are_counted_and_batches_are_copied():
+    batch = np.array([1.0, np.nan, 3.0])
+    stream = es.Online(es.Normal()).update(None).update([np.nan] * 2).update(batch).update(5, weights=0)
+    batch[:] = 0
+    assert (stream.n, stream.n_missing, stream.fit().n_missing, stream.fit().params["mean"]) == (2, 4, 4, 2)
+    with pytest.raises(es.DataError, match="whole"):
+        es.Online(es.Poisson()).update(1).update(1.5)
+
+
+@pytest.mark.parametrize("model", [es.Normal(), es.Weibull()])
+def test_a_half_life_is_exponential_weighting_whatever_the_batches(model):
+    rng = np.random.default_rng(0)
+    x = rng.gamma(5, np.linspace(1, 9, 80_000))
+    exact = es.fit(model, x, weights=0.5 ** (np.arange(len(x))[::-1] / 900))
+    for size in 333, 30_000:
+        found = fed(es.Online(model, half_life=900), x, size).fit()
+        assert distance(found, exact) < 1e-3
+        assert found.n == pytest.approx(exact.n)
+
+
+def test_a_weight_is_so_many_rows_in_succession():
+    weighted = es.Online(es.Normal(), half_life=2).update([1, 5, 2], weights=[2, 3, 1]).fit()
+    assert weighted.params == pytest.approx(es.Online(es.Normal(), half_life=2).update([1, 1, 5, 5, 5, 2]).fit().params)
+
+
+def test_a_resumed_stream_carries_on_as_the_original_does():
+    x = np.random.default_rng(0).weibull(2, 80_000)
+    stream = es.Online(es.Weibull(), half_life=1e5).update(x[:50_000]).update(0.5)
+    state = stream.state()
+    assert all(isinstance(v, int | float | np.ndarray) for v in state["states"][0].values())
+    resumed = es.Online.from_state(state)
+    assert resumed.update(x[50_000:]).fit().params == stream.update(x[50_000:]).fit().params
+
+
+def test_a_stream_ranks_families_and_checks_its_tails():
+    rng = np.random.default_rng(0)
+    x, candidates = rng.gamma(3, 2, 400_000), [es.Gamma, es.Weibull, es.LogNormal, es.Laplace]
+    found, exact = fed(es.Online(), np.sort(x), 50_000).select(candidates), es.select(x, candidates)
+    assert found.names == exact.names
+    assert found.scores == pytest.approx(exact.scores, abs=0.2)
+    assert found.verdict.kind == "fits"
+    assert found.verdict.test.statistic == pytest.approx(exact.verdict.test.statistic, abs=0.02)
+    heavy = es.Online(es.Normal(), sketch=True).update(rng.standard_t(6, 50_000))
+    assert heavy.select([es.Normal]).verdict.upper_tail.finding == "heavier"
+    with pytest.raises(es.DataError, match="sketch=True"):
+        es.Online(es.Gamma()).update(x).fit().gof()
+
+
+def test_keyed_streams_match_fits_by_group():
+    rng = np.random.default_rng(0)
+    keys = rng.choice(list("abcde"), 3000).astype(object)
+    x = rng.weibull(2, 3000)
+    keys[5], keys[2999] = np.nan, "lonely"
+    first, second = es.Online(es.Weibull()), es.Online(es.Weibull())
+    for value, key in zip(x[:1000].tolist(), keys[:1000], strict=True):
+        first.update(value, by=key)
+    second.update(x[1000:2000], by=keys[1000:2000]).update(x[2000:], by=keys[2000:])
+    found, exact = pickle.loads(pickle.dumps(first)).merge(second).fit(), es.fit(es.Weibull(), x, by=keys)
+    pd.testing.assert_frame_equal(
+        found.to_frame().drop(columns="n_missing"), exact.to_frame().drop(columns="n_missing")
+    )
+    assert (found.n_missing, list(found.failed)) == (1, ["lonely"])
+
+
+def test_labels_and_vectors():
+    labels = es.Online(es.Categorical()).update("b").update(["a", None, "b"]).update("c", weights=5).fit()
+    assert (labels.dist.levels, labels.counts.tolist(), labels.n_missing) == (("a", "b", "c"), [1, 2, 5], 1)
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 3)).cumsum(axis=1) + 1e6, columns=list("xyz"))
+    for model in es.MultivariateNormal(), es.MultivariateNormal(covariance="diagonal"):
+        stream = es.Online(model).update(frame[:300]).update(frame[300:498][["z", "y", "x"]])
+        found = stream.update(frame.iloc[498].to_dict()).update(frame.iloc[499].tolist()).fit()
+        exact = es.fit(model, frame)
+        assert (
+            distance(found, exact) < 1e-6 if model.covariance == "full" else found.loglik == pytest.approx(exact.loglik)
+        )
+        assert (found.n, found.dist.names) == (500, ("x", "y", "z"))
+    with pytest.raises(es.DataError, match="columns"):
+        stream.update([1.0, 2.0])
+    with pytest.raises(es.DataError, match="forgotten"):
+        found.confint(method="resample")
+    with pytest.raises(es.NoEstimateError):
+        es.Online(es.MultivariateNormal()).update(frame[:3]).fit()
+
+
+def test_a_mixture_of_numbers_is_fitted_from_the_sketch():
+    x, model = (
+        es.Mixture([es.Normal(0, 1), es.Normal(3, 0.5)], [0.7, 0.3]).sample(100_000, seed=0),
+        es.Mixture(es.Normal(), k=2),
+    )
+    assert distance(fed(es.Online(model), np.sort(x)).fit(), es.fit(model, x)) < 0.05
+
+
+def test_what_cannot_be_streamed_or_merged():
+    for model in es.KDE(), es.MultivariateT():
+        with pytest.raises(TypeError, match="cannot be streamed"):
+            es.Online(model)
+    with pytest.raises(ValueError, match="half-life"):
+        es.Online(es.Uniform(), half_life=10)
+    for other in es.Online(es.Gamma()), es.Online(es.Normal(), half_life=5), es.Online(es.Normal(), sketch=True):
+        with pytest.raises(ValueError, match="merge only"):
+            es.Online(es.Normal()).merge(other)
+
+
+def test_tables_of_counts_and_shares():
+    rng = np.random.default_rng(0)
+    shares = rng.dirichlet([2, 3, 5], 900)
+    counts = rng.multinomial(rng.integers(5, 30, 900), shares)
+    for model, table in (es.Dirichlet(), shares), (es.Multinomial(), counts), (es.DirichletMultinomial(), counts):
+        stream = es.Online(model).update(table[0]).update(table[1:400]).merge(es.Online(model).update(table[400:]))
+        with pytest.raises(es.DataError):
+            stream.update([-1, 1, 1])
+        found, exact = pickle.loads(pickle.dumps(stream)).fit(), es.fit(model, table)
+        assert distance(found, exact) < 1e-6
+        assert (found.n, found.loglik) == pytest.approx((900, exact.loglik))
+        assert "900" in found.summary()
+
+
+@pytest.mark.parametrize(
+    ("model", "prior", "member"),
+    [
+        (es.Bernoulli(es.Beta(2, 2)), None, es.Bernoulli(0.3)),
+        (es.Poisson(es.Gamma(2, 1)), None, es.Poisson(4)),
+        (es.Exponential(), "jeffreys", es.Exponential(2)),
+        (es.Normal(), es.NormalGamma(0, 1, 2, 2), es.Normal(5, 2)),
+        (es.MultivariateNormal(), "jeffreys", es.MultivariateNormal([0, 1], [[1, 0.5], [0.5, 2]])),
+        (es.Multinomial(es.Dirichlet([1, 1, 1])), None, es.Multinomial([0.2, 0.3, 0.5], n=9)),
+        (es.Categorical(es.Dirichlet([1, 1, 1])), None, es.Categorical([0.2, 0.3, 0.5])),
+    ],
+)
+def test_conjugate_streams_are_exact(model, prior, member):
+    x = member.sample(50_000, seed=0)
+    found, exact = fed(es.Online(model, prior=prior), x).posterior(), es.posterior(model, x, prior=prior)
+    assert found.exact
+    for name, marginal in exact.params.items():
+        np.testing.assert_allclose(found.params[name].mean, marginal.mean, rtol=1e-9)
+    if prior != "jeffreys":
+        assert found.log_evidence == pytest.approx(exact.log_evidence, abs=1e-5)
+
+
+def test_posteriors_before_any_row_by_key_and_without_conjugacy():
+    stream = es.Online(es.Bernoulli(es.Beta(2, 3)))
+    assert stream.posterior().params["p"] == es.Beta(2, 3)
+    table = stream.update([1, 1, 0], by=["a", "a", "b"]).update(True, by="a").posterior().to_frame()
+    assert table.p.tolist() == pytest.approx([5 / 8, 2 / 6])
+    x, model = np.random.default_rng(0).weibull(2, 40_000), es.Weibull(es.LogNormal(0, 1), es.LogNormal(0, 1))
+    found, exact = (own.params["shape"] for own in (fed(es.Online(model), x).posterior(), es.posterior(model, x)))
+    assert abs(found.mean - exact.mean) < 0.05 * exact.sd
