@@ -10,7 +10,7 @@ from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
 from estimand.inference.ranking import Entry, Ranking
 from estimand.inference.result import Heading, Line, Measured, Part, Table, count
-from estimand.inference.verdict import _SLIGHT, _listed, _tail_words
+from estimand.inference.verdict import _SLIGHT, _TOO_FEW_TO_TELL, _listed, _tail_words
 from estimand.report.plots import for_class
 from estimand.report.plots.fits import has_values
 
@@ -55,13 +55,15 @@ def _expectations(result: Any, dist: Any) -> list[Part]:
     return [Heading("What to expect"), Table(heads, rows), *notes]
 
 
-def _judged(verdict: Any, alone: bool) -> Findings:
+def _judged(verdict: Any, alone: bool, n: float = np.inf) -> Findings:
     name, test = verdict.models[0], verdict.test
     if verdict.kind == "untested":
         return Findings(f"{name} has not been tested against the data", [verdict.text])
     tails = [tail for tail in (verdict.lower_tail, verdict.upper_tail) if tail is not None]
     if verdict.kind != "none":
         doubt = any(tail.finding in ("heavier", "lighter") for tail in tails)
+        if n < _TOO_FEW_TO_TELL:
+            return Findings(f"There is too little data to confirm or rule out {name}", [verdict.text], "caution")
         verb = "fit the data equally well" if verdict.kind == "several" else "fits the data"
         headline = f"{_some(verdict.models)} {verb}" + ", but take care in the tails" * doubt
         return Findings(headline, [verdict.text], "caution" if doubt else "good")
@@ -74,16 +76,23 @@ def _judged(verdict: Any, alone: bool) -> Findings:
 
 
 def _ranking(ranking: Ranking) -> Findings:
-    found = _judged(ranking.verdict, len(ranking) == 1)
+    found = _judged(ranking.verdict, len(ranking) == 1, ranking.best.n)
     expected = _expectations(ranking, ranking.best.dist) if found.tone != "bad" else []
-    return found._replace(details=[*expected, *ranking._table_parts(), *ranking.best._parts()])
+    # A reader of the page cannot look up `skipped`.
+    table = [part for part in ranking._table_parts() if not (isinstance(part, str) and "`skipped`" in part)]
+    reasons = [
+        [", ".join(name for name in ranking.skipped if ranking.skipped[name] == why), why]
+        for why in dict.fromkeys(ranking.skipped.values())
+    ]
+    left_out = [Heading("Models that were left out"), Table(["model", "reason"], reasons)] * bool(reasons)
+    return found._replace(details=[*expected, *ranking.best._parts(), *table, *left_out])
 
 
 def _fit(fit: Any) -> Findings:
     name = type(fit.dist).__name__.removeprefix("Joint")
     if hasattr(fit, "_solution") and has_values(fit):
         name = "The mixture" if name == "Mixture" else name
-        found = _judged(Ranking([Entry(name, fit, 0.0)], {}, "bic").verdict, True)
+        found = _judged(Ranking([Entry(name, fit, 0.0)], {}, "bic").verdict, True, fit.n)
     else:
         why = "Its data is not at hand, so it" if hasattr(fit, "_ranges") or hasattr(fit, "_solution") else "It"
         found = Findings(

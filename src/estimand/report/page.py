@@ -29,7 +29,7 @@ _MOST_PARAMETERS = 4
 _SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "estimand", "text.usetex": False}
 
 _CAPTIONS = {
-    "density": "Bars show where the data falls, and curves where the model expects it.",
+    "density": "Curves show where a model expects the values to fall.",
     "clock": "The further out, the more values fall at that point of the cycle.",
     "cdf": "The share of values at or below each level.",
     "qq": "If the model is right, the points follow the line and nearly all stay in the band.",

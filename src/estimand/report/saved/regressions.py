@@ -21,6 +21,7 @@ from estimand.report.saved.kinds import (
     as_arrays,
     attributes,
     check_same_data,
+    check_same_estimates,
     codec_kind,
     needs_data,
     rebuilt,
