@@ -56,32 +56,39 @@ def leverage(solution: Solution) -> Array:
 
 
 def _cluster_meat(solution: Solution, groups: Array) -> Array:
+    """The cross product of each cluster's total score. Totals stay sparse if the design is."""
     from scipy import sparse
 
-    def summarise(span: slice) -> list[tuple[Array, Array]]:
+    is_sparse = any(basis.design.sparse is not None for basis in solution.predictors.bases)
+
+    def stack(parts: list[Any], axis: int) -> Any:
+        if not is_sparse:
+            return np.concatenate(parts, axis)
+        return (sparse.hstack if axis else sparse.vstack)(list(map(sparse.csr_array, parts)), format="csr")
+
+    def adder(clusters: Array, factors: Array) -> Any:
+        return sparse.csc_array((factors, clusters, np.arange(len(clusters) + 1))).tocsr()
+
+    def summarise(span: slice) -> list[tuple[Array, Any]]:
         blocks, scores, weights = solution.objective.rows(span, solution.point, "score")
         present, local = np.unique(groups[span], return_inverse=True)
         sums = []
         for block, score in zip(blocks, scores, strict=True):
-            cells = score if weights is None else score * weights
-            members, columns = sparse.csc_array((cells, local, np.arange(len(local) + 1))), block.explicit()
-            sums += [members @ columns.columns.T] + (
-                [] if columns.sparse is None else [(members @ columns.sparse).toarray()]
-            )
-        return [(present, np.hstack(sums))]
+            add, own = adder(local, score if weights is None else score * weights), block.explicit()
+            sums += [add @ part for part in (own.columns.T, own.sparse) if part is not None]
+        return [(present, stack(sums, 1))]
+
+    def joined(parts: Any) -> tuple[Array, Any]:
+        present, local = np.unique(np.concatenate([part[0] for part in parts]), return_inverse=True)
+        return present, adder(local, np.ones(len(local))) @ stack([part[1] for part in parts], 0)
 
     def merge(first: Any, second: Any) -> Any:
         # Joined only as they double, so that many small clusters do not cost quadratic time.
         parts = first + second
         return [joined(parts)] if sum(len(part[0]) for part in parts) > 2 * len(parts[0][0]) else parts
 
-    def joined(parts: Any) -> tuple[Array, Array]:
-        present, local = np.unique(np.concatenate([part[0] for part in parts]), return_inverse=True)
-        members = sparse.csc_array((np.ones(len(local)), local, np.arange(len(local) + 1)))
-        return present, members @ np.vstack([part[1] for part in parts])
-
     sums = joined(solution.predictors.widest.fold(summarise, merge))[1]
-    return sums.T @ sums
+    return (sums.T @ sums).toarray() if is_sparse else sums.T @ sums
 
 
 def robust_cov(solution: Solution, kind: str, groups: Array | None) -> Array:
