@@ -81,13 +81,12 @@ class GLMClassifier(ClassifierMixin, _GLM):
         self.link, self.prior, self.fit_intercept = link, prior, fit_intercept
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Weights are frequencies."""
+        """Weights are frequencies, so a class with none is not among `classes_`."""
         X, y = self._training(X, y)
         check_classification_targets(y)
         weights = frequencies(sample_weight, len(y))
-        self.classes_ = np.unique(y)
-        self._seen = np.isin(self.classes_, y if weights is None else y[weights > 0])
-        levels = self.classes_[self._seen].tolist()
+        self.classes_ = np.unique(y if weights is None else y[weights > 0])
+        levels = self.classes_.tolist()
         if len(levels) < 2:
             raise DataError(f"y has only one class, {levels[0]!r}, so there is nothing to tell apart")
         prefixes = [""] if len(levels) == 2 else [f"{level}~" for level in levels[1:]]
@@ -108,9 +107,7 @@ class GLMClassifier(ClassifierMixin, _GLM):
         """The probability of each of `classes_` in each row."""
         new = self._new(X)
         found = self.result_.predict(new)
-        probabilities = np.zeros((len(found), len(self.classes_)))
-        probabilities[:, self._seen] = found if found.ndim == 2 else np.column_stack([1 - found, found])
-        return probabilities
+        return found if found.ndim == 2 else np.column_stack([1 - found, found])
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row."""
