@@ -171,8 +171,8 @@ class Digested(Sample):
         return Digested, self._parts
 
     def rounded(self, resolution: float | None) -> Sample:
-        twin = object.__new__(Digested)
-        twin.__dict__ = {**self.__dict__, "resolution": resolution, "_parts": (*self._parts[:-1], resolution)}
+        twin: Any = super().rounded(resolution)
+        twin._parts = (*self._parts[:-1], resolution)
         return twin
 
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:

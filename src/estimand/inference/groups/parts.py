@@ -12,7 +12,7 @@ from estimand.data.fold import SMALL_BLOCK, fold
 from estimand.data.grouping import Grouping, by_size, rows_of, stack
 from estimand.data.matrix import as_table
 from estimand.data.rows import Rows
-from estimand.data.sample import Sample, _missing
+from estimand.data.sample import Sample, _missing, read_rows, read_window
 from estimand.errors import DataError, EstimationError
 from estimand.families.base import Distribution
 from estimand.families.family import Family
@@ -43,13 +43,6 @@ def one_by_one(
     return errors
 
 
-class _Unchecked(Sample):
-    """Arguments read as rows. A bad row is the fault of its group alone, so none is looked at yet."""
-
-    def __init__(self, source: Rows, resolution: float | None = None) -> None:
-        self.source, self.resolution = source, resolution
-
-
 def _indexable(data: Any) -> tuple[Any, int]:
     """Data in a form whose rows can be picked, and its length."""
     if isinstance(data, Censored):
@@ -75,7 +68,7 @@ class Parts:
         self.by_row = {name: per_row(options[name], length, name) for name in _BY_ROW if name in self.options}
         self.options |= self.by_row
         if "truncated" in self.options:
-            self.options["truncated"] = _Unchecked.read(np.empty(length), truncated=options["truncated"]).source.window
+            self.options["truncated"] = read_window(options["truncated"], length)
         self.data, self.options = rows_of(data, self.grouping.order), self._options(self.grouping.order)
 
     def _options(self, rows: Array | slice) -> dict[str, Any]:
@@ -104,11 +97,12 @@ class Parts:
 
     def _stacks(self, held: dict[str, Array]) -> "Stacks":
         weights, truncated, resolution = map(self.options.get, ("weights", "truncated", "resolution"))
+        resolution = Sample.read([0.0], resolution=resolution).resolution
         try:
-            read = _Unchecked.read(self.data, weights, truncated, resolution, held)
+            rows = read_rows(self.data, weights, truncated, held)
         except DataError as error:
             raise self.grouping.renumbered(error, 0) from None
-        return Stacks(read.source.map(lambda column: column.astype(float, copy=False)), self.grouping, read.resolution)
+        return Stacks(rows.map(lambda column: column.astype(float, copy=False)), self.grouping, resolution)
 
     def stacks(self, model: Family | None) -> "Stacks":
         held = self._held(model, self.grouping.order)

@@ -10,7 +10,7 @@ from estimand.data.columns import as_numbers, check_weights, per_row, refuse_fir
 from estimand.data.digest import MOST_COUNTED, Digest, Digested
 from estimand.data.fold import LONG_BLOCK, fold
 from estimand.data.rows import Rows
-from estimand.data.sample import Extent, Sample, _clean, _missing, _window, concatenate
+from estimand.data.sample import Extent, Sample, _clean, _missing, concatenate, read_window
 from estimand.data.sketch import tabulate
 from estimand.errors import DataError
 from estimand.families.family import Family
@@ -51,7 +51,7 @@ class ColumnMemory(Memory):
         if by_row(self._family) or any(np.ndim(end) for end in truncated or ()):
             raise ValueError("a stream cannot hold a value for each row; give one number for all of them")
         self._family._require_settings()
-        self._window = None if truncated is None else _window(truncated, 1)
+        self._window = None if truncated is None else read_window(truncated, 1)
         self._resolution = Sample.read([0.0], resolution=resolution).resolution
         rounded = resolution is not None and not self._family.support.whole
         statistics = self._family._statistics() if parametric and not rounded else ()
