@@ -70,3 +70,12 @@ def test_modes_with_formulas():
 def test_a_prior_outside_the_range_is_an_error():
     with pytest.raises(ValueError, match="wholly outside"):
         es.fit(es.Gamma(shape=es.Uniform(-2, -1)), X)
+
+
+def test_a_prior_on_a_line_reaches_round_a_circle():
+    hours = np.array([1, 2, 0.5, 1.5])
+    late = es.fit(es.VonMises(mean=es.Normal(23, 1), period=24), hours)
+    noon = es.fit(es.VonMises(mean=es.Normal(11, 1), period=24), hours + 12)
+    assert late.params["mean"] + 12 == pytest.approx(noon.params["mean"])
+    assert late.loglik == pytest.approx(late.dist.logpdf(hours).sum())
+    np.testing.assert_allclose(np.add(late.confint()["mean"], 12), noon.confint()["mean"], rtol=1e-5)

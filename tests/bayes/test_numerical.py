@@ -127,6 +127,7 @@ def test_jeffreys_prior_comes_from_the_fisher_information():
 
 def test_a_mean_that_does_not_exist_is_infinite():
     assert es.posterior(es.Uniform(0), [1.0, 2.0], prior="flat").params["high"].mean == np.inf
+    assert es.posterior(es.Weibull(), SKEWED[:3], prior="jeffreys").params["scale"].mean == np.inf
 
 
 @pytest.mark.parametrize(

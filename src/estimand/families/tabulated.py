@@ -88,7 +88,8 @@ class Curve:
         for end, bound in ((0, self.line.range.low), (-1, self.line.range.high)):
             decay = abs(self.slopes[end]) - power * np.isinf(bound)
             last = (self.line.at(self.y[end]) - about) ** power
-            total += np.exp(self.logs[end]) * last / decay if decay > 0.02 and np.isfinite(last) else np.inf * last
+            diverges = np.isinf(bound) and (decay < 0.02 or np.isinf(last))
+            total += np.inf * last if diverges else np.exp(self.logs[end]) * last / decay
         if not np.isfinite(total):
             return float(total)
         run = np.diff(self.y)

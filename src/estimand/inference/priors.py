@@ -15,8 +15,11 @@ class Prior(NamedTuple):
     dist: Family
     constraint: Constraint  # where both the prior and the parameter allow
     log_mass: float  # of `dist` within it
+    period: float | None = None  # of a parameter on a circle, whose prior is on a line
 
     def logpdf(self, value: Value) -> Value:
+        if self.period is not None:
+            value = value + self.period * np.rint((self.dist.median - value) / self.period)
         return self.dist.logpdf(value) - self.log_mass
 
     def quantile(self, q: Value) -> Value:
@@ -49,4 +52,7 @@ def priors_of(model: Distribution) -> dict[str, Prior]:
     if model._formulas:
         raise TypeError(f"{model!r} has a formula, so it is a model for es.regress")
     constraints, title = model._spelling.constraints, type(model).__name__
-    return {name: _cut(dist, constraints[name], f"{title}'s {name}") for name, dist in model._priors.items()}
+    priors = {name: _cut(dist, constraints[name], f"{title}'s {name}") for name, dist in model._priors.items()}
+    if getattr(model, "circular", False) and "mean" in priors and not priors["mean"].dist.circular:
+        priors["mean"] = priors["mean"]._replace(period=float(np.mean(model._given["period"])))
+    return priors

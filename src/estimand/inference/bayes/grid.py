@@ -46,6 +46,7 @@ class Grid:
         self._shear[order] = np.where(thin[:, None], root, np.diag(root.diagonal())) * np.sign(root.diagonal())
         self._centres = np.linalg.solve(self._shear, np.array([mode.point - self._origin for mode in modes]).T)
         self._widths = _EVEN * np.array([np.linalg.norm(np.linalg.solve(self._shear, m.axes), axis=1) for m in modes]).T
+        self._work = 0
         self._strides = 1 << _BITS * np.arange(size)[::-1]
         self._depth, self.step = (32.0, 24.0, 16.0)[size - 1], (0.25, 1.0, 1.0)[size - 1]
         self.keys, self.logs, self.points = np.empty(0, np.int64), np.empty(0), np.empty((0, size))
@@ -103,13 +104,14 @@ class Grid:
         return (self.logs > top - self._depth) | (deep & (tilted > np.max(tilted[deep]) - 0.6 * self._depth))
 
     def _spread_from(self, fresh: Array) -> None:
-        while len(fresh):
+        for sweep in itertools.count():
             fresh = np.sort(fresh, axis=None)
-            fresh = fresh[np.r_[True, fresh[1:] != fresh[:-1]]]
+            fresh = fresh[np.diff(fresh, prepend=-1) > 0]
             fresh = fresh[~self._find(fresh)[1]] if len(self.keys) else fresh
             if not len(fresh):
                 return
-            if len(self.keys) + len(fresh) > _MOST_NODES:
+            self._work += len(self.keys)
+            if len(self.keys) + len(fresh) > _MOST_NODES or self._work > 12 * _MOST_NODES:
                 raise EstimationError("the grid did not converge")
             points, stretch = self._place(steps := self._steps(fresh))
             within = (np.abs(steps).max(axis=1) < 1 << _BITS - 3) & (stretch < _FURTHEST)
@@ -126,7 +128,9 @@ class Grid:
             if np.any(self.logs[np.searchsorted(self.keys, fresh[stretch > _FURTHEST / 2])] > np.nanmax(self.logs) - 6):
                 raise EndlessError
             frontier = self.keys[self._matter() & (order >= len(keys) - len(fresh))]
-            fresh = self._neighbours(frontier, (32, 3, 1)[self._size - 1]).ravel()
+            fresh = self._neighbours(
+                frontier, min((32, 3, 1)[self._size - 1] + sweep // 2 * (len(frontier) < 2000), 48)
+            ).ravel()
 
     def _measure(self) -> Array:
         """Set the weights, and return integrals that must settle as the grid is refined."""

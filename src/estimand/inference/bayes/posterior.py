@@ -25,8 +25,8 @@ def _placed(model: Distribution, prior: Any) -> tuple[Distribution, Any]:
     title, bare = type(model).__name__, [name for name in model._holes if model._given[name] is None]
     if model._formulas:
         raise TypeError(f"{model!r} has a formula, so it is a model for es.regress")
-    if isinstance(model, Mixture | JointMixture):
-        raise TypeError("a Mixture has no posterior, since its components can swap places; es.fit gives its mode")
+    if isinstance(model, Mixture | JointMixture) or type(model).__module__.startswith("estimand.families.density"):
+        raise TypeError(f"es.posterior takes one parametric family, not a {title}; es.fit estimates that")
     if not model._holes:
         raise ValueError(f"{model!r} has nothing to estimate; put a prior in a parameter's place")
     if prior is None and bare:

@@ -152,7 +152,7 @@ class Space:
                 first, last = (prior.quantile(np.array([1e-9, 1 - 1e-9])) - allowed.low) // self._period
                 turns = np.unique(np.rint(np.linspace(first - 1, last + 1, 400)))
                 share = max((last - first + 3) / len(turns), 1.0)
-                total = total + log_sum(prior.logpdf(value + self._period * turns[:, None])) + np.log(share)
+                total = total + log_sum(prior.dist.logpdf(value + self._period * turns[:, None])) + np.log(share)
             elif prior:
                 total = total + prior.logpdf(value)
             total = total + np.where((value > allowed.low) & (value < allowed.high), log_stretch(allowed, u), np.nan)
