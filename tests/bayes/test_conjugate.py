@@ -133,15 +133,22 @@ def test_an_improper_posterior_is_an_error(model, x, prior):
 
 
 def test_exposure_trials_and_right_censoring():
-    post = es.posterior(es.Poisson(es.Gamma(2, 1)), [3, 5, None], exposure=[1.5, 2, 9]).updated(4, exposure=3)
-    assert (post.params["rate"], post.n_missing) == (es.Gamma(14, 7.5), 1)
+    post = es.posterior(es.Poisson(es.Gamma(2, 1)), [3, 5, None, 1], exposure=[1.5, 2, 9, None]).updated(4, exposure=3)
+    assert (post.params["rate"], post.n_missing) == (es.Gamma(14, 7.5), 2)
     assert post.predictive_at(exposure=15).mean == pytest.approx(28)
     post = es.posterior(es.Binomial([10, 20], es.Beta(1, 1)), [3, 5]).updated([7], n=30)
     assert post.params["p"] == es.Beta(16, 46)
+    with pytest.raises(ValueError, match="new rows"):
+        post.updated([1, 2])
     coefficients = special.comb([10, 20, 30], [3, 5, 7])
     assert post.log_evidence == pytest.approx(np.log(coefficients).sum() + special.betaln(16, 46))
     post = es.posterior(es.Exponential(es.Gamma(1, 2)), es.Censored.right([3, 4, 5], [1, 0, 0]))
     assert post.exact and post.params["rate"] == es.Gamma(2, 14)
+
+
+def test_groups():
+    found = es.posterior(es.Poisson(es.Gamma(1, 1)), [3, 5, 2], exposure=[1, 2, 4], by=list("aba"))
+    assert (found["a"].params["rate"], found["b"].params["rate"]) == (es.Gamma(6, 6), es.Gamma(6, 3))
 
 
 def test_labels_are_kept():

@@ -20,6 +20,11 @@ def test_probability_that_b_beats_a(arms):
     assert es.probability_greater(b, a) == pytest.approx(exact_beta_comparison(b.joint, a.joint), rel=1e-6)
 
 
+@pytest.mark.parametrize("dist", [es.Beta(5, 0.05), es.Beta(0.05, 5), es.Gamma(0.1, 1), es.Cauchy(1e9, 1)])
+def test_equal_distributions_are_even(dist):
+    assert es.probability_greater(dist, dist) == pytest.approx(0.5)
+
+
 def test_margins_and_arrays():
     b, a = es.Normal([1, 2, 3], [1e-4, 1, 50]), es.Normal(0.5, 2)
     np.testing.assert_allclose(es.probability_greater(b, a, by=1), stats.norm.cdf((b.mean - 1.5) / np.hypot(b.sd, 2)))

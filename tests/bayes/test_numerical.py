@@ -1,5 +1,7 @@
 """Posteriors that are not conjugate, against sums over fine grids of SciPy's densities."""
 
+import pickle
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -52,7 +54,7 @@ def test_small_skewed_samples(model, member, nodes):
         assert marginal.cdf(marginal.quantile([1e-12, 0.3, 0.99])) == pytest.approx([1e-12, 0.3, 0.99], rel=1e-2)
     with np.errstate(all="ignore"):
         assert post.predictive.cdf(2.0) == pytest.approx(np.sum(weights * member(*axes.values()).cdf(2.0)), abs=0.002)
-    pieces = es.posterior(model, SKEWED[:2]).updated(SKEWED[2:])
+    pieces = pickle.loads(pickle.dumps(es.posterior(model, SKEWED[:2]))).updated(SKEWED[2:])
     assert pieces.log_evidence == pytest.approx(post.log_evidence, abs=0.002)
 
 

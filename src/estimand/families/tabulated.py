@@ -10,6 +10,7 @@ from estimand.data.fold import BLOCK, spans
 from estimand.families.base import setting
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
+from estimand.numerics.expression import Expr
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.special import softplus
 from estimand.numerics.tails import both_tails
@@ -84,7 +85,7 @@ class Curve:
         return self.line.at(self.y[node] + np.where((piece == 0) | (piece == len(self.y)), tail, inside))
 
     def moment(self, about: float, power: int) -> float:
-        total = 0.0
+        total: Value = 0.0
         for end, bound in ((0, self.line.range.low), (-1, self.line.range.high)):
             decay = abs(self.slopes[end]) - power * np.isinf(bound)
             last = (self.line.at(self.y[end]) - about) ** power
@@ -107,6 +108,8 @@ class Tabulated(Family):
         return self.curve.line.range.low, self.curve.line.range.high
 
     def _logpdf(self, x: Value) -> Value:
+        if type(x) is Expr:
+            raise NotImplementedError("es.fit cannot use a numerical marginal as a prior; use the posterior's updated")
         y, stretch = self.curve.line.of(x)
         return self.curve.log_density(y) - stretch
 

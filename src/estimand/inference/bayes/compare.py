@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from estimand.families.bounded import Beta
 from estimand.families.constraints import real
 from estimand.families.family import Family
 from estimand.inference.bayes.result import Posterior
@@ -41,6 +42,10 @@ def probability_greater(b: Any, a: Any, *, by: Any = 0.0, parameter: str | None 
     if parameter is not None and not (isinstance(b, Posterior) or isinstance(a, Posterior)):
         raise TypeError("parameter chooses a marginal of a posterior, but neither argument is one")
     b, a, by = _marginal(b, parameter), _marginal(a, parameter), real.coerce(by, "by")
+    if isinstance(a, Beta) and isinstance(b, Beta):
+        # Floats are finer near 0 than near 1, and 1 - A > 1 - B + by is the same event.
+        flip = np.add(a.mean, b.mean) > 1
+        b, a = (Beta(np.where(flip, two.b, one.a), np.where(flip, two.a, one.b)) for one, two in ((b, a), (a, b)))
     over_b = np.broadcast_arrays(_width(b) <= _width(a), by)[0]
 
     def sums(log_odds: Array) -> Array:

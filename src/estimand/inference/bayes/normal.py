@@ -90,7 +90,7 @@ class NormalPosterior(UnivariateConjugate):
             self.joint = NormalGamma(_between(mean, count, centre, n), count + n, shape, rate)
             self.params = {"mean": self.joint.marginal("mean"), name: marginal, "precision": self._precision}
 
-    def _spelled(self, mean: Array, precision: Array) -> dict[str, Array]:
+    def _spelled(self, mean: Value, precision: Value) -> dict[str, Array]:
         return {name: mean if name == "mean" else precision ** POWERS[name] for name in self.params}
 
     def _log_ratio(self) -> Value:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from estimand.families.base import Distribution
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
@@ -50,6 +52,8 @@ def _placed(model: Distribution, prior: Any) -> tuple[Distribution, Any]:
     for stated in (*model._priors.values(), prior):
         if isinstance(stated, Distribution) and stated._holes:
             raise ValueError(f"a prior must have all its parameters, but {stated!r} lacks {', '.join(stated._holes)}")
+    if type(prior) is NormalGamma and any(map(np.ndim, prior._given.values())):
+        raise ValueError(f"a prior must be one distribution, but {prior!r} has arrays of parameters")
     if isinstance(model, Family):
         priors_of(model)
     return model, prior
@@ -64,7 +68,8 @@ def posterior(
     truncated: Any = None,
     resolution: float | None = None,
     exposure: Any = None,
-) -> Posterior:
+    by: Any = None,
+) -> Any:
     """The distribution of the holes in `model`, given `data`.
 
     Args:
@@ -75,6 +80,7 @@ def posterior(
         truncated: `(low, high)`, outside which values could not have been recorded.
         resolution: The step that the data was rounded to.
         exposure: For a Poisson, the time or size over which each count was taken.
+        by: A key for each row. The result then maps each key to its group's posterior.
 
     Raises:
         DataError: The data cannot be used as given.
@@ -82,6 +88,11 @@ def posterior(
         EstimationError: A numerical posterior could not be computed reliably.
     """
     model, prior = _placed(as_model(model), prior)
+    options = {"weights": weights, "truncated": truncated, "resolution": resolution, "exposure": exposure}
+    if by is not None:
+        from estimand.inference.groups.posterior import posterior_groups
+
+        return posterior_groups(model, data, by, prior, **options)
     if exposure is not None:
         model = with_held(model, {"exposure": 1.0})
     empty: Posterior
@@ -95,4 +106,4 @@ def posterior(
         from estimand.inference.bayes.vectors import VectorPosterior
 
         empty = VectorPosterior(model, prior)
-    return empty.updated(data, weights=weights, truncated=truncated, resolution=resolution, exposure=exposure)
+    return empty.updated(data, **options)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.columns import as_column, is_missing, is_number
+from estimand.data.columns import as_column, as_numbers, is_missing, is_number
 from estimand.data.matrix import as_table
 from estimand.data.sample import Sample
 from estimand.families.compound import ExposedPoisson
@@ -37,8 +37,10 @@ def only_weights(model: Any, options: dict[str, Any]) -> Any:
 def read_sample(model: Family, data: Any, options: dict[str, Any]) -> tuple[Family, Sample]:
     """The model as it applies to this batch, and the batch."""
     held = {name: value for name, value in options.items() if name not in _OPTIONS}
-    model = with_held(model, held)
-    by_row = {name: value for name, value in model._held.items() if type(value) is np.ndarray}
+    columns = {name: as_numbers(value, name) for name, value in held.items() if not is_number(value)}
+    # A missing entry leaves its row out, so any valid value can stand for it in the model.
+    model = with_held(model, held | {name: np.where(np.isnan(c), 1.0, c) for name, c in columns.items()})
+    by_row = {name: value for name, value in model._held.items() if type(value) is np.ndarray} | columns
     return model, Sample.read(data, held=by_row, **{name: options.get(name) for name in _OPTIONS})
 
 

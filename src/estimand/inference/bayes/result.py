@@ -131,6 +131,10 @@ class Posterior(Result):
 
     def updated(self, data: Any, **options: Any) -> "Posterior":
         """The posterior after more data. It takes the options of `es.posterior`, and held values such as `n=`."""
+        if self.n and isinstance(self.model, Family):
+            for name, value in self.model._held.items():
+                if np.ndim(value) and options.get(name) is None:
+                    raise ValueError(f"{name} differs from row to row, so give the new rows' own: {name}=...")
         with np.errstate(all="ignore"):
             return self._updated(data, {name: value for name, value in options.items() if value is not None})
 

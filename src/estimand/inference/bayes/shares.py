@@ -55,6 +55,7 @@ class DirichletPosterior(Conjugate):
         if given := self.model.levels or (stated and stated.names):
             return given
         if stated is not None and len(seen) < stated.dim and seen.keys() <= set(range(stated.dim)):
+            self.notes.append(f"The levels are taken to be 0 to {stated.dim - 1}; give others as levels=.")
             return tuple(range(stated.dim))
         try:
             return tuple(sorted(seen))
@@ -71,9 +72,9 @@ class DirichletPosterior(Conjugate):
         else:
             self._alpha = model.probs.alpha
         if len(levels) != len(self._alpha) or len(levels) < 2:
+            needed = "at least 2" if model.probs is None else len(self._alpha)
             raise DataError(
-                f"the prior has {max(len(self._alpha), 2)} entries, but there are {len(levels)} levels; "
-                "name them all with Categorical(levels=...)"
+                f"the prior needs {needed} levels, not {len(levels)}; name all with Categorical(levels=...)"
             )
         self._counts = align(seen, levels)
         self.joint = Dirichlet(self._alpha + self._counts, names=self._labels())

@@ -1,6 +1,7 @@
 """A univariate model's log posterior, at many points at once, in coordinates that have no bounds."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -103,18 +104,24 @@ class Space:
     """The range of each hole, and the prior over them."""
 
     def __init__(self, model: Any, prior: Any, ends: tuple[float, float], guess: Mapping[str, Value]) -> None:
-        self.model, self.priors = model, priors_of(model)
+        self.model, self.priors, self._prior = model, priors_of(model), prior
         self._period = model.period if model.circular and "mean" in model._holes else None
         self.ranges = {name: self._range(name, ends, guess) for name in model._holes}
-        self._rest: LogPrior = lambda values: 0.0
-        if isinstance(prior, NormalGamma):
-            name = model._holes[1]
-            power = 1 / POWERS[name]
-            self._rest = lambda v: (
-                prior.logpdf(v["mean"], v[name] ** power) + np.log(abs(power) * v[name] ** (power - 1))
-            )
-        elif prior is not None:
-            self._rest = _noninformative(model, prior, [name for name in model._holes if name not in self.priors])
+
+    @cached_property
+    def _rest(self) -> LogPrior:
+        """The prior that was given for the holes that have none of their own."""
+        model, prior = self.model, self._prior
+        if prior is None:
+            return lambda values: 0.0
+        if not isinstance(prior, NormalGamma):
+            return _noninformative(model, prior, [name for name in model._holes if name not in self.priors])
+        name = model._holes[1]
+        power = 1 / POWERS[name]
+        return lambda v: prior.logpdf(v["mean"], v[name] ** power) + np.log(abs(power) * v[name] ** (power - 1))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_rest"}
 
     def _range(self, name: str, ends: tuple[float, float], guess: Mapping[str, Value]) -> Constraint:
         model, prior = self.model, self.priors.get(name)
