@@ -149,9 +149,6 @@ JOBS = {
 }
 
 
-LOST_NULLS = pytest.mark.xfail(strict=True, reason="NumPy reads a null in a chunked dictionary as another value")
-
-
 @functools.cache
 def table_of(kind, gaps):
     return TABLES[kind](simulated(gaps))
@@ -165,16 +162,13 @@ def expected(job, gaps):
 @pytest.mark.parametrize("gaps", [False, True], ids=["complete", "gaps"])
 @pytest.mark.parametrize("kind", TABLES)
 @pytest.mark.parametrize("job", JOBS)
-def test_same_answers(job, kind, gaps, request):
-    if (job, kind, gaps) == ("fit-labels", "arrow-dictionary", True):
-        request.applymarker(LOST_NULLS)
+def test_same_answers(job, kind, gaps):
     found, wanted = JOBS[job](table_of(kind, gaps)), expected(job, gaps)
     assert list(found) == list(wanted)
     for name, value in wanted.items():
         assert_allclose(found[name], value, rtol=1e-10, err_msg=str(name))
 
 
-@LOST_NULLS
 def test_nulls_among_dictionary_encoded_numbers_are_missing():
     column = pa.chunked_array([pa.array([1.0, None, 2.0, 6.0]).dictionary_encode()])
     fit = es.fit(es.Normal(), column)
@@ -183,7 +177,7 @@ def test_nulls_among_dictionary_encoded_numbers_are_missing():
 
 
 @pytest.mark.parametrize(
-    "make", [functools.partial(pd.Series, dtype="Int64"), pl.Series, lambda keys: pa.chunked_array([keys])]
+    "make", [functools.partial(pd.Series, dtype="Int64"), pl.Series, pa.array, lambda keys: pa.chunked_array([keys])]
 )
 def test_long_whole_keys_with_gaps_stay_apart(make):
     keys = [2**60 + 1, 2**60 + 2]

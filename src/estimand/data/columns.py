@@ -29,6 +29,12 @@ def needs_memory(what: str = "this") -> DataError:
     )
 
 
+def with_nulls(data: Any) -> Any:
+    """pyarrow drops the nulls of a chunked dictionary on the way to NumPy, but not those of its decoded values."""
+    is_coded = type(data).__name__ == "ChunkedArray" and hasattr(data.type, "index_type")
+    return data.cast(data.type.value_type) if is_coded else data
+
+
 def as_column(data: Any, what: str = "the data") -> Array:
     """A one-dimensional array of any type."""
     if type(data) is np.ndarray and data.ndim == 1:
@@ -42,7 +48,7 @@ def as_column(data: Any, what: str = "the data") -> Array:
     if isinstance(data, Iterator):
         data = list(data)
     try:
-        column = np.asarray(data)
+        column = np.asarray(with_nulls(data))
     except ValueError as error:
         raise DataError(f"{what} must be one column, but its rows have different lengths") from error
     if column.dtype.kind in "US" and not isinstance(data, np.ndarray):

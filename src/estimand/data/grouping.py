@@ -45,6 +45,8 @@ def _hashed(keys: Sequence[Any]) -> Labels:
 def _labels(column: Any) -> Labels:
     if isinstance(column, list | tuple | Iterator):
         return _hashed(list(column))
+    if type(column).__name__ in ("Int64Array", "UInt64Array") and column.null_count:
+        return _hashed(column.to_pylist())  # as floats, long keys would merge
     dtype = getattr(column, "dtype", None)
     if isinstance(dtype, np.dtype) and dtype.kind in "iu" and not np.ma.is_masked(column):
         levels, codes = _compact(as_column(column, "by"))

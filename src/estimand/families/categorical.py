@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from estimand.data.columns import with_nulls
 from estimand.families.base import Distribution, param, setting
 from estimand.families.constraints import Constraint, probability
 from estimand.numerics.types import Array, Seed, Value
@@ -67,6 +68,7 @@ class Categorical(Distribution):
 
     def pdf(self, x: Any) -> Value:
         """The probability of each value; zero for one that is not a level."""
+        x = with_nulls(x)
         if self._values.dtype.kind in "biuf" and np.asarray(x).dtype.kind in "biuf":
             levels, probs = self._ordered("order")
             position = np.minimum(np.searchsorted(levels, x), len(levels) - 1)

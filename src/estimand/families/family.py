@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from estimand.data.columns import with_nulls
 from estimand.data.fold import SMALL_BLOCK, spans
 from estimand.families import numerical
 from estimand.families.base import Distribution, Spelling
@@ -172,7 +173,7 @@ class Family(Distribution):
 
     def _map(self, formula: Callable[[Array], Value], x: Any) -> Value:
         self._require_complete()
-        x = np.asarray(x, dtype=float)
+        x = np.asarray(with_nulls(x), dtype=float)
         with np.errstate(all="ignore"):
             if x.size <= 2 * SMALL_BLOCK or self._batch_shape:
                 result = np.where(np.isnan(x), np.nan, formula(x))
