@@ -132,3 +132,35 @@ def test_from_scipy_takes_frozen_and_discrete_distributions():
     assert es.from_scipy(stats.rice).params == {"b": None, "loc": 0, "scale": None}
     with pytest.raises(TypeError, match="univariate family"):
         es.from_scipy(stats.multivariate_normal)
+
+
+def test_a_users_density_far_from_zero_or_with_distant_peaks():
+    class Secant(es.Family):
+        loc = es.param(es.real)
+
+        def _logpdf(self, x):
+            return -np.log(np.pi * np.cosh(x - self.loc))
+
+    class Twins(es.Family):
+        apart = es.param(es.positive)
+
+        def _logpdf(self, x):
+            return np.logaddexp(-((x - self.apart) ** 2) / 2, -((x + self.apart) ** 2) / 2) - np.log(8 * np.pi) / 2
+
+    assert_allclose(Secant(5000).cdf(5001), stats.hypsecant.cdf(1))
+    assert_allclose(Twins(300).cdf([-300, 0, 301]), [0.25, 0.5, 0.5 + special.ndtr(1) / 2])
+
+
+@pytest.mark.parametrize(
+    ("truth", "held"),
+    [
+        (stats.laplace(1, 2), {}),
+        (stats.pareto(3), {"floc": 0}),
+        (stats.triang(0.3), {"floc": 0, "fscale": 1}),
+        (stats.rice(2), {"floc": 0}),
+    ],
+    ids=lambda value: getattr(getattr(value, "dist", None), "name", ""),
+)
+def test_scipy_families_with_edges_and_kinks(truth, held):
+    x = truth.rvs(151, random_state=1)
+    assert es.fit(es.from_scipy(truth.dist), x).loglik > truth.dist.logpdf(x, *truth.dist.fit(x, **held)).sum() - 1e-6

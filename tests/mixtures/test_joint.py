@@ -133,3 +133,12 @@ def test_refusals():
         es.fit(es.Mixture(es.Normal(), k=2), x)
     with pytest.raises(es.DataError, match="row 3, column 1 is inf"):
         es.fit(GAUSSIAN, np.where(np.arange(100).reshape(50, 2) == 7, np.inf, x))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_many_clusters_of_unequal_size(seed):
+    rng = RNG(seed)
+    centres, weights = rng.normal(0, 10, (10, 10)), rng.dirichlet(np.ones(10))
+    truth = es.Mixture([es.MultivariateNormal(c, np.eye(10) * rng.uniform(0.2, 1)) for c in centres], weights)
+    x = truth.sample(20_000, seed=1)
+    assert es.fit(es.Mixture(es.MultivariateNormal(), k=10), x).loglik > truth.logpdf(x).sum()

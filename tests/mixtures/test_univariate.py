@@ -220,3 +220,31 @@ def test_edges():
     assert es.fit(es.Mixture([es.Normal(), es.Uniform()]), x).loglik > truth.logpdf(x).sum()
     with pytest.raises(ValueError, match="only one component may have an estimated edge"):
         es.fit(es.Mixture(es.Uniform(), k=2), x)
+
+
+def test_trials_that_differ_by_row():
+    n = RNG(0).integers(5, 30, 300)
+    x = RNG(1).binomial(n, RNG(2).choice([0.2, 0.7], 300))
+    fit = es.fit(es.Mixture(es.Binomial(n=n), k=2), x)
+    assert_is_maximum(fit, lambda dist: np.log(scipy_mix(dist, "pmf", x)).sum())
+    assert_allclose(fit.params["p"], [0.2, 0.7], atol=0.03)
+
+
+def test_a_very_distant_cluster():
+    fit = es.fit(es.Mixture(es.Normal(), k=3), np.r_[X, 1e9 + RNG(1).normal(size=30)])
+    assert_allclose(fit.params["mean"][:2], es.fit(es.Mixture(es.Normal(), k=2), X).params["mean"], rtol=1e-5)
+
+
+def test_an_outlier_does_not_hide_two_peaks_from_select():
+    assert es.select(np.r_[X, 60]).best.dist.k == 2
+
+
+def test_a_weight_that_truncation_hides():
+    with pytest.raises(es.NoEstimateError):
+        es.fit(es.ZeroInflated(es.Poisson(3)), RNG(0).poisson(3, 100) + 1, truncated=(1, None))
+
+
+def test_study_of_a_mixture():
+    mean = es.study(TWO, 200, quantities={"mean": lambda d: d.mean}, replicates=30).findings[0]
+    assert mean.cramer_rao == pytest.approx(TWO.variance / 200, rel=1e-3)
+    assert 0.4 < mean.variance / mean.cramer_rao < 2

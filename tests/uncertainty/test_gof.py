@@ -127,3 +127,11 @@ def test_a_slight_misfit_in_much_data_is_called_slight():
 
 def test_a_censored_tail_is_not_confirmed(genfan):
     assert es.select(genfan, [es.Weibull()]).verdict.upper_tail.finding == "censored"
+
+
+@pytest.mark.parametrize("n", [1500, 30_000])
+def test_rounding_alone_does_not_reject(n):
+    test = es.fit(es.Normal(), RNG(0).normal(20, 0.5, n).round(1)).gof(replicates=99)
+    assert test.pvalue > 0.05
+    assert "steps of 0.1" in test.notes[0]
+    assert es.fit(es.Normal(), RNG(0).logistic(20, 0.3, n).round(1)).gof(replicates=99).pvalue < 0.05

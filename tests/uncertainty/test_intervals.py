@@ -183,3 +183,28 @@ def test_bad_arguments():
             fit.confint(**options)
     with pytest.raises(ValueError, match="not a number"):
         fit.estimate(lambda d: d.mean)
+
+
+def test_an_edge_that_truncation_hides():
+    x = es.Pareto(2, 3).sample(150, seed=2)
+    fit = es.fit(es.Pareto(), x[x > 4], truncated=(4, None))
+    assert fit.confint()["scale"] == (0, pytest.approx(x[x > 4].min()))
+    assert_allclose(fit.confint()["shape"][0], es.fit(es.Pareto(scale=4), x[x > 4]).confint()["shape"][0], rtol=0.02)
+    assert "Truncation hides scale" in fit.notes[0]
+
+
+def test_a_limit_with_an_edge_allows_for_members_short_of_it():
+    x = es.SkewNormal(0, 1, 3).sample(50, seed=2)
+    fit = es.fit(es.SkewNormal(), x)
+    assert isinstance(fit.dist, es.HalfNormal)
+    assert_allclose(fit.loglik - es.fit(es.SkewNormal(loc=fit.confint()["loc"][1]), x).loglik, FALL, rtol=0.05)
+
+
+def test_a_question_about_the_limits_own_parameter():
+    x = RNG(0).uniform(size=200)
+    assert es.fit(es.Burr(), x).estimate(lambda d: d.scale) == es.fit(es.Weibull(), x).estimate(lambda d: d.scale)
+    counts = RNG(0).binomial(10, 0.5, 200)
+    assert (
+        es.fit(es.NegativeBinomial(), counts).estimate(lambda d: d.rate).high
+        == es.fit(es.Poisson(), counts).confint()["rate"][1]
+    )

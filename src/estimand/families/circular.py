@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from estimand.data.statistics import Centred, Direction, Statistic
 from estimand.families.base import param, setting
@@ -16,6 +17,7 @@ from estimand.numerics.tails import both_tails
 from estimand.numerics.types import Array, Value
 
 _TURN = 2 * np.pi
+_SERIES_BELOW = 100.0
 
 
 def nearest_turn(angle: Value, centre: Value, period: Value) -> Value:
@@ -30,7 +32,29 @@ def _arc_lengths(kappa: Value, start: Value, width: Value) -> tuple[Value, ...]:
 @differenced(_arc_lengths)
 def _log_arc(kappa: Value, start: Value, width: Value) -> Value:
     """The log probability of the arc that begins `start` radians past the mean."""
-    kappa, start, width = np.broadcast_arrays(kappa, start, width)
+    if np.max(kappa) < _SERIES_BELOW:
+        probability = _arc_by_series(kappa, start, width)
+        # The series is good to about 1e-16, which is too little for a small probability.
+        small = probability < 1e-4
+        result = np.log(np.minimum(probability, 1.0), out=np.empty(probability.shape))
+        if small.any():
+            result[small] = _log_arc_by_quadrature(*(part[small] for part in np.broadcast_arrays(kappa, start, width)))
+        return result[()]
+    return _log_arc_by_quadrature(*np.broadcast_arrays(kappa, start, width))
+
+
+def _arc_by_series(kappa: Value, start: Value, width: Value) -> Array:
+    """From the density's Fourier series."""
+    kappa, start, width = (np.asarray(value)[..., None] for value in (kappa, start, width))
+    orders = np.arange(1, 12 + int(np.sqrt(80 * kappa.max())))
+    tangents = np.tan(orders * (start + width / 2) / 2), np.tan(orders * width / 4)
+    waves = (2 / (1 + tangents[0] ** 2) - 1) * (2 * tangents[1] / (1 + tangents[1] ** 2))
+    return np.asarray(
+        width[..., 0] / _TURN + np.vecdot(special.ive(orders, kappa) / (orders * special.i0e(kappa)), waves) * 2 / np.pi
+    )
+
+
+def _log_arc_by_quadrature(kappa: Array, start: Array, width: Array) -> Value:
     # Cut it at each peak and trough into at most three pieces, each integrated downhill from its top.
     half_turn = np.floor(start / np.pi)
     pieces = np.full((3, *kappa.shape), -np.inf)

@@ -229,6 +229,8 @@ class Mixture(_Mixed, Family):
         return np.array([np.log(w) + part.logpdf(x) for w, part in zip(self.weights, self.components, strict=True)])
 
     def _rough_quantile(self, log_odds: Array) -> Value:
+        if self.circular:
+            return self.components[0].period / (1 + np.exp(-log_odds))
         if np.size(log_odds) < 20 or any(part._batch_shape for part in self.components):
             shares = np.clip(1 / (1 + np.exp(-log_odds)), 1e-300, 1 - 1e-15)
             return sum(w * part._quantile(shares) for w, part in zip(self.weights, self.components, strict=True))

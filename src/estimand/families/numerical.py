@@ -35,7 +35,9 @@ class _ContinuousTable:
                 stretch = np.log(high - low) - softplus(y) - softplus(-y)
             return np.where((x > low) & (x < high), member._logpdf(x) + stretch, -np.inf)
 
-        self._table = DensityTable(log_density)
+        values = np.array([value for value in member._given.values() if isinstance(value, float)])
+        hints = self._map.to_real(np.r_[values, -values])
+        self._table = DensityTable(log_density, hints[np.isfinite(hints)])
         self.log_total = self._table.log_total
 
     def tails(self, x: Array) -> tuple[Array, Array]:

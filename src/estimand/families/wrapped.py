@@ -64,12 +64,37 @@ def _shape_constraints(generator: Any) -> dict[str, Constraint]:
 
 
 @functools.cache
-def _family(generator: Any) -> type[_SciPyFamily]:
+def _family(generator: Any, irregular: tuple[tuple[str, Any], ...] = ()) -> type[_SciPyFamily]:
     discrete = hasattr(generator, "pmf")
     declared = {name: setting(c) if c.whole else param(c) for name, c in _shape_constraints(generator).items()}
     declared |= {"loc": setting(real, 0.0)} if discrete else {"loc": param(real), "scale": param(positive)}
+    declared |= {name: param(declared[name].constraint, irregular=kind) for name, kind in irregular}
     support = Constraint(whole=discrete)
     return type(generator.name, (_SciPyFamily,), {**declared, "support": support, "_generator": generator})
+
+
+def _irregular(model: _SciPyFamily) -> tuple[tuple[str, Any], ...]:
+    """The parameters at whose own value the density jumps from zero or has a kink, for some ordinary members."""
+    kinds: dict[str, set[str | None]] = {name: set() for name in model._standard.constraints}
+    ends = np.isfinite([model._generator.a, model._generator.b])
+    placed = {"loc": 0.0} if ends.any() and model._given["loc"] is not None else {}
+    placed |= {"scale": 1.0} if ends.all() and model._given.get("scale") is not None else {}
+    for first in () if model.support.whole else (0.21, 0.83):
+        ranges = model._standard.constraints.items()
+        values = {name: c.from_real(first + 0.37 * i) for i, (name, c) in enumerate(ranges)}
+        member = model._trusted(model._given | values | placed)
+        for name in kinds:
+            with np.errstate(all="ignore"):
+                far_left, left, right, far_right = member._logpdf(
+                    member._given[name] + np.array([-2e-6, -1e-6, 1e-6, 2e-6])
+                )
+                slopes = (left - far_left) / 1e-6, (far_right - right) / 1e-6
+            finite = [slope for slope in slopes if abs(slope) < 1e3]
+            is_edge = len(finite) == 1 and -np.inf in (left, right)
+            kinds[name].add(
+                "edge" if is_edge else "kink" if len(finite) == 2 and slopes[0] - slopes[1] > 1e-2 else None
+            )
+    return tuple((name, kind) for name, found in kinds.items() for kind in found if kind and len(found) == 1)
 
 
 def from_scipy(distribution: Any, **given: float | Distribution | None) -> Family:
@@ -85,7 +110,8 @@ def from_scipy(distribution: Any, **given: float | Distribution | None) -> Famil
         raise TypeError(f"from_scipy takes a univariate family such as scipy.stats.nakagami, not {distribution!r:.60}")
     # Freezing copies the family, and the original lets models share their compiled likelihoods.
     original = getattr(stats, generator.name, None)
-    family = _family(original if type(original) is type(generator) else generator)
+    shared = original if type(original) is type(generator) else generator
+    family = _family(shared)
     defaults: dict[str, Any] = {}
     if generator is not distribution:
         standard = {name: value for name, value in (("loc", 0.0), ("scale", 1.0)) if name in family._declared}
@@ -93,4 +119,5 @@ def from_scipy(distribution: Any, **given: float | Distribution | None) -> Famil
     elif not family.support.whole:
         ends = np.isfinite([generator.a, generator.b])
         defaults = {"loc": 0.0 if ends.any() else None, "scale": 1.0 if ends.all() else None}
-    return family(**(defaults | given))
+    model = family(**(defaults | given))
+    return _family(shared, _irregular(model))(**model._given)

@@ -91,7 +91,16 @@ class _Censoring:
 class Design:
     """The circumstances of `size` observations like those of a sample."""
 
-    def __init__(self, sample: Sample, dist: Family, lattice: Lattice | None, size: int | None = None) -> None:
+    def __init__(
+        self,
+        sample: Sample,
+        dist: Family,
+        lattice: Lattice | None,
+        size: int | None = None,
+        recorded: Lattice | None = None,
+    ) -> None:
+        """`recorded` is a grid that values are rounded to, although the likelihood takes them as exact."""
+        self.recorded = recorded
         self.size = size or max(round(sample.extent.n), 1)
         if sample.streamed and self.size > COPY_LIMIT:
             raise needs_memory(f"simulating more than {COPY_LIMIT:,} observations")
@@ -123,6 +132,14 @@ class Design:
         if lattice is not None and not lattice.discrete:
             x = lattice.origin + np.rint((x - lattice.origin) / lattice.step) * lattice.step
             x = x if window is None else np.clip(x, *window)
+        if (grid := self.recorded) is not None:
+            rounded = grid.origin + np.rint((x - grid.origin) / grid.step) * grid.step
+            possible = (
+                dist.support.contains(np.round(rounded / grid.step, 3) * grid.step) if dist.support.bounded else True
+            )
+            x = np.where(
+                possible if window is None else possible & (window[0] <= rounded) & (rounded <= window[1]), rounded, x
+            )
         low, high = self._censoring.apply(x, rng) if self._censoring else (x, None)
         rows = replace(self._rows, x=low, upper=high)
         return tabulated(rows) if lattice or (self._censoring and self._censoring._cells) else rows

@@ -13,6 +13,8 @@ from estimand.inference.surface import Quantity, Surface
 from estimand.numerics.types import Array, Value
 
 _SIMULATED_CUTOFFS = 100_000
+# A parameter that has moved by this factor, towards an open end of its range, stands for that end.
+_ENDLESS = 1e10
 
 
 def edge_fall(level: float, n: float, holes: int) -> float:
@@ -58,13 +60,24 @@ class Corners:
         step = np.sqrt(self._solution.cov[index, index]) or 1 / problem.n
         if start == bound or excess(start + side * max(1e-9 * step, np.spacing(start))) < 0:
             return start
-        inside = start
-        for _ in range(200):
-            outside = start + side * step if step < abs(bound - start) else (inside + bound) / 2
+        inside, first_step = start, step
+        while abs(inside - start) < _ENDLESS * first_step and abs(bound - inside) * _ENDLESS > min(
+            abs(bound - start), first_step
+        ):
+            outside = start + side * step if step < abs(bound - start) else bound + (inside - bound) / 4
             if excess(outside) < 0:
                 return brentq(excess, inside, outside, xtol=1e-11 * abs(outside - start))
             inside, step = outside, 4 * step
-        return bound
+        return bound if allowed.contains(bound) else inside
+
+    def unsettled(self) -> list[str]:
+        """Edges that the data bounds on one side only, as when truncation hides the edge."""
+        pinned, floor = self._solution.pinned, self._top - 0.5
+        errors = dict(zip(self._problem.model._holes, np.sqrt(np.diag(self._solution.cov)), strict=True))
+        reach = {
+            n: max(abs(self._crossing(pinned, n, floor, side) - pinned[n]) for side in (-1, 1)) for n in self.edges
+        }
+        return [name for name in self.edges if errors[name] and reach[name] > 20 * errors[name]]
 
     def changes(self, quantity: Quantity, names: list[str]) -> Array:
         """What each parameter does to the quantity while it lowers the log-likelihood by one, or a half at a kink."""
@@ -103,20 +116,14 @@ class Corners:
     def furthest(self, quantity: Quantity, fall: float, far: float) -> float:
         from scipy.optimize import minimize_scalar
 
-        floor = self._top - fall
+        floor, peak = self._top - fall, self._solution.peak
+        growth = min(far, 1e6 * abs(quantity(self._surface_of(peak).dist(peak.top.point))) or np.inf)
 
         def best(pinned: Mapping[str, Value], names: list[str]) -> float:
             if not names:
                 peak = self._peak(pinned)
                 return self._surface_of(peak).furthest(quantity, peak.value - floor, far)
             low, high = (self._crossing(pinned, names[0], floor, side) for side in (-1, 1))
-            if np.isinf(high - low):
-                raise_at = best(
-                    {**pinned, names[0]: np.float64(np.clip(low if np.isinf(low) else high, -1e100, 1e100))}, names[1:]
-                )
-                if raise_at > best(pinned, names[1:]):
-                    return np.inf
-                low, high = (pinned[names[0]] if np.isinf(end) else end for end in (low, high))
 
             def at(share: float) -> float:
                 return best(
@@ -126,6 +133,10 @@ class Corners:
             if low == high:
                 return at(0.0)
             ends = at(0.0), at(1.0)
+            for end, value in zip((low, high), ends, strict=True):
+                is_open = self._height({**pinned, names[0]: np.float64(end)}) > floor + 1e-3
+                if is_open and value > best(pinned, names[1:]) + growth:
+                    return np.inf
             if max(ends) == np.inf or max(ends) >= at(1e-3 if ends[0] > ends[1] else 1 - 1e-3):
                 return max(ends)
             return -minimize_scalar(

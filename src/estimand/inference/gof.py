@@ -13,6 +13,7 @@ from estimand.inference.likelihood import Problem
 from estimand.inference.misfit import Misfit
 from estimand.inference.refit import Refitter, stacks
 from estimand.inference.result import Part, Test, count
+from estimand.inference.rounding import apparent_lattice
 from estimand.inference.solve import Solution, solve
 from estimand.numerics.types import Array, Seed
 
@@ -57,11 +58,16 @@ def simulated_pvalue(observed: float, nulls: Iterator[Array], enough: int | None
 
 
 def testable(solution: Solution) -> Solution:
-    """The solution itself, or its model's on a subsample where the data is long and has no sketch."""
-    problem = solution.problem
-    if problem.sample.plain or len(problem.sample.source) <= _MOST_ROWS:
-        return solution
-    return solve(Problem(problem.model, problem.sample.thinned()), solution.dist)
+    """The solution, or its model's on a stand-in for the data that simulated data sets can be compared with.
+
+    Long data without a sketch is thinned. Long data with ties is taken as rounded, since its ties alone would reject.
+    """
+    model, sample = solution.problem.model, solution.problem.sample
+    if not sample.plain and len(sample.source) > _MOST_ROWS:
+        sample = sample.thinned()
+    if solution.problem.lattice is None and sample.extent.n > _ENOUGH_ROWS and (grid := apparent_lattice(sample)):
+        sample = sample.rounded(grid.step)
+    return solution if sample is solution.problem.sample else solve(Problem(model, sample), solution.dist)
 
 
 def observed_misfit(solution: Solution) -> Misfit:
@@ -83,7 +89,8 @@ def null_design(solution: Solution) -> Design:
     rows = sample.pilot
     informative = rows.frequencies[np.isfinite(rows.high - rows.x)].sum() / rows.frequencies.sum()
     size = max(round(min(sample.extent.n, _ENOUGH_ROWS / (informative or 1.0), _MOST_ROWS)), 1)
-    return Design(sample, solution.dist, solution.problem.lattice, size)
+    lattice = solution.problem.lattice
+    return Design(sample, solution.dist, lattice, size, recorded=None if lattice else apparent_lattice(sample))
 
 
 def goodness_of_fit(
@@ -112,7 +119,9 @@ def goodness_of_fit(
         observed = float(measure(misfit))
         pvalue, total, failed = simulated_pvalue(observed * problem.n**power, nulls(), enough)
     notes = failure_notes(failed, total)
-    if solution is not whole:
+    if (grid := design.recorded or problem.lattice) and not whole.problem.lattice:
+        notes += (f"The test allows for the values being rounded to steps of {grid.step:g}.",)
+    if problem.sample.extent.rows < whole.problem.sample.extent.rows:
         notes += (f"The test uses {count(len(problem.sample.source))} of the rows, chosen at random.",)
     method = f"{total - failed} simulated data sets, each refitted"
     return GoodnessOfFit(name, observed, pvalue, method, None, notes, failed, float(misfit.kolmogorov()))

@@ -165,11 +165,16 @@ class Intervals(Fit):
         if scale is not None and scale not in _SCALES:
             raise ValueError(f"scale must be one of {', '.join(_SCALES)}, not {scale!r}")
         value = np.asarray(function(self.dist), float)
+        if scale is not None and not (method == "wald" and np.all(_SCALES[scale].contains(value))):
+            raise ValueError(f'scale="{scale}" is for method="wald", and a quantity that is {_SCALES[scale]}')
         if np.isnan(value).any():
             raise ValueError(f"the quantity is not a number for the fitted distribution, {self.dist:.4g}")
         sets = self._begin(levels[0], method, replicates, seed)
+        surface = self._question_surface
+        if self.at_limit and not means_the_same(function, self.dist, surface.dist(surface.point)):
+            surface = self._surface
         draws = sets and np.array([function(dist) for dist in sets.dists], float)
-        ends = self._intervals(function, levels, method, _SCALES.get(scale or ""), self._question_surface, sets, draws)
+        ends = self._intervals(function, levels, method, _SCALES.get(scale or ""), surface, sets, draws)
         return value if value.ndim else float(value), *ends, sets.failed if sets else 0
 
     def _begin(self, level: float, method: str, replicates: int, seed: Seed) -> Replicates | None:
@@ -229,6 +234,17 @@ class Intervals(Fit):
             far = _FAR if scale.bounded else np.inf
             ends = np.array([s * self._furthest(lambda d: s * scaled(d), level, far, surface) for s in (-1, 1)])  # noqa: B023
         return scale.from_real(ends)
+
+
+def means_the_same(function: Callable[[Any], Any], limit: Any, near: Any) -> bool:
+    """Whether a question about a limit suits a member close to it, whose parameters differ in name or meaning."""
+    try:
+        theirs, own = np.asarray(function(near), float), np.asarray(function(limit), float)
+    except (AttributeError, KeyError):
+        return False
+    # A parameter that runs away is far larger than its namesake. Near zero, only the data's own spread is a yardstick.
+    spread = np.ptp(limit.quantile([0.1, 0.9])) if hasattr(limit, "quantile") else 0.0
+    return bool(np.all(np.isclose(theirs, own, rtol=0.5, atol=0.1 * spread) | np.isinf(own)))
 
 
 def _entry(function: Callable[[Any], Any], index: tuple[int, ...], dist: Any) -> Any:

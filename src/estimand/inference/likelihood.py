@@ -139,7 +139,11 @@ class Likelihood:
                 for row, value in zip(flat, part(list(points.T[..., None])), strict=True):
                     row += value
             flat = flat[..., 0].T
-            return flat[:, 0] + self._pinned_prior, flat[:, 1 : size + 1], flat[:, size + 1 :].reshape(-1, size, size)
+            return (
+                flat[:, 0] + self._pinned_prior,
+                flat[:, 1 : size + 1],
+                flat[:, size + 1 :].reshape(len(points), size, size),
+            )
 
         return evaluate
 

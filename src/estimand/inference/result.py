@@ -63,11 +63,11 @@ class Result:
 
         return plot(self, *args, **options)
 
-    def report(self, path: Any) -> None:
+    def report(self, path: Any, title: str | None = None) -> None:
         """Write one self-contained HTML page."""
         from estimand.report.page import write_report
 
-        write_report(self, path)
+        write_report(self, path, title)
 
     def save(self, path: Any) -> None:
         """Write it as JSON, for `es.load`."""

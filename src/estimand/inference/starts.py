@@ -67,7 +67,7 @@ def _plausible(constraint: Constraint, points: Points) -> list[float]:
     if np.isfinite(constraint.high - constraint.low):
         values = [*constraint.from_real(np.array([-3.0, -1.0, 0.0, 1.0, 3.0])), points.mean]
     elif constraint.bounded:
-        values = [*constraint.from_real(np.log(sizes)), *places[1:3]]
+        values = [*constraint.from_real(np.log(sizes)), *places[1:3], 0.9 * low, 1.1 * high]
     else:
         values = places
     return [np.float64(value) for value in values if constraint.low < value < constraint.high]

@@ -14,7 +14,9 @@ from estimand.errors import DataError, EstimationError
 from estimand.families import numerical
 from estimand.families.base import Distribution
 from estimand.families.circular import nearest_turn
+from estimand.families.density.base import Tabulated
 from estimand.families.family import Family
+from estimand.families.mixture import Mixture
 from estimand.inference.edges import edge_fall
 from estimand.inference.fit import fit
 from estimand.inference.intervals import Intervals, check_replicates, chi_square_fall
@@ -102,6 +104,8 @@ def _questions(truth: Family, quantities: Mapping[str, Question] | None) -> dict
 
     if quantities is not None:
         return dict(quantities)
+    if isinstance(truth, Mixture):
+        return {"mean": lambda dist: dist.mean, "variance": lambda dist: dist.variance}
     names = [*truth._spelling.constraints]
     if "sd" in names and any("variance" in spelling.constraints for spelling in truth.spellings):
         names.append("variance")
@@ -204,12 +208,15 @@ class _Estimator:
 
 
 def blank(truth: Family) -> Family:
+    if isinstance(truth, Mixture):
+        return Mixture([blank(part) if part.variance else part for part in truth.components])
     return truth.replace(**dict.fromkeys(truth._spelling.constraints))
 
 
 def _information_bounds(truth: Family, questions: dict[str, Question]) -> dict[str, float]:
     """Each quantity's Cramer-Rao bound for one observation. There is none where the support moves."""
-    if any(p.irregular == "edge" for p in truth._declared.values()):
+    parts = truth.components if isinstance(truth, Mixture) else [truth]
+    if any(p.irregular == "edge" for part in parts for p in part._declared.values()):
         return dict.fromkeys(questions, np.nan)
     x, logs = numerical.table(truth).points()
     # A fit to the distribution's own quadrature points has the expected information as its observed one.
@@ -258,7 +265,7 @@ def study(
             By default maximum likelihood, and the unbiased estimator where there is an exact one.
         quantities: Functions of a distribution, by name. By default the parameters, and a Normal's variance.
     """
-    if not isinstance(truth, Family) or truth._holes or truth._batch_shape:
+    if not isinstance(truth, Family) or isinstance(truth, Tabulated) or truth._holes or truth._batch_shape:
         raise ValueError(f"truth must be one univariate distribution with all its parameters, not {truth!r}")
     sizes = [int(size) for size in np.atleast_1d(n if isinstance(n, int | np.integer) else list(n))]
     if not sizes or min(sizes) < 1:
@@ -274,7 +281,8 @@ def study(
             raise ValueError("two estimators have the same name; pass a dict of them by name")
     questions = _questions(truth, quantities)
     runners = {
-        name: _Estimator(truth, choice, questions, quantities is not None, level) for name, choice in estimators.items()
+        name: _Estimator(truth, choice, questions, quantities is not None or isinstance(truth, Mixture), level)
+        for name, choice in estimators.items()
     }
 
     rng = np.random.default_rng(seed)

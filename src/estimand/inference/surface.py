@@ -18,8 +18,9 @@ Quantity = Callable[[Any], float]
 
 # In standard errors.
 _STEP = 2e-3
-# Beyond this many coordinates, the quantity's curvature costs more than the iterations that it saves.
-_MOST_CURVED = 12
+# The quantity's curvature is renewed at every step up to the first number of coordinates, and at every stage up to
+# the second. Beyond that it costs more than the iterations that it saves.
+_ALWAYS_CURVED, _MOST_CURVED = 3, 12
 # The share of the fall that may be left. The end is then extrapolated, which squares the error.
 _SLACK = 3e-4
 _MAX_STAGES = 14
@@ -95,6 +96,8 @@ class Surface:
         floor, curved, weight = self.top[0] - fall, len(point) <= _MOST_CURVED, 0.05 * np.sqrt(fall)
         far, beyond_floats = min(far, 1e6 * unit), False
 
+        bends: list[Array] = []
+
         def barrier(point: Array) -> Taylor:
             nonlocal beyond_floats
             value, gradient, hessian = self.objective(point)
@@ -102,7 +105,12 @@ class Surface:
             if not slack > 0:
                 return -np.inf, gradient, hessian
             # asinh tames a quantity that grows exponentially.
-            height, rise, bend = self.differences(lambda d: np.arcsinh((quantity(d) - centre) / unit), point, curved)
+            height, rise, bend = self.differences(
+                lambda d: np.arcsinh((quantity(d) - centre) / unit), point, curved and not bends
+            )
+            if len(point) > _ALWAYS_CURVED:
+                bends[:] = bends or [bend]
+                bend = bends[0]
             beyond_floats |= height == np.inf
             pull = gradient / slack
             return (
@@ -115,6 +123,7 @@ class Surface:
             return beyond_floats or quantity(self.dist(point)) - centre > 10 * far
 
         for _ in range(_MAX_STAGES):
+            bends.clear()
             found = maximise(
                 barrier,
                 point,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -58,6 +58,9 @@ class TableFit(Intervals):
     @property
     def _estimated(self) -> tuple[str, ...]:
         return self._fitted_model._holes
+
+    def gof(self, *args: Any, **options: Any) -> NoReturn:
+        raise TypeError("goodness of fit is tested through the cdf, which needs one column; fit and test each in turn")
 
     def _rows(self) -> Matrix:
         """The rows that were fitted."""

@@ -9,14 +9,15 @@ import numpy as np
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.families.circular import nearest_turn
-from estimand.families.constraints import Constraint, TowardsLimit
+from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.inference.climb import Peak
 from estimand.inference.design import Design
 from estimand.inference.edges import Corners
 from estimand.inference.gof import GoodnessOfFit, goodness_of_fit
-from estimand.inference.intervals import Intervals, Replicates
+from estimand.inference.intervals import Intervals, Replicates, chi_square_fall, means_the_same
 from estimand.inference.likelihood import Likelihood, Problem
+from estimand.inference.near_limit import is_smooth_limit, slices
 from estimand.inference.nested import family_lr_test
 from estimand.inference.refit import Refitter, stacks
 from estimand.inference.result import Part, Test
@@ -78,6 +79,13 @@ class FamilyFit(Intervals):
                 notes.append(
                     f"The estimate of {name} is at a corner of its range or prior, so it has no standard error."
                 )
+        if solution.pinned and self._sample.source.window and not self._sample.borrowed:
+            with np.errstate(all="ignore"):
+                hidden = self._corners.unsettled()
+            notes += [
+                f"Truncation hides {name}: values further out fit as well, so its stderr means nothing."
+                for name in hidden
+            ]
         return notes
 
     def gof(self, statistic: str | None = None, *, replicates: int = 999, seed: Seed = 0) -> GoodnessOfFit:
@@ -120,10 +128,7 @@ class FamilyFit(Intervals):
     def _question_surface(self) -> Surface:
         # At a limit, the members short of it are plausible too, and may answer the question differently.
         approach = self._solution.approach
-        if approach is None or self._solution.pinned or approach.value < self._solution.peak.value - 0.1:
-            return self._surface
-        reaches_limit = any(isinstance(c, TowardsLimit) for c in approach.likelihood.chart.constraints.values())
-        return self._surface_of(approach) if reaches_limit else self._surface
+        return self._surface_of(approach) if approach and is_smooth_limit(self._solution) else self._surface
 
     @cached_property
     def _corners(self) -> Corners:
@@ -161,9 +166,17 @@ class FamilyFit(Intervals):
     def _furthest(self, quantity: Quantity, level: float, far: float, surface: Surface) -> float:
         if not self._solution.pinned:
             return super()._furthest(quantity, level, far, surface)
-        return self._corners.furthest(
-            quantity, self._corners.fall(quantity, level, self._stderr_of(quantity, surface)), far
+        fall = self._corners.fall(quantity, level, self._stderr_of(quantity, surface))
+        ends, fall = [self._corners.furthest(quantity, fall, far)], chi_square_fall(level)
+        peaks = (
+            self._sample.remember((self.model, "slices", level), lambda: list(slices(self._solution, fall)))
+            if self.at_limit
+            else []
         )
+        if peaks and means_the_same(quantity, self.dist, peaks[-1].likelihood.dist(peaks[-1].top.point)):
+            floor = self._solution.peak.value - fall
+            ends += [self._surface_of(peak).furthest(quantity, peak.value - floor, far) for peak in peaks]
+        return np.fmax.reduce(ends)
 
     def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
         solution, problem = self._solution, self._solution.problem

@@ -1,6 +1,6 @@
 """Integrals of densities, in logarithms so that remote tails keep their digits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -14,6 +14,8 @@ DECAY = 40.0
 _LEGENDRE = {order: np.polynomial.legendre.leggauss(order) for order in (12, 32)}
 _LAGUERRE = np.polynomial.laguerre.laggauss(16)
 _DEPTH = 800.0
+_MOST_MODES = 8
+_OFFSETS = np.exp2(np.arange(-500.0, 500.0))
 _MAX_PANELS = 20_000
 
 
@@ -39,28 +41,43 @@ def log_integral(log_density: LogDensity, start: Value, width: Value, order: int
 class DensityTable:
     """Both tails of any density on the real line, from panels that adapt to its place, width and kinks."""
 
-    def __init__(self, log_density: LogDensity) -> None:
+    def __init__(self, log_density: LogDensity, hints: Iterable[float] = ()) -> None:
+        """`hints` are places besides zero near which the mass may lie."""
         self._log_density = lambda y: np.nan_to_num(log_density(y), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
-        self.edges, masses = self._refine(self._first_edges())
+        self.edges, masses = self._refine(self._first_edges({0.0, *hints}))
         self._below = np.logaddexp.accumulate(np.r_[-np.inf, masses])
         self._above = np.logaddexp.accumulate(np.r_[-np.inf, masses[::-1]])[::-1]
         self.log_total = self._below[-1]
 
-    def _first_edges(self) -> Array:
-        offsets = np.exp2(np.arange(-500.0, 500.0))
-        grid = np.r_[-offsets[::-1], 0.0, offsets]
+    def _first_edges(self, centres: set[float]) -> Array:
+        grid = np.unique([centre + np.r_[-_OFFSETS, 0.0, _OFFSETS] for centre in centres])
+        heights = self._log_density(grid)
+        if not np.isfinite(heights.max()):
+            raise ValueError("the density is zero or not a number wherever it was tried; check _logpdf and the support")
+        # One point of each level stretch, which rounding makes near every centre.
+        changes = np.abs(np.diff(heights, prepend=-np.inf)) > 1e-6
+        grid, heights = grid[changes], heights[changes]
+        padded = np.r_[-np.inf, heights, -np.inf]
+        tops = np.flatnonzero((heights > padded[:-2]) & (heights > padded[2:]))
+        brackets = (
+            grid[np.clip([top - 1, top + 1], 0, len(grid) - 1)]
+            for top in tops[np.argsort(-heights[tops])[:_MOST_MODES]]
+        )
+        return np.unique(np.concatenate([self._edges_round(*bracket) for bracket in brackets]))
+
+    def _edges_round(self, low: float, high: float) -> Array:
+        """Edges at doubling distances from the mode between `low` and `high`."""
         for _ in range(12):
-            best = int(np.argmax(self._log_density(grid)))
-            mode = grid[best]
-            grid = np.linspace(grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)], 41)
-        peak = self._log_density(np.array([mode]))[0]
-        sides = []
+            grid = np.linspace(low, high, 41)
+            heights = self._log_density(grid)
+            best = int(heights.argmax())
+            low, high = grid[max(best - 1, 0)], grid[min(best + 1, 40)]
+        mode, edges = grid[best], [grid[best : best + 1]]
         for direction in (-1, 1):
-            drop = peak - self._log_density(mode + direction * offsets)
+            drop = heights[best] - self._log_density(mode + direction * _OFFSETS)
             first = max(int(np.argmax(drop > 0.05)) - 1, 0)
-            last = np.flatnonzero(drop < _DEPTH).max(initial=first) + 2
-            sides.append(mode + direction * offsets[first:last])
-        return np.unique(np.r_[sides[0], mode, sides[1]])
+            edges.append(mode + direction * _OFFSETS[first : np.flatnonzero(drop < _DEPTH).max(initial=first) + 2])
+        return np.concatenate(edges)
 
     def _refine(self, edges: Array) -> tuple[Array, Array]:
         starts, widths = edges[:-1], np.diff(edges)

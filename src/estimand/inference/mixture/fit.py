@@ -12,8 +12,10 @@ from estimand.data.sample import COPY_LIMIT, Sample
 from estimand.errors import DataError, EstimationError
 from estimand.families.mixture import JointMixture
 from estimand.inference.crossval import Folds, fold_weights
+from estimand.inference.mixture.flat import flatten
 from estimand.inference.mixture.univariate import Options, fit_univariate
 from estimand.inference.ranking import Entry, Ranking
+from estimand.inference.univariate import by_row
 from estimand.numerics.types import Seed
 from estimand.progress import progress
 
@@ -54,7 +56,10 @@ def fit_mixture(
     else:
         if isinstance(model, JointMixture):
             raise DataError("a mixture of vectors takes a table of exact values, with one row for each observation")
-        fit_one, held_out = _for_column(Sample.read(data, weights, truncated, resolution), options)
+        if model._batch_shape and isinstance(model.k, tuple):
+            raise ValueError("with a setting that is given row by row, fit each k in turn")
+        held = by_row(flatten(model)) if model._batch_shape else None
+        fit_one, held_out = _for_column(Sample.read(data, weights, truncated, resolution, held), options)
     with np.errstate(all="ignore"):
         return _choose(model, fit_one, held_out, criterion or "bic") if isinstance(model.k, tuple) else fit_one(model)
 

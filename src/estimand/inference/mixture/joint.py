@@ -19,7 +19,7 @@ from estimand.inference.mixture.em import finish_by_em, finish_directly, shares
 from estimand.inference.mixture.joint_spaces import ColumnsSpace, GaussianSpace, JointSpace
 from estimand.inference.mixture.refitted_space import Charted, RefittedSpace
 from estimand.inference.mixture.result import MixtureResult, centre_of, count_params, stable_order
-from estimand.inference.mixture.search import Cloud, Search, is_sensible
+from estimand.inference.mixture.search import Cloud, Search, is_sensible, squared_distances
 from estimand.inference.mixture.univariate import Options, check_start, no_sensible_optimum
 from estimand.inference.result import Measured, Part, Table, count
 from estimand.inference.surface import Surface
@@ -191,8 +191,21 @@ def _has_entries(lacking: Callable[..., Array], matrix: Matrix) -> Array:
     return ~lacking(np.isnan(matrix.values), axis=1)
 
 
-def _subsample(matrix: Matrix, size: int, rng: np.random.Generator) -> tuple[Matrix, Array, Array]:
-    """Weighted rows that favour outlying ones, so that rare clusters are seen; and the columns' centres and scales."""
+def _cells(columns: Array, weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """The nearest of `count` seeds for each point, with the seeds spread as k-means++ spreads them."""
+    nearest, cells = np.full(len(weights), np.inf), np.zeros(len(weights), np.intp)
+    for _ in range(rounds := min(count, 6)):
+        odds = weights * nearest if np.isfinite(nearest[0]) else weights
+        seeds = np.minimum(np.searchsorted(np.cumsum(odds), rng.random(count // rounds) * odds.sum()), len(odds) - 1)
+        distances = squared_distances(columns, seeds)
+        closest = distances.min(axis=0)
+        closer = closest < nearest
+        cells[closer], nearest[closer] = cells.max() + 1 + distances[:, closer].argmin(axis=0), closest[closer]
+    return cells
+
+
+def _subsample(matrix: Matrix, size: int, k: int, rng: np.random.Generator) -> tuple[Matrix, Array, Array]:
+    """Weighted rows, drawn evenly from each region so that rare clusters are seen; and the columns' centres and scales."""
     pool = matrix.drawn(max(_POOL_ROWS, 2 * size), rng)
     values = pool.values.astype(float, copy=False)
     weights = np.ones(len(pool)) if pool.weights is None else pool.weights
@@ -203,8 +216,10 @@ def _subsample(matrix: Matrix, size: int, rng: np.random.Generator) -> tuple[Mat
     scale = np.sqrt(weights @ squares / seen)
     if len(pool) <= 1.5 * size:
         return Matrix(values, pool.weights, matrix.names), centre, scale
-    distances = squares @ np.where(scale > 0, scale**-2, 0.0)
-    chance = np.minimum(size * weights * (0.7 / weights.sum() + 0.3 * distances / (weights @ distances or 1.0)), 1.0)
+    standard = np.nan_to_num((values - centre) / np.where(scale > 0, scale, 1.0))
+    cells = _cells(np.ascontiguousarray(standard.T), weights, 3 * k, rng)
+    totals = np.bincount(cells, weights)
+    chance = np.minimum(size * weights * (0.4 / weights.sum() + 0.6 / np.count_nonzero(totals) / totals[cells]), 1.0)
     kept = rng.random(len(pool)) < chance
     weights = weights[kept] / chance[kept]
     return Matrix(values[kept], weights * (matrix.total_weight / weights.sum()), matrix.names), centre, scale
@@ -290,8 +305,8 @@ def _starts(space: JointSpace, small: Matrix, cloud: Cloud, options: Options, rn
 def fit_joint(model: Any, given: Matrix, options: Options, relabel: bool = True) -> JointMixtureFit:
     rng, gaps = np.random.default_rng(options.seed), _has_gaps(given)
     matrix = _usable(model, given, gaps)
-    size = max(_FEWEST_SEARCHED, 10 * model.k * (matrix.width + 3))
-    small, centre, scale = _subsample(matrix, size, rng)
+    size = max(_FEWEST_SEARCHED, 12 * model.k * (matrix.width + 3))
+    small, centre, scale = _subsample(matrix, size, model.k, rng)
     scale = _check_spread(model, matrix, small, centre, scale)
     space = _space(model, matrix, centre, scale, gaps and _has_gaps(matrix))
     cloud, found = _cloud(model, small, centre, scale, len(matrix) <= 1.5 * size), []
@@ -299,7 +314,7 @@ def fit_joint(model: Any, given: Matrix, options: Options, relabel: bool = True)
         starts = _starts(space, small, cloud, options, rng)
         if len(starts) > 1 and len(matrix) > 4 * _POOL_ROWS and space.can_extrapolate:
             # The subsample could not tell these apart, and a larger one is still far cheaper than all the rows.
-            wider = space.on(_subsample(matrix, _POOL_ROWS, rng)[0])
+            wider = space.on(_subsample(matrix, _POOL_ROWS, model.k, rng)[0])
             rough = 1e-4 * matrix.total_weight / _POOL_ROWS
             tried = [pair for start in starts if (pair := finish_directly(wider.step, start, options.max_iter, rough))]
             starts = [max(tried, key=lambda pair: pair[1][-1])[0]] if tried else starts

@@ -76,27 +76,35 @@ def is_sensible(cloud: Cloud, responsibilities: Array) -> Array:
     return ~bad.any(-1) & np.isfinite(sizes.sum(-1))
 
 
-def _draw(rng: np.random.Generator, odds: Array) -> Array:
+def draw(rng: np.random.Generator, odds: Array) -> Array:
     running = np.cumsum(odds, axis=-1)
     return np.minimum((running < rng.random((len(odds), 1)) * running[:, -1:]).sum(-1), odds.shape[-1] - 1)
+
+
+def squared_distances(columns: Array, chosen: Array) -> Array:
+    """From each chosen point to every point."""
+    if len(columns) < 3:
+        return np.square(columns[:, None] - columns[:, chosen, None]).sum(axis=0)
+    lengths = np.einsum("ij,ij->j", columns, columns)
+    return np.maximum(lengths + lengths[chosen, None] - 2 * columns[:, chosen].T @ columns, 0.0)
 
 
 def _random_starts(cloud: Cloud, k: int, count: int, rng: np.random.Generator, varied: bool) -> Array:
     """Kernels round random rows. Plain starts spread them as k-means++ does; varied ones differ in width too."""
     columns, weights = cloud.columns, cloud.weights
-    lengths, distances = np.square(columns).sum(0), np.empty((count, k, columns.shape[1]))
+    distances = np.empty((count, k, columns.shape[1]))
     nearest = np.ones((count, columns.shape[1]))
     # Less pull towards distant rows finds clusters that overlap, or lie inside each other.
     pull = rng.choice([0.0, 0.5, 1.0], (count, 1)) if varied else 1.0
     for j in range(k):
         options = []
         for _ in range(1 if varied or not j else 3):
-            chosen = _draw(rng, weights * nearest**pull if varied else weights * nearest)
-            options.append(np.maximum(lengths + lengths[chosen, None] - 2 * columns[:, chosen].T @ columns, 0.0))
+            chosen = draw(rng, weights * nearest**pull if varied else weights * nearest)
+            options.append(squared_distances(columns, chosen))
         best = np.argmin([np.minimum(nearest, option) @ weights for option in options], axis=0)
         distances[:, j] = np.array(options)[best, np.arange(count)]
         nearest = np.minimum(nearest, distances[:, j]) if j else distances[:, 0]
-    variance = (nearest @ weights / weights.sum() / len(columns) + 1e-12)[:, None, None]
+    variance = (nearest @ weights / weights.sum() / len(columns) + 1e-30)[:, None, None]
     variance = variance * (np.exp(rng.uniform(-3, 1.5, (count, k, 1)) / len(columns) ** 0.5) if varied else 0.5)
     distances *= -0.5 / variance
     distances -= 0.5 * len(columns) * np.log(variance)

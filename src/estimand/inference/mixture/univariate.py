@@ -244,10 +244,9 @@ def fit_univariate(model: Mixture, sample: Sample, options: Options) -> MixtureF
     _check_enough_values(model, sample, small)
     space, finish = UnivariateSpace(flat, small), _Finisher(model, problem, options)
     extent = sample.extent if sample.plain else small.extent
-    cloud: Cloud = space.cloud(max(extent.rows / extent.n, 1.0), peaks)
-    is_same = (
-        sample.plain and small.resolution == sample.resolution and np.array_equal(small.source.x, sketch(sample).fine.x)
-    )
+    is_data = sample.plain and np.array_equal(small.source.x, sketch(sample).fine.x) and sketch(sample).coarse is None
+    cloud = space.cloud(max(extent.rows / extent.n, 1.0), peaks, is_data or len(small.source) < 200)
+    is_same = is_data and small.resolution == sample.resolution
 
     def starts() -> Iterator[tuple[Any, list[float], bool]]:
         if options.start is not None:

@@ -63,7 +63,7 @@ class UnivariateSpace:
         )
         return np.maximum(np.ceil(x), support.low) if support.whole and not self._exact else x
 
-    def cloud(self, rows_per_weight: float, peaks: Sequence[tuple[float, float]] = ()) -> Cloud:
+    def cloud(self, rows_per_weight: float, peaks: Sequence[tuple[float, float]] = (), is_data: bool = True) -> Cloud:
         x, weights, parts = self._values, self._weights, self._parts
         if self.model.circular:
             angles = x * (2 * np.pi / parts[0]._bounds()[1])
@@ -75,14 +75,16 @@ class UnivariateSpace:
         columns = columns - np.average(columns, axis=1, weights=weights)[:, None]
         columns /= np.sqrt(np.average(np.square(columns).sum(0), weights=weights)) or 1.0
         gaps = None
-        if self._exact and not self.model.support.whole and weights.max() > 1.5 * weights.min():
+        if is_data and self._exact and not self.model.support.whole and weights.max() > 1.5 * weights.min():
             steps = np.linalg.norm(np.diff(columns), axis=0)
             gaps = np.fmin(np.r_[steps, np.nan], np.r_[np.nan, steps])
+        # A row that is censored on one side says nothing of a component's width.
+        seen = np.concatenate([np.full(len(t.weights), t.kind not in (Kind.ABOVE, Kind.BELOW)) for t in self._terms])
         fragile = np.array([self._is_fragile(part) for part in parts])
         return Cloud(
             columns,
             weights,
-            weights * rows_per_weight,
+            weights * rows_per_weight * seen,
             fragile,
             "spherical",
             gaps,
