@@ -79,3 +79,11 @@ def test_a_prior_on_a_line_reaches_round_a_circle():
     assert late.params["mean"] + 12 == pytest.approx(noon.params["mean"])
     assert late.loglik == pytest.approx(late.dist.logpdf(hours).sum())
     np.testing.assert_allclose(np.add(late.confint()["mean"], 12), noon.confint()["mean"], rtol=1e-5)
+
+
+def test_a_mode_on_the_end_of_a_prior_beats_a_lower_one_inside():
+    x, prior = [2.03, 2.42, 6.46, 4.28, 3.08, 6.15], stats.cauchy(5.03, 0.2)
+    fit = es.fit(es.Cauchy(es.Uniform(-1.11, 3.58), es.Cauchy(5.03, 0.2)), x)
+    loc, scale = np.meshgrid(np.linspace(-1.11, 3.58, 100), np.linspace(0.1, 8, 800))
+    best = (stats.cauchy.logpdf(np.reshape(x, (-1, 1, 1)), loc, scale).sum(0) + prior.logpdf(scale)).argmax()
+    assert fit.params == pytest.approx({"loc": loc.flat[best], "scale": scale.flat[best]}, abs=0.01)

@@ -172,7 +172,14 @@ def opaque(family: type["Family"]) -> type["Family"]:
         raise UntraceableError(f"{family.__name__}._mean_logpdf must use only NumPy's functions")
 
     twin: Any = type(
-        family.__name__, (family,), {"_logpdf": logpdf, "_log_tails": log_tails, "_mean_logpdf": mean_logpdf}
+        family.__name__,
+        (family,),
+        {
+            "_logpdf": logpdf,
+            "_bounds": lambda self: (-np.inf, np.inf),
+            "_log_tails": log_tails,
+            "_mean_logpdf": mean_logpdf,
+        },
     )
     twin._standard = family._standard
     return twin

@@ -81,9 +81,9 @@ def solve(problem: Problem, start: Family | None = None) -> Solution:
         return solution
     limits = _Limits(problem)
     peaks = _search(problem, start, limits)
-    converged = [peak for peak in peaks if peak.converged] or at_corners(
-        problem, max(peaks, key=lambda peak: peak.value), problem.model._holes
-    )
+    converged, furthest = [peak for peak in peaks if peak.converged], max(peaks, key=lambda peak: peak.value)
+    if not converged or (problem.priors and not furthest.converged):
+        converged += at_corners(problem, furthest, problem.model._holes)
     best = max(converged or peaks, key=lambda peak: peak.value)
     if (solution := limits.better_than(best, peaks)) is not None:
         return solution

@@ -28,8 +28,8 @@ def _find_peaks(x: Array, weights: Array) -> list[tuple[float, float]]:
     size, needed = 8, np.log(len(x)) + _PEAK_EVIDENCE
     while 9 * size < len(x) > _MOST_SEARCHED:
         # Each run of values, against the density of the runs beside it on its denser side.
-        first = np.arange(2 * size, len(x) - 3 * size, size // 2)
-        ends = first + size * np.array([[-2], [0], [1], [3]])
+        first = np.arange(4, len(x) - size - 4, size // 2)
+        ends = np.clip(first + size * np.array([[-2], [0], [1], [3]]), 0, len(x) - 1)
         widths, counts = np.diff(x[ends], axis=0), np.diff(running[ends], axis=0)
         expected = widths[1] * np.maximum(counts[0] / widths[0], counts[2] / widths[2])
         evidence = np.where(

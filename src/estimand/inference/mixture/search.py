@@ -108,7 +108,7 @@ def _random_starts(cloud: Cloud, k: int, count: int, rng: np.random.Generator, v
     variance = variance * (np.exp(rng.uniform(-3, 1.5, (count, k, 1)) / len(columns) ** 0.5) if varied else 0.5)
     distances *= -0.5 / variance
     distances -= 0.5 * len(columns) * np.log(variance)
-    return shares(distances)[0] + 1e-9
+    return shares(distances)[0]
 
 
 def _moves(cloud: Cloud, responsibilities: Array, rng: np.random.Generator) -> Array:
@@ -137,7 +137,7 @@ def _moves(cloud: Cloud, responsibilities: Array, rng: np.random.Generator) -> A
     z = (axes[..., -1] @ cloud.columns - np.vecdot(axes[..., -1], centres)[:, None]) / np.sqrt(variances[:, -1:])
     part = 1 / (1 + np.exp(np.clip(np.where(by_side[:, None], 6 * z, 8 * (np.abs(z) - 0.5)), -20, 20)))
     found[each, gone], found[each, split] = parent * part, parent * (1 - part)
-    return found + 1e-9
+    return found
 
 
 def _onto_peaks(cloud: Cloud, responsibilities: Array) -> list[Array]:

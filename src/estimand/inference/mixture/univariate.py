@@ -32,7 +32,7 @@ from estimand.inference.mixture.search import Cloud, Search, is_sensible
 from estimand.inference.mixture.univariate_space import UnivariateSpace
 from estimand.inference.refit import pick, stack_height
 from estimand.inference.result import Measured, Part, Table
-from estimand.inference.solve import AT_LIMIT, Solution, at_corners
+from estimand.inference.solve import AT_LIMIT, Solution, at_corners, solve
 from estimand.inference.univariate import FamilyFit, fit_family
 from estimand.numerics.types import Array, Seed, Value
 
@@ -212,6 +212,8 @@ def _is_redundant(member: Any, problem: Problem) -> bool:
     mixture, x = member.mixture, problem.sample.pilot.representatives()[:: len(problem.sample.pilot) // 200 + 1]
     if "stick[0]" not in problem.model._holes or "stick[0]" in problem.priors:
         return False
+    if problem.sample.source.held:
+        x = problem.sample.source.x
     logs = [part._checked_logpdf(x) for part in mixture.components]
     repeats = any(np.all((a == b) | (np.abs(a - b) < 1e-3)) for a, b in itertools.combinations(logs, 2))
     return repeats or min(mixture.weights) * max(problem.n, len(x)) < 1e-3
@@ -233,10 +235,20 @@ def _check_enough_values(model: Mixture, sample: Sample, small: Sample) -> None:
         )
 
 
+def _check_visible(model: Mixture, sample: Sample) -> None:
+    window = sample.pilot.window
+    for part in model.components if window and model.weights is None else ():
+        if window and not part._holes and not np.any(part.probability(*window)):
+            raise NoEstimateError(f"truncation hides all of {part:g}, so nothing settles its weight")
+
+
 def fit_univariate(model: Mixture, sample: Sample, options: Options) -> MixtureFit:
     flat = flatten(model)
     problem = Problem(flat, sample)
     check_support(problem)
+    if not flat._holes:
+        return MixtureFit(model, solution := solve(problem), [solution.peak.value])
+    _check_visible(model, sample)
     small, peaks = search_sample(sample), narrow_peaks(sample)
     if peaks and not problem.evidence.exact:
         # The sketch would blur such a peak, so the finish is on the rows.
