@@ -84,7 +84,7 @@ def _ranking(ranking: Ranking) -> Findings:
         [", ".join(name for name in ranking.skipped if ranking.skipped[name] == why), why]
         for why in dict.fromkeys(ranking.skipped.values())
     ]
-    left_out = [Heading("Models that were left out"), Table(["model", "reason"], reasons)] * bool(reasons)
+    left_out: list[Part] = [Heading("Models that were left out"), Table(["model", "reason"], reasons)] * bool(reasons)
     return found._replace(details=[*expected, *ranking.best._parts(), *table, *left_out])
 
 

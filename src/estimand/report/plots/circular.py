@@ -60,7 +60,7 @@ def clock(scene: Scene, ax: Any = None) -> Any:
     marks, write = _MARKS.get(period, (4, "{:.4g}".format))
     for value in np.arange(marks) * period / marks:
         ax.plot(*place(np.full(2, value), [0, 1.08 * top]), color="0.9", linewidth=0.7, zorder=0)
-        ax.text(*(1.17 * np.array(place(value, top))), write(value), ha="center", va="center", fontsize="small")
+        ax.text(*(1.21 * np.array(place(value, top))), write(value), ha="center", va="center", fontsize="small")
     for height in (0, 1.08 * top):
         ax.plot(*place(x, height), color="0.75", linewidth=0.8)
     if scene.data is not None:

@@ -48,7 +48,12 @@ def scene_of(fits: Mapping[str, Any]) -> Scene:
 def of_scene(scene: Scene) -> dict[str, Picture]:
     if scene.best.dist.circular:
         return {"clock": partial(circular.clock, scene)}
-    kinds = ("density", "cdf", "qq", "tails") if scene.data is not None else ("density", "cdf", "tails")
+    kinds: tuple[str, ...] = (
+        ("density", "cdf", "qq", "tails") if scene.data is not None else ("density", "cdf", "tails")
+    )
+    if scene.data is not None and scene.data.shares[scene.data.finite].sum() < 0.5:
+        # Mostly censored data leaves a histogram next to nothing to show.
+        kinds = ("cdf", "density", *kinds[2:])
     return {kind: partial(getattr(univariate, kind), scene) for kind in kinds}
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from estimand.families.family import Family
+from estimand.inference.bayes.result import _quantiles_of
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
 from estimand.report.plots.fits import of_scene
@@ -55,7 +56,14 @@ def _entries(ax: Any, posterior: Any, name: str) -> None:
     places = [index for index in np.ndindex(means.shape) if list(index) == sorted(index)][:_MOST_ROWS]
     names = [", ".join(str(labels[i] if labels else i) for i in index) for index in places]
     numbers = ([np.asarray(part)[index] for index in places] for part in (means, lows, highs))
-    whiskers(ax, named_rows(ax, names), *numbers)
+    whiskers(ax, heights := named_rows(ax, names), *numbers, label="posterior")
+    prior = posterior.model._priors.get(name)
+    if means.ndim == 1 and prior is not None and getattr(prior, "names", None) in (None, labels):
+        ends = np.broadcast_to(_quantiles_of(prior)(np.array([[0.025], [0.975]])), (2, len(means)))
+        left, right = ax.get_xlim()
+        ends = np.clip(ends[:, : len(heights)], 2 * left - right, 2 * right - left)
+        ax.hlines(heights + 0.2, *ends, color="0.35", linestyle="--", linewidth=1, label="prior")
+        legend(ax, loc="upper right", ncols=2)
     label(ax, f"{name}: mean and 95% credible interval")
 
 
@@ -89,7 +97,7 @@ def _shrinkage(found: Any, ax: Any = None) -> Any:
     ax.scatter(sizes, raw, s=12, color=DATA_COLOUR, linewidths=0, label="raw")
     ax.scatter(sizes, shrunk, s=12, color=FIT_COLOUR, linewidths=0, label="shrunk")
     ax.axhline(found.prior.mean, color="0.2", linestyle="--", linewidth=1, label="the prior's mean")
-    ax.set_xscale("log")
+    ax.set_xscale("log" if sizes.max() > 10 * sizes.min() else "linear")
     legend(ax)
     return label(ax, found._size_name, "rate", "Each arm, pulled towards the rest")
 

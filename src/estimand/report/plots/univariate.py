@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 from scipy import special
 
 from estimand.numerics.types import Array
@@ -20,6 +19,7 @@ _MOST_BINS = 70
 _WIDEST_VIEW = 12.0
 # Positive values get a logarithmic axis if their 99th percentile is this many times their median.
 _SKEWED = 25.0
+_FEW = 20
 BARS = "0.82"
 
 
@@ -97,9 +97,13 @@ class Scene:
                 max(low, first - _WIDEST_VIEW * (third - first)),
                 min(high, third + _WIDEST_VIEW * (third - first)),
             )
-        if high > low:
+        if self.data is not None and self.data.n < _FEW and self.data.finite.all():
+            # A handful of values shows little of the fit's range.
+            ends = self.best.quantile([0.05, 0.95])
+            low, high = min(low, ends[0]), max(high, ends[1])
+        if high > low or self.best.whole:
             return low, high
-        width = self.step or (2.0 if self.best.whole else abs(low) / 10 or 1.0)
+        width = self.step or abs(low) / 10 or 1.0
         return low - width, high + width
 
     def grid(self, low: float, high: float) -> Array:
@@ -109,7 +113,7 @@ class Scene:
         x = _widened(low, high)
         if not self.best.whole:
             return x
-        return np.unique(np.rint(np.r_[low - 1, x, high + 1]).clip(self.best.dist.support.low))
+        return np.unique(np.rint(np.r_[low - 1, x, high + 1]).clip(*self.best.dist._bounds()))
 
     def edges(self) -> Array:
         assert self.data is not None
@@ -125,18 +129,29 @@ class Scene:
             width, origin = step * (1 if few else np.ceil((high - low) / step / bins)), self.data.ends[0]
             start = origin + step * (np.floor((low - origin) / step) - 0.5)
             return start + width * np.arange(np.floor((high - start) / width) + 2)
-        edges = np.linspace(low, high, bins + 1)
-        edges[[0, -1]] += 1e-9 * (high - low) * np.array([-1, 1])
-        return np.exp(edges) if self.is_log else edges
+        edges = (np.geomspace if self.is_log else np.linspace)(*self.view(), bins + 1)
+        edges[0] = np.nextafter(edges[0], -np.inf)
+        return edges
 
-    def finish(self, ax: Any, x: str, y: str, title: str, **options: Any) -> Any:
+    @property
+    def has_remote_values(self) -> bool:
+        """Whether only an axis that is squeezed away from zero can show both the extremes and the rest."""
+        low, first, median, third, _, high = self._quantiles
+        return bool(not self.is_log and high - low > 4 * _WIDEST_VIEW * (third - first) > 16 * abs(median))
+
+    def squeeze(self, *setters: Any) -> None:
+        for set_scale in setters if self.has_remote_values else ():
+            set_scale("symlog", linthresh=10 ** np.ceil(np.log10(np.ptp(self._quantiles[[1, 3]]))))
+
+    def finish(self, ax: Any, x: str, y: str, title: str) -> Any:
         if self.is_log:
             ax.set_xscale("log")
-        elif self.best.whole:
-            ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-        legend(ax, **options)
-        window = self.best.window
-        return label(ax, x, y, f"{title}, truncated to {window[0]:g} to {window[1]:g}" if window else title)
+        elif ax.get_xscale() == "linear":
+            ax.locator_params("x", nbins=6, integer=self.best.whole)
+        legend(ax)
+        ends = zip(("from", "up to"), self.best.window or (), strict=False)
+        limits = " ".join(f"{word} {end:.4g}" for word, end in ends if np.isfinite(end))
+        return label(ax, x, y, f"{title} (values {limits})" if limits else title)
 
 
 def _widened(low: float, high: float) -> Array:
@@ -151,20 +166,20 @@ def _common_step(data: Observed, width: float) -> float | None:
     return step if np.allclose(gaps / step, np.rint(gaps / step), rtol=0, atol=1e-4) else None
 
 
-def _histogram(ax: Any, scene: Scene) -> tuple[Array, float]:
-    """Returns its edges and its height."""
-    assert scene.data is not None
+def _histogram(ax: Any, scene: Scene, data: Observed) -> tuple[float, str]:
+    """Returns its height, and the axis's label."""
     edges = scene.edges()
-    heights = np.diff(scene.data.below(edges)) / np.diff(np.log10(edges) if scene.is_log else edges)
+    shares = np.diff(data.below(edges))
+    heights = shares / np.diff(np.log10(edges) if scene.is_log else edges)
     ax.bar(edges[:-1], heights, np.diff(edges), align="edge", color=BARS, edgecolor="white", linewidth=0.5)
-    ax.fill([], [], color=BARS, label=scene.data.name)
-    return edges, heights.max()
+    ax.fill([], [], color=BARS, label=data.name)
+    hidden = 1 - shares.sum()
+    return heights.max(), f"value ({hidden:.1%} lies beyond the bars)" if hidden > 0.0005 else "value"
 
 
 def density(scene: Scene, ax: Any = None) -> Any:
-    ax, best, (low, high), tallest = axes(ax), scene.best, scene.view(), 0.0
-    if scene.data is not None:
-        tallest = _histogram(ax, scene)[1]
+    ax, best, (low, high) = axes(ax), scene.best, scene.view()
+    tallest, title = (0.0, "value") if scene.data is None else _histogram(ax, scene, scene.data)
     x = scene.grid(low, high)
     stretch = x * np.log(10) if scene.is_log else 1.0
     marks = {"marker": "o", "markersize": 4} if best.whole and len(x) <= _MOST_BINS + 3 else {}
@@ -179,14 +194,8 @@ def density(scene: Scene, ax: Any = None) -> Any:
     heights = np.nan_to_num(best.pdf(x) * stretch, posinf=0.0)
     top = max(tallest, min(heights.max(), 1.6 * tallest or 3 * np.quantile(heights, 0.98) or np.inf))
     ax.set_ylim(0, 1.08 * top or 1.0)
-    hidden = (
-        1 - np.diff(scene.data.below(np.array([low, high]) + 1e-9 * (high - low) * np.array([-1, 1])))[0]
-        if scene.data
-        else 0.0
-    )
-    name = f"value ({hidden:.1%} of the data is out of view or censored)" if hidden > 0.0005 else "value"
     what = "probability" if best.whole else "density per factor of 10" if scene.is_log else "density"
-    return scene.finish(ax, name, what, "The fit over the data" if scene.data else "The fitted distribution")
+    return scene.finish(ax, title, what, "The fit over the data" if scene.data else "The fitted distribution")
 
 
 def components(dist: Any) -> list[tuple[float, Any]]:
@@ -216,7 +225,7 @@ def band(positions: Array, worth: Array, level: float = 0.95) -> Array:
 
 def against_diagonal(ax: Any, expected: Array, found: Array, ends: Array) -> None:
     ax.fill_between(expected, *ends, color=FIT_COLOUR, alpha=0.15, linewidth=0, label="95% pointwise band")
-    ax.plot(expected[[0, -1]], expected[[0, -1]], color=FIT_COLOUR, linewidth=1)
+    ax.plot(expected, expected, color=FIT_COLOUR, linewidth=1)
     ax.scatter(expected, found, s=14 if len(found) < 200 else 6, color="0.35", linewidths=0, zorder=3)
 
 
@@ -231,6 +240,8 @@ def qq(scene: Scene, ax: Any = None) -> Any:
     low, high = min(x[0], expected[0]), max(x[-1], expected[-1])
     if scene.is_log:
         ax.set_yscale("log")
+    elif scene.has_remote_values:
+        scene.squeeze(ax.set_xscale, ax.set_yscale)
     elif high > low:
         bottom, top = ax.get_ylim()
         ax.set_ylim(max(bottom, low - (high - low) / 4), min(top, high + (high - low) / 4))
@@ -243,6 +254,7 @@ def tails(scene: Scene, ax: Any = None) -> Any:
     ax, data, x = axes(ax), scene.data, scene.grid(*scene.view(trimmed=False))
     if data is not None:
         values, positions, _ = data.points()
+        x = x if scene.best.whole else np.union1d(x, values)
         if scene.best.whole or scene.step:
             values = np.unique(values)
             half = (scene.step or 1.0) / 2
@@ -254,5 +266,6 @@ def tails(scene: Scene, ax: Any = None) -> Any:
         half = 0.5 if fit.whole else (scene.step or 0.0) / 2
         chance = np.minimum(fit.cdf(x + half), fit.sf(x - half))
         ax.plot(x, np.where(chance > 0, chance, np.nan), **style)
-    ax.set(yscale="log", ylim=(0.05 / data.n if data else 1e-4, 1.0))
+    ax.set(yscale="log", ylim=(0.05 / data.n if data else 1e-4, 1.2))
+    scene.squeeze(ax.set_xscale)
     return scene.finish(ax, "value", "chance of a value this far out", "Both tails")
