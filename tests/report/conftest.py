@@ -5,6 +5,7 @@ import functools
 from typing import Any, NamedTuple
 
 import matplotlib
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -144,6 +145,14 @@ EXAMPLES = {
     ),
     "groups": grouped(lambda: es.fit(es.Gamma(), AMOUNTS, by=KEYS), lambda fit: [fit.dist.cdf(3.0), fit.stderr]),
     "ranked groups": grouped(lambda: es.select(AMOUNTS, [es.Gamma(), es.Normal()], by=KEYS), lambda r: r.scores),
+    "stream": Example(lambda: es.Online(es.Weibull()).update(AMOUNTS), lambda stream: stream.fit().params),
+    "stream of statistics": Example(lambda: es.Online(es.Gamma()).update(AMOUNTS), lambda stream: stream.fit().params),
+    "keyed stream": Example(
+        lambda: es.Online(es.Poisson(es.Gamma(1, 1)), half_life=50).update(COUNTS, by=LABELS),
+        lambda stream: stream.posterior()["east"].params["rate"].params,
+    ),
+    "stepping stream": Example(lambda: es.RobbinsMonro(es.Gamma()).update(AMOUNTS), lambda stream: stream.fit().params),
+    "approximation": Example(lambda: made("stepping stream").fit(), lambda found: found.confint()),
     "linear": regressed("y ~ bs(x, df=4) + scale(z) + C(g, contr.sum) + band"),
     "redundant": regressed("y ~ x + I(2 * x) + C(g, Treatment('south'))"),
     "robust": regressed("y ~ x + g", then=lambda fit: fit.robust()),
@@ -192,3 +201,20 @@ def reloaded(tmp_path):
         return es.load(tmp_path / "saved.json", **options)
 
     return save_and_load
+
+
+def flattened(answer):
+    if isinstance(answer, dict | list | tuple):
+        return np.concatenate([flattened(part) for part in (answer.values() if isinstance(answer, dict) else answer)])
+    return np.ravel(answer).astype(float)
+
+
+@pytest.fixture
+def asked():
+    return lambda name, result: flattened(EXAMPLES[name].ask(result))
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    plt.close("all")

@@ -13,6 +13,7 @@ from estimand.inference.result import Heading, Line, Measured, Part, Table, coun
 from estimand.inference.verdict import _SLIGHT, _TOO_FEW_TO_TELL, _listed, _tail_words
 from estimand.report.plots import for_class
 from estimand.report.plots.fits import has_values
+from estimand.report.saved.distributions import lacks_code
 
 _SIGNIFICANCE = 0.05
 _MOST_NAMED = 6
@@ -36,11 +37,11 @@ def _some(names: Iterable[Any]) -> str:
 
 def _expectations(result: Any, dist: Any) -> list[Part]:
     """Quantiles with their intervals, where the result has those."""
-    if not isinstance(dist, Family) or dist.circular or dist._batch_shape:
+    if not isinstance(dist, Family) or lacks_code(dist) or dist.circular or dist._batch_shape:
         return []
     columns, heads = [dist.quantile(_SHARES)], ["share of values", "fall at or below"]
     errors, notes = np.full(len(_SHARES), np.ptp(columns[0]) / 10), []
-    if hasattr(result, "estimate"):
+    if hasattr(getattr(result, "best", result), "estimate"):
         with suppress(DataError, EstimationError):
             # A mixture's profiles take many seconds.
             options = {"method": "wald"} if hasattr(dist, "components") else {}

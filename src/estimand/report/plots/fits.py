@@ -13,10 +13,12 @@ from estimand.inference.gof import observed_misfit, testable
 from estimand.inference.intervals import Intervals
 from estimand.report.plots import Picture, circular, joint, pictures, univariate
 from estimand.report.plots.axes import axes, label
+from estimand.report.plots.figures import parameters
 from estimand.report.plots.observed import Observed, _ranks, observed
 from estimand.report.plots.parts import legend
 from estimand.report.plots.profiles import profiles
 from estimand.report.plots.univariate import Scene, Seen
+from estimand.report.saved.distributions import lacks_code
 
 
 def _sample(fit: Any) -> Any:
@@ -75,10 +77,11 @@ def _of_column(fit: Any) -> dict[str, Picture]:
 
 
 def of_fit(fit: Any) -> dict[str, Picture]:
-    from estimand.report.plots.figures import parameters
-
     dist = fit.dist
-    if isinstance(dist, Family):
+    found: dict[str, Picture]
+    if lacks_code(dist):
+        found = {}
+    elif isinstance(dist, Family):
         found = _of_column(fit)
     elif isinstance(dist, Categorical):
         found = {"shares": partial(joint.levels, fit)}
@@ -90,3 +93,9 @@ def of_fit(fit: Any) -> dict[str, Picture]:
     if getattr(fit, "ranking", None) is not None:
         found["scores"] = pictures(fit.ranking)["scores"]
     return found or {"parameters": partial(parameters, fit)}
+
+
+def of_approximation(found: Any) -> dict[str, Picture]:
+    if isinstance(found.dist, Family):
+        return of_scene(Scene({type(found.dist).__name__: Seen(found.dist)}, None))
+    return {"parameters": partial(parameters, found)} if found.dist is None else joint.of_vectors(found)

@@ -10,6 +10,7 @@ from estimand.inference.ranking import _CRITERION_NAMES, PLAUSIBLE, TIED, Rankin
 from estimand.report.plots import Picture, fits
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
 from estimand.report.plots.parts import legend, named_rows
+from estimand.report.saved.distributions import lacks_code
 
 _MOST_CURVES, _MOST_ROWS = 3, 25
 
@@ -36,7 +37,7 @@ def _scores(ranking: Ranking, ax: Any = None) -> Any:
 
 def of_ranking(ranking: Ranking) -> dict[str, Picture]:
     def is_column(fit: Any) -> bool:
-        return isinstance(fit.dist, Family) and not fit.dist._batch_shape
+        return isinstance(fit.dist, Family) and not lacks_code(fit.dist) and not fit.dist._batch_shape
 
     best, found = ranking.best, {}
     if getattr(best, "ranking", None) is None and not hasattr(best, "names"):

@@ -61,6 +61,10 @@ def _families_in(item: Any) -> Iterator[type]:
                 yield from _families_in(part)
 
 
+def lacks_code(model: Distribution) -> bool:
+    return any(issubclass(family, Absent) for family in _families_in(model))
+
+
 def require_code(model: Distribution) -> None:
     for family in _families_in(model):
         if issubclass(family, Absent):

@@ -48,7 +48,7 @@ RECORDS = {
     "counts": "inference.bayes.shares:Counts",
     "centred": "data.statistics:Centred",
     "scatter": "data.matrix:Scatter",
-    "approximation": "inference.streams.approximation:Approximation",
+    "approximation": "inference.streams.stepper:Approximation",
     "coefficient posterior": "regression.linear:Posterior",
     "kriging inputs": "regression.kriging.inputs:Inputs",
     "kriging rows": "regression.kriging.sites:Rows",

@@ -1,0 +1,266 @@
+"""The saved file: what it holds, what it refuses, and how your own code and data come back."""
+
+import base64
+import datetime
+import decimal
+import hashlib
+import json
+import os
+import pkgutil
+import uuid
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import estimand as es
+from estimand.report import findings, page, plots
+from estimand.report.saved import kinds, values
+
+VERSION_1 = Path(__file__).parent / "version_1"
+rng = np.random.default_rng(3)
+X = rng.gamma(3.0, 2.0, 200)
+FRAME = pd.DataFrame({"x": X, "y": 1 + X / 2 + rng.normal(size=200), "g": np.arange(200) % 4})
+
+
+class Rayleigh(es.Family):
+    scale = es.param(es.positive)
+    support = es.positive
+
+    def _logpdf(self, x):
+        return np.log(x) - 2 * np.log(self.scale) - x * x / (2 * self.scale**2)
+
+
+def decay(x, height, rate):
+    return height * np.exp(-rate * x)
+
+
+def half(x):
+    return x / 2
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "saved.json"
+
+
+def rewrite(path, old, new):
+    """Edit a file, and mend its checksum."""
+    file = json.loads(path.read_text())
+    text = json.dumps(file["content"], separators=(",", ":"))
+    assert old in text
+    text = text.replace(old, new)
+    path.write_text(json.dumps(file | {"content": json.loads(text), "sha256": hashlib.sha256(text.encode()).hexdigest()}))
+
+
+def numbers_in(tree):
+    if isinstance(tree, dict) and "base64" in tree:
+        return np.frombuffer(base64.b64decode(tree["base64"]), tree["dtype"]).tolist()
+    if isinstance(tree, dict | list):
+        return [number for item in (tree.values() if isinstance(tree, dict) else tree) for number in numbers_in(item)]
+    return [tree]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: es.fit(es.Weibull(), X),
+        lambda: es.select(X, [es.Gamma(), es.LogNormal()]),
+        lambda: es.fit(es.Mixture(es.Normal(), k=2), X),
+        lambda: es.fit(es.MultivariateT(), FRAME[["x", "y"]]),
+        lambda: es.fit(es.Gamma(), X, by=FRAME.g),
+        lambda: es.posterior(es.Weibull(es.Gamma(2, 1), 6.0), X),
+        lambda: es.regress("y ~ x", FRAME, context={"everything": X}),
+        lambda: es.fit_curve(decay, X, FRAME.y, {"height": 1, "rate": 0}),
+    ],
+)
+def test_a_file_holds_no_rows(make, path):
+    make().save(path)
+    inner = set(np.sort(X)[1:-1]) | set(FRAME.y)
+    assert not inner & set(numbers_in(json.loads(path.read_text())))
+
+
+def test_a_file_is_strict_json_and_may_be_laid_out_again(path):
+    fit = es.fit(es.Gamma(), X)
+    fit.save(path)
+    path.write_text(json.dumps(json.loads(path.read_text(), parse_constant=pytest.fail), indent=2))
+    assert es.load(path).dist == fit.dist
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text[: len(text) // 2], "cut short"),
+        (lambda text: "", "not a result saved by estimand"),
+        (lambda text: "[1, 2]", "not a result saved by estimand"),
+        (lambda text: "[" * 100_000, "not a result saved by estimand"),
+        (lambda text: text.replace('"n":200', '"n":300'), "changed since it was saved"),
+        (lambda text: text.replace('"version":1', '"version":2'), "newer estimand, in format version 2"),
+    ],
+)
+def test_damaged_and_newer_files_are_refused(change, message, path):
+    es.fit(es.Gamma(), X).save(path)
+    path.write_text(change(path.read_text()))
+    with pytest.raises(es.DataError, match=message):
+        es.load(path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [('"$":"fit"', '"$":"os:getcwd"'), ('"Gamma"', '"load"'), ('"loglik"', '"other"'), ('"float64"', '"V8"')],
+)
+def test_only_listed_names_are_loaded(old, new, path):
+    es.fit(es.Gamma(), X).save(path)
+    rewrite(path, old, new)
+    with pytest.raises(es.DataError, match="is damaged"):
+        es.load(path)
+
+
+def test_a_formula_may_call_only_listed_functions(path):
+    es.regress("y ~ log(x)", FRAME, es.Normal(sd="~ sqrt(x)")).save(path)
+    original = path.read_text()
+    for old in ("y ~ log(x)", "~ sqrt(x)"):
+        path.write_text(original)
+        rewrite(path, old, f"{old} + print(x)")
+        with pytest.raises(es.DataError, match=r"cannot hold print\(x\)"):
+            es.load(path)
+    path.write_text(original)
+    rewrite(path, '"sd":"~ sqrt(x)"', '"sd":"~ print(x)"')
+    with pytest.raises(es.DataError, match="is damaged"):
+        es.load(path, data=FRAME)
+
+
+def test_a_formula_gets_its_own_code_from_the_caller(path):
+    fit = es.regress("y ~ I(half(x) + shift)", FRAME, context={"half": half, "shift": 2})
+    fit.save(path)
+    with pytest.raises(es.DataError, match="half is your own code"):
+        es.load(path)
+    for model in (half, {"half": half}):
+        np.testing.assert_equal(es.load(path, model=model).predict(FRAME), fit.predict(FRAME))
+
+    (fit := es.regress("y ~ np.arctan(x)", FRAME)).save(path)
+    with pytest.raises(es.DataError, match="If you trust the formula"):
+        es.load(path)
+    np.testing.assert_equal(es.load(path, model="y ~ np.arctan(x)").predict(FRAME), fit.predict(FRAME))
+
+
+def test_your_own_family_and_curve_come_back_through_model(path):
+    (fit := es.fit(Rayleigh(), X)).save(path)
+    bare = es.load(path)
+    assert bare.confint()["scale"] == pytest.approx(fit.confint(method="wald")["scale"], rel=1e-6)
+    with pytest.raises(es.DataError, match="model=Rayleigh"):
+        bare.dist.pdf(1.0)
+    assert es.load(path, model=Rayleigh, data=X).confint() == fit.confint()
+
+    (curve := es.fit_curve(decay, X, FRAME.y, {"height": 1, "rate": 0})).save(path)
+    assert es.load(path).confint() == curve.confint()
+    with pytest.raises(es.DataError, match="function is your own code"):
+        es.load(path).predict([1.0])
+    assert es.load(path, model=decay).predict([1.0]) == curve.predict([1.0])
+
+
+def test_options_that_would_be_ignored_are_refused(path):
+    es.fit(es.Gamma(), X).save(path)
+    with pytest.raises(TypeError, match="uses no"):
+        es.load(path, model=Rayleigh)
+    with pytest.raises(TypeError, match="only beside data="):
+        es.load(path, weights=X)
+
+
+@pytest.mark.parametrize(
+    ("name", "ask"),
+    [
+        ("gamma", lambda fit: fit.gof()),
+        ("gamma", lambda fit: fit.confint(method="profile")),
+        ("gamma", lambda fit: fit.estimate(lambda d: d.mean, method="bootstrap")),
+        ("edge", lambda fit: fit.confint()),
+        ("edge", lambda fit: fit.estimate(lambda d: d.quantile(0.9))),
+        ("poisson", lambda fit: fit.residuals()),
+        ("poisson", lambda fit: fit.robust()),
+        ("poisson", lambda fit: fit.confint(method="profile")),
+        ("curve", lambda fit: fit.predict()),
+        ("grid posterior", lambda posterior: posterior.updated([1.0])),
+    ],
+)
+def test_what_needs_the_rows_says_so(name, ask, named, reloaded):
+    with pytest.raises(es.DataError, match=r"es.load\(path, data="):
+        ask(reloaded(named(name)))
+
+
+@pytest.mark.parametrize("other", [X[1:], X * 2, X + 5])
+def test_other_data_is_refused(other, reloaded):
+    with pytest.raises(es.DataError, match="not the data that was fitted"):
+        reloaded(es.fit(es.Normal(), X), data=other)
+    with pytest.raises(es.DataError, match="not the data that was fitted"):
+        reloaded(es.regress("y ~ 1", {"y": X}), data={"y": other})
+
+
+@pytest.mark.parametrize("name", ["improper prior", "summarised posterior"])
+def test_a_posterior_with_statistics_updates_after_loading(name, named, reloaded):
+    assert reloaded(named(name)).updated([3, 4]).interval() == named(name).updated([3, 4]).interval()
+
+
+def test_a_stream_goes_on_as_if_it_had_never_stopped(reloaded):
+    stream = es.Online(es.Weibull()).update(X[:90])
+    assert reloaded(stream).update(X[90:]).fit().params == stream.update(X[90:]).fit().params
+
+
+@pytest.mark.parametrize(
+    "label",
+    [
+        "$",
+        '台北\n\ud800"',
+        2**70,
+        ("a", (1, None)),
+        b"\x00",
+        -np.inf,
+        datetime.time(19, 42),
+        datetime.timedelta(days=2, microseconds=1),
+        decimal.Decimal("1.10"),
+        uuid.UUID(int=5),
+        np.datetime64("2024-02-29"),
+        pd.Timestamp("2024-06-01 12:00", tz="Europe/Paris"),
+        pd.Period("2024Q3"),
+        pd.Interval(0.5, 2.0),
+    ],
+    ids=ascii,
+)
+def test_labels_keep_their_values(label):
+    tree = json.loads(json.dumps(values.encode({label: [label]}), allow_nan=False))
+    assert values.Decoder(kinds.Supplied(None))(tree) == {label: [label]}
+
+
+def test_a_failed_save_leaves_the_old_file_and_no_other(path, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    path.write_text("old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"saved\.json"):
+        es.fit(es.Gamma(), X).save(path)
+    assert path.read_text() == "old"
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links and modes")
+def test_saving_keeps_a_link_and_a_mode(path):
+    path.touch(0o600)
+    (link := path.with_name("latest.json")).symlink_to(path)
+    es.fit(es.Gamma(), X).save(link)
+    assert link.is_symlink()
+    assert (path.stat().st_mode & 0o777, es.load(path).n) == (0o600, 200)
+
+
+@pytest.mark.parametrize("file", sorted(VERSION_1.glob("*.json")), ids=lambda file: file.stem)
+def test_files_of_version_1_still_load(file, asked):
+    name = file.stem.replace("_", " ")
+    expected = (VERSION_1 / "answers.txt").read_text().splitlines()
+    (line,) = (line.split(":")[1] for line in expected if line.startswith(f"{name}:"))
+    np.testing.assert_allclose(asked(name, es.load(file))[:6], np.array(line.split(), float), rtol=1e-6)
+
+
+def test_every_listed_class_exists():
+    places = [*kinds.RECORDS.values(), *(place for place, _ in (*kinds.PARTS.values(), *kinds._CODECS.values()))]
+    for place in (*places, *plots._LISTS, *page._OWN_KINDS, *findings._WRITERS):
+        assert kinds.place_of(pkgutil.resolve_name(f"estimand.{place}")) == f"estimand.{place}"

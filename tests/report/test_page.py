@@ -1,0 +1,90 @@
+"""The HTML report."""
+
+import base64
+import os
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+import estimand as es
+from estimand.report.findings import findings
+from estimand.report.page import write_report
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+ODD = '<b id="odd">$x$ & \x07 台北</b>'
+
+
+@pytest.fixture
+def page_of(tmp_path):
+    def write(result):
+        result.report(tmp_path / "report.html")
+        return (tmp_path / "report.html").read_text(encoding="utf-8")
+
+    return write
+
+
+def pictures_in(page):
+    return [ElementTree.fromstring(base64.b64decode(svg)) for svg in re.findall(r'base64,([^"]+)"', page)]
+
+
+@pytest.mark.parametrize(
+    ("name", "headline", "pictures"),
+    [
+        ("ranking", "Gamma fits the data", 5),
+        ("edge", "Uniform does not fit the data", 4),
+        ("joint mixture", "A Mixture model of 120 observations", 2),
+        ("kde", "The shape of 120 observations", 1),
+        ("softmax", "terms have a clear link with g", 2),
+        ("kriging", "Predictions of y are typically out by", 2),
+        ("beta posterior", "What 120 observations and the prior say about p", 2),
+        ("groups", "each of 4 groups", 3),
+        ("stream of statistics", "A Gamma model of 120 observations", 3),
+    ],
+)
+def test_the_verdict_comes_first_and_nothing_is_fetched(name, headline, pictures, named, page_of):
+    page = page_of(named(name))
+    assert headline in re.search(r"<body>\s*<header[^>]*>\s*<h1>(.*)</h1>", page)[1]
+    assert len(pictures_in(page)) == pictures
+    assert not re.search(r'<script|<link|href=|url\(|src="(?!data:)', page)
+    assert not plt.get_fignums()
+
+
+def test_every_loaded_result_has_a_verdict(example, reloaded):
+    assert findings(reloaded(example.result)).headline
+
+
+def test_too_little_data_is_not_called_a_fit():
+    found = findings(es.fit(es.Normal(), [1.0, 2.0, 4.0, 5.5, 7.0]))
+    assert (found.tone, found.headline) == ("caution", "There is too little data to confirm or rule out Normal")
+
+
+def test_labels_stay_text_and_the_page_repeats(page_of):
+    fit = es.fit(es.Categorical(), [ODD, ODD, "plain"])
+    page = page_of(fit)
+    assert "<b " not in page
+    assert "&lt;b id=&#34;odd&#34;&gt;$x$ &amp; \\x07 台北" in page
+    assert "$x$ & \\x07 台北" in "".join(pictures_in(page)[0].itertext())
+    assert page_of(fit) == page
+
+
+@pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
+def test_the_page_loads_in_a_browser(tmp_path):
+    write_report(es.fit(es.Categorical(), np.resize([ODD, ODD, "plain"], 30)), tmp_path / "report.html", title=ODD)
+    # The report allows no script, so a second page frames it and says what the browser made of it.
+    (tmp_path / "frame.html").write_text(
+        """<iframe src="report.html" width="1000" onload="const page = this.contentDocument;
+        document.title = [page.querySelector('img').naturalWidth > 0, page.querySelectorAll('#odd').length,
+        page.querySelectorAll('tbody tr').length, getComputedStyle(page.querySelector('header')).borderLeftWidth]">
+        </iframe>"""
+    )
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
+    flags += " disable-sync allow-file-access-from-files dump-dom"
+    flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [CHROMIUM, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path / 'profile'}"]
+    shown = subprocess.run([*command, (tmp_path / "frame.html").as_uri()], capture_output=True, timeout=60, check=True)
+    assert b"<title>true,0,2,6px</title>" in shown.stdout

@@ -1,0 +1,112 @@
+"""Every result draws itself, and what is drawn is the data and the fit."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from scipy import stats
+
+import estimand as es
+from estimand.data.sample import Sample
+from estimand.report.plots.observed import observed
+
+rng = np.random.default_rng(5)
+X = rng.weibull(1.5, 150) * 10
+
+
+def drawn(result, *arguments, **options):
+    ax = Figure().add_subplot()
+    assert result.plot(*arguments, ax=ax, **options) is ax
+    return ax
+
+
+def line(ax, label):
+    return next(found for found in ax.lines if found.get_label().startswith(label)).get_data()
+
+
+def test_every_result_draws_before_and_after_loading(example, reloaded):
+    kind = ["mean"] * (example.name == "kriging")
+    options = {"new": {"x": [1.0, 2.0], "z": [1.0, 2.0], "g": ["east"] * 2}} if kind else {}
+    for result in (example.result, reloaded(example.result)):
+        assert drawn(result, *kind, **options).has_data()
+    assert not plt.get_fignums()
+
+
+@pytest.mark.parametrize("x", [X, 1e9 + X / 100, np.exp(X), np.ceil(X), np.tile(X, 200)])
+def test_the_bars_hold_all_the_data(x):
+    ax = drawn(es.fit(es.Normal(), x))
+    scale = np.log10 if ax.get_xscale() == "log" else np.asarray
+    bars = ax.containers[0]
+    areas = [bar.get_height() * np.ptp(scale([bar.get_x(), bar.get_x() + bar.get_width()])) for bar in bars]
+    assert sum(areas) == pytest.approx(1, rel=1e-3)
+
+
+def test_a_truncated_fit_is_drawn_as_it_was_seen():
+    fit = es.fit(es.Weibull(), X[X > 4], truncated=(4, None))
+    x, heights = line(drawn(fit), "Weibull")
+    truth = stats.weibull_min(fit.params["shape"], scale=fit.params["scale"])
+    np.testing.assert_allclose(heights, (x >= 4) * truth.pdf(x) / truth.sf(4))
+
+
+def test_the_qq_band_is_that_of_the_order_statistics():
+    fit, ranks = es.fit(es.Normal(), X), np.arange(1, 151)
+    band, points = drawn(fit, "qq").collections
+    truth = stats.norm(X.mean(), X.std())
+    np.testing.assert_allclose(points.get_offsets(), np.c_[truth.ppf((ranks - 0.5) / 150), np.sort(X)])
+    ends = truth.ppf(stats.beta(ranks, 151 - ranks).ppf([[0.025], [0.975]]))
+    np.testing.assert_allclose(np.unique(band.get_paths()[0].vertices[:, 1]), np.unique(ends))
+
+
+def test_censored_data_gets_the_same_cdf_as_in_scipy():
+    times, seen = np.ceil(np.minimum(X, limits := rng.uniform(0, 25, 150))), limits > X
+    found = observed(Sample.read(es.Censored.right(times, seen)))
+    expected = stats.ecdf(stats.CensoredData.right_censored(times, ~seen)).cdf
+    np.testing.assert_allclose(found.below(expected.quantiles), expected.probabilities)
+
+
+def test_intervals_share_their_weight_as_turnbull_says():
+    # With (0, 1] twice, (1, 2] once and (0, 2] once, the likelihood p^2 (1 - p) peaks at two thirds.
+    found = observed(Sample.read(es.Censored([0, 0, 1, 0], [1, 1, 2, 2])))
+    np.testing.assert_allclose(found.below(np.array([1.0, 2.0])), [2 / 3, 1])
+
+
+def test_a_profile_follows_the_likelihood():
+    ax = drawn(es.fit(es.Normal(), X), "profile", parameter="mean")
+    for x, fall in (side.get_data() for side in ax.lines[:2]):
+        np.testing.assert_allclose(fall, -75 * np.log1p((x - X.mean()) ** 2 / X.var()), atol=0.005)
+    assert es.fit(es.Normal(), X).plot("profile").shape == (2,)
+
+
+def test_the_clock_puts_six_in_the_morning_on_the_right():
+    x, y = line(drawn(es.fit(es.VonMises(period=24), rng.normal(6, 1, 300))), "VonMises")
+    peak = np.hypot(x, y).argmax()
+    assert np.degrees(np.arctan2(x[peak], y[peak])) == pytest.approx(90, abs=3)
+
+
+def test_prior_and_posterior_are_their_densities():
+    ax = drawn(es.posterior(es.Bernoulli(es.Beta(2, 3)), [1, 1, 1, 0]))
+    for label, truth in (("prior", stats.beta(2, 3)), ("posterior", stats.beta(5, 4))):
+        x, heights = line(ax, label)
+        np.testing.assert_allclose(heights, truth.pdf(x))
+
+
+def test_a_mixture_shows_its_components(named):
+    assert [layer.get_label() for layer in drawn(named("mixture")).collections] == ["0: Normal, 57%", "1: Normal, 43%"]
+    fit = named("joint mixture")
+    outer = np.column_stack(drawn(fit).lines[1].get_data())
+    np.testing.assert_allclose(fit.dist.components[0].mahalanobis(outer) ** 2, stats.chi2(2).ppf(0.95))
+
+
+def test_labels_are_not_read_as_mathematics():
+    labels = np.resize([r"$\nonsense{$", "_hidden"], 150)
+    for result in (es.fit(es.Categorical(), labels), es.classifier(es.Normal(), X, labels)):
+        (ax := drawn(result)).figure.draw_without_rendering()
+        texts = {text.get_text().strip() for text in (*ax.get_yticklabels(), *ax.get_legend().get_texts())}
+        assert set(labels) <= texts
+
+
+def test_an_unknown_picture_lists_the_known_ones(named, reloaded):
+    with pytest.raises(ValueError, match="density, cdf, qq, tails, profile, and not 'pie'"):
+        named("gamma").plot("pie")
+    with pytest.raises(ValueError, match="need the data"):
+        reloaded(named("gamma")).plot("qq")
