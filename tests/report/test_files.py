@@ -51,7 +51,9 @@ def rewrite(path, old, new):
     text = json.dumps(file["content"], separators=(",", ":"))
     assert old in text
     text = text.replace(old, new)
-    path.write_text(json.dumps(file | {"content": json.loads(text), "sha256": hashlib.sha256(text.encode()).hexdigest()}))
+    path.write_text(
+        json.dumps(file | {"content": json.loads(text), "sha256": hashlib.sha256(text.encode()).hexdigest()})
+    )
 
 
 def numbers_in(tree):

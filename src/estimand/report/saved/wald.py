@@ -198,5 +198,6 @@ class SavedFit(Intervals):
             *[f"{count(hidden)} more entries are not shown."] * (hidden > 0),
             *self._closing_parts(),
             "This fit was loaded without its data, so its intervals are Wald's.",
-            *[f"An interval for {' or '.join(self._on_edge)} needs the data, since it is on an edge."] * bool(self._on_edge),
+            *[f"An interval for {' or '.join(self._on_edge)} needs the data, since it is on an edge."]
+            * bool(self._on_edge),
         ]
