@@ -94,7 +94,6 @@ class Observations(NamedTuple):
     data: Any
     options: dict[str, Any]
     period: float | None
-    is_clock: bool
 
 
 def observations(
@@ -110,15 +109,16 @@ def observations(
         frame = {table.names[table.find(name)]: table.numbers(name) for name in columns or ()}
         if len(frame) < len(columns or ()):
             raise ValueError("a column is named twice")
-        return Observations(", ".join(frame), frame, options, period or None, False)
+        return Observations(", ".join(frame), frame, options, period or None)
     name = columns[0] if columns else None
     if labels:
-        return Observations(table.names[table.find(name)], table.categories(name), options, None, False)
+        return Observations(table.names[table.find(name)], table.categories(name), options, None)
     column = table.column(name, dated_times=period == 24)
     if column.kind == "clock" and period not in (None, 0, 12, 24):
         raise ValueError(f"{column.name} holds times of day, so its period is 24, not {period:g}")
     period = 24.0 if column.kind == "clock" and period is None else period or None
-    return Observations(column.name, column.values, options, period, period == 24)
+    title = "The data" if table.names == ["1"] else column.name
+    return Observations(title, column.values, options, period)
 
 
 def _keys(labels: Any) -> Any:

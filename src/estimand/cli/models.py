@@ -163,7 +163,10 @@ def python_call(value: Any) -> str:
     if isinstance(value, Distribution):
         if hasattr(value, "components"):
             return f"es.Mixture({python_call(list(value.components))}, weights={python_call(value.weights)})"
-        named = (f"{name}={python_call(part)}" for name, part in value.params.items() if part is not None)
+        # A value that was given for each row, such as a number of trials, belongs to the data.
+        by_row = [name for name, part in value.params.items() if np.ndim(part) and getattr(value, "_batch_shape", ())]
+        given = {name: part for name, part in value.params.items() if part is not None and name not in by_row}
+        named = (f"{name}={python_call(part)}" for name, part in given.items())
         return f"es.{type(value).__name__}({', '.join(named)})"
     value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
     if isinstance(value, list | tuple):

@@ -80,6 +80,10 @@ def _answer_record(answers: Mapping[str, Any]) -> dict[str, Any]:
     return {"estimates": {name: entry(answer) for name, answer in answers.items()}} if answers else {}
 
 
+def _period(dist: Any) -> float | None:
+    return float(dist._bounds()[1]) if getattr(dist, "circular", False) else None
+
+
 def _histogram(dist: Any, seen: Observations) -> list[str]:
     window = seen.options.get("truncated", (-np.inf, np.inf))
     is_plain = isinstance(seen.data, np.ndarray) and not any(map(np.ndim, window))
@@ -92,7 +96,7 @@ def _histogram(dist: Any, seen: Observations) -> list[str]:
         window=window,
         resolution=seen.options.get("resolution"),
         period=seen.period,
-        is_clock=seen.is_clock,
+        name=seen.name,
         marks="█●" if "utf" in (sys.stdout.encoding or "").lower() else "#o",
     )
 
@@ -110,7 +114,8 @@ def shown_fit(result: Any, seen: Observations | None, questions: Questions) -> S
     """A fit or a ranking, with the answers, the histogram and the verdict."""
     is_ranking = isinstance(result, Ranking)
     best, answers = result.best if is_ranking else result, questions.answers(result)
-    is_clock = bool(seen and seen.is_clock)
+    period = _period(best.dist)
+    is_clock = period == 24
 
     def parts() -> list[Part]:
         ranking = result if is_ranking and len(result) > 1 else getattr(best, "ranking", None)
@@ -127,10 +132,8 @@ def shown_fit(result: Any, seen: Observations | None, questions: Questions) -> S
         extras=_answer_record(answers),
         python=python_line(best),
     )
-    if seen and seen.period and isinstance(best.dist, Family):
-        tops = [
-            terminal.clock(top) if is_clock else float(f"{top:.4g}") for top in terminal.peaks(best.dist, seen.period)
-        ]
+    if period:
+        tops = [terminal.clock(top) if is_clock else float(f"{top:.4g}") for top in terminal.peaks(best.dist, period)]
         shown.extras["peaks"] = tops
         listed = (
             f"Peaks, highest first: {', '.join(map(str, tops))}."
@@ -172,7 +175,7 @@ def shown_groups(groups: Any, questions: Questions, table: Path | None, record: 
 
 
 def shown_posterior(found: Any, questions: Questions, seen: Observations | None = None) -> Shown:
-    answers, is_clock = questions.answers(found), bool(seen and seen.is_clock)
+    answers, is_clock = questions.answers(found), _period(found.model) == 24
     predictive = found.predictive if found.exact or seen else None
     is_named = getattr(es, type(predictive).__name__, None) is type(predictive)
     line = f"predictive = {models.python_call(predictive)}" if is_named and found.exact else ""

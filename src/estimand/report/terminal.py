@@ -9,6 +9,7 @@ import numpy as np
 
 from estimand.inference.result import Measured, Part, Table, count
 from estimand.numerics.types import Array
+from estimand.report.text import printable
 
 _BAR_WIDTH = 50
 _MOST_BINS = 16
@@ -83,7 +84,7 @@ def histogram(
     window: tuple[float, float] = (-np.inf, np.inf),
     resolution: float | None = None,
     period: float | None = None,
-    is_clock: bool = False,
+    name: str = "The data",
     marks: str = "█●",
 ) -> list[str]:
     """Lines with a bar for the count in each bin, and a dot for the count that `dist` expects within `window`."""
@@ -94,7 +95,7 @@ def histogram(
     rounding = resolution or float(whole)
     if period:
         x, edges = x % period, np.linspace(0, period, 25 if period == 24 else 13)
-        names = [clock(edge) if is_clock else f"{edge:.4g}" for edge in edges[:-1]]
+        names = [clock(edge) if period == 24 else f"{edge:.4g}" for edge in edges[:-1]]
         shares = dist.probability((edges[:-1] - rounding / 2) % period, (edges[1:] - rounding / 2) % period)
     else:
         edges = _edges(x, weights, rounding)
@@ -107,8 +108,8 @@ def histogram(
     scale = _BAR_WIDTH / max(seen.max(), expected.max())
     name_width, count_width = max(map(len, names)), max(len(count(n)) for n in seen)
     lines = []
-    for name, n, due in zip(names, seen, expected, strict=True):
+    for bin_name, n, due in zip(names, seen, expected, strict=True):
         bar = (marks[0] * max(round(n * scale), int(n > 0))).ljust(_BAR_WIDTH)
         place = max(round(due * scale) - 1, 0)
-        lines.append(f"  {name:>{name_width}}  {count(n):>{count_width}} {bar[:place]}{marks[1]}{bar[place + 1 :]}")
-    return [f"The data ({marks[0]}) and the fit ({marks[1]})", "", *map(str.rstrip, lines)]
+        lines.append(f"  {bin_name:>{name_width}}  {count(n):>{count_width}} {bar[:place]}{marks[1]}{bar[place + 1 :]}")
+    return [f"{printable(name)} ({marks[0]}) and the fit ({marks[1]})", "", *map(str.rstrip, lines)]

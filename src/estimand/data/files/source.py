@@ -43,21 +43,25 @@ class Options:
     keep_totals: bool = False
 
 
+def _read_within_limit(stream: Any, size: int = 0) -> bytes:
+    contents = io.BytesIO()
+    while max(size, contents.tell()) <= MOST_BYTES:
+        if not contents.write(stream.read(2**24)):
+            return contents.getvalue()
+    raise FileError(f"it holds over {MOST_BYTES // 2**30} GiB; convert it to Parquet, or use es.scan in Python")
+
+
 def read_bytes(path: str) -> bytes:
     """The contents of a file, or of standard input for "-", unpacked if they are gzip."""
-    too_large = FileError(f"it holds over {MOST_BYTES // 2**30} GiB; convert it to Parquet, or use es.scan in Python")
-    if path != "-" and Path(path).stat().st_size > MOST_BYTES:
-        raise too_large
-    with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
-        stream = gzip.open(file) if file.peek(2).startswith(GZIP) else file  # noqa: SIM115
-        contents = io.BytesIO()
-        try:
-            while chunk := stream.read(2**24):
-                if contents.write(chunk) and contents.tell() > MOST_BYTES:
-                    raise too_large
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise FileError(f"the gzip file is damaged: {error}") from None
-    return contents.getvalue()
+    if path == "-":
+        contents = _read_within_limit(sys.stdin.buffer)
+    else:
+        with open(path, "rb") as file:
+            contents = _read_within_limit(file, Path(path).stat().st_size)
+    try:
+        return _read_within_limit(gzip.GzipFile(fileobj=io.BytesIO(contents))) if contents[:2] == GZIP else contents
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise FileError(f"the gzip file is damaged: {error}") from None
 
 
 def decode(contents: bytes, encoding: str | None) -> tuple[str, str]:

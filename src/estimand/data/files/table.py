@@ -81,6 +81,7 @@ class FileTable:
         filled = [index for index, kind in enumerate(kinds) if kind != "empty"]
         measured = [index for index in filled if kinds[index] in ("numbers", "clock")]
         if len(measured or filled) == 1:
+            self._note(f"Used the column {self.names[(measured or filled)[0]]}.")
             return (measured or filled)[0]
         doubt = not self._cells.has_header and len(self.names) == 2 and self._cells.separator == ","
         hint = "; if it is one column with decimal commas, give --decimal ," * doubt

@@ -1,0 +1,144 @@
+import gzip
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from estimand.cli.main import app
+from estimand.regression.safe_formula import check_formula
+
+approx = pytest.approx
+
+
+def frame(text):
+    return pd.read_csv(io.StringIO(text))
+
+
+def test_every_example_in_the_help_runs(estimand):
+    for name in (command.callback.__name__ for command in app.registered_commands):
+        examples = re.findall(r"^ +estimand (.+)", estimand(f"{name} --help"), re.MULTILINE)
+        assert examples, name
+        for line in examples:
+            assert estimand(line), line
+
+
+def test_posterior(estimand):
+    found = estimand.json("posterior - --family bernoulli --prior 'p=Beta(2, 2)'", "won\nyes\nyes\nno\nyes\n")
+    assert found["params"]["p"] == approx(5 / 8)
+    assert found["intervals"]["p"] == approx(stats.beta(5, 3).interval(0.95))
+
+
+def test_density(estimand):
+    found = estimand.json("density - --bandwidth 0.5 --between -inf 2", "1 2 4")
+    assert next(iter(found["estimates"].values()))["value"] == approx(stats.norm.cdf([2, 0, -4]).mean())
+
+
+def test_study(estimand):
+    findings = estimand.json("study 'Normal(0, 1)' --n 5 --estimator mle")["findings"]
+    (variance,) = (finding for finding in findings if finding["quantity"] == "variance")
+    assert variance["bias"] == approx(-1 / 5, abs=4 * variance["bias_error"])
+
+
+def test_families(estimand):
+    assert {"Weibull", "Poisson", "Dirichlet"} <= {entry["family"] for entry in estimand.json("families")}
+    assert list(estimand.json("families GAMMA")["params"]) == ["shape", "rate"]
+
+
+def test_regress_then_predict(estimand):
+    import statsmodels.formula.api as smf
+
+    shop = pd.read_csv("examples/shop.csv", comment="#")
+    peer = smf.ols("spent ~ items + till", shop).fit()
+    found = estimand.json("regress examples/shop.csv 'spent ~ items + till' --save model.json")
+    assert found["coef"] == approx(peer.params.to_dict())
+    new = "Till;Items;note\nside;2,5;=1+1\nfront;;-4\n"
+    output = estimand("predict model.json -", new)
+    known = peer.get_prediction(pd.DataFrame({"till": ["side"], "items": [2.5]})).summary_frame().iloc[0]
+    predicted = frame(output)
+    assert predicted.iloc[0, 3:].tolist() == approx([known["mean"], known.obs_ci_lower, known.obs_ci_upper])
+    assert predicted.note.tolist() == ["'=1+1", "-4"]
+    assert np.isnan(predicted.predicted[1])
+    assert "line 2" in estimand.error("predict model.json -", "till,items\nback,1\n")
+
+
+def test_labels_that_look_like_numbers_stay_labels_in_new_rows(estimand):
+    estimand("regress - 'y ~ g' --save model.json", "g,y\nA,1\nA,2\nB,4\nB,6\nC,1\nC,3\n1,8\n1,10\n")
+    assert estimand.json("predict model.json -", "g\n1\n")["predicted"] == approx([9])
+
+
+def test_kriging_without_noise_passes_through_the_data(estimand):
+    Path("sites.csv").write_text("x,y,depth m\n0,0,1\n1,0,3\n0,1,2\n1,1,7\n2,1,4\n")
+    kernel = "'matern32(variance=4, lengthscale=1)'"
+    estimand(f"krige sites.csv 'depth m' --coords x,y --kernel {kernel} --noise-variance 0 --save model.json")
+    assert estimand.json("predict model.json sites.csv")["predicted"] == approx([1, 3, 2, 7, 4])
+
+
+def test_a_saved_winner_predicts_and_samples(estimand):
+    estimand("fit - --family normal --family uniform --family cauchy --save model.json", "x\n1.5\n2.1\n3.3\n5.5\n")
+    assert frame(estimand("predict model.json -", "x\n2.5\n")).iloc[0].tolist() == approx([2.5, 0.25, 0.25, 0.75])
+    draws = estimand("sample model.json --n 2000 --seed 1")
+    assert draws == estimand("sample model.json --n 2000 --seed 1")
+    assert stats.kstest(frame(draws).x, stats.uniform(1.5, 4).cdf).pvalue > 0.01
+
+
+def test_update_adds_each_row_once(estimand):
+    x = np.random.default_rng(0).normal(size=60).round(4)
+    text = ["x\n" + "".join(f"{value}\n" for value in part) for part in (x[:20], x[20:40], x[20:])]
+    Path("a.csv").write_text(text[0])
+    Path("copy.gz").write_bytes(gzip.compress(text[0].encode()))
+    assert estimand.json("update s.json a.csv --family normal")["n"] == 20
+    assert estimand.json("update s.json copy.gz -", text[1])["n"] == 40
+    assert "added before" in estimand.stderr
+    grown = estimand.json("update s.json -", text[2])
+    assert "first 20 rows" in estimand.stderr
+    assert grown["params"] == approx({"mean": x.mean(), "sd": x.std()})
+    assert estimand.json("update s.json a.csv --again")["n"] == 80
+
+
+def test_a_refused_update_changes_nothing(estimand):
+    Path("good.csv").write_text("x\n4\n9\n")
+    estimand("update s.json - --family gamma", "x\n1\n2\n7\n")
+    before = Path("s.json").read_bytes()
+    assert "line 3" in estimand.error("update s.json good.csv -", "x\n1\n-2\n")
+    assert "holds a stream for Gamma" in estimand.error("update s.json good.csv --family normal")
+    assert Path("s.json").read_bytes() == before
+
+
+def test_pictures_and_reports(estimand):
+    estimand("fit examples/portpirie.csv --family gumbel --plot fit.png --report fit.html")
+    assert Path("fit.png").read_bytes().startswith(b"\x89PNG")
+    assert "Gumbel" in Path("fit.html").read_text(encoding="utf-8")
+
+
+def test_a_formulas_columns_are_found():
+    uses = check_formula("log(`a b`) ~ C(g, Sum) + bs(x, df=3):Q('odd name') + I(z**2 > 1) + offset(np.log(t))")
+    assert (set(uses.columns), uses.categories) == ({"a b", "g", "x", "odd name", "z", "t"}, {"g"})
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "open('made', 'w')",
+        "np.save('made', x)",
+        "I(x.tofile('made'))",
+        "I(x.__class__)",
+        "I([v for v in x])",
+        "I((lambda: 1)())",
+        "C(x, print)",
+        "scale(x, center='\"')",
+        "I(x + 9**9**9)",
+        "I('a' * 3)",
+    ],
+)
+def test_formulas_may_use_only_the_listed_functions(estimand, term):
+    with pytest.raises(ValueError, match="cannot hold"):
+        check_formula(f"y ~ {term}")
+
+
+def test_the_command_checks_its_formulas(estimand):
+    assert "cannot hold" in estimand.error("regress examples/faithful.csv \"waiting ~ open('made', 'w')\"")
+    assert not Path("made").exists()

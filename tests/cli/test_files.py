@@ -1,0 +1,193 @@
+import datetime
+import gzip
+import io
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from estimand.data.files import source
+from estimand.data.files.source import FileError, Options
+from estimand.data.files.table import FileTable
+
+WEIGHTS = [1234.5, -3.25, 87.0]
+CLEAN = "name,weight\na,1234.5\nb,-3.25\nc,87\n"
+
+
+@pytest.fixture
+def table(tmp_path):
+    def read(contents, wanted=(), **options):
+        path = tmp_path / "a [copy].dat"
+        path.write_bytes(contents if isinstance(contents, bytes) else contents.encode())
+        return FileTable(str(path), Options(**options), wanted)
+
+    return read
+
+
+def workbook(**sheets):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+SPELLINGS = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "windows": b"\xef\xbb\xbf" + CLEAN.replace("\n", "\r\n").encode(),
+    "mixed line ends": "name,weight\r\na,1234.5\nb,-3.25\rc,87",
+    "utf-16": CLEAN.encode("utf-16"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "decimal commas": "name;weight\na;1234,5\nb;-3,25\nc;87\n",
+    "decimal commas everywhere": "size;weight\n1,5;1234,5\n2,5;-3,25\n3,5;87,0\n",
+    "decimal commas in one column": "weight\n1234,5\n-3,25\n87\n",
+    "thousands points": "name;weight\na;1.234,5\nb;-3,25\nc;87\n",
+    "thousands commas": 'name,weight\na,"1,234.5"\nb,-3.25\nc,87\n',
+    "thousands spaces": "name;weight\na;1\u202f234,5\nb;\u22123,25\nc;87\n".encode("utf-8-sig"),
+    "accounts": 'name,weight\na,"$1,234.50"\nb,($3.25)\nc,$87.00\n',
+    "full width": "name,weight\na,\uff11\uff12\uff13\uff14.5\nb,3.25-\nc,87\n".encode("utf-8-sig"),
+    "title": "Weights, by name\n\n" + CLEAN,
+    "padded title": "Weights,\n,\n" + CLEAN,
+    "details": "Year,2024\nSite,North\n\n" + CLEAN,
+    "comments": "# one, two, three\n# four\n" + CLEAN,
+    "header in a comment": "# name,weight\na,1234.5\nb,-3.25\nc,87\n",
+    "footnote": CLEAN + "\nSource: the scales\n",
+    "empty rows": "name,weight\n\na,1234.5\n,\n  \nb,-3.25\nc,87\n,\n",
+    "stray spaces": " Name , WEIGHT \n a , 1234.5 \n b , -3.25\n c ,87 \n",
+    "line break in a cell": 'name,weight\n"a\nand z",1234.5\nb,-3.25\n5" nail,87\n',
+    "json lines": '{"weight": 1234.5}\n\n{"weight": "-3.25", "name": "b"}\n{"weight": 87}\n',
+    "json columns": '{"weight": [1234.5, -3.25, 87]}',
+    "parquet": pd.DataFrame({"weight": np.float32(WEIGHTS)}).to_parquet(),
+    "workbook": workbook(About=[["Read me"]], Data=[["Title"], [], [None, "Weight"], *([None, w] for w in WEIGHTS)]),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_table_reads_the_same_however_it_is_saved(table, spelling):
+    assert table(SPELLINGS[spelling], ["weight"]).column("weight").values.tolist() == WEIGHTS
+
+
+@pytest.mark.parametrize("text", ["1234.5\n-3.25\n87", "1234.5, -3.25, 87\n", "1234,5 -3,25 87", "[1234.5, -3.25, 87]"])
+def test_a_bare_list_keeps_its_first_number(table, text):
+    assert table(text).column(None).values.tolist() == WEIGHTS
+
+
+@pytest.mark.parametrize(
+    ("encoding", "city", "name", "cities"),
+    [("big5", "城市", "等待時間", ["台北", "高雄", "台中"]), ("gbk", "城市", "等待时间", ["北京", "上海", "广州"])],
+)
+def test_chinese_encodings(table, encoding, city, name, cities):
+    text = f"{city},{name}\n" + "".join(f"{c},{w}\n" for c, w in zip(cities, WEIGHTS, strict=True))
+    found = table(text.encode(encoding))
+    assert found.column(name).values.tolist() == WEIGHTS
+    assert found.column(city).values.tolist() == cities
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN + "Total,1318.25\n", "line 5 looks like a total row"),
+        ("weight\n1\n2\n3\n4\n10\n", "line 6 looks like a total row, since its weight is the sum"),
+        (CLEAN + "d,12 kg\n", "line 5: weight is '12 kg', a number with text"),
+        ("weight\n12 kg\n3 kg\n", "line 2: weight is '12 kg'"),
+        ("weight\nabout 3\n1\n2\n5\n", "line 2: weight is 'about 3'"),
+        ('name,weight\n"a\nb",1\n\n\nc,#DIV/0!\nd,3\n', "line 6: weight is '#DIV/0!'"),
+        ('name,weight\na,"1,234"\nb,12\n', "line 2: weight is '1,234', which could be 1234 or 1.234"),
+        ("name;weight\na;1.234\nb;2.500\n", "line 2: weight is '1.234', which could be"),
+        ("weight\n1.200\n980\n", "line 2: weight is '1.200', which could be"),
+        ("name;weight\na;1.5\nb;2,5\n", "line 3: weight is '2,5', whose decimal mark"),
+        ("weight\n5%\n0.3\n", "line 3: weight is '0.3', without the %"),
+        ("weight\n1_0\n2\n3\n", "line 2: weight is '1_0'"),
+        ("weight\n<0.5\n2\n3\n", "line 2: weight is '<0.5', a limit"),
+        (CLEAN + "d,1,5\n", "line 5 has more cells"),
+        (CLEAN + "d,1\n" * 300 + "\ne,1,2,3,4\n", "line 306 has more cells"),
+        (CLEAN + '"d,4\ne,5\n', "line 5 has a quotation mark"),
+        (CLEAN + CLEAN, "line 5: weight is 'weight', which repeats the header"),
+        ("weight\n2024-01-05\n2024-01-06\n", "dates are not numbers"),
+        ("weight\n7:30\n25:10\n", "line 3: weight is '25:10', which is not a time of day"),
+        ('{"weight": 1}\n\n{"weight": "x"}\n{"weight": 2}\n', "line 3: weight is 'x'"),
+        ('{"weight": 1}\n{"weight": 2\n{"weight": 3}\n', "line 2 is not valid JSON"),
+        (workbook(Data=[[], ["weight"], [1], ["x"], [2]]), "row 4: weight is 'x'"),
+        ("weight,Weight,weight\n1,2,3\n", "columns 1 and 3 are both named"),
+        ("name,wieght\na,1\n", "did you mean 'wieght'"),
+        ("name,weight\n", "no rows"),
+        ("\n \n", "empty"),
+        (gzip.compress(CLEAN.encode())[:-6], "damaged"),
+        (bytes(range(256)) * 9, "not text"),
+        (b"PK\x03\x04 and no more", "workbook"),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
+)
+def test_what_is_in_doubt_is_refused_with_its_place(table, text, message):
+    with pytest.raises(FileError, match=message):
+        table(text, ["weight"]).column("weight")
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "values"),
+    [
+        ('w\n"1,234"\n12\n', {"decimal": "."}, [1234, 12]),
+        ('w\n"1,234"\n12\n', {"decimal": ","}, [1.234, 12]),
+        ('v,w\n0.5,"1,234"\n1,12\n', {}, [1234, 12]),
+        ("v;w\n0,5;1.234\n1;12\n", {}, [1234, 12]),
+        ("w\n1\n-999.0\nlost\nN/A\n", {"missing": ("-999", "Lost")}, [1, np.nan, np.nan, np.nan]),
+        ("v,w\n,kg\na,1\nb,2\nTotal,3\n", {"drop_lines": (range(2, 3), range(5, 6))}, [1, 2]),
+        ("v,w\nShell,1\nTotal,3\n", {"keep_totals": True}, [1, 3]),
+        ("# v w\n  1   2\n10 20\n", {"separator": " "}, [2, 20]),
+        ("w\nw\n1\n2\n", {"header": 2}, [1, 2]),
+        ("w\n19:42\n7:30 PM\n12:05:24 am\n24:00\n", {}, [19.7, 19.5, 0.09, 0]),
+        (workbook(Data=[["w"], [datetime.time(19, 42)]]), {}, [19.7]),
+        ("w\nTRUE\nno\n", {}, [1, 0]),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_options_and_clues_settle_a_doubt(table, text, options, values):
+    np.testing.assert_allclose(table(text, **options).column("w").values, values, rtol=1e-14)
+
+
+def test_whatever_is_skipped_is_reported(table):
+    found = table("A title\n\nv,w,z\n1,2,3\n4\n5,6,7\nSource: scales\n")
+    assert [note.split(",")[0].split(";")[0] for note in found.notes] == [
+        "Skipped line 1",
+        "Skipped the text below the table",
+        "Line 5 ends early",
+    ]
+
+
+def test_numbers_can_be_names(table):
+    assert table("country,2020,2021\na,1,2\nb,3,4\n", ["2021"]).column("2021").values.tolist() == [2, 4]
+    assert table(pd.Series([1.5, 2.5]).to_csv()).column("0").values.tolist() == [1.5, 2.5]
+
+
+def test_names_stay_text_in_queries(table):
+    name = 'x"; select 1 as "y'
+    assert table(pd.DataFrame({name: [1.5]}).to_parquet()).column(name).values.tolist() == [1.5]
+
+
+def test_labels_are_the_same_however_accents_are_stored(table):
+    found = table("city\nZ\u00fcrich\n Zu\u0308rich\nn/a\n".encode("utf-8-sig")).labels("city")
+    assert found.values.tolist() == ["Z\u00fcrich", "Z\u00fcrich", None]
+
+
+def test_limits(table, monkeypatch):
+    with pytest.raises(FileError, match="line 2 is longer than 2 MiB"):
+        table("w\n" + "1" * 3_000_000 + "\n2\n")
+    with pytest.raises(FileError, match="17,000 columns"):
+        table("a," * 16_999 + "a\n" + "1," * 16_999 + "1\n", separator=",", header=1)
+    far = io.BytesIO()
+    with zipfile.ZipFile(far, "w") as archive:
+        archive.writestr("xl/worksheets/sheet1.xml", '<worksheet><dimension ref="A1:XFD1048576"/>')
+    with pytest.raises(FileError, match="XFD1048576"):
+        table(far.getvalue())
+    monkeypatch.setattr(source, "MOST_WORKBOOK_BYTES", 1000)
+    with pytest.raises(FileError, match="unpacks"):
+        table(SPELLINGS["workbook"])
+    monkeypatch.setattr(source, "MOST_BYTES", 1000)
+    with pytest.raises(FileError, match="holds over"):
+        table(gzip.compress(b"1\n" * 1000))
