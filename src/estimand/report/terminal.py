@@ -60,7 +60,7 @@ def _edges(x: Array, weights: Array, rounding: float) -> Array:
     stride = len(x) // _MOST_SORTED + 1
     lower, upper = np.quantile(x[::stride], [0.1, 0.9], weights=weights[::stride], method="inverted_cdf")
     spread = upper - lower or np.ptp(x) or rounding or abs(lower) or 1.0
-    low, high = max(x.min(), lower - spread), min(x.max(), upper + spread)
+    low, high = x[x >= lower - spread].min(), x[x <= upper + spread].max()
     step = _round_step((high - low or spread) / min(_MOST_BINS, 4 + 2 * math.log2(len(x))))
     if rounding:
         step = rounding * math.ceil(step / rounding - 1e-9)

@@ -115,7 +115,7 @@ def workbook_text(contents: bytes, wanted: str | None, columns: Collection[str])
     try:
         if contents.startswith(ZIP):
             _check_unpacked_size(contents)
-        book = CalamineWorkbook.from_filelike(io.BytesIO(contents))
+        book = CalamineWorkbook.from_filelike(io.BytesIO(contents), load_merged_cells=False)
         names = [sheet.name for sheet in book.sheets_metadata if wanted or sheet.visible == SheetVisibleEnum.Visible]
         chosen = [name for name in names if wanted is None or name.strip().casefold() == wanted.strip().casefold()]
         if not chosen:

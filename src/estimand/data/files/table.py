@@ -210,7 +210,10 @@ class FileTable:
         if row < 0:
             row, text = self._first(index, f"contains(cell, '.') and {doubtful}")
             # A program that writes 1.200 for 1.2 would not write 980 for 980.000.
-            padded = self._first(index, "cell like '%.__0'")[0] >= 0 and self._first(index, "cell ~ '-?[1-9][0-9]*'")[1]
+            padded = (
+                self._first(index, "cell like '%.__0'")[0] >= 0
+                and self._first(index, "regexp_full_match(cell, '-?[1-9][0-9]*')")[1]
+            )
             if row < 0 or not (
                 self._cells.separator == ";"
                 or (padded and (self._cells.separator not in (",", None) or len(self.names) == 1))
@@ -235,7 +238,10 @@ class FileTable:
 
         with_point = cell if decimal == "." else f"replace(replace({cell}, '.', '!'), ',', '.')"
         values = self._converted(index, f"try_cast(replace({with_point}, '_', '!') as double)", convert, "a number")
-        if "%" in signs and (bare := self._first(index, "cell ~ '[^%\uff05]*[1-9][^%\uff05]*'"))[0] >= 0:
+        if (
+            "%" in signs
+            and (bare := self._first(index, "regexp_full_match(cell, '[0-9.,+ -]*[1-9][0-9.,]* *')"))[0] >= 0
+        ):
             self._refuse(index, *bare, "without the % that other cells have; write them alike")
         if signs:
             self._note(f"Read {self.names[index]} without its {signs.pop()} signs.")
