@@ -117,7 +117,7 @@ def observations(
     if column.kind == "clock" and period not in (None, 0, 12, 24):
         raise ValueError(f"{column.name} holds times of day, so its period is 24, not {period:g}")
     period = 24.0 if column.kind == "clock" and period is None else period or None
-    title = "The data" if table.names == ["1"] else column.name
+    title = "value" if table.names == ["1"] else column.name
     return Observations(title, column.values, options, period)
 
 

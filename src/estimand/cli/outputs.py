@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
+
 from estimand.cli.command import reworded
 from estimand.cli.inputs import option, with_lines
 from estimand.cli.records import plain
 from estimand.data.files.table import FileTable
 from estimand.inference.result import Part
-from estimand.report.text import as_text
+from estimand.report.text import as_text, printable
 
 Json = Annotated[bool, option(None, "Print JSON.", "--json")]
 _PICTURES = (".png", ".svg", ".pdf")
@@ -62,7 +64,7 @@ class Output:
         if self.plot and self.plot.suffix.lower() not in _PICTURES:
             raise ValueError(f"--plot needs a name that ends in {', '.join(_PICTURES)}, not {self.plot}")
 
-    def _write_files(self, shown: Shown) -> None:
+    def _write_files(self, shown: Shown, column: str | None) -> None:
         if self.save:
             (shown.result if shown.saved is None else shown.saved).save(self.save)
         if self.plot or self.report:
@@ -71,9 +73,14 @@ class Output:
             matplotlib.use("agg")
         if self.plot:
             drawn = shown.result.plot()
-            getattr(drawn, "flat", [drawn])[0].figure.savefig(self.plot, dpi=150)
+            ax = np.ravel(drawn)[0]
+            if column and ax.get_xlabel().partition(" (")[0] == "value":
+                ax.set_xlabel(printable(column) + ax.get_xlabel().removeprefix("value"), parse_math=False)
+            ax.figure.savefig(self.plot, dpi=150)
         if self.report:
-            shown.result.report(self.report)
+            from estimand.report.page import write_report
+
+            write_report(shown.result, self.report, column)
 
     def show(self, shown: Shown, table: FileTable | None = None, column: str | None = None) -> None:
         def worded(part: Any) -> Any:
@@ -86,7 +93,7 @@ class Output:
             record = {**shown.record(), **shown.extras}
             record |= {key: worded(record[key]) for key in ("skipped", "failed", "verdict") if key in record}
             context = {"column": column, "file_notes": notes if table else None, "python": shown.python}
-            self._write_files(shown)
+            self._write_files(shown, column)
             print_json(record | {key: value for key, value in context.items() if value is not None})
             return
         blocks = [
@@ -96,5 +103,5 @@ class Output:
             as_text(list(map(worded, shown.closing))),
             shown.python and f"In Python, after `import estimand as es`:\n{shown.python}",
         ]
-        self._write_files(shown)
+        self._write_files(shown, column)
         print("\n\n".join(filter(None, blocks)))

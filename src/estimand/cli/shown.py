@@ -22,6 +22,7 @@ from estimand.inference.result import Estimate, Heading, Line, Part, Table
 from estimand.report import terminal
 
 _LONGEST_PYTHON = 4000
+_MOST_GROUPS = 100
 
 
 @dataclass(frozen=True)
@@ -171,7 +172,7 @@ def shown_groups(groups: Any, questions: Questions, table: Path | None, record: 
         return {"groups": listed, "failed": groups.failed, "n_missing": groups.n_missing}
 
     closing: list[Part] = [Heading("Estimates"), Table(["group", "", "estimate", "95% low", "95% high"], rows)]
-    return Shown(groups, groups._parts, group_records, closing=closing if rows else [])
+    return Shown(groups, lambda: groups._parts(_MOST_GROUPS), group_records, closing=closing if rows else [])
 
 
 def shown_posterior(found: Any, questions: Questions, seen: Observations | None = None) -> Shown:
