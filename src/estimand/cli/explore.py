@@ -1,10 +1,12 @@
 """The commands that need no data: study and families."""
 
+import pkgutil
 from typing import Annotated, Any
 
 from typer import Argument
 
 import estimand as es
+import estimand.families
 from estimand.cli import models
 from estimand.cli.inputs import option
 from estimand.cli.outputs import Json, Output, Shown, print_json
@@ -61,6 +63,13 @@ def _described(family: Any) -> dict[str, Any]:
     }
 
 
+def _public_families() -> list[Any]:
+    """Found where they are written, since importing every public name takes seconds."""
+    places = pkgutil.walk_packages(estimand.families.__path__, "estimand.families.")
+    found = {name: kind for place in places for name, kind in vars(pkgutil.resolve_name(place.name)).items()}
+    return [kind for name in es.__all__ if models.is_family(kind := found.get(name)) and kind._standard.constraints]  # type: ignore[union-attr]
+
+
 def families(
     name: Annotated[str | None, Argument(metavar="[FAMILY]", help="Describe this one.")] = None, as_json: Json = False
 ) -> None:
@@ -78,8 +87,7 @@ def families(
         parts += [f"Or spell it with {', '.join(names)}." for names in found["other_spellings"]]
         parts += [f"Given and never estimated: {', '.join(found['settings'])}."] if found["settings"] else []
         return print_json(found) if as_json else print(as_text(parts))
-    public = (getattr(es, own) for own in es.__all__ if own[0].isupper())
-    listed = [_described(family) for family in public if models.is_family(family) and family._standard.constraints]
+    listed = list(map(_described, _public_families()))
     if as_json:
         return print_json(listed)
     rows = [[own["family"], ", ".join([*own["params"], *own["settings"]]), own["about"]] for own in listed]
