@@ -15,6 +15,7 @@ from estimand.families.family import Family
 from estimand.inference.result import Heading, Part, Table
 from estimand.report.text import as_text
 
+_ALSO = "Also Mixture(Normal, k=2), ZeroInflated(Poisson), and the densities KDE, Histogram and KNN."
 _METHODS = ("mle", "unbiased", "moments")
 
 
@@ -67,7 +68,8 @@ def _public_families() -> list[Any]:
     """Found where they are written, since importing every public name takes seconds."""
     places = pkgutil.walk_packages(estimand.families.__path__, "estimand.families.")
     found = {name: kind for place in places for name, kind in vars(pkgutil.resolve_name(place.name)).items()}
-    return [kind for name in es.__all__ if models.is_family(kind := found.get(name)) and kind._standard.constraints]  # type: ignore[union-attr]
+    kinds = (found[name] for name in es.__all__ if models.is_family(found.get(name)))
+    return [kind for kind in kinds if kind._standard.constraints and not issubclass(kind, found["Tabulated"])]
 
 
 def families(
@@ -90,8 +92,13 @@ def families(
     listed = list(map(_described, _public_families()))
     if as_json:
         return print_json(listed)
-    rows = [[own["family"], ", ".join([*own["params"], *own["settings"]]), own["about"]] for own in listed]
+    rows = [
+        [own["family"], ", ".join([*own["params"], *own["settings"]]), own["about"].partition(". ")[0].rstrip(".")]
+        for own in listed
+    ]
     kernels = [
         own for own, kind in vars(es.kernels).items() if "_evaluate" in dir(kind) and own not in ("Basic", "Radial")
     ]
-    return print(as_text([Table(["family", "parameters", ""], rows), f"Kernels for krige: {', '.join(kernels)}."]))
+    return print(
+        as_text([Table(["family", "parameters", ""], rows), _ALSO, f"Kernels for krige: {', '.join(kernels)}."])
+    )

@@ -47,7 +47,11 @@ def peaks(dist: Any, period: float) -> list[float]:
         dips = [side[: np.argmax(np.r_[side, np.inf] > heights[top])].min() for side in (onwards, onwards[::-1])]
         return float(heights[top] - max(dips))
 
-    return [float(grid[top]) for top in tops[np.argsort(-heights[tops])] if rise(top) > _RIPPLE * heights.max()]
+    def refined(top: int) -> float:
+        near = grid[top] + np.linspace(-1, 1, 2001) * period / _MINUTES
+        return float(near[dist.pdf(near).argmax()] % period)
+
+    return [refined(top) for top in tops[np.argsort(-heights[tops])] if rise(top) > _RIPPLE * heights.max()]
 
 
 def _round_step(least: float) -> float:
@@ -69,11 +73,16 @@ def _edges(x: Array, weights: Array, rounding: float) -> Array:
     return np.r_[[-np.inf] * bool(x.min() < edges[0]), edges, [np.inf] * bool(x.max() >= edges[-1])]
 
 
+def _short(edge: float) -> str:
+    plain = f"{edge:.15g}"
+    return np.format_float_scientific(edge, trim="-") if plain.endswith("0" * 7) else plain
+
+
 def _bin_name(low: float, high: float, whole: bool) -> str:
     if math.isinf(low) or math.isinf(high):
-        return f"under {high:.15g}" if math.isinf(low) else f"{low:.15g} up"
-    last = high - 1 if whole else high
-    return f"{low:.15g}" if last == low else f"{low:.15g} to {last:.15g}"
+        return f"under {_short(high)}" if math.isinf(low) else f"{_short(low)} up"
+    last = high - 1 if whole and high - low < 1000 else high
+    return _short(low) if last == low else f"{_short(low)} to {_short(last)}"
 
 
 def histogram(
