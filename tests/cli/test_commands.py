@@ -105,6 +105,7 @@ def test_a_refused_update_changes_nothing(estimand):
     before = Path("s.json").read_bytes()
     assert "line 3" in estimand.error("update s.json good.csv -", "x\n1\n-2\n")
     assert "holds a stream for Gamma" in estimand.error("update s.json good.csv --family normal")
+    assert "came from x" in estimand.error("update s.json - --column y", "x,y\n1,2\n")
     assert Path("s.json").read_bytes() == before
 
 
@@ -142,3 +143,11 @@ def test_formulas_may_use_only_the_listed_functions(estimand, term):
 def test_the_command_checks_its_formulas(estimand):
     assert "cannot hold" in estimand.error("regress examples/faithful.csv \"waiting ~ open('made', 'w')\"")
     assert not Path("made").exists()
+
+
+def test_a_stream_of_grouped_posteriors(estimand):
+    estimand("update s.json - --column k --by g --family poisson --prior 'rate=Gamma(2, 1)'", "g,k\na,3\nb,0\n")
+    groups = estimand.json("update s.json - --column k --by g", "g,k\na,4\n")["groups"]
+    assert [group["params"]["rate"] for group in groups] == approx([9 / 3, 2 / 2])
+    draws = estimand.json("sample s.json --group a --parameters --n 2000 --seed 0")["rate"]
+    assert stats.kstest(draws, stats.gamma(9, scale=1 / 3).cdf).pvalue > 0.01

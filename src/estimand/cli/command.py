@@ -25,9 +25,10 @@ _WORDING = {
     r"(Binomial needs a value for n), which .*": r"\1; give --trials",
     r"give the response once: .*": "the formula needs a response, as in 'y ~ x'",
     r"; give one, or estimate it by es\.fit": "; write them in brackets",
+    r"in `by`": "in --by",
     r"; pass it in context=\{\.\.\.\}": "",
     r'\bprior="(\w+)"': r"--prior \1",
-    r"\b(weights|trials|offset|period|neighbours|exposure)=(?=[ ,;.]|$)": r"--\1",
+    r"\b(weights|trials|offset|period|neighbours|exposure|by)=(?=[ ,;.]|$)": r"--\1",
 }
 
 

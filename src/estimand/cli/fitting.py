@@ -28,10 +28,10 @@ Trials = Annotated[str | None, option("N|COLUMN", "The total for each Binomial c
 GroupTable = Annotated[Path | None, option("FILE.csv", "With --by, write a row for each group.", "--table")]
 
 
-def check_table(table: Path | None, by: list[str] | None, *inputs: str) -> None:
+def _check_table(table: Path | None, by: list[str] | None, file: str) -> None:
     if table and not by:
         raise ValueError("--table needs --by")
-    check_target(table, "--table", *inputs)
+    check_target(table, "--table", file)
 
 
 def wants_labels(family: list[str]) -> bool:
@@ -96,7 +96,7 @@ def fit(
       estimand fit examples/shop.csv spent --family lognormal --by till
     """
     output.check(file)
-    check_table(table, by, file)
+    _check_table(table, by, file)
     if criterion.lower() not in ("bic", "aic", "aicc", "cv"):
         raise ValueError(f"--criterion takes bic, aic, aicc or cv, not {criterion!r}")
     criterion = criterion.lower()
@@ -162,7 +162,7 @@ def posterior(
       estimand posterior examples/portpirie.csv --family normal --prior jeffreys --between 4.5 inf
     """
     output.check(file)
-    check_table(table, by, file)
+    _check_table(table, by, file)
     named, joint = split_priors(prior or [])
     with reading.table(file, columns or ()) as source:
         exposures = source.numbers(exposure) if exposure else None

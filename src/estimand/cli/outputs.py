@@ -104,4 +104,5 @@ class Output:
             shown.python and f"In Python, after `import estimand as es`:\n{shown.python}",
         ]
         self._write_files(shown, column)
-        print("\n\n".join(filter(None, blocks)))
+        if any(blocks):
+            print("\n\n".join(filter(None, blocks)))

@@ -10,10 +10,11 @@ from typer import Argument
 import estimand as es
 from estimand.cli import models, records
 from estimand.cli.command import tell
-from estimand.cli.fitting import GroupTable, check_table, split_priors, wants_labels
+from estimand.cli.fitting import GroupTable, split_priors, wants_labels
 from estimand.cli.inputs import By, Hold, Observations, Reading, Recording, option
 from estimand.cli.outputs import Output, Shown, check_target
 from estimand.cli.shown import Questions, shown_fit, shown_groups, shown_posterior
+from estimand.data.files.cells import name_key
 from estimand.data.files.table import FileTable
 from estimand.errors import DataError, EstimationError
 from estimand.inference.result import count
@@ -22,44 +23,59 @@ from estimand.inference.result import count
 _TELLING_ROWS = 10
 
 
-def _rows_seen(table: FileTable, name: str, sources: list[str], is_piped: bool) -> tuple[int, str]:
-    """How many of the table's first rows the stream has had, and the table's own entry for `sources`."""
-    lengths = {int(source.partition(":")[0]) for source in sources} | {len(table)}
-    entries = {length: f"{length}:{digest}" for length, digest in table.digests(lengths, name).items()}
-    known = [length for length, entry in entries.items() if entry in sources]
-    telling = [length for length in known if length >= _TELLING_ROWS or (length == len(table) and not is_piped)]
-    return max(telling, default=0), entries[len(table)]
+def _add(stream: Any, table: FileTable, seen: Observations, again: bool, is_piped: bool) -> list[str]:
+    """Add the rows that the stream has not had, and return notes. Each of its `sources` is "rows:digest:column"."""
+    column, earlier = name_key(seen.name), [source.split(":", 2) for source in stream.sources]
+    digests = table.digests({len(table), *(int(source[0]) for source in earlier if source[0].isdecimal())})
+    repeats = [length for length, digest in digests.items() if [str(length), digest, column] in earlier and not again]
+    known = max((n for n in repeats if n >= _TELLING_ROWS or (n == len(table) and not is_piped)), default=0)
+    notes = []
+    if earlier and earlier[-1][-1] != column:
+        notes.append(f"the column is {column}, but the stream's last rows came from {earlier[-1][-1]}")
+        if table.matches(earlier[-1][-1]) and not again:
+            raise ValueError(f"{notes[0]}; --again adds it anyway")
+    if known:
+        which = "its rows were" if known == len(table) else f"its first {count(known)} rows were"
+        notes.append(f"{which} added before, and are skipped; --again adds them anyway")
+        seen.options["weights"] = np.where(np.arange(len(table)) < known, 0.0, seen.options.get("weights", 1.0))
+    if known < len(table):
+        stream.update(seen.data, **seen.options)
+        stream.sources.append(f"{len(table)}:{digests[len(table)]}:{column}")
+    return notes
 
 
-def _stream(path: Path, saved: Any, model: Any, options: dict[str, Any]) -> Any:
+def _stream(path: Path, saved: Any, model: Any, seen: Observations, options: dict[str, Any]) -> Any:
     """A new stream, or the saved one if what the command line says of it is so."""
     options = {name: value for name, value in options.items() if value is not None}
+    if any(map(np.ndim, options.get("truncated", ()))):
+        raise ValueError("a stream is truncated at numbers, and not at a column")
     if saved is None:
-        return es.Online(model, **options)
-    state = saved.state()
+        if model is None and (seen.period or isinstance(seen.data, dict) or getattr(seen.data, "dtype", 0) == "O"):
+            raise ValueError("a stream of times, angles, labels or several columns needs --family")
+        if not isinstance(stream := es.Online(model, **options), es.Online):
+            raise ValueError("a stream of a mixture of several columns needs es.Online, in Python")
+        return stream
     if model is not None and model != saved.model:
         raise ValueError(f"{path} holds a stream for {saved.model or 'any family'}, not {model}; leave out --family")
     for name, value in options.items():
-        if not np.array_equal(value, (own := state.get("options", {}).get(name))):
+        if not np.array_equal(value, (own := saved.state()["options"][name])):
             raise ValueError(f"{path} was started with {name} {own}, which cannot change to {value}")
     return saved
 
 
 def _is_bayesian(stream: Any) -> bool:
-    return stream.model is not None and bool(stream.model._priors or stream.state().get("options", {}).get("prior"))
+    return stream.model is not None and bool(stream.model._priors or stream.state()["options"]["prior"])
 
 
 def result_so_far(stream: Any) -> Any:
     return stream.select() if stream.model is None else stream.posterior() if _is_bayesian(stream) else stream.fit()
 
 
-def _shown(stream: Any, seen: Observations | None, questions: Questions, table: Path | None) -> Shown:
+def _shown(stream: Any, questions: Questions, table: Path | None) -> Shown:
     found, is_bayesian = result_so_far(stream), _is_bayesian(stream)
-    # The last batch is not the stream's data, so there is none for a histogram.
-    seen = seen and seen._replace(data=None)
     if isinstance(found, Mapping):
         return shown_groups(found, questions, table, records.posterior_record if is_bayesian else records.best_record)
-    return shown_posterior(found, questions, seen) if is_bayesian else shown_fit(found, seen, questions)
+    return shown_posterior(found, questions) if is_bayesian else shown_fit(found, None, questions)
 
 
 def update(
@@ -90,52 +106,42 @@ def update(
     """
     files = files or []
     check_target(state, "the stream", *files)
-    output.check(str(state), *files)
-    check_table(table, by or (["saved"] if state.exists() else None), str(state), *files)
-    if output.save and output.save.resolve() == state.resolve():
-        raise ValueError("--save is for the fit, and needs a file other than the stream's")
+    check_target(table, "--table", str(state), *files)
+    output.check(*files)
+    if state.resolve() in [path.resolve() for path in (output.save, output.plot, output.report) if path]:
+        raise ValueError("--save, --plot and --report need files other than the stream's")
     if (hold or prior) and not family:
         raise ValueError("--hold and --prior need --family")
     if not files and not state.exists():
         raise ValueError(f"there is no stream {state} yet; name the files to start it with, or - for standard input")
+    if not files and (any((column, family, half_life, by, again)) or (recording, reading) != (Recording(), Reading())):
+        raise ValueError("those options describe rows to add; name their files, or - for standard input")
     stream = es.load(state) if state.exists() else None
-    if stream is not None and not hasattr(stream, "sources"):
-        raise ValueError(f"{state} is a saved result and not a stream; give a new name to start one")
+    if stream is not None and not isinstance(stream, es.Online):
+        raise ValueError(f"{state} is not a stream that takes files; give a new name to start one")
+    if table and not (by or (stream and stream.state()["keys"])):
+        raise ValueError("--table needs --by")
     named, joint = split_priors(prior or [])
-    seen, changed = None, False
+    notes, had = [], len(stream.sources) if stream else 0
     for file in files:
         with reading.table(file, column or ()) as source:
             labels = wants_labels([family or ""]) or isinstance(getattr(stream, "model", None), es.Categorical)
             seen = recording.read(source, column, labels, by=by)
-            if any(map(np.ndim, seen.options.get("truncated", ()))):
-                raise ValueError("a stream is truncated at numbers, and not at a column")
-            text = family or ("VonMises" if seen.period and stream is None else None)
+            model = models.model(family, hold or [], named, seen.period) if family else None
             options = {name: seen.options.pop(name, None) for name in ("truncated", "resolution")}
-            model = text and models.model(text, hold or [], named, seen.period)
-            stream = _stream(state, stream, model, options | {"half_life": half_life, "prior": joint})
-            known, entry = _rows_seen(source, seen.name, [] if again else stream.sources, file == "-")
-            for note in source.notes:
-                tell(f"{file}: {note}")
-            if known:
-                which = "its rows were" if known == len(source) else f"its first {count(known)} rows were"
-                tell(f"{file}: {which} added before, and are skipped; --again adds them anyway")
-                weights = seen.options.get("weights", np.ones(len(source)))
-                seen.options["weights"] = np.where(np.arange(len(source)) < known, 0.0, weights)
-            if known < len(source):
-                stream.update(seen.data, **seen.options)
-                stream.sources.append(entry)
-                changed = True
-    if not files:
-        model = family and models.model(family, hold or [], named, recording.period)
-        _stream(state, stream, model, {"half_life": half_life, "prior": joint})
-    if changed:
+            stream = _stream(state, stream, model, seen, options | {"half_life": half_life, "prior": joint})
+            own = _add(stream, source, seen, again, is_piped=file == "-")
+            notes += [f"{'standard input' if file == '-' else file}: {note}" for note in (*source.notes, *own)]
+    assert stream is not None
+    if changed := len(stream.sources) > had:
         stream.save(state)
+    for note in notes:
+        tell(note)
     try:
-        shown = _shown(stream, seen, questions, table)
+        shown = _shown(stream, questions, table)
     except (DataError, EstimationError) as error:
         if not changed:
             raise
         tell(f"the rows are added, but there is no fit yet: {error}")
-        shown = Shown(stream, list, lambda: {"n": stream.n})
-        output = Output(output.as_json)
+        shown, output = Shown(stream, list, lambda: {"n": stream.n}), Output(output.as_json)
     output.show(shown)

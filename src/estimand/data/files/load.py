@@ -76,14 +76,14 @@ class Cells:
         line = next(itertools.islice(lines, row, None), None)
         return f"record {row + 1}" if line is None else f"{self._word} {line}"
 
-    def digests(self, lengths: Collection[int], salt: str) -> dict[int, str]:
+    def digests(self, lengths: Collection[int]) -> dict[int, str]:
         """Of the first so many rows. They are the same for the same rows, however the file is named or packed."""
         row = ", ".join(f"c{column}" for column in range(len(self.names)))
         # Of each row's MD5, the first 60 bits.
         codes = self.query(f"select ('0x' || md5(concat_ws(chr(31), {row}))[:15])::bigint as code from cells")
         rows, running, found, done = (
             codes.fetchnumpy()["code"].astype("<i8"),
-            hashlib.sha256(salt.lower().encode()),
+            hashlib.sha256(),
             {},
             0,
         )

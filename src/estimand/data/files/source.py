@@ -115,13 +115,14 @@ def workbook_text(contents: bytes, wanted: str | None, columns: Collection[str])
     try:
         if contents.startswith(ZIP):
             _check_unpacked_size(contents)
-        book = CalamineWorkbook.from_filelike(io.BytesIO(contents), load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(contents))
         names = [sheet.name for sheet in book.sheets_metadata if wanted or sheet.visible == SheetVisibleEnum.Visible]
         chosen = [name for name in names if wanted is None or name.strip().casefold() == wanted.strip().casefold()]
         if not chosen:
             raise FileError(f"there is no sheet {wanted!r}; the sheets are {', '.join(names)}")
         keys, sheet = set(map(cells.name_key, columns)), None
-        for other in filter(lambda other: other.height, map(book.get_sheet_by_name, chosen)):
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in chosen)
+        for other in filter(lambda other: other.height, sheets):
             if keys <= {cells.name_key(_cell_text(cell)) for row in other.to_python(nrows=50) for cell in row}:
                 sheet = other
                 break
