@@ -143,3 +143,9 @@ def test_is_an_immutable_value(member):
         for bad in (np.nan, np.inf, allowed.low - 1):
             with pytest.raises(ValueError, match=name):
                 dist.replace(**{name: bad})
+
+
+@each([member for member in MEMBERS if member.discrete])
+def test_many_quantiles_of_counts(member):
+    q = np.linspace(0.0005, 0.9993, 400)
+    assert_array_equal(member.dist.quantile(q), member.scipy.ppf(q))

@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy import special
 
 from estimand.data.order import Points
 from estimand.data.statistics import MEAN, Centred, Statistic
@@ -29,7 +30,9 @@ class CountFamily(Family):
     support = counts
 
     def _rough_quantile(self, log_odds: Array) -> Array:
-        return self.mean + 0.5 * self.sd * np.clip(log_odds, -10, 10)
+        """Wilson and Hilferty's quantile of the Gamma with the same mean and variance."""
+        z, variation = special.ndtri_exp(-np.logaddexp(0.0, -log_odds)), self.sd / (self.mean + 0.5) / 3
+        return (self.mean + 0.5) * np.maximum(1 + variation * (z - variation), 0.0) ** 3 - 0.5
 
 
 class Poisson(CountFamily):
@@ -78,8 +81,10 @@ class Geometric(CountFamily):
         log_sf = (x + 1) * np.log1p(-self.p)
         return log1mexp(log_sf), log_sf
 
-    def _rough_quantile(self, log_odds: Array) -> Array:
-        return np.logaddexp(0, log_odds) / -np.log1p(-self.p) - 0.5
+    def _quantile(self, q: Array) -> Array:
+        # The slack forgives the rounding in a probability that came from `cdf`.
+        failures = (np.log1p(-q) * (1 - 1e-14) + 3e-16 * np.minimum(q / (1 - q), 1e13)) / np.log1p(-self.p)
+        return np.maximum(np.ceil(failures) - 1, 0.0)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return rng.geometric(self.p, size) - 1

@@ -83,7 +83,7 @@ class Family(Distribution):
         return numerical.rough_quantile(self, log_odds)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
-        return self.quantile(np.maximum(rng.random(size), 2.0**-54))
+        return self._map(self._quantile, np.maximum(rng.random(size), 2.0**-54))
 
     def _mean(self) -> Value:
         return numerical.expect(self, lambda member, x: x)

@@ -150,6 +150,9 @@ class HalfNormal(Family):
     def _quantile(self, q: Array) -> Array:
         return self.loc + self.scale * 2**0.5 * np.where(self.side > 0, special.erfinv(q), -special.erfcinv(q))
 
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return self.loc + self.side * self.scale * np.abs(rng.standard_normal(size))
+
     def _mean(self) -> Value:
         return self.loc + self.side * self.scale * np.sqrt(2 / np.pi)
 

@@ -189,6 +189,11 @@ def rough_quantile(dist: "Family", log_odds: Array) -> Array:
     return _by_member(dist, lambda member, t: table(member).rough_quantile(t), log_odds)
 
 
+def _forgiving(log_odds: Array) -> Array:
+    """Slightly lower, to forgive the rounding in a probability that came from `cdf`."""
+    return log_odds - 1e-14 * (1 + np.abs(log_odds)) - 3e-16 * np.exp(np.minimum(log_odds, 35.0))
+
+
 def invert(dist: "Family", log_odds: Array, guess: Array | None = None) -> Array:
     """The quantiles at which log(cdf / sf) is `log_odds`, which tells apart probabilities close to 0 or 1."""
     shape = np.broadcast_shapes(dist._batch_shape, np.shape(log_odds)) or (1,)
@@ -202,10 +207,14 @@ def invert(dist: "Family", log_odds: Array, guess: Array | None = None) -> Array
         return log_cdf - log_sf - target[which], np.exp(members._logpdf(x) - log_cdf - log_sf)
 
     def reached(x: Array, which: Array) -> Array:
-        # The slack forgives the rounding in a probability that came from `cdf`.
-        slack = 1e-14 * (1 + np.abs(target[which])) + 3e-16 * np.exp(np.minimum(target[which], 35.0))
-        return excess(x, which)[0] >= -slack
+        return np.subtract(*flat._member(target.shape, which)._log_tails(x)) >= _forgiving(target[which])
 
+    if dist.support.whole and not dist._batch_shape and target.size > 20:
+        # Many quantiles among few counts are looked up in a table of those counts.
+        ends = invert(dist, np.array([target.min(), target.max()]))
+        counts = np.arange(ends[0], ends[1]) if np.ptp(ends) < target.size else None
+        if counts is not None:
+            return ends[0] + np.searchsorted(np.subtract(*dist._log_tails(counts)), _forgiving(target)).reshape(shape)
     found = first_whole(reached, start, low, high) if dist.support.whole else solve_increasing(excess, start, low, high)
     return found.reshape(np.broadcast_shapes(dist._batch_shape, np.shape(log_odds)))
 

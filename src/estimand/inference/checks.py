@@ -9,8 +9,8 @@ from estimand.families.family import Family
 from estimand.inference.likelihood import Problem
 from estimand.numerics.types import Array, Value
 
-# Squares of values beyond this, or of spreads below its reciprocal, leave the range of floats.
-_LARGEST = 1e150
+# Derivatives hold cubes of the scale, which leave the range of floats beyond this and below its reciprocal.
+_LARGEST = 1e100
 
 
 def _known_bounds(model: Family, by_row: dict[str, Array]) -> tuple[Value, Value]:
@@ -76,8 +76,7 @@ def check_spread(problem: Problem) -> None:
 
 
 def check_magnitude(problem: Problem) -> None:
-    """Called when a fit has failed, in case that is the reason."""
     extent = problem.sample.extent
-    ends = [abs(end) for end in (extent.least_upper, extent.greatest_lower) if np.isfinite(end)]
-    if ends and (max(ends) > _LARGEST or 0 < max(ends) < 1 / _LARGEST):
-        raise DataError(f"values of size {max(ends):.3g} are beyond what floats can square; change their unit")
+    size = max(abs(extent.least_upper), abs(extent.greatest_lower))
+    if _LARGEST < size < np.inf or 0 < size < 1 / _LARGEST:
+        raise DataError(f"values of size {size:.3g} are too extreme to compute with; change their unit")

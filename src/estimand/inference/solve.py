@@ -70,12 +70,15 @@ class Solution:
                 if problem.irregular[name] == "kink" and not problem.summaries:
                     stderr = kink_stderr(self.peak, name, stderr)
                 cov[names.index(name), names.index(name)] = stderr**2
+        if not np.isfinite(cov).all():
+            raise EstimationError("the standard errors overflow, since the values span too many orders of magnitude")
         return cov
 
 
 def solve(problem: Problem, start: Family | None = None) -> Solution:
     """The regular maximum, or an error. Call it with floating-point warnings silenced."""
     check_support(problem)
+    check_magnitude(problem)
     check_spread(problem)
     if (solution := _by_formula(problem)) is not None:
         return solution
@@ -88,7 +91,6 @@ def solve(problem: Problem, start: Family | None = None) -> Solution:
     if (solution := limits.better_than(best, peaks)) is not None:
         return solution
     if not best.converged:
-        check_magnitude(problem)
         raise failure(best)
     return Solution.at(best)
 
