@@ -120,13 +120,14 @@ class StreamedMatrix(Matrix):
 
     def drawn(self, count: int, rng: np.random.Generator) -> Matrix:
         def is_usable(piece: Matrix) -> Array:
-            return (True if piece.weights is None else piece.weights > 0) & (keep(piece) if keep else True)
+            usable = np.ones(len(piece), bool) if piece.weights is None else piece.weights > 0
+            return usable & keep(piece) if keep else usable
 
         keep, total = self._keep, len(self._parts)
         usable = self.fold(lambda b: np.count_nonzero(b.frequencies), operator.add) if self._weighted else len(self)
         # Where most rows are of no use, their numbers would be too many to send, so each piece draws its own.
         rows = np.sort(rng.integers(total, size=count)) if usable == total > count else None
-        seed = rng.integers(1 << 62) if rows is None else 0
+        seed = int(rng.integers(1 << 62)) if rows is None else 0
 
         def pick(piece: Matrix, start: int) -> list[Matrix]:
             if rows is not None:

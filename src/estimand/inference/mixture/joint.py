@@ -241,7 +241,7 @@ def _check_spread(model: Any, matrix: Matrix, small: Matrix, centre: Array, scal
             f"a mixture of {model.k} components needs at least {model.k} distinct rows, but the data has {distinct}"
         )
     for column in np.flatnonzero(~(scale > 1e-14 * np.abs(centre))):
-        scale[column] = _sd_of(matrix, column)
+        scale[column] = _sd_of(matrix, int(column))
         if not scale[column] > 0 and hasattr(model.components[0], "mahalanobis") and not model.components[0]._priors:
             label = column_label(matrix.names, int(column))
             raise NoEstimateError(f"{label} is constant, so every component's covariance is singular; leave it out")
