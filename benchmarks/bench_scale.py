@@ -36,7 +36,7 @@ def _beside_sum(work, pattern, family):
     return race(
         f"{family.__name__}, {work}",
         lambda: es.fit(family(), es.scan(pattern)["latency"]),
-        {"DuckDB's sum": lambda: duckdb.sql(f"SELECT sum(latency) FROM '{pattern}'").fetchone()},
+        {"DuckDB's sum": lambda: duckdb.sql(f"SELECT sum(latency) FROM '{pattern}'").fetchall()},
         0.5,
     )
 

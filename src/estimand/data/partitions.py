@@ -14,6 +14,7 @@ import cloudpickle
 import dask
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
 
 from estimand.data.fold import as_task
 from estimand.data.parts import Parts
@@ -140,19 +141,20 @@ class Partitions:
 
     def _run(self, summarise: Callable[..., Any], merge: Callable[[T, T], T], starts: dict[int, int]) -> T:
         token, first, join = uuid.uuid4().hex, _Shipped(summarise), _Shipped(functools.partial(_merged, merge))
-        layer: dict[Any, Any] = {
-            (f"summarise-{token}", number): (first, start, *(keys[number] for keys in self._keys))
+        level = [
+            Task((f"summarise-{token}", number), first, start, *(TaskRef(keys[number]) for keys in self._keys))
             for number, start in starts.items()
-        }
-        level = list(layer)
+        ]
+        tasks = list(level)
         while len(level) > 1:
-            merges = {
-                (f"merge-{token}", len(level), index): (join, *level[index : index + _FAN_IN])
-                for index in range(0, len(level), _FAN_IN)
-            }
-            layer, level = layer | merges, list(merges)
+            level = [
+                Task((f"merge-{token}", len(level), at), join, *(task.ref() for task in level[at : at + _FAN_IN]))
+                for at in range(0, len(level), _FAN_IN)
+            ]
+            tasks += level
+        layer = {task.key: task for task in tasks}
         graph = HighLevelGraph.from_collections(token, layer, dependencies=self._graphs)
-        if isinstance(summary := dask.compute(Delayed(level[0], graph, layer=token))[0], DataError):
+        if isinstance(summary := dask.compute(Delayed(level[0].key, graph, layer=token))[0], DataError):
             raise summary
         return summary
 

@@ -1,0 +1,105 @@
+"""Lost workers, interrupts and threads."""
+
+import os
+import pickle
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import dask.array as da
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import estimand as es
+from estimand.data import fold, partitions
+from estimand.data.parts import Derived
+
+
+def test_only_summaries_travel(on_cluster, monkeypatch):
+    x = da.random.default_rng(0).weibull(1.5, 4_000_000, chunks=200_000)
+    sent, pack = [], partitions._Shipped.__reduce__
+    monkeypatch.setattr(partitions._Shipped, "__reduce__", lambda own: sent.append(len((r := pack(own))[1][1])) or r)
+    results, run = [], partitions.Partitions._run
+    monkeypatch.setattr(partitions.Partitions, "_run", lambda *given: results.append(run(*given)) or results[-1])
+    fit = es.fit(es.Weibull(), x)
+    assert fit.params["shape"] == pytest.approx(1.5, abs=4 * fit.stderr["shape"])
+    assert max(sent) < 100_000
+    assert sum(len(pickle.dumps(result)) for result in results) < 200_000
+
+
+def test_partitions_must_match(partitions_of_two_frames):
+    first, second = partitions_of_two_frames
+    with pytest.raises(es.DataError, match="same partitions"):
+        es.fit(es.Normal(), first, weights=second)
+
+
+@pytest.fixture
+def partitions_of_two_frames(frame):
+    import dask.dataframe as dd
+
+    return (dd.from_pandas(frame["life"][:100], npartitions=count) for count in (2, 3))
+
+
+def test_a_worker_may_die_in_the_middle_of_a_fit(on_cluster, tmp_path):
+    x = np.random.default_rng(0).weibull(1.5, 300_000)
+    calls = tmp_path / "calls"
+    calls.mkdir()
+
+    def read(block, block_id):
+        # The second pass over one partition ends the process that is making it.
+        if block_id == (7,):
+            (calls / f"{time.monotonic_ns()}-{os.getpid()}").touch()
+            if len(list(calls.iterdir())) == 2:
+                os._exit(1)
+        return block
+
+    held = on_cluster.persist(da.from_array(x, 25_000))
+    fit = es.fit(es.Weibull(), held.map_blocks(read, meta=x[:0]))
+    _, died, after = (path.name.split("-")[1] for path in sorted(calls.iterdir())[:3])
+    assert died != after
+    assert fit.params == pytest.approx(es.fit(es.Weibull(), x).params, rel=1e-10)
+
+
+def blas_threads():
+    return [library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"]
+
+
+def test_an_interrupt_stops_a_scan(tmp_path, monkeypatch):
+    monkeypatch.setattr(fold, "thread_count", lambda: 2)
+    for number in range(40):
+        pq.write_table(pa.table({"x": np.arange(1000.0)}), tmp_path / f"{number}.parquet")
+    seen, main = [], threading.main_thread().ident
+
+    def slowly(x):
+        seen.append(x)
+        if x is seen[min(4, len(seen) - 1)] and len(seen) > 4:
+            signal.pthread_kill(main, signal.SIGINT)
+        time.sleep(0.05)
+        return x
+
+    before, threads = blas_threads(), threading.active_count()
+    with pytest.raises(KeyboardInterrupt):
+        es.fit(es.Normal(), Derived(slowly, es.scan(tmp_path)["x"]))
+    assert len(seen) < 20
+    assert blas_threads() == before
+    assert threading.active_count() <= threads
+
+
+def test_fits_from_several_threads(frame, logs):
+    jobs = [
+        lambda: es.fit(es.Weibull(), logs["life"]).loglik,
+        lambda: es.fit(es.StudentT(), frame["x"][:500]).loglik,
+        lambda: es.fit(es.MultivariateNormal(), frame[["a", "b"]]).loglik,
+        lambda: es.fit(es.Mixture(es.Normal(), k=2), frame["a"][:500]).loglik,
+        lambda: es.regress("sold ~ x + age", frame[:40_000], es.Bernoulli()).loglik,
+        lambda: es.krige(X=frame[["a"]][:60], y=np.sin(frame["a"][:60]) + frame["x"][:60] / 9).loglik,
+    ]
+    alone = [job() for job in jobs]
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
+        before = blas_threads()
+        assert list(pool.map(lambda job: job(), jobs * 2)) == alone * 2
+        assert blas_threads() == before
