@@ -74,7 +74,9 @@ def bench_billion():
         for name in ("LogNormal", "Weibull"):
             seconds, n, peak = pool.submit(_fit_alone, name, pattern).result()
             assert n == 10**9
-            yield Row(f"{name}, 10^9 rows: peak memory", duration(seconds), "", f"{peak:.0f} MB", "1000 MB", peak < 1000)
+            yield Row(
+                f"{name}, 10^9 rows: peak memory", duration(seconds), "", f"{peak:.0f} MB", "1000 MB", peak < 1000
+            )
 
 
 def bench_cluster():

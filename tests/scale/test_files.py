@@ -45,7 +45,9 @@ def test_passes_are_few(fit, count, logs, passes):
 
 def test_memory_does_not_follow_the_size_of_a_row_group(tmp_path):
     rows = 6_000_000
-    pq.write_table(pa.table({"x": np.arange(rows) + 0.5}), tmp_path / "one.parquet", row_group_size=rows, use_dictionary=False)
+    pq.write_table(
+        pa.table({"x": np.arange(rows) + 0.5}), tmp_path / "one.parquet", row_group_size=rows, use_dictionary=False
+    )
     used, before = [], pa.total_allocated_bytes()
     column = es.scan(tmp_path)["x"]
     column = Derived(lambda x: used.append(pa.total_allocated_bytes() - before) or x, column)

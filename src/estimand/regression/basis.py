@@ -47,6 +47,7 @@ class Basis:
     # Whether products with the uncentred columns keep enough digits, and whether cross products can be single.
     near = True
     single = False
+    block_cells = _BLOCK_CELLS
     # Of the weighted cross product, on the rows from which the basis was chosen.
     inverse: Array
     inflation: float
@@ -133,7 +134,7 @@ class Basis:
         if self.small:
             return max(design.length, 1)
         if design.sparse is None or filled:
-            most = min(max(_BLOCK_CELLS // len(design.names), 512), BLOCK // 2)
+            most = min(max(self.block_cells // len(design.names), 512), BLOCK // 2)
         else:
             most = min(max(4 * _BLOCK_CELLS // max(design.n_dense, 1), 4096), BLOCK)
         if design.length * len(design.names) ** 2 < _WORTH_THREADS:

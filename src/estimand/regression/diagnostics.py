@@ -1,5 +1,6 @@
 """What needs the rows again after a fit: leverage, residuals, robust covariances and profile intervals."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -91,6 +92,23 @@ def _cluster_meat(solution: Solution, groups: Array) -> Array:
     return (sums.T @ sums).toarray() if is_sparse else sums.T @ sums
 
 
+def _meat(solution: Solution, kind: str) -> Array:
+    predictors = solution.predictors
+    factor = np.ones(len(solution.response.y)) if solution.response.frequency is None else solution.response.frequency
+    if kind in ("HC2", "HC3"):
+        if not isinstance(solution, GLMSolution):
+            raise ValueError(f"{kind} needs a hat matrix, which only exponential families have; use HC0 or HC1")
+        if (hat := leverage(solution)).max() > _ALL_LEVERAGE:
+            raise DataError(f"{kind} is undefined, since one row alone determines a coefficient; use HC1")
+        factor = factor / (1 - hat) ** (1 if kind == "HC2" else 2)
+
+    def summarise(span: slice) -> Array:
+        blocks, (_, *scores) = _per_observation(solution, span)
+        return predictors.outer(blocks, (scores[i] * scores[j] * factor[span] for i, j in pairs(len(blocks))))
+
+    return predictors.widest.fold(summarise, np.add)
+
+
 def robust_cov(solution: Solution, kind: str, groups: Array | None) -> Array:
     """The sandwich estimate, with the corrections of R's sandwich package."""
     n, predictors = solution.response.n, solution.predictors
@@ -104,21 +122,15 @@ def robust_cov(solution: Solution, kind: str, groups: Array | None) -> Array:
             raise DataError("clustered errors need at least two clusters")
         meat = _cluster_meat(solution, groups) * count / (count - 1)
     else:
-        factor = (
-            np.ones(len(solution.response.y)) if solution.response.frequency is None else solution.response.frequency
-        )
-        if kind in ("HC2", "HC3"):
-            if not isinstance(solution, GLMSolution):
-                raise ValueError(f"{kind} needs a hat matrix, which only exponential families have; use HC0 or HC1")
-            if (hat := leverage(solution)).max() > _ALL_LEVERAGE:
-                raise DataError(f"{kind} is undefined, since one row alone determines a coefficient; use HC1")
-            factor = factor / (1 - hat) ** (1 if kind == "HC2" else 2)
+        stream, blank = solution.response.stream, copy.copy(solution)
+        blank.predictors = blank.response = blank.joint = None  # type: ignore[assignment]
 
-        def summarise(span: slice) -> Array:
-            blocks, (_, *scores) = _per_observation(solution, span)
-            return predictors.outer(blocks, (scores[i] * scores[j] * factor[span] for i, j in pairs(len(blocks))))
+        def of_piece(own: Any, rows: Any) -> Array:
+            piece = copy.copy(blank)
+            piece.predictors, piece.response = own, rows
+            return _meat(piece, kind)
 
-        meat = predictors.widest.fold(summarise, np.add)
+        meat = _meat(solution, kind) if stream is None else stream.fold(predictors, of_piece, np.add)
     if kind == "HC1":
         meat = meat * (n - (groups is not None)) / (n - predictors.size)
     return solution.bread @ meat @ solution.bread

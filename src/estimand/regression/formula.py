@@ -251,6 +251,11 @@ class Reading:
             refuse_first(bad & ~self.missing, column, problem)
             self.missing |= unknown
 
+    @property
+    def labels(self) -> dict[str, Labels]:
+        """The categorical factors."""
+        return {name: factor.labels for name, factor in self._factors.items() if isinstance(factor, _Declared)}
+
     def learn(self, rows: Array | None = None) -> Design:
         """The design, with the levels that occur in `rows`: by default, those with nothing missing."""
         if rows is None and self.missing.any():

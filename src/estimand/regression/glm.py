@@ -188,12 +188,15 @@ def best_dispersion(family: type, deviance: float, rows: Response) -> float:
     rough = deviance / rows.n
     if family is not Gamma or rough < 1e-15:
         return rough
-    if (precision := rows.precision) is None:
+    if rows.precision is None:
         return float(1 / inverse_digamma_gap(np.float64(rough / 2)))
     from scipy.optimize import brentq
 
     def excess(ratio: float) -> float:
-        return rows.weight @ digamma_gap(precision / (ratio * rough)) / deviance - 0.5
+        def total(own: Any) -> float:
+            return own.weight @ digamma_gap(own.precision / (ratio * rough))
+
+        return rows.fold(total, np.add) / deviance - 0.5
 
     # The gap is between 1 / (2 a) and 1 / a.
     return rough * brentq(excess, 0.49, 1.01, xtol=1e-14)

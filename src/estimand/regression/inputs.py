@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.columns import check_weights, is_number, per_row, refuse_first, same_length
+from estimand.data.columns import check_weights, is_number, needs_memory, per_row, refuse_first, same_length
 from estimand.data.design import Design, from_columns, from_matrix
 from estimand.data.frames import Frame, Labels, as_labels, as_values, is_frame
 from estimand.errors import DataError
@@ -74,6 +74,10 @@ def _check_aligned(source: Any, *columns: Any) -> None:
             raise DataError("the pandas inputs have the same index in different orders; reindex them to match")
 
 
+class NoRowsError(DataError):
+    """No row can be used."""
+
+
 class NewRows(NamedTuple):
     designs: Sequence[Design]
     offset: Array | None
@@ -97,9 +101,22 @@ class Inputs:
     n_missing = 0
     fingerprints: Sequence[Array | None] = ()
     frame: Any = None
+    # Whether the rows read are a pilot or a piece of a stream, and not the caller's own.
+    streamed = False
 
     def __init__(self, intercept: bool, options: dict[str, Any]) -> None:
         self.intercept, self.options = intercept, options
+
+    def _formula(self, text: str, context: Mapping[str, Any] | None) -> "Formula":
+        from estimand.regression.formula import Formula
+
+        return Formula(text, context)
+
+    def _unknown_rows(self, design: Design) -> tuple[Array | None, Array | None]:
+        return _unknown_rows(design)
+
+    def _designs(self, readings: Sequence[Any], used: Array | None) -> list[Design]:
+        return [reading.learn(used) for reading in readings]
 
     def _second_source(self, source: Any, design: Design) -> Any:
         if source is not None and is_frame(source):
@@ -111,17 +128,15 @@ class Inputs:
     ) -> tuple[list[Design], Response]:
         readings, designs, missing, offset = [], [], None, None
         source = data if data is not None or type(X) is np.ndarray or not is_frame(X) else X
-        if text is not None or model.form.varying:
-            from estimand.regression.formula import Formula
         if text is None:
             designs = [from_matrix(X, self.intercept)]
             self.x_columns = Frame(X).names if type(designs[0].dense) is tuple and is_frame(X) else None
             self.width, self.length = len(designs[0].names) - self.intercept, len(designs[0])
             if self.length:
-                missing, fingerprint = _unknown_rows(designs[0])
+                missing, fingerprint = self._unknown_rows(designs[0])
                 self.fingerprints = [fingerprint]
         else:
-            self.formula = Formula(text, context)
+            self.formula = self._formula(text, context)
             readings = [self.formula.read(data)]
             if (readings[0].response is None) == (y is None):
                 raise TypeError("give the response once: left of the formula's ~, or as y=")
@@ -133,11 +148,11 @@ class Inputs:
             self.response_name = readings[0].response_name or "y"
         if source is not None:
             _check_aligned(source, y, *self.options.values())
-            self.frame = _snapshot(source)
+            self.frame = None if self.streamed else _snapshot(source)
             if isinstance(y, str):
                 self.response_name, y = y, Frame(source).values(y)
         if model.form.varying:
-            self.second_formulas = [Formula(model.family._given[name], context) for name in model.form.varying]
+            self.second_formulas = [self._formula(model.family._given[name], context) for name in model.form.varying]
             frame = source if readings else self._second_source(source, designs[0])
             readings += [formula.read(frame) for formula in self.second_formulas]
             if any(reading.offset is not None for reading in readings[text is not None :]):
@@ -152,11 +167,13 @@ class Inputs:
         for name, column in columns.items():
             missing = _either(missing, _unknown(column, name))
         response, used = self._response(model, y, columns, missing)
-        designs += [reading.learn(used) for reading in readings]
+        designs += self._designs(readings, used)
         if used is not None:
             self.rows = np.flatnonzero(used)
             designs, response = [design.take(self.rows) for design in designs], response.take(self.rows)
-        if used is not None or readings:
+        if self.streamed:
+            self.fingerprints = [None] * len(designs)
+        elif used is not None or readings:
             self.fingerprints = [None if is_small(design) else checksum(design) for design in designs]
         for design in designs:
             if not design.names:
@@ -193,7 +210,7 @@ class Inputs:
         used = None if unused is None else ~unused
         self.n_missing = 0 if missing is None else int(missing.sum())
         if not self.length or (used is not None and not used.any()):
-            raise DataError(
+            raise NoRowsError(
                 "there are no rows to fit" + (": each has a missing value or no weight" if self.length else "")
             )
         if labels is not None:
@@ -284,6 +301,8 @@ class Inputs:
 
     def groups(self, cluster: Any) -> Array:
         """Each fitted row's cluster, as a code."""
+        if self.streamed:
+            raise needs_memory("clustering the errors")
         if isinstance(cluster, str):
             if self.frame is None:
                 raise DataError(f"cluster={cluster!r} names a column, but the fit has no data frame; pass its values")

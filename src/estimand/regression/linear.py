@@ -1,5 +1,7 @@
 """Least squares, and the exact posterior of a linear model with Normal priors."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +10,13 @@ from scipy import linalg
 from estimand.data.design import Design
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.normal import Normal
+from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
 from estimand.regression.basis import Basis, choose
 from estimand.regression.glm import Exponential
 from estimand.regression.links import IDENTITY
 from estimand.regression.model import Model, Response
-from estimand.regression.objective import Predictors, add_parts
+from estimand.regression.objective import Objective, Predictors, add_parts
 from estimand.regression.priors import Penalty, Priors
 from estimand.regression.solution import GLMSolution
 
@@ -21,6 +24,8 @@ _KERNEL = Exponential(Normal, IDENTITY)
 # Values of sd whose posterior density is this far below the peak, in logarithms, are left out.
 _NEGLIGIBLE = 22.0
 _NODES = 64
+# A step from a pilot that gains only this share of the squares leaves nothing to refine.
+_PILOT_GAIN = 0.01
 
 
 def residual_df(response: Response, size: int) -> float:
@@ -48,17 +53,27 @@ def _misfit(basis: Basis, y: Array, weights: Array | None, point: Array) -> tupl
     return basis.fold(summarise, add_parts)
 
 
+def _streamed_sums(basis: Basis, response: Response, point: Array) -> tuple[float, Array, Array]:
+    """The same and the cross product, over all of a stream."""
+    loss, score, gram, _ = Objective(_KERNEL, Predictors((basis,)), response).totals(point, "expected")
+    return 2 * loss, score, gram
+
+
 def least_squares(model: Model, design: Design, response: Response) -> GLMSolution:
     y, weights = response.y if response.offset is None else response.y - response.offset, response.weight
     basis = choose(design, weights)
     point = basis.project(y, weights)
     for _ in range(3):
         # Refining on the residuals recovers the digits that the normal equations lose.
-        squares, score = _misfit(basis, y, weights, point)
+        if response.stream is None:
+            squares, score = _misfit(basis, y, weights, point)
+        else:
+            squares, score, gram = _streamed_sums(basis, response, point)
+            basis = basis.changed(inverse=invert(gram)[0])
         step = basis.inverse.dot(score)
         gain = step.dot(score)
         point = point + step
-        if gain <= 1e-6 * squares:
+        if gain <= (1e-6 if response.stream is None else _PILOT_GAIN) * squares:
             break
     if not squares < np.inf:
         raise DataError("the response is too large to square; change its units")
@@ -107,6 +122,10 @@ def ridge(model: Model, design: Design, response: Response, priors: Priors) -> G
     basis = choose(design, weights, shrunk=priors.shrunk(design))
     predictors, n, held = Predictors((basis,)), response.n, model.dispersion
     penalty, gram, point = Penalty(priors, predictors), basis.gram(weights), basis.project(y, weights)
+    misfit: Callable[[Array], tuple[float, Array]] = functools.partial(_misfit, basis, y, weights)
+    if response.stream is not None:
+        gram = _streamed_sums(basis, response, point)[2]
+        misfit = lambda at: _streamed_sums(basis, response, at)[:2]  # noqa: E731
     stiffness = -penalty(point)[2]
     rough = np.var(y) * (1.0 if response.precision is None else response.precision.mean())
     unit = float(np.sqrt(held or rough or y[0] ** 2 or 1.0))
@@ -116,8 +135,8 @@ def ridge(model: Model, design: Design, response: Response, priors: Priors) -> G
         except linalg.LinAlgError:
             raise NoEstimateError("the prior is too wide to settle the redundant columns; narrow it") from None
         shares = np.clip(shares, 0.0, 1.0)
-        point = point + axes @ (axes.T @ (_misfit(basis, y, weights, point)[1] / unit**2 + penalty(point)[1]))
-        squares, score = _misfit(basis, y, weights, point)
+        point = point + axes @ (axes.T @ (misfit(point)[1] / unit**2 + penalty(point)[1]))
+        squares, score = misfit(point)
         pulls = axes.T @ score / unit**2, axes.T @ penalty(point)[1]
         counted = n - (np.count_nonzero(shares > 1e-12) >= n)
         low, high = (0.0, 0.0) if held else (-12.0, 24.0)
@@ -138,7 +157,7 @@ def ridge(model: Model, design: Design, response: Response, priors: Priors) -> G
     apart = (means - mean[:, None]) * np.sqrt(chances)
     cov = axes @ (np.diag(variances @ chances) + apart @ apart.T) @ axes.T
     estimate = point + axes @ mean
-    variance, loss = float(np.exp(2 * np.log(sd) @ chances)), _misfit(basis, y, weights, estimate)[0] / 2
+    variance, loss = float(np.exp(2 * np.log(sd) @ chances)), misfit(estimate)[0] / 2
     solution = GLMSolution(model, _KERNEL, predictors, response, estimate, cov / variance, loss, variance)
     solution.posterior, solution.method = (
         Posterior(sd, log_weights, point, axes, means, variances),

@@ -1,8 +1,8 @@
 """Which of a family's parameters follow covariates, through which links, and which are held or constant."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from estimand.families.normal import LogNormal, Normal
 from estimand.families.symmetric import StudentT
 from estimand.numerics.types import Array, Value
 from estimand.regression.links import FOR_PROBABILITIES, IDENTITY, LOG, LOGIT, Link, link_named
+
+T = TypeVar("T")
 
 # The parameter that the main formula sets: the family's own, or else the first of these that it has.
 _OWN_CENTRE: dict[type, str] = {Poisson: "rate", Bernoulli: "p", Binomial: "p", Categorical: "probs"}
@@ -46,6 +48,18 @@ class Response(NamedTuple):
 
     def take(self, rows: Any) -> "Response":
         return Response(*[column if column is None else column[rows] for column in self])  # type: ignore[arg-type]
+
+    def logged(self) -> "Response":
+        return self._replace(y=np.log(self.y))
+
+    def fold(self, work: Callable[["Response"], T], merge: Callable[[T, T], T]) -> T:
+        """The fold over pieces that each fit in memory, of which these arrays are the only one."""
+        return work(self)
+
+    @property
+    def stream(self) -> Any:
+        """Where these rows are only a pilot, all the rows."""
+        return None
 
     @property
     def n(self) -> float:

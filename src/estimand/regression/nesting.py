@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from estimand.data.columns import needs_memory
 from estimand.families.counts import NegativeBinomial, Poisson
 from estimand.families.normal import Normal
 from estimand.families.symmetric import StudentT
@@ -47,6 +48,8 @@ def regression_lr_test(restricted: Any, full: Regression) -> Test:
         raise TypeError("a regression can be tested only against another regression")
     if any(fit.prior is not None or fit._robust for fit in (restricted, full)):
         raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits, without priors or robust errors")
+    if restricted._inputs.streamed or full._inputs.streamed:
+        raise needs_memory("checking that two regressions are nested")
     small, large = restricted._solution, full._solution
     if not _same_rows(small, large):
         raise ValueError(

@@ -129,9 +129,22 @@ class Objective:
         gradient = np.concatenate([block.sums(next(results)) for block in blocks])
         return loss, gradient, self.predictors.outer(blocks, results), 0.0
 
+    def fold(
+        self, summarise: Callable[["Objective", slice], T], merge: Callable[[Any, Any], Any], filled: bool = False
+    ) -> T:
+        """One pass. Each block comes with the objective that holds it, which for a stream is one piece's."""
+        if (stream := self.response.stream) is None:
+            return self.predictors.widest.fold(lambda span: summarise(self, span), merge, filled)
+        kernel, scale, unit = self.kernel, self.scale, self.unit
+        return stream.fold(
+            self.predictors,
+            lambda own, rows: Objective(kernel, own, rows, scale, None, unit).fold(summarise, merge, filled),
+            merge,
+        )
+
     def totals(self, point: Array, what: str, pearson: bool = False) -> tuple[Value, Array, Array, Value]:
         """The loss, score and information of all rows, unscaled and without the prior, and Pearson's statistic."""
-        return self.predictors.widest.fold(lambda span: self._summary(span, point, what, pearson), add_parts)
+        return self.fold(lambda own, span: own._summary(span, point, what, pearson), add_parts)
 
     def taylor(self, point: Array, totals: tuple[Value, Array, Array, Value]) -> Taylor:
         loss, gradient, information, _ = totals
@@ -147,29 +160,29 @@ class Objective:
         return self.taylor(point, self.totals(point, "expected"))
 
     def gradient(self, point: Array) -> Array:
-        def summarise(span: slice) -> Array:
-            blocks, scores, weights = self.rows(span, point, "score")
+        def summarise(own: Objective, span: slice) -> Array:
+            blocks, scores, weights = own.rows(span, point, "score")
             weighted = scores if weights is None else [score * weights for score in scores]
             return np.concatenate([block.sums(score) for block, score in zip(blocks, weighted, strict=True)])
 
-        gradient = self.scale * self.predictors.widest.fold(summarise, np.add)
+        gradient = self.scale * self.fold(summarise, np.add)
         return gradient if self.penalty is None else gradient + self.penalty(point)[1]
 
     def pearson(self, point: Array) -> float:
-        def summarise(span: slice) -> float:
-            _, (_, score, information), weights = self.rows(span, point, "expected")
+        def summarise(own: Objective, span: slice) -> float:
+            _, (_, score, information), weights = own.rows(span, point, "expected")
             return _pearson(score, information, weights)
 
-        return self.predictors.widest.fold(summarise, np.add)
+        return self.fold(summarise, np.add)
 
     def movement(self, step: Array) -> float:
         """The most that a step changes any row's predictors."""
 
-        def summarise(span: slice) -> float:
-            changes = [np.abs(eta).max() for eta in self.predictors.etas(self.predictors.blocks(span), step, None)]
-            return max([changes[0] / self.unit, *changes[1:]])
+        def summarise(own: Objective, span: slice) -> float:
+            changes = [np.abs(eta).max() for eta in own.predictors.etas(own.predictors.blocks(span), step, None)]
+            return max([changes[0] / own.unit, *changes[1:]])
 
-        return self.predictors.widest.fold(summarise, max)
+        return self.fold(summarise, max)
 
 
 def _pearson(score: Array, information: Array, weights: Array | None) -> float:

@@ -93,7 +93,6 @@ def with_jeffreys(objective: Objective, point: Array) -> Taylor:
 
     The Hessian leaves out the term that couples pairs of rows, which vanishes where a row has all of its leverage.
     """
-    basis, response = objective.predictors.bases[0], objective.response
     value, gradient, hessian = objective.by_scoring(point)
     try:
         root = np.linalg.cholesky(-hessian)
@@ -101,14 +100,14 @@ def with_jeffreys(objective: Objective, point: Array) -> Taylor:
         return -np.inf, gradient, hessian
     whitener = np.linalg.inv(root).T
 
-    def summarise(span: slice) -> tuple[Array, Array]:
-        block, rows = basis.block(span), response.take(span)
-        eta = objective.predictors.etas([block], point, rows.offset)[0]
-        information, slope, curvature = information_slopes(objective.kernel, rows, eta)
+    def summarise(own: Objective, span: slice) -> tuple[Array, Array]:
+        block, rows = own.predictors.bases[0].block(span), own.response.take(span)
+        eta = own.predictors.etas([block], point, rows.offset)[0]
+        information, slope, curvature = information_slopes(own.kernel, rows, eta)
         whitened = block.explicit().times(whitener)
-        half = 0.5 * objective.scale * np.vecdot(whitened, whitened) * (1.0 if rows.weight is None else rows.weight)
+        half = 0.5 * own.scale * np.vecdot(whitened, whitened) * (1.0 if rows.weight is None else rows.weight)
         bend = np.maximum(slope * slope / (information + 1e-300) - curvature, 0.0)
         return block.sums(half * slope), block.gram(half * bend)
 
-    pull, stiffness = basis.fold(summarise, add_parts, filled=True)
+    pull, stiffness = objective.fold(summarise, add_parts, filled=True)
     return value + np.log(root.diagonal()).sum(), gradient + pull, hessian - stiffness

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.columns import is_lazy
 from estimand.families.base import Distribution
 from estimand.families.binomial import Binomial
 from estimand.families.categorical import Categorical
@@ -58,7 +59,8 @@ def regress(
 
     Args:
         formula: Such as `"claims ~ age + region + offset(log(exposure))"`, in formulaic's syntax.
-        data: A pandas, Polars or Arrow table, or a dict of columns. Rows with a missing value are left out and counted.
+        data: A pandas, Polars, Arrow or Dask table, a scan, or a dict of columns.
+            Rows with a missing value are left out and counted.
         family: The response's distribution, by default `es.Normal()`. The formula sets its mean, location or scale.
             Each other parameter is estimated, held at a number, or given a formula: `es.Normal(sd="~ x")`.
         X: In place of a formula: a matrix, dense or SciPy sparse, or a frame of numbers.
@@ -89,7 +91,13 @@ def regress(
         raise TypeError("context= is for formulas, and this model has none")
     inputs = Inputs(bool(intercept), _options(model, weights, precision_weights, offset, trials))
     with np.errstate(all="ignore"):
-        designs, response = inputs.read(model, formula, data, X, y, context)
+        if any(map(is_lazy, (data, X, y))):
+            from estimand.regression.streamed.read import Arguments, read_stream
+
+            given = Arguments(data, X, y, inputs.options)
+            inputs, designs, response = read_stream(model, formula, given, inputs.intercept, context)
+        else:
+            designs, response = inputs.read(model, formula, data, X, y, context)
         if model.form.family is Categorical:
             if response.offset is not None:
                 raise TypeError("a Categorical regression takes no offset, since each level has its own predictor")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from estimand.data.columns import needs_memory
 from estimand.errors import DataError
 from estimand.families.binomial import Bernoulli, Binomial
 from estimand.families.categorical import Categorical
@@ -199,6 +200,8 @@ class Regression(Estimates):
         if new is None:
             if not (offset is None and trials is None and precision is None):
                 raise TypeError("offset=, trials= and precision_weights= describe new rows, so pass those too")
+            if inputs.streamed:
+                raise needs_memory("a result for every fitted row")
             self._check_rows()
             own = solution.response
             return (
@@ -273,6 +276,8 @@ class Regression(Estimates):
         """The diagonal of the hat matrix, and NaN for rows left out. With frequencies, it is for one observation."""
         from estimand.regression.diagnostics import leverage
 
+        if self._inputs.streamed:
+            raise needs_memory("a result for every fitted row")
         self._check_rows()
         return scattered(leverage(self._solution), self._inputs.rows, self._inputs.length)
 

@@ -167,6 +167,21 @@ def _from_pilot(prepare: Prepare, designs: Sequence[Design], response: Response,
     return _finish(whole, pilot, rough, 2 * exact.size / len(rows), start)
 
 
+def _from_stream(prepare: Prepare, designs: Sequence[Design], response: Response, advice: str) -> Peak:
+    """The rows in hand are a stream's pilot. They give the columns and a start, and if they can, a Hessian."""
+    pilot, point, reach, at_limit = start = prepare(designs, response.take(slice(None)), 10.0)
+    whole = Objective(pilot.kernel, pilot.predictors, response, pilot.scale, pilot.penalty, pilot.unit)
+    pilot.scale *= response.n / pilot.response.n
+    rough = maximise(
+        pilot, point, size=response.n, reach=reach, tolerance=1e-8 * response.n / pilot.response.n, max_iterations=30
+    )
+    if rough.converged and not (at_limit and at_limit(rough.point, 1e-3)):
+        if peak := _finish(whole, pilot, rough, 2 * len(point) / len(response.y), start):
+            return peak
+        point = rough.point
+    return climb(Start(whole, point, reach, at_limit), advice)
+
+
 def _culprits(objective: Objective, direction: Array, least: float) -> list[str]:
     """The coefficients that a direction moves, by their effect on the predictors."""
     predictors, sizes = objective.predictors, []
@@ -281,6 +296,8 @@ def _with_few_hessians(start: Start) -> Peak | None:
 
 def find_peak(prepare: Prepare, designs: Sequence[Design], response: Response, advice: str, copies: int = 1) -> Peak:
     """`copies` is the number of predictors that share each design."""
+    if response.stream is not None:
+        return _from_stream(prepare, designs, response, advice)
     width = copies * sum([len(design.names) for design in designs])
     if len(response.y) * width <= SMALL:
         return climb(prepare(designs, response, 1e3), advice)

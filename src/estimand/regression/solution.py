@@ -104,11 +104,15 @@ class GLMSolution(Solution):
         if dispersion == 0:
             return np.inf
 
-        def saturated(span: slice) -> float:
-            rows = response.take(span)
-            values = self.params | {form.centre: rows.y} | ({} if rows.trials is None else {"n": rows.trials})
+        params = self.params
+
+        def saturated(rows: Response) -> float:
+            values = params | {form.centre: rows.y} | ({} if rows.trials is None else {"n": rows.trials})
             member = form.weighted(values, rows.precision)
             logs = member._log._logpdf(rows.y) - rows.y if form.family is LogNormal else member._logpdf(rows.observed)
             return logs.sum() if rows.frequency is None else logs @ rows.frequency
 
-        return float(fold(len(response.y), saturated, np.add, SMALL_BLOCK) - self.deviance / (2 * dispersion))
+        def total(piece: Response) -> float:
+            return fold(len(piece.y), lambda span: saturated(piece.take(span)), np.add, SMALL_BLOCK)
+
+        return float(response.fold(total, np.add) - self.deviance / (2 * dispersion))

@@ -327,7 +327,7 @@ def solve(model: Model, designs: Sequence[Design], response: Response, prior: An
     priors = None if prior is None or is_firth else _priors(model, designs, prior)
     if is_linear and (priors is None or priors.all_normal):
         # Jeffreys' prior on the coefficients of a linear model is flat.
-        response = response._replace(y=np.log(response.y)) if family is LogNormal else response
+        response = response.logged() if family is LogNormal else response
         return ridge(model, designs[0], response, priors) if priors else least_squares(model, designs[0], response)
     is_glm = is_plain and form.is_glm
     if is_firth:

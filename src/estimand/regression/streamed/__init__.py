@@ -1,0 +1,1 @@
+"""Regression on scanned files and Dask partitions."""

@@ -1,0 +1,161 @@
+"""A regression's inputs from a stream: the solvers start on a pilot, and their sums run over every piece."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from estimand.data.columns import is_lazy, needs_memory
+from estimand.data.design import Design
+from estimand.data.parts import Derived, Parts, alongside, column_names
+from estimand.errors import DataError
+from estimand.regression.basis import Basis
+from estimand.regression.inputs import Inputs
+from estimand.regression.model import Model, Response
+from estimand.regression.objective import Predictors
+from estimand.regression.streamed.pieces import Arguments, Piece, Reader, Taught, joined, without_rows
+from estimand.regression.streamed.pilot import PILOT_ROWS, draw, tie_breakers
+
+T = TypeVar("T")
+
+_PILOT_CELLS = 1 << 22
+_PROBES = 8
+# Dask has its workers hand freed memory back at once, so large temporaries cost them a page fault for every page.
+_BLOCK_CELLS = 1 << 17
+
+
+def _blank(basis: Basis) -> Basis:
+    blank = basis.over(without_rows(basis.design))
+    blank.block_cells = _BLOCK_CELLS
+    return blank
+
+
+class Stream(NamedTuple):
+    """All the rows, of total weight `n`. `designs` says how many of those each piece has."""
+
+    parts: Parts
+    reader: Reader
+    n: float
+    designs: int
+    on_logs: bool = False
+
+    def fold(self, predictors: Predictors | None, work: Callable[[Any, Response], T], merge: Callable[[T, T], T]) -> T:
+        """Merge what `work` makes of each piece, as the same predictors on its rows and as a response."""
+        reader, on_logs = self.reader, self.on_logs
+        blank = predictors and predictors.map(_blank)
+        like = [basis.design for basis in dict.fromkeys(blank.bases)][: self.designs] if blank else []
+
+        def one(piece: Arguments, start: int) -> T | None:
+            _, designs, response = reader.read(Piece, piece)
+            if response is None:
+                return None
+            stored = [design.stored_like(other) for design, other in zip(designs, like, strict=False)]
+            return work(blank and blank.over(stored), response.logged() if on_logs else response)
+
+        return self.parts.fold(one, merge)
+
+
+class Pilot(Response):
+    """Its columns are the pilot's, and `n` and `stream` are for all the rows. `take` gives a plain response."""
+
+    _stream: Stream
+
+    @classmethod
+    def of(cls, response: Response, stream: Stream) -> "Pilot":
+        pilot = cls(*response)
+        pilot._stream = stream
+        return pilot
+
+    @property
+    def stream(self) -> Stream:
+        return self._stream
+
+    @property
+    def n(self) -> float:
+        return self.stream.n
+
+    def logged(self) -> Response:
+        return self.of(super().logged(), self.stream._replace(on_logs=True))
+
+    def fold(self, work: Callable[[Response], T], merge: Callable[[T, T], T]) -> T:
+        return self.stream.fold(None, lambda _, rows: work(rows), merge)
+
+
+def _formulas(model: Model, text: str | None, context: Mapping[str, Any] | None) -> list[Any]:
+    texts = [text] * (text is not None) + [model.family._given[name] for name in model.form.varying]
+    if not texts:
+        return []
+    from estimand.regression.formula import Formula
+
+    return [Formula(own, context) for own in texts]  # type: ignore[arg-type]
+
+
+def _narrowed(given: Arguments, formulas: Sequence[Any]) -> Arguments:
+    """With only the columns that the call names."""
+    from estimand.regression.formula import _EVERY_COLUMN
+    from estimand.regression.streamed.transforms import named_in
+
+    if (columns := column_names(given.data)) is None:
+        raise TypeError("a formula needs a table with named columns")
+    texts = [formula.text for formula in formulas] + [value for value in given.flat if isinstance(value, str)]
+    if any(_EVERY_COLUMN.search(formula.text) for formula in formulas):
+        return given
+    # A formula that names no column, or a wrong one, gets its error from a piece that has them all.
+    return given._replace(data=given.data[named_in(" ".join(texts), columns) or columns])
+
+
+def _check_row_by_row(reader: Reader, taught: Sequence[Any], pilot: Arguments, designs: Sequence[Design]) -> None:
+    """An expression such as `x - x.mean()` would mean something else in each piece."""
+    for formula, before in zip(reader.formulas, taught, strict=True):
+        if untaught := [key for key, state in formula.state.items() if state and key not in before.state]:
+            raise needs_memory(f"{untaught[0]}, written this way,")
+        if formula.unportable:
+            raise needs_memory(f"{min(formula.unportable)}, unlike center(...) and scale(...),")
+    if not any("(" in formula.text for formula in reader.formulas) or len(designs[0]) < pilot.length:
+        return
+    for row in np.linspace(0, pilot.length - 1, _PROBES).astype(int)[:, None]:
+        alone = reader.read(Piece, pilot.take(row))[1]
+        pairs = zip(alone, designs, strict=False)
+        if not (alone and all(np.allclose(a.to_array(), b.take(row).to_array(), 1e-9, 1e-300) for a, b in pairs)):
+            raise needs_memory("a formula in which one row's value depends on the others")
+
+
+def read_stream(
+    model: Model, text: str | None, given: Arguments, intercept: bool, context: Mapping[str, Any] | None
+) -> tuple[Inputs, list[Design], Response]:
+    if not is_lazy(given.X if text is None else given.data):
+        raise DataError("the data is in memory, so the response, weights and other columns must be too")
+    for name, value in {"y": given.y, **given.options}.items():
+        if not isinstance(value, str):
+            alongside(value, name)
+    formulas = _formulas(model, text, context)
+    given = given if text is None else _narrowed(given, formulas)
+    parts = Parts(Derived(Arguments.of, list(given.options), *given.flat))
+    if not len(parts):
+        raise DataError("there are no rows to fit")
+    if len(parts) <= PILOT_ROWS:
+        rows = joined(parts.fold(lambda piece, start: [piece], operator.iadd))
+        inputs = Inputs(intercept, rows.options)
+        return inputs, *inputs.read(model, text, rows.data, rows.X, rows.y, context)
+
+    table = given.X if text is None else given.data
+    for formula in formulas:
+        from estimand.regression.streamed.transforms import teach
+
+        if column_names(table) is None:
+            raise DataError("a parameter's formula needs named columns; pass X as a Dask frame")
+        teach(formula, table)
+    reader, width = Reader(model, text, intercept, formulas), 1 if table.ndim == 1 else table.shape[1]
+    survey, pilot = draw(parts, reader, min(max(_PILOT_CELLS // width, 4 * width), PILOT_ROWS))
+    while True:
+        inputs, designs, response = reader.read(Taught, pilot)
+        assert response is not None
+        learnt = [formula for formula in (inputs.formula, *inputs.second_formulas) if formula is not None]
+        taught = reader._replace(formulas=learnt, levels=inputs.levels, is_complete=not survey.missing)
+        _check_row_by_row(taught, formulas, pilot, designs)
+        if not (more := tie_breakers(parts, taught, designs, response)):
+            break
+        pilot = joined([pilot, *more])
+    inputs.n_missing, inputs.length = survey.missing, len(parts)
+    return inputs, designs, Pilot.of(response, Stream(parts, taught, survey.n, len(designs)))
