@@ -153,6 +153,10 @@ EXAMPLES = {
     ),
     "stepping stream": Example(lambda: es.RobbinsMonro(es.Gamma()).update(AMOUNTS), lambda stream: stream.fit().params),
     "approximation": Example(lambda: made("stepping stream").fit(), lambda found: found.confint()),
+    "regression stream": Example(
+        lambda: es.OnlineRegression("k ~ scale(x) + g", es.Poisson()).update(FRAME), lambda s: s.fit().predict(FRAME)
+    ),
+    "streamed regression": Example(lambda: made("regression stream").fit(), lambda fit: fit.predict(FRAME)),
     "linear": regressed("y ~ bs(x, df=4) + scale(z) + C(g, contr.sum) + band"),
     "redundant": regressed("y ~ x + I(2 * x) + C(g, Treatment('south'))"),
     "robust": regressed("y ~ x + g", then=lambda fit: fit.robust()),

@@ -63,6 +63,13 @@ def test_too_little_data_is_not_called_a_fit():
     assert (found.tone, found.headline) == ("caution", "There is too little data to confirm or rule out Normal")
 
 
+def test_the_peaks_of_a_day_are_given_as_times():
+    hours = np.random.default_rng(0).normal(0, 0.5, 40)
+    assert (
+        "Values gather around 23:45." in findings(es.fit(es.VonMises(period=24), np.r_[hours, -hours] - 0.25)).details
+    )
+
+
 def test_labels_stay_text_and_the_page_repeats(page_of):
     fit = es.fit(es.Categorical(), [ODD, ODD, "plain"])
     page = page_of(fit)

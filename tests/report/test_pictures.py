@@ -48,6 +48,15 @@ def test_a_truncated_fit_is_drawn_as_it_was_seen():
     np.testing.assert_allclose(heights, (x >= 4) * truth.pdf(x) / truth.sf(4))
 
 
+def test_a_density_beside_counts_is_drawn_as_probabilities():
+    ranking = es.select(np.rint(X), [es.Normal(), es.Poisson()])
+    ax, truth = drawn(ranking), ranking["Normal"].dist.to_scipy()
+    x, heights = line(ax, "Normal")
+    np.testing.assert_allclose(heights, truth.cdf(x + 0.5) - truth.cdf(x - 0.5))
+    x, heights = line(ax, "Poisson")
+    np.testing.assert_allclose(heights, stats.poisson(np.rint(X).mean()).pmf(x))
+
+
 def test_the_qq_band_is_that_of_the_order_statistics():
     fit, ranks = es.fit(es.Normal(), X), np.arange(1, 151)
     band, points = drawn(fit, "qq").collections

@@ -16,7 +16,7 @@ from estimand.report.plots.fits import has_values
 from estimand.report.saved.distributions import lacks_code
 
 _SIGNIFICANCE = 0.05
-_MOST_NAMED = 6
+_MOST_NAMED, _MOST_GROUPS = 6, 300
 _SHARES = np.array([0.01, 0.05, 0.5, 0.95, 0.99])
 
 Tone = Literal["good", "caution", "bad", "plain"]
@@ -35,10 +35,22 @@ def _some(names: Iterable[Any]) -> str:
     return _listed(names if len(names) <= _MOST_NAMED else [*names[: _MOST_NAMED - 1], f"{len(names) - 5} more"])
 
 
+def _peaks(dist: Any) -> list[Part]:
+    period = float(dist._bounds()[1])
+    x = np.arange(1440) * (period / 1440)
+    heights = dist.pdf(x)
+    tops = np.flatnonzero((heights > np.roll(heights, 1)) & (heights >= np.roll(heights, -1)))
+    tops = tops[np.argsort(-heights[tops])]
+    places = [f"{top // 60:02}:{top % 60:02}" if period == 24 else f"{x[top]:.3g}" for top in tops]
+    return [Heading("What to expect"), f"Values gather around {_some(places)}."] if places else []
+
+
 def _expectations(result: Any, dist: Any) -> list[Part]:
     """Quantiles with their intervals, where the result has those."""
-    if not isinstance(dist, Family) or lacks_code(dist) or dist.circular or dist._batch_shape:
+    if not isinstance(dist, Family) or lacks_code(dist) or dist._batch_shape:
         return []
+    if dist.circular:
+        return _peaks(dist)
     columns, heads = [dist.quantile(_SHARES)], ["share of values", "fall at or below"]
     errors, notes = np.full(len(_SHARES), np.ptp(columns[0]) / 10), []
     if hasattr(getattr(result, "best", result), "estimate"):
@@ -49,6 +61,8 @@ def _expectations(result: Any, dist: Any) -> list[Part]:
             columns, heads = [found.value, found.low, found.high], [*heads, "95% low", "95% high"]
             errors = np.fmin(found.value - found.low, found.high - found.value) * 2
             notes = [f"The ranges are {found.method} intervals.", *found.notes]
+    # A search for an end that is zero stops just short of it.
+    columns = [np.where(np.abs(column) < 1e-12 * errors, 0.0, column) for column in columns]
     rows = [
         [f"{share:.0%}", *(Measured(value, error * (value % 1 > 0)) for value in values)]
         for share, error, *values in zip(_SHARES, errors, *columns, strict=True)
@@ -78,7 +92,9 @@ def _judged(verdict: Any, alone: bool, n: float = np.inf) -> Findings:
 
 def _ranking(ranking: Ranking) -> Findings:
     found = _judged(ranking.verdict, len(ranking) == 1, ranking.best.n)
-    expected = _expectations(ranking, ranking.best.dist) if found.tone != "bad" else []
+    # The quantiles of counts move in steps, and averaging their intervals over the fits takes many seconds.
+    source = ranking if ranking.resolution != 1 else ranking.best
+    expected = _expectations(source, ranking.best.dist) if found.tone != "bad" else []
     # A reader of the page cannot look up `skipped`.
     table = [part for part in ranking._table_parts() if not (isinstance(part, str) and "`skipped`" in part)]
     reasons = [
@@ -191,9 +207,10 @@ def _test(test: Any) -> Findings:
 
 def _groups(groups: Any) -> Findings:
     headline = f"{groups._title} each of {count(len(groups._keys))} groups"
+    details = groups._parts(_MOST_GROUPS)[1:]
     if not groups.failed:
-        return Findings(headline, ["Every group has its own result."])
-    return Findings(headline, [f"These could not be fitted: {_some(groups.failed)}."], "caution")
+        return Findings(headline, ["Every group has its own result."], details=details)
+    return Findings(headline, [f"These could not be fitted: {_some(groups.failed)}."], "caution", details)
 
 
 def _stream(stream: Any) -> Findings:
@@ -222,6 +239,7 @@ _WRITERS: dict[str, Callable[[Any], Findings]] = {
     "inference.bayes.result:Posterior": _posterior,
     "inference.groups.result:Groups": _groups,
     "inference.streams.buffer:Buffered": _stream,
+    "regression.online:OnlineRegression": _stream,
     "regression.result:Regression": _regression,
     "regression.curves:Curve": _curve,
     "regression.kriging.result:Kriging": lambda fit: _leave_one_out(fit.loo, fit._inputs.response_name),

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -27,6 +28,9 @@ _MOST_MARKS = 1500
 _MOST_PARAMETERS = 4
 # The browser sets the text, so that it has every script's letters. The salt makes the page repeatable.
 _SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "estimand", "text.usetex": False}
+
+# A summary points to attributes, which a reader of the page cannot look up.
+_POINTERS = re.compile(r" \(`\w+` says why\)|; see `\w+`")
 
 _CAPTIONS = {
     "density": "Curves show where a model expects the values to fall.",
@@ -116,7 +120,7 @@ def _block(part: Part) -> dict[str, Any]:
     if isinstance(part, Heading):
         return {"heading": printable(part.text)}
     if not isinstance(part, Table):
-        return {"text": _paragraph(part)}
+        return {"text": _POINTERS.sub("", _paragraph(part))}
     worded = [all(isinstance(row[i], str | None) for row in part.rows) for i in range(len(part.columns))]
     cells = [list(zip(map(cell_text, row), worded, strict=True)) for row in (part.columns, *part.rows)]
     return {"head": cells[0], "rows": cells[1:]}

@@ -21,6 +21,7 @@ _LISTS = {
     "inference.bayes.empirical:Shrinkage": "posteriors:of_shrinkage",
     "inference.groups.result:Groups": "groups:of_groups",
     "inference.streams.buffer:Buffered": "groups:of_stream",
+    "regression.online:OnlineRegression": "groups:of_stream",
     "inference.streams.stepper:Approximation": "fits:of_approximation",
     "regression.kriging.variogram:Variogram": "figures:of_variogram",
     "regression.kriging.result:LeaveOneOut": "figures:of_leave_one_out",
@@ -40,7 +41,7 @@ def pictures(result: Any) -> dict[str, Picture]:
     return pkgutil.resolve_name(f"estimand.report.plots.{place}")(result)
 
 
-def plot(result: Any, kind: Any = None, *, ax: Any = None, **options: Any) -> Any:
+def plot(result: Any, kind: Any = None, ax: Any = None, **options: Any) -> Any:
     if ax is None and hasattr(kind, "figure"):
         kind, ax = None, kind
     elif isinstance(kind, list | tuple):

@@ -75,5 +75,6 @@ def clock(scene: Scene, ax: Any = None) -> Any:
         ax.plot(*place(x, fit.pdf(x)), **style)
     ax.set(xlim=(-1.3, 1.3), ylim=(-1.3, 1.3), aspect="equal")
     ax.set_axis_off()
-    legend(ax, loc="upper left", bbox_to_anchor=(0.92, 1.0))
+    is_long = max(map(len, scene.fits)) > 14
+    legend(ax, loc="upper center" if is_long else "upper left", bbox_to_anchor=(0.5, 0.02) if is_long else (0.92, 1.0))
     return label(ax, title="The fit round the circle")

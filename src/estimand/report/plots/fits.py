@@ -17,7 +17,7 @@ from estimand.report.plots.figures import parameters
 from estimand.report.plots.observed import Observed, _ranks, observed
 from estimand.report.plots.parts import legend
 from estimand.report.plots.profiles import profiles
-from estimand.report.plots.univariate import Scene, Seen
+from estimand.report.plots.univariate import Counted, Scene, Seen
 from estimand.report.saved.distributions import lacks_code
 
 
@@ -44,7 +44,12 @@ def scene_of(fits: Mapping[str, Any]) -> Scene:
     samples = [_sample(fit) for fit in fits.values() if has_values(fit)]
     data = samples[0].remember("observed", lambda: observed(samples[0])) if samples else None
     step = next((sample.resolution for sample in samples if sample.resolution), None)
-    return Scene({name: Seen(fit.dist, _window(fit, data)) for name, fit in fits.items()}, data, step)
+    has_counts = any(fit.dist.support.whole for fit in fits.values())
+    seen = {
+        name: (Counted if has_counts and not fit.dist.support.whole else Seen)(fit.dist, _window(fit, data))
+        for name, fit in fits.items()
+    }
+    return Scene(seen, data, step)
 
 
 def of_scene(scene: Scene) -> dict[str, Picture]:

@@ -1,10 +1,12 @@
 """Fits to labels and to tables: shares, and a mixture's components as ellipses."""
 
+import operator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from estimand.data.matrix import Matrix
 from estimand.families.multivariate.compositions import Dirichlet, _Split
 from estimand.families.multivariate.elliptical import Elliptical
 from estimand.numerics.types import Array
@@ -42,12 +44,20 @@ def levels(fit: Any, ax: Any = None) -> Any:
     return _bars(axes(ax), fit.dist.levels, fit.counts / fit.counts.sum(), probs, ends, what, "The share of each level")
 
 
-def _rows(fit: Any) -> tuple[Array, Array | None] | None:
-    """The values and weights, unless the fit was loaded or streamed."""
+def _rows(fit: Any) -> Matrix | None:
+    """None if the fit was loaded, or is a stream's. Data that stays in its files is thinned."""
     if not hasattr(fit, "_rows") or "_rows" in vars(fit):
         return None
-    matrix = fit._rows()
-    return matrix.values, matrix.weights
+    if not getattr(matrix := fit._matrix, "streamed", False):
+        return fit._rows()
+    every = slice(None, None, len(matrix) // _MOST_POINTS + 1)
+
+    def thinned(piece: Matrix) -> list[tuple[Array, Array]]:
+        values = piece.values[every].copy()
+        return [(values, np.ones(len(values)) if piece.weights is None else piece.weights[every].copy())]
+
+    values, weights = map(np.concatenate, zip(*matrix.fold_pieces(thinned, operator.add), strict=True))
+    return Matrix(values, weights, matrix.names)
 
 
 def _mean_shares(dist: Any) -> Array:
@@ -58,8 +68,8 @@ def _mean_shares(dist: Any) -> Array:
 def _shares(fit: Any, ax: Any = None) -> Any:
     dist, found, fitted = fit.dist, None, _mean_shares(fit.dist)
     if (rows := _rows(fit)) is not None:
-        weights = np.ones(len(rows[0])) if rows[1] is None else rows[1]
-        found = np.nan_to_num(weights * np.isfinite(rows[0]).all(axis=1)) @ np.nan_to_num(rows[0])
+        weights = np.ones(len(rows.values)) if rows.weights is None else rows.weights
+        found = np.nan_to_num(weights * np.isfinite(rows.values).all(axis=1)) @ np.nan_to_num(rows.values)
         found = found / found.sum()
     if "alpha" in dist._given:
         parts = [Dirichlet(dist.alpha).marginal(column) for column in range(dist.dim)]
@@ -78,7 +88,7 @@ def _clusters(fit: Any, ax: Any = None, columns: Any = None) -> Any:
     if isinstance(columns, str) or len(chosen := dist._positions(columns)) != 2:
         raise ValueError("the plot needs two columns; for one, use marginal(column)")
     if (rows := _rows(fit)) is not None:
-        values = rows[0] if rows[1] is None else rows[0][rows[1] > 0]
+        values = rows.values if rows.weights is None else rows.values[rows.weights > 0]
         values = values[np.random.default_rng(0).permutation(len(values))[:_MOST_POINTS]]
         colours = [DATA_COLOUR if index < 0 else f"C{index % 10}" for index in dist.classify(values)]
         ax.scatter(*values[:, chosen].T, s=np.clip(5000 / len(values), 3, 14), c=colours, alpha=0.5, linewidths=0)
@@ -114,7 +124,7 @@ def of_vectors(fit: Any) -> dict[str, Picture]:
     if isinstance(dist, Elliptical) and dist.dim > 1:
 
         def ellipses(ax: Any = None, columns: Any = None) -> Any:
-            return plot_ellipses(dist, None if _rows(fit) is None else fit._rows(), columns, ax)
+            return plot_ellipses(dist, _rows(fit), columns, ax)
 
         return {"ellipses": ellipses}
     if not hasattr(dist, "components"):

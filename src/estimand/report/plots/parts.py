@@ -17,7 +17,7 @@ _MOST_IN_LEGEND = 12
 
 def short(name: Any) -> str:
     text = printable(str(name))
-    return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 1]}…"
+    return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 11]}…{text[-10:]}"
 
 
 def legend(ax: Any, **options: Any) -> None:

@@ -60,6 +60,28 @@ class Seen:
         return self.dist._quantile_within(np.asarray(q, float), low, high)
 
 
+class Counted(Seen):
+    """A continuous distribution rounded to whole numbers, as it is when it is ranked beside families of counts."""
+
+    whole = True
+
+    @cached_property
+    def _exact(self) -> Seen:
+        return Seen(self.dist, self.window and (np.ceil(self.window[0]) - 0.5, np.floor(self.window[1]) + 0.5))
+
+    def pdf(self, x: Array) -> Array:
+        return self.cdf(x) - self.cdf(x - 1)
+
+    def cdf(self, x: Array) -> Array:
+        return self._exact.cdf(np.floor(x) + 0.5)
+
+    def sf(self, x: Array) -> Array:
+        return self._exact.sf(np.floor(x) + 0.5)
+
+    def quantile(self, q: Any) -> Array:
+        return np.rint(self._exact.quantile(q))
+
+
 @dataclass(frozen=True)
 class Scene:
     """Named fits, best first, and their data if it is at hand. `step` is what the data was rounded to."""
@@ -113,7 +135,7 @@ class Scene:
         x = _widened(low, high)
         if not self.best.whole:
             return x
-        return np.unique(np.rint(np.r_[low - 1, x, high + 1]).clip(*self.best.dist._bounds()))
+        return np.unique(np.rint(np.r_[low - 1, x, high + 1]).clip(*np.rint(self.best.dist._bounds())))
 
     def edges(self) -> Array:
         assert self.data is not None

@@ -23,11 +23,13 @@ _CODECS = {
     "ranking": ("inference.ranking:Ranking", "rankings"),
     "groups": ("inference.groups.result:Groups", "groups"),
     "stream": ("inference.streams.buffer:Buffered", "streams"),
+    "regression stream": ("regression.online:OnlineRegression", "streams"),
     "exact posterior": ("inference.bayes.conjugate:Conjugate", "conjugates"),
     "numerical posterior": ("inference.bayes.approximate:Numerical", "posteriors"),
     "regression": ("regression.result:Regression", "regressions"),
     "curve": ("regression.curves:Curve", "curves"),
     "formula": ("regression.formula:Formula", "formulas"),
+    "link": ("regression.links:Link", "links"),
     "kriging": ("regression.kriging.result:Kriging", "kriging"),
 }
 
@@ -49,6 +51,7 @@ RECORDS = {
     "centred": "data.statistics:Centred",
     "scatter": "data.matrix:Scatter",
     "approximation": "inference.streams.stepper:Approximation",
+    "regression approximation": "regression.online:RegressionApproximation",
     "coefficient posterior": "regression.linear:Posterior",
     "kriging inputs": "regression.kriging.inputs:Inputs",
     "kriging rows": "regression.kriging.sites:Rows",
@@ -63,6 +66,7 @@ PARTS = {
     "grid": ("inference.bayes.grid:Grid", "keys weights points coarse step _origin _shear _centres _widths _strides"),
     "weighted draws": ("inference.bayes.importance:Importance", "points weights coarse"),
     "parameter space": ("inference.bayes.target:Space", "ranges"),
+    "regression columns": ("regression.online:_Columns", "formula names"),
     "shrinkage": (
         "inference.bayes.empirical:Shrinkage",
         "events sizes _labels n n_missing loglik at_limit notes prior posterior raw shrunk weight",
