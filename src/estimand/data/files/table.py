@@ -194,6 +194,8 @@ class FileTable:
             return "a limit and not a value; put such limits in two columns and give --upper"
         if " " in text and all(map(cells.is_number, text.split())):
             return "which is several numbers; if spaces divide the columns, give --separator space"
+        if not text.isascii() and any("--encoding" in note for note in self.notes):
+            return "which is not a number; if it looks garbled give --encoding, such as utf-8"
         if cells.is_quantity(text):
             return "a number with text beside it; remove the text"
         return "which is not a number; correct it, name it with --missing"
