@@ -228,3 +228,28 @@ def test_bad_data(rng):
         kde(es.Censored([1, 2], [2, 3]))
     with pytest.raises(ValueError, match="no data yet"):
         es.KDE().pdf(0)
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "exponential", "epanechnikov"])
+def test_probability_in_a_gap_between_clusters(kernel):
+    x = np.random.default_rng(0).normal(size=200) + np.repeat([0, 24], 100)
+    kde = es.fit(es.KDE(0.3, kernel), x).dist
+    wrapped = es.fit(es.KDE(0.3, kernel, period=24), x).dist
+    images = np.r_[x[:100], x[:100] + 24, x[100:], x[100:] - 24]
+    for low, high in (7, 8), (9, 15), (16, 16.001), (8, 8 + 1e-7):
+        at = np.linspace(low, high, 2001)
+        for dist, points in (kde, x), (wrapped, images):
+            wanted = integrate.simpson(plain_sum(points, at, 0.3, kernel), x=at) * len(points) / len(x)
+            assert dist.probability(low, high) == pytest.approx(wanted, rel=1e-4, abs=0)
+
+
+def test_counts_in_a_gap_are_scored_by_their_probability():
+    counts = np.r_[np.tile([0, 1, 2, 3], 20), 9, np.tile([20, 21, 22, 23], 20)]
+    ranking = es.select(counts, [es.Poisson(), es.KDE(0.6), es.Histogram(unseen=1)], criterion="cv", folds=len(counts))
+    others = (np.delete(counts, row) - value for row, value in enumerate(counts))
+    shares = [
+        np.mean(stats.norm.sf(abs(gaps) - 0.5, 0, 0.6) - stats.norm.sf(abs(gaps) + 0.5, 0, 0.6)) for gaps in others
+    ]
+    scores = ranking.to_frame().set_index("model")["cv"]
+    assert scores["KDE(bandwidth=0.6)"] == pytest.approx(-2 * np.log(shares).sum())
+    assert np.isfinite(scores["Histogram(unseen=1)"])

@@ -18,7 +18,7 @@ from estimand.numerics.special import LOG_2, log1mexp
 from estimand.numerics.types import Array, Seed, Value
 
 # Below this change in the log tail, rounding swamps the difference of two tails.
-_NARROW = 1e-8
+_SLIGHT = 1e-8
 
 
 def positive_or_none(what: str) -> Callable[[Any], Any]:
@@ -107,14 +107,18 @@ class OneColumn(Tabulated, Family):
         return below.reshape(np.shape(x)), above.reshape(np.shape(x))
 
     def _log_between(self, low: Value, high: Value, width: Value) -> Value:
+        low, high, width = np.broadcast_arrays(low, high, width)
         (cdf_low, sf_low), (cdf_high, sf_high) = self._log_tails(low), self._log_tails(high)
         larger, smaller = np.where(cdf_low > -LOG_2, [sf_low, sf_high], [cdf_high, cdf_low])
         change = np.minimum(smaller - larger, 0.0)
         logs = np.where(larger == -np.inf, -np.inf, larger + log1mexp(change))
-        if (narrow := change > -_NARROW).any():
-            middle = self._logpdf((low + width / 2)[narrow]) + np.log(width[narrow])
-            logs[narrow] = np.fmin(middle, larger[narrow] + np.log(_NARROW))
+        if (slight := (change > -_SLIGHT) & (width > 0)).any():
+            logs[slight] = self._log_slight(low[slight], width[slight])
         return np.where(np.isnan(low) | np.isnan(high), np.nan, logs)
+
+    def _log_slight(self, low: Array, width: Array) -> Array:
+        """The log probability of intervals that hold too little to show in the tails. This suits a level density."""
+        return self._logpdf(low + width / 2) + np.log(width)
 
     def probability(self, low: Any, high: Any) -> Value:
         """P(low <= X <= high). With a period, it is the arc from `low` forwards to `high`, which may pass zero."""

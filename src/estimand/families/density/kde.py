@@ -24,6 +24,8 @@ RULES = ("sj", "silverman", "scott", "cv")
 # Powers of e below which a kernel no longer counts.
 _DEPTH = 45.0
 _MOMENT_DRAWS = 1 << 20
+# Over this share of a bandwidth, the density is as good as level.
+_LEVEL = 1e-5
 
 
 def _as_bandwidth(bandwidth: Any) -> Any:
@@ -228,6 +230,14 @@ class KDE(_Smoothed, OneColumn):
                 tails[side] += log1mexp(np.fmin(self._log_outside[side] - tails[side], 0.0))
         below, above = (np.minimum(tail - math.log(self._total), 0.0) for tail in tails)
         return np.where(below < above, below, log1mexp(above)), np.where(below < above, log1mexp(below), above)
+
+    def _log_slight(self, low: Array, width: Array) -> Array:
+        logs, ends = super()._log_slight(low, width), np.clip([low, low + width], *self._axis[:2])
+        # In a gap between clusters the density is far from level.
+        if (wide := width > _LEVEL * self.bandwidth).any():
+            start, end = self._standardised(ends[:, wide].reshape(1, -1)).reshape(2, -1)
+            logs[wide] = self._sums.log_between(start, end) - math.log(self._total)
+        return logs
 
     def _rough_quantile(self, log_odds: Array) -> Array:
         points, shares = self._ranked

@@ -88,6 +88,17 @@ class KernelSums:
         other = math.log(self._total) + log1mexp(np.minimum(logs - math.log(self._total), 0.0))
         return np.where(upper, other, logs), np.where(upper, logs, other)
 
+    def log_between(self, low: Array, high: Array) -> Array:
+        """In one dimension, the log of the weight in each interval, summed kernel by kernel."""
+        (points, weights), logs = self._sorted, np.empty(len(low))
+        middle, half = (low + high) / 2, (high - low) / 2
+        for which, near in self._neighbourhoods(middle, half):
+            distances = np.abs(middle[which] - points[near, None])
+            inner, outer = (self._kernel.log_tail(distances + side * half[which]) for side in (-1, 1))
+            terms = inner + log1mexp(np.fmin(outer - inner, 0.0)) + np.log(weights[near, None])
+            logs[which] = log_sum(terms) if len(terms) else -np.inf
+        return logs
+
     def _has_shortcut(self, places: int) -> bool:
         work = places * self._count
         if work <= (_TINY if self._dim == 1 else _SMALL) or self._dim > 2:
@@ -200,14 +211,14 @@ class KernelSums:
             logs.append(np.log(sums) + self._kernel.log_level(least))
         return np.concatenate(logs)
 
-    def _neighbourhoods(self, at: Array) -> Iterator[tuple[Array, slice]]:
-        """Runs of neighbouring places, each with the sorted points that matter to any of them."""
+    def _neighbourhoods(self, at: Array, margin: Array | None = None) -> Iterator[tuple[Array, slice]]:
+        """Runs of neighbouring places, each with the sorted points that matter within a `margin` of any of them."""
         order, points = np.argsort(at), self._sorted[0]
         at = at[order]
         after = np.searchsorted(points, at)
         least = np.square(at - points.take([after - 1, after], mode="clip")).min(axis=0)
         added_square, added, most = self._reach(15)
-        radius = np.minimum(np.sqrt(least + added_square) + added, most)
+        radius = np.minimum(np.sqrt(least + added_square) + added, most) + (0.0 if margin is None else margin[order])
         radius += 4 * np.spacing(radius + np.abs(at))
         firsts, ends = np.searchsorted(points, at - radius), np.searchsorted(points, at + radius, "right")
         start, size = 0, 64
