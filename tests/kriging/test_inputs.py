@@ -57,6 +57,19 @@ def test_dates_are_days(book):
     assert_allclose(fit.predict(dates), plain.predict(hours / 24), rtol=1e-6)
 
 
+def test_dates_may_be_python_objects_and_are_not_taken_for_numbers(book):
+    y, days = book.field(40, width=1)[1], pd.date_range("2024-03-01", periods=40)
+    plain = es.krige(X=np.arange(40.0), y=y)
+    fit = es.krige("y ~ 1", pd.DataFrame({"t": [*days.date, None], "y": [*y, 0.0]}), coords="t")
+    assert fit.n_missing == 1
+    noon = pd.Timestamp("2024-03-03 12:00")
+    for new in noon, [noon], [noon.to_datetime64()], {"t": [pd.Timestamp("2024-03-03 21:00", tz="Asia/Tokyo")]}:
+        assert_allclose(fit.predict(new), plain.predict([2.5]), rtol=1e-6)
+    assert np.isnan(fit.predict([noon, pd.NaT])).tolist() == [False, True]
+    with pytest.raises(es.DataError, match="x0 was fitted as numbers"):
+        plain.predict(days)
+
+
 def test_a_fit_keeps_its_own_data_and_pickles(book):
     X, y = book.field(40)
     fit, wanted = es.krige(X=X, y=y), es.krige(X=X.copy(), y=y.copy()).summary()

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from datetime import date, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from estimand.data.columns import as_numbers, per_row, refuse_first, same_length
+from estimand.data.columns import as_numbers, is_missing, per_row, refuse_first, same_length
 from estimand.data.design import INTERCEPT
 from estimand.data.frames import Frame, is_frame
 from estimand.data.matrix import Matrix, Names, as_names, as_table
@@ -23,10 +24,27 @@ _BAD_NOISE = "the noise variance in row {row} is {value}; it must be finite and 
 
 
 def _is_time(column: Any) -> bool:
-    return getattr(getattr(column, "dtype", None), "kind", None) == "M" or np.asarray(column).dtype.kind == "M"
+    if getattr(getattr(column, "dtype", None), "kind", None) == "M":
+        return True
+    values = np.asarray(column, None if hasattr(column, "dtype") else object)
+    if values.dtype != object:
+        return values.dtype.kind == "M"
+    are_dates = (isinstance(value, date | np.datetime64) for value in values.flat if not is_missing(value))
+    return next(are_dates, False) and all(are_dates)
+
+
+def _day(value: Any) -> float:
+    if is_missing(value):
+        return math.nan
+    if isinstance(value, datetime) and value.tzinfo:
+        return value.timestamp() / 86400
+    return float(_days(np.datetime64(value, "us")))
 
 
 def _days(column: Any) -> Array:
+    """Since the start of 1970, in UTC where there is a time zone."""
+    if getattr(getattr(column, "dtype", None), "kind", None) != "M" and np.asarray(column).dtype == object:
+        return np.vectorize(_day, [float])(np.asarray(column))
     return (np.asarray(column, "datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
 
@@ -39,10 +57,11 @@ def _coordinates(data: Any, wanted: Names) -> tuple[Array, Names, Any]:
         dates = {name: _days(column) for name, column in columns.items() if _is_time(column)}
         table = as_table({str(name): column for name, column in (columns | dates).items()})[0]
         return table, names, [name in dates for name in columns]
-    if not hasattr(data, "dtype") or (wanted and hasattr(data, "keys") and all(name in data for name in wanted)):
+    dated, name = _is_time(data), getattr(data, "name", None)
+    is_row = wanted and hasattr(data, "keys") and all(name in data for name in wanted)
+    if is_row or not (dated or hasattr(data, "dtype")):
         # Lists, or a row of a pandas frame.
         return *as_table(data, wanted), False
-    dated, name = _is_time(data), getattr(data, "name", None)
     column = _days(data) if dated else as_numbers(data, "the input") if np.ndim(data) == 1 else data
     return as_table(column)[0], (name,) if name and isinstance(name, str) else None, dated
 
@@ -106,11 +125,13 @@ class Inputs:
         return self.formula is None
 
     def read_new(self, new: Any) -> NewPoints:
-        X, width = _coordinates(new, self.columns)[0], len(self.names)
+        (X, _, dated), width = _coordinates(new, self.columns), len(self.names)
         if width == 1 and not is_frame(new) and (X.ndim < 2 or X.shape[-1] != 1):
             X = X[..., None]
         if X.shape[-1:] != (width,):
             raise DataError(f"the model has {width} inputs ({', '.join(self.names)}), but new has shape {X.shape}")
+        if (unexpected := dated & ~self.dated).any():
+            raise DataError(f"{self.names[unexpected.argmax()]} was fitted as numbers, but new has dates; convert them")
         shape, length = X.shape[:-1] or (1,), math.prod(X.shape[:-1])
         X = _finite(X.reshape(length, width), self.columns)
         complete, offset = ~np.isnan(X.sum(axis=1)), np.broadcast_to(self.known_mean, length)
