@@ -180,3 +180,15 @@ def test_mistakes_in_the_call_are_errors_and_not_rows():
         es.fit(es.Normal(), [1, 2, 3], by=[1, 1, 1], wieghts=[1, 1, 1])
     with pytest.raises(es.DataError, match="empty"):
         es.fit(es.Normal(), [], by=[])
+
+
+def test_scanned_and_dask_groups_take_one_pass(tmp_path):
+    import dask.dataframe as dd
+
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.weibull(2, 30_000), "site": rng.choice(list("abc"), 30_000)})
+    frame.to_parquet(tmp_path / "rows.parquet", row_group_size=7000)
+    expected = es.fit(es.Weibull(), frame.x, by=frame.site).to_frame()
+    for lazy in es.scan(tmp_path / "rows.parquet"), dd.from_pandas(frame, npartitions=3):
+        found = es.fit(es.Weibull(), lazy["x"], by=lazy["site"]).to_frame()
+        pd.testing.assert_frame_equal(found, expected, check_names=False)

@@ -57,3 +57,9 @@ def test_the_index_takes_the_names_of_the_columns():
     frame = pd.DataFrame({"site": ["a"] * 4, "year": [1, 2] * 2})
     assert es.fit(es.Normal(), X, by=frame.year).to_frame().index.name == "year"
     assert es.fit(es.Normal(), X, by=[frame.site, frame.year]).to_frame().index.names == ["site", "year"]
+
+
+def test_indexes_that_disagree_are_refused():
+    frame = pd.DataFrame({"x": X, "key": [1, 2] * 2})
+    with pytest.raises(es.DataError, match="different indexes"):
+        es.fit(es.Normal(), frame.x, by=frame.key.sort_values())

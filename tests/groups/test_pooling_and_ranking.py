@@ -83,3 +83,12 @@ def test_each_group_gets_the_ranking_of_its_own_rows(candidates, criterion):
         assert [row.model, row.runner_up][: len(own)] == own.names[:2]
         assert row[criterion] == pytest.approx(own.scores[0])
     assert groups[0].names[0] == table.model[0]
+
+
+def test_tied_values_are_pooled_as_rounded_or_not_at_all():
+    x, keys = np.round(np.random.default_rng(0).normal(0, 0.7, 180)), np.arange(180) // 3
+    with pytest.raises(es.EstimationError, match="resolution"):
+        es.fit(es.Normal(), x, by=keys, pool=True)
+    assert es.fit(es.Normal(), x, by=keys, pool=True, resolution=1).to_frame().sd.median() == pytest.approx(
+        0.7, rel=0.2
+    )

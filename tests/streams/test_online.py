@@ -7,9 +7,11 @@ import pytest
 import estimand as es
 
 
-def fed(stream, x, size=7000):
+def fed(stream, x, size=7000, settle=False):
     for start in range(0, len(x), size):
         stream.update(x[start : start + size])
+        if settle:
+            stream.state()  # empties the buffer, so that each batch is a merge
     return stream
 
 
@@ -69,7 +71,7 @@ def test_the_sketch_is_within_a_twentieth_of_a_standard_error_in_any_order(membe
     x, model = member.sample(300_000, seed=0), type(member)()
     exact, rising = es.fit(model, x), np.sort(x)
     for rows in x, rising, rising[::-1], x[np.argsort(-abs(x - np.median(x)))]:
-        stream = fed(es.Online(model), rows, 20_000)
+        stream = fed(es.Online(model), rows, 20_000, settle=True)
         assert distance(stream.fit(), exact) < 0.05
         assert stream.fit().loglik == pytest.approx(exact.loglik, abs=0.1)
 
@@ -186,15 +188,15 @@ def test_keyed_streams_match_fits_by_group():
         first.update(value, by=key)
     second.update(x[1000:2000], by=keys[1000:2000]).update(x[2000:], by=keys[2000:])
     found, exact = pickle.loads(pickle.dumps(first)).merge(second).fit(), es.fit(es.Weibull(), x, by=keys)
-    pd.testing.assert_frame_equal(
-        found.to_frame().drop(columns="n_missing"), exact.to_frame().drop(columns="n_missing")
-    )
+    pd.testing.assert_frame_equal(found.to_frame(), exact.to_frame())
     assert (found.n_missing, list(found.failed)) == (1, ["lonely"])
 
 
 def test_labels_and_vectors():
     labels = es.Online(es.Categorical()).update("b").update(["a", None, "b"]).update("c", weights=5).fit()
     assert (labels.dist.levels, labels.counts.tolist(), labels.n_missing) == (("a", "b", "c"), [1, 2, 5], 1)
+    with pytest.raises(es.DataError, match="mix"):
+        es.Online(es.Categorical()).update("a").update(1)
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 3)).cumsum(axis=1) + 1e6, columns=list("xyz"))
     for model in es.MultivariateNormal(), es.MultivariateNormal(covariance="diagonal"):
         stream = es.Online(model).update(frame[:300]).update(frame[300:498][["z", "y", "x"]])

@@ -82,6 +82,15 @@ def _is_column(part: Any, length: int, parts: int) -> bool:
     return hasattr(part, "__len__") and not isinstance(part, Hashable if parts == length else str | bytes | tuple)
 
 
+def check_aligned(data: Any, by: Any) -> None:
+    """Keys go with rows by position, which is not what pandas would do if their indexes differ."""
+    parts = by if isinstance(by, list | tuple) and by and hasattr(by[0], "iloc") else [by]
+    if hasattr(data, "iloc") and any(
+        hasattr(part, "iloc") and len(part) == len(data) and not part.index.equals(data.index) for part in parts
+    ):
+        raise DataError("the data and `by` have different indexes; align them, or pass .to_numpy() to go by position")
+
+
 class Grouping:
     """`keys` in order, and the rows of each. A row whose key is missing belongs to no group."""
 

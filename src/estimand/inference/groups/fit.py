@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.columns import is_lazy
 from estimand.errors import DataError
 from estimand.families.base import Distribution
 from estimand.inference.fit import _fitter, fit
@@ -35,6 +36,11 @@ def fit_groups(
 ) -> Groups:
     """A fit for each group. `pool` names parameters to draw towards those of the other groups, or is True for all."""
     check_options(model, options)
+    pool = bool(pool) if isinstance(pool, np.bool_) else pool
+    if is_lazy(data) and pool is False:
+        from estimand.inference.groups.streamed import fit_streamed_groups
+
+        return fit_streamed_groups(model, data, by, **options)
     parts = Parts(data, by, options)
     grouping = parts.grouping
     stackable = is_parametric(model) and options.get("method", "mle") == "mle"

@@ -9,7 +9,7 @@ import numpy as np
 from estimand.data.censored import Censored
 from estimand.data.columns import as_column, per_row
 from estimand.data.fold import SMALL_BLOCK, fold
-from estimand.data.grouping import Grouping, by_size, rows_of, stack
+from estimand.data.grouping import Grouping, by_size, check_aligned, rows_of, stack
 from estimand.data.matrix import as_table
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample, _missing, read_rows, read_window
@@ -61,6 +61,7 @@ class Parts:
     """Data and the options that go with its rows, split by a key."""
 
     def __init__(self, data: Any, by: Any, options: dict[str, Any]) -> None:
+        check_aligned(data, by)
         data, length = _indexable(data)
         self.grouping, self._length = Grouping(by, length), length
         self.options = {name: value for name, value in options.items() if value is not None}
@@ -98,6 +99,8 @@ class Parts:
     def _stacks(self, held: dict[str, Array]) -> "Stacks":
         weights, truncated, resolution = map(self.options.get, ("weights", "truncated", "resolution"))
         resolution = Sample.read([0.0], resolution=resolution).resolution
+        if isinstance(self.data, dict):
+            raise DataError(f"the data must be one column, but it has {len(self.data)}; choose one, as in data['name']")
         try:
             rows = read_rows(self.data, weights, truncated, held)
         except DataError as error:

@@ -31,6 +31,8 @@ _SETTLED = 0.02
 _NODES = {1: 15, 2: 7, 3: 4}
 # Larger groups have posteriors that are close to Normal.
 _MOST_INTEGRATED = 200
+# A spread of logarithms beyond this is running away, as it does when a group's values tie.
+_WIDEST = 15.0
 _SCALES = {(-np.inf, np.inf): "{}", (0.0, np.inf): "log {}", (0.0, 1.0): "the log odds of {}"}
 
 
@@ -133,7 +135,11 @@ def pooled(model: Family, parts: Parts, pool: bool | str | Iterable[str]) -> tup
             scales = [_SCALES[c.low, c.high].format(name) for name, c in zip(names, ranges, strict=True)]
             spreads = map("{} has mean {:.4g} and sd {:.3g}".format, scales, mean, np.sqrt(variance))
             return learnt, f"The estimates are pooled. Across groups, {'; '.join(spreads)}."
+        if any(allowed.bounded and own > _WIDEST**2 for allowed, own in zip(ranges, variance, strict=True)):
+            break
         damping = 1.0 if round_number < _MOST_ROUNDS // 5 else 0.5
         mean = mean + damping * np.clip(move, -3 * np.sqrt(variance), 3 * np.sqrt(variance))
         variance = variance * np.clip(1 + damping * growth, 0.1, 10)
-    raise EstimationError(f"the spread of {' and '.join(names)} across groups did not settle; pool fewer parameters")
+    raise EstimationError(
+        f"the spread of {' and '.join(names)} across groups did not settle; if values tie, give resolution"
+    )

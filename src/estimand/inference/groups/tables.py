@@ -37,7 +37,8 @@ class FitTable(Columns):
         super().__init__(length)
         self._model = model
         holes = model._holes if is_parametric(model) else ()
-        for name in ("n_missing", *(hole + suffix for hole in holes for suffix in ("", "_stderr"))):
+        self["n_missing"] = np.zeros(length, int)
+        for name in (hole + suffix for hole in holes for suffix in ("", "_stderr")):
             self[name] = np.full(length, np.nan)
         self._scores = np.full((2, length), np.nan)
 

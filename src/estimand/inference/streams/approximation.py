@@ -62,8 +62,8 @@ class RobbinsMonro(Stepper, Buffered):
         Buffered.__init__(self, NormalMemory(model) if is_table else ColumnMemory(model, True, None, None, False))
 
     def _take(self, data: Any, weights: Any, by: Any) -> None:
-        if weights is not None or by is not None or (self._mixed and isinstance(data, Censored)):
-            raise TypeError("weights, by, and censored values for a mixture, are for es.Online")
+        if weights is not None or by is not None or isinstance(data, Censored):
+            raise TypeError("stochastic approximation takes plain rows; es.Online takes weights, by and censoring")
         super()._take(data, None, None)
 
     def _absorb(self, rows: Rows, codes: Array | None) -> None:
@@ -72,7 +72,7 @@ class RobbinsMonro(Stepper, Buffered):
         self._n_missing += int(missing.sum())
 
     def _step(self, track: Track, rows: Rows, kept: float, weights: Array) -> Track:
-        weighted = Rows(rows.x, rows.upper, weights)
+        weighted = Rows(rows.x, weights=weights)
         if not self._mixed:
             solution = family_step(self.model, track.extra and track.extra[0], kept, weighted)
             dist, extra = solution.dist, [solution.dist, solution.cov * TOTAL]
@@ -147,7 +147,9 @@ class RobbinsMonro(Stepper, Buffered):
         if self._mixed:
             params = {"weights": dist.weights, "components": dist.components}
             return Approximation("A mixture by online EM", params, track.seen, self._n_missing, dist)
-        cov, title = track.extra[1] * variance, f"{type(dist).__name__} by stochastic approximation"
+        with np.errstate(all="ignore"):
+            cov = (family_step(self.model, dist, 1.0, None).cov * TOTAL if self._average else track.extra[1]) * variance
+        title = f"{type(dist).__name__} by stochastic approximation"
         stderr = dict(zip(self.model._holes, np.sqrt(cov.diagonal()).tolist(), strict=True))
         return Approximation(title, dist.params, track.seen, self._n_missing, dist, stderr, cov)
 

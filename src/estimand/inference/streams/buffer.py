@@ -7,13 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from estimand.data.columns import is_missing
-from estimand.data.grouping import Grouping
+from estimand.data.grouping import Grouping, check_aligned
 from estimand.data.rows import Rows
 from estimand.inference.result import Result
 from estimand.inference.streams.memory import Memory
 from estimand.numerics.types import Array
 
-_ROWS = 1 << 16
 _ROWS_PER_KEY = 256
 _MOST_BATCHES = 1024
 
@@ -36,6 +35,7 @@ class Buffered(Result):
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
         self._low, self._high = memory.bounds
+        self._room = 2 * memory.long_batch
         # Whether rows come with keys, which the first of them settles, and each key's number.
         self._keyed: bool | None = None
         self._codes: dict[Any, int] = {}
@@ -57,26 +57,30 @@ class Buffered(Result):
         if type(data) in self._quick and self._low <= data <= self._high and weights is None and by is None:
             values = self._values
             values.append(data)
-            if len(values) >= _ROWS:
+            if len(values) >= self._room:
                 self._flush()
-        elif (
-            type(data) in self._memory.quick_types
-            and weights is None
-            and self._low <= data <= self._high
-            and isinstance(by, Hashable)
-            and by in self._codes
-        ):
-            self._values.append(data)
-            self._value_codes.append(self._codes[by])
-            if len(self._values) + self._batched >= self._capacity:
-                self._flush()
-        else:
+        elif weights is not None or not self._take_value(data, by):
             self._take(data, weights, by)
         return self
 
+    def _take_value(self, value: Any, key: Any) -> bool:
+        """The less quick way with one number: for a key that has been seen, or a count that is written as a float."""
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if type(value) not in self._memory.quick_types or not self._low <= value <= self._high:
+            return False
+        if isinstance(key, Hashable) and key in self._codes:
+            self._value_codes.append(self._codes[key])
+        elif key is not None or self._keyed is not False:
+            return False
+        self._values.append(value)
+        if len(self._values) + self._batched >= self._capacity:
+            self._flush()
+        return True
+
     @property
     def _capacity(self) -> int:
-        return _ROWS + _ROWS_PER_KEY * len(self._codes)
+        return self._room + _ROWS_PER_KEY * len(self._codes)
 
     def _take(self, data: Any, weights: Any, by: Any) -> None:
         if self._keyed not in (None, by is not None):
@@ -89,10 +93,11 @@ class Buffered(Result):
             return
         grouping = None
         if by is not None:
-            if one_row or isinstance(by, str) or not hasattr(by, "__iter__"):
+            if one_row or isinstance(by, str) or not (hasattr(by, "__iter__") or hasattr(by, "__len__")):
                 by = [None if is_missing(by) else by] * len(rows)
+            check_aligned(data, by)
             grouping = Grouping(by, len(rows), may_be_empty=True)
-        is_long = len(rows) >= _ROWS // 4 and grouping is None
+        is_long = len(rows) >= self._memory.long_batch and grouping is None
         # Intervals are the one kind of row that can overfill a state, which the caller must hear of now.
         if at_once := is_long or (
             rows.upper is not None and np.isfinite(rows.upper - rows.x)[rows.x < rows.upper].any()
@@ -100,13 +105,14 @@ class Buffered(Result):
             self._flush()
         if not (is_long and self._absorbing_checks):
             memory.check(rows)
-        before = self._memory, self._codes, self._key_names
+        before, known = (self._memory, self._key_names), len(self._codes)
         self._memory, codes = memory, None if grouping is None else self._coded(grouping)
         try:
             if at_once:
                 self._absorb(rows, codes)
         except BaseException:
-            self._memory, self._codes, self._key_names = before
+            self._memory, self._key_names = before
+            self._codes = {key: code for key, code in self._codes.items() if code < known}
             raise
         self._set_keyed(by is not None)
         if not at_once:
@@ -124,10 +130,10 @@ class Buffered(Result):
         return False
 
     def _coded(self, grouping: Grouping) -> Array:
-        if new := [key for key in grouping.keys if key not in self._codes]:
-            self._key_names = self._key_names if self._codes else list(grouping.columns)
-            self._codes = self._codes | {key: len(self._codes) + index for index, key in enumerate(new)}
-        return np.array([*(self._codes[key] for key in grouping.keys), -1])[grouping.codes]
+        if not self._codes:
+            self._key_names = list(grouping.columns)
+        own = [self._codes.setdefault(key, len(self._codes)) for key in grouping.keys]
+        return np.array([*own, -1])[grouping.codes]
 
     def _close_values(self) -> None:
         if self._values:

@@ -60,6 +60,8 @@ class ColumnMemory(Memory):
         if sketch is False and not enough:
             raise ValueError(f"a stream of {model!r} needs its sketch")
         self.sketched = bool(sketch or not enough)
+        if self.sketched:
+            self.long_batch = LONG_BLOCK // 2
         # The components of a mixture say between them which values are possible.
         self._checked = self._family if parametric or model is None else _covering(model)
         low, high = _known_bounds(self._checked, {})
@@ -100,13 +102,14 @@ class ColumnMemory(Memory):
         if sample.source.upper is not None or max(-sample.extent.least_upper, sample.extent.greatest_lower) > _LARGEST:
             for end in (sample.source.x, sample.source.high):
                 problem = f"row {{row}} is {{value}}, but a stream takes values up to {_LARGEST:g}; change their unit"
-                refuse_first(np.isfinite(end) & (np.abs(end) > _LARGEST), end, problem)
+                refuse_first(np.isfinite(end) & (np.abs(end) > np.float64(_LARGEST)), end, problem)
 
     def check(self, rows: Rows) -> None:
-        if rows.weights is None and rows.upper is None and len(rows):
-            x, (low, high) = rows.x, self.bounds
-            if low <= x.min() and x.max() <= high and not (self._checked.support.whole and np.any(x % 1)):
-                return
+        x, weights, (low, high) = rows.x, rows.weights, self.bounds
+        is_plain = rows.upper is None and (weights is None or 0 <= weights.min() <= weights.max() < np.inf)
+        is_inside = is_plain and low <= float(x.min()) and float(x.max()) <= high
+        if is_inside and not (self._checked.support.whole and x.dtype.kind == "f" and np.any(x != np.rint(x))):
+            return
         if (sample := self._sample(rows)) is not None:
             self._check(sample)
 

@@ -25,7 +25,9 @@ class Memory:
     quick_types: frozenset[type] = frozenset()
     bounds = (np.inf, -np.inf)
 
-    # What the first batch settled about a table: the names of its columns, if it has any, and their number.
+    # Batches this long are summarised as they come, and shorter ones wait until there are twice as many rows.
+    long_batch = 1 << 13
+    # What the first batch settled about the columns, as plain values.
     columns: Any = None
 
     def with_columns(self, columns: Any) -> "Memory":

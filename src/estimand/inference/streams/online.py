@@ -149,8 +149,12 @@ class Online(Buffered):
         states = [self._states[self._codes[key]] for key in keys]
         result_of, columns = partial(_of_group, ask, self._memory, states), table(len(keys))
         columns["n"][:] = [state["n"] for state in states]
+        if "n_missing" in columns:
+            columns["n_missing"][:] = [state["missing"] for state in states]
         errors = one_by_one(range(len(keys)), result_of, columns.put_result)
         names = self._key_names
+        if len(names) > 1 and not all(type(key) is tuple and len(key) == len(names) for key in keys):
+            names = ["group"]
         labels: Mapping[Hashable, Any] = dict(zip(names, zip(*keys, strict=True) if names[1:] else [keys], strict=True))
         return Groups(title, keys, labels, columns.finished(), errors, result_of, self._without_key)
 
@@ -161,12 +165,14 @@ class Online(Buffered):
         model = self._require_model()
         return self._answer(_fit, f"{type(model).__name__}, fitted to", partial(FitTable, model))
 
-    def posterior(self) -> Any:
-        """The posterior given the rows so far, or each group's."""
+    def posterior(self, prior: Any = None) -> Any:
+        """The posterior given the rows so far, or each group's. `prior` takes the place of the stream's own."""
         from estimand.inference.groups.tables import PosteriorTable
 
         title = f"The posterior of {type(self._require_model()).__name__} in"
-        return self._answer(partial(_posterior, self._options["prior"]), title, PosteriorTable)
+        return self._answer(
+            partial(_posterior, self._options["prior"] if prior is None else prior), title, PosteriorTable
+        )
 
     def select(self, candidates: Iterable[Any] | None = None, criterion: str = "bic", *, seed: Seed = 0) -> Any:
         """Rank families on the sketch, as `es.select` would on the rows."""

@@ -116,10 +116,10 @@ class Stepper:
 
     def _progress(self) -> dict[str, Any]:
         track = self._track._replace(noise=list(self._track.noise))._asdict()  # type: ignore[arg-type]
-        held = None if self._held is None else [self._held.x, self._held.upper]
+        held = None if self._held is None else self._held.x
         options = asdict(self._schedule) | {"average": self._average}
         return deepcopy({"options": options, "track": track, "held": held, "n_missing": self._n_missing})
 
     def _resume(self, state: Mapping[str, Any]) -> None:
         self._track = Track(**state["track"])._replace(noise=Noise(*state["track"]["noise"]))
-        self._held, self._n_missing = None if state["held"] is None else Rows(*state["held"]), state["n_missing"]
+        self._held, self._n_missing = None if state["held"] is None else Rows(state["held"]), state["n_missing"]

@@ -47,10 +47,10 @@ def stand_ins(dist: Any, weight: float) -> Rows:
     return Rows(x[inside], weights=weight * shares[inside] / shares[inside].sum())
 
 
-def family_step(model: Family, current: Family | None, kept: float, rows: Rows) -> Solution:
+def family_step(model: Family, current: Family | None, kept: float, rows: Rows | None) -> Solution:
     """`kept` and the weights of `rows` add up to one."""
-    rows = joined([stand_ins(current, kept), rows]) if kept else rows
-    solution = solve(Problem(model, Sample(Rows(rows.x, rows.upper, rows.frequencies * TOTAL))), current)
+    rows = joined([block for block in (kept and stand_ins(current, kept), rows) if block])
+    solution = solve(Problem(model, Sample(Rows(rows.x, weights=rows.frequencies * TOTAL))), current)
     # Close to a limit, the model's own last member stands for it.
     return Solution.at(solution.approach) if solution.approach else solution
 

@@ -30,13 +30,25 @@ def _checked_weights(weights: Any, length: int) -> Array | None:
 class LabelMemory(Memory):
     """It grows with the number of distinct labels."""
 
-    def __init__(self, model: Categorical) -> None:
-        self.model = model
+    def __init__(self, model: Categorical, is_text: bool | None = None) -> None:
+        self.model, self.columns = model, is_text
+
+    def with_columns(self, columns: Any) -> Memory:
+        return LabelMemory(self.model, columns)
+
+    def agreed_with(self, other: Memory) -> Memory:
+        if other.model is not self.model:
+            super().agreed_with(other)
+        if {self.columns, other.columns} >= {True, False}:
+            raise DataError("the levels mix text and other values; convert them to one type")
+        return other if self.columns is None else self
 
     def read(self, data: Any, weights: Any) -> tuple[Memory, Rows]:
         labels = as_column(data)
         labels = labels if labels.dtype.kind in "iuf" else labels.astype(object)
-        return self, Rows(labels, weights=_checked_weights(weights, len(labels)))
+        first = next((label for label in labels if not is_missing(label)), None)
+        settled = self if first is None else self.agreed_with(LabelMemory(self.model, isinstance(first, str)))
+        return settled, Rows(labels, weights=_checked_weights(weights, len(labels)))
 
     def missing(self, rows: Rows) -> Array:
         absent = np.array(list(map(is_missing, rows.x)), bool) if rows.x.dtype.kind == "O" else np.isnan(rows.x)
