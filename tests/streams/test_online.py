@@ -277,3 +277,19 @@ def test_posteriors_before_any_row_by_key_and_without_conjugacy():
     x, model = np.random.default_rng(0).weibull(2, 40_000), es.Weibull(es.LogNormal(0, 1), es.LogNormal(0, 1))
     found, exact = (own.params["shape"] for own in (fed(es.Online(model), x).posterior(), es.posterior(model, x)))
     assert abs(found.mean - exact.mean) < 0.05 * exact.sd
+
+
+def test_a_narrow_peak_keeps_its_width():
+    rng = np.random.default_rng(0)
+    x, model = (
+        rng.permutation(np.r_[rng.normal(0, 1, 200_000), rng.normal(1, 1e-5, 6000)]),
+        es.Mixture(es.Normal(), k=2),
+    )
+    assert distance(fed(es.Online(model), x, 30_000, settle=True).fit(), es.fit(model, x)) < 0.05
+
+
+def test_a_kink_is_placed_within_its_cell_under_truncation():
+    x = np.random.default_rng(0).laplace(size=300_000)
+    x = x[x > -1]
+    found = fed(es.Online(es.Laplace(), truncated=(-1, None)), x, 30_000, settle=True).fit()
+    assert distance(found, es.fit(es.Laplace(), x, truncated=(-1, None))) < 0.05

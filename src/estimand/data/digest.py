@@ -13,7 +13,7 @@ import numpy as np
 from estimand.data.fold import LONG_BLOCK
 from estimand.data.order import Median
 from estimand.data.rows import Rows
-from estimand.data.sample import Extent, Sample
+from estimand.data.sample import Extent, Sample, concatenate
 from estimand.data.sketch import Sketch, bin_edges, gauss_rows, in_order, run_moments
 from estimand.errors import DataError
 from estimand.numerics.types import Array
@@ -22,8 +22,10 @@ T = TypeVar("T")
 
 # Up to this many distinct values are simply counted.
 MOST_COUNTED = 1 << 14
-# A cell holds about one part in this many of the weight, which fixes the median to 0.05 standard errors.
-_RANKS = 2560
+# A cell holds about one part in this many of the weight. The second is for kinks and mixtures' narrow peaks.
+RANKS, FINE_RANKS = 2048, 10_240
+_FINE_ROWS = 32
+_SUDDEN, _MOST_PEAKS = 3.0, 16
 _SIGN = np.uint64(1 << 63)
 # The cdf of the cubic density on (0, 1) with given moments: a row for each moment, a column for each power from 1.
 _CDF = np.linalg.inv(1 / (1.0 + np.add.outer(np.arange(4), np.arange(4)))) / np.arange(1, 5)
@@ -40,18 +42,33 @@ def _roundest_between(marks: Array) -> Array:
     return np.where(keys >= _SIGN, keys ^ _SIGN, -keys).view(float)
 
 
-def _cuts(x: Array, weights: Array | None, low: float, high: float) -> Array:
+def _beside_peaks(marks: Array) -> Array:
+    """Places that thin out gradually wherever sorted marks do so at a stroke, as beside a narrow peak or a gap."""
+    places = []
+    for side, ordered in ((1, marks), (-1, marks[::-1])):
+        gaps = np.abs(np.diff(ordered))
+        # One narrow gap alone is chance.
+        narrow = np.maximum(gaps[:-2], gaps[1:-1])
+        ratios = gaps[2:] / narrow
+        sudden = np.flatnonzero(ratios > _SUDDEN)
+        sudden = sudden[np.argsort(-ratios[sudden])[:_MOST_PEAKS], None]
+        places.append(ordered[sudden + 2] + side * narrow[sudden] / 8 * (8 * ratios[sudden]) ** np.linspace(0, 1, 48))
+    return np.concatenate(places).ravel()
+
+
+def _cuts(x: Array, weights: Array | None, low: float, high: float, parts: int) -> Array:
     """Where to cut sorted values into cells. The extremes, and values that repeat often, get cells of their own."""
-    shares = np.arange(0.5, _RANKS) / _RANKS
+    shares = np.arange(0.5, parts) / parts
     if weights is None:
         n, ranks = float(len(x)), x[(shares * len(x)).astype(int)]
     else:
         running = np.cumsum(weights)
         n, ranks = running[-1], x[np.searchsorted(running, shares * running[-1])]
-    # A stream may be 50 times further from the exact fit than a sketch in memory, and its cells are cut by rank anyway.
+    # A stream may be further from the exact fit than a sketch in memory, so these are as wide as for fewer rows.
     shaped = bin_edges(ranks, low, high, max(n, len(x)) / 10, by_rank=False)
     alone = np.r_[low, ranks[1:][ranks[1:] == ranks[:-1]], high]
-    cuts = [_roundest_between(np.unique(marks)) for marks in (ranks, shaped)]
+    ranks = np.unique(ranks)
+    cuts = [_roundest_between(marks) for marks in (ranks, shaped, np.unique(_beside_peaks(ranks)))]
     return np.unique(np.concatenate([*cuts, alone, np.nextafter(alone, np.inf)]))
 
 
@@ -69,7 +86,7 @@ class Digest(NamedTuple):
         return cls(values, values, moments)
 
     @classmethod
-    def of(cls, x: Array, weights: Array | None = None) -> "Digest":
+    def of(cls, x: Array, weights: Array | None = None, parts: int = RANKS) -> "Digest":
         """Of finite values with positive weights."""
         if np.rint(x[:8]).tolist() == x[:8].tolist() and x.max() - (low := x.min()) < min(len(x), MOST_COUNTED):
             offsets = x - low
@@ -81,7 +98,7 @@ class Digest(NamedTuple):
         if np.count_nonzero(changes) < MOST_COUNTED:
             starts = np.flatnonzero(np.concatenate([[True], changes]))
         else:
-            starts = np.unique(np.searchsorted(x, _cuts(x, weights, x[0], x[-1])))[:-1]
+            starts = np.unique(np.searchsorted(x, _cuts(x, weights, x[0], x[-1], parts)))[:-1]
         low, high = x[starts], np.append(x[starts[1:] - 1], x[-1])
         return cls(low, high, run_moments(x, weights, starts, low))
 
@@ -103,12 +120,12 @@ class Digest(NamedTuple):
                 moments[power] += gap * moments[power - 1]
         return Digest(low, np.maximum.reduceat(self.high, starts), np.add.reduceat(moments, starts, axis=1))
 
-    def merge(self, other: "Digest") -> "Digest":
+    def merge(self, other: "Digest", parts: int = RANKS) -> "Digest":
         both = Digest(*(np.concatenate(pair, axis=-1) for pair in zip(self, other, strict=True)))
         both = both.take(np.argsort(both.low, kind="stable"))
         if both.exact and len((counted := both._joined(both.low)).low) <= MOST_COUNTED:
             return counted
-        cuts = _cuts(both.low, both.moments[0], both.low[0], both.high.max())
+        cuts = _cuts(both.low, both.moments[0], both.low[0], both.high.max(), parts)
         # A cell that straddles a cut cannot be split, so it joins only those that straddle the same ones.
         labels = np.searchsorted(cuts, both.low, "right") * (len(cuts) + 1) + np.searchsorted(cuts, both.high, "right")
         order = np.argsort(labels, kind="stable")
@@ -118,6 +135,16 @@ class Digest(NamedTuple):
     def rows(self) -> Rows:
         rows = gauss_rows(self.moments, self.low, self.high)
         return rows.take(np.argsort(rows.x, kind="stable"))
+
+    def fine_rows(self) -> Rows:
+        """Many rows for each cell whose cubic is a density, to place a kink in the likelihood within it."""
+        width, shares = self.high - self.low, np.linspace(0, 1, _FINE_ROWS + 1)
+        with np.errstate(all="ignore"):
+            moments = self.moments / width ** np.arange(4)[:, None]
+        weights = np.diff(moments.T @ _CDF @ shares ** np.arange(1, 5)[:, None])
+        smooth = (weights > 0).all(axis=1)
+        x = self.low[smooth, None] + width[smooth, None] * (shares[1:] + shares[:-1]) / 2
+        return concatenate(Rows(x.ravel(), weights=weights[smooth].ravel()), self.take(np.flatnonzero(~smooth)).rows())
 
     def below(self, points: Array) -> Array:
         """The weight under each of some sorted points. Within a cell, it follows the cubic with that cell's moments."""

@@ -44,7 +44,7 @@ class Statistic(Protocol):
 
 def _total(values: Array, weights: Array | None = None) -> Value:
     if weights is None:
-        return np.add.reduce(values, axis=-1, keepdims=values.ndim > 1)
+        return np.add.reduce(values, axis=-1, keepdims=values.ndim > 1)  # type: ignore[call-overload]
     # BLAS would use threads on a long block, and round differently for each number of them.
     if values.shape[-1] <= SMALL_BLOCK:
         return dot(values, weights)
@@ -121,7 +121,7 @@ class Extremes:
 
     def of(self, rows: Rows) -> Range:
         x = rows.x if rows.weights is None else np.where(rows.weights > 0, rows.x, np.nan)
-        low, high = (end.reduce(x, axis=-1, keepdims=x.ndim > 1) for end in (np.fmin, np.fmax))
+        low, high = (end.reduce(x, axis=-1, keepdims=x.ndim > 1) for end in (np.fmin, np.fmax))  # type: ignore[call-overload]
         return Range(weight_of(rows), low, high)
 
     def merge(self, a: Range, b: Range) -> Range:

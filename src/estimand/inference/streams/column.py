@@ -7,7 +7,7 @@ import numpy as np
 
 from estimand.data.censored import Censored
 from estimand.data.columns import as_numbers, check_weights, per_row, refuse_first
-from estimand.data.digest import MOST_COUNTED, Digest, Digested
+from estimand.data.digest import FINE_RANKS, MOST_COUNTED, RANKS, Digest, Digested
 from estimand.data.fold import LONG_BLOCK, fold
 from estimand.data.rows import Rows
 from estimand.data.sample import Extent, Sample, _clean, _missing, concatenate, read_window
@@ -42,7 +42,7 @@ class ColumnMemory(Memory):
     def __init__(
         self, model: Any, sketch: bool | None, truncated: Any, resolution: float | None, has_prior: bool
     ) -> None:
-        self.model = model
+        self.model, self._has_prior = model, has_prior
         # Any real number suits the Normal, which stands in where there is no one family to check against.
         parametric = is_parametric(model)
         self._family: Family = model if parametric else Normal()
@@ -60,6 +60,8 @@ class ColumnMemory(Memory):
         if sketch is False and not enough:
             raise ValueError(f"a stream of {model!r} needs its sketch")
         self.sketched = bool(sketch or not enough)
+        self._has_kink = any(p.irregular == "kink" for p in self._family._declared.values())
+        self._parts = FINE_RANKS if self._has_kink or isinstance(model, Mixture) else RANKS
         if self.sketched:
             self.long_batch = LONG_BLOCK // 2
         # The components of a mixture say between them which values are possible.
@@ -136,13 +138,13 @@ class ColumnMemory(Memory):
 
     def _cells(self, rows: Rows) -> State:
         if rows.upper is None:
-            return {"exact": np.vstack(Digest.of(rows.x, rows.weights))} if len(rows) else {}
+            return {"exact": np.vstack(Digest.of(rows.x, rows.weights, self._parts))} if len(rows) else {}
         has_low, has_high = np.isfinite(rows.x), np.isfinite(rows.upper)
         sides = rows.x == rows.upper, has_low & ~has_high, has_high & ~has_low
         state = {}
         for side, chosen in zip(_SIDES, sides, strict=True):
             if len(own := rows.take(chosen)):
-                state[side] = np.vstack(Digest.of(own.high if side == "below" else own.x, own.weights))
+                state[side] = np.vstack(Digest.of(own.high if side == "below" else own.x, own.weights, self._parts))
         if len(own := rows.take(~np.logical_or.reduce(sides))):
             state["between"] = self._few(
                 _pairs(np.maximum(own.x, -_LARGEST), np.minimum(own.high, _LARGEST), own.frequencies)
@@ -161,7 +163,7 @@ class ColumnMemory(Memory):
         merged = a | b
         for side in _SIDES:
             if (first := _digest(a, side)) and (second := _digest(b, side)):
-                merged[side] = np.vstack(first.merge(second))
+                merged[side] = np.vstack(first.merge(second, self._parts))
         if "between" in a and "between" in b:
             merged["between"] = self._few(_pairs(*np.hstack([a["between"], b["between"]])))
         return merged
@@ -193,7 +195,9 @@ class ColumnMemory(Memory):
     def arguments(self, state: State) -> tuple[Sample, dict[str, Any]]:
         digest, whole = _digest(state, "exact"), state.get("whole", self._checked.support.whole)
         censored = state.keys() & {"above", "below", "between"}
-        if not censored and not (digest and digest.exact):
+        # The plain median has its own way, and any other kink is placed among finer rows.
+        kinked = self._has_kink and bool(censored or self._window or self._family._priors or self._has_prior)
+        if not (censored or kinked or (digest and digest.exact)):
             ends = (digest.low[0], digest.high.max()) if digest else (state["least"], state["greatest"])
             extent = Extent(state["n"], state["rows"], state["missing"], float(ends[0]), float(ends[1]))
             statistics = self._family._statistics, state.get("statistics", ())
@@ -201,7 +205,7 @@ class ColumnMemory(Memory):
         blocks = [Rows(*state["between"])] if "between" in state else []
         for side in _SIDES:
             if own := _digest(state, side):
-                rows = own.rows()
+                rows = own.fine_rows() if kinked and side == "exact" else own.rows()
                 low, high = rows.x - (np.inf if side == "below" else 0), rows.x + (np.inf if side == "above" else 0)
                 blocks.append(Rows(low, high if censored else None, rows.weights))
         sample = Sample(replace(concatenate(*blocks), window=self._window), self._resolution)

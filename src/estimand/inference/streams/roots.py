@@ -33,6 +33,7 @@ class _Measured:
     def __init__(self, function: Callable[[Any], Any], shape: tuple[int, ...], calls: int) -> None:
         self._function, self._shape, self.left = function, shape, calls
         self.first: Any = None
+        self._places: dict[float, float] = {}
 
     def __call__(self, place: Any) -> Any:
         self.left -= 1
@@ -45,7 +46,8 @@ class _Measured:
             self.first = np.abs(value)
         return value[()]
 
-    def reading(self, place: float, most: int, reserve: int) -> _Reading:
+    def reading(self, place: float, most: int, reserve: int, jump: float = 0.0) -> _Reading:
+        """`jump` is how far the function's values are known to range."""
         values: list[float] = []
         while len(values) < most:
             if self.left < reserve:
@@ -54,14 +56,18 @@ class _Measured:
                 )
             values += [self(place) for _ in range(max(len(values), _BATCH))]
             mean = float(np.mean(values))
-            if abs(mean) > _SURE * np.std(values, ddof=1) / math.sqrt(len(values)):
+            error = np.std(values, ddof=1) / math.sqrt(len(values))
+            # The same value at another place means outcomes such as yes and no, where a run of one can be luck.
+            if self._places.setdefault(values[0], place) != place:
+                error = max(error, jump / len(values))
+            if abs(mean) > _SURE * error:
                 return _Reading(place, mean, 1 if mean > 0 else -1)
         return _Reading(place, mean, 0)
 
 
 def _bracket(measure: _Measured, start: float, low: float, high: float) -> tuple[float, float, float]:
     """A place near the root, the slope around it, and the width over which that was measured."""
-    most, reserve = max(measure.left // 100, 2 * _BATCH), measure.left // 2
+    most, reserve = max(measure.left // 40, 2 * _BATCH), measure.left // 2
     readings = [measure.reading(start, most, reserve)]
     reach = min(abs(start) or 1.0, high - low) / 4
     while not {1, -1} <= {reading.sign for reading in readings}:
@@ -74,12 +80,12 @@ def _bracket(measure: _Measured, start: float, low: float, high: float) -> tuple
     pairs = [(a, b) for a, b in itertools.pairwise(sure) if a.sign != b.sign]
     left, right = min(pairs, key=lambda pair: abs(pair[0].place + pair[1].place - 2 * start))
     # Narrow from each side in turn, until neither end can move in without its sign falling into doubt.
-    share, stuck = 0.5, 0
+    share, stuck, jump = 0.5, 0, abs(right.mean - left.mean)
     while stuck < 3 and measure.left > 1.4 * reserve:
         place = left.place + share * (right.place - left.place)
         if not left.place < place < right.place:
             break
-        middle = measure.reading(place, most, 0)
+        middle = measure.reading(place, most, 0, jump)
         left, right = middle if middle.sign == left.sign else left, middle if middle.sign == right.sign else right
         stuck = 0 if middle.sign else stuck + 1
         share = (0.5, 0.25, 0.75, 0.5)[stuck]
