@@ -185,3 +185,87 @@ def test_small_inputs_are_copied():
     fit, twin = (es.regress(X=a, y=b, family=es.Poisson()) for a, b in [(X, y), (X.copy(), y.copy())])
     X[:], y[:] = 1, 0
     assert fit.summary() == twin.summary() and fit.robust_stderr() == twin.robust_stderr()
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "I(x > np.median(x))",
+        "I(x < np.median(x))",
+        "C(x > np.median(x))",
+        "minimum(x, np.quantile(x, 0.95))",
+        "np.clip(x, np.quantile(x, 0.01), None)",
+        "poly(x - x.mean(), 2)",
+        "I(x / x.size)",
+    ],
+)
+def test_terms_that_summarise_their_column_are_not_recomputed_on_new_rows(term):
+    with pytest.raises(es.DataError, match="all the rows together"):
+        es.regress(f"y ~ {term}", DATA).predict(DATA[:4])
+
+
+@pytest.mark.parametrize(
+    "term",
+    ["np.clip(x, -1, 1)", "C(np.digitize(x, [0, 1]))", "C(g, contr.sum)", "bs(np.tanh(x), df=4)", "g.isin(['a'])"],
+)
+def test_terms_that_work_row_by_row_predict_new_rows(term):
+    fit = es.regress(f"y ~ {term}", DATA)
+    assert_allclose(fit.predict(DATA[:4]), fit.predict()[:4])
+
+
+def test_pandas_inputs_in_different_orders_are_refused():
+    shuffled = DATA.sample(frac=1, random_state=0)
+    for call in (
+        lambda: es.regress(X=DATA.x, y=shuffled.y),
+        lambda: es.regress("y ~ x", DATA).robust(cluster=shuffled.g),
+        lambda: es.regress("y ~ x", DATA, offset=DATA.z).predict(DATA, offset=shuffled.z),
+        lambda: es.fit_curve("exponential", DATA.x, shuffled.t),
+    ):
+        with pytest.raises(es.DataError, match="different orders"):
+            call()
+
+
+def test_a_constant_response_has_no_significant_slope():
+    assert np.isnan(es.regress("y ~ x", DATA.assign(y=3.0)).pvalues["x"])
+
+
+def test_a_dot_in_a_second_formula_leaves_out_the_response():
+    fit = es.regress("log(t) ~ x", DATA[["t", "x"]], es.Normal(sd="~ ."))
+    assert list(fit.coef) == ["Intercept", "x", "sd~Intercept", "sd~x"]
+
+
+@pytest.mark.parametrize(
+    ("response", "small", "large", "nested"),
+    [
+        ("y", es.Normal(sd="~ z"), es.Normal(sd="~ g"), False),
+        ("y", es.Normal(sd="~ z"), es.Normal(), False),
+        ("y", es.Normal(sd=3), es.Normal(sd=1), False),
+        ("y", es.Normal(sd="~ z"), es.Normal(variance="~ z + g"), True),
+        ("y", es.Normal(sd=2), es.Normal(variance=4), True),
+        ("y", es.Normal(), es.StudentT(scale="~ z"), True),
+        ("t", es.Gamma(shape=1), es.Gamma(shape=2), False),
+        ("t", es.Gamma(shape=1), es.Gamma(), True),
+    ],
+)
+def test_a_likelihood_ratio_needs_the_other_parameters_nested_too(response, small, large, nested):
+    first, second = es.regress(f"{response} ~ 1", DATA, small), es.regress(f"{response} ~ x + g", DATA, large)
+    if nested:
+        assert_allclose(es.lr_test(first, second).statistic, 2 * (second.loglik - first.loglik))
+    else:
+        with pytest.raises(ValueError, match="not nested"):
+            es.lr_test(first, second)
+
+
+def test_students_t_on_few_rows_finds_the_maximum_beside_least_squares():
+    # Light-tailed residuals make the Normal a local maximum, though the likelihood is unbounded elsewhere.
+    checked = 0
+    for seed in range(60):
+        own = np.random.default_rng(seed)
+        X, y = own.normal(size=(10, 3)), own.normal(size=10)
+        columns = np.c_[np.ones(10), X]
+        residuals = y - columns @ np.linalg.lstsq(columns, y)[0]
+        if np.mean(residuals**4) < 2.8 * np.mean(residuals**2) ** 2:
+            normal = -5 * (np.log(2 * np.pi * np.mean(residuals**2)) + 1)
+            assert es.regress(X=X, y=y, family=es.StudentT()).loglik > normal - 1e-9
+            checked += 1
+    assert checked > 20

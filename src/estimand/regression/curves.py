@@ -14,6 +14,7 @@ from estimand.inference.result import Estimate, Heading, Part, Test, count
 from estimand.numerics.jacobian import Differenced, differentiable
 from estimand.numerics.types import Array, Value
 from estimand.regression.estimates import Estimates, check_interval, critical, f_test, quiet
+from estimand.regression.inputs import check_aligned
 from estimand.regression.nonlinear import Minimum, Squares, least_squares
 from estimand.regression.shapes import SHAPES, first_guess
 
@@ -176,6 +177,7 @@ def fit_curve(
         NoEstimateError: The data does not determine a parameter.
         EstimationError: The search found no minimum.
     """
+    check_aligned(x, y, weights, precision_weights)
     (x, length), y = _inputs(x), as_numbers(y, "y").astype(float)
     if length not in (None, len(y)):
         raise DataError(f"x has {length} rows, but y has {len(y)}")

@@ -52,8 +52,9 @@ class Estimates(Scored):
     @cached_property
     @quiet
     def pvalues(self) -> dict[str, float]:
-        """Two-sided, against zero."""
-        scores = -np.abs(self._values) / np.sqrt(self.cov.diagonal())
+        """Two-sided, against zero. An exact fit has none, since rounding alone would decide them."""
+        errors = np.sqrt(self.cov.diagonal())
+        scores = np.where(errors > 0, -np.abs(self._values) / errors, np.nan)
         tails = special.ndtr(scores) if self.df == np.inf else special.stdtr(self.df, scores)
         return dict(zip(self._names, (2 * tails).tolist(), strict=True))
 

@@ -9,7 +9,7 @@ import functools
 import itertools
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import formulaic
@@ -35,6 +35,9 @@ FUNCTIONS: Mapping[str, Any] = {
     "offset": lambda x: x,
     "Censored": Censored,
 }
+# These work on each row alone, or remember what they learned from the others.
+_ROW_BY_ROW = frozenset(FUNCTIONS) | {"C", "Q"}
+_WHOLE_COLUMN = re.compile(r"[\[@]|(?<!np)\.[A-Za-z]")
 _CALLED = re.compile(r"(\w+)\s*\(")
 _EVERY_COLUMN = re.compile(r"(?<![\w)\]])\.(?!\w)")
 
@@ -124,9 +127,27 @@ def _is_missing(values: Any) -> Array:
     return np.isnan(values.lower if isinstance(values, Censored) else values)
 
 
-def _agrees(alone: Callable[[], Any], together: Array, rows: slice) -> bool:
+def _cells(value: Any, rows: slice) -> Array:
+    value = getattr(value, "__wrapped__", value)
+    if isinstance(value, dict):
+        return np.array([_cells(column, rows) for column in value.values()])
+    value = value.labels if isinstance(value, _Declared) else value
+    return np.asarray(value[rows] if isinstance(value, Labels) else np.asarray(value)[rows])
+
+
+def _telling_rows(columns: Iterable[Any], length: int) -> set[int]:
+    """A summary of a column, such as its median or a quantile that caps it, differs most from the extremes."""
+    rows = set()
+    for column in columns:
+        values = column.codes if isinstance(column, Labels) else column
+        for extreme in (np.fmin, np.fmax):
+            rows.add(int((values == extreme.reduce(values)).argmax()))
+    return rows or {length // 2}
+
+
+def _agrees(alone: Callable[[], Any], together: Any, rows: slice) -> bool:
     try:
-        found, wanted = alone(), together[rows]
+        found, wanted = _cells(alone(), slice(None)), _cells(together, rows)
         return np.array_equal(found, wanted) or np.allclose(found, wanted, rtol=1e-9, atol=0, equal_nan=True)
     except Exception:  # it needs the other rows
         return False
@@ -148,11 +169,19 @@ class Formula:
         self.unportable: set[str] = set()
         self.codings: dict[str, Coding] | None = None
 
-    def read(self, data: Any, *, response: bool = True) -> "Reading":
+    def read(self, data: Any, *, response: bool = True, explains: str = "") -> "Reading":
+        """`explains` is another formula's response, whose columns `.` leaves out."""
         frame = Frame(data)
         if self.columns is None:
-            self.columns = tuple(map(str, frame.names)) if _EVERY_COLUMN.search(self.text) else ()
+            names = map(str, frame.names) if _EVERY_COLUMN.search(self.text) else ()
+            taken = {explains, *re.findall(r"\w+", explains), *explains.split("`")}
+            self.columns = tuple(name for name in names if name not in taken)
         return Reading(self, _parse(self.text, self.columns), frame, response)
+
+    def _may_mix_rows(self, expression: str) -> bool:
+        called = set(_CALLED.findall(expression))
+        is_plain = called <= _ROW_BY_ROW - self.context.keys() and not _WHOLE_COLUMN.search(expression)
+        return not is_plain and "lag" not in called
 
     def _evaluate(self, expression: str, frame: Frame) -> tuple[Any, Any]:
         """An expression's value, and the rows on which a column that it reads is missing."""
@@ -184,12 +213,18 @@ class Formula:
                     raise DataError(f"{expression} calls an unknown function; pass it in context={{...}}") from None
                 frame.raw(error.name)
             raise DataError(f"cannot work out {expression}: {error}") from error
-        if self.codings is None and type(value) is np.ndarray and len(frame) > 2 and "lag(" not in expression:
-            rows = slice(len(frame) // 2, len(frame) // 2 + 1)
-            probe = _Scope(frame, expression, functions, rows)
-            probe.read = {name: values[rows] for name, values in scope.read.items()}
-            if not _agrees(lambda: run(probe), value, rows):
-                self.unportable.add(expression)
+        if (
+            self.codings is None
+            and len(frame) > 2
+            and self._may_mix_rows(expression)
+            and not isinstance(value, Censored)
+        ):
+            for row in _telling_rows(scope.read.values(), len(frame)):
+                rows = slice(row, row + 1)
+                probe = _Scope(frame, expression, functions, rows)
+                probe.read = {name: values[rows] for name, values in scope.read.items()}
+                if not _agrees(functools.partial(run, probe), value, rows):
+                    self.unportable.add(expression)
         return value, missing
 
 

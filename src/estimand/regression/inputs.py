@@ -66,9 +66,9 @@ def _column(given: Any, source: Any, length: int, what: str) -> Array:
     return per_row(given, length, what).astype(float)
 
 
-def _check_aligned(source: Any, *columns: Any) -> None:
+def check_aligned(*columns: Any) -> None:
     """Rows are matched by position, which is not what pandas users expect of Series in a different order."""
-    indexes = [part.index for part in (source, *columns) if hasattr(part, "iloc")]
+    indexes = [part.index for part in columns if hasattr(part, "iloc")]
     for index in indexes[1:]:
         if len(index) == len(indexes[0]) and not index.equals(indexes[0]) and index.isin(indexes[0]).all():
             raise DataError("the pandas inputs have the same index in different orders; reindex them to match")
@@ -146,15 +146,16 @@ class Inputs:
                 len(readings[0].missing),
             )
             self.response_name = readings[0].response_name or "y"
+        check_aligned(source, X, y, *self.options.values())
         if source is not None:
-            _check_aligned(source, y, *self.options.values())
             self.frame = None if self.streamed else _snapshot(source)
             if isinstance(y, str):
                 self.response_name, y = y, Frame(source).values(y)
         if model.form.varying:
             self.second_formulas = [self._formula(model.family._given[name], context) for name in model.form.varying]
             frame = source if readings else self._second_source(source, designs[0])
-            readings += [formula.read(frame) for formula in self.second_formulas]
+            explained = self.response_name if readings else ""
+            readings += [formula.read(frame, explains=explained) for formula in self.second_formulas]
             if any(reading.offset is not None for reading in readings[text is not None :]):
                 raise ValueError("an offset belongs in the main formula; precision_weights= scales the spread")
         for reading in readings:
@@ -267,6 +268,7 @@ class Inputs:
 
     def read_new(self, new: Any, like: Sequence[Design], offset: Any, trials: Any, precision: Any) -> NewRows:
         """`like` has the fitted designs, whose columns the new ones must store in the same way."""
+        check_aligned(new, offset, trials, precision)
         readings, designs, missing = [], [], None
         if self.formula is None:
             designs = [self._new_matrix(new)]
@@ -307,6 +309,7 @@ class Inputs:
             if self.frame is None:
                 raise DataError(f"cluster={cluster!r} names a column, but the fit has no data frame; pass its values")
             cluster = Frame(self.frame).raw(cluster)
+        check_aligned(self.frame, cluster)
         codes = same_length(as_labels(cluster, "cluster").codes, self.length, "cluster")
         codes = codes if self.rows is None else codes[self.rows]
         if codes.min() < 0:

@@ -12,6 +12,8 @@ from estimand.families.symmetric import StudentT
 from estimand.inference.nested import chi_square_test, likelihood_ratio
 from estimand.inference.result import Test
 from estimand.numerics.triangle import invert
+from estimand.numerics.types import Array
+from estimand.regression.basis import Basis
 from estimand.regression.diagnostics import is_quadratic
 from estimand.regression.estimates import f_test
 from estimand.regression.result import Regression
@@ -28,19 +30,51 @@ def _same_rows(small: Solution, large: Solution) -> bool:
     return len(y) == len(other) and np.allclose(y, other, 1e-12, 0) and all(np.array_equal(*pair) for pair in columns)  # type: ignore[arg-type]
 
 
-def _spans(small: Solution, large: Solution) -> bool:
+def _spans(basis: Basis, target: Array, weights: Array | None, noise: float = 0.0) -> bool:
+    basis, left = basis.changed(inverse=invert(basis.gram(weights))[0]), target
+    for _ in range(2):
+        left = left - basis.predictor(basis.project(left, weights))
+    return bool(np.abs(left).max() <= 1e-5 * np.abs(target).max() + noise)
+
+
+def _any_predictor(basis: Basis) -> Array:
+    return basis.predictor(np.random.default_rng(0).normal(size=basis.size) * np.sqrt(basis.inverse.diagonal()))
+
+
+def _centre_is_nested(small: Solution, large: Solution) -> bool:
     """Whether the larger model's columns can make any predictor of the smaller, offsets included."""
     basis, own, weights = large.predictors.bases[0], small.predictors.bases[0], large.response.weight
-    probe = np.random.default_rng(0).normal(size=own.size) * np.sqrt(own.inverse.diagonal())
-    offsets = [0.0 if s.response.offset is None else s.response.offset for s in (small, large)]
-    basis = basis.changed(inverse=invert(basis.gram(weights))[0])
-    for target in (own.predictor(probe), offsets[0] - offsets[1] + np.zeros(len(large.response.y))):
-        left = target
-        for _ in range(2):
-            left = left - basis.predictor(basis.project(left, weights))
-        if np.abs(left).max() > 1e-5 * np.abs(target).max() + 1e-12 * np.abs(offsets[0]).max():
-            return False
-    return True
+    offsets = [np.zeros(len(s.response.y)) if s.response.offset is None else s.response.offset for s in (small, large)]
+    probe = _any_predictor(own)
+    if small.model.form.link is not large.model.form.link and (np.ptp(probe) > 0 or np.any(offsets)):
+        return False
+    gap = offsets[0] - offsets[1]
+    return _spans(basis, probe, weights) and _spans(basis, gap, weights, 1e-12 * np.abs(offsets[0]).max())
+
+
+def _varying(solution: Solution) -> dict[str, Basis]:
+    form = solution.model.form
+    named = zip(form.varying, solution.predictors.bases[1:], strict=False)
+    return {"spread" if name == form.spread else name: basis for name, basis in named}
+
+
+def _held(solution: Solution) -> dict[str, Any]:
+    model = (solution.limit_of or (solution.model,))[0]
+    others = {name: value for name, value in model.held.items() if name != model.form.spread}
+    return others | ({"spread": model.dispersion} if model.form.spread in model.held else {})
+
+
+def _others_are_nested(small: Solution, large: Solution) -> bool:
+    """Whether the larger model holds only what the smaller does, and its second formulas contain the smaller's."""
+    own, wider, ones = _varying(small), _varying(large), np.ones(len(large.response.y))
+    return (
+        _held(large).items() <= _held(small).items()
+        and own.keys() <= wider.keys()
+        and all(
+            _spans(basis, _any_predictor(own[name]) if name in own else ones, large.response.weight)
+            for name, basis in wider.items()
+        )
+    )
 
 
 def regression_lr_test(restricted: Any, full: Regression) -> Test:
@@ -65,8 +99,7 @@ def regression_lr_test(restricted: Any, full: Regression) -> Test:
     )
     restricted._check_rows()
     full._check_rows()
-    same_link = restricted.link == full.link or small.predictors.bases[0].size == 1
-    if not (is_related and same_link and _spans(small, large)):
+    if not (is_related and _centre_is_nested(small, large) and _others_are_nested(small, large)):
         raise ValueError("the fits are not nested, since the second cannot reproduce the first; compare their AIC")
     if families in _ON_EDGE:
         pvalue = 0.5 * (

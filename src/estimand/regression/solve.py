@@ -172,7 +172,7 @@ def _resist_outliers(basis: Basis, values: Array, point: Array, weights: Array |
     return point
 
 
-def _start_centre(model: Model, basis: Basis, response: Response) -> tuple[Array, Array, float]:
+def _start_centre(model: Model, basis: Basis, response: Response, resistant: bool) -> tuple[Array, Array, float]:
     """The main coefficients, the response with their trend taken out, and its spread on the link's scale."""
     family, link = model.form.family, model.form.link
     y = Rows(response.y, response.upper).representatives()
@@ -188,7 +188,7 @@ def _start_centre(model: Model, basis: Basis, response: Response) -> tuple[Array
         _first_guess(kernel, basis, rows)[0] if guess is None else basis.project(_less_offset(guess, rows), rows.weight)
     )
     guess = _less_offset(kernel.start(rows)[0] if guess is None else guess, rows)
-    if family in (StudentT, Cauchy):
+    if resistant and family in (StudentT, Cauchy):
         point = _resist_outliers(basis, guess, point, rows.weight)
     eta = basis.predictor(point)
     centre = kernel.link.inverse(eta if rows.offset is None else eta + rows.offset)
@@ -207,14 +207,20 @@ def _constants(model: Model, point: Array) -> dict[str, Any]:
 
 
 def _start_general(
-    model: Model, priors: Priors | None, designs: Sequence[Design], response: Response, limit: float
+    model: Model,
+    priors: Priors | None,
+    designs: Sequence[Design],
+    response: Response,
+    limit: float,
+    resistant: bool = True,
 ) -> Start:
+    """Unless `resistant`, Student's t starts beside least squares."""
     form = model.form
     prefixes = ["", *(f"{name}~" for name in form.varying)]
     bases = [_basis(design, response, limit, priors, prefix) for design, prefix in zip(designs, prefixes, strict=True)]
     if priors is None and (form.constants or form.varying):
         residual_df(response, bases[0].size)
-    point, flat, spread = _start_centre(model, bases[0], response)
+    point, flat, spread = _start_centre(model, bases[0], response, resistant)
     declared = next(iter(form.family()._starts(Points(flat, response.frequency))), None)
     guesses = dict.fromkeys(form.spelling.constraints, 1.0)
     if declared is not None:
@@ -224,6 +230,8 @@ def _start_general(
     if form.family is StudentT:
         # The likelihood is unbounded as df and scale shrink together, so the search comes from the other side.
         guesses["df"] = max(guesses["df"], 4.0)
+        if not resistant:
+            guesses |= {"df": 100.0, "scale": flat.std()}
     if response.precision is not None and form.spread is not None:
         guesses[form.spread] *= response.precision.mean() ** form.power
     points: list[Any] = [point]
@@ -262,7 +270,14 @@ def _finish_general(model: Model, peak: Peak) -> Solution:
 
 def _general(model: Model, designs: Sequence[Design], response: Response, priors: Priors | None) -> Solution:
     form = model.form
-    peak = find_peak(functools.partial(_start_general, model, priors), designs, response, _WITH_PRIOR)
+    start = functools.partial(_start_general, model, priors)
+    try:
+        peak = find_peak(start, designs, response, _WITH_PRIOR)
+    except NoEstimateError:
+        if form.family is not StudentT:
+            raise
+        # On few rows the resistant start can fit some exactly, and so lie beyond the regular maximum.
+        peak = find_peak(functools.partial(start, resistant=False), designs, response, _WITH_PRIOR)
     solution = _finish_general(model, peak)
     constants, nudge = _constants(model, peak.point), 1e-6 * np.sqrt(solution.cov.diagonal())
     moved = _constants(model, peak.point + nudge)
