@@ -38,9 +38,13 @@ class GoodnessOfFit(Test):
 
     distance: float = 0.0
 
+    @property
+    def size_of_misfit(self) -> str:
+        return f"at most {float(f'{max(100 * self.distance, 0.001):.2g}'):g} percentage points from the data's"
+
     def _parts(self) -> list[Part]:
         test, *notes = super()._parts()
-        return [test, f"The fitted cdf is at most {100 * self.distance:.2g} percentage points from the data's.", *notes]
+        return [test, f"The fitted cdf is {self.size_of_misfit}.", *notes]
 
 
 def simulated_pvalue(observed: float, nulls: Iterator[Array], enough: int | None = None) -> tuple[float, int, int]:

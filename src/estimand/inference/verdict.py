@@ -132,7 +132,7 @@ def judge(ranking: Ranking) -> Verdict:
         if gap < ranking.differences[chosen] + TIED
     ]
     evidence = f"({test.name} p = {test.pvalue:.2g})"
-    size = f"at most {100 * test.distance:.2g} percentage points from the data's"
+    size = test.size_of_misfit
     kind: Literal["fits", "several", "none"]
     if test.pvalue < _SIGNIFICANCE:
         kind, others = "none", []
