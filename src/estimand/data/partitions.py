@@ -154,7 +154,10 @@ class Partitions:
             tasks += level
         layer = {task.key: task for task in tasks}
         graph = HighLevelGraph.from_collections(token, layer, dependencies=self._graphs)
-        if isinstance(summary := dask.compute(Delayed(level[0].key, graph, layer=token))[0], DataError):
+        # Set from here, BLAS's threads do not pass into the control of one of Dask's own.
+        with one_blas_thread():
+            (summary,) = dask.compute(Delayed(level[0].key, graph, layer=token))
+        if isinstance(summary, DataError):
             raise summary
         return summary
 
@@ -162,3 +165,8 @@ class Partitions:
         if not self._starts:
             return None
         return self._run(functools.partial(_summarise, summarise, self._order), merge, self._starts)
+
+    def check(self, look: Callable[[Sequence[Any], int], None]) -> None:
+        starts = list(self._starts.items())
+        for some in filter(None, (starts[:1], starts[1:])):
+            self._run(functools.partial(_summarise, look, self._order), lambda *_: None, dict(some))

@@ -59,6 +59,9 @@ class Source(Protocol):
     def fold(self, summarise: Callable[[Sequence[Any], int], T], merge: Callable[[T, T], T]) -> T | None:
         """`summarise` takes a piece of each and the number of its first row. There is no summary of no rows."""
 
+    def check(self, look: Callable[[Sequence[Any], int], None]) -> None:
+        """Look at the pieces in the expectation of an error, which ends the pass early if it can."""
+
 
 class _Slot(NamedTuple):
     number: int
@@ -118,6 +121,9 @@ class Parts:
     def fold(self, summarise: Callable[[Any, int], T | None], merge: Callable[[T, T], T]) -> Any:
         """One pass. `summarise` takes a piece and the number of its first row, and may give None for nothing."""
         return self._source.fold(functools.partial(_summarise, self._tree, summarise), or_none(merge))
+
+    def check(self, look: Callable[[Any, int], None]) -> None:
+        self._source.check(functools.partial(_summarise, self._tree, look))
 
 
 def within(numbers: Array, start: int, length: int) -> Array:

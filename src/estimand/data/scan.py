@@ -129,6 +129,9 @@ class Scanned:
         with progress(self.length, "reading rows") as advance, one_blas_thread():
             return fold_tasks(self._files.stretches, run, counted, on_exit=stopped.set)[0]
 
+    def check(self, look: Callable[[Sequence[Any], int], None]) -> None:
+        self.fold(look, lambda *_: None)
+
 
 def _matches(pattern: str) -> list[str]:
     pattern = os.path.expanduser(pattern)

@@ -34,10 +34,10 @@ T = TypeVar("T")
 Change = Callable[[Rows, int], Rows]
 
 
-class Elsewhere:
+class Elsewhere(np.lib.mixins.NDArrayOperatorsMixin):
     """Stands for a column that is not in memory, and refuses any use of its values."""
 
-    ndim = 1
+    ndim, dtype = 1, np.dtype(float)
 
     def __init__(self, length: int) -> None:
         self.shape = (length,)
@@ -45,7 +45,7 @@ class Elsewhere:
     def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
         raise needs_memory()
 
-    __getitem__ = __iter__ = astype = take = __array__
+    __getitem__ = __iter__ = __array_ufunc__ = astype = take = __array__
 
 
 def _read(data: Any, weights: Any, low: Any, high: Any) -> Rows:
@@ -155,7 +155,8 @@ class StreamedSample(Sample):
         return super().gathered()
 
     def refuse(self, is_bad: Callable[[Rows], Array], problem: str) -> None:
-        self._over_pieces(lambda rows, start: refuse_rows(rows, is_bad, problem), max)
+        change = self._change
+        self._parts.check(lambda rows, start: refuse_rows(change(rows, start) if change else rows, is_bad, problem))
 
 
 def _all_whole(rows: Rows) -> bool:

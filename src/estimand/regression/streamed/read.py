@@ -93,7 +93,7 @@ def _formulas(model: Model, text: str | None, context: Mapping[str, Any] | None)
 
 def _narrowed(given: Arguments, formulas: Sequence[Any]) -> Arguments:
     """With only the columns that the call names."""
-    from estimand.regression.formula import _EVERY_COLUMN
+    from estimand.regression.formula import _EVERY_COLUMN, Formula
     from estimand.regression.streamed.transforms import named_in
 
     if (columns := column_names(given.data)) is None:
@@ -101,8 +101,14 @@ def _narrowed(given: Arguments, formulas: Sequence[Any]) -> Arguments:
     texts = [formula.text for formula in formulas] + [value for value in given.flat if isinstance(value, str)]
     if any(_EVERY_COLUMN.search(formula.text) for formula in formulas):
         return given
-    # A formula that names no column, or a wrong one, gets its error from a piece that has them all.
-    return given._replace(data=given.data[named_in(" ".join(texts), columns) or columns])
+    for formula in formulas:
+        try:
+            Formula(formula.text, formula.context).read(dict.fromkeys(columns, np.empty(0)))
+        except DataError as error:
+            # Here, a misspelt name can still be compared with all the columns.
+            if str(error).startswith("the data has no column"):
+                raise
+    return given._replace(data=given.data[named_in(" ".join(texts), columns) or columns[:1]])
 
 
 def _check_row_by_row(reader: Reader, taught: Sequence[Any], pilot: Arguments, designs: Sequence[Design]) -> None:
