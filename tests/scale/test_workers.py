@@ -103,3 +103,11 @@ def test_fits_from_several_threads(frame, logs):
         before = blas_threads()
         assert list(pool.map(lambda job: job(), jobs * 2)) == alone * 2
         assert blas_threads() == before
+
+
+def test_an_interrupt_in_a_compiled_loop_is_an_interrupt():
+    def as_numba_does(span):
+        raise SystemError("returned a result with an exception set") from KeyboardInterrupt()
+
+    with pytest.raises(KeyboardInterrupt):
+        fold.fold(10, as_numba_does, max)

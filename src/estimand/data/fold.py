@@ -64,13 +64,23 @@ def fold_tasks(
     """
     with np.errstate(all="ignore"):
         if not threaded or len(tasks) == 1 or _IN_TASK.get() or thread_count() == 1:
-            return functools.reduce(merge, map(run, tasks))
+            try:
+                return functools.reduce(merge, map(run, tasks))
+            except SystemError as error:
+                raise _interrupt_behind(error) or error from None
         pool = ThreadPoolExecutor(thread_count())
         try:
             return functools.reduce(merge, pool.map(functools.partial(as_task, run), tasks))
         finally:
             on_exit()
             pool.shutdown(cancel_futures=True)
+
+
+def _interrupt_behind(error: BaseException | None) -> BaseException | None:
+    """Ctrl-C during a compiled loop comes out of Numba as the cause of a `SystemError`."""
+    while isinstance(error, SystemError):
+        error = error.__cause__
+    return error if isinstance(error, KeyboardInterrupt) else None
 
 
 def as_task(work: Callable[..., T], *arguments: Any) -> T:
