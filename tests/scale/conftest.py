@@ -39,10 +39,15 @@ def frame():
 
 
 @pytest.fixture(scope="session")
-def logs(frame, tmp_path_factory):
+def folder(frame, tmp_path_factory):
     folder = tmp_path_factory.mktemp("logs")
     for number, (start, stop) in enumerate([(0, 7), (7, 7), (7, 100_000), (100_000, ROWS)]):
         frame.iloc[start:stop].to_parquet(folder / f"{number}.parquet", row_group_size=30_000)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def logs(folder):
     return es.scan(folder / "*.parquet")
 
 
@@ -59,10 +64,10 @@ def cluster():
 
 
 @pytest.fixture(scope="session")
-def partitions(frame, cluster):
+def partitions(folder, cluster):
     import dask.dataframe as dd
 
-    return cluster.persist(dd.from_pandas(frame, npartitions=9))
+    return cluster.persist(dd.read_parquet(folder, split_row_groups=True))
 
 
 @pytest.fixture

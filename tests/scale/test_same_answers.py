@@ -45,6 +45,8 @@ def test_select(lazy, frame):
 def test_densities(lazy, frame):
     found, expected = (es.fit(es.Histogram(), data["life"]).dist for data in (lazy, frame))
     assert np.array_equal(found.counts, expected.counts)
+    found, expected = (es.fit(es.Histogram(), data[["x", "gappy"]], weights=data["weight"]) for data in (lazy, frame))
+    assert found.n == expected.n and found.dist == expected.dist
     found, expected = (es.fit(es.KDE(), data["life"] ** 6).dist for data in (lazy, frame))
     assert found.bandwidth == pytest.approx(expected.bandwidth, rel=1e-6)
     grid = np.quantile(frame["life"] ** 6, [0.01, 0.3, 0.7, 0.99])

@@ -101,7 +101,8 @@ def test_fits_from_several_threads(frame, logs):
     alone = [job() for job in jobs]
     with threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
         before = blas_threads()
-        assert list(pool.map(lambda job: job(), jobs * 2)) == alone * 2
+        # BLAS rounds differently on two threads, which it has whenever no fit is holding it to one.
+        assert list(pool.map(lambda job: job(), jobs * 2)) == pytest.approx(alone * 2, rel=1e-12)
         assert blas_threads() == before
 
 

@@ -295,7 +295,7 @@ def read(data: Any, weights: Any, axes_for: Callable[[int], list[Axis]]) -> tupl
     name = getattr(data, "name", None) if is_lazy(data) and not hasattr(data, "chunks") else None
     if is_lazy(data):
         if data.ndim == 2 and data.shape[1] > 1:
-            raise needs_memory("a density of several columns without a family")
+            raise needs_memory("a kernel density of several columns")
         data = Sample.read(data, weights)
     if isinstance(data, Sample) and data.plain and data.source.window is None:
         return Column(data, axes_for(1)[0]), (name,) if isinstance(name, str) else None

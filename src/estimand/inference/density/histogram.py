@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.columns import is_lazy
 from estimand.data.fold import fold
 from estimand.errors import DataError
 from estimand.families.density.histogram import MOST_BINS, Histogram, JointHistogram, bins_by_column
@@ -14,6 +15,7 @@ from estimand.inference import result
 from estimand.inference.density.bins import choose_edges
 from estimand.inference.density.column import Column, Table, read
 from estimand.inference.density.result import INFLATED, DensityFit
+from estimand.inference.density.streamed import StreamedTable
 from estimand.inference.result import Part
 from estimand.numerics.locator import Locator
 from estimand.numerics.types import Array
@@ -104,15 +106,29 @@ def _count_table(table: Table, columns: list[Column], all_edges: list[Array]) ->
     return np.bincount(cells, table.weights, size).astype(float).reshape(shape)
 
 
+def _count_stream(table: StreamedTable, all_edges: list[Array]) -> Array:
+    for column, edges in zip(table.columns, all_edges, strict=True):
+        column.check_bounds()
+        if not column.axis.periodic:
+            column.check_within(edges[0], edges[-1], "the bins")
+    return table.total(lambda piece, columns: _count_table(piece, columns, all_edges))
+
+
 def fit_histogram(model: Histogram, data: Any, weights: Any = None) -> HistogramFit:
     with np.errstate(all="ignore"):
-        rows, names = read(data, weights, model._axes_for)
+        stream = None
+        if is_lazy(data) and data.ndim == 2 and data.shape[1] > 1:
+            stream = StreamedTable(data, weights, model._axes_for(data.shape[1]))
+        rows, names = read(data, weights, model._axes_for) if stream is None else (stream.columns[0], stream.names)
         columns = [rows] if isinstance(rows, Column) else rows.columns(model._axes_for(len(rows.values)))
+        columns = columns if stream is None else stream.columns
         if len(columns) > _MOST_COLUMNS:
             raise DataError(f"a histogram takes at most {_MOST_COLUMNS} columns, not {len(columns)}; use es.KDE()")
         wanted = bins_by_column(model.bins, len(columns))
         edges = [choose_edges(column, bins, len(columns)) for column, bins in zip(columns, wanted, strict=True)]
-        if isinstance(rows, Column):
+        if stream is not None:
+            dist = model._fitted(JointHistogram, bins=edges, counts=_count_stream(stream, edges), names=names)
+        elif isinstance(rows, Column):
             dist = model._fitted(Histogram, bins=edges[0], counts=_count_column(rows, edges[0]))
         else:
             dist = model._fitted(JointHistogram, bins=edges, counts=_count_table(rows, columns, edges), names=names)
