@@ -142,3 +142,13 @@ def test_reml_follows_a_random_walk_to_its_limit():
     # In the limit the steps are independent, with the variance 2 variance / lengthscale.
     assert_allclose(2 * fit.params["variance"] / fit.params["lengthscale"], np.mean(np.diff(y) ** 2), rtol=1e-3)
     assert "No standard error for lengthscale" in fit.summary() and fit.at_limit
+
+
+@pytest.mark.parametrize(("seed", "size", "period"), [(0, 60, 7), (2, 500, 30.4)])
+def test_a_cycle_is_found_when_its_harmonic_is_stronger(seed, size, period):
+    rng = np.random.default_rng(seed)
+    t = np.sort(rng.uniform(0, size, size))
+    angle = 2 * np.pi * t / period
+    y = np.sin(angle) + 1.2 * np.sin(2 * angle + 1) + 3 * np.sin(7 * t / size) + rng.normal(0, 0.4, size)
+    fit = es.krige(X=t, y=y, kernel=es.kernels.Periodic() + es.kernels.RBF())
+    assert fit.params["periodic.period"] == pytest.approx(period, rel=0.01)

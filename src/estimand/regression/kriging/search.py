@@ -67,6 +67,8 @@ class Search:
         # Once some inputs turn out to matter little, the sites are closer in the others, and finer patterns can show.
         if (finer := self.scales.reshaped(self.peaks[0].score.point)) is not None:
             self.peaks = self._climb(self.pilot, self._starts(self.pilot, finer)[:3], _ROUGH, self.peaks)
+        for longer in self.scales.overtones(self.peaks[0].score.point):
+            self.peaks = self._climb(self.pilot, self._starts(self.pilot, longer)[:3], _ROUGH, self.peaks)
 
     def _starts(self, likelihood: Likelihood, scales: Scales) -> list[Array]:
         bumpy = len(self.model.leaves) > 1 or len(self.model.free) > 3 or isinstance(self.model.kernel, Spherical)

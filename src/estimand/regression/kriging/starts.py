@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -19,11 +19,12 @@ _LONGEST = 1e5
 _NOISE_SHARES = (1e-4, 0.03, 0.5)
 _MOST_TRIALS = 300
 _PROBES = 32
+_MULTIPLES = np.array([1 / 3, 1 / 2, 2, 3, 4, 5])
 _FADING = {"variance": 1, NOISE: 1, "lengthscale": -2, "alpha": -1, "period": 0}
 
 
 def _periods(x: Array, y: Array, spacing: float) -> Array:
-    """The strongest peaks of the periodogram, outright and against their surroundings, and the best one's multiples."""
+    """The strongest peaks of the periodogram, outright and against their surroundings."""
     x = x - x.min()
     y = y - np.polynomial.Polynomial.fit(x, y, 1)(x)
     step = max(spacing / 4, x.max() / 2**18)
@@ -36,8 +37,7 @@ def _periods(x: Array, y: Array, spacing: float) -> Array:
         return np.array([x.max() / 2])
     # A trend or a slow kernel piles power at low frequencies, where a true cycle is a lone spike.
     orders = (np.argsort(-power[peaks])[:3], np.argsort(-power[peaks] * frequencies[peaks] ** 1.5)[:2])
-    found = 1 / frequencies[peaks[np.concatenate(orders)]]
-    return np.unique([*found, *(found[0] * k for k in (2, 3) if found[0] * k < x.max())])
+    return np.unique(1 / frequencies[peaks[np.concatenate(orders)]])
 
 
 class Scales:
@@ -128,6 +128,16 @@ class Scales:
         for i in self._listed:
             units[self.model.holes[i].axes[0]] = np.exp(point[i])
         return Scales(self.model, self.sites, units) if np.ptp(np.log(units / self.units)) > 1 else None
+
+    def overtones(self, point: Array) -> Iterator["Scales"]:
+        """For each period, scales that try its multiples: what was found may be a harmonic, or several cycles."""
+        periods = {s.name: np.exp([u]) for s, u in zip(self.model.holes, point, strict=True) if s.parameter == "period"}
+        for slot in (slot for slot in self.model.holes if slot.name in periods):
+            scales, tried = Scales(self.model, self.sites, self.units), periods[slot.name] * _MULTIPLES
+            # On evenly spaced sites, a period under two steps is only an alias of a longer one.
+            if (tried := tried[tried > 2 * self.spacing(slot.axes)]).size:
+                scales.options = self.options | periods | {slot.name: tried}
+                yield scales
 
     @cached_property
     def options(self) -> dict[str, Array]:
