@@ -116,3 +116,20 @@ def test_plots(kind):
 
     ax = Figure().subplots()
     assert es.fit_curve(decay, X, Y, START).plot(kind, ax) is ax and ax.collections
+
+
+@pytest.mark.parametrize("traceable", [True, False])
+def test_a_missing_dose_does_not_spoil_the_derivatives_of_the_others(traceable):
+    from scipy.optimize import curve_fit
+
+    def hill(x, top, middle, slope):
+        return top / (1 + np.exp((slope if traceable else float(slope)) * (np.log(x) - middle)))
+
+    x = np.repeat([0, 0.1, 1, 3, 10, 30, 100], 3)
+    y = 90 / (1 + (x / 8) ** 1.3) + np.random.default_rng(0).normal(size=len(x))
+    fit = es.fit_curve(hill, np.r_[x, np.nan], np.r_[y, 1], {"top": 100, "middle": 1, "slope": 1})
+    with np.errstate(divide="ignore"):
+        values, cov = curve_fit(hill, x, y, [100, 1, 1], xtol=1e-14, ftol=1e-14)
+    np.testing.assert_allclose(list(fit.params.values()), values, rtol=1e-6)
+    np.testing.assert_allclose(fit.cov, cov, rtol=1e-4)
+    np.testing.assert_allclose(fit.predict([0, np.nan], interval="confidence").low, [fit.confint()["top"][0], np.nan])

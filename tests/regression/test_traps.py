@@ -269,3 +269,26 @@ def test_students_t_on_few_rows_finds_the_maximum_beside_least_squares():
             assert es.regress(X=X, y=y, family=es.StudentT()).loglik > normal - 1e-9
             checked += 1
     assert checked > 20
+
+
+@pytest.mark.parametrize(
+    "term", ["C(x > 0)", "np.where(x > 0, 'high', 'low')", "I((x > 0) * 2)", "np.digitize(x, [0])"]
+)
+def test_a_comparison_does_not_hide_a_missing_value(term):
+    holed = DATA.assign(x=DATA.x.where(~IN_C))
+    fit = es.regress(f"y ~ {term}", holed)
+    assert fit.n_missing == IN_C.sum()
+    assert_allclose(fit.predict({"x": [1, np.nan]}), [holed.y[holed.x > 0].mean(), np.nan])
+
+
+def test_a_formula_may_fill_missing_values_itself():
+    fit = es.regress("y ~ np.nan_to_num(x) + np.isnan(x)", DATA.assign(x=DATA.x.where(~IN_C)))
+    assert fit.n_missing == 0
+    assert_allclose(fit.predict({"x": [np.nan]}), DATA.y[IN_C].mean())
+
+
+def test_a_prior_on_the_scale_follows_students_t_to_its_limit():
+    flat, prior = DATA.assign(y=np.linspace(-1, 1, N)), es.Normal(0, 0.1)
+    fit = es.regress("y ~ x", flat, es.StudentT(scale="~ z"), prior={"scale~z": prior})
+    assert fit.at_limit
+    assert fit.coef == es.regress("y ~ x", flat, es.Normal(sd="~ z"), prior={"sd~z": prior}).coef

@@ -1,5 +1,6 @@
 """`fit_curve`: any mean function, with Normal errors."""
 
+import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -32,11 +33,14 @@ def _inputs(x: Any) -> tuple[Any, int | None]:
     return x, len(x)
 
 
-def _missing_inputs(x: Any, length: int) -> Array:
+def _float_columns(x: Any, length: int) -> list[Array]:
     if isinstance(x, np.ndarray):
         x = [x] if x.ndim == 1 else x.T if x.ndim == 2 and len(x) == length else x if x.shape[-1] == length else []
-    columns = [column for column in (x.values() if isinstance(x, dict) else x) if column.dtype.kind == "f"]
-    return functools.reduce(np.logical_or, map(np.isnan, columns), np.zeros(length, bool))
+    return [column for column in (x.values() if isinstance(x, dict) else x) if column.dtype.kind == "f"]
+
+
+def _missing_inputs(x: Any, length: int) -> Array:
+    return functools.reduce(np.logical_or, map(np.isnan, _float_columns(x, length)), np.zeros(length, bool))
 
 
 def _named_shape(name: str, origin: float, x: Value, **params: Value) -> Value:
@@ -44,6 +48,11 @@ def _named_shape(name: str, origin: float, x: Value, **params: Value) -> Value:
 
 
 def _curve(f: Callable[..., Value], x: Any, names: Sequence[str], length: int) -> Differenced:
+    if (missing := _missing_inputs(x, length)).any():
+        # Differences take their steps from all the rows together, so a complete row stands in for missing cells.
+        x = copy.deepcopy(x)
+        for column in _float_columns(x, length):
+            column[np.isnan(column)] = column[missing.argmin()]
     return differentiable(lambda point: f(x, **dict(zip(names, point, strict=True))), len(names), length)
 
 

@@ -38,6 +38,7 @@ FUNCTIONS: Mapping[str, Any] = {
 # These work on each row alone, or remember what they learned from the others.
 _ROW_BY_ROW = frozenset(FUNCTIONS) | {"C", "Q"}
 _WHOLE_COLUMN = re.compile(r"[\[@]|(?<!np)\.[A-Za-z]")
+_HANDLES_MISSING = re.compile(r"\b(isnan|isfinite|nan_to_num|fmin|fmax|lag)\(")
 _CALLED = re.compile(r"(\w+)\s*\(")
 _EVERY_COLUMN = re.compile(r"(?<![\w)\]])\.(?!\w)")
 
@@ -258,6 +259,10 @@ class Reading:
         if isinstance(value, Censored):
             self.missing |= _is_missing(value)
             return value
+        # A comparison with a missing value is missing, not false. A user's function may fill one in.
+        spreads = is_code and not _HANDLES_MISSING.search(name)
+        if spreads and self.formula.context.keys().isdisjoint(_CALLED.findall(name)):
+            self.missing |= absent
         if not isinstance(value, _Declared):
             value = as_columns(value) if is_code else value
             parts = (
@@ -266,17 +271,16 @@ class Reading:
             columns = {key: as_values(getattr(part, "__wrapped__", part), key) for key, part in parts.items()}
             if not isinstance(single := columns.get(name), Labels):
                 for key, column in columns.items():
-                    self._check(np.asarray(column), key, absent, is_code)
+                    self._check(np.asarray(column), key, absent, spreads)
                 return columns
             value = _Declared(single)
         self.missing |= same_length(value.labels.codes, len(self._frame), name) < 0
         return value
 
-    def _check(self, column: Array, name: str, absent: Any, is_code: bool) -> None:
+    def _check(self, column: Array, name: str, absent: Any, spreads: bool) -> None:
         same_length(column, len(self._frame), name)
         if column.dtype.kind == "b":
-            # A comparison with a missing value is missing, not false.
-            self.missing |= absent & is_code
+            self.missing |= absent & spreads
         elif column.dtype.kind == "f" and not np.isfinite(column).all():
             unknown = np.isnan(column)
             bad = np.isinf(column) | (unknown & ~absent & ("lag(" not in name))

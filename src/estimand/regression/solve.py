@@ -1,7 +1,7 @@
 """Choose the solver for a regression, start it, and finish what it finds."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -317,6 +317,9 @@ def _softmax(model: Model, design: Design, response: Response, priors: Priors | 
 def _at_limit(model: Model, designs: Sequence[Design], response: Response, prior: Any) -> Solution:
     (limit,) = model.form.family.limits
     carried = {limit.carries[name]: value for name, value in model.family._given.items() if name in limit.carries}
+    if isinstance(prior, Mapping):
+        for name, carried_as in limit.carries.items():
+            prior = {key.replace(f"{name}~", f"{carried_as}~"): dist for key, dist in prior.items()}
     solution = solve(Model.of(limit.model(None).replace(**carried), model.form.link.name), designs, response, prior)
     solution.limit_of = model, limit.why
     return solution
