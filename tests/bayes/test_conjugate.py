@@ -202,3 +202,27 @@ def test_long_data_takes_one_pass(monkeypatch):
 def test_bad_input(model, x, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         es.posterior(model, x, **options)
+
+
+@pytest.mark.parametrize("offset", [0, 1e8])
+def test_each_row_has_its_own_error_bar(offset):
+    sd, x = np.arange(1.0, 8.0), REALS + offset
+    post = es.posterior(es.Normal(es.Normal(1 + offset, 3), sd[:6]), x[:6]).updated(x[6], sd=7)
+    precision = 1 / 9 + np.sum(sd**-2)
+    assert post.exact
+    assert post.joint.mean - offset == pytest.approx((1 / 9 + REALS @ sd**-2) / precision)
+    assert post.predictive_at(sd=2).variance == pytest.approx(4 + 1 / precision)
+    assert post.log_evidence == pytest.approx(stats.multivariate_normal(np.ones(7), 9 + np.diag(sd**2)).logpdf(REALS))
+    later = post.updated(es.Censored([4 + offset], [np.inf]), sd=2)
+    assert later.log_evidence - post.log_evidence == pytest.approx(post.predictive_at(sd=2).logsf(4 + offset), abs=1e-4)
+
+
+def test_a_normal_prior_for_each_column():
+    post = es.posterior(es.MultivariateNormal(es.Normal([0, 1], 2), np.eye(2)), TABLE)
+    assert post.exact
+    np.testing.assert_allclose(post.joint.mean, (TABLE.sum(axis=0) + np.array([0, 1]) / 4) / 9.25)
+
+
+def test_a_binomial_needs_its_trials():
+    with pytest.raises(ValueError, match="needs a value for n"):
+        es.posterior(es.Binomial(p=es.Beta(1, 1)), [1])

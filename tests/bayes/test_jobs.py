@@ -106,3 +106,14 @@ def test_what_is_not_an_exponential_family():
         es.exponential_family(es.Cauchy(0, 1))
     with pytest.raises(ValueError, match="no Normal"):
         es.exponential_family(es.Normal(0, 1)).from_natural([0, 1])
+
+
+def test_vague_priors_with_mass_beyond_floats():
+    # B / (A + B) is Beta when the rates are equal.
+    b, a = (es.posterior(es.Poisson(es.Gamma(0.001, 0.001)), [0], exposure=time) for time in (0.999, 1.999))
+    assert es.probability_greater(b, a) == pytest.approx(special.betainc(0.001, 0.001, 2 / 3))
+    assert es.probability_greater(es.Gamma(0.001, 1), es.Gamma(0.002, 1)) == pytest.approx(
+        stats.beta(0.001, 0.002).sf(0.5)
+    )
+    assert es.probability_greater(es.Beta(0.001, 0.001), es.Beta(0.001, 0.001)) == pytest.approx(0.5)
+    assert es.probability_greater(es.Beta(1, 0.001), es.Beta(1, 0.002)) == pytest.approx(2 / 3)

@@ -176,3 +176,22 @@ def test_independent_priors_on_a_multivariate_normal():
     assert post.log_evidence == pytest.approx(exact.log_evidence, abs=0.01)
     np.testing.assert_allclose(post.params["precision"].mean, exact.params["precision"].mean, atol=0.005)
     assert post.predictive.logpdf(rows[0]) == pytest.approx(exact.predictive.logpdf(rows[0]), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "model", [es.Weibull(), es.LogLogistic(), es.Gamma(mean=None), es.Gamma(scale=None), es.InverseGaussian()]
+)
+def test_infinite_mass_behind_a_deep_valley(model):
+    x = np.random.default_rng(0).weibull(2, 2000)
+    with pytest.raises(es.NoEstimateError, match="improper"):
+        es.posterior(model, x, prior="flat")
+    assert es.posterior(model, x, prior="jeffreys").diagnostics["error"] < 0.01
+
+
+def test_truncation_with_a_prior_that_has_heavy_tails():
+    means = np.linspace(-60, 20, 20001)
+    dist = stats.norm(means[:, None], 2)
+    logs = stats.cauchy(1, 3).logpdf(means) + 20 * (dist.logpdf(SKEWED) - dist.logsf(0)).sum(axis=1)
+    post = es.posterior(es.Normal(es.Cauchy(1, 3), 2), np.tile(SKEWED, 20), truncated=(0, None))
+    assert post.log_evidence == pytest.approx(special.logsumexp(logs) + np.log(0.004), abs=1e-4)
+    assert post.params["mean"].mean == pytest.approx(special.softmax(logs) @ means, rel=1e-3)

@@ -216,3 +216,26 @@ def test_single_precision_rounding_does_not_hide_a_singular_covariance():
 def test_wrong_dimension():
     with pytest.raises(es.DataError, match="2 dimensions, but the data has 3"):
         es.fit(es.MultivariateNormal(precision=es.Wishart(4, np.eye(2))), HEAVY)
+
+
+def test_a_few_rows_have_a_second_maximum_at_heavy_tails():
+    x = np.array(
+        [[-2.35, np.nan, 0.7, np.nan, 0.59, -0.8, 2.7, np.nan], [0.65, -0.26, np.nan, 0.59, -0.22, 0.54, -1.42, 1.11]]
+    ).T
+    fit = es.fit(es.MultivariateT(), x)
+    assert fit.loglik == pytest.approx(scipy_loglik(x, fit.params))
+    assert fit.loglik > es.fit(es.MultivariateNormal(), x).loglik + 2
+
+
+def test_the_normal_is_not_the_limit_where_a_cauchy_beats_it():
+    x = np.transpose(
+        [
+            [-0.3, 0.23, -0.3, 1.62, -1.14, -2.65, -9.26, -0.37],
+            [0.39, -0.78, 1.08, -0.24, np.nan, 2.68, -48.84, -0.4],
+            [-0.28, 0.92, 0.63, 1.32, -2.84, -5.06, np.nan, -3.39],
+        ]
+    )
+    cauchy, normal = (es.fit(model, x).params for model in (es.MultivariateT(df=1), es.MultivariateNormal()))
+    assert scipy_loglik(x, cauchy) > scipy_loglik(x, normal)
+    with pytest.raises(es.NoEstimateError, match="hold df"):
+        es.fit(es.MultivariateT(), x)

@@ -86,6 +86,7 @@ def _fit_student(model: MultivariateT, matrix: Matrix) -> EllipticalFit:
     else:
         light = Member(normal.dist.mean - problem.data.origin, normal.dist._factor, em.MOST_DF)
         solution = em.solve(problem, members, fallback=light)
+    solution = em.against_heavy_tails(problem, solution)
     if not (solution.pinned and problem.df_prior is None):
         return EllipticalFit._of(problem, solution, matrix)
     if normal is None:

@@ -165,12 +165,14 @@ class Approximate(Numerical):
     def _values(self, points: Array) -> dict[str, Array]:
         return self._space.values(points)
 
+    def _loglik(self, values: dict[str, Array]) -> Array:
+        found = terms_loglik(self.model, self._terms, values)
+        return found if self._earlier is None else found + self._earlier._loglik(self._member(values))
+
     def _log_density(self, points: Array) -> Array:
         values = self._values(points)
         prior = self._space.log_prior(points, values)
-        found = prior + terms_loglik(self.model, self._terms, values)
-        if self._earlier is not None:
-            found += self._earlier._loglik(self._member(values))
+        found = prior + self._loglik(values)
         return np.where(prior == -np.inf, prior, np.where(found == np.inf, np.nan, found))
 
     def _locate(self, starts: dict[str, Array]) -> tuple[LogDensity, list[Mode]]:
@@ -182,7 +184,25 @@ class Approximate(Numerical):
             modes = self._peaks(self._log_density, np.where(np.isfinite(points), points, 0.0))
             guess = self._values(modes[0].point)
         self._guesses = [self._values(mode.point) for mode in modes]
+        if self.prior == "flat":
+            self._check_tails(modes[0].point)
         return self._log_density, modes
+
+    def _check_tails(self, peak: Array) -> None:
+        """Refuse infinite mass that lies beyond a valley, where a grid would not find it.
+
+        The likelihood must fall faster than 1 / value in each flat direction, wherever the other parameters are.
+        """
+        values = self._values(peak + np.concatenate([move * np.eye(len(peak)) for move in (0, -25, 25)]))
+        for name, allowed in self._space.ranges.items():
+            for end in () if name in self._space.priors else filter(np.isinf, (allowed.low, allowed.high)):
+                remote = np.sign(end) * max(abs(values[name][0]), 1.0) * np.array([1e40, 1e80])
+                probes = {n: np.tile(v, 2) for n, v in values.items()} | {name: np.repeat(remote, len(values[name]))}
+                near, far = self._loglik(probes).reshape(2, -1)
+                # Rounding hides the fall of a huge logarithm.
+                if np.any((near - far < np.log(1e40)) & (np.abs(near) < 1e11)):
+                    why = f"the likelihood falls too slowly for a flat prior as {name} runs to {end:g}"
+                    raise improper(why, f"give {name} a proper prior")
 
     def _integrate(self, density: LogDensity, modes: list[Mode]) -> None:
         ranges = self._space.ranges

@@ -14,6 +14,7 @@ from estimand.numerics.types import Array, Value
 # The log odds beyond which a probability cannot be told from one.
 _REACH = 36.0
 _HALVINGS = 8
+_TINY = 1e-290
 
 
 def _marginal(source: Any, parameter: str | None) -> Family:
@@ -30,6 +31,28 @@ def _width(dist: Family) -> Value:
     return dist.quantile(0.75) - dist.quantile(0.25)
 
 
+def _tail(dist: Family, over: Family, log_odds: Array, shift: Value, upper: bool) -> Array:
+    """The probability that `dist` is above, or below, a quantile of `over` plus `shift`."""
+
+    def at(dist: Family, over: Family, q: Array, shift: Value, upper: bool) -> tuple[Array, Array]:
+        x = over.quantile(q)
+        chance = (dist.sf if upper else dist.cdf)(x + shift)
+        if np.any(lost := (x >= 0) & (x < _TINY) & (shift == 0) & (over.cdf(0.0) == 0) & (dist.cdf(_TINY) > 0)):
+            # A vague Gamma or Beta has much of its mass below the least float, where each cdf is a power.
+            with np.errstate(all="ignore"):
+                (own, own_further), (its, its_further) = ([d.logcdf(t) for t in (_TINY, 1e-300)] for d in (dist, over))
+                below = np.exp(own + (np.log(q) - its) * (own - own_further) / (its - its_further))
+            chance = np.where(lost & np.isfinite(below), 1 - below if upper else below, chance)
+        return x, chance
+
+    x, chance = at(dist, over, sigmoid(log_odds), shift, upper)
+    if isinstance(dist, Beta) and isinstance(over, Beta) and np.any(near_one := x > 1 - 1e-6):
+        # Floats are finer near 0 than near 1.
+        mirrored = at(Beta(dist.b, dist.a), Beta(over.b, over.a), sigmoid(-log_odds), -shift, not upper)[1]
+        return np.where(near_one, mirrored, chance)
+    return chance
+
+
 def probability_greater(b: Any, a: Any, *, by: Any = 0.0, parameter: str | None = None) -> Value:
     """P(B > A + by), for independent posteriors or distributions. Arrays of parameters broadcast.
 
@@ -42,10 +65,6 @@ def probability_greater(b: Any, a: Any, *, by: Any = 0.0, parameter: str | None 
     if parameter is not None and not (isinstance(b, Posterior) or isinstance(a, Posterior)):
         raise TypeError("parameter chooses a marginal of a posterior, but neither argument is one")
     b, a, by = _marginal(b, parameter), _marginal(a, parameter), real.coerce(by, "by")
-    if isinstance(a, Beta) and isinstance(b, Beta):
-        # Floats are finer near 0 than near 1, and 1 - A > 1 - B + by is the same event.
-        flip = np.add(a.mean, b.mean) > 1
-        b, a = (Beta(np.where(flip, two.b, one.a), np.where(flip, two.a, one.b)) for one, two in ((b, a), (a, b)))
     over_b = np.broadcast_arrays(_width(b) <= _width(a), by)[0]
 
     def sums(log_odds: Array) -> Array:
@@ -53,9 +72,9 @@ def probability_greater(b: Any, a: Any, *, by: Any = 0.0, parameter: str | None 
         log_odds = log_odds.reshape(-1, *[1] * over_b.ndim)
         q, chance = sigmoid(log_odds), np.zeros(())
         if over_b.any():
-            chance = a.cdf(b.quantile(q) - by)
+            chance = _tail(a, b, log_odds, -by, upper=False)
         if not over_b.all():
-            chance = np.where(over_b, chance, b.sf(a.quantile(q) + by))
+            chance = np.where(over_b, chance, _tail(b, a, log_odds, by, upper=True))
         return (chance * q * sigmoid(-log_odds)).sum(axis=0)
 
     step = 1.0

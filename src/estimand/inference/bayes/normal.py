@@ -7,8 +7,9 @@ import numpy as np
 from scipy import special
 
 from estimand.data.matrix import Matrix, Scatter
+from estimand.data.rows import Rows
 from estimand.data.sample import Sample
-from estimand.data.statistics import MOMENTS, Centred
+from estimand.data.statistics import MOMENTS, Centred, weight_of
 from estimand.errors import DataError
 from estimand.families.compound import InverseWishart, RootInverseGamma
 from estimand.families.gamma import Gamma, InverseGamma
@@ -18,7 +19,7 @@ from estimand.families.multivariate.wishart import NormalGamma, NormalWishart, W
 from estimand.families.normal import Normal
 from estimand.families.symmetric import StudentT
 from estimand.inference.bayes.conjugate import Conjugate, UnivariateConjugate
-from estimand.inference.bayes.rates import gamma_terms
+from estimand.inference.bayes.rates import Tallied, Tally, gamma_terms
 from estimand.inference.bayes.result import even_points, improper
 from estimand.inference.table_fit import rows_left_out
 from estimand.numerics.linalg import Factor, SingularError
@@ -65,9 +66,7 @@ class NormalPosterior(UnivariateConjugate):
         if isinstance(stated, str) and not n:
             raise improper("there are no observations")
         if model._holes == ("mean",):
-            variance = model._given[name] ** (-1 / POWERS[name])
-            count, mean = (0.0, centre) if isinstance(stated, str) else (variance / stated.variance, stated.mean)
-            self.joint = Normal(_between(mean, count, centre, n), np.sqrt(variance / (count + n)))
+            self.joint = _mean_given(stated, centre, n * model._given[name] ** (1 / POWERS[name]))
             self.params = {"mean": self.joint}
             return
         if isinstance(stated, NormalGamma):
@@ -119,8 +118,52 @@ class NormalPosterior(UnivariateConjugate):
         if len(model._holes) == 2:
             return self.joint.predictive
         if model._holes == ("mean",):
-            return Normal(self.joint.mean, np.hypot(self.joint.sd, model._completed({"mean": 0.0}).sd))
+            return _with_noise(self.joint, model)
         return StudentT(2 * self._precision.shape, model.mean, self._precision.mean**-0.5)
+
+
+class ErrorBarPosterior(Tallied):
+    """Of a Normal's mean, where each row has its own known spread and so counts by its precision."""
+
+    @classmethod
+    def suits(cls, model: Any, prior: Any) -> bool:
+        by_row = model._holes == ("mean",) and any(map(np.ndim, model._held.values()))
+        return by_row and NormalPosterior.suits(model, prior)
+
+    def _anchor(self, tally: Tally) -> Value:
+        return np.float64(tally.events) / (tally.rest or 1.0)
+
+    def _change(self, tally: Tally, start: Value, end: Value) -> Value:
+        return tally.rest * (start - end) * ((start - self._anchor(tally)) + (end - self._anchor(tally))) / 2
+
+    def _tally(self, model: Any, rows: Rows) -> Tally:
+        name, weights = _spread_name(model), np.ones(len(rows)) if rows.weights is None else rows.weights
+        precision = rows.held.get(name, model._given[name]) ** (1 / POWERS[name])
+        tally = Tally(weight_of(rows), np.sum(weights * precision * rows.x), np.sum(weights * precision))
+        logs = (np.log(precision) - precision * np.square(rows.x - self._anchor(tally))) / 2 - LOG_SQRT_2PI
+        return tally._replace(height=np.sum(weights * logs))
+
+    def _loglik(self, member: Any) -> Value:
+        return self._at(self.statistics, member._given["mean"])
+
+    def _solve(self) -> None:
+        if self.statistics is None and isinstance(self._stated, str):
+            raise improper("there are no observations")
+        tally = self.statistics or Tally(0, 0, 0)
+        self.joint = _mean_given(self._stated, self._anchor(tally), tally.rest)
+        self.params = {"mean": self.joint}
+
+    def _predictive(self, model: Any) -> Normal:
+        return _with_noise(self.joint, model)
+
+
+def _mean_given(stated: Any, centre: Value, precision: float) -> Normal:
+    mean, weight = (centre, 0.0) if isinstance(stated, str) else (stated.mean, 1 / stated.variance)
+    return Normal(_between(mean, weight, centre, precision), (weight + precision) ** -0.5)
+
+
+def _with_noise(mean: Normal, model: Any) -> Normal:
+    return Normal(mean.mean, np.hypot(mean.sd, model._completed({"mean": 0.0}).sd))
 
 
 def _between(a: Value, a_weight: float, b: Value, b_weight: float) -> Value:

@@ -8,17 +8,26 @@ from estimand.families.base import Distribution
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
 from estimand.families.multivariate.normal import MultivariateNormal
+from estimand.families.multivariate.student import MultivariateT
 from estimand.families.multivariate.wishart import NormalGamma, NormalWishart
 from estimand.families.normal import Normal
-from estimand.inference.bayes.normal import MultivariateNormalPosterior, NormalPosterior
+from estimand.inference.bayes.normal import ErrorBarPosterior, MultivariateNormalPosterior, NormalPosterior
 from estimand.inference.bayes.rates import BetaPosterior, GammaPosterior
 from estimand.inference.bayes.reading import with_held
 from estimand.inference.bayes.result import Posterior
 from estimand.inference.bayes.shares import DirichletPosterior
+from estimand.inference.elliptical.problem import centre_prior, roles
 from estimand.inference.fit import as_model
 from estimand.inference.priors import priors_of
 
-_PAIRS = (BetaPosterior, GammaPosterior, NormalPosterior, DirichletPosterior, MultivariateNormalPosterior)
+_PAIRS = (
+    BetaPosterior,
+    GammaPosterior,
+    ErrorBarPosterior,
+    NormalPosterior,
+    DirichletPosterior,
+    MultivariateNormalPosterior,
+)
 _JOINT: dict[type, type] = {NormalGamma: Normal, NormalWishart: MultivariateNormal}
 
 
@@ -56,6 +65,10 @@ def _placed(model: Distribution, prior: Any) -> tuple[Distribution, Any]:
         raise ValueError(f"a prior must be one distribution, but {prior!r} has arrays of parameters")
     if isinstance(model, Family):
         priors_of(model)
+    elif isinstance(model, MultivariateNormal | MultivariateT):
+        stated = model._given[centre := roles(model)[0]]
+        if type(stated) is Normal and (width := model.dim or max(stated._batch_shape, default=0)):
+            model = model.replace(**{centre: centre_prior(stated, centre, width)})
     return model, prior
 
 

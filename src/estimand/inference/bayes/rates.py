@@ -21,7 +21,7 @@ from estimand.numerics.types import Value
 
 
 class Tally(NamedTuple):
-    """A likelihood of the form p^events (1 - p)^rest, or rate^events exp(-rate rest).
+    """A likelihood of the form p^events (1 - p)^rest, rate^events exp(-rate rest), or exp(events m - rest m² / 2).
 
     `height` is its logarithm near its peak, with every constant, which keeps the evidence free of cancellation.
     """
@@ -56,7 +56,7 @@ def _total(values: Value, rows: Rows) -> Value:
     return found.n * found.centre if rows.weights is not None else values.sum()
 
 
-class _Tallied(UnivariateConjugate):
+class Tallied(UnivariateConjugate):
     def _anchor(self, tally: Tally) -> Value:
         """Where the tally's `height` is measured."""
         raise NotImplementedError
@@ -85,7 +85,7 @@ class _Tallied(UnivariateConjugate):
         return self._loglik(self._member({name: value})) + self._stated.logpdf(value) - marginal.logpdf(value)
 
 
-class BetaPosterior(_Tallied):
+class BetaPosterior(Tallied):
     """Of the probability in a Bernoulli, a Binomial or a Geometric."""
 
     @classmethod
@@ -145,7 +145,7 @@ class BetaPosterior(_Tallied):
         return BetaGeometric(a, b) if type(model) is Geometric else Bernoulli(a / (a + b))
 
 
-class GammaPosterior(_Tallied):
+class GammaPosterior(Tallied):
     """Of the rate in a Poisson, an Exponential, or a Gamma of known shape. Its reciprocal is InverseGamma."""
 
     @classmethod

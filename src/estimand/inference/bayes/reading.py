@@ -41,7 +41,9 @@ def read_sample(model: Family, data: Any, options: dict[str, Any]) -> tuple[Fami
     # A missing entry leaves its row out, so any valid value can stand for it in the model.
     model = with_held(model, held | {name: np.where(np.isnan(c), 1.0, c) for name, c in columns.items()})
     by_row = {name: value for name, value in model._held.items() if type(value) is np.ndarray} | columns
-    return model, Sample.read(data, held=by_row, **{name: options.get(name) for name in _OPTIONS})
+    sample = Sample.read(data, held=by_row, **{name: options.get(name) for name in _OPTIONS})
+    model._require_settings()
+    return model, sample
 
 
 def as_rows(data: Any) -> Any:

@@ -26,8 +26,8 @@ class NoEvidenceError(NoEstimateError, ValueError):
     """An improper prior has no set height, so the data has no probability under it."""
 
 
-def improper(why: str) -> NoEstimateError:
-    return NoEstimateError(f"the posterior is improper: {why}; give a proper prior, or more data")
+def improper(why: str, remedy: str = "give a proper prior, or more data") -> NoEstimateError:
+    return NoEstimateError(f"the posterior is improper: {why}; {remedy}")
 
 
 def even_points(length: int, width: int) -> Array:

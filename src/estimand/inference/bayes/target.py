@@ -25,6 +25,8 @@ Terms = list[tuple[Term, float]]
 LogPrior = Callable[[Mapping[str, Array]], Value]
 
 _BLOCK_ROWS = 1024
+# Where a truncation's range is less likely than this, in logs, dividing by it leaves only rounding.
+_MOST_CANCELLED = 1e13
 # On some scale these have only a place and a width. Each takes Jeffreys' prior for itself: flat, or flat in its log.
 _PLACES_AND_WIDTHS = {"Normal", "LogNormal", "HalfNormal", "Cauchy", "Laplace", "Logistic", "Gumbel", "StudentT"}
 _PLACES_AND_WIDTHS |= {"Weibull", "LogLogistic", "Pareto"}
@@ -59,7 +61,7 @@ def _blocks(term: Term) -> Iterator[Term]:
 
 
 def terms_loglik(model: Any, terms: Terms, values: Mapping[str, Array]) -> Array:
-    total = np.zeros(len(next(iter(values.values()))))
+    total, cancelled = np.zeros((2, len(next(iter(values.values())))))
     # Blocks have many points as well as many rows, so that what depends on a row alone is seldom computed again.
     for term, step in ((part, step) for whole, step in terms for part in _blocks(whole)):
         for span in spans(len(total), BLOCK // 2 // len(term.weights)):
@@ -71,10 +73,13 @@ def terms_loglik(model: Any, terms: Terms, values: Mapping[str, Array]) -> Array
                 logs = member._checked_logpdf(term.columns[0])
             else:
                 logs = log_probability(member, term.kind, term.columns, np.float64(step))
-            # A range that is impossible for the truncation is impossible for the rows too.
-            logs = np.where(logs == -np.inf, -np.inf * np.sign(term.weights), logs) if term.weights.min() < 0 else logs
-            total[span] += (logs * term.weights).sum(axis=-1)
-    return total
+            logs = logs * term.weights
+            if (is_window := term.weights < 0).any():
+                # A range that is impossible for the truncation is impossible for the rows too.
+                logs = np.where(is_window & (logs == np.inf), -np.inf, logs)
+                cancelled[span] += logs[..., is_window].sum(axis=-1)
+            total[span] += logs.sum(axis=-1)
+    return np.where(cancelled > _MOST_CANCELLED, np.nan, total)
 
 
 def _noninformative(model: Any, prior: str, bare: list[str]) -> LogPrior:

@@ -1,6 +1,7 @@
 """Find the maximum by accelerated EM, and finish by Newton's method where that is cheap or EM is slow."""
 
 import functools
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ _CHEAP = 3e7
 _CYCLES = 200
 # A spread this far below the column's own has closed in on tied values.
 _COLLAPSED = 1e-9
+# With fewer rows than this for each column, a t's likelihood can have a second maximum at a small df.
+_FEW_ROWS = 15
 
 
 class Solution(NamedTuple):
@@ -253,3 +256,20 @@ def solve(problem: Problem, members: list[Member], fallback: Member | None = Non
     if not found:
         raise failures[0]
     return max(found, key=lambda solution: solution.value)
+
+
+def against_heavy_tails(problem: Problem, best: Solution) -> Solution:
+    """`best`, or the maximum that the best Cauchy leads to if that is higher."""
+    if problem.data.rows > _FEW_ROWS * problem.width:
+        return best
+    held, heavy = copy(problem), None
+    held.df = float(np.clip(1.0, *df_range(problem)))
+    try:
+        heavy = solve(held, starts(held))
+        other = climb(problem, heavy.member)
+    except EstimationError:
+        # Degenerate corners are ignored, unless `best` is beaten by a regular fit that leads only to them.
+        if heavy is not None and heavy.value > best.value:
+            raise
+        return best
+    return other if other.value > best.value + 1e-6 else best

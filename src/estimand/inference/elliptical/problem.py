@@ -95,7 +95,7 @@ def build(model: Model, centre: Array, factor: Factor, df: float, names: Names) 
     return dist
 
 
-def _centre_prior(prior: Any, name: str, width: int) -> MultivariateNormal | None:
+def centre_prior(prior: Any, name: str, width: int) -> MultivariateNormal | None:
     if isinstance(prior, Normal) and not prior._holes and prior._batch_shape in ((), (width,)):
         return MultivariateNormal(np.broadcast_to(prior.mean, width), np.broadcast_to(prior.variance, width))
     if prior is None or (isinstance(prior, MultivariateNormal) and not prior._holes):
@@ -136,7 +136,7 @@ class Problem:
         self.factor = held_factor(model)
         self.df: float | None = None if "df" in model._holes else model._given.get("df", np.inf)
         priors = model._priors
-        self.centre_prior = _centre_prior(priors.get(centre), centre, self.width)
+        self.centre_prior = centre_prior(priors.get(centre), centre, self.width)
         self.matrix_prior = _matrix_prior(priors.get(matrix), matrix)
         self.df_prior: Prior | None = None
         if "df" in priors:
