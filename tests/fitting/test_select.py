@@ -81,6 +81,7 @@ def test_densities_compete_by_cross_validation():
     comb = rng.integers(0, 8, 2000) + rng.normal(0, 0.1, 2000)
     assert es.select(comb, [es.Normal(), es.KDE(), es.Mixture(es.Normal(), k=2)], "cv").names[0] == "KDE"
     assert {"KDE", "Normal"} <= set(es.select(comb[:200], criterion="cv").names)
+    assert np.isfinite(es.select(comb, [es.Histogram()], "cv").scores[0])
     with pytest.raises(ValueError, match='criterion="cv"'):
         es.select(comb, [es.KDE()])
 

@@ -22,12 +22,15 @@ class _Limit:
     The unseen ones are drawn from the Kaplan-Meier estimate of the limits, given that they lie beyond.
     """
 
-    def __init__(self, values: Array, censored: Array) -> None:
+    def __init__(self, values: Array, censored: Array, step: float) -> None:
         self._values, self._censored = values, censored
         limits, counts = np.unique(values[censored], return_counts=True)
         at_risk = len(values) - np.searchsorted(np.sort(values), limits, "right") + counts
         self._survival = np.r_[1.0, np.cumprod(1 - counts / at_risk)]
-        self._limits = np.r_[limits, np.inf]
+        # What the estimate leaves beyond the largest value is placed just past it, as Efron proposed.
+        self._limits = np.r_[
+            limits, max(values.max() + step, np.nextafter(values.max(), np.inf)) if len(limits) else np.inf
+        ]
         self._passed = self._survival[np.searchsorted(limits, values, "right")]
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, int]) -> Array:
@@ -44,9 +47,9 @@ class _Censoring:
         self._low, self._high = low, high
         self._inner = np.flatnonzero(~(self._left | self._right))
         self._cells = self._common_cells(lattice)
-        self._ceiling = _Limit(np.where(self._right, low, high), self._right)
-        self._floor = _Limit(-np.where(self._left, high, low), self._left)
         self._step = lattice.step if lattice else 0.0
+        self._ceiling = _Limit(np.where(self._right, low, high), self._right, self._step)
+        self._floor = _Limit(-np.where(self._left, high, low), self._left, self._step)
 
     def _common_cells(self, lattice: Lattice | None) -> tuple[Array, Array] | None:
         """The classes of a frequency table, with the gaps between them, if the intervals never overlap."""

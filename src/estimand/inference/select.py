@@ -15,6 +15,8 @@ from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical
 from estimand.families.density.base import Tabulated
+from estimand.families.density.histogram import Histogram
+from estimand.families.density.kde import KDE
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.inference.candidates import circular_candidates, default_candidates, name_of, peak_count
@@ -77,10 +79,7 @@ def select(
     by_default = models is None
     models, skipped = default_candidates(sample, period) if models is None else (models, {})
     if by_default and criterion == "cv" and sample.plain and not sample.source.window:
-        from estimand.families.density.histogram import Histogram
-        from estimand.families.density.kde import KDE
-
-        models += [KDE(period=period)] + [Histogram(unseen=1)] * (period is None)
+        models += [KDE(period=period)] + [Histogram()] * (period is None)
     with np.errstate(all="ignore"):
         if sample.streamed and sample.plain:
             summarise_at_once(sample, [s for m in models if isinstance(m, Family) for s in m._statistics()])
@@ -160,6 +159,8 @@ class _Contest:
             raise ValueError(f"{type(model).__name__} is not a distribution of one column, so it cannot be ranked")
         if self._criterion != "cv":
             raise ValueError(f'{type(model).__name__} has no count of parameters to penalise; use criterion="cv"')
+        if isinstance(model, Histogram) and not model.unseen:
+            model = model.replace(unseen=1)  # or a held-out value beyond its edges would be impossible
         return fit(model, sample.rounded(None))
 
     def _score(self, found: Any, sample: Sample) -> float:
