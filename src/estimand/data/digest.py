@@ -68,7 +68,8 @@ def _cuts(x: Array, weights: Array | None, low: float, high: float, parts: int) 
     shaped = bin_edges(ranks, low, high, max(n, len(x)) / 10, by_rank=False)
     alone = np.r_[low, ranks[1:][ranks[1:] == ranks[:-1]], high]
     ranks = np.unique(ranks)
-    cuts = [_roundest_between(marks) for marks in (ranks, shaped, np.unique(_beside_peaks(ranks)))]
+    peaks = np.unique(np.concatenate([_beside_peaks(ranks[::every]) for every in {1, parts // RANKS}]))
+    cuts = [_roundest_between(marks) for marks in (ranks, shaped, peaks)]
     return np.unique(np.concatenate([*cuts, alone, np.nextafter(alone, np.inf)]))
 
 
