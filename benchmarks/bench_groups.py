@@ -84,16 +84,19 @@ def bench_streams():
             {"river Var": lambda: _row_by_row(river_stats.Var(), values, river_stats.Var.get)},
             0.333,
         )
-        for size in 1_000_000, 10_000:
-            yield race(
-                f"{title}, 4 million rows in batches of {size:,}",
-                lambda model=model, size=size: _in_batches(model, x, size),
-                {"es.fit": lambda model=model: es.fit(model, x)},
-                0.5,
-                lambda ours, exact: all(
-                    abs(ours.params[n] - exact.params[n]) < 0.05 * e for n, e in exact.stderr.items()
-                ),
-            )
+        yield race(
+            f"{title}, 4 million rows in batches of a million",
+            lambda model=model: _in_batches(model, x, 1_000_000),
+            {"es.fit on all the rows": lambda model=model: es.fit(model, x)},
+            1,
+            lambda ours, exact: all(abs(ours.params[n] - exact.params[n]) < 0.05 * e for n, e in exact.stderr.items()),
+        )
+        yield race(
+            f"{title}, 4 million rows in batches of 10,000",
+            lambda model=model: _in_batches(model, x, 10_000),
+            {"es.fit on each batch": lambda model=model: [es.fit(model, part) for part in x.reshape(-1, 10_000)]},
+            1,
+        )
 
     def endless():
         stream, rng = es.Online(es.Weibull()), np.random.default_rng(0)

@@ -63,7 +63,7 @@ class ColumnMemory(Memory):
         self._has_kink = any(p.irregular == "kink" for p in self._family._declared.values())
         self._parts = FINE_RANKS if self._has_kink or isinstance(model, Mixture) else RANKS
         if self.sketched:
-            self.long_batch = LONG_BLOCK // 2
+            self.long_batch = LONG_BLOCK // 4
         # The components of a mixture say between them which values are possible.
         self._checked = self._family if parametric or model is None else _covering(model)
         low, high = _known_bounds(self._checked, {})
