@@ -82,6 +82,22 @@ def test_csv_types_come_from_every_cell(tmp_path):
     assert list(es.fit(es.Categorical(), files['the "code"']).dist.levels) == ["0", "1", "2", "3a"]
 
 
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("1.5\n2.5\n", {}, {"column0": [1.5, 2.5]}),
+        ("1,2\n3,4\n", {"names": ["a", "b"]}, {"a": [1, 3], "b": [2, 4]}),
+        ("x,y\n1,2\n", {"names": ["a", "b"]}, {"a": [1], "b": [2]}),
+        ("2023,2024\n1,2\n", {"header": True}, {"2023": [1], "2024": [2]}),
+        ("x,y\n1,é\n2,NA\n", {"encoding": "latin-1", "na_values": ["-"]}, {"x": [1, 2], "y": ["é", "NA"]}),
+    ],
+)
+def test_csv_headers_and_options(text, options, expected, tmp_path):
+    (path := tmp_path / "a[1].csv").write_text(text, "latin-1")
+    (tmp_path / "a1.csv").write_text("not,this\n")
+    assert es.scan(path, **options).collect().to_dict("list") == expected
+
+
 def test_csv_copy_is_removed(tmp_path, monkeypatch):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))

@@ -1,6 +1,8 @@
 """CSV files, parsed once: the columns that a fit needs go to a temporary Parquet file, which its passes read."""
 
+import glob
 import os
+import re
 import tempfile
 import threading
 import weakref
@@ -17,6 +19,11 @@ from estimand.errors import DataError
 from estimand.progress import progress
 
 _MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "#N/A"]
+# The names that pandas users know, and DuckDB's for them.
+_OPTIONS = {
+    **{name: name for name in ("sep", "header", "names", "encoding", "comment")},
+    **{"decimal": "decimal_separator", "skiprows": "skip", "na_values": "nullstr", "quotechar": "quote"},
+}
 _BATCH_CELLS = 1 << 19
 # A column is of the first of these kinds that reads every one of its cells.
 _KINDS = (
@@ -33,8 +40,16 @@ class CsvFiles:
         self.paths, self._options, self._stamps = list(paths), dict(options), [stamp(path) for path in paths]
         self._copies: list[ParquetFiles] = []
         self._lock = threading.Lock()
-        with self._table() as table:
-            self.names = list(table.columns)
+        if unknown := [name for name in options if name not in _OPTIONS]:
+            raise TypeError(f"scan takes {', '.join(_OPTIONS)} for CSV files, but not {', '.join(unknown)}")
+        if not isinstance(options.get("header", True), bool):
+            raise TypeError("header is True or False; skiprows leaves out lines above it")
+        with self._connected() as connection:
+            if "header" not in options:
+                # Once every cell is taken as text, a first row of numbers would pass for names.
+                found = self._names(connection, names=None, all_varchar=False, union_by_name=False)
+                self._options["header"] = not all(re.fullmatch(r"column\d+", name) for name in found)
+            self.names = self._names(connection)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_copies", "_lock")}
@@ -43,17 +58,27 @@ class CsvFiles:
         vars(self).update(state, _copies=[], _lock=threading.Lock())
 
     @contextmanager
-    def _table(self) -> Iterator[Any]:
+    def _connected(self) -> Iterator[Any]:
         import duckdb
 
-        options = {"na_values": _MISSING, "union_by_name": len(self.paths) > 1, **self._options, "all_varchar": True}
         try:
             with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
                 connection.execute("SET enable_progress_bar = false")
-                yield connection.read_csv(self.paths, **options)
+                yield connection
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             detail = " ".join(str(error).split("Possible")[0].split())
             raise DataError(f"cannot read {self.paths[0]}{' and others' * (len(self.paths) > 1)}: {detail}") from None
+
+    def _select(self, connection: Any, values: str, ending: str = "", **changes: Any) -> Any:
+        options = {"nullstr": _MISSING, "union_by_name": len(self.paths) > 1, "all_varchar": True}
+        options |= {_OPTIONS[name]: value for name, value in self._options.items()} | changes
+        options = {name: value for name, value in options.items() if value is not None}
+        arguments = ", ".join(f"{name} = ${name}" for name in options)
+        query = f"SELECT {values} FROM read_csv($paths, {arguments}) {ending}"
+        return connection.execute(query, options | {"paths": [glob.escape(path) for path in self.paths]})
+
+    def _names(self, connection: Any, **changes: Any) -> list[str]:
+        return [column[0] for column in self._select(connection, "*", "LIMIT 0", **changes).description]
 
     def holding(self, names: Sequence[str]) -> ParquetFiles:
         """A copy with these columns, which lasts as long as anything refers to it or to this scan."""
@@ -68,8 +93,8 @@ class CsvFiles:
         folder, kinds = tempfile.TemporaryDirectory(prefix="estimand-"), dict.fromkeys(names, 0)
         path = os.path.join(folder.name, "columns.parquet")
         try:
-            with self._table() as table:
-                while (whole := self._write(table, kinds, path)) is None:
+            with self._connected() as connection:
+                while (whole := self._write(connection, kinds, path)) is None:
                     pass
             copy = ParquetFiles([path], whole)
         except BaseException:
@@ -78,14 +103,14 @@ class CsvFiles:
         weakref.finalize(copy, folder.cleanup)
         return copy
 
-    def _write(self, table: Any, kinds: dict[str, int], path: str) -> list[str] | None:
+    def _write(self, connection: Any, kinds: dict[str, int], path: str) -> list[str] | None:
         """Returns the columns of whole numbers; or None, with `kinds` moved on, if a cell is not of its kind."""
         selected = []
         for name, kind in kinds.items():
             text = '"' + name.replace('"', '""') + '"'
             number = f"replace({text}, ',', '.')" if self._options.get("decimal") == "," else text
             selected += [_KINDS[kind].format(text=text, number=number), f"{text} IS NOT NULL"]
-        chosen = table.project(", ".join(f"{value} AS c{place}" for place, value in enumerate(selected)))
+        chosen = self._select(connection, ", ".join(f"{value} AS c{place}" for place, value in enumerate(selected)))
         reader = chosen.to_arrow_reader(max(_BATCH_CELLS // len(kinds), 1 << 14))
         schema = pa.schema(zip(kinds, reader.schema.types[::2], strict=True))
         whole = [name for name, kind in kinds.items() if kind == 0]

@@ -153,8 +153,8 @@ def scan(paths: _Path | Iterable[_Path], **csv_options: Any) -> Scan:
 
     Args:
         paths: A file, a folder, a pattern such as `"logs/**/*.parquet"`, or a list of them.
-        csv_options: For `duckdb.read_csv`, where its guess is wrong: `sep`, `decimal`, `header`, `names`,
-            `skiprows`, `na_values`, `encoding` and others.
+        csv_options: For where the guess at a file's dialect is wrong: `sep`, `decimal`, `quotechar`, `comment`,
+            `encoding`, `skiprows`, `header` (true or false), `names` and `na_values`.
     """
     patterns = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     found = list(dict.fromkeys(path for pattern in patterns for path in _matches(os.fspath(pattern))))
