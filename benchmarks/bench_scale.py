@@ -25,9 +25,9 @@ _FILE_ROWS = 10_000_000
 
 
 def _write(folder, rows):
-    rng = np.random.default_rng(0)
+    """Every file has the same rows, which saves time here and makes no difference to a reader."""
+    table = pa.table({"latency": np.random.default_rng(0).lognormal(3, 0.5, _FILE_ROWS)})
     for number in range(rows // _FILE_ROWS):
-        table = pa.table({"latency": np.exp(3 + 0.5 * rng.standard_normal(_FILE_ROWS))})
         pq.write_table(table, Path(folder, f"{number:03}.parquet"), use_dictionary=False)
     return str(Path(folder, "*.parquet"))
 
@@ -85,7 +85,13 @@ def bench_cluster():
     from distributed import Client, LocalCluster, wait
 
     rows, width = 4_000_000, 20
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
+    }
     with LocalCluster(silence_logs=50, **options) as cluster, Client(cluster) as client, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         rng = da.random.default_rng(0)
@@ -102,13 +108,11 @@ def bench_cluster():
             intercept, *slopes = ours.coef.values()
             return loss(intercept, np.array(slopes)) <= loss(theirs.intercept_, theirs.coef_) + 1e-3
 
-        def peer(solver):
-            return lambda: LogisticRegression(solver=solver, C=1e12).fit(X, y)
-
         yield race(
             f"logistic regression, 4 x 10^6 x {width}, 2 workers",
             lambda: es.regress(X=X, y=y, family=es.Bernoulli()),
-            {f"dask-ml ({solver})": peer(solver) for solver in ("lbfgs", "newton")},
+            # Its "newton" solver is a little slower.
+            {"dask-ml (lbfgs)": lambda: LogisticRegression(solver="lbfgs", C=1e12).fit(X, y)},
             10,
             as_accurate,
         )

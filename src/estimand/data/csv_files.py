@@ -6,7 +6,7 @@ import re
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,7 +22,10 @@ _MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "#N/A"
 # The names that pandas users know, and DuckDB's for them.
 _OPTIONS = {
     **{name: name for name in ("sep", "header", "names", "encoding", "comment")},
-    **{"decimal": "decimal_separator", "skiprows": "skip", "na_values": "nullstr", "quotechar": "quote"},
+    "decimal": "decimal_separator",
+    "skiprows": "skip",
+    "na_values": "nullstr",
+    "quotechar": "quote",
 }
 _BATCH_CELLS = 1 << 19
 # A column is of the first of these kinds that reads every one of its cells.
@@ -31,6 +34,12 @@ _KINDS = (
     "CASE lower({text}) WHEN 'true' THEN true WHEN 'false' THEN false END",
     "{text}",
 )
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, str):
+        return "'" + value.replace("'", "''") + "'"
+    return f"[{', '.join(map(_literal, value))}]" if isinstance(value, Iterable) else str(int(value))
 
 
 class CsvFiles:
@@ -69,16 +78,15 @@ class CsvFiles:
             detail = " ".join(str(error).split("Possible")[0].split())
             raise DataError(f"cannot read {self.paths[0]}{' and others' * (len(self.paths) > 1)}: {detail}") from None
 
-    def _select(self, connection: Any, values: str, ending: str = "", **changes: Any) -> Any:
+    def _select(self, connection: Any, values: str, **changes: Any) -> Any:
         options = {"nullstr": _MISSING, "union_by_name": len(self.paths) > 1, "all_varchar": True}
         options |= {_OPTIONS[name]: value for name, value in self._options.items()} | changes
-        options = {name: value for name, value in options.items() if value is not None}
-        arguments = ", ".join(f"{name} = ${name}" for name in options)
-        query = f"SELECT {values} FROM read_csv($paths, {arguments}) {ending}"
-        return connection.execute(query, options | {"paths": [glob.escape(path) for path in self.paths]})
+        arguments = ", ".join(f"{name} = {_literal(value)}" for name, value in options.items() if value is not None)
+        # With bound parameters, DuckDB would compute the whole result before it gave any.
+        return connection.sql(f"SELECT {values} FROM read_csv({_literal(map(glob.escape, self.paths))}, {arguments})")
 
     def _names(self, connection: Any, **changes: Any) -> list[str]:
-        return [column[0] for column in self._select(connection, "*", "LIMIT 0", **changes).description]
+        return list(self._select(connection, "*", **changes).columns)
 
     def holding(self, names: Sequence[str]) -> ParquetFiles:
         """A copy with these columns, which lasts as long as anything refers to it or to this scan."""

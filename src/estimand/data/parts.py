@@ -103,7 +103,8 @@ class Parts:
         if len(kinds) > 1:
             raise DataError("scanned files and Dask collections cannot be mixed in one call")
         self._source: Source
-        if True in kinds:
+        self.on_dask = False in kinds
+        if not self.on_dask:
             from estimand.data.scan import Scanned
 
             self._source = Scanned(self._leaves)

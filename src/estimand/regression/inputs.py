@@ -103,6 +103,7 @@ class Inputs:
     frame: Any = None
     # Whether the rows read are a pilot or a piece of a stream, and not the caller's own.
     streamed = False
+    _is_checked = False
 
     def __init__(self, intercept: bool, options: dict[str, Any]) -> None:
         self.intercept, self.options = intercept, options
@@ -193,7 +194,7 @@ class Inputs:
             y = as_labels(y, "y") if family is Categorical else as_values(y, self.response_name)
             if isinstance(y, Labels):
                 labels, y = y, np.where(y.codes < 0, np.nan, 0.0)
-            y = y.astype(float)
+            y = y.astype(float, copy=not self.streamed)
             unknown = _unknown(y, "the response")
         same_length(y, self.length, "y")
         missing = _either(missing, unknown if unknown is not None and unknown.any() else None)
@@ -216,7 +217,7 @@ class Inputs:
             )
         if labels is not None:
             y = self._levels(model, labels, used)
-        else:
+        elif not self._is_checked:
             _check_support(family, y, upper, columns.get("trials"), used)
         if upper is not None and not (y != upper)[slice(None) if used is None else used].any():
             upper = None

@@ -107,6 +107,8 @@ class Taught(Inputs):
 class Piece(Taught):
     """Inputs whose factors and response have their levels too."""
 
+    _is_checked = True
+
     def _designs(self, readings: Sequence[Any], used: Array | None) -> list[Design]:
         return [reading.design(used) for reading in readings]
 

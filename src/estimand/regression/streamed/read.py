@@ -1,5 +1,6 @@
 """A regression's inputs from a stream: the solvers start on a pilot, and their sums run over every piece."""
 
+import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -22,12 +23,13 @@ T = TypeVar("T")
 _PILOT_CELLS = 1 << 22
 _PROBES = 8
 # Dask has its workers hand freed memory back at once, so large temporaries cost them a page fault for every page.
-_BLOCK_CELLS = 1 << 17
+_DASK_BLOCK_CELLS = 1 << 16
 
 
-def _blank(basis: Basis) -> Basis:
+def _blank(on_dask: bool, basis: Basis) -> Basis:
     blank = basis.over(without_rows(basis.design))
-    blank.block_cells = _BLOCK_CELLS
+    if on_dask:
+        blank.block_cells = _DASK_BLOCK_CELLS
     return blank
 
 
@@ -43,7 +45,7 @@ class Stream(NamedTuple):
     def fold(self, predictors: Predictors | None, work: Callable[[Any, Response], T], merge: Callable[[T, T], T]) -> T:
         """Merge what `work` makes of each piece, as the same predictors on its rows and as a response."""
         reader, on_logs = self.reader, self.on_logs
-        blank = predictors and predictors.map(_blank)
+        blank = predictors and predictors.map(functools.partial(_blank, self.parts.on_dask))
         like = [basis.design for basis in dict.fromkeys(blank.bases)][: self.designs] if blank else []
 
         def one(piece: Arguments, start: int) -> T | None:
