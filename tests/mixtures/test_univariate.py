@@ -205,7 +205,7 @@ def test_refusals():
         es.fit(es.Mixture(es.Gamma(), k=2), [1, -1, 2, 3])
 
 
-@pytest.mark.parametrize("n", [5000, 20_000])
+@pytest.mark.parametrize("n", [5000, 20_000, 300_000])
 def test_a_light_narrow_peak_is_found(n):
     truth = es.Mixture([es.Normal(0, 1), es.Normal(2.5, 0.005)], [0.995, 0.005])
     x = truth.sample(n, seed=1)

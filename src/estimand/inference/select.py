@@ -19,7 +19,7 @@ from estimand.families.density.histogram import Histogram
 from estimand.families.density.kde import KDE
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
-from estimand.inference.candidates import circular_candidates, default_candidates, name_of, peak_count
+from estimand.inference.candidates import default_candidates, name_of, peak_count
 from estimand.inference.crossval import Folds
 from estimand.inference.fit import as_model, fit
 from estimand.inference.ranking import Entry, Ranking
@@ -63,11 +63,9 @@ def select(
     if period is not None and models is not None:
         raise ValueError("period chooses the default candidates; give your own theirs, as in VonMises(period=24)")
     if by is not None:
-        if period is not None:
-            models = circular_candidates(period)
         from estimand.inference.groups.select import select_groups
 
-        return select_groups(data, models, criterion, by, weights, truncated, resolution, folds, seed)
+        return select_groups(data, models, criterion, by, weights, truncated, resolution, folds, seed, period)
     data = data if isinstance(data, Censored | Sample) or is_lazy(data) else as_column(data)
     is_text = has_labels(data) if isinstance(data, np.ndarray) else is_lazy(data) and holds_text(data)
     if is_text and all(isinstance(m, Categorical) for m in models or ()):

@@ -7,6 +7,7 @@ import numpy as np
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.data.sketch import bin_moments, from_moments, sketch, tabulate
+from estimand.errors import DataError
 from estimand.numerics.types import Array
 
 # Rounding to so many steps, or more, hardly moves the optima, so the search can ignore it.
@@ -14,13 +15,25 @@ _FINE_ROUNDING = 15
 _MOST_SEARCHED = 600
 # A narrow peak holds less of the data than the first. Its log-likelihood ratio beats chance by the second.
 _PEAK_SHARE, _PEAK_EVIDENCE = 0.03, 5.0
-_MOST_PEAKS = 3
+_MOST_PEAKS, _MOST_SCANNED = 3, 100_000
 
 
-def _distinct(sample: Sample) -> tuple[Array, Array]:
-    rows = sketch(sample).fine if sample.borrowed or sample.rows is not None else sample.gathered()
+def _distinct(rows: Rows) -> tuple[Array, Array]:
     x, weights = tabulate(rows.x, rows.weights)
     return x, weights.astype(float)
+
+
+def _scanned(sample: Sample) -> Rows:
+    """Real rows, which unlike the sketch's show the narrowest peak. Of long data, only some."""
+    if sample.streamed:
+        return sample.pilot
+    if not sample.borrowed:
+        return sample.gathered()
+    some = sample.source.take(slice(None, None, len(sample.source) // _MOST_SCANNED + 1))
+    try:
+        return Sample(some).gathered()
+    except DataError:  # nearly every row is missing
+        return sample.pilot
 
 
 def _find_peaks(x: Array, weights: Array) -> list[tuple[float, float]]:
@@ -48,13 +61,15 @@ def _find_peaks(x: Array, weights: Array) -> list[tuple[float, float]]:
 
 def narrow_peaks(sample: Sample) -> list[tuple[float, float]]:
     """Ranges that hold a light, narrow peak, which random starts would seldom hit and wide cells would blur."""
-    if not sample.plain or sample.borrowed:
+    if not sample.plain:
         return []
-    return sample.remember("narrow peaks", lambda: _find_peaks(*_distinct(sample)))
+    return sample.remember("narrow peaks", lambda: _find_peaks(*_distinct(_scanned(sample))))
 
 
 def _condensed(sample: Sample) -> Rows:
-    x, weights = _distinct(sample)
+    by_sketch = sample.borrowed and not narrow_peaks(sample)
+    x, weights = _distinct(sketch(sample).fine if by_sketch else _scanned(sample))
+    weights *= sample.extent.n / weights.sum()
     if len(x) <= _MOST_SEARCHED:
         return Rows(x, weights=weights)
     # Cells even in rank, and cut at the widest gaps so that small, distant clusters keep their own.
