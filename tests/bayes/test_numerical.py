@@ -195,3 +195,24 @@ def test_truncation_with_a_prior_that_has_heavy_tails():
     post = es.posterior(es.Normal(es.Cauchy(1, 3), 2), np.tile(SKEWED, 20), truncated=(0, None))
     assert post.log_evidence == pytest.approx(special.logsumexp(logs) + np.log(0.004), abs=1e-4)
     assert post.params["mean"].mean == pytest.approx(special.softmax(logs) @ means, rel=1e-3)
+
+
+def test_a_vague_wishart_in_other_units_than_the_data():
+    rows, wishart = 1e4 * np.random.default_rng(0).normal(size=(30, 2)), es.Wishart(3, np.eye(2))
+    post = es.posterior(es.MultivariateNormal(es.MultivariateNormal([0, 0], [1, 1]), precision=wishart), rows)
+    expected = 33 * np.linalg.inv(np.eye(2) + rows.T @ rows)
+    np.testing.assert_allclose(post.params["precision"].mean, expected, atol=0.005 * expected.max())
+    later = post.updated([[np.nan, 1.0]])
+    assert (later.n_missing, later.log_evidence) == (1, post.log_evidence)
+
+
+def test_a_multivariate_t_has_a_peak_at_each_cluster():
+    rows = 0.1 * np.random.default_rng(0).normal(size=(6, 2)) + np.repeat([0, 9], 3)[:, None]
+    model = es.MultivariateT(2, es.MultivariateNormal([0, 0], [100, 100]), 0.01 * np.eye(2))
+    axis = np.r_[-1:1:0.02, 8:10:0.02]
+    nodes = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
+    logs = stats.multivariate_t([0, 0], 0.01 * np.eye(2), 2).logpdf(rows - nodes[:, None]).sum(axis=1)
+    logs += stats.norm(0, 10).logpdf(nodes).sum(axis=1)
+    post = es.posterior(model, []).updated(rows[:3]).updated(rows[3:])
+    assert post.log_evidence == pytest.approx(special.logsumexp(logs) + 2 * np.log(0.02), abs=0.01)
+    np.testing.assert_allclose(post.params["loc"].mean, special.softmax(logs) @ nodes, rtol=0.005)

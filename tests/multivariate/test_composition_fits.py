@@ -98,3 +98,10 @@ def test_underdispersed_counts_reach_the_limit(x):
 def test_clear_errors(model, x, error, message):
     with pytest.raises(error, match=message):
         es.fit(model, x)
+
+
+def test_one_long_row_does_not_hide_overdispersion():
+    counts = np.array([[0, 2], [1, 4], [0, 3], [1, 4], [108, 92]])
+    a, b = np.meshgrid(*[np.geomspace(0.1, 1e3, 300)] * 2)
+    best = stats.betabinom.logpmf(counts[:, 0], counts.sum(axis=1), a[..., None], b[..., None]).sum(axis=-1).max()
+    assert es.fit(es.DirichletMultinomial(), counts).loglik == pytest.approx(best, abs=0.005)

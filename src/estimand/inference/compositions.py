@@ -33,6 +33,7 @@ _LIMIT = 1e7
 _HUGE = 1 << 20
 # The longest first step in log alpha.
 _REACH = 1.5
+_FEW_ROWS = 100
 
 
 class CompositionFit(TableFit):
@@ -268,6 +269,8 @@ def _fit_overdispersed(model: DirichletMultinomial, matrix: Matrix, tallies: Tal
     candidates = np.geomspace(0.1, 100 * largest, 9)[:, None] * shares
     values = np.array([likelihood.in_alpha(alpha)[0] for alpha in candidates])
     is_peak = np.r_[True, values[1:] > values[:-1]] & np.r_[values[:-1] >= values[1:], True]
+    # A few long rows can set the pooled shares, and so hide a maximum at which every row counts alike.
+    is_peak[1] |= len(tallies.totals) > 1 and tallies.n <= _FEW_ROWS
     most = _LIMIT * largest if likelihood.prior is None else np.inf
     peaks = [likelihood.climb(alpha, most) for alpha in candidates[is_peak]]
     best = max(peaks, key=lambda peak: peak.value)

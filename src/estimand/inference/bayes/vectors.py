@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import special
 
 from estimand.data.matrix import Matrix
 from estimand.data.tallies import count_tallies, log_share_sums
+from estimand.errors import DataError
 from estimand.families.compound import InverseWishart
 from estimand.families.constraints import Constraint, real
 from estimand.families.family import Family
@@ -20,16 +22,18 @@ from estimand.families.multivariate.wishart import Wishart
 from estimand.families.tabulated import log_stretch
 from estimand.inference.bayes.approximate import Numerical
 from estimand.inference.bayes.normal import read_scatter, scatter_loglik
-from estimand.inference.bayes.reading import only_weights
+from estimand.inference.bayes.reading import nothing_but_missing, only_weights
 from estimand.inference.bayes.result import Posterior
 from estimand.inference.priors import _cut
 from estimand.inference.table_fit import rows_left_out
+from estimand.numerics.linalg import Factor, SingularError
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.special import log_gamma_ratio
 from estimand.numerics.types import Array, Seed, Value
 
 _MOST_COORDINATES = 30
 _MOST_ENTRIES = 1 << 20
+_MOST_STARTS = 32
 _MATRICES = ("cov", "precision", "shape")
 
 # The log-likelihood of one batch, from every parameter stacked along a first axis.
@@ -94,7 +98,14 @@ def _elliptical(model: Any, matrix: Matrix) -> tuple[_Loglik, float, dict[str, A
         logs = log_student((deviations * (precision @ deviations)).sum(axis=-2), values["df"][..., None], matrix.width)
         return logs @ rows.frequencies + scatter.n * np.linalg.slogdet(precision)[1] / 2
 
-    return loglik, scatter.n, {"mean": scatter.mean, "loc": scatter.mean}
+    guesses = {"mean": scatter.mean[None]}
+    if rows is not None:
+        # A t can have a peak at each cluster of rows.
+        guesses["loc"] = np.r_[guesses["mean"], rows.columns.T[:: rows.columns.shape[1] // _MOST_STARTS + 1]]
+    cov = (scatter.products + np.diag(scatter.products.diagonal()) / scatter.n) / scatter.n
+    with suppress(SingularError):
+        guesses |= {"cov": cov, "shape": cov, "precision": Factor.of(cov).precision}
+    return loglik, scatter.n, guesses
 
 
 def _composition(model: Any, matrix: Matrix) -> tuple[_Loglik, float, dict[str, Array]]:
@@ -132,6 +143,7 @@ class VectorPosterior(Numerical):
                 raise ValueError(f"{type(stated).__name__} cannot be the prior on {type(model).__name__}'s {name}")
         self._batches: list[_Loglik] = []
         self._width, self._rows = model.dim, 1
+        self._centres = np.empty(0)
 
     def _prior(self, name: str) -> Any:
         stated, allowed = self.model._given[name], self.model._spelling.constraints[name]
@@ -175,36 +187,55 @@ class VectorPosterior(Numerical):
         return np.where(np.concatenate(found) == np.inf, np.nan, np.concatenate(found))
 
     def _start(self, name: str, size: int, guesses: dict[str, Array]) -> Array:
-        prior = self._prior(name)
+        """A row for the prior's typical value, and one for each guess."""
         if name in _MATRICES:
+            return np.zeros((1, size))
+        prior = self._prior(name)
+        elliptical = isinstance(prior, MultivariateNormal | MultivariateT)
+        typical = prior._centre if elliptical else np.full(size, prior.quantile(0.5))
+        values = np.vstack([typical, *guesses.get(name, ())])
+        return np.nan_to_num(getattr(prior, "constraint", real).to_real(values), posinf=0, neginf=0)
+
+    def _integrate(self, guesses: dict[str, Array]) -> None:
+        if sum(self._sizes()) > _MOST_COORDINATES:
+            raise ValueError(f"a numerical posterior has at most {_MOST_COORDINATES} parameters; use a conjugate prior")
+        parts = [self._start(*hole, guesses) for hole in zip(self.model._holes, self._sizes(), strict=True)]
+        starts = np.hstack([np.resize(part, (max(map(len, parts)), part.shape[1])) for part in parts])
+
+        def height(unit: Array) -> float:
+            self._unit = unit
+            return np.fmax(self._log_density(starts), -np.inf).max()
+
+        # A matrix is measured against the likeliest of the prior's, the batch's, and the one that served before.
+        for name in set(self.model._holes) & set(_MATRICES):
+            prior = self._prior(name)
             typical = prior.mode if isinstance(prior, InverseWishart) else prior.mean
-            self._unit = np.linalg.cholesky(typical)
-            return np.zeros((2, size))
-        allowed = getattr(prior, "constraint", real)
-        typical = (
-            prior._centre
-            if isinstance(prior, MultivariateNormal | MultivariateT)
-            else np.full(size, prior.quantile(0.5))
-        )
-        return np.nan_to_num(allowed.to_real(np.array([typical, guesses.get(name, typical)])), posinf=0, neginf=0)
+            units = [np.linalg.cholesky(matrix) for matrix in (typical, guesses.get(name, typical))]
+            self._unit = max([*units, getattr(self, "_unit", units[0])], key=height)
+        rule = self._sample_by_importance(self._log_density, self._peaks(self._log_density, starts))
+        self.params = {name: Drawn(draws, rule.weights) for name, draws in self._values(rule.points).items()}
 
     def _updated(self, data: Any, options: dict[str, Any]) -> Posterior:
-        matrix = Matrix.read(data, only_weights(self.model, options), self.model.names, self._width)
-        found = copy.copy(self)
+        found, weights = copy.copy(self), only_weights(self.model, options)
         found.__dict__.pop("predictive", None)
+        try:
+            matrix = Matrix.read(data, weights, self.model.names, self._width)
+            loglik, n, guesses = (_composition if "alpha" in self.model._given else _elliptical)(self.model, matrix)
+        except DataError:
+            if not self._width or (missing := nothing_but_missing(self.model, data, weights)) is None:
+                raise
+            found.n_missing += missing
+            if not self.n:
+                found._integrate({})
+            return found
         found.model, found._width = self.model.replace(names=matrix.names), matrix.width
-        if sum(found._sizes()) > _MOST_COORDINATES:
-            raise ValueError(f"a numerical posterior has at most {_MOST_COORDINATES} parameters; use a conjugate prior")
-        loglik, n, guesses = (_composition if "alpha" in self.model._given else _elliptical)(self.model, matrix)
         found._batches, found.n = [*self._batches, loglik], self.n + n
         found._rows, found.n_missing = max(self._rows, len(matrix)), self.n_missing + rows_left_out(matrix, np.any)
         if not isinstance(self.model, MultivariateT):
             found._rows = min(found._rows, 100)
-        starts = np.hstack(
-            [found._start(*hole, guesses) for hole in zip(self.model._holes, found._sizes(), strict=True)]
-        )
-        rule = found._sample_by_importance(found._log_density, found._peaks(found._log_density, starts))
-        found.params = {name: Drawn(draws, rule.weights) for name, draws in found._values(rule.points).items()}
+        if "loc" in guesses:
+            guesses["loc"] = found._centres = np.r_[self._centres.reshape(-1, matrix.width), guesses["loc"]]
+        found._integrate(guesses)
         return found
 
     def _predictive(self, model: Any) -> Blend:
