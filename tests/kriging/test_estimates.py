@@ -152,3 +152,13 @@ def test_a_cycle_is_found_when_its_harmonic_is_stronger(seed, size, period):
     y = np.sin(angle) + 1.2 * np.sin(2 * angle + 1) + 3 * np.sin(7 * t / size) + rng.normal(0, 0.4, size)
     fit = es.krige(X=t, y=y, kernel=es.kernels.Periodic() + es.kernels.RBF())
     assert fit.params["periodic.period"] == pytest.approx(period, rel=0.01)
+
+
+def test_an_input_that_fades_early_in_the_search_is_brought_back():
+    rng = np.random.default_rng(22)
+    X = rng.random((rng.choice([25, 40, 70]), 4))
+    ripple = rng.choice([0, 0.3, 1]) * np.sin(rng.uniform(10, 40) * X[:, 3])
+    y = np.sin(4 * X[:, 0]) + ripple + rng.choice([0.02, 0.2, 0.6]) * rng.standard_t(4, len(X))
+    fit = es.krige(X=X, y=y, kernel=es.kernels.Matern32(per_input=True))
+    # The best of L-BFGS-B from random starts, on the likelihood written out in full.
+    assert fit.params["lengthscale"][[0, 3]] == pytest.approx([1.538, 0.334], rel=0.01)

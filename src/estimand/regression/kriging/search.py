@@ -64,6 +64,8 @@ class Search:
         self.pilot = Likelihood(model, sites, solver, restricted and self.is_small)
         self.peaks = self._climb(self.pilot, self._starts(self.pilot, self.scales), _ROUGH)
         self.peaks = self._climb(self.pilot, self._best(self.pilot, self.scales.lone_inputs(), 1), _ROUGH, self.peaks)
+        revived = self.scales.revived(self.peaks[0].score.point)
+        self.peaks = self._climb(self.pilot, self._best(self.pilot, revived, 3), _ROUGH, self.peaks)
         # Once some inputs turn out to matter little, the sites are closer in the others, and finer patterns can show.
         if (finer := self.scales.reshaped(self.peaks[0].score.point)) is not None:
             self.peaks = self._climb(self.pilot, self._starts(self.pilot, finer)[:3], _ROUGH, self.peaks)

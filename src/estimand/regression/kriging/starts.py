@@ -19,6 +19,8 @@ _LONGEST = 1e5
 _NOISE_SHARES = (1e-4, 0.03, 0.5)
 _MOST_TRIALS = 300
 _PROBES = 32
+# A lengthscale beyond so many spreads of its input leaves that input out.
+_FADED = 30
 _MULTIPLES = np.array([1 / 3, 1 / 2, 2, 3, 4, 5])
 _FADING = {"variance": 1, NOISE: 1, "lengthscale": -2, "alpha": -1, "period": 0}
 
@@ -115,6 +117,13 @@ class Scales:
         for (i, spread), share in itertools.product(zip(listed, spreads, strict=True), (0.04, 0.2)):
             found.append(np.where(np.arange(len(base)) == i, np.log(share * spread), base))
         return found
+
+    def revived(self, point: Array) -> list[Array]:
+        """Points that bring back an input which has faded at `point`, where no gradient leads back to it."""
+        spreads = {i: self.sites.spreads[self.model.holes[i].axes[0]] for i in self._listed}
+        faded = [i for i, spread in spreads.items() if point[i] > np.log(_FADED * spread)]
+        places = np.arange(len(point))
+        return [np.where(places == i, np.log(0.3 * spreads[i]), point) for i in faded]
 
     def along_ridges(self, point: Array) -> list[Array]:
         """Points with a spherical kernel's range and variance in proportion, the way along which its bumps lie."""
