@@ -65,9 +65,16 @@ def test_too_little_data_is_not_called_a_fit():
 
 def test_the_peaks_of_a_day_are_given_as_times():
     hours = np.random.default_rng(0).normal(0, 0.5, 40)
-    assert (
-        "Values gather around 23:45." in findings(es.fit(es.VonMises(period=24), np.r_[hours, -hours] - 0.25)).details
-    )
+    fit = es.fit(es.VonMises(period=24), np.r_[hours, -hours] - 0.25)
+    assert findings(fit).parts[0] == "Values gather around 23:45."
+
+
+def test_quantiles_are_averaged_over_the_plausible_fits(named):
+    ranking = named("ranking")
+    expected = ranking.estimate(lambda d: d.quantile(0.99))
+    share, *cells = findings(ranking).details[1].rows[-1]
+    assert share == "99%"
+    assert [cell.value for cell in cells] == pytest.approx([expected.value, expected.low, expected.high])
 
 
 def test_labels_stay_text_and_the_page_repeats(page_of):

@@ -11,13 +11,13 @@ from estimand.families.family import Family
 from estimand.inference.ranking import Entry, Ranking
 from estimand.inference.result import Heading, Line, Measured, Part, Table, count
 from estimand.inference.verdict import _SLIGHT, _TOO_FEW_TO_TELL, _listed, _tail_words
+from estimand.report.expectations import peaks, quantiles
 from estimand.report.plots import for_class
 from estimand.report.plots.fits import has_values
 from estimand.report.saved.distributions import lacks_code
 
 _SIGNIFICANCE = 0.05
 _MOST_NAMED, _MOST_GROUPS = 6, 300
-_SHARES = np.array([0.01, 0.05, 0.5, 0.95, 0.99])
 
 Tone = Literal["good", "caution", "bad", "plain"]
 
@@ -33,41 +33,6 @@ class Findings(NamedTuple):
 def _some(names: Iterable[Any]) -> str:
     names = list(map(str, names))
     return _listed(names if len(names) <= _MOST_NAMED else [*names[: _MOST_NAMED - 1], f"{len(names) - 5} more"])
-
-
-def _peaks(dist: Any) -> list[Part]:
-    period = float(dist._bounds()[1])
-    x = np.arange(1440) * (period / 1440)
-    heights = dist.pdf(x)
-    tops = np.flatnonzero((heights > np.roll(heights, 1)) & (heights >= np.roll(heights, -1)))
-    tops = tops[np.argsort(-heights[tops])]
-    places = [f"{top // 60:02}:{top % 60:02}" if period == 24 else f"{x[top]:.3g}" for top in tops]
-    return [Heading("What to expect"), f"Values gather around {_some(places)}."] if places else []
-
-
-def _expectations(result: Any, dist: Any) -> list[Part]:
-    """Quantiles with their intervals, where the result has those."""
-    if not isinstance(dist, Family) or lacks_code(dist) or dist._batch_shape:
-        return []
-    if dist.circular:
-        return _peaks(dist)
-    columns, heads = [dist.quantile(_SHARES)], ["share of values", "fall at or below"]
-    errors, notes = np.full(len(_SHARES), np.ptp(columns[0]) / 10), []
-    if hasattr(getattr(result, "best", result), "estimate"):
-        with suppress(DataError, EstimationError):
-            # A mixture's profiles take many seconds.
-            options = {"method": "wald"} if hasattr(dist, "components") else {}
-            found = result.estimate(lambda d: d.quantile(_SHARES), **options)
-            columns, heads = [found.value, found.low, found.high], [*heads, "95% low", "95% high"]
-            errors = np.fmin(found.value - found.low, found.high - found.value) * 2
-            notes = [f"The ranges are {found.method} intervals.", *found.notes]
-    # A search for an end that is zero stops just short of it.
-    columns = [np.where(np.abs(column) < 1e-12 * errors, 0.0, column) for column in columns]
-    rows = [
-        [f"{share:.0%}", *(Measured(value, error * (value % 1 > 0)) for value in values)]
-        for share, error, *values in zip(_SHARES, errors, *columns, strict=True)
-    ]
-    return [Heading("What to expect"), Table(heads, rows), *notes]
 
 
 def _judged(verdict: Any, alone: bool, n: float = np.inf) -> Findings:
@@ -90,11 +55,14 @@ def _judged(verdict: Any, alone: bool, n: float = np.inf) -> Findings:
     return Findings(f"{name} does not fit the data" if alone else "None of these models fits the data", parts, "bad")
 
 
+def _with_expectations(found: Findings, fit: Any, rest: list[Part], ranking: Ranking | None = None) -> Findings:
+    """A model that is rejected is not asked what to expect."""
+    first, table = ([], []) if found.tone == "bad" else (peaks(fit.dist), quantiles(fit, ranking))
+    return found._replace(parts=[*first, *found.parts], details=[*table, *fit._parts(), *rest])
+
+
 def _ranking(ranking: Ranking) -> Findings:
     found = _judged(ranking.verdict, len(ranking) == 1, ranking.best.n)
-    # The quantiles of counts move in steps, and averaging their intervals over the fits takes many seconds.
-    source = ranking if ranking.resolution != 1 else ranking.best
-    expected = _expectations(source, ranking.best.dist) if found.tone != "bad" else []
     # A reader of the page cannot look up `skipped`.
     table = [part for part in ranking._table_parts() if not (isinstance(part, str) and "`skipped`" in part)]
     reasons = [
@@ -102,7 +70,7 @@ def _ranking(ranking: Ranking) -> Findings:
         for why in dict.fromkeys(ranking.skipped.values())
     ]
     left_out: list[Part] = [Heading("Models that were left out"), Table(["model", "reason"], reasons)] * bool(reasons)
-    return found._replace(details=[*expected, *ranking.best._parts(), *table, *left_out])
+    return _with_expectations(found, ranking.best, [*table, *left_out], ranking)
 
 
 def _fit(fit: Any) -> Findings:
@@ -116,15 +84,12 @@ def _fit(fit: Any) -> Findings:
             f"A {name} model of {count(fit.n)} observations",
             [f"{why} has not been tested here for how well it fits."],
         )
-    return found._replace(details=[*(_expectations(fit, fit.dist) if found.tone != "bad" else []), *fit._parts()])
+    return _with_expectations(found, fit, [])
 
 
 def _density(fit: Any) -> Findings:
-    return Findings(
-        f"The shape of {count(fit.n)} observations",
-        ["This estimate follows the data without assuming a shape, so it says little beyond the values seen."],
-        details=[*_expectations(None, fit.dist), *fit._parts()],
-    )
+    caveat = "This estimate follows the data without assuming a shape, so it says little beyond the values seen."
+    return _with_expectations(Findings(f"The shape of {count(fit.n)} observations", [caveat]), fit, [])
 
 
 def _categorical(fit: Any) -> Findings:

@@ -70,10 +70,12 @@ def _scores(fit: Any, ax: Any = None) -> Any:
     n = max(round(float(misfit.n)), 2)
     positions, grid = (_ranks(n) - 0.5) / n, np.linspace(-8, 8, 8001)
     found = np.interp(positions, np.maximum.accumulate(misfit.share_below(special.ndtr(grid))), grid)
-    ends = special.ndtri(univariate.band(positions, np.array(n)))
-    univariate.against_diagonal(ax := axes(ax), special.ndtri(positions), found, ends)
+    # A circle has no tails to stretch, since where it is cut is arbitrary.
+    scale, title = (special.ndtr, "cumulative probability") if fit.dist.circular else (np.asarray, "Normal score")
+    scores = special.ndtri(positions), found, special.ndtri(univariate.band(positions, np.array(n)))
+    univariate.against_diagonal(ax := axes(ax), *map(scale, scores))
     legend(ax)
-    return label(ax, "Normal quantile", "Normal score of the data under the fit", "Q-Q plot")
+    return label(ax, f"expected {title}", f"the data's {title} under the fit", "Q-Q plot")
 
 
 def _of_column(fit: Any) -> dict[str, Picture]:

@@ -30,7 +30,7 @@ def _scores(ranking: Ranking, ax: Any = None) -> Any:
     is_wide = furthest > 50
     if is_wide:
         ax.set_xscale("symlog", linthresh=10)
-    ax.set_xlim(0, furthest * (3 if is_wide else 1.35))
+    ax.set_xlim(0, furthest * (6 if is_wide else 1.35))
     legend(ax, loc="upper right")
     return label(ax, f"{_CRITERION_NAMES[ranking.criterion]}, above the best", None, "How the models compare")
 
