@@ -1,20 +1,16 @@
 """What a report says first: each kind of result in a sentence or two, for a reader who is not a statistician."""
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from estimand.errors import DataError, EstimationError
-from estimand.families.family import Family
 from estimand.inference.ranking import Entry, Ranking
 from estimand.inference.result import Heading, Line, Measured, Part, Table, count
 from estimand.inference.verdict import _SLIGHT, _TOO_FEW_TO_TELL, _listed, _tail_words
 from estimand.report.expectations import peaks, quantiles
 from estimand.report.plots import for_class
 from estimand.report.plots.fits import has_values
-from estimand.report.saved.distributions import lacks_code
 
 _SIGNIFICANCE = 0.05
 _MOST_NAMED, _MOST_GROUPS = 6, 300
