@@ -213,3 +213,11 @@ def test_the_number_of_threads_changes_nothing(monkeypatch):
         monkeypatch.setattr(fold, "thread_count", lambda threads=threads: threads)
         found.append([es.fit(model, x).params for model in (es.Gamma(), es.Weibull())])
     assert found[0] == found[1]
+
+
+def test_very_unequal_trials_do_not_trap_the_search():
+    x, n = np.array([10, 2, 1454, 4, 17, 8, 1521, 3]), np.array([30, 2, 5000, 10, 30, 10, 5000, 5])
+    a, b = np.meshgrid(*2 * [np.geomspace(0.5, 1e4, 100)])
+    assert (
+        es.fit(es.BetaBinomial(n=n), x).loglik > stats.betabinom.logpmf(x, n, a[..., None], b[..., None]).sum(-1).max()
+    )

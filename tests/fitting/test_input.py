@@ -144,3 +144,11 @@ def test_categorical_labels_and_numbers():
         es.fit(es.Categorical(levels=["x"]), ["z"])
     with pytest.raises(es.DataError, match="mix int and str"):
         es.fit(es.Categorical(), [1, "a"])
+
+
+@pytest.mark.parametrize("estimator", [es.fit, es.posterior])
+def test_a_prior_on_levels_in_a_declared_order_must_name_them(estimator):
+    x, prior = pd.Series(pd.Categorical(["lo", "hi", "mid"], ["lo", "mid", "hi"])), es.Dirichlet([1, 2, 3])
+    with pytest.raises(es.DataError, match=r"levels=\['lo', 'mid', 'hi'\]"):
+        estimator(es.Categorical(prior), x)
+    assert es.fit(es.Categorical(prior, ["lo", "mid", "hi"]), x).dist.pdf("hi") == pytest.approx(0.5)

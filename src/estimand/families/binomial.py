@@ -147,4 +147,4 @@ class BetaBinomial(CountFamily):
         p = points.mean / self.n
         inflation = points.variance / (self.n * p * (1 - p))
         total = max((self.n - inflation) / max(inflation - 1, 0.05), 0.5)
-        return [(p * total, (1 - p) * total)]
+        return [(p * size, (1 - p) * size) for size in (total, 2.0, 20.0)]

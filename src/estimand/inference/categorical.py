@@ -63,6 +63,13 @@ def count_levels(data: Any, weights: Any) -> tuple[dict[Any, float], int]:
     return {level: counted[level] for level in in_order(counted)}, missing
 
 
+def check_order(model: Categorical, data: Any) -> None:
+    """A prior follows the sorted levels, which would silently mismatch a column that declares another order."""
+    declared = getattr(getattr(data, "dtype", None), "categories", None)
+    if model._priors and model.levels is None and declared is not None and list(declared) != list(in_order(declared)):
+        raise DataError(f"say which level each alpha belongs to: Categorical(levels={list(declared)!r:.200}, ...)")
+
+
 def align(totals: dict[Any, float], levels: Any) -> Array:
     """The totals in the order of `levels`."""
     if unknown := totals.keys() - set(levels):
@@ -186,6 +193,7 @@ class CategoricalFit(Intervals):
 
 
 def fit_categorical(model: Categorical, data: Any, weights: Any = None) -> CategoricalFit:
+    check_order(model, data)
     totals, missing = count_levels(data, weights)
     levels = tuple(totals) if model.levels is None else model.levels
     return CategoricalFit(model, levels, align(totals, levels), missing)

@@ -10,7 +10,7 @@ from estimand.errors import DataError
 from estimand.families.categorical import Categorical
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
 from estimand.inference.bayes.conjugate import Conjugate
-from estimand.inference.categorical import align, count_levels
+from estimand.inference.categorical import align, check_order, count_levels
 from estimand.inference.table_fit import rows_left_out
 from estimand.numerics.special import log_rising_excess
 from estimand.numerics.types import Array, Value
@@ -40,6 +40,7 @@ class DirichletPosterior(Conjugate):
     def _read(self, data: Any, weights: Any) -> tuple[Any, Counts, int]:
         model = self.model
         if type(model) is Categorical:
+            check_order(model, data)
             totals, missing = count_levels(data, weights)
             return model, Counts(sum(totals.values()), totals), missing
         matrix = Matrix.read(data, weights, model.names, len(self.statistics.totals) if self.statistics else model.dim)
