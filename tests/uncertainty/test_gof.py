@@ -72,6 +72,7 @@ def test_long_data(truth):
 
 def test_held_categorical_probabilities():
     test = es.fit(es.Categorical([0.5, 0.25, 0.25]), [0, 1, 2], weights=[180, 120, 100]).gof(replicates=3999)
+    assert "0.5" in es.fit(es.Categorical([0.5, 0.5]), [0, 1, 1]).summary()
     reference = stats.chisquare([180, 120, 100], [200, 100, 100])
     assert_allclose([test.statistic, test.pvalue], reference, atol=0.012)
 

@@ -119,10 +119,12 @@ class CategoricalFit(Intervals):
 
     def confint(self, level: float = 0.95, method: str = "profile", **options: Any) -> ConfidenceIntervals:
         """Each level against all the others is a Bernoulli trial."""
+        if not self._estimated:
+            return ConfidenceIntervals()
         counts, positions = np.unique(self.counts + self._extra, return_inverse=True)
-        fits = (fit_family(Bernoulli(), [1, 0], [own, self._size - own]) for own in counts if self._estimated)
+        fits = (fit_family(Bernoulli(), [1, 0], [own, self._size - own]) for own in counts)
         ends = np.array([fit.confint(level, method, **options)["p"] for fit in fits])
-        return ConfidenceIntervals(dict.fromkeys(self._estimated, (ends[positions, 0], ends[positions, 1])))
+        return ConfidenceIntervals(probs=(ends[positions, 0], ends[positions, 1]))
 
     @cached_property
     def _surface(self) -> Surface:

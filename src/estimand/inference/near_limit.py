@@ -5,10 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from estimand.families.constraints import TowardsLimit
+from estimand.families.family import Family
 from estimand.inference.climb import Peak, climb
+from estimand.inference.intervals import means_the_same
 from estimand.inference.likelihood import Likelihood
 from estimand.inference.solve import Solution
 from estimand.inference.starts import informed_starts
+from estimand.inference.surface import Quantity, Surface
 
 # Slices run between these distances from the limit, with the parameter that leads there changing by this factor.
 _NEAREST, _FURTHEST, _FACTOR = 1e-5, 30.0, 1.35
@@ -46,3 +49,17 @@ def slices(solution: Solution, fall: float) -> Iterator[Peak]:
             start = peak.member
             if peak.value > floor:
                 yield peak
+
+
+def furthest_on_slices(
+    pairs: list[tuple[Surface, float]], quantity: Quantity, limit: Family, far: float
+) -> list[float]:
+    """The quantity's maxima on the most promising slices, each given with the fall that it has left."""
+    if not pairs or not means_the_same(quantity, limit, pairs[-1][0].dist(pairs[-1][0].point)):
+        return []
+
+    def promise(pair: tuple[Surface, float]) -> float:
+        surface, fall = pair
+        return np.nan_to_num(quantity(surface.dist(surface.point)) + np.sqrt(2 * fall) * surface.stderr(quantity))
+
+    return [surface.furthest(quantity, fall, far) for surface, fall in sorted(pairs, key=promise)[-2:]]

@@ -99,7 +99,7 @@ class Estimate(Result):
 
     def _parts(self) -> list[Part]:
         rows = []
-        for value, low, high in zip(*map(np.ravel, (self.value, self.low, self.high)), strict=True):
+        for value, low, high in zip(*(np.ravel(v).tolist() for v in (self.value, self.low, self.high)), strict=True):
             error = min((side for side in (value - low, high - value) if side > 0), default=0.0)
             rows.append([Measured(number, error) for number in (value, low, high)])
         interval = f"{100 * self.level:g}% {self.method} interval"

@@ -15,9 +15,9 @@ from estimand.inference.climb import Peak
 from estimand.inference.design import Design
 from estimand.inference.edges import Corners
 from estimand.inference.gof import GoodnessOfFit, goodness_of_fit
-from estimand.inference.intervals import Intervals, Replicates, chi_square_fall, means_the_same
+from estimand.inference.intervals import Intervals, Replicates, chi_square_fall
 from estimand.inference.likelihood import Likelihood, Problem
-from estimand.inference.near_limit import is_smooth_limit, slices
+from estimand.inference.near_limit import furthest_on_slices, is_smooth_limit, slices
 from estimand.inference.nested import family_lr_test
 from estimand.inference.refit import Refitter, stacks
 from estimand.inference.result import Part, Test
@@ -168,14 +168,10 @@ class FamilyFit(Intervals):
             return super()._furthest(quantity, level, far, surface)
         fall = self._corners.fall(quantity, level, self._stderr_of(quantity, surface))
         ends, fall = [self._corners.furthest(quantity, fall, far)], chi_square_fall(level)
-        peaks = (
-            self._sample.remember((self.model, "slices", level), lambda: list(slices(self._solution, fall)))
-            if self.at_limit
-            else []
-        )
-        if peaks and means_the_same(quantity, self.dist, peaks[-1].likelihood.dist(peaks[-1].top.point)):
-            floor = self._solution.peak.value - fall
-            ends += [self._surface_of(peak).furthest(quantity, peak.value - floor, far) for peak in peaks]
+        if self.at_limit:
+            peaks = self._sample.remember((self.model, "slices", level), lambda: list(slices(self._solution, fall)))
+            pairs = [(self._surface_of(peak), peak.value - self._solution.peak.value + fall) for peak in peaks]
+            ends += furthest_on_slices(pairs, quantity, self.dist, far)
         return np.fmax.reduce(ends)
 
     def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:

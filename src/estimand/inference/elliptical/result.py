@@ -178,12 +178,6 @@ class EllipticalFit(TableFit):
     def _simulate(self, rng: np.random.Generator, rows: Array) -> Array:
         return np.where(np.isnan(rows), np.nan, self.dist.sample(len(rows), rng))
 
-    def plot(self, columns: Any = None, ax: Any = None) -> Any:
-        """Two columns of the rows, the first two unless given, with the fit's 50%, 95% and 99% ellipses."""
-        from estimand.report.plots.multivariate import plot_ellipses
-
-        return plot_ellipses(self.dist, self._rows(), columns, ax)
-
     def _parts(self) -> list[Part]:
         dist, (centre, spread) = self.dist, roles(self.dist)
         errors = self.stderr if self._plain or self.n_params <= MOST_PARAMETERS else {}
