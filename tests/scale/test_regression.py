@@ -77,6 +77,14 @@ def test_separation_is_judged_on_all_rows(tmp_path):
     )
 
 
+@pytest.mark.parametrize("text", ["y ~ a + b", "y ~ a + b + region"])
+def test_a_remote_row_that_the_pilot_lacks(text, frame, tmp_path):
+    rows = frame[["y", "a", "b", "region"]].copy()
+    rows.loc[123_456, ["a", "b"]] = 99_999_999_999
+    rows.to_parquet(tmp_path / "rows.parquet")
+    assert_same(*(es.regress(text, data) for data in (es.scan(tmp_path), rows)))
+
+
 @pytest.mark.parametrize("term", ["I(x - x.mean())", "C(age > age.mean())", "lag(x)"])
 def test_terms_that_need_other_rows_are_refused(term, logs):
     with pytest.raises(es.DataError, match="cannot be streamed"):

@@ -10,7 +10,6 @@ from scipy import linalg
 from estimand.data.design import Design
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.normal import Normal
-from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
 from estimand.regression.basis import Basis, choose
 from estimand.regression.glm import Exponential
@@ -19,6 +18,7 @@ from estimand.regression.model import Model, Response
 from estimand.regression.objective import Objective, Predictors, add_parts
 from estimand.regression.priors import Penalty, Priors
 from estimand.regression.solution import GLMSolution
+from estimand.regression.streamed.squares import suited
 
 _KERNEL = Exponential(Normal, IDENTITY)
 # Values of sd whose posterior density is this far below the peak, in logarithms, are left out.
@@ -68,8 +68,7 @@ def least_squares(model: Model, design: Design, response: Response) -> GLMSoluti
         if response.stream is None:
             squares, score = _misfit(basis, y, weights, point)
         else:
-            squares, score, gram = _streamed_sums(basis, response, point)
-            basis = basis.changed(inverse=invert(gram)[0])
+            basis, point, squares, score = suited(Objective(_KERNEL, Predictors((basis,)), response), point)
         step = basis.inverse.dot(score)
         gain = step.dot(score)
         point = point + step
