@@ -29,7 +29,9 @@ def suited(objective: Objective, point: Array) -> tuple[Basis, Array, float, Arr
         root = objective.fold(_factor, merged)
         whitener = np.linalg.inv(root) if basis.whitener is None else basis.whitener @ np.linalg.inv(root)
         basis, point = basis.changed(whitener=whitener), np.r_[root @ point[: len(root)], point[len(root) :]]
-        loss, score, gram, _ = Objective(objective.kernel, Predictors((basis,)), objective.response).totals(point, "expected")
+        loss, score, gram, _ = Objective(objective.kernel, Predictors((basis,)), objective.response).totals(
+            point, "expected"
+        )
         inverse, inflation = invert(gram)
     if np.isfinite(loss) and not inflation < _WITH_FACTORS:
         raise EstimationError("some columns are too nearly redundant to be told apart in a stream; leave one out")
