@@ -114,6 +114,16 @@ def test_chinese_encodings(table, encoding, city, name, cities):
         ('{"weight": 1}\n\n{"weight": "x"}\n{"weight": 2}\n', "line 3: weight is 'x'"),
         ('{"weight": 1}\n{"weight": 2\n{"weight": 3}\n', "line 2 is not valid JSON"),
         (workbook(Data=[[], ["weight"], [1], ["x"], [2]]), "row 4: weight is 'x'"),
+        (workbook(Data=[["weight"], [1], ["#DIV/0!"], [2]]), "row 3: weight is '#DIV/0!'"),
+        (workbook(Data=[["weight"], [1.125], ["2,5"], [3]]), "row 3: weight is '2,5', whose decimal mark"),
+        (",weight\na,12 kg\nb,13\nc,14\nd,15\n", "line 2: weight is '12 kg'"),
+        ("weight,name\n1,a\n2,b\n3,c\n12 kg\n", "line 5: weight is '12 kg'"),
+        ("weight\n1\n2\x003\n4\n5\n", "line 3: weight is '2\ufffd3'"),
+        ("weight\n101 202\n303 404\n", "line 2: weight is '101 202', which could be one number or several"),
+        ("name,weight\na,1.1\nb,2.2\nc,11.6\nTotal 2024,15\n", "line 5 looks like a total row"),
+        ("name,weight\nAll sites,7\na,1\nb,2\nc,4\n", "line 2 looks like a total row"),
+        ("name,weight\n" + "a,1\n" * 600 + "North total,600\n" + "b,2\n" * 600, "line 602 looks like a total row"),
+        ("weight\n1\n2\n4\n5\n8\n\n20\n4\n", "line 8 looks like a total row"),
         ("weight,Weight,weight\n1,2,3\n", "columns 1 and 3 are both named"),
         ("name,wieght\na,1\n", "did you mean 'wieght'"),
         ("name,weight\n", "no rows"),
@@ -143,6 +153,15 @@ def test_what_is_in_doubt_is_refused_with_its_place(table, text, message):
         ("w\nw\n1\n2\n", {"header": 2}, [1, 2]),
         ("w\n19:42\n7:30 PM\n12:05:24 am\n24:00\n", {}, [19.7, 19.5, 0.09, 0]),
         (workbook(Data=[["w"], [datetime.time(19, 42)]]), {}, [19.7]),
+        (workbook(Data=[["w"], [6], ["#N/A"]]), {}, [6, np.nan]),
+        ('v,w\na,"9,999.0"\nb,2.5\nc,1e30\n', {"missing": ("9999", "1E+30")}, [np.nan, 2.5, np.nan]),
+        ("v;w\na;-99,9\nb;2,5\n", {"missing": ("-99,9",)}, [np.nan, 2.5]),
+        ("v\tw\n0,5\t1.234\n1\t12\n", {}, [1234, 12]),
+        ("v,w\nDune,5\nAlien,4\nTotal Recall,6\n", {}, [5, 4, 6]),
+        ("w\n5%\n17%\n8%\n", {}, [5, 17, 8]),
+        ("w\n1\n2\n\x1a", {}, [1, 2]),
+        ('# a\n\n# b\n{"w": 1}\n  // c\n{"w": 2}\n', {}, [1, 2]),
+        ("v,w\na,1\nb,2.5\n".encode("utf-16-le"), {}, [1, 2.5]),
         ("w\nTRUE\nno\n", {}, [1, 0]),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
@@ -160,9 +179,46 @@ def test_whatever_is_skipped_is_reported(table):
     ]
 
 
+@pytest.mark.parametrize("first", ["12 kg", "<0.5", "1.5."])
+def test_a_dirty_first_value_does_not_become_the_header(table, first):
+    with pytest.raises(FileError, match="line 1"):
+        table(first + "\n13\n14\n15\n").column(None)
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("red\nblue\nred\nblue\n", "Read line 1 as the header"),
+        ("1,oops\n2,13\n3,14\n4,15\n", "Read line 1 as the header"),
+        ('v,w\na,1\n",2\n",3\nd,4\n', "A quoted cell runs on from line 3"),
+    ],
+)
+def test_a_row_that_may_be_lost_is_reported(table, text, note):
+    assert [own.split(";")[0] for own in table(text).notes] == [note]
+
+
+def test_midnight_in_a_workbook(table):
+    book = workbook(Data=[["t"], [datetime.datetime(2024, 1, 1, 19, 30)], [datetime.datetime(2024, 1, 2)]])
+    assert table(book).column("t", dated_times=True).values.tolist() == [19.5, 0]
+
+
+@pytest.mark.parametrize(("encoding", "name"), [("gbk", "等待时间"), ("cp1252", "durée")])
+def test_one_name_tells_the_encoding(table, encoding, name):
+    assert table((name + "\n" + "1.25\n" * 300).encode(encoding)).names == [name]
+
+
+def test_plain_ascii_is_not_taken_for_utf_16():
+    assert source.decode(b"w\n5%\n0.07\n8%", None)[0] == "w\n5%\n0.07\n8%"
+
+
 def test_numbers_can_be_names(table):
     assert table("country,2020,2021\na,1,2\nb,3,4\n", ["2021"]).column("2021").values.tolist() == [2, 4]
     assert table(pd.Series([1.5, 2.5]).to_csv()).column("0").values.tolist() == [1.5, 2.5]
+
+
+def test_a_number_in_the_data_is_no_name(table):
+    with pytest.raises(FileError, match="no column '12'"):
+        table("name,w\na,11\nb,12\nc,13\nd,14\n", ["12"]).column("12")
 
 
 def test_names_stay_text_in_queries(table):

@@ -31,11 +31,14 @@ _DATE = re.compile(
 )
 _ZONE = re.compile(r" ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)$")
 _QUANTITY = re.compile(r"[<>~≤≥=]* ?[-+]?[.,]?\d[\d.,' ]*\D{0,12}")
-_TOTAL = re.compile(
-    r"(?:grand |sub-? ?)?totals?|totale|totaal|sum|summe|suma|somme|gesamt(?:summe)?|итого|всего|[合总總小][计計]|합계",
+TOTAL = (
+    r"(?:grand |sub-? ?)?totals?|totale|totaal|sum|summe|suma|somme|gesamt(?:summe)?|итого|всего|[合总總小][计計]|합계"
+)
+_STATISTIC = re.compile(
+    r"mean|average|avg|median|count|minimum|maximum|variance|std?\.? ?dev|standard deviation|"
+    r"mittelwert|moyenne|平均值?",
     re.IGNORECASE,
 )
-_STATISTIC = re.compile(r"mean|average|avg|median|std ?dev|st\.? ?dev|mittelwert|moyenne|平均值?", re.IGNORECASE)
 
 
 def tidy(text: str) -> str:
@@ -106,7 +109,7 @@ def is_quantity(text: str) -> bool:
 
 
 def is_total(text: str) -> bool:
-    return _TOTAL.fullmatch(text.rstrip(": ")) is not None
+    return re.fullmatch(TOTAL, text.rstrip(": "), re.IGNORECASE) is not None
 
 
 def is_statistic(text: str) -> bool:

@@ -29,11 +29,19 @@ class Record(NamedTuple):
 
 def _kind(cell: str) -> str | None:
     text = cells.tidy(cell)
-    return None if text.lower() in cells.NO_NUMBER else "value" if cells.is_value(text) else "word"
+    # A dirty value, such as 12 kg, must not vanish by becoming a name.
+    is_value = cells.is_value(text) or cells.is_quantity(text)
+    return None if text.lower() in cells.NO_NUMBER else "value" if is_value else "word"
 
 
 def _is_unlike_data(records: Sequence[Record]) -> bool:
     return not records[0].cells[0] or not any(record.cells[-1].isdecimal() for record in records[1:])
+
+
+def could_be_data(header: Record, body: Sequence[Record]) -> bool:
+    """Whether the header has a value, or a word that comes again below it."""
+    below = {pair for record in body for pair in enumerate(record.cells)}
+    return any(cell and (_kind(cell) == "value" or (column, cell) in below) for column, cell in enumerate(header.cells))
 
 
 def find_header(records: Sequence[Record], wanted: Collection[str]) -> Record | None:
@@ -68,6 +76,9 @@ def find_header(records: Sequence[Record], wanted: Collection[str]) -> Record | 
         if not valued and record.extent >= width and not record.is_comment and (named or not keys):
             break
     best = max(candidates, key=lambda candidate: candidate[0], default=None)
+    if best and best[0][0] and width > 1:
+        # Below a full header, a number that the user gave is a cell of data and no name.
+        keys = {key for key in keys if not cells.is_value(key)}
     if keys and not (best and best[0][1]):
         # Details such as "Year,2024" can pass for data, and so can names such as 2024.
         later = (record for record in records if is_named(record, valued))

@@ -15,7 +15,7 @@ from typing import Any
 import duckdb
 
 from estimand.data.files import cells, source
-from estimand.data.files.header import Record, find_header
+from estimand.data.files.header import Record, could_be_data, find_header
 from estimand.data.files.source import MOST_COLUMNS, MOST_LINE_BYTES, FileError, Options
 
 _HEAD_ROWS = 200
@@ -24,7 +24,7 @@ _NO_SEPARATOR = "\x1f"
 # A last row of our own. DuckDB drops whatever follows an unclosed quotation mark, and says nothing.
 _END = "\x1e"
 # A line that is no part of any JSON.
-_REMARK = r"(?:#|//|```).*"
+_REMARK = r"[ \t]*(?:#|//|```).*"
 _SPACES = " \t\n\xa0\u3000"
 _TEXT_OPTIONS = {"header", "separator", "encoding", "drop_lines"}
 
@@ -48,7 +48,7 @@ class Cells:
         self.names: list[str] = []
         self.notes: list[str] = []
         self.separator: str | None = None
-        self.has_header = True
+        self.has_header, self.is_workbook = True, False
         self._options, self._wanted = options, wanted
         self._text, self._first_line, self._word = "", 1, "line"
         self._scratch = tempfile.TemporaryDirectory(prefix="estimand-")
@@ -136,7 +136,7 @@ class Cells:
         if contents.startswith((source.ZIP, source.OLD_WORKBOOK)):
             self._refuse_options({"separator", "encoding"}, "a workbook")
             text, self.notes = source.workbook_text(contents, self._options.sheet, self._wanted)
-            self._word = "row"
+            self._word, self.is_workbook = "row", True
             return self._load_delimited(self._without_dropped(text), ",")
         self._refuse_options({"sheet"}, "a file that is not a workbook")
         text, encoding = source.decode(contents, self._options.encoding)
@@ -144,7 +144,7 @@ class Cells:
         if not (self._options.encoding or encoding.startswith("utf") or text.isascii()):
             self.notes.append(f"Read the text as {encoding}; if names look wrong, give --encoding.")
         text = self._without_dropped(text)
-        if re.match(rf"(?:{_REMARK}\n)*" + r'\s*(?:\{\s*"|\[\s*(?:[{"]|[-+.\deE\s]+[],]))', text):
+        if re.match(rf"(?:{_REMARK}\n|\n)*+" + r'\s*(?:\{\s*"|\[\s*(?:[{"]|[-+.\deE\s]+[],]))', text):
             self._refuse_options({"header", "separator"}, "JSON")
             text = re.sub(rf"(?m)^{_REMARK}", "", text)
             self._text = text if text.lstrip().startswith("{") else ""
@@ -250,9 +250,14 @@ class Cells:
             self.notes.append(
                 f"Read {self._word} {body[0].line} as a value; if it is a name, give --header {body[0].line}."
             )
+        if header and options.header is None and could_be_data(header, body) and not self._is_wanted():
+            self.notes.append(f"Read {self._word} {header.line} as the header; if it is data, give --header 0.")
         if above := [record for record in head if record.line < (header or body[0]).line]:
             self.notes.append(f"Skipped {_listed_lines(above[0].line, above[-1].end, self._word)}, above the table.")
         return self._load_body(max(len(self.names), *(len(record.cells) for record in body)) + 1)
+
+    def _is_wanted(self) -> bool:
+        return not set(map(cells.name_key, self.names)).isdisjoint(map(cells.name_key, self._wanted))
 
     def _header(self, head: list[Record]) -> Record | None:
         if (line := self._options.header) is None:
@@ -295,6 +300,13 @@ class Cells:
                 f"{self.place(found[0])} has more cells than the {named} columns; "
                 "a separator inside a cell needs quotes around that cell (see also --header and --separator)"
             )
+        joined = (
+            f"select rowid from cells, unnest([{', '.join(columns[:named])}]) t(cell) where contains(cell, chr(10))"
+        )
+        if '"' in body and (found := self.query(f"{joined} and contains(cell, ?) limit 1", self.separator).fetchone()):
+            self.notes.append(
+                f"A quoted cell runs on from {self.place(found[0])}; if the next lines are rows, remove its quotes."
+            )
         if named > 1:
             self._drop_footnotes(columns)
         needed = max(index for index, name in enumerate(self.names) if index == 0 or name != f"column {index + 1}")
@@ -306,7 +318,7 @@ class Cells:
     def _drop_footnotes(self, columns: list[str]) -> None:
         alone = f"trim(concat({', '.join(columns[1:])})) = '' and (c1 is null or c0 like '% % % %' or c0 like '%: %')"
         last = self.query(f"select rowid, c0, {alone} from cells order by rowid desc limit 20").fetchall()
-        footnotes = list(itertools.takewhile(lambda row: row[2] and not re.match(r"\W*\d[^ ]*$", row[1]), last))
+        footnotes = list(itertools.takewhile(lambda row: row[2] and not re.match(r"\W*\d\S*(?: \S+)?$", row[1]), last))
         if footnotes and len(footnotes) < len(last):
             self.notes.append(f"Skipped the text below the table, from {self.place(footnotes[-1][0])}.")
             self.query("delete from cells where rowid >= ?", footnotes[-1][0])

@@ -22,6 +22,12 @@ MOST_WORKBOOK_CELLS = 200_000_000
 MOST_LINE_BYTES = 2**21
 MOST_COLUMNS = 16_384
 
+# What spreadsheets write. Korean is left out, since a few Chinese names in GBK pass for it.
+_ENCODINGS = [
+    *("ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "big5", "cp950", "gb18030", "cp932", "cp874"),
+    *(f"cp{page}" for page in range(1250, 1258)),
+]
+
 PARQUET, GZIP, ZIP, OLD_WORKBOOK = b"PAR1", b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
@@ -69,7 +75,9 @@ def decode(contents: bytes, encoding: str | None) -> tuple[str, str]:
     if encoding is None:
         from charset_normalizer import from_bytes
 
-        match = from_bytes(contents).best()
+        # Without null bytes, plain ASCII would pass for UTF-16 with no byte order mark.
+        unmarked = [] if b"\0" in contents[:100] else ["utf_16_le", "utf_16_be"]
+        match = from_bytes(contents, cp_isolation=_ENCODINGS, cp_exclusion=unmarked).best()
         if match is None:
             raise FileError("it is not text, Parquet or a workbook; if it is text, give its --encoding")
         text, encoding = str(match), match.encoding
@@ -81,7 +89,9 @@ def decode(contents: bytes, encoding: str | None) -> tuple[str, str]:
             raise FileError(f"line {line} is not in the encoding {encoding}") from None
         except LookupError:
             raise FileError(f"there is no encoding named {encoding!r}") from None
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace("\0", ""), encoding
+    # Null bytes pad the end of some files. Elsewhere they are damage, and must not join the digits around them.
+    text = text.removeprefix("\ufeff").rstrip("\0\x1a").replace("\0", "\ufffd")
+    return text.replace("\r\n", "\n").replace("\r", "\n"), encoding
 
 
 def _check_unpacked_size(contents: bytes) -> None:
@@ -104,8 +114,11 @@ def _cell_text(cell: Any) -> str:
     if isinstance(cell, datetime.timedelta):
         minutes, seconds = divmod(round(cell.total_seconds()), 60)
         return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-    # On one line, so that the lines of the text are the rows of the sheet.
-    return repr(cell).removesuffix(".0") if isinstance(cell, float) else " ".join(str(cell).splitlines())
+    if isinstance(cell, float):
+        # A fourth decimal place, so that text cells with decimal commas cannot turn 1.125 into 1125.
+        return (text := repr(cell).removesuffix(".0")) + "0" * bool(re.match(cells.EITHER_MARK, text))
+    # An error cell has its text as a value. All on one line, so that the lines of the text are the rows of the sheet.
+    return " ".join(str(getattr(cell, "value", cell)).splitlines())
 
 
 def workbook_text(contents: bytes, wanted: str | None, columns: Collection[str]) -> tuple[str, list[str]]:
@@ -127,7 +140,7 @@ def workbook_text(contents: bytes, wanted: str | None, columns: Collection[str])
                 sheet = other
                 break
             sheet = sheet or other
-        rows = sheet.to_python(skip_empty_area=False) if sheet else []
+        rows = sheet.to_python(skip_empty_area=False, preserve_errors=True) if sheet else []
     except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
         raise FileError(f"it cannot be read as a workbook: {error}") from None
     text = io.StringIO()

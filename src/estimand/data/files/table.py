@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Collection
+from functools import cached_property
 from typing import Literal, NamedTuple, NoReturn
 
 import numpy as np
@@ -100,7 +101,7 @@ class FileTable:
             advice = "--period 24 fits their times of day" if cells.hour(text, True) is not None else "convert them"
             self._refuse(index, row, text, f"but dates are not numbers; {advice}", droppable=False)
         if kind == "clock":
-            values = self._converted(index, "null", lambda text: cells.hour(text, True), "a time of day")
+            values = self._converted(index, "null", self._hour, "a time of day")
             self._note(f"Read {self.names[index]} as times of day, in hours.")
         elif kind == "flags":
             flags = cells.FLAGS | {"1": 1.0, "0": 0.0}
@@ -133,6 +134,11 @@ class FileTable:
 
     def _first(self, index: int, condition: str) -> tuple[int, str]:
         return next(iter(self._where(index, condition, 1)), (-1, ""))
+
+    def _hour(self, text: str) -> float | None:
+        # A workbook does not tell midnight from a bare date.
+        is_midnight = self._cells.is_workbook and re.fullmatch(r"\d{4}-\d\d-\d\d", text)
+        return 0.0 if is_midnight else cells.hour(text, True)
 
     def _is_missing(self, text: str) -> bool:
         return text.lower() in cells.NO_NUMBER or text.lower() in self._missing
@@ -168,9 +174,6 @@ class FileTable:
 
     def _converted(self, index: int, quick: str, convert: Callable[[str], float | None], what: str) -> Array:
         """The SQL `quick` converts the plain cells, and `convert` those for which it gives null."""
-        if self._missing:
-            listed = [float(text) for text in self._missing if re.fullmatch(r"-?\d+(\.\d*)?", text)]
-            quick = f"case when list_contains({listed}::double[], {quick}::double) then 'nan'::double else {quick} end"
         values = self._query(f"select coalesce({quick}, 'nan'::double) as x from cells").fetchnumpy()["x"].copy()
         if not np.isnan(values).any():
             return values
@@ -204,6 +207,10 @@ class FileTable:
         telling = f"regexp_matches(cell, '[.,]') and not regexp_matches(cell, '{cells.EITHER_MARK}')"
         return next(filter(None, (cells.decimal_mark(text) for _, text in self._where(index, telling, 20))), None)
 
+    @cached_property
+    def _clues(self) -> set[str | None]:
+        return set(map(self._clue, range(min(len(self.names), 50)))) - {None}
+
     def _decimal(self, index: int) -> str:
         if mark := self._options.decimal or self._clue(index):
             return mark
@@ -219,10 +226,11 @@ class FileTable:
             if row < 0 or not (
                 self._cells.separator == ";"
                 or (padded and (self._cells.separator not in (",", None) or len(self.names) == 1))
+                or (self._cells.separator is not None and self._clues == {","})
             ):
                 return "."
-        if len(clues := set(map(self._clue, range(min(len(self.names), 50)))) - {None}) == 1:
-            return str(clues.pop())
+        if len(self._clues) == 1:
+            return str(*self._clues)
         readings = " or ".join(f"{cells.number(text, mark):g}" for mark in ".," if cells.number(text, mark) is not None)
         return self._refuse(
             index, row, text, f"which could be {readings}; give --decimal . or --decimal ,", droppable=False
@@ -231,7 +239,8 @@ class FileTable:
     def _numbers(self, index: int) -> Array:
         cell = f"c{index}"
         if self._query(f"select typeof({cell}) from cells limit 1").fetchone()[0] == "DOUBLE":
-            return self._converted(index, cell, float, "a number")
+            return self._without_codes(self._converted(index, cell, float, "a number"), self._options.decimal or ".")
+        self._refuse_spaced_columns()
         decimal, signs = self._decimal(index), set[str]()
 
         def convert(text: str) -> float | None:
@@ -240,6 +249,7 @@ class FileTable:
 
         with_point = cell if decimal == "." else f"replace(replace({cell}, '.', '!'), ',', '.')"
         values = self._converted(index, f"try_cast(replace({with_point}, '_', '!') as double)", convert, "a number")
+        values = self._without_codes(values, decimal)
         if (
             "%" in signs
             and (bare := self._first(index, "regexp_full_match(cell, '[0-9.,+ -]*[1-9][0-9.,]* *')"))[0] >= 0
@@ -248,8 +258,22 @@ class FileTable:
         if signs:
             self._note(f"Read {self.names[index]} without its {signs.pop()} signs.")
         if self._may_have_totals:
-            self._refuse_final_sum(index, values)
+            self._refuse_sums(index, values)
         return values
+
+    def _without_codes(self, values: Array, decimal: str) -> Array:
+        """A number that stands for a missing value does so however it is written."""
+        for text in self._missing:
+            mark = cells.decimal_mark(text) or decimal
+            values[values == (np.nan if (code := cells.number(text, mark)) is None else code)] = np.nan
+        return values
+
+    def _refuse_spaced_columns(self) -> None:
+        if len(self.names) == 1 and not self._options.decimal and self._first(0, "cell not like '%_ _%'")[0] < 0:
+            row, text = self._first(0, "regexp_full_match(trim(cell), '[-0-9.]+( [0-9.]+)+')")
+            if cells.is_number(text):
+                cause = "which could be one number or several; give --decimal . for one, or --separator space"
+                self._refuse(0, row, text, cause, droppable=False)
 
     def _labels(self, index: int) -> Array:
         rows, codes, texts = self._distinct(index, f"c{index} is not null")
@@ -294,11 +318,34 @@ class FileTable:
     def _is_odd_one_out(self, index: int, text: str) -> bool:
         return self._query(f"select count(*) from cells where c{index} = ?", text).fetchone()[0] == 1
 
-    def _refuse_final_sum(self, index: int, values: Array) -> None:
-        with np.errstate(all="ignore"):
-            last, above = values[-1], np.nansum(values[:-1])
-            sizes = np.abs(values[:-1])
-            is_sum = abs(last - above) < 1e-6 * abs(last) and np.count_nonzero(sizes > 0) >= _FEWEST_SUMMED
+    @cached_property
+    def _rows_that_mention_totals(self) -> list[int]:
+        first = [f"c{index}" for index in range(min(len(self.names), 3))]
+        found = " or ".join(
+            f"({cell} >= 'A' or {cell} like '% %') and regexp_matches({cell}, $1, 'i')" for cell in first
+        )
+        word = rf"(?:^|\PL)(?:{cells.TOTAL}|all|overall)(?:$|\PL)"
+        return (
+            self._query(f"select rowid as row from cells where {found} limit 1000", word).fetchnumpy()["row"].tolist()
+        )
+
+    @np.errstate(all="ignore")
+    def _refuse_sums(self, index: int, values: Array) -> None:
+        def is_sum(row: int, parts: Array, tolerance: float, fewest: int) -> bool:
+            own = abs(values[row])
             # Among values of both signs, an ordinary one can equal the sum by chance.
-            if is_sum and abs(last) > np.nanmax(sizes):
-                self._refuse_total(len(values) - 1, f"its {self.names[index]} is the sum of those above")
+            is_near = abs(values[row] - np.nansum(parts)) < tolerance * own
+            return bool(is_near and np.count_nonzero(np.abs(parts) > 0) >= fewest and own > np.nanmax(np.abs(parts)))
+
+        # "North total" may be a name like any other, so its value decides. The parts may have been rounded.
+        edges = [-1, *self._rows_that_mention_totals, len(values)]
+        for before, row, after in zip(edges, edges[1:], edges[2:], strict=False):
+            if is_sum(row, values[before + 1 : row], 0.01, 2) or is_sum(row, values[row + 1 : after], 0.01, 2):
+                self._refuse_total(
+                    row, f"its label says so and its {self.names[index]} is the sum of the rows beside it"
+                )
+        # A mean or a remark may follow the sum, so it is the largest of the last rows.
+        ending = np.nan_to_num(np.abs(values[-_LAST_ROWS:]))
+        row = len(values) - len(ending) + int(ending.argmax())
+        if is_sum(row, values[:row], 1e-6, _FEWEST_SUMMED) and np.count_nonzero(~np.isnan(values[row:])) <= 3:
+            self._refuse_total(row, f"its {self.names[index]} is the sum of those above")
