@@ -87,6 +87,24 @@ def test_a_redundant_column_keeps_its_place():
     assert_allclose(wide @ ours.coef_ + ours.intercept_, linear_model.LinearRegression().fit(X, WAVE).predict(X))
 
 
+def test_undetermined_predictions_warn_and_follow_the_coefficients():
+    ours, new = GLMRegressor().fit(np.c_[X, X.sum(axis=1)], WAVE), np.c_[X, np.ones(len(X))]
+    with pytest.warns(UserWarning, match="taken as zero"):
+        assert_allclose(ours.predict(new), linear_model.LinearRegression().fit(X, WAVE).predict(X))
+
+
+def test_defaults_leave_out_correlations_that_have_no_estimate():
+    flat = np.c_[X, X.sum(axis=1)] * [1e-6, 1, 1e6]
+    with pytest.warns(UserWarning, match="correlations are left out"):
+        mixture, kernels = MixtureEstimator().fit(flat), DensityEstimator().fit(flat)
+    sd = flat.std(axis=0)
+    assert_allclose(mixture.score_samples(flat), stats.norm.logpdf(flat, flat.mean(axis=0), sd).sum(axis=1))
+    wanted = stats.norm.pdf(flat[:5, None], flat, sd * len(flat) ** (-1 / 7)).prod(axis=2).mean(axis=1)
+    assert_allclose(kernels.score_samples(flat[:5]), np.log(wanted), rtol=1e-6)
+    with pytest.raises(es.NoEstimateError):
+        MixtureEstimator(es.MultivariateNormal()).fit(flat)
+
+
 def test_the_weak_prior_is_ridge_on_standardised_columns():
     theirs = make_pipeline(StandardScaler(), linear_model.LogisticRegression(C=2.5**2, tol=1e-10))
     separated, rescaled = X[:, 0] > 0, X * [1e-8, 1e8] + [0, 1e12]

@@ -26,7 +26,7 @@ class Estimator(BaseEstimator):
 
     def _training(self, *data: Any, **options: Any) -> Any:
         # If this fit fails, the last one must not answer in its place.
-        vars(self).pop("result_", None)
+        self.__dict__.pop("result_", None)
         return self._validated(*data, ensure_min_samples=2, **options)
 
     def _new(self, X: Any) -> Any:

@@ -1,11 +1,13 @@
 """`es.fit` as scikit-learn's density estimators."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
+from estimand.errors import NoEstimateError
 from estimand.families.density.kde import KDE
 from estimand.families.mixture import Mixture
 from estimand.families.multivariate.base import Multivariate
@@ -16,11 +18,22 @@ from estimand.numerics.types import Array
 
 
 class _Density(DensityMixin, Estimator):
-    def _fit(self, model: Any, X: Any, sample_weight: Any, **options: Any) -> Self:
+    def _fit(self, model: Any, is_default: bool, X: Any, sample_weight: Any, **options: Any) -> Self:
         X = self._training(X)
-        self.result_ = fit(model, self._named(X), weights=frequencies(sample_weight, len(X)), **options)
+        weights = frequencies(sample_weight, len(X))
+        try:
+            self.result_ = fit(model, self._named(X), weights=weights, **options)
+        except NoEstimateError as error:
+            if not is_default or X.shape[1] == 1:
+                raise
+            self.result_ = fit(self._uncorrelated(X, weights), self._named(X), weights=weights, **options)
+            warnings.warn(f"correlations are left out, since with them there is no estimate: {error}", stacklevel=3)
         self.dist_ = self.result_.dist
         return self
+
+    def _uncorrelated(self, X: Array, weights: Array | None) -> Any:
+        """The default model, for rows that do not determine a covariance."""
+        raise NotImplementedError
 
     def _points(self, X: Any) -> Any:
         table = self._new(X)
@@ -53,7 +66,12 @@ class DensityEstimator(_Density):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the rows of `X`. Weights are frequencies, and `y` is not used."""
-        return self._fit(KDE() if self.model is None else self.model, X, sample_weight)
+        return self._fit(KDE() if self.model is None else self.model, self.model is None, X, sample_weight)
+
+    def _uncorrelated(self, X: Array, weights: Array | None) -> KDE:
+        n = len(X) if weights is None else weights.sum()
+        sd = fit(MultivariateNormal(covariance="diagonal"), self._named(X), weights=weights).dist.cov.diagonal() ** 0.5
+        return KDE(bandwidth=sd * n ** (-1 / (X.shape[1] + 4)))  # Scott's rule
 
 
 class MixtureEstimator(_Density):
@@ -79,14 +97,20 @@ class MixtureEstimator(_Density):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the rows of `X`. Weights are frequencies, and `y` is not used."""
-        component = MultivariateNormal() if self.component is None else self.component
-        k = 1 if self.k is None and not isinstance(component, list | tuple) else self.k
+        model = self._mixture(MultivariateNormal() if self.component is None else self.component)
         options = {"criterion": self.criterion, "starts": self.starts, "max_iter": self.max_iter}
-        self._fit(Mixture(component, k=k, tied=self.tied), X, sample_weight, seed=seed_of(self.random_state), **options)
+        self._fit(model, self.component is None, X, sample_weight, seed=seed_of(self.random_state), **options)
         self.k_, self.weights_ = self.dist_.k, self.dist_.weights
         # scikit-learn counts a closed form as one iteration.
         self.n_iter_ = max(self.result_.iterations, 1)
         return self
+
+    def _mixture(self, component: Any) -> Mixture:
+        k = 1 if self.k is None and not isinstance(component, list | tuple) else self.k
+        return Mixture(component, k=k, tied=self.tied)
+
+    def _uncorrelated(self, X: Array, weights: Array | None) -> Mixture:
+        return self._mixture(MultivariateNormal(covariance="diagonal"))
 
     def predict(self, X: Any) -> Array:
         """The index of each row's likeliest component, or -1 for a row that none could have produced."""

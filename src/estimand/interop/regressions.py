@@ -1,8 +1,10 @@
 """`es.regress` and `es.krige` as scikit-learn's regressors and classifier."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Tags
@@ -32,8 +34,8 @@ class _GLM(Estimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _regress(self, X: Any, y: Array, **options: Any) -> None:
-        self.result_ = regress(X=self._named(X), y=y, link=self.link, intercept=self.fit_intercept, **options)
+    def _regress(self, X: Any, y: Array, **options: Any) -> Any:
+        return regress(X=self._named(X), y=y, link=self.link, intercept=self.fit_intercept, **options)
 
     def _terms(self, prefix: str) -> list[str]:
         names = getattr(self, "feature_names_in_", [f"x{column}" for column in range(self.n_features_in_)])
@@ -60,14 +62,25 @@ class GLMRegressor(RegressorMixin, _GLM):
         family = Normal() if self.family is None else as_model(self.family)
         if isinstance(family, Categorical):
             raise ValueError("a Categorical response has no mean to predict; use GLMClassifier")
-        self._regress(X, y, family=family, prior=self.prior, weights=frequencies(sample_weight, len(y)))
+        options = {"family": family, "prior": self.prior, "weights": frequencies(sample_weight, len(y))}
+        self.result_ = self._regress(X, y, **options)
         self.coef_, self.intercept_ = self._coefficients()
+        # The same fit with the redundant columns at zero, for rows that `result_` refuses to predict.
+        self._kept = sparse.diags_array(1.0 - np.isin(self._terms(""), self.result_.dropped))
+        self._reduced = self._regress(X @ self._kept, y, **options) if self.result_.dropped else None
         return self
 
     def predict(self, X: Any) -> Array:
         """The mean of each row."""
         new = self._new(X)
-        return self.result_.predict(new)
+        try:
+            return self.result_.predict(new)
+        except DataError as error:
+            if self._reduced is None:
+                raise
+            means = self._reduced.predict(self._named(self._validated(X, reset=False) @ self._kept))
+            warnings.warn(f"the coefficients of redundant columns are taken as zero; otherwise {error}", stacklevel=2)
+            return means
 
 
 class GLMClassifier(ClassifierMixin, _GLM):
@@ -96,7 +109,7 @@ class GLMClassifier(ClassifierMixin, _GLM):
             spreads = StandardScaler(with_mean=False).fit(X, sample_weight=weights).scale_
             each = [Normal(0, _WEAK / spread) for spread in spreads]
             prior = {term: own for prefix in prefixes for term, own in zip(self._terms(prefix), each, strict=True)}
-        self._regress(X, response, family=family, prior=prior, weights=weights)
+        self.result_ = self._regress(X, response, family=family, prior=prior, weights=weights)
         rows = [self._coefficients(prefix) for prefix in prefixes]
         if len(levels) > 2:
             rows.insert(0, (np.zeros(self.n_features_in_), 0.0))
