@@ -51,7 +51,9 @@ def _message(error: Exception) -> object:
 def command(function: Callable[..., None]) -> Callable[..., None]:
     """A parameter whose type is a dataclass stands for an option for each of its fields."""
     parameters = inspect.signature(function).parameters
-    groups = {name: p.annotation for name, p in parameters.items() if dataclasses.is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {
+        name: p.annotation for name, p in parameters.items() if dataclasses.is_dataclass(p.annotation)
+    }
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(function)
@@ -60,8 +62,8 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
             with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_: tell(message)  # type: ignore[assignment]
-                grouped = {name: groups[name](**{key: given.pop(key) for key in members[name]}) for name in groups}  # type: ignore[operator]
+                warnings.showwarning = lambda message, *_: tell(message)
+                grouped = {name: groups[name](**{key: given.pop(key) for key in members[name]}) for name in groups}
                 function(**given, **grouped)
         except BrokenPipeError:
             raise  # Typer ends quietly, as a command should when `head` has seen enough

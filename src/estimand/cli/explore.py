@@ -68,7 +68,7 @@ def _public_families() -> list[Any]:
     """Found where they are written, since importing every public name takes seconds."""
     places = pkgutil.walk_packages(estimand.families.__path__, "estimand.families.")
     found = {name: kind for place in places for name, kind in vars(pkgutil.resolve_name(place.name)).items()}
-    kinds = (found[name] for name in es.__all__ if models.is_family(found.get(name)))
+    kinds = (found[name] for name in dir(es) if models.is_family(found.get(name)))
     return [kind for kind in kinds if kind._standard.constraints and not issubclass(kind, found["Tabulated"])]
 
 

@@ -66,6 +66,10 @@ class Reading:
             self.sheet, self.header, separator, self.decimal, self.encoding, missing, dropped, self.keep_totals
         )
 
+    def check(self, path: str | None) -> None:
+        if path is None and self != Reading():
+            raise ValueError("those options describe a file, so name one")
+
     @contextmanager
     def table(self, path: str, wanted: Iterable[str] = ()) -> Iterator[FileTable]:
         """While it is open, errors about the data name the file and its lines."""
@@ -111,9 +115,11 @@ def observations(
             raise ValueError("a column is named twice")
         return Observations(", ".join(frame), frame, options, period or None)
     name = columns[0] if columns else None
-    if labels:
+    if labels and not period:
         return Observations(table.names[table.find(name)], table.categories(name), options, None)
     column = table.column(name, dated_times=period == 24)
+    if period and (labels or column.kind == "labels"):
+        raise ValueError("--period does not apply to labels")
     if column.kind == "clock" and period not in (None, 0, 12, 24):
         raise ValueError(f"{column.name} holds times of day, so its period is 24, not {period:g}")
     period = 24.0 if column.kind == "clock" and period is None else period or None

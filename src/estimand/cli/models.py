@@ -44,7 +44,7 @@ def _builder(name: str, kernels: bool) -> Any:
         for own, found in vars(module).items():
             if _key(own) == _key(name) and isinstance(found, type) and issubclass(found, module.Basic):
                 return found
-    names = {_key(own): own for own in es.__all__ if own[0].isupper() or own in _BUILDERS} | _OTHER_NAMES
+    names = {_key(own): own for own in dir(es) if own[0].isupper() or own in _BUILDERS} | _OTHER_NAMES
     own = names.get(_key(name), "")
     if own in _BUILDERS or (own and is_family(getattr(es, own))):
         return getattr(es, own)
@@ -162,9 +162,10 @@ def python_call(value: Any) -> str:
     """The Python that rebuilds a distribution exactly."""
     if isinstance(value, Distribution):
         if hasattr(value, "components"):
-            return f"es.Mixture({python_call(list(value.components))}, weights={python_call(value.weights)})"
+            return f"es.Mixture({python_call(list(value.components))}, weights={python_call(value.params['weights'])})"
         # A value that was given for each row, such as a number of trials, belongs to the data.
-        by_row = [name for name, part in value.params.items() if np.ndim(part) and getattr(value, "_batch_shape", ())]
+        is_batch = bool(getattr(value, "_batch_shape", None))
+        by_row = [name for name, part in value.params.items() if np.ndim(part) and is_batch]
         given = {name: part for name, part in value.params.items() if part is not None and name not in by_row}
         named = (f"{name}={python_call(part)}" for name, part in given.items())
         return f"es.{type(value).__name__}({', '.join(named)})"

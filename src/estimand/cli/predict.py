@@ -148,6 +148,7 @@ def predict(
       estimand predict geyser.json examples/faithful.csv eruptions
       estimand predict geyser.json --quantile 0.99
     """
+    reading.check(file)
     found = _loaded(model, group)
     if (level is not None or mean) and not (file and _has_covariates(found)):
         raise ValueError("--level and --mean are for the predictions of a regression or kriging")
@@ -202,6 +203,9 @@ def sample(
     if size is not None and size < 1:
         raise ValueError(f"--n must be at least 1, not {size}")
     is_saved = Path(model).is_file() or model.lower().endswith(".json")
+    reading.check(file)
+    if group is not None and not is_saved:
+        raise ValueError("--group is for a saved result")
     found, rng = _loaded(model, group) if is_saved else models.model(model), np.random.default_rng(seed)
     if bool(file) != _has_covariates(found):
         raise ValueError("name a file of rows for a regression or kriging, and for nothing else")

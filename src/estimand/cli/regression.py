@@ -116,7 +116,7 @@ def krige(
             formula,
             frame_for(table, [formula], [*axes, noise_column]),
             coords=axes,
-            kernel=covariance or None,  # type: ignore[arg-type]
+            kernel=covariance or None,
             noise_variance=noise_column or (models.parse(noise_variance) if noise_variance else None),
             method="reml" if reml else "ml",
             neighbours=neighbours,
