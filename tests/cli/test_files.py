@@ -121,6 +121,7 @@ def test_chinese_encodings(table, encoding, city, name, cities):
         ("weight\n1\n2\x003\n4\n5\n", "line 3: weight is '2\ufffd3'"),
         ("weight\n101 202\n303 404\n", "line 2: weight is '101 202', which could be one number or several"),
         ("name,weight\na,1.1\nb,2.2\nc,11.6\nTotal 2024,15\n", "line 5 looks like a total row"),
+        ("name,weight\na,1.1\nb,2.2\nc,4.3\nd,5.1\ne,2.2\n,15.0\n", "line 7 looks like a total row"),
         ("name,weight\nAll sites,7\na,1\nb,2\nc,4\n", "line 2 looks like a total row"),
         ("name,weight\n" + "a,1\n" * 600 + "North total,600\n" + "b,2\n" * 600, "line 602 looks like a total row"),
         ("weight\n1\n2\n4\n5\n8\n\n20\n4\n", "line 8 looks like a total row"),
@@ -211,7 +212,14 @@ def test_plain_ascii_is_not_taken_for_utf_16():
     assert source.decode(b"w\n5%\n0.07\n8%", None)[0] == "w\n5%\n0.07\n8%"
 
 
+def test_a_common_label_is_no_total(table):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"op": rng.choice(["Total knee", "Hip", "Spine"], 900), "days": rng.integers(1, 9, 900)})
+    assert table(frame.to_csv(index=False)).column("days").values.tolist() == frame["days"].tolist()
+
+
 def test_numbers_can_be_names(table):
+    assert table("Yields\n10 Yr,30 Yr\n1,2\n3,4\n", ["30 yr"]).column("30 yr").values.tolist() == [2, 4]
     assert table("country,2020,2021\na,1,2\nb,3,4\n", ["2021"]).column("2021").values.tolist() == [2, 4]
     assert table(pd.Series([1.5, 2.5]).to_csv()).column("0").values.tolist() == [1.5, 2.5]
 

@@ -34,6 +34,10 @@ def _kind(cell: str) -> str | None:
     return None if text.lower() in cells.NO_NUMBER else "value" if is_value else "word"
 
 
+def _is_bare(cell: str) -> bool:
+    return _kind(cell) is None or cells.is_value(cells.tidy(cell))
+
+
 def _is_unlike_data(records: Sequence[Record]) -> bool:
     return not records[0].cells[0] or not any(record.cells[-1].isdecimal() for record in records[1:])
 
@@ -82,7 +86,7 @@ def find_header(records: Sequence[Record], wanted: Collection[str]) -> Record | 
     if keys and not (best and best[0][1]):
         # Details such as "Year,2024" can pass for data, and so can names such as 2024.
         later = (record for record in records if is_named(record, valued))
-        if (found := next(later, None)) and (found is records[0] or "word" in map(_kind, found.cells)):
+        if (found := next(later, None)) and (found is records[0] or not all(map(_is_bare, found.cells))):
             return found
     if best is None or (valued and not any(map(_kind, best[1].cells))):
         return None

@@ -163,6 +163,7 @@ class FileTable:
         place = self.place(row)
         if droppable and self._cells.separator is not None and not place.startswith("item"):
             cause += f", or leave it out with --drop-lines {place.split()[-1]}"
+            cause += f"; if it is a name, give --header {place.split()[-1]}" * (row == 0 and not self._cells.has_header)
         raise FileError(f"{place}: {self.names[index]} is {text[:60]!r}, {cause}", row)
 
     def _distinct(self, index: int, condition: str) -> tuple[Array, Array, list[str]]:
@@ -339,13 +340,18 @@ class FileTable:
 
         # "North total" may be a name like any other, so its value decides. The parts may have been rounded.
         edges = [-1, *self._rows_that_mention_totals, len(values)]
-        for before, row, after in zip(edges, edges[1:], edges[2:], strict=False):
-            if is_sum(row, values[before + 1 : row], 0.01, 2) or is_sum(row, values[row + 1 : after], 0.01, 2):
-                self._refuse_total(
-                    row, f"its label says so and its {self.names[index]} is the sum of the rows beside it"
-                )
+        sums = [
+            row
+            for before, row, after in zip(edges, edges[1:], edges[2:], strict=False)
+            if is_sum(row, values[before + 1 : row], 0.01, 2) or is_sum(row, values[row + 1 : after], 0.01, 2)
+        ]
+        # Among many such names, a few match by chance.
+        if sums and 3 * len(sums) >= len(self._rows_that_mention_totals):
+            self._refuse_total(sums[0], f"its label says so and its {self.names[index]} is the sum of its neighbours")
         # A mean or a remark may follow the sum, so it is the largest of the last rows.
         ending = np.nan_to_num(np.abs(values[-_LAST_ROWS:]))
         row = len(values) - len(ending) + int(ending.argmax())
-        if is_sum(row, values[:row], 1e-6, _FEWEST_SUMMED) and np.count_nonzero(~np.isnan(values[row:])) <= 3:
+        is_unlabelled = self._first(0, "trim(coalesce(cell, '')) = ''")[0] == row
+        tolerance = 0.01 if is_unlabelled else 1e-6
+        if is_sum(row, values[:row], tolerance, _FEWEST_SUMMED) and np.count_nonzero(~np.isnan(values[row:])) <= 3:
             self._refuse_total(row, f"its {self.names[index]} is the sum of those above")
