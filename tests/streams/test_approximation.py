@@ -99,10 +99,11 @@ def test_a_root_is_found_in_any_units_and_either_direction():
     assert es.find_root(lambda x: np.log(x) - 1, 0.5, bounds=(1e-9, None), calls=1000).value == pytest.approx(np.e)
 
 
-def test_a_roots_interval_covers_it():
+@pytest.mark.parametrize(("calls", "runs"), [(200, 300), (1000, 100)])
+def test_a_roots_interval_covers_it(calls, runs):
     rng = np.random.default_rng(0)
-    found = [es.find_root(lambda x: np.tanh(x - 2) + rng.normal(0, 0.3), 0.0, calls=1000) for _ in range(60)]
-    assert np.mean([one.low < 2 < one.high for one in found]) > 0.85
+    found = [es.find_root(lambda x: np.tanh(x - 2) + rng.normal(0, 0.3), 0.0, calls=calls) for _ in range(runs)]
+    assert 0.9 < np.mean([one.low < 2 < one.high for one in found]) < 0.995
 
 
 def test_roots_by_given_steps():
@@ -160,3 +161,20 @@ def test_a_streamed_glm_takes_arrays_and_single_rows_and_rejects_bad_batches():
     assert stream.fit().coef == es.OnlineRegression(family=es.Poisson()).update(X=X, y=y).fit().coef
     with pytest.raises(es.DataError, match="level"):
         es.OnlineRegression("count ~ zone", es.Poisson()).update(claims(50)).update({"count": 1, "zone": "new"})
+
+
+@pytest.mark.parametrize("member", [es.GEV(loc=0, scale=1, shape=-0.3), es.GeneralizedPareto(scale=1, shape=-0.2)])
+@pytest.mark.parametrize(("power", "stderrs"), [(1, 0.5), (0.7, 1.5)])
+def test_an_estimated_upper_end_can_come_down(member, power, stderrs):
+    x = member.sample(20_000, seed=1)
+    found, exact = es.RobbinsMonro(type(member), power=power).update(x).fit(), es.fit(type(member), x)
+    for name, error in exact.stderr.items():
+        assert found.params[name] == pytest.approx(exact.params[name], abs=stderrs * error)
+        assert found.stderr[name] == pytest.approx(error, rel=0.1)
+
+
+@pytest.mark.parametrize(("family", "name"), [(es.Bernoulli, "p"), (es.Poisson, "rate")])
+def test_the_averaged_rate_of_a_rare_event_is_its_share(family, name):
+    x = np.random.default_rng(0).random(20_000) < 0.001
+    found = es.RobbinsMonro(family, power=0.7).update(x).fit()
+    assert found.params[name] == pytest.approx(x.mean(), abs=0.5 * np.sqrt(x.mean() / len(x)))

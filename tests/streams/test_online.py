@@ -293,3 +293,71 @@ def test_a_kink_is_placed_within_its_cell_under_truncation():
     x = x[x > -1]
     found = fed(es.Online(es.Laplace(), truncated=(-1, None)), x, 30_000, settle=True).fit()
     assert distance(found, es.fit(es.Laplace(), x, truncated=(-1, None))) < 0.05
+
+
+def test_the_median_of_finely_rounded_values_is_one_of_them():
+    rng = np.random.default_rng(0)
+    for step in 4e-5, 8e-5, 1.5e-4:
+        x = np.round(rng.laplace(0.3, 1, 1_000_001) / step) * step
+        for rows in x, np.sort(x):
+            found = fed(es.Online(es.Laplace()), rows, 250_000).fit()
+            assert found.params["loc"] == pytest.approx(np.median(x), abs=step / 100)
+
+
+@pytest.mark.parametrize(
+    ("model", "prior"),
+    [
+        (es.Normal(), es.NormalGamma(0, 2, 3, 4)),
+        (es.Normal(sd=2), "jeffreys"),
+        (es.Exponential(), "jeffreys"),
+        (es.Gamma(shape=2), "flat"),
+    ],
+)
+def test_sufficient_statistics_take_a_conjugate_prior_afterwards(model, prior):
+    x = np.random.default_rng(0).gamma(2, 3, 50)
+    found, exact = es.Online(model).update(x).posterior(prior), es.posterior(model, x, prior=prior)
+    assert found.exact
+    for name, marginal in exact.params.items():
+        assert found.params[name].quantile([0.1, 0.9]) == pytest.approx(marginal.quantile([0.1, 0.9]), rel=1e-12)
+    if not isinstance(prior, str):
+        assert found.log_evidence == pytest.approx(exact.log_evidence, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (es.Weibull(), {"half_life": 20}),
+        (es.Gumbel(), {"truncated": (0.5, None)}),
+        (es.Gamma(), {"resolution": 1}),
+        (es.NegativeBinomial(), {}),
+        (es.Laplace(), {}),
+    ],
+)
+def test_the_table_of_many_keys_is_that_of_their_own_streams(model, options):
+    rng = np.random.default_rng(0)
+    x, keys = rng.poisson(6, 400) + 1, np.r_[12, rng.integers(12, size=399)]
+    table = es.Online(model, **options).update(x, by=keys).fit().to_frame()
+    for key in range(12):
+        alone = es.Online(model, **options).update(x[keys == key]).fit()
+        assert table.loglik[key] == pytest.approx(alone.loglik, abs=1e-6)
+        assert table.n[key] == pytest.approx(alone.n)
+        for name, error in () if alone.at_limit else alone.stderr.items():
+            assert table[name][key] == pytest.approx(alone.params[name], abs=1e-3 * error)
+            assert table[f"{name}_stderr"][key] == pytest.approx(error, rel=1e-3)
+
+
+@pytest.mark.parametrize(("dtype", "low", "high"), [("i1", -128, 128), ("u8", 5, 90), ("i8", 0, 10**6), ("?", 0, 2)])
+def test_long_batches_of_integers(dtype, low, high):
+    x = np.random.default_rng(0).integers(low, high, 600_000).astype(dtype)
+    assert distance(es.Online(es.Logistic()).update(x).fit(), es.fit(es.Logistic(), x.astype(float))) < 0.01
+
+
+def test_bytes_are_one_key():
+    assert list(es.Online(es.Normal()).update([1.0, 2.0], by=b"ab").fit()) == [b"ab"]
+
+
+def test_a_fit_of_vectors_is_drawn_without_its_rows():
+    from matplotlib.figure import Figure
+
+    found = es.Online(es.MultivariateNormal()).update(np.random.default_rng(0).normal(size=(50, 2))).fit()
+    assert found.plot(ax=Figure().add_subplot()).has_data()

@@ -25,6 +25,8 @@ MOST_COUNTED = 1 << 14
 # A cell holds about one part in this many of the weight. The second is for kinks and mixtures' narrow peaks.
 RANKS, FINE_RANKS = 2048, 10_240
 _FINE_ROWS = 32
+# The ends of cells in which to look for a rounding step, and the most steps between them at which it still matters.
+_NEAR_ENDS, _MOST_STEPS = 32, 4096
 _SUDDEN, _MOST_PEAKS = 3.0, 16
 _SIGN = np.uint64(1 << 63)
 # The cdf of the cubic density on (0, 1) with given moments: a row for each moment, a column for each power from 1.
@@ -89,12 +91,14 @@ class Digest(NamedTuple):
     @classmethod
     def of(cls, x: Array, weights: Array | None = None, parts: int = RANKS) -> "Digest":
         """Of finite values with positive weights."""
-        if np.rint(x[:8]).tolist() == x[:8].tolist() and x.max() - (low := x.min()) < min(len(x), MOST_COUNTED):
-            offsets = x - low
-            if np.array_equal(whole := offsets.astype(np.intp), offsets):
+        if np.array_equal(np.trunc(x[:8]), x[:8]) and x.max().item() - (low := x.min()).item() < min(
+            len(x), MOST_COUNTED
+        ):
+            offsets = np.subtract(x, low, dtype=float if x.dtype.kind == "f" else np.intp)
+            if (whole := offsets.astype(np.intp, copy=False)) is offsets or np.array_equal(whole, offsets):
                 counts = np.bincount(whole, weights)
-                return cls.table(low + np.flatnonzero(counts), counts[counts > 0])
-        x, weights = in_order(x, weights)
+                return cls.table(float(low) + np.flatnonzero(counts), counts[counts > 0])
+        x, weights = in_order(x.astype(float, copy=False), weights)
         changes = x[1:] != x[:-1]
         if np.count_nonzero(changes) < MOST_COUNTED:
             starts = np.flatnonzero(np.concatenate([[True], changes]))
@@ -164,7 +168,27 @@ class Digest(NamedTuple):
         for _ in range(10):
             above = np.clip(np.searchsorted(self.below(points), half), 1, len(points) - 1)
             points = np.linspace(points[above - 1], points[above], 64)
-        return points[0]
+        return self._on_lattice(points[0], half)
+
+    def _on_lattice(self, rough: float, half: float) -> float:
+        """Rounded values fill a cell unevenly. If the ends of the cells near `rough` show a step, place it on one."""
+        ends = np.unique(np.r_[self.low, self.high])
+        ends = ends[np.sort(np.argsort(np.abs(ends - rough))[:_NEAR_ENDS])]
+        steps = np.diff(ends) / np.diff(ends).min()
+        if steps.sum() > _MOST_STEPS or np.abs(steps - np.rint(steps)).max() > 0.05:
+            return rough
+        places = np.r_[0, np.cumsum(np.rint(steps))]
+        values = np.interp(np.arange(places[-1] + 1), places, ends)
+        inside = (self.low >= ends[0]) & (self.high <= ends[-1])
+        weights, powers = np.zeros(len(values)), np.arange(4)
+        for low, high, moments in zip(self.low[inside], self.high[inside], self.moments.T[inside], strict=True):
+            own, width = (values >= low) & (values <= high), high - low or 1.0
+            # The least weights with these moments: exact for up to four values, and a cubic for more.
+            weights[own] += np.linalg.lstsq(((values[own] - low) / width) ** powers[:, None], moments / width**powers)[
+                0
+            ]
+        others = self.take(np.flatnonzero(~inside)).below(values + np.diff(values).min() / 2)
+        return values[np.argmax(others + np.cumsum(weights) >= half)]
 
 
 class Digested(Sample):

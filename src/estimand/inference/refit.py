@@ -75,7 +75,7 @@ class Refitter:
         scores = np.full((count, self._likelihood.size), np.nan)
         if len(rows) <= SMALL_BLOCK:
             self._together(rows, want_values, found, ok, values, scores)
-        for index in np.flatnonzero(~ok):
+        for index in np.flatnonzero(~ok).tolist():
             if (solution := self._alone(pick(rows, index))) is not None:
                 ok[index], values[index] = True, solution.peak.value
                 # Close to a limit, the model's own last member stands for it.
@@ -98,7 +98,9 @@ class Refitter:
         starts = np.tile(self._point, (len(ok), 1))
 
         def objective(points: Array, which: Array) -> tuple[Array, Array, Array]:
-            taylor = whole(points) if len(which) == len(ok) else likelihood.stacked(pick_terms(terms, which))(points)
+            taylor = (whole if whole and len(which) == len(ok) else likelihood.stacked(pick_terms(terms, which)))(
+                points
+            )
             if np.array_equal(points, starts):
                 scores[:] = taylor[1]
             return taylor

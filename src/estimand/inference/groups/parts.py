@@ -8,7 +8,7 @@ import numpy as np
 
 from estimand.data.censored import Censored
 from estimand.data.columns import as_column, per_row
-from estimand.data.fold import SMALL_BLOCK, fold
+from estimand.data.fold import SMALL_BLOCK, fold_tasks
 from estimand.data.grouping import Grouping, by_size, check_aligned, rows_of, stack
 from estimand.data.matrix import as_table
 from estimand.data.rows import Rows
@@ -164,14 +164,13 @@ class Stacks:
         """The fits of as many of the chosen groups as can be had together."""
         stacks = [s for s in by_size(np.flatnonzero(chosen & self.stackable), self.sizes) if len(s) >= _FEWEST_STACKED]
 
-        def solve(span: slice) -> list[Solved]:
-            which = stacks[span.start]
+        def solve(which: Array) -> list[Solved]:
             found = solve_stack(model, self.stack(which), resolution)
             advance(1)
             return [solved._replace(which=which[solved.which]) for solved in found]
 
         with progress(len(stacks), "fitting groups") as advance:
-            return fold(len(stacks), solve, list.__iadd__, 1) if stacks else []
+            return fold_tasks(stacks, solve, list.__iadd__) if stacks else []
 
     def solve_all(self, model: Family, chosen: Array, resolution: float | None) -> list[Solved]:
         """The fits of all the chosen groups that have one."""

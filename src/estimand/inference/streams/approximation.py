@@ -57,6 +57,8 @@ class RobbinsMonro(Stepper, Buffered):
             raise TypeError(f"{model!r} is not a smooth univariate family with holes and no priors; use es.Online")
         else:
             self._chart = chart(type(model), model._spelling, tuple(model._held), (), ())
+        # Between rare events a rate decays, so the average of its logarithms would be too low.
+        self._is_rate = not self._mixed and model.support.whole and len(model._holes) == 1 and not model.limits
         self._begin(Schedule(scale, (0.6 if self._mixed else 1.0) if power is None else power, delay), average)
         is_table = isinstance(model, JointMixture)
         Buffered.__init__(self, NormalMemory(model) if is_table else ColumnMemory(model, True, None, None, False))
@@ -95,6 +97,8 @@ class RobbinsMonro(Stepper, Buffered):
         """The estimate as numbers that can be averaged. An angle is unwrapped, to follow on from the last."""
 
         def numbers(dist: Any) -> Array:
+            if self._is_rate:
+                return np.array([dist._given[name] for name in self.model._holes])
             if not self._mixed:
                 return self._chart.coordinates(dist)
             pairs = zip(self.model.components, dist.components, strict=True)
@@ -121,6 +125,8 @@ class RobbinsMonro(Stepper, Buffered):
             )
             return model.replace(**{**values, **turned})
 
+        if self._is_rate:
+            return checked(self.model, dict(zip(self.model._holes, point, strict=True)))
         if not self._mixed:
             spelled = self._chart.member(point, self.model._held)._spelled(self.model._spelling)
             return checked(self.model, {name: spelled[name] for name in self.model._holes})

@@ -93,7 +93,7 @@ class Buffered(Result):
             return
         grouping = None
         if by is not None:
-            if one_row or isinstance(by, str) or not (hasattr(by, "__iter__") or hasattr(by, "__len__")):
+            if one_row or isinstance(by, str | bytes) or not (hasattr(by, "__iter__") or hasattr(by, "__len__")):
                 by = [None if is_missing(by) else by] * len(rows)
             check_aligned(data, by)
             grouping = Grouping(by, len(rows), may_be_empty=True)

@@ -9,15 +9,18 @@ from estimand.data.censored import Censored
 from estimand.data.columns import as_numbers, check_weights, per_row, refuse_first
 from estimand.data.digest import FINE_RANKS, MOST_COUNTED, RANKS, Digest, Digested
 from estimand.data.fold import LONG_BLOCK, fold
+from estimand.data.grouping import Grouping
 from estimand.data.rows import Rows
 from estimand.data.sample import Extent, Sample, _clean, _missing, concatenate, read_window
 from estimand.data.sketch import tabulate
 from estimand.errors import DataError
 from estimand.families.family import Family
+from estimand.families.gamma import Exponential, Gamma
 from estimand.families.mixture import Mixture
 from estimand.families.normal import Normal
 from estimand.inference.checks import _known_bounds, check_support
-from estimand.inference.groups.together import is_parametric
+from estimand.inference.groups.parts import Stacks
+from estimand.inference.groups.together import Solved, is_parametric
 from estimand.inference.likelihood import Problem
 from estimand.inference.streams.memory import FORGOTTEN, Memory, State, nothing
 from estimand.inference.univariate import by_row
@@ -132,6 +135,8 @@ class ColumnMemory(Memory):
 
     def _long_cells(self, source: Rows) -> State:
         def cells(span: slice) -> State:
+            if source.x.dtype.kind in "biu" and len(source.columns()) == 1:
+                return self._cells(source.take(span))  # integers have nothing to leave out
             return self._cells(_clean(source.take(span).map(lambda c: c.astype(float, copy=False)), span.start)[0])
 
         return fold(len(source), cells, self._merge_cells, 2 * LONG_BLOCK)
@@ -213,6 +218,35 @@ class ColumnMemory(Memory):
         if sample.rows is not None:
             sample._extent = sample.extent._replace(rows=state["rows"], missing=state["missing"])
         return sample, {}
+
+    def posterior(self, state: State, prior: Any) -> Any:
+        if self.sketched or type(self.model) not in (Normal, Exponential, Gamma):
+            return super().posterior(state, prior)
+        from estimand.inference.bayes.posterior import posterior
+
+        # The conjugate pairs read rows, so they get two that have the stream's statistics.
+        ((n, mean, spread),) = state["statistics"]
+        if type(self.model) is Normal:
+            x = mean + np.array([-1, 1]) * np.sqrt(spread)
+        else:
+            upper = 1 + np.sqrt(-np.expm1(-2 * spread))
+            x = mean * np.array([np.exp(-2 * spread) / upper, upper])
+        return posterior(self.model, Sample(Rows(x, weights=np.full(2, n / 2), window=self._window)), prior=prior)
+
+    def fit_together(self, states: list[State]) -> list[Solved]:
+        """Those that still count each distinct value are groups of weighted rows."""
+        tables = {
+            index: state["exact"]
+            for index, state in enumerate(states)
+            if state.keys() & {*_SIDES, "between"} == {"exact"} and np.array_equal(*state["exact"][:2])
+        }
+        if not (tables and is_parametric(self.model)):
+            return []
+        which, (x, _, weights, *_) = np.array(list(tables)), np.hstack(list(tables.values()))
+        grouping = Grouping(np.repeat(which, [table.shape[1] for table in tables.values()]), len(x))
+        stacks = Stacks(Rows(x, weights=weights, window=self._window), grouping, self._resolution)
+        found = stacks.solve(self.model, stacks.sound, self._resolution)
+        return [solved._replace(which=which[solved.which]) for solved in found]
 
     def is_approximate(self, state: State) -> bool:
         cells = [state[side] for side in _SIDES if side in state and "statistics" not in state]

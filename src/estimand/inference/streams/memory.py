@@ -78,6 +78,10 @@ class Memory:
         data, options = self.arguments(state)
         return fit(self.model, data, **options)
 
+    def fit_together(self, states: list[State]) -> list[Any]:
+        """The fits of those of many states that can be solved as a batch."""
+        return []
+
     def posterior(self, state: State, prior: Any) -> Any:
         from estimand.inference.bayes.posterior import posterior
 

@@ -151,7 +151,11 @@ class Online(Buffered):
         columns["n"][:] = [state["n"] for state in states]
         if "n_missing" in columns:
             columns["n_missing"][:] = [state["missing"] for state in states]
-        errors = one_by_one(range(len(keys)), result_of, columns.put_result)
+        left = np.ones(len(keys), bool)
+        for solved in self._memory.fit_together(states) if ask is _fit else ():
+            columns.put_solved(solved)
+            left[solved.which] = False
+        errors = one_by_one(np.flatnonzero(left).tolist(), result_of, columns.put_result)
         names = self._key_names
         if len(names) > 1 and not all(type(key) is tuple and len(key) == len(names) for key in keys):
             names = ["group"]

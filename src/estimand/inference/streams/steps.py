@@ -26,6 +26,8 @@ TOTAL = 1e6
 # For the trapezoid rule in normal scores, which is then exact to rounding for smooth functions.
 _NODES = 65
 _MOST_COUNTS = 4096
+# The share of one row's weight that may lie beyond the last stand-in.
+_BEYOND = 0.005
 _TIED = {"sd", "variance", "sdlog", "cov"}
 
 
@@ -49,7 +51,11 @@ def stand_ins(dist: Any, weight: float) -> Rows:
 
 def family_step(model: Family, current: Family | None, kept: float, rows: Rows | None) -> Solution:
     """`kept` and the weights of `rows` add up to one."""
-    rows = joined([block for block in (kept and stand_ins(current, kept), rows) if block])
+    past = stand_ins(current, kept) if kept else None
+    if past and rows and current and not model.circular and model.support.high == np.inf > current.quantile(1.0):
+        # An estimated upper end can never pass a stand-in, so they stop about where the rows that they replace did.
+        past.x = np.minimum(past.x, current.quantile(1 - _BEYOND * rows.frequencies.max()))
+    rows = joined([block for block in (past, rows) if block])
     solution = solve(Problem(model, Sample(Rows(rows.x, weights=rows.frequencies * TOTAL))), current)
     # Close to a limit, the model's own last member stands for it.
     return Solution.at(solution.approach) if solution.approach else solution

@@ -179,6 +179,11 @@ class NormalMemory(TableMemory):
     def _scaled(self, state: State, factor: float) -> State:
         return {"products": state["products"] * factor}
 
+    def _fit(self, state: State) -> Any:
+        found = super()._fit(state)
+        found.plot = found.dist.plot  # there are no rows to draw
+        return found
+
     def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
         scatter = self._scatter(state)
         points = sigma_points(scatter.mean, scatter.cov if scatter.cov.ndim > 1 else np.diag(scatter.cov))
