@@ -361,3 +361,8 @@ def test_a_fit_of_vectors_is_drawn_without_its_rows():
 
     found = es.Online(es.MultivariateNormal()).update(np.random.default_rng(0).normal(size=(50, 2))).fit()
     assert found.plot(ax=Figure().add_subplot()).has_data()
+
+
+def test_the_median_of_two_equal_clusters_is_between_them():
+    x = np.random.default_rng(0).normal(np.repeat([0, 1e6], 50_000))
+    assert fed(es.Online(es.Laplace()), x, 20_000, settle=True).fit().params["loc"] == pytest.approx(np.median(x))

@@ -165,6 +165,9 @@ class Digest(NamedTuple):
 
     def median(self) -> float:
         half, points = self.moments[0].sum() / 2, np.unique(np.r_[self.low, self.high])
+        running, tops = np.cumsum(self.moments[0])[:-1], np.maximum.accumulate(self.high)[:-1]
+        for cell in np.flatnonzero((np.abs(running - half) < 1e-13 * half) & (tops < self.low[1:])):
+            return (tops[cell] + self.low[cell + 1]) / 2  # half of the weight is on each side of a gap
         for _ in range(10):
             above = np.clip(np.searchsorted(self.below(points), half), 1, len(points) - 1)
             points = np.linspace(points[above - 1], points[above], 64)

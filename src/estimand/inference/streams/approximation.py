@@ -27,6 +27,10 @@ from estimand.numerics.types import Array
 _FIRST_PER_COMPONENT, _MEMORY_PER_COMPONENT = 5000, 300
 
 
+def _has_one_rate(model: Family) -> bool:
+    return model.support.whole and len(model._holes) == 1 and not model.limits
+
+
 class RobbinsMonro(Stepper, Buffered):
     """Moves an estimate towards each new row by a step of scale / (N + delay)^power, and forgets the row.
 
@@ -58,7 +62,7 @@ class RobbinsMonro(Stepper, Buffered):
         else:
             self._chart = chart(type(model), model._spelling, tuple(model._held), (), ())
         # Between rare events a rate decays, so the average of its logarithms would be too low.
-        self._is_rate = not self._mixed and model.support.whole and len(model._holes) == 1 and not model.limits
+        self._is_rate = isinstance(model, Family) and not self._mixed and _has_one_rate(model)
         self._begin(Schedule(scale, (0.6 if self._mixed else 1.0) if power is None else power, delay), average)
         is_table = isinstance(model, JointMixture)
         Buffered.__init__(self, NormalMemory(model) if is_table else ColumnMemory(model, True, None, None, False))

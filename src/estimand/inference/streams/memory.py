@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.columns import is_lazy
 from estimand.data.rows import Rows
 from estimand.families.base import Distribution
 from estimand.inference.fit import fit
@@ -34,7 +35,7 @@ class Memory:
         return self
 
     def is_one_row(self, data: Any) -> bool:
-        is_many = hasattr(data, "__len__") or hasattr(data, "__iter__")
+        is_many = hasattr(data, "__len__") or hasattr(data, "__iter__") or is_lazy(data)
         return not is_many or isinstance(data, str) or getattr(data, "ndim", 1) == 0
 
     def read(self, data: Any, weights: Any) -> tuple["Memory", Rows]:
