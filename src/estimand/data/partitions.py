@@ -6,6 +6,8 @@ import io
 import itertools
 import math
 import pickle
+import pkgutil
+import re
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -34,6 +36,11 @@ class _Packer(cloudpickle.Pickler):
             return type(None), ()
         if hasattr(type(value), "_for_workers"):
             return object.__new__, (type(value),), value._for_workers()
+        if type(value).__name__ == "CPUDispatcher" and re.fullmatch(
+            r"estimand\.[\w.]+:\w+", name := f"{value.__module__}:{value.__qualname__}"
+        ):
+            # By name, since a compiled loop that is sent whole is compiled again instead of being read from its cache.
+            return pkgutil.resolve_name, (name,)
         return super().reducer_override(value)
 
 

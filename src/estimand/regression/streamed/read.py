@@ -105,7 +105,7 @@ def _narrowed(given: Arguments, formulas: Sequence[Any]) -> Arguments:
         return given
     for formula in formulas:
         try:
-            Formula(formula.text, formula.context).read(dict.fromkeys(columns, np.empty(0)))
+            Formula(formula.text, formula.context).read(dict.fromkeys(columns, np.linspace(1, 2, _PROBES)))
         except DataError as error:
             # Here, a misspelt name can still be compared with all the columns.
             if str(error).startswith("the data has no column"):
