@@ -118,7 +118,7 @@ def test_chinese_encodings(table, encoding, city, name, cities):
         (workbook(Data=[["weight"], [1.125], ["2,5"], [3]]), "row 3: weight is '2,5', whose decimal mark"),
         (",weight\na,12 kg\nb,13\nc,14\nd,15\n", "line 2: weight is '12 kg'"),
         ("weight,name\n1,a\n2,b\n3,c\n12 kg\n", "line 5: weight is '12 kg'"),
-        ("weight\n1\n2\x003\n4\n5\n", "line 3: weight is '2\ufffd3'"),
+        ("weight\n1\n2\x003\n" + "4\n5\n" * 50, "line 3: weight is '2\ufffd3'"),
         ("weight\n101 202\n303 404\n", "line 2: weight is '101 202', which could be one number or several"),
         ("name,weight\na,1.1\nb,2.2\nc,11.6\nTotal 2024,15\n", "line 5 looks like a total row"),
         ("name,weight\na,1.1\nb,2.2\nc,4.3\nd,5.1\ne,2.2\n,15.0\n", "line 7 looks like a total row"),

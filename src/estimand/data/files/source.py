@@ -1,5 +1,6 @@
 """From a file's bytes to its text."""
 
+import codecs
 import csv
 import datetime
 import gzip
@@ -13,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import chardet
+
 from estimand.data.files import cells
 from estimand.errors import DataError
 
@@ -22,10 +25,10 @@ MOST_WORKBOOK_CELLS = 200_000_000
 MOST_LINE_BYTES = 2**21
 MOST_COLUMNS = 16_384
 
-# What spreadsheets write. Korean is left out, since a few Chinese names in GBK pass for it.
+# What spreadsheets write.
 _ENCODINGS = [
-    *("ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "big5", "cp950", "gb18030", "cp932", "cp874"),
-    *(f"cp{page}" for page in range(1250, 1258)),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("big5", "gb18030", "cp932", "cp949", *(f"cp{page}" for page in range(1250, 1258))),
 ]
 
 PARQUET, GZIP, ZIP, OLD_WORKBOOK = b"PAR1", b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
@@ -72,26 +75,22 @@ def read_bytes(path: str) -> bytes:
 
 def decode(contents: bytes, encoding: str | None) -> tuple[str, str]:
     """The text, with every line ending in a line feed, and the name of its encoding."""
+    contents = contents.removesuffix(b"\x1a")  # DOS ended files with it
+    encoding = (
+        encoding or chardet.detect(contents, max_bytes=len(contents) or 1, include_encodings=_ENCODINGS)["encoding"]
+    )
     if encoding is None:
-        from charset_normalizer import from_bytes
-
-        # Without null bytes, plain ASCII would pass for UTF-16 with no byte order mark.
-        unmarked = [] if b"\0" in contents[:100] else ["utf_16_le", "utf_16_be"]
-        match = from_bytes(contents, cp_isolation=_ENCODINGS, cp_exclusion=unmarked).best()
-        if match is None:
-            raise FileError("it is not text, Parquet or a workbook; if it is text, give its --encoding")
-        text, encoding = str(match), match.encoding
-    else:
-        try:
-            text = contents.decode(encoding)
-        except UnicodeDecodeError as error:
-            line = contents.count(b"\n", 0, error.start) + 1
-            raise FileError(f"line {line} is not in the encoding {encoding}") from None
-        except LookupError:
-            raise FileError(f"there is no encoding named {encoding!r}") from None
+        raise FileError("it is not text, Parquet or a workbook; if it is text, give its --encoding")
+    try:
+        text = contents.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = contents.count(b"\n", 0, error.start) + 1
+        raise FileError(f"line {line} is not in the encoding {encoding}; name the right one with --encoding") from None
+    except LookupError:
+        raise FileError(f"there is no encoding named {encoding!r}") from None
     # Null bytes pad the end of some files. Elsewhere they are damage, and must not join the digits around them.
-    text = text.removeprefix("\ufeff").rstrip("\0\x1a").replace("\0", "\ufffd")
-    return text.replace("\r\n", "\n").replace("\r", "\n"), encoding
+    text = text.removeprefix("\ufeff").rstrip("\0").replace("\0", "\ufffd")
+    return text.replace("\r\n", "\n").replace("\r", "\n"), codecs.lookup(encoding).name
 
 
 def _check_unpacked_size(contents: bytes) -> None:
