@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import estimand as es
+from estimand import progress
 from estimand.data import fold
 from estimand.data.order import exact_quantiles
 from estimand.data.parts import Derived
@@ -178,3 +179,11 @@ def test_exact_quantiles(name, logs, frame):
     shares = np.array([0, 1e-5, 1 / 3, 0.5, 0.999, 1])
     found = exact_quantiles(Sample.read(logs[name]), shares)
     assert found == pytest.approx(np.nanquantile(frame[name], shares), rel=1e-13)
+
+
+def test_a_long_pass_shows_progress(logs, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_has_viewer", lambda: True)
+    monkeypatch.setattr(progress, "_DELAY_SECONDS", 0.0)
+    es.fit(es.Normal(), logs["x"])
+    shown = capsys.readouterr().err
+    assert "reading rows" in shown and "/280k" in shown
