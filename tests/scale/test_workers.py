@@ -3,6 +3,8 @@
 import os
 import pickle
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -112,3 +114,34 @@ def test_an_interrupt_in_a_compiled_loop_is_an_interrupt():
 
     with pytest.raises(KeyboardInterrupt):
         fold.fold(10, as_numba_does, max)
+
+
+OVERLAPPING = """
+import threading
+import numpy
+from threadpoolctl import threadpool_info
+from estimand.numerics.blas_threads import one_blas_thread
+
+steps = threading.Barrier(2)
+
+def first_in_and_out():
+    with one_blas_thread():
+        steps.wait(), steps.wait()
+    steps.wait(), steps.wait()
+
+def last_in_and_out():
+    steps.wait()
+    with one_blas_thread():
+        steps.wait(), steps.wait()
+    steps.wait()
+
+before, threads = threadpool_info(), [threading.Thread(target=f) for f in (first_in_and_out, last_in_and_out)]
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+print(threadpool_info() == before)
+"""
+
+
+def test_overlapping_threads_leave_blas_as_it_was():
+    # In a new process, whose main thread has not taken control of BLAS.
+    done = subprocess.run([sys.executable, "-c", OVERLAPPING], capture_output=True, text=True, timeout=60, check=True)
+    assert done.stdout.strip() == "True"

@@ -3,26 +3,25 @@
 import functools
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from threadpoolctl import ThreadpoolController
 
 _controller = functools.cache(ThreadpoolController)
-_lock, _restore, _holders = threading.Lock(), ExitStack(), 0
+_owner = threading.Lock()
 
 
 @contextmanager
 def one_blas_thread(wanted: bool = True) -> Iterator[None]:
-    """The setting belongs to the process, so the last of any overlapping holders puts it back."""
-    global _holders
-    with _lock:
-        if wanted and not _holders:
-            _restore.enter_context(_controller().limit(limits=1, user_api="blas"))
-        _holders += wanted
-    try:
+    """The setting belongs to the process, and threadpoolctl lets only the thread that changed it put it back.
+
+    So of any holders that overlap, the first makes the change and undoes it, and the others leave it alone.
+    """
+    if not (wanted and _owner.acquire(blocking=False)):
         yield
+        return
+    try:
+        with _controller().limit(limits=1, user_api="blas"):
+            yield
     finally:
-        with _lock:
-            _holders -= wanted
-            if not _holders:
-                _restore.close()
+        _owner.release()
