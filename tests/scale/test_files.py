@@ -124,6 +124,17 @@ def test_parquet_types_and_folders(tmp_path):
     assert es.scan(tmp_path)["year"].collect().tolist() == expected["year"]
 
 
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_long_identifiers_stay_distinct(kind, tmp_path):
+    rows = pd.DataFrame({"key": pd.array([2**60, 2**60 + 1, None], "Int64"), "huge": [1e300, 0.5, 2.0]})
+    getattr(rows, f"to_{kind}")(tmp_path / "rows", index=False)
+    files = es.scan(tmp_path)
+    assert files["key"].collect()[:2].tolist() == [2**60, 2**60 + 1]
+    assert (files["key"] == 2**60).collect()[:2].tolist() == [1, 0]
+    assert es.fit(es.Categorical(), files["key"]).dist.levels == (2**60, 2**60 + 1)
+    assert files["huge"].collect().tolist() == [1e300, 0.5, 2.0]
+
+
 def test_errors_name_the_row_among_all(lazy, frame):
     row = int(np.argmax(frame["age"] > 80))
     with pytest.raises(es.DataError, match=f"row {row} is") as caught:

@@ -30,6 +30,9 @@ _OPTIONS = {
 _BATCH_CELLS = 1 << 19
 # A column is of the first of these kinds that reads every one of its cells.
 _KINDS = (
+    "CASE WHEN abs(try_cast({number} AS DOUBLE)) < 2 ^ 53 THEN try_cast({number} AS DOUBLE) END",
+    # Identifiers that floats would merge.
+    "CASE WHEN regexp_full_match({text}, '-?[0-9]+') THEN try_cast({text} AS BIGINT) END",
     "try_cast({number} AS DOUBLE)",
     "CASE lower({text}) WHEN 'true' THEN true WHEN 'false' THEN false END",
     "{text}",
@@ -140,4 +143,4 @@ class CsvFiles:
 
 
 def _is_whole(values: Any) -> bool:
-    return bool(np.all((np.rint(values) == values) & (np.abs(values) <= 2.0**53)))
+    return bool(np.all(np.rint(values) == values))
