@@ -48,6 +48,7 @@ def test_every_container_gives_the_same_fit(data):
         (es.Normal(), [None, np.nan], {}, "every row is missing"),
         (es.Normal(), [1, np.nan, np.inf], {}, "row 2 is inf"),
         (es.Normal(), [1, 2, "3 kg"], {}, "row 2 is '3 kg'"),
+        (es.Normal(), [1, 10**400], {}, "row 1 .* too large"),
         (es.Normal(), [1, 2j], {}, "must be numbers"),
         (es.Normal(), np.ones((3, 2)), {}, r"shape \(3, 2\)"),
         (es.Normal(), 3.0, {}, "single float"),

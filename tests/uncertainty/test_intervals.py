@@ -176,6 +176,14 @@ def test_categorical_intervals():
     assert_allclose(ends(fit.estimate(lambda d: d.pdf("a")))[1:], [low[0], high[0]], rtol=1e-4)
 
 
+def test_a_quantile_of_numbered_levels():
+    assert ends(es.fit(es.Categorical(), [1, 2, 3], weights=[50, 48, 2]).estimate(lambda d: d.quantile(0.5))) == [
+        1,
+        1,
+        2,
+    ]
+
+
 def test_bad_arguments():
     fit = es.fit(es.Cauchy(), [1.0, 2.0, 4.0, 7.0])
     for options in ({"level": 95}, {"method": "jackknife"}, {"method": "bootstrap", "replicates": 3}):

@@ -44,7 +44,7 @@ def as_column(data: Any, what: str = "the data") -> Array:
     if isinstance(data, Mapping | Set | str | bytes):
         raise DataError(f"{what} must be a column of values, not a {type(data).__name__}")
     if isinstance(data, np.ma.MaskedArray):
-        data = data.astype(float if data.dtype.kind in "biuf" else object).filled(np.nan)
+        data = np.ma.filled(data.astype(float if data.dtype.kind in "biuf" else object), np.nan)
     if isinstance(data, Iterator):
         data = list(data)
     try:
@@ -84,7 +84,10 @@ def as_numbers(data: Any, what: str = "the data") -> Array:
     converted = np.full(len(column), np.nan)
     for row, value in enumerate(column.tolist()):
         if is_number(value):
-            converted[row] = value
+            try:
+                converted[row] = value
+            except OverflowError:
+                raise DataError(f"row {row} of {what} is too large for a float", row) from None
         elif not is_missing(value):
             raise DataError(f"{what} must be numbers, but row {row} is {value!r:.60}; convert or remove it", row)
     return converted

@@ -1,6 +1,7 @@
 """A sample's likelihood terms, in the most compact form that serves."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ class Evidence(NamedTuple):
 
 
 def summarise(sample: Sample, statistics: tuple[Statistic, ...]) -> list[tuple[Value, Value, Value]]:
-    return [sample.remember(statistic, lambda: statistic.over(sample)) for statistic in statistics]  # noqa: B023
+    return [sample.remember(statistic, partial(statistic.over, sample)) for statistic in statistics]
 
 
 def summarise_at_once(sample: Sample, statistics: list[Any]) -> None:
@@ -57,10 +58,9 @@ def _gather(sample: Sample, lattice: Lattice | None) -> Evidence:
     if sample.rows is not None and not (sample.plain and lattice):
         return Evidence([_without_repeats(term) for term in sample.rows.terms(lattice)])
     if sample.plain:
-        fine, coarse = (
-            rows and replace(rows, window=sample.source.window).terms(lattice) for rows in sketch(sample)[:2]
-        )
-        return Evidence(fine, coarse is None, coarse)
+        found, window = sketch(sample), sample.source.window
+        coarse = None if found.coarse is None else replace(found.coarse, window=window).terms(lattice)
+        return Evidence(replace(found.fine, window=window).terms(lattice), coarse is None, coarse)
     return (not sample.source.held and _sketch_terms(sample, lattice)) or Evidence(sample.pilot.terms(lattice), False)
 
 
@@ -119,8 +119,9 @@ def _sketch_terms(sample: Sample, lattice: Lattice | None) -> Evidence | None:
     )
     fine, coarse = dict(found), dict(found)
     for label in edges:
-        for terms, rows in zip((fine, coarse), from_moments(moments[label], edges[label])[:2], strict=True):
-            terms[label] = _unpacked(found[label], rows.x, -rows.weights if label[1] else rows.weights)
+        made = from_moments(moments[label], edges[label])
+        for terms, rows in ((fine, made.fine), (coarse, made.coarse or made.fine)):
+            terms[label] = _unpacked(found[label], rows.x, -rows.frequencies if label[1] else rows.frequencies)
     return Evidence(list(fine.values()), False, list(coarse.values()))
 
 

@@ -100,7 +100,7 @@ class Sample:
             )
         self._extent = extent
 
-    def fold(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T], block: int = LONG_BLOCK) -> T:
+    def fold(self, summarise: Callable[[Rows], T], merge: Callable[[Any, Any], Any], block: int = LONG_BLOCK) -> T:
         """Merge the summaries of all blocks. Every pass checks the rows as it goes."""
         if self.rows is not None:
             return summarise(self.rows)

@@ -3,7 +3,7 @@
 Each is a triple: the total weight and two numbers. All work along the last axis, on stacked data sets too.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -31,7 +31,7 @@ class Range(NamedTuple):
     high: Value
 
 
-class Statistic(Protocol):
+class Statistic(Hashable, Protocol):
     def of(self, rows: Rows) -> tuple[Value, Value, Value]:
         """The statistic of one block."""
 

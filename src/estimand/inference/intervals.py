@@ -256,7 +256,7 @@ def _natural_scale(quantity: Quantity, far_dists: Iterable[Any]) -> Constraint:
     values = []
     for dist in far_dists:
         with suppress(ArithmeticError, ValueError):
-            values.append(quantity(dist))
+            values.append(float(quantity(dist)))
     low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
     if not 0 <= low <= high or all(np.rint(value) == value for value in values):
         return real

@@ -38,7 +38,7 @@ def slices(solution: Solution, fall: float) -> Iterator[Peak]:
     moves = [(name, factor) for name in problem.model._holes for factor in (_FACTOR, 1 / _FACTOR)]
     name, factor = max(moves, key=lambda move: distance(move[0], member._given[move[0]] * move[1]))
     value, floor, found = member._given[name], solution.peak.value - fall, []
-    while _NEAREST < distance(name, value):
+    while distance(name, value) > _NEAREST:
         value /= factor
     while distance(name, value := value * factor) < _FURTHEST:
         found.append(value)
