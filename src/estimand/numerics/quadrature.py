@@ -58,7 +58,7 @@ class DensityTable:
         changes = np.abs(np.diff(heights, prepend=-np.inf)) > 1e-6
         grid, heights = grid[changes], heights[changes]
         padded = np.r_[-np.inf, heights, -np.inf]
-        tops = np.flatnonzero((heights > padded[:-2]) & (heights > padded[2:]))
+        tops = np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]))
         brackets = (
             grid[np.clip([top - 1, top + 1], 0, len(grid) - 1)]
             for top in tops[np.argsort(-heights[tops])[:_MOST_MODES]]

@@ -205,7 +205,7 @@ def _cells(columns: Array, weights: Array, count: int, rng: np.random.Generator)
 
 
 def _subsample(matrix: Matrix, size: int, k: int, rng: np.random.Generator) -> tuple[Matrix, Array, Array]:
-    """Weighted rows, drawn evenly from each region so that rare clusters are seen; and the columns' centres and scales."""
+    """Weighted rows, drawn evenly from each region to show rare clusters; and the columns' centres and scales."""
     pool = matrix.drawn(max(_POOL_ROWS, 2 * size), rng)
     values = pool.values.astype(float, copy=False)
     weights = np.ones(len(pool)) if pool.weights is None else pool.weights
