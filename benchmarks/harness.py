@@ -58,7 +58,7 @@ def race(
             raise AssertionError(f"{work}: less accurate than {name}")
     name = min(times, key=times.__getitem__)
     ratio = times[name] / our_time
-    scaled = f" (from {peer_share:.0%} of the work)" if peer_share < 1 else ""
+    scaled = f" (from {100 * peer_share:.2g}% of the work)" if peer_share < 1 else ""
     speedup = f"{float(f'{ratio:.3g}'):g}x"
     return Row(
         work, duration(our_time), f"{name} {duration(times[name])}{scaled}", speedup, f"{target:g}x", ratio >= target

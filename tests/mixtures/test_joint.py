@@ -142,3 +142,14 @@ def test_many_clusters_of_unequal_size(seed):
     truth = es.Mixture([es.MultivariateNormal(c, np.eye(10) * rng.uniform(0.2, 1)) for c in centres], weights)
     x = truth.sample(20_000, seed=1)
     assert es.fit(es.Mixture(es.MultivariateNormal(), k=10), x).loglik > truth.logpdf(x).sum()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_overlapping_clusters_in_many_columns(seed):
+    rng = RNG(seed)
+    steps = np.abs(rng.normal(size=(4, 8)))
+    centres = np.cumsum(2 * steps / np.linalg.norm(steps, axis=1, keepdims=True), axis=0)
+    roots = np.eye(8) + 0.1 * rng.normal(size=(4, 8, 8))
+    truth = es.Mixture(list(map(es.MultivariateNormal, centres, roots @ roots.mT)), [0.46, 0.28, 0.14, 0.12])
+    x = truth.sample(60_000, seed=seed)
+    assert es.fit(es.Mixture(es.MultivariateNormal(), k=4), x).loglik > truth.logpdf(x).sum()

@@ -12,8 +12,8 @@ from estimand.families.family import Family
 from estimand.inference.likelihood import with_row_values
 from estimand.numerics.types import Array
 
-# Values in one stack of data sets, so that its temporaries stay in cache.
-_STACK_VALUES = 1 << 16
+# Values in one stack of data sets, so that its temporaries stay in cache. Sufficient statistics need few of those.
+_STACK_VALUES, _SUMMARISED_STACK_VALUES = 1 << 15, 1 << 17
 
 
 class _Limit:
@@ -122,7 +122,8 @@ class Design:
 
     @property
     def stack_height(self) -> int:
-        return max(_STACK_VALUES // self.size, 1)
+        summarised = self._sample.plain and self._lattice is None and self._dist._statistics()
+        return max((_SUMMARISED_STACK_VALUES if summarised else _STACK_VALUES) // self.size, 1)
 
     def simulate(self, rng: np.random.Generator, count: int) -> Rows:
         dist, lattice, window, shape = self._dist, self._lattice, self._rows.window, (count, self.size)

@@ -8,6 +8,10 @@ import numpy as np
 from estimand.numerics.expression import FREE, Expr, ancestors
 from estimand.numerics.types import Value
 
+# Freeing one large array teaches glibc to keep freed memory. Until then it returns each temporary to the system,
+# and the page faults cost more than the arithmetic.
+np.empty(1 << 21)
+
 # The operation, the slot for its result, then its arguments' slots: one, two, or None and a tuple of them.
 _Step = tuple[Any, int, Any, Any]
 

@@ -53,9 +53,9 @@ _CAPTIONS = {
 _OWN_KINDS: dict[str, Callable[[Any], tuple[str | None, ...]]] = {
     "inference.density.result:DensityFit": lambda fit: (None,),
     "inference.study:Study": lambda study: ("convergence", "mse", "sampling"),
-    "regression.result:Regression": lambda fit: (
-        ("coefficients", "residuals") + ("qq", "leverage") * (fit.link != "softmax")
-    ),
+    "regression.result:Regression": lambda fit: ("coefficients", "residuals", "qq", "leverage")[
+        : 1 if _is_streamed(fit) else 2 if fit.link == "softmax" else 4
+    ],
     "regression.curves:Curve": lambda fit: ("curve", "residuals", "qq"),
     "report.saved.curves:SavedCurve": lambda fit: tuple(pictures(fit))[:1],
     "regression.kriging.result:Kriging": lambda fit: (
@@ -69,6 +69,11 @@ class Picture(NamedTuple):
     svg: str  # in base64
     description: str
     caption: str
+
+
+def _is_streamed(fit: Any) -> bool:
+    """A loaded regression has no inputs at all."""
+    return "_inputs" in vars(fit) and fit._inputs.streamed
 
 
 def _has_no_covariates(fit: Any) -> bool:

@@ -14,7 +14,7 @@ from estimand.numerics.types import Array
 _FINE_ROUNDING = 15
 _MOST_SEARCHED = 600
 # A narrow peak holds less of the data than the first. Its log-likelihood ratio beats chance by the second.
-_PEAK_SHARE, _PEAK_EVIDENCE = 0.03, 5.0
+_PEAK_SHARE, _PEAK_EVIDENCE = 0.015, 8.0
 _MOST_PEAKS, _MOST_SCANNED = 3, 100_000
 
 

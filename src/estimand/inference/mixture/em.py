@@ -12,6 +12,9 @@ from estimand.numerics.types import Array
 _LEFT = 1e-7
 
 
+Curvature = list[tuple[Array, Array, float]]
+
+
 class Step(NamedTuple):
     """For each of a stack of points: where one EM step leads, and the log-likelihood before it."""
 
@@ -111,9 +114,17 @@ def finish_by_em(space: Space, point: Array, unit: Array, max_iter: int) -> tupl
 
 
 def finish_directly(
-    step: Callable[[Array], Step], point: Array, max_iter: int, tolerance: float = _LEFT
+    step: Callable[[Array], Step],
+    point: Array,
+    max_iter: int,
+    tolerance: float = _LEFT,
+    updates: Curvature | None = None,
 ) -> tuple[Array, list[float]] | None:
-    """Quasi-Newton ascent that takes the EM step as its first guess at Newton's (Jamshidian and Jennrich's QN2)."""
+    """Quasi-Newton ascent that takes the EM step as its first guess at Newton's (Jamshidian and Jennrich's QN2).
+
+    `updates` is what has been learnt of the curvature, perhaps on a subsample. It is added to in place.
+    """
+    learnt: Curvature = [] if updates is None else updates
 
     def at(point: Array) -> tuple[float, Array, Array]:
         points, values, gradients = step(point[None])
@@ -122,13 +133,12 @@ def finish_directly(
 
     def correction(vector: Array) -> Array:
         return sum(
-            (move * (move @ vector * gain - other @ vector) - other * (move @ vector) for move, other, gain in updates),
+            (move * (move @ vector * gain - other @ vector) - other * (move @ vector) for move, other, gain in learnt),
             0 * vector,
         )
 
     value, gradient, em_move = at(point)
     trace, previous = [float(value)], np.inf
-    updates: list[tuple[Array, Array, float]] = []
     for _ in range(max_iter):
         if not np.isfinite(value):
             return None
@@ -144,12 +154,13 @@ def finish_directly(
             if (found := at(point + length * direction))[0] >= value:
                 break
         else:
-            updates, length, direction = [], 1.0, em_move
+            learnt.clear()
+            length, direction = 1.0, em_move
             found = at(point + em_move)
         move, turn = length * direction, found[1] - gradient
         if (curvature := move @ turn) < 0:
             other = correction(turn) - (found[2] - em_move)
-            updates.append((move, other / curvature, (1 + turn @ other / curvature) / curvature))
+            learnt.append((move, other / curvature, (1 + turn @ other / curvature) / curvature))
         point, previous, (value, gradient, em_move) = point + move, left, found
         trace.append(float(value))
     raise out_of_iterations(max_iter)

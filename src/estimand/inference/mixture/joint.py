@@ -15,7 +15,7 @@ from estimand.families.family import Family
 from estimand.families.mixture import JointMixture
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.inference.fit import fit
-from estimand.inference.mixture.em import finish_by_em, finish_directly, shares
+from estimand.inference.mixture.em import Curvature, finish_by_em, finish_directly, shares
 from estimand.inference.mixture.joint_spaces import ColumnsSpace, GaussianSpace, JointSpace
 from estimand.inference.mixture.refitted_space import Charted, RefittedSpace
 from estimand.inference.mixture.result import MixtureResult, centre_of, count_params, stable_order
@@ -31,6 +31,7 @@ from estimand.numerics.types import Array
 _POOL_ROWS = 12_000
 _FEWEST_SEARCHED = 700
 _MOST_FINISHED = 3
+_ROWS_PER_PARAMETER = 30
 _REFITTED_STARTS = 6
 # In row-parameters: below this, work that takes a pass for each parameter is done without being asked for.
 _CHEAP = 100_000
@@ -312,14 +313,20 @@ def fit_joint(model: Any, given: Matrix, options: Options, relabel: bool = True)
     cloud, found = _cloud(model, small, centre, scale, len(matrix) <= 1.5 * size), []
     with one_blas_thread():
         starts = _starts(space, small, cloud, options, rng)
-        if len(starts) > 1 and len(matrix) > 4 * _POOL_ROWS and space.can_extrapolate:
-            # The subsample could not tell these apart, and a larger one is still far cheaper than all the rows.
-            wider = space.on(_subsample(matrix, _POOL_ROWS, model.k, rng)[0])
-            rough = 1e-4 * matrix.total_weight / _POOL_ROWS
-            tried = [pair for start in starts if (pair := finish_directly(wider.step, start, options.max_iter, rough))]
-            starts = [max(tried, key=lambda pair: pair[1][-1])[0]] if tried else starts
+        curvature: Curvature = []
+        if (
+            options.start is None
+            and space.can_extrapolate
+            and len(small) < len(matrix)
+            and _overlap(space.on(small), starts)
+        ):
+            # Overlapping components differ subtly, so their best optimum takes more rows to tell from chance.
+            size = min(_ROWS_PER_PARAMETER * len(starts[0]), _POOL_ROWS)
+            starts = _searched_again(space, starts, size, centre, scale, rng) if size > len(small) else starts
+            if len(matrix) > 4 * _POOL_ROWS:
+                starts, curvature = _on_more_rows(space, starts, options, rng)
         for start in starts:
-            pair = _finish(space, start, options)
+            pair = _finish(space, start, options, curvature)
             if pair and (
                 len(small) < len(matrix) or is_sensible(cloud, space.on(small).responsibilities(pair[0][None]))[0]
             ):
@@ -339,7 +346,41 @@ def fit_joint(model: Any, given: Matrix, options: Options, relabel: bool = True)
     return result
 
 
-def _finish(space: JointSpace, start: Array, options: Options) -> tuple[Array, list[float]] | None:
+def _overlap(space: JointSpace, starts: list[Array]) -> bool:
+    """Whether the finish will be slow, or has several optima to choose from."""
+    return len(starts) > 1 or (bool(starts) and space.responsibilities(starts[0][None]).max(axis=1).mean() < 0.98)
+
+
+def _searched_again(
+    space: JointSpace, starts: list[Array], size: int, centre: Array, scale: Array, rng: np.random.Generator
+) -> list[Array]:
+    rows = _subsample(space.matrix, size, space.k, rng)[0]
+    search = Search(
+        space.on(rows, wants_gradients=False),
+        _cloud(space.model, rows, centre, scale, len(rows) == len(space.matrix)),
+        rng,
+    )
+    return [
+        optimum.point for optimum in search.improve(np.array(starts))[:_MOST_FINISHED] if search.is_close(optimum)
+    ] or starts
+
+
+def _on_more_rows(
+    space: JointSpace, starts: list[Array], options: Options, rng: np.random.Generator
+) -> tuple[list[Array], Curvature]:
+    """The best start and its curvature on a larger subsample, which is still far cheaper than all the rows."""
+    wider = space.on(_subsample(space.matrix, _POOL_ROWS, space.k, rng)[0])
+    rough, tried = 1e-3 * space.matrix.total_weight / _POOL_ROWS, []
+    for start in starts:
+        curvature: Curvature = []
+        if found := finish_directly(wider.step, start, options.max_iter, rough, curvature):
+            tried.append((found[1][-1], [found[0]], curvature))
+    return max(tried, key=lambda entry: entry[0])[1:] if tried else (starts, [])
+
+
+def _finish(
+    space: JointSpace, start: Array, options: Options, curvature: Curvature
+) -> tuple[Array, list[float]] | None:
     if options.method == "em" or not space.can_extrapolate:
         return finish_by_em(space, start, np.ones(1), options.max_iter)
-    return finish_directly(space.step, start, options.max_iter)
+    return finish_directly(space.step, start, options.max_iter, updates=curvature[:])

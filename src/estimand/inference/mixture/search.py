@@ -156,7 +156,7 @@ class Search:
         self._space, self._cloud, self._rng = space, cloud, rng
         self._height = max(_MOST_CELLS // (space.k * cloud.columns.size), 1)
         # Rows that stand for many each make differences in log-likelihood look larger than they are.
-        self._scale = max(cloud.weights.sum() / min(cloud.counts.sum(), 2000), 1e-300)
+        self._scale = max(cloud.weights.sum() / min(cloud.counts.sum(), max(2000, len(cloud.counts))), 1e-300)
         self.unit: Array = np.ones(1)
         self._found: list[Optimum] = []
         self._agreeing = 0
@@ -229,14 +229,27 @@ class Search:
             for _ in range(_MOST_RETRIES):
                 if not self._found:
                     self._wave(2 * (first + second), varied=True)
-            for _ in range(_MOST_ROUNDS * bool(self._found)):
-                best = self._found[0]
-                current = self._space.responsibilities(best.point[None])[0]
-                moves = np.array([*_moves(cloud, current, self._rng), *_onto_peaks(cloud, current)])
-                for done in range(0, len(moves), self._height):
-                    self._race(moves[done : done + self._height])
-                if self._found[0].value < best.value + 10 * _SAME * self._scale:
-                    break
+            self._move()
+        return self._distinct()
+
+    def improve(self, points: Array) -> list[Optimum]:
+        """The optima from fresh starts, moves, and these standardised points from a search on fewer rows."""
+        self.unit = np.ones(points.shape[1])
+        self._wave(_FIRST_WAVE, varied=False, carried=[Optimum(point, -np.inf, []) for point in points])
+        self._move()
+        return self._distinct()
+
+    def _move(self) -> None:
+        for _ in range(_MOST_ROUNDS * bool(self._found)):
+            best = self._found[0]
+            current = self._space.responsibilities(best.point[None])[0]
+            moves = np.array([*_moves(self._cloud, current, self._rng), *_onto_peaks(self._cloud, current)])
+            for done in range(0, len(moves), self._height):
+                self._race(moves[done : done + self._height])
+            if self._found[0].value < best.value + 10 * _SAME * self._scale:
+                break
+
+    def _distinct(self) -> list[Optimum]:
         values = np.array([found.value for found in self._found]) / self._scale
         distinct = np.diff(values, prepend=np.inf) < -_SAME
         return [found for found, keep in zip(self._found, distinct, strict=True) if keep]

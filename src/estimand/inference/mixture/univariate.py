@@ -37,6 +37,7 @@ from estimand.inference.univariate import FamilyFit, fit_family
 from estimand.numerics.types import Array, Seed, Value
 
 _MOST_FINISHED = 3
+_FEWEST_BINS = 12
 
 
 class Options(NamedTuple):
@@ -235,6 +236,10 @@ def _check_enough_values(model: Mixture, sample: Sample, small: Sample) -> None:
         )
 
 
+def _is_blurred(part: Any, sample: Sample) -> bool:
+    return bool(np.ptp(np.searchsorted(sketch(sample).edges, part.quantile([0.02, 0.98]))) < _FEWEST_BINS)
+
+
 def _check_visible(model: Mixture, sample: Sample) -> None:
     window = sample.pilot.window
     for part in model.components if window and model.weights is None else ():
@@ -250,11 +255,8 @@ def fit_univariate(model: Mixture, sample: Sample, options: Options) -> MixtureF
         return MixtureFit(model, solution := solve(problem), [solution.peak.value])
     _check_visible(model, sample)
     small, peaks = search_sample(sample), narrow_peaks(sample)
-    if peaks and not problem.evidence.exact:
-        # The sketch would blur such a peak, so the finish is on the rows.
-        problem.evidence = Evidence(small.gathered().terms(problem.lattice), exact=False)
     _check_enough_values(model, sample, small)
-    space, finish = UnivariateSpace(flat, small), _Finisher(model, problem, options)
+    space = UnivariateSpace(flat, small)
     extent = sample.extent if sample.plain else small.extent
     is_data = sample.plain and np.array_equal(small.source.x, sketch(sample).fine.x) and sketch(sample).coarse is None
     cloud = space.cloud(max(extent.rows / extent.n, 1.0), peaks, is_data or len(small.source) < 200)
@@ -270,8 +272,14 @@ def fit_univariate(model: Mixture, sample: Sample, options: Options) -> MixtureF
             own_trace = np.unique(optimum.trace).tolist() if is_same or small is sample else []
             yield space.likelihood.member(optimum.point), own_trace, search.is_close(optimum)
 
+    candidates = list(starts())
+    parts = [part for start, _, is_close in candidates if is_close and peaks for part in start.mixture.components]
+    if not problem.evidence.exact and any(_is_blurred(part, sample) for part in parts):
+        # The sketch would blur so narrow a component, so the finish is on the rows.
+        problem.evidence = Evidence(small.gathered().terms(problem.lattice), exact=False)
+    finish = _Finisher(model, problem, options)
     found: list[tuple[Peak, list[float]]] = []
-    for start, trace, is_close in starts():
+    for start, trace, is_close in candidates:
         if found and (len(found) == _MOST_FINISHED or not is_close):
             break
         if (finished := finish(start, trace)) is not None:
