@@ -196,7 +196,7 @@ def summarise_span(
     raw = source.map(lambda column: np.ascontiguousarray(column[span], dtype=float))
     rows, extent = _clean(raw, span.start)
     if watched:
-        extent = extent._replace(checksum=hash(tuple(int(c.view(np.uint64).sum()) for c in raw.columns())))
+        extent = extent._replace(checksum=hash(tuple(int(np.einsum("i->", c.view(np.uint64))) for c in raw.columns())))
     summary, either = None, or_none(merge)
     for part in spans(len(rows), block):
         summary = either(summary, summarise(rows if block >= len(rows) else rows.take(part)))

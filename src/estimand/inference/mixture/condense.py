@@ -67,7 +67,7 @@ def narrow_peaks(sample: Sample) -> list[tuple[float, float]]:
 
 
 def _condensed(sample: Sample) -> Rows:
-    by_sketch = sample.borrowed and not narrow_peaks(sample)
+    by_sketch = not narrow_peaks(sample)
     x, weights = _distinct(sketch(sample).fine if by_sketch else _scanned(sample))
     weights *= sample.extent.n / weights.sum()
     if len(x) <= _MOST_SEARCHED:

@@ -1,6 +1,7 @@
 """EM steps for mixtures of vectors."""
 
 import copy
+import operator
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
@@ -49,7 +50,8 @@ class JointSpace:
         """The same coordinates, on other rows."""
         twin = copy.copy(self)
         twin.matrix, twin.wants_gradients = matrix, wants_gradients
-        twin.__dict__.pop("_block", None)
+        for cached in ("_block", "_base_total"):
+            twin.__dict__.pop(cached, None)
         return twin
 
     @cached_property
@@ -284,8 +286,12 @@ class ColumnsSpace(JointSpace):
         constant = intercepts @ ~missing if missing.any() else intercepts.sum(-1, keepdims=True)
         return slopes @ np.where(missing, 0.0, columns) + constant + self._log_weights(points)[..., None]
 
-    def _base(self, block: Block) -> float:
-        return np.nansum(self._reference.logpdf(block.columns), axis=0) @ block.frequencies
+    @cached_property
+    def _base_total(self) -> float:
+        """The reference member's log-likelihood."""
+        return self.matrix.fold(
+            lambda b: np.nansum(self._reference.logpdf(b.columns), axis=0) @ b.frequencies, operator.add
+        )
 
     @staticmethod
     def _totals(block: Block, responsibilities: Array) -> _Sums:
@@ -311,8 +317,6 @@ class ColumnsSpace(JointSpace):
             return logs @ block.frequencies, *self._totals(block, responsibilities)
 
         values, sizes, seen, totals = self._fold(summarise)
-        if self.__dict__.get("_base_rows") is not self.matrix:
-            self._base_rows, self._base_total = self.matrix, self.matrix.fold(self._base, np.add)
         ahead, behind = (self._line(self._own(points) + move) for move in (1e-5, -1e-5))
         slopes = (seen * (ahead[0] - behind[0]) + totals * (ahead[1] - behind[1])) / 2e-5
         slopes = np.where(np.abs(self._own(points)) < self.END / 2, slopes, 0.0).reshape(len(points), -1)
