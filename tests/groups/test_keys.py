@@ -29,6 +29,8 @@ STAMPS = [pd.Timestamp(day) for day in DAYS]
         (np.array(DAYS * 2, "datetime64[ns]"), STAMPS),
         (pd.Series(STAMPS * 2), STAMPS),
         (pd.DatetimeIndex(STAMPS * 2), STAMPS),
+        (pd.DatetimeIndex(STAMPS * 2).as_unit("ns"), STAMPS),
+        (pd.TimedeltaIndex(["1D", "2D"] * 2).as_unit("ns"), [pd.Timedelta("1D"), pd.Timedelta("2D")]),
         (pd.Series([7, 9] * 2, dtype="Int64"), [7, 9]),
         (pd.Categorical(["z", "a"] * 2, categories=["z", "unused", "a"]), ["z", "a"]),
         (pl.Series(["a", "b"] * 2), ["a", "b"]),

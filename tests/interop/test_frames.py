@@ -207,3 +207,15 @@ def test_long_narrow_columns_are_summed_in_double_precision(job):
     wanted = LONG_JOBS[job](frame.astype(float))
     for table in (frame, pl.from_pandas(frame), pa.table(frame)):
         assert_allclose(LONG_JOBS[job](table), wanted, rtol=1e-10)
+
+
+@pytest.mark.parametrize("unit", ["us", "ns"])
+@pytest.mark.parametrize("kind", [np.asarray, pd.Series, pd.DatetimeIndex, pl.Series, pa.array])
+def test_dates_stay_dates_as_levels(kind, unit, tmp_path):
+    days = np.array(["2024-01-01", "2024-01-02", "2024-01-02", "2024-01-02"], f"datetime64[{unit}]")
+    fit = es.fit(es.Categorical(), kind(days))
+    fit.save(tmp_path / "fit.json")
+    for dist in (fit.dist, es.load(tmp_path / "fit.json").dist, es.Categorical([0.25, 0.75], days[:2])):
+        assert dist.levels == (pd.Timestamp("2024-01-01"), pd.Timestamp("2024-01-02"))
+        assert dist.pdf(kind(days[:2])).tolist() == [0.25, 0.75]
+        assert dist.pdf(pd.Timestamp("2024-01-02")) == dist.pdf(days[1]) == 0.75

@@ -35,6 +35,15 @@ def with_nulls(data: Any) -> Any:
     return data.cast(data.type.value_type) if is_coded else data
 
 
+def with_dates(values: Array) -> Array:
+    """NumPy turns nanoseconds into bare integers on the way to Python objects, but pandas does not."""
+    if values.dtype.kind not in "mM" or np.datetime_data(values.dtype)[0] != "ns":
+        return values
+    import pandas as pd
+
+    return pd.Series(values.ravel()).to_numpy(object).reshape(values.shape)
+
+
 def as_column(data: Any, what: str = "the data") -> Array:
     """A one-dimensional array of any type."""
     if type(data) is np.ndarray and data.ndim == 1:

@@ -84,7 +84,9 @@ def as_labels(data: Any, what: str = "the data") -> Labels:
     if isinstance(getattr(data, "dtype", None), pd.CategoricalDtype):
         coded = pd.Categorical(data)
         return Labels(coded.codes, coded.categories.tolist())
-    codes, found = pd.factorize(data if isinstance(data, pd.Series) else as_column(data, what), sort=True)
+    column = data if isinstance(data, pd.Series) else as_column(data, what)
+    # Only in a Series do dates of every unit come back as timestamps.
+    codes, found = pd.factorize(pd.Series(column) if column.dtype.kind in "mM" else column, sort=True)
     return Labels(codes, found.tolist())
 
 

@@ -51,10 +51,6 @@ def _labels(column: Any) -> Labels:
     if isinstance(dtype, np.dtype) and dtype.kind in "iu" and not np.ma.is_masked(column):
         levels, codes = _compact(as_column(column, "by"))
         return Labels(codes, levels.tolist())
-    if isinstance(dtype, np.dtype) and dtype.kind in "mM" and isinstance(column, np.ndarray):
-        import pandas as pd
-
-        column = pd.Series(column)  # as Python objects, NumPy's nanoseconds would be bare integers
     try:
         return as_labels(column, "by")
     except TypeError:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from estimand.data.columns import with_nulls
+from estimand.data.columns import with_dates, with_nulls
 from estimand.families.base import Distribution, param, setting
 from estimand.families.constraints import Constraint, probability
 from estimand.numerics.types import Array, Seed, Value
@@ -42,7 +42,9 @@ class Categorical(Distribution):
         if levels is None and not holes:
             levels = range(len(values["probs"]))
         if levels is not None:
-            levels = tuple(level.item() if isinstance(level, np.generic) else level for level in levels)
+            levels = tuple(
+                with_dates(np.asarray(level)).item() if isinstance(level, np.generic) else level for level in levels
+            )
         super()._fill(spelling, values | {"levels": levels}, holes)
 
     def _check(self) -> None:
@@ -73,7 +75,7 @@ class Categorical(Distribution):
             levels, probs = self._ordered("order")
             position = np.minimum(np.searchsorted(levels, x), len(levels) - 1)
             return np.where(np.isnan(x), np.nan, np.where(levels[position] == x, probs[position], 0.0))[()]
-        labels = np.asarray(x, dtype=object)
+        labels = np.asarray(with_dates(np.asarray(x)) if hasattr(x, "__array__") else x, dtype=object)
         positions = [self._positions.get(label, -1) for label in labels.ravel()]
         return np.r_[self.probs, 0.0][positions].reshape(labels.shape)[()]
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from estimand.data.columns import as_column, check_weights, is_lazy, is_missing, per_row
+from estimand.data.columns import as_column, check_weights, is_lazy, is_missing, per_row, with_dates
 from estimand.data.levels import count_lazy_levels, in_order
 from estimand.data.sample import Sample
 from estimand.data.sketch import tabulate
@@ -43,7 +43,7 @@ def count_levels(data: Any, weights: Any) -> tuple[dict[Any, float], int]:
     """The total weight of each level, in sorted order, and the number of missing rows."""
     if is_lazy(data):
         return count_lazy_levels(data, weights)
-    column = data if isinstance(data, Sample) else as_column(data)
+    column = data if isinstance(data, Sample) else with_dates(as_column(data))
     if isinstance(column, Sample) or column.dtype.kind in "biuf":
         totals, missing = _count_numbers(Sample.read(column, weights))
         is_bool = not isinstance(column, Sample) and column.dtype.kind == "b"
