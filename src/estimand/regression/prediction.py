@@ -205,6 +205,9 @@ class Prediction:
                 return (LogStudentT if solution.on_logs else StudentT)._trusted(
                     {"df": np.float64(solution.df), "loc": centre, "scale": scale}
                 )
+        if self.precision is not None:
+            problem = "row {row} has a precision weight of 0, so a new observation there has no distribution"
+            refuse_first(self.precision == 0, self.precision, problem)
         problem = f"the {form.link.name} link gives row {{row}} a mean of {{value}}, which is out of range"
         refuse_first(~self._in_range(self.etas[0]), form.link.inverse(self.etas[0]), problem)
         count = len(form.links)
