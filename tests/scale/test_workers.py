@@ -70,7 +70,15 @@ def blas_threads():
     return [library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"]
 
 
-def test_an_interrupt_stops_a_scan(tmp_path, monkeypatch):
+@pytest.fixture
+def interruptible():
+    """A process that a shell starts in the background ignores Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_an_interrupt_stops_a_scan(tmp_path, monkeypatch, interruptible):
     monkeypatch.setattr(fold, "thread_count", lambda: 2)
     for number in range(40):
         pq.write_table(pa.table({"x": np.arange(1000.0)}), tmp_path / f"{number}.parquet")
