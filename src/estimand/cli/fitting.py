@@ -110,9 +110,9 @@ def fit(
             result = es.fit(candidates[0], seen.data, **seen.options)
             result = result if by else _ranked_alone(result, seed)
         elif isinstance(seen.data, dict) and not by:
-            fits = {format(model).removesuffix("()"): es.fit(model, seen.data, **seen.options) for model in candidates}
             if criterion == "cv":
                 raise ValueError("several columns are ranked by bic, aic or aicc")
+            fits = {format(model).removesuffix("()"): es.fit(model, seen.data, **seen.options) for model in candidates}
             ranking = Ranking([Entry(name, own, getattr(own, criterion)) for name, own in fits.items()], {}, criterion)
             result = ranking.best
             result.ranking = ranking
