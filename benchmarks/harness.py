@@ -1,11 +1,19 @@
 """Time estimand beside its peers, in one run and on the same data."""
 
+import os
+import subprocess
+import sys
 import time
 import tracemalloc
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-_ENOUGH_SECONDS = 0.4
+# These would hold OpenBLAS to an older processor's kernels. This module is imported before NumPy is.
+for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+    os.environ.pop(variable, None)
+
+# How long each side of a race is repeated for. The sweep has many more races, and shortens it.
+repeat_seconds = 0.4
 
 
 class Row(NamedTuple):
@@ -15,13 +23,21 @@ class Row(NamedTuple):
     result: str
     target: str
     met: bool
+    seconds: float = 0.0
+    ratio: float | None = None
+
+    def markdown(self) -> str:
+        return f"| {' | '.join(self[:5])}{'' if self.met else ', missed'} |"
+
+
+HEADER = "| work | estimand | fastest peer | result | target |\n|---|---|---|---|---|"
 
 
 def best_time(function: Callable[[], Any], warm_up: bool = True) -> tuple[float, Any]:
     """The least time over repeats that fill a fraction of a second, and the function's result."""
     if warm_up:
         function()
-    best, deadline = float("inf"), time.perf_counter() + _ENOUGH_SECONDS
+    best, deadline = float("inf"), time.perf_counter() + repeat_seconds
     while True:
         started = time.perf_counter()
         result = function()
@@ -40,7 +56,7 @@ def race(
     work: str,
     ours: Callable[[], Any],
     peers: Mapping[str, Callable[[], Any]],
-    target: float,
+    target: float = 2.0,
     as_accurate: Callable[[Any, Any], bool] | None = None,
     peer_share: float = 1.0,
 ) -> Row:
@@ -59,10 +75,28 @@ def race(
     name = min(times, key=times.__getitem__)
     ratio = times[name] / our_time
     scaled = f" (from {100 * peer_share:.2g}% of the work)" if peer_share < 1 else ""
-    speedup = f"{float(f'{ratio:.3g}'):g}x"
-    return Row(
-        work, duration(our_time), f"{name} {duration(times[name])}{scaled}", speedup, f"{target:g}x", ratio >= target
-    )
+    against = f"{name} {duration(times[name])}{scaled}"
+    return Row(work, duration(our_time), against, times_text(ratio), f"{target:g}x", ratio >= target, our_time, ratio)
+
+
+def times_text(ratio: float) -> str:
+    return f"{float(f'{ratio:.3g}'):g}x"
+
+
+def first_call(work: str, ours: str, peers: Mapping[str, str], target: float = 1.0) -> Row:
+    """Race whole scripts, each in a new interpreter, so that imports and the loading of compiled loops count."""
+
+    def script(text: str) -> Callable[[], Any]:
+        return lambda: subprocess.run([sys.executable, "-c", text], check=True, stdout=subprocess.DEVNULL)
+
+    return race(work, script(ours), {name: script(text) for name, text in peers.items()}, target)
+
+
+def growth(work: str, short: Callable[[], Any], ten_times_longer: Callable[[], Any], limit: float = 13.0) -> Row:
+    """What ten times the rows cost."""
+    seconds = best_time(ten_times_longer)[0]
+    factor = seconds / best_time(short)[0]
+    return Row(work, duration(seconds), "", f"{factor:.1f}x the time", f"{limit:g}x at most", factor <= limit, seconds)
 
 
 def memory(work: str, function: Callable[[], Any], limit_mb: float) -> Row:

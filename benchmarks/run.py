@@ -4,13 +4,10 @@ An area is a file bench_AREA.py, and a group is one of its bench_GROUP functions
 """
 
 import importlib
-import os
 import sys
 from pathlib import Path
 
-# These would hold OpenBLAS to an older processor's kernels.
-for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-    os.environ.pop(variable, None)
+from harness import HEADER
 
 
 def main(wanted: list[str]) -> None:
@@ -19,11 +16,11 @@ def main(wanted: list[str]) -> None:
         area, _, group = choice.partition(".")
         module = importlib.import_module(f"bench_{area}")
         print(f"\n## {module.__doc__.splitlines()[0].rstrip('.')}\n")
-        print("| work | estimand | fastest peer | result | target |\n|---|---|---|---|---|")
+        print(HEADER)
         for name, rows in vars(module).items():
             if name.startswith(f"bench_{group}"):
-                for *cells, met in rows():
-                    print(f"| {' | '.join(cells)}{'' if met else ', missed'} |", flush=True)
+                for row in rows():
+                    print(row.markdown(), flush=True)
 
 
 if __name__ == "__main__":
