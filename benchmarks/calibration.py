@@ -60,7 +60,8 @@ def simulate(truth, collect, samples, methods=METHODS):
             data, options = collect(truth, rng)
             fit = es.fit(type(truth)(), data, **options)
             for method, hits in covered.items():
-                intervals = fit.confint(method=method, replicates=499, seed=rng)
+                simulation = {"replicates": 499, "seed": rng} if method in ("bootstrap", "resample") else {}
+                intervals = fit.confint(method=method, **simulation)
                 # A fit at its family's limit has lost a parameter, and counts as a miss.
                 ends = [intervals.get(name, (np.nan, np.nan)) for name in truth.params]
                 hits.append(

@@ -17,6 +17,7 @@ from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
 
 METHODS = ("profile", "wald", "bootstrap", "resample")
+REPLICATES = 2000
 _SCALES = {"identity": real, "log": positive, "logit": unit_interval}
 # On a log or logit scale, a quantity that has moved this far with no end in sight has none.
 _FAR = 12.0
@@ -52,6 +53,18 @@ def failure_notes(failed: int, total: int) -> tuple[str, ...]:
 def check_replicates(replicates: int) -> None:
     if not (isinstance(replicates, int | np.integer) and replicates >= 19):
         raise ValueError(f"replicates must be a whole number of at least 19, not {replicates!r}")
+
+
+def check_interval_options(level: float, method: str, replicates: int | None = None, seed: Seed = None) -> None:
+    check_level(level)
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
+    if method in ("profile", "wald") and (replicates is not None or seed is not None):
+        raise ValueError(
+            f'a {method} interval simulates nothing; replicates and seed are for method="bootstrap" or "resample"'
+        )
+    if replicates is not None:
+        check_replicates(replicates)
 
 
 def chi_square_fall(level: float) -> float:
@@ -112,11 +125,15 @@ class Intervals(Fit):
         return self._surface
 
     def confint(
-        self, level: float = 0.95, method: str = "profile", *, replicates: int = 2000, seed: Seed = 0
+        self, level: float = 0.95, method: str = "profile", *, replicates: int | None = None, seed: Seed = None
     ) -> ConfidenceIntervals:
         """Each estimated parameter's interval, as {name: (low, high)}. An end that does not exist is infinite.
 
-        `method` is "profile", "wald", "bootstrap" (data simulated from the fit) or "resample" (rows drawn again).
+        Args:
+            level: The chance that an interval covers the true value.
+            method: "profile", "wald", "bootstrap" (data simulated from the fit) or "resample" (rows drawn again).
+            replicates: For the last two methods, the number of data sets to refit. By default 2,000.
+            seed: For the last two methods. Without one they repeat.
         """
         found, sets = ConfidenceIntervals(), self._begin(level, method, replicates, seed)
         for name in self._estimated:
@@ -126,7 +143,7 @@ class Intervals(Fit):
             found[name] = ends[0][0], ends[1][0]
         if sets is not None:
             found.failed = sets.failed
-            failure_notes(sets.failed, replicates)
+            failure_notes(sets.failed, replicates or REPLICATES)
         return found
 
     def estimate(
@@ -136,17 +153,23 @@ class Intervals(Fit):
         method: str = "profile",
         *,
         scale: str | None = None,
-        replicates: int = 2000,
-        seed: Seed = 0,
+        replicates: int | None = None,
+        seed: Seed = None,
     ) -> Estimate:
         """`function(dist)` with an interval: `fit.estimate(lambda d: d.quantile(0.99))`.
 
-        `method` is as for `confint`. Wald's interval is symmetric on `scale`: "identity", "log" or "logit". By
-        default that is the log for a quantity that is always positive, and the logit for a probability.
+        Args:
+            function: From a distribution to a number, or an array of them.
+            level: The chance that the interval covers the true value.
+            method: As for `confint`.
+            scale: Where Wald's interval is symmetric: "identity", "log" or "logit". By default the log for a
+                quantity that is always positive, and the logit for a probability.
+            replicates: As for `confint`.
+            seed: As for `confint`.
         """
         value, lows, highs, failed = self._estimates(function, [level], method, scale, replicates, seed)
         name = {"profile": "profile-likelihood", "wald": "Wald", "resample": "resampling bootstrap"}.get(method, method)
-        notes = failure_notes(failed, replicates)
+        notes = failure_notes(failed, replicates or REPLICATES)
         if method != "profile" and self._needs_profile(lambda dist: np.sum(function(dist))):
             notes += (f"The {name} interval fails for an estimate on an edge, so this is the profile one.",)
             name = "profile-likelihood"
@@ -158,7 +181,7 @@ class Intervals(Fit):
         levels: Sequence[float],
         method: str,
         scale: str | None,
-        replicates: int,
+        replicates: int | None,
         seed: Seed,
     ) -> tuple[Any, list[Any], list[Any], int]:
         """The value, its lower and upper ends at each level, and the number of failed replicates."""
@@ -177,17 +200,16 @@ class Intervals(Fit):
         ends = self._intervals(function, levels, method, _SCALES.get(scale or ""), surface, sets, draws)
         return value if value.ndim else float(value), *ends, sets.failed if sets else 0
 
-    def _begin(self, level: float, method: str, replicates: int, seed: Seed) -> Replicates | None:
-        check_level(level)
-        if method not in METHODS:
-            raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
+    def _begin(self, level: float, method: str, replicates: Any, seed: Seed) -> Replicates | None:
+        check_interval_options(level, method)
         if method in ("profile", "wald"):
             return None
-        check_replicates(replicates)
+        check_interval_options(level, method, replicates, seed)
+        count, rng = replicates or REPLICATES, np.random.default_rng(0 if seed is None else seed)
         with np.errstate(all="ignore"):
-            sets = self._replicates(replicates, np.random.default_rng(seed), method == "resample")
-        if sets.failed == replicates:
-            failure_notes(sets.failed, replicates)
+            sets = self._replicates(count, rng, method == "resample")
+        if sets.failed == count:
+            failure_notes(sets.failed, count)
         return sets
 
     def _intervals(

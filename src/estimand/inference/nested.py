@@ -24,8 +24,13 @@ def lr_test(restricted: Scored, full: Scored, **options: Any) -> Test:
     """Test a fit against a wider one of the same data. A small p-value says that the wider one is needed.
 
     For univariate fits the p-value is from the chi-square distribution where its theory holds. It is simulated
-    for few rows, on a boundary or an edge, and for mixtures. `method` ("chi-square" or "simulated") overrides
-    the choice, and `replicates` and `seed` control the simulation.
+    for few rows, on a boundary or an edge, and for mixtures.
+
+    Args:
+        restricted: The fit with fewer parameters.
+        full: The fit of a model that contains it.
+        **options: For univariate fits. `method` ("chi-square" or "simulated") overrides the choice. `replicates`
+            (by default 999) and `seed` control the simulation, and giving either asks for one.
     """
     if not hasattr(full, "_lr_test") or not isinstance(restricted, Scored):
         raise TypeError("lr_test takes two fits of the same kind: the restricted one, then the full one")
@@ -84,13 +89,24 @@ def _check_comparable(restricted: "FamilyFit", full: "FamilyFit") -> None:
                 )
 
 
-def family_lr_test(restricted: "FamilyFit", full: "FamilyFit", method: str | None, replicates: int, seed: Seed) -> Test:
+def family_lr_test(
+    restricted: "FamilyFit",
+    full: "FamilyFit",
+    method: str | None = None,
+    replicates: int | None = None,
+    seed: Seed = None,
+) -> Test:
     if method not in (None, "chi-square", "simulated"):
         raise ValueError(f'method must be "chi-square" or "simulated", not {method!r}')
+    if replicates is not None or seed is not None:
+        if method == "chi-square":
+            raise ValueError('a chi-square test simulates nothing; replicates and seed are for method="simulated"')
+        method = "simulated"
     _check_comparable(restricted, full)
     statistic, df = likelihood_ratio(restricted, full)
     if method == "chi-square" or (method is None and full.n >= _FEW_ROWS and _is_interior(restricted, full)):
         return chi_square_test(statistic, df)
+    replicates, seed = 999 if replicates is None else replicates, 0 if seed is None else seed
     check_replicates(replicates)
     with np.errstate(all="ignore"):
         design = null_design(restricted._solution)

@@ -7,8 +7,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from estimand.inference.intervals import Intervals, failure_notes
-from estimand.inference.result import Estimate, Heading, Measured, Part, Result, Table, check_level, count
+from estimand.inference.intervals import REPLICATES, Intervals, failure_notes
+from estimand.inference.result import (
+    CRITERION_NAMES,
+    Estimate,
+    Heading,
+    Measured,
+    Part,
+    Result,
+    Table,
+    check_level,
+    count,
+)
 from estimand.numerics.types import Array, Seed
 
 if TYPE_CHECKING:
@@ -18,7 +28,7 @@ if TYPE_CHECKING:
 TIED = 2.0
 PLAUSIBLE = 7.0
 _MOST_SHOWN = 10
-_CRITERION_NAMES = {"bic": "BIC", "aic": "AIC", "aicc": "AICc", "cv": "held-out deviance", "icl": "ICL"}
+_CRITERION_NAMES = CRITERION_NAMES
 
 
 class Entry(NamedTuple):
@@ -90,12 +100,13 @@ class Ranking(Result):
         method: str = "profile",
         *,
         scale: str | None = None,
-        replicates: int = 2000,
-        seed: Seed = 0,
+        replicates: int | None = None,
+        seed: Seed = None,
     ) -> Estimate:
         """`function(dist)` averaged over the plausible fits, with an interval that includes the choice among them.
 
         Each end is where the fits' one-sided confidence, averaged with their weights, reaches the level.
+        The arguments are those of a fit's `estimate`.
         """
         check_level(level)
         chosen = [
@@ -121,14 +132,14 @@ class Ranking(Result):
             )
         failed = sum(part[3] for part in found)
         shares = ", ".join(f"{self.names[i]} {weight:.0%}" for i, weight in zip(chosen, weights, strict=True))
-        notes = (f"Averaged over {shares}.", *failure_notes(failed, replicates * len(chosen)))
+        notes = (f"Averaged over {shares}.", *failure_notes(failed, (replicates or REPLICATES) * len(chosen)))
         low, high = ends if value.ndim else ends.tolist()
         return Estimate(
             value if value.ndim else float(value), low, high, level, f"model-averaged {method}", notes, failed
         )
 
     def _table_parts(self) -> list[Part]:
-        criterion = _CRITERION_NAMES[self.criterion]
+        criterion = CRITERION_NAMES[self.criterion]
         rows = [
             [
                 row["model"],

@@ -10,6 +10,10 @@ import numpy as np
 from estimand.families.base import Distribution
 from estimand.numerics.types import Array
 
+# What models can be ranked by, and the name of each in print. "icl" is only for the number of a mixture's components.
+CRITERION_NAMES = {"bic": "BIC", "aic": "AIC", "aicc": "AICc", "cv": "held-out deviance", "icl": "ICL"}
+CRITERIA = tuple(name for name in CRITERION_NAMES if name != "icl")
+
 
 class Measured(NamedTuple):
     """A number to show with as many digits as its `error` justifies."""

@@ -23,11 +23,10 @@ from estimand.inference.candidates import default_candidates, name_of, peak_coun
 from estimand.inference.crossval import Folds
 from estimand.inference.fit import as_model, fit
 from estimand.inference.ranking import Entry, Ranking
+from estimand.inference.result import CRITERIA
 from estimand.inference.univariate import by_row
 from estimand.numerics.types import Seed
 from estimand.progress import progress
-
-CRITERIA = ("bic", "aic", "aicc", "cv")
 
 
 def select(

@@ -95,10 +95,10 @@ class FamilyFit(Intervals):
         """
         return goodness_of_fit(self._solution, statistic, replicates, seed)
 
-    def _lr_test(self, restricted: Any, method: str | None = None, replicates: int = 999, seed: Seed = 0) -> Test:
+    def _lr_test(self, restricted: Any, **options: Any) -> Test:
         if not isinstance(restricted, FamilyFit):
             raise TypeError("lr_test takes two fits of the same kind")
-        return family_lr_test(restricted, self, method, replicates, seed)
+        return family_lr_test(restricted, self, **options)
 
     def _maxima(self, rows: Rows) -> Array:
         """This model's greatest log-likelihood on each of some stacked data sets."""
