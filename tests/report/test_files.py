@@ -256,10 +256,8 @@ def test_saving_keeps_a_link_and_a_mode(path):
 
 @pytest.mark.parametrize("file", sorted(VERSION_1.glob("*.json")), ids=lambda file: file.stem)
 def test_files_of_version_1_still_load(file, asked):
-    name = file.stem.replace("_", " ")
-    expected = (VERSION_1 / "answers.txt").read_text().splitlines()
-    (line,) = (line.split(":")[1] for line in expected if line.startswith(f"{name}:"))
-    np.testing.assert_allclose(asked(name, es.load(file))[:6], np.array(line.split(), float), rtol=1e-6)
+    expected = json.loads(file.with_suffix(".txt").read_text())
+    np.testing.assert_allclose(asked(file.stem.replace("_", " "), es.load(file))[:6], expected, rtol=1e-6)
 
 
 def test_every_listed_class_exists():

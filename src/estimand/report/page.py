@@ -52,7 +52,6 @@ _CAPTIONS = {
 # The kinds to show, for the results that have a `plot` of their own.
 _OWN_KINDS: dict[str, Callable[[Any], tuple[str | None, ...]]] = {
     "inference.density.result:DensityFit": lambda fit: (None,),
-    "inference.study:Study": lambda study: ("convergence", "mse", "sampling"),
     "regression.result:Regression": lambda fit: ("coefficients", "residuals", "qq", "leverage")[
         : 1 if _is_streamed(fit) else 2 if fit.link == "softmax" else 4
     ],

@@ -72,6 +72,13 @@ def number(text: str, decimal: str) -> float | None:
     return float(text.translate(_BARE[decimal])) if _NUMBER[decimal].fullmatch(text) else None
 
 
+def plain_number_sql(text: str, decimal: str) -> str:
+    """SQL for the value of `text`, which is null unless it is a number with no separators or signs but the usual."""
+    with_point = text if decimal == "." else f"replace(replace({text}, '.', '!'), ',', '.')"
+    # DuckDB would read 1_0 as 10.
+    return f"try_cast(replace({with_point}, '_', '!') as double)"
+
+
 def decimal_mark(text: str) -> str | None:
     """The decimal mark with which alone the text is a number."""
     marks = [mark for mark in ".," if number(text, mark) is not None]

@@ -248,8 +248,7 @@ class FileTable:
             signs.update(cells.sign(text))
             return cells.number(text, decimal) if len(signs) < 2 else None
 
-        with_point = cell if decimal == "." else f"replace(replace({cell}, '.', '!'), ',', '.')"
-        values = self._converted(index, f"try_cast(replace({with_point}, '_', '!') as double)", convert, "a number")
+        values = self._converted(index, cells.plain_number_sql(cell, decimal), convert, "a number")
         values = self._without_codes(values, decimal)
         if (
             "%" in signs

@@ -16,6 +16,7 @@ _LISTS = {
     "inference.result:Test": "figures:of_test",
     "inference.verdict:Verdict": "figures:of_verdict",
     "inference.ranking:Ranking": "rankings:of_ranking",
+    "inference.study:Study": "study:of_study",
     "inference.classify:Classifier": "classifiers:of_classifier",
     "inference.bayes.result:Posterior": "posteriors:of_posterior",
     "inference.bayes.empirical:Shrinkage": "posteriors:of_shrinkage",

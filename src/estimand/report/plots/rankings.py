@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from estimand.families.family import Family
-from estimand.inference.ranking import _CRITERION_NAMES, PLAUSIBLE, TIED, Ranking
+from estimand.inference.ranking import PLAUSIBLE, TIED, Ranking
+from estimand.inference.result import CRITERION_NAMES
 from estimand.report.plots import Picture, fits
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
 from estimand.report.plots.parts import legend, named_rows
@@ -32,7 +33,7 @@ def _scores(ranking: Ranking, ax: Any = None) -> Any:
         ax.set_xscale("symlog", linthresh=10)
     ax.set_xlim(0, furthest * (6 if is_wide else 1.35))
     legend(ax, loc="upper right")
-    return label(ax, f"{_CRITERION_NAMES[ranking.criterion]}, above the best", None, "How the models compare")
+    return label(ax, f"{CRITERION_NAMES[ranking.criterion]}, above the best", None, "How the models compare")
 
 
 def of_ranking(ranking: Ranking) -> dict[str, Picture]:

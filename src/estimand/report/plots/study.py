@@ -1,11 +1,14 @@
 """Pictures of a simulation study."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from estimand.inference.study import Finding, Study
+from estimand.report.plots import Picture
 from estimand.report.plots.axes import axes, label
+from estimand.report.plots.parts import legend
 
 
 def _convergence(ax: Any, study: Study, findings: list[Finding], colour: str) -> None:
@@ -29,10 +32,8 @@ def _sampling(ax: Any, study: Study, findings: list[Finding]) -> None:
     ax.plot(grid, np.exp(-grid * grid / 2) / np.sqrt(2 * np.pi), "k--", label="standard Normal")
 
 
-def plot_study(study: Study, kind: str, quantity: str | None, ax: Any) -> Any:
+def plot_study(study: Study, kind: str, quantity: str | None = None, ax: Any = None) -> Any:
     quantities = list(dict.fromkeys(f.quantity for f in study.findings))
-    if kind not in ("convergence", "sampling", "mse"):
-        raise ValueError(f'kind must be "convergence", "sampling" or "mse", not {kind!r}')
     if (quantity := quantity or quantities[0]) not in quantities:
         raise ValueError(f"quantity must be one of {', '.join(quantities)}, not {quantity!r}")
     ax, chosen = axes(ax), [f for f in study.findings if f.quantity == quantity]
@@ -50,6 +51,12 @@ def plot_study(study: Study, kind: str, quantity: str | None, ax: Any) -> Any:
             ax.plot(sizes, [f.cramer_rao for f in groups[0]], "k--", label="Cramer-Rao bound")
         ax.set_xscale("log")
         label(ax, "sample size", f"{quantity}: mean and central 95%" if kind == "convergence" else f"MSE of {quantity}")
-    for text in ax.legend().get_texts():
-        text.set_parse_math(False)
+    legend(ax)
     return ax
+
+
+def of_study(study: Study) -> dict[str, Picture]:
+    def draw(kind: str, ax: Any = None, quantity: str | None = None) -> Any:
+        return plot_study(study, kind, quantity, ax)
+
+    return {kind: partial(draw, kind) for kind in ("convergence", "mse", "sampling")}

@@ -80,7 +80,7 @@ class SavedFit(Intervals):
     def _lr_test(self, *args: Any, **options: Any) -> Any:
         raise needs_data("a likelihood-ratio test")
 
-    def _begin(self, level: float, method: str, replicates: int, seed: Seed) -> Replicates | None:
+    def _begin(self, level: float, method: str, replicates: Any, seed: Seed) -> Replicates | None:
         if method in METHODS and method != "wald":
             raise needs_data(f"a {method} interval")
         return super()._begin(level, method, replicates, seed)
@@ -99,7 +99,7 @@ class SavedFit(Intervals):
 
     def confint(self, level: float = 0.95, method: str = "wald", **options: Any) -> ConfidenceIntervals:
         """Each estimated parameter's Wald interval, as {name: (low, high)}. Other methods need the data."""
-        self._begin(level, method, 0, 0)
+        self._begin(level, method, None, None)
         if options:
             raise TypeError(f"a Wald interval takes no {', '.join(options)}")
         if self._on_edge:
