@@ -91,12 +91,14 @@ def test_an_interrupt_stops_a_scan(tmp_path, monkeypatch, interruptible):
         time.sleep(0.05)
         return x
 
-    before, threads = blas_threads(), threading.active_count()
+    before = blas_threads()
     with pytest.raises(KeyboardInterrupt):
         es.fit(es.Normal(), Derived(slowly, es.scan(tmp_path)["x"]))
     assert len(seen) < 20
     assert blas_threads() == before
-    assert threading.active_count() <= threads
+    count = len(seen)
+    time.sleep(0.12)
+    assert len(seen) == count
 
 
 def test_fits_from_several_threads(frame, logs):
