@@ -43,8 +43,8 @@ def test_old_faithful(faithful):
     assert_allclose(fit.params["weights"], peer.weights_, rtol=1e-5)
     assert_allclose(fit.bic, peer.bic(column))
     assert fit.gof(replicates=199).pvalue > 0.05
-    for method in ("profile", "bootstrap"):
-        low, high = fit.confint(method=method, replicates=499)["mean"]
+    for options in ({}, {"method": "bootstrap", "replicates": 499}):
+        low, high = fit.confint(**options)["mean"]
         assert_allclose((high - low) / 3.92, fit.stderr["mean"], rtol=0.15)
     assert pickle.loads(pickle.dumps(fit)).loglik == pytest.approx(fit.loglik)
 

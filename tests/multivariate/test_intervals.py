@@ -44,7 +44,9 @@ def test_every_method_gives_ends_in_the_parameters_shape(method):
     x = stats.multivariate_normal([1, 2], COV).rvs(1000, random_state=0)
     x[::5, 0] = np.nan
     fit = es.fit(es.MultivariateNormal(), x)
-    for name, (low, high) in fit.confint(method=method, replicates=199).items():
+    for name, (low, high) in fit.confint(
+        method=method, replicates=None if method in ("profile", "wald") else 199
+    ).items():
         assert_allclose((high - low) / fit.stderr[name], 2 * 1.96, rtol=0.25)
         assert np.all((low < fit.params[name]) & (fit.params[name] < high))
 
@@ -59,7 +61,7 @@ def test_every_method_gives_ends_in_the_parameters_shape(method):
 )
 def test_a_plausible_limit_is_an_infinite_end(model, x, name, method):
     fit = es.fit(model, x)
-    low, high = fit.confint(method=method, replicates=39)[name]
+    low, high = fit.confint(method=method, replicates=39 if method == "bootstrap" else None)[name]
     assert np.all(low < fit.params[name])
     assert np.all(high == np.inf)
 

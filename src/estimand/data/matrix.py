@@ -67,6 +67,20 @@ def labels_of(data: Any) -> Names:
     return as_names(data.keys()) if hasattr(data, "keys") else None
 
 
+def is_table(data: Any) -> bool:
+    """Whether the data has several columns."""
+    if isinstance(data, list | tuple):
+        return bool(data) and (len(data[0]) if isinstance(data[0], Mapping) else np.size(data[0])) > 1
+    if isinstance(data, Mapping):
+        return len(data) > 1
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return len(data.dtype.names) > 1
+    if is_lazy(data) and hasattr(data, "columns"):
+        return getattr(data, "ndim", 2) == 2 and len(data.columns) > 1
+    shape: Any = getattr(data, "shape", ())
+    return len(shape) == 2 and shape[1] > 1
+
+
 def chosen_names(names: Names, wanted: Names) -> Names:
     if names is None or wanted is None:
         return names
@@ -94,6 +108,8 @@ def as_table(data: Any, wanted: Names = None) -> tuple[Array, Names]:
     """
     if type(data) is np.ndarray and data.dtype.kind in "biuf":
         return data, None
+    if isinstance(data, Matrix):
+        data = data.values if data.names is None else dict(zip(data.names, data.values.T, strict=True))
     if is_lazy(data):
         raise needs_memory()
     if isinstance(data, Iterator):
@@ -230,6 +246,11 @@ class Matrix:
     @classmethod
     def read(cls, data: Any, weights: Any = None, names: Names = None, width: int | None = None) -> "Matrix":
         """Check a table's shape and weights. `names` and `width` are what the model expects, if it says."""
+        if isinstance(data, Matrix) and weights is None:
+            if names in (None, data.names):
+                check_width(data.width, names, width)
+                return data
+            weights = data.weights
         if type(data) is not np.ndarray and is_lazy(data):
             from estimand.data.streamed_matrix import streamed_matrix
 
@@ -264,6 +285,10 @@ class Matrix:
     @property
     def width(self) -> int:
         return self.values.shape[1]
+
+    @property
+    def frequencies(self) -> Array:
+        return np.ones(len(self)) if self.weights is None else self.weights
 
     @property
     def total_weight(self) -> float:

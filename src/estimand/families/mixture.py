@@ -323,6 +323,14 @@ class JointMixture(_Mixed, Multivariate):
         self._require_complete()
         return self._draw(np.random.default_rng(seed), shape_of(size), self.dim)
 
+    def _draws_like(self, rows: Array, rng: np.random.Generator) -> Array:
+        if isinstance(self.components[0], Family):
+            return super()._draws_like(rows, rng)
+        chosen, draws = rng.choice(self.k, len(rows), p=self.weights), np.empty(rows.shape)
+        for index, part in enumerate(self.components):
+            draws[chosen == index] = part._draws_like(rows[chosen == index], rng)
+        return draws
+
     @property
     def mean(self) -> Array:
         self._require_complete()

@@ -16,7 +16,7 @@ from estimand.errors import DataError, NoEstimateError
 from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
 from estimand.inference.gof import GoodnessOfFit, simulated_pvalue
-from estimand.inference.intervals import ConfidenceIntervals, Intervals, check_replicates
+from estimand.inference.intervals import ConfidenceIntervals, Intervals, check_interval_options, check_replicates
 from estimand.inference.nested import chi_square_test, likelihood_ratio
 from estimand.inference.result import Measured, Part, Table, Test, count
 from estimand.inference.surface import Surface
@@ -117,13 +117,23 @@ class CategoricalFit(Intervals):
     def stderr(self) -> dict[str, Any]:
         return dict.fromkeys(self._estimated, np.sqrt(self.dist.probs * (1 - self.dist.probs) / self._size))
 
-    def confint(self, level: float = 0.95, method: str = "profile", **options: Any) -> ConfidenceIntervals:
-        """Each level against all the others is a Bernoulli trial."""
+    def confint(
+        self, level: float = 0.95, method: str = "profile", *, replicates: int | None = None, seed: Seed = None
+    ) -> ConfidenceIntervals:
+        """Each level's interval, as {"probs": (lows, highs)}. A level against all the others is a Bernoulli trial.
+
+        Args:
+            level: The confidence of each interval.
+            method: "profile", "wald", "bootstrap" or "resample".
+            replicates: How many data sets the last two methods draw.
+            seed: For those draws.
+        """
+        check_interval_options(level, method, replicates, seed)
         if not self._estimated:
             return ConfidenceIntervals()
         counts, positions = np.unique(self.counts + self._extra, return_inverse=True)
         fits = (fit_family(Bernoulli(), [1, 0], [own, self._size - own]) for own in counts)
-        ends = np.array([fit.confint(level, method, **options)["p"] for fit in fits])
+        ends = np.array([fit.confint(level, method, replicates=replicates, seed=seed)["p"] for fit in fits])
         return ConfidenceIntervals(probs=(ends[positions, 0], ends[positions, 1]))
 
     @cached_property

@@ -39,13 +39,6 @@ _FEW_ROWS = 100
 class CompositionFit(TableFit):
     """A family of shares or of split counts, fitted."""
 
-    def _simulate(self, rng: np.random.Generator, rows: Array) -> Array:
-        dist = self.dist
-        if isinstance(dist, Dirichlet):
-            return dist.sample(len(rows), rng)
-        probs = dist.probs if isinstance(dist, Multinomial) else rng.dirichlet(dist.alpha, len(rows))
-        return rng.multinomial(rows.sum(axis=1).astype(np.int64), probs)
-
     def _parts(self) -> list[Part]:
         (name,) = self.dist._spelling.constraints
         values = self.dist._given[name]

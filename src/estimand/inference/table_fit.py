@@ -2,16 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from estimand.data.matrix import Matrix
 from estimand.errors import DataError
+from estimand.families.family import Family
 from estimand.families.multivariate.base import Multivariate
+from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
 from estimand.inference.intervals import Intervals, Replicates
-from estimand.inference.result import Measured, Part, Table, count
-from estimand.numerics.types import Array
+from estimand.inference.result import Measured, Part, Table, Test, count
+from estimand.numerics.types import Array, Seed
+
+if TYPE_CHECKING:
+    from estimand.inference.gof import GoodnessOfFit
 
 # Larger tables stay in the caller's arrays, and are checked before they are used again.
 _COPY_LIMIT = 1 << 18
@@ -20,14 +25,29 @@ ENDLESS = 1e30
 _MOST_SIMULATED = 1 << 27
 
 
+# What a likelihood is of. Only likelihoods of the same thing can be compared.
+SHARES, SPLIT_COUNTS = "densities of shares", "probabilities given each row's total"
+
+
+def measure_of(model: Any) -> str:
+    part = getattr(model, "components", [model])[0]
+    if isinstance(part, Dirichlet | Multinomial | DirichletMultinomial):
+        return SHARES if isinstance(part, Dirichlet) else SPLIT_COUNTS
+    return "probabilities" if isinstance(part, Family) and part.support.whole else "densities"
+
+
 def _quietly(fitter: Callable[[Any, Matrix], Any], model: Any, matrix: Matrix) -> Any:
     with np.errstate(all="ignore"):
         return fitter(model, matrix)
 
 
+def read_for(model: Any, data: Any, weights: Any) -> Matrix:
+    matrix = Matrix.read(data, weights, getattr(model, "names", None), getattr(model, "dim", None))
+    return matrix.copy() if matrix.size <= _COPY_LIMIT and not matrix.streamed else matrix
+
+
 def fit_table(fitter: Callable[[Any, Matrix], Any], model: Multivariate, data: Any, weights: Any) -> Any:
-    matrix = Matrix.read(data, weights, model.names, model.dim)
-    fit = _quietly(fitter, model, matrix.copy() if matrix.size <= _COPY_LIMIT and not matrix.streamed else matrix)
+    fit = _quietly(fitter, model, read_for(model, data, weights))
     fit._fitter = fitter
     return fit
 
@@ -59,8 +79,21 @@ class TableFit(Intervals):
     def _estimated(self) -> tuple[str, ...]:
         return self._fitted_model._holes
 
-    def gof(self, *args: Any, **options: Any) -> NoReturn:
-        raise TypeError("goodness of fit is tested through the cdf, which needs one column; fit and test each in turn")
+    def gof(self, *, replicates: int = 999, seed: Seed = 0) -> "GoodnessOfFit":
+        """Test whether the rows could have come from this model. A small p-value says that they could not.
+
+        Args:
+            replicates: How many data sets are simulated from the fit, and refitted, for the p-value.
+            seed: For that simulation.
+        """
+        from estimand.inference.table_tests import goodness_of_fit
+
+        return goodness_of_fit(self, replicates, seed)
+
+    def _lr_test(self, restricted: Any, **options: Any) -> Test:
+        from estimand.inference.table_tests import lr_test
+
+        return lr_test(restricted, self, **options)
 
     def _rows(self) -> Matrix:
         """The rows that were fitted."""
@@ -71,9 +104,13 @@ class TableFit(Intervals):
             self._matrix, self._checked = own, True
         return self._matrix
 
-    def _simulate(self, rng: np.random.Generator, rows: Array) -> Array:
-        """Draws from the fit, in the place of `rows` and of the same design."""
-        raise NotImplementedError
+    def _again(self, matrix: Matrix) -> Any:
+        """The family of `dist`, fitted to other rows."""
+        return _quietly(self._refitter or self._fitter, self._fitted_model, matrix)
+
+    def _frequencies(self, matrix: Matrix) -> Array:
+        """Each row's weight, or zero if the likelihood leaves it out."""
+        return ~self._lacking(np.isnan(matrix.values), axis=1) * matrix.frequencies
 
     def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
         _ = self._rows().values  # changed or streamed data is an error, not a replicate that failed
@@ -82,16 +119,15 @@ class TableFit(Intervals):
     def _refit(self, rng: np.random.Generator, resample: bool) -> Any:
         matrix = self._rows()
         matrix = matrix.copy() if matrix.streamed else matrix
-        usable = ~self._lacking(np.isnan(matrix.values), axis=1)
-        weights = usable * (1.0 if matrix.weights is None else matrix.weights)
+        weights = self._frequencies(matrix)
         if resample:
             matrix = replace(matrix, weights=rng.multinomial(round(self.n), weights / weights.sum()).astype(float))
         elif self.n * matrix.width > max(_MOST_SIMULATED, matrix.values.size):
             raise ValueError(f'the weights stand for {count(self.n)} rows, too many to simulate; use "resample"')
         else:
             repeats = np.diff(np.rint(np.cumsum(weights)), prepend=0).astype(int)
-            matrix = Matrix(self._simulate(rng, np.repeat(matrix.values, repeats, axis=0)), None, matrix.names)
-        fit = _quietly(self._refitter or self._fitter, self._fitted_model, matrix)
+            matrix = Matrix(self.dist._draws_like(np.repeat(matrix.values, repeats, axis=0), rng), None, matrix.names)
+        fit = self._again(matrix)
         return self._short_of_limit(fit.dist) if fit.at_limit else fit.dist
 
     def _short_of_limit(self, limit: Any) -> Any:

@@ -3,6 +3,7 @@
 import numba
 import numpy as np
 
+from estimand.numerics.compiled import compiled
 from estimand.numerics.types import Array
 
 _TILE = 256
@@ -101,7 +102,7 @@ def _centre(tile: Array, mean: Array, deviations: Array) -> None:
             deviations[a, i] = tile[a, i] - own
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy", fastmath=_FAST)
+@compiled(fastmath=_FAST)
 def em_pass(
     rows: Array, weights: Array, means: Array, whiteners: Array, constants: Array, diagonal: bool
 ) -> tuple[Array, Array, Array, Array]:

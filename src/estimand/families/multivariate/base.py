@@ -180,7 +180,12 @@ class Multivariate(Distribution):
         return self._by_row(self._logpdf, x)
 
     def pdf(self, x: Any) -> Value:
+        """The density, or mass, of one point or of each row."""
         return np.exp(self.logpdf(x))
+
+    def _draws_like(self, rows: Array, rng: np.random.Generator) -> Array:
+        """A draw in the place of each row, with what the likelihood takes as given: its gaps, or its total."""
+        return np.where(np.isnan(rows), np.nan, self.sample(len(rows), rng))  # type: ignore[attr-defined]
 
     @property
     def variance(self) -> Array:

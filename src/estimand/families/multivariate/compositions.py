@@ -147,6 +147,17 @@ class _Counts(_Split):
             value[np.isnan(columns).any(axis=0)] = np.nan
         return value if self.n is None else np.where(np.abs(np.ones(self.dim) @ columns - self.n) > 0, -np.inf, value)
 
+    def _row_probs(self, size: Size, rng: np.random.Generator) -> Array:
+        raise NotImplementedError
+
+    def sample(self, size: Size = (), seed: Seed = None) -> Array:
+        """Random draws, of shape `size` followed by the dimension. `seed` is a number or a NumPy generator."""
+        rng = np.random.default_rng(seed)
+        return rng.multinomial(self._total, self._row_probs(size, rng), shape_of(size))
+
+    def _draws_like(self, rows: Array, rng: np.random.Generator) -> Array:
+        return rng.multinomial(rows.sum(axis=1).astype(np.int64), self._row_probs(len(rows), rng))
+
     @property
     def _total(self) -> int:
         self._require_complete()
@@ -165,9 +176,8 @@ class Multinomial(_Counts):
     def _log_mass(self, columns: Array) -> Array:
         return log_multinomial(columns, self.probs)
 
-    def sample(self, size: Size = (), seed: Seed = None) -> Array:
-        """Random draws, of shape `size` followed by the dimension."""
-        return np.random.default_rng(seed).multinomial(self._total, self.probs, shape_of(size))
+    def _row_probs(self, size: Size, rng: np.random.Generator) -> Array:
+        return self.probs
 
     def marginal(self, column: Hashable) -> Binomial:
         """The distribution of one count, by name or number."""
@@ -210,10 +220,8 @@ class DirichletMultinomial(_Counts):
         excess = _rising_excess(self.alpha, columns) - _rising_excess(self.alpha.sum(keepdims=True), totals)
         return log_multinomial(columns, self._shares.mean) + excess
 
-    def sample(self, size: Size = (), seed: Seed = None) -> Array:
-        """Random draws, of shape `size` followed by the dimension."""
-        rng = np.random.default_rng(seed)
-        return rng.multinomial(self._total, self._shares.sample(size, rng))
+    def _row_probs(self, size: Size, rng: np.random.Generator) -> Array:
+        return self._shares.sample(size, rng)
 
     def marginal(self, column: Hashable) -> BetaBinomial:
         """The distribution of one count, by name or number."""

@@ -125,7 +125,7 @@ def _stand_ins(scatter: Scatter, origin: Array) -> tuple[Array, Array]:
 
 
 def every_row(matrix: Matrix) -> Batches:
-    weights = np.ones(len(matrix)) if matrix.weights is None else matrix.weights
+    weights = matrix.frequencies
     return Batches.of(matrix.values, weights, *_rough(matrix, weights))
 
 
@@ -150,14 +150,14 @@ def condensed(matrix: Matrix) -> Batches:
 
         found = condensed(replace(matrix.fold_pieces(summarise, merge), names=matrix.names))
         return found._replace(origin=origin + found.origin)
-    origin, scale = _rough(matrix, np.ones(len(matrix)) if matrix.weights is None else matrix.weights)
+    origin, scale = _rough(matrix, matrix.frequencies)
     rows = _condensed(matrix, origin)
     return Batches.of(rows.values, rows.weights, np.zeros(matrix.width), scale)._replace(origin=origin)  # type: ignore[arg-type]
 
 
 def _condensed(matrix: Matrix, origin: Array) -> Matrix:
     """Weighted rows, less `origin`."""
-    weights = np.ones(len(matrix)) if matrix.weights is None else matrix.weights
+    weights = matrix.frequencies
     missing = np.isnan(matrix.values)
     order, is_first = sorted_patterns(missing)
     firsts = np.flatnonzero(is_first)

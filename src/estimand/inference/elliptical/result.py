@@ -12,8 +12,8 @@ from estimand.inference.elliptical import batches, em
 from estimand.inference.elliptical.derivatives import MOST_PARAMETERS, Coordinates
 from estimand.inference.elliptical.limits import df_slices, normal_profile
 from estimand.inference.elliptical.problem import Member, Model, Problem, roles
-from estimand.inference.intervals import ConfidenceIntervals, chi_square_fall
-from estimand.inference.result import Line, Measured, Part, Table, check_level, count
+from estimand.inference.intervals import ConfidenceIntervals, check_interval_options, chi_square_fall
+from estimand.inference.result import Line, Measured, Part, Table, count
 from estimand.inference.surface import Quantity, Surface
 from estimand.inference.table_fit import ENDLESS, TableFit
 from estimand.numerics.newton import Taylor
@@ -147,13 +147,13 @@ class EllipticalFit(TableFit):
         return value.ravel()[self._distinct[0]] if value.ndim == 2 else value
 
     def confint(
-        self, level: float = 0.95, method: str = "profile", *, replicates: int = 2000, seed: Seed = 0
+        self, level: float = 0.95, method: str = "profile", *, replicates: int | None = None, seed: Seed = None
     ) -> ConfidenceIntervals:
         """Each estimated parameter's interval, as {name: (low, high)} with both ends in the parameter's shape.
 
         `method` is "profile", "wald", "bootstrap" or "resample". The last two take `replicates` and `seed`.
         """
-        check_level(level)
+        check_interval_options(level, method, replicates, seed)
         if self._plain and method == "profile":
             return ConfidenceIntervals(normal_profile(self.dist, self._estimated, 2 * chi_square_fall(level) / self.n))
         if method == "wald" and not self._pinned:
@@ -174,9 +174,6 @@ class EllipticalFit(TableFit):
 
     def _short_of_limit(self, limit: MultivariateNormal) -> MultivariateT:
         return MultivariateT._from_factor(ENDLESS, limit.mean, limit._factor, limit.names)
-
-    def _simulate(self, rng: np.random.Generator, rows: Array) -> Array:
-        return np.where(np.isnan(rows), np.nan, self.dist.sample(len(rows), rng))
 
     def _parts(self) -> list[Part]:
         dist, (centre, spread) = self.dist, roles(self.dist)

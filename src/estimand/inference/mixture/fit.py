@@ -1,26 +1,25 @@
 """The fitter for mixtures, which also chooses the number of components."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.matrix import Matrix
-from estimand.data.sample import COPY_LIMIT, Sample
+from estimand.data.matrix import is_table
+from estimand.data.sample import Sample
 from estimand.errors import DataError, EstimationError
 from estimand.families.mixture import JointMixture
-from estimand.inference.crossval import Folds, fold_weights
+from estimand.inference.crossval import Folds
 from estimand.inference.mixture.flat import flatten
 from estimand.inference.mixture.univariate import Options, fit_univariate
 from estimand.inference.ranking import Entry, Ranking
+from estimand.inference.result import CRITERION_NAMES
 from estimand.inference.univariate import by_row
 from estimand.numerics.types import Seed
 from estimand.progress import progress
 
 _METHODS = ("mle", "em")
-_CRITERIA = ("bic", "aic", "aicc", "icl", "cv")
 _FOLDS = 5
 
 
@@ -46,10 +45,10 @@ def fit_mixture(
             raise ValueError(f"{name} must be a positive whole number, not {value!r}")
     if start is not None and (starts is not None or isinstance(model.k, tuple)):
         raise ValueError("start is one particular start, so it goes with neither starts nor a range of k")
-    if criterion is not None and (criterion not in _CRITERIA or not isinstance(model.k, tuple)):
-        raise ValueError(f"criterion chooses among a range of k, and is one of {', '.join(_CRITERIA)}")
+    if criterion is not None and (criterion not in CRITERION_NAMES or not isinstance(model.k, tuple)):
+        raise ValueError(f"criterion chooses among a range of k, and is one of {', '.join(CRITERION_NAMES)}")
     options = Options(method, start, starts, max_iter, seed)
-    if not isinstance(data, Censored | Sample) and (isinstance(model, JointMixture) or _is_wide(data)):
+    if not isinstance(data, Censored | Sample) and (isinstance(model, JointMixture) or is_table(data)):
         if truncated is not None or resolution is not None:
             raise TypeError("truncated and resolution are for one column, so a mixture of vectors takes neither")
         fit_one, held_out = _for_table(model, data, weights, options)
@@ -64,13 +63,6 @@ def fit_mixture(
         return _choose(model, fit_one, held_out, criterion or "bic") if isinstance(model.k, tuple) else fit_one(model)
 
 
-def _is_wide(data: Any) -> bool:
-    if isinstance(data, list | tuple):
-        return bool(data) and np.size(data[0]) > 1
-    shape: Any = getattr(data, "shape", ())
-    return len(shape) == 2 and shape[1] > 1
-
-
 def _for_column(sample: Sample, options: Options) -> tuple[Callable[[Any], Any], Callable[[Any], float]]:
     def held_out(model: Any) -> float:
         split = sample.remember("mixture folds", lambda: Folds(sample, _FOLDS, options.seed))
@@ -83,17 +75,13 @@ def _for_table(
     model: Any, data: Any, weights: Any, options: Options
 ) -> tuple[Callable[[Any], Any], Callable[[Any], float]]:
     from estimand.inference.mixture.joint import fit_joint
+    from estimand.inference.table_fit import read_for
+    from estimand.inference.table_select import held_out_deviance
 
-    matrix = Matrix.read(data, weights, getattr(model, "names", None), getattr(model, "dim", None))
-    matrix = matrix.copy() if matrix.size <= COPY_LIMIT and not matrix.streamed else matrix
+    matrix = read_for(model, data, weights)
 
     def held_out(model: Any) -> float:
-        rows = Matrix(matrix.values, matrix.weights, matrix.names)
-        frequencies, total = np.ones(len(rows)) if rows.weights is None else rows.weights, 0.0
-        for own in fold_weights(frequencies, _FOLDS, options.seed):
-            dist = fit_joint(model, replace(rows, weights=frequencies - own), options).dist
-            total += np.nansum(dist.logpdf(matrix.values[own > 0]) * own[own > 0])
-        return -2 * total
+        return held_out_deviance(lambda rows: fit_joint(model, rows, options), matrix, _FOLDS, options.seed)
 
     return lambda model: fit_joint(model, matrix, options), held_out
 

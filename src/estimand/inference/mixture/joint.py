@@ -43,6 +43,7 @@ class JointMixtureFit(MixtureResult, TableFit):
         loglik = trace[-1] - space.log_prior(point[None])[0]
         TableFit.__init__(self, model, matrix, space.dist(point), space.matrix.total_weight, float(loglik))
         self._space, self._point, self.trace = space, point, np.array(trace)
+        self._lacking = _lacking(model)
         self.n_missing, self.n_params = len(matrix) - len(space.matrix), count_params(model, self.dist)
         has_priors = model._priors or any(part._priors for part in model.components)
         self.method = "maximum a posteriori" if has_priors else "maximum likelihood"
@@ -106,11 +107,6 @@ class JointMixtureFit(MixtureResult, TableFit):
     @cached_property
     def cov(self) -> Array:  # type: ignore[override]
         return self._jacobian.T @ self._jacobian
-
-    def _simulate(self, rng: np.random.Generator, rows: Array) -> Array:
-        if not all(hasattr(part, "mahalanobis") or isinstance(part, Family) for part in self.dist.components):
-            raise ValueError('mixtures of these families can only be resampled; use method="resample"')
-        return np.where(np.isnan(rows), np.nan, self.dist.sample(len(rows), rng))
 
     def _refitter(self, model: Any, matrix: Matrix) -> Any:
         return fit_joint(model, matrix, Options(start=self.dist), relabel=False)
@@ -177,12 +173,16 @@ def _has_gaps(matrix: Matrix) -> bool:
     return matrix.fold_pieces(in_piece, max)
 
 
+def _lacking(model: Any) -> Any:
+    marginalises = not model.tied and (_is_columns(model) or all(hasattr(p, "mahalanobis") for p in model.components))
+    return np.all if marginalises else np.any
+
+
 def _usable(model: Any, matrix: Matrix, gaps: bool | None = None) -> Matrix:
     """Without the rows that have no entries, or any missing one where the components cannot do without it."""
     if not (_has_gaps(matrix) if gaps is None else gaps):
         return matrix
-    marginalises = not model.tied and (_is_columns(model) or all(hasattr(p, "mahalanobis") for p in model.components))
-    usable = matrix.where(functools.partial(_has_entries, np.all if marginalises else np.any))
+    usable = matrix.where(functools.partial(_has_entries, _lacking(model)))
     if not len(usable):
         raise DataError("every row has missing entries")
     return usable
@@ -209,7 +209,7 @@ def _subsample(matrix: Matrix, size: int, k: int, rng: np.random.Generator) -> t
     """Weighted rows, drawn evenly from each region to show rare clusters; and the columns' centres and scales."""
     pool = matrix.drawn(max(_POOL_ROWS, 2 * size), rng)
     values = pool.values.astype(float, copy=False)
-    weights = np.ones(len(pool)) if pool.weights is None else pool.weights
+    weights = pool.frequencies
     gaps = np.isnan(values) if np.isnan(values.sum()) else None
     seen = weights.sum() if gaps is None else weights @ ~gaps
     centre = weights @ (values if gaps is None else np.where(gaps, 0.0, values)) / seen

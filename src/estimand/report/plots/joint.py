@@ -68,7 +68,7 @@ def _mean_shares(dist: Any) -> Array:
 def _shares(fit: Any, ax: Any = None) -> Any:
     dist, found, fitted = fit.dist, None, _mean_shares(fit.dist)
     if (rows := _rows(fit)) is not None:
-        weights = np.ones(len(rows.values)) if rows.weights is None else rows.weights
+        weights = rows.frequencies
         found = np.nan_to_num(weights * np.isfinite(rows.values).all(axis=1)) @ np.nan_to_num(rows.values)
         found = found / found.sum()
     if "alpha" in dist._given:
