@@ -4,6 +4,7 @@ An area is a file sweeps/AREA.py, and a group is one of its sweep_GROUP(rng) fun
 """
 
 import argparse
+import compileall
 import importlib
 import statistics
 from collections.abc import Iterator
@@ -41,6 +42,8 @@ def main() -> None:
     parser.add_argument("--all", action="store_true", help="list every race, not only the misses above 1 ms")
     arguments = parser.parse_args()
     harness.repeat_seconds = 0.04
+    # First calls race installed peers, which have their bytecode.
+    compileall.compile_dir(Path(importlib.import_module("estimand").__file__).parent, quiet=1)
 
     everything: list[Row] = []
     print("| work | races | median | misses under 1 ms | other misses |\n|---|---|---|---|---|")

@@ -1,31 +1,65 @@
-"""Every Python block in the manual runs."""
+"""Every example in the manual runs, and prints what the manual says."""
 
 import re
+import shlex
+import shutil
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+from typer.testing import CliRunner
+
+import estimand as es
+from estimand.cli.main import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))) if "```python" in page.read_text("utf-8")
-]
+PAGES = {
+    page.relative_to(ROOT).as_posix(): page.read_text("utf-8")
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
+}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+def blocks(language, page):
+    """Each block of code, and the block of text right after it, which is its output."""
+    return re.findall(rf"^```{language}\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", PAGES[page], re.DOTALL | re.MULTILINE)
+
+
+def commands(page):
+    return [line for code, _ in blocks("sh", page) for line in re.findall(r"(?m)(?:^|&& )estimand (.*)", code)]
+
+
+@pytest.fixture
+def _beside_the_examples(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    names = {"__name__": "__main__"}
-    for block in re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE):
-        exec(compile(block, str(page), "exec"), names)
+    yield
     plt.close("all")
-    assert "es" in names
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name)
+@pytest.mark.usefixtures("_beside_the_examples")
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks("python", page)])
+def test_python_examples(page, capsys):
+    names = {"__name__": "__main__"}
+    for code, output in blocks("python", page):
+        exec(compile(code, page, "exec"), names)
+        printed = capsys.readouterr().out
+        assert not output or printed.split() == output.split(), printed
+
+
+@pytest.mark.usefixtures("_beside_the_examples")
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_shell_examples(page):
+    for line in commands(page):
+        result = CliRunner().invoke(app, shlex.split(line, comments=True), catch_exceptions=False)
+        assert result.exit_code == 0, (line, result.output)
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    targets = re.findall(
-        r"\]\((?!https?:|#)([^)#]+)", re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
-    )
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", re.sub(r"```.*?```", "", PAGES[page], flags=re.DOTALL))
+    assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
+
+
+def test_the_reference_has_every_public_name():
+    listed = re.findall(r"(?:::: estimand|`es)\.(\w+)", PAGES["docs/api.md"])
+    assert set(es.__all__) - set(listed) == set()
