@@ -1,12 +1,13 @@
 """A model is a distribution with holes: each parameter is left out, a number, or a prior."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NoReturn, Self
 
 import numpy as np
 
-from estimand.families.constraints import Constraint, real
+from estimand.families.constraints import Constraint, counts, real
 from estimand.numerics.types import Value
 
 
@@ -54,10 +55,33 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def shape_of(size: Any) -> tuple[int, ...]:
+    """The shape that a sample's `size` asks for."""
+    if type(size) is int and size >= 0:
+        return (size,)
+    lengths = np.atleast_1d(size)
+    if lengths.ndim > 1 or lengths.dtype.kind not in "iuf" or not np.all(counts.contains(lengths)):
+        raise ValueError(f"size must be a whole number of at least 0, or a tuple of them, not {size!r:.60}")
+    return tuple(map(int, lengths))
+
+
+class _DeclaredSignature:
+    """Shows `help` and completion a family's parameters, unless it has a constructor of its own."""
+
+    def __get__(self, instance: object, family: type["Distribution"]) -> inspect.Signature | None:
+        if family.__init__ is not Distribution.__init__:
+            return None
+        kind = inspect.Parameter
+        declared = [kind(name, kind.POSITIONAL_OR_KEYWORD, default=p.default) for name, p in family._declared.items()]
+        others = {name: 0 for s in family.spellings for name in s.constraints if name not in family._declared}
+        return inspect.Signature(declared + [kind(name, kind.KEYWORD_ONLY, default=None) for name in others])
+
+
 class Distribution:
     """An immutable distribution, or a model of one if some of its parameters are holes."""
 
     spellings: ClassVar[tuple[Spelling, ...]] = ()
+    __signature__ = _DeclaredSignature()
 
     _declared: ClassVar[dict[str, Param]] = {}
     _setting_names: ClassVar[tuple[str, ...]] = ()

@@ -30,6 +30,7 @@ class Beta(Family):
         lambda a, b: (a / (a + b), a + b),
     )
     spellings = (searched_as,)
+    _costly = True
 
     def _log_density(self, x: Value, complement: Value) -> Value:
         return log_beta_kernel(self.a, self.b, x, complement) - np.log(x * complement)
@@ -94,6 +95,9 @@ class Uniform(Family):
     def _tails(self, x: Value) -> tuple[Value, Value]:
         below, above = x - self.low, self.high - x
         return both_tails(np.log(np.minimum(below, above) / (self.high - self.low)), above < below)
+
+    def _tail(self, x: Array, upper: bool) -> Value:
+        return (self.high - x if upper else x - self.low) / (self.high - self.low)
 
     def _quantile(self, q: Array) -> Array:
         return self.low + q * (self.high - self.low)

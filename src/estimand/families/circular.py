@@ -77,7 +77,7 @@ class VonMises(Family):
     mean = param(real)
     kappa = param(nonnegative)
     period = setting(positive, _TURN)
-    circular = True
+    circular = _costly = True
 
     def _fill(self, spelling: Any, values: dict[str, Any], holes: tuple[str, ...]) -> None:
         if "mean" not in holes and type(values["mean"]) is not Expr:

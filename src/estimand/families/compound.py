@@ -83,6 +83,7 @@ class BetaPrime(Family):
     b = param(positive)
     scale = param(positive)
     support = positive
+    _costly = True
 
     def _logpdf(self, x: Value) -> Value:
         return log_beta_kernel(self.a, self.b, x / (x + self.scale), self.scale / (x + self.scale)) - np.log(x)
@@ -112,6 +113,7 @@ class RootInverseGamma(Family):
     shape = param(positive)
     scale = param(positive)
     support = positive
+    _costly = True
 
     @property
     def _square(self) -> InverseGamma:

@@ -28,6 +28,7 @@ class CountFamily(Family):
     """A family on 0, 1, 2, ... that states its mean and variance."""
 
     support = counts
+    _costly = True
 
     def _rough_quantile(self, log_odds: Array) -> Array:
         """Wilson and Hilferty's quantile of the Gamma with the same mean and variance."""
@@ -46,6 +47,9 @@ class Poisson(CountFamily):
 
     def _tails(self, x: Value) -> tuple[Value, Value]:
         return gamma_tails(x + 1, self.rate)[::-1]
+
+    def _tail(self, x: Array, upper: bool) -> Value:
+        return (special.gammainc if upper else special.gammaincc)(x + 1, self.rate)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return rng.poisson(self.rate, size)
@@ -72,7 +76,7 @@ class Geometric(CountFamily):
     """The failures before the first success, when each trial succeeds with probability `p`."""
 
     p = param(_SuccessProbability(0.0, 1.0, closed=True))
-    closed_form = True
+    closed_form, _costly = True, False
 
     def _logpdf(self, x: Value) -> Value:
         return np.log(self.p) + where(x > 0, x * np.log1p(-self.p), 0.0)

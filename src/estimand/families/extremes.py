@@ -11,6 +11,7 @@ from estimand.families.constraints import interval, positive, real
 from estimand.families.family import Family
 from estimand.numerics.expression import where
 from estimand.numerics.special import log1p_ratio, log_failure, polynomial
+from estimand.numerics.tails import tail_at_hazard
 from estimand.numerics.types import Array, Value
 
 GUMBEL_SD = np.pi / np.sqrt(6)
@@ -24,6 +25,11 @@ _LOG_GAMMA_SERIES = tuple(float(special.zeta(k)) / k for k in range(2, 12))
 def reduced(z: Value, shape: Value) -> Value:
     """log(1 + shape z) / shape, which is z at shape 0."""
     return z * log1p_ratio(shape * z)
+
+
+def expanded(y: Value, shape: Value) -> Value:
+    """The inverse of `reduced`."""
+    return where(abs(shape) < 1e-100, y, np.expm1(shape * y) / shape)
 
 
 def check_regular_shape(shape: Value) -> str | None:
@@ -70,6 +76,9 @@ class Gumbel(Family):
     def _tails(self, x: Value) -> tuple[Value, Value]:
         return _gumbel_tails((x - self.loc) / self.scale)
 
+    def _tail(self, x: Array, upper: bool) -> Value:
+        return tail_at_hazard(np.exp((self.loc - x) / self.scale), not upper)
+
     def _quantile(self, q: Array) -> Array:
         return self.loc - self.scale * np.log(-np.log(q))
 
@@ -109,9 +118,11 @@ class GEV(Family):
     def _tails(self, x: Value) -> tuple[Value, Value]:
         return _gumbel_tails(reduced((x - self.loc) / self.scale, self.shape))
 
+    def _tail(self, x: Array, upper: bool) -> Value:
+        return tail_at_hazard(np.exp(-reduced((x - self.loc) / self.scale, self.shape)), not upper)
+
     def _quantile(self, q: Array) -> Array:
-        y = -np.log(-np.log(q))
-        return self.loc + self.scale * y * special.exprel(self.shape * y)
+        return self.loc + self.scale * expanded(-np.log(-np.log(q)), self.shape)
 
     def _mean(self) -> Value:
         return np.where(self.shape < 1, self.loc + self.scale * _standard_mean(self.shape), np.inf)

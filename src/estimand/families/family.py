@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from estimand.data.columns import with_nulls
-from estimand.data.fold import SMALL_BLOCK, spans
-from estimand.families import numerical
-from estimand.families.base import Distribution, Spelling
+from estimand.families import bulk, numerical
+from estimand.families.base import Distribution, Spelling, shape_of
 from estimand.families.constraints import Constraint, real
 from estimand.numerics.expression import where
-from estimand.numerics.special import LOG_2, log1mexp
+from estimand.numerics.special import LOG_2, log1mexp, sigmoid, softplus
 from estimand.numerics.types import Array, Seed, Value
 
 if TYPE_CHECKING:
@@ -72,6 +70,15 @@ class Family(Distribution):
         """log P(X <= x) and log P(X > x)."""
         return numerical.tails(self, x)
 
+    def _tail(self, x: Array, upper: bool) -> Value:
+        """P(X > x) if `upper`, else P(X <= x). It is never traced, and is worth stating where it saves logarithms."""
+        return np.exp(self._log_tails(x)[upper])
+
+    @property
+    def _costly(self) -> bool:
+        """Whether tails and quantiles take an iteration or a quadrature, so that long inputs repay a table."""
+        return type(self)._tails is Family._tails
+
     def _bounds(self) -> tuple[Value, Value]:
         """The ends of the support, where they depend on the parameters."""
         return self.support.low, self.support.high
@@ -79,11 +86,19 @@ class Family(Distribution):
     def _quantile(self, q: Array) -> Array:
         return numerical.invert(self, np.log(q) - np.log1p(-q))
 
+    def _quantile_at_odds(self, log_odds: Array) -> Array:
+        is_stated = type(self)._quantile is not Family._quantile
+        return self._quantile(sigmoid(log_odds)) if is_stated else numerical.invert(self, log_odds)
+
     def _rough_quantile(self, log_odds: Array) -> Array:
         return numerical.rough_quantile(self, log_odds)
 
+    def _sample_by_inversion(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        q = np.asarray(np.maximum(rng.random(size), 2.0**-54))
+        return bulk.evaluate(self, type(self)._quantile, q, self._tables.for_quantiles(q.size), costly=self._costly)
+
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
-        return self._map(self._quantile, np.maximum(rng.random(size), 2.0**-54))
+        return self._sample_by_inversion(rng, size)
 
     def _mean(self) -> Value:
         return numerical.expect(self, lambda member, x: x)
@@ -171,18 +186,20 @@ class Family(Distribution):
         picked = {name: np.broadcast_to(v, shape)[which] if np.ndim(v) else v for name, v in self._given.items()}
         return self._trusted(picked, self._spelling)
 
-    def _map(self, formula: Callable[[Array], Value], x: Any) -> Value:
+    @cached_property
+    def _tables(self) -> bulk.Tables:
+        return bulk.Tables(self)
+
+    def _evaluate(self, formula: bulk.Formula, x: Any, of_log_odds: bulk.Table | None = None) -> Value:
+        """`formula(self, x)` for a user's `x`. A tail also says how it follows from the log odds."""
         self._require_complete()
-        x = np.asarray(with_nulls(x), dtype=float)
-        with np.errstate(all="ignore"):
-            if x.size <= 2 * SMALL_BLOCK or self._batch_shape:
-                result = np.where(np.isnan(x), np.nan, formula(x))
-                return result[()] if result.ndim else float(result)
-            flat, result = x.reshape(-1), np.empty(x.size)
-            for span in spans(x.size, 2 * SMALL_BLOCK):
-                result[span] = formula(flat[span])
-            result[np.isnan(flat)] = np.nan
-            return result.reshape(x.shape)
+        x = bulk.numbers(x)
+        table = self._tables.for_values(formula, x, of_log_odds)
+        return bulk.evaluate(self, formula, x, table, costly=of_log_odds is not None and self._costly)
+
+    def _map(self, formula: Callable[[Array], Value], x: Any) -> Value:
+        """For a distribution whose parameters are single numbers."""
+        return self._evaluate(lambda _, x: formula(x), x)
 
     def _checked_logpdf(self, x: Array) -> Value:
         low, high = self._bounds()
@@ -190,37 +207,47 @@ class Family(Distribution):
         if self.support.whole:
             return np.where((x >= low) & (x <= high) & (np.rint(x) == x) & np.isfinite(x), log_density, -np.inf)
         inside = (x > low) & (x < high)
-        if np.all(inside):
+        if np.count_nonzero(inside) == np.size(inside):
             return log_density
         on_edge = ((x == low) | (x == high)) & np.isfinite(x)
         if np.any(on_edge & np.isnan(log_density)):
             log_density = np.where(on_edge & np.isnan(log_density), numerical.edge_logpdf(self, x, low), log_density)
         return np.where(inside | on_edge, log_density, -np.inf)
 
-    def logpdf(self, x: Any) -> Value:
-        """The log density, or the log mass of a discrete distribution."""
-        return self._map(self._checked_logpdf, x)
-
-    def pdf(self, x: Any) -> Value:
-        """The density, or the mass of a discrete distribution."""
-        return self._map(lambda x: np.exp(self._checked_logpdf(x)), x)
+    def _checked_tail(self, x: Array, upper: bool) -> Value:
+        low, high = self._bounds()
+        x = np.floor(x) if self.support.whole else x
+        tail, under, over = self._tail(x, upper), x < low if self.support.whole else x <= low, x >= high
+        if np.count_nonzero(under | over):
+            return np.where(under, float(upper), np.where(over, float(not upper), tail))
+        return tail
 
     def _log_tail(self, x: Array, upper: bool) -> Value:
         return self._log_tails(np.floor(x) if self.support.whole else x)[upper]
 
+    def logpdf(self, x: Any) -> Value:
+        """The log density, or the log mass of a discrete distribution."""
+        return self._evaluate(type(self)._checked_logpdf, x)
+
+    def pdf(self, x: Any) -> Value:
+        """The density, or the mass of a discrete distribution."""
+        return self._evaluate(lambda d, x: np.exp(d._checked_logpdf(x)), x)
+
     def logcdf(self, x: Any) -> Value:
-        return self._map(lambda x: self._log_tail(x, False), x)
+        """log P(X <= x), finite even where the probability underflows."""
+        return self._evaluate(lambda d, x: d._log_tail(x, False), x, lambda t: -softplus(-t))
 
     def logsf(self, x: Any) -> Value:
-        return self._map(lambda x: self._log_tail(x, True), x)
+        """log P(X > x), finite even where the probability underflows."""
+        return self._evaluate(lambda d, x: d._log_tail(x, True), x, lambda t: -softplus(t))
 
     def cdf(self, x: Any) -> Value:
         """P(X <= x)."""
-        return self._map(lambda x: np.exp(self._log_tail(x, False)), x)
+        return self._evaluate(lambda d, x: d._checked_tail(x, False), x, sigmoid)
 
     def sf(self, x: Any) -> Value:
         """P(X > x)."""
-        return self._map(lambda x: np.exp(self._log_tail(x, True)), x)
+        return self._evaluate(lambda d, x: d._checked_tail(x, True), x, lambda t: sigmoid(-t))
 
     def probability(self, low: Any, high: Any) -> Value:
         """P(low <= X <= high), accurate for narrow and remote intervals too."""
@@ -231,27 +258,26 @@ class Family(Distribution):
         with np.errstate(all="ignore"):
             return np.where(low >= high, 0.0, np.exp(self._log_between(low, high, high - low)))[()]
 
+    def _checked_quantile(self, q: Array) -> Value:
+        inside = (q > 0) & (q < 1)
+        if np.count_nonzero(inside) == q.size:
+            return self._quantile(q)
+        if (wrong := q[(q < 0) | (q > 1)]).size:
+            raise ValueError(f"quantile takes probabilities from 0 to 1, not {wrong[0]:g}")
+        return np.where(inside, self._quantile(np.where(inside, q, 0.5)), np.where(q == 0, *self._bounds()))
+
     def quantile(self, q: Any) -> Value:
         """The smallest x with cdf(x) >= q."""
-        q = np.asarray(q, dtype=float)
-        if np.any((q < 0) | (q > 1)):
-            raise ValueError(f"quantile takes probabilities from 0 to 1, not {q[(q < 0) | (q > 1)].flat[0]:g}")
-
-        def formula(q: Array) -> Value:
-            inside = (q > 0) & (q < 1)
-            if inside.all():
-                return self._quantile(q)
-            return np.where(inside, self._quantile(np.where(inside, q, 0.5)), np.where(q == 0, *self._bounds()))
-
-        return self._map(formula, q)
+        self._require_complete()
+        q = bulk.numbers(q)
+        return bulk.evaluate(
+            self, type(self)._checked_quantile, q, self._tables.for_quantiles(q.size), costly=self._costly
+        )
 
     def sample(self, size: int | tuple[int, ...] = (), seed: Seed = None) -> Value:
         """Random draws, of shape `size` followed by the shape of the parameters."""
         self._require_complete()
-        shape = (*np.atleast_1d(size).astype(int), *self._batch_shape)
-        with np.errstate(all="ignore"):
-            draws = np.asarray(self._sample(np.random.default_rng(seed), shape))
-        return (draws.astype(np.int64) if self.support.whole else draws)[()]
+        return bulk.draw(self, np.random.default_rng(seed), (*shape_of(size), *self._batch_shape))[()]
 
     def _summary(self, formula: Callable[[], Value]) -> Value:
         self._require_complete()
@@ -267,10 +293,12 @@ class Family(Distribution):
 
     @cached_property
     def variance(self) -> Value:
+        """Infinite if it diverges, and NaN if it is undefined."""
         return self._summary(self._variance)
 
     @cached_property
     def sd(self) -> Value:
+        """The standard deviation."""
         return self._summary(lambda: np.sqrt(self.variance))
 
     @cached_property
@@ -280,6 +308,7 @@ class Family(Distribution):
 
     @cached_property
     def median(self) -> Value:
+        """The quantile at one half."""
         return self.quantile(0.5)
 
     def to_scipy(self) -> Any:

@@ -10,7 +10,7 @@ from estimand.families.base import Spelling, param
 from estimand.families.constraints import nonnegative, positive
 from estimand.families.family import Family
 from estimand.numerics.special import digamma_gap, inverse_digamma_gap, log_failure, log_gamma_kernel, log_gamma_peak
-from estimand.numerics.tails import gamma_tails
+from estimand.numerics.tails import gamma_tails, tail_at_hazard
 from estimand.numerics.types import Array, Value
 
 _RECIPROCAL_LOG_GAP = Mean(np.reciprocal, log_gap)
@@ -33,6 +33,9 @@ class Exponential(Family):
 
     def _tails(self, x: Value) -> tuple[Value, Value]:
         return log_failure(np.log(self.rate) + np.log(x)), -self.rate * x
+
+    def _tail(self, x: Array, upper: bool) -> Value:
+        return tail_at_hazard(self.rate * x, upper)
 
     def _quantile(self, q: Array) -> Array:
         return np.log1p(-q) / -self.rate
@@ -77,13 +80,16 @@ class Gamma(Family):
         searched_as,
         Spelling({"shape": positive, "scale": positive}, lambda a, s: (a, 1 / s), lambda a, r: (a, 1 / r)),
     )
-    closed_form = True
+    closed_form = _costly = True
 
     def _logpdf(self, x: Value) -> Value:
         return log_gamma_kernel(self.shape, self.rate * x) - np.log(x)
 
     def _tails(self, x: Value) -> tuple[Value, Value]:
         return gamma_tails(self.shape, self.rate * x)
+
+    def _tail(self, x: Array, upper: bool) -> Value:
+        return (special.gammaincc if upper else special.gammainc)(self.shape, self.rate * x)
 
     def _quantile(self, q: Array) -> Array:
         return special.gammaincinv(self.shape, q) / self.rate
@@ -126,13 +132,16 @@ class InverseGamma(Family):
     scale = param(positive)
     support = positive
     searched_as = Spelling({"shape": positive, "ratio": positive}, lambda a, r: (a, a * r), lambda a, s: (a, s / a))
-    closed_form = True
+    closed_form = _costly = True
 
     def _logpdf(self, x: Value) -> Value:
         return log_gamma_kernel(self.shape, self.scale / x) - np.log(x)
 
     def _tails(self, x: Value) -> tuple[Value, Value]:
         return gamma_tails(self.shape, self.scale / x)[::-1]
+
+    def _tail(self, x: Array, upper: bool) -> Value:
+        return (special.gammainc if upper else special.gammaincc)(self.shape, self.scale / x)
 
     def _quantile(self, q: Array) -> Array:
         return self.scale / special.gammainccinv(self.shape, q)

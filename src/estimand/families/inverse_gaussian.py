@@ -36,7 +36,7 @@ class InverseGaussian(Family):
     mean = param(positive)
     shape = param(positive)
     support = positive
-    closed_form = True
+    closed_form = _costly = True
 
     def _logpdf(self, x: Value) -> Value:
         z = np.sqrt(self.shape / x) * (x / self.mean - 1)

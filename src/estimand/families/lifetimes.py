@@ -13,7 +13,8 @@ from estimand.families.family import Family, Limit
 from estimand.families.pareto import Pareto
 from estimand.families.symmetric import LOGISTIC_SD, log_standard_logistic
 from estimand.numerics.derivatives import primitive
-from estimand.numerics.special import log_failure, log_gamma_ratio, log_softplus, softplus
+from estimand.numerics.special import log_failure, log_gamma_ratio, log_softplus, sigmoid, softplus
+from estimand.numerics.tails import tail_at_hazard
 from estimand.numerics.types import Array, Value
 
 
@@ -41,6 +42,9 @@ class Weibull(Family):
     def _tails(self, x: Value) -> tuple[Value, Value]:
         log_hazard = _log_power(x, self.shape, self.scale)
         return log_failure(log_hazard), -np.exp(log_hazard)
+
+    def _tail(self, x: Array, upper: bool) -> Value:
+        return tail_at_hazard(np.exp(_log_power(x, self.shape, self.scale)), upper)
 
     def _quantile(self, q: Array) -> Array:
         return self.scale * (-np.log1p(-q)) ** (1 / self.shape)
@@ -78,6 +82,9 @@ class LogLogistic(Family):
     def _tails(self, x: Value) -> tuple[Value, Value]:
         log_odds = _log_power(x, self.shape, self.scale)
         return -softplus(-log_odds), -softplus(log_odds)
+
+    def _tail(self, x: Array, upper: bool) -> Value:
+        return sigmoid(_log_power(x, -self.shape if upper else self.shape, self.scale))
 
     def _quantile(self, q: Array) -> Array:
         return self.scale * (q / (1 - q)) ** (1 / self.shape)
@@ -138,6 +145,9 @@ class Burr(Family):
     def _tails(self, x: Value) -> tuple[Value, Value]:
         t = _log_power(x, self.c, self.scale)
         return log_failure(np.log(self.k) + log_softplus(t)), -self.k * softplus(t)
+
+    def _tail(self, x: Array, upper: bool) -> Value:
+        return tail_at_hazard(self.k * softplus(_log_power(x, self.c, self.scale)), upper)
 
     def _quantile(self, q: Array) -> Array:
         exponent = np.log1p(-q) / -self.k

@@ -19,11 +19,6 @@ def log_standard_normal(z: Value) -> Value:
     return -0.5 * (z * z) - LOG_SQRT_2PI
 
 
-def normal_tails(z: Value) -> tuple[Value, Value]:
-    is_upper = z > 0
-    return both_tails(special.log_ndtr(where(is_upper, -z, z)), is_upper)
-
-
 class Normal(Family):
     """The bell curve. It may also be spelled with `variance` or `precision`."""
 
@@ -40,13 +35,17 @@ class Normal(Family):
         return -0.5 * (z * z) - (np.log(self.sd) + LOG_SQRT_2PI)
 
     def _tails(self, x: Value) -> tuple[Value, Value]:
-        return normal_tails((x - self.mean) / self.sd)
+        z = (x - self.mean) / self.sd
+        return both_tails(special.log_ndtr(where(z > 0, -z, z)), z > 0)
+
+    def _tail(self, x: Array, upper: bool) -> Value:
+        return special.ndtr((x - self.mean) / (-self.sd if upper else self.sd))
 
     def _quantile(self, q: Array) -> Array:
         return self.mean + self.sd * special.ndtri(q)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
-        return rng.normal(self.mean, self.sd, size)
+        return self.mean + self.sd * rng.standard_normal(size)
 
     def _variance(self) -> Value:
         return self.sd**2
@@ -73,17 +72,14 @@ class Normal(Family):
         return {name: getattr(fitted, name) * factors[name] for name in self._holes if name in factors}
 
 
-class LogNormal(Family):
-    """A positive amount whose logarithm is Normal."""
+class Exponentiated(Family):
+    """A positive amount whose logarithm has the distribution `_log`."""
 
-    meanlog = param(real)
-    sdlog = param(positive)
     support = positive
-    closed_form = True
 
     @property
-    def _log(self) -> Normal:
-        return Normal._trusted({"mean": self.meanlog, "sd": self.sdlog})
+    def _log(self) -> Family:
+        raise NotImplementedError
 
     def _logpdf(self, x: Value) -> Value:
         log_x = np.log(x)
@@ -92,11 +88,26 @@ class LogNormal(Family):
     def _tails(self, x: Value) -> tuple[Value, Value]:
         return self._log._tails(np.log(x))
 
+    def _tail(self, x: Array, upper: bool) -> Value:
+        return self._log._tail(np.log(x), upper)
+
     def _quantile(self, q: Array) -> Array:
         return np.exp(self._log._quantile(q))
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return np.exp(self._log._sample(rng, size))
+
+
+class LogNormal(Exponentiated):
+    """A positive amount whose logarithm is Normal."""
+
+    meanlog = param(real)
+    sdlog = param(positive)
+    closed_form = True
+
+    @property
+    def _log(self) -> Normal:
+        return Normal._trusted({"mean": self.meanlog, "sd": self.sdlog})
 
     def _mean(self) -> Value:
         return np.exp(self.meanlog + self.sdlog**2 / 2)
@@ -147,8 +158,15 @@ class HalfNormal(Family):
         tail = where(near, np.log(special.erf(z * 0.5**0.5)), LOG_2 + special.log_ndtr(-z))
         return both_tails(tail, near != (self.side > 0))
 
+    def _tail(self, x: Array, upper: bool) -> Value:
+        z = (x - self.loc) * (self.side * 0.5**0.5 / self.scale)
+        if np.ndim(self.side):
+            return super()._tail(x, upper)
+        return special.erfc(z) if upper == (self.side > 0) else special.erf(z)
+
     def _quantile(self, q: Array) -> Array:
-        return self.loc + self.scale * 2**0.5 * np.where(self.side > 0, special.erfinv(q), -special.erfcinv(q))
+        below = 0.0 if np.all(self.side > 0) else -special.erfcinv(q)
+        return self.loc + self.scale * 2**0.5 * np.where(self.side > 0, special.erfinv(q), below)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return self.loc + self.side * self.scale * np.abs(rng.standard_normal(size))

@@ -137,20 +137,23 @@ def untraced(dist: "Family", formula: Callable[["Family", Value], Value], x: Val
     return differenced(lengths)(lambda x, *values: formula(member(values), x))(x, *values)
 
 
-def _tabulated_tail(dist: "Family", x: Value, upper: bool) -> Value:
-    def compute(member: "Family", x: Array) -> Array:
-        found = table(member)
-        if not abs(found.log_total) < 1e-3 and np.isfinite(found.log_total) and not member.support.whole:
-            raise ValueError(
-                f"the density of {member!r} integrates to {np.exp(found.log_total):.4g}, not 1; "
-                "check its support, and that _logpdf has every constant"
-            )
-        return found.tails(x)[upper]
+def _checked_tails(member: "Family", x: Array) -> tuple[Array, Array]:
+    found = table(member)
+    if not abs(found.log_total) < 1e-3 and np.isfinite(found.log_total) and not member.support.whole:
+        raise ValueError(
+            f"the density of {member!r} integrates to {np.exp(found.log_total):.4g}, not 1; "
+            "check its support, and that _logpdf has every constant"
+        )
+    return found.tails(x)
 
-    return _by_member(dist, compute, x)[()]
+
+def _tabulated_tail(dist: "Family", x: Value, upper: bool) -> Value:
+    return _by_member(dist, lambda member, x: _checked_tails(member, x)[upper], x)[()]
 
 
 def tails(dist: "Family", x: Value) -> tuple[Value, Value]:
+    if type(x) is np.ndarray and x.ndim == 1 and all(isinstance(value, float) for value in dist._given.values()):
+        return _checked_tails(dist, x)
     log_cdf, log_sf = (untraced(dist, functools.partial(_tabulated_tail, upper=upper), x) for upper in (False, True))
     return log_cdf, log_sf
 
@@ -189,9 +192,9 @@ def rough_quantile(dist: "Family", log_odds: Array) -> Array:
     return _by_member(dist, lambda member, t: table(member).rough_quantile(t), log_odds)
 
 
-def _forgiving(log_odds: Array) -> Array:
-    """Slightly lower, to forgive the rounding in a probability that came from `cdf`."""
-    return log_odds - 1e-14 * (1 + np.abs(log_odds)) - 3e-16 * np.exp(np.minimum(log_odds, 35.0))
+def slack(log_odds: Array) -> Array:
+    """How far rounding may have moved the log odds of a probability that came from `cdf`."""
+    return 1e-14 * (1 + np.abs(log_odds)) + 3e-16 * np.exp(np.minimum(log_odds, 35.0))
 
 
 def invert(dist: "Family", log_odds: Array, guess: Array | None = None) -> Array:
@@ -207,14 +210,16 @@ def invert(dist: "Family", log_odds: Array, guess: Array | None = None) -> Array
         return log_cdf - log_sf - target[which], np.exp(members._logpdf(x) - log_cdf - log_sf)
 
     def reached(x: Array, which: Array) -> Array:
-        return np.subtract(*flat._member(target.shape, which)._log_tails(x)) >= _forgiving(target[which])
+        return np.subtract(*flat._member(target.shape, which)._log_tails(x)) >= target[which] - slack(target[which])
 
     if dist.support.whole and not dist._batch_shape and target.size > 20:
         # Many quantiles among few counts are looked up in a table of those counts.
         ends = invert(dist, np.array([target.min(), target.max()]))
         counts = np.arange(ends[0], ends[1]) if np.ptp(ends) < target.size else None
         if counts is not None:
-            return ends[0] + np.searchsorted(np.subtract(*dist._log_tails(counts)), _forgiving(target)).reshape(shape)
+            return ends[0] + np.searchsorted(np.subtract(*dist._log_tails(counts)), target - slack(target)).reshape(
+                shape
+            )
     found = first_whole(reached, start, low, high) if dist.support.whole else solve_increasing(excess, start, low, high)
     return found.reshape(np.broadcast_shapes(dist._batch_shape, np.shape(log_odds)))
 

@@ -9,16 +9,27 @@ from estimand.data.order import Points
 from estimand.data.statistics import EXTREMES, LOG_MEAN, Centred, Range, Statistic
 from estimand.families.base import Spelling, param, setting
 from estimand.families.constraints import nonnegative, positive, positive_or_limit, real
-from estimand.families.extremes import REGULAR_SHAPE, check_regular_shape, reduced
+from estimand.families.extremes import REGULAR_SHAPE, check_regular_shape, expanded, reduced
 from estimand.families.family import Family, Limit
 from estimand.families.gamma import Exponential
 from estimand.numerics.expression import where
 from estimand.numerics.special import log1mexp
+from estimand.numerics.tails import tail_at_hazard
 from estimand.numerics.types import Array, Value
 
 
-def _from_hazard(hazard: Value) -> tuple[Value, Value]:
-    return log1mexp(-hazard), -hazard
+class _ByHazard(Family):
+    """A family that states its cumulative hazard, -log sf."""
+
+    def _hazard(self, x: Value) -> Value:
+        raise NotImplementedError
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        hazard = self._hazard(x)
+        return log1mexp(-hazard), -hazard
+
+    def _tail(self, x: Array, upper: bool) -> Value:
+        return tail_at_hazard(self._hazard(x), upper)
 
 
 def _excess_starts(points: Points, threshold: Value) -> list[tuple[Value, Value]]:
@@ -29,7 +40,7 @@ def _excess_starts(points: Points, threshold: Value) -> list[tuple[Value, Value]
     return [*heavy, (0.9 * (points.mean - threshold), 0.1), (median / 2, 2.0)]
 
 
-class Pareto(Family):
+class Pareto(_ByHazard):
     """Amounts of at least `scale`, with sf = (scale / x)^shape."""
 
     shape = param(positive)
@@ -47,8 +58,8 @@ class Pareto(Family):
         log_x = np.log(x)
         return self._log_density_of_log(log_x) - log_x
 
-    def _tails(self, x: Value) -> tuple[Value, Value]:
-        return _from_hazard(self.shape * np.log1p((x - self.scale) / self.scale))
+    def _hazard(self, x: Value) -> Value:
+        return self.shape * np.log1p((x - self.scale) / self.scale)
 
     def _quantile(self, q: Array) -> Array:
         return self.scale * np.exp(np.log1p(-q) / -self.shape)
@@ -83,7 +94,7 @@ class Pareto(Family):
         return self.scale / (n * self.shape)
 
 
-class Lomax(Family):
+class Lomax(_ByHazard):
     """A Pareto moved to start at zero, with sf = (1 + x / scale)^-shape."""
 
     shape = param(positive)
@@ -103,8 +114,8 @@ class Lomax(Family):
     def _logpdf(self, x: Value) -> Value:
         return np.log(self.shape / self.scale) - (self.shape + 1) * np.log1p(x / self.scale)
 
-    def _tails(self, x: Value) -> tuple[Value, Value]:
-        return _from_hazard(self.shape * np.log1p(x / self.scale))
+    def _hazard(self, x: Value) -> Value:
+        return self.shape * np.log1p(x / self.scale)
 
     def _quantile(self, q: Array) -> Array:
         return self.scale * np.expm1(np.log1p(-q) / -self.shape)
@@ -125,7 +136,7 @@ class Lomax(Family):
         return [(1 / shape, scale / shape) for scale, shape in _excess_starts(points, 0.0)]
 
 
-class GeneralizedPareto(Family):
+class GeneralizedPareto(_ByHazard):
     """Amounts over the threshold `loc`, which is given. The tail is heavy if `shape` is positive, else bounded."""
 
     loc = setting(real, 0.0)
@@ -143,12 +154,8 @@ class GeneralizedPareto(Family):
     def _logpdf(self, x: Value) -> Value:
         return -(1 + self.shape) * self._hazard(x) - np.log(self.scale)
 
-    def _tails(self, x: Value) -> tuple[Value, Value]:
-        return _from_hazard(self._hazard(x))
-
     def _quantile(self, q: Array) -> Array:
-        hazard = -np.log1p(-q)
-        return self.loc + self.scale * hazard * special.exprel(self.shape * hazard)
+        return self.loc + self.scale * expanded(-np.log1p(-q), self.shape)
 
     def _mean(self) -> Value:
         return np.where(self.shape < 1, self.loc + self.scale / (1 - self.shape), np.inf)

@@ -64,6 +64,7 @@ class SkewNormal(Family):
     shape = param(real)
     searched_as = Spelling({"mean": real, "sd": positive, "shape": real}, _from_centred, _to_centred)
     spellings = (searched_as,)
+    _costly = True
     limits = (
         Limit(
             lambda near: HalfNormal(side=1 if near.shape > 0 else -1),

@@ -14,7 +14,15 @@ from estimand.families.family import Family, Limit
 from estimand.families.normal import Normal
 from estimand.numerics.derivatives import primitive
 from estimand.numerics.expression import where
-from estimand.numerics.special import LOG_2, LOG_SQRT_2PI, digamma_gap, log1p_square, log_rising_excess, softplus
+from estimand.numerics.special import (
+    LOG_2,
+    LOG_SQRT_2PI,
+    digamma_gap,
+    log1p_square,
+    log_rising_excess,
+    sigmoid,
+    softplus,
+)
 from estimand.numerics.tails import both_tails, student_tails
 from estimand.numerics.types import Array, Value
 
@@ -37,6 +45,7 @@ class StudentT(Family):
     scale = param(positive)
     searched_as = Spelling({"df": positive_or_limit, "loc": real, "scale": positive}, lambda *v: v, lambda *v: v)
     special_cases = ("Cauchy",)
+    _costly = True
     limits = (
         Limit(
             lambda near: Normal(),
@@ -98,6 +107,9 @@ class Cauchy(Family):
         z = (x - self.loc) / self.scale
         return both_tails(np.log(np.arctan2(1.0, where(z > 0, z, -z)) / np.pi), z > 0)
 
+    def _tail(self, x: Array, upper: bool) -> Value:
+        return np.arctan2(self.scale, x - self.loc if upper else self.loc - x) / np.pi
+
     def _quantile(self, q: Array) -> Array:
         remote = np.sign(q - 0.5) / np.tan(np.pi * np.minimum(q, 1 - q))
         return self.loc + self.scale * np.where(np.abs(q - 0.5) < 0.25, np.tan(np.pi * (q - 0.5)), remote)
@@ -131,6 +143,9 @@ class Logistic(Family):
     def _tails(self, x: Value) -> tuple[Value, Value]:
         z = (x - self.loc) / self.scale
         return -softplus(-z), -softplus(z)
+
+    def _tail(self, x: Array, upper: bool) -> Value:
+        return sigmoid((x - self.loc) / (-self.scale if upper else self.scale))
 
     def _quantile(self, q: Array) -> Array:
         return self.loc + self.scale * np.log(q / (1 - q))
@@ -167,6 +182,10 @@ class Laplace(Family):
     def _tails(self, x: Value) -> tuple[Value, Value]:
         z = (x - self.loc) / self.scale
         return both_tails(where(z > 0, -z, z) - LOG_2, z > 0)
+
+    def _tail(self, x: Array, upper: bool) -> Value:
+        z = (x - self.loc) / (-self.scale if upper else self.scale)
+        return np.abs((z > 0) - 0.5 * np.exp(-np.abs(z)))
 
     def _quantile(self, q: Array) -> Array:
         return self.loc + self.scale * np.sign(0.5 - q) * np.log(2 * np.minimum(q, 1 - q))

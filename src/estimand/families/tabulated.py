@@ -141,6 +141,7 @@ class Averaged(Family):
 
     members = setting(None)
     _batch_shape = ()
+    _costly = True
 
     def _fill(self, spelling: Any, values: dict[str, Any], holes: tuple[str, ...]) -> None:
         super()._fill(spelling, values, holes)

@@ -9,11 +9,13 @@ from estimand.data.order import Points
 from estimand.families.base import Distribution, param, setting
 from estimand.families.constraints import Constraint, positive, real
 from estimand.families.family import Family
+from estimand.numerics.special import sigmoid
 from estimand.numerics.types import Array, Value
 
 
 class _SciPyFamily(Family):
     _generator: ClassVar[Any]
+    _costly = True
 
     def _call(self, method: str, *args: Any, **options: Any) -> Any:
         return getattr(self._generator, method)(*args, **self._given, **options)
@@ -27,8 +29,14 @@ class _SciPyFamily(Family):
     def _tails(self, x: Value) -> tuple[Value, Value]:
         return self._call("logcdf", x), self._call("logsf", x)
 
+    def _tail(self, x: Array, upper: bool) -> Value:
+        return self._call("sf" if upper else "cdf", x)
+
     def _quantile(self, q: Array) -> Array:
         return self._call("ppf", q)
+
+    def _rough_quantile(self, log_odds: Array) -> Array:
+        return self._quantile(sigmoid(np.clip(log_odds, -30, 30)))
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return self._call("rvs", size=size, random_state=rng)

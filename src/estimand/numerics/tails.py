@@ -22,6 +22,11 @@ def both_tails(log_tail: Value, is_upper: Value) -> tuple[Value, Value]:
     return where(is_upper, other, log_tail), where(is_upper, log_tail, other)
 
 
+def tail_at_hazard(hazard: Value, upper: bool) -> Value:
+    """The sf or the cdf, from the cumulative hazard."""
+    return np.exp(-hazard) if upper else -np.expm1(-hazard)
+
+
 def _continued_fraction(first: Array, term: Callable[[int], tuple[Value, Value]]) -> Array:
     """first + a1 / (b1 + a2 / (b2 + ...)) with (ak, bk) = term(k), by Lentz's method."""
     value, forward, backward = first, first, np.zeros_like(first)

@@ -10,7 +10,7 @@ from estimand.data.fold import BLOCK, spans
 from estimand.families.base import param, setting
 from estimand.families.constraints import counts, positive, real
 from estimand.families.family import Family
-from estimand.families.normal import LogNormal
+from estimand.families.normal import Exponentiated
 from estimand.families.symmetric import StudentT
 from estimand.numerics.types import Array, Value
 
@@ -86,21 +86,16 @@ def averaged(nodes: Nodes, length: int) -> Averaged:
     return Averaged._trusted({"row": np.arange(float(length)), "nodes": nodes})
 
 
-class LogStudentT(Family):
+class LogStudentT(Exponentiated):
     """A positive amount whose logarithm is Student's t. Its tail is too heavy for a mean."""
 
     df = param(positive)
     loc = param(real)
     scale = param(positive)
-    support = positive
 
     @property
     def _log(self) -> StudentT:
         return StudentT._trusted(self._given)
-
-    # LogNormal's formulas need nothing but the distribution of the logarithm.
-    _logpdf, _tails = vars(LogNormal)["_logpdf"], vars(LogNormal)["_tails"]
-    _quantile, _sample = vars(LogNormal)["_quantile"], vars(LogNormal)["_sample"]
 
     def _mean(self) -> Value:
         return np.inf
