@@ -51,7 +51,7 @@ def test_tables_agree_with_the_formulas(dist):
 
 @each([member for member in MEMBERS if member.dist._costly and not member.discrete])
 def test_tables_answer_nearly_every_row(member):
-    q, tables = np.linspace(1e-3, 1 - 1e-3, 500), member.dist._tables
+    q, tables = np.linspace(1e-3, 1 - 1e-3, 500), member.dist._lookups
     assert np.isnan(tables._quantiles(q)).mean() < 0.01
     assert np.isnan(tables._log_odds(member.dist.quantile(q))).mean() < 0.01
 

@@ -171,7 +171,7 @@ def draw(dist: "Family", rng: np.random.Generator, shape: tuple[int, ...]) -> Ar
     if length <= _QUICK_BLOCK or dist._batch_shape not in ((), (length,)):
         return np.asarray(dist._sample(rng, shape), dtype)
     seeds = np.random.SeedSequence(rng.integers(1 << 63, size=4)).spawn(length // _QUICK_BLOCK + 1)
-    is_looked_up = dist.support.whole and dist._tables.for_quantiles(_INTERPOLATED_FROM) is not None
+    is_looked_up = dist.support.whole and dist._lookups.for_quantiles(_INTERPOLATED_FROM) is not None
 
     def compute(span: slice) -> Array:
         own = np.random.Generator(np.random.SFC64(seeds[span.start // _QUICK_BLOCK]))

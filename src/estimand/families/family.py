@@ -95,7 +95,7 @@ class Family(Distribution):
 
     def _sample_by_inversion(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         q = np.asarray(np.maximum(rng.random(size), 2.0**-54))
-        return bulk.evaluate(self, type(self)._quantile, q, self._tables.for_quantiles(q.size), costly=self._costly)
+        return bulk.evaluate(self, type(self)._quantile, q, self._lookups.for_quantiles(q.size), costly=self._costly)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return self._sample_by_inversion(rng, size)
@@ -187,14 +187,14 @@ class Family(Distribution):
         return self._trusted(picked, self._spelling)
 
     @cached_property
-    def _tables(self) -> bulk.Tables:
+    def _lookups(self) -> bulk.Tables:
         return bulk.Tables(self)
 
     def _evaluate(self, formula: bulk.Formula, x: Any, of_log_odds: bulk.Table | None = None) -> Value:
         """`formula(self, x)` for a user's `x`. A tail also says how it follows from the log odds."""
         self._require_complete()
         x = bulk.numbers(x)
-        table = self._tables.for_values(formula, x, of_log_odds)
+        table = self._lookups.for_values(formula, x, of_log_odds)
         return bulk.evaluate(self, formula, x, table, costly=of_log_odds is not None and self._costly)
 
     def _map(self, formula: Callable[[Array], Value], x: Any) -> Value:
@@ -271,7 +271,7 @@ class Family(Distribution):
         self._require_complete()
         q = bulk.numbers(q)
         return bulk.evaluate(
-            self, type(self)._checked_quantile, q, self._tables.for_quantiles(q.size), costly=self._costly
+            self, type(self)._checked_quantile, q, self._lookups.for_quantiles(q.size), costly=self._costly
         )
 
     def sample(self, size: int | tuple[int, ...] = (), seed: Seed = None) -> Value:
