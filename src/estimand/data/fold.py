@@ -2,8 +2,9 @@
 
 import functools
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -30,6 +31,12 @@ def spans(length: int, size: int) -> Iterator[slice]:
 def thread_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, _MAX_THREADS)
+
+
+# Starting threads takes as long as summarising a block, so they are kept. A forked process inherits none of them.
+_pool = functools.cache(ThreadPoolExecutor)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def fold(
@@ -68,12 +75,21 @@ def fold_tasks(
                 return functools.reduce(merge, map(run, tasks))
             except SystemError as error:
                 raise _interrupt_behind(error) or error from None
-        pool = ThreadPoolExecutor(thread_count())
+        pending: deque[Future[T]] = deque()
         try:
-            return functools.reduce(merge, pool.map(functools.partial(as_task, run), tasks))
+            pool = _pool(thread_count())
+            pending.extend(pool.submit(as_task, run, task) for task in tasks)
+            return functools.reduce(merge, _results(pending))
         finally:
             on_exit()
-            pool.shutdown(cancel_futures=True)
+            wait([future for future in pending if not future.cancel()])
+
+
+def _results(pending: deque[Future[T]]) -> Iterator[T]:
+    """In order. Each is let go once it is merged."""
+    while pending:
+        yield pending[0].result()
+        pending.popleft()
 
 
 def _interrupt_behind(error: BaseException | None) -> BaseException | None:

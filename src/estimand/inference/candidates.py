@@ -1,5 +1,7 @@
 """Which models `select` tries by default."""
 
+import re
+
 import numpy as np
 
 from estimand.data.sample import Sample
@@ -90,6 +92,16 @@ def peak_count(dist: Mixture) -> int:
     return peaks
 
 
+def by_name(models: list[Distribution]) -> dict[str, Distribution]:
+    """Models that differ, but whose names do not show it, are numbered."""
+    named: dict[str, Distribution] = {}
+    for model in models:
+        name = name_of(model)
+        if named.setdefault(name, model) != model:
+            named[f"{name} ({len(named) + 1})"] = model
+    return named
+
+
 def name_of(model: Distribution) -> str:
     if not isinstance(model, Mixture):
         return "Uniform on the circle" if isinstance(model, VonMises) and model.kappa == 0 else _call(model)
@@ -102,4 +114,5 @@ def name_of(model: Distribution) -> str:
 
 
 def _call(model: Distribution) -> str:
-    return format(model, ".6g").removesuffix("()")
+    """The call that makes it, less any long array, such as the trials of each row."""
+    return re.sub(r"\[[^][()]{40,}\]", "[...]", format(model, ".6g")).removesuffix("()")

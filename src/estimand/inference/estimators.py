@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -45,6 +45,9 @@ class OtherFit(Fit):
 
     def gof(self, *args: Any, **options: Any) -> GoodnessOfFit:
         return self._by_likelihood.gof(*args, **options)
+
+    def _lr_test(self, restricted: Any, **options: Any) -> NoReturn:
+        raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
 
     def _parts(self) -> list[Part]:
         return [self._title(), self._estimate_table(), *self._closing_parts()]

@@ -71,5 +71,8 @@ def fit(model: Distribution | type[Distribution], data: Any, **options: Any) -> 
 
             return fit_groups(model, data, **options)
         if unknown := [name for name in options if name not in accepted]:
+            # A kind of model may say, for each option, why it makes no sense there.
+            if reason := getattr(model, "_refusals", {}).get(unknown[0]):
+                raise TypeError(f"{type(model).__name__} cannot be fitted with {unknown[0]}: {reason}")
             raise TypeError(f"fitting {type(model).__name__} takes {', '.join(accepted)}, but not {', '.join(unknown)}")
     return fitter(model, data, **options)

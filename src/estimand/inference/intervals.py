@@ -200,11 +200,10 @@ class Intervals(Fit):
         ends = self._intervals(function, levels, method, _SCALES.get(scale or ""), surface, sets, draws)
         return value if value.ndim else float(value), *ends, sets.failed if sets else 0
 
-    def _begin(self, level: float, method: str, replicates: Any, seed: Seed) -> Replicates | None:
-        check_interval_options(level, method)
+    def _begin(self, level: float, method: str, replicates: int | None, seed: Seed) -> Replicates | None:
+        check_interval_options(level, method, replicates, seed)
         if method in ("profile", "wald"):
             return None
-        check_interval_options(level, method, replicates, seed)
         count, rng = replicates or REPLICATES, np.random.default_rng(0 if seed is None else seed)
         with np.errstate(all="ignore"):
             sets = self._replicates(count, rng, method == "resample")

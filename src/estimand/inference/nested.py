@@ -1,6 +1,6 @@
 """Likelihood-ratio tests of one fit against a wider one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -89,32 +89,36 @@ def _check_comparable(restricted: "FamilyFit", full: "FamilyFit") -> None:
                 )
 
 
-def family_lr_test(
-    restricted: "FamilyFit",
-    full: "FamilyFit",
+def ratio_test(
+    restricted: Scored,
+    full: Scored,
+    is_regular: bool,
+    simulate: Callable[[int, np.random.Generator], Iterator[Array]],
     method: str | None = None,
     replicates: int | None = None,
     seed: Seed = None,
 ) -> Test:
+    """`simulate(count, rng)` gives the statistic of that many data sets from the restricted fit, NaN for a failure."""
     if method not in (None, "chi-square", "simulated"):
         raise ValueError(f'method must be "chi-square" or "simulated", not {method!r}')
-    if replicates is not None or seed is not None:
-        if method == "chi-square":
-            raise ValueError('a chi-square test simulates nothing; replicates and seed are for method="simulated"')
-        method = "simulated"
-    _check_comparable(restricted, full)
+    wants_simulation = method == "simulated" or replicates is not None or seed is not None
+    if method == "chi-square" and wants_simulation:
+        raise ValueError('a chi-square test simulates nothing; replicates and seed are for method="simulated"')
     statistic, df = likelihood_ratio(restricted, full)
-    if method == "chi-square" or (method is None and full.n >= _FEW_ROWS and _is_interior(restricted, full)):
+    if method == "chi-square" or (is_regular and not wants_simulation):
         return chi_square_test(statistic, df)
-    replicates, seed = 999 if replicates is None else replicates, 0 if seed is None else seed
-    check_replicates(replicates)
+    check_replicates(replicates := 999 if replicates is None else replicates)
     with np.errstate(all="ignore"):
-        design = null_design(restricted._solution)
-
-        def nulls() -> Iterator[Array]:
-            for rows in stacks(design, replicates, np.random.default_rng(seed), "likelihood ratio"):
-                yield np.maximum(2 * (full._maxima(rows) - restricted._maxima(rows)), 0.0)
-
-        pvalue, total, failed = simulated_pvalue(statistic, nulls())
+        nulls = simulate(replicates, np.random.default_rng(0 if seed is None else seed))
+        pvalue, total, failed = simulated_pvalue(statistic, nulls)
     method = f"{total - failed} simulated data sets, each refitted"
     return Test("Likelihood ratio", statistic, pvalue, method, df, failure_notes(failed, total), failed)
+
+
+def family_lr_test(restricted: "FamilyFit", full: "FamilyFit", **options: Any) -> Test:
+    def simulate(count: int, rng: np.random.Generator) -> Iterator[Array]:
+        for rows in stacks(null_design(restricted._solution), count, rng, "likelihood ratio"):
+            yield np.maximum(2 * (full._maxima(rows) - restricted._maxima(rows)), 0.0)
+
+    _check_comparable(restricted, full)
+    return ratio_test(restricted, full, full.n >= _FEW_ROWS and _is_interior(restricted, full), simulate, **options)

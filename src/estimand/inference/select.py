@@ -8,6 +8,7 @@ import numpy as np
 from estimand.data.censored import Censored
 from estimand.data.columns import as_column, has_labels, is_lazy
 from estimand.data.evidence import summarise_at_once
+from estimand.data.matrix import is_table
 from estimand.data.parts import holds_text
 from estimand.data.sample import Sample
 from estimand.data.sketch import tabulate
@@ -19,7 +20,7 @@ from estimand.families.density.histogram import Histogram
 from estimand.families.density.kde import KDE
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
-from estimand.inference.candidates import default_candidates, name_of, peak_count
+from estimand.inference.candidates import by_name, default_candidates, peak_count
 from estimand.inference.crossval import Folds
 from estimand.inference.fit import as_model, fit
 from estimand.inference.ranking import Entry, Ranking
@@ -38,22 +39,28 @@ def select(
     truncated: Any = None,
     resolution: float | None = None,
     period: float | None = None,
-    folds: int = 5,
+    folds: int | None = None,
     seed: Seed = 0,
     by: Any = None,
 ) -> Any:
     """Fit each candidate model to `data` and rank them, best first.
 
     Args:
-        data: As for `fit`, as are `weights`, `truncated` and `resolution`.
+        data: One column, as for `fit`, or a table of several.
         candidates: Models to compare. By default, every family that suits the data.
-        criterion: "bic", "aic", "aicc", or "cv" for cross-validation in `folds` parts.
+        criterion: "bic", "aic", "aicc", or "cv" for cross-validation.
+        weights: How many times each row was observed.
+        truncated: `(low, high)`, outside which values could not have been recorded.
+        resolution: The step that the data was rounded to.
         period: Makes the default candidates those on a circle: 24 for hours of the day, 360 for degrees.
+        folds: The number of parts for cross-validation. By default 5.
         seed: For cross-validation and the verdict.
         by: A key for each row. The result then maps each key to its group's `Ranking`.
     """
     if criterion not in CRITERIA:
         raise ValueError(f"criterion must be one of {', '.join(CRITERIA)}, not {criterion!r}")
+    if folds is not None and criterion != "cv":
+        raise ValueError('folds is for criterion="cv"')
     if isinstance(candidates, Distribution | type):
         candidates = [candidates]
     models = None if candidates is None else [as_model(model) for model in candidates]
@@ -65,9 +72,18 @@ def select(
         from estimand.inference.groups.select import select_groups
 
         return select_groups(data, models, criterion, by, weights, truncated, resolution, folds, seed, period)
+    folds = 5 if folds is None else folds
+    if is_table(data):
+        if any(option is not None for option in (truncated, resolution, period)):
+            raise TypeError("truncated, resolution and period are for one column")
+        from estimand.inference.table_select import select_table
+
+        return select_table(data, models, criterion, weights, folds, seed)
     data = data if isinstance(data, Censored | Sample) or is_lazy(data) else as_column(data)
     is_text = has_labels(data) if isinstance(data, np.ndarray) else is_lazy(data) and holds_text(data)
     if is_text and all(isinstance(m, Categorical) for m in models or ()):
+        if period is not None:
+            raise DataError("period is for numbers on a circle, but the data is labels")
         return _select_labels(data, models, criterion, weights=weights, truncated=truncated, resolution=resolution)
 
     sample = Sample.read(data, weights, truncated, resolution)
@@ -83,7 +99,7 @@ def select(
         contest = _Contest(sample, criterion, folds, seed, by_default)
         with progress(len(models), "fitting") as advance:
             # Counts go first: once one of them fits, densities must be scored as probabilities too.
-            for name, model in sorted(_named(models).items(), key=lambda item: not _is_discrete(item[1])):
+            for name, model in sorted(by_name(models).items(), key=lambda item: not _is_discrete(item[1])):
                 own = isinstance(model, Family) and not isinstance(model, Mixture | Tabulated) and by_row(model)
                 contest.enter(name, model, Sample.read(data, weights, truncated, resolution, own) if own else sample)
                 advance(1)
@@ -101,7 +117,7 @@ def _select_labels(labels: Any, models: list[Distribution] | None, criterion: st
         raise DataError(
             "the data is numbers written as text; convert them, or fit es.Categorical() to treat them as labels"
         )
-    fits = {name: fit(model, labels, **options) for name, model in _named(models or [Categorical()]).items()}
+    fits = {name: fit(model, labels, **options) for name, model in by_name(models or [Categorical()]).items()}
     entries = [Entry(name, found, getattr(found, criterion)) for name, found in fits.items()]
     return Ranking(entries, {} if models else {"other families": "are for numbers"}, criterion)
 
@@ -112,10 +128,6 @@ def _looks_numeric(text: str) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _named(models: list[Distribution]) -> dict[str, Distribution]:
-    return {name_of(model): model for model in models}
 
 
 def _is_nonparametric(model: Distribution) -> bool:
@@ -163,8 +175,6 @@ class _Contest:
     def _score(self, found: Any, sample: Sample) -> float:
         if self._criterion != "cv":
             return getattr(found, self._criterion)
-        if sample.source.held:
-            raise DataError("cross-validation cannot split values that are held row by row")
         split = sample.remember(("folds", sample.resolution), lambda: Folds(sample, self._folds, self._seed))
         try:
             return split.deviance(lambda training: self._fit(found.model, training))

@@ -68,12 +68,6 @@ class Study(Result):
 
         return pd.DataFrame(self.findings)
 
-    def plot(self, kind: str = "convergence", quantity: str | None = None, ax: Any = None) -> Any:
-        """Draw the estimates' "convergence" on the truth, their "sampling" distribution, or their "mse"."""
-        from estimand.report.plots.study import plot_study
-
-        return plot_study(self, kind, quantity, ax)
-
     def _parts(self) -> list[Part]:
         def with_error(value: float, error: float) -> str | None:
             return None if np.isnan(value) else f"{value: .3g} ± {error:.1g}"
@@ -260,16 +254,22 @@ def study(
     """Simulate samples of each size `n` from `truth`, and measure each estimator's bias, variance and coverage.
 
     Args:
+        truth: The distribution to draw from, with all its parameters.
+        n: The size of each sample, or several sizes.
         estimators: A list, or a dict by name. Each is "mle", "unbiased" or "moments"; a model, such as one with a
             prior; or a function of the data that returns a fit, a distribution, or a dict of numbers or `Estimate`s.
             By default maximum likelihood, and the unbiased estimator where there is an exact one.
         quantities: Functions of a distribution, by name. By default the parameters, and a Normal's variance.
+        replicates: The number of samples of each size.
+        level: Of the intervals whose coverage is measured.
+        seed: For the samples.
     """
     if not isinstance(truth, Family) or isinstance(truth, Tabulated) or truth._holes or truth._batch_shape:
         raise ValueError(f"truth must be one univariate distribution with all its parameters, not {truth!r}")
-    sizes = [int(size) for size in np.atleast_1d(n if isinstance(n, int | np.integer) else list(n))]
-    if not sizes or min(sizes) < 1:
+    wanted = list(n) if isinstance(n, Iterable) else [n]
+    if not wanted or not all(size >= 1 and size % 1 == 0 for size in wanted):
         raise ValueError(f"n must be positive whole numbers, not {n!r}")
+    sizes = [int(size) for size in dict.fromkeys(wanted)]
     check_replicates(replicates)
     check_level(level)
     if estimators is None:

@@ -13,6 +13,7 @@ from estimand.inference.misfit import Misfit
 from estimand.inference.ranking import PLAUSIBLE, TIED, Ranking
 from estimand.inference.result import Part, Result, count
 from estimand.inference.solve import Solution
+from estimand.inference.table_fit import TableFit
 from estimand.inference.univariate import FamilyFit
 
 _SIGNIFICANCE = 0.05
@@ -78,6 +79,14 @@ def _tail(solution: Solution, misfit: Misfit, upper: bool) -> Tail:
     return Tail(finding, beyond, float(observed[depth]), float(n * shares[depth]))
 
 
+@np.errstate(all="ignore")
+def _tails(fit: FamilyFit | TableFit) -> tuple[Tail, Tail] | None:
+    if isinstance(fit, TableFit) or fit.dist.circular:
+        return None
+    misfit = observed_misfit(solution := testable(fit._solution))
+    return _tail(solution, misfit, False), _tail(solution, misfit, True)
+
+
 def _tail_words(lower: Tail, upper: Tail) -> str:
     if lower.finding == upper.finding == "agrees":
         return "Both tails agree with the data."
@@ -104,25 +113,24 @@ def _listed(names: list[str]) -> str:
 def _test(ranking: Ranking, index: int) -> GoodnessOfFit:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the verdict's text reports failed replicates
-        return goodness_of_fit(ranking.fits[index]._solution, None, _REPLICATES, ranking._seed, _ENOUGH)
+        if isinstance(fit := ranking.fits[index], TableFit):
+            return fit.gof(replicates=_REPLICATES, seed=ranking._seed)
+        return goodness_of_fit(fit._solution, None, _REPLICATES, ranking._seed, _ENOUGH)
 
 
 def judge(ranking: Ranking) -> Verdict:
     names, best = ranking.names, ranking.best
-    if not isinstance(best, FamilyFit):
+    if not isinstance(best, FamilyFit | TableFit):
         return Verdict(
             "untested", (names[0],), f"{names[0]} follows the data without assuming a shape, so it is not tested."
         )
     try:
         chosen, test = 0, _test(ranking, 0)
         for index in np.flatnonzero(ranking.differences < PLAUSIBLE)[1:_MOST_TESTED]:
-            if test.pvalue < _SIGNIFICANCE and isinstance(ranking.fits[index], FamilyFit):
+            if test.pvalue < _SIGNIFICANCE and isinstance(ranking.fits[index], FamilyFit | TableFit):
                 other = _test(ranking, index)
                 chosen, test = (index, other) if other.pvalue >= _SIGNIFICANCE else (chosen, test)
-        with np.errstate(all="ignore"):
-            solution = testable(ranking.fits[chosen]._solution)
-            misfit = observed_misfit(solution)
-            tails = None if solution.dist.circular else (_tail(solution, misfit, False), _tail(solution, misfit, True))
+        tails = _tails(ranking.fits[chosen])
     except EstimationError as error:
         return Verdict("untested", (names[0],), f"{names[0]} ranks first, but its fit could not be tested: {error}.")
 
