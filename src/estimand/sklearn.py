@@ -4,7 +4,7 @@ try:
     import sklearn  # noqa: F401
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        'estimand.sklearn needs scikit-learn; install it with: pip install "estimand[sklearn]"', name="sklearn"
+        "estimand.sklearn needs scikit-learn; install it with: pip install scikit-learn", name="sklearn"
     ) from error
 
 from estimand.interop.densities import DensityEstimator, MixtureEstimator

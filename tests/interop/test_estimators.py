@@ -201,4 +201,4 @@ def test_scikit_learn_is_optional():
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert run.stdout == "2.0\n"
-    assert 'pip install "estimand[sklearn]"' in run.stderr.splitlines()[-1]
+    assert "pip install scikit-learn" in run.stderr.splitlines()[-1]

@@ -120,6 +120,6 @@ def test_plots(kind, family):
 def test_an_observation_with_no_precision_has_a_mean_but_no_interval(family):
     data = {"x": [0, 0, 0, 1, 1, 1], "y": [1.0, 2, 3, 4, 6, 8]}
     fit = es.regress("y ~ x", data, family=family(), precision_weights=np.ones(6))
-    assert fit.predict({"x": [0, 1]}, precision_weights=[1, 0]) == pytest.approx([2, 6])
+    assert fit.predict({"x": [0, 1]}) == pytest.approx([2, 6])
     with pytest.raises(es.DataError, match="row 1 has a precision weight of 0"):
         fit.predict({"x": [0, 1]}, interval="prediction", precision_weights=[1, 0])

@@ -13,6 +13,9 @@ from estimand.numerics.types import Array, Value
 
 # A difference step bends the function by about this share of its change, which Richardson's rule then squares.
 _BEND = 1e-3
+# By the shape of their graph. A function is traced afresh each time, since what it refers to may have changed.
+_PROGRAMS: dict[Any, tuple[Program, Program]] = {}
+_MOST_PROGRAMS = 256
 
 
 class _Tracer(NDArrayOperatorsMixin):
@@ -103,7 +106,7 @@ class Traced(Differenced):
 
     def slopes(self, point: Array) -> tuple[Array, Array]:
         found = np.empty((1 + len(point), self.length))
-        for row, values in zip(found, self._slopes(list(point)), strict=True):
+        for row, values in zip(found, self._slopes(point), strict=True):
             row[:] = values
         if not np.isfinite(found.sum()) and np.isfinite(found[0]).all():
             # The chain rule can multiply zero by infinity where the function itself is smooth.
@@ -116,9 +119,13 @@ def differentiable(function: Callable[[Value], Value], count: int, length: int) 
     point = [graph.input(free=True) for _ in range(count)]
     try:
         value = function([_Tracer(parameter, graph, columns) for parameter in point]).expression
-        slopes = [Differentiator(parameter)(value) for parameter in point]
-        arrays = [np.broadcast_to(array, length) for _, array in columns]
+        arrays = [array if array.shape == (length,) else np.broadcast_to(array, length) for _, array in columns]
+        if (programs := _PROGRAMS.get(shape := (count, value.index, *graph.nodes))) is None:
+            fixed, slopes = [node for node, _ in columns], [Differentiator(parameter)(value) for parameter in point]
+            programs = Program(fixed, point, [value]), Program(fixed, point, [value, *slopes])
+            if len(_PROGRAMS) >= _MOST_PROGRAMS:
+                _PROGRAMS.clear()
+            _PROGRAMS[shape] = programs
     except Exception:  # whatever the function does with a value that is not a number
         return Differenced(function, length)
-    fixed = [node for node, _ in columns]
-    return Traced((Program(fixed, point, [value]), Program(fixed, point, [value, *slopes])), arrays, length)
+    return Traced(programs, arrays, length)

@@ -1,14 +1,14 @@
 """The cross product of a block with sparse columns, compiled. SciPy's general product is several times slower."""
 
-import numba
 import numpy as np
 
+from estimand.numerics.compiled import compiled
 from estimand.numerics.types import Array
 
 _TILE = 512
 
 
-@numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def _dot(a: Array, b: Array, c: Array) -> float:
     total = 0.0
     for i in range(len(a)):
@@ -16,7 +16,7 @@ def _dot(a: Array, b: Array, c: Array) -> float:
     return total
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def narrow_gram(dense: Array, weights: Array) -> Array:
     """D'WD from D', for so few columns that BLAS would spend its time packing them."""
     gram = np.zeros((len(dense), len(dense)))
@@ -29,7 +29,7 @@ def narrow_gram(dense: Array, weights: Array) -> Array:
     return gram
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def sparse_gram(dense: Array, ends: Array, columns: Array, cells: Array, weights: Array, out: Array) -> None:
     """Fill all of the zeroed `out` but its dense corner, for the columns D and then a CSR matrix. `dense` is D'."""
     first, one = len(dense), np.uint64(1)  # unsigned indices spare the check for negative ones

@@ -6,17 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
-from estimand.errors import DataError, EstimationError
+from estimand.errors import DataError
 from estimand.families.categorical import Categorical
-from estimand.families.normal import Normal
-from estimand.numerics.newton import Taylor, maximise
+from estimand.numerics.newton import Taylor
 from estimand.numerics.triangle import invert, root_of
-from estimand.numerics.types import Array, Seed
+from estimand.numerics.types import Array
 from estimand.regression.general import pairs
 from estimand.regression.objective import Objective
-from estimand.regression.prediction import Prediction
+from estimand.regression.prediction import fitted
 from estimand.regression.priors import Penalty, Priors, with_jeffreys
 from estimand.regression.solution import GLMSolution, Solution
 
@@ -24,8 +23,6 @@ ROBUST_KINDS = ("HC0", "HC1", "HC2", "HC3")
 RESIDUAL_KINDS = ("response", "pearson", "deviance", "standardized", "quantile")
 # A row with more leverage than this determines a coefficient alone, and has no residual to speak of.
 _ALL_LEVERAGE = 1 - 1e-9
-# On the signed root of a profile, this is as far as a search goes before it calls that end open, in standard errors.
-_FARTHEST = 1e4
 
 
 def _per_observation(solution: Solution, span: slice) -> tuple[Any, list[Array]]:
@@ -136,39 +133,50 @@ def robust_cov(solution: Solution, kind: str, groups: Array | None) -> Array:
     return solution.bread @ meat @ solution.bread
 
 
-def _quantile_residuals(fitted: Prediction, seed: Seed) -> Array:
-    """Normal scores. A count or a censored value takes a random place in its range of probability."""
-    solution = fitted.solution
-    response, member = solution.response, fitted.member(list(fitted.etas), solution.others)
-    low = np.exp(response.y) if solution.on_logs else response.observed
-    high = low if response.upper is None else response.upper
-    (cdf_low, sf_low), (cdf_high, sf_high) = member._log_tails(low - member.support.whole), member._log_tails(high)
-    place = np.random.default_rng(seed).random(len(low))
+def quantile_residuals(solution: Solution, rng: np.random.Generator, which: Array | None = None) -> Array:
+    """Normal scores. A count, or a censored or rounded value, takes a random place in its range of probability."""
+    found, response = fitted(solution, which), solution.response if which is None else solution.response.take(which)
+    member = found.member(list(found.etas), solution.others)
+    rows, lattice = response.recorded(member.support.whole)
+    ends = (np.exp(rows.x),) * 2 if solution.on_logs else (rows.x, rows.high)
+    window: Any = rows.window
+    if lattice is not None:
+        ends, window = lattice.span(*ends), window and lattice.span(*window)
+
+    def log_tails(x: Array) -> tuple[Array, Array]:
+        if window is None:
+            return member._log_tails(x)
+        (floor, ceiling), x = window, np.clip(x, *window)
+        below, above, within = (
+            np.where(a < b, member._log_between(a, b, b - a), -np.inf) for a, b in ((floor, x), (x, ceiling), window)
+        )
+        return below - within, above - within
+
+    place = rng.random(len(rows))
     log_cdf, log_sf = (
-        np.logaddexp(a + np.log1p(-place), b + np.log(place)) for a, b in ((cdf_low, cdf_high), (sf_low, sf_high))
+        np.logaddexp(a + np.log1p(-place), b + np.log(place)) for a, b in zip(*map(log_tails, ends), strict=True)
     )
     return np.where(log_cdf < log_sf, special.ndtri_exp(log_cdf), -special.ndtri_exp(log_sf))
 
 
-def residuals(fitted: Prediction, kind: str, seed: Seed) -> Array:
-    solution, response = fitted.solution, fitted.solution.response
+def residuals(solution: Solution, kind: str) -> Array:
+    """Of any kind but "quantile"."""
+    own, response = fitted(solution), solution.response
     if kind not in RESIDUAL_KINDS:
         raise ValueError(f"kind must be one of {', '.join(RESIDUAL_KINDS)}, not {kind!r}")
-    if fitted.form.family is Categorical:
+    if own.form.family is Categorical:
         if kind != "response":
             raise ValueError('a Categorical regression has only "response" residuals, one for each level')
-        return np.eye(len(fitted.etas) + 1)[response.y.astype(np.intp)] - fitted.means()
-    if kind == "quantile":
-        return _quantile_residuals(fitted, seed)
-    if response.upper is not None:
-        raise ValueError('a censored response has only "quantile" residuals')
-    gaps = (np.exp(response.y) if solution.on_logs else response.observed) - fitted.means()
+        return np.eye(len(own.etas) + 1)[response.y.astype(np.intp)] - own.means()
+    if response.upper is not None or response.floor is not None:
+        raise ValueError('a censored or truncated response has only "quantile" residuals')
+    gaps = solution.observed - own.means()
     if kind == "response":
         return gaps
     if not isinstance(solution, GLMSolution):
         if kind != "pearson":
             raise ValueError(f'{kind} residuals are for exponential families; use "quantile", "pearson" or "response"')
-        return gaps / fitted.member(list(fitted.etas), solution.params).sd
+        return gaps / own.member(list(own.etas), solution.params).sd
 
     def compute(span: slice) -> Array:
         loss, score, information = _per_observation(solution, span)[1]
@@ -182,51 +190,6 @@ def residuals(fitted: Prediction, kind: str, seed: Seed) -> Array:
         return found
     hat = leverage(solution)
     return np.where(hat < _ALL_LEVERAGE, found / np.sqrt(solution.dispersion * (1 - hat)), np.nan)
-
-
-def profile_interval(objective: Any, solution: Solution, row: Array, z: float) -> tuple[float, float]:
-    """Where the signed root of the profile of `row @ coefficients` reaches -z and z."""
-    from scipy.optimize import brentq
-
-    whiten = linalg.cholesky(solution.cov, lower=True)
-    error = float(np.linalg.norm(row @ whiten))
-    axes = whiten @ np.linalg.qr((row @ whiten / error)[:, None], mode="complete")[0]
-    lead, rest = axes[:, 0] * np.sign(row @ axes[:, 0]), axes[:, 1:]
-    top, size = objective(solution.point)[0], solution.response.n
-
-    def end(side: float) -> float:
-        drift = np.zeros(rest.shape[1])
-
-        def excess(distance: float) -> float:
-            nonlocal drift
-
-            def held(free: Array) -> Taylor:
-                value, gradient, hessian = objective(solution.point + side * distance * lead + rest @ free)
-                return value, gradient @ rest, rest.T @ hessian @ rest
-
-            if distance == 0:
-                return -z
-            found = maximise(held, drift * distance, size=size)
-            if found.value == -np.inf:
-                return z
-            if not found.converged and found.outcome.name != "FLAT":
-                raise EstimationError('the profile could not be followed; use method="wald"')
-            drift = found.point / distance
-            return np.sqrt(max(2 * (top - found.value), 0.0)) - z
-
-        near, far = 0.0, z
-        while excess(far) < 0:
-            near, far = far, 1.5 * far
-            if far > _FARTHEST:
-                return side * np.inf
-        return float(row @ solution.point + side * error * brentq(excess, near, far, xtol=1e-7))
-
-    return end(-1.0), end(1.0)
-
-
-def is_quadratic(solution: Solution) -> bool:
-    """Whether the profile intervals are the Wald ones."""
-    return getattr(solution.kernel, "family", None) is Normal and solution.kernel.canonical
 
 
 def target(solution: Solution, prior: Any) -> Callable[[Array], Taylor]:

@@ -1,18 +1,21 @@
 """What regressions and curves share: named estimates with Wald intervals, tests and a table."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 from scipy import special
 
-from estimand.inference.result import Measured, Scored, Table, Test, check_level
-from estimand.numerics.types import Array
+from estimand.inference.result import Estimate, Measured, Scored, Table, Test, check_level
+from estimand.numerics.types import Array, Seed
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_LEAST_PVALUE = 1e-300
 
 
 def critical(level: float, df: float) -> float:
@@ -37,13 +40,62 @@ def quiet(method: Callable[P, T]) -> Callable[P, T]:
     return run
 
 
+class Likelihood(NamedTuple):
+    """A log-likelihood in working coordinates, with its peak at `point`. `named` gives the estimates at any point."""
+
+    objective: Any
+    point: Array
+    cov: Array
+    named: Callable[[Array], dict[str, float]]
+
+
 class Estimates(Scored):
-    """Named estimates with a covariance, and their Wald intervals and tests on `df` degrees of freedom."""
+    """Named estimates with a covariance, and their intervals and tests on `df` degrees of freedom."""
 
     _names: Sequence[str]
     _values: Array
     cov: Array
     df: float
+    # Whether the profile intervals are the Wald ones.
+    _is_quadratic = False
+
+    def _approximation(self) -> Likelihood:
+        """Without its objective, so that it needs no rows."""
+        raise NotImplementedError
+
+    def _likelihood(self) -> Likelihood:
+        raise NotImplementedError
+
+    def _resampled(self, rng: np.random.Generator) -> "Estimates":
+        raise NotImplementedError
+
+    def _simulated(self, rng: np.random.Generator, most: int | None = None) -> "Estimates":
+        """The fit of responses drawn from this one, for all the observations or a random `most` of them."""
+        raise NotImplementedError
+
+    def _normal_scores(self, rng: np.random.Generator) -> Array:
+        """One for each observation."""
+        raise NotImplementedError
+
+    def _check_method(self, method: str) -> None:
+        """Refuse a kind of interval that does not suit this fit."""
+        raise NotImplementedError
+
+    def _other_estimates(self) -> dict[str, float]:
+        """Any that the model has beside `_names`, even if this fit reached them another way."""
+        return {}
+
+    def _named(self) -> dict[str, float]:
+        found = self._approximation()
+        return found.named(found.point)
+
+    def _checked_questions(self, level: float, method: str, replicates: int | None, seed: Seed) -> Any:
+        from estimand.inference.intervals import check_interval_options
+        from estimand.regression.uncertainty import Questions
+
+        check_interval_options(level, method, replicates, seed)
+        self._check_method(method)
+        return Questions(self, level, method)
 
     @cached_property
     def stderr(self) -> dict[str, float]:
@@ -61,25 +113,100 @@ class Estimates(Scored):
     def _by_name(self, low: Array, high: Array) -> dict[str, tuple[float, float]]:
         return dict(zip(self._names, zip(low.tolist(), high.tolist(), strict=True), strict=True))
 
-    def confint(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
-        """Each estimate's (low, high)."""
-        check_level(level)
+    def _usual_ends(self, level: float) -> tuple[Array, Array]:
         half = critical(level, self.df) * np.sqrt(self.cov.diagonal())
-        return self._by_name(self._values - half, self._values + half)
+        return self._values - half, self._values + half
+
+    @quiet
+    def confint(
+        self, level: float = 0.95, method: str = "wald", *, replicates: int | None = None, seed: Seed = None
+    ) -> dict[str, tuple[float, float]]:
+        """Each estimate's (low, high).
+
+        Args:
+            level: The chance that an interval covers the true value.
+            method: "wald"; "profile", which is better in small samples; "bootstrap", which refits responses
+                simulated from the fit; or "resample", which refits rows drawn again, and so does not trust the model.
+            replicates: For the last two methods, the number of data sets to refit. By default 2,000.
+            seed: For the last two methods. Without one they repeat.
+        """
+        if method == "wald" and replicates is None and seed is None:
+            check_level(level)
+            return self._by_name(*self._usual_ends(level))
+        from estimand.regression.uncertainty import profile_interval
+
+        questions = self._checked_questions(level, method, replicates, seed)
+        if method != "profile":
+            return questions.confint(questions.level, method, replicates=replicates, seed=seed)
+        if self._is_quadratic:
+            return self.confint(level)
+        likelihood, z = self._likelihood(), critical(level, self.df)
+        slopes = [likelihood.named(unit) for unit in np.eye(len(likelihood.point))]
+        return {
+            name: profile_interval(likelihood, np.array([slope[name] for slope in slopes]), z, self.n)
+            for name in self._names
+        }
+
+    @quiet
+    def estimate(
+        self,
+        function: Callable[[dict[str, float]], Any],
+        level: float = 0.95,
+        method: str = "wald",
+        *,
+        scale: str | None = None,
+        replicates: int | None = None,
+        seed: Seed = None,
+    ) -> Estimate:
+        """A function of the estimates, with an interval: `fit.estimate(lambda b: -b["Intercept"] / b["dose"])`.
+
+        Args:
+            function: From a dict of the estimates to a number or an array. Outside the exponential families,
+                a regression's dict has the family's other estimated parameters too.
+            level: The chance that the interval covers the true value.
+            method: As for `confint`.
+            scale: Where Wald's interval is symmetric: "identity", "log" or "logit". By default the log for a
+                quantity that is always positive, and the logit for a probability.
+            replicates: As for `confint`.
+            seed: As for `confint`.
+        """
+        questions = self._checked_questions(level, method, replicates, seed)
+        found = questions.estimate(function, questions.level, method, scale=scale, replicates=replicates, seed=seed)
+        return dataclasses.replace(found, level=level)
+
+    @quiet
+    def gof(self, statistic: str = "ad", *, replicates: int = 999, seed: Seed = 0) -> Test:
+        """Test whether the responses follow their fitted distributions. A small p-value says that they do not.
+
+        Args:
+            statistic: "ad" (Anderson-Darling), "ks" (Kolmogorov-Smirnov) or "cvm" (Cramer-von Mises), of the
+                quantile residuals.
+            replicates: The number of data sets to simulate from the fit, and refit, for the p-value.
+            seed: For the simulation.
+        """
+        from estimand.regression.uncertainty import goodness_of_fit
+
+        self._check_method("bootstrap")
+        return goodness_of_fit(self, statistic, replicates, seed)
 
     def to_frame(self, level: float = 0.95) -> Any:
-        """The table of estimates, as a pandas data frame."""
+        """The table of estimates, as a pandas data frame, with intervals that cover with chance `level`."""
         import pandas as pd
 
         low, high = np.transpose(list(self.confint(level).values()))
         columns = {"estimate": self._values, "stderr": self.stderr.values(), "low": low, "high": high}
         return pd.DataFrame(columns | {"pvalue": self.pvalues.values()}, index=list(self._names))
 
+    def _entries(self) -> list[tuple[str, float, float]]:
+        """Each estimate's name, value and standard error."""
+        return list(zip(self._names, self._values.tolist(), self.stderr.values(), strict=True))
+
     def _table(self, label: str, tests: bool) -> Table:
         rows, intervals = [], self.confint()
-        for (name, error), value in zip(self.stderr.items(), self._values.tolist(), strict=True):
+        for name, value, error in self._entries():
             numbers = [Measured(number, error) for number in (value, error, *intervals[name])]
-            test = [Measured(value / error, 1.0), float(f"{self.pvalues[name]:.3g}")] if error else [None, None]
+            pvalue = f"<{_LEAST_PVALUE:g}" if self.pvalues[name] < _LEAST_PVALUE else float(f"{self.pvalues[name]:.3g}")
+            test = [Measured(value / error, 1.0), pvalue] if error else [None, None]
             rows.append([name, *numbers, *test * tests])
         headings = ["z" if self.df == np.inf else "t", "p"] * tests
         return Table([label, "estimate", "stderr", "95% low", "95% high", *headings], rows)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.rows import Kind
+from estimand.data.rows import Kind, Term
+from estimand.families.binomial import Binomial
 from estimand.inference.chart import log_probability
 from estimand.numerics.derivatives import Differentiator
 from estimand.numerics.expression import Graph, UntraceableError, where
@@ -15,7 +16,8 @@ from estimand.numerics.program import Program
 from estimand.numerics.types import Array, Value
 from estimand.regression.glm import Slopes, spread_out
 from estimand.regression.links import FAR, LOG
-from estimand.regression.model import Form, Model, Response
+from estimand.regression.model import Form, Model
+from estimand.regression.response import Response
 
 
 def pairs(count: int) -> list[tuple[int, int]]:
@@ -29,17 +31,22 @@ def _program(form: Form, kind: Kind, has_precision: bool, score_only: bool) -> P
     varying: list[Value] = [graph.input(free=True, rows=True) for _ in form.links]
     etas = varying + [graph.input(free=True) for _ in form.constants]
     held = {name: graph.input() for name in form.held}
-    low, high, precision = (graph.input(rows=True) for _ in range(3))
-    constants = {
-        name: form.ranges[name].from_real(u) for name, u in zip(form.constants, etas[len(varying) :], strict=True)
-    }
+    low, high, precision, trials = (graph.input(rows=True) for _ in range(4))
+    step = graph.input()
+    constants = form.constants_at(etas)
     if form.link is LOG and kind is Kind.ABOVE:
         varying[0] = np.minimum(varying[0], FAR)
-    elif form.link is LOG and (kind is Kind.BELOW or form.family.support.whole):
+    elif form.link is LOG and kind is Kind.BELOW:
+        varying[0] = np.maximum(varying[0], -FAR)
+    elif form.link is LOG and form.family.support.whole:
         varying[0] = where(low > 0, varying[0], np.maximum(varying[0], -FAR))
-    member = form.member(varying, held | constants, precision if has_precision else None)
+    member = form.member(
+        varying,
+        held | constants | ({"n": trials} if form.family is Binomial else {}),
+        precision if has_precision else None,
+    )
     try:
-        value = log_probability(member, kind, (high,) if kind is Kind.BELOW else (low, high), 0.0)
+        value = log_probability(member, kind, (low, high), step)
         along = [Differentiator(eta) for eta in etas]
         scores = [derive(value) for derive in along]
         information = [-along[j](scores[i]) for i, j in pairs(len(etas))]
@@ -48,7 +55,9 @@ def _program(form: Form, kind: Kind, has_precision: bool, score_only: bool) -> P
     if form.link is not LOG and form.spelling.constraints[form.centre].low == 0:
         value = where(form.link.inverse(etas[0]) > 0, value, np.nan)
     return Program(
-        [*held.values(), low, high, precision], etas, scores if score_only else [-value, *scores, *information]
+        [*held.values(), low, high, precision, trials, step],
+        etas,
+        scores if score_only else [-value, *scores, *information],
     )
 
 
@@ -64,34 +73,28 @@ class General:
     def weights(rows: Response) -> Array | None:
         return rows.frequency
 
-    def _kinds(self, rows: Response) -> list[tuple[Kind, Array]]:
-        low, high = rows.y, rows.high
-        has_low, has_high = low > -np.inf, high < np.inf
-        inexact = low != high
-        chosen = (~inexact, has_low & ~has_high, has_high & ~has_low, inexact & has_low & has_high)
-        kinds = (Kind.EXACT, Kind.ABOVE, Kind.BELOW, Kind.BETWEEN)
-        return [(kind, np.flatnonzero(mask)) for kind, mask in zip(kinds, chosen, strict=True) if mask.any()]
-
-    def _bind(self, kind: Kind, rows: Response, what: str) -> Any:
-        form = self.model.form
-        # A count of at least k is one above k - 1.
-        low = rows.y - 1 if form.family.support.whole and kind is not Kind.EXACT else rows.y
-        program = _program(form, kind, rows.precision is not None, what == "score")
-        return program.bind(*self.model.held.values(), low, rows.upper, rows.precision)
+    def _bind(self, term: Term, rows: Response, which: Any, what: str) -> Any:
+        program = _program(self.model.form, term.kind, rows.precision is not None, what == "score")
+        by_row = [column if column is None else column[which] for column in (rows.precision, rows.trials)]
+        step = None if rows.step is None else rows.step[0]
+        return program.bind(*self.model.held.values(), term.columns[0], term.columns[-1], *by_row, step)
 
     def bind(self, rows: Response, what: str = "observed") -> Slopes:
-        length = len(rows.y)
-        if rows.upper is None:
-            run = self._bind(Kind.EXACT, rows, what)
+        length, (recorded, lattice) = len(rows.y), rows.recorded(self.model.form.family.support.whole)
+        if rows.upper is None and rows.floor is None:
+            run = self._bind(recorded.terms(lattice)[0], rows, slice(None), what)
             return lambda etas: spread_out(run(etas), length)
-        parts = [(which, self._bind(kind, rows.take(which), what)) for kind, which in self._kinds(rows)]
+        recorded.held, parts = {"row": np.arange(length)}, []
+        for term in recorded.terms(lattice):
+            which = term.held["row"] if len(term.weights) < length else slice(None)
+            parts.append((which, term.is_window, self._bind(term, rows, which, what)))
 
         def slopes(etas: Sequence[Value]) -> Sequence[Array]:
             count = len(etas)
             results = np.zeros((count if what == "score" else (count + 1) * (count + 2) // 2, length))
-            for which, run in parts:
+            for which, is_window, run in parts:
                 for result, values in zip(results, run([eta[which] if eta.ndim else eta for eta in etas]), strict=True):
-                    result[which] = values
+                    result[which] = result[which] - values if is_window else values
             return list(results)
 
         return slopes

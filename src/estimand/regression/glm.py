@@ -17,7 +17,7 @@ from estimand.numerics.program import Program
 from estimand.numerics.special import digamma_gap, inverse_digamma_gap, ratio_gap
 from estimand.numerics.types import Array, Value
 from estimand.regression.links import FAR, FOR_PROBABILITIES, IDENTITY, LOG, LOGIT, Link
-from estimand.regression.model import Response
+from estimand.regression.response import Response
 
 # From the linear predictors to each row's loss (minus its log-likelihood, up to a constant), then its scores,
 # then the upper triangle of its information, row by row.

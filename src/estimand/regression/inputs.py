@@ -1,22 +1,24 @@
 """Read a regression's data, from a formula on a frame or from arrays, and read new rows in the same way."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.columns import check_weights, is_number, needs_memory, per_row, refuse_first, same_length
+from estimand.data.columns import is_number, needs_memory, refuse_first, same_length
 from estimand.data.design import Design, from_columns, from_matrix
 from estimand.data.frames import Frame, Labels, as_labels, as_values, is_frame
 from estimand.errors import DataError
-from estimand.families.binomial import Bernoulli, Binomial
+from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
 from estimand.numerics.blocks import ones
 from estimand.numerics.types import Array
+from estimand.regression.arguments import Arguments, check_aligned
 from estimand.regression.basis import SMALL, Basis, checksum, is_small
-from estimand.regression.model import Model, Response
+from estimand.regression.model import Model
+from estimand.regression.response import CEILING, FLOOR, Response, check_values, product, read_column
 
 if TYPE_CHECKING:
     from estimand.regression.formula import Formula
@@ -58,20 +60,12 @@ def _unknown_rows(design: Design) -> tuple[Array | None, Array | None]:
     return missing, None
 
 
-def _column(given: Any, source: Any, length: int, what: str) -> Array:
+def named_column(given: Any, source: Any, length: int, what: str) -> Array:
     if isinstance(given, str):
         if source is None or not is_frame(source):
             raise DataError(f"{what}={given!r} names a column, but there is no data frame; pass the values instead")
         given = Frame(source).numbers(given)
-    return per_row(given, length, what).astype(float)
-
-
-def check_aligned(*columns: Any) -> None:
-    """Rows are matched by position, which is not what pandas users expect of Series in a different order."""
-    indexes = [part.index for part in columns if hasattr(part, "iloc")]
-    for index in indexes[1:]:
-        if len(index) == len(indexes[0]) and not index.equals(indexes[0]) and index.isin(indexes[0]).all():
-            raise DataError("the pandas inputs have the same index in different orders; reindex them to match")
+    return read_column(what, given, length)
 
 
 class NoRowsError(DataError):
@@ -104,9 +98,15 @@ class Inputs:
     # Whether the rows read are a pilot or a piece of a stream, and not the caller's own.
     streamed = False
     _is_checked = False
+    # The weights, offset and so on: a number, a name or `_ARRAY`.
+    options: dict[str, Any]
 
-    def __init__(self, intercept: bool, options: dict[str, Any]) -> None:
-        self.intercept, self.options = intercept, options
+    def __init__(self, intercept: bool) -> None:
+        self.intercept = intercept
+
+    @property
+    def formulas(self) -> list["Formula"]:
+        return [formula for formula in (self.formula, *self.second_formulas) if formula is not None]
 
     def _formula(self, text: str, context: Mapping[str, Any] | None) -> "Formula":
         from estimand.regression.formula import Formula
@@ -125,8 +125,9 @@ class Inputs:
         return dict(zip(design.shown_names, design.to_array().T, strict=True))
 
     def read(
-        self, model: Model, text: str | None, data: Any, X: Any, y: Any, context: Mapping[str, Any] | None
+        self, model: Model, text: str | None, given: Arguments, context: Mapping[str, Any] | None
     ) -> tuple[list[Design], Response]:
+        data, X, y, options = given
         readings, designs, missing, offset = [], [], None, None
         source = data if data is not None or type(X) is np.ndarray or not is_frame(X) else X
         if text is None:
@@ -141,13 +142,10 @@ class Inputs:
             readings = [self.formula.read(data)]
             if (readings[0].response is None) == (y is None):
                 raise TypeError("give the response once: left of the formula's ~, or as y=")
-            y, offset, self.length = (
-                readings[0].response if y is None else y,
-                readings[0].offset,
-                len(readings[0].missing),
-            )
+            y = readings[0].response if y is None else y
+            offset, self.length = readings[0].offset, len(readings[0].missing)
             self.response_name = readings[0].response_name or "y"
-        check_aligned(source, X, y, *self.options.values())
+        check_aligned(source, X, y, *options.values())
         if source is not None:
             self.frame = None if self.streamed else _snapshot(source)
             if isinstance(y, str):
@@ -162,12 +160,12 @@ class Inputs:
         for reading in readings:
             missing = _either(missing, reading.missing if reading.missing.any() else None)
 
-        columns = {name: _column(given, source, self.length, name) for name, given in self.options.items()}
-        self.options = {k: v if isinstance(v, str) or is_number(v) else _ARRAY for k, v in self.options.items()}
+        columns = {name: named_column(value, source, self.length, name) for name, value in options.items()}
+        self.options = {k: v if isinstance(v, str) or is_number(v) else _ARRAY for k, v in options.items()}
         if offset is not None:
             columns["offset"] = columns.get("offset", 0.0) + offset
         for name, column in columns.items():
-            missing = _either(missing, _unknown(column, name))
+            missing = _either(missing, _unknown(np.sign(column) if name in (FLOOR, CEILING) else column, name))
         response, used = self._response(model, y, columns, missing)
         designs += self._designs(readings, used)
         if used is not None:
@@ -186,8 +184,8 @@ class Inputs:
         """The response on all rows, and which rows to use, if not all."""
         family, upper, labels = model.form.family, None, None
         if isinstance(y, Censored):
-            if family in (Bernoulli, Binomial, Categorical):
-                raise DataError(f"a {family.__name__} response cannot be censored")
+            if family in (Bernoulli, Categorical):
+                raise DataError(f"a {family.__name__} response cannot be censored, since it is known or it is missing")
             y, upper = y.lower, y.upper
             unknown: Any = np.isnan(y)
         else:
@@ -198,16 +196,11 @@ class Inputs:
             unknown = _unknown(y, "the response")
         same_length(y, self.length, "y")
         missing = _either(missing, unknown if unknown is not None and unknown.any() else None)
-        weight, empty = None, None
-        for name in ("weights", "precision_weights", "trials") if columns else ():
-            if (column := columns.get(name)) is not None:
-                _CHECKS[name](column)
-                weight = column if weight is None else weight * column
-        if weight is not None and not weight.all():
-            empty = weight == 0
-        if upper is not None:
-            low = family.support.low
-            empty = _either(empty, (upper == np.inf) & (y <= low) if ((upper == np.inf) & (y <= low)).any() else None)
+        weighting = [columns.get(name) for name in ("weights", "precision_weights", "trials")]
+        weight = product(*weighting)
+        empty = None if weight is None or weight.all() else weight == 0
+        if upper is not None and (says_nothing := (upper == np.inf) & (y <= family.support.low)).any():
+            empty = _either(empty, says_nothing)
         unused = _either(missing, empty)
         used = None if unused is None else ~unused
         self.n_missing = 0 if missing is None else int(missing.sum())
@@ -217,15 +210,13 @@ class Inputs:
             )
         if labels is not None:
             y = self._levels(model, labels, used)
-        elif not self._is_checked:
-            _check_support(family, y, upper, columns.get("trials"), used)
         if upper is not None and not (y != upper)[slice(None) if used is None else used].any():
             upper = None
-        trials = columns.get("trials")
-        y = y if trials is None else y / trials
-        return Response(
-            y, upper, columns.get("offset"), columns.get("weights"), columns.get("precision_weights"), trials, weight
-        ), used
+        recording = map(columns.get, (FLOOR, CEILING, "resolution"))
+        rows = Response(y, upper, columns.get("offset"), *weighting, weight, *recording)  # type: ignore[call-arg]
+        if labels is None and not self._is_checked:
+            check_values(family, rows, used)
+        return rows if rows.trials is None else rows._replace(y=y / rows.trials), used
 
     def _levels(self, model: Model, labels: Labels, used: Array | None) -> Array:
         family, given, present = model.form.family, model.held.get("levels"), labels.present(used)
@@ -262,10 +253,7 @@ class Inputs:
                 named = "" if fitted == _ARRAY else f"a column {fitted!r} or "
                 example = "trials=1 gives probabilities" if name == "trials" else "offset=0 leaves it out"
                 raise DataError(f"the model has {name}, so new rows need {named}{name}=; {example}")
-        column = _column(fitted if given is None else given, new, length, name)
-        if name in _CHECKS:
-            _CHECKS[name](column)
-        return column
+        return named_column(fitted if given is None else given, new, length, name)
 
     def read_new(self, new: Any, like: Sequence[Design], offset: Any, trials: Any, precision: Any) -> NewRows:
         """`like` has the fitted designs, whose columns the new ones must store in the same way."""
@@ -284,10 +272,10 @@ class Inputs:
         columns = [self._new_option(name, given, new, length, required) for name, given, required in options]
         if self.formula is not None and (own := readings[0].offset) is not None:
             columns[0] = own if columns[0] is None else columns[0] + own
-        for unknown in [r.missing for r in readings] + [
-            _unknown(c, o[0]) for c, o in zip(columns, options, strict=True) if c is not None
-        ]:
-            missing = _either(missing, unknown)
+        for reading in readings:
+            missing = _either(missing, reading.missing)
+        for column, (name, *_) in zip(columns, options, strict=True):
+            missing = missing if column is None else _either(missing, _unknown(column, name))
         used = ~missing if missing is not None and missing.any() else None
         designs += [reading.design(used) for reading in readings]
         designs = [design.stored_like(fitted) for design, fitted in zip(designs, like, strict=True)]
@@ -329,51 +317,3 @@ def _snapshot(source: Any) -> Any:
     return (
         {name: copy.copy(frame.raw(name)) for name in frame.names} if len(frame) * len(frame.names) <= SMALL else None
     )
-
-
-def _check_trials(trials: Array) -> None:
-    bad = (trials < 0) | (trials % 1 > 0)
-    refuse_first(bad, trials, "trials is {value} in row {row}; it must be a whole number, and not negative")
-
-
-def _check_precision(precision: Array) -> None:
-    refuse_first(precision < 0, precision, "the precision weight in row {row} is {value}; it must not be negative")
-
-
-_CHECKS: dict[str, Callable[[Array], None]] = {
-    "weights": check_weights,
-    "precision_weights": _check_precision,
-    "trials": _check_trials,
-}
-
-
-def _check_support(family: Any, y: Array, upper: Array | None, trials: Array | None, used: Array | None) -> None:
-    support = family.support
-    if not support.bounded:
-        return
-    if upper is None and trials is None and used is None:
-        if family is Bernoulli:
-            is_fine = not np.count_nonzero(y != (y > 0))
-        else:
-            is_fine = support.contains(y.min()) and support.contains(y.max())
-            is_fine = is_fine and not (support.whole and np.count_nonzero(np.rint(y) != y))
-        if is_fine:
-            return
-    bad = ~support.contains(y)
-    if upper is not None:
-        bad = np.where(y == upper, bad, upper < support.low if support.closed else upper <= support.low)
-        if support.whole:
-            bad |= (y % 1 > 0) | (upper % 1 > 0)
-        y = np.where(np.isfinite(y), y, upper)
-    hint = _HINTS.get(family.__name__, "")
-    problem = f"the response is {{value}} in row {{row}}, but for {family.__name__} it must be {support}{hint}"
-    refuse_first(bad if used is None else bad & used, y, problem)
-    if trials is not None:
-        refuse_first(y > trials, y, "row {row} has {value} successes, which is more than its trials")
-
-
-_HINTS = {
-    "Poisson": "; for rates, model the counts with offset(log(exposure))",
-    "Bernoulli": "; for successes out of a total, use es.Binomial() with trials=",
-    "Binomial": "; give the number of successes, not their proportion",
-}

@@ -14,9 +14,10 @@ from estimand.numerics.types import Array
 from estimand.regression.basis import Basis, choose
 from estimand.regression.glm import Exponential
 from estimand.regression.links import IDENTITY
-from estimand.regression.model import Model, Response
+from estimand.regression.model import Model
 from estimand.regression.objective import Objective, Predictors, add_parts
 from estimand.regression.priors import Penalty, Priors
+from estimand.regression.response import Response
 from estimand.regression.solution import GLMSolution
 from estimand.regression.streamed.squares import suited
 

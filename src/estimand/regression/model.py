@@ -1,8 +1,8 @@
 """Which of a family's parameters follow covariates, through which links, and which are held or constant."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,10 +16,8 @@ from estimand.families.gamma import Gamma
 from estimand.families.inverse_gaussian import InverseGaussian
 from estimand.families.normal import LogNormal, Normal
 from estimand.families.symmetric import StudentT
-from estimand.numerics.types import Array, Value
+from estimand.numerics.types import Value
 from estimand.regression.links import FOR_PROBABILITIES, IDENTITY, LOG, LOGIT, Link, link_named
-
-T = TypeVar("T")
 
 # The parameter that the main formula sets: the family's own, or else the first of these that it has.
 _OWN_CENTRE: dict[type, str] = {Poisson: "rate", Bernoulli: "p", Binomial: "p", Categorical: "probs"}
@@ -33,45 +31,6 @@ _DISPERSION_POWERS: dict[type, dict[str, float]] = {
     InverseGaussian: {"shape": -1.0},
 }
 _EXPONENTIAL = (Normal, Poisson, Bernoulli, Binomial, Gamma, InverseGaussian, NegativeBinomial)
-
-
-class Response(NamedTuple):
-    """The columns other than the design. `y` is a proportion if there are `trials`, and the lower end if censored."""
-
-    y: Array
-    upper: Array | None = None
-    offset: Array | None = None
-    frequency: Array | None = None
-    precision: Array | None = None
-    trials: Array | None = None
-    weight: Array | None = None  # the product of the last three
-
-    def take(self, rows: Any) -> "Response":
-        return Response(*[column if column is None else column[rows] for column in self])  # type: ignore[arg-type]
-
-    def logged(self) -> "Response":
-        return self._replace(y=np.log(self.y))
-
-    def fold(self, work: Callable[["Response"], T], merge: Callable[[T, T], T]) -> T:
-        """The fold over pieces that each fit in memory, of which these arrays are the only one."""
-        return work(self)
-
-    @property
-    def stream(self) -> Any:
-        """Where these rows are only a pilot, all the rows."""
-        return None
-
-    @property
-    def n(self) -> float:
-        return len(self.y) if self.frequency is None else float(self.frequency.sum())
-
-    @property
-    def high(self) -> Array:
-        return self.y if self.upper is None else self.upper
-
-    @property
-    def observed(self) -> Array:
-        return self.y if self.trials is None else np.rint(self.y * self.trials)
 
 
 def _default_link(constraint: Constraint) -> Link:
@@ -121,6 +80,11 @@ class Form:
         values = {name: link.inverse(eta) for (name, link), eta in zip(self.links.items(), etas, strict=True)}
         return self.weighted({**others, **values}, precision)
 
+    def constants_at(self, point: Any) -> dict[str, Any]:
+        """The parameters that are the same in every row, whose coordinates end `point`."""
+        coordinates = point[len(point) - len(self.constants) :]
+        return {name: self.ranges[name].from_real(u) for name, u in zip(self.constants, coordinates, strict=True)}
+
     def weighted(self, values: dict[str, Value], precision: Value) -> Any:
         if precision is not None and self.spread is not None:
             values[self.spread] = values[self.spread] * precision**-self.power
@@ -155,6 +119,13 @@ class Model(NamedTuple):
                 held[name] = value
         kind: Any = type(family)
         return cls(family, _form(kind, tuple(held), tuple(varying), link), held)
+
+    @property
+    def prefixes(self) -> list[str]:
+        """What goes before the names of each predictor's coefficients."""
+        if self.form.family is Categorical:
+            return [f"{level}~" for level in self.held["levels"][1:]]
+        return ["", *(f"{name}~" for name in self.form.varying)]
 
     @property
     def dispersion(self) -> float | None:

@@ -14,7 +14,6 @@ from estimand.inference.result import Test
 from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
 from estimand.regression.basis import Basis
-from estimand.regression.diagnostics import is_quadratic
 from estimand.regression.estimates import f_test
 from estimand.regression.result import Regression
 from estimand.regression.solution import Solution
@@ -25,9 +24,11 @@ _ON_EDGE = {(Poisson, NegativeBinomial), (Normal, StudentT)}
 
 def _same_rows(small: Solution, large: Solution) -> bool:
     first, second = small.response, large.response
-    y, other = (np.exp(s.response.y) if s.on_logs else s.response.observed for s in (small, large))
-    columns = ((first.upper, second.upper), (first.weight, second.weight))
-    return len(y) == len(other) and np.allclose(y, other, 1e-12, 0) and all(np.array_equal(*pair) for pair in columns)  # type: ignore[arg-type]
+    y, other = small.observed, large.observed
+    columns = [
+        (getattr(first, name), getattr(second, name)) for name in ("upper", "weight", "floor", "ceiling", "step")
+    ]
+    return len(y) == len(other) and np.allclose(y, other, 1e-12, 0) and all(np.array_equal(*pair) for pair in columns)
 
 
 def _spans(basis: Basis, target: Array, weights: Array | None, noise: float = 0.0) -> bool:
@@ -59,7 +60,7 @@ def _varying(solution: Solution) -> dict[str, Basis]:
 
 
 def _held(solution: Solution) -> dict[str, Any]:
-    model = (solution.limit_of or (solution.model,))[0]
+    model = solution.asked
     others = {name: value for name, value in model.held.items() if name != model.form.spread}
     return others | ({"spread": model.dispersion} if model.form.spread in model.held else {})
 
@@ -107,6 +108,6 @@ def regression_lr_test(restricted: Any, full: Regression) -> Test:
         )
         method = f"an even mixture of chi-squares on {df - 1} and {df} degrees of freedom, as at the edge of a range"
         return Test("Likelihood ratio", statistic, float(pvalue), method, df)
-    if is_quadratic(small) and is_quadratic(large) and max(small.df, large.df) < np.inf and not full.at_limit:
+    if small.is_quadratic and large.is_quadratic and max(small.df, large.df) < np.inf and not full.at_limit:
         return f_test(statistic, df, full.n, large.df)
     return chi_square_test(statistic, df)

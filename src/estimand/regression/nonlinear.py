@@ -1,7 +1,11 @@
-"""Nonlinear least squares: MINPACK's Levenberg-Marquardt to get near, then Gauss-Newton steps to finish."""
+"""Nonlinear least squares: Gauss-Newton steps, after MINPACK's Levenberg-Marquardt if they fail on their own.
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+These are not `maximise`'s steps, because an ill-conditioned curve needs a QR factor, which a Hessian cannot give.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize
@@ -10,7 +14,7 @@ from estimand.data.fold import SMALL_BLOCK, fold
 from estimand.errors import EstimationError, NoEstimateError
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.jacobian import Differenced, Traced
-from estimand.numerics.triangle import independent, merged, triangle
+from estimand.numerics.triangle import independent, invert, merged, triangle
 from estimand.numerics.types import Array
 
 # The searches to try in turn: whether the first trust radius is measured against the residuals or the parameters,
@@ -18,7 +22,11 @@ from estimand.numerics.types import Array
 _SEARCHES = ((True, 1.0), (False, 100.0), (True, 0.01))
 _PILOT_ROWS = 1 << 12
 # Squared distances to the minimum, in standard errors: where to stop on long and on short data, and what to accept.
-_LONG_ENOUGH, _ENOUGH, _ACCEPTED = 1e-9, 1e-16, 1e-6
+_LONG_ENOUGH, _ENOUGH, _ACCEPTED = 1e-7, 1e-13, 1e-6
+# The variance inflation up to which the normal equations keep enough digits.
+_WELL_CONDITIONED = 1e6
+# From the user's start, each step must gain this share of what it promised, or it may have leapt to another valley.
+_KEPT_PROMISE = 0.5
 
 
 class Squares(NamedTuple):
@@ -43,16 +51,23 @@ class Squares(NamedTuple):
         return self._weighted(self.curve.slopes(point)[1])
 
     @property
-    def is_long(self) -> bool:
-        return self.curve.exact and len(self.y) > 4 * _PILOT_ROWS
+    def exact(self) -> bool:
+        return self.curve.exact
 
-    def factor(self, point: Array) -> Array:
-        """R of the QR decomposition of the slopes with the residuals beside them."""
-        if self.is_long:
-            with one_blas_thread():
-                return fold(len(self.y), lambda span: self.take(span).factor(point), merged, 2 * SMALL_BLOCK)
+    @property
+    def is_long(self) -> bool:
+        return self.exact and len(self.y) > 4 * _PILOT_ROWS
+
+    def fold(self, summarise: Callable[["Squares"], Array], merge: Callable[[Array, Array], Array]) -> Array:
+        if not self.is_long:
+            return summarise(self)
+        with one_blas_thread():
+            return fold(len(self.y), lambda span: summarise(self.take(span)), merge, 2 * SMALL_BLOCK)
+
+    def table(self, point: Array) -> Array:
+        """The slopes, then the residuals, then the observations, each as a row."""
         values, slopes = self.curve.slopes(point)
-        return triangle(self._weighted(np.vstack([slopes, self.y - values])).T)
+        return self._weighted(np.concatenate([slopes, [self.y - values, self.y]]))
 
 
 class Minimum(NamedTuple):
@@ -88,32 +103,60 @@ def _approach(squares: Squares, start: Array, by_residuals: bool, radius: float)
     return origin + move
 
 
-def _finish(squares: Squares, point: Array, spare: float, names: Sequence[str]) -> Minimum:
+class _Step(NamedTuple):
+    move: Array
+    gain: float
+    rss: float  # before the move
+    inverse: Array
+    rounding: float  # the sum of squares below which residuals have no direction to follow
+
+
+def cross_products(squares: Any, point: Array) -> Array:
+    """Of the rows of `Squares.table`."""
+    return squares.fold(lambda own: (table := own.table(point)).dot(table.T), np.add)
+
+
+def _step(squares: Any, point: Array, names: Sequence[str]) -> _Step | None:
+    """By the normal equations where they will do, and otherwise by QR. None if the curve is not finite."""
+    size, gram = len(point), cross_products(squares, point)
+    rounding = (1e-11 if squares.exact else 1e-9) ** 2 * gram[-1, -1]
+    inverse, inflation = invert(gram[:size, :size])
+    if inflation < _WELL_CONDITIONED:
+        move = inverse.dot(gram[size, :size])
+        return _Step(move, move.dot(gram[size, :size]), gram[size, size], inverse, rounding)
+    factor = squares.fold(lambda own: triangle(own.table(point)[:-1].T), merged)
+    if not np.isfinite(factor).all():
+        return None
+    slopes, along = factor[:size, :-1], factor[:size, -1]
+    kept, whitener = independent(slopes, (1e-12 if squares.exact else 1e-8) * np.linalg.norm(slopes, axis=0))
+    if not kept.all():
+        lost = ", ".join(name for name, is_kept in zip(names, kept, strict=True) if not is_kept)
+        raise NoEstimateError(
+            f"the data does not determine {lost}: near the best curve found, changing it has no effect that the "
+            "other parameters lack. Try another start, or a curve with fewer parameters"
+        )
+    move = whitener @ ((slopes @ whitener).T @ along)
+    return _Step(move, along.dot(along), gram[size, size], whitener @ whitener.T, rounding)
+
+
+def finish(squares: Any, point: Array, spare: float, names: Sequence[str], is_near: bool = True) -> Minimum:
     """Gauss-Newton steps go on past where the sum of squares can tell them apart, for as long as they shrink."""
-    best, least = None, np.inf
-    # Residuals at the level of rounding have no direction to follow.
-    rounding = (1e-11 if squares.curve.exact else 1e-9) ** 2 * np.square(squares._weighted(squares.y)).sum()
-    for _ in range(200):
-        factor = squares.factor(point)
-        if not np.isfinite(factor).all():
+    best, least, promised = None, np.inf, np.inf
+    for _ in range(200 if is_near else 20):
+        try:
+            step = _step(squares, point, names)
+        except NoEstimateError:
+            if best is None:
+                raise
             break
-        slopes, along = factor[: len(point), :-1], factor[: len(point), -1]
-        noise = (1e-12 if squares.curve.exact else 1e-8) * np.linalg.norm(slopes, axis=0)
-        kept, whitener = independent(slopes, noise)
-        if not kept.all():
-            if best is not None:
-                break
-            lost = ", ".join(name for name, is_kept in zip(names, kept, strict=True) if not is_kept)
-            raise NoEstimateError(
-                f"the data does not determine {lost}: near the best curve found, changing it has no effect that the "
-                "other parameters lack. Try another start, or a curve with fewer parameters"
-            )
-        rss = float(np.square(factor[len(point) :, -1]).sum())
-        distance = spare * along.dot(along) / (rss + rounding + 1e-300)
-        if not distance < least:
+        if step is None:
             break
-        point = point + whitener @ ((slopes @ whitener).T @ along)
-        best, least = Minimum(point, rss, whitener @ whitener.T), distance
+        rss = max(float(step.rss - step.gain), 0.0)
+        distance = spare * step.gain / (rss + step.rounding + 1e-300)
+        if not (distance < least if is_near or least < _ACCEPTED else step.rss <= promised):
+            break
+        point, promised = point + step.move, step.rss - _KEPT_PROMISE * step.gain
+        best, least = Minimum(point, rss, step.inverse), distance
         if distance < (_LONG_ENOUGH if squares.is_long else _ENOUGH):
             break
     if best is None or least > _ACCEPTED:
@@ -124,20 +167,24 @@ def _finish(squares: Squares, point: Array, spare: float, names: Sequence[str]) 
     return best
 
 
-def _attempts(squares: Squares, start: Array) -> Iterator[Array]:
+def _approaches(squares: Squares, start: Array, spare: float, names: Sequence[str]) -> Iterator[Array]:
     if squares.is_long:
         rows = (np.arange(_PILOT_ROWS) + np.random.default_rng(0).random(_PILOT_ROWS)) * (len(squares.y) / _PILOT_ROWS)
-        yield _approach(squares.take(rows.astype(np.intp)), start, *_SEARCHES[0])
+        with suppress(EstimationError):
+            yield least_squares(squares.take(rows.astype(np.intp)), start, spare, names).point
     for search in _SEARCHES:
         yield _approach(squares, start, *search)
 
 
 def least_squares(squares: Squares, start: Array, spare: float, names: Sequence[str]) -> Minimum:
     """`spare` is the degrees of freedom. Call it with floating-point warnings silenced."""
+    if not squares.is_long:
+        with suppress(EstimationError):
+            return finish(squares, start, spare, names, is_near=False)
     failures = []
-    for point in _attempts(squares, start):
+    for point in _approaches(squares, start, spare, names):
         try:
-            return _finish(squares, point, spare, names)
+            return finish(squares, point, spare, names)
         except EstimationError as error:
             failures.append(error)
     raise failures[0]

@@ -12,7 +12,7 @@ from estimand.numerics.newton import Taylor
 from estimand.numerics.types import Array, Value
 from estimand.regression.basis import Basis, constant
 from estimand.regression.general import pairs
-from estimand.regression.model import Response
+from estimand.regression.response import Response
 
 T = TypeVar("T")
 

@@ -8,28 +8,29 @@ from typing import Any, Self
 import numpy as np
 
 from estimand.data.columns import per_row, refuse_first
-from estimand.data.design import from_matrix
+from estimand.data.design import Design, from_matrix
 from estimand.data.frames import is_frame
 from estimand.data.rows import Rows
 from estimand.errors import DataError, EstimationError
 from estimand.families.base import Distribution
-from estimand.families.binomial import Bernoulli
-from estimand.families.counts import NegativeBinomial, Poisson
-from estimand.families.gamma import Gamma
-from estimand.families.inverse_gaussian import InverseGaussian
+from estimand.families.counts import NegativeBinomial
 from estimand.families.normal import Normal
 from estimand.inference.fit import as_model
 from estimand.inference.result import Heading, Part, Result, count
-from estimand.inference.streams.schedule import Schedule
+from estimand.inference.streams.schedule import Noise, Schedule
 from estimand.inference.streams.stepper import Approximation, Stepper, Track
 from estimand.numerics.blas_threads import one_blas_thread
+from estimand.numerics.blocks import ones
 from estimand.numerics.newton import Taylor, covariance, maximise
 from estimand.numerics.types import Array
+from estimand.regression.estimates import quiet
 from estimand.regression.formula import Formula
 from estimand.regression.glm import exponential
-from estimand.regression.inputs import _check_support
-from estimand.regression.model import Model, Response
-from estimand.regression.regress import regress
+from estimand.regression.inputs import named_column
+from estimand.regression.model import Model
+from estimand.regression.regress import checked_options
+from estimand.regression.response import Response, check_values, product
+from estimand.regression.solve import solve
 
 _FIRST_ROWS, _FIRST_PER_COEFFICIENT = 1000, 50
 
@@ -40,6 +41,11 @@ class _Columns:
     def __init__(self, formula: str | None, context: Mapping[str, Any] | None) -> None:
         self.formula = None if formula is None else Formula(formula, context)
         self.names: list[str] | None = None
+
+    @property
+    def meaning(self) -> tuple[Any, ...]:
+        formula = self.formula
+        return self.names, formula and (formula.text, repr(formula.state), repr(formula.codings))
 
     def design(self, data: Any, response: bool) -> tuple[Array, Any, Any]:
         """The design with a row for each column and NaN for what is missing, the offset and the response."""
@@ -69,10 +75,23 @@ class RegressionApproximation(Approximation):
     def coef(self) -> dict[str, float]:
         return self.params
 
-    def predict(self, new: Any) -> Array:
-        """The mean response of each new row."""
-        design, offset, _ = self._columns.design(new, response=False)
+    def predict(self, new: Any, *, offset: Any = 0.0) -> Array:
+        """The mean of each `new` row, or a Binomial's probability. `offset` is added to any in the formula."""
+        design, own, _ = self._columns.design(new, response=False)
+        offset = own + named_column(offset, new, len(own), "offset")
         return self._link.inverse(np.array(list(self.params.values())) @ design + offset)
+
+
+def _pooled(first: Track, second: Track) -> Track:
+    """The peak of the two tracks' quadratics together, in the first one's basis."""
+    seen, basis = first.seen + second.seen, first.extra[0]
+    shares, change = np.array([first.seen, second.seen]) / seen, np.linalg.solve(second.extra[0], basis)
+    points = first.point, np.linalg.solve(change, second.point)
+    curvatures = shares[0] * first.extra[1], shares[1] * change.T @ second.extra[1] @ change
+    point = points[0] + np.linalg.solve(sum(curvatures), curvatures[1] @ (points[1] - points[0]))
+    pearson, counted = shares @ [first.extra[2:], second.extra[2:]]
+    pearson += sum((point - own) @ matrix @ (point - own) for own, matrix in zip(points, curvatures, strict=True))
+    return Track(seen, point, point, Noise(1 / seen), [basis, sum(curvatures), pearson, counted])
 
 
 class OnlineRegression(Stepper, Result):
@@ -81,7 +100,14 @@ class OnlineRegression(Stepper, Result):
     Args:
         formula: As for `regress`. The first batch settles the levels of factors, and transforms such as `scale`.
             Without a formula, batches are `X` and `y`, and an intercept is added.
-        family: Normal (the default), Bernoulli, Poisson, Gamma, InverseGaussian, or NegativeBinomial with its size.
+        family: Normal (the default), Bernoulli, Binomial, Poisson, Gamma, InverseGaussian, or NegativeBinomial with
+            its size given.
+        link: As for `regress`.
+        scale: The step for row N is scale / (N + delay)^power. The defaults give every row the same weight.
+        power: Below 1, old rows are forgotten, and at 0 the step is constant.
+        delay: Shortens the first steps.
+        average: Whether to report the average of the iterates, which by default it does if 0 < power < 1.
+        context: Functions and constants for the formula to use, by name.
     """
 
     def __init__(
@@ -98,14 +124,14 @@ class OnlineRegression(Stepper, Result):
     ) -> None:
         self.family, self._link = as_model(family or Normal), link
         self._model = model = Model.of(self.family, link)
-        is_glm = type(self.family) in (Normal, Bernoulli, Poisson, Gamma, InverseGaussian) or (
-            type(self.family) is NegativeBinomial and "size" in model.held
-        )
-        if not (is_glm and model.form.is_glm):
+        if not model.form.is_glm or (type(self.family) is NegativeBinomial and "size" not in model.held):
             raise TypeError(
-                f"{self.family!r} cannot be streamed; the families are Normal, Bernoulli, Poisson, Gamma, "
-                "InverseGaussian, and NegativeBinomial with its size given"
+                f"{self.family!r} cannot be streamed, since its coefficients depend on other parameters that are "
+                "estimated; the families are Normal, Bernoulli, Binomial, Poisson, Gamma, InverseGaussian, and "
+                "NegativeBinomial with its size given. es.regress takes any family, on es.scan and Dask too"
             )
+        if context is not None and formula is None:
+            raise TypeError("context= is for formulas, and this stream has none")
         self._kernel = exponential(type(self.family), model.form.link, model.held.get("size", 0.0))
         self._columns = _Columns(formula, context)
         self._begin(Schedule(scale, power, delay), average)
@@ -118,66 +144,88 @@ class OnlineRegression(Stepper, Result):
     def _largest_step(self) -> float:  # type: ignore[override]
         return 1.0 if self._schedule.power == 0 else 1 / self._first_rows
 
-    @np.errstate(all="ignore")
-    def update(self, data: Any = None, *, X: Any = None, y: Any = None) -> Self:
-        """Take a frame or a dict for the formula, or `X` and `y`. A bad row rejects its batch."""
+    @quiet
+    def update(
+        self,
+        data: Any = None,
+        *,
+        X: Any = None,
+        y: Any = None,
+        weights: Any = None,
+        precision_weights: Any = None,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> Self:
+        """Take a batch: `data` for the formula, or else `X` and `y`. A bad row rejects its batch.
+
+        The other arguments are as for `regress`. The steps count rows, whatever their weights.
+        """
         if (self._columns.formula is None) != (data is None) or (data is None) == (X is None or y is None):
             raise TypeError("update takes a frame if the stream has a formula, and otherwise X= and y=")
+        given = {"weights": weights, "precision_weights": precision_weights, "offset": offset, "trials": trials}
+        options = checked_options(self._model, None, None, **given)
         columns = self._columns if self._columns.names else deepcopy(self._columns)
-        one_row = data is None and np.ndim(y) == 0 and not is_frame(X)
-        design, offset, response = columns.design(
-            np.reshape(X, (1, -1)) if one_row else X if data is None else data, True
-        )
+        source = data if data is not None else X if np.ndim(y) or is_frame(X) else np.reshape(X, (1, -1))
+        design, own_offset, response = columns.design(source, True)
         if data is not None and response is None:
             raise TypeError("the formula needs the response on the left of its ~")
-        response = per_row(y if data is None else response, len(offset), "the response")
-        table = np.vstack([response, offset, design])
-        missing = np.isnan(table).any(axis=0) if not np.isfinite(table.sum()) else np.zeros(len(offset), bool)
+        length = len(own_offset)
+        found = {name: named_column(value, source, length, name) for name, value in options.items()}
+        response, trials = per_row(y if data is None else response, length, "the response"), found.get("trials")
+        frequency = found.get("weights", ones(length))
+        weight: Any = product(frequency, found.get("precision_weights"), trials)
+        table = np.concatenate([[response, own_offset + found.get("offset", 0.0), frequency, weight], design])
+        missing = np.zeros(length, bool)
         if not np.isfinite(table.sum()):
+            missing = np.isnan(table).any(axis=0)
             infinite = np.isinf(table).any(axis=0) & ~missing
             refuse_first(infinite, response, "row {row} has an infinite value; correct or remove that row")
-        if not missing.all():
-            _check_support(type(self.family), table[0], None, None, ~missing if missing.any() else None)
+        used = ~missing & (weight > 0)
+        if used.any():
+            check_values(type(self.family), Response(table[0], trials=trials), None if used.all() else used)
+        table[0] /= 1.0 if trials is None else trials
         before, self._columns = self._columns, columns
         try:
             with one_blas_thread():
-                self._advance(Rows(table[:, ~missing] if missing.any() else table))
+                self._advance(Rows(table if used.all() else table[:, used]))
         except BaseException:
             self._columns = before
             raise
         self._n_missing += int(missing.sum())
         return self
 
-    def _first_estimate(self, y: Array, offset: Array, design: Array) -> tuple[Array, Array]:
+    def _first_estimate(self, rows: Response, design: Array) -> tuple[Array, Array]:
         """The coefficients of the first rows, and a change of basis in which their columns are orthonormal."""
         names = self._columns.names
         assert names is not None
-        named = dict(zip(names, design, strict=True))
-        found = regress(X=named, y=y, family=self.family, link=self._link, offset=offset, intercept=False)
-        coef = np.array([found.coef.get(name, np.nan) for name in names])
+        found = solve(self._model, [Design(names, len(rows.y), False, design.T)], rows, None)
+        known = dict(zip(found.predictors.names, found.predictors.shown(found.point), strict=True))
+        coef = np.array([known.get(name, np.nan) for name in names])
         if not np.isfinite(coef).all():
             raise EstimationError(
                 f"the rows so far do not tell {names[np.isfinite(coef).argmin()]} from the other columns"
             )
-        root = np.linalg.qr(design.T / np.sqrt(len(y)), mode="r")
+        root = np.linalg.qr(design.T / np.sqrt(len(rows.y)), mode="r")
         return root @ coef, np.linalg.inv(root)
 
     def _step(self, track: Track, rows: Rows, kept: float, weights: Array) -> Track:
         """The implicit step: the rows' log-likelihood, plus the quadratic that stands for the past."""
-        y, offset, design = rows.x[0], rows.x[1], rows.x[2:]
+        (y, offset, frequency, weight), design = rows.x[:4], rows.x[4:]
         if track.seen:
-            start, (basis, past, pearson) = track.point, track.extra
+            start, (basis, past, pearson, counted) = track.point, track.extra
         else:
-            (start, basis), past, pearson = self._first_estimate(y, offset, design), 0.0, 0.0
+            first = Response(y, offset=offset, frequency=frequency, weight=weight)
+            (start, basis), past, pearson, counted = self._first_estimate(first, design), 0.0, 0.0, 0.0
+        counted, shares = kept * counted + weights @ frequency, weights * weight
         design, slopes, past = basis.T @ design, self._kernel.bind(Response(y), "expected"), kept * past + 0 * basis
         latest: list[Any] = []
 
         def objective(point: Array) -> Taylor:
             loss, score, information = slopes([point @ design + offset])
-            pull, curvature = past @ (point - start), (design * (information * weights)) @ design.T + past
-            latest[:] = curvature, weights @ np.nan_to_num(score * score / information)
-            value = -(weights @ loss) - pull @ (point - start) / 2
-            return value / unit, (design @ (score * weights) - pull) / unit, -curvature / unit
+            pull, curvature = past @ (point - start), (design * (information * shares)) @ design.T + past
+            latest[:] = curvature, shares @ (score * score / (information + 1e-300))
+            value = -(shares @ loss) - pull @ (point - start) / 2
+            return value / unit, (design @ (score * shares) - pull) / unit, -curvature / unit
 
         # In these units, the search's tolerance is a small share of a standard error.
         unit = 1.0
@@ -190,7 +238,24 @@ class OnlineRegression(Stepper, Result):
             raise EstimationError("the step towards the latest rows did not converge")
         # The past's own residuals grow as the estimate moves away from it.
         pearson = kept * pearson + latest[1] + (top.point - start) @ past @ (top.point - start)
-        return track.moved(top.point, kept, weights, [basis, latest[0], pearson])
+        return track.moved(top.point, kept, weights, [basis, latest[0], pearson, counted])
+
+    def merge(self, other: "OnlineRegression") -> Self:
+        """Take in the rows of `other`, a stream with the same model and the default steps, which is left as it was."""
+        if any(stream._schedule != Schedule() or stream._average for stream in (self, other)):
+            raise ValueError("steps other than the default depend on the order of the rows, so they cannot be merged")
+        if repr(self.family) != repr(other.family) or self._model.form.link is not other._model.form.link:
+            raise ValueError("only streams with the same family and link can be merged")
+        if self._columns.names is None:
+            self._columns = deepcopy(other._columns)
+        if other._columns.names is not None and self._columns.meaning != other._columns.meaning:
+            raise DataError("the streams' columns differ, since their first batches settled other levels or transforms")
+        if other._track.seen:
+            self._track = _pooled(self._track, other._track) if self._track.seen else other._track
+        self._n_missing += other._n_missing
+        if other._held is not None:
+            self._advance(other._held)
+        return self
 
     @property
     def n(self) -> int:
@@ -200,8 +265,8 @@ class OnlineRegression(Stepper, Result):
         """The estimate from the rows so far."""
         with one_blas_thread():
             track, point, variance = self._latest()
-        (basis, information, pearson), names = track.extra, self._columns.names or []
-        dispersion = self._model.dispersion or float(pearson / max(1 - len(names) * track.noise.last, 1e-9))
+        (basis, information, pearson, counted), names = track.extra, self._columns.names or []
+        dispersion = self._model.dispersion or float(pearson / max(counted - len(names) * track.noise.last, 1e-9))
         cov = basis @ covariance(-information) @ basis.T * (variance * dispersion)
         coef, stderr = (dict(zip(names, v.tolist(), strict=True)) for v in (basis @ point, np.sqrt(cov.diagonal())))
         title = f"{type(self.family).__name__} regression by stochastic approximation"

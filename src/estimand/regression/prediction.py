@@ -81,9 +81,7 @@ class Prediction:
 
     def member(self, etas: Sequence[Value], others: dict[str, Any], rows: Any = slice(None)) -> Any:
         form, count = self.form, len(self.form.links)
-        others = others | {
-            name: form.ranges[name].from_real(u) for name, u in zip(form.constants, etas[count:], strict=False)
-        }
+        others = others | (form.constants_at(etas) if len(etas) > count else {})
         if self.trials is not None:
             others["n"] = self.trials[rows]
         return form.member(etas[:count], others, None if self.precision is None else self.precision[rows])
@@ -214,6 +212,14 @@ class Prediction:
         nodes = functools.partial(self._nodes, _roots(self.cov[:, :count, :count]), *self._rule())
         mixture = averaged(nodes, self.length)
         return Bernoulli(np.minimum(mixture.mean, 1.0)) if form.family is Bernoulli else mixture
+
+
+def fitted(solution: Solution, rows: Array | None = None) -> Prediction:
+    """Of the fitted rows, or of some of them."""
+    predictors, response = solution.predictors, solution.response
+    if rows is not None:
+        predictors, response = predictors.over([d.take(rows) for d in solution.designs]), response.take(rows)
+    return Prediction(solution, predictors, response.offset, response.trials, response.precision)
 
 
 def _roots(covs: Array) -> Array:

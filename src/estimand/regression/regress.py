@@ -1,19 +1,24 @@
 """`regress`: let a family's parameters follow covariates."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from estimand.data.columns import is_lazy
+from estimand.data.columns import is_number
+from estimand.errors import DataError
 from estimand.families.base import Distribution
-from estimand.families.binomial import Binomial
+from estimand.families.binomial import Bernoulli, Binomial
 from estimand.families.categorical import Categorical
 from estimand.families.normal import Normal
 from estimand.inference.fit import as_model
 from estimand.numerics.blas_threads import one_blas_thread
+from estimand.regression.arguments import Arguments
+from estimand.regression.estimates import quiet
 from estimand.regression.inputs import Inputs
 from estimand.regression.model import Model
+from estimand.regression.response import CEILING, FLOOR
 from estimand.regression.result import Regression
 from estimand.regression.solve import solve
 
@@ -22,23 +27,62 @@ _LINEAR = Model.of(Normal(), None)
 _THREADED = 1 << 13
 
 
-def _options(model: Model, weights: Any, precision_weights: Any, offset: Any, trials: Any) -> dict[str, Any]:
+def _recording(family: Any, truncated: Any, resolution: Any) -> dict[str, Any]:
+    """Truncation and rounding, as options with a value for each row."""
+    if family in (Bernoulli, Categorical):
+        raise TypeError(f"a {family.__name__} response is a level, which can be neither truncated nor rounded")
+    if resolution is not None and not (is_number(resolution) and 0 < resolution < np.inf):
+        raise DataError(f"resolution must be a positive number, not {resolution!r:.60}")
+    if resolution is not None and family.support.whole:
+        raise TypeError(f"{family.__name__} is for whole numbers, so it takes no resolution; use es.Censored")
+    if truncated is None:
+        return {"resolution": resolution}
+    if not isinstance(truncated, tuple | list) or len(truncated) != 2:
+        raise DataError("truncated must be (low, high): each a number, a column's name, values, or None if open")
+    low, high = truncated
+    return {FLOOR: -np.inf if low is None else low, CEILING: np.inf if high is None else high, "resolution": resolution}
+
+
+def checked_options(model: Model, truncated: Any, resolution: Any, **given: Any) -> dict[str, Any]:
+    """Those that were given, each of which has a value for every row."""
     family, title = model.form.family, model.form.family.__name__
     if family is Binomial:
-        if (trials is None) == (model.family._given["n"] is None):
+        if (given["trials"] is None) == (model.family._given["n"] is None):
             raise TypeError("Binomial needs the number of trials once: as trials=, or as es.Binomial(n=...)")
-        trials = model.family._given["n"] if trials is None else trials
-    elif trials is not None:
+        given["trials"] = model.family._given["n"] if given["trials"] is None else given["trials"]
+    elif given["trials"] is not None:
         raise TypeError(f"trials= is for es.Binomial(), not {title}")
-    if precision_weights is not None and model.form.spread is None:
+    if given["precision_weights"] is not None and model.form.spread is None:
         raise TypeError(
             f"{title} has no dispersion for precision_weights= to divide; use weights= for frequencies, "
             "offset= for exposure, or trials= for totals"
         )
-    given = {"weights": weights, "precision_weights": precision_weights, "offset": offset, "trials": trials}
+    if truncated is not None or resolution is not None:
+        given |= _recording(family, truncated, resolution)
     return {name: value for name, value in given.items() if value is not None}
 
 
+def _fit(model: Model, formula: str | None, intercept: bool, context: Any, prior: Any, given: Any) -> Regression:
+    """`given` is `Arguments`, or `Pieces` of them."""
+    if type(given) is Arguments and not given.is_lazy:
+        inputs = Inputs(intercept)
+        designs, response = inputs.read(model, formula, given, context)
+    else:
+        from estimand.regression.streamed.read import Pieces, read_stream
+
+        pieces = Pieces(given) if type(given) is Arguments else given
+        inputs, designs, response = read_stream(model, formula, pieces, intercept, context)
+    if model.form.family is Categorical:
+        if response.offset is not None:
+            raise TypeError("a Categorical regression takes no offset, since each level has its own predictor")
+        model = model._replace(held={"levels": inputs.levels})
+    if len(response.y) * len(designs[0].names) < _THREADED:
+        return Regression(solve(model, designs, response, prior), inputs, prior)
+    with one_blas_thread():
+        return Regression(solve(model, designs, response, prior), inputs, prior)
+
+
+@quiet
 def regress(
     formula: str | None = None,
     data: Any = None,
@@ -51,10 +95,13 @@ def regress(
     precision_weights: Any = None,
     offset: Any = None,
     trials: Any = None,
+    truncated: Any = None,
+    resolution: float | None = None,
     prior: Any = None,
+    by: Any = None,
     intercept: bool = True,
     context: Mapping[str, Any] | None = None,
-) -> Regression:
+) -> Any:
     """Fit a regression, from a formula and a data frame or from arrays `X` and `y`.
 
     Args:
@@ -70,9 +117,16 @@ def regress(
         precision_weights: What each row's variance is divided by, as for an average of several claims.
         offset: A known part of the linear predictor, such as the logarithm of exposure.
         trials: The total for each Binomial count.
+        truncated: `(low, high)`, outside which a response could not have been recorded, as with late entry to a
+            study. Each end is a number, a column's name, values, or None if it is open.
+        resolution: The step that the response was rounded to.
         prior: A distribution for every coefficient but the intercept, a dict of them by name, or "jeffreys".
+        by: A key for each row, or the names of one or more columns. Each group gets its own regression.
         intercept: Whether to add an intercept to `X`. A formula says so itself.
         context: Functions and constants for the formula to use, by name.
+
+    Returns:
+        A `Regression`, or with `by` the `Groups` that maps each key to one.
 
     Raises:
         DataError: The data cannot be used as given.
@@ -89,20 +143,13 @@ def regress(
     model = _LINEAR if family is None and link is None else Model.of(as_model(family or Normal), link)
     if context is not None and formula is None and not model.form.varying:
         raise TypeError("context= is for formulas, and this model has none")
-    inputs = Inputs(bool(intercept), _options(model, weights, precision_weights, offset, trials))
-    with np.errstate(all="ignore"):
-        if any(map(is_lazy, (data, X, y))):
-            from estimand.regression.streamed.read import Arguments, read_stream
+    options = checked_options(
+        model, truncated, resolution, weights=weights, precision_weights=precision_weights, offset=offset, trials=trials
+    )
+    X = list(X) if isinstance(X, tuple) else X  # rows, where a tuple in `Arguments` is columns
+    fit, given = partial(_fit, model, formula, bool(intercept), context, prior), Arguments(data, X, y, options)
+    if by is None:
+        return fit(given)
+    from estimand.regression.groups import fit_groups
 
-            given = Arguments(data, X, y, inputs.options)
-            inputs, designs, response = read_stream(model, formula, given, inputs.intercept, context)
-        else:
-            designs, response = inputs.read(model, formula, data, X, y, context)
-        if model.form.family is Categorical:
-            if response.offset is not None:
-                raise TypeError("a Categorical regression takes no offset, since each level has its own predictor")
-            model = model._replace(held={"levels": inputs.levels})
-        if len(response.y) * len(designs[0].names) < _THREADED:
-            return Regression(solve(model, designs, response, prior), inputs, prior)
-        with one_blas_thread():
-            return Regression(solve(model, designs, response, prior), inputs, prior)
+    return fit_groups(f"{model.form.family.__name__} regression", fit, given, by)

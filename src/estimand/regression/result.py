@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from estimand.data.columns import needs_memory
+from estimand.data.columns import is_lazy, needs_memory
 from estimand.errors import DataError
 from estimand.families.binomial import Bernoulli, Binomial
 from estimand.families.categorical import Categorical
 from estimand.families.counts import Poisson
-from estimand.inference.result import Estimate, Heading, Part, Test, check_level, count
+from estimand.families.normal import LogNormal
+from estimand.inference.result import Estimate, Heading, Part, Test, count
 from estimand.numerics.types import Array, Seed
-from estimand.regression.estimates import Estimates, check_interval, critical, quiet
+from estimand.regression.arguments import lazily
+from estimand.regression.estimates import Estimates, Likelihood, check_interval, quiet
 from estimand.regression.inputs import Inputs
 from estimand.regression.solution import GLMSolution, Solution
+from estimand.regression.solve import solve
 
 # Overdispersion is worth a note once it is beyond chance, and widens the errors by this much or more.
 _OVERDISPERSED_PVALUE, _OVERDISPERSED = 1e-3, 1.1**2
@@ -36,6 +39,7 @@ class Regression(Estimates):
 
     # The kind of robust errors in use, if any.
     _robust: str | None = None
+    _clusters: Array | None = None
 
     def __init__(self, solution: Solution, inputs: Inputs, prior: Any) -> None:
         self._solution, self._inputs, self.prior = solution, inputs, prior
@@ -43,7 +47,7 @@ class Regression(Estimates):
         self.n, self.n_missing, self.df = solution.response.n, inputs.n_missing, solution.df
         self.deviance, self.iterations, self.method = solution.deviance, solution.iterations, solution.method
         self.at_limit = solution.limit_of is not None
-        self.model = (solution.limit_of or (solution.model,))[0].family
+        self.model = solution.asked.family
 
     @cached_property
     def coef(self) -> dict[str, float]:
@@ -69,7 +73,7 @@ class Regression(Estimates):
 
     @property
     def n_params(self) -> int:  # type: ignore[override]
-        return len(self._names) + len((self._solution.limit_of or (self._solution.model,))[0].form.constants)
+        return len(self._names) + len(self._solution.asked.form.constants)
 
     @property
     def link(self) -> str:
@@ -138,55 +142,125 @@ class Regression(Estimates):
         return notes
 
     def _check_rows(self) -> None:
-        bases = list(dict.fromkeys(self._solution.predictors.bases))
-        self._inputs.check_unchanged([basis.design for basis in bases[: len(self._inputs.fingerprints)]])
+        self._inputs.check_unchanged(self._solution.designs)
 
-    @quiet
-    def confint(self, level: float = 0.95, method: str = "wald") -> dict[str, tuple[float, float]]:
-        """Each coefficient's (low, high). "profile" follows the likelihood, which is better in small samples."""
-        from estimand.regression import diagnostics, prediction
-
-        solution = self._solution
-        if method not in ("wald", "profile"):
-            raise ValueError(f'method must be "wald" or "profile", not {method!r}')
-        if method == "profile" and self._robust is not None:
-            raise ValueError("a profile interval trusts the likelihood, so it cannot use robust errors")
-        check_level(level)
-        shown = solution.predictors.shown
-        if (posterior := solution.posterior) is not None:
-            exact = prediction.posterior_of(posterior, shown(posterior.centre), shown(posterior.axes))
-            return self._by_name(*exact.quantile([[0.5 - level / 2], [0.5 + level / 2]]))
-        if method == "wald" or (diagnostics.is_quadratic(solution) and self.prior is None):
-            return super().confint(level)
+    def _check_in_memory(self, what: str = "a result for every fitted row") -> None:
+        if self._inputs.streamed:
+            raise needs_memory(what)
         self._check_rows()
-        solution = solution.joint or solution
-        shown = solution.predictors.shown
-        objective, z = diagnostics.target(solution, self.prior), critical(level, self.df)
-        ends = [diagnostics.profile_interval(objective, solution, row, z) for row in shown(np.eye(len(solution.point)))]
-        return dict(zip(self._names, ends, strict=True))
+
+    @property
+    def _has_prior(self) -> bool:
+        """Other than Jeffreys', which only corrects a bias."""
+        return self.prior is not None and not isinstance(self.prior, str)
+
+    @property
+    def _is_quadratic(self) -> bool:  # type: ignore[override]
+        return self._solution.is_quadratic and self.prior is None
+
+    def _usual_ends(self, level: float) -> tuple[Array, Array]:
+        if (posterior := self._solution.posterior) is None:
+            return super()._usual_ends(level)
+        from estimand.regression.prediction import posterior_of
+
+        shown = self._solution.predictors.shown
+        exact = posterior_of(posterior, shown(posterior.centre), shown(posterior.axes))
+        return tuple(exact.quantile([[0.5 - level / 2], [0.5 + level / 2]]))
+
+    def _check_method(self, method: str) -> None:
+        if method == "wald":
+            return
+        if self._robust is not None and method != "resample":
+            raise ValueError(f'a {method} trusts the likelihood, so it cannot use robust errors; use method="resample"')
+        if self._has_prior and (method != "profile" or self._solution.posterior is not None):
+            raise ValueError(f"with this prior the intervals are the posterior's, so there is no {method}")
+        if method != "profile":
+            self._check_in_memory("refitting other data")
+        if method == "bootstrap":
+            from estimand.regression.refits import check_can_simulate
+
+            check_can_simulate(self._solution)
+
+    def _approximation(self, solution: Solution | None = None) -> Likelihood:
+        own, solution = self._solution, solution or self._solution
+
+        def named(point: Array) -> dict[str, float]:
+            coef = dict(zip(self._names, solution.predictors.shown(point).tolist(), strict=True))
+            return own.constants(point) | coef
+
+        return Likelihood(None, solution.point, solution.cov, named)
+
+    def _likelihood(self) -> Likelihood:
+        from estimand.regression.diagnostics import target
+
+        self._check_rows()
+        solution = self._solution.joint or self._solution
+        return self._approximation(solution)._replace(objective=target(solution, self.prior))
+
+    def _other_estimates(self) -> dict[str, float]:
+        form, params = self._solution.asked.form, self.params
+        names = form.family.limits[0].carries if self.at_limit else {}
+        # At a limit, the parameter that it lacks has run to infinity.
+        return {name: params.get(names.get(name, name), np.inf) for name in form.constants}
+
+    def _refitted(self, rows: Array, response: Any) -> "Regression":
+        designs = [design.take(rows) for design in self._solution.designs]
+        return Regression(solve(self._solution.asked, designs, response, self.prior), self._inputs, self.prior)
+
+    def _resampled(self, rng: np.random.Generator) -> "Regression":
+        from estimand.regression.refits import as_given
+        from estimand.regression.uncertainty import redrawn
+
+        response, clusters = as_given(self._solution), self._clusters
+        if clusters is None:
+            counts = redrawn(response.frequency, len(response.y), rng)
+        else:
+            counts = redrawn(None, clusters.max() + 1, rng)[clusters]
+            counts = counts if response.frequency is None else counts * response.frequency
+        rows = np.flatnonzero(counts)
+        return self._refitted(rows, response.take(rows).counted(counts[rows]))
+
+    def _simulated(self, rng: np.random.Generator, most: int | None = None) -> "Regression":
+        from estimand.regression.refits import simulated
+        from estimand.regression.uncertainty import observations
+
+        rows = observations(self._solution.response.frequency, len(self._solution.response.y), rng, most)
+        return self._refitted(rows, simulated(self._solution, rows, rng))
+
+    def _normal_scores(self, rng: np.random.Generator) -> Array:
+        from estimand.regression.diagnostics import quantile_residuals
+        from estimand.regression.uncertainty import observations
+
+        response = self._solution.response
+        if self._solution.model.form.family in (Bernoulli, Categorical):
+            raise ValueError("levels follow this family whatever their probabilities; test added terms with es.lr_test")
+        return quantile_residuals(self._solution, rng, observations(response.frequency, len(response.y)))
 
     @quiet
     def robust(self, kind: str | None = None, *, cluster: Any = None) -> "Regression":
         """This fit with sandwich errors in its table, intervals and predictions.
 
-        `kind` is "HC0" to "HC3". The default is HC3, or with `cluster` (a column's name, or labels) HC1 for least
-        squares and HC0 otherwise. Clusters add the factor G / (G - 1) and give t tests on G - 1 degrees of freedom.
+        Args:
+            kind: "HC0" to "HC3". The default is HC3, or with clusters HC1 for least squares and HC0 otherwise.
+            cluster: A column's name, or a label for each row. G clusters add the factor G / (G - 1), and give
+                t tests on G - 1 degrees of freedom.
         """
         from estimand.regression import diagnostics
 
-        if self.prior is not None and not isinstance(self.prior, str):
+        if self._has_prior:
             raise ValueError("with a prior the errors are the posterior's, so there are no robust ones")
         self._check_rows()
         solution = copy.copy(self._solution)
         groups = None if cluster is None else self._inputs.groups(cluster)
         if kind is None and groups is None:
             kind = "HC3" if isinstance(solution, GLMSolution) else "HC1"
-        kind = str(kind or ("HC1" if diagnostics.is_quadratic(solution) else "HC0")).upper()
+        kind = str(kind or ("HC1" if solution.is_quadratic else "HC0")).upper()
         solution.cov = diagnostics.robust_cov(solution, kind, groups)
         if groups is not None:
             solution.df = int(groups.max())
         result = Regression(solution, self._inputs, self.prior)
         result._robust = kind if groups is None else f"{kind}, {groups.max() + 1:,} clusters"
+        result._clusters = groups
         return result
 
     def robust_stderr(self, kind: str | None = None, *, cluster: Any = None) -> dict[str, float]:
@@ -194,24 +268,16 @@ class Regression(Estimates):
         return self.robust(kind, cluster=cluster).stderr
 
     def _prediction(self, new: Any, offset: Any, trials: Any, precision: Any) -> tuple[Any, Array | None, int]:
-        from estimand.regression.prediction import Prediction
+        from estimand.regression.prediction import Prediction, fitted
 
         solution, inputs = self._solution, self._inputs
         if new is None:
             if not (offset is None and trials is None and precision is None):
                 raise TypeError("offset=, trials= and precision_weights= describe new rows, so pass those too")
-            if inputs.streamed:
-                raise needs_memory("a result for every fitted row")
-            self._check_rows()
-            own = solution.response
-            return (
-                Prediction(solution, solution.predictors, own.offset, own.trials, own.precision),
-                inputs.rows,
-                inputs.length,
-            )
-        bases = list(dict.fromkeys(solution.predictors.bases))[: len(inputs.fingerprints)]
-        rows = inputs.read_new(new, [basis.design for basis in bases], offset, trials, precision)
-        for basis, design in zip(bases, rows.designs, strict=True):
+            self._check_in_memory()
+            return fitted(solution), inputs.rows, inputs.length
+        rows = inputs.read_new(new, solution.designs, offset, trials, precision)
+        for basis, design in zip(solution.bases, rows.designs, strict=True):
             basis.refuse_unsupported(design, rows.rows)
         predictors = solution.predictors.over(rows.designs)
         return Prediction(solution, predictors, rows.offset, rows.trials, rows.precision), rows.rows, rows.length
@@ -229,10 +295,21 @@ class Regression(Estimates):
     ) -> Any:
         """The mean of each new row, or of each fitted one. A row with a missing value gets NaN.
 
-        With `interval` it is an `Estimate`: "confidence" is for the mean, and "prediction" for a new observation.
-        Offsets and trials are looked up in `new` if they were named, and must be passed if they were arrays.
+        Args:
+            new: Rows in the form of those fitted. Scanned files and Dask tables give a column that is computed
+                piece by piece.
+            interval: "confidence" for the mean, or "prediction" for a new observation. The result is then an
+                `Estimate`.
+            level: The chance that the interval covers, by default 0.95.
+            offset: For the new rows. This and the next two are looked up in `new` if the fit named a column.
+            trials: For the new rows of a Binomial. `trials=1` gives probabilities.
+            precision_weights: For the new rows, where they change the interval or the mean.
         """
         level = check_interval(interval, level)
+        if precision_weights is not None and interval != "prediction" and type(self.model) is not LogNormal:
+            raise TypeError('precision_weights= describes new observations, so it needs interval="prediction"')
+        if is_lazy(new) and interval is None:
+            return lazily(self.predict, new, offset=offset, trials=trials, precision_weights=precision_weights)
         found, rows, length = self._prediction(new, offset, trials, precision_weights)
         means = scattered(found.means(), rows, length)
         if interval is None:
@@ -249,7 +326,10 @@ class Regression(Estimates):
     def predictive(
         self, new: Any = None, *, offset: Any = None, trials: Any = None, precision_weights: Any = None
     ) -> Any:
-        """The distribution of a new observation at each row, with the coefficients' uncertainty in it."""
+        """The distribution of a new observation at each row, with the coefficients' uncertainty in it.
+
+        The arguments are as for `predict`.
+        """
         found, rows, length = self._prediction(new, offset, trials, precision_weights)
         if rows is not None and new is not None:
             row = int(np.setdiff1d(np.arange(length), rows)[0])
@@ -257,18 +337,27 @@ class Regression(Estimates):
         return found.predictive()
 
     @quiet
-    def residuals(self, kind: str | None = None, seed: Seed = 0) -> Array:
+    def residuals(self, kind: str | None = None, seed: Seed = None) -> Array:
         """One for each row of the data, and NaN for those left out.
 
-        `kind` is "response", "pearson", "deviance" (the default for an exponential family), "standardized", or
-        "quantile": Normal scores, which for counts and censored values are randomised by `seed`.
+        Args:
+            kind: "response", "pearson", "deviance" (the default for an exponential family), "standardized", or
+                "quantile", which are Normal scores.
+            seed: For quantile residuals, which are random for counts and censored or rounded values. Without
+                one they repeat.
         """
-        from estimand.regression.diagnostics import residuals
+        from estimand.regression.diagnostics import quantile_residuals, residuals
 
-        found, rows, length = self._prediction(None, None, None, None)
-        default = "deviance" if isinstance(self._solution, GLMSolution) else "quantile"
-        kind = kind or ("response" if found.form.family is Categorical else default)
-        return scattered(residuals(found, kind, seed), rows, length)
+        self._check_in_memory()
+        solution, is_level = self._solution, self.link == "softmax"
+        kind = kind or ("response" if is_level else "deviance" if isinstance(solution, GLMSolution) else "quantile")
+        if kind == "quantile" and not is_level:
+            found = quantile_residuals(solution, np.random.default_rng(0 if seed is None else seed))
+        elif seed is not None:
+            raise TypeError('seed= is for "quantile" residuals; the others are not random')
+        else:
+            found = residuals(solution, kind)
+        return scattered(found, self._inputs.rows, self._inputs.length)
 
     @property
     @quiet
@@ -276,16 +365,8 @@ class Regression(Estimates):
         """The diagonal of the hat matrix, and NaN for rows left out. With frequencies, it is for one observation."""
         from estimand.regression.diagnostics import leverage
 
-        if self._inputs.streamed:
-            raise needs_memory("a result for every fitted row")
-        self._check_rows()
+        self._check_in_memory()
         return scattered(leverage(self._solution), self._inputs.rows, self._inputs.length)
-
-    def plot(self, kind: str = "residuals", ax: Any = None) -> Any:
-        """Draw "residuals" against fitted means, their "qq" plot, "leverage", or the "coefficients"."""
-        from estimand.report.plots.regression import plot_regression
-
-        return plot_regression(self, kind, ax)
 
     @quiet
     def _lr_test(self, restricted: Any) -> Test:
@@ -298,7 +379,7 @@ class Regression(Estimates):
         title = f"{solution.model.form.family.__name__} regression, {self.link} link"
         parts: list[Part] = [Heading(f"{title}, fitted to {count(self.n)} observations by {self.method}")]
         parts += [] if formula is None else [formula.text]
-        parts.append(self._table("term", tests=self.prior is None or isinstance(self.prior, str)))
+        parts.append(self._table("term", tests=not self._has_prior))
         others = []
         for name, value in self.params.items():
             error = solution.params_stderr.get(name)

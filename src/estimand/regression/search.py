@@ -17,8 +17,8 @@ from estimand.numerics.newton import Maximum, Outcome, maximise
 from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
 from estimand.regression.basis import SMALL, Basis, choose, lengths
-from estimand.regression.model import Response
 from estimand.regression.objective import Objective, Predictors
+from estimand.regression.response import Response
 
 # A pilot has at least this many rows for each coefficient, and at most this share of all rows.
 _PILOT_DEPTH, _PILOT_SHARE = 100, 0.25

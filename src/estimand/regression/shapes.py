@@ -1,6 +1,6 @@
 """Named curves, which find their own starting values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -60,12 +60,14 @@ SHAPES = {
 }
 
 
-def first_guess(shape: Shape, origin: float, x: Array, y: Array) -> dict[str, float]:
-    """The best point of a grid, with the multiplier found by least squares at each."""
+def first_guess(shape: Shape, origin: float, x: Array, y: Array, known: Mapping[str, float]) -> dict[str, float]:
+    """The best point of a grid over the parameters that are not `known`. The multiplier is found by least squares."""
     rows = np.linspace(0, len(x) - 1, min(len(x), _MOST_ROWS)).astype(np.intp)
     x, y = x[rows], y[rows]
-    grid = [axis.reshape(-1, 1) for axis in np.meshgrid(*shape.candidates(x))]
+    axes = [known.get(name, values) for name, values in zip(shape.names[1:], shape.candidates(x), strict=True)]
+    grid = [axis.reshape(-1, 1) for axis in np.meshgrid(*axes)]
     curves = shape.function(x, origin, 1.0, *grid)
     overlap, size = curves @ y, np.vecdot(curves, curves)
-    best = np.nan_to_num(overlap**2 / size, posinf=0.0).argmax()
-    return dict(zip(shape.names, [overlap[best] / size[best], *(axis[best, 0] for axis in grid)], strict=True))
+    multipliers = np.broadcast_to(known.get(shape.names[0], overlap / size), size.shape)
+    best = np.nan_to_num(multipliers * (2 * overlap - multipliers * size), nan=-np.inf, posinf=-np.inf).argmax()
+    return dict(zip(shape.names, [multipliers[best], *(axis[best, 0] for axis in grid)], strict=True))

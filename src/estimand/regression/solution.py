@@ -5,12 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from estimand.data.design import Design
 from estimand.data.fold import SMALL_BLOCK, fold
-from estimand.families.normal import LogNormal
+from estimand.families.normal import LogNormal, Normal
 from estimand.numerics.types import Array
+from estimand.regression.basis import Basis
 from estimand.regression.glm import best_dispersion
-from estimand.regression.model import Model, Response
+from estimand.regression.model import Model
 from estimand.regression.objective import Objective, Predictors
+from estimand.regression.response import Response
 
 if TYPE_CHECKING:
     from estimand.regression.linear import Posterior
@@ -53,6 +56,34 @@ class Solution:
         return self.model.form.family is LogNormal and isinstance(self, GLMSolution)
 
     @property
+    def is_quadratic(self) -> bool:
+        """Whether the log-likelihood of the coefficients is a parabola."""
+        return getattr(self.kernel, "family", None) is Normal and self.kernel.canonical
+
+    @property
+    def observed(self) -> Array:
+        """The response as it was given."""
+        return np.exp(self.response.y) if self.on_logs else self.response.observed
+
+    @property
+    def asked(self) -> Model:
+        """The model that was asked for, of which `model` may be the limit."""
+        return self.model if self.limit_of is None else self.limit_of[0]
+
+    @property
+    def bases(self) -> list[Basis]:
+        """Of the main design, then of each parameter with a formula of its own."""
+        return list(self.predictors.bases[: 1 + len(self.model.form.varying)])
+
+    @property
+    def designs(self) -> list[Design]:
+        return [basis.design for basis in self.bases]
+
+    def constants(self, point: Array) -> dict[str, float]:
+        """The family's other parameters, where the search had them beside the coefficients."""
+        return self.model.form.constants_at(point)
+
+    @property
     def objective(self) -> Objective:
         return Objective(self.kernel, self.predictors, self.response)
 
@@ -68,6 +99,9 @@ class Solution:
 
 class GLMSolution(Solution):
     """A fit of an exponential family, whose kernel leaves out the dispersion and the saturated log-likelihood."""
+
+    def constants(self, point: Array) -> dict[str, float]:
+        return {}
 
     @cached_property
     def pearson(self) -> float:

@@ -1,6 +1,7 @@
 """Choose the solver for a regression, start it, and finish what it finds."""
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -26,9 +27,10 @@ from estimand.regression.general import General, Softmax
 from estimand.regression.glm import Exponential, exponential
 from estimand.regression.linear import least_squares, residual_df, ridge
 from estimand.regression.links import IDENTITY, LOG
-from estimand.regression.model import Model, Response
+from estimand.regression.model import Form, Model
 from estimand.regression.objective import Objective, Predictors
 from estimand.regression.priors import JEFFREYS, Penalty, Priors, with_jeffreys
+from estimand.regression.response import Response
 from estimand.regression.search import LimitReached, Peak, Start, find_peak
 from estimand.regression.solution import GLMSolution, Solution
 
@@ -175,7 +177,10 @@ def _resist_outliers(basis: Basis, values: Array, point: Array, weights: Array |
 def _start_centre(model: Model, basis: Basis, response: Response, resistant: bool) -> tuple[Array, Array, float]:
     """The main coefficients, the response with their trend taken out, and its spread on the link's scale."""
     family, link = model.form.family, model.form.link
-    y = Rows(response.y, response.upper).representatives()
+    y = Rows(response.observed, response.upper).representatives()
+    if response.trials is not None:
+        shares = response._replace(y=np.clip(y / response.trials, 0.0, 1.0))
+        return _first_guess(Exponential(family, link), basis, shares)[0], y, 1.0
     is_amount = family.support.low == 0 and not family.support.whole
     if is_amount:
         y = np.maximum(y, y.min(where=y > 0, initial=np.inf))
@@ -200,10 +205,18 @@ def _start_centre(model: Model, basis: Basis, response: Response, resistant: boo
     return point, flat, spread
 
 
-def _constants(model: Model, point: Array) -> dict[str, Any]:
-    form = model.form
-    coordinates = point[len(point) - len(form.constants) :]
-    return {name: form.ranges[name].from_real(u) for name, u in zip(form.constants, coordinates, strict=True)}
+def _other_guesses(form: Form, flat: Array, response: Response, resistant: bool) -> dict[str, Any]:
+    """Starts for the parameters beside the centre, from the response with its trend taken out."""
+    family, guesses = form.family, dict.fromkeys(form.spelling.constraints, 1.0)
+    if (declared := next(iter(family()._starts(Points(flat, response.frequency))), None)) is not None:
+        member = family._trusted(dict(zip(family._standard.constraints, declared, strict=True)))
+        guesses = member._spelled(form.spelling)
+    if family is StudentT:
+        # The likelihood is unbounded as df and scale shrink together, so the search comes from the other side.
+        guesses |= {"df": max(guesses["df"], 4.0)} if resistant else {"df": 100.0, "scale": flat.std()}
+    if response.precision is not None and form.spread is not None:
+        guesses[form.spread] *= response.precision.mean() ** form.power
+    return guesses
 
 
 def _start_general(
@@ -216,24 +229,12 @@ def _start_general(
 ) -> Start:
     """Unless `resistant`, Student's t starts beside least squares."""
     form = model.form
-    prefixes = ["", *(f"{name}~" for name in form.varying)]
+    prefixes = model.prefixes
     bases = [_basis(design, response, limit, priors, prefix) for design, prefix in zip(designs, prefixes, strict=True)]
     if priors is None and (form.constants or form.varying):
         residual_df(response, bases[0].size)
     point, flat, spread = _start_centre(model, bases[0], response, resistant)
-    declared = next(iter(form.family()._starts(Points(flat, response.frequency))), None)
-    guesses = dict.fromkeys(form.spelling.constraints, 1.0)
-    if declared is not None:
-        guesses = form.family._trusted(dict(zip(form.family._standard.constraints, declared, strict=True)))._spelled(
-            form.spelling
-        )
-    if form.family is StudentT:
-        # The likelihood is unbounded as df and scale shrink together, so the search comes from the other side.
-        guesses["df"] = max(guesses["df"], 4.0)
-        if not resistant:
-            guesses |= {"df": 100.0, "scale": flat.std()}
-    if response.precision is not None and form.spread is not None:
-        guesses[form.spread] *= response.precision.mean() ** form.power
+    guesses = _other_guesses(form, flat, response, resistant) if form.constants or form.varying else {}
     points: list[Any] = [point]
     for name, basis in zip(form.varying, bases[1:], strict=True):
         points.append(basis.project(np.full(len(flat), form.links[name].forward(guesses[name])), response.weight))
@@ -250,7 +251,7 @@ def _start_general(
     if form.family not in _LIMITS or _LIMITS[form.family] not in form.constants:
         return Start(objective, point, reach)
     largest = 1.0 if form.family is StudentT else max(response.y.max(), 1.0)
-    return Start(objective, point, reach, lambda at, near: largest / _constants(model, at)[_LIMITS[form.family]] < near)
+    return Start(objective, point, reach, lambda at, near: largest / form.constants_at(at)[_LIMITS[form.family]] < near)
 
 
 # The parameter that runs to infinity at a family's limit.
@@ -279,11 +280,11 @@ def _general(model: Model, designs: Sequence[Design], response: Response, priors
         # On few rows the resistant start can fit some exactly, and so lie beyond the regular maximum.
         peak = find_peak(functools.partial(start, resistant=False), designs, response, _WITH_PRIOR)
     solution = _finish_general(model, peak)
-    constants, nudge = _constants(model, peak.point), 1e-6 * np.sqrt(solution.cov.diagonal())
-    moved = _constants(model, peak.point + nudge)
+    constants, nudge = form.constants_at(peak.point), 1e-6 * np.sqrt(solution.cov.diagonal())
+    moved = form.constants_at(peak.point + nudge)
     solution.params = {name: float(value) for name, value in (model.held | constants).items()}
     solution.params_stderr = {name: 1e6 * float(abs(moved[name] - value)) for name, value in constants.items()}
-    if not form.is_glm or response.upper is not None:
+    if not form.is_glm or not response.is_exact:
         return solution
 
     # An exponential family reports the usual deviance, and a NegativeBinomial its errors given the size.
@@ -302,7 +303,7 @@ def _general(model: Model, designs: Sequence[Design], response: Response, priors
 
 
 def _softmax(model: Model, design: Design, response: Response, priors: Priors | None) -> Solution:
-    prefixes = [f"{level}~" for level in model.held["levels"][1:]]
+    prefixes = model.prefixes
     check_width(len(prefixes) * len(design.names), f"; is the response meant to have {len(prefixes) + 1:,} levels?")
 
     def start(designs: Sequence[Design], rows: Response, limit: float) -> Start:
@@ -326,20 +327,14 @@ def _at_limit(model: Model, designs: Sequence[Design], response: Response, prior
 
 
 def _priors(model: Model, designs: Sequence[Design], prior: Any) -> Priors:
-    if model.form.family is Categorical:
-        return Priors(prior).check(
-            [f"{level}~{name}" for level in model.held["levels"][1:] for name in designs[0].names]
-        )
-    prefixes = ["", *(f"{name}~" for name in model.form.varying)]
-    return Priors(prior).check(
-        [prefix + name for prefix, design in zip(prefixes, designs, strict=True) for name in design.names]
-    )
+    named = zip(model.prefixes, itertools.cycle(designs))
+    return Priors(prior).check([prefix + name for prefix, design in named for name in design.names])
 
 
 def solve(model: Model, designs: Sequence[Design], response: Response, prior: Any) -> Solution:
     """`designs` has the main design, then one for each parameter with a formula of its own."""
     form, family = model.form, model.form.family
-    is_plain = response.upper is None and not form.varying
+    is_plain = response.is_exact and not form.varying
     is_linear = is_plain and form.link is IDENTITY and (family is Normal or family is LogNormal)
     is_firth = isinstance(prior, str) and prior.lower() == JEFFREYS
     priors = None if prior is None or is_firth else _priors(model, designs, prior)
@@ -351,8 +346,8 @@ def solve(model: Model, designs: Sequence[Design], response: Response, prior: An
     if is_firth:
         if not is_glm or form.constants:
             raise ValueError(
-                'prior="jeffreys" is for uncensored exponential families whose other parameters are held, such as '
-                f"Bernoulli, Binomial and Poisson; instead, pass {_WITH_PRIOR}"
+                'prior="jeffreys" is for exact responses of exponential families whose other parameters are held, '
+                f"such as Bernoulli, Binomial and Poisson; instead, pass {_WITH_PRIOR}"
             )
         return _firth(model, designs, response)
     if family is Categorical:

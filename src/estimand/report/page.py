@@ -52,11 +52,6 @@ _CAPTIONS = {
 # The kinds to show, for the results that have a `plot` of their own.
 _OWN_KINDS: dict[str, Callable[[Any], tuple[str | None, ...]]] = {
     "inference.density.result:DensityFit": lambda fit: (None,),
-    "regression.result:Regression": lambda fit: ("coefficients", "residuals", "qq", "leverage")[
-        : 1 if _is_streamed(fit) else 2 if fit.link == "softmax" else 4
-    ],
-    "regression.curves:Curve": lambda fit: ("curve", "residuals", "qq"),
-    "report.saved.curves:SavedCurve": lambda fit: tuple(pictures(fit))[:1],
     "regression.kriging.result:Kriging": lambda fit: (
         {1: ("curve",), 2: ("mean", "sd")}.get(len(fit._inputs.names), ()) * _has_no_covariates(fit)
         + ("loo", "variogram") * (fit.n > 2)
@@ -68,11 +63,6 @@ class Picture(NamedTuple):
     svg: str  # in base64
     description: str
     caption: str
-
-
-def _is_streamed(fit: Any) -> bool:
-    """A loaded regression has no inputs at all."""
-    return "_inputs" in vars(fit) and fit._inputs.streamed
 
 
 def _has_no_covariates(fit: Any) -> bool:

@@ -2,61 +2,40 @@
 
 import copy
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from estimand.data.censored import Censored
+from estimand.data.columns import is_lazy
 from estimand.data.design import Design
 from estimand.data.frames import Labels
+from estimand.data.parts import Derived, Parts, alongside
+from estimand.errors import DataError
 from estimand.numerics.types import Array
+from estimand.regression.arguments import Arguments
 from estimand.regression.inputs import Inputs, NoRowsError
-from estimand.regression.model import Model, Response
+from estimand.regression.model import Model
+from estimand.regression.response import Response
 
 
-class Arguments(NamedTuple):
-    """Those of `regress` that may have rows. `options` has the weights, offset and so on."""
+class Pieces(NamedTuple):
+    """Arguments that are scanned or on Dask. `choose` wraps a piece so that only some of its rows are kept."""
 
-    data: Any
-    X: Any
-    y: Any
-    options: dict[str, Any]
+    given: Arguments
+    choose: Callable[[Derived], Derived] | None = None
 
-    @classmethod
-    def of(cls, names: Sequence[str], data: Any, X: Any, y: Any, *options: Any) -> "Arguments":
-        return cls(data, X, y, dict(zip(names, options, strict=True)))
-
-    @property
-    def flat(self) -> tuple[Any, ...]:
-        return self.data, self.X, self.y, *self.options.values()
-
-    @property
-    def length(self) -> int:
-        return len(self.X if self.data is None else self.data)
-
-    def take(self, rows: Array) -> "Arguments":
-        return self.of(list(self.options), *(_taken(value, rows) for value in self.flat))
-
-
-def _taken(value: Any, rows: Array) -> Any:
-    if isinstance(value, Censored):
-        return Censored(value.lower[rows], value.upper[rows])
-    return value.iloc[rows] if hasattr(value, "iloc") else value[rows] if np.ndim(value) else value
-
-
-def _joined(values: Sequence[Any]) -> Any:
-    if isinstance(values[0], Censored):
-        return Censored(np.concatenate([v.lower for v in values]), np.concatenate([v.upper for v in values]))
-    if any(hasattr(value, "iloc") for value in values):
-        import pandas as pd
-
-        return pd.concat([v if hasattr(v, "iloc") else pd.Series(v) for v in values], ignore_index=True)
-    return np.concatenate(values) if np.ndim(values[0]) else values[0]
-
-
-def joined(pieces: Sequence[Arguments]) -> Arguments:
-    return Arguments.of(list(pieces[0].options), *map(_joined, zip(*(piece.flat for piece in pieces), strict=True)))
+    def parts(self) -> Parts:
+        given = self.given
+        if not is_lazy(given.table):
+            raise DataError("the data is in memory, so the response, weights and other columns must be too")
+        for name, value in {"y": given.y, **given.options}.items():
+            if not isinstance(value, str):
+                alongside(value, name)
+        piece = Derived(Arguments.of, list(given.options), *given.flat)
+        if not len(parts := Parts(piece if self.choose is None else self.choose(piece))):
+            raise DataError("there are no rows to fit")
+        return parts
 
 
 def without_rows(design: Design) -> Design:
@@ -78,9 +57,11 @@ class Reader(NamedTuple):
 
     def read(self, kind: type["Taught"], piece: Arguments) -> tuple["Taught", list[Design], Response | None]:
         """There is no response if no row is usable."""
-        inputs = kind(self, piece.options)
+        inputs = kind(self)
+        if not piece.length:
+            return inputs, [], None
         try:
-            return inputs, *inputs.read(self.model, self.text, piece.data, piece.X, piece.y, None)
+            return inputs, *inputs.read(self.model, self.text, piece, None)
         except NoRowsError:
             return inputs, [], None
 
@@ -90,8 +71,8 @@ class Taught(Inputs):
 
     streamed = True
 
-    def __init__(self, reader: Reader, options: dict[str, Any]) -> None:
-        super().__init__(reader.intercept, options)
+    def __init__(self, reader: Reader) -> None:
+        super().__init__(reader.intercept)
         self._taught, self.levels = list(reader.formulas), reader.levels
         self._is_complete = reader.is_complete
 
@@ -119,8 +100,8 @@ class Piece(Taught):
 class Surveyed(Taught):
     """Inputs that only note their `factors`, the response among them if it has labels."""
 
-    def __init__(self, reader: Reader, options: dict[str, Any]) -> None:
-        super().__init__(reader, options)
+    def __init__(self, reader: Reader) -> None:
+        super().__init__(reader)
         self.factors: dict[tuple[int, str], Labels] = {}
 
     def _designs(self, readings: Sequence[Any], used: Array | None) -> list[Design]:

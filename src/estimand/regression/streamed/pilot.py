@@ -12,9 +12,10 @@ from estimand.data.frames import Labels
 from estimand.data.parts import Parts, within
 from estimand.errors import DataError
 from estimand.numerics.types import Array
+from estimand.regression.arguments import Arguments
 from estimand.regression.basis import choose
-from estimand.regression.model import Response
-from estimand.regression.streamed.pieces import Arguments, Piece, Reader, Surveyed, joined, without_rows
+from estimand.regression.response import Response
+from estimand.regression.streamed.pieces import Piece, Reader, Surveyed, without_rows
 
 PILOT_ROWS = 1 << 15
 _ROWS_OF_LEVEL = 16
@@ -59,7 +60,7 @@ def _too_many(name: str) -> DataError:
 
 def _flags(response: Response) -> dict[tuple[int, str], Labels]:
     """Kinds of row that decide which solver is used or what it says, as factors of the rows in use."""
-    flags = {"censored": None if response.upper is None else response.y != response.upper}
+    flags = {"censored": None if response.upper is None else response.observed != response.upper}
     flags["several trials"] = None if response.trials is None else response.trials > 1
     flags["events"] = response.y > 0
     return {(-2, name): Labels(flag.view(np.int8), (False, True)) for name, flag in flags.items() if flag is not None}
@@ -105,7 +106,7 @@ def draw(parts: Parts, reader: Reader, size: int) -> tuple[Survey, Arguments]:
         raise DataError("there are no rows to fit: each has a missing value or no weight")
     if survey.rows < len(parts) / 4:
         survey = parts.fold(functools.partial(_survey, reader, min(size / survey.rows, 1.0)), Survey.merge)
-    return survey, joined([piece for piece in survey.drawn if piece.length] + _fetch(parts, survey.lacking))
+    return survey, Arguments.joined([piece for piece in survey.drawn if piece.length] + _fetch(parts, survey.lacking))
 
 
 def tie_breakers(parts: Parts, reader: Reader, designs: Sequence[Design], response: Response) -> list[Arguments]:

@@ -9,13 +9,15 @@ import numpy as np
 
 from estimand.data.columns import is_lazy, needs_memory
 from estimand.data.design import Design
-from estimand.data.parts import Derived, Parts, alongside, column_names
+from estimand.data.parts import Parts, column_names
 from estimand.errors import DataError
+from estimand.regression.arguments import Arguments
 from estimand.regression.basis import Basis
 from estimand.regression.inputs import Inputs
-from estimand.regression.model import Model, Response
+from estimand.regression.model import Model
 from estimand.regression.objective import Predictors
-from estimand.regression.streamed.pieces import Arguments, Piece, Reader, Taught, joined, without_rows
+from estimand.regression.response import Response
+from estimand.regression.streamed.pieces import Piece, Pieces, Reader, Taught, without_rows
 from estimand.regression.streamed.pilot import PILOT_ROWS, draw, tie_breakers
 
 T = TypeVar("T")
@@ -130,24 +132,16 @@ def _check_row_by_row(reader: Reader, taught: Sequence[Any], pilot: Arguments, d
 
 
 def read_stream(
-    model: Model, text: str | None, given: Arguments, intercept: bool, context: Mapping[str, Any] | None
+    model: Model, text: str | None, pieces: Pieces, intercept: bool, context: Mapping[str, Any] | None
 ) -> tuple[Inputs, list[Design], Response]:
-    if not is_lazy(given.X if text is None else given.data):
-        raise DataError("the data is in memory, so the response, weights and other columns must be too")
-    for name, value in {"y": given.y, **given.options}.items():
-        if not isinstance(value, str):
-            alongside(value, name)
     formulas = _formulas(model, text, context)
-    given = given if text is None else _narrowed(given, formulas)
-    parts = Parts(Derived(Arguments.of, list(given.options), *given.flat))
-    if not len(parts):
-        raise DataError("there are no rows to fit")
+    if text is not None and is_lazy(pieces.given.data):
+        pieces = pieces._replace(given=_narrowed(pieces.given, formulas))
+    parts, table = pieces.parts(), pieces.given.table
     if len(parts) <= PILOT_ROWS:
-        rows = joined(parts.fold(lambda piece, start: [piece], operator.iadd))
-        inputs = Inputs(intercept, rows.options)
-        return inputs, *inputs.read(model, text, rows.data, rows.X, rows.y, context)
+        rows, inputs = Arguments.joined(parts.fold(lambda piece, start: [piece], operator.iadd)), Inputs(intercept)
+        return inputs, *inputs.read(model, text, rows, context)
 
-    table = given.X if text is None else given.data
     for formula in formulas:
         from estimand.regression.streamed.transforms import teach
 
@@ -159,11 +153,10 @@ def read_stream(
     while True:
         inputs, designs, response = reader.read(Taught, pilot)
         assert response is not None
-        learnt = [formula for formula in (inputs.formula, *inputs.second_formulas) if formula is not None]
-        taught = reader._replace(formulas=learnt, levels=inputs.levels, is_complete=not survey.missing)
+        taught = reader._replace(formulas=inputs.formulas, levels=inputs.levels, is_complete=not survey.missing)
         _check_row_by_row(taught, formulas, pilot, designs)
         if not (more := tie_breakers(parts, taught, designs, response)):
             break
-        pilot = joined([pilot, *more])
+        pilot = Arguments.joined([pilot, *more])
     inputs.n_missing, inputs.length = survey.missing, len(parts)
     return inputs, designs, Pilot.of(response, Stream(parts, taught, survey.n, len(designs)))

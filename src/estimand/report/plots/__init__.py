@@ -22,6 +22,8 @@ _LISTS = {
     "inference.bayes.empirical:Shrinkage": "posteriors:of_shrinkage",
     "inference.groups.result:Groups": "groups:of_groups",
     "inference.streams.buffer:Buffered": "groups:of_stream",
+    "regression.result:Regression": "regression:of_regression",
+    "regression.curves:Curve": "regression:of_curve",
     "regression.online:OnlineRegression": "groups:of_stream",
     "inference.streams.stepper:Approximation": "fits:of_approximation",
     "regression.kriging.variogram:Variogram": "figures:of_variogram",
@@ -51,7 +53,7 @@ def plot(result: Any, kind: Any = None, ax: Any = None, **options: Any) -> Any:
     with np.errstate(all="ignore"):
         choices = pictures(result)
         if kind is not None and kind not in choices:
-            is_loaded = any(type(part).__name__ == "SavedFit" for part in (result, getattr(result, "best", None)))
+            is_loaded = any(type(part).__name__.startswith("Saved") for part in (result, getattr(result, "best", None)))
             hint = "; others need the data, from es.load(path, data=...)" * is_loaded
             raise ValueError(f"this result's pictures are {', '.join(choices)}, and not {kind!r}{hint}")
         return choices[kind or next(iter(choices))](ax, **options)

@@ -1,12 +1,15 @@
 """Pictures of regressions and curves."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import special
 
 from estimand.numerics.types import Array
+from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
+from estimand.report.plots.figures import parameters
 
 if TYPE_CHECKING:
     from estimand.regression.curves import Curve
@@ -84,18 +87,8 @@ def _coefficients(ax: Any, fit: "Regression") -> Any:
     return label(ax, f"estimate ({fit.link} link)", None, title)
 
 
-def _check_kind(kind: str, *kinds: str) -> None:
-    if kind not in kinds:
-        raise ValueError(f"kind must be one of {', '.join(kinds)}, not {kind!r}")
-
-
-def plot_regression(fit: "Regression", kind: str, ax: Any = None) -> Any:
-    _check_kind(kind, "residuals", "qq", "leverage", "coefficients")
-    if kind == "coefficients":
-        return _coefficients(axes(ax), fit)
+def _diagnostic(fit: "Regression", kind: str, ax: Any = None) -> Any:
     if fit.link == "softmax":
-        if kind != "residuals":
-            raise ValueError('a Categorical regression has only "residuals" and "coefficients" plots')
         ax = _residuals(axes(ax), fit.predict().ravel(), fit.residuals().ravel(), "outcome less its probability")
         return label(ax, "fitted probability")
     # Quantile residuals are Normal under every family, where the others fall in bands for counts.
@@ -108,14 +101,16 @@ def plot_regression(fit: "Regression", kind: str, ax: Any = None) -> Any:
     return _residuals(axes(ax), fit.predict(), residuals, title)
 
 
-def plot_curve(fit: "Curve", kind: str, ax: Any = None) -> Any:
+def of_regression(fit: "Regression") -> dict[str, Picture]:
+    kinds = ("residuals",) if fit.link == "softmax" else ("residuals", "qq", "leverage")
+    diagnostics: dict[str, Picture] = {kind: partial(_diagnostic, fit, kind) for kind in kinds}
+    coefficients: dict[str, Picture] = {"coefficients": lambda ax=None: _coefficients(axes(ax), fit)}
+    return diagnostics | coefficients if len(fit._solution.designs[0]) and not fit._inputs.streamed else coefficients
+
+
+def _curve(fit: "Curve", ax: Any = None) -> Any:
     """With several inputs there is no one curve to draw, so it is the observations against the fit."""
-    _check_kind(kind, "curve", "residuals", "qq")
-    ax, x, y = axes(ax), fit._x, fit._y
-    if kind != "curve":
-        scores = fit.residuals() / fit.sd * (1.0 if fit._precision is None else np.sqrt(fit._precision))
-        name = "residual / sd"
-        return _qq(ax, scores, name) if kind == "qq" else _residuals(ax, fit.predict(), scores, name)
+    ax, (x, y, _, precision) = axes(ax), fit._rows
     if not (isinstance(x, np.ndarray) and x.ndim == 1):
         fitted = fit.predict()
         _scatter(ax, fitted, y)
@@ -123,10 +118,20 @@ def plot_curve(fit: "Curve", kind: str, ax: Any = None) -> Any:
         return label(ax, "fitted", "observed", fit._formula)
     grid = np.linspace(np.nanmin(x), np.nanmax(x), 400)
     # With precision weights, a new observation's spread depends on its own weight.
-    for interval, alpha in [("prediction", 0.12), ("confidence", 0.3)][fit._precision is not None :]:
+    for interval, alpha in [("prediction", 0.12), ("confidence", 0.3)][precision is not None :]:
         band = fit.predict(grid, interval=interval)
         ax.fill_between(grid, band.low, band.high, color=FIT_COLOUR, alpha=alpha, linewidth=0, label=f"95% {interval}")
     _scatter(ax, x, y, zorder=2)
     ax.plot(grid, band.value, color=FIT_COLOUR)
     ax.legend(frameon=False)
     return label(ax, "x", "y", fit._formula)
+
+
+def of_curve(fit: "Curve") -> dict[str, Picture]:
+    if fit._observations is None:
+        return {"parameters": partial(parameters, fit)}
+    return {
+        "curve": partial(_curve, fit),
+        "residuals": lambda ax=None: _residuals(axes(ax), fit.predict(), fit._standardized(), "residual / sd"),
+        "qq": lambda ax=None: _qq(axes(ax), fit._standardized(), "residual / sd"),
+    }

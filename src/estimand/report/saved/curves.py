@@ -5,7 +5,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from estimand.inference.result import Result
 from estimand.regression.curves import Curve, _named_shape, fit_curve
 from estimand.regression.shapes import SHAPES
 from estimand.report.saved.kinds import (
@@ -26,17 +25,12 @@ _SCORES = ("n", "n_params", "n_missing", "loglik", "notes")
 class SavedCurve(Curve):
     """A curve from `es.load`. Load it with `data=(x, y)` for residuals and pictures."""
 
-    _precision = None
     # The ends of the one input, if there is only one.
     _span: tuple[float, float] | None
 
     @property
-    def _x(self) -> NoReturn:
+    def _rows(self) -> NoReturn:
         raise needs_data("anything about the fitted rows")
-
-    _y = _x
-
-    plot = Result.plot
 
 
 def _absent(*args: Any, **named: Any) -> NoReturn:
@@ -46,7 +40,8 @@ def _absent(*args: Any, **named: Any) -> NoReturn:
 def _span(fit: Curve) -> tuple[float, float] | None:
     if isinstance(fit, SavedCurve):
         return fit._span
-    return (np.nanmin(fit._x), np.nanmax(fit._x)) if isinstance(fit._x, np.ndarray) and fit._x.ndim == 1 else None
+    x = fit._observations and fit._observations.x
+    return (np.nanmin(x), np.nanmax(x)) if isinstance(x, np.ndarray) and x.ndim == 1 else None
 
 
 def state(fit: Curve, whole: bool) -> dict[str, Any]:
@@ -67,7 +62,8 @@ def restore(state: dict[str, Any], supplied: Supplied) -> SavedCurve:
 
 def with_rows(saved: Curve, data: Any, columns: dict[str, Any]) -> Curve:
     arrays = as_arrays(data, columns)
-    found = fit_curve(saved._f, arrays["X"], start=saved.params, **columns | {"y": arrays["y"]})
+    start = {name: saved.params[name] for name in saved._names}
+    found = fit_curve(saved._f, arrays["X"], start=start, held=saved._held, **columns | {"y": arrays["y"]})
     check_same_data(saved, found)
     check_same_estimates(saved.params, found.params, saved.stderr)
     vars(found).update({name: getattr(saved, name) for name in (*_FIELDS, *_SCORES)})

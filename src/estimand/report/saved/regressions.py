@@ -13,6 +13,7 @@ from estimand.regression.inputs import _ARRAY, Inputs
 from estimand.regression.model import Model
 from estimand.regression.objective import Predictors
 from estimand.regression.regress import regress
+from estimand.regression.response import CEILING, FLOOR
 from estimand.regression.result import Regression
 from estimand.regression.solution import GLMSolution, Solution
 from estimand.report.saved.distributions import require_code
@@ -41,10 +42,6 @@ class SavedRegression(Regression):
 
     def _lr_test(self, restricted: Any) -> NoReturn:
         raise needs_data("a likelihood-ratio test")
-
-    def plot(self, kind: str = "coefficients", ax: Any = None) -> Any:
-        """Draw the coefficients. The other pictures need the data."""
-        return super().plot(kind, ax)
 
 
 def _basis_state(basis: Basis) -> dict[str, Any]:
@@ -91,17 +88,13 @@ def state(fit: Regression, whole: bool) -> dict[str, Any]:
     }
 
 
-def _formulas(inputs: Inputs) -> list[Any]:
-    return [formula for formula in (inputs.formula, *inputs.second_formulas) if formula is not None]
-
-
 def _check_texts(inputs: Inputs, *models: Model) -> None:
     """Loading with data hands these to `regress`, so each text must be one that the formulas' codec has checked."""
-    formulas, texts = _formulas(inputs), {text for model in models for text in model.family._formulas.values()}
+    formulas, texts = inputs.formulas, {text for model in models for text in model.family._formulas.values()}
     if not (
         all(codec_kind(formula) == "formula" for formula in formulas)
         and texts <= {formula.text for formula in formulas}
-        and inputs.options.keys() <= {"weights", "precision_weights", "offset", "trials"}
+        and inputs.options.keys() <= {"weights", "precision_weights", "offset", "trials", "resolution", FLOOR, CEILING}
     ):
         raise ValueError("the formulas are not those that were fitted")
 
@@ -124,16 +117,18 @@ def restore(state: dict[str, Any], supplied: Supplied) -> SavedRegression:
 
 def with_rows(saved: Regression, data: Any, columns: dict[str, Any]) -> Regression:
     inputs, solution, columns = saved._inputs, saved._solution, dict(columns)
-    model, cluster = (solution.limit_of or (solution.model,))[0], columns.pop("cluster", None)
-    by_row = [name for name, given in inputs.options.items() if given == _ARRAY]
+    model, cluster = solution.asked, columns.pop("cluster", None)
+    by_row = [name.partition("[")[0] for name, given in inputs.options.items() if given == _ARRAY]
     if lacking := [name for name in by_row if name not in columns]:
         raise DataError(f"the fit had {lacking[0]} for each row; pass {lacking[0]}= to es.load too")
     if ("clusters" in (saved._robust or "")) != (cluster is not None):
         raise TypeError("es.load takes cluster= for a fit whose errors are robust to clusters, and for no other")
     arguments: dict[str, Any] = inputs.options | {"link": model.form._arguments[-1], "prior": saved.prior}
+    if FLOOR in arguments:
+        arguments["truncated"] = arguments.pop(FLOOR), arguments.pop(CEILING)
     if model.family._given.get("n") is not None and "trials" in arguments:
         del arguments["trials"]
-    if formulas := _formulas(inputs):
+    if formulas := inputs.formulas:
         arguments["context"] = {name: value for formula in formulas for name, value in formula.context.items()}
     if inputs.formula is not None:
         arguments |= {"formula": inputs.formula.text, "data": data}

@@ -1,0 +1,151 @@
+"""Intervals beyond Wald's, and goodness of fit, for any result that gives its likelihood and can be refitted."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import optimize, special
+
+from estimand.data.rows import Rows
+from estimand.errors import DataError, EstimationError
+from estimand.families.constraints import Constraint, real
+from estimand.families.normal import Normal
+from estimand.inference.gof import _LINEAR, GoodnessOfFit, simulated_pvalue
+from estimand.inference.intervals import Intervals, check_replicates, failure_notes
+from estimand.inference.misfit import Misfit
+from estimand.inference.surface import Surface
+from estimand.numerics.newton import Taylor, maximise
+from estimand.numerics.triangle import root_of
+from estimand.numerics.types import Array, Seed
+from estimand.progress import progress
+from estimand.regression.estimates import Estimates, Likelihood, critical
+
+# On the signed root of a profile, this is as far as a search goes before it calls that end open, in standard errors.
+_FARTHEST = 1e4
+# The null distribution of a misfit has settled by this many observations, or this many for each coefficient.
+_ENOUGH_ROWS, _ENOUGH_EACH = 2000, 100
+_MOST_REPEATED = 10_000_000
+
+
+def profile_interval(likelihood: Likelihood, row: Array, z: float, size: float) -> tuple[float, float]:
+    """Where the signed root of the profile of `row @ point` reaches -z and z. `Surface` is slower for many rows."""
+    objective, point, whiten = likelihood.objective, likelihood.point, root_of(likelihood.cov).T
+    if not (error := float(np.linalg.norm(row @ whiten))):
+        return (float(row @ point),) * 2
+    axes = whiten @ np.linalg.qr((row @ whiten / error)[:, None], mode="complete")[0]
+    lead, rest, top = axes[:, 0] * np.sign(row @ axes[:, 0]), axes[:, 1:], objective(point)[0]
+
+    def end(side: float) -> float:
+        drift = np.zeros(rest.shape[1])
+
+        def excess(distance: float) -> float:
+            nonlocal drift
+
+            def held(free: Array) -> Taylor:
+                value, gradient, hessian = objective(point + side * distance * lead + rest @ free)
+                return value, gradient @ rest, rest.T @ hessian @ rest
+
+            if distance == 0:
+                return -z
+            found = maximise(held, drift * distance, size=size)
+            if found.value == -np.inf:
+                return z
+            if not found.converged and found.outcome.name != "FLAT":
+                raise EstimationError('the profile could not be followed; use method="wald"')
+            drift = found.point / distance
+            return np.sqrt(max(2 * (top - found.value), 0.0)) - z
+
+        near, far = 0.0, z
+        while excess(far) < 0:
+            near, far = far, 1.5 * far
+            if far > _FARTHEST:
+                return side * np.inf
+        return float(row @ point + side * error * optimize.brentq(excess, near, far, xtol=1e-7))
+
+    return end(-1.0), end(1.0)
+
+
+class Questions(Intervals):
+    """`es.fit`'s intervals, where what users ask about is a dict of estimates. They widen as Student's t does."""
+
+    def __init__(self, fit: Estimates, level: float, method: str) -> None:
+        self._fit, self._is_profile, self._z = fit, method == "profile", critical(level, fit.df)
+        self._widening, self.dist = self._z / critical(level, np.inf), fit._named()
+        # The percentiles of refits are as narrow as Normal ones.
+        self.level = level if method in ("wald", "profile") else min(float(special.erf(self._z / 2**0.5)), 1 - 1e-9)
+
+    @property
+    def _estimated(self) -> Any:
+        return self._fit._names
+
+    def _parameter(self, dist: Any, name: str) -> Any:
+        return dist[name]
+
+    def _parameter_scale(self, name: str) -> Constraint:
+        return real
+
+    def _refit(self, rng: np.random.Generator, resample: bool) -> dict[str, float]:
+        found = self._fit._resampled(rng) if resample else self._fit._simulated(rng)
+        if list(found._names) != list(self._fit._names):
+            raise EstimationError("a coefficient is not determined")
+        return found._other_estimates() | found._named()
+
+    @cached_property
+    def _surface(self) -> Surface:
+        """In steps of one standard error, along which Wald's log-likelihood is a plain parabola."""
+        objective, point, cov, named = self._fit._likelihood() if self._is_profile else self._fit._approximation()
+        axes = root_of(cov) * self._widening
+
+        def along(steps: Array) -> Taylor:
+            if not self._is_profile:
+                return -0.5 * steps @ steps, -steps, -np.eye(len(steps))
+            value, gradient, hessian = (part / self._widening**2 for part in objective(point + steps @ axes))
+            return value, axes @ gradient, axes @ hessian @ axes.T
+
+        return Surface(along, lambda steps: named(point + steps @ axes), np.zeros(len(axes)), self._fit.n)
+
+
+def observations(frequency: Array | None, length: int, rng: Any = None, most: int | None = None) -> Array:
+    """The row of each observation, or of a random `most` of them."""
+    counts = np.ones(length) if frequency is None else frequency
+    if np.any(counts % 1):
+        raise DataError("weights that are not whole numbers count no observations that could be simulated")
+    if most is not None and counts.sum() > most:
+        counts = rng.multinomial(most, counts / counts.sum())
+    if frequency is not None and counts.sum() > _MOST_REPEATED:
+        raise DataError(f"the weights stand for over {_MOST_REPEATED:,} observations, which is too many to simulate")
+    return np.repeat(np.arange(length), counts.astype(np.intp))
+
+
+def redrawn(frequency: Array | None, length: int, rng: np.random.Generator) -> Array:
+    """How often each row is drawn, when as many observations as the data has are drawn with replacement."""
+    counts = np.ones(length) if frequency is None else frequency
+    return rng.multinomial(round(counts.sum()), counts / counts.sum()).astype(float)
+
+
+def goodness_of_fit(fit: Estimates, statistic: str, replicates: int, seed: Seed) -> GoodnessOfFit:
+    if statistic not in _LINEAR:
+        raise ValueError(f"statistic must be one of {', '.join(_LINEAR)}, not {statistic!r}")
+    check_replicates(replicates)
+    (name, measure, power), rng = _LINEAR[statistic], np.random.default_rng(seed)
+    most = max(_ENOUGH_ROWS, _ENOUGH_EACH * fit.n_params)
+
+    def misfit(found: Estimates) -> Misfit:
+        return Misfit(Normal(0, 1), Rows(found._normal_scores(rng)), None)
+
+    def nulls(advance: Callable[[int], Any]) -> Iterator[Array]:
+        for _ in range(replicates):
+            try:
+                found = fit._simulated(rng, most)
+                yield np.array([measure(misfit(found)) * found.n**power])
+            except (DataError, EstimationError):
+                yield np.array([np.nan])
+            advance(1)
+
+    observed = misfit(fit)
+    with progress(replicates, "goodness of fit") as advance:
+        pvalue, total, failed = simulated_pvalue(float(measure(observed)) * fit.n**power, nulls(advance))
+    method, notes = f"{total - failed} simulated data sets, each refitted", failure_notes(failed, total)
+    distance = float(observed.kolmogorov())
+    return GoodnessOfFit(name, float(measure(observed)), pvalue, method, None, notes, failed, distance)
