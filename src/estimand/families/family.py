@@ -31,6 +31,8 @@ class Limit:
     distance: Callable[[Any], Value]  # dimensionless, and zero at the limit
     why: str
     carries: dict[str, str] = field(default_factory=dict)  # parameters that keep their meaning, and their new names
+    # Where the limit lies inside the family: from a member near it to a start on its other side.
+    beyond: Callable[[Any], "Family"] | None = None
 
     def applies_to(self, model: "Family") -> bool:
         return all(value is None or name in self.carries for name, value in model._given.items())

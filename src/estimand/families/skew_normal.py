@@ -77,6 +77,7 @@ class SkewNormal(Family):
             lambda near: (10 * near.shape) ** 4,
             "the data has no skew at all, so shape is 0",
             {"loc": "mean", "scale": "sd", "mean": "mean", "sd": "sd"},
+            beyond=lambda near: SkewNormal(mean=near.mean, sd=near.sd, shape=-np.copysign(0.5, near.shape)),
         ),
     )
 
