@@ -14,62 +14,75 @@ def normal(*shape):
     return np.random.default_rng(0).normal(size=shape)
 
 
-def to_grid(x, size, **settings):
-    return es.fit(es.KDE(**settings), x).dist.grid(size)
+# What estimand promises, as a share of the peak.
+_ERROR = 1e-4
+_MOST_PEER_CELLS = 1 << 21
+
+
+def direct_sum(x, at, bandwidth, kernel="gaussian", weights=None):
+    """The density by its definition, with KDEpy's formula for the kernel. `bandwidth` is on KDEpy's scale."""
+    shape, x = FFTKDE._available_kernels[kernel], np.asarray(x, float).reshape(len(x), -1)
+    reach, found = 1.01 * min(shape.support, 15) * bandwidth, []
+    for place in at.reshape(len(at), -1):
+        near = np.flatnonzero(np.abs(x[:, 0] - place[0]) <= reach)
+        heights = shape(x[near] - place, bw=bandwidth) if len(near) else near
+        found.append(heights.sum() / len(x) if weights is None else heights @ weights[near] / weights.sum())
+    return np.array(found)
+
+
+def grid_race(work, x, bandwidth, kernel="gaussian", weights=None, size=1024, target=2):
+    """Against KDEpy at equal accuracy. Its grid is refined until its error is within what estimand promises.
+
+    Each side is judged by a direct sum at its own bandwidth.
+    """
+    # In two dimensions KDEpy keeps the radius that a kernel has in one.
+    ours_per_theirs = (5 / 6) ** 0.5 if (kernel, x.ndim) == ("epa", 2) else 1.0
+    own = bandwidth if isinstance(bandwidth, str) else bandwidth * ours_per_theirs
+
+    def ours():
+        dist = es.fit(es.KDE(own, kernel), x, weights=weights).dist
+        return dist, *dist.grid(size)
+
+    def theirs(size):
+        peer = FFTKDE(kernel, bw="ISJ" if bandwidth == "sj" else bandwidth).fit(x, weights)
+        return peer, *peer.evaluate(size)
+
+    def error(at, density, width):
+        chosen = np.searchsorted(np.cumsum(density), density.sum() * np.linspace(0.1, 0.9, 7))
+        return np.abs(density[chosen] - direct_sum(x, at[chosen], width, kernel, weights)).max() / density.max()
+
+    dist, at, density = ours()
+    at = at if x.ndim == 1 else np.stack(np.meshgrid(*at, indexing="ij"), axis=-1).reshape(-1, 2)
+    if not error(at, density.ravel(), dist.bandwidth if isinstance(bandwidth, str) else bandwidth) <= _ERROR:
+        raise AssertionError(f"{work}: further from the direct sum than promised")
+    for fine in (size << doublings for doublings in range(20)):
+        peer, at, density = theirs(fine)
+        if (missed := error(at, density, peer.bw)) <= _ERROR or (2 * fine) ** x.ndim > _MOST_PEER_CELLS:
+            break
+    name = f"KDEpy on {' x '.join([f'{fine:,}'] * x.ndim)} points" + f", error {missed:.0e}" * bool(missed > _ERROR)
+    return race(f"KDE to {' x '.join([f'{size:,}'] * x.ndim)} points, {work}", ours, {name: lambda: theirs(fine)}, target)
 
 
 def bench_grid():
     x = normal(10**7)
-    for work, ours, theirs, target in (
-        ("a given bandwidth", 0.05, 0.05, 3),
-        ("Silverman's rule", "silverman", "silverman", 5),
-        ("Sheather-Jones", "sj", "ISJ", 5),
-    ):
-        yield race(
-            f"KDE, 10^7 rows to 1,024 points, {work}",
-            lambda ours=ours: to_grid(x, 1024, bandwidth=ours),
-            {"KDEpy": lambda theirs=theirs: FFTKDE(bw=theirs).fit(x).evaluate(1024)},
-            target,
-        )
-    for kernel in ("epa", "box"):
-        yield race(
-            f"KDE, 10^7 rows to 1,024 points, {es.KDE(kernel=kernel).kernel} kernel",
-            lambda kernel=kernel: to_grid(x, 1024, bandwidth=0.05, kernel=kernel),
-            {"KDEpy": lambda kernel=kernel: FFTKDE(kernel, bw=0.05).fit(x).evaluate(1024)},
-            2,
-        )
-    skewed = np.exp(x)
-    yield race(
-        "KDE, 10^7 log-normal rows to 1,024 points, Sheather-Jones",
-        lambda: to_grid(skewed, 1024),
-        {"KDEpy": lambda: FFTKDE(bw="ISJ").fit(skewed).evaluate(1024)},
-        2,
-    )
-    plane = normal(10**6, 2)
-    for kernel in ("gaussian", "epa"):
-        yield race(
-            f"KDE, 10^6 x 2 to 256 x 256 points, {es.KDE(kernel=kernel).kernel} kernel",
-            lambda kernel=kernel: to_grid(plane, 256, bandwidth=0.1, kernel=kernel),
-            {"KDEpy": lambda kernel=kernel: FFTKDE(kernel, bw=0.1).fit(plane).evaluate(256)},
-            2,
-        )
+    yield grid_race("10^7 rows, a given bandwidth", x, 0.05, target=3)
+    yield grid_race("10^7 rows, Silverman's rule", x, "silverman", target=5)
+    yield grid_race("10^7 rows, Sheather-Jones", x, "sj", target=5)
+    yield grid_race("10^7 log-normal rows, Sheather-Jones", np.exp(x), "sj")
+
+
+def bench_kernels():
+    x, plane = normal(10**7), normal(10**6, 2)
+    yield grid_race("10^7 rows, epanechnikov kernel", x, 0.05, "epa")
+    yield grid_race("10^7 rows, box kernel", x, 0.05, "box")
+    yield grid_race("10^6 x 2, gaussian kernel", plane, 0.1, size=256)
+    yield grid_race("10^6 x 2, epanechnikov kernel", plane, 0.1, "epa", size=256)
 
 
 def bench_small():
     for rows in (300, 10**4, 10**5):
-        x = normal(rows)
-        yield race(
-            f"KDE, {rows:,} rows to 1,024 points, Sheather-Jones",
-            lambda x=x: to_grid(x, 1024),
-            {"KDEpy": lambda x=x: FFTKDE(bw="ISJ").fit(x).evaluate(1024)},
-            2,
-        )
-        yield race(
-            f"KDE, {rows:,} rows to 1,024 points, a given bandwidth",
-            lambda x=x: to_grid(x, 1024, bandwidth=0.2),
-            {"KDEpy": lambda x=x: FFTKDE(bw=0.2).fit(x).evaluate(1024)},
-            2,
-        )
+        yield grid_race(f"{rows:,} rows, Sheather-Jones", normal(rows), "sj")
+        yield grid_race(f"{rows:,} rows, a given bandwidth", normal(rows), 0.2)
 
 
 def bench_points():

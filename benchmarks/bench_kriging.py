@@ -11,11 +11,11 @@ _HELD_OUT = 10_000
 
 
 @functools.cache
-def field(n, lengthscale=0.1, noise=0.3):
-    """A Matern 3/2 process on the unit square, drawn by random waves, with noise."""
-    rng = np.random.default_rng(0)
-    X = rng.random((n, 2))
-    waves = rng.normal(size=(2, 400)) / np.sqrt(rng.chisquare(3, 400) / 3) / lengthscale
+def field(n, lengthscale=0.1, noise=0.3, width=2, seed=0):
+    """A Matern 3/2 process on the unit cube, drawn by random waves, with noise."""
+    rng = np.random.default_rng(seed)
+    X = rng.random((n, width))
+    waves = rng.normal(size=(width, 400)) / np.sqrt(rng.chisquare(3, 400) / 3) / lengthscale
     phases = rng.uniform(0, 2 * np.pi, 400)
     sums = [np.cos((block @ waves + phases).astype("f4")).sum(axis=1) for block in np.array_split(X, n // 2000 + 1)]
     return X, 5 + np.concatenate(sums) * np.sqrt(2 / 400) + noise * rng.normal(size=n)
@@ -25,9 +25,16 @@ def no_lower(ours, theirs):
     return ours >= theirs - 1e-4
 
 
+def flash_fit(X, y, kernel="Matern32"):
+    import gpflash
+
+    options = gpflash.OptzOptions()
+    options.model_options.kernel_id = getattr(gpflash.KernelId, kernel)
+    return gpflash.GaussianProcess(options).fit(X, y, sig2_f_val=-1.0)
+
+
 def exact_rows(n):
     """Each peer with its own model: scikit-learn has a known mean, and gpflash a lengthscale for each input."""
-    import gpflash
     from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
     X, y = field(n)
@@ -36,17 +43,12 @@ def exact_rows(n):
         kernel = kernels.ConstantKernel() * kernels.Matern(nu=1.5) + kernels.WhiteKernel()
         return GaussianProcessRegressor(kernel).fit(X, y - y.mean()).log_marginal_likelihood_value_
 
-    def flash():
-        options = gpflash.OptzOptions()
-        options.model_options.kernel_id = gpflash.KernelId.Matern32
-        return gpflash.GaussianProcess(options).fit(X, y, sig2_f_val=-1.0).mll()
-
     def ours(mean=None, per_input=False):
         return es.krige(X=X, y=y, kernel=es.kernels.Matern32(per_input=per_input), mean=mean).loglik
 
     work = f"exact fit, {n:,} points"
     yield race(work, lambda: ours(mean=y.mean()), {"scikit-learn": scikit_learn}, 5, no_lower)
-    yield race(f"{work}, two lengthscales", lambda: ours(per_input=True), {"gpflash": flash}, 2, no_lower)
+    yield race(f"{work}, two lengthscales", lambda: ours(per_input=True), {"gpflash": lambda: flash_fit(X, y).mll()}, 2, no_lower)
 
 
 def bench_exact():
