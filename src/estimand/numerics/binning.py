@@ -1,16 +1,16 @@
 """Compiled loops that drop rows into bins. Importing this loads Numba, so only long data should."""
 
 import numpy as np
-from numba import njit, uintp
+from numba import uintp
 
+from estimand.numerics.compiled import compiled
 from estimand.numerics.types import Array
 
-_compiled = njit(nogil=True, cache=True, error_model="numpy")
 # Rows whose cells are found in one loop, which vectorises, before a second loop scatters them.
 _RUN = 512
 
 
-@_compiled
+@compiled()
 def cell_sums(x: Array, weights: Array | None, origin: float, step: float, cells: int) -> tuple[Array, Array]:
     """Each cell's weight and weighted sum of positions within it, and the numbers of the rows outside all cells."""
     sums, per_unit, end = np.zeros((cells + 1, 2)), 1 / step, float(cells)
@@ -28,7 +28,7 @@ def cell_sums(x: Array, weights: Array | None, origin: float, step: float, cells
     return sums[:cells], np.flatnonzero(homes[: len(x) if sums[cells, 0] else 0] == cells)
 
 
-@_compiled
+@compiled()
 def guided_totals(x: Array, weights: Array | None, edges: Array, origin: float, per_unit: float, guide: Array) -> Array:
     """The weight before, between and after the edges. `guide` has how many lie before each of some equal cells."""
     totals, cells, last = np.zeros(len(edges) + 1), np.empty(_RUN, np.uint32), len(guide) - 2.0
@@ -47,7 +47,7 @@ def guided_totals(x: Array, weights: Array | None, edges: Array, origin: float, 
     return totals
 
 
-@_compiled
+@compiled()
 def spread_squares(grid: Array, corners: Array, row_length: int, down: Array, across: Array) -> None:
     """Add the outer product of `down[:, i]` and `across[:, i]`, 4 by 4, to a flat grid from each corner."""
     for point in range(len(corners)):

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numba import njit, uintp
+from numba import uintp
 
+from estimand.numerics.compiled import compiled
 from estimand.numerics.types import Array
 
 _LEAF = 96
@@ -49,7 +50,7 @@ class BoxTree:
             rows = rows[done:]
 
 
-@njit(nogil=True, cache=True, inline="always")
+@compiled(inline="always")
 def _gap(rows: Array, row: int, lows: Array, highs: Array, node: int) -> float:
     total = 0.0
     for axis in range(rows.shape[1]):
@@ -58,7 +59,7 @@ def _gap(rows: Array, row: int, lows: Array, highs: Array, node: int) -> float:
     return total
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"})
+@compiled(fastmath={"contract"})
 def _gather(
     rows: Array,
     lows: Array,

@@ -6,11 +6,12 @@ Arrays have the shape (groups, entries, LANES). A symmetric or triangular matrix
 import numba
 import numpy as np
 
+from estimand.numerics.compiled import compiled
 from estimand.numerics.types import Array
 
 LANES = 32
 
-_compiled = numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
+_compiled = compiled(fastmath={"contract"})
 _inlined = numba.njit(inline="always")
 # An unsigned index needs no check for wrapping round, which would keep a loop from being vectorised.
 _at = numba.uint64

@@ -1,15 +1,14 @@
 """A k-d tree that finds the nearest points among those that come earlier in an ordering. Compiled."""
 
-import numba
 import numpy as np
 
+from estimand.numerics.compiled import compiled
 from estimand.numerics.types import Array
 
 _LEAF = 16
-_compiled = numba.njit(nogil=True, cache=True, error_model="numpy")
 
 
-@_compiled
+@compiled()
 def _partition(points: Array, order: Array, axis: int, low: int, high: int, middle: int) -> None:
     """Hoare's selection: afterwards no point before `middle` lies beyond one from `middle` on."""
     while low < high:
@@ -30,7 +29,7 @@ def _partition(points: Array, order: Array, axis: int, low: int, high: int, midd
             high = j
 
 
-@_compiled
+@compiled()
 def _build(points: Array, order: Array, ranges: Array, boxes: Array) -> None:
     """Node i has the children 2 i and 2 i + 1, and holds a range of the points, which are rearranged."""
     ranges[1, 0], ranges[1, 1] = 0, len(points)
@@ -51,7 +50,7 @@ def _build(points: Array, order: Array, ranges: Array, boxes: Array) -> None:
             ranges[2 * node + 1, 0], ranges[2 * node + 1, 1] = middle, stop
 
 
-@_compiled
+@compiled()
 def _search(
     points: Array,
     ranks: Array,

@@ -16,6 +16,8 @@ from estimand.numerics.types import Array, Value
 # A function's value, gradient and Hessian at a point.
 Taylor = tuple[Value, Array, Array]
 Objective = Callable[[Array], Taylor]
+# From the point that a search has reached, a step and twice the rise that it promises.
+Steer = Callable[[Array], tuple[Array, float]]
 
 # On the Newton decrement, the squared distance to the maximum in standard errors. One more step is
 # taken from there, which squares the error again.
@@ -28,7 +30,7 @@ _CLOSE = 1e-2
 # Near a true maximum the curvature settles; along an asymptote or a ridge it keeps shrinking.
 _SETTLED = 0.05
 _PATIENCE = 6
-_MAX_HALVINGS = 40
+_MAX_HALVINGS, _MAX_STEERED_HALVINGS = 40, 2
 
 
 class Outcome(enum.Enum):
@@ -83,6 +85,7 @@ def maximise(
     size: float = 1.0,
     reach: Array | None = None,
     stop: Callable[[Array, float], bool] | None = None,
+    steer: Steer | None = None,
     polishing: bool = False,
     tolerance: float = TOLERANCE,
     max_iterations: int = 200,
@@ -92,6 +95,8 @@ def maximise(
     `size` is the number of observations, which sets the rounding noise. `reach` bounds each coordinate's first
     step (infinite for no bound), and grows while steps succeed. `stop(point, value)` can end the search.
     `polishing` says that `start` is known to be beside a regular maximum, which saves an evaluation.
+    `steer` replaces Newton's step, for a costly function that has bounds or only a rough Hessian. If its step fails
+    it is asked again at the same point, and the search has converged once it promises next to nothing.
     """
     point = start
     current = objective(point)
@@ -103,16 +108,21 @@ def maximise(
     radius, level_steps, pivots, outcome = 1.0, 0, None, Outcome.EXHAUSTED
     for iteration in range(1, max_iterations + 1):
         value, gradient, hessian = current
-        factor, step, failure = dposv(-hessian, gradient)
-        previous_pivots, pivots = pivots, None if failure else factor.diagonal().tolist()
-        if failure:
-            step = _uphill(gradient, hessian)[0]
-        trial = point + step
-        # A step too small to change a coordinate promises nothing.
-        decrement = abs(gradient.dot(trial - point))
+        previous_pivots = pivots
+        if steer is None:
+            factor, step, failure = dposv(-hessian, gradient)
+            pivots = None if failure else factor.diagonal().tolist()
+            if failure:
+                step = _uphill(gradient, hessian)[0]
+            trial = point + step
+            # A step too small to change a coordinate promises nothing.
+            decrement = abs(gradient.dot(trial - point))
+        else:
+            step, decrement = steer(point)
+            trial = point + step
         regular = pivots is not None and decrement < max(1e-5, tolerance) and _independent(pivots, hessian)
         if decrement <= tolerance:
-            if regular and (polishing or _settled(pivots, previous_pivots)):
+            if steer or (regular and (polishing or _settled(pivots, previous_pivots))):
                 return Maximum(trial, value + decrement / 2, hessian, Outcome.CONVERGED, iteration)
             level_steps += 1
             if level_steps > _PATIENCE:
@@ -124,7 +134,7 @@ def maximise(
         stretch = 0.0 if reach is None else max(map(abs, (step / reach).tolist()))
         length = first_length = radius / stretch if stretch > radius else 1.0
         noise = _ROUNDING * (abs(value) + size)
-        for _ in range(_MAX_HALVINGS):
+        for _ in range(_MAX_STEERED_HALVINGS if steer else _MAX_HALVINGS):
             if length != 1.0:
                 trial = point + length * step
             candidate = objective(trial)
@@ -140,6 +150,8 @@ def maximise(
                 break
             length *= 0.5 if rise > -length * decrement else 0.2
         else:
+            if steer:
+                continue
             outcome = Outcome.STALLED
             break
         if length < 1e-3 * first_length and rise <= noise:
@@ -147,7 +159,7 @@ def maximise(
             outcome = Outcome.CONVERGED if regular and _settled(pivots, previous_pivots) else Outcome.STALLED
             break
         # Far up an exponential wall each Newton step gains only a factor of e, so go on while it pays.
-        while length >= 1 and rise > 0.6 * decrement > 10 * size and 2 * length * stretch < 20:
+        while length >= 1 and rise > 0.6 * decrement > 10 * size and 2 * length * stretch < 20 and not steer:
             further = objective(point + 2 * length * step)
             if not (further[0] > candidate[0] and _finite(further)):
                 break

@@ -12,16 +12,16 @@ from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.types import Array
 from estimand.regression.kriging.likelihood import best_mean
 from estimand.regression.kriging.model import Model
-from estimand.regression.kriging.pairs import Pairs
+from estimand.regression.kriging.pairs import KeptPairs, Pairs
 from estimand.regression.kriging.sites import Patch, Summary
 
 # Entries in a panel: its temporaries fit a core's own cache.
 _PANEL = 1 << 15
-# Up to this many sites, distances are kept from one evaluation to the next.
-_KEEP_DISTANCES = 4000
-_PREDICTED_ENTRIES = 1 << 21
+# Up to this many sites, distances are kept from one evaluation to the next, and up to this many squared gaps too.
+_KEEP_DISTANCES, _KEEP_GAPS = 4000, 1 << 22
+_PREDICTED_ENTRIES = 1 << 17
 # The fewest sites that repay BLAS for starting threads.
-_THREADED = 600
+THREADED = 600
 # Simulated data sets, from which the expected information is estimated.
 _PROBES = 12
 
@@ -39,6 +39,20 @@ def cross_covariance(model: Model, values: Array, rows: Array, columns: Array) -
     for span in spans(len(matrix), max(_PANEL // max(columns.shape[1], 1), 1)):
         matrix[span] = model.covariance(Pairs.between(rows[:, span], columns), values)
     return matrix
+
+
+def _inverse(lower: Array) -> Array:
+    """Of a triangle, by halves. That is up to three times as fast as LAPACK's own, and can be interrupted."""
+    if len(lower) <= 80:
+        return lapack.dtrtri(lower, lower=1)[0]
+    half, inverse = len(lower) // 16 * 8, np.zeros(lower.shape, order="F")
+    inverse[:half, :half], inverse[half:, half:] = first, last = (
+        _inverse(lower[:half, :half]),
+        _inverse(lower[half:, half:]),
+    )
+    corner = blas.dtrmm(-1.0, first, lower[half:, :half], lower=1, side=1)
+    inverse[half:, :half] = blas.dtrmm(1.0, last, corner, lower=1, overwrite_b=1)
+    return inverse
 
 
 class Exact:
@@ -60,7 +74,8 @@ class Exact:
         n, points, edges = len(self.patch), self.patch.points, [0]
         while edges[-1] < n:
             edges.append(min(n, edges[-1] + max(_PANEL // (n - edges[-1]), 8)))
-        panels = ((s, Pairs.between(points[:, s], points[:, s.start :])) for s in map(slice, edges, edges[1:]))
+        kind = KeptPairs if n * points.size <= 2 * _KEEP_GAPS else Pairs
+        panels = ((s, kind.between(points[:, s], points[:, s.start :])) for s in map(slice, edges, edges[1:]))
         if n <= _KEEP_DISTANCES:
             self._kept = list(panels)
         return self._kept or panels
@@ -79,7 +94,7 @@ class Exact:
         return factor
 
     def summarise(self, values: Array, slopes: bool) -> Summary:
-        with one_blas_thread(len(self.patch) < _THREADED):
+        with one_blas_thread(len(self.patch) < THREADED):
             return self._summarise(values, slopes)
 
     def _summarise(self, values: Array, slopes: bool) -> Summary:
@@ -98,7 +113,7 @@ class Exact:
             return vectors - basis @ (best_mean(summary.gram)[1] @ (basis.T @ vectors)) if self._restricted else vectors
 
         solved = blas.dtrsm(1.0, factor, np.hstack([white, beside_mean(self._probes)]), lower=1, trans_a=1)
-        inverse = lapack.dpotri(factor, lower=1)[0]
+        inverse = lapack.dlauum(_inverse(factor), lower=1, overwrite_c=1)[0]
         diagonal = inverse.diagonal().copy()
         np.fill_diagonal(inverse, diagonal / 2)
         traces, pushed, own = np.zeros(count), np.zeros((count, *solved.shape)), np.zeros((count, n))
@@ -128,37 +143,39 @@ class Exact:
     def precision(self, values: Array) -> tuple[Array, Array]:
         """K^-1 Y and the diagonal of K^-1."""
         factor = self._factor(values)
-        inverse = lapack.dtrtri(factor, lower=1)[0]
+        inverse = _inverse(factor)
         return lapack.dpotrs(factor, self.patch.columns, lower=1)[0], np.einsum("ij,ij->j", inverse, inverse)
 
     def _whitened(self, values: Array, new: Array) -> Array:
-        cross = cross_covariance(self.model, values, new, self.patch.points).T
-        return blas.dtrsm(1.0, self._factor(values), cross, lower=1, overwrite_b=1)
+        """With a row for each new point."""
+        cross = cross_covariance(self.model, values, self.patch.points, new).T
+        return blas.dtrsm(1.0, self._factor(values), cross, lower=1, side=1, trans_a=1, overwrite_b=1)
 
     def interpolate(self, values: Array, new: Array, variances: bool) -> tuple[Array, Array]:
         """The columns interpolated at new points, and if asked the variance that is left when the mean is known."""
         factor, count = self._factor(values), new.shape[1]
         white = blas.dtrsm(1.0, factor, self.patch.columns, lower=1)
-        solved = blas.dtrsm(1.0, factor, white, lower=1, trans_a=1)
         columns, variance = np.empty((count, white.shape[1])), np.zeros(count)
 
         def means(span: slice) -> None:
             columns[span] = self.model.covariance(Pairs.between(new[:, span], self.patch.points), values) @ solved
 
         if not variances:
+            solved = blas.dtrsm(1.0, factor, white, lower=1, trans_a=1)
             fold(count, means, lambda first, second: None, max(2 * _PANEL // len(white), 1))
             return columns, variance
-        for span in spans(count, max(_PREDICTED_ENTRIES // len(white), 256)):
-            cross = self._whitened(values, new[:, span])
-            columns[span] = blas.dgemm(1.0, cross, white, trans_a=1)
-            variance[span] = self.model.variance(new[:, span], values) - np.einsum("ij,ij->j", cross, cross)
+        with one_blas_thread(len(white) < THREADED):
+            for span in spans(count, max(_PREDICTED_ENTRIES // len(white), 512)):
+                cross = self._whitened(values, new[:, span])
+                columns[span] = blas.dgemm(1.0, cross, white)
+                variance[span] = self.model.variance(new[:, span], values) - np.einsum("ij,ij->i", cross, cross)
         return columns, variance
 
     def covariance(self, values: Array, new: Array) -> Array:
         """Of the function at new points, if the mean is known."""
         cross = self._whitened(values, new)
         covariance = cross_covariance(self.model, values, new, new)
-        covariance -= cross.T @ cross
+        covariance -= cross @ cross.T
         return covariance
 
     def errors(self, values: Array, new: Array, shocks: Array) -> Array:

@@ -8,8 +8,9 @@ import numpy as np
 
 from estimand.data.columns import is_lazy, needs_memory
 from estimand.errors import DataError, NoEstimateError
+from estimand.numerics.blas_threads import one_blas_thread
 from estimand.progress import progress
-from estimand.regression.kriging.exact import refuse_unless_fits
+from estimand.regression.kriging.exact import THREADED, refuse_unless_fits
 from estimand.regression.kriging.inputs import Inputs, read
 from estimand.regression.kriging.kernels import Kernel, Matern32
 from estimand.regression.kriging.model import Model
@@ -36,7 +37,7 @@ def _neighbours(solver: str, wanted: int | None, count: int) -> int | None:
         return int(wanted)
     if solver == "vecchia" or (solver == "auto" and count > _MOST_EXACT_SITES):
         return _NEIGHBOURS
-    refuse_unless_fits(count, 2.5, f"an exact solve for {count:,} sites", 'use solver="vecchia", or leave solver out')
+    refuse_unless_fits(count, 3, f"an exact solve for {count:,} sites", 'use solver="vecchia", or leave solver out')
     return None
 
 
@@ -95,7 +96,7 @@ def krige(
         raise needs_memory("kriging")
     inputs, rows, noise = read(formula, data, coords, X, y, mean, noise_variance, context)
     restricted, notes = method == "reml", []
-    with np.errstate(all="ignore"), progress(None, "Fitting") as advance:
+    with np.errstate(all="ignore"), progress(None, "Fitting") as advance, one_blas_thread(len(rows.y) < THREADED):
         sites = Sites(rows, noise is None, inputs.mean_names)
         neighbours = _neighbours(solver, neighbours, len(sites.patch))
         model = Model(kernel or Matern32(), noise, inputs.names)

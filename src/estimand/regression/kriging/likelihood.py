@@ -4,10 +4,10 @@ from typing import Protocol
 
 import numpy as np
 
-from estimand.numerics.scoring import Score
 from estimand.numerics.types import Array
 from estimand.regression.kriging.model import Model
 from estimand.regression.kriging.sites import Patch, Sites, Summary
+from estimand.regression.kriging.steps import Score
 
 
 class Summariser(Protocol):
@@ -54,7 +54,7 @@ class Likelihood:
 
     def __call__(self, point: Array, slopes: bool = True, rescale: bool = True) -> Score:
         """With any log prior added."""
-        model, nothing = self.model, np.zeros(0)
+        model, nothing = self.model, np.nan * point
         summary, scale = self.summary(model.values(point), slopes), 1.0
         if not np.isfinite(summary.logdet + summary.gram.sum()):
             return Score(point, -np.inf, nothing, nothing)

@@ -1,6 +1,8 @@
 """Pairs of points, as a kernel sees them. Distances come from differences, so no offset can cancel them."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -14,10 +16,10 @@ class Pairs:
         self._first, self._second = first, second
         self._distances: dict[tuple[int, ...], Array] = {}
 
-    @staticmethod
-    def between(rows: Array, columns: Array) -> "Pairs":
+    @classmethod
+    def between(cls, rows: Array, columns: Array) -> Self:
         """Every point of `rows` with every point of `columns`. A point is a column of its array."""
-        return Pairs(rows[:, :, None], columns[:, None, :])
+        return cls(rows[:, :, None], columns[:, None, :])
 
     def ends(self, axis: int, transform: Callable[[Array], Array] = np.asarray) -> tuple[Array, Array]:
         return transform(self._first[axis]), transform(self._second[axis])
@@ -43,3 +45,19 @@ class Pairs:
             squared = self.squared(axes)
             self._distances[axes] = np.sqrt(squared, out=squared)
         return self._distances[axes]
+
+
+class KeptPairs(Pairs):
+    """Pairs that will be measured many times, with other weights. They keep the squared gaps in every input."""
+
+    @cached_property
+    def _squares(self) -> Array:
+        return np.square(self._first - self._second)
+
+    def squared(self, axes: Sequence[int], weights: Sequence[float] | Array | None = None) -> Array:
+        if weights is None:
+            return super().squared(axes)
+        if len(axes) == 1:
+            return self._squares[axes[0]] * weights[0]
+        every = np.bincount(axes, weights, len(self._squares))
+        return (every @ self._squares.reshape(len(every), -1)).reshape(self._squares.shape[1:])

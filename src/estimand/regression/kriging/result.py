@@ -10,7 +10,6 @@ from scipy import linalg, special
 from estimand.data.fold import spans
 from estimand.families.normal import Normal
 from estimand.inference.result import Heading, Measured, Part, Result, Scored, Table, check_level, count
-from estimand.numerics.scoring import LEVEL
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
 from estimand.regression.kriging.exact import refuse_unless_fits
@@ -19,6 +18,7 @@ from estimand.regression.kriging.likelihood import Likelihood, best_mean
 from estimand.regression.kriging.model import NOISE, Model
 from estimand.regression.kriging.search import Optimum
 from estimand.regression.kriging.sites import Sites
+from estimand.regression.kriging.steps import LEVEL
 from estimand.regression.kriging.variogram import Variogram, variogram
 
 _Z95 = float(special.ndtri(0.975))

@@ -6,7 +6,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from estimand.errors import EstimationError, NoEstimateError
-from estimand.numerics.scoring import HIDDEN_GAIN, LEVEL, Box, Score, Summit, ascend
 from estimand.numerics.types import Array
 from estimand.regression.kriging.exact import Exact, Patchwork
 from estimand.regression.kriging.kernels import Spherical
@@ -14,6 +13,7 @@ from estimand.regression.kriging.likelihood import Likelihood, Summariser
 from estimand.regression.kriging.model import Model
 from estimand.regression.kriging.sites import Sites, Summary
 from estimand.regression.kriging.starts import Scales
+from estimand.regression.kriging.steps import HIDDEN_GAIN, LEVEL, Ascent, Box, Score, Summit
 
 # Up to this many sites, starts are tried on all of them.
 _FEW_SITES = 320
@@ -92,10 +92,11 @@ class Search:
                 abandoned |= same or score.value + 20 * gain + 3 * _MARGIN < known.value
             return abandoned
 
-        summit = ascend(likelihood, start, self.scales.box, tolerance, hopeless)
-        if not summit.converged and not abandoned and (box := self._at_kinks(summit.score.point)) is not None:
-            summit = ascend(likelihood, summit.score.point, box, tolerance)
-        return None if abandoned or summit.score.value == -np.inf or self._is_degenerate(summit.score) else summit
+        summit = Ascent(likelihood, self.scales.box, tolerance, hopeless).climb(start)
+        if summit and not abandoned and (box := self._at_kinks(summit.score.point)) is not None:
+            held = Ascent(likelihood, box, tolerance, hopeless).climb(summit.score.point)
+            summit = held if held and held.score.value >= summit.score.value - tolerance else summit
+        return None if abandoned or summit is None or self._is_degenerate(summit.score) else summit
 
     def _is_degenerate(self, score: Score) -> bool:
         """Whether a prior whose density is infinite at 0 has pulled a parameter all the way there."""

@@ -7,12 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from estimand.numerics.scoring import Box, Score
 from estimand.numerics.types import Array
 from estimand.regression.kriging.kernels import Linear, Periodic, Radial, Spherical
 from estimand.regression.kriging.model import NOISE, Model, Slot
 from estimand.regression.kriging.pairs import Pairs
 from estimand.regression.kriging.sites import Sites
+from estimand.regression.kriging.steps import Box, Score
 
 # The longest lengthscale, in extents of the data.
 _LONGEST = 1e5

@@ -1,0 +1,177 @@
+"""Steer Newton's method by Fisher scoring within bounds, for a costly likelihood whose Hessian is only rough.
+
+Coordinates are logarithms, so a step of 1 means the same in each, and many a function levels off at one end.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from estimand.numerics.newton import Outcome, Taylor, maximise
+from estimand.numerics.types import Array
+
+_SHORT, _LONGEST_STEP = 0.5, 4.0
+_MAX_STEPS, _MOST_RETREATS = 300, 2
+_DAMPINGS = np.geomspace(1e-9, 2.0, 20)
+# If no step goes uphill but less than this is promised, rounding in the function hides the rest.
+HIDDEN_GAIN = 0.5
+# Below this information, multiplying a parameter by e changes next to nothing.
+LEVEL = 1e-2
+# Below this, a parameter's effect is in proportion to its power, and one step may change that by these factors.
+_FAINT, _MOST_SHRINKING, _MOST_GROWTH = 0.3, 1e-3, 1e12
+
+
+class Score(NamedTuple):
+    """The objective may answer for a better `point` than it was asked about."""
+
+    point: Array
+    value: float
+    gradient: Array
+    information: Array
+
+
+class Box(NamedTuple):
+    low: Array
+    high: Array
+    # A parameter's effect fades out in proportion to this power of it; 0 if it never does.
+    powers: Array
+
+    def clip(self, point: Array) -> Array:
+        return np.clip(point, self.low, self.high)
+
+
+class Summit(NamedTuple):
+    """The last point evaluated, the small step that is left, and whether that is all there is to gain."""
+
+    score: Score
+    step: Array
+    converged: bool
+
+
+def _damped(gradient: Array, information: Array, radius: float) -> Array:
+    """Newton's step, with the moves along the least informed directions cut to `radius`."""
+    scale = np.sqrt(information.diagonal().clip(0) + 1e-8)
+    curvatures, axes = np.linalg.eigh(information / np.outer(scale, scale))
+    # A curvature that rounding made negative is taken as positive.
+    positive = (axes * np.abs(curvatures)) @ axes.T
+    newton = axes @ (gradient / scale @ axes / (np.abs(curvatures) + 1e-13)) / scale
+    if np.abs(newton).max() <= radius:
+        return newton
+    penalties = 1e-13 + _DAMPINGS[:, None] * (np.linalg.norm(gradient) / radius / scale**2)
+    steps = np.linalg.solve(positive + penalties[:, None] * np.eye(len(scale)), gradient / scale) / scale
+    # The heaviest damping always gives a short enough step.
+    return steps[(np.abs(steps).max(axis=1) <= radius).argmax()]
+
+
+def _bounded_step(gradient: Array, information: Array, down: Array, up: Array, radius: float) -> Array:
+    moving = np.where(gradient > 0, up > 0, down < 0)
+    step = np.zeros(len(gradient))
+    while moving.any():
+        rest = gradient[moving] - information[moving][:, ~moving] @ step[~moving]
+        wanted = _damped(rest, information[moving][:, moving], radius) - step[moving]
+        with np.errstate(all="ignore"):
+            room = np.where(wanted != 0, (np.where(wanted > 0, up[moving], down[moving]) - step[moving]) / wanted, 1.0)
+        step[moving] += min(room.min(), 1.0) * wanted
+        if room.min() >= 1:
+            break
+        moving[np.flatnonzero(moving)[room.argmin()]] = False
+    return step
+
+
+def _corrected(information: Array, secants: list[tuple[Array, Array]]) -> Array:
+    """BFGS updates, so that it agrees with how the gradient changed over recent steps."""
+    for step, change in secants:
+        expected = information @ step
+        if change @ step > 0.02 * (expected @ step) > 0:
+            gained, lost = np.outer(change, change) / (change @ step), np.outer(expected, expected) / (expected @ step)
+            information = information + gained - lost
+    return information
+
+
+class _Plan(NamedTuple):
+    step: Array
+    gain: float
+    faint: Array
+
+
+def _plan(score: Score, secants: list[tuple[Array, Array]], box: Box, radius: float) -> _Plan:
+    """A step that is straight in the powers of faint parameters, and in the logarithms of the others.
+
+    In logarithms, a faint parameter would creep over a plateau for many steps, or be left on it.
+    """
+    gradient, own = score.gradient, score.information.diagonal()
+    faint = (own < _FAINT) & (box.powers != 0)
+    powers, ends = box.powers[faint], np.array([np.minimum(box.low - score.point, 0), np.maximum(box.high - score.point, 0)])
+    ends[:, faint] = (np.exp(powers * ends[:, faint]).clip(_MOST_SHRINKING, _MOST_GROWTH) - 1) / powers
+    units = np.where(faint, np.maximum(own, _MOST_GROWTH**-2) ** -0.5, 1.0)
+    information = _corrected(score.information, [(step * ~faint, change * ~faint) for step, change in secants])
+    down, up = ends / units
+    step = units * _bounded_step(gradient * units, information * np.outer(units, units), down, up, radius)
+    gain = float(gradient @ step - step @ information @ step / 2)
+    step[faint] = np.log1p(powers * step[faint]) / powers
+    return _Plan(step, gain, faint)
+
+
+class Ascent:
+    """One climb. `hopeless(score, step, promised gain)` can end it early."""
+
+    def __init__(
+        self, score_at: Callable[[Array], Score], box: Box, tolerance: float, hopeless: Callable[..., bool]
+    ) -> None:
+        self._score_at, self._box, self._tolerance, self._hopeless = score_at, box, tolerance, hopeless
+        self._secants: list[tuple[Array, Array]] = []
+        self._radius, self._trials = 1.5, 0
+        self._point: Array | None = None
+        # Steps in powers can mislead, as along a ridge of two faint parameters. Then logarithms take over, with
+        # leaps in powers once they have no more to gain.
+        self._bold = self._may_leap = True
+
+    def climb(self, start: Array) -> Summit | None:
+        """None if the likelihood is not finite at the start."""
+        options = {"steer": self._steer, "tolerance": 2 * self._tolerance, "max_iterations": _MAX_STEPS}
+        outcome = maximise(self._objective, self._box.clip(start), **options).outcome  # type: ignore[arg-type]
+        if outcome is Outcome.INFEASIBLE:
+            return None
+        step, gain, _ = self._plan
+        converged = outcome is not Outcome.EXHAUSTED and gain < HIDDEN_GAIN
+        return Summit(self._score, step.clip(-_SHORT, _SHORT) * (gain < self._tolerance), converged)
+
+    def _objective(self, point: Array) -> Taylor:
+        self._trial, self._trials = self._score_at(point), self._trials + 1
+        return self._trial.value, self._trial.gradient, -self._trial.information
+
+    def _learn(self, before: Score, after: Score) -> None:
+        """From a step that succeeded: how far to go, and the true curvature."""
+        rise, moved = after.value - before.value, after.point - before.point
+        as_promised = self._trials == 1 and rise > self._plan.gain / 4
+        self._may_leap = self._bold or not self._plan.faint.any() or rise > self._tolerance
+        self._bold &= as_promised or not self._plan.faint.any()
+        longest = np.abs(self._plan.step if as_promised else moved).max(where=~self._plan.faint, initial=0.0)
+        self._radius = min(max(2 * longest if as_promised else longest, 1.0), _LONGEST_STEP)
+        # Curvature changes too much over a long step for its secant to say anything about the end.
+        recent = [*self._secants, (moved, before.gradient - after.gradient)][-len(moved) :]
+        self._secants = recent if longest < _SHORT and rise < 5 else []
+
+    def _steer(self, point: Array) -> tuple[Array, float]:
+        if point is not self._point:
+            if self._point is not None:
+                self._learn(self._score, self._trial)
+            self._point, self._score, self._retreats = point, self._trial, 0
+        elif self._plan.faint.any():
+            self._bold, self._may_leap = False, self._bold
+        elif self._secants:
+            self._secants = []
+        elif self._retreats < _MOST_RETREATS:
+            self._radius, self._retreats = np.abs(self._plan.step).max() / 20, self._retreats + 1
+        else:
+            return 0 * point, 0.0
+        box, self._trials = self._box if self._bold else self._box._replace(powers=0 * self._box.powers), 0
+        plan = _plan(self._score, self._secants, box, self._radius)
+        if plan.gain < self._tolerance and self._may_leap and not self._bold:
+            leap = _plan(self._score, [], self._box, self._radius)
+            plan = leap if leap.gain > self._tolerance and leap.faint.any() else plan
+        self._plan = plan
+        if plan.gain > self._tolerance and self._hopeless(self._score, plan.step, plan.gain):
+            return 0 * point, 0.0
+        return self._score.point - point + plan.step, 2 * plan.gain
