@@ -60,7 +60,9 @@ def grid_race(work, x, bandwidth, kernel="gaussian", weights=None, size=1024, ta
         if (missed := error(at, density, peer.bw)) <= _ERROR or (2 * fine) ** x.ndim > _MOST_PEER_CELLS:
             break
     name = f"KDEpy on {' x '.join([f'{fine:,}'] * x.ndim)} points" + f", error {missed:.0e}" * bool(missed > _ERROR)
-    return race(f"KDE to {' x '.join([f'{size:,}'] * x.ndim)} points, {work}", ours, {name: lambda: theirs(fine)}, target)
+    return race(
+        f"KDE to {' x '.join([f'{size:,}'] * x.ndim)} points, {work}", ours, {name: lambda: theirs(fine)}, target
+    )
 
 
 def bench_grid():

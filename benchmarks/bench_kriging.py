@@ -48,7 +48,13 @@ def exact_rows(n):
 
     work = f"exact fit, {n:,} points"
     yield race(work, lambda: ours(mean=y.mean()), {"scikit-learn": scikit_learn}, 5, no_lower)
-    yield race(f"{work}, two lengthscales", lambda: ours(per_input=True), {"gpflash": lambda: flash_fit(X, y).mll()}, 2, no_lower)
+    yield race(
+        f"{work}, two lengthscales",
+        lambda: ours(per_input=True),
+        {"gpflash": lambda: flash_fit(X, y).mll()},
+        2,
+        no_lower,
+    )
 
 
 def bench_exact():

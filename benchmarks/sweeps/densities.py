@@ -1,5 +1,8 @@
 """Histograms, kernel densities and nearest neighbours: fitting them, and asking questions of them."""
 
+# Each race is run before its loop moves on.
+# ruff: noqa: B023
+
 import boost_histogram as bh
 import numpy as np
 import pandas as pd
@@ -50,23 +53,52 @@ def sweep_questions(rng):
         few = at[: max(2 * 10**6 // rows, 1)]
         peer = stats.gaussian_kde(x, 0.2 / x.std(ddof=1))
         share = len(few) / places
-        yield race(f"logpdf, {size}", lambda: kde(x, bandwidth=0.2).logpdf(at), {"SciPy": lambda: np.log(peer(few))}, 2, close(1e-4), share)
+        yield race(
+            f"logpdf, {size}",
+            lambda: kde(x, bandwidth=0.2).logpdf(at),
+            {"SciPy": lambda: np.log(peer(few))},
+            2,
+            close(1e-4),
+            share,
+        )
         by_hand = {"ndtr": lambda: special.ndtr((few[:, None] - x) / 0.2).mean(axis=1)}
         yield race(f"cdf, {size}", lambda: kde(x, bandwidth=0.2).cdf(at), by_hand, 2, close(1e-4), share)
-        yield race(f"sample, {size}", lambda: kde(x, bandwidth=0.2).sample(places), {"SciPy": lambda: peer.resample(places)})
+        yield race(
+            f"sample, {size}", lambda: kde(x, bandwidth=0.2).sample(places), {"SciPy": lambda: peer.resample(places)}
+        )
     for rows, places in ((100, 5), (10**4, 99), (10**3, 10**5)):
         x, q = rng.gamma(2, size=rows), rng.random(places)
         peer = stats.gaussian_kde(x, 0.2 / x.std(ddof=1))
         roots = {"SciPy": lambda: [brentq(lambda t: peer.integrate_box_1d(-np.inf, t) - p, -5, 30) for p in q[:5]]}
-        yield race(f"{places:,} quantiles, {rows:,} rows", lambda: kde(x, bandwidth=0.2).quantile(q), roots, 2, close(1e-4), 5 / places)
+        yield race(
+            f"{places:,} quantiles, {rows:,} rows",
+            lambda: kde(x, bandwidth=0.2).quantile(q),
+            roots,
+            2,
+            close(1e-4),
+            5 / places,
+        )
 
     x, weights, at = rng.exponential(size=10**5), rng.integers(1, 9, 10**5), rng.exponential(size=1000)
     weighted = stats.gaussian_kde(x, weights=weights)
-    yield race("sample, 10^5 weighted rows", lambda: kde(x, weights, bandwidth=0.1).sample(10**5), {"SciPy": lambda: weighted.resample(10**5)})
+    yield race(
+        "sample, 10^5 weighted rows",
+        lambda: kde(x, weights, bandwidth=0.1).sample(10**5),
+        {"SciPy": lambda: weighted.resample(10**5)},
+    )
     mirrored = {"NumPy": lambda: 2 * direct_sum(np.r_[x, -x], at[:10], 0.1)}
-    yield race("pdf with a bound, 10^5 rows", lambda: kde(x, bandwidth=0.1, bounds=(0, None)).pdf(at), mirrored, 2, close(1e-4), 0.01)
+    yield race(
+        "pdf with a bound, 10^5 rows",
+        lambda: kde(x, bandwidth=0.1, bounds=(0, None)).pdf(at),
+        mirrored,
+        2,
+        close(1e-4),
+        0.01,
+    )
     wrapped = {"NumPy": lambda: 3 * direct_sum(np.r_[x % 2 - 2, x % 2, x % 2 + 2], at[:10] % 2, 0.1)}
-    yield race("pdf with a period, 10^5 rows", lambda: kde(x, bandwidth=0.1, period=2).pdf(at), wrapped, 2, close(1e-4), 0.01)
+    yield race(
+        "pdf with a period, 10^5 rows", lambda: kde(x, bandwidth=0.1, period=2).pdf(at), wrapped, 2, close(1e-4), 0.01
+    )
 
 
 def sweep_columns(rng):
@@ -77,11 +109,19 @@ def sweep_columns(rng):
         peers = {"SciPy": lambda: stats.gaussian_kde(X.T)(few.T)}
         yield race(f"KDE, {size}", lambda: kde(X, bandwidth="scott").pdf(at), peers, 2, close(1e-4), len(few) / places)
     X, at = rng.normal(size=(20_000, 3)), rng.normal(size=(2000, 3))
-    peers = {"scikit-learn": lambda: np.exp(KernelDensity(kernel="epanechnikov", bandwidth=0.2 * 7**0.5).fit(X).score_samples(at))}
-    yield race("KDE, epanechnikov, 20,000 x 3", lambda: kde(X, bandwidth=0.2, kernel="epa").pdf(at), peers, 2, close(1e-4))
+    peers = {
+        "scikit-learn": lambda: np.exp(
+            KernelDensity(kernel="epanechnikov", bandwidth=0.2 * 7**0.5).fit(X).score_samples(at)
+        )
+    }
+    yield race(
+        "KDE, epanechnikov, 20,000 x 3", lambda: kde(X, bandwidth=0.2, kernel="epa").pdf(at), peers, 2, close(1e-4)
+    )
     X, at = X[:500, :2], at[:200, :2]
     peers = {"SciPy": lambda: [stats.gaussian_kde(X.T).integrate_box([-np.inf] * 2, place) for place in at[:2]]}
-    yield race("joint cdf, 500 x 2 at 200 points", lambda: kde(X, bandwidth="scott").cdf(at), peers, 2, close(3e-3), 0.01)
+    yield race(
+        "joint cdf, 500 x 2 at 200 points", lambda: kde(X, bandwidth="scott").cdf(at), peers, 2, close(3e-3), 0.01
+    )
 
     for rows, dim, k in ((200, 2, 10), (10**5, 1, 300), (10**5, 2, 50), (30_000, 5, 20), (10**4, 20, 10)):
         X, at = rng.normal(size=(rows, dim)), rng.normal(size=(min(rows, 3000), dim))
@@ -91,7 +131,9 @@ def sweep_columns(rng):
             return np.log(k / rows / np.pi ** (dim / 2) * special.gamma(dim / 2 + 1)) - dim * np.log(radii)
 
         peers = {"scikit-learn": lambda: by_radius("auto")}
-        yield race(f"KNN, {rows:,} x {dim}, K = {k}", lambda: es.fit(es.KNN(k, 1), X).dist.logpdf(at), peers, 2, close(1e-7))
+        yield race(
+            f"KNN, {rows:,} x {dim}, K = {k}", lambda: es.fit(es.KNN(k, 1), X).dist.logpdf(at), peers, 2, close(1e-7)
+        )
 
 
 def sweep_histograms(rng):
@@ -119,13 +161,21 @@ def sweep_histograms(rng):
         ("Polars", pl.Series(x), "sturges", None),
         ("whole numbers", rng.poisson(300, 10**6), 37, None),
     ):
-        yield race(f"10^6 rows, {work}", lambda: counts(data, bins, given), peers(np.asarray(data), bins, given), 2, close(1e-3))
+        yield race(
+            f"10^6 rows, {work}",
+            lambda: counts(data, bins, given),
+            peers(np.asarray(data), bins, given),
+            2,
+            close(1e-3),
+        )
     cube = x[:900_000].reshape(-1, 3)
     both = {"NumPy": lambda: np.histogramdd(cube, 20)[0], "boost-histogram": lambda: bh.numpy.histogramdd(cube, 20)[0]}
     yield race("300,000 x 3", lambda: counts(cube, 20), both, 2, close(1e-3))
     ours, theirs = es.fit(es.Histogram(200), x).dist, stats.rv_histogram(np.histogram(x, 200), density=False)
     for name, peer, at in (("pdf", theirs.pdf, 0.99 * x), ("cdf", theirs.cdf, x), ("quantile", theirs.ppf, weights)):
-        yield race(f"{name} at 10^6 points", lambda: getattr(ours, name)(at), {"SciPy": lambda: peer(at)}, 2, close(1e-9))
+        yield race(
+            f"{name} at 10^6 points", lambda: getattr(ours, name)(at), {"SciPy": lambda: peer(at)}, 2, close(1e-9)
+        )
     yield race("10^6 draws", lambda: ours.sample(10**6), {"SciPy": lambda: theirs.rvs(size=10**6)})
 
 

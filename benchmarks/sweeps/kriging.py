@@ -1,5 +1,8 @@
 """Kriging: fits from 30 points up, and predictions."""
 
+# Each race is run before its loop moves on.
+# ruff: noqa: B023
+
 import gpboost
 import numpy as np
 import pandas as pd
@@ -18,7 +21,14 @@ def close(ours, theirs):
 
 def sweep_fits(rng):
     """Exact kriging fits."""
-    for n, width, name in ((30, 1, "Matern52"), (100, 2, "Matern32"), (200, 5, "Matern52"), (300, 2, "Matern32"), (500, 3, "Matern32"), (900, 2, "Matern52")):
+    for n, width, name in (
+        (30, 1, "Matern52"),
+        (100, 2, "Matern32"),
+        (200, 5, "Matern52"),
+        (300, 2, "Matern32"),
+        (500, 3, "Matern32"),
+        (900, 2, "Matern52"),
+    ):
         X, y = field(n, 0.3, width=width, seed=rng.integers(99))
         kernel = getattr(K, name)(per_input=True)
         peers = {"gpflash": lambda: flash_fit(X, y, name).mll()}
@@ -33,7 +43,13 @@ def sweep_fits(rng):
         ("RBF, float32, 250 x 2", X.astype("f4"), y, K.RBF(), size * kernels.RBF()),
         ("rational quadratic, 250 x 2", X, y, K.RationalQuadratic(), size * kernels.RationalQuadratic()),
         ("Matern12, 250 rows at 36 sites", (5 * X).round(), y, K.Matern12(), size * kernels.Matern(nu=0.5)),
-        ("periodic plus RBF, 200 x 1", t, cycle, K.Periodic() + K.RBF(), size * kernels.ExpSineSquared(1, 7) + size * kernels.RBF(10)),
+        (
+            "periodic plus RBF, 200 x 1",
+            t,
+            cycle,
+            K.Periodic() + K.RBF(),
+            size * kernels.ExpSineSquared(1, 7) + size * kernels.RBF(10),
+        ),
     ):
         peer, centred = GaussianProcessRegressor(theirs + kernels.WhiteKernel()), response - response.mean()
         peers = {"scikit-learn": lambda: peer.fit(inputs, centred).log_marginal_likelihood_value_}
@@ -53,11 +69,17 @@ def sweep_predictions(rng):
     new = new[:500]
     peers = {"scikit-learn": lambda: peer.predict(new, return_cov=True)[1]}
     yield race("covariance of 500 points from 2,000", lambda: fit.covariance(new, latent=True), peers, 2, close)
-    yield race("10 paths at 500 points from 2,000", lambda: fit.sample(new, 10), {"scikit-learn": lambda: peer.sample_y(new, 10)})
+    yield race(
+        "10 paths at 500 points from 2,000",
+        lambda: fit.sample(new, 10),
+        {"scikit-learn": lambda: peer.sample_y(new, 10)},
+    )
 
     (X, y), new = field(300, 0.3, seed=rng.integers(99)), rng.random((20_000, 2))
     fit, flash = es.krige(X=X, y=y, kernel=K.Matern32(per_input=True)), flash_fit(X, y)
-    yield race("variances, 20,000 points from 300", lambda: fit.predictive(new).mean, {"gpflash": lambda: flash.predict(new)})
+    yield race(
+        "variances, 20,000 points from 300", lambda: fit.predictive(new).mean, {"gpflash": lambda: flash.predict(new)}
+    )
 
 
 def sweep_vecchia(rng):
@@ -73,23 +95,34 @@ def sweep_vecchia(rng):
             models["ours"] = es.krige(X=X[:n], y=y[:n], kernel=K.Matern32())
 
         def theirs():
-            models["theirs"] = gpboost.GPModel(gp_coords=X[:n], cov_function="matern", cov_fct_shape=1.5, gp_approx="vecchia")
+            models["theirs"] = gpboost.GPModel(
+                gp_coords=X[:n], cov_function="matern", cov_fct_shape=1.5, gp_approx="vecchia"
+            )
             models["theirs"].fit(y=y[:n], X=np.ones((n, 1)))
 
         yield race(f"fit, {n:,} x {width}", ours, {"GPBoost": theirs})
         yield race(
             f"variances, 2,000 points from {n:,} x {width}",
             lambda: rmse(models["ours"].predictive(X[n:]).mean),
-            {"GPBoost": lambda: rmse(models["theirs"].predict(gp_coords_pred=X[n:], X_pred=np.ones((2000, 1)), predict_var=True)["mu"])},
+            {
+                "GPBoost": lambda: rmse(
+                    models["theirs"].predict(gp_coords_pred=X[n:], X_pred=np.ones((2000, 1)), predict_var=True)["mu"]
+                )
+            },
             as_accurate=lambda found, other: found <= 1.005 * other,
         )
     X, y = field(60_000, seed=rng.integers(99))
-    yield growth("fit, 60,000 points against 6,000", lambda: es.krige(X=X[:6000], y=y[:6000]), lambda: es.krige(X=X, y=y))
+    yield growth(
+        "fit, 60,000 points against 6,000", lambda: es.krige(X=X[:6000], y=y[:6000]), lambda: es.krige(X=X, y=y)
+    )
 
 
 def sweep_start(rng):
     """Kriging in a new interpreter."""
     data = f"import numpy as np; r = np.random.default_rng({rng.integers(99)}); X = r.random((200, 2)); "
     data += "y = np.sin(5 * X.sum(1)) + r.normal(0, 0.2, 200); "
-    peer = "import sklearn.gaussian_process as g; g.GaussianProcessRegressor(1.0 * g.kernels.Matern() + g.kernels.WhiteKernel()).fit(X, y)"
-    yield first_call("200 points, first call", data + "import estimand as es; es.krige(X=X, y=y)", {"scikit-learn": data + peer})
+    peer = "import sklearn.gaussian_process as g; k = g.kernels; "
+    peer += "g.GaussianProcessRegressor(1.0 * k.Matern() + k.WhiteKernel()).fit(X, y)"
+    yield first_call(
+        "200 points, first call", data + "import estimand as es; es.krige(X=X, y=y)", {"scikit-learn": data + peer}
+    )

@@ -102,7 +102,10 @@ def _plan(score: Score, secants: list[tuple[Array, Array]], box: Box, radius: fl
     """
     gradient, own = score.gradient, score.information.diagonal()
     faint = (own < _FAINT) & (box.powers != 0)
-    powers, ends = box.powers[faint], np.array([np.minimum(box.low - score.point, 0), np.maximum(box.high - score.point, 0)])
+    powers, ends = (
+        box.powers[faint],
+        np.array([np.minimum(box.low - score.point, 0), np.maximum(box.high - score.point, 0)]),
+    )
     ends[:, faint] = (np.exp(powers * ends[:, faint]).clip(_MOST_SHRINKING, _MOST_GROWTH) - 1) / powers
     units = np.where(faint, np.maximum(own, _MOST_GROWTH**-2) ** -0.5, 1.0)
     information = _corrected(score.information, [(step * ~faint, change * ~faint) for step, change in secants])
