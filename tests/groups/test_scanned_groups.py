@@ -25,8 +25,3 @@ def test_censored_rates_are_failures_over_exposure(parts):
 def test_long_keys_are_never_merged(parts):
     _, scan = parts
     assert list(es.fit(es.Exponential(), scan["hours"], by=scan["serial"])) == [2**60, 2**60 + 1]
-
-
-def test_a_stream_says_that_it_needs_rows_in_memory(parts):
-    with pytest.raises(es.DataError, match="collect"):
-        es.Online(es.Exponential()).update(parts[1]["hours"])

@@ -74,10 +74,19 @@ def test_batches_saving_and_asking_do_not_change_the_answer():
 )
 def test_online_em_ends_close_to_the_batch_fit(truth, model):
     x = truth.sample(40_000, seed=0)
-    stream = es.Online(model) if x.ndim > 1 else es.RobbinsMonro(model)
+    stream = es.RobbinsMonro(model)
     for part in np.array_split(x, 9):
         stream = pickle.loads(pickle.dumps(stream.update(part)))
     assert es.fit(model, x).loglik - stream.fit().dist.logpdf(x).sum() < 2
+
+
+def test_steps_refuse_rows_that_are_not_in_random_order():
+    rng = np.random.default_rng(0)
+    x, points = rng.weibull(2, 5000), rng.normal(size=(40_000, 2)) + np.repeat([[0], [4]], 20_000, axis=0)
+    for model, rows in (es.Weibull(), np.sort(x)), (es.Mixture(es.MultivariateNormal(), k=2), points):
+        with pytest.raises(es.EstimationError, match="random order"):
+            es.RobbinsMonro(model).update(rows).fit()
+    assert es.RobbinsMonro(es.Normal()).update(np.sort(x)).fit().params["sd"] == pytest.approx(x.std())
 
 
 def test_what_has_no_steps():

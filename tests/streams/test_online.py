@@ -223,9 +223,8 @@ def test_a_mixture_of_numbers_is_fitted_from_the_sketch():
 
 
 def test_what_cannot_be_streamed_or_merged():
-    for model in es.KDE(), es.MultivariateT():
-        with pytest.raises(TypeError, match="cannot be streamed"):
-            es.Online(model)
+    with pytest.raises(TypeError, match="cannot be streamed"):
+        es.Online(es.KNN())
     with pytest.raises(ValueError, match="half-life"):
         es.Online(es.Uniform(), half_life=10)
     for other in es.Online(es.Gamma()), es.Online(es.Normal(), half_life=5), es.Online(es.Normal(), sketch=True):

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from estimand.data.files.cells import plain_number_sql
 from estimand.data.parquet import ParquetFiles, check_unchanged, stamp
 from estimand.errors import DataError
 from estimand.progress import progress
@@ -30,10 +31,10 @@ _OPTIONS = {
 _BATCH_CELLS = 1 << 19
 # A column is of the first of these kinds that reads every one of its cells.
 _KINDS = (
-    "CASE WHEN abs(try_cast({number} AS DOUBLE)) < 2 ^ 53 THEN try_cast({number} AS DOUBLE) END",
+    "CASE WHEN abs({number}) < 2 ^ 53 THEN {number} END",
     # Identifiers that floats would merge.
     "CASE WHEN regexp_full_match({text}, '-?[0-9]+') THEN try_cast({text} AS BIGINT) END",
-    "try_cast({number} AS DOUBLE)",
+    "{number}",
     "CASE lower({text}) WHEN 'true' THEN true WHEN 'false' THEN false END",
     "{text}",
 )
@@ -119,7 +120,7 @@ class CsvFiles:
         selected = []
         for name, kind in kinds.items():
             text = '"' + name.replace('"', '""') + '"'
-            number = f"replace({text}, ',', '.')" if self._options.get("decimal") == "," else text
+            number = plain_number_sql(text, self._options.get("decimal", "."))
             selected += [_KINDS[kind].format(text=text, number=number), f"{text} IS NOT NULL"]
         chosen = self._select(connection, ", ".join(f"{value} AS c{place}" for place, value in enumerate(selected)))
         reader = chosen.to_arrow_reader(max(_BATCH_CELLS // len(kinds), 1 << 14))

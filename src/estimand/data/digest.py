@@ -138,6 +138,8 @@ class Digest(NamedTuple):
         return joined.take(np.argsort(joined.low, kind="stable"))
 
     def rows(self) -> Rows:
+        if self.exact and np.all(self.moments[0] > 0):
+            return Rows(self.low, weights=self.moments[0])
         rows = gauss_rows(self.moments, self.low, self.high)
         return rows.take(np.argsort(rows.x, kind="stable"))
 

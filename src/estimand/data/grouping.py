@@ -2,14 +2,15 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.columns import as_column, is_missing, is_number
+from estimand.data.columns import as_column, is_lazy, is_missing, is_number
 from estimand.data.frames import Frame, Labels, as_labels, is_frame
+from estimand.data.parts import Derived, renumbered
 from estimand.data.rows import Rows
 from estimand.errors import DataError
 from estimand.numerics.types import Array
@@ -20,14 +21,15 @@ _STACK_VALUES = 1 << 16
 _PADDING, _SMALL_STACK = 1.4, 1 << 13
 
 
-def _compact(numbers: Array) -> tuple[Array, Array]:
-    """The distinct whole numbers, and each one's position among them."""
+def _compact(numbers: Array) -> tuple[Array, Array, Array]:
+    """The distinct whole numbers, each number's position among them, and how often each occurs."""
     low = numbers.min()
     if int(numbers.max()) - int(low) > 4 * len(numbers) or numbers.dtype == np.uint64:
-        return np.unique(numbers, return_inverse=True)
+        return np.unique(numbers, return_inverse=True, return_counts=True)
     offsets = np.subtract(numbers, low, dtype=np.int64)
-    present = np.bincount(offsets) > 0
-    return np.flatnonzero(present) + low, offsets if present.all() else (np.cumsum(present) - 1)[offsets]
+    present = (counts := np.bincount(offsets)) > 0
+    places = offsets if present.all() else (np.cumsum(present) - 1).take(offsets)
+    return np.flatnonzero(present) + low, places, counts[present]
 
 
 def _hashed(keys: Sequence[Any]) -> Labels:
@@ -47,14 +49,30 @@ def _labels(column: Any) -> Labels:
         return _hashed(list(column))
     if type(column).__name__ in ("Int64Array", "UInt64Array") and column.null_count:
         return _hashed(column.to_pylist())  # as floats, long keys would merge
-    dtype = getattr(column, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.kind in "iu" and not np.ma.is_masked(column):
-        levels, codes = _compact(as_column(column, "by"))
-        return Labels(codes, levels.tolist())
     try:
         return as_labels(column, "by")
     except TypeError:
         return _hashed(as_column(column, "by").tolist())
+
+
+def _coded(column: Any) -> tuple[list[Any], Array, Array]:
+    """The keys that occur, each row's position among them or -1, and their counts."""
+    dtype = getattr(column, "dtype", None)
+    if (isinstance(dtype, np.dtype) and dtype.kind in "iu" and not np.ma.is_masked(column)) or _is_polars_whole(column):
+        keys, codes, sizes = _compact(as_column(column, "by"))
+        return keys.tolist(), codes, sizes
+    labels = _labels(column)
+    used, codes, sizes = _without_missing(labels.codes)
+    return [labels.levels[index] for index in used.tolist()], codes, sizes
+
+
+def _is_polars_whole(column: Any) -> bool:
+    return hasattr(column, "has_nulls") and column.dtype.is_integer() and not column.has_nulls()
+
+
+def _without_missing(numbers: Array) -> tuple[Array, Array, Array]:
+    found, codes, sizes = _compact(numbers)
+    return (found[1:], codes - 1, sizes[1:]) if found[0] < 0 else (found, codes, sizes)
 
 
 def _key_columns(by: Any, length: int) -> tuple[dict[Hashable, Any], bool]:
@@ -67,11 +85,19 @@ def _key_columns(by: Any, length: int) -> tuple[dict[Hashable, Any], bool]:
     if getattr(by, "ndim", 1) == 2:
         by = list(by.T)
     if isinstance(by, list | tuple) and by and all(_is_column(part, length, len(by)) for part in by):
-        names = [getattr(part, "name", None) or f"group_{index}" for index, part in enumerate(by)]
-        if len(set(names)) < len(names):
-            names = [f"group_{index}" for index in range(len(by))]
-        return dict(zip(names, by, strict=True)), len(by) > 1
-    return {getattr(by, "name", None) or "group": by}, False
+        return dict(zip(_names(by), by, strict=True)), len(by) > 1
+    return {_names([by])[0]: by}, False
+
+
+def _names(columns: Sequence[Any]) -> list[Hashable]:
+    plain: list[Hashable] = [f"group_{index}" for index in range(len(columns))] if columns[1:] else ["group"]
+    # A Dask array's name is that of its task.
+    own = [
+        None if hasattr(column, "__dask_graph__") and hasattr(column, "chunks") else getattr(column, "name", None)
+        for column in columns
+    ]
+    names = [name or fallback for name, fallback in zip(own, plain, strict=True)]
+    return names if len(set(names)) == len(names) else plain
 
 
 def _is_column(part: Any, length: int, parts: int) -> bool:
@@ -94,28 +120,25 @@ class Grouping:
         if not length:
             raise DataError("the data is empty")
         named, several = _key_columns(by, length)
-        codes, self.columns = np.zeros(0, int), dict[Hashable, list[Any]]()
+        self.columns: dict[Hashable, list[Any]] = {}
         for name, column in named.items():
             if hasattr(column, "__len__") and not len(column):
                 raise DataError(f"by must have one key for each of the {length} rows, but it is empty")
-            labels = _labels(column)
-            if len(labels) != length:
-                raise DataError(f"by must have one key for each of the {length} rows, but there are {len(labels)}")
-            own, width = labels.codes.astype(np.int64, copy=False), max(len(labels.levels), 1)
-            found, codes = _compact(np.where((codes < 0) | (own < 0), -1, codes * width + own) if len(codes) else own)
-            if found[0] < 0:
-                found, codes = found[1:], codes - 1
-            self.columns = {n: [old[i] for i in (found // width).tolist()] for n, old in self.columns.items()}
-            self.columns[name] = [labels.levels[i] for i in (found % width).tolist()]
-        self.keys: list[Any] = (
-            list(zip(*self.columns.values(), strict=True)) if several else [*self.columns.values(), []][0]
-        )
-        if not (self.keys or may_be_empty):
+            keys, codes, sizes = _coded(column)
+            if len(codes) != length:
+                raise DataError(f"by must have one key for each of the {length} rows, but there are {len(codes)}")
+            if self.columns:
+                width, missing = max(len(keys), 1), (self.codes < 0) | (codes < 0)
+                pairs, codes, sizes = _without_missing(np.where(missing, -1, self.codes * width + codes))
+                self.columns = {n: [old[i] for i in (pairs // width).tolist()] for n, old in self.columns.items()}
+                keys = [keys[i] for i in (pairs % width).tolist()]
+            self.columns[name] = keys
+            self.codes: Array = codes
+            self.sizes: Array = sizes
+        self.keys: list[Any] = list(zip(*self.columns.values(), strict=True)) if several else keys if named else []
+        if not (self.keys or (may_be_empty and named)):
             raise DataError("every key in `by` is missing")
-        self.codes = codes
-        sizes = np.bincount(codes + 1)
-        self.n_missing, self.sizes = int(sizes[0]), sizes[1:]
-        self.starts = np.cumsum(self.sizes) - self.sizes
+        self.n_missing, self.starts = length - int(self.sizes.sum()), np.cumsum(self.sizes) - self.sizes
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -123,23 +146,48 @@ class Grouping:
     @cached_property
     def order(self) -> Array:
         """The row numbers, group after group."""
-        codes, rows = self.codes, np.arange(len(self.codes))
-        if np.any(codes[1:] < codes[:-1]):
-            # Sorting numbers that carry their row is several times faster than a stable argsort.
-            bits = len(codes).bit_length()
-            rows = np.sort((codes << bits) | rows) & ((1 << bits) - 1)
-        return rows[self.n_missing :]
+        return in_group_order(self.codes)[self.n_missing :]
 
     def span(self, index: int) -> slice:
         """Where a group lies in `order`."""
         return slice(self.starts[index], self.starts[index] + self.sizes[index])
 
-    def renumbered(self, error: Exception, index: int) -> Exception:
+    def rows(self, index: int) -> Array:
+        return self.order[self.span(index)]
+
+    def renumbered(self, error: DataError, index: int) -> DataError:
         """An error about one group's rows, with the row's number in the whole of the data."""
-        if not isinstance(error, DataError) or error.row is None:
-            return error
-        row = int(self.order[self.starts[index] + error.row])
-        return DataError(str(error).replace(f"row {error.row}", f"row {row}", 1), row)
+        return renumbered(error, self.rows(index).item)
+
+
+def in_group_order(codes: Array) -> Array:
+    """A stable argsort. Sorting numbers that carry their row is several times faster than NumPy's."""
+    rows, bits = np.arange(len(codes)), len(codes).bit_length()
+    if np.any(codes[1:] < codes[:-1]):
+        rows |= codes << bits
+        rows.sort()
+        rows &= (1 << bits) - 1
+    return rows
+
+
+def _named(names: list[Hashable], *columns: Any) -> dict[Hashable, Any]:
+    for column in columns:
+        if column.dtype.kind == "f" and np.any(np.isfinite(column) & (np.abs(column) >= 2.0**53)):
+            raise DataError(
+                "the keys were read as floats, and are too long for floats to tell apart; store them as text"
+            )
+    return dict(zip(names, columns, strict=True))
+
+
+def lazy_keys(by: Any) -> Derived:
+    """Keys from scanned or Dask columns, of which each piece is a dict."""
+    columns = list(by) if isinstance(by, list | tuple) else list(by.values()) if isinstance(by, dict) else [by]
+    if not (columns and all(map(is_lazy, columns))):
+        raise DataError("the data is scanned or on Dask, so by must be one or more columns of the same kind")
+    if getattr(by, "ndim", 1) == 2:
+        by = {name: by[name] for name in by.columns} if hasattr(by, "columns") else list(by.T)
+        columns = list(by.values()) if isinstance(by, dict) else by
+    return Derived(partial(_named, list(by) if isinstance(by, dict) else _names(columns)), *columns)
 
 
 def by_size(which: Array, sizes: Array) -> Iterator[Array]:

@@ -87,10 +87,15 @@ def _summarise(tree: Derived, summarise: Callable[[Any, int], T], pieces: Sequen
     try:
         return summarise(_evaluate(tree, pieces), start)
     except DataError as error:
-        if error.row is None:
-            raise
-        row = start + error.row
-        raise DataError(str(error).replace(f"row {error.row}", f"row {row}", 1), row) from None
+        raise renumbered(error, lambda row: start + row) from None
+
+
+def renumbered(error: DataError, in_whole: Callable[[int], int]) -> DataError:
+    """An error about some of the rows, with its row's number among them all."""
+    if error.row is None:
+        return error
+    row = in_whole(error.row)
+    return DataError(str(error).replace(f"row {error.row}", f"row {row}", 1), row)
 
 
 class Parts:

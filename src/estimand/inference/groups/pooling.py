@@ -17,7 +17,7 @@ from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.families.normal import LogNormal, Normal
 from estimand.inference.fit import fit
-from estimand.inference.groups.parts import Parts, Stacks
+from estimand.inference.groups.stacks import Stacks
 from estimand.inference.groups.together import Solved, with_values
 from estimand.inference.likelihood import log_likelihood
 from estimand.inference.priors import priors_of
@@ -92,8 +92,7 @@ def _moments(model: Family, stacks: Stacks, solved: Solved) -> tuple[Array, Arra
     return modes + shift, np.sum(shares * (offsets - shift) ** 2, axis=0)
 
 
-def _posteriors(model: Family, parts: Parts) -> tuple[Array, Array]:
-    stacks = parts.stacks(model)
+def _posteriors(model: Family, stacks: Stacks) -> tuple[Array, Array]:
     found = stacks.solve_all(model, stacks.sizes > 0, stacks.resolution)
     found = [s for s in found if s.limit is None and np.all(np.diagonal(s.cov, 0, 1, 2) > 0)]
     if sum(len(solved.which) for solved in found) < _FEWEST_GROUPS:
@@ -102,9 +101,9 @@ def _posteriors(model: Family, parts: Parts) -> tuple[Array, Array]:
     return np.concatenate(means), np.concatenate(variances)
 
 
-def _first_guess(model: Family, parts: Parts, names: list[str]) -> tuple[Array, Array]:
+def _first_guess(model: Family, stacks: Stacks, names: list[str]) -> tuple[Array, Array]:
     """Centred on the fit that ignores the groups, and as wide as one row would leave it."""
-    sample = parts.stacks(model).ordinary(model)
+    sample = stacks.ordinary(model)
     whole = fit(with_values(model, sample.source.held), sample)
     if whole.at_limit:
         raise EstimationError(f"the groups cannot be pooled, since even together they are at a limit. {whole.notes[0]}")
@@ -116,14 +115,14 @@ def _first_guess(model: Family, parts: Parts, names: list[str]) -> tuple[Array, 
 
 
 @np.errstate(all="ignore")
-def pooled(model: Family, parts: Parts, pool: bool | str | Iterable[str]) -> tuple[Family, str]:
+def pooled(model: Family, stacks: Stacks, pool: bool | str | Iterable[str]) -> tuple[Family, list[str]]:
     """`model` with learnt priors on the pooled parameters, and a note that describes them."""
     names = _names(model, pool)
     ranges, places = [model._spelling.constraints[n] for n in names], [model._holes.index(n) for n in names]
-    mean, variance = _first_guess(model, parts, names)
+    mean, variance = _first_guess(model, stacks, names)
     for round_number in range(_MOST_ROUNDS):
         learnt = model.replace(**dict(zip(names, map(_prior, ranges, mean, variance), strict=True)))
-        means, variances = (part[:, places] for part in _posteriors(learnt, parts))
+        means, variances = (part[:, places] for part in _posteriors(learnt, stacks))
         # The share of each group's posterior that comes from its own rows.
         own = 1 - variances / variance
         information = np.maximum(own, 1e-6).sum(0)
@@ -134,7 +133,7 @@ def pooled(model: Family, parts: Parts, pool: bool | str | Iterable[str]) -> tup
         if np.all(np.maximum(move * move * information / variance, growth * growth * curvature / 2) < _SETTLED**2):
             scales = [_SCALES[c.low, c.high].format(name) for name, c in zip(names, ranges, strict=True)]
             spreads = map("{} has mean {:.4g} and sd {:.3g}".format, scales, mean, np.sqrt(variance))
-            return learnt, f"The estimates are pooled. Across groups, {'; '.join(spreads)}."
+            return learnt, [f"The estimates are pooled. Across groups, {'; '.join(spreads)}."]
         if any(allowed.bounded and own > _WIDEST**2 for allowed, own in zip(ranges, variance, strict=True)):
             break
         damping = 1.0 if round_number < _MOST_ROUNDS // 5 else 0.5

@@ -7,16 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from estimand.data.columns import has_labels
+from estimand.data.columns import has_labels, is_lazy
+from estimand.data.matrix import is_table
+from estimand.data.parts import holds_text
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
-from estimand.errors import DataError, NoEstimateError
+from estimand.errors import NoEstimateError
 from estimand.families.base import Distribution
+from estimand.families.categorical import Categorical
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
+from estimand.families.multivariate.student import MultivariateT
 from estimand.inference.candidates import default_candidates
-from estimand.inference.groups.parts import Parts, Stacks, one_by_one
+from estimand.inference.groups.parts import Split, one_by_one
 from estimand.inference.groups.result import Groups
+from estimand.inference.groups.stacks import Stacks
 from estimand.inference.groups.tables import RankingTable
 from estimand.inference.groups.together import Solved, is_parametric
 from estimand.inference.ranking import Entry, Ranking
@@ -59,10 +64,7 @@ class _Contests:
 
     def __init__(self, stacks: Stacks, models: list[Any] | None, criterion: str) -> None:
         self._stacks, self._criterion, self._by_default, rows = stacks, criterion, models is None, stacks.rows
-        used = stacks.sizes > 0
-        self.open = stacks.stackable & ~stacks.every(
-            rows.x == np.repeat(rows.x[stacks.starts[used]], stacks.sizes[used])
-        )
+        self.open = stacks.stackable & np.less(*stacks.ends())
         if rows.upper is not None:
             self.open &= ~stacks.every(rows.x == rows.upper)  # alone, these would not be taken as censored
         # The families for whole numbers include all the others.
@@ -137,34 +139,33 @@ def select_groups(
     weights: Any,
     truncated: Any,
     resolution: float | None,
-    folds: int,
+    folds: int | None,
     seed: Seed,
     period: float | None = None,
 ) -> Groups:
-    parts = Parts(data, by, {"weights": weights, "truncated": truncated, "resolution": resolution})
-    grouping, table = parts.grouping, RankingTable(criterion, len(parts.grouping))
-    table["n"][:] = grouping.sizes
-    left = np.ones(len(grouping), bool)
-    labelled = isinstance(parts.data, np.ndarray) and has_labels(parts.data)
-    if criterion != "cv" and period is None and not labelled and all(_is_stackable(m) for m in models or ()):
-        stacks = parts.stacks(None)
+    options = {"weights": weights, "truncated": truncated, "resolution": resolution}
+    if is_lazy(data):
+        from estimand.inference.groups.streamed import LazyGroups
+
+        if (lazy := LazyGroups(data, by, options)).is_long:
+            # A stream keeps labels and tables only for a model of them.
+            is_column = not (is_table(data) or holds_text(data))
+            kind = None if is_column else MultivariateT() if is_table(data) else Categorical()
+            return lazy.stream(kind).select(models, criterion, period=period, folds=folds, seed=seed)
+        data, by, options = lazy.fetched()
+    split = Split(data, by, options)
+    table = RankingTable(criterion, split.grouping.sizes)
+    is_numbers = not (is_table(split.data) or (isinstance(split.data, np.ndarray) and has_labels(split.data)))
+    if criterion != "cv" and period is None and is_numbers and all(map(_is_stackable, models or ())):
+        stacks = split.stacks()
         with np.errstate(all="ignore"):
             contests, table["n"][:] = _Contests(stacks, models, criterion), stacks.n
             for index in np.flatnonzero(contests.open).tolist():
                 if leaders := contests.leaders(index):
                     table.put_leaders(index, leaders)
-                    left[index] = False
-    result_of = partial(_select_one, parts, models, criterion, folds, seed, period)
-    errors = one_by_one(np.flatnonzero(left).tolist(), result_of, table.put_result)
-    return Groups(
-        "The best model of", grouping.keys, grouping.columns, table.finished(), errors, result_of, grouping.n_missing
-    )
+    ask = partial(select, criterion=criterion, folds=folds, seed=seed, period=period)
+    return split.finish(table, partial(_select_one, split, models, ask))
 
 
-def _select_one(parts: Parts, models: Any, criterion: str, folds: int, seed: Seed, period: Any, index: int) -> Ranking:
-    data, options = parts.arguments(index)
-    models = models and [parts.model(model, index) for model in models]
-    try:
-        return select(data, models, criterion, folds=folds, seed=seed, period=period, **options)
-    except DataError as error:
-        raise parts.grouping.renumbered(error, index) from None
+def _select_one(split: Split, models: Any, ask: Callable[..., Ranking], index: int) -> Ranking:
+    return split.in_group(partial(ask, candidates=models and [split.model(model, index) for model in models]), index)

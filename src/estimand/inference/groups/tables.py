@@ -30,12 +30,20 @@ class Columns(dict[str, Array]):
         return dict(self)
 
 
-class FitTable(Columns):
+class _Table(Columns):
+    """`left` marks the groups that have not been filled in together, and so await their own results."""
+
+    def __init__(self, title: str, model: Distribution | None, n: Any) -> None:
+        super().__init__(len(n))
+        self.title, self.model, self.left, self["n"][:] = title, model, np.ones(len(n), bool), n
+
+
+class FitTable(_Table):
     """The estimates of one model, with a row for each group."""
 
-    def __init__(self, model: Distribution, length: int) -> None:
-        super().__init__(length)
-        self._model = model
+    def __init__(self, model: Distribution, n: Any) -> None:
+        super().__init__(f"{type(model).__name__}, fitted to", model, n)
+        self._model, length = model, len(n)
         holes = model._holes if is_parametric(model) else ()
         self["n_missing"] = np.zeros(length, int)
         for name in (hole + suffix for hole in holes for suffix in ("", "_stderr")):
@@ -58,6 +66,7 @@ class FitTable(Columns):
         self._put_estimates(solved.which, solved.params, errors, solved.limit)
         self._scores[0, solved.which], self._scores[1, solved.which] = solved.loglik, len(self._model._holes)
         self._put_limit(solved.which, solved.model if solved.limit else None)
+        self.left[solved.which] = False
 
     def _put_limit(self, which: Any, limit: Distribution | None) -> None:
         if limit is not None:
@@ -90,17 +99,18 @@ class FitTable(Columns):
         return self | scores | (limits if getattr(self._model, "limits", ()) or limits["limit"].any() else {})
 
 
-class RankingTable(Columns):
+class RankingTable(_Table):
     """The best model of each group, and by how much it beat the next."""
 
-    def __init__(self, criterion: str, length: int) -> None:
-        super().__init__(length)
+    def __init__(self, criterion: str, n: Any) -> None:
+        super().__init__("The best model of", None, n)
         self._criterion = criterion
         for name in ("model", "params", criterion, "runner_up", "difference"):
-            self[name] = np.full(length, np.nan if name in (criterion, "difference") else None)
+            self[name] = np.full(len(n), np.nan if name in (criterion, "difference") else None)
 
     def put_leaders(self, index: int, leaders: list[tuple[str, float, dict[str, Any]]]) -> None:
         self["model"][index], self[self._criterion][index], self["params"][index] = leaders[0]
+        self.left[index] = False
         for name, score, _ in leaders[1:2]:
             self["runner_up"][index], self["difference"][index] = name, score - leaders[0][1]
 
@@ -110,11 +120,11 @@ class RankingTable(Columns):
         self.put_leaders(index, list(zip(ranking.names, ranking.scores, params, strict=False)))
 
 
-class PosteriorTable(Columns):
+class PosteriorTable(_Table):
     """Each parameter's posterior mean and sd, and its central 95% interval."""
 
-    def __init__(self, length: int) -> None:
-        super().__init__(length)
+    def __init__(self, model: Distribution, n: Any) -> None:
+        super().__init__(f"The posterior of {type(model).__name__} in", model, n)
         self._alike: dict[tuple[str, type[Family], Any], list[tuple[int, Any]]] = {}
 
     def _put_marginal(self, which: Any, name: str, marginal: Any) -> None:

@@ -50,6 +50,10 @@ class Solved(NamedTuple):
             np.array([index]), solution.problem.model, params, fit.cov[None], scores[0], scores[1], solution.limit
         )
 
+    def among(self, which: Array) -> "Solved":
+        """Numbered as in the whole, of which `which` was the part that was solved."""
+        return self._replace(which=which[self.which])
+
     def take(self, chosen: Array) -> "Solved":
         params = {name: values[chosen] for name, values in self.params.items()}
         which, cov, loglik, height = (part[chosen] for part in (self.which, self.cov, self.loglik, self.height))
@@ -112,16 +116,27 @@ def solve_stack(model: Family, rows: Rows, resolution: float | None) -> list[Sol
     if not len(which) or (resolution and not model.support.whole and (rows.window or rows.upper is not None)):
         return []
     found = _Stack(model, rows if len(which) == len(rows.x) else pick(rows, which), resolution).solve()
-    return [part._replace(which=which[part.which]) for part in found if len(part.which)]
+    return [part.among(which) for part in found if len(part.which)]
+
+
+def solve_summaries(model: Family, summaries: list[Any], which: Array, window: Any = None) -> list[Solved]:
+    """The groups numbered `which`, from statistics that have a number for each group and settle the likelihood."""
+    if not (len(which) and model._holes) or model.limits or any(p.irregular for p in model._declared.values()):
+        return []
+    own = [type(summary)(*(values[which, None] for values in summary)) for summary in summaries]
+    # Only the form of these rows matters, and their weight.
+    x = np.full((len(which), 1), np.clip(0.5, *(window or (-np.inf, np.inf))))
+    found = _Stack(model, Rows(x, weights=own[0].n, window=window), None, own).solve()
+    return [part.among(which) for part in found if len(part.which)]
 
 
 class _Stack:
-    def __init__(self, model: Family, rows: Rows, resolution: float | None) -> None:
+    def __init__(self, model: Family, rows: Rows, resolution: float | None, summaries: Any = None) -> None:
         self.model, self.rows, self.all = model, rows, np.arange(len(rows.x))
         # The first group's problem has the form of them all.
         self.problem = problem = Problem(model, Sample(pick(rows, 0), resolution))
         self.n = np.broadcast_to(rows.frequencies.sum(-1), len(self.all))
-        self.summaries = [statistic.of(rows) for statistic in problem.statistics]
+        self.summaries = summaries or [statistic.of(rows) for statistic in problem.statistics]
         if self.summaries and hasattr(model, "_mean_logpdf"):
             self.terms = summary_terms(self.summaries, rows.window, problem.lattice)
         else:
@@ -301,4 +316,4 @@ class _Stack:
         rows = pick(self.rows, which)
         rows = replace(rows, held={limit.carries[name]: values for name, values in rows.held.items()})
         found = solve_stack(target, rows, self.problem.sample.resolution)
-        return [solved._replace(which=which[solved.which]) for solved in found]
+        return [solved.among(which) for solved in found]

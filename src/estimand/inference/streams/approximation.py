@@ -16,7 +16,7 @@ from estimand.inference.fit import as_model, fit
 from estimand.inference.result import Heading, Part, count
 from estimand.inference.streams.buffer import Buffered
 from estimand.inference.streams.column import ColumnMemory
-from estimand.inference.streams.schedule import Schedule
+from estimand.inference.streams.schedule import OrderCheck, Schedule
 from estimand.inference.streams.stepper import Approximation, Stepper, Track
 from estimand.inference.streams.steps import TOTAL, check_mixture, family_step, is_smooth, mixture_step
 from estimand.inference.streams.tables import NormalMemory
@@ -36,7 +36,9 @@ class RobbinsMonro(Stepper, Buffered):
 
     Args:
         model: A family with no edge or kink among its holes, or a mixture.
+        scale: Multiplies every step. No step is below 1 / N.
         power: 1 for a family and 0.6 for a mixture, by default. 0 keeps the step constant, which follows drift.
+        delay: Shortens the early steps.
         average: Whether to report the average of the iterates. By default, if `power` is between 0 and 1.
     """
 
@@ -64,6 +66,11 @@ class RobbinsMonro(Stepper, Buffered):
         # Between rare events a rate decays, so the average of its logarithms would be too low.
         self._is_rate = isinstance(model, Family) and not self._mixed and _has_one_rate(model)
         self._begin(Schedule(scale, (0.6 if self._mixed else 1.0) if power is None else power, delay), average)
+        # Steps of 1/N keep sufficient statistics exactly, and constant steps are meant to forget.
+        is_exact = (
+            self._schedule == Schedule() and not (self._mixed or self._average) and bool(self.model._statistics())
+        )
+        self._needs_random_order = bool(self._schedule.power) and not is_exact
         is_table = isinstance(model, JointMixture)
         Buffered.__init__(self, NormalMemory(model) if is_table else ColumnMemory(model, True, None, None, False))
 
@@ -84,11 +91,12 @@ class RobbinsMonro(Stepper, Buffered):
             dist, extra = solution.dist, [solution.dist, solution.cov * TOTAL]
         else:
             dist = mixture_step(self.model, track.extra[0], kept, weighted) if track.seen else self._first_fit(rows)
-            extra = [dist]
+            extra = [dist, None]
         point = self._flat(dist, track.extra and track.extra[0], track.point)
         if self._average and not np.isfinite(point).all():
             raise EstimationError(f"the estimate, {dist!r}, is at an end of its range")
-        return track.moved(point, kept, weights, extra)
+        order = OrderCheck(*track.extra[2]) if track.seen and track.extra[2:] else OrderCheck.begun(rows.x)
+        return track.moved(point, kept, weights, [*extra, list(order.after(rows.x))])
 
     def _first_fit(self, rows: Rows) -> Any:
         memory: Any = self._memory
@@ -153,6 +161,11 @@ class RobbinsMonro(Stepper, Buffered):
         """The estimate from the rows so far."""
         self._flush()
         track, point, variance = self._latest()
+        if self._needs_random_order and track.extra[2:] and OrderCheck(*track.extra[2]).has_failed:
+            raise EstimationError(
+                "the rows are sorted or drift, and these steps need them in random order; "
+                "use es.Online, which takes any order, or power=0 to follow the drift"
+            )
         dist = self._shaped(point, track.extra[0]) if self._average else track.extra[0]
         if self._mixed:
             params = {"weights": dist.weights, "components": dist.components}

@@ -40,6 +40,7 @@ class Buffered(Result):
         self._keyed: bool | None = None
         self._codes: dict[Any, int] = {}
         self._key_names: list[Hashable] = ["group"]
+        self._without_key = 0
         self._quick: frozenset[type] = frozenset()
         self._values, self._value_codes = array("d"), array("q")
         self._batches: list[tuple[Rows, Array | None]] = []
@@ -53,7 +54,13 @@ class Buffered(Result):
         self._quick = self._memory.quick_types if keyed is False else frozenset()
 
     def update(self, data: Any, weights: Any = None, by: Any = None) -> Self:
-        """Take one row or a batch, with a key for each row if the stream has groups. A bad row rejects its batch."""
+        """Take more rows. A bad row rejects its batch, and leaves the stream as it was.
+
+        Args:
+            data: One row, or a batch in any form that `es.fit` takes.
+            weights: How many times each row was observed.
+            by: A key for each row, or one for them all. Either every update has keys or none does.
+        """
         if type(data) in self._quick and self._low <= data <= self._high and weights is None and by is None:
             values = self._values
             values.append(data)
@@ -106,34 +113,44 @@ class Buffered(Result):
         if not (is_long and self._absorbing_checks):
             memory.check(rows)
         before, known = (self._memory, self._key_names), len(self._codes)
-        self._memory, codes = memory, None if grouping is None else self._coded(grouping)
+        self._memory, codes = memory, None
+        if grouping is not None:
+            rows, codes = self._with_keys(rows, grouping)
         try:
-            if at_once:
+            if at_once and len(rows):
                 self._absorb(rows, codes)
         except BaseException:
             self._memory, self._key_names = before
             self._codes = {key: code for key, code in self._codes.items() if code < known}
             raise
         self._set_keyed(by is not None)
-        if not at_once:
-            self._close_values()
-            self._batches.append((rows.map(np.array), codes))
-            self._batched += len(rows)
-            if self._batched >= self._capacity:
-                self._flush()
-            elif len(self._batches) % _MOST_BATCHES == 0:
-                self._batches = [self._waiting()]
+        self._without_key += 0 if grouping is None else grouping.n_missing
+        if not at_once and len(rows):
+            self._hold(rows.map(np.array), codes)
+
+    def _hold(self, rows: Rows, codes: Array | None) -> None:
+        """The stream may keep these arrays, and never changes them."""
+        self._close_values()
+        self._batches.append((rows, codes))
+        self._batched += len(rows)
+        if self._batched >= self._capacity:
+            self._flush()
+        elif len(self._batches) % _MOST_BATCHES == 0:
+            self._batches = [self._waiting()]
 
     @property
     def _absorbing_checks(self) -> bool:
         """Whether `_absorb` sees every row as it was given, which saves a long batch a pass."""
         return False
 
-    def _coded(self, grouping: Grouping) -> Array:
+    def _with_keys(self, rows: Rows, grouping: Grouping) -> tuple[Rows, Array]:
+        """The rows that have a key, and this stream's number for each one's."""
         if not self._codes:
             self._key_names = list(grouping.columns)
-        own = [self._codes.setdefault(key, len(self._codes)) for key in grouping.keys]
-        return np.array([*own, -1])[grouping.codes]
+        own, codes = [self._codes.setdefault(key, len(self._codes)) for key in grouping.keys], grouping.codes
+        if grouping.n_missing:
+            rows, codes = rows.take(codes >= 0), codes[codes >= 0]
+        return rows, np.array(own, int).take(codes)
 
     def _close_values(self) -> None:
         if self._values:

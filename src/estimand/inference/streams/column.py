@@ -1,5 +1,7 @@
 """A stream's memory of one column of numbers: sufficient statistics, a digest, or both."""
 
+import itertools
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -11,17 +13,20 @@ from estimand.data.digest import FINE_RANKS, MOST_COUNTED, RANKS, Digest, Digest
 from estimand.data.fold import LONG_BLOCK, fold
 from estimand.data.grouping import Grouping
 from estimand.data.rows import Rows
-from estimand.data.sample import Extent, Sample, _clean, _missing, concatenate, read_window
+from estimand.data.sample import Extent, Sample, _clean, _missing, read_window
 from estimand.data.sketch import tabulate
+from estimand.data.statistics import Centred
 from estimand.errors import DataError
+from estimand.families.density.base import Tabulated
 from estimand.families.family import Family
 from estimand.families.gamma import Exponential, Gamma
 from estimand.families.mixture import Mixture
 from estimand.families.normal import Normal
 from estimand.inference.checks import _known_bounds, check_support
-from estimand.inference.groups.parts import Stacks
-from estimand.inference.groups.together import Solved, is_parametric
+from estimand.inference.groups.stacks import Stacks, are_enough
+from estimand.inference.groups.together import Solved, is_parametric, solve_summaries
 from estimand.inference.likelihood import Problem
+from estimand.inference.streams.buffer import joined
 from estimand.inference.streams.memory import FORGOTTEN, Memory, State, nothing
 from estimand.inference.univariate import by_row
 
@@ -49,8 +54,9 @@ class ColumnMemory(Memory):
         # Any real number suits the Normal, which stands in where there is no one family to check against.
         parametric = is_parametric(model)
         self._family: Family = model if parametric else Normal()
-        if model is not None and not (parametric or isinstance(model, Mixture)):
-            raise TypeError(f"{type(model).__name__} needs its rows, so it cannot be streamed; use es.fit")
+        self._is_density = isinstance(model, Tabulated)
+        if self._is_density and (truncated is not None or resolution is not None):
+            raise TypeError(f"{type(model).__name__} takes exact values, so neither truncated nor resolution")
         if by_row(self._family) or any(np.ndim(end) for end in truncated or ()):
             raise ValueError("a stream cannot hold a value for each row; give one number for all of them")
         self._family._require_settings()
@@ -64,11 +70,11 @@ class ColumnMemory(Memory):
             raise ValueError(f"a stream of {model!r} needs its sketch")
         self.sketched = bool(sketch or not enough)
         self._has_kink = any(p.irregular == "kink" for p in self._family._declared.values())
-        self._parts = FINE_RANKS if self._has_kink or isinstance(model, Mixture) else RANKS
+        self._parts = FINE_RANKS if self._has_kink or isinstance(model, Mixture | Tabulated) else RANKS
         if self.sketched:
             self.long_batch = LONG_BLOCK // 4
         # The components of a mixture say between them which values are possible.
-        self._checked = self._family if parametric or model is None else _covering(model)
+        self._checked = _covering(model) if isinstance(model, Mixture) else self._family
         low, high = _known_bounds(self._checked, {})
         if not self._checked.support.closed:
             low, high = np.nextafter(low, np.inf), np.nextafter(high, -np.inf)
@@ -98,9 +104,13 @@ class ColumnMemory(Memory):
         suspect = not len(rows) or rows.weights is not None or np.isnan(rows.x[0])
         if suspect and np.all(_missing(rows) | (rows.frequencies == 0)):
             return None
+        if rows.upper is not None and self._is_density:
+            raise DataError("a density without a family needs exact values; fit a family to censored ones")
         if rows.upper is not None and not self.sketched:
             raise DataError("censored values have no sufficient statistics; make the stream with sketch=True")
-        return Sample(replace(rows, window=self._window), self._resolution)
+        sample = Sample(replace(rows, window=self._window), self._resolution)
+        sample.borrowed = False  # it is read at once, so it needs no checksum
+        return sample
 
     def _check(self, sample: Sample) -> None:
         check_support(Problem(self._checked, sample, summarised=False))
@@ -132,6 +142,16 @@ class ColumnMemory(Memory):
             state["whole"] = bool(sample.whole)
             state |= self._cells(sample.rows) if sample.rows is not None else self._long_cells(sample.source)
         return state
+
+    def summarise_groups(self, rows: Rows, grouping: Grouping) -> Iterable[State]:
+        if self.sketched or not are_enough(self._family, self._statistics):
+            return super().summarise_groups(rows, grouping)
+        stacks = Stacks(rows, grouping, None)
+        statistics = np.array([stacks.summary(statistic) for statistic in self._statistics]).transpose(2, 0, 1)
+        numbers = (values.tolist() for values in (stacks.n, stacks.sizes, stacks.n_missing, *stacks.ends()))
+        names = ("statistics", "n", "rows", "missing", "least", "greatest")
+        states = (dict(zip(names, own, strict=True)) for own in zip(statistics, *numbers, strict=True))
+        return (state if state["n"] else nothing(state["missing"]) for state in states)
 
     def _long_cells(self, source: Rows) -> State:
         def cells(span: slice) -> State:
@@ -200,24 +220,35 @@ class ColumnMemory(Memory):
     def arguments(self, state: State) -> tuple[Sample, dict[str, Any]]:
         digest, whole = _digest(state, "exact"), state.get("whole", self._checked.support.whole)
         censored = state.keys() & {"above", "below", "between"}
-        # The plain median has its own way, and any other kink is placed among finer rows.
+        # The plain median has its own way. Any other kink, and the edge of a bin, is placed among finer rows.
         kinked = self._has_kink and bool(censored or self._window or self._family._priors or self._has_prior)
+        kinked |= self._is_density
         if not (censored or kinked or (digest and digest.exact)):
             ends = (digest.low[0], digest.high.max()) if digest else (state["least"], state["greatest"])
             extent = Extent(state["n"], state["rows"], state["missing"], float(ends[0]), float(ends[1]))
             statistics = self._family._statistics, state.get("statistics", ())
             return Digested(extent, whole, *statistics, digest, self._window, self._resolution), {}
-        blocks = [Rows(*state["between"])] if "between" in state else []
-        for side in _SIDES:
-            if own := _digest(state, side):
-                rows = own.fine_rows() if kinked and side == "exact" else own.rows()
-                low, high = rows.x - (np.inf if side == "below" else 0), rows.x + (np.inf if side == "above" else 0)
-                blocks.append(Rows(low, high if censored else None, rows.weights))
-        sample = Sample(replace(concatenate(*blocks), window=self._window), self._resolution)
+        sample = Sample(self._rows(state, kinked), self._resolution)
         sample.remember("whole", lambda: whole)
         if sample.rows is not None:
             sample._extent = sample.extent._replace(rows=state["rows"], missing=state["missing"])
         return sample, {}
+
+    def _rows(self, state: State, fine: bool = False) -> Rows:
+        """The sketch as weighted rows."""
+        blocks = [Rows(*state["between"])] if "between" in state else []
+        for side in _SIDES:
+            if own := _digest(state, side):
+                rows = own.fine_rows() if fine and side == "exact" and not own.exact else own.rows()
+                ends = {"exact": (rows.x, None), "above": (rows.x, rows.x + np.inf), "below": (rows.x - np.inf, rows.x)}
+                blocks.append(Rows(*ends[side], rows.weights))
+        return replace(joined(blocks), window=self._window)
+
+    def stacks(self, states: list[State]) -> Stacks:
+        """The sketches of some states that have rows, as groups."""
+        blocks = list(map(self._rows, states))
+        codes = np.repeat(np.arange(len(blocks)), list(map(len, blocks)))
+        return Stacks(replace(joined(blocks), window=self._window), Grouping(codes, len(codes)), self._resolution)
 
     def posterior(self, state: State, prior: Any) -> Any:
         if self.sketched or type(self.model) not in (Normal, Exponential, Gamma):
@@ -233,24 +264,34 @@ class ColumnMemory(Memory):
             x = mean * np.array([np.exp(-2 * spread) / upper, upper])
         return posterior(self.model, Sample(Rows(x, weights=np.full(2, n / 2), window=self._window)), prior=prior)
 
+    @np.errstate(all="ignore")
     def fit_together(self, states: list[State]) -> list[Solved]:
-        """Those that still count each distinct value are groups of weighted rows."""
-        tables = {
-            index: state["exact"]
-            for index, state in enumerate(states)
-            if state.keys() & {*_SIDES, "between"} == {"exact"} and np.array_equal(*state["exact"][:2])
-        }
-        if not (tables and is_parametric(self.model)):
+        """From their statistics, or as groups of weighted rows for those that still count each distinct value."""
+        if self.sketched:
+            chosen = [state["n"] > 0 and self._is_counted(state) for state in states]
+        else:
+            chosen = [state["n"] > 0 and state["least"] < state["greatest"] for state in states]
+        which, states = np.flatnonzero(chosen), list(itertools.compress(states, chosen))
+        if not (states and is_parametric(self.model)):
             return []
-        which, (x, _, weights, *_) = np.array(list(tables)), np.hstack(list(tables.values()))
-        grouping = Grouping(np.repeat(which, [table.shape[1] for table in tables.values()]), len(x))
-        stacks = Stacks(Rows(x, weights=weights, window=self._window), grouping, self._resolution)
-        found = stacks.solve(self.model, stacks.sound, self._resolution)
-        return [solved._replace(which=which[solved.which]) for solved in found]
+        if self.sketched:
+            stacks = self.stacks(states)
+            found = stacks.solve(self.model, stacks.sound, self._resolution)
+        elif are_enough(self.model, self._statistics):
+            summaries = [
+                Centred(*own) for own in np.array([state["statistics"] for state in states]).transpose(1, 2, 0)
+            ]
+            found = solve_summaries(self.model, summaries, np.arange(len(states)), self._window)
+        else:
+            found = []
+        return [solved.among(which) for solved in found]
+
+    @staticmethod
+    def _is_counted(state: State) -> bool:
+        return all(np.array_equal(*state[side][:2]) for side in _SIDES if side in state)
 
     def is_approximate(self, state: State) -> bool:
-        cells = [state[side] for side in _SIDES if side in state and "statistics" not in state]
-        return any(np.any(own[0] != own[1]) for own in cells)
+        return "statistics" not in state and not self._is_counted(state)
 
     def agreed_with(self, other: Any) -> Memory:
         super().agreed_with(other)

@@ -3,11 +3,13 @@
 A state is a flat dict of numbers and arrays, and is never changed in place.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from estimand.data.columns import is_lazy
+from estimand.data.grouping import Grouping
 from estimand.data.rows import Rows
 from estimand.families.base import Distribution
 from estimand.inference.fit import fit
@@ -22,6 +24,8 @@ class Memory:
     """Reads batches into `Rows`, with missing rows still among them, and turns those into states that merge."""
 
     model: Any
+    # Whether it keeps rows, or something that can stand for them under any model.
+    sketched = False
     # The types of single value that need no check but that they lie within `bounds`.
     quick_types: frozenset[type] = frozenset()
     bounds = (np.inf, -np.inf)
@@ -52,6 +56,11 @@ class Memory:
         """It checks the rows too. Every state has `n` and `missing`, and nothing else if `n` is zero."""
         raise NotImplementedError
 
+    def summarise_groups(self, rows: Rows, grouping: Grouping) -> Iterable[State]:
+        """Each group's state, from rows that have been checked."""
+        rows = rows.take(grouping.order)
+        return (self.summarise(rows.take(grouping.span(index))) for index in range(len(grouping)))
+
     def _merge(self, a: State, b: State) -> State:
         raise NotImplementedError
 
@@ -75,9 +84,9 @@ class Memory:
     def is_approximate(self, state: State) -> bool:
         return False
 
-    def fit(self, state: State) -> Any:
-        data, options = self.arguments(state)
-        return fit(self.model, data, **options)
+    def fit(self, state: State, **options: Any) -> Any:
+        data, own = self.arguments(state)
+        return fit(self.model, data, **own, **options)
 
     def fit_together(self, states: list[State]) -> list[Any]:
         """The fits of those of many states that can be solved as a batch."""
@@ -108,8 +117,8 @@ def memory_for(
 
     if model is None or isinstance(model, Family):
         return ColumnMemory(model, sketch, truncated, resolution, has_prior)
-    if sketch or truncated is not None or resolution is not None:
-        raise TypeError(f"sketch, truncated and resolution are for one column of numbers, not {type(model).__name__}")
+    if truncated is not None or resolution is not None:
+        raise TypeError(f"truncated and resolution are for one column of numbers, not {type(model).__name__}")
     from estimand.inference.streams.tables import table_memory
 
-    return table_memory(model)
+    return table_memory(model, sketch, has_prior or bool(model._priors))

@@ -1,7 +1,7 @@
 """`Online`: the fit of every row so far, from a summary of constant size."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
@@ -10,12 +10,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from estimand.data.columns import is_number
-from estimand.data.grouping import Grouping
+from estimand.data.columns import is_lazy, is_number
+from estimand.data.grouping import Grouping, lazy_keys
+from estimand.data.parts import Derived, Parts, alongside
 from estimand.data.rows import Rows
 from estimand.errors import DataError, EstimationError
 from estimand.families.base import Distribution
-from estimand.families.mixture import JointMixture
 from estimand.inference.fit import as_model
 from estimand.inference.result import Heading, Part, count
 from estimand.inference.streams.buffer import Buffered
@@ -38,17 +38,6 @@ class Online(Buffered):
         prior: As for `posterior`.
     """
 
-    def __new__(cls, model: Any = None, **options: Any) -> Any:
-        if not isinstance(model, JointMixture):
-            return super().__new__(cls)
-        from estimand.inference.streams.approximation import RobbinsMonro
-
-        if unknown := [name for name, value in options.items() if name != "half_life" and value is not None]:
-            raise TypeError(f"a stream of a mixture of vectors takes half_life, but not {', '.join(unknown)}")
-        if (half_life := options.get("half_life")) is None:
-            return RobbinsMonro(model)
-        return RobbinsMonro(model, scale=-math.expm1(-_rate(half_life)), power=0, average=False)
-
     def __init__(
         self,
         model: Distribution | type[Distribution] | None = None,
@@ -70,7 +59,6 @@ class Online(Buffered):
             _placed(as_model(self.model), prior)
         super().__init__(memory_for(self.model, sketch, truncated, resolution, prior is not None))
         self._states: dict[int, State] = {}
-        self._without_key = 0
         # Labels for what has been fed in, for the caller to keep. They are merged and saved with the rest.
         self.sources: list[str] = []
 
@@ -95,12 +83,23 @@ class Online(Buffered):
         if codes is None:
             self._states = {_ONLY: self._added(self._states.get(_ONLY, nothing()), rows)}
             return
-        grouping, states = Grouping(codes, len(rows)), dict(self._states)
-        rows = rows.take(grouping.order)
-        for index, code in enumerate(grouping.keys):
-            if code >= 0:
-                states[code] = self._added(states.get(code, nothing()), rows.take(grouping.span(index)))
-        self._states, self._without_key = states, self._without_key + int(np.count_nonzero(codes < 0))
+        grouping = Grouping(codes, len(rows))
+        before = [self._states.get(code) or nothing() for code in grouping.keys]
+        if self._decay:
+            after = (self._added(state, rows.take(grouping.rows(index))) for index, state in enumerate(before))
+        else:
+            after = map(self._memory.merge, before, self._memory.summarise_groups(rows, grouping))  # type: ignore[assignment]
+        self._states = self._states | dict(zip(grouping.keys, after, strict=True))
+
+    def _take(self, data: Any, weights: Any, by: Any) -> None:
+        if not is_lazy(data):
+            super()._take(data, weights, by)
+            return
+        keys = by if by is None or isinstance(by, str) or is_number(by) else lazy_keys(by)
+        empty = partial(_of_piece, self.model, self._options, self._memory.columns)
+        pieces = Parts(Derived(empty, data, alongside(weights, "weights"), keys))
+        if (whole := pieces.fold(lambda stream, start: stream, Online._followed_by)) is not None:
+            self._followed_by(whole)
 
     def merge(self, other: "Online") -> Self:
         """Add the rows of another stream, which is left as it was. With a half-life, both are taken to end now."""
@@ -108,21 +107,36 @@ class Online(Buffered):
             raise TypeError(f"a stream merges with another, not with {type(other).__name__}; rows go to update")
         if self._decay != other._decay or self._options["prior"] != other._options["prior"]:
             raise ValueError("streams merge only if they have the same half_life and prior")
+        return self._merge(other, is_later=False)
+
+    def _followed_by(self, other: "Online") -> Self:
+        return self._merge(other, is_later=True)
+
+    @np.errstate(all="ignore")
+    def _merge(self, other: "Online", is_later: bool) -> Self:
         if {self._keyed, other._keyed} >= {True, False}:
             raise ValueError("a stream with keys cannot merge with one that has none")
         memory = self._memory.agreed_with(other._memory)
-        self._flush()
-        other._flush()
+        if self._decay:
+            self._flush()
+            other._flush()
         codes, states = dict(self._codes), dict(self._states)
-        moved = {code: codes.setdefault(key, len(codes)) for key, code in other._codes.items()} or {_ONLY: _ONLY}
-        with np.errstate(all="ignore"):
-            for code, state in other._states.items():
-                states[moved[code]] = memory.merge(states.get(moved[code], nothing()), state)
+        moved = [codes.setdefault(key, len(codes)) for key in other._codes] or [_ONLY]
+        for code, state in other._states.items():
+            own = states.get(moved[code]) or nothing()
+            if self._decay and is_later:
+                # The later rows' discounted weight tells how many they were.
+                own = memory.scaled(own, max(1 + state["n"] * math.expm1(-self._decay), 0.0))
+            states[moved[code]] = memory.merge(own, state)
         self._key_names = self._key_names if self._codes else other._key_names
         self._memory, self._codes, self._states = memory, codes, states
         self._without_key += other._without_key
         self.sources = self.sources + other.sources
         self._set_keyed(other._keyed if self._keyed is None else self._keyed)
+        # Rows that are waiting go on waiting, since each summary of many keys is slow.
+        other._close_values()
+        for rows, own_codes in list(other._batches):
+            self._hold(rows, None if own_codes is None else np.take(moved, own_codes))
         return self
 
     @property
@@ -136,61 +150,92 @@ class Online(Buffered):
         self._flush()
         return self._without_key + sum(state["missing"] for state in self._states.values())
 
-    def _answer(self, ask: Callable[[Memory, State], Any], title: str, table: Callable[[int], Any]) -> Any:
+    def _answer(self, ask: Callable[[State], Any], table: Callable[[Any], Any], stacked: Memory | None = None) -> Any:
+        """`ask` of the one state, or of each key's. `stacked` is the memory that fits many keys at once."""
         self._flush()
         if not self._keyed:
-            return ask(self._memory, self._states.get(_ONLY, nothing()))
-        from estimand.inference.groups.parts import one_by_one
-        from estimand.inference.groups.result import Groups
+            return ask(self._states.get(_ONLY, nothing()))
+        from estimand.inference.groups.parts import completed
 
-        keys = list(self._codes)
+        keys, names = list(self._codes), self._key_names
         with suppress(TypeError):
             keys = sorted(keys)
         states = [self._states[self._codes[key]] for key in keys]
-        result_of, columns = partial(_of_group, ask, self._memory, states), table(len(keys))
-        columns["n"][:] = [state["n"] for state in states]
+        columns = table([state["n"] for state in states])
         if "n_missing" in columns:
             columns["n_missing"][:] = [state["missing"] for state in states]
-        left = np.ones(len(keys), bool)
-        for solved in self._memory.fit_together(states) if ask is _fit else ():
+        for solved in stacked.fit_together(states) if stacked else ():
             columns.put_solved(solved)
-            left[solved.which] = False
-        errors = one_by_one(np.flatnonzero(left).tolist(), result_of, columns.put_result)
-        names = self._key_names
         if len(names) > 1 and not all(type(key) is tuple and len(key) == len(names) for key in keys):
             names = ["group"]
-        labels: Mapping[Hashable, Any] = dict(zip(names, zip(*keys, strict=True) if names[1:] else [keys], strict=True))
-        return Groups(title, keys, labels, columns.finished(), errors, result_of, self._without_key)
+        labels = dict(zip(names, zip(*keys, strict=True) if names[1:] else [keys], strict=True))
+        return completed(columns, partial(_of_group, ask, states), keys, labels, self._without_key)
 
-    def fit(self) -> Any:
-        """The fit of the rows so far, or of each group's."""
+    def fit(self, *, pool: bool | str | Iterable[str] = False, **options: Any) -> Any:
+        """The fit of the rows so far, or of each key's.
+
+        Args:
+            pool: As for `es.fit`, in a stream that has keys and a sketch.
+            options: Those of `es.fit` that say how to fit, such as `method` and `starts`.
+        """
+        from estimand.inference.groups.fit import check_options
         from estimand.inference.groups.tables import FitTable
 
-        model = self._require_model()
-        return self._answer(_fit, f"{type(model).__name__}, fitted to", partial(FitTable, model))
+        if late := options.keys() & {"weights", "by", "truncated", "resolution"}:
+            raise TypeError(f"{min(late)} describes the rows, so it goes to update or to es.Online")
+        check_options(self._require_model(), options, pool)
+        memory, notes = (self._memory, []) if pool is False else self._pooled(pool)
+        stacked = memory if options.get("method", "mle") == "mle" else None
+        found = self._answer(partial(_fit, memory, options), partial(FitTable, memory.model), stacked)
+        found.notes += notes
+        return found
+
+    def _pooled(self, pool: Any) -> tuple[Memory, list[str]]:
+        """This stream's memory with the priors that its keys teach."""
+        from estimand.inference.groups.pooling import pooled
+
+        self._flush()
+        memory: Any = self._memory
+        if not (self._keyed and memory.sketched and self.n):
+            raise ValueError("pooling needs a stream that has keys, and was made with sketch=True")
+        learnt, notes = pooled(memory.model, memory.stacks([s for s in self._states.values() if s["n"]]), pool)
+        return memory_for(learnt, True, self._options["truncated"], self._options["resolution"]), notes
 
     def posterior(self, prior: Any = None) -> Any:
-        """The posterior given the rows so far, or each group's. `prior` takes the place of the stream's own."""
+        """The posterior given the rows so far, or each key's. `prior` takes the place of the stream's own."""
         from estimand.inference.groups.tables import PosteriorTable
 
-        title = f"The posterior of {type(self._require_model()).__name__} in"
-        return self._answer(
-            partial(_posterior, self._options["prior"] if prior is None else prior), title, PosteriorTable
-        )
+        ask = partial(_posterior, self._memory, self._options["prior"] if prior is None else prior)
+        return self._answer(ask, partial(PosteriorTable, self._require_model()))
 
-    def select(self, candidates: Iterable[Any] | None = None, criterion: str = "bic", *, seed: Seed = 0) -> Any:
-        """Rank families on the sketch, as `es.select` would on the rows."""
+    def select(
+        self,
+        candidates: Iterable[Any] | None = None,
+        criterion: str = "bic",
+        *,
+        period: float | None = None,
+        folds: int | None = None,
+        seed: Seed = 0,
+    ) -> Any:
+        """Rank families on the sketch, as `es.select` would on the rows, and with the same arguments."""
         from estimand.inference.groups.tables import RankingTable
 
-        if not getattr(self._memory, "sketched", False):
-            raise ValueError(
-                "ranking needs the sketch of one column; make the stream with sketch=True, or with no model"
-            )
-        if criterion == "cv":
-            raise ValueError('a stream has no rows to hold out; rank by "bic", "aic" or "aicc"')
+        if not self._memory.sketched:
+            raise ValueError("ranking needs the sketch; make the stream with sketch=True, or with no model")
+        self._flush()
+        if criterion == "cv" and any(self._memory.is_approximate(s) for s in self._states.values() if s["n"]):
+            raise ValueError('a long stream has no rows to hold out; rank by "bic", "aic" or "aicc"')
         candidates = list(candidates) if isinstance(candidates, Iterable) else candidates
-        ask = partial(_select, candidates, criterion, seed)
-        return self._answer(ask, "The best model of", partial(RankingTable, criterion))
+        options = {"candidates": candidates, "criterion": criterion, "period": period, "seed": seed}
+        options |= {} if folds is None else {"folds": folds}
+        return self._answer(partial(_select, self._memory, options), partial(RankingTable, criterion))
+
+    def _result(self) -> Any:
+        """What the stream says now: its ranking if it has no model, its posterior if it has priors, or else its fit."""
+        if self.model is None:
+            return self.select()
+        has_priors = self._options["prior"] is not None or len(self.model._priors) == len(self.model._holes) > 0
+        return self.posterior() if has_priors else self.fit()
 
     def _require_model(self) -> Distribution:
         if self.model is None:
@@ -242,8 +287,14 @@ def _rate(half_life: Any) -> float:
     return math.log(2) / half_life
 
 
-def _of_group(ask: Callable[[Memory, State], Any], memory: Memory, states: list[State], index: int) -> Any:
-    return ask(memory, states[index])
+def _of_piece(model: Any, options: dict[str, Any], columns: Any, data: Any, weights: Any, by: Any) -> Online:
+    stream = Online(model, **options)
+    stream._memory = stream._memory.with_columns(columns)
+    return stream.update(data, weights, by)
+
+
+def _of_group(ask: Callable[[State], Any], states: list[State], index: int) -> Any:
+    return ask(states[index])
 
 
 def _require_rows(state: State) -> None:
@@ -251,16 +302,16 @@ def _require_rows(state: State) -> None:
         raise DataError("every row so far is missing" if state["missing"] else "the stream has had no rows yet")
 
 
-def _fit(memory: Memory, state: State) -> Any:
+def _fit(memory: Memory, options: dict[str, Any], state: State) -> Any:
     _require_rows(state)
-    found = memory.fit(state)
+    found = memory.fit(state, **options)
     found.n, found.n_missing = state["n"], state["missing"]
     if memory.is_approximate(state):
         found.notes.append("The fit is from a sketch of the stream, so it is close to that of the rows but not equal.")
     return found
 
 
-def _posterior(prior: Any, memory: Memory, state: State) -> Any:
+def _posterior(memory: Memory, prior: Any, state: State) -> Any:
     from estimand.inference.bayes.posterior import posterior
 
     found = memory.posterior(state, prior) if state["n"] else posterior(memory.model, [], prior=prior)
@@ -268,11 +319,12 @@ def _posterior(prior: Any, memory: Memory, state: State) -> Any:
     return found
 
 
-def _select(candidates: Any, criterion: str, seed: Seed, memory: Memory, state: State) -> Any:
+def _select(memory: Memory, options: dict[str, Any], state: State) -> Any:
     from estimand.inference.select import select
 
     _require_rows(state)
-    ranking = select(memory.arguments(state)[0], candidates, criterion, seed=seed)
+    data, own = memory.arguments(state)
+    ranking = select(data, **own, **options)
     for found in ranking.fits:
         found.n_missing = state["missing"]
     return ranking

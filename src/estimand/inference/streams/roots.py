@@ -111,10 +111,13 @@ def find_root(
     Call N moves the place by -scale * function(place) / (N + delay)^power.
 
     Args:
+        function: Takes a place, and gives one noisy measurement there.
         start: A number, or an array in the shape of the function's answer.
         calls: How many times to call the function.
         bounds: `(low, high)`, outside which it is never called.
         scale: About one over the slope, with its sign. For one unknown, it is measured if it is left out.
+        power: Above 0.5 and at most 1, or 0 for a constant step.
+        delay: Shortens the early steps.
         average: Whether to report the average of the places, rather than the last.
     """
     schedule, place = Schedule(1.0, power, delay), np.array(start, float)

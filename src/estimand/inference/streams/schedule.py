@@ -12,6 +12,8 @@ from estimand.numerics.types import Array, Value
 # Rows are taken together until their steps add up to this.
 _STRIDE = 0.25
 _MOST_ROWS = 1 << 16
+# Rows are refused whose steps vary this many times more than chance would have them.
+_OUT_OF_ORDER = 8.0
 
 
 @dataclass(frozen=True)
@@ -65,3 +67,27 @@ class Noise(NamedTuple):
 
     def of_estimate(self, seen: int, averaged: bool) -> float:
         return self.total / seen**2 if averaged else self.last
+
+
+class OrderCheck(NamedTuple):
+    """Whether each step's rows fall alike among the first step's quartiles: a chi-square for each column."""
+
+    quartiles: Array
+    counts: Array
+    squares: Array
+    steps: int = 0
+
+    @classmethod
+    def begun(cls, x: Array) -> "OrderCheck":
+        quartiles = np.quantile(np.atleast_2d(x), [0.25, 0.5, 0.75], axis=1)
+        return cls(quartiles, *np.zeros((2, 4, quartiles.shape[1])))
+
+    def after(self, x: Array) -> "OrderCheck":
+        length = x.shape[-1]
+        counts = np.diff(np.count_nonzero(x <= self.quartiles[..., None], axis=-1), axis=0, prepend=0, append=length)
+        return OrderCheck(self.quartiles, self.counts + counts, self.squares + counts**2 / length, self.steps + 1)
+
+    @property
+    def has_failed(self) -> bool:
+        chi_squares = self.counts.sum(axis=0) * (np.sum(self.squares / np.maximum(self.counts, 1), axis=0) - 1)
+        return bool(chi_squares.max() > _OUT_OF_ORDER * 3 * (self.steps + 1))

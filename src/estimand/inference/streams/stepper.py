@@ -37,7 +37,7 @@ class Approximation(Result):
         """Wald intervals."""
         check_level(level)
         if self.cov is None:
-            raise ValueError("online EM gives no standard errors; es.fit does, and so does es.Online for one column")
+            raise ValueError("online EM gives no standard errors; es.Online does")
         z = float(special.ndtri(0.5 + level / 2))
         return {
             name: (self.params[name] - z * error, self.params[name] + z * error) for name, error in self.stderr.items()

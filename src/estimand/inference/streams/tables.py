@@ -1,4 +1,4 @@
-"""A stream's memory of labels, and of tables whose families have sufficient statistics."""
+"""A stream's memory of labels, and of tables."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -7,18 +7,30 @@ from typing import Any, NoReturn
 import numpy as np
 
 from estimand.data.columns import as_column, check_weights, is_missing, per_row
+from estimand.data.coreset import thinned
+from estimand.data.fold import LONG_BLOCK, fold
 from estimand.data.matrix import Matrix, Names, Scatter, as_table
 from estimand.data.rows import Rows
 from estimand.data.sketch import tabulate
 from estimand.data.tallies import Tallies, count_tallies, log_share_sums
-from estimand.errors import DataError
+from estimand.errors import DataError, EstimationError
 from estimand.families.categorical import Categorical
+from estimand.families.mixture import JointMixture
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
 from estimand.families.multivariate.normal import MultivariateNormal
+from estimand.families.multivariate.student import MultivariateT
 from estimand.inference.categorical import align, count_levels
 from estimand.inference.compositions import _HUGE, _fit_dirichlet, _fit_multinomial, _fit_overdispersed
-from estimand.inference.streams.memory import Memory, State, nothing
+from estimand.inference.fit import fit
+from estimand.inference.streams.buffer import joined
+from estimand.inference.streams.memory import FORGOTTEN, Memory, State, nothing
 from estimand.numerics.types import Array
+
+_ELLIPTICAL = MultivariateNormal | MultivariateT
+# More rows than the second are thinned to the first.
+_KEPT, _MOST_KEPT = 1 << 16, 3 << 16
+# A smaller rise in the variances is not worth another fit.
+_NOTICEABLE = 1.02
 
 
 def _checked_weights(weights: Any, length: int) -> Array | None:
@@ -29,6 +41,8 @@ def _checked_weights(weights: Any, length: int) -> Array | None:
 
 class LabelMemory(Memory):
     """It grows with the number of distinct labels."""
+
+    sketched = True
 
     def __init__(self, model: Categorical, is_text: bool | None = None) -> None:
         self.model, self.columns = model, is_text
@@ -124,6 +138,8 @@ class TableMemory(Memory):
 
     def agreed_with(self, other: Any) -> Memory:
         super().agreed_with(other)
+        if self.sketched != other.sketched:
+            raise ValueError("streams merge only if they were made with the same sketch")
         if self.width and other.width and (self.width, self.names) != (other.width, other.names):
             raise ValueError("streams merge only if they have the same columns, in the same order")
         return self if self.width else other
@@ -136,7 +152,7 @@ class TableMemory(Memory):
         return Matrix(np.zeros((1, self.width)), np.array([state["n"]]), self.names)
 
     @np.errstate(all="ignore")
-    def fit(self, state: State) -> Any:
+    def fit(self, state: State, **options: Any) -> Any:
         found = self._fit(state)
         found._rows = _forgotten
         if state["missing"]:
@@ -148,7 +164,7 @@ class TableMemory(Memory):
 
 
 def _forgotten() -> NoReturn:
-    raise DataError('a stream has forgotten its rows, so it cannot draw them again; use method="profile" or "wald"')
+    raise DataError("this needs rows, and the stream has forgotten them; make it with sketch=True")
 
 
 def sigma_points(mean: Array, cov: Array) -> Array:
@@ -202,7 +218,7 @@ class SharesMemory(TableMemory):
         return {"logs": state["logs"] * factor}
 
     def arguments(self, state: State) -> NoReturn:
-        raise TypeError(f"the posterior of {type(self.model).__name__} needs its rows, so it cannot be streamed")
+        _forgotten()
 
     def _fit(self, state: State) -> Any:
         return _fit_dirichlet(self.model, self._placeholder(state), (state["n"], state["logs"]))
@@ -238,19 +254,94 @@ class CountsMemory(TableMemory):
         from estimand.inference.bayes.shares import Counts, DirichletPosterior
 
         if not DirichletPosterior.suits(self.model, prior):
-            raise TypeError(f"the posterior of {self.model!r} needs its rows, so it cannot be streamed")
+            _forgotten()
         model, tallies = self.model.replace(names=self.names), self._tallies(state)
         counts = Counts(tallies.n, dict(enumerate(tallies.sums.tolist())), tallies.log_arrangements)
         return DirichletPosterior(model, prior)._with(model, counts, 0)
 
 
-def table_memory(model: Any) -> Memory:
+class RowsMemory(TableMemory):
+    """Keeps the rows until they are many, and from then on a coreset of them."""
+
+    sketched = True
+
+    def __init__(self, model: Any, names: Names = None, width: int | None = None) -> None:
+        super().__init__(model, names, width)
+        self._parts = getattr(model, "components", [model])
+        self._allows_gaps = all(isinstance(part, _ELLIPTICAL) for part in self._parts) and not getattr(
+            model, "tied", ()
+        )
+
+    def missing(self, rows: Rows) -> Array:
+        return np.isnan(rows.x).all(axis=0) | np.isnan(rows.frequencies) if self._allows_gaps else super().missing(rows)
+
+    def check(self, rows: Rows) -> None:
+        part = MultivariateNormal() if isinstance(self._parts[0], _ELLIPTICAL) else self._parts[0]
+        table_memory(part).with_columns(self.columns).check(rows)
+
+    def summarise(self, rows: Rows) -> State:
+        self.check(rows)
+        missing = self.missing(rows)
+        usable = Rows(rows.x, weights=rows.frequencies).take(np.flatnonzero(~missing & (rows.frequencies > 0)))
+        if not len(usable):
+            return nothing(int(missing.sum()))
+        kept = fold(len(usable), lambda span: _kept(usable.take(span), False), self._merge, LONG_BLOCK)
+        return kept | {"n": float(usable.frequencies.sum()), "missing": int(missing.sum())}
+
+    def _merge(self, a: State, b: State) -> State:
+        return _kept(joined([Rows(s["x"], weights=s["weights"]) for s in (a, b)]), a["thinned"] or b["thinned"])
+
+    def _scaled(self, state: State, factor: float) -> State:
+        weights = state["weights"] * factor
+        remembered = weights >= min(FORGOTTEN, weights.max())
+        return {"x": state["x"][:, remembered], "weights": weights[remembered]}
+
+    def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
+        return self._named(state["x"].T), {"weights": state["weights"]}
+
+    def is_approximate(self, state: State) -> bool:
+        return state["thinned"]
+
+    def fit(self, state: State, **options: Any) -> Any:
+        found = Memory.fit(self, state, **options)
+        if not state["thinned"]:
+            return found
+        if (widening := self._widening(found, state)) > _NOTICEABLE:
+            found = Memory.fit(self, state | {"weights": state["weights"] / widening}, **options)
+            found.loglik *= widening
+            found.notes.append(
+                f"Standard errors are widened by a factor of {widening**0.5:.3g} to allow for the sketch."
+            )
+        return found
+
+    def _widening(self, found: Any, state: State) -> float:
+        """The factor by which thinning has raised the variances. Thinning by half again adds at least as much."""
+        half = thinned(Rows(state["x"], weights=state["weights"]), _KEPT // 2)
+        start = found.dist if isinstance(found.dist, JointMixture) and not found.at_limit else None
+        try:
+            other = fit(found.model, self._named(half.x.T), weights=half.weights, start=start).dist
+        except EstimationError:
+            return 1 + state["n"] / _KEPT  # as for a plain sample
+        loss = (found.dist.logpdf(state["x"].T) - other.logpdf(state["x"].T)) @ state["weights"]
+        return 1 + 2 * loss / max(found.n_params, 1)
+
+
+def _kept(rows: Rows, was_thinned: bool) -> State:
+    is_long = len(rows) > _MOST_KEPT
+    rows = thinned(rows, _KEPT) if is_long else rows
+    return {"x": rows.x.astype(float, copy=False), "weights": rows.weights, "thinned": was_thinned or is_long}
+
+
+def table_memory(model: Any, sketch: bool | None = None, has_prior: bool = False) -> Memory:
     if isinstance(model, Categorical):
         return LabelMemory(model)
+    if not isinstance(model, JointMixture | Dirichlet | Multinomial | DirichletMultinomial | _ELLIPTICAL):
+        raise TypeError(f"{type(model).__name__} is made of its rows, so it cannot be streamed; use es.fit")
+    is_conjugate = isinstance(model, MultivariateNormal | Multinomial)
+    if sketch or isinstance(model, JointMixture | MultivariateT) or (has_prior and not is_conjugate):
+        if sketch is False:
+            raise ValueError(f"a stream of {model!r} needs its sketch")
+        return RowsMemory(model)
     if isinstance(model, MultivariateNormal):
         return NormalMemory(model)
-    if isinstance(model, Dirichlet):
-        return SharesMemory(model)
-    if isinstance(model, Multinomial | DirichletMultinomial):
-        return CountsMemory(model)
-    raise TypeError(f"{type(model).__name__} has no sufficient statistics and no sketch, so it cannot be streamed")
+    return SharesMemory(model) if isinstance(model, Dirichlet) else CountsMemory(model)

@@ -86,13 +86,7 @@ def of_groups(groups: Any) -> dict[str, Picture]:
 
 
 def answer_of(stream: Any) -> Any:
-    """What a stream says now: its ranking if it has no model, its posterior if it has priors, or else its fit."""
-    if not hasattr(stream, "posterior"):
-        return stream.fit()
-    if stream.model is None:
-        return stream.select()
-    has_priors = stream._options["prior"] is not None or len(stream.model._priors) == len(stream.model._holes) > 0
-    return stream.posterior() if has_priors else stream.fit()
+    return getattr(stream, "_result", stream.fit)()
 
 
 def of_stream(stream: Any) -> dict[str, Picture]:

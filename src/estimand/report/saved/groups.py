@@ -75,7 +75,7 @@ def with_rows(saved: Groups, data: Any, columns: dict[str, Any]) -> Groups:
     for key, index in saved._positions.items():
         if key not in places:
             raise DataError(f"this is not the data that was fitted: it has no group {key!r}")
-        rows = grouping.order[grouping.span(places[key])]
+        rows = grouping.rows(places[key])
         try:
             results[index] = kinds.with_rows(saved[key], _take(data, rows), _take(others, rows))
         except DataError as error:

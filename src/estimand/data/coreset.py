@@ -1,0 +1,86 @@
+"""Fewer rows of a table, with weights that make them stand for the rest.
+
+The rows are split into compact cells. Each cell keeps a random few, favouring the heavy and the unusual, and adjusts
+their weights to match its own mean and covariance. Only what is not locally quadratic is then left to chance.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from estimand.data.rows import Rows
+from estimand.numerics.blas_threads import one_blas_thread
+from estimand.numerics.types import Array
+
+# A cell keeps at least this many rows for each moment that it matches, so that their weights change little.
+_ROWS_PER_MOMENT, _FEWEST_ROWS = 12, 128
+# In wider tables, products of different columns are not matched.
+_WIDEST_FULL = 16
+# One adjustment is exact, unless it would cut a weight by more than this.
+_LEAST_FACTOR, _MOST_ADJUSTMENTS = 0.25, 4
+
+
+def _pairs(width: int) -> tuple[Array, Array]:
+    """The moments to match, as products of two of the columns and a constant that follows them."""
+    first, second = np.triu_indices(width + 1)
+    matched = (first == second) | (second == width) | (width <= _WIDEST_FULL)
+    return first[matched], second[matched]
+
+
+def _cells(z: Array, weights: Array, rows: Array, budget: int, fewest: int) -> Iterator[tuple[Array, Array, int]]:
+    """Halve along the longest axis. Yields each cell's centred values, its row numbers, and how many to keep."""
+    own = weights[rows] / weights[rows].sum()
+    z = z - (z @ own)[:, None]
+    if len(rows) > budget >= 2 * fewest:
+        above = np.linalg.eigh((z * own) @ z.T)[1][:, -1] @ z > 0
+        if 0 < np.count_nonzero(above) < len(rows):
+            # The lighter side gets more than its share, which keeps small clusters in view.
+            claims = np.array([own @ above, own @ ~above]) ** 0.75
+            first = int(np.clip(budget * claims[0] / claims.sum(), fewest, budget - fewest))
+            for side, share in (above, first), (~above, budget - first):
+                yield from _cells(z.compress(side, axis=1), weights, rows.compress(side), share, fewest)
+            return
+    yield z, rows, budget
+
+
+def _chances(odds: Array, count: int) -> Array:
+    """In proportion to `odds` but at most 1, and adding up to `count`."""
+    rising = np.sort(odds)
+    factors = np.arange(1, count + 1) / np.cumsum(rising)[-count:]
+    return np.minimum(odds * factors.max(where=factors * rising[-count:] <= 1 + 1e-9, initial=0.0), 1.0)
+
+
+def _reweighted(z: Array, weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """New weights for a cell's rows, of which all but about `count` are zero."""
+    total = weights.sum()
+    variances, axes = np.linalg.eigh((z * weights) @ z.T / total)
+    varying = variances > 1e-12 * variances[-1]
+    z = np.vstack([(axes[:, varying] / np.sqrt(variances[varying])).T @ z, np.ones(len(weights))])
+    chances = _chances(weights * np.einsum("ij,ij->j", z, z), count)
+    kept = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + rng.random()), prepend=0))
+    drawn, (first, second) = weights[kept] / chances[kept], _pairs(len(z) - 1)
+    moments = z[:, kept][first] * z[:, kept][second]
+    for _ in range(_MOST_ADJUSTMENTS):
+        gram, shortfall = (moments * drawn) @ moments.T, total * (first == second) - moments @ drawn
+        # Moments may repeat each other, as where a column takes two values.
+        factors = 1 + np.linalg.solve(gram + np.diag(1e-9 * gram.diagonal() + 1e-12 * total), shortfall) @ moments
+        drawn *= np.clip(factors, _LEAST_FACTOR, 1 / _LEAST_FACTOR)
+        if factors.min() >= _LEAST_FACTOR:
+            break
+    return np.bincount(kept, drawn * (total / drawn.sum()), len(weights))
+
+
+def thinned(rows: Rows, size: int) -> Rows:
+    """About `size` of these rows, which have a row of `x` for each column, and may have missing entries."""
+    weights, found = rows.frequencies, np.zeros(len(rows))
+    seen = ~np.isnan(rows.x)
+    z = np.where(seen, rows.x, 0.0)
+    z = (z - (z @ weights / np.maximum(seen @ weights, np.finfo(float).tiny))[:, None]) * seen
+    sd = np.sqrt(np.square(z) @ weights)
+    z /= np.where(sd > 0, sd, 1.0)[:, None]
+    fewest = max(_ROWS_PER_MOMENT * len(_pairs(len(z))[0]), _FEWEST_ROWS)
+    rng = np.random.default_rng(weights.sum().view(np.uint64))
+    with one_blas_thread():
+        for centred, own, count in _cells(z, weights, np.arange(len(rows)), size, fewest):
+            found[own] = weights[own] if len(own) <= count else _reweighted(centred, weights[own], count, rng)
+    return Rows(rows.x, weights=found).take(np.flatnonzero(found))
