@@ -18,7 +18,7 @@ from estimand.families.categorical import Categorical
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.families.multivariate.student import MultivariateT
-from estimand.inference.candidates import default_candidates
+from estimand.inference.candidates import by_name, default_candidates
 from estimand.inference.groups.parts import Split, one_by_one
 from estimand.inference.groups.result import Groups
 from estimand.inference.groups.stacks import Stacks
@@ -26,7 +26,7 @@ from estimand.inference.groups.tables import RankingTable
 from estimand.inference.groups.together import Solved, is_parametric
 from estimand.inference.ranking import Entry, Ranking
 from estimand.inference.result import Scored
-from estimand.inference.select import _Contest, _named, select
+from estimand.inference.select import _Contest, select
 from estimand.inference.univariate import by_row
 from estimand.numerics.types import Array, Seed
 
@@ -69,7 +69,7 @@ class _Contests:
             self.open &= ~stacks.every(rows.x == rows.upper)  # alone, these would not be taken as censored
         # The families for whole numbers include all the others.
         whole = Sample(Rows(np.zeros(1), None if rows.upper is None else np.ones(1)), stacks.resolution)
-        families = {n: m for n, m in _named(models or default_candidates(whole, None)[0]).items() if is_parametric(m)}
+        families = {n: m for n, m in by_name(models or default_candidates(whole, None)[0]).items() if is_parametric(m)}
         self._counted = np.zeros(len(self.open), bool)
         self._entries: list[list[_Entry]] = [[] for _ in self.open]
         # Counts go first: once one of them fits, densities must be scored as probabilities too.
@@ -102,7 +102,7 @@ class _Contests:
     def _mixtures(self, models: list[Any] | None, index: int) -> list[Entry]:
         """Mixtures do not stack, so each group fits its own."""
         contest, sample = self._contest(index)
-        named: dict[str, Any] = _named(models or default_candidates(sample, None)[0])
+        named: dict[str, Any] = by_name(models or default_candidates(sample, None)[0])
         for name, model in sorted(named.items(), key=lambda item: not item[1].support.whole):
             if not is_parametric(model):
                 contest.enter(name, model, sample)
