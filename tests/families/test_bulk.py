@@ -105,3 +105,11 @@ def test_signatures_show_the_parameters():
     assert str(inspect.signature(es.Gamma)) == "(shape=None, rate=None, *, mean=None, scale=None)"
     assert inspect.signature(es.VonMises).parameters["period"].default == 2 * np.pi
     assert "components" in inspect.signature(es.Mixture).parameters
+
+
+@each()
+def test_one_number_gives_one_float(member):
+    median = member.dist.quantile(0.5)
+    for found in (median, member.dist.cdf(median), member.dist.logpdf(int(median))):
+        assert type(found) is float
+    assert np.shape(member.dist.sample()) == ()

@@ -72,7 +72,8 @@ def evaluate(dist: "Family", formula: Formula, x: Array, table: Table | None = N
             return _keeping_missing(formula, dist._member(shape, span), np.asarray(flat[span], float))
 
         result = _in_blocks(len(flat), compute, block)
-    return np.asarray(result).reshape(shape) if shape else float(result)
+    result = np.asarray(result).reshape(shape)
+    return result if shape else float(result)
 
 
 def _count_table(dist: "Family", formula: Formula, x: Array) -> Table | None:
