@@ -1,27 +1,31 @@
 """Regressions, curves and the scikit-learn estimators. Our fits include their standard errors."""
 
 # Each race is run before its loop goes on.
-# ruff: noqa: B023
+# ruff: noqa: B023, E731
 
+import contextlib
 import tempfile
 import warnings
 from functools import partial
 
 import glum
+import harness
 import numpy as np
 import pandas as pd
 import polars as pl
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from harness import first_call, growth, race
+from harness import first_call, growth
 from scipy import optimize, sparse, special
 from sklearn import gaussian_process, linear_model, mixture, neighbors
 from statsmodels.miscmodels.tmodel import TLinearModel
+from threadpoolctl import ThreadpoolController
 
 import estimand as es
 from estimand import sklearn as ours
 
 warnings.simplefilter("ignore")
+POOLS = ThreadpoolController()
 
 # Our family, how to draw it, scikit-learn's estimator, and glum's and statsmodels' families.
 GLMS = {
@@ -57,6 +61,12 @@ LAYOUTS = {
     "pandas": lambda X: pd.DataFrame(X).add_prefix("x"),
     "Polars": pl.DataFrame,
 }
+
+
+def race(*args, **options):
+    """BLAS and OpenMP get one thread, with which the peers are fastest on narrow designs. Some peers print."""
+    with POOLS.limit(limits=1), contextlib.redirect_stdout(None):
+        return harness.race(*args, **options)
 
 
 def design(rng, n, p, heavy=False):
@@ -140,6 +150,7 @@ def sweep_long(rng):
 
 def sweep_sparse(rng):
     """Regression on sparse matrices, formulas and files."""
+    glum.GeneralizedLinearRegressor(formula="y ~ x").fit(pd.DataFrame({"x": [1.0, 2, 3], "y": [1.0, 3, 2]}))  # imports
     for name, n, p, density in [("logistic", 200_000, 300, 0.02), ("Poisson", 20_000, 100, 0.05)]:
         X = sparse.random_array((n, p), density=density, format="csr", rng=rng)
         yield glm_race(rng, name, X, X @ rng.normal(0, 0.4, p), "sparse")
@@ -163,10 +174,11 @@ def sweep_sparse(rng):
                 frame.to_parquet(file.name)
                 data, read = partial(es.scan, file.name), partial(pd.read_parquet, file.name)
             else:
+                # glum cannot read Polars' categories.
                 table = pl.from_pandas(frame) if kind == "Polars" else frame
-                data = read = lambda table=table: table
-            peers = {"glum": lambda model=model, read=read: coefficients(model().fit(read()))}
-            fit = lambda data=data, formula=formula, family=family: regress(formula, data(), family)  # noqa: E731
+                data, read = lambda: table, lambda: frame
+            peers = {"glum": lambda: coefficients(model().fit(read()))}
+            fit = lambda: regress(formula, data(), family)
             yield race(f"{name} formula, {n:,} rows, {2 * levels} levels, {kind}", fit, peers, as_accurate=agree)
 
 
@@ -190,7 +202,7 @@ def sweep_families(rng):
         X, eta = design(rng, n, p)
         Z, cases = sm.add_constant(X), {}
         counts = rng.negative_binomial(2, 2 / (2 + np.exp(eta + 1))).astype(float)
-        peer = lambda: sm.NegativeBinomial(counts, Z).fit(disp=0, maxiter=200).params  # noqa: E731
+        peer = lambda: sm.NegativeBinomial(counts, Z).fit(disp=0, maxiter=200).params
         cases["NegativeBinomial"] = {"y": counts, "family": es.NegativeBinomial()}, {"statsmodels": peer}
         life, end = rng.weibull(1.5, n) * np.exp(eta), rng.exponential(2, n)
         times, failed = np.minimum(life, end), (life < end).astype(float)
@@ -235,8 +247,8 @@ def sweep_after(rng):
             title(f"{name} predict", X), partial(fit.predict, X), {"statsmodels": partial(peer.predict, Z)}, 2, close
         )
         for interval in ["confidence"] + ["prediction"] * (name == "Normal"):
-            own = lambda: fit.predict(X, interval=interval).low  # noqa: E731
-            band = lambda: peer.get_prediction(Z).conf_int(obs=interval == "prediction")[:, 0]  # noqa: E731
+            own = lambda: fit.predict(X, interval=interval).low
+            band = lambda: peer.get_prediction(Z).conf_int(obs=interval == "prediction")[:, 0]
             yield race(title(f"{name} {interval} band", X), own, {"statsmodels": band}, as_accurate=close)
         for kind, own, options in [
             ("HC0", {"kind": "HC0"}, {"cov_type": "HC0"}),
@@ -246,7 +258,7 @@ def sweep_after(rng):
                 {"cov_type": "cluster", "cov_kwds": {"groups": groups}},
             ),
         ]:
-            errors = lambda: list(es.regress(X=X, y=y, family=family).robust_stderr(**own).values())  # noqa: E731
+            errors = lambda: list(es.regress(X=X, y=y, family=family).robust_stderr(**own).values())
             peers = {"statsmodels": lambda: (sm.GLM(y, Z, theirs) if theirs else sm.OLS(y, Z)).fit(**options).bse}
             yield race(title(f"{name} with {kind} errors", X), errors, peers, as_accurate=close)
     for n in (100, 300_000):
@@ -255,7 +267,7 @@ def sweep_after(rng):
         fit, peer = es.regress(formula, part, es.Poisson()), smf.poisson("y ~ np.log(x) + f", part).fit(disp=0)
         peers = {"statsmodels": partial(peer.predict, frame)}
         yield race(f"formula predict, {n:,} rows", partial(fit.predict, frame), peers, as_accurate=close)
-        own = lambda: fit.predictive(frame[:10_000]).sf(5)  # noqa: E731
+        own = lambda: fit.predictive(frame[:10_000]).sf(5)
         peers = {"statsmodels, without the coefficients' errors": lambda: peer.get_distribution(frame[:10_000]).sf(5)}
         yield race(f"Poisson predictive tail, {min(n, 10_000):,} rows", own, peers)
 

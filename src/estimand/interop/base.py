@@ -14,8 +14,22 @@ from estimand.errors import DataError
 from estimand.numerics.types import Array
 
 
+def _is_plain(X: Any) -> bool:
+    return type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
+
+
+def is_finite(values: Array) -> bool:
+    with np.errstate(all="ignore"):
+        return bool(abs(values.sum()) < np.inf)
+
+
+def _is_plain_response(y: Any, X: Array) -> bool:
+    return type(y) is np.ndarray and y.shape == X.shape[:1] and y.dtype.kind in "bif" and is_finite(y)
+
+
 class Estimator(BaseEstimator):
     result_: Any
+    n_features_in_: int
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "result_")
@@ -24,12 +38,20 @@ class Estimator(BaseEstimator):
         formats = ["csr", "csc"] if get_tags(self).input_tags.sparse else False
         return validate_data(self, *data, accept_sparse=formats, dtype=np.float64, **options)
 
-    def _training(self, *data: Any, **options: Any) -> Any:
+    def _training(self, X: Any, *y: Any, **options: Any) -> Any:
         # If this fit fails, the last one must not answer in its place.
         self.__dict__.pop("result_", None)
-        return self._validated(*data, ensure_min_samples=2, **options)
+        if not (_is_plain(X) and len(X) > 1 and is_finite(X) and all(_is_plain_response(own, X) for own in y)):
+            return self._validated(X, *y, ensure_min_samples=2, **options)
+        self.__dict__.pop("feature_names_in_", None)
+        self.n_features_in_ = X.shape[1]
+        return (X, *y) if y else X
 
-    def _new(self, X: Any) -> Any:
+    def _new(self, X: Any, checks_finite: bool = True) -> Any:
+        """scikit-learn's checks take longer than most predictions, so an array that would pass them skips them."""
+        is_unnamed = hasattr(self, "result_") and not hasattr(self, "feature_names_in_")
+        if is_unnamed and _is_plain(X) and X.shape[1] == self.n_features_in_ and (not checks_finite or is_finite(X)):
+            return X
         check_is_fitted(self)
         return self._named(self._validated(X, reset=False))
 

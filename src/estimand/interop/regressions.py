@@ -10,19 +10,29 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 
-from estimand.data.design import INTERCEPT
+from estimand.data.design import INTERCEPT, from_matrix
 from estimand.errors import DataError
 from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
 from estimand.families.normal import Normal
 from estimand.inference.fit import as_model
-from estimand.interop.base import Estimator, frequencies, seed_of
+from estimand.interop.base import Estimator, frequencies, is_finite, seed_of
 from estimand.numerics.types import Array
+from estimand.regression.basis import lengths
 from estimand.regression.kriging.krige import krige
 from estimand.regression.regress import regress
 
 # The prior's standard deviation for the change in log odds over one standard deviation of a column.
 _WEAK = 2.5
+
+
+def _spreads(X: Any, weights: Array | None) -> Array:
+    """Each column's standard deviation, or 1 if it is constant."""
+    if sparse.issparse(X):
+        return StandardScaler(with_mean=False).fit(X, sample_weight=weights).scale_
+    with np.errstate(all="ignore"):
+        spreads = lengths(from_matrix(X), weights)[1:] / np.sqrt(len(X) if weights is None else weights.sum())
+    return np.where(spreads > 1e-12 * np.abs(X[0 if weights is None else weights.argmax()]), spreads, 1.0)
 
 
 class _GLM(Estimator):
@@ -36,6 +46,12 @@ class _GLM(Estimator):
 
     def _regress(self, X: Any, y: Array, **options: Any) -> Any:
         return regress(X=self._named(X), y=y, link=self.link, intercept=self.fit_intercept, **options)
+
+    def _means(self, X: Any) -> Array:
+        new = self._new(X, checks_finite=False)
+        if not is_finite(means := self.result_.predict(new)):
+            self._validated(X, reset=False)
+        return means
 
     def _terms(self, prefix: str) -> list[str]:
         names = getattr(self, "feature_names_in_", [f"x{column}" for column in range(self.n_features_in_)])
@@ -66,19 +82,20 @@ class GLMRegressor(RegressorMixin, _GLM):
         self.result_ = self._regress(X, y, **options)
         self.coef_, self.intercept_ = self._coefficients()
         # The same fit with the redundant columns at zero, for rows that `result_` refuses to predict.
-        self._kept = sparse.diags_array(1.0 - np.isin(self._terms(""), self.result_.dropped))
-        self._reduced = self._regress(X @ self._kept, y, **options) if self.result_.dropped else None
+        self._reduced = self._regress(self._zeroed(X), y, **options) if self.result_.dropped else None
         return self
+
+    def _zeroed(self, X: Any) -> Any:
+        return X @ sparse.diags_array(1.0 - np.isin(self._terms(""), self.result_.dropped))
 
     def predict(self, X: Any) -> Array:
         """The mean of each row."""
-        new = self._new(X)
         try:
-            return self.result_.predict(new)
+            return self._means(X)
         except DataError as error:
             if self._reduced is None:
                 raise
-            means = self._reduced.predict(self._named(self._validated(X, reset=False) @ self._kept))
+            means = self._reduced.predict(self._named(self._zeroed(self._validated(X, reset=False))))
             warnings.warn(f"the coefficients of redundant columns are taken as zero; otherwise {error}", stacklevel=2)
             return means
 
@@ -96,8 +113,9 @@ class GLMClassifier(ClassifierMixin, _GLM):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Weights are frequencies, so a class with none is not among `classes_`."""
         X, y = self._training(X, y)
-        check_classification_targets(y)
         weights = frequencies(sample_weight, len(y))
+        if y.dtype.kind not in "bi" and (y.dtype.kind != "f" or np.any(np.rint(y) != y)):
+            check_classification_targets(y)
         self.classes_ = np.unique(y if weights is None else y[weights > 0])
         levels = self.classes_.tolist()
         if len(levels) < 2:
@@ -106,8 +124,7 @@ class GLMClassifier(ClassifierMixin, _GLM):
         family, response = (Bernoulli(), y == levels[1]) if len(levels) == 2 else (Categorical(), y)
         prior = self.prior
         if isinstance(prior, str) and prior == "weak":
-            spreads = StandardScaler(with_mean=False).fit(X, sample_weight=weights).scale_
-            each = [Normal(0, _WEAK / spread) for spread in spreads]
+            each = [Normal(0, _WEAK / spread) for spread in _spreads(X, weights)]
             prior = {term: own for prefix in prefixes for term, own in zip(self._terms(prefix), each, strict=True)}
         self.result_ = self._regress(X, response, family=family, prior=prior, weights=weights)
         rows = [self._coefficients(prefix) for prefix in prefixes]
@@ -118,14 +135,13 @@ class GLMClassifier(ClassifierMixin, _GLM):
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of `classes_` in each row."""
-        new = self._new(X)
-        found = self.result_.predict(new)
+        found = self._means(X)
         return found if found.ndim == 2 else np.column_stack([1 - found, found])
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row."""
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
+        found = self._means(X)
+        return self.classes_.take(found.argmax(axis=1) if found.ndim == 2 else found > 0.5)
 
 
 class GaussianProcessRegressor(RegressorMixin, Estimator):

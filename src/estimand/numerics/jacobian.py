@@ -62,9 +62,10 @@ class Differenced:
         values = np.array(self._function(point), dtype=float)  # a copy, in case the function reuses its buffer
         return values if values.shape == (self.length,) else np.broadcast_to(values, self.length)
 
-    def slopes(self, point: Array) -> tuple[Array, Array]:
+    def slopes(self, point: Array, out: Array | None = None) -> tuple[Value, Array]:
+        """The values and the slopes."""
         values = self.values(point)
-        return values, np.array([self._slope(point, index, values) for index in range(len(point))])
+        return values, np.stack([self._slope(point, index, values) for index in range(len(point))], out=out)
 
     def _slope(self, point: Array, index: int, middle: Array) -> Array:
         """The step comes from how the function responds, since a parameter's own size says nothing of its scale."""
@@ -104,14 +105,14 @@ class Traced(Differenced):
     def take(self, rows: Any, length: int) -> "Traced":
         return Traced(self._programs, [column[rows] for column in self._columns], length)
 
-    def slopes(self, point: Array) -> tuple[Array, Array]:
-        found = np.empty((1 + len(point), self.length))
-        for row, values in zip(found, self._slopes(point), strict=True):
-            row[:] = values
-        if not np.isfinite(found.sum()) and np.isfinite(found[0]).all():
+    def slopes(self, point: Array, out: Array | None = None) -> tuple[Value, Array]:
+        found, (values, *slopes) = np.empty((len(point), self.length)) if out is None else out, self._slopes(point)
+        for row, slope in enumerate(slopes):
+            found[row] = slope
+        if not abs(np.add.reduce(found, None)) < np.inf and np.isfinite(values).all():
             # The chain rule can multiply zero by infinity where the function itself is smooth.
-            found[1:] = np.where(np.isfinite(found[1:]), found[1:], super().slopes(point)[1])
-        return found[0], found[1:]
+            np.copyto(found, super().slopes(point)[1], where=~np.isfinite(found))
+        return values, found
 
 
 def differentiable(function: Callable[[Value], Value], count: int, length: int) -> Differenced:

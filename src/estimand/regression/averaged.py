@@ -56,6 +56,11 @@ class Averaged(Family):
 
         return tuple(self._apply(compute, x, 2))
 
+    def _tail(self, x: Array, upper: bool) -> Value:
+        return self._apply(
+            lambda members, logs, x: np.vecdot(np.exp(logs), members._checked_tail(x, upper)).clip(0, 1), x
+        )
+
     def _rough_quantile(self, log_odds: Array) -> Array:
         def compute(members: Family, logs: Array, log_odds: Array) -> Value:
             return self._pick(members, logs).quantile(special.expit(np.clip(log_odds[:, 0], -30, 30)))

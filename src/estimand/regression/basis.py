@@ -3,7 +3,6 @@
 Most designs are used as they are, or centred. The rest are made orthonormal by a QR decomposition.
 """
 
-import copy
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -21,6 +20,8 @@ T = TypeVar("T")
 
 # A design with up to this many cells is copied, and is one block.
 SMALL = 1 << 19
+# From this many cells, BLAS would start threads, and its sums would depend on their number.
+THREADED = 1 << 13
 _BLOCK_CELLS = 1 << 19
 _WORTH_THREADS = 1 << 27  # multiplications in a cross product
 _COMPILED_FROM = 1 << 18  # filled sparse cells
@@ -48,7 +49,8 @@ class Basis:
     near = True
     single = False
     block_cells = _BLOCK_CELLS
-    # Of the weighted cross product, on the rows from which the basis was chosen.
+    # The weighted cross product, on the rows from which the basis was chosen.
+    cross: Array
     inverse: Array
     inflation: float
     _whole: Block | None = None
@@ -59,7 +61,8 @@ class Basis:
 
     def over(self, design: Design) -> "Basis":
         """The same working columns, from other rows."""
-        other = copy.copy(self)
+        other = Basis.__new__(Basis)
+        vars(other).update(vars(self))
         other.design, other._whole, other.small = design, None, is_small(design)
         return other
 
@@ -83,12 +86,17 @@ class Basis:
         columns = whole.columns[:, span]
         return type(whole)(columns) if whole.sparse is None else Mixed(columns, whole.sparse[span])
 
+    @property
+    def _is_plain(self) -> bool:
+        """Whether the caller's matrix can be used where it is."""
+        design = self.design
+        return self.whitener is None and design.sparse is None and self.near and type(design.dense) is np.ndarray
+
     def _build(self, span: slice) -> Block:
         design = self.design
         if design.intercept and len(design.names) == 1 and self.whitener is None:
             return Constant(ones(span.stop - span.start)[None])
-        is_plain = self.whitener is None and design.sparse is None and self.near
-        if not self.small and is_plain and type(design.dense) is np.ndarray:
+        if not self.small and self._is_plain:
             rows = design.dense[span] if design.rows is None else design.dense[design.rows[span]]
             return InPlace(rows.astype(float, copy=False), design.intercept, self.centre, self.single)
         columns = design.dense_rows(span)
@@ -137,7 +145,9 @@ class Basis:
             most = min(max(self.block_cells // len(design.names), 512), BLOCK // 2)
         else:
             most = min(max(4 * _BLOCK_CELLS // max(design.n_dense, 1), 4096), BLOCK)
-        if design.length * len(design.names) ** 2 < _WORTH_THREADS:
+        # A sparse cell takes about as long as this many dense ones.
+        width = design.n_dense + (0 if design.sparse is None else 8 * design.sparse.nnz / design.sparse.shape[0])
+        if design.length * (len(design.names) if filled else width) ** 2 < _WORTH_THREADS:
             return most
         # Equal blocks, in a number that threads can share evenly.
         return -(-design.length // (8 * -(-design.length // (8 * most))))
@@ -151,7 +161,8 @@ class Basis:
 
     def each_row(self, compute: Callable[[slice], Value], filled: bool = False) -> Array:
         """One result for each row, along the first axis."""
-        return np.concatenate(self.fold(lambda span: [compute(span)], list.__add__, filled))
+        parts = self.fold(lambda span: [compute(span)], list.__add__, filled)
+        return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
     def gram(self, weights: Array | None) -> Array:
         return self.fold(lambda span: self.block(span).gram(None if weights is None else weights[span]), np.add)
@@ -162,8 +173,15 @@ class Basis:
         return self.inverse.dot(self.fold(lambda span: self.block(span).sums(weighted[span]), np.add))
 
     def predictor(self, coefficients: Array) -> Array:
+        design = self.design
+        if self._whole is None and self._is_plain and design.rows is None and design.dense.dtype == np.float64:
+            # One product does not repay a copy of the columns, or threads.
+            with one_blas_thread(design.dense.size > THREADED):
+                return InPlace(design.dense, design.intercept, self.centre, False).times(coefficients)
+
         def compute(span: slice) -> Array:
-            return np.broadcast_to(self.block(span).times(coefficients), span.stop - span.start)
+            eta = self.block(span).times(coefficients)
+            return eta if eta.ndim else np.full(span.stop - span.start, eta)
 
         return self.each_row(compute)
 
@@ -173,7 +191,7 @@ class Basis:
 
     def refuse_unsupported(self, design: Design, numbers: Array | None = None) -> None:
         """A new row that breaks the tie between redundant columns has a prediction that the data does not determine."""
-        if (bad := self.breaks_tie(design)).any():
+        if self.null is not None and (bad := self.breaks_tie(design)).any():
             row = int(bad.argmax() if numbers is None else numbers[bad.argmax()])
             names = ", ".join(design.names[column] for column in self.dropped[:6])
             raise DataError(
@@ -199,20 +217,17 @@ def lengths(design: Design, weights: Array | None = None) -> Array:
     raw = Basis(design)
     if not design.intercept:
         return np.sqrt(raw.gram(weights).diagonal())
-    return np.sqrt(_centred(raw, weights).gram(weights).diagonal())
+    gram = raw.gram(weights)
+    squares = gram.diagonal().copy()
+    squares[1 : design.n_dense] -= gram[0, 1 : design.n_dense] ** 2 / gram[0, 0]
+    if not np.all(squares > 1e-6 * gram.diagonal()):  # too much has cancelled
+        squares = raw.changed(centre=gram[0, 1 : design.n_dense] / gram[0, 0], near=False).gram(weights).diagonal()
+    return np.sqrt(squares)
 
 
 def _usable(basis: Basis, gram: Array, limit: float) -> bool:
-    basis.inverse, basis.inflation = invert(gram)
+    basis.cross, (basis.inverse, basis.inflation) = gram, invert(gram)
     return basis.inflation < limit
-
-
-def _centred(raw: Basis, weights: Array | None) -> Basis:
-    def sums(span: slice) -> Array:
-        return raw.block(span).sums(ones(span.stop - span.start) if weights is None else weights[span])
-
-    totals = raw.fold(sums, np.add)
-    return raw.changed(centre=totals[1 : raw.design.n_dense] / totals[0], near=False)
 
 
 def _dense_basis(design: Design, weights: Array | None, limit: float, ridge: Any, barred: Sequence[int]) -> Basis:

@@ -2,15 +2,16 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from estimand.data.rows import Kind, Term
 from estimand.families.binomial import Binomial
+from estimand.families.counts import NegativeBinomial
 from estimand.inference.chart import log_probability
-from estimand.numerics.derivatives import Differentiator
+from estimand.numerics.derivatives import Differentiator, primitive
 from estimand.numerics.expression import Graph, UntraceableError, where
 from estimand.numerics.program import Program
 from estimand.numerics.types import Array, Value
@@ -19,14 +20,41 @@ from estimand.regression.links import FAR, LOG
 from estimand.regression.model import Form, Model
 from estimand.regression.response import Response
 
+# Below this, a table of a NegativeBinomial's gamma functions is many times faster than computing them for each row.
+_MOST_TABLED = 4096
+
 
 def pairs(count: int) -> list[tuple[int, int]]:
     """The order in which kernels list the upper triangle of their information."""
     return list(itertools.combinations_with_replacement(range(count), 2))
 
 
+def _over_counts(y: Array, term: Callable[[Array], Array]) -> Array:
+    """The sum of `term` over the whole numbers below each y, from a table."""
+    y = y.astype(np.intp)
+    steps = term(np.arange(-1.0, y.max()))
+    steps[0] = 0.0
+    return steps.cumsum().take(y)
+
+
+@primitive(lambda result, size, y: (np.nan, np.nan))
+def _rising_curvature(size: Value, y: Array) -> Array:
+    return _over_counts(y, lambda j: j * (2 * size + j) / (size * (size + j)) ** 2)
+
+
+@primitive(lambda result, size, y: (_rising_curvature(size, y), np.nan))
+def _rising_slope(size: Value, y: Array) -> Array:
+    return _over_counts(y, lambda j: -j / (size * (size + j)))
+
+
+@primitive(lambda result, size, y: (_rising_slope(size, y), np.nan))
+def _rising(size: Value, y: Array) -> Array:
+    """log(Gamma(size + y) / (Gamma(size) size^y y!))."""
+    return _over_counts(y, lambda j: np.log((1 + j / size) / (1 + j)))
+
+
 @functools.lru_cache(maxsize=256)
-def _program(form: Form, kind: Kind, has_precision: bool, score_only: bool) -> Program:
+def _program(form: Form, kind: Kind, has_precision: bool, score_only: bool, is_tabled: bool) -> Program:
     graph = Graph()
     varying: list[Value] = [graph.input(free=True, rows=True) for _ in form.links]
     etas = varying + [graph.input(free=True) for _ in form.constants]
@@ -46,7 +74,11 @@ def _program(form: Form, kind: Kind, has_precision: bool, score_only: bool) -> P
         precision if has_precision else None,
     )
     try:
-        value = log_probability(member, kind, (low, high), step)
+        if is_tabled:
+            mean, size = member._given["mean"], member._given["size"]
+            value = _rising(size, low) + low * varying[0] - (low + size) * np.log1p(mean / size)
+        else:
+            value = log_probability(member, kind, (low, high), step)
         along = [Differentiator(eta) for eta in etas]
         scores = [derive(value) for derive in along]
         information = [-along[j](scores[i]) for i, j in pairs(len(etas))]
@@ -74,7 +106,12 @@ class General:
         return rows.frequency
 
     def _bind(self, term: Term, rows: Response, which: Any, what: str) -> Any:
-        program = _program(self.model.form, term.kind, rows.precision is not None, what == "score")
+        form = self.model.form
+        is_tabled = (
+            form.family is NegativeBinomial and term.kind is Kind.EXACT and form.link is LOG and not form.varying
+        )
+        is_tabled = is_tabled and form.spelling is form.family._standard and term.columns[0].max() < _MOST_TABLED
+        program = _program(form, term.kind, rows.precision is not None, what == "score", bool(is_tabled))
         by_row = [column if column is None else column[which] for column in (rows.precision, rows.trials)]
         step = None if rows.step is None else rows.step[0]
         return program.bind(*self.model.held.values(), term.columns[0], term.columns[-1], *by_row, step)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from estimand.families.binomial import Bernoulli, Binomial
 from estimand.families.counts import NegativeBinomial, Poisson
@@ -16,7 +17,7 @@ from estimand.numerics.expression import Graph, where
 from estimand.numerics.program import Program
 from estimand.numerics.special import digamma_gap, inverse_digamma_gap, ratio_gap
 from estimand.numerics.types import Array, Value
-from estimand.regression.links import FAR, FOR_PROBABILITIES, IDENTITY, LOG, LOGIT, Link
+from estimand.regression.links import FAR, FOR_PROBABILITIES, IDENTITY, LOG, LOGIT, Link, link_named
 from estimand.regression.response import Response
 
 # From the linear predictors to each row's loss (minus its log-likelihood, up to a constant), then its scores,
@@ -136,6 +137,25 @@ class _Logistic(Exponential):
         return slopes
 
 
+class _Probit(Exponential):
+    def bind(self, rows: Response, what: str = "observed") -> Slopes:
+        sign, careful = rows.y + rows.y - 1.0, super().bind
+
+        def slopes(etas: Sequence[Value]) -> Sequence[Array]:
+            t = etas[0] * sign  # towards what happened
+            tail, density = special.ndtr(-np.abs(t)), np.exp(-0.5 * t * t) * (2 * np.pi) ** -0.5
+            if not tail.min() > 1e-150:
+                return careful(rows, what)(etas)
+            chance = np.abs((t > 0) - tail)
+            ratio = density / chance
+            if what == "score":
+                return [ratio * sign]
+            information = ratio * (ratio + t) if what == "observed" else density * density / (tail - tail * tail)
+            return -np.log(chance), ratio * sign, information
+
+        return slopes
+
+
 class _LogPoisson(Exponential):
     def bind(self, rows: Response, what: str = "observed") -> Slopes:
         y = rows.y
@@ -168,6 +188,7 @@ class _LogGamma(Exponential):
 
 _BY_HAND: dict[Any, type[Exponential]] = {
     (Bernoulli, LOGIT): _Logistic,
+    (Bernoulli, link_named("probit")): _Probit,
     (Poisson, LOG): _LogPoisson,
     (Gamma, LOG): _LogGamma,
 }

@@ -13,7 +13,6 @@ from estimand.data.frames import Frame, Labels, as_labels, as_values, is_frame
 from estimand.errors import DataError
 from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
-from estimand.numerics.blocks import ones
 from estimand.numerics.types import Array
 from estimand.regression.arguments import Arguments, check_aligned
 from estimand.regression.basis import SMALL, Basis, checksum, is_small
@@ -33,7 +32,7 @@ def _either(first: Array | None, second: Array | None) -> Array | None:
 
 def _unknown(values: Array, what: str) -> Array | None:
     """Which values are missing, or None if none is."""
-    if abs(values.dot(ones(len(values))) if len(values) <= SMALL // 8 else values.sum()) < np.inf:
+    if abs(np.add.reduce(values)) < np.inf:
         return None
     refuse_first(np.isinf(values), values, f"{what} is {{value}} in row {{row}}; correct or remove that row")
     return np.isnan(values)
@@ -255,14 +254,19 @@ class Inputs:
                 raise DataError(f"the model has {name}, so new rows need {named}{name}=; {example}")
         return named_column(fitted if given is None else given, new, length, name)
 
-    def read_new(self, new: Any, like: Sequence[Design], offset: Any, trials: Any, precision: Any) -> NewRows:
-        """`like` has the fitted designs, whose columns the new ones must store in the same way."""
+    def read_new(
+        self, new: Any, like: Sequence[Design], offset: Any, trials: Any, precision: Any, trusting: bool = False
+    ) -> NewRows:
+        """`like` has the fitted designs, whose columns the new ones must store in the same way.
+
+        `trusting` takes a matrix to be complete without looking.
+        """
         check_aligned(new, offset, trials, precision)
         readings, designs, missing = [], [], None
         if self.formula is None:
             designs = [self._new_matrix(new)]
             length = len(designs[0])
-            missing = _unknown_rows(designs[0])[0] if length else None
+            missing = _unknown_rows(designs[0])[0] if length and not trusting else None
             frame = self._second_source(new, designs[0]) if self.second_formulas else None
         else:
             readings, frame = [self.formula.read(new, response=False)], new

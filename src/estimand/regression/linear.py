@@ -1,7 +1,5 @@
 """Least squares, and the exact posterior of a linear model with Normal priors."""
 
-import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -54,8 +52,10 @@ def _misfit(basis: Basis, y: Array, weights: Array | None, point: Array) -> tupl
     return basis.fold(summarise, add_parts)
 
 
-def _streamed_sums(basis: Basis, response: Response, point: Array) -> tuple[float, Array, Array]:
-    """The same and the cross product, over all of a stream."""
+def _sums(basis: Basis, response: Response, y: Array, point: Array) -> tuple[float, Array, Array | None]:
+    """The same over all the rows, and for a stream their cross product."""
+    if response.stream is None:
+        return *_misfit(basis, y, response.weight, point), None
     loss, score, gram, _ = Objective(_KERNEL, Predictors((basis,)), response).totals(point, "expected")
     return 2 * loss, score, gram
 
@@ -121,29 +121,33 @@ def ridge(model: Model, design: Design, response: Response, priors: Priors) -> G
     y, weights = response.y if response.offset is None else response.y - response.offset, response.weight
     basis = choose(design, weights, shrunk=priors.shrunk(design))
     predictors, n, held = Predictors((basis,)), response.n, model.dispersion
-    penalty, gram, point = Penalty(priors, predictors), basis.gram(weights), basis.project(y, weights)
-    misfit: Callable[[Array], tuple[float, Array]] = functools.partial(_misfit, basis, y, weights)
-    if response.stream is not None:
-        gram = _streamed_sums(basis, response, point)[2]
-        misfit = lambda at: _streamed_sums(basis, response, at)[:2]  # noqa: E731
+    penalty, point = Penalty(priors, predictors), basis.project(y, weights)
+    squares, score, gram = _sums(basis, response, y, point)
+    if gram is None:
+        gram = basis.cross if basis.whitener is None and design.sparse is None else basis.gram(weights)
     stiffness = -penalty(point)[2]
-    rough = np.var(y) * (1.0 if response.precision is None else response.precision.mean())
-    unit = float(np.sqrt(held or rough or y[0] ** 2 or 1.0))
+    precision = 1.0 if response.precision is None else response.precision.mean()
+    unit = float(np.sqrt(held or np.var(y) * precision or y[0] ** 2 or 1.0))
     for _ in range(1 if held else 4):
         try:
             shares, axes = linalg.eigh(gram / unit**2, gram / unit**2 + stiffness)
         except linalg.LinAlgError:
             raise NoEstimateError("the prior is too wide to settle the redundant columns; narrow it") from None
         shares = np.clip(shares, 0.0, 1.0)
-        point = point + axes @ (axes.T @ (misfit(point)[1] / unit**2 + penalty(point)[1]))
-        squares, score = misfit(point)
+        step = axes @ (axes.T @ (score / unit**2 + penalty(point)[1]))
+        point, before = point + step, squares
+        squares, score = squares - step @ (2 * score - gram @ step), score - gram @ step
+        if squares < 1e-3 * before:  # too much has cancelled
+            squares, score, _ = _sums(basis, response, y, point)
         pulls = axes.T @ score / unit**2, axes.T @ penalty(point)[1]
         counted = n - (np.count_nonzero(shares > 1e-12) >= n)
         low, high = (0.0, 0.0) if held else (-12.0, 24.0)
-        for _ in range(6):
+        for _ in range(1 if held else 6):
             grid = np.linspace(low, high, 1 if held else _NODES)
             log_evidence, means, variances = _given_sd(unit * np.exp(grid), unit, shares, pulls, squares, counted)
             alive = np.flatnonzero(log_evidence >= log_evidence.max() - _NEGLIGIBLE)
+            if len(alive) > 0.8 * _NODES:
+                break
             low, high = grid[max(alive[0] - 1, 0)], grid[min(alive[-1] + 1, len(grid) - 1)]
         sd, best = unit * np.exp(grid), grid[log_evidence.argmax()]
         unit *= np.exp(best)
@@ -156,8 +160,8 @@ def ridge(model: Model, design: Design, response: Response, priors: Priors) -> G
     mean = means @ chances
     apart = (means - mean[:, None]) * np.sqrt(chances)
     cov = axes @ (np.diag(variances @ chances) + apart @ apart.T) @ axes.T
-    estimate = point + axes @ mean
-    variance, loss = float(np.exp(2 * np.log(sd) @ chances)), misfit(estimate)[0] / 2
+    step, variance = axes @ mean, float(np.exp(2 * np.log(sd) @ chances))
+    estimate, loss = point + step, max(squares - step @ (2 * score - gram @ step), 0.0) / 2
     solution = GLMSolution(model, _KERNEL, predictors, response, estimate, cov / variance, loss, variance)
     solution.posterior, solution.method = (
         Posterior(sd, log_weights, point, axes, means, variances),

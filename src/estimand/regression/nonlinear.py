@@ -22,7 +22,7 @@ from estimand.numerics.types import Array
 _SEARCHES = ((True, 1.0), (False, 100.0), (True, 0.01))
 _PILOT_ROWS = 1 << 12
 # Squared distances to the minimum, in standard errors: where to stop on long and on short data, and what to accept.
-_LONG_ENOUGH, _ENOUGH, _ACCEPTED = 1e-7, 1e-13, 1e-6
+_LONG_ENOUGH, _ENOUGH, _ACCEPTED = 1e-9, 1e-16, 1e-6
 # The variance inflation up to which the normal equations keep enough digits.
 _WELL_CONDITIONED = 1e6
 # From the user's start, each step must gain this share of what it promised, or it may have leapt to another valley.
@@ -42,7 +42,9 @@ class Squares(NamedTuple):
         return Squares(self.curve.take(rows, len(y)), y, None if self.roots is None else self.roots[rows])
 
     def _weighted(self, values: Array) -> Array:
-        return values if self.roots is None else np.where(self.roots > 0, values * self.roots, 0.0)
+        if self.roots is None:
+            return values
+        return values * self.roots if self.roots.all() else np.where(self.roots > 0, values * self.roots, 0.0)
 
     def residuals(self, point: Array) -> Array:
         return self._weighted(self.y - self.curve.values(point))
@@ -66,8 +68,10 @@ class Squares(NamedTuple):
 
     def table(self, point: Array) -> Array:
         """The slopes, then the residuals, then the observations, each as a row."""
-        values, slopes = self.curve.slopes(point)
-        return self._weighted(np.concatenate([slopes, [self.y - values, self.y]]))
+        table = np.empty((len(point) + 2, len(self.y)))
+        np.subtract(self.y, self.curve.slopes(point, table[:-2])[0], out=table[-2])
+        table[-1] = self.y
+        return self._weighted(table)
 
 
 class Minimum(NamedTuple):
@@ -156,8 +160,10 @@ def finish(squares: Any, point: Array, spare: float, names: Sequence[str], is_ne
         if not (distance < least if is_near or least < _ACCEPTED else step.rss <= promised):
             break
         point, promised = point + step.move, step.rss - _KEPT_PROMISE * step.gain
+        # The steps shrink at a steady rate, which says how far this one leaves to go.
+        left = distance * (distance / least if distance < _ACCEPTED and least < np.inf else 1.0)
         best, least = Minimum(point, rss, step.inverse), distance
-        if distance < (_LONG_ENOUGH if squares.is_long else _ENOUGH):
+        if left < (_LONG_ENOUGH if squares.is_long else _ENOUGH):
             break
     if best is None or least > _ACCEPTED:
         raise EstimationError(

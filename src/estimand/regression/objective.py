@@ -1,5 +1,6 @@
 """A regression's log-likelihood and its derivatives, as folds of summaries of blocks of rows."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -7,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from estimand.data.design import Design
-from estimand.numerics.blocks import Block, cross, ones
+from estimand.numerics.blocks import Block, Constant, cross, ones
 from estimand.numerics.newton import Taylor
 from estimand.numerics.types import Array, Value
 from estimand.regression.basis import Basis, constant
@@ -40,6 +41,8 @@ class Predictors:
 
     def over(self, designs: Sequence[Design]) -> "Predictors":
         """For other rows. `designs` has one design for each distinct basis that is not a constant's."""
+        if len(self.bases) == 1:
+            return Predictors([self.bases[0].over(designs[0])], self.prefixes)
         remaining, intercept = iter(designs), constant(len(designs[0])).design
         return self.map(lambda basis: basis.over(next(remaining, intercept)))
 
@@ -73,11 +76,15 @@ class Predictors:
         """The sum of Z'WZ over pairs of predictors, given the upper triangle of W one vector at a time."""
         if len(blocks) == 1:
             return blocks[0].gram(next(iter(weights)))
-        explicit = {id(block): block.explicit() for block in dict.fromkeys(blocks)}
-        matrix = np.empty((self.size, self.size))
+        explicit, matrix = functools.cache(lambda block: block.explicit()), np.empty((self.size, self.size))
         for (i, j), weight in zip(pairs(len(blocks)), weights, strict=True):
-            left, right = explicit[id(blocks[i])], explicit[id(blocks[j])]
-            part = left.gram(weight) if left is right else cross(left, weight, right)
+            left, right = blocks[i], blocks[j]
+            if type(right) is Constant:
+                part = left.sums(weight)[:, None]
+            elif left is right:
+                part = explicit(left).gram(weight)
+            else:
+                part = cross(explicit(left), weight, explicit(right))
             matrix[self.parts[i], self.parts[j]], matrix[self.parts[j], self.parts[i]] = part, part.T
         return matrix
 

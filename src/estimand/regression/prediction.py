@@ -61,6 +61,9 @@ class Prediction:
 
     def _at(self, point: Array) -> Array:
         predictors = self._predictors
+        if len(predictors.bases) == 1:
+            eta = predictors.widest.predictor(point)
+            return (eta if self._offset is None else eta + self._offset)[None]
 
         def compute(span: slice) -> Array:
             etas = predictors.etas(predictors.blocks(span), point, None if self._offset is None else self._offset[span])
@@ -90,6 +93,8 @@ class Prediction:
         etas = self.etas if etas is None else etas
         if self.form.family is Categorical:
             return np.exp(softmax(list(etas), self.length)).T
+        if self.form.is_glm and self.form.family is not Binomial:
+            return self.form.link.inverse(etas[0])
         member = self.member(list(etas), self.solution.params)
         # Tails can be too heavy for a mean, but the centre is always there.
         return np.array(member.loc if self.form.family in (StudentT, Cauchy) else member.mean)
@@ -139,7 +144,7 @@ class Prediction:
             crossed = np.sign([self.etas[0] - shift[0], self.etas[0] + shift[0]]) != np.sign(self.etas[0])
             ends = np.where(crossed, np.copysign(np.inf, self.etas[0]), ends)
         most = 1.0 if form.family is Bernoulli else self.trials if form.family is Binomial else np.inf
-        low, high = np.clip(np.sort(ends, axis=0), form.family.support.low, most)
+        low, high = (np.clip(pick(*ends), form.family.support.low, most) for pick in (np.minimum, np.maximum))
         return low, high
 
     def _rule(self) -> tuple[Array, Array]:

@@ -21,9 +21,11 @@ JEFFREYS = "jeffreys"
 
 
 @functools.lru_cache(maxsize=64)
-def _log_density(dist: Family) -> Program:
-    coefficient = Graph().input(free=True, rows=True)
-    return Program([], [coefficient], taylor(dist._logpdf(coefficient), [coefficient]))
+def _log_density(family: type[Family], spelling: Any, names: tuple[str, ...]) -> Program:
+    graph = Graph()
+    coefficient, given = graph.input(free=True, rows=True), {name: graph.input(rows=True) for name in names}
+    value = family._trusted(given, spelling)._logpdf(coefficient)
+    return Program([*given.values()], [coefficient], taylor(value, [coefficient]))
 
 
 def _checked(dist: Any) -> Family:
@@ -46,8 +48,9 @@ class Priors:
 
     def check(self, names: Sequence[str]) -> "Priors":
         if isinstance(self.given, dict):
+            known = {key for name in names for key in _keys(name)}
             for key in self.given:
-                if not any(key in _keys(name) for name in names):
+                if key not in known:
                     raise ValueError(f"prior names {key!r}, but the coefficients are {', '.join(names):.300}")
         return self
 
@@ -76,14 +79,19 @@ class Penalty:
 
     def __init__(self, priors: Priors, predictors: Predictors) -> None:
         self._size = predictors.size
-        matrix, chosen = predictors.shown(np.eye(self._size)), list(map(priors.of, predictors.names))
-        distinct = {id(dist): dist for dist in chosen if dist is not None}.values()
-        self._groups = [(dist, matrix[[own is dist for own in chosen]]) for dist in distinct]
+        matrix, alike = predictors.shown(np.eye(self._size)), dict[Any, dict[int, Family]]()
+        for row, dist in enumerate(map(priors.of, predictors.names)):
+            if dist is not None:
+                alike.setdefault((type(dist), dist._spelling, tuple(dist._given)), {})[row] = dist
+        self._groups = [
+            (_log_density(*kind).bind(*np.transpose([[*d._given.values()] for d in dists.values()])), matrix[[*dists]])
+            for kind, dists in alike.items()
+        ]
 
     def __call__(self, point: Array) -> Taylor:
         total = 0.0, np.zeros(self._size), np.zeros((self._size, self._size))
-        for dist, rows in self._groups:
-            value, slope, curvature = spread_out(_log_density(dist).bind()([rows @ point]), len(rows))
+        for log_density, rows in self._groups:
+            value, slope, curvature = spread_out(log_density([rows @ point]), len(rows))
             total = add_parts(total, (value.sum(), slope @ rows, (rows.T * curvature) @ rows))
         return total
 

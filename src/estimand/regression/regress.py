@@ -15,6 +15,7 @@ from estimand.families.normal import Normal
 from estimand.inference.fit import as_model
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.regression.arguments import Arguments
+from estimand.regression.basis import THREADED
 from estimand.regression.estimates import quiet
 from estimand.regression.inputs import Inputs
 from estimand.regression.model import Model
@@ -23,8 +24,6 @@ from estimand.regression.result import Regression
 from estimand.regression.solve import solve
 
 _LINEAR = Model.of(Normal(), None)
-# From this many cells in the design, BLAS would start threads, and its sums would depend on their number.
-_THREADED = 1 << 13
 
 
 def _recording(family: Any, truncated: Any, resolution: Any) -> dict[str, Any]:
@@ -76,7 +75,7 @@ def _fit(model: Model, formula: str | None, intercept: bool, context: Any, prior
         if response.offset is not None:
             raise TypeError("a Categorical regression takes no offset, since each level has its own predictor")
         model = model._replace(held={"levels": inputs.levels})
-    if len(response.y) * len(designs[0].names) < _THREADED:
+    if len(response.y) * len(designs[0].names) < THREADED:
         return Regression(solve(model, designs, response, prior), inputs, prior)
     with one_blas_thread():
         return Regression(solve(model, designs, response, prior), inputs, prior)

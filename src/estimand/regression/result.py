@@ -276,11 +276,16 @@ class Regression(Estimates):
                 raise TypeError("offset=, trials= and precision_weights= describe new rows, so pass those too")
             self._check_in_memory()
             return fitted(solution), inputs.rows, inputs.length
-        rows = inputs.read_new(new, solution.designs, offset, trials, precision)
+        # A missing cell shows in its row's predictor, so most matrices need no pass to look for one.
+        for trusting in (True, False):
+            rows = inputs.read_new(new, solution.designs, offset, trials, precision, trusting)
+            predictors = solution.predictors.over(rows.designs)
+            found = Prediction(solution, predictors, rows.offset, rows.trials, rows.precision)
+            if abs(np.add.reduce(found.etas, None)) < np.inf:
+                break
         for basis, design in zip(solution.bases, rows.designs, strict=True):
             basis.refuse_unsupported(design, rows.rows)
-        predictors = solution.predictors.over(rows.designs)
-        return Prediction(solution, predictors, rows.offset, rows.trials, rows.precision), rows.rows, rows.length
+        return found, rows.rows, rows.length
 
     @quiet
     def predict(
