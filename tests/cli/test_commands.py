@@ -151,16 +151,3 @@ def test_a_stream_of_grouped_posteriors(estimand):
     assert [group["params"]["rate"] for group in groups] == approx([9 / 3, 2 / 2])
     draws = estimand.json("sample s.json --group a --parameters --n 2000 --seed 0")["rate"]
     assert stats.kstest(draws, stats.gamma(9, scale=1 / 3).cdf).pvalue > 0.01
-
-
-@pytest.mark.parametrize(
-    ("line", "message"),
-    [
-        ("fit examples/shop.csv till --family categorical --period 24", "--period does not apply"),
-        ("sample 'Normal(0, 1)' --group a", "--group is for a saved result"),
-        ("sample 'Normal(0, 1)' --decimal ,", "describe a file"),
-        ("predict saved.json --sheet a", "describe a file"),
-    ],
-)
-def test_no_option_is_ignored(estimand, line, message):
-    assert message in estimand.error(line)

@@ -2,6 +2,7 @@ import datetime
 import gzip
 import io
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -37,6 +38,25 @@ def workbook(**sheets):
     return file.getvalue()
 
 
+def open_document(rows):
+    def cell(value):
+        kind = '"string"' if isinstance(value, str) else f'"float" office:value="{value}"'
+        return f"<table:table-cell office:value-type={kind}><text:p>{value}</text:p></table:table-cell>"
+
+    body = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in rows)
+    spaces = (f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table", "text"))
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr(
+            "content.xml",
+            f"<office:document-content {' '.join(spaces)}><office:body><office:spreadsheet>"
+            f'<table:table table:name="Data">{body}</table:table>'
+            "</office:spreadsheet></office:body></office:document-content>",
+        )
+    return file.getvalue()
+
+
 SPELLINGS = {
     "clean": CLEAN,
     "tabs": CLEAN.replace(",", "\t"),
@@ -64,6 +84,9 @@ SPELLINGS = {
     "json lines": '{"weight": 1234.5}\n\n{"weight": "-3.25", "name": "b"}\n{"weight": 87}\n',
     "json columns": '{"weight": [1234.5, -3.25, 87]}',
     "parquet": pd.DataFrame({"weight": np.float32(WEIGHTS)}).to_parquet(),
+    "ods": open_document([["Weights"], [], ["name", "weight"], *zip("abc", WEIGHTS, strict=True)]),
+    # The same rows, written by xlwt.
+    "xls": Path(__file__).with_name("weights.xls").read_bytes(),
     "workbook": workbook(About=[["Read me"]], Data=[["Title"], [], [None, "Weight"], *([None, w] for w in WEIGHTS)]),
 }
 
@@ -107,12 +130,21 @@ def test_chinese_encodings(table, encoding, city, name, cities):
         ("weight\n<0.5\n2\n3\n", "line 2: weight is '<0.5', a limit"),
         (CLEAN + "d,1,5\n", "line 5 has more cells"),
         (CLEAN + "d,1\n" * 300 + "\ne,1,2,3,4\n", "line 306 has more cells"),
+        ("name,weight,note\na,87,\nb,1,234,\nc,12,late\n", "line 3 seems to have a number that its own comma"),
+        ("name,weight,note\na,87,\nb,1,5,\n", "line 3 seems"),
+        ("name,weight,note\na,2,500.5,\nb,1,234,\n", "line 2 seems"),
+        ("name,weight,\na,87,\nb,$1,234.50,\nc,5,\n", "line 3 seems"),
+        ("weight,city,note\n87,Rome\n1,234,Oslo\n12,Bern\n", "line 3 seems"),
+        ("name,weight,note\na,87,\nb,1,234\nc,12,\n", "line 3 seems"),
+        ("name,weight,note\n" + "a,87,\n" * 300 + "b,1,234,\n", "line 302 seems"),
         (CLEAN + '"d,4\ne,5\n', "line 5 has a quotation mark"),
         (CLEAN + CLEAN, "line 5: weight is 'weight', which repeats the header"),
         ("weight\n2024-01-05\n2024-01-06\n", "dates are not numbers"),
         ("weight\n7:30\n25:10\n", "line 3: weight is '25:10', which is not a time of day"),
         ('{"weight": 1}\n\n{"weight": "x"}\n{"weight": 2}\n', "line 3: weight is 'x'"),
         ('{"weight": 1}\n{"weight": 2\n{"weight": 3}\n', "line 2 is not valid JSON"),
+        (open_document([["weight"], [1], ["x"], [2]]), "row 3: weight is 'x'"),
+        (SPELLINGS["xls"][:1000], "workbook"),
         (workbook(Data=[[], ["weight"], [1], ["x"], [2]]), "row 4: weight is 'x'"),
         (workbook(Data=[["weight"], [1], ["#DIV/0!"], [2]]), "row 3: weight is '#DIV/0!'"),
         (workbook(Data=[["weight"], [1.125], ["2,5"], [3]]), "row 3: weight is '2,5', whose decimal mark"),
@@ -163,6 +195,10 @@ def test_what_is_in_doubt_is_refused_with_its_place(table, text, message):
         ("w\n1\n2\n\x1a", {}, [1, 2]),
         ('# a\n\n# b\n{"w": 1}\n  // c\n{"w": 2}\n', {}, [1, 2]),
         ("v,w\na,1\nb,2.5\n".encode("utf-16-le"), {}, [1, 2.5]),
+        ("w,pulse\n45,120\n51,\n38,115\n", {}, [45, 51, 38]),
+        ("w,v\n1,2,\n3,456,\n", {}, [1, 3]),
+        ("v,w\na,1,\nb,2\n", {}, [1, 2]),
+        ("w,v\n1,234,\n3,\n", {"separator": ","}, [1, 3]),
         ("w\nTRUE\nno\n", {}, [1, 0]),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
@@ -203,9 +239,27 @@ def test_midnight_in_a_workbook(table):
     assert table(book).column("t", dated_times=True).values.tolist() == [19.5, 0]
 
 
-@pytest.mark.parametrize(("encoding", "name"), [("gbk", "等待时间"), ("cp1252", "durée")])
-def test_one_name_tells_the_encoding(table, encoding, name):
-    assert table((name + "\n" + "1.25\n" * 300).encode(encoding)).names == [name]
+NAMES = {
+    "gbk": ["等待时间", "重量", "金额", "长度(米)"],
+    "big5": ["重量", "溫度", "價格"],
+    "cp932": ["温度", "待ち時間"],
+    "cp949": ["시간", "가격"],
+    "cp1252": ["durée", "Größe", "año", "température °C", "prix €", "m²"],
+    "cp1251": ["цена"],
+    "cp1250": ["długość"],
+}
+
+
+@pytest.mark.parametrize("rows", [3, 300])
+@pytest.mark.parametrize(("encoding", "name"), [(encoding, name) for encoding in NAMES for name in NAMES[encoding]])
+def test_one_name_tells_the_encoding(encoding, name, rows):
+    text = f"id,{name}\n" + "".join(f"A{row},{row * 1.37:.2f}\n" for row in range(rows))
+    assert source.decode(text.encode(encoding), None)[0] == text
+
+
+def test_a_letter_far_down_tells_the_encoding():
+    text = "city,x\n" + "Bern,1.25\n" * 50_000 + "Zürich,2\n"
+    assert source.decode(text.encode("cp1252"), None)[0] == text
 
 
 def test_plain_ascii_is_not_taken_for_utf_16():
@@ -236,7 +290,7 @@ def test_names_stay_text_in_queries(table):
 
 def test_labels_are_the_same_however_accents_are_stored(table):
     found = table("city\nZ\u00fcrich\n Zu\u0308rich\nn/a\n".encode("utf-8-sig")).labels("city")
-    assert found.values.tolist() == ["Z\u00fcrich", "Z\u00fcrich", None]
+    assert found.tolist() == ["Z\u00fcrich", "Z\u00fcrich", None]
 
 
 def test_limits(table, monkeypatch):

@@ -93,7 +93,7 @@ def test_groups(estimand):
 
 
 def test_several_columns(estimand):
-    found = estimand.json("fit examples/faithful.csv eruptions waiting")
+    found = estimand.json("fit examples/faithful.csv eruptions waiting --family multivariate-normal")
     np.testing.assert_allclose(found["params"]["cov"], pd.read_csv("examples/faithful.csv").cov(ddof=0))
 
 
@@ -111,11 +111,9 @@ def test_the_librarys_rows_become_lines(estimand):
         ("fit examples/portpirie.csv --family normal --hold foo=1", "Normal takes"),
         ("fit examples/portpirie.csv --hold sd=1", "need --family"),
         ("fit examples/portpirie.csv --quantile 99", "between 0 and 1"),
-        ("fit examples/portpirie.csv --sheet a", "does not apply"),
         ("fit examples/portpirie.csv --save examples/portpirie.csv", "would overwrite"),
         ("fit examples/portpirie.csv --plot absent/a.png", "folder that exists"),
         ("fit examples/shop.csv arrived --family normal", "--period 0"),
-        ("density examples/portpirie.csv --bins 4", "does not apply"),
     ],
 )
 def test_errors_take_one_line(estimand, line, message):

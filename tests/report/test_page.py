@@ -66,7 +66,7 @@ def test_too_little_data_is_not_called_a_fit():
 def test_the_peaks_of_a_day_are_given_as_times():
     hours = np.random.default_rng(0).normal(0, 0.5, 40)
     fit = es.fit(es.VonMises(period=24), np.r_[hours, -hours] - 0.25)
-    assert findings(fit).parts[0] == "Values gather around 23:45."
+    assert findings(fit).parts[0] == "The peak is at 23:45."
 
 
 def test_quantiles_are_averaged_over_the_plausible_fits(named):

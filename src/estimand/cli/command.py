@@ -25,14 +25,18 @@ _WORDING = {
     r"(Binomial needs a value for n), which .*": r"\1; give --trials",
     r"give the response once: .*": "the formula needs a response, as in 'y ~ x'",
     r"; give one, or estimate it by es\.fit": "; write them in brackets",
+    r"make the stream with sketch=True": "start a new stream with a file that has some",
     r"in `by`": "in --by",
     r"; pass it in context=\{\.\.\.\}": "",
     r'\bprior="(\w+)"': r"--prior \1",
     r"\b(weights|trials|offset|period|neighbours|exposure|by)=(?=[ ,;.]|$)": r"--\1",
+    r"\bprecision_weights=": "--precision-weights",
 }
 
 
-def reworded(text: str) -> str:
+def reworded(text: str, is_clock: bool = False) -> str:
+    if is_clock:
+        text = re.sub(r"(?<=steps of )0\.\d+", lambda hours: f"{60 * float(hours[0]):.3g} min", text)
     for pattern, replacement in _WORDING.items():
         text = re.sub(pattern, replacement, text)
     return text

@@ -9,8 +9,9 @@ import estimand as es
 import estimand.families
 from estimand.cli import models
 from estimand.cli.inputs import option
-from estimand.cli.outputs import Json, Output, Shown, print_json
-from estimand.cli.shown import Questions
+from estimand.cli.outputs import Json, Output
+from estimand.cli.questions import Questions
+from estimand.cli.records import print_json
 from estimand.families.family import Family
 from estimand.inference.result import Heading, Part, Table
 from estimand.report.text import as_text
@@ -48,8 +49,7 @@ def study(
         replicates=replicates,
         seed=seed,
     )
-    record = {"truth": dist, "findings": [finding._asdict() for finding in found.findings]}
-    output.show(Shown(found, found._parts, lambda: record))
+    output.show(found, truth=dist)
 
 
 def _described(family: Any) -> dict[str, Any]:

@@ -1,54 +1,30 @@
 """The commands that estimate one distribution: fit, posterior and density."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import estimand as es
-from estimand.cli import models, records
-from estimand.cli.inputs import (
-    By,
-    Columns,
-    File,
-    Hold,
-    Observations,
-    Period,
-    Reading,
-    Recording,
-    Weights,
-    observations,
-    option,
-)
-from estimand.cli.outputs import Output, check_target
-from estimand.cli.shown import Questions, shown_fit, shown_groups, shown_posterior
+from estimand.cli import models
+from estimand.cli.inputs import By, Columns, File, Hold, Period, Reading, Recording, Weights, observations, option
+from estimand.cli.outputs import GroupedOutput
+from estimand.cli.questions import Questions
 from estimand.data.files.table import FileTable
 from estimand.families.family import Family
-from estimand.inference.ranking import Entry, Ranking
+from estimand.inference.result import CRITERION_NAMES
+from estimand.report.expectations import ranked_alone
 
 Trials = Annotated[str | None, option("N|COLUMN", "The total for each Binomial count.")]
-GroupTable = Annotated[Path | None, option("FILE.csv", "With --by, write a row for each group.", "--table")]
-
-
-def _check_table(table: Path | None, by: list[str] | None, file: str) -> None:
-    if table and not by:
-        raise ValueError("--table needs --by")
-    check_target(table, "--table", file)
+_MOST_SIZES = 1000
 
 
 def wants_labels(family: list[str]) -> bool:
     return any(isinstance(models.parse(text), es.Categorical) for text in family if "categorical" in text.lower())
 
 
-def _candidates(family: list[str], hold: list[str], prior: list[str], mixture: str | None, seen: Observations) -> Any:
-    several = isinstance(seen.data, dict)
-    if not family and (mixture or several):
-        family = ["MultivariateNormal" if several else "VonMises" if seen.period else "Normal"]
-    if not family and (hold or prior):
-        raise ValueError("--hold and --prior need --family")
-    found = [models.model(text, hold, prior, seen.period) for text in family]
-    if mixture:
-        sizes = [k for span in models.whole_numbers(mixture, "--mixture") for k in span[:1000]]
-        return [part if k == 1 else es.Mixture(part, k=k) for part in found for k in sizes]
-    return found
+def _with_mixtures(parts: list[Any], mixture: str, as_one: bool) -> list[Any]:
+    sizes = [k for span in models.whole_numbers(mixture, "--mixture") for k in span[:_MOST_SIZES]]
+    if as_one:
+        return [es.Mixture(part, k=sizes) for part in parts]
+    return [part if k == 1 else es.Mixture(part, k=k) for part in parts for k in sizes]
 
 
 def _with_trials(model: Any, table: FileTable, trials: str | None) -> Any:
@@ -57,12 +33,14 @@ def _with_trials(model: Any, table: FileTable, trials: str | None) -> Any:
     return models.with_values(model, {"n": int(trials) if trials.isdecimal() else table.numbers(trials)})
 
 
-def _ranked_alone(found: Any, seed: int) -> Any:
-    """One fit as a ranking, for its verdict."""
-    if not isinstance(found.dist, Family):
-        return found
-    name = type(found.model).__name__ if found.dist._batch_shape else format(found.model, ".6g").removesuffix("()")
-    return Ranking([Entry(name, found, found.bic)], {}, "bic", None, seed)
+def _fitted(model: Any, seen: Any, criterion: str | None, seed: int | None) -> Any:
+    """One model, which has a choice to make only if it is a mixture with several sizes."""
+    if criterion and not isinstance(getattr(model, "k", None), tuple):
+        raise ValueError("--criterion needs several candidates")
+    is_tested = isinstance(model, Family) and "by" not in seen.options
+    own_seed = None if is_tested and not hasattr(model, "components") else seed
+    found = es.fit(model, seen.data, criterion=criterion, seed=own_seed, **seen.options)
+    return ranked_alone(found, seed or 0) if is_tested and isinstance(found.dist, Family) else found
 
 
 def fit(
@@ -76,13 +54,12 @@ def fit(
     mixture: Annotated[str | None, option("K", "A mixture of K components of the family; 1-4 compares.")] = None,
     trials: Trials = None,
     by: By = None,
-    table: GroupTable = None,
-    criterion: Annotated[str, option("bic|aic|aicc|cv", "How to rank. By default, BIC.")] = "bic",
-    seed: Annotated[int, option("N", "For the verdict and cross-validation.")] = 0,
+    criterion: Annotated[str | None, option("|".join(CRITERION_NAMES), "How to rank. By default, BIC.")] = None,
+    seed: Annotated[int | None, option("N", "For the verdict, a mixture's starts and cross-validation.")] = None,
     *,
     questions: Questions,
     recording: Recording,
-    output: Output,
+    output: GroupedOutput,
     reading: Reading,
 ) -> None:
     """Rank the families that suit a column, and test the best.
@@ -96,34 +73,27 @@ def fit(
       estimand fit examples/shop.csv spent --family lognormal --by till
     """
     output.check(file)
-    _check_table(table, by, file)
-    if criterion.lower() not in ("bic", "aic", "aicc", "cv"):
-        raise ValueError(f"--criterion takes bic, aic, aicc or cv, not {criterion!r}")
-    criterion = criterion.lower()
+    output.check_groups(by)
+    if (criterion := criterion and criterion.lower()) not in (None, *CRITERION_NAMES):
+        raise ValueError(f"--criterion takes {', '.join(CRITERION_NAMES)}, not {criterion!r}")
     with reading.table(file, columns or ()) as source:
         seen = recording.read(source, columns, wants_labels(family or []), by=by)
-        candidates = _candidates(family or [], hold or [], prior or [], mixture, seen)
-        candidates = [_with_trials(model, source, trials) for model in candidates] if trials else candidates
-        if (criterion != "bic" and len(candidates) == 1) or (trials and not candidates):
-            raise ValueError("--trials needs --family" if not candidates else "--criterion needs several candidates")
+        if mixture and not family:
+            family = ["MultivariateNormal" if isinstance(seen.data, dict) else "VonMises" if seen.period else "Normal"]
+        if (hold or prior or trials) and not family:
+            raise ValueError("--hold, --prior and --trials need --family")
+        named = (models.model(text, hold or [], prior or [], seen.period) for text in family or ())
+        candidates = [_with_trials(model, source, trials) for model in named]
+        if mixture:
+            candidates = _with_mixtures(candidates, mixture, as_one=criterion == "icl")
         if len(candidates) == 1:
-            result = es.fit(candidates[0], seen.data, **seen.options)
-            result = result if by else _ranked_alone(result, seed)
-        elif isinstance(seen.data, dict) and not by:
-            if criterion == "cv":
-                raise ValueError("several columns are ranked by bic, aic or aicc")
-            fits = {format(model).removesuffix("()"): es.fit(model, seen.data, **seen.options) for model in candidates}
-            ranking = Ranking([Entry(name, own, getattr(own, criterion)) for name, own in fits.items()], {}, criterion)
-            result = ranking.best
-            result.ranking = ranking
+            found = _fitted(candidates[0], seen, criterion, seed)
+        elif criterion == "icl":
+            raise ValueError("--criterion icl chooses the size of one family's mixture, as in --mixture 1-4")
         else:
-            period = None if candidates else seen.period
-            result = es.select(seen.data, candidates or None, criterion, period=period, seed=seed, **seen.options)
-        if by:
-            shown = shown_groups(result, questions, table, records.best_record)
-        else:
-            shown = shown_fit(result, seen, questions)
-        output.show(shown, source, seen.name)
+            options: dict[str, Any] = seen.options | {"period": None if candidates else seen.period, "seed": seed or 0}
+            found = es.select(seen.data, candidates or None, criterion or "bic", **options)
+        output.show(found, questions, source, seen)
 
 
 def split_priors(texts: list[str]) -> tuple[list[str], Any]:
@@ -149,10 +119,9 @@ def posterior(
     exposure: Annotated[str | None, option("COLUMN", "The time or size behind each Poisson count.")] = None,
     trials: Trials = None,
     by: By = None,
-    table: GroupTable = None,
     questions: Questions,
     recording: Recording,
-    output: Output,
+    output: GroupedOutput,
     reading: Reading,
 ) -> None:
     """Find the posterior of a family's parameters.
@@ -162,7 +131,7 @@ def posterior(
       estimand posterior examples/portpirie.csv --family normal --prior jeffreys --between 4.5 inf
     """
     output.check(file)
-    _check_table(table, by, file)
+    output.check_groups(by)
     named, joint = split_priors(prior or [])
     with reading.table(file, columns or ()) as source:
         exposures = source.numbers(exposure) if exposure else None
@@ -173,11 +142,7 @@ def posterior(
             prior=joint,
             **seen.options,
         )
-        if by:
-            shown = shown_groups(found, questions, table, records.posterior_record)
-        else:
-            shown = shown_posterior(found, questions, seen)
-        output.show(shown, source, seen.name)
+        output.show(found, questions, source, seen)
 
 
 def density(
@@ -191,9 +156,10 @@ def density(
     bounds: Annotated[tuple[float, float] | None, option("LOW HIGH", "Limits on the values, as in 0 inf.")] = None,
     weights: Weights = None,
     period: Period = None,
+    by: By = None,
     *,
     questions: Questions,
-    output: Output,
+    output: GroupedOutput,
     reading: Reading,
 ) -> None:
     """Describe columns without assuming a family.
@@ -204,11 +170,12 @@ def density(
       estimand density examples/faithful.csv eruptions waiting --plot geyser.png
     """
     output.check(file)
+    output.check_groups(by)
     kind = {"kde": "KDE", "histogram": "Histogram", "knn": "KNN"}.get(method.lower())
     if kind is None:
         raise ValueError(f"--method takes kde, histogram or knn, not {method!r}")
     with reading.table(file, columns or ()) as source:
-        seen = observations(source, columns, period, weights=weights)
+        seen = observations(source, columns, period, weights=weights, by=by)
         texts = {"bandwidth": bandwidth, "kernel": kernel, "bins": bins}
         settings = {
             name: text.lower() if text[:1].isalpha() else models.parse(text) for name, text in texts.items() if text
@@ -218,4 +185,4 @@ def density(
         for name in settings.keys() - getattr(es, kind)._setting_names:
             raise ValueError(f"--{'neighbours' if name == 'k' else name} does not apply to --method {method}")
         found = es.fit(getattr(es, kind)(**settings), seen.data, **seen.options)
-        output.show(shown_fit(found, seen, questions), source, seen.name)
+        output.show(found, questions, source, seen)

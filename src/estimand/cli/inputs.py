@@ -108,15 +108,17 @@ def observations(
     if "weights" in options:
         options["weights"] = table.numbers(options["weights"])
     if "by" in options:
-        options["by"] = {key.name: _keys(key.values) for key in map(table.labels, options["by"])}
+        options["by"] = {table.name(name): table.keys(name) for name in options["by"]}
     if len(columns or ()) > 1:
-        frame = {table.names[table.find(name)]: table.numbers(name) for name in columns or ()}
+        frame = {table.name(name): table.numbers(name) for name in columns or ()}
         if len(frame) < len(columns or ()):
             raise ValueError("a column is named twice")
-        return Observations(", ".join(frame), frame, options, period or None)
+        if period:
+            raise ValueError("--period is for one column")
+        return Observations(", ".join(frame), frame, options, None)
     name = columns[0] if columns else None
     if labels and not period:
-        return Observations(table.names[table.find(name)], table.categories(name), options, None)
+        return Observations(table.name(name), table.categories(name), options, None)
     column = table.column(name, dated_times=period == 24)
     if period and (labels or column.kind == "labels"):
         raise ValueError("--period does not apply to labels")
@@ -125,14 +127,6 @@ def observations(
     period = 24.0 if column.kind == "clock" and period is None else period or None
     title = "value" if table.names == ["1"] else column.name
     return Observations(title, column.values, options, period)
-
-
-def _keys(labels: Any) -> Any:
-    """Whole numbers sort as numbers, unless that would lose a leading zero."""
-    levels = set(labels.tolist()) - {None}
-    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", level) for level in levels):
-        return np.array([None if label is None else int(label) for label in labels.tolist()], dtype=object)
-    return labels
 
 
 @dataclass(frozen=True)

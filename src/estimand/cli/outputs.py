@@ -1,51 +1,22 @@
 """The options that say what to do with a result."""
 
-import json
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 
 from estimand.cli.command import reworded
-from estimand.cli.inputs import option, with_lines
-from estimand.cli.records import plain
+from estimand.cli.inputs import Observations, option, with_lines
+from estimand.cli.questions import Questions
+from estimand.cli.records import print_json
+from estimand.cli.shown import Shown, ShownGroups
 from estimand.data.files.table import FileTable
-from estimand.inference.result import Part
 from estimand.report.text import as_text, printable
 
 Json = Annotated[bool, option(None, "Print JSON.", "--json")]
 _PICTURES = (".png", ".svg", ".pdf")
-
-
-def print_json(record: Any) -> None:
-    print(json.dumps(plain(record), indent=2, allow_nan=False))
-
-
-def check_target(path: Path | None, flag: str, *inputs: str) -> None:
-    """Before the work, so that none is lost."""
-    if path is None:
-        return
-    if path.is_dir() or not path.parent.is_dir():
-        raise ValueError(f"{flag} needs a file in a folder that exists, not {path}")
-    if path.exists() and any(Path(name).exists() and path.samefile(name) for name in inputs):
-        raise ValueError(f"{flag} would overwrite {path}, which is an input")
-
-
-@dataclass
-class Shown:
-    """A result, and what a command adds to it. `parts` and `record` are called only if they are printed."""
-
-    result: Any
-    parts: Callable[[], Sequence[Part]]
-    record: Callable[[], Mapping[str, Any]]
-    saved: Any = None
-    picture: Callable[[], list[str]] = list
-    # What follows the picture, and its entries in the JSON.
-    closing: list[Part] = field(default_factory=list)
-    extras: dict[str, Any] = field(default_factory=dict)
-    python: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,54 +26,84 @@ class Output:
     plot: Annotated[Path | None, option("FILE.png", "Draw the result, as PNG, SVG or PDF.")] = None
     report: Annotated[Path | None, option("FILE.html", "Write a report as one HTML page.")] = None
 
-    def check(self, *inputs: str) -> None:
-        targets = {"--save": self.save, "--plot": self.plot, "--report": self.report}
+    def check(self, *inputs: str | Path) -> None:
+        """Before the work, so that none is lost."""
+        targets = {f"--{name}": path for name, path in vars(self).items() if isinstance(path, Path)}
         for flag, path in targets.items():
             check_target(path, flag, *inputs)
-        if len(paths := [path.resolve() for path in targets.values() if path]) > len(set(paths)):
-            raise ValueError("--save, --plot and --report each need a file of their own")
+        if len({path.resolve() for path in targets.values()}) < len(targets):
+            raise ValueError(f"{' and '.join(targets)} each need a file of their own")
         if self.plot and self.plot.suffix.lower() not in _PICTURES:
             raise ValueError(f"--plot needs a name that ends in {', '.join(_PICTURES)}, not {self.plot}")
 
     def _write_files(self, shown: Shown, column: str | None) -> None:
         if self.save:
-            (shown.result if shown.saved is None else shown.saved).save(self.save)
-        if self.plot or self.report:
-            import matplotlib
-
-            matplotlib.use("agg")
+            shown.best.save(self.save)
         if self.plot:
-            drawn = shown.result.plot()
-            ax = np.ravel(drawn)[0]
+            import matplotlib.pyplot as plt
+
+            plt.switch_backend("agg")
+            ax = np.ravel(shown.result.plot())[0]
             if column and ax.get_xlabel().partition(" (")[0] == "value":
                 ax.set_xlabel(printable(column) + ax.get_xlabel().removeprefix("value"), parse_math=False)
             ax.figure.savefig(self.plot, dpi=150)
+            plt.close(ax.figure)
         if self.report:
-            from estimand.report.page import write_report
+            shown.result.report(self.report, column)
 
-            write_report(shown.result, self.report, column)
+    def show(
+        self,
+        result: Any,
+        questions: Questions = Questions(),  # noqa: B008
+        source: FileTable | None = None,
+        seen: Observations | None = None,
+        **context: Any,
+    ) -> None:
+        """`context` is for the JSON. Nothing is printed until every file is written."""
+        shown = ShownGroups(result, questions) if isinstance(result, Mapping) else Shown(result, questions, seen)
+        column, notes, python = seen.name if seen else None, source.notes if source else None, shown.python()
 
-    def show(self, shown: Shown, table: FileTable | None = None, column: str | None = None) -> None:
         def worded(part: Any) -> Any:
             if isinstance(part, str):
-                return reworded(with_lines(part, table) if table else part)
+                return reworded(with_lines(part, source) if source else part, shown.is_clock)
             return {key: worded(value) for key, value in part.items()} if isinstance(part, dict) else part
 
-        notes = table.notes if table else []
         if self.as_json:
-            record = {**shown.record(), **shown.extras}
+            record = shown.record()
             record |= {key: worded(record[key]) for key in ("skipped", "failed", "verdict") if key in record}
-            context = {"column": column, "file_notes": notes if table else None, "python": shown.python}
+            after = {"column": column, "file_notes": notes, "python": python}
             self._write_files(shown, column)
-            print_json(record | {key: value for key, value in context.items() if value is not None})
-            return
+            return print_json(context | record | {key: value for key, value in after.items() if value is not None})
         blocks = [
-            as_text(notes),
-            as_text(list(map(worded, shown.parts()))),
-            "\n".join(shown.picture()),
-            as_text(list(map(worded, shown.closing))),
-            shown.python and f"In Python, after `import estimand as es`:\n{shown.python}",
+            as_text(notes or []),
+            as_text(list(map(worded, shown.opening()))),
+            "\n".join(shown.histogram()),
+            as_text(list(map(worded, shown.closing()))),
+            python and f"In Python, after `import estimand as es`:\n{python}",
         ]
         self._write_files(shown, column)
-        if any(blocks):
-            print("\n\n".join(filter(None, blocks)))
+        return print("\n\n".join(filter(None, blocks)))
+
+
+@dataclass(frozen=True)
+class GroupedOutput(Output):
+    """For a command that takes --by."""
+
+    table: Annotated[Path | None, option("FILE.csv", "With --by, write a row for each group.", "--table")] = None
+
+    def check_groups(self, has_groups: Any) -> None:
+        if self.table and not has_groups:
+            raise ValueError("--table needs --by")
+
+    def _write_files(self, shown: Any, column: str | None) -> None:
+        if self.table:
+            shown.write_table(self.table)
+        super()._write_files(shown, column)
+
+
+def check_target(path: Path, flag: str, *inputs: str | Path) -> None:
+    if path.is_dir() or not path.parent.is_dir():
+        raise ValueError(f"{flag} needs a file in a folder that exists, not {path}")
+    for other in map(Path, inputs):
+        if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
+            raise ValueError(f"{flag} would overwrite {path}, which is an input")

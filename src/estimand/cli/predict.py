@@ -1,7 +1,8 @@
 """The commands that use a saved result: predict and sample."""
 
+import itertools
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,40 +10,45 @@ import numpy as np
 from typer import Argument
 
 import estimand as es
-from estimand.cli import models, records
+from estimand.cli import models
 from estimand.cli.command import tell
-from estimand.cli.inputs import Columns, Reading, observations, option
-from estimand.cli.outputs import Json, Output, print_json
+from estimand.cli.inputs import Columns, Reading, option
+from estimand.cli.outputs import Json, Output
+from estimand.cli.questions import Questions
+from estimand.cli.records import is_posterior, print_json
 from estimand.cli.regression import frame_for
-from estimand.cli.shown import Questions, shown_fit, shown_posterior
-from estimand.cli.update import result_so_far
 from estimand.data.files.table import FileTable
+from estimand.data.files.write import write_csv
 from estimand.families.base import Distribution
 from estimand.families.family import Family
 from estimand.inference.result import check_level
 from estimand.progress import progress
 
 Group = Annotated[str | None, option("KEY", "Which group of a result that was fitted --by; for several keys, a,b.")]
-_DRAWN_AT_ONCE = 100_000
+_DRAWN_AT_ONCE = 250_000
 
 
-def _loaded(path: str, group: str | None) -> Any:
-    """One fit, posterior, regression or distribution."""
+def _loaded(path: str, group: str | None, whole: bool = False) -> Any:
+    """One fit, posterior, regression or distribution; or if `whole` allows them, groups or a ranking."""
     found = es.load(path)
-    if hasattr(found, "sources"):
-        found = result_so_far(found)
-    if isinstance(found, Mapping):
+    if hasattr(found, "update"):
+        found = found._result() if isinstance(found, es.Online) else found.fit()
+    if isinstance(found, Mapping) and (group is not None or not whole):
         keys = {",".join(map(str, key)) if isinstance(key, tuple) else str(key): key for key in found}
         if group not in keys:
             raise ValueError(f"{path} has groups; give --group one of {', '.join(list(keys)[:12])}")
         found = found[keys[group]]
     elif group is not None:
         raise ValueError(f"{path} has no groups, so --group does not apply")
-    return getattr(found, "best", found)
+    return found if whole else getattr(found, "best", found)
+
+
+def _is_curve(found: Any) -> bool:
+    return hasattr(found, "residuals") and not hasattr(found, "coef")
 
 
 def _has_covariates(found: Any) -> bool:
-    return hasattr(found, "coef")
+    return hasattr(found, "coef") or _is_curve(found)
 
 
 def _distribution(found: Any) -> Any:
@@ -54,16 +60,30 @@ def _distribution(found: Any) -> Any:
     return dist
 
 
-def _new_rows(found: Any, table: FileTable) -> dict[str, Any]:
-    """The columns that a regression or kriging reads, with labels where it learnt labels."""
+def _inputs(table: FileTable, names: Sequence[Any]) -> Any:
+    """For a model of arrays: one column, or a matrix of several."""
+    columns = [table.numbers(str(name)) for name in names] or [table.numbers(None)]
+    return np.column_stack(columns) if len(columns) > 1 else columns[0]
+
+
+def _new_rows(found: Any, table: FileTable, columns: list[str] | None) -> Any:
+    """The columns that a curve, regression or kriging reads, with labels where it learnt labels."""
     from estimand.regression.safe_formula import check_formula
 
-    inputs = found._inputs
-    is_kriging = hasattr(inputs, "noise_column")
-    named = inputs.columns if is_kriging else inputs.x_columns if inputs.formula is None else ()
+    if _is_curve(found):
+        return _inputs(table, columns or ())
+    inputs = found._inputs if hasattr(found, "_inputs") else found._columns  # the second is a stream's
+    # Kriging names its coordinates, and a fit to a frame of numbers its columns.
+    named = getattr(inputs, "columns", () if inputs.formula else getattr(inputs, "x_columns", None))
     if named is None:
-        raise ValueError("the model was fitted to arrays without column names, so it cannot read a file")
-    options = [inputs.noise_column] if is_kriging else [inputs.options.get(name) for name in ("offset", "trials")]
+        return _inputs(table, columns or ()).reshape(len(table), -1)
+    if columns:
+        raise ValueError("the model finds its own columns, so name none")
+    given = getattr(inputs, "options", {})
+    options = [getattr(inputs, "noise_column", None), given.get("offset"), given.get("trials")]
+    # Without its own precision, a new row is one of weight 1.
+    if isinstance(name := given.get("precision_weights"), str) and table.matches(name):
+        options.append(name)
     frame = frame_for(table, [], [*named, *(name for name in options if isinstance(name, str))])
     for formula in filter(None, [inputs.formula, *getattr(inputs, "second_formulas", ())]):
         uses = check_formula(formula.text, formula.columns or ())
@@ -72,7 +92,7 @@ def _new_rows(found: Any, table: FileTable) -> dict[str, Any]:
         for name in (name for name in uses.columns if name not in response and (name != "pi" or table.matches(name))):
             codings = [coding for factor, coding in formula.codings.items() if _reads(factor, name)]
             is_text = any(isinstance(level, str) for coding in codings for level in coding.levels)
-            frame[name] = table.labels(name).values if is_text else table.column(name).values
+            frame[name] = table.labels(name) if is_text else table.column(name).values
     return frame or {"": np.zeros(len(table))}
 
 
@@ -82,31 +102,40 @@ def _reads(factor: str, name: str) -> bool:
     return factor == name or (factor.startswith("C(") and name in check_formula(f"~ {factor}").categories)
 
 
-def _predictions(found: Any, frame: dict[str, Any], level: float, of_mean: bool) -> dict[str, Any]:
+def _probabilities(classes: Sequence[Any], shares: Any) -> dict[str, Any]:
+    return {f"probability {name}": column for name, column in zip(classes, shares.T, strict=True)}
+
+
+def _predictions(found: Any, rows: Any, level: float | None, of_mean: bool) -> dict[str, Any]:
+    is_softmax = getattr(found, "link", None) == "softmax"
+    if is_softmax or not hasattr(found, "predictive"):
+        if level is not None or of_mean:
+            raise ValueError("this model predicts without intervals, so --level and --mean do not apply")
+        return _probabilities(found.levels, found.predict(rows)) if is_softmax else {"predicted": found.predict(rows)}
+    check_level(level := 0.95 if level is None else level)
     if hasattr(found, "kernel"):
-        dist = found.predictive(frame, latent=of_mean)
+        dist = found.predictive(rows, latent=of_mean)
         low, high = (dist.quantile(0.5 + side * level / 2) for side in (-1, 1))
         return {"predicted": dist.mean, "sd": dist.sd, "low": low, "high": high}
-    if found.link == "softmax":
-        return {
-            f"probability {name}": shares for name, shares in zip(found.levels, found.predict(frame).T, strict=True)
-        }
-    estimate = found.predict(frame, interval="confidence" if of_mean else "prediction", level=level)
+    estimate = found.predict(rows, interval="confidence" if of_mean else "prediction", level=level)
     return {"predicted": estimate.value, "low": estimate.low, "high": estimate.high}
 
 
+def _classes(rule: Any, table: FileTable, columns: list[str] | None) -> dict[str, Any]:
+    shares = rule.predict_proba(_inputs(table, columns or rule.names or ()))
+    likeliest = np.where(np.isnan(shares[:, 0]), None, rule.classes.astype(object)[shares.argmax(axis=1)])
+    return {"predicted": likeliest} | _probabilities(rule.classes.tolist(), shares)
+
+
 def _likelihoods(dist: Any, table: FileTable, columns: list[str] | None) -> dict[str, Any]:
-    names = columns or [str(name) for name in getattr(dist, "names", None) or ()]
-    period = getattr(dist, "period", None) if getattr(dist, "circular", False) else None
-    is_text = any(isinstance(level, str) for level in getattr(dist, "levels", None) or ())
-    if is_text:
-        return {"probability": dist.pdf(table.labels(names[0] if names else None).values)}
-    if isinstance(dist, Family) and len(names) > 1:
+    names = columns or getattr(dist, "names", None) or ()
+    if len(names) > 1 and (isinstance(dist, Family) or hasattr(dist, "levels")):
         raise ValueError("the model is for one column")
-    x = observations(table, names, 24 if period == 24 else 0).data
-    x = np.column_stack(list(x.values())) if isinstance(x, dict) else x
-    if x.dtype.kind == "O":
-        x = table.numbers(names[0] if names else None)
+    first = str(names[0]) if names else None
+    if any(isinstance(level, str) for level in getattr(dist, "levels", None) or ()):
+        return {"probability": dist.pdf(table.labels(first))}
+    is_clock = getattr(dist, "circular", False) and dist._bounds()[1] == 24
+    x = table.numbers(first, dated_times=True) if is_clock else _inputs(table, names)
     is_discrete = hasattr(dist, "levels") or (isinstance(dist, Family) and dist.support.whole)
     found = {"probability" if is_discrete else "density": dist.pdf(x)}
     if isinstance(dist, Family):
@@ -120,10 +149,9 @@ def _print_rows(table: FileTable, added: dict[str, Any], as_json: bool) -> None:
     for note in table.notes:
         tell(note)
     if as_json:
-        return print_json(added)
+        return print_json(added, indent=None)
     names = [f"{name} (model)" if table.matches(name) else name for name in added]
-    own = map(table.texts, range(len(table.names)))
-    return records.write_csv(sys.stdout, [*table.names, *names], [*own, *added.values()])
+    return write_csv(sys.stdout, names, [added.values()], table)
 
 
 def predict(
@@ -133,15 +161,16 @@ def predict(
     level: Annotated[float | None, option("P", "Of a regression's intervals. By default, 0.95.")] = None,
     mean: Annotated[bool, option(None, "Intervals for the mean, and not for a new observation.", "--mean")] = False,
     group: Group = None,
-    as_json: Json = False,
     *,
     questions: Questions,
+    output: Output,
     reading: Reading,
 ) -> None:
     """Apply a saved result to new rows, or ask it questions.
 
-    It prints the rows as CSV with more columns: from a regression or kriging, the prediction and its interval;
-    from a distribution, each value's density and tail probabilities. Without a file, it shows the saved result.
+    It prints the rows as CSV with more columns: from a regression, curve or kriging, the prediction and its interval;
+    from a classifier, each class's probability; from a distribution, each value's density and tail probabilities.
+    Without a file, it shows the saved result.
 
     Examples:
       estimand predict waiting.json examples/faithful.csv
@@ -149,24 +178,22 @@ def predict(
       estimand predict geyser.json --quantile 0.99
     """
     reading.check(file)
-    found = _loaded(model, group)
+    output.check(model)
+    if file and (questions or output != Output(output.as_json)):
+        raise ValueError("--quantile, --between, --save, --plot and --report are for the saved result, so name no file")
+    found = _loaded(model, group, whole=file is None)
     if (level is not None or mean) and not (file and _has_covariates(found)):
-        raise ValueError("--level and --mean are for the predictions of a regression or kriging")
-    if questions != Questions() and (file or _has_covariates(found)):
-        raise ValueError("--quantile and --between are for a distribution, and go without a file")
+        raise ValueError("--level and --mean are for the predictions of a regression, curve or kriging")
     if file is None:
-        if _has_covariates(found) or isinstance(found, Distribution):
-            raise ValueError("name the file of new rows")
-        _distribution(found)
-        shown = shown_fit(found, None, questions) if isinstance(found, es.Fit) else shown_posterior(found, questions)
-        return Output(as_json).show(shown)
-    check_level(level := 0.95 if level is None else level)
+        return output.show(found, questions)
     with reading.table(file, columns or ()) as table:
-        if not _has_covariates(found):
-            return _print_rows(table, _likelihoods(_distribution(found), table, columns), as_json)
-        if columns:
-            raise ValueError("the model finds its own columns, so name none")
-        return _print_rows(table, _predictions(found, _new_rows(found, table), level, mean), as_json)
+        if _has_covariates(found):
+            added = _predictions(found, _new_rows(found, table, columns), level, mean)
+        elif hasattr(found, "predict_proba"):
+            added = _classes(found, table, columns)
+        else:
+            added = _likelihoods(_distribution(found), table, columns)
+        return _print_rows(table, added, output.as_json)
 
 
 def _columns(draws: Any, names: Any) -> dict[str, Any]:
@@ -182,9 +209,19 @@ def _columns(draws: Any, names: Any) -> dict[str, Any]:
     }
 
 
+def _draws(source: Any, size: int, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
+    with progress(size, "sampling") as advance:
+        for start in range(0, size, _DRAWN_AT_ONCE):
+            yield _columns(source.sample(min(_DRAWN_AT_ONCE, size - start), rng), getattr(source, "names", None))
+            advance(_DRAWN_AT_ONCE)
+
+
 def sample(
     model: Annotated[str, Argument(metavar="MODEL", help="A saved result, or a distribution such as 'Gamma(2, 1)'.")],
-    file: Annotated[str | None, Argument(metavar="[FILE]", help="For a regression or kriging, the rows.")] = None,
+    file: Annotated[
+        str | None, Argument(metavar="[FILE]", help="For a regression, curve or kriging, the rows.")
+    ] = None,
+    columns: Columns = None,
     size: Annotated[int | None, option("N", "How many: by default 10, or 1 for each row.", "--n", "-n")] = None,
     seed: Annotated[int | None, option("N", "Makes the draws repeat.")] = None,
     parameters: Annotated[bool, option(None, "From a posterior, draw the parameters.", "--parameters")] = False,
@@ -208,22 +245,20 @@ def sample(
         raise ValueError("--group is for a saved result")
     found, rng = _loaded(model, group) if is_saved else models.model(model), np.random.default_rng(seed)
     if bool(file) != _has_covariates(found):
-        raise ValueError("name a file of rows for a regression or kriging, and for nothing else")
-    if parameters and not hasattr(found, "predictive_at"):
+        raise ValueError("name a file of rows for a regression, curve or kriging, and for nothing else")
+    if parameters and not is_posterior(found):
         raise ValueError("--parameters is for a saved posterior")
     if file:
-        with reading.table(file) as table:
-            frame, size = _new_rows(found, table), size or 1
+        if not hasattr(found, "predictive"):
+            raise ValueError("a streamed regression estimates only the mean, so it has no distribution to sample")
+        with reading.table(file, columns or ()) as table:
+            frame, size = _new_rows(found, table, columns), size or 1
             is_joint = hasattr(found, "kernel")
             draws = found.sample(frame, size, seed=rng) if is_joint else found.predictive(frame).sample(size, rng)
             return _print_rows(table, {f"sample {i}": values for i, values in enumerate(draws, 1)}, as_json)
-    source, size = found if parameters else _distribution(found), size or 10
-    names = getattr(source, "names", None)
+    blocks = _draws(found if parameters else _distribution(found), size or 10, rng)
+    first = next(blocks)
     if as_json:
-        return print_json(_columns(source.sample(size, rng), names))
-    with progress(size, "sampling") as advance:
-        for start in range(0, size, _DRAWN_AT_ONCE):
-            drawn = _columns(source.sample(min(_DRAWN_AT_ONCE, size - start), rng), names)
-            records.write_csv(sys.stdout, None if start else list(drawn), drawn.values())
-            advance(_DRAWN_AT_ONCE)
-    return None
+        every = [first, *blocks]
+        return print_json({name: np.concatenate([block[name] for block in every]) for name in first}, indent=None)
+    return write_csv(sys.stdout, list(first), (block.values() for block in itertools.chain([first], blocks)))

@@ -1,26 +1,33 @@
-"""Results as JSON and CSV."""
+"""Results as JSON."""
 
-import csv
+import json
 import math
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TextIO
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from estimand.data.files import cells
+_ESTIMATES = ("link", "kernel", "params", "stderr", "coef", "coef_stderr", "deviance", "dropped", "solver")
+_CLASSES = ("classes", "priors")
+_SCORES = ("loglik", "n", "n_missing", "n_params", "aic", "aicc", "bic", "method", "notes")
 
 
-def plain(value: Any) -> Any:
+def _plain(value: Any) -> Any:
     """Only what JSON can hold. A number that is infinite or undefined becomes null."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "iuf":
+        return np.where(np.isfinite(value), value, None).tolist()  # type: ignore[call-overload]
     value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
     if isinstance(value, Mapping):
-        return {str(key): plain(part) for key, part in value.items()}
+        return {str(key): _plain(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(part) for part in value]
+        return [_plain(part) for part in value]
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return value if value is None or isinstance(value, str | int) else str(value)
+
+
+def print_json(record: Any, indent: int | None = 2) -> None:
+    print(json.dumps(_plain(record), indent=indent, allow_nan=False))
 
 
 def attributes(result: Any, *names: str) -> dict[str, Any]:
@@ -28,33 +35,14 @@ def attributes(result: Any, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(result, name, None)) is not None}
 
 
-def scores(result: Any) -> dict[str, Any]:
-    n = {"n": int(result.n)} if float(result.n).is_integer() else {}
-    return attributes(result, "loglik", "n", "n_missing", "n_params", "aic", "aicc", "bic", "method", "notes") | n
-
-
-def fit_record(fit: Any) -> dict[str, Any]:
-    record = {"family": type(fit.dist).__name__, "params": fit.params, "stderr": fit.stderr}
-    if hasattr(fit.dist, "components"):
-        record["components"] = [type(part).__name__ for part in fit.dist.components]
-    if hasattr(fit, "confint") and fit.stderr:
-        record["intervals"] = fit.confint()
-    return record | scores(fit)
-
-
-def best_record(result: Any) -> dict[str, Any]:
-    """Of a fit, or of a ranking's winner."""
-    return fit_record(getattr(result, "best", result))
-
-
-def ranking_record(ranking: Any) -> dict[str, Any]:
+def _ranking(ranking: Any) -> dict[str, Any]:
     verdict = ranking.verdict
     found = attributes(verdict, "kind", "models", "text") | attributes(verdict.test, "statistic", "pvalue", "distance")
     found |= {name: tail.finding for name, tail in attributes(verdict, "lower_tail", "upper_tail").items()}
-    return fit_record(ranking.best) | {"verdict": found, "ranking": ranking._records(), "skipped": ranking.skipped}
+    return record_of(ranking.best) | {"verdict": found, "ranking": ranking._records(), "skipped": ranking.skipped}
 
 
-def posterior_record(posterior: Any) -> dict[str, Any]:
+def _posterior(posterior: Any) -> dict[str, Any]:
     marginals: dict[str, Any] = posterior.params
     return {
         "family": type(posterior.model).__name__,
@@ -63,30 +51,31 @@ def posterior_record(posterior: Any) -> dict[str, Any]:
         "intervals": posterior.interval(),
         "log_evidence": posterior.log_evidence if posterior._has_evidence else None,
         "exact": posterior.exact,
-    } | scores(posterior)
+    }
 
 
-def _csv_cell(value: Any) -> Any:
-    if isinstance(value, float):
-        return "" if math.isnan(value) else value
-    if not isinstance(value, str):
-        return value
-    # A spreadsheet would run such text as a formula, and a terminal would obey control characters.
-    text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], value)
-    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and text != "-" and not cells.is_number(text.strip())
-    return "'" + text if is_formula else text
+def _estimates(result: Any) -> dict[str, Any]:
+    found = attributes(result, *_ESTIMATES, *_CLASSES)
+    if (dist := getattr(result, "dist", None)) is not None:
+        found = {"family": type(dist).__name__} | found
+        if hasattr(dist, "components"):
+            found["components"] = [type(part).__name__ for part in dist.components]
+    if hasattr(result, "confint") and found.get("stderr"):
+        # A loaded fit has no interval for an estimate on an edge.
+        found["intervals"] = None if getattr(result, "_on_edge", None) else result.confint()
+    if getattr(result, "ranking", None) is not None:
+        found["ranking"] = result.ranking._records()
+    return found
 
 
-def write_csv(file: TextIO, names: Sequence[str] | None, columns: Iterable[Any]) -> None:
-    writer = csv.writer(file, lineterminator="\n")
-    if names:
-        writer.writerow(map(_csv_cell, names))
+def is_posterior(result: Any) -> bool:
+    return hasattr(result, "predictive_at")
 
-    def listed(column: Any) -> Iterable[Any]:
-        is_array = isinstance(column, np.ndarray)
-        values = column.tolist() if is_array else column
-        return (
-            values if is_array and column.dtype.kind in "iuf" and np.isfinite(column).all() else map(_csv_cell, values)
-        )
 
-    writer.writerows(zip(*map(listed, columns), strict=True))
+def record_of(result: Any) -> dict[str, Any]:
+    if hasattr(result, "best"):
+        return _ranking(result)
+    if hasattr(result, "findings"):
+        return {"findings": [finding._asdict() for finding in result.findings]}
+    found = (_posterior if is_posterior(result) else _estimates)(result) | attributes(result, *_SCORES)
+    return found | {"n": int(found["n"])} if float(found.get("n", 0.5)).is_integer() else found

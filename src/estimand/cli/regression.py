@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from typer import Argument
 
 import estimand as es
-from estimand.cli import models, records
+from estimand.cli import models
 from estimand.cli.fitting import split_priors
 from estimand.cli.inputs import File, Hold, Reading, Weights, option
-from estimand.cli.outputs import Output, Shown
+from estimand.cli.outputs import Output
 from estimand.data.files.table import FileTable
 
 Formula = Annotated[str, Argument(metavar="FORMULA", help="As in 'y ~ x + C(group)'. Put odd names in `backticks`.")]
@@ -44,9 +44,11 @@ def regress(
         list[str] | None, option("PRIOR", "On every slope, as in 'Normal(0, 1)'; TERM=MODEL; or jeffreys.")
     ] = None,
     weights: Weights = None,
+    precision_weights: Annotated[str | None, option("COLUMN", "What each row's variance is divided by.")] = None,
     offset: Annotated[str | None, option("COLUMN", "A known part of the linear predictor.")] = None,
     trials: Annotated[str | None, option("COLUMN", "The total for each Binomial count.")] = None,
     robust: Annotated[bool, option(None, "Sandwich standard errors.", "--robust")] = False,
+    hc: Annotated[int | None, option("0|1|2|3", "Sandwich standard errors of this kind, HC0 to HC3.")] = None,
     cluster: Annotated[str | None, option("COLUMN", "Standard errors that allow for these clusters.")] = None,
     *,
     output: Output,
@@ -63,26 +65,21 @@ def regress(
     if named and common is not None:
         raise ValueError("give --prior either once for every slope, or as TERM=MODEL for each")
     with reading.table(file, _named_in(formula)) as table:
-        frame = frame_for(table, [formula, *model._formulas.values()], [weights, offset, trials])
+        frame = frame_for(table, [formula, *model._formulas.values()], [weights, precision_weights, offset, trials])
         found = es.regress(
             formula,
             frame,
             model,
             link=link and link.lower(),
             weights=weights,
+            precision_weights=precision_weights,
             offset=offset,
             trials=trials,
             prior=models.assignments(named, "--prior") or common,
         )
-        if robust or cluster:
-            found = found.robust(cluster=table.labels(cluster).values if cluster else None)
-
-        def record() -> dict[str, Any]:
-            own = records.attributes(found, "link", "coef", "stderr", "params", "deviance", "dropped")
-            title = {"family": type(model).__name__, "formula": formula}
-            return title | own | {"intervals": found.confint()} | records.scores(found)
-
-        output.show(Shown(found, found._parts, record), table)
+        if robust or cluster or hc is not None:
+            found = found.robust(None if hc is None else f"HC{hc}", cluster=table.labels(cluster) if cluster else None)
+        output.show(found, source=table, family=type(model).__name__, formula=formula)
 
 
 def krige(
@@ -121,9 +118,4 @@ def krige(
             method="reml" if reml else "ml",
             neighbours=neighbours,
         )
-
-        def record() -> dict[str, Any]:
-            own = records.attributes(found, "kernel", "params", "stderr", "coef", "coef_stderr", "solver")
-            return {"formula": formula, "coords": axes} | own | records.scores(found)
-
-        output.show(Shown(found, found._parts, record), table)
+        output.show(found, source=table, formula=formula, coords=axes)

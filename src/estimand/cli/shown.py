@@ -1,191 +1,121 @@
-"""What the commands show of fits, rankings, posteriors and groups."""
+"""A result with what the command adds to it: answers, a histogram, and the Python that rebuilds it."""
 
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 
 import estimand as es
-from estimand.cli import models, records
-from estimand.cli.inputs import (
-    Observations,
-    option,
-    quantity,
-)
-from estimand.cli.outputs import Shown
-from estimand.families.family import Family
-from estimand.inference.ranking import PLAUSIBLE, Ranking
-from estimand.inference.result import Estimate, Heading, Line, Part, Table
+from estimand.cli import models
+from estimand.cli.inputs import Observations
+from estimand.cli.questions import Questions, answer_parts, answer_record, distribution_of
+from estimand.cli.records import is_posterior, record_of
+from estimand.data.files.write import write_csv
+from estimand.inference.ranking import Ranking
+from estimand.inference.result import Heading, Part, Table
 from estimand.report import terminal
+from estimand.report.expectations import is_column, peak_parts, peaks
 
 _LONGEST_PYTHON = 4000
 _MOST_GROUPS = 100
+_ENDS = {"value": "", "low": " low", "high": " high"}
 
 
-@dataclass(frozen=True)
-class Questions:
-    quantile: Annotated[list[float] | None, option("P", "Estimate a quantile, such as 0.99. Repeatable.")] = None
-    between: Annotated[tuple[str, str] | None, option("LOW HIGH", "Estimate the share in a range.")] = None
-
-    def __post_init__(self) -> None:
-        for share in self.quantile or ():
-            if not 0 < share < 1:
-                raise ValueError(f"--quantile takes a probability between 0 and 1, such as 0.99, not {share:g}")
-        if None in map(quantity, self.between or ()):
-            raise ValueError("--between takes two numbers, such as 100 inf, or two times, such as 18:00 21:00")
-
-    def functions(self, dist: Any) -> dict[str, Callable[[Any], Any]]:
-        found: dict[str, Callable[[Any], Any]] = {
-            f"quantile {share:.12g}": lambda dist, share=share: dist.quantile(share)  # type: ignore[misc]
-            for share in self.quantile or ()
-        }
-        if (self.quantile or self.between) and not isinstance(dist, Family):
-            raise ValueError("--quantile and --between are for one column of numbers")
-        if self.between:
-            low, high = (quantity(end) or 0.0 for end in self.between)
-            if low > high and not dist.circular:
-                raise ValueError("--between takes the lower end first")
-            found["share between {} and {}".format(*self.between)] = lambda dist: dist.probability(low, high)
-        return found
-
-    def answers(self, result: Any) -> dict[str, Any]:
-        """An `Estimate` for each question, or a bare number from a density, which has no intervals."""
-        best = getattr(result, "best", result)
-        if isinstance(result, Ranking) and np.count_nonzero(result.differences < PLAUSIBLE) == 1:
-            result = best
-        dist = best.dist if isinstance(best, es.Fit) else best.model
-        asked = self.functions(dist).items()
-        return {name: result.estimate(ask) if hasattr(best, "estimate") else ask(dist) for name, ask in asked}
+def _estimates(answers: Mapping[str, Any]) -> dict[str, Any]:
+    return {"estimates": {name: answer_record(answer) for name, answer in answers.items()}} if answers else {}
 
 
-def _answer_parts(answers: Mapping[str, Any], is_clock: bool) -> list[Part]:
-    parts: list[Part] = [Heading("Estimates")] if answers else []
-    remarks: dict[Any, None] = {}
-    for name, answer in answers.items():
-        line, *notes = answer._parts() if isinstance(answer, Estimate) else [Line([answer])]
-        cells = list(line.cells)  # type: ignore[union-attr]
-        if is_clock and name.startswith("quantile"):
-            cells = [cell if isinstance(cell, str) else terminal.clock(getattr(cell, "value", cell)) for cell in cells]
-        parts.append(Line([f"{name}: ", *cells]))
-        remarks |= dict.fromkeys(notes)
-    return [*parts, *remarks]
+class Shown:
+    """`seen` is the data, where it is at hand."""
 
+    def __init__(self, result: Any, questions: Questions, seen: Observations | None) -> None:
+        self.result, self.best, self.seen = result, getattr(result, "best", result), seen
+        self.answers = questions.answers(result)
+        dist = distribution_of(result)
+        self.is_clock = getattr(dist, "circular", False) and dist._bounds()[1] == 24
+        self.fitted = None if is_posterior(result) else dist
 
-def _answer_record(answers: Mapping[str, Any]) -> dict[str, Any]:
-    def entry(answer: Any) -> dict[str, Any]:
-        return records.attributes(answer, "value", "low", "high", "level", "method", "notes") or {"value": answer}
-
-    return {"estimates": {name: entry(answer) for name, answer in answers.items()}} if answers else {}
-
-
-def _period(dist: Any) -> float | None:
-    return float(dist._bounds()[1]) if getattr(dist, "circular", False) else None
-
-
-def _histogram(dist: Any, seen: Observations) -> list[str]:
-    window = seen.options.get("truncated", (-np.inf, np.inf))
-    is_plain = isinstance(seen.data, np.ndarray) and not any(map(np.ndim, window))
-    if not (is_plain and isinstance(dist, Family) and not dist._batch_shape):
-        return []
-    return terminal.histogram(
-        dist,
-        seen.data,
-        seen.options.get("weights"),
-        window=window,
-        resolution=seen.options.get("resolution"),
-        period=seen.period,
-        name=seen.name,
-        marks="█●" if "utf" in (sys.stdout.encoding or "").lower() else "#o",
-    )
-
-
-def python_line(fit: Any) -> str | None:
-    if "points" in fit.dist._given:
-        # A kernel density is its data, so only a refit can rebuild it.
-        settings = ", ".join(f"{name}={models.python_call(value)}" for name, value in fit.params.items())
-        return f"dist = es.fit(es.{type(fit.dist).__name__.removeprefix('Joint')}({settings}), data).dist"
-    line = f"dist = {models.python_call(fit.dist)}"
-    return line if len(line) < _LONGEST_PYTHON else None
-
-
-def shown_fit(result: Any, seen: Observations | None, questions: Questions) -> Shown:
-    """A fit or a ranking, with the answers, the histogram and the verdict."""
-    is_ranking = isinstance(result, Ranking)
-    best, answers = result.best if is_ranking else result, questions.answers(result)
-    period = _period(best.dist)
-    is_clock = period == 24
-
-    def parts() -> list[Part]:
-        ranking = result if is_ranking and len(result) > 1 else getattr(best, "ranking", None)
-        own = best._parts()
-        return [*(ranking._table_parts() if ranking else ()), *(terminal.with_clock_times(own) if is_clock else own)]
-
-    shown = Shown(
-        result,
-        parts,
-        lambda: (records.ranking_record if is_ranking else records.fit_record)(result),
-        saved=best,
-        picture=lambda: _histogram(best.dist, seen) if seen else [],
-        closing=_answer_parts(answers, is_clock),
-        extras=_answer_record(answers),
-        python=python_line(best),
-    )
-    if period:
-        tops = [terminal.clock(top) if is_clock else float(f"{top:.4g}") for top in terminal.peaks(best.dist, period)]
-        shown.extras["peaks"] = tops
-        listed = (
-            f"Peaks, highest first: {', '.join(map(str, tops))}."
-            if len(tops) > 1
-            else "".join(f"The peak is at {top}." for top in tops)
-        )
-        shown.closing.insert(0, listed or "The fit has no peak.")
-    if is_ranking:
-        shown.closing += [Heading("Verdict"), *result.verdict._parts()]
-    return shown
-
-
-def shown_groups(groups: Any, questions: Questions, table: Path | None, record: Callable[[Any], Any]) -> Shown:
-    answers = {key: questions.answers(groups[key]) for key in groups} if questions != Questions() else {}
-    rows = [
-        [
-            str(key),
-            name,
-            *(getattr(answer, end, answer if end == "value" else None) for end in ("value", "low", "high")),
+    def opening(self) -> list[Part]:
+        is_contest = isinstance(self.result, Ranking) and len(self.result) > 1
+        ranking, own = self.result if is_contest else getattr(self.best, "ranking", None), self.best._parts()
+        return [
+            *(ranking._table_parts() if ranking else ()),
+            *(terminal.with_clock_times(own) if self.is_clock else own),
         ]
-        for key, own in answers.items()
-        for name, answer in own.items()
-    ]
-    if table:
-        frame = groups.to_frame()
-        for name in next(iter(answers.values()), ()):
-            for end, title in (("value", name), ("low", f"{name} low"), ("high", f"{name} high")):
-                frame[title] = [getattr(answers.get(key, {}).get(name), end, None) for key in frame.index]
-        frame = frame.reset_index(allow_duplicates=True)
-        with table.open("w", encoding="utf-8", newline="") as file:
-            records.write_csv(file, list(map(str, frame.columns)), (column.tolist() for _, column in frame.items()))
 
-    def group_records() -> dict[str, Any]:
-        listed = [{"key": key} | record(groups[key]) | _answer_record(answers.get(key, {})) for key in groups]
+    def histogram(self) -> list[str]:
+        if (seen := self.seen) is None or "exposure" in seen.options or not self.best.n:
+            return []
+        dist = self.best.predictive if is_posterior(self.best) else self.fitted
+        window = seen.options.get("truncated", (-np.inf, np.inf))
+        if not (isinstance(seen.data, np.ndarray) and is_column(dist)) or any(map(np.ndim, window)):
+            return []
+        return terminal.histogram(
+            dist,
+            seen.data,
+            seen.options.get("weights"),
+            window=window,
+            resolution=seen.options.get("resolution"),
+            period=seen.period,
+            name=seen.name,
+            marks="█●" if "utf" in (sys.stdout.encoding or "").lower() else "#o",
+        )
+
+    def closing(self) -> list[Part]:
+        verdict = [Heading("Verdict"), *self.result.verdict._parts()] if isinstance(self.result, Ranking) else []
+        return [*peak_parts(self.fitted), *answer_parts(self.answers, self.is_clock), *verdict]
+
+    def python(self) -> str | None:
+        line = ""
+        if self.fitted is not None and "points" in self.fitted._given:
+            # A kernel density is its data, so only a refit can rebuild it.
+            settings = ", ".join(f"{name}={models.python_call(value)}" for name, value in self.best.params.items())
+            line = f"dist = es.fit(es.{type(self.fitted).__name__.removeprefix('Joint')}({settings}), data).dist"
+        elif self.fitted is not None:
+            line = f"dist = {models.python_call(self.fitted)}"
+        elif is_posterior(self.best) and self.best.exact:
+            kind = type(self.best.predictive)
+            if getattr(es, kind.__name__, None) is kind:
+                line = f"predictive = {models.python_call(self.best.predictive)}"
+        return line if 0 < len(line) < _LONGEST_PYTHON else None
+
+    def record(self) -> dict[str, Any]:
+        tops = peaks(self.fitted)
+        return record_of(self.result) | _estimates(self.answers) | ({} if tops is None else {"peaks": tops})
+
+
+class ShownGroups(Shown):
+    def __init__(self, groups: Any, questions: Questions) -> None:
+        self.result, self.best, self.seen, self.fitted, self.is_clock = groups, groups, None, None, False
+        self.answers = {key: questions.answers(groups[key]) for key in groups} if questions else {}
+
+    def opening(self) -> list[Part]:
+        return self.result._parts(_MOST_GROUPS)
+
+    def closing(self) -> list[Part]:
+        rows = [
+            [str(key), name, *map(answer_record(answer).get, _ENDS)]
+            for key, own in self.answers.items()
+            for name, answer in own.items()
+        ]
+        return [Heading("Estimates"), Table(["group", "", "estimate", "95% low", "95% high"], rows)] if rows else []
+
+    def record(self) -> dict[str, Any]:
+        groups = self.result
+        listed = [
+            {"key": key} | record_of(getattr(own, "best", own)) | _estimates(self.answers.get(key, {}))
+            for key, own in groups.items()
+        ]
         return {"groups": listed, "failed": groups.failed, "n_missing": groups.n_missing}
 
-    closing: list[Part] = [Heading("Estimates"), Table(["group", "", "estimate", "95% low", "95% high"], rows)]
-    return Shown(groups, lambda: groups._parts(_MOST_GROUPS), group_records, closing=closing if rows else [])
-
-
-def shown_posterior(found: Any, questions: Questions, seen: Observations | None = None) -> Shown:
-    answers, is_clock = questions.answers(found), _period(found.model) == 24
-    predictive = found.predictive if found.exact or seen else None
-    is_named = getattr(es, type(predictive).__name__, None) is type(predictive)
-    line = f"predictive = {models.python_call(predictive)}" if is_named and found.exact else ""
-    return Shown(
-        found,
-        lambda: terminal.with_clock_times(found._parts()) if is_clock else found._parts(),
-        lambda: records.posterior_record(found),
-        picture=lambda: _histogram(predictive, seen) if seen and found.n and "exposure" not in seen.options else [],
-        closing=_answer_parts(answers, is_clock),
-        extras=_answer_record(answers),
-        python=line if 0 < len(line) < _LONGEST_PYTHON else None,
-    )
+    def write_table(self, path: Path) -> None:
+        frame = self.result.to_frame()
+        for name in next(iter(self.answers.values()), ()):
+            found = [answer_record(self.answers.get(key, {}).get(name)) for key in frame.index]
+            for end, suffix in _ENDS.items():
+                frame[name + suffix] = [own.get(end) for own in found]
+        frame = frame.reset_index(allow_duplicates=True)
+        with path.open("w", encoding="utf-8", newline="") as file:
+            write_csv(file, list(map(str, frame.columns)), [[column.to_numpy() for _, column in frame.items()]])

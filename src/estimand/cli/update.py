@@ -1,6 +1,5 @@
 """The command that adds rows to a saved stream."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,12 +7,13 @@ import numpy as np
 from typer import Argument
 
 import estimand as es
-from estimand.cli import models, records
+from estimand.cli import models
 from estimand.cli.command import tell
-from estimand.cli.fitting import GroupTable, split_priors, wants_labels
+from estimand.cli.fitting import split_priors, wants_labels
 from estimand.cli.inputs import By, Hold, Observations, Reading, Recording, option
-from estimand.cli.outputs import Output, Shown, check_target
-from estimand.cli.shown import Questions, shown_fit, shown_groups, shown_posterior
+from estimand.cli.outputs import GroupedOutput, check_target
+from estimand.cli.questions import Questions
+from estimand.cli.records import print_json
 from estimand.data.files.cells import name_key
 from estimand.data.files.table import FileTable
 from estimand.errors import DataError, EstimationError
@@ -52,30 +52,13 @@ def _stream(path: Path, saved: Any, model: Any, seen: Observations, options: dic
     if saved is None:
         if model is None and (seen.period or isinstance(seen.data, dict) or getattr(seen.data, "dtype", 0) == "O"):
             raise ValueError("a stream of times, angles, labels or several columns needs --family")
-        if not isinstance(stream := es.Online(model, **options), es.Online):
-            raise ValueError("a stream of a mixture of several columns needs es.Online, in Python")
-        return stream
+        return es.Online(model, sketch=isinstance(seen.data, es.Censored) or None, **options)
     if model is not None and model != saved.model:
         raise ValueError(f"{path} holds a stream for {saved.model or 'any family'}, not {model}; leave out --family")
     for name, value in options.items():
         if not np.array_equal(value, (own := saved.state()["options"][name])):
             raise ValueError(f"{path} was started with {name} {own}, which cannot change to {value}")
     return saved
-
-
-def _is_bayesian(stream: Any) -> bool:
-    return stream.model is not None and bool(stream.model._priors or stream.state()["options"]["prior"])
-
-
-def result_so_far(stream: Any) -> Any:
-    return stream.select() if stream.model is None else stream.posterior() if _is_bayesian(stream) else stream.fit()
-
-
-def _shown(stream: Any, questions: Questions, table: Path | None) -> Shown:
-    found, is_bayesian = result_so_far(stream), _is_bayesian(stream)
-    if isinstance(found, Mapping):
-        return shown_groups(found, questions, table, records.posterior_record if is_bayesian else records.best_record)
-    return shown_posterior(found, questions) if is_bayesian else shown_fit(found, None, questions)
 
 
 def update(
@@ -87,12 +70,11 @@ def update(
     prior: Annotated[list[str] | None, option("PRIOR", "As for posterior. The result is then a posterior.")] = None,
     half_life: Annotated[float | None, option("ROWS", "For a new stream: forget old rows at this rate.")] = None,
     by: By = None,
-    table: GroupTable = None,
     again: Annotated[bool, option(None, "Add rows even if they were added before.", "--again")] = False,
     *,
     questions: Questions,
     recording: Recording,
-    output: Output,
+    output: GroupedOutput,
     reading: Reading,
 ) -> None:
     """Add rows to a saved stream, and show its fit so far.
@@ -106,10 +88,7 @@ def update(
     """
     files = files or []
     check_target(state, "the stream", *files)
-    check_target(table, "--table", str(state), *files)
-    output.check(*files)
-    if state.resolve() in [path.resolve() for path in (output.save, output.plot, output.report) if path]:
-        raise ValueError("--save, --plot and --report need files other than the stream's")
+    output.check(state, *files)
     if (hold or prior) and not family:
         raise ValueError("--hold and --prior need --family")
     if not files and not state.exists():
@@ -119,8 +98,7 @@ def update(
     stream = es.load(state) if state.exists() else None
     if stream is not None and not isinstance(stream, es.Online):
         raise ValueError(f"{state} is not a stream that takes files; give a new name to start one")
-    if table and not (by or (stream and stream.state()["keys"])):
-        raise ValueError("--table needs --by")
+    output.check_groups(by or (stream and stream.state()["keys"]))
     named, joint = split_priors(prior or [])
     notes, had = [], len(stream.sources) if stream else 0
     for file in files:
@@ -138,10 +116,10 @@ def update(
     for note in notes:
         tell(note)
     try:
-        shown = _shown(stream, questions, table)
+        found = stream._result()
     except (DataError, EstimationError) as error:
         if not changed:
             raise
         tell(f"the rows are added, but there is no fit yet: {error}")
-        shown, output = Shown(stream, list, lambda: {"n": stream.n}), Output(output.as_json)
-    output.show(shown)
+        return print_json({"n": stream.n}) if output.as_json else None
+    return output.show(found, questions)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.columns import as_column, as_numbers, is_lazy, is_number, needs_memory
+from estimand.data.columns import as_column, as_numbers, is_lazy, is_number, needs_memory, with_dates
 from estimand.errors import DataError
 from estimand.numerics.types import Array
 
@@ -85,9 +85,8 @@ def as_labels(data: Any, what: str = "the data") -> Labels:
         coded = pd.Categorical(data)
         return Labels(coded.codes, coded.categories.tolist())
     column = data if isinstance(data, pd.Series) else as_column(data, what)
-    # Only in a Series do dates of every unit come back as timestamps.
-    codes, found = pd.factorize(pd.Series(column) if column.dtype.kind in "mM" else column, sort=True)
-    return Labels(codes, found.tolist())
+    codes, found = pd.factorize(column, sort=True)
+    return Labels(codes, (found if isinstance(found, pd.Index) else with_dates(found)).tolist())
 
 
 def as_values(data: Any, what: str) -> Array | Labels:

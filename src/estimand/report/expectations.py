@@ -9,40 +9,66 @@ from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
 from estimand.inference.ranking import PLAUSIBLE, Entry, Ranking
 from estimand.inference.result import Heading, Measured, Part, Table
-from estimand.inference.verdict import _listed
-from estimand.report.saved import fits
-from estimand.report.saved.distributions import lacks_code
-from estimand.report.saved.kinds import Supplied
+from estimand.report.terminal import clock
 
 _SHARES = np.array([0.01, 0.05, 0.5, 0.95, 0.99])
-_MINUTES, _MOST_PEAKS = 24 * 60, 6
+_GRID_POINTS = 24 * 60
+# A peak that rises less than this share of the highest density above its surroundings is a ripple.
+_RIPPLE = 0.05
 
 
-def _is_column(dist: Any) -> bool:
+def is_column(dist: Any) -> bool:
+    """Whether it is one distribution of one number, and can be evaluated."""
+    from estimand.report.saved.distributions import lacks_code
+
     return isinstance(dist, Family) and not lacks_code(dist) and not dist._batch_shape
 
 
-def peaks(dist: Any) -> list[Part]:
-    if not (_is_column(dist) and dist.circular):
-        return []
+def ranked_alone(fit: Any, seed: int = 0) -> Ranking:
+    """One fit as a ranking, for its verdict."""
+    name = type(fit.model).__name__ if fit.dist._batch_shape else format(fit.model, ".6g").removesuffix("()")
+    return Ranking([Entry(name, fit, fit.bic)], {}, "bic", None, seed)
+
+
+def peaks(dist: Any) -> list[Any] | None:
+    """Where a density on a circle has its local maxima, highest first. On a circle of 24 they are clock times."""
+    if not (is_column(dist) and dist.circular):
+        return None
     period = float(dist._bounds()[1])
-    heights = dist.pdf(x := np.arange(_MINUTES) * (period / _MINUTES))
+    heights = dist.pdf(grid := np.arange(_GRID_POINTS) * period / _GRID_POINTS)
     tops = np.flatnonzero((heights > np.roll(heights, 1)) & (heights >= np.roll(heights, -1)))
-    tops = np.sort(tops[np.argsort(-heights[tops])[:_MOST_PEAKS]])
-    places = [f"{top // 60:02}:{top % 60:02}" if period == 24 else f"{x[top]:.3g}" for top in tops]
-    return [f"Values gather around {_listed(places)}."] if places else []
+
+    def rise(top: int) -> float:
+        onwards = np.roll(heights, -top)[1:]
+        dips = [side[: np.argmax(np.r_[side, np.inf] > heights[top])].min() for side in (onwards, onwards[::-1])]
+        return float(heights[top] - max(dips))
+
+    def place(top: int) -> Any:
+        near = grid[top] + np.linspace(-1, 1, 2001) * period / _GRID_POINTS
+        found = float(near[dist.pdf(near).argmax()] % period)
+        return clock(found) if period == 24 else float(f"{found:.4g}")
+
+    return [place(top) for top in tops[np.argsort(-heights[tops])] if rise(top) > _RIPPLE * heights.max()]
+
+
+def peak_parts(dist: Any) -> list[Part]:
+    if not (tops := peaks(dist)):
+        return [] if tops is None else ["The fit has no peak."]
+    return [f"Peaks, highest first: {', '.join(map(str, tops))}." if tops[1:] else f"The peak is at {tops[0]}."]
 
 
 def _is_quick(fit: Any) -> bool:
     """A profile takes thousands of quantiles, which is slow unless they have a formula."""
-    return all(_is_column(dist) and type(dist)._quantile is not Family._quantile for dist in (fit.model, fit.dist))
+    return all(is_column(dist) and type(dist)._quantile is not Family._quantile for dist in (fit.model, fit.dist))
 
 
 def _with_intervals(fit: Any, ranking: Ranking | None) -> Any:
     """What to ask for the intervals: the plausible fits together, this one, or this one without its rows."""
+    from estimand.report.saved import fits, kinds
+
     if not _is_quick(fit):
         is_count = fit.dist.support.whole and not hasattr(fit.dist, "components")
-        return fit if is_count else fits.restore(fits.state(fit, False), Supplied(None))
+        return fit if is_count else fits.restore(fits.state(fit, False), kinds.Supplied(None))
     # The quantiles of counts move in steps, and averaging their intervals is slow too.
     if ranking is None or ranking.resolution == 1:
         return fit
@@ -52,7 +78,7 @@ def _with_intervals(fit: Any, ranking: Ranking | None) -> Any:
 
 
 def quantiles(fit: Any, ranking: Ranking | None = None) -> list[Part]:
-    if not _is_column(fit.dist) or fit.dist.circular:
+    if not is_column(fit.dist) or fit.dist.circular:
         return []
     columns, heads, notes = [fit.dist.quantile(_SHARES)], ["share of values", "fall at or below"], []
     errors = np.full(len(_SHARES), np.ptp(columns[0]) / 10)

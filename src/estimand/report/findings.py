@@ -8,7 +8,7 @@ import numpy as np
 from estimand.inference.ranking import Entry, Ranking
 from estimand.inference.result import Heading, Line, Measured, Part, Table, count
 from estimand.inference.verdict import _SLIGHT, _TOO_FEW_TO_TELL, _listed, _tail_words
-from estimand.report.expectations import peaks, quantiles
+from estimand.report.expectations import peak_parts, quantiles
 from estimand.report.plots import for_class
 from estimand.report.plots.fits import has_values
 
@@ -53,7 +53,7 @@ def _judged(verdict: Any, alone: bool, n: float = np.inf) -> Findings:
 
 def _with_expectations(found: Findings, fit: Any, rest: list[Part], ranking: Ranking | None = None) -> Findings:
     """A model that is rejected is not asked what to expect."""
-    first, table = ([], []) if found.tone == "bad" else (peaks(fit.dist), quantiles(fit, ranking))
+    first, table = ([], []) if found.tone == "bad" else (peak_parts(fit.dist), quantiles(fit, ranking))
     return found._replace(parts=[*first, *found.parts], details=[*table, *fit._parts(), *rest])
 
 

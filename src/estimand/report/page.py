@@ -15,12 +15,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from estimand.inference.result import Heading, Part, Table
+from estimand.inference.result import Part
 from estimand.report.files import PathLike, write_atomically
 from estimand.report.findings import findings
 from estimand.report.plots import for_class, pictures
 from estimand.report.saved.kinds import NotSavedError
-from estimand.report.text import _paragraph, cell_text, printable
+from estimand.report.text import as_html, printable
 
 _SIZE = (5.4, 3.9)
 # A layer with more marks than this is stored as pixels.
@@ -110,14 +110,8 @@ def _pictures(result: Any) -> list[Picture]:
     return found
 
 
-def _block(part: Part) -> dict[str, Any]:
-    if isinstance(part, Heading):
-        return {"heading": printable(part.text)}
-    if not isinstance(part, Table):
-        return {"text": _POINTERS.sub("", _paragraph(part))}
-    worded = [all(isinstance(row[i], str | None) for row in part.rows) for i in range(len(part.columns))]
-    cells = [list(zip(map(cell_text, row), worded, strict=True)) for row in (part.columns, *part.rows)]
-    return {"head": cells[0], "rows": cells[1:]}
+def _as_html(parts: list[Part]) -> str:
+    return as_html([_POINTERS.sub("", part) if isinstance(part, str) else part for part in parts], "h2")
 
 
 def write_report(result: Any, path: PathLike, title: str | None = None) -> None:
@@ -130,8 +124,8 @@ def write_report(result: Any, path: PathLike, title: str | None = None) -> None:
         title=title and printable(title),
         headline=printable(found.headline),
         tone=found.tone,
-        verdict=list(map(_block, found.parts)),
-        details=list(map(_block, found.details or [])),
+        verdict=_as_html(found.parts),
+        details=_as_html(found.details or []),
         pictures=drawn,
     )
     write_atomically(path, page + "\n")

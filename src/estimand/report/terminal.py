@@ -14,8 +14,6 @@ from estimand.report.text import printable
 _BAR_WIDTH = 50
 _MOST_BINS = 16
 _MOST_SORTED = 100_000
-# A peak that rises less than this share of the highest density above its surroundings is a ripple.
-_RIPPLE = 0.05
 _MINUTES = 24 * 60
 
 
@@ -34,24 +32,6 @@ def with_clock_times(parts: Sequence[Part]) -> list[Part]:
         return [*cells[:-4], clock(value), f"{60 * error:.2g} min" if error < 1 else f"{error:.2g} h", *ends]
 
     return [Table(part.columns, list(map(row, part.rows))) if isinstance(part, Table) else part for part in parts]
-
-
-def peaks(dist: Any, period: float) -> list[float]:
-    """Where a density on a circle has its local maxima, highest first."""
-    grid = np.arange(_MINUTES) * period / _MINUTES
-    heights = dist.pdf(grid)
-    tops = np.flatnonzero((heights > np.roll(heights, 1)) & (heights >= np.roll(heights, -1)))
-
-    def rise(top: int) -> float:
-        onwards = np.roll(heights, -top)[1:]
-        dips = [side[: np.argmax(np.r_[side, np.inf] > heights[top])].min() for side in (onwards, onwards[::-1])]
-        return float(heights[top] - max(dips))
-
-    def refined(top: int) -> float:
-        near = grid[top] + np.linspace(-1, 1, 2001) * period / _MINUTES
-        return float(near[dist.pdf(near).argmax()] % period)
-
-    return [refined(top) for top in tops[np.argsort(-heights[tops])] if rise(top) > _RIPPLE * heights.max()]
 
 
 def _round_step(least: float) -> float:

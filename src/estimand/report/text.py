@@ -36,6 +36,8 @@ def cell_text(cell: Any) -> str:
 
 def printable(text: str) -> str:
     """Users' labels may hold control characters, which a terminal would obey."""
+    if text.isprintable():
+        return text
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
@@ -43,10 +45,15 @@ def _paragraph(part: Line | str) -> str:
     return "".join(map(cell_text, part.cells)) if isinstance(part, Line) else printable(part)
 
 
+def _worded(table: Table) -> list[bool]:
+    """The columns of words, which are set to the left."""
+    return [all(isinstance(row[i], str | None) for row in table.rows) for i in range(len(table.columns))]
+
+
 def _table_lines(table: Table) -> list[str]:
     cells = [[cell_text(cell) for cell in row] for row in (table.columns, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    worded = [all(isinstance(row[i], str | None) for row in table.rows) for i in range(len(widths))]
+    worded = _worded(table)
 
     def line(row: list[str]) -> str:
         padded = (text.ljust(w) if left else text.rjust(w) for text, w, left in zip(row, widths, worded, strict=True))
@@ -67,18 +74,22 @@ def as_text(parts: Sequence[Part]) -> str:
     return "\n".join(line for i, line in enumerate(lines) if line or (i and lines[i - 1])).strip("\n")
 
 
-def as_html(parts: Sequence[Part]) -> str:
-    def row(cells: Sequence[Any], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(cell_text(cell))}</{tag}>" for cell in cells) + "</tr>"
+def _html_table(table: Table) -> str:
+    styles = [' style="text-align: left; white-space: normal"' * worded for worded in _worded(table)]
 
+    def row(cells: Sequence[Any], tag: str) -> str:
+        texts = (html.escape(cell_text(cell)) for cell in cells)
+        return f"<tr>{''.join(f'<{tag}{style}>{text}</{tag}>' for text, style in zip(texts, styles, strict=True))}</tr>"
+
+    body = "".join(row(cells, "td") for cells in table.rows)
+    return f'<div class="scroll"><table><thead>{row(table.columns, "th")}</thead><tbody>{body}</tbody></table></div>'
+
+
+def as_html(parts: Sequence[Part], heading: str = "h4") -> str:
     def element(part: Part) -> str:
         if isinstance(part, Table):
-            body = "".join(row(cells, "td") for cells in part.rows)
-            return f"<table><thead>{row(part.columns, 'th')}</thead><tbody>{body}</tbody></table>"
-        return (
-            f"<h4>{html.escape(part.text)}</h4>"
-            if isinstance(part, Heading)
-            else f"<p>{html.escape(_paragraph(part))}</p>"
-        )
+            return _html_table(part)
+        tag, text = (heading, printable(part.text)) if isinstance(part, Heading) else ("p", _paragraph(part))
+        return f"<{tag}>{html.escape(text)}</{tag}>"
 
     return "\n".join(map(element, parts))

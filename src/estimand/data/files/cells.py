@@ -10,6 +10,8 @@ FLAGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 # Thousands, or three decimal places.
 EITHER_MARK = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,]*$"
+# The two cells that an unquoted 1,234.5 is cut into.
+CUT_NUMBER = r"[^,0-9]{0,3}[1-9][0-9]{0,2},[0-9]{3}(\.[0-9]*)?[^,0-9]{0,2}"
 
 _SIGNS = "$€£¥₹₩₽%"
 _PLAIN = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'", "\u200b": None, "\ufeff": None})

@@ -26,7 +26,6 @@ _END = "\x1e"
 # A line that is no part of any JSON.
 _REMARK = r"[ \t]*(?:#|//|```).*"
 _SPACES = " \t\n\xa0\u3000"
-_TEXT_OPTIONS = {"header", "separator", "encoding", "drop_lines"}
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -41,6 +40,11 @@ def _listed_lines(first: int, last: int, word: str) -> str:
     return f"{word} {first}" if first == last else f"{word}s {first} to {last}"
 
 
+def connect(scratch: str) -> Any:
+    database = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": scratch})
+    return database.execute("set enable_progress_bar = false")
+
+
 class Cells:
     """A file as the table `cells`, whose columns are c0, c1, ... whatever their `names`, so no name enters a query."""
 
@@ -52,10 +56,7 @@ class Cells:
         self._options, self._wanted = options, wanted
         self._text, self._first_line, self._word = "", 1, "line"
         self._scratch = tempfile.TemporaryDirectory(prefix="estimand-")
-        self._database = duckdb.connect(
-            config={"autoinstall_known_extensions": False, "temp_directory": self._scratch.name}
-        )
-        self._database.execute("set enable_progress_bar = false")
+        self.database = connect(self._scratch.name)
         try:
             self._load(path)
         except duckdb.Error as error:
@@ -65,7 +66,7 @@ class Cells:
             raise FileError("it has no rows of data")
 
     def query(self, sql: str, *values: Any) -> Any:
-        return self._database.execute(sql, values)
+        return self.database.execute(sql, values)
 
     def place(self, row: int) -> str:
         """Where a row is in the file, such as "line 12"."""
@@ -81,12 +82,7 @@ class Cells:
         row = ", ".join(f"c{column}" for column in range(len(self.names)))
         # Of each row's MD5, the first 60 bits.
         codes = self.query(f"select ('0x' || md5(concat_ws(chr(31), {row}))[:15])::bigint as code from cells")
-        rows, running, found, done = (
-            codes.fetchnumpy()["code"].astype("<i8"),
-            hashlib.sha256(),
-            {},
-            0,
-        )
+        rows, running, found, done = codes.fetchnumpy()["code"].astype("<i8"), hashlib.sha256(), {}, 0
         for length in sorted(length for length in lengths if length <= self.length):
             running.update(rows[done:length].tobytes())
             found[length], done = running.hexdigest()[:32], length
@@ -130,9 +126,9 @@ class Cells:
                 on_disk = file.read(4) == source.PARQUET
         contents = source.PARQUET if on_disk else source.read_bytes(path)
         if contents.startswith(source.PARQUET):
-            self._refuse_options({*_TEXT_OPTIONS, "sheet"}, "Parquet")
+            self._refuse_options({"header", "separator", "encoding", "drop_lines", "sheet", "keep_totals"}, "Parquet")
             stored = glob.escape(str(Path(path).resolve())) if on_disk else self._stored(contents)
-            return self._load_typed(self._database.read_parquet(stored, hive_partitioning=False))
+            return self._load_typed(self.database.read_parquet(stored, hive_partitioning=False))
         if contents.startswith((source.ZIP, source.OLD_WORKBOOK)):
             self._refuse_options({"separator", "encoding"}, "a workbook")
             text, self.notes = source.workbook_text(contents, self._options.sheet, self._wanted)
@@ -141,14 +137,14 @@ class Cells:
         self._refuse_options({"sheet"}, "a file that is not a workbook")
         text, encoding = source.decode(contents, self._options.encoding)
         del contents
-        if not (self._options.encoding or encoding.startswith("utf") or text.isascii()):
+        if not (self._options.encoding or encoding.startswith("utf")):
             self.notes.append(f"Read the text as {encoding}; if names look wrong, give --encoding.")
         text = self._without_dropped(text)
         if re.match(rf"(?:{_REMARK}\n|\n)*+" + r'\s*(?:\{\s*"|\[\s*(?:[{"]|[-+.\deE\s]+[],]))', text):
-            self._refuse_options({"header", "separator"}, "JSON")
+            self._refuse_options({"header", "separator", "keep_totals"}, "JSON")
             text = re.sub(rf"(?m)^{_REMARK}", "", text)
             self._text = text if text.lstrip().startswith("{") else ""
-            return self._load_typed(self._database.read_json(self._stored(text.encode()), sample_size=-1))
+            return self._load_typed(self.database.read_json(self._stored(text.encode()), sample_size=-1))
         return self._load_delimited(text, self._options.separator)
 
     def _without_dropped(self, text: str) -> str:
@@ -242,19 +238,19 @@ class Cells:
             self.names[0] = self.names[0].lstrip("# ") or self.names[0]
         if header and header.cells[0] == "#" and all(len(record.cells) < len(header.cells) for record in body):
             del self.names[0]
-        if (
-            not header
-            and len(self.names) == 1
-            and [row for row in body if row.cells[0].isdecimal()] == body[:1] != body
-        ):
-            self.notes.append(
-                f"Read {self._word} {body[0].line} as a value; if it is a name, give --header {body[0].line}."
-            )
-        if header and options.header is None and could_be_data(header, body) and not self._is_wanted():
-            self.notes.append(f"Read {self._word} {header.line} as the header; if it is data, give --header 0.")
-        if above := [record for record in head if record.line < (header or body[0]).line]:
-            self.notes.append(f"Skipped {_listed_lines(above[0].line, above[-1].end, self._word)}, above the table.")
+        self._note_doubts(head, header, body)
         return self._load_body(max(len(self.names), *(len(record.cells) for record in body)) + 1)
+
+    def _note_doubts(self, head: list[Record], header: Record | None, body: list[Record]) -> None:
+        line = (header or body[0]).line
+        if self._options.header is None:
+            only_whole_number = [record for record in body if record.cells[0].isdecimal()] == body[:1] != body
+            if not header and len(self.names) == 1 and only_whole_number:
+                self.notes.append(f"Read {self._word} {line} as a value; if it is a name, give --header {line}.")
+            if header and could_be_data(header, body) and not self._is_wanted():
+                self.notes.append(f"Read {self._word} {line} as the header; if it is data, give --header 0.")
+        if above := [record for record in head if record.line < line]:
+            self.notes.append(f"Skipped {_listed_lines(above[0].line, above[-1].end, self._word)}, above the table.")
 
     def _is_wanted(self) -> bool:
         return not set(map(cells.name_key, self.names)).isdisjoint(map(cells.name_key, self._wanted))
@@ -286,9 +282,8 @@ class Cells:
                 _SPACES,
             ),
         )
-        if not self.query("delete from cells where rowid = (select max(rowid) from cells) and c0 = ?", _END).fetchone()[
-            0
-        ]:
+        own_row = "delete from cells where rowid = (select max(rowid) from cells) and c0 = ?"
+        if not self.query(own_row, _END).fetchone()[0]:
             last = max(record.line for record in self._records())
             raise FileError(f"line {last} has a quotation mark that does not close its cell")
         named = len(self.names)
@@ -309,11 +304,40 @@ class Cells:
             )
         if named > 1:
             self._drop_footnotes(columns)
+        self._refuse_cut_numbers(columns)
         needed = max(index for index, name in enumerate(self.names) if index == 0 or name != f"column {index + 1}")
         first, short = self.query(f"select min(rowid), count(*) from cells where c{needed} is null").fetchone()
         if short:
             more = f", the first of {short:,}" if short > 1 else ""
             self.notes.append(f"{self.place(first).capitalize()} ends early{more}; the last cells count as missing.")
+
+    def _refuse_cut_numbers(self, columns: list[str]) -> None:
+        """An unquoted 1,234 pushes the rest of its row along. If the last cell was empty, only the length shows it."""
+        if not self.commas_in_doubt:
+            return
+        n, *counts = self.query(f"select count(*), count({'), count('.join(columns)}) from cells").fetchone()
+        last = max(index for index, count in enumerate(counts) if count)
+        is_beyond, is_uneven = last >= len(self.names), counts[last] < n
+        if not (is_beyond or is_uneven):
+            return
+        # Beyond the header, one row is enough, and a decimal comma counts too.
+        cut = r"[^,0-9]{0,3}[0-9]+,[0-9][^,]*" if is_beyond and is_uneven else cells.CUT_NUMBER
+        joined = f"concat_ws(',', {', '.join(columns)})"
+        found = f"select min(rowid), count(*) from cells where c{last} not null and regexp_matches({joined}, ?)"
+        first, count = self.query(found, f"(^|,){cut}(,|$)").fetchone()
+        if count >= (1 if is_beyond and is_uneven else counts[last]):
+            raise self.cut_number(first)
+
+    @property
+    def commas_in_doubt(self) -> bool:
+        return self.separator == "," and not self._options.separator and not self.is_workbook
+
+    def cut_number(self, row: int) -> FileError:
+        return FileError(
+            f"{self.place(row)} seems to have a number that its own comma cuts in two, as in 1,234; "
+            "put quotes around it, or give --separator , if every comma divides cells",
+            row,
+        )
 
     def _drop_footnotes(self, columns: list[str]) -> None:
         alone = f"trim(concat({', '.join(columns[1:])})) = '' and (c1 is null or c0 like '% % % %' or c0 like '%: %')"

@@ -27,9 +27,12 @@ MOST_COLUMNS = 16_384
 
 # What spreadsheets write.
 _ENCODINGS = [
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("big5", "gb18030", "cp932", "cp949", *(f"cp{page}" for page in range(1250, 1258))),
 ]
+# Cells of plain ASCII. They are the same in all of those encodings, and would drown a few other letters.
+_ASCII_CELLS = re.compile(rb"(?:^|[\n\t,;])[ -~\s]{2}[\0-\x7f]*(?:[\n\t,;]|\Z)")
+_MOST_TELLING_CELLS = 10_000
 
 PARQUET, GZIP, ZIP, OLD_WORKBOOK = b"PAR1", b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
@@ -76,9 +79,9 @@ def read_bytes(path: str) -> bytes:
 def decode(contents: bytes, encoding: str | None) -> tuple[str, str]:
     """The text, with every line ending in a line feed, and the name of its encoding."""
     contents = contents.removesuffix(b"\x1a")  # DOS ended files with it
-    encoding = (
-        encoding or chardet.detect(contents, max_bytes=len(contents) or 1, include_encodings=_ENCODINGS)["encoding"]
-    )
+    if encoding is None:
+        telling = _ASCII_CELLS.sub(b"", contents, _MOST_TELLING_CELLS)
+        encoding = chardet.detect(telling, max_bytes=len(telling) or 1, include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
         raise FileError("it is not text, Parquet or a workbook; if it is text, give its --encoding")
     try:
@@ -110,12 +113,13 @@ def _check_unpacked_size(contents: bytes) -> None:
 
 
 def _cell_text(cell: Any) -> str:
+    if type(cell) is float:
+        text = repr(cell).removesuffix(".0")
+        # A fourth decimal place, so that text cells with decimal commas cannot turn 1.125 into 1125.
+        return text + "0" if text[-4:-3] == "." and 1 <= abs(cell) < 1000 else text
     if isinstance(cell, datetime.timedelta):
         minutes, seconds = divmod(round(cell.total_seconds()), 60)
         return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-    if isinstance(cell, float):
-        # A fourth decimal place, so that text cells with decimal commas cannot turn 1.125 into 1125.
-        return (text := repr(cell).removesuffix(".0")) + "0" * bool(re.match(cells.EITHER_MARK, text))
     # An error cell has its text as a value. All on one line, so that the lines of the text are the rows of the sheet.
     return " ".join(str(getattr(cell, "value", cell)).splitlines())
 

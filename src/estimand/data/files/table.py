@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Callable, Collection
 from functools import cached_property
-from typing import Literal, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -45,6 +45,7 @@ class FileTable:
         self._cells = Cells(path, self._options, wanted)
         self.names, self.notes = self._cells.names, self._cells.notes
         self.place, self.digests, self._query = self._cells.place, self._cells.digests, self._cells.query
+        self.database = self._cells.database
         if not self._cells.has_header and len(self.names) > 1:
             self.notes.append("Found no header, so the columns are named 1, 2, and so on.")
         # A program that writes Parquet or JSON adds no totals.
@@ -74,6 +75,10 @@ class FileTable:
         close = difflib.get_close_matches(cells.name_key(name), keys, n=1)
         hint = f"did you mean {keys[close[0]]!r}?" if close else f"the columns are {_listed(self.names)}."
         raise FileError(" ".join([f"there is no column {name!r}; {hint}", *self.notes]).rstrip("."))
+
+    def name(self, name: str | None) -> str:
+        """As the file spells it."""
+        return self.names[self.find(name)]
 
     def _only_column(self) -> int:
         if len(self.names) == 1:
@@ -110,23 +115,28 @@ class FileTable:
             values = self._numbers(index)
         return Column(self.names[index], kind, values)
 
-    def numbers(self, name: str | None) -> Array:
+    def numbers(self, name: str | None, *, dated_times: bool = False) -> Array:
         index = self.find(name)
-        return self._numbers(index) if self._kind(index) == "labels" else self.column(name).values
+        if self._kind(index) == "labels":
+            return self._numbers(index)
+        return self.column(name, dated_times=dated_times).values
 
-    def labels(self, name: str | None) -> Column:
-        index = self.find(name)
-        return Column(self.names[index], "labels", self._labels(index))
+    def labels(self, name: str | None) -> Array:
+        return self._labels(self.find(name))
+
+    def keys(self, name: str) -> Array:
+        """Labels, but whole numbers sort as numbers, unless that would lose a leading zero."""
+        levels, codes = self._levels(self.find(name))
+        if all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", level) for level in levels if level):
+            levels = [level and int(level) for level in levels]
+        return np.array(levels, dtype=object)[codes]
 
     def categories(self, name: str | None) -> Array:
         """Numbers if the column has nothing else, so that they keep their order, and otherwise labels."""
-        labels = self.labels(name).values
-        levels = set(labels.tolist()) - {None}
-        return self.numbers(name) if all(cells.is_number(own) or self._is_missing(own) for own in levels) else labels
-
-    def texts(self, index: int) -> list[str]:
-        """A column's cells as they are written."""
-        return self._query(f"select coalesce(c{index}::varchar, '') as cell from cells").fetchnumpy()["cell"].tolist()
+        levels, codes = self._levels(self.find(name))
+        if all(cells.is_number(level) or self._is_missing(level) for level in levels if level):
+            return self.numbers(name)
+        return np.array(levels, dtype=object)[codes]
 
     def _where(self, index: int, condition: str, limit: int) -> list[tuple[int, str]]:
         found = f"select row, cell from (select rowid as row, c{index}::varchar as cell from cells) where {condition}"
@@ -168,10 +178,12 @@ class FileTable:
 
     def _distinct(self, index: int, condition: str) -> tuple[Array, Array, list[str]]:
         """The rows that meet the condition, each one's place among the distinct texts, and those texts."""
-        found = self._query(f"select rowid as row, c{index}::varchar as cell from cells where {condition}").fetchnumpy()
-        places: dict[str, int] = {}
-        codes = [places.setdefault(text, len(places)) for text in found["cell"].tolist()]
-        return found["row"], np.array(codes, dtype=np.intp), list(places)
+        chosen = f"(select rowid as row, c{index}::varchar as cell from cells where {condition})"
+        numbered = f"select cell, row_number() over (order by min(row)) - 1 as code from {chosen} group by cell"
+        self._query(f"create or replace table texts as {numbered}")
+        texts = self._query("select cell from texts order by code").fetchnumpy()["cell"].tolist()
+        found = self._query(f"select row, code from {chosen} join texts using (cell)").fetchnumpy()
+        return found["row"], found["code"], texts
 
     def _converted(self, index: int, quick: str, convert: Callable[[str], float | None], what: str) -> Array:
         """The SQL `quick` converts the plain cells, and `convert` those for which it gives null."""
@@ -182,7 +194,7 @@ class FileTable:
         converted = np.empty(len(texts))
         for code, text in enumerate(map(cells.tidy, texts)):
             if (value := np.nan if self._is_missing(text) else convert(text)) is None:
-                self._refuse(index, int(rows[np.argmax(codes == code)]), text, self._cause(index, text, what))
+                self._refuse(index, int(rows[codes == code].min()), text, self._cause(index, text, what))
             converted[code] = value
         values[rows] = converted[codes]
         return values
@@ -242,6 +254,7 @@ class FileTable:
         if self._query(f"select typeof({cell}) from cells limit 1").fetchone()[0] == "DOUBLE":
             return self._without_codes(self._converted(index, cell, float, "a number"), self._options.decimal or ".")
         self._refuse_spaced_columns()
+        self._refuse_spill(index)
         decimal, signs = self._decimal(index), set[str]()
 
         def convert(text: str) -> float | None:
@@ -275,7 +288,22 @@ class FileTable:
                 cause = "which could be one number or several; give --decimal . for one, or --separator space"
                 self._refuse(0, row, text, cause, droppable=False)
 
+    def _refuse_spill(self, index: int) -> None:
+        """Into a last column that is otherwise empty, in a row that is no longer than the others."""
+        if index != len(self.names) - 2 or not self._cells.commas_in_doubt:
+            return
+        filled = f"from cells where c{index + 1} <> ''"
+        first, count = self._query(f"select min(rowid), count(*) {filled}").fetchone()
+        all_cut = f"select bool_and(c{index} || ',' || c{index + 1} similar to ?) {filled}"
+        if 0 < count < len(self) / 2 and self._query(all_cut, cells.CUT_NUMBER).fetchone()[0]:
+            raise self._cells.cut_number(first)
+
     def _labels(self, index: int) -> Array:
+        levels, codes = self._levels(index)
+        return np.array(levels, dtype=object)[codes]
+
+    def _levels(self, index: int) -> tuple[list[Any], Array]:
+        """The labels, with None for a missing one, and each row's place among them."""
         rows, codes, texts = self._distinct(index, f"c{index} is not null")
         absent = cells.NO_LABEL | self._missing
         levels = [None if text.lower() in absent else text for text in map(cells.label, texts)]
@@ -286,9 +314,9 @@ class FileTable:
                 break
         if "NA" in levels:
             self._note(f"NA counts as a label in {self.names[index]}; --missing NA leaves it out.")
-        values = np.full(len(self), None, dtype=object)
-        values[rows] = np.array(levels, dtype=object)[codes]
-        return values
+        places = np.full(len(self), len(levels))
+        places[rows] = codes
+        return [*levels, None], places
 
     def _note(self, text: str) -> None:
         if text not in self.notes:
@@ -350,7 +378,8 @@ class FileTable:
         # A mean or a remark may follow the sum, so it is the largest of the last rows.
         ending = np.nan_to_num(np.abs(values[-_LAST_ROWS:]))
         row = len(values) - len(ending) + int(ending.argmax())
+        if not is_sum(row, values[:row], 0.01, _FEWEST_SUMMED) or np.count_nonzero(~np.isnan(values[row:])) > 3:
+            return
         is_unlabelled = self._first(0, "trim(coalesce(cell, '')) = ''")[0] == row
-        tolerance = 0.01 if is_unlabelled else 1e-6
-        if is_sum(row, values[:row], tolerance, _FEWEST_SUMMED) and np.count_nonzero(~np.isnan(values[row:])) <= 3:
+        if is_unlabelled or is_sum(row, values[:row], 1e-6, _FEWEST_SUMMED):
             self._refuse_total(row, f"its {self.names[index]} is the sum of those above")

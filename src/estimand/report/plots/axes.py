@@ -2,15 +2,19 @@
 
 from typing import Any
 
-import matplotlib.pyplot as plt
-
 DATA_COLOUR = "0.6"
 FIT_COLOUR = "C0"
 
 
+def new_figure(size: tuple[float, float] | None = None) -> Any:
+    import matplotlib.pyplot as plt  # a report brings its own figures, and need not wait for this
+
+    return plt.figure(figsize=size, layout="constrained")
+
+
 def axes(ax: Any = None, **subplot: Any) -> Any:
     """The caller's axes, or those of a new figure."""
-    return plt.subplots(layout="constrained", subplot_kw=subplot)[1] if ax is None else ax
+    return new_figure().add_subplot(**subplot) if ax is None else ax
 
 
 def label(ax: Any, x: str | None = None, y: str | None = None, title: str | None = None) -> Any:

@@ -4,10 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 
-from estimand.report.plots.axes import FIT_COLOUR
+from estimand.report.plots.axes import FIT_COLOUR, new_figure
 from estimand.report.text import printable
 
 _MOST_PANELS = 9
@@ -39,7 +38,7 @@ def panels(ax: Any, names: Sequence[str], parameter: str | None) -> tuple[Any, l
         count = min(len(names), _MOST_PANELS)
         columns = 2 if count == 4 else min(count, 3)
         rows = math.ceil(count / columns)
-        figure = plt.figure(figsize=None if count == 1 else (3.6 * columns, 3.2 * rows), layout="constrained")
+        figure = new_figure(None if count == 1 else (3.6 * columns, 3.2 * rows))
         made = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
         ax = made[0] if count == 1 else np.array(made)
     return ax, list(zip(np.ravel(ax), names, strict=False))

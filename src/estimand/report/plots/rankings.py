@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from estimand.families.family import Family
 from estimand.inference.ranking import PLAUSIBLE, TIED, Ranking
 from estimand.inference.result import CRITERION_NAMES
+from estimand.report.expectations import is_column
 from estimand.report.plots import Picture, fits
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
 from estimand.report.plots.parts import legend, named_rows
-from estimand.report.saved.distributions import lacks_code
 
 _MOST_CURVES, _MOST_ROWS = 3, 25
 
@@ -37,13 +36,10 @@ def _scores(ranking: Ranking, ax: Any = None) -> Any:
 
 
 def of_ranking(ranking: Ranking) -> dict[str, Picture]:
-    def is_column(fit: Any) -> bool:
-        return isinstance(fit.dist, Family) and not lacks_code(fit.dist) and not fit.dist._batch_shape
-
     best, found = ranking.best, {}
     if getattr(best, "ranking", None) is None and not hasattr(best, "names"):
         found = fits.of_fit(best)
-    if is_column(best):
-        rivals = [(name, fit) for name, fit in zip(ranking.names, ranking.fits, strict=True) if is_column(fit)]
+    if is_column(best.dist):
+        rivals = [(name, fit) for name, fit in zip(ranking.names, ranking.fits, strict=True) if is_column(fit.dist)]
         found |= fits.of_scene(fits.scene_of(dict(rivals[:_MOST_CURVES])))
     return found | {"scores": partial(_scores, ranking)}

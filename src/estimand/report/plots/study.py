@@ -32,7 +32,7 @@ def _sampling(ax: Any, study: Study, findings: list[Finding]) -> None:
     ax.plot(grid, np.exp(-grid * grid / 2) / np.sqrt(2 * np.pi), "k--", label="standard Normal")
 
 
-def plot_study(study: Study, kind: str, quantity: str | None = None, ax: Any = None) -> Any:
+def _draw(study: Study, kind: str, ax: Any = None, quantity: str | None = None) -> Any:
     quantities = list(dict.fromkeys(f.quantity for f in study.findings))
     if (quantity := quantity or quantities[0]) not in quantities:
         raise ValueError(f"quantity must be one of {', '.join(quantities)}, not {quantity!r}")
@@ -56,7 +56,4 @@ def plot_study(study: Study, kind: str, quantity: str | None = None, ax: Any = N
 
 
 def of_study(study: Study) -> dict[str, Picture]:
-    def draw(kind: str, ax: Any = None, quantity: str | None = None) -> Any:
-        return plot_study(study, kind, quantity, ax)
-
-    return {kind: partial(draw, kind) for kind in ("convergence", "mse", "sampling")}
+    return {kind: partial(_draw, study, kind) for kind in ("convergence", "mse", "sampling")}
