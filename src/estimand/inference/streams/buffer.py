@@ -9,6 +9,7 @@ import numpy as np
 from estimand.data.columns import is_missing
 from estimand.data.grouping import Grouping, check_aligned
 from estimand.data.rows import Rows
+from estimand.errors import DataError
 from estimand.inference.result import Result
 from estimand.inference.streams.memory import Memory
 from estimand.numerics.types import Array
@@ -98,6 +99,8 @@ class Buffered(Result):
         memory, rows = self._memory.read([data] if one_row else data, weights)
         if not len(rows):
             return
+        if type(memory) is not type(self._memory) and self._keyed is not None:
+            raise DataError("this batch has several columns, but the earlier ones had one")
         grouping = None
         if by is not None:
             if one_row or isinstance(by, str | bytes) or not (hasattr(by, "__iter__") or hasattr(by, "__len__")):

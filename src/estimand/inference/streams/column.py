@@ -12,6 +12,7 @@ from estimand.data.columns import as_numbers, check_weights, per_row, refuse_fir
 from estimand.data.digest import FINE_RANKS, MOST_COUNTED, RANKS, Digest, Digested
 from estimand.data.fold import LONG_BLOCK, fold
 from estimand.data.grouping import Grouping
+from estimand.data.matrix import is_table
 from estimand.data.rows import Rows
 from estimand.data.sample import Extent, Sample, _clean, _missing, read_window
 from estimand.data.sketch import tabulate
@@ -28,6 +29,7 @@ from estimand.inference.groups.together import Solved, is_parametric, solve_summ
 from estimand.inference.likelihood import Problem
 from estimand.inference.streams.buffer import joined
 from estimand.inference.streams.memory import FORGOTTEN, Memory, State, nothing
+from estimand.inference.streams.tables import RowsMemory
 from estimand.inference.univariate import by_row
 
 # A digest holds the cubes of distances between values.
@@ -84,10 +86,22 @@ class ColumnMemory(Memory):
             {int, bool, np.int64} | (set() if self._checked.support.whole else {float, np.float64})
         )
 
+    def with_columns(self, columns: Any) -> Memory:
+        """A mixture of one family takes a table too, as independent columns."""
+        if columns is None:
+            return self
+        if self._window or self._resolution:
+            raise TypeError("truncated and resolution are for one column, so a mixture of several takes neither")
+        return RowsMemory(self.model).with_columns(columns)
+
     def is_one_row(self, data: Any) -> bool:
         return not isinstance(data, Censored) and super().is_one_row(data)
 
     def read(self, data: Any, weights: Any) -> tuple[Memory, Rows]:
+        if self._is_density and is_table(data):
+            raise DataError("a density of several columns is made of its rows, so it cannot be streamed; use es.fit")
+        if isinstance(self.model, Mixture) and is_table(data):
+            return self.with_columns([None, None]).read(data, weights)
         if isinstance(data, Censored):
             rows = Rows(data.lower, None if np.array_equal(data.lower, data.upper, equal_nan=True) else data.upper)
         else:

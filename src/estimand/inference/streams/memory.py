@@ -100,8 +100,8 @@ class Memory:
 
     def agreed_with(self, other: "Memory") -> "Memory":
         """The memory for a merged stream, or a ValueError."""
-        if self.model != other.model:
-            raise ValueError(f"streams merge only if their models are the same, not {self.model!r} and {other.model!r}")
+        if type(self) is not type(other):
+            raise ValueError("streams merge only if they were made with the same sketch, and have the same columns")
         return self
 
 
@@ -118,7 +118,7 @@ def memory_for(
     if model is None or isinstance(model, Family):
         return ColumnMemory(model, sketch, truncated, resolution, has_prior)
     if truncated is not None or resolution is not None:
-        raise TypeError(f"truncated and resolution are for one column of numbers, not {type(model).__name__}")
+        raise TypeError(f"truncated and resolution need the cdf of one column, which {type(model).__name__} lacks")
     from estimand.inference.streams.tables import table_memory
 
     return table_memory(model, sketch, has_prior or bool(model._priors))

@@ -105,6 +105,8 @@ class Online(Buffered):
         """Add the rows of another stream, which is left as it was. With a half-life, both are taken to end now."""
         if not isinstance(other, Online):
             raise TypeError(f"a stream merges with another, not with {type(other).__name__}; rows go to update")
+        if self.model != other.model:
+            raise ValueError(f"streams merge only if their models are the same, not {self.model!r} and {other.model!r}")
         if self._decay != other._decay or self._options["prior"] != other._options["prior"]:
             raise ValueError("streams merge only if they have the same half_life and prior")
         return self._merge(other, is_later=False)
@@ -116,7 +118,12 @@ class Online(Buffered):
     def _merge(self, other: "Online", is_later: bool) -> Self:
         if {self._keyed, other._keyed} >= {True, False}:
             raise ValueError("a stream with keys cannot merge with one that has none")
-        memory = self._memory.agreed_with(other._memory)
+        # A stream that has had no rows has yet to learn its columns.
+        ours, theirs = (
+            a._memory.with_columns(b._memory.columns) if a._keyed is None and b._keyed is not None else a._memory
+            for a, b in ((self, other), (other, self))
+        )
+        memory = ours.agreed_with(theirs)
         if self._decay:
             self._flush()
             other._flush()

@@ -15,6 +15,7 @@ from estimand.data.sketch import tabulate
 from estimand.data.tallies import Tallies, count_tallies, log_share_sums
 from estimand.errors import DataError, EstimationError
 from estimand.families.categorical import Categorical
+from estimand.families.family import Family
 from estimand.families.mixture import JointMixture
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
 from estimand.families.multivariate.normal import MultivariateNormal
@@ -23,7 +24,7 @@ from estimand.inference.categorical import align, count_levels
 from estimand.inference.compositions import _HUGE, _fit_dirichlet, _fit_multinomial, _fit_overdispersed
 from estimand.inference.fit import fit
 from estimand.inference.streams.buffer import joined
-from estimand.inference.streams.memory import FORGOTTEN, Memory, State, nothing
+from estimand.inference.streams.memory import FORGOTTEN, Memory, State, memory_for, nothing
 from estimand.numerics.types import Array
 
 _ELLIPTICAL = MultivariateNormal | MultivariateT
@@ -51,8 +52,6 @@ class LabelMemory(Memory):
         return LabelMemory(self.model, columns)
 
     def agreed_with(self, other: Memory) -> Memory:
-        if other.model is not self.model:
-            super().agreed_with(other)
         if {self.columns, other.columns} >= {True, False}:
             raise DataError("the levels mix text and other values; convert them to one type")
         return other if self.columns is None else self
@@ -98,7 +97,11 @@ class TableMemory(Memory):
     """Of rows of numbers. One that lacks any entry is left out. The first batch settles the columns."""
 
     def __init__(self, model: Any, names: Names = None, width: int | None = None) -> None:
-        self.model, self.names, self.width = model, names or model.names, width or model.dim
+        self.model, self.names, self.width = (
+            model,
+            names or getattr(model, "names", None),
+            width or getattr(model, "dim", None),
+        )
 
     @property
     def columns(self) -> Any:
@@ -138,8 +141,6 @@ class TableMemory(Memory):
 
     def agreed_with(self, other: Any) -> Memory:
         super().agreed_with(other)
-        if self.sketched != other.sketched:
-            raise ValueError("streams merge only if they were made with the same sketch")
         if self.width and other.width and (self.width, self.names) != (other.width, other.names):
             raise ValueError("streams merge only if they have the same columns, in the same order")
         return self if self.width else other
@@ -268,7 +269,7 @@ class RowsMemory(TableMemory):
     def __init__(self, model: Any, names: Names = None, width: int | None = None) -> None:
         super().__init__(model, names, width)
         self._parts = getattr(model, "components", [model])
-        self._allows_gaps = all(isinstance(part, _ELLIPTICAL) for part in self._parts) and not getattr(
+        self._allows_gaps = all(isinstance(part, _ELLIPTICAL | Family) for part in self._parts) and not getattr(
             model, "tied", ()
         )
 
@@ -277,7 +278,11 @@ class RowsMemory(TableMemory):
 
     def check(self, rows: Rows) -> None:
         part = MultivariateNormal() if isinstance(self._parts[0], _ELLIPTICAL) else self._parts[0]
-        table_memory(part).with_columns(self.columns).check(rows)
+        if isinstance(part, Family):
+            for column in rows.x:
+                memory_for(part, None, None, None).check(Rows(column))
+        else:
+            table_memory(part).with_columns(self.columns).check(rows)
 
     def summarise(self, rows: Rows) -> State:
         self.check(rows)
@@ -334,6 +339,8 @@ def _kept(rows: Rows, was_thinned: bool) -> State:
 
 def table_memory(model: Any, sketch: bool | None = None, has_prior: bool = False) -> Memory:
     if isinstance(model, Categorical):
+        if sketch is False:
+            raise ValueError("the counts of labels are their own sketch, so it cannot be left out")
         return LabelMemory(model)
     if not isinstance(model, JointMixture | Dirichlet | Multinomial | DirichletMultinomial | _ELLIPTICAL):
         raise TypeError(f"{type(model).__name__} is made of its rows, so it cannot be streamed; use es.fit")
