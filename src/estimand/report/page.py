@@ -18,7 +18,7 @@ from matplotlib.text import Text
 from estimand.inference.result import Part
 from estimand.report.files import PathLike, write_atomically
 from estimand.report.findings import findings
-from estimand.report.plots import for_class, pictures
+from estimand.report.plots import pictures
 from estimand.report.saved.kinds import NotSavedError
 from estimand.report.text import as_html, printable
 
@@ -49,15 +49,6 @@ _CAPTIONS = {
     "predictive": "Where the next observation is expected.",
 }
 
-# The kinds to show, for the results that have a `plot` of their own.
-_OWN_KINDS: dict[str, Callable[[Any], tuple[str | None, ...]]] = {
-    "inference.density.result:DensityFit": lambda fit: (None,),
-    "regression.kriging.result:Kriging": lambda fit: (
-        {1: ("curve",), 2: ("mean", "sd")}.get(len(fit._inputs.names), ()) * _has_no_covariates(fit)
-        + ("loo", "variogram") * (fit.n > 2)
-    ),
-}
-
 
 class Picture(NamedTuple):
     svg: str  # in base64
@@ -65,22 +56,11 @@ class Picture(NamedTuple):
     caption: str
 
 
-def _has_no_covariates(fit: Any) -> bool:
-    try:
-        fit._inputs.read_new(fit._sites.rows.X[:2])
-    except ValueError:
-        return False
-    return True
-
-
 def _drawings(result: Any) -> Iterator[tuple[str | None, Callable[..., Any]]]:
-    if (own := for_class(_OWN_KINDS, result)) is not None:
-        yield from ((kind, partial(result.plot, kind) if kind else result.plot) for kind in own(result))
-        return
     for kind, draw in pictures(result).items():
         if names := getattr(draw, "parameters", None):
             yield from ((kind, partial(draw, parameter=name)) for name in names[:_MOST_PARAMETERS])
-        elif kind != "profile":
+        elif kind != "profile" and getattr(draw, "in_report", True):
             yield kind, draw
 
 

@@ -25,11 +25,21 @@ def positive_or_none(what: str) -> Callable[[Any], Any]:
     return lambda value: None if value is None else positive.coerce(value, what)
 
 
+def redrawn(weights: Array, rng: np.random.Generator, draws: int) -> Array:
+    total = weights.sum()
+    return rng.multinomial(draws, weights.ravel() / total).reshape(weights.shape) * (total / draws)
+
+
 class Tabulated(Distribution):
     # For each setting, the function that checks it and returns its plain form.
     _readers: ClassVar[dict[str, Callable[[Any], Any]]] = {"bounds": as_bounds, "period": as_period}
     # The values that are too long to print.
     _tables: ClassVar[tuple[str, ...]] = ("points", "weights")
+    _refusals: ClassVar = {
+        "truncated": "without a family, nothing is known of the density outside the window; bounds=(low, high) in"
+        " es.KDE or es.Histogram estimates it inside",
+        "resolution": "rounding only sets a floor on the smoothing, and the default rules find it from the ties",
+    }
 
     def _fill(self, spelling: Spelling, values: dict[str, Any], holes: tuple[str, ...]) -> None:
         if any(isinstance(value, Distribution) for value in values.values()):
@@ -44,6 +54,12 @@ class Tabulated(Distribution):
         """A distribution of some `kind` with this model's settings, which takes over the arrays in `values`."""
         names = (*kind._standard.constraints, *kind._setting_names)
         return kind._trusted({name: values.get(name, self._given.get(name)) for name in names})
+
+    def _resampled(self, rng: np.random.Generator, draws: int) -> Self:
+        """With the same smoothing and total weight, on so many of its points drawn with replacement."""
+        points, weights = self._given["points"], self._given["weights"]
+        weights = redrawn(np.ones(len(points)) if weights is None else weights, rng, draws)
+        return self._fitted(type(self), points=points[weights > 0], weights=weights[weights > 0])
 
     def _axes_for(self, dim: int) -> list[Axis]:
         return axes_of(self._given["bounds"], self._given["period"], dim)

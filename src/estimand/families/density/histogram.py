@@ -11,7 +11,7 @@ import numpy as np
 from estimand.data.matrix import as_names
 from estimand.families.base import param, setting
 from estimand.families.constraints import nonnegative, real
-from estimand.families.density.base import ManyColumns, OneColumn, Tabulated
+from estimand.families.density.base import ManyColumns, OneColumn, Tabulated, redrawn
 from estimand.families.density.domain import Axis
 from estimand.families.multivariate.base import Scalar, frozen
 from estimand.numerics.locator import Locator
@@ -106,6 +106,9 @@ class _Binned(Tabulated):
     @property
     def _tables(self) -> tuple[str, ...]:  # type: ignore[override]
         return () if self._holes else ("bins", "counts")
+
+    def _resampled(self, rng: np.random.Generator, draws: int) -> Self:
+        return self._fitted(type(self), counts=redrawn(self.counts, rng, draws))
 
     @cached_property
     def _axes(self) -> list[Axis]:

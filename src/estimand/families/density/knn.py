@@ -122,7 +122,7 @@ class KNN(ManyColumns):
             radii[piled] = np.maximum(radii[piled], self._query(self._tree.data[piles], [2])[0][index, 0] / 2)
         log_unit = log_ball(self.dim) + np.log(np.broadcast_to(self.scale, self.dim)).sum()
         share = np.maximum(self.k, self.weights[nearest]) / self.weights.sum()
-        logs[finite] = np.log(share) - self.dim * np.log(radii) - log_unit
+        logs[finite] = np.log(share) - self.dim * np.log(np.maximum(radii, 1 / _FARTHEST)) - log_unit
         return logs
 
     def _not_a_distribution(self, *args: Any, **named: Any) -> Any:

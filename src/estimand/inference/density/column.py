@@ -29,6 +29,12 @@ _GUESSED_CELLS, FEWEST_CELLS = 80, 48
 _REFINEMENTS = 6
 
 
+def _concentration(weights: Array, total: float) -> float:
+    """The reciprocal of the effective number of rows."""
+    shares = weights / total
+    return float(np.einsum("i,i", shares, shares))
+
+
 class Column:
     """One variable. Data longer than `COPY_LIMIT` is merged into narrow cells, in one pass."""
 
@@ -80,10 +86,9 @@ class Column:
     @cached_property
     def inflation(self) -> float:
         """Above 1 where the weights are too small to be frequencies: it brings them to their effective number."""
-        if self.sample.source.weights is None:
+        if self.sample.source.weights is None or (n := self.sample.extent.n) >= self.sample.extent.rows:
             return 1.0
-        n = self.sample.extent.n
-        return max(1 / self.fold(lambda rows: np.square(rows.frequencies / n).sum(), operator.add) / n, 1.0)
+        return max(1 / self.fold(lambda rows: _concentration(rows.frequencies, n), operator.add) / n, 1.0)
 
     @property
     def is_inflated(self) -> bool:
@@ -251,6 +256,10 @@ class Table(NamedTuple):
     def n(self) -> float:
         return float(self.values.shape[1] if self.weights is None else self.weights.sum())
 
+    @property
+    def inflation(self) -> float:
+        return 1.0 if self.weights is None else max(1 / _concentration(self.weights, self.n) / self.n, 1.0)
+
     def distinct(self) -> tuple[Array, Array, Array]:
         """The distinct rows in sorted order, their weights, and which of them each row is."""
         order = np.argsort(self.values[0])
@@ -279,7 +288,10 @@ def _unwatched(x: Array, weights: Any) -> Sample:
 def as_rows(data: Any) -> tuple[Array, Names]:
     """An array with one row for each observation, and the names of its columns if it has any."""
     if isinstance(data, Censored | Sample):
-        raise DataError("a density without a family needs exact values; fit a family such as es.Weibull() instead")
+        raise DataError(
+            "a density without a family needs exact values, since nothing says where in its interval a censored one"
+            " lies; fit a family such as es.Weibull() instead"
+        )
     if type(data).__name__ == "Series":
         # Its keys name rows, not columns.
         name = data.name if isinstance(data.name, str) else None

@@ -53,7 +53,7 @@ def neighbours(model: KNN, table: Table) -> tuple[KNN, Array, float]:
     points, weights, codes = table.distinct()
     if len(weights) == 1:
         raise columns[0].constant_error()
-    inflation = columns[0].inflation
+    inflation = table.inflation
     n = table.n * inflation
     k = model.k or _usual_k(n, len(columns))
     if k > n * (1 + TIE):

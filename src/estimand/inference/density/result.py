@@ -1,14 +1,18 @@
 """What the fits of histograms, kernels and nearest neighbours share."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
 
 import numpy as np
 
 from estimand.data.matrix import Names
 from estimand.families.base import Distribution
 from estimand.inference.density.column import Column, Table
-from estimand.inference.result import Fit, Heading, Part, count
+from estimand.inference.intervals import Intervals, Replicates
+from estimand.inference.result import Estimate, Fit, Heading, Part, count
+from estimand.inference.surface import Surface
+from estimand.progress import progress
 
 INFLATED = (
     "The weights are too small to be frequencies, so the smoothing was chosen for their effective number of rows."
@@ -16,7 +20,10 @@ INFLATED = (
 
 
 class DensityFit(Fit):
-    """A density without a family. It has settings, which `params` lists, but no estimates with standard errors."""
+    """A density without a family. It has settings, which `params` lists, but no estimates with standard errors.
+
+    `plot(columns=...)` picks two columns of several.
+    """
 
     cov = np.empty((0, 0))
 
@@ -24,6 +31,7 @@ class DensityFit(Fit):
         self.model, self.dist, self.names, self.notes = model, dist, names, notes
         counted = data.sample.extent if isinstance(data, Column) else data
         self.n, self.n_missing = counted.n, counted.missing
+        self._effective_n = self.n * data.inflation
 
     @property
     def params(self) -> dict[str, Any]:
@@ -45,8 +53,50 @@ class DensityFit(Fit):
     def _labels(self) -> list[str]:
         return [str(name) for name in self.names or range(self.dist.dim)]
 
-    def plot(self, ax: Any = None, columns: Any = None) -> Any:
-        """Draw the density with its data, and return the Matplotlib axes. `columns` picks two of several."""
-        from estimand.report.plots.density import plot_density
+    def estimate(
+        self, function: Callable[[Any], Any], level: float = 0.95, method: str = "resample", **options: Any
+    ) -> Estimate:
+        """`function(dist)` with an interval from resampled rows: `fit.estimate(lambda d: d.cdf(3))`.
 
-        return plot_density(self.dist, ax, columns, self.names)
+        The smoothing is held as fitted. So the interval is for the smoothed density, and leaves out its bias.
+
+        Args:
+            function: From a density to a number, or an array of them.
+            level: The chance that the interval covers.
+            method: Only "resample", since there is no likelihood to profile and no model to simulate from.
+            **options: `replicates`, by default 2,000, and `seed`.
+        """
+        if method != "resample":
+            raise ValueError('a density without a family has no model to profile or simulate; use method="resample"')
+        found = _Resampling(self).estimate(function, level, method, **options)
+        return replace(found, notes=(*found.notes, "The interval allows for sampling, but not for the smoothing."))
+
+    def confint(self, *args: Any, **options: Any) -> NoReturn:
+        """Refused, since there are no parameters."""
+        raise TypeError(
+            "a density without a family has no parameters; use estimate(), as in estimate(lambda d: d.pdf(3))"
+        )
+
+    def gof(self, *args: Any, **options: Any) -> NoReturn:
+        """Refused, since it would always pass."""
+        raise TypeError(
+            "a density without a family follows its own rows by construction, so they cannot test it;"
+            ' score held-out rows, as es.select(criterion="cv") does'
+        )
+
+
+class _Resampling(Intervals):
+    """A density as the shared intervals see it."""
+
+    def __init__(self, fit: DensityFit) -> None:
+        self.dist, self._draws = fit.dist, max(round(fit._effective_n), 2)
+        self._surface = Surface(NotImplemented, lambda point: fit.dist, np.zeros(0), fit.n)
+
+    def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
+        def one_at_a_time() -> Iterator[Any]:
+            with progress(count, "bootstrap") as advance:
+                for _ in range(count):
+                    yield self.dist._resampled(rng, self._draws)
+                    advance(1)
+
+        return Replicates(one_at_a_time(), {}, 0)

@@ -80,7 +80,7 @@ class Exact:
             self._kept = list(panels)
         return self._kept or panels
 
-    def _factor(self, values: Array) -> Array | None:
+    def factor(self, values: Array) -> Array | None:
         key, factor = self._factored
         if key != values.tobytes():
             self._factored, factor, n = (b"", None), None, len(self.patch)
@@ -98,7 +98,7 @@ class Exact:
             return self._summarise(values, slopes)
 
     def _summarise(self, values: Array, slopes: bool) -> Summary:
-        factor, (n, width) = self._factor(values), self.patch.columns.shape
+        factor, (n, width) = self.factor(values), self.patch.columns.shape
         if factor is None:
             return Summary(n, np.nan, np.full((width, width), np.nan))
         white = blas.dtrsm(1.0, factor, self.patch.columns, lower=1)
@@ -130,10 +130,10 @@ class Exact:
         # Two estimates of the information that need no product of large matrices: from the data, which can be far
         # too low for a smooth function, and from simulated data, which ignores any misfit. Their mean steers best.
         moved = blas.dtrsm(1.0, factor, pushed.transpose(1, 0, 2).reshape(n, -1), lower=1)
-        moved = beside_mean(moved).reshape(n, count, -1)
+        moved = beside_mean(moved).reshape(n, count, pushed.shape[2])
         own_moves, probe_moves = (
             moved[:, :, :width].reshape(n, -1),
-            moved[:, :, width:].swapaxes(0, 1).reshape(count, -1),
+            moved[:, :, width:].swapaxes(0, 1).reshape(count, n * _PROBES),
         )
         curvature = (own_moves.T @ own_moves / 4).reshape(count, width, count, width)
         fisher = probe_moves @ probe_moves.T / (4 * _PROBES)
@@ -142,18 +142,18 @@ class Exact:
 
     def precision(self, values: Array) -> tuple[Array, Array]:
         """K^-1 Y and the diagonal of K^-1."""
-        factor = self._factor(values)
+        factor = self.factor(values)
         inverse = _inverse(factor)
         return lapack.dpotrs(factor, self.patch.columns, lower=1)[0], np.einsum("ij,ij->j", inverse, inverse)
 
     def _whitened(self, values: Array, new: Array) -> Array:
         """With a row for each new point."""
         cross = cross_covariance(self.model, values, self.patch.points, new).T
-        return blas.dtrsm(1.0, self._factor(values), cross, lower=1, side=1, trans_a=1, overwrite_b=1)
+        return blas.dtrsm(1.0, self.factor(values), cross, lower=1, side=1, trans_a=1, overwrite_b=1)
 
     def interpolate(self, values: Array, new: Array, variances: bool) -> tuple[Array, Array]:
         """The columns interpolated at new points, and if asked the variance that is left when the mean is known."""
-        factor, count = self._factor(values), new.shape[1]
+        factor, count = self.factor(values), new.shape[1]
         white = blas.dtrsm(1.0, factor, self.patch.columns, lower=1)
         columns, variance = np.empty((count, white.shape[1])), np.zeros(count)
 

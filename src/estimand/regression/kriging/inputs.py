@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from estimand.data.censored import Censored
 from estimand.data.columns import as_numbers, is_missing, per_row, refuse_first, same_length
 from estimand.data.design import INTERCEPT
 from estimand.data.frames import Frame, is_frame
@@ -20,6 +21,8 @@ from estimand.regression.kriging.sites import Rows
 if TYPE_CHECKING:
     from estimand.regression.formula import Formula
 
+# Variances are squares, and the search multiplies them by up to 1e90.
+_LARGEST = 1e70
 _BAD_NOISE = "the noise variance in row {row} is {value}; it must be finite and not negative"
 
 
@@ -72,10 +75,24 @@ def _finite(X: Array, names: Names) -> Array:
     return matrix.values
 
 
+def _column(given: Any, data: Any, length: int, what: str) -> Array:
+    if isinstance(given, str) and not is_frame(data):
+        raise DataError(f"{what}={given!r} names a column, but there is no data frame; pass the values instead")
+    return per_row(Frame(data).numbers(given) if isinstance(given, str) else given, length, what).astype(
+        float, copy=False
+    )
+
+
 def _noise_column(given: Any, data: Any, length: int) -> Array:
-    noise = per_row(Frame(data).numbers(given) if isinstance(given, str) else given, length, "noise_variance")
+    noise = _column(given, data, length, "noise_variance")
     refuse_first((noise < 0) | np.isinf(noise), noise, _BAD_NOISE)
-    return noise.astype(float, copy=False)
+    return noise
+
+
+def _precisions(given: Any, data: Any, length: int) -> Array:
+    values = _column(given, data, length, "precision_weights")
+    refuse_first(values <= 0, values, "the precision weight in row {row} is {value}; it must be above 0")
+    return values
 
 
 class NewPoints(NamedTuple):
@@ -150,20 +167,32 @@ def _named(data: Any, X: Array, names: tuple[str, ...], columns: Names) -> Any:
     return others | dict(zip(names, X.T, strict=True))
 
 
-def _check_call(formula: Any, data: Any, coords: Any, X: Any, y: Any, mean: Any) -> None:
+def _check_range(values: Array, name: str) -> None:
+    span = float(values.max()) - float(values.min())
+    if np.abs(values).max() > _LARGEST or 0 < span < 1 / _LARGEST:
+        raise DataError(
+            f"{name} runs from {values.min():g} to {values.max():g}, too extreme to square; change its units"
+        )
+
+
+def check_call(formula: Any, data: Any, coords: Any, X: Any, y: Any, mean: Any) -> None:
     by_formula, by_arrays = (formula, data, coords), (X, y)
     wanted, unwanted = (by_arrays, by_formula) if formula is None else (by_formula, by_arrays)
     if not isinstance(formula, str | None) or any(v is None for v in wanted) or any(v is not None for v in unwanted):
         raise TypeError('call krige("z ~ 1", frame, coords=["x", "y"]), or krige(X=inputs, y=responses)')
+    if isinstance(y, Censored):
+        raise DataError(
+            "with censored values the likelihood is an integral over all of them jointly, which has no closed form;"
+            " es.regress takes censored rows that are independent"
+        )
     if isinstance(mean, Distribution) or np.ndim(mean) or (formula is not None and isinstance(mean, str)):
         raise TypeError("mean must be a number, None for an unknown constant, or beside X= a formula such as 'x0 + x1'")
 
 
 def read(
-    formula: str | None, data: Any, coords: Any, X: Any, y: Any, mean: Any, noise: Any, context: Any
+    formula: str | None, data: Any, coords: Any, X: Any, y: Any, mean: Any, noise: Any, precisions: Any, context: Any
 ) -> tuple[Inputs, Rows, Any]:
     """Also the noise variance as a parameter: None, a prior, or the number that the rows' noises multiply."""
-    _check_call(formula, data, coords, X, y, mean)
     source = X if formula is None else Frame(data)
     X, columns, dated = _coordinates(source, None if coords is None else tuple(np.atleast_1d(np.array(coords, object))))
     X = X[:, None] if X.ndim == 1 else X
@@ -197,9 +226,14 @@ def read(
     else:
         noise = float(nonnegative.coerce(noise, "noise_variance"))
         multiples = np.full(length, float(noise > 0))
+    if precisions is not None:
+        multiples = multiples / _precisions(precisions, source, length)
     missing |= np.isnan(y) | np.isnan(multiples)
     if missing.all():
         raise DataError("every row has a missing value, so there is nothing to fit")
+
+    for name, column in zip((*names, response_name), (*X.T, y), strict=True):
+        _check_range(column[~missing], name)
 
     mean_names: tuple[str, ...] = (INTERCEPT,)
     design, offset, trend = np.ones((length, 1)), np.zeros(length), None

@@ -11,18 +11,27 @@ from estimand.errors import DataError, NoEstimateError
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.progress import progress
 from estimand.regression.kriging.exact import THREADED, refuse_unless_fits
-from estimand.regression.kriging.inputs import Inputs, read
+from estimand.regression.kriging.inputs import Inputs, check_call, read
 from estimand.regression.kriging.kernels import Kernel, Matern32
 from estimand.regression.kriging.model import Model
 from estimand.regression.kriging.result import Kriging
-from estimand.regression.kriging.search import Search, held_optimum
-from estimand.regression.kriging.sites import Sites
+from estimand.regression.kriging.search import Search, optimum_of
+from estimand.regression.kriging.sites import Rows, Sites
+from estimand.regression.arguments import Arguments, check_aligned
 
 _MOST_EXACT_SITES = 4000
 _NEIGHBOURS = 30
 _MOST_NEIGHBOURS = 250
 # A difference in BIC that counts as strong evidence.
 _CLEAR_BIC = 6.0
+# Options of the other fits, and why they do not carry over.
+_UNSUITED = {
+    "weights": "identical readings at one site would say that there is no noise; where a row is the mean of several"
+    " readings, pass their number as precision_weights=",
+    "truncated": "the chance that correlated values all fall in a window has no closed form; transform the response,"
+    " or use es.regress if the rows are independent",
+    "resolution": "rounding is part of the noise; leave noise_variance out, or hold it at resolution**2 / 12",
+}
 
 
 def _neighbours(solver: str, wanted: int | None, count: int) -> int | None:
@@ -54,14 +63,12 @@ def _check_estimable(model: Model, sites: Sites, inputs: Inputs) -> None:
         raise NoEstimateError("all the observations are at one site, so they say nothing about the kernel")
 
 
-def _search_default(noise: Any, inputs: Inputs, sites: Sites, start: Callable[[Model], Search]) -> Search:
-    """Matern32 with one lengthscale, unless one for each input is clearly better, as when their units differ."""
-    plain = Model(Matern32(), noise, inputs.names)
-    _check_estimable(plain, sites, inputs)
-    search, extra = start(plain), len(inputs.names) - 1
-    if not extra or len(sites.site) <= len(plain.free) + extra + len(inputs.mean_names):
+def _per_input_if_better(search: Search, noise: Any, inputs: Inputs) -> Search:
+    """One lengthscale, unless one for each input is clearly better, as when their units differ."""
+    sites, extra = search.sites, len(inputs.names) - 1
+    if not extra or len(sites.site) <= len(search.model.free) + extra + len(inputs.mean_names):
         return search
-    other = start(Model(Matern32(per_input=True), noise, inputs.names))
+    other = Search(Model(Matern32(per_input=True), noise, inputs.names), sites, search.restricted, search.advance)
     gain = other.peaks[0].score.value - search.peaks[0].score.value
     return other if 2 * gain > extra * np.log(len(sites.site)) + _CLEAR_BIC else search
 
@@ -75,42 +82,78 @@ def krige(
     y: Any = None,
     kernel: Kernel | None = None,
     noise_variance: Any = None,
+    precision_weights: Any = None,
     mean: float | str | None = None,
     method: Literal["ml", "reml"] = "ml",
     solver: Literal["auto", "exact", "vecchia"] = "auto",
     neighbours: int | None = None,
+    by: Any = None,
     context: Mapping[str, Any] | None = None,
-) -> Kriging:
+    **unsuited: Any,
+) -> Any:
     """Fit a Gaussian process: `krige("log(zinc) ~ 1", frame, coords=["x", "y"])` or `krige(X=X, y=y)`.
 
-    `noise_variance` is left out, a number (0 to interpolate), a prior, one number for each row, or a column's name.
-    `mean` is a known constant, or beside `X` a formula in its columns, such as "x0 + x1". Any prior makes the
-    estimate a posterior mode. The solver is exact up to 4,000 distinct sites; beyond that, or if `neighbours` is
-    given, it is Vecchia's approximation. `context` adds functions and constants that a formula can name.
+    Args:
+        formula: The response, and right of the `~` the terms of its mean.
+        data: The frame that the formula and `coords` refer to.
+        coords: The names of the columns over which the response is correlated.
+        X: In place of those three, the inputs: a column, a matrix or a frame.
+        y: The response that goes with `X`. Rows with a missing value are left out and counted.
+        kernel: One of `es.kernels`, or their sums and products. The default is `Matern32()`, with a lengthscale for
+            each input if that is clearly better. Any prior makes the estimate a posterior mode.
+        noise_variance: Left out, a number (0 to interpolate), a prior, one number for each row, or a column's name.
+        precision_weights: What each row's noise variance is divided by, such as the number of readings in its mean.
+        mean: A known constant, or beside `X` a formula in its columns, such as "x0 + x1". By default it is estimated.
+        method: "ml" for maximum likelihood, or "reml" to allow for estimating the mean.
+        solver: "exact", "vecchia", or "auto", which is exact up to 4,000 distinct sites.
+        neighbours: How many sites each is conditioned on, by default 30. It selects Vecchia's approximation.
+        by: A key for each row, or the names of columns. Each group gets its own fit.
+        context: Functions and constants that a formula can name.
+        **unsuited: `weights`, `truncated` and `resolution` are refused, each with its reason.
+
+    Returns:
+        A `Kriging`, or with `by` the `Groups` that maps each key to one.
     """
+    for name, value in unsuited.items():
+        if name not in _UNSUITED or value is not None:
+            raise TypeError(f"krige takes no {name}=: {_UNSUITED.get(name, 'help(es.krige) lists its options')}")
     if method not in ("ml", "reml"):
         raise ValueError(f'method must be "ml" or "reml", not {method!r}; for MAP, give a parameter a prior')
     if not isinstance(kernel, Kernel | None):
         raise TypeError(f"kernel must be a kernel such as es.kernels.Matern32(), with its brackets, not {kernel!r}")
     if any(map(is_lazy, (data, X, y))):
-        raise needs_memory("kriging")
-    inputs, rows, noise = read(formula, data, coords, X, y, mean, noise_variance, context)
-    restricted, notes = method == "reml", []
+        raise needs_memory("kriging, in which each row depends on the others,")
+    check_call(formula, data, coords, X, y, mean)
+
+    def fit(rows: Arguments) -> Kriging:
+        read_in = read(formula, rows.data, coords, rows.X, rows.y, mean, context=context, **rows.options)
+        return _fit(*read_in, kernel, method == "reml", solver, neighbours)
+
+    given = Arguments(data, X, y, {"noise": noise_variance, "precisions": precision_weights})
+    check_aligned(*given.flat)
+    if by is None:
+        return fit(given)
+    from estimand.regression.groups import fit_groups
+
+    return fit_groups("Kriging", fit, given, by)
+
+
+def _fit(
+    inputs: Inputs, rows: Rows, noise: Any, kernel: Kernel | None, restricted: bool, solver: str, neighbours: int | None
+) -> Kriging:
+    notes = []
     with np.errstate(all="ignore"), progress(None, "Fitting") as advance, one_blas_thread(len(rows.y) < THREADED):
         sites = Sites(rows, noise is None, inputs.mean_names)
         neighbours = _neighbours(solver, neighbours, len(sites.patch))
         model = Model(kernel or Matern32(), noise, inputs.names)
-        start = functools.partial(Search, sites=sites, restricted=restricted, advance=advance)
+        _check_estimable(model, sites, inputs)
         if kernel is None:
-            search = _search_default(noise, inputs, sites, start)
-            model, optimum = search.model, search.finish(neighbours)
-            if isinstance(model.leaves[0].lengthscale, tuple):
+            search = _per_input_if_better(Search(model, sites, restricted, advance), noise, inputs)
+            if search.model is not model:
                 notes.append("Each input has its own lengthscale, because that fits clearly better than one for all.")
-        elif model.free:
-            _check_estimable(model, sites, inputs)
-            optimum = start(model).finish(neighbours)
+            model, optimum = search.model, search.finish(neighbours)
         else:
-            optimum = held_optimum(model, sites, neighbours)
+            optimum = optimum_of(model, sites, restricted, neighbours, advance)
         if neighbours is not None:
             notes.append(
                 f"This is Vecchia's approximation: each of the {len(sites.patch):,} sites is conditioned on"

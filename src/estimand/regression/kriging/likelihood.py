@@ -1,8 +1,9 @@
 """The likelihood of the covariance's parameters, at the best mean and, where it is free, the best overall scale."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+from scipy import linalg
 
 from estimand.numerics.types import Array
 from estimand.regression.kriging.model import Model
@@ -54,20 +55,32 @@ class Likelihood:
 
     def __call__(self, point: Array, slopes: bool = True, rescale: bool = True) -> Score:
         """With any log prior added."""
-        model, nothing = self.model, np.nan * point
-        summary, scale = self.summary(model.values(point), slopes), 1.0
-        if not np.isfinite(summary.logdet + summary.gram.sum()):
-            return Score(point, -np.inf, nothing, nothing)
-        if rescale and model.scaling is not None:
+        summary, scale = self.summary(self.model.values(point), slopes), 1.0
+        if rescale and self.model.scaling is not None and np.isfinite(summary.gram.sum()):
             freedom, _, misfit = self.parts(summary)
             scale = misfit / freedom
-            point = point + np.log(scale) * model.scaling
-        prior, prior_slopes, prior_curvatures = model.log_prior(point)
-        value = self.loglik(summary, scale) + prior
-        if not (slopes and np.isfinite(value)):
-            return Score(point, value if np.isfinite(value) else -np.inf, nothing, nothing)
+            point = point + np.log(scale) * self.model.scaling
+        return self._score(point, summary, scale, slopes)
 
-        residual, inverse = best_mean(summary.gram)
+    def at_mean(self, point: Array, origin: Array, unit: float) -> Score:
+        """A constant mean is the last coordinate, counted in some `unit` from where the residual is `origin`."""
+        summary = self.summary(self.model.values(point[:-1]), slopes=True)
+        residual = origin - [0.0, unit * point[-1]]
+        score = self._score(point[:-1], summary, 1.0, True, residual)
+        slope, own = unit * summary.gram[1] @ residual, unit**2 * summary.gram[1, 1]
+        information = linalg.block_diag(score.information, own)
+        return Score(point, score.value - slope**2 / own / 2, np.append(score.gradient, slope), information)
+
+    def _score(self, point: Array, summary: Summary, scale: float, slopes: bool, residual: Any = None) -> Score:
+        value, nothing = -np.inf, np.nan * point
+        prior, prior_slopes, prior_curvatures = self.model.log_prior(point)
+        if np.isfinite(summary.logdet + summary.gram.sum()):
+            value = self.loglik(summary, scale) + prior
+        if not (slopes and np.isfinite(value)):
+            return Score(point, value if np.isfinite(value) else -np.inf, nothing, np.diag(nothing))
+
+        best, inverse = best_mean(summary.gram)
+        residual = best if residual is None else residual
         fall = summary.logdet_slopes + summary.gram_slopes @ residual @ residual / scale
         if self.restricted:
             fall = fall + (summary.gram_slopes[:, 1:, 1:] * inverse).sum(axis=(1, 2))

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import operator
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -162,6 +162,14 @@ class Model:
         values = self._held.copy()
         values[self.free] = np.exp(point)
         return values
+
+    def by_name(self, numbers: Array, places: Iterable[int]) -> dict[str, Any]:
+        """Of a number for each slot, those in some `places`. The entries of a list are gathered in an array."""
+        found = {}
+        for name in dict.fromkeys(self.slots[i].name for i in places):
+            own = [i for i, slot in enumerate(self.slots) if slot.name == name]
+            found[name] = float(numbers[own[0]]) if self.slots[own[0]].label == name else numbers[own]
+        return found
 
     def log_prior(self, point: Array) -> tuple[float, Array, Array]:
         """Its value, gradient and the diagonal of its Hessian."""

@@ -1,31 +1,34 @@
 """A fitted Gaussian process: its parameters, predictions and checks."""
 
+import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy import linalg, special
 
 from estimand.data.fold import spans
 from estimand.families.normal import Normal
-from estimand.inference.result import Heading, Measured, Part, Result, Scored, Table, check_level, count
+from estimand.inference.intervals import check_interval_options
+from estimand.inference.result import Estimate, Heading, Measured, Part, Result, Scored, Table, count
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
 from estimand.regression.kriging.exact import refuse_unless_fits
 from estimand.regression.kriging.inputs import Inputs, NewPoints
 from estimand.regression.kriging.likelihood import Likelihood, best_mean
 from estimand.regression.kriging.model import NOISE, Model
-from estimand.regression.kriging.search import Optimum
+from estimand.regression.kriging.search import Optimum, optimum_of
 from estimand.regression.kriging.sites import Sites
-from estimand.regression.kriging.steps import LEVEL
+from estimand.regression.kriging.uncertainty import Uncertainty
 from estimand.regression.kriging.variogram import Variogram, variogram
 
 _Z95 = float(special.ndtri(0.975))
 _PREDICTED_ROWS = 1 << 14
 _TINY = np.finfo(float).tiny
-# In standard errors, the step for the differences of the gradient that give the observed information.
-_DIFFERENCE = 0.02
+# Up to this many sites, a summary can afford profile intervals.
+_MOST_PROFILED = 400
 # As a share of the range of the data, an error of interpolation that could be seen.
 _MISSED = 1e-4
 
@@ -61,7 +64,11 @@ class LeaveOneOut(Result):
 
 
 class Kriging(Scored):
-    """What `es.krige` returns. `latent=True` asks about the underlying function, not a new, noisy observation."""
+    """What `es.krige` returns.
+
+    `plot(kind)` draws a "curve", the "maps" ("mean" and "sd"), "loo" or the "variogram". A curve and maps take `new=`,
+    the points to draw, which a mean with covariates needs.
+    """
 
     def __init__(
         self, inputs: Inputs, model: Model, sites: Sites, optimum: Optimum, restricted: bool, notes: list[str]
@@ -80,18 +87,10 @@ class Kriging(Scored):
         if any(slot.prior for slot in model.holes):
             self.method = "maximum a posteriori" + (" on the restricted likelihood" if restricted else "")
 
-    def _by_name(self, numbers: Array, places: Any) -> dict[str, Any]:
-        """The entries of a list of lengthscales are gathered in an array."""
-        slots, found = self._model.slots, {}
-        for name in dict.fromkeys(slots[i].name for i in places):
-            own = [i for i, slot in enumerate(slots) if slot.name == name]
-            found[name] = float(numbers[own[0]]) if slots[own[0]].label == name else numbers[own]
-        return found
-
     @property
     def params(self) -> dict[str, Any]:
         """The kernel's parameters, held or estimated, the noise variance, and the mean if it is a constant."""
-        found = self._by_name(self._values, range(len(self._values)))
+        found = self._model.by_name(self._values, range(len(self._values)))
         if self._inputs.noise_by_row:
             found[NOISE] = self._sites.rows.noise.copy()
         if self._inputs.mean_is_constant:
@@ -99,34 +98,14 @@ class Kriging(Scored):
         return found
 
     @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        return Uncertainty(self)
+
+    @property
     def cov(self) -> Array:
         """The covariance of the estimated parameters of the kernel and noise; NaN for one that is at a limit."""
-        estimates, seen = self._values[self._model.free], ~self._optimum.level
-        found = np.full((len(seen), len(seen)), np.nan)
-        if seen.any():
-            curvatures, axes = np.linalg.eigh(self._information(seen))
-            flat = curvatures < LEVEL**2
-            inner = (axes[:, ~flat] / curvatures[~flat]) @ axes[:, ~flat].T
-            unknown = np.abs(axes[:, flat]).sum(axis=1) > 0.1
-            found[np.ix_(seen, seen)] = np.where(unknown | unknown[:, None], np.nan, inner)
-        return found * np.outer(estimates, estimates)
-
-    def _information(self, seen: Array) -> Array:
-        """In logarithms: observed for the exact solver, and expected for Vecchia's."""
-        rough = self._optimum.information[np.ix_(seen, seen)]
-        if self.solver != "exact":
-            return rough
-        curvatures, axes = np.linalg.eigh(rough)
-        steps = _DIFFERENCE * axes / np.sqrt(np.maximum(curvatures, 1.0))
-        with np.errstate(all="ignore"):
-            point, moves = np.log(self._values[self._model.free]), np.zeros((len(steps), len(seen)))
-            moves[:, seen] = steps.T
-            scores = [[self._likelihood(point + side * move, rescale=False) for side in (-1, 1)] for move in moves]
-        if not all(np.isfinite(score.value) for pair in scores for score in pair):
-            return rough
-        along = np.array([(below.gradient - above.gradient)[seen] / 2 for below, above in scores]) @ steps
-        back = np.linalg.inv(steps)
-        return back.T @ (along + along.T) @ back / 2
+        estimates = self._values[self._model.free]
+        return self._uncertainty.log_cov * np.outer(estimates, estimates)
 
     @cached_property
     def _errors(self) -> Array:
@@ -137,24 +116,58 @@ class Kriging(Scored):
     @property
     def stderr(self) -> dict[str, Any]:
         """The standard error of each entry of `params` that was estimated."""
-        found = self._by_name(self._errors, self._model.free)
+        found = self._model.by_name(self._errors, self._model.free)
         if self._inputs.mean_is_constant and self._inputs.mean_names:
             found["mean"] = self.coef_stderr["Intercept"]
         return found
 
-    def _ends(self, z: float) -> Array:
-        with np.errstate(all="ignore"):
-            return self._values * np.exp(np.outer([-z, z], self._errors / self._values))
+    def confint(
+        self, level: float = 0.95, method: str = "profile", *, replicates: int | None = None, seed: Seed = None
+    ) -> dict[str, tuple[Any, Any]]:
+        """The (low, high) of each entry of `stderr`. An end that does not exist is 0 or infinite.
 
-    def confint(self, level: float = 0.95) -> dict[str, tuple[Any, Any]]:
-        """Wald intervals for the entries of `stderr`, in logarithms for all but the mean."""
-        check_level(level)
-        z = special.ndtri((1 + level) / 2)
-        lows, highs = (self._by_name(ends, self._model.free) for ends in self._ends(z))
-        found = {name: (lows[name], highs[name]) for name in lows}
-        if (error := self.stderr.get("mean")) is not None:
-            found["mean"] = float(self.params["mean"] - z * error), float(self.params["mean"] + z * error)
-        return found
+        Args:
+            level: The chance that an interval covers the true value.
+            method: "profile", "wald" (in logarithms, for all but the mean) or "bootstrap", which simulates from the
+                fit at the same sites.
+            replicates: For the bootstrap, the number of data sets to refit. By default 2,000.
+            seed: For the bootstrap. Without one it repeats.
+        """
+        check_interval_options(level, method, replicates, seed)
+        found = self._uncertainty
+        if method not in ("profile", "wald"):
+            return found.confint(level, method, replicates=replicates, seed=seed)
+        ends = (found.profile if method == "profile" else found.wald)(special.ndtri((1 + level) / 2))
+        with np.errstate(over="ignore"):
+            lows, highs = map(found.params_at, ends)
+        return {name: (lows[name], highs[name]) for name in lows}
+
+    def estimate(
+        self, function: Callable[[dict[str, Any]], Any], level: float = 0.95, method: str = "profile", **options: Any
+    ) -> Estimate:
+        """`function(params)` with an interval: `k.estimate(lambda p: p["noise_variance"] / p["variance"])`.
+
+        Args:
+            function: From a dict like `params` to a number, or an array of them.
+            level: The chance that the interval covers the true value.
+            method: As for `confint`.
+            **options: `replicates` and `seed` for the bootstrap; `scale` ("identity", "log" or "logit") for Wald's.
+        """
+        return self._uncertainty.estimate(function, level, method, **options)
+
+    def gof(self, *args: Any, **options: Any) -> NoReturn:
+        """Refused, since the usual tests need independent rows."""
+        raise TypeError(
+            "the observations are one correlated draw, and a test of fit needs independent ones;"
+            " check the calibration in `loo`, its `plot()`, and `variogram()`"
+        )
+
+    def _refitted(self, y: Array) -> "Kriging":
+        """The same model, on other responses at the same sites."""
+        model, restricted = self._model, self._likelihood.restricted
+        sites = Sites(self._sites.rows._replace(y=y), model.noise_is_free, self._inputs.mean_names)
+        optimum = optimum_of(model, sites, restricted, getattr(self._solver, "neighbours", None))
+        return Kriging(self._inputs, model, sites, optimum, restricted, [])
 
     @cached_property
     def _to_coefficients(self) -> Array:
@@ -196,12 +209,22 @@ class Kriging(Scored):
         return new.noise(0.0 if latent else own if noise_variance is None else noise_variance)
 
     def predict(self, new: Any) -> Array:
-        """The mean at each new point; NaN where one of its inputs is missing."""
+        """The mean at each new point; NaN where one of its inputs is missing.
+
+        Args:
+            new: A frame, or an array with the inputs along its last axis. A grid keeps its shape.
+        """
         points = self._inputs.read_new(new)
         return self._moments(points, variances=False)[0].reshape(points.shape)
 
     def predictive(self, new: Any, *, latent: bool = False, noise_variance: Any = None) -> Normal:
-        """The distribution at each new point. `noise_variance` replaces the fitted noise."""
+        """The distribution at each new point.
+
+        Args:
+            new: As for `predict`.
+            latent: Whether to describe the underlying function, and not a new, noisy observation.
+            noise_variance: A number, one for each point or a column's name, to replace the fitted noise.
+        """
         points = self._inputs.read_new(new)
         noise = self._noise(points, latent, noise_variance)
         mean, variance = self._moments(points, variances=True)
@@ -209,7 +232,7 @@ class Kriging(Scored):
         return Normal._trusted({k: v.reshape(points.shape) for k, v in values.items()}, Normal.spellings[0])
 
     def exceedance(self, new: Any, threshold: Any, *, latent: bool = False, noise_variance: Any = None) -> Array:
-        """The probability of a value above `threshold` at each new point."""
+        """The probability of a value above `threshold` at each new point. The rest is as for `predictive`."""
         return self.predictive(new, latent=latent, noise_variance=noise_variance).sf(threshold)
 
     def _joint(self, new: Any, latent: bool, noise_variance: Any) -> tuple[NewPoints, Array, Array, Array]:
@@ -220,7 +243,7 @@ class Kriging(Scored):
         return points, self._noise(points, latent, noise_variance), np.ascontiguousarray(distinct.T), which.ravel()
 
     def covariance(self, new: Any, *, latent: bool = False, noise_variance: Any = None) -> Array:
-        """The joint covariance of the predictions at new points."""
+        """The joint covariance of the predictions at new points. The arguments are those of `predictive`."""
         points, noise, distinct, which = self._joint(new, latent, noise_variance)
         refuse_unless_fits(len(which), 4, f"the covariance of {len(which):,} points", "use predictive() or sample()")
         exposure = self._local(points, slice(None), variances=False)[2]
@@ -233,7 +256,15 @@ class Kriging(Scored):
     def sample(
         self, new: Any, size: int = 1, *, latent: bool = False, noise_variance: Any = None, seed: Seed = None
     ) -> Array:
-        """Joint draws at the new points, one in each row. With `latent=True` they are paths of the function."""
+        """Joint draws at the new points, one in each row.
+
+        Args:
+            new: As for `predict`.
+            size: The number of draws.
+            latent: Whether to draw paths of the underlying function, without noise.
+            noise_variance: As for `predictive`.
+            seed: A number or a NumPy generator, to make the draws repeat.
+        """
         points, noise, distinct, which = self._joint(new, latent, noise_variance)
         rng = np.random.default_rng(seed)
         draws = self._solver.errors(self._values, distinct, rng.standard_normal((distinct.shape[1], size)))[which].T
@@ -267,17 +298,13 @@ class Kriging(Scored):
         return LeaveOneOut(rows.numbers, residuals, observed - residuals, 1 / precision[known])
 
     def variogram(self, bins: int = 15, max_distance: float | None = None) -> Variogram:
-        """Half the mean squared difference of residuals against distance, and what the model expects of it."""
-        return variogram(self._model, self._values, self._sites, self._residual, bins, max_distance)
+        """Half the mean squared difference of residuals against distance, and what the model expects of it.
 
-    def plot(self, kind: str | None = None, **options: Any) -> Any:
-        """Draw a "curve", the "maps" ("mean" and "sd"), the "variogram" or "loo". The default suits the inputs.
-
-        All take `ax=`. A curve and maps take `new=`, the points to draw, which a mean with covariates needs.
+        Args:
+            bins: The number of equal bins of distance.
+            max_distance: Where they end. By default it is a third of the diagonal of the sites' range.
         """
-        from estimand.report.plots.kriging import plot_kriging
-
-        return plot_kriging(self, kind, **options)
+        return variogram(self._model, self._values, self._sites, self._residual, bins, max_distance)
 
     @cached_property
     def notes(self) -> list[str]:  # type: ignore[override]
@@ -303,27 +330,36 @@ class Kriging(Scored):
             )
         return notes
 
+    def _entries(self) -> list[tuple[str, float, float]]:
+        """The name, value and standard error of each number that was estimated."""
+        own = [(self._model.slots[i].label, self._values[i], self._errors[i]) for i in self._model.free]
+        names = ["mean"] * len(self.coef) if self._inputs.mean_is_constant else self.coef
+        return own + list(zip(names, self.coef.values(), self.coef_stderr.values(), strict=True))
+
+    @cached_property
+    @np.errstate(over="ignore")
+    def _table(self) -> tuple[Table, str]:
+        is_small, found, holes = len(self._sites.patch) <= _MOST_PROFILED, self._uncertainty, len(self._model.free)
+        points, rows = (found.profile if is_small else found.wald)(_Z95), []
+        # The coefficients of a trend have Wald's intervals.
+        ends = itertools.chain(points.T, itertools.repeat(np.array([-_Z95, _Z95])))
+        for i, ((name, value, error), pair) in enumerate(zip(self._entries(), ends, strict=False)):
+            pair, digits = (np.exp(pair), min(error, value)) if i < holes else (value + error * pair, error)
+            numbers = [value, error, *pair]
+            rows.append([name, *(Measured(v, digits) for v in numbers)] if error > 0 else [name, value, None, *pair])
+        held = {slot.label: slot.held for slot in self._model.slots if slot.held is not None}
+        held |= {NOISE: "by row"} if self._inputs.noise_by_row else {}
+        held |= {} if self._inputs.mean_names else {"mean": self._inputs.known_mean}
+        rows += [[name, value, "held", None, None] for name, value in held.items()]
+        how = "The intervals are Wald's; confint() gives the slower profile ones." * bool(holes and not is_small)
+        return Table(["parameter", "estimate", "stderr", "95% low", "95% high"], rows), how
+
     def _parts(self) -> list[Part]:
-        rows: list[list[Any]] = []
-        for slot, value, error, *ends in zip(
-            self._model.slots, self._values, self._errors, *self._ends(_Z95), strict=True
-        ):
-            if slot.name == NOISE and self._inputs.noise_by_row:
-                rows.append([NOISE, "by row", "held", None, None])
-            elif not error > 0:
-                rows.append([slot.label, value, None if slot.held is None else "held", None, None])
-            else:
-                rows.append([slot.label, *(Measured(v, min(error, v)) for v in (value, error, *ends))])
-        for (name, value), error in zip(self.coef.items(), self.coef_stderr.values(), strict=True):
-            numbers = (value, error, value - _Z95 * error, value + _Z95 * error)
-            rows.append(["mean" if self._inputs.mean_is_constant else name, *(Measured(v, error) for v in numbers)])
-        if not self._inputs.mean_names:
-            rows.append(["mean", self._inputs.known_mean, "held", None, None])
         kind = "Universal" if not self._inputs.mean_is_constant else "Ordinary" if self.coef else "Simple"
         fitted = f"fitted to {count(self.n)} observations by {self.method}"
         return [
             Heading(f"{kind} kriging with {self.kernel:name}, {fitted}"),
-            Table(["parameter", "estimate", "stderr", "95% low", "95% high"], rows),
+            *filter(None, self._table),
             *(self.loo._parts() if len(self.loo.rows) else []),
             *self._closing_parts(),
         ]

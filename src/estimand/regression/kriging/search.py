@@ -1,7 +1,7 @@
 """Find the best parameters: look for peaks on a cheap likelihood, then climb them on ever fuller ones."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -55,7 +55,7 @@ def solver_for(model: Model, sites: Sites, values: Array, neighbours: int | None
 class Search:
     def __init__(self, model: Model, sites: Sites, restricted: bool, advance: Callable[[float], None]) -> None:
         """`advance` is told of each step."""
-        self.model, self.sites, self.restricted, self._advance = model, sites, restricted, advance
+        self.model, self.sites, self.restricted, self.advance = model, sites, restricted, advance
         self.scales = Scales(model, sites)
         self.is_small = len(sites.patch) <= _FEW_SITES
         solver = (
@@ -86,7 +86,7 @@ class Search:
 
         def hopeless(score: Score, step: Array, gain: float) -> bool:
             nonlocal abandoned
-            self._advance(1)
+            self.advance(1)
             for known in (summit.score for summit in found if summit.score.value > score.value):
                 same = np.abs(score.point + step - known.point).max() < 0.1 and known.value - score.value < 2 * gain
                 abandoned |= same or score.value + 20 * gain + 3 * _MARGIN < known.value
@@ -201,8 +201,11 @@ class Search:
         return Optimum(solver, model.values(point), summary, score.information, level)
 
 
-def held_optimum(model: Model, sites: Sites, neighbours: int | None) -> Optimum:
-    """For a model with nothing to estimate but its mean."""
+def optimum_of(
+    model: Model, sites: Sites, restricted: bool, neighbours: int | None, advance: Callable[[float], Any] = bool
+) -> Optimum:
+    if model.free:
+        return Search(model, sites, restricted, advance).finish(neighbours)
     values = model.values(np.zeros(0))
     solver = solver_for(model, sites, values, neighbours)
     summary = Likelihood(model, sites, solver).summary(values)

@@ -120,7 +120,7 @@ class Ascent:
     """One climb. `hopeless(score, step, promised gain)` can end it early."""
 
     def __init__(
-        self, score_at: Callable[[Array], Score], box: Box, tolerance: float, hopeless: Callable[..., bool]
+        self, score_at: Callable[[Array], Score], box: Box, tolerance: float, hopeless: Callable[..., bool] | None = None
     ) -> None:
         self._score_at, self._box, self._tolerance, self._hopeless = score_at, box, tolerance, hopeless
         self._secants: list[tuple[Array, Array]] = []
@@ -175,6 +175,6 @@ class Ascent:
             leap = _plan(self._score, [], self._box, self._radius)
             plan = leap if leap.gain > self._tolerance and leap.faint.any() else plan
         self._plan = plan
-        if plan.gain > self._tolerance and self._hopeless(self._score, plan.step, plan.gain):
+        if plan.gain > self._tolerance and self._hopeless and self._hopeless(self._score, plan.step, plan.gain):
             return 0 * point, 0.0
         return self._score.point - point + plan.step, 2 * plan.gain

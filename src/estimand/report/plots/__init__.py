@@ -12,6 +12,7 @@ Picture = Callable[..., Any]
 # For each class under `estimand`, the function that lists a result's pictures by kind, with the default first.
 _LISTS = {
     "inference.result:Fit": "fits:of_fit",
+    "inference.density.result:DensityFit": "density:of_density",
     "inference.result:Estimate": "figures:of_estimate",
     "inference.result:Test": "figures:of_test",
     "inference.verdict:Verdict": "figures:of_verdict",
@@ -26,7 +27,8 @@ _LISTS = {
     "regression.curves:Curve": "regression:of_curve",
     "regression.online:OnlineRegression": "groups:of_stream",
     "inference.streams.stepper:Approximation": "fits:of_approximation",
-    "regression.kriging.variogram:Variogram": "figures:of_variogram",
+    "regression.kriging.result:Kriging": "kriging:of_kriging",
+    "regression.kriging.variogram:Variogram": "kriging:of_variogram",
     "regression.kriging.result:LeaveOneOut": "figures:of_leave_one_out",
     "report.saved.curves:SavedCurve": "figures:of_saved_curve",
 }

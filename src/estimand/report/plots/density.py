@@ -1,5 +1,6 @@
 """Pictures of histograms, kernel estimates and nearest-neighbour densities."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,17 @@ from estimand.families.density.histogram import Histogram, JointHistogram
 from estimand.families.density.kde import KDE
 from estimand.families.density.knn import KNN
 from estimand.numerics.types import Array
+from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
 
 _MOST_DOTS = 2000
 _CURVE_POINTS, _MAP_POINTS = 1000, 160
 # The view ends this many interquartile ranges past the quartiles, so that outliers cannot squash the rest.
 _WIDEST_VIEW = 12.0
+
+
+def of_density(fit: Any) -> dict[str, Picture]:
+    return {"density": partial(plot_density, fit.dist, names=fit.names)}
 
 
 def plot_density(dist: Any, ax: Any = None, columns: Any = None, names: Names = None) -> Any:

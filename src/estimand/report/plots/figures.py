@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from estimand.report.plots import Picture
-from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
+from estimand.report.plots.axes import FIT_COLOUR, axes, label
 from estimand.report.plots.parts import legend, named_rows, panels, whiskers
 
 _MOST_ROWS = 30
@@ -65,18 +65,6 @@ def of_verdict(verdict: Any) -> dict[str, Picture]:
         return label(ax, title=f"{verdict.models[0]} was not tested")
 
     return {"pvalue": untested} if verdict.test is None else of_test(verdict.test)
-
-
-def of_variogram(found: Any) -> dict[str, Picture]:
-    def draw(ax: Any = None) -> Any:
-        ax = axes(ax)
-        ax.plot(found.distance, found.fitted, color=FIT_COLOUR, label="fitted")
-        ax.plot(found.distance, found.semivariance, "o", color=DATA_COLOUR, label="residuals")
-        ax.set(xlim=(0, None), ylim=(0, None))
-        legend(ax)
-        return label(ax, "distance", "semivariance", "Variogram")
-
-    return {"variogram": draw}
 
 
 def of_leave_one_out(loo: Any) -> dict[str, Picture]:

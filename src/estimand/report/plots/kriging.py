@@ -1,5 +1,6 @@
 """Pictures of a Gaussian process: a curve with its band, maps, the variogram and leave-one-out predictions."""
 
+from functools import partial
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -9,6 +10,8 @@ from estimand.errors import DataError
 from estimand.inference.result import check_level
 from estimand.numerics.types import Array
 from estimand.regression.kriging.result import Kriging
+from estimand.regression.kriging.variogram import Variogram
+from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
 
 _CURVE_POINTS = 1000
@@ -31,23 +34,24 @@ def _shown(fit: Kriging, axis: int, x: Array) -> Array:
     return np.datetime64(0, "us") + np.rint(x * 86_400e6).astype("timedelta64[us]")
 
 
-def _require_inputs(fit: Kriging, count: int, what: str) -> None:
-    if (found := len(fit._inputs.names)) != count:
-        raise ValueError(f'{what} needs {("one input", "two inputs")[count - 1]}, and this fit has {found}; try "loo"')
+def _needs_points(fit: Kriging) -> bool:
+    """Whether the mean has covariates, which are unknown between the sites."""
+    try:
+        fit._inputs.read_new(fit._sites.rows.X[:2])
+    except DataError:
+        return True
+    return False
 
 
 def _default_points(fit: Kriging, grid: Array) -> Array:
-    try:
-        fit._inputs.read_new(grid[:2])
-    except DataError as error:
+    if _needs_points(fit):
         raise ValueError(
             "the mean has covariates, which are unknown between the sites; pass new=, a frame of the points to draw"
-        ) from error
+        )
     return grid
 
 
 def _curve(fit: Kriging, ax: Any = None, new: Any = None, level: float = 0.95) -> Any:
-    _require_inputs(fit, 1, "a curve")
     check_level(level)
     inputs, rows = fit._inputs, fit._sites.rows
     if new is None:
@@ -67,7 +71,6 @@ def _curve(fit: Kriging, ax: Any = None, new: Any = None, level: float = 0.95) -
 
 
 def _maps(fit: Kriging, kinds: tuple[str, ...], ax: Any = None, new: Any = None) -> Any:
-    _require_inputs(fit, 2, "a map")
     inputs, sites = fit._inputs, fit._sites.rows.X
     if new is None:
         margins = 0.02 * fit._sites.spreads
@@ -100,15 +103,15 @@ def _maps(fit: Kriging, kinds: tuple[str, ...], ax: Any = None, new: Any = None)
     return ax
 
 
-def _variogram(fit: Kriging, ax: Any = None, **options: Any) -> Any:
-    found, ax = fit.variogram(**options), axes(ax)
+def _variogram(found: Variogram, ax: Any = None, name: str = "the residuals") -> Any:
+    ax = axes(ax)
     sizes = 8 + 60 * found.pairs / found.pairs.max()
     ax.scatter(found.distance, found.semivariance, s=sizes, color=DATA_COLOUR, label="residuals, sized by pairs")
     ax.plot(found.distance, found.fitted, color=FIT_COLOUR, label="fitted")
     ax.set_xlim(left=0)
     ax.set_ylim(bottom=0)
     ax.legend()
-    return label(ax, "distance", f"semivariance of {fit._inputs.response_name}")
+    return label(ax, "distance", f"semivariance of {name}")
 
 
 def _leave_one_out(fit: Kriging, ax: Any = None) -> Any:
@@ -118,12 +121,17 @@ def _leave_one_out(fit: Kriging, ax: Any = None) -> Any:
     return label(ax, f"{name}, predicted from the other rows", f"{name}, observed")
 
 
-def plot_kriging(fit: Kriging, kind: str | None = None, **options: Any) -> Any:
-    """Returns the axes, or for "maps" both of them."""
-    kind = kind or {1: "curve", 2: "maps"}.get(len(fit._inputs.names), "loo")
-    if kind in ("maps", "mean", "sd"):
-        return _maps(fit, ("mean", "sd") if kind == "maps" else (kind,), **options)
-    pictures: dict[str, Any] = {"curve": _curve, "variogram": _variogram, "loo": _leave_one_out}
-    if kind not in pictures:
-        raise ValueError(f"kind must be one of curve, maps, mean, sd, variogram and loo, not {kind!r}")
-    return pictures[kind](fit, **options)
+def of_variogram(found: Variogram) -> dict[str, Picture]:
+    return {"variogram": partial(_variogram, found)}
+
+
+def of_kriging(fit: Kriging) -> dict[str, Picture]:
+    def variogram(fit: Kriging, ax: Any = None, **options: Any) -> Any:
+        return _variogram(fit.variogram(**options), ax, fit._inputs.response_name)
+
+    maps = {"maps": ("mean", "sd"), "mean": ("mean",), "sd": ("sd",)}
+    by_inputs = {1: {"curve": partial(_curve, fit)}, 2: {kind: partial(_maps, fit, own) for kind, own in maps.items()}}
+    found: dict[str, Any] = by_inputs.get(len(fit._inputs.names), {})
+    for kind, picture in found.items():
+        picture.in_report = kind != "maps" and not _needs_points(fit)
+    return found | ({"loo": partial(_leave_one_out, fit), "variogram": partial(variogram, fit)} if fit.n > 2 else {})
