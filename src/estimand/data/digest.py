@@ -99,11 +99,14 @@ class Digest(NamedTuple):
                 counts = np.bincount(whole, weights)
                 return cls.table(float(low) + np.flatnonzero(counts), counts[counts > 0])
         x, weights = in_order(x.astype(float, copy=False), weights)
-        changes = x[1:] != x[:-1]
-        if np.count_nonzero(changes) < MOST_COUNTED:
-            starts = np.flatnonzero(np.concatenate([[True], changes]))
-        else:
-            starts = np.unique(np.searchsorted(x, _cuts(x, weights, x[0], x[-1], parts)))[:-1]
+        # Every few values are usually enough to show that there are too many to count.
+        if all(
+            np.count_nonzero(own[1:] != own[:-1]) < MOST_COUNTED for own in (x[:: len(x) // (2 * MOST_COUNTED) + 1], x)
+        ):
+            starts = np.flatnonzero(np.concatenate([[True], x[1:] != x[:-1]]))
+            counts = np.diff(starts, append=len(x)) if weights is None else np.add.reduceat(weights, starts)
+            return cls.table(x[starts], counts)
+        starts = np.unique(np.searchsorted(x, _cuts(x, weights, x[0], x[-1], parts)))[:-1]
         low, high = x[starts], np.append(x[starts[1:] - 1], x[-1])
         return cls(low, high, run_moments(x, weights, starts, low))
 

@@ -20,8 +20,8 @@ from estimand.progress import progress
 
 # Fewer groups than this are fitted faster one by one.
 _FEWEST_STACKED = 4
-# Where values are this close together, relative to their mean, its rounding error matters.
-_TIGHT = 1e-5
+# A mean's rounding error matters where the values are within this share of it, for each of them.
+_TIGHT = 1e-11
 
 
 class Stacks:
@@ -81,7 +81,7 @@ class Stacks:
         if divergence is None:
             return Centred(self.n, centre, np.zeros(len(centre)))
         spread = self.totals(divergence(x, centre.take(self.codes))) / self.n
-        if np.any((spread < divergence(centre * (1 + _TIGHT), centre)) & (self.sizes > 1)):
+        if np.any((spread < divergence(centre * (1 + _TIGHT * self.sizes), centre)) & (self.sizes > 1)):
             centre += self.totals(x - centre.take(self.codes)) / self.n
             spread = self.totals(divergence(x, centre.take(self.codes))) / self.n
         return Centred(self.n, centre, spread)
@@ -105,6 +105,25 @@ class Stacks:
         """The rows, group after group, and where each group starts."""
         order = self._grouping.order if self.codes is self._grouping.codes else in_group_order(self.codes)
         return self.rows.take(order), np.cumsum(self.sizes) - self.sizes
+
+    @cached_property
+    def _counted(self) -> "Stacks | None":
+        """The same groups as tables of frequencies, if the values are whole numbers and that is much shorter."""
+        rows, (low, high) = self.rows, self._ends
+        if rows.upper is not None or rows.held or rows.has_row_windows or not -(2.0**52) < low <= high < 2.0**52:
+            return None
+        if len(self.sizes) * (width := int(high - low) + 1) > len(rows) / 2:
+            return None
+        if not np.array_equal(places := rows.x.astype(np.int64), rows.x):
+            return None
+        places += self.codes * width
+        counts = np.bincount(np.subtract(places, int(low), out=places), rows.weights).astype(float)
+        table, used = object.__new__(Stacks), np.flatnonzero(counts)
+        vars(table).update(vars(self), _counted=None, codes=used // width)
+        table.rows = Rows(low + used % width, weights=counts[used], window=rows.window)
+        table.sizes = np.bincount(table.codes, minlength=len(self.sizes))
+        table._sorted = table.rows, np.cumsum(table.sizes) - table.sizes
+        return table
 
     def sample(self, index: int) -> Sample:
         rows, starts = self._sorted
@@ -130,11 +149,13 @@ class Stacks:
     @np.errstate(all="ignore")
     def solve(self, model: Family, chosen: Array, resolution: float | None) -> list[Solved]:
         """The fits of as many of the chosen groups as can be had together."""
-        found = self._solve_unsorted(model, chosen) if resolution is None and chosen.any() else []
-        left = _unsolved(chosen & self.stackable, found)
-        stacks = [which for which in by_size(left, self.sizes) if len(which) >= _FEWEST_STACKED]
-        if not stacks:
+        if model.support.whole and self._counted is not None:
+            return self._counted.solve(model, chosen, resolution)
+        if resolution is None and chosen.any() and (found := self._solve_unsorted(model, chosen)):
             return found
+        if np.count_nonzero(chosen := chosen & self.stackable) < _FEWEST_STACKED:
+            return []
+        stacks = list(by_size(np.flatnonzero(chosen), self.sizes))
 
         def solve(which: Array) -> list[Solved]:
             solved = solve_stack(model, self.stack(which), resolution)
@@ -143,12 +164,15 @@ class Stacks:
 
         _ = self._sorted  # once, before the threads start
         with progress(len(stacks), "fitting groups") as advance:
-            return found + fold_tasks(stacks, solve, list.__iadd__)
+            return fold_tasks(stacks, solve, list.__iadd__)
 
     def solve_all(self, model: Family, chosen: Array, resolution: float | None) -> list[Solved]:
         """The fits of all the chosen groups that have one."""
         found = self.solve(model, chosen, resolution)
-        for index in _unsolved(chosen & self.sound, found).tolist():
+        left = chosen & self.sound
+        for solved in found:
+            left[solved.which] = False
+        for index in np.flatnonzero(left).tolist():
             with suppress(DataError, EstimationError):
                 sample = self.sample(index).rounded(resolution)
                 found.append(Solved.of(index, fit(with_values(model, sample.source.held), sample)))
@@ -158,10 +182,3 @@ class Stacks:
 def are_enough(model: Family, statistics: Any) -> bool:
     """Whether the whole likelihood follows from these statistics, and each of them is a mean."""
     return bool(statistics) and all(type(s) is Mean for s in statistics) and hasattr(model, "_mean_logpdf")
-
-
-def _unsolved(chosen: Array, found: list[Solved]) -> Array:
-    left = chosen.copy()
-    for solved in found:
-        left[solved.which] = False
-    return np.flatnonzero(left)

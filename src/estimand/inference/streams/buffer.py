@@ -14,7 +14,8 @@ from estimand.inference.result import Result
 from estimand.inference.streams.memory import Memory
 from estimand.numerics.types import Array
 
-_ROWS_PER_KEY = 256
+# A key is slow to summarise, so it waits for the second number of rows, or the first if all would be more than ample.
+_ROWS_PER_KEY, _AMPLE = (256, 4096), 1 << 22
 _MOST_BATCHES = 1024
 
 
@@ -67,6 +68,10 @@ class Buffered(Result):
             values.append(data)
             if len(values) >= self._room:
                 self._flush()
+        elif self._quick and weights is None and by is None and self._memory.is_quick(data):
+            self._values.frombytes(np.ascontiguousarray(data, dtype=float).data.cast("B"))
+            if len(self._values) >= self._room:
+                self._flush()
         elif weights is not None or not self._take_value(data, by):
             self._take(data, weights, by)
         return self
@@ -88,7 +93,8 @@ class Buffered(Result):
 
     @property
     def _capacity(self) -> int:
-        return self._room + _ROWS_PER_KEY * len(self._codes)
+        fewest, most = (rows * len(self._codes) for rows in _ROWS_PER_KEY)
+        return self._room + max(fewest, min(most, _AMPLE))
 
     def _take(self, data: Any, weights: Any, by: Any) -> None:
         if self._keyed not in (None, by is not None):
@@ -157,7 +163,9 @@ class Buffered(Result):
 
     def _close_values(self) -> None:
         if self._values:
-            self._batches.append((Rows(np.array(self._values)), np.array(self._value_codes) if self._keyed else None))
+            self._batches.append(
+                (Rows(np.frombuffer(self._values)), np.array(self._value_codes) if self._keyed else None)
+            )
             self._batched += len(self._values)
             self._values, self._value_codes = array("d"), array("q")
 

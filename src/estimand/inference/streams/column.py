@@ -13,10 +13,11 @@ from estimand.data.digest import FINE_RANKS, MOST_COUNTED, RANKS, Digest, Digest
 from estimand.data.fold import LONG_BLOCK, fold
 from estimand.data.grouping import Grouping
 from estimand.data.matrix import is_table
+from estimand.data.parts import renumbered
 from estimand.data.rows import Rows
-from estimand.data.sample import Extent, Sample, _clean, _missing, read_window
+from estimand.data.sample import Extent, Sample, _missing, is_whole, read_window
 from estimand.data.sketch import tabulate
-from estimand.data.statistics import Centred
+from estimand.data.statistics import Centred, weight_of
 from estimand.errors import DataError
 from estimand.families.density.base import Tabulated
 from estimand.families.family import Family
@@ -31,6 +32,7 @@ from estimand.inference.streams.buffer import joined
 from estimand.inference.streams.memory import FORGOTTEN, Memory, State, nothing
 from estimand.inference.streams.tables import RowsMemory
 from estimand.inference.univariate import by_row
+from estimand.numerics.types import Array
 
 # A digest holds the cubes of distances between values.
 _LARGEST = 1e100
@@ -40,6 +42,11 @@ _SIDES = ("exact", "above", "below")
 def _digest(state: State, side: str) -> Digest | None:
     cells = state.get(side)
     return None if cells is None else Digest(cells[0], cells[1], cells[2:])
+
+
+def _is_whole(rows: Rows) -> bool:
+    # A fraction usually turns up at once.
+    return rows.x.dtype.kind != "f" or (is_whole(rows.take(slice(64))) and is_whole(rows))
 
 
 def _pairs(low: Any, high: Any, weights: Any) -> Any:
@@ -73,8 +80,7 @@ class ColumnMemory(Memory):
         self.sketched = bool(sketch or not enough)
         self._has_kink = any(p.irregular == "kink" for p in self._family._declared.values())
         self._parts = FINE_RANKS if self._has_kink or isinstance(model, Mixture | Tabulated) else RANKS
-        if self.sketched:
-            self.long_batch = LONG_BLOCK // 4
+        self.long_batch = LONG_BLOCK // (2 if self.sketched else 8)
         # The components of a mixture say between them which values are possible.
         self._checked = _covering(model) if isinstance(model, Mixture) else self._family
         low, high = _known_bounds(self._checked, {})
@@ -111,50 +117,65 @@ class ColumnMemory(Memory):
     def missing(self, rows: Rows) -> Any:
         return _missing(rows)
 
-    def _sample(self, rows: Rows) -> Sample | None:
-        """None if no row is usable."""
-        if rows.weights is not None:
-            check_weights(rows.weights)
-        suspect = not len(rows) or rows.weights is not None or np.isnan(rows.x[0])
-        if suspect and np.all(_missing(rows) | (rows.frequencies == 0)):
-            return None
+    def _ends_if_plain(self, x: Array) -> tuple[float, float] | None:
+        """The least and the greatest, if none of the values is missing or could be bad."""
+        least, greatest = float(x.min()), float(x.max())
+        is_inside = self.bounds[0] <= least and greatest <= self.bounds[1]
+        return (least, greatest) if is_inside and (not self._checked.support.whole or _is_whole(Rows(x))) else None
+
+    def is_quick(self, data: Any) -> bool:
+        is_column = type(data) is np.ndarray and data.ndim == 1 and data.dtype.kind in "biuf"
+        return is_column and 0 < len(data) < self.long_batch and self._ends_if_plain(data) is not None
+
+    def _usable(self, rows: Rows) -> tuple[Rows, tuple[float, float], int]:
+        """Check the rows. Returns those that count, their ends, and how many are missing."""
+        weights = rows.weights
+        is_plain = rows.upper is None and (weights is None or 0 < weights.min() <= weights.max() < np.inf)
+        if is_plain and (ends := self._ends_if_plain(rows.x)):
+            return rows, ends, 0
+        if weights is not None:
+            check_weights(weights)
+        if np.all((missing := _missing(rows)) | (rows.frequencies == 0)):
+            return rows.take(slice(0)), (np.inf, -np.inf), int(missing.sum())
         if rows.upper is not None and self._is_density:
             raise DataError("a density without a family needs exact values; fit a family to censored ones")
         if rows.upper is not None and not self.sketched:
             raise DataError("censored values have no sufficient statistics; make the stream with sketch=True")
         sample = Sample(replace(rows, window=self._window), self._resolution)
-        sample.borrowed = False  # it is read at once, so it needs no checksum
-        return sample
-
-    def _check(self, sample: Sample) -> None:
         check_support(Problem(self._checked, sample, summarised=False))
-        if sample.source.upper is not None or max(-sample.extent.least_upper, sample.extent.greatest_lower) > _LARGEST:
-            for end in (sample.source.x, sample.source.high):
-                problem = f"row {{row}} is {{value}}, but a stream takes values up to {_LARGEST:g}; change their unit"
-                refuse_first(np.isfinite(end) & (np.abs(end) > np.float64(_LARGEST)), end, problem)
+        for end in (rows.x, rows.high):
+            problem = f"row {{row}} is {{value}}, but a stream takes values up to {_LARGEST:g}; change their unit"
+            refuse_first(np.isfinite(end) & (np.abs(end) > np.float64(_LARGEST)), end, problem)
+        extent = sample.extent
+        return replace(sample.gathered(), window=None), (extent.least_upper, extent.greatest_lower), extent.missing
 
     def check(self, rows: Rows) -> None:
-        x, weights, (low, high) = rows.x, rows.weights, self.bounds
-        is_plain = rows.upper is None and (weights is None or 0 <= weights.min() <= weights.max() < np.inf)
-        is_inside = is_plain and low <= float(x.min()) and float(x.max()) <= high
-        if is_inside and not (self._checked.support.whole and x.dtype.kind == "f" and np.any(x != np.rint(x))):
-            return
-        if (sample := self._sample(rows)) is not None:
-            self._check(sample)
+        self._usable(rows)
 
     def summarise(self, rows: Rows) -> State:
-        if (sample := self._sample(rows)) is None:
-            return nothing(int(_missing(rows).sum()))
-        state: State = {}
-        if self._statistics and sample.plain:
-            state["statistics"] = np.array([statistic.over(sample) for statistic in self._statistics], float)
-        self._check(sample)
-        extent = sample.extent
-        state |= {"n": extent.n, "rows": extent.rows, "missing": extent.missing}
-        state |= {"least": extent.least_upper, "greatest": extent.greatest_lower}
+        def of_block(span: slice) -> State:
+            try:
+                return self._summarise(rows.take(span))
+            except DataError as error:
+                raise renumbered(error, lambda row: span.start + row) from None
+
+        # Merging sketches takes as long as sorting many rows.
+        return fold(len(rows), of_block, self.merge, LONG_BLOCK * (2 if self.sketched else 1))
+
+    def _summarise(self, rows: Rows) -> State:
+        rows, (least, greatest), missing = self._usable(rows)
+        if not len(rows):
+            return nothing(missing)
+        floats = rows.map(lambda column: np.ascontiguousarray(column, dtype=float))
+        state = {"n": float(weight_of(floats)), "rows": len(rows), "missing": missing}
+        state |= {"least": least, "greatest": greatest}
+        if self._statistics and rows.upper is None:
+            state["statistics"] = np.array([statistic.of(floats) for statistic in self._statistics], float)
         if self.sketched:
-            state["whole"] = bool(sample.whole)
-            state |= self._cells(sample.rows) if sample.rows is not None else self._long_cells(sample.source)
+            state |= {
+                "whole": _is_whole(rows),
+                **self._cells(replace(floats, x=rows.x) if rows.upper is None else floats),
+            }
         return state
 
     def summarise_groups(self, rows: Rows, grouping: Grouping) -> Iterable[State]:
@@ -166,14 +187,6 @@ class ColumnMemory(Memory):
         names = ("statistics", "n", "rows", "missing", "least", "greatest")
         states = (dict(zip(names, own, strict=True)) for own in zip(statistics, *numbers, strict=True))
         return (state if state["n"] else nothing(state["missing"]) for state in states)
-
-    def _long_cells(self, source: Rows) -> State:
-        def cells(span: slice) -> State:
-            if source.x.dtype.kind in "biu" and len(source.columns()) == 1:
-                return self._cells(source.take(span))  # integers have nothing to leave out
-            return self._cells(_clean(source.take(span).map(lambda c: c.astype(float, copy=False)), span.start)[0])
-
-        return fold(len(source), cells, self._merge_cells, 2 * LONG_BLOCK)
 
     def _cells(self, rows: Rows) -> State:
         if rows.upper is None:
@@ -198,25 +211,20 @@ class ColumnMemory(Memory):
             )
         return pairs
 
-    def _merge_cells(self, a: State, b: State) -> State:
-        merged = a | b
+    def _merge(self, a: State, b: State) -> State:
+        merged = a | b | {"least": min(a["least"], b["least"]), "greatest": max(a["greatest"], b["greatest"])}
+        merged["rows"] = a["rows"] + b["rows"]
+        if merged.pop("statistics", None) is not None and "statistics" in a and "statistics" in b:
+            pairs = zip(self._statistics, a["statistics"], b["statistics"], strict=True)
+            merged["statistics"] = np.array([s.merge(s.wrap(*one), s.wrap(*other)) for s, one, other in pairs], float)
+        if not self.sketched:
+            return merged
         for side in _SIDES:
             if (first := _digest(a, side)) and (second := _digest(b, side)):
                 merged[side] = np.vstack(first.merge(second, self._parts))
         if "between" in a and "between" in b:
             merged["between"] = self._few(_pairs(*np.hstack([a["between"], b["between"]])))
-        return merged
-
-    def _merge(self, a: State, b: State) -> State:
-        merged = self._merge_cells(a, b)
-        merged |= {"least": min(a["least"], b["least"]), "greatest": max(a["greatest"], b["greatest"])}
-        merged["rows"] = a["rows"] + b["rows"]
-        if self.sketched:
-            merged["whole"] = a["whole"] and b["whole"]
-        if merged.pop("statistics", None) is not None and "statistics" in a and "statistics" in b:
-            pairs = zip(self._statistics, a["statistics"], b["statistics"], strict=True)
-            merged["statistics"] = np.array([s.merge(s.wrap(*one), s.wrap(*other)) for s, one, other in pairs], float)
-        return merged
+        return merged | {"whole": a["whole"] and b["whole"]}
 
     def scaled(self, state: State, factor: float) -> State:
         if state["n"] * factor < FORGOTTEN * MOST_COUNTED * 8:

@@ -42,6 +42,10 @@ class Memory:
         is_many = hasattr(data, "__len__") or hasattr(data, "__iter__") or is_lazy(data)
         return not is_many or isinstance(data, str) or getattr(data, "ndim", 1) == 0
 
+    def is_quick(self, data: Any) -> bool:
+        """Whether it is a short array of numbers that are known to be sound."""
+        return False
+
     def read(self, data: Any, weights: Any) -> tuple["Memory", Rows]:
         """This memory with whatever the batch teaches it about its columns, and the batch, unchecked."""
         raise NotImplementedError
