@@ -291,6 +291,11 @@ def test_names_stay_text_in_queries(table):
 def test_labels_are_the_same_however_accents_are_stored(table):
     found = table("city\nZ\u00fcrich\n Zu\u0308rich\nn/a\n".encode("utf-8-sig")).labels("city")
     assert found.tolist() == ["Z\u00fcrich", "Z\u00fcrich", None]
+    assert set(
+        table("city\nNew York\nNew\xa0York\nNew York\0\n\u200bNew York\n" + "New York\n" * 9, encoding="utf-8").labels(
+            "city"
+        )
+    ) == {"New York"}
 
 
 def test_limits(table, monkeypatch):

@@ -64,23 +64,35 @@ def _narwhals(data: Any, **kind: bool) -> Any:
     return wrapped if isinstance(wrapped, narwhals.DataFrame | narwhals.Series) else None
 
 
+def _series_labels(series: Any) -> Labels:
+    """Of a Polars or Arrow column."""
+    import narwhals as nw
+
+    if series.dtype in (nw.Enum, nw.Categorical) and series.implementation.is_polars():
+        # Its own codes are renumbered, which is much quicker than looking up each row's text.
+        native = series.to_native()
+        found = native.unique().drop_nulls()
+        texts, own = found.to_list(), found.to_physical().to_numpy()
+        levels = series.dtype.categories if series.dtype == nw.Enum else sorted(texts)
+        places = np.full(int(own.max(initial=0)) + 2, -1, np.int32)
+        places[own] = Labels(np.arange(len(texts)), texts).positions(levels)
+        codes = nw.from_native(native.to_physical(), series_only=True).cast(nw.Int32).fill_null(-1)
+        return Labels(places.take(codes.to_numpy()), levels)
+    series = series.cast(nw.String) if series.dtype == nw.Categorical else series
+    if not (levels := [level for level in series.unique().drop_nulls().sort().to_list() if level == level]):
+        return Labels(np.full(len(series), -1), ())
+    codes = series.replace_strict(levels, range(len(levels)), default=-1, return_dtype=nw.Int32)
+    return Labels(codes.fill_null(-1).to_numpy(), levels)
+
+
 def as_labels(data: Any, what: str = "the data") -> Labels:
     """Any column as categories. Declared categories keep their order, and others are sorted."""
     if isinstance(data, Labels):
         return data
+    if (series := _narwhals(data, series_only=True)) is not None:
+        return _series_labels(series)
     import pandas as pd
 
-    if (series := _narwhals(data, series_only=True)) is not None:
-        import narwhals
-
-        declared = series.dtype.categories if series.dtype == narwhals.Enum else None
-        if series.dtype in (narwhals.Enum, narwhals.Categorical):
-            series = series.cast(narwhals.String)
-        levels = declared or series.unique().drop_nulls().sort().to_list()
-        levels = [level for level in levels if level == level]
-        if levels:
-            codes = series.replace_strict(levels, range(len(levels)), default=-1, return_dtype=narwhals.Int32)
-            return Labels(codes.fill_null(-1).to_numpy(), levels)
     if isinstance(getattr(data, "dtype", None), pd.CategoricalDtype):
         coded = pd.Categorical(data)
         return Labels(coded.codes, coded.categories.tolist())

@@ -15,6 +15,7 @@ CUT_NUMBER = r"[^,0-9]{0,3}[1-9][0-9]{0,2},[0-9]{3}(\.[0-9]*)?[^,0-9]{0,2}"
 
 _SIGNS = "$€£¥₹₩₽%"
 _PLAIN = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'", "\u200b": None, "\ufeff": None})
+_UNSEEN = str.maketrans("\xa0\u202f", "  ", "\u200b\ufeff")
 _SIGN = re.compile(rf"\s*([{_SIGNS}])\s*")
 _NEGATIVE = re.compile(r"\(([\d.,' ]+)\)|([\d.,' ]+)-")
 _NUMBER = {
@@ -53,7 +54,8 @@ def tidy(text: str) -> str:
 
 
 def label(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip())
+    """Without differences that cannot be seen. U+FFFD stands for the null bytes that pad some cells."""
+    return unicodedata.normalize("NFC", text.translate(_UNSEEN).rstrip("\0\ufffd").strip())
 
 
 def name_key(text: str) -> str:

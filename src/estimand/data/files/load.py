@@ -40,6 +40,10 @@ def _listed_lines(first: int, last: int, word: str) -> str:
     return f"{word} {first}" if first == last else f"{word}s {first} to {last}"
 
 
+# Parquet is read as its columns are asked for, so damage can show late.
+ReadError = duckdb.Error
+
+
 def connect(scratch: str) -> Any:
     database = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": scratch})
     return database.execute("set enable_progress_bar = false")
@@ -59,9 +63,9 @@ class Cells:
         self.database = connect(self._scratch.name)
         try:
             self._load(path)
+            self.length: int = self.query("select count(*) from cells").fetchone()[0]
         except duckdb.Error as error:
             raise FileError(self._explained(error)) from None
-        self.length: int = self.query("select count(*) from cells").fetchone()[0]
         if not self.length:
             raise FileError("it has no rows of data")
 
@@ -128,7 +132,11 @@ class Cells:
         if contents.startswith(source.PARQUET):
             self._refuse_options({"header", "separator", "encoding", "drop_lines", "sheet", "keep_totals"}, "Parquet")
             stored = glob.escape(str(Path(path).resolve())) if on_disk else self._stored(contents)
-            return self._load_typed(self.database.read_parquet(stored, hive_partitioning=False))
+            relation = self.database.read_parquet(stored, hive_partitioning=False)
+            # A view, so that only the columns in use are read.
+            columns, quoted = self._typed_columns(relation), stored.replace("'", "''")
+            rows = f"read_parquet('{quoted}', hive_partitioning = false)"
+            return self.query(f"create view cells as select {columns}, row_number() over () - 1 as rowid from {rows}")
         if contents.startswith((source.ZIP, source.OLD_WORKBOOK)):
             self._refuse_options({"separator", "encoding"}, "a workbook")
             text, self.notes = source.workbook_text(contents, self._options.sheet, self._wanted)
@@ -144,7 +152,8 @@ class Cells:
             self._refuse_options({"header", "separator", "keep_totals"}, "JSON")
             text = re.sub(rf"(?m)^{_REMARK}", "", text)
             self._text = text if text.lstrip().startswith("{") else ""
-            return self._load_typed(self.database.read_json(self._stored(text.encode()), sample_size=-1))
+            relation = self._as_rows(self.database.read_json(self._stored(text.encode()), sample_size=-1))
+            return relation.project(self._typed_columns(relation)).create("cells")
         return self._load_delimited(text, self._options.separator)
 
     def _without_dropped(self, text: str) -> str:
@@ -157,26 +166,31 @@ class Cells:
             lines[span.start - 1 : span.stop - 1] = [""] * len(lines[span.start - 1 : span.stop - 1])
         return "\n".join(lines)
 
-    def _load_typed(self, relation: Any) -> None:
+    def _as_rows(self, relation: Any) -> Any:
+        """One JSON object may hold the columns."""
+        if any(kind.id != "list" for kind in relation.types) or relation.shape[0] > 1:
+            return relation
+        self._text = ""
+        return relation.project(", ".join(f"unnest({name}) as {name}" for name in map(_quoted, relation.columns)))
+
+    def _typed_columns(self, relation: Any) -> str:
+        """Name the columns, and return the SQL that selects them."""
+
         def leaves(name: str, column: str, kind: Any) -> Iterator[tuple[str, str]]:
             if kind.id == "struct":
                 for child, child_kind in kind.children:
                     yield from leaves(f"{name}.{child}", f"{column}.{_quoted(child)}", child_kind)
             elif kind.id in ("float", "double", "decimal"):
                 yield name, f"{column}::double"
+            elif kind.id.endswith(("int", "integer")):
+                yield name, column
             else:
                 yield name, f"{column} ->> '$'" if str(kind) == "JSON" else f"{column}::varchar"
 
-        if all(kind.id == "list" for kind in relation.types) and relation.shape[0] == 1:
-            # One JSON object whose entries are the columns.
-            relation = relation.project(
-                ", ".join(f"unnest({name}) as {name}" for name in map(_quoted, relation.columns))
-            )
-            self._text = ""
         columns = zip(relation.columns, map(_quoted, relation.columns), relation.types, strict=True)
         found = [leaf for column in columns for leaf in leaves(*column)]
         self._name([name for name, _ in found])
-        relation.project(", ".join(f"{value} as c{index}" for index, (_, value) in enumerate(found))).create("cells")
+        return ", ".join(f"{value} as c{index}" for index, (_, value) in enumerate(found))
 
     def _name(self, names: list[str]) -> None:
         if len(names) > MOST_COLUMNS:

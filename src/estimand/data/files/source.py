@@ -14,8 +14,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import chardet
-
 from estimand.data.files import cells
 from estimand.errors import DataError
 
@@ -58,7 +56,7 @@ class Options:
 def _read_within_limit(stream: Any, size: int = 0) -> bytes:
     contents = io.BytesIO()
     while max(size, contents.tell()) <= MOST_BYTES:
-        if not contents.write(stream.read(2**24)):
+        if not contents.write(stream.read(max(size, 2**24))):
             return contents.getvalue()
     raise FileError(f"it holds over {MOST_BYTES // 2**30} GiB; convert it to Parquet, or use es.scan in Python")
 
@@ -80,6 +78,8 @@ def decode(contents: bytes, encoding: str | None) -> tuple[str, str]:
     """The text, with every line ending in a line feed, and the name of its encoding."""
     contents = contents.removesuffix(b"\x1a")  # DOS ended files with it
     if encoding is None:
+        import chardet
+
         telling = _ASCII_CELLS.sub(b"", contents, _MOST_TELLING_CELLS)
         encoding = chardet.detect(telling, max_bytes=len(telling) or 1, include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
@@ -93,7 +93,7 @@ def decode(contents: bytes, encoding: str | None) -> tuple[str, str]:
         raise FileError(f"there is no encoding named {encoding!r}") from None
     # Null bytes pad the end of some files. Elsewhere they are damage, and must not join the digits around them.
     text = text.removeprefix("\ufeff").rstrip("\0").replace("\0", "\ufffd")
-    return text.replace("\r\n", "\n").replace("\r", "\n"), codecs.lookup(encoding).name
+    return io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True), codecs.lookup(encoding).name
 
 
 def _check_unpacked_size(contents: bytes) -> None:

@@ -251,8 +251,9 @@ class FileTable:
 
     def _numbers(self, index: int) -> Array:
         cell = f"c{index}"
-        if self._query(f"select typeof({cell}) from cells limit 1").fetchone()[0] == "DOUBLE":
-            return self._without_codes(self._converted(index, cell, float, "a number"), self._options.decimal or ".")
+        if self._query(f"select typeof({cell}) from cells limit 1").fetchone()[0] != "VARCHAR":
+            values = self._query(f"select coalesce({cell}::double, 'nan') as x from cells").fetchnumpy()["x"].copy()
+            return self._without_codes(values, self._options.decimal or ".")
         self._refuse_spaced_columns()
         self._refuse_spill(index)
         decimal, signs = self._decimal(index), set[str]()
@@ -293,10 +294,11 @@ class FileTable:
         if index != len(self.names) - 2 or not self._cells.commas_in_doubt:
             return
         filled = f"from cells where c{index + 1} <> ''"
-        first, count = self._query(f"select min(rowid), count(*) {filled}").fetchone()
-        all_cut = f"select bool_and(c{index} || ',' || c{index + 1} similar to ?) {filled}"
-        if 0 < count < len(self) / 2 and self._query(all_cut, cells.CUT_NUMBER).fetchone()[0]:
-            raise self._cells.cut_number(first)
+        whole = f"select 1 {filled} and concat(c{index}, ',', c{index + 1}) not similar to ? limit 1"
+        if not self._query(whole, cells.CUT_NUMBER).fetchone():
+            first, count = self._query(f"select min(rowid), count(*) {filled}").fetchone()
+            if 0 < count < len(self) / 2:
+                raise self._cells.cut_number(first)
 
     def _labels(self, index: int) -> Array:
         levels, codes = self._levels(index)
@@ -349,13 +351,11 @@ class FileTable:
     @cached_property
     def _rows_that_mention_totals(self) -> list[int]:
         first = [f"c{index}" for index in range(min(len(self.names), 3))]
-        found = " or ".join(
-            f"({cell} >= 'A' or {cell} like '% %') and regexp_matches({cell}, $1, 'i')" for cell in first
-        )
-        word = rf"(?:^|\PL)(?:{cells.TOTAL}|all|overall)(?:$|\PL)"
-        return (
-            self._query(f"select rowid as row from cells where {found} limit 1000", word).fetchnumpy()["row"].tolist()
-        )
+        found = (f"({cell} >= 'A' or {cell} like '% %') and regexp_matches(lower({cell}), $1)" for cell in first)
+        edge = r"[^a-z\x{c0}-\x{2fff}\x{3040}-\x{feff}]"  # no letter; \PL takes 10 ms to compile
+        word = f"(?:^|{edge})(?:{cells.TOTAL}|all|overall)(?:$|{edge})"
+        rows = self._query(f"select rowid as row from cells where {' or '.join(found)} limit 1000", word)
+        return rows.fetchnumpy()["row"].tolist()
 
     @np.errstate(all="ignore")
     def _refuse_sums(self, index: int, values: Array) -> None:

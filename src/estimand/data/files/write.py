@@ -15,6 +15,7 @@ from estimand.numerics.types import Array
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 _FORMULA = r"^\s*[-+=@]"
 _NUMBER = r"(?i)^\s*[-+]([\p{Sc}\d.,''%\s\p{Zs}]*(e[-+]?\d+)?|inf|infinity)\s*$"
+_WORTH_A_LOOK = rf"{_CONTROL}|^$|^\s*([+=@]|-.*[^\d.])"
 
 
 def _defused(column: str) -> str:
@@ -22,9 +23,8 @@ def _defused(column: str) -> str:
     text = f"{column}::varchar"
     is_formula = f"regexp_matches({text}, '{_FORMULA}') and not regexp_matches({text}, '{_NUMBER}')"
     shown = f"regexp_replace({text}, '{_CONTROL}', '\ufffd', 'g')"
-    # The first test is much the quickest, and settles most cells.
-    plain = f"try_cast({text} as double) not null and {text} < ':' and right({text}, 1) >= '0' and {text} >= '-'"
-    return f"case when {plain} then {text} when {is_formula} then '''' || {shown} else nullif({shown}, '') end"
+    defused = f"case when {is_formula} then '''' || {shown} else nullif({shown}, '') end"
+    return f"case when regexp_matches({text}, '{_WORTH_A_LOOK}') then {defused} else {text} end"
 
 
 def _prepared(column: Array) -> Array:
