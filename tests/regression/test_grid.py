@@ -52,6 +52,7 @@ MODELS = {
     "Firth": ("event", {"family": es.Bernoulli(), "prior": "jeffreys"}, None),
     "truncated": ("amount", {"family": es.Weibull(), "truncated": ("I", 30), "resolution": 0.01}, None),
     "censored": ("Censored.right(minimum(amount, 5), amount < 5)", {"family": es.Weibull()}, None),
+    "prior on shape": ("amount", {"family": es.Weibull(shape=es.Gamma(20, 10))}, None),
     "curve": None,
 }
 DATA["I"] = DATA["amount"] * rng.uniform(0, 0.3, N)
@@ -193,7 +194,11 @@ def test_censoring_truncation_and_rounding_maximise_their_likelihood(name, how):
 
 NO_INTERVAL = {
     ("Bayesian", "profile"): "posterior's",
-    **{(name, method): "posterior's" for name in ("Bayesian", "ridge") for method in ("bootstrap", "resample")},
+    **{
+        (name, method): "posterior's"
+        for name in ("Bayesian", "ridge", "prior on shape")
+        for method in ("bootstrap", "resample")
+    },
     ("censored", "bootstrap"): "would have been censored",
 }
 
@@ -235,6 +240,45 @@ def test_resampling_keeps_clusters_together():
 )
 def test_goodness_of_fit(name, fits):
     assert (fitted(name).gof(replicates=39).pvalue > 0.03) == fits
+
+
+@pytest.mark.parametrize(
+    "model",
+    [es.Weibull(shape=es.Gamma(20, 4)), es.Gamma(shape=es.Uniform(1, 9)), es.Normal(precision=es.Gamma(30, 10))],
+)
+def test_a_prior_on_another_parameter_is_as_in_fit(model):
+    found, wanted = es.regress("amount ~ 1", DATA, model), es.fit(model, DATA["amount"])
+    assert found.loglik == pytest.approx(wanted.loglik)
+    assert found.params == pytest.approx({name: wanted.params[name] for name in model._priors})
+
+
+@pytest.mark.parametrize("how", ["censored", "truncated", "resolution", "prior"])
+def test_a_curve_by_its_likelihood_is_the_regression_with_a_log_link(how, scanned, short_pilots, tmp_path):
+    def curve(x, Intercept, x0):
+        return np.exp(Intercept + x0 * x)
+
+    def arguments(data):
+        y = es.Censored.left(np.maximum(data["real"], 0.7), data["real"] > 0.7) if how == "censored" else data["real"]
+        options = {"truncated": (data["real"] - data["I"] - 0.5, None), "resolution": 0.5}
+        return {"y": y, **({how: options[how]} if how in options else {})}
+
+    prior = {"x0": es.StudentT(4, 0.3, 0.05)} if how == "prior" else None
+    wanted = es.regress(X=DATA["x"], link="log", prior=prior, weights=DATA["w"], **arguments(DATA))
+    for data in (scanned, DATA):
+        start = {"Intercept": 0, "x0": 1}
+        found = es.fit_curve(curve, data["x"], start=start, prior=prior, weights=data["w"], **arguments(data))
+        assert_allclose([*found.params.values(), found.loglik], [*wanted.coef.values(), wanted.loglik], 1e-5)
+        assert_allclose([*found.stderr.values()], [*wanted.stderr.values()], 0.05)
+    assert_allclose(found.confint(method="profile")["x0"], wanted.confint(method="profile")["x0"], 1e-4)
+    if how in ("truncated", "resolution"):
+        ends = found.confint(0.7, "bootstrap", replicates=19)["x0"]
+        assert_allclose(ends, found.confint(0.7)["x0"], atol=1.5 * found.stderr["x0"])
+    found.save(path := tmp_path / "curve.json")
+    loaded = es.load(path, model=curve, data=DATA["x"], weights=DATA["w"], **arguments(DATA))
+    assert_allclose(loaded.predictive([1, 2]).sd, wanted.predictive([1, 2]).sd, 0.01)
+    assert str(loaded) == str(found)
+    assert loaded.plot("qq").collections
+    plt.close("all")
 
 
 def test_a_curve_holds_parameters(tmp_path):
@@ -283,7 +327,8 @@ REFUSALS = [
     (lambda: fit("linear", precision_weights="amount").predict(DATA, precision_weights=2), "new observations"),
     (lambda: fitted("truncated").residuals("pearson"), 'only "quantile"'),
     (lambda: es.lr_test(es.regress("amount ~ 1", DATA, es.Weibull()), fitted("truncated")), "same rows"),
-    (lambda: es.fit_curve("logistic", DATA["x"], es.Censored(DATA["I"], DATA["amount"])), "exact values"),
+    (lambda: es.fit_curve("logistic", DATA["x"], DATA["amount"], prior=es.Normal(0, 1)), "by name"),
+    (lambda: es.regress("real ~ x", DATA, es.Normal(mean=es.Normal(0, 1))), "go in prior="),
     (lambda: es.OnlineRegression("amount ~ x", es.Weibull()), "cannot be streamed"),
     (lambda: es.OnlineRegression(context={}), "has none"),
     (lambda: es.OnlineRegression(power=0.7).merge(es.OnlineRegression(power=0.7)), "order of the rows"),

@@ -115,7 +115,7 @@ class InPlace:
         return np.concatenate([total, sums if self.centre is None else sums - np.multiply.outer(self.centre, total[0])])
 
     def gram(self, weights: Array | None) -> Array:
-        if weights is not None and not weights.min() >= 0:
+        if weights is not None and (self.rows.shape[1] < 4 or not weights.min() >= 0):
             return self.explicit().gram(weights)
         kind: Any = np.float32 if self.single else np.float64
         if self.centre is None:

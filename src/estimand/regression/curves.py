@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.censored import Censored
 from estimand.data.columns import is_lazy, needs_memory, refuse_first
 from estimand.errors import DataError, EstimationError, NoEstimateError
+from estimand.families.normal import Normal
 from estimand.families.symmetric import StudentT
 from estimand.inference.result import Estimate, Heading, Part, Test, count
 from estimand.numerics.newton import Taylor
 from estimand.numerics.types import Array, Value
 from estimand.regression.arguments import Arguments, lazily
+from estimand.regression.curve_likelihood import CurveLikelihood
 from estimand.regression.estimates import Estimates, Likelihood, check_interval, critical, f_test, quiet
 from estimand.regression.nonlinear import Minimum, cross_products, finish, least_squares
 from estimand.regression.observations import Observations, Streamed, Totals, curve_at, read_x, survey
-from estimand.regression.response import read_column
+from estimand.regression.recorded import check_can_draw, drawn, normal_scores, observations, redrawn
+from estimand.regression.response import read_column, recording
 from estimand.regression.shapes import SHAPES, first_guess
 
 
@@ -30,26 +32,39 @@ class Curve(Estimates):
 
     Attributes:
         params: Every parameter by name, held or estimated.
-        rss: The weighted sum of squared residuals.
-        sd: The residual standard deviation, on `df` degrees of freedom.
+        rss: The weighted sum of squared residuals, or None if the fit is not by least squares.
+        sd: The residual standard deviation, on `df` degrees of freedom, which are infinite unless the fit is
+            by least squares.
     """
 
+    rss: float | None
+    prior: Mapping[str, Any] | None = None
     _formula = "Curve"
+    # Unless the fit is by least squares, the estimates with the logarithm of sd, and their covariance.
+    _joint: tuple[Array, Array] | None = None
     # A fit has its rows in one of these ways.
     _observations: Observations | None = None
     _stream: Streamed | None = None
 
     def __init__(
-        self, f: Callable[..., Value], held: Mapping[str, float], names: Sequence[str], found: Minimum, totals: Totals
+        self, f: Callable[..., Value], held: Mapping[str, float], names: Sequence[str], totals: Totals
     ) -> None:
-        self._f, self._names, self._values = f, names, found.point
+        self._f, self._names, self.params, self.notes = f, names, dict(held), []
         self.n, self.n_params, self.n_missing = float(totals.n), len(names) + 1, totals.n_missing
-        self.params: dict[str, float] = dict(zip(names, found.point.tolist(), strict=True), **held)
-        self.rss, self.df = found.rss, self.n - len(names)
-        self.sd = (self.rss / self.df) ** 0.5
-        self.cov = found.inverse * self.sd**2
-        self.loglik = float(0.5 * (totals.log_precision - self.n * (np.log(2 * np.pi * self.rss / self.n) + 1)))
-        self.notes = []
+
+    def _set(self, values: Array, cov: Array, sd: float, loglik: float) -> None:
+        self._values, self.cov, self.sd, self.loglik = values, cov, float(sd), float(loglik)
+        self.params = dict(zip(self._names, values.tolist(), strict=True), **self.params)
+
+    def _by_least_squares(self, found: Minimum, totals: Totals) -> None:
+        self.rss, self.df = found.rss, self.n - len(self._names)
+        loglik = 0.5 * (totals.log_precision - self.n * (np.log(2 * np.pi * found.rss / self.n) + 1))
+        self._set(found.point, found.inverse * (found.rss / self.df), (found.rss / self.df) ** 0.5, loglik)
+
+    def _by_likelihood(self, squares: Any, rough: Array) -> None:
+        point, cov, loglik = CurveLikelihood(squares, self._names, self.prior).peak(rough, self.n)
+        self.rss, self.df, self._joint = None, np.inf, (point, cov)
+        self._set(point[:-1], cov[:-1, :-1], np.exp(point[-1]), loglik)
 
     @property
     def _held(self) -> dict[str, float]:
@@ -73,51 +88,60 @@ class Curve(Estimates):
 
     def _check_method(self, method: str) -> None:
         if method in ("bootstrap", "resample"):
-            _ = self._rows
+            if self.prior:
+                raise ValueError(f"with this prior the intervals are the posterior's, so there is no {method}")
+            response = self._rows.recorded
+            if method == "bootstrap":
+                check_can_draw(response)
 
     def _approximation(self) -> Likelihood:
         def named(point: Array) -> dict[str, float]:
-            return self.params | dict(zip(self._names, point.tolist(), strict=True))
+            return self.params | dict(zip(self._names, point.tolist(), strict=False))
 
         return Likelihood(None, self._values, self.cov, named)
 
     def _likelihood(self) -> Likelihood:
         squares = self._stream or self._rows.squares(functools.partial(self._f, **self._held), self._names)
-        size = len(self._names)
+        size, named = len(self._names), self._approximation().named
+        if self._joint is not None:
+            return Likelihood(CurveLikelihood(squares, self._names, self.prior), *self._joint, named)
 
         def objective(point: Array) -> Taylor:
             gram = cross_products(squares, point) / self.sd**2
             return -gram[size, size] / 2, gram[size, :size], -gram[:size, :size]
 
-        return self._approximation()._replace(objective=objective)
+        return Likelihood(objective, self._values, self.cov, named)
 
     def _refitted(self, rows: Observations) -> "Curve":
-        return _solved(self._f, {name: self.params[name] for name in self._names}, self._held, rows, rows.totals())
+        return _solved(
+            self._f, {name: self.params[name] for name in self._names}, self._held, None, rows, rows.totals()
+        )
 
     def _resampled(self, rng: np.random.Generator) -> "Curve":
-        from estimand.regression.uncertainty import redrawn
-
         return self._refitted(self._rows._replace(frequency=redrawn(self._rows.frequency, len(self._rows.y), rng)))
 
     def _simulated(self, rng: np.random.Generator, most: int | None = None) -> "Curve":
-        from estimand.regression.uncertainty import observations
-
         rows, mean = self._rows, self.predict()
         if not np.array_equal(which := observations(rows.frequency, len(mean), rng, most), np.arange(len(mean))):
             rows, mean = rows.take(which), mean[which]
-        sd = self.sd if rows.precision is None else self.sd / np.sqrt(rows.precision)
-        return self._refitted(rows._replace(y=rng.normal(mean, sd), frequency=None))
+        y = drawn(self._about(mean, rows), rows.recorded, rng)
+        return self._refitted(rows._replace(y=y, frequency=None, inexact=rows.inexact and rows.inexact | {"y": y}))
 
-    def _standardized(self) -> Array:
-        return self.residuals() / self.sd * (1.0 if self._rows.precision is None else np.sqrt(self._rows.precision))
-
-    def _normal_scores(self, rng: np.random.Generator) -> Array:
-        from estimand.regression.uncertainty import observations
-
-        return self._standardized()[observations(self._rows.frequency, len(self._rows.y))]
+    def _about(self, mean: Array, rows: Observations) -> Normal:
+        sd = np.float64(self.sd) if rows.precision is None else self.sd / np.sqrt(rows.precision)
+        return Normal._trusted({"mean": mean, "sd": sd})
 
     @quiet
-    def predictive(self, x: Any = None, *, precision_weights: Any = None) -> StudentT:
+    def _standardized(self, rng: np.random.Generator | None = None) -> Array:
+        rows = self._rows
+        scores = normal_scores(self._about(self.predict(), rows), rows.recorded, rng or np.random.default_rng(0))
+        return np.where(rows.frequency is None or rows.used, scores, np.nan)
+
+    def _normal_scores(self, rng: np.random.Generator) -> Array:
+        return self._standardized(rng)[observations(self._rows.frequency, len(self._rows.y))]
+
+    @quiet
+    def predictive(self, x: Any = None, *, precision_weights: Any = None) -> StudentT | Normal:
         """The distribution of a new observation at each x, from the curve's linear approximation in its parameters.
 
         The arguments are as for `predict`.
@@ -125,9 +149,10 @@ class Curve(Estimates):
         mean, error = self._mean_and_error(x)
         precision = self._rows.precision if x is None and precision_weights is None else precision_weights
         precision = 1.0 if precision is None else read_column("precision_weights", precision, len(mean))
-        return StudentT._trusted(
-            {"df": np.float64(self.df), "loc": mean, "scale": np.sqrt(error**2 + self.sd**2 / precision)}
-        )
+        scale = np.sqrt(error**2 + self.sd**2 / precision)
+        if self.df == np.inf:
+            return Normal._trusted({"mean": mean, "sd": scale})
+        return StudentT._trusted({"df": np.float64(self.df), "loc": mean, "scale": scale})
 
     @quiet
     def predict(
@@ -144,8 +169,7 @@ class Curve(Estimates):
         """
         level = check_interval(interval, level)
         if interval == "prediction":
-            new = self.predictive(x, precision_weights=precision_weights)
-            mean, error = new.loc, new.scale
+            *_, mean, error = self.predictive(x, precision_weights=precision_weights)._given.values()
         elif precision_weights is not None:
             raise TypeError('precision_weights= describes new observations, so it needs interval="prediction"')
         elif interval is None:
@@ -156,23 +180,30 @@ class Curve(Estimates):
         return Estimate(mean, mean - half, mean + half, level, interval)
 
     def residuals(self) -> Array:
-        """Each observation less the curve, and NaN where it is missing."""
-        return self._rows.y - self.predict()
+        """Each observation less the curve, and NaN where it is missing or censored."""
+        y, upper = self._rows.y, self._rows.recorded.upper
+        return np.where(upper is None or self._rows.recorded.y == upper, y - self.predict(), np.nan)
 
     def _lr_test(self, restricted: Any) -> Test:
-        from estimand.inference.nested import likelihood_ratio
+        from estimand.inference.nested import chi_square_test, likelihood_ratio
 
         if not isinstance(restricted, Curve):
             raise TypeError("a curve can be tested only against another curve")
+        if self.prior or restricted.prior:
+            raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits, without priors")
         ones = np.ones(len(self._rows.y))
-        first, second = ([ones if c is None else c for c in fit._rows[1:]] for fit in (restricted, self))
+        first, second = ([ones if c is None else c for c in fit._rows.recorded] for fit in (restricted, self))
         if not all(np.array_equal(*pair, equal_nan=True) for pair in zip(first, second, strict=True)):
             raise ValueError("a likelihood-ratio test needs two fits of the same rows and weights")
-        return f_test(*likelihood_ratio(restricted, self), self.n, self.df)
+        ratio = likelihood_ratio(restricted, self)
+        return chi_square_test(*ratio) if self.rss is None else f_test(*ratio, self.n, self.df)
 
     def _parts(self) -> list[Part]:
-        title = Heading(f"{self._formula}, fitted to {count(self.n)} observations by least squares")
-        spread = f"residual sd {self.sd:.6g} on {count(self.df)} degrees of freedom, sum of squares {self.rss:.6g}"
+        method, spread = "its posterior mode" if self.prior else "maximum likelihood", f"residual sd {self.sd:.6g}"
+        if self.rss is not None:
+            method = "least squares"
+            spread += f" on {count(self.df)} degrees of freedom, sum of squares {self.rss:.6g}"
+        title = Heading(f"{self._formula}, fitted to {count(self.n)} observations by {method}")
         spread = ", ".join([*(f"{name} {value:.6g} (given)" for name, value in self._held.items()), spread])
         return [title, self._table("parameter", tests=False), spread, *self._closing_parts()]
 
@@ -186,7 +217,7 @@ def _check_start(f: Callable[..., Value], start: Mapping[str, float], rows: Obse
     refuse_first(bad, values, "at the start, the function is {value} in row {row}; start elsewhere")
 
 
-def _solved(f: Any, start: Any, held: Any, rows: Observations, totals: Totals, parts: Any = None) -> Curve:
+def _solved(f: Any, start: Any, held: Any, prior: Any, rows: Observations, totals: Totals, parts: Any = None) -> Curve:
     """With `parts`, the rows are a sample of those."""
     names, point, free = list(start), np.array(list(start.values()), dtype=float), functools.partial(f, **held)
     if (spare := totals.n - len(names)) <= 0 or totals.rows < len(names):
@@ -194,20 +225,27 @@ def _solved(f: Any, start: Any, held: Any, rows: Observations, totals: Totals, p
     squares: Any = rows.squares(free, names)
     if not squares.exact:
         _check_start(free, dict(zip(names, point, strict=True)), rows)
+    fit, whole = Curve(f, held, names, totals), squares if parts is None else Streamed(parts, free, names)
+    fit.prior, fit.notes = prior, rows.recorded.notes
+    fit._observations, fit._stream = (rows, None) if parts is None else (None, whole)
     try:
         found = least_squares(squares, point, spare, names)
     except EstimationError:
         _check_start(free, dict(zip(names, point, strict=True)), rows)
-        raise
-    if parts is not None:
-        found = finish(squares := Streamed(parts, free, names), found.point, spare, names)
-    fit = Curve(f, held, names, found, totals)
-    fit._observations, fit._stream = (rows, None) if parts is None else (None, squares)
+        if not prior:
+            raise
+        # The prior may settle what the data cannot.
+        fit._by_likelihood(whole, point)
+    else:
+        if prior or rows.inexact:
+            fit._by_likelihood(whole, found.point)
+        else:
+            fit._by_least_squares(found if parts is None else finish(whole, found.point, spare, names), totals)
     fit.notes += ["The function could not be traced, so its derivatives are by differences."] * (not squares.exact)
     return fit
 
 
-def _fit(f: Any, start: Mapping[str, float], held: Mapping[str, float], given: Any) -> Curve:
+def _fit(f: Any, start: Mapping[str, float], held: Mapping[str, float], prior: Any, given: Any) -> Curve:
     """`given` is `Arguments`, or `Pieces` of them."""
     if type(given) is Arguments and not given.is_lazy:
         parts, totals = None, (rows := Observations.read(given)).totals()
@@ -225,7 +263,7 @@ def _fit(f: Any, start: Mapping[str, float], held: Mapping[str, float], given: A
         guess = first_guess(shape, origin, x, rows.y[rows.used], {**start, **held})
         start = {name: value for name, value in guess.items() if name not in held}
         f, formula = functools.partial(_named_shape, f, origin), shape.formula.format(origin=origin)
-    fit = _solved(f, start, held, rows, totals, parts)
+    fit = _solved(f, start, held, prior, rows, totals, parts)
     fit._formula = formula
     return fit
 
@@ -240,20 +278,28 @@ def fit_curve(
     held: Mapping[str, float] | None = None,
     weights: Any = None,
     precision_weights: Any = None,
+    truncated: Any = None,
+    resolution: float | None = None,
+    prior: Mapping[str, Any] | None = None,
     by: Any = None,
 ) -> Any:
-    """Fit `y = f(x, **params)` plus Normal errors, by least squares.
+    """Fit `y = f(x, **params)` plus Normal errors: by least squares, where that is the likelihood.
 
     Args:
         f: A function, or one of "exponential", "logistic", "gompertz" and "michaelis-menten".
             Written with NumPy's functions, it gets exact derivatives.
         x: A column, a matrix, a tuple of columns or a frame, which `f` sees as a dict of arrays.
             A column or a frame may be scanned or on Dask.
-        y: The observations. Rows with a missing value are left out and counted.
+        y: The observations, or `es.Censored`. Rows with a missing value are left out and counted.
         start: A first guess at each parameter, by name. The named curves need none.
         held: Parameters to keep at given values, by name.
         weights: How many times each row was observed.
         precision_weights: What each row's variance is divided by: 1 / error^2 for error bars.
+        truncated: `(low, high)`, outside which `y` could not have been recorded. Each end is a number, a value
+            for each row, or None if it is open.
+        resolution: The step that `y` was rounded to.
+        prior: Smooth distributions on the whole line, such as `es.Normal(1, 0.2)`, by parameter. The estimate is
+            then the posterior's mode.
         by: A key for each row. Each group gets its own curve.
 
     Returns:
@@ -276,10 +322,10 @@ def fit_curve(
             raise ValueError(f"the {f} curve has {', '.join(SHAPES[f].names)}, but not {', '.join(unknown)}")
         if len(held) == len(SHAPES[f].names):
             raise ValueError("every parameter is held, so there is nothing to fit")
-    if isinstance(y, Censored):
-        raise DataError("least squares needs exact values of y; es.regress takes censored ones")
-    fit = functools.partial(_fit, f, start, held)
-    options = {"weights": weights, "precision_weights": precision_weights}
+    if not isinstance(prior or {}, Mapping):
+        raise TypeError('a curve takes its priors by name, as in prior={"rate": es.Normal(1, 0.2)}')
+    fit = functools.partial(_fit, f, start, held, prior and dict(prior))
+    options = {"weights": weights, "precision_weights": precision_weights} | recording(Normal, truncated, resolution)
     given = Arguments(None, x, y, {name: value for name, value in options.items() if value is not None})
     if by is None:
         return fit(given)

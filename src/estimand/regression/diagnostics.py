@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from estimand.errors import DataError
 from estimand.families.categorical import Categorical
@@ -16,7 +15,7 @@ from estimand.numerics.types import Array
 from estimand.regression.general import pairs
 from estimand.regression.objective import Objective
 from estimand.regression.prediction import fitted
-from estimand.regression.priors import Penalty, Priors, with_jeffreys
+from estimand.regression.priors import Priors, penalty_of, with_jeffreys
 from estimand.regression.solution import GLMSolution, Solution
 
 ROBUST_KINDS = ("HC0", "HC1", "HC2", "HC3")
@@ -133,32 +132,6 @@ def robust_cov(solution: Solution, kind: str, groups: Array | None) -> Array:
     return solution.bread @ meat @ solution.bread
 
 
-def quantile_residuals(solution: Solution, rng: np.random.Generator, which: Array | None = None) -> Array:
-    """Normal scores. A count, or a censored or rounded value, takes a random place in its range of probability."""
-    found, response = fitted(solution, which), solution.response if which is None else solution.response.take(which)
-    member = found.member(list(found.etas), solution.others)
-    rows, lattice = response.recorded(member.support.whole)
-    ends = (np.exp(rows.x),) * 2 if solution.on_logs else (rows.x, rows.high)
-    window: Any = rows.window
-    if lattice is not None:
-        ends, window = lattice.span(*ends), window and lattice.span(*window)
-
-    def log_tails(x: Array) -> tuple[Array, Array]:
-        if window is None:
-            return member._log_tails(x)
-        (floor, ceiling), x = window, np.clip(x, *window)
-        below, above, within = (
-            np.where(a < b, member._log_between(a, b, b - a), -np.inf) for a, b in ((floor, x), (x, ceiling), window)
-        )
-        return below - within, above - within
-
-    place = rng.random(len(rows))
-    log_cdf, log_sf = (
-        np.logaddexp(a + np.log1p(-place), b + np.log(place)) for a, b in zip(*map(log_tails, ends), strict=True)
-    )
-    return np.where(log_cdf < log_sf, special.ndtri_exp(log_cdf), -special.ndtri_exp(log_sf))
-
-
 def residuals(solution: Solution, kind: str) -> Array:
     """Of any kind but "quantile"."""
     own, response = fitted(solution), solution.response
@@ -170,7 +143,7 @@ def residuals(solution: Solution, kind: str) -> Array:
         return np.eye(len(own.etas) + 1)[response.y.astype(np.intp)] - own.means()
     if response.upper is not None or response.floor is not None:
         raise ValueError('a censored or truncated response has only "quantile" residuals')
-    gaps = solution.observed - own.means()
+    gaps = solution.given.observed - own.means()
     if kind == "response":
         return gaps
     if not isinstance(solution, GLMSolution):
@@ -198,6 +171,5 @@ def target(solution: Solution, prior: Any) -> Callable[[Array], Taylor]:
     objective = Objective(solution.kernel, predictors, solution.response, 1 / solution.dispersion)
     if isinstance(prior, str):
         return functools.partial(with_jeffreys, objective)
-    if prior is not None:
-        objective.penalty = Penalty(Priors(prior), predictors)
+    objective.penalty = penalty_of(solution.model, None if prior is None else Priors(prior), predictors)
     return objective

@@ -14,7 +14,7 @@ from estimand.regression.glm import Exponential
 from estimand.regression.links import IDENTITY
 from estimand.regression.model import Model
 from estimand.regression.objective import Objective, Predictors, add_parts
-from estimand.regression.priors import Penalty, Priors
+from estimand.regression.priors import Priors, penalty_of
 from estimand.regression.response import Response
 from estimand.regression.solution import GLMSolution
 from estimand.regression.streamed.squares import suited
@@ -121,7 +121,8 @@ def ridge(model: Model, design: Design, response: Response, priors: Priors) -> G
     y, weights = response.y if response.offset is None else response.y - response.offset, response.weight
     basis = choose(design, weights, shrunk=priors.shrunk(design))
     predictors, n, held = Predictors((basis,)), response.n, model.dispersion
-    penalty, point = Penalty(priors, predictors), basis.project(y, weights)
+    penalty, point = penalty_of(model, priors, predictors), basis.project(y, weights)
+    assert penalty is not None
     squares, score, gram = _sums(basis, response, y, point)
     if gram is None:
         gram = basis.cross if basis.whitener is None and design.sparse is None else basis.gram(weights)

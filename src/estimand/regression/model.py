@@ -16,6 +16,7 @@ from estimand.families.gamma import Gamma
 from estimand.families.inverse_gaussian import InverseGaussian
 from estimand.families.normal import LogNormal, Normal
 from estimand.families.symmetric import StudentT
+from estimand.inference.priors import priors_of
 from estimand.numerics.types import Value
 from estimand.regression.links import FOR_PROBABILITIES, IDENTITY, LOG, LOGIT, Link, link_named
 
@@ -40,8 +41,11 @@ def _default_link(constraint: Constraint) -> Link:
 class Form:
     """What a model's programs depend on: its family, spelling, link and pattern of holes, but no values."""
 
-    def __init__(self, family: Any, given: tuple[str, ...], varying: tuple[str, ...], link: str | None) -> None:
-        self._arguments = family, given, varying, link
+    def __init__(
+        self, family: Any, given: tuple[str, ...], varying: tuple[str, ...], priors: Any, link: str | None
+    ) -> None:
+        """`priors` has pairs of a parameter's name and its prior."""
+        self._arguments, self.priors = (family, given, varying, priors, link), dict(priors)
         self.family, title = family, family.__name__
         spellings: Sequence[Spelling] = (family._standard, *family.spellings)
         names = [name for spelling in spellings for name in spelling.constraints]
@@ -51,9 +55,14 @@ class Form:
             raise TypeError(f"regress cannot use {title}; it needs a smooth family with a mean, a location or a scale")
         self.centre: str = centre
         stated = {centre, *given, *varying} - set(family._setting_names)
-        spelling = next((spelling for spelling in spellings if stated <= spelling.constraints.keys()), None)
-        if spelling is None or centre in given or centre in varying:
-            raise ValueError(f"the formula sets {title}'s {centre}, so leave it out of the family, in any spelling")
+        spelling = next(
+            (spelling for spelling in spellings if stated | self.priors.keys() <= spelling.constraints.keys()), None
+        )
+        if spelling is None or centre in (*given, *varying, *self.priors):
+            raise ValueError(
+                f"the formula sets {title}'s {centre}, so leave it out of the family, in any spelling; "
+                "priors on its coefficients go in prior="
+            )
         self.spelling, self.held, self.varying = spelling, given, varying
         self.constants = tuple(name for name in spelling.constraints if name not in stated)
         constraint = spelling.constraints[centre]
@@ -67,10 +76,11 @@ class Form:
         self.links = {centre: self.link} | {name: _default_link(spelling.constraints[name]) for name in varying}
         searched = (family.searched_as if is_regular else None) or spelling
         self.ranges = {name: searched.constraints.get(name, spelling.constraints[name]) for name in self.constants}
+        self.ranges |= {name: prior.constraint for name, prior in priors}
         powers = _DISPERSION_POWERS.get(family, {})
         self.spread = next((name for name in spelling.constraints if name in powers), None)
         self.power = powers.get(self.spread or "", 0.0)
-        self.is_glm = family in _EXPONENTIAL and not varying
+        self.is_glm = family in _EXPONENTIAL and not varying and not priors
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _form, self._arguments
@@ -107,10 +117,8 @@ class Model(NamedTuple):
     def of(cls, family: Distribution, link: str | None) -> "Model":
         held, varying = {}, []
         for name, value in family._given.items():
-            if value is None or (name == "n" and type(family) is Binomial):
+            if value is None or isinstance(value, Distribution) or (name == "n" and type(family) is Binomial):
                 continue
-            if isinstance(value, Distribution):
-                raise ValueError(f"regress takes priors on coefficients, as prior=; it takes none on {name}")
             if name in family._holes:
                 varying.append(name)
             elif type(value) is np.ndarray:
@@ -118,7 +126,8 @@ class Model(NamedTuple):
             else:
                 held[name] = value
         kind: Any = type(family)
-        return cls(family, _form(kind, tuple(held), tuple(varying), link), held)
+        priors = tuple(priors_of(family.replace(**dict.fromkeys(varying))).items()) if family._priors else ()
+        return cls(family, _form(kind, tuple(held), tuple(varying), priors, link), held)
 
     @property
     def prefixes(self) -> list[str]:

@@ -24,7 +24,7 @@ _ON_EDGE = {(Poisson, NegativeBinomial), (Normal, StudentT)}
 
 def _same_rows(small: Solution, large: Solution) -> bool:
     first, second = small.response, large.response
-    y, other = small.observed, large.observed
+    y, other = small.given.observed, large.given.observed
     columns = [
         (getattr(first, name), getattr(second, name)) for name in ("upper", "weight", "floor", "ceiling", "step")
     ]
@@ -81,7 +81,7 @@ def _others_are_nested(small: Solution, large: Solution) -> bool:
 def regression_lr_test(restricted: Any, full: Regression) -> Test:
     if not isinstance(restricted, Regression):
         raise TypeError("a regression can be tested only against another regression")
-    if any(fit.prior is not None or fit._robust for fit in (restricted, full)):
+    if any(fit.prior is not None or fit._has_prior or fit._robust for fit in (restricted, full)):
         raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits, without priors or robust errors")
     if restricted._inputs.streamed or full._inputs.streamed:
         raise needs_memory("checking that two regressions are nested")

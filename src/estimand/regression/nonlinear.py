@@ -35,11 +35,12 @@ class Squares(NamedTuple):
     curve: Differenced
     y: Array
     roots: Array | None
+    recorded: Any = None  # the rows as a `Response`, for the likelihood
 
     def take(self, rows: Array | slice) -> "Squares":
         assert isinstance(self.curve, Traced)
-        y = self.y[rows]
-        return Squares(self.curve.take(rows, len(y)), y, None if self.roots is None else self.roots[rows])
+        y, roots = self.y[rows], None if self.roots is None else self.roots[rows]
+        return Squares(self.curve.take(rows, len(y)), y, roots, self.recorded and self.recorded.take(rows))
 
     def _weighted(self, values: Array) -> Array:
         if self.roots is None:

@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from estimand.data.censored import Censored
 from estimand.data.columns import as_numbers, needs_memory, refuse_first
 from estimand.data.frames import Frame, is_frame
+from estimand.data.rows import Rows
 from estimand.errors import DataError
+from estimand.families.normal import Normal
 from estimand.numerics.jacobian import Differenced, differentiable
 from estimand.numerics.types import Array, Value
 from estimand.regression.arguments import Arguments, check_aligned
 from estimand.regression.nonlinear import Squares
-from estimand.regression.response import product, read_column
+from estimand.regression.response import CEILING, FLOOR, Response, check_values, product, read_column
 
 _PILOT_ROWS = 1 << 14
 
@@ -67,24 +70,43 @@ class Observations(NamedTuple):
     y: Array
     frequency: Array | None
     precision: Array | None
+    # If `y` is censored, truncated or rounded, it only stands for these, which are as in a `Response`.
+    inexact: dict[str, Array | None] | None = None
 
     @classmethod
     def read(cls, given: Arguments) -> "Observations":
         check_aligned(*given.flat)
-        (x, length), y = read_x(given.X), as_numbers(given.y, "y").astype(float)
+        (x, length), is_censored = read_x(given.X), isinstance(given.y, Censored)
+        y = (
+            Rows(given.y.lower, given.y.upper).representatives()
+            if is_censored
+            else as_numbers(given.y, "y").astype(float)
+        )
         if length not in (None, len(y)):
             raise DataError(f"x has {length} rows, but y has {len(y)}")
-        if not np.isfinite(y.sum()):
+        if is_censored:
+            y[np.isinf(y)] = np.nan  # open at both ends
+        elif not np.isfinite(y.sum()):
             refuse_first(np.isinf(y), y, "y is {value} in row {row}; correct or remove that row")
         columns = {name: read_column(name, value, len(y)) for name, value in given.options.items()}
         frequency, precision = columns.get("weights"), columns.get("precision_weights")
         weight = product(frequency, precision)
-        if (missing := _missing([y, *_float_columns(x, len(y)), *([] if weight is None else [weight])])) is not None:
+        if (missing := _missing([y, *_float_columns(x, len(y)), *columns.values()])) is not None:
             y[missing] = np.nan
         if missing is not None or (precision is not None and not precision.all()):
             used = ~np.isnan(y) & (weight is None or weight > 0)
             frequency = np.where(used, 1.0 if frequency is None else frequency, 0.0)
-        return cls(x, y, frequency, precision)
+        if not (is_censored or FLOOR in columns or "resolution" in columns):
+            return cls(x, y, frequency, precision)
+        inexact = {"y": given.y.lower if is_censored else y, "upper": given.y.upper if is_censored else None}
+        inexact |= {"floor": columns.get(FLOOR), "ceiling": columns.get(CEILING), "step": columns.get("resolution")}
+        check_values(Normal, Response(**inexact), ~np.isnan(y))
+        return cls(x, y, frequency, precision, inexact)
+
+    @property
+    def recorded(self) -> Response:
+        columns: dict[str, Any] = self.inexact or {"y": self.y}
+        return Response(**columns, frequency=self.frequency, precision=self.precision)
 
     @property
     def used(self) -> Any:
@@ -99,13 +121,13 @@ class Observations(NamedTuple):
         return Totals(float(self.frequency.sum()), int(used.sum()), int(np.isnan(self.y).sum()), log_precision)
 
     def take(self, rows: Array) -> "Observations":
-        taken = Arguments(None, self.x, self.y, {"frequency": self.frequency, "precision": self.precision}).take(rows)
+        taken = Arguments(None, self.x, self.y, dict(zip(self._fields[2:], self[2:], strict=True))).take(rows)
         return Observations(taken.X, taken.y, **taken.options)
 
     def squares(self, f: Callable[..., Value], names: Sequence[str]) -> Squares:
         weight = product(self.frequency, self.precision)
         roots = None if weight is None else np.sqrt(np.fmax(weight, 0.0))
-        return Squares(curve_at(f, self.x, names, len(self.y)), self.y, roots)
+        return Squares(curve_at(f, self.x, names, len(self.y)), self.y, roots, self.recorded)
 
 
 class Streamed(NamedTuple):

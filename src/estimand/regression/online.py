@@ -20,7 +20,7 @@ from estimand.inference.result import Heading, Part, Result, count
 from estimand.inference.streams.schedule import Noise, Schedule
 from estimand.inference.streams.stepper import Approximation, Stepper, Track
 from estimand.numerics.blas_threads import one_blas_thread
-from estimand.numerics.blocks import ones
+from estimand.numerics.blocks import Explicit, ones
 from estimand.numerics.newton import Taylor, covariance, maximise
 from estimand.numerics.types import Array
 from estimand.regression.estimates import quiet
@@ -49,18 +49,21 @@ class _Columns:
 
     def design(self, data: Any, response: bool) -> tuple[Array, Any, Any]:
         """The design with a row for each column and NaN for what is missing, the offset and the response."""
-        missing: Any
         if self.formula is None:
             is_one_row = self.names is not None and len(self.names) > 2 and not is_frame(data) and np.ndim(data) == 1
-            design, missing, offset, y = from_matrix([data] if is_one_row else data, True), False, None, None
+            design, y = from_matrix([data] if is_one_row else data, True), None
+            offset = np.zeros(len(design))
         else:
             reading = self.formula.read(data, response=response)
             design = reading.learn() if self.names is None else reading.design(~reading.missing)
-            missing, offset, y = reading.missing, reading.offset, reading.response
+            offset, y = (
+                np.where(reading.missing, np.nan, 0.0 if reading.offset is None else reading.offset),
+                reading.response,
+            )
         if self.names not in (None, names := list(design.shown_names)):
             raise DataError(f"this batch has the columns {names!s:.200}, but the first had {self.names!s:.200}")
         self.names = names
-        return design.to_array().T, np.where(missing, np.nan, np.zeros(len(design)) if offset is None else offset), y
+        return design.to_array().T, offset, y
 
 
 @dataclass(frozen=True, repr=False)
@@ -174,9 +177,9 @@ class OnlineRegression(Stepper, Result):
         response, trials = per_row(y if data is None else response, length, "the response"), found.get("trials")
         frequency = found.get("weights", ones(length))
         weight: Any = product(frequency, found.get("precision_weights"), trials)
-        table = np.concatenate([[response, own_offset + found.get("offset", 0.0), frequency, weight], design])
+        table = np.vstack([response, own_offset + found.get("offset", 0.0), frequency, weight, design])
         missing = np.zeros(length, bool)
-        if not np.isfinite(table.sum()):
+        if not abs(np.add.reduce(table, None)) < np.inf:
             missing = np.isnan(table).any(axis=0)
             infinite = np.isinf(table).any(axis=0) & ~missing
             refuse_first(infinite, response, "row {row} has an infinite value; correct or remove that row")
@@ -186,8 +189,7 @@ class OnlineRegression(Stepper, Result):
         table[0] /= 1.0 if trials is None else trials
         before, self._columns = self._columns, columns
         try:
-            with one_blas_thread():
-                self._advance(Rows(table if used.all() else table[:, used]))
+            self._advance(Rows(table if used.all() else table[:, used]))
         except BaseException:
             self._columns = before
             raise
@@ -208,6 +210,7 @@ class OnlineRegression(Stepper, Result):
         root = np.linalg.qr(design.T / np.sqrt(len(rows.y)), mode="r")
         return root @ coef, np.linalg.inv(root)
 
+    @one_blas_thread()
     def _step(self, track: Track, rows: Rows, kept: float, weights: Array) -> Track:
         """The implicit step: the rows' log-likelihood, plus the quadratic that stands for the past."""
         (y, offset, frequency, weight), design = rows.x[:4], rows.x[4:]
@@ -222,7 +225,7 @@ class OnlineRegression(Stepper, Result):
 
         def objective(point: Array) -> Taylor:
             loss, score, information = slopes([point @ design + offset])
-            pull, curvature = past @ (point - start), (design * (information * shares)) @ design.T + past
+            pull, curvature = past @ (point - start), Explicit(design).gram(information * shares) + past
             latest[:] = curvature, shares @ (score * score / (information + 1e-300))
             value = -(shares @ loss) - pull @ (point - start) / 2
             return value / unit, (design @ (score * shares) - pull) / unit, -curvature / unit
@@ -263,8 +266,7 @@ class OnlineRegression(Stepper, Result):
 
     def fit(self) -> RegressionApproximation:
         """The estimate from the rows so far."""
-        with one_blas_thread():
-            track, point, variance = self._latest()
+        track, point, variance = self._latest()
         (basis, information, pearson, counted), names = track.extra, self._columns.names or []
         dispersion = self._model.dispersion or float(pearson / max(counted - len(names) * track.noise.last, 1e-9))
         cov = basis @ covariance(-information) @ basis.T * (variance * dispersion)

@@ -89,6 +89,11 @@ class Prediction:
             others["n"] = self.trials[rows]
         return form.member(etas[:count], others, None if self.precision is None else self.precision[rows])
 
+    @property
+    def plain(self) -> Any:
+        """Each row's distribution, as if the estimates were the truth."""
+        return self.member(list(self.etas), self.solution.others)
+
     def means(self, etas: Array | None = None) -> Array:
         etas = self.etas if etas is None else etas
         if self.form.family is Categorical:

@@ -1,20 +1,23 @@
 """Priors on coefficients: distributions, and Jeffreys' prior, whose mode is Firth's estimate."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from estimand.data.design import INTERCEPT, Design
+from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.families.normal import Normal
+from estimand.inference.priors import Prior
 from estimand.numerics.derivatives import taylor
 from estimand.numerics.expression import Graph
 from estimand.numerics.newton import Taylor
 from estimand.numerics.program import Program
 from estimand.numerics.types import Array
 from estimand.regression.glm import information_slopes, spread_out
+from estimand.regression.model import Model
 from estimand.regression.objective import Objective, Predictors, add_parts
 
 JEFFREYS = "jeffreys"
@@ -77,10 +80,10 @@ def _keys(name: str) -> tuple[str, str]:
 class Penalty:
     """The log prior, as a function of the working coefficients."""
 
-    def __init__(self, priors: Priors, predictors: Predictors) -> None:
-        self._size = predictors.size
-        matrix, alike = predictors.shown(np.eye(self._size)), dict[Any, dict[int, Family]]()
-        for row, dist in enumerate(map(priors.of, predictors.names)):
+    def __init__(self, priors: Priors, names: Sequence[str], matrix: Array) -> None:
+        """`matrix` has a row for each name, which gives that coefficient."""
+        self._size, alike = matrix.shape[1], dict[Any, dict[int, Family]]()
+        for row, dist in enumerate(map(priors.of, names)):
             if dist is not None:
                 alike.setdefault((type(dist), dist._spelling, tuple(dist._given)), {})[row] = dist
         self._groups = [
@@ -94,6 +97,31 @@ class Penalty:
             value, slope, curvature = spread_out(log_density([rows @ point]), len(rows))
             total = add_parts(total, (value.sum(), slope @ rows, (rows.T * curvature) @ rows))
         return total
+
+
+@functools.lru_cache(maxsize=64)
+def _log_prior(prior: Prior, searched: Constraint) -> Program:
+    coordinate = Graph().input(free=True)
+    return Program([], [coordinate], taylor(prior.dist._logpdf(searched.from_real(coordinate)), [coordinate]))
+
+
+def penalty_of(model: Model, priors: Priors | None, predictors: Predictors) -> Callable[[Array], Taylor] | None:
+    """With the priors on the family's other parameters, where those are among the predictors."""
+    form, size = model.form, predictors.size
+    others = form.priors if predictors.prefixes[-1] is None else {}
+    if priors is None and not others:
+        return None
+    on_coefficients = Penalty(priors or Priors({}), predictors.names, predictors.shown(np.eye(size)))
+
+    def with_others(point: Array) -> Taylor:
+        value, gradient, hessian = on_coefficients(point)
+        for name, prior in others.items():
+            at = size - len(form.constants) + form.constants.index(name)
+            own, gradient[at], hessian[at, at] = _log_prior(prior, form.ranges[name]).bind()([point[at]])
+            value += own
+        return value, gradient, hessian
+
+    return with_others if others else on_coefficients
 
 
 def with_jeffreys(objective: Objective, point: Array) -> Taylor:

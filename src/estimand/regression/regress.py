@@ -4,12 +4,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from estimand.data.columns import is_number
-from estimand.errors import DataError
 from estimand.families.base import Distribution
-from estimand.families.binomial import Bernoulli, Binomial
+from estimand.families.binomial import Binomial
 from estimand.families.categorical import Categorical
 from estimand.families.normal import Normal
 from estimand.inference.fit import as_model
@@ -19,27 +15,11 @@ from estimand.regression.basis import THREADED
 from estimand.regression.estimates import quiet
 from estimand.regression.inputs import Inputs
 from estimand.regression.model import Model
-from estimand.regression.response import CEILING, FLOOR
+from estimand.regression.response import recording
 from estimand.regression.result import Regression
 from estimand.regression.solve import solve
 
 _LINEAR = Model.of(Normal(), None)
-
-
-def _recording(family: Any, truncated: Any, resolution: Any) -> dict[str, Any]:
-    """Truncation and rounding, as options with a value for each row."""
-    if family in (Bernoulli, Categorical):
-        raise TypeError(f"a {family.__name__} response is a level, which can be neither truncated nor rounded")
-    if resolution is not None and not (is_number(resolution) and 0 < resolution < np.inf):
-        raise DataError(f"resolution must be a positive number, not {resolution!r:.60}")
-    if resolution is not None and family.support.whole:
-        raise TypeError(f"{family.__name__} is for whole numbers, so it takes no resolution; use es.Censored")
-    if truncated is None:
-        return {"resolution": resolution}
-    if not isinstance(truncated, tuple | list) or len(truncated) != 2:
-        raise DataError("truncated must be (low, high): each a number, a column's name, values, or None if open")
-    low, high = truncated
-    return {FLOOR: -np.inf if low is None else low, CEILING: np.inf if high is None else high, "resolution": resolution}
 
 
 def checked_options(model: Model, truncated: Any, resolution: Any, **given: Any) -> dict[str, Any]:
@@ -57,7 +37,7 @@ def checked_options(model: Model, truncated: Any, resolution: Any, **given: Any)
             "offset= for exposure, or trials= for totals"
         )
     if truncated is not None or resolution is not None:
-        given |= _recording(family, truncated, resolution)
+        given |= recording(family, truncated, resolution)
     return {name: value for name, value in given.items() if value is not None}
 
 
@@ -108,7 +88,7 @@ def regress(
         data: A pandas, Polars, Arrow or Dask table, a scan, or a dict of columns.
             Rows with a missing value are left out and counted.
         family: The response's distribution, by default `es.Normal()`. The formula sets its mean, location or scale.
-            Each other parameter is estimated, held at a number, or given a formula: `es.Normal(sd="~ x")`.
+            Each other parameter is estimated, held at a number, or given a prior or a formula: `es.Normal(sd="~ x")`.
         X: In place of a formula: a matrix, dense or SciPy sparse, or a frame of numbers.
         y: The response, or `es.Censored`, unless the formula names it.
         link: "identity", "log", "inverse", "logit", "probit" or "cloglog".

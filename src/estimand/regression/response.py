@@ -5,9 +5,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from estimand.data.columns import check_weights, per_row, refuse_first
+from estimand.data.columns import check_weights, is_number, per_row, refuse_first
 from estimand.data.rows import COUNTS, Lattice, Rows
+from estimand.errors import DataError
 from estimand.families.binomial import Bernoulli
+from estimand.families.categorical import Categorical
 from estimand.numerics.types import Array
 
 T = TypeVar("T")
@@ -68,6 +70,13 @@ class Response(NamedTuple):
         """Whether nothing is censored, truncated or rounded."""
         return self.upper is None and self.floor is None and self.step is None
 
+    @property
+    def notes(self) -> list[str]:
+        notes = [] if self.step is None else [f"The fit allows for rounding to steps of {self.step[0]:g}."]
+        return notes + ["The response is truncated; predictions are for the whole population."] * (
+            self.floor is not None
+        )
+
     def recorded(self, whole: bool) -> tuple[Rows, Lattice | None]:
         """The rows as `es.fit` holds them, and the values that could have been recorded."""
         rows = Rows(self.observed, self.upper, window=None if self.floor is None else (self.floor, self.ceiling))
@@ -83,6 +92,22 @@ def product(*columns: Array | None) -> Array | None:
         if column is not None:
             result = column if result is None else result * column
     return result
+
+
+def recording(family: Any, truncated: Any, resolution: Any) -> dict[str, Any]:
+    """Truncation and rounding, as options with a value for each row."""
+    if family in (Bernoulli, Categorical):
+        raise TypeError(f"a {family.__name__} response is a level, which can be neither truncated nor rounded")
+    if resolution is not None and not (is_number(resolution) and 0 < resolution < np.inf):
+        raise DataError(f"resolution must be a positive number, not {resolution!r:.60}")
+    if resolution is not None and family.support.whole:
+        raise TypeError(f"{family.__name__} is for whole numbers, so it takes no resolution; use es.Censored")
+    if truncated is None:
+        return {"resolution": resolution}
+    if not isinstance(truncated, tuple | list) or len(truncated) != 2:
+        raise DataError("truncated must be (low, high): each a number, a column, or None if it is open")
+    low, high = truncated
+    return {FLOOR: -np.inf if low is None else low, CEILING: np.inf if high is None else high, "resolution": resolution}
 
 
 def read_column(name: str, given: Any, length: int) -> Array:

@@ -18,6 +18,8 @@ from estimand.numerics.types import Array, Seed
 from estimand.regression.arguments import lazily
 from estimand.regression.estimates import Estimates, Likelihood, check_interval, quiet
 from estimand.regression.inputs import Inputs
+from estimand.regression.prediction import Prediction, fitted, posterior_of
+from estimand.regression.recorded import check_can_draw, drawn, normal_scores, observations, redrawn
 from estimand.regression.solution import GLMSolution, Solution
 from estimand.regression.solve import solve
 
@@ -137,6 +139,7 @@ class Regression(Estimates):
                     f"The counts are overdispersed: their variance is {ratio:.3g} times a {family.__name__}'s, so the "
                     f"standard errors are about {ratio**0.5:.2g} times too small. Use {other}robust() for wider ones."
                 )
+        notes += solution.response.notes
         if self._robust is not None:
             notes.append(f"The standard errors are robust ({self._robust}).")
         return notes
@@ -152,7 +155,7 @@ class Regression(Estimates):
     @property
     def _has_prior(self) -> bool:
         """Other than Jeffreys', which only corrects a bias."""
-        return self.prior is not None and not isinstance(self.prior, str)
+        return bool(self.model._priors) or (self.prior is not None and not isinstance(self.prior, str))
 
     @property
     def _is_quadratic(self) -> bool:  # type: ignore[override]
@@ -161,7 +164,6 @@ class Regression(Estimates):
     def _usual_ends(self, level: float) -> tuple[Array, Array]:
         if (posterior := self._solution.posterior) is None:
             return super()._usual_ends(level)
-        from estimand.regression.prediction import posterior_of
 
         shown = self._solution.predictors.shown
         exact = posterior_of(posterior, shown(posterior.centre), shown(posterior.axes))
@@ -177,9 +179,7 @@ class Regression(Estimates):
         if method != "profile":
             self._check_in_memory("refitting other data")
         if method == "bootstrap":
-            from estimand.regression.refits import check_can_simulate
-
-            check_can_simulate(self._solution)
+            check_can_draw(self._solution.response)
 
     def _approximation(self, solution: Solution | None = None) -> Likelihood:
         own, solution = self._solution, solution or self._solution
@@ -208,10 +208,7 @@ class Regression(Estimates):
         return Regression(solve(self._solution.asked, designs, response, self.prior), self._inputs, self.prior)
 
     def _resampled(self, rng: np.random.Generator) -> "Regression":
-        from estimand.regression.refits import as_given
-        from estimand.regression.uncertainty import redrawn
-
-        response, clusters = as_given(self._solution), self._clusters
+        response, clusters = self._solution.given, self._clusters
         if clusters is None:
             counts = redrawn(response.frequency, len(response.y), rng)
         else:
@@ -221,20 +218,20 @@ class Regression(Estimates):
         return self._refitted(rows, response.take(rows).counted(counts[rows]))
 
     def _simulated(self, rng: np.random.Generator, most: int | None = None) -> "Regression":
-        from estimand.regression.refits import simulated
-        from estimand.regression.uncertainty import observations
-
         rows = observations(self._solution.response.frequency, len(self._solution.response.y), rng, most)
-        return self._refitted(rows, simulated(self._solution, rows, rng))
+        response, found = self._solution.given.take(rows).counted(None), fitted(self._solution, rows)
+        if self.link == "softmax":
+            y = (found.means().cumsum(axis=1)[:, :-1] < rng.random((len(rows), 1))).sum(axis=1, dtype=float)
+        else:
+            y = drawn(found.plain, response, rng)
+        return self._refitted(rows, response._replace(y=y))
 
     def _normal_scores(self, rng: np.random.Generator) -> Array:
-        from estimand.regression.diagnostics import quantile_residuals
-        from estimand.regression.uncertainty import observations
-
         response = self._solution.response
         if self._solution.model.form.family in (Bernoulli, Categorical):
             raise ValueError("levels follow this family whatever their probabilities; test added terms with es.lr_test")
-        return quantile_residuals(self._solution, rng, observations(response.frequency, len(response.y)))
+        rows = observations(response.frequency, len(response.y))
+        return normal_scores(fitted(self._solution, rows).plain, self._solution.given.take(rows), rng)
 
     @quiet
     def robust(self, kind: str | None = None, *, cluster: Any = None) -> "Regression":
@@ -268,8 +265,6 @@ class Regression(Estimates):
         return self.robust(kind, cluster=cluster).stderr
 
     def _prediction(self, new: Any, offset: Any, trials: Any, precision: Any) -> tuple[Any, Array | None, int]:
-        from estimand.regression.prediction import Prediction, fitted
-
         solution, inputs = self._solution, self._inputs
         if new is None:
             if not (offset is None and trials is None and precision is None):
@@ -351,13 +346,15 @@ class Regression(Estimates):
             seed: For quantile residuals, which are random for counts and censored or rounded values. Without
                 one they repeat.
         """
-        from estimand.regression.diagnostics import quantile_residuals, residuals
+        from estimand.regression.diagnostics import residuals
 
         self._check_in_memory()
         solution, is_level = self._solution, self.link == "softmax"
         kind = kind or ("response" if is_level else "deviance" if isinstance(solution, GLMSolution) else "quantile")
         if kind == "quantile" and not is_level:
-            found = quantile_residuals(solution, np.random.default_rng(0 if seed is None else seed))
+            found = normal_scores(
+                fitted(solution).plain, solution.given, np.random.default_rng(0 if seed is None else seed)
+            )
         elif seed is not None:
             raise TypeError('seed= is for "quantile" residuals; the others are not random')
         else:

@@ -61,9 +61,9 @@ class Solution:
         return getattr(self.kernel, "family", None) is Normal and self.kernel.canonical
 
     @property
-    def observed(self) -> Array:
-        """The response as it was given."""
-        return np.exp(self.response.y) if self.on_logs else self.response.observed
+    def given(self) -> Response:
+        """The response on its own scale."""
+        return self.response._replace(y=np.exp(self.response.y)) if self.on_logs else self.response
 
     @property
     def asked(self) -> Model:

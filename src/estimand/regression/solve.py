@@ -29,7 +29,7 @@ from estimand.regression.linear import least_squares, residual_df, ridge
 from estimand.regression.links import IDENTITY, LOG
 from estimand.regression.model import Form, Model
 from estimand.regression.objective import Objective, Predictors
-from estimand.regression.priors import JEFFREYS, Penalty, Priors, with_jeffreys
+from estimand.regression.priors import JEFFREYS, Priors, penalty_of, with_jeffreys
 from estimand.regression.response import Response
 from estimand.regression.search import LimitReached, Peak, Start, find_peak
 from estimand.regression.solution import GLMSolution, Solution
@@ -45,10 +45,6 @@ _EXACT = "there is no estimate: the model fits the data exactly, so the spread s
 
 def _basis(design: Design, response: Response, limit: float, priors: Priors | None, prefix: str = "") -> Basis:
     return choose(design, response.weight, limit, priors.shrunk(design, prefix) if priors else None)
-
-
-def _penalty(priors: Priors | None, predictors: Predictors) -> Penalty | None:
-    return None if priors is None else Penalty(priors, predictors)
 
 
 def _covariance(hessian: Array) -> Array:
@@ -105,7 +101,9 @@ def _start_glm(
             point = maximise(gamma, point, size=response.n, max_iterations=30).point
         dispersion = _rough_dispersion(kernel, response, basis.predictor(point), average)
     unit = float(np.abs(guess).mean()) if kernel.link.name in ("identity", "inverse") else 1.0
-    return Start(Objective(kernel, predictors, response, 1 / dispersion, _penalty(priors, predictors), unit), point)
+    return Start(
+        Objective(kernel, predictors, response, 1 / dispersion, penalty_of(model, priors, predictors), unit), point
+    )
 
 
 def _expected_peak(objective: Objective, point: Array, iterations: int) -> Peak:
@@ -216,6 +214,8 @@ def _other_guesses(form: Form, flat: Array, response: Response, resistant: bool)
         guesses |= {"df": max(guesses["df"], 4.0)} if resistant else {"df": 100.0, "scale": flat.std()}
     if response.precision is not None and form.spread is not None:
         guesses[form.spread] *= response.precision.mean() ** form.power
+    for name, prior in form.priors.items():
+        guesses[name] = np.clip(guesses[name], *prior.quantile(np.array([0.001, 0.999])))
     return guesses
 
 
@@ -247,8 +247,8 @@ def _start_general(
     predictors = Predictors([*bases, *(constant(len(flat)) for _ in range(count))], [*prefixes, *[None] * count])
     reach = np.r_[np.full(len(point) - count, np.inf), [_REACH if r.bounded else np.inf for r in form.ranges.values()]]
     unit = 1.0 if form.link is LOG else spread or 1.0
-    objective = Objective(General(model), predictors, response, 1.0, _penalty(priors, predictors), unit)
-    if form.family not in _LIMITS or _LIMITS[form.family] not in form.constants:
+    objective = Objective(General(model), predictors, response, 1.0, penalty_of(model, priors, predictors), unit)
+    if form.family not in _LIMITS or _LIMITS[form.family] not in form.constants or _LIMITS[form.family] in form.priors:
         return Start(objective, point, reach)
     largest = 1.0 if form.family is StudentT else max(response.y.max(), 1.0)
     return Start(objective, point, reach, lambda at, near: largest / form.constants_at(at)[_LIMITS[form.family]] < near)
@@ -291,7 +291,7 @@ def _general(model: Model, designs: Sequence[Design], response: Response, priors
     predictors = Predictors(solution.predictors.bases[:1])
     size, own = solution.params.get("size", 0.0), slice(predictors.size)
     dispersion = 1.0 if form.spread is None else solution.params[form.spread] ** (1 / form.power)
-    kernel, penalty = exponential(form.family, form.link, size), _penalty(priors, predictors)
+    kernel, penalty = exponential(form.family, form.link, size), penalty_of(model, priors, predictors)
     given = Objective(kernel, predictors, response, 1 / dispersion, penalty)
     usual = _finish_glm(model, _expected_peak(given, peak.point[own], peak.iterations), dispersion)
     usual.joint = solution
@@ -309,7 +309,7 @@ def _softmax(model: Model, design: Design, response: Response, priors: Priors | 
     def start(designs: Sequence[Design], rows: Response, limit: float) -> Start:
         shrunk = np.all([priors.shrunk(designs[0], prefix) for prefix in prefixes], axis=0) if priors else None
         predictors = Predictors([choose(designs[0], rows.weight, limit, shrunk)] * len(prefixes), prefixes)
-        penalty = _penalty(priors, predictors)
+        penalty = penalty_of(model, priors, predictors)
         return Start(Objective(Softmax(), predictors, rows, 1.0, penalty), np.zeros(predictors.size))
 
     return _finish_general(model, find_peak(start, [design], response, _WITH_PRIOR, len(prefixes)))
@@ -334,7 +334,7 @@ def _priors(model: Model, designs: Sequence[Design], prior: Any) -> Priors:
 def solve(model: Model, designs: Sequence[Design], response: Response, prior: Any) -> Solution:
     """`designs` has the main design, then one for each parameter with a formula of its own."""
     form, family = model.form, model.form.family
-    is_plain = response.is_exact and not form.varying
+    is_plain = response.is_exact and not form.varying and not form.priors
     is_linear = is_plain and form.link is IDENTITY and (family is Normal or family is LogNormal)
     is_firth = isinstance(prior, str) and prior.lower() == JEFFREYS
     priors = None if prior is None or is_firth else _priors(model, designs, prior)

@@ -25,7 +25,6 @@ from estimand.regression.estimates import Estimates, Likelihood, critical
 _FARTHEST = 1e4
 # The null distribution of a misfit has settled by this many observations, or this many for each coefficient.
 _ENOUGH_ROWS, _ENOUGH_EACH = 2000, 100
-_MOST_REPEATED = 10_000_000
 
 
 def profile_interval(likelihood: Likelihood, row: Array, z: float, size: float) -> tuple[float, float]:
@@ -104,24 +103,6 @@ class Questions(Intervals):
             return value, axes @ gradient, axes @ hessian @ axes.T
 
         return Surface(along, lambda steps: named(point + steps @ axes), np.zeros(len(axes)), self._fit.n)
-
-
-def observations(frequency: Array | None, length: int, rng: Any = None, most: int | None = None) -> Array:
-    """The row of each observation, or of a random `most` of them."""
-    counts = np.ones(length) if frequency is None else frequency
-    if np.any(counts % 1):
-        raise DataError("weights that are not whole numbers count no observations that could be simulated")
-    if most is not None and counts.sum() > most:
-        counts = rng.multinomial(most, counts / counts.sum())
-    if frequency is not None and counts.sum() > _MOST_REPEATED:
-        raise DataError(f"the weights stand for over {_MOST_REPEATED:,} observations, which is too many to simulate")
-    return np.repeat(np.arange(length), counts.astype(np.intp))
-
-
-def redrawn(frequency: Array | None, length: int, rng: np.random.Generator) -> Array:
-    """How often each row is drawn, when as many observations as the data has are drawn with replacement."""
-    counts = np.ones(length) if frequency is None else frequency
-    return rng.multinomial(round(counts.sum()), counts / counts.sum()).astype(float)
 
 
 def goodness_of_fit(fit: Estimates, statistic: str, replicates: int, seed: Seed) -> GoodnessOfFit:

@@ -110,7 +110,7 @@ def of_regression(fit: "Regression") -> dict[str, Picture]:
 
 def _curve(fit: "Curve", ax: Any = None) -> Any:
     """With several inputs there is no one curve to draw, so it is the observations against the fit."""
-    ax, (x, y, _, precision) = axes(ax), fit._rows
+    ax, (x, y, _, precision, _) = axes(ax), fit._rows
     if not (isinstance(x, np.ndarray) and x.ndim == 1):
         fitted = fit.predict()
         _scatter(ax, fitted, y)

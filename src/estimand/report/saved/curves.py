@@ -18,7 +18,7 @@ from estimand.report.saved.kinds import (
     rebuilt,
 )
 
-_FIELDS = ("_formula", "_names", "_values", "params", "cov", "df", "sd", "rss")
+_FIELDS = ("_formula", "_names", "_values", "params", "cov", "df", "sd", "rss", "prior")
 _SCORES = ("n", "n_params", "n_missing", "loglik", "notes")
 
 
@@ -63,7 +63,9 @@ def restore(state: dict[str, Any], supplied: Supplied) -> SavedCurve:
 def with_rows(saved: Curve, data: Any, columns: dict[str, Any]) -> Curve:
     arrays = as_arrays(data, columns)
     start = {name: saved.params[name] for name in saved._names}
-    found = fit_curve(saved._f, arrays["X"], start=start, held=saved._held, **columns | {"y": arrays["y"]})
+    found = fit_curve(
+        saved._f, arrays["X"], start=start, held=saved._held, prior=saved.prior, **columns | {"y": arrays["y"]}
+    )
     check_same_data(saved, found)
     check_same_estimates(saved.params, found.params, saved.stderr)
     vars(found).update({name: getattr(saved, name) for name in (*_FIELDS, *_SCORES)})

@@ -1,0 +1,55 @@
+"""A curve by its likelihood, where least squares is not that: with censoring, truncation, rounding or priors."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from estimand.errors import EstimationError, NoEstimateError
+from estimand.families.normal import Normal
+from estimand.numerics.newton import Taylor, maximise
+from estimand.numerics.triangle import invert
+from estimand.numerics.types import Array
+from estimand.regression.general import General
+from estimand.regression.model import Model
+from estimand.regression.nonlinear import Squares, cross_products
+from estimand.regression.priors import Penalty, Priors
+from estimand.regression.response import Response
+
+_KERNEL = General(Model.of(Normal(), None))
+
+
+def _sums(squares: Squares, point: Array) -> Array:
+    """The loss, the gradient and the information, flattened. As in Gauss-Newton, the curve's own bend is left out."""
+    rows: Response = squares.recorded
+    used = slice(None) if squares.roots is None else np.flatnonzero(squares.roots)
+    values, slopes = squares.curve.slopes(point[:-1])
+    rows, values, slopes = rows.take(used), np.broadcast_to(values, len(rows.y))[used], slopes[:, used]
+    results = np.array(_KERNEL.bind(rows)([values, point[-1]]))
+    loss, by_mean, by_sd, means, both, sds = results if rows.frequency is None else results * rows.frequency
+    information = np.block([[(slopes * means) @ slopes.T, (slopes @ both)[:, None]], [slopes @ both, sds.sum()]])
+    return np.r_[loss.sum(), slopes @ by_mean, by_sd.sum(), information.ravel()]
+
+
+class CurveLikelihood:
+    """A function of the parameters, then the logarithm of sd. `squares` may stand for a stream's."""
+
+    def __init__(self, squares: Any, names: Sequence[str], prior: Mapping[str, Any] | None) -> None:
+        self._squares, self._size = squares, len(names) + 1
+        self.penalty = Penalty(Priors(prior or {}).check(names), names, np.eye(len(names), self._size))
+
+    def __call__(self, point: Array) -> Taylor:
+        sums, size = self._squares.fold(lambda own: _sums(own, point), np.add), self._size
+        value, gradient, hessian = self.penalty(point)
+        return value - sums[0], gradient + sums[1 : 1 + size], hessian - sums[1 + size :].reshape(size, size)
+
+    def peak(self, rough: Array, n: float) -> tuple[Array, Array, float]:
+        """The estimates, their covariance and the log-likelihood."""
+        start = np.r_[rough, 0.5 * np.log(cross_products(self._squares, rough)[-2, -2] / n)]
+        reach = np.r_[np.full(len(rough), np.inf), 1.0]
+        found = maximise(self, start, size=n, reach=reach, tolerance=1e-12, max_iterations=500)
+        cov, inflation = invert(-found.hessian)
+        if not (found.converged and inflation < 1e13):
+            kind = EstimationError if found.outcome.name == "EXHAUSTED" else NoEstimateError
+            raise kind("the curve's likelihood has no peak near this start. Try another start, or a simpler curve")
+        return found.point, cov, float(found.value - self.penalty(found.point)[0])

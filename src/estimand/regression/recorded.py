@@ -1,0 +1,76 @@
+"""Responses against their fitted distributions, allowing for how they were recorded: their scores, and new draws."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from estimand.errors import DataError
+from estimand.families.family import Family
+from estimand.numerics.types import Array
+from estimand.regression.response import Response
+
+_MOST_REPEATED = 10_000_000
+
+
+def _ranges(member: Family, response: Response) -> tuple[Any, Any]:
+    """The true values that each row stands for, and those that could have been recorded if that is not all."""
+    rows, lattice = response.recorded(member.support.whole)
+    if lattice is None:
+        return (rows.x, rows.high), rows.window
+    return lattice.span(rows.x, rows.high), rows.window and lattice.span(*rows.window)
+
+
+def normal_scores(member: Family, response: Response, rng: np.random.Generator) -> Array:
+    """A count, or a censored or rounded value, takes a random place in its range of probability."""
+    ends, window = _ranges(member, response)
+
+    def log_tails(x: Array) -> tuple[Array, Array]:
+        if window is None:
+            return member._log_tails(x)
+        (floor, ceiling), x = window, np.clip(x, *window)
+        below, above, within = (
+            np.where(a < b, member._log_between(a, b, b - a), -np.inf) for a, b in ((floor, x), (x, ceiling), window)
+        )
+        return below - within, above - within
+
+    place = rng.random(len(response.y))
+    log_cdf, log_sf = (
+        np.logaddexp(a + np.log1p(-place), b + np.log(place)) for a, b in zip(*map(log_tails, ends), strict=True)
+    )
+    return np.where(log_cdf < log_sf, special.ndtri_exp(log_cdf), -special.ndtri_exp(log_sf))
+
+
+def observations(frequency: Array | None, length: int, rng: Any = None, most: int | None = None) -> Array:
+    """The row of each observation, or of a random `most` of them."""
+    counts = np.ones(length) if frequency is None else frequency
+    if np.any(counts % 1):
+        raise DataError("weights that are not whole numbers count no observations that could be simulated")
+    if most is not None and counts.sum() > most:
+        counts = rng.multinomial(most, counts / counts.sum())
+    if frequency is not None and counts.sum() > _MOST_REPEATED:
+        raise DataError(f"the weights stand for over {_MOST_REPEATED:,} observations, which is too many to simulate")
+    return np.repeat(np.arange(length), counts.astype(np.intp))
+
+
+def redrawn(frequency: Array | None, length: int, rng: np.random.Generator) -> Array:
+    """How often each row is drawn, when as many observations as the data has are drawn with replacement."""
+    counts = np.ones(length) if frequency is None else frequency
+    return rng.multinomial(round(counts.sum()), counts / counts.sum()).astype(float)
+
+
+def check_can_draw(response: Response) -> None:
+    if response.upper is not None:
+        raise DataError(
+            "a censored response cannot be simulated, since the data does not say where its exact rows would have "
+            'been censored; use method="resample" for intervals, and plot("qq") to check the fit'
+        )
+
+
+def drawn(member: Family, response: Response, rng: np.random.Generator) -> Array:
+    """A new `y` for each row."""
+    length, window = len(response.y), _ranges(member, response)[1]
+    y = member._sample(rng, (length,)) if window is None else member._quantile_within(rng.random(length), *window)
+    if response.step is not None:
+        y = response.y + response.step * np.rint((y - response.y) / response.step)
+    return y if response.trials is None else y / response.trials
