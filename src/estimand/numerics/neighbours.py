@@ -115,12 +115,12 @@ def coarse_to_fine(count: int) -> Array:
 class Tree:
     """Points are rows. They are kept, and numbered in answers, in `order`, where near ones are mostly adjacent."""
 
-    def __init__(self, points: Array, ranks: Array | None = None) -> None:
+    def __init__(self, points: Array) -> None:
         self.points, self.order = np.array(points, float, order="C"), np.arange(len(points))
         leaves = 1 << ((len(points) - 1) // _LEAF).bit_length()
         self._ranges, self._boxes = np.zeros((2 * leaves, 2), np.int64), np.zeros((2 * leaves, points.shape[1], 2))
         _build(self.points, self.order, self._ranges, self._boxes)
-        self.ranks = coarse_to_fine(len(points)) if ranks is None else ranks[self.order]
+        self.ranks = coarse_to_fine(len(points))
         levels = [np.minimum.reduceat(self.ranks, self._ranges[leaves:, 0])]
         while len(levels[0]) > 1:
             levels.insert(0, levels[0].reshape(-1, 2).min(axis=1))

@@ -19,6 +19,8 @@ from estimand.numerics.types import Array, Seed, Value
 
 # Below this change in the log tail, rounding swamps the difference of two tails.
 _SLIGHT = 1e-8
+# Beyond this a distance's square overflows.
+FARTHEST = 1e150
 
 
 def positive_or_none(what: str) -> Callable[[Any], Any]:

@@ -11,7 +11,7 @@ from estimand.data.matrix import Scatter, as_names
 from estimand.data.order import Points
 from estimand.families.base import param, setting
 from estimand.families.constraints import positive, real
-from estimand.families.density.base import ManyColumns, OneColumn, Tabulated, positive_or_none
+from estimand.families.density.base import FARTHEST, ManyColumns, OneColumn, Tabulated, positive_or_none
 from estimand.families.density.domain import Axis, for_each_column
 from estimand.families.density.kernels import ALIASES, KERNELS, Gaussian, Kernel
 from estimand.families.density.sums import KernelSums
@@ -132,7 +132,7 @@ class _Smoothed(Tabulated):
             result[row] *= factors[row]
             for other in np.flatnonzero(factors[:row]):
                 result[row] += factors[other] * result[other]
-        return result
+        return np.clip(result, -FARTHEST, FARTHEST, out=result)
 
     @cached_property
     def _sums(self) -> KernelSums:

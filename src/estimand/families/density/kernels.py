@@ -9,8 +9,10 @@ from scipy import special
 from estimand.numerics.special import LOG_2
 from estimand.numerics.types import Array, Value
 
-# NumPy's exp is slow where it underflows.
-_LEAST_LOG = -700.0
+
+def floored_exp(logs: Array) -> Array:
+    """In place, and never below 1e-304, since NumPy's exp is slow where it underflows."""
+    return np.exp(logs.clip(-700.0, 700.0, out=logs), out=logs)
 
 
 class Kernel:
@@ -77,7 +79,7 @@ class Gaussian(Kernel):
     def relative(self, squares: Array, least: Value) -> Array:
         squares -= least
         squares *= -0.5
-        return np.exp(np.maximum(squares, _LEAST_LOG, out=squares), out=squares)
+        return floored_exp(squares)
 
     def log_level(self, least: Value) -> Value:
         return -0.5 * least
@@ -102,7 +104,7 @@ class Exponential(Kernel):
     smoothness, pieces = 1, (3.0, 10, 13)
 
     def relative(self, squares: Array, least: Value) -> Array:
-        return np.exp(np.maximum(np.sqrt(least) - np.sqrt(squares), _LEAST_LOG))
+        return floored_exp(np.sqrt(least) - np.sqrt(squares))
 
     def log_level(self, least: Value) -> Value:
         return -np.sqrt(least)

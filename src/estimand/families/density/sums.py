@@ -1,8 +1,7 @@
 """Sums of a kernel over weighted points, by whichever method suits the amount of work."""
 
 import math
-import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,8 @@ import numpy as np
 
 from estimand.data.fold import fold, spans
 from estimand.data.order import Points
-from estimand.families.density.kernels import Gaussian, Kernel
+from estimand.families.density.kernels import Gaussian, Kernel, floored_exp
+from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.gaussian_grid import FINEST, GaussianGrid, cell_count, resolution
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.special import log1mexp
@@ -27,12 +27,25 @@ _MOST_CELLS = 1 << 22
 _FEWEST_PLACES = 16
 # Fast sums carry rounding from the largest terms, so below these shares of them they are redone or dropped.
 _PRECISE, _NOISE = 1e-7, 1e-10
-# Beyond this a distance's square overflows.
-_FARTHEST = 1e150
+# Products of coordinates keep ten digits of a kernel within the first distance of the centre, and above this sum.
+_CENTRAL, _LEAST_SUM = 500.0, 1e-250
+# A tree beats those products if it can skip all but this share of the points, or less in many dimensions.
+_SPARSE = 0.2
+
+
+def _squares(at: Array, points: Array) -> Array:
+    squares = np.square(at[0, :, None] - points[0])
+    for place, coordinates in zip(at[1:], points[1:], strict=True):
+        squares += np.square(place[:, None] - coordinates)
+    return squares
+
+
+def _lifted(points: Array) -> Array:
+    return np.vstack([points, -0.5 * np.einsum("ij,ij->j", points, points), np.ones(points.shape[1])])
 
 
 class KernelSums:
-    """Points and places are in the kernel's own units, one in each column. Places must not be NaN."""
+    """Points and places are in the kernel's own units, one in each column. Their squares must be finite."""
 
     def __init__(self, points: Array, weights: Array | None, kernel: Kernel) -> None:
         self._points, self._given_weights, self._kernel = points, weights, kernel
@@ -40,11 +53,11 @@ class KernelSums:
 
     @cached_property
     def _weights(self) -> Array:
-        return np.ones(self._count) if self._given_weights is None else self._given_weights
+        return np.broadcast_to(1.0, self._count) if self._given_weights is None else self._given_weights
 
     @cached_property
     def _total(self) -> float:
-        return float(self._weights.sum())
+        return float(self._count if self._given_weights is None else self._weights.sum())
 
     def _reach(self, digits: int) -> tuple[float, float, float]:
         """Far enough that all the points beyond could not change so many digits of a sum."""
@@ -52,9 +65,9 @@ class KernelSums:
 
     def log_values(self, at: Array, everywhere: bool = True) -> Array:
         """The log of sum(weight * shape). Unless `everywhere`, large work may round remote tails down to zero."""
-        at, small = np.clip(at, -_FARTHEST, _FARTHEST), at.shape[1] * self._count <= _SMALL
+        small = at.shape[1] * self._count <= _SMALL
         if not self._has_shortcut(at.shape[1]):
-            return self._log_exact(at)
+            return self._log_by_products(at) if self._suits_products(at) else self._log_exact(at)
         if isinstance(self._kernel, Gaussian):
             assert self._grid is not None
             grid, rest = self._grid
@@ -62,8 +75,8 @@ class KernelSums:
             if rest is not None:
                 values += np.exp(rest._log_exact(at))
         else:
-            values, floor = self._windows.total(self._kernel.shape, at[0]), _PRECISE * self._total
-            everywhere = True
+            values = self._windows.total(self._kernel.shape, at[0]) if self._kernel.smoothness else self._boxed(at[0])
+            floor, everywhere = _PRECISE * self._total, True
         remote = values < floor
         logs = np.log(np.maximum(values, floor))
         if remote.any():
@@ -72,7 +85,6 @@ class KernelSums:
 
     def log_tails(self, at: Array) -> tuple[Array, Array]:
         """In one dimension, the logs of the weight below and above each of a vector of places."""
-        at = np.clip(at, -_FARTHEST, _FARTHEST)
         if self._has_shortcut(len(at)):
             below = self._weight_below(at)
             upper, smaller = below > self._total / 2, np.minimum(below, self._total - below)
@@ -98,6 +110,49 @@ class KernelSums:
             terms = inner + log1mexp(np.fmin(outer - inner, 0.0)) + np.log(weights[near, None])
             logs[which] = log_sum(terms) if len(terms) else -np.inf
         return logs
+
+    def _boxed(self, at: Array) -> Array:
+        points, weights = self._sorted
+        ends = np.array([np.searchsorted(points, at - 1), np.searchsorted(points, at + 1, "right")])
+        below = ends if self._given_weights is None else np.r_[0.0, np.cumsum(weights)][ends]
+        return below[1] - below[0]
+
+    def _suits_products(self, at: Array) -> bool:
+        if self._dim == 1 or not isinstance(self._kernel, Gaussian):
+            return False
+        if at.shape[1] * self._count <= _WORTH_A_TREE:
+            return True
+        squares = _squares(at[:, :: at.shape[1] // 32 + 1], self._points[:, :: self._count // 512 + 1])
+        reached = np.mean(squares < squares.min(axis=1, keepdims=True) + self._reach(5)[0])
+        return bool(reached > _SPARSE / 2 ** max(self._dim - 5, 0))
+
+    def _log_by_products(self, at: Array) -> Array:
+        """The Gaussian's exponent is a product of two matrices, which is quickest where most points matter."""
+        points, places = _lifted(self._points), _lifted(at)[[*range(self._dim), -1, -2]].T.copy()
+        blocks = [(points[:, span].copy(), self._weights[span].copy()) for span in spans(self._count, _BLOCK // 8)]
+
+        def total(span: slice) -> Array:
+            terms = (places[span] @ block for block, _ in blocks)
+            return sum(floored_exp(term) @ weights for term, (_, weights) in zip(terms, blocks, strict=True))
+
+        with one_blas_thread(len(places) * self._count > _TINY):
+            sums = self._in_blocks(len(places), total, 2 * _BLOCK // len(blocks[0][1]))
+        logs, unsure = np.log(sums), ~(sums > _LEAST_SUM * self._total) | (np.abs(at).max(axis=0) > _CENTRAL)
+        if unsure.any():
+            logs[unsure] = self._log_exact(at[:, unsure])
+        return logs
+
+    @staticmethod
+    def _in_blocks(places: int, formula: Callable[[slice], Array], block: int) -> Array:
+        found = np.empty(places)
+
+        def fill(span: slice) -> None:
+            found[span] = formula(span)
+            advance(span.stop - span.start)
+
+        with progress(places, "density") as advance:
+            fold(places, fill, lambda first, second: None, block)
+        return found
 
     def _has_shortcut(self, places: int) -> bool:
         work = places * self._count
@@ -180,23 +235,13 @@ class KernelSums:
             return logs
         if places * self._count > _WORTH_A_TREE and places > 4 * _FEWEST_PLACES:
             tree, reach = self._tree, self._reach(5)
-
-            def fill(span: slice) -> int:
-                logs[span] = self._log_near(tree, reach, at[:, span])
-                advance(span.stop - span.start)
-                return 0
-
-            with progress(places, "density") as advance:
-                fold(places, fill, operator.add, 64)
-            return logs
+            return self._in_blocks(places, lambda span: self._log_near(tree, reach, at[:, span]), 64)
         for span in spans(places, _BLOCK // self._count + 1):
             logs[span] = self._log_dense(at[:, span], self._points, self._weights)
         return logs
 
     def _log_dense(self, at: Array, points: Array, weights: Array) -> Array:
-        squares = np.square(at[0, :, None] - points[0])
-        for place, coordinates in zip(at[1:], points[1:], strict=True):
-            squares += np.square(place[:, None] - coordinates)
+        squares = _squares(at, points)
         least = squares.min(axis=1, initial=np.inf)
         sums = np.einsum("ij,j->i", self._kernel.relative(squares, least[:, None]), weights)
         return np.log(sums) + self._kernel.log_level(least)

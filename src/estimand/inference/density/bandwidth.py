@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from estimand.data.matrix import Matrix, column_label
-from estimand.errors import NoEstimateError
+from estimand.errors import DataError, NoEstimateError
 from estimand.families.density.domain import Axis
 from estimand.inference.density.column import Column, Table
 from estimand.inference.density.pairs import Pairs
@@ -156,20 +156,27 @@ def joint_bandwidth(table: Table, columns: list[Column], rule: str) -> tuple[Arr
         tallies = [column.tally for column in columns]
         n = tallies[0].n * ((dim + 2) / 4 if rule == "silverman" else 1.0)
         sds = np.array([tally.sd for tally in tallies]) * n ** (-1 / (dim + 4))
+        _check_squares(sds, columns)
         return _correlation(table, tallies, robust=False) * np.outer(sds, sds), tallies
     widths, tallies = map(list, zip(*(one_bandwidth(column, "sj") for column in columns), strict=True))
     # The ratio of the best widths for normal data in `dim` dimensions and in one.
     n = tallies[0].n
     sds = np.array(widths) * (n * (dim + 2) / 4) ** (-1 / (dim + 4)) / (n * 3 / 4) ** -0.2
+    _check_squares(sds, columns)
     correlation = _within_clusters(_correlation(table, tallies, robust=True), table, tallies)
     if rule == "cv":
         sds *= _joint_factor(table, Factor.of(correlation * np.outer(sds, sds)), tallies)
     matrix = correlation * np.outer(sds, sds)
     # A thin, leaning kernel would slip between rounded values.
     floor = np.diag([(LEAST_STEPS * tally.rounding) ** 2 for tally in tallies])
-    return matrix if np.linalg.eigvalsh((matrix - floor) / np.outer(sds, sds))[0] >= 0 else _raised(
-        matrix, floor
-    ), tallies
+    is_wide_enough = np.linalg.eigvalsh((matrix - floor) / np.outer(sds, sds))[0] >= 0
+    return matrix if is_wide_enough else _raised(matrix, floor), tallies
+
+
+def _check_squares(sds: Array, columns: list[Column]) -> None:
+    for sd, column in zip(sds, columns, strict=True):
+        if not 1e-140 < sd < 1e140:
+            raise DataError(f"the spread of {column.label} is too extreme to square; change its units")
 
 
 def _raised(matrix: Array, floor: Array) -> Array:

@@ -65,17 +65,9 @@ class KDEFit(DensityFit):
             result.Table(["column", "bandwidth", *self._labels()], [[name, sd, *rest] for name, sd, rest in rows]),
         ]
 
-    @property
-    def notes(self) -> list[str]:
-        return self._notes + self._leaks
-
-    @notes.setter
-    def notes(self, notes: list[str]) -> None:
-        self._notes = notes
-
     @cached_property
-    def _leaks(self) -> list[str]:
-        is_joint, notes = isinstance(self.dist, JointKDE), []
+    def notes(self) -> list[str]:  # type: ignore[override]
+        is_joint, notes = isinstance(self.dist, JointKDE), list(self._notes)
         for index, dist in enumerate(map(self.dist._alone, range(self.dist.dim)) if is_joint else [self.dist]):
             if dist._axis.low < 0 <= dist.points.min() and (leak := dist.cdf(0.0)) > _LEAK:
                 subject = f"Column {self._labels()[index]}" if is_joint else "The data"

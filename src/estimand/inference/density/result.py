@@ -28,10 +28,14 @@ class DensityFit(Fit):
     cov = np.empty((0, 0))
 
     def __init__(self, model: Distribution, dist: Any, data: Column | Table, names: Names, notes: list[str]) -> None:
-        self.model, self.dist, self.names, self.notes = model, dist, names, notes
+        self.model, self.dist, self.names, self._notes = model, dist, names, notes
         counted = data.sample.extent if isinstance(data, Column) else data
         self.n, self.n_missing = counted.n, counted.missing
         self._effective_n = self.n * data.inflation
+
+    @property
+    def notes(self) -> list[str]:  # type: ignore[override]
+        return self._notes
 
     @property
     def params(self) -> dict[str, Any]:

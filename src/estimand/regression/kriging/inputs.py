@@ -91,7 +91,8 @@ def _noise_column(given: Any, data: Any, length: int) -> Array:
 
 def _precisions(given: Any, data: Any, length: int) -> Array:
     values = _column(given, data, length, "precision_weights")
-    refuse_first(values <= 0, values, "the precision weight in row {row} is {value}; it must be above 0")
+    problem = "the precision weight in row {row} is {value}; it must be finite and above 0"
+    refuse_first((values <= 0) | np.isinf(values), values, problem)
     return values
 
 
@@ -227,6 +228,8 @@ def read(
         noise = float(nonnegative.coerce(noise, "noise_variance"))
         multiples = np.full(length, float(noise > 0))
     if precisions is not None:
+        if not multiples.any():
+            raise ValueError("precision_weights divide the noise variance, and that is 0")
         multiples = multiples / _precisions(precisions, source, length)
     missing |= np.isnan(y) | np.isnan(multiples)
     if missing.all():

@@ -147,7 +147,7 @@ class Radial(Basic):
 
 def _decay(t: Array, variance: float) -> Array:
     """variance * exp(-t), after capping t in place."""
-    decay = np.negative(np.minimum(t, _FAR, out=t))
+    decay = np.negative(t.clip(0.0, _FAR, out=t))
     return np.multiply(np.exp(decay, out=decay), variance, out=decay)
 
 

@@ -6,18 +6,17 @@ from typing import Any
 from estimand.inference.density.result import DensityFit
 from estimand.report.saved.kinds import Supplied, attributes, rebuilt
 
-_FIELDS = ("model", "dist", "names", "n", "n_missing", "_effective_n")
+_FIELDS = ("model", "dist", "names", "n", "n_missing", "_effective_n", "_notes")
 _FITS = {"KDE": "kde:KDEFit", "KNN": "knn:KNNFit", "Histogram": "histogram:HistogramFit"}
 
 
 def state(fit: DensityFit, whole: bool) -> dict[str, Any]:
-    # A kernel estimate adds its other notes when they are asked for.
-    return attributes(fit, *_FIELDS, "_notes" if hasattr(fit, "_notes") else "notes")
+    return attributes(fit, *_FIELDS)
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> DensityFit:
     kind = pkgutil.resolve_name(f"estimand.inference.density.{_FITS[type(state['model']).__name__]}")
-    return rebuilt(kind, state, *_FIELDS, "notes")
+    return rebuilt(kind, state, *_FIELDS)
 
 
 def with_rows(saved: DensityFit, data: Any, columns: dict[str, Any]) -> DensityFit:
