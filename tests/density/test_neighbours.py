@@ -1,5 +1,7 @@
 """The nearest-neighbour density, and classifiers."""
 
+import math
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -123,3 +125,14 @@ def test_errors_name_the_class_and_the_row():
         es.classifier(es.Gamma(), [1, 2, 3, -4], [0, 0, 1, 1])
     with pytest.raises(es.DataError, match="two classes"):
         es.classifier(es.Normal(), [1, 2], [0, 0])
+
+
+@pytest.mark.parametrize("dim", [1, 20])
+@pytest.mark.parametrize("most", [1, 4])
+def test_a_line_and_many_columns_match_brute_force(dim, most):
+    rng = np.random.default_rng(0)
+    rows, at, counts = rng.normal(size=(300, dim)), 2 * rng.normal(size=(50, dim)), rng.integers(1, most + 1, 300)
+    radii = np.sort(np.linalg.norm(rows.repeat(counts, axis=0) - at[:, None], axis=2))[:, 8]
+    volumes = np.pi ** (dim / 2) / math.gamma(dim / 2 + 1) * radii**dim
+    found = es.fit(es.KNN(9, scale=1), rows, weights=counts).dist.pdf(at)
+    np.testing.assert_allclose(found, 9 / counts.sum() / volumes, rtol=1e-9)

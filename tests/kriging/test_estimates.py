@@ -162,3 +162,18 @@ def test_an_input_that_fades_early_in_the_search_is_brought_back():
     fit = es.krige(X=X, y=y, kernel=es.kernels.Matern32(per_input=True))
     # The best of L-BFGS-B from random starts, on the likelihood written out in full.
     assert fit.params["lengthscale"][[0, 3]] == pytest.approx([1.538, 0.334], rel=0.01)
+
+
+@pytest.mark.parametrize(("far", "solver"), [(-9999, "exact"), (1e30, "exact"), (1e30, "vecchia")])
+def test_a_remote_site_does_not_hide_that_inputs_have_different_units(book, far, solver):
+    X, y = book.field(150, lengthscale=0.15)
+    plain = es.krige(X=X * [1, 1000], y=y)
+    remote = es.krige(X=np.r_[X, [[far, 0.5]]] * [1, 1000], y=np.r_[y, 5], solver=solver)
+    assert_allclose(remote.params["lengthscale"], plain.params["lengthscale"], rtol=0.1)
+
+
+def test_bands_stay_calibrated_when_rounding_stands_in_for_the_noise(book):
+    X, y = book.field(1400, lengthscale=0.15)
+    y += 1e4 * X[:, 0]
+    found = es.krige(X=X[:400], y=y[:400]).predictive(X[400:])
+    assert 0.92 < np.mean(np.abs(y[400:] - found.mean) < 1.96 * found.sd) < 0.98

@@ -168,13 +168,15 @@ class Exact:
             for span in spans(count, max(_PREDICTED_ENTRIES // len(white), 512)):
                 cross = self._whitened(values, new[:, span])
                 columns[span] = blas.dgemm(1.0, cross, white)
-                variance[span] = self.model.variance(new[:, span], values) - np.einsum("ij,ij->i", cross, cross)
+                own = (1 + self.patch.floor) * self.model.variance(new[:, span], values)
+                variance[span] = own - np.einsum("ij,ij->i", cross, cross)
         return columns, variance
 
     def covariance(self, values: Array, new: Array) -> Array:
         """Of the function at new points, if the mean is known."""
         cross = self._whitened(values, new)
         covariance = cross_covariance(self.model, values, new, new)
+        np.fill_diagonal(covariance, (1 + self.patch.floor) * covariance.diagonal())
         covariance -= cross @ cross.T
         return covariance
 

@@ -30,7 +30,7 @@ _TINY = np.finfo(float).tiny
 # Up to this many sites, a summary can afford profile intervals.
 _MOST_PROFILED = 400
 # As a share of the range of the data, an error of interpolation that could be seen.
-_MISSED = 1e-4
+_MISSED = 1e-5
 
 
 @dataclass(frozen=True, repr=False)
@@ -317,7 +317,7 @@ class Kriging(Scored):
         if self._values[-1] == 0 and (miss := self._interpolation_error()) > _MISSED * np.ptp(self._sites.rows.y) > 0:
             notes.append(
                 f"This kernel is too smooth to pass through the data, and misses them by up to {miss:.2g}."
-                " Estimate the noise, or use a rougher kernel."
+                " Put any steep trend in the mean, estimate the noise, or use a rougher kernel."
             )
         unknown = [slot.label for slot, error in zip(model.slots, self._errors, strict=True) if np.isnan(error)]
         if NOISE in unknown and self._values[-1] == 0:

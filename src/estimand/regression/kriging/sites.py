@@ -100,6 +100,13 @@ class Patch:
         return Patch(points, columns, np.concatenate([self.noise, other.noise]), self.floor)
 
 
+def _bulk(points: Array) -> tuple[Array, Array]:
+    """The median of each input, and its range, which a few remote sites cannot inflate."""
+    ranked, count = np.sort(points, axis=1), points.shape[1]
+    ranges, central = ranked[:, -1] - ranked[:, 0], ranked[:, -1 - count // 10] - ranked[:, count // 10]
+    return ranked[:, count // 2], np.where(central > 0, np.minimum(ranges, 5 * central), ranges)
+
+
 class Sites:
     """The columns are the least-squares residual, then an orthonormal basis of the mean's design."""
 
@@ -127,14 +134,11 @@ class Sites:
         means = np.column_stack([np.bincount(site, self.shares * column) for column in self.columns.T])
         points = np.empty((rows.X.shape[1], count))
         points[:, site] = rows.X.T
-        self.centre = points.mean(axis=1)
+        middle, self.spans = _bulk(points)
+        self.spreads = np.where(self.spans > 0, self.spans, 1.0)
+        # A very remote site would drag the mean so far that the others lost their digits.
+        self.centre = np.clip(points.mean(axis=1), middle - 1e3 * self.spans, middle + 1e3 * self.spans)
         self.patch = Patch(points - self.centre[:, None], means, noise, 8 * _EPS * min(count, 5000))
-
-    @cached_property
-    def spreads(self) -> Array:
-        """The range of each input, or 1 if it is constant."""
-        ranges = np.ptp(self.patch.points, axis=1)
-        return np.where(ranges > 0, ranges, 1.0)
 
     @cached_property
     def _scatter(self) -> tuple[float, Array]:

@@ -53,7 +53,7 @@ class Scales:
         self.variance = float(np.mean(sites.columns[:, 0] ** 2)) or held_noise or 1.0
 
     def extent(self, axes: tuple[int, ...]) -> float:
-        return float(np.linalg.norm(np.ptp(self.sites.patch.points[list(axes)], axis=1))) or 1.0
+        return float(np.linalg.norm(self.sites.spans[list(axes)])) or 1.0
 
     def spacing(self, axes: tuple[int, ...], weights: Array | None = None) -> float:
         """A typical distance to the nearest other site."""

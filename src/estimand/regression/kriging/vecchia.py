@@ -77,8 +77,8 @@ class Vecchia:
         """`metric` holds the values of the parameters by which neighbours are chosen."""
         self.model, self._spreads, self.metric = model, spreads, metric
         self.neighbours = min(neighbours, max(len(patch) - 1, 1))
-        embedded = model.embed(patch.points, metric, spreads)
-        self._grain = 2.0**-36 * (np.ptp(embedded, axis=0).max() or 1.0)
+        bulk = patch.points.clip(-2e3 * spreads[:, None], 2e3 * spreads[:, None])
+        self._grain = 2.0**-36 * (np.ptp(model.embed(bulk, metric, spreads), axis=0).max() or 1.0)
         self._tree = tree = Tree(self._embedded(patch.points))
         self.patch = patch.take(tree.order)
         self._pooled: dict[bytes, tuple[Tree, Patch]] = {}
