@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 from harness import first_call, growth, race
 from scipy import optimize, special, stats
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 from sklearn.naive_bayes import GaussianNB
@@ -196,10 +196,16 @@ def sweep_values(rng):
         joint = clusters(rng, width, k, 3)
         peer, rows, size = learnt(joint), joint.sample(n, rng), f"{n:,} x {width}, k = {k}"
         dist, x = (joint, rows) if width > 1 else (joint.marginal(0), rows[:, 0])
-        for ours, theirs in (("logpdf", "score_samples"), ("responsibilities", "predict_proba"), ("classify", "predict")):
+        for ours, theirs in (
+            ("logpdf", "score_samples"),
+            ("responsibilities", "predict_proba"),
+            ("classify", "predict"),
+        ):
             peers = {"scikit-learn": lambda f=getattr(peer, theirs), rows=rows: f(rows)}
             yield race(f"{ours}, {size}", lambda f=getattr(dist, ours), x=x: f(x), peers, 2, close)
-        yield race(f"sample, {size}", lambda d=dist, n=n: d.sample(n, 0), {"scikit-learn": lambda p=peer, n=n: p.sample(n)})
+        yield race(
+            f"sample, {size}", lambda d=dist, n=n: d.sample(n, 0), {"scikit-learn": lambda p=peer, n=n: p.sample(n)}
+        )
     dist = clusters(rng, 1, 3, 3).marginal(0)
     peer = stats.Mixture([stats.Normal(mu=part.mean, sigma=part.sd) for part in dist.components], weights=dist.weights)
     for n in (100, 10**4, 10**6):
@@ -236,19 +242,26 @@ def sweep_multivariate(rng):
     )
     gauss, alpha = normal(rng, 5), rng.uniform(0.5, 5, 5)
     student = es.MultivariateT(5, gauss.mean, gauss.cov)
-    for dist in (gauss, student, es.Dirichlet(alpha), es.Multinomial(alpha / alpha.sum(), 30), es.Wishart(8, gauss.cov)):
+    for dist in (
+        gauss,
+        student,
+        es.Dirichlet(alpha),
+        es.Multinomial(alpha / alpha.sum(), 30),
+        es.Wishart(8, gauss.cov),
+    ):
         for n in (100, 20_000 if isinstance(dist, es.Wishart) else 200_000):
             peers = {"SciPy": lambda peer=dist.to_scipy(), n=n: peer.rvs(size=n, random_state=rng)}
             yield race(f"{type(dist).__name__} sample, {n:,} x 5", lambda d=dist, n=n: d.sample(n, rng), peers)
     for dist, n in ((gauss.marginal([0, 1]), 1000), (gauss, 10), (student.marginal([0, 1, 2]), 10)):
         x = dist.sample(n, rng)
-        if hasattr(dist, "cdf"): yield race(
-            f"{type(dist).__name__} cdf, {n:,} x {dist.dim}",
-            lambda dist=dist, x=x: dist.cdf(x),
-            {"SciPy": lambda peer=dist.to_scipy(), x=x: peer.cdf(x)},
-            2,
-            lambda ours, theirs: np.allclose(ours, theirs, rtol=0, atol=1e-3),
-        )
+        if hasattr(dist, "cdf"):
+            yield race(
+                f"{type(dist).__name__} cdf, {n:,} x {dist.dim}",
+                lambda dist=dist, x=x: dist.cdf(x),
+                {"SciPy": lambda peer=dist.to_scipy(), x=x: peer.cdf(x)},
+                2,
+                lambda ours, theirs: np.allclose(ours, theirs, rtol=0, atol=1e-3),
+            )
     for n in (100, 10**6):
         codes = rng.zipf(1.5, n) % 50
         words = pd.Series(np.array([f"level {code}" for code in range(50)], object)[codes])
@@ -259,7 +272,9 @@ def sweep_multivariate(rng):
                 lambda column=column: es.fit(es.Categorical(), column).dist.probs,
                 {"value_counts": lambda column=column: column.value_counts(normalize=True)},
                 2,
-                lambda ours, theirs: close(np.sort(ours), np.sort(theirs["proportion"] if theirs.shape[1:] else theirs)),
+                lambda ours, theirs: close(
+                    np.sort(ours), np.sort(theirs["proportion"] if theirs.shape[1:] else theirs)
+                ),
             )
 
 

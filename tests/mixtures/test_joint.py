@@ -9,7 +9,7 @@ from sklearn.mixture import GaussianMixture
 
 import estimand as es
 from estimand.data import fold
-from estimand.inference.mixture import joint_spaces
+from estimand.inference.mixture import gaussian_space
 
 RNG = np.random.default_rng
 IRIS = load_iris().data
@@ -46,7 +46,7 @@ def test_the_compiled_pass_equals_the_plain_one(form, weighted, monkeypatch):
     compiled = es.fit(FORMS[form], x, weights=weights)
     monkeypatch.setattr(fold, "thread_count", lambda: 1)
     assert es.fit(FORMS[form], x, weights=weights).loglik == compiled.loglik
-    monkeypatch.setattr(joint_spaces, "COMPILED_FROM", np.inf)
+    monkeypatch.setattr(gaussian_space, "COMPILED_FROM", np.inf)
     plain = es.fit(FORMS[form], x, weights=weights)
     assert_allclose(compiled.loglik, plain.loglik, rtol=1e-12)
     assert_allclose(compiled.params["cov"], plain.params["cov"], atol=1e-6)

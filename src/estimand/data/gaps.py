@@ -30,24 +30,39 @@ class Gaps(NamedTuple):
     patterns: Array
 
     def fill(self, deviations: Array, factor: Factor) -> Filled:
-        """Overwrite the gaps in these rows' deviations from a centre, which have one observation in each column."""
-        if not self.patterns.size:
-            return Filled(deviations, None, np.array([factor.log_det]))
-        holes = self.patterns[self.pattern].T, np.arange(len(self.rows))
+        """Overwrite the gaps in these rows' deviations from a centre, which have one observation in each column.
+
+        Leading axes, of the deviations and the factor alike, stack several distributions.
+        """
+        log_det, lacking = np.asarray(factor.log_det)[..., None], self.patterns
+        if not lacking.size:
+            return Filled(deviations, None, log_det)
+        holes = ..., lacking[self.pattern].T, np.arange(len(self.rows))
         deviations[holes] = 0.0
-        sd = factor.sd[self.patterns]
-        log_dets = factor.log_det - 2 * np.log(sd).sum(axis=1)
+        sd = factor.precision.diagonal(0, -2, -1)[..., lacking] ** -0.5
+        log_dets, units = log_det - 2 * np.log(sd).sum(-1), sd[..., None] * sd[..., None, :]
         if factor.is_diagonal:
             return Filled(deviations, None, log_dets)
-        units = sd[:, :, None] * sd[:, None, :]
-        precisions = factor.precision[self.patterns[:, :, None], self.patterns[:, None, :]] * units
+        precisions = factor.precision[..., lacking[:, :, None], lacking[:, None, :]] * units
         spread = np.linalg.inv(precisions) * units
-        each_row = spread[self.pattern]
+        each_row = spread[..., self.pattern, :, :]
         # With nearly collinear columns one solve leaves rounding error, which the next ones remove.
         for _ in range(1 if factor.inflation < 1e4 else 3):
-            pull = (factor.whitener.T @ (factor.whitener @ deviations))[holes]
-            deviations[holes] -= np.einsum("rij,jr->ir", each_row, pull)
+            pull = (factor.whitener.mT @ (factor.whitener @ deviations))[holes]
+            deviations[holes] -= np.einsum("...rij,...jr->...ir", each_row, pull)
         return Filled(deviations, spread, log_dets + np.linalg.slogdet(precisions)[1])
+
+    def by_pattern(self, values: Array) -> Array:
+        """Sums along the last axis, over the rows of each pattern."""
+        return np.add.reduceat(values, np.searchsorted(self.pattern, np.arange(len(self.patterns))), axis=-1)
+
+    def summed(self, spread: Array | None, weights: Array, width: int) -> Array:
+        """The weighted sum of the rows' conditional covariances, each in its place in the whole matrix."""
+        total = np.zeros((*weights.shape[:-1], width, width))
+        if spread is not None:
+            places = ..., self.patterns[:, :, None], self.patterns[:, None, :]
+            np.add.at(total, places, spread * self.by_pattern(weights)[..., None, None])
+        return total
 
 
 def sorted_patterns(missing: Array) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
@@ -316,10 +317,15 @@ class Matrix:
 
     def drawn(self, count: int, rng: np.random.Generator) -> "Matrix":
         """The rows that have some weight, or about `count` of them at random if there are more."""
-        pool = None if self.weights is None else np.flatnonzero(self.weights)
-        total = len(self if pool is None else pool)
-        chosen = np.sort(rng.integers(total, size=count)) if total > count else np.arange(total)
-        return self.take(chosen if pool is None else pool[chosen])
+        if self.weights is None:
+            edges = np.arange(min(count, len(self)) + 1) * len(self) // min(count, len(self))
+            return self.take(rng.integers(edges[:-1], edges[1:]))
+        if np.count_nonzero(self.weights) <= count:
+            return self.take(np.flatnonzero(self.weights))
+        # Rows are drawn in proportion to their weights, and each then stands for those that it beat.
+        share = self.total_weight / count
+        kept = np.flatnonzero(rng.random(len(self)) * share < self.weights)
+        return Matrix(self.values[kept], np.maximum(self.weights[kept], share), self.names)
 
     def where(self, keep: Callable[["Matrix"], Array]) -> "Matrix":
         """The rows that `keep` marks."""
@@ -345,6 +351,20 @@ class Matrix:
 
     def refuse_infinite(self, block: Block) -> None:
         self.refuse(block, np.isinf(block.columns), "remove it, or mark it as missing with NaN")
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        """Whether an entry is missing. An infinite entry is an error."""
+
+        def in_block(block: Block) -> bool:
+            self.refuse_infinite(block)
+            return bool(np.isnan(block.columns).any())
+
+        def in_piece(piece: Matrix) -> bool:
+            is_odd = piece.dtype.kind == "f" and not np.isfinite(np.einsum("ij->", piece.values))
+            return is_odd and piece.fold(in_block, max)
+
+        return self.fold_pieces(in_piece, max)
 
     def scatter(self, diagonal: bool = False) -> Scatter:
         """The statistics of the complete rows, in one pass. An infinite entry is an error."""

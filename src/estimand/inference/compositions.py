@@ -48,7 +48,7 @@ class CompositionFit(TableFit):
         return [self._title(), *self._by_column(quantities), *self._closing_parts()]
 
 
-def _filled(model: Any, matrix: Matrix, **values: Array) -> Any:
+def filled(model: Any, matrix: Matrix, **values: Array) -> Any:
     return model._trusted(model._given | values | {"names": matrix.names})
 
 
@@ -80,7 +80,7 @@ class MultinomialFit(CompositionFit):
             raise NoEstimateError("every count is zero, so nothing tells the probabilities")
         probs = self._mass / self._mass.sum() if model._holes else model.probs
         loglik = _multinomial_loglik(matrix, tallies, probs)
-        super().__init__(model, matrix, _filled(model, matrix, probs=probs), tallies.n, loglik)
+        super().__init__(model, matrix, filled(model, matrix, probs=probs), tallies.n, loglik)
         self.n_params = (matrix.width - 1) * len(model._holes)
         if model._holes and not probs.all():
             self.notes.append("A column that never occurs has no useful standard error; confint gives its range.")
@@ -101,7 +101,7 @@ class MultinomialFit(CompositionFit):
     @cached_property
     def _surface(self) -> Surface:
         pooled = self._columns._surface
-        return replace(pooled, dist=lambda point: _filled(self.dist, self._matrix, probs=pooled.dist(point).probs))
+        return replace(pooled, dist=lambda point: filled(self.dist, self._matrix, probs=pooled.dist(point).probs))
 
     @cached_property
     def _question_surface(self) -> Surface:
@@ -122,7 +122,7 @@ class MultinomialFit(CompositionFit):
             return value, gradient @ jacobian, hessian
 
         def dist(point: Array) -> Any:
-            return _filled(self.model, self._matrix, alpha=np.exp(log_alpha(point)))
+            return filled(self.model, self._matrix, alpha=np.exp(log_alpha(point)))
 
         start = np.r_[near[0] ** -0.5, np.log(near[1:] / near[0])]
         return Surface(objective, dist, start, self.n, np.full(len(near), _REACH))
@@ -143,7 +143,7 @@ class AlphaFit(CompositionFit):
 
     def __init__(self, model: Any, matrix: Matrix, likelihood: "_Likelihood", alpha: Array) -> None:
         loglik = float(likelihood.in_alpha(alpha)[0])
-        super().__init__(model, matrix, _filled(model, matrix, alpha=alpha), likelihood.n, loglik)
+        super().__init__(model, matrix, filled(model, matrix, alpha=alpha), likelihood.n, loglik)
         self._likelihood, self.n_params = likelihood, matrix.width * len(model._holes)
 
     @cached_property
@@ -159,12 +159,12 @@ class AlphaFit(CompositionFit):
             return Surface(lambda point: (self.loglik, point, self.cov), lambda _: self.dist, np.empty(0), self.n)
 
         def dist(point: Array) -> Any:
-            return _filled(self.dist, self._matrix, alpha=np.exp(point))
+            return filled(self.dist, self._matrix, alpha=np.exp(point))
 
         return Surface(self._likelihood, dist, np.log(self.dist.alpha), self.n, np.full(self.dist.dim, _REACH))
 
     def _short_of_limit(self, limit: Multinomial) -> DirichletMultinomial:
-        return _filled(self.dist, self._matrix, alpha=ENDLESS * limit.probs)
+        return filled(self.dist, self._matrix, alpha=ENDLESS * limit.probs)
 
     def _parameter_scale(self, name: str) -> Constraint:
         return positive
@@ -277,6 +277,15 @@ def _fit_overdispersed(model: DirichletMultinomial, matrix: Matrix, tallies: Tal
     why = "the counts vary no more than a Multinomial's, so alpha runs to infinity"
     fit.notes.append(f"The best DirichletMultinomial is its limit, Multinomial: {why}.")
     return fit
+
+
+def alpha_likelihood(model: Dirichlet | DirichletMultinomial, matrix: Matrix) -> _Likelihood:
+    """Up to a constant."""
+    if isinstance(model, Dirichlet):
+        n, sums = log_share_sums(matrix)
+        return _Likelihood(model, n, partial(_dirichlet, n, sums / n))
+    tallies = count_tallies(matrix)
+    return _Likelihood(model, tallies.n, partial(_overdispersed, tallies, 0.0))
 
 
 def _require_spread(matrix: Matrix, tallies: Tallies) -> None:

@@ -62,8 +62,8 @@ class TableFit(Intervals):
 
     model: Any
     # What fitted `model`, and what fits the family of `dist`. They differ at a limit.
-    _fitter: Callable[[Any, Matrix], Any]
-    _refitter: Callable[[Any, Matrix], Any] | None = None
+    _fitter: Any
+    _refitter: Any = None
     # The rows that the likelihood leaves out lack any, or all, of their entries.
     _lacking: Any = staticmethod(np.any)
 

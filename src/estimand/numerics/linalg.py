@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from estimand.numerics.types import Array
+from estimand.numerics.types import Array, Value
 
 # The share of a variable's variance that the others leave unexplained, below which it is mere rounding.
 SINGULAR = 1e-13
@@ -76,6 +76,14 @@ class Factor:
         factor.__dict__["whitener"] = np.ascontiguousarray(whitener)
         return factor
 
+    @classmethod
+    def of_stack(cls, whiteners: Array) -> "Factor":
+        """Several factors along leading axes, which have only a whitener, a precision and a log determinant."""
+        factor = object.__new__(cls)
+        log_dets = -2 * np.log(whiteners.diagonal(0, -2, -1)).sum(-1)
+        vars(factor).update(whitener=whiteners, log_det=log_dets, is_diagonal=False, inflation=1.0)
+        return factor
+
     def checked(self, least: float = SINGULAR) -> "Factor":
         """This factor, if each variable has more than the share `least` of its variance to itself."""
         if not self.inflation * least < 1:
@@ -101,10 +109,10 @@ class Factor:
 
     @cached_property
     def precision(self) -> Array:
-        return self.whitener.T @ self.whitener
+        return self.whitener.mT @ self.whitener
 
     @cached_property
-    def log_det(self) -> float:
+    def log_det(self) -> Value:
         """Of the covariance."""
         return 2 * float(np.log(self.root.diagonal()).sum())
 

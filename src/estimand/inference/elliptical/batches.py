@@ -27,11 +27,6 @@ class Batch(NamedTuple):
         """How many entries each row has."""
         return len(self.columns) - self.gaps.patterns.shape[1]
 
-    def by_pattern(self, values: Array) -> Array:
-        """Sums along the last axis, over the rows of each pattern."""
-        starts = np.searchsorted(self.gaps.pattern, np.arange(len(self.gaps.patterns)))
-        return np.add.reduceat(values, starts, axis=-1)
-
     def masks(self) -> Array:
         """Which entries each pattern has."""
         present = np.ones((len(self.gaps.patterns), len(self.columns)), bool)
@@ -58,12 +53,17 @@ class Batches(NamedTuple):
             ]
         else:
             batches, size = [], block_rows(len(origin))
-            rows, pattern = np.arange(size), np.zeros(size, int)
+            pattern = np.zeros(size, int)
             for span in spans(len(values), size):
                 columns = np.subtract(values[span].T, origin[:, None], order="C")
-                gaps = Gaps(rows[: columns.shape[1]], pattern[: columns.shape[1]], np.empty((1, 0), int))
+                gaps = Gaps(np.arange(span.start, span.stop), pattern[: columns.shape[1]], np.empty((1, 0), int))
                 batches.append(Batch(columns, weights[span].copy(), gaps))
         return cls(batches, origin, np.where(scale > 0, scale, 1.0), float(sum(b.weights.sum() for b in batches)))
+
+    def weighted(self, weights: Array) -> "Batches":
+        """The same rows with other weights, which are in the table's order."""
+        batches = [batch._replace(weights=weights[batch.gaps.rows]) for batch in self.batches]
+        return self._replace(batches=batches, n=float(weights.sum()))
 
     @property
     def rows(self) -> int:

@@ -94,8 +94,8 @@ class Coordinates:
         for scores in all_scores:
             batch, white, pull = scores.batch, scores.filled.deviations, scores.pull(df)
             features = np.concatenate([np.ones((1, len(pull))), white, white[i] * white[j]])
-            inverses, counts = self._inverses(scores, member.factor), batch.by_pattern(batch.weights)
-            sums = (features @ pull)[None] if len(counts) == 1 else batch.by_pattern(features * pull).T
+            inverses, counts = self._inverses(scores, member.factor), batch.gaps.by_pattern(batch.weights)
+            sums = (features @ pull)[None] if len(counts) == 1 else batch.gaps.by_pattern(features * pull).T
             value += scores.loglik(df)
             gradient[1:] += sums[:, 1:].sum(axis=0)
             gradient[matrix] -= counts @ inverses

@@ -77,14 +77,11 @@ def _expected(scores: Scores, df: float, factor: Factor) -> tuple[float, Array, 
     batch, white, pull = scores.batch, scores.filled.deviations, scores.pull(df)
     rooted = white * np.sqrt(pull)
     products = np.dot(rooted, rooted.T)
-    if (lacking := batch.gaps.patterns).size:
-        counts, width = batch.by_pattern(batch.weights), len(white)
-        if scores.filled.spread is None:
-            products += np.diag(counts @ ~batch.masks())
-        else:
-            places = (lacking[:, :, None] * width + lacking[:, None, :]).ravel()
-            spread = np.bincount(places, (scores.filled.spread * counts[:, None, None]).ravel(), width * width)
-            products += factor.whitener @ spread.reshape(width, width) @ factor.whitener.T
+    if scores.filled.spread is not None:
+        spread = batch.gaps.summed(scores.filled.spread, batch.weights, len(white))
+        products += factor.whitener @ spread @ factor.whitener.T
+    elif batch.gaps.patterns.size:
+        products += np.diag(batch.gaps.by_pattern(batch.weights) @ ~batch.masks())
     return pull.sum(), white @ pull, products
 
 
@@ -106,7 +103,7 @@ def _best_matrix(problem: Problem, products: Array, weight: float, priors: Prior
     return shaped(axes * (2 * sizes / (root + count) if count > 0 else (root - count) / 2) @ axes.T, problem.structure)
 
 
-def _step(problem: Problem, member: Member) -> tuple[Solution, Member]:
+def step(problem: Problem, member: Member) -> tuple[Solution, Member]:
     """`member` with its best df and its value, and the member that one step of EM leads to."""
     scores, (centre, factor, df), pinned = problem.scores(member), member, False
     if not all(np.isfinite(own.squared.sum()) for own in scores):
@@ -151,8 +148,8 @@ def _collapse(problem: Problem, index: int) -> NoEstimateError:
 
 def _cycle(problem: Problem, member: Member) -> tuple[Solution, Member, float]:
     """Two steps and a leap along them (SQUAREM). Also returns how far the maximum was, in standard errors."""
-    here, first = _step(problem, member)
-    reached, second = _step(problem, first)
+    here, first = step(problem, member)
+    reached, second = step(problem, first)
     chart = Coordinates(problem, here.member)
     stride = chart.coordinates(first)
     turn = chart.coordinates(second) - 2 * stride
@@ -165,7 +162,7 @@ def _cycle(problem: Problem, member: Member) -> tuple[Solution, Member, float]:
     while leap > 1.05:
         try:
             trial = chart.member(2 * leap * stride + leap * leap * turn)
-            landed, following = _step(problem, Member(trial.centre, trial.factor.checked(), second.df))
+            landed, following = step(problem, Member(trial.centre, trial.factor.checked(), second.df))
             if landed.value >= reached.value - 1e-13 * (abs(reached.value) + problem.data.n):
                 return landed, following, distance
         except (NoEstimateError, DataError, SingularError):

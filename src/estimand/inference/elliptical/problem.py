@@ -55,7 +55,7 @@ class Scores(NamedTuple):
             radial = -0.5 * self.squared - batch.seen * LOG_SQRT_2PI
         else:
             radial = log_student(self.squared, np.float64(df), batch.seen)
-        return float(batch.weights @ radial - 0.5 * batch.by_pattern(batch.weights) @ self.filled.log_dets)
+        return float(batch.weights @ radial - 0.5 * batch.gaps.by_pattern(batch.weights) @ self.filled.log_dets)
 
 
 @functools.cache

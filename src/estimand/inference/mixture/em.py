@@ -1,18 +1,26 @@
 """The EM driver: accelerated steps on a stack of starts, and a quasi-Newton finish on one."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from estimand.errors import EstimationError
-from estimand.numerics.types import Array
+from estimand.errors import EstimationError, NoEstimateError
+from estimand.numerics.types import Array, Seed
 
 # On the log-likelihood that is estimated to be left to gain.
 _LEFT = 1e-7
 
 
 Curvature = list[tuple[Array, Array, float]]
+
+
+class Options(NamedTuple):
+    method: str = "mle"
+    start: Any = None
+    starts: int | None = None
+    max_iter: int = 1000
+    seed: Seed = 0
 
 
 class Step(NamedTuple):
@@ -27,8 +35,6 @@ class Space(Protocol):
     """A mixture's parameters as unconstrained vectors, on some rows. Every method takes a stack of them."""
 
     k: int
-    # Whether a point between two others is a mixture too.
-    can_extrapolate: bool
 
     def start(self, responsibilities: Array) -> Array:
         """The points that an M-step gives, for responsibilities of shape (starts, k, rows)."""
@@ -71,20 +77,15 @@ class Climbers:
             return False
         space, start, first = self._space, self.points[moving], self._next[moving]
         second, middle, _ = space.step(first)
-        points, following, values, length = first, second, middle, np.full(len(moving), 30.0)
-        if space.can_extrapolate:
-            change, bend = first - start, second - 2 * first + start
-            length = np.sqrt(np.square(change / self._unit).sum(-1) / np.square(bend / self._unit).sum(-1))
-            reach = self._reach[moving]
-            stride = np.fmax(np.fmin(length, reach), 1.0)[:, None]
-            leap = start + 2 * stride * change + stride * stride * bend
-            after, heights, _ = space.step(leap)
-            better = (heights >= middle) & np.isfinite(after.sum(-1))
-            points, following = np.where(better[:, None], leap, first), np.where(better[:, None], after, second)
-            values = np.where(better, heights, middle)
-            self._reach[moving] = np.where(
-                better, np.where(length > reach, 4 * reach, reach), np.maximum(reach / 4, 2.0)
-            )
+        change, bend, reach = first - start, second - 2 * first + start, self._reach[moving]
+        length = np.sqrt(np.square(change / self._unit).sum(-1) / np.square(bend / self._unit).sum(-1))
+        stride = np.fmax(np.fmin(length, reach), 1.0)[:, None]
+        leap = start + 2 * stride * change + stride * stride * bend
+        after, heights, _ = space.step(leap)
+        better = (heights >= middle) & np.isfinite(after.sum(-1))
+        points, following = np.where(better[:, None], leap, first), np.where(better[:, None], after, second)
+        values = np.where(better, heights, middle)
+        self._reach[moving] = np.where(better, np.where(length > reach, 4 * reach, reach), np.maximum(reach / 4, 2.0))
         # EM closes about 1 / length of the remaining gap in each step.
         self.left[moving] = np.maximum(
             values - self.values[moving], (middle - self.values[moving]) * np.fmin(length, 1e3)
@@ -94,6 +95,23 @@ class Climbers:
         if not (sound := np.isfinite(self.values + self._next.sum(-1))).all():
             self.keep(sound)
         return True
+
+
+def check_start(model: Any, start: Any) -> None:
+    kinds = [type(part) for part in model.components]
+    if getattr(start, "_holes", True) or [type(part) for part in getattr(start, "components", ())] != kinds:
+        raise ValueError(
+            f"start must be a mixture of the same {model.k} families, with all their parameters and weights"
+        )
+
+
+def no_sensible_optimum(k: int, outlier: float | None = None) -> NoEstimateError:
+    problem = f"every mixture of {k} components shrinks one of them onto tied values or a handful of rows"
+    if outlier is not None:
+        return NoEstimateError(f"{problem}, such as the outlier {outlier:g}; remove it, or use StudentT components")
+    return NoEstimateError(
+        f"{problem}; remove outliers or use Student's t components, use fewer components, or tie their spreads"
+    )
 
 
 def out_of_iterations(max_iter: int) -> EstimationError:

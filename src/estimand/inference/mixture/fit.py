@@ -11,8 +11,9 @@ from estimand.data.sample import Sample
 from estimand.errors import DataError, EstimationError
 from estimand.families.mixture import JointMixture
 from estimand.inference.crossval import Folds
+from estimand.inference.mixture.em import Options
 from estimand.inference.mixture.flat import flatten
-from estimand.inference.mixture.univariate import Options, fit_univariate
+from estimand.inference.mixture.univariate import fit_univariate
 from estimand.inference.ranking import Entry, Ranking
 from estimand.inference.result import CRITERION_NAMES
 from estimand.inference.univariate import by_row

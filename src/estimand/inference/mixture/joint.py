@@ -1,195 +1,40 @@
 """Fits of mixtures of vectors: the search runs on a subsample, and its best optima are finished on all the rows."""
 
-import functools
-from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from estimand.data.matrix import Matrix, Scatter, column_label
 from estimand.data.statistics import MEAN
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture
+from estimand.families.multivariate.elliptical import Elliptical
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.inference.fit import fit
-from estimand.inference.mixture.em import Curvature, finish_by_em, finish_directly, shares
-from estimand.inference.mixture.joint_spaces import ColumnsSpace, GaussianSpace, JointSpace
-from estimand.inference.mixture.refitted_space import Charted, RefittedSpace
-from estimand.inference.mixture.result import MixtureResult, centre_of, count_params, stable_order
+from estimand.inference.mixture.em import (
+    Curvature,
+    Options,
+    check_start,
+    finish_by_em,
+    finish_directly,
+    no_sensible_optimum,
+)
+from estimand.inference.mixture.gaussian_space import GaussianSpace
+from estimand.inference.mixture.joint_result import JointMixtureFit
+from estimand.inference.mixture.joint_space import ColumnsSpace, JointSpace
+from estimand.inference.mixture.result import stable_order
 from estimand.inference.mixture.search import Cloud, Search, is_sensible, squared_distances
-from estimand.inference.mixture.univariate import Options, check_start, no_sensible_optimum
-from estimand.inference.result import Measured, Part, Table, count
-from estimand.inference.surface import Surface
-from estimand.inference.table_fit import TableFit
 from estimand.numerics.blas_threads import one_blas_thread
-from estimand.numerics.newton import Taylor
 from estimand.numerics.types import Array
 
 _POOL_ROWS = 12_000
 _FEWEST_SEARCHED = 700
+# While a component is in doubt the search takes this many times more rows, up to the pool or this share of them all.
+_GROWTH, _MOST_SEARCHED = 5, 1 / 8
 _MOST_FINISHED = 3
-_ROWS_PER_PARAMETER = 30
-_REFITTED_STARTS = 6
-# In row-parameters: below this, work that takes a pass for each parameter is done without being asked for.
-_CHEAP = 100_000
-_MOST_COLUMNS_SHOWN = 8
-
-
-class JointMixtureFit(MixtureResult, TableFit):
-    def __init__(self, model: Any, matrix: Matrix, space: JointSpace, point: Array, trace: list[float]) -> None:
-        loglik = trace[-1] - space.log_prior(point[None])[0]
-        TableFit.__init__(self, model, matrix, space.dist(point), space.matrix.total_weight, float(loglik))
-        self._space, self._point, self.trace = space, point, np.array(trace)
-        self._lacking = _lacking(model)
-        self.n_missing, self.n_params = len(matrix) - len(space.matrix), count_params(model, self.dist)
-        has_priors = model._priors or any(part._priors for part in model.components)
-        self.method = "maximum a posteriori" if has_priors else "maximum likelihood"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (self._fitted_model, self._rows(), self.dist), {"trace": self.trace, "model": self.model}
-
-    def _component_value(self, dist: Any, name: str, index: int) -> Any:
-        return getattr(dist.components[index], name)
-
-    _estimated = MixtureResult._estimated  # type: ignore[assignment]
-
-    @cached_property
-    def _surface(self) -> Surface:
-        space = self._space.on(_usable(self._fitted_model, self._rows()))
-        gradient: Callable[[Array], tuple[Array, Array]]
-        if isinstance(space, RefittedSpace):
-            chart = Charted(space, self._point)
-            origin, dist, steps, moving = chart.point, chart.dist, chart.steps(), np.ones(len(chart.point), bool)
-
-            def gradient(points: Array) -> tuple[Array, Array]:
-                values, slopes = zip(*map(chart.gradient, points), strict=True)
-                return np.array(values), np.array(slopes)
-        else:
-            origin, dist, steps = self._point, space.dist, space.steps(self._point)
-            moving = np.isfinite(steps)
-
-            def gradient(points: Array) -> tuple[Array, Array]:
-                found = [space.step(part)[1:] for part in np.array_split(points, 1 + len(points) // 16)]
-                return tuple(map(np.concatenate, zip(*found, strict=True)))  # type: ignore[return-value]
-
-        def whole(point: Array) -> Array:
-            full = origin.copy()
-            full[moving] = point
-            return full
-
-        def hessian(point: Array) -> Array:
-            moves = np.diag(np.where(moving, 1e-3 * steps, 0.0))[moving]
-            slopes = (gradient(whole(point) + moves)[1] - gradient(whole(point) - moves)[1])[:, moving] / (
-                2e-3 * steps[moving, None]
-            )
-            return (slopes + slopes.T) / 2
-
-        with np.errstate(all="ignore"):
-            at_peak = hessian(origin[moving])
-        # With much data the curvature hardly changes across an interval, and each Hessian takes many passes.
-        renew = len(space.matrix) * len(origin) < _CHEAP / 10 and not isinstance(space, RefittedSpace)
-
-        def objective(point: Array) -> Taylor:
-            with np.errstate(all="ignore"):
-                values, slopes = gradient(whole(point)[None])
-                return values[0], slopes[0, moving], hessian(point) if renew else at_peak
-
-        reach = np.full(moving.sum(), 1.5) if isinstance(space, ColumnsSpace) else None
-        return Surface(objective, lambda point: dist(whole(point)), origin[moving], self.n, reach)
-
-    @cached_property
-    def _jacobian(self) -> Array:
-        return self._slopes(self._surface.dist, self._surface.point, self._surface.axes)
-
-    @cached_property
-    def cov(self) -> Array:  # type: ignore[override]
-        return self._jacobian.T @ self._jacobian
-
-    def _refitter(self, model: Any, matrix: Matrix) -> Any:
-        return fit_joint(model, matrix, Options(start=self.dist), relabel=False)
-
-    def _entropy_of_labels(self) -> float:
-        def summarise(block: Any) -> float:
-            return special.entr(shares(self.dist._joint_columns(block.columns))[0]).sum(0) @ block.frequencies
-
-        return float(_usable(self._fitted_model, self._rows()).fold(summarise, np.add))
-
-    def _parts(self) -> list[Part]:
-        dist, labels = self.dist, self._labels()[:_MOST_COLUMNS_SHOWN]
-        with_errors = (
-            "weights" in self._estimated and len(self._matrix) * self.n_params < _CHEAP * 10 and self.n_params < 200
-        )
-        errors = (
-            self.stderr["weights"] if with_errors and not isinstance(self._space, RefittedSpace) else [None] * dist.k
-        )
-        rows = [
-            [
-                f"{j}: {type(part).__name__}",
-                Measured(weight, error or 0.01),
-                error and Measured(error, error),
-                *centre_of(part)[: len(labels)],
-            ]
-            for j, (part, weight, error) in enumerate(zip(dist.components, dist.weights, errors, strict=True))
-        ]
-        hidden = [f"{count(dist.dim - len(labels))} more columns are not shown."] * (dist.dim > len(labels))
-        table = Table(["component", "weight", "stderr", *labels], rows)
-        return [
-            self._title(),
-            table,
-            "Each component's centre is under the columns' names.",
-            *hidden,
-            *self._closing_parts(),
-        ]
-
-
-def _restored(model: Any, matrix: Matrix, dist: Any) -> JointMixtureFit:
-    with np.errstate(all="ignore"):
-        return fit_joint(model, matrix, Options(start=dist))
-
-
-def _is_plain_gaussian(model: Any) -> bool:
-    first = model.components[0]
-    blank = isinstance(first, MultivariateNormal) and not first._priors and len(first._holes) == 2
-    return blank and all(part == first for part in model.components) and set(model.tied) <= {"cov", "precision"}
-
-
-def _is_columns(model: Any) -> bool:
-    return isinstance(model.components[0], Family)
-
-
-def _has_gaps(matrix: Matrix) -> bool:
-    def check(block: Any) -> bool:
-        if np.isfinite(block.columns.sum()):
-            return False
-        matrix.refuse_infinite(block)
-        return True
-
-    def in_piece(piece: Matrix) -> bool:
-        return piece.dtype.kind == "f" and not np.isfinite(np.einsum("ij->", piece.values)) and piece.fold(check, max)
-
-    return matrix.fold_pieces(in_piece, max)
-
-
-def _lacking(model: Any) -> Any:
-    marginalises = not model.tied and (_is_columns(model) or all(hasattr(p, "mahalanobis") for p in model.components))
-    return np.all if marginalises else np.any
-
-
-def _usable(model: Any, matrix: Matrix, gaps: bool | None = None) -> Matrix:
-    """Without the rows that have no entries, or any missing one where the components cannot do without it."""
-    if not (_has_gaps(matrix) if gaps is None else gaps):
-        return matrix
-    usable = matrix.where(functools.partial(_has_entries, _lacking(model)))
-    if not len(usable):
-        raise DataError("every row has missing entries")
-    return usable
-
-
-def _has_entries(lacking: Callable[..., Array], matrix: Matrix) -> Array:
-    return ~lacking(np.isnan(matrix.values), axis=1)
+# For components that cannot climb as one batch.
+_FEW_STARTS = 6
 
 
 def _cells(columns: Array, weights: Array, count: int, rng: np.random.Generator) -> Array:
@@ -243,22 +88,17 @@ def _check_spread(model: Any, matrix: Matrix, small: Matrix, centre: Array, scal
         )
     for column in np.flatnonzero(~(scale > 1e-14 * np.abs(centre))):
         scale[column] = _sd_of(matrix, int(column))
-        if not scale[column] > 0 and hasattr(model.components[0], "mahalanobis") and not model.components[0]._priors:
+        if not scale[column] > 0 and isinstance(model.components[0], Elliptical) and not model.components[0]._priors:
             label = column_label(matrix.names, int(column))
             raise NoEstimateError(f"{label} is constant, so every component's covariance is singular; leave it out")
     return np.where(scale > 0, scale, 1.0)
 
 
-def _space(model: Any, matrix: Matrix, centre: Array, scale: Array, gaps: bool) -> JointSpace:
+def _space(model: Any, matrix: Matrix, centre: Array, scale: Array) -> JointSpace:
     first = model.components[0]
-    if _is_columns(model):
-        if (
-            any(part != first for part in model.components)
-            or first._priors
-            or first._statistics() != (MEAN,)
-            or not first._holes
-            or model.tied
-        ):
+    alike = all(part == first for part in model.components)
+    if isinstance(first, Family):
+        if not (alike and first._holes and first._statistics() == (MEAN,)) or model.tied:
             raise DataError(
                 f"{model:.4g} is for one column. For several, use MultivariateNormal, or one of Bernoulli, Binomial, "
                 "Poisson, Geometric and Exponential with nothing held"
@@ -267,120 +107,131 @@ def _space(model: Any, matrix: Matrix, centre: Array, scale: Array, gaps: bool) 
         reference = first._completed(dict.fromkeys(first._holes, np.float64(0.5)))
         matrix.fold(lambda b: matrix.refuse(b, reference.logpdf(b.columns) == -np.inf, problem), lambda a, b: None)
         return ColumnsSpace(model, matrix)
-    if _is_plain_gaussian(model) and not gaps:
-        return GaussianSpace(model, matrix, centre, scale)
-    if model.tied:
-        raise ValueError('of vectors, only MultivariateNormal components with no held values or priors can tie "cov"')
-    return RefittedSpace(model, matrix)
+    is_blank = isinstance(first, MultivariateNormal) and not first._priors and len(first._holes) == 2
+    if alike and is_blank and "mean" not in model.tied:
+        return GaussianSpace(model, matrix, centre, scale, matrix.has_gaps)
+    if model.tied and not alike:
+        raise ValueError("components of vectors that share a parameter must be the same model; give one, with k=")
+    from estimand.inference.mixture.components_space import ComponentsSpace
+
+    return ComponentsSpace(model, matrix)
 
 
 def _cloud(model: Any, small: Matrix, centre: Array, scale: Array, whole: bool) -> Cloud:
-    block = small.block(slice(None))
-    columns = np.nan_to_num((block.columns - centre[:, None]) / scale[:, None])
-    counts = block.frequencies * max(len(small) / block.frequencies.sum(), 1.0) if whole else np.ones(len(small))
-    spreads = [next((n for n in ("cov", "precision", "shape") if n in part._holes), None) for part in model.components]
-    fragile = [
-        bool(n and hasattr(p, "mahalanobis") and p._given[n] is None and not model.tied)
-        for n, p in zip(spreads, model.components, strict=True)
-    ]
-    return Cloud(
-        np.ascontiguousarray(columns),
-        block.frequencies,
-        counts,
-        np.array(fragile),
-        getattr(model.components[0], "covariance", "full"),
+    def is_fragile(part: Any) -> bool:
+        spreads = {"cov", "precision", "shape"}.intersection(part._holes) - set(model.tied)
+        return isinstance(part, Elliptical) and any(part._given[name] is None for name in spreads)
+
+    columns, weights = np.ascontiguousarray(np.nan_to_num((small.values - centre) / scale).T), small.frequencies
+    counts = weights * max(len(small) / weights.sum(), 1.0) if whole else np.ones(len(small))
+    fragile = np.array([is_fragile(part) for part in model.components])
+    return Cloud(columns, weights, counts, fragile, getattr(model.components[0], "covariance", "full"))
+
+
+class _Fitter:
+    def __init__(self, model: Any, matrix: Matrix, options: Options) -> None:
+        self._options, self._rng, self._matrix = options, np.random.default_rng(options.seed), matrix
+        self._size = max(_FEWEST_SEARCHED, 12 * model.k * (matrix.width + 3))
+        self.rows, self._centre, scale = _subsample(matrix, self._size, model.k, self._rng)
+        self._scale = _check_spread(model, matrix, self.rows, self._centre, scale)
+        self.space = _space(model, matrix, self._centre, self._scale)
+
+    @property
+    def _is_whole(self) -> bool:
+        return len(self._matrix) <= 1.5 * self._size
+
+    def _cloud(self) -> Cloud:
+        return _cloud(self.space.model, self.rows, self._centre, self._scale, self._is_whole)
+
+    def _take_rows(self, size: int) -> None:
+        self._size, self.rows = size, _subsample(self._matrix, size, self.space.k, self._rng)[0]
+
+    def _searched(self) -> list[Array]:
+        """The optima that are worth finishing."""
+        space, most = self.space, max(_POOL_ROWS, int(_MOST_SEARCHED * len(self._matrix)))
+        search = Search(space.on(self.rows), self._cloud(), self._rng)
+        found = search.run(self._options.starts or (None if space.has_cheap_gradients else _FEW_STARTS))
+        # A light or overlapping component takes many rows to tell from chance.
+        while not self._is_whole and 1.5 * self._size < most and search.is_doubtful():
+            self._take_rows(min(_GROWTH * self._size, most))
+            wider = Search(space.on(self.rows), self._cloud(), self._rng)
+            if better := wider.improve(np.array([optimum.point for optimum in found[:_MOST_FINISHED]])):
+                search, found = wider, better
+        return [optimum.point for optimum in found[:_MOST_FINISHED] if search.is_close(optimum)]
+
+    def _rehearsed(self, starts: list[Array]) -> list[tuple[Array, Curvature]]:
+        """The starts after a rough climb, best first, with the curvature that it has taught. It spares whole passes."""
+        space, is_long = self.space, len(self._matrix) > 4 * max(_POOL_ROWS, self._size)
+        is_slow = (
+            bool(starts) and is_long and space.on(self.rows).responsibilities(starts[0][None]).max(1).mean() < 0.98
+        )
+        if not (space.has_cheap_gradients and (len(starts) > 1 or is_slow)):
+            return [(start, []) for start in starts]
+        if is_long:
+            self._take_rows(max(_POOL_ROWS, self._size))
+            space = space.on(self.rows, wants_gradients=True)
+        rough, tried = 1e-3 * len(self._matrix) / len(space.matrix), []
+        for start in starts:
+            curvature: Curvature = []
+            if found := finish_directly(space.step, start, self._options.max_iter, rough, curvature):
+                tried.append((-found[1][-1], len(tried), found[0], curvature))
+        return [(point, curvature) for _, _, point, curvature in sorted(tried)]
+
+    def _finished(self, start: Array, curvature: Curvature) -> tuple[Array, list[float]] | None:
+        space, options = self.space, self._options
+        if options.method == "em" or not space.has_cheap_gradients:
+            found = finish_by_em(space, start, np.ones(1), options.max_iter)
+        else:
+            found = finish_directly(space.step, start, options.max_iter, updates=curvature)
+        if (
+            found
+            and self._is_whole
+            and not is_sensible(self._cloud(), space.on(self.rows).responsibilities(found[0][None]))
+        ):
+            return None
+        return found
+
+    def maximum(self) -> tuple[Array, list[float]] | None:
+        """The best sensible maximum, and its trace."""
+        if (start := self._options.start) is not None:
+            check_start(self.space.model, start)
+            if start.dim != self.space.width:
+                raise DataError(f"start has {start.dim} dimensions, but the data has {self.space.width} columns")
+            return self._finished(self.space.point_of(start), [])
+        starts = self._searched()
+        tries = [(start, []) for start in starts] if self._options.method == "em" else self._rehearsed(starts)
+        found = filter(None, (self._finished(*one) for one in tries))
+        if self._options.method == "em" or not self.space.has_cheap_gradients:
+            return max(found, key=lambda pair: pair[1][-1], default=None)
+        return next(found, None)
+
+
+def _at_limit(model: Any, matrix: Matrix, options: Options, dist: Any, limits: dict[int, Any]) -> JointMixtureFit:
+    """The fit with some components replaced by the families that they have run to."""
+    blanks = [limits[j]._fitted_model if j in limits else part for j, part in enumerate(model.components)]
+    parts = [limits[j].dist if j in limits else part for j, part in enumerate(dist.components)]
+    found = fit_joint(
+        model.replace(components=blanks), matrix, options._replace(start=JointMixture._of(parts, dist.weights)), False
     )
-
-
-def _starts(space: JointSpace, small: Matrix, cloud: Cloud, options: Options, rng: np.random.Generator) -> list[Array]:
-    if options.start is not None:
-        check_start(space.model, options.start)
-        if options.start.dim != small.width:
-            raise DataError(f"start has {options.start.dim} dimensions, but the data has {small.width} columns")
-        return [space.point_of(options.start)]
-    search = Search(space.on(small, wants_gradients=False), cloud, rng)
-    found = search.run(options.starts or (_REFITTED_STARTS if isinstance(space, RefittedSpace) else None))
-    return [optimum.point for optimum in found[:_MOST_FINISHED] if search.is_close(optimum)]
+    for j, own in limits.items():
+        found._reached_limit(model, own.notes[0].replace(" is its limit", f" for component {j} is its limit"))
+    found._options = options
+    return found
 
 
 def fit_joint(model: Any, given: Matrix, options: Options, relabel: bool = True) -> JointMixtureFit:
-    rng, gaps = np.random.default_rng(options.seed), _has_gaps(given)
-    matrix = _usable(model, given, gaps)
-    size = max(_FEWEST_SEARCHED, 12 * model.k * (matrix.width + 3))
-    small, centre, scale = _subsample(matrix, size, model.k, rng)
-    scale = _check_spread(model, matrix, small, centre, scale)
-    space = _space(model, matrix, centre, scale, gaps and _has_gaps(matrix))
-    cloud, found = _cloud(model, small, centre, scale, len(matrix) <= 1.5 * size), []
+    matrix = JointSpace.usable(model, given)
     with one_blas_thread():
-        starts = _starts(space, small, cloud, options, rng)
-        curvature: Curvature = []
-        if (
-            options.start is None
-            and space.can_extrapolate
-            and len(small) < len(matrix)
-            and _overlap(space.on(small), starts)
-        ):
-            # Overlapping components differ subtly, so their best optimum takes more rows to tell from chance.
-            size = min(_ROWS_PER_PARAMETER * len(starts[0]), _POOL_ROWS)
-            starts = _searched_again(space, starts, size, centre, scale, rng) if size > len(small) else starts
-            if len(matrix) > 4 * _POOL_ROWS:
-                starts, curvature = _on_more_rows(space, starts, options, rng)
-        for start in starts:
-            pair = _finish(space, start, options, curvature)
-            if pair and (
-                len(small) < len(matrix) or is_sensible(cloud, space.on(small).responsibilities(pair[0][None]))[0]
-            ):
-                found.append(pair)
-    if not found:
+        fitter = _Fitter(model, matrix, options)
+        found, space = fitter.maximum(), fitter.space
+    if found is None:
         if isinstance(model.components[0], MultivariateNormal):
-            rows = small if matrix.streamed else matrix
-            fit(model.components[0], rows.values, weights=rows.weights)  # names any column that the others determine
+            fit(model.components[0], fitter.rows if matrix.streamed else matrix)  # names a column that others determine
         raise no_sensible_optimum(model.k)
-    point, trace = max(found, key=lambda pair: pair[1][-1])
+    point, trace = found
     if relabel:
-        dist = space.dist(point)
-        order = stable_order(model, dist)
+        order = stable_order(model, dist := space.dist(point))
         point = space.point_of(JointMixture._of([dist.components[j] for j in order], dist.weights[order]))
-    result = JointMixtureFit(model, given, space, point, trace)
-    result._fitter = lambda model, matrix: fit_joint(result._fitted_model, matrix, options)
-    return result
-
-
-def _overlap(space: JointSpace, starts: list[Array]) -> bool:
-    """Whether the finish will be slow, or has several optima to choose from."""
-    return len(starts) > 1 or (bool(starts) and space.responsibilities(starts[0][None]).max(axis=1).mean() < 0.98)
-
-
-def _searched_again(
-    space: JointSpace, starts: list[Array], size: int, centre: Array, scale: Array, rng: np.random.Generator
-) -> list[Array]:
-    rows = _subsample(space.matrix, size, space.k, rng)[0]
-    search = Search(
-        space.on(rows, wants_gradients=False),
-        _cloud(space.model, rows, centre, scale, len(rows) == len(space.matrix)),
-        rng,
-    )
-    return [
-        optimum.point for optimum in search.improve(np.array(starts))[:_MOST_FINISHED] if search.is_close(optimum)
-    ] or starts
-
-
-def _on_more_rows(
-    space: JointSpace, starts: list[Array], options: Options, rng: np.random.Generator
-) -> tuple[list[Array], Curvature]:
-    """The best start and its curvature on a larger subsample, which is still far cheaper than all the rows."""
-    wider = space.on(_subsample(space.matrix, _POOL_ROWS, space.k, rng)[0])
-    rough, tried = 1e-3 * space.matrix.total_weight / _POOL_ROWS, []
-    for start in starts:
-        curvature: Curvature = []
-        if found := finish_directly(wider.step, start, options.max_iter, rough, curvature):
-            tried.append((found[1][-1], [found[0]], curvature))
-    return max(tried, key=lambda entry: entry[0])[1:] if tried else (starts, [])
-
-
-def _finish(
-    space: JointSpace, start: Array, options: Options, curvature: Curvature
-) -> tuple[Array, list[float]] | None:
-    if options.method == "em" or not space.can_extrapolate:
-        return finish_by_em(space, start, np.ones(1), options.max_iter)
-    return finish_directly(space.step, start, options.max_iter, updates=curvature[:])
+        if not model.tied and (limits := space.limits(point)):
+            return _at_limit(model, given, options, space.dist(point), limits)
+    return JointMixtureFit(model, given, space, point, trace, options)

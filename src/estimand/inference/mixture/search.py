@@ -3,7 +3,6 @@
 Starts and moves are stated as responsibilities, so they serve every family.
 """
 
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,8 +14,13 @@ from estimand.numerics.types import Array
 _FIRST_WAVE, _SECOND_WAVE = 8, 24
 # After each number of cycles, how many starts go on.
 _SURVIVORS = ((2, 1000), (2, 12), (3, 6), (4, 3))
-_MOST_MOVES, _MOST_ROUNDS, _MOST_RETRIES = 24, 6, 2
+_MOST_MOVES, _MOST_REMOVED, _MOST_ROUNDS, _MOST_RETRIES = 24, 4, 6, 2
+# With twice its parameters, more log-likelihood than a search finds for a needless component.
+_CHANCE = 15.0
 _ROUGH = 1e-3
+_OUTSKIRTS = 0.02
+# The purity of components that are plainly apart.
+_PURE = 0.995
 # In log-likelihood: optima this close are taken as one, and those this far behind are not worth finishing.
 _SAME, _OUT_OF_REACH = 5e-3, 1.0
 # Responsibilities in one stack, which bounds the memory for many components.
@@ -128,9 +132,7 @@ def _moves(cloud: Cloud, responsibilities: Array, rng: np.random.Generator) -> A
         )
         moves = [moves[i] for i in np.argsort(rng.exponential(size=len(moves)) / odds)[:_MOST_MOVES]]
     gone, split, by_side = map(np.array, zip(*moves, strict=True))
-    each, found = np.arange(len(moves)), np.repeat(responsibilities[None], len(moves), axis=0)
-    found[each, gone] = 0.0
-    found /= found.sum(axis=1, keepdims=True)
+    each, found = np.arange(len(moves)), _without(responsibilities, gone)
     parent = found[each, split]
     centres, scatter = _scatter(cloud, parent)
     variances, axes = np.linalg.eigh(np.nan_to_num(scatter))
@@ -140,14 +142,29 @@ def _moves(cloud: Cloud, responsibilities: Array, rng: np.random.Generator) -> A
     return found
 
 
-def _onto_peaks(cloud: Cloud, responsibilities: Array) -> list[Array]:
-    """Give one component's rows to the others, and move it onto a narrow peak."""
-    found = []
-    for peak, gone in itertools.product(cloud.peaks, range(len(responsibilities))):
-        moved = np.where(np.arange(len(responsibilities))[:, None] == gone, 0.0, responsibilities)
-        moved *= (1 - 0.9 * peak) / moved.sum(axis=0)
-        moved[gone] = 0.9 * peak
-        found.append(moved)
+def _outskirts(cloud: Cloud, responsibilities: Array) -> Array:
+    """Marks the few rows that lie furthest from their own components."""
+    centres, scatter = _scatter(cloud, responsibilities)
+    variances, axes = np.linalg.eigh(np.nan_to_num(scatter))
+    widths = np.sqrt(np.maximum(variances, 1e-9 * variances[:, -1:]))[..., None]
+    distances = np.square(axes.mT @ (cloud.columns - centres[..., None]) / widths).sum(axis=1)
+    order = np.argsort(-np.nansum(distances * responsibilities, axis=0))
+    marks = np.zeros(len(order), bool)
+    marks[order] = np.cumsum(cloud.weights[order]) < _OUTSKIRTS * cloud.weights.sum()
+    marks[order[: 2 * len(cloud.columns) + 4]] = True
+    return marks
+
+
+def _without(responsibilities: Array, gone: Array) -> Array:
+    """For each of some components, the responsibilities with its rows given to the others."""
+    found = responsibilities * (np.arange(len(responsibilities)) != gone[:, None])[..., None]
+    return found / found.sum(axis=1, keepdims=True)
+
+
+def _onto(responsibilities: Array, marks: Array, gone: Array) -> Array:
+    """Move each of some components onto the marked rows."""
+    found = _without(responsibilities, gone) * (1 - 0.9 * marks)
+    found[np.arange(len(gone)), gone] = 0.9 * marks
     return found
 
 
@@ -210,7 +227,7 @@ class Search:
             return False
         responsibilities = self._space.responsibilities(self._found[0].point[None])[0]
         return bool(
-            np.all(np.square(responsibilities) @ self._cloud.weights > 0.995 * responsibilities @ self._cloud.weights)
+            np.all(np.square(responsibilities) @ self._cloud.weights > _PURE * responsibilities @ self._cloud.weights)
         )
 
     def run(self, starts: int | None = None) -> list[Optimum]:
@@ -239,11 +256,35 @@ class Search:
         self._move()
         return self._distinct()
 
+    def _weakest(self, responsibilities: Array) -> Array:
+        """The few components that have the least weight to themselves."""
+        others = 1.02 - responsibilities
+        return np.argsort(responsibilities / others @ self._cloud.weights)[:_MOST_REMOVED]
+
+    def is_doubtful(self) -> bool:
+        """Whether the best optimum has a component that gains little more than it would by chance on so few rows."""
+        if not self._found or self._space.k == 1 or self._is_plain():
+            return False
+        best = self._found[0]
+        current = self._space.responsibilities(best.point[None])[0]
+        gone = self._weakest(current)
+        # Two equal components stay equal, and so climb as one.
+        fewer, each = _without(current, gone), np.arange(len(gone))
+        largest = (fewer @ self._cloud.weights).argmax(axis=1)
+        fewer[each, gone] = fewer[each, largest] = fewer[each, largest] / 2
+        climbers = Climbers(self._space, self._space.start(fewer), self.unit)
+        for _ in range(2):
+            climbers.cycle(self._scale)
+        gain = (best.value - climbers.values.max(initial=-np.inf)) / self._scale
+        return bool(gain < 2 * len(best.point) / self._space.k + _CHANCE)
+
     def _move(self) -> None:
         for _ in range(_MOST_ROUNDS * bool(self._found)):
             best = self._found[0]
             current = self._space.responsibilities(best.point[None])[0]
-            moves = np.array([*_moves(self._cloud, current, self._rng), *_onto_peaks(self._cloud, current)])
+            places = [*self._cloud.peaks, _outskirts(self._cloud, current)]
+            onto = (_onto(current, marks, self._weakest(current)) for marks in places)
+            moves = np.concatenate([_moves(self._cloud, current, self._rng), *onto])
             for done in range(0, len(moves), self._height):
                 self._race(moves[done : done + self._height])
             if self._found[0].value < best.value + 10 * _SAME * self._scale:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -25,7 +25,7 @@ from estimand.inference.intervals import Replicates
 from estimand.inference.kinks import search_irregular
 from estimand.inference.likelihood import Likelihood, Problem
 from estimand.inference.mixture.condense import narrow_peaks, search_sample
-from estimand.inference.mixture.em import finish_by_em, out_of_iterations
+from estimand.inference.mixture.em import Options, check_start, finish_by_em, no_sensible_optimum, out_of_iterations
 from estimand.inference.mixture.flat import Flat, flatten
 from estimand.inference.mixture.result import MixtureResult, stable_order, without_component
 from estimand.inference.mixture.search import Cloud, Search, is_sensible
@@ -34,27 +34,10 @@ from estimand.inference.refit import pick, stack_height
 from estimand.inference.result import Measured, Part, Table
 from estimand.inference.solve import AT_LIMIT, Solution, at_corners, solve
 from estimand.inference.univariate import FamilyFit, fit_family
-from estimand.numerics.types import Array, Seed, Value
+from estimand.numerics.types import Array, Value
 
 _MOST_FINISHED = 3
 _FEWEST_BINS = 12
-
-
-class Options(NamedTuple):
-    method: str = "mle"
-    start: Any = None
-    starts: int | None = None
-    max_iter: int = 1000
-    seed: Seed = 0
-
-
-def no_sensible_optimum(k: int, outlier: float | None = None) -> NoEstimateError:
-    problem = f"every mixture of {k} components shrinks one of them onto tied values or a handful of rows"
-    if outlier is not None:
-        return NoEstimateError(f"{problem}, such as the outlier {outlier:g}; remove it, or use StudentT components")
-    return NoEstimateError(
-        f"{problem}; remove outliers or use Student's t components, use fewer components, or tie their spreads"
-    )
 
 
 class MixtureFit(MixtureResult, FamilyFit):
@@ -151,14 +134,6 @@ Flat.starts_by_em = _starts_by_em
 
 def _member(flat: Flat, components: Any, weights: Any) -> Flat:
     return flat._completed(flat.values_of(components, weights))
-
-
-def check_start(model: Any, start: Any) -> None:
-    kinds = [type(part) for part in model.components]
-    if getattr(start, "_holes", True) or [type(part) for part in getattr(start, "components", ())] != kinds:
-        raise ValueError(
-            f"start must be a mixture of the same {model.k} families, with all their parameters and weights"
-        )
 
 
 class _Finisher:

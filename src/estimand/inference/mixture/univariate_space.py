@@ -23,8 +23,6 @@ from estimand.numerics.types import Array
 
 
 class UnivariateSpace:
-    can_extrapolate = True
-
     def __init__(self, model: Flat, sample: Sample) -> None:
         self.model, self.k, self._sample = model, len(model.slots), sample
         self._problem = Problem(model, sample)
