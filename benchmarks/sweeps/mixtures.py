@@ -1,13 +1,14 @@
 """Mixtures, the multivariate families, Categorical fits and classifiers."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import polars as pl
 from harness import first_call, growth, race
 from scipy import optimize, special, stats
-from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 from sklearn.naive_bayes import GaussianNB
@@ -100,10 +101,7 @@ def sweep_families(rng):
             (es.Weibull, lambda x, a, b: stats.weibull_min.logpdf(x, a, scale=b), [[0.9, 2], [5, 20]]),
             (es.StudentT, stats.t.logpdf, [[3, 1, 1], [4, 9, 2]]),
             (es.Poisson, stats.poisson.logpmf, [[1], [7]]),
-            (es.NegativeBinomial, None, None),
         ):
-            if peer is None:
-                continue
             x = es.Mixture([family(*own) for own in truth], [0.4, 0.6]).sample(n, rng)
 
             def log_joint(point, peer=peer, x=x):
@@ -138,7 +136,7 @@ def sweep_vectors(rng):
     """Mixtures of other vectors."""
     n, side = 5000, rng.random(5000) < 0.4
     probs = rng.dirichlet(np.full(6, 4.0), 2)
-    counts, flags = rng.multinomial(20, probs[+side.astype(int)]), rng.random((n, 6)) < 2 * probs[side.astype(int)]
+    counts, flags = rng.multinomial(20, probs[side.astype(int)]), rng.random((n, 6)) < 2 * probs[side.astype(int)]
     shares = np.where(side[:, None], *(rng.dirichlet(30 * own, n) for own in probs[::-1]))
     for part, x, density, truth in (
         (es.Multinomial(), counts, lambda u: stats.multinomial.logpmf(counts, 20, special.softmax(u)), np.log(probs)),
@@ -201,8 +199,8 @@ def sweep_values(rng):
             ("responsibilities", "predict_proba"),
             ("classify", "predict"),
         ):
-            peers = {"scikit-learn": lambda f=getattr(peer, theirs), rows=rows: f(rows)}
-            yield race(f"{ours}, {size}", lambda f=getattr(dist, ours), x=x: f(x), peers, 2, close)
+            peers = {"scikit-learn": partial(getattr(peer, theirs), rows)}
+            yield race(f"{ours}, {size}", partial(getattr(dist, ours), x), peers, 2, close)
         yield race(
             f"sample, {size}", lambda d=dist, n=n: d.sample(n, 0), {"scikit-learn": lambda p=peer, n=n: p.sample(n)}
         )
@@ -250,7 +248,7 @@ def sweep_multivariate(rng):
         es.Wishart(8, gauss.cov),
     ):
         for n in (100, 20_000 if isinstance(dist, es.Wishart) else 200_000):
-            peers = {"SciPy": lambda peer=dist.to_scipy(), n=n: peer.rvs(size=n, random_state=rng)}
+            peers = {"SciPy": partial(dist.to_scipy().rvs, size=n, random_state=rng)}
             yield race(f"{type(dist).__name__} sample, {n:,} x 5", lambda d=dist, n=n: d.sample(n, rng), peers)
     for dist, n in ((gauss.marginal([0, 1]), 1000), (gauss, 10), (student.marginal([0, 1, 2]), 10)):
         x = dist.sample(n, rng)
@@ -258,7 +256,7 @@ def sweep_multivariate(rng):
             yield race(
                 f"{type(dist).__name__} cdf, {n:,} x {dist.dim}",
                 lambda dist=dist, x=x: dist.cdf(x),
-                {"SciPy": lambda peer=dist.to_scipy(), x=x: peer.cdf(x)},
+                {"SciPy": partial(dist.to_scipy().cdf, x)},
                 2,
                 lambda ours, theirs: np.allclose(ours, theirs, rtol=0, atol=1e-3),
             )
@@ -283,7 +281,7 @@ def sweep_classifiers(rng):
     rules = {
         "GaussianNB": (GaussianNB(var_smoothing=0), es.MultivariateNormal(covariance="diagonal"), {}),
         "QDA": (QuadraticDiscriminantAnalysis(), es.MultivariateNormal(), {}),
-        # "LDA": (LinearDiscriminantAnalysis(solver="lsqr"), es.MultivariateNormal(), {"tied": "cov"}),
+        "LDA": (LinearDiscriminantAnalysis(solver="lsqr"), es.MultivariateNormal(), {"tied": "cov"}),
     }
     for n, width, k, names in ((100, 2, 2, False), (10**4, 20, 5, True), (10**6, 4, 3, False)):
         labels = rng.integers(k, size=n)
@@ -300,8 +298,8 @@ def sweep_classifiers(rng):
 
             yield race(f"{name} fit, {size}", fitted, {name: lambda p=peer, x=x, y=labels: p.fit(x, y)}, 2, agree)
             for method in ("predict", "predict_proba"):
-                peers = {name: lambda f=getattr(peer, method), x=x: f(x)}
-                yield race(f"{name} {method}, {size}", lambda f=getattr(fitted(), method), x=x: f(x), peers)
+                peers = {name: partial(getattr(peer, method), x)}
+                yield race(f"{name} {method}, {size}", partial(getattr(fitted(), method), x), peers)
 
 
 def sweep_first(rng):

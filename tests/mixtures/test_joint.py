@@ -87,7 +87,7 @@ def test_a_rare_distant_cluster_is_found():
 
 def test_bernoulli_vectors():
     truth = es.Mixture([es.Bernoulli([0.1, 0.3, 0.9, 0.7]), es.Bernoulli([0.9, 0.8, 0.1, 0.2])], [0.7, 0.3])
-    x = truth.sample(1000, seed=0)
+    x = truth.sample(1000, seed=0).astype(float)
     x[::7, 2] = np.nan
     fit = es.fit(es.Mixture(es.Bernoulli(), k=2), x)
 

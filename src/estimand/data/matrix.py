@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
+from estimand.data.censored import Censored
 from estimand.data.columns import as_numbers, check_weights, is_lazy, needs_memory, per_row, same_length
 from estimand.data.fold import SMALL_BLOCK, fold
 from estimand.data.rows import Rows
@@ -18,6 +19,11 @@ Names = tuple[Hashable, ...] | None
 
 _BLOCK_ENTRIES = 1 << 16
 _FEWEST_BLOCK_ROWS = 1 << 10
+
+NEEDS_BOXES = (
+    "a row that is censored, truncated or rounded in several columns has the probability of a box as its likelihood, "
+    "and that integral has no formula; fit each column on its own, or mark unknown entries as missing"
+)
 
 
 def block_rows(width: int) -> int:
@@ -39,6 +45,18 @@ def fold_rows(
 
     with one_blas_thread():
         return fold(length, summarise, merge, size)
+
+
+def map_rows(formula: Callable[[Array], Array], rows: Array, *shape: int, dtype: Any = float) -> Array:
+    """Apply a formula to blocks that have one row in each column. Each row's result has `shape`."""
+    result = np.empty((len(rows), *shape), dtype)
+
+    def work(span: slice) -> None:
+        result[span] = formula(rows[span].T.astype(float, copy=False)).T
+
+    if len(rows):
+        fold_rows(len(rows), rows.shape[1], work, lambda a, b: None, light=True)
+    return result
 
 
 def deviations_from(columns: Array, centre: Array) -> Array:
@@ -256,6 +274,8 @@ class Matrix:
             from estimand.data.streamed_matrix import streamed_matrix
 
             return streamed_matrix(data, weights, names, width)
+        if isinstance(data, Censored):
+            raise DataError(f"a table must be of exact values: {NEEDS_BOXES}")
         values, found = as_table(data, names)
         if values.ndim == 1 and width == 1:
             values = values[:, None]

@@ -1,25 +1,26 @@
 """Mixtures: each value comes from one of several components, chosen with probabilities `weights`."""
 
 import functools
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from estimand.data.matrix import Names
-from estimand.families import numerical
+from estimand.data.matrix import Names, map_rows
+from estimand.families import bulk, numerical
 from estimand.families.base import Distribution, setting
 from estimand.families.categorical import simplex
 from estimand.families.constraints import Constraint
 from estimand.families.counts import Poisson
 from estimand.families.density.base import Tabulated
 from estimand.families.family import Family
-from estimand.families.multivariate.base import Multivariate, Size, shape_of
+from estimand.families.multivariate.base import Multivariate
 from estimand.numerics.expression import where
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.special import log1mexp, log_add
-from estimand.numerics.types import Array, Seed, Value
+from estimand.numerics.types import Array, Value
 
 MOST_COMPONENTS = 200
 
@@ -115,30 +116,38 @@ class _Mixed(Distribution):
             arguments.append(f"tied={self.tied[0] if len(self.tied) == 1 else self.tied!r}")
         return f"Mixture({', '.join(arguments)})"
 
-    def _log_joint(self, x: Any) -> Array:
-        """log(weight x density), with the components along the first axis."""
+    def _from_joint(self, formula: Callable[[Array], Array], x: Any, *shape: int, dtype: Any = float) -> Value:
+        """A formula of log(weight x density), which has the components along its first axis."""
         raise NotImplementedError
 
     def responsibilities(self, x: Any) -> Array:
-        """The probability that each value came from each component, with the components along the last axis."""
-        self._require_complete()
-        with np.errstate(all="ignore"):
-            joint = self._log_joint(x)
-            return np.moveaxis(np.exp(joint - log_sum(joint)), 0, -1)
+        """The probability that each value or row of `x` came from each component, along a new last axis."""
+        return self._from_joint(normalised, x, self.k)
 
     def classify(self, x: Any) -> Value:
-        """The index of each value's likeliest component, or -1 for a value that is missing or impossible."""
-        self._require_complete()
-        with np.errstate(all="ignore"):
-            joint = self._log_joint(x)
-        return np.where(joint.max(axis=0) > -np.inf, joint.argmax(axis=0), -1)[()]
+        """The index of the likeliest component for each value or row of `x`, or -1 if it is missing or impossible."""
+        return self._from_joint(likeliest, x, dtype=np.intp)
 
-    def _draw(self, rng: np.random.Generator, size: tuple[int, ...], *each: int) -> Array:
-        chosen, draws = rng.choice(self.k, size, p=self.weights), np.empty((*size, *each))
-        for index, part in enumerate(self.components):
-            own = np.equal(chosen, index)
-            draws[own] = part.sample(int(own.sum()), rng)
-        return draws
+    def _draw(self, rng: np.random.Generator, count: int) -> Array:
+        sizes = rng.multinomial(count, self.weights).tolist()
+        draws = np.concatenate([part.sample(size, rng) for part, size in zip(self.components, sizes, strict=True)])
+        return draws.take(rng.permutation(count), axis=0)
+
+
+def normalised(logs: Array) -> Array:
+    """Probabilities along the first axis, from their logs up to a constant."""
+    odds = np.exp(logs - logs.max(axis=0))
+    odds /= odds.sum(axis=0)
+    return odds
+
+
+def likeliest(logs: Array) -> Array:
+    """`argmax` along the first axis, which NumPy is slow at, or -1 where nothing is possible."""
+    top = logs.max(axis=0)
+    index, later = np.zeros(top.shape, np.int32), True
+    for own in logs[:-1]:
+        index += (later := later & (own < top))
+    return np.where(top > -np.inf, index, -1)
 
 
 def _has_vectors(part: Family) -> bool:
@@ -155,10 +164,15 @@ def own_logpdf(part: Family, x: Value) -> Value:
 
 
 class Mixture(_Mixed, Family):
-    """`Mixture(Normal(), k=3)` is a model, as is `Mixture([Normal(), Gamma()])`. `k=range(1, 7)` lets the data choose.
+    """Each value comes from one of several components: `Mixture(Normal(), k=3)`, or `Mixture([Normal(), Gamma()])`.
 
-    `weights` may be left out, held, or given a Dirichlet prior. `tied` names parameters that all components share.
     With complete components and weights, it is a distribution like any other.
+
+    Args:
+        components: A list of models, or one model for all `k` of them. They are all of numbers, or all of vectors.
+        weights: The probability of each component: left out, held at a list, or given a Dirichlet prior.
+        k: The number of components, or a range of numbers for the data to choose from.
+        tied: The name of a parameter that all the components share, or a list of names.
     """
 
     def __new__(cls, components: Any = (), *args: Any, **named: Any) -> Any:
@@ -225,12 +239,28 @@ class Mixture(_Mixed, Family):
     def _log_between(self, low: Value, high: Value, width: Value) -> Value:
         return self._mix(part._log_between(low, high, width) for part in self.components)
 
-    def _log_joint(self, x: Any) -> Array:
-        return np.array([np.log(w) + part.logpdf(x) for w, part in zip(self.weights, self.components, strict=True)])
+    def _tail(self, x: Array, upper: bool) -> Value:
+        return np.minimum(self._average(part._checked_tail(x, upper) for part in self.components), 1.0)
+
+    @np.errstate(all="ignore")
+    def _from_joint(self, formula: Callable[[Array], Array], x: Any, *shape: int, dtype: Any = float) -> Value:
+        def of(x: Array) -> Array:
+            logs = [np.log(w) + part._checked_logpdf(x) for w, part in zip(self.weights, self.components, strict=True)]
+            return formula(np.array(np.broadcast_arrays(*logs)) + 0 * x)
+
+        self._require_complete()
+        x = bulk.numbers(x)
+        if self._batch_shape:
+            return np.moveaxis(of(x.astype(float)), 0, -1 if shape else 0)
+        return map_rows(lambda rows: of(rows[0]), x.reshape(-1, 1), *shape, dtype=dtype).reshape(x.shape + shape)[()]
 
     def _rough_quantile(self, log_odds: Array) -> Value:
-        if self.circular:
-            return self.components[0].period / (1 + np.exp(-log_odds))
+        if self.period:
+            grid = np.linspace(0, self.period, 513)
+            if self._batch_shape:
+                return self.period / (1 + np.exp(-log_odds))
+            masses = np.cumsum(np.exp(self._logpdf((grid[1:] + grid[:-1]) / 2)) + 1e-300)
+            return np.interp(masses[-1] / (1 + np.exp(-log_odds)), np.append(0.0, masses), grid)
         if np.size(log_odds) < 20 or any(part._batch_shape for part in self.components):
             shares = np.clip(1 / (1 + np.exp(-log_odds)), 1e-300, 1 - 1e-15)
             return sum(w * part._quantile(shares) for w, part in zip(self.weights, self.components, strict=True))
@@ -240,7 +270,7 @@ class Mixture(_Mixed, Family):
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         if not self._batch_shape:
-            return self._draw(rng, size)
+            return self._draw(rng, math.prod(size)).reshape(size)
         return np.choose(rng.choice(self.k, size, p=self.weights), [p._sample(rng, size) for p in self.components])
 
     def _average(self, values: Iterable[Value]) -> Value:
@@ -273,7 +303,16 @@ class Mixture(_Mixed, Family):
 
 
 def ZeroInflated(counts: Family | type[Family]) -> Mixture:
-    """Counts with extra zeros: a mixture whose first component is always zero."""
+    """Counts with extra zeros: a mixture whose first component is always zero.
+
+    Args:
+        counts: The model of the other component, such as `Poisson()` or `NegativeBinomial()`.
+    """
+    if not (isinstance(part := _component(counts), Family) and part.support.whole):
+        raise ValueError(
+            f"ZeroInflated takes a family of counts, not {type(part).__name__}. A density never gives an exact zero, "
+            "so fit it to the values that are not zero, and Bernoulli to whether they are"
+        )
     return Mixture([Poisson(0.0), counts])
 
 
@@ -299,29 +338,23 @@ class JointMixture(_Mixed, Multivariate):
         def log_density(part: Any) -> Array:
             if isinstance(part, Multivariate):
                 return part._logpdf(columns)
-            return np.nansum(part.logpdf(columns.T), axis=1)
+            logs = part.logpdf(columns.T)
+            return np.where(np.isnan(logs).all(axis=1), np.nan, np.nansum(logs, axis=1))
 
         return np.array([np.log(w) + log_density(part) for w, part in zip(self.weights, self.components, strict=True)])
 
     def _logpdf(self, columns: Array) -> Array:
         return log_sum(self._joint_columns(columns))
 
-    def _log_joint(self, x: Any) -> Array:
-        return np.moveaxis(self._by_row(self._joint_columns, x, self.k), -1, 0)
+    def _from_joint(self, formula: Callable[[Array], Array], x: Any, *shape: int, dtype: Any = float) -> Value:
+        return self._by_row(lambda columns: formula(self._joint_columns(columns)), x, *shape, dtype=dtype)
 
-    def classify(self, x: Any) -> Value:
-        """The index of each row's likeliest component, or -1 for a row that is impossible."""
+    def cdf(self, x: Any) -> Value:
+        """The probability that every entry is at most that of the point `x`, or of each row."""
+        return np.tensordot(self.weights, self._each("cdf", x), 1)[()]
 
-        def likeliest(columns: Array) -> Array:
-            joint = self._joint_columns(columns)
-            return np.where(joint.max(axis=0) > -np.inf, joint.argmax(axis=0), -1)
-
-        return self._by_row(likeliest, x).astype(np.intp)
-
-    def sample(self, size: Size = (), seed: Seed = None) -> Array:
-        """Random draws, of shape `size` followed by the dimension."""
-        self._require_complete()
-        return self._draw(np.random.default_rng(seed), shape_of(size), self.dim)
+    def _sample(self, rng: np.random.Generator, count: int) -> Array:
+        return self._draw(rng, count)
 
     def _draws_like(self, rows: Array, rng: np.random.Generator) -> Array:
         if isinstance(self.components[0], Family):
@@ -344,7 +377,7 @@ class JointMixture(_Mixed, Multivariate):
 
     def _each(self, method: str, argument: Any) -> list[Any]:
         self._require_complete()
-        if not all(hasattr(part, method) for part in self.components):
+        if not all(isinstance(part, Multivariate) and hasattr(part, method) for part in self.components):
             raise TypeError(f"{method} needs components that are MultivariateNormal or MultivariateT")
         return [getattr(part, method)(argument) for part in self.components]
 

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from estimand.data.censored import Censored
 from estimand.data.columns import as_column, check_weights, is_lazy, is_missing, per_row, with_dates
+from estimand.data.fold import spans
 from estimand.data.levels import count_lazy_levels, in_order
 from estimand.data.sample import Sample
 from estimand.data.sketch import tabulate
@@ -17,7 +19,7 @@ from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
 from estimand.inference.gof import GoodnessOfFit, simulated_pvalue
 from estimand.inference.intervals import ConfidenceIntervals, Intervals, check_interval_options, check_replicates
-from estimand.inference.nested import chi_square_test, likelihood_ratio
+from estimand.inference.nested import ratio_test
 from estimand.inference.result import Measured, Part, Table, Test, count
 from estimand.inference.surface import Surface
 from estimand.inference.univariate import fit_family
@@ -25,6 +27,12 @@ from estimand.numerics.newton import Taylor
 from estimand.numerics.types import Array, Seed
 
 _MOST_SHOWN = 30
+# With a smaller expected count, the chi-square approximation is poor.
+_FEWEST_EXPECTED = 5
+_NO_ORDER = (
+    "Categorical takes exact values: levels have no order or distance, so none can be censored, truncated or rounded; "
+    "for ordered counts fit a family such as es.Poisson()"
+)
 
 
 def _count_numbers(sample: Sample) -> tuple[dict[Any, float], int]:
@@ -32,35 +40,53 @@ def _count_numbers(sample: Sample) -> tuple[dict[Any, float], int]:
         return tabulate(np.r_[a[0], b[0]], np.r_[a[1], b[1]])
 
     if not sample.plain or sample.source.window:
-        raise DataError("Categorical takes exact values; give `levels` to leave some out")
+        raise DataError(_NO_ORDER)
     values, weights = sample.fold(lambda rows: tabulate(rows.x, rows.weights), merge)
     if sample.whole:
         values = values.astype(np.int64)
     return dict(zip(values.tolist(), weights.tolist(), strict=True)), sample.extent.missing
 
 
+def _count_labels(labels: list[Any], weights: Any) -> tuple[dict[Any, float], int]:
+    counted = Counter(labels)
+    if weights is None:
+        return counted, 0  # type: ignore[return-value]
+    check_weights(weights := per_row(weights, len(labels), "weights"))
+    place = {level: -1 if is_missing(level) else index for index, level in enumerate(counted)}
+    codes = np.fromiter(map(place.__getitem__, labels), int, len(labels))
+    known = (codes >= 0) & ~np.isnan(weights)
+    totals = np.bincount(codes[known], weights[known], len(counted)).tolist()
+    return dict(zip(counted, totals, strict=True)), int(np.count_nonzero(~known))
+
+
 def count_levels(data: Any, weights: Any) -> tuple[dict[Any, float], int]:
     """The total weight of each level, in sorted order, and the number of missing rows."""
     if is_lazy(data):
         return count_lazy_levels(data, weights)
-    column = data if isinstance(data, Sample) else with_dates(as_column(data))
-    if isinstance(column, Sample) or column.dtype.kind in "biuf":
-        totals, missing = _count_numbers(Sample.read(column, weights))
-        is_bool = not isinstance(column, Sample) and column.dtype.kind == "b"
-        return {bool(level): total for level, total in totals.items()} if is_bool else totals, missing
-    counted: Counter[Any] = Counter(column.tolist())
-    missing = sum(counted.pop(level) for level in list(counted) if is_missing(level))
-    if weights is not None:
-        check_weights(weights := per_row(weights, len(column), "weights"))
-        counted, missing = Counter(), 0
-        for level, weight in zip(column.tolist(), weights.tolist(), strict=True):
-            if is_missing(level) or is_missing(weight):
-                missing += 1
-            elif weight:
-                counted[level] += weight
-    if not counted:
-        raise DataError("the data is empty" if not len(column) else "every row is missing or has no weight")
-    return {level: counted[level] for level in in_order(counted)}, missing
+    if isinstance(data, Censored):
+        raise DataError(_NO_ORDER)
+    if (
+        weights is None
+        and hasattr(data, "value_counts")
+        and str(getattr(data, "dtype", "")).lower().startswith(("str", "categor", "enum"))
+    ):
+        # pandas and Polars count their own text far faster than it converts.
+        found = data.value_counts()
+        counted = dict(
+            found.rows() if hasattr(found, "rows") else zip(found.index.tolist(), found.tolist(), strict=True)
+        )
+        missing = len(data) - sum(counted.values())
+    else:
+        data = data if isinstance(data, Sample) else with_dates(as_column(data))
+        if isinstance(data, Sample) or data.dtype.kind in "biuf":
+            totals, missing = _count_numbers(Sample.read(data, weights))
+            is_bool = not isinstance(data, Sample) and data.dtype.kind == "b"
+            return {bool(level): total for level, total in totals.items()} if is_bool else totals, missing
+        counted, missing = _count_labels(data.tolist(), weights)
+    missing += sum(int(counted.pop(level)) for level in list(counted) if type(level) is not str and is_missing(level))
+    if not (levels := in_order([level for level, total in counted.items() if total])):
+        raise DataError("the data is empty" if not len(data) else "every row is missing or has no weight")
+    return {level: counted[level] for level in levels}, missing
 
 
 def check_order(model: Categorical, data: Any) -> None:
@@ -161,7 +187,12 @@ class CategoricalFit(Intervals):
         return self._fitted(rng.multinomial(round(self.n), self.counts / self.n if resample else self.dist.probs))
 
     def gof(self, *, replicates: int = 999, seed: Seed = 0) -> GoodnessOfFit:
-        """Pearson's test of held probabilities."""
+        """Pearson's test of held probabilities.
+
+        Args:
+            replicates: How many data sets are simulated for the p-value.
+            seed: For that simulation.
+        """
         if self.model._holes:
             raise ValueError(
                 "estimated probs match the data exactly, so there is nothing to test; hold them to test them"
@@ -169,23 +200,31 @@ class CategoricalFit(Intervals):
         check_replicates(replicates)
         expected, rng = self.n * self.dist.probs, np.random.default_rng(seed)
 
-        def pearson(counts: Array) -> float:
-            with np.errstate(all="ignore"):
-                return float(np.nansum((counts - expected) ** 2 / expected))
+        @np.errstate(all="ignore")
+        def pearson(counts: Array) -> Array:
+            return np.nansum((counts - expected) ** 2 / expected, axis=-1)
 
         def nulls() -> Iterator[Array]:
-            return (np.array([pearson(rng.multinomial(round(self.n), self.dist.probs))]) for _ in range(replicates))
+            for span in spans(replicates, 1 + (1 << 20) // len(expected)):
+                yield pearson(rng.multinomial(round(self.n), self.dist.probs, span.stop - span.start))
 
-        pvalue = simulated_pvalue(pearson(self.counts), nulls())[0]
+        pvalue = simulated_pvalue(statistic := float(pearson(self.counts)), nulls())[0]
         distance = float(np.abs(np.cumsum(self.counts - expected)).max() / self.n)
-        return GoodnessOfFit(
-            "Pearson", pearson(self.counts), pvalue, f"{replicates} simulated data sets", distance=distance
-        )
+        return GoodnessOfFit("Pearson", statistic, pvalue, f"{replicates} simulated data sets", distance=distance)
 
-    def _lr_test(self, restricted: Any) -> Test:
+    def _lr_test(self, restricted: Any, **options: Any) -> Test:
         if not isinstance(restricted, CategoricalFit) or not np.array_equal(restricted.counts, self.counts):
             raise ValueError("a likelihood-ratio test needs two fits of the same data, with the same levels")
-        return chi_square_test(*likelihood_ratio(restricted, self))
+        if self.model._priors:
+            raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
+        expected = self.n * restricted.dist.probs
+
+        def simulate(count: int, rng: np.random.Generator) -> Iterator[Array]:
+            for _ in range(count):
+                counts = rng.multinomial(round(self.n), restricted.dist.probs)
+                yield 2 * special.rel_entr(counts, expected).sum(keepdims=True)
+
+        return ratio_test(restricted, self, expected.min() >= _FEWEST_EXPECTED, simulate, **options)
 
     def _parts(self) -> list[Part]:
         shown = np.sort(np.argsort(-self.counts, kind="stable")[:_MOST_SHOWN])
@@ -204,7 +243,11 @@ class CategoricalFit(Intervals):
         ]
 
 
-def fit_categorical(model: Categorical, data: Any, weights: Any = None) -> CategoricalFit:
+def fit_categorical(
+    model: Categorical, data: Any, weights: Any = None, truncated: Any = None, resolution: Any = None
+) -> CategoricalFit:
+    if truncated is not None or resolution is not None:
+        raise TypeError(_NO_ORDER)
     check_order(model, data)
     totals, missing = count_levels(data, weights)
     levels = tuple(totals) if model.levels is None else model.levels

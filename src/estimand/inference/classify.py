@@ -1,22 +1,30 @@
 """Classification by Bayes' rule, from one density for each class."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from estimand.data.columns import as_column, check_weights, has_labels, is_missing, per_row, same_length
-from estimand.data.matrix import Matrix, Names, as_table
+from estimand.data.censored import Censored
+from estimand.data.columns import as_column, check_weights, has_labels, is_lazy, is_missing, per_row, same_length
+from estimand.data.grouping import Grouping
+from estimand.data.matrix import Matrix, Names, Scatter, as_table, deviations_from, map_rows
+from estimand.data.parts import renumbered
 from estimand.errors import DataError, EstimationError
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical
 from estimand.families.constraints import nonnegative
+from estimand.families.density.base import Tabulated
 from estimand.families.density.knn import KNN, TIE, radius_holding
-from estimand.inference.density.column import Table as Rows
+from estimand.families.mixture import likeliest, normalised
+from estimand.families.multivariate.base import Multivariate
+from estimand.families.multivariate.normal import STRUCTURES, MultivariateNormal
 from estimand.inference.density.column import as_rows
 from estimand.inference.density.knn import neighbours, read_table
 from estimand.inference.fit import as_model, fit
+from estimand.inference.multivariate import fit_pooled
 from estimand.inference.result import Fit, Heading, Part, Result, Table, count
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.types import Array
@@ -26,6 +34,9 @@ _SCORED_ROWS, _MOST_NEIGHBOURS = 2000, 101
 
 class Classifier(Result):
     """`classes` are in sorted order, and `priors` and the columns of `predict_proba` follow it."""
+
+    # Densities without a family are fastest on all the rows at once.
+    _in_blocks = False
 
     def __init__(self, classes: Array, sizes: Array, priors: Array, names: Names, width: int, missing: int) -> None:
         self.classes, self.priors, self.names, self.n_missing = classes, priors, names, missing
@@ -43,29 +54,45 @@ class Classifier(Result):
             raise DataError(f"the classifier was fitted to {self._width} columns, but this has shape {rows.shape}")
         return rows.reshape(-1, self._width)
 
-    def predict_log_proba(self, data: Any) -> Array:
-        """The log of `predict_proba`, which keeps its digits where a class is very unlikely."""
+    def _by_row(self, formula: Callable[[Array], Array], data: Any, *shape: int, dtype: Any = float) -> Array:
+        """A formula of log(prior x density), which has a row for each class."""
+
+        def of(rows: Array) -> Array:
+            logs = self._log_densities(rows)
+            if np.isinf(top := logs.max(axis=0)).any():
+                # Where no class has any density, or several have an infinite one, the priors decide.
+                logs = np.where(np.isinf(top), np.where(logs == top, 0.0, -np.inf), logs)
+            return formula(logs + np.log(self.priors)[:, None])
+
+        rows = self._read(data)
+        if self._in_blocks and rows.dtype.kind in "biuf":
+            return map_rows(lambda columns: of(columns.T), rows, *shape, dtype=dtype)
         with np.errstate(all="ignore"):
-            logs = self._log_densities(self._read(data))
-            # Where no class has any density, or several have an infinite one, the priors decide.
-            logs = np.where(np.isinf(top := logs.max(axis=0)), np.where(logs == top, 0.0, -np.inf), logs - top)
-            logs += np.log(self.priors)[:, None]
-            return (logs - log_sum(logs)).T
+            return of(rows).T
+
+    def predict_log_proba(self, data: Any) -> Array:
+        """The log of `predict_proba` of `data`, which keeps its digits where a class is very unlikely."""
+
+        def log_shares(logs: Array) -> Array:
+            logs -= logs.max(axis=0)
+            return logs - log_sum(logs)
+
+        return self._by_row(log_shares, data, len(self.classes))
 
     def predict_proba(self, data: Any) -> Array:
-        """The probability of each class, in a row for each observation. A missing value gives NaN."""
-        return np.exp(self.predict_log_proba(data))
+        """The probability of each class, in a row for each row of `data`. A missing value gives NaN."""
+        return self._by_row(normalised, data, len(self.classes))
 
     def predict(self, data: Any) -> Array:
-        """The most probable class of each observation."""
-        logs = self.predict_log_proba(data)
-        if (unknown := np.isnan(logs[:, 0])).any():
-            row = int(unknown.argmax())
+        """The most probable class of each row of `data`."""
+        codes = self._by_row(likeliest, data, dtype=np.intp)
+        if codes.min(initial=0) < 0:
+            row = int(codes.argmin())
             raise DataError(f"row {row} has a missing value, so it has no class; remove it, or use predict_proba", row)
-        return self.classes[logs.argmax(axis=1)]
+        return self.classes.take(codes)
 
     def score(self, data: Any, labels: Any) -> float:
-        """The share of the labels that it predicts."""
+        """The share of the `labels` that it predicts from the rows of `data`."""
         predicted = self.predict(data)
         return float(np.mean(predicted == same_length(as_column(labels, "the labels"), len(predicted), "the labels")))
 
@@ -85,9 +112,32 @@ class DensityClassifier(Classifier):
 
     fits: dict[Hashable, Fit]
 
+    @cached_property
+    def _in_blocks(self) -> bool:  # type: ignore[override]
+        return not any(isinstance(found.dist, Tabulated) for found in self.fits.values())
+
+    @cached_property
+    def _linear(self) -> tuple[Array, Array, Array] | None:
+        """Where the classes are Normals with one covariance: a centre, and each log density's slopes and height."""
+        first, *_ = dists = [found.dist for found in self.fits.values()]
+        if not all(isinstance(dist, MultivariateNormal) and np.array_equal(dist.cov, first.cov) for dist in dists):
+            return None
+        offsets = np.array([dist.mean - first.mean for dist in dists])
+        slopes = offsets @ first._factor.whitener.T @ first._factor.whitener
+        return first.mean, slopes, -np.vecdot(slopes, offsets)[:, None] / 2
+
     def _log_densities(self, rows: Array) -> Array:
-        x = rows[:, 0] if self._width == 1 else rows
-        return np.array([np.reshape(found.dist.logpdf(x), len(rows)) for found in self.fits.values()])
+        if self._linear is not None:
+            centre, slopes, heights = self._linear
+            if np.isfinite((logs := slopes @ deviations_from(rows.T, centre) + heights).sum()):
+                return logs
+
+        def of(dist: Any) -> Array:
+            if isinstance(dist, Multivariate) and self._in_blocks:
+                return dist._logpdf(rows.T)
+            return np.reshape(dist.logpdf(rows[:, 0] if self._width == 1 else rows), len(rows))
+
+        return np.array([of(found.dist) for found in self.fits.values()])
 
     def _parts(self) -> list[Part]:
         return self._table("Bayes' rule", density=[type(found.dist).__name__ for found in self.fits.values()])
@@ -151,19 +201,22 @@ def _read_rows(data: Any) -> tuple[Array, Names]:
     return as_rows(data)
 
 
-def _encode(labels: Any, length: int, used: Array) -> tuple[Array, Array]:
-    """The sorted classes of the rows that are `used`, and each row's number among them, or -1."""
-    column = same_length(as_column(labels, "the labels"), length, "the labels")
-    present = used & ~(np.array([is_missing(v) for v in column], bool) if column.dtype == object else column != column)
-    try:
-        classes, found = np.unique(column[present], return_inverse=True)
-    except TypeError as error:
-        raise DataError("the labels mix text and numbers; make them all one or the other") from error
-    if len(classes) < 2:
-        raise DataError(f"a classifier needs at least two classes, but the labels have {classes.tolist()}")
-    codes = np.full(length, -1)
-    codes[present] = found
-    return classes, codes
+def _classes(keys: list[Any]) -> Array:
+    if len({isinstance(key, str) for key in keys}) > 1:
+        raise DataError("the labels mix text and numbers; make them all one or the other")
+    if len(keys) < 2:
+        raise DataError(f"a classifier needs at least two classes, but the labels have {keys}")
+    return np.array(keys, object if isinstance(keys[0], str) else None)
+
+
+def _split(labels: Any, length: int, used: Array | None) -> tuple[Array, list[Array]]:
+    """The sorted classes of the rows that are `used`, and the numbers of each one's rows."""
+    labels = labels if hasattr(labels, "dtype") and np.ndim(labels) == 1 else as_column(labels, "the labels")
+    groups = Grouping(same_length(labels, length, "the labels"), length, may_be_empty=True)
+    rows = {key: groups.rows(index) for index, key in enumerate(groups.keys)}
+    rows = rows if used is None else {key: kept for key, own in rows.items() if len(kept := own[used[own]])}
+    _classes(list(rows))
+    return _classes(keys := sorted(rows)), [rows[key] for key in keys]
 
 
 def _by_class(values: Mapping[Any, Any], classes: Array, what: str) -> list[Any]:
@@ -183,68 +236,131 @@ def _read_priors(priors: Any, classes: Array, sizes: Array) -> Array:
     return priors / priors.sum()
 
 
+def _models(model: Any, classes: Array) -> list[Distribution]:
+    models = list(map(as_model, _by_class(model, classes, "model"))) if isinstance(model, Mapping) else None
+    if models and any(isinstance(one, KNN) for one in models):
+        raise ValueError("a KNN density does not integrate to 1, so it must be the one model of all the classes")
+    return models or [as_model(model)] * len(classes)
+
+
+def _from_fits(fits: dict[Any, Any], priors: Any, names: Names, missing: int) -> Classifier:
+    classes, sizes = _classes(list(fits)), np.array([found.n for found in fits.values()], float)
+    width, missing = (
+        getattr(next(iter(fits.values())).dist, "dim", 1),
+        missing + sum(f.n_missing for f in fits.values()),
+    )
+    rule = DensityClassifier(classes, sizes, _read_priors(priors, classes, sizes), names, width, missing)
+    rule.fits = fits
+    return rule
+
+
+def _by_groups(model: Any, data: Any, labels: Any, priors: Any, tied: str | None, **options: Any) -> Classifier:
+    """For data that only `fit` can read."""
+    models = set(map(as_model, model.values() if isinstance(model, Mapping) else [model]))
+    if any(isinstance(one, KNN) for one in models):
+        raise DataError("the nearest-neighbour rule keeps every row, so it needs exact values that are in memory")
+    groups = {one: fit(one, data, by=labels, **options) for one in models}
+    some = next(iter(groups.values()))
+    classes, fits = _classes(sorted([*some, *some.failed])), {}
+    for label, one in zip(classes.tolist(), _models(model, classes), strict=True):
+        if label in groups[one].failed:
+            raise EstimationError(f"class {label!r}: {groups[one].failed[label]}")
+        fits[label] = groups[one][label]
+    if tied:
+        scatters = [Scatter(f.n, f.dist.mean, 0 * f.dist.mean, f.n * f.dist.cov) for f in fits.values()]
+        fits = dict(zip(fits, fit_pooled(model, [f._matrix for f in fits.values()], scatters), strict=True))
+    return _from_fits(fits, priors, getattr(fits[label].dist, "names", None), some.n_missing)
+
+
 def classifier(
-    model: Distribution | Mapping[Any, Distribution], data: Any, labels: Any, *, weights: Any = None, priors: Any = None
+    model: Distribution | Mapping[Any, Distribution],
+    data: Any,
+    labels: Any,
+    *,
+    weights: Any = None,
+    priors: Any = None,
+    tied: str | None = None,
+    truncated: Any = None,
+    resolution: float | None = None,
 ) -> Classifier:
     """Fit a density to each class, to classify new rows by Bayes' rule. With `es.KNN()` it is the K-nearest rule.
 
     Args:
         model: Anything that `es.fit` takes, or a mapping from each class to its own model.
-        data: One column, or a table with a row for each observation.
-        labels: The class of each row. Rows with a missing label or value are left out and counted.
+        data: One column, or a table with a row for each observation. It may be censored, scanned or in Dask.
+        labels: The class of each row. Rows with no label, or that the model cannot use, are left out and counted.
         weights: How many times each row was observed.
         priors: The probability of each class, as a mapping, a list in sorted order, or "equal". By default they
             are the classes' shares of the data.
+        tied: "cov" gives `MultivariateNormal` classes one covariance, which is linear discriminant analysis.
+        truncated: As for `es.fit`.
+        resolution: As for `es.fit`.
     """
+    model = model if isinstance(model, Mapping) else as_model(model)
+    if tied is not None and not (tied == "cov" and model in [MultivariateNormal(covariance=c) for c in STRUCTURES]):
+        raise ValueError('the classes can share only tied="cov", of a MultivariateNormal with no values or priors')
+    if isinstance(data, Censored) or is_lazy(data) or truncated is not None or resolution is not None:
+        return _by_groups(
+            model, data, labels, priors, tied, weights=weights, truncated=truncated, resolution=resolution
+        )
+
     rows, names = _read_rows(data)
-    if rows.dtype.kind in "biuf":
-        matrix, known = Matrix.read(rows, None, names), np.ones(len(rows), bool)
-        if not np.isfinite(rows).all():
-            matrix.refuse_infinite(matrix.block(slice(None)))
-            known[:] = ~np.isnan(rows).any(axis=1)
+    if rows.dtype.kind not in "biuf":
+        used = ~np.array([is_missing(value) for value in rows[:, 0]], bool)
+    elif Matrix.read(rows, None, names).has_gaps:
+        used = ~(np.any if isinstance(model, KNN) or tied else np.all)(np.isnan(rows), axis=1)
     else:
-        known = ~np.array([is_missing(value) for value in rows[:, 0]])
-    frequencies = np.ones(len(rows)) if weights is None else per_row(weights, len(rows), "weights").astype(float)
-    check_weights(frequencies)
-    classes, codes = _encode(labels, len(rows), known & (frequencies > 0))
-    used = codes >= 0
-    sizes = np.bincount(codes[used], frequencies[used])
-    missing = int(np.count_nonzero(~used & (frequencies != 0)))
-    shared = classes, sizes, _read_priors(priors, classes, sizes), names, rows.shape[1], missing
+        used = None
+    if weights is not None:
+        check_weights(weights := per_row(weights, len(rows), "weights").astype(float))
+        used = (weights > 0) & (True if used is None else used)
+    classes, members = _split(labels, len(rows), used)
+    missing = (len(rows) if weights is None else int(np.count_nonzero(weights))) - sum(map(len, members))
+    if isinstance(model, KNN):
+        return _neighbour_rule(model, Matrix(rows, weights, names), classes, members, priors, missing)
 
-    models = _by_class(model, classes, "model") if isinstance(model, Mapping) else [model] * len(classes)
-    models = list(map(as_model, models))
+    def part(own: Array) -> Matrix:
+        return Matrix(rows, weights, names).take(own)
 
-    if neighbourly := [one for one in models if isinstance(one, KNN)]:
-        if isinstance(model, Mapping):
-            raise ValueError("a KNN density does not integrate to 1, so it must be the one model of all the classes")
-        if not used.all():
-            rows, codes, frequencies = rows[used], codes[used], frequencies[used]
-        with np.errstate(all="ignore"):
-            table = read_table(rows, None if weights is None else frequencies)._replace(names=names)
-            return _neighbour_rule(NeighbourClassifier(*shared), neighbourly[0], table, codes)
-
-    found = DensityClassifier(*shared)
-    found.fits = {}
-    for code, (label, one) in enumerate(zip(classes.tolist(), models, strict=True)):
+    if tied:
+        parts = list(map(part, members))
+        found = fit_pooled(model, parts, [own.scatter(model.covariance != "full") for own in parts])  # type: ignore[union-attr]
+        return _from_fits(dict(zip(classes.tolist(), found, strict=True)), priors, names, missing)
+    fits = {}
+    for label, one, own in zip(classes.tolist(), _models(model, classes), members, strict=True):
         if isinstance(one, Categorical) and one.levels is None:
-            one = one.replace(levels=np.unique(rows[used, 0]).tolist())
-        own = codes == code
-        x = rows[own, 0] if rows.shape[1] == 1 else dict(zip(names, rows[own].T, strict=True)) if names else rows[own]
+            one = one.replace(levels=np.unique(rows[np.concatenate(members), 0]).tolist())
         try:
-            found.fits[label] = fit(one, x, weights=None if weights is None else frequencies[own])
+            fits[label] = _fit_class(one, part(own))
         except (DataError, EstimationError) as error:
-            row = getattr(error, "row", None)
-            if row is None:
-                raise type(error)(f"class {label!r}: {error}") from error
-            true_row = int(np.flatnonzero(own)[row])
-            raise DataError(
-                f"class {label!r}: {error}".replace(f"row {row}", f"row {true_row}", 1), true_row
-            ) from error
-    return found
+            error = renumbered(error, own.item) if isinstance(error, DataError) else error
+            error.args = (f"class {label!r}: {error}",)
+            raise error from None
+    return _from_fits(fits, priors, names, missing)
 
 
-def _neighbour_rule(rule: NeighbourClassifier, model: KNN, table: Rows, codes: Array) -> Classifier:
+def _fit_class(model: Distribution, rows: Matrix) -> Any:
+    if isinstance(model, Multivariate) and not isinstance(model, Tabulated):
+        return fit(model, rows)
+    x = rows.values
+    named = dict(zip(rows.names, x.T, strict=True)) if rows.names else x
+    return fit(model, x[:, 0] if rows.width == 1 else named, weights=rows.weights)
+
+
+@np.errstate(all="ignore")
+def _neighbour_rule(
+    model: KNN, rows: Matrix, classes: Array, members: list[Array], priors: Any, missing: int
+) -> Classifier:
+    codes = np.full(len(rows), -1)
+    for code, own in enumerate(members):
+        codes[own] = code
+    if codes.min() < 0:
+        rows, codes = rows.take(np.flatnonzero(codes >= 0)), codes[codes >= 0]
+    sizes, table = (
+        np.bincount(codes, rows.frequencies),
+        read_table(rows.values, rows.weights)._replace(names=rows.names),
+    )
+    rule = NeighbourClassifier(classes, sizes, _read_priors(priors, classes, sizes), rows.names, rows.width, missing)
     rule._pooled, points, inflation = neighbours(model, table)
     shape = len(rule.classes), len(rule._pooled.points)
     rule._votes = inflation * np.bincount(codes * shape[1] + points, table.weights, math.prod(shape)).reshape(shape)

@@ -59,6 +59,19 @@ def _closed_form(model: MultivariateNormal, matrix: Matrix, scatter: Scatter) ->
     return fit
 
 
+@np.errstate(all="ignore")
+def fit_pooled(model: MultivariateNormal, parts: list[Matrix], scatters: list[Scatter]) -> list[EllipticalFit]:
+    """A fit to each set of rows, all with their pooled covariance."""
+    pooled = scatters[0]._replace(n=sum(own.n for own in scatters), products=sum(own.products for own in scatters))
+    cov = shaped(pooled.cov, model.covariance)
+    _checked_factor(cov, pooled, parts[0], model.covariance == "spherical")
+    model = model.replace(cov=cov)
+    fits = [_closed_form(model, part, own) for part, own in zip(parts, scatters, strict=True)]
+    for found in fits:
+        found._fitter = _fit_normal
+    return fits
+
+
 def _fit_normal(model: MultivariateNormal, matrix: Matrix) -> EllipticalFit:
     scatter = matrix.scatter_if_complete(diagonal=model.covariance != "full")
     if scatter is not None and not model._priors:

@@ -16,7 +16,7 @@ from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
-from estimand.inference.candidates import name_of
+from estimand.inference.candidates import by_name, name_of
 from estimand.inference.crossval import fold_weights
 from estimand.inference.fit import fit
 from estimand.inference.ranking import Entry, Ranking
@@ -82,7 +82,7 @@ def select_table(
     _check_candidates(models, criterion)
     entries, errors = [], {}
     with progress(len(models), "fitting") as advance:
-        for name, model in {name_of(model): model for model in models}.items():
+        for name, model in by_name(models).items():
 
             def fit_one(rows: Matrix, model: Distribution = model) -> Any:
                 return (

@@ -1,6 +1,6 @@
 """Tests of fits to tables: goodness of fit, and one fit against a wider one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from estimand.data.matrix import Matrix, column_label
 from estimand.errors import DataError, EstimationError
 from estimand.inference.gof import GoodnessOfFit, simulated_pvalue
 from estimand.inference.intervals import check_replicates, failure_notes
-from estimand.inference.nested import chi_square_test, likelihood_ratio
+from estimand.inference.nested import ratio_test
 from estimand.inference.result import Test, count
 from estimand.inference.table_fit import SHARES, SPLIT_COUNTS, TableFit, measure_of
 from estimand.numerics.blas_threads import one_blas_thread
@@ -148,27 +148,14 @@ def _is_interior(restricted: TableFit, full: TableFit) -> bool:
     return next(kinds) == next(kinds) and not (restricted.at_limit or full.at_limit)
 
 
-def lr_test(
-    restricted: Any, full: TableFit, method: str | None = None, replicates: int | None = None, seed: Seed = None
-) -> Test:
-    if method not in (None, "chi-square", "simulated"):
-        raise ValueError(f'method must be "chi-square" or "simulated", not {method!r}')
-    if replicates is not None or seed is not None:
-        if method == "chi-square":
-            raise ValueError('a chi-square test simulates nothing; replicates and seed are for method="simulated"')
-        method = "simulated"
-    _check_comparable(restricted, full)
-    statistic, df = likelihood_ratio(restricted, full)
-    is_regular = full.n >= _FEW_ROWS * full.dist.dim and _is_interior(restricted, full)
-    if method == "chi-square" or (method is None and is_regular):
-        return chi_square_test(statistic, df)
-    check_replicates(replicates := 999 if replicates is None else replicates)
-    rng = np.random.default_rng(0 if seed is None else seed)
-
+def lr_test(restricted: Any, full: TableFit, **options: Any) -> Test:
     def ratio(drawn: Matrix) -> float:
         return max(2 * (full._fitter(full.model, drawn).loglik - restricted._fitter(restricted.model, drawn).loglik), 0)
 
-    nulls = _simulated(ratio, restricted.dist, _some_rows(restricted, rng), replicates, rng)
-    notes = failure_notes(failed := replicates - len(nulls), replicates)
-    method = f"{len(nulls)} simulated data sets, each refitted"
-    return Test("Likelihood ratio", statistic, simulated_pvalue(statistic, iter([nulls]))[0], method, df, notes, failed)
+    def simulate(count: int, rng: np.random.Generator) -> Iterator[Array]:
+        found = _simulated(ratio, restricted.dist, _some_rows(restricted, rng), count, rng)
+        yield np.r_[found, np.full(count - len(found), np.nan)]
+
+    _check_comparable(restricted, full)
+    is_regular = full.n >= _FEW_ROWS * full.dist.dim and _is_interior(restricted, full)
+    return ratio_test(restricted, full, is_regular, simulate, **options)

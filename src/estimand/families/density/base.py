@@ -9,11 +9,11 @@ import numpy as np
 
 from estimand.data.rows import Rows
 from estimand.data.statistics import Direction
-from estimand.families.base import Distribution, Spelling
+from estimand.families.base import Distribution, Spelling, shape_of
 from estimand.families.constraints import positive
 from estimand.families.density.domain import Axis, as_bounds, as_period, axes_of
 from estimand.families.family import Family
-from estimand.families.multivariate.base import Multivariate, Size, frozen, shape_of
+from estimand.families.multivariate.base import Multivariate, Size, frozen
 from estimand.numerics.special import LOG_2, log1mexp
 from estimand.numerics.types import Array, Seed, Value
 

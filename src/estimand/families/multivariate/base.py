@@ -1,21 +1,25 @@
 """What the distributions of vectors share: checked vector and matrix parameters, and named columns."""
 
-import operator
+import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from estimand.data.matrix import Names, as_names, as_table, fold_rows, labels_of
+from estimand.data.fold import fold
+from estimand.data.matrix import NEEDS_BOXES, Names, as_names, as_table, labels_of, map_rows
 from estimand.errors import DataError
-from estimand.families.base import Distribution, Spelling
+from estimand.families.base import Distribution, Spelling, shape_of
 from estimand.families.constraints import Constraint, real
+from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.linalg import Factor, SingularError
-from estimand.numerics.types import Array, Value
+from estimand.numerics.types import Array, Seed, Value
 
 Size = int | tuple[int, ...]
+
+_DRAWN_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -76,10 +80,6 @@ def frozen(array: Array) -> Array:
     return array
 
 
-def shape_of(size: Size) -> tuple[int, ...]:
-    return tuple(np.atleast_1d(size).astype(int).tolist())
-
-
 def _reordered(value: Any, names: Names, what: str) -> Any:
     """A labelled vector or matrix in the order of `names`. Other values are returned as they are."""
     labels = labels_of(value)
@@ -97,6 +97,7 @@ class Multivariate(Distribution):
     """A distribution of vectors. Each subclass declares the setting `names`, for their entries."""
 
     names: Names
+    _refusals: ClassVar[dict[str, str]] = {"truncated": NEEDS_BOXES, "resolution": NEEDS_BOXES}
 
     def __init__(self, *args: Any, **named: Any) -> None:
         given = dict(zip(self._declared, args, strict=False)) | named
@@ -158,34 +159,53 @@ class Multivariate(Distribution):
             raise DataError(f"this {type(self).__name__} has {self.dim} dimensions, but x has shape {points.shape}")
         return points
 
-    def _by_row(self, formula: Callable[[Array], Array], x: Any, *shape: int) -> Value:
+    def _by_row(self, formula: Callable[[Array], Array], x: Any, *shape: int, dtype: Any = float) -> Value:
         """Apply a formula to blocks that have one point in each column. Each point's result has `shape`."""
         points = self._points(x)
-        rows = points.reshape(-1, self.dim)
-        result = np.empty((len(rows), *shape))
-
-        def work(span: slice) -> int:
-            result[span] = formula(rows[span].T.astype(float, copy=False)).T
-            return 0
-
-        if len(rows):
-            fold_rows(len(rows), self.dim, work, operator.add, light=True)
+        result = map_rows(formula, points.reshape(-1, self.dim), *shape, dtype=dtype)
         return result.reshape(points.shape[:-1] + shape)[()]
 
     def _logpdf(self, columns: Array) -> Array:
         raise NotImplementedError
 
     def logpdf(self, x: Any) -> Value:
-        """The log density, or log mass, of one point or of each row. A frame's columns are matched by name."""
+        """The log density, or log mass, of one point `x` or of each row. A frame's columns are matched by name."""
         return self._by_row(self._logpdf, x)
 
     def pdf(self, x: Any) -> Value:
         """The density, or mass, of one point or of each row."""
         return np.exp(self.logpdf(x))
 
+    def _sample(self, rng: np.random.Generator, count: int) -> Array:
+        raise NotImplementedError
+
+    def sample(self, size: Size = (), seed: Seed = None) -> Array:
+        """Random draws.
+
+        Args:
+            size: How many, as a number or a shape. The columns follow along a last axis.
+            seed: A number or a NumPy generator, for draws that repeat.
+        """
+        self._require_complete()
+        rng, shape, block = np.random.default_rng(seed), shape_of(size), _DRAWN_AT_ONCE // self.dim + 1
+        if (count := math.prod(shape)) <= 2 * block:
+            return self._sample(rng, count).reshape(*shape, self.dim)
+        # Each block has its own generator, so the thread count never changes the draws.
+        seeds = np.random.SeedSequence(rng.integers(1 << 63, size=4)).spawn(count // block + 1)
+        draws = np.empty((count, self.dim), self._sample(rng, 0).dtype)
+
+        def fill(span: slice) -> None:
+            draws[span] = self._sample(
+                np.random.Generator(np.random.SFC64(seeds[span.start // block])), len(draws[span])
+            )
+
+        with one_blas_thread():
+            fold(count, fill, lambda a, b: None, block)
+        return draws.reshape(*shape, self.dim)
+
     def _draws_like(self, rows: Array, rng: np.random.Generator) -> Array:
         """A draw in the place of each row, with what the likelihood takes as given: its gaps, or its total."""
-        return np.where(np.isnan(rows), np.nan, self.sample(len(rows), rng))  # type: ignore[attr-defined]
+        return np.where(np.isnan(rows), np.nan, self.sample(len(rows), rng))
 
     @property
     def variance(self) -> Array:

@@ -13,9 +13,9 @@ from estimand.families.binomial import BetaBinomial, Binomial
 from estimand.families.bounded import Beta
 from estimand.families.categorical import simplex
 from estimand.families.constraints import counts
-from estimand.families.multivariate.base import Multivariate, Size, positive_vector, shape_of
+from estimand.families.multivariate.base import Multivariate, positive_vector
 from estimand.numerics.special import digamma_gap, log_gamma_kernel, log_gamma_peak, log_poisson, log_rising_excess
-from estimand.numerics.types import Array, Seed
+from estimand.numerics.types import Array
 
 # Up to here, differences of log gamma functions lose under 1e-10.
 _SMALL = 1 << 13
@@ -84,10 +84,8 @@ class Dirichlet(_Split):
             value = np.where(np.isfinite(value), value, np.where(columns.min(axis=0) < 0, -np.inf, on_edge))
         return np.where(np.abs(totals - 1) > SUM_TOLERANCE, -np.inf, value)
 
-    def sample(self, size: Size = (), seed: Seed = None) -> Array:
-        """Random draws, of shape `size` followed by the dimension."""
-        self._require_complete()
-        return np.random.default_rng(seed).dirichlet(self.alpha, shape_of(size))
+    def _sample(self, rng: np.random.Generator, count: int) -> Array:
+        return rng.dirichlet(self.alpha, count)
 
     def marginal(self, column: Hashable) -> Beta:
         """The distribution of one share, by name or number."""
@@ -147,13 +145,11 @@ class _Counts(_Split):
             value[np.isnan(columns).any(axis=0)] = np.nan
         return value if self.n is None else np.where(np.abs(np.ones(self.dim) @ columns - self.n) > 0, -np.inf, value)
 
-    def _row_probs(self, size: Size, rng: np.random.Generator) -> Array:
+    def _row_probs(self, count: int, rng: np.random.Generator) -> Array:
         raise NotImplementedError
 
-    def sample(self, size: Size = (), seed: Seed = None) -> Array:
-        """Random draws, of shape `size` followed by the dimension. `seed` is a number or a NumPy generator."""
-        rng = np.random.default_rng(seed)
-        return rng.multinomial(self._total, self._row_probs(size, rng), shape_of(size))
+    def _sample(self, rng: np.random.Generator, count: int) -> Array:
+        return rng.multinomial(self._total, self._row_probs(count, rng), count)
 
     def _draws_like(self, rows: Array, rng: np.random.Generator) -> Array:
         return rng.multinomial(rows.sum(axis=1).astype(np.int64), self._row_probs(len(rows), rng))
@@ -176,7 +172,7 @@ class Multinomial(_Counts):
     def _log_mass(self, columns: Array) -> Array:
         return log_multinomial(columns, self.probs)
 
-    def _row_probs(self, size: Size, rng: np.random.Generator) -> Array:
+    def _row_probs(self, count: int, rng: np.random.Generator) -> Array:
         return self.probs
 
     def marginal(self, column: Hashable) -> Binomial:
@@ -220,8 +216,8 @@ class DirichletMultinomial(_Counts):
         excess = _rising_excess(self.alpha, columns) - _rising_excess(self.alpha.sum(keepdims=True), totals)
         return log_multinomial(columns, self._shares.mean) + excess
 
-    def _row_probs(self, size: Size, rng: np.random.Generator) -> Array:
-        return self._shares.sample(size, rng)
+    def _row_probs(self, count: int, rng: np.random.Generator) -> Array:
+        return rng.dirichlet(self.alpha, count)
 
     def marginal(self, column: Hashable) -> BetaBinomial:
         """The distribution of one count, by name or number."""

@@ -10,8 +10,9 @@ from estimand.data.gaps import group_gaps
 from estimand.data.matrix import Names, as_names, as_table, deviations_from
 from estimand.errors import DataError
 from estimand.families.constraints import real
-from estimand.families.multivariate.base import Multivariate, Size, shape_of
+from estimand.families.multivariate.base import Multivariate
 from estimand.numerics.linalg import SINGULAR, Factor, SingularError
+from estimand.numerics.orthant import below
 from estimand.numerics.types import Array, Value
 
 
@@ -151,9 +152,36 @@ class Elliptical(Multivariate):
         matrix, centre = self._linear_map(matrix, offset)
         return self._image(centre, matrix @ self._factor.root, names)
 
-    def _normal_deviations(self, rng: np.random.Generator, size: Size) -> Array:
-        self._require_complete()
-        return rng.standard_normal((*shape_of(size), self.dim)) @ self._factor.root.T
+    def _stretches(self, rng: np.random.Generator, count: int) -> Array | None:
+        """What a Normal's draws are multiplied by."""
+        return None
+
+    def _sample(self, rng: np.random.Generator, count: int) -> Array:
+        draws = rng.standard_normal((count, self.dim)) @ self._factor.root.T
+        if (stretches := self._stretches(rng, count)) is not None:
+            draws *= stretches
+        draws += self._centre
+        return draws
+
+    def _shrinkage(self, shares: Array) -> Value:
+        """Quantiles of the inverse of those stretches."""
+        return 1.0
+
+    def _box(self, limits: Array, correlation: Array) -> Array:
+        return below(limits, correlation, self._shrinkage)
+
+    def cdf(self, x: Any) -> Value:
+        """The probability that every entry is at most that of the point `x`, or of each row.
+
+        A missing entry sets no limit. It is exact for a Normal of two columns, and otherwise good to about 1e-5.
+        """
+
+        def of(columns: Array) -> Array:
+            limits = self._deviations(columns) / self._factor.sd[:, None]
+            found = self._box(np.where(np.isnan(limits), np.inf, limits), self.correlation)
+            return np.where(np.isnan(limits).all(axis=0), np.nan, found)
+
+        return self._by_row(of, x)
 
     def plot(self, columns: Any = None, ax: Any = None) -> Any:
         """Ellipses that hold 50%, 95% and 99% of two columns, the first two unless given."""

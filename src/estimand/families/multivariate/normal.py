@@ -11,14 +11,15 @@ from estimand.data.matrix import Names
 from estimand.errors import DataError
 from estimand.families.base import Spelling, param, setting
 from estimand.families.constraints import positive
-from estimand.families.multivariate.base import Size, frozen, positive_definite, vector
+from estimand.families.multivariate.base import frozen, positive_definite, vector
 from estimand.families.multivariate.elliptical import Elliptical
 from estimand.families.normal import Normal
 from estimand.numerics.linalg import Factor, SingularError, is_diagonal
+from estimand.numerics.orthant import below_pair
 from estimand.numerics.special import LOG_SQRT_2PI
-from estimand.numerics.types import Array, Seed, Value
+from estimand.numerics.types import Array, Value
 
-_STRUCTURES = ("full", "diagonal", "spherical")
+STRUCTURES = ("full", "diagonal", "spherical")
 
 
 def _inverted(mean: Array, matrix: Array) -> tuple[Array, Array]:
@@ -52,7 +53,7 @@ class MultivariateNormal(Elliptical):
 
     def _check(self) -> None:
         super()._check()
-        if not isinstance(self.covariance, str) or self.covariance not in _STRUCTURES:
+        if not isinstance(self.covariance, str) or self.covariance not in STRUCTURES:
             raise ValueError(
                 f'covariance must be "full", "diagonal" or "spherical", not {self.covariance!r:.60}; '
                 "a matrix is given as cov"
@@ -99,11 +100,8 @@ class MultivariateNormal(Elliptical):
     def _squared_radius(self, level: Array) -> Array:
         return special.chdtri(self.dim, 1 - level)
 
-    def sample(self, size: Size = (), seed: Seed = None) -> Array:
-        """Random draws, of shape `size` followed by the dimension."""
-        draws = self._normal_deviations(np.random.default_rng(seed), size)
-        draws += self.mean
-        return draws
+    def _box(self, limits: Array, correlation: Array) -> Array:
+        return below_pair(*limits, correlation[0, 1]) if len(limits) == 2 else super()._box(limits, correlation)
 
     @property
     def entropy(self) -> float:

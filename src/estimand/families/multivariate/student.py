@@ -8,12 +8,12 @@ from scipy import special
 
 from estimand.data.matrix import Names
 from estimand.families.base import param, setting
-from estimand.families.multivariate.base import Size, positive_definite, positive_number, vector
+from estimand.families.multivariate.base import positive_definite, positive_number, vector
 from estimand.families.multivariate.elliptical import Elliptical
 from estimand.families.symmetric import StudentT
 from estimand.numerics.linalg import Factor
 from estimand.numerics.special import LOG_SQRT_2PI, digamma_gap, log_rising_excess
-from estimand.numerics.types import Array, Seed, Value
+from estimand.numerics.types import Array, Value
 
 
 def log_student(squared: Value, df: Value, dim: Value) -> Value:
@@ -62,14 +62,12 @@ class MultivariateT(Elliptical):
     def _squared_radius(self, level: Array) -> Array:
         return self.dim * special.fdtri(self.dim, self.df, level)
 
-    def sample(self, size: Size = (), seed: Seed = None) -> Array:
-        """Random draws, of shape `size` followed by the dimension."""
-        rng = np.random.default_rng(seed)
-        draws = self._normal_deviations(rng, size)
+    def _stretches(self, rng: np.random.Generator, count: int) -> Array:
         with np.errstate(divide="ignore"):
-            draws /= np.sqrt(rng.chisquare(self.df, (*draws.shape[:-1], 1)) / self.df)
-        draws += self.loc
-        return draws
+            return 1 / np.sqrt(rng.chisquare(self.df, (count, 1)) / self.df)
+
+    def _shrinkage(self, shares: Array) -> Array:
+        return np.sqrt(special.chdtri(self.df, shares) / self.df)
 
     @property
     def mean(self) -> Array:

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import special
 
 from estimand.errors import DataError
-from estimand.families.base import Distribution, param, setting
+from estimand.families.base import Distribution, param, setting, shape_of
 from estimand.families.constraints import positive, real
 from estimand.families.gamma import Gamma
-from estimand.families.multivariate.base import Multivariate, Size, positive_definite, positive_number, shape_of, vector
+from estimand.families.multivariate.base import Multivariate, Size, positive_definite, positive_number, vector
 from estimand.families.multivariate.student import MultivariateT
 from estimand.families.normal import log_standard_normal
 from estimand.families.symmetric import StudentT

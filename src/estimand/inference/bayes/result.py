@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from estimand.errors import NoEstimateError
+from estimand.families.base import shape_of
 from estimand.families.family import Family
-from estimand.families.multivariate.base import Size, shape_of
+from estimand.families.multivariate.base import Size
 from estimand.inference.bayes.reading import with_held
 from estimand.inference.result import Estimate, Heading, Measured, Part, Result, Table, check_level, count
 from estimand.numerics.types import Array, Seed, Value

@@ -11,10 +11,11 @@ from scipy import special
 from estimand.data.matrix import Matrix
 from estimand.data.tallies import count_tallies, log_share_sums
 from estimand.errors import DataError
+from estimand.families.base import shape_of
 from estimand.families.compound import InverseWishart
 from estimand.families.constraints import Constraint, real
 from estimand.families.family import Family
-from estimand.families.multivariate.base import Multivariate, Size, shape_of
+from estimand.families.multivariate.base import Multivariate, Size
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT, log_student

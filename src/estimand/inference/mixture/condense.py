@@ -72,16 +72,36 @@ def _condensed(sample: Sample) -> Rows:
     weights *= sample.extent.n / weights.sum()
     if len(x) <= _MOST_SEARCHED:
         return Rows(x, weights=weights)
-    # Cells even in rank, and cut at the widest gaps so that small, distant clusters keep their own.
-    count = _MOST_SEARCHED // 4
-    cuts = np.r_[np.linspace(0, len(x) - 1, count).astype(int), 1 + np.argpartition(np.diff(x), -count)[-count:]]
+    cuts = _cuts(x, _MOST_SEARCHED // 4)
     around_peaks = [low + (high - low) * np.linspace(-2, 3, 16) for low, high in narrow_peaks(sample)]
     edges = np.unique(np.clip(np.concatenate([x[cuts], *around_peaks]), x[0], x[-1]))
     return from_moments(bin_moments(x, weights, edges), edges).fine
 
 
+def _cuts(x: Array, count: int) -> Array:
+    """Of sorted values, into cells that are even in rank. Cuts at the widest gaps leave distant clusters their own."""
+    return np.r_[np.linspace(0, len(x) - 1, count).astype(int), 1 + np.argpartition(np.diff(x), -count)[-count:]]
+
+
+def _merged(sample: Sample) -> Sample:
+    """Rows that are exact or censored on one side, with the middle row of each cell standing for it."""
+    rows = sample.gathered()
+    x, kinds = rows.representatives(), np.isinf(rows.high) + 2 * np.isinf(rows.x)
+    if (
+        len(rows) <= 2 * _MOST_SEARCHED
+        or rows.has_row_windows
+        or rows.held
+        or np.any((kinds == 0) & (rows.x < rows.high))
+    ):
+        return sample
+    order = np.lexsort((x, kinds))
+    starts = np.union1d(_cuts(x[order], _MOST_SEARCHED // 3), 1 + np.flatnonzero(np.diff(kinds[order])))
+    middles = rows.take(order[(starts + np.r_[starts[1:], len(x)]) // 2])
+    return Sample(replace(middles, weights=np.add.reduceat(rows.frequencies[order], starts)), sample.resolution)
+
+
 def search_sample(sample: Sample) -> Sample:
     if not sample.plain:
-        return sample if sample.rows is not None else sample.thinned()
+        return sample.remember("merged", lambda: _merged(sample if sample.rows is not None else sample.thinned()))
     rows = replace(sample.remember("condensed", lambda: _condensed(sample)), window=sample.source.window)
     return Sample(rows, None if len(rows) >= _FINE_ROUNDING else sample.resolution)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.matrix import is_table
+from estimand.data.matrix import NEEDS_BOXES, is_table
 from estimand.data.sample import Sample
 from estimand.errors import DataError, EstimationError
 from estimand.families.mixture import JointMixture
@@ -51,11 +51,11 @@ def fit_mixture(
     options = Options(method, start, starts, max_iter, seed)
     if not isinstance(data, Censored | Sample) and (isinstance(model, JointMixture) or is_table(data)):
         if truncated is not None or resolution is not None:
-            raise TypeError("truncated and resolution are for one column, so a mixture of vectors takes neither")
+            raise TypeError(f"a mixture of vectors takes neither truncated nor resolution: {NEEDS_BOXES}")
         fit_one, held_out = _for_table(model, data, weights, options)
     else:
         if isinstance(model, JointMixture):
-            raise DataError("a mixture of vectors takes a table of exact values, with one row for each observation")
+            raise DataError(f"a mixture of vectors takes a table of exact values: {NEEDS_BOXES}")
         if model._batch_shape and isinstance(model.k, tuple):
             raise ValueError("with a setting that is given row by row, fit each k in turn")
         held = by_row(flatten(model)) if model._batch_shape else None

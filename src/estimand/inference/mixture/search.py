@@ -221,6 +221,15 @@ class Search:
             starts = _random_starts(self._cloud, self._space.k, min(self._height, count - done), self._rng, varied)
             self._race(starts, stages, () if done else carried)
 
+    def _off_outliers(self, count: int) -> Array:
+        """Plain starts with the lightest component, which an outlier would claim, moved to a random neighbourhood."""
+        cloud, rng = self._cloud, self._rng
+        starts = _random_starts(cloud, self._space.k, count, rng, varied=False)
+        distances = squared_distances(cloud.columns, draw(rng, np.tile(cloud.weights, (count, 1))))
+        near = distances.argsort().argsort() < len(cloud.weights) * rng.uniform(0.05, 0.3, (count, 1))
+        lightest = (starts @ cloud.weights).argmin(axis=1, keepdims=True)
+        return np.concatenate(list(map(_onto, starts, near, lightest)))
+
     def _is_plain(self) -> bool:
         """Whether the best so far leaves little doubt about any row, and several starts have found it."""
         if not self._found or self._agreeing < 2:
@@ -246,6 +255,8 @@ class Search:
             for _ in range(_MOST_RETRIES):
                 if not self._found:
                     self._wave(2 * (first + second), varied=True)
+                if not self._found:
+                    self._race(self._off_outliers(min(2 * (first + second), self._height)))
             self._move()
         return self._distinct()
 

@@ -19,6 +19,7 @@ from estimand.families.circular import nearest_turn
 from estimand.families.constraints import Constraint, unit_interval
 from estimand.families.family import Limit
 from estimand.families.mixture import Mixture
+from estimand.families.symmetric import Cauchy, StudentT
 from estimand.inference.checks import check_support
 from estimand.inference.climb import Peak, climb
 from estimand.inference.intervals import Replicates
@@ -38,6 +39,8 @@ from estimand.numerics.types import Array, Value
 
 _MOST_FINISHED = 3
 _FEWEST_BINS = 12
+# The share of the range that lies between an outlier and the next value.
+_LONELY = 0.35
 
 
 class MixtureFit(MixtureResult, FamilyFit):
@@ -265,9 +268,34 @@ def fit_univariate(model: Mixture, sample: Sample, options: Options) -> MixtureF
     leading = max([*finish.unfinished, *(peak for peak, _ in found)], key=lambda peak: peak.value, default=None)
     if leading is not None and (limit := _component_limit(model, sample, options, leading)) is not None:
         return limit
-    if best is not None and not (model.support.whole and leading is not None and leading.value > best[0].value + 1e-6):
-        return MixtureFit(model, Solution.at(best[0]), best[1])
-    return _fewer_components(model, sample, options, finish.unfinished, cloud)
+    if best is None or (model.support.whole and leading is not None and leading.value > best[0].value + 1e-6):
+        # The searches that did not finish may have been heading for a smaller mixture.
+        highest = max((peak.value for peak in finish.unfinished), default=-np.inf)
+        if (finish.unfinished or not cloud.fragile.any()) and (fit := _smaller(model, sample, options, highest - 1e-3)):
+            return fit
+        if cloud.fragile.any():
+            raise no_sensible_optimum(model.k, _outlier(model, cloud, space.values))
+        raise NoEstimateError(
+            f"the data does not settle the parameters of {model:.4g}; use fewer components, or hold some"
+        )
+    fit = MixtureFit(model, Solution.at(best[0]), best[1])
+    if options.start is None and cloud.fragile.any() and (outlier := _outlier(model, cloud, space.values)) is not None:
+        # Where the better optima collapse onto an outlier, the one that is left may lose to a smaller mixture.
+        fit = _smaller(model, sample, options, best[0].value + 1e-2) or fit
+        fit.notes = [note for note in fit.notes if not note.startswith("The value ")] + [
+            f"The value {outlier:g} lies far from the rest, and widens its component; StudentT components resist that."
+        ] * bool(fit.dist.k > 1)
+    return fit
+
+
+def _outlier(model: Mixture, cloud: Cloud, values: Array) -> float | None:
+    """A lone value that is so far from the rest that it would take a light-tailed component for itself."""
+    if model.circular or any(isinstance(part, StudentT | Cauchy) for part in model.components):
+        return None
+    x = np.sort(cloud.columns[0])
+    gaps = np.diff(x)[[0, -1]] if len(x) > 3 else np.zeros(2)
+    lone = cloud.columns[0].argmax() if gaps[1] > gaps[0] else cloud.columns[0].argmin()
+    return values[lone] if gaps.max() > _LONELY * (x[-1] - x[0]) and 0 < cloud.counts[lone] < 2.5 else None
 
 
 def _limit_reached(model: Mixture, member: Any) -> tuple[int, Limit] | None:
@@ -300,26 +328,18 @@ def _component_limit(model: Mixture, sample: Sample, options: Options, peak: Pea
     return fit
 
 
-def _fewer_components(
-    model: Mixture, sample: Sample, options: Options, unfinished: list[Peak], cloud: Cloud
-) -> MixtureFit:
-    """The limit that the unfinished searches were heading for, if it is one."""
-    if model.weights is None and model.k > 1 and (unfinished or not cloud.fragile.any()):
-        highest, fits = max((peak.value for peak in unfinished), default=-np.inf), []
-        for smaller in {without_component(model, index) for index in range(model.k)}:
-            with suppress(DataError, EstimationError):
-                fits.append(fit_univariate(smaller, sample, options._replace(start=None)))
-        fit = max(fits, key=lambda fit: fit._solution.peak.value, default=None)
-        if fit is not None and fit._solution.peak.value > highest - 1e-3:
-            fit.notes = [note for note in fit.notes if not note.startswith("The best mixture")]
-            why = "another component would have no weight, or repeat one of these"
-            fit._reached_limit(
-                model, f"The best mixture of {model.k} components is its limit, one of {fit.dist.k}: {why}."
-            )
-            return fit
-    if cloud.fragile.any():
-        x = sample.pilot.representatives()
-        low, middle, high = np.quantile(x, [0.1, 0.5, 0.9])
-        furthest = x[np.abs(x - middle).argmax()]
-        raise no_sensible_optimum(model.k, furthest if abs(furthest - middle) > 3 * (high - low) else None)
-    raise NoEstimateError(f"the data does not settle the parameters of {model:.4g}; use fewer components, or hold some")
+def _smaller(model: Mixture, sample: Sample, options: Options, to_beat: float) -> MixtureFit | None:
+    """The best fit with one component less, as the model's limit, if it is likely enough."""
+    fits = []
+    for smaller in (
+        {without_component(model, index) for index in range(model.k)} if model.weights is None and model.k > 1 else ()
+    ):
+        with suppress(DataError, EstimationError):
+            fits.append(fit_univariate(smaller, sample, options._replace(start=None)))
+    fit = max(fits, key=lambda fit: fit._solution.peak.value, default=None)
+    if fit is None or fit._solution.peak.value <= to_beat:
+        return None
+    fit.notes = [note for note in fit.notes if not note.startswith("The best mixture")]
+    why = "another component would have no weight, or repeat one of these"
+    fit._reached_limit(model, f"The best mixture of {model.k} components is its limit, one of {fit.dist.k}: {why}.")
+    return fit

@@ -53,7 +53,7 @@ class UnivariateSpace:
         return slot.family(**{n: np.sort(v)[len(v) // 2] if type(v) is np.ndarray else v for n, v in given.items()})
 
     @cached_property
-    def _values(self) -> Array:
+    def values(self) -> Array:
         """One value for each row of the terms, in their order."""
         support = self.model.support
         x = np.concatenate(
@@ -62,7 +62,7 @@ class UnivariateSpace:
         return np.maximum(np.ceil(x), support.low) if support.whole and not self._exact else x
 
     def cloud(self, rows_per_weight: float, peaks: Sequence[tuple[float, float]] = (), is_data: bool = True) -> Cloud:
-        x, weights, parts = self._values, self._weights, self._parts
+        x, weights, parts = self.values, self._weights, self._parts
         if self.model.circular:
             angles = x * (2 * np.pi / parts[0]._bounds()[1])
             columns = np.array([np.cos(angles), np.sin(angles)])
@@ -132,7 +132,7 @@ class UnivariateSpace:
 
     def _inside(self, part: Family) -> Array:
         """The values, with those outside a component's support replaced by one inside it."""
-        x = self._values
+        x = self.values
         if self._exact and part.support == self.model.support:
             return x
         inside = part.support.contains(x)
@@ -152,7 +152,7 @@ class UnivariateSpace:
         return from_declared(part, tuple(np.array(guesses, float).T[..., None]))
 
     def start(self, responsibilities: Array) -> Array:
-        possible = np.array([part.support.contains(self._values) | (not self._exact) for part in self._parts])
+        possible = np.array([part.support.contains(self.values) | (not self._exact) for part in self._parts])
         weights = responsibilities * self._weights * possible
         for j, part in enumerate(self._parts):
             # EM never moves an edge inwards, so every other start puts it round the component's own rows.
@@ -193,7 +193,7 @@ class UnivariateSpace:
 
     def _share_terms(self, share: Likelihood, weights: Array) -> list[Term]:
         if share.problem.statistics:
-            rows = Rows(self._values, weights=weights)
+            rows = Rows(self.values, weights=weights)
             return summary_terms([statistic.of(rows) for statistic in share.problem.statistics], None, None)
         ends = np.cumsum([len(term.weights) for term in self._terms])[:-1]
         return [
@@ -215,6 +215,25 @@ class UnivariateSpace:
             value, gradient, hessian = (np.sum(each, axis=0)[which] for each in zip(*taylors, strict=True))
             return value, gradient[:, moving], hessian[:, moving][..., moving]
 
-        following, reach = points.copy(), self.likelihood.chart.reach[moving]
-        following[:, moving] = maximise_many(objective, points[:, moving], reach=reach, max_iterations=2)[0]
+        following, reach, everyone = points.copy(), self.likelihood.chart.reach[moving], np.arange(len(points))
+        first = objective(points[:, moving], everyone)
+        steps = _plain_steps(first, reach, self._problem.n)
+        if steps is not None:
+            following[:, moving] += steps
+        else:
+            known = [first]
+            following[:, moving] = maximise_many(
+                lambda *at: known.pop() if known else objective(*at), points[:, moving], reach=reach, max_iterations=2
+            )[0]
         return Step(following, values + fixed_values[0])
+
+
+def _plain_steps(taylors: Taylor, reach: Array, n: float) -> Array | None:
+    """Newton's steps, if they are all so short that the objective is quadratic along them and needs no check."""
+    _, gradients, hessians = taylors
+    try:
+        np.linalg.cholesky(-hessians)
+    except np.linalg.LinAlgError:
+        return None
+    steps = np.linalg.solve(-hessians, gradients[..., None])[..., 0]
+    return None if (np.abs(steps) > 0.2 * reach).any() or (np.vecdot(steps, gradients) > 0.02 * n).any() else steps
