@@ -9,8 +9,9 @@ import numpy as np
 from estimand.data.order import Points
 from estimand.data.rows import Kind, Lattice, Rows, Term
 from estimand.data.sample import Sample
-from estimand.data.sketch import bin_edges, bin_moments, from_moments, sketch, tabulate
+from estimand.data.sketch import bin_edges, from_moments, sketch, tabulate
 from estimand.data.statistics import Statistic
+from estimand.numerics.bin_sums import bin_moments
 from estimand.numerics.types import Array, Value
 
 _MOST_PAIRS = 8192

@@ -83,9 +83,10 @@ class Rows:
         )
 
     def take(self, which: Array | slice) -> "Rows":
-        if isinstance(which, np.ndarray) and which.dtype.kind != "b":
-            return self.map(lambda column: column.take(which, axis=-1))
-        return self.map(lambda column: column[..., which])
+        if isinstance(which, slice):
+            return self.map(lambda column: column[..., which])
+        numbers = np.flatnonzero(which) if which.dtype.kind == "b" else which
+        return self.map(lambda column: column.take(numbers, axis=-1))
 
     def columns(self) -> list[Array]:
         windows = self.window if self.window and self.has_row_windows else ()
@@ -149,7 +150,8 @@ class Rows:
         if not chosen.any():
             return []
         if chosen.ndim == 1:
-            which, weights, all_ones = np.flatnonzero(chosen), self.frequencies[..., chosen], self.weights is None
+            which, all_ones = np.flatnonzero(chosen), self.weights is None
+            weights = self.frequencies[: len(which)] if all_ones else _pick(self.frequencies, which)
         else:
             # Stacked data sets choose different rows, so the shorter choices are padded with weightless repeats.
             counts = chosen.sum(axis=-1, keepdims=True)
@@ -164,4 +166,4 @@ class Rows:
 
 
 def _pick(column: Array, which: Array) -> Array:
-    return np.take_along_axis(column, which, -1) if column.ndim == which.ndim > 1 else column[..., which]
+    return np.take_along_axis(column, which, -1) if column.ndim == which.ndim > 1 else column.take(which, -1)

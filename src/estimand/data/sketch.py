@@ -12,6 +12,7 @@ import numpy as np
 
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
+from estimand.numerics.bin_sums import bin_moments
 from estimand.numerics.types import Array
 
 _MERGED_BINS = 3
@@ -77,16 +78,6 @@ def run_moments(x: Array, weights: Array | None, starts: Array, origins: Array) 
         moments[order_of_moment] = np.add.reduceat(power, starts)
         if order_of_moment < 3:
             power = np.multiply(power, x, out=None if power is x else power)
-    return moments
-
-
-def bin_moments(x: Array, weights: Array | None, edges: Array) -> Array:
-    """The moments of each bin about its lower edge."""
-    x, weights = in_order(x, weights)
-    starts = np.searchsorted(x, edges)
-    used = np.flatnonzero(np.diff(starts, append=len(x)))
-    moments = np.zeros((4, len(edges)))
-    moments[:, used] = run_moments(x, weights, starts[used], edges[used])
     return moments
 
 
