@@ -43,6 +43,9 @@ class Lattice(NamedTuple):
     origin: float = 0.0
     discrete: bool = False
 
+    def nearest(self, x: Value) -> Value:
+        return self.origin + np.rint((x - self.origin) / self.step) * self.step
+
     def span(self, low: Value, high: Value) -> tuple[Value, Value]:
         """The half-open interval of true values that are recorded between `low` and `high`, both included."""
         first = np.ceil((low - self.origin) / self.step - 1e-6)

@@ -1,5 +1,6 @@
 """One variable's observations, checked and served block by block."""
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -161,7 +162,7 @@ class Sample:
         if self.resolution is None:
             return None
         exact = self.pilot.x[self.pilot.x == self.pilot.high]
-        return Lattice(self.resolution, float(exact[0]) if len(exact) else 0.0)
+        return Lattice(self.resolution, float(exact[np.abs(exact).argmin()]) if len(exact) else 0.0)
 
     def gathered(self) -> Rows:
         """All the usable rows as one block, however long."""
@@ -178,7 +179,7 @@ class Sample:
 
 def read_rows(data: Any, weights: Any, truncated: Any, held: Mapping[str, Array] | None = None) -> Rows:
     rows = Rows(data.lower, data.upper) if isinstance(data, Censored) else Rows(as_numbers(data))
-    if rows.upper is not None and np.array_equal(rows.x, rows.upper, equal_nan=True):
+    if rows.upper is not None and not np.any(rows.x < rows.upper):
         rows.upper = None
     if weights is not None:
         rows.weights = per_row(weights, len(rows), "weights")
@@ -215,6 +216,7 @@ def refuse_rows(source: Rows, is_bad: Callable[[Rows], Array], problem: str) -> 
         refuse_first(bad, np.where(np.isinf(rows.x), rows.high, rows.x), problem, span.start)
 
 
+@functools.lru_cache(maxsize=8)
 def pilot_numbers(length: int) -> Array:
     return np.sort(np.random.default_rng(0).integers(length, size=_PILOT_ROWS))
 

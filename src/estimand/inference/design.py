@@ -8,12 +8,26 @@ from estimand.data.columns import needs_memory
 from estimand.data.rows import Lattice, Rows
 from estimand.data.sample import COPY_LIMIT, Sample
 from estimand.data.sketch import tabulate
+from estimand.errors import DataError
 from estimand.families.family import Family
 from estimand.inference.likelihood import with_row_values
 from estimand.numerics.types import Array
 
 # Values in one stack of data sets, so that its temporaries stay in cache. Sufficient statistics need few of those.
-_STACK_VALUES, _SUMMARISED_STACK_VALUES = 1 << 15, 1 << 17
+STACK_VALUES, _SUMMARISED_STACK_VALUES = 1 << 15, 1 << 17
+# Weights can claim any number of observations. No more than this many are simulated, unless there are as many rows.
+_MOST_SIMULATED = 10**7
+
+
+def common_classes(rows: Rows, lattice: Lattice | None) -> Rows | None:
+    """The classes of a frequency table, with the gaps between them, if the intervals never overlap."""
+    if np.any(rows.x == rows.high):
+        return None
+    cells, step = np.unique(np.c_[rows.x, rows.high], axis=0), lattice.step if lattice else 0.0
+    if np.any(cells[1:, 0] < cells[:-1, 1] + step / 2):
+        return None
+    starts = np.unique(np.r_[-np.inf, cells[:, 0], cells[:, 1] + step, np.inf])
+    return Rows(starts[:-1], starts[1:] - step)
 
 
 class _Limit:
@@ -46,24 +60,15 @@ class _Censoring:
         self._left, self._right = (low <= lowest) & (low < high) & (high < np.inf), high == np.inf
         self._low, self._high = low, high
         self._inner = np.flatnonzero(~(self._left | self._right))
-        self._cells = self._common_cells(lattice)
+        self.classes = common_classes(rows, lattice)
         self._step = lattice.step if lattice else 0.0
         self._ceiling = _Limit(np.where(self._right, low, high), self._right, self._step)
         self._floor = _Limit(-np.where(self._left, high, low), self._left, self._step)
 
-    def _common_cells(self, lattice: Lattice | None) -> tuple[Array, Array] | None:
-        """The classes of a frequency table, with the gaps between them, if the intervals never overlap."""
-        cells = np.unique(np.c_[self._low, self._high], axis=0)
-        step = lattice.step if lattice else 0.0
-        if np.any(cells[1:, 0] < cells[:-1, 1] + step / 2) or np.any(self._low == self._high):
-            return None
-        starts = np.unique(np.r_[-np.inf, cells[:, 0], cells[:, 1] + step, np.inf])
-        return starts[:-1], starts[1:] - step
-
     def apply(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        if self._cells is not None:
-            cell = np.searchsorted(self._cells[0], x + self._step / 2, "right") - 1
-            return self._cells[0][cell], self._cells[1][cell]
+        if self.classes is not None:
+            cell = np.searchsorted(self.classes.x, x + self._step / 2, "right") - 1
+            return self.classes.x[cell], self.classes.high[cell]
         if not self._inner.size:
             # Each row was inspected once.
             cut = np.where(self._right, self._low, self._high + self._step)
@@ -95,18 +100,14 @@ class Design:
     """The circumstances of `size` observations like those of a sample."""
 
     def __init__(
-        self,
-        sample: Sample,
-        dist: Family,
-        lattice: Lattice | None,
-        size: int | None = None,
-        recorded: Lattice | None = None,
+        self, sample: Sample, dist: Family, lattice: Lattice | None, size: int, recorded: Lattice | None
     ) -> None:
         """`recorded` is a grid that values are rounded to, although the likelihood takes them as exact."""
-        self.recorded = recorded
-        self.size = size or max(round(sample.extent.n), 1)
-        if sample.streamed and self.size > COPY_LIMIT:
+        self.size, self._recorded = size, recorded
+        if sample.streamed and size > COPY_LIMIT:
             raise needs_memory(f"simulating more than {COPY_LIMIT:,} observations")
+        if size > max(_MOST_SIMULATED, len(sample.source)):
+            raise DataError(f'the weights add up to {size:,}, too many to simulate one by one; use method="resample"')
         self._sample, self._dist, self._lattice = sample, dist, lattice
         self._rows = Rows(np.empty(0), window=sample.source.window)
         self._censoring = None
@@ -123,9 +124,9 @@ class Design:
     @property
     def stack_height(self) -> int:
         summarised = self._sample.plain and self._lattice is None and self._dist._statistics()
-        return max((_SUMMARISED_STACK_VALUES if summarised else _STACK_VALUES) // self.size, 1)
+        return max((_SUMMARISED_STACK_VALUES if summarised else STACK_VALUES) // self.size, 1)
 
-    def simulate(self, rng: np.random.Generator, count: int) -> Rows:
+    def draw(self, rng: np.random.Generator, count: int) -> Rows:
         dist, lattice, window, shape = self._dist, self._lattice, self._rows.window, (count, self.size)
         if window is None:
             x = np.asarray(dist._sample(rng, shape), float)
@@ -134,10 +135,9 @@ class Design:
                 np.maximum(rng.random(shape), 2.0**-54), *(lattice.span(*window) if lattice else window)
             )
         if lattice is not None and not lattice.discrete:
-            x = lattice.origin + np.rint((x - lattice.origin) / lattice.step) * lattice.step
-            x = x if window is None else np.clip(x, *window)
-        if (grid := self.recorded) is not None:
-            rounded = grid.origin + np.rint((x - grid.origin) / grid.step) * grid.step
+            x = lattice.nearest(x) if window is None else np.clip(lattice.nearest(x), *window)
+        if (grid := self._recorded) is not None:
+            rounded = grid.nearest(x)
             possible = (
                 dist.support.contains(np.round(rounded / grid.step, 3) * grid.step) if dist.support.bounded else True
             )
@@ -146,13 +146,7 @@ class Design:
             )
         low, high = self._censoring.apply(x, rng) if self._censoring else (x, None)
         rows = replace(self._rows, x=low, upper=high)
-        return tabulated(rows) if lattice or (self._censoring and self._censoring._cells) else rows
-
-    def resample(self, rng: np.random.Generator, count: int) -> Rows:
-        rows = self._sample.remember("gathered", self._sample.gathered)
-        if rows.weights is None:
-            return rows.take(rng.integers(len(rows), size=(count, len(rows))))
-        return replace(rows, weights=rng.multinomial(self.size, rows.weights / rows.weights.sum(), count).astype(float))
+        return tabulated(rows) if lattice or (self._censoring and self._censoring.classes) else rows
 
 
 def tabulated(rows: Rows) -> Rows:

@@ -48,9 +48,7 @@ class Corners:
         from scipy.optimize import brentq
 
         start, problem = pinned[name], self._problem
-        allowed = (
-            problem.priors[name].constraint if name in problem.priors else problem.model._spelling.constraints[name]
-        )
+        allowed = problem.allowed(name)
         bound = allowed.high if side > 0 else allowed.low
 
         def excess(value: float) -> float:

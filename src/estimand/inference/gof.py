@@ -7,11 +7,11 @@ import numpy as np
 
 from estimand.data.rows import Rows
 from estimand.data.sketch import sketch
-from estimand.inference.design import Design
 from estimand.inference.intervals import check_replicates, failure_notes
 from estimand.inference.likelihood import Problem
 from estimand.inference.misfit import Misfit
-from estimand.inference.refit import Refitter, stacks
+from estimand.inference.refit import Refitter
+from estimand.inference.replicas import Source, simulation, stacks
 from estimand.inference.result import Part, Test, count
 from estimand.inference.rounding import apparent_lattice
 from estimand.inference.solve import Solution, solve
@@ -87,14 +87,13 @@ def observed_misfit(solution: Solution) -> Misfit:
     return Misfit(solution.dist, bins.take(counts > 0), lattice)
 
 
-def null_design(solution: Solution) -> Design:
+def null_design(solution: Solution) -> Source:
     """For simulating a test statistic, whose distribution settles once the data sets are large."""
     sample = solution.problem.sample
     rows = sample.pilot
     informative = rows.frequencies[np.isfinite(rows.high - rows.x)].sum() / rows.frequencies.sum()
     size = max(round(min(sample.extent.n, _ENOUGH_ROWS / (informative or 1.0), _MOST_ROWS)), 1)
-    lattice = solution.problem.lattice
-    return Design(sample, solution.dist, lattice, size, recorded=None if lattice else apparent_lattice(sample))
+    return simulation(solution, size, None if solution.problem.lattice else apparent_lattice(sample))
 
 
 def goodness_of_fit(
@@ -123,7 +122,7 @@ def goodness_of_fit(
         observed = float(measure(misfit))
         pvalue, total, failed = simulated_pvalue(observed * problem.n**power, nulls(), enough)
     notes = failure_notes(failed, total)
-    if (grid := design.recorded or problem.lattice) and not whole.problem.lattice:
+    if not whole.problem.lattice and (grid := problem.lattice or apparent_lattice(problem.sample)):
         notes += (f"The test allows for the values being rounded to steps of {grid.step:g}.",)
     if problem.sample.extent.rows < whole.problem.sample.extent.rows:
         notes += (f"The test uses {count(len(problem.sample.source))} of the rows, chosen at random.",)

@@ -26,8 +26,7 @@ def _height(peak: Peak) -> float:
 
 
 def _range(problem: Problem, name: str) -> tuple[float, float]:
-    prior = problem.priors.get(name)
-    allowed = prior.constraint if prior else problem.model._spelling.constraints[name]
+    allowed = problem.allowed(name)
     return allowed.low, allowed.high
 
 

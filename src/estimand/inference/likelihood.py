@@ -12,11 +12,12 @@ from estimand.data.fold import SMALL_BLOCK
 from estimand.data.rows import COUNTS, Kind, Lattice, Rows, Term
 from estimand.data.sample import Sample
 from estimand.data.sketch import COARSE_ERROR_RATIO
+from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.inference.chart import chart, log_probability
 from estimand.inference.priors import priors_of
 from estimand.numerics.derivatives import dot
-from estimand.numerics.newton import Taylor, covariance
+from estimand.numerics.newton import Maximum, Taylor, covariance
 from estimand.numerics.types import Array, Value
 
 # An approximation is used only where it cannot be seen.
@@ -50,6 +51,10 @@ class Problem:
         if self.statistics and hasattr(self.model, "_mean_logpdf"):
             return Evidence(summary_terms(self.summaries, self.sample.source.window, self.lattice))
         return evidence(self.sample, self.lattice)
+
+    def allowed(self, name: str) -> Constraint:
+        """The range of a hole, which its prior may narrow."""
+        return self.priors[name].constraint if name in self.priors else self.model._spelling.constraints[name]
 
     @property
     def n(self) -> float:
@@ -128,6 +133,12 @@ class Likelihood:
             return False
         error = (gradient - rough_gradient) / COARSE_ERROR_RATIO
         return bool(abs(error @ covariance(hessian) @ error) <= UNSEEN_STDERRS**2)
+
+    def shift_between(self, first: Rows, second: Rows, top: Maximum) -> float:
+        """How far apart the maxima on two versions of the data are, in standard errors."""
+        flat = [self._sum(self.bind(rows.terms(self.problem.lattice)), top.point) for rows in (first, second)]
+        gap = self._split(flat[0] - flat[1])[1]
+        return float(np.sqrt(gap @ covariance(top.hessian) @ gap))
 
     def stacked(self, terms: list[Term]) -> Callable[[Array], Taylor]:
         """The same function for terms that stack several data sets, at one point for each."""

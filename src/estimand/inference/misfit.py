@@ -21,7 +21,7 @@ _NARROW = 1e-7
 _Tails = tuple[Array, Array]
 
 
-def _log_tails(dist: Family, x: Array, window: tuple[Value, Value] | None) -> _Tails:
+def log_tails_within(dist: Family, x: Array, window: tuple[Value, Value] | None) -> _Tails:
     if window is None:
         return dist._log_tails(x)
     low, high = (np.asarray(end, float) for end in window)
@@ -54,8 +54,8 @@ class Misfit:
                 low, high = np.where(np.isinf(low), 0.0, low), np.where(np.isinf(high), dist._bounds()[1], high)
             start, end = _circular_tails(dist, low, high, lattice.origin - lattice.step / 2 if lattice else 0.0)
         else:
-            start = _log_tails(dist, low, window)
-            end = start if high is low else _log_tails(dist, high, window)
+            start = log_tails_within(dist, low, window)
+            end = start if high is low else log_tails_within(dist, high, window)
         self.n = rows.frequencies.sum(axis=-1)
         share = rows.frequencies / np.expand_dims(self.n, -1)
         if high is low:

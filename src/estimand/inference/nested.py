@@ -9,7 +9,7 @@ from scipy import special
 from estimand.families.family import Family
 from estimand.inference.gof import null_design, simulated_pvalue
 from estimand.inference.intervals import check_replicates, failure_notes
-from estimand.inference.refit import stacks
+from estimand.inference.replicas import stacks
 from estimand.inference.result import Scored, Test
 from estimand.numerics.types import Array, Seed
 

@@ -1,6 +1,6 @@
 """Fit one model to a stack of data sets at once."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +11,11 @@ from estimand.data.rows import Rows, Term
 from estimand.data.sample import Sample
 from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
-from estimand.inference.design import Design
 from estimand.inference.likelihood import Likelihood, Problem, log_likelihood
 from estimand.inference.solve import Solution, has_formula, solve
 from estimand.inference.starts import from_declared
 from estimand.numerics.newton import maximise_many
 from estimand.numerics.types import Array
-from estimand.progress import progress
 
 
 class Refits(NamedTuple):
@@ -129,16 +127,3 @@ class Refitter:
             return solve(Problem(self.problem.model, Sample(rows, self.problem.sample.resolution)), self._start)
         except (DataError, EstimationError):
             return None
-
-
-def stacks(
-    design: Design, count: int, rng: np.random.Generator, what: str, resample: bool = False, first: int | None = None
-) -> Iterator[Rows]:
-    """`count` data sets, a stack at a time. With `first`, stacks start that small, for callers that may stop early."""
-    height = min(first or design.stack_height, design.stack_height)
-    with progress(count, what) as advance:
-        while count:
-            height = min(height, count)
-            yield design.resample(rng, height) if resample else design.simulate(rng, height)
-            advance(height)
-            count, height = count - height, min(2 * height, design.stack_height)

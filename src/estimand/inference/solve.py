@@ -84,6 +84,10 @@ def solve(problem: Problem, start: Family | None = None) -> Solution:
         return solution
     limits = _Limits(problem)
     peaks = _search(problem, start, limits)
+    # A search can stall at a limit that lies inside the family, with the maximum on the other side of it.
+    for limit, peak in itertools.product(limits.available, peaks):
+        if limit.beyond is not None and np.max(limit.distance(peak.member)) < 10 * AT_LIMIT:
+            peaks.append(climb(peak.likelihood, limit.beyond(peak.member), limits.reached))
     converged, furthest = [peak for peak in peaks if peak.converged], max(peaks, key=lambda peak: peak.value)
     if not converged or (problem.priors and not furthest.converged):
         converged += at_corners(problem, furthest, problem.model._holes)
@@ -157,8 +161,7 @@ def at_corners(problem: Problem, furthest: Peak, names: Iterable[str]) -> list[P
     values = furthest.likelihood.dist(furthest.top.point)._given
 
     def choices(name: str) -> list[dict[str, Value]]:
-        prior = problem.priors.get(name)
-        allowed = prior.constraint if prior else problem.model._spelling.constraints[name]
+        prior, allowed = problem.priors.get(name), problem.allowed(name)
         corners = [end for end in (allowed.low, allowed.high) if allowed.contains(end)] + (prior.kinks if prior else [])
         return [{}, {name: np.float64(min(corners, key=lambda end: abs(end - values[name])))}] if corners else [{}]
 

@@ -1,7 +1,8 @@
 """The largest value that a quantity takes while the log-likelihood stays within a given fall from its peak.
 
-That value is one end of a profile-likelihood interval. A logarithmic barrier keeps the search inside the
-region, so it follows curved ridges, never leaves the support, and shows when there is no end.
+That value is one end of a profile-likelihood interval. Where the region is close to an ellipsoid, a few Newton steps
+along its boundary find it. Otherwise a logarithmic barrier keeps the search inside the region, so that it
+follows curved ridges, never leaves the support, and shows when there is no end.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dgesv
 
 from estimand.numerics.newton import Objective, Taylor, covariance, maximise
 from estimand.numerics.types import Array
@@ -24,6 +26,10 @@ _ALWAYS_CURVED, _MOST_CURVED = 3, 12
 # The share of the fall that may be left. The end is then extrapolated, which squares the error.
 _SLACK = 3e-4
 _MAX_STAGES = 14
+# Steps along the boundary, as shares of the region's radius: the longest that is trusted, and one that ends the search.
+_LONGEST_STEP, _LAST_STEP = 0.4, 1e-3
+# With fewer, the region may have an arm that reaches beyond the nearest end.
+_ROWS_PER_COORDINATE = 10
 
 
 def far_points(point: Array, unit_free: Array, errors: Array) -> Iterator[Array]:
@@ -88,6 +94,9 @@ class Surface:
             return self._furthest_on_rays(quantity, fall)
         toward = self.axes @ slopes
         unit = float(np.linalg.norm(toward))
+        is_regular = 0 < unit < np.inf and self.size >= _ROWS_PER_COORDINATE * len(toward)
+        if is_regular and (end := self._on_boundary(quantity, fall, toward / unit)) is not None:
+            return end
         point = self._first_point(toward @ self.axes / unit if 0 < unit < np.inf else self.axes[0], fall)
         if not 0 < unit < np.inf:
             unit = abs(quantity(self.dist(point)) - centre) or abs(centre) or 1.0
@@ -144,6 +153,36 @@ class Surface:
             if slack > _SLACK * fall:
                 weight *= 0.08
         return np.inf if end - centre > far and slack > _SLACK * fall else end
+
+    def _on_boundary(self, quantity: Quantity, fall: float, direction: Array) -> float | None:
+        """Solve for the point of the boundary where the quantity's gradient opposes the log-likelihood's."""
+        axes, size, radius = self.axes, len(direction), np.sqrt(2 * fall)
+        place, longest = radius * direction, _LONGEST_STEP * radius
+        for iteration in range(8):
+            value, gradient, hessian = self.objective(point := self.point + place @ axes)
+            if not np.isfinite(value + gradient.sum() + hessian.sum()):
+                return None
+            curved = 1 < size <= (_ALWAYS_CURVED if iteration else _MOST_CURVED)
+            height, rise, renewed = self.differences(quantity, point, curved)
+            if curved or not iteration:
+                bend = axes @ renewed @ axes.T
+            gradient, rise = axes @ gradient, axes @ rise
+            price = -(gradient @ rise) / (rise @ rise)
+            system = np.zeros((size + 1, size + 1))
+            system[:-1, :-1] = curvature = axes @ hessian @ axes.T + price * bend
+            system[:-1, -1], system[-1, :-1] = rise * price, gradient
+            if not (price > 0 and np.isfinite(system).all()):
+                return None
+            step = dgesv(system, np.append(-gradient, self.top[0] - fall - value))[2][:-1]
+            if not (length := np.sqrt(step @ step)) < longest:
+                return None
+            if length < _LAST_STEP * radius:
+                outward = np.outer(gradient, gradient) / (gradient @ gradient)
+                along = np.eye(size) - outward
+                is_maximum = np.linalg.eigvalsh(along @ curvature @ along - outward)[-1] < 0
+                return quantity(self.dist(point + step @ axes)) if is_maximum else None
+            place, longest = place + step, 0.7 * length
+        return None
 
     def is_smooth(self, quantity: Quantity) -> bool:
         """False for a quantity that moves in steps, such as a quantile of counts, or not at all."""

@@ -12,14 +12,14 @@ from estimand.families.circular import nearest_turn
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.inference.climb import Peak
-from estimand.inference.design import Design
 from estimand.inference.edges import Corners
 from estimand.inference.gof import GoodnessOfFit, goodness_of_fit
 from estimand.inference.intervals import Intervals, Replicates, chi_square_fall
 from estimand.inference.likelihood import Likelihood, Problem
 from estimand.inference.near_limit import furthest_on_slices, is_smooth_limit, slices
 from estimand.inference.nested import family_lr_test
-from estimand.inference.refit import Refitter, stacks
+from estimand.inference.refit import Refitter
+from estimand.inference.replicas import resampling, simulation, stacks
 from estimand.inference.result import Part, Test
 from estimand.inference.solve import Solution, run_to_limits, solve
 from estimand.inference.surface import Quantity, Surface, far_points
@@ -91,7 +91,10 @@ class FamilyFit(Intervals):
     def gof(self, statistic: str | None = None, *, replicates: int = 999, seed: Seed = 0) -> GoodnessOfFit:
         """Test whether the data could have come from this model. A small p-value says that it could not.
 
-        `statistic` is "ad" (Anderson-Darling, the default), "ks" or "cvm"; on a circle, "watson" or "kuiper".
+        Args:
+            statistic: "ad" (Anderson-Darling, the default), "ks" or "cvm"; on a circle, "watson" or "kuiper".
+            replicates: The number of data sets to simulate from the fit and refit.
+            seed: For the simulation.
         """
         return goodness_of_fit(self._solution, statistic, replicates, seed)
 
@@ -141,8 +144,7 @@ class FamilyFit(Intervals):
         return value
 
     def _parameter_scale(self, name: str) -> Constraint | None:
-        problem = self._solution.problem
-        return problem.priors[name].constraint if name in problem.priors else problem.model._spelling.constraints[name]
+        return self._solution.problem.allowed(name)
 
     def _needs_profile(self, quantity: Quantity) -> bool:
         if not (self._solution.pinned and self._corners.edges):
@@ -176,8 +178,8 @@ class FamilyFit(Intervals):
 
     def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
         solution, problem = self._solution, self._solution.problem
-        design, refit = Design(self._sample, solution.dist, problem.lattice), Refitter.like(solution)
-        found = [refit(rows) for rows in stacks(design, count, rng, "bootstrap", resample)]
+        source, refit = (resampling if resample else simulation)(solution), Refitter.like(solution)
+        found = [refit(rows) for rows in stacks(source, count, rng, "bootstrap")]
         ok = np.concatenate([part.ok for part in found])
         values = {
             name: np.concatenate([part.dist._given[name][:, 0] for part in found])[ok] for name in problem.model._holes

@@ -1,0 +1,132 @@
+"""Data sets like the real one, a stack at a time: simulated from a fit, or drawn again from its rows.
+
+Where a short table of rows can stand for everything that might be drawn, a data set is just their counts, and costs
+the same however many observations it has.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+from scipy import special
+
+from estimand.data.fold import SMALL_BLOCK
+from estimand.data.rows import Lattice, Rows
+from estimand.data.sketch import sketch
+from estimand.inference.design import STACK_VALUES, Design, common_classes
+from estimand.inference.misfit import log_tails_within
+from estimand.inference.solve import Solution
+from estimand.progress import progress
+
+# Counts beyond these quantiles join the last one within them.
+_NEVER = 1e-13
+# The step in log odds between the quantiles that stand for a density.
+_ODDS_STEP = 0.05
+# In standard errors: how far a table may move the estimates. The bootstrap's own scatter is several times this.
+_UNSEEN = 0.01
+
+
+class Source(Protocol):
+    size: int
+
+    @property
+    def stack_height(self) -> int: ...
+
+    def draw(self, rng: np.random.Generator, count: int) -> Rows: ...
+
+
+@dataclass
+class _Draws:
+    """`size` draws from some rows, in proportion to their weights."""
+
+    rows: Rows
+    size: int
+
+    @property
+    def stack_height(self) -> int:
+        return max(STACK_VALUES // len(self.rows), 1)
+
+    def draw(self, rng: np.random.Generator, count: int) -> Rows:
+        rows = self.rows
+        if rows.weights is None:
+            return rows.take(rng.integers(len(rows), size=(count, len(rows))))
+        counts = rng.multinomial(self.size, rows.weights / rows.weights.sum(), count)
+        return replace(rows, weights=counts.astype(float)).take(counts.any(axis=0))
+
+
+def _stands_in(solution: Solution, fine: Rows, coarse: Rows) -> bool:
+    """Whether a table would move the estimates too little to see, to judge by a coarser one."""
+    if solution.pinned or solution.problem.irregular:
+        return False
+    return solution.peak.likelihood.shift_between(fine, coarse, solution.peak.top) < _UNSEEN
+
+
+def _classes(solution: Solution, size: int) -> Rows | None:
+    """Every class or value that can be recorded, weighted by its chance, if there are few enough."""
+    dist, sample, lattice = solution.dist, solution.problem.sample, solution.problem.lattice
+    window = sample.source.window
+    if sample.source.held or sample.source.has_row_windows:
+        return None
+    span = lattice.span(*window) if lattice and window else window
+    if sample.source.upper is not None:
+        classes = common_classes(sample.gathered(), lattice)
+    elif lattice is not None:
+        ends = dist._quantile_within(np.array([_NEVER, 1 - _NEVER]), *(span or (-np.inf, np.inf)))
+        first, last = np.rint(((np.clip(ends, *window) if window else ends) - lattice.origin) / lattice.step)
+        fits = last - first < min(2 * size, SMALL_BLOCK)
+        classes = Rows(lattice.origin + lattice.step * np.arange(first, last + 1)) if fits else None
+    else:
+        return None
+    if classes is None:
+        return None
+    cuts = lattice.span(classes.x[1:], np.inf)[0] if lattice else classes.x[1:]
+    chances = np.diff(np.r_[0.0, np.exp(log_tails_within(dist, cuts, span)[0]), 1.0])
+    if window and classes.upper is None:
+        classes.x = np.clip(classes.x, *window)
+    return replace(classes, weights=chances, window=window).take(chances > 0)
+
+
+def _quadrature(solution: Solution, size: int) -> Rows | None:
+    """Weighted quantiles on which smooth functions have the same moments as under the fitted density."""
+    sample, reach = solution.problem.sample, np.log(size) + 8
+    if not sample.plain or size <= SMALL_BLOCK or solution.problem.lattice:
+        return None
+    shares, window = special.expit(np.arange(-reach, min(reach, 35), _ODDS_STEP)), sample.source.window
+    x, weights = solution.dist._quantile_within(shares, *(window or (-np.inf, np.inf))), shares * (1 - shares)
+    fine, coarse = (
+        Rows(x[::step], weights=weights[::step] * (size / weights[::step].sum()), window=window) for step in (1, 2)
+    )
+    return fine if _stands_in(solution, fine, coarse) else None
+
+
+def simulation(solution: Solution, size: int | None = None, recorded: Lattice | None = None) -> Source:
+    """From the fit, collected as the real data was. `recorded` is a grid that the likelihood does not know of."""
+    problem = solution.problem
+    size = size or max(round(problem.n), 1)
+    table = None if recorded else _classes(solution, size) or _quadrature(solution, size)
+    return _Draws(table, size) if table else Design(problem.sample, solution.dist, problem.lattice, size, recorded)
+
+
+def resampling(solution: Solution) -> Source:
+    sample = solution.problem.sample
+    size = max(round(sample.extent.n), 1)
+    if sample.plain:
+        found, window = sketch(sample), sample.source.window
+        table = replace(found.fine, window=window)
+        if 4 * len(table) <= sample.extent.rows and (
+            found.coarse is None or _stands_in(solution, table, replace(found.coarse, window=window))
+        ):
+            return _Draws(table, size)
+    return _Draws(sample.gathered(), size)
+
+
+def stacks(source: Source, count: int, rng: np.random.Generator, what: str, first: int | None = None) -> Iterator[Rows]:
+    """`count` data sets. With `first`, stacks start that small, for callers that may stop early."""
+    height = min(first or source.stack_height, source.stack_height)
+    with progress(count, what) as advance:
+        while count:
+            height = min(height, count)
+            yield source.draw(rng, height)
+            advance(height)
+            count, height = count - height, min(2 * height, source.stack_height)
