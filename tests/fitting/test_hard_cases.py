@@ -221,3 +221,17 @@ def test_very_unequal_trials_do_not_trap_the_search():
     assert (
         es.fit(es.BetaBinomial(n=n), x).loglik > stats.betabinom.logpmf(x, n, a[..., None], b[..., None]).sum(-1).max()
     )
+
+
+def test_a_censored_skew_normal_does_not_stall_at_no_skew():
+    x, limits = stats.skewnorm(3, 1, 2).rvs((2, 150), random_state=0)
+    lives = es.Censored.right(np.minimum(x, limits), x < limits)
+    fit = es.fit(es.SkewNormal(), lives)
+    assert not fit.at_limit
+    assert fit.loglik >= es.fit(es.SkewNormal(1, 2, 3), lives).loglik
+
+
+def test_the_order_of_values_off_their_grid_does_not_matter():
+    x = (np.random.default_rng(0).gamma(3, 2, 40) + 1).round(2)
+    rates = [es.fit(es.Exponential(), v, truncated=(None, 25), resolution=2).dist.rate for v in (x, np.sort(x))]
+    assert rates[0] == pytest.approx(rates[1])

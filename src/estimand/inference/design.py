@@ -13,8 +13,6 @@ from estimand.families.family import Family
 from estimand.inference.likelihood import with_row_values
 from estimand.numerics.types import Array
 
-# Values in one stack of data sets, so that its temporaries stay in cache. Sufficient statistics need few of those.
-STACK_VALUES, _SUMMARISED_STACK_VALUES = 1 << 15, 1 << 17
 # Weights can claim any number of observations. No more than this many are simulated, unless there are as many rows.
 _MOST_SIMULATED = 10**7
 
@@ -108,7 +106,7 @@ class Design:
             raise needs_memory(f"simulating more than {COPY_LIMIT:,} observations")
         if size > max(_MOST_SIMULATED, len(sample.source)):
             raise DataError(f'the weights add up to {size:,}, too many to simulate one by one; use method="resample"')
-        self._sample, self._dist, self._lattice = sample, dist, lattice
+        self._dist, self._lattice = dist, lattice
         self._rows = Rows(np.empty(0), window=sample.source.window)
         self._censoring = None
         if not sample.plain:
@@ -121,10 +119,8 @@ class Design:
             if rows.upper is not None:
                 self._censoring = _Censoring(self._rows, -np.inf if lattice else dist.support.low, lattice)
 
-    @property
-    def stack_height(self) -> int:
-        summarised = self._sample.plain and self._lattice is None and self._dist._statistics()
-        return max((_SUMMARISED_STACK_VALUES if summarised else STACK_VALUES) // self.size, 1)
+    def __len__(self) -> int:
+        return self.size
 
     def draw(self, rng: np.random.Generator, count: int) -> Rows:
         dist, lattice, window, shape = self._dist, self._lattice, self._rows.window, (count, self.size)

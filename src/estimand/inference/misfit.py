@@ -58,23 +58,28 @@ class Misfit:
             end = start if high is low else log_tails_within(dist, high, window)
         self.n = rows.frequencies.sum(axis=-1)
         share = rows.frequencies / np.expand_dims(self.n, -1)
-        if high is low:
-            columns = [*start, share, np.zeros(1)]
-        else:
+        if high is low and rows.weights is None:
+            # With equal shares, the two tails can each be sorted alone, which is far quicker.
+            self._trace(np.sort(start[0]), np.sort(start[1])[..., ::-1], share)
+            return
+        columns = [*start, share]
+        if high is not low:
             width = np.exp(end[0]) - np.exp(start[0])
             slope = np.where(width > _NARROW, share / width, 0.0)
             jump = np.where(width > _NARROW, 0.0, share / 2)
             pairs = (start[0], end[0]), (start[1], end[1]), (jump, jump), (slope, -slope)
             parts = np.broadcast_arrays(*(part for pair in pairs for part in pair))
             columns = [np.concatenate(parts[i : i + 2], axis=-1) for i in range(0, 8, 2)]
-        self._trace(*np.broadcast_arrays(*columns))
+        columns = list(np.broadcast_arrays(*columns))
+        order = np.argsort(columns[0] - columns[1], axis=-1)
+        self._trace(*(np.take_along_axis(column, order, -1) for column in columns))
 
-    def _trace(self, log_u: Array, log_rest: Array, jumps: Array, bends: Array) -> None:
-        order = np.argsort(log_u - log_rest, axis=-1)
+    def _trace(self, log_u: Array, log_rest: Array, jumps: Array, bends: Array | None = None) -> None:
+        """At each sorted break, the data's cdf `jumps`, and its slope changes by `bends`."""
 
-        def arranged(values: Array, first: float, last: float) -> Array:
+        def padded(values: Array, first: float, last: float) -> Array:
             result = np.empty((*values.shape[:-1], values.shape[-1] + 2))
-            result[..., 0], result[..., 1:-1], result[..., -1] = first, np.take_along_axis(values, order, -1), last
+            result[..., 0], result[..., 1:-1], result[..., -1] = first, values, last
             return result
 
         def finite(logs: Array) -> Array:
@@ -82,14 +87,16 @@ class Misfit:
             least = np.min(logs, axis=-1, keepdims=True, initial=0.0, where=logs > -np.inf)
             return np.maximum(logs, np.minimum(least, -np.log1p(np.expand_dims(self.n, -1))))
 
-        log_u = arranged(log_u, -np.inf, 0.0)
-        self._u, self._log_u, self._log_rest = np.exp(log_u), finite(log_u), finite(arranged(log_rest, 0.0, -np.inf))
+        log_u = padded(log_u, -np.inf, 0.0)
+        self._u, self._log_u, self._log_rest = np.exp(log_u), finite(log_u), finite(padded(log_rest, 0.0, -np.inf))
         self._widths = np.diff(self._u)
-        self._slopes = np.cumsum(arranged(bends, 0.0, 0.0), axis=-1)[..., :-1] - 1
-        rises = self._slopes * self._widths
+        rises, self._slopes = padded(jumps, 0.0, 0.0)[..., :-1], np.full(self._widths.shape[-1], -1.0)
+        if bends is not None:
+            density = np.cumsum(padded(bends, 0.0, 0.0), axis=-1)[..., :-1]
+            rises, self._slopes = rises + density * self._widths, density - 1
         # The gap at the end of each piece, and at its start.
-        self._ends = np.cumsum(arranged(jumps, 0.0, 0.0)[..., :-1] + rises, axis=-1)
-        self._starts = self._ends - rises
+        self._ends = np.cumsum(rises, axis=-1) - self._u[..., 1:]
+        self._starts = self._ends - self._slopes * self._widths
 
     @cached_property
     def _extremes(self) -> tuple[Array, Array]:

@@ -6,7 +6,6 @@ the same however many observations it has.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import numpy as np
 from scipy import special
@@ -14,7 +13,7 @@ from scipy import special
 from estimand.data.fold import SMALL_BLOCK
 from estimand.data.rows import Lattice, Rows
 from estimand.data.sketch import sketch
-from estimand.inference.design import STACK_VALUES, Design, common_classes
+from estimand.inference.design import Design, common_classes
 from estimand.inference.misfit import log_tails_within
 from estimand.inference.solve import Solution
 from estimand.progress import progress
@@ -25,15 +24,8 @@ _NEVER = 1e-13
 _ODDS_STEP = 0.05
 # In standard errors: how far a table may move the estimates. The bootstrap's own scatter is several times this.
 _UNSEEN = 0.01
-
-
-class Source(Protocol):
-    size: int
-
-    @property
-    def stack_height(self) -> int: ...
-
-    def draw(self, rng: np.random.Generator, count: int) -> Rows: ...
+# Values in one stack of data sets: more would leave the cache, and fewer would be mostly Python's overhead.
+STACK_VALUES = 1 << 15
 
 
 @dataclass
@@ -43,9 +35,8 @@ class _Draws:
     rows: Rows
     size: int
 
-    @property
-    def stack_height(self) -> int:
-        return max(STACK_VALUES // len(self.rows), 1)
+    def __len__(self) -> int:
+        return len(self.rows)
 
     def draw(self, rng: np.random.Generator, count: int) -> Rows:
         rows = self.rows
@@ -53,6 +44,9 @@ class _Draws:
             return rows.take(rng.integers(len(rows), size=(count, len(rows))))
         counts = rng.multinomial(self.size, rows.weights / rows.weights.sum(), count)
         return replace(rows, weights=counts.astype(float)).take(counts.any(axis=0))
+
+
+Source = Design | _Draws
 
 
 def _stands_in(solution: Solution, fine: Rows, coarse: Rows) -> bool:
@@ -121,12 +115,18 @@ def resampling(solution: Solution) -> Source:
     return _Draws(sample.gathered(), size)
 
 
-def stacks(source: Source, count: int, rng: np.random.Generator, what: str, first: int | None = None) -> Iterator[Rows]:
-    """`count` data sets. With `first`, stacks start that small, for callers that may stop early."""
-    height = min(first or source.stack_height, source.stack_height)
+def stacks(
+    source: Source, count: int, rng: np.random.Generator, what: str, first: int | None = None, summarised: bool = False
+) -> Iterator[Rows]:
+    """`count` data sets. With `first`, stacks start that small, for callers that may stop early.
+
+    Stacks that are only `summarised` by sufficient statistics make few temporaries, and can be higher.
+    """
+    highest = max(STACK_VALUES * (4 if summarised else 1) // len(source), 1)
+    height = min(first or highest, highest)
     with progress(count, what) as advance:
         while count:
             height = min(height, count)
             yield source.draw(rng, height)
             advance(height)
-            count, height = count - height, min(2 * height, source.stack_height)
+            count, height = count - height, min(2 * height, highest)

@@ -22,13 +22,13 @@ from estimand.inference.fit import fit
 from estimand.inference.intervals import Intervals, check_replicates, chi_square_fall
 from estimand.inference.likelihood import Problem
 from estimand.inference.refit import Refitter
+from estimand.inference.replicas import STACK_VALUES
 from estimand.inference.result import Estimate, Fit, Heading, Measured, Part, Result, Table, check_level
 from estimand.inference.solve import run_to_limits
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
 
 _METHODS = ("mle", "unbiased", "moments")
-_STACK_VALUES = 1 << 15
 
 Question = Callable[[Any], Any]
 # For each quantity, one estimate for each data set and whether its interval covered the truth. NaN is unknown.
@@ -291,7 +291,7 @@ def study(
         warnings.filterwarnings("ignore", ".*could not be fitted")
         bounds = _information_bounds(truth, questions)
         for size in sizes:
-            for span in spans(replicates, max(_STACK_VALUES // size, 1)):
+            for span in spans(replicates, max(STACK_VALUES // size, 1)):
                 x = truth.sample((span.stop - span.start, size), rng).astype(float)
                 for name, run in runners.items():
                     for quantity, outcome in run(x).items():

@@ -179,14 +179,12 @@ class FamilyFit(Intervals):
     def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
         solution, problem = self._solution, self._solution.problem
         source, refit = (resampling if resample else simulation)(solution), Refitter.like(solution)
-        found = [refit(rows) for rows in stacks(source, count, rng, "bootstrap")]
+        found = [refit(rows) for rows in stacks(source, count, rng, "bootstrap", summarised=bool(problem.summaries))]
         ok = np.concatenate([part.ok for part in found])
         values = {
             name: np.concatenate([part.dist._given[name][:, 0] for part in found])[ok] for name in problem.model._holes
         }
-        members = (
-            problem.model._completed(dict(zip(values, row, strict=True))) for row in zip(*values.values(), strict=True)
-        )
+        members = (problem.model._completed({name: v[i] for name, v in values.items()}) for i in range(ok.sum()))
         stacked = self._shown(run_to_limits(problem.model, values, solution.dist))
         params = {name: self._parameter(stacked, name) for name in self._estimated}
         scores = np.concatenate([part.scores for part in found])[ok]
