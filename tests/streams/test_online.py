@@ -278,12 +278,10 @@ def test_posteriors_before_any_row_by_key_and_without_conjugacy():
     assert abs(found.mean - exact.mean) < 0.05 * exact.sd
 
 
-def test_a_narrow_peak_keeps_its_width():
-    rng = np.random.default_rng(0)
-    x, model = (
-        rng.permutation(np.r_[rng.normal(0, 1, 200_000), rng.normal(1, 1e-5, 6000)]),
-        es.Mixture(es.Normal(), k=2),
-    )
+@pytest.mark.parametrize(("rows", "sd"), [(6000, 1e-5), (150, 1e-4)])
+def test_a_narrow_peak_keeps_its_width(rows, sd):
+    rng, model = np.random.default_rng(0), es.Mixture(es.Normal(), k=2)
+    x = rng.permutation(np.r_[rng.normal(0, 1, 200_000), rng.normal(1, sd, rows)])
     assert distance(fed(es.Online(model), x, 30_000, settle=True).fit(), es.fit(model, x)) < 0.05
 
 

@@ -28,6 +28,8 @@ _FINE_ROWS = 32
 # The ends of cells in which to look for a rounding step, and the most steps between them at which it still matters.
 _NEAR_ENDS, _MOST_STEPS = 32, 4096
 _SUDDEN, _MOST_PEAKS = 3.0, 16
+# Peaks are sought among so many marks to a cell, by comparing a short run of them with a long one on each side.
+_FINER, _RUN, _BESIDE = 8, 5, 512
 _SIGN = np.uint64(1 << 63)
 # The cdf of the cubic density on (0, 1) with given moments: a row for each moment, a column for each power from 1.
 _CDF = np.linalg.inv(1 / (1.0 + np.add.outer(np.arange(4), np.arange(4)))) / np.arange(1, 5)
@@ -58,8 +60,21 @@ def _beside_peaks(marks: Array) -> Array:
     return np.concatenate(places).ravel()
 
 
-def _cuts(x: Array, weights: Array | None, low: float, high: float, parts: int) -> Array:
-    """Where to cut sorted values into cells. The extremes, and values that repeat often, get cells of their own."""
+def _within_peaks(marks: Array) -> Array:
+    """Those of some marks, even in rank, that are in or next to a run far denser than the wide stretches beside it."""
+    first = np.arange(_BESIDE, len(marks) - _BESIDE - _RUN)
+    start, end = marks[first], marks[first + _RUN]
+    beside = np.minimum(start - marks[first - _BESIDE], marks[first + _RUN + _BESIDE] - end) * (_RUN / _BESIDE)
+    dense = first[(start < end) & (end - start < beside / _SUDDEN)]
+    dense = dense[:: len(dense) // RANKS + 1]
+    return marks[np.unique(dense[:, None] + np.arange(-_RUN, 2 * _RUN + 1))]
+
+
+def _cuts(x: Array, weights: Array | None, low: float, high: float, parts: int, below: Callable[[], Array]) -> Array:
+    """Where to cut sorted values into cells. The extremes, and values that repeat often, get cells of their own.
+
+    `below` gives the weight under each value.
+    """
     shares = np.arange(0.5, parts) / parts
     if weights is None:
         n, ranks = float(len(x)), x[(shares * len(x)).astype(int)]
@@ -71,7 +86,12 @@ def _cuts(x: Array, weights: Array | None, low: float, high: float, parts: int) 
     alone = np.r_[low, ranks[1:][ranks[1:] == ranks[:-1]], high]
     ranks = np.unique(ranks)
     peaks = np.unique(np.concatenate([_beside_peaks(ranks[::every]) for every in {1, parts // RANKS}]))
-    cuts = [_roundest_between(marks) for marks in (ranks, shaped, peaks)]
+    grids = [ranks, shaped, peaks]
+    if parts > RANKS:
+        count = int(min(_FINER * parts, max(n, len(x)) / _RUN))
+        dense = np.unique(_within_peaks(np.interp(np.linspace(0, n, count), below(), x)))
+        grids.append(np.union1d(dense, _beside_peaks(np.union1d(dense, ranks))))
+    cuts = [_roundest_between(marks) for marks in grids]
     return np.unique(np.concatenate([*cuts, alone, np.nextafter(alone, np.inf)]))
 
 
@@ -106,7 +126,8 @@ class Digest(NamedTuple):
             starts = np.flatnonzero(np.concatenate([[True], x[1:] != x[:-1]]))
             counts = np.diff(starts, append=len(x)) if weights is None else np.add.reduceat(weights, starts)
             return cls.table(x[starts], counts)
-        starts = np.unique(np.searchsorted(x, _cuts(x, weights, x[0], x[-1], parts)))[:-1]
+        cuts = _cuts(x, weights, x[0], x[-1], parts, lambda: np.cumsum(Rows(x, weights=weights).frequencies))
+        starts = np.unique(np.searchsorted(x, cuts))[:-1]
         low, high = x[starts], np.append(x[starts[1:] - 1], x[-1])
         return cls(low, high, run_moments(x, weights, starts, low))
 
@@ -133,7 +154,7 @@ class Digest(NamedTuple):
         both = both.take(np.argsort(both.low, kind="stable"))
         if both.exact and len((counted := both._joined(both.low)).low) <= MOST_COUNTED:
             return counted
-        cuts = _cuts(both.low, both.moments[0], both.low[0], both.high.max(), parts)
+        cuts = _cuts(both.low, both.moments[0], both.low[0], both.high.max(), parts, lambda: both.below(both.low))
         # A cell that straddles a cut cannot be split, so it joins only those that straddle the same ones.
         labels = np.searchsorted(cuts, both.low, "right") * (len(cuts) + 1) + np.searchsorted(cuts, both.high, "right")
         order = np.argsort(labels, kind="stable")
