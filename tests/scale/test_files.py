@@ -175,7 +175,7 @@ REFUSED = {
     "neighbours": lambda d: es.fit(es.KNN(), d["x"]),
     "joint kernel": lambda d: es.fit(es.KDE(), d[["a", "b"]]),
     "student": lambda d: es.fit(es.MultivariateT(), d[["a", "b"]]),
-    "bootstrap": lambda d: es.fit(es.Normal(), d["x"]).confint(method="bootstrap"),
+    "bootstrap": lambda d: es.fit(es.Laplace(), d["x"]).confint(method="bootstrap"),
 }
 
 

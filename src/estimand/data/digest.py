@@ -14,7 +14,7 @@ from estimand.data.fold import LONG_BLOCK
 from estimand.data.order import Median
 from estimand.data.rows import Rows
 from estimand.data.sample import Extent, Sample, concatenate
-from estimand.data.sketch import Sketch, bin_edges, gauss_rows, in_order, run_moments
+from estimand.data.sketch import Sketch, bin_edges, gauss_rows
 from estimand.errors import DataError
 from estimand.numerics.types import Array
 
@@ -95,6 +95,23 @@ def _cuts(x: Array, weights: Array | None, low: float, high: float, parts: int, 
     return np.unique(np.concatenate([*cuts, alone, np.nextafter(alone, np.inf)]))
 
 
+def _run_moments(x: Array, weights: Array | None, starts: Array, origins: Array) -> Array:
+    """For each run of values, the weighted sums of the first four powers of the distance from its origin.
+
+    It overwrites `x`.
+    """
+    counts = np.diff(starts, append=len(x))
+    x -= np.repeat(origins, counts)
+    moments = np.empty((4, len(starts)))
+    moments[0] = counts if weights is None else np.add.reduceat(weights, starts)
+    power = x if weights is None else x * weights
+    for order_of_moment in (1, 2, 3):
+        moments[order_of_moment] = np.add.reduceat(power, starts)
+        if order_of_moment < 3:
+            power = np.multiply(power, x, out=None if power is x else power)
+    return moments
+
+
 class Digest(NamedTuple):
     """Cells in the order of their `low` ends. `moments` has a row for each power of the distance from that end."""
 
@@ -118,7 +135,8 @@ class Digest(NamedTuple):
             if (whole := offsets.astype(np.intp, copy=False)) is offsets or np.array_equal(whole, offsets):
                 counts = np.bincount(whole, weights)
                 return cls.table(float(low) + np.flatnonzero(counts), counts[counts > 0])
-        x, weights = in_order(x.astype(float, copy=False), weights)
+        x = x.astype(float, copy=False)
+        x, weights = (np.sort(x), None) if weights is None else (x[order := np.argsort(x)], weights[order])
         # Every few values are usually enough to show that there are too many to count.
         if all(
             np.count_nonzero(own[1:] != own[:-1]) < MOST_COUNTED for own in (x[:: len(x) // (2 * MOST_COUNTED) + 1], x)
@@ -129,7 +147,7 @@ class Digest(NamedTuple):
         cuts = _cuts(x, weights, x[0], x[-1], parts, lambda: np.cumsum(Rows(x, weights=weights).frequencies))
         starts = np.unique(np.searchsorted(x, cuts))[:-1]
         low, high = x[starts], np.append(x[starts[1:] - 1], x[-1])
-        return cls(low, high, run_moments(x, weights, starts, low))
+        return cls(low, high, _run_moments(x, weights, starts, low))
 
     @property
     def exact(self) -> bool:

@@ -56,31 +56,6 @@ def bin_edges(pilot: Array, low: float, high: float, n: float, by_rank: bool = T
     return np.unique(np.clip(np.concatenate([*grids, [low, np.nextafter(low, np.inf), high]]), low, high))
 
 
-def in_order(x: Array, weights: Array | None) -> tuple[Array, Array | None]:
-    """Sorted copies."""
-    if weights is None:
-        return np.sort(x), None
-    order = np.argsort(x)
-    return x[order], weights[order]
-
-
-def run_moments(x: Array, weights: Array | None, starts: Array, origins: Array) -> Array:
-    """For each run of values, the weighted sums of the first four powers of the distance from its origin.
-
-    It overwrites `x`.
-    """
-    counts = np.diff(starts, append=len(x))
-    x -= np.repeat(origins, counts)
-    moments = np.empty((4, len(starts)))
-    moments[0] = counts if weights is None else np.add.reduceat(weights, starts)
-    power = x if weights is None else x * weights
-    for order_of_moment in (1, 2, 3):
-        moments[order_of_moment] = np.add.reduceat(power, starts)
-        if order_of_moment < 3:
-            power = np.multiply(power, x, out=None if power is x else power)
-    return moments
-
-
 @np.errstate(all="ignore")
 def gauss_rows(moments: Array, edges: Array, ends: Array | None = None) -> Rows:
     """Two rows with the moments of each bin. Without `ends`, a bin ends where the next begins."""
