@@ -216,3 +216,35 @@ def test_a_question_about_the_limits_own_parameter():
         es.fit(es.NegativeBinomial(), counts).estimate(lambda d: d.rate).high
         == es.fit(es.Poisson(), counts).confint()["rate"][1]
     )
+
+
+HOURS = stats.vonmises(4, 24.5, 12 / np.pi).ppf(np.random.default_rng(0).random(400))
+NIGHT, WATCHES = HOURS[(HOURS > 21) & (HOURS < 28)], 2 + 4 * np.floor((HOURS - 2) % 24 / 4)
+
+
+@pytest.mark.parametrize(
+    ("hours", "options"),
+    [
+        (NIGHT, {"truncated": (21, 28)}),
+        (HOURS[HOURS > 22] - 12, {"truncated": (10, None)}),
+        (es.Censored(WATCHES, WATCHES + 4), {}),
+    ],
+    ids=["truncated through midnight", "an open end", "classes through midnight"],
+)
+def test_simulation_on_a_circle_follows_the_ranges_round_it(hours, options):
+    fit = es.fit(es.VonMises(period=24), hours, **options)
+    simulated = fit.confint(0.8, "bootstrap", replicates=99)
+    for name, ends in fit.confint(0.8).items():
+        assert_allclose(simulated[name], ends, atol=0.7 * fit.stderr[name])
+    test = fit.gof(replicates=39)
+    assert test.pvalue > 0.05
+    assert test.distance < 0.2
+
+
+def test_a_profile_follows_an_edge_up_to_the_nearest_exact_value():
+    x = [1.46, 3.38, 1.77, 2.6, 5.66, 4.65, 3.15, 1.98, 1.8, 1.77]
+    data = es.Censored.left(x, [1, 1, 0, 1, 0, 1, 1, 0, 1, 1])
+    fit = es.fit(es.HalfNormal(), data)
+    for end in fit.confint()["scale"]:
+        held = es.fit(es.HalfNormal(scale=end), data)
+        assert 2 * (fit.loglik - held.loglik) == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-3)

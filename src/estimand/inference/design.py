@@ -11,7 +11,8 @@ from estimand.data.sketch import tabulate
 from estimand.errors import DataError
 from estimand.families.family import Family
 from estimand.inference.likelihood import with_row_values
-from estimand.numerics.types import Array
+from estimand.inference.misfit import closed, own_turn
+from estimand.numerics.types import Array, Value
 
 # Weights can claim any number of observations. No more than this many are simulated, unless there are as many rows.
 _MOST_SIMULATED = 10**7
@@ -26,6 +27,22 @@ def common_classes(rows: Rows, lattice: Lattice | None) -> Rows | None:
         return None
     starts = np.unique(np.r_[-np.inf, cells[:, 0], cells[:, 1] + step, np.inf])
     return Rows(starts[:-1], starts[1:] - step)
+
+
+def quantiles_within(dist: Family, q: Array, window: tuple[Value, Value] | None) -> Array:
+    low, high = closed(dist, *(window or (-np.inf, np.inf)))
+    if not dist.circular:
+        return dist._quantile_within(q, low, high)
+    # An arc may pass through zero, and is then taken in two parts.
+    period = dist._bounds()[1]
+    turns = np.floor(low / period) * period
+    low, high = low - turns, np.minimum(high, low + period) - turns
+    stop = np.minimum(high, period)
+    share = np.exp(dist._log_between(low, stop, stop - low) - dist._log_between(low, high, high - low))
+    before = q <= share
+    within = np.where(before, q / share, (q - share) / (1 - share))
+    x = dist._quantile_within(within, np.where(before, low, 0.0), np.where(before, stop, high - period))
+    return x + turns + period * ~before
 
 
 class _Limit:
@@ -126,10 +143,11 @@ class Design:
         dist, lattice, window, shape = self._dist, self._lattice, self._rows.window, (count, self.size)
         if window is None:
             x = np.asarray(dist._sample(rng, shape), float)
+            if turn := own_turn(dist, self._rows, lattice):
+                x = turn[0] + (x - turn[0]) % (turn[1] - turn[0])
         else:
-            x = dist._quantile_within(
-                np.maximum(rng.random(shape), 2.0**-54), *(lattice.span(*window) if lattice else window)
-            )
+            span = lattice.span(*window) if lattice else window
+            x = quantiles_within(dist, np.maximum(rng.random(shape), 2.0**-54), span)
         if lattice is not None and not lattice.discrete:
             x = lattice.nearest(x) if window is None else np.clip(lattice.nearest(x), *window)
         if (grid := self._recorded) is not None:

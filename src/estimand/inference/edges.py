@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from estimand.data.rows import Kind
 from estimand.inference.climb import Peak, climb
 from estimand.inference.intervals import chi_square_fall
 from estimand.inference.likelihood import Likelihood, Problem
@@ -30,6 +31,12 @@ class Corners:
         problem = solution.problem
         self.kinks = [name for name in solution.pinned if problem.irregular.get(name) == "kink"]
         self.edges = [name for name in solution.pinned if name not in self.kinks]
+        # An edge that lies short of the exact values is an ordinary maximum, but the likelihood drops off a cliff
+        # where it meets one. Newton's method cannot follow that, so it is moved with the others.
+        has_cliffs = problem.irregular and any(term.kind is Kind.EXACT for term in problem.evidence.terms)
+        self.moved = {name: solution.dist._given[name] for name in problem.irregular if has_cliffs} | dict(
+            solution.pinned
+        )
         # A kink's statistics describe the data only about the estimate.
         self._problem = Problem(problem.model, problem.sample, summarised=False) if self.kinks else problem
 
@@ -141,4 +148,4 @@ class Corners:
                 lambda share: -at(share), bounds=(0, 1), method="bounded", options={"xatol": 1e-4}
             ).fun
 
-        return best(self._solution.pinned, list(self._solution.pinned))
+        return best(self.moved, list(self.moved))

@@ -79,6 +79,10 @@ class Intervals(Fit):
       replacement from the rows if `resample`. It may raise `EstimationError`.
     """
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A surface holds closures, and is made again when it is needed.
+        return {name: value for name, value in vars(self).items() if not isinstance(value, Surface)}
+
     @cached_property
     def _surface(self) -> Surface:
         raise NotImplementedError

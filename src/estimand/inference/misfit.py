@@ -21,10 +21,25 @@ _NARROW = 1e-7
 _Tails = tuple[Array, Array]
 
 
+def closed(dist: Family, low: Value, high: Value) -> tuple[Array, Array]:
+    """On a circle, an open end is at zero or the period."""
+    if not dist.circular:
+        return np.asarray(low, float), np.asarray(high, float)
+    return np.where(np.isinf(low), 0.0, low), np.where(np.isinf(high), dist._bounds()[1], high)
+
+
+def own_turn(dist: Family, rows: Rows, lattice: Lattice | None) -> tuple[Value, Value] | None:
+    """The turn of the circle that intervals are written in, which need not begin at zero."""
+    if not (dist.circular and rows.upper is not None and np.isfinite(rows.high - rows.x).all()):
+        return None
+    start = rows.x.min() - (lattice.step / 2 if lattice else 0.0)
+    return start, start + dist._bounds()[1]
+
+
 def log_tails_within(dist: Family, x: Array, window: tuple[Value, Value] | None) -> _Tails:
     if window is None:
         return dist._log_tails(x)
-    low, high = (np.asarray(end, float) for end in window)
+    low, high = closed(dist, *window)
     x = np.clip(x, low, high)
     total = dist._log_between(low, high, high - low)
     below, above = dist._log_between(low, x, x - low), dist._log_between(x, high, high - x)
@@ -51,8 +66,10 @@ class Misfit:
             window = window and lattice.span(*window)
         if dist.circular and window is None:
             if rows.upper is not None:
-                low, high = np.where(np.isinf(low), 0.0, low), np.where(np.isinf(high), dist._bounds()[1], high)
-            start, end = _circular_tails(dist, low, high, lattice.origin - lattice.step / 2 if lattice else 0.0)
+                low, high = closed(dist, low, high)
+            turn = own_turn(dist, rows, lattice)
+            cut = turn[0] if turn else lattice.origin - lattice.step / 2 if lattice else 0.0
+            start, end = _circular_tails(dist, low, high, cut)
         else:
             start = log_tails_within(dist, low, window)
             end = start if high is low else log_tails_within(dist, high, window)

@@ -13,8 +13,8 @@ from scipy import special
 from estimand.data.fold import SMALL_BLOCK
 from estimand.data.rows import Lattice, Rows
 from estimand.data.sketch import sketch
-from estimand.inference.design import Design, common_classes
-from estimand.inference.misfit import log_tails_within
+from estimand.inference.design import Design, common_classes, quantiles_within
+from estimand.inference.misfit import log_tails_within, own_turn
 from estimand.inference.solve import Solution
 from estimand.progress import progress
 
@@ -43,7 +43,7 @@ class _Draws:
         if rows.weights is None:
             return rows.take(rng.integers(len(rows), size=(count, len(rows))))
         counts = rng.multinomial(self.size, rows.weights / rows.weights.sum(), count)
-        return replace(rows, weights=counts.astype(float)).take(counts.any(axis=0))
+        return replace(rows, weights=counts.astype(float)).take(counts.max(axis=0) > 0)
 
 
 Source = Design | _Draws
@@ -64,9 +64,10 @@ def _classes(solution: Solution, size: int) -> Rows | None:
         return None
     span = lattice.span(*window) if lattice and window else window
     if sample.source.upper is not None:
-        classes = common_classes(sample.gathered(), lattice)
+        classes = common_classes(rows := sample.gathered(), lattice)
+        span = span or own_turn(dist, rows, lattice)
     elif lattice is not None:
-        ends = dist._quantile_within(np.array([_NEVER, 1 - _NEVER]), *(span or (-np.inf, np.inf)))
+        ends = quantiles_within(dist, np.array([_NEVER, 1 - _NEVER]), span)
         first, last = np.rint(((np.clip(ends, *window) if window else ends) - lattice.origin) / lattice.step)
         fits = last - first < min(2 * size, SMALL_BLOCK)
         classes = Rows(lattice.origin + lattice.step * np.arange(first, last + 1)) if fits else None
@@ -87,7 +88,7 @@ def _quadrature(solution: Solution, size: int) -> Rows | None:
     if not sample.plain or size <= SMALL_BLOCK or solution.problem.lattice:
         return None
     shares, window = special.expit(np.arange(-reach, min(reach, 35), _ODDS_STEP)), sample.source.window
-    x, weights = solution.dist._quantile_within(shares, *(window or (-np.inf, np.inf))), shares * (1 - shares)
+    x, weights = quantiles_within(solution.dist, shares, window), shares * (1 - shares)
     fine, coarse = (
         Rows(x[::step], weights=weights[::step] * (size / weights[::step].sum()), window=window) for step in (1, 2)
     )

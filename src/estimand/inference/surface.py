@@ -95,8 +95,8 @@ class Surface:
         toward = self.axes @ slopes
         unit = float(np.linalg.norm(toward))
         is_regular = 0 < unit < np.inf and self.size >= _ROWS_PER_COORDINATE * len(toward)
-        if is_regular and (end := self._on_boundary(quantity, fall, toward / unit)) is not None:
-            return end
+        if is_regular and (near := self._on_boundary(quantity, fall, toward / unit)) is not None:
+            return near
         point = self._first_point(toward @ self.axes / unit if 0 < unit < np.inf else self.axes[0], fall)
         if not 0 < unit < np.inf:
             unit = abs(quantity(self.dist(point)) - centre) or abs(centre) or 1.0

@@ -166,7 +166,7 @@ class FamilyFit(Intervals):
         return float(np.linalg.norm([surface.stderr(quantity), *kinked]))
 
     def _furthest(self, quantity: Quantity, level: float, far: float, surface: Surface) -> float:
-        if not self._solution.pinned:
+        if not self._corners.moved:
             return super()._furthest(quantity, level, far, surface)
         fall = self._corners.fall(quantity, level, self._stderr_of(quantity, surface))
         ends, fall = [self._corners.furthest(quantity, fall, far)], chi_square_fall(level)
