@@ -54,9 +54,9 @@ def sweep_questions(rng):
         peer = stats.gaussian_kde(x, 0.2 / x.std(ddof=1))
         share = len(few) / places
         yield race(
-            f"logpdf, {size}",
-            lambda: kde(x, bandwidth=0.2).logpdf(at),
-            {"SciPy": lambda: np.log(peer(few))},
+            f"pdf, {size}",
+            lambda: kde(x, bandwidth=0.2).pdf(at),
+            {"SciPy": lambda: peer(few)},
             2,
             close(1e-4),
             share,

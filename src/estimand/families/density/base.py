@@ -174,7 +174,7 @@ class OneColumn(Tabulated, Family):
         return -np.average(self._logpdf(x[shares > 0]), weights=shares[shares > 0])
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the density, and return the Matplotlib axes."""
+        """Draw the density on `ax` or a new figure, and return the Matplotlib axes."""
         from estimand.report.plots.density import plot_density
 
         return plot_density(self, ax)

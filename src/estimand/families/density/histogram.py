@@ -162,6 +162,9 @@ class Histogram(_Binned, OneColumn):
         period: The length after which values wrap round, or one (or None) for each column.
         unseen: A weight, in observations, to reserve for empty bins and for values beyond the bins. At 0 the
             density is zero there; use 1 to score new data.
+
+    Attributes:
+        counts: The weight that a fit found in each bin.
     """
 
     bins = setting(None, "auto")
@@ -176,6 +179,7 @@ class Histogram(_Binned, OneColumn):
 
     @property
     def edges(self) -> Array:
+        """A bin includes its lower edge, and the last one its upper edge too."""
         self._require_complete()
         return self._edges[0]
 

@@ -182,6 +182,10 @@ class KDE(_Smoothed, OneColumn):
             "exponential".
         bounds: `(low, high)`, with None for an open end, or a pair for each column. Mass is reflected at them.
         period: The length after which values wrap round, or one (or None) for each column.
+
+    Attributes:
+        points: The rows that a fit keeps. Long data is merged into fewer points.
+        weights: The weight of each point, or None if they are equal.
     """
 
     bandwidth = setting(None, "sj")
@@ -205,7 +209,7 @@ class KDE(_Smoothed, OneColumn):
         return self._map(lambda x: np.exp(self._log_density(x.reshape(1, -1), False)).reshape(x.shape), x)
 
     def grid(self, size: int = 1024) -> tuple[Array, Array]:
-        """Equally spaced values that cover the data, and the density at each."""
+        """Equally spaced values that cover the data, `size` of them, and the density at each."""
         self._require_complete()
         x = np.linspace(*self._ranges(4.0)[0], size)
         return x, self.pdf(x)
@@ -313,7 +317,11 @@ class JointKDE(_Smoothed, ManyColumns):
         return self._whole(lambda columns: np.exp(self._log_density(columns, everywhere=False)), x)
 
     def grid(self, size: int | tuple[int, ...] | None = None) -> tuple[list[Array], Array]:
-        """Equally spaced values for each column, and the density at every combination, with an axis for each."""
+        """Equally spaced values for each column, and the density at every combination, with an axis for each.
+
+        Args:
+            size: The number of values, or one for each column. By default there are about 65,536 combinations.
+        """
         size = max(round(65536 ** (1 / self.dim)), 2) if size is None else size
         sizes = for_each_column(size, np.ndim(size) == 0, self.dim, "size")
         axes = [np.linspace(*ends, count) for ends, count in zip(self._ranges(4.0), sizes, strict=True)]

@@ -132,8 +132,7 @@ class KernelSums:
         blocks = [(points[:, span].copy(), self._weights[span].copy()) for span in spans(self._count, _BLOCK // 8)]
 
         def total(span: slice) -> Array:
-            terms = (places[span] @ block for block, _ in blocks)
-            return sum(floored_exp(term) @ weights for term, (_, weights) in zip(terms, blocks, strict=True))
+            return np.sum([floored_exp(places[span] @ block) @ weights for block, weights in blocks], axis=0)
 
         with one_blas_thread(len(places) * self._count > _TINY):
             sums = self._in_blocks(len(places), total, 2 * _BLOCK // len(blocks[0][1]))

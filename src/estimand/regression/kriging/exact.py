@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import psutil
@@ -80,7 +81,8 @@ class Exact:
             self._kept = list(panels)
         return self._kept or panels
 
-    def factor(self, values: Array) -> Array | None:
+    def factor(self, values: Array) -> Any:
+        """None if the matrix is singular, which it is not at an estimate."""
         key, factor = self._factored
         if key != values.tobytes():
             self._factored, factor, n = (b"", None), None, len(self.patch)

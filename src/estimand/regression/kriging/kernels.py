@@ -2,7 +2,7 @@
 
 A parameter is left out (estimate it), a number (hold it) or a distribution (its prior). A lengthscale may also be
 a list of those, one for each input; `per_input=True` repeats it for every input. `inputs` names or numbers the
-inputs that a kernel sees.
+inputs that a kernel sees. `variance` multiplies each formula, in which r is the distance in lengthscales.
 """
 
 import functools
@@ -79,7 +79,14 @@ def _checked(value: Any, name: str, may_be_list: bool) -> Any:
 
 @dataclass(frozen=True, repr=False)
 class Basic(Kernel):
-    """A kernel that is not made of others. `_evaluate` sees the input numbers, then its parameters' values."""
+    """A kernel that is not made of others. Each parameter is left out, a number or a prior.
+
+    Args:
+        variance: The variance of the function at any one point.
+        lengthscale: The distance over which correlation fades, or a list with one for each input.
+        per_input: Whether each input gets a lengthscale of its own.
+        inputs: The names or positions of the inputs that it sees. By default it sees them all.
+    """
 
     variance: Any = None
     lengthscale: Any = None
@@ -97,6 +104,7 @@ class Basic(Kernel):
             object.__setattr__(self, "inputs", tuple(np.atleast_1d(np.array(self.inputs, object)).tolist()))
 
     def _evaluate(self, pairs: Pairs, axes: tuple[int, ...], variance: float, *others: Array) -> Evaluation:
+        """From the numbers of its inputs, and its parameters' values."""
         raise NotImplementedError
 
     def _leaves(self) -> list["Basic"]:

@@ -1,7 +1,6 @@
 """Gaussian process regression, also called kriging."""
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +9,7 @@ from estimand.data.columns import is_lazy, needs_memory
 from estimand.errors import DataError, NoEstimateError
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.progress import progress
+from estimand.regression.arguments import Arguments, check_aligned
 from estimand.regression.kriging.exact import THREADED, refuse_unless_fits
 from estimand.regression.kriging.inputs import Inputs, check_call, read
 from estimand.regression.kriging.kernels import Kernel, Matern32
@@ -17,7 +17,6 @@ from estimand.regression.kriging.model import Model
 from estimand.regression.kriging.result import Kriging
 from estimand.regression.kriging.search import Search, optimum_of
 from estimand.regression.kriging.sites import Rows, Sites
-from estimand.regression.arguments import Arguments, check_aligned
 
 _MOST_EXACT_SITES = 4000
 _NEIGHBOURS = 30
@@ -125,7 +124,7 @@ def krige(
         raise needs_memory("kriging, in which each row depends on the others,")
     check_call(formula, data, coords, X, y, mean)
 
-    def fit(rows: Arguments) -> Kriging:
+    def fit(rows: Arguments) -> Any:
         read_in = read(formula, rows.data, coords, rows.X, rows.y, mean, context=context, **rows.options)
         return _fit(*read_in, kernel, method == "reml", solver, neighbours)
 

@@ -338,7 +338,7 @@ class Kriging(Scored):
 
     @cached_property
     @np.errstate(over="ignore")
-    def _table(self) -> tuple[Table, str]:
+    def _table(self) -> list[Part]:
         is_small, found, holes = len(self._sites.patch) <= _MOST_PROFILED, self._uncertainty, len(self._model.free)
         points, rows = (found.profile if is_small else found.wald)(_Z95), []
         # The coefficients of a trend have Wald's intervals.
@@ -347,19 +347,19 @@ class Kriging(Scored):
             pair, digits = (np.exp(pair), min(error, value)) if i < holes else (value + error * pair, error)
             numbers = [value, error, *pair]
             rows.append([name, *(Measured(v, digits) for v in numbers)] if error > 0 else [name, value, None, *pair])
-        held = {slot.label: slot.held for slot in self._model.slots if slot.held is not None}
+        held: dict[str, Any] = {slot.label: slot.held for slot in self._model.slots if slot.held is not None}
         held |= {NOISE: "by row"} if self._inputs.noise_by_row else {}
         held |= {} if self._inputs.mean_names else {"mean": self._inputs.known_mean}
         rows += [[name, value, "held", None, None] for name, value in held.items()]
-        how = "The intervals are Wald's; confint() gives the slower profile ones." * bool(holes and not is_small)
-        return Table(["parameter", "estimate", "stderr", "95% low", "95% high"], rows), how
+        table = Table(["parameter", "estimate", "stderr", "95% low", "95% high"], rows)
+        return [table] if is_small or not holes else [table, "The intervals are Wald's; confint() gives profile ones."]
 
     def _parts(self) -> list[Part]:
         kind = "Universal" if not self._inputs.mean_is_constant else "Ordinary" if self.coef else "Simple"
         fitted = f"fitted to {count(self.n)} observations by {self.method}"
         return [
             Heading(f"{kind} kriging with {self.kernel:name}, {fitted}"),
-            *filter(None, self._table),
+            *self._table,
             *(self.loo._parts() if len(self.loo.rows) else []),
             *self._closing_parts(),
         ]

@@ -1,7 +1,7 @@
 """Find the best parameters: look for peaks on a cheap likelihood, then climb them on ever fuller ones."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -9,11 +9,14 @@ from estimand.errors import EstimationError, NoEstimateError
 from estimand.numerics.types import Array
 from estimand.regression.kriging.exact import Exact, Patchwork
 from estimand.regression.kriging.kernels import Spherical
-from estimand.regression.kriging.likelihood import Likelihood, Summariser
+from estimand.regression.kriging.likelihood import Likelihood
 from estimand.regression.kriging.model import Model
 from estimand.regression.kriging.sites import Sites, Summary
 from estimand.regression.kriging.starts import Scales
 from estimand.regression.kriging.steps import HIDDEN_GAIN, LEVEL, Ascent, Box, Score, Summit
+
+if TYPE_CHECKING:
+    from estimand.regression.kriging.vecchia import Vecchia
 
 # Up to this many sites, starts are tried on all of them.
 _FEW_SITES = 320
@@ -25,26 +28,19 @@ _MARGIN = 8.0
 _RESHAPED = 0.4
 
 
-class Solver(Summariser, Protocol):
-    name: str
-
-    def precision(self, values: Array) -> tuple[Array, Array]: ...
-    def interpolate(self, values: Array, new: Array, variances: bool) -> tuple[Array, Array]: ...
-    def covariance(self, values: Array, new: Array) -> Array: ...
-    def errors(self, values: Array, new: Array, shocks: Array) -> Array: ...
-
-
 class Optimum(NamedTuple):
     """`level` marks the holes that are at a bound, or so far out that the likelihood no longer sees them."""
 
-    solver: Solver
+    solver: "Exact | Vecchia"
     values: Array
     summary: Summary
     information: Array
     level: Array
 
 
-def solver_for(model: Model, sites: Sites, values: Array, neighbours: int | None, restricted: bool = False) -> Solver:
+def solver_for(
+    model: Model, sites: Sites, values: Array, neighbours: int | None, restricted: bool = False
+) -> "Exact | Vecchia":
     if neighbours is None:
         return Exact(model, sites.patch, restricted)
     from estimand.regression.kriging.vecchia import Vecchia  # loads Numba
@@ -162,7 +158,7 @@ class Search:
         solver, stages = solver_for(model, self.sites, metric, neighbours, self.restricted), self._stages(neighbours)
         while stages:
             rows, tolerance = stages[0]
-            level = solver if rows is None else solver.thinned(rows)  # type: ignore[attr-defined]
+            level = solver if rows is None else solver.thinned(rows)  # type: ignore[union-attr]
             likelihood = Likelihood(model, self.sites, level, self.restricted and rows is None)
             starts = (
                 self._starts(likelihood, self.scales)[:3]
@@ -180,7 +176,7 @@ class Search:
                 stages.pop(0)
         return self._settle(likelihood, solver, peaks[0])
 
-    def _settle(self, likelihood: Likelihood, solver: Solver, summit: Summit) -> Optimum:
+    def _settle(self, likelihood: Likelihood, solver: "Exact | Vecchia", summit: Summit) -> Optimum:
         """Take the last step, and put a noise that is fading away at zero."""
         model, score, box = self.model, summit.score, self.scales.box
         if not summit.converged:

@@ -12,7 +12,7 @@ from estimand.numerics.newton import Outcome, Taylor, maximise
 from estimand.numerics.types import Array
 
 _SHORT, _LONGEST_STEP = 0.5, 4.0
-_MAX_STEPS, _MOST_RETREATS = 300, 2
+_MOST_RETREATS = 2
 _DAMPINGS = np.geomspace(1e-9, 2.0, 20)
 # If no step goes uphill but less than this is promised, rounding in the function hides the rest.
 HIDDEN_GAIN = 0.5
@@ -102,10 +102,8 @@ def _plan(score: Score, secants: list[tuple[Array, Array]], box: Box, radius: fl
     """
     gradient, own = score.gradient, score.information.diagonal()
     faint = (own < _FAINT) & (box.powers != 0)
-    powers, ends = (
-        box.powers[faint],
-        np.array([np.minimum(box.low - score.point, 0), np.maximum(box.high - score.point, 0)]),
-    )
+    powers = box.powers[faint]
+    ends = np.array([np.minimum(box.low - score.point, 0), np.maximum(box.high - score.point, 0)])
     ends[:, faint] = (np.exp(powers * ends[:, faint]).clip(_MOST_SHRINKING, _MOST_GROWTH) - 1) / powers
     units = np.where(faint, np.maximum(own, _MOST_GROWTH**-2) ** -0.5, 1.0)
     information = _corrected(score.information, [(step * ~faint, change * ~faint) for step, change in secants])
@@ -119,8 +117,16 @@ def _plan(score: Score, secants: list[tuple[Array, Array]], box: Box, radius: fl
 class Ascent:
     """One climb. `hopeless(score, step, promised gain)` can end it early."""
 
+    # Where it stands, and the step that it last proposed from there.
+    _score: Score
+    _plan: _Plan
+
     def __init__(
-        self, score_at: Callable[[Array], Score], box: Box, tolerance: float, hopeless: Callable[..., bool] | None = None
+        self,
+        score_at: Callable[[Array], Score],
+        box: Box,
+        tolerance: float,
+        hopeless: Callable[..., bool] | None = None,
     ) -> None:
         self._score_at, self._box, self._tolerance, self._hopeless = score_at, box, tolerance, hopeless
         self._secants: list[tuple[Array, Array]] = []
@@ -132,8 +138,8 @@ class Ascent:
 
     def climb(self, start: Array) -> Summit | None:
         """None if the likelihood is not finite at the start."""
-        options = {"steer": self._steer, "tolerance": 2 * self._tolerance, "max_iterations": _MAX_STEPS}
-        outcome = maximise(self._objective, self._box.clip(start), **options).outcome  # type: ignore[arg-type]
+        start, tolerance = self._box.clip(start), 2 * self._tolerance
+        outcome = maximise(self._objective, start, steer=self._steer, tolerance=tolerance, max_iterations=300).outcome
         if outcome is Outcome.INFEASIBLE:
             return None
         step, gain, _ = self._plan
@@ -157,6 +163,7 @@ class Ascent:
         self._secants = recent if longest < _SHORT and rise < 5 else []
 
     def _steer(self, point: Array) -> tuple[Array, float]:
+        """At the same point again, the last step failed. Each failure gives up one more of the bolder devices."""
         if point is not self._point:
             if self._point is not None:
                 self._learn(self._score, self._trial)

@@ -26,6 +26,10 @@ _NEAR = 0.02
 _MOST_TRIALS = 40
 
 
+def _rough_cov(score: Score) -> Array:
+    return np.linalg.inv(score.information + LEVEL * np.eye(len(score.point)))
+
+
 class Uncertainty(Intervals):
     """A fit's `params`, as the shared intervals see them.
 
@@ -72,7 +76,7 @@ class Uncertainty(Intervals):
     @cached_property
     def _box(self) -> Box:
         own = Scales(self._fit._model, self._fit._sites).box if self._holes else np.zeros((3, 0))
-        return Box(*(np.append(part, [end] * self._has_mean) for part, end in zip(own, (-np.inf, np.inf, 0), strict=True)))
+        return Box(*np.c_[np.array(own), [-np.inf, np.inf, 0]][:, : len(self._peak)])
 
     def _score(self, point: Array) -> Score:
         fit = self._fit
@@ -85,7 +89,9 @@ class Uncertainty(Intervals):
         """The estimated ones."""
         fit, model = self._fit, self._fit._model
         found = model.by_name(model.values(point[: self._holes]), model.free)
-        return found | {"mean": float(fit.coef["Intercept"] + point[-1] * fit.coef_stderr["Intercept"])} if self._has_mean else found
+        if self._has_mean:
+            found["mean"] = float(fit.coef["Intercept"] + point[-1] * fit.coef_stderr["Intercept"])
+        return found
 
     def wald(self, z: float) -> Array:
         """The points that hold the lower ends and the upper ends."""
@@ -100,7 +106,7 @@ class Uncertainty(Intervals):
 
     def _held(self, near: Score, index: int, value: float) -> Score | None:
         """The best point with one coordinate held, starting from where the ridge through a `near` one leads."""
-        ridge = np.linalg.inv(near.information + LEVEL * np.eye(len(near.point)))[index]
+        ridge = _rough_cov(near)[index]
         move = np.clip(value - near.point[index], -_FAR, _FAR) * ridge / ridge[index]
         low, high = self._box.low.copy(), self._box.high.copy()
         low[index] = high[index] = value
@@ -113,7 +119,7 @@ class Uncertainty(Intervals):
         is_log = index < self._holes
         far = np.inf if is_log and self._fit._optimum.level[index] else _FAR if is_log else 1e3
         room, near, inside, outside = min(abs(bound - start), far), top, 0.0, np.inf
-        distance = min(z * math.sqrt(abs(np.linalg.inv(top.information + LEVEL * np.eye(len(top.point)))[index, index])), 3)
+        distance = min(z * math.sqrt(abs(_rough_cov(top)[index, index])), 3)
         for _ in range(_MOST_TRIALS):
             distance = min(distance, room)
             score = self._held(near, index, start + side * distance)
@@ -130,7 +136,8 @@ class Uncertainty(Intervals):
                 return np.log((prior.constraint.low, prior.constraint.high)[side > 0]) if prior else side * np.inf
             if outside - inside < 1e-4 * outside < np.inf:
                 break
-            distance = guess if inside < guess < min(outside, 3 * distance) else min((inside + outside) / 2, 3 * distance)
+            longest = min(outside, 3 * distance)
+            distance = guess if inside < guess < longest else min((inside + outside) / 2, longest)
         return start + side * inside
 
     @cached_property
@@ -141,7 +148,7 @@ class Uncertainty(Intervals):
 
         # A parameter at its limit starts where it first makes a slight difference.
         point = self._box.clip(self._peak)
-        for index in np.flatnonzero(self._fit._optimum.level):
+        for index in np.flatnonzero(self._fit._optimum.level).tolist():
             top = self._score(point)
             inwards = 1 if self._box.powers[index] > 0 else -1
             point[index] = np.nan_to_num(self._end(top, index, inwards, 0.05), posinf=point[index], neginf=point[index])
@@ -162,6 +169,7 @@ class Uncertainty(Intervals):
         return Exact(self._fit._model, patch)
 
     def _refit(self, rng: np.random.Generator, resample: bool) -> dict[str, Any]:
+        """The shared bootstrap's hook: the parameters for one simulated data set."""
         if resample:
             raise ValueError(
                 'nearby rows are dependent, and drawing them again would ignore that; use method="bootstrap"'
