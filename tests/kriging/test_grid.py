@@ -77,6 +77,8 @@ def test_a_profile_from_a_limit_has_one_end():
 def test_a_profile_stays_within_its_prior(soil):
     fit = krige(soil, kernel=K.Matern32(lengthscale=es.Uniform(0.2, 0.22)))
     assert fit.confint()["lengthscale"] == pytest.approx((0.2, 0.22))
+    found = fit.estimate(lambda p: p["lengthscale"])
+    assert 0.2 <= found.low < found.high < 0.225
 
 
 def test_every_method_gives_the_known_interval_for_a_mean(soil):
@@ -108,8 +110,10 @@ def test_pictures_and_the_report(soil, tmp_path):
     fit = krige(soil)
     assert [ax.get_title() for ax in fit.plot()] == ["Mean of z", "Standard error of z"]
     assert len(fit.plot("variogram", bins=4).lines[0].get_xdata()) == 4
+    trend = es.krige("z ~ reads", soil, coords=["east", "north"])
+    assert trend.plot().get_ylabel() == "z, observed"
     plt.close("all")
-    es.krige("z ~ reads", soil, coords=["east", "north"]).report(tmp_path / "fit.html")
+    trend.report(tmp_path / "fit.html")
     assert "from all the others" in (tmp_path / "fit.html").read_text()
 
 
@@ -123,6 +127,7 @@ REFUSALS = {
     "rows are dependent": lambda soil: krige(soil).confint(method="resample"),
     "simulates nothing": lambda soil: krige(soil).confint(seed=1),
     "one correlated draw": lambda soil: krige(soil).gof(),
+    "edge of a richer one": lambda soil: es.lr_test(krige(soil, noise_variance=0.1), krige(soil)),
     "pictures are maps": lambda soil: krige(soil).plot("curve"),
     "different orders": lambda soil: es.krige(X=soil["east"], y=soil["z"][::-1]),
 }

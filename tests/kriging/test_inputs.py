@@ -114,7 +114,7 @@ def test_pictures_show_the_predictions(frame):
     assert_allclose(fit.plot("variogram", ax=figure.add_subplot()).lines[0].get_ydata(), fit.variogram().fitted)
     assert len(fit.plot("loo", ax=figure.add_subplot()).collections[0].get_offsets()) == 50
     with pytest.raises(ValueError, match="new="):
-        es.krige("zinc ~ soil", frame, coords=COORDS).plot()
+        es.krige("zinc ~ soil", frame, coords=COORDS).plot("maps")
 
 
 def test_new_points_in_every_form(frame):

@@ -93,7 +93,7 @@ class _Resampling(Intervals):
     """A density as the shared intervals see it."""
 
     def __init__(self, fit: DensityFit) -> None:
-        self.dist, self._draws = fit.dist, max(round(fit._effective_n), 2)
+        self.dist, self._draws = fit.dist, round(min(max(fit._effective_n, 2), 2**62))
         self._surface = Surface(NotImplemented, lambda point: fit.dist, np.zeros(0), fit.n)
 
     def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:

@@ -1,6 +1,7 @@
 """A fitted Gaussian process: its parameters, predictions and checks."""
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ import numpy as np
 from scipy import linalg, special
 
 from estimand.data.fold import spans
+from estimand.families.multivariate.base import Size, shape_of
 from estimand.families.normal import Normal
 from estimand.inference.intervals import check_interval_options
 from estimand.inference.result import Estimate, Heading, Measured, Part, Result, Scored, Table, count
@@ -136,7 +138,7 @@ class Kriging(Scored):
         check_interval_options(level, method, replicates, seed)
         found = self._uncertainty
         if method not in ("profile", "wald"):
-            return found.confint(level, method, replicates=replicates, seed=seed)
+            return Uncertainty(self).confint(level, method, replicates=replicates, seed=seed)
         ends = (found.profile if method == "profile" else found.wald)(special.ndtri((1 + level) / 2))
         with np.errstate(over="ignore"):
             lows, highs = map(found.params_at, ends)
@@ -153,13 +155,19 @@ class Kriging(Scored):
             method: As for `confint`.
             **options: `replicates` and `seed` for the bootstrap; `scale` ("identity", "log" or "logit") for Wald's.
         """
-        return self._uncertainty.estimate(function, level, method, **options)
+        return Uncertainty(self).estimate(function, level, method, **options)
 
     def gof(self, *args: Any, **options: Any) -> NoReturn:
         """Refused, since the usual tests need independent rows."""
         raise TypeError(
             "the observations are one correlated draw, and a test of fit needs independent ones;"
             " check the calibration in `loo`, its `plot()`, and `variogram()`"
+        )
+
+    def _lr_test(self, restricted: Any, **options: Any) -> NoReturn:
+        raise TypeError(
+            "a simpler kernel lies on the edge of a richer one, where the chi-square law fails;"
+            " compare `aic` or `loo`, or see whether `confint()` covers the held value"
         )
 
     def _refitted(self, y: Array) -> "Kriging":
@@ -254,19 +262,20 @@ class Kriging(Scored):
         return matrix
 
     def sample(
-        self, new: Any, size: int = 1, *, latent: bool = False, noise_variance: Any = None, seed: Seed = None
+        self, new: Any, size: Size = 1, *, latent: bool = False, noise_variance: Any = None, seed: Seed = None
     ) -> Array:
         """Joint draws at the new points, one in each row.
 
         Args:
             new: As for `predict`.
-            size: The number of draws.
+            size: The number of draws, or their shape.
             latent: Whether to draw paths of the underlying function, without noise.
             noise_variance: As for `predictive`.
             seed: A number or a NumPy generator, to make the draws repeat.
         """
         points, noise, distinct, which = self._joint(new, latent, noise_variance)
-        rng = np.random.default_rng(seed)
+        rng, shape = np.random.default_rng(seed), shape_of(size)
+        size = math.prod(shape)
         draws = self._solver.errors(self._values, distinct, rng.standard_normal((distinct.shape[1], size)))[which].T
         mean, _, exposure = self._local(points, slice(None), variances=False)
         draws += (
@@ -274,7 +283,7 @@ class Kriging(Scored):
         )
         if noise.any():
             draws += np.sqrt(noise) * rng.standard_normal(draws.shape)
-        return draws.reshape(size, *points.shape)
+        return draws.reshape(*shape, *points.shape)
 
     @cached_property
     def _precision(self) -> tuple[Array, Array]:

@@ -142,16 +142,27 @@ class Uncertainty(Intervals):
 
     @cached_property
     def _surface(self) -> Surface:
-        def objective(point: Array) -> Any:
-            score = self._score(point)
-            return score.value, score.gradient, -score.information - LEVEL**2 * np.eye(len(point))
+        has_prior = np.array(
+            [slot.prior is not None for slot in self._fit._model.holes] + [False] * self._has_mean, bool
+        )
 
-        # A parameter at its limit starts where it first makes a slight difference.
+        def objective(point: Array) -> Any:
+            score, is_barred = self._score(point), np.any(has_prior & (point != self._box.clip(point)))
+            return (
+                -np.inf if is_barred else score.value,
+                score.gradient,
+                -score.information - LEVEL**2 * np.eye(len(point)),
+            )
+
+        # A parameter that has faded out starts where it is about to make a difference.
         point = self._box.clip(self._peak)
-        for index in np.flatnonzero(self._fit._optimum.level).tolist():
-            top = self._score(point)
-            inwards = 1 if self._box.powers[index] > 0 else -1
-            point[index] = np.nan_to_num(self._end(top, index, inwards, 0.05), posinf=point[index], neginf=point[index])
+        top = objective(point)[0]
+        for index in np.flatnonzero(self._fit._optimum.level):
+            inwards = 3.0 * np.sign(self._box.powers) * (np.arange(len(point)) == index)
+            while (trial := self._box.clip(point + inwards))[index] != point[index] and objective(trial)[
+                0
+            ] > top - 1e-3:
+                point = trial
         reach = np.where(np.arange(len(point)) < self._holes, 1.0, np.inf)
         return Surface(objective, lambda point: self.dist | self.params_at(point), point, self.n, reach)
 

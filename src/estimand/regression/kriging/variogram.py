@@ -46,8 +46,8 @@ def _pairs(sites: Sites, reach: float) -> tuple[Array, Array]:
 def variogram(model: Model, values: Array, sites: Sites, residual: Array, bins: int, reach: float | None) -> Variogram:
     points = sites.patch.points
     reach = float(np.linalg.norm(np.ptp(points, axis=1))) / 3 if reach is None else reach
-    if bins < 1 or not reach > 0:
-        raise ValueError(f"a variogram needs at least one bin and a max_distance above 0, not {bins} and {reach}")
+    if not (isinstance(bins, int | np.integer) and bins > 0 and 0 < reach < np.inf):
+        raise ValueError(f"a variogram needs a count of bins and a finite max_distance above 0, not {bins} and {reach}")
     first, second = _pairs(sites, reach)
     here, there = points[:, sites.site[first]], points[:, sites.site[second]]
     pairs = Pairs(here, there)

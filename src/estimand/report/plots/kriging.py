@@ -132,6 +132,8 @@ def of_kriging(fit: Kriging) -> dict[str, Picture]:
     maps = {"maps": ("mean", "sd"), "mean": ("mean",), "sd": ("sd",)}
     by_inputs = {1: {"curve": partial(_curve, fit)}, 2: {kind: partial(_maps, fit, own) for kind, own in maps.items()}}
     found: dict[str, Any] = by_inputs.get(len(fit._inputs.names), {})
+    needs_points = _needs_points(fit)
     for kind, picture in found.items():
-        picture.in_report = kind != "maps" and not _needs_points(fit)
-    return found | ({"loo": partial(_leave_one_out, fit), "variogram": partial(variogram, fit)} if fit.n > 2 else {})
+        picture.in_report = kind != "maps" and not needs_points
+    checks = {"loo": partial(_leave_one_out, fit), "variogram": partial(variogram, fit)} if fit.n > 2 else {}
+    return checks | found if needs_points else found | checks
