@@ -89,6 +89,11 @@ class Estimates(Scored):
         found = self._approximation()
         return found.named(found.point)
 
+    @property
+    def _is_exact(self) -> bool:
+        """Whether only rounding is left of the errors, so that the likelihood has no shape to follow."""
+        return bool(np.all(self.cov.diagonal() <= np.square(1e-13 * self._values)) or self.loglik == np.inf)
+
     def _checked_questions(self, level: float, method: str, replicates: int | None, seed: Seed) -> Any:
         from estimand.inference.intervals import check_interval_options
         from estimand.regression.uncertainty import Questions
@@ -138,7 +143,7 @@ class Estimates(Scored):
         questions = self._checked_questions(level, method, replicates, seed)
         if method != "profile":
             return questions.confint(questions.level, method, replicates=replicates, seed=seed)
-        if self._is_quadratic:
+        if self._is_quadratic or self._is_exact:
             return self.confint(level)
         likelihood, z = self._likelihood(), critical(level, self.df)
         slopes = [likelihood.named(unit) for unit in np.eye(len(likelihood.point))]

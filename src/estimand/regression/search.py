@@ -98,7 +98,7 @@ def _steer(whole: Objective, pilot: Objective, rough: Maximum, rate: float) -> t
     quick.predictors = _in_single(whole.predictors)
     most_inflation = 4 * _SINGLE_INFLATION if quick.predictors.widest.single else 1e8
     guide, point, previous, last = invert(-rough.hessian)[0], rough.point, rough.point, np.inf
-    is_last = False
+    is_last, first_rate = False, rate
 
     def is_near(decrement: float, step: Array, is_forecast: bool = False) -> bool:
         if not (decrement < _NEAR_DECREMENT and (canonical or decrement * rate < _UNSEEN)):
@@ -129,7 +129,8 @@ def _steer(whole: Objective, pilot: Objective, rough: Maximum, rate: float) -> t
         if not decrement < 0.25 * last:
             point = previous
             break
-        rate = decrement / last if last < np.inf else rate
+        # A step that happened to shrink it far says little about the next.
+        rate = max(decrement / last, first_rate / 4) if last < np.inf else rate
         point, previous, last = point + step, point, decrement
         is_last = is_last or is_near(2 * decrement * rate, step * (2 * rate) ** 0.5, is_forecast=True)
     return point, passes, None

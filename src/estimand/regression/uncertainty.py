@@ -1,7 +1,7 @@
 """Intervals beyond Wald's, and goodness of fit, for any result that gives its likelihood and can be refitted."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ def profile_interval(likelihood: Likelihood, row: Array, z: float, size: float) 
     def end(side: float) -> float:
         drift = np.zeros(rest.shape[1])
 
+        @cache
         def excess(distance: float) -> float:
             nonlocal drift
 
@@ -69,7 +70,7 @@ class Questions(Intervals):
     """`es.fit`'s intervals, where what users ask about is a dict of estimates. They widen as Student's t does."""
 
     def __init__(self, fit: Estimates, level: float, method: str) -> None:
-        self._fit, self._is_profile, self._z = fit, method == "profile", critical(level, fit.df)
+        self._fit, self._is_profile, self._z = fit, method == "profile" and not fit._is_exact, critical(level, fit.df)
         self._widening, self.dist = self._z / critical(level, np.inf), fit._named()
         # The percentiles of refits are as narrow as Normal ones.
         self.level = level if method in ("wald", "profile") else min(float(special.erf(self._z / 2**0.5)), 1 - 1e-9)
