@@ -202,3 +202,16 @@ def test_scikit_learn_is_optional():
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert run.stdout == "2.0\n"
     assert "pip install scikit-learn" in run.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("estimator", [GLMRegressor(es.Poisson()), GLMClassifier()])
+def test_arrays_that_skip_the_checks_get_the_answers_and_errors_of_lists(estimator, bad):
+    rng = np.random.default_rng(0)
+    rows, y = rng.normal(size=(40, 2)), rng.integers(2, size=40)
+    wanted = estimator.fit(rows.tolist(), y.tolist()).predict(rows.tolist())
+    assert_allclose(estimator.fit(rows, y).predict(rows), wanted)
+    rows[3, 1] = bad
+    for call in (estimator.predict, lambda new: estimator.fit(new, y)):
+        with pytest.raises(ValueError, match=r"NaN|infinit"):
+            call(rows)

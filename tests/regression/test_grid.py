@@ -281,6 +281,28 @@ def test_a_curve_by_its_likelihood_is_the_regression_with_a_log_link(how, scanne
     plt.close("all")
 
 
+@pytest.mark.parametrize(
+    ("term", "wanted"),
+    [
+        ("(level == 'u') | (level == 'v')", DATA["level"] != "w"),
+        ("(x > 1) & ~(level == 'u')", (DATA["x"] > 1) & (DATA["level"] != "u")),
+        ("(level != 'u') & (g == 'a') | (x > 1)", (DATA["level"] != "u") & (DATA["g"] == "a") | (DATA["x"] > 1)),
+    ],
+)
+def test_conditions_on_labels_combine(term, wanted):
+    found = es.regress(f"real ~ I({term})", DATA.assign(level=DATA["level"].mask(DATA.index < 3)))
+    assert found.n_missing == 3
+    assert_allclose(found.predict(DATA[3:]), es.regress(X=wanted[3:], y=DATA["real"][3:]).predict())
+
+
+def test_refits_do_not_see_later_changes_to_the_data():
+    X = DATA[["x"]].to_numpy(copy=True)
+    found = es.regress(X=X, y=DATA["real"])
+    before = found.confint(method="resample", replicates=19)
+    X *= 2
+    assert found.confint(method="resample", replicates=19) == before
+
+
 def test_a_curve_holds_parameters(tmp_path):
     x, y = DATA["x"], DATA["amount"]
     found = es.fit_curve("logistic", x, y, held={"capacity": 20})

@@ -135,7 +135,11 @@ EXTRAS = [{}, {"prior": es.Normal(0, 1)}, {"weights": 2}, {"truncated": (1, None
 
 
 @settings(max_examples=100)
-@given(names, st.sampled_from(EXTRAS), arrays(float, st.tuples(st.integers(0, 9), st.just(3)), elements=ANY_NUMBER, fill=st.nothing()))
+@given(
+    names,
+    st.sampled_from(EXTRAS),
+    arrays(float, st.tuples(st.integers(0, 9), st.just(3)), elements=ANY_NUMBER, fill=st.nothing()),
+)
 def test_any_table_gives_a_sound_regression_or_one_of_our_errors(name, extra, table):
     assume(not (name in ("logistic", "probit") and "truncated" in extra))
     with OUR_ERRORS:

@@ -50,10 +50,23 @@ class Design:
     def take(self, rows: Array) -> "Design":
         return dataclasses.replace(self, length=len(rows), rows=rows if self.rows is None else self.rows[rows])
 
-    def dense_rows(self, span: slice, out: Array | None = None) -> Array:
+    def copied(self) -> "Design":
+        """With cells of its own, for the rows in use."""
+        rows, dense = self.rows, self.dense
+
+        def copy(cells: Any) -> Any:
+            if rows is None:
+                return cells.copy()
+            return cells.take(rows, axis=0) if type(cells) is np.ndarray and cells.flags.c_contiguous else cells[rows]
+
+        dense = tuple(map(copy, dense)) if type(dense) is tuple else copy(dense)
+        sparse = None if self.sparse is None else copy(self.sparse)
+        return Design(self.names, self.length, self.intercept, dense, sparse, self.order)
+
+    def dense_rows(self, span: slice) -> Array:
         """The dense columns as the rows of a matrix, with ones first if there is an intercept."""
         first, rows = int(self.intercept), span if self.rows is None else self.rows[span]
-        out = np.empty((self.n_dense, span.stop - span.start)) if out is None else out
+        out = np.empty((self.n_dense, span.stop - span.start))
         out[:first] = 1.0
         if type(self.dense) is tuple:
             for target, column in zip(out[first:], self.dense, strict=True):

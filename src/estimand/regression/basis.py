@@ -106,7 +106,7 @@ class Basis:
             columns = self.whitener.T @ columns
         if design.sparse is None:
             return Explicit(columns)
-        sparse = design.sparse_rows(span).copy() if self.small else design.sparse_rows(span)
+        sparse = design.sparse_rows(span)
         sparse = sparse if self.kept_sparse is None else sparse[:, self.kept_sparse]
         return Mixed(columns, sparse, compiled=design.sparse.nnz > _COMPILED_FROM)
 

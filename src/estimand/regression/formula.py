@@ -85,6 +85,31 @@ def _parse(text: str, columns: tuple[str, ...]) -> _Parsed:
     return _Parsed(factors[0].expr if len(left) else None, tuple(terms), tuple(offsets), code)
 
 
+class _Flags(np.ndarray):
+    """Ones and zeros that combine as true and false do, and stay NaN where a label is missing."""
+
+    def __and__(self, other: Any) -> Any:
+        return np.minimum(self, other)
+
+    def __or__(self, other: Any) -> Any:
+        return np.maximum(self, other)
+
+    def __invert__(self) -> Any:
+        return 1 - self
+
+    __rand__, __ror__ = __and__, __or__
+
+
+class _Factor(Labels):
+    """Labels as an expression sees them."""
+
+    def __getitem__(self, rows: Any) -> "_Factor":
+        return _Factor(self.codes[rows], self.levels)
+
+    def isin(self, wanted: Iterable[Any]) -> Array:
+        return super().isin(wanted).view(_Flags)
+
+
 class _Scope(Mapping[str, Any]):
     """The names in one expression. A name that is called is a function, even if a column has it too."""
 
@@ -96,9 +121,11 @@ class _Scope(Mapping[str, Any]):
     def _column(self, name: str) -> Array | Labels:
         if name not in self.read:
             values = self._frame.values(name)[self._rows]
-            # Powers of whole numbers would overflow without a word.
-            is_number = isinstance(values, np.ndarray) and values.dtype.kind != "b"
-            self.read[name] = np.asarray(values, dtype=float) if is_number else values
+            if isinstance(values, Labels):
+                self.read[name] = _Factor(values.codes, values.levels)
+            else:
+                # Powers of whole numbers would overflow without a word.
+                self.read[name] = values if values.dtype.kind == "b" else np.asarray(values, dtype=float)
         return self.read[name]
 
     def _declare(self, data: Any, contrasts: Any = None, *, levels: Any = None) -> _Declared:

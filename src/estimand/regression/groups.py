@@ -104,6 +104,6 @@ def _lazily(title: str, fit: Callable[[Any], Estimates], given: Arguments, by: A
     return _groups(title, keys if len(columns) > 1 else [key[0] for key in keys], by_name, fit_group, n_missing)
 
 
-def fit_groups(title: str, fit: Callable[[Any], Estimates], given: Arguments, by: Any) -> Groups:
+def fit_groups(title: str, fit: Callable[[Any], Any], given: Arguments, by: Any) -> Groups:
     """`fit` takes some rows as `Arguments`, or as `Pieces` if they are not in memory."""
     return (_lazily if given.is_lazy else _in_memory)(title, fit, given, by)

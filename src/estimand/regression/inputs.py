@@ -177,7 +177,7 @@ class Inputs:
         for design in designs:
             if not design.names:
                 raise ValueError("the model has no coefficients; it needs an intercept or a term")
-        return designs, response
+        return [design.copied() if is_small(design) and not self.streamed else design for design in designs], response
 
     def _response(self, model: Model, y: Any, columns: dict[str, Array], missing: Array | None) -> tuple[Response, Any]:
         """The response on all rows, and which rows to use, if not all."""

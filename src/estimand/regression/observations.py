@@ -98,7 +98,7 @@ class Observations(NamedTuple):
             frequency = np.where(used, 1.0 if frequency is None else frequency, 0.0)
         if not (is_censored or FLOOR in columns or "resolution" in columns):
             return cls(x, y, frequency, precision)
-        inexact = {"y": given.y.lower if is_censored else y, "upper": given.y.upper if is_censored else None}
+        inexact: Any = {"y": given.y.lower if is_censored else y, "upper": given.y.upper if is_censored else None}
         inexact |= {"floor": columns.get(FLOOR), "ceiling": columns.get(CEILING), "step": columns.get("resolution")}
         check_values(Normal, Response(**inexact), ~np.isnan(y))
         return cls(x, y, frequency, precision, inexact)

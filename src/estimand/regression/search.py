@@ -4,7 +4,6 @@ Long data is first fitted on a pilot sample, whose Hessian then steers cheap pas
 """
 
 import copy
-import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -71,16 +70,6 @@ def _pilot_rows(designs: Sequence[Design], width: int) -> Array | None:
     return ((np.arange(count) + np.random.default_rng(0).random(count)) * (length / count)).astype(np.intp)
 
 
-def _gathered(design: Design, rows: Array) -> Design:
-    rows = rows if design.rows is None else design.rows[rows]
-    dense = design.dense
-    if type(dense) is tuple:
-        dense = tuple(column[rows] for column in dense)
-    else:
-        dense = dense.take(rows, axis=0) if type(dense) is np.ndarray and dense.flags.c_contiguous else dense[rows]
-    return dataclasses.replace(design, length=len(rows), dense=dense, rows=None)
-
-
 def _in_single(predictors: Predictors) -> Predictors:
     def change(basis: Basis) -> Basis:
         in_range = basis.size > 1 and np.all(np.abs(np.log10(basis.inverse.diagonal())) < 20)
@@ -130,7 +119,7 @@ def _steer(whole: Objective, pilot: Objective, rough: Maximum, rate: float) -> t
             point = previous
             break
         # A step that happened to shrink it far says little about the next.
-        rate = max(decrement / last, first_rate / 4) if last < np.inf else rate
+        rate = max(decrement / last, first_rate) if last < np.inf else rate
         point, previous, last = point + step, point, decrement
         is_last = is_last or is_near(2 * decrement * rate, step * (2 * rate) ** 0.5, is_forecast=True)
     return point, passes, None
@@ -150,7 +139,7 @@ def _from_pilot(prepare: Prepare, designs: Sequence[Design], response: Response,
     """None if the pilot is no guide to the whole, as when it lacks a rare level."""
     try:
         pilot, point, reach, at_limit = start = prepare(
-            [_gathered(d, rows) for d in designs], response.take(rows), 10.0
+            [d.take(rows).copied() for d in designs], response.take(rows), 10.0
         )
     except EstimationError:
         return None
