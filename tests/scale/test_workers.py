@@ -46,23 +46,32 @@ def partitions_of_two_frames(frame):
     return (dd.from_pandas(frame["life"][:100], npartitions=count) for count in (2, 3))
 
 
-def test_a_worker_may_die_in_the_middle_of_a_fit(on_cluster, tmp_path):
-    x = np.random.default_rng(0).weibull(1.5, 300_000)
-    calls = tmp_path / "calls"
-    calls.mkdir()
+@pytest.fixture
+def doomed(on_cluster):
+    """A third worker. It has no nanny, since some versions of Dask hang as they close one whose worker has died."""
+    command = [sys.executable, "-m", "distributed.cli.dask_worker", on_cluster.scheduler.address, "--name=doomed"]
+    command += ["--no-nanny", "--nthreads=1", "--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        try:
+            on_cluster.wait_for_workers(3, timeout=60)
+            yield process
+        finally:
+            process.kill()
+
+
+def test_a_worker_may_die_in_the_middle_of_a_fit(on_cluster, doomed, tmp_path):
+    x, pid = np.random.default_rng(0).weibull(1.5, 300_000), doomed.pid
 
     def read(block, block_id):
-        # The second pass over one partition ends the process that is making it.
-        if block_id == (7,):
-            (calls / f"{time.monotonic_ns()}-{os.getpid()}").touch()
-            if len(list(calls.iterdir())) == 2:
-                os._exit(1)
+        # The second pass over a partition ends the doomed process.
+        if os.getpid() == pid and (tmp_path / str(block_id)).exists():
+            os._exit(7)
+        (tmp_path / str(block_id)).touch()
         return block
 
-    held = on_cluster.persist(da.from_array(x, 25_000))
+    held = on_cluster.persist(da.from_array(x, 25_000), workers=["doomed"], allow_other_workers=True)
     fit = es.fit(es.Weibull(), held.map_blocks(read, meta=x[:0]))
-    _, died, after = (path.name.split("-")[1] for path in sorted(calls.iterdir())[:3])
-    assert died != after
+    assert doomed.wait(10) == 7
     assert fit.params == pytest.approx(es.fit(es.Weibull(), x).params, rel=1e-10)
 
 
