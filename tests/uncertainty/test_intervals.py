@@ -248,3 +248,12 @@ def test_a_profile_follows_an_edge_up_to_the_nearest_exact_value():
     for end in fit.confint()["scale"]:
         held = es.fit(es.HalfNormal(scale=end), data)
         assert 2 * (fit.loglik - held.loglik) == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-3)
+
+
+def test_a_ridge_that_stays_plausible_has_no_end():
+    """A Burr tends to a Weibull as its scale grows."""
+    for seed in range(4):
+        x = stats.burr12(3, 1.5, scale=2).rvs(70, random_state=seed)
+        burr, weibull = (es.fit(model, x[x > 0.8], truncated=(0.8, None)) for model in (es.Burr, es.Weibull))
+        if not burr.at_limit:
+            assert np.isinf(burr.confint()["scale"][1]) == (2 * (burr.loglik - weibull.loglik) < 3.84)

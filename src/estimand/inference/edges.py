@@ -63,9 +63,9 @@ class Corners:
 
         index = problem.model._holes.index(name)
         step = np.sqrt(self._solution.cov[index, index]) or 1 / problem.n
-        if start == bound or excess(start + side * max(1e-9 * step, np.spacing(start))) < 0:
+        inside, first_step = start + side * max(1e-9 * step, abs(np.spacing(start))), step
+        if start == bound or excess(inside) < 0:
             return start
-        inside, first_step = start, step
         while abs(inside - start) < _ENDLESS * first_step and abs(bound - inside) * _ENDLESS > min(
             abs(bound - start), first_step
         ):

@@ -26,6 +26,8 @@ _ALWAYS_CURVED, _MOST_CURVED = 3, 12
 # The share of the fall that may be left. The end is then extrapolated, which squares the error.
 _SLACK = 3e-4
 _MAX_STAGES = 14
+# In standard errors, how far a ridge is followed before it may be taken to have no end.
+_RIDGE = 8.0
 # Steps along the boundary, as shares of the region's radius: the longest that is trusted, and one that ends the search.
 _LONGEST_STEP, _LAST_STEP = 0.4, 1e-3
 # With fewer, the region may have an arm that reaches beyond the nearest end.
@@ -78,9 +80,9 @@ class Surface:
             bends[i, j] = bends[j, i] = both - ahead[i] - ahead[j]
         return centre, inverse @ (ahead - behind) / 2, inverse @ bends @ inverse.T
 
-    def stderr(self, quantity: Quantity) -> float:
+    def stderr(self, quantity: Quantity, point: Array | None = None) -> float:
         """By the delta method."""
-        return float(np.linalg.norm(self.axes @ self.differences(quantity, self.point)[1]))
+        return float(np.linalg.norm(self.axes @ self.differences(quantity, self.point if point is None else point)[1]))
 
     def furthest(self, quantity: Quantity, fall: float, far: float = np.inf) -> float:
         """The quantity's maximum within `fall` of the peak.
@@ -152,7 +154,9 @@ class Surface:
                 return centre + unit * np.sinh(np.arcsinh((end - centre) / unit) + weight)
             if slack > _SLACK * fall:
                 weight *= 0.08
-        return np.inf if end - centre > far and slack > _SLACK * fall else end
+        # A search that has come so far without settling, with the quantity still rising, is lost along a ridge.
+        is_lost = end - centre > min(_RIDGE * unit, far / 2) and self.stderr(quantity, point) > 0.1 * unit
+        return np.inf if is_lost or (slack > _SLACK * fall and end - centre > far) else end
 
     def _on_boundary(self, quantity: Quantity, fall: float, direction: Array) -> float | None:
         """Solve for the point of the boundary where the quantity's gradient opposes the log-likelihood's."""
