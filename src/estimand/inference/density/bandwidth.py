@@ -143,7 +143,8 @@ def _within_clusters(correlation: Array, table: Table, tallies: list[Tally]) -> 
     turned = table._replace(
         values=np.einsum("ji,jk->ik", directions / spreads[:, None], table.values - centres[:, None])
     )
-    squares = np.square([one_bandwidth(column, "sj")[0] for column in turned.columns([Axis()] * len(sizes))])
+    widths = np.array([one_bandwidth(column, "sj")[0] for column in turned.columns([Axis()] * len(sizes))])
+    squares = np.square(widths / widths.max())
     sizes = np.clip(squares / squares.mean(), np.minimum(sizes, 1.0), np.maximum(sizes, 1.0))
     matrix = np.where(correlation == 0, 0.0, directions * sizes @ directions.T)
     return matrix / np.sqrt(np.outer(*[matrix.diagonal()] * 2))

@@ -2,7 +2,8 @@
 
 import math
 import operator
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,8 @@ class HistogramFit(DensityFit):
         return parts
 
 
-def _count_column(column: Column, edges: Array) -> Array:
+def _count_column(column: Column, all_edges: list[Array]) -> Array:
+    (edges,) = all_edges
     locate, length = Locator(edges), len(column.sample.source)
     totals = column.fold(lambda rows: locate.totals(column.axis.wrapped(rows.x), rows.weights, length), operator.iadd)
     if totals[0] or totals[-1]:
@@ -115,22 +117,21 @@ def _count_stream(table: StreamedTable, all_edges: list[Array]) -> Array:
 
 
 def fit_histogram(model: Histogram, data: Any, weights: Any = None) -> HistogramFit:
+    count: Callable[[list[Array]], Array]
     with np.errstate(all="ignore"):
-        stream = None
         if is_lazy(data) and data.ndim == 2 and data.shape[1] > 1:
             stream = StreamedTable(data, weights, model._axes_for(data.shape[1]))
-        rows, names = read(data, weights, model._axes_for) if stream is None else (stream.columns[0], stream.names)
-        columns = [rows] if isinstance(rows, Column) else rows.columns(model._axes_for(len(rows.values)))
-        columns = columns if stream is None else stream.columns
+            columns, names, count = stream.columns, stream.names, partial(_count_stream, stream)
+            rows: Column | Table = columns[0]
+        else:
+            rows, names = read(data, weights, model._axes_for)
+            columns = [rows] if isinstance(rows, Column) else rows.columns(model._axes_for(len(rows.values)))
+            count = partial(_count_column, rows) if isinstance(rows, Column) else partial(_count_table, rows, columns)
         if len(columns) > _MOST_COLUMNS:
             raise DataError(f"a histogram takes at most {_MOST_COLUMNS} columns, not {len(columns)}; use es.KDE()")
         wanted = bins_by_column(model.bins, len(columns))
         edges = [choose_edges(column, bins, len(columns)) for column, bins in zip(columns, wanted, strict=True)]
-        if stream is not None:
-            dist = model._fitted(JointHistogram, bins=edges, counts=_count_stream(stream, edges), names=names)
-        elif isinstance(rows, Column):
-            dist = model._fitted(Histogram, bins=edges[0], counts=_count_column(rows, edges[0]))
-        else:
-            dist = model._fitted(JointHistogram, bins=edges, counts=_count_table(rows, columns, edges), names=names)
+        kind, bins = (JointHistogram, edges) if len(edges) > 1 else (Histogram, edges[0])
+        dist = model._fitted(kind, bins=bins, counts=count(edges), names=names)
         notes = [INFLATED] * (any(isinstance(bins, str) for bins in wanted) and columns[0].is_inflated)
-    return HistogramFit(model, dist, rows, names, notes)
+        return HistogramFit(model, dist, rows, names, notes)
