@@ -84,6 +84,10 @@ def agree(our_result, theirs):
     return np.all(np.abs(coef - theirs) < 0.5 * stderr)
 
 
+def agree_by_name(our_result, theirs):
+    return agree(our_result, theirs[list(our_result[0])].to_numpy())
+
+
 def dense(n, p):
     X, ys = simulated(n, p)
     for name, (family, glum_family, scikit, _) in FAMILIES.items():
@@ -114,7 +118,9 @@ def bench_statsmodels():
             peer = lambda y=ys[name][: n // 4], f=theirs, part=part: statsmodels_fit(sm.GLM(y, part, f))  # noqa: E731
             fit = functools.partial(ours, X=X, y=ys[name], family=family)
             peers = on_one_and_all_threads({"statsmodels GLM": peer})
-            yield race(f"{name}, {n:,} x {p}", fit, peers, 50, peer_share=0.25)
+            on_part = ours(X=X[: n // 4], y=ys[name][: n // 4], family=family)
+            as_accurate = lambda _, found, own=on_part: agree(own, found)  # noqa: E731
+            yield race(f"{name}, {n:,} x {p}", fit, peers, 50, as_accurate, peer_share=0.25)
 
 
 def bench_formula():
@@ -162,7 +168,9 @@ def bench_small():
             peer = lambda y=y, model=direct: statsmodels_fit(model(y, sm.add_constant(X)), disp=0)  # noqa: E731
             yield race(f"{name}, 200 x 4", fit, {f"statsmodels {direct.__name__}": peer}, 3, agree)
         peers = {"statsmodels": lambda f=formula, m=by_formula, o=options: statsmodels_fit(m(f, frame, **o))}
-        yield race(f"{name} formula, 200 rows", functools.partial(ours, formula, frame, family), peers, 1)
+        yield race(
+            f"{name} formula, 200 rows", functools.partial(ours, formula, frame, family), peers, 1, agree_by_name
+        )
 
 
 def bench_curves():

@@ -304,6 +304,32 @@ def sweep_curves(rng):
         yield race(f"{f.__name__.replace('_', ' ')}, {n:,} rows", own, peers, as_accurate=agree)
 
 
+def sweep_groups(rng):
+    """A regression for each group, and intervals by refitting."""
+    for name, groups, size in [("Normal", 300, 40), ("Poisson", 20, 2_000)]:
+        (X, eta), (family, draw, _, _, theirs) = design(rng, groups * size, 3), GLMS[name]
+        y, keys = draw(rng, eta), rng.permutation(len(X)) % groups
+        model = partial(sm.GLM, family=theirs) if theirs else sm.OLS
+
+        def own():
+            return np.array([list(fit.coef.values()) for fit in es.regress(X=X, y=y, family=family, by=keys).values()])
+
+        def loop():
+            Z, each = sm.add_constant(X), pd.Series(y).groupby(keys).indices.values()
+            return np.array([with_errors(model(y[rows], Z[rows]).fit()) for rows in each])
+
+        yield race(f"{name}, {groups} groups of {size:,}", own, {"statsmodels in a loop": loop}, as_accurate=close)
+    X, y = X[:300], y[:300]
+    fit, Z = es.regress(X=X, y=y, family=family), sm.add_constant(X)
+
+    def resample():
+        draws = [sm.Poisson(y[rows], Z[rows]).fit(disp=0).params for rows in rng.integers(300, size=(199, 300))]
+        return np.quantile(draws, [0.025, 0.975], axis=0)
+
+    own = partial(fit.confint, method="resample", replicates=199)
+    yield race("Poisson, 300 x 3, 199 resamples", own, {"statsmodels in a loop": resample})
+
+
 def sweep_online(rng):
     """Online regression, against steps that are less accurate."""
     X, eta = design(rng, 200_000, 10)

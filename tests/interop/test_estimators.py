@@ -105,6 +105,11 @@ def test_defaults_leave_out_correlations_that_have_no_estimate():
         MixtureEstimator(es.MultivariateNormal()).fit(flat)
 
 
+# Its replacement is not in the oldest scikit-learn that works.
+WITH_C = pytest.mark.filterwarnings("ignore:'C' was deprecated")
+
+
+@WITH_C
 def test_the_weak_prior_is_ridge_on_standardised_columns():
     theirs = make_pipeline(StandardScaler(), linear_model.LogisticRegression(C=2.5**2, tol=1e-10))
     separated, rescaled = X[:, 0] > 0, X * [1e-8, 1e8] + [0, 1e12]
@@ -114,6 +119,7 @@ def test_the_weak_prior_is_ridge_on_standardised_columns():
         GLMClassifier(prior=None).fit(X, separated)
 
 
+@WITH_C
 def test_several_classes_by_maximum_likelihood():
     ours = GLMClassifier(prior=None).fit(X, KINDS)
     wanted = linear_model.LogisticRegression(C=np.inf, tol=1e-10).fit(X, KINDS).predict_proba(X)

@@ -35,6 +35,10 @@ def is_small(design: Design) -> bool:
     return design.length * len(design.names) <= SMALL
 
 
+def _suits_blas(matrix: Array) -> bool:
+    return matrix.dtype == np.float64 and matrix.itemsize in matrix.strides
+
+
 class Basis:
     """Working columns: the dense ones less `centre` and times `whitener`, then the `kept_sparse` ones."""
 
@@ -98,7 +102,9 @@ class Basis:
             return Constant(ones(span.stop - span.start)[None])
         if not self.small and self._is_plain:
             rows = design.dense[span] if design.rows is None else design.dense[design.rows[span]]
-            return InPlace(rows.astype(float, copy=False), design.intercept, self.centre, self.single)
+            return InPlace(
+                rows if _suits_blas(rows) else rows.astype(float), design.intercept, self.centre, self.single
+            )
         columns = design.dense_rows(span)
         if self.centre is not None:
             columns[1:] -= self.centre[:, None]
@@ -174,7 +180,7 @@ class Basis:
 
     def predictor(self, coefficients: Array) -> Array:
         design = self.design
-        if self._whole is None and self._is_plain and design.rows is None and design.dense.dtype == np.float64:
+        if self._whole is None and self._is_plain and design.rows is None and _suits_blas(design.dense):
             # One product does not repay a copy of the columns, or threads.
             with one_blas_thread(design.dense.size > THREADED):
                 return InPlace(design.dense, design.intercept, self.centre, False).times(coefficients)

@@ -45,6 +45,7 @@ class Curve(Estimates):
     # A fit has its rows in one of these ways.
     _observations: Observations | None = None
     _stream: Streamed | None = None
+    _x: Any  # of the rows, or of a sample with the least and the greatest
 
     def __init__(
         self, f: Callable[..., Value], held: Mapping[str, float], names: Sequence[str], totals: Totals
@@ -75,6 +76,11 @@ class Curve(Estimates):
         if self._observations is None:
             raise needs_memory("a result for every fitted row")
         return self._observations
+
+    @functools.cached_property
+    def _span(self) -> tuple[float, float] | None:
+        """The ends of x, if it is one column."""
+        return (np.nanmin(self._x), np.nanmax(self._x)) if getattr(self._x, "ndim", 0) == 1 else None
 
     def _mean(self, x: Any) -> tuple[Any, Array]:
         x, length = (self._rows.x, len(self._rows.y)) if x is None else read_x(x)
@@ -226,7 +232,7 @@ def _solved(f: Any, start: Any, held: Any, prior: Any, rows: Observations, total
     if not squares.exact:
         _check_start(free, dict(zip(names, point, strict=True)), rows)
     fit, whole = Curve(f, held, names, totals), squares if parts is None else Streamed(parts, free, names)
-    fit.prior, fit.notes = prior, rows.recorded.notes
+    fit.prior, fit.notes, fit._x = prior, rows.recorded.notes, rows.x
     fit._observations, fit._stream = (rows, None) if parts is None else (None, whole)
     try:
         found = least_squares(squares, point, spare, names)

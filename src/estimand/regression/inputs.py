@@ -40,8 +40,9 @@ def _unknown(values: Array, what: str) -> Array | None:
 
 def _unknown_rows(design: Design) -> tuple[Array | None, Array | None]:
     """The rows with a missing cell, and the design's checksum if it is too large to copy."""
-    if is_small(design) and type(design.dense) is np.ndarray and design.sparse is None:
-        total, fingerprint = np.add.reduce(design.dense, None), None
+    if is_small(design) and type(design.dense) in (np.ndarray, tuple) and design.sparse is None:
+        parts = design.dense if type(design.dense) is tuple else [design.dense]
+        total, fingerprint = sum([np.add.reduce(part, None, float) for part in parts]), None
     else:
         fingerprint = checksum(design)
         total = fingerprint.sum()

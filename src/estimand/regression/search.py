@@ -125,10 +125,30 @@ def _steer(whole: Objective, pilot: Objective, rough: Maximum, rate: float) -> t
     return point, passes, None
 
 
+def _tamed(whole: Objective, pilot: Objective, point: Array) -> Array:
+    """With flatter slopes, for as long as that helps.
+
+    Remote rows that the pilot lacked can have absurd means, from which Newton's steps come back one e at a time.
+    """
+    basis, part, level = pilot.predictors.bases[0], pilot.predictors.parts[0], point.copy()
+    level[part] = basis.project(
+        np.full(len(basis.design), np.median(basis.predictor(point[part]))), pilot.response.weight
+    )
+    value, expected = whole(point)[0], pilot(point)[0]
+    while not value > expected - 0.2 * abs(expected):
+        flatter = (point + level) / 2
+        if (better := whole(flatter)[0]) <= value or pilot.movement(flatter - point) < 0.01:
+            break
+        point, value = flatter, better
+    return point
+
+
 def _finish(whole: Objective, pilot: Objective, rough: Maximum, rate: float, start: Start) -> Peak | None:
     point, passes, peak = _steer(whole, pilot, rough, rate)
+    is_misled = pilot is not whole and point is rough.point
     if peak is None:
-        found = maximise(whole, point, size=whole.response.n, reach=start.reach, max_iterations=12)
+        point = _tamed(whole, pilot, point) if is_misled else point
+        found = maximise(whole, point, size=whole.response.n, reach=start.reach, max_iterations=20)
         if not found.converged:
             return None
         peak = Peak(whole, found.point, found.value, found.hessian, passes + found.iterations)

@@ -30,7 +30,6 @@ _LISTS = {
     "regression.kriging.result:Kriging": "kriging:of_kriging",
     "regression.kriging.variogram:Variogram": "kriging:of_variogram",
     "regression.kriging.result:LeaveOneOut": "figures:of_leave_one_out",
-    "report.saved.curves:SavedCurve": "figures:of_saved_curve",
 }
 
 

@@ -74,16 +74,3 @@ def of_leave_one_out(loo: Any) -> dict[str, Picture]:
         return _qq(axes(ax), loo.z, "leave-one-out z-score")
 
     return {"qq": draw}
-
-
-def of_saved_curve(fit: Any) -> dict[str, Picture]:
-    def draw(ax: Any = None) -> Any:
-        x = np.linspace(fit._span[0], fit._span[1], 400)
-        found, ax = fit.predict(x, interval="confidence"), axes(ax)
-        ax.fill_between(x, found.low, found.high, color=FIT_COLOUR, alpha=0.3, linewidth=0, label="95% confidence")
-        ax.plot(x, found.value, color=FIT_COLOUR)
-        legend(ax)
-        return label(ax, "x", "y", fit._formula)
-
-    can_draw = fit._span is not None and getattr(fit._f, "__name__", None) != "_absent"
-    return ({"curve": draw} if can_draw else {}) | {"parameters": partial(parameters, fit)}

@@ -110,28 +110,30 @@ def of_regression(fit: "Regression") -> dict[str, Picture]:
 
 def _curve(fit: "Curve", ax: Any = None) -> Any:
     """With several inputs there is no one curve to draw, so it is the observations against the fit."""
-    ax, (x, y, _, precision, _) = axes(ax), fit._rows
-    if not (isinstance(x, np.ndarray) and x.ndim == 1):
+    ax, rows = axes(ax), fit._observations
+    if fit._span is None:
         fitted = fit.predict()
-        _scatter(ax, fitted, y)
+        _scatter(ax, fitted, fit._rows.y)
         ax.axline((np.nanmean(fitted),) * 2, slope=1, color=FIT_COLOUR)
         return label(ax, "fitted", "observed", fit._formula)
-    grid = np.linspace(np.nanmin(x), np.nanmax(x), 400)
+    grid = np.linspace(fit._span[0], fit._span[1], 400)
     # With precision weights, a new observation's spread depends on its own weight.
-    for interval, alpha in [("prediction", 0.12), ("confidence", 0.3)][precision is not None :]:
+    for interval, alpha in [("prediction", 0.12), ("confidence", 0.3)][rows is None or rows.precision is not None :]:
         band = fit.predict(grid, interval=interval)
         ax.fill_between(grid, band.low, band.high, color=FIT_COLOUR, alpha=alpha, linewidth=0, label=f"95% {interval}")
-    _scatter(ax, x, y, zorder=2)
+    if rows is not None:
+        _scatter(ax, rows.x, rows.y, zorder=2)
     ax.plot(grid, band.value, color=FIT_COLOUR)
     ax.legend(frameon=False)
     return label(ax, "x", "y", fit._formula)
 
 
 def of_curve(fit: "Curve") -> dict[str, Picture]:
+    curve: dict[str, Picture] = {"curve": partial(_curve, fit)}
     if fit._observations is None:
-        return {"parameters": partial(parameters, fit)}
-    return {
-        "curve": partial(_curve, fit),
+        can_draw = fit._span is not None and getattr(fit._f, "__name__", None) != "_absent"
+        return (curve if can_draw else {}) | {"parameters": partial(parameters, fit)}
+    return curve | {
         "residuals": lambda ax=None: _residuals(axes(ax), fit.predict(), fit._standardized(), "residual / sd"),
         "qq": lambda ax=None: _qq(axes(ax), fit._standardized(), "residual / sd"),
     }

@@ -3,8 +3,6 @@
 import functools
 from typing import Any, NoReturn
 
-import numpy as np
-
 from estimand.regression.curves import Curve, _named_shape, fit_curve
 from estimand.regression.shapes import SHAPES
 from estimand.report.saved.kinds import (
@@ -25,9 +23,6 @@ _SCORES = ("n", "n_params", "n_missing", "loglik", "notes")
 class SavedCurve(Curve):
     """A curve from `es.load`. Load it with `data=(x, y)` for residuals and pictures."""
 
-    # The ends of the one input, if there is only one.
-    _span: tuple[float, float] | None
-
     @property
     def _rows(self) -> NoReturn:
         raise needs_data("anything about the fitted rows")
@@ -37,16 +32,9 @@ def _absent(*args: Any, **named: Any) -> NoReturn:
     raise needs_code("the curve's function", "f")
 
 
-def _span(fit: Curve) -> tuple[float, float] | None:
-    if isinstance(fit, SavedCurve):
-        return fit._span
-    x = fit._observations and fit._observations.x
-    return (np.nanmin(x), np.nanmax(x)) if isinstance(x, np.ndarray) and x.ndim == 1 else None
-
-
 def state(fit: Curve, whole: bool) -> dict[str, Any]:
     shape = getattr(fit._f, "args", None) if getattr(fit._f, "func", None) is _named_shape else None
-    return attributes(fit, *_FIELDS, *_SCORES) | {"shape": shape, "span": _span(fit)}
+    return attributes(fit, *_FIELDS, *_SCORES, "_span") | {"shape": shape}
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> SavedCurve:
