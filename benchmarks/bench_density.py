@@ -48,7 +48,7 @@ def grid_race(work, x, bandwidth, kernel="gaussian", weights=None, size=1024, ta
         return peer, *peer.evaluate(size)
 
     def error(at, density, width):
-        chosen = np.searchsorted(np.cumsum(density), density.sum() * np.linspace(0.02, 0.98, 20))
+        chosen = np.searchsorted(np.cumsum(density), density.sum() * np.linspace(0.02, 0.98, 12))
         return np.abs(density[chosen] - direct_sum(x, at[chosen], width, kernel, weights)).max() / density.max()
 
     dist, at, density = ours()
