@@ -363,3 +363,12 @@ def test_a_fit_of_vectors_is_drawn_without_its_rows():
 def test_the_median_of_two_equal_clusters_is_between_them():
     x = np.random.default_rng(0).normal(np.repeat([0, 1e6], 50_000))
     assert fed(es.Online(es.Laplace()), x, 20_000, settle=True).fit().params["loc"] == pytest.approx(np.median(x))
+
+
+def test_a_long_density_is_close_to_that_of_its_rows_and_keeps_to_its_bounds():
+    x, grid = np.random.default_rng(0).weibull(2, 100_000), np.linspace(0.1, 2.5, 25)
+    for model in es.KDE(bounds=(0, None)), es.Histogram(bins=np.linspace(0, 4, 21)):
+        stream = fed(es.Online(model), np.sort(x), 25_000, settle=True)
+        with pytest.raises(es.DataError, match="row 1 is -1, outside"):
+            stream.update([1, -1])
+        assert stream.fit().dist.pdf(grid) == pytest.approx(es.fit(model, x).dist.pdf(grid), rel=2e-3)

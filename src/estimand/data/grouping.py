@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.columns import as_column, is_lazy, is_missing, is_number
+from estimand.data.columns import as_column, is_lazy, is_missing
 from estimand.data.frames import Frame, Labels, as_labels, is_frame
 from estimand.data.parts import Derived, renumbered
 from estimand.data.rows import Rows
@@ -217,4 +217,6 @@ def rows_of(value: Any, rows: Array | slice) -> Any:
         return Censored(value.lower[rows], value.upper[rows])
     if isinstance(value, Mapping):
         return {name: rows_of(column, rows) for name, column in value.items()}
-    return value if value is None or is_number(value) else value[rows]
+    if isinstance(value, tuple):
+        return tuple(rows_of(part, rows) for part in value)
+    return value[rows] if np.ndim(value) else value

@@ -34,7 +34,7 @@ def fit_groups(model: Distribution, data: Any, by: Any, pool: Pool = False, **op
         if (lazy := LazyGroups(data, by, options)).is_long:
             return lazy.stream(model, sketch=pool is not False or "method" in options).fit(pool=pool, **lazy.others)
         data, by, options = lazy.fetched()
-    split, notes, stacks = Split(data, by, options), [], None
+    split, notes, stacks = Split(data, by, options), list[str](), None
     if is_parametric(model):
         model._require_settings()
         stacks = split.stacks(model)

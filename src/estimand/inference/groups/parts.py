@@ -63,8 +63,9 @@ class Split:
         self.options = options = {name: value for name, value in options.items() if value is not None}
         for name in options.keys() & BY_ROW:
             options[name] = per_row(options[name], self._length, name).copy()
-        if window := "truncated" in options and read_window(options["truncated"], self._length):
-            options["truncated"] = tuple(end.copy() for end in window)
+        if "truncated" in options:
+            window = read_window(options["truncated"], self._length)
+            options["truncated"] = tuple(end.copy() for end in window) if window else (None, None)
 
     def _held(self, model: Distribution | None) -> dict[str, Array]:
         held = by_row(model) if is_parametric(model) else {}
@@ -78,9 +79,9 @@ class Split:
     def in_group(self, function: Callable[..., Any], index: int) -> Any:
         """`function(data, **options)` on one group's rows."""
         rows = self.grouping.rows(index)
-        options = self.options | {name: self.options[name][rows] for name in self.options.keys() & BY_ROW}
-        if "truncated" in options:
-            options["truncated"] = tuple(rows_of(end, rows) for end in options["truncated"])
+        options = self.options | {
+            n: rows_of(self.options[n], rows) for n in self.options.keys() & {*BY_ROW, "truncated"}
+        }
         try:
             return function(rows_of(self.data, rows), **options)
         except DataError as error:

@@ -135,7 +135,8 @@ class Stacks:
 
     def _solve_unsorted(self, model: Family, chosen: Array) -> list[Solved]:
         """Where sufficient statistics are all that the fit needs, and they show whether a group is constant."""
-        rows, statistics = self.rows, model._statistics()
+        rows = self.rows
+        statistics: Any = model._statistics()
         if not (are_enough(model, statistics) and rows.upper is None and not (rows.held or rows.window)):
             return []
         if len(model._holes) > 1 and not any(statistic.divergence for statistic in statistics):

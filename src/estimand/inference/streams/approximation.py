@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from estimand.data.censored import Censored
+from estimand.data.columns import is_lazy
+from estimand.data.matrix import is_table
 from estimand.data.rows import Rows
 from estimand.errors import EstimationError
 from estimand.families.base import Distribution
@@ -13,6 +15,7 @@ from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
 from estimand.inference.chart import chart
 from estimand.inference.fit import as_model, fit
+from estimand.inference.groups.together import is_parametric
 from estimand.inference.result import Heading, Part, count
 from estimand.inference.streams.buffer import Buffered
 from estimand.inference.streams.column import ColumnMemory
@@ -67,16 +70,19 @@ class RobbinsMonro(Stepper, Buffered):
         self._is_rate = isinstance(model, Family) and not self._mixed and _has_one_rate(model)
         self._begin(Schedule(scale, (0.6 if self._mixed else 1.0) if power is None else power, delay), average)
         # Steps of 1/N keep sufficient statistics exactly, and constant steps are meant to forget.
-        is_exact = (
-            self._schedule == Schedule() and not (self._mixed or self._average) and bool(self.model._statistics())
-        )
+        has_statistics = is_parametric(model) and bool(model._statistics())
+        is_exact = has_statistics and self._schedule == Schedule() and not self._average
         self._needs_random_order = bool(self._schedule.power) and not is_exact
-        is_table = isinstance(model, JointMixture)
-        Buffered.__init__(self, NormalMemory(model) if is_table else ColumnMemory(model, True, None, None, False))
+        of_vectors = isinstance(model, JointMixture)
+        Buffered.__init__(self, NormalMemory(model) if of_vectors else ColumnMemory(model, True, None, None, False))
 
     def _take(self, data: Any, weights: Any, by: Any) -> None:
-        if weights is not None or by is not None or isinstance(data, Censored):
-            raise TypeError("stochastic approximation takes plain rows; es.Online takes weights, by and censoring")
+        is_plain = not (isinstance(data, Censored) or (isinstance(self.model, Mixture) and is_table(data)))
+        if weights is not None or by is not None or not is_plain or is_lazy(data):
+            raise TypeError(
+                "a step stands for one exact row in its turn; "
+                "es.Online takes weights, by, censoring, independent columns, files and Dask"
+            )
         super()._take(data, None, None)
 
     def _absorb(self, rows: Rows, codes: Array | None) -> None:

@@ -20,6 +20,7 @@ from estimand.data.sketch import tabulate
 from estimand.data.statistics import Centred, weight_of
 from estimand.errors import DataError
 from estimand.families.density.base import Tabulated
+from estimand.families.density.histogram import bins_by_column
 from estimand.families.family import Family
 from estimand.families.gamma import Exponential, Gamma
 from estimand.families.mixture import Mixture
@@ -86,7 +87,7 @@ class ColumnMemory(Memory):
         low, high = _known_bounds(self._checked, {})
         if not self._checked.support.closed:
             low, high = np.nextafter(low, np.inf), np.nextafter(high, -np.inf)
-        ends = self._window or (-np.inf, np.inf)
+        ends = _range_of(model) if self._is_density else self._window or (-np.inf, np.inf)
         self.bounds = float(max(low, ends[0], -_LARGEST)), float(min(high, ends[1], _LARGEST))
         self.quick_types = frozenset(
             {int, bool, np.int64} | (set() if self._checked.support.whole else {float, np.float64})
@@ -146,6 +147,10 @@ class ColumnMemory(Memory):
         for end in (rows.x, rows.high):
             problem = f"row {{row}} is {{value}}, but a stream takes values up to {_LARGEST:g}; change their unit"
             refuse_first(np.isfinite(end) & (np.abs(end) > np.float64(_LARGEST)), end, problem)
+        if self._is_density:
+            low, high = self.bounds
+            problem = f"row {{row}} is {{value}}, outside the bounds or the bins, {low:g} to {high:g}"
+            sample.refuse(lambda own: (own.x < low) | (own.x > high), problem)
         extent = sample.extent
         return replace(sample.gathered(), window=None), (extent.least_upper, extent.greatest_lower), extent.missing
 
@@ -167,7 +172,7 @@ class ColumnMemory(Memory):
         if not len(rows):
             return nothing(missing)
         floats = rows.map(lambda column: np.ascontiguousarray(column, dtype=float))
-        state = {"n": float(weight_of(floats)), "rows": len(rows), "missing": missing}
+        state: State = {"n": float(weight_of(floats)), "rows": len(rows), "missing": missing}
         state |= {"least": least, "greatest": greatest}
         if self._statistics and rows.upper is None:
             state["statistics"] = np.array([statistic.of(floats) for statistic in self._statistics], float)
@@ -320,6 +325,11 @@ class ColumnMemory(Memory):
         if (self.sketched, self._window, self._resolution) != (other.sketched, other._window, other._resolution):
             raise ValueError("streams merge only if they were made with the same sketch, truncated and resolution")
         return self
+
+
+def _range_of(density: Any) -> tuple[float, float]:
+    axis, bins = density._axes_for(1)[0], bins_by_column(getattr(density, "bins", 1), 1)[0]
+    return (-np.inf, np.inf) if axis.periodic else (bins[0], bins[-1]) if np.ndim(bins) == 1 else (axis.low, axis.high)
 
 
 def _covering(mixture: Any) -> Family:

@@ -194,7 +194,8 @@ class Online(Buffered):
         memory, notes = (self._memory, []) if pool is False else self._pooled(pool)
         stacked = memory if options.get("method", "mle") == "mle" else None
         found = self._answer(partial(_fit, memory, options), partial(FitTable, memory.model), stacked)
-        found.notes += notes
+        if notes:
+            found.notes = notes
         return found
 
     def _pooled(self, pool: Any) -> tuple[Memory, list[str]]:

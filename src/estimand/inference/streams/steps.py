@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from estimand.data.matrix import Scatter
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.families.multivariate.normal import MultivariateNormal
+from estimand.inference.elliptical.batches import _stand_ins
 from estimand.inference.fit import fit
 from estimand.inference.groups.together import is_parametric
 from estimand.inference.likelihood import Problem
 from estimand.inference.solve import Solution, solve
 from estimand.inference.streams.buffer import joined
-from estimand.inference.streams.tables import sigma_points
 
 # The weights are scaled to add up to this, so that the search's tolerance is far below the size of a step.
 TOTAL = 1e6
@@ -34,8 +35,8 @@ _TIED = {"sd", "variance", "sdlog", "cov"}
 def stand_ins(dist: Any, weight: float) -> Rows:
     """Weighted rows whose averages are those of `dist`."""
     if isinstance(dist, MultivariateNormal):
-        points = sigma_points(dist.mean, dist.cov)
-        return Rows(points.T, weights=np.full(len(points), weight / len(points)))
+        points, weights = _stand_ins(Scatter(1.0, dist.mean, np.zeros(dist.dim), dist.cov), np.zeros(dist.dim))
+        return Rows(points.T, weights=weight * weights)
     if dist.circular:
         x = dist.mean + np.arange(-64, 64) * min(dist.period / 128, dist.sd / 4)
         shares = dist.pdf(x)

@@ -22,6 +22,7 @@ from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.inference.categorical import align, count_levels
 from estimand.inference.compositions import _HUGE, _fit_dirichlet, _fit_multinomial, _fit_overdispersed
+from estimand.inference.elliptical.batches import _stand_ins
 from estimand.inference.fit import fit
 from estimand.inference.streams.buffer import joined
 from estimand.inference.streams.memory import FORGOTTEN, Memory, State, memory_for, nothing
@@ -97,11 +98,8 @@ class TableMemory(Memory):
     """Of rows of numbers. One that lacks any entry is left out. The first batch settles the columns."""
 
     def __init__(self, model: Any, names: Names = None, width: int | None = None) -> None:
-        self.model, self.names, self.width = (
-            model,
-            names or getattr(model, "names", None),
-            width or getattr(model, "dim", None),
-        )
+        self.model, self.names = model, names or getattr(model, "names", None)
+        self.width: Any = width or getattr(model, "dim", None)
 
     @property
     def columns(self) -> Any:
@@ -168,15 +166,6 @@ def _forgotten() -> NoReturn:
     raise DataError("this needs rows, and the stream has forgotten them; make it with sketch=True")
 
 
-def sigma_points(mean: Array, cov: Array) -> Array:
-    """Twice as many rows as columns, with exactly this mean and covariance."""
-    sd = np.sqrt(cov.diagonal())
-    unit = np.where(sd > 0, sd, 1.0)
-    variances, axes = np.linalg.eigh(cov / np.outer(unit, unit))
-    reach = (axes * np.sqrt(len(mean) * np.where(variances > 1e-14 * len(mean), variances, 0))).T * sd
-    return mean + np.vstack([reach, -reach])
-
-
 class NormalMemory(TableMemory):
     def check(self, rows: Rows) -> None:
         matrix = Matrix(rows.x.T, None, self.names)
@@ -202,9 +191,8 @@ class NormalMemory(TableMemory):
         return found
 
     def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
-        scatter = self._scatter(state)
-        points = sigma_points(scatter.mean, scatter.cov if scatter.cov.ndim > 1 else np.diag(scatter.cov))
-        return self._named(points), {"weights": state["n"] / len(points)}
+        points, weights = _stand_ins(self._scatter(state), np.zeros(self.width))
+        return self._named(points), {"weights": weights}
 
 
 class SharesMemory(TableMemory):

@@ -8,10 +8,9 @@ import numpy as np
 from estimand.data.censored import Censored
 from estimand.data.columns import as_column
 from estimand.data.frames import Frame, is_frame
-from estimand.data.grouping import Grouping
+from estimand.data.grouping import Grouping, rows_of
 from estimand.errors import DataError
 from estimand.inference.groups.result import Groups
-from estimand.numerics.types import Array
 from estimand.progress import progress
 from estimand.report.saved import kinds
 from estimand.report.saved.kinds import Supplied, attributes
@@ -38,7 +37,7 @@ def restore(state: dict[str, Any], supplied: Supplied) -> Groups:
     return groups
 
 
-def _rows_of(given: Any) -> Any:
+def _as_arrays(given: Any) -> Any:
     """As arrays, or tuples or dicts of them, to be indexed by row."""
     if is_frame(given):
         frame = Frame(given)
@@ -48,22 +47,12 @@ def _rows_of(given: Any) -> Any:
     return np.asarray(given) if np.ndim(given) > 1 else as_column(given)
 
 
-def _take(given: Any, rows: Array) -> Any:
-    if isinstance(given, Censored):
-        return Censored(given.lower[rows], given.upper[rows])
-    if isinstance(given, dict):
-        return {name: _take(part, rows) for name, part in given.items()}
-    if isinstance(given, tuple):
-        return tuple(_take(part, rows) for part in given)
-    return given[rows] if np.ndim(given) else given
-
-
 def with_rows(saved: Groups, data: Any, columns: dict[str, Any]) -> Groups:
     if (by := columns.get("by")) is None:
         raise TypeError("these are groups, so es.load takes by= beside data=")
-    data = _rows_of(data)
+    data = _as_arrays(data)
     others = {
-        name: tuple(map(_rows_of, given)) if name == "truncated" else _rows_of(given)
+        name: tuple(map(_as_arrays, given)) if name == "truncated" else _as_arrays(given)
         for name, given in columns.items()
         if name != "by"
     }
@@ -77,7 +66,7 @@ def with_rows(saved: Groups, data: Any, columns: dict[str, Any]) -> Groups:
             raise DataError(f"this is not the data that was fitted: it has no group {key!r}")
         rows = grouping.rows(places[key])
         try:
-            results[index] = kinds.with_rows(saved[key], _take(data, rows), _take(others, rows))
+            results[index] = kinds.with_rows(saved[key], rows_of(data, rows), rows_of(others, rows))
         except DataError as error:
             raise DataError(f"group {key!r}: {error}") from None
     found = copy.copy(saved)
