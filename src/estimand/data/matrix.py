@@ -17,7 +17,7 @@ from estimand.numerics.types import Array
 T = TypeVar("T")
 Names = tuple[Hashable, ...] | None
 
-_BLOCK_ENTRIES = 1 << 16
+_FEW_ENTRIES, _BLOCK_ENTRIES = 1 << 14, 1 << 16
 _FEWEST_BLOCK_ROWS = 1 << 10
 
 NEEDS_BOXES = (
@@ -38,13 +38,13 @@ def fold_rows(
 
     `light` work gets longer blocks, since threads would otherwise queue for the interpreter between its short calls.
     """
-    if length <= (size := block_rows(width) * (4 if light else 1)):
+    if length * width <= _FEW_ENTRIES:
         with np.errstate(all="ignore"):
             return summarise(slice(0, length))
     from estimand.numerics.blas_threads import one_blas_thread
 
     with one_blas_thread():
-        return fold(length, summarise, merge, size)
+        return fold(length, summarise, merge, block_rows(width) * (4 if light else 1))
 
 
 def map_rows(formula: Callable[[Array], Array], rows: Array, *shape: int, dtype: Any = float) -> Array:
@@ -90,8 +90,8 @@ def is_table(data: Any) -> bool:
     """Whether the data has several columns."""
     if isinstance(data, list | tuple):
         return bool(data) and (len(data[0]) if isinstance(data[0], Mapping) else np.size(data[0])) > 1
-    if isinstance(data, Mapping):
-        return len(data) > 1
+    if isinstance(data, Mapping | Matrix):
+        return (data.width if isinstance(data, Matrix) else len(data)) > 1
     if isinstance(data, np.ndarray) and data.dtype.names:
         return len(data.dtype.names) > 1
     if is_lazy(data) and hasattr(data, "columns"):
@@ -248,10 +248,6 @@ def check_width(found: int, names: Names, width: int | None) -> None:
         raise DataError(f"the model has {width} dimensions, but the data has {found} columns")
 
 
-class _IncompleteError(DataError):
-    pass
-
-
 @dataclass(frozen=True)
 class Matrix:
     """Observations in rows, with NaN for missing entries. `values` and `weights` may be the caller's own arrays."""
@@ -387,30 +383,17 @@ class Matrix:
         return self.fold_pieces(in_piece, max)
 
     def scatter(self, diagonal: bool = False) -> Scatter:
-        """The statistics of the complete rows, in one pass. An infinite entry is an error."""
-        return self._scatter(diagonal, Block.complete)
+        """The statistics of the complete rows, in one pass that also settles `has_gaps`."""
 
-    def scatter_if_complete(self, diagonal: bool = False) -> Scatter | None:
-        """The statistics of all the rows, or None as soon as an entry turns out to be missing."""
-
-        def give_up(block: Block) -> Block:
-            raise _IncompleteError("an entry is missing")
-
-        try:
-            return self._scatter(diagonal, give_up)
-        except _IncompleteError:
-            return None
-
-    def _scatter(self, diagonal: bool, without_gaps: Callable[[Block], Block]) -> Scatter:
-        def summarise(block: Block) -> Scatter:
+        def summarise(block: Block) -> tuple[Scatter, bool]:
             found = Scatter.of(block.columns, block.weights, diagonal)
             if found.n and np.isfinite(found.shift).all():
-                return found
+                return found, False
             self.refuse_infinite(block)
-            block = without_gaps(block) if np.isnan(block.columns).any() else block
-            return Scatter.of(block.columns, block.weights, diagonal)
+            whole = block.complete()
+            return Scatter.of(whole.columns, whole.weights, diagonal), whole.columns.size < block.columns.size
 
-        found = self.fold(summarise, Scatter.merge, light=True)
+        found, vars(self)["has_gaps"] = self.fold(summarise, lambda a, b: (a[0].merge(b[0]), a[1] or b[1]), light=True)
         if not np.isfinite(found.products).all():
             raise DataError("the values are so large that their squares overflow; divide them by a constant")
         return found

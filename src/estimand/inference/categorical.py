@@ -124,11 +124,16 @@ class CategoricalFit(Intervals):
     def _fitted(self, counts: Array) -> Categorical:
         if not self.model._holes:
             return self.model
-        if np.any((counts := counts + self._extra) < 0):
+        if (counts := counts + self._extra).min() < 0:
             raise NoEstimateError(
-                "the posterior density is unbounded, since a level that was never seen has alpha below 1"
+                f"the posterior has no mode, since {self._levels[counts.argmin()]} never occurs and its alpha is "
+                "below 1; raise alpha, or use es.posterior"
             )
-        return Categorical(counts / counts.sum(), self._levels)
+        if not counts.any():
+            raise NoEstimateError("every count is zero, so nothing tells the probabilities")
+        probs = counts / counts.sum()
+        probs.flags.writeable = False
+        return Categorical._trusted({"probs": probs, "levels": self._levels})
 
     @property
     def _size(self) -> float:

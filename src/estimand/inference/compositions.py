@@ -66,37 +66,25 @@ class MultinomialFit(CompositionFit):
     _approach: "tuple[_Likelihood, Array] | None" = None
 
     def __init__(self, model: Multinomial, matrix: Matrix, tallies: Tallies) -> None:
-        self.counts = self._mass = tallies.sums
-        if (prior := model._priors.get("probs")) is not None:
-            if not isinstance(prior, Dirichlet) or prior._holes:
-                raise ValueError(f"the prior on probs must be a Dirichlet with its alpha, not {prior!r:.80}")
-            self._mass = self.counts + (prior.alpha - 1)
-            if self._mass.min() < 0:
-                raise NoEstimateError(
-                    f"the posterior has no mode, since {column_label(matrix.names, int(self._mass.argmin()))} "
-                    "never occurs and its alpha is below 1; raise alpha, or use es.posterior"
-                )
-        if model._holes and not self._mass.any():
-            raise NoEstimateError("every count is zero, so nothing tells the probabilities")
-        probs = self._mass / self._mass.sum() if model._holes else model.probs
+        if (prior := model._priors.get("probs")) is not None and (not isinstance(prior, Dirichlet) or prior._holes):
+            raise ValueError(f"the prior on probs must be a Dirichlet with its alpha, not {prior!r:.80}")
+        self.counts = tallies.sums
+        # The trials, pooled. Their likelihood differs from the rows' only by a constant.
+        labels = [column_label(matrix.names, index) for index in range(matrix.width)]
+        self._columns = CategoricalFit(Categorical(model._given["probs"]), labels, self.counts, 0)
+        probs = self._columns.dist.probs
         loglik = _multinomial_loglik(matrix, tallies, probs)
         super().__init__(model, matrix, filled(model, matrix, probs=probs), tallies.n, loglik)
-        self.n_params = (matrix.width - 1) * len(model._holes)
         if model._holes and not probs.all():
             self.notes.append("A column that never occurs has no useful standard error; confint gives its range.")
 
     @cached_property
     def cov(self) -> Array:  # type: ignore[override]
-        return self.dist.replace(n=1).cov / self._mass.sum() if self._estimated else np.empty((0, 0))
+        return self._columns.cov
 
     @cached_property
     def stderr(self) -> dict[str, Any]:
-        return {name: np.sqrt(self.dist.probs * (1 - self.dist.probs) / self._mass.sum()) for name in self._estimated}
-
-    @cached_property
-    def _columns(self) -> CategoricalFit:
-        """The trials, pooled. Their likelihood differs from the rows' only by a constant."""
-        return CategoricalFit(Categorical(self._fitted_model._given["probs"]), range(self.dist.dim), self.counts, 0)
+        return self._columns.stderr
 
     @cached_property
     def _surface(self) -> Surface:
@@ -144,7 +132,7 @@ class AlphaFit(CompositionFit):
     def __init__(self, model: Any, matrix: Matrix, likelihood: "_Likelihood", alpha: Array) -> None:
         loglik = float(likelihood.in_alpha(alpha)[0])
         super().__init__(model, matrix, filled(model, matrix, alpha=alpha), likelihood.n, loglik)
-        self._likelihood, self.n_params = likelihood, matrix.width * len(model._holes)
+        self._likelihood = likelihood
 
     @cached_property
     def cov(self) -> Array:  # type: ignore[override]
@@ -284,7 +272,7 @@ def alpha_likelihood(model: Dirichlet | DirichletMultinomial, matrix: Matrix) ->
     if isinstance(model, Dirichlet):
         n, sums = log_share_sums(matrix)
         return _Likelihood(model, n, partial(_dirichlet, n, sums / n))
-    tallies = count_tallies(matrix)
+    tallies = count_tallies(matrix, model.n)
     return _Likelihood(model, tallies.n, partial(_overdispersed, tallies, 0.0))
 
 

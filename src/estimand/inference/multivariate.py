@@ -62,7 +62,9 @@ def _closed_form(model: MultivariateNormal, matrix: Matrix, scatter: Scatter) ->
 @np.errstate(all="ignore")
 def fit_pooled(model: MultivariateNormal, parts: list[Matrix], scatters: list[Scatter]) -> list[EllipticalFit]:
     """A fit to each set of rows, all with their pooled covariance."""
-    pooled = scatters[0]._replace(n=sum(own.n for own in scatters), products=sum(own.products for own in scatters))
+    pooled = scatters[0]._replace(
+        n=sum(own.n for own in scatters), products=np.sum([own.products for own in scatters], axis=0)
+    )
     cov = shaped(pooled.cov, model.covariance)
     _checked_factor(cov, pooled, parts[0], model.covariance == "spherical")
     model = model.replace(cov=cov)
@@ -73,10 +75,10 @@ def fit_pooled(model: MultivariateNormal, parts: list[Matrix], scatters: list[Sc
 
 
 def _fit_normal(model: MultivariateNormal, matrix: Matrix) -> EllipticalFit:
-    scatter = matrix.scatter_if_complete(diagonal=model.covariance != "full")
-    if scatter is not None and not model._priors:
+    scatter = matrix.scatter(diagonal=model.covariance != "full")
+    if not (matrix.has_gaps or model._priors):
         return _closed_form(model, matrix, scatter)
-    problem = _problem(model, matrix, batches.condensed(matrix) if scatter is None else batches.summarised(scatter))
+    problem = _problem(model, matrix, batches.condensed(matrix) if matrix.has_gaps else batches.summarised(scatter))
     return EllipticalFit._of(problem, em.solve(problem, em.starts(problem)), matrix)
 
 

@@ -36,9 +36,28 @@ def measure_of(model: Any) -> str:
     return "probabilities" if isinstance(part, Family) and part.support.whole else "densities"
 
 
+def count_params(model: Any, width: int) -> int:
+    """The free parameters of a family or a mixture, on data with this many columns."""
+
+    def size(part: Any, name: str) -> int:
+        if name in ("cov", "precision", "shape") and isinstance(part, Multivariate):
+            return {"diagonal": width, "spherical": 1}.get(part._given.get("covariance", ""), width * (width + 1) // 2)
+        return 1 if name == "df" else width - (name == "probs")
+
+    if not hasattr(model, "components"):
+        return sum(size(model, name) for name in model._holes)
+    shared = sum(size(model.components[0], name) for name in model.tied) - ("weights" in model._holes)
+    return sum(count_params(part, width) for part in model.components) - (model.k - 1) * shared
+
+
 def _quietly(fitter: Callable[[Any, Matrix], Any], model: Any, matrix: Matrix) -> Any:
     with np.errstate(all="ignore"):
         return fitter(model, matrix)
+
+
+def _glimpse(matrix: Matrix) -> Array:
+    """A few rows, which show a shift that would leave the likelihood as it was."""
+    return matrix.values[:: len(matrix) // 32 + 1]
 
 
 def read_for(model: Any, data: Any, weights: Any) -> Matrix:
@@ -70,7 +89,9 @@ class TableFit(Intervals):
     def __init__(self, model: Multivariate, matrix: Matrix, dist: Any, n: float, loglik: float) -> None:
         self.model, self._matrix, self.dist, self.n, self.loglik = model, matrix, dist, n, loglik
         self._fitted_model: Any = model
+        self.n_params = count_params(model, matrix.width)
         self.notes, self._checked = [], matrix.size <= _COPY_LIMIT or matrix.streamed
+        self._glimpse = None if self._checked else _glimpse(matrix).copy()
         self.n_missing = 0 if not matrix.is_weighted and n == len(matrix) else rows_left_out(matrix, self._lacking)
         if model._priors:
             self.method = "maximum a posteriori"
@@ -99,7 +120,8 @@ class TableFit(Intervals):
         """The rows that were fitted."""
         if not self._checked:
             own = self._matrix.copy()
-            if not np.isclose(_quietly(self._fitter, self.model, own).loglik, self.loglik, rtol=1e-13, atol=0):
+            looks_same = np.array_equal(_glimpse(own), self._glimpse, equal_nan=True)  # type: ignore[arg-type]
+            if not (looks_same and np.isclose(self._again(own).loglik, self.loglik, rtol=1e-13, atol=1e-3)):
                 raise DataError("the data has changed since it was fitted; fit it again")
             self._matrix, self._checked = own, True
         return self._matrix

@@ -43,6 +43,7 @@ def _default_candidates(matrix: Matrix) -> tuple[list[Distribution], dict[str, s
     some = matrix.drawn(_LOOKED_AT, np.random.default_rng(0)).values.astype(float)
     seen, totals, width = some[~np.isnan(some)], some[~np.isnan(some).any(axis=1)].sum(axis=1), matrix.width
     are_counts = np.all((seen >= 0) & (seen == np.rint(seen)))
+    single: list[Distribution]
     part: Distribution
     if are_counts and len(totals) > 1 and np.ptp(totals) == 0:
         single, part, size = [Multinomial(), DirichletMultinomial()], Multinomial(), width

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
+from estimand.numerics.triangle import triangle
 from estimand.numerics.types import Array, Value
 
 # The share of a variable's variance that the others leave unexplained, below which it is mere rounding.
@@ -38,7 +39,7 @@ def _triangle(wide: Array) -> Array:
     """The lower triangular L with L L' = wide wide', found without forming that product."""
     # Householder's method keeps small rows accurate only if the large ones come first.
     order = np.argsort(-np.abs(wide).max(axis=0), kind="stable")
-    upper = np.triu(lapack.dgeqrf(wide.T[order], lwork=32 * len(wide))[0][: len(wide)])
+    upper = triangle(wide.T[order])
     signs = np.sign(upper.diagonal())
     if len(signs) < len(wide) or not signs.all():
         raise SingularError(int(np.r_[np.abs(signs), 0].argmin()))

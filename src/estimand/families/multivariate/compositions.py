@@ -56,7 +56,12 @@ class _Split(Multivariate):
 
 
 class Dirichlet(_Split):
-    """Positive shares that add up to one, with mean `alpha / sum(alpha)`."""
+    """Positive shares that add up to one, with mean `alpha / sum(alpha)`.
+
+    Args:
+        alpha: A positive number for each column. The larger their sum, the less the shares vary.
+        names: A name for each column. A frame's columns are then picked by name.
+    """
 
     alpha = param(positive_vector)
     names = setting(None, None)
@@ -163,7 +168,13 @@ class _Counts(_Split):
 
 
 class Multinomial(_Counts):
-    """How `n` independent trials fall among columns with probabilities `probs`."""
+    """How `n` independent trials fall among columns with probabilities `probs`.
+
+    Args:
+        probs: A probability for each column. Its prior is a `Dirichlet`.
+        n: The total of every row. Without it, each row's mass is conditional on its own total.
+        names: A name for each column. A frame's columns are then picked by name.
+    """
 
     probs = param(simplex)
     n = setting(None, None)
@@ -200,7 +211,13 @@ class Multinomial(_Counts):
 
 
 class DirichletMultinomial(_Counts):
-    """A Multinomial whose probabilities are drawn from Dirichlet(alpha) for each row."""
+    """A Multinomial whose probabilities are drawn from Dirichlet(alpha) for each row.
+
+    Args:
+        alpha: A positive number for each column. The smaller their sum, the more the counts are overdispersed.
+        n: The total of every row. Without it, each row's mass is conditional on its own total.
+        names: A name for each column. A frame's columns are then picked by name.
+    """
 
     alpha = param(positive_vector)
     n = setting(None, None)

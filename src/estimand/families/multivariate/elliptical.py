@@ -148,7 +148,7 @@ class Elliptical(Multivariate):
         return image
 
     def affine(self, matrix: Any, offset: Any = 0.0, *, names: Any = None) -> Self:
-        """The distribution of `matrix @ x + offset`."""
+        """The distribution of `matrix @ x + offset`, with `names` for its columns."""
         matrix, centre = self._linear_map(matrix, offset)
         return self._image(centre, matrix @ self._factor.root, names)
 
@@ -184,10 +184,10 @@ class Elliptical(Multivariate):
         return self._by_row(of, x)
 
     def plot(self, columns: Any = None, ax: Any = None) -> Any:
-        """Ellipses that hold 50%, 95% and 99% of two columns, the first two unless given."""
-        from estimand.report.plots.multivariate import plot_ellipses
+        """Ellipses that hold 50%, 95% and 99% of two `columns`, by default the first two, on the axes `ax`."""
+        from estimand.report.plots.joint import plot_ellipses
 
-        return plot_ellipses(self, None, columns, ax)
+        return plot_ellipses(self, None, ax, columns)
 
     def _squared_radius(self, level: Array) -> Array:
         """The squared distance within which a point falls with probability `level`."""

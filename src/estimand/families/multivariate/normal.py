@@ -42,7 +42,11 @@ def _noise(noise: Any, length: int) -> Array:
 class MultivariateNormal(Elliptical):
     """The bell curve in many dimensions. It may also be spelled with `precision`, the inverse of `cov`.
 
-    `covariance` is the form that a fit gives the matrix: "full", "diagonal" or "spherical".
+    Args:
+        mean: A number for each column. Its prior is a `MultivariateNormal`, or a `Normal` for each column.
+        cov: A positive definite matrix, or a vector of variances. Its prior is a `Wishart`.
+        covariance: The form that a fit gives the matrix: "full", "diagonal" or "spherical".
+        names: A name for each column. A frame's columns are then picked by name.
     """
 
     mean = param(vector)
@@ -127,7 +131,11 @@ class MultivariateNormal(Elliptical):
     def affine(self, matrix: Any, offset: Any = 0.0, *, noise: Any = None, names: Any = None) -> Self:
         """The distribution p(y) of `y = matrix @ x + offset`, plus Normal noise if that is given.
 
-        `noise` is a covariance matrix, a variance for each entry of y, or one variance for all.
+        Args:
+            matrix: A row for each entry of y, and a column for each of x.
+            offset: A number for each entry of y, or one for all.
+            noise: A covariance matrix, a variance for each entry of y, or one variance for all.
+            names: A name for each entry of y.
         """
         if noise is None:
             return super().affine(matrix, offset, names=names)
@@ -137,7 +145,7 @@ class MultivariateNormal(Elliptical):
         return self._image(centre, np.c_[matrix @ self._factor.root, root], names)
 
     def observe(self, y: Any, matrix: Any, offset: Any = 0.0, *, noise: Any) -> Self:
-        """Bayes' theorem: p(x | y), where y is as in `affine`. Missing entries of y are left out."""
+        """Bayes' theorem: p(x | y), with `matrix`, `offset` and `noise` as in `affine`. Gaps in `y` are left out."""
         matrix, expected = self._linear_map(matrix, offset)
         noise, y = _noise(noise, len(matrix)), as_numbers(np.atleast_1d(y), "y")
         if len(y) != len(matrix):

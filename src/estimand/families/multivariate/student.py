@@ -22,7 +22,14 @@ def log_student(squared: Value, df: Value, dim: Value) -> Value:
 
 
 class MultivariateT(Elliptical):
-    """A Normal with heavy tails. Its covariance is `shape * df / (df - 2)`."""
+    """A Normal with heavy tails. Its covariance is `shape * df / (df - 2)`.
+
+    Args:
+        df: The degrees of freedom. The fewer there are, the heavier the tails.
+        loc: The centre, with a number for each column.
+        shape: A positive definite matrix, or a vector for a diagonal one.
+        names: A name for each column. A frame's columns are then picked by name.
+    """
 
     df = param(positive_number)
     loc = param(vector)

@@ -31,7 +31,13 @@ class _OfMatrices(Multivariate):
 
 
 class Wishart(_OfMatrices):
-    """Positive definite matrices, with mean `df * scale`."""
+    """Positive definite matrices, with mean `df * scale`.
+
+    Args:
+        df: The degrees of freedom, above the dimension less one.
+        scale: A positive definite matrix, or a vector for a diagonal one.
+        names: A name for each row and column.
+    """
 
     df = param(positive_number)
     scale = param(positive_definite)
@@ -123,7 +129,14 @@ class _MeanAndPrecision(Distribution):
 
 
 class NormalGamma(_MeanAndPrecision):
-    """The precision is Gamma(shape, rate). Given that, the mean is known as if from `count` observations."""
+    """The conjugate prior of a Normal's mean and precision together.
+
+    Args:
+        mean: The centre of the mean.
+        count: Given the precision, the mean is known as well as from this many observations.
+        shape: The shape of the precision's Gamma distribution.
+        rate: Its rate.
+    """
 
     mean = param(real)
     count = param(positive)
@@ -164,7 +177,15 @@ class NormalGamma(_MeanAndPrecision):
 
 
 class NormalWishart(_OfMatrices, _MeanAndPrecision):
-    """The precision is Wishart(df, scale). Given that, the mean is known as if from `count` observations."""
+    """The conjugate prior of a multivariate Normal's mean and precision together.
+
+    Args:
+        mean: The centre of the mean, with a number for each column.
+        count: Given the precision, the mean is known as well as from this many observations.
+        df: The degrees of freedom of the precision's Wishart distribution.
+        scale: Its scale matrix.
+        names: A name for each column.
+    """
 
     mean = param(vector)
     count = param(positive_number)

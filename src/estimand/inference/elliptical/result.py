@@ -11,7 +11,7 @@ from estimand.families.multivariate.student import MultivariateT
 from estimand.inference.elliptical import batches, em
 from estimand.inference.elliptical.derivatives import MOST_PARAMETERS, Coordinates
 from estimand.inference.elliptical.limits import df_slices, normal_profile
-from estimand.inference.elliptical.problem import Member, Model, Problem, roles
+from estimand.inference.elliptical.problem import Member, Problem, roles
 from estimand.inference.intervals import ConfidenceIntervals, check_interval_options, chi_square_fall
 from estimand.inference.result import Line, Measured, Part, Table, count
 from estimand.inference.surface import Quantity, Surface
@@ -34,12 +34,6 @@ class EllipticalFit(TableFit):
     _scatter: Scatter
     # At the limit, the coordinates of the t that leads there.
     _approach: Coordinates | None = None
-
-    def __init__(self, model: Model, matrix: Matrix, dist: Any, n: float, loglik: float) -> None:
-        super().__init__(model, matrix, dist, n, loglik)
-        (centre, spread), d = roles(model), matrix.width
-        entries = {"full": d * (d + 1) // 2, "diagonal": d, "spherical": 1}[model._given.get("covariance", "full")]
-        self.n_params = sum({"df": 1, centre: d, spread: entries}[name] for name in model._holes)
 
     @classmethod
     def _of(cls, problem: Problem, solution: em.Solution, matrix: Matrix) -> "EllipticalFit":

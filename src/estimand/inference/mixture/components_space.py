@@ -15,17 +15,20 @@ from estimand.inference.elliptical import batches, em
 from estimand.inference.elliptical.derivatives import Coordinates
 from estimand.inference.elliptical.problem import Member, Problem
 from estimand.inference.fit import fit
-from estimand.inference.mixture.em import Step, shares
+from estimand.inference.mixture.em import Step, newton_step, shares
 from estimand.inference.mixture.joint_space import END, JointSpace
 from estimand.numerics.linalg import SingularError
-from estimand.numerics.newton import Objective, Taylor, maximise
+from estimand.numerics.newton import Objective, Taylor
 from estimand.numerics.types import Array
 
 _FAILURES = (DataError, EstimationError, SingularError, np.linalg.LinAlgError)
 
 
 def _newton_step(objective: Objective, point: Array, size: float) -> Array:
-    return maximise(objective, point, size=size, reach=np.full(len(point), 1.5), max_iterations=1).point
+    def stacked(points: Array, _: Array) -> Any:
+        return tuple(np.array([part]) for part in objective(points[0]))
+
+    return newton_step(stacked, point[None], np.full(len(point), 1.5), size)[0]
 
 
 class _Alphas:
@@ -68,9 +71,9 @@ class _Alphas:
 class _Probs(_Alphas):
     """The log odds of each column against the commonest."""
 
-    def __init__(self, model: Any, matrix: Matrix, commonest: int | None = None) -> None:
+    def __init__(self, model: Any, matrix: Matrix, commonest: int) -> None:
         super().__init__(model, matrix)
-        self._commonest = int((matrix.frequencies @ matrix.values).argmax()) if commonest is None else commonest
+        self._commonest = commonest
         self.names, self._others = self.names[1:], np.arange(matrix.width) != self._commonest
 
     def on(self, matrix: Matrix) -> Any:
@@ -167,8 +170,11 @@ class _Ellipse:
 def _part(model: Any, matrix: Matrix) -> Any:
     if isinstance(model, Elliptical):
         return _Ellipse(model, matrix)
-    fit(model if isinstance(model, Multinomial) else model.replace(alpha=np.ones(matrix.width)), matrix)  # checks rows
-    return (_Probs if isinstance(model, Multinomial) else _Alphas)(model, matrix)
+    # Each of these checks the rows.
+    if isinstance(model, Multinomial):
+        return _Probs(model, matrix, int(fit(model, matrix).counts.argmax()))
+    alpha_likelihood(model, matrix)
+    return _Alphas(model, matrix)
 
 
 class ComponentsSpace(JointSpace):
@@ -179,8 +185,9 @@ class ComponentsSpace(JointSpace):
     def __init__(self, model: Any, matrix: Matrix) -> None:
         super().__init__(model, matrix.copy() if matrix.streamed else matrix)
         made = {part: _part(part, self.matrix) for part in set(model.components)}
-        self._parts, places = [made[part] for part in model.components], {}  # type: ignore[var-annotated]
-        self._slots = []
+        self._parts = [made[part] for part in model.components]
+        places: dict[tuple[Any, ...], int] = {}
+        self._slots: list[Array] = []
         for j, part in enumerate(self._parts):
             ranks = np.arange(len(part.names)) - [part.names.index(name) for name in part.names]
             keys = [(name, rank, name in model.tied or str(j)) for name, rank in zip(part.names, ranks, strict=True)]

@@ -1,11 +1,13 @@
 """The EM driver: accelerated steps on a stack of starts, and a quasi-Newton finish on one."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from estimand.errors import EstimationError, NoEstimateError
+from estimand.numerics.newton import Taylor, maximise_many
 from estimand.numerics.types import Array, Seed
 
 # On the log-likelihood that is estimated to be left to gain.
@@ -54,6 +56,18 @@ def shares(log_joint: Array) -> tuple[Array, Array]:
     total = log_joint.sum(axis=-2, keepdims=True)
     log_joint *= 1 / total
     return log_joint, (np.log(total) + top)[..., 0, :]
+
+
+def newton_step(objective: Callable[[Array, Array], Taylor], points: Array, reach: Array, n: float) -> Array:
+    """A generalised M-step for a stack of points. Steps so short that the objective is quadratic need no check."""
+    known = [objective(points, np.arange(len(points)))]
+    _, gradients, hessians = known[0]
+    with suppress(np.linalg.LinAlgError):
+        np.linalg.cholesky(-hessians)
+        steps = np.linalg.solve(-hessians, gradients[..., None])[..., 0]
+        if not ((np.abs(steps) > 0.2 * reach).any() or (np.vecdot(steps, gradients) > 0.02 * n).any()):
+            return points + steps
+    return maximise_many(lambda *at: known.pop() if known else objective(*at), points, reach=reach, max_iterations=2)[0]
 
 
 class Climbers:

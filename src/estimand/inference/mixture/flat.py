@@ -46,8 +46,6 @@ def sticks(weights: Sequence[Value] | Array) -> dict[str, Value]:
 
 class Flat(Family):
     slots: ClassVar[tuple[Slot, ...]]
-    # Set by the fitter, whose EM search gives better starts than any formula.
-    starts_by_em: ClassVar[Callable[["Flat", Any], Iterable[tuple[Value, ...]]]]
 
     @cached_property
     def mixture(self) -> Mixture:
@@ -89,7 +87,9 @@ class Flat(Family):
         return self.mixture._sample(rng, size)
 
     def _starts(self, points: Any) -> Iterable[tuple[Value, ...]]:
-        return type(self).starts_by_em(self, points)
+        from estimand.inference.mixture.univariate_space import starts_by_em
+
+        return starts_by_em(self, points)
 
     def _stderr_at_corner(self, name: str, n: float) -> Value:
         slot = next(slot for slot in self.slots if name in map(slot.flat, slot.spelling.constraints))

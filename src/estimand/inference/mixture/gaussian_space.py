@@ -10,7 +10,7 @@ from estimand.data.matrix import Block, Matrix
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.inference.mixture.em import Step, shares
 from estimand.inference.mixture.joint_space import JointSpace, Sums, add
-from estimand.numerics.linalg import Factor
+from estimand.numerics.linalg import SINGULAR, Factor
 from estimand.numerics.special import LOG_SQRT_2PI
 from estimand.numerics.types import Array
 
@@ -71,7 +71,8 @@ class GaussianSpace(JointSpace):
                 least = np.linalg.eigvalsh(np.nan_to_num(covs))[..., :1, None]
                 regular = least > 1e-14 * covs.max((-1, -2), keepdims=True)
                 roots = np.linalg.cholesky(np.where(regular, covs, np.eye(self.width) * _COLLAPSED**4))
-            entries = np.linalg.inv(roots)[..., *self._entries]
+            is_regular = np.square(roots.diagonal(0, -2, -1)) > SINGULAR * covs.diagonal(0, -2, -1)
+            entries = np.where(is_regular[..., self._entries[0]], np.linalg.inv(roots)[..., *self._entries], np.nan)
         else:
             variances = covs[..., *self._entries]
             entries = (

@@ -1,5 +1,6 @@
 """Fits of mixtures of vectors: the search runs on a subsample, and its best optima are finished on all the rows."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from estimand.inference.mixture.em import (
 from estimand.inference.mixture.gaussian_space import GaussianSpace
 from estimand.inference.mixture.joint_result import JointMixtureFit
 from estimand.inference.mixture.joint_space import ColumnsSpace, JointSpace
-from estimand.inference.mixture.result import stable_order
+from estimand.inference.mixture.result import smaller_mixture, stable_order
 from estimand.inference.mixture.search import Cloud, Search, is_sensible, squared_distances
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.types import Array
@@ -33,8 +34,6 @@ _FEWEST_SEARCHED = 700
 # While a component is in doubt the search takes this many times more rows, up to the pool or this share of them all.
 _GROWTH, _MOST_SEARCHED = 5, 1 / 8
 _MOST_FINISHED = 3
-# For components that cannot climb as one batch.
-_FEW_STARTS = 6
 
 
 def _cells(columns: Array, weights: Array, count: int, rng: np.random.Generator) -> Array:
@@ -106,7 +105,7 @@ def _space(model: Any, matrix: Matrix, centre: Array, scale: Array) -> JointSpac
         problem = f"a value from {type(first).__name__} must be {first.support}"
         reference = first._completed(dict.fromkeys(first._holes, np.float64(0.5)))
         matrix.fold(lambda b: matrix.refuse(b, reference.logpdf(b.columns) == -np.inf, problem), lambda a, b: None)
-        return ColumnsSpace(model, matrix)
+        return ColumnsSpace(model, matrix, np.nan_to_num(centre))
     is_blank = isinstance(first, MultivariateNormal) and not first._priors and len(first._holes) == 2
     if alike and is_blank and "mean" not in model.tied:
         return GaussianSpace(model, matrix, centre, scale, matrix.has_gaps)
@@ -150,7 +149,7 @@ class _Fitter:
         """The optima that are worth finishing."""
         space, most = self.space, max(_POOL_ROWS, int(_MOST_SEARCHED * len(self._matrix)))
         search = Search(space.on(self.rows), self._cloud(), self._rng)
-        found = search.run(self._options.starts or (None if space.has_cheap_gradients else _FEW_STARTS))
+        found = search.run(self._options.starts, costly=not space.has_cheap_gradients)
         # A light or overlapping component takes many rows to tell from chance.
         while not self._is_whole and 1.5 * self._size < most and search.is_doubtful():
             self._take_rows(min(_GROWTH * self._size, most))
@@ -170,7 +169,8 @@ class _Fitter:
         if is_long:
             self._take_rows(max(_POOL_ROWS, self._size))
             space = space.on(self.rows, wants_gradients=True)
-        rough, tried = 1e-3 * len(self._matrix) / len(space.matrix), []
+        rough = 1e-3 * len(self._matrix) / len(space.matrix)
+        tried: list[tuple[float, int, Array, Curvature]] = []
         for start in starts:
             curvature: Curvature = []
             if found := finish_directly(space.step, start, self._options.max_iter, rough, curvature):
@@ -190,6 +190,13 @@ class _Fitter:
         ):
             return None
         return found
+
+    def is_redundant(self, point: Array) -> bool:
+        """Whether a component seems to have no weight, or to repeat another."""
+        own = self.space.on(self.rows).responsibilities(point[None])[0]
+        sizes = own @ self.rows.frequencies
+        shapes = own[:, :: 1 + len(self.rows) // 200] / sizes[:, None] * sizes.sum()
+        return sizes.min() < 1e-2 or any(np.abs(a - b).max() < 0.05 for a, b in itertools.combinations(shapes, 2))
 
     def maximum(self) -> tuple[Array, list[float]] | None:
         """The best sensible maximum, and its trace."""
@@ -230,6 +237,9 @@ def fit_joint(model: Any, given: Matrix, options: Options, relabel: bool = True)
         raise no_sensible_optimum(model.k)
     point, trace = found
     if relabel:
+        smaller = lambda rest: fit_joint(rest, given, options._replace(start=None))  # noqa: E731
+        if fitter.is_redundant(point) and (simpler := smaller_mixture(model, smaller, trace[-1] - 1e-3)):
+            return simpler
         order = stable_order(model, dist := space.dist(point))
         point = space.point_of(JointMixture._of([dist.components[j] for j in order], dist.weights[order]))
         if not model.tied and (limits := space.limits(point)):

@@ -7,9 +7,10 @@ import numpy as np
 from scipy import special
 
 from estimand.data.matrix import Block, Matrix
+from estimand.errors import DataError
 from estimand.inference.mixture.em import Options, shares
 from estimand.inference.mixture.joint_space import JointSpace
-from estimand.inference.mixture.result import MixtureResult, centre_of, count_params
+from estimand.inference.mixture.result import MixtureResult, centre_of
 from estimand.inference.result import Measured, Part, Table, count
 from estimand.inference.surface import Surface
 from estimand.inference.table_fit import TableFit
@@ -19,6 +20,7 @@ from estimand.numerics.types import Array
 # In rows times parameters: below the first the Hessian is renewed at every point, and below the second it is shown.
 _TINY, _CHEAP = 10_000, 1_000_000
 _MOST_COLUMNS_SHOWN = 8
+_UNSETTLED = "other values of the parameters fit as well, so they have no standard errors; use fewer components"
 
 
 def _fit(model: Any, matrix: Matrix, options: Options, relabel: bool = True) -> "JointMixtureFit":
@@ -37,7 +39,6 @@ class JointMixtureFit(MixtureResult, TableFit):
         self._space, self._point, self.trace, self._options = space, point, np.array(trace), options
         self._lacking, loglik = space.lacking(model), trace[-1] - space.log_prior(point[None])[0]
         TableFit.__init__(self, model, matrix, space.dist(point), space.matrix.total_weight, float(loglik))
-        self.n_params = count_params(model, self.dist)
         if any(part._priors for part in model.components):
             self.method = "maximum a posteriori"
 
@@ -51,6 +52,8 @@ class JointMixtureFit(MixtureResult, TableFit):
     def _refitter(self, model: Any, matrix: Matrix) -> Any:
         return _fit(model, matrix, Options(start=self.dist), relabel=False)
 
+    _estimated = MixtureResult._estimated  # type: ignore[assignment]
+
     def _component_value(self, dist: Any, name: str, index: int) -> Any:
         return getattr(dist.components[index], name)
 
@@ -59,7 +62,8 @@ class JointMixtureFit(MixtureResult, TableFit):
         space, origin = self._space.on(self._space.usable(self._fitted_model, self._rows()), True), self._point
         with np.errstate(all="ignore"):
             steps = 1e-3 * space.steps(origin)
-        moving = np.isfinite(steps)
+        if not (moving := np.isfinite(steps)).any():
+            raise DataError(_UNSETTLED)
 
         def whole(point: Array) -> Array:
             full = origin.copy()
@@ -78,6 +82,11 @@ class JointMixtureFit(MixtureResult, TableFit):
 
         # With much data the curvature hardly changes across an interval, and each Hessian takes many passes.
         at_peak, renew = hessian(origin[moving]), len(space.matrix) * len(origin) < _TINY and space.has_cheap_gradients
+
+        with np.errstate(all="ignore"):
+            scaled = np.nan_to_num(-at_peak / np.sqrt(np.outer(*[at_peak.diagonal()] * 2)))
+        if np.linalg.eigvalsh(scaled).min(initial=1.0) <= space.least_curvature:
+            raise DataError(_UNSETTLED)
 
         @np.errstate(all="ignore")
         def objective(point: Array) -> Taylor:
@@ -101,8 +110,12 @@ class JointMixtureFit(MixtureResult, TableFit):
     def _parts(self) -> list[Part]:
         dist, labels = self.dist, self._labels()[:_MOST_COLUMNS_SHOWN]
         work = len(self._matrix) * self.n_params * (1 if self._space.has_cheap_gradients else 20)
-        with_errors = "weights" in self._estimated and work < _CHEAP and self.n_params < 200
-        errors = self.stderr["weights"] if with_errors else [None] * dist.k
+        errors, remarks = [None] * dist.k, []
+        if "weights" in self._estimated and work < _CHEAP and self.n_params < 200:
+            try:
+                errors = self.stderr["weights"]
+            except DataError:
+                remarks.append(f"{_UNSETTLED.capitalize()}.")
         rows = [
             [
                 f"{j}: {type(part).__name__}",
@@ -119,5 +132,6 @@ class JointMixtureFit(MixtureResult, TableFit):
             table,
             "Each component's centre is under the columns' names.",
             *hidden,
+            *remarks,
             *self._closing_parts(),
         ]

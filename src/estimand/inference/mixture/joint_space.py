@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from estimand.data.matrix import Block, Matrix
+from estimand.data.statistics import MEAN
 from estimand.errors import DataError
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture
@@ -41,6 +42,8 @@ class JointSpace:
     has_cheap_gradients = wants_gradients = True
     # The longest first step in a coordinate, where they are all free of units.
     reach = np.inf
+    # Relative to the curvature along the coordinates. A direction with less is one that the data does not settle.
+    least_curvature = 0.0
 
     def __init__(self, model: Any, matrix: Matrix) -> None:
         self.model, self.matrix, self.k, self.width = model, matrix, model.k, matrix.width
@@ -48,7 +51,7 @@ class JointSpace:
         self._extra = (
             dirichlet_alpha(model.weights, model.k) - 1 if hasattr(model.weights, "_holes") else np.zeros(model.k)
         )
-        self._odds = 0 if self._held_weights is not None else model.k - 1
+        self._odds: int = 0 if self._held_weights is not None else model.k - 1
 
     @staticmethod
     def lacking(model: Any) -> Any:
@@ -128,23 +131,32 @@ class JointSpace:
 class ColumnsSpace(JointSpace):
     """Independent columns, from a family whose log density is linear in x: Bernoulli, Poisson and their like."""
 
-    reach = 1.5
+    reach, least_curvature = 1.5, 1e-6
 
-    def __init__(self, model: Any, matrix: Matrix) -> None:
+    def __init__(self, model: Any, matrix: Matrix, centre: Array) -> None:
         super().__init__(model, matrix)
-        self._part = model.components[0]
-        ((self._name, self._range),) = self._part._spelling.constraints.items()
-        self._prior = priors_of(self._part).get(self._name)
-        self._range = self._prior.constraint if self._prior else self._range
-        self._reference = self._member(np.float64(0.0))
+        self._part = part = model.components[0]
+        ((self._name, allowed),) = part._spelling.constraints.items()
+        self._prior = priors_of(part).get(self._name)
+        self._range = self._prior.constraint if self._prior else allowed
+        # Everything is measured from each column's own fit, so that its units cost no digits.
+        self._typical = np.maximum(np.rint(centre), 1.0) if part.support.whole else np.where(centre > 0, centre, 1.0)
+        self._origin = np.nan_to_num(self._coordinates(centre), posinf=0.0, neginf=0.0)
+        self._reference = self._member(0.0)
 
-    def _member(self, coordinates: Any) -> Any:
-        return self._part._completed({self._name: self._range.from_real(coordinates)})
+    def _coordinates(self, means: Array) -> Array:
+        member = from_declared(self._part, self._part._estimate(MEAN.wrap(1.0, means, 0.0)))
+        value = member._spelled(self._part._spelling)[self._name]
+        return self._range.to_real(np.clip(value, self._range.low, self._range.high))
 
-    def _line(self, coordinates: Array) -> tuple[Array, Array]:
+    def _member(self, own: Any) -> Any:
+        return self._part._completed({self._name: self._range.from_real(self._origin + own)})
+
+    def _line(self, own: Array) -> tuple[Array, Array]:
         """The intercept and slope, in x, of the log density less that of the reference member."""
-        at_zero, at_one = (self._member(coordinates)._logpdf(x) - self._reference._logpdf(x) for x in np.arange(2.0))
-        return at_zero, at_one - at_zero
+        member, ends = self._member(own), (0 * self._typical, self._typical)
+        at_zero, at_typical = (member._logpdf(x) - self._reference._logpdf(x) for x in ends)
+        return at_zero, (at_typical - at_zero) / self._typical
 
     def _own(self, points: Array) -> Array:
         return points[:, self._odds :].reshape(-1, self.k, self.width)
@@ -160,7 +172,11 @@ class ColumnsSpace(JointSpace):
         return shares(self._log_joint(points, self._block.columns))[0]
 
     def _own_log_prior(self, coordinates: Array) -> Array:
-        return self._prior.logpdf(self._range.from_real(coordinates)) if self._prior else np.zeros(coordinates.shape)
+        return (
+            self._prior.logpdf(self._range.from_real(self._origin + coordinates))
+            if self._prior
+            else np.zeros(coordinates.shape)
+        )
 
     def log_prior(self, points: Array) -> Array:
         return super().log_prior(points) + self._own_log_prior(self._own(points)).sum((1, 2))
@@ -169,7 +185,7 @@ class ColumnsSpace(JointSpace):
     def _base_total(self) -> float:
         """The reference member's log-likelihood."""
         return self.matrix.fold(
-            lambda b: np.nansum(self._reference.logpdf(b.columns), axis=0) @ b.frequencies, operator.add
+            lambda b: np.nansum(self._reference.logpdf(b.columns.T), axis=1) @ b.frequencies, operator.add
         )
 
     def _totals(self, block: Block, responsibilities: Array) -> Sums:
@@ -188,9 +204,7 @@ class ColumnsSpace(JointSpace):
         return (ahead - behind) / 2e-4, (ahead - 2 * here + behind) / 1e-8
 
     def _maximised(self, sizes: Array, seen: Array, totals: Array) -> Array:
-        summary = self._part._statistics()[0].wrap(seen, totals / seen, 0.0)
-        value = from_declared(self._part, self._part._estimate(summary))._spelled(self._part._spelling)[self._name]
-        own = self._range.to_real(np.clip(value, self._range.low, self._range.high))
+        own = self._coordinates(totals / seen) - self._origin
         if self._prior:
             own = np.where(np.isfinite(own), own, 0.0)
             for _ in range(int(2 * END)):
@@ -224,4 +238,4 @@ class ColumnsSpace(JointSpace):
 
     def point_of(self, dist: Any) -> Array:
         values = np.array([part._spelled(self._part._spelling)[self._name] for part in dist.components])
-        return self._with_weights(dist, np.clip(self._range.to_real(values), -END, END).ravel())
+        return self._with_weights(dist, np.clip(self._range.to_real(values) - self._origin, -END, END).ravel())

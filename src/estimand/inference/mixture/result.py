@@ -1,14 +1,17 @@
 """What fitted mixtures of numbers and of vectors share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from estimand.errors import DataError, EstimationError
 from estimand.families.base import Distribution
 from estimand.inference.intervals import Intervals
 from estimand.inference.result import Heading, count
+from estimand.inference.table_fit import count_params
 from estimand.numerics.types import Array
 
 if TYPE_CHECKING:
@@ -33,8 +36,19 @@ def stable_order(model: Any, dist: Any) -> Array:
     return order
 
 
-def without_component(model: Any, index: int) -> Any:
-    return model.replace(components=[part for j, part in enumerate(model.components) if j != index], weights=None)
+def smaller_mixture(model: Any, fit_one: Callable[[Any], Any], to_beat: float) -> Any:
+    """The best fit with one component less, as the model's limit. None if it is not above `to_beat`."""
+    parts, fits = model.components, []
+    for rest in dict.fromkeys(parts[:j] + parts[j + 1 :] for j in range(model.k)) if model.weights is None else ():
+        with suppress(DataError, EstimationError):
+            fits += [fit_one(model.replace(components=rest))] if rest else []
+    fit = max(fits, key=lambda fit: fit.trace[-1], default=None)
+    if fit is None or fit.trace[-1] <= to_beat:
+        return None
+    fit.notes = [note for note in fit.notes if not note.startswith("The best mixture")]
+    why = "another component would have no weight, or repeat one of these"
+    fit._reached_limit(model, f"The best mixture of {model.k} components is its limit, one of {fit.dist.k}: {why}.")
+    return fit
 
 
 class MixtureResult(Intervals):
@@ -109,7 +123,7 @@ class MixtureResult(Intervals):
 
     def _reached_limit(self, model: Any, note: str) -> None:
         """Make this fit of a simpler mixture the answer for `model`."""
-        self.n_params, self.model, self.at_limit = count_params(model, self.dist), model, True
+        self.n_params, self.model, self.at_limit = count_params(model, getattr(self.dist, "dim", 1)), model, True
         self.notes = [note, *self.notes]
 
     def _title(self) -> Heading:
@@ -120,18 +134,3 @@ class MixtureResult(Intervals):
             else " and ".join(families)
         )
         return Heading(f"Mixture of {what}, fitted to {count(self.n)} observations by {self.method}")
-
-
-def count_params(model: Any, dist: Any) -> int:
-    """The free parameters of `model`, on data with as many columns as `dist` has."""
-    width = getattr(dist, "dim", 1)
-
-    def size(part: Any, name: str) -> int:
-        if name in ("cov", "precision", "shape") and hasattr(part, "names"):
-            return {"diagonal": width, "spherical": 1}.get(getattr(part, "covariance", ""), width * (width + 1) // 2)
-        return 1 if name == "df" else width - (name == "probs")
-
-    own = sum(size(part, name) for part in model.components for name in part._holes if name not in model.tied)
-    return (
-        own + sum(size(model.components[0], name) for name in model.tied) + (model.k - 1) * ("weights" in model._holes)
-    )

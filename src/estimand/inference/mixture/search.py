@@ -20,7 +20,7 @@ _CHANCE = 15.0
 _ROUGH = 1e-3
 _OUTSKIRTS = 0.02
 # The purity of components that are plainly apart.
-_PURE = 0.995
+_PURE = 0.98
 # In log-likelihood: optima this close are taken as one, and those this far behind are not worth finishing.
 _SAME, _OUT_OF_REACH = 5e-3, 1.0
 # Responsibilities in one stack, which bounds the memory for many components.
@@ -185,8 +185,8 @@ class Search:
         if self.unit.size == 1:
             spread = points.std(axis=0)
             self.unit = np.where(spread > 1e-9 * np.abs(points).max(axis=0), spread, np.inf)
-        while len(points):
-            points = self._heat(points, stages)
+        while 0 < len(again := self._heat(points, stages)) < len(points):
+            points = again
 
     def _heat(self, points: Array, stages: int) -> Array:
         """Race with elimination. Returns those dropped for a leader that has since collapsed, to run again."""
@@ -239,15 +239,16 @@ class Search:
             np.all(np.square(responsibilities) @ self._cloud.weights > _PURE * responsibilities @ self._cloud.weights)
         )
 
-    def run(self, starts: int | None = None) -> list[Optimum]:
-        """The distinct optima that are worth finishing, best first."""
+    def run(self, starts: int | None = None, costly: bool = False) -> list[Optimum]:
+        """The distinct optima that are worth finishing, best first. `costly` steps get fewer starts by default."""
         k, cloud = self._space.k, self._cloud
         if k == 1:
             self._race(np.ones((1, 1, len(cloud.weights))))
             return self._found
-        first = _FIRST_WAVE if starts is None else (starts + 2) // 3
-        second = _SECOND_WAVE * (k - 1) // 2 + 4 if starts is None else starts - first
-        self._wave(first, varied=False, stages=1 if second else len(_SURVIVORS))
+        first, second = (3, 3) if costly else (_FIRST_WAVE, _SECOND_WAVE * (k - 1) // 2 + 4)
+        if starts is not None:
+            first, second = (starts + 2) // 3, starts - (starts + 2) // 3
+        self._wave(first, varied=False, stages=1 + costly if second else len(_SURVIVORS))
         if starts is not None or cloud.peaks or not self._is_plain():
             if second:
                 carried, self._found = self._found, []

@@ -10,7 +10,6 @@ import numpy as np
 from scipy import special
 
 from estimand.data.evidence import Evidence
-from estimand.data.order import Points
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.data.sketch import sketch
@@ -28,7 +27,7 @@ from estimand.inference.likelihood import Likelihood, Problem
 from estimand.inference.mixture.condense import narrow_peaks, search_sample
 from estimand.inference.mixture.em import Options, check_start, finish_by_em, no_sensible_optimum, out_of_iterations
 from estimand.inference.mixture.flat import Flat, flatten
-from estimand.inference.mixture.result import MixtureResult, stable_order, without_component
+from estimand.inference.mixture.result import MixtureResult, smaller_mixture, stable_order
 from estimand.inference.mixture.search import Cloud, Search, is_sensible
 from estimand.inference.mixture.univariate_space import UnivariateSpace
 from estimand.inference.refit import pick, stack_height
@@ -126,15 +125,6 @@ class MixtureFit(MixtureResult, FamilyFit):
         ]
 
 
-def _starts_by_em(model: Flat, points: Points) -> Iterator[tuple[Value, ...]]:
-    space = UnivariateSpace(model, search_sample(Sample(points.rows)))
-    for optimum in Search(space, space.cloud(1.0), np.random.default_rng(0)).run()[:1]:
-        yield tuple(space.likelihood.member(optimum.point)._spelled(model._standard).values())
-
-
-Flat.starts_by_em = _starts_by_em
-
-
 def _member(flat: Flat, components: Any, weights: Any) -> Flat:
     return flat._completed(flat.values_of(components, weights))
 
@@ -225,6 +215,7 @@ def _check_visible(model: Mixture, sample: Sample) -> None:
             raise NoEstimateError(f"truncation hides all of {part:g}, so nothing settles its weight")
 
 
+@np.errstate(all="ignore")
 def fit_univariate(model: Mixture, sample: Sample, options: Options) -> MixtureFit:
     flat = flatten(model)
     problem = Problem(flat, sample)
@@ -329,17 +320,4 @@ def _component_limit(model: Mixture, sample: Sample, options: Options, peak: Pea
 
 
 def _smaller(model: Mixture, sample: Sample, options: Options, to_beat: float) -> MixtureFit | None:
-    """The best fit with one component less, as the model's limit, if it is likely enough."""
-    fits = []
-    for smaller in (
-        {without_component(model, index) for index in range(model.k)} if model.weights is None and model.k > 1 else ()
-    ):
-        with suppress(DataError, EstimationError):
-            fits.append(fit_univariate(smaller, sample, options._replace(start=None)))
-    fit = max(fits, key=lambda fit: fit._solution.peak.value, default=None)
-    if fit is None or fit._solution.peak.value <= to_beat:
-        return None
-    fit.notes = [note for note in fit.notes if not note.startswith("The best mixture")]
-    why = "another component would have no weight, or repeat one of these"
-    fit._reached_limit(model, f"The best mixture of {model.k} components is its limit, one of {fit.dist.k}: {why}.")
-    return fit
+    return smaller_mixture(model, lambda rest: fit_univariate(rest, sample, options._replace(start=None)), to_beat)

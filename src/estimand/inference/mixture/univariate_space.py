@@ -1,6 +1,6 @@
 """EM steps for univariate mixtures: by formula, by Newton on sufficient statistics, or by Newton on the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,12 +14,13 @@ from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.inference.chart import log_probability
 from estimand.inference.likelihood import Likelihood, Problem, with_row_values
-from estimand.inference.mixture.em import Step, shares
+from estimand.inference.mixture.condense import search_sample
+from estimand.inference.mixture.em import Step, newton_step, shares
 from estimand.inference.mixture.flat import Flat, Slot, free_edges, share_of
-from estimand.inference.mixture.search import Cloud
+from estimand.inference.mixture.search import Cloud, Search
 from estimand.inference.starts import from_declared, trial_starts
-from estimand.numerics.newton import Taylor, maximise_many
-from estimand.numerics.types import Array
+from estimand.numerics.newton import Taylor
+from estimand.numerics.types import Array, Value
 
 
 class UnivariateSpace:
@@ -215,25 +216,15 @@ class UnivariateSpace:
             value, gradient, hessian = (np.sum(each, axis=0)[which] for each in zip(*taylors, strict=True))
             return value, gradient[:, moving], hessian[:, moving][..., moving]
 
-        following, reach, everyone = points.copy(), self.likelihood.chart.reach[moving], np.arange(len(points))
-        first = objective(points[:, moving], everyone)
-        steps = _plain_steps(first, reach, self._problem.n)
-        if steps is not None:
-            following[:, moving] += steps
-        else:
-            known = [first]
-            following[:, moving] = maximise_many(
-                lambda *at: known.pop() if known else objective(*at), points[:, moving], reach=reach, max_iterations=2
-            )[0]
+        following = points.copy()
+        following[:, moving] = newton_step(
+            objective, points[:, moving], self.likelihood.chart.reach[moving], self._problem.n
+        )
         return Step(following, values + fixed_values[0])
 
 
-def _plain_steps(taylors: Taylor, reach: Array, n: float) -> Array | None:
-    """Newton's steps, if they are all so short that the objective is quadratic along them and needs no check."""
-    _, gradients, hessians = taylors
-    try:
-        np.linalg.cholesky(-hessians)
-    except np.linalg.LinAlgError:
-        return None
-    steps = np.linalg.solve(-hessians, gradients[..., None])[..., 0]
-    return None if (np.abs(steps) > 0.2 * reach).any() or (np.vecdot(steps, gradients) > 0.02 * n).any() else steps
+def starts_by_em(model: Flat, points: Points) -> Iterator[tuple[Value, ...]]:
+    """A search gives better starts than any formula."""
+    space = UnivariateSpace(model, search_sample(Sample(points.rows)))
+    for optimum in Search(space, space.cloud(1.0), np.random.default_rng(0)).run()[:1]:
+        yield tuple(space.likelihood.member(optimum.point)._spelled(model._standard).values())

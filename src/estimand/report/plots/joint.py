@@ -1,6 +1,5 @@
 """Fits to labels and to tables: shares, and a mixture's components as ellipses."""
 
-import operator
 from functools import partial
 from typing import Any
 
@@ -11,13 +10,13 @@ from estimand.families.multivariate.compositions import Dirichlet, _Split
 from estimand.families.multivariate.elliptical import Elliptical
 from estimand.numerics.types import Array
 from estimand.report.plots import Picture
-from estimand.report.plots.axes import DATA_COLOUR, axes, label
-from estimand.report.plots.multivariate import plot_ellipses
+from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
 from estimand.report.plots.parts import legend, named_rows, short, whiskers
 from estimand.report.plots.univariate import BARS
 
 _MOST_ROWS = 30
 _MOST_POINTS = 5000
+_LEVELS = ((0.5, "-"), (0.95, "--"), (0.99, ":"))
 
 
 def column_names(names: Any, width: int) -> list[str]:
@@ -48,16 +47,8 @@ def _rows(fit: Any) -> Matrix | None:
     """None if the fit was loaded, or is a stream's. Data that stays in its files is thinned."""
     if not hasattr(fit, "_rows") or "_rows" in vars(fit):
         return None
-    if not getattr(matrix := fit._matrix, "streamed", False):
-        return fit._rows()
-    every = slice(None, None, len(matrix) // _MOST_POINTS + 1)
-
-    def thinned(piece: Matrix) -> list[tuple[Array, Array]]:
-        values = piece.values[every].copy()
-        return [(values, np.ones(len(values)) if piece.weights is None else piece.weights[every].copy())]
-
-    values, weights = map(np.concatenate, zip(*matrix.fold_pieces(thinned, operator.add), strict=True))
-    return Matrix(values, weights, matrix.names)
+    rows = fit._rows()
+    return rows.drawn(_MOST_POINTS, np.random.default_rng(0)) if rows.streamed else rows
 
 
 def _mean_shares(dist: Any) -> Array:
@@ -68,8 +59,7 @@ def _mean_shares(dist: Any) -> Array:
 def _shares(fit: Any, ax: Any = None) -> Any:
     dist, found, fitted = fit.dist, None, _mean_shares(fit.dist)
     if (rows := _rows(fit)) is not None:
-        weights = rows.frequencies
-        found = np.nan_to_num(weights * np.isfinite(rows.values).all(axis=1)) @ np.nan_to_num(rows.values)
+        found = fit._frequencies(rows) @ np.nan_to_num(rows.values)
         found = found / found.sum()
     if "alpha" in dist._given:
         parts = [Dirichlet(dist.alpha).marginal(column) for column in range(dist.dim)]
@@ -82,26 +72,27 @@ def _shares(fit: Any, ax: Any = None) -> Any:
     return _bars(axes(ax), column_names(dist.names, dist.dim), found, fitted, ends, what, "The share of each column")
 
 
-def _clusters(fit: Any, ax: Any = None, columns: Any = None) -> Any:
-    dist, ax = fit.dist, axes(ax)
-    columns = (dist.names or range(dist.dim))[:2] if columns is None else columns
+def plot_ellipses(dist: Any, rows: Matrix | None, ax: Any = None, columns: Any = None) -> Any:
+    """Of a Normal or a t, or of each component of their mixture."""
+    columns = (dist.names or range(dist.dim or 0))[:2] if columns is None else columns
     if isinstance(columns, str) or len(chosen := dist._positions(columns)) != 2:
         raise ValueError("the plot needs two columns; for one, use marginal(column)")
-    if (rows := _rows(fit)) is not None:
-        values = rows.values if rows.weights is None else rows.values[rows.weights > 0]
-        values = values[np.random.default_rng(0).permutation(len(values))[:_MOST_POINTS]]
-        colours = [DATA_COLOUR if index < 0 else f"C{index % 10}" for index in dist.classify(values)]
-        ax.scatter(*values[:, chosen].T, s=np.clip(5000 / len(values), 3, 14), c=colours, alpha=0.5, linewidths=0)
-    angles = np.linspace(0, 2 * np.pi, 200)
-    for index, (weight, part) in enumerate(zip(dist.weights, dist.components, strict=True)):
-        pair, colour = part.marginal(columns), f"C{index % 10}"
+    ax, is_mixture, angles = axes(ax), hasattr(dist, "components"), np.linspace(0, 2 * np.pi, 200)
+    if rows is not None:
+        values = rows.drawn(_MOST_POINTS, np.random.default_rng(0)).values
+        colours = [DATA_COLOUR if j < 0 else f"C{j % 10}" for j in dist.classify(values)] if is_mixture else DATA_COLOUR
+        size, alpha = np.clip(5000 / len(values), 3, 15), 0.5 if is_mixture else 1.0
+        ax.scatter(*values[:, chosen].T, s=size, c=colours, alpha=alpha, linewidths=0)
+    for j, part in enumerate(dist.components if is_mixture else [dist]):
+        pair = part.marginal(columns)
         outline = pair._factor.root @ [np.cos(angles), np.sin(angles)]
-        for level, style, name in ((0.5, "-", f"{index}: {weight:.0%}"), (0.95, "--", None)):
+        for level, style in _LEVELS[: 2 if is_mixture else 3]:
+            name = f"{level:.0%}" if not is_mixture else f"{j}: {dist.weights[j]:.0%}" if level == 0.5 else None
             ellipse = pair._centre[:, None] + np.sqrt(pair._squared_radius(level)) * outline
-            ax.plot(*ellipse, style, color=colour, linewidth=1.4, label=name)
+            ax.plot(*ellipse, style, color=f"C{j % 10}" if is_mixture else FIT_COLOUR, linewidth=1.4, label=name)
     legend(ax, frameon=True)
-    x, y = np.take(column_names(dist.names, dist.dim), chosen)
-    return label(ax, x, y, "Components, with their 50% and 95% ellipses")
+    x, y = np.take(column_names(dist.names, dist.dim), chosen).tolist()
+    return label(ax, x, y, "Components, with their 50% and 95% ellipses" if is_mixture else type(dist).__name__)
 
 
 def _means(fit: Any, ax: Any = None) -> Any:
@@ -121,13 +112,7 @@ def of_vectors(fit: Any) -> dict[str, Picture]:
     dist = fit.dist
     if isinstance(dist, _Split):
         return {"shares": partial(_shares, fit)}
-    if isinstance(dist, Elliptical) and dist.dim > 1:
-
-        def ellipses(ax: Any = None, columns: Any = None) -> Any:
-            return plot_ellipses(dist, _rows(fit), columns, ax)
-
-        return {"ellipses": ellipses}
-    if not hasattr(dist, "components"):
-        return {}
-    has_ellipses = dist.dim > 1 and all(isinstance(part, Elliptical) for part in dist.components)
-    return ({"ellipses": partial(_clusters, fit)} if has_ellipses else {}) | {"means": partial(_means, fit)}
+    found: dict[str, Picture] = {}
+    if dist.dim > 1 and all(isinstance(part, Elliptical) for part in getattr(dist, "components", [dist])):
+        found["ellipses"] = lambda ax=None, columns=None: plot_ellipses(dist, _rows(fit), ax, columns)
+    return found | ({"means": partial(_means, fit)} if hasattr(dist, "components") else {})
