@@ -132,6 +132,50 @@ def test_a_mean_that_does_not_exist_is_infinite():
     assert es.posterior(es.Weibull(), SKEWED[:3], prior="jeffreys").params["scale"].mean == np.inf
 
 
+def test_a_moment_that_diverges_only_logarithmically():
+    # The likelihood levels off as df grows, so the posterior keeps its Cauchy prior's tail, however faintly.
+    x = np.random.default_rng(0).standard_t(3, 150)
+    post = es.posterior(es.StudentT(es.Cauchy(0, 1), PLACE, WIDE), x)
+    assert post.params["df"].mean == np.inf
+    assert f"median is {post.params['df'].median:.6g}" in str(post)
+    assert np.isfinite(es.posterior(es.StudentT(es.StudentT(1.5, 0, 1), PLACE, WIDE), x).params["df"].mean)
+    # The marginal of meanlog is Student's t, with one degree of freedom fewer than there are rows.
+    two, three, four = (es.posterior(es.LogNormal(), SKEWED[:n], prior="jeffreys").params["meanlog"] for n in (2, 3, 4))
+    assert np.isnan(two.mean)
+    assert (three.mean, three.sd) == (pytest.approx(np.log(SKEWED[:3]).mean(), abs=1e-3), np.inf)
+    assert four.sd == pytest.approx(stats.sem(np.log(SKEWED[:4])) * 3**0.5, rel=0.01)
+    unfailed = es.Censored.right([1, 2], [0, 0])
+    assert es.posterior(es.Exponential(mean=es.Cauchy(0, 1)), unfailed).predictive.mean == np.inf
+
+
+@pytest.mark.parametrize(
+    ("model", "prior", "window"),
+    [
+        (es.Normal(), "flat", (0, None)),
+        (es.Normal(), "jeffreys", (0, 20)),
+        (es.LogNormal(), "flat", (0.5, None)),
+        (es.Logistic(scale=WIDE), "flat", (0, None)),
+        (es.Weibull(), "jeffreys", (0.5, None)),
+        (es.Exponential(), "jeffreys", (None, 40)),
+    ],
+)
+def test_truncation_does_not_hide_an_improper_posterior(model, prior, window):
+    with pytest.raises(es.NoEstimateError, match="improper"):
+        es.posterior(model, np.random.default_rng(0).normal(5, 1, 400), prior=prior, truncated=window)
+
+
+def test_truncation_that_leaves_the_posterior_proper():
+    x = np.random.default_rng(0).normal(5, 1, 400)
+    rate = es.posterior(es.Exponential(), x, prior="jeffreys", truncated=(0.5, None)).params["rate"]
+    assert rate.mean == pytest.approx(1 / (x - 0.5).mean(), rel=1e-4)
+    assert es.posterior(es.Normal(sd=1), x, prior="flat", truncated=(0, None)).params["mean"].sd == pytest.approx(
+        0.05, rel=1e-3
+    )
+    for entry in (0, np.r_[np.zeros(50), np.full(350, 0.5)]):
+        post = es.posterior(es.Weibull(), x, prior="jeffreys", truncated=(entry, None))
+        assert post.params["scale"].median == pytest.approx(es.fit(es.Weibull(), x).params["scale"], rel=1e-3)
+
+
 @pytest.mark.parametrize(
     ("model", "x"),
     [
@@ -150,6 +194,23 @@ def test_an_improper_posterior_is_an_error(model, x):
 def test_mass_beyond_floats_is_an_error():
     with pytest.raises(es.EstimationError, match="beyond the range"):
         es.posterior(es.NegativeBinomial(es.Gamma(0.001, 0.001), 2), [0, 0])
+
+
+def test_a_likelihood_too_small_to_resolve_is_an_error():
+    with pytest.raises(es.EstimationError, match="rounding hides"):
+        es.posterior(es.Laplace(PLACE, 3), [1e18])
+
+
+def test_the_predictive_of_a_wide_posterior_is_no_comb():
+    model = es.Weibull(WIDE, WIDE)
+    expected = es.posterior(model, [1.0]).log_evidence
+    assert es.posterior(model, []).predictive.logpdf(1.0) == pytest.approx(expected, abs=0.003)
+
+
+def test_edges_in_huge_units():
+    x = 1e60 * (1000 + SKEWED)
+    high = es.posterior(es.Uniform(), x, prior="jeffreys").params["high"]
+    assert high.mean - x.max() == pytest.approx(np.ptp(x) / 3, rel=0.01)
 
 
 def test_four_parameters_use_importance_sampling():

@@ -42,8 +42,14 @@ def _in_blocks(length: int, compute: Callable[[slice], Value], block: int, dtype
 
 
 def _keeping_missing(formula: Formula, dist: "Family", x: Array) -> Value:
-    found, missing = formula(dist, x), np.isnan(x)
-    return np.where(missing, np.nan, found) if np.shape(found) != x.shape or missing.any() else found
+    found = formula(dist, x)
+    if np.shape(found) == x.shape and not np.count_nonzero(np.isnan(found) | np.isnan(x)):
+        return found
+    # Near the ends of the floats a formula can overflow to NaN, and its limit then stands in.
+    limit = np.where(abs(x) > 1e150, np.inf * x, np.where(abs(x) < 1e-300, 0.0, x))
+    if np.any(lost := np.isnan(found) & (abs(limit - x) > 0)):
+        found = np.where(lost, formula(dist, limit), found)
+    return np.where(np.isnan(x), np.nan, found)
 
 
 def numbers(x: Any) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from estimand.numerics.special import sigmoid
+from estimand.numerics.special import sigmoid, softplus
 from estimand.numerics.types import Value
 
 
@@ -47,6 +47,12 @@ class Constraint:
         if self.high == np.inf:
             return value if self.low == -np.inf else np.log(value - self.low)
         return -np.log(self.high - value) if self.low == -np.inf else np.log((value - self.low) / (self.high - value))
+
+    def log_stretch(self, u: Value) -> Value:
+        """The log of the slope of `from_real`."""
+        if np.isfinite(width := self.high - self.low):
+            return np.log(width) - softplus(u) - softplus(-u)
+        return 0.0 if not self.bounded else u if self.high == np.inf else -u
 
     @property
     def bounded(self) -> bool:

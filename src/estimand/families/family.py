@@ -179,7 +179,9 @@ class Family(Distribution):
 
     @cached_property
     def _batch_shape(self) -> tuple[int, ...]:
-        return np.broadcast_shapes(*(np.shape(value) for value in self._given.values()))
+        # A prior may have a parameter called shape, which NumPy would take for its own.
+        shapes = [np.shape(value) for value in self._given.values() if not isinstance(value, float | Distribution)]
+        return np.broadcast_shapes(*shapes) if shapes else ()
 
     def _member(self, shape: tuple[int, ...], which: Any) -> Self:
         """The members at index `which`, once the parameters are broadcast to `shape`."""

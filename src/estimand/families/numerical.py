@@ -1,16 +1,18 @@
 """Numerical stand-ins for the formulas that a family does not state."""
 
 import functools
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from estimand.families.constraints import Constraint
 from estimand.numerics.expression import Expr, UntraceableError
-from estimand.numerics.quadrature import DensityTable, log_sum
+from estimand.numerics.quadrature import DensityTable, NotADensityError, log_sum
 from estimand.numerics.roots import first_whole, solve_increasing
-from estimand.numerics.special import softplus
+from estimand.numerics.special import log1mexp
 from estimand.numerics.stencil import differenced, probe_length
 from estimand.numerics.tails import both_tails
 from estimand.numerics.types import Array, Value
@@ -19,29 +21,33 @@ if TYPE_CHECKING:
     from estimand.families.family import Family
 
 _MOST_COUNTS = 1 << 22
+# How many members at a time try the panels of another.
+_BORROWERS = 128
+_MOST_SUMMED = 2048
 
 
 class _ContinuousTable:
     """A density's table on the real line, onto which its support is mapped."""
 
     def __init__(self, member: "Family") -> None:
-        low, high = map(float, member._bounds())
-        self._map = Constraint(low, high)
-
-        def log_density(y: Array) -> Array:
-            x = self._map.from_real(y)
-            stretch = y if low > -np.inf else -y if high < np.inf else 0.0
-            if np.isfinite(high - low):
-                stretch = np.log(high - low) - softplus(y) - softplus(-y)
-            return np.where((x > low) & (x < high), member._logpdf(x) + stretch, -np.inf)
-
+        self._map = Constraint(*map(float, member._bounds()))
         values = np.array([value for value in member._given.values() if isinstance(value, float)])
         hints = self._map.to_real(np.r_[values, -values])
-        self._table = DensityTable(log_density, hints[np.isfinite(hints)])
+        self._table = DensityTable(functools.partial(self._log_density, member), hints[np.isfinite(hints)])
         self.log_total = self._table.log_total
+
+    def _log_density(self, dist: "Family", y: Array) -> Array:
+        x = self._map.from_real(y)
+        return np.where(self._map.contains(x), dist._logpdf(x) + self._map.log_stretch(y), -np.inf)
 
     def tails(self, x: Array) -> tuple[Array, Array]:
         return both_tails(*self._table.smaller_tail(self._map.to_real(x)))
+
+    def lend(self, others: "Family", which: Array, x: Array) -> Array:
+        """The log tails at each x of the member `which` of `others`, from this table's panels. NaN if in doubt."""
+        own = others._member(others._batch_shape, which)
+        densities = (functools.partial(self._log_density, dist) for dist in (others, own))
+        return np.array(both_tails(*self._table.lend(*densities, which, self._map.to_real(x))))
 
     def rough_quantile(self, log_odds: Array) -> Array:
         return self._map.from_real(self._table.rough_quantile(log_odds))
@@ -140,21 +146,80 @@ def untraced(dist: "Family", formula: Callable[["Family", Value], Value], x: Val
 def _checked_tails(member: "Family", x: Array) -> tuple[Array, Array]:
     found = table(member)
     if not abs(found.log_total) < 1e-3 and np.isfinite(found.log_total) and not member.support.whole:
-        raise ValueError(
+        raise NotADensityError(
             f"the density of {member!r} integrates to {np.exp(found.log_total):.4g}, not 1; "
             "check its support, and that _logpdf has every constant"
         )
     return found.tails(x)
 
 
-def _tabulated_tail(dist: "Family", x: Value, upper: bool) -> Value:
-    return _by_member(dist, lambda member, x: _checked_tails(member, x)[upper], x)[()]
+def _summed_tails(dist: "Family", x: Value) -> tuple[Value, Value]:
+    """Of counts, for all members at once. NaN where that would take many masses."""
+    low, high = dist.support.low, np.max(dist._bounds()[1])
+    last = high if high - low < _MOST_SUMMED else np.max(x, where=np.isfinite(x), initial=low)
+    if not (last - low < _MOST_SUMMED and (last - low) * math.prod(dist._batch_shape) < _MOST_COUNTS):
+        return np.nan, np.nan
+    shape = np.broadcast_shapes(dist._batch_shape, np.shape(x))
+    logs = dist._checked_logpdf(np.arange(low, last + 1).reshape(-1, *[1] * len(shape)))
+    index = np.broadcast_to(np.clip(np.nan_to_num(x - low), 0, last - low), (1, *shape)).astype(int)
+    below = np.minimum(np.take_along_axis(np.logaddexp.accumulate(logs), index, 0)[0], 0.0)
+    if last < high:
+        # The rest is known only by subtraction.
+        below = np.where(below < -1e-5, below, np.nan)
+        return below, log1mexp(below)
+    above = np.logaddexp.accumulate(np.r_[np.full_like(logs[:1], -np.inf), logs[:0:-1]])[::-1]
+    above = np.take_along_axis(above, index, 0)[0]
+    return both_tails(np.minimum(below, above), above < below)
+
+
+def _stacked_tails(dist: "Family", x: Value) -> Array:
+    """A table takes milliseconds, so each one is tried on the next members too. One that has none gets NaN."""
+    batch, shape = dist._batch_shape, np.broadcast_shapes(dist._batch_shape, np.shape(x))
+    owners = np.broadcast_to(np.arange(math.prod(batch)).reshape(batch), shape).ravel()
+    order = np.argsort(owners, kind="stable").reshape(math.prod(batch), -1)
+    summed = _summed_tails(dist, x) if dist.support.whole else (np.nan, np.nan)
+    x, *known = (np.broadcast_to(part, shape).ravel()[order] for part in (x, *summed))
+    result = np.array(known)
+    low, high = dist.support.low - dist.support.whole, dist.support.high
+    # Outside the support the caller knows the tails.
+    result[:, ~((x > low) & (x < high))] = 0.0
+    can_borrow = not (dist.support.whole or any(map(np.ndim, dist._bounds())))
+    pending, failures = np.flatnonzero(np.isnan(result[0]).any(axis=1)), []
+    while len(pending):
+        first, near = pending[0], pending[1 : 1 + _BORROWERS]
+        lender = dist._member(batch, np.unravel_index(first, batch))
+        try:
+            result[:, first] = _checked_tails(lender, x[first])
+        except NotADensityError as error:
+            failures.append(error)
+        else:
+            if can_borrow and len(near):
+                which, column = np.nonzero(np.isnan(result[0, near]))
+                others = dist._member(batch, np.unravel_index(near, batch))
+                # A formula that is written for single numbers cannot be lent to.
+                with suppress(TypeError, ValueError):
+                    result[:, near[which], column] = table(lender).lend(others, which, x[near[which], column])
+        pending = np.r_[near[np.isnan(result[0, near]).any(axis=1)], pending[1 + _BORROWERS :]]
+    if len(failures) == len(order):
+        raise failures[0]
+    return result.reshape(2, -1)[:, np.argsort(order, axis=None)].reshape(2, *shape)
+
+
+def _numerical_tails(dist: "Family", x: Value) -> Any:
+    if dist._batch_shape:
+        return _stacked_tails(dist, x)
+    return tuple(tail.reshape(np.shape(x))[()] for tail in _checked_tails(dist, np.ravel(x)))
+
+
+def _numerical_tail(dist: "Family", x: Value, upper: bool) -> Value:
+    return _numerical_tails(dist, x)[int(upper)]
 
 
 def tails(dist: "Family", x: Value) -> tuple[Value, Value]:
-    if type(x) is np.ndarray and x.ndim == 1 and all(isinstance(value, float) for value in dist._given.values()):
-        return _checked_tails(dist, x)
-    log_cdf, log_sf = (untraced(dist, functools.partial(_tabulated_tail, upper=upper), x) for upper in (False, True))
+    if Expr in map(type, [x, *dist._given.values()]):
+        log_cdf, log_sf = (untraced(dist, functools.partial(_numerical_tail, upper=side), x) for side in (False, True))
+    else:
+        log_cdf, log_sf = _numerical_tails(dist, x)
     return log_cdf, log_sf
 
 

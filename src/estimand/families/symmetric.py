@@ -66,8 +66,11 @@ class StudentT(Family):
 
     def _quantile(self, q: Array) -> Array:
         # SciPy's inverse loses digits in remote tails, where it is only the first guess.
-        guess = self.loc + self.scale * special.stdtrit(self.df, q)
-        return guess if np.all(q > 1e-15) else numerical.invert(self, np.log(q) - np.log1p(-q), guess)
+        t = special.stdtrit(self.df, q)
+        guess = self.loc + self.scale * t
+        return (
+            guess if np.all((q > 1e-15) & (abs(t) < 1e100)) else numerical.invert(self, np.log(q) - np.log1p(-q), guess)
+        )
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return self.loc + self.scale * rng.standard_t(self.df, size)

@@ -12,16 +12,8 @@ from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.numerics.expression import Expr
 from estimand.numerics.quadrature import log_sum
-from estimand.numerics.special import softplus
 from estimand.numerics.tails import both_tails
 from estimand.numerics.types import Array, Value
-
-
-def log_stretch(constraint: Constraint, u: Value) -> Value:
-    """The log of the slope of `constraint.from_real`."""
-    if np.isfinite(width := constraint.high - constraint.low):
-        return np.log(width) - softplus(u) - softplus(-u)
-    return 0.0 if not constraint.bounded else u if constraint.high == np.inf else -u
 
 
 class Line(NamedTuple):
@@ -40,7 +32,7 @@ class Line(NamedTuple):
     def of(self, x: Array) -> tuple[Array, Value]:
         """y, and the log of dx / dy."""
         y, stretch = self.of_real(u := self.range.to_real(x))
-        return y, stretch + log_stretch(self.range, u)
+        return y, stretch + self.range.log_stretch(u)
 
     def at(self, y: Array) -> Array:
         return self.range.from_real(y) if self.range.bounded else self.centre + self.scale * np.sinh(y)
@@ -48,6 +40,9 @@ class Line(NamedTuple):
 
 class Curve:
     """A density whose logarithm is straight between close nodes along `line`, and beyond the last ones."""
+
+    # Those of 1 / x as which the tails fall far beyond the nodes, where that is known.
+    powers = (np.inf, np.inf)
 
     def __init__(self, line: Line, u: Array, log_density: Array) -> None:
         y, stretch = line.of_real(u)
@@ -89,7 +84,7 @@ class Curve:
         for end, bound in ((0, self.line.range.low), (-1, self.line.range.high)):
             decay = abs(self.slopes[end]) - power * np.isinf(bound)
             last = (self.line.at(self.y[end]) - about) ** power
-            diverges = np.isinf(bound) and (decay < 0.02 or np.isinf(last))
+            diverges = np.isinf(bound) and (decay < 0.02 or self.powers[end] < power + 0.05 or np.isinf(last))
             total += np.inf * last if diverges else np.exp(self.logs[end]) * last / decay
         if not np.isfinite(total):
             return float(total)
@@ -187,13 +182,21 @@ class Averaged(Family):
     def _expect(self, values: Value) -> Value:
         return np.sum(np.exp(self.members.log_weights)[:, None] * values)
 
+    def _moment(self, values: Value) -> Value:
+        """An expectation, which diverges if much of it comes from the members that have next to no weight."""
+        order = np.argsort(self.members.log_weights)
+        weights = np.exp(self.members.log_weights)[:, None]
+        terms, is_remote = (weights * values)[order], np.cumsum(weights[order]) < 1e-9
+        ends = [np.sum(np.maximum(sign * terms[is_remote], 0.0)) > 0.01 * np.abs(terms).sum() for sign in (-1, 1)]
+        return terms.sum() + (-np.inf if ends[0] else 0.0) + (np.inf if ends[1] else 0.0)
+
     def _mean(self) -> Value:
         stacked = self.members.stacked
         if self.circular:
             radians = 2 * np.pi / stacked._given["period"]
             resultant = np.exp(1j * radians * stacked.mean - radians**2 * stacked.variance / 2)
             return np.angle(self._expect(resultant)) % (2 * np.pi) / radians
-        return self._expect(stacked.mean)
+        return self._moment(stacked.mean)
 
     def _variance(self) -> Value:
         stacked = self.members.stacked
@@ -201,7 +204,7 @@ class Averaged(Family):
             radians = 2 * np.pi / stacked._given["period"]
             resultant = np.cos(radians * (stacked.mean - self.mean)) * np.exp(-(radians**2) * stacked.variance / 2)
             return -2 * np.log(self._expect(resultant)) / radians**2
-        return self._expect(stacked.variance + (stacked.mean - self.mean) ** 2) if np.isfinite(self.mean) else np.inf
+        return self._moment(stacked.variance + (stacked.mean - self.mean) ** 2) if np.isfinite(self.mean) else np.inf
 
     def __format__(self, digits: str) -> str:
         return f"Averaged({type(self.members.stacked).__name__}, over the posterior)"

@@ -11,12 +11,16 @@ LogDensity = Callable[[Array], Array]
 # An integrand that has fallen by this many powers of e no longer counts.
 DECAY = 40.0
 
-_LEGENDRE = {order: np.polynomial.legendre.leggauss(order) for order in (12, 32)}
+_LEGENDRE = {order: np.polynomial.legendre.leggauss(order) for order in (8, 12, 32)}
 _LAGUERRE = np.polynomial.laguerre.laggauss(16)
 _DEPTH = 800.0
 _MOST_MODES = 8
 _OFFSETS = np.exp2(np.arange(-500.0, 500.0))
-_MAX_PANELS = 20_000
+_MAX_PANELS, _MOST_LENT_PANELS = 20_000, 500
+
+
+class NotADensityError(ValueError):
+    """A formula does not integrate to one: it is wrong, or its parameters are beyond what floats can follow."""
 
 
 def log_sum(logs: Array) -> Array:
@@ -53,7 +57,9 @@ class DensityTable:
         grid = np.unique([centre + np.r_[-_OFFSETS, 0.0, _OFFSETS] for centre in centres])
         heights = self._log_density(grid)
         if not np.isfinite(heights.max()):
-            raise ValueError("the density is zero or not a number wherever it was tried; check _logpdf and the support")
+            raise NotADensityError(
+                "the density is zero or not a number wherever it was tried; check _logpdf and the support"
+            )
         # One point of each level stretch, which rounding makes near every centre.
         changes = np.abs(np.diff(heights, prepend=-np.inf)) > 1e-6
         grid, heights = grid[changes], heights[changes]
@@ -110,6 +116,26 @@ class DensityTable:
         if remote.any():
             tail[remote] = self._remote_tail(y[remote], np.where(is_upper[remote], 1.0, -1.0))
         return np.minimum(tail - self.log_total, 0.0), is_upper
+
+    def lend(self, stacked: LogDensity, chosen: LogDensity, which: Array, y: Array) -> tuple[Array, Array]:
+        """`smaller_tail` of other densities, which are `stacked` along a last axis, and `chosen` for each y by `which`.
+
+        It is NaN unless these panels hold all of that density's mass, and a rule of lower order agrees.
+        """
+        edges = self.edges[:: 1 + len(self.edges) // _MOST_LENT_PANELS]
+        panel = np.clip(np.searchsorted(edges, y) - 1, 0, len(edges) - 2)
+        found = []
+        for order in (8, 12):
+            masses = np.exp(log_integral(stacked, edges[:-1, None], np.diff(edges)[:, None], order))
+            below, above = (np.cumsum(np.r_[0 * masses[:1], m], axis=0) for m in (masses, masses[::-1]))
+            before, after = below[panel, which], above[-2 - panel, which]
+            is_upper = after < before
+            partial = np.exp(log_integral(chosen, y, edges[panel + is_upper] - y, order))
+            found.append(np.log(np.minimum(before, after) + partial))
+        outermost = np.where(is_upper, masses[-1, which], masses[0, which])
+        is_sound = (abs(below[-1, which] - 1) < 1e-11) & (abs(found[0] - found[1]) < 1e-8) & (found[1] > -600)
+        is_sound &= (np.log(outermost) < found[1] - DECAY) & (y > edges[0]) & (y < edges[-1])
+        return np.where(is_sound, found[1], np.nan), is_upper
 
     def _remote_tail(self, y: Array, direction: Array) -> Array:
         """So far out, a density decays almost exponentially."""

@@ -11,13 +11,21 @@ from estimand.data.rows import Term
 from estimand.data.sample import Sample
 from estimand.data.sketch import COARSE_ERROR_RATIO
 from estimand.errors import DataError, EstimationError
-from estimand.families.tabulated import Averaged, Members, Tabulated
+from estimand.families.tabulated import Averaged, Curve, Members, Tabulated
+from estimand.inference.bayes.far_tails import check_flat, check_ridges, tail_powers
 from estimand.inference.bayes.grid import EndlessError, Grid
 from estimand.inference.bayes.importance import Importance
 from estimand.inference.bayes.modes import LogDensity, Mode, find_modes
 from estimand.inference.bayes.reading import as_rows, nothing_but_missing, read_sample
 from estimand.inference.bayes.result import Posterior, even_points, improper
-from estimand.inference.bayes.target import Space, Terms, merged, terms_loglik
+from estimand.inference.bayes.target import (
+    Space,
+    Terms,
+    can_leave_the_window,
+    merged,
+    terms_loglik,
+    truncated_weights,
+)
 from estimand.inference.checks import check_support
 from estimand.inference.likelihood import UNSEEN_LOGLIK, Problem
 from estimand.inference.priors import priors_of
@@ -25,6 +33,7 @@ from estimand.inference.starts import informed_starts, trial_starts
 from estimand.numerics.types import Array
 
 _MOST_GRID_DIMENSIONS = 3
+_MOST_MEMBERS = 1 << 16
 _PRIOR_QUANTILES = np.array([0.001, 0.05, 0.25, 0.5, 0.75, 0.95, 0.999])
 
 
@@ -51,6 +60,11 @@ class Numerical(Posterior):
             raise EstimationError("no parameters that the prior allows were found to give every row a chance")
         if not np.isfinite(modes[0].log_mass) or (isinstance(self.prior, str) and not modes[0].settled):
             raise self._endless()
+        if np.spacing(abs(modes[0].value)) > 4 * UNSEEN_LOGLIK:
+            raise EstimationError(
+                f"the log posterior is {modes[0].value:.2g} at best, so rounding hides its shape; "
+                "check that the priors and held values are in the units of the data"
+            )
         return modes
 
     def _sample_by_importance(self, density: LogDensity, modes: list[Mode]) -> Importance:
@@ -180,53 +194,65 @@ class Approximate(Numerical):
         # A circle is cut opposite its peak, which the first search finds.
         for _ in range(1 + self.model.circular):
             self._space: Space = Space(self.model, self.prior, self._ends, guess)
-            points = self._space.points(starts)
-            modes = self._peaks(self._log_density, np.where(np.isfinite(points), points, 0.0))
+            modes = self._peaks(self._log_density, self._space.points(starts))
             guess = self._values(modes[0].point)
         self._guesses = [self._values(mode.point) for mode in modes]
-        if self.prior == "flat":
-            self._check_tails(modes[0].point)
+        if isinstance(self.prior, str):
+            self._check_proper(modes[0])
         return self._log_density, modes
 
-    def _check_tails(self, peak: Array) -> None:
-        """Refuse infinite mass that lies beyond a valley, where a grid would not find it.
-
-        The likelihood must fall faster than 1 / value in each flat direction, wherever the other parameters are.
-        """
-        values = self._values(peak + np.concatenate([move * np.eye(len(peak)) for move in (0, -25, 25)]))
-        for name, allowed in self._space.ranges.items():
-            for end in () if name in self._space.priors else filter(np.isinf, (allowed.low, allowed.high)):
-                remote = np.sign(end) * max(abs(values[name][0]), 1.0) * np.array([1e40, 1e80])
-                probes = {n: np.tile(v, 2) for n, v in values.items()} | {name: np.repeat(remote, len(values[name]))}
-                near, far = self._loglik(probes).reshape(2, -1)
-                # Rounding hides the fall of a huge logarithm.
-                if np.any((near - far < np.log(1e40)) & (np.abs(near) < 1e11)):
-                    why = f"the likelihood falls too slowly for a flat prior as {name} runs to {end:g}"
-                    raise improper(why, f"give {name} a proper prior")
+    def _check_proper(self, peak: Mode) -> None:
+        """Refuse infinite mass that lies beyond a valley, where a grid would not find it."""
+        if self.prior == "flat":
+            check_flat(self._loglik, peak, self._space)
+        if most := max(truncated_weights(self.model, self._terms)):
+            if most > (1 - 1e-9) * self.n and can_leave_the_window(self.model, self.prior):
+                why = "when every row is truncated, the likelihood levels off as the distribution moves out of view"
+                raise improper(why, f"give {' and '.join(self.model._holes)} proper priors")
+            check_ridges(self._log_density, peak, self._space)
 
     def _integrate(self, density: LogDensity, modes: list[Mode]) -> None:
-        ranges = self._space.ranges
-        if len(ranges) <= _MOST_GRID_DIMENSIONS:
-            try:
-                grids = [Grid(density, modes, lead, allowed) for lead, allowed in enumerate(ranges.values())]
-            except EndlessError:
-                raise self._endless() from None
-            except EstimationError:
-                grids = []
-            # Each parameter has a grid of its own, and they must agree on the total.
-            if grids and (spread := float(np.ptp([grid.log_total for grid in grids]))) < UNSEEN_LOGLIK:
-                self._rule = max(grids, key=lambda grid: -grid.error)
-                self._method, self._log_evidence, self.notes = "quadrature", self._rule.log_total, []
-                self.diagnostics = {"nodes": len(self._rule.keys), "error": max(spread, *(g.error for g in grids))}
-                self.params = {name: Tabulated(grid.marginal()) for name, grid in zip(ranges, grids, strict=True)}
-                return
-        rule = self._sample_by_importance(density, modes)
-        columns = zip(ranges.items(), rule.points.T, strict=True)
-        self.params = {name: Tabulated(rule.marginal(u, allowed)) for (name, allowed), u in columns}
+        ranges, priors = self._space.ranges, self._space.priors
+        curves = self._by_quadrature(density, modes)
+        if curves is None:
+            rule = self._sample_by_importance(density, modes)
+            curves = [rule.marginal(u, allowed) for u, allowed in zip(rule.points.T, ranges.values(), strict=True)]
+        for index, (name, allowed) in enumerate(ranges.items()):
+            if not (name in priors and np.isfinite(priors[name].dist.variance)):
+                curves[index].powers = tail_powers(density, modes[0], index, allowed)
+        self.params = {name: Tabulated(curve) for name, curve in zip(ranges, curves, strict=True)}
+
+    def _by_quadrature(self, density: LogDensity, modes: list[Mode]) -> list[Curve] | None:
+        """The marginals, unless there are too many parameters or the grids do not settle."""
+        if len(ranges := self._space.ranges) > _MOST_GRID_DIMENSIONS:
+            return None
+        try:
+            grids = [Grid(density, modes, lead, allowed) for lead, allowed in enumerate(ranges.values())]
+        except EndlessError:
+            raise self._endless() from None
+        except EstimationError:
+            return None
+        # Each parameter has a grid of its own, and they must agree on the total.
+        if not (spread := float(np.ptp([grid.log_total for grid in grids]))) < UNSEEN_LOGLIK:
+            return None
+        self._rule = min(grids, key=lambda grid: grid.error)
+        self._method, self._log_evidence, self.notes = "quadrature", self._rule.log_total, []
+        self.diagnostics = {"nodes": len(self._rule.keys), "error": max(spread, *(grid.error for grid in grids))}
+        return [grid.marginal() for grid in grids]
 
     def _predictive(self, model: Any) -> Any:
         if by_row := [name for name, value in model._held.items() if np.ndim(value)]:
             raise ValueError(f"{by_row[0]} differs from row to row; choose one with predictive_at({by_row[0]}=...)")
-        points, weights = self._rule.coarse
-        stacked = model._completed({name: values[:, None] for name, values in self._values(points).items()})
-        return Averaged(Members(stacked, np.log(weights / weights.sum())))
+
+        def averaged(points: Array, weights: Array) -> Averaged:
+            stacked = model._completed({name: values[:, None] for name, values in self._values(points).items()})
+            return Averaged(Members(stacked, np.log(weights / weights.sum())))
+
+        found = averaged(*self._rule.coarse)
+        if isinstance(self._rule, Importance):
+            return found
+        # After very few rows a member can be narrower than the grid's step, and the average would be a comb.
+        x, kept = found.sample(16, seed=0), self._rule.weights > 1e-13
+        finer = averaged(self._rule.points[kept], self._rule.weights[kept])
+        is_settled = np.allclose(found.logpdf(x), finer.logpdf(x), rtol=0, atol=UNSEEN_LOGLIK / 2)
+        return found if is_settled else averaged(*self._rule.scattered(_MOST_MEMBERS))

@@ -13,6 +13,7 @@ from estimand.errors import EstimationError
 from estimand.families.constraints import Constraint
 from estimand.families.tabulated import Curve, Line
 from estimand.inference.bayes.modes import LogDensity, Mode
+from estimand.inference.bayes.result import even_points
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.roots import solve_increasing
 from estimand.numerics.types import Array
@@ -100,7 +101,7 @@ class Grid:
     def _matter(self) -> Array:
         """The nodes with weight, or with weight in the leading parameter's variance."""
         top, tilted = np.nanmax(self.logs), self.logs + 2 * self._distances(self.points)
-        deep = self.logs > top - 2 * self._depth
+        deep = self.logs >= top - 2 * self._depth
         return (self.logs > top - self._depth) | (deep & (tilted > np.max(tilted[deep]) - 0.6 * self._depth))
 
     def _spread_from(self, fresh: Array) -> None:
@@ -186,11 +187,23 @@ class Grid:
         u, first = np.unique(centre + scale * v, return_index=True)
         return Curve(Line(self._allowed, centre, _EVEN * scale), u, logs[first])
 
-    def draw(self, uniforms: Array) -> Array:
-        """Nodes, scattered to their neighbours. The weights are sharpened first, by as much as that blurs them."""
+    def _sharpened(self) -> Array:
+        """The weights, sharpened by as much as scattering the nodes to their neighbours blurs them."""
         places, known = self._find(self._neighbours(self.keys))
         bend = (self.weights[places] * known - self.weights).sum(axis=0)
-        below = np.cumsum(np.maximum(self.weights - bend / 12, 0.0))
-        chosen = np.searchsorted(below, uniforms[0] * below[-1])
-        centred = 2 * uniforms[1:].T - 1
-        return self._place(self._steps(self.keys[chosen]) + np.sign(centred) * (1 - np.sqrt(1 - np.abs(centred))))[0]
+        return np.maximum(self.weights - bend / 12, 0.0)
+
+    def _scatter(self, nodes: Array, uniforms: Array) -> Array:
+        centred = 2 * uniforms.T - 1
+        return self._place(self._steps(self.keys[nodes]) + np.sign(centred) * (1 - np.sqrt(1 - np.abs(centred))))[0]
+
+    def draw(self, uniforms: Array) -> Array:
+        below = np.cumsum(self._sharpened())
+        return self._scatter(np.searchsorted(below, uniforms[0] * below[-1]), uniforms[1:])
+
+    def scattered(self, length: int) -> tuple[Array, Array]:
+        """About so many weighted points, spread evenly between the nodes. Every node with weight gets one."""
+        weights = self._sharpened()
+        counts = np.ceil(length * np.sqrt(weights) / np.sqrt(weights).sum()).astype(int) * (weights > 1e-13)
+        nodes = np.repeat(np.arange(len(counts)), counts)
+        return self._scatter(nodes, even_points(len(nodes), 1 + self._size)[1:]), weights[nodes] / counts[nodes]

@@ -10,7 +10,7 @@ from estimand.numerics.types import Array
 # From points in rows to their log densities: -inf where there is none, and NaN where floats cannot tell.
 LogDensity = Callable[[Array], Array]
 
-_NEAR, _FAR = 2.0 ** np.arange(-3, 4), 4.0 ** np.arange(-40, 41)
+_NEAR, _FAR = 2.0 ** np.arange(-3, 4), 4.0 ** np.arange(-5, 4)
 _MOST_CLIMBS = 48
 _NEGLIGIBLE = 20.0
 
@@ -28,7 +28,7 @@ class Mode(NamedTuple):
         return self.value + np.linalg.slogdet(self.axes)[1]
 
 
-def _climb(density: LogDensity, point: Array, value: float) -> Mode:
+def climb(density: LogDensity, point: Array, value: float) -> Mode:
     size, lengths = len(point), _FAR
     axes, unit, (i, j) = np.eye(size), np.eye(size), np.triu_indices(size, 1)
     stencil = np.r_[unit, unit[i] + unit[j]]
@@ -46,7 +46,9 @@ def _climb(density: LogDensity, point: Array, value: float) -> Mode:
         bends = np.diag(-(up + down)[:size])
         bends[i, j] = bends[j, i] = (-(up + down)[size:] - bends[i, i] - bends[j, j]) / 2
         trials, values = probes.reshape(-1, size), seen.ravel()
-        if np.isfinite(bends).all():
+        is_scaled = np.all((first > 0) & (first < len(lengths) - 1))
+        # Turning axes whose lengths are still far off would mix their units.
+        if is_scaled and np.isfinite(bends).all():
             curvatures, turn = np.linalg.eigh(bends)
             turn = turn / np.sqrt(np.clip(np.abs(curvatures), 0.02, 50))
             axes, slope = axes @ turn, turn.T @ (up - down)[:size] / 2
@@ -57,7 +59,7 @@ def _climb(density: LogDensity, point: Array, value: float) -> Mode:
             point, value = trials[values.argmax()], values.max()
         if rise < 0.01 and lengths is _NEAR and np.all((stretch > 0.3) & (stretch < 3)):
             return Mode(point, value, axes, True)
-        lengths = _NEAR
+        lengths = _NEAR if is_scaled else _FAR
     return Mode(point, value, axes, False)
 
 
@@ -75,7 +77,7 @@ def find_modes(log_density: LogDensity, starts: Array) -> list[Mode]:
     for _ in range(_MOST_CLIMBS if starts.shape[1] == 1 else _MOST_CLIMBS // 6):
         if not len(starts):
             break
-        mode = _climb(density, starts[0], values[0])
+        mode = climb(density, starts[0], values[0])
         starts, values = starts[1:], values[1:]
         if all(np.linalg.norm(np.linalg.lstsq(m.axes, mode.point - m.point)[0]) > 1.5 for m in modes):
             modes.append(mode)

@@ -22,6 +22,7 @@ from estimand.inference.bayes.conjugate import Conjugate, UnivariateConjugate
 from estimand.inference.bayes.rates import Tallied, Tally, gamma_terms
 from estimand.inference.bayes.result import even_points, improper
 from estimand.inference.table_fit import rows_left_out
+from estimand.numerics.expression import where
 from estimand.numerics.linalg import Factor, SingularError
 from estimand.numerics.special import LOG_SQRT_2PI
 from estimand.numerics.types import Array, Value
@@ -63,7 +64,7 @@ class NormalPosterior(UnivariateConjugate):
     def _solve(self) -> None:
         model, stated, name = self.model, self._stated, _spread_name(self.model)
         n, centre, spread = self.statistics or (0.0, 0.0, 0.0)
-        if isinstance(stated, str) and not n:
+        if isinstance(stated, str) and not np.all(n):
             raise improper("there are no observations")
         if model._holes == ("mean",):
             self.joint = _mean_given(stated, centre, n * model._given[name] ** (1 / POWERS[name]))
@@ -71,7 +72,7 @@ class NormalPosterior(UnivariateConjugate):
             return
         if isinstance(stated, NormalGamma):
             count, mean, shape, rate = stated.count, stated.mean, stated.shape, stated.rate
-            rate += count * n / (count + n) * (centre - mean) ** 2 / 2
+            rate = rate + count * n / (count + n) * (centre - mean) ** 2 / 2
         else:
             count, mean, (shape, rate) = 0.0, centre, gamma_terms(stated, POWERS[name])  # type: ignore[misc]
             if "mean" in model._holes:
@@ -80,8 +81,8 @@ class NormalPosterior(UnivariateConjugate):
                 rate += n * (centre - model.mean) ** 2 / 2
         shape, rate = shape + n / 2, rate + n * spread / 2
         # A mean of equal values can be off by a rounding, which is no spread.
-        if not (shape > 0 and rate > (n * (4e-16 * centre) ** 2 if isinstance(stated, str) else 0)):
-            raise improper("the values do not vary" if shape > 0 else "there are too few observations")
+        if not np.all((shape > 0) & (rate > (n * (4e-16 * centre) ** 2 if isinstance(stated, str) else 0))):
+            raise improper("the values do not vary" if np.all(shape > 0) else "there are too few observations")
         self._precision = Gamma(shape, rate)
         marginal = {"precision": Gamma, "variance": InverseGamma, "sd": RootInverseGamma}[name](shape, rate)
         self.joint, self.params = marginal, {name: marginal}
@@ -168,9 +169,8 @@ def _with_noise(mean: Normal, model: Any) -> Normal:
 
 def _between(a: Value, a_weight: float, b: Value, b_weight: float) -> Value:
     """A weighted mean, measured from the heavier side so that a remote and weak prior costs no digits."""
-    if a_weight < b_weight:
-        return _between(b, b_weight, a, a_weight)
-    return a + (b - a) * (b_weight / (a_weight + b_weight))
+    total = a_weight + b_weight
+    return where(a_weight < b_weight, b + (a - b) * (a_weight / total), a + (b - a) * (b_weight / total))
 
 
 def scatter_loglik(scatter: Scatter, mean: Array, precision: Array) -> Value:

@@ -17,6 +17,7 @@ from estimand.families.pareto import Lomax
 from estimand.inference.bayes.conjugate import UnivariateConjugate, checked_fold
 from estimand.inference.bayes.result import improper
 from estimand.inference.likelihood import log_likelihood, with_row_values
+from estimand.inference.result import count
 from estimand.numerics.types import Value
 
 
@@ -47,6 +48,10 @@ def _counted(rows: Rows) -> Rows:
         return rows
     weights = np.bincount(rows.x.astype(np.intp), rows.weights).astype(float)
     return Rows(np.flatnonzero(weights).astype(float), weights=weights[weights > 0])
+
+
+def _is_right_censored(rows: Rows) -> bool:
+    return bool(np.all((rows.x == rows.high) | (np.isinf(rows.high) & (rows.x >= 0))))
 
 
 def _total(values: Value, rows: Rows) -> Value:
@@ -100,6 +105,12 @@ class BetaPosterior(Tallied):
         return self._start[0] > 0
 
     @property
+    def _seen(self) -> str:
+        if type(self.model) is Geometric or (tally := self.statistics) is None:
+            return super()._seen
+        return f"{count(tally.events)} of {count(tally.events + tally.rest)} trials succeeded"
+
+    @property
     def _start(self) -> tuple[Value, Value]:
         if self.prior == "jeffreys":
             return (0.0 if type(self.model) is Geometric else 0.5), 0.5
@@ -133,7 +144,7 @@ class BetaPosterior(Tallied):
 
     def _solve(self) -> None:
         (a, b), tally = self._start, self.statistics or Tally(0, 0, 0)
-        if not a + tally.events > 0:
+        if not np.all(a + tally.events > 0):
             raise improper("there are no observations")
         self.joint = Beta._trusted({"a": np.float64(a + tally.events), "b": np.float64(b + tally.rest)})
         self.params = {"p": self.joint}
@@ -169,12 +180,9 @@ class GammaPosterior(Tallied):
         return tally.events * np.log(end / start) - tally.rest * (end - start)
 
     def _summarise(self, model: Any, sample: Sample) -> Tally | None:
-        source = sample.source
-        if source.upper is not None and type(model) is Exponential:
-            # A unit that has not yet failed adds its time, and no event.
-            is_right = ~(source.x < source.upper) | (np.isinf(source.upper) & (source.x >= 0))
-            if is_right.all():
-                return checked_fold(model, sample, partial(self._tally, model), self._merge)
+        # A unit that has not yet failed adds its time, and no event.
+        if sample.source.upper is not None and type(model) is Exponential and sample.fold(_is_right_censored, min):
+            return checked_fold(model, sample, partial(self._tally, model), self._merge)
         if type(model) is Gamma and model._holes == ("mean",) and np.any(model.shape != self.model.shape):
             return None
         return super()._summarise(model, sample)
@@ -207,8 +215,8 @@ class GammaPosterior(Tallied):
         if self.prior == "jeffreys" and self.model.support.whole:
             shape = 0.5
         shape, rate = np.float64(shape + tally.events), np.float64(rate / self._unit + tally.rest)
-        if not (shape > 0 and rate > 0):
-            raise improper("there are too few events" if rate > 0 else "the values add up to zero")
+        if not np.all((shape > 0) & (rate > 0)):
+            raise improper("there are too few events" if np.all(rate > 0) else "the values add up to zero")
         self._rate = Gamma(shape, rate)
         self.joint = self._rate if name == "rate" else InverseGamma(shape, rate * self._unit)
         self.params = {name: self.joint}

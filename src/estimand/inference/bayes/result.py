@@ -185,6 +185,10 @@ class Posterior(Result):
         """Of the entries of a vector parameter."""
         return getattr(self.model, "levels", None) or getattr(self.model, "names", None)
 
+    @property
+    def _seen(self) -> str:
+        return f"{count(self.n)} observation{'s' * (self.n != 1)}"
+
     def _parts(self) -> list[Part]:
         rows, labels = [], self._labels()
         for name, (low, high) in self.interval().items():
@@ -196,11 +200,14 @@ class Posterior(Result):
                     error = np.fmin(numbers[1], (numbers[3] - numbers[2]) / 4)
                     rows.append([f"{name}[{place}]" if index else name, *(Measured(v, error) for v in numbers)])
         parts: list[Part] = [
-            Heading(f"{type(self.model).__name__}, posterior after {count(self.n)} observations ({self._method})"),
+            Heading(f"{type(self.model).__name__}, posterior after {self._seen} ({self._method})"),
             Table(["parameter", "mean", "sd", "95% low", "95% high"], rows[:_MOST_SHOWN]),
         ]
         if len(rows) > _MOST_SHOWN:
             parts.append(f"{count(len(rows) - _MOST_SHOWN)} more entries are not shown.")
+        for name, marginal in self.params.items():
+            if isinstance(marginal, Family) and not np.isfinite(marginal.mean):
+                parts.append(f"The tail of {name} is too heavy for a mean. Its median is {marginal.median:.6g}.")
         if not self._has_evidence:
             parts.append(f'The prior is "{self.prior}", which is improper and so has no evidence.')
         else:

@@ -12,12 +12,11 @@ from estimand.families.constraints import Constraint
 from estimand.families.exponential import information_of
 from estimand.families.family import Family
 from estimand.families.multivariate.wishart import NormalGamma
-from estimand.families.tabulated import log_stretch
 from estimand.inference.bayes.normal import POWERS
 from estimand.inference.bayes.result import improper
 from estimand.inference.chart import log_probability
 from estimand.inference.priors import priors_of
-from estimand.numerics.quadrature import log_sum
+from estimand.numerics.quadrature import NotADensityError, log_sum
 from estimand.numerics.types import Array, Value
 
 # Terms of one kind, each with the step of its rounding. Their `held` has every value that the model holds.
@@ -72,7 +71,10 @@ def terms_loglik(model: Any, terms: Terms, values: Mapping[str, Array]) -> Array
             elif term.kind is Kind.EXACT and type(model)._bounds is not Family._bounds:
                 logs = member._checked_logpdf(term.columns[0])
             else:
-                logs = log_probability(member, term.kind, term.columns, np.float64(step))
+                try:
+                    logs = log_probability(member, term.kind, term.columns, np.float64(step))
+                except NotADensityError:
+                    logs = np.nan
             logs = logs * term.weights
             if (is_window := term.weights < 0).any():
                 # A range that is impossible for the truncation is impossible for the rows too.
@@ -80,6 +82,27 @@ def terms_loglik(model: Any, terms: Terms, values: Mapping[str, Array]) -> Array
                 cancelled[span] += logs[..., is_window].sum(axis=-1)
             total[span] += logs.sum(axis=-1)
     return np.where(cancelled > _MOST_CANCELLED, np.nan, total)
+
+
+def truncated_weights(model: Any, terms: Terms) -> tuple[float, float]:
+    """The weight of the rows that are truncated below, and above, at a point inside the support."""
+    below = above = 0.0
+    for term, _ in terms:
+        weights = np.maximum(-term.weights, 0.0)
+        if term.kind in (Kind.ABOVE, Kind.BETWEEN):
+            below += np.sum(weights * (term.columns[0] > model.support.low - model.support.whole))
+        if term.kind in (Kind.BELOW, Kind.BETWEEN):
+            above += np.sum(weights * (term.columns[-1] < model.support.high))
+    return below, above
+
+
+def can_leave_the_window(model: Any, prior: str) -> bool:
+    """Whether its place and width are both free, and `prior` has infinite mass where only a tail is left in view."""
+    bare, title = set(model._holes) - model._priors.keys() - {"df"}, type(model).__name__
+    # A tail that is a power fits only as the width runs to zero, where a flat prior has little mass.
+    if prior == "flat" and title in ("Cauchy", "StudentT"):
+        return False
+    return len(bare) == 2 and title in _PLACES_AND_WIDTHS and type(model)._bounds is Family._bounds
 
 
 def _noninformative(model: Any, prior: str, bare: list[str]) -> LogPrior:
@@ -150,13 +173,21 @@ class Space:
         return {name: allowed.from_real(u) for (name, allowed), u in zip(self.ranges.items(), points.T, strict=True)}
 
     def points(self, values: Mapping[str, Array]) -> Array:
+        """A value that is not strictly inside its range is moved there, as far as its one end is from zero."""
         if self._period:
             low = self.ranges["mean"].low
             values = {**values, "mean": low + (values["mean"] - low) % self._period}
-        return np.array([allowed.to_real(values[name]) for name, allowed in self.ranges.items()]).T
+        points = np.array([allowed.to_real(values[name]) for name, allowed in self.ranges.items()]).T
+        inside = [
+            allowed.to_real(
+                allowed.low + abs(allowed.low) if np.isinf(allowed.high) else allowed.high - abs(allowed.high)
+            )
+            for allowed in self.ranges.values()
+        ]
+        return np.where(np.isfinite(points), points, np.nan_to_num(inside, posinf=0.0, neginf=0.0))
 
     def log_prior(self, points: Array, values: Mapping[str, Array]) -> Array:
-        """With the Jacobian. NaN where rounding has put a value on the end of its range."""
+        """With the Jacobian. NaN where a value is too close to the end of its range for floats."""
         total = self._rest(values)
         for (name, allowed), u in zip(self.ranges.items(), points.T, strict=True):
             value, prior = values[name], self.priors.get(name)
@@ -167,5 +198,6 @@ class Space:
                 total = total + log_sum(prior.dist.logpdf(value + self._period * turns[:, None])) + np.log(share)
             elif prior:
                 total = total + prior.logpdf(value)
-            total = total + np.where((value > allowed.low) & (value < allowed.high), log_stretch(allowed, u), np.nan)
+            is_inside = (value > allowed.low + 1e-300) & (value < allowed.high)
+            total = total + np.where(is_inside, allowed.log_stretch(u), np.nan)
         return total

@@ -3,12 +3,13 @@
 import copy
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from estimand.data.matrix import Matrix
+from estimand.data.matrix import Matrix, Scatter
 from estimand.data.tallies import count_tallies, log_share_sums
 from estimand.errors import DataError
 from estimand.families.base import shape_of
@@ -20,7 +21,6 @@ from estimand.families.multivariate.compositions import Dirichlet, DirichletMult
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT, log_student
 from estimand.families.multivariate.wishart import Wishart
-from estimand.families.tabulated import log_stretch
 from estimand.inference.bayes.approximate import Numerical
 from estimand.inference.bayes.normal import read_scatter, scatter_loglik
 from estimand.inference.bayes.reading import nothing_but_missing, only_weights
@@ -83,22 +83,33 @@ class Blend:
         return np.mean([member.cov for member in self._members], axis=0) + between
 
 
+def _of_scatter(scatter: Scatter, values: Mapping[str, Array]) -> Array:
+    precision = values["precision"] if "precision" in values else np.linalg.pinv(values["cov"], 0.0, True)
+    return scatter_loglik(scatter, values["mean"], precision)
+
+
+def _of_student_rows(rows: Any, values: Mapping[str, Array]) -> Array:
+    precision, deviations = np.linalg.pinv(values["shape"], 0.0, True), rows.columns - values["loc"][..., None]
+    distances = (deviations * (precision @ deviations)).sum(axis=-2)
+    logs = log_student(distances, values["df"][..., None], len(rows.columns))
+    return logs @ rows.frequencies + rows.frequencies.sum() * np.linalg.slogdet(precision)[1] / 2
+
+
+def _of_shares(n: float, sums: Array, values: Mapping[str, Array]) -> Array:
+    alpha = values["alpha"]
+    return (alpha - 1) @ sums + n * (special.gammaln(alpha.sum(axis=1)) - special.gammaln(alpha).sum(axis=1))
+
+
+def _of_counts(tallies: Any, values: Mapping[str, Array]) -> Array:
+    own = log_gamma_ratio(values["alpha"][:, tallies.columns], tallies.counts) @ tallies.weights
+    whole = log_gamma_ratio(values["alpha"].sum(axis=1, keepdims=True), tallies.totals) @ tallies.total_weights
+    return tallies.log_arrangements + own - whole
+
+
 def _elliptical(model: Any, matrix: Matrix) -> tuple[_Loglik, float, dict[str, Array]]:
     scatter = read_scatter(model, matrix.values, matrix.weights)[1]
     rows = matrix.copy().block(slice(None)).complete() if isinstance(model, MultivariateT) else None
-
-    def loglik(values: Mapping[str, Array]) -> Array:
-        precision = (
-            values["precision"]
-            if "precision" in values
-            else np.linalg.pinv(values["cov" if rows is None else "shape"], 0.0, True)
-        )
-        if rows is None:
-            return scatter_loglik(scatter, values["mean"], precision)
-        deviations = rows.columns - values["loc"][..., None]
-        logs = log_student((deviations * (precision @ deviations)).sum(axis=-2), values["df"][..., None], matrix.width)
-        return logs @ rows.frequencies + scatter.n * np.linalg.slogdet(precision)[1] / 2
-
+    loglik = partial(_of_scatter, scatter) if rows is None else partial(_of_student_rows, rows)
     guesses = {"mean": scatter.mean[None]}
     if rows is not None:
         # A t can have a peak at each cluster of rows.
@@ -112,20 +123,9 @@ def _elliptical(model: Any, matrix: Matrix) -> tuple[_Loglik, float, dict[str, A
 def _composition(model: Any, matrix: Matrix) -> tuple[_Loglik, float, dict[str, Array]]:
     if isinstance(model, Dirichlet):
         n, sums = log_share_sums(matrix)
-
-        def of_shares(values: Mapping[str, Array]) -> Array:
-            alpha = values["alpha"]
-            return (alpha - 1) @ sums + n * (special.gammaln(alpha.sum(axis=1)) - special.gammaln(alpha).sum(axis=1))
-
-        return of_shares, n, {}
+        return partial(_of_shares, n, sums), n, {}
     tallies = count_tallies(matrix, model.n)
-
-    def of_counts(values: Mapping[str, Array]) -> Array:
-        own = log_gamma_ratio(values["alpha"][:, tallies.columns], tallies.counts) @ tallies.weights
-        whole = log_gamma_ratio(values["alpha"].sum(axis=1, keepdims=True), tallies.totals) @ tallies.total_weights
-        return tallies.log_arrangements + own - whole
-
-    return of_counts, tallies.n, {}
+    return partial(_of_counts, tallies), tallies.n, {}
 
 
 class VectorPosterior(Numerical):
@@ -174,7 +174,7 @@ class VectorPosterior(Numerical):
             else:
                 entries = prior.constraint.from_real(u)
                 values[name] = entries[:, 0] if name == "df" else entries
-                total += (prior.logpdf(entries) + log_stretch(prior.constraint, u)).sum(axis=1)
+                total += (prior.logpdf(entries) + prior.constraint.log_stretch(u)).sum(axis=1)
         return values, total
 
     def _values(self, points: Array) -> dict[str, Array]:
