@@ -30,7 +30,8 @@ class _ContinuousTable:
     """A density's table on the real line, onto which its support is mapped."""
 
     def __init__(self, member: "Family") -> None:
-        self._map = Constraint(*map(float, member._bounds()))
+        low, high = map(float, member._bounds())
+        self._map = Constraint(low, high)
         values = np.array([value for value in member._given.values() if isinstance(value, float)])
         hints = self._map.to_real(np.r_[values, -values])
         self._table = DensityTable(functools.partial(self._log_density, member), hints[np.isfinite(hints)])
@@ -46,8 +47,8 @@ class _ContinuousTable:
     def lend(self, others: "Family", which: Array, x: Array) -> Array:
         """The log tails at each x of the member `which` of `others`, from this table's panels. NaN if in doubt."""
         own = others._member(others._batch_shape, which)
-        densities = (functools.partial(self._log_density, dist) for dist in (others, own))
-        return np.array(both_tails(*self._table.lend(*densities, which, self._map.to_real(x))))
+        stacked, chosen = (functools.partial(self._log_density, dist) for dist in (others, own))
+        return np.array(both_tails(*self._table.lend(stacked, chosen, which, self._map.to_real(x))))
 
     def rough_quantile(self, log_odds: Array) -> Array:
         return self._map.from_real(self._table.rough_quantile(log_odds))
@@ -183,7 +184,7 @@ def _stacked_tails(dist: "Family", x: Value) -> Array:
     low, high = dist.support.low - dist.support.whole, dist.support.high
     # Outside the support the caller knows the tails.
     result[:, ~((x > low) & (x < high))] = 0.0
-    can_borrow = not (dist.support.whole or any(map(np.ndim, dist._bounds())))
+    can_borrow = not any(map(np.ndim, dist._bounds()))
     pending, failures = np.flatnonzero(np.isnan(result[0]).any(axis=1)), []
     while len(pending):
         first, near = pending[0], pending[1 : 1 + _BORROWERS]
@@ -193,12 +194,12 @@ def _stacked_tails(dist: "Family", x: Value) -> Array:
         except NotADensityError as error:
             failures.append(error)
         else:
-            if can_borrow and len(near):
+            if can_borrow and len(near) and isinstance(panels := table(lender), _ContinuousTable):
                 which, column = np.nonzero(np.isnan(result[0, near]))
                 others = dist._member(batch, np.unravel_index(near, batch))
                 # A formula that is written for single numbers cannot be lent to.
                 with suppress(TypeError, ValueError):
-                    result[:, near[which], column] = table(lender).lend(others, which, x[near[which], column])
+                    result[:, near[which], column] = panels.lend(others, which, x[near[which], column])
         pending = np.r_[near[np.isnan(result[0, near]).any(axis=1)], pending[1 + _BORROWERS :]]
     if len(failures) == len(order):
         raise failures[0]

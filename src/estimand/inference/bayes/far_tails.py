@@ -1,6 +1,6 @@
 """How a posterior falls off beyond the reach of its integration, which decides whether it and its moments exist."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 
@@ -18,7 +18,8 @@ _DEPTH, _STEEP = 69.0, 3.0
 
 def _walk(density: LogDensity, peak: Mode, index: int, allowed: Constraint, side: int, depth: float) -> list[float]:
     """One parameter's log marginal at each stop, by Laplace's method along the ridge of the others."""
-    others, logs = [np.delete(peak.point, index)], []
+    others = [np.delete(peak.point, index)]
+    logs: list[float] = []
     unit = np.linalg.norm(peak.axes[index])
     for stop in _STOPS:
         offset, stretch = (stop, 1.0) if allowed.bounded else (unit * np.sinh(stop), np.cosh(stop))
@@ -69,7 +70,7 @@ def check_ridges(density: LogDensity, peak: Mode, space: Space) -> None:
                 raise improper(why, f"give {name} a proper prior")
 
 
-def check_flat(loglik: Callable[[Mapping[str, Array]], Array], peak: Mode, space: Space) -> None:
+def check_flat(loglik: Callable[[dict[str, Array]], Array], peak: Mode, space: Space) -> None:
     """The likelihood must fall faster than 1 / value in each flat direction, wherever the other parameters are."""
     values = space.values(peak.point + np.concatenate([move * np.eye(len(peak.point)) for move in (0, -25, 25)]))
     for name, allowed in space.ranges.items():
