@@ -134,6 +134,18 @@ def test_groups_and_predictions_of_files_and_dask(name, scanned, short_pilots):
         assert_allclose(fitted(name).predict(lazy["x"] if name == "curve" else lazy).collect(), fitted(name).predict())
 
 
+@pytest.mark.parametrize("family", [es.LogNormal(), es.Gamma()])
+def test_nested_fits_of_a_file(family, scanned, short_pilots):
+    def ratio(data, restricted="x"):
+        fits = (es.regress(f"amount ~ {terms}", data, family, weights="w") for terms in (restricted, "x + level"))
+        return es.lr_test(*fits).pvalue
+
+    assert ratio(scanned) == pytest.approx(ratio(DATA), 1e-3)
+    for other in ("hits", "I(x**2)"):
+        with pytest.raises(ValueError, match="not nested"):
+            ratio(scanned, other)
+
+
 @each_model
 def test_saved_and_pickled(name, tmp_path):
     found, new = fitted(name), DATA["x"] if name == "curve" else DATA

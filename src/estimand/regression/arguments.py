@@ -34,7 +34,9 @@ def _indexable(value: Any) -> Any:
 
 
 def _taken(value: Any, rows: Array, length: int) -> Any:
-    if isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0:
+    if type(value) is np.ndarray and value.shape[:1] == (length,):
+        return value[rows]
+    if value is None or isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0:
         return value
     if isinstance(value, Mapping):
         return {name: _taken(column, rows, length) for name, column in value.items()}
@@ -99,7 +101,7 @@ class Arguments(NamedTuple):
 
     @property
     def is_lazy(self) -> bool:
-        return is_lazy(self.data) or is_lazy(self.X) or is_lazy(self.y)
+        return is_lazy(self.table) or (type(self.y) is not np.ndarray and is_lazy(self.y))
 
     def map(self, change: Callable[[Any], Any]) -> "Arguments":
         return self.of(list(self.options), *map(change, self.flat))

@@ -1,5 +1,6 @@
 """`by=`: a regression or a curve for each group of rows."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any
@@ -13,13 +14,14 @@ from estimand.data.parts import Derived, Parts, column_names
 from estimand.errors import DataError
 from estimand.inference.groups.parts import one_by_one
 from estimand.inference.groups.result import Groups
-from estimand.inference.groups.tables import Columns
+from estimand.numerics.types import Array
 from estimand.regression.arguments import Arguments, check_aligned
 from estimand.regression.estimates import Estimates
 from estimand.regression.streamed.pieces import Pieces
 
 # Each group of scanned files or Dask partitions takes its own passes over all of them.
 _MOST_LAZY_GROUPS = 100
+_SCORES = ("loglik", "aic", "bic")
 
 
 def _names(by: Any, table: Any) -> list[str] | None:
@@ -32,21 +34,17 @@ def _names(by: Any, table: Any) -> list[str] | None:
 
 
 def _groups(title: str, keys: Any, key_columns: Any, fit_group: Callable[[int], Estimates], n_missing: int) -> Groups:
-    table, results = Columns(len(keys)), {}
-
-    def record(index: int, fit: Estimates) -> None:
-        results[index] = fit
-        table.put("n", index, fit.n)
-        table.put("n_missing", index, fit.n_missing)
+    results: dict[int, Estimates] = {}
+    errors = one_by_one(range(len(keys)), fit_group, results.__setitem__)
+    table: dict[str, Array] = defaultdict(lambda: np.full(len(keys), np.nan), n=np.full(len(keys), np.nan))
+    for index, fit in results.items():
+        table["n"][index], table["n_missing"][index] = fit.n, fit.n_missing
         for name, value, error in fit._entries():
-            name += "_estimate" * (name in ("n", "n_missing", "loglik", "aic", "bic", "error"))
-            table.put(name, index, value)
-            table.put(f"{name}_stderr", index, error)
-        for name in ("loglik", "aic", "bic"):
-            table.put(name, index, getattr(fit, name))
-
-    errors = one_by_one(range(len(keys)), fit_group, record)
-    return Groups(f"{title}, fitted to", keys, key_columns, table.finished(), errors, results.__getitem__, n_missing)
+            name += "_estimate" * (name in ("n", "n_missing", "error", *_SCORES))
+            table[name][index], table[f"{name}_stderr"][index] = value, error
+    for name in _SCORES:
+        table[name][list(results)] = [getattr(fit, name) for fit in results.values()]
+    return Groups(f"{title}, fitted to", keys, key_columns, dict(table), errors, results.__getitem__, n_missing)
 
 
 def _in_memory(title: str, fit: Callable[[Arguments], Estimates], given: Arguments, by: Any) -> Groups:

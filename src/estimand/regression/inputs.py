@@ -15,7 +15,7 @@ from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
 from estimand.numerics.types import Array
 from estimand.regression.arguments import Arguments, check_aligned
-from estimand.regression.basis import SMALL, Basis, checksum, is_small
+from estimand.regression.basis import SMALL, THREADED, Basis, checksum, is_small
 from estimand.regression.model import Model
 from estimand.regression.response import CEILING, FLOOR, Response, check_values, product, read_column
 
@@ -24,15 +24,23 @@ if TYPE_CHECKING:
 
 # Stands for an option that was an array, which new rows cannot look up.
 _ARRAY = "<array>"
+# The options with a value for each row, in the order of their fields in a `Response`.
+_WEIGHTING = ("weights", "precision_weights", "trials")
+_OPTIONS = ("offset", *_WEIGHTING, FLOOR, CEILING, "resolution")
 
 
 def _either(first: Array | None, second: Array | None) -> Array | None:
     return second if first is None else first if second is None else first | second
 
 
+def _total(values: Array) -> Any:
+    """A number that is finite only if they all are. A product is quickest, until BLAS would start threads."""
+    return np.vdot(values, values) if values.size < THREADED else abs(np.add.reduce(values, None, float))
+
+
 def _unknown(values: Array, what: str) -> Array | None:
     """Which values are missing, or None if none is."""
-    if abs(np.add.reduce(values)) < np.inf:
+    if _total(values) < np.inf:
         return None
     refuse_first(np.isinf(values), values, f"{what} is {{value}} in row {{row}}; correct or remove that row")
     return np.isnan(values)
@@ -41,8 +49,8 @@ def _unknown(values: Array, what: str) -> Array | None:
 def _unknown_rows(design: Design) -> tuple[Array | None, Array | None]:
     """The rows with a missing cell, and the design's checksum if it is too large to copy."""
     if is_small(design) and type(design.dense) in (np.ndarray, tuple) and design.sparse is None:
-        parts = design.dense if type(design.dense) is tuple else [design.dense]
-        total, fingerprint = sum([np.add.reduce(part, None, float) for part in parts]), None
+        total = sum(map(_total, design.dense)) if type(design.dense) is tuple else _total(design.dense)
+        fingerprint = None
     else:
         fingerprint = checksum(design)
         total = fingerprint.sum()
@@ -196,8 +204,7 @@ class Inputs:
             unknown = _unknown(y, "the response")
         same_length(y, self.length, "y")
         missing = _either(missing, unknown if unknown is not None and unknown.any() else None)
-        weighting = [columns.get(name) for name in ("weights", "precision_weights", "trials")]
-        weight = product(*weighting)
+        weight = product(*map(columns.get, _WEIGHTING)) if columns else None
         empty = None if weight is None or weight.all() else weight == 0
         if upper is not None and (says_nothing := (upper == np.inf) & (y <= family.support.low)).any():
             empty = _either(empty, says_nothing)
@@ -212,8 +219,7 @@ class Inputs:
             y = self._levels(model, labels, used)
         if upper is not None and not (y != upper)[slice(None) if used is None else used].any():
             upper = None
-        recording = map(columns.get, (FLOOR, CEILING, "resolution"))
-        rows = Response(y, upper, columns.get("offset"), *weighting, weight, *recording)  # type: ignore[call-arg]
+        rows = Response(y, upper, *map(columns.get, _OPTIONS), weight=weight) if columns else Response(y, upper)  # type: ignore[misc]
         if labels is None and not self._is_checked:
             check_values(family, rows, used)
         return rows if rows.trials is None else rows._replace(y=y / rows.trials), used

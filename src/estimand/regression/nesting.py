@@ -1,11 +1,12 @@
 """Likelihood-ratio tests between regressions, which must be nested and fitted to the same rows."""
 
+import copy
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from estimand.data.columns import needs_memory
+from estimand.errors import DataError
 from estimand.families.counts import NegativeBinomial, Poisson
 from estimand.families.normal import Normal
 from estimand.families.symmetric import StudentT
@@ -15,11 +16,17 @@ from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
 from estimand.regression.basis import Basis
 from estimand.regression.estimates import f_test
+from estimand.regression.inputs import _ARRAY
 from estimand.regression.result import Regression
 from estimand.regression.solution import Solution
 
 # The first family is the second at the edge of a parameter's range.
 _ON_EDGE = {(Poisson, NegativeBinomial), (Normal, StudentT)}
+_NOT_NESTED = "the fits are not nested, since the second cannot reproduce the first; compare their AIC"
+_OTHER_ROWS = (
+    "a likelihood-ratio test needs two fits of the same rows and weights; "
+    "drop the rows with missing values before fitting both"
+)
 
 
 def _same_rows(small: Solution, large: Solution) -> bool:
@@ -78,19 +85,39 @@ def _others_are_nested(small: Solution, large: Solution) -> bool:
     )
 
 
+def _on_one_pilot(restricted: Regression, large: Solution) -> Solution:
+    """The smaller fit of a stream, as if of the rows that the larger one started from."""
+    from estimand.regression.streamed.pieces import Piece
+
+    small, pilot = copy.copy(restricted._solution), large.response.stream.pilot
+    if small.response.stream is None or small.response.n != large.response.n:
+        raise ValueError(_OTHER_ROWS)
+    options = {
+        name: pilot.options.get(name) if own == _ARRAY else own for name, own in restricted._inputs.options.items()
+    }
+    try:
+        _, designs, response = small.response.stream.reader.read(Piece, pilot._replace(options=options))
+    except DataError:  # it has a column that the larger lacks
+        raise ValueError(_NOT_NESTED) from None
+    small.predictors = small.predictors.over(
+        [d.stored_like(own) for d, own in zip(designs, small.designs, strict=True)]
+    )
+    small.response = response.logged() if small.on_logs else response
+    return small
+
+
 def regression_lr_test(restricted: Any, full: Regression) -> Test:
     if not isinstance(restricted, Regression):
         raise TypeError("a regression can be tested only against another regression")
     if any(fit.prior is not None or fit._has_prior or fit._robust for fit in (restricted, full)):
         raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits, without priors or robust errors")
-    if restricted._inputs.streamed or full._inputs.streamed:
-        raise needs_memory("checking that two regressions are nested")
     small, large = restricted._solution, full._solution
+    restricted._check_rows()
+    full._check_rows()
+    if full._inputs.streamed:
+        small = _on_one_pilot(restricted, large)
     if not _same_rows(small, large):
-        raise ValueError(
-            "a likelihood-ratio test needs two fits of the same rows and weights; "
-            "drop the rows with missing values before fitting both"
-        )
+        raise ValueError(_OTHER_ROWS)
     statistic, df = likelihood_ratio(restricted, full)
     families = type(restricted.model), type(full.model)
     is_related = (
@@ -98,10 +125,8 @@ def regression_lr_test(restricted: Any, full: Regression) -> Test:
         or families in _ON_EDGE
         or families[0].__name__ in getattr(families[1], "special_cases", ())
     )
-    restricted._check_rows()
-    full._check_rows()
     if not (is_related and _centre_is_nested(small, large) and _others_are_nested(small, large)):
-        raise ValueError("the fits are not nested, since the second cannot reproduce the first; compare their AIC")
+        raise ValueError(_NOT_NESTED)
     if families in _ON_EDGE:
         pvalue = 0.5 * (
             special.chdtrc(df, statistic) + (special.chdtrc(df - 1, statistic) if df > 1 else statistic < 1e-9)

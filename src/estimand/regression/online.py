@@ -165,8 +165,7 @@ class OnlineRegression(Stepper, Result):
         """
         if (self._columns.formula is None) != (data is None) or (data is None) == (X is None or y is None):
             raise TypeError("update takes a frame if the stream has a formula, and otherwise X= and y=")
-        given = {"weights": weights, "precision_weights": precision_weights, "offset": offset, "trials": trials}
-        options = checked_options(self._model, None, None, **given)
+        options = checked_options(self._model, weights, precision_weights, offset, trials)
         columns = self._columns if self._columns.names else deepcopy(self._columns)
         source = data if data is not None else X if np.ndim(y) or is_frame(X) else np.reshape(X, (1, -1))
         design, own_offset, response = columns.design(source, True)

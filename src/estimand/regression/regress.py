@@ -22,20 +22,23 @@ from estimand.regression.solve import solve
 _LINEAR = Model.of(Normal(), None)
 
 
-def checked_options(model: Model, truncated: Any, resolution: Any, **given: Any) -> dict[str, Any]:
+def checked_options(
+    model: Model, weights: Any, precision: Any, offset: Any, trials: Any, truncated: Any = None, resolution: Any = None
+) -> dict[str, Any]:
     """Those that were given, each of which has a value for every row."""
     family, title = model.form.family, model.form.family.__name__
     if family is Binomial:
-        if (given["trials"] is None) == (model.family._given["n"] is None):
+        if (trials is None) == (model.family._given["n"] is None):
             raise TypeError("Binomial needs the number of trials once: as trials=, or as es.Binomial(n=...)")
-        given["trials"] = model.family._given["n"] if given["trials"] is None else given["trials"]
-    elif given["trials"] is not None:
+        trials = model.family._given["n"] if trials is None else trials
+    elif trials is not None:
         raise TypeError(f"trials= is for es.Binomial(), not {title}")
-    if given["precision_weights"] is not None and model.form.spread is None:
+    if precision is not None and model.form.spread is None:
         raise TypeError(
             f"{title} has no dispersion for precision_weights= to divide; use weights= for frequencies, "
             "offset= for exposure, or trials= for totals"
         )
+    given = {"weights": weights, "precision_weights": precision, "offset": offset, "trials": trials}
     if truncated is not None or resolution is not None:
         given |= recording(family, truncated, resolution)
     return {name: value for name, value in given.items() if value is not None}
@@ -122,13 +125,11 @@ def regress(
     model = _LINEAR if family is None and link is None else Model.of(as_model(family or Normal), link)
     if context is not None and formula is None and not model.form.varying:
         raise TypeError("context= is for formulas, and this model has none")
-    options = checked_options(
-        model, truncated, resolution, weights=weights, precision_weights=precision_weights, offset=offset, trials=trials
-    )
+    options = checked_options(model, weights, precision_weights, offset, trials, truncated, resolution)
     X = list(X) if isinstance(X, tuple) else X  # rows, where a tuple in `Arguments` is columns
-    fit, given = partial(_fit, model, formula, bool(intercept), context, prior), Arguments(data, X, y, options)
+    given, settings = Arguments(data, X, y, options), (model, formula, bool(intercept), context, prior)
     if by is None:
-        return fit(given)
+        return _fit(*settings, given)
     from estimand.regression.groups import fit_groups
 
-    return fit_groups(f"{model.form.family.__name__} regression", fit, given, by)
+    return fit_groups(f"{model.form.family.__name__} regression", partial(_fit, *settings), given, by)

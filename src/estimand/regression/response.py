@@ -33,10 +33,10 @@ class Response(NamedTuple):
     frequency: Array | None = None
     precision: Array | None = None
     trials: Array | None = None
-    weight: Array | None = None  # the product of the last three
     floor: Array | None = None
     ceiling: Array | None = None
     step: Array | None = None  # of the rounding, which is the same in every row
+    weight: Array | None = None  # the product of the frequency, precision and trials
 
     def take(self, rows: Any) -> "Response":
         return Response(*[column if column is None else column[rows] for column in self])  # type: ignore[arg-type]

@@ -7,6 +7,7 @@ import numpy as np
 
 from estimand.data.design import Design
 from estimand.data.fold import SMALL_BLOCK, fold
+from estimand.families.binomial import Bernoulli
 from estimand.families.normal import LogNormal, Normal
 from estimand.numerics.types import Array
 from estimand.regression.basis import Basis
@@ -138,7 +139,11 @@ class GLMSolution(Solution):
         if dispersion == 0:
             return np.inf
 
-        params = self.params
+        params, misfit = self.params, self.deviance / (2 * dispersion)
+        if form.family is Bernoulli:
+            return -misfit
+        if form.family is Normal and response.precision is None:
+            return float(-0.5 * response.n * np.log(2 * np.pi * dispersion) - misfit)
 
         def saturated(rows: Response) -> float:
             values = params | {form.centre: rows.y} | ({} if rows.trials is None else {"n": rows.trials})
@@ -149,4 +154,4 @@ class GLMSolution(Solution):
         def total(piece: Response) -> float:
             return fold(len(piece.y), lambda span: saturated(piece.take(span)), np.add, SMALL_BLOCK)
 
-        return float(response.fold(total, np.add) - self.deviance / (2 * dispersion))
+        return float(response.fold(total, np.add) - misfit)

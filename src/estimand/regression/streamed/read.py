@@ -42,6 +42,7 @@ class Stream(NamedTuple):
     reader: Reader
     n: float
     designs: int
+    pilot: Arguments
     on_logs: bool = False
 
     def fold(self, predictors: Predictors | None, work: Callable[[Any, Response], T], merge: Callable[[T, T], T]) -> T:
@@ -159,4 +160,4 @@ def read_stream(
             break
         pilot = Arguments.joined([pilot, *more])
     inputs.n_missing, inputs.length = survey.missing, len(parts)
-    return inputs, designs, Pilot.of(response, Stream(parts, taught, survey.n, len(designs)))
+    return inputs, designs, Pilot.of(response, Stream(parts, taught, survey.n, len(designs), pilot))

@@ -9,7 +9,7 @@ from estimand.data.design import Design
 from estimand.errors import DataError
 from estimand.families.normal import Normal
 from estimand.regression.basis import Basis
-from estimand.regression.inputs import _ARRAY, Inputs
+from estimand.regression.inputs import _ARRAY, _OPTIONS, Inputs
 from estimand.regression.model import Model
 from estimand.regression.objective import Predictors
 from estimand.regression.regress import regress
@@ -94,7 +94,7 @@ def _check_texts(inputs: Inputs, *models: Model) -> None:
     if not (
         all(codec_kind(formula) == "formula" for formula in formulas)
         and texts <= {formula.text for formula in formulas}
-        and inputs.options.keys() <= {"weights", "precision_weights", "offset", "trials", "resolution", FLOOR, CEILING}
+        and inputs.options.keys() <= set(_OPTIONS)
     ):
         raise ValueError("the formulas are not those that were fitted")
 
