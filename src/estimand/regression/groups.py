@@ -84,7 +84,7 @@ def _lazily(title: str, fit: Callable[[Any], Estimates], given: Arguments, by: A
     )
     if not (found and 0 < len(found[0]) <= _MOST_LAZY_GROUPS):
         raise DataError(f"by= needs from 1 to {_MOST_LAZY_GROUPS} groups of scanned files or Dask partitions")
-    keys, n_missing, names = sorted(found[0]), *found[1:]
+    keys, n_missing, names = sorted(found[0]), found[1], found[2]
 
     def fit_group(index: int) -> Estimates:
         try:
