@@ -1,5 +1,6 @@
 site_name: estimand
 theme: readthedocs
+exclude_docs: "*.py"
 validation:
   anchors: warn
   omitted_files: warn
@@ -13,6 +14,7 @@ plugins:
             # `fit` documents the keywords that it passes on.
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
             docstring_section_style: list
+            extensions: [docs/signatures.py]
             filters: ["!^_"]
             heading_level: 3
             members_order: source
