@@ -1,6 +1,7 @@
 """One family, `select`, intervals and tests."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -63,7 +64,7 @@ def race_fit(label, truth, peer, options, most, data, target=2):
     return race(
         f"{type(truth).__name__}, {len(x):,} rows, {label}",
         lambda: es.fit(model, data),
-        {"SciPy": lambda: peer.fit(data[:most], **options)},
+        {"SciPy": lambda: peer.fit(np.asarray(data[:most]), **options)},
         target,
         as_likely,
         min(most / len(x), 1),
@@ -72,17 +73,13 @@ def race_fit(label, truth, peer, options, most, data, target=2):
 
 def sweep_long(rng):
     """One family, 10^7 rows."""
-    names = ("Weibull", "Normal", "Exponential", "Gamma", "Laplace", "Gumbel", "Uniform", "StudentT")
-    for name, shape in zip(names, itertools.cycle(SHAPES)):
+    # A process changes to the compiled sketch after 17 million rows, and these are its times from then on.
+    es.fit(es.Weibull(), x := rng.weibull(2, 10**7)), es.fit(es.Weibull(), x)
+    for model in (es.Weibull(), es.Gamma()):
+        yield growth(f"{model}, 10^6 to 10^7 rows", partial(es.fit, model, x[: 10**6]), partial(es.fit, model, x))
+    for name, shape in zip(("Exponential", "Normal", "Gumbel", "Uniform", "Weibull"), SHAPES, strict=True):
         truth, *peer = BY_NAME[name]
-        x = truth.sample(10**7, rng)
-        if name in ("Weibull", "Gamma", "StudentT"):
-            yield growth(
-                f"{name}, 10^6 to 10^7 rows",
-                lambda x=x, model=blank(truth): es.fit(model, x[: 10**6]),
-                lambda x=x, model=blank(truth): es.fit(model, x),
-            )
-        yield race_fit(shape, truth, *peer, SHAPES[shape](x))
+        yield race_fit(shape, truth, *peer, SHAPES[shape](truth.sample(10**7, rng)))
 
 
 def sweep_families(rng):
@@ -160,8 +157,8 @@ def sweep_censored(rng):
         ("Normal", "interval", 100),
         ("Exponential", "right", 10**6),
         ("Gamma", "right", 10**4),
-        ("Gamma", "interval", 10**5),
-        ("Beta", "interval", 10**4),
+        ("Gamma", "interval", 10**4),
+        ("Beta", "interval", 100),
         ("Laplace", "right", 10**6),
         ("StudentT", "left", 100),
         ("GEV", "right", 10**4),
@@ -174,7 +171,7 @@ def sweep_censored(rng):
         else:
             ends = np.where(x < limits, x, [limits, limits + np.inf])
             ends = ends if kind == "right" else np.where(x > limits, x, [limits - np.inf, limits])
-        data, some = es.Censored(*ends), stats.CensoredData.interval_censored(*ends[:, :5000])
+        data, some = es.Censored(*ends), stats.CensoredData.interval_censored(*ends[:, :3000])
 
         def as_likely(fit, params, dist=peer, lower=ends[0], upper=ends[1]):
             exact, dist = lower == upper, dist(*params)
@@ -183,8 +180,8 @@ def sweep_censored(rng):
 
         yield race(
             f"{name}, {n:,} rows, {kind}-censored",
-            lambda data=data, model=blank(truth): es.fit(model, data),
-            {"SciPy": lambda peer=peer, some=some, options=options: peer.fit(some, **options)},
+            partial(es.fit, blank(truth), data),
+            {"SciPy": partial(peer.fit, some, **options)},
             as_accurate=as_likely,
             peer_share=len(some) / n,
         )
@@ -209,7 +206,7 @@ def sweep_weighted(rng):
         options = {"weights": weights, "truncated": None if entry == "whole" else (low, None)}
         yield race(
             f"{name}, {n:,} weighted rows, {entry}",
-            lambda x=x, model=blank(truth), options=options: es.fit(model, x, **options),
+            partial(es.fit, blank(truth), x, **options),
             {"SciPy": lambda loglik=loglik, most=most, x=x: by_hand(lambda *p: loglik(*p) / most, [1, np.median(x)])},
             as_accurate=lambda fit, params, loglik=loglik: fit.loglik >= loglik(*params, None) - 0.01,
             peer_share=most / len(x),
@@ -242,7 +239,7 @@ def sweep_select(rng):
 
         yield race(
             f"select, {len(x):,} rows, {label}",
-            lambda x=x: es.select(x),
+            partial(es.select, x),
             {"SciPy": lambda some=some, rows=suitable: {n: row[1].fit(some, **row[2]) for n, row in rows.items()}},
             as_accurate=as_likely,
             peer_share=len(some) / len(x),

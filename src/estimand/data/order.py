@@ -76,9 +76,11 @@ class Median:
     def of(self, rows: Rows) -> Centred:
         centre: Value = self.centre
         if centre is None and rows.weights is None:
-            middle = [(len(rows) - 1) // 2, len(rows) // 2]
-            pair = np.partition(rows.x, middle)[..., middle]
-            centre = pair.mean(-1, keepdims=True) if pair.ndim > 1 else (pair[0] + pair[1]) / 2
+            # NumPy is several times quicker at one rank than at two.
+            half = len(rows) // 2
+            split, stacked = np.partition(rows.x, half), rows.x.ndim > 1
+            below = split[..., : len(rows) - half].max(-1, keepdims=stacked)
+            centre = (below + split[..., half : half + 1].max(-1, keepdims=stacked)) / 2
         elif centre is None:
             centre = _weighted_middle(rows.x, rows.frequencies, rows.frequencies.sum(-1, keepdims=True) / 2)
         return self._about(centre, _distance_from(centre).of(rows))

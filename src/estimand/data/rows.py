@@ -44,7 +44,9 @@ class Lattice(NamedTuple):
     discrete: bool = False
 
     def nearest(self, x: Value) -> Value:
-        return self.origin + np.rint((x - self.origin) / self.step) * self.step
+        nearest = self.origin + np.rint((x - self.origin) / self.step) * self.step
+        # Rounding must not carry a zero to the wrong side of a support that starts there.
+        return np.where(np.abs(nearest) < 1e-6 * self.step, 0.0, nearest)
 
     def span(self, low: Value, high: Value) -> tuple[Value, Value]:
         """The half-open interval of true values that are recorded between `low` and `high`, both included."""

@@ -265,8 +265,10 @@ def _ends(rows: Rows) -> tuple[float, float]:
 def _clean(rows: Rows, offset: int) -> tuple[Rows, Extent]:
     """Check a block, and drop its missing and weightless rows."""
     least, greatest = _ends(rows)
-    if rows.weights is None and rows.window is None and not rows.held and math.isfinite(greatest - least):
-        return rows, Extent(len(rows), len(rows), 0, least, greatest)
+    if not (rows.held or rows.has_row_windows) and math.isfinite(greatest - least):
+        n = len(rows) if rows.weights is None else float(rows.weights.sum()) if rows.weights.min() > 0 else math.nan
+        if math.isfinite(n) and (rows.window is None or rows.window[0] <= least and greatest <= rows.window[1]):
+            return rows, Extent(n, len(rows), 0, least, greatest)
 
     missing = _missing(rows)
     keep = ~missing

@@ -152,12 +152,8 @@ class Design:
             x = lattice.nearest(x) if window is None else np.clip(lattice.nearest(x), *window)
         if (grid := self._recorded) is not None:
             rounded = grid.nearest(x)
-            possible = (
-                dist.support.contains(np.round(rounded / grid.step, 3) * grid.step) if dist.support.bounded else True
-            )
-            x = np.where(
-                possible if window is None else possible & (window[0] <= rounded) & (rounded <= window[1]), rounded, x
-            )
+            possible = dist.support.contains(np.round(rounded / grid.step, 3) * grid.step)
+            x = np.where(possible & (window[0] <= rounded) & (rounded <= window[1]) if window else possible, rounded, x)
         low, high = self._censoring.apply(x, rng) if self._censoring else (x, None)
         rows = replace(self._rows, x=low, upper=high)
         return tabulated(rows) if lattice or (self._censoring and self._censoring.classes) else rows

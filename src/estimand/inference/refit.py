@@ -71,7 +71,7 @@ class Refitter:
         found = {name: np.full((count, 1), np.nan) for name in problem.model._holes}
         ok, values = np.zeros(count, bool), np.full(count, np.nan)
         scores = np.full((count, self._likelihood.size), np.nan)
-        if len(rows) <= SMALL_BLOCK:
+        if len(rows) <= SMALL_BLOCK or has_formula(problem):
             self._together(rows, want_values, found, ok, values, scores)
         for index in np.flatnonzero(~ok).tolist():
             if (solution := self._alone(pick(rows, index))) is not None:

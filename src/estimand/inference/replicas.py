@@ -20,8 +20,9 @@ from estimand.progress import progress
 
 # Counts beyond these quantiles join the last one within them.
 _NEVER = 1e-13
-# The step in log odds between the quantiles that stand for a density.
-_ODDS_STEP = 0.05
+# Quantiles stand for a density beyond this many observations. They are spaced evenly in log odds, by the first of
+# these steps that serves.
+_MANY, _ODDS_STEPS = 2000, (0.25, 0.04)
 # In standard errors: how far a table may move the estimates. The bootstrap's own scatter is several times this.
 _UNSEEN = 0.01
 # Values in one stack of data sets: more would leave the cache, and fewer would be mostly Python's overhead.
@@ -85,22 +86,29 @@ def _classes(solution: Solution, size: int) -> Rows | None:
 def _quadrature(solution: Solution, size: int) -> Rows | None:
     """Weighted quantiles on which smooth functions have the same moments as under the fitted density."""
     sample, reach = solution.problem.sample, np.log(size) + 8
-    if not sample.plain or size <= SMALL_BLOCK or solution.problem.lattice:
+    if not sample.plain or size <= _MANY or solution.problem.lattice:
         return None
-    shares, window = special.expit(np.arange(-reach, min(reach, 35), _ODDS_STEP)), sample.source.window
-    x, weights = quantiles_within(solution.dist, shares, window), shares * (1 - shares)
-    fine, coarse = (
-        Rows(x[::step], weights=weights[::step] * (size / weights[::step].sum()), window=window) for step in (1, 2)
-    )
-    return fine if _stands_in(solution, fine, coarse) else None
+    window = sample.source.window
+    for step in _ODDS_STEPS:
+        shares = special.expit(np.arange(-reach, min(reach, 35), step))
+        x, weights = quantiles_within(solution.dist, shares, window), shares * (1 - shares)
+        fine, coarse = (Rows(x[::k], None, weights[::k] * (size / weights[::k].sum()), window) for k in (1, 2))
+        if _stands_in(solution, fine, coarse):
+            return fine
+    return None
 
 
-def simulation(solution: Solution, size: int | None = None, recorded: Lattice | None = None) -> Source:
+def simulation(solution: Solution, size: int, recorded: Lattice | None = None) -> Source:
     """From the fit, collected as the real data was. `recorded` is a grid that the likelihood does not know of."""
-    problem = solution.problem
-    size = size or max(round(problem.n), 1)
-    table = None if recorded else _classes(solution, size) or _quadrature(solution, size)
-    return _Draws(table, size) if table else Design(problem.sample, solution.dist, problem.lattice, size, recorded)
+    if not recorded and (table := _classes(solution, size)):
+        return _Draws(table, size)
+    return Design(solution.problem.sample, solution.dist, solution.problem.lattice, size, recorded)
+
+
+def bootstrapping(solution: Solution) -> Source:
+    """A simulation of which only the estimates are wanted."""
+    size = max(round(solution.problem.n), 1)
+    return _Draws(table, size) if (table := _quadrature(solution, size)) else simulation(solution, size)
 
 
 def resampling(solution: Solution) -> Source:

@@ -19,7 +19,7 @@ from estimand.inference.likelihood import Likelihood, Problem
 from estimand.inference.near_limit import furthest_on_slices, is_smooth_limit, slices
 from estimand.inference.nested import family_lr_test
 from estimand.inference.refit import Refitter
-from estimand.inference.replicas import resampling, simulation, stacks
+from estimand.inference.replicas import bootstrapping, resampling, stacks
 from estimand.inference.result import Part, Test
 from estimand.inference.solve import Solution, run_to_limits, solve
 from estimand.inference.surface import Quantity, Surface, far_points
@@ -178,7 +178,7 @@ class FamilyFit(Intervals):
 
     def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
         solution, problem = self._solution, self._solution.problem
-        source, refit = (resampling if resample else simulation)(solution), Refitter.like(solution)
+        source, refit = (resampling if resample else bootstrapping)(solution), Refitter.like(solution)
         found = [refit(rows) for rows in stacks(source, count, rng, "bootstrap", summarised=bool(problem.summaries))]
         ok = np.concatenate([part.ok for part in found])
         values = {
