@@ -89,6 +89,8 @@ def bench_closed():
 
 
 def bench_large():
+    # A process changes to the compiled sketch after 17 million rows, and these are its times from then on.
+    es.fit(es.Gumbel(), np.random.default_rng(0).gumbel(size=2 * 10**7))
     yield from (race_family(*row, 10**6, 20) for row in ITERATIVE)
 
 

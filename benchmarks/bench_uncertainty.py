@@ -11,6 +11,11 @@ REFITS, SIMULATED = 2000, 999
 SHARE = 0.1
 
 
+def agrees(ours, theirs):
+    """On the shape's interval, within the scatter of SciPy's fewer replicates and its lack of a bias correction."""
+    return np.allclose(ours["shape"], np.array(theirs.confidence_interval)[:, 0], atol=1.5 * theirs.standard_error[0])
+
+
 def bench_bootstrap():
     for truth, peer, share in ((es.Weibull(1.7, 30), stats.weibull_min, SHARE), (es.Gamma(3, 0.5), stats.gamma, 1.0)):
         x, model = truth.sample(200, seed=1), type(truth)()
@@ -28,7 +33,8 @@ def bench_bootstrap():
                 ours,
                 {"SciPy": scipy},
                 20,
-                peer_share=share,
+                agrees,
+                share,
             )
 
 
@@ -50,5 +56,6 @@ def bench_gof():
                 )
             },
             20,
-            peer_share=100 / SIMULATED,
+            lambda ours, theirs: np.isclose(ours.statistic, theirs.statistic, rtol=0.01),
+            100 / SIMULATED,
         )

@@ -71,10 +71,15 @@ def race_fit(label, truth, peer, options, most, data, target=2):
     )
 
 
+def load_compiled_sketch():
+    """A process changes to it after 17 million rows. `sweep_first` has the times before then."""
+    es.fit(es.Gumbel(), np.linspace(0, 1, 2 * 10**7))
+
+
 def sweep_long(rng):
     """One family, 10^7 rows."""
-    # A process changes to the compiled sketch after 17 million rows, and these are its times from then on.
-    es.fit(es.Weibull(), x := rng.weibull(2, 10**7)), es.fit(es.Weibull(), x)
+    x = rng.weibull(2, 10**7)
+    load_compiled_sketch()
     for model in (es.Weibull(), es.Gamma()):
         yield growth(f"{model}, 10^6 to 10^7 rows", partial(es.fit, model, x[: 10**6]), partial(es.fit, model, x))
     for name, shape in zip(("Exponential", "Normal", "Gumbel", "Uniform", "Weibull"), SHAPES, strict=True):
@@ -84,6 +89,7 @@ def sweep_long(rng):
 
 def sweep_families(rng):
     """Each continuous family, 100 to 10^6 rows, in each kind of column."""
+    load_compiled_sketch()
     shapes = itertools.cycle(SHAPES)
     for (truth, *peer), n in itertools.product(SOLVED + SEARCHED, (100, 10**4, 10**6)):
         shape = next(shapes)
@@ -141,7 +147,7 @@ def sweep_counts(rng):
 
         yield race(
             f"{type(truth).__name__} without its zeros, {n:,} rows",
-            lambda x=x, model=blank(truth): es.fit(model, x, truncated=(1, None)),
+            partial(es.fit, blank(truth), x, truncated=(1, None)),
             {"SciPy on a table": scipy},
             as_accurate=lambda fit, d, x=x: fit.loglik >= (d.logpmf(x) - d.logsf(0)).sum() - 1e-6,
         )

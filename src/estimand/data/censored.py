@@ -9,7 +9,12 @@ from estimand.numerics.types import Array
 
 
 class Censored:
-    """Each value lies between `lower` and `upper`. Equal ends are an exact value; open ends are -inf and inf."""
+    """Each value lies between `lower` and `upper`. Equal ends are an exact value; open ends are -inf and inf.
+
+    Args:
+        lower: The least that each value can be: a column, or one number for all rows.
+        upper: The most that it can be. A row with both ends missing is left out and counted.
+    """
 
     def __new__(cls, lower: Any = None, upper: Any = None) -> Any:
         return _piece_by_piece(cls, lower, upper) if is_lazy(lower) or is_lazy(upper) else super().__new__(cls)
@@ -31,7 +36,12 @@ class Censored:
 
     @classmethod
     def right(cls, values: Any, observed: Any) -> "Censored":
-        """Where `observed` is false, the true value is at least the one given: a unit that had not yet failed."""
+        """Where `observed` is false, the true value is at least the one given: a unit that had not yet failed.
+
+        Args:
+            values: Each row's value, or the limit that it is known to have reached.
+            observed: For each row, true or 1 if its value is exact.
+        """
         if is_lazy(values):
             return _piece_by_piece(cls.right, values, observed)
         values, seen = _with_flags(values, observed)
@@ -39,7 +49,12 @@ class Censored:
 
     @classmethod
     def left(cls, values: Any, observed: Any) -> "Censored":
-        """Where `observed` is false, the true value is at most the one given: a reading below a detection limit."""
+        """Where `observed` is false, the true value is at most the one given: a reading below a detection limit.
+
+        Args:
+            values: Each row's value, or the limit that it is known not to exceed.
+            observed: For each row, true or 1 if its value is exact.
+        """
         if is_lazy(values):
             return _piece_by_piece(cls.left, values, observed)
         values, seen = _with_flags(values, observed)

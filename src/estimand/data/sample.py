@@ -267,7 +267,7 @@ def _clean(rows: Rows, offset: int) -> tuple[Rows, Extent]:
     least, greatest = _ends(rows)
     if not (rows.held or rows.has_row_windows) and math.isfinite(greatest - least):
         n = len(rows) if rows.weights is None else float(rows.weights.sum()) if rows.weights.min() > 0 else math.nan
-        if math.isfinite(n) and (rows.window is None or rows.window[0] <= least and greatest <= rows.window[1]):
+        if math.isfinite(n) and (rows.window is None or (rows.window[0] <= least and greatest <= rows.window[1])):
             return rows, Extent(n, len(rows), 0, least, greatest)
 
     missing = _missing(rows)

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from estimand.families.base import Distribution
@@ -41,21 +41,36 @@ def as_model(model: Any) -> Distribution:
     raise TypeError(f"expected a model such as es.Normal() or es.from_scipy(...), not {model!r:.60}")
 
 
+def check_options(model: Distribution, options: Iterable[str]) -> None:
+    title, accepted = type(model).__name__, _fitter(type(model))[1]  # type: ignore[arg-type]
+    if unknown := [name for name in options if name not in accepted]:
+        # A kind of model may say, for each option, why it makes no sense there.
+        if reason := getattr(model, "_refusals", {}).get(unknown[0]):
+            raise TypeError(f"{title} cannot be fitted with {unknown[0]}: {reason}")
+        raise TypeError(f"fitting {title} takes {', '.join(accepted)}, but not {', '.join(unknown)}")
+
+
 def fit(model: Distribution | type[Distribution], data: Any, **options: Any) -> Any:
     """Estimate the holes in `model` from `data`: by maximum likelihood, or MAP if it has priors.
 
     Args:
         model: A family with its parameters left out, held at a number, or given a prior: `es.Gamma(shape=2)`.
         data: A list, array or Series, or `es.Censored`. Missing values are left out and counted.
-        weights: How many times each row was observed.
-        truncated: `(low, high)`, outside which values could not have been recorded. Each end is a number,
+        **options: Those below. One that does not suit the model is refused.
+
+    Keyword Args:
+        weights (Any): How many times each row was observed.
+        truncated (tuple): `(low, high)`, outside which values could not have been recorded. Each end is a number,
             one number for each row, or None.
-        resolution: The step that the data was rounded to.
-        by: A key for each row. The result then maps each key to its group's fit.
-        pool: With `by`, the parameters to draw towards those of the other groups, or True for all.
-        method: "mle" (the default), "unbiased" or "moments". For a mixture, "mle" or "em".
-        start, starts, max_iter, criterion, seed: For mixtures: one mixture to start from, or the number of random
-            starts; the most iterations; and how to choose among a range of k ("bic", "icl", "cv").
+        resolution (float): The step that the data was rounded to.
+        by (Any): A key for each row. The result then maps each key to its group's fit.
+        pool (Any): With `by`, the parameters to draw towards those of the other groups, or True for all.
+        method (str): "mle" (the default), "unbiased" or "moments". For a mixture, "mle" or "em".
+        start (Mixture): For a mixture, one with all its parameters, to start from.
+        starts (int): For a mixture, the number of random starts.
+        max_iter (int): For a mixture, the most iterations.
+        criterion (str): For a mixture with a range of k, how to choose: "bic", "aic", "aicc", "icl" or "cv".
+        seed (Any): For a mixture's random starts and cross-validation.
 
     Raises:
         DataError: The data cannot be used as given.
@@ -63,16 +78,11 @@ def fit(model: Distribution | type[Distribution], data: Any, **options: Any) -> 
         EstimationError: The search did not converge.
     """
     model = as_model(model)
-    fitter, accepted = _fitter(type(model))  # type: ignore[arg-type]
     if options:
         options = {name: value for name, value in options.items() if value is not None}
         if "by" in options:
             from estimand.inference.groups.fit import fit_groups
 
             return fit_groups(model, data, **options)
-        if unknown := [name for name in options if name not in accepted]:
-            # A kind of model may say, for each option, why it makes no sense there.
-            if reason := getattr(model, "_refusals", {}).get(unknown[0]):
-                raise TypeError(f"{type(model).__name__} cannot be fitted with {unknown[0]}: {reason}")
-            raise TypeError(f"fitting {type(model).__name__} takes {', '.join(accepted)}, but not {', '.join(unknown)}")
-    return fitter(model, data, **options)
+        check_options(model, options)
+    return _fitter(type(model))[0](model, data, **options)  # type: ignore[arg-type]

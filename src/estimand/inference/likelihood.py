@@ -49,8 +49,14 @@ class Problem:
     @cached_property
     def evidence(self) -> Evidence:
         if self.statistics and hasattr(self.model, "_mean_logpdf"):
-            return Evidence(summary_terms(self.summaries, self.sample.source.window, self.lattice))
+            return Evidence(self.stacked_terms(self.sample.source, self.summaries))
         return evidence(self.sample, self.lattice)
+
+    def stacked_terms(self, rows: Rows, summaries: list[Any]) -> list[Term]:
+        """The terms of other data sets of the same form, given the values of their statistics."""
+        if summaries and hasattr(self.model, "_mean_logpdf"):
+            return summary_terms(summaries, rows.window, self.lattice)
+        return rows.terms(self.lattice)
 
     def allowed(self, name: str) -> Constraint:
         """The range of a hole, which its prior may narrow."""

@@ -37,9 +37,16 @@ class Entry(NamedTuple):
 
 
 class Ranking(Result):
-    """`fits`, `names`, `scores`, `differences` and `weights` run from best to worst.
+    """Fits in order of merit. Index it by place or by name.
 
-    `skipped` gives the reason for each family that is left out.
+    Attributes:
+        best: The first of `fits`.
+        fits: The fits, from best to worst. The next four are in the same order.
+        names: Their models' names.
+        scores: Their values of the criterion.
+        differences: Their scores less the best.
+        weights: Shares in proportion to exp(-difference / 2).
+        skipped: For each model that is left out, the reason.
     """
 
     def __init__(
@@ -105,7 +112,14 @@ class Ranking(Result):
         """`function(dist)` averaged over the plausible fits, with an interval that includes the choice among them.
 
         Each end is where the fits' one-sided confidence, averaged with their weights, reaches the level.
-        The arguments are those of a fit's `estimate`.
+
+        Args:
+            function: From a distribution to a number, or an array of them.
+            level: The chance that the interval covers the true value.
+            method: For each fit's own intervals: "profile", "wald", "bootstrap" or "resample".
+            scale: Where Wald's intervals are symmetric: "identity", "log" or "logit".
+            replicates: For the bootstraps, the number of data sets to refit for each fit. By default 2,000.
+            seed: For the bootstraps.
         """
         check_level(level)
         chosen = [

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimand.data.evidence import summary_terms
 from estimand.data.fold import SMALL_BLOCK
 from estimand.data.rows import Rows, Term
 from estimand.data.sample import Sample
@@ -14,7 +13,7 @@ from estimand.families.family import Family
 from estimand.inference.likelihood import Likelihood, Problem, log_likelihood
 from estimand.inference.solve import Solution, has_formula, solve
 from estimand.inference.starts import from_declared
-from estimand.numerics.newton import maximise_many
+from estimand.numerics.newton import Taylor, maximise_many
 from estimand.numerics.types import Array
 
 
@@ -61,66 +60,54 @@ class Refitter:
     def like(cls, solution: Solution) -> "Refitter":
         return cls(solution.problem, solution.dist, solution.pinned)
 
-    @classmethod
-    def of_model(cls, solution: Solution) -> "Refitter":
-        """For the model that was asked for, even if its solution is a limit."""
-        return cls.like(Solution.at(solution.approach) if solution.approach else solution)
-
     def __call__(self, rows: Rows, want_values: bool = False) -> Refits:
-        problem, count = self.problem, stack_height(rows)
-        found = {name: np.full((count, 1), np.nan) for name in problem.model._holes}
-        ok, values = np.zeros(count, bool), np.full(count, np.nan)
-        scores = np.full((count, self._likelihood.size), np.nan)
-        if len(rows) <= SMALL_BLOCK or has_formula(problem):
-            self._together(rows, want_values, found, ok, values, scores)
-        for index in np.flatnonzero(~ok).tolist():
+        model, count = self.problem.model, stack_height(rows)
+        found = Refits(
+            model._completed({name: np.full((count, 1), np.nan) for name in model._holes}),
+            np.zeros(count, bool),
+            np.full(count, np.nan),
+            np.full((count, self._likelihood.size), np.nan),
+        )
+        estimates = self._together(rows, want_values, found)
+        for name in estimates.keys() & model._holes:
+            found.dist._given[name][found.ok] = estimates[name][found.ok]
+        for index in np.flatnonzero(~found.ok).tolist():
             if (solution := self._alone(pick(rows, index))) is not None:
-                ok[index], values[index] = True, solution.peak.value
-                # Close to a limit, the model's own last member stands for it.
-                own = Solution.at(solution.approach) if solution.approach else solution
-                for name, column in found.items():
-                    column[index] = own.dist._given[name]
-        for column in found.values():
-            column[~ok] = np.nan
-        return Refits(problem.model._completed(found), ok, values, scores)
+                found.ok[index], found.values[index] = True, solution.peak.value
+                for name in model._holes:
+                    found.dist._given[name][index] = solution.in_family.dist._given[name]
+        # Parameters in other spellings follow from those just filled in.
+        return found._replace(dist=model._completed(found.dist._given))
 
-    def _together(
-        self, rows: Rows, want_values: bool, found: dict[str, Array], ok: Array, values: Array, scores: Array
-    ) -> None:
+    def _together(self, rows: Rows, want_values: bool, found: Refits) -> dict[str, Array]:
+        """The estimates, where a formula or one search serves all the data sets. It fills in the rest of `found`."""
         problem, likelihood, model = self.problem, self._likelihood, self.problem.model
+        if not model._holes:
+            found.values[:], found.ok[:] = log_likelihood(model, rows, problem.lattice)[:, 0], True
+            return {}
+        if not has_formula(problem) and (likelihood.pinned or len(rows) > SMALL_BLOCK):
+            return {}
         summaries = [statistic.of(rows) for statistic in problem.statistics]
-        if summaries and hasattr(model, "_mean_logpdf"):
-            terms = summary_terms(summaries, rows.window, problem.lattice)
-        else:
-            terms = rows.terms(problem.lattice)
-        starts = np.tile(self._point, (len(ok), 1))
+        terms, starts = problem.stacked_terms(rows, summaries), np.tile(self._point, (len(found.ok), 1))
+        if not has_formula(problem):
+            whole = likelihood.stacked(terms)
 
-        def objective(points: Array, which: Array) -> tuple[Array, Array, Array]:
-            taylor = (whole if whole and len(which) == len(ok) else likelihood.stacked(pick_terms(terms, which)))(
-                points
-            )
-            if np.array_equal(points, starts):
-                scores[:] = taylor[1]
-            return taylor
+            def objective(points: Array, which: Array) -> Taylor:
+                taylor = (whole if len(which) == len(starts) else likelihood.stacked(pick_terms(terms, which)))(points)
+                if np.array_equal(points, starts):
+                    found.scores[:] = taylor[1]
+                return taylor
 
-        whole = None if likelihood.pinned else likelihood.stacked(terms)
-        if not found:
-            values[:], ok[:] = log_likelihood(model, rows, problem.lattice)[:, 0], True
-            return
-        if has_formula(problem):
-            estimates = from_declared(model, model._estimate(*summaries))._spelled(model._spelling)
-            ok[:] = np.all([model._spelling.constraints[n].contains(estimates[n]) for n in found], axis=0)[:, 0]
-            if whole is not None:
-                objective(starts, np.arange(len(ok)))
-            if want_values:
-                values[:] = log_likelihood(model._completed(estimates), rows, problem.lattice)[:, 0]
-        elif whole is None:
-            return
-        else:
-            points, values[:], _, ok[:] = maximise_many(objective, starts, size=problem.n, reach=likelihood.chart.reach)
-            estimates = likelihood.dist(points.T[..., None])._given
-        for name, column in found.items():
-            column[:] = estimates[name]
+            reach = likelihood.chart.reach
+            points, found.values[:], _, found.ok[:] = maximise_many(objective, starts, size=problem.n, reach=reach)
+            return likelihood.dist(points.T[..., None])._given
+        if not likelihood.pinned:
+            found.scores[:] = likelihood.stacked(terms)(starts)[1]
+        estimates = from_declared(model, model._estimate(*summaries))._spelled(model._spelling)
+        found.ok[:] = np.all([problem.allowed(name).contains(estimates[name]) for name in model._holes], axis=0)[:, 0]
+        if want_values:
+            found.values[:] = log_likelihood(model._completed(estimates), rows, problem.lattice)[:, 0]
+        return estimates
 
     def _alone(self, rows: Rows) -> Solution | None:
         try:

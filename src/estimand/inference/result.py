@@ -62,19 +62,29 @@ class Result:
         return as_html(self._parts())
 
     def plot(self, *args: Any, **options: Any) -> Any:
-        """Draw it, and return the Matplotlib axes. Pass `ax` to draw on your own."""
+        """Draw it, and return the Matplotlib axes.
+
+        Args:
+            *args: The kind of picture, where the result has several.
+            **options: `ax`, to draw on your own axes, and any that the kind of picture takes.
+        """
         from estimand.report.plots import plot
 
         return plot(self, *args, **options)
 
     def report(self, path: Any, title: str | None = None) -> None:
-        """Write one self-contained HTML page."""
+        """Write one self-contained HTML page.
+
+        Args:
+            path: The file to write.
+            title: The page's heading.
+        """
         from estimand.report.page import write_report
 
         write_report(self, path, title)
 
     def save(self, path: Any) -> None:
-        """Write it as JSON, for `es.load`."""
+        """Write it as JSON to `path`, for `es.load`."""
         from estimand.report.saved import save
 
         save(self, path)
@@ -141,16 +151,18 @@ class Scored(Result):
 
     @property
     def aic(self) -> float:
+        """Akaike's criterion, 2 n_params - 2 loglik. Lower is better."""
         return 2 * self.n_params - 2 * self.loglik
 
     @property
     def aicc(self) -> float:
-        """Infinite if there are too few observations for its correction."""
+        """AIC corrected for a small sample. Infinite if there are too few observations for the correction."""
         spare = self.n - self.n_params - 1
         return self.aic + 2 * self.n_params * (self.n_params + 1) / spare if spare > 0 else np.inf
 
     @property
     def bic(self) -> float:
+        """Schwarz's criterion, n_params log(n) - 2 loglik."""
         return float(self.n_params * np.log(self.n) - 2 * self.loglik)
 
     def _closing_parts(self) -> list[Part]:
@@ -160,13 +172,24 @@ class Scored(Result):
 
 
 class Fit(Scored):
-    """A model with its holes filled. Each kind of model has a subclass."""
+    """A model with its holes filled. Each kind of model has a subclass.
+
+    Attributes:
+        model: What was fitted.
+        dist: The fitted distribution.
+        cov: The covariance of the estimates, flattened in the order of `stderr`.
+        loglik: The log-likelihood, with every constant.
+        n: The number of observations: the sum of the weights.
+        n_params: The number of estimated parameters.
+        n_missing: The number of rows left out as missing.
+        at_limit: Whether `dist` is another family, which the model's tends to.
+        notes: Anything else that a reader of the result should know.
+    """
 
     model: Distribution
     dist: Any
     at_limit = False
     method = "maximum likelihood"
-    # The covariance of the estimates, flattened in the order of `stderr`.
     cov: Array
 
     @property

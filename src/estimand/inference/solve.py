@@ -49,6 +49,11 @@ class Solution:
         return Peak(likelihood, point, Maximum(point, value, hessian, Outcome.CONVERGED, 0))
 
     @property
+    def in_family(self) -> "Solution":
+        """For the model that was asked for. At a limit, the last member that its search reached stands for it."""
+        return Solution.at(self.approach) if self.approach else self
+
+    @property
     def loglik(self) -> float:
         log_prior = sum(prior.logpdf(self.dist._given[name]) for name, prior in self.problem.priors.items())
         return float(self.peak.value - log_prior)

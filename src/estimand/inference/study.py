@@ -64,6 +64,7 @@ class Study(Result):
         self.truth, self.findings, self.estimates, self.level = truth, findings, estimates, level
 
     def to_frame(self) -> Any:
+        """A pandas DataFrame with one row for each estimator, quantity and sample size."""
         import pandas as pd
 
         return pd.DataFrame(self.findings)

@@ -167,7 +167,7 @@ class Surface:
             if not np.isfinite(value + gradient.sum() + hessian.sum()):
                 return None
             curved = 1 < size <= (_ALWAYS_CURVED if iteration else _MOST_CURVED)
-            height, rise, renewed = self.differences(quantity, point, curved)
+            _, rise, renewed = self.differences(quantity, point, curved)
             if curved or not iteration:
                 bend = axes @ renewed @ axes.T
             gradient, rise = axes @ gradient, axes @ rise

@@ -105,7 +105,7 @@ class FamilyFit(Intervals):
 
     def _maxima(self, rows: Rows) -> Array:
         """This model's greatest log-likelihood on each of some stacked data sets."""
-        return Refitter.of_model(self._solution)(rows, True).values
+        return Refitter.like(self._solution.in_family)(rows, True).values
 
     def _surface_of(self, peak: Peak) -> Surface:
         likelihood, top = peak.likelihood, peak.top

@@ -8,7 +8,8 @@ import numpy as np
 
 from estimand.data.columns import is_lazy
 from estimand.families.base import Distribution
-from estimand.inference.fit import _fitter, fit
+from estimand.inference.fit import check_options as check_fit_options
+from estimand.inference.fit import fit
 from estimand.inference.groups.parts import Split
 from estimand.inference.groups.result import Groups
 from estimand.inference.groups.tables import FitTable
@@ -18,9 +19,7 @@ Pool = bool | str | Iterable[str]
 
 
 def check_options(model: Distribution, options: dict[str, Any], pool: Pool) -> None:
-    accepted = _fitter(type(model))[1]  # type: ignore[arg-type]
-    if unknown := [name for name in options if name not in accepted]:
-        raise TypeError(f"fitting {type(model).__name__} takes {', '.join(accepted)}, but not {', '.join(unknown)}")
+    check_fit_options(model, options)
     if pool is not False and not (is_parametric(model) and options.get("method", "mle") == "mle"):
         raise ValueError("pooling is for univariate families, fitted by the default method")
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
-from estimand.data.evidence import summary_terms
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.families.constraints import Constraint
@@ -137,10 +136,7 @@ class _Stack:
         self.problem = problem = Problem(model, Sample(pick(rows, 0), resolution))
         self.n = np.broadcast_to(rows.frequencies.sum(-1), len(self.all))
         self.summaries = summaries or [statistic.of(rows) for statistic in problem.statistics]
-        if self.summaries and hasattr(model, "_mean_logpdf"):
-            self.terms = summary_terms(self.summaries, rows.window, problem.lattice)
-        else:
-            self.terms = rows.terms(problem.lattice)
+        self.terms = problem.stacked_terms(rows, self.summaries)
         self.typical = {name: StackedPoints(values, rows.weights).mean for name, values in rows.held.items()}
         self.likelihood = Likelihood(problem)
 
