@@ -70,6 +70,14 @@ def test_labels_that_look_like_numbers_stay_labels_in_new_rows(estimand):
     assert estimand.json("predict model.json -", "g\n1\n")["predicted"] == approx([9])
 
 
+def test_a_saved_model_finds_its_sheet(estimand):
+    with pd.ExcelWriter("new.xlsx") as book:
+        pd.DataFrame({"Read me": ["Nothing"]}).to_excel(book, sheet_name="About", index=False)
+        pd.DataFrame({"x": [4]}).to_excel(book, sheet_name="Rows", index=False)
+    estimand("regress - 'y ~ x' --save model.json", "x,y\n0,1\n1,1\n2,4\n")
+    assert estimand.json("predict model.json new.xlsx")["predicted"] == approx([6.5])
+
+
 def test_kriging_without_noise_passes_through_the_data(estimand):
     Path("sites.csv").write_text("x,y,depth m\n0,0,1\n1,0,3\n0,1,2\n1,1,7\n2,1,4\n")
     kernel = "'matern32(variance=4, lengthscale=1)'"

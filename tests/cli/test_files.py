@@ -9,6 +9,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
+import estimand as es
 from estimand.data.files import source
 from estimand.data.files.source import FileError, Options
 from estimand.data.files.table import FileTable
@@ -199,12 +200,34 @@ def test_what_is_in_doubt_is_refused_with_its_place(table, text, message):
         ("w,v\n1,2,\n3,456,\n", {}, [1, 3]),
         ("v,w\na,1,\nb,2\n", {}, [1, 2]),
         ("w,v\n1,234,\n3,\n", {"separator": ","}, [1, 3]),
+        ("```csv\nw\n1\n2\n```\n", {}, [1, 2]),
         ("w\nTRUE\nno\n", {}, [1, 0]),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
 def test_options_and_clues_settle_a_doubt(table, text, options, values):
     np.testing.assert_allclose(table(text, **options).column("w").values, values, rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "is_read"),
+    [
+        (CLEAN, {}, True),
+        ('v,weight\na, 1e3 \nb,NA\nc,"-0.1"\nd,\ne,+.5\nf,0.30000000000000004\ng,007\n', {}, True),
+        ("v;weight\na;1234,5\nb;-3,25\n", {"decimal": ","}, True),
+        ("v;weight\na;1.234\nb;2,5\n", {"decimal": ","}, False),
+        ('v,weight\na,"1,234.5"\nb,2\n', {}, False),
+        ("weight\n1234,5\n-3,25\n87\n", {}, False),
+    ],
+)
+def test_a_scan_reads_the_same_numbers_or_none(table, tmp_path, text, options, is_read):
+    values = table(text, **options).column("weight").values
+    try:
+        scanned = es.fit(es.Normal(), es.scan(next(tmp_path.iterdir()), **options)["weight"])
+    except es.DataError:
+        assert not is_read
+    else:
+        assert scanned.params == pytest.approx({"mean": np.nanmean(values), "sd": np.nanstd(values)}, rel=1e-14)
 
 
 def test_whatever_is_skipped_is_reported(table):

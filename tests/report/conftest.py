@@ -125,6 +125,9 @@ EXAMPLES = {
         lambda ranking: [ranking.weights, *(fit.dist.cdf(AMOUNTS) for fit in ranking.fits)],
         {"data": AMOUNTS},
     ),
+    "ranking of vectors": Example(
+        lambda: es.select(TABLE, [es.MultivariateNormal(), es.MultivariateT()]), lambda r: r.scores, {"data": TABLE}
+    ),
     "estimate": Example(lambda: gamma().estimate(lambda d: d.quantile([0.5, 0.99])), lambda e: [e.low, e.high]),
     "test": Example(lambda: gamma().gof(replicates=19), lambda test: [test.pvalue, test.distance]),
     "verdict": Example(lambda: es.select(AMOUNTS, [es.Gamma()]).verdict, lambda verdict: verdict.upper_tail[1:]),

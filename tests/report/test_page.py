@@ -37,7 +37,7 @@ def pictures_in(page):
     [
         ("ranking", "Gamma fits the data", 5),
         ("edge", "Uniform does not fit the data", 4),
-        ("joint mixture", "A Mixture model of 120 observations", 2),
+        ("joint mixture", "The mixture fits the data", 2),
         ("kde", "The shape of 120 observations", 1),
         ("softmax", "terms have a clear link with g", 2),
         ("kriging", "Predictions of y are typically out by", 2),
@@ -52,10 +52,6 @@ def test_the_verdict_comes_first_and_nothing_is_fetched(name, headline, pictures
     assert len(pictures_in(page)) == pictures
     assert not re.search(r'<script|<link|href=|url\(|src="(?!data:)', page)
     assert not plt.get_fignums()
-
-
-def test_every_loaded_result_has_a_verdict(example, reloaded):
-    assert findings(reloaded(example.result)).headline
 
 
 def test_too_little_data_is_not_called_a_fit():

@@ -1,6 +1,5 @@
 """Every result draws itself, and what is drawn is the data and the fit."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -22,14 +21,6 @@ def drawn(result, *arguments, **options):
 
 def line(ax, label):
     return next(found for found in ax.lines if found.get_label().startswith(label)).get_data()
-
-
-def test_every_result_draws_before_and_after_loading(example, reloaded):
-    kind = ["mean"] * (example.name == "kriging")
-    options = {"new": {"x": [1.0, 2.0], "z": [1.0, 2.0], "g": ["east"] * 2}} if kind else {}
-    for result in (example.result, reloaded(example.result)):
-        assert drawn(result, *kind, **options).has_data()
-    assert not plt.get_fignums()
 
 
 @pytest.mark.parametrize("x", [X, 1e9 + X / 100, np.exp(X), np.ceil(X), np.tile(X, 200)])

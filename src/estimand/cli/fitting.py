@@ -10,7 +10,7 @@ from estimand.cli.questions import Questions
 from estimand.data.files.table import FileTable
 from estimand.families.family import Family
 from estimand.inference.result import CRITERION_NAMES
-from estimand.report.expectations import ranked_alone
+from estimand.report.expectations import is_testable, ranked_alone
 
 Trials = Annotated[str | None, option("N|COLUMN", "The total for each Binomial count.")]
 _MOST_SIZES = 1000
@@ -37,10 +37,10 @@ def _fitted(model: Any, seen: Any, criterion: str | None, seed: int | None) -> A
     """One model, which has a choice to make only if it is a mixture with several sizes."""
     if criterion and not isinstance(getattr(model, "k", None), tuple):
         raise ValueError("--criterion needs several candidates")
-    is_tested = isinstance(model, Family) and "by" not in seen.options
+    is_tested = (isinstance(model, Family) or isinstance(seen.data, dict)) and "by" not in seen.options
     own_seed = None if is_tested and not hasattr(model, "components") else seed
     found = es.fit(model, seen.data, criterion=criterion, seed=own_seed, **seen.options)
-    return ranked_alone(found, seed or 0) if is_tested and isinstance(found.dist, Family) else found
+    return ranked_alone(found, seed or 0) if is_tested and is_testable(found) else found
 
 
 def fit(
@@ -72,8 +72,7 @@ def fit(
       estimand fit examples/shop.csv arrived --between 22:00 2:00
       estimand fit examples/shop.csv spent --family lognormal --by till
     """
-    output.check(file)
-    output.check_groups(by)
+    output.check(file, has_groups=by)
     if (criterion := criterion and criterion.lower()) not in (None, *CRITERION_NAMES):
         raise ValueError(f"--criterion takes {', '.join(CRITERION_NAMES)}, not {criterion!r}")
     with reading.table(file, columns or ()) as source:
@@ -130,8 +129,7 @@ def posterior(
       estimand posterior examples/shop.csv items --family poisson --prior 'rate=Gamma(2, 1)'
       estimand posterior examples/portpirie.csv --family normal --prior jeffreys --between 4.5 inf
     """
-    output.check(file)
-    output.check_groups(by)
+    output.check(file, has_groups=by)
     named, joint = split_priors(prior or [])
     with reading.table(file, columns or ()) as source:
         exposures = source.numbers(exposure) if exposure else None
@@ -169,8 +167,7 @@ def density(
       estimand density examples/shop.csv spent --bounds 0 inf
       estimand density examples/faithful.csv eruptions waiting --plot geyser.png
     """
-    output.check(file)
-    output.check_groups(by)
+    output.check(file, has_groups=by)
     kind = {"kde": "KDE", "histogram": "Histogram", "knn": "KNN"}.get(method.lower())
     if kind is None:
         raise ValueError(f"--method takes kde, histogram or knn, not {method!r}")

@@ -103,6 +103,10 @@ class Observations(NamedTuple):
     period: float | None
 
 
+def keys(table: FileTable, by: list[str] | None) -> dict[str, Any] | None:
+    return {table.name(name): table.keys(name) for name in by} if by else None
+
+
 def observations(
     table: FileTable, columns: list[str] | None, period: float | None, labels: bool = False, **options: Any
 ) -> Observations:
@@ -111,7 +115,7 @@ def observations(
     if "weights" in options:
         options["weights"] = table.numbers(options["weights"])
     if "by" in options:
-        options["by"] = {table.name(name): table.keys(name) for name in options["by"]}
+        options["by"] = keys(table, options["by"])
     if len(columns or ()) > 1:
         frame = {table.name(name): table.numbers(name) for name in columns or ()}
         if len(frame) < len(columns or ()):
@@ -133,7 +137,23 @@ def observations(
 
 
 @dataclass(frozen=True)
-class Recording:
+class Limits:
+    """What could be recorded."""
+
+    truncate_below: Annotated[str | None, option("X|COLUMN", "Smaller values could not be recorded.")] = None
+    truncate_above: Annotated[str | None, option("X|COLUMN", "Larger values could not be recorded.")] = None
+    resolution: Annotated[float | None, option("STEP", "The step that the values were rounded to.")] = None
+
+    def options(self, table: FileTable) -> dict[str, Any]:
+        ends = (_limit(table, self.truncate_below, -np.inf), _limit(table, self.truncate_above, np.inf))
+        return {
+            "truncated": ends if self.truncate_below or self.truncate_above else None,
+            "resolution": self.resolution,
+        }
+
+
+@dataclass(frozen=True)
+class Recording(Limits):
     """How the values were recorded."""
 
     weights: Weights = None
@@ -141,9 +161,6 @@ class Recording:
     censored: Annotated[str | None, option("COLUMN", "True or 1 where the value is censored.")] = None
     left: Annotated[bool, option(None, "Censored values are upper limits, not lower ones.", "--left")] = False
     upper: Annotated[str | None, option("COLUMN", "Each value lies between COLUMN and this; blank is open.")] = None
-    truncate_below: Annotated[str | None, option("X|COLUMN", "Smaller values could not be recorded.")] = None
-    truncate_above: Annotated[str | None, option("X|COLUMN", "Larger values could not be recorded.")] = None
-    resolution: Annotated[float | None, option("STEP", "The step that the values were rounded to.")] = None
     period: Period = None
 
     def __post_init__(self) -> None:
@@ -153,12 +170,7 @@ class Recording:
             raise ValueError("--left needs --observed or --censored")
 
     def read(self, table: FileTable, columns: list[str] | None, labels: bool = False, **more: Any) -> Observations:
-        found = observations(
-            table, columns, self.period, labels, weights=self.weights, resolution=self.resolution, **more
-        )
-        ends = (_limit(table, self.truncate_below, -np.inf), _limit(table, self.truncate_above, np.inf))
-        if self.truncate_below or self.truncate_above:
-            found.options["truncated"] = ends
+        found = observations(table, columns, self.period, labels, weights=self.weights, **self.options(table), **more)
         if not (flags := self.observed or self.censored) and not self.upper:
             return found
         if isinstance(found.data, dict):

@@ -26,9 +26,11 @@ class Output:
     plot: Annotated[Path | None, option("FILE.png", "Draw the result, as PNG, SVG or PDF.")] = None
     report: Annotated[Path | None, option("FILE.html", "Write a report as one HTML page.")] = None
 
-    def check(self, *inputs: str | Path) -> None:
+    def check(self, *inputs: str | Path, has_groups: Any = False) -> None:
         """Before the work, so that none is lost."""
         targets = {f"--{name}": path for name, path in vars(self).items() if isinstance(path, Path)}
+        if "--table" in targets and not has_groups:
+            raise ValueError("--table needs --by")
         for flag, path in targets.items():
             check_target(path, flag, *inputs)
         if len({path.resolve() for path in targets.values()}) < len(targets):
@@ -90,10 +92,6 @@ class GroupedOutput(Output):
     """For a command that takes --by."""
 
     table: Annotated[Path | None, option("FILE.csv", "With --by, write a row for each group.", "--table")] = None
-
-    def check_groups(self, has_groups: Any) -> None:
-        if self.table and not has_groups:
-            raise ValueError("--table needs --by")
 
     def _write_files(self, shown: Any, column: str | None) -> None:
         if self.table:

@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,18 +10,14 @@ import numpy as np
 from typer import Argument
 
 import estimand as es
-from estimand.cli import models
+from estimand.cli import applied, models
 from estimand.cli.command import tell
 from estimand.cli.inputs import Columns, Reading, option
 from estimand.cli.outputs import Json, Output
 from estimand.cli.questions import Questions
 from estimand.cli.records import is_posterior, print_json
-from estimand.cli.regression import frame_for
 from estimand.data.files.table import FileTable
 from estimand.data.files.write import write_csv
-from estimand.families.base import Distribution
-from estimand.families.family import Family
-from estimand.inference.result import check_level
 from estimand.progress import progress
 
 Group = Annotated[str | None, option("KEY", "Which group of a result that was fitted --by; for several keys, a,b.")]
@@ -43,106 +39,11 @@ def _loaded(path: str, group: str | None, whole: bool = False) -> Any:
     return found if whole else getattr(found, "best", found)
 
 
-def _is_curve(found: Any) -> bool:
-    return hasattr(found, "residuals") and not hasattr(found, "coef")
-
-
-def _has_covariates(found: Any) -> bool:
-    return hasattr(found, "coef") or _is_curve(found)
-
-
 def _distribution(found: Any) -> Any:
-    dist = (
-        found if isinstance(found, Distribution) else getattr(found, "dist", None) or getattr(found, "predictive", None)
-    )
+    dist = found.predictive if is_posterior(found) else getattr(found, "dist", found)
     if not hasattr(dist, "sample"):
         raise ValueError(f"a saved {type(found).__name__} has no distribution to use")
     return dist
-
-
-def _inputs(table: FileTable, names: Sequence[Any]) -> Any:
-    """For a model of arrays: one column, or a matrix of several."""
-    columns = [table.numbers(str(name)) for name in names] or [table.numbers(None)]
-    return np.column_stack(columns) if len(columns) > 1 else columns[0]
-
-
-def _new_rows(found: Any, table: FileTable, columns: list[str] | None) -> Any:
-    """The columns that a curve, regression or kriging reads, with labels where it learnt labels."""
-    from estimand.regression.safe_formula import check_formula
-
-    if _is_curve(found):
-        return _inputs(table, columns or ())
-    inputs = found._inputs if hasattr(found, "_inputs") else found._columns  # the second is a stream's
-    # Kriging names its coordinates, and a fit to a frame of numbers its columns.
-    named = getattr(inputs, "columns", () if inputs.formula else getattr(inputs, "x_columns", None))
-    if named is None:
-        return _inputs(table, columns or ()).reshape(len(table), -1)
-    if columns:
-        raise ValueError("the model finds its own columns, so name none")
-    given = getattr(inputs, "options", {})
-    options = [getattr(inputs, "noise_column", None), given.get("offset"), given.get("trials")]
-    # Without its own precision, a new row is one of weight 1.
-    if isinstance(name := given.get("precision_weights"), str) and table.matches(name):
-        options.append(name)
-    frame = frame_for(table, [], [*named, *(name for name in options if isinstance(name, str))])
-    for formula in filter(None, [inputs.formula, *getattr(inputs, "second_formulas", ())]):
-        uses = check_formula(formula.text, formula.columns or ())
-        explicit = check_formula("~" + formula.text.partition("~")[2]).columns if "~" in formula.text else uses.columns
-        response = set(check_formula(formula.text).columns) - set(explicit)
-        for name in (name for name in uses.columns if name not in response and (name != "pi" or table.matches(name))):
-            codings = [coding for factor, coding in formula.codings.items() if _reads(factor, name)]
-            is_text = any(isinstance(level, str) for coding in codings for level in coding.levels)
-            frame[name] = table.labels(name) if is_text else table.column(name).values
-    return frame or {"": np.zeros(len(table))}
-
-
-def _reads(factor: str, name: str) -> bool:
-    from estimand.regression.safe_formula import check_formula
-
-    return factor == name or (factor.startswith("C(") and name in check_formula(f"~ {factor}").categories)
-
-
-def _probabilities(classes: Sequence[Any], shares: Any) -> dict[str, Any]:
-    return {f"probability {name}": column for name, column in zip(classes, shares.T, strict=True)}
-
-
-def _predictions(found: Any, rows: Any, level: float | None, of_mean: bool) -> dict[str, Any]:
-    is_softmax = getattr(found, "link", None) == "softmax"
-    if is_softmax or not hasattr(found, "predictive"):
-        if level is not None or of_mean:
-            raise ValueError("this model predicts without intervals, so --level and --mean do not apply")
-        return _probabilities(found.levels, found.predict(rows)) if is_softmax else {"predicted": found.predict(rows)}
-    check_level(level := 0.95 if level is None else level)
-    if hasattr(found, "kernel"):
-        dist = found.predictive(rows, latent=of_mean)
-        low, high = (dist.quantile(0.5 + side * level / 2) for side in (-1, 1))
-        return {"predicted": dist.mean, "sd": dist.sd, "low": low, "high": high}
-    estimate = found.predict(rows, interval="confidence" if of_mean else "prediction", level=level)
-    return {"predicted": estimate.value, "low": estimate.low, "high": estimate.high}
-
-
-def _classes(rule: Any, table: FileTable, columns: list[str] | None) -> dict[str, Any]:
-    shares = rule.predict_proba(_inputs(table, columns or rule.names or ()))
-    likeliest = np.where(np.isnan(shares[:, 0]), None, rule.classes.astype(object)[shares.argmax(axis=1)])
-    return {"predicted": likeliest} | _probabilities(rule.classes.tolist(), shares)
-
-
-def _likelihoods(dist: Any, table: FileTable, columns: list[str] | None) -> dict[str, Any]:
-    names = columns or getattr(dist, "names", None) or ()
-    if len(names) > 1 and (isinstance(dist, Family) or hasattr(dist, "levels")):
-        raise ValueError("the model is for one column")
-    first = str(names[0]) if names else None
-    if any(isinstance(level, str) for level in getattr(dist, "levels", None) or ()):
-        return {"probability": dist.pdf(table.labels(first))}
-    is_clock = getattr(dist, "circular", False) and dist._bounds()[1] == 24
-    x = table.numbers(first, dated_times=True) if is_clock else _inputs(table, names)
-    is_discrete = hasattr(dist, "levels") or (isinstance(dist, Family) and dist.support.whole)
-    found = {"probability" if is_discrete else "density": dist.pdf(x)}
-    if isinstance(dist, Family):
-        found |= {"cdf": dist.cdf(x), "sf": dist.sf(x)}
-    if hasattr(dist, "responsibilities"):
-        found |= {f"component {index}": shares for index, shares in enumerate(dist.responsibilities(x).T)}
-    return found
 
 
 def _print_rows(table: FileTable, added: dict[str, Any], as_json: bool) -> None:
@@ -182,17 +83,18 @@ def predict(
     if file and (questions or output != Output(output.as_json)):
         raise ValueError("--quantile, --between, --save, --plot and --report are for the saved result, so name no file")
     found = _loaded(model, group, whole=file is None)
-    if (level is not None or mean) and not (file and _has_covariates(found)):
+    if (level is not None or mean) and not (file and applied.has_covariates(found)):
         raise ValueError("--level and --mean are for the predictions of a regression, curve or kriging")
     if file is None:
         return output.show(found, questions)
-    with reading.table(file, columns or ()) as table:
-        if _has_covariates(found):
-            added = _predictions(found, _new_rows(found, table, columns), level, mean)
+    names = columns or list(map(str, applied.own_columns(found) or ()))
+    with reading.table(file, names) as table:
+        if applied.has_covariates(found):
+            added = applied.predictions(found, applied.new_rows(found, table, columns or ()), level, mean)
         elif hasattr(found, "predict_proba"):
-            added = _classes(found, table, columns)
+            added = applied.classes(found, table, names)
         else:
-            added = _likelihoods(_distribution(found), table, columns)
+            added = applied.likelihoods(_distribution(found), table, names)
         return _print_rows(table, added, output.as_json)
 
 
@@ -244,15 +146,15 @@ def sample(
     if group is not None and not is_saved:
         raise ValueError("--group is for a saved result")
     found, rng = _loaded(model, group) if is_saved else models.model(model), np.random.default_rng(seed)
-    if bool(file) != _has_covariates(found):
+    if bool(file) != applied.has_covariates(found):
         raise ValueError("name a file of rows for a regression, curve or kriging, and for nothing else")
     if parameters and not is_posterior(found):
         raise ValueError("--parameters is for a saved posterior")
     if file:
         if not hasattr(found, "predictive"):
             raise ValueError("a streamed regression estimates only the mean, so it has no distribution to sample")
-        with reading.table(file, columns or ()) as table:
-            frame, size = _new_rows(found, table, columns), size or 1
+        with reading.table(file, columns or map(str, applied.own_columns(found) or ())) as table:
+            frame, size = applied.new_rows(found, table, columns or ()), size or 1
             is_joint = hasattr(found, "kernel")
             draws = found.sample(frame, size, seed=rng) if is_joint else found.predictive(frame).sample(size, rng)
             return _print_rows(table, {f"sample {i}": values for i, values in enumerate(draws, 1)}, as_json)

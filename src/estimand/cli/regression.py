@@ -8,30 +8,28 @@ from typer import Argument
 import estimand as es
 from estimand.cli import models
 from estimand.cli.fitting import split_priors
-from estimand.cli.inputs import File, Hold, Reading, Weights, option
-from estimand.cli.outputs import Output
+from estimand.cli.inputs import By, File, Hold, Limits, Reading, Weights, keys, option
+from estimand.cli.outputs import GroupedOutput
 from estimand.data.files.table import FileTable
 
 Formula = Annotated[str, Argument(metavar="FORMULA", help="As in 'y ~ x + C(group)'. Put odd names in `backticks`.")]
+Precision = Annotated[str | None, option("COLUMN", "What each row's variance is divided by.")]
 
 
-def frame_for(table: FileTable, formulas: Iterable[str], numbers: Iterable[str | None] = ()) -> dict[str, Any]:
+def formula_uses(formula: str, columns: Iterable[str] = ()) -> Any:
+    from estimand.regression.safe_formula import check_formula  # which brings formulaic and pandas
+
+    return check_formula(formula, columns)
+
+
+def _frame(table: FileTable, formulas: Iterable[str], numbers: Iterable[str | None]) -> dict[str, Any]:
     """The columns that the formulas read, under the names that they use. Other columns may be as dirty as they like."""
-    from estimand.regression.safe_formula import check_formula
-
     frame = {}
-    for formula in formulas:
-        uses = check_formula(formula, table.names)
+    for uses in (formula_uses(formula, table.names) for formula in formulas):
         for name in uses.columns:
             if name != "pi" or table.matches(name):
                 frame[name] = table.categories(name) if name in uses.categories else table.column(name).values
     return frame | {name: table.numbers(name) for name in numbers if name}
-
-
-def _named_in(formula: str) -> list[str]:
-    from estimand.regression.safe_formula import check_formula
-
-    return check_formula(formula).columns[:1]
 
 
 def regress(
@@ -44,14 +42,16 @@ def regress(
         list[str] | None, option("PRIOR", "On every slope, as in 'Normal(0, 1)'; TERM=MODEL; or jeffreys.")
     ] = None,
     weights: Weights = None,
-    precision_weights: Annotated[str | None, option("COLUMN", "What each row's variance is divided by.")] = None,
+    precision_weights: Precision = None,
     offset: Annotated[str | None, option("COLUMN", "A known part of the linear predictor.")] = None,
     trials: Annotated[str | None, option("COLUMN", "The total for each Binomial count.")] = None,
     robust: Annotated[bool, option(None, "Sandwich standard errors.", "--robust")] = False,
     hc: Annotated[int | None, option("0|1|2|3", "Sandwich standard errors of this kind, HC0 to HC3.")] = None,
     cluster: Annotated[str | None, option("COLUMN", "Standard errors that allow for these clusters.")] = None,
+    by: By = None,
     *,
-    output: Output,
+    limits: Limits,
+    output: GroupedOutput,
     reading: Reading,
 ) -> None:
     """Fit a regression: let a family's mean follow other columns.
@@ -60,12 +60,12 @@ def regress(
       estimand regress examples/faithful.csv 'waiting ~ eruptions' --save waiting.json
       estimand regress examples/shop.csv 'spent ~ log(items) + till' --family gamma --link log
     """
-    output.check(file)
+    output.check(file, has_groups=by)
     model, (named, common) = models.model(family, hold or []), split_priors(prior or [])
     if named and common is not None:
         raise ValueError("give --prior either once for every slope, or as TERM=MODEL for each")
-    with reading.table(file, _named_in(formula)) as table:
-        frame = frame_for(table, [formula, *model._formulas.values()], [weights, precision_weights, offset, trials])
+    with reading.table(file, formula_uses(formula).columns[:1]) as table:
+        frame = _frame(table, [formula, *model._formulas.values()], [weights, precision_weights, offset, trials])
         found = es.regress(
             formula,
             frame,
@@ -76,8 +76,14 @@ def regress(
             offset=offset,
             trials=trials,
             prior=models.assignments(named, "--prior") or common,
+            by=keys(table, by),
+            **limits.options(table),
         )
         if robust or cluster or hc is not None:
+            if by:
+                raise ValueError(
+                    "sandwich errors are for one regression; in the formula, g / x gives each group its slope"
+                )
             found = found.robust(None if hc is None else f"HC{hc}", cluster=table.labels(cluster) if cluster else None)
         output.show(found, source=table, family=type(model).__name__, formula=formula)
 
@@ -90,10 +96,12 @@ def krige(
         str | None, option("MODEL", "As in rbf, or 'Matern52(lengthscale=2) + Linear'. By default, Matern32.")
     ] = None,
     noise_variance: Annotated[str | None, option("X|COLUMN", "Hold the noise; 0 interpolates.")] = None,
+    precision_weights: Precision = None,
     reml: Annotated[bool, option(None, "Use the restricted likelihood.", "--reml")] = False,
     neighbours: Annotated[int | None, option("K", "Use Vecchia's approximation with K neighbours.")] = None,
+    by: By = None,
     *,
-    output: Output,
+    output: GroupedOutput,
     reading: Reading,
 ) -> None:
     """Fit a Gaussian process over space or time.
@@ -102,7 +110,7 @@ def krige(
       estimand krige examples/faithful.csv waiting --coords eruptions --save curve.json
       estimand krige examples/faithful.csv 'waiting ~ eruptions' --coords eruptions --kernel rbf --reml
     """
-    output.check(file)
+    output.check(file, has_groups=by)
     covariance = kernel and models.parse(kernel, kernels=True)
     with reading.table(file, coords[0].split(",")) as table:
         if "~" not in formula:
@@ -111,11 +119,13 @@ def krige(
         noise_column = noise_variance if noise_variance and table.matches(noise_variance) else None
         found = es.krige(
             formula,
-            frame_for(table, [formula], [*axes, noise_column]),
+            _frame(table, [formula], [*axes, noise_column, precision_weights]),
             coords=axes,
             kernel=covariance or None,
             noise_variance=noise_column or (models.parse(noise_variance) if noise_variance else None),
             method="reml" if reml else "ml",
             neighbours=neighbours,
+            precision_weights=precision_weights,
+            by=keys(table, by),
         )
         output.show(found, source=table, formula=formula, coords=axes)

@@ -88,7 +88,6 @@ def update(
     """
     files = files or []
     check_target(state, "the stream", *files)
-    output.check(state, *files)
     if (hold or prior) and not family:
         raise ValueError("--hold and --prior need --family")
     if not files and not state.exists():
@@ -98,7 +97,7 @@ def update(
     stream = es.load(state) if state.exists() else None
     if stream is not None and not isinstance(stream, es.Online):
         raise ValueError(f"{state} is not a stream that takes files; give a new name to start one")
-    output.check_groups(by or (stream and stream.state()["keys"]))
+    output.check(state, *files, has_groups=by or (stream and stream.state()["keys"]))
     named, joint = split_priors(prior or [])
     notes, had = [], len(stream.sources) if stream else 0
     for file in files:

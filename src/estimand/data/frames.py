@@ -128,6 +128,14 @@ def is_frame(data: Any) -> bool:
     return isinstance(data, Mapping | Frame) or _is_pandas(data, "DataFrame") or hasattr(data, "schema")
 
 
+def no_column(name: Hashable, names: Iterable[Any]) -> DataError:
+    known = list(map(str, names))
+    close = difflib.get_close_matches(str(name), known, n=1)
+    listed = ", ".join(known[:12]) + (", ..." if len(known) > 12 else "")
+    hint = f"did you mean {close[0]!r}?" if close else f"its columns are {listed}"
+    return DataError(f"the data has no column {name!r}; {hint}")
+
+
 class Frame:
     """A table's columns by name. In a mapping, a single value stands for every row."""
 
@@ -160,11 +168,7 @@ class Frame:
     def raw(self, name: Hashable) -> Any:
         """The column as its own library holds it."""
         if name not in self.names:
-            known = [str(known) for known in self.names]
-            close = difflib.get_close_matches(str(name), known, n=1)
-            listed = ", ".join(known[:12]) + (", ..." if len(known) > 12 else "")
-            hint = f"did you mean {close[0]!r}?" if close else f"its columns are {listed}"
-            raise DataError(f"the data has no column {name!r}; {hint}")
+            raise no_column(name, self.names)
         if self.names.count(name) > 1:
             raise DataError(f"the data has more than one column named {name!r}; rename all but one")
         column = self._data[name]

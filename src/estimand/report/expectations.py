@@ -24,9 +24,18 @@ def is_column(dist: Any) -> bool:
     return isinstance(dist, Family) and not lacks_code(dist) and not dist._batch_shape
 
 
+def is_testable(fit: Any) -> bool:
+    """Whether a verdict can be given: it is a fit of a family, of numbers or vectors, with its rows at hand."""
+    return hasattr(fit, "_solution") or hasattr(fit, "_matrix")
+
+
 def ranked_alone(fit: Any, seed: int = 0) -> Ranking:
     """One fit as a ranking, for its verdict."""
-    name = type(fit.model).__name__ if fit.dist._batch_shape else format(fit.model, ".6g").removesuffix("()")
+    name = (
+        type(fit.model).__name__
+        if getattr(fit.dist, "_batch_shape", ())
+        else format(fit.model, ".6g").removesuffix("()")
+    )
     return Ranking([Entry(name, fit, fit.bic)], {}, "bic", None, seed)
 
 

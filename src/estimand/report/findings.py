@@ -8,7 +8,7 @@ import numpy as np
 from estimand.inference.ranking import Entry, Ranking
 from estimand.inference.result import Heading, Line, Measured, Part, Table, count
 from estimand.inference.verdict import _SLIGHT, _TOO_FEW_TO_TELL, _listed, _tail_words
-from estimand.report.expectations import peak_parts, quantiles
+from estimand.report.expectations import is_testable, peak_parts, quantiles
 from estimand.report.plots import for_class
 from estimand.report.plots.fits import has_values
 
@@ -71,15 +71,12 @@ def _ranking(ranking: Ranking) -> Findings:
 
 def _fit(fit: Any) -> Findings:
     name = type(fit.dist).__name__.removeprefix("Joint")
-    if hasattr(fit, "_solution") and has_values(fit):
+    if hasattr(fit, "_matrix") or (is_testable(fit) and has_values(fit)):
         name = "The mixture" if name == "Mixture" else name
         found = _judged(Ranking([Entry(name, fit, 0.0)], {}, "bic").verdict, True, fit.n)
     else:
-        why = "Its data is not at hand, so it" if hasattr(fit, "_ranges") or hasattr(fit, "_solution") else "It"
-        found = Findings(
-            f"A {name} model of {count(fit.n)} observations",
-            [f"{why} has not been tested here for how well it fits."],
-        )
+        untested = "Its data is not at hand, so it has not been tested here for how well it fits."
+        found = Findings(f"A {name} model of {count(fit.n)} observations", [untested])
     return _with_expectations(found, fit, [])
 
 

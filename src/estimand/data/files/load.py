@@ -216,7 +216,7 @@ class Cells:
         # Titles and decimal commas mislead the sniffer, so it sees neither.
         lines = [line for line in text[:_SNIFFED_CHARACTERS].split("\n") if line.strip()]
         sample = re.sub(r"(?<=\d),(?=\d)", "", "\n".join(lines[len(lines) // 3 :][:100]) + "\n")
-        sniff = "sniff_csv(?, all_varchar = true, ignore_errors = true, strict_mode = false)"
+        sniff = """sniff_csv(?, quote = '"', escape = '"', all_varchar = true, ignore_errors = true, strict_mode = false)"""
         separator = "case when len(Columns) > 1 then Delimiter else ',' end"
         return self.query(f"select {separator} from {sniff}", self._stored(sample.encode())).fetchone()[0]
 
@@ -224,6 +224,8 @@ class Cells:
         options = self._options
         if not text or text.isspace():
             raise FileError("it is empty")
+        if text.startswith("```"):
+            text = text.rstrip().removesuffix("```")
         if separator == " ":
             text, separator = re.sub(r"(?m)^[ \t]+", "", text).replace("\t", " "), " "
             text = re.sub(r" +", " ", text)

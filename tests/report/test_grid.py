@@ -1,9 +1,14 @@
-"""Every kind of result is saved, and comes back with the same answers."""
+"""Every kind of result prints, draws and reports, and is saved and comes back with the same answers."""
+
+import re
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import estimand as es
+from estimand.report import page
+from estimand.report.plots import pictures
 
 SCORES = ("n", "n_params", "n_missing", "loglik", "aic", "bic", "notes", "method", "at_limit", "stderr", "coef", "cov")
 
@@ -13,6 +18,25 @@ def test_predictions_are_identical(example, reloaded):
     np.testing.assert_equal(example.ask(loaded), example.ask(example.result))
     for name in SCORES:
         np.testing.assert_equal(getattr(loaded, name, None), getattr(example.result, name, None), name)
+
+
+def test_it_draws_before_and_after_loading(example, reloaded):
+    kind = "loo" if example.name == "kriging" else None
+    for result in (example.result, reloaded(example.result)):
+        assert result.plot(kind, ax=(ax := Figure().add_subplot())) is ax
+        assert ax.has_data()
+    with pytest.raises(ValueError, match=next(iter(pictures(example.result)))):
+        example.result.plot("pie")
+    with pytest.raises(TypeError, match="colour"):
+        example.result.plot(kind, ax=ax, colour="red")
+
+
+def test_a_loaded_result_has_a_report_with_its_tables(example, reloaded, monkeypatch, tmp_path):
+    monkeypatch.setattr(page, "_pictures", lambda result: [])
+    (loaded := reloaded(example.result)).report(tmp_path / "page.html", "A <title>")
+    text = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert re.search(r"A &lt;title&gt;</p>\s*<h1>\w", text)
+    assert "<table>" in text or "<table>" not in loaded._repr_html_()
 
 
 def test_summary_is_the_same_or_says_wald(example, reloaded):

@@ -1,0 +1,117 @@
+"""What each kind of saved result reads from a file's rows, and what it says of them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from estimand.cli.regression import formula_uses
+from estimand.data.files.table import FileTable
+from estimand.families.family import Family
+from estimand.inference.result import check_level
+
+
+def has_covariates(found: Any) -> bool:
+    """Whether it is a regression, a kriging or a curve."""
+    return hasattr(found, "coef") or hasattr(found, "residuals")
+
+
+def _inputs(found: Any) -> Any:
+    """How a regression, a streamed one or a kriging was given its columns. None for a curve."""
+    return getattr(found, "_inputs" if hasattr(found, "predictive") else "_columns") if hasattr(found, "coef") else None
+
+
+def _covariates(formula: Any) -> dict[str, bool]:
+    """Each column right of the ~, and whether the model learnt it as text."""
+    texts = [factor for factor, own in formula.codings.items() if any(isinstance(level, str) for level in own.levels)]
+    as_text = {
+        *texts,
+        *(name for text in texts if text.startswith("C(") for name in formula_uses(f"~ {text}").categories),
+    }
+    left, _, right = formula.text.rpartition("~")
+    response = formula_uses(f"{left} ~ 1").columns if left.strip() else []
+    # A dot stands for every column but the response.
+    every = [name for name in formula.columns or () if name not in response]
+    return {name: name in as_text for name in formula_uses(f"~ {right}", every).columns}
+
+
+def own_columns(found: Any) -> dict[str, bool] | None:
+    """The columns that a result names, each with whether it is text. None if it was fitted to bare arrays."""
+    if (inputs := _inputs(found)) is None:
+        names = getattr(getattr(found, "dist", found), "names", None)
+        return dict.fromkeys(map(str, names), False) if names else None
+    # Kriging names its coordinates, and a fit to a frame of numbers its columns.
+    if (named := getattr(inputs, "columns", () if inputs.formula else getattr(inputs, "x_columns", None))) is None:
+        return None
+    given = getattr(inputs, "options", {})
+    options = (getattr(inputs, "noise_column", None), given.get("offset"), given.get("trials"))
+    found = dict.fromkeys([*named, *(name for name in options if isinstance(name, str))], False)
+    for formula in filter(None, [inputs.formula, *getattr(inputs, "second_formulas", ())]):
+        found |= _covariates(formula)
+    return found
+
+
+def _array(table: FileTable, names: Sequence[str]) -> Any:
+    """One column, or a matrix of several."""
+    return np.column_stack(list(map(table.numbers, names))) if names[1:] else table.numbers(next(iter(names), None))
+
+
+def new_rows(found: Any, table: FileTable, columns: Sequence[str]) -> Any:
+    """For a result that has covariates."""
+    if (own := own_columns(found)) is None:
+        return _array(table, columns) if _inputs(found) is None else _array(table, columns).reshape(len(table), -1)
+    if columns:
+        raise ValueError("the model finds its own columns, so name none")
+    # Without its own precision, a new row is one of weight 1.
+    precision = getattr(_inputs(found), "options", {}).get("precision_weights")
+    if isinstance(precision, str) and table.matches(precision):
+        own[precision] = False
+    frame = {
+        name: table.labels(name) if is_text else table.column(str(name)).values
+        for name, is_text in own.items()
+        if name != "pi" or table.matches(name)
+    }
+    return frame or {"": np.zeros(len(table))}
+
+
+def _probabilities(classes: Sequence[Any], shares: Any) -> dict[str, Any]:
+    return {f"probability {name}": column for name, column in zip(classes, shares.T, strict=True)}
+
+
+def predictions(found: Any, rows: Any, level: float | None, of_mean: bool) -> dict[str, Any]:
+    is_softmax = getattr(found, "link", None) == "softmax"
+    if is_softmax or not hasattr(found, "predictive"):
+        if level is not None or of_mean:
+            raise ValueError("this model predicts without intervals, so --level and --mean do not apply")
+        return _probabilities(found.levels, found.predict(rows)) if is_softmax else {"predicted": found.predict(rows)}
+    check_level(level := 0.95 if level is None else level)
+    if hasattr(found, "kernel"):
+        dist = found.predictive(rows, latent=of_mean)
+        low, high = (dist.quantile(0.5 + side * level / 2) for side in (-1, 1))
+        return {"predicted": dist.mean, "sd": dist.sd, "low": low, "high": high}
+    estimate = found.predict(rows, interval="confidence" if of_mean else "prediction", level=level)
+    return {"predicted": estimate.value, "low": estimate.low, "high": estimate.high}
+
+
+def classes(rule: Any, table: FileTable, names: Sequence[str]) -> dict[str, Any]:
+    shares = rule.predict_proba(_array(table, names))
+    likeliest = rule.classes.astype(object)[shares.argmax(axis=1)]
+    likeliest[np.isnan(shares[:, 0])] = None
+    return {"predicted": likeliest} | _probabilities(rule.classes.tolist(), shares)
+
+
+def likelihoods(dist: Any, table: FileTable, names: Sequence[str]) -> dict[str, Any]:
+    if names[1:] and (isinstance(dist, Family) or hasattr(dist, "levels")):
+        raise ValueError("the model is for one column")
+    first = next(iter(names), None)
+    if any(isinstance(level, str) for level in getattr(dist, "levels", None) or ()):
+        return {"probability": dist.pdf(table.labels(first))}
+    is_clock = getattr(dist, "circular", False) and dist._bounds()[1] == 24
+    x = table.numbers(first, dated_times=True) if is_clock else _array(table, names)
+    is_discrete = hasattr(dist, "levels") or (isinstance(dist, Family) and dist.support.whole)
+    found = {"probability" if is_discrete else "density": dist.pdf(x)}
+    if isinstance(dist, Family):
+        found |= {"cdf": dist.cdf(x), "sf": dist.sf(x)}
+    if hasattr(dist, "responsibilities"):
+        found |= {f"component {index}": shares for index, shares in enumerate(dist.responsibilities(x).T)}
+    return found
