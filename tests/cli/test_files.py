@@ -68,6 +68,8 @@ SPELLINGS = {
     "decimal commas": "name;weight\na;1234,5\nb;-3,25\nc;87\n",
     "decimal commas everywhere": "size;weight\n1,5;1234,5\n2,5;-3,25\n3,5;87,0\n",
     "decimal commas in one column": "weight\n1234,5\n-3,25\n87\n",
+    "commas in labels": 'name;weight\nLee, Ann;1234,5\nRoy, Bo;-3,25\n"a ""b"" c";87\n',
+    "title with commas": "Weights, by name, 2024\nSite: North, East\n\nname\tweight\na\t1234.5\nb\t-3.25\nc\t87\n",
     "thousands points": "name;weight\na;1.234,5\nb;-3,25\nc;87\n",
     "thousands commas": 'name,weight\na,"1,234.5"\nb,-3.25\nc,87\n',
     "thousands spaces": "name;weight\na;1\u202f234,5\nb;\u22123,25\nc;87\n".encode("utf-8-sig"),

@@ -213,10 +213,12 @@ class Cells:
             ) from None
 
     def _sniffed(self, text: str) -> str:
-        # Titles and decimal commas mislead the sniffer, so it sees neither.
+        # Decimal commas mislead the sniffer, so it does not see them.
         lines = [line for line in text[:_SNIFFED_CHARACTERS].split("\n") if line.strip()]
-        sample = re.sub(r"(?<=\d),(?=\d)", "", "\n".join(lines[len(lines) // 3 :][:100]) + "\n")
-        sniff = """sniff_csv(?, quote = '"', escape = '"', all_varchar = true, ignore_errors = true, strict_mode = false)"""
+        sample = re.sub(r"(?<=\d),(?=\d)", "", "\n".join(lines[:100]) + "\n")
+        sniff = (
+            """sniff_csv(?, quote = '"', escape = '"', all_varchar = true, null_padding = true, ignore_errors = true)"""
+        )
         separator = "case when len(Columns) > 1 then Delimiter else ',' end"
         return self.query(f"select {separator} from {sniff}", self._stored(sample.encode())).fetchone()[0]
 
