@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 import estimand as es
-from estimand.report import findings, page, plots
+from estimand.report import findings, plots
 from estimand.report.saved import kinds, values
 
 VERSION_1 = Path(__file__).parent / "version_1"
@@ -262,5 +262,5 @@ def test_files_of_version_1_still_load(file, asked):
 
 def test_every_listed_class_exists():
     places = [*kinds.RECORDS.values(), *(place for place, _ in (*kinds.PARTS.values(), *kinds._CODECS.values()))]
-    for place in (*places, *plots._LISTS, *page._OWN_KINDS, *findings._WRITERS):
+    for place in (*places, *plots._LISTS, *findings._WRITERS):
         assert kinds.place_of(pkgutil.resolve_name(f"estimand.{place}")) == f"estimand.{place}"

@@ -213,12 +213,10 @@ class Cells:
             ) from None
 
     def _sniffed(self, text: str) -> str:
-        # Decimal commas mislead the sniffer, so it does not see them.
+        # Decimal commas and stray quotation marks mislead the sniffer, so it sees neither, nor what is quoted.
         lines = [line for line in text[:_SNIFFED_CHARACTERS].split("\n") if line.strip()]
-        sample = re.sub(r"(?<=\d),(?=\d)", "", "\n".join(lines[:100]) + "\n")
-        sniff = (
-            """sniff_csv(?, quote = '"', escape = '"', all_varchar = true, null_padding = true, ignore_errors = true)"""
-        )
+        sample = re.sub(r'(?<=\d),(?=\d)|"(?:.*?")?', "x", "\n".join(lines[:100]) + "\n")
+        sniff = "sniff_csv(?, quote = '', all_varchar = true, null_padding = true, ignore_errors = true)"
         separator = "case when len(Columns) > 1 then Delimiter else ',' end"
         return self.query(f"select {separator} from {sniff}", self._stored(sample.encode())).fetchone()[0]
 

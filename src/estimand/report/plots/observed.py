@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from estimand.data.rows import Rows
-from estimand.data.sample import Sample
+from estimand.data.sample import COPY_LIMIT, Sample
 from estimand.data.sketch import sketch, tabulate
 from estimand.numerics.types import Array
 
@@ -136,7 +136,7 @@ def observed(sample: Sample) -> Observed | None:
         return None
     if sample.plain:
         return _from_sketch(sample)
-    rows = sample.gathered()
+    rows = sample.pilot if sample.streamed and sample.extent.rows > COPY_LIMIT else sample.gathered()
     exact = rows.x == rows.high
     only_lives = exact.any() and np.all(exact | (rows.high == np.inf))
     if rows.has_row_windows:

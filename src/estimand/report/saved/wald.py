@@ -8,7 +8,7 @@ import numpy as np
 
 from estimand.families.constraints import Constraint, real
 from estimand.inference.intervals import METHODS, ConfidenceIntervals, Intervals, Replicates, chi_square_fall
-from estimand.inference.result import Estimate, Heading, Measured, Part, Table, check_level, count
+from estimand.inference.result import Estimate, Heading, Measured, Part, Table, count
 from estimand.inference.surface import Quantity, Surface, far_points
 from estimand.numerics.types import Array, Seed
 from estimand.report.saved.kinds import needs_data
@@ -112,7 +112,6 @@ class SavedFit(Intervals):
         self, function: Callable[[Any], Any], level: float = 0.95, method: str = "wald", **options: Any
     ) -> Estimate:
         """`function(dist)` with a Wald interval. Other methods need the data."""
-        check_level(level)
         return super().estimate(function, level, method, **options)
 
     def _with(self, values: dict[str, Any]) -> Any:
