@@ -86,7 +86,9 @@ def _steer(whole: Objective, pilot: Objective, rough: Maximum, rate: float) -> t
     quick, canonical = copy.copy(whole), whole.kernel.canonical
     quick.predictors = _in_single(whole.predictors)
     most_inflation = 4 * _SINGLE_INFLATION if quick.predictors.widest.single else 1e8
-    guide, point, previous, last = invert(-rough.hessian)[0], rough.point, rough.point, np.inf
+    # A sample's expected information is nearer to the whole's observed one than its own observed one is.
+    hessian = rough.hessian if canonical or pilot is whole else pilot.by_scoring(rough.point)[2]
+    guide, point, previous, last = invert(-hessian)[0], rough.point, rough.point, np.inf
     is_last, first_rate = False, rate
 
     def is_near(decrement: float, step: Array, is_forecast: bool = False) -> bool:
