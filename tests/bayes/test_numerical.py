@@ -267,6 +267,11 @@ def test_a_vague_wishart_in_other_units_than_the_data():
     assert (later.n_missing, later.log_evidence) == (1, post.log_evidence)
 
 
+def test_a_multivariate_t_keeps_the_tail_of_its_prior_on_df():
+    rows = np.random.default_rng(0).normal(size=(6, 2))
+    assert es.posterior(es.MultivariateT(es.Cauchy(0, 1), [0, 0], np.eye(2)), rows).params["df"].mean == np.inf
+
+
 def test_a_multivariate_t_has_a_peak_at_each_cluster():
     rows = 0.1 * np.random.default_rng(0).normal(size=(6, 2)) + np.repeat([0, 9], 3)[:, None]
     model = es.MultivariateT(2, es.MultivariateNormal([0, 0], [100, 100]), 0.01 * np.eye(2))

@@ -4,6 +4,7 @@ A table is a function that gives NaN wherever it has no answer, and the formula 
 """
 
 import math
+import weakref
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -105,7 +106,12 @@ class Tables:
     """Those of one distribution, each built on first use. Which serves depends only on the length of the input."""
 
     def __init__(self, dist: "Family") -> None:
-        self._dist = dist
+        # A cycle would keep the distribution's arrays until the next garbage collection.
+        self._reference: Callable[[], Any] = weakref.ref(dist)
+
+    @property
+    def _dist(self) -> "Family":
+        return self._reference()
 
     def _interpolates(self, size: int) -> bool:
         dist = self._dist

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.columns import with_dates, with_nulls
-from estimand.families.base import Distribution, param, setting
+from estimand.families.base import Distribution, param, setting, shape_of
 from estimand.families.constraints import Constraint, probability
 from estimand.numerics.types import Array, Seed, Value
 
@@ -105,7 +105,7 @@ class Categorical(Distribution):
         return levels[np.minimum(position, len(levels) - 1)]
 
     def sample(self, size: int | tuple[int, ...] = (), seed: Seed = None) -> Value:
-        return self._values[np.random.default_rng(seed).choice(len(self._values), size, p=self.probs)]
+        return self._values[np.random.default_rng(seed).choice(len(self._values), shape_of(size), p=self.probs)]
 
     @property
     def mean(self) -> float:

@@ -206,8 +206,7 @@ class _Univariate(ExponentialFamily):
             return np.stack(self._form.statistics(self.dist, np.asarray(x, float)), axis=-1)
 
     def log_base(self, x: Any) -> Value:
-        dist = self.dist
-        return dist._map(lambda x: np.where(dist.logpdf(x) == -np.inf, -np.inf, self._form.log_base(dist, x)), x)
+        return self.dist._evaluate(lambda d, x: np.where(d.logpdf(x) == -np.inf, -np.inf, self._form.log_base(d, x)), x)
 
 
 class _Softmax(ExponentialFamily):

@@ -172,7 +172,7 @@ class Family(Distribution):
             ends = [self._log_tails(np.asarray(end, float)) for end in (low, high)]
             log_cdf, log_sf = (np.logaddexp(a + np.log1p(-q), b + np.log(q)) for a, b in zip(*ends, strict=True))
             if np.all(log_sf > -12) and np.all(log_cdf > -600):
-                found = self._quantile(np.exp(log_cdf))
+                found = self.quantile(np.exp(log_cdf))
             else:
                 found = numerical.invert(self, log_cdf - log_sf)
         return np.clip(found, low + self.support.whole, high)
@@ -200,10 +200,6 @@ class Family(Distribution):
         x = bulk.numbers(x)
         table = self._lookups.for_values(formula, x, of_log_odds)
         return bulk.evaluate(self, formula, x, table, costly=of_log_odds is not None and self._costly)
-
-    def _map(self, formula: Callable[[Array], Value], x: Any) -> Value:
-        """For a distribution whose parameters are single numbers."""
-        return self._evaluate(lambda _, x: formula(x), x)
 
     def _checked_logpdf(self, x: Array) -> Value:
         low, high = self._bounds()

@@ -41,7 +41,7 @@ class Exponential(Family):
         return np.log1p(-q) / -self.rate
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
-        return rng.exponential(1 / self.rate, size)
+        return (1 / self.rate) * rng.standard_exponential(size)
 
     def _mean(self) -> Value:
         return 1 / self.rate

@@ -278,14 +278,6 @@ def invert(dist: "Family", log_odds: Array, guess: Array | None = None) -> Array
     def reached(x: Array, which: Array) -> Array:
         return np.subtract(*flat._member(target.shape, which)._log_tails(x)) >= target[which] - slack(target[which])
 
-    if dist.support.whole and not dist._batch_shape and target.size > 20:
-        # Many quantiles among few counts are looked up in a table of those counts.
-        ends = invert(dist, np.array([target.min(), target.max()]))
-        counts = np.arange(ends[0], ends[1]) if np.ptp(ends) < target.size else None
-        if counts is not None:
-            return ends[0] + np.searchsorted(np.subtract(*dist._log_tails(counts)), target - slack(target)).reshape(
-                shape
-            )
     found = first_whole(reached, start, low, high) if dist.support.whole else solve_increasing(excess, start, low, high)
     return found.reshape(np.broadcast_shapes(dist._batch_shape, np.shape(log_odds)))
 

@@ -142,15 +142,26 @@ def _stirling_slope(a: Value) -> Value:
     )
 
 
-@primitive(lambda y, a: (_stirling_slope(a),))
-def stirling_error(a: Value) -> Value:
-    """log Gamma(a) less Stirling's approximation to it."""
+def _stirling_error(a: Value) -> Value:
     return _by_size(
         a,
         _STIRLING_FROM,
         lambda a: special.gammaln(a) - (a - 0.5) * np.log(a) + a - LOG_SQRT_2PI,
         lambda a: polynomial(_STIRLING, 1 / (a * a)) / a,
     )
+
+
+_STIRLING_OF_COUNTS = np.r_[np.nan, _stirling_error(np.arange(1.0, 4096))]
+
+
+@primitive(lambda y, a: (_stirling_slope(a),))
+def stirling_error(a: Value) -> Value:
+    """log Gamma(a) less Stirling's approximation to it."""
+    if type(a) is np.ndarray and a.size > 30 and float(a.flat[0]).is_integer():
+        whole = a.astype(np.intp)
+        if np.array_equal(whole, a) and whole.min() >= 0 and whole.max() < len(_STIRLING_OF_COUNTS):
+            return _STIRLING_OF_COUNTS.take(whole)
+    return _stirling_error(a)
 
 
 def log_gamma_peak(a: Value) -> Value:

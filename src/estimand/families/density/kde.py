@@ -206,7 +206,7 @@ class KDE(_Smoothed, OneColumn):
 
     def pdf(self, x: Any) -> Value:
         """The density."""
-        return self._map(lambda x: np.exp(self._log_density(x.reshape(1, -1), False)).reshape(x.shape), x)
+        return self._evaluate(lambda d, x: np.exp(d._log_density(x.reshape(1, -1), False)).reshape(x.shape), x)
 
     def grid(self, size: int = 1024) -> tuple[Array, Array]:
         """Equally spaced values that cover the data, `size` of them, and the density at each."""

@@ -10,13 +10,13 @@ from estimand.data.evidence import starting_points
 from estimand.data.rows import Term
 from estimand.data.sample import Sample
 from estimand.data.sketch import COARSE_ERROR_RATIO
-from estimand.errors import DataError, EstimationError
+from estimand.errors import EstimationError
 from estimand.families.tabulated import Averaged, Curve, Members, Tabulated
 from estimand.inference.bayes.far_tails import check_flat, check_ridges, tail_powers
 from estimand.inference.bayes.grid import EndlessError, Grid
 from estimand.inference.bayes.importance import Importance
 from estimand.inference.bayes.modes import LogDensity, Mode, find_modes
-from estimand.inference.bayes.reading import as_rows, nothing_but_missing, read_sample
+from estimand.inference.bayes.reading import read_sample
 from estimand.inference.bayes.result import Posterior, even_points, improper
 from estimand.inference.bayes.target import (
     Space,
@@ -49,6 +49,16 @@ class Numerical(Posterior):
 
     def _values(self, points: Array) -> dict[str, Array]:
         raise NotImplementedError
+
+    def _integrate_prior(self) -> None:
+        raise NotImplementedError
+
+    def _skip(self, missing: int) -> Posterior:
+        found = copy.copy(self)
+        found.n_missing += missing
+        if not self.n:
+            found._integrate_prior()
+        return found
 
     def _endless(self) -> EstimationError:
         if isinstance(self.prior, str):
@@ -104,18 +114,11 @@ class Approximate(Numerical):
         found.n_missing = exact.n_missing
         return found._with(model, sample)
 
-    def _updated(self, data: Any, options: dict[str, Any]) -> Posterior:
-        data = as_rows(data)
-        try:
-            return self._with(*read_sample(self.model, data, options))
-        except DataError:
-            if (missing := nothing_but_missing(self.model, data, options.get("weights"))) is None:
-                raise
-        found = copy.copy(self)
-        found.n_missing += missing
-        if not self.n:
-            found._integrate(*found._locate(found._start_values(None)))
-        return found
+    def _absorb(self, data: Any, options: dict[str, Any]) -> Posterior:
+        return self._with(*read_sample(self.model, data, options))
+
+    def _integrate_prior(self) -> None:
+        self._integrate(*self._locate(self._start_values(None)))
 
     def _with(self, model: Any, sample: Sample) -> "Approximate":
         # A median gives a kinked family's maximum, but is not sufficient for the rest of its likelihood.

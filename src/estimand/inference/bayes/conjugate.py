@@ -8,9 +8,8 @@ import numpy as np
 
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
-from estimand.errors import DataError
 from estimand.families.family import Family
-from estimand.inference.bayes.reading import as_rows, nothing_but_missing, only_weights, read_sample
+from estimand.inference.bayes.reading import only_weights, read_sample
 from estimand.inference.bayes.result import Posterior, even_points
 from estimand.inference.checks import check_support
 from estimand.inference.likelihood import Problem
@@ -72,14 +71,8 @@ class Conjugate(Posterior):
     def _absorb(self, data: Any, options: dict[str, Any]) -> Posterior:
         return self._with(*self._read(data, only_weights(self.model, options)))
 
-    def _updated(self, data: Any, options: dict[str, Any]) -> Posterior:
-        data = as_rows(data)
-        try:
-            return self._absorb(data, options)
-        except DataError:
-            if (missing := nothing_but_missing(self.model, data, options.get("weights"))) is None:
-                raise
-            return self._with(self.model, None, missing)
+    def _skip(self, missing: int) -> Posterior:
+        return self._with(self.model, None, missing)
 
     def _draw(self, length: int, rng: np.random.Generator) -> dict[str, Array]:
         return {name: marginal.sample(length, rng) for name, marginal in self.params.items()}

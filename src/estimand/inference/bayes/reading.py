@@ -20,7 +20,7 @@ def with_held(model: Any, held: dict[str, Any]) -> Any:
     """`model` with other values for some of the parameters that it holds."""
     if "exposure" in held and type(model) is Poisson:
         model = ExposedPoisson(model._given["rate"])
-    if unknown := held.keys() - model._held.keys():
+    if unknown := held.keys() - (model._held.keys() - {"levels", "names", "covariance"}):
         raise TypeError(f"{min(unknown)} is neither an option nor a value that this {type(model).__name__} holds")
     changed = model.replace(**held) if held else model
     if changed._holes != model._holes:

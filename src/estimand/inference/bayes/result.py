@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from estimand.errors import NoEstimateError
+from estimand.errors import DataError, NoEstimateError
 from estimand.families.base import shape_of
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Size
-from estimand.inference.bayes.reading import with_held
+from estimand.inference.bayes.reading import as_rows, nothing_but_missing, with_held
 from estimand.inference.result import Estimate, Heading, Measured, Part, Result, Table, check_level, count
 from estimand.numerics.types import Array, Seed, Value
 
@@ -20,6 +20,8 @@ _DRAWS = 1 << 15
 _SLOW_DRAWS = 1 << 12
 _MOST_ENTRIES = 1 << 23
 _MOST_SHOWN = 30
+# An average of many draws diverges if one of them makes up this much of it.
+RUNAWAY_SHARE = 0.03
 _METHODS = {"central": "central credible", "hdi": "highest-density credible"}
 
 
@@ -104,7 +106,12 @@ class Posterior(Result):
     def _predictive(self, model: Any) -> Any:
         raise NotImplementedError
 
-    def _updated(self, data: Any, options: dict[str, Any]) -> "Posterior":
+    def _absorb(self, data: Any, options: dict[str, Any]) -> "Posterior":
+        """The posterior after a batch that has a usable row."""
+        raise NotImplementedError
+
+    def _skip(self, missing: int) -> "Posterior":
+        """The posterior after a batch that has none."""
         raise NotImplementedError
 
     def _member(self, values: Mapping[str, Value]) -> Any:
@@ -136,8 +143,14 @@ class Posterior(Result):
             for name, value in self.model._held.items():
                 if np.ndim(value) and options.get(name) is None:
                     raise ValueError(f"{name} differs from row to row, so give the new rows' own: {name}=...")
+        data = as_rows(data)
         with np.errstate(all="ignore"):
-            return self._updated(data, {name: value for name, value in options.items() if value is not None})
+            try:
+                return self._absorb(data, {name: value for name, value in options.items() if value is not None})
+            except DataError:
+                if (missing := nothing_but_missing(self.model, data, options.get("weights"))) is None:
+                    raise
+            return self._skip(missing)
 
     def sample(self, size: Size = (), seed: Seed = None) -> dict[str, Value]:
         """Joint random draws, by parameter."""
@@ -176,7 +189,7 @@ class Posterior(Result):
             value, median = values.mean(axis=0), quantile(np.array(0.5))
             distances = np.abs(values - median)
             # One draw that outweighs the rest, unless it is the rare event whose probability is being asked for.
-            runaway = (distances.max(axis=0) > 0.03 * distances.sum(axis=0)) & (high > low) | np.isinf(value)
+            runaway = (distances.max(axis=0) > RUNAWAY_SHARE * distances.sum(axis=0)) & (high > low) | np.isinf(value)
         notes = ("The tail is too heavy for a mean, so the value is the median.",) * bool(runaway.any())
         value = median if notes else value
         return Estimate(value if values.ndim > 1 else float(value), low, high, level, _METHODS[method], notes)

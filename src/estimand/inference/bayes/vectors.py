@@ -16,6 +16,7 @@ from estimand.families.base import shape_of
 from estimand.families.compound import InverseWishart
 from estimand.families.constraints import Constraint, real
 from estimand.families.family import Family
+from estimand.families.mixture import JointMixture
 from estimand.families.multivariate.base import Multivariate, Size
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial
 from estimand.families.multivariate.normal import MultivariateNormal
@@ -23,18 +24,18 @@ from estimand.families.multivariate.student import MultivariateT, log_student
 from estimand.families.multivariate.wishart import Wishart
 from estimand.inference.bayes.approximate import Numerical
 from estimand.inference.bayes.normal import read_scatter, scatter_loglik
-from estimand.inference.bayes.reading import nothing_but_missing, only_weights
-from estimand.inference.bayes.result import Posterior
+from estimand.inference.bayes.reading import only_weights
+from estimand.inference.bayes.result import RUNAWAY_SHARE, Posterior
 from estimand.inference.priors import _cut
 from estimand.inference.table_fit import rows_left_out
 from estimand.numerics.linalg import Factor, SingularError
-from estimand.numerics.quadrature import log_sum
 from estimand.numerics.special import log_gamma_ratio
 from estimand.numerics.types import Array, Seed, Value
 
 _MOST_COORDINATES = 30
 _MOST_ENTRIES = 1 << 20
 _MOST_STARTS = 32
+_MEMBERS = 2048
 _MATRICES = ("cov", "precision", "shape")
 
 # The log-likelihood of one batch, from every parameter stacked along a first axis.
@@ -46,41 +47,18 @@ class Drawn:
 
     def __init__(self, draws: Array, weights: Array) -> None:
         self._draws, self._weights, self.dim = draws, weights, draws.shape[-1] if draws.ndim > 1 else 1
-        self.mean = np.tensordot(weights, draws, 1)[()]
-        self.variance = np.tensordot(weights, np.square(draws - self.mean), 1)[()]
+        self.mean = self._expect(draws)
+        self.variance = np.where(np.isfinite(self.mean), self._expect(np.square(draws - self.mean)), abs(self.mean))[()]
         self.sd = np.sqrt(self.variance)
+
+    def _expect(self, values: Array) -> Value:
+        """Infinite where one draw among so many outweighs the rest."""
+        terms = (values.T * self._weights).T
+        total, most = terms.sum(axis=0), RUNAWAY_SHARE * np.abs(terms).sum(axis=0)
+        return total + np.where(terms.max(axis=0) > most, np.inf, 0) - np.where(-terms.min(axis=0) > most, np.inf, 0)
 
     def sample(self, size: Size = (), seed: Seed = None) -> Array:
         return self._draws[np.random.default_rng(seed).choice(len(self._weights), shape_of(size), p=self._weights)]
-
-
-class Blend:
-    """A multivariate family averaged over equally likely draws of its parameters."""
-
-    def __init__(self, members: list[Any]) -> None:
-        self._members = members
-
-    def logpdf(self, x: Any) -> Value:
-        with np.errstate(all="ignore"):
-            return log_sum(np.array([member.logpdf(x) for member in self._members])) - np.log(len(self._members))
-
-    def pdf(self, x: Any) -> Value:
-        return np.exp(self.logpdf(x))
-
-    def sample(self, size: Size = (), seed: Seed = None) -> Array:
-        rng, shape = np.random.default_rng(seed), shape_of(size)
-        counts = rng.multinomial(np.prod(shape, dtype=int), np.full(len(self._members), 1 / len(self._members)))
-        draws = [member.sample(count, rng) for member, count in zip(self._members, counts, strict=True) if count]
-        return rng.permutation(np.concatenate(draws)).reshape(*shape, -1)
-
-    @property
-    def mean(self) -> Array:
-        return np.mean([member.mean for member in self._members], axis=0)
-
-    @property
-    def cov(self) -> Array:
-        between = np.cov([member.mean for member in self._members], rowvar=False, bias=True)
-        return np.mean([member.cov for member in self._members], axis=0) + between
 
 
 def _of_scatter(scatter: Scatter, values: Mapping[str, Array]) -> Array:
@@ -216,19 +194,16 @@ class VectorPosterior(Numerical):
         rule = self._sample_by_importance(self._log_density, self._peaks(self._log_density, starts))
         self.params = {name: Drawn(draws, rule.weights) for name, draws in self._values(rule.points).items()}
 
-    def _updated(self, data: Any, options: dict[str, Any]) -> Posterior:
-        found, weights = copy.copy(self), only_weights(self.model, options)
+    def _integrate_prior(self) -> None:
+        if not self._width:
+            raise DataError("the data has no complete row, and the model does not say how many columns there are")
+        self._integrate({})
+
+    def _absorb(self, data: Any, options: dict[str, Any]) -> Posterior:
+        matrix = Matrix.read(data, only_weights(self.model, options), self.model.names, self._width)
+        loglik, n, guesses = (_composition if "alpha" in self.model._given else _elliptical)(self.model, matrix)
+        found = copy.copy(self)
         found.__dict__.pop("predictive", None)
-        try:
-            matrix = Matrix.read(data, weights, self.model.names, self._width)
-            loglik, n, guesses = (_composition if "alpha" in self.model._given else _elliptical)(self.model, matrix)
-        except DataError:
-            if not self._width or (missing := nothing_but_missing(self.model, data, weights)) is None:
-                raise
-            found.n_missing += missing
-            if not self.n:
-                found._integrate({})
-            return found
         found.model, found._width = self.model.replace(names=matrix.names), matrix.width
         found._batches, found.n = [*self._batches, loglik], self.n + n
         found._rows, found.n_missing = max(self._rows, len(matrix)), self.n_missing + rows_left_out(matrix, np.any)
@@ -239,6 +214,7 @@ class VectorPosterior(Numerical):
         found._integrate(guesses)
         return found
 
-    def _predictive(self, model: Any) -> Blend:
-        draws = self._spread(2048)
-        return Blend([model._completed({name: v[i].copy() for name, v in draws.items()}) for i in range(2048)])
+    def _predictive(self, model: Any) -> JointMixture:
+        draws = self._spread(_MEMBERS)
+        members = [model._completed({name: v[i].copy() for name, v in draws.items()}) for i in range(_MEMBERS)]
+        return JointMixture._of(members, np.full(_MEMBERS, 1 / _MEMBERS))

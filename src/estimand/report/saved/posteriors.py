@@ -17,7 +17,7 @@ _OF_NUMBERS = ("params", "_space", "_ends", "_guesses", "_earlier")
 
 
 class _WithoutRows(Numerical):
-    def _updated(self, data: Any, options: dict[str, Any]) -> NoReturn:
+    def updated(self, data: Any, **options: Any) -> NoReturn:
         raise needs_data("updating a numerical posterior")
 
 
