@@ -69,7 +69,7 @@ class _DeclaredSignature:
     """Shows `help` and completion a family's parameters, unless it has a constructor of its own."""
 
     def __get__(self, instance: object, family: type["Distribution"]) -> inspect.Signature | None:
-        if family.__init__ is not Distribution.__init__:
+        if "named" not in inspect.signature(family.__init__).parameters:
             return None
         kind = inspect.Parameter
         declared = [kind(name, kind.POSITIONAL_OR_KEYWORD, default=p.default) for name, p in family._declared.items()]
