@@ -204,6 +204,16 @@ def test_censoring_truncation_and_rounding_maximise_their_likelihood(name, how):
         assert stats.kstest(found.residuals("quantile"), "norm").pvalue > 0.01
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_truncation_that_leaves_no_peak(seed):
+    rng = np.random.default_rng(seed)
+    x, is_other = rng.normal(size=200), rng.integers(2, size=200)
+    at_limit = 1 + is_other * rng.poisson(2, 200)
+    for family, y in [(es.Poisson(), at_limit), (es.Normal(), 1 + rng.pareto(2, 200))]:
+        with pytest.raises(es.EstimationError, match="too heavy for this family"):
+            es.regress(X=np.c_[x, is_other], y=y, family=family, truncated=(1, None))
+
+
 NO_INTERVAL = {
     ("Bayesian", "profile"): "posterior's",
     **{

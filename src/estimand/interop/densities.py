@@ -59,7 +59,11 @@ class _Density(DensityMixin, Estimator):
 
 
 class DensityEstimator(_Density):
-    """Fits `model`, which is anything that `es.fit` takes, and by default `es.KDE()`."""
+    """`es.fit` as a density estimator.
+
+    Args:
+        model: Anything that `es.fit` takes, by default `es.KDE()`.
+    """
 
     def __init__(self, model: Any = None) -> None:
         self.model = model
@@ -75,10 +79,16 @@ class DensityEstimator(_Density):
 
 
 class MixtureEstimator(_Density):
-    """Fits `es.Mixture(component, k=k, tied=tied)`, by default of `es.MultivariateNormal()`.
+    """`es.fit` of an `es.Mixture`, as a density estimator and a clusterer.
 
-    `k` is a number, a range to choose from by `criterion`, or None: one component, or those that `component` lists.
-    The other options are those of `es.fit`, where `random_state` is called `seed`.
+    Args:
+        component: A model, or a list with one for each component. By default `es.MultivariateNormal()`.
+        k: The number of components, a range to choose from, or None: one, or those that `component` lists.
+        tied: The parameters that all the components share, such as "cov".
+        criterion: How to choose from a range of `k`: "bic" (the default), "icl" or "cv".
+        starts: The number of random starts.
+        max_iter: The most iterations.
+        random_state: For the starts, as `seed` is in `es.fit`.
     """
 
     def __init__(

@@ -65,7 +65,14 @@ class _GLM(Estimator):
 
 
 class GLMRegressor(RegressorMixin, _GLM):
-    """Fits `es.regress(X=X, y=y, family=family, link=link, prior=prior)`. The default is least squares."""
+    """`es.regress` as a regressor. The default is least squares.
+
+    Args:
+        family: The response's distribution, by default `es.Normal()`.
+        link: By default the family's own.
+        prior: A distribution for every slope, or a dict of them by column. By default there is no penalty.
+        fit_intercept: Whether to add an intercept.
+    """
 
     def __init__(
         self, family: Any = None, *, link: str | None = None, prior: Any = None, fit_intercept: bool = True
@@ -103,8 +110,11 @@ class GLMRegressor(RegressorMixin, _GLM):
 class GLMClassifier(ClassifierMixin, _GLM):
     """Logistic regression: `es.regress` with `es.Bernoulli()` for two classes, and `es.Categorical()` for more.
 
-    The default `prior`, "weak", is Normal(0, 2.5 / the column's sd) on each slope, so that separated classes have an
-    estimate, whatever the units. None gives maximum likelihood, and anything else goes to `es.regress`.
+    Args:
+        link: For two classes, "logit" (the default), "probit" or "cloglog".
+        prior: "weak" is Normal(0, 2.5 / the column's sd) on each slope, so that separated classes have an estimate,
+            whatever the units. None gives maximum likelihood, and anything else goes to `es.regress`.
+        fit_intercept: Whether to add an intercept.
     """
 
     def __init__(self, *, link: str | None = None, prior: Any = "weak", fit_intercept: bool = True) -> None:
@@ -145,7 +155,16 @@ class GLMClassifier(ClassifierMixin, _GLM):
 
 
 class GaussianProcessRegressor(RegressorMixin, Estimator):
-    """Fits `es.krige(X=X, y=y)`, and has its options. `kernel` is one of `es.kernels`."""
+    """`es.krige` as a regressor.
+
+    Args:
+        kernel: One of `es.kernels`, whose holes are estimated.
+        noise_variance: A number to hold it at. By default it is estimated.
+        mean: As for `es.krige`, like the rest. By default an unknown constant.
+        method: "ml" or "reml".
+        solver: "exact", "vecchia", or "auto" to choose by the number of rows.
+        neighbours: How many points each is conditioned on by the "vecchia" solver.
+    """
 
     def __init__(
         self,

@@ -49,7 +49,8 @@ class CurveLikelihood:
         reach = np.r_[np.full(len(rough), np.inf), 1.0]
         found = maximise(self, start, size=n, reach=reach, tolerance=1e-12, max_iterations=500)
         cov, inflation = invert(-found.hessian)
-        if not (found.converged and inflation < 1e13):
+        # Rounding in a truncated likelihood can make a false peak, with no real hold on sd.
+        if not (found.converged and inflation < 1e13 and cov[-1, -1] < 1e4):
             kind = EstimationError if found.outcome.name == "EXHAUSTED" else NoEstimateError
             raise kind("the curve's likelihood has no peak near this start. Try another start, or a simpler curve")
         return found.point, cov, float(found.value - self.penalty(found.point)[0])

@@ -1,4 +1,4 @@
-"""What needs the rows again after a fit: leverage, residuals, robust covariances and profile intervals."""
+"""What needs the rows again after a fit: leverage, residuals, robust covariances and the likelihood."""
 
 import copy
 import functools

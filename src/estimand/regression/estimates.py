@@ -1,4 +1,4 @@
-"""What regressions and curves share: named estimates with Wald intervals, tests and a table."""
+"""What regressions and curves share: named estimates with intervals, tests and a table."""
 
 import dataclasses
 import functools

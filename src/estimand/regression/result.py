@@ -37,7 +37,13 @@ def scattered(values: Array, rows: Array | None, length: int) -> Array:
 
 
 class Regression(Estimates):
-    """The result of `es.regress`."""
+    """The result of `es.regress`.
+
+    Attributes:
+        deviance: Unscaled. Outside the exponential families it is -2 `loglik`.
+        df: The degrees of freedom of the t tests, which are infinite for z tests.
+        at_limit: Whether the best fit is the family's limit, as a Poisson is a NegativeBinomial's.
+    """
 
     # The kind of robust errors in use, if any.
     _robust: str | None = None
@@ -164,7 +170,6 @@ class Regression(Estimates):
     def _usual_ends(self, level: float) -> tuple[Array, Array]:
         if (posterior := self._solution.posterior) is None:
             return super()._usual_ends(level)
-
         shown = self._solution.predictors.shown
         exact = posterior_of(posterior, shown(posterior.centre), shown(posterior.axes))
         return tuple(exact.quantile([[0.5 - level / 2], [0.5 + level / 2]]))

@@ -20,7 +20,7 @@ from estimand.families.normal import LogNormal, Normal
 from estimand.families.symmetric import Cauchy, StudentT
 from estimand.numerics.blocks import ones
 from estimand.numerics.newton import maximise
-from estimand.numerics.triangle import invert
+from estimand.numerics.triangle import invert, root_of
 from estimand.numerics.types import Array
 from estimand.regression.basis import Basis, choose, constant
 from estimand.regression.general import General, Softmax
@@ -40,6 +40,12 @@ _LAPLACE = "its posterior mode, with Laplace's approximation"
 # The longest first step in a parameter that is free of units, such as the logarithm of a scale.
 _REACH = 1.5
 _ROUNDING = 1e-14
+# Predictors whose errors are this many times a large change in them are not determined at all.
+_LEVEL = 300.0
+_OFF_THE_EDGE = (
+    "there is no estimate: the likelihood keeps rising as more of the population moves outside truncated=. Either "
+    "some group's values are all at the limit, or the tail is too heavy for this family; try another, or fewer terms"
+)
 _EXACT = "there is no estimate: the model fits the data exactly, so the spread shrinks to nothing"
 
 
@@ -269,6 +275,13 @@ def _finish_general(model: Model, peak: Peak) -> Solution:
     return solution
 
 
+def _check_is_peak(solution: Solution, objective: Objective) -> None:
+    """A truncated likelihood is a difference, whose rounding can make a false peak far along a level ridge."""
+    errors = np.random.default_rng(0).normal(size=(3, len(root := root_of(solution.cov)))) @ root
+    if max(map(objective.movement, errors)) > _LEVEL:
+        raise NoEstimateError(_OFF_THE_EDGE)
+
+
 def _general(model: Model, designs: Sequence[Design], response: Response, priors: Priors | None) -> Solution:
     form = model.form
     start = functools.partial(_start_general, model, priors)
@@ -280,6 +293,8 @@ def _general(model: Model, designs: Sequence[Design], response: Response, priors
         # On few rows the resistant start can fit some exactly, and so lie beyond the regular maximum.
         peak = find_peak(functools.partial(start, resistant=False), designs, response, _WITH_PRIOR)
     solution = _finish_general(model, peak)
+    if response.floor is not None:
+        _check_is_peak(solution, peak.objective)
     constants, nudge = form.constants_at(peak.point), 1e-6 * np.sqrt(solution.cov.diagonal())
     moved = form.constants_at(peak.point + nudge)
     solution.params = {name: float(value) for name, value in (model.held | constants).items()}
@@ -359,6 +374,10 @@ def solve(model: Model, designs: Sequence[Design], response: Response, prior: An
     except LimitReached:
         return _at_limit(model, designs, response, prior)
     except EstimationError as error:
+        if response.floor is not None and "separation" in str(error):
+            raise NoEstimateError(_OFF_THE_EDGE) from None
+        if type(error) is EstimationError and response.floor is not None:
+            raise EstimationError(f"{error}; perhaps the tail beyond truncated= is too heavy for this family") from None
         if type(error) is EstimationError and family.limits and family not in _LIMITS:
             raise EstimationError(f"{error}; perhaps {family.limits[0].why}") from None
         raise
