@@ -115,9 +115,9 @@ class Buffered(Result):
             grouping = Grouping(by, len(rows), may_be_empty=True)
         is_long = len(rows) >= self._memory.long_batch and grouping is None
         # Intervals are the one kind of row that can overfill a state, which the caller must hear of now.
-        if at_once := is_long or (
-            rows.upper is not None and np.isfinite(rows.upper - rows.x)[rows.x < rows.upper].any()
-        ):
+        has_intervals = rows.upper is not None and np.isfinite(rows.upper - rows.x)[rows.x < rows.upper].any()
+        is_ample = len(rows) >= self._memory.long_batch + (len(grouping) * _ROWS_PER_KEY[1] // 2 if grouping else 0)
+        if at_once := is_ample or has_intervals:
             self._flush()
         if not (is_long and self._absorbing_checks):
             memory.check(rows)
