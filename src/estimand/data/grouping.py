@@ -32,7 +32,7 @@ def _compact(numbers: Array) -> tuple[Array, Array, Array]:
     return np.flatnonzero(present) + low, places, counts[present]
 
 
-def _hashed(keys: Sequence[Any]) -> Labels:
+def hashed(keys: Sequence[Any]) -> Labels:
     """Keys of any type. Those that cannot be sorted keep their order of appearance."""
     try:
         levels = [key for key in dict.fromkeys(keys) if not is_missing(key)]
@@ -45,14 +45,16 @@ def _hashed(keys: Sequence[Any]) -> Labels:
 
 
 def _labels(column: Any) -> Labels:
+    if isinstance(column, Labels):
+        return column
     if isinstance(column, list | tuple | Iterator):
-        return _hashed(list(column))
+        return hashed(list(column))
     if type(column).__name__ in ("Int64Array", "UInt64Array") and column.null_count:
-        return _hashed(column.to_pylist())  # as floats, long keys would merge
+        return hashed(column.to_pylist())  # as floats, long keys would merge
     try:
         return as_labels(column, "by")
     except TypeError:
-        return _hashed(as_column(column, "by").tolist())
+        return hashed(as_column(column, "by").tolist())
 
 
 def _coded(column: Any) -> tuple[list[Any], Array, Array]:

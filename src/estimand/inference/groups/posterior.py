@@ -1,7 +1,5 @@
 """`posterior(..., by=)`: the conjugate pairs from sums over all the groups at once, and the others one by one."""
 
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -25,32 +23,42 @@ from estimand.inference.groups.tables import PosteriorTable
 from estimand.inference.groups.together import is_parametric
 
 
-def _statistics(model: Any, pair: type, stacks: Stacks) -> Iterator[Any]:
+def _statistics(model: Any, pair: type, stacks: Stacks) -> Centred | Tally:
     """Enough of each group's statistics to give its marginals."""
     x, given, n = stacks.rows.x, model._given | stacks.rows.held, stacks.n
     if pair is NormalPosterior:
-        return map(Centred, *stacks.summary(MOMENTS))
+        return stacks.summary(MOMENTS)
     if type(model) in (Bernoulli, Binomial):
         events, rest = x, given.get("n", 1.0) - x
     elif type(model) in (Geometric, Exponential) or "shape" in given:
         events, rest = given.get("shape", 1.0), x
     else:
         events, rest = x, given.get("exposure", 1.0)
-    return map(Tally, n, stacks.totals(events), stacks.totals(rest))
+    return Tally(n, stacks.totals(events), stacks.totals(rest), 0 * n)  # type: ignore[arg-type]
 
 
-def _together(model: Any, prior: Any, split: Split) -> dict[int, Any]:
-    """The posteriors, not yet solved, of the groups that are conjugate and have no bad row."""
+@np.errstate(all="ignore")
+def _together(model: Any, prior: Any, split: Split, table: PosteriorTable) -> None:
+    """Fill in the groups that are conjugate and have no bad row."""
     if not is_parametric(model) or split.options.keys() - {"weights", "exposure"}:
-        return {}
+        return
     if (exposure := split.options.get("exposure")) is not None:
         model = with_held(model, {"exposure": exposure})
     pair = next((pair for pair in (BetaPosterior, GammaPosterior, NormalPosterior) if pair.suits(model, prior)), None)
     stacks = split.stacks(model)
     if pair is None or stacks.rows.upper is not None or stacks.rows.held.keys() - {"n", "exposure"}:
-        return {}
-    good = stacks.supports(model) & stacks.every(np.abs(stacks.rows.x) < 1e100)
-    return {i: pair(model, prior, own) for i, own in enumerate(_statistics(model, pair, stacks)) if good[i]}
+        return
+    statistics, found = _statistics(model, pair, stacks), pair(model, prior)
+    table["n"][:], pending = stacks.n, [np.flatnonzero(stacks.supports(model) & np.isfinite(statistics).all(axis=0))]
+    while pending:
+        if len(which := pending.pop()) > 1:
+            found.statistics = type(statistics)(*(values[which] for values in statistics))  # type: ignore[index]
+            try:
+                found._solve()
+            except EstimationError:  # some are improper
+                pending += np.array_split(which, 2)
+            else:
+                table.put_marginals(which, found.params)
 
 
 def posterior_groups(model: Distribution, data: Any, by: Any, prior: Any, **options: Any) -> Groups:
@@ -62,10 +70,5 @@ def posterior_groups(model: Distribution, data: Any, by: Any, prior: Any, **opti
         data, by, options = lazy.fetched()
     split = Split(data, by, options)
     table = PosteriorTable(model, split.grouping.sizes)
-    with np.errstate(all="ignore"):
-        for index, found in _together(model, prior, split).items():
-            with suppress(EstimationError):
-                found._solve()
-                table.put_result(index, found)
-                table.left[index] = False
+    _together(model, prior, split, table)
     return split.finish(table, partial(split.with_model, partial(posterior, prior=prior), model))

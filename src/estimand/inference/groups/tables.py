@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from estimand.families.base import Distribution
-from estimand.families.family import Family, Limit
+from estimand.families.family import Limit
 from estimand.inference.groups.together import Solved, is_parametric
 from estimand.numerics.types import Array
 
@@ -125,30 +125,16 @@ class PosteriorTable(_Table):
 
     def __init__(self, model: Distribution, n: Any) -> None:
         super().__init__(f"The posterior of {type(model).__name__} in", model, n)
-        self._alike: dict[tuple[str, type[Family], Any], list[tuple[int, Any]]] = {}
 
-    def _put_marginal(self, which: Any, name: str, marginal: Any) -> None:
-        self.put(name, which, marginal.mean)
-        if hasattr(marginal, "quantile"):
-            self.put(f"{name}_sd", which, marginal.sd)
-            self.put(f"{name}_low", which, marginal.quantile(0.025))
-            self.put(f"{name}_high", which, marginal.quantile(0.975))
+    def put_marginals(self, which: Any, marginals: Mapping[str, Any]) -> None:
+        for name, marginal in marginals.items():
+            self.put(name, which, marginal.mean)
+            if hasattr(marginal, "quantile"):
+                self.put(f"{name}_sd", which, marginal.sd)
+                self.put(f"{name}_low", which, marginal.quantile(0.025))
+                self.put(f"{name}_high", which, marginal.quantile(0.975))
+        self.left[which] = False
 
     def put_result(self, index: int, posterior: Any) -> None:
         self["n"][index] = posterior.n
-        for name, marginal in posterior.params.items():
-            if (
-                posterior.exact
-                and isinstance(marginal, Family)
-                and all(isinstance(v, float) for v in marginal._given.values())
-            ):
-                self._alike.setdefault((name, type(marginal), marginal._spelling), []).append((index, marginal))
-            else:
-                self._put_marginal(index, name, marginal)
-
-    def finished(self) -> dict[str, Array]:
-        for (name, family, spelling), members in self._alike.items():
-            which, marginals = zip(*members, strict=True)
-            values = {own: np.array([marginal._given[own] for marginal in marginals]) for own in marginals[0]._given}
-            self._put_marginal(np.array(which), name, family._trusted(values, spelling))
-        return dict(self)
+        self.put_marginals(index, posterior.params)

@@ -6,8 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from estimand.data.columns import is_missing
-from estimand.data.grouping import Grouping, check_aligned
+from estimand.data.grouping import Grouping, check_aligned, hashed
 from estimand.data.rows import Rows
 from estimand.errors import DataError
 from estimand.inference.result import Result
@@ -29,6 +28,13 @@ def joined(blocks: list[Rows]) -> Rows:
     if any(block.weights is not None for block in blocks):
         rows.weights = np.concatenate([block.frequencies for block in blocks])
     return rows
+
+
+def _grouped(data: Any, by: Any, length: int, one_row: bool) -> Grouping:
+    if one_row or isinstance(by, str | bytes) or not (hasattr(by, "__iter__") or hasattr(by, "__len__")):
+        by = hashed([by])[np.zeros(length, int)]
+    check_aligned(data, by)
+    return Grouping(by, length, may_be_empty=True)
 
 
 class Buffered(Result):
@@ -107,12 +113,7 @@ class Buffered(Result):
             return
         if type(memory) is not type(self._memory) and self._keyed is not None:
             raise DataError("this batch has several columns, but the earlier ones had one")
-        grouping = None
-        if by is not None:
-            if one_row or isinstance(by, str | bytes) or not (hasattr(by, "__iter__") or hasattr(by, "__len__")):
-                by = [None if is_missing(by) else by] * len(rows)
-            check_aligned(data, by)
-            grouping = Grouping(by, len(rows), may_be_empty=True)
+        grouping = None if by is None else _grouped(data, by, len(rows), one_row)
         is_long = len(rows) >= self._memory.long_batch and grouping is None
         # Intervals are the one kind of row that can overfill a state, which the caller must hear of now.
         has_intervals = rows.upper is not None and np.isfinite(rows.upper - rows.x)[rows.x < rows.upper].any()
