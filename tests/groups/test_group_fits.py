@@ -192,3 +192,16 @@ def test_scanned_and_dask_groups_take_one_pass(tmp_path):
     for lazy in es.scan(tmp_path / "rows.parquet"), dd.from_pandas(frame, npartitions=3):
         found = es.fit(es.Weibull(), lazy["x"], by=lazy["site"]).to_frame()
         pd.testing.assert_frame_equal(found, expected, check_names=False)
+
+
+def test_a_short_group_tries_the_edge_on_each_side():
+    x = np.array([-0.331, 0.559, 0.974, 0.492, 0.748, 1.396, 0.011, -0.207, 1.37, 0.192, 1.763, 1.211])
+    table = es.fit(es.SkewNormal(), np.r_[x, -x, 2 * x, -2 * x], by=np.repeat(range(4), 12)).to_frame()
+    assert table["loc"].tolist() == pytest.approx([-0.331, 0.331, -0.662, 0.662])
+
+
+def test_a_level_ridge_is_no_estimate():
+    keys = np.repeat(np.arange(150), 10)
+    x = np.random.default_rng(0).exponential(size=len(keys))
+    groups = es.fit(es.Gumbel(), x, by=keys, truncated=(0, None))
+    assert_same_as_alone(groups, keys, lambda rows: es.fit(es.Gumbel(), x[rows], truncated=(0, None)))

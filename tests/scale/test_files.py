@@ -198,3 +198,10 @@ def test_a_long_pass_shows_progress(logs, monkeypatch, capsys):
     es.fit(es.Normal(), logs["x"])
     shown = capsys.readouterr().err
     assert "reading rows" in shown and "/280k" in shown
+
+
+def test_a_long_censored_fit_is_drawn(logs):
+    from matplotlib.figure import Figure
+
+    lives = es.Censored.right(logs["time"], logs["failed"])
+    assert es.fit(es.Weibull(), lives, truncated=(logs["entry"], None)).plot(ax=Figure().add_subplot()).has_data()

@@ -1,6 +1,5 @@
 """`scan`: CSV and Parquet files as a table that is read piece by piece."""
 
-import difflib
 import glob
 import os
 import threading
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 
 from estimand.data.csv_files import CsvFiles
 from estimand.data.fold import fold_tasks
+from estimand.data.frames import no_column
 from estimand.data.parquet import ParquetFiles, Stretch, is_parquet
 from estimand.data.parts import Derived, Lazy, Parts
 from estimand.errors import DataError
@@ -68,9 +68,7 @@ class Scan:
             raise TypeError("a scan is indexed by a name or a list of names; to keep some rows, give weights=condition")
         for name in [names] if isinstance(names, str) else names:
             if name not in self.columns:
-                close = difflib.get_close_matches(str(name), self.columns, n=1)
-                hint = f"did you mean {close[0]!r}?" if close else f"its columns are {self.columns!r:.200}"
-                raise DataError(f"the data has no column {name!r}; {hint}")
+                raise no_column(name, self.columns)
         return Column(self._files, names) if isinstance(names, str) else Scan(self._files, names)
 
     def __iter__(self) -> Any:

@@ -26,6 +26,8 @@ from estimand.numerics.types import Array, Value
 
 # An unfinished search that is this close to a limit, and no higher than it, was on its way there.
 _HEADING_TO_LIMIT = 1e-3
+# The largest standard error to trust: of a shape or a logarithm, or of a place in units of the range of the values.
+_VAGUEST = 10.0
 
 
 class Solved(NamedTuple):
@@ -193,8 +195,11 @@ class _Stack:
         held = (likelihood.held | self._held(which)).values()
         slopes = likelihood.chart.jacobian.bind(*held)(list(points.T[..., None]))
         jacobian = np.array([np.broadcast_to(slope, shape) for slope in slopes]).T.reshape(len(which), size, size)
-        invertible = np.abs(np.linalg.slogdet(np.nan_to_num(hessians))[1]) < np.inf
-        inverse = covariance(np.where(invertible[:, None, None], hessians, np.nan))
+        try:
+            inverse = covariance(hessians)
+        except np.linalg.LinAlgError:
+            invertible = np.abs(np.linalg.slogdet(np.nan_to_num(hessians))[1]) < np.inf
+            inverse = covariance(np.where(invertible[:, None, None], hessians, np.nan))
         regular = np.array([model._holes.index(name) for name in likelihood.chart.estimated], int)
         cov = np.zeros((len(which), len(params), len(params)))
         cov[:, regular[:, None], regular] = jacobian @ inverse @ jacobian.mT
@@ -253,7 +258,13 @@ class _Stack:
                 if rank < len(starts):
                     points[part], offered[part] = starts[rank], True
             if len(which := np.flatnonzero(wanted & offered)):
-                rounds.append(self._climb(which, np.where(np.isfinite(points), points, 0.0)[which]))
+                points = np.where(np.isfinite(points), points, 0.0)[which]
+                rounds.append(peaks := self._climb(which, points))
+                # A short group tries the limit on the side of each start too, wherever its search went.
+                unclimbed = _Peaks(
+                    which, points, np.full(len(which), -1e300), peaks.hessians, np.zeros(len(which), bool)
+                )
+                rounds.append(_Peaks(*(part[self.n[which] <= _FEW_ROWS] for part in unclimbed)))
             wanted &= thorough
         return _Peaks(*map(np.concatenate, zip(*rounds, strict=True))) if rounds else None
 
@@ -274,10 +285,17 @@ class _Stack:
         best = order[np.diff(peaks.group[order], prepend=-1) > 0]
         at_limits, open_to_own = self._at_limits(peaks._replace(values=values, converged=regular), best)
         best = best[regular[best] & open_to_own[peaks.group[best]]]
+        best = best[self._are_sharp(peaks.group[best], peaks.hessians[best])]
         if not len(best):
             return at_limits
         found = (part[best] for part in peaks[:4])
         return [self._sound(self._solved(self.likelihood, self._member(peaks, best), *found)), *at_limits]
+
+    def _are_sharp(self, which: Array, hessians: Array) -> Array:
+        """Far along a level ridge, rounding can pass for a peak. Its standard errors give it away."""
+        span = np.inf if self.summaries and not self.rows.window else np.ptp(self.rows.representatives()[which], axis=1)
+        units = np.where(np.isfinite(self.likelihood.chart.reach), 1.0, np.reshape(span, (-1, 1)))
+        return np.all(np.diagonal(covariance(hessians), 0, 1, 2) < (_VAGUEST * units) ** 2, axis=1)
 
     def _at_limits(self, peaks: _Peaks, best: Array) -> tuple[list[Solved], Array]:
         """The groups whose best fit is a limit, and a mask of those that are known to beat every limit."""
@@ -306,7 +324,8 @@ class _Stack:
             known[peaks.group[near[~answered[near]]]] = False
         trusted = known & (finished | (nearest < _HEADING_TO_LIMIT))
         chosen = [part.take((trusted & (winner == index))[part.which]) for index, part in enumerate(found)]
-        return chosen, known & (winner < 0)
+        # A search that stalls at a limit inside the family is tried again beyond it, which `solve` does.
+        return [part for part in chosen if part.limit and part.limit.beyond is None], known & (winner < 0)
 
     def _solve_limit(self, limit: Limit, target: Family, which: Array) -> list[Solved]:
         rows = pick(self.rows, which)
