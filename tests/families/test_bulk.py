@@ -113,3 +113,24 @@ def test_one_number_gives_one_float(member):
     for found in (median, member.dist.cdf(median), member.dist.logpdf(int(median))):
         assert type(found) is float
     assert np.shape(member.dist.sample()) == ()
+
+
+@each()
+def test_nothing_gives_nothing(member):
+    name = next(iter(member.dist._spelling.constraints))
+    for found in (member.dist.quantile([]), member.dist.cdf([]), member.dist.sample(0)):
+        assert found.shape == (0,)
+    assert member.dist.circular or member.dist.replace(**{name: []}).cdf(1).shape == (0,)
+
+
+def test_values_that_are_not_plain_numbers():
+    assert_array_equal(es.Uniform(0, 4).cdf(np.ma.array([1, 2], mask=[0, 1])), [0.25, np.nan])
+    for wrong in (np.array([1j]), np.array(["2020"], "M8[D]")):
+        with pytest.raises(TypeError, match="real numbers"):
+            es.Normal(0, 1).cdf(wrong)
+    with pytest.raises(OverflowError, match="too large"):
+        es.Geometric(1e-30).sample(seed=0)
+
+
+def test_a_heavy_tail_of_counts_is_not_summed_for_a_table():
+    assert es.from_scipy(stats.zipf(1.5)).quantile(0.5) == stats.zipf(1.5).ppf(0.5)

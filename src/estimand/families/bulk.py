@@ -55,8 +55,10 @@ def _keeping_missing(formula: Formula, dist: "Family", x: Array) -> Value:
 
 def numbers(x: Any) -> Array:
     """An array, of floats unless it is of other numbers, which are converted a block at a time."""
-    x = with_nulls(x)
-    return x if type(x) is np.ndarray and x.dtype.kind in "fiu" else np.asarray(x, dtype=float)
+    array = x.astype(float).filled(np.nan) if hasattr(x, "filled") else np.asarray(with_nulls(x))
+    if array.dtype.kind in "cmM":
+        raise TypeError(f"a distribution takes real numbers, not {array.dtype}")
+    return array if array.dtype.kind in "fiu" else np.asarray(with_nulls(x), dtype=float)
 
 
 @np.errstate(all="ignore")
@@ -65,7 +67,7 @@ def evaluate(dist: "Family", formula: Formula, x: Array, table: Table | None = N
     batch = dist._batch_shape
     shape = np.broadcast_shapes(batch, x.shape) if batch else x.shape
     block = _COSTLY_BLOCK if costly else _QUICK_BLOCK
-    if table is not None:
+    if table is not None and x.size:
         flat = x.reshape(-1)
         result = _in_blocks(x.size, lambda span: table(np.asarray(flat[span], float)), _QUICK_BLOCK)
         if len(missed := np.flatnonzero(np.isnan(result))):
@@ -181,14 +183,20 @@ class Tables:
 def draw(dist: "Family", rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
     """Long samples are drawn in blocks, each from its own generator, so the thread count never changes them."""
     length, dtype = math.prod(shape), np.int64 if dist.support.whole else float
+
+    def checked(draws: Array) -> Array:
+        if dist.support.whole and np.count_nonzero(draws > 9e18):
+            raise OverflowError(f"{dist!r:.200} drew a count that is too large for a 64-bit integer")
+        return np.asarray(draws)
+
     if length <= _QUICK_BLOCK or dist._batch_shape not in ((), (length,)):
-        return np.asarray(dist._sample(rng, shape), dtype)
+        return checked(dist._sample(rng, shape)).astype(dtype, copy=False)
     seeds = np.random.SeedSequence(rng.integers(1 << 63, size=4)).spawn(length // _QUICK_BLOCK + 1)
     is_looked_up = dist.support.whole and dist._lookups.for_quantiles(_INTERPOLATED_FROM) is not None
 
     def compute(span: slice) -> Array:
         own = np.random.Generator(np.random.SFC64(seeds[span.start // _QUICK_BLOCK]))
         member, size = dist._member((length,), span), (span.stop - span.start,)
-        return member._sample_by_inversion(own, size) if is_looked_up else member._sample(own, size)
+        return checked((member._sample_by_inversion if is_looked_up else member._sample)(own, size))
 
     return _in_blocks(length, compute, _QUICK_BLOCK, dtype).reshape(shape)

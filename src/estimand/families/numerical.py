@@ -207,6 +207,8 @@ def _stacked_tails(dist: "Family", x: Value) -> Array:
 
 
 def _numerical_tails(dist: "Family", x: Value) -> Any:
+    if 0 in (shape := np.broadcast_shapes(dist._batch_shape, np.shape(x))):
+        return np.empty((2, *shape))
     if dist._batch_shape:
         return _stacked_tails(dist, x)
     return tuple(tail.reshape(np.shape(x))[()] for tail in _checked_tails(dist, np.ravel(x)))

@@ -10,6 +10,7 @@ from estimand.families.base import Spelling, param
 from estimand.families.constraints import positive, real
 from estimand.families.family import Family, Limit
 from estimand.families.normal import HalfNormal, Normal, log_standard_normal
+from estimand.numerics.derivatives import RULES, primitive
 from estimand.numerics.expression import where
 from estimand.numerics.quadrature import DECAY, log_integral
 from estimand.numerics.special import LOG_2
@@ -35,8 +36,14 @@ def _to_centred(loc: Value, scale: Value, shape: Value) -> tuple[Value, ...]:
     return loc + scale * shift, scale * np.sqrt(1 - shift * shift), shape
 
 
+@primitive(lambda y, t: RULES[special.log_ndtr](y, t))
+def _log_normal_cdf(t: Value) -> Value:
+    """Quicker than SciPy's, and as good in a sum, where a value near zero needs no relative accuracy."""
+    return np.log(special.ndtr(t)) if np.ndim(t) and t.min(initial=0.0) > -35 else special.log_ndtr(t)
+
+
 def _log_standard(z: Value, shape: Value) -> Value:
-    return log_standard_normal(z) + special.log_ndtr(shape * z) + LOG_2
+    return log_standard_normal(z) + _log_normal_cdf(shape * z) + LOG_2
 
 
 @differenced(lambda z, shape: (1 / np.hypot(1.0, shape / np.hypot(1.0, shape * z / 4)), np.hypot(1.0, shape)))

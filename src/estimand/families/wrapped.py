@@ -9,7 +9,6 @@ from estimand.data.order import Points
 from estimand.families.base import Distribution, param, setting
 from estimand.families.constraints import Constraint, positive, real
 from estimand.families.family import Family
-from estimand.numerics.special import sigmoid
 from estimand.numerics.types import Array, Value
 
 
@@ -36,7 +35,8 @@ class _SciPyFamily(Family):
         return self._call("ppf", q)
 
     def _rough_quantile(self, log_odds: Array) -> Array:
-        return self._quantile(sigmoid(np.clip(log_odds, -30, 30)))
+        # SciPy finds a count's remote quantile by summing every mass up to it, which may never end.
+        return self.mean + self.sd * log_odds if self.support.whole else super()._rough_quantile(log_odds)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return self._call("rvs", size=size, random_state=rng)
