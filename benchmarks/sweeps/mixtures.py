@@ -56,13 +56,17 @@ def sweep_gaussian(rng):
     tied = es.Mixture(es.Normal(), k=3, tied="sd")
     yield gaussian_race("one column, tied, 10,000", tied, x[:, 0], x, covariance_type="tied")
     shapes = {"full": np.asfortranarray, "diag": pd.DataFrame, "spherical": pl.DataFrame, "tied": np.float32}
-    for n, width, k in ((100, 2, 2), (10**4, 4, 3), (10**5, 16, 4)):
+    for n, width, k in ((100, 2, 2), (10**4, 4, 3), (50_000, 16, 4)):
         x = clusters(rng, width, k, 6).sample(n, rng)
         for form, shaped in shapes.items():
             part = es.MultivariateNormal(covariance={"diag": "diagonal", "tied": "full"}.get(form, form))
             model = es.Mixture(part, k=k, tied="cov" if form == "tied" else None)
             options = {"covariance_type": form, "n_init": 10 if n < 1000 else 1}
             yield gaussian_race(f"{form}, {n:,} x {width}, k = {k}", model, shaped(x), x, **options)
+
+
+def sweep_sizes(rng):
+    """Choosing the number of components, and long tables."""
     for width, n in ((1, 10**4), (3, 1000), (3, 20_000)):
         x = clusters(rng, width, 3, 5).sample(n, rng)
         model = es.Mixture(es.MultivariateNormal() if width > 1 else es.Normal(), k=range(1, 7))
