@@ -180,11 +180,13 @@ class Mixture(_Mixed, Family):
         tied: The name of a parameter that all the components share, or a list of names.
     """
 
-    def __new__(cls, components: Any = (), *args: Any, **named: Any) -> Any:
+    def __new__(
+        cls, components: Any, weights: Any = None, k: Any = None, tied: str | Sequence[str] | None = None
+    ) -> Any:
         first = components[0] if isinstance(components, Sequence) and components else components
         kind = first if isinstance(first, type) else type(first)
         if issubclass(kind, Multivariate) or (isinstance(first, Family) and _has_vectors(first)):
-            return JointMixture(components, *args, **named)
+            return JointMixture(components, weights, k, tied)
         return super().__new__(cls)
 
     def _check(self) -> None:

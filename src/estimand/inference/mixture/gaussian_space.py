@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.fold import spans
 from estimand.data.gaps import Gaps, group_gaps
 from estimand.data.matrix import Block, Matrix
 from estimand.families.multivariate.normal import MultivariateNormal
@@ -14,8 +15,12 @@ from estimand.numerics.linalg import SINGULAR, Factor
 from estimand.numerics.special import LOG_SQRT_2PI
 from estimand.numerics.types import Array
 
-# From this many entries, the compiled pass repays the time that it takes to load.
-COMPILED_FROM = 100_000
+# From this many entries times components, the compiled pass repays the time that it takes to load.
+COMPILED_FROM = 200_000
+# From this many columns, products are faster than that pass for a stack of mixtures.
+_WIDE = 7
+# Responsibilities that stay in cache.
+_CELLS = 1 << 16
 # The rows' products are kept if they have no more entries than this.
 MOST_PRODUCTS = 1 << 21
 # Products cancel by a component's squared distance from the centre, in its own widths. A search can bear more.
@@ -52,7 +57,7 @@ class GaussianSpace(JointSpace):
         self._firsts = np.unique(self._slots, return_index=True)[1]
         self._on_diagonal = self._entries[0] == self._entries[1]
         self._log_unit = np.log(self._scale) + LOG_SQRT_2PI
-        self._compiled = matrix.size >= COMPILED_FROM
+        self._compiled = matrix.size * k >= COMPILED_FROM
 
     def _unpack(self, points: Array) -> tuple[Array, Array, Array, Array]:
         """Log weights, means, inverse factors, and the logs of weight times peak density."""
@@ -162,6 +167,12 @@ class GaussianSpace(JointSpace):
             total = sums if total is None else add(total, sums)
         return total  # type: ignore[return-value]
 
+    def _product_sums(self, means: Array, whiteners: Array, constants: Array) -> Sums:
+        weights, logs = shares(self._joint_by_products(means, whiteners, constants))
+        if self.matrix.is_weighted:
+            weights *= self._block.frequencies
+        return logs @ self._block.frequencies, *self._moments_by_products(means, weights)
+
     def _compiled_sums(self, block: Block, means: Array, whiteners: Array, constants: Array) -> Sums:
         from estimand.numerics.gaussian_mixture import em_pass
 
@@ -176,11 +187,12 @@ class GaussianSpace(JointSpace):
     def _sums(self, *members: Array) -> Sums:
         """The log-likelihood, and each component's weight and first two moments about its mean."""
         means, whiteners, _ = members
-        if (len(means) > 1 or not self._compiled) and self._can_use_products(means, whiteners):
-            weights, logs = shares(self._joint_by_products(*members))
-            if self.matrix.is_weighted:
-                weights *= self._block.frequencies
-            return logs @ self._block.frequencies, *self._moments_by_products(means, weights)
+        if (not self._compiled or (len(means) > 1 and self.width >= _WIDE)) and self._can_use_products(
+            means, whiteners
+        ):
+            parts = spans(len(means), 1 + _CELLS // (self.k * len(self.matrix)))
+            found = [self._product_sums(*(member[span] for member in members)) for span in parts]
+            return found[0] if len(found) == 1 else tuple(map(np.concatenate, zip(*found, strict=True)))
 
         def summarise(block: Block) -> Sums:
             if not self._compiled:

@@ -148,15 +148,19 @@ class _Fitter:
     def _searched(self) -> list[Array]:
         """The optima that are worth finishing."""
         space, most = self.space, max(_POOL_ROWS, int(_MOST_SEARCHED * len(self._matrix)))
-        search = Search(space.on(self.rows), self._cloud(), self._rng)
-        found = search.run(self._options.starts, costly=not space.has_cheap_gradients)
+
+        def can_widen() -> bool:
+            return not self._is_whole and 1.5 * self._size < most
+
+        search = Search(space.on(self.rows), self._cloud(), self._rng, self._is_whole)
+        found = search.run(self._options.starts, not space.has_cheap_gradients, can_widen())
         # A light or overlapping component takes many rows to tell from chance.
-        while not self._is_whole and 1.5 * self._size < most and search.is_doubtful():
+        while can_widen() and search.is_doubtful():
             self._take_rows(min(_GROWTH * self._size, most))
-            wider = Search(space.on(self.rows), self._cloud(), self._rng)
+            wider = Search(space.on(self.rows), self._cloud(), self._rng, self._is_whole)
             if better := wider.improve(np.array([optimum.point for optimum in found[:_MOST_FINISHED]])):
                 search, found = wider, better
-        return [optimum.point for optimum in found[:_MOST_FINISHED] if search.is_close(optimum)]
+        return [optimum.point for optimum in found[:_MOST_FINISHED] if search.is_close(optimum, self._is_whole)]
 
     def _rehearsed(self, starts: list[Array]) -> list[tuple[Array, Curvature]]:
         """The starts after a rough climb, best first, with the curvature that it has taught. It spares whole passes."""
@@ -169,7 +173,7 @@ class _Fitter:
         if is_long:
             self._take_rows(max(_POOL_ROWS, self._size))
             space = space.on(self.rows, wants_gradients=True)
-        rough = 1e-3 * len(self._matrix) / len(space.matrix)
+        rough = 1e-2 * len(self._matrix) / len(space.matrix)
         tried: list[tuple[float, int, Array, Curvature]] = []
         for start in starts:
             curvature: Curvature = []

@@ -43,6 +43,7 @@ class Optimum(NamedTuple):
     point: Array
     value: float
     trace: list[float]
+    left: float = np.inf  # an estimate of what is left to gain
 
 
 def _scatter(cloud: Cloud, responsibilities: Array) -> tuple[Array, Array]:
@@ -59,25 +60,29 @@ def is_sensible(cloud: Cloud, responsibilities: Array) -> Array:
     needed = width + 1 if cloud.shape == "full" else 2
     bad = (sizes < needed - 0.3) & cloud.fragile
     handful = (sizes < 2 * needed + 6) & cloud.fragile
-    if handful.any() or (cloud.gaps is not None and cloud.fragile.any()):
-        scatter = np.nan_to_num(_scatter(cloud, responsibilities)[1])
-        variances = np.diagonal(scatter, axis1=-2, axis2=-1)
-        if cloud.gaps is not None:
-            gaps = responsibilities @ (cloud.weights * cloud.gaps) / (responsibilities @ cloud.weights)
-            bad |= (variances.sum(-1) < (0.3 * gaps) ** 2) & cloud.fragile
-        widest = variances.max(axis=-2, keepdims=True) + 1e-300
-        if cloud.shape == "full" and width > 1:
-            # Measured against the average component, since columns may be strongly correlated in all of them.
-            pooled = np.einsum("sk,skab->sab", sizes / sizes.sum(-1, keepdims=True), scatter)[:, None]
-            narrowness = np.linalg.eigvals(np.nan_to_num(np.linalg.pinv(pooled, hermitian=True) @ scatter)).real.min(-1)
-        else:
-            narrowness = (
-                (variances / widest).min(-1) if cloud.shape == "diagonal" else variances.sum(-1) / widest.sum(-1)
-            )
-        # A few rows far from all the others are a cluster, however tight.
-        apart = (np.square(responsibilities) @ cloud.counts > 0.9999 * sizes) & (sizes > needed + 2.5)
-        bad |= handful & (narrowness < 0.01) & ~apart
+    suspects = handful.any(-1) | (cloud.gaps is not None and cloud.fragile.any())
+    if suspects.any():
+        bad[suspects] |= _has_shrunk(cloud, responsibilities[suspects], handful[suspects], needed)
     return ~bad.any(-1) & np.isfinite(sizes.sum(-1))
+
+
+def _has_shrunk(cloud: Cloud, responsibilities: Array, handful: Array, needed: int) -> Array:
+    scatter, sizes = np.nan_to_num(_scatter(cloud, responsibilities)[1]), responsibilities @ cloud.counts
+    variances = np.diagonal(scatter, axis1=-2, axis2=-1)
+    widest = variances.max(axis=-2, keepdims=True) + 1e-300
+    if cloud.shape == "full" and len(cloud.columns) > 1:
+        # Measured against the average component, since columns may be strongly correlated in all of them.
+        pooled = np.nan_to_num(np.einsum("sk,skab->sab", sizes / sizes.sum(-1, keepdims=True), scatter))[:, None]
+        narrowness = np.linalg.eigvals(np.nan_to_num(np.linalg.pinv(pooled, hermitian=True) @ scatter)).real.min(-1)
+    else:
+        narrowness = (variances / widest).min(-1) if cloud.shape == "diagonal" else variances.sum(-1) / widest.sum(-1)
+    # A few rows far from all the others are a cluster, however tight.
+    apart = (np.square(responsibilities) @ cloud.counts > 0.9999 * sizes) & (sizes > needed + 2.5)
+    shrunk = handful & (narrowness < 0.01) & ~apart
+    if cloud.gaps is not None:
+        gaps = responsibilities @ (cloud.weights * cloud.gaps) / (responsibilities @ cloud.weights)
+        shrunk |= (variances.sum(-1) < (0.3 * gaps) ** 2) & cloud.fragile
+    return shrunk
 
 
 def draw(rng: np.random.Generator, odds: Array) -> Array:
@@ -169,14 +174,17 @@ def _onto(responsibilities: Array, marks: Array, gone: Array) -> Array:
 
 
 class Search:
-    def __init__(self, space: Space, cloud: Cloud, rng: np.random.Generator) -> None:
+    def __init__(self, space: Space, cloud: Cloud, rng: np.random.Generator, is_whole: bool = True) -> None:
         self._space, self._cloud, self._rng = space, cloud, rng
+        # A small gain on a random part of the rows is only chance, and is not worth another round of moves.
+        self._worthwhile = 10 * _SAME if is_whole else _CHANCE / 3
         self._height = max(_MOST_CELLS // (space.k * cloud.columns.size), 1)
         # Rows that stand for many each make differences in log-likelihood look larger than they are.
         self._scale = max(cloud.weights.sum() / min(cloud.counts.sum(), max(2000, len(cloud.counts))), 1e-300)
         self.unit: Array = np.ones(1)
         self._found: list[Optimum] = []
         self._agreeing = 0
+        self._doubts: dict[float, bool] = {}
 
     def _race(self, responsibilities: Array, stages: int = len(_SURVIVORS), carried: Sequence[Optimum] = ()) -> None:
         points = np.vstack([*(optimum.point for optimum in carried), self._space.start(responsibilities)])
@@ -208,7 +216,7 @@ class Search:
             out = np.setdiff1d(order[~repeated], kept)
             dropped, heights = np.r_[dropped, climbers.points[out]], np.r_[heights, np.full(len(out), best)]
             climbers.keep(kept)
-        self._found += map(Optimum, climbers.points, climbers.values, climbers.history.tolist())
+        self._found += map(Optimum, climbers.points, climbers.values, climbers.history.tolist(), climbers.left)
         self._found.sort(key=lambda found: -found.value)
         return dropped[heights > self._best + _SAME * scale]
 
@@ -239,8 +247,11 @@ class Search:
             np.all(np.square(responsibilities) @ self._cloud.weights > _PURE * responsibilities @ self._cloud.weights)
         )
 
-    def run(self, starts: int | None = None, costly: bool = False) -> list[Optimum]:
-        """The distinct optima that are worth finishing, best first. `costly` steps get fewer starts by default."""
+    def run(self, starts: int | None = None, costly: bool = False, may_give_up: bool = False) -> list[Optimum]:
+        """The distinct optima that are worth finishing, best first. `costly` steps get fewer starts by default.
+
+        With `may_give_up`, it leaves the moves to a search on more rows if it `is_doubtful`.
+        """
         k, cloud = self._space.k, self._cloud
         if k == 1:
             self._race(np.ones((1, 1, len(cloud.weights))))
@@ -258,7 +269,8 @@ class Search:
                     self._wave(2 * (first + second), varied=True)
                 if not self._found:
                     self._race(self._off_outliers(min(2 * (first + second), self._height)))
-            self._move()
+            if not (may_give_up and self.is_doubtful()):
+                self._move()
         return self._distinct()
 
     def improve(self, points: Array) -> list[Optimum]:
@@ -277,7 +289,11 @@ class Search:
         """Whether the best optimum has a component that gains little more than it would by chance on so few rows."""
         if not self._found or self._space.k == 1 or self._is_plain():
             return False
-        best = self._found[0]
+        if (best := self._found[0]).value not in self._doubts:
+            self._doubts[best.value] = self._least_gain(best) < 2 * len(best.point) / self._space.k + _CHANCE
+        return self._doubts[best.value]
+
+    def _least_gain(self, best: Optimum) -> float:
         current = self._space.responsibilities(best.point[None])[0]
         gone = self._weakest(current)
         # Two equal components stay equal, and so climb as one.
@@ -287,8 +303,7 @@ class Search:
         climbers = Climbers(self._space, self._space.start(fewer), self.unit)
         for _ in range(2):
             climbers.cycle(self._scale)
-        gain = (best.value - climbers.values.max(initial=-np.inf)) / self._scale
-        return bool(gain < 2 * len(best.point) / self._space.k + _CHANCE)
+        return float(best.value - climbers.values.max(initial=-np.inf)) / self._scale
 
     def _move(self) -> None:
         for _ in range(_MOST_ROUNDS * bool(self._found)):
@@ -299,7 +314,7 @@ class Search:
             moves = np.concatenate([_moves(self._cloud, current, self._rng), *onto])
             for done in range(0, len(moves), self._height):
                 self._race(moves[done : done + self._height])
-            if self._found[0].value < best.value + 10 * _SAME * self._scale:
+            if self._found[0].value < best.value + self._worthwhile * self._scale:
                 break
 
     def _distinct(self) -> list[Optimum]:
@@ -307,5 +322,7 @@ class Search:
         distinct = np.diff(values, prepend=np.inf) < -_SAME
         return [found for found, keep in zip(self._found, distinct, strict=True) if keep]
 
-    def is_close(self, optimum: Optimum) -> bool:
-        return optimum.value > self._best - _OUT_OF_REACH * self._scale
+    def is_close(self, optimum: Optimum, on_same_rows: bool = False) -> bool:
+        """Whether it could still turn out to be the best."""
+        reach = min(_OUT_OF_REACH * self._scale, 30 * abs(optimum.left) + _SAME if on_same_rows else np.inf)
+        return optimum.value > self._best - reach

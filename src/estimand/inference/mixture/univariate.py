@@ -16,6 +16,7 @@ from estimand.data.sketch import sketch
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.circular import nearest_turn
 from estimand.families.constraints import Constraint, unit_interval
+from estimand.families.counts import Poisson
 from estimand.families.family import Limit
 from estimand.families.mixture import Mixture
 from estimand.families.symmetric import Cauchy, StudentT
@@ -236,10 +237,15 @@ def fit_univariate(model: Mixture, sample: Sample, options: Options) -> MixtureF
             check_start(model, options.start)
             yield _member(flat, options.start.components, options.start.weights), [], True
             return
+        if model.k == 2 and model.components[0] == Poisson(0.0) and not model.components[1]._priors:
+            # Extra zeros leave one maximum, so there is nothing to search for.
+            extra = np.where(space.values == 0, 0.5, 1e-3)
+            yield space.likelihood.member(space.start(np.array([[extra, 1 - extra]]))[0]), [], True
+            return
         search = Search(space, cloud, np.random.default_rng(options.seed))
         for optimum in search.run(options.starts)[: 2 * _MOST_FINISHED]:
             own_trace = np.unique(optimum.trace).tolist() if is_same or small is sample else []
-            yield space.likelihood.member(optimum.point), own_trace, search.is_close(optimum)
+            yield space.likelihood.member(optimum.point), own_trace, search.is_close(optimum, is_same)
 
     candidates = list(starts())
     parts = [part for start, _, is_close in candidates if is_close and peaks for part in start.mixture.components]

@@ -42,6 +42,14 @@ class UnivariateSpace:
                 for part in self._parts
             )
         )
+        # Where one formula fits every component, they are stacked as one member of their family.
+        first = self._parts[0]
+        self._stacked = (
+            self._by_formula
+            and all(part == first for part in self._parts)
+            and self.likelihood.size == self.k * (len(first._holes) + 1) - 1 > self.k - 1
+            and not (self._rows.held or self._problem.irregular)
+        )
         # Outside a formula, Newton's method cannot move an edge or a kink, which is left to the final search.
         self._irregular = np.array(
             [name in self._problem.irregular for name in self.likelihood.chart.constraints], bool
@@ -95,7 +103,26 @@ class UnivariateSpace:
         free = [name for name in spreads if part._given[name] is None and name not in self.model.slots[0].tied]
         return not part.support.whole and bool(free) and len(free) == len(spreads)
 
+    def _stacked_log_joint(self, points: Array) -> Array:
+        slot, sticks = self.model.slots[0], points[:, : self.k - 1]
+        own = points[:, self.k - 1 :].reshape(len(points), self.k, -1, 1)
+        values = {name: c.from_real(own[:, :, i]) for i, (name, c) in enumerate(slot.searched.constraints.items())}
+        log_weights, log_rests = np.zeros((len(points), self.k)), -np.logaddexp(0.0, sticks)
+        log_weights[:, 1:] = log_rests.cumsum(axis=1)
+        log_weights[:, :-1] += sticks + log_rests
+        parts = slot.family._trusted(values | self._parts[0]._settings, slot.searched)
+        return parts._logpdf(self.values) + log_weights[..., None]
+
+    def _stacked_maximum(self, weights: Array) -> Array:
+        sizes, searched = weights.sum(-1), self.model.slots[0].searched
+        values = self._estimated(self._parts[0], weights)._spelled(searched)
+        own = np.concatenate([c.to_real(values[name]) for name, c in searched.constraints.items()], axis=-1)
+        sticks = np.log(sizes[:, :-1] / sizes[:, :0:-1].cumsum(axis=1)[:, ::-1])
+        return np.concatenate([sticks, own.reshape(len(own), -1)], axis=1)
+
     def _log_joint(self, points: Array) -> Array:
+        if self._stacked:
+            return self._stacked_log_joint(points)
         member, step = (
             self.likelihood.member(points.T[..., None]),
             np.float64(self._lattice.step if self._lattice else 0.0),
@@ -153,6 +180,8 @@ class UnivariateSpace:
         return from_declared(part, tuple(np.array(guesses, float).T[..., None]))
 
     def start(self, responsibilities: Array) -> Array:
+        if self._stacked:
+            return self._stacked_maximum(responsibilities * self._weights)
         possible = np.array([part.support.contains(self.values) | (not self._exact) for part in self._parts])
         weights = responsibilities * self._weights * possible
         for j, part in enumerate(self._parts):
@@ -171,8 +200,11 @@ class UnivariateSpace:
         values = logs @ self._weights
         if not self._by_formula:
             return self._newton_step(points, weights, values)
-        parts = [self._estimated(part, weights[:, j]) for j, part in enumerate(self._parts)]
-        following = self._coordinates(parts, weights.sum(-1))
+        if self._stacked:
+            following = self._stacked_maximum(weights)
+        else:
+            parts = [self._estimated(part, weights[:, j]) for j, part in enumerate(self._parts)]
+            following = self._coordinates(parts, weights.sum(-1))
         # A rate of zero, or a probability of one, is as good as reached.
         return Step(np.clip(following, -self._ends, self._ends), values)
 
