@@ -39,8 +39,17 @@ def bench_step():
         def step(peer=peer, x=x):
             peer._m_step(x, peer._e_step(x)[1])
 
+        def as_likely(ours, _, space=space, x=x, truth=truth):
+            # The peer moves on with each repeat, so the step is judged from the truth that it started at.
+            is_right = np.isclose(ours.values[0], truth.logpdf(x).sum(), rtol=1e-10)
+            return is_right and space.step(ours.points).values[0] > ours.values[0]
+
         yield race(
-            f"one EM step, {n:,} x {width}, k = {k}", lambda s=space, p=point: s.step(p), {"scikit-learn": step}, target
+            f"one EM step, {n:,} x {width}, k = {k}",
+            lambda s=space, p=point: s.step(p),
+            {"scikit-learn": step},
+            target,
+            as_likely,
         )
 
 

@@ -153,3 +153,32 @@ def test_overlapping_clusters_in_many_columns(seed):
     truth = es.Mixture(list(map(es.MultivariateNormal, centres, roots @ roots.mT)), [0.46, 0.28, 0.14, 0.12])
     x = truth.sample(60_000, seed=seed)
     assert es.fit(es.Mixture(es.MultivariateNormal(), k=4), x).loglik > truth.logpdf(x).sum()
+
+
+def test_a_light_overlapping_cluster_in_long_data():
+    rng = RNG(0)
+    means, sds = 0.7 * rng.normal(size=(3, 8)), rng.uniform(0.6, 1.3, (3, 8))
+    truth = es.Mixture(list(map(es.MultivariateNormal, means, sds**2)), [0.495, 0.495, 0.01])
+    x = truth.sample(200_000, seed=0)
+    assert es.fit(FORMS["full"], x).loglik > truth.logpdf(x).sum()
+
+
+def test_limits():
+    rng = RNG(0)
+    light = rng.uniform(size=(120, 2)) + 9 * (np.arange(120) % 2)[:, None]
+    fit = es.fit(es.Mixture(es.MultivariateT(), k=2), light)
+    assert fit.at_limit and fit.n_params == 13
+    assert fit.loglik == pytest.approx(es.fit(GAUSSIAN, light).loglik)
+    even = rng.binomial(8, 0.5, (200, 3))
+    fit = es.fit(es.Mixture(es.Poisson(), k=2), even)
+    assert fit.at_limit
+    assert_allclose(fit.params["rate"], [even.mean(axis=0)])
+
+
+@pytest.mark.parametrize(("part", "unit"), [(es.Poisson(), 10**9), (es.Exponential(), 1e18), (es.Exponential(), 1e-18)])
+def test_columns_of_any_size(part, unit):
+    means = unit * np.repeat([[1, 3], [1000, 2000]], 50, axis=0)
+    x = RNG(0).poisson(means) if part.support.whole else RNG(0).exponential(means)
+    fit = es.fit(es.Mixture(part, k=2), x)
+    assert fit.loglik == pytest.approx(fit.dist.logpdf(x).sum(), abs=0.5 if part.support.whole else 1e-6)
+    assert_allclose(fit.dist.components[1].mean, x[50:].mean(axis=0), rtol=1e-3)

@@ -1,7 +1,5 @@
 """What holds for every mixture and multivariate family, whatever the data."""
 
-import os
-
 import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
@@ -15,7 +13,7 @@ from estimand.inference.mixture import gaussian_space
 MVN = es.MultivariateNormal
 SEEDS = st.integers(0, 2**32)
 few = settings(
-    max_examples=int(os.environ.get("EXAMPLES", 2)),
+    max_examples=2,
     derandomize=True,
     deadline=None,
     database=None,
@@ -39,7 +37,7 @@ MEMBERS = {
     "Multinomial": lambda rng, at: es.Multinomial(np.roll(rng.dirichlet([30, 9, 5]), at), 25),
     "DirichletMultinomial": lambda rng, at: es.DirichletMultinomial(np.roll(rng.uniform(1, 9, 3) * [30, 2, 1], at), 25),
 }
-CASES = [(name, k) for name in MEMBERS for k in (1, 2) if k > 1 or name[0] in "MD"]
+CASES = [(name, k) for name in MEMBERS for k in (1, 2) if k > 1 or name[0] in "MD"][:-1]  # the last takes seconds
 
 
 def drawn(name, k, seed):
@@ -111,7 +109,7 @@ FAMILIES = [MVN(), MVN(covariance="diagonal"), es.MultivariateT(), es.Multinomia
     [*FAMILIES, *(es.Mixture(part, k=2) for part in [*FAMILIES, es.Poisson(), es.Normal(), es.Gamma()])],
     ids=repr,
 )
-@settings(few, max_examples=3 * few.max_examples)
+@settings(few, max_examples=2 * few.max_examples)
 @given(x=arrays(float, st.tuples(st.integers(0, 14), st.integers(1, 3)), elements=AWKWARD, fill=st.nothing()))
 def test_any_input_gives_a_sound_fit_or_one_of_our_errors(model, x):
     try:

@@ -214,12 +214,31 @@ def test_a_light_narrow_peak_is_found(n):
     assert fit.loglik > truth.logpdf(x).sum()
 
 
-def test_edges():
-    truth = es.Mixture([es.Normal(0, 1), es.Uniform(3, 9)], [0.6, 0.4])
-    x = truth.sample(400, seed=1)
-    assert es.fit(es.Mixture([es.Normal(), es.Uniform()]), x).loglik > truth.logpdf(x).sum()
-    with pytest.raises(ValueError, match="only one component may have an estimated edge"):
-        es.fit(es.Mixture(es.Uniform(), k=2), x)
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [es.Normal(0, 1), es.Uniform(3, 9)],
+        [es.Normal(0, 3), es.Uniform(1, 2)],
+        [es.Exponential(0.3), es.Pareto(scale=2, shape=5)],
+    ],
+)
+def test_edges(parts):
+    truth = es.Mixture(parts, [0.45, 0.55])
+    x = truth.sample(100, seed=1)
+    fit = es.fit(es.Mixture([type(part)() for part in parts]), x)
+    assert fit.loglik == pytest.approx(fit.dist.logpdf(x).sum())
+    assert fit.loglik > truth.logpdf(x).sum()
+
+
+def test_only_one_component_has_estimated_edges():
+    with pytest.raises(ValueError, match="local maximum at nearly every value"):
+        es.fit(es.Mixture(es.Uniform(), k=2), X)
+
+
+def test_an_outlier_is_named():
+    fit = es.fit(es.Mixture(es.Normal(), k=2), np.r_[X, 40])
+    assert "The value 40 lies far from the rest" in fit.notes[0]
+    assert_is_maximum(fit, lambda dist: dist.logpdf(np.r_[X, 40]).sum())
 
 
 def test_trials_that_differ_by_row():

@@ -157,3 +157,26 @@ def test_joint_priors():
 def test_clear_errors(attempt, message):
     with pytest.raises(ValueError, match=message):
         attempt()
+
+
+def test_cdf():
+    # Sheppard's formula for the quadrant, and 1 / (d + 1) for an orthant with every correlation a half.
+    pair = es.MultivariateNormal([1, 2], [[4, -1.2], [-1.2, 1]])
+    assert pair.cdf([1, 2]) == pytest.approx(0.25 + np.arcsin(-0.6) / (2 * np.pi))
+    x = np.array([[0.5, 2.2], [3, 1], [-1, -1], [1, 3], [np.inf, 2.5]])
+    assert_allclose(pair.cdf(x), pair.to_scipy().cdf(x), atol=1e-7)
+    assert_allclose(pair.cdf([[np.nan, 2.5], [np.nan, np.nan]]), [stats.norm.cdf(0.5), np.nan])
+    half = (np.eye(5) + 1) / 2
+    for dist in (es.MultivariateNormal(np.zeros(5), half), es.MultivariateT(3, np.zeros(5), half)):
+        assert dist.cdf(np.zeros(5)) == pytest.approx(1 / 6, abs=2e-5)
+        assert dist.cdf([1.5, *[np.inf] * 4]) == pytest.approx(dist.marginal(0).cdf(1.5), abs=2e-5)
+        assert dist.cdf([-np.inf, 0, 0, 0, 0]) == 0
+    assert es.Mixture([pair, pair.replace(mean=[99, 99])], [0.3, 0.7]).cdf(x[0]) == pytest.approx(0.3 * pair.cdf(x[0]))
+
+
+def test_long_draws_do_not_depend_on_the_threads(monkeypatch):
+    dist = es.MultivariateT(9, [1, 2], [[2, 1], [1, 2]])
+    draws = dist.sample(300_000, seed=0)
+    assert_allclose(np.cov(draws.T), dist.cov, rtol=0.03)
+    monkeypatch.setattr("estimand.data.fold.thread_count", lambda: 1)
+    assert np.array_equal(dist.sample(300_000, seed=0), draws)

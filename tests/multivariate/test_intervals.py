@@ -108,3 +108,30 @@ def test_at_the_limit_an_estimate_allows_for_overdispersion():
     )
     assert fit.at_limit
     assert_allclose(fit.estimate(lambda d: d.variance[0]).high, 2.5 * (total + 10) / (total + 1), rtol=1e-3)
+
+
+def test_goodness_of_fit_sees_heavy_tails_and_bends():
+    x = np.random.default_rng(0).normal(size=(3000, 2))
+    heavy, bent = es.MultivariateT(4, [0, 0], COV).sample(300, seed=0), x[:300] + 0.6 * x[:300, :1] ** 2 * [0, 1]
+    assert [es.fit(es.MultivariateNormal(), rows).gof(replicates=49).pvalue for rows in (heavy, bent)] == [0.02, 0.02]
+    pvalues = [es.fit(es.MultivariateNormal(), x[s::30]).gof(replicates=19, seed=s).pvalue for s in range(30)]
+    assert 0.35 < np.mean(pvalues) < 0.7
+    assert "2,000 of the rows" in es.fit(es.MultivariateNormal(), x).gof(replicates=19).summary()
+
+
+def test_likelihood_ratio_of_tables():
+    x = es.MultivariateNormal([0.1, 0.1], COV).sample(200, seed=0)
+    held, free = es.fit(es.MultivariateNormal(mean=[0, 0]), x), es.fit(es.MultivariateNormal(), x)
+    hotelling = x.mean(axis=0) @ np.linalg.solve(np.cov(x.T, bias=True), x.mean(axis=0))
+    assert es.lr_test(held, free).statistic == pytest.approx(200 * np.log1p(hotelling))
+    assert es.lr_test(held, free, replicates=299).pvalue == pytest.approx(stats.f.sf(hotelling * 99, 2, 198), abs=0.08)
+    with pytest.raises(ValueError, match="same data"):
+        es.lr_test(held, es.fit(es.MultivariateNormal(), x + 1))
+
+
+def test_a_long_table_that_has_moved_is_noticed():
+    x = np.random.default_rng(0).normal(size=(140_000, 2))
+    fit = es.fit(es.MultivariateNormal(), x)
+    x += 5
+    with pytest.raises(es.DataError, match="has changed"):
+        fit.gof()

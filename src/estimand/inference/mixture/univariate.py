@@ -39,6 +39,7 @@ from estimand.numerics.types import Array, Value
 
 _MOST_FINISHED = 3
 _FEWEST_BINS = 12
+_MOST_SWEEPS = 12
 # The share of the range that lies between an outlier and the next value.
 _LONELY = 0.35
 
@@ -209,6 +210,18 @@ def _is_blurred(part: Any, sample: Sample) -> bool:
     return bool(np.ptp(np.searchsorted(sketch(sample).edges, part.quantile([0.02, 0.98]))) < _FEWEST_BINS)
 
 
+def _sharpened(problem: Problem, start: Flat) -> Any:
+    """The start with its edges moved among the real rows, which no sketch can stand for at an edge."""
+    sample = problem.sample
+    problem.evidence = Evidence(sample.gathered().terms(problem.lattice))
+    space = UnivariateSpace(problem.model, sample)  # type: ignore[arg-type]
+    points = space.likelihood.chart.coordinates(start)[None]
+    for _ in range(_MOST_SWEEPS):
+        if np.array_equal(points, points := space.moved_edges(points)):
+            break
+    return space.likelihood.member(points[0])
+
+
 def _check_visible(model: Mixture, sample: Sample) -> None:
     window = sample.pilot.window
     for part in model.components if window and model.weights is None else ():
@@ -252,6 +265,10 @@ def fit_univariate(model: Mixture, sample: Sample, options: Options) -> MixtureF
     if not problem.evidence.exact and any(_is_blurred(part, sample) for part in parts):
         # The sketch would blur so narrow a component, so the finish is on the rows.
         problem.evidence = Evidence(small.gathered().terms(problem.lattice), exact=False)
+    if space.edges:
+        candidates = [
+            (_sharpened(problem, start), [], True) for start, _, is_close in candidates[:_MOST_FINISHED] if is_close
+        ]
     finish = _Finisher(model, problem, options)
     found: list[tuple[Peak, list[float]]] = []
     for start, trace, is_close in candidates:

@@ -1,12 +1,13 @@
 """EM steps for univariate mixtures: by formula, by Newton on sufficient statistics, or by Newton on the rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from estimand.data.evidence import summary_terms
+from estimand.data.fold import BLOCK, spans
 from estimand.data.order import Points
 from estimand.data.rows import Kind, Rows, Term
 from estimand.data.sample import Sample
@@ -20,6 +21,7 @@ from estimand.inference.mixture.flat import Flat, Slot, free_edges, share_of
 from estimand.inference.mixture.search import Cloud, Search
 from estimand.inference.starts import from_declared, trial_starts
 from estimand.numerics.newton import Taylor
+from estimand.numerics.quadrature import log_sum
 from estimand.numerics.types import Array, Value
 
 
@@ -34,9 +36,13 @@ class UnivariateSpace:
         self._weights = np.concatenate([term.weights for term in self._terms])
         self._parts = [self._blank(slot) for slot in model.slots]
         self._exact = sample.plain and self._terms[0].kind is Kind.EXACT
+        constraints = self.likelihood.chart.constraints
+        self.edges = [
+            (i, c) for i, (n, c) in enumerate(constraints.items()) if self._problem.irregular.get(n) == "edge"
+        ]
         self._by_formula = (
             self._exact
-            and not (self._problem.priors or self._rows.window or model.slots[0].tied)
+            and not (self._problem.priors or self._rows.window or model.slots[0].tied or self.edges)
             and all(
                 not part._holes or (part.closed_form and len(part._holes) == len(part._spelling.constraints))
                 for part in self._parts
@@ -50,7 +56,7 @@ class UnivariateSpace:
             and self.likelihood.size == self.k * (len(first._holes) + 1) - 1 > self.k - 1
             and not (self._rows.held or self._problem.irregular)
         )
-        # Outside a formula, Newton's method cannot move an edge or a kink, which is left to the final search.
+        # Newton's method cannot move an edge or a kink. A kink is left to the final search.
         self._irregular = np.array(
             [name in self._problem.irregular for name in self.likelihood.chart.constraints], bool
         )
@@ -101,7 +107,7 @@ class UnivariateSpace:
     def _is_fragile(self, part: Family) -> bool:
         spreads = [name for name in part._holes if part._spelling.constraints[name].low == 0]
         free = [name for name in spreads if part._given[name] is None and name not in self.model.slots[0].tied]
-        return not part.support.whole and bool(free) and len(free) == len(spreads)
+        return not part.support.whole and (0 < len(free) == len(spreads) or len(free_edges(part)) > 1)
 
     def _stacked_log_joint(self, points: Array) -> Array:
         slot, sticks = self.model.slots[0], points[:, : self.k - 1]
@@ -185,14 +191,39 @@ class UnivariateSpace:
         possible = np.array([part.support.contains(self.values) | (not self._exact) for part in self._parts])
         weights = responsibilities * self._weights * possible
         for j, part in enumerate(self._parts):
-            # EM never moves an edge inwards, so every other start puts it round the component's own rows.
+            # Every other start puts the edges round the component's own rows, and the rest round them all.
             if free_edges(part):
                 weights[1::2, j] *= responsibilities[1::2, j] > 0.5 * responsibilities[1::2, j].max(-1, keepdims=True)
         parts = [self._guessed(part, weights[:, j]) for j, part in enumerate(self._parts)]
         points = self._coordinates(parts, weights.sum(-1))
         # A guess that is outside a prior's range, or on the end of its own, begins in the middle instead.
         bounded = np.isfinite(self.likelihood.chart.reach)
-        return points if self._by_formula else np.where(np.isfinite(points) | ~bounded, points, 0.0)
+        return points if self._by_formula else self.moved_edges(np.where(np.isfinite(points) | ~bounded, points, 0.0))
+
+    def moved_edges(self, points: Array) -> Array:
+        """EM never moves an edge past a row, so each goes to the best of some places beside rows, near and far."""
+        for index, allowed in self.edges:
+            x = allowed.to_real(np.unique(self.values))
+            x = x[np.isfinite(x)]
+            places = (x[:, None] + np.array([-1e-9, 1e-9]) * np.ptp(x)).ravel()
+            jumps = np.unique(np.geomspace(1, len(places), 12).astype(int))
+            ranks = np.searchsorted(places, points[:, index, None]) + np.r_[0, jumps, -jumps]
+            trials = np.repeat(points[:, None], ranks.shape[1], axis=1)
+            trials[:, 1:, index] = places.take(ranks[:, 1:], mode="clip")
+            heights = np.nan_to_num(self._heights(trials.reshape(-1, points.shape[1])), nan=-np.inf)
+            points = trials[np.arange(len(points)), heights.reshape(ranks.shape).argmax(axis=1)]
+        return points
+
+    def _heights(self, points: Array) -> Array:
+        """The objective, in which a row that no component covers costs much, but not everything."""
+        parts = spans(len(points), 1 + BLOCK // (self.k * len(self._weights)))
+        logs = (np.fmax(log_sum(self._log_joint(points[span]).swapaxes(0, 1)), -1e5) for span in parts)
+        return np.concatenate([own @ self._weights for own in logs]) + self._rest(points)[0]
+
+    @cached_property
+    def _rest(self) -> Callable[[Array], Taylor]:
+        """Truncation and the priors."""
+        return self.likelihood.stacked(self._rows.window_terms(self._lattice))
 
     def step(self, points: Array) -> Step:
         weights, logs = shares(self._log_joint(points))
@@ -237,13 +268,12 @@ class UnivariateSpace:
     def _newton_step(self, points: Array, weights: Array, values: Array) -> Step:
         """A generalised M-step. Truncation and priors enter its objective as they are."""
         parts = [share.stacked(self._share_terms(share, weights[:, j])) for j, share in enumerate(self._shares)]
-        rest = self.likelihood.stacked(self._rows.window_terms(self._lattice))
         moving, fixed_values = ~self._irregular, []
 
         def objective(trials: Array, which: Array) -> Taylor:
             everywhere = points.copy()
             everywhere[np.ix_(which, moving)] = trials
-            taylors: list[Any] = [part(everywhere) for part in (rest, *parts)]
+            taylors: list[Any] = [part(everywhere) for part in (self._rest, *parts)]
             fixed_values.append(taylors[0][0])
             value, gradient, hessian = (np.sum(each, axis=0)[which] for each in zip(*taylors, strict=True))
             return value, gradient[:, moving], hessian[:, moving][..., moving]
@@ -252,7 +282,7 @@ class UnivariateSpace:
         following[:, moving] = newton_step(
             objective, points[:, moving], self.likelihood.chart.reach[moving], self._problem.n
         )
-        return Step(following, values + fixed_values[0])
+        return Step(self.moved_edges(following), values + fixed_values[0])
 
 
 def starts_by_em(model: Flat, points: Points) -> Iterator[tuple[Value, ...]]:
