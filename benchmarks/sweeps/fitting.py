@@ -35,7 +35,7 @@ SEARCHED = [
     (es.InverseGamma(3, 2), stats.invgamma, AT_ZERO, 10**4),
     (es.Lomax(1.5, 2), stats.lomax, AT_ZERO, 10**4),
     (es.Burr(3, 1.5, 2), stats.burr12, AT_ZERO, 10**4),
-    (es.GeneralizedPareto(2, 0.3), stats.genpareto, AT_ZERO, 10**4),
+    (es.GeneralizedPareto(scale=2, shape=0.3), stats.genpareto, AT_ZERO, 10**4),
     (es.Cauchy(1, 2), stats.cauchy, {}, 10**4),
     (es.StudentT(2, 1, 2), stats.t, {}, 10**4),
     (es.GEV(5, 2, 0.2), stats.genextreme, {}, 10**4),

@@ -144,8 +144,11 @@ class Direction:
         # The half-angle tangent gives both sine and cosine, in a fraction of their time.
         tangent = np.tan((rows.x - rows.x[..., :1]) * (radians / 2))
         factor = 2 / (1 + tangent * tangent)
-        turn = np.arctan2(_total(tangent * factor, rows.weights), _total(factor, rows.weights) - n)
-        centre = (rows.x[..., :1] if rows.x.ndim > 1 else rows.x[0]) + turn / radians
+        sine, cosine = _total(tangent * factor, rows.weights), _total(factor, rows.weights) - n
+        centre = (rows.x[..., :1] if rows.x.ndim > 1 else rows.x[0]) + np.arctan2(sine, cosine) / radians
+        # One less the resultant's length cancels only if the angles are close together.
+        if np.all((spread := 1 - np.hypot(sine, cosine) / n) > 0.01):
+            return Centred(n, centre, spread)
         return Centred(n, centre, _total(versine((rows.x - centre) * radians), rows.weights) / n)
 
     def merge(self, a: Centred, b: Centred) -> Centred:

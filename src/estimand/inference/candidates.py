@@ -42,6 +42,7 @@ def circular_candidates(period: float) -> list[Distribution]:
     return [VonMises(mean=0, kappa=0, period=period), one, *(Mixture(one, k=k) for k in (2, 3, 4))]
 
 
+@np.errstate(all="ignore")
 def default_candidates(sample: Sample, period: float | None) -> tuple[list[Distribution], dict[str, str]]:
     """The models to try, and the reasons for leaving out other families."""
     if period is not None:
