@@ -178,6 +178,7 @@ REFUSALS = {
     "moments, lr_test": (lambda: es.lr_test(SIMPLE, es.fit(es.Gamma(), X, method="moments")), "maximum-likelihood"),
     "one family, starts": (lambda: es.fit(es.Gamma(), X, starts=3), "but not starts"),
     "study, half a row": (lambda: es.study(es.Normal(0, 1), n=2.5), "whole numbers"),
+    "study, another family": (lambda: es.study(es.Gamma(2, 1), 9, es.Weibull(), replicates=19), "needs `quantities`"),
     "vast weights, bootstrap": (
         lambda: es.fit(es.Weibull(), HALF_SEEN, weights=1e9).confint(method="bootstrap"),
         "too many to simulate",
@@ -188,5 +189,5 @@ REFUSALS = {
 @pytest.mark.parametrize("name", REFUSALS)
 def test_what_makes_no_sense_is_refused(name):
     call, message = REFUSALS[name]
-    with pytest.raises((ValueError, TypeError), match=message):
+    with pytest.raises((ValueError, TypeError, es.EstimationError), match=message):
         call()

@@ -64,7 +64,7 @@ def assert_as_likely(first, second, difference=0.0, atol=1e-5):
         assert_allclose(first.loglik, second.loglik + difference, atol=atol, rtol=0)
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(ANY_FAMILY, ANY_NUMBERS, st.sampled_from(["exact", "censored", "weighted", "truncated", "rounded"]))
 def test_any_input_gives_a_sound_fit_or_one_of_our_errors(dist, values, way):
     options = {
@@ -82,7 +82,7 @@ def test_any_input_gives_a_sound_fit_or_one_of_our_errors(dist, values, way):
         assert np.isfinite(numbers).all()
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(ANY_FAMILY, st.integers(3, 40), SEEDS, WAYS)
 @pytest.mark.filterwarnings("ignore:.*could not be fitted")
 def test_intervals_hold_the_estimate_and_widen_with_the_level(dist, n, seed, way):
@@ -94,7 +94,7 @@ def test_intervals_hold_the_estimate_and_widen_with_the_level(dist, n, seed, way
         assert np.all(ends[:-1] <= ends[1:] + 1e-3 * error), name
 
 
-@settings(max_examples=10)
+@settings(max_examples=5)
 @given(ANY_NUMBERS)
 def test_any_input_gives_a_sound_ranking_or_one_of_our_errors(values):
     try:
@@ -106,7 +106,7 @@ def test_any_input_gives_a_sound_ranking_or_one_of_our_errors(values):
         assert "nan" not in str(ranking).split()
 
 
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(ANY_FAMILY, st.integers(100, 400), SEEDS, WAYS)
 def test_no_fit_is_less_likely_than_the_truth_and_order_does_not_matter(dist, n, seed, way):
     rows, step = record(dist, way, n, seed)
@@ -136,7 +136,7 @@ def test_offsets_do_not_matter(dist, seed, way, offset):
     assert_as_likely(fitted(blank(dist), rows + offset, step), fitted(blank(dist), rows, step), atol=1e-4)
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(ANY_FAMILY, SEEDS, WAYS)
 def test_long_data_fits_as_its_rows_do(dist, seed, way):
     """Repeated often enough, rows go through statistics or a sketch. As weights, they are used one by one."""

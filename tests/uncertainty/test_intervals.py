@@ -228,8 +228,9 @@ NIGHT, WATCHES = HOURS[(HOURS > 21) & (HOURS < 28)], 2 + 4 * np.floor((HOURS - 2
         (NIGHT, {"truncated": (21, 28)}),
         (HOURS[HOURS > 22] - 12, {"truncated": (10, None)}),
         (es.Censored(WATCHES, WATCHES + 4), {}),
+        (es.Censored(np.floor(HOURS[:40]), np.floor(HOURS[:40]) + 1), {}),
     ],
-    ids=["truncated through midnight", "an open end", "classes through midnight"],
+    ids=["truncated through midnight", "an open end", "classes through midnight", "empty classes"],
 )
 def test_simulation_on_a_circle_follows_the_ranges_round_it(hours, options):
     fit = es.fit(es.VonMises(period=24), hours, **options)

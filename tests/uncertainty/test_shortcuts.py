@@ -59,3 +59,11 @@ def test_replicates_drawn_as_counts_scatter_as_theory_says(model, data, options,
     fit = es.fit(model, data, **options)
     for name, ends in fit.confint(0.8, method, replicates=1500).items():
         assert_allclose((np.array(ends) - fit.params[name]) / fit.stderr[name], [-1.28, 1.28], atol=0.25)
+
+
+def test_widely_spread_counts_are_finished_on_their_table():
+    x = RNG.negative_binomial(2, 5e-4, 40_000)
+    fit = es.fit(es.Laplace(), x, resolution=1)
+    peer = stats.laplace(**fit.params)
+    assert fit.loglik == pytest.approx(np.log(peer.sf(x - 0.5) - peer.sf(x + 0.5)).sum(), abs=0.01)
+    assert fit.params["loc"] == pytest.approx(np.median(x), abs=1)

@@ -18,7 +18,7 @@ from estimand.numerics.types import Array
 _MERGED_BINS = 3
 # How far the coarse error exceeds the fine one: ninefold at a kink, and far more where the function is smooth.
 COARSE_ERROR_RATIO = 6.0
-_WIDEST_TABLE = 4096
+_WIDEST_TABLE, _WIDEST_RANGE = 4096, 1 << 18
 
 
 class Sketch(NamedTuple):
@@ -94,18 +94,28 @@ def tabulate(x: Array, weights: Array | None) -> tuple[Array, Array]:
     return values, np.bincount(codes, weights)
 
 
+def counted(sample: Sample) -> Sample:
+    """Long data as a frequency table, if it is whole numbers of modest range. Other data stays as it is."""
+
+    def count() -> Sample | None:
+        low, size = sample.extent.least_upper, sample.extent.greatest_lower - sample.extent.least_upper + 1
+        if not (size <= _WIDEST_RANGE and sample.whole):
+            return None
+        counts = sample.fold(
+            lambda rows: np.bincount((rows.x - low).astype(np.intp), rows.weights, int(size)), operator.add
+        )
+        return Sample(Rows(low + np.arange(size), None, counts, sample.source.window).take(counts > 0))
+
+    return (sample.plain and sample.rows is None and sample.remember("counted", count)) or sample
+
+
 def _build(sample: Sample) -> Sketch:
-    if sample.rows is not None:
-        return _from_table(*tabulate(sample.rows.x, sample.rows.weights))
+    table = counted(sample)
+    if table.rows is not None and (table is sample or len(table.rows) <= _WIDEST_TABLE):
+        return _from_table(*tabulate(table.rows.x, table.rows.weights))
     extent = sample.extent
-    low, high = extent.least_upper, extent.greatest_lower
-    if high - low < 16 * _WIDEST_TABLE and sample.whole:
-        size = int(high - low) + 1
-        counts = sample.fold(lambda rows: np.bincount((rows.x - low).astype(np.intp), rows.weights, size), operator.add)
-        if np.count_nonzero(counts) <= _WIDEST_TABLE:
-            return _from_table(low + np.arange(size), counts)
-    edges = bin_edges(sample.pilot.x, low, high, max(extent.n, extent.rows))
-    return from_moments(sample.fold(lambda rows: bin_moments(rows.x, rows.weights, edges), operator.add), edges)
+    edges = bin_edges(sample.pilot.x, extent.least_upper, extent.greatest_lower, max(extent.n, extent.rows))
+    return from_moments(table.fold(lambda rows: bin_moments(rows.x, rows.weights, edges), operator.add), edges)
 
 
 def sketch(sample: Sample) -> Sketch:

@@ -18,14 +18,15 @@ from estimand.numerics.types import Array, Value
 _MOST_SIMULATED = 10**7
 
 
-def common_classes(rows: Rows, lattice: Lattice | None) -> Rows | None:
+def common_classes(dist: Family, rows: Rows, lattice: Lattice | None) -> Rows | None:
     """The classes of a frequency table, with the gaps between them, if the intervals never overlap."""
     if np.any(rows.x == rows.high):
         return None
     cells, step = np.unique(np.c_[rows.x, rows.high], axis=0), lattice.step if lattice else 0.0
     if np.any(cells[1:, 0] < cells[:-1, 1] + step / 2):
         return None
-    starts = np.unique(np.r_[-np.inf, cells[:, 0], cells[:, 1] + step, np.inf])
+    ends = [cells[0, 0] + dist._bounds()[1]] if own_turn(dist, rows, lattice) else [-np.inf, np.inf]
+    starts = np.unique(np.r_[cells[:, 0], cells[:, 1] + step, ends])
     return Rows(starts[:-1], starts[1:] - step)
 
 
@@ -70,12 +71,12 @@ class _Limit:
 class _Censoring:
     """How values become intervals."""
 
-    def __init__(self, rows: Rows, lowest: float, lattice: Lattice | None) -> None:
-        low, high = rows.x, rows.high
+    def __init__(self, dist: Family, rows: Rows, lattice: Lattice | None) -> None:
+        low, high, lowest = rows.x, rows.high, -np.inf if lattice else dist.support.low
         self._left, self._right = (low <= lowest) & (low < high) & (high < np.inf), high == np.inf
         self._low, self._high = low, high
         self._inner = np.flatnonzero(~(self._left | self._right))
-        self.classes = common_classes(rows, lattice)
+        self.classes = common_classes(dist, rows, lattice)
         self._step = lattice.step if lattice else 0.0
         self._ceiling = _Limit(np.where(self._right, low, high), self._right, self._step)
         self._floor = _Limit(-np.where(self._left, high, low), self._left, self._step)
@@ -134,7 +135,7 @@ class Design:
             self._rows = replace(rows.take(picks), weights=None)
             self._dist = with_row_values(dist, self._rows.held)
             if rows.upper is not None:
-                self._censoring = _Censoring(self._rows, -np.inf if lattice else dist.support.low, lattice)
+                self._censoring = _Censoring(dist, self._rows, lattice)
 
     def __len__(self) -> int:
         return self.size

@@ -11,7 +11,7 @@ from estimand.data.evidence import Evidence, evidence, summarise, summary_terms
 from estimand.data.fold import SMALL_BLOCK
 from estimand.data.rows import COUNTS, Kind, Lattice, Rows, Term
 from estimand.data.sample import Sample
-from estimand.data.sketch import COARSE_ERROR_RATIO
+from estimand.data.sketch import COARSE_ERROR_RATIO, counted
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.inference.chart import chart, log_probability
@@ -123,7 +123,7 @@ class Likelihood:
         problem = self.problem
         if problem.evidence.exact:
             return self(point)
-        flat = problem.sample.fold(
+        flat = counted(problem.sample).fold(
             lambda rows: self._sum(self.bind(rows.terms(problem.lattice)), point), operator.add, SMALL_BLOCK
         )
         return self._split(flat + self._sum(self._priors, point))

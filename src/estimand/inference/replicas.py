@@ -65,7 +65,7 @@ def _classes(solution: Solution, size: int) -> Rows | None:
         return None
     span = lattice.span(*window) if lattice and window else window
     if sample.source.upper is not None:
-        classes = common_classes(rows := sample.gathered(), lattice)
+        classes = common_classes(dist, rows := sample.gathered(), lattice)
         span = span or own_turn(dist, rows, lattice)
     elif lattice is not None:
         ends = quantiles_within(dist, np.array([_NEVER, 1 - _NEVER]), span)

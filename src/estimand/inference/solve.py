@@ -218,16 +218,15 @@ class _Limits:
         return False
 
     def better_than(self, best: Peak, peaks: list[Peak]) -> Solution | None:
-        winner, bar = None, best.value
-        for limit, peak in itertools.product(self.available, peaks):
-            if not np.isfinite(peak.value):
-                continue
-            distance = np.max(limit.distance(peak.member))
-            if distance < _NEAR_LIMIT or not best.converged or self._problem.n <= _FEW_ROWS:
-                found = self._solve(limit, peak.member)
+        winner, bar, few = None, best.value, self._problem.n <= _FEW_ROWS
+        peaks = [peak for peak in peaks if np.isfinite(peak.value)]
+        # Which of two mirrored limits a search on a few rows ends nearer to is luck, so its start counts too.
+        members = [peak.member for peak in peaks] + [peak.likelihood.member(peak.start) for peak in peaks if few]
+        for limit, member in itertools.product(self.available, members):
+            if few or not best.converged or np.max(limit.distance(member)) < _NEAR_LIMIT:
+                found = self._solve(limit, member)
                 slack = self._slack(np.max(limit.distance(best.member))) if winner is None else 0.0
                 if found is not None and found.peak.value >= bar - slack:
                     winner, bar = found, found.peak.value
-                    ends = (p for p in peaks if np.isfinite(p.value))
-                    winner.approach = min(ends, key=lambda p: np.max(limit.distance(p.member)))
+                    winner.approach = min(peaks, key=lambda p: np.max(limit.distance(p.member)))
         return winner

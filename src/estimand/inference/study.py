@@ -298,8 +298,9 @@ def study(
                     for quantity, outcome in run(x).items():
                         parts.setdefault((name, quantity, size), np.full((2, replicates), np.nan))[:, span] = outcome
                 advance(x.size)
-        if silent := runners.keys() - {label[0] for label in parts}:
-            raise EstimationError(f"{', '.join(silent)} gave no estimate on any simulated data set")
+        if silent := runners.keys() - {label[0] for label, part in parts.items() if not np.isnan(part[0]).all()}:
+            advice = "" if quantities else "; a model of another family needs `quantities` that both have"
+            raise EstimationError(f"{', '.join(silent)} gave no estimate on any simulated data set{advice}")
         order = sorted(parts, key=lambda label: ([*questions].index(label[1]), [*runners].index(label[0]), label[2]))
         findings = [
             _finding(label, float(questions[label[1]](truth)), parts[label], bounds[label[1]]) for label in order
