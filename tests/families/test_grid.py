@@ -1,5 +1,7 @@
 """A user's family and a wrapped SciPy one with each feature, against the library's own family that they equal."""
 
+import math
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -129,3 +131,11 @@ def test_refusals(tmp_path):
         es.posterior(Waiting(), TIMES, prior="jeffreys")
     with pytest.raises(TypeError, match="not a member of one of the exponential families"):
         es.exponential_family(Waiting(1))
+
+
+def test_many_members_of_a_family_written_for_single_numbers():
+    class Plain(Events):
+        def _logpdf(self, x):
+            return x * math.log(self.rate) - self.rate - special.gammaln(x + 1)
+
+    assert_allclose(Plain([1, 2, 3]).cdf(2), stats.poisson([1, 2, 3]).cdf(2), rtol=1e-12)

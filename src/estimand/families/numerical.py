@@ -161,7 +161,7 @@ def _summed_tails(dist: "Family", x: Value) -> tuple[Value, Value]:
     if not (last - low < _MOST_SUMMED and (last - low) * math.prod(dist._batch_shape) < _MOST_COUNTS):
         return np.nan, np.nan
     shape = np.broadcast_shapes(dist._batch_shape, np.shape(x))
-    logs = dist._checked_logpdf(np.arange(low, last + 1).reshape(-1, *[1] * len(shape)))
+    logs = _any_logpdf(dist, np.arange(low, last + 1).reshape(-1, *[1] * len(shape)))
     index = np.broadcast_to(np.clip(np.nan_to_num(x - low), 0, last - low), (1, *shape)).astype(int)
     below = np.minimum(np.take_along_axis(np.logaddexp.accumulate(logs), index, 0)[0], 0.0)
     if last < high:

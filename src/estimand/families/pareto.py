@@ -40,7 +40,26 @@ def _excess_starts(points: Points, threshold: Value) -> list[tuple[Value, Value]
     return [*heavy, (0.9 * (points.mean - threshold), 0.1), (median / 2, 2.0)]
 
 
-class Pareto(_ByHazard):
+class _PowerTail(_ByHazard):
+    """The moments of the excess over the lower end, which Pareto and Lomax share."""
+
+    shape: Value
+    scale: Value
+
+    def _mean_excess(self) -> Value:
+        return np.where(self.shape > 1, self.scale / (self.shape - 1), np.inf)
+
+    def _mean(self) -> Value:
+        return self._bounds()[0] + self._mean_excess()
+
+    def _variance(self) -> Value:
+        return np.where(self.shape > 2, self._mean_excess() ** 2 * self.shape / (self.shape - 2), np.inf)
+
+    def _entropy(self) -> Value:
+        return np.log(self.scale / self.shape) + 1 + 1 / self.shape
+
+
+class Pareto(_PowerTail):
     """Amounts of at least `scale`, with sf = (scale / x)^shape."""
 
     shape = param(positive)
@@ -64,15 +83,6 @@ class Pareto(_ByHazard):
     def _quantile(self, q: Array) -> Array:
         return self.scale * np.exp(np.log1p(-q) / -self.shape)
 
-    def _mean(self) -> Value:
-        return self.scale + Lomax._mean(self)
-
-    def _variance(self) -> Value:
-        return Lomax._variance(self)
-
-    def _entropy(self) -> Value:
-        return Lomax._entropy(self)
-
     def _scipy(self, stats: Any) -> Any:
         return stats.pareto(self.shape, scale=self.scale)
 
@@ -94,7 +104,7 @@ class Pareto(_ByHazard):
         return self.scale / (n * self.shape)
 
 
-class Lomax(_ByHazard):
+class Lomax(_PowerTail):
     """A Pareto moved to start at zero, with sf = (1 + x / scale)^-shape."""
 
     shape = param(positive)
@@ -119,15 +129,6 @@ class Lomax(_ByHazard):
 
     def _quantile(self, q: Array) -> Array:
         return self.scale * np.expm1(np.log1p(-q) / -self.shape)
-
-    def _mean(self: Any) -> Value:
-        return np.where(self.shape > 1, self.scale / (self.shape - 1), np.inf)
-
-    def _variance(self: Any) -> Value:
-        return np.where(self.shape > 2, Lomax._mean(self) ** 2 * self.shape / (self.shape - 2), np.inf)
-
-    def _entropy(self: Any) -> Value:
-        return np.log(self.scale / self.shape) + 1 + 1 / self.shape
 
     def _scipy(self, stats: Any) -> Any:
         return stats.lomax(self.shape, scale=self.scale)
