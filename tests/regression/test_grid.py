@@ -105,6 +105,11 @@ def test_groups_of_any_matrix(convert):
     check_same(es.regress(X=convert(X), y=y, by=is_a)[True], es.regress(X=X[is_a], y=y[is_a]))
 
 
+def test_groups_have_robust_errors():
+    own = fit("Poisson", DATA[DATA["g"] == "a"]).robust_stderr(cluster="hits")
+    assert fit("Poisson", by="g").robust(cluster="hits").to_frame().loc["a", "x_stderr"] == own["x"]
+
+
 def test_a_failed_group_names_its_row_in_the_whole():
     data = DATA.assign(amount=DATA["amount"].mask(DATA.index == 100, -1))
     assert "row 100" in fit("Gamma", data, by="g").failed[DATA["g"][100]]

@@ -12,6 +12,7 @@ from estimand.families.normal import Normal
 from estimand.families.symmetric import StudentT
 from estimand.inference.result import Estimate, Heading, Part, Test, count
 from estimand.numerics.newton import Taylor
+from estimand.numerics.triangle import root_of
 from estimand.numerics.types import Array, Value
 from estimand.regression.arguments import Arguments, lazily
 from estimand.regression.curve_likelihood import CurveLikelihood
@@ -58,6 +59,8 @@ class Curve(Estimates):
         self.params = dict(zip(self._names, values.tolist(), strict=True), **self.params)
 
     def _by_least_squares(self, found: Minimum, totals: Totals) -> None:
+        if not found.rss < np.inf:
+            raise DataError("y is too large to square; change its units")
         self.rss, self.df = found.rss, self.n - len(self._names)
         loglik = 0.5 * (totals.log_precision - self.n * (np.log(2 * np.pi * found.rss / self.n) + 1))
         self._set(found.point, found.inverse * (found.rss / self.df), (found.rss / self.df) ** 0.5, loglik)
@@ -90,7 +93,7 @@ class Curve(Estimates):
     def _mean_and_error(self, x: Any) -> tuple[Array, Array]:
         x, mean = self._mean(x)
         slopes = curve_at(functools.partial(self._f, **self._held), x, self._names, len(mean)).slopes(self._values)[1]
-        return mean, np.sqrt((slopes * (self.cov @ slopes)).sum(axis=0))
+        return mean, np.linalg.norm(root_of(self.cov) @ slopes, axis=0)
 
     def _check_method(self, method: str) -> None:
         if method in ("bootstrap", "resample"):

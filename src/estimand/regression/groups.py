@@ -11,7 +11,7 @@ from estimand.data.columns import is_lazy
 from estimand.data.frames import Frame, as_labels, is_frame
 from estimand.data.grouping import Grouping, lazy_keys
 from estimand.data.parts import Derived, Parts, column_names
-from estimand.errors import DataError
+from estimand.errors import DataError, EstimationError
 from estimand.inference.groups.parts import one_by_one
 from estimand.inference.groups.result import Groups
 from estimand.numerics.types import Array
@@ -33,6 +33,22 @@ def _names(by: Any, table: Any) -> list[str] | None:
     return list(by) if is_short and all(isinstance(name, str) and name in columns for name in by) else None
 
 
+class RegressionGroups(Groups):
+    """The result of `es.regress` with `by`."""
+
+    def robust(self, kind: str | None = None, *, cluster: str | None = None) -> Groups:
+        """Each group's fit with sandwich errors, as from `Regression.robust`. `cluster` is a column's name."""
+        if not isinstance(cluster, str | None):
+            raise TypeError("each group has its own rows, so cluster= must be a column's name")
+
+        def of_group(index: int) -> Estimates:
+            if index in self._reasons:
+                raise EstimationError(self._reasons[index])
+            return self._result_of(index).robust(kind, cluster=cluster)
+
+        return _groups(self._title, self._keys, self._key_columns, of_group, self.n_missing)
+
+
 def _groups(title: str, keys: Any, key_columns: Any, fit_group: Callable[[int], Estimates], n_missing: int) -> Groups:
     results: dict[int, Estimates] = {}
     errors = one_by_one(range(len(keys)), fit_group, results.__setitem__)
@@ -44,7 +60,8 @@ def _groups(title: str, keys: Any, key_columns: Any, fit_group: Callable[[int], 
             table[name][index], table[f"{name}_stderr"][index] = value, error
     for name in _SCORES:
         table[name][list(results)] = [getattr(fit, name) for fit in results.values()]
-    return Groups(f"{title}, fitted to", keys, key_columns, dict(table), errors, results.__getitem__, n_missing)
+    kind = RegressionGroups if any(hasattr(fit, "robust") for fit in results.values()) else Groups
+    return kind(title, keys, key_columns, dict(table), errors, results.__getitem__, n_missing)
 
 
 def _in_memory(title: str, fit: Callable[[Arguments], Estimates], given: Arguments, by: Any) -> Groups:
@@ -99,4 +116,4 @@ def _lazily(title: str, fit: Callable[[Any], Estimates], given: Arguments, by: A
 
 def fit_groups(title: str, fit: Callable[[Any], Any], given: Arguments, by: Any) -> Groups:
     """`fit` takes some rows as `Arguments`, or as `Pieces` if they are not in memory."""
-    return (_lazily if given.is_lazy else _in_memory)(title, fit, given, by)
+    return (_lazily if given.is_lazy else _in_memory)(f"{title}, fitted to", fit, given, by)

@@ -21,6 +21,8 @@ from estimand.regression.response import Response
 
 # A pilot has at least this many rows for each coefficient, and at most this share of all rows.
 _PILOT_DEPTH, _PILOT_SHARE = 100, 0.25
+# From this many rows a pilot pays, however few the columns.
+_LONG = 1 << 15
 # The last pass is taken this near the maximum: as a change in any predictor, and as the squared distance in standard
 # errors. Its step then leaves a squared distance below the third figure.
 _NEAR_MOVEMENT, _NEAR_DECREMENT, _UNSEEN = 4e-4, 1e-2, 4e-7
@@ -61,7 +63,7 @@ class LimitReached(Exception):
 
 def _pilot_rows(designs: Sequence[Design], width: int) -> Array | None:
     length = len(designs[0])
-    if length * width <= 2 * SMALL or any(design.sparse is not None for design in designs):
+    if (length * width <= 2 * SMALL and length < _LONG) or any(design.sparse is not None for design in designs):
         return None
     count = max(_PILOT_DEPTH * width, min(length // 16, 2 * SMALL // width))
     if count > _PILOT_SHARE * length:
@@ -311,10 +313,10 @@ def find_peak(prepare: Prepare, designs: Sequence[Design], response: Response, a
     if response.stream is not None:
         return _from_stream(prepare, designs, response, advice)
     width = copies * sum([len(design.names) for design in designs])
-    if len(response.y) * width <= SMALL:
-        return climb(prepare(designs, response, 1e3), advice)
     rows = _pilot_rows(designs, width)
     if rows is not None and (peak := _from_pilot(prepare, designs, response, rows)):
         return peak
+    if len(response.y) * width <= SMALL:
+        return climb(prepare(designs, response, 1e3), advice)
     start = prepare(designs, response, 10.0)
     return _with_few_hessians(start) or climb(start, advice)
