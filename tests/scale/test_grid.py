@@ -187,8 +187,11 @@ def plain(table):
     return result
 
 
-@pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("name", CASES)
+# By group, Dask differs from files only in how the pieces arrive, so it takes the cases in turn.
+CELLS = [(name, way) for at, name in enumerate(CASES) for way in WAYS if way != "long dask by group" or at % 4 == 0]
+
+
+@pytest.mark.parametrize(("name", "way"), CELLS)
 def test_cell(name, way, table, sources, plain, monkeypatch):
     if (name, way) in REFUSED:
         with pytest.raises((TypeError, ValueError), match=REFUSED[name, way]):

@@ -10,7 +10,7 @@ import numpy as np
 from estimand.data.censored import Censored
 from estimand.data.columns import as_numbers, check_weights, per_row, refuse_first
 from estimand.data.digest import FINE_RANKS, MOST_COUNTED, RANKS, Digest, Digested
-from estimand.data.fold import LONG_BLOCK, fold
+from estimand.data.fold import LONG_BLOCK, SMALL_BLOCK, fold
 from estimand.data.grouping import Grouping
 from estimand.data.matrix import is_table
 from estimand.data.parts import renumbered
@@ -126,7 +126,9 @@ class ColumnMemory(Memory):
 
     def is_quick(self, data: Any) -> bool:
         is_column = type(data) is np.ndarray and data.ndim == 1 and data.dtype.kind in "biuf"
-        return is_column and 0 < len(data) < self.long_batch and self._ends_if_plain(data) is not None
+        # Integers are counted faster if they stay integers.
+        is_short = is_column and 0 < len(data) < (self.long_batch if data.dtype.kind == "f" else SMALL_BLOCK)
+        return is_short and self._ends_if_plain(data) is not None
 
     def _usable(self, rows: Rows) -> tuple[Rows, tuple[float, float], int]:
         """Check the rows. Returns those that count, their ends, and how many are missing."""
