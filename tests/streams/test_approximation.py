@@ -89,6 +89,12 @@ def test_steps_refuse_rows_that_are_not_in_random_order():
     assert es.RobbinsMonro(es.Normal()).update(np.sort(x)).fit().params["sd"] == pytest.approx(x.std())
 
 
+def test_a_quantity_gets_a_wald_interval():
+    x = np.random.default_rng(0).normal(1e6, 2, 900)
+    found = es.RobbinsMonro(es.Normal()).update(x).fit().estimate(lambda dist: dist.mean + dist.sd, 0.9)
+    assert found.high - found.value == pytest.approx(special.ndtri(0.95) * x.std() * np.sqrt(1.5 / 900))
+
+
 def test_what_has_no_steps():
     for model in es.Laplace(), es.Uniform(), es.Normal(mean=es.Normal(0, 1)):
         with pytest.raises(TypeError, match="smooth"):

@@ -21,7 +21,9 @@ Pool = bool | str | Iterable[str]
 def check_options(model: Distribution, options: dict[str, Any], pool: Pool) -> None:
     check_fit_options(model, options)
     if pool is not False and not (is_parametric(model) and options.get("method", "mle") == "mle"):
-        raise ValueError("pooling is for univariate families, fitted by the default method")
+        raise ValueError(
+            "pooling learns a prior for single numbers, so it takes a univariate family and the default method"
+        )
 
 
 def fit_groups(model: Distribution, data: Any, by: Any, pool: Pool = False, **options: Any) -> Groups:

@@ -139,11 +139,12 @@ class Stacks:
         statistics: Any = model._statistics()
         if not (are_enough(model, statistics) and rows.upper is None and not (rows.held or rows.window)):
             return []
-        if len(model._holes) > 1 and not any(statistic.divergence for statistic in statistics):
+        needs_spread = len(model._holes) > 1 and not model._priors
+        if needs_spread and not any(statistic.divergence for statistic in statistics):
             return []
         summaries, chosen = [self.summary(statistic) for statistic in statistics], chosen & self.supports(model)
         for statistic, (_, centre, spread) in zip(statistics, summaries, strict=True):
-            if statistic.divergence and len(model._holes) > 1:
+            if statistic.divergence and needs_spread:
                 chosen &= spread > statistic.divergence(centre * (1 + 1e-14), centre)
         return solve_summaries(model, summaries, np.flatnonzero(chosen))
 

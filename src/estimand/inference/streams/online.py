@@ -10,12 +10,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from estimand.data.censored import Censored
 from estimand.data.columns import is_lazy, is_number
 from estimand.data.grouping import Grouping, lazy_keys
 from estimand.data.parts import Derived, Parts, alongside
 from estimand.data.rows import Rows
 from estimand.errors import DataError, EstimationError
 from estimand.families.base import Distribution
+from estimand.families.family import Family
 from estimand.inference.fit import as_model
 from estimand.inference.result import Heading, Part, count
 from estimand.inference.streams.buffer import Buffered
@@ -92,6 +94,8 @@ class Online(Buffered):
         self._states = self._states | dict(zip(grouping.keys, after, strict=True))
 
     def _take(self, data: Any, weights: Any, by: Any) -> None:
+        if isinstance(data, Censored) and not isinstance(self.model, Family | None):
+            raise DataError(f"censoring needs the cdf of one column, which {type(self.model).__name__} lacks")
         if not is_lazy(data):
             super()._take(data, weights, by)
             return

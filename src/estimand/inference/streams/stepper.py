@@ -1,16 +1,16 @@
 """What all stochastic approximations share: when to step, the average of the iterates, and the result."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from scipy import special
 
 from estimand.data.rows import Rows
 from estimand.errors import DataError, EstimationError
-from estimand.inference.result import Heading, Measured, Part, Result, Table, check_level, count
+from estimand.inference.result import Estimate, Heading, Measured, Part, Result, Table, check_level, count
 from estimand.inference.streams.buffer import joined
 from estimand.inference.streams.schedule import Noise, Schedule
 from estimand.numerics.types import Array
@@ -19,6 +19,8 @@ from estimand.numerics.types import Array
 _FIRST_ROWS = 100
 # Rows that allow no step are held for the next, up to this many.
 _MOST_HELD = 1 << 18
+# In standard errors, for the slopes of a quantity.
+_NUDGE = 0.01
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,15 +35,35 @@ class Approximation(Result):
     stderr: dict[str, float] = field(default_factory=dict)
     cov: Array | None = None
 
-    def confint(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
-        """Wald intervals."""
+    def _reach(self, level: float) -> float:
         check_level(level)
         if self.cov is None:
             raise ValueError("online EM gives no standard errors; es.Online does")
-        z = float(special.ndtri(0.5 + level / 2))
+        return float(special.ndtri(0.5 + level / 2))
+
+    def confint(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
+        """Wald intervals, the only kind to be had without the rows."""
+        z = self._reach(level)
         return {
             name: (self.params[name] - z * error, self.params[name] + z * error) for name, error in self.stderr.items()
         }
+
+    def estimate(self, function: Callable[[Any], Any], level: float = 0.95) -> Estimate:
+        """`function(dist)`, with its Wald interval at this `level`."""
+        z, names = self._reach(level), list(self.stderr)
+        if self.dist is None:
+            raise TypeError("a regression has a distribution for each row, not one to ask; use predict or confint")
+
+        def at(step: Array) -> Array:
+            moved = {name: self.params[name] + own for name, own in zip(names, step, strict=True)}
+            return np.asarray(function(self.dist.replace(**moved)), float)
+
+        axes = np.linalg.cholesky(np.asarray(self.cov)).T * _NUDGE
+        value, half = at(0 * axes[0]), z * np.linalg.norm([at(a) - at(-a) for a in axes], axis=0) / (2 * _NUDGE)
+        return Estimate(value[()], value - half, value + half, level, "wald")
+
+    def gof(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise TypeError("steps forget their rows, so there is nothing to test the fit against; use es.Online")
 
     def _parts(self) -> list[Part]:
         rows = [

@@ -331,7 +331,7 @@ def table_memory(model: Any, sketch: bool | None = None, has_prior: bool = False
             raise ValueError("the counts of labels are their own sketch, so it cannot be left out")
         return LabelMemory(model)
     if not isinstance(model, JointMixture | Dirichlet | Multinomial | DirichletMultinomial | _ELLIPTICAL):
-        raise TypeError(f"{type(model).__name__} is made of its rows, so it cannot be streamed; use es.fit")
+        raise TypeError(f"{type(model).__name__} needs its rows, so it cannot be streamed; use es.fit")
     is_conjugate = isinstance(model, MultivariateNormal | Multinomial)
     if sketch or isinstance(model, JointMixture | MultivariateT) or (has_prior and not is_conjugate):
         if sketch is False:
