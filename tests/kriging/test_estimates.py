@@ -126,6 +126,43 @@ def test_data_entered_twice_do_not_pass_for_noiseless(book):
     assert "count once: 50" in twice.summary()
 
 
+SLIPS = {
+    "single precision": lambda X, y: (X.astype("f4"), y),
+    "both in single precision": lambda X, y: (X.astype("f4"), y.astype("f4")),
+    "only the value": lambda X, y: (X, y.astype("f4")),
+    "fewer decimals": lambda X, y: (X.round(4), y.round(3)),
+}
+
+
+@pytest.mark.parametrize(("width", "copied"), [(1, 60), (2, 1), (3, 20)])
+@pytest.mark.parametrize("slip", SLIPS)
+def test_a_copy_that_was_rounded_counts_once(book, slip, width, copied):
+    X, y = book.field(60, width)
+    again = SLIPS[slip](X[:copied], y[:copied])
+    twice = es.krige(X=np.r_[X, again[0]], y=np.r_[y, again[1]])
+    assert twice.n == 60
+    assert twice.params == pytest.approx(es.krige(X=X, y=y).params, rel=0.02, abs=1e-3)
+
+
+def test_a_real_repeat_or_a_prior_does_not_hide_the_copies(book):
+    X, y = book.field(60)
+    assert es.krige(X=np.r_[X, X, X[:1]], y=np.r_[y, y, y[0] + 0.4]).n == 61
+    assert es.krige(X=np.r_[X, X], y=np.r_[y, y], noise_variance=es.LogNormal(-2, 2)).n == 60
+
+
+@pytest.mark.parametrize("repeats", [1, 3, 200])
+@pytest.mark.parametrize("reading", [np.rint, lambda y: y.round(1), lambda y: np.maximum(y, 5)])
+def test_readings_that_tie_by_chance_all_count(book, reading, repeats):
+    X, y = book.field(50, 1, noise=0)
+    y = reading(y.repeat(repeats) + np.random.default_rng(0).normal(0, 0.3, 50 * repeats))
+    assert es.krige(X=X.repeat(repeats), y=y).n == len(y)
+
+
+def test_a_stream_refuses_a_kernel_with_the_reason():
+    with pytest.raises(TypeError, match=r"es\.krige.*all the rows at once"):
+        es.Online(es.kernels.RBF())
+
+
 def test_a_prior_that_is_infinite_at_zero_leaves_the_regular_maximum(book):
     X, y = book.field(80)
     plain = es.krige(X=X, y=y, kernel=K.Matern32())

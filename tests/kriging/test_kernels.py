@@ -56,7 +56,7 @@ def test_gradient_matches_differences(book, kernel, restricted, neighbours):
     X, y = book.field(45)
     X[40:] = X[:5]
     design = np.column_stack([np.ones(45), np.sin(np.arange(45))])
-    sites = Sites(Rows(X, y, design, np.ones(45), np.arange(45)), True, ["one", "wave"])
+    sites = Sites(Rows(X, y, design, np.ones(45), np.arange(45)), ["one", "wave"])
     model = Model(kernel, None, ["a", "b"])
     point = np.random.default_rng(1).normal(-0.5, 0.3, len(model.free))
     likelihood = Likelihood(model, sites, solver_for(model, sites, model.values(point), neighbours), restricted)

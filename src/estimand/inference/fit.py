@@ -38,6 +38,11 @@ def as_model(model: Any) -> Distribution:
         return model
     if isinstance(model, type) and issubclass(model, Distribution):
         return model()
+    if type(model).__module__.endswith(".kriging.kernels"):
+        raise TypeError(
+            "a kernel is fitted by es.krige(X=, y=, kernel=), which needs all the rows at once: each depends on the"
+            " others, so no summary can stand for them. To add rows quickly, call it again with kernel=fit.kernel"
+        )
     raise TypeError(f"expected a model such as es.Normal() or es.from_scipy(...), not {model!r:.60}")
 
 

@@ -10,6 +10,7 @@ from estimand.errors import DataError, NoEstimateError
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.progress import progress
 from estimand.regression.arguments import Arguments, check_aligned
+from estimand.regression.kriging.copies import copies
 from estimand.regression.kriging.exact import THREADED, refuse_unless_fits
 from estimand.regression.kriging.inputs import Inputs, check_call, read
 from estimand.regression.kriging.kernels import Kernel, Matern32
@@ -142,9 +143,12 @@ def _fit(
 ) -> Kriging:
     notes = []
     with np.errstate(all="ignore"), progress(None, "Fitting") as advance, one_blas_thread(len(rows.y) < THREADED):
-        sites = Sites(rows, noise is None, inputs.mean_names)
-        neighbours = _neighbours(solver, neighbours, len(sites.patch))
         model = Model(kernel or Matern32(), noise, inputs.names)
+        if len(twice := copies(rows, model.noise_is_free)):
+            rows = rows.take(np.delete(np.arange(len(rows.y)), twice))
+            notes.append(f"Rows that repeat another's site and value, but for rounding, count once: {len(twice):,}.")
+        sites = Sites(rows, inputs.mean_names)
+        neighbours = _neighbours(solver, neighbours, len(sites.patch))
         _check_estimable(model, sites, inputs)
         if kernel is None:
             search = _per_input_if_better(Search(model, sites, restricted, advance), noise, inputs)

@@ -173,7 +173,7 @@ class Kriging(Scored):
     def _refitted(self, y: Array) -> "Kriging":
         """The same model, on other responses at the same sites."""
         model, restricted = self._model, self._likelihood.restricted
-        sites = Sites(self._sites.rows._replace(y=y), model.noise_is_free, self._inputs.mean_names)
+        sites = Sites(self._sites.rows._replace(y=y), self._inputs.mean_names)
         optimum = optimum_of(model, sites, restricted, getattr(self._solver, "neighbours", None))
         return Kriging(self._inputs, model, sites, optimum, restricted, [])
 
@@ -318,8 +318,6 @@ class Kriging(Scored):
     @cached_property
     def notes(self) -> list[str]:  # type: ignore[override]
         notes, model = list(self._own_notes), self._model
-        if self._sites.copies:
-            notes.append(f"Rows that only repeat another, site and value, count once: {count(self._sites.copies)}.")
         # By AIC, each parameter has to earn a unit of log-likelihood.
         if model.noise_is_free and self._likelihood.gain_over_noise(self.loglik) < len(model.free) - 1:
             notes.append("The data show no pattern that this kernel can find: independent errors fit about as well.")

@@ -14,7 +14,7 @@ from estimand.numerics.types import Array
 
 _EPS = np.finfo(float).eps
 # Relative to the largest value, the least difference that rounding cannot explain.
-_ROUNDING = 64 * _EPS
+ROUNDING = 64 * _EPS
 
 
 class Summary(NamedTuple):
@@ -58,25 +58,15 @@ def _site_numbers(X: Array) -> Array:
     return numbers
 
 
-def _without_copies(rows: Rows, site: Array, noise_is_free: bool) -> Array:
-    """Which rows to keep. A noiseless reading that is entered twice says nothing new."""
-    keep = np.ones(len(site), bool)
-    exact = np.arange(len(site)) if noise_is_free else np.flatnonzero(rows.noise == 0)
-    _, firsts, groups = np.unique(site[exact], return_index=True, return_inverse=True)
-    original = exact[firsts][groups]
-    columns = np.column_stack([rows.y, rows.design])
-    differs = (np.abs(columns[exact] - columns[original]) > _ROUNDING * np.abs(columns).max(axis=0)).any(axis=1)
-    if not differs.any():
-        # If the noise is to be estimated, repeats that all agree would make the likelihood unbounded.
-        keep[exact] = exact == original
-    elif not noise_is_free:
-        first, second = original[differs.argmax()], exact[differs.argmax()]
+def _refuse_contradictions(rows: Rows, site: Array) -> None:
+    exact = np.flatnonzero(rows.noise == 0)
+    if (crowded := np.bincount(site[exact]) > 1).any():
+        first, second = exact[site[exact] == crowded.argmax()][:2]
         raise DataError(
             f"rows {rows.numbers[first]} and {rows.numbers[second]} are at one site and have no noise, but they differ"
             f" (responses {rows.y[first]:.15g} and {rows.y[second]:.15g}); leave noise_variance out, or average them",
             int(rows.numbers[second]),
         )
-    return keep
 
 
 @dataclass(frozen=True)
@@ -100,7 +90,7 @@ class Patch:
         return Patch(points, columns, np.concatenate([self.noise, other.noise]), self.floor)
 
 
-def _bulk(points: Array) -> tuple[Array, Array]:
+def bulk(points: Array) -> tuple[Array, Array]:
     """The median of each input, and its range, which a few remote sites cannot inflate."""
     ranked, count = np.sort(points, axis=1), points.shape[1]
     ranges, central = ranked[:, -1] - ranked[:, 0], ranked[:, -1 - count // 10] - ranked[:, count // 10]
@@ -110,12 +100,10 @@ def _bulk(points: Array) -> tuple[Array, Array]:
 class Sites:
     """The columns are the least-squares residual, then an orthonormal basis of the mean's design."""
 
-    def __init__(self, rows: Rows, noise_is_free: bool, design_names: Sequence[str]) -> None:
+    def __init__(self, rows: Rows, design_names: Sequence[str]) -> None:
         site = _site_numbers(rows.X)
-        count, self.copies = int(site.max()) + 1, 0
-        if count < len(site):
-            keep = _without_copies(rows, site, noise_is_free)
-            rows, site, self.copies = rows.take(keep), site[keep], int((~keep).sum())
+        count = int(site.max()) + 1
+        _refuse_contradictions(rows, site)
         self.rows, self.site = rows, site
 
         basis, self.triangle = _orthonormal(rows.design, design_names)
@@ -124,7 +112,7 @@ class Sites:
         correction = basis.T @ residual
         self.least_squares += correction
         self.columns = np.column_stack([residual - basis @ correction, basis])
-        self.is_flat = bool(np.abs(self.columns[:, 0]).max() <= _ROUNDING * np.abs(rows.y).max())
+        self.is_flat = bool(np.abs(self.columns[:, 0]).max() <= ROUNDING * np.abs(rows.y).max())
 
         exact = rows.noise == 0
         self.precisions = 1 / np.where(exact, np.inf, rows.noise)
@@ -134,7 +122,7 @@ class Sites:
         means = np.column_stack([np.bincount(site, self.shares * column) for column in self.columns.T])
         points = np.empty((rows.X.shape[1], count))
         points[:, site] = rows.X.T
-        middle, self.spans = _bulk(points)
+        middle, self.spans = bulk(points)
         self.spreads = np.where(self.spans > 0, self.spans, 1.0)
         # A very remote site would drag the mean so far that the others lost their digits.
         self.centre = np.clip(points.mean(axis=1), middle - 1e3 * self.spans, middle + 1e3 * self.spans)
@@ -178,7 +166,7 @@ def _orthonormal(design: Array, names: Sequence[str]) -> tuple[Array, Array]:
     if len(design) < len(names):
         raise DataError(f"the mean has {len(names)} coefficients, but there are only {len(design)} observations")
     basis, triangle = linalg.qr(design, mode="economic", check_finite=False)
-    redundant = np.abs(triangle.diagonal()) <= 16 * _ROUNDING * np.linalg.norm(design, axis=0)
+    redundant = np.abs(triangle.diagonal()) <= 16 * ROUNDING * np.linalg.norm(design, axis=0)
     if redundant.any():
         raise DataError(f"the mean's term {names[redundant.argmax()]} is a combination of earlier terms; remove it")
     return basis, triangle

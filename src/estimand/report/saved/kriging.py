@@ -30,7 +30,7 @@ def state(fit: Kriging, whole: bool) -> dict[str, Any]:
     noise, solver = fit._model.slots[-1], fit._solver
     return {
         **attributes(fit, "_inputs", "_own_notes"),
-        **attributes(fit._sites, "rows", "copies"),
+        **attributes(fit._sites, "rows"),
         **attributes(fit._optimum, "values", "summary", "information", "level"),
         "kernel": _kernel_state(fit._model.kernel),
         "noise": noise.prior.dist if noise.prior else noise.held,
@@ -43,8 +43,7 @@ def state(fit: Kriging, whole: bool) -> dict[str, Any]:
 def restore(state: dict[str, Any], supplied: Supplied) -> Kriging:
     inputs, noise, restricted = state["inputs"], state["noise"], state["restricted"]
     model = Model(_kernel(state["kernel"]), noise, inputs.names)
-    sites = Sites(state["rows"], noise is None, inputs.mean_names)
-    sites.copies = state["copies"]
+    sites = Sites(state["rows"], inputs.mean_names)
     solver = solver_for(model, sites, state["metric"], state["neighbours"], restricted)
     optimum = Optimum(solver, state["values"], state["summary"], state["information"], state["level"])
     return Kriging(inputs, model, sites, optimum, restricted, state["own_notes"])
