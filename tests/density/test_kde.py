@@ -133,6 +133,24 @@ def test_radial_kernels_have_unit_mass_and_the_stated_covariance(rng, kernel):
     np.testing.assert_allclose(np.cov(dist.sample(40_000, seed=0).T), dist.cov, atol=0.06)
 
 
+@pytest.mark.parametrize("kernel", ["box", "epanechnikov", "triweight"])
+@pytest.mark.parametrize("domain", [{}, {"period": [None, 3]}, {"bounds": [(0, None), None]}])
+def test_a_large_grid_in_two_dimensions_is_the_pdf(rng, kernel, domain):
+    x, slant = 1e3 * ("bounds" not in domain) + rng.exponential(size=(9000, 2)), 0.02 * ("bounds" not in domain)
+    dist = kde(x, rng.uniform(1, 2, 9000), bandwidth=[[0.03, slant], [slant, 0.2]], kernel=kernel, **domain)
+    axes, density = dist.grid((50, 90))
+    expected = dist.pdf(np.stack(np.meshgrid(axes[0][::7], axes[1], indexing="ij"), axis=-1))
+    np.testing.assert_allclose(density[::7], expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_grid_of_many_boxes_is_the_plain_sum(rng, weighted):
+    x, weights = rng.exponential(size=300_000), rng.integers(1, 3, 300_000)
+    at, density = kde(x, weights if weighted else None, bandwidth=0.1, kernel="box", bounds=(0, None)).grid(30)
+    rows = x.repeat(weights if weighted else 1)
+    np.testing.assert_allclose(density[:9], 2 * plain_sum(np.r_[rows, -rows], at[:9], 0.1, "box"), rtol=1e-9)
+
+
 def test_bounds_reflect(rng):
     x, at = rng.exponential(size=300), np.linspace(0, 12, 25)
     dist = kde(x, bandwidth=0.3, bounds=(0, None))

@@ -55,3 +55,27 @@ def spread_squares(grid: Array, corners: Array, row_length: int, down: Array, ac
             start, share = corners[point] + i * row_length, down[i, point]
             for j in range(4):
                 grid[uintp(start + j)] += share * across[j, point]
+
+
+@compiled(fastmath=True)
+def spread_discs(points: Array, weights: Array | None, form: Array, power: int, rows: int, columns: int) -> Array:
+    """Sums of weight * (1 - r^2)^power within r = 1, for a power up to 3, on a grid whose steps measure the points.
+
+    A move of (i, j) has r^2 = (a i)^2 + (b i + c j)^2, where `form` is [[a, 0], [b, c]].
+    """
+    height, slant, width = 1 / form[0, 0], form[1, 0] / form[1, 1], 1 / form[1, 1]
+    # The innermost loop vectorises only in whole runs of 16, so the grid has a margin for them.
+    steps = np.arange(int(min(2 * width, columns)) // 16 * 16 + 16) / width
+    stride = columns + len(steps)
+    grid = np.zeros(rows * stride)
+    for point in range(points.shape[1]):
+        x, y, weight = points[0, point], points[1, point], 1.0 if weights is None else weights[point]
+        for i in range(int(max(np.ceil(x - height), 0)), int(min(np.floor(x + height) + 1, rows))):
+            room, middle = 1 - ((i - x) * form[0, 0]) ** 2, y - slant * (i - x)
+            first = min(max(np.ceil(middle - width), 0), columns)
+            start, gap = uintp(i * stride + int(first)), (first - middle) * form[1, 1]
+            for j in range(uintp(len(steps))):
+                base = room - (steps[j] + gap) ** 2
+                shape = (base if power > 0 else 1.0) * (base if power > 1 else 1.0) * (base if power > 2 else 1.0)
+                grid[start + j] += weight * shape if base >= 0 else 0.0
+    return grid.reshape(rows, stride)[:, :columns]

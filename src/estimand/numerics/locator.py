@@ -22,7 +22,8 @@ class Locator:
 
     def _cell(self, x: Array) -> Array:
         places = (x - self._origin) * self._per_unit
-        return np.fmin(np.fmax(places, 0.0, out=places), self._cells - 1.0, out=places).astype(np.intp)
+        with np.errstate(invalid="ignore"):
+            return places.clip(0.0, self._cells - 1.0, out=places).astype(np.intp)
 
     @cached_property
     def _guide(self) -> Array:
@@ -37,7 +38,7 @@ class Locator:
     def __call__(self, x: Array) -> Array:
         if len(x) < _GUIDED_FROM:
             return np.searchsorted(self._edges, x, "right")
-        found = self._answers.take(self._cell(x))
+        found = self._answers.take(self._cell(x), mode="clip")  # NaN has no cell
         unsure = np.flatnonzero(found < 0)
         found[unsure] = np.searchsorted(self._edges, x[unsure], "right")
         return found

@@ -1,12 +1,15 @@
 """Kernel density estimates."""
 
 import math
+import operator
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
 
+from estimand.data.fold import LONG_BLOCK, SMALL_BLOCK, fold
 from estimand.data.matrix import Scatter, as_names
 from estimand.data.order import Points
 from estimand.families.base import param, setting
@@ -14,16 +17,17 @@ from estimand.families.constraints import positive, real
 from estimand.families.density.base import FARTHEST, ManyColumns, OneColumn, Tabulated, positive_or_none
 from estimand.families.density.domain import Axis, for_each_column
 from estimand.families.density.kernels import ALIASES, KERNELS, Gaussian, Kernel
-from estimand.families.density.sums import KernelSums
+from estimand.families.density.sums import WORTH_COMPILING, KernelSums
 from estimand.families.multivariate.base import positive_definite
 from estimand.numerics.linalg import Factor
+from estimand.numerics.locator import Locator
 from estimand.numerics.special import log1mexp
 from estimand.numerics.types import Array, Value
 
 RULES = ("sj", "silverman", "scott", "cv")
 # Powers of e below which a kernel no longer counts.
 _DEPTH = 45.0
-_MOMENT_DRAWS = 1 << 20
+_MOMENT_DRAWS, _COUNTED_FROM = 1 << 20, 1 << 18
 # Over this share of a bandwidth, the density is as good as level.
 _LEVEL = 1e-5
 
@@ -134,14 +138,19 @@ class _Smoothed(Tabulated):
                 result[row] += factors[other] * result[other]
         return np.clip(result, -FARTHEST, FARTHEST, out=result)
 
-    @cached_property
-    def _sums(self) -> KernelSums:
+    def _with_images(self) -> tuple[Array, Any]:
+        """The points and their weights, with the reflections and repeats that reach into the range."""
         columns, weights = self._columns, self.weights
         for index, axis in enumerate(self._axes):
             if not axis.is_free:
                 images, sources = axis.images(columns[index], self._radius * math.hypot(*self._unit.root[index]))
                 columns, weights = columns.take(sources, axis=1), None if weights is None else weights[sources]
                 columns[index] = images
+        return columns, weights
+
+    @cached_property
+    def _sums(self) -> KernelSums:
+        columns, weights = self._with_images()
         return KernelSums(self._standardised(np.ascontiguousarray(columns)), weights, self._kernel)
 
     def _log_density(self, columns: Array, everywhere: bool = True) -> Array:
@@ -151,6 +160,16 @@ class _Smoothed(Tabulated):
         if places.size:
             logs[~outside] = self._sums.log_values(self._standardised(places), everywhere) + self._log_height
         return logs
+
+    def _folded(self, summarise: Callable[[Array, Any], Array], block: int) -> Array:
+        """The total of `summarise(points, weights)` over blocks of them."""
+        columns, weights = self._with_images()
+        return fold(
+            columns.shape[1],
+            lambda span: summarise(np.ascontiguousarray(columns[:, span]), None if weights is None else weights[span]),
+            operator.iadd,
+            block,
+        )
 
     def _draw(self, rng: np.random.Generator, count: int) -> Array:
         if self.weights is None:
@@ -212,7 +231,14 @@ class KDE(_Smoothed, OneColumn):
         """Equally spaced values that cover the data, `size` of them, and the density at each."""
         self._require_complete()
         x = np.linspace(*self._ranges(4.0)[0], size)
-        return x, self.pdf(x)
+        if self.kernel != "box" or len(self.points) < _COUNTED_FROM:
+            return x, self.pdf(x)
+        # Boxes are never binned, but a histogram with an edge at each of their ends needs no sorting.
+        edges, ends = np.unique([x - self._unit.root.item(), x + self._unit.root.item()], return_inverse=True)
+        locate = Locator(edges)
+        totals = self._folded(lambda points, weights: locate.totals(points[0], weights, len(self.points)), LONG_BLOCK)
+        low, high = np.cumsum(totals)[ends.reshape(2, -1)]
+        return x, (high - low) * math.exp(self._log_height)
 
     @cached_property
     def _ends(self) -> tuple[float, float]:
@@ -325,7 +351,18 @@ class JointKDE(_Smoothed, ManyColumns):
         size = max(round(65536 ** (1 / self.dim)), 2) if size is None else size
         sizes = for_each_column(size, np.ndim(size) == 0, self.dim, "size")
         axes = [np.linspace(*ends, count) for ends, count in zip(self._ranges(4.0), sizes, strict=True)]
-        return axes, self.pdf(np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1))
+        power, nodes = self._kernel.power, math.prod(sizes)
+        if self.dim != 2 or power is None or min(sizes) < 2 or nodes * len(self.points) <= WORTH_COMPILING:
+            return axes, self.pdf(np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1))
+        from estimand.numerics.binning import spread_discs
+
+        origin, steps = np.transpose([(x[0], (x[-1] - x[0]) / (len(x) - 1)) for x in axes])[:, :, None]
+        form = np.ascontiguousarray(self._unit.whitener * steps.T)
+        sums = self._folded(
+            lambda points, weights: spread_discs((points - origin) / steps, weights, form, power, *sizes),
+            max(nodes // 2, SMALL_BLOCK),
+        )
+        return axes, sums * math.exp(self._log_height)
 
     def cdf(self, x: Any) -> Value:
         """P(X <= x) in every column at once, from a fixed set of draws: its standard error is below 5e-4."""

@@ -21,8 +21,10 @@ class Kernel:
     radius = math.inf
     # The order of the first derivative that jumps somewhere: 0 for a step and 1 for a corner.
     smoothness: float
-    # The width, number on each side and degree of the polynomial pieces that match its shape and its tail.
-    pieces: tuple[float, int, int]
+    # Of the polynomial that matches its shape from 0 to its edge.
+    degree: int
+    # If the shape is a power of 1 - u^2, that power.
+    power: int | None = None
 
     def relative(self, squares: Array, least: Value) -> Array:
         """The shape at squared distances, which it overwrites, divided by its level at the `least` of them."""
@@ -101,7 +103,7 @@ class Gaussian(Kernel):
 
 
 class Exponential(Kernel):
-    smoothness, pieces = 1, (3.0, 10, 13)
+    smoothness = 1
 
     def relative(self, squares: Array, least: Value) -> Array:
         return floored_exp(np.sqrt(least) - np.sqrt(squares))
@@ -129,7 +131,7 @@ class Power(Kernel):
 
     def __init__(self, inner: int, outer: int) -> None:
         self._inner, self._outer = inner, outer
-        self.smoothness, self.pieces = outer, (1.0, 1, inner * outer + 1)
+        self.smoothness, self.degree, self.power = outer, inner * outer, outer if inner == 2 else None
         # In powers of the distance from the edge, where the tail would otherwise cancel.
         tail = ((1 - Polynomial([1, -1]) ** inner) ** outer).integ()
         self._tail = tail / (2 * tail(1.0))
@@ -153,7 +155,7 @@ class Power(Kernel):
 
 
 class Cosine(Kernel):
-    radius, smoothness, pieces = 1.0, 1, (1.0, 1, 11)
+    radius, smoothness, degree = 1.0, 1, 10
 
     def relative(self, squares: Array, least: Value) -> Array:
         return np.sin(np.pi / 2 * np.maximum(1 - np.sqrt(squares), 0.0))

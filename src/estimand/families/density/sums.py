@@ -9,20 +9,20 @@ import numpy as np
 
 from estimand.data.fold import fold, spans
 from estimand.data.order import Points
-from estimand.families.density.kernels import Gaussian, Kernel, floored_exp
+from estimand.families.density.kernels import Exponential, Gaussian, Kernel, floored_exp
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.gaussian_grid import FINEST, GaussianGrid, cell_count, resolution
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.special import log1mexp
 from estimand.numerics.types import Array
-from estimand.numerics.window_sums import WindowSums
+from estimand.numerics.window_sums import DecayingSums, WindowSums
 from estimand.progress import progress
 
 if TYPE_CHECKING:
     from estimand.numerics.box_tree import BoxTree
 
 # Amounts of work, as pairs of a point and a place. Up to _SMALL, every value is good to six digits or more.
-_BLOCK, _TINY, _SMALL, _WORTH_A_TREE = 1 << 15, 1 << 17, 1 << 23, 1 << 25
+_BLOCK, _TINY, _SMALL, WORTH_COMPILING = 1 << 15, 1 << 17, 1 << 23, 1 << 25
 _MOST_CELLS = 1 << 22
 _FEWEST_PLACES = 16
 # Fast sums carry rounding from the largest terms, so below these shares of them they are redone or dropped.
@@ -69,13 +69,14 @@ class KernelSums:
         if not self._has_shortcut(at.shape[1]):
             return self._log_by_products(at) if self._suits_products(at) else self._log_exact(at)
         if isinstance(self._kernel, Gaussian):
-            assert self._grid is not None
             grid, rest = self._grid
             values, floor = grid.values(at), grid.peak * (_PRECISE if small else _NOISE)
             if rest is not None:
                 values += np.exp(rest._log_exact(at))
+        elif isinstance(self._kernel, Exponential):
+            values, floor = np.add(*self._decays.sides(at[0])[:2]), _LEAST_SUM * self._total
         else:
-            values = self._windows.total(self._kernel.shape, at[0]) if self._kernel.smoothness else self._boxed(at[0])
+            values = self._windows.total(self._kernel.shape, self._kernel.degree, at[0])
             floor, everywhere = _PRECISE * self._total, True
         remote = values < floor
         logs = np.log(np.maximum(values, floor))
@@ -111,16 +112,10 @@ class KernelSums:
             logs[which] = log_sum(terms) if len(terms) else -np.inf
         return logs
 
-    def _boxed(self, at: Array) -> Array:
-        points, weights = self._sorted
-        ends = np.array([np.searchsorted(points, at - 1), np.searchsorted(points, at + 1, "right")])
-        below = ends if self._given_weights is None else np.r_[0.0, np.cumsum(weights)][ends]
-        return below[1] - below[0]
-
     def _suits_products(self, at: Array) -> bool:
         if self._dim == 1 or not isinstance(self._kernel, Gaussian):
             return False
-        if at.shape[1] * self._count <= _WORTH_A_TREE:
+        if at.shape[1] * self._count <= WORTH_COMPILING:
             return True
         squares = _squares(at[:, :: at.shape[1] // 32 + 1], self._points[:, :: self._count // 512 + 1])
         reached = np.mean(squares < squares.min(axis=1, keepdims=True) + self._reach(5)[0])
@@ -202,8 +197,11 @@ class KernelSums:
         return GaussianGrid(*core, low, high), None if inside.all() else KernelSums(*rest, self._kernel)
 
     def _weight_below(self, at: Array) -> Array:
+        if isinstance(self._kernel, Exponential):
+            below, above, whole = self._decays.sides(at)
+            return whole + (above - below) / 2
         if not isinstance(self._kernel, Gaussian):
-            return self._windows.total(self._kernel.tail, at, before=1.0)
+            return self._windows.total(self._kernel.tail, self._kernel.degree + 1, at, before=1.0)
         grid, rest = self._grid
         return grid.weight_below(at[None]) + (0.0 if rest is None else np.exp(rest.log_tails(at)[0]))
 
@@ -211,13 +209,17 @@ class KernelSums:
     def _sorted(self) -> tuple[Array, Array]:
         if self._given_weights is None:
             return np.sort(self._points[0]), self._weights
-        order = np.argsort(self._points[0], kind="stable")
+        order = np.argsort(self._points[0])
         return self._points[0, order], self._weights[order]
 
     @cached_property
     def _windows(self) -> WindowSums:
         points, weights = self._sorted
-        return WindowSums(points, weights, *self._kernel.pieces)
+        return WindowSums(points, None if self._given_weights is None else weights)
+
+    @cached_property
+    def _decays(self) -> DecayingSums:
+        return DecayingSums(*self._sorted)
 
     @cached_property
     def _tree(self) -> "BoxTree":
@@ -232,7 +234,7 @@ class KernelSums:
             for which, near in self._neighbourhoods(at[0]):
                 logs[which] = self._log_dense(at[:, which], points[None, near], weights[near])
             return logs
-        if places * self._count > _WORTH_A_TREE and places > 4 * _FEWEST_PLACES:
+        if places * self._count > WORTH_COMPILING and places > 4 * _FEWEST_PLACES:
             tree, reach = self._tree, self._reach(5)
             return self._in_blocks(places, lambda span: self._log_near(tree, reach, at[:, span]), 64)
         for span in spans(places, _BLOCK // self._count + 1):
@@ -258,6 +260,9 @@ class KernelSums:
     def _neighbourhoods(self, at: Array, margin: Array | None = None) -> Iterator[tuple[Array, slice]]:
         """Runs of neighbouring places, each with the sorted points that matter within a `margin` of any of them."""
         order, points = np.argsort(at), self._sorted[0]
+        if len(at) * self._count <= _BLOCK // 32:
+            yield order, slice(0, self._count)
+            return
         at = at[order]
         after = np.searchsorted(points, at)
         least = np.square(at - points.take([after - 1, after], mode="clip")).min(axis=0)
