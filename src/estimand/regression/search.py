@@ -23,6 +23,8 @@ from estimand.regression.response import Response
 _PILOT_DEPTH, _PILOT_SHARE = 100, 0.25
 # From this many rows a pilot pays, however few the columns.
 _LONG = 1 << 15
+# From this many multiplications, a Hessian is worth reusing.
+_COSTLY_HESSIAN = 1 << 22
 # The last pass is taken this near the maximum: as a change in any predictor, and as the squared distance in standard
 # errors. Its step then leaves a squared distance below the third figure.
 _NEAR_MOVEMENT, _NEAR_DECREMENT, _UNSEEN = 4e-4, 1e-2, 4e-7
@@ -316,7 +318,7 @@ def find_peak(prepare: Prepare, designs: Sequence[Design], response: Response, a
     rows = _pilot_rows(designs, width)
     if rows is not None and (peak := _from_pilot(prepare, designs, response, rows)):
         return peak
-    if len(response.y) * width <= SMALL:
+    if len(response.y) * width <= SMALL and len(response.y) * width**2 < _COSTLY_HESSIAN:
         return climb(prepare(designs, response, 1e3), advice)
     start = prepare(designs, response, 10.0)
     return _with_few_hessians(start) or climb(start, advice)
