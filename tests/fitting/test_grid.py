@@ -179,6 +179,8 @@ REFUSALS = {
     "one family, starts": (lambda: es.fit(es.Gamma(), X, starts=3), "but not starts"),
     "study, half a row": (lambda: es.study(es.Normal(0, 1), n=2.5), "whole numbers"),
     "study, another family": (lambda: es.study(es.Gamma(2, 1), 9, es.Weibull(), replicates=19), "needs `quantities`"),
+    "pool, no groups": (lambda: es.fit(es.Gamma(), X, pool=True), "needs by="),
+    "constant at the held mean": (lambda: es.fit(es.Normal(mean=0.1), np.full(60, 0.1)), "no estimate"),
     "vast weights, bootstrap": (
         lambda: es.fit(es.Weibull(), HALF_SEEN, weights=1e9).confint(method="bootstrap"),
         "too many to simulate",

@@ -28,7 +28,11 @@ class Evidence(NamedTuple):
 
 
 def summarise(sample: Sample, statistics: tuple[Statistic, ...]) -> list[tuple[Value, Value, Value]]:
-    return [sample.remember(statistic, partial(statistic.over, sample)) for statistic in statistics]
+    found = [sample.remember(statistic, partial(statistic.over, sample)) for statistic in statistics]
+    if (extent := sample.extent).least_upper < extent.greatest_lower:
+        return found
+    # The mean of equal values can be off by a rounding, which would pass for a spread.
+    return [s.wrap(extent.n, *s.of(Rows(np.array([extent.least_upper])))[1:]) for s in statistics]
 
 
 def summarise_at_once(sample: Sample, statistics: list[Any]) -> None:

@@ -49,6 +49,8 @@ def as_model(model: Any) -> Distribution:
 def check_options(model: Distribution, options: Iterable[str]) -> None:
     title, accepted = type(model).__name__, _fitter(type(model))[1]  # type: ignore[arg-type]
     if unknown := [name for name in options if name not in accepted]:
+        if "pool" in unknown:
+            raise TypeError("pool draws groups towards each other, so it needs by=")
         # A kind of model may say, for each option, why it makes no sense there.
         if reason := getattr(model, "_refusals", {}).get(unknown[0]):
             raise TypeError(f"{title} cannot be fitted with {unknown[0]}: {reason}")
