@@ -21,7 +21,7 @@ _NARROW = 1e-7
 _Tails = tuple[Array, Array]
 
 
-def closed(dist: Family, low: Value, high: Value) -> tuple[Array, Array]:
+def closed(dist: Family, low: Value, high: Value) -> tuple[Value, Value]:
     """On a circle, an open end is at zero or the period."""
     if not dist.circular:
         return np.asarray(low, float), np.asarray(high, float)

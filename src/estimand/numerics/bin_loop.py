@@ -19,7 +19,7 @@ def guided_moments(
     for start in range(0, len(x), _RUN):
         run = x[start : start + _RUN]
         for row in range(len(run)):
-            cell: int = (np.float64(abs(run[row] - centre) + width).view(np.int64) - origin) >> DROPPED_BITS
+            cell = int(np.float64(abs(run[row] - centre) + width).view(np.int64) - origin) >> DROPPED_BITS
             found[row] = min(max((~cell if run[row] < centre else cell) - first, 0), len(guide) - 2)
         for row in range(len(run)):
             value, low = run[row], guide[found[row]]
