@@ -182,3 +182,15 @@ def test_columns_of_any_size(part, unit):
     fit = es.fit(es.Mixture(part, k=2), x)
     assert fit.loglik == pytest.approx(fit.dist.logpdf(x).sum(), abs=0.5 if part.support.whole else 1e-6)
     assert_allclose(fit.dist.components[1].mean, x[50:].mean(axis=0), rtol=1e-3)
+
+
+def test_a_column_that_one_component_never_has():
+    counts = RNG(0).multinomial(60, np.repeat([[0.7, 0.3, 0], [0.1, 0.1, 0.8]], [40, 60], axis=0))
+    fit = es.fit(es.Mixture(es.Multinomial(), k=2), counts)
+    assert_allclose(fit.stderr["probs"][1], es.fit(es.Multinomial(), counts[:40]).stderr["probs"], atol=1e-5)
+    assert es.fit(fit.dist, counts).stderr == {}
+
+
+def test_components_that_the_columns_cannot_tell_apart():
+    flags = RNG(0).random((200, 2)) < np.repeat([[0.9], [0.2]], 100, axis=0)
+    assert "no standard errors" in es.fit(es.Mixture(es.Bernoulli(), k=2), flags).summary()

@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.columns import as_column, check_weights, has_labels, is_lazy, is_missing, per_row, same_length
+from estimand.data.columns import (
+    as_column,
+    check_weights,
+    has_labels,
+    is_lazy,
+    is_missing,
+    is_number,
+    per_row,
+    same_length,
+)
 from estimand.data.grouping import Grouping
 from estimand.data.matrix import Matrix, Names, Scatter, as_table, deviations_from, map_rows
 from estimand.data.parts import renumbered
@@ -206,7 +215,7 @@ def _classes(keys: list[Any]) -> Array:
         raise DataError("the labels mix text and numbers; make them all one or the other")
     if len(keys) < 2:
         raise DataError(f"a classifier needs at least two classes, but the labels have {keys}")
-    return np.array(keys, object if isinstance(keys[0], str) else None)
+    return np.array(keys) if is_number(keys[0]) else np.fromiter(keys, object)
 
 
 def _split(labels: Any, length: int, used: Array | None) -> tuple[Array, list[Array]]:

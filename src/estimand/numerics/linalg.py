@@ -129,6 +129,8 @@ class Factor:
 
     def squared_lengths(self, deviations: Array) -> Array:
         """The squared Mahalanobis length of each column."""
+        if self.is_diagonal:
+            return self.root.diagonal() ** -2.0 @ np.square(deviations)
         scores = self.whiten(deviations)
         return np.einsum("ij,ij->j", scores, scores)
 

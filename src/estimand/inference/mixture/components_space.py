@@ -8,6 +8,7 @@ import numpy as np
 
 from estimand.data.matrix import Matrix
 from estimand.errors import DataError, EstimationError
+from estimand.families.mixture import normalised
 from estimand.families.multivariate.compositions import Multinomial
 from estimand.families.multivariate.elliptical import Elliptical
 from estimand.inference.compositions import alpha_likelihood, filled
@@ -69,52 +70,39 @@ class _Alphas:
 
 
 class _Probs(_Alphas):
-    """The log odds of each column against the commonest."""
-
-    def __init__(self, model: Any, matrix: Matrix, commonest: int) -> None:
-        super().__init__(model, matrix)
-        self._commonest = commonest
-        self.names, self._others = self.names[1:], np.arange(matrix.width) != self._commonest
-
-    def on(self, matrix: Matrix) -> Any:
-        return _Probs(self.model, matrix, self._commonest)
-
-    def _logs(self, point: Array) -> Array:
-        logs = np.zeros(len(self._others))
-        logs[self._others] = point
-        return logs - np.logaddexp.reduce(logs)
+    """Log probabilities, up to a constant. A penalty holds that at zero, since any one column may be empty."""
 
     def _counts(self, weights: Array) -> Array:
         return weights @ self.matrix.values + sum(prior.alpha - 1 for prior in self.model._priors.values())
 
-    def _odds(self, shares: Array) -> Array:
-        logs = np.maximum(np.log(shares / shares.max()), -END)
-        return (logs - logs[self._commonest])[self._others][: len(self.names)]
+    def _logs(self, shares: Array) -> Array:
+        return np.maximum(np.log(shares / shares.sum()), -END)[: len(self.names)]
 
     def member(self, point: Array) -> Any:
-        return filled(self.model, self.matrix, probs=np.exp(self._logs(point)) if self.names else self.model.probs)
+        return filled(self.model, self.matrix, probs=normalised(point) if self.names else self.model.probs)
 
     def coordinates(self, member: Any) -> Array:
-        return self._odds(member.probs)
+        return self._logs(member.probs)
 
     def guess(self, weights: Array) -> Array:
-        return self._odds(self._counts(weights))
+        return self._logs(self._counts(weights))
 
     def objective(self, weights: Array) -> Objective:
         counts = self._counts(weights)
 
         def taylor(point: Array) -> Taylor:
-            probs, total = np.exp(logs := self._logs(point))[self._others], counts.sum()
-            return (
-                counts @ logs,
-                counts[self._others] - total * probs,
-                total * (np.outer(probs, probs) - np.diag(probs)),
-            )
+            probs, excess = normalised(point), np.logaddexp.reduce(point)
+            total, outer = counts.sum() + excess, np.outer(probs, probs)
+            value = counts @ (point - excess) - excess**2 / 2
+            return value, counts - total * probs, total * (outer - np.diag(probs)) - outer
 
         return taylor
 
     def improved(self, point: Array, weights: Array) -> Array:
         return self.guess(weights)
+
+    def log_prior(self, point: Array) -> float:
+        return super().log_prior(point) - np.logaddexp.reduce(point) ** 2 / 2
 
 
 class _Ellipse:
@@ -172,7 +160,8 @@ def _part(model: Any, matrix: Matrix) -> Any:
         return _Ellipse(model, matrix)
     # Each of these checks the rows.
     if isinstance(model, Multinomial):
-        return _Probs(model, matrix, int(fit(model, matrix).counts.argmax()))
+        fit(model, matrix)
+        return _Probs(model, matrix)
     alpha_likelihood(model, matrix)
     return _Alphas(model, matrix)
 

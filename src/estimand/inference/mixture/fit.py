@@ -35,7 +35,7 @@ def fit_mixture(
     starts: int | None = None,
     max_iter: int = 1000,
     criterion: str | None = None,
-    seed: Seed = 0,
+    seed: Seed = None,
 ) -> Any:
     if method not in _METHODS:
         raise ValueError(
@@ -44,11 +44,11 @@ def fit_mixture(
     for name, value in (("starts", 1 if starts is None else starts), ("max_iter", max_iter)):
         if not (isinstance(value, int | np.integer) and value > 0):
             raise ValueError(f"{name} must be a positive whole number, not {value!r}")
-    if start is not None and (starts is not None or isinstance(model.k, tuple)):
-        raise ValueError("start is one particular start, so it goes with neither starts nor a range of k")
+    if start is not None and (starts is not None or seed is not None or isinstance(model.k, tuple)):
+        raise ValueError("start is one particular start, so it goes with none of starts, seed and a range of k")
     if criterion is not None and (criterion not in CRITERION_NAMES or not isinstance(model.k, tuple)):
         raise ValueError(f"criterion chooses among a range of k, and is one of {', '.join(CRITERION_NAMES)}")
-    options = Options(method, start, starts, max_iter, seed)
+    options = Options(method, start, starts, max_iter, 0 if seed is None else seed)
     if not isinstance(data, Censored | Sample) and (isinstance(model, JointMixture) or is_table(data)):
         if truncated is not None or resolution is not None:
             raise TypeError(f"a mixture of vectors takes neither truncated nor resolution: {NEEDS_BOXES}")

@@ -83,7 +83,9 @@ class GaussianSpace(JointSpace):
             entries = (
                 variances if self.form == "diagonal" else variances @ np.full(covs.shape[-2:], 1 / self.width)
             ) ** -0.5
-        entries = np.where(self._on_diagonal, np.log(np.where(entries < 1 / _COLLAPSED, entries, np.nan)), entries)
+        entries = np.where(
+            self._on_diagonal, np.log(np.where(entries < 1 / _COLLAPSED, np.abs(entries), np.nan)), entries
+        )
         return np.hstack([odds, means.reshape(len(means), -1), entries.reshape(len(means), -1)[:, self._firsts]])
 
     def _maximised(self, means: Array, sizes: Array, first: Array, second: Array) -> Array:
@@ -203,7 +205,7 @@ class GaussianSpace(JointSpace):
                 self._compiled_sums(block.take(~lacking), *members), self._plain_sums(block.take(lacking), *members)
             )
 
-        return self.matrix.fold(summarise, add, light=self._compiled)
+        return self.matrix.fold(summarise, add, light=self._compiled and self.width < _WIDE)
 
     def step(self, points: Array) -> Step:
         log_weights, means, whiteners, constants = self._unpack(points)

@@ -59,6 +59,8 @@ class JointMixtureFit(MixtureResult, TableFit):
 
     @cached_property
     def _surface(self) -> Surface:
+        if not self._point.size:
+            return Surface(lambda point: (self.loglik, point, np.eye(0)), lambda _: self.dist, self._point, self.n)
         space, origin = self._space.on(self._space.usable(self._fitted_model, self._rows()), True), self._point
         with np.errstate(all="ignore"):
             steps = 1e-3 * space.steps(origin)
@@ -99,7 +101,7 @@ class JointMixtureFit(MixtureResult, TableFit):
     @cached_property
     def cov(self) -> Array:  # type: ignore[override]
         slopes = self._slopes(self._surface.dist, self._surface.point, self._surface.axes)
-        return slopes.T @ slopes
+        return slopes.T @ slopes if slopes.size else np.eye(0)
 
     def _entropy_of_labels(self) -> float:
         def summarise(block: Block) -> float:

@@ -250,7 +250,8 @@ def fit_univariate(model: Mixture, sample: Sample, options: Options) -> MixtureF
             check_start(model, options.start)
             yield _member(flat, options.start.components, options.start.weights), [], True
             return
-        if model.k == 2 and model.components[0] == Poisson(0.0) and not model.components[1]._priors:
+        is_inflated = model.k == 2 and model.components[0] == Poisson(0.0) and not model.components[1]._priors
+        if is_inflated and options.starts is None:
             # Extra zeros leave one maximum, so there is nothing to search for.
             extra = np.where(space.values == 0, 0.5, 1e-3)
             yield space.likelihood.member(space.start(np.array([[extra, 1 - extra]]))[0]), [], True
