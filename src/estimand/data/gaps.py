@@ -1,7 +1,7 @@
 """Rows grouped by which entries they lack, so that a block's conditional distributions come in one batch."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,7 +60,7 @@ class Gaps(NamedTuple):
         """The weighted sum of the rows' conditional covariances, each in its place in the whole matrix."""
         total = np.zeros((*weights.shape[:-1], width, width))
         if spread is not None:
-            places = ..., self.patterns[:, :, None], self.patterns[:, None, :]
+            places: Any = ..., self.patterns[:, :, None], self.patterns[:, None, :]
             np.add.at(total, places, spread * self.by_pattern(weights)[..., None, None])
         return total
 

@@ -333,7 +333,7 @@ def classifier(
 
     if tied:
         parts = list(map(part, members))
-        found = fit_pooled(model, parts, [own.scatter(model.covariance != "full") for own in parts])  # type: ignore[union-attr]
+        found = fit_pooled(model, parts, [own.scatter(model.covariance != "full") for own in parts])  # type: ignore[union-attr, arg-type]
         return _from_fits(dict(zip(classes.tolist(), found, strict=True)), priors, names, missing)
     fits = {}
     for label, one, own in zip(classes.tolist(), _models(model, classes), members, strict=True):

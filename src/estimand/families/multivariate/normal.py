@@ -105,7 +105,9 @@ class MultivariateNormal(Elliptical):
         return special.chdtri(self.dim, 1 - level)
 
     def _box(self, limits: Array, correlation: Array) -> Array:
-        return below_pair(*limits, correlation[0, 1]) if len(limits) == 2 else super()._box(limits, correlation)
+        if self.dim == 2:
+            return below_pair(limits[0], limits[1], correlation[0, 1])
+        return super()._box(limits, correlation)
 
     @property
     def entropy(self) -> float:

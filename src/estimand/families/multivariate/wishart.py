@@ -228,7 +228,7 @@ class NormalWishart(_OfMatrices, _MeanAndPrecision):
     def pdf(self, mean: Any, precision: Any) -> Value:  # type: ignore[override]
         return np.exp(self.logpdf(mean, precision))
 
-    def sample(self, size: Size = (), seed: Seed = None) -> dict[str, Array]:
+    def sample(self, size: Size = (), seed: Seed = None) -> Any:
         """Draws of the "mean" and the "precision"."""
         rng = np.random.default_rng(seed)
         roots = self._wishart._sample_roots(rng, size)

@@ -1,6 +1,6 @@
 """EM steps for mixtures of multivariate Normals with nothing held."""
 
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -129,7 +129,7 @@ class GaussianSpace(JointSpace):
         second[..., i, j] = second[..., j, i] = entries
         return sizes, first, second
 
-    def _with_gaps(self, gaps: Gaps, columns: Array, means: Array, whiteners: Array, constants: Array) -> Sums:
+    def _with_gaps(self, gaps: Gaps, columns: Array, means: Array, whiteners: Array, constants: Array) -> Any:
         """The log joint of the entries that some rows have, their filled deviations, and the spread of the gaps."""
         factor = Factor.of_stack(whiteners)
         filled = gaps.fill(columns[:, gaps.rows] - means[..., None], factor)
@@ -159,15 +159,16 @@ class GaussianSpace(JointSpace):
         return self._maximised(means, sizes, 0 * means, second + borrowed)
 
     def _plain_sums(self, block: Block, means: Array, whiteners: Array, constants: Array) -> Sums:
-        columns, total = self._standard(block.columns), None
-        for gaps in group_gaps(np.isnan(columns.T)):
+        columns = self._standard(block.columns)
+
+        def of(gaps: Gaps) -> Sums:
             joint, deviations, spread = self._with_gaps(gaps, columns, means, whiteners, constants)
             weights, logs = shares(joint)
             weights *= (frequencies := block.frequencies[gaps.rows])
             sizes, first, second = _moments(deviations, weights)
-            sums = logs @ frequencies, sizes, first, second + gaps.summed(spread, weights, self.width)
-            total = sums if total is None else add(total, sums)
-        return total  # type: ignore[return-value]
+            return logs @ frequencies, sizes, first, second + gaps.summed(spread, weights, self.width)
+
+        return reduce(add, map(of, group_gaps(np.isnan(columns.T))))
 
     def _product_sums(self, means: Array, whiteners: Array, constants: Array) -> Sums:
         weights, logs = shares(self._joint_by_products(means, whiteners, constants))

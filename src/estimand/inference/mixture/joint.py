@@ -128,6 +128,8 @@ def _cloud(model: Any, small: Matrix, centre: Array, scale: Array, whole: bool) 
 
 
 class _Fitter:
+    needless_above = np.inf
+
     def __init__(self, model: Any, matrix: Matrix, options: Options) -> None:
         self._options, self._rng, self._matrix = options, np.random.default_rng(options.seed), matrix
         self._size = max(_FEWEST_SEARCHED, 12 * model.k * (matrix.width + 3))
@@ -160,6 +162,7 @@ class _Fitter:
             wider = Search(space.on(self.rows), self._cloud(), self._rng, self._is_whole)
             if better := wider.improve(np.array([optimum.point for optimum in found[:_MOST_FINISHED]])):
                 search, found = wider, better
+        self.needless_above = search.needless_above if self._is_whole else np.inf
         return [optimum.point for optimum in found[:_MOST_FINISHED] if search.is_close(optimum, self._is_whole)]
 
     def _rehearsed(self, starts: list[Array]) -> list[tuple[Array, Curvature]]:
@@ -235,14 +238,19 @@ def fit_joint(model: Any, given: Matrix, options: Options, relabel: bool = True)
     with one_blas_thread():
         fitter = _Fitter(model, matrix, options)
         found, space = fitter.maximum(), fitter.space
+
+    def smaller(to_beat: float) -> Any:
+        return smaller_mixture(model, lambda rest: fit_joint(rest, given, options._replace(start=None)), to_beat)
+
     if found is None:
+        if fitter.needless_above < np.inf and (simpler := smaller(fitter.needless_above)):
+            return simpler
         if isinstance(model.components[0], MultivariateNormal):
             fit(model.components[0], fitter.rows if matrix.streamed else matrix)  # names a column that others determine
         raise no_sensible_optimum(model.k)
     point, trace = found
     if relabel:
-        smaller = lambda rest: fit_joint(rest, given, options._replace(start=None))  # noqa: E731
-        if fitter.is_redundant(point) and (simpler := smaller_mixture(model, smaller, trace[-1] - 1e-3)):
+        if fitter.is_redundant(point) and (simpler := smaller(trace[-1] - 1e-3)):
             return simpler
         order = stable_order(model, dist := space.dist(point))
         point = space.point_of(JointMixture._of([dist.components[j] for j in order], dist.weights[order]))

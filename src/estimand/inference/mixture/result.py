@@ -46,7 +46,7 @@ def smaller_mixture(model: Any, fit_one: Callable[[Any], Any], to_beat: float) -
     if fit is None or fit.trace[-1] <= to_beat:
         return None
     fit.notes = [note for note in fit.notes if not note.startswith("The best mixture")]
-    why = "another component would have no weight, or repeat one of these"
+    why = "another component would have no weight, repeat one of these, or shrink onto a handful of rows"
     fit._reached_limit(model, f"The best mixture of {model.k} components is its limit, one of {fit.dist.k}: {why}.")
     return fit
 

@@ -293,6 +293,11 @@ class Search:
             self._doubts[best.value] = self._least_gain(best) < 2 * len(best.point) / self._space.k + _CHANCE
         return self._doubts[best.value]
 
+    @property
+    def needless_above(self) -> float:
+        """The value at which a smaller mixture shows that the best here had a component that only followed chance."""
+        return self._best - _CHANCE * self._scale if self._found else np.inf
+
     def _least_gain(self, best: Optimum) -> float:
         current = self._space.responsibilities(best.point[None])[0]
         gone = self._weakest(current)

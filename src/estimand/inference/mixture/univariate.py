@@ -245,6 +245,8 @@ def fit_univariate(model: Mixture, sample: Sample, options: Options) -> MixtureF
     cloud = space.cloud(max(extent.rows / extent.n, 1.0), peaks, is_data or len(small.source) < 200)
     is_same = is_data and small.resolution == sample.resolution
 
+    search = Search(space, cloud, np.random.default_rng(options.seed))
+
     def starts() -> Iterator[tuple[Any, list[float], bool]]:
         if options.start is not None:
             check_start(model, options.start)
@@ -256,7 +258,6 @@ def fit_univariate(model: Mixture, sample: Sample, options: Options) -> MixtureF
             extra = np.where(space.values == 0, 0.5, 1e-3)
             yield space.likelihood.member(space.start(np.array([[extra, 1 - extra]]))[0]), [], True
             return
-        search = Search(space, cloud, np.random.default_rng(options.seed))
         for optimum in search.run(options.starts)[: 2 * _MOST_FINISHED]:
             own_trace = np.unique(optimum.trace).tolist() if is_same or small is sample else []
             yield space.likelihood.member(optimum.point), own_trace, search.is_close(optimum, is_same)
@@ -285,11 +286,16 @@ def fit_univariate(model: Mixture, sample: Sample, options: Options) -> MixtureF
         return limit
     if best is None or (model.support.whole and leading is not None and leading.value > best[0].value + 1e-6):
         # The searches that did not finish may have been heading for a smaller mixture.
-        highest = max((peak.value for peak in finish.unfinished), default=-np.inf)
-        if (finish.unfinished or not cloud.fragile.any()) and (fit := _smaller(model, sample, options, highest - 1e-3)):
+        outlier = _outlier(model, cloud, space.values) if cloud.fragile.any() else None
+        to_beat = (
+            max((peak.value for peak in finish.unfinished), default=np.inf if cloud.fragile.any() else -np.inf) - 1e-3
+        )
+        if cloud.fragile.any() and outlier is None:
+            to_beat = min(to_beat, search.needless_above)
+        if to_beat < np.inf and (fit := _smaller(model, sample, options, to_beat)):
             return fit
         if cloud.fragile.any():
-            raise no_sensible_optimum(model.k, _outlier(model, cloud, space.values))
+            raise no_sensible_optimum(model.k, outlier)
         raise NoEstimateError(
             f"the data does not settle the parameters of {model:.4g}; use fewer components, or hold some"
         )
