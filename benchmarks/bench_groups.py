@@ -73,6 +73,10 @@ def _in_batches(model, x, size):
     return stream.fit()
 
 
+def _close(ours, exact):
+    return all(abs(ours.params[name] - exact.params[name]) < 0.05 * error for name, error in exact.stderr.items())
+
+
 def bench_streams():
     x = np.random.default_rng(0).gamma(2, 1, 4_000_000)
     values = x[:500_000].tolist()
@@ -83,19 +87,21 @@ def bench_streams():
             lambda model=model: _row_by_row(es.Online(model), values, es.Online.fit),
             {"river Var": lambda: _row_by_row(river_stats.Var(), values, river_stats.Var.get)},
             0.333,
+            lambda ours, _, model=model: _close(ours, es.fit(model, values)),
         )
         yield race(
             f"{title}, 4 million rows in batches of a million",
             lambda model=model: _in_batches(model, x, 1_000_000),
             {"es.fit on all the rows": lambda model=model: es.fit(model, x)},
             1,
-            lambda ours, exact: all(abs(ours.params[n] - exact.params[n]) < 0.05 * e for n, e in exact.stderr.items()),
+            _close,
         )
         yield race(
             f"{title}, 4 million rows in batches of 10,000",
             lambda model=model: _in_batches(model, x, 10_000),
             {"es.fit on each batch": lambda model=model: [es.fit(model, part) for part in x.reshape(-1, 10_000)]},
             1,
+            lambda ours, _, model=model: _close(ours, es.fit(model, x)),
         )
 
     def endless():

@@ -24,20 +24,29 @@ import estimand as es
 _FILE_ROWS = 10_000_000
 
 
+def _latencies():
+    return np.random.default_rng(0).lognormal(3, 0.5, _FILE_ROWS)
+
+
 def _write(folder, rows):
     """Every file has the same rows, which saves time here and makes no difference to a reader."""
-    table = pa.table({"latency": np.random.default_rng(0).lognormal(3, 0.5, _FILE_ROWS)})
+    table = pa.table({"latency": _latencies()})
     for number in range(rows // _FILE_ROWS):
         pq.write_table(table, Path(folder, f"{number:03}.parquet"), use_dictionary=False)
     return str(Path(folder, "*.parquet"))
 
 
 def _beside_sum(work, pattern, family):
+    def as_in_memory(ours, _):
+        exact = es.fit(family(), _latencies())
+        return all(abs(ours.params[name] - exact.params[name]) < 0.01 * error for name, error in ours.stderr.items())
+
     return race(
         f"{family.__name__}, {work}",
         lambda: es.fit(family(), es.scan(pattern)["latency"]),
         {"DuckDB's sum": lambda: duckdb.sql(f"SELECT sum(latency) FROM '{pattern}'").fetchall()},
         0.5,
+        as_in_memory,
     )
 
 

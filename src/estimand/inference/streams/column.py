@@ -81,7 +81,7 @@ class ColumnMemory(Memory):
         self.sketched = bool(sketch or not enough)
         self._has_kink = any(p.irregular == "kink" for p in self._family._declared.values())
         self._parts = FINE_RANKS if self._has_kink or isinstance(model, Mixture | Tabulated) else RANKS
-        self.long_batch = LONG_BLOCK // (2 if self.sketched else 8)
+        self.long_batch = LONG_BLOCK // (4 if self.sketched else 8)
         # The components of a mixture say between them which values are possible.
         self._checked = _covering(model) if isinstance(model, Mixture) else self._family
         low, high = _known_bounds(self._checked, {})
