@@ -205,3 +205,9 @@ def test_a_level_ridge_is_no_estimate():
     x = np.random.default_rng(0).exponential(size=len(keys))
     groups = es.fit(es.Gumbel(), x, by=keys, truncated=(0, None))
     assert_same_as_alone(groups, keys, lambda rows: es.fit(es.Gumbel(), x[rows], truncated=(0, None)))
+
+
+def test_values_that_all_equal_a_held_mean_have_no_spread():
+    x, keys = np.full(300, 0.1), np.arange(300) % 5
+    assert len(es.fit(es.Normal(mean=0.1), x, by=keys).failed) == 5
+    assert es.fit(es.Normal(mean=1.1), x, by=keys).to_frame().sd.tolist() == pytest.approx([1] * 5)

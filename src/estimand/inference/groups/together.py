@@ -110,6 +110,15 @@ def _within(x: Array, support: Constraint) -> Array:
     return np.clip(x, (low + least) / 2, (high + greatest) / 2)
 
 
+def _of_stack(statistic: Any, rows: Rows, may_be_constant: bool) -> Any:
+    """A constant group has the statistic of its one value, since a mean of several is off by a rounding."""
+    summary = statistic.of(rows)
+    if not (may_be_constant and (constant := np.all(rows.x == rows.x[:, :1], axis=1, keepdims=True)).any()):
+        return summary
+    pairs = zip(statistic.of(Rows(rows.x[:, :1]))[1:], summary[1:], strict=True)
+    return statistic.wrap(summary[0], *(np.where(constant, single, own) for single, own in pairs))
+
+
 def solve_stack(model: Family, rows: Rows, resolution: float | None) -> list[Solved]:
     """Call it with floating-point warnings silenced."""
     which = np.flatnonzero(_ordinary(model, rows, resolution))
@@ -137,7 +146,9 @@ class _Stack:
         # The first group's problem has the form of them all.
         self.problem = problem = Problem(model, Sample(pick(rows, 0), resolution))
         self.n = np.broadcast_to(rows.frequencies.sum(-1), len(self.all))
-        self.summaries = summaries or [statistic.of(rows) for statistic in problem.statistics]
+        self.summaries = summaries or [
+            _of_stack(statistic, rows, len(model._holes) == 1) for statistic in problem.statistics
+        ]
         self.terms = problem.stacked_terms(rows, self.summaries)
         self.typical = {name: StackedPoints(values, rows.weights).mean for name, values in rows.held.items()}
         self.likelihood = Likelihood(problem)
