@@ -33,7 +33,7 @@ class Columns(dict[str, Array]):
 class _Table(Columns):
     """`left` marks the groups that have not been filled in together, and so await their own results."""
 
-    def __init__(self, title: str, model: Distribution | None, n: Any) -> None:
+    def __init__(self, title: str, model: Any, n: Any) -> None:
         super().__init__(len(n))
         self.title, self.model, self.left, self["n"][:] = title, model, np.ones(len(n), bool), n
 
@@ -43,18 +43,17 @@ class FitTable(_Table):
 
     def __init__(self, model: Distribution, n: Any) -> None:
         super().__init__(f"{type(model).__name__}, fitted to", model, n)
-        self._model, length = model, len(n)
         holes = model._holes if is_parametric(model) else ()
-        self["n_missing"] = np.zeros(length, int)
+        self["n_missing"] = np.zeros(len(n), int)
         for name in (hole + suffix for hole in holes for suffix in ("", "_stderr")):
-            self[name] = np.full(length, np.nan)
-        self._scores = np.full((2, length), np.nan)
+            self[name] = np.full(len(n), np.nan)
+        self._scores = np.full((2, len(n)), np.nan)
 
     def _put_estimates(
         self, which: Any, params: Mapping[str, Any], stderr: Mapping[str, Any], limit: Limit | None
     ) -> None:
         """At a limit, the parameters that keep their meaning keep their columns."""
-        holes = self._model._holes
+        holes = self.model._holes
         own = {new: old for old, new in limit.carries.items() if old in holes} if limit else {}
         for name, value in params.items():
             self.put(own.get(name, name), which, value)
@@ -64,7 +63,7 @@ class FitTable(_Table):
     def put_solved(self, solved: Solved) -> None:
         errors = dict(zip(solved.params, np.sqrt(np.diagonal(solved.cov, 0, 1, 2)).T, strict=True))
         self._put_estimates(solved.which, solved.params, errors, solved.limit)
-        self._scores[0, solved.which], self._scores[1, solved.which] = solved.loglik, len(self._model._holes)
+        self._scores[0, solved.which], self._scores[1, solved.which] = solved.loglik, len(self.model._holes)
         self._put_limit(solved.which, solved.model if solved.limit else None)
         self.left[solved.which] = False
 
@@ -85,7 +84,7 @@ class FitTable(_Table):
         self._put_limit(index, found.dist if found.at_limit else None)
 
     def _unheld(self, name: str) -> bool:
-        return not is_parametric(self._model) or name in self._model._holes
+        return not is_parametric(self.model) or name in self.model._holes
 
     def finished(self) -> dict[str, Array]:
         loglik, n_params = self._scores
@@ -96,7 +95,7 @@ class FitTable(_Table):
                 "bic": n_params * np.log(self["n"]) - 2 * loglik,
             }
         limits = {"limit": self.pop("limit", np.full(self.length, None))}
-        return self | scores | (limits if getattr(self._model, "limits", ()) or limits["limit"].any() else {})
+        return self | scores | (limits if getattr(self.model, "limits", ()) or limits["limit"].any() else {})
 
 
 class RankingTable(_Table):

@@ -101,7 +101,7 @@ class RobbinsMonro(Stepper, Buffered):
         point = self._flat(dist, track.extra and track.extra[0], track.point)
         if self._average and not np.isfinite(point).all():
             raise EstimationError(f"the estimate, {dist!r}, is at an end of its range")
-        order = OrderCheck(*track.extra[2]) if track.seen and track.extra[2:] else OrderCheck.begun(rows.x)
+        order = OrderCheck(*track.extra[2]) if track.seen else OrderCheck.begun(rows.x)
         return track.moved(point, kept, weights, [*extra, list(order.after(rows.x))])
 
     def _first_fit(self, rows: Rows) -> Any:
@@ -167,7 +167,7 @@ class RobbinsMonro(Stepper, Buffered):
         """The estimate from the rows so far."""
         self._flush()
         track, point, variance = self._latest()
-        if self._needs_random_order and track.extra[2:] and OrderCheck(*track.extra[2]).has_failed:
+        if self._needs_random_order and OrderCheck(*track.extra[2]).has_failed:
             raise EstimationError(
                 "the rows are sorted or drift, and these steps need them in random order; "
                 "use es.Online, which takes any order, or power=0 to follow the drift"

@@ -238,8 +238,7 @@ class Online(Buffered):
         if criterion == "cv" and any(self._memory.is_approximate(s) for s in self._states.values() if s["n"]):
             raise ValueError('a long stream has no rows to hold out; rank by "bic", "aic" or "aicc"')
         candidates = list(candidates) if isinstance(candidates, Iterable) else candidates
-        options = {"candidates": candidates, "criterion": criterion, "period": period, "seed": seed}
-        options |= {} if folds is None else {"folds": folds}
+        options = {"candidates": candidates, "criterion": criterion, "period": period, "folds": folds, "seed": seed}
         return self._answer(partial(_select, self._memory, options), partial(RankingTable, criterion))
 
     def _result(self) -> Any:
