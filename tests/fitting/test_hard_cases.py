@@ -235,3 +235,10 @@ def test_the_order_of_values_off_their_grid_does_not_matter():
     x = (np.random.default_rng(0).gamma(3, 2, 40) + 1).round(2)
     rates = [es.fit(es.Exponential(), v, truncated=(None, 25), resolution=2).dist.rate for v in (x, np.sort(x))]
     assert rates[0] == pytest.approx(rates[1])
+
+
+def test_an_edge_behind_the_truncation_is_found():
+    """A half-normal truncated above its edge is a truncated normal."""
+    x = stats.halfnorm(1, 2).rvs(5000, random_state=0)
+    half, whole = (es.fit(model, x[x > 2], truncated=(2, None)) for model in (es.HalfNormal, es.Normal))
+    assert [half.dist.loc, half.dist.scale] == pytest.approx([whole.dist.mean, whole.dist.sd], rel=1e-5)

@@ -108,12 +108,33 @@ def _first(problem: Problem, start: Family, knots: dict[str, Array]) -> Peak:
     peak = climb(Likelihood(problem, pinned), start, finish="never")
     if np.isfinite(peak.value):
         return peak
+    return climb(Likelihood(problem, pinned | _outside(problem, start, knots)), start, finish="never")
+
+
+def _outside(problem: Problem, member: Family, knots: dict[str, Array]) -> dict[str, float]:
+    """A place for each edge, well clear of all the knots."""
+    places = {}
     for name, values in knots.items():
         if problem.irregular[name] == "edge" and len(values):
             low, high = _range(problem, name)
-            is_lower = getattr(start, name) == start._bounds()[0]
-            pinned[name] = _gap(*((values[0], low) if is_lower else (values[-1], high)), np.ptp(values) or 1.0)(0.2)
-    return climb(Likelihood(problem, pinned), start, finish="never")
+            is_lower = getattr(member, name) == member._bounds()[0]
+            places[name] = _gap(*((values[0], low) if is_lower else (values[-1], high)), np.ptp(values) or 1.0)(0.2)
+    return places
+
+
+def behind_truncation(peak: Peak) -> Peak:
+    """Truncation can hide an edge that still shapes the density, which then has an ordinary maximum out of sight."""
+    found = peak.likelihood.problem
+    if not (found.sample.source.window and "edge" in found.irregular.values() and peak.converged):
+        return peak
+    problem, member = Problem(found.model, found.sample, summarised=False), peak.likelihood.dist(peak.top.point)
+    places = _outside(problem, member, {name: _knots(problem, name) for name in problem.irregular})
+
+    def is_back(near: Family, value: float) -> bool:
+        return any((getattr(near, n) - place) / (getattr(member, n) - place) > 0.98 for n, place in places.items())
+
+    hidden = climb(Likelihood(problem), problem.model._completed(member._given | places), is_back)
+    return hidden if hidden.converged and hidden.value > peak.value + 1e-6 else peak
 
 
 def search_irregular(problem: Problem, start: Family) -> Peak:

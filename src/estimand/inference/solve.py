@@ -11,7 +11,7 @@ from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family, Limit
 from estimand.inference.checks import check_magnitude, check_spread, check_support
 from estimand.inference.climb import Peak, climb, failure
-from estimand.inference.kinks import kink_stderr, search_irregular
+from estimand.inference.kinks import behind_truncation, kink_stderr, search_irregular
 from estimand.inference.likelihood import UNSEEN_LOGLIK, Likelihood, Problem
 from estimand.inference.starts import from_declared, informed_starts, trial_starts
 from estimand.numerics.newton import Maximum, Outcome, covariance
@@ -89,6 +89,8 @@ def solve(problem: Problem, start: Family | None = None) -> Solution:
         return solution
     limits = _Limits(problem)
     peaks = _search(problem, start, limits)
+    if problem.irregular:
+        peaks.append(behind_truncation(max(peaks, key=lambda peak: peak.value)))
     # A search can stall at a limit that lies inside the family, with the maximum on the other side of it.
     for limit, peak in itertools.product(limits.available, peaks):
         if limit.beyond is not None and np.max(limit.distance(peak.member)) < 10 * AT_LIMIT:
