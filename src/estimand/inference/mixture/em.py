@@ -23,6 +23,8 @@ class Options(NamedTuple):
     starts: int | None = None
     max_iter: int = 1000
     seed: Seed = 0
+    # For a fit that is unlikely to be wanted: one wave of starts, and only its best is finished.
+    is_hasty: bool = False
 
 
 class Step(NamedTuple):

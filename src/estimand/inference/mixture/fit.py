@@ -14,14 +14,17 @@ from estimand.inference.crossval import Folds
 from estimand.inference.mixture.em import Options
 from estimand.inference.mixture.flat import flatten
 from estimand.inference.mixture.univariate import fit_univariate
-from estimand.inference.ranking import Entry, Ranking
+from estimand.inference.ranking import PLAUSIBLE, Entry, Ranking
 from estimand.inference.result import CRITERION_NAMES
+from estimand.inference.table_fit import read_for
 from estimand.inference.univariate import by_row
 from estimand.numerics.types import Seed
 from estimand.progress import progress
 
 _METHODS = ("mle", "em")
 _FOLDS = 5
+
+_Work = Callable[[Any, Options], Any]
 
 
 def fit_mixture(
@@ -52,48 +55,57 @@ def fit_mixture(
     if not isinstance(data, Censored | Sample) and (isinstance(model, JointMixture) or is_table(data)):
         if truncated is not None or resolution is not None:
             raise TypeError(f"a mixture of vectors takes neither truncated nor resolution: {NEEDS_BOXES}")
-        fit_one, held_out = _for_table(model, data, weights, options)
+        fit_one, held_out = _for_table(model, data, weights)
     else:
         if isinstance(model, JointMixture):
             raise DataError(f"a mixture of vectors takes a table of exact values: {NEEDS_BOXES}")
         if model._batch_shape and isinstance(model.k, tuple):
             raise ValueError("with a setting that is given row by row, fit each k in turn")
         held = by_row(flatten(model)) if model._batch_shape else None
-        fit_one, held_out = _for_column(Sample.read(data, weights, truncated, resolution, held), options)
+        fit_one, held_out = _for_column(Sample.read(data, weights, truncated, resolution, held))
     with np.errstate(all="ignore"):
-        return _choose(model, fit_one, held_out, criterion or "bic") if isinstance(model.k, tuple) else fit_one(model)
+        if isinstance(model.k, tuple):
+            return _choose(model, fit_one, held_out, criterion or "bic", options)
+        return fit_one(model, options)
 
 
-def _for_column(sample: Sample, options: Options) -> tuple[Callable[[Any], Any], Callable[[Any], float]]:
-    def held_out(model: Any) -> float:
+def _for_column(sample: Sample) -> tuple[_Work, _Work]:
+    def held_out(model: Any, options: Options) -> float:
         split = sample.remember("mixture folds", lambda: Folds(sample, _FOLDS, options.seed))
         return split.deviance(lambda training: fit_univariate(model, training, options))
 
-    return lambda model: fit_univariate(model, sample, options), held_out
+    return lambda model, options: fit_univariate(model, sample, options), held_out
 
 
-def _for_table(
-    model: Any, data: Any, weights: Any, options: Options
-) -> tuple[Callable[[Any], Any], Callable[[Any], float]]:
+def _for_table(model: Any, data: Any, weights: Any) -> tuple[_Work, _Work]:
     from estimand.inference.mixture.joint import fit_joint
-    from estimand.inference.table_fit import read_for
     from estimand.inference.table_select import held_out_deviance
 
     matrix = read_for(model, data, weights)
 
-    def held_out(model: Any) -> float:
+    def held_out(model: Any, options: Options) -> float:
         return held_out_deviance(lambda rows: fit_joint(model, rows, options), matrix, _FOLDS, options.seed)
 
-    return lambda model: fit_joint(model, matrix, options), held_out
+    return lambda model, options: fit_joint(model, matrix, options), held_out
 
 
-def _choose(model: Any, fit_one: Callable[[Any], Any], held_out: Callable[[Any], float], criterion: str) -> Any:
-    entries, errors = [], {}
+def _choose(model: Any, fit_one: _Work, held_out: _Work, criterion: str, options: Options) -> Any:
+    def entry(k: int, options: Options) -> Entry:
+        fit = fit_one(sized := model._with_size(k), options)
+        return Entry(f"k={k}", fit, held_out(sized, options) if criterion == "cv" else getattr(fit, criterion))
+
+    entries: list[Entry] = []
+    errors = {}
     with progress(len(model.k), "components") as advance:
         for k in model.k:
+            least = min((own.score for own in entries), default=np.inf)
             try:
-                fit = fit_one(sized := model._with_size(k))
-                entries.append(Entry(f"k={k}", fit, held_out(sized) if criterion == "cv" else getattr(fit, criterion)))
+                # Once a further component has lost clearly, still more get a short search, unless that comes close.
+                if options.starts is None and entries and entries[-1].score > least + PLAUSIBLE:
+                    found = entry(k, options._replace(is_hasty=True))
+                    entries.append(found if found.score > least + PLAUSIBLE else entry(k, options))
+                else:
+                    entries.append(entry(k, options))
             except (DataError, EstimationError) as error:
                 errors[f"k={k}"] = error
             advance(1)

@@ -149,13 +149,14 @@ class _Fitter:
 
     def _searched(self) -> list[Array]:
         """The optima that are worth finishing."""
-        space, most = self.space, max(_POOL_ROWS, int(_MOST_SEARCHED * len(self._matrix)))
+        space, options, most = self.space, self._options, max(_POOL_ROWS, int(_MOST_SEARCHED * len(self._matrix)))
 
         def can_widen() -> bool:
-            return not self._is_whole and 1.5 * self._size < most
+            return not (self._is_whole or options.is_hasty) and 1.5 * self._size < most
 
         search = Search(space.on(self.rows), self._cloud(), self._rng, self._is_whole)
-        found = search.run(self._options.starts, not space.has_cheap_gradients, can_widen())
+        costly = not space.has_cheap_gradients
+        found = search.glance() if options.is_hasty else search.run(options.starts, costly, can_widen())
         # A light or overlapping component takes many rows to tell from chance.
         while can_widen() and search.is_doubtful():
             self._take_rows(min(_GROWTH * self._size, most))

@@ -273,6 +273,11 @@ class Search:
                 self._move()
         return self._distinct()
 
+    def glance(self) -> list[Optimum]:
+        """The best of the plain starts, or what `run` finds if none of those is sensible."""
+        self._wave(_FIRST_WAVE, varied=False)
+        return self._found[:1] or self.run()
+
     def improve(self, points: Array) -> list[Optimum]:
         """The optima from fresh starts, moves, and these standardised points from a search on fewer rows."""
         self.unit = np.ones(points.shape[1])

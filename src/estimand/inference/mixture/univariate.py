@@ -1,10 +1,10 @@
 """Fits of univariate mixtures. EM finds the optima on a condensed sample, and Newton's method finishes them."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy import special
@@ -29,7 +29,7 @@ from estimand.inference.mixture.condense import narrow_peaks, search_sample
 from estimand.inference.mixture.em import Options, check_start, finish_by_em, no_sensible_optimum, out_of_iterations
 from estimand.inference.mixture.flat import Flat, flatten
 from estimand.inference.mixture.result import MixtureResult, smaller_mixture, stable_order
-from estimand.inference.mixture.search import Cloud, Search, is_sensible
+from estimand.inference.mixture.search import Search, is_sensible
 from estimand.inference.mixture.univariate_space import UnivariateSpace
 from estimand.inference.refit import pick, stack_height
 from estimand.inference.result import Measured, Part, Table
@@ -39,7 +39,6 @@ from estimand.numerics.types import Array, Value
 
 _MOST_FINISHED = 3
 _FEWEST_BINS = 12
-_MOST_SWEEPS = 12
 # The share of the range that lies between an outlier and the next value.
 _LONELY = 0.35
 
@@ -127,57 +126,6 @@ class MixtureFit(MixtureResult, FamilyFit):
         ]
 
 
-def _member(flat: Flat, components: Any, weights: Any) -> Flat:
-    return flat._completed(flat.values_of(components, weights))
-
-
-class _Finisher:
-    """Takes a start to its maximum on the real sample."""
-
-    def __init__(self, model: Mixture, problem: Problem, options: Options) -> None:
-        self._model, self._problem, self._options = model, problem, options
-        self._likelihood = Likelihood(problem)
-        self.unfinished: list[Peak] = []
-
-    def __call__(self, start: Flat, trace: list[float], relabel: bool = True) -> tuple[Peak, list[float]] | None:
-        problem, options, trace = self._problem, self._options, list(trace)
-        order, mixture = stable_order(self._model, start.mixture), start.mixture
-        start = _member(problem.model, [mixture.components[j] for j in order], [mixture.weights[j] for j in order])  # type: ignore[arg-type]
-        if options.method == "em":
-            space = UnivariateSpace(problem.model, problem.sample)  # type: ignore[arg-type]
-            point = space.likelihood.chart.coordinates(start)
-            if (found := finish_by_em(space, point, _units(space.likelihood, point), options.max_iter)) is None:
-                return None
-            start, trace = space.likelihood.member(found[0]), np.unique(trace + found[1]).tolist()  # type: ignore[assignment]
-
-        def record(member: Any, value: float) -> bool:
-            if trace and value < trace[-1] - 1e-6:
-                trace.clear()  # what came before was on a stand-in for the data
-            trace.append(max([value, *trace[-1:]]))
-            if len(trace) > options.max_iter + 1:
-                raise out_of_iterations(options.max_iter)
-            return _limit_reached(self._model, member) is not None
-
-        if not trace:
-            record(start, self._likelihood(self._likelihood.chart.coordinates(start))[0])
-        peak = search_irregular(problem, start) if problem.irregular else climb(self._likelihood, start, record)
-        if not peak.converged:
-            self.unfinished.append(peak)
-            if _limit_reached(self._model, peak.member):
-                return None
-            inner = at_corners(problem, peak, [name for name in problem.model._holes if not name.startswith("stick")])
-            if not inner:
-                return None
-            peak = max(inner, key=lambda corner: corner.value)
-        if _is_redundant(peak.member, problem):
-            self.unfinished.append(peak)
-            return None
-        if relabel and not np.array_equal(stable_order(self._model, peak.member.mixture), np.arange(self._model.k)):  # type: ignore[attr-defined]
-            return self(peak.member, trace, relabel=False)  # type: ignore[arg-type]
-        record(peak.member, peak.value)
-        return peak, trace
-
-
 def _is_redundant(member: Any, problem: Problem) -> bool:
     """Whether a component with a free weight has none, or repeats another."""
     mixture, x = member.mixture, problem.sample.pilot.representatives()[:: len(problem.sample.pilot) // 200 + 1]
@@ -206,117 +154,11 @@ def _check_enough_values(model: Mixture, sample: Sample, small: Sample) -> None:
         )
 
 
-def _is_blurred(part: Any, sample: Sample) -> bool:
-    return bool(np.ptp(np.searchsorted(sketch(sample).edges, part.quantile([0.02, 0.98]))) < _FEWEST_BINS)
-
-
-def _sharpened(problem: Problem, start: Flat) -> Any:
-    """The start with its edges moved among the real rows, which no sketch can stand for at an edge."""
-    sample = problem.sample
-    problem.evidence = Evidence(sample.gathered().terms(problem.lattice))
-    space = UnivariateSpace(problem.model, sample)  # type: ignore[arg-type]
-    points = space.likelihood.chart.coordinates(start)[None]
-    for _ in range(_MOST_SWEEPS):
-        if np.array_equal(points, points := space.moved_edges(points)):
-            break
-    return space.likelihood.member(points[0])
-
-
 def _check_visible(model: Mixture, sample: Sample) -> None:
     window = sample.pilot.window
     for part in model.components if window and model.weights is None else ():
         if window and not part._holes and not np.any(part.probability(*window)):
             raise NoEstimateError(f"truncation hides all of {part:g}, so nothing settles its weight")
-
-
-@np.errstate(all="ignore")
-def fit_univariate(model: Mixture, sample: Sample, options: Options) -> MixtureFit:
-    flat = flatten(model)
-    problem = Problem(flat, sample)
-    check_support(problem)
-    if not flat._holes:
-        return MixtureFit(model, solution := solve(problem), [solution.peak.value])
-    _check_visible(model, sample)
-    small, peaks = search_sample(sample), narrow_peaks(sample)
-    _check_enough_values(model, sample, small)
-    space = UnivariateSpace(flat, small)
-    extent = sample.extent if sample.plain else small.extent
-    is_data = sample.plain and np.array_equal(small.source.x, sketch(sample).fine.x) and sketch(sample).coarse is None
-    cloud = space.cloud(max(extent.rows / extent.n, 1.0), peaks, is_data or len(small.source) < 200)
-    is_same = is_data and small.resolution == sample.resolution
-
-    search = Search(space, cloud, np.random.default_rng(options.seed))
-
-    def starts() -> Iterator[tuple[Any, list[float], bool]]:
-        if options.start is not None:
-            check_start(model, options.start)
-            yield _member(flat, options.start.components, options.start.weights), [], True
-            return
-        is_inflated = model.k == 2 and model.components[0] == Poisson(0.0) and not model.components[1]._priors
-        if is_inflated and options.starts is None:
-            # Extra zeros leave one maximum, so there is nothing to search for.
-            extra = np.where(space.values == 0, 0.5, 1e-3)
-            yield space.likelihood.member(space.start(np.array([[extra, 1 - extra]]))[0]), [], True
-            return
-        for optimum in search.run(options.starts)[: 2 * _MOST_FINISHED]:
-            own_trace = np.unique(optimum.trace).tolist() if is_same or small is sample else []
-            yield space.likelihood.member(optimum.point), own_trace, search.is_close(optimum, is_same)
-
-    candidates = list(starts())
-    parts = [part for start, _, is_close in candidates if is_close and peaks for part in start.mixture.components]
-    if not problem.evidence.exact and any(_is_blurred(part, sample) for part in parts):
-        # The sketch would blur so narrow a component, so the finish is on the rows.
-        problem.evidence = Evidence(small.gathered().terms(problem.lattice), exact=False)
-    if space.edges:
-        candidates = [
-            (_sharpened(problem, start), [], True) for start, _, is_close in candidates[:_MOST_FINISHED] if is_close
-        ]
-    finish = _Finisher(model, problem, options)
-    found: list[tuple[Peak, list[float]]] = []
-    for start, trace, is_close in candidates:
-        if found and (len(found) == _MOST_FINISHED or not is_close):
-            break
-        if (finished := finish(start, trace)) is not None:
-            point = space.likelihood.chart.coordinates(finished[0].member)
-            if finished[0].likelihood.pinned or is_sensible(cloud, space.responsibilities(point[None]))[0]:
-                found.append(finished)
-    best = max(found, key=lambda pair: pair[0].value, default=None)
-    leading = max([*finish.unfinished, *(peak for peak, _ in found)], key=lambda peak: peak.value, default=None)
-    if leading is not None and (limit := _component_limit(model, sample, options, leading)) is not None:
-        return limit
-    if best is None or (model.support.whole and leading is not None and leading.value > best[0].value + 1e-6):
-        # The searches that did not finish may have been heading for a smaller mixture.
-        outlier = _outlier(model, cloud, space.values) if cloud.fragile.any() else None
-        to_beat = (
-            max((peak.value for peak in finish.unfinished), default=np.inf if cloud.fragile.any() else -np.inf) - 1e-3
-        )
-        if cloud.fragile.any() and outlier is None:
-            to_beat = min(to_beat, search.needless_above)
-        if to_beat < np.inf and (fit := _smaller(model, sample, options, to_beat)):
-            return fit
-        if cloud.fragile.any():
-            raise no_sensible_optimum(model.k, outlier)
-        raise NoEstimateError(
-            f"the data does not settle the parameters of {model:.4g}; use fewer components, or hold some"
-        )
-    fit = MixtureFit(model, Solution.at(best[0]), best[1])
-    if options.start is None and cloud.fragile.any() and (outlier := _outlier(model, cloud, space.values)) is not None:
-        # Where the better optima collapse onto an outlier, the one that is left may lose to a smaller mixture.
-        fit = _smaller(model, sample, options, best[0].value + 1e-2) or fit
-        fit.notes = [note for note in fit.notes if not note.startswith("The value ")] + [
-            f"The value {outlier:g} lies far from the rest, and widens its component; StudentT components resist that."
-        ] * bool(fit.dist.k > 1)
-    return fit
-
-
-def _outlier(model: Mixture, cloud: Cloud, values: Array) -> float | None:
-    """A lone value that is so far from the rest that it would take a light-tailed component for itself."""
-    if model.circular or any(isinstance(part, StudentT | Cauchy) for part in model.components):
-        return None
-    x = np.sort(cloud.columns[0])
-    gaps = np.diff(x)[[0, -1]] if len(x) > 3 else np.zeros(2)
-    lone = cloud.columns[0].argmax() if gaps[1] > gaps[0] else cloud.columns[0].argmin()
-    return values[lone] if gaps.max() > _LONELY * (x[-1] - x[0]) and 0 < cloud.counts[lone] < 2.5 else None
 
 
 def _limit_reached(model: Mixture, member: Any) -> tuple[int, Limit] | None:
@@ -327,27 +169,192 @@ def _limit_reached(model: Mixture, member: Any) -> tuple[int, Limit] | None:
     return None
 
 
-def _component_limit(model: Mixture, sample: Sample, options: Options, peak: Peak) -> MixtureFit | None:
-    """The fit with a component replaced by the family that it has run to, if it has."""
-    if (reached := _limit_reached(model, peak.member)) is None:
-        return None
-    index, limit = reached
-    mixture = peak.member.mixture  # type: ignore[attr-defined]
-    parts, blanks = list(mixture.components), list(model.components)
-    blanks[index] = limit.model_for(blanks[index], parts[index])
-    parts[index] = fit_family(blanks[index], parts[index].quantile(np.linspace(0.001, 0.999, 500))).dist
-    try:
-        fit = fit_univariate(
-            model.replace(components=blanks), sample, options._replace(start=Mixture._of(parts, mixture.weights))
+class _Start(NamedTuple):
+    member: Any
+    trace: Sequence[float] = ()
+    # Whether it could turn out to be the best, and so is finished even after another has been.
+    is_close: bool = True
+
+
+class _Fitter:
+    def __init__(self, model: Mixture, problem: Problem, options: Options) -> None:
+        self._model, self._problem, self._options = model, problem, options
+        self._flat = cast(Flat, problem.model)
+        self._sample = sample = problem.sample
+        self._small = small = search_sample(sample)
+        _check_enough_values(model, sample, small)
+        self._space = UnivariateSpace(self._flat, small)
+        extent = sample.extent if sample.plain else small.extent
+        is_data = (
+            sample.plain and sketch(sample).coarse is None and np.array_equal(small.source.x, sketch(sample).fine.x)
         )
-    except (DataError, EstimationError):
-        return None
-    if fit._solution.peak.value < peak.value - 1e-3:
-        return None
-    old, new = (type(part).__name__ for part in (model.components[index], blanks[index]))
-    fit._reached_limit(model, f"The best {old} for component {index} is its limit, {new}: {limit.why}.")
-    return fit
+        self._is_same = small is sample or (is_data and small.resolution == sample.resolution)
+        shows_ties = is_data or len(small.source) < 200
+        self._cloud = self._space.cloud(max(extent.rows / extent.n, 1.0), narrow_peaks(sample), shows_ties)
+        self._search = Search(self._space, self._cloud, np.random.default_rng(options.seed))
+        # Climbs that ended at no regular maximum. They may have been heading for a limit.
+        self._unfinished: list[Peak] = []
+
+    def _member(self, components: Any, weights: Any) -> Any:
+        return self._flat._completed(self._flat.values_of(components, weights))
+
+    def _starts(self) -> list[_Start]:
+        model, space, options = self._model, self._space, self._options
+        if options.start is not None:
+            check_start(model, options.start)
+            return [_Start(self._member(options.start.components, options.start.weights))]
+        is_inflated = model.k == 2 and model.components[0] == Poisson(0.0) and not model.components[1]._priors
+        if is_inflated and options.starts is None:
+            # Extra zeros leave one maximum, so there is nothing to search for.
+            extra = np.where(space.values == 0, 0.5, 1e-3)
+            return [_Start(space.likelihood.member(space.start(np.array([[extra, 1 - extra]]))[0]))]
+        optima = self._search.glance() if options.is_hasty else self._search.run(options.starts)
+        return [
+            _Start(
+                space.likelihood.member(optimum.point),
+                np.unique(optimum.trace).tolist() if self._is_same else (),
+                self._search.is_close(optimum, self._is_same),
+            )
+            for optimum in optima[: 2 * _MOST_FINISHED]
+        ]
+
+    def _on_real_rows(self, starts: list[_Start]) -> list[_Start]:
+        """Put the sketch aside where it would blur an edge or a narrow component."""
+        problem, sample, close = self._problem, self._sample, [start for start in starts if start.is_close]
+        if self._space.edges:
+            problem.evidence = Evidence(sample.gathered().terms(problem.lattice))
+            whole = UnivariateSpace(self._flat, sample)
+            return [_Start(whole.sharpened(start.member)) for start in close[:_MOST_FINISHED]]
+        if narrow_peaks(sample) and not problem.evidence.exact:
+            spans = (part.quantile([0.02, 0.98]) for start in close for part in start.member.mixture.components)
+            if any(np.ptp(np.searchsorted(sketch(sample).edges, span)) < _FEWEST_BINS for span in spans):
+                problem.evidence = Evidence(self._small.gathered().terms(problem.lattice), exact=False)
+        return starts
+
+    def _finished(self, start: Any, trace: list[float], relabel: bool = True) -> tuple[Peak, list[float]] | None:
+        """The maximum on the real sample that a start leads to, and its trace."""
+        model, problem, options, likelihood = self._model, self._problem, self._options, Likelihood(self._problem)
+        order, mixture = stable_order(model, start.mixture), start.mixture
+        start = self._member([mixture.components[j] for j in order], [mixture.weights[j] for j in order])
+        if options.method == "em":
+            space = UnivariateSpace(self._flat, self._sample)
+            point = space.likelihood.chart.coordinates(start)
+            if (found := finish_by_em(space, point, _units(space.likelihood, point), options.max_iter)) is None:
+                return None
+            start, trace = space.likelihood.member(found[0]), np.unique(trace + found[1]).tolist()
+
+        def record(member: Any, value: float) -> bool:
+            if trace and value < trace[-1] - 1e-6:
+                trace.clear()  # what came before was on a stand-in for the data
+            trace.append(max([value, *trace[-1:]]))
+            if len(trace) > options.max_iter + 1:
+                raise out_of_iterations(options.max_iter)
+            return _limit_reached(model, member) is not None
+
+        if not trace:
+            record(start, likelihood(likelihood.chart.coordinates(start))[0])
+        peak: Any = search_irregular(problem, start) if problem.irregular else climb(likelihood, start, record)
+        if not peak.converged:
+            self._unfinished.append(peak)
+            names = [name for name in self._flat._holes if not name.startswith("stick")]
+            if _limit_reached(model, peak.member) or not (inner := at_corners(problem, peak, names)):
+                return None
+            peak = max(inner, key=lambda corner: corner.value)
+        if _is_redundant(peak.member, problem):
+            self._unfinished.append(peak)
+            return None
+        if relabel and not np.array_equal(stable_order(model, peak.member.mixture), np.arange(model.k)):
+            return self._finished(peak.member, trace, relabel=False)
+        record(peak.member, peak.value)
+        return peak, trace
+
+    def _is_sensible(self, peak: Peak) -> bool:
+        point = self._space.likelihood.chart.coordinates(peak.member)
+        return bool(peak.likelihood.pinned or is_sensible(self._cloud, self._space.responsibilities(point[None]))[0])
+
+    def _outlier(self) -> float | None:
+        """A lone value that is so far from the rest that it would take a light-tailed component for itself."""
+        cloud, x = self._cloud, self._cloud.columns[0]
+        is_heavy = any(isinstance(part, StudentT | Cauchy) for part in self._model.components)
+        if is_heavy or self._model.circular or len(x) < 10 or not cloud.fragile.any():
+            return None
+        below, above = np.diff(np.sort(x))[[0, -1]]
+        lone = x.argmax() if above > below else x.argmin()
+        return (
+            self._space.values[lone]
+            if max(below, above) > _LONELY * np.ptp(x) and 0 < cloud.counts[lone] < 2.5
+            else None
+        )
+
+    def _smaller(self, to_beat: float) -> MixtureFit | None:
+        options = self._options._replace(start=None)
+        return smaller_mixture(self._model, lambda rest: fit_univariate(rest, self._sample, options), to_beat)
+
+    def _component_limit(self, peak: Any) -> MixtureFit | None:
+        """The fit with a component replaced by the family that it has run to, if it has."""
+        if (reached := _limit_reached(model := self._model, peak.member)) is None:
+            return None
+        (index, limit), mixture = reached, peak.member.mixture
+        parts, blanks = list(mixture.components), list(model.components)
+        blanks[index] = limit.model_for(blanks[index], parts[index])
+        parts[index] = fit_family(blanks[index], parts[index].quantile(np.linspace(0.001, 0.999, 500))).dist
+        options = self._options._replace(start=Mixture._of(parts, mixture.weights))
+        try:
+            fit = fit_univariate(model.replace(components=blanks), self._sample, options)
+        except (DataError, EstimationError):
+            return None
+        if fit._solution.peak.value < peak.value - 1e-3:
+            return None
+        old, new = (type(part).__name__ for part in (model.components[index], blanks[index]))
+        fit._reached_limit(model, f"The best {old} for component {index} is its limit, {new}: {limit.why}.")
+        return fit
+
+    def _without_maximum(self) -> MixtureFit:
+        """The smaller mixture that the climbs were heading for, or an error that says why there is none."""
+        heights, is_fragile, outlier = (
+            [peak.value for peak in self._unfinished],
+            self._cloud.fragile.any(),
+            self._outlier(),
+        )
+        to_beat = max(heights, default=np.inf if is_fragile else -np.inf) - 1e-3
+        if is_fragile and outlier is None:
+            to_beat = min(to_beat, self._search.needless_above)
+        if to_beat < np.inf and (fit := self._smaller(to_beat)):
+            return fit
+        if is_fragile:
+            raise no_sensible_optimum(self._model.k, outlier)
+        raise NoEstimateError(
+            f"the data does not settle the parameters of {self._model:.4g}; use fewer components, or hold some"
+        )
+
+    def fit(self) -> MixtureFit:
+        found: list[tuple[Peak, list[float]]] = []
+        for start in self._on_real_rows(self._starts()):
+            if found and (len(found) == _MOST_FINISHED or not start.is_close):
+                break
+            if (finished := self._finished(start.member, list(start.trace))) and self._is_sensible(finished[0]):
+                found.append(finished)
+        if not (peaks := [*self._unfinished, *(peak for peak, _ in found)]):
+            return self._without_maximum()
+        leading = max(peaks, key=lambda peak: peak.value)
+        if fit := self._component_limit(leading):
+            return fit
+        best, trace = max(found, key=lambda pair: pair[0].value, default=(None, []))
+        if best is None or (self._model.support.whole and leading.value > best.value + 1e-6):
+            return self._without_maximum()
+        fit = MixtureFit(self._model, Solution.at(best), trace)
+        if self._options.start is None and (outlier := self._outlier()) is not None:
+            # Where the better optima collapse onto an outlier, the one that is left may lose to a smaller mixture.
+            fit = self._smaller(best.value + 1e-2) or fit
+            note = f"The value {outlier:g} lies far from the rest, and widens its component; StudentT ones resist that."
+            fit.notes = list(dict.fromkeys([*fit.notes, note]))
+        return fit
 
 
-def _smaller(model: Mixture, sample: Sample, options: Options, to_beat: float) -> MixtureFit | None:
-    return smaller_mixture(model, lambda rest: fit_univariate(rest, sample, options._replace(start=None)), to_beat)
+@np.errstate(all="ignore")
+def fit_univariate(model: Mixture, sample: Sample, options: Options) -> MixtureFit:
+    check_support(problem := Problem(flatten(model), sample))
+    if not problem.model._holes:
+        return MixtureFit(model, solution := solve(problem), [solution.peak.value])
+    _check_visible(model, sample)
+    return _Fitter(model, problem, options).fit()

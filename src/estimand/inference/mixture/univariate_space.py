@@ -24,6 +24,8 @@ from estimand.numerics.newton import Taylor
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.types import Array, Value
 
+_MOST_SWEEPS = 12
+
 
 class UnivariateSpace:
     def __init__(self, model: Flat, sample: Sample) -> None:
@@ -198,9 +200,9 @@ class UnivariateSpace:
         points = self._coordinates(parts, weights.sum(-1))
         # A guess that is outside a prior's range, or on the end of its own, begins in the middle instead.
         bounded = np.isfinite(self.likelihood.chart.reach)
-        return points if self._by_formula else self.moved_edges(np.where(np.isfinite(points) | ~bounded, points, 0.0))
+        return points if self._by_formula else self._moved_edges(np.where(np.isfinite(points) | ~bounded, points, 0.0))
 
-    def moved_edges(self, points: Array) -> Array:
+    def _moved_edges(self, points: Array) -> Array:
         """EM never moves an edge past a row, so each goes to the best of some places beside rows, near and far."""
         for index, allowed in self.edges:
             x = allowed.to_real(np.unique(self.values))
@@ -213,6 +215,14 @@ class UnivariateSpace:
             heights = np.nan_to_num(self._heights(trials.reshape(-1, points.shape[1])), nan=-np.inf)
             points = trials[np.arange(len(points)), heights.reshape(ranks.shape).argmax(axis=1)]
         return points
+
+    def sharpened(self, member: Family) -> Family:
+        """With its edges moved until none gains."""
+        points = self.likelihood.chart.coordinates(member)[None]
+        for _ in range(_MOST_SWEEPS):
+            if np.array_equal(points, points := self._moved_edges(points)):
+                break
+        return self.likelihood.member(points[0])
 
     def _heights(self, points: Array) -> Array:
         """The objective, in which a row that no component covers costs much, but not everything."""
@@ -282,7 +292,7 @@ class UnivariateSpace:
         following[:, moving] = newton_step(
             objective, points[:, moving], self.likelihood.chart.reach[moving], self._problem.n
         )
-        return Step(self.moved_edges(following), values + fixed_values[0])
+        return Step(self._moved_edges(following), values + fixed_values[0])
 
 
 def starts_by_em(model: Flat, points: Points) -> Iterator[tuple[Value, ...]]:
