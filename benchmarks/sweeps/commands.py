@@ -43,7 +43,7 @@ PROCESS = """from sklearn.gaussian_process import GaussianProcessRegressor, kern
 kernel, y = k.ConstantKernel() * k.Matern() + k.WhiteKernel(), d['y'].to_numpy()
 GaussianProcessRegressor(kernel).fit(d.select('x').to_numpy(), y - y.mean())"""
 KDE = """from KDEpy import FFTKDE
-grid, f = FFTKDE(bw='ISJ').fit(d['t'].to_numpy()).evaluate(); print(grid[f.cumsum().searchsorted(f.sum() / 2)])"""
+print(FFTKDE(bw='ISJ').fit(d['t'].to_numpy()).evaluate())"""
 STUDY = """from scipy import stats; import numpy as np
 for n in (10, 100): print(np.var([stats.gamma.fit(x, floc=0) for x in stats.gamma(2).rvs((2000, n))], axis=0))"""
 DRAWS = """import numpy as np, polars as pl, sys
@@ -105,7 +105,7 @@ def sweep_small(rng):
     yield against("fit {} t --family weibull", xlsx, "SciPy", WEIBULL, "loglik")
     yield against("fit {} two --mixture 2", parquet, "scikit-learn", MIXTURE, "loglik")
     yield against("posterior {} k --family poisson --prior 'rate=Gamma(2, 1)'", csv, "SciPy", CONJUGATE)
-    yield against("density {} t --quantile 0.5", parquet, "KDEpy", KDE)
+    yield against("density {} t", parquet, "KDEpy", KDE)
     yield against("regress {} 'y ~ x + g'", csv, "statsmodels", f"{OLS}; print(r.llf)", "loglik")
     yield against("krige {} y --coords x", csv, "scikit-learn", PROCESS)
     yield against("study 'Gamma(2, 1)' --estimator mle", "", "SciPy", STUDY)

@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -90,6 +91,11 @@ def test_groups(estimand):
     assert list(found["failed"]) == ["13"]
     assert pd.read_csv("out.csv")["mean"][:12].tolist() == list(range(2, 14))
     assert re.search(r"\n +12 +2 +13 ", estimand("fit - x --by g --family normal", rows))
+
+
+def test_a_table_of_groups_keeps_every_digit_of_a_vector(estimand):
+    estimand("fit - x --by g --table out.csv --family categorical", "g,x\n1,a\n1,b\n1,b\n")
+    assert json.loads(pd.read_csv("out.csv").probs[0]) == approx([1 / 3, 2 / 3], rel=1e-15)
 
 
 def test_several_columns(estimand):

@@ -44,10 +44,6 @@ def asked(record):
     return [answer[end] for end in ("value", "low", "high") if end in answer]
 
 
-def first(record):
-    return asked(record)[0]
-
-
 def q90(dist):
     return dist.quantile(0.9)
 
@@ -81,11 +77,15 @@ def kriged(**options):
 
 
 def smoothed(model, **options):
-    return [es.fit(model, D.t, **options).dist.quantile(0.3)]
+    return es.fit(model, D.t, **options).dist.pdf(D.t)
+
+
+def heights(record):
+    return es.load("k.json").dist.pdf(D.t)
 
 
 FIT, POSTERIOR, UPDATE = "fit d.csv", "posterior d.csv", "update s.json d.csv --column"
-DENSITY, REGRESS, KRIGE = "density d.csv t --quantile 0.3", "regress d.csv 't ~ x'", "krige d.csv y --coords x"
+DENSITY, REGRESS, KRIGE = "density d.csv t --save k.json", "regress d.csv 't ~ x'", "krige d.csv y --coords x"
 STUDY = "study 'Exponential(0.2)' --n 10 --replicates 19"
 B = D[D.g == "b"]
 
@@ -107,12 +107,7 @@ CELLS = [
         lambda record: scores(record["groups"][1]),
         lambda: es.fit(es.Mixture(NORMAL, k=(1, 2)), B.two, criterion="icl").ranking.scores,
     ),
-    (
-        f"{FIT} x two --mixture 1-2 --criterion aic",
-        scores,
-        lambda: [es.fit(es.Mixture(es.MultivariateNormal(), k=k), D[["x", "two"]]).aic for k in (2, 1)],
-    ),
-    (f"{FIT} x two", scores, lambda: es.select(D[["x", "two"]]).scores),
+    (f"{FIT} x y t --criterion aic", scores, lambda: es.select(D[["x", "y", "t"]], criterion="aic").scores),
     (
         f"{POSTERIOR} t --family gamma --hold shape=2 --prior 'rate=Gamma(2, 1)'",
         "params",
@@ -142,21 +137,26 @@ CELLS = [
         "loglik",
         lambda: es.fit(es.Mixture(es.MultivariateNormal(), k=2), D[["x", "two"]]).loglik,
     ),
-    (f"{DENSITY} --bandwidth 2 --kernel box", first, lambda: smoothed(es.KDE(bandwidth=2, kernel="box"))),
-    (f"{DENSITY} --bounds 1 inf --weights w", first, lambda: smoothed(es.KDE(bounds=(1, np.inf)), weights=D.w)),
-    (f"{DENSITY} --period 24", first, lambda: smoothed(es.KDE(period=24))),
-    (f"{DENSITY} --method histogram --bins 3", first, lambda: smoothed(es.Histogram(bins=3))),
+    (f"{DENSITY} --bandwidth 2 --kernel box", heights, lambda: smoothed(es.KDE(bandwidth=2, kernel="box"))),
+    (f"{DENSITY} --bounds 1 inf --weights w", heights, lambda: smoothed(es.KDE(bounds=(1, np.inf)), weights=D.w)),
+    (f"{DENSITY} --period 24", heights, lambda: smoothed(es.KDE(period=24))),
+    (f"{DENSITY} --method histogram --bins 3", heights, lambda: smoothed(es.Histogram(bins=3))),
     ("density d.csv t --method knn --neighbours 5", lambda record: record["params"]["k"], lambda: 5),
     (
-        "density d.csv t --by g --bandwidth 1 --between -inf 5",
-        lambda record: first(record["groups"][1]),
-        lambda: stats.norm.cdf(5 - B.t).mean(),
+        "density d.csv t --by g --method histogram --bins 1 --between -inf 5 --quantile 0.5",
+        lambda record: [answer["value"] for answer in record["groups"][1]["estimates"].values()],
+        lambda: [(B.t.min() + B.t.max()) / 2, (5 - B.t.min()) / np.ptp(B.t)],
     ),
     (f"{REGRESS} --family gamma --link LOG", "coef", lambda: regressed("t ~ x", es.Gamma(), link="log").coef),
     (f"{REGRESS} --hold sd=2", "stderr", lambda: regressed("t ~ x", es.Normal(sd=2)).stderr),
     (f"{REGRESS} --prior 'Normal(0, 0.1)'", "coef", lambda: regressed(prior=es.Normal(0, 0.1)).coef),
     (f"{REGRESS} --weights w --offset y", "stderr", lambda: regressed(weights="w", offset="y").stderr),
     (f"{REGRESS} --precision-weights w", "stderr", lambda: regressed(precision_weights="w").stderr),
+    (
+        f"{REGRESS} --by g --cluster site",
+        lambda record: record["groups"][1]["stderr"],
+        lambda: es.regress("t ~ x", B).robust_stderr(cluster="site"),
+    ),
     (f"{REGRESS} --robust", "stderr", lambda: regressed().robust_stderr("HC3")),
     (f"{REGRESS} --hc 0", "stderr", lambda: regressed().robust_stderr("HC0")),
     (f"{REGRESS} --hc 2", "stderr", lambda: regressed().robust_stderr("HC2")),
@@ -346,7 +346,8 @@ def test_each_kind_of_result_predicts_and_is_shown(estimand, kind):
     pd.testing.assert_frame_equal(found[D.columns], D)
     for name, values in expected(result).items():
         pd.testing.assert_series_equal(found[name], pd.Series(values, name=name), rtol=1e-9, atol=1e-6)
-    assert estimand("predict m.json") and estimand.json("predict m.json")
+    assert estimand("predict m.json")
+    assert {"n", "groups"} & estimand.json("predict m.json").keys()
 
 
 def test_questions_for_a_saved_fit(estimand):
@@ -385,7 +386,6 @@ REFUSALS = {
     f"{FIT} t --sheet a": "does not apply",
     "fit d.parquet t --keep-totals": "does not apply",
     "density d.csv t --bins 4": "does not apply",
-    f"{REGRESS} --robust --by g": "for one regression",
     f"{REGRESS} --hc 4": "HC3",
     f"{UPDATE} t --save s.json": "would overwrite",
     "update s.json --half-life 5": "no stream",

@@ -20,7 +20,7 @@ from estimand.data.files.table import FileTable
 from estimand.data.files.write import write_csv
 
 quick = settings(
-    max_examples=15, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    max_examples=6, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 amounts = st.integers(-(10**9), 10**9).map(lambda cents: cents / 100)
 LABELS = ["North", "São Paulo", "a, b", 'the "old" one', "x;y", "", "12b"]

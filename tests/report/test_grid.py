@@ -23,7 +23,8 @@ def test_predictions_are_identical(example, reloaded):
 def test_it_draws_before_and_after_loading(example, reloaded):
     kind = "loo" if example.name == "kriging" else None
     for result in (example.result, reloaded(example.result)):
-        assert result.plot(kind, ax=(ax := Figure().add_subplot())) is ax
+        ax = Figure().add_subplot()
+        assert result.plot(kind, ax=ax) is ax
         assert ax.has_data()
     with pytest.raises(ValueError, match=next(iter(pictures(example.result)))):
         example.result.plot("pie")

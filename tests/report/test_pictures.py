@@ -27,9 +27,8 @@ def line(ax, label):
 def test_the_bars_hold_all_the_data(x):
     ax = drawn(es.fit(es.Normal(), x))
     scale = np.log10 if ax.get_xscale() == "log" else np.asarray
-    bars = ax.containers[0]
-    areas = [bar.get_height() * np.ptp(scale([bar.get_x(), bar.get_x() + bar.get_width()])) for bar in bars]
-    assert sum(areas) == pytest.approx(1, rel=1e-3)
+    heights, edges, _ = ax.patches[0].get_data()
+    assert heights @ np.diff(scale(edges)) == pytest.approx(1, rel=1e-3)
 
 
 def test_a_truncated_fit_is_drawn_as_it_was_seen():

@@ -66,6 +66,8 @@ def regress(
         raise ValueError("give --prior either once for every slope, or as TERM=MODEL for each")
     with reading.table(file, formula_uses(formula).columns[:1]) as table:
         frame = _frame(table, [formula, *model._formulas.values()], [weights, precision_weights, offset, trials])
+        if cluster and cluster not in frame:
+            frame[cluster] = table.labels(cluster)
         found = es.regress(
             formula,
             frame,
@@ -80,11 +82,7 @@ def regress(
             **limits.options(table),
         )
         if robust or cluster or hc is not None:
-            if by:
-                raise ValueError(
-                    "sandwich errors are for one regression; in the formula, g / x gives each group its slope"
-                )
-            found = found.robust(None if hc is None else f"HC{hc}", cluster=table.labels(cluster) if cluster else None)
+            found = found.robust(None if hc is None else f"HC{hc}", cluster=cluster)
         output.show(found, source=table, family=type(model).__name__, formula=formula)
 
 

@@ -80,7 +80,7 @@ def plain_number_sql(text: str, decimal: str) -> str:
     """SQL for the value of `text`, which is null unless it is a number with no separators or signs but the usual."""
     with_point = text if decimal == "." else f"replace(replace({text}, '.', '!'), ',', '.')"
     # DuckDB would read 1_0 as 10.
-    return f"try_cast(replace({with_point}, '_', '!') as double)"
+    return f"case when not contains({text}, '_') then try_cast({with_point} as double) end"
 
 
 def decimal_mark(text: str) -> str | None:

@@ -30,7 +30,9 @@ def _defused(column: str) -> str:
 def _prepared(column: Array) -> Array:
     if column.dtype.kind in "iuf":
         return np.ascontiguousarray(column)
-    return np.array([None if cell is None or cell != cell else str(cell) for cell in column.tolist()], dtype=object)
+    # NumPy would round an array's entries, and leave some out.
+    cells = (cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in column.tolist())
+    return np.array([None if cell is None or cell != cell else str(cell) for cell in cells], dtype=object)
 
 
 def _copy(file: TextIO, database: Any, path: Path, columns: Iterable[Array], beside: int = 0) -> None:

@@ -193,8 +193,8 @@ def _histogram(ax: Any, scene: Scene, data: Observed) -> tuple[float, str]:
     edges = scene.edges()
     shares = np.diff(data.below(edges))
     heights = shares / np.diff(np.log10(edges) if scene.is_log else edges)
-    ax.bar(edges[:-1], heights, np.diff(edges), align="edge", color=BARS, edgecolor="white", linewidth=0.5)
-    ax.fill([], [], color=BARS, label=data.name)
+    ax.stairs(heights, edges, fill=True, color=BARS, label=data.name)
+    ax.vlines(edges[1:-1], 0, np.minimum(heights[1:], heights[:-1]), color="white", linewidth=0.5, zorder=1.5)
     hidden = 1 - shares.sum()
     return heights.max(), f"value ({hidden:.1%} lies beyond the bars)" if hidden > 0.0005 else "value"
 
