@@ -242,3 +242,6 @@ def test_an_edge_behind_the_truncation_is_found():
     x = stats.halfnorm(1, 2).rvs(5000, random_state=0)
     half, whole = (es.fit(model, x[x > 2], truncated=(2, None)) for model in (es.HalfNormal, es.Normal))
     assert [half.dist.loc, half.dist.scale] == pytest.approx([whole.dist.mean, whole.dist.sd], rel=1e-5)
+    stream = es.Online(es.HalfNormal(), truncated=(2, None))
+    stream.update(x[x > 2])
+    assert stream.fit().params == pytest.approx(half.params)

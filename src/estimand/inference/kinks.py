@@ -33,7 +33,8 @@ def _range(problem: Problem, name: str) -> tuple[float, float]:
 def _knots(problem: Problem, name: str) -> Array:
     extent, half = problem.sample.extent, problem.lattice.step / 2 if problem.lattice else 0.0
     values = [np.array([extent.least_upper, extent.greatest_lower])]
-    for term in evidence(problem.sample, problem.lattice).terms:
+    # Statistics may be all that there is, and an edge is then bounded by the extremes alone.
+    for term in () if problem.summaries else evidence(problem.sample, problem.lattice).terms:
         values += [term.columns[0] - half, term.columns[0] + half] if term.kind is Kind.ROUNDED else term.columns
     low, high = _range(problem, name)
     knots = np.concatenate(values)
@@ -124,17 +125,20 @@ def _outside(problem: Problem, member: Family, knots: dict[str, Array]) -> dict[
 
 def behind_truncation(peak: Peak) -> Peak:
     """Truncation can hide an edge that still shapes the density, which then has an ordinary maximum out of sight."""
-    found = peak.likelihood.problem
-    if not (found.sample.source.window and "edge" in found.irregular.values() and peak.converged):
+    problem = peak.likelihood.problem
+    if not (problem.sample.source.window and "edge" in problem.irregular.values() and peak.converged):
         return peak
-    problem, member = Problem(found.model, found.sample, summarised=False), peak.likelihood.dist(peak.top.point)
-    places = _outside(problem, member, {name: _knots(problem, name) for name in problem.irregular})
+    member = peak.likelihood.dist(peak.top.point)
+    if not (places := _outside(problem, member, {name: _knots(problem, name) for name in problem.irregular})):
+        return peak
 
-    def is_back(near: Family, value: float) -> bool:
-        return any((getattr(near, n) - place) / (getattr(member, n) - place) > 0.98 for n, place in places.items())
+    def way_back(near: Family) -> float:
+        return max((getattr(near, name) - place) / (getattr(member, name) - place) for name, place in places.items())
 
-    hidden = climb(Likelihood(problem), problem.model._completed(member._given | places), is_back)
-    return hidden if hidden.converged and hidden.value > peak.value + 1e-6 else peak
+    # Rows put a cliff at the edge, which a search would crawl up to. Statistics let it pass, so its end is checked.
+    stop = None if problem.summaries else lambda near, value: way_back(near) > 0.999
+    hidden = climb(Likelihood(problem), climb(Likelihood(problem, places), member, finish="never").member, stop)
+    return hidden if hidden.converged and hidden.value > peak.value + 1e-6 and way_back(hidden.member) < 1 else peak
 
 
 def search_irregular(problem: Problem, start: Family) -> Peak:
