@@ -132,13 +132,11 @@ def behind_truncation(peak: Peak) -> Peak:
     if not (places := _outside(problem, member, {name: _knots(problem, name) for name in problem.irregular})):
         return peak
 
-    def way_back(near: Family) -> float:
-        return max((getattr(near, name) - place) / (getattr(member, name) - place) for name, place in places.items())
+    def is_back(near: Family, value: float) -> bool:
+        return any((getattr(near, n) - place) / (getattr(member, n) - place) > 0.999 for n, place in places.items())
 
-    # Rows put a cliff at the edge, which a search would crawl up to. Statistics let it pass, so its end is checked.
-    stop = None if problem.summaries else lambda near, value: way_back(near) > 0.999
-    hidden = climb(Likelihood(problem), climb(Likelihood(problem, places), member, finish="never").member, stop)
-    return hidden if hidden.converged and hidden.value > peak.value + 1e-6 and way_back(hidden.member) < 1 else peak
+    hidden = climb(Likelihood(problem), climb(Likelihood(problem, places), member, finish="never").member, is_back)
+    return hidden if hidden.converged and hidden.value > peak.value + 1e-6 else peak
 
 
 def search_irregular(problem: Problem, start: Family) -> Peak:
