@@ -144,6 +144,14 @@ def test_a_copy_that_was_rounded_counts_once(book, slip, width, copied):
     assert twice.params == pytest.approx(es.krige(X=X, y=y).params, rel=0.02, abs=1e-3)
 
 
+def test_the_other_rows_tell_a_converted_copy_from_a_precise_repeat(book):
+    X, y = book.field(100)
+    assert es.krige(X=np.r_[X, X[:30]], y=np.r_[y, (y[:30] * 3.2808).round(3) / 3.2808]).n == 100
+    X, y = (np.repeat(part, 2, axis=0) for part in book.field(60, noise=0))
+    precise = es.krige(X=X, y=y + np.random.default_rng(0).normal(0, 1e-4, 120))
+    assert (precise.n, precise.params["noise_variance"]) == (120, pytest.approx(1e-8, rel=0.5))
+
+
 def test_a_real_repeat_or_a_prior_does_not_hide_the_copies(book):
     X, y = book.field(60)
     assert es.krige(X=np.r_[X, X, X[:1]], y=np.r_[y, y, y[0] + 0.4]).n == 61

@@ -38,7 +38,7 @@ def as_model(model: Any) -> Distribution:
         return model
     if isinstance(model, type) and issubclass(model, Distribution):
         return model()
-    if type(model).__module__.endswith(".kriging.kernels"):
+    if getattr(model, "__module__", "").endswith(".kriging.kernels"):
         raise TypeError(
             "a kernel is fitted by es.krige(X=, y=, kernel=), which needs all the rows at once: each depends on the"
             " others, so no summary can stand for them. To add rows quickly, call it again with kernel=fit.kernel"

@@ -234,7 +234,8 @@ class KDE(_Smoothed, OneColumn):
         if self.kernel != "box" or len(self.points) < _COUNTED_FROM:
             return x, self.pdf(x)
         # Boxes are never binned, but a histogram with an edge at each of their ends needs no sorting.
-        edges, ends = np.unique([x - self._unit.root.item(), x + self._unit.root.item()], return_inverse=True)
+        radius = self._unit.root.item()
+        edges, ends = np.unique([x - radius, np.nextafter(x + radius, np.inf)], return_inverse=True)
         locate = Locator(edges)
         totals = self._folded(lambda points, weights: locate.totals(points[0], weights, len(self.points)), LONG_BLOCK)
         low, high = np.cumsum(totals)[ends.reshape(2, -1)]

@@ -13,7 +13,7 @@ _CELL = 0.25
 # The share of the copies found that may be coincidences.
 _CHANCE = 1e-3
 # As shares of a column's standard deviation: a difference that is always a slip, and the most that one can be.
-_TINY, _SLIGHT = 3e-7, 2e-2
+_TINY, SLIGHT = 3e-7, 2e-2
 
 
 def _close_pairs(places: Array, y: Array) -> Array:
@@ -36,24 +36,24 @@ def _is_rounded(pairs: Array) -> Array:
     return ((pairs.astype(np.float32) == pairs[::-1]) | (np.abs(steps - np.rint(steps)) < 1e-9)).any(axis=0)
 
 
-def copies(rows: Rows, noise_is_free: bool) -> Array:
-    """The rows to leave out. If the noise is known, only those without any can mislead."""
+def copies(rows: Rows, noise_is_free: bool) -> tuple[Array, Array]:
+    """The rows that are copies, and those that may as well be very precise repeats.
+
+    If the noise is known, only rows without any can mislead.
+    """
     chosen = np.arange(len(rows.y)) if noise_is_free else np.flatnonzero(rows.noise == 0)
     if len(chosen) < 2:
-        return chosen[:0]
+        return chosen[:0], chosen[:0]
     X, y, design, *_ = rows.take(chosen)
     middle, spans = bulk(X.T)
     places = ((X - middle) / spans)[:, spans > 0] if spans.any() else 0 * X
     first, second = pairs = _close_pairs(places, y)
     gaps, differences = np.abs(places[first] - places[second]).max(axis=1), y[second] - y[first]
     gaps[(X[pairs].astype(np.float32) == X[pairs[::-1]]).all(axis=2).any(axis=0)] = 0.0
-    agree = same = differences <= _TINY * y.std() + ROUNDING * np.abs(y).max()
-    if noise_is_free:
-        agree = same | ((differences < _SLIGHT * y.std()) & _is_rounded(y[pairs]))
-    agree = agree & (np.abs(design[first] - design[second]) <= _SLIGHT * design.std(axis=0) + ROUNDING).all(axis=1)
-    agree &= gaps < _CELL
-    if not agree.any():
-        return chosen[:0]
+    same = differences <= _TINY * y.std() + ROUNDING * np.abs(y).max()
+    alike = (np.abs(design[first] - design[second]) <= SLIGHT * design.std(axis=0) + ROUNDING).all(axis=1)
+    close = alike & (gaps < _CELL) & (same | (noise_is_free & (differences < SLIGHT * y.std())))
+    agree = close & (same | _is_rounded(y[pairs]))
 
     # Were the other rows of equal value strewn at random, so many pairs of them would be as close as each of these.
     values, which, counts = np.unique(y, return_inverse=True, return_counts=True)
@@ -67,4 +67,4 @@ def copies(rows: Rows, noise_is_free: bool) -> Array:
         step = np.diff(values).min(initial=np.inf)
         by_chance = 2 + 20 * np.square(step / differences[repeats & ~same]).sum()
         found &= len(np.setdiff1d(first[found], second[found])) > by_chance
-    return np.unique(chosen[second[found]])
+    return np.unique(chosen[second[found]]), chosen[second[close & ~found & (gaps < 3 * _TINY)]]

@@ -21,6 +21,8 @@ _PANEL = 1 << 15
 # Up to this many sites, distances are kept from one evaluation to the next, and up to this many squared gaps too.
 _KEEP_DISTANCES, _KEEP_GAPS = 4000, 1 << 22
 _PREDICTED_ENTRIES = 1 << 17
+# With this share of noise on the diagonal, a product with the factor's inverse is as accurate as a solve.
+_TAME = 1e-6
 # The fewest sites that repay BLAS for starting threads.
 THREADED = 600
 # Simulated data sets, from which the expected information is estimated.
@@ -148,38 +150,37 @@ class Exact:
         inverse = _inverse(factor)
         return lapack.dpotrs(factor, self.patch.columns, lower=1)[0], np.einsum("ij,ij->j", inverse, inverse)
 
-    def _whitened(self, values: Array, new: Array) -> Array:
-        """With a row for each new point."""
-        cross = cross_covariance(self.model, values, self.patch.points, new).T
-        return blas.dtrsm(1.0, self.factor(values), cross, lower=1, side=1, trans_a=1, overwrite_b=1)
-
     def interpolate(self, values: Array, new: Array, variances: bool) -> tuple[Array, Array]:
         """The columns interpolated at new points, and if asked the variance that is left when the mean is known."""
-        factor, count = self.factor(values), new.shape[1]
-        white = blas.dtrsm(1.0, factor, self.patch.columns, lower=1)
-        columns, variance = np.empty((count, white.shape[1])), np.zeros(count)
+        factor, n, count = self.factor(values), len(self.patch), new.shape[1]
+        solved = lapack.dpotrs(factor, self.patch.columns, lower=1)[0]
+        columns, left = np.empty((count, solved.shape[1])), (1 + self.patch.floor) * self.model.variance(new, values)
 
         def means(span: slice) -> None:
             columns[span] = self.model.covariance(Pairs.between(new[:, span], self.patch.points), values) @ solved
 
         if not variances:
-            solved = blas.dtrsm(1.0, factor, white, lower=1, trans_a=1)
-            fold(count, means, lambda first, second: None, max(2 * _PANEL // len(white), 1))
-            return columns, variance
-        with one_blas_thread(len(white) < THREADED):
-            for span in spans(count, max(_PREDICTED_ENTRIES // len(white), 512)):
-                cross = self._whitened(values, new[:, span])
-                columns[span] = blas.dgemm(1.0, cross, white)
-                own = (1 + self.patch.floor) * self.model.variance(new[:, span], values)
-                variance[span] = own - np.einsum("ij,ij->i", cross, cross)
-        return columns, variance
+            fold(count, means, lambda first, second: None, max(2 * _PANEL // n, 1))
+            return columns, left
+        with one_blas_thread(n < THREADED):
+            is_tame = count > n and values[-1] * self.patch.noise.min() > _TAME * left.max()
+            whiten, triangle = (blas.dtrmm, _inverse(factor)) if is_tame else (blas.dtrsm, factor)
+            for span in spans(count, max(_PREDICTED_ENTRIES // n, 512)):
+                cross = cross_covariance(self.model, values, self.patch.points, new[:, span]).T
+                columns[span] = blas.dgemm(1.0, cross, solved)
+                white = whiten(1.0, triangle, cross, lower=1, side=1, trans_a=1, overwrite_b=1)
+                left[span] -= np.einsum("ij,ij->i", white, white)
+        return columns, left
 
     def covariance(self, values: Array, new: Array) -> Array:
         """Of the function at new points, if the mean is known."""
-        cross = self._whitened(values, new)
+        cross = cross_covariance(self.model, values, new, self.patch.points).T
+        white = blas.dtrsm(1.0, self.factor(values), cross, lower=1, overwrite_b=1)
         covariance = cross_covariance(self.model, values, new, new)
         np.fill_diagonal(covariance, (1 + self.patch.floor) * covariance.diagonal())
-        covariance -= cross @ cross.T
+        # NumPy has a BLAS of its own, whose threads would compete with those that SciPy's has just woken.
+        with one_blas_thread():
+            covariance -= white.T @ white
         return covariance
 
     def errors(self, values: Array, new: Array, shocks: Array) -> Array:

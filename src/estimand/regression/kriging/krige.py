@@ -1,20 +1,22 @@
 """Gaussian process regression, also called kriging."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
 
 from estimand.data.columns import is_lazy, needs_memory
-from estimand.errors import DataError, NoEstimateError
+from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.numerics.blas_threads import one_blas_thread
+from estimand.numerics.types import Array
 from estimand.progress import progress
 from estimand.regression.arguments import Arguments, check_aligned
-from estimand.regression.kriging.copies import copies
+from estimand.regression.kriging.copies import SLIGHT, copies
 from estimand.regression.kriging.exact import THREADED, refuse_unless_fits
 from estimand.regression.kriging.inputs import Inputs, check_call, read
 from estimand.regression.kriging.kernels import Kernel, Matern32
-from estimand.regression.kriging.model import Model
+from estimand.regression.kriging.model import NOISE, Model
 from estimand.regression.kriging.result import Kriging
 from estimand.regression.kriging.search import Search, optimum_of
 from estimand.regression.kriging.sites import Rows, Sites
@@ -24,6 +26,8 @@ _NEIGHBOURS = 30
 _MOST_NEIGHBOURS = 250
 # A difference in BIC that counts as strong evidence.
 _CLEAR_BIC = 6.0
+# The rise in log-likelihood by which the other rows must show more noise than very precise repeats do.
+_CONTRADICTED = 2.0
 # Options of the other fits, and why they do not carry over.
 _UNSUITED = {
     "weights": "identical readings at one site would say that there is no noise; where a row is the mean of several"
@@ -127,7 +131,7 @@ def krige(
 
     def fit(rows: Arguments) -> Any:
         read_in = read(formula, rows.data, coords, rows.X, rows.y, mean, context=context, **rows.options)
-        return _fit(*read_in, kernel, method == "reml", solver, neighbours)
+        return _fit_without_copies(*read_in, kernel, method == "reml", solver, neighbours)
 
     given = Arguments(data, X, y, {"noise": noise_variance, "precisions": precision_weights})
     check_aligned(*given.flat)
@@ -138,15 +142,29 @@ def krige(
     return fit_groups("Kriging", fit, given, by)
 
 
+def _fit_without_copies(inputs: Inputs, rows: Rows, noise: Any, *options: Any) -> Kriging:
+    def without(dropped: Array, noise: Any) -> Kriging:
+        fit = _fit(inputs, rows.take(np.delete(np.arange(len(rows.y)), dropped)), noise, *options)
+        if repeated := len(rows.y) - fit.n:
+            fit._own_notes.append(f"Rows that repeat another, but for rounding, count once: {repeated:,}.")
+        return fit
+
+    with np.errstate(all="ignore"):
+        certain, doubtful = copies(rows, not isinstance(noise, float))
+    fit = without(certain, noise)
+    if len(doubtful) and (least := fit.params[NOISE]) * np.median(rows.noise) < SLIGHT**2 * rows.y.var():
+        with suppress(DataError, EstimationError):
+            free, held = (without(np.r_[certain, doubtful], given) for given in (noise, least))
+            return free if free.loglik > held.loglik + _CONTRADICTED else fit
+    return fit
+
+
 def _fit(
     inputs: Inputs, rows: Rows, noise: Any, kernel: Kernel | None, restricted: bool, solver: str, neighbours: int | None
 ) -> Kriging:
     notes = []
     with np.errstate(all="ignore"), progress(None, "Fitting") as advance, one_blas_thread(len(rows.y) < THREADED):
         model = Model(kernel or Matern32(), noise, inputs.names)
-        if len(twice := copies(rows, model.noise_is_free)):
-            rows = rows.take(np.delete(np.arange(len(rows.y)), twice))
-            notes.append(f"Rows that repeat another's site and value, but for rounding, count once: {len(twice):,}.")
         sites = Sites(rows, inputs.mean_names)
         neighbours = _neighbours(solver, neighbours, len(sites.patch))
         _check_estimable(model, sites, inputs)

@@ -145,7 +145,8 @@ class Scales:
             scales, tried = Scales(self.model, self.sites, self.units), periods[slot.name] * _MULTIPLES
             # On evenly spaced sites, a period under two steps is only an alias of a longer one.
             if (tried := tried[tried > 2 * self.spacing(slot.axes)]).size:
-                scales.options = self.options | periods | {slot.name: tried}
+                coarse = {name: options[:: 1 + len(options) // 4] for name, options in self.options.items()}
+                scales.options = coarse | periods | {slot.name: tried}
                 yield scales
 
     @cached_property
