@@ -19,8 +19,8 @@ _MOST_MOVES, _MOST_REMOVED, _MOST_ROUNDS, _MOST_RETRIES = 24, 4, 6, 2
 _CHANCE = 15.0
 _ROUGH = 1e-3
 _OUTSKIRTS = 0.02
-# The purity of components that are plainly apart.
-_PURE = 0.98
+# The purity of components that are plainly apart, and how many optima are checked for the same ones.
+_PURE, _MOST_COMPARED = 0.98, 5
 # In log-likelihood: optima this close are taken as one, and those this far behind are not worth finishing.
 _SAME, _OUT_OF_REACH = 5e-3, 1.0
 # Responsibilities in one stack, which bounds the memory for many components.
@@ -240,12 +240,13 @@ class Search:
 
     def _is_plain(self) -> bool:
         """Whether the best so far leaves little doubt about any row, and several starts have found it."""
-        if not self._found or self._agreeing < 2:
+        if not self._found:
             return False
-        responsibilities = self._space.responsibilities(self._found[0].point[None])[0]
-        return bool(
-            np.all(np.square(responsibilities) @ self._cloud.weights > _PURE * responsibilities @ self._cloud.weights)
-        )
+        weights, points = self._cloud.weights, np.array([found.point for found in self._found[:_MOST_COMPARED]])
+        found = self._space.responsibilities(points)
+        # For each optimum, the least share of a component of the best that one of its own components holds.
+        shared = ((found[0] * weights @ found.mT).max(axis=-1) / (found[0] @ weights)).min(axis=-1)
+        return bool(shared[0] > _PURE and self._agreeing + np.count_nonzero(shared[1:] > _PURE) >= 2)
 
     def run(self, starts: int | None = None, costly: bool = False, may_give_up: bool = False) -> list[Optimum]:
         """The distinct optima that are worth finishing, best first. `costly` steps get fewer starts by default.

@@ -13,6 +13,7 @@ from estimand.data.rows import Kind, Rows, Term
 from estimand.data.sample import Sample
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
+from estimand.families.normal import LogNormal, Normal
 from estimand.inference.chart import log_probability
 from estimand.inference.likelihood import Likelihood, Problem, with_row_values
 from estimand.inference.mixture.condense import search_sample
@@ -42,16 +43,19 @@ class UnivariateSpace:
         self.edges = [
             (i, c) for i, (n, c) in enumerate(constraints.items()) if self._problem.irregular.get(n) == "edge"
         ]
+        first, tied = self._parts[0], model.slots[0].tied
+        # Normal components that share only their spread have its pooled estimate.
+        is_normal = type(first) in (Normal, LogNormal) and all(type(part) is type(first) for part in self._parts)
+        self._pooled = is_normal and tied == tuple(first._spelling.constraints)[1:]
         self._by_formula = (
             self._exact
-            and not (self._problem.priors or self._rows.window or model.slots[0].tied or self.edges)
+            and not (self._problem.priors or self._rows.window or (tied and not self._pooled) or self.edges)
             and all(
                 not part._holes or (part.closed_form and len(part._holes) == len(part._spelling.constraints))
                 for part in self._parts
             )
         )
         # Where one formula fits every component, they are stacked as one member of their family.
-        first = self._parts[0]
         self._stacked = (
             self._by_formula
             and all(part == first for part in self._parts)
@@ -151,6 +155,10 @@ class UnivariateSpace:
         return shares(self._log_joint(points))[0]
 
     def _coordinates(self, parts: list[Family], sizes: Array) -> Array:
+        if self._pooled and self._by_formula:
+            centres, spreads = zip(*(part._spelled(part._standard).values() for part in parts), strict=True)
+            spread = np.sqrt(np.average(np.square(spreads), axis=0, weights=sizes.T[..., None]))
+            parts = [from_declared(blank, (own, spread)) for blank, own in zip(self._parts, centres, strict=True)]
         chart = self.likelihood.chart
         values = self.model.values_of(parts, sizes.T[..., None], chart.searched is self.model.searched_as)
         points = np.empty((len(sizes), len(chart.constraints)))
