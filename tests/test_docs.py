@@ -7,7 +7,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import estimand as es
 from estimand.cli.main import app

@@ -19,7 +19,7 @@ def frame(text):
 
 
 def test_every_example_in_the_help_runs(estimand):
-    for name in (command.callback.__name__ for command in app.registered_commands):
+    for name in app.commands:
         examples = re.findall(r"^ +estimand (.+)", estimand(f"{name} --help"), re.MULTILINE)
         assert examples, name
         for line in examples:

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import typer
 from scipy import stats
 
 import estimand as es
@@ -420,6 +419,6 @@ def test_the_grid_has_every_option():
     lines += [f"predict {cell[1]} --quantile --between" for cell in PREDICTIONS.values()]
     lines += [f"sample {options}" for options in SAMPLES]
     tried = {(shlex.split(line)[0], flag) for line in lines for flag in re.findall(r"--[a-z-]+", line)}
-    commands = typer.main.get_command(app).commands
+    commands = app.commands
     flags = {(name, own.opts[0]) for name, command in commands.items() for own in command.params}
     assert {(name, flag) for name, flag in flags if flag.startswith("--") and flag != "--json"} <= tried

@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import typer
+from click.testing import CliRunner
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from typer.testing import CliRunner
 
 from estimand.cli.main import app
 from estimand.data.files.source import FileError
@@ -136,7 +135,7 @@ VALUES = [
     "[1]",
     "sd=1",
 ]
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = app.commands
 
 
 @quick

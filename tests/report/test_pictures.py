@@ -90,7 +90,7 @@ def test_prior_and_posterior_are_their_densities():
 
 
 def test_a_mixture_shows_its_components(named):
-    assert [layer.get_label() for layer in drawn(named("mixture")).collections] == ["0: Normal, 57%", "1: Normal, 43%"]
+    assert drawn(named("mixture")).get_legend_handles_labels()[1][1:3] == ["0: Normal, 57%", "1: Normal, 43%"]
     fit = named("joint mixture")
     outer = np.column_stack(drawn(fit).lines[1].get_data())
     np.testing.assert_allclose(fit.dist.components[0].mahalanobis(outer) ** 2, stats.chi2(2).ppf(0.95))

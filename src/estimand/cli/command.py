@@ -1,16 +1,17 @@
 """What every command does: take shared groups of options, and end in one line when something is wrong."""
 
 import dataclasses
-import functools
 import inspect
 import io
 import re
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, NamedTuple, get_args, get_origin
 
-import typer
+import click
 
 from estimand.errors import EstimationError
 from estimand.report.text import printable
@@ -53,15 +54,57 @@ def _message(error: Exception) -> object:
     return "there is not enough memory for this" if isinstance(error, MemoryError) else error
 
 
-def command(function: Callable[..., None]) -> Callable[..., None]:
+class Described(NamedTuple):
+    """What a parameter's annotation says of it. An argument has no `flags`, and an option's default to its name."""
+
+    metavar: str | None
+    help: str
+    flags: tuple[str, ...] | None
+
+
+def option(metavar: str | None, help: str, *flags: str) -> Described:
+    return Described(metavar, help, flags)
+
+
+def argument(metavar: str, help: str) -> Described:
+    return Described(metavar, help, None)
+
+
+def _parameter(own: inspect.Parameter) -> click.Parameter:
+    kind, (metavar, help, flags) = get_args(own.annotation)
+    if isinstance(kind, UnionType):
+        (kind,) = set(get_args(kind)) - {NoneType}
+    repeats = get_origin(kind) is list
+    kind = get_args(kind)[0] if repeats else get_args(kind) or kind
+    settings: dict[str, Any] = {
+        "type": click.Path(path_type=Path) if kind is Path else kind,
+        "metavar": metavar,
+        "required": own.default is own.empty,
+        "callback": (lambda _, __, given: list(given) or None) if repeats else None,
+    }
+    if own.default not in (own.empty, None):
+        settings["default"] = own.default
+    if flags is None:
+        return click.Argument([own.name], nargs=-1 if repeats else 1, **settings)
+    flags = flags or (f"--{own.name.replace('_', '-')}",)
+    return click.Option([*flags, own.name], help=help, multiple=repeats, is_flag=kind is bool or None, **settings)
+
+
+def _help(function: Callable[..., None], parameters: list[inspect.Parameter]) -> str:
+    described = (get_args(own.annotation)[1] for own in parameters)
+    arguments = "".join(f"  {own.metavar}: {own.help}\n" for own in described if own.flags is None)
+    # Click keeps the lines of a paragraph that begins with a backspace.
+    return inspect.cleandoc(function.__doc__ or "").replace("Examples:", f"\b\nArguments:\n{arguments}\n\b\nExamples:")
+
+
+def command(function: Callable[..., None]) -> click.Command:
     """A parameter whose type is a dataclass stands for an option for each of its fields."""
     parameters = inspect.signature(function).parameters
     groups: dict[str, Any] = {
-        name: p.annotation for name, p in parameters.items() if dataclasses.is_dataclass(p.annotation)
+        name: own.annotation for name, own in parameters.items() if dataclasses.is_dataclass(own.annotation)
     }
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
-    @functools.wraps(function)
     def run(**given: Any) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
@@ -71,15 +114,15 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
                 grouped = {name: groups[name](**{key: given.pop(key) for key in members[name]}) for name in groups}
                 function(**given, **grouped)
         except BrokenPipeError:
-            raise  # Typer ends quietly, as a command should when `head` has seen enough
+            raise  # Click ends quietly, as a command should when `head` has seen enough
+        except KeyboardInterrupt:
+            sys.exit(130)
         except (ValueError, TypeError, EstimationError, NotImplementedError, OSError, MemoryError) as error:
             tell(_message(error))
-            raise typer.Exit(1) from None
+            sys.exit(1)
 
-    own = [p for name, p in parameters.items() if name not in groups]
-    flat = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *(p for group in members.values() for p in group.values()))]
-    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-    run.__annotations__ = {p.name: p.annotation for p in flat}
-    # Click keeps the lines of a paragraph that begins with a backspace.
-    run.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("Examples:", "\b\nExamples:")
-    return run
+    flat = [own for name, own in parameters.items() if name not in groups]
+    flat += [own for group in members.values() for own in group.values()]
+    return click.Command(
+        function.__name__, callback=run, params=list(map(_parameter, flat)), help=_help(function, flat)
+    )

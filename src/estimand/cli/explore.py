@@ -3,12 +3,10 @@
 import pkgutil
 from typing import Annotated, Any
 
-from typer import Argument
-
 import estimand as es
 import estimand.families
 from estimand.cli import models
-from estimand.cli.inputs import option
+from estimand.cli.command import argument, option
 from estimand.cli.outputs import Json, Output
 from estimand.cli.questions import Questions
 from estimand.cli.records import print_json
@@ -21,7 +19,7 @@ _METHODS = ("mle", "unbiased", "moments")
 
 
 def study(
-    truth: Annotated[str, Argument(metavar="TRUTH", help="A distribution, as in 'Gamma(shape=2, rate=1)'.")],
+    truth: Annotated[str, argument("TRUTH", "A distribution, as in 'Gamma(shape=2, rate=1)'.")],
     sizes: Annotated[str, option("SIZES", "The sample sizes. By default, 10,100.", "--n", "-n")] = "10,100",
     estimator: Annotated[
         list[str] | None, option("NAME|MODEL", "mle, unbiased, moments, or a model with priors. Repeatable.")
@@ -73,7 +71,7 @@ def _public_families() -> list[Any]:
 
 
 def families(
-    name: Annotated[str | None, Argument(metavar="[FAMILY]", help="Describe this one.")] = None, as_json: Json = False
+    name: Annotated[str | None, argument("[FAMILY]", "Describe this one.")] = None, as_json: Json = False
 ) -> None:
     """List the families and their parameters.
 

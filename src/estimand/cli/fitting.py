@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 import estimand as es
 from estimand.cli import models
-from estimand.cli.inputs import By, Columns, File, Hold, Period, Reading, Recording, Weights, observations, option
+from estimand.cli.command import option
+from estimand.cli.inputs import By, Columns, File, Hold, Period, Reading, Recording, Weights, observations
 from estimand.cli.outputs import GroupedOutput
 from estimand.cli.questions import Questions
 from estimand.data.files.table import FileTable

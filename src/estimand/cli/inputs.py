@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from typer import Argument, Option
 
 import estimand as es
 from estimand.cli import models
+from estimand.cli.command import argument, option
 from estimand.data.files import cells
 from estimand.data.files.load import ReadError
 from estimand.data.files.source import FileError, Options
@@ -20,17 +20,11 @@ from estimand.errors import DataError, EstimationError
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
-def option(metavar: str | None, help: str, *names: str) -> Any:
-    return Option(*names, metavar=metavar, help=help, show_default=False)
-
-
 File = Annotated[
     str,
-    Argument(metavar="FILE", help="CSV, TSV, JSON Lines, Parquet or a workbook, gzipped or not; - is standard input."),
+    argument("FILE", "CSV, TSV, JSON Lines, Parquet or a workbook, gzipped or not; - is standard input."),
 ]
-Columns = Annotated[
-    list[str] | None, Argument(metavar="[COLUMN]...", help="By name or position. Needed if the file has several.")
-]
+Columns = Annotated[list[str] | None, argument("[COLUMN]...", "By name or position. Needed if the file has several.")]
 Hold = Annotated[list[str] | None, option("NAME=VALUE", "Hold a parameter, as in shape=2. Repeatable.")]
 Weights = Annotated[str | None, option("COLUMN", "How many times each row was observed.")]
 Period = Annotated[float | None, option("LENGTH", "The values wrap round, as degrees do at 360. For clock times, 24.")]
@@ -51,7 +45,7 @@ class Reading:
     encoding: Annotated[str | None, option("NAME", "The text's encoding, such as gbk.")] = None
     missing: Annotated[list[str] | None, option("TEXT", "Another way to write a missing value. Repeatable.")] = None
     drop_lines: Annotated[str | None, option("LINES", "Leave out lines, as in 2,40-42.")] = None
-    keep_totals: Annotated[bool, option(None, "Keep a row that looks like a total.", "--keep-totals")] = False
+    keep_totals: Annotated[bool, option(None, "Keep a row that looks like a total.")] = False
 
     def _options(self) -> Options:
         separator = _SEPARATORS.get(self.separator or "", self.separator)
@@ -159,7 +153,7 @@ class Recording(Limits):
     weights: Weights = None
     observed: Annotated[str | None, option("COLUMN", "True or 1 where the value is exact, and not censored.")] = None
     censored: Annotated[str | None, option("COLUMN", "True or 1 where the value is censored.")] = None
-    left: Annotated[bool, option(None, "Censored values are upper limits, not lower ones.", "--left")] = False
+    left: Annotated[bool, option(None, "Censored values are upper limits, not lower ones.")] = False
     upper: Annotated[str | None, option("COLUMN", "Each value lies between COLUMN and this; blank is open.")] = None
     period: Period = None
 

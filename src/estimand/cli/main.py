@@ -1,6 +1,8 @@
 """The estimand command."""
 
-import typer
+from typing import Any
+
+import click
 
 from estimand.cli.command import command
 from estimand.cli.explore import families, study
@@ -9,15 +11,12 @@ from estimand.cli.predict import predict, sample
 from estimand.cli.regression import krige, regress
 from estimand.cli.update import update
 
-app = typer.Typer(
+_COMMANDS: list[Any] = [fit, posterior, density, regress, krige, study, update, predict, sample, families]
+
+app = click.Group(
+    "estimand",
+    list(map(command, _COMMANDS)),
     help="Which distribution do these samples follow, with which parameters, and how sure is that?\n\n"
     "Start with: estimand fit FILE COLUMN",
-    add_completion=False,
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-
-for function in (fit, posterior, density, regress, krige, study, update, predict, sample, families):
-    app.command()(command(function))

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from estimand.cli.command import reworded
-from estimand.cli.inputs import Observations, option, with_lines
+from estimand.cli.command import option, reworded
+from estimand.cli.inputs import Observations, with_lines
 from estimand.cli.questions import Questions
 from estimand.cli.records import print_json
 from estimand.cli.shown import Shown, ShownGroups
@@ -91,7 +91,7 @@ class Output:
 class GroupedOutput(Output):
     """For a command that takes --by."""
 
-    table: Annotated[Path | None, option("FILE.csv", "With --by, write a row for each group.", "--table")] = None
+    table: Annotated[Path | None, option("FILE.csv", "With --by, write a row for each group.")] = None
 
     def _write_files(self, shown: Any, column: str | None) -> None:
         if self.table:

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from typer import Argument
 
 import estimand as es
 from estimand.cli import applied, models
-from estimand.cli.command import tell
-from estimand.cli.inputs import Columns, Reading, option
+from estimand.cli.command import argument, option, tell
+from estimand.cli.inputs import Columns, Reading
 from estimand.cli.outputs import Json, Output
 from estimand.cli.questions import Questions
 from estimand.cli.records import is_posterior, print_json
@@ -56,11 +55,11 @@ def _print_rows(table: FileTable, added: dict[str, Any], as_json: bool) -> None:
 
 
 def predict(
-    model: Annotated[str, Argument(metavar="MODEL.json", help="What --save or update wrote.")],
-    file: Annotated[str | None, Argument(metavar="[FILE]", help="New rows; - is standard input.")] = None,
+    model: Annotated[str, argument("MODEL.json", "What --save or update wrote.")],
+    file: Annotated[str | None, argument("[FILE]", "New rows; - is standard input.")] = None,
     columns: Columns = None,
     level: Annotated[float | None, option("P", "Of a regression's intervals. By default, 0.95.")] = None,
-    mean: Annotated[bool, option(None, "Intervals for the mean, and not for a new observation.", "--mean")] = False,
+    mean: Annotated[bool, option(None, "Intervals for the mean, and not for a new observation.")] = False,
     group: Group = None,
     *,
     questions: Questions,
@@ -119,14 +118,12 @@ def _draws(source: Any, size: int, rng: np.random.Generator) -> Iterator[dict[st
 
 
 def sample(
-    model: Annotated[str, Argument(metavar="MODEL", help="A saved result, or a distribution such as 'Gamma(2, 1)'.")],
-    file: Annotated[
-        str | None, Argument(metavar="[FILE]", help="For a regression, curve or kriging, the rows.")
-    ] = None,
+    model: Annotated[str, argument("MODEL", "A saved result, or a distribution such as 'Gamma(2, 1)'.")],
+    file: Annotated[str | None, argument("[FILE]", "For a regression, curve or kriging, the rows.")] = None,
     columns: Columns = None,
     size: Annotated[int | None, option("N", "How many: by default 10, or 1 for each row.", "--n", "-n")] = None,
     seed: Annotated[int | None, option("N", "Makes the draws repeat.")] = None,
-    parameters: Annotated[bool, option(None, "From a posterior, draw the parameters.", "--parameters")] = False,
+    parameters: Annotated[bool, option(None, "From a posterior, draw the parameters.")] = False,
     group: Group = None,
     as_json: Json = False,
     *,

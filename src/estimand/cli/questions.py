@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from estimand.cli.inputs import option, quantity
+from estimand.cli.command import option
+from estimand.cli.inputs import quantity
 from estimand.cli.records import attributes, is_posterior
 from estimand.families.family import Family
 from estimand.inference.ranking import PLAUSIBLE, Ranking

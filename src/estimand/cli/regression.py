@@ -3,16 +3,15 @@
 from collections.abc import Iterable
 from typing import Annotated, Any
 
-from typer import Argument
-
 import estimand as es
 from estimand.cli import models
+from estimand.cli.command import argument, option
 from estimand.cli.fitting import split_priors
-from estimand.cli.inputs import By, File, Hold, Limits, Reading, Weights, keys, option
+from estimand.cli.inputs import By, File, Hold, Limits, Reading, Weights, keys
 from estimand.cli.outputs import GroupedOutput
 from estimand.data.files.table import FileTable
 
-Formula = Annotated[str, Argument(metavar="FORMULA", help="As in 'y ~ x + C(group)'. Put odd names in `backticks`.")]
+Formula = Annotated[str, argument("FORMULA", "As in 'y ~ x + C(group)'. Put odd names in `backticks`.")]
 Precision = Annotated[str | None, option("COLUMN", "What each row's variance is divided by.")]
 
 
@@ -45,7 +44,7 @@ def regress(
     precision_weights: Precision = None,
     offset: Annotated[str | None, option("COLUMN", "A known part of the linear predictor.")] = None,
     trials: Annotated[str | None, option("COLUMN", "The total for each Binomial count.")] = None,
-    robust: Annotated[bool, option(None, "Sandwich standard errors.", "--robust")] = False,
+    robust: Annotated[bool, option(None, "Sandwich standard errors.")] = False,
     hc: Annotated[int | None, option("0|1|2|3", "Sandwich standard errors of this kind, HC0 to HC3.")] = None,
     cluster: Annotated[str | None, option("COLUMN", "Standard errors that allow for these clusters.")] = None,
     by: By = None,
@@ -88,14 +87,14 @@ def regress(
 
 def krige(
     file: File,
-    formula: Annotated[str, Argument(metavar="FORMULA", help="The response, or a formula such as 'log(zinc) ~ dist'.")],
+    formula: Annotated[str, argument("FORMULA", "The response, or a formula such as 'log(zinc) ~ dist'.")],
     coords: Annotated[list[str], option("COLUMNS", "The coordinates, as in x,y.")],
     kernel: Annotated[
         str | None, option("MODEL", "As in rbf, or 'Matern52(lengthscale=2) + Linear'. By default, Matern32.")
     ] = None,
     noise_variance: Annotated[str | None, option("X|COLUMN", "Hold the noise; 0 interpolates.")] = None,
     precision_weights: Precision = None,
-    reml: Annotated[bool, option(None, "Use the restricted likelihood.", "--reml")] = False,
+    reml: Annotated[bool, option(None, "Use the restricted likelihood.")] = False,
     neighbours: Annotated[int | None, option("K", "Use Vecchia's approximation with K neighbours.")] = None,
     by: By = None,
     *,

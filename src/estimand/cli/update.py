@@ -4,13 +4,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from typer import Argument
 
 import estimand as es
 from estimand.cli import models
-from estimand.cli.command import tell
+from estimand.cli.command import argument, option, tell
 from estimand.cli.fitting import split_priors, wants_labels
-from estimand.cli.inputs import By, Hold, Observations, Reading, Recording, option
+from estimand.cli.inputs import By, Hold, Observations, Reading, Recording
 from estimand.cli.outputs import GroupedOutput, check_target
 from estimand.cli.questions import Questions
 from estimand.cli.records import print_json
@@ -62,15 +61,15 @@ def _stream(path: Path, saved: Any, model: Any, seen: Observations, options: dic
 
 
 def update(
-    state: Annotated[Path, Argument(metavar="STATE.json", help="The stream. It is created if it does not exist.")],
-    files: Annotated[list[str] | None, Argument(metavar="[FILE]...", help="Rows to add; - is standard input.")] = None,
+    state: Annotated[Path, argument("STATE.json", "The stream. It is created if it does not exist.")],
+    files: Annotated[list[str] | None, argument("[FILE]...", "Rows to add; - is standard input.")] = None,
     column: Annotated[list[str] | None, option("COLUMN", "Needed if the files have several. Repeatable.")] = None,
     family: Annotated[str | None, option("MODEL", "For a new stream. Without it, the families are ranked.")] = None,
     hold: Hold = None,
     prior: Annotated[list[str] | None, option("PRIOR", "As for posterior. The result is then a posterior.")] = None,
     half_life: Annotated[float | None, option("ROWS", "For a new stream: forget old rows at this rate.")] = None,
     by: By = None,
-    again: Annotated[bool, option(None, "Add rows even if they were added before.", "--again")] = False,
+    again: Annotated[bool, option(None, "Add rows even if they were added before.")] = False,
     *,
     questions: Questions,
     recording: Recording,
