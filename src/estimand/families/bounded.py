@@ -6,7 +6,6 @@ import numpy as np
 from scipy import special
 
 from estimand.data.statistics import EXTREMES, LOG_GAP, Centred, Mean, Range, Statistic, log_gap
-from estimand.families import numerical
 from estimand.families.base import Spelling, param
 from estimand.families.constraints import positive, real, unit_interval
 from estimand.families.family import Family
@@ -43,7 +42,8 @@ class Beta(Family):
 
     def _quantile(self, q: Array) -> Array:
         guess = special.betaincinv(self.a, self.b, q)
-        return guess if np.all(q > 1e-20) else numerical.invert(self, np.log(q) - np.log1p(-q), guess)
+        agrees = abs(special.betainc(self.a, self.b, guess) - q) < 1e-9 * np.minimum(q, 1 - q)
+        return self._polished(q, guess, (q > 1e-20) & (agrees | (self.a + self.b < 1e5)))
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return rng.beta(self.a, self.b, size)

@@ -12,7 +12,7 @@ from estimand.families.constraints import Constraint, counts, nonnegative, posit
 from estimand.families.family import Family, Limit
 from estimand.numerics.expression import where
 from estimand.numerics.special import log1mexp, log_gamma_peak, log_poisson, log_ratio, stirling_error
-from estimand.numerics.tails import beta_tails, gamma_tails
+from estimand.numerics.tails import beta_tails, gamma_tail, gamma_tails
 from estimand.numerics.types import Array, Value
 
 
@@ -49,7 +49,7 @@ class Poisson(CountFamily):
         return gamma_tails(x + 1, self.rate)[::-1]
 
     def _tail(self, x: Array, upper: bool) -> Value:
-        return (special.gammainc if upper else special.gammaincc)(x + 1, self.rate)
+        return gamma_tail(x + 1, self.rate, not upper)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return rng.poisson(self.rate, size)

@@ -88,6 +88,10 @@ class Family(Distribution):
     def _quantile(self, q: Array) -> Array:
         return numerical.invert(self, np.log(q) - np.log1p(-q))
 
+    def _polished(self, q: Array, guess: Array, is_sure: Array) -> Array:
+        """Quantiles from SciPy's inverse, which is only a first guess wherever it is known to lose digits."""
+        return guess if is_sure.all() else numerical.invert(self, np.log(q) - np.log1p(-q), guess)
+
     def _quantile_at_odds(self, log_odds: Array) -> Array:
         is_stated = type(self)._quantile is not Family._quantile
         return self._quantile(sigmoid(log_odds)) if is_stated else numerical.invert(self, log_odds)

@@ -10,7 +10,7 @@ from estimand.families.base import Spelling, param
 from estimand.families.constraints import nonnegative, positive
 from estimand.families.family import Family
 from estimand.numerics.special import digamma_gap, inverse_digamma_gap, log_failure, log_gamma_kernel, log_gamma_peak
-from estimand.numerics.tails import gamma_tails, tail_at_hazard
+from estimand.numerics.tails import LARGE_SHAPE, gamma_tail, gamma_tails, tail_at_hazard
 from estimand.numerics.types import Array, Value
 
 _RECIPROCAL_LOG_GAP = Mean(np.reciprocal, log_gap)
@@ -89,10 +89,11 @@ class Gamma(Family):
         return gamma_tails(self.shape, self.rate * x)
 
     def _tail(self, x: Array, upper: bool) -> Value:
-        return (special.gammaincc if upper else special.gammainc)(self.shape, self.rate * x)
+        return gamma_tail(self.shape, self.rate * x, upper)
 
     def _quantile(self, q: Array) -> Array:
-        return special.gammaincinv(self.shape, q) / self.rate
+        guess = special.gammaincinv(self.shape, q) / self.rate
+        return self._polished(q, guess, (self.shape < LARGE_SHAPE) | (q > 1e-5))
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return rng.gamma(self.shape, 1 / self.rate, size)
@@ -141,10 +142,11 @@ class InverseGamma(Family):
         return gamma_tails(self.shape, self.scale / x)[::-1]
 
     def _tail(self, x: Array, upper: bool) -> Value:
-        return (special.gammainc if upper else special.gammaincc)(self.shape, self.scale / x)
+        return gamma_tail(self.shape, self.scale / x, not upper)
 
     def _quantile(self, q: Array) -> Array:
-        return self.scale / special.gammainccinv(self.shape, q)
+        guess = self.scale / special.gammainccinv(self.shape, q)
+        return self._polished(q, guess, (self.shape < LARGE_SHAPE) | (q < 1 - 1e-5))
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return self.scale / rng.gamma(self.shape, 1.0, size)

@@ -7,7 +7,6 @@ from scipy import special
 
 from estimand.data.order import Median, Points
 from estimand.data.statistics import Centred, Statistic
-from estimand.families import numerical
 from estimand.families.base import Spelling, param
 from estimand.families.constraints import positive, positive_or_limit, real
 from estimand.families.family import Family, Limit
@@ -65,12 +64,8 @@ class StudentT(Family):
         return student_tails(self.df, (x - self.loc) / self.scale)
 
     def _quantile(self, q: Array) -> Array:
-        # SciPy's inverse loses digits in remote tails, where it is only the first guess.
         t = special.stdtrit(self.df, q)
-        guess = self.loc + self.scale * t
-        return (
-            guess if np.all((q > 1e-15) & (abs(t) < 1e100)) else numerical.invert(self, np.log(q) - np.log1p(-q), guess)
-        )
+        return self._polished(q, self.loc + self.scale * t, (q > 1e-15) & (abs(t) < 1e100))
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return self.loc + self.scale * rng.standard_t(self.df, size)

@@ -38,6 +38,14 @@ class Line(NamedTuple):
         return self.range.from_real(y) if self.range.bounded else self.centre + self.scale * np.sinh(y)
 
 
+def _decay(y: Array, logs: Array) -> float:
+    """How fast a log density falls beyond its last node. A grid is coarse out there, so one slope may be far too slight."""
+    last = (logs[-2] - logs[-1]) / (y[-1] - y[-2])
+    earlier = min(int(np.searchsorted(y, (y[logs.argmax()] + 2 * y[-1]) / 3)), len(y) - 2)
+    # A tail that does not fall is where the density was cut off.
+    return max(last, (logs[earlier] - logs[-1]) / (y[-1] - y[earlier])) if last > 0 else 1e9
+
+
 class Curve:
     """A density whose logarithm is straight between close nodes along `line`, and beyond the last ones."""
 
@@ -48,8 +56,8 @@ class Curve:
         y, stretch = line.of_real(u)
         logs = log_density + stretch
         slopes = np.diff(logs) / np.diff(y)
-        # Piece i ends at node i. A tail that does not fall is where the density was cut off.
-        self.slopes = np.r_[slopes[0] if slopes[0] > 0 else 1e9, slopes, slopes[-1] if slopes[-1] < 0 else -1e9]
+        # Piece i ends at node i.
+        self.slopes = np.r_[_decay(-y[::-1], logs[::-1]), slopes, -_decay(y, logs)]
         heights = np.exp(logs - logs.max())
         inner = heights[:-1] * np.diff(y) * special.exprel(np.diff(logs))
         masses = np.r_[heights[0] / self.slopes[0], inner, -heights[-1] / self.slopes[-1]]

@@ -1,6 +1,8 @@
 """Any SciPy distribution as a family."""
 
+import copy
 import functools
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -60,7 +62,42 @@ class _SciPyFamily(Family):
         return functools.partial(from_scipy, **self._given), (self._generator,)
 
 
+class _SciPyVariable(_SciPyFamily):
+    """Of SciPy's newer kind. `_generator` is a class, or an instance and so without parameters."""
+
+    _RENAMED: ClassVar = {"sf": "ccdf", "logsf": "logccdf", "ppf": "icdf", "var": "variance"}
+
+    @functools.cached_property
+    def _variable(self) -> Any:
+        return self._generator(**self._given) if isinstance(self._generator, type) else self._generator
+
+    def _call(self, method: str, *args: Any) -> Any:  # type: ignore[override]
+        return getattr(self._variable, self._RENAMED.get(method, method))(*args)
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return self._sample_by_inversion(rng, size)
+
+    def _scipy(self, stats: Any) -> Any:
+        return self._variable
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # SciPy restores any Normal as the standard one.
+        if repr(copy.deepcopy(self._generator)) != repr(self._generator):
+            raise TypeError(f"SciPy cannot copy {self._generator!r}; use from_scipy(stats.Normal, mu=..., sigma=...)")
+        return super().__reduce__()
+
+
+def _domain(domain: Any) -> Constraint:
+    """An end that depends on another parameter is left open."""
+    ends = zip(domain.endpoints, (-np.inf, np.inf), strict=True)
+    low, high = (float(end) if isinstance(end, Real) else unknown for end, unknown in ends)
+    return Constraint(low, high, any(domain.inclusive), "Integer" in type(domain).__name__)
+
+
 def _shape_constraints(generator: Any) -> dict[str, Constraint]:
+    if hasattr(generator, "icdf"):
+        spellings = generator._parameterizations[:1] if isinstance(generator, type) else []
+        return {name: _domain(p.domain) for spelling in spellings for name, p in spelling.parameters.items()}
     if not hasattr(generator, "_shape_info"):
         return dict.fromkeys((generator.shapes or "").replace(",", " ").split(), real)
     return {
@@ -71,22 +108,24 @@ def _shape_constraints(generator: Any) -> dict[str, Constraint]:
     }
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1024)
 def _family(generator: Any, irregular: tuple[tuple[str, Any], ...] = ()) -> type[_SciPyFamily]:
-    discrete = hasattr(generator, "pmf")
     declared = {name: setting(c) if c.whole else param(c) for name, c in _shape_constraints(generator).items()}
-    declared |= {"loc": setting(real, 0.0)} if discrete else {"loc": param(real), "scale": param(positive)}
+    if is_newer := hasattr(generator, "icdf"):
+        kind = generator if isinstance(generator, type) else type(generator)
+        title, discrete = f"scipy_{kind.__name__}", any(c.__name__ == "DiscreteDistribution" for c in kind.__mro__)
+    else:
+        title, discrete = generator.name, hasattr(generator, "pmf")
+        declared |= {"loc": setting(real, 0.0)} if discrete else {"loc": param(real), "scale": param(positive)}
     declared |= {name: param(declared[name].constraint, irregular=kind) for name, kind in irregular}
-    support = Constraint(whole=discrete)
-    return type(generator.name, (_SciPyFamily,), {**declared, "support": support, "_generator": generator})
+    members = {**declared, "support": Constraint(whole=discrete), "_generator": generator}
+    return type(title, (_SciPyVariable if is_newer else _SciPyFamily,), members)
 
 
-def _irregular(model: _SciPyFamily) -> tuple[tuple[str, Any], ...]:
+def _irregular(model: _SciPyFamily, placed: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
     """The parameters at whose own value the density jumps from zero or has a kink, for some ordinary members."""
     kinds: dict[str, set[str | None]] = {name: set() for name in model._standard.constraints}
-    ends = np.isfinite([model._generator.a, model._generator.b])
-    placed = {"loc": 0.0} if ends.any() and model._given["loc"] is not None else {}
-    placed |= {"scale": 1.0} if ends.all() and model._given.get("scale") is not None else {}
+    placed = {name: value for name, value in placed.items() if model._given[name] is not None}
     for first in () if model.support.whole else (0.21, 0.83):
         ranges = model._standard.constraints.items()
         values = {name: c.from_real(first + 0.37 * i) for i, (name, c) in enumerate(ranges)}
@@ -109,10 +148,15 @@ def from_scipy(distribution: Any, **given: float | Distribution | None) -> Famil
     """A model from a `scipy.stats` family, or a distribution from a frozen one, with SciPy's parameter names.
 
     Where the support has a fixed end, `loc` is held at 0, and where it has two, `scale` is held at 1.
-    Pass `loc=None` or `scale=None` to estimate them.
+    Pass `loc=None` or `scale=None` to estimate them. The newer classes, such as `stats.Normal` and those from
+    `stats.make_distribution`, are models too, and their instances are distributions.
     """
     from scipy import stats
 
+    if hasattr(distribution, "icdf"):
+        if not isinstance(distribution, type) and np.ndim(distribution.support()[0]):
+            raise ValueError("give arrays of parameters beside the class: from_scipy(stats.Normal, mu=..., sigma=...)")
+        return _family(distribution, _irregular(_family(distribution)(**given), {}))(**given)
     generator = getattr(distribution, "dist", distribution)
     if not isinstance(generator, stats.rv_continuous | stats.rv_discrete):
         raise TypeError(f"from_scipy takes a univariate family such as scipy.stats.nakagami, not {distribution!r:.60}")
@@ -120,12 +164,10 @@ def from_scipy(distribution: Any, **given: float | Distribution | None) -> Famil
     original = getattr(stats, generator.name, None)
     shared = original if type(original) is type(generator) else generator
     family = _family(shared)
-    defaults: dict[str, Any] = {}
+    ends = [] if family.support.whole else np.isfinite([generator.a, generator.b])
+    defaults = placed = dict([("loc", 0.0), ("scale", 1.0)][: sum(ends)])
     if generator is not distribution:
         standard = {name: value for name, value in (("loc", 0.0), ("scale", 1.0)) if name in family._declared}
         defaults = standard | dict(zip(family._declared, distribution.args, strict=False)) | distribution.kwds
-    elif not family.support.whole:
-        ends = np.isfinite([generator.a, generator.b])
-        defaults = {"loc": 0.0 if ends.any() else None, "scale": 1.0 if ends.all() else None}
     model = family(**(defaults | given))
-    return _family(shared, _irregular(model))(**model._given)
+    return _family(shared, _irregular(model, placed))(**model._given)

@@ -15,6 +15,8 @@ from estimand.numerics.types import Array, Value
 
 _UNDERFLOW = 1e-250
 _MAX_TERMS = 2000
+# Above this shape, SciPy's series for the Gamma's lower tail can stop too soon. It serves beyond 4.5 standard deviations.
+LARGE_SHAPE = 1e5
 
 
 def both_tails(log_tail: Value, is_upper: Value) -> tuple[Value, Value]:
@@ -60,9 +62,11 @@ def _far_beta_lower(a: Array, b: Array, x: Array, complement: Array) -> Array:
     return log_beta_kernel(a, b, x, complement) - np.log(a * _continued_fraction(np.ones_like(x), term))
 
 
-def _log_or_far(tail: Array, eligible: Array, far: Callable[..., Array], *args: Array) -> Array:
+def _log_or_far(
+    tail: Array, eligible: Array, far: Callable[..., Array], *args: Array, below: Value = _UNDERFLOW
+) -> Array:
     result = np.log(tail, out=np.empty(tail.shape))
-    lost = (tail < _UNDERFLOW) & eligible
+    lost = (tail < below) & eligible
     if lost.any():
         result[lost] = far(*(arg[lost] for arg in args))
     return result
@@ -78,7 +82,8 @@ def _log_gamma_tail(a: Value, ratio: Value, is_upper: Value) -> Value:
         (~is_upper, special.gammainc, _far_gamma_lower),
     ):
         shape, point = a[side], x[side]
-        result[side] = _log_or_far(tail(shape, point), (point > 0) & (point < np.inf), far, shape, point)
+        below = np.where((shape > LARGE_SHAPE) & (point < shape), 1e-5, _UNDERFLOW)
+        result[side] = _log_or_far(tail(shape, point), (point > 0) & (point < np.inf), far, shape, point, below=below)
     return result[()]
 
 
@@ -86,6 +91,13 @@ def gamma_tails(a: Value, x: Value) -> tuple[Value, Value]:
     # The median is about a - 1/3, and 2^(-1/a) for a small shape.
     is_upper = x > np.maximum(a - 1 / 3, 0.6 * np.exp(-LOG_2 / a))
     return both_tails(_log_gamma_tail(a, x / a, is_upper), is_upper)
+
+
+def gamma_tail(a: Value, x: Value, upper: bool) -> Value:
+    """Without logarithms, for as long as their rounding is too slight to move a count's quantile."""
+    if np.count_nonzero(a > 1e3):
+        return np.exp(gamma_tails(a, x)[upper])
+    return (special.gammaincc if upper else special.gammainc)(a, x)
 
 
 def _log_beta_lower(a: Value, b: Value, x: Value, complement: Value) -> Array:

@@ -194,10 +194,12 @@ class Approximate(Numerical):
 
     def _locate(self, starts: dict[str, Array]) -> tuple[LogDensity, list[Mode]]:
         guess = {name: values[0] for name, values in starts.items()}
+        # An edge lies about as far beyond the rows as they are from each other.
+        room = max(self._ends[1] - self._ends[0], 0.0) / max(self.n, 1.0)
         # A circle is cut opposite its peak, which the first search finds.
         for _ in range(1 + self.model.circular):
             self._space: Space = Space(self.model, self.prior, self._ends, guess)
-            modes = self._peaks(self._log_density, self._space.points(starts))
+            modes = self._peaks(self._log_density, self._space.points(starts, room))
             guess = self._values(modes[0].point)
         self._guesses = [self._values(mode.point) for mode in modes]
         if isinstance(self.prior, str):

@@ -112,14 +112,19 @@ def _noninformative(model: Any, prior: str, bare: list[str]) -> LogPrior:
             raise improper(f"{title}'s likelihood levels off towards another family, and a flat prior does not fall")
     if prior == "flat":
         return lambda values: 0.0
-    if title in _PLACES_AND_WIDTHS and "df" not in bare:
+    is_placed = set(bare) <= {"loc", "scale"} and type(model).__module__.startswith("estimand.")
+    if is_placed or (title in _PLACES_AND_WIDTHS and "df" not in bare):
         return lambda values: -sum(np.log(values[name]) for name in bare if constraints[name].bounded)
     if title == "Uniform" and len(bare) == len(model._holes):
         return lambda values: -np.log((model._given | values)["high"] - (model._given | values)["low"])
     if title in ("ExposedPoisson", "Binomial"):
         return lambda values: -0.5 * np.log(values["rate"] if "rate" in values else values["p"] * (1 - values["p"]))
     if (information := information_of(model, bare)) is None:
-        raise ValueError(f"Jeffreys' prior is not available for {model!r}; give {' and '.join(bare)} a proper prior")
+        shapes = " and ".join([name for name in bare if name not in ("loc", "scale")] or bare)
+        raise ValueError(
+            "Jeffreys' prior is for a location, a scale or an exponential family. On other parameters it can leave the "
+            f"posterior improper with any amount of data, as it does a GEV's; give {title}'s {shapes} a proper prior"
+        )
 
     def log_prior(values: Mapping[str, Array]) -> Array:
         sign, log_det = np.linalg.slogdet(information(list(values.values())))
@@ -151,6 +156,9 @@ class Space:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_rest"}
 
+    def _is_edge(self, name: str) -> bool:
+        return name in self.model._declared and self.model._declared[name].irregular == "edge"
+
     def _range(self, name: str, ends: tuple[float, float], guess: Mapping[str, Value]) -> Constraint:
         model, prior = self.model, self.priors.get(name)
         if self._period and name == "mean":
@@ -161,7 +169,7 @@ class Space:
         low, high = allowed.low, allowed.high
         if prior and prior.dist.circular:
             low, high = max(low, 0.0), min(high, prior.dist._bounds()[1])
-        if name in model._declared and model._declared[name].irregular == "edge":
+        if self._is_edge(name):
             # The data cuts an edge's range, and with the cut as its end the density has no cliff.
             is_low = np.all(model._completed(dict.fromkeys(model._holes, np.nan) | {name: 1.0})._bounds()[0] == 1.0)
             low, high = (low, min(high, ends[0])) if is_low else (max(low, ends[1]), high)
@@ -172,18 +180,16 @@ class Space:
     def values(self, points: Array) -> dict[str, Array]:
         return {name: allowed.from_real(u) for (name, allowed), u in zip(self.ranges.items(), points.T, strict=True)}
 
-    def points(self, values: Mapping[str, Array]) -> Array:
-        """A value that is not strictly inside its range is moved there, as far as its one end is from zero."""
+    def points(self, values: Mapping[str, Array], room: float) -> Array:
+        """A value that is not strictly inside its range is moved there: an edge by `room`, others by their end's size."""
         if self._period:
             low = self.ranges["mean"].low
             values = {**values, "mean": low + (values["mean"] - low) % self._period}
         points = np.array([allowed.to_real(values[name]) for name, allowed in self.ranges.items()]).T
-        inside = [
-            allowed.to_real(
-                allowed.low + abs(allowed.low) if np.isinf(allowed.high) else allowed.high - abs(allowed.high)
-            )
-            for allowed in self.ranges.values()
-        ]
+        inside = []
+        for name, allowed in self.ranges.items():
+            end, inward = (allowed.low, 1) if np.isinf(allowed.high) else (allowed.high, -1)
+            inside.append(allowed.to_real(end + inward * (room if room and self._is_edge(name) else abs(end))))
         return np.where(np.isfinite(points), points, np.nan_to_num(inside, posinf=0.0, neginf=0.0))
 
     def log_prior(self, points: Array, values: Mapping[str, Array]) -> Array:
@@ -199,5 +205,8 @@ class Space:
             elif prior:
                 total = total + prior.logpdf(value)
             is_inside = (value > allowed.low + 1e-300) & (value < allowed.high)
+            if self._is_edge(name):
+                # The rows are still possible once an edge has been rounded onto the nearest of them.
+                is_inside |= np.isfinite(value) & (abs(value) > 1e-300)
             total = total + np.where(is_inside, allowed.log_stretch(u), np.nan)
         return total
