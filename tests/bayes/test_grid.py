@@ -7,6 +7,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -85,6 +86,24 @@ def test_intervals_hold_their_share_of_the_draws(kind):
         assert_allclose(((draws > low) & (draws < high)).mean(axis=0), 0.8, atol=0.02)
 
 
+@kinds()
+def test_plots_and_reports_show_the_intervals(kind, tmp_path):
+    post = es.posterior(kind.model, kind.data)
+    ((low, high),) = post.interval().values()
+    ax = post.plot(ax=Figure().add_subplot())
+    shown = np.concatenate([path.vertices[:, 0] for path in ax.collections[0].get_paths()])
+    assert_allclose([shown.min(), shown.max()], [np.min(low), np.max(high)])
+    post.report(tmp_path / "post.html")
+    page = (tmp_path / "post.html").read_text(encoding="utf-8")
+    assert f"{post.log_evidence:.3f}" in page and "base64" in page
+
+
+def test_a_prior_is_drawn_as_cut_to_its_range():
+    ax = es.posterior(es.Weibull(2, es.Normal(0, 1)), AMOUNTS).plot(ax=Figure().add_subplot())
+    x, heights = next(line for line in ax.lines if line.get_label() == "prior").get_data()
+    assert_allclose(heights, stats.halfnorm.pdf(x))
+
+
 def _cells(is_count):
     """The data, the options, and each row's log-likelihood from SciPy's distribution."""
 
@@ -156,7 +175,7 @@ def test_a_mixture_takes_a_prior_that_has_a_shape():
         (KINDS["normal"].model, AMOUNTS, {"prior": "flat"}, "has a prior already"),
         (es.Mixture(es.Normal(PLACE, 1), k=2), AMOUNTS, {}, "one parametric family"),
         (es.KDE(), AMOUNTS, {}, "one parametric family"),
-        (es.Burr(), AMOUNTS, {"prior": "jeffreys"}, "Jeffreys' prior is not available"),
+        (es.Burr(), AMOUNTS, {"prior": "jeffreys"}, "can leave the posterior improper.* Burr's c and k a proper"),
     ],
 )
 def test_refusals(model, data, options, message):

@@ -282,3 +282,26 @@ def test_a_multivariate_t_has_a_peak_at_each_cluster():
     post = es.posterior(model, []).updated(rows[:3]).updated(rows[3:])
     assert post.log_evidence == pytest.approx(special.logsumexp(logs) + 2 * np.log(0.02), abs=0.01)
     np.testing.assert_allclose(post.params["loc"].mean, special.softmax(logs) @ nodes, rtol=0.005)
+
+
+@pytest.mark.parametrize(
+    ("model", "scipy"),
+    [(es.Gumbel(), stats.gumbel_r), (es.SkewNormal(shape=2), stats.skewnorm(2))],
+)
+def test_jeffreys_on_a_place_and_a_width_after_few_rows(model, scipy):
+    x = es.Gumbel(0, 1).sample(6, seed=9)
+    loc, log_scale = np.meshgrid(np.sinh(z := np.linspace(-5, 5, 301)), np.linspace(-3, 5, 161))
+    with np.errstate(all="ignore"):
+        logs = scipy.logpdf((x - loc[..., None]) / np.exp(log_scale[..., None])).sum(axis=-1) - len(x) * log_scale
+    weights, found = np.exp(logs) * np.cosh(z), es.posterior(model, x, prior="jeffreys").params["loc"]
+    mean = np.average(loc, weights=weights)
+    assert (found.mean, found.variance) == pytest.approx(
+        (mean, np.average((loc - mean) ** 2, weights=weights)), abs=1e-3
+    )
+
+
+@pytest.mark.parametrize(("rows", "offset"), [(20_000, 1e11), (10**6, 1e13)])
+def test_the_edges_of_many_offset_rows(rows, offset):
+    x = es.Uniform(offset, offset + 1e9).sample(rows, seed=1)
+    gap = x.min() - es.posterior(es.Uniform(), x, prior="flat").params["low"].mean
+    assert gap == pytest.approx(np.ptp(x) / (rows - 3), rel=1e-3)

@@ -127,7 +127,7 @@ def test_refusals(tmp_path):
     es.fit(Waiting(), TIMES).save(tmp_path / "fit.json")
     with pytest.raises(Exception, match="your own code"):
         es.load(tmp_path / "fit.json").dist.cdf(1)
-    with pytest.raises(ValueError, match="Jeffreys' prior is not available"):
+    with pytest.raises(ValueError, match="Waiting's rate a proper prior"):
         es.posterior(Waiting(), TIMES, prior="jeffreys")
     with pytest.raises(TypeError, match="not a member of one of the exponential families"):
         es.exponential_family(Waiting(1))

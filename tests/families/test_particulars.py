@@ -1,3 +1,6 @@
+import copy
+from contextlib import suppress
+
 import mpmath as mp
 import numpy as np
 import pytest
@@ -164,3 +167,46 @@ def test_a_users_density_far_from_zero_or_with_distant_peaks():
 def test_scipy_families_with_edges_and_kinks(truth, held):
     x = truth.rvs(151, random_state=1)
     assert es.fit(es.from_scipy(truth.dist), x).loglik > truth.dist.logpdf(x, *truth.dist.fit(x, **held)).sum() - 1e-6
+
+
+@pytest.mark.parametrize("shape", [1e6, 1e9])
+@pytest.mark.parametrize("z", [4.6, 7])
+def test_the_lower_tail_of_a_large_shape(shape, z):
+    sd, x = shape**0.5, shape - z * shape**0.5
+    with mp.workdps(30):
+        log_gamma, stops = mp.loggamma(shape), [x - k * sd for k in (8, 3, 1, 0.3, 0)]
+        tail = float(mp.quad(lambda t: mp.exp((shape - 1) * mp.log(t) - t - log_gamma), stops))
+    gamma, inverse = es.Gamma(shape, 1), es.InverseGamma(shape, 1)
+    assert_allclose([gamma.cdf(x), inverse.sf(1 / x), es.Poisson(x).sf(shape - 1)], tail, rtol=1e-9)
+    assert_allclose(gamma.quantile(tail), x, rtol=0, atol=1e-8 * sd)
+    assert_allclose(1 / inverse.quantile(1 - tail), x, rtol=0, atol=1e-4 * sd)
+
+
+@pytest.mark.parametrize("rate", [800, 3e4, 1e7])
+def test_a_large_count_is_the_quantile_of_its_own_cdf(rate):
+    counts, dist = np.rint(rate + np.linspace(-7, 5, 200) * rate**0.5), es.Poisson(rate)
+    assert_array_equal(dist.quantile(dist.cdf(counts)), counts)
+
+
+def test_a_rare_event_in_very_many_trials():
+    q = [1e-9, 0.025, 0.5, 0.975]
+    assert_allclose(es.Beta(1000, 1e9).quantile(q), stats.gamma.ppf(q, 1000) / 1e9, rtol=2e-6)
+
+
+def test_from_scipy_takes_the_newer_objects():
+    gamma, x = stats.make_distribution(stats.gamma), es.Gamma(3, 1).sample(50, seed=0)
+    for newer, own in (
+        (stats.Normal(mu=1, sigma=2), es.Normal(1, 2)),
+        (2 * gamma(a=3), es.Gamma(3, 0.5)),
+        (stats.Binomial(n=10, p=0.3), es.Binomial(10, 0.3)),
+    ):
+        found, expected = ([d.pdf(2), d.logsf(2), d.quantile(0.3), d.sd] for d in (es.from_scipy(newer), own))
+        assert_allclose(found, expected)
+        assert es.from_scipy(newer).sample(4000, seed=0).mean() == pytest.approx(own.mean, abs=0.06 * own.sd)
+    assert es.fit(es.from_scipy(gamma), x).params["a"] == pytest.approx(stats.gamma.fit(x, floc=0, fscale=1)[0], 1e-4)
+    assert es.fit(es.from_scipy(stats.Uniform), x).params == pytest.approx({"a": x.min(), "b": x.max()})
+    assert copy.deepcopy(es.from_scipy(stats.Normal, mu=1, sigma=2)).mean == 1
+    with suppress(TypeError):
+        assert copy.deepcopy(es.from_scipy(stats.Normal(mu=1, sigma=2))).mean == 1
+    with pytest.raises(ValueError, match="beside the class"):
+        es.from_scipy(stats.Normal(mu=[1, 2], sigma=1))

@@ -39,12 +39,8 @@ class Spelling:
     """Other parameters for the same family. Both functions take and return values in their declared order."""
 
     constraints: dict[str, Constraint]
-    to_declared: Callable[..., tuple[Value, ...]]
-    from_declared: Callable[..., tuple[Value, ...]]
-
-
-def _unchanged(*values: Value) -> tuple[Value, ...]:
-    return values
+    to_declared: Callable[..., tuple[Value, ...]] = lambda *values: values
+    from_declared: Callable[..., tuple[Value, ...]] = lambda *values: values
 
 
 def _is_formula(value: Any) -> bool:
@@ -96,7 +92,7 @@ class Distribution:
         cls._declared = cls._declared | {name: p for name, p in vars(cls).items() if isinstance(p, Param)}
         cls._setting_names = tuple(name for name, p in cls._declared.items() if p.is_setting)
         constraints = {name: p.constraint or real for name, p in cls._declared.items() if not p.is_setting}
-        cls._standard = Spelling(constraints, _unchanged, _unchanged)
+        cls._standard = Spelling(constraints)
 
     def __init__(self, *args: Any, **named: Any) -> None:
         title = type(self).__name__

@@ -1,16 +1,16 @@
 """Counts of successes in a known number of trials."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from estimand.data.order import Points
-from estimand.data.statistics import MEAN, Centred, Statistic
+from estimand.data.statistics import Centred
 from estimand.families.base import Spelling, param, setting
 from estimand.families.constraints import interval, positive, positive_or_limit, probability, unit_interval
-from estimand.families.counts import CountFamily
-from estimand.families.family import Family, Limit
+from estimand.families.counts import CountFamily, FittedByMean
+from estimand.families.family import Limit
 from estimand.numerics.expression import where
 from estimand.numerics.special import log_poisson, log_rising_excess
 from estimand.numerics.tails import beta_tails
@@ -23,12 +23,11 @@ def log_binomial(x: Value, n: Value, p: Value, complement: Value) -> Value:
     return log_poisson(x, n * p) + log_poisson(n - x, n * complement) - log_poisson(n, n)
 
 
-class Bernoulli(Family):
+class Bernoulli(FittedByMean):
     """One trial: 1 with probability `p`, otherwise 0."""
 
     p = param(probability)
     support = interval(0, 1, whole=True)
-    closed_form = True
 
     def _logpdf(self, x: Value) -> Value:
         return where(x > 0, np.log(self.p), np.log1p(-self.p))
@@ -51,22 +50,12 @@ class Bernoulli(Family):
     def _scipy(self, stats: Any) -> Any:
         return stats.bernoulli(self.p)
 
-    def _statistics(self) -> tuple[Statistic, ...]:
-        return (MEAN,)
 
-    def _estimate(self, values: Centred) -> tuple[Value, ...]:
-        return (values.centre,)
-
-    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
-        return {}
-
-
-class Binomial(CountFamily):
+class Binomial(CountFamily, FittedByMean):
     """The successes in `n` trials, each with probability `p`. `n` may differ from row to row."""
 
     n = setting(_TRIALS)
     p = param(probability)
-    closed_form = True
 
     def _bounds(self) -> tuple[Value, Value]:
         return 0.0, self.n
@@ -89,14 +78,8 @@ class Binomial(CountFamily):
     def _scipy(self, stats: Any) -> Any:
         return stats.binom(self.n.astype(np.int64), self.p)
 
-    def _statistics(self) -> tuple[Statistic, ...]:
-        return (MEAN,)
-
     def _estimate(self, values: Centred) -> tuple[Value, ...]:
         return (values.centre / self.n,)
-
-    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
-        return {}
 
 
 class BetaBinomial(CountFamily):

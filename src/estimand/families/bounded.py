@@ -41,9 +41,10 @@ class Beta(Family):
         return beta_tails(self.a, self.b, x, 1 - x)
 
     def _quantile(self, q: Array) -> Array:
-        guess = special.betaincinv(self.a, self.b, q)
-        agrees = abs(special.betainc(self.a, self.b, guess) - q) < 1e-9 * np.minimum(q, 1 - q)
-        return self._polished(q, guess, (q > 1e-20) & (agrees | (self.a + self.b < 1e5)))
+        guess, is_sure = special.betaincinv(self.a, self.b, q), q > 1e-20
+        if np.count_nonzero(self.a + self.b > 1e5):
+            is_sure = is_sure & (abs(special.betainc(self.a, self.b, guess) - q) < 1e-9 * np.minimum(q, 1 - q))
+        return self._polished(q, guess, is_sure)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return rng.beta(self.a, self.b, size)

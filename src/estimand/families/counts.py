@@ -36,11 +36,25 @@ class CountFamily(Family):
         return (self.mean + 0.5) * np.maximum(1 + variation * (z - variation), 0.0) ** 3 - 0.5
 
 
-class Poisson(CountFamily):
+class FittedByMean(Family):
+    """A family for which the mean is sufficient. Unless it says otherwise, that is also its unbiased estimate."""
+
+    closed_form = True
+
+    def _statistics(self) -> tuple[Statistic, ...]:
+        return (MEAN,)
+
+    def _estimate(self, values: Centred) -> tuple[Value, ...]:
+        return (values.centre,)
+
+    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
+        return {}
+
+
+class Poisson(CountFamily, FittedByMean):
     """The number of independent events that happen at a steady `rate`."""
 
     rate = param(nonnegative)
-    closed_form = True
 
     def _logpdf(self, x: Value) -> Value:
         return where((self.rate > 0) | (x == 0), log_poisson(x, self.rate), -np.inf)
@@ -62,21 +76,12 @@ class Poisson(CountFamily):
     def _scipy(self, stats: Any) -> Any:
         return stats.poisson(self.rate)
 
-    def _statistics(self) -> tuple[Statistic, ...]:
-        return (MEAN,)
 
-    def _estimate(self, values: Centred) -> tuple[Value, ...]:
-        return (values.centre,)
-
-    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
-        return {}
-
-
-class Geometric(CountFamily):
+class Geometric(CountFamily, FittedByMean):
     """The failures before the first success, when each trial succeeds with probability `p`."""
 
     p = param(_SuccessProbability(0.0, 1.0, closed=True))
-    closed_form, _costly = True, False
+    _costly = False
 
     def _logpdf(self, x: Value) -> Value:
         return np.log(self.p) + where(x > 0, x * np.log1p(-self.p), 0.0)
@@ -105,9 +110,6 @@ class Geometric(CountFamily):
     def _scipy(self, stats: Any) -> Any:
         return stats.geom(self.p, loc=-1)
 
-    def _statistics(self) -> tuple[Statistic, ...]:
-        return (MEAN,)
-
     def _estimate(self, values: Centred) -> tuple[Value, ...]:
         return (1 / (1 + values.centre),)
 
@@ -120,7 +122,7 @@ class NegativeBinomial(CountFamily):
 
     mean = param(positive)
     size = param(positive)
-    searched_as = Spelling({"mean": positive, "size": positive_or_limit}, lambda *v: v, lambda *v: v)
+    searched_as = Spelling({"mean": positive, "size": positive_or_limit})
     special_cases = ("Geometric",)
     limits = (
         Limit(

@@ -1,7 +1,6 @@
 """Exponential families in their common form: log p(x) = natural . statistics(x) - log_partition + log_base(x)."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,14 +28,13 @@ from estimand.numerics.types import Array, Value
 class ExponentialFamily:
     """One distribution as a member of its exponential family. `names` describes the sufficient statistics."""
 
+    dist: Any
     names: Sequence[str]
     natural: Array
+    log_partition: float
     # The mean of the sufficient statistics, and their covariance: the log partition's gradient and Hessian.
     mean_statistics: Array
     fisher_information: Array
-
-    def __init__(self, dist: Any) -> None:
-        self.dist = dist
 
     def _from_natural(self, natural: Array) -> Any:
         raise NotImplementedError
@@ -51,10 +49,6 @@ class ExponentialFamily:
                 return self._from_natural(natural)
         except ValueError as error:
             raise ValueError(f"no {type(self.dist).__name__} has these natural parameters: {error}") from None
-
-    @property
-    def log_partition(self) -> Value:
-        raise NotImplementedError
 
     def statistics(self, x: Any) -> Array:
         """The sufficient statistics of each observation, along a new last axis."""
@@ -170,6 +164,9 @@ class _Univariate(ExponentialFamily):
             self.natural = np.array(self._form.natural(dist))
         if not np.isfinite(self.natural).all():
             raise ValueError(f"{dist!r} is on the edge of its family, where the natural parameter is infinite")
+        self.log_partition, *derivatives = self._taylor().tolist()
+        self.mean_statistics = np.array(derivatives[: len(self.names)])
+        self.fisher_information = np.reshape(derivatives[len(self.names) :], (len(self.names), -1))
 
     def _from_natural(self, natural: Array) -> Any:
         family, spelling = type(self.dist), self.dist._spelling
@@ -179,7 +176,6 @@ class _Univariate(ExponentialFamily):
         )
         return self.dist.replace(**found._spelled(spelling))
 
-    @cached_property
     def _taylor(self) -> Array:
         graph = Graph()
         point = [graph.input(free=True) for _ in self.names]
@@ -188,18 +184,6 @@ class _Univariate(ExponentialFamily):
             found = np.array(program.bind()(list(self.natural)))
         # A uniform circle has no direction to differentiate along.
         return np.array([0, 0, 0, 0.5, 0, 0, 0.5]) if self.dist.circular and not self.dist.kappa else found
-
-    @property
-    def log_partition(self) -> Value:
-        return float(self._taylor[0])
-
-    @property
-    def mean_statistics(self) -> Array:  # type: ignore[override]
-        return self._taylor[1 : 1 + len(self.names)].copy()
-
-    @property
-    def fisher_information(self) -> Array:  # type: ignore[override]
-        return self._taylor[1 + len(self.names) :].reshape(len(self.names), -1).copy()
 
     def statistics(self, x: Any) -> Array:
         with np.errstate(all="ignore"):
@@ -228,7 +212,7 @@ class _Softmax(ExponentialFamily):
         return self.dist.replace(probs=special.softmax(np.r_[natural, 0.0]))
 
     @property
-    def log_partition(self) -> Value:
+    def log_partition(self) -> float:  # type: ignore[override]
         return float(-self._trials * np.log(self.dist.probs[-1]))
 
     @property
@@ -252,17 +236,13 @@ class _Softmax(ExponentialFamily):
 
 class _Shares(ExponentialFamily):
     def __init__(self, dist: Dirichlet) -> None:
-        self.dist, self.natural = dist, dist.alpha - 1
+        self.dist, self.natural, self.log_partition = dist, dist.alpha - 1, dist._log_normaliser
         self.names = [f"log x[{name}]" for name in dist.names or range(dist.dim)]
         self.mean_statistics = special.psi(dist.alpha) - special.psi(dist.concentration)
         self.fisher_information = np.diag(special.zeta(2, dist.alpha)) - special.zeta(2, dist.concentration)
 
     def _from_natural(self, natural: Array) -> Any:
         return self.dist.replace(alpha=natural + 1)
-
-    @property
-    def log_partition(self) -> Value:
-        return self.dist._log_normaliser
 
     def statistics(self, x: Any) -> Array:
         return special.xlogy(1.0, self.dist._points(x))
@@ -279,6 +259,7 @@ class _Gaussian(ExponentialFamily):
         i, j = self._pairs = np.triu_indices(dist.dim)
         self.names = [f"x[{a}]" for a in labels] + [f"x[{labels[a]}] x[{labels[b]}]" for a, b in zip(i, j, strict=True)]
         self.natural = np.r_[dist.precision @ dist.mean, -dist.precision[i, j] / (1 + (i == j))]
+        self.log_partition = float(dist.mean @ self.natural[: dist.dim] + dist._factor.log_det) / 2
         self.mean_statistics = np.r_[dist.mean, dist.cov[i, j] + dist.mean[i] * dist.mean[j]]
 
     def _from_natural(self, natural: Array) -> Any:
@@ -287,10 +268,6 @@ class _Gaussian(ExponentialFamily):
         centred = MultivariateNormal(0 * dist.mean, precision=half + half.T)
         matrix = {dist._matrix_name: getattr(centred, dist._matrix_name)}
         return dist.replace(mean=centred.cov @ natural[: dist.dim], covariance="full", **matrix)
-
-    @property
-    def log_partition(self) -> Value:
-        return float(self.dist.mean @ self.natural[: self.dist.dim] + self.dist._factor.log_det) / 2
 
     @property
     def fisher_information(self) -> Array:  # type: ignore[override]

@@ -105,7 +105,7 @@ class GEV(Family):
     scale = param(positive)
     shape = param(real)
     special_cases = ("Gumbel",)
-    searched_as = Spelling({"loc": real, "scale": positive, "shape": REGULAR_SHAPE}, lambda *v: v, lambda *v: v)
+    searched_as = Spelling({"loc": real, "scale": positive, "shape": REGULAR_SHAPE})
 
     def _bounds(self) -> tuple[Value, Value]:
         end = self.loc - self.scale / self.shape

@@ -100,8 +100,7 @@ class Family(Distribution):
         return numerical.rough_quantile(self, log_odds)
 
     def _sample_by_inversion(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
-        q = np.asarray(np.maximum(rng.random(size), 2.0**-54))
-        return bulk.evaluate(self, type(self)._quantile, q, self._lookups.for_quantiles(q.size), costly=self._costly)
+        return self._invert(type(self)._quantile, np.asarray(np.maximum(rng.random(size), 2.0**-54)))
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return self._sample_by_inversion(rng, size)
@@ -205,6 +204,9 @@ class Family(Distribution):
         table = self._lookups.for_values(formula, x, of_log_odds)
         return bulk.evaluate(self, formula, x, table, costly=of_log_odds is not None and self._costly)
 
+    def _invert(self, formula: bulk.Formula, q: Array) -> Value:
+        return bulk.evaluate(self, formula, q, self._lookups.for_quantiles(q.size), costly=self._costly)
+
     def _checked_logpdf(self, x: Array) -> Value:
         low, high = self._bounds()
         log_density = self._logpdf(x)
@@ -273,10 +275,7 @@ class Family(Distribution):
     def quantile(self, q: Any) -> Value:
         """The smallest x with cdf(x) >= q."""
         self._require_complete()
-        q = bulk.numbers(q)
-        return bulk.evaluate(
-            self, type(self)._checked_quantile, q, self._lookups.for_quantiles(q.size), costly=self._costly
-        )
+        return self._invert(type(self)._checked_quantile, bulk.numbers(q))
 
     def sample(self, size: int | tuple[int, ...] = (), seed: Seed = None) -> Value:
         """Random draws, of shape `size` followed by the shape of the parameters."""

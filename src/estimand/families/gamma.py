@@ -5,9 +5,10 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from estimand.data.statistics import LOG_GAP, MEAN, Centred, Mean, Statistic, log_gap
+from estimand.data.statistics import LOG_GAP, Centred, Mean, Statistic, log_gap
 from estimand.families.base import Spelling, param
 from estimand.families.constraints import nonnegative, positive
+from estimand.families.counts import FittedByMean
 from estimand.families.family import Family
 from estimand.numerics.special import digamma_gap, inverse_digamma_gap, log_failure, log_gamma_kernel, log_gamma_peak
 from estimand.numerics.tails import LARGE_SHAPE, gamma_tail, gamma_tails, tail_at_hazard
@@ -20,13 +21,12 @@ def _entropy_of_log(shape: Value) -> Value:
     return shape * digamma_gap(shape) - log_gamma_peak(shape)
 
 
-class Exponential(Family):
+class Exponential(FittedByMean):
     """The wait for an event that is equally likely at every moment. It may also be spelled with `mean`."""
 
     rate = param(positive)
     support = nonnegative
     spellings = (Spelling({"mean": positive}, lambda mean: (1 / mean,), lambda rate: (1 / rate,)),)
-    closed_form = True
 
     def _logpdf(self, x: Value) -> Value:
         return np.log(self.rate) - self.rate * x
@@ -54,9 +54,6 @@ class Exponential(Family):
 
     def _scipy(self, stats: Any) -> Any:
         return stats.expon(scale=1 / self.rate)
-
-    def _statistics(self) -> tuple[Statistic, ...]:
-        return (MEAN,)
 
     def _estimate(self, values: Centred) -> tuple[Value, ...]:
         return (1 / values.centre,)

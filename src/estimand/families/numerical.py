@@ -144,6 +144,10 @@ def untraced(dist: "Family", formula: Callable[["Family", Value], Value], x: Val
     return differenced(lengths)(lambda x, *values: formula(member(values), x))(x, *values)
 
 
+def _untraced_tails(dist: "Family", both: Callable[["Family", Value], Any], x: Value) -> tuple[Value, Value]:
+    return untraced(dist, lambda d, x: both(d, x)[0], x), untraced(dist, lambda d, x: both(d, x)[1], x)
+
+
 def _checked_tails(member: "Family", x: Array) -> tuple[Array, Array]:
     found = table(member)
     if not abs(found.log_total) < 1e-3 and np.isfinite(found.log_total) and not member.support.whole:
@@ -214,16 +218,9 @@ def _numerical_tails(dist: "Family", x: Value) -> Any:
     return tuple(tail.reshape(np.shape(x))[()] for tail in _checked_tails(dist, np.ravel(x)))
 
 
-def _numerical_tail(dist: "Family", x: Value, upper: bool) -> Value:
-    return _numerical_tails(dist, x)[int(upper)]
-
-
 def tails(dist: "Family", x: Value) -> tuple[Value, Value]:
-    if Expr in map(type, [x, *dist._given.values()]):
-        log_cdf, log_sf = (untraced(dist, functools.partial(_numerical_tail, upper=side), x) for side in (False, True))
-    else:
-        log_cdf, log_sf = _numerical_tails(dist, x)
-    return log_cdf, log_sf
+    is_traced = Expr in map(type, [x, *dist._given.values()])
+    return _untraced_tails(dist, _numerical_tails, x) if is_traced else tuple(_numerical_tails(dist, x))
 
 
 def opaque(family: type["Family"]) -> type["Family"]:
@@ -232,26 +229,16 @@ def opaque(family: type["Family"]) -> type["Family"]:
     def restored(dist: "Family") -> "Family":
         return family._trusted(dist._given, dist._spelling)
 
-    def logpdf(self: "Family", x: Value) -> Value:
-        return untraced(restored(self), _any_logpdf, x)
-
-    def log_tails(self: "Family", x: Value) -> tuple[Value, Value]:
-        dist = restored(self)
-        return untraced(dist, lambda d, x: d._log_tails(x)[0], x), untraced(dist, lambda d, x: d._log_tails(x)[1], x)
-
     def mean_logpdf(self: "Family", *statistics: Any) -> Value:
         raise UntraceableError(f"{family.__name__}._mean_logpdf must use only NumPy's functions")
 
-    twin: Any = type(
-        family.__name__,
-        (family,),
-        {
-            "_logpdf": logpdf,
-            "_bounds": lambda self: (-np.inf, np.inf),
-            "_log_tails": log_tails,
-            "_mean_logpdf": mean_logpdf,
-        },
-    )
+    methods = {
+        "_logpdf": lambda self, x: untraced(restored(self), _any_logpdf, x),
+        "_bounds": lambda self: (-np.inf, np.inf),
+        "_log_tails": lambda self, x: _untraced_tails(restored(self), family._log_tails, x),
+        "_mean_logpdf": mean_logpdf,
+    }
+    twin: Any = type(family.__name__, (family,), methods)
     twin._standard = family._standard
     return twin
 

@@ -144,7 +144,7 @@ class GeneralizedPareto(_ByHazard):
     scale = param(positive)
     shape = param(real)
     special_cases = ("Exponential",)
-    searched_as = Spelling({"scale": positive, "shape": REGULAR_SHAPE}, lambda *v: v, lambda *v: v)
+    searched_as = Spelling({"scale": positive, "shape": REGULAR_SHAPE})
 
     def _bounds(self) -> tuple[Value, Value]:
         return self.loc, where(self.shape < 0, self.loc - self.scale / self.shape, np.inf)

@@ -42,7 +42,7 @@ class StudentT(Family):
     df = param(positive)
     loc = param(real)
     scale = param(positive)
-    searched_as = Spelling({"df": positive_or_limit, "loc": real, "scale": positive}, lambda *v: v, lambda *v: v)
+    searched_as = Spelling({"df": positive_or_limit, "loc": real, "scale": positive})
     special_cases = ("Cauchy",)
     _costly = True
     limits = (

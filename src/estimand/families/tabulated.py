@@ -39,7 +39,7 @@ class Line(NamedTuple):
 
 
 def _decay(y: Array, logs: Array) -> float:
-    """How fast a log density falls beyond its last node. A grid is coarse out there, so one slope may be far too slight."""
+    """How fast a log density falls beyond its last node. A grid is coarse there, so one slope may be too slight."""
     last = (logs[-2] - logs[-1]) / (y[-1] - y[-2])
     earlier = min(int(np.searchsorted(y, (y[logs.argmax()] + 2 * y[-1]) / 3)), len(y) - 2)
     # A tail that does not fall is where the density was cut off.
@@ -187,8 +187,12 @@ class Averaged(Family):
         weights = np.exp(self.members.log_weights)
         return self._picked(rng.choice(len(weights), size, p=weights)).sample((), rng)
 
-    def _expect(self, values: Value) -> Value:
-        return np.sum(np.exp(self.members.log_weights)[:, None] * values)
+    def _resultant(self) -> tuple[Value, Value]:
+        """On a circle: the mean of the unit vectors as a complex number, and the radians in a unit."""
+        stacked = self.members.stacked
+        radians = 2 * np.pi / stacked._given["period"]
+        logs = self.members.log_weights[:, None] + 1j * radians * stacked.mean - radians**2 * stacked.variance / 2
+        return np.exp(logs).sum(), radians
 
     def _moment(self, values: Value) -> Value:
         """An expectation, which diverges if much of it comes from the members that have next to no weight."""
@@ -199,19 +203,16 @@ class Averaged(Family):
         return terms.sum() + (-np.inf if ends[0] else 0.0) + (np.inf if ends[1] else 0.0)
 
     def _mean(self) -> Value:
-        stacked = self.members.stacked
         if self.circular:
-            radians = 2 * np.pi / stacked._given["period"]
-            resultant = np.exp(1j * radians * stacked.mean - radians**2 * stacked.variance / 2)
-            return np.angle(self._expect(resultant)) % (2 * np.pi) / radians
-        return self._moment(stacked.mean)
+            resultant, radians = self._resultant()
+            return np.angle(resultant) % (2 * np.pi) / radians
+        return self._moment(self.members.stacked.mean)
 
     def _variance(self) -> Value:
         stacked = self.members.stacked
         if self.circular:
-            radians = 2 * np.pi / stacked._given["period"]
-            resultant = np.cos(radians * (stacked.mean - self.mean)) * np.exp(-(radians**2) * stacked.variance / 2)
-            return -2 * np.log(self._expect(resultant)) / radians**2
+            resultant, radians = self._resultant()
+            return -2 * np.log(abs(resultant)) / radians**2
         return self._moment(stacked.variance + (stacked.mean - self.mean) ** 2) if np.isfinite(self.mean) else np.inf
 
     def __format__(self, digits: str) -> str:

@@ -66,6 +66,7 @@ class _SciPyVariable(_SciPyFamily):
     """Of SciPy's newer kind. `_generator` is a class, or an instance and so without parameters."""
 
     _RENAMED: ClassVar = {"sf": "ccdf", "logsf": "logccdf", "ppf": "icdf", "var": "variance"}
+    _sample = Family._sample
 
     @functools.cached_property
     def _variable(self) -> Any:
@@ -73,9 +74,6 @@ class _SciPyVariable(_SciPyFamily):
 
     def _call(self, method: str, *args: Any) -> Any:  # type: ignore[override]
         return getattr(self._variable, self._RENAMED.get(method, method))(*args)
-
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
-        return self._sample_by_inversion(rng, size)
 
     def _scipy(self, stats: Any) -> Any:
         return self._variable

@@ -15,7 +15,7 @@ from estimand.numerics.types import Array, Value
 
 _UNDERFLOW = 1e-250
 _MAX_TERMS = 2000
-# Above this shape, SciPy's series for the Gamma's lower tail can stop too soon. It serves beyond 4.5 standard deviations.
+# Above this shape, SciPy's series for the Gamma's lower tail, which it uses beyond 4.5 sd, can stop too soon.
 LARGE_SHAPE = 1e5
 
 

@@ -10,7 +10,7 @@ from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.families.family import Family
 from estimand.inference.bayes.reading import only_weights, read_sample
-from estimand.inference.bayes.result import Posterior, even_points
+from estimand.inference.bayes.result import Posterior, even_points, improper
 from estimand.inference.checks import check_support
 from estimand.inference.likelihood import Problem
 from estimand.numerics.types import Array, Value
@@ -65,6 +65,8 @@ class Conjugate(Posterior):
         else:
             summary = self._merge(self.statistics, summary)
         found = type(self)(model, self.prior, summary, self.n_missing + missing)
+        if summary is None and not found._has_evidence:
+            raise improper("there are no observations")
         found._solve()
         return found
 

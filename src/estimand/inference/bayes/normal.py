@@ -148,8 +148,6 @@ class ErrorBarPosterior(Tallied):
         return self._at(self.statistics, member._given["mean"])
 
     def _solve(self) -> None:
-        if self.statistics is None and isinstance(self._stated, str):
-            raise improper("there are no observations")
         tally = self.statistics or Tally(0, 0, 0)
         self.joint = _mean_given(self._stated, self._anchor(tally), tally.rest)
         self.params = {"mean": self.joint}
@@ -211,10 +209,7 @@ class MultivariateNormalPosterior(Conjugate):
         return model, scatter, missing
 
     def _solve(self) -> None:
-        stated = self._stated
-        if self.statistics is None and isinstance(stated, str):
-            raise improper("there are no observations")
-        scatter = self.statistics or Scatter.of(np.empty((stated.dim, 0)))
+        scatter = self.statistics or Scatter.of(np.empty((self._stated.dim, 0)))
         if self.model._holes == ("mean",):
             self.joint = self._mean_given(scatter, self._held(self.model))
             self.params = {"mean": self.joint}

@@ -80,9 +80,10 @@ class Tallied(UnivariateConjugate):
         raise NotImplementedError
 
     def _summarise(self, model: Any, sample: Sample) -> Tally | None:
-        if sample.source.upper is not None:
-            return None
-        return checked_fold(model, sample, partial(self._tally, model), self._merge)
+        # A unit that has not yet failed adds its time, and no event.
+        if sample.source.upper is None or (type(model) is Exponential and sample.fold(_is_right_censored, min)):
+            return checked_fold(model, sample, partial(self._tally, model), self._merge)
+        return None
 
     def _log_ratio(self) -> Value:
         ((name, marginal),) = self.params.items()
@@ -180,9 +181,6 @@ class GammaPosterior(Tallied):
         return tally.events * np.log(end / start) - tally.rest * (end - start)
 
     def _summarise(self, model: Any, sample: Sample) -> Tally | None:
-        # A unit that has not yet failed adds its time, and no event.
-        if sample.source.upper is not None and type(model) is Exponential and sample.fold(_is_right_censored, min):
-            return checked_fold(model, sample, partial(self._tally, model), self._merge)
         if type(model) is Gamma and model._holes == ("mean",) and np.any(model.shape != self.model.shape):
             return None
         return super()._summarise(model, sample)
@@ -190,9 +188,8 @@ class GammaPosterior(Tallied):
     def _tally(self, model: Any, rows: Rows) -> Tally:
         n = weight_of(rows)
         if type(model) is Exponential:
-            tally = Tally(
-                n, n if rows.upper is None else _total(1.0 * (rows.x == rows.upper), rows), _total(rows.x, rows)
-            )
+            failures = n if rows.upper is None else _total(1.0 * (rows.x == rows.upper), rows)
+            tally = Tally(n, failures, _total(rows.x, rows))
             rate = self._anchor(tally)
             return tally._replace(height=tally.events * np.log(rate) - rate * tally.rest)
         if type(model) is Gamma:

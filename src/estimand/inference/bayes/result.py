@@ -1,6 +1,6 @@
 """What every posterior can do, from its marginals and its draws."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -71,7 +71,7 @@ def _quantiles_of_draws(draws: Array) -> Callable[[Array], Array]:
     return quantile
 
 
-def _quantiles_of(marginal: Any) -> Callable[[Array], Array]:
+def quantiles_of(marginal: Any) -> Callable[[Array], Array]:
     """The quantile function of a marginal, entry by entry."""
     if hasattr(marginal, "quantile"):
         return marginal.quantile
@@ -161,7 +161,7 @@ class Posterior(Result):
 
     def interval(self, level: float = 0.95, method: str = "central") -> dict[str, tuple[Value, Value]]:
         """Credible intervals by parameter: "central" with equal tails, or "hdi", the shortest."""
-        return {name: interval_of(_quantiles_of(marginal), level, method) for name, marginal in self.params.items()}
+        return {name: interval_of(quantiles_of(marginal), level, method) for name, marginal in self.params.items()}
 
     def _evaluate(self, function: Callable[[Any], Any]) -> Array:
         def one_by_one(draws: dict[str, Array], indices: Any) -> Array:
@@ -202,16 +202,20 @@ class Posterior(Result):
     def _seen(self) -> str:
         return f"{count(self.n)} observation{'s' * (self.n != 1)}"
 
+    def _entries(self, name: str) -> Iterator[tuple[str, list[float]]]:
+        """The label of each distinct entry of a parameter, with its mean, its sd and its 95% interval."""
+        marginal, labels = self.params[name], self._labels()
+        columns = np.array([marginal.mean, marginal.sd, *interval_of(quantiles_of(marginal), 0.95, "central")])
+        for index in np.ndindex(columns.shape[1:]):
+            if list(index) == sorted(index):
+                yield ", ".join(str(labels[i] if labels else i) for i in index), columns[:, *index].tolist()
+
     def _parts(self) -> list[Part]:
-        rows, labels = [], self._labels()
-        for name, (low, high) in self.interval().items():
-            mean, sd = np.asarray(self.params[name].mean), np.asarray(self.params[name].sd)
-            for index in np.ndindex(mean.shape):
-                if list(index) == sorted(index):
-                    place = ", ".join(str(labels[i] if labels else i) for i in index)
-                    numbers = [float(np.asarray(part)[index]) for part in (mean, sd, low, high)]
-                    error = np.fmin(numbers[1], (numbers[3] - numbers[2]) / 4)
-                    rows.append([f"{name}[{place}]" if index else name, *(Measured(v, error) for v in numbers)])
+        rows = []
+        for name in self.params:
+            for place, numbers in self._entries(name):
+                error = np.fmin(numbers[1], (numbers[3] - numbers[2]) / 4)
+                rows.append([f"{name}[{place}]" if place else name, *(Measured(v, error) for v in numbers)])
         parts: list[Part] = [
             Heading(f"{type(self.model).__name__}, posterior after {self._seen} ({self._method})"),
             Table(["parameter", "mean", "sd", "95% low", "95% high"], rows[:_MOST_SHOWN]),

@@ -122,8 +122,9 @@ def _noninformative(model: Any, prior: str, bare: list[str]) -> LogPrior:
     if (information := information_of(model, bare)) is None:
         shapes = " and ".join([name for name in bare if name not in ("loc", "scale")] or bare)
         raise ValueError(
-            "Jeffreys' prior is for a location, a scale or an exponential family. On other parameters it can leave the "
-            f"posterior improper with any amount of data, as it does a GEV's; give {title}'s {shapes} a proper prior"
+            "Jeffreys' prior is for what is known to be a location, a scale or an exponential family. Elsewhere it "
+            "can leave the posterior improper with any amount of data, as it does a GEV's; "
+            f"give {title}'s {shapes} a proper prior"
         )
 
     def log_prior(values: Mapping[str, Array]) -> Array:
@@ -181,7 +182,7 @@ class Space:
         return {name: allowed.from_real(u) for (name, allowed), u in zip(self.ranges.items(), points.T, strict=True)}
 
     def points(self, values: Mapping[str, Array], room: float) -> Array:
-        """A value that is not strictly inside its range is moved there: an edge by `room`, others by their end's size."""
+        """A value that is not strictly inside its range is moved in: an edge by `room`, others by the end's size."""
         if self._period:
             low = self.ranges["mean"].low
             values = {**values, "mean": low + (values["mean"] - low) % self._period}

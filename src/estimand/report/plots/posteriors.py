@@ -1,12 +1,15 @@
 """Prior against posterior, the predictive distribution, and shrinkage."""
 
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from estimand.families.constraints import real
 from estimand.families.family import Family
-from estimand.inference.bayes.result import _quantiles_of
+from estimand.inference.bayes.result import quantiles_of
+from estimand.inference.priors import _cut
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
 from estimand.report.plots.fits import of_scene
@@ -18,11 +21,12 @@ _VIEW = np.array([0.001, 0.995])
 
 
 def _prior_of(posterior: Any, name: str) -> Any:
-    """None if it is improper, or has no simple marginal."""
+    """Cut to the values that the parameter can take. None if it is improper, or has no simple marginal."""
     stated = posterior.model._priors.get(name)
     if stated is None and name in ("mean", "precision") and hasattr(posterior.prior, "marginal"):
         stated = posterior.prior.marginal(name)
-    return stated if isinstance(stated, Family) and not stated._batch_shape else None
+    allowed = posterior.model._spelling.constraints.get(name, real)
+    return _cut(stated, allowed, name) if isinstance(stated, Family) and not stated._batch_shape else None
 
 
 def _curves(ax: Any, name: str, marginal: Any, prior: Any) -> None:
@@ -30,14 +34,12 @@ def _curves(ax: Any, name: str, marginal: Any, prior: Any) -> None:
     if prior is not None:
         # Enough of the prior to show where it stood, without squashing the posterior.
         reach = 2 * (high - low)
-        before = np.clip(prior.quantile([0.02, 0.98]), low - reach, high + reach)
+        before = np.clip(prior.quantile(np.array([0.02, 0.98])), low - reach, high + reach)
         low, high = min(low, before[0]), max(high, before[1])
     x = np.union1d(np.linspace(low, high, 500), marginal.quantile(np.linspace(_VIEW[0], _VIEW[1], 200)))
     heights = marginal.pdf(x)
     if prior is not None:
-        # A prior is cut to the values that the parameter can take.
-        kept = 1.0 if prior.circular else prior.probability(marginal.support.low, marginal.support.high)
-        ax.plot(x, prior.pdf(x) / kept, "--", color="0.35", label="prior")
+        ax.plot(x, np.exp(prior.logpdf(x)), "--", color="0.35", label="prior")
     ax.plot(x, heights, color=FIT_COLOUR, label="posterior")
     within = np.linspace(ends[0], ends[1], 300)
     words = f"95%: {ends[0]:.4g} to {ends[1]:.4g}"
@@ -48,18 +50,11 @@ def _curves(ax: Any, name: str, marginal: Any, prior: Any) -> None:
 
 
 def _entries(ax: Any, posterior: Any, name: str) -> None:
-    means, (lows, highs), labels = (
-        np.asarray(posterior.params[name].mean),
-        posterior.interval()[name],
-        posterior._labels(),
-    )
-    places = [index for index in np.ndindex(means.shape) if list(index) == sorted(index)][:_MOST_ROWS]
-    names = [", ".join(str(labels[i] if labels else i) for i in index) for index in places]
-    numbers = ([np.asarray(part)[index] for index in places] for part in (means, lows, highs))
-    whiskers(ax, heights := named_rows(ax, names), *numbers, label="posterior")
-    prior = posterior.model._priors.get(name)
-    if means.ndim == 1 and prior is not None and getattr(prior, "names", None) in (None, labels):
-        ends = np.broadcast_to(_quantiles_of(prior)(np.array([[0.025], [0.975]])), (2, len(means)))
+    names, numbers = zip(*islice(posterior._entries(name), _MOST_ROWS), strict=True)
+    whiskers(ax, heights := named_rows(ax, names), *np.transpose(numbers)[[0, 2, 3]], label="posterior")
+    prior, shape = posterior.model._priors.get(name), np.shape(posterior.params[name].mean)
+    if len(shape) == 1 and prior is not None and getattr(prior, "names", None) in (None, posterior._labels()):
+        ends = np.broadcast_to(quantiles_of(prior)(np.array([[0.025], [0.975]])), (2, *shape))
         left, right = ax.get_xlim()
         ends = np.clip(ends[:, : len(heights)], 2 * left - right, 2 * right - left)
         ax.hlines(heights + 0.2, *ends, color="0.35", linestyle="--", linewidth=1, label="prior")
