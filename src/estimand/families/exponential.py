@@ -285,7 +285,7 @@ class _Gaussian(ExponentialFamily):
         return np.full(self.dist._points(x).shape[:-1], -self.dist.dim * LOG_SQRT_2PI)[()]
 
 
-_STRUCTURES: dict[type, type[ExponentialFamily]] = dict.fromkeys(_FORMS, _Univariate)
+_STRUCTURES: dict[type, Callable[[Any], ExponentialFamily]] = dict.fromkeys(_FORMS, _Univariate)
 _STRUCTURES |= {Categorical: _Softmax, Multinomial: _Softmax, Dirichlet: _Shares, MultivariateNormal: _Gaussian}
 
 

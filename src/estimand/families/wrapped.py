@@ -72,7 +72,7 @@ class _SciPyVariable(_SciPyFamily):
     def _variable(self) -> Any:
         return self._generator(**self._given) if isinstance(self._generator, type) else self._generator
 
-    def _call(self, method: str, *args: Any) -> Any:  # type: ignore[override]
+    def _call(self, method: str, *args: Any) -> Any:
         return getattr(self._variable, self._RENAMED.get(method, method))(*args)
 
     def _scipy(self, stats: Any) -> Any:
@@ -94,7 +94,7 @@ def _domain(domain: Any) -> Constraint:
 
 def _shape_constraints(generator: Any) -> dict[str, Constraint]:
     if hasattr(generator, "icdf"):
-        spellings = generator._parameterizations[:1] if isinstance(generator, type) else []
+        spellings = generator._parameterizations[:1] if callable(generator) else []
         return {name: _domain(p.domain) for spelling in spellings for name, p in spelling.parameters.items()}
     if not hasattr(generator, "_shape_info"):
         return dict.fromkeys((generator.shapes or "").replace(",", " ").split(), real)
@@ -162,8 +162,8 @@ def from_scipy(distribution: Any, **given: float | Distribution | None) -> Famil
     original = getattr(stats, generator.name, None)
     shared = original if type(original) is type(generator) else generator
     family = _family(shared)
-    ends = [] if family.support.whole else np.isfinite([generator.a, generator.b])
-    defaults = placed = dict([("loc", 0.0), ("scale", 1.0)][: sum(ends)])
+    ends = 0 if family.support.whole else np.isfinite([generator.a, generator.b]).sum()
+    defaults = placed = dict([("loc", 0.0), ("scale", 1.0)][:ends])
     if generator is not distribution:
         standard = {name: value for name, value in (("loc", 0.0), ("scale", 1.0)) if name in family._declared}
         defaults = standard | dict(zip(family._declared, distribution.args, strict=False)) | distribution.kwds
