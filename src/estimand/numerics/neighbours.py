@@ -1,67 +1,35 @@
 """A k-d tree that finds the nearest points among those that come earlier in an ordering. Compiled."""
 
+from functools import cached_property
+
 import numpy as np
 
 from estimand.numerics.compiled import compiled
 from estimand.numerics.types import Array
 
-_LEAF = 16
 
-
-@compiled()
-def _partition(points: Array, order: Array, axis: int, low: int, high: int, middle: int) -> None:
-    """Hoare's selection: afterwards no point before `middle` lies beyond one from `middle` on."""
-    while low < high:
-        pivot, i, j = points[middle, axis], low, high
-        while i <= j:
-            while points[i, axis] < pivot:
-                i += 1
-            while points[j, axis] > pivot:
-                j -= 1
-            if i <= j:
-                order[i], order[j] = order[j], order[i]
-                for k in range(points.shape[1]):
-                    points[i, k], points[j, k] = points[j, k], points[i, k]
-                i, j = i + 1, j - 1
-        if j < middle:
-            low = i
-        if middle < i:
-            high = j
-
-
-@compiled()
-def _build(points: Array, order: Array, ranges: Array, boxes: Array) -> None:
-    """Node i has the children 2 i and 2 i + 1, and holds a range of the points, which are rearranged."""
-    ranges[1, 0], ranges[1, 1] = 0, len(points)
-    for node in range(1, len(ranges)):
-        start, stop = ranges[node, 0], ranges[node, 1]
-        widest, width = 0, 0.0
-        for k in range(points.shape[1]):
-            low, high = np.inf, -np.inf
-            for i in range(start, stop):
-                low, high = min(low, points[i, k]), max(high, points[i, k])
-            boxes[node, k, 0], boxes[node, k, 1] = low, high
-            if high - low > width:
-                widest, width = k, high - low
-        if 2 * node < len(ranges):
-            middle = (start + stop) // 2
-            _partition(points, order, widest, start, stop - 1, middle)
-            ranges[2 * node, 0], ranges[2 * node, 1] = start, middle
-            ranges[2 * node + 1, 0], ranges[2 * node + 1, 1] = middle, stop
+@compiled(inline="always")
+def gap_to(boxes: Array, node: int, queries: Array, query: int) -> float:
+    """The squared distance to a node's box."""
+    total = 0.0
+    for axis in range(queries.shape[1]):
+        x = queries[query, axis]
+        total += max(boxes[node, axis, 0] - x, x - boxes[node, axis, 1], 0.0) ** 2
+    return total
 
 
 @compiled()
 def _search(
     points: Array,
     ranks: Array,
-    ranges: Array,
+    starts: Array,
     boxes: Array,
     earliest: Array,
     queries: Array,
     limits: Array,
     found: Array,
 ) -> None:
-    wanted, width = found.shape[1], points.shape[1]
+    wanted, width, leaves = found.shape[1], points.shape[1], len(starts) - 1
     best, pending, gaps = np.empty(wanted), np.empty(128, np.int64), np.empty(128)
     for q in range(len(queries)):
         count, worst, depth, limit = 0, np.inf, 1, limits[q]
@@ -71,17 +39,13 @@ def _search(
             node = pending[depth]
             if gaps[depth] >= worst or earliest[node] >= limit:
                 continue
-            if 2 * node < len(ranges):
-                left = right = 0.0
-                for k in range(width):
-                    x = queries[q, k]
-                    left += max(boxes[2 * node, k, 0] - x, x - boxes[2 * node, k, 1], 0.0) ** 2
-                    right += max(boxes[2 * node + 1, k, 0] - x, x - boxes[2 * node + 1, k, 1], 0.0) ** 2
+            if node < leaves:
+                left, right = gap_to(boxes, 2 * node, queries, q), gap_to(boxes, 2 * node + 1, queries, q)
                 pending[depth], gaps[depth] = 2 * node + (left <= right), max(left, right)
                 pending[depth + 1], gaps[depth + 1] = 2 * node + (left > right), min(left, right)
                 depth += 2
                 continue
-            for i in range(ranges[node, 0], ranges[node, 1]):
+            for i in range(starts[node - leaves], starts[node - leaves + 1]):
                 if ranks[i] >= limit:
                     continue
                 distance = 0.0
@@ -113,23 +77,45 @@ def coarse_to_fine(count: int) -> Array:
 
 
 class Tree:
-    """Points are rows. They are kept, and numbered in answers, in `order`, where near ones are mostly adjacent."""
+    """Points are rows. They are kept, and numbered in answers, in `order`, where near ones are mostly adjacent.
 
-    def __init__(self, points: Array) -> None:
-        self.points, self.order = np.array(points, float, order="C"), np.arange(len(points))
-        leaves = 1 << ((len(points) - 1) // _LEAF).bit_length()
-        self._ranges, self._boxes = np.zeros((2 * leaves, 2), np.int64), np.zeros((2 * leaves, points.shape[1], 2))
-        _build(self.points, self.order, self._ranges, self._boxes)
-        self.ranks = coarse_to_fine(len(points))
-        levels = [np.minimum.reduceat(self.ranks, self._ranges[leaves:, 0])]
+    Node i, from 1, has the children 2 i and 2 i + 1, which halve its points. `starts` divides the leaves.
+    """
+
+    def __init__(self, points: Array, leaf: int = 16) -> None:
+        count, depth = len(points), ((len(points) - 1) // leaf).bit_length()
+        # A few repeats make all the nodes of a level the same size, so that one call splits them.
+        size = -(-count >> depth) << depth
+        sources, order = np.arange(size) * count // size, np.arange(size)
+        columns = points.T.take(sources, axis=1)
+        for level in range(depth):
+            nodes, numbers = columns.reshape(len(columns), 1 << level, -1), np.arange(1 << level)
+            keys = nodes[np.ptp(nodes, axis=2).argmax(axis=0), numbers]
+            moves = (np.argpartition(keys, keys.shape[1] // 2) + numbers[:, None] * keys.shape[1]).ravel()
+            columns, order = columns.take(moves, axis=1), order.take(moves)
+        is_first = np.r_[True, np.diff(sources) > 0][order]
+        self.order, self.starts = sources[order[is_first]], np.r_[0, is_first.cumsum()][:: size >> depth].copy()
+        self.points = points.take(self.order, axis=0).astype(float, copy=False)
+        self.boxes = np.stack([self._by_node(extreme, self.points) for extreme in (np.minimum, np.maximum)], axis=2)
+
+    def _by_node(self, extreme: np.ufunc, values: Array) -> Array:
+        levels = [extreme.reduceat(values, self.starts[:-1])]
         while len(levels[0]) > 1:
-            levels.insert(0, levels[0].reshape(-1, 2).min(axis=1))
-        self._earliest = np.concatenate([levels[0], *levels])
+            levels.insert(0, extreme(levels[0][::2], levels[0][1::2]))
+        return np.concatenate([levels[0], *levels])
+
+    @cached_property
+    def ranks(self) -> Array:
+        return coarse_to_fine(len(self.points))
+
+    @cached_property
+    def _earliest(self) -> Array:
+        return self._by_node(np.minimum, self.ranks)
 
     def nearest(self, queries: Array, count: int, before: Array | None = None) -> Array:
         """Each query's nearest points among those of a rank below its entry in `before`, padded with -1."""
         found = np.full((len(queries), count), -1, np.int32)
         limits = np.full(len(queries), len(self.points)) if before is None else before
         queries = np.ascontiguousarray(queries)
-        _search(self.points, self.ranks, self._ranges, self._boxes, self._earliest, queries, limits, found)
+        _search(self.points, self.ranks, self.starts, self.boxes, self._earliest, queries, limits, found)
         return found

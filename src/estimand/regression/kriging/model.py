@@ -43,35 +43,27 @@ class _Positive(Family):
     value = param(positive)
 
 
-def _scalable(kernel: Kernel) -> bool:
-    """Whether variances that are left out can multiply it by any number."""
-    if isinstance(kernel, Sum | Product):
-        return (all if isinstance(kernel, Sum) else any)(map(_scalable, kernel.parts))
-    return kernel._leaves()[0].variance is None
+def _powers(terms: list[tuple[int, ...]], leaves: Sequence[int]) -> Array:
+    """The power of each of some leaves' variances in each term."""
+    return np.array([[leaf in term for leaf in leaves] for term in terms], float)
 
 
-def _anchored(kernel: Kernel) -> Kernel:
-    """A scalable kernel with its first variance held at 1."""
-    if isinstance(kernel, Sum | Product):
-        first, second = kernel.parts
-        return type(kernel)((_anchored(first), second) if _scalable(first) else (first, _anchored(second)))
-    return dataclasses.replace(kernel._leaves()[0], variance=1.0)
-
-
-def _identified(kernel: Kernel) -> Kernel:
+def _identified(leaves: list[Basic], terms: list[tuple[int, ...]]) -> list[Basic]:
     """Where the likelihood sees only a product of holes, hold all but one of them at 1."""
-    if isinstance(kernel, Sum | Product):
-        first, second = map(_identified, kernel.parts)
-        if isinstance(kernel, Product) and _scalable(first) and _scalable(second):
-            # Linear's variance has units, so it stays free.
-            first, second = (_anchored(first), second) if isinstance(second, Linear) else (first, _anchored(second))
-        return type(kernel)((first, second))
-    if isinstance(kernel, Linear) and kernel.variance is None:
-        if kernel.lengthscale is None:
-            return dataclasses.replace(kernel, lengthscale=1.0)
-        if isinstance(kernel.lengthscale, tuple) and all(entry is None for entry in kernel.lengthscale):
-            return dataclasses.replace(kernel, variance=1.0)
-    return kernel
+    free: list[int] = []
+    # Linear's variance has units, so it is the first to stay free.
+    for i, leaf in sorted(enumerate(leaves), key=lambda entry: not isinstance(entry[1], Linear)):
+        if leaf.variance is not None:
+            continue
+        is_linear = isinstance(leaf, Linear)
+        if is_linear and leaf.lengthscale is None:
+            leaves[i] = leaf = dataclasses.replace(leaf, lengthscale=1.0)
+        has_slopes = is_linear and isinstance(leaf.lengthscale, tuple) and set(leaf.lengthscale) == {None}
+        if has_slopes or np.linalg.matrix_rank(_powers(terms, [*free, i])) == len(free):
+            leaves[i] = dataclasses.replace(leaf, variance=1.0)
+        else:
+            free.append(i)
+    return leaves
 
 
 def _terms(kernel: Kernel, first_leaf: int = 0) -> list[tuple[int, ...]]:
@@ -121,8 +113,9 @@ class Model:
     def __init__(self, kernel: Kernel, noise: Any, names: Sequence[str]) -> None:
         self.axes = [_axes(leaf, names) for leaf in kernel._leaves()]
         listed = map(_spread_out, kernel._leaves(), map(len, self.axes))
-        self.kernel = _identified(kernel._with_leaves(listed))
-        self.leaves, self.terms = self.kernel._leaves(), _terms(self.kernel)
+        self.terms = _terms(kernel)
+        self.leaves = _identified(list(listed), self.terms)
+        self.kernel = kernel._with_leaves(iter(self.leaves))
         self.slots: list[Slot] = []
         # For each leaf, where each of its parameters lies among the values.
         self.places: list[list[slice]] = [[] for _ in self.leaves]
@@ -144,19 +137,13 @@ class Model:
 
     def _scaling(self) -> Array | None:
         """The direction in which a point moves to multiply the whole covariance, if there is one."""
-
-        def carriers(kernel: Kernel, first_leaf: int) -> list[int]:
-            if not isinstance(kernel, Sum | Product):
-                return [first_leaf] if _scalable(kernel) else []
-            first, second = kernel.parts
-            found = (carriers(first, first_leaf), carriers(second, first_leaf + len(first._leaves())))
-            return [leaf for part, own in zip(kernel.parts, found, strict=True) if _scalable(part) for leaf in own]
-
-        noise = self.slots[-1]
-        if noise.held or noise.prior or not _scalable(self.kernel):
+        noise, free = self.slots[-1], [i for i, leaf in enumerate(self.leaves) if leaf.variance is None]
+        powers = _powers(self.terms, free)
+        moves = np.linalg.lstsq(powers, np.ones(len(powers)))[0].round(9)
+        if noise.held or noise.prior or np.abs(powers @ moves - 1).max() > 1e-6:
             return None
-        leaves = [*carriers(self.kernel, 0), None]
-        return np.array([slot.is_variance and slot.leaf in leaves for slot in self.holes], float)
+        by_leaf = {None: 1.0, **dict(zip(free, moves, strict=True))}
+        return np.array([by_leaf.get(slot.leaf, 0.0) * slot.is_variance for slot in self.holes])
 
     def values(self, point: Array) -> Array:
         values = self._held.copy()
