@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numba import uintp
@@ -29,28 +28,16 @@ class BoxTree:
         rows = np.ascontiguousarray(at.T)
         squares, weights = np.empty((2, len(self._parts[-1]) + _BATCH + 1))
         counts, least = np.empty(len(rows), np.intp), np.empty(len(rows))
-        arguments: tuple[Any, ...] = (*self._parts, *reach, squares, weights, counts, least)
         while len(rows):
-            done, used = _gather(rows, *arguments)
+            done, used = _gather(rows, self._parts, reach, (counts, least, squares, weights))
             yield counts[:done], least[:done], squares[:used], weights[:used]
             rows = rows[done:]
 
 
 @compiled(fastmath={"contract"})
-def _gather(
-    rows: Array,
-    boxes: Array,
-    starts: Array,
-    points: Array,
-    point_weights: Array,
-    added_square: float,
-    added: float,
-    most: float,
-    squares: Array,
-    weights: Array,
-    counts: Array,
-    least: Array,
-) -> tuple[int, int]:
+def _gather(rows: Array, tree: tuple[Array, ...], reach: tuple[float, ...], out: tuple[Array, ...]) -> tuple[int, int]:
+    (boxes, starts, points, point_weights), (added_square, added, most) = tree, reach
+    counts, least, squares, weights = out
     leaves = len(starts) - 1
     nodes, gaps, distances = np.empty(128, np.intp), np.empty(128), np.empty(_LEAF)
     used = done = 0

@@ -19,16 +19,8 @@ def gap_to(boxes: Array, node: int, queries: Array, query: int) -> float:
 
 
 @compiled()
-def _search(
-    points: Array,
-    ranks: Array,
-    starts: Array,
-    boxes: Array,
-    earliest: Array,
-    queries: Array,
-    limits: Array,
-    found: Array,
-) -> None:
+def _search(tree: tuple[Array, ...], queries: Array, limits: Array, found: Array) -> None:
+    points, starts, boxes, ranks, earliest = tree
     wanted, width, leaves = found.shape[1], points.shape[1], len(starts) - 1
     best, pending, gaps = np.empty(wanted), np.empty(128, np.int64), np.empty(128)
     for q in range(len(queries)):
@@ -116,6 +108,6 @@ class Tree:
         """Each query's nearest points among those of a rank below its entry in `before`, padded with -1."""
         found = np.full((len(queries), count), -1, np.int32)
         limits = np.full(len(queries), len(self.points)) if before is None else before
-        queries = np.ascontiguousarray(queries)
-        _search(self.points, self.ranks, self.starts, self.boxes, self._earliest, queries, limits, found)
+        tree = self.points, self.starts, self.boxes, self.ranks, self._earliest
+        _search(tree, np.ascontiguousarray(queries), limits, found)
         return found

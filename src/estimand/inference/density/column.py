@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -182,22 +182,18 @@ class Column:
         ranks = (tally.n - 1) * np.array([0.25, 0.75])
         lows, highs = (order_statistics(tally.x, tally.running, ranks + 2 * s) + 2 * s * tally.cell for s in (-1, 1))
 
-        def gather(rows: Rows) -> list[list[tuple[float, Rows]]]:
-            found = []
-            for low, high in zip(lows, highs, strict=True):
-                under = rows.x < low
-                near = rows.take(np.flatnonzero((rows.x <= high) ^ under))
-                weight = np.count_nonzero(under) if rows.weights is None else rows.weights[under].sum()
-                values, counts = tabulate(near.x, near.weights)
-                found.append((float(weight), Rows(values, weights=counts)))
-            return [found]
+        def around(rows: Rows, low: float, high: float) -> Rows:
+            """The rows from `low` to `high`, after one that has the weight of all those before."""
+            under = rows.x < low
+            near = rows.take(np.flatnonzero((rows.x <= high) ^ under))
+            weight = np.count_nonzero(under) if rows.weights is None else rows.weights[under].sum()
+            values, counts = tabulate(near.x, near.weights)
+            return Rows(np.r_[low, values], weights=np.r_[weight, counts])
 
-        quartiles = []
-        for rank, parts in zip(ranks, zip(*self.fold(gather, operator.iadd), strict=True), strict=True):
-            unders, nears = zip(*parts, strict=True)
-            near = Tally.of(concatenate(*nears), Axis())
-            quartiles.append(order_statistics(near.x, (sum(unders) + near.running) * self.inflation, rank))
-        return float(quartiles[1] - quartiles[0])
+        blocks = self.fold(lambda rows: [list(map(partial(around, rows), lows, highs))], operator.iadd)
+        nears = (Tally.of(concatenate(*parts), Axis()) for parts in zip(*blocks, strict=True))
+        first, third = (order_statistics(t.x, t.running * self.inflation, r) for t, r in zip(nears, ranks, strict=True))
+        return float(third - first)
 
 
 def _in_cells(blocks: list[Rows], cell: float, origin: float) -> Rows:

@@ -2,14 +2,13 @@
 
 import math
 import operator
-from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from estimand.data.columns import is_lazy
-from estimand.data.fold import fold
+from estimand.data.fold import BLOCK, fold
 from estimand.errors import DataError
 from estimand.families.density.histogram import MOST_BINS, Histogram, JointHistogram, bins_by_column
 from estimand.inference import result
@@ -76,8 +75,7 @@ class HistogramFit(DensityFit):
         return parts
 
 
-def _count_column(column: Column, all_edges: list[Array]) -> Array:
-    (edges,) = all_edges
+def _count_column(column: Column, edges: Array) -> Array:
     locate, length = Locator(edges), len(column.sample.source)
     totals = column.fold(lambda rows: locate.totals(column.axis.wrapped(rows.x), rows.weights, length), operator.iadd)
     if totals[0] or totals[-1]:
@@ -85,53 +83,46 @@ def _count_column(column: Column, all_edges: list[Array]) -> Array:
     return totals[1:-1]
 
 
-def _count_table(table: Table, columns: list[Column], all_edges: list[Array]) -> Array:
-    shape = [len(edges) - 1 for edges in all_edges]
-    if (size := math.prod(shape)) > MOST_BINS:
-        raise ValueError(f"that makes {size:,} bins, and the limit is {MOST_BINS:,}; ask for fewer, or use es.KDE()")
-    length = table.values.shape[1]
-    locators, cells = [Locator(edges) for edges in all_edges], np.zeros(length, np.intp)
+def _count_table(table: Table, all_edges: list[Array]) -> Array:
+    shape, locators = [len(edges) - 1 for edges in all_edges], [Locator(edges) for edges in all_edges]
+    cells = np.zeros(table.values.shape[1], np.intp)
 
-    def locate(span: slice) -> bool:
-        """Whether any of these rows is outside the bins."""
+    def locate(span: slice) -> None:
         for locator, x, count in zip(locators, table.values[:, span], shape, strict=True):
-            numbers = locator(x)
-            if numbers.min() == 0 or numbers.max() > count:
-                return True
             cells[span] *= count
-            cells[span] += numbers - 1
-        return False
+            cells[span] += locator(x) - 1
 
-    if fold(length, locate, operator.or_):
-        for column, edges in zip(columns, all_edges, strict=True):
-            column.check_within(edges[0], edges[-1], "the bins")
-    return np.bincount(cells, table.weights, size).astype(float).reshape(shape)
+    fold(len(cells), locate, lambda first, second: None, BLOCK // 2)
+    return np.bincount(cells, table.weights, math.prod(shape)).astype(float).reshape(shape)
 
 
-def _count_stream(table: StreamedTable, all_edges: list[Array]) -> Array:
-    for column, edges in zip(table.columns, all_edges, strict=True):
+def _count(rows: Column | Table | StreamedTable, columns: list[Column], all_edges: list[Array]) -> Array:
+    if isinstance(rows, Column):
+        return _count_column(rows, all_edges[0])
+    if (size := math.prod(len(edges) - 1 for edges in all_edges)) > MOST_BINS:
+        raise ValueError(f"that makes {size:,} bins, and the limit is {MOST_BINS:,}; ask for fewer, or use es.KDE()")
+    for column, edges in zip(columns, all_edges, strict=True):
         column.check_bounds()
         if not column.axis.periodic:
             column.check_within(edges[0], edges[-1], "the bins")
-    return table.total(lambda piece, columns: _count_table(piece, columns, all_edges))
+    count = partial(_count_table, all_edges=all_edges)
+    return count(rows) if isinstance(rows, Table) else rows.total(count)
 
 
 def fit_histogram(model: Histogram, data: Any, weights: Any = None) -> HistogramFit:
-    count: Callable[[list[Array]], Array]
+    rows: Column | Table | StreamedTable
     with np.errstate(all="ignore"):
         if is_lazy(data) and data.ndim == 2 and data.shape[1] > 1:
-            stream = StreamedTable(data, weights, model._axes_for(data.shape[1]))
-            columns, names, count = stream.columns, stream.names, partial(_count_stream, stream)
-            rows: Column | Table = columns[0]
+            rows = StreamedTable(data, weights, model._axes_for(data.shape[1]))
+            columns, names = rows.columns, rows.names
         else:
             rows, names = read(data, weights, model._axes_for)
             columns = [rows] if isinstance(rows, Column) else rows.columns(model._axes_for(len(rows.values)))
-            count = partial(_count_column, rows) if isinstance(rows, Column) else partial(_count_table, rows, columns)
         if len(columns) > _MOST_COLUMNS:
             raise DataError(f"a histogram takes at most {_MOST_COLUMNS} columns, not {len(columns)}; use es.KDE()")
         wanted = bins_by_column(model.bins, len(columns))
         edges = [choose_edges(column, bins, len(columns)) for column, bins in zip(columns, wanted, strict=True)]
         kind, bins = (JointHistogram, edges) if len(edges) > 1 else (Histogram, edges[0])
-        dist = model._fitted(kind, bins=bins, counts=count(edges), names=names)
+        dist = model._fitted(kind, bins=bins, counts=_count(rows, columns, edges), names=names)
         notes = [INFLATED] * (any(isinstance(bins, str) for bins in wanted) and columns[0].is_inflated)
-        return HistogramFit(model, dist, rows, names, notes)
+        return HistogramFit(model, dist, rows if isinstance(rows, Table) else columns[0], names, notes)

@@ -34,13 +34,11 @@ class StreamedTable:
             for index, axis in enumerate(axes)
         ]
 
-    def total(self, count: Callable[[Table, list[Column]], Array]) -> Array:
+    def total(self, count: Callable[[Table], Array]) -> Array:
         """The sum over the pieces of what `count` makes of each."""
         axes = self._axes
 
         def of_piece(piece: Matrix) -> Any:
-            if not len(piece := piece.where(_is_usable)):
-                return 0.0
-            return count(table := Table.of(piece, axes), table.columns(axes))
+            return count(Table.of(piece, axes)) if len(piece := piece.where(_is_usable)) else 0.0
 
         return self._matrix.fold_pieces(of_piece, operator.add)

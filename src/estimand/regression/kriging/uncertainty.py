@@ -142,26 +142,19 @@ class Uncertainty(Intervals):
 
     @cached_property
     def _surface(self) -> Surface:
-        has_prior = np.array(
-            [slot.prior is not None for slot in self._fit._model.holes] + [False] * self._has_mean, bool
-        )
+        has_prior = np.isin(range(len(self._peak)), [i for i, slot in enumerate(self._fit._model.holes) if slot.prior])
 
         def objective(point: Array) -> Any:
             score, is_barred = self._score(point), np.any(has_prior & (point != self._box.clip(point)))
-            return (
-                -np.inf if is_barred else score.value,
-                score.gradient,
-                -score.information - LEVEL**2 * np.eye(len(point)),
-            )
+            hessian = -score.information - LEVEL**2 * np.eye(len(point))
+            return -np.inf if is_barred else score.value, score.gradient, hessian
 
         # A parameter that has faded out starts where it is about to make a difference.
         point = self._box.clip(self._peak)
-        top = objective(point)[0]
+        floor = objective(point)[0] - 1e-3
         for index in np.flatnonzero(self._fit._optimum.level):
             inwards = 3.0 * np.sign(self._box.powers) * (np.arange(len(point)) == index)
-            while (trial := self._box.clip(point + inwards))[index] != point[index] and objective(trial)[
-                0
-            ] > top - 1e-3:
+            while (trial := self._box.clip(point + inwards))[index] != point[index] and objective(trial)[0] > floor:
                 point = trial
         reach = np.where(np.arange(len(point)) < self._holes, 1.0, np.inf)
         return Surface(objective, lambda point: self.dist | self.params_at(point), point, self.n, reach)
