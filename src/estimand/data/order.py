@@ -55,6 +55,18 @@ class Points:
         return median, (high - low) / 1.349 or self.sd
 
 
+def row_codes(columns: Array) -> tuple[Array, Array]:
+    """Each row's rank among the distinct rows, and one row of each rank. A row is a column of the array."""
+    order = np.argsort(columns[0])
+    tied = np.r_[False, np.diff(columns[0, order]) == 0]
+    tied[:-1] |= tied[1:]
+    order[tied] = order[tied][np.lexsort(columns[::-1, order[tied]])]
+    is_new = np.r_[True, np.diff(columns.take(order, axis=1)).any(axis=0)]
+    codes = np.empty(len(order), np.intp)
+    codes[order] = np.cumsum(is_new) - 1
+    return codes, order[is_new]
+
+
 def _weighted_middle(x: Array, weights: Array, half: Value) -> Value:
     """Where the weight, added up in order of `x`, reaches `half`. Between two rows, it is their midpoint."""
     order = np.argsort(x, axis=-1)

@@ -48,15 +48,14 @@ class GaussianGrid:
         self.resolution, self._origin = resolution(high - low), (low - _MARGIN)[:, None]
         lengths = np.ceil((high - low + 2 * _MARGIN) * self.resolution).astype(int).tolist()
         self._shape = tuple(fft.next_fast_len(length, real=True) for length in lengths)
+        self._area = math.sqrt(2 * np.pi) * self.resolution
         self._strides = (*self._shape[1:], 1)
         self._offsets = np.array(list(itertools.product(range(4), repeat=len(low)))).dot(self._strides)[:, None]
         self._spectrum = fft.rfftn(self._spread(points, weights).reshape(self._shape))
         frequencies = [*map(fft.fftfreq, self._shape[:-1]), fft.rfftfreq(self._shape[-1])]
         for frequency in np.ix_(*frequencies):
             fading = np.exp(-2 * np.minimum(np.pi * self.resolution * np.abs(frequency), 9) ** 2)
-            self._spectrum *= (
-                fading * (math.sqrt(2 * np.pi) * self.resolution) / np.square(np.sinc(frequency) ** 2) ** 2
-            )
+            self._spectrum *= fading * self._area / np.square(np.sinc(frequency) ** 2) ** 2
         self._heights = fft.irfftn(self._spectrum, self._shape).ravel()
         self.peak = self._heights.max()
 
@@ -96,7 +95,7 @@ class GaussianGrid:
     def _running(self) -> Array:
         # Multiplying by sinc integrates over each cell, so the running sum reaches half a cell further on.
         masses = fft.irfft(self._spectrum * np.sinc(fft.rfftfreq(self._shape[0])), self._shape[0])
-        return np.cumsum(masses) / (math.sqrt(2 * np.pi) * self.resolution)
+        return np.cumsum(masses) / self._area
 
     def weight_below(self, at: Array) -> Array:
         """In one dimension, the sum of weight * Phi(at - point)."""

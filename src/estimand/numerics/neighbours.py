@@ -61,11 +61,8 @@ def coarse_to_fine(count: int) -> Array:
         reversed_bits = np.concatenate([2 * reversed_bits, 2 * reversed_bits + 1])
     # Stretching the sequence over all points keeps it in step with the tree's halves.
     places = reversed_bits * count // len(reversed_bits)
-    firsts = np.full(count, len(places))
-    np.minimum.at(firsts, places, np.arange(len(places)))
-    used = np.zeros(len(places), bool)
-    used[firsts] = True
-    return (used.cumsum() - 1)[firsts]
+    firsts = np.unique(places, return_index=True)[1]
+    return np.bincount(firsts).cumsum()[firsts] - 1
 
 
 class Tree:

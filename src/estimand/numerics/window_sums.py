@@ -18,7 +18,7 @@ def _shift_tables(function: Callable[[Array], Array], degree: int) -> Array:
     """For each side of zero, T such that the function at `a + b` from its middle is sum(T[i, j] a^i b^j)."""
     tables = np.zeros((2, degree + 1, degree + 1))
     for table, middle in zip(tables, (-0.5, 0.5), strict=True):
-        fitted = Chebyshev.interpolate(lambda s, middle: function(s + middle), degree, (-0.5, 0.5), (middle,))
+        fitted = Chebyshev.interpolate(lambda s: function(s + middle), degree, (-0.5, 0.5))  # noqa: B023
         for power, coefficient in enumerate(fitted.convert(kind=Polynomial).coef.tolist()):
             for i in range(power + 1):
                 table[i, power - i] = coefficient * math.comb(power, i)

@@ -63,6 +63,9 @@ class Tabulated(Distribution):
         weights = redrawn(np.ones(len(points)) if weights is None else weights, rng, draws)
         return self._fitted(type(self), points=points[weights > 0], weights=weights[weights > 0])
 
+    def _log_density(self, columns: Array) -> Array:
+        raise NotImplementedError
+
     def _axes_for(self, dim: int) -> list[Axis]:
         return axes_of(self._given["bounds"], self._given["period"], dim)
 
@@ -107,9 +110,6 @@ class OneColumn(Tabulated, Family):
     def _check(self) -> None:
         if not self._holes:
             _ = self._axis
-
-    def _log_density(self, columns: Array) -> Array:
-        raise NotImplementedError
 
     def _flat_tails(self, x: Array) -> tuple[Array, Array]:
         raise NotImplementedError
@@ -197,6 +197,9 @@ class ManyColumns(Tabulated, Multivariate):
     def logpdf(self, x: Any) -> Value:
         """The log density at one point or at each row. A frame's columns are matched by name."""
         return self._whole(self._logpdf, x)
+
+    def _logpdf(self, columns: Array) -> Array:
+        return self._log_density(columns)
 
     def _draw(self, rng: np.random.Generator, count: int) -> Array:
         raise NotImplementedError

@@ -262,9 +262,6 @@ class JointHistogram(_Binned, ManyColumns):
     def edges(self) -> list[Array]:
         return list(self._edges)
 
-    def _logpdf(self, columns: Array) -> Array:
-        return self._log_density(columns)
-
     def cdf(self, x: Any) -> Value:
         """P(X <= x) in every column at once."""
         from scipy.interpolate import interpn

@@ -112,11 +112,8 @@ class _Smoothed(Tabulated):
     @cached_property
     def _log_height(self) -> float:
         """The log density that a unit weight adds at its own point."""
-        return -(math.log(self._total) + self._kernel.log_volume(len(self._root)) + self._log_scale)
-
-    @property
-    def _log_scale(self) -> float:
-        return float(np.log(self._unit.root.diagonal()).sum())
+        log_scale = float(np.log(self._unit.root.diagonal()).sum())
+        return -(math.log(self._total) + self._kernel.log_volume(len(self._root)) + log_scale)
 
     @cached_property
     def _centre(self) -> Array:
@@ -164,20 +161,18 @@ class _Smoothed(Tabulated):
     def _folded(self, summarise: Callable[[Array, Any], Array], block: int) -> Array:
         """The total of `summarise(points, weights)` over blocks of them."""
         columns, weights = self._with_images()
-        return fold(
-            columns.shape[1],
-            lambda span: summarise(np.ascontiguousarray(columns[:, span]), None if weights is None else weights[span]),
-            operator.iadd,
-            block,
-        )
+
+        def block_total(span: slice) -> Array:
+            return summarise(np.ascontiguousarray(columns[:, span]), None if weights is None else weights[span])
+
+        return fold(columns.shape[1], block_total, operator.iadd, block)
 
     def _draw(self, rng: np.random.Generator, count: int) -> Array:
         if self.weights is None:
             chosen = rng.integers(len(self.points), size=count)
         else:
-            chosen = rng.permutation(
-                np.repeat(np.arange(len(self.points)), rng.multinomial(count, self.weights / self._total))
-            )
+            counts = rng.multinomial(count, self.weights / self._total)
+            chosen = rng.permutation(np.repeat(np.arange(len(counts)), counts))
         columns = self._columns[:, chosen] + self._unit.root @ self._kernel.draw(rng, len(self._root), count)
         return np.array([axis.folded(x) for axis, x in zip(self._axes, columns, strict=True)])
 
@@ -271,7 +266,7 @@ class KDE(_Smoothed, OneColumn):
         return logs
 
     def _rough_quantile(self, log_odds: Array) -> Array:
-        points, shares = self._ranked
+        points, _, shares = self._ranked
         share = special.expit(log_odds)
         beyond = special.ndtri(np.clip(share / shares[0] / 2, 1e-300, 0.5))
         beyond -= special.ndtri(np.clip(special.expit(-log_odds) / max(1 - shares[-1], 1e-300) / 2, 1e-300, 0.5))
@@ -279,9 +274,8 @@ class KDE(_Smoothed, OneColumn):
         return np.clip(guess, self._ends[0] + self.bandwidth / 100, self._ends[1] - self.bandwidth / 100)
 
     @cached_property
-    def _ranked(self) -> tuple[Array, Array]:
-        points, _, shares = Points(self.points, self.weights).ranked
-        return points, shares
+    def _ranked(self) -> tuple[Array, Array, Array]:
+        return Points(self.points, self.weights).ranked
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return self._draw(rng, math.prod(size)).reshape(size)
@@ -335,9 +329,6 @@ class JointKDE(_Smoothed, ManyColumns):
             if not (axis.is_free or axis.periodic) and np.count_nonzero(row) > 1:
                 raise ValueError("a column with bounds must have zeros off the diagonal of the bandwidth matrix")
         return Factor.of(matrix).root
-
-    def _logpdf(self, columns: Array) -> Array:
-        return self._log_density(columns)
 
     def pdf(self, x: Any) -> Value:
         """The density at one point or at each row."""

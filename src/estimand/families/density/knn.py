@@ -124,7 +124,7 @@ class KNN(ManyColumns):
         radii, nearest = self._by_neighbours(rows, self.k, summarise).T
         return radii, nearest.astype(np.intp)
 
-    def _logpdf(self, columns: Array) -> Array:
+    def _log_density(self, columns: Array) -> Array:
         logs, finite = np.full(columns.shape[1], -np.inf), np.isfinite(columns).all(axis=0)
         if not finite.any():
             return logs

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +17,6 @@ from estimand.numerics.special import log1mexp
 from estimand.numerics.types import Array
 from estimand.numerics.window_sums import DecayingSums, WindowSums
 from estimand.progress import progress
-
-if TYPE_CHECKING:
-    from estimand.numerics.box_tree import BoxTree
 
 # Amounts of work, as pairs of a point and a place. Up to _SMALL, every value is good to six digits or more.
 _BLOCK, _TINY, _SMALL, WORTH_COMPILING = 1 << 15, 1 << 17, 1 << 23, 1 << 25
@@ -150,9 +147,7 @@ class KernelSums:
 
     def _has_shortcut(self, places: int) -> bool:
         work = places * self._count
-        if work <= (_TINY if self._dim == 1 else _SMALL) or self._dim > 2:
-            return False
-        if places < _FEWEST_PLACES and work <= _SMALL:
+        if work <= (_TINY if self._dim == 1 and places >= _FEWEST_PLACES else _SMALL) or self._dim > 2:
             return False
         if not isinstance(self._kernel, Gaussian):
             return self._dim == 1
@@ -176,11 +171,9 @@ class KernelSums:
         lows, highs = np.transpose(ends, (1, 2, 0))
         # The margin takes in a crowded edge, such as that of skewed data at zero.
         margins = (highs - lows) / 4
-        boxes = list(
-            zip(np.maximum(lows - margins, self._box[0]), np.minimum(highs + margins, self._box[1]), strict=True)
-        )
-        for choices, cells in ((boxes[:3], _MOST_CELLS / 4), (boxes, _MOST_CELLS)):
-            for low, high in choices:
+        lows, highs = np.maximum(lows - margins, self._box[0]), np.minimum(highs + margins, self._box[1])
+        for tried, cells in ((3, _MOST_CELLS / 4), (5, _MOST_CELLS)):
+            for low, high in zip(lows[:tried], highs[:tried], strict=True):
                 if cell_count(high - low) <= cells:
                     return low, high
         return None
@@ -222,7 +215,7 @@ class KernelSums:
         return DecayingSums(*self._sorted)
 
     @cached_property
-    def _tree(self) -> "BoxTree":
+    def _tree(self) -> Any:
         from estimand.numerics.box_tree import BoxTree
 
         return BoxTree(self._points, self._weights)
@@ -235,8 +228,8 @@ class KernelSums:
                 logs[which] = self._log_dense(at[:, which], points[None, near], weights[near])
             return logs
         if places * self._count > WORTH_COMPILING and places > 4 * _FEWEST_PLACES:
-            tree, reach = self._tree, self._reach(5)
-            return self._in_blocks(places, lambda span: self._log_near(tree, reach, at[:, span]), 64)
+            _, reach = self._tree, self._reach(5)  # built before the threads need it
+            return self._in_blocks(places, lambda span: self._log_near(reach, at[:, span]), 64)
         for span in spans(places, _BLOCK // self._count + 1):
             logs[span] = self._log_dense(at[:, span], self._points, self._weights)
         return logs
@@ -247,9 +240,9 @@ class KernelSums:
         sums = np.einsum("ij,j->i", self._kernel.relative(squares, least[:, None]), weights)
         return np.log(sums) + self._kernel.log_level(least)
 
-    def _log_near(self, tree: "BoxTree", reach: tuple[float, float, float], at: Array) -> Array:
+    def _log_near(self, reach: tuple[float, float, float], at: Array) -> Array:
         logs = []
-        for counts, least, squares, weights in tree.near(at, reach):
+        for counts, least, squares, weights in self._tree.near(at, reach):
             terms = self._kernel.relative(squares, np.repeat(least, counts) if self._kernel.radius > 1 else 0.0)
             terms *= weights
             sums = np.zeros(len(counts))

@@ -116,9 +116,8 @@ def _correlation(table: Table, tallies: list[Tally], robust: bool) -> Array:
             if tally.axis.is_free and (tally.x[0] < middle - reach or tally.x[-1] > middle + reach):
                 near &= np.abs(x - middle) <= reach
         if len(axes) < near.sum() < len(near):
-            choices.insert(
-                0, (table.values.compress(near, axis=1), None if table.weights is None else table.weights[near])
-            )
+            weights = None if table.weights is None else table.weights[near]
+            choices.insert(0, (table.values.compress(near, axis=1), weights))
     for values, weights in choices:
         cov = _covariance(values, weights, axes)
         try:

@@ -12,6 +12,7 @@ from estimand.data.censored import Censored
 from estimand.data.columns import as_numbers, is_lazy, needs_memory
 from estimand.data.fold import fold
 from estimand.data.matrix import Matrix, Names, as_table, column_label
+from estimand.data.order import row_codes
 from estimand.data.rows import Rows
 from estimand.data.sample import COPY_LIMIT, Sample, concatenate
 from estimand.data.sketch import tabulate
@@ -157,9 +158,8 @@ class Column:
             self.check_varies()
             guess = self.ends[1] - self.ends[0]
         else:
-            guess = (
-                min(choose(self._pilot) * self._pilot.n**power, self._pilot.spread) if rehearse else self._pilot.spread
-            )
+            pilot = self._pilot
+            guess = min(choose(pilot) * pilot.n**power, pilot.spread) if rehearse else pilot.spread
         cell = guess * len(self.sample.source) ** -power / _GUESSED_CELLS
         width, tally = 0.0, self._inflated(self.merged(cell))
         for _ in range(_REFINEMENTS):
@@ -258,16 +258,8 @@ class Table(NamedTuple):
 
     def distinct(self) -> tuple[Array, Array, Array]:
         """The distinct rows in sorted order, their weights, and which of them each row is."""
-        order = np.argsort(self.values[0])
-        first = self.values[0, order]
-        tied = np.r_[False, first[1:] == first[:-1]]
-        tied[:-1] |= tied[1:]
-        order[tied] = order[tied][np.lexsort(self.values[::-1, order[tied]])]
-        rows = self.values.take(order, axis=1)
-        is_new = np.r_[True, (rows[:, 1:] != rows[:, :-1]).any(axis=0)]
-        codes = np.empty(len(order), np.intp)
-        codes[order] = np.cumsum(is_new) - 1
-        return rows.compress(is_new, axis=1), np.bincount(codes, self.weights).astype(float), codes
+        codes, firsts = row_codes(self.values)
+        return self.values.take(firsts, axis=1), np.bincount(codes, self.weights).astype(float), codes
 
     def columns(self, axes: list[Axis]) -> list[Column]:
         samples = (_unwatched(x, self.weights) for x in self.values)

@@ -51,13 +51,13 @@ def copies(rows: Rows, noise_is_free: bool) -> tuple[Array, Array]:
     gaps, differences = np.abs(places[first] - places[second]).max(axis=1), y[second] - y[first]
     gaps[(X[pairs].astype(np.float32) == X[pairs[::-1]]).all(axis=2).any(axis=0)] = 0.0
     same = differences <= _TINY * y.std() + ROUNDING * np.abs(y).max()
-    alike = (np.abs(design[first] - design[second]) <= SLIGHT * design.std(axis=0) + ROUNDING).all(axis=1)
+    alike = (np.abs(design[first] - design[second]) <= SLIGHT * design.std(axis=0)).all(axis=1)
     close = alike & (gaps < _CELL) & (same | (noise_is_free & (differences < SLIGHT * y.std())))
     agree = close & (same | _is_rounded(y[pairs]))
 
     # Were the other rows of equal value strewn at random, so many pairs of them would be as close as each of these.
     values, which, counts = np.unique(y, return_inverse=True, return_counts=True)
-    expected = (max(counts @ (counts - 1) / 2 - np.count_nonzero(same), 0) + 1) * (2 * gaps) ** places.shape[1]
+    expected = (np.maximum(counts @ (counts - 1) / 2 - same.sum(), 0) + 1) * (2 * gaps) ** places.shape[1]
     found = agree & (expected <= _CHANCE * np.searchsorted(np.sort(gaps[agree]), gaps, "right"))
     repeats = ~agree & (gaps <= 10 * gaps[found].max(initial=0.0))
     if noise_is_free and repeats.any():

@@ -49,10 +49,8 @@ def _inverse(lower: Array) -> Array:
     if len(lower) <= 80:
         return lapack.dtrtri(lower, lower=1)[0]
     half, inverse = len(lower) // 16 * 8, np.zeros(lower.shape, order="F")
-    inverse[:half, :half], inverse[half:, half:] = first, last = (
-        _inverse(lower[:half, :half]),
-        _inverse(lower[half:, half:]),
-    )
+    inverse[:half, :half] = first = _inverse(lower[:half, :half])
+    inverse[half:, half:] = last = _inverse(lower[half:, half:])
     corner = blas.dtrmm(-1.0, first, lower[half:, :half], lower=1, side=1)
     inverse[half:, :half] = blas.dtrmm(1.0, last, corner, lower=1, overwrite_b=1)
     return inverse
@@ -135,10 +133,8 @@ class Exact:
         # too low for a smooth function, and from simulated data, which ignores any misfit. Their mean steers best.
         moved = blas.dtrsm(1.0, factor, pushed.transpose(1, 0, 2).reshape(n, -1), lower=1)
         moved = beside_mean(moved).reshape(n, count, pushed.shape[2])
-        own_moves, probe_moves = (
-            moved[:, :, :width].reshape(n, -1),
-            moved[:, :, width:].swapaxes(0, 1).reshape(count, n * _PROBES),
-        )
+        own_moves = moved[:, :, :width].reshape(n, -1)
+        probe_moves = moved[:, :, width:].swapaxes(0, 1).reshape(count, n * _PROBES)
         curvature = (own_moves.T @ own_moves / 4).reshape(count, width, count, width)
         fisher = probe_moves @ probe_moves.T / (4 * _PROBES)
         gram_slopes = -solved[:, :width].T @ pushed[:, :, :width]

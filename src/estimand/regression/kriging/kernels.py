@@ -23,6 +23,7 @@ __all__ = ["RBF", "Kernel", "Linear", "Matern12", "Matern32", "Matern52", "Perio
 # A covariance, and a function that gives its derivatives in the logarithm of each parameter after the variance.
 Evaluation = tuple[Array, Callable[[], list[Array]]]
 
+_total = functools.partial(functools.reduce, operator.add)
 # Correlations stop at exp(-_FAR), which no sum can tell from zero. Subnormal numbers would slow LAPACK tenfold.
 _FAR = 90.0
 
@@ -230,10 +231,6 @@ class RationalQuadratic(Radial):
             return [2 * share * value, (share - exponent) * value]
 
         return value, slopes
-
-
-def _total(arrays: list[Array]) -> Array:
-    return functools.reduce(operator.add, arrays)
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,20 +1,14 @@
 """The likelihood of the covariance's parameters, at the best mean and, where it is free, the best overall scale."""
 
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from scipy import linalg
 
 from estimand.numerics.types import Array
 from estimand.regression.kriging.model import Model
-from estimand.regression.kriging.sites import Patch, Sites, Summary
+from estimand.regression.kriging.sites import Sites, Summary
 from estimand.regression.kriging.steps import Score
-
-
-class Summariser(Protocol):
-    patch: Patch
-
-    def summarise(self, values: Array, slopes: bool) -> Summary: ...
 
 
 def best_mean(gram: Array) -> tuple[Array, Array]:
@@ -25,7 +19,8 @@ def best_mean(gram: Array) -> tuple[Array, Array]:
 
 
 class Likelihood:
-    def __init__(self, model: Model, sites: Sites, solver: Summariser, restricted: bool = False) -> None:
+    def __init__(self, model: Model, sites: Sites, solver: Any, restricted: bool = False) -> None:
+        """`solver` has a `patch`, which it can `summarise`."""
         self.model, self.sites, self.solver, self.restricted = model, sites, solver, restricted
 
     def summary(self, values: Array, slopes: bool = False) -> Summary:

@@ -33,6 +33,10 @@ class Slot(NamedTuple):
     prior: Prior | None
 
     @property
+    def is_listed(self) -> bool:
+        return self.name != self.label
+
+    @property
     def is_variance(self) -> bool:
         return self.parameter in ("variance", NOISE)
 
@@ -142,7 +146,7 @@ class Model:
         moves = np.linalg.lstsq(powers, np.ones(len(powers)))[0].round(9)
         if noise.held or noise.prior or np.abs(powers @ moves - 1).max() > 1e-6:
             return None
-        by_leaf = {None: 1.0, **dict(zip(free, moves, strict=True))}
+        by_leaf = dict(zip([None, *free], [1.0, *moves], strict=True))
         return np.array([by_leaf.get(slot.leaf, 0.0) * slot.is_variance for slot in self.holes])
 
     def values(self, point: Array) -> Array:
@@ -155,7 +159,7 @@ class Model:
         found = {}
         for name in dict.fromkeys(self.slots[i].name for i in places):
             own = [i for i, slot in enumerate(self.slots) if slot.name == name]
-            found[name] = float(numbers[own[0]]) if self.slots[own[0]].label == name else numbers[own]
+            found[name] = numbers[own] if self.slots[own[0]].is_listed else float(numbers[own[0]])
         return found
 
     def log_prior(self, point: Array) -> tuple[float, Array, Array]:

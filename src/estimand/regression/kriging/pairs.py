@@ -1,7 +1,8 @@
 """Pairs of points, as a kernel sees them. Distances come from differences, so no offset can cancel them."""
 
+import operator
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
@@ -29,15 +30,8 @@ class Pairs:
 
     def squared(self, axes: Sequence[int], weights: Sequence[float] | Array | None = None) -> Array:
         """The weighted sum of squared gaps, as a new array."""
-        total = None
-        for i, axis in enumerate(axes):
-            gap = self.gap(axis)
-            gap *= gap
-            if weights is not None:
-                gap *= weights[i]
-            total = gap if total is None else np.add(total, gap, out=total)
-        assert total is not None
-        return total
+        squares = (np.square(gap, out=gap) for gap in map(self.gap, axes))
+        return reduce(operator.iadd, squares if weights is None else map(operator.imul, squares, weights))
 
     def distance(self, axes: tuple[int, ...]) -> Array:
         """Kept for later calls, so it must not be changed."""

@@ -136,9 +136,9 @@ class Kriging(Scored):
             seed: For the bootstrap. Without one it repeats.
         """
         check_interval_options(level, method, replicates, seed)
-        found = self._uncertainty
         if method not in ("profile", "wald"):
             return Uncertainty(self).confint(level, method, replicates=replicates, seed=seed)
+        found = self._uncertainty
         ends = (found.profile if method == "profile" else found.wald)(special.ndtri((1 + level) / 2))
         with np.errstate(over="ignore"):
             lows, highs = map(found.params_at, ends)
@@ -193,20 +193,21 @@ class Kriging(Scored):
         return dict(zip(self._inputs.mean_names, np.sqrt(variances).tolist(), strict=True))
 
     def _local(self, new: NewPoints, rows: Any, variances: bool) -> tuple[Array, Array, Array]:
-        """The mean, the variance if the mean's coefficients were known, and how much those matter."""
+        """The mean, the variance if the mean's coefficients were known, and a root of the covariance that they add."""
         points = np.ascontiguousarray((new.X[rows] - self._sites.centre).T)
         basis = new.design[rows] @ self._to_coefficients
         columns, variance = self._solver.interpolate(self._values, points, variances)
         trend = new.offset[rows] + basis @ (self._sites.least_squares - self._residual[1:])
-        return trend + columns @ self._residual, np.maximum(variance, 0.0), basis - columns[:, 1:]
+        root = (basis - columns[:, 1:]) @ np.linalg.cholesky(self._mean_cov)
+        return trend + columns @ self._residual, np.maximum(variance, 0.0), root
 
     def _moments(self, new: NewPoints, variances: bool) -> tuple[Array, Array]:
         mean, variance = np.full((2, len(new.X)), np.nan)
         with progress(len(mean), "Predicting") as advance:
             for span in spans(len(mean), _PREDICTED_ROWS):
                 if (rows := span.start + np.flatnonzero(new.complete[span])).size:
-                    mean[rows], own, exposure = self._local(new, rows, variances)
-                    variance[rows] = own + np.vecdot(exposure @ self._mean_cov, exposure)
+                    mean[rows], own, root = self._local(new, rows, variances)
+                    variance[rows] = own + np.vecdot(root, root)
                 advance(span.stop - span.start)
         return mean, variance
 
@@ -254,8 +255,7 @@ class Kriging(Scored):
         """The joint covariance of the predictions at new points. The arguments are those of `predictive`."""
         points, noise, distinct, which = self._joint(new, latent, noise_variance)
         refuse_unless_fits(len(which), 4, f"the covariance of {len(which):,} points", "use predictive() or sample()")
-        exposure = self._local(points, slice(None), variances=False)[2]
-        root = exposure @ np.linalg.cholesky(self._mean_cov)
+        root = self._local(points, slice(None), variances=False)[2]
         matrix = self._solver.covariance(self._values, distinct)[np.ix_(which, which)]
         matrix += root @ root.T
         np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), 0.0) + noise)
@@ -277,10 +277,8 @@ class Kriging(Scored):
         rng, shape = np.random.default_rng(seed), shape_of(size)
         size = math.prod(shape)
         draws = self._solver.errors(self._values, distinct, rng.standard_normal((distinct.shape[1], size)))[which].T
-        mean, _, exposure = self._local(points, slice(None), variances=False)
-        draws += (
-            mean + rng.standard_normal((size, len(self._mean_cov))) @ (exposure @ np.linalg.cholesky(self._mean_cov)).T
-        )
+        mean, _, root = self._local(points, slice(None), variances=False)
+        draws += mean + rng.standard_normal((size, root.shape[1])) @ root.T
         if noise.any():
             draws += np.sqrt(noise) * rng.standard_normal(draws.shape)
         return draws.reshape(*shape, *points.shape)

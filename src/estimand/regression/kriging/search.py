@@ -18,6 +18,8 @@ from estimand.regression.kriging.steps import HIDDEN_GAIN, LEVEL, Ascent, Box, S
 if TYPE_CHECKING:
     from estimand.regression.kriging.vecchia import Vecchia
 
+    Solver = Exact | Vecchia
+
 # Up to this many sites, starts are tried on all of them.
 _FEW_SITES = 320
 # Gains in log-likelihood at which to stop climbing. One more step follows the last climb.
@@ -31,16 +33,14 @@ _RESHAPED = 0.4
 class Optimum(NamedTuple):
     """`level` marks the holes that are at a bound, or so far out that the likelihood no longer sees them."""
 
-    solver: "Exact | Vecchia"
+    solver: "Solver"
     values: Array
     summary: Summary
     information: Array
     level: Array
 
 
-def solver_for(
-    model: Model, sites: Sites, values: Array, neighbours: int | None, restricted: bool = False
-) -> "Exact | Vecchia":
+def solver_for(model: Model, sites: Sites, values: Array, neighbours: int | None, restricted: bool = False) -> "Solver":
     if neighbours is None:
         return Exact(model, sites.patch, restricted)
     from estimand.regression.kriging.vecchia import Vecchia  # loads Numba
@@ -54,11 +54,10 @@ class Search:
         self.model, self.sites, self.restricted, self.advance = model, sites, restricted, advance
         self.scales = Scales(model, sites)
         self.is_small = len(sites.patch) <= _FEW_SITES
-        solver = (
-            Exact(model, sites.patch, restricted) if self.is_small else Patchwork(model, sites.patch, sites.spreads)
-        )
+        patch = sites.patch
+        solver = Exact(model, patch, restricted) if self.is_small else Patchwork(model, patch, sites.spreads)
         self.pilot = Likelihood(model, sites, solver, restricted and self.is_small)
-        self.peaks = self._climb(self.pilot, self._starts(self.pilot, self.scales), _ROUGH)
+        self.peaks = self._climb(self.pilot, self._starts(self.pilot), _ROUGH)
         self.peaks = self._climb(self.pilot, self._best(self.pilot, self.scales.lone_inputs(), 1), _ROUGH, self.peaks)
         revived = self.scales.revived(self.peaks[0].score.point)
         self.peaks = self._climb(self.pilot, self._best(self.pilot, revived, 3), _ROUGH, self.peaks)
@@ -68,9 +67,9 @@ class Search:
         for longer in self.scales.overtones(self.peaks[0].score.point):
             self.peaks = self._climb(self.pilot, self._starts(self.pilot, longer)[:3], _ROUGH, self.peaks)
 
-    def _starts(self, likelihood: Likelihood, scales: Scales) -> list[Array]:
+    def _starts(self, likelihood: Likelihood, scales: Scales | None = None) -> list[Array]:
         bumpy = len(self.model.leaves) > 1 or len(self.model.free) > 3 or isinstance(self.model.kernel, Spherical)
-        return scales.starts(lambda point: likelihood(point, slopes=False))[: 8 if bumpy else 4]
+        return (scales or self.scales).starts(lambda point: likelihood(point, slopes=False))[: 8 if bumpy else 4]
 
     def _best(self, likelihood: Likelihood, points: list[Array], count: int) -> list[Array]:
         scores = [likelihood(self.scales.box.clip(point), slopes=False) for point in points]
@@ -146,7 +145,7 @@ class Search:
         starts = self._best(likelihood, self.scales.along_ridges(peak.score.point), 3)
         pilot = self.peaks[0].score.value
         if not self.is_small and pilot - self.pilot(peak.score.point, slopes=False).value > 5 * _MARGIN:
-            starts += self._starts(likelihood, self.scales)[:3]
+            starts += self._starts(likelihood)[:3]
         return starts
 
     def finish(self, neighbours: int | None) -> Optimum:
@@ -160,11 +159,7 @@ class Search:
             rows, tolerance = stages[0]
             level = solver if rows is None else solver.thinned(rows)  # type: ignore[union-attr]
             likelihood = Likelihood(model, self.sites, level, self.restricted and rows is None)
-            starts = (
-                self._starts(likelihood, self.scales)[:3]
-                if doubted
-                else [peak.score.point + peak.step for peak in peaks]
-            )
+            starts = self._starts(likelihood)[:3] if doubted else [peak.score.point + peak.step for peak in peaks]
             peaks = self._climb(likelihood, starts, tolerance)
             if first:
                 peaks = self._climb(likelihood, self._second_thoughts(likelihood, peaks[0]), tolerance, peaks)
@@ -176,7 +171,7 @@ class Search:
                 stages.pop(0)
         return self._settle(likelihood, solver, peaks[0])
 
-    def _settle(self, likelihood: Likelihood, solver: "Exact | Vecchia", summit: Summit) -> Optimum:
+    def _settle(self, likelihood: Likelihood, solver: "Solver", summit: Summit) -> Optimum:
         """Take the last step, and put a noise that is fading away at zero."""
         model, score, box = self.model, summit.score, self.scales.box
         if not summit.converged:

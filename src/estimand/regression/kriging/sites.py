@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
+from estimand.data.order import row_codes
 from estimand.errors import DataError
 from estimand.numerics.types import Array
 
@@ -46,16 +47,6 @@ class Rows(NamedTuple):
 
     def take(self, chosen: Array) -> "Rows":
         return Rows(*(part[chosen] for part in self))
-
-
-def _site_numbers(X: Array) -> Array:
-    """Equal for equal rows, and in the order of sorted rows, so that the order of the data changes nothing."""
-    order = np.argsort(X[:, 0])
-    if X.shape[1] > 1 and not np.diff(X[order, 0]).all():
-        order = np.lexsort(X.T[::-1])
-    numbers = np.zeros(len(X), np.intp)
-    numbers[order[1:]] = np.diff(X[order], axis=0).any(axis=1).cumsum()
-    return numbers
 
 
 def _refuse_contradictions(rows: Rows, site: Array) -> None:
@@ -101,8 +92,8 @@ class Sites:
     """The columns are the least-squares residual, then an orthonormal basis of the mean's design."""
 
     def __init__(self, rows: Rows, design_names: Sequence[str]) -> None:
-        site = _site_numbers(rows.X)
-        count = int(site.max()) + 1
+        # Sites are in sorted order, so that the order of the data changes nothing.
+        site, firsts = row_codes(rows.X.T)
         _refuse_contradictions(rows, site)
         self.rows, self.site = rows, site
 
@@ -120,13 +111,12 @@ class Sites:
         noise = 1 / np.where(pinned, np.inf, np.bincount(site, self.precisions))
         self.shares = np.where(pinned[site], exact, self.precisions * noise[site])
         means = np.column_stack([np.bincount(site, self.shares * column) for column in self.columns.T])
-        points = np.empty((rows.X.shape[1], count))
-        points[:, site] = rows.X.T
+        points = rows.X.T.take(firsts, axis=1)
         middle, self.spans = bulk(points)
         self.spreads = np.where(self.spans > 0, self.spans, 1.0)
         # A very remote site would drag the mean so far that the others lost their digits.
         self.centre = np.clip(points.mean(axis=1), middle - 1e3 * self.spans, middle + 1e3 * self.spans)
-        self.patch = Patch(points - self.centre[:, None], means, noise, 8 * _EPS * min(count, 5000))
+        self.patch = Patch(points - self.centre[:, None], means, noise, 8 * _EPS * min(len(firsts), 5000))
 
     @cached_property
     def _scatter(self) -> tuple[float, Array]:

@@ -64,9 +64,6 @@ class Scales:
         found = np.sqrt(np.median(np.concatenate(nearest)))
         return float(found) if np.isfinite(found) else 1.0
 
-    def _is_listed(self, slot: Slot) -> bool:
-        return slot.name != slot.label
-
     def _options(self, slot: Slot) -> Array:
         """Values to try. Those of a listed lengthscale are multiples of its input's unit."""
         if slot.leaf is None:
@@ -82,13 +79,11 @@ class Scales:
             return np.array([0.4, 1.5])
         if isinstance(leaf, Linear):
             own = np.sqrt((leaf.variance or 1.0) / self.variance)
-            return np.array([own * (1.0 if self._is_listed(slot) else self.extent(axes))])
-        if self._is_listed(slot):
+            return np.array([own * (1.0 if slot.is_listed else self.extent(axes))])
+        if slot.is_listed:
             rates = 1 / self.units[list(axes)]
-            shortest, longest = (
-                self.spacing(axes, rates**2),
-                float(np.linalg.norm(self.sites.spreads[list(axes)] * rates)),
-            )
+            shortest = self.spacing(axes, rates**2)
+            longest = float(np.linalg.norm(self.sites.spreads[list(axes)] * rates))
         else:
             shortest, longest = self.spacing(axes), self.extent(axes)
         # The spherical kernel's likelihood is bumpy in its range.
@@ -98,13 +93,13 @@ class Scales:
 
     def _sized(self, slot: Slot, option: float) -> float:
         periodic = slot.leaf is not None and isinstance(self.model.leaves[slot.leaf], Periodic)
-        return option * self.units[slot.axes[0]] if self._is_listed(slot) and not periodic else option
+        return option * self.units[slot.axes[0]] if slot.is_listed and not periodic else option
 
     @cached_property
     def _listed(self) -> list[int]:
         """The holes that are one input's lengthscale, in its units."""
         holes, leaves = enumerate(self.model.holes), self.model.leaves
-        return [i for i, slot in holes if self._is_listed(slot) and isinstance(leaves[slot.leaf or 0], Radial)]
+        return [i for i, slot in holes if slot.is_listed and isinstance(leaves[slot.leaf or 0], Radial)]
 
     def lone_inputs(self) -> list[Array]:
         """Points at which one input of many matters. A fine pattern in it is lost on any that treats all alike."""

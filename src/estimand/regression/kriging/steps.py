@@ -4,7 +4,7 @@ Coordinates are logarithms, so a step of 1 means the same in each, and many a fu
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -121,13 +121,7 @@ class Ascent:
     _score: Score
     _plan: _Plan
 
-    def __init__(
-        self,
-        score_at: Callable[[Array], Score],
-        box: Box,
-        tolerance: float,
-        hopeless: Callable[..., bool] | None = None,
-    ) -> None:
+    def __init__(self, score_at: Callable[[Array], Score], box: Box, tolerance: float, hopeless: Any = None) -> None:
         self._score_at, self._box, self._tolerance, self._hopeless = score_at, box, tolerance, hopeless
         self._secants: list[tuple[Array, Array]] = []
         self._radius, self._trials = 1.5, 0

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -37,9 +36,8 @@ class _SetPairs(Pairs):
         return x.take(rows, axis=1), x.take(columns, axis=1)
 
     def squared(self, axes: Sequence[int], weights: Sequence[float] | Array | None = None) -> Array:
-        return lanes.squared_distances(
-            self._first, np.array(axes), np.ones(len(axes)) if weights is None else np.array(weights)
-        )
+        weights = np.ones(len(axes)) if weights is None else np.array(weights)
+        return lanes.squared_distances(self._first, np.array(axes), weights)
 
 
 def _in_lanes(by_row: Array) -> Array:
@@ -59,13 +57,6 @@ def _block_rows(members: int) -> int:
 
 def _each_block(length: int, block: int, work: Callable[[slice], None]) -> None:
     fold(length, work, lambda first, second: None, block)
-
-
-class _Conditionals(NamedTuple):
-    """Each target less `weights` times its neighbours is independent of them, with this `variance`."""
-
-    weights: Array
-    variance: Array
 
 
 class Vecchia:
@@ -136,21 +127,21 @@ class Vecchia:
         return Summary(*summary[:3], lasts.sum(axis=1), -half - half.transpose(0, 2, 1), fisher)
 
     def summarise(self, values: Array, slopes: bool) -> Summary:
-        sets = self._sets
-        block = _block_rows(sets.shape[1])
+        sets, size = self._sets, _block_rows(self.neighbours + 1)
         with one_blas_thread():
-            return fold(
-                len(sets), lambda span: self._summarise_block(sets[span], values, slopes), Summary.merged, block
-            )
+            return fold(len(sets), lambda span: self._summarise_block(sets[span], values, slopes), Summary.merged, size)
 
-    def _condition(self, values: Array, source: Patch, sets: Array, targets: Array | None = None) -> _Conditionals:
-        """The last member of each set on the others. If `targets` are given, they take its place, without noise."""
+    def _condition(self, values: Array, source: Patch, sets: Array, targets: Array | None = None) -> tuple[Array, ...]:
+        """The weights that predict the last member of each set from the others, and the variance that is left.
+
+        If `targets` are given, they take its place, without noise.
+        """
         members = _in_lanes(sets)
         points, noise = source.points.take(members, axis=1), values[-1] * source.noise.take(members)
         if targets is not None:
             points[:, :, -1], noise[:, -1] = _in_lanes(targets.T).transpose(1, 0, 2), 0.0
         last = _by_row(self._factorise(self.model.covariance(_SetPairs(points), values), members, noise)[1], len(sets))
-        return _Conditionals(-last[:, :-1] / last[:, -1:], last[:, -1] ** -2)
+        return -last[:, :-1] / last[:, -1:], last[:, -1] ** -2
 
     def precision(self, values: Array) -> tuple[Array, Array]:
         """K^-1 Y and the diagonal of K^-1."""
@@ -201,17 +192,16 @@ class Vecchia:
         """
         (site_tree, patch), tree = self._sources(values), Tree(self._embedded(new))
         n, size, count = len(patch), new.shape[1], _PREDICTION_FACTOR * self.neighbours
-        both = patch.joined(
-            Patch(new[:, tree.order], np.zeros((size, len(self._columns))), np.zeros(size), patch.floor)
-        )
+        unseen = Patch(new[:, tree.order], np.zeros((size, len(self._columns))), np.zeros(size), patch.floor)
+        both = patch.joined(unseen)
         earlier = tree.nearest(tree.points, self.neighbours, tree.ranks)
         weights, variance = np.empty(earlier.shape), np.empty(size)
 
         def block(span: slice) -> None:
             sites, own = site_tree.nearest(tree.points[span], count), n + np.arange(span.start, span.stop)
             sets = np.column_stack([sites, np.where(earlier[span] < 0, -1, earlier[span] + n), own])
-            found = self._condition(values, both, sets)
-            weights[span], variance[span] = found.weights[:, count:], found.variance
+            on_all, variance[span] = self._condition(values, both, sets)
+            weights[span] = on_all[:, count:]
 
         _each_block(size, _block_rows(count + self.neighbours + 1), block)
         rows, places = np.nonzero(earlier >= 0)

@@ -43,19 +43,18 @@ def _needs_points(fit: Kriging) -> bool:
     return False
 
 
-def _default_points(fit: Kriging, grid: Array) -> Array:
+def _grid(fit: Kriging, side: int, margin: float) -> Array:
     if _needs_points(fit):
-        raise ValueError(
-            "the mean has covariates, which are unknown between the sites; pass new=, a frame of the points to draw"
-        )
-    return grid
+        raise ValueError("the mean has covariates, unknown between the sites; pass new=, a frame of the points to draw")
+    sites, margins = fit._sites.rows.X, margin * fit._sites.spreads
+    sides = np.linspace(sites.min(axis=0) - margins, sites.max(axis=0) + margins, side).T
+    return np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, len(sides))
 
 
 def _curve(fit: Kriging, ax: Any = None, new: Any = None, level: float = 0.95) -> Any:
     check_level(level)
     inputs, rows = fit._inputs, fit._sites.rows
-    if new is None:
-        new = _default_points(fit, np.linspace(rows.X.min(), rows.X.max(), _CURVE_POINTS))
+    new = _grid(fit, _CURVE_POINTS, 0.0) if new is None else new
     x = inputs.read_new(new).X[:, 0]
     ax, order, tails = axes(ax), np.argsort(x), np.array([[1 - level], [1 + level]]) / 2
     x, function = _shown(fit, 0, x[order]), fit.predictive(new, latent=True)
@@ -72,10 +71,7 @@ def _curve(fit: Kriging, ax: Any = None, new: Any = None, level: float = 0.95) -
 
 def _maps(fit: Kriging, kinds: tuple[str, ...], ax: Any = None, new: Any = None) -> Any:
     inputs, sites = fit._inputs, fit._sites.rows.X
-    if new is None:
-        margins = 0.02 * fit._sites.spreads
-        sides = np.linspace(sites.min(axis=0) - margins, sites.max(axis=0) + margins, _MAP_SIDE).T
-        new = _default_points(fit, np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, 2))
+    new = _grid(fit, _MAP_SIDE, 0.02) if new is None else new
     points, function = inputs.read_new(new), fit.predictive(new, latent=True)
     (xs, columns), (ys, rows) = (np.unique(x, return_inverse=True) for x in points.X[points.complete].T)
     if ax is None:
@@ -95,7 +91,7 @@ def _maps(fit: Kriging, kinds: tuple[str, ...], ax: Any = None, new: Any = None)
             ends = (_shown(fit, axis, sites[:, axis]) for axis in (0, 1))
             _dots(panel, *ends, color="white", edgecolors="black", linewidths=0.4)
         panel.figure.colorbar(image, ax=panel)
-        if all(slot.name == slot.label for slot in fit._model.slots) and 0.1 < np.divide(*fit._sites.spreads) < 10:
+        if not any(slot.is_listed for slot in fit._model.slots) and 0.1 < np.divide(*fit._sites.spreads) < 10:
             panel.set_aspect("equal")
         panel.tick_params("x", labelrotation=30)
         what = "Mean" if kind == "mean" else "Standard error"
