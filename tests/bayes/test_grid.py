@@ -93,6 +93,8 @@ def test_plots_and_reports_show_the_intervals(kind, tmp_path):
     ax = post.plot(ax=Figure().add_subplot())
     shown = np.concatenate([path.vertices[:, 0] for path in ax.collections[0].get_paths()])
     assert_allclose([shown.min(), shown.max()], [np.min(low), np.max(high)])
+    with pytest.raises(TypeError, match=r"test es\.fit"):
+        post.gof()
     post.report(tmp_path / "post.html")
     page = (tmp_path / "post.html").read_text(encoding="utf-8")
     assert f"{post.log_evidence:.3f}" in page and "base64" in page

@@ -43,7 +43,7 @@ class Beta(Family):
     def _quantile(self, q: Array) -> Array:
         guess, is_sure = special.betaincinv(self.a, self.b, q), q > 1e-20
         if np.count_nonzero(self.a + self.b > 1e5):
-            is_sure = is_sure & (abs(special.betainc(self.a, self.b, guess) - q) < 1e-9 * np.minimum(q, 1 - q))
+            is_sure = is_sure & (abs(special.betainc(self.a, self.b, guess) - q) < q * (1e-9 * (1 - q) + 1e-15))
         return self._polished(q, guess, is_sure)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:

@@ -102,8 +102,7 @@ class Family(Distribution):
     def _sample_by_inversion(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return self._invert(type(self)._quantile, np.asarray(np.maximum(rng.random(size), 2.0**-54)))
 
-    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
-        return self._sample_by_inversion(rng, size)
+    _sample = _sample_by_inversion
 
     def _mean(self) -> Value:
         return numerical.expect(self, lambda member, x: x)

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from estimand.data.order import Points
 from estimand.families.base import Distribution, param, setting
 from estimand.families.constraints import Constraint, positive, real
 from estimand.families.family import Family
@@ -55,9 +54,6 @@ class _SciPyFamily(Family):
     def _scipy(self, stats: Any) -> Any:
         return self._generator(**self._given)
 
-    def _starts(self, points: Points) -> list[tuple[Value, ...]]:
-        return []
-
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(from_scipy, **self._given), (self._generator,)
 
@@ -85,25 +81,21 @@ class _SciPyVariable(_SciPyFamily):
         return super().__reduce__()
 
 
-def _domain(domain: Any) -> Constraint:
+def _allowed(domain: Any, whole: bool) -> Constraint:
     """An end that depends on another parameter is left open."""
     ends = zip(domain.endpoints, (-np.inf, np.inf), strict=True)
     low, high = (float(end) if isinstance(end, Real) else unknown for end, unknown in ends)
-    return Constraint(low, high, any(domain.inclusive), "Integer" in type(domain).__name__)
+    return Constraint(low, high, any(domain.inclusive), whole)
 
 
 def _shape_constraints(generator: Any) -> dict[str, Constraint]:
     if hasattr(generator, "icdf"):
         spellings = generator._parameterizations[:1] if callable(generator) else []
-        return {name: _domain(p.domain) for spelling in spellings for name, p in spelling.parameters.items()}
+        domains = {name: p.domain for spelling in spellings for name, p in spelling.parameters.items()}
+        return {name: _allowed(domain, "Integer" in type(domain).__name__) for name, domain in domains.items()}
     if not hasattr(generator, "_shape_info"):
         return dict.fromkeys((generator.shapes or "").replace(",", " ").split(), real)
-    return {
-        shape.name: Constraint(
-            float(shape.endpoints[0]), float(shape.endpoints[1]), any(shape.inclusive), shape.integrality
-        )
-        for shape in generator._shape_info()
-    }
+    return {shape.name: _allowed(shape, shape.integrality) for shape in generator._shape_info()}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -130,15 +122,12 @@ def _irregular(model: _SciPyFamily, placed: dict[str, Any]) -> tuple[tuple[str, 
         member = model._trusted(model._given | values | placed)
         for name in kinds:
             with np.errstate(all="ignore"):
-                far_left, left, right, far_right = member._logpdf(
-                    member._given[name] + np.array([-2e-6, -1e-6, 1e-6, 2e-6])
-                )
+                far_left, left, right, far_right = member._logpdf(member._given[name] + 1e-6 * np.array([-2, -1, 1, 2]))
                 slopes = (left - far_left) / 1e-6, (far_right - right) / 1e-6
             finite = [slope for slope in slopes if abs(slope) < 1e3]
             is_edge = len(finite) == 1 and -np.inf in (left, right)
-            kinds[name].add(
-                "edge" if is_edge else "kink" if len(finite) == 2 and slopes[0] - slopes[1] > 1e-2 else None
-            )
+            is_kink = len(finite) == 2 and slopes[0] - slopes[1] > 1e-2
+            kinds[name].add("edge" if is_edge else "kink" if is_kink else None)
     return tuple((name, kind) for name, found in kinds.items() for kind in found if kind and len(found) == 1)
 
 
@@ -163,9 +152,9 @@ def from_scipy(distribution: Any, **given: float | Distribution | None) -> Famil
     shared = original if type(original) is type(generator) else generator
     family = _family(shared)
     ends = 0 if family.support.whole else np.isfinite([generator.a, generator.b]).sum()
-    defaults = placed = dict([("loc", 0.0), ("scale", 1.0)][:ends])
+    standard = [(name, value) for name, value in (("loc", 0.0), ("scale", 1.0)) if name in family._declared]
+    defaults = placed = dict(standard[:ends])
     if generator is not distribution:
-        standard = {name: value for name, value in (("loc", 0.0), ("scale", 1.0)) if name in family._declared}
-        defaults = standard | dict(zip(family._declared, distribution.args, strict=False)) | distribution.kwds
+        defaults = dict(standard) | dict(zip(family._declared, distribution.args, strict=False)) | distribution.kwds
     model = family(**(defaults | given))
     return _family(shared, _irregular(model, placed))(**model._given)

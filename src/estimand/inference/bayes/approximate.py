@@ -18,14 +18,7 @@ from estimand.inference.bayes.importance import Importance
 from estimand.inference.bayes.modes import LogDensity, Mode, find_modes
 from estimand.inference.bayes.reading import read_sample
 from estimand.inference.bayes.result import Posterior, even_points, improper
-from estimand.inference.bayes.target import (
-    Space,
-    Terms,
-    can_leave_the_window,
-    merged,
-    terms_loglik,
-    truncated_weights,
-)
+from estimand.inference.bayes.target import Space, Terms, can_leave_the_window, merged, terms_loglik, truncated_weights
 from estimand.inference.checks import check_support
 from estimand.inference.likelihood import UNSEEN_LOGLIK, Problem
 from estimand.inference.priors import priors_of
@@ -138,11 +131,10 @@ class Approximate(Numerical):
 
         found._terms = merged(self._terms + own(evidence.terms))
         starts = found._start_values(problem)
-        if evidence.exact or evidence.coarse is not None:
+        if is_enough := evidence.exact or bool(evidence.coarse):
             density, modes = found._locate(starts)
-        if not evidence.exact and not (
-            evidence.coarse and found._agree(own(evidence.terms), own(evidence.coarse), modes[0])
-        ):
+            is_enough = evidence.exact or found._agree(own(evidence.terms), own(evidence.coarse or []), modes[0])
+        if not is_enough:
             found._terms = merged(self._terms + own(sample.gathered().terms(problem.lattice)))
             density, modes = found._locate(starts)
         found._integrate(density, modes)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -193,6 +193,9 @@ class Posterior(Result):
         notes = ("The tail is too heavy for a mean, so the value is the median.",) * bool(runaway.any())
         value = median if notes else value
         return Estimate(value if values.ndim > 1 else float(value), low, high, level, _METHODS[method], notes)
+
+    def gof(self, *args: Any, **options: Any) -> NoReturn:
+        raise TypeError("a posterior is not one distribution to test; test es.fit of the same model")
 
     def _labels(self) -> Any:
         """Of the entries of a vector parameter."""
