@@ -118,15 +118,15 @@ def observations(
             raise ValueError("--period is for one column")
         return Observations(", ".join(frame), frame, options, None)
     name = columns[0] if columns else None
+    title = "value" if table.names == ["1"] else table.name(name)
     if labels and not period:
-        return Observations(table.name(name), table.categories(name), options, None)
+        return Observations(title, table.categories(name), options, None)
     column = table.column(name, dated_times=period == 24)
     if period and (labels or column.kind == "labels"):
         raise ValueError("--period does not apply to labels")
     if column.kind == "clock" and period not in (None, 0, 12, 24):
-        raise ValueError(f"{column.name} holds times of day, so its period is 24, not {period:g}")
+        raise ValueError(f"{title} holds times of day, so its period is 24, not {period:g}")
     period = 24.0 if column.kind == "clock" and period is None else period or None
-    title = "value" if table.names == ["1"] else column.name
     return Observations(title, column.values, options, period)
 
 

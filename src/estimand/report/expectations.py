@@ -24,9 +24,18 @@ def is_column(dist: Any) -> bool:
     return isinstance(dist, Family) and not lacks_code(dist) and not dist._batch_shape
 
 
+def sample_of(fit: Any) -> Any:
+    return fit._problem.sample if hasattr(fit, "_problem") else getattr(fit, "_sample", None)
+
+
+def has_values(fit: Any) -> bool:
+    """False for a loaded fit, and for that of a stream which kept only its statistics."""
+    return (sample := sample_of(fit)) is not None and getattr(sample, "_digest", True) is not None
+
+
 def is_testable(fit: Any) -> bool:
     """Whether a verdict can be given: it is a fit of a family, of numbers or vectors, with its rows at hand."""
-    return hasattr(fit, "_solution") or hasattr(fit, "_matrix")
+    return hasattr(fit, "_matrix") or (hasattr(fit, "_solution") and has_values(fit))
 
 
 def ranked_alone(fit: Any, seed: int = 0) -> Ranking:

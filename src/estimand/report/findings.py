@@ -10,7 +10,6 @@ from estimand.inference.result import Heading, Line, Measured, Part, Table, coun
 from estimand.inference.verdict import _SLIGHT, _TOO_FEW_TO_TELL, _listed, _tail_words
 from estimand.report.expectations import is_testable, peak_parts, quantiles
 from estimand.report.plots import for_class
-from estimand.report.plots.fits import has_values
 
 _SIGNIFICANCE = 0.05
 _MOST_NAMED, _MOST_GROUPS = 6, 300
@@ -71,7 +70,7 @@ def _ranking(ranking: Ranking) -> Findings:
 
 def _fit(fit: Any) -> Findings:
     name = type(fit.dist).__name__.removeprefix("Joint")
-    if hasattr(fit, "_matrix") or (is_testable(fit) and has_values(fit)):
+    if is_testable(fit):
         name = "The mixture" if name == "Mixture" else name
         found = _judged(Ranking([Entry(name, fit, 0.0)], {}, "bic").verdict, True, fit.n)
     else:

@@ -36,10 +36,6 @@ def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def _listed_lines(first: int, last: int, word: str) -> str:
-    return f"{word} {first}" if first == last else f"{word}s {first} to {last}"
-
-
 # Parquet is read as its columns are asked for, so damage can show late.
 ReadError = duckdb.Error
 
@@ -265,8 +261,12 @@ class Cells:
                 self.notes.append(f"Read {self._word} {line} as a value; if it is a name, give --header {line}.")
             if header and could_be_data(header, body) and not self._is_wanted():
                 self.notes.append(f"Read {self._word} {line} as the header; if it is data, give --header 0.")
+        if not header and len(self.names) > 1:
+            self.notes.append("Found no header, so the columns are named 1, 2, and so on.")
         if above := [record for record in head if record.line < line]:
-            self.notes.append(f"Skipped {_listed_lines(above[0].line, above[-1].end, self._word)}, above the table.")
+            first, last = above[0].line, above[-1].end
+            lines = f"{self._word} {first}" if first == last else f"{self._word}s {first} to {last}"
+            self.notes.append(f"Skipped {lines}, above the table.")
 
     def _is_wanted(self) -> bool:
         return not set(map(cells.name_key, self.names)).isdisjoint(map(cells.name_key, self._wanted))

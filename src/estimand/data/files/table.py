@@ -24,7 +24,6 @@ _FEWEST_SUMMED = 4
 class Column(NamedTuple):
     """Missing values are NaN, or None among labels. Clock times are in hours."""
 
-    name: str
     kind: Kind
     values: Array
 
@@ -46,8 +45,6 @@ class FileTable:
         self.names, self.notes = self._cells.names, self._cells.notes
         self.place, self.digests, self._query = self._cells.place, self._cells.digests, self._cells.query
         self.database = self._cells.database
-        if not self._cells.has_header and len(self.names) > 1:
-            self.notes.append("Found no header, so the columns are named 1, 2, and so on.")
         # A program that writes Parquet or JSON adds no totals.
         self._may_have_totals = self._cells.separator is not None and not self._options.keep_totals
         if self._may_have_totals:
@@ -100,7 +97,7 @@ class FileTable:
         if kind == "dates" and dated_times:
             kind = "clock"
         if kind == "labels":
-            return Column(self.names[index], kind, self._labels(index))
+            return Column(kind, self.labels(name))
         if kind == "dates":
             row, text = self._first(index, "regexp_matches(cell, '[0-9]')")
             advice = "--period 24 fits their times of day" if cells.hour(text, True) is not None else "convert them"
@@ -113,7 +110,7 @@ class FileTable:
             values = self._converted(index, "null", lambda text: flags.get(text.lower()), "true or false")
         else:
             values = self._numbers(index)
-        return Column(self.names[index], kind, values)
+        return Column(kind, values)
 
     def numbers(self, name: str | None, *, dated_times: bool = False) -> Array:
         index = self.find(name)
@@ -122,7 +119,8 @@ class FileTable:
         return self.column(name, dated_times=dated_times).values
 
     def labels(self, name: str | None) -> Array:
-        return self._labels(self.find(name))
+        levels, codes = self._levels(self.find(name))
+        return np.array(levels, dtype=object)[codes]
 
     def keys(self, name: str) -> Array:
         """Labels, but whole numbers sort as numbers, unless that would lose a leading zero."""
@@ -299,10 +297,6 @@ class FileTable:
             first, count = self._query(f"select min(rowid), count(*) {filled}").fetchone()
             if 0 < count < len(self) / 2:
                 raise self._cells.cut_number(first)
-
-    def _labels(self, index: int) -> Array:
-        levels, codes = self._levels(index)
-        return np.array(levels, dtype=object)[codes]
 
     def _levels(self, index: int) -> tuple[list[Any], Array]:
         """The labels, with None for a missing one, and each row's place among them."""

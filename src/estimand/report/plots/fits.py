@@ -11,6 +11,7 @@ from estimand.families.categorical import Categorical
 from estimand.families.family import Family
 from estimand.inference.gof import observed_misfit, testable
 from estimand.inference.intervals import Intervals
+from estimand.report.expectations import has_values, sample_of
 from estimand.report.plots import Picture, circular, joint, pictures, univariate
 from estimand.report.plots.axes import axes, label
 from estimand.report.plots.figures import parameters
@@ -21,17 +22,8 @@ from estimand.report.plots.univariate import Counted, Scene, Seen
 from estimand.report.saved.distributions import lacks_code
 
 
-def _sample(fit: Any) -> Any:
-    return fit._problem.sample if hasattr(fit, "_problem") else getattr(fit, "_sample", None)
-
-
-def has_values(fit: Any) -> bool:
-    """False for a loaded fit, and for that of a stream which kept only its statistics."""
-    return (sample := _sample(fit)) is not None and getattr(sample, "_digest", True) is not None
-
-
 def _window(fit: Any, data: Observed | None) -> tuple[float, float] | None:
-    if (sample := _sample(fit)) is None:
+    if (sample := sample_of(fit)) is None:
         return getattr(fit, "_options", {}).get("truncated")
     if not sample.source.has_row_windows:
         return sample.source.window
@@ -41,7 +33,7 @@ def _window(fit: Any, data: Observed | None) -> tuple[float, float] | None:
 
 
 def scene_of(fits: Mapping[str, Any]) -> Scene:
-    samples = [_sample(fit) for fit in fits.values() if has_values(fit)]
+    samples = [sample_of(fit) for fit in fits.values() if has_values(fit)]
     data = samples[0].remember("observed", lambda: observed(samples[0])) if samples else None
     step = next((sample.resolution for sample in samples if sample.resolution), None)
     has_counts = any(fit.dist.support.whole for fit in fits.values())

@@ -9,6 +9,7 @@ import numpy as np
 from estimand.families.constraints import Constraint, real, unit_interval
 from estimand.inference.fit import fit as fit_again
 from estimand.inference.result import Fit
+from estimand.report.expectations import sample_of
 from estimand.report.saved.distributions import require_code
 from estimand.report.saved.kinds import Supplied, attributes, check_same_data, check_same_estimates, rebuilt
 from estimand.report.saved.wald import SavedFit
@@ -58,7 +59,7 @@ def _options(fit: Any) -> dict[str, Any]:
     options: dict[str, Any] = {}
     if hasattr(fit, "_by_likelihood"):
         options["method"] = "moments" if "moments" in fit.method else "unbiased"
-    if (sample := fit._problem.sample if options else getattr(fit, "_sample", None)) is not None:
+    if (sample := sample_of(fit)) is not None:
         window = None if sample.source.has_row_windows else sample.source.window
         options |= {"resolution": sample.resolution, "truncated": window}
     return {name: value for name, value in options.items() if value is not None}
