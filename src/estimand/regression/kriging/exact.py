@@ -159,9 +159,9 @@ class Exact:
             fold(count, means, lambda first, second: None, max(2 * _PANEL // n, 1))
             return columns, left
         with one_blas_thread(n < THREADED):
-            is_tame = count > n and values[-1] * self.patch.noise.min() > _TAME * left.max()
+            is_tame = n < min(count, THREADED) and values[-1] * self.patch.noise.min() > _TAME * left.max()
             whiten, triangle = (blas.dtrmm, _inverse(factor)) if is_tame else (blas.dtrsm, factor)
-            for span in spans(count, max(_PREDICTED_ENTRIES // n, 512)):
+            for span in spans(count, max(_PREDICTED_ENTRIES // n, 512, n)):
                 cross = cross_covariance(self.model, values, self.patch.points, new[:, span]).T
                 columns[span] = blas.dgemm(1.0, cross, solved)
                 white = whiten(1.0, triangle, cross, lower=1, side=1, trans_a=1, overwrite_b=1)
