@@ -1,10 +1,12 @@
 """The one loop over long data: summarise each block, then merge the summaries in a fixed order."""
 
 import functools
+import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent import futures
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -34,7 +36,7 @@ def thread_count() -> int:
 
 
 # Starting threads takes as long as summarising a block, so they are kept. A forked process inherits none of them.
-_pool = functools.cache(ThreadPoolExecutor)
+_pool = functools.cache(lambda threads: futures.ThreadPoolExecutor(threads))
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
@@ -69,23 +71,23 @@ def fold_tasks(
 
     An error or an interrupt drops the tasks that have not begun, and `on_exit` can tell the others to stop.
     """
-    with np.errstate(all="ignore"):
-        if not threaded or len(tasks) == 1 or _IN_TASK.get() or thread_count() == 1:
-            try:
-                return functools.reduce(merge, map(run, tasks))
-            except SystemError as error:
-                raise _interrupt_behind(error) or error from None
-        pending: deque[Future[T]] = deque()
-        try:
-            pool = _pool(thread_count())
-            pending.extend(pool.submit(as_task, run, task) for task in tasks)
-            return functools.reduce(merge, _results(pending))
-        finally:
-            on_exit()
-            wait([future for future in pending if not future.cancel()])
+    pending: deque[futures.Future[T]] = deque()
+    try:
+        if threaded and len(tasks) > 1 and not _IN_TASK.get() and (threads := thread_count()) > 1:
+            # A pool takes no work once the main thread has ended, so what is left runs here.
+            with suppress(RuntimeError):
+                pending.extend(_pool(threads).submit(as_task, run, task) for task in tasks)
+        with np.errstate(all="ignore"):
+            return functools.reduce(merge, itertools.chain(_results(pending), map(run, tasks[len(pending) :])))
+    except SystemError as error:
+        raise _interrupt_behind(error) or error from None
+    finally:
+        on_exit()
+        if pending:
+            futures.wait([future for future in pending if not future.cancel()])
 
 
-def _results(pending: deque[Future[T]]) -> Iterator[T]:
+def _results(pending: deque[futures.Future[T]]) -> Iterator[T]:
     """In order. Each is let go once it is merged."""
     while pending:
         yield pending[0].result()
