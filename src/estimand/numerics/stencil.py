@@ -13,6 +13,8 @@ from estimand.numerics.types import Value
 # The step, as a share of the distance over which the function changes markedly. It balances the
 # truncation error (STEP^4) against rounding (epsilon / STEP^2).
 STEP = 0.004
+# Probes reach further than a stencil does, so that it stays clear of an end of the support.
+_PROBE = 8 * STEP
 
 # From the arguments to that distance for each of them; None marks an argument that is not continuous.
 Lengths = Callable[..., Sequence[Value]]
@@ -106,10 +108,12 @@ def probe_length(function: Callable[[Value], Value], at: Value, limit: Value = n
     centre = function(at)
     length = np.minimum(limit, np.where(at == 0, 1.0, np.abs(at)))
     for _ in range(12):
-        moved = np.abs(function(at + STEP * length) - centre) + np.abs(function(at - STEP * length) - centre)
-        moved = np.where(np.isfinite(centre), np.nan_to_num(moved, nan=1e3, posinf=1e3), 0.0)
+        moved = np.abs(function(at + _PROBE * length) - centre) + np.abs(function(at - _PROBE * length) - centre)
+        moved = np.where(np.isfinite(centre), moved, 0.0)
         change = np.mean(np.atleast_1d(moved), axis=-1, keepdims=np.ndim(moved) > 1)
-        previous, length = length, np.minimum(limit, length * np.clip(2 * STEP / change, 1e-3, 1e3))
+        # A probe that leaves the support, for even one row, marks a length that must not be tried again.
+        limit, change = np.where(change < np.inf, limit, length / 16), np.nan_to_num(change, posinf=0.0)
+        previous, length = length, np.minimum(limit, length * np.clip(2 * _PROBE / change, 1e-3, 1e3))
         if np.all(np.abs(np.log(length / previous)) < 1):
             break
     return length
