@@ -1,4 +1,5 @@
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import mpmath as mp
 import numpy as np
@@ -245,3 +246,24 @@ def test_an_edge_behind_the_truncation_is_found():
     stream = es.Online(es.HalfNormal(), truncated=(2, None))
     stream.update(x[x > 2])
     assert stream.fit().params == pytest.approx(half.params)
+
+
+@pytest.mark.parametrize(("shape", "n", "seed"), [(1.2, 224, 0), (1.15, 500, 3)])
+def test_a_maximum_close_to_an_end_of_the_support_is_found_by_differences(shape, n, seed):
+    x = RNG(seed).weibull(shape, n) * 2 + 5
+    found = es.fit(es.from_scipy(stats.weibull_min, loc=None), x)
+    assert_allclose(list(found.params.values()), stats.weibull_min.fit(x, shape, loc=4.99, scale=2), rtol=2e-4)
+
+
+def test_long_data_that_is_off_its_grid_may_come_in_any_order():
+    x = RNG(5).gamma(3, 2, 20_000)
+    fits = [es.fit(es.Gamma(), y[y > 2], resolution=0.5, truncated=(2, None)) for y in (x, x[::-1], np.sort(x))]
+    assert_allclose([fit.dist.shape for fit in fits], fits[0].dist.shape, rtol=1e-6)
+
+
+def test_a_fold_runs_after_its_pool_has_shut_down_as_it_does_at_exit(monkeypatch):
+    pool = ThreadPoolExecutor(2)
+    pool.shutdown()
+    monkeypatch.setattr(fold, "_pool", lambda threads: pool)
+    monkeypatch.setattr(fold, "thread_count", lambda: 2)
+    assert fold.fold_tasks(range(5), lambda task: [task], list.__add__) == [0, 1, 2, 3, 4]

@@ -258,3 +258,17 @@ def test_a_ridge_that_stays_plausible_has_no_end():
         burr, weibull = (es.fit(model, x[x > 0.8], truncated=(0.8, None)) for model in (es.Burr, es.Weibull))
         if not burr.at_limit:
             assert np.isinf(burr.confint()["scale"][1]) == (2 * (burr.loglik - weibull.loglik) < 3.84)
+
+
+def test_a_profile_end_lies_on_the_furthest_arm_of_the_region():
+    truth = stats.skewnorm(3)
+    x, cut = truth.ppf(np.random.default_rng(5).uniform(0.15, 1, 300)), truth.ppf(0.15)
+    fit = es.fit(es.SkewNormal(), x, truncated=(cut, None))
+
+    def depth(free):
+        member = stats.skewnorm(free[0], 1.0, free[1])
+        return len(x) * member.logsf(cut) - member.logpdf(x).sum()
+
+    # The nearest end is at 0.13, but a location of 1 is plausible too, with the opposite skew.
+    assert -optimize.minimize(depth, [-1, 1.5], method="Nelder-Mead").fun > fit.loglik - 1.92
+    assert fit.estimate(lambda dist: dist.loc).high > 1

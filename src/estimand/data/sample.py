@@ -161,8 +161,12 @@ class Sample:
         """The recorded values' grid, if they were rounded."""
         if self.resolution is None:
             return None
-        exact = self.pilot.x[self.pilot.x == self.pilot.high]
-        return Lattice(self.resolution, float(exact[np.abs(exact).argmin()]) if len(exact) else 0.0)
+        step, exact = self.resolution, self.pilot.x[self.pilot.x == self.pilot.high]
+        origin = _nearest_zero(self.pilot)[1]
+        if self.rows is None and np.any(np.abs((steps := (exact - origin) / step) - np.rint(steps)) > 0.01):
+            # With values off the grid, the pilot's choice would depend on the order of the rows.
+            origin = self.remember("origin", lambda: self.fold(_nearest_zero, min))[1]
+        return Lattice(step, origin)
 
     def gathered(self) -> Rows:
         """All the usable rows as one block, however long."""
@@ -229,6 +233,13 @@ def is_whole(rows: Rows) -> bool:
 def concatenate(*blocks: Rows) -> Rows:
     joined = map(np.concatenate, zip(*(block.columns() for block in blocks), strict=True))
     return blocks[0].map(lambda column: next(joined))
+
+
+def _nearest_zero(rows: Rows) -> tuple[float, float]:
+    """The size of the smallest exact value, and that value."""
+    exact = rows.x[rows.x == rows.high]
+    size = float(np.abs(exact).min(initial=np.inf))
+    return size, (size if size in exact else -size) if len(exact) else 0.0
 
 
 def _thin(rows: Rows) -> Rows:

@@ -43,7 +43,9 @@ def as_model(model: Any) -> Distribution:
             "a kernel is fitted by es.krige(X=, y=, kernel=), which needs all the rows at once: each depends on the"
             " others, so no summary can stand for them. To add rows quickly, call it again with kernel=fit.kernel"
         )
-    raise TypeError(f"expected a model such as es.Normal() or es.from_scipy(...), not {model!r:.60}")
+    is_regression = inspect.isfunction(model) or (isinstance(model, str) and "~" in model)
+    advice = "; a formula is for es.regress or es.OnlineRegression, and a curve for es.fit_curve" * is_regression
+    raise TypeError(f"expected a model such as es.Normal() or es.from_scipy(...), not {model!r:.60}{advice}")
 
 
 def check_options(model: Distribution, options: Iterable[str]) -> None:

@@ -130,9 +130,6 @@ def _looks_numeric(text: str) -> bool:
     return True
 
 
-_named = by_name
-
-
 def _is_nonparametric(model: Distribution) -> bool:
     return isinstance(model, Tabulated)
 

@@ -6,7 +6,7 @@ follows curved ridges, never leaves the support, and shows when there is no end.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -49,6 +49,8 @@ class Surface:
     point: Array
     size: float  # the number of observations
     reach: Array | None = None  # finite for each coordinate that is free of units, such as the log of a scale
+    has_arms: bool = False  # whether the region may branch, so that the nearest end need not be the furthest
+    _tips: dict[float, list[Array]] = field(default_factory=dict, init=False)
 
     @cached_property
     def top(self) -> Taylor:
@@ -89,21 +91,40 @@ class Surface:
 
         It is infinite if the quantity has grown by `far`, or by a million standard errors, with no end in sight.
         """
-        centre, slopes, _ = self.differences(quantity, self.point)
+        centre = quantity(self.dist(self.point))
         if not (self.point.size and fall > 0 and np.isfinite(centre)):
             return centre
         if not self.is_smooth(quantity):
             return self._furthest_on_rays(quantity, fall)
+        end = self._end(quantity, fall, far)[0]
+        if self.has_arms and end < np.inf:
+            tip = max(self._tips_at(fall), key=lambda tip: np.fmax(quantity(self.dist(tip)), -np.inf))
+            if (there := quantity(self.dist(tip))) > end + 1e-3 * (end - centre):
+                return max(there, self._end(quantity, fall, far, tip)[0])
+        return end
+
+    def _tips_at(self, fall: float) -> list[Array]:
+        """The points of the region at which each coordinate is least and greatest."""
+        if fall not in self._tips:
+            bare = replace(self, dist=np.asarray)
+            moves = np.eye(len(self.point)) / np.linalg.norm(self.axes, axis=0)
+            self._tips[fall] = [bare._end(move.dot, fall, _RIDGE)[1] for move in (*moves, *-moves)]
+        return self._tips[fall]
+
+    def _end(self, quantity: Quantity, fall: float, far: float, point: Array | None = None) -> tuple[float, Array]:
+        """The maximum that is nearest to the peak, or to `point`, and where it is."""
+        centre, slopes, _ = self.differences(quantity, self.point)
         toward = self.axes @ slopes
         unit = float(np.linalg.norm(toward))
-        is_regular = 0 < unit < np.inf and self.size >= _ROWS_PER_COORDINATE * len(toward)
-        if is_regular and (near := self._on_boundary(quantity, fall, toward / unit)) is not None:
-            return near
-        point = self._first_point(toward @ self.axes / unit if 0 < unit < np.inf else self.axes[0], fall)
+        if point is None:
+            is_regular = 0 < unit < np.inf and self.size >= _ROWS_PER_COORDINATE * len(toward)
+            if is_regular and (near := self._on_boundary(quantity, fall, toward / unit)) is not None:
+                return quantity(self.dist(near)), near
+            point = self._first_point(toward @ self.axes / unit if 0 < unit < np.inf else self.axes[0], fall)
         if not 0 < unit < np.inf:
             unit = abs(quantity(self.dist(point)) - centre) or abs(centre) or 1.0
         if np.isinf(unit):
-            return quantity(self.dist(point))
+            return quantity(self.dist(point)), point
         floor, curved, weight = self.top[0] - fall, len(point) <= _MOST_CURVED, 0.05 * np.sqrt(fall)
         far, beyond_floats = min(far, 1e6 * unit), False
 
@@ -133,6 +154,7 @@ class Surface:
         def gone(point: Array, value: float) -> bool:
             return beyond_floats or quantity(self.dist(point)) - centre > 10 * far
 
+        end = centre
         for _ in range(_MAX_STAGES):
             bends.clear()
             found = maximise(
@@ -145,20 +167,22 @@ class Surface:
                 polishing=True,
                 max_iterations=60,
             )
-            point = found.point
+            point, before = found.point, end
             end, slack = quantity(self.dist(point)), self.objective(point)[0] - floor
             if gone(point, 0.0):
-                return np.inf
+                return np.inf, point
             if found.converged and slack < _SLACK * fall:
                 # On the barrier's path, using up the slack would add `weight` to the height.
-                return centre + unit * np.sinh(np.arcsinh((end - centre) / unit) + weight)
+                return centre + unit * np.sinh(np.arcsinh((end - centre) / unit) + weight), point
             if slack > _SLACK * fall:
                 weight *= 0.08
+            elif abs(end - before) < _SLACK * abs(end - centre):
+                break
         # A search that has come so far without settling, with the quantity still rising, is lost along a ridge.
         is_lost = end - centre > min(_RIDGE * unit, far / 2) and self.stderr(quantity, point) > 0.1 * unit
-        return np.inf if is_lost or (slack > _SLACK * fall and end - centre > far) else end
+        return np.inf if is_lost or (slack > _SLACK * fall and end - centre > far) else end, point
 
-    def _on_boundary(self, quantity: Quantity, fall: float, direction: Array) -> float | None:
+    def _on_boundary(self, quantity: Quantity, fall: float, direction: Array) -> Array | None:
         """Solve for the point of the boundary where the quantity's gradient opposes the log-likelihood's."""
         axes, size, radius = self.axes, len(direction), np.sqrt(2 * fall)
         place, longest = radius * direction, _LONGEST_STEP * radius
@@ -184,7 +208,7 @@ class Surface:
                 outward = np.outer(gradient, gradient) / (gradient @ gradient)
                 along = np.eye(size) - outward
                 is_maximum = np.linalg.eigvalsh(along @ curvature @ along - outward)[-1] < 0
-                return quantity(self.dist(point + step @ axes)) if is_maximum else None
+                return point + step @ axes if is_maximum else None
             place, longest = place + step, 0.7 * length
         return None
 

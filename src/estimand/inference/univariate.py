@@ -118,9 +118,10 @@ class FamilyFit(Intervals):
                 step, (v, g, h) = point - top.point, likelihood(point)
                 return v + (top.value - value) - gradient @ step, g - gradient, h
 
-        return Surface(
-            objective, lambda point: self._shown(likelihood.dist(point)), top.point, self.n, likelihood.chart.reach
-        )
+        reach = likelihood.chart.reach
+        # Each tip costs a search, so only a family's own shapes get them, and not a mixture's many coordinates.
+        has_arms = len(reach) == 3 and bool(likelihood.problem.model.multimodal or self._sample.source.window)
+        return Surface(objective, lambda point: self._shown(likelihood.dist(point)), top.point, self.n, reach, has_arms)
 
     @cached_property
     def _surface(self) -> Surface:
