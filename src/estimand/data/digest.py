@@ -16,6 +16,7 @@ from estimand.data.rows import Rows
 from estimand.data.sample import Extent, Sample, concatenate
 from estimand.data.sketch import Sketch, bin_edges, gauss_rows
 from estimand.errors import DataError
+from estimand.numerics.bin_sums import bin_moments
 from estimand.numerics.types import Array
 
 T = TypeVar("T")
@@ -25,6 +26,8 @@ MOST_COUNTED = 1 << 14
 # A cell holds about one part in this many of the weight. The second is for kinks and mixtures' narrow peaks.
 RANKS, FINE_RANKS = 2048, 10_240
 _FINE_ROWS = 32
+# The values that stand for a long block in placing its cells, and how many times its share a cell may then hold.
+_PILOT, _OVERFULL = 1 << 15, 4
 # The ends of cells in which to look for a rounding step, and the most steps between them at which it still matters.
 _NEAR_ENDS, _MOST_STEPS = 32, 4096
 _SUDDEN, _MOST_PEAKS = 3.0, 16
@@ -136,6 +139,8 @@ class Digest(NamedTuple):
                 counts = np.bincount(whole, weights)
                 return cls.table(float(low) + np.flatnonzero(counts), counts[counts > 0])
         x = x.astype(float, copy=False)
+        if weights is None and parts == RANKS and len(x) > 4 * _PILOT and (unsorted := cls._without_sorting(x)):
+            return unsorted
         x, weights = (np.sort(x), None) if weights is None else (x[order := np.argsort(x)], weights[order])
         # Every few values are usually enough to show that there are too many to count.
         if all(
@@ -148,6 +153,17 @@ class Digest(NamedTuple):
         starts = np.unique(np.searchsorted(x, cuts))[:-1]
         low, high = x[starts], np.append(x[starts[1:] - 1], x[-1])
         return cls(low, high, _run_moments(x, weights, starts, low))
+
+    @classmethod
+    def _without_sorting(cls, x: Array) -> "Digest | None":
+        """Cells that are cut by a few of the values, and reach from cut to cut. None if values tie or the few mislead."""
+        pilot = np.sort(x[:: (step := len(x) // _PILOT | 1)])
+        if np.any(pilot[1:] == pilot[:-1]):
+            return None
+        cuts = _cuts(pilot, np.full(len(pilot), float(step)), x.min(), x.max(), RANKS, None)
+        moments = bin_moments(x, None, cuts[:-1])
+        cells = cls(cuts[:-1], np.nextafter(cuts[1:], -np.inf), moments).take(np.flatnonzero(moments[0]))
+        return cells if moments[0].max() < _OVERFULL * len(x) / RANKS else None
 
     @property
     def exact(self) -> bool:

@@ -21,7 +21,9 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
     ndim = 1
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return Derived(ufunc, *inputs) if method == "__call__" and ufunc.nout == 1 and not options else NotImplemented
+        if method != "__call__":
+            raise needs_memory()
+        return Derived(ufunc, *inputs) if ufunc.nout == 1 and not options else NotImplemented
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         raise needs_memory()
@@ -48,6 +50,25 @@ class Derived(Lazy):
 
 class LazyCensored(Derived):
     """Each piece is a `Censored`."""
+
+
+class LazyParameter(Derived):
+    """A parameter's value for each row, checked as it is read. It answers `np.shape` and `np.max`."""
+
+    @functools.cached_property
+    def _length_and_max(self) -> tuple[int, float]:
+        parts = Parts(self)
+        return len(parts), parts.fold(lambda piece, start: piece.max(), max)
+
+    @property
+    def shape(self) -> tuple[int]:
+        return self._length_and_max[:1]
+
+    def max(self, **options: Any) -> float:
+        return self._length_and_max[1]
+
+    def __repr__(self) -> str:
+        return "<a column that is not in memory>"
 
 
 class Source(Protocol):

@@ -48,8 +48,8 @@ class Elsewhere(np.lib.mixins.NDArrayOperatorsMixin):
     __getitem__ = __iter__ = __array_ufunc__ = astype = take = __array__
 
 
-def _read(data: Any, weights: Any, low: Any, high: Any) -> Rows:
-    rows = read_rows(data, weights, (low, high))
+def _read(data: Any, weights: Any, low: Any, high: Any, names: list[str], *held: Any) -> Rows:
+    rows = read_rows(data, weights, (low, high), dict(zip(names, held, strict=True)))
     # Every piece has the same columns, even one in which nothing is censored.
     return replace(rows, upper=data.upper) if isinstance(data, Censored) else rows
 
@@ -57,14 +57,13 @@ def _read(data: Any, weights: Any, low: Any, high: Any) -> Rows:
 def streamed_sample(
     data: Any, weights: Any, truncated: Any, resolution: float | None, held: Mapping[str, Array] | None
 ) -> Sample:
-    if held:
-        raise needs_memory(f"giving {next(iter(held))} row by row")
+    held = {name: alongside(column, name) for name, column in (held or {}).items()}
     if data.ndim == 2 and data.shape[1] != 1:
         raise DataError(f"the data must be one column, but it has {data.shape[1]}; choose one, as in data['name']")
     by_row = isinstance(truncated, tuple | list) and len(truncated) == 2 and any(map(np.ndim, truncated))
     window = None if by_row or truncated is None else read_window(truncated, 0)
     ends = [alongside(end, "each end of truncated") for end in truncated] if by_row else window or (None, None)
-    parts = Parts(Derived(_read, data, alongside(weights, "weights"), *ends))
+    parts = Parts(Derived(_read, data, alongside(weights, "weights"), *ends, list(held), *held.values()))
     if not len(parts):
         raise DataError("the data is empty")
     column: Any = Elsewhere(len(parts))
@@ -74,6 +73,7 @@ def streamed_sample(
         column if is_censored else None,
         None if weights is None else column,
         (column, column) if by_row else window,
+        dict.fromkeys(held, column),
     )
     sample = StreamedSample(parts, outline, resolution)
     return sample if len(parts) > SMALL_BLOCK else Sample(sample.fetched(), resolution)
@@ -87,7 +87,7 @@ class StreamedSample(Sample):
 
     def __init__(self, parts: Parts, outline: Rows, resolution: float | None, change: Change | None = None) -> None:
         self._parts, self.source, self.resolution, self._change = parts, outline, resolution, change
-        self.plain = outline.upper is None and not outline.has_row_windows
+        self.plain = outline.upper is None and not (outline.held or outline.has_row_windows)
         self._cache, self._extent = {}, None
 
     def __reduce__(self) -> tuple[Any, ...]:

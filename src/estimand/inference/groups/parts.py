@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.columns import as_column, per_row
+from estimand.data.columns import as_column, is_lazy, per_row
 from estimand.data.grouping import Grouping, check_aligned, rows_of
 from estimand.data.matrix import as_table
 from estimand.data.sample import Sample, read_rows, read_window
@@ -69,7 +69,7 @@ class Split:
 
     def _held(self, model: Distribution | None) -> dict[str, Array]:
         held = by_row(model) if is_parametric(model) else {}
-        return {name: per_row(values, self._length, name) for name, values in held.items()}
+        return {name: per_row(own.collect() if is_lazy(own) else own, self._length, name) for name, own in held.items()}
 
     def model(self, model: Distribution, index: int) -> Distribution:
         """`model` with any values that it holds row by row cut to one group."""

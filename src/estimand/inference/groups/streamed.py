@@ -13,7 +13,9 @@ from estimand.data.sample import COPY_LIMIT
 from estimand.errors import DataError
 from estimand.families.base import Distribution
 from estimand.inference.groups.parts import BY_ROW
+from estimand.inference.groups.together import is_parametric
 from estimand.inference.streams.online import Online
+from estimand.inference.univariate import by_row
 
 
 def _listed(*pieces: Any) -> list[Any]:
@@ -66,8 +68,8 @@ class LazyGroups:
 
     def stream(self, model: Distribution | None, sketch: bool = False, prior: Any = None) -> Online:
         own = self._own
-        if "exposure" in own or any(map(np.ndim, own.get("truncated", ()))):
-            raise needs_memory(f"beyond {COPY_LIMIT:,} rows, by= with an exposure or a truncation for each row")
+        if "exposure" in own or any(map(np.ndim, own.get("truncated", ()))) or (is_parametric(model) and by_row(model)):
+            raise needs_memory(f"beyond {COPY_LIMIT:,} rows, by= with a held value or a truncation for each row")
         recording = {name: own.get(name) for name in ("truncated", "resolution")}
         stream = Online(model, sketch=sketch or isinstance(self._data, LazyCensored) or None, prior=prior, **recording)
         return stream.update(self._data, own.get("weights"), self._by)

@@ -22,7 +22,7 @@ from estimand.inference.streams.column import ColumnMemory
 from estimand.inference.streams.schedule import OrderCheck, Schedule
 from estimand.inference.streams.stepper import Approximation, Stepper, Track
 from estimand.inference.streams.steps import TOTAL, check_mixture, family_step, is_smooth, mixture_step
-from estimand.inference.streams.tables import NormalMemory
+from estimand.inference.streams.tables import RowsMemory
 from estimand.numerics.types import Array
 
 # Rows for each of a mixture's components: in the plain fit that begins it, and the fewest that it then remembers.
@@ -74,7 +74,7 @@ class RobbinsMonro(Stepper, Buffered):
         is_exact = has_statistics and self._schedule == Schedule() and not self._average
         self._needs_random_order = bool(self._schedule.power) and not is_exact
         of_vectors = isinstance(model, JointMixture)
-        Buffered.__init__(self, NormalMemory(model) if of_vectors else ColumnMemory(model, True, None, None, False))
+        Buffered.__init__(self, RowsMemory(model) if of_vectors else ColumnMemory(model, True, None, None, False))
 
     def _take(self, data: Any, weights: Any, by: Any) -> None:
         is_plain = not (isinstance(data, Censored) or (isinstance(self.model, Mixture) and is_table(data)))

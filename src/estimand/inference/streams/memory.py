@@ -11,6 +11,7 @@ import numpy as np
 from estimand.data.columns import is_lazy
 from estimand.data.grouping import Grouping
 from estimand.data.rows import Rows
+from estimand.errors import DataError
 from estimand.families.base import Distribution
 from estimand.inference.fit import fit
 
@@ -92,6 +93,15 @@ class Memory:
         data, own = self.arguments(state)
         return fit(self.model, data, **own, **options)
 
+    def answer(self, state: State, **options: Any) -> Any:
+        """`fit`, with the counts of the rows that the state stands for."""
+        _require_rows(state)
+        found = self.fit(state, **options)
+        found.n, found.n_missing = state["n"], state["missing"]
+        if self.is_approximate(state):
+            found.notes.append("The fit is from a sketch of the rows, so it is close to their own fit but not equal.")
+        return found
+
     def fit_together(self, states: list[State]) -> list[Any]:
         """The fits of those of many states that can be solved as a batch."""
         return []
@@ -102,6 +112,16 @@ class Memory:
         data, options = self.arguments(state)
         return posterior(self.model, data, prior=prior, **options)
 
+    def select(self, state: State, **options: Any) -> Any:
+        from estimand.inference.select import select
+
+        _require_rows(state)
+        data, own = self.arguments(state)
+        ranking = select(data, **own, **options)
+        for found in ranking.fits:
+            found.n_missing = state["missing"]
+        return ranking
+
     def agreed_with(self, other: "Memory") -> "Memory":
         """The memory for a merged stream, or a ValueError."""
         if type(self) is not type(other):
@@ -111,6 +131,11 @@ class Memory:
 
 def nothing(missing: int = 0) -> State:
     return {"n": 0.0, "missing": missing}
+
+
+def _require_rows(state: State) -> None:
+    if not state["n"]:
+        raise DataError("every row so far is missing" if state["missing"] else "the stream has had no rows yet")
 
 
 def memory_for(

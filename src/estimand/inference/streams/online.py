@@ -50,6 +50,8 @@ class Online(Buffered):
         resolution: float | None = None,
         prior: Any = None,
     ) -> None:
+        if callable(model) and not isinstance(model, type | Distribution):
+            raise TypeError("a curve has no summary to keep; to fit one to long files, use es.scan and es.fit_curve")
         self.model = None if model is None else as_model(model)
         self._options = dict(zip(_OPTIONS, (half_life, sketch, truncated, resolution, prior), strict=True))
         self._decay = 0.0 if half_life is None else _rate(half_life)
@@ -197,7 +199,7 @@ class Online(Buffered):
         check_options(self._require_model(), options, pool)
         memory, notes = (self._memory, []) if pool is False else self._pooled(pool)
         stacked = memory if options.get("method", "mle") == "mle" else None
-        found = self._answer(partial(_fit, memory, options), partial(FitTable, memory.model), stacked)
+        found = self._answer(partial(memory.answer, **options), partial(FitTable, memory.model), stacked)
         if notes:
             found.notes = notes
         return found
@@ -239,7 +241,7 @@ class Online(Buffered):
             raise ValueError('a long stream has no rows to hold out; rank by "bic", "aic" or "aicc"')
         candidates = list(candidates) if isinstance(candidates, Iterable) else candidates
         options = {"candidates": candidates, "criterion": criterion, "period": period, "folds": folds, "seed": seed}
-        return self._answer(partial(_select, self._memory, options), partial(RankingTable, criterion))
+        return self._answer(partial(self._memory.select, **options), partial(RankingTable, criterion))
 
     def _result(self) -> Any:
         """What the stream says now: its ranking if it has no model, its posterior if it has priors, or else its fit."""
@@ -308,34 +310,11 @@ def _of_group(ask: Callable[[State], Any], states: list[State], index: int) -> A
     return ask(states[index])
 
 
-def _require_rows(state: State) -> None:
-    if not state["n"]:
-        raise DataError("every row so far is missing" if state["missing"] else "the stream has had no rows yet")
-
-
-def _fit(memory: Memory, options: dict[str, Any], state: State) -> Any:
-    _require_rows(state)
-    found = memory.fit(state, **options)
-    found.n, found.n_missing = state["n"], state["missing"]
-    if memory.is_approximate(state):
-        found.notes.append("The fit is from a sketch of the stream, so it is close to that of the rows but not equal.")
-    return found
-
-
 def _posterior(memory: Memory, prior: Any, state: State) -> Any:
     from estimand.inference.bayes.posterior import posterior
 
     found = memory.posterior(state, prior) if state["n"] else posterior(memory.model, [], prior=prior)
-    found.n, found.n_missing = state["n"], state["missing"]
+    # A conjugate posterior leaves out the rows with gaps, which a fit would use.
+    gapped = state["n"] - found.n if found.n_missing else 0.0
+    found.n, found.n_missing = state["n"] - gapped, state["missing"] + round(gapped)
     return found
-
-
-def _select(memory: Memory, options: dict[str, Any], state: State) -> Any:
-    from estimand.inference.select import select
-
-    _require_rows(state)
-    data, own = memory.arguments(state)
-    ranking = select(data, **own, **options)
-    for found in ranking.fits:
-        found.n_missing = state["missing"]
-    return ranking

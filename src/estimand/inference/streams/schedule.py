@@ -79,7 +79,7 @@ class OrderCheck(NamedTuple):
 
     @classmethod
     def begun(cls, x: Array) -> "OrderCheck":
-        quartiles = np.quantile(np.atleast_2d(x), [0.25, 0.5, 0.75], axis=1, method="lower")
+        quartiles = np.nanquantile(np.atleast_2d(x), [0.25, 0.5, 0.75], axis=1, method="lower")
         return cls(quartiles, *np.zeros((2, 4, quartiles.shape[1])))
 
     def after(self, x: Array) -> "OrderCheck":

@@ -22,7 +22,7 @@ from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.inference.categorical import align, count_levels
 from estimand.inference.compositions import _HUGE, _fit_dirichlet, _fit_multinomial, _fit_overdispersed
-from estimand.inference.elliptical.batches import _stand_ins
+from estimand.inference.elliptical.batches import _condensed, _stand_ins
 from estimand.inference.fit import fit
 from estimand.inference.streams.buffer import joined
 from estimand.inference.streams.memory import FORGOTTEN, Memory, State, memory_for, nothing
@@ -95,11 +95,14 @@ class LabelMemory(Memory):
 
 
 class TableMemory(Memory):
-    """Of rows of numbers. One that lacks any entry is left out. The first batch settles the columns."""
+    """Of rows of numbers. The first batch settles the columns."""
 
     def __init__(self, model: Any, names: Names = None, width: int | None = None) -> None:
         self.model, self.names = model, names or getattr(model, "names", None)
         self.width: Any = width or getattr(model, "dim", None)
+        self._parts = getattr(model, "components", [model])
+        # As in `fit`, a row is left out if it lacks all of its entries, or for shares and counts, any.
+        self._lacking: Any = np.all if all(isinstance(part, _ELLIPTICAL | Family) for part in self._parts) else np.any
 
     @property
     def columns(self) -> Any:
@@ -124,7 +127,10 @@ class TableMemory(Memory):
         return settled, Rows(matrix.values.T, weights=_checked_weights(weights, len(matrix)))
 
     def missing(self, rows: Rows) -> Array:
-        return np.isnan(rows.x).any(axis=0) | np.isnan(rows.frequencies)
+        return self._lacking(np.isnan(rows.x), axis=0) | np.isnan(rows.frequencies)
+
+    def _n_missing(self, rows: Rows) -> int:
+        return int(np.count_nonzero(self.missing(rows) & (rows.frequencies != 0)))
 
     def _summarise(self, matrix: Matrix) -> State:
         raise NotImplementedError
@@ -133,9 +139,9 @@ class TableMemory(Memory):
         weights = None if rows.weights is None else np.nan_to_num(rows.weights)
         suspect = not len(rows) or weights is not None or np.isnan(rows.x[:, 0]).any()
         if suspect and np.all(self.missing(rows) | (rows.frequencies == 0)):
-            return nothing(int(self.missing(rows).sum()))
+            return nothing(self._n_missing(rows))
         state = self._summarise(Matrix(rows.x.T, weights, self.names))
-        return state | {"missing": 0 if weights is None and state["n"] == len(rows) else int(self.missing(rows).sum())}
+        return state | {"missing": 0 if weights is None and state["n"] == len(rows) else self._n_missing(rows)}
 
     def agreed_with(self, other: Any) -> Memory:
         super().agreed_with(other)
@@ -154,8 +160,6 @@ class TableMemory(Memory):
     def fit(self, state: State, **options: Any) -> Any:
         found = self._fit(state)
         found._rows = _forgotten
-        if state["missing"]:
-            found.notes.append("A row with any missing entry is left out whole.")
         return found
 
     def _fit(self, state: State) -> Any:
@@ -167,23 +171,38 @@ def _forgotten() -> NoReturn:
 
 
 class NormalMemory(TableMemory):
+    """The scatter of the complete rows, and for each pattern of gaps, rows that have the same statistics."""
+
     def check(self, rows: Rows) -> None:
         matrix = Matrix(rows.x.T, None, self.names)
         block = matrix.block(slice(None))
         matrix.refuse(block, np.abs(block.columns) > 1e100, "a stream takes finite values up to 1e+100")
 
     def _summarise(self, matrix: Matrix) -> State:
-        return matrix.scatter(self.model.covariance != "full")._asdict()
+        scatter, gaps = matrix.scatter(self.model.covariance != "full"), np.empty((0, self.width + 1))
+        if matrix.has_gaps:
+            lacking = np.isnan(matrix.values)
+            partial = lacking.any(axis=1) & ~lacking.all(axis=1) & (matrix.frequencies > 0)
+            gaps = np.c_[matrix.values[partial], matrix.frequencies[partial]]
+            matrix.fold(matrix.refuse_infinite, lambda *_: None)
+            gaps = _by_pattern(gaps)
+        return scatter._asdict() | {"complete": scatter.n, "gaps": gaps, "n": float(scatter.n + gaps[:, -1].sum())}
 
     @staticmethod
     def _scatter(state: State) -> Scatter:
-        return Scatter(*(state[name] for name in Scatter._fields))
+        return Scatter(state["complete"], state["origin"], state["shift"], state["products"])
 
     def _merge(self, a: State, b: State) -> State:
-        return self._scatter(a).merge(self._scatter(b))._asdict()
+        scatter, gaps = self._scatter(a).merge(self._scatter(b)), np.r_[a["gaps"], b["gaps"]]
+        # Only as they double, since rows whose patterns are all rare get no fewer.
+        is_due = len(gaps).bit_length() > max(len(a["gaps"]), len(b["gaps"])).bit_length()
+        return scatter._asdict() | {"complete": scatter.n, "gaps": _by_pattern(gaps) if is_due else gaps}
 
     def _scaled(self, state: State, factor: float) -> State:
-        return {"products": state["products"] * factor}
+        gaps = state["gaps"] * np.r_[np.ones(self.width), factor]
+        return {name: state[name] * factor for name in ("complete", "products")} | {
+            "gaps": gaps[gaps[:, -1] > FORGOTTEN]
+        }
 
     def _fit(self, state: State) -> Any:
         found = super()._fit(state)
@@ -191,8 +210,18 @@ class NormalMemory(TableMemory):
         return found
 
     def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
-        points, weights = _stand_ins(self._scatter(state), np.zeros(self.width))
-        return self._named(points), {"weights": weights}
+        rows = state["gaps"]
+        if state["complete"]:
+            rows = np.r_[np.column_stack(_stand_ins(self._scatter(state), np.zeros(self.width))), rows]
+        return self._named(rows[:, :-1]), {"weights": rows[:, -1]}
+
+
+def _by_pattern(rows: Array) -> Array:
+    """Fewer rows with the same Normal likelihood. The last column is their weights."""
+    if not len(rows):
+        return rows
+    few = _condensed(Matrix(rows[:, :-1], rows[:, -1]), np.zeros(rows.shape[1] - 1))
+    return np.c_[few.values, few.frequencies]
 
 
 class SharesMemory(TableMemory):
@@ -254,16 +283,6 @@ class RowsMemory(TableMemory):
 
     sketched = True
 
-    def __init__(self, model: Any, names: Names = None, width: int | None = None) -> None:
-        super().__init__(model, names, width)
-        self._parts = getattr(model, "components", [model])
-        self._allows_gaps = all(isinstance(part, _ELLIPTICAL | Family) for part in self._parts) and not getattr(
-            model, "tied", ()
-        )
-
-    def missing(self, rows: Rows) -> Array:
-        return np.isnan(rows.x).all(axis=0) | np.isnan(rows.frequencies) if self._allows_gaps else super().missing(rows)
-
     def check(self, rows: Rows) -> None:
         part = MultivariateNormal() if isinstance(self._parts[0], _ELLIPTICAL) else self._parts[0]
         if isinstance(part, Family):
@@ -274,12 +293,13 @@ class RowsMemory(TableMemory):
 
     def summarise(self, rows: Rows) -> State:
         self.check(rows)
-        missing = self.missing(rows)
-        usable = Rows(rows.x, weights=rows.frequencies).take(np.flatnonzero(~missing & (rows.frequencies > 0)))
+        usable = Rows(rows.x, weights=rows.frequencies).take(
+            np.flatnonzero(~self.missing(rows) & (rows.frequencies > 0))
+        )
         if not len(usable):
-            return nothing(int(missing.sum()))
+            return nothing(self._n_missing(rows))
         kept = fold(len(usable), lambda span: _kept(usable.take(span), False), self._merge, LONG_BLOCK)
-        return kept | {"n": float(usable.frequencies.sum()), "missing": int(missing.sum())}
+        return kept | {"n": float(usable.frequencies.sum()), "missing": self._n_missing(rows)}
 
     def _merge(self, a: State, b: State) -> State:
         return _kept(joined([Rows(s["x"], weights=s["weights"]) for s in (a, b)]), a["thinned"] or b["thinned"])
@@ -296,27 +316,71 @@ class RowsMemory(TableMemory):
         return state["thinned"]
 
     def fit(self, state: State, **options: Any) -> Any:
-        found = Memory.fit(self, state, **options)
-        if not state["thinned"]:
+        if state["thinned"] and isinstance(getattr(self.model, "k", None), tuple):
+            chosen = Memory.fit(self, _lightened(state, _as_if_sampled(state)), **options)
+            options.pop("criterion", None)
+            found = RowsMemory(chosen.model, self.names, self.width).fit(state, **options)
+            found.ranking = chosen.ranking
+            found.notes.append(chosen.notes[-1])
             return found
-        if (widening := self._widening(found, state)) > _NOTICEABLE:
-            found = Memory.fit(self, state | {"weights": state["weights"] / widening}, **options)
+        found = Memory.fit(self, state, **options)
+        if state["thinned"] and (widening := self._widening(state, found)) > 1:
+            found = Memory.fit(self, _lightened(state, widening), **options)
             found.loglik *= widening
             found.notes.append(
                 f"Standard errors are widened by a factor of {widening**0.5:.3g} to allow for the sketch."
             )
+        found._checked = True  # the rows are the stream's own, and never change
         return found
 
-    def _widening(self, found: Any, state: State) -> float:
+    def posterior(self, state: State, prior: Any) -> Any:
+        widening = self._widening(state, Memory.fit(self, state)) if state["thinned"] else 1.0
+        found = super().posterior(_lightened(state, widening), prior)
+        found.n *= widening
+        return found
+
+    def select(self, state: State, **options: Any) -> Any:
+        return super().select(_lightened(state, _as_if_sampled(state)), **options)
+
+    def _widening(self, state: State, found: Any) -> float:
         """The factor by which thinning has raised the variances. Thinning by half again adds at least as much."""
         half = thinned(Rows(state["x"], weights=state["weights"]), _KEPT // 2)
         start = found.dist if isinstance(found.dist, JointMixture) and not found.at_limit else None
         try:
             other = fit(found.model, self._named(half.x.T), weights=half.weights, start=start).dist
         except EstimationError:
-            return 1 + state["n"] / _KEPT  # as for a plain sample
+            return _as_if_sampled(state)
         loss = (found.dist.logpdf(state["x"].T) - other.logpdf(state["x"].T)) @ state["weights"]
-        return 1 + 2 * loss / max(found.n_params, 1)
+        widening = float(1 + 2 * loss / max(found.n_params, 1))
+        return widening if widening > _NOTICEABLE else 1.0
+
+
+def _as_if_sampled(state: State) -> float:
+    """The factor on the variances if thinning had matched no moments.
+
+    Choices among models allow for all of it, or the accidents of thinning would pass for evidence of a richer one.
+    """
+    return 1 + np.square(state["weights"]).sum() / state["n"] if state["thinned"] else 1.0
+
+
+def _lightened(state: State, factor: float) -> State:
+    return state | {"weights": state["weights"] / factor}
+
+
+def fit_in_pieces(model: Any, matrix: Matrix) -> Any:
+    """The fit to a coreset of a table that is not in memory. A second pass finds its log-likelihood."""
+    memory = RowsMemory(model, matrix.names, matrix.width)
+    state = matrix.fold_pieces(
+        lambda piece: memory.summarise(Rows(piece.values.T, weights=piece.weights)), memory.merge
+    )
+    found = memory.answer(state)
+    dist = found.dist
+
+    def loglik(piece: Matrix) -> float:
+        return np.nansum(dist.logpdf(piece.values) * piece.frequencies)
+
+    found.loglik = float(matrix.fold_pieces(loglik, np.add))
+    return found
 
 
 def _kept(rows: Rows, was_thinned: bool) -> State:
