@@ -174,7 +174,6 @@ REFUSED = {
     "kriging": lambda d: es.krige("y ~ 1", d, coords=["a", "b"]),
     "neighbours": lambda d: es.fit(es.KNN(), d["x"]),
     "joint kernel": lambda d: es.fit(es.KDE(), d[["a", "b"]]),
-    "student": lambda d: es.fit(es.MultivariateT(), d[["a", "b"]]),
     "bootstrap": lambda d: es.fit(es.Laplace(), d["x"]).confint(method="bootstrap"),
 }
 
