@@ -121,3 +121,14 @@ def test_borrowed_data_is_checked(monkeypatch):
     assert fit.summary() == twin.summary()
     with pytest.raises(es.DataError, match="changed"):
         fit.residuals()
+
+
+@pytest.mark.parametrize("seed", [0, 4, 7])
+def test_a_rare_column_is_not_steered_onto_a_plateau(seed):
+    """An InverseGaussian's likelihood levels off for large means, and a pilot with one rare row overshoots."""
+    rng, n = np.random.default_rng(seed), 40_000
+    rare, y = np.zeros(n), rng.wald(1, 3, n)
+    drawn = search.spaced_rows(n, n // 16)[5]
+    rare[np.r_[drawn, rng.integers(n, size=30)]], y[drawn] = 1, 0.08 + 0.02 * seed
+    fit = es.regress(X=rare, y=y, family=es.InverseGaussian())
+    assert fit.coef["x0"] == pytest.approx(np.log(y[rare == 1].mean() / y[rare == 0].mean()), abs=1e-3)

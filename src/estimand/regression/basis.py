@@ -221,9 +221,9 @@ def checksum(design: Design) -> Array:
 def lengths(design: Design, weights: Array | None = None) -> Array:
     """The length of each stored column, about its mean if there is an intercept."""
     raw = Basis(design)
-    if not design.intercept:
-        return np.sqrt(raw.gram(weights).diagonal())
     gram = raw.gram(weights)
+    if not design.intercept:
+        return np.sqrt(gram.diagonal())
     squares = gram.diagonal().copy()
     squares[1 : design.n_dense] -= gram[0, 1 : design.n_dense] ** 2 / gram[0, 0]
     if not np.all(squares > 1e-6 * gram.diagonal()):  # too much has cancelled

@@ -28,6 +28,8 @@ _COSTLY_HESSIAN = 1 << 22
 # The last pass is taken this near the maximum: as a change in any predictor, and as the squared distance in standard
 # errors. Its step then leaves a squared distance below the third figure.
 _NEAR_MOVEMENT, _NEAR_DECREMENT, _UNSEEN = 4e-4, 1e-2, 4e-7
+# A guide that is this much stiffer than the true Hessian takes short steps on a plateau too, as it does at a peak.
+_MOST_STIFFER = 10.0
 # A Hessian is worth reusing once a step from it gains this little for each observation.
 _STALE = 0.01
 # The variance inflation up to which single precision leaves six digits in the standard errors.
@@ -42,6 +44,9 @@ class Start(NamedTuple):
     reach: Array | None = None
     # Whether a point is at a limit of the family, within a tolerance.
     at_limit: Callable[[Array, float], bool] | None = None
+
+    def leads_on(self, rough: Maximum) -> bool:
+        return rough.converged and not (self.at_limit and self.at_limit(rough.point, 1e-3))
 
 
 # Sets up the search on some rows. The number is the variance inflation above which columns are centred.
@@ -63,15 +68,17 @@ class LimitReached(Exception):
     """The best member of the family is its limit."""
 
 
+def spaced_rows(length: int, count: int) -> Array:
+    """One row from each stretch, at random, so that neither sorted nor periodic data misleads."""
+    return ((np.arange(count) + np.random.default_rng(0).random(count)) * (length / count)).astype(np.intp)
+
+
 def _pilot_rows(designs: Sequence[Design], width: int) -> Array | None:
     length = len(designs[0])
     if (length * width <= 2 * SMALL and length < _LONG) or any(design.sparse is not None for design in designs):
         return None
     count = max(_PILOT_DEPTH * width, min(length // 16, 2 * SMALL // width))
-    if count > _PILOT_SHARE * length:
-        return None
-    # One row from each stretch, at random, so that neither sorted nor periodic data misleads.
-    return ((np.arange(count) + np.random.default_rng(0).random(count)) * (length / count)).astype(np.intp)
+    return None if count > _PILOT_SHARE * length else spaced_rows(length, count)
 
 
 def _in_single(predictors: Predictors) -> Predictors:
@@ -114,7 +121,10 @@ def _steer(whole: Objective, pilot: Objective, rough: Maximum, rate: float) -> t
             inverse, inflation = invert(-hessian)
             if not (inflation < most_inflation and np.isfinite(value)):
                 break
-            guide = inverse if canonical else guide
+            if canonical:
+                guide = inverse
+            elif np.any(inverse.diagonal() > _MOST_STIFFER * guide.diagonal()):
+                return rough.point, passes, None
         else:
             gradient = whole.gradient(point)
         step = guide @ gradient
@@ -150,6 +160,9 @@ def _tamed(whole: Objective, pilot: Objective, point: Array) -> Array:
 
 
 def _finish(whole: Objective, pilot: Objective, rough: Maximum, rate: float, start: Start) -> Peak | None:
+    """None if the `rough` fit is no guide."""
+    if not start.leads_on(rough):
+        return None
     point, passes, peak = _steer(whole, pilot, rough, rate)
     is_misled = pilot is not whole and point is rough.point
     if peak is None:
@@ -164,9 +177,7 @@ def _finish(whole: Objective, pilot: Objective, rough: Maximum, rate: float, sta
 def _from_pilot(prepare: Prepare, designs: Sequence[Design], response: Response, rows: Array) -> Peak | None:
     """None if the pilot is no guide to the whole, as when it lacks a rare level."""
     try:
-        pilot, point, reach, at_limit = start = prepare(
-            [d.take(rows).copied() for d in designs], response.take(rows), 10.0
-        )
+        pilot, point, reach, _ = start = prepare([d.take(rows).copied() for d in designs], response.take(rows), 10.0)
     except EstimationError:
         return None
     exact = pilot.predictors.over(designs)
@@ -177,9 +188,6 @@ def _from_pilot(prepare: Prepare, designs: Sequence[Design], response: Response,
     share = len(rows) / len(response.y)
     pilot.scale /= share
     rough = maximise(pilot, point, size=len(response.y), reach=reach, polishing=True, tolerance=1 / share)
-    if not rough.converged or (at_limit and at_limit(rough.point, 1e-3)):
-        return None
-
     return _finish(whole, pilot, rough, 2 * exact.size / len(rows), start)
 
 
@@ -191,11 +199,8 @@ def _from_stream(prepare: Prepare, designs: Sequence[Design], response: Response
     rough = maximise(
         pilot, point, size=response.n, reach=reach, tolerance=1e-8 * response.n / pilot.response.n, max_iterations=30
     )
-    if rough.converged and not (at_limit and at_limit(rough.point, 1e-3)):
-        if peak := _finish(whole, pilot, rough, 2 * len(point) / len(response.y), start):
-            return peak
-        point = rough.point
-    return climb(Start(whole, point, reach, at_limit), advice)
+    peak = _finish(whole, pilot, rough, 2 * len(point) / len(response.y), start)
+    return peak or climb(Start(whole, rough.point if start.leads_on(rough) else point, reach, at_limit), advice)
 
 
 def _culprits(objective: Objective, direction: Array, least: float) -> list[str]:
@@ -300,13 +305,10 @@ def _ran_off(start: Start, found: Maximum) -> bool:
 
 def _with_few_hessians(start: Start) -> Peak | None:
     """Where no pilot serves, the whole data's Hessian stays good enough to steer by once the maximum is near."""
-    objective, point, reach, at_limit = start
-    size = objective.response.n
-    quick = copy.copy(objective)
+    objective, point, reach, _ = start
+    size, quick = objective.response.n, copy.copy(objective)
     quick.predictors = _in_single(objective.predictors)
     rough = maximise(quick, point, size=size, reach=reach, polishing=True, tolerance=_STALE * size)
-    if not rough.converged or (at_limit and at_limit(rough.point, 1e-3)):
-        return None
     return _finish(objective, objective, rough, _STALE, start)
 
 
