@@ -1,10 +1,11 @@
+import contextlib
 import math
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize
+from scipy import optimize, special, stats
 
 import estimand as es
 
@@ -133,3 +134,34 @@ def test_a_missing_dose_does_not_spoil_the_derivatives_of_the_others(traceable):
     np.testing.assert_allclose(list(fit.params.values()), values, rtol=1e-6)
     np.testing.assert_allclose(fit.cov, cov, rtol=1e-4)
     np.testing.assert_allclose(fit.predict([0, np.nan], interval="confidence").low, [fit.confint()["top"][0], np.nan])
+
+
+@pytest.mark.parametrize("limit", [4, 6, 7])
+def test_a_curve_that_is_mostly_below_a_detection_limit(limit):
+    rng = np.random.default_rng(5)
+    x = rng.uniform(0, 4, 300)
+    y = 8 * special.expit(2 * (x - 2)) + rng.normal(size=300)
+
+    def loss(point):
+        dist = stats.norm(point[0] * special.expit(point[1] * (x - point[2])), np.exp(point[3]))
+        return -np.where(y > limit, dist.logpdf(y), dist.logcdf(limit)).sum()
+
+    fit = es.fit_curve("logistic", x, es.Censored.left(np.maximum(y, limit), y > limit))
+    assert_allclose(list(fit.params.values()), optimize.minimize(loss, [8, 2, 2, 0]).x[:3], rtol=1e-4)
+
+
+@pytest.mark.parametrize("y", [[0, 0, 1, 0], [1, 0, 0, 0], [1, 0, 1, 0], [0, -1, -1, 0]])
+def test_a_fit_beside_a_pole_is_refused_or_sound(y):
+    with contextlib.suppress(es.EstimationError):
+        fit = es.fit_curve("michaelis-menten", 1e9 + np.array([1, 1, 1, 2]), y)
+        assert np.square(fit.residuals()).sum() == pytest.approx(fit.rss, rel=1e-3)
+
+
+@pytest.mark.parametrize("option", ["start", "held"])
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [({"rate": es.Normal(0, 1)}, "goes in prior="), ({"rate": np.ones(2)}, "one number"), (np.ones(2), "by name")],
+)
+def test_starts_and_held_values_are_numbers_by_name(option, given, message):
+    with pytest.raises(TypeError, match=message):
+        es.fit_curve("exponential", X, Y, **{option: given})

@@ -163,3 +163,14 @@ def test_firth_under_complete_separation(link, dist):
     best = optimize.minimize(loss, np.zeros(3), method="Nelder-Mead", options={"xatol": 1e-8, "fatol": 1e-13})
     assert_allclose(list(fit.coef.values()), best.x, atol=1e-5)
     assert fit.confint(method="profile")["x0"][0] > 0
+
+
+def test_a_profile_is_followed_towards_the_normal_limit():
+    rng = np.random.default_rng(64)
+    x = rng.normal(size=(rng.choice([8, 15, 40, 150]), 2))
+    rng.uniform(size=len(x))
+    y = x @ [1, -0.5] + rng.standard_t(3, len(x))
+    fit = es.regress(X=x, y=y, family=es.StudentT())
+    for end in fit.confint(method="profile")["x0"]:
+        held = es.regress(X=x[:, 1], y=y, offset=end * x[:, 0], family=es.StudentT())
+        assert 2 * (fit.loglik - held.loglik) == pytest.approx(stats.chi2(1).ppf(0.95), abs=0.01)

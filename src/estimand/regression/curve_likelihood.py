@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import optimize
 
 from estimand.errors import EstimationError, NoEstimateError
 from estimand.families.normal import Normal
@@ -43,11 +44,23 @@ class CurveLikelihood:
         value, gradient, hessian = self.penalty(point)
         return value - sums[0], gradient + sums[1 : 1 + size], hessian - sums[1 + size :].reshape(size, size)
 
+    def _approach(self, start: Array) -> Array:
+        """From a poor start, Newton's steps can leap into a curved valley and crawl along it. These begin short."""
+        units = np.nan_to_num(np.abs(self(start)[2].diagonal()) ** -0.5, posinf=1.0)
+
+        def loss(move: Array) -> tuple[float, Array]:
+            value, gradient, _ = self(start + move * units)
+            return (-value, -gradient * units) if np.isfinite(value + gradient.sum()) else (np.inf, 0 * move)
+
+        return start + units * optimize.minimize(loss, np.zeros(len(start)), jac=True, method="BFGS").x
+
     def peak(self, rough: Array, n: float) -> tuple[Array, Array, float]:
         """The estimates, their covariance and the log-likelihood."""
         start = np.r_[rough, 0.5 * np.log(cross_products(self._squares, rough)[-2, -2] / n)]
         reach = np.r_[np.full(len(rough), np.inf), 1.0]
-        found = maximise(self, start, size=n, reach=reach, tolerance=1e-12, max_iterations=500)
+        found = maximise(self, start, size=n, reach=reach, tolerance=1e-12, max_iterations=50)
+        if not found.converged:
+            found = maximise(self, self._approach(start), size=n, reach=reach, tolerance=1e-12, max_iterations=500)
         cov, inflation = invert(-found.hessian)
         # Rounding in a truncated likelihood can make a false peak, with no real hold on sd.
         if not (found.converged and inflation < 1e13 and cov[-1, -1] < 1e4):

@@ -176,11 +176,9 @@ class Curve(Estimates):
             level: The chance that the interval covers, by default 0.95.
             precision_weights: Of the new observations, for a prediction interval.
         """
-        level = check_interval(interval, level)
+        level = check_interval(interval, level, precision_weights)
         if interval == "prediction":
             *_, mean, error = self.predictive(x, precision_weights=precision_weights)._given.values()
-        elif precision_weights is not None:
-            raise TypeError('precision_weights= describes new observations, so it needs interval="prediction"')
         elif interval is None:
             return lazily(self.predict, x) if is_lazy(x) else self._mean(x)[1]
         else:
@@ -237,19 +235,19 @@ def _solved(f: Any, start: Any, held: Any, prior: Any, rows: Observations, total
     fit, whole = Curve(f, held, names, totals), squares if parts is None else Streamed(parts, free, names)
     fit.prior, fit.notes, fit._x = prior, rows.recorded.notes, rows.x
     fit._observations, fit._stream = (rows, None) if parts is None else (None, whole)
+    is_least_squares = not (prior or rows.inexact)
     try:
         found = least_squares(squares, point, spare, names)
+        if is_least_squares:
+            fit._by_least_squares(found if parts is None else finish(whole, found.point, spare, names), totals)
+        else:
+            fit._by_likelihood(whole, found.point)
     except EstimationError:
         _check_start(free, dict(zip(names, point, strict=True)), rows)
-        if not prior:
+        if is_least_squares:
             raise
-        # The prior may settle what the data cannot.
+        # Least squares knows nothing of a prior or of censoring, and so may have no minimum or a misleading one.
         fit._by_likelihood(whole, point)
-    else:
-        if prior or rows.inexact:
-            fit._by_likelihood(whole, found.point)
-        else:
-            fit._by_least_squares(found if parts is None else finish(whole, found.point, spare, names), totals)
     fit.notes += ["The function could not be traced, so its derivatives are by differences."] * (not squares.exact)
     return fit
 
@@ -275,6 +273,15 @@ def _fit(f: Any, start: Mapping[str, float], held: Mapping[str, float], prior: A
     fit = _solved(f, start, held, prior, rows, totals, parts)
     fit._formula = formula
     return fit
+
+
+def _numbers(given: Any, what: str) -> dict[str, float]:
+    if not isinstance(given := {} if given is None else given, Mapping):
+        raise TypeError(f'{what} takes parameters by name, such as {what}={{"a": 1, "b": 0.5}}')
+    for name, value in given.items():
+        if not hasattr(value, "__float__") or np.size(value) != 1:
+            raise TypeError(f"{what} needs one number for {name}, not {value!r:.60}; a distribution goes in prior=")
+    return {name: float(value) for name, value in given.items()}
 
 
 @quiet
@@ -319,9 +326,9 @@ def fit_curve(
         NoEstimateError: The data does not determine a parameter.
         EstimationError: The search found no minimum.
     """
-    if not isinstance(start or {}, Mapping) or not (start or isinstance(f, str)):
+    start, held = _numbers(start, "start"), _numbers(held, "held")
+    if not (start or isinstance(f, str)):
         raise TypeError('fit_curve needs a first guess at each parameter, such as start={"a": 1, "b": 0.5}')
-    start, held = start or {}, {name: float(value) for name, value in (held or {}).items()}
     if both := start.keys() & held.keys():
         raise ValueError(f"{min(both)} is in both start and held; leave it out of one")
     if isinstance(f, str):

@@ -1,10 +1,9 @@
 """What regressions and curves share: named estimates with intervals, tests and a table."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -12,10 +11,10 @@ from scipy import special
 from estimand.inference.result import Estimate, Measured, Scored, Table, Test, check_level
 from estimand.numerics.types import Array, Seed
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
 _LEAST_PVALUE = 1e-300
+
+# A decorator. Tails overflow and branches not taken divide by zero, neither of which is news to the caller.
+quiet = np.errstate(all="ignore")
 
 
 def critical(level: float, df: float) -> float:
@@ -27,17 +26,6 @@ def f_test(statistic: float, df: int, n: float, spare: float) -> Test:
     ratio = np.expm1(statistic / n) * spare / df
     method = f"F = {ratio:.4g} on {df} and {spare:g} degrees of freedom"
     return Test("Likelihood ratio", statistic, float(special.fdtrc(df, spare, ratio)), method, df)
-
-
-def quiet(method: Callable[P, T]) -> Callable[P, T]:
-    """Tails overflow and branches not taken divide by zero, neither of which is news to the caller."""
-
-    @functools.wraps(method)
-    def run(*args: P.args, **options: P.kwargs) -> T:
-        with np.errstate(all="ignore"):
-            return method(*args, **options)
-
-    return run
 
 
 class Likelihood(NamedTuple):
@@ -138,19 +126,10 @@ class Estimates(Scored):
         if method == "wald" and replicates is None and seed is None:
             check_level(level)
             return self._by_name(*self._usual_ends(level))
-        from estimand.regression.uncertainty import profile_interval
-
         questions = self._checked_questions(level, method, replicates, seed)
-        if method != "profile":
-            return questions.confint(questions.level, method, replicates=replicates, seed=seed)
-        if self._is_quadratic or self._is_exact:
+        if method == "profile" and (self._is_quadratic or self._is_exact):
             return self.confint(level)
-        likelihood, z = self._likelihood(), critical(level, self.df)
-        slopes = [likelihood.named(unit) for unit in np.eye(len(likelihood.point))]
-        return {
-            name: profile_interval(likelihood, np.array([slope[name] for slope in slopes]), z, self.n)
-            for name in self._names
-        }
+        return questions.confint(questions.level, method, replicates=replicates, seed=seed)
 
     @quiet
     def estimate(
@@ -217,11 +196,13 @@ class Estimates(Scored):
         return Table([label, "estimate", "stderr", "95% low", "95% high", *headings], rows)
 
 
-def check_interval(interval: str | None, level: float | None) -> float:
+def check_interval(interval: str | None, level: float | None, precision_weights: Any) -> float:
     if interval not in (None, "confidence", "prediction"):
         raise ValueError(f'interval must be "confidence" or "prediction", not {interval!r}')
     if interval is None and level is not None:
         raise TypeError('level= needs interval="confidence" or interval="prediction"')
+    if precision_weights is not None and interval != "prediction":
+        raise TypeError('precision_weights= describes new observations, so it needs interval="prediction"')
     level = 0.95 if level is None else level
     check_level(level)
     return level

@@ -16,6 +16,7 @@ from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.jacobian import Differenced, Traced
 from estimand.numerics.triangle import independent, invert, merged, triangle
 from estimand.numerics.types import Array
+from estimand.regression.search import spaced_rows
 
 # The searches to try in turn: whether the first trust radius is measured against the residuals or the parameters,
 # and its size. Bold steps cross long curved valleys, and timid ones keep off plateaus.
@@ -163,10 +164,15 @@ def finish(squares: Any, point: Array, spare: float, names: Sequence[str], is_ne
         point, promised = point + step.move, step.rss - _KEPT_PROMISE * step.gain
         # The steps shrink at a steady rate, which says how far this one leaves to go.
         left = distance * (distance / least if distance < _ACCEPTED and least < np.inf else 1.0)
-        best, least = Minimum(point, rss, step.inverse), distance
+        best, least, allowed = Minimum(point, rss, step.inverse), distance, 1.001 * rss + step.rounding
         if left < (_LONG_ENOUGH if squares.is_long else _ENOUGH):
             break
-    if best is None or least > _ACCEPTED:
+    # The last step was taken on trust, and beside a pole, rounding can undo it.
+    if (
+        best is None
+        or least > _ACCEPTED
+        or not (squares.is_long or np.square(squares.residuals(point)).sum() <= allowed)
+    ):
         raise EstimationError(
             "the search found no minimum; a parameter may be running to infinity, as a plateau does when the data "
             "shows no sign of it. Try another start, or a simpler curve"
@@ -176,9 +182,8 @@ def finish(squares: Any, point: Array, spare: float, names: Sequence[str], is_ne
 
 def _approaches(squares: Squares, start: Array, spare: float, names: Sequence[str]) -> Iterator[Array]:
     if squares.is_long:
-        rows = (np.arange(_PILOT_ROWS) + np.random.default_rng(0).random(_PILOT_ROWS)) * (len(squares.y) / _PILOT_ROWS)
         with suppress(EstimationError):
-            yield least_squares(squares.take(rows.astype(np.intp)), start, spare, names).point
+            yield least_squares(squares.take(spaced_rows(len(squares.y), _PILOT_ROWS)), start, spare, names).point
     for search in _SEARCHES:
         yield _approach(squares, start, *search)
 

@@ -310,9 +310,8 @@ class Regression(Estimates):
             trials: For the new rows of a Binomial. `trials=1` gives probabilities.
             precision_weights: For the new rows, where they change the interval or the mean.
         """
-        level = check_interval(interval, level)
-        if precision_weights is not None and interval != "prediction" and type(self.model) is not LogNormal:
-            raise TypeError('precision_weights= describes new observations, so it needs interval="prediction"')
+        # A LogNormal's mean depends on its spread, and so on these weights.
+        level = check_interval(interval, level, None if type(self.model) is LogNormal else precision_weights)
         if is_lazy(new) and interval is None:
             return lazily(self.predict, new, offset=offset, trials=trials, precision_weights=precision_weights)
         found, rows, length = self._prediction(new, offset, trials, precision_weights)

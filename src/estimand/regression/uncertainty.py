@@ -1,11 +1,11 @@
 """Intervals beyond Wald's, and goodness of fit, for any result that gives its likelihood and can be refitted."""
 
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from estimand.data.rows import Rows
 from estimand.errors import DataError, EstimationError
@@ -15,55 +15,14 @@ from estimand.inference.gof import _LINEAR, GoodnessOfFit, simulated_pvalue
 from estimand.inference.intervals import Intervals, check_replicates, failure_notes
 from estimand.inference.misfit import Misfit
 from estimand.inference.surface import Surface
-from estimand.numerics.newton import Taylor, maximise
+from estimand.numerics.newton import Taylor
 from estimand.numerics.triangle import root_of
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
-from estimand.regression.estimates import Estimates, Likelihood, critical
+from estimand.regression.estimates import Estimates, critical
 
-# On the signed root of a profile, this is as far as a search goes before it calls that end open, in standard errors.
-_FARTHEST = 1e4
 # The null distribution of a misfit has settled by this many observations, or this many for each coefficient.
 _ENOUGH_ROWS, _ENOUGH_EACH = 2000, 100
-
-
-def profile_interval(likelihood: Likelihood, row: Array, z: float, size: float) -> tuple[float, float]:
-    """Where the signed root of the profile of `row @ point` reaches -z and z. `Surface` is slower for many rows."""
-    objective, point, whiten = likelihood.objective, likelihood.point, root_of(likelihood.cov).T
-    if not (error := float(np.linalg.norm(row @ whiten))):
-        return (float(row @ point),) * 2
-    axes = whiten @ np.linalg.qr((row @ whiten / error)[:, None], mode="complete")[0]
-    lead, rest, top = axes[:, 0] * np.sign(row @ axes[:, 0]), axes[:, 1:], objective(point)[0]
-
-    def end(side: float) -> float:
-        drift = np.zeros(rest.shape[1])
-
-        @cache
-        def excess(distance: float) -> float:
-            nonlocal drift
-
-            def held(free: Array) -> Taylor:
-                value, gradient, hessian = objective(point + side * distance * lead + rest @ free)
-                return value, gradient @ rest, rest.T @ hessian @ rest
-
-            if distance == 0:
-                return -z
-            found = maximise(held, drift * distance, size=size)
-            if found.value == -np.inf:
-                return z
-            if not found.converged and found.outcome.name != "FLAT":
-                raise EstimationError('the profile could not be followed; use method="wald"')
-            drift = found.point / distance
-            return np.sqrt(max(2 * (top - found.value), 0.0)) - z
-
-        near, far = 0.0, z
-        while excess(far) < 0:
-            near, far = far, 1.5 * far
-            if far > _FARTHEST:
-                return side * np.inf
-        return float(row @ point + side * error * optimize.brentq(excess, near, far, xtol=1e-7))
-
-    return end(-1.0), end(1.0)
 
 
 class Questions(Intervals):
