@@ -10,6 +10,7 @@ import numpy as np
 from estimand.data.rows import Kind, Term
 from estimand.families.binomial import Binomial
 from estimand.families.counts import NegativeBinomial
+from estimand.families.lifetimes import Weibull
 from estimand.inference.chart import log_probability
 from estimand.numerics.derivatives import Differentiator, primitive
 from estimand.numerics.expression import Graph, UntraceableError, where
@@ -54,7 +55,8 @@ def _rising(size: Value, y: Array) -> Array:
 
 
 @functools.lru_cache(maxsize=256)
-def _program(form: Form, kind: Kind, has_precision: bool, score_only: bool, is_tabled: bool) -> Program:
+def _program(form: Form, kind: Kind, has_precision: bool, score_only: bool, is_shortcut: bool) -> Program:
+    """For a Weibull's shortcut, `low` is the logarithm of the time, and `high` is 1 for a failure and 0 otherwise."""
     graph = Graph()
     varying: list[Value] = [graph.input(free=True, rows=True) for _ in form.links]
     etas = varying + [graph.input(free=True) for _ in form.constants]
@@ -74,7 +76,11 @@ def _program(form: Form, kind: Kind, has_precision: bool, score_only: bool, is_t
         precision if has_precision else None,
     )
     try:
-        if is_tabled:
+        if is_shortcut and form.family is Weibull:
+            shape = member._given["shape"]
+            z = shape * (low - varying[0])
+            value = high * (z - low + np.log(shape)) - np.exp(z)
+        elif is_shortcut:
             mean, size = member._given["mean"], member._given["size"]
             value = _rising(size, low) + low * varying[0] - (low + size) * np.log1p(mean / size)
         else:
@@ -99,7 +105,9 @@ class General:
     canonical = True  # the observed information is the one reported
 
     def __init__(self, model: Model) -> None:
-        self.model = model
+        self.model, form = model, model.form
+        # The family, if it is in the form that its shortcut is written for.
+        self._shortcut = form.family if form.link is LOG and form.spelling is form.family._standard else None
 
     @staticmethod
     def weights(rows: Response) -> Array | None:
@@ -107,17 +115,23 @@ class General:
 
     def _bind(self, term: Term, rows: Response, which: Any, what: str) -> Any:
         form = self.model.form
-        is_tabled = (
-            form.family is NegativeBinomial and term.kind is Kind.EXACT and form.link is LOG and not form.varying
-        )
-        is_tabled = is_tabled and form.spelling is form.family._standard and term.columns[0].max() < _MOST_TABLED
+        is_tabled = self._shortcut is NegativeBinomial and term.kind is Kind.EXACT and not form.varying
+        is_tabled = is_tabled and term.columns[0].max() < _MOST_TABLED
         program = _program(form, term.kind, rows.precision is not None, what == "score", bool(is_tabled))
         by_row = [column if column is None else column[which] for column in (rows.precision, rows.trials)]
         step = None if rows.step is None else rows.step[0]
         return program.bind(*self.model.held.values(), term.columns[0], term.columns[-1], *by_row, step)
 
     def bind(self, rows: Response, what: str = "observed") -> Slopes:
-        length, (recorded, lattice) = len(rows.y), rows.recorded(self.model.form.family.support.whole)
+        length, form = len(rows.y), self.model.form
+        if self._shortcut is Weibull and rows.floor is None and rows.step is None:
+            failed = np.ones(length, bool) if rows.upper is None else rows.y == rows.upper
+            if np.all(failed | (rows.upper == np.inf)):
+                # One formula serves failures and survivors, so the rows need not be split.
+                program = _program(form, Kind.EXACT, False, what == "score", True)
+                both = program.bind(*self.model.held.values(), np.log(rows.y), failed * 1.0, None, None, None)
+                return lambda etas: spread_out(both(etas), length)
+        recorded, lattice = rows.recorded(form.family.support.whole)
         if rows.upper is None and rows.floor is None:
             run = self._bind(recorded.terms(lattice)[0], rows, slice(None), what)
             return lambda etas: spread_out(run(etas), length)
