@@ -380,6 +380,12 @@ REFUSALS = [
     (lambda: es.regress("real ~ x", DATA, es.Normal(mean=es.Normal(0, 1))), "go in prior="),
     (lambda: es.OnlineRegression("amount ~ x", es.Weibull()), "cannot be streamed"),
     (lambda: es.OnlineRegression(context={}), "has none"),
+    (lambda: es.OnlineRegression(by="group"), "es.regress takes by="),
+    (lambda: es.OnlineRegression().update(X=[1], y=[1], truncated=(0, 2)), "es.regress takes by=, truncated="),
+    (lambda: es.OnlineRegression().merge(es.Online()), "merges with another"),
+    (lambda: es.OnlineRegression("z ~ x").merge(es.OnlineRegression("y ~ x")), "same formula"),
+    (lambda: es.OnlineRegression.merge(*(es.OnlineRegression("y ~ x", context={"c": c}) for c in (1, 2))), "context"),
+    (lambda: es.regress("y ~ xx", {"x": [1, 2, 3, 4], "y": [2, 1, 4, 3]}, by=[0, 0, 1, 1]), "no column 'xx'"),
     (lambda: es.OnlineRegression(power=0.7).merge(es.OnlineRegression(power=0.7)), "order of the rows"),
 ]
 

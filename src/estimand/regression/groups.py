@@ -52,6 +52,8 @@ class RegressionGroups(Groups):
 def _groups(title: str, keys: Any, key_columns: Any, fit_group: Callable[[int], Estimates], n_missing: int) -> Groups:
     results: dict[int, Estimates] = {}
     errors = one_by_one(range(len(keys)), fit_group, results.__setitem__)
+    if not results and len(set(map(str, errors.values()))) == 1 and isinstance(errors[0], DataError):
+        raise errors[0]  # such as a misspelt column, which is no one group's fault
     table: dict[str, Array] = defaultdict(lambda: np.full(len(keys), np.nan), n=np.full(len(keys), np.nan))
     for index, fit in results.items():
         table["n"][index], table["n_missing"][index] = fit.n, fit.n_missing

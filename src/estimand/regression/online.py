@@ -35,6 +35,14 @@ from estimand.regression.solve import solve
 _FIRST_ROWS, _FIRST_PER_COEFFICIENT = 1000, 50
 
 
+def _refuse(others: Mapping[str, Any]) -> None:
+    if others:
+        raise TypeError(
+            f"{min(others)}= is not for this call. A stream is one GLM of exact responses; es.regress takes by=, "
+            "truncated=, resolution= and prior=, on es.scan and Dask too"
+        )
+
+
 class _Columns:
     """Reads a batch as a matrix of response, offset and design. The first batch settles the design's columns."""
 
@@ -43,9 +51,16 @@ class _Columns:
         self.names: list[str] | None = None
 
     @property
-    def meaning(self) -> tuple[Any, ...]:
-        formula = self.formula
-        return self.names, formula and (formula.text, repr(formula.state), repr(formula.codings))
+    def definition(self) -> Any:
+        """Functions in the context go by their names alone, since each process has its own copies."""
+        if (formula := self.formula) is None:
+            return None
+        values = {name: callable(value) or np.asarray(value).tolist() for name, value in formula.context.items()}
+        return formula.text, values
+
+    @property
+    def learnt(self) -> tuple[Any, ...]:
+        return self.names, self.formula and (repr(self.formula.state), repr(self.formula.codings))
 
     def design(self, data: Any, response: bool) -> tuple[Array, Any, Any]:
         """The design with a row for each column and NaN for what is missing, the offset and the response."""
@@ -111,6 +126,7 @@ class OnlineRegression(Stepper, Result):
         delay: Shortens the first steps.
         average: Whether to report the average of the iterates, which by default it does if 0 < power < 1.
         context: Functions and constants for the formula to use, by name.
+        **others: Refused, with advice.
     """
 
     def __init__(
@@ -124,7 +140,9 @@ class OnlineRegression(Stepper, Result):
         delay: float = 0.0,
         average: bool | None = None,
         context: Mapping[str, Any] | None = None,
+        **others: Any,
     ) -> None:
+        _refuse(others)
         self.family, self._link = as_model(family or Normal), link
         self._model = model = Model.of(self.family, link)
         if not model.form.is_glm or (type(self.family) is NegativeBinomial and "size" not in model.held):
@@ -158,11 +176,13 @@ class OnlineRegression(Stepper, Result):
         precision_weights: Any = None,
         offset: Any = None,
         trials: Any = None,
+        **others: Any,
     ) -> Self:
         """Take a batch: `data` for the formula, or else `X` and `y`. A bad row rejects its batch.
 
         The other arguments are as for `regress`. The steps count rows, whatever their weights.
         """
+        _refuse(others)
         if (self._columns.formula is None) != (data is None) or (data is None) == (X is None or y is None):
             raise TypeError("update takes a frame if the stream has a formula, and otherwise X= and y=")
         options = checked_options(self._model, weights, precision_weights, offset, trials)
@@ -244,13 +264,17 @@ class OnlineRegression(Stepper, Result):
 
     def merge(self, other: "OnlineRegression") -> Self:
         """Take in the rows of `other`, a stream with the same model and the default steps, which is left as it was."""
+        if not isinstance(other, OnlineRegression):
+            raise TypeError(f"a regression stream merges with another, not with {type(other).__name__}")
         if any(stream._schedule != Schedule() or stream._average for stream in (self, other)):
             raise ValueError("steps other than the default depend on the order of the rows, so they cannot be merged")
         if repr(self.family) != repr(other.family) or self._model.form.link is not other._model.form.link:
             raise ValueError("only streams with the same family and link can be merged")
+        if self._columns.definition != other._columns.definition:
+            raise ValueError("only streams with the same formula and context can be merged")
         if self._columns.names is None:
             self._columns = deepcopy(other._columns)
-        if other._columns.names is not None and self._columns.meaning != other._columns.meaning:
+        if other._columns.names is not None and self._columns.learnt != other._columns.learnt:
             raise DataError("the streams' columns differ, since their first batches settled other levels or transforms")
         if other._track.seen:
             self._track = _pooled(self._track, other._track) if self._track.seen else other._track
@@ -271,18 +295,8 @@ class OnlineRegression(Stepper, Result):
         cov = basis @ covariance(-information) @ basis.T * (variance * dispersion)
         coef, stderr = (dict(zip(names, v.tolist(), strict=True)) for v in (basis @ point, np.sqrt(cov.diagonal())))
         title = f"{type(self.family).__name__} regression by stochastic approximation"
-        return RegressionApproximation(
-            title,
-            coef,
-            track.seen,
-            self._n_missing,
-            None,
-            stderr,
-            cov,
-            dispersion,
-            self._columns,
-            self._model.form.link,
-        )
+        own = dispersion, self._columns, self._model.form.link
+        return RegressionApproximation(title, coef, track.seen, self._n_missing, None, stderr, cov, *own)
 
     def state(self) -> dict[str, Any]:
         """All that the stream knows, with what its formula has learnt. `from_state` resumes from it."""
