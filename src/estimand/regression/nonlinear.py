@@ -115,6 +115,7 @@ class _Step(NamedTuple):
     rss: float  # before the move
     inverse: Array
     rounding: float  # the sum of squares below which residuals have no direction to follow
+    is_delicate: bool = False  # ill conditioned, and cheap enough to check
 
 
 def cross_products(squares: Any, point: Array) -> Array:
@@ -142,7 +143,7 @@ def _step(squares: Any, point: Array, names: Sequence[str]) -> _Step | None:
             "other parameters lack. Try another start, or a curve with fewer parameters"
         )
     move = whitener @ ((slopes @ whitener).T @ along)
-    return _Step(move, along.dot(along), gram[size, size], whitener @ whitener.T, rounding)
+    return _Step(move, along.dot(along), gram[size, size], whitener @ whitener.T, rounding, not squares.is_long)
 
 
 def finish(squares: Any, point: Array, spare: float, names: Sequence[str], is_near: bool = True) -> Minimum:
@@ -164,15 +165,13 @@ def finish(squares: Any, point: Array, spare: float, names: Sequence[str], is_ne
         point, promised = point + step.move, step.rss - _KEPT_PROMISE * step.gain
         # The steps shrink at a steady rate, which says how far this one leaves to go.
         left = distance * (distance / least if distance < _ACCEPTED and least < np.inf else 1.0)
-        best, least, allowed = Minimum(point, rss, step.inverse), distance, 1.001 * rss + step.rounding
+        best, least, last = Minimum(point, rss, step.inverse), distance, step
         if left < (_LONG_ENOUGH if squares.is_long else _ENOUGH):
             break
     # The last step was taken on trust, and beside a pole, rounding can undo it.
-    if (
-        best is None
-        or least > _ACCEPTED
-        or not (squares.is_long or np.square(squares.residuals(point)).sum() <= allowed)
-    ):
+    if best and last.is_delicate and not np.square(squares.residuals(point)).sum() <= 1.001 * best.rss + last.rounding:
+        best = None
+    if best is None or least > _ACCEPTED:
         raise EstimationError(
             "the search found no minimum; a parameter may be running to infinity, as a plateau does when the data "
             "shows no sign of it. Try another start, or a simpler curve"
