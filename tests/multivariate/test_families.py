@@ -159,6 +159,13 @@ def test_clear_errors(attempt, message):
         attempt()
 
 
+@pytest.mark.parametrize(("df", "limit"), [(3, -30), (3, -1e4), (30, -8), (0.02, 1)])
+def test_cdf_of_a_t_keeps_the_digits_of_its_tail(df, limit):
+    dist = es.MultivariateT(df, [0, 0], np.eye(2))
+    # With no correlation, the second entry is as likely to be negative as positive, whatever the first.
+    assert_allclose(dist.cdf([[limit, np.inf], [limit, 0]]), stats.t.cdf(limit, df) / np.array([1, 2]), rtol=1e-3)
+
+
 def test_cdf():
     # Sheppard's formula for the quadrant, and 1 / (d + 1) for an orthant with every correlation a half.
     pair = es.MultivariateNormal([1, 2], [[4, -1.2], [-1.2, 1]])

@@ -163,13 +163,6 @@ class Elliptical(Multivariate):
         draws += self._centre
         return draws
 
-    def _shrinkage(self, shares: Array) -> Value:
-        """Quantiles of the inverse of those stretches."""
-        return 1.0
-
-    def _box(self, limits: Array, correlation: Array) -> Array:
-        return below(limits, correlation, self._shrinkage)
-
     def cdf(self, x: Any) -> Value:
         """The probability that every entry is at most that of the point `x`, or of each row.
 
@@ -178,7 +171,7 @@ class Elliptical(Multivariate):
 
         def of(columns: Array) -> Array:
             limits = self._deviations(columns) / self._factor.sd[:, None]
-            found = self._box(np.where(np.isnan(limits), np.inf, limits), self.correlation)
+            found = below(np.where(np.isnan(limits), np.inf, limits), self.correlation, getattr(self, "df", np.inf))
             return np.where(np.isnan(limits).all(axis=0), np.nan, found)
 
         return self._by_row(of, x)

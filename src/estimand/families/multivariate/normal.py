@@ -15,7 +15,6 @@ from estimand.families.multivariate.base import frozen, positive_definite, vecto
 from estimand.families.multivariate.elliptical import Elliptical
 from estimand.families.normal import Normal
 from estimand.numerics.linalg import Factor, SingularError, is_diagonal
-from estimand.numerics.orthant import below_pair
 from estimand.numerics.special import LOG_SQRT_2PI
 from estimand.numerics.types import Array, Value
 
@@ -103,11 +102,6 @@ class MultivariateNormal(Elliptical):
 
     def _squared_radius(self, level: Array) -> Array:
         return special.chdtri(self.dim, 1 - level)
-
-    def _box(self, limits: Array, correlation: Array) -> Array:
-        if self.dim == 2:
-            return below_pair(limits[0], limits[1], correlation[0, 1])
-        return super()._box(limits, correlation)
 
     @property
     def entropy(self) -> float:

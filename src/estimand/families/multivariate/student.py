@@ -73,9 +73,6 @@ class MultivariateT(Elliptical):
         with np.errstate(divide="ignore"):
             return 1 / np.sqrt(rng.chisquare(self.df, (count, 1)) / self.df)
 
-    def _shrinkage(self, shares: Array) -> Array:
-        return np.sqrt(special.chdtri(self.df, shares) / self.df)
-
     @property
     def mean(self) -> Array:
         """NaN unless df is above 1."""
