@@ -119,6 +119,16 @@ def test_goodness_of_fit_sees_heavy_tails_and_bends():
     assert "2,000 of the rows" in es.fit(es.MultivariateNormal(), x).gof(replicates=19).summary()
 
 
+def test_goodness_of_fit_allows_gaps_that_depend_on_what_is_seen():
+    def pvalue(truth, seed):
+        x = truth.sample(200, seed=seed)
+        x[x[:, 0] > 0.3, 1] = np.nan
+        return es.fit(es.MultivariateNormal(), x).gof(replicates=19, seed=seed).pvalue
+
+    assert 0.35 < np.mean([pvalue(es.MultivariateNormal([0, 0], COV), seed) for seed in range(15)]) < 0.75
+    assert pvalue(es.MultivariateT(3, [0, 0], COV), 0) == 0.05
+
+
 def test_likelihood_ratio_of_tables():
     x = es.MultivariateNormal([0.1, 0.1], COV).sample(200, seed=0)
     held, free = es.fit(es.MultivariateNormal(mean=[0, 0]), x), es.fit(es.MultivariateNormal(), x)

@@ -7,6 +7,7 @@ import numpy as np
 
 from estimand.data.matrix import Matrix, column_label
 from estimand.errors import DataError, EstimationError
+from estimand.families.family import Family
 from estimand.inference.gof import GoodnessOfFit, simulated_pvalue
 from estimand.inference.intervals import check_replicates, failure_notes
 from estimand.inference.nested import ratio_test
@@ -33,6 +34,21 @@ def _some_rows(fit: TableFit, rng: np.random.Generator) -> Matrix:
     total = max(round(min(running[-1], 2.0**52)), 1)
     places = (np.sort(rng.choice(total, min(total, _MOST_ROWS), replace=False)) + 0.5) * (running[-1] / total)
     return Matrix(pool.values[np.searchsorted(running, places)].astype(float), None, pool.names)
+
+
+def _completed(dist: Any, rows: Matrix, rng: np.random.Generator) -> Matrix:
+    """With each gap drawn from `dist`, given the rest of its row.
+
+    Where one column decides whether another is missing, the entries that are left of it do not follow `dist`.
+    """
+    values, labels = rows.values.copy(), dist.names or range(rows.width)
+    for index in np.flatnonzero(np.isnan(values).any(axis=1)):
+        row, gaps, part = values[index], np.isnan(values[index]), dist
+        if hasattr(dist, "components"):
+            part = dist.components[rng.choice(dist.k, p=dist.responsibilities(row))]
+        seen = {label: value for label, value, lacks in zip(labels, row, gaps, strict=True) if not lacks}
+        row[gaps] = part.sample(seed=rng)[gaps] if isinstance(part, Family) else part.condition(seen).sample(1, rng)[0]
+    return Matrix(values, None, rows.names)
 
 
 def _simulated(
@@ -102,8 +118,8 @@ class _Views:
 def goodness_of_fit(fit: TableFit, replicates: int, seed: Seed) -> GoodnessOfFit:
     check_replicates(replicates)
     rng = np.random.default_rng(seed)
-    rows = _some_rows(fit, rng)
-    dist = fit.dist if len(rows) == fit.n else fit._again(rows).dist
+    rows = _completed(fit.dist, _some_rows(fit, rng), rng)
+    dist = fit._again(rows).dist
     with np.errstate(all="ignore"):
         views = _Views(dist, rows, rng)
         observed, distance = views.misfit(dist, rows.values)
