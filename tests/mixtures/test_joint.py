@@ -200,3 +200,15 @@ def test_components_that_the_columns_cannot_tell_apart():
 def test_a_needless_component_that_only_collapses_is_dropped(part, shape, seed):
     x = RNG(seed).normal(size=shape)
     assert es.fit(es.Mixture(part, k=2), x).loglik >= es.fit(part, x).loglik - 1e-6
+
+
+def test_a_lower_maximum_is_used_if_the_best_collapse(monkeypatch):
+    from estimand.inference.mixture import joint
+
+    model, rows = es.Mixture(es.MultivariateNormal(), k=5), IRIS + RNG(0).normal(0, 0.03, IRIS.shape)
+    fewer, best = (es.fit(own, rows).loglik for own in (FORMS["full"], model))
+    monkeypatch.setattr(joint._Fitter, "maximum", lambda self: self._searched() and None)
+    monkeypatch.setattr(joint, "smaller_mixture", lambda *_: None)
+    found = es.fit(model, rows)
+    assert found.dist.k == 5
+    assert fewer < found.loglik <= best + 1e-3

@@ -267,3 +267,11 @@ def test_study_of_a_mixture():
     mean = es.study(TWO, 200, quantities={"mean": lambda d: d.mean}, replicates=30).findings[0]
     assert mean.cramer_rao == pytest.approx(TWO.variance / 200, rel=1e-3)
     assert 0.4 < mean.variance / mean.cramer_rao < 2
+
+
+def test_no_component_shrinks_onto_a_heavy_row_of_long_data():
+    rng = np.random.default_rng(5)
+    x, weights = rng.gamma(3, 2, 10**5), rng.pareto(1, 10**5)
+    two, three = (es.fit(es.Mixture(es.Normal(), k=k), x, weights=weights) for k in (2, 3))
+    assert three.dist.k == 3
+    assert three.loglik > two.loglik + 1000

@@ -69,9 +69,8 @@ class _Mixed(Distribution):
                 raise ValueError(
                     f"{name} can be tied only if every component leaves it to be estimated, in the same way"
                 )
-        holes = ("components",) * any(part._holes for part in parts) + ("weights",) * (
-            not isinstance(weights, np.ndarray)
-        )
+        holes = ("components",) * any(part._holes for part in parts)
+        holes += ("weights",) * (not isinstance(weights, np.ndarray))
         values = {"components": parts, "weights": weights, "k": sizes if len(sizes) > 1 else sizes[0], "tied": tied}
         self._fill(self._standard, values, holes)
         self._check()
@@ -85,17 +84,15 @@ class _Mixed(Distribution):
     def _with_size(self, k: int) -> Self:
         return self.replace(components=self.components[0], k=k)
 
+    @property
+    def _arguments(self) -> dict[str, Any]:
+        return self._given | ({"components": self.components[0]} if isinstance(self.k, tuple) else {})
+
     def replace(self, **changes: Any) -> Self:
-        given = self._given | ({"components": self.components[0]} if isinstance(self.k, tuple) else {})
-        return Mixture(**given | ({"k": None} if "components" in changes else {}) | changes)
+        return Mixture(**self._arguments | ({"k": None} if "components" in changes else {}) | changes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Mixture, (
-            self.components[0] if isinstance(self.k, tuple) else self.components,
-            self.weights,
-            self.k,
-            self.tied,
-        )
+        return functools.partial(Mixture, **self._arguments), ()
 
     def __hash__(self) -> int:
         return hash(self.components)
@@ -396,12 +393,9 @@ class JointMixture(_Mixed, Multivariate):
     def condition(self, given: Mapping[Any, float]) -> Any:
         """The mixture for the other columns, given `{column: value}`."""
         parts = self._each("condition", given)
-        weights = (
-            self.marginal(list(given.keys())).responsibilities([v for _, v in given.items()])
-            if len(given)
-            else self.weights
-        )
-        return Mixture(parts, weights)
+        if not len(given):
+            return self
+        return Mixture(parts, self.marginal(list(given.keys())).responsibilities([v for _, v in given.items()]))
 
 
 def dimension(part: Any) -> int | None:

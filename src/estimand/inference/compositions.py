@@ -20,7 +20,7 @@ from estimand.inference.priors import priors_of
 from estimand.inference.result import Part
 from estimand.inference.slopes import prior_slopes, slopes_of
 from estimand.inference.surface import Surface
-from estimand.inference.table_fit import ENDLESS, TableFit, fit_table
+from estimand.inference.table_fit import ENDLESS, TableFit, reading
 from estimand.numerics.newton import Maximum, Taylor, covariance, maximise
 from estimand.numerics.special import log_gamma_peak, log_rising_excess
 from estimand.numerics.types import Array
@@ -285,13 +285,6 @@ def _require_spread(matrix: Matrix, tallies: Tallies) -> None:
         raise NoEstimateError("each row has all its counts in one column, so alpha runs to zero")
 
 
-def fit_multinomial(model: Multinomial, data: Any, weights: Any = None) -> CompositionFit:
-    return fit_table(_fit_multinomial, model, data, weights)
-
-
-def fit_dirichlet(model: Dirichlet, data: Any, weights: Any = None) -> CompositionFit:
-    return fit_table(_fit_dirichlet, model, data, weights)
-
-
-def fit_dirichlet_multinomial(model: DirichletMultinomial, data: Any, weights: Any = None) -> CompositionFit:
-    return fit_table(_fit_overdispersed, model, data, weights)
+fit_multinomial = reading(_fit_multinomial)
+fit_dirichlet = reading(_fit_dirichlet)
+fit_dirichlet_multinomial = reading(_fit_overdispersed)

@@ -1,7 +1,6 @@
 """Fits of the multivariate Normal and Student's t."""
 
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from estimand.inference.elliptical import batches, em
 from estimand.inference.elliptical.derivatives import Coordinates
 from estimand.inference.elliptical.problem import Member, Model, Problem, build, held_factor, shaped
 from estimand.inference.elliptical.result import EllipticalFit
-from estimand.inference.table_fit import fit_table
+from estimand.inference.table_fit import reading
 from estimand.numerics.linalg import SINGULAR, Factor, SingularError
 from estimand.numerics.special import LOG_SQRT_2PI
 from estimand.numerics.types import Array
@@ -114,9 +113,4 @@ def _fit_student(model: MultivariateT, matrix: Matrix) -> EllipticalFit:
     return normal
 
 
-def fit_normal(model: MultivariateNormal, data: Any, weights: Any = None) -> EllipticalFit:
-    return fit_table(_fit_normal, model, data, weights)
-
-
-def fit_student(model: MultivariateT, data: Any, weights: Any = None) -> EllipticalFit:
-    return fit_table(_fit_student, model, data, weights)
+fit_normal, fit_student = reading(_fit_normal), reading(_fit_student)

@@ -65,10 +65,15 @@ def read_for(model: Any, data: Any, weights: Any) -> Matrix:
     return matrix.copy() if matrix.size <= _COPY_LIMIT and not matrix.streamed else matrix
 
 
-def fit_table(fitter: Callable[[Any, Matrix], Any], model: Multivariate, data: Any, weights: Any) -> Any:
-    fit = _quietly(fitter, model, read_for(model, data, weights))
-    fit._fitter = fitter
-    return fit
+def reading(fitter: Callable[[Any, Matrix], Any]) -> Callable[..., Any]:
+    """The fitter, for the data as users give it."""
+
+    def fit_table(model: Multivariate, data: Any, weights: Any = None) -> Any:
+        fit = _quietly(fitter, model, read_for(model, data, weights))
+        fit._fitter = fitter
+        return fit
+
+    return fit_table
 
 
 def rows_left_out(matrix: Matrix, lacking: Callable[..., Any]) -> int:

@@ -12,6 +12,7 @@ from estimand.inference.elliptical.derivatives import MOST_PARAMETERS, Coordinat
 from estimand.inference.elliptical.problem import Member, PriorTerms, Problem, Scores, shaped
 from estimand.numerics.linalg import Factor, SingularError
 from estimand.numerics.newton import maximise
+from estimand.numerics.squarem import squarem
 from estimand.numerics.types import Array
 from estimand.progress import progress
 
@@ -151,17 +152,14 @@ def _cycle(problem: Problem, member: Member) -> tuple[Solution, Member, float]:
     here, first = step(problem, member)
     reached, second = step(problem, first)
     chart = Coordinates(problem, here.member)
-    stride = chart.coordinates(first)
-    turn = chart.coordinates(second) - 2 * stride
-    length = float(np.linalg.norm(stride))
-    if length < 1e-13:
+    steps = chart.coordinates(first), chart.coordinates(second)
+    if (length := float(np.linalg.norm(steps[0]))) < 1e-13:
         return reached, second, 0.0
-    leap = max(length / max(float(np.linalg.norm(turn)), 1e-4 * length), 1.0)
-    distance = leap * length * np.sqrt(max(problem.data.n, problem.data.rows))
-    leap = min(leap, 1 / length)
+    leap = float(np.clip(squarem(0.0, *steps, 1.0)[1], 1.0, 1e4))
+    distance, leap = leap * length * np.sqrt(max(problem.data.n, problem.data.rows)), min(leap, 1 / length)
     while leap > 1.05:
         try:
-            trial = chart.member(2 * leap * stride + leap * leap * turn)
+            trial = chart.member(squarem(0.0, *steps, leap)[0])
             landed, following = step(problem, Member(trial.centre, trial.factor.checked(), second.df))
             if landed.value >= reached.value - 1e-13 * (abs(reached.value) + problem.data.n):
                 return landed, following, distance

@@ -6,15 +6,17 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from estimand.errors import EstimationError, NoEstimateError
-from estimand.numerics.newton import Taylor, maximise_many
+from estimand.errors import EstimationError
+from estimand.numerics.newton import Outcome, Taylor, maximise, maximise_many
+from estimand.numerics.squarem import squarem
 from estimand.numerics.types import Array, Seed
 
 # On the log-likelihood that is estimated to be left to gain.
 _LEFT = 1e-7
 
-
 Curvature = list[tuple[Array, Array, float]]
+# A maximum, and the values on the way to it.
+Summit = tuple[Array, list[float]]
 
 
 class Options(NamedTuple):
@@ -93,10 +95,7 @@ class Climbers:
             return False
         space, start, first = self._space, self.points[moving], self._next[moving]
         second, middle, _ = space.step(first)
-        change, bend, reach = first - start, second - 2 * first + start, self._reach[moving]
-        length = np.sqrt(np.square(change / self._unit).sum(-1) / np.square(bend / self._unit).sum(-1))
-        stride = np.fmax(np.fmin(length, reach), 1.0)[:, None]
-        leap = start + 2 * stride * change + stride * stride * bend
+        leap, length = squarem(start, first, second, reach := self._reach[moving], self._unit)
         after, heights, _ = space.step(leap)
         better = (heights >= middle) & np.isfinite(after.sum(-1))
         points, following = np.where(better[:, None], leap, first), np.where(better[:, None], after, second)
@@ -113,28 +112,11 @@ class Climbers:
         return True
 
 
-def check_start(model: Any, start: Any) -> None:
-    kinds = [type(part) for part in model.components]
-    if getattr(start, "_holes", True) or [type(part) for part in getattr(start, "components", ())] != kinds:
-        raise ValueError(
-            f"start must be a mixture of the same {model.k} families, with all their parameters and weights"
-        )
-
-
-def no_sensible_optimum(k: int, outlier: float | None = None) -> NoEstimateError:
-    problem = f"every mixture of {k} components shrinks one of them onto tied values or a handful of rows"
-    if outlier is not None:
-        return NoEstimateError(f"{problem}, such as the outlier {outlier:g}; remove it, or use StudentT components")
-    return NoEstimateError(
-        f"{problem}; remove outliers or use Student's t components, use fewer components, or tie their spreads"
-    )
-
-
 def out_of_iterations(max_iter: int) -> EstimationError:
     return EstimationError(f"the mixture did not converge in {max_iter} iterations; raise max_iter")
 
 
-def finish_by_em(space: Space, point: Array, unit: Array, max_iter: int) -> tuple[Array, list[float]] | None:
+def finish_by_em(space: Space, point: Array, unit: Array, max_iter: int) -> Summit | None:
     """The maximum that EM alone reaches, and its trace. None if a component collapses."""
     climbers, settled = Climbers(space, point[None], unit), 0
     for _ in range(max_iter):
@@ -147,54 +129,56 @@ def finish_by_em(space: Space, point: Array, unit: Array, max_iter: int) -> tupl
     raise out_of_iterations(max_iter)
 
 
-def finish_directly(
-    step: Callable[[Array], Step],
-    point: Array,
-    max_iter: int,
-    tolerance: float = _LEFT,
-    updates: Curvature | None = None,
-) -> tuple[Array, list[float]] | None:
-    """Quasi-Newton ascent that takes the EM step as its first guess at Newton's (Jamshidian and Jennrich's QN2).
+class _QuasiNewton:
+    """Steers by the EM step, corrected by what past steps showed of the curvature (Jamshidian and Jennrich's QN2)."""
 
-    `updates` is what has been learnt of the curvature, perhaps on a subsample. It is added to in place.
-    """
-    learnt: Curvature = [] if updates is None else updates
+    point: Array
+    _gradient: Array
+    _em_move: Array
 
-    def at(point: Array) -> tuple[float, Array, Array]:
-        points, values, gradients = step(point[None])
-        assert gradients is not None
-        return values[0] + 0 * points[0].sum(), gradients[0], points[0] - point
+    def __init__(self, space: Space, learnt: Curvature, tolerance: float) -> None:
+        self._space, self._learnt, self._tolerance = space, learnt, tolerance
+        self.trace: list[float] = []
+        self.has_collapsed, self._left, self._length = False, np.inf, 1.0
 
-    def correction(vector: Array) -> Array:
-        return sum(
-            (move * (move @ vector * gain - other @ vector) - other * (move @ vector) for move, other, gain in learnt),
-            0 * vector,
-        )
+    def objective(self, point: Array) -> Taylor:
+        self._latest: Any = [part[0] for part in self._space.step(point[None])]  # type: ignore[index]
+        following, value, gradient = self._latest
+        return value + 0 * following.sum(), gradient, np.zeros((1, 1))
 
-    value, gradient, em_move = at(point)
-    trace, previous = [float(value)], np.inf
-    for _ in range(max_iter):
-        if not np.isfinite(value):
-            return None
-        direction = em_move - correction(gradient)
-        left, noise = gradient @ direction / 2, 1e-14 * abs(value)
-        if (
-            0 <= left < max(tolerance, noise)
-            or 0 <= left <= previous < 100 * tolerance
-            or not gradient @ em_move > noise
-        ):
-            return point, trace
-        for length in (1.0, 0.3, 0.05) if left > 0 else ():
-            if (found := at(point + length * direction))[0] >= value:
-                break
+    def _correction(self, vector: Array) -> Array:
+        terms = (a * (a @ vector * gain - b @ vector) - b * (a @ vector) for a, b, gain in self._learnt)
+        return sum(terms, 0 * vector)
+
+    def steer(self, point: Array) -> tuple[Array, float]:
+        following, value, gradient = self._latest
+        if not self.trace or point is not self.point:
+            if self.trace and (bend := (move := point - self.point) @ (turn := gradient - self._gradient)) < 0:
+                other = self._correction(turn) - (following - point - self._em_move)
+                self._learnt.append((move, other / bend, (1 + turn @ other / bend) / bend))
+            self.point, self._gradient, self._em_move, self._length = point, gradient, following - point, 1.0
+            self.trace.append(float(value))
+        elif self._learnt:
+            self._length, self._left = self._length / 20, np.inf
         else:
-            learnt.clear()
-            length, direction = 1.0, em_move
-            found = at(point + em_move)
-        move, turn = length * direction, found[1] - gradient
-        if (curvature := move @ turn) < 0:
-            other = correction(turn) - (found[2] - em_move)
-            learnt.append((move, other / curvature, (1 + turn @ other / curvature) / curvature))
-        point, previous, (value, gradient, em_move) = point + move, left, found
-        trace.append(float(value))
-    raise out_of_iterations(max_iter)
+            # Plain EM fails only if a component collapses, or if rounding hides the rise.
+            self.has_collapsed = not np.isfinite(value + following.sum())
+            return 0 * point, 0.0
+        step = self._em_move - self._correction(self._gradient)
+        if self._length < 0.01 or not step @ self._gradient > 0:
+            self._learnt.clear()
+            step, self._length = self._em_move, 1.0
+        previous, self._left, noise = self._left, step @ self._gradient / 2, 1e-14 * abs(self.trace[-1])
+        is_done = self._left < max(self._tolerance, noise) or self._left <= previous < 100 * self._tolerance
+        return self._length * step, 0.0 if is_done else 2 * self._length * self._left
+
+
+def finish_directly(
+    space: Space, point: Array, max_iter: int, learnt: Curvature, tolerance: float = _LEFT
+) -> Summit | None:
+    """As `finish_by_em`, but quicker. `learnt` is the curvature so far, perhaps from a subsample, and is added to."""
+    path = _QuasiNewton(space, learnt, tolerance)
+    outcome = maximise(path.objective, point, steer=path.steer, max_iterations=max_iter).outcome
+    if outcome is Outcome.EXHAUSTED:
+        raise out_of_iterations(max_iter)
+    return None if outcome is Outcome.INFEASIBLE or path.has_collapsed else (path.point, path.trace)

@@ -1,6 +1,7 @@
 """Fits of mixtures of vectors: the search runs on a subsample, and its best optima are finished on all the rows."""
 
 import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,19 +14,12 @@ from estimand.families.mixture import JointMixture
 from estimand.families.multivariate.elliptical import Elliptical
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.inference.fit import fit
-from estimand.inference.mixture.em import (
-    Curvature,
-    Options,
-    check_start,
-    finish_by_em,
-    finish_directly,
-    no_sensible_optimum,
-)
+from estimand.inference.mixture.em import Curvature, Options, Summit, finish_by_em, finish_directly
 from estimand.inference.mixture.gaussian_space import GaussianSpace
 from estimand.inference.mixture.joint_result import JointMixtureFit
 from estimand.inference.mixture.joint_space import ColumnsSpace, JointSpace
-from estimand.inference.mixture.result import smaller_mixture, stable_order
-from estimand.inference.mixture.search import Cloud, Search, is_sensible, squared_distances
+from estimand.inference.mixture.result import check_start, no_sensible_optimum, smaller_mixture, stable_order
+from estimand.inference.mixture.search import Cloud, Optimum, Search, is_sensible, squared_distances
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.types import Array
 
@@ -129,6 +123,7 @@ def _cloud(model: Any, small: Matrix, centre: Array, scale: Array, whole: bool) 
 
 class _Fitter:
     needless_above = np.inf
+    _others: Sequence[Optimum] = ()
 
     def __init__(self, model: Any, matrix: Matrix, options: Options) -> None:
         self._options, self._rng, self._matrix = options, np.random.default_rng(options.seed), matrix
@@ -136,6 +131,7 @@ class _Fitter:
         self.rows, self._centre, scale = _subsample(matrix, self._size, model.k, self._rng)
         self._scale = _check_spread(model, matrix, self.rows, self._centre, scale)
         self.space = _space(model, matrix, self._centre, self._scale)
+        self._is_direct = options.method != "em" and self.space.has_cheap_gradients
 
     @property
     def _is_whole(self) -> bool:
@@ -164,15 +160,14 @@ class _Fitter:
             if better := wider.improve(np.array([optimum.point for optimum in found[:_MOST_FINISHED]])):
                 search, found = wider, better
         self.needless_above = search.needless_above if self._is_whole else np.inf
+        self._others = found[1 : 2 * _MOST_FINISHED]
         return [optimum.point for optimum in found[:_MOST_FINISHED] if search.is_close(optimum, self._is_whole)]
 
     def _rehearsed(self, starts: list[Array]) -> list[tuple[Array, Curvature]]:
         """The starts after a rough climb, best first, with the curvature that it has taught. It spares whole passes."""
         space, is_long = self.space, len(self._matrix) > 4 * max(_POOL_ROWS, self._size)
-        is_slow = (
-            bool(starts) and is_long and space.on(self.rows).responsibilities(starts[0][None]).max(1).mean() < 0.98
-        )
-        if not (space.has_cheap_gradients and (len(starts) > 1 or is_slow)):
+        is_slow = bool(starts) and is_long and self._shares(starts[0]).max(axis=0).mean() < 0.98
+        if len(starts) < 2 and not is_slow:
             return [(start, []) for start in starts]
         if is_long:
             self._take_rows(max(_POOL_ROWS, self._size))
@@ -181,44 +176,48 @@ class _Fitter:
         tried: list[tuple[float, int, Array, Curvature]] = []
         for start in starts:
             curvature: Curvature = []
-            if found := finish_directly(space.step, start, self._options.max_iter, rough, curvature):
+            if found := finish_directly(space, start, self._options.max_iter, curvature, rough):
                 tried.append((-found[1][-1], len(tried), found[0], curvature))
         return [(point, curvature) for _, _, point, curvature in sorted(tried)]
 
-    def _finished(self, start: Array, curvature: Curvature) -> tuple[Array, list[float]] | None:
-        space, options = self.space, self._options
-        if options.method == "em" or not space.has_cheap_gradients:
-            found = finish_by_em(space, start, np.ones(1), options.max_iter)
+    def _finished(self, start: Array, curvature: Curvature) -> Summit | None:
+        space, max_iter = self.space, self._options.max_iter
+        if self._is_direct:
+            found = finish_directly(space, start, max_iter, curvature)
         else:
-            found = finish_directly(space.step, start, options.max_iter, updates=curvature)
-        if (
-            found
-            and self._is_whole
-            and not is_sensible(self._cloud(), space.on(self.rows).responsibilities(found[0][None]))
-        ):
+            found = finish_by_em(space, start, np.ones(1), max_iter)
+        if found and self._is_whole and not is_sensible(self._cloud(), self._shares(found[0])[None]):
             return None
         return found
 
+    def _shares(self, point: Array) -> Array:
+        return self.space.on(self.rows).responsibilities(point[None])[0]
+
     def is_redundant(self, point: Array) -> bool:
         """Whether a component seems to have no weight, or to repeat another."""
-        own = self.space.on(self.rows).responsibilities(point[None])[0]
+        own = self._shares(point)
         sizes = own @ self.rows.frequencies
         shapes = own[:, :: 1 + len(self.rows) // 200] / sizes[:, None] * sizes.sum()
         return sizes.min() < 1e-2 or any(np.abs(a - b).max() < 0.05 for a, b in itertools.combinations(shapes, 2))
 
-    def maximum(self) -> tuple[Array, list[float]] | None:
+    def maximum(self) -> Summit | None:
         """The best sensible maximum, and its trace."""
         if (start := self._options.start) is not None:
             check_start(self.space.model, start)
             if start.dim != self.space.width:
                 raise DataError(f"start has {start.dim} dimensions, but the data has {self.space.width} columns")
             return self._finished(self.space.point_of(start), [])
-        starts = self._searched()
-        tries = [(start, []) for start in starts] if self._options.method == "em" else self._rehearsed(starts)
-        found = filter(None, (self._finished(*one) for one in tries))
-        if self._options.method == "em" or not self.space.has_cheap_gradients:
-            return max(found, key=lambda pair: pair[1][-1], default=None)
-        return next(found, None)
+        if self._is_direct:
+            return self._first(self._rehearsed(self._searched()))
+        found = filter(None, (self._finished(start, []) for start in self._searched()))
+        return max(found, key=lambda pair: pair[1][-1], default=None)
+
+    def _first(self, tries: Iterable[tuple[Array, Curvature]]) -> Summit | None:
+        return next(filter(None, itertools.starmap(self._finished, tries)), None)
+
+    def runner_up(self) -> Summit | None:
+        """A lower maximum, for when the best of the search collapse as they are finished."""
+        return self._first((optimum.point, []) for optimum in self._others)
 
 
 def _at_limit(model: Any, matrix: Matrix, options: Options, dist: Any, limits: dict[int, Any]) -> JointMixtureFit:
@@ -243,9 +242,9 @@ def fit_joint(model: Any, given: Matrix, options: Options, relabel: bool = True)
     def smaller(to_beat: float) -> Any:
         return smaller_mixture(model, lambda rest: fit_joint(rest, given, options._replace(start=None)), to_beat)
 
-    if found is None:
-        if fitter.needless_above < np.inf and (simpler := smaller(fitter.needless_above)):
-            return simpler
+    if found is None and fitter.needless_above < np.inf and (simpler := smaller(fitter.needless_above)):
+        return simpler
+    if not (found := found or fitter.runner_up()):
         if isinstance(model.components[0], MultivariateNormal):
             fit(model.components[0], fitter.rows if matrix.streamed else matrix)  # names a column that others determine
         raise no_sensible_optimum(model.k)

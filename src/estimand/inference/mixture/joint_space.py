@@ -15,7 +15,7 @@ from estimand.errors import DataError
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture
 from estimand.families.multivariate.elliptical import Elliptical
-from estimand.inference.mixture.em import Step, shares
+from estimand.inference.mixture.em import Space, Step, shares
 from estimand.inference.mixture.flat import dirichlet_alpha
 from estimand.inference.priors import priors_of
 from estimand.inference.starts import from_declared
@@ -35,7 +35,7 @@ def _has_entries(lacking: Callable[..., Array], matrix: Matrix) -> Array:
     return ~lacking(np.isnan(matrix.values), axis=1)
 
 
-class JointSpace:
+class JointSpace(Space):
     """A point begins with the log odds of each weight against the first, if the weights are free."""
 
     # The search on a subsample does without gradients.
@@ -97,9 +97,6 @@ class JointSpace:
     def log_prior(self, points: Array) -> Array:
         return self._log_weights(points) @ self._extra if self._extra.any() else np.zeros(len(points))
 
-    def responsibilities(self, points: Array) -> Array:
-        raise NotImplementedError
-
     def components(self, point: Array) -> list[Any]:
         raise NotImplementedError
 
@@ -107,12 +104,6 @@ class JointSpace:
         dist = JointMixture._of(self.components(point), np.exp(self._log_weights(point[None])[0]))
         dist.__dict__["names"] = self.matrix.names
         return dist
-
-    def start(self, responsibilities: Array) -> Array:
-        raise NotImplementedError
-
-    def step(self, points: Array) -> Step:
-        raise NotImplementedError
 
     def point_of(self, dist: Any) -> Array:
         raise NotImplementedError

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from estimand.errors import DataError, EstimationError
+from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.base import Distribution
 from estimand.inference.intervals import Intervals
 from estimand.inference.result import Heading, count
@@ -34,6 +34,23 @@ def stable_order(model: Any, dist: Any) -> Array:
         places = [j for j in range(model.k) if kinds[j] == kind]
         order[places] = sorted(places, key=lambda j: centre_of(dist.components[j]))
     return order
+
+
+def check_start(model: Any, start: Any) -> None:
+    kinds = [type(part) for part in model.components]
+    if getattr(start, "_holes", True) or [type(part) for part in getattr(start, "components", ())] != kinds:
+        raise ValueError(
+            f"start must be a mixture of the same {model.k} families, with all their parameters and weights"
+        )
+
+
+def no_sensible_optimum(k: int, outlier: float | None = None) -> NoEstimateError:
+    problem = f"every mixture of {k} components shrinks one of them onto tied values or a handful of rows"
+    if outlier is not None:
+        return NoEstimateError(f"{problem}, such as the outlier {outlier:g}; remove it, or use StudentT components")
+    return NoEstimateError(
+        f"{problem}; remove outliers or use Student's t components, use fewer components, or tie their spreads"
+    )
 
 
 def smaller_mixture(model: Any, fit_one: Callable[[Any], Any], to_beat: float) -> Any:

@@ -291,18 +291,22 @@ class Search:
         others = 1.02 - responsibilities
         return np.argsort(responsibilities / others @ self._cloud.weights)[:_MOST_REMOVED]
 
+    @property
+    def _by_chance(self) -> float:
+        return 2 * len(self._found[0].point) / self._space.k + _CHANCE
+
     def is_doubtful(self) -> bool:
         """Whether the best optimum has a component that gains little more than it would by chance on so few rows."""
         if not self._found or self._space.k == 1 or self._is_plain():
             return False
         if (best := self._found[0]).value not in self._doubts:
-            self._doubts[best.value] = self._least_gain(best) < 2 * len(best.point) / self._space.k + _CHANCE
+            self._doubts[best.value] = self._least_gain(best) < self._by_chance
         return self._doubts[best.value]
 
     @property
     def needless_above(self) -> float:
         """The value at which a smaller mixture shows that the best here had a component that only followed chance."""
-        return self._best - _CHANCE * self._scale if self._found else np.inf
+        return self._best - self._by_chance * self._scale if self._found else np.inf
 
     def _least_gain(self, best: Optimum) -> float:
         current = self._space.responsibilities(best.point[None])[0]

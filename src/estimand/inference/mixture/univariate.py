@@ -26,9 +26,15 @@ from estimand.inference.intervals import Replicates
 from estimand.inference.kinks import search_irregular
 from estimand.inference.likelihood import Likelihood, Problem
 from estimand.inference.mixture.condense import narrow_peaks, search_sample
-from estimand.inference.mixture.em import Options, check_start, finish_by_em, no_sensible_optimum, out_of_iterations
+from estimand.inference.mixture.em import Options, finish_by_em, out_of_iterations
 from estimand.inference.mixture.flat import Flat, flatten
-from estimand.inference.mixture.result import MixtureResult, smaller_mixture, stable_order
+from estimand.inference.mixture.result import (
+    MixtureResult,
+    check_start,
+    no_sensible_optimum,
+    smaller_mixture,
+    stable_order,
+)
 from estimand.inference.mixture.search import Search, is_sensible
 from estimand.inference.mixture.univariate_space import UnivariateSpace
 from estimand.inference.refit import pick, stack_height

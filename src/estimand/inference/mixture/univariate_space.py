@@ -94,8 +94,10 @@ class UnivariateSpace:
         columns = columns - np.average(columns, axis=1, weights=weights)[:, None]
         columns /= np.sqrt(np.average(np.square(columns).sum(0), weights=weights)) or 1.0
         gaps = None
-        if is_data and self._exact and not self.model.support.whole and weights.max() > 1.5 * weights.min():
+        if self._exact and not self.model.support.whole and weights.max() > 1.5 * weights.min():
             steps = np.linalg.norm(np.diff(columns), axis=0)
+            # A real component can be far narrower than the gaps in a stand-in for the data, but has some width.
+            steps *= 1.0 if is_data else 1e-6
             gaps = np.fmin(np.r_[steps, np.nan], np.r_[np.nan, steps])
         # A row that is censored on one side says nothing of a component's width.
         seen = np.concatenate([np.full(len(t.weights), t.kind not in (Kind.ABOVE, Kind.BELOW)) for t in self._terms])
