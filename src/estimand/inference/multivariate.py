@@ -5,6 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from estimand.data.matrix import Matrix, Scatter
+from estimand.data.sample import COPY_LIMIT
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
@@ -89,6 +90,10 @@ def _problem(model: Model, matrix: Matrix, data: batches.Batches) -> Problem:
 
 
 def _fit_student(model: MultivariateT, matrix: Matrix) -> EllipticalFit:
+    if matrix.streamed and len(matrix) > COPY_LIMIT:
+        from estimand.inference.streams.tables import fit_in_pieces
+
+        return fit_in_pieces(model, matrix)
     problem = _problem(model, matrix, batches.every_row(matrix))
     if problem.df is not None:
         return EllipticalFit._of(problem, em.solve(problem, em.starts(problem)), matrix)
