@@ -40,4 +40,4 @@ nav:
   - Covariates: [regression.md, kriging.md]
   - Scale: [groups.md, streams.md, large-data.md]
   - Tools: [command.md, files.md, pictures.md, saving.md, scikit-learn.md]
-  - Reference: [api.md, methods.md, speed.md, architecture.md]
+  - Reference: [features.md, api.md, methods.md, speed.md, architecture.md]

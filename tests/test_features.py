@@ -1,0 +1,203 @@
+"""The manual's table of models and features is true. Each area's own grid checks the numbers."""
+
+import re
+from pathlib import Path
+from types import SimpleNamespace
+
+import dask.dataframe as dd
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+
+import estimand as es
+
+PAGE = (Path(__file__).parents[1] / "docs/features.md").read_text("utf-8")
+HEADER, _, *ROWS = (line.strip("| ").split(" | ") for line in PAGE.split("\n\n")[2].splitlines())
+CELLS = [(kind, feature, cell) for kind, *cells in ROWS for feature, cell in zip(HEADER[1:], cells, strict=True)]
+REASONS = {
+    "a": "no order|must be numbers",
+    "b": "nothing to test|by construction",
+    "c": "no formula|no closed form",
+    "d": "without a family",
+    "e": "no parameters",
+    "f": "its rows|all the rows",
+    "g": "es.fit",
+    "h": "es.scan",
+    "i": "no noise",
+    "j": "one correlated draw",
+}
+
+
+def simulated(n=120):
+    rng = np.random.default_rng(0)
+    cluster, t = rng.integers(2, size=n), rng.uniform(0, 10, n)
+    share, wins = rng.beta(2, 3, n), rng.binomial(20, rng.beta(2, 3, n))
+    columns = {
+        "life": 5 * rng.weibull(2, n),
+        "visits": rng.negative_binomial(3, 0.4, n),
+        "hour": 12 + rng.vonmises(0, 2, n) * 12 / np.pi,
+        "label": rng.choice(["x", "y", "z"], n),
+        "a": rng.normal(20 + 8 * cluster),
+        "b": rng.normal(8 * cluster),
+        "c": rng.standard_t(3, n),
+        "d": rng.standard_t(3, n),
+        "y": growth(t, 8, 4) + rng.normal(0, 0.4, n),
+        "weight": rng.integers(1, 4, n),
+        "key": rng.choice(["east", "west"], n),
+    }
+    return pd.DataFrame(columns | {"t": t, "share": share, "rest": 1 - share, "wins": wins, "losses": 20 - wins})
+
+
+def growth(t, top, mid):
+    return 2 + top / (1 + np.exp(mid - t))
+
+
+class Rayleigh(es.Family):
+    scale = es.param(es.positive)
+    support = es.positive
+
+    def _logpdf(self, x):
+        return np.log(x / self.scale**2) - x**2 / (2 * self.scale**2)
+
+
+def kind(column, build, held, prior, *, run=None, stream=None, interval=lambda fit: fit.confint(method="wald")):
+    """`build(value)` gives the model with one parameter left out, held at `held`, or given `prior`."""
+    return SimpleNamespace(
+        column=column,
+        build=build,
+        held=held,
+        prior=prior,
+        run=run or (lambda model, table, y, **options: es.fit(model, y, **options)),
+        stream=stream or (lambda model, y: es.Online(model).update(y).fit()),
+        interval=interval,
+    )
+
+
+def density(column, family, held, at):
+    def build(value):
+        return family() if value is None else family(value)
+
+    return kind(column, build, held, POSITIVE, interval=lambda fit: fit.estimate(lambda d: d.pdf(at), replicates=19))
+
+
+def curve(top, table, y, **options):
+    if isinstance(top, float):
+        return es.fit_curve(growth, table["t"], y, {"mid": 3}, held={"top": top}, **options)
+    return es.fit_curve(growth, table["t"], y, {"top": 5, "mid": 3}, prior=top and {"top": top}, **options)
+
+
+TABLE, POSITIVE, REAL = simulated(), es.LogNormal(0.5, 1), es.Normal(0, 30)
+KINDS = {
+    "continuous family": kind("life", es.Weibull, 2, POSITIVE),
+    "family with an edge": kind("life", es.Pareto, 2, POSITIVE),
+    "family of counts": kind("visits", es.NegativeBinomial, 4, POSITIVE),
+    "family on a circle": kind("hour", lambda value: es.VonMises(kappa=value, period=24), 2, POSITIVE),
+    "your own family": kind("life", Rayleigh, 3, POSITIVE),
+    "Categorical": kind("label", lambda p: es.Categorical(p, list("xyz")), [0.3, 0.3, 0.4], es.Dirichlet([2, 2, 2])),
+    "mixture of one column": kind("a", lambda value: es.Mixture(es.Normal(sd=value), k=2), 1, POSITIVE),
+    "multivariate Normal": kind(["c", "d"], es.MultivariateNormal, [0, 0], REAL),
+    "multivariate t": kind(["c", "d"], es.MultivariateT, 4, POSITIVE),
+    "shares": kind(["share", "rest"], es.Dirichlet, [2, 3], POSITIVE),
+    "counts by column": kind(["wins", "losses"], es.DirichletMultinomial, [2, 3], POSITIVE),
+    "mixture of vectors": kind(
+        ["a", "b"], lambda mean: es.Mixture([es.MultivariateNormal(mean), es.MultivariateNormal()]), [20, 0], REAL
+    ),
+    "histogram": density("life", es.Histogram, 10, at=4),
+    "KDE of one column": density("life", es.KDE, 1, at=4),
+    "KDE of several columns": density(["a", "b"], es.KDE, 1, at=[20, 0]),
+    "nearest neighbours": density(["a", "b"], es.KNN, 5, at=[20, 0]),
+    "`select`": kind(
+        "life",
+        lambda value: [es.Weibull(value), es.Gamma()],
+        2,
+        POSITIVE,
+        run=lambda models, table, y, **options: es.select(y, models, **options),
+        stream=lambda models, y: es.Online().update(y).select(models),
+        interval=lambda ranking: ranking.estimate(lambda d: d.mean),
+    ),
+    "`posterior`": kind(
+        "life",
+        lambda value: es.Weibull(value or es.Gamma(2, 1), POSITIVE),
+        2,
+        POSITIVE,
+        run=lambda model, table, y, **options: es.posterior(model, y, **options),
+        stream=lambda model, y: es.Online(model).update(y).posterior(),
+        interval=lambda posterior: posterior.interval(),
+    ),
+    "`regress`": kind(
+        "life",
+        es.Gamma,
+        2,
+        POSITIVE,
+        run=lambda family, table, y, **options: es.regress(X=table[["t"]], y=y, family=family, **options),
+        stream=lambda family, y: es.OnlineRegression(family=family).update(X=TABLE[["t"]], y=y).fit(),
+    ),
+    "`fit_curve`": kind("y", lambda top: top, 8.0, REAL, run=curve, stream=lambda *_: es.Online(growth)),
+    "`krige`": kind(
+        "y",
+        lambda value: es.kernels.RBF(lengthscale=value),
+        2,
+        POSITIVE,
+        run=lambda kernel, table, y, **options: es.krige(X=table[["t"]], y=y, kernel=kernel, **options),
+    ),
+}
+
+
+def fitted(kind, value=None, table=TABLE, **options):
+    return kind.run(kind.build(value), table, table[kind.column], **options)
+
+
+def censored(kind):
+    y = TABLE[kind.column if isinstance(kind.column, str) else kind.column[0]]
+    return kind.run(kind.build(None), TABLE, es.Censored.right(y, TABLE["weight"] > 1))
+
+
+def scanned(kind):
+    TABLE.to_parquet("table.parquet")
+    return fitted(kind, table=es.scan("table.parquet"))
+
+
+def by_group(kind):
+    groups = fitted(kind, by=TABLE["key"])
+    assert list(groups) == ["east", "west"]
+    return groups
+
+
+FEATURES = {
+    "weights": lambda kind: fitted(kind, weights=TABLE["weight"]),
+    "censored": censored,
+    "truncated": lambda kind: fitted(kind, truncated=(0, 24 if kind.column == "hour" else 100)),
+    "held values": lambda kind: fitted(kind, kind.held),
+    "priors": lambda kind: fitted(kind, kind.prior),
+    "`by=`": by_group,
+    "streams": lambda kind: kind.stream(kind.build(None), TABLE[kind.column]),
+    "files": scanned,
+    "Dask": lambda kind: fitted(kind, table=dd.from_pandas(TABLE, npartitions=2)),
+    "intervals": lambda kind: kind.interval(fitted(kind)),
+    "`gof`": lambda kind: getattr(fit := fitted(kind), "best", fit).gof(replicates=19),
+}
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(("name", "feature", "cell"), CELLS)
+def test_each_cell_works_or_gives_its_reason(name, feature, cell):
+    if cell == "✓":
+        assert not re.search(r"\bnan\b", str(FEATURES[feature](KINDS[name])))
+    else:
+        with pytest.raises((TypeError, ValueError), match=REASONS[cell]):
+            FEATURES[feature](KINDS[name])
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_each_kind_is_drawn_and_saved(name):
+    fit = fitted(KINDS[name])
+    assert np.ravel(fit.plot())[0].has_data()
+    plt.close("all")
+    fit.save("fit.json")
+    loaded = es.load("fit.json", **({"model": Rayleigh} if name == "your own family" else {}))
+    assert str(loaded).splitlines()[0] == str(fit).splitlines()[0]
