@@ -165,6 +165,26 @@ def test_firth_under_complete_separation(link, dist):
     assert fit.confint(method="profile")["x0"][0] > 0
 
 
+def test_firth_intervals_reach_the_far_arms_of_the_region():
+    rng = np.random.default_rng(43)
+    n, p = rng.integers(8, 40), rng.integers(1, 4)
+    x = rng.normal(size=(n, p))
+    y = x @ rng.normal(size=p) + 0.3 * rng.normal() > 0
+    fit = es.regress(X=x, y=y, family=es.Bernoulli(), prior="jeffreys")
+    design, peak = np.c_[np.ones(n), x], np.array(list(fit.coef.values()))
+
+    def penalised(beta):
+        eta = beta @ design.T
+        information = np.einsum("kn,ni,nj->kij", stats.logistic.pdf(eta), design, design)
+        return stats.logistic.logcdf(np.where(y, eta, -eta)).sum(-1) + np.linalg.slogdet(information)[1] / 2
+
+    points = peak * rng.uniform(0, 8, (50_000, 1)) + rng.normal(0, 3, (50_000, p + 1))
+    inside = points[penalised(points) > penalised(peak[None]) - stats.chi2.ppf(0.95, 1) / 2]
+    low, high = np.transpose(list(fit.confint(method="profile").values()))
+    assert np.all((low <= inside) & (inside <= high))
+    assert inside[:, 0].max() > 0.8 * high[0]
+
+
 def test_a_profile_is_followed_towards_the_normal_limit():
     rng = np.random.default_rng(64)
     x = rng.normal(size=(rng.choice([8, 15, 40, 150]), 2))

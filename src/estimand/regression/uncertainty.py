@@ -20,6 +20,7 @@ from estimand.numerics.triangle import root_of
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
 from estimand.regression.estimates import Estimates, critical
+from estimand.regression.priors import JEFFREYS
 
 # The null distribution of a misfit has settled by this many observations, or this many for each coefficient.
 _ENOUGH_ROWS, _ENOUGH_EACH = 2000, 100
@@ -62,7 +63,10 @@ class Questions(Intervals):
             value, gradient, hessian = (part / self._widening**2 for part in objective(point + steps @ axes))
             return value, axes @ gradient, axes @ hessian @ axes.T
 
-        return Surface(along, lambda steps: named(point + steps @ axes), np.zeros(len(axes)), self._fit.n)
+        # Where the classes are separated, Jeffreys' prior alone shapes the region, which then has several arms.
+        has_arms = self._is_profile and self._fit.prior == JEFFREYS
+        origin = np.zeros(len(axes))
+        return Surface(along, lambda steps: named(point + steps @ axes), origin, self._fit.n, has_arms=has_arms)
 
 
 def goodness_of_fit(fit: Estimates, statistic: str, replicates: int, seed: Seed) -> GoodnessOfFit:
