@@ -1,4 +1,5 @@
 import datetime
+import decimal
 import gzip
 import io
 import zipfile
@@ -70,6 +71,12 @@ SPELLINGS = {
     "decimal commas in one column": "weight\n1234,5\n-3,25\n87\n",
     "commas in labels": 'name;weight\nLee, Ann;1234,5\nRoy, Bo;-3,25\n"a ""b"" c";87\n',
     "title with commas": "Weights, by name, 2024\nSite: North, East\n\nname\tweight\na\t1234.5\nb\t-3.25\nc\t87\n",
+    "a semicolon in one cell": "id,weight,note\n1,1234.5,a;b\n2,-3.25,c\n3,87,d\n",
+    "a tab in one cell": "id,weight,note\n1,1234.5,a\tb\n2,-3.25,c\n3,87,d\n",
+    "bars in every row": "id,weight,tags\n1,1234.5,a|b\n2,-3.25,c|d\n3,87,e|f\n",
+    "commas in every line": "Weights, 2024\nname, first;weight\na;1234,5\nb;-3,25\nc;87,0\n",
+    "double-spaced": "name;weight\r\r\na;1234,5\r\r\nb;-3,25\r\r\nc;87\r\r\n",
+    "padded with tabs": CLEAN.replace(",", ",\t"),
     "thousands points": "name;weight\na;1.234,5\nb;-3,25\nc;87\n",
     "thousands commas": 'name,weight\na,"1,234.5"\nb,-3.25\nc,87\n',
     "thousands spaces": "name;weight\na;1\u202f234,5\nb;\u22123,25\nc;87\n".encode("utf-8-sig"),
@@ -339,3 +346,23 @@ def test_limits(table, monkeypatch):
     monkeypatch.setattr(source, "MOST_BYTES", 1000)
     with pytest.raises(FileError, match="holds over"):
         table(gzip.compress(b"1\n" * 1000))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "age,w,note\n20,160,late\n21,170\n22,180\n",
+        "age,w\n20,160\n21,170,\n22,180\n",
+        "id,w,rebate\n1,160,250\n2,170,\n3,180,\n",
+        'w,paid,note\n160,"1,200",late\n170,"1,300"\n180,900\n',
+    ],
+)
+def test_neighbouring_numbers_are_not_taken_for_a_cut_one(table, text):
+    assert table(text).numbers("w").tolist() == [160, 170, 180]
+
+
+def test_typed_cells_keep_their_digits_and_time_zone(table):
+    ids = ["12345678901234567890", "12345678901234567891"]
+    assert table(pd.DataFrame({"id": map(decimal.Decimal, ids)}).to_parquet()).labels("id").tolist() == ids
+    found = table('{"at": "2020-01-02T03:30:00+02:00", "on": "01-02-2020"}\n')
+    assert (found.numbers("at", dated_times=True)[0], found.labels("on")[0]) == (3.5, "01-02-2020")

@@ -32,6 +32,8 @@ _WORDING = {
     r"; pass it in context=\{\.\.\.\}": "",
     r'\bprior="(\w+)"': r"--prior \1",
     r"\b(weights|trials|offset|period|neighbours|exposure|by)=(?=[ ,;.]|$)": r"--\1",
+    r"outside truncated=": "beyond --truncate-below or --truncate-above",
+    r"^kind must be one of HC": "--hc must name one of HC",
     r"\bprecision_weights=": "--precision-weights",
 }
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from itertools import pairwise
 
 # No label is spelled like these.
 NO_LABEL = frozenset({"", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
@@ -10,8 +11,9 @@ FLAGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 # Thousands, or three decimal places.
 EITHER_MARK = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,]*$"
-# The two cells that an unquoted 1,234.5 is cut into.
+# The two cells that an unquoted 1,234.5 is cut into, and likewise 1,5.
 CUT_NUMBER = r"[^,0-9]{0,3}[1-9][0-9]{0,2},[0-9]{3}(\.[0-9]*)?[^,0-9]{0,2}"
+CUT_DECIMAL = r"[^,0-9]{0,3}[0-9]+,[0-9]+[^,0-9]{0,2}"
 
 _SIGNS = "$€£¥₹₩₽%"
 _PLAIN = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'", "\u200b": None, "\ufeff": None})
@@ -87,6 +89,11 @@ def decimal_mark(text: str) -> str | None:
     """The decimal mark with which alone the text is a number."""
     marks = [mark for mark in ".," if number(text, mark) is not None]
     return marks[0] if len(marks) == 1 else None
+
+
+def cuts(row: list[str | None], pattern: str) -> list[int]:
+    """The places of the cells that match the pattern once they are joined to the next."""
+    return [at for at, (left, right) in enumerate(pairwise(row)) if re.fullmatch(pattern, f"{left},{right}")]
 
 
 def hour(text: str, dated: bool = False) -> float | None:

@@ -1,10 +1,39 @@
-"""Find a table's header among the first rows of a file."""
+"""Find a table's separator and header among the first rows of a file."""
 
+import re
 import statistics
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from estimand.data.files import cells
+
+_SAMPLED_CHARACTERS = 2**16
+_NO_SEPARATORS = re.compile(
+    r"""
+    (?<![^\n\t,;|\ ]) "(?:[^"]|"")*" (?![^\n\t,;|\ ])  # a quoted cell
+    | (?<=[\t;|]) -?\d+,\d+ (?![^\n\t;|]) | ^-?\d+,\d+ (?=[\t;|])  # a cell with a decimal comma
+    | (?<=[,;|]) \t+ | (?<!\t) \t++$  # padding
+    | ^\#[\ \#].*  # a comment
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
+
+
+def find_separator(text: str) -> str:
+    """The character that most neighbouring lines share. Commas are common within cells, so they lose a tie.
+
+    DuckDB's sniffer will not do: one semicolon in one cell can turn it from commas.
+    """
+    lines = _NO_SEPARATORS.sub("x", text[:_SAMPLED_CHARACTERS]).split("\n")
+
+    def score(mark: str) -> float:
+        present = [mark in line for line in lines]
+        # A double-spaced file has no neighbouring lines.
+        return sum(map(all, pairwise(present))) or sum(present) / (len(lines) + 1)
+
+    best = max("\t;|,", key=score)
+    return best if score(best) else ","
 
 
 class Record(NamedTuple):

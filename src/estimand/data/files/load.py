@@ -7,6 +7,7 @@ import itertools
 import json
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import fields
 from pathlib import Path
@@ -15,11 +16,10 @@ from typing import Any
 import duckdb
 
 from estimand.data.files import cells, source
-from estimand.data.files.header import Record, could_be_data, find_header
+from estimand.data.files.header import Record, could_be_data, find_header, find_separator
 from estimand.data.files.source import MOST_COLUMNS, MOST_LINE_BYTES, FileError, Options
 
 _HEAD_ROWS = 200
-_SNIFFED_CHARACTERS = 2**16
 _NO_SEPARATOR = "\x1f"
 # A last row of our own. DuckDB drops whatever follows an unclosed quotation mark, and says nothing.
 _END = "\x1e"
@@ -148,7 +148,9 @@ class Cells:
             self._refuse_options({"header", "separator", "keep_totals"}, "JSON")
             text = re.sub(rf"(?m)^{_REMARK}", "", text)
             self._text = text if text.lstrip().startswith("{") else ""
-            relation = self._as_rows(self.database.read_json(self._stored(text.encode()), sample_size=-1))
+            # No date has this format, so dates stay as they were written, in their own time zone.
+            as_written = {"date_format": "none", "timestamp_format": "none"}
+            relation = self._as_rows(self.database.read_json(self._stored(text.encode()), sample_size=-1, **as_written))
             return relation.project(self._typed_columns(relation)).create("cells")
         return self._load_delimited(text, self._options.separator)
 
@@ -176,9 +178,7 @@ class Cells:
             if kind.id == "struct":
                 for child, child_kind in kind.children:
                     yield from leaves(f"{name}.{child}", f"{column}.{_quoted(child)}", child_kind)
-            elif kind.id in ("float", "double", "decimal"):
-                yield name, f"{column}::double"
-            elif kind.id.endswith(("int", "integer")):
+            elif kind.id.endswith(("int", "integer", "float", "double", "decimal")):
                 yield name, column
             else:
                 yield name, f"{column} ->> '$'" if str(kind) == "JSON" else f"{column}::varchar"
@@ -208,14 +208,6 @@ class Cells:
                 f"line {end + 1} is longer than {MOST_LINE_BYTES // 2**20} MiB, or has an unclosed quotation mark"
             ) from None
 
-    def _sniffed(self, text: str) -> str:
-        # Decimal commas and stray quotation marks mislead the sniffer, so it sees neither, nor what is quoted.
-        lines = [line for line in text[:_SNIFFED_CHARACTERS].split("\n") if line.strip()]
-        sample = re.sub(r'(?<=\d),(?=\d)|"(?:.*?")?', "x", "\n".join(lines[:100]) + "\n")
-        sniff = "sniff_csv(?, quote = '', all_varchar = true, null_padding = true, ignore_errors = true)"
-        separator = "case when len(Columns) > 1 then Delimiter else ',' end"
-        return self.query(f"select {separator} from {sniff}", self._stored(sample.encode())).fetchone()[0]
-
     def _load_delimited(self, text: str, separator: str | None) -> None:
         options = self._options
         if not text or text.isspace():
@@ -230,7 +222,7 @@ class Cells:
             listed = re.split(r"[,;]?\s+|;" if re.search(r"[\s;]", text.strip()) else ",", text.strip().rstrip(",;"))
             if all(map(cells.is_value, listed[:_HEAD_ROWS])):
                 text, separator, self._word = "\n".join(listed), _NO_SEPARATOR, "item"
-        self._text, self.separator = text, separator or self._sniffed(text)
+        self._text, self.separator = text, separator or find_separator(text)
         head = list(itertools.islice(self._records(), _HEAD_ROWS + (options.header or 0)))
         if not head:
             raise FileError("it is empty")
@@ -336,13 +328,16 @@ class Cells:
         is_beyond, is_uneven = last >= len(self.names), counts[last] < n
         if not (is_beyond or is_uneven):
             return
+        rows = f"select rowid, {', '.join(columns[: last + 1])} from cells where c{last}"
+        longest, others = (self.query(f"{rows} {end} limit {_HEAD_ROWS}").fetchall() for end in ("notnull", "isnull"))
         # Beyond the header, one row is enough, and a decimal comma counts too.
-        cut = r"[^,0-9]{0,3}[0-9]+,[0-9][^,]*" if is_beyond and is_uneven else cells.CUT_NUMBER
-        joined = f"concat_ws(',', {', '.join(columns)})"
-        found = f"select min(rowid), count(*) from cells where c{last} not null and regexp_matches({joined}, ?)"
-        first, count = self.query(found, f"(^|,){cut}(,|$)").fetchone()
-        if count >= (1 if is_beyond and is_uneven else counts[last]):
-            raise self.cut_number(first)
+        stands_out = is_beyond and is_uneven
+        for pattern in (cells.CUT_NUMBER, cells.CUT_DECIMAL)[: 1 + stands_out]:
+            # An age beside a height looks like a cut number, but it does so in the other rows too.
+            usual = Counter(place for _, *row in others for place in cells.cuts(row, pattern))
+            cut = [i for i, *row in longest if any(2 * usual[at] <= len(others) for at in cells.cuts(row, pattern))]
+            if cut and (stands_out or len(cut) == len(longest)):
+                raise self.cut_number(cut[0])
 
     @property
     def commas_in_doubt(self) -> bool:

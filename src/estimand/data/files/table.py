@@ -294,8 +294,13 @@ class FileTable:
         filled = f"from cells where c{index + 1} <> ''"
         whole = f"select 1 {filled} and concat(c{index}, ',', c{index + 1}) not similar to ? limit 1"
         if not self._query(whole, cells.CUT_NUMBER).fetchone():
-            first, count = self._query(f"select min(rowid), count(*) {filled}").fetchone()
-            if 0 < count < len(self) / 2:
+            # A number's thousands are far smaller than the column's other values.
+            median = f"select median(try_cast(c{index} as double))"
+            is_small = f"4 * ({median} {filled}) >= ({median} from cells) is not true"
+            first, is_cut = self._query(
+                f"select min(rowid), 2 * count(*) < {len(self)} and {is_small} {filled}"
+            ).fetchone()
+            if first is not None and is_cut:
                 raise self._cells.cut_number(first)
 
     def _levels(self, index: int) -> tuple[list[Any], Array]:
