@@ -9,6 +9,7 @@ from estimand.cli.regression import formula_uses
 from estimand.data.files.table import FileTable
 from estimand.families.family import Family
 from estimand.inference.result import check_level
+from estimand.report.terminal import is_clock
 
 
 def has_covariates(found: Any) -> bool:
@@ -106,8 +107,7 @@ def likelihoods(dist: Any, table: FileTable, names: Sequence[str]) -> dict[str, 
     first = next(iter(names), None)
     if any(isinstance(level, str) for level in getattr(dist, "levels", None) or ()):
         return {"probability": dist.pdf(table.labels(first))}
-    is_clock = getattr(dist, "circular", False) and dist._bounds()[1] == 24
-    x = table.numbers(first, dated_times=True) if is_clock else _array(table, names)
+    x = table.numbers(first, dated_times=True) if is_clock(dist) else _array(table, names)
     is_discrete = hasattr(dist, "levels") or (isinstance(dist, Family) and dist.support.whole)
     found = {"probability" if is_discrete else "density": dist.pdf(x)}
     if isinstance(dist, Family):

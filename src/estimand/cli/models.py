@@ -137,7 +137,8 @@ def model(text: str, hold: Iterable[str] = (), prior: Iterable[str] = (), period
     for name, value in (held | priors).items():
         if isinstance(value, Distribution) != (name in priors) or (name in held and name in priors):
             raise ValueError(f"give {name} either a number with --hold, or a distribution with --prior")
-    return _on_circle(with_values(found, held | priors), period) if period else with_values(found, held | priors)
+    found = with_values(found, held | priors)
+    return _on_circle(found, period) if period else found
 
 
 def _on_circle(found: Any, period: float) -> Any:

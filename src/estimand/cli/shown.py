@@ -34,7 +34,7 @@ class Shown:
         self.result, self.best, self.seen = result, getattr(result, "best", result), seen
         self.answers = questions.answers(result)
         dist = distribution_of(result)
-        self.is_clock = getattr(dist, "circular", False) and dist._bounds()[1] == 24
+        self.is_clock = terminal.is_clock(dist)
         self.fitted = None if is_posterior(result) else dist
 
     def opening(self) -> list[Part]:

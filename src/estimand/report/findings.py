@@ -156,9 +156,7 @@ def _posterior(posterior: Any) -> Findings:
 
 def _test(test: Any) -> Findings:
     rejected = test.pvalue < _SIGNIFICANCE
-    headline = (
-        "The data contradicts the model under test" if rejected else "The data is consistent with the model under test"
-    )
+    headline = f"The data {'contradicts' if rejected else 'is consistent with'} the model under test"
     return Findings(headline, test._parts(), "bad" if rejected else "good", [])
 
 
@@ -178,11 +176,8 @@ def _stream(stream: Any) -> Findings:
 
 def _other(result: Any) -> Findings:
     first, *rest = result._parts()
-    return (
-        Findings(first.text, [], details=rest)
-        if isinstance(first, Heading)
-        else Findings("The estimate", [first], details=rest)
-    )
+    headline, parts = (first.text, []) if isinstance(first, Heading) else ("The estimate", [first])
+    return Findings(headline, parts, details=rest)
 
 
 _WRITERS: dict[str, Callable[[Any], Findings]] = {

@@ -17,6 +17,10 @@ _MOST_SORTED = 100_000
 _MINUTES = 24 * 60
 
 
+def is_clock(dist: Any) -> bool:
+    return bool(getattr(dist, "circular", False) and dist._bounds()[1] == 24)
+
+
 def clock(hours: float) -> str:
     return "{:02}:{:02}".format(*divmod(round(60 * hours) % _MINUTES, 60)) if math.isfinite(hours) else ""
 
