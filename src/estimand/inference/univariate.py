@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from estimand.data.columns import is_lazy
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.families.circular import nearest_turn
@@ -197,7 +198,7 @@ class FamilyFit(Intervals):
 
 def by_row(model: Family) -> dict[str, Any]:
     """The parameters that are given as one value for each row."""
-    return {name: value for name, value in model._given.items() if type(value) is np.ndarray}
+    return {name: value for name, value in model._given.items() if type(value) is np.ndarray or is_lazy(value)}
 
 
 def fit_family(
