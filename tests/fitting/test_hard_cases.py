@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import estimand as es
-from estimand.data import fold
+from estimand.data import fold, order
 
 RNG = np.random.default_rng
 
@@ -267,3 +267,12 @@ def test_a_fold_runs_after_its_pool_has_shut_down_as_it_does_at_exit(monkeypatch
     monkeypatch.setattr(fold, "_pool", lambda threads: pool)
     monkeypatch.setattr(fold, "thread_count", lambda: 2)
     assert fold.fold_tasks(range(5), lambda task: [task], list.__add__) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("seed", [4, 5])
+def test_the_median_of_long_data_is_found_under_very_uneven_weights(seed, monkeypatch):
+    monkeypatch.setattr(order, "_MOST_KEPT", 5000)
+    rng = RNG(seed)
+    x, weights = rng.normal(size=100_000), rng.pareto(0.7, 100_000)
+    expected = np.quantile(x, 0.5, weights=weights, method="inverted_cdf")
+    assert es.fit(es.Laplace(), x, weights=weights).dist.loc == expected

@@ -1,7 +1,8 @@
-"""Order statistics: quantiles of a few points, and the exact median of any number of rows."""
+"""Order statistics: quantiles of a few points, and exact ones of any number of rows."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from estimand.data.statistics import MOMENTS, Centred, Mean
 from estimand.numerics.types import Array, Value
 
 _MOST_KEPT = 1 << 20
-_CELLS = 8192
 
 
 class Points:
@@ -100,7 +100,7 @@ class Median:
     def over(self, sample: Sample) -> Centred:
         if sample.rows is not None:
             return self.of(sample.rows)
-        centre = _long_median(sample) if self.centre is None else self.centre
+        centre = _order_statistics(sample, [0.5])[0] if self.centre is None else self.centre
         return self._about(centre, _distance_from(centre).over(sample))
 
     @staticmethod
@@ -112,70 +112,56 @@ def _distance_from(centre: Value) -> Mean:
     return Mean(lambda x: np.abs(x - centre))
 
 
-def _long_median(sample: Sample) -> Value:
-    """Narrow a bracket round the median until the rows inside it can be kept and sorted."""
-    pilot = Points(sample.pilot.x, sample.pilot.weights)
-    low, high = pilot.quantile((0.47, 0.53))
-    keep_every = 1 + int(0.08 * len(sample.source)) // _MOST_KEPT
-    while True:
-        below, inside, values, weights = _census(sample, low, high, keep_every)
-        extent = sample.extent
-        share = (extent.n / 2 - below) / max(inside, 1e-300)
-        if not 1e-12 < share < 1 - 1e-12:
-            wider = extent.least_upper if share < 0.5 else low, high if share < 0.5 else extent.greatest_lower
-            (low, high), keep_every = wider, 1 + extent.rows // _MOST_KEPT
-        elif low == high:
-            return low
-        elif keep_every == 1:
-            return _weighted_middle(values, weights, extent.n / 2 - below)
-        else:
-            narrower = tuple(Points(values, weights).quantile((share - 0.01, share + 0.01)))
-            # Ties can stop the bracket from narrowing, but they are kept once each, so keeping all is cheap.
-            keep_every = 1 if narrower == (low, high) else 1 + keep_every // 16
-            low, high = narrower
+class _Bracket(NamedTuple):
+    """A range in which to look for an order statistic, keeping one in `every` of the values there."""
 
+    low: float
+    high: float
+    every: int
 
-def _census(sample: Sample, low: float, high: float, keep_every: int) -> tuple[Value, Value, Array, Array]:
-    """The weight below the bracket and in it, and some of the values in it, with those on its ends merged."""
-
-    def count(rows: Rows) -> tuple[Array, list[Array], list[Array]]:
-        under, through = rows.x < low, rows.x <= high
-        which = np.flatnonzero(through ^ under)
+    def census(self, rows: Rows) -> list[tuple[Value, Array, Array]]:
+        """The weight below it, and the values kept with their weights. Those on its ends are merged."""
+        low, high, every = self
+        under = rows.x < low
+        which = np.flatnonzero((rows.x <= high) ^ under)
         x, weights = rows.x[which], rows.frequencies[which]
-        inner = (x > low) & (x < high)
+        inner = np.flatnonzero((x > low) & (x < high))
+        ends, kept = [weights[x == low].sum(), weights[(x == high) & (x > low)].sum()], weights[inner[::every]]
+        kept *= weights[inner].sum() / (kept.sum() or 1.0)
         below = np.count_nonzero(under) if rows.weights is None else rows.weights[under].sum()
-        totals = np.array([below, weights.sum(), weights[x == low].sum(), weights[(x == high) & (x > low)].sum()])
-        return totals, [x[inner][::keep_every].copy()], [weights[inner][::keep_every] * keep_every]
+        return [(below, np.r_[low, high, x[inner[::every]]], np.r_[ends, kept])]
 
-    totals, values, weights = sample.fold(count, lambda a, b: (a[0] + b[0], a[1] + b[1], a[2] + b[2]))
-    x, w = np.concatenate([[low, high], *values]), np.concatenate([totals[2:], *weights])
-    return totals[0], totals[1], x[w > 0], w[w > 0]
+
+def _order_statistics(sample: Sample, shares: list[float]) -> list[Value]:
+    """Where the weight, added up in order, reaches each share. Brackets narrow until their rows can be sorted."""
+    pilot, most = Points(sample.pilot.x, sample.pilot.weights), _MOST_KEPT // len(shares)
+    every = 1 + int(0.08 * len(sample.source)) // most
+    pending = {share: _Bracket(*pilot.quantile((share - 0.03, share + 0.03)), every) for share in shares}
+    found, sure = {}, dict[float, _Bracket]()
+    while pending:
+        counted = sample.fold(
+            lambda rows: [bracket.census(rows) for bracket in pending.values()], lambda a, b: [*map(list.__add__, a, b)]
+        )
+        n, rows, _, least, greatest, _ = sample.extent
+        for (share, (low, high, every)), parts in zip(list(pending.items()), counted, strict=True):
+            below, x, weights = (np.hstack(column) for column in zip(*parts, strict=True))
+            x, weights, left = x[weights > 0], weights[weights > 0], share * n - below.sum()
+            if not 1e-12 < (within := left / (weights.sum() or 1e-30 * n)) < 1 - 1e-12:
+                # Uneven weights can mislead a thinned census again and again, so each miss keeps more.
+                floor, ceiling, every = sure.get(share, (least, greatest, 1 + 2 * rows // most))
+                pending[share] = _Bracket(*((floor, high) if within < 0.5 else (low, ceiling)), (every + 1) // 2)
+            elif low == high or every == 1:
+                found[share] = _weighted_middle(x, weights, left)
+                del pending[share]
+            else:
+                sure[share], narrower = pending[share], Points(x, weights).quantile((within - 0.01, within + 0.01))
+                # Ties can stop the bracket from narrowing, but they are kept once each, so keeping all is cheap.
+                pending[share] = _Bracket(*narrower, 1 if tuple(narrower) == (low, high) else 1 + every // 16)
+    return [found[share] for share in shares]
 
 
 def exact_quantiles(sample: Sample, shares: Array) -> Array:
-    """NumPy's quantiles of unweighted rows. Each pass narrows a bracket round every order statistic that they need."""
+    """NumPy's quantiles of unweighted rows."""
     places = shares * (sample.extent.rows - 1)
-    ranks = np.unique(np.r_[np.floor(places), np.ceil(places)]).tolist()
-    edges = np.unique(np.r_[-np.inf, sample.pilot.x])
-    # For each rank: the edges that divide its bracket, and the top of the bracket.
-    brackets, found = dict.fromkeys(ranks, (edges, np.inf)), dict[float, float]()
-
-    def census(rows: Rows) -> list[Array]:
-        x = np.r_[-np.inf, np.sort(rows.x), np.inf]
-        cuts = [np.r_[np.searchsorted(x[1:-1], own), np.searchsorted(x[1:-1], top, "right")] for own, top in pending]
-        # At each edge: the number of rows under it, the least that is not, and the greatest that is.
-        return [np.array([cut, x[cut + 1], x[cut]]) for cut in cuts]
-
-    def merge(first: list[Array], second: list[Array]) -> list[Array]:
-        pairs = zip(first, second, strict=True)
-        return [np.array([a[0] + b[0], np.minimum(a[1], b[1]), np.maximum(a[2], b[2])]) for a, b in pairs]
-
-    while pending := list(brackets.values()):
-        for rank, (under, least, greatest) in zip(list(brackets), sample.fold(census, merge), strict=True):
-            cell = np.searchsorted(under, rank, "right") - 1
-            low, high = least[cell], greatest[cell + 1]
-            brackets[rank] = np.unique(np.linspace(low, high, _CELLS)), high
-            if low == high or rank in (under[cell], under[cell + 1] - 1):
-                found[rank] = low if rank == under[cell] else high
-                del brackets[rank]
-    return np.interp(places, ranks, [found[rank] for rank in ranks])
+    ranks = np.unique(np.r_[np.floor(places), np.ceil(places)])
+    return np.interp(places, ranks, _order_statistics(sample, ((ranks + 0.5) / sample.extent.rows).tolist()))
