@@ -26,8 +26,8 @@ _MAX_THREADS = 8
 _IN_TASK = ContextVar("in_task", default=False)
 
 
-def spans(length: int, size: int) -> Iterator[slice]:
-    return (slice(start, min(start + size, length)) for start in range(0, length, size))
+def spans(length: int, size: int, first: int = 0) -> Iterator[slice]:
+    return (slice(start, min(start + size, length)) for start in range(first, length, size))
 
 
 def thread_count() -> int:
@@ -52,12 +52,10 @@ def fold(
     """Merge the summaries of all blocks of `length` rows. The number of threads never changes the answer."""
 
     def run(task: slice) -> T:
-        blocks = (slice(task.start + s.start, task.start + s.stop) for s in spans(task.stop - task.start, block))
-        return functools.reduce(merge, map(summarise, blocks))
+        return functools.reduce(merge, map(summarise, spans(task.stop, block, task.start)))
 
-    return fold_tasks(
-        list(spans(length, block if block >= LONG_BLOCK else block * _BLOCKS_PER_TASK)), run, merge, threaded
-    )
+    size = block if block >= LONG_BLOCK else block * _BLOCKS_PER_TASK
+    return fold_tasks(list(spans(length, size)), run, merge, threaded)
 
 
 def fold_tasks(

@@ -95,21 +95,15 @@ class Median:
             centre = (below + split[..., half : half + 1].max(-1, keepdims=stacked)) / 2
         elif centre is None:
             centre = _weighted_middle(rows.x, rows.frequencies, rows.frequencies.sum(-1, keepdims=True) / 2)
-        return self._about(centre, _distance_from(centre).of(rows))
+        n, distance, _ = Mean(lambda x: np.abs(x - centre)).of(rows)
+        return Centred(n, centre, distance)
 
     def over(self, sample: Sample) -> Centred:
         if sample.rows is not None:
             return self.of(sample.rows)
         centre = _order_statistics(sample, [0.5])[0] if self.centre is None else self.centre
-        return self._about(centre, _distance_from(centre).over(sample))
-
-    @staticmethod
-    def _about(centre: Value, distance: Centred) -> Centred:
-        return Centred(distance.n, centre, distance.centre)
-
-
-def _distance_from(centre: Value) -> Mean:
-    return Mean(lambda x: np.abs(x - centre))
+        n, distance, _ = Mean(lambda x: np.abs(x - centre)).over(sample)
+        return Centred(n, centre, distance)
 
 
 class _Bracket(NamedTuple):
@@ -136,7 +130,7 @@ def _order_statistics(sample: Sample, shares: list[float]) -> list[Value]:
     """Where the weight, added up in order, reaches each share. Brackets narrow until their rows can be sorted."""
     pilot, most = Points(sample.pilot.x, sample.pilot.weights), _MOST_KEPT // len(shares)
     every = 1 + int(0.08 * len(sample.source)) // most
-    pending = {share: _Bracket(*pilot.quantile((share - 0.03, share + 0.03)), every) for share in shares}
+    pending = {s: _Bracket(pilot.quantile(s - 0.03), pilot.quantile(s + 0.03), every) for s in shares}
     found, sure = {}, dict[float, _Bracket]()
     while pending:
         counted = sample.fold(
@@ -154,9 +148,9 @@ def _order_statistics(sample: Sample, shares: list[float]) -> list[Value]:
                 found[share] = _weighted_middle(x, weights, left)
                 del pending[share]
             else:
-                sure[share], narrower = pending[share], Points(x, weights).quantile((within - 0.01, within + 0.01))
+                sure[share], (start, end) = pending[share], Points(x, weights).quantile((within - 0.01, within + 0.01))
                 # Ties can stop the bracket from narrowing, but they are kept once each, so keeping all is cheap.
-                pending[share] = _Bracket(*narrower, 1 if tuple(narrower) == (low, high) else 1 + every // 16)
+                pending[share] = _Bracket(start, end, 1 if (start, end) == (low, high) else 1 + every // 16)
     return [found[share] for share in shares]
 
 

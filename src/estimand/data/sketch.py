@@ -81,11 +81,6 @@ def from_moments(moments: Array, edges: Array) -> Sketch:
     return Sketch(fine, coarse, edges, np.cumsum(moments[0]) - moments[0])
 
 
-def _from_table(values: Array, weights: Array) -> Sketch:
-    table = Rows(values, weights=weights.astype(float)).take(weights > 0)
-    return Sketch(table, None, table.x, np.cumsum(table.frequencies) - table.frequencies)
-
-
 def tabulate(x: Array, weights: Array | None) -> tuple[Array, Array]:
     """The distinct values and their total weights."""
     if weights is None:
@@ -112,7 +107,8 @@ def counted(sample: Sample) -> Sample:
 def _build(sample: Sample) -> Sketch:
     table = counted(sample)
     if table.rows is not None and (table is sample or len(table.rows) <= _WIDEST_TABLE):
-        return _from_table(*tabulate(table.rows.x, table.rows.weights))
+        values, counts = tabulate(table.rows.x, table.rows.weights)
+        return Sketch(Rows(values, weights=counts.astype(float)), None, values, np.cumsum(counts, dtype=float) - counts)
     extent = sample.extent
     edges = bin_edges(sample.pilot.x, extent.least_upper, extent.greatest_lower, max(extent.n, extent.rows))
     return from_moments(table.fold(lambda rows: bin_moments(rows.x, rows.weights, edges), operator.add), edges)

@@ -46,7 +46,7 @@ class Folds:
 
     def __init__(self, sample: Sample, folds: int, seed: Seed) -> None:
         self._lattice = sample.lattice
-        self._splits: list[tuple[Sample, Any]]
+        self._splits: list[tuple[Sample, Sample]]
         if sample.streamed:
             fold_weights(np.array([sample.extent.n]), folds, seed)  # checks the number of folds
             deal = functools.partial(_dealt, folds, int(np.random.default_rng(seed).integers(1 << 62)))
@@ -58,23 +58,22 @@ class Folds:
             return
         rows = sample.gathered()
 
-        def weighted(weights: Array) -> Rows:
+        def weighted(weights: Array) -> Sample:
             kept = replace(rows, weights=weights).take(weights > 0)
-            return replace(kept, weights=None) if rows.weights is None else kept
+            return Sample(replace(kept, weights=None) if rows.weights is None else kept, sample.resolution)
 
         self._splits = [
-            (Sample(weighted(rows.frequencies - held_out), sample.resolution), weighted(held_out))
+            (weighted(rows.frequencies - held_out), weighted(held_out))
             for held_out in fold_weights(rows.frequencies, folds, seed)
             if held_out.any()
         ]
 
     def deviance(self, fit: Callable[[Sample], Any]) -> float:
         """Minus twice the held-out log-likelihood, which is on the scale of AIC."""
-        return -2 * sum(self._loglik(fit(training).dist, held_out) for training, held_out in self._splits)
-
-    def _loglik(self, dist: Any, rows: Rows | Sample) -> float:
-        score = functools.partial(_score, dist, self._lattice)
-        return rows.fold(score, operator.add) if isinstance(rows, Sample) else score(rows)
+        return -2 * sum(
+            held_out.fold(functools.partial(_score, fit(training).dist, self._lattice), operator.add)
+            for training, held_out in self._splits
+        )
 
 
 def _score(dist: Any, lattice: Lattice | None, rows: Rows) -> float:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from estimand.data.rows import Rows
+from estimand.data.rows import Lattice, Rows
+from estimand.data.sample import Sample
 from estimand.data.sketch import sketch
 from estimand.inference.intervals import check_replicates, failure_notes
 from estimand.inference.likelihood import Problem
@@ -13,7 +14,6 @@ from estimand.inference.misfit import Misfit
 from estimand.inference.refit import Refitter
 from estimand.inference.replicas import Source, simulation, stacks
 from estimand.inference.result import Part, Test, count
-from estimand.inference.rounding import apparent_lattice
 from estimand.inference.solve import Solution, solve
 from estimand.numerics.types import Array, Seed
 
@@ -59,6 +59,22 @@ def simulated_pvalue(observed: float, nulls: Iterator[Array], enough: int | None
         if enough and exceeding >= enough:
             break
     return float((exceeding + 1) / (total - failed + 1)), total, failed
+
+
+def apparent_lattice(sample: Sample) -> Lattice | None:
+    """The grid that all the exact values lie on, if some of them are tied."""
+    rows = sample.pilot
+    exact = rows.take(rows.x == rows.high)
+    values = np.unique(exact.x)
+    if len(values) < 3 or (len(values) == len(exact) and exact.frequencies.max() < 2):
+        return None
+    offsets, nearest = values - values[0], np.diff(values).min()
+    for parts in (1, 2, 3, 4, 5, 10):
+        step = offsets[-1] / np.rint(offsets[-1] / nearest * parts)
+        # The slack is for values that passed through single precision.
+        if offsets[-1] < 1e6 * step and np.abs(offsets / step - np.rint(offsets / step)).max() < 0.01:
+            return Lattice(float(f"{step:.6g}"), float(values[len(values) // 2]))
+    return None
 
 
 def testable(solution: Solution) -> Solution:

@@ -130,10 +130,6 @@ def _looks_numeric(text: str) -> bool:
     return True
 
 
-def _is_nonparametric(model: Distribution) -> bool:
-    return isinstance(model, Tabulated)
-
-
 def _is_discrete(model: Distribution) -> bool:
     return isinstance(model, Categorical) or (isinstance(model, Family) and model.support.whole)
 
@@ -162,7 +158,7 @@ class _Contest:
             self._errors[name] = error
 
     def _fit(self, model: Distribution, sample: Sample) -> Any:
-        if isinstance(model, Categorical) or (isinstance(model, Family) and not _is_nonparametric(model)):
+        if isinstance(model, Categorical) or (isinstance(model, Family) and not isinstance(model, Tabulated)):
             return fit(model, sample)
         if not isinstance(model, Family):
             raise ValueError(f"{type(model).__name__} is not a distribution of one column, so it cannot be ranked")
@@ -183,7 +179,7 @@ class _Contest:
 
     def _check_not_spike(self, dist: Any, sample: Sample) -> None:
         """A density can gain without limit on tied values. One that claims more than certainty for them is out."""
-        if sample.resolution is not None or _is_discrete(dist) or sample.source.held or _is_nonparametric(dist):
+        if sample.resolution is not None or _is_discrete(dist) or sample.source.held or isinstance(dist, Tabulated):
             return
         if (tie := sample.remember("tie", lambda: _commonest(sample))) is not None:
             value, gap = tie
@@ -202,7 +198,7 @@ class _Contest:
         kept: list[Entry] = []
         for entry in sorted(
             self._entries,
-            key=lambda entry: (entry.fit.at_limit, 0 if _is_nonparametric(entry.fit.model) else entry.fit.n_params),
+            key=lambda entry: (entry.fit.at_limit, 0 if isinstance(entry.fit.model, Tabulated) else entry.fit.n_params),
         ):
             twin = next((other for other in kept if _same_fit(entry.fit, other.fit)), None)
             if twin is None:
@@ -225,7 +221,7 @@ def _commonest(sample: Sample) -> tuple[np.float64, float] | None:
 
 
 def _same_fit(a: Any, b: Any) -> bool:
-    if _is_nonparametric(a.model) or _is_nonparametric(b.model):
+    if isinstance(a.model, Tabulated) or isinstance(b.model, Tabulated):
         return False
     if not abs(a.loglik - b.loglik) < 1e-6 + 1e-9 * abs(a.loglik) or _is_discrete(a.dist) != _is_discrete(b.dist):
         return False

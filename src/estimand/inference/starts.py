@@ -50,20 +50,8 @@ def _plausible(constraint: Constraint, points: Points) -> list[float]:
     low, high, sd = points.x.min(), points.x.max(), points.robust[1] or 1.0
     logs = points.logs if low > 0 else points
     places = [points.robust[0], low - sd / 2, high + sd / 2, logs.mean, 0.0, 0.5, -0.5, 2.0]
-    sizes = [
-        1.0,
-        0.3,
-        3.0,
-        20.0,
-        sd,
-        1 / sd,
-        sd**2,
-        sd**-2,
-        abs(points.mean),
-        1 / abs(points.mean),
-        logs.sd,
-        1 / logs.sd,
-    ]
+    widths = [sd, sd**2, abs(points.mean), logs.sd]
+    sizes = [1.0, 0.3, 3.0, 20.0, *(size for width in widths for size in (width, 1 / width))]
     if np.isfinite(constraint.high - constraint.low):
         values = [*constraint.from_real(np.array([-3.0, -1.0, 0.0, 1.0, 3.0])), points.mean]
     elif constraint.bounded:
