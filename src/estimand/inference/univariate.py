@@ -120,8 +120,8 @@ class FamilyFit(Intervals):
                 return v + (top.value - value) - gradient @ step, g - gradient, h
 
         reach = likelihood.chart.reach
-        # Each tip costs a search, so only a family's own shapes get them, and not a mixture's many coordinates.
-        has_arms = len(reach) == 3 and bool(likelihood.problem.model.multimodal or self._sample.source.window)
+        # A truncated family with a shape can pass for the far tail of a very different member.
+        has_arms = len(reach) == 3 and self._sample.source.window is not None
         return Surface(objective, lambda point: self._shown(likelihood.dist(point)), top.point, self.n, reach, has_arms)
 
     @cached_property
