@@ -275,3 +275,10 @@ def test_no_component_shrinks_onto_a_heavy_row_of_long_data():
     two, three = (es.fit(es.Mixture(es.Normal(), k=k), x, weights=weights) for k in (2, 3))
     assert three.dist.k == 3
     assert three.loglik > two.loglik + 1000
+
+
+def test_a_component_at_its_limit_is_kept_when_a_higher_climb_collapses():
+    x = es.Mixture([es.Normal(0, 1), es.Normal(4, 1)], [0.7, 0.3]).sample(300, seed=24)
+    two, three = (es.fit(es.Mixture(es.StudentT(), k=k), x) for k in (2, 3))
+    assert three.dist.k == 3
+    assert three.dist.logpdf(x).sum() > two.loglik + 3

@@ -296,7 +296,7 @@ class _Fitter:
         options = self._options._replace(start=None)
         return smaller_mixture(self._model, lambda rest: fit_univariate(rest, self._sample, options), to_beat)
 
-    def _component_limit(self, peak: Any) -> MixtureFit | None:
+    def _component_limit(self, peak: Any, to_beat: float) -> MixtureFit | None:
         """The fit with a component replaced by the family that it has run to, if it has."""
         if (reached := _limit_reached(model := self._model, peak.member)) is None:
             return None
@@ -309,7 +309,8 @@ class _Fitter:
             fit = fit_univariate(model.replace(components=blanks), self._sample, options)
         except (DataError, EstimationError):
             return None
-        if fit._solution.peak.value < peak.value - 1e-3:
+        # A climb that was cut short has its value from a sketch of long data, which may be a little high.
+        if fit._solution.peak.value < (to_beat if fit.dist.k == model.k else peak.value) - 1e-3:
             return None
         old, new = (type(part).__name__ for part in (model.components[index], blanks[index]))
         fit._reached_limit(model, f"The best {old} for component {index} is its limit, {new}: {limit.why}.")
@@ -340,13 +341,13 @@ class _Fitter:
                 break
             if (finished := self._finished(start.member, list(start.trace))) and self._is_sensible(finished[0]):
                 found.append(finished)
-        if not (peaks := [*self._unfinished, *(peak for peak, _ in found)]):
-            return self._without_maximum()
-        leading = max(peaks, key=lambda peak: peak.value)
-        if fit := self._component_limit(leading):
-            return fit
+        peaks = sorted([*self._unfinished, *(peak for peak, _ in found)], key=lambda peak: -peak.value)
         best, trace = max(found, key=lambda pair: pair[0].value, default=(None, []))
-        if best is None or (self._model.support.whole and leading.value > best.value + 1e-6):
+        to_beat = best.value if best else -np.inf
+        for peak in peaks[:_MOST_FINISHED]:
+            if peak.value >= to_beat and (fit := self._component_limit(peak, to_beat)):
+                return fit
+        if best is None or (self._model.support.whole and peaks[0].value > best.value + 1e-6):
             return self._without_maximum()
         fit = MixtureFit(self._model, Solution.at(best), trace)
         if self._options.start is None and (outlier := self._outlier()) is not None:
