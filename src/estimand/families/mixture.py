@@ -151,11 +151,6 @@ def _has_vectors(part: Family) -> bool:
     return any(np.ndim(part._given[name]) for name in part._spelling.constraints)
 
 
-def _batch_shape(part: Family) -> tuple[int, ...]:
-    """Of the values alone: a prior may have a parameter that is called `shape`."""
-    return np.broadcast_shapes(*(np.shape(value) for value in part._held.values()))
-
-
 def own_logpdf(part: Family, x: Value) -> Value:
     """A component's log density, which is minus infinity where only the others have support."""
     if part.circular:
@@ -199,7 +194,7 @@ class Mixture(_Mixed, Family):
     @cached_property
     def _batch_shape(self) -> tuple[int, ...]:
         """Not empty where a setting, such as a Binomial's n, is given row by row."""
-        return np.broadcast_shapes(*map(_batch_shape, self.components))
+        return np.broadcast_shapes(*(np.shape(value) for part in self.components for value in part._held.values()))
 
     def _member(self, shape: tuple[int, ...], which: Any) -> Self:
         return self._of((part._member(shape, which) for part in self.components), self.weights)

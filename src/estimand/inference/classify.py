@@ -254,10 +254,8 @@ def _models(model: Any, classes: Array) -> list[Distribution]:
 
 def _from_fits(fits: dict[Any, Any], priors: Any, names: Names, missing: int) -> Classifier:
     classes, sizes = _classes(list(fits)), np.array([found.n for found in fits.values()], float)
-    width, missing = (
-        getattr(next(iter(fits.values())).dist, "dim", 1),
-        missing + sum(f.n_missing for f in fits.values()),
-    )
+    width = getattr(next(iter(fits.values())).dist, "dim", 1)
+    missing += sum(found.n_missing for found in fits.values())
     rule = DensityClassifier(classes, sizes, _read_priors(priors, classes, sizes), names, width, missing)
     rule.fits = fits
     return rule
@@ -365,10 +363,8 @@ def _neighbour_rule(
         codes[own] = code
     if codes.min() < 0:
         rows, codes = rows.take(np.flatnonzero(codes >= 0)), codes[codes >= 0]
-    sizes, table = (
-        np.bincount(codes, rows.frequencies),
-        read_table(rows.values, rows.weights)._replace(names=rows.names),
-    )
+    sizes = np.bincount(codes, rows.frequencies)
+    table = read_table(rows.values, rows.weights)._replace(names=rows.names)
     rule = NeighbourClassifier(classes, sizes, _read_priors(priors, classes, sizes), rows.names, rows.width, missing)
     rule._pooled, points, inflation = neighbours(model, table)
     shape = len(rule.classes), len(rule._pooled.points)

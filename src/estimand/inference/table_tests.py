@@ -1,6 +1,7 @@
 """Tests of fits to tables: goodness of fit, and one fit against a wider one."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -58,12 +59,9 @@ def _simulated(
     found = []
     with progress(replicates, "simulating") as advance, one_blas_thread(), np.errstate(all="ignore"):
         for _ in range(replicates):
-            try:
+            with suppress(DataError, EstimationError):
                 found.append(measure(Matrix(dist._draws_like(like.values, rng), None, like.names)))
-            except (DataError, EstimationError):
-                continue
-            finally:
-                advance(1)
+            advance(1)
     return np.array(found)
 
 

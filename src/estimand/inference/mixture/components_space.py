@@ -1,5 +1,6 @@
 """EM for any components of vectors. Each is moved by a step of its own family's fit, with its share of each row."""
 
+from contextlib import suppress
 from copy import copy
 from functools import cached_property
 from typing import Any
@@ -52,11 +53,7 @@ class _Alphas:
 
     def guess(self, weights: Array) -> Array:
         found = fit(self.model, self._weighted(weights))
-        return (
-            np.log(found.dist.probs * 1e3 * self.matrix.values.max())
-            if found.at_limit
-            else self.coordinates(found.dist)
-        )
+        return np.log(found.dist.probs * 1e3 * self.matrix.values.max() if found.at_limit else found.dist.alpha)
 
     def objective(self, weights: Array) -> Objective:
         """The weighted log-likelihood plus the log prior."""
@@ -220,14 +217,11 @@ class ComponentsSpace(JointSpace):
 
     def start(self, responsibilities: Array) -> Array:
         points = np.full((len(responsibilities), len(self._names)), np.nan)
-        for point, weights in zip(
-            points, (0.99 * responsibilities + 0.01 / self.k) * self._block.frequencies, strict=True
-        ):
-            try:
+        blurred = (0.99 * responsibilities + 0.01 / self.k) * self._block.frequencies
+        for point, weights in zip(points, blurred, strict=True):
+            with suppress(*_FAILURES):
                 owns = [part.guess(weights[j]) for j, part, _ in self._free]
-            except _FAILURES:
-                continue
-            point[:] = self._joined(self._odds_from(weights.sum(-1)[None])[0], owns)
+                point[:] = self._joined(self._odds_from(weights.sum(-1)[None])[0], owns)
         return points
 
     def _objective(self, weights: Array) -> Objective:
@@ -255,20 +249,15 @@ class ComponentsSpace(JointSpace):
             return point, value, np.r_[by_odds, self._objective(weights)(rest)[1]]
         if self.model.tied:
             return np.r_[odds, _newton_step(self._objective(weights), rest, sizes.sum())], value, point
-        return (
-            self._joined(odds, [part.improved(point[slots], weights[j]) for j, part, slots in self._free]),
-            value,
-            point,
-        )
+        owns = [part.improved(point[slots], weights[j]) for j, part, slots in self._free]
+        return self._joined(odds, owns), value, point
 
     def step(self, points: Array) -> Step:
         """With `wants_gradients`, the points stay where they are."""
         found = Step(np.full(points.shape, np.nan), np.full(len(points), np.nan), np.full(points.shape, np.nan))
         for index in np.flatnonzero(np.isfinite(points.sum(-1))):
-            try:
+            with suppress(*_FAILURES):
                 found.points[index], found.values[index], found.gradients[index] = self._step(points[index])  # type: ignore[index]
-            except _FAILURES:
-                continue
         return found
 
     def steps(self, point: Array) -> Array:

@@ -14,7 +14,6 @@ from estimand.numerics.types import Array, Seed
 # On the log-likelihood that is estimated to be left to gain.
 _LEFT = 1e-7
 
-Curvature = list[tuple[Array, Array, float]]
 # A maximum, and the values on the way to it.
 Summit = tuple[Array, list[float]]
 
@@ -136,8 +135,9 @@ class _QuasiNewton:
     _gradient: Array
     _em_move: Array
 
-    def __init__(self, space: Space, learnt: Curvature, tolerance: float) -> None:
-        self._space, self._learnt, self._tolerance = space, learnt, tolerance
+    def __init__(self, space: Space, tolerance: float) -> None:
+        self._space, self._tolerance = space, tolerance
+        self._learnt: list[tuple[Array, Array, float]] = []
         self.trace: list[float] = []
         self.has_collapsed, self._left, self._length = False, np.inf, 1.0
 
@@ -173,11 +173,9 @@ class _QuasiNewton:
         return self._length * step, 0.0 if is_done else 2 * self._length * self._left
 
 
-def finish_directly(
-    space: Space, point: Array, max_iter: int, learnt: Curvature, tolerance: float = _LEFT
-) -> Summit | None:
-    """As `finish_by_em`, but quicker. `learnt` is the curvature so far, perhaps from a subsample, and is added to."""
-    path = _QuasiNewton(space, learnt, tolerance)
+def finish_directly(space: Space, point: Array, max_iter: int, tolerance: float = _LEFT) -> Summit | None:
+    """As `finish_by_em`, but quicker, for a space that has gradients."""
+    path = _QuasiNewton(space, tolerance)
     outcome = maximise(path.objective, point, steer=path.steer, max_iterations=max_iter).outcome
     if outcome is Outcome.EXHAUSTED:
         raise out_of_iterations(max_iter)

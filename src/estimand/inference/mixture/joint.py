@@ -1,7 +1,7 @@
 """Fits of mixtures of vectors: the search runs on a subsample, and its best optima are finished on all the rows."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from estimand.families.mixture import JointMixture
 from estimand.families.multivariate.elliptical import Elliptical
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.inference.fit import fit
-from estimand.inference.mixture.em import Curvature, Options, Summit, finish_by_em, finish_directly
+from estimand.inference.mixture.em import Options, Summit, finish_by_em, finish_directly
 from estimand.inference.mixture.gaussian_space import GaussianSpace
 from estimand.inference.mixture.joint_result import JointMixtureFit
 from estimand.inference.mixture.joint_space import ColumnsSpace, JointSpace
@@ -163,27 +163,22 @@ class _Fitter:
         self._others = found[1 : 2 * _MOST_FINISHED]
         return [optimum.point for optimum in found[:_MOST_FINISHED] if search.is_close(optimum, self._is_whole)]
 
-    def _rehearsed(self, starts: list[Array]) -> list[tuple[Array, Curvature]]:
-        """The starts after a rough climb, best first, with the curvature that it has taught. It spares whole passes."""
-        space, is_long = self.space, len(self._matrix) > 4 * max(_POOL_ROWS, self._size)
-        is_slow = bool(starts) and is_long and self._shares(starts[0]).max(axis=0).mean() < 0.98
-        if len(starts) < 2 and not is_slow:
-            return [(start, []) for start in starts]
-        if is_long:
+    def _rehearsed(self, starts: list[Array]) -> list[Array]:
+        """Rival starts after a rough climb on more rows, best first."""
+        if len(starts) < 2:
+            return starts
+        space = self.space
+        if len(self._matrix) > 4 * max(_POOL_ROWS, self._size):
             self._take_rows(max(_POOL_ROWS, self._size))
             space = space.on(self.rows, wants_gradients=True)
         rough = 1e-2 * len(self._matrix) / len(space.matrix)
-        tried: list[tuple[float, int, Array, Curvature]] = []
-        for start in starts:
-            curvature: Curvature = []
-            if found := finish_directly(space, start, self._options.max_iter, curvature, rough):
-                tried.append((-found[1][-1], len(tried), found[0], curvature))
-        return [(point, curvature) for _, _, point, curvature in sorted(tried)]
+        found = filter(None, (finish_directly(space, start, self._options.max_iter, rough) for start in starts))
+        return [point for point, _ in sorted(found, key=lambda summit: -summit[1][-1])]
 
-    def _finished(self, start: Array, curvature: Curvature) -> Summit | None:
+    def _finished(self, start: Array) -> Summit | None:
         space, max_iter = self.space, self._options.max_iter
         if self._is_direct:
-            found = finish_directly(space, start, max_iter, curvature)
+            found = finish_directly(space, start, max_iter)
         else:
             found = finish_by_em(space, start, np.ones(1), max_iter)
         if found and self._is_whole and not is_sensible(self._cloud(), self._shares(found[0])[None]):
@@ -206,18 +201,17 @@ class _Fitter:
             check_start(self.space.model, start)
             if start.dim != self.space.width:
                 raise DataError(f"start has {start.dim} dimensions, but the data has {self.space.width} columns")
-            return self._finished(self.space.point_of(start), [])
+            return self._finished(self.space.point_of(start))
         if self._is_direct:
-            return self._first(self._rehearsed(self._searched()))
-        found = filter(None, (self._finished(start, []) for start in self._searched()))
-        return max(found, key=lambda pair: pair[1][-1], default=None)
+            return next(self._summits(self._rehearsed(self._searched())), None)
+        return max(self._summits(self._searched()), key=lambda summit: summit[1][-1], default=None)
 
-    def _first(self, tries: Iterable[tuple[Array, Curvature]]) -> Summit | None:
-        return next(filter(None, itertools.starmap(self._finished, tries)), None)
+    def _summits(self, starts: Iterable[Array]) -> Iterator[Summit]:
+        return filter(None, map(self._finished, starts))
 
     def runner_up(self) -> Summit | None:
         """A lower maximum, for when the best of the search collapse as they are finished."""
-        return self._first((optimum.point, []) for optimum in self._others)
+        return next(self._summits(optimum.point for optimum in self._others), None)
 
 
 def _at_limit(model: Any, matrix: Matrix, options: Options, dist: Any, limits: dict[int, Any]) -> JointMixtureFit:

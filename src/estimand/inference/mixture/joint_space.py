@@ -162,12 +162,8 @@ class ColumnsSpace(JointSpace):
     def responsibilities(self, points: Array) -> Array:
         return shares(self._log_joint(points, self._block.columns))[0]
 
-    def _own_log_prior(self, coordinates: Array) -> Array:
-        return (
-            self._prior.logpdf(self._range.from_real(self._origin + coordinates))
-            if self._prior
-            else np.zeros(coordinates.shape)
-        )
+    def _own_log_prior(self, own: Array) -> Array:
+        return self._prior.logpdf(self._range.from_real(self._origin + own)) if self._prior else np.zeros(own.shape)
 
     def log_prior(self, points: Array) -> Array:
         return super().log_prior(points) + self._own_log_prior(self._own(points)).sum((1, 2))

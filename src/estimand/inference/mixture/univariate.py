@@ -286,11 +286,8 @@ class _Fitter:
             return None
         below, above = np.diff(np.sort(x))[[0, -1]]
         lone = x.argmax() if above > below else x.argmin()
-        return (
-            self._space.values[lone]
-            if max(below, above) > _LONELY * np.ptp(x) and 0 < cloud.counts[lone] < 2.5
-            else None
-        )
+        is_outlier = max(below, above) > _LONELY * np.ptp(x) and 0 < cloud.counts[lone] < 2.5
+        return self._space.values[lone] if is_outlier else None
 
     def _smaller(self, to_beat: float) -> MixtureFit | None:
         options = self._options._replace(start=None)
@@ -318,11 +315,8 @@ class _Fitter:
 
     def _without_maximum(self) -> MixtureFit:
         """The smaller mixture that the climbs were heading for, or an error that says why there is none."""
-        heights, is_fragile, outlier = (
-            [peak.value for peak in self._unfinished],
-            self._cloud.fragile.any(),
-            self._outlier(),
-        )
+        heights = [peak.value for peak in self._unfinished]
+        is_fragile, outlier = self._cloud.fragile.any(), self._outlier()
         to_beat = max(heights, default=np.inf if is_fragile else -np.inf) - 1e-3
         if is_fragile and outlier is None:
             to_beat = min(to_beat, self._search.needless_above)

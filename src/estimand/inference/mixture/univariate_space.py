@@ -102,15 +102,8 @@ class UnivariateSpace:
         # A row that is censored on one side says nothing of a component's width.
         seen = np.concatenate([np.full(len(t.weights), t.kind not in (Kind.ABOVE, Kind.BELOW)) for t in self._terms])
         fragile = np.array([self._is_fragile(part) for part in parts])
-        return Cloud(
-            columns,
-            weights,
-            weights * rows_per_weight * seen,
-            fragile,
-            "spherical",
-            gaps,
-            [(x >= a) & (x <= b) for a, b in peaks],
-        )
+        marks = [(x >= low) & (x <= high) for low, high in peaks]
+        return Cloud(columns, weights, weights * rows_per_weight * seen, fragile, "spherical", gaps, marks)
 
     def _is_fragile(self, part: Family) -> bool:
         spreads = [name for name in part._holes if part._spelling.constraints[name].low == 0]
@@ -137,10 +130,8 @@ class UnivariateSpace:
     def _log_joint(self, points: Array) -> Array:
         if self._stacked:
             return self._stacked_log_joint(points)
-        member, step = (
-            self.likelihood.member(points.T[..., None]),
-            np.float64(self._lattice.step if self._lattice else 0.0),
-        )
+        member = self.likelihood.member(points.T[..., None])
+        step = np.float64(self._lattice.step if self._lattice else 0.0)
         joint, start = np.empty((len(points), self.k, len(self._weights))), 0
         for term in self._terms:
             mixture: Mixture = with_row_values(member, term.held).mixture  # type: ignore[attr-defined]
