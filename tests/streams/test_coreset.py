@@ -30,3 +30,18 @@ def test_a_long_mixture_of_vectors_is_right_in_any_order(order):
     for name, error in exact.stderr.items():
         assert np.all(np.abs(found.params[name] - exact.params[name]) < 0.3 * error)
         assert found.stderr[name] == pytest.approx(error, rel=0.1)
+
+
+def test_thinning_is_not_taken_for_another_component():
+    x = np.random.default_rng(0).normal(size=(400_000, 6))
+    normal, two = es.MultivariateNormal(), es.Mixture(es.MultivariateNormal(), k=2)
+    assert es.Online(normal, sketch=True).update(x).select([normal, two]).names[0] == "MultivariateNormal"
+
+
+def test_a_widened_mixture_has_standard_errors_that_cover_the_truth():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400_000, 8)) + (rng.random((400_000, 1)) < 0.3)
+    found = es.Online(es.Mixture(es.MultivariateNormal(), k=(1, 2))).update(x).fit()
+    assert found.ranking.names[0] == "k=2"
+    assert any("widened" in note for note in found.notes)
+    assert abs(found.dist.weights.min() - 0.3) < 3 * found.stderr["weights"][0] < 0.01

@@ -372,3 +372,46 @@ def test_a_long_density_is_close_to_that_of_its_rows_and_keeps_to_its_bounds():
         with pytest.raises(es.DataError, match="row 1 is -1, outside"):
             stream.update([1, -1])
         assert stream.fit().dist.pdf(grid) == pytest.approx(es.fit(model, x).dist.pdf(grid), rel=2e-3)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        es.MultivariateNormal(),
+        es.MultivariateNormal(covariance="diagonal"),
+        es.Mixture(es.MultivariateNormal(), k=2, tied="cov"),
+    ],
+    ids=repr,
+)
+def test_rows_with_gaps_count_as_they_do_in_a_fit(model):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 3)) @ rng.normal(size=(3, 3)) + 8 * rng.integers(2, size=(3000, 1))
+    x[(x[:, 0] > 4) & (rng.random(3000) < 0.7), 1] = np.nan
+    x[rng.random(x.shape) < 0.2] = np.nan
+    weights, stream = rng.integers(3, size=3000), es.Online(model)
+    for rows in np.array_split(np.arange(3000), 5):
+        stream.merge(es.Online.from_state(es.Online(model).update(x[rows], weights[rows]).state()))
+    found, exact = stream.fit(), es.fit(model, x, weights=weights)
+    assert (found.n, found.n_missing, found.loglik) == pytest.approx((exact.n, exact.n_missing, exact.loglik))
+    assert found.dist.mean == pytest.approx(exact.dist.mean, abs=1e-4)
+
+
+def test_online_em_uses_rows_with_gaps():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(12_000, 2)) @ [[1, 0.8], [0, 0.6]] + 8 * rng.integers(2, size=(12_000, 1))
+    x[(x[:, 0] % 8 < 4) & (rng.random(12_000) < 0.7), 1] = np.nan
+    found = es.RobbinsMonro(es.Mixture(es.MultivariateNormal(), k=2)).update(x).fit()
+    assert sorted(part.mean[1] for part in found.dist.components) == pytest.approx([0, 8], abs=0.1)
+
+
+@pytest.mark.parametrize("sources", [1, 7])
+def test_a_long_batch_is_binned_well_even_if_its_sources_take_turns(sources):
+    rng = np.random.default_rng(0)
+    x = rng.weibull(2, 200_000) * (1 + 10 * (np.arange(200_000) % sources))
+    found, exact = es.Online(es.Weibull()).update(x).fit(), es.fit(es.Weibull(), x)
+    assert all(abs(found.params[name] - exact.params[name]) < 0.01 * error for name, error in exact.stderr.items())
+
+
+def test_a_curve_is_pointed_to_scans():
+    with pytest.raises(TypeError, match=r"es\.scan"):
+        es.Online(lambda x, a: a * x)

@@ -73,10 +73,10 @@ def _within_peaks(marks: Array) -> Array:
     return marks[np.unique(dense[:, None] + np.arange(-_RUN, 2 * _RUN + 1))]
 
 
-def _cuts(x: Array, weights: Array | None, low: float, high: float, parts: int, below: Callable[[], Array]) -> Array:
+def _cuts(x: Array, weights: Array | None, low: float, high: float, parts: int, below: Any = None) -> Array:
     """Where to cut sorted values into cells. The extremes, and values that repeat often, get cells of their own.
 
-    `below` gives the weight under each value.
+    `below()` gives the weight under each value, which only the finer digests need.
     """
     shares = np.arange(0.5, parts) / parts
     if weights is None:
@@ -131,9 +131,8 @@ class Digest(NamedTuple):
     @classmethod
     def of(cls, x: Array, weights: Array | None = None, parts: int = RANKS) -> "Digest":
         """Of finite values with positive weights."""
-        if np.array_equal(np.trunc(x[:8]), x[:8]) and x.max().item() - (low := x.min()).item() < min(
-            len(x), MOST_COUNTED
-        ):
+        looks_whole = np.array_equal(np.trunc(x[:8]), x[:8])
+        if looks_whole and x.max().item() - (low := x.min()).item() < min(len(x), MOST_COUNTED):
             offsets = np.subtract(x, low, dtype=float if x.dtype.kind == "f" else np.intp)
             if (whole := offsets.astype(np.intp, copy=False)) is offsets or np.array_equal(whole, offsets):
                 counts = np.bincount(whole, weights)
@@ -143,9 +142,8 @@ class Digest(NamedTuple):
             return unsorted
         x, weights = (np.sort(x), None) if weights is None else (x[order := np.argsort(x)], weights[order])
         # Every few values are usually enough to show that there are too many to count.
-        if all(
-            np.count_nonzero(own[1:] != own[:-1]) < MOST_COUNTED for own in (x[:: len(x) // (2 * MOST_COUNTED) + 1], x)
-        ):
+        glimpse = x[:: len(x) // (2 * MOST_COUNTED) + 1]
+        if all(np.count_nonzero(own[1:] != own[:-1]) < MOST_COUNTED for own in (glimpse, x)):
             starts = np.flatnonzero(np.concatenate([[True], x[1:] != x[:-1]]))
             counts = np.diff(starts, append=len(x)) if weights is None else np.add.reduceat(weights, starts)
             return cls.table(x[starts], counts)
@@ -160,7 +158,7 @@ class Digest(NamedTuple):
         pilot = np.sort(x[:: (step := len(x) // _PILOT | 1)])
         if np.any(pilot[1:] == pilot[:-1]):
             return None
-        cuts = _cuts(pilot, np.full(len(pilot), float(step)), x.min(), x.max(), RANKS, None)
+        cuts = _cuts(pilot, np.full(len(pilot), float(step)), x.min(), x.max(), RANKS)
         moments = bin_moments(x, None, cuts[:-1])
         cells = cls(cuts[:-1], np.nextafter(cuts[1:], -np.inf), moments).take(np.flatnonzero(moments[0]))
         return cells if moments[0].max() < _OVERFULL * len(x) / RANKS else None
@@ -247,9 +245,8 @@ class Digest(NamedTuple):
         for low, high, moments in zip(self.low[inside], self.high[inside], self.moments.T[inside], strict=True):
             own, width = (values >= low) & (values <= high), high - low or 1.0
             # The least weights with these moments: exact for up to four values, and a cubic for more.
-            weights[own] += np.linalg.lstsq(((values[own] - low) / width) ** powers[:, None], moments / width**powers)[
-                0
-            ]
+            design = ((values[own] - low) / width) ** powers[:, None]
+            weights[own] += np.linalg.lstsq(design, moments / width**powers)[0]
         others = self.take(np.flatnonzero(~inside)).below(values + np.diff(values).min() / 2)
         return values[np.argmax(others + np.cumsum(weights) >= half)]
 

@@ -129,10 +129,8 @@ class ParquetFiles:
                     columns = {name: _plain(batch[name]) for name in stored}
                     for name in set(names) - stored:
                         columns[name] = np.full(len(batch), self._from_folders.get(name, {}).get(path, np.nan))
-                    yield (
-                        start,
-                        columns | {name: columns[name].astype(np.int64) for name in self._whole if name in stored},
-                    )
+                    columns |= {name: columns[name].astype(np.int64) for name in self._whole if name in stored}
+                    yield start, columns
                     start += len(batch)
         except (pa.ArrowException, OSError) as error:
             raise DataError(f"cannot read {path}: {error}") from error

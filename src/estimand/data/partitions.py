@@ -63,7 +63,7 @@ class _Shipped:
 def _summarise(
     summarise: Callable[[Sequence[Any], int], T], order: Sequence[int], start: int, *groups: Any
 ) -> T | DataError:
-    pieces = [piece for group in groups for piece in (group if isinstance(group, _Together) else [group])]
+    pieces = [piece for group in groups for piece in (group.pieces if isinstance(group, _Together) else [group])]
     try:
         with one_blas_thread():
             return summarise([pieces[place] for place in order], start)
@@ -83,13 +83,10 @@ class _Together:
     """The same partition of several frames."""
 
     def __init__(self, *pieces: Any) -> None:
-        self._pieces = pieces
-
-    def __iter__(self) -> Any:
-        return iter(self._pieces)
+        self.pieces = pieces
 
     def __len__(self) -> int:
-        if len(lengths := {len(piece) for piece in self._pieces}) > 1:
+        if len(lengths := {len(piece) for piece in self.pieces}) > 1:
             raise _misaligned()
         return lengths.pop()
 
@@ -132,24 +129,19 @@ class Partitions:
         if len({len(group) for group in groups}) > 1:
             raise _misaligned()
         if groups:
-            self._use(groups)
-            lengths = self._run(
-                lambda start, *own: [len(_Together(*own))], list.__add__, dict.fromkeys(range(len(groups[0])), 0)
-            )
+            self._groups = groups
+            starts = [0] * len(groups[0])
+            lengths = self._run(lambda start, *own: [len(_Together(*own))], list.__add__, dict(enumerate(starts)))
         else:
             lengths = known[0].chunks[0]
-        self._use(groups + [_array_partitions(array, lengths) for array in known])
+        self._groups = groups + [_array_partitions(array, lengths) for array in known]
         *starts, self.length = itertools.accumulate(lengths, initial=0)
         self._starts = {number: start for number, start in enumerate(starts) if lengths[number]}
-
-    def _use(self, groups: list[list[Delayed]]) -> None:
-        self._keys = [[partition.key for partition in group] for group in groups]
-        self._graphs: list[Any] = [group[0] for group in groups]
 
     def _run(self, summarise: Callable[..., Any], merge: Callable[[T, T], T], starts: dict[int, int]) -> T:
         token, first, join = uuid.uuid4().hex, _Shipped(summarise), _Shipped(functools.partial(_merged, merge))
         level = [
-            Task((f"summarise-{token}", number), first, start, *(TaskRef(keys[number]) for keys in self._keys))
+            Task((f"summarise-{token}", number), first, start, *(TaskRef(own[number].key) for own in self._groups))
             for number, start in starts.items()
         ]
         tasks = list(level)
@@ -160,7 +152,7 @@ class Partitions:
             ]
             tasks += level
         layer = {task.key: task for task in tasks}
-        graph = HighLevelGraph.from_collections(token, layer, dependencies=self._graphs)
+        graph = HighLevelGraph.from_collections(token, layer, dependencies=[own[0] for own in self._groups])
         # Set from here, BLAS's threads do not pass into the control of one of Dask's own.
         with one_blas_thread():
             (summary,) = dask.compute(Delayed(level[0].key, graph, layer=token))
@@ -172,8 +164,3 @@ class Partitions:
         if not self._starts:
             return None
         return self._run(functools.partial(_summarise, summarise, self._order), merge, self._starts)
-
-    def check(self, look: Callable[[Sequence[Any], int], None]) -> None:
-        starts = list(self._starts.items())
-        for some in filter(None, (starts[:1], starts[1:])):
-            self._run(functools.partial(_summarise, look, self._order), lambda *_: None, dict(some))

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -33,9 +33,7 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
 
     def collect(self) -> Any:
         """All the rows, in memory."""
-        return np.concatenate(
-            Parts(Derived(np.asarray, self)).fold(lambda piece, start: [piece], list.__iadd__) or [[]]
-        )
+        return np.concatenate(Parts(Derived(np.asarray, self)).pieces() or [[]])
 
 
 class Derived(Lazy):
@@ -69,19 +67,6 @@ class LazyParameter(Derived):
 
     def __repr__(self) -> str:
         return "<a column that is not in memory>"
-
-
-class Source(Protocol):
-    """Some columns or tables with the same rows."""
-
-    @property
-    def length(self) -> int: ...
-
-    def fold(self, summarise: Callable[[Sequence[Any], int], T], merge: Callable[[T, T], T]) -> T | None:
-        """`summarise` takes a piece of each and the number of its first row. There is no summary of no rows."""
-
-    def check(self, look: Callable[[Sequence[Any], int], None]) -> None:
-        """Look at the pieces in the expectation of an error, which ends the pass early if it can."""
 
 
 class _Slot(NamedTuple):
@@ -128,7 +113,8 @@ class Parts:
         kinds = {hasattr(type(leaf), "_is_scanned") for leaf in self._leaves}
         if len(kinds) > 1:
             raise DataError("scanned files and Dask collections cannot be mixed in one call")
-        self._source: Source
+        # Each has a `length`, and a `fold` whose `summarise` takes a piece of each leaf and its first row's number.
+        self._source: Any
         self.on_dask = False in kinds
         if not self.on_dask:
             from estimand.data.scan import Scanned
@@ -149,8 +135,9 @@ class Parts:
         """One pass. `summarise` takes a piece and the number of its first row, and may give None for nothing."""
         return self._source.fold(functools.partial(_summarise, self._tree, summarise), or_none(merge))
 
-    def check(self, look: Callable[[Any, int], None]) -> None:
-        self._source.check(functools.partial(_summarise, self._tree, look))
+    def pieces(self) -> list[Any]:
+        """All of them, in memory."""
+        return self.fold(lambda piece, start: [piece], list.__iadd__) or []
 
 
 def within(numbers: Array, start: int, length: int) -> Array:

@@ -78,7 +78,7 @@ class Scan:
         """All the rows, as a pandas frame."""
         import pandas as pd
 
-        pieces = Parts(Derived(pd.DataFrame, self)).fold(lambda piece, start: [piece], list.__iadd__)
+        pieces = Parts(Derived(pd.DataFrame, self)).pieces()
         return pd.concat(pieces, ignore_index=True) if pieces else pd.DataFrame(columns=self.columns)
 
     def __repr__(self) -> str:
@@ -126,9 +126,6 @@ class Scanned:
             return None
         with progress(self.length, "reading rows") as advance, one_blas_thread():
             return fold_tasks(self._files.stretches, run, counted, on_exit=stopped.set)[0]
-
-    def check(self, look: Callable[[Sequence[Any], int], None]) -> None:
-        self.fold(look, lambda *_: None)
 
 
 def _matches(pattern: str) -> list[str]:

@@ -67,14 +67,8 @@ def streamed_sample(
     if not len(parts):
         raise DataError("the data is empty")
     column: Any = Elsewhere(len(parts))
-    is_censored = isinstance(data, LazyCensored)
-    outline = Rows(
-        column,
-        column if is_censored else None,
-        None if weights is None else column,
-        (column, column) if by_row else window,
-        dict.fromkeys(held, column),
-    )
+    outline = Rows(column, column if isinstance(data, LazyCensored) else None, None if weights is None else column)
+    outline.window, outline.held = (column, column) if by_row else window, dict.fromkeys(held, column)
     sample = StreamedSample(parts, outline, resolution)
     return sample if len(parts) > SMALL_BLOCK else Sample(sample.fetched(), resolution)
 
@@ -114,11 +108,8 @@ class StreamedSample(Sample):
             checked = functools.reduce(merge_checked, blocks)
             if chosen is None:
                 return checked, [], True
-            return (
-                checked,
-                [rows.take(within(chosen, start, len(rows))).map(lambda c: c.astype(float))],
-                _all_whole(rows),
-            )
+            drawn = rows.take(within(chosen, start, len(rows))).map(lambda column: column.astype(float))
+            return checked, [drawn], _all_whole(rows)
 
         (extent, summary), drawn, whole = self._over_pieces(
             one, lambda a, b: (merge_checked(a[0], b[0]), operator.iadd(a[1], b[1]), a[2] and b[2])
@@ -155,8 +146,7 @@ class StreamedSample(Sample):
         return super().gathered()
 
     def refuse(self, is_bad: Callable[[Rows], Array], problem: str) -> None:
-        change = self._change
-        self._parts.check(lambda rows, start: refuse_rows(change(rows, start) if change else rows, is_bad, problem))
+        self._over_pieces(lambda rows, start: refuse_rows(rows, is_bad, problem), max)
 
 
 def _all_whole(rows: Rows) -> bool:

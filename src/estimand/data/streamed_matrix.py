@@ -38,7 +38,7 @@ def streamed_matrix(data: Any, weights: Any, names: Names, width: int | None) ->
     parts = Parts(Derived(_read, data, alongside(weights, "weights"), found or names))
     if not len(parts) * columns:
         raise DataError("the data is empty")
-    matrix = StreamedMatrix(parts, len(parts), columns, found or names, weights is not None)
+    matrix = StreamedMatrix(parts, (len(parts), columns), found or names, weights is not None)
     if not matrix.total_weight:
         raise DataError("every weight is zero, so there is nothing to fit")
     return matrix if len(parts) > SMALL_BLOCK else matrix.copy()
@@ -49,22 +49,10 @@ class StreamedMatrix(Matrix):
 
     streamed = True
 
-    def __init__(
-        self,
-        parts: Parts,
-        length: int,
-        width: int,
-        names: Names,
-        weighted: bool,
-        keep: Callable[..., Array] | None = None,
-    ) -> None:
-        vars(self).update(_parts=parts, _length=length, _width=width, names=names, _weighted=weighted, _keep=keep)
-
-    _parts: Parts
-    _length: int
-    _width: int
-    _weighted: bool
-    _keep: Callable[[Matrix], Array] | None
+    def __init__(self, parts: Parts, shape: tuple[int, int], names: Names, weighted: bool, keep: Any = None) -> None:
+        """`keep` marks the rows of a piece that belong to it."""
+        self._parts, (self._length, self._width), self._weighted, self._keep = parts, shape, weighted, keep
+        self._dtype, vars(self)["names"] = np.dtype(float), names
 
     def __repr__(self) -> str:
         return f"StreamedMatrix({len(self)} rows, {self.width} columns)"
@@ -90,7 +78,7 @@ class StreamedMatrix(Matrix):
     @property
     def dtype(self) -> Any:
         """The coarsest type that a pass has met."""
-        return vars(self).get("_dtype", np.dtype(float))
+        return self._dtype
 
     @functools.cached_property
     def _fetched(self) -> Matrix:
@@ -112,7 +100,7 @@ class StreamedMatrix(Matrix):
             return (summarise(piece), piece.dtype == np.float32) if len(piece) else None
 
         summary, is_single = self._parts.fold(one, lambda a, b: (merge(a[0], b[0]), a[1] or b[1]))
-        vars(self)["_dtype"] = np.dtype(np.float32 if is_single else float)
+        self._dtype = np.dtype(np.float32 if is_single else float)
         return summary
 
     def fold(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T], light: bool = False) -> T:
@@ -140,5 +128,5 @@ class StreamedMatrix(Matrix):
     def where(self, keep: Callable[[Matrix], Array]) -> Matrix:
         assert self._keep is None
         length = self.fold_pieces(lambda piece: int(np.count_nonzero(keep(piece))), operator.add)
-        kept = StreamedMatrix(self._parts, length, self.width, self.names, self._weighted, keep)
+        kept = StreamedMatrix(self._parts, (length, self.width), self.names, self._weighted, keep)
         return kept if length > SMALL_BLOCK or not length else kept.copy()

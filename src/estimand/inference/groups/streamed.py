@@ -1,6 +1,5 @@
 """Groups of scanned files or Dask partitions. Short data is fetched, and long data goes through a keyed stream."""
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -63,7 +62,7 @@ class LazyGroups:
 
     def fetched(self) -> tuple[Any, Any, dict[str, Any]]:
         """The data, the keys and all the options, in memory."""
-        data, by, *own = _joined(self._parts.fold(lambda piece, start: [piece], operator.iadd))
+        data, by, *own = _joined(self._parts.pieces())
         return data, by, dict(zip(self._own, own, strict=True)) | self.others
 
     def stream(self, model: Distribution | None, sketch: bool = False, prior: Any = None) -> Online:

@@ -11,12 +11,15 @@ from estimand.inference.groups.together import Solved, is_parametric
 from estimand.numerics.types import Array
 
 
-class Columns(dict[str, Array]):
-    """A table that is filled in any order. What is never filled is NaN, or None in a column of objects."""
+class _Table(dict[str, Array]):
+    """Filled in any order. What is never filled is NaN, or None in a column of objects.
 
-    def __init__(self, length: int) -> None:
-        self.length = length
-        self["n"] = np.full(length, np.nan)
+    `left` marks the groups that have not been filled in together, and so await their own results.
+    """
+
+    def __init__(self, title: str, model: Any, n: Any) -> None:
+        self.title, self.model, self.length, self.left = title, model, len(n), np.ones(len(n), bool)
+        self["n"] = np.array(n, float)
 
     def put(self, name: str, which: Array | int, value: Any) -> None:
         numeric = isinstance(value, float | int) or (np.ndim(which) > 0 and isinstance(value, np.ndarray))
@@ -28,14 +31,6 @@ class Columns(dict[str, Array]):
 
     def finished(self) -> dict[str, Array]:
         return dict(self)
-
-
-class _Table(Columns):
-    """`left` marks the groups that have not been filled in together, and so await their own results."""
-
-    def __init__(self, title: str, model: Any, n: Any) -> None:
-        super().__init__(len(n))
-        self.title, self.model, self.left, self["n"][:] = title, model, np.ones(len(n), bool), n
 
 
 class FitTable(_Table):
@@ -64,12 +59,9 @@ class FitTable(_Table):
         errors = dict(zip(solved.params, np.sqrt(np.diagonal(solved.cov, 0, 1, 2)).T, strict=True))
         self._put_estimates(solved.which, solved.params, errors, solved.limit)
         self._scores[0, solved.which], self._scores[1, solved.which] = solved.loglik, len(self.model._holes)
-        self._put_limit(solved.which, solved.model if solved.limit else None)
         self.left[solved.which] = False
-
-    def _put_limit(self, which: Any, limit: Distribution | None) -> None:
-        if limit is not None:
-            self.put("limit", which, type(limit).__name__)
+        if solved.limit:
+            self.put("limit", solved.which, type(solved.model).__name__)
 
     def put_result(self, index: int, found: Any) -> None:
         self["n"][index], self["n_missing"][index] = found.n, found.n_missing
@@ -78,22 +70,17 @@ class FitTable(_Table):
         limit = getattr(getattr(found, "_solution", None), "limit", None) if found.at_limit else None
         params = found.params
         wanted = [name for name in params if name in stderr or name in ("levels", "bandwidth")] or list(params)
-        self._put_estimates(
-            index, {name: params[name] for name in wanted if stderr or self._unheld(name)}, stderr, limit
-        )
-        self._put_limit(index, found.dist if found.at_limit else None)
-
-    def _unheld(self, name: str) -> bool:
-        return not is_parametric(self.model) or name in self.model._holes
+        if not stderr and is_parametric(self.model):
+            wanted = [name for name in wanted if name in self.model._holes]
+        self._put_estimates(index, {name: params[name] for name in wanted}, stderr, limit)
+        if found.at_limit:
+            self.put("limit", index, type(found.dist).__name__)
 
     def finished(self) -> dict[str, Array]:
         loglik, n_params = self._scores
         with np.errstate(all="ignore"):
-            scores = {
-                "loglik": loglik,
-                "aic": 2 * (n_params - loglik),
-                "bic": n_params * np.log(self["n"]) - 2 * loglik,
-            }
+            aic, bic = 2 * (n_params - loglik), n_params * np.log(self["n"]) - 2 * loglik
+        scores = {"loglik": loglik, "aic": aic, "bic": bic}
         limits = {"limit": self.pop("limit", np.full(self.length, None))}
         return self | scores | (limits if getattr(self.model, "limits", ()) or limits["limit"].any() else {})
 

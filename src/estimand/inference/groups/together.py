@@ -179,10 +179,8 @@ class _Stack:
         if likelihood.size:
             values, _, hessians = likelihood.stacked(self.terms)(points)
         else:
-            values, hessians = (
-                log_likelihood(member, self.rows, self.problem.lattice)[:, 0],
-                np.zeros((len(points), 0, 0)),
-            )
+            values = log_likelihood(member, self.rows, self.problem.lattice)[:, 0]
+            hessians = np.zeros((len(points), 0, 0))
         solved = self._solved(likelihood, member, self.all, points, values, hessians)
         errors = in_lockstep(lambda part: self._irregular_stderr(member, part), self.all) if irregular else ()
         for name in irregular:

@@ -126,22 +126,15 @@ class RobbinsMonro(Stepper, Buffered):
 
         if before is None or not getattr(dist, "circular", False):
             return numbers(dist)
-        names = (
-            [None] * self.model.k + [n for p in self.model.components for n in p._holes]
-            if self._mixed
-            else self._chart.constraints
-        )
+        parts = self.model.components if self._mixed else ()
+        names = ["weight"] * len(parts) + [name for part in parts for name in part._holes] or self._chart.constraints
         change, is_angle = numbers(dist) - numbers(before), np.array([name == "mean" for name in names])
         return point_before + change - is_angle * dist.period * np.rint(change / dist.period)
 
     def _shaped(self, point: Array, like: Any) -> Any:
         def checked(model: Any, values: Mapping[str, Any]) -> Any:
-            turned = (
-                {"mean": values["mean"] % model.period}
-                if getattr(model, "circular", False) and "mean" in values
-                else {}
-            )
-            return model.replace(**{**values, **turned})
+            is_angle = getattr(model, "circular", False) and "mean" in values
+            return model.replace(**({**values, "mean": values["mean"] % model.period} if is_angle else values))
 
         if self._is_rate:
             return checked(self.model, dict(zip(self.model._holes, point, strict=True)))

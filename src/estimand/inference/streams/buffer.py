@@ -40,6 +40,9 @@ def _grouped(data: Any, by: Any, length: int, one_row: bool) -> Grouping:
 class Buffered(Result):
     """A subclass supplies `_absorb`, which must change nothing if it raises."""
 
+    # Whether `_absorb` sees every row as it was given, which saves a long batch a pass.
+    _absorbing_checks = False
+
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
         self._low, self._high = memory.bounds
@@ -148,11 +151,6 @@ class Buffered(Result):
         elif len(self._batches) % _MOST_BATCHES == 0:
             self._batches = [self._waiting()]
 
-    @property
-    def _absorbing_checks(self) -> bool:
-        """Whether `_absorb` sees every row as it was given, which saves a long batch a pass."""
-        return False
-
     def _with_keys(self, rows: Rows, grouping: Grouping) -> tuple[Rows, Array]:
         """The rows that have a key, and this stream's number for each one's."""
         if not self._codes:
@@ -164,9 +162,8 @@ class Buffered(Result):
 
     def _close_values(self) -> None:
         if self._values:
-            self._batches.append(
-                (Rows(np.frombuffer(self._values)), np.array(self._value_codes) if self._keyed else None)
-            )
+            codes = np.array(self._value_codes) if self._keyed else None
+            self._batches.append((Rows(np.frombuffer(self._values)), codes))
             self._batched += len(self._values)
             self._values, self._value_codes = array("d"), array("q")
 

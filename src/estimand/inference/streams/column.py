@@ -53,6 +53,8 @@ def _is_whole(rows: Rows) -> bool:
 def _pairs(low: Any, high: Any, weights: Any) -> Any:
     """Intervals with two ends, counted."""
     values, weights = tabulate(low + 1j * high, weights)
+    if len(values) > MOST_COUNTED:
+        raise DataError(f"a stream counts at most {MOST_COUNTED:,} distinct intervals; round their ends, or use es.fit")
     return np.array([values.real, values.imag, weights])
 
 
@@ -179,10 +181,8 @@ class ColumnMemory(Memory):
         if self._statistics and rows.upper is None:
             state["statistics"] = np.array([statistic.of(floats) for statistic in self._statistics], float)
         if self.sketched:
-            state |= {
-                "whole": _is_whole(rows),
-                **self._cells(replace(floats, x=rows.x) if rows.upper is None else floats),
-            }
+            state["whole"] = _is_whole(rows)
+            state |= self._cells(replace(floats, x=rows.x) if rows.upper is None else floats)
         return state
 
     def summarise_groups(self, rows: Rows, grouping: Grouping) -> Iterable[State]:
@@ -205,18 +205,8 @@ class ColumnMemory(Memory):
             if len(own := rows.take(chosen)):
                 state[side] = np.vstack(Digest.of(own.high if side == "below" else own.x, own.weights, self._parts))
         if len(own := rows.take(~np.logical_or.reduce(sides))):
-            state["between"] = self._few(
-                _pairs(np.maximum(own.x, -_LARGEST), np.minimum(own.high, _LARGEST), own.frequencies)
-            )
+            state["between"] = _pairs(np.maximum(own.x, -_LARGEST), np.minimum(own.high, _LARGEST), own.frequencies)
         return state
-
-    @staticmethod
-    def _few(pairs: Any) -> Any:
-        if pairs.shape[1] > MOST_COUNTED:
-            raise DataError(
-                f"a stream counts at most {MOST_COUNTED:,} distinct intervals; round their ends, or use es.fit"
-            )
-        return pairs
 
     def _merge(self, a: State, b: State) -> State:
         merged = a | b | {"least": min(a["least"], b["least"]), "greatest": max(a["greatest"], b["greatest"])}
@@ -230,7 +220,7 @@ class ColumnMemory(Memory):
             if (first := _digest(a, side)) and (second := _digest(b, side)):
                 merged[side] = np.vstack(first.merge(second, self._parts))
         if "between" in a and "between" in b:
-            merged["between"] = self._few(_pairs(*np.hstack([a["between"], b["between"]])))
+            merged["between"] = _pairs(*np.hstack([a["between"], b["between"]]))
         return merged | {"whole": a["whole"] and b["whole"]}
 
     def scaled(self, state: State, factor: float) -> State:
@@ -307,9 +297,8 @@ class ColumnMemory(Memory):
             stacks = self.stacks(states)
             found = stacks.solve(self.model, stacks.sound, self._resolution)
         elif are_enough(self.model, self._statistics):
-            summaries = [
-                Centred(*own) for own in np.array([state["statistics"] for state in states]).transpose(1, 2, 0)
-            ]
+            statistics = np.array([state["statistics"] for state in states])
+            summaries = [Centred(*own) for own in statistics.transpose(1, 2, 0)]
             found = solve_summaries(self.model, summaries, np.arange(len(states)), self._window)
         else:
             found = []

@@ -35,6 +35,8 @@ class Memory:
     long_batch = 1 << 13
     # What the first batch settled about the columns, as plain values.
     columns: Any = None
+    # The entries of a state that grow in proportion to the weights.
+    sums: tuple[str, ...] = ()
 
     def with_columns(self, columns: Any) -> "Memory":
         return self
@@ -73,14 +75,15 @@ class Memory:
         merged = self._merge(a, b) if a["n"] and b["n"] else a if a["n"] else b
         return merged | {"n": a["n"] + b["n"], "missing": a["missing"] + b["missing"]}
 
-    def _scaled(self, state: State, factor: float) -> State:
-        raise NotImplementedError
-
     def scaled(self, state: State, factor: float) -> State:
         """With every row's weight multiplied by `factor`."""
         if state["n"] * factor < FORGOTTEN:
             return nothing(state["missing"])
-        return state | self._scaled(state, factor) | {"n": state["n"] * factor}
+        state = state | {name: state[name] * factor for name in ("n", *self.sums)}
+        if "x" in state:  # weighted rows
+            remembered = state["weights"] >= min(FORGOTTEN, state["weights"].max(initial=0))
+            state |= {"x": state["x"][:, remembered], "weights": state["weights"][remembered]}
+        return state
 
     def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
         """Data and options on which `fit` gives what it would have given on the rows."""

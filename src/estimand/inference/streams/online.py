@@ -62,13 +62,10 @@ class Online(Buffered):
 
             _placed(as_model(self.model), prior)
         super().__init__(memory_for(self.model, sketch, truncated, resolution, prior is not None))
+        self._absorbing_checks = not self._decay
         self._states: dict[int, State] = {}
         # Labels for what has been fed in, for the caller to keep. They are merged and saved with the rest.
         self.sources: list[str] = []
-
-    @property
-    def _absorbing_checks(self) -> bool:
-        return not self._decay
 
     def _added(self, state: State, rows: Rows) -> State:
         memory = self._memory
@@ -104,8 +101,8 @@ class Online(Buffered):
         keys = by if by is None or isinstance(by, str) or is_number(by) else lazy_keys(by)
         empty = partial(_of_piece, self.model, self._options, self._memory.columns)
         pieces = Parts(Derived(empty, data, alongside(weights, "weights"), keys))
-        if (whole := pieces.fold(lambda stream, start: stream, Online._followed_by)) is not None:
-            self._followed_by(whole)
+        if (whole := pieces.fold(lambda stream, start: stream, Online._merge)) is not None:
+            self._merge(whole)
 
     def merge(self, other: "Online") -> Self:
         """Add the rows of another stream, which is left as it was. With a half-life, both are taken to end now."""
@@ -117,11 +114,8 @@ class Online(Buffered):
             raise ValueError("streams merge only if they have the same half_life and prior")
         return self._merge(other, is_later=False)
 
-    def _followed_by(self, other: "Online") -> Self:
-        return self._merge(other, is_later=True)
-
     @np.errstate(all="ignore")
-    def _merge(self, other: "Online", is_later: bool) -> Self:
+    def _merge(self, other: "Online", is_later: bool = True) -> Self:
         if {self._keyed, other._keyed} >= {True, False}:
             raise ValueError("a stream with keys cannot merge with one that has none")
         # A stream that has had no rows has yet to learn its columns.

@@ -58,11 +58,8 @@ class Noise(NamedTuple):
     total: float = 0.0
 
     def after(self, kept: float, weights: Array) -> "Noise":
-        last, shared, count = (
-            kept * kept * self.last + float(np.square(weights).sum()),
-            kept * self.shared,
-            len(weights),
-        )
+        last = kept * kept * self.last + float(np.square(weights).sum())
+        shared, count = kept * self.shared, len(weights)
         return Noise(last, shared + count * last, self.total + 2 * count * shared + count * count * last)
 
     def of_estimate(self, seen: int, averaged: bool) -> float:

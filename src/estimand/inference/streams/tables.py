@@ -25,7 +25,7 @@ from estimand.inference.compositions import _HUGE, _fit_dirichlet, _fit_multinom
 from estimand.inference.elliptical.batches import _condensed, _stand_ins
 from estimand.inference.fit import fit
 from estimand.inference.streams.buffer import joined
-from estimand.inference.streams.memory import FORGOTTEN, Memory, State, memory_for, nothing
+from estimand.inference.streams.memory import Memory, State, memory_for, nothing
 from estimand.numerics.types import Array
 
 _ELLIPTICAL = MultivariateNormal | MultivariateT
@@ -44,7 +44,7 @@ def _checked_weights(weights: Any, length: int) -> Array | None:
 class LabelMemory(Memory):
     """It grows with the number of distinct labels."""
 
-    sketched = True
+    sketched, sums = True, ("counts",)
 
     def __init__(self, model: Categorical, is_text: bool | None = None) -> None:
         self.model, self.columns = model, is_text
@@ -74,21 +74,14 @@ class LabelMemory(Memory):
             return nothing(int(self.missing(rows).sum()))
         totals, missing = count_levels(rows.x, rows.weights)
         counts = align(totals, self.model.levels or totals)
-        return {
-            "n": float(counts.sum()),
-            "missing": missing,
-            "levels": list(self.model.levels or totals),
-            "counts": counts,
-        }
+        levels = list(self.model.levels or totals)
+        return {"n": float(counts.sum()), "missing": missing, "levels": levels, "counts": counts}
 
     def _merge(self, a: State, b: State) -> State:
         totals: Counter[Any] = Counter()
         for state in (a, b):
             totals.update(dict(zip(state["levels"], state["counts"].tolist(), strict=True)))
         return {"levels": list(totals), "counts": np.array(list(totals.values()), float)}
-
-    def _scaled(self, state: State, factor: float) -> State:
-        return {"counts": state["counts"] * factor}
 
     def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
         return np.array(state["levels"], object), {"weights": state["counts"]}
@@ -173,36 +166,31 @@ def _forgotten() -> NoReturn:
 class NormalMemory(TableMemory):
     """The scatter of the complete rows, and for each pattern of gaps, rows that have the same statistics."""
 
+    sums = ("complete", "products", "weights")
+
     def check(self, rows: Rows) -> None:
         matrix = Matrix(rows.x.T, None, self.names)
         block = matrix.block(slice(None))
         matrix.refuse(block, np.abs(block.columns) > 1e100, "a stream takes finite values up to 1e+100")
 
     def _summarise(self, matrix: Matrix) -> State:
-        scatter, gaps = matrix.scatter(self.model.covariance != "full"), np.empty((0, self.width + 1))
+        scatter, gapped = matrix.scatter(self.model.covariance != "full"), np.zeros(0, int)
         if matrix.has_gaps:
-            lacking = np.isnan(matrix.values)
-            partial = lacking.any(axis=1) & ~lacking.all(axis=1) & (matrix.frequencies > 0)
-            gaps = np.c_[matrix.values[partial], matrix.frequencies[partial]]
             matrix.fold(matrix.refuse_infinite, lambda *_: None)
-            gaps = _by_pattern(gaps)
-        return scatter._asdict() | {"complete": scatter.n, "gaps": gaps, "n": float(scatter.n + gaps[:, -1].sum())}
+            lacking = np.isnan(matrix.values).sum(axis=1)
+            gapped = np.flatnonzero((lacking > 0) & (lacking < self.width) & (matrix.frequencies > 0))
+        state = _with_gaps(scatter, matrix.take(gapped), len(gapped) > 0)
+        return state | {"n": float(scatter.n + state["weights"].sum())}
 
     @staticmethod
     def _scatter(state: State) -> Scatter:
         return Scatter(state["complete"], state["origin"], state["shift"], state["products"])
 
     def _merge(self, a: State, b: State) -> State:
-        scatter, gaps = self._scatter(a).merge(self._scatter(b)), np.r_[a["gaps"], b["gaps"]]
+        gapped = Matrix(np.c_[a["x"], b["x"]].T, np.r_[a["weights"], b["weights"]])
         # Only as they double, since rows whose patterns are all rare get no fewer.
-        is_due = len(gaps).bit_length() > max(len(a["gaps"]), len(b["gaps"])).bit_length()
-        return scatter._asdict() | {"complete": scatter.n, "gaps": _by_pattern(gaps) if is_due else gaps}
-
-    def _scaled(self, state: State, factor: float) -> State:
-        gaps = state["gaps"] * np.r_[np.ones(self.width), factor]
-        return {name: state[name] * factor for name in ("complete", "products")} | {
-            "gaps": gaps[gaps[:, -1] > FORGOTTEN]
-        }
+        is_due = len(gapped).bit_length() > max(len(a["weights"]), len(b["weights"])).bit_length()
+        return _with_gaps(self._scatter(a).merge(self._scatter(b)), gapped, is_due)
 
     def _fit(self, state: State) -> Any:
         found = super()._fit(state)
@@ -210,30 +198,29 @@ class NormalMemory(TableMemory):
         return found
 
     def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
-        rows = state["gaps"]
-        if state["complete"]:
-            rows = np.r_[np.column_stack(_stand_ins(self._scatter(state), np.zeros(self.width))), rows]
-        return self._named(rows[:, :-1]), {"weights": rows[:, -1]}
+        complete = [_stand_ins(self._scatter(state), np.zeros(self.width))] if state["complete"] else []
+        rows, weights = map(np.concatenate, zip(*complete, (state["x"].T, state["weights"]), strict=True))
+        return self._named(rows), {"weights": weights}
 
 
-def _by_pattern(rows: Array) -> Array:
-    """Fewer rows with the same Normal likelihood. The last column is their weights."""
-    if not len(rows):
-        return rows
-    few = _condensed(Matrix(rows[:, :-1], rows[:, -1]), np.zeros(rows.shape[1] - 1))
-    return np.c_[few.values, few.frequencies]
+def _with_gaps(scatter: Scatter, gapped: Matrix, condense: bool) -> State:
+    gapped = _condensed(gapped, np.zeros(gapped.width)) if condense else gapped
+    return scatter._asdict() | {
+        "complete": scatter.n,
+        "x": gapped.values.T.astype(float),
+        "weights": gapped.frequencies,
+    }
 
 
 class SharesMemory(TableMemory):
+    sums = ("logs",)
+
     def _summarise(self, matrix: Matrix) -> State:
         n, logs = log_share_sums(matrix)
         return {"n": n, "logs": logs}
 
     def _merge(self, a: State, b: State) -> State:
         return {"logs": a["logs"] + b["logs"]}
-
-    def _scaled(self, state: State, factor: float) -> State:
-        return {"logs": state["logs"] * factor}
 
     def arguments(self, state: State) -> NoReturn:
         _forgotten()
@@ -244,6 +231,8 @@ class SharesMemory(TableMemory):
 
 class CountsMemory(TableMemory):
     """It grows with the number of distinct counts."""
+
+    sums = ("sums", "weights", "total_weights")
 
     def _summarise(self, matrix: Matrix) -> State:
         tallies = count_tallies(matrix, self.model.n)
@@ -256,9 +245,6 @@ class CountsMemory(TableMemory):
         cells, weights = tabulate(both.columns + 1j * both.counts, both.weights)
         totals = tabulate(both.totals, both.total_weights)
         return Tallies(a["sums"] + b["sums"], cells.real.astype(int), cells.imag.copy(), weights, *totals)._asdict()
-
-    def _scaled(self, state: State, factor: float) -> State:
-        return {name: state[name] * factor for name in ("sums", "weights", "total_weights")}
 
     def _fit(self, state: State) -> Any:
         fitter = _fit_multinomial if isinstance(self.model, Multinomial) else _fit_overdispersed
@@ -281,7 +267,7 @@ class CountsMemory(TableMemory):
 class RowsMemory(TableMemory):
     """Keeps the rows until they are many, and from then on a coreset of them."""
 
-    sketched = True
+    sketched, sums = True, ("weights",)
 
     def check(self, rows: Rows) -> None:
         part = MultivariateNormal() if isinstance(self._parts[0], _ELLIPTICAL) else self._parts[0]
@@ -291,23 +277,14 @@ class RowsMemory(TableMemory):
         else:
             table_memory(part).with_columns(self.columns).check(rows)
 
-    def summarise(self, rows: Rows) -> State:
-        self.check(rows)
-        usable = Rows(rows.x, weights=rows.frequencies).take(
-            np.flatnonzero(~self.missing(rows) & (rows.frequencies > 0))
-        )
-        if not len(usable):
-            return nothing(self._n_missing(rows))
+    def _summarise(self, matrix: Matrix) -> State:
+        self.check(rows := Rows(matrix.values.T, weights=matrix.frequencies))
+        usable = rows.take(np.flatnonzero(~self.missing(rows) & (rows.frequencies > 0)))
         kept = fold(len(usable), lambda span: _kept(usable.take(span), False), self._merge, LONG_BLOCK)
-        return kept | {"n": float(usable.frequencies.sum()), "missing": self._n_missing(rows)}
+        return kept | {"n": float(usable.frequencies.sum())}
 
     def _merge(self, a: State, b: State) -> State:
         return _kept(joined([Rows(s["x"], weights=s["weights"]) for s in (a, b)]), a["thinned"] or b["thinned"])
-
-    def _scaled(self, state: State, factor: float) -> State:
-        weights = state["weights"] * factor
-        remembered = weights >= min(FORGOTTEN, weights.max())
-        return {"x": state["x"][:, remembered], "weights": weights[remembered]}
 
     def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
         return self._named(state["x"].T), {"weights": state["weights"]}
