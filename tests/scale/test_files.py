@@ -204,3 +204,21 @@ def test_a_long_censored_fit_is_drawn(logs):
 
     lives = es.Censored.right(logs["time"], logs["failed"])
     assert es.fit(es.Weibull(), lives, truncated=(logs["entry"], None)).plot(ax=Figure().add_subplot()).has_data()
+
+
+@pytest.mark.parametrize("family", [es.Binomial, es.BetaBinomial])
+def test_trials_are_held_row_by_row(family, lazy, frame):
+    found, exact = (es.fit(family(n=d["claims"] + d["weight"] + 1), d["claims"]) for d in (lazy, frame))
+    assert found.loglik == pytest.approx(exact.loglik, rel=1e-9)
+    assert found.stderr == pytest.approx(exact.stderr, rel=1e-4)
+
+
+def test_trials_held_row_by_row_reach_a_posterior(logs, frame):
+    found = es.posterior(es.Binomial(n=logs["claims"] + 2, p=es.Beta(1, 1)), logs["claims"]).params["p"]
+    assert (found.a, found.b) == pytest.approx((1 + frame.claims.sum(), 1 + 2 * len(frame)))
+
+
+def test_a_long_multivariate_t_is_close_to_that_of_its_rows(logs, frame):
+    found, exact = (es.fit(es.MultivariateT(df=4), d[["a", "b"]]) for d in (logs, frame))
+    assert np.all(np.abs(found.params["loc"] - exact.params["loc"]) < 0.2 * exact.stderr["loc"])
+    assert found.loglik == pytest.approx(exact.loglik, abs=0.5)

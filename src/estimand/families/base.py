@@ -211,7 +211,7 @@ class Distribution:
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self) or self._given.keys() != other._given.keys():
             return False
-        return all(np.array_equal(value, other._given[name]) for name, value in self._given.items())
+        return self is other or all(np.array_equal(value, other._given[name]) for name, value in self._given.items())
 
     def __hash__(self) -> int:
         return hash((type(self), *(value for value in self._given.values() if isinstance(value, float))))

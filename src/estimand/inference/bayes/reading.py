@@ -12,6 +12,7 @@ from estimand.families.compound import ExposedPoisson
 from estimand.families.counts import Poisson
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Multivariate
+from estimand.inference.univariate import by_row
 
 _OPTIONS = ("weights", "truncated", "resolution")
 
@@ -40,8 +41,7 @@ def read_sample(model: Family, data: Any, options: dict[str, Any]) -> tuple[Fami
     columns = {name: as_numbers(value, name) for name, value in held.items() if not is_number(value)}
     # A missing entry leaves its row out, so any valid value can stand for it in the model.
     model = with_held(model, held | {name: np.where(np.isnan(c), 1.0, c) for name, c in columns.items()})
-    by_row = {name: value for name, value in model._held.items() if type(value) is np.ndarray} | columns
-    sample = Sample.read(data, held=by_row, **{name: options.get(name) for name in _OPTIONS})
+    sample = Sample.read(data, held=by_row(model) | columns, **{name: options.get(name) for name in _OPTIONS})
     model._require_settings()
     return model, sample
 
