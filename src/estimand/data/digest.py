@@ -5,12 +5,13 @@ binary, so those of different digests nest. A cell is only ever added whole to a
 but resolution, and errors do not build up.
 """
 
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from estimand.data.fold import LONG_BLOCK
+from estimand.data.fold import LONG_BLOCK, fold
 from estimand.data.order import Median
 from estimand.data.rows import Rows
 from estimand.data.sample import Extent, Sample, concatenate
@@ -154,12 +155,12 @@ class Digest(NamedTuple):
 
     @classmethod
     def _without_sorting(cls, x: Array) -> "Digest | None":
-        """Cells that are cut by a few of the values, and reach from cut to cut. None if values tie or the few mislead."""
+        """Cells that reach between cuts placed by a few of the values. None if values tie, or the few mislead."""
         pilot = np.sort(x[:: (step := len(x) // _PILOT | 1)])
         if np.any(pilot[1:] == pilot[:-1]):
             return None
         cuts = _cuts(pilot, np.full(len(pilot), float(step)), x.min(), x.max(), RANKS)
-        moments = bin_moments(x, None, cuts[:-1])
+        moments = fold(len(x), lambda span: bin_moments(x[span], None, cuts[:-1]), operator.add, 2 * LONG_BLOCK)
         cells = cls(cuts[:-1], np.nextafter(cuts[1:], -np.inf), moments).take(np.flatnonzero(moments[0]))
         return cells if moments[0].max() < _OVERFULL * len(x) / RANKS else None
 

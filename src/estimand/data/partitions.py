@@ -129,7 +129,7 @@ class Partitions:
         if len({len(group) for group in groups}) > 1:
             raise _misaligned()
         if groups:
-            self._groups = groups
+            self._groups: list[list[Any]] = groups
             starts = [0] * len(groups[0])
             lengths = self._run(lambda start, *own: [len(_Together(*own))], list.__add__, dict(enumerate(starts)))
         else:

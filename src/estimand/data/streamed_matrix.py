@@ -52,7 +52,8 @@ class StreamedMatrix(Matrix):
     def __init__(self, parts: Parts, shape: tuple[int, int], names: Names, weighted: bool, keep: Any = None) -> None:
         """`keep` marks the rows of a piece that belong to it."""
         self._parts, (self._length, self._width), self._weighted, self._keep = parts, shape, weighted, keep
-        self._dtype, vars(self)["names"] = np.dtype(float), names
+        self._dtype: Any = np.dtype(float)
+        vars(self)["names"] = names
 
     def __repr__(self) -> str:
         return f"StreamedMatrix({len(self)} rows, {self.width} columns)"

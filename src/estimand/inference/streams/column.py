@@ -168,8 +168,9 @@ class ColumnMemory(Memory):
             except DataError as error:
                 raise renumbered(error, lambda row: span.start + row) from None
 
-        # Merging sketches takes as long as sorting many rows.
-        return fold(len(rows), of_block, self.merge, LONG_BLOCK * (2 if self.sketched else 1))
+        # Merging sketches takes as long as sorting many rows. A digest that need not sort has threads of its own.
+        is_plain = self._parts == RANKS and len(rows.columns()) == 1 and not self._checked.support.whole
+        return fold(len(rows), of_block, self.merge, LONG_BLOCK * (1 if not self.sketched else 4 if is_plain else 2))
 
     def _summarise(self, rows: Rows) -> State:
         rows, (least, greatest), missing = self._usable(rows)
