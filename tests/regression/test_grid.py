@@ -108,6 +108,7 @@ def test_groups_of_any_matrix(convert):
 def test_groups_have_robust_errors():
     own = fit("Poisson", DATA[DATA["g"] == "a"]).robust_stderr(cluster="hits")
     assert fit("Poisson", by="g").robust(cluster="hits").to_frame().loc["a", "x_stderr"] == own["x"]
+    assert "robust (HC3)" in repr(fit("Poisson", by="g").robust())
 
 
 def test_a_failed_group_names_its_row_in_the_whole():

@@ -46,7 +46,10 @@ class RegressionGroups(Groups):
                 raise EstimationError(self._reasons[index])
             return self._result_of(index).robust(kind, cluster=cluster)
 
-        return _groups(self._title, self._keys, self._key_columns, of_group, self.n_missing)
+        found = _groups(self._title, self._keys, self._key_columns, of_group, self.n_missing)
+        kinds = ", ".join(sorted({fit._robust.split(",")[0] for fit in found.values()}))
+        found.notes = [f"The standard errors are robust ({kinds}{f', clustered by {cluster}' if cluster else ''})."]
+        return found
 
 
 def _groups(title: str, keys: Any, key_columns: Any, fit_group: Callable[[int], Estimates], n_missing: int) -> Groups:
