@@ -203,7 +203,7 @@ class _Stack:
         params = {name: np.array(np.broadcast_to(spelled[name], shape)[:, 0]) for name in model._holes}
         held = (likelihood.held | self._held(which)).values()
         slopes = likelihood.chart.jacobian.bind(*held)(list(points.T[..., None]))
-        jacobian = np.array([np.broadcast_to(slope, shape) for slope in slopes]).T.reshape(len(which), size, size)
+        jacobian = np.array([np.broadcast_to(slope, shape) for slope in slopes]).reshape(size, size, len(which))
         try:
             inverse = covariance(hessians)
         except np.linalg.LinAlgError:
@@ -211,7 +211,9 @@ class _Stack:
             inverse = covariance(np.where(invertible[:, None, None], hessians, np.nan))
         regular = np.array([model._holes.index(name) for name in likelihood.chart.estimated], int)
         cov = np.zeros((len(which), len(params), len(params)))
-        cov[:, regular[:, None], regular] = jacobian @ inverse @ jacobian.mT
+        # With the groups last, this is several times faster than a stack of small products.
+        half = np.einsum("ijg,jkg->ikg", jacobian, np.ascontiguousarray(inverse.transpose(1, 2, 0)))
+        cov[:, regular[:, None], regular] = np.einsum("ikg,lkg->gil", half, jacobian)
         log_prior = sum(prior.logpdf(params[name]) for name, prior in self.problem.priors.items())
         return Solved(which, model, params, cov, heights - log_prior, heights)
 
