@@ -404,10 +404,10 @@ def test_online_em_uses_rows_with_gaps():
     assert sorted(part.mean[1] for part in found.dist.components) == pytest.approx([0, 8], abs=0.1)
 
 
-@pytest.mark.parametrize("sources", [1, 7])
+@pytest.mark.parametrize("sources", [1, 19])
 def test_a_long_batch_is_binned_well_even_if_its_sources_take_turns(sources):
     rng = np.random.default_rng(0)
-    x = rng.weibull(2, 200_000) * (1 + 10 * (np.arange(200_000) % sources))
+    x = rng.weibull(2, 600_000) * (1 + 10 * (np.arange(600_000) % sources))
     found, exact = es.Online(es.Weibull()).update(x).fit(), es.fit(es.Weibull(), x)
     assert all(abs(found.params[name] - exact.params[name]) < 0.01 * error for name, error in exact.stderr.items())
 

@@ -139,7 +139,7 @@ class Digest(NamedTuple):
                 counts = np.bincount(whole, weights)
                 return cls.table(float(low) + np.flatnonzero(counts), counts[counts > 0])
         x = x.astype(float, copy=False)
-        if weights is None and parts == RANKS and len(x) > 4 * _PILOT and (unsorted := cls._without_sorting(x)):
+        if weights is None and parts == RANKS and len(x) > 16 * _PILOT and (unsorted := cls._without_sorting(x)):
             return unsorted
         x, weights = (np.sort(x), None) if weights is None else (x[order := np.argsort(x)], weights[order])
         # Every few values are usually enough to show that there are too many to count.
