@@ -19,6 +19,7 @@ from estimand.families.multivariate.wishart import NormalGamma, NormalWishart, W
 from estimand.families.normal import Normal
 from estimand.families.symmetric import StudentT
 from estimand.inference.bayes.conjugate import Conjugate, UnivariateConjugate
+from estimand.inference.bayes.gaps import check_gaps
 from estimand.inference.bayes.rates import Tallied, Tally, gamma_terms
 from estimand.inference.bayes.result import even_points, improper
 from estimand.inference.table_fit import rows_left_out
@@ -187,6 +188,8 @@ def read_scatter(model: Any, data: Any, weights: Any, prior: Any = None) -> tupl
     if not scatter.n:
         raise DataError("every row has a missing entry or no weight")
     missing = 0 if weights is None and scatter.n == len(matrix) else rows_left_out(matrix, np.any)
+    if missing:
+        check_gaps(matrix, scatter)
     return model.replace(names=matrix.names) if matrix.names != model.names else model, scatter, missing
 
 
