@@ -3,7 +3,7 @@
 import warnings
 
 import numpy as np
-from harness import memory, race
+from harness import memory, on_one_and_all_threads, race
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
@@ -47,7 +47,7 @@ def bench_step():
         yield race(
             f"one EM step, {n:,} x {width}, k = {k}",
             lambda s=space, p=point: s.step(p),
-            {"scikit-learn": step},
+            on_one_and_all_threads({"scikit-learn": step}),
             target,
             as_likely,
         )
@@ -61,7 +61,7 @@ def race_fit(name, n, width, k, apart, target, **peer_options):
     return race(
         f"whole fit, {name}, {n:,} x {width}, k = {k}",
         lambda: es.fit(model, data),
-        {"scikit-learn": lambda: GaussianMixture(k, random_state=0, **peer_options).fit(x)},
+        on_one_and_all_threads({"scikit-learn": lambda: GaussianMixture(k, random_state=0, **peer_options).fit(x)}),
         target,
         lambda fit, peer: fit.dist.logpdf(data).sum() >= peer.score(x) * n - 1e-3,
     )

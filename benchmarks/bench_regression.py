@@ -8,15 +8,13 @@ import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from harness import memory, race
+from harness import memory, on_one_and_all_threads, race
 from scipy import optimize
 from sklearn import linear_model
-from threadpoolctl import ThreadpoolController
 
 import estimand as es
 
 warnings.simplefilter("ignore")
-BLAS = ThreadpoolController()
 
 # Our family, then glum's, scikit-learn's and statsmodels'.
 FAMILIES = {
@@ -54,14 +52,6 @@ def simulated(n, p):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(n, p))
     return X, responses(0.2 + X @ rng.normal(size=p) * (0.7 / p**0.5), rng)
-
-
-def on_one_and_all_threads(peers):
-    def limited(peer):
-        with BLAS.limit(limits=1, user_api="blas"):
-            return peer()
-
-    return peers | {f"{name} (one BLAS thread)": functools.partial(limited, peer) for name, peer in peers.items()}
 
 
 def ours(*args, **options):

@@ -1,5 +1,6 @@
 """Time estimand beside its peers, in one run and on the same data."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -7,6 +8,8 @@ import time
 import tracemalloc
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+
+from threadpoolctl import ThreadpoolController
 
 # These would hold OpenBLAS to an older processor's kernels. This module is imported before NumPy is.
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
@@ -77,6 +80,17 @@ def race(
     scaled = f" (from {100 * peer_share:.2g}% of the work)" if peer_share < 1 else ""
     against = f"{name} {duration(times[name])}{scaled}"
     return Row(work, duration(our_time), against, times_text(ratio), f"{target:g}x", ratio >= target, our_time, ratio)
+
+
+def on_one_and_all_threads(peers: Mapping[str, Callable[[], Any]]) -> dict[str, Callable[[], Any]]:
+    """Each peer twice, since on narrow data BLAS and OpenMP are often faster with one thread."""
+    pools = ThreadpoolController()
+
+    def limited(peer: Callable[[], Any]) -> Any:
+        with pools.limit(limits=1):
+            return peer()
+
+    return {**peers, **{f"{name} (one thread)": functools.partial(limited, peer) for name, peer in peers.items()}}
 
 
 def times_text(ratio: float) -> str:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import polars as pl
-from harness import first_call, growth, race
+from harness import first_call, growth, on_one_and_all_threads, race
 from scipy import optimize, special, stats
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.exceptions import ConvergenceWarning
@@ -42,7 +42,8 @@ def gaussian_race(work, model, data, x, **options):
         return as_likely(fit.dist.logpdf(data).sum(), peer.score(x.astype(float)) * len(x))
 
     peer = GaussianMixture(model.k, random_state=0, tol=1e-6, max_iter=2000, **options)
-    return race(work, lambda: es.fit(model, data), {"scikit-learn": lambda: peer.fit(x)}, 2, as_likely_on_rows)
+    peers = on_one_and_all_threads({"scikit-learn": lambda: peer.fit(x)})
+    return race(work, lambda: es.fit(model, data), peers, 2, as_likely_on_rows)
 
 
 def sweep_gaussian(rng):
@@ -74,7 +75,7 @@ def sweep_sizes(rng):
         yield race(
             f"choosing k from 1 to 6, {n:,} x {width}",
             lambda model=model, x=x: es.fit(model, x).bic,
-            {"scikit-learn": lambda peers=peers, x=x: min(peer.fit(x).bic(x) for peer in peers)},
+            on_one_and_all_threads({"scikit-learn": lambda peers=peers, x=x: min(p.fit(x).bic(x) for p in peers)}),
             2,
             lambda ours, theirs: as_likely(-ours, -theirs),
         )
