@@ -39,7 +39,6 @@ class Curve(Estimates):
     """
 
     rss: float | None
-    prior: Mapping[str, Any] | None = None
     _formula = "Curve"
     # Unless the fit is by least squares, the estimates with the logarithm of sd, and their covariance.
     _joint: tuple[Array, Array] | None = None

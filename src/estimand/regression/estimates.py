@@ -44,6 +44,7 @@ class Estimates(Scored):
     _values: Array
     cov: Array
     df: float
+    prior: Any = None
     # Whether the profile intervals are the Wald ones.
     _is_quadratic = False
 

@@ -205,7 +205,8 @@ class Vecchia:
 
         _each_block(size, _block_rows(count + self.neighbours + 1), block)
         rows, places = np.nonzero(earlier >= 0)
-        entries = -weights[rows, places], (tree.ranks[rows], tree.ranks[earlier[rows, places]])
+        ranks = tree.ranks.astype(np.intc)  # SciPy 1.17.0's solver takes no wider indices
+        entries = -weights[rows, places], (ranks[rows], ranks[earlier[rows, places]])
         sequence = np.argsort(tree.ranks)
         scaled = shocks[tree.order[sequence]] * np.sqrt(variance[sequence])[:, None]
         errors = np.empty(scaled.shape)
