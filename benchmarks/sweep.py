@@ -17,14 +17,15 @@ from harness import HEADER, Row, times_text
 OVERHEAD_SECONDS = 1e-3
 
 
-def groups(wanted: list[str], seed: int) -> Iterator[tuple[str, Iterator[Row]]]:
+def groups(wanted: list[str], seed: int) -> Iterator[tuple[str, str, Iterator[Row]]]:
     import numpy as np
 
     for choice in wanted or sorted(path.stem for path in Path(__file__).with_name("sweeps").glob("*.py")):
         area, _, group = choice.partition(".")
         for name, sweep in vars(importlib.import_module(f"sweeps.{area}")).items():
             if name.startswith(f"sweep_{group}"):
-                yield sweep.__doc__.splitlines()[0].rstrip("."), sweep(np.random.default_rng(seed))
+                title = sweep.__doc__.splitlines()[0].rstrip(".")
+                yield f"`{area}.{name.removeprefix('sweep_')}`", title, sweep(np.random.default_rng(seed))
 
 
 def summary(title: str, rows: list[Row]) -> str:
@@ -46,11 +47,11 @@ def main() -> None:
     compileall.compile_dir(Path(importlib.import_module("estimand").__file__).parent, quiet=1)
 
     everything: list[Row] = []
-    print("| work | races | median | misses under 1 ms | other misses |\n|---|---|---|---|---|")
-    for title, races in groups(arguments.wanted, arguments.seed):
+    print("| group | work | races | median | misses under 1 ms | other misses |\n|---|---|---|---|---|---|")
+    for group, title, races in groups(arguments.wanted, arguments.seed):
         rows = list(races)
-        everything += rows
-        print(summary(title, rows), flush=True)
+        everything += [row._replace(work=f"{group} {row.work}") for row in rows]
+        print(f"| {group} {summary(title, rows)}", flush=True)
     print(f"\n{HEADER}")
     for row in sorted(everything, key=lambda row: row.ratio or 0):
         if arguments.all or (not row.met and row.seconds >= OVERHEAD_SECONDS):
