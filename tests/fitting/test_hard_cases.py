@@ -276,3 +276,14 @@ def test_the_median_of_long_data_is_found_under_very_uneven_weights(seed, monkey
     x, weights = rng.normal(size=100_000), rng.pareto(0.7, 100_000)
     expected = np.quantile(x, 0.5, weights=weights, method="inverted_cdf")
     assert es.fit(es.Laplace(), x, weights=weights).dist.loc == expected
+
+
+@pytest.mark.parametrize("rate", [0.002, 0.3, 6.0])
+def test_counts_without_their_zeros(rate):
+    x = es.Poisson(rate).sample(20_000, np.random.default_rng(0))
+    x = np.r_[x[x > 0], np.ones(200), 2]
+    fit = es.fit(es.Poisson(), x, truncated=(1, None))
+    found = fit.params["rate"]
+    mean = found / -np.expm1(-found)
+    assert mean == pytest.approx(x.mean(), rel=1e-8)
+    assert fit.stderr["rate"] == pytest.approx(found / np.sqrt(len(x) * mean * (1 + found - mean)), rel=1e-5)

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from estimand.data.rows import COUNTS, Kind, Lattice, Rows, Term
 from estimand.data.sample import Sample
 from estimand.data.sketch import COARSE_ERROR_RATIO, counted
 from estimand.families.constraints import Constraint
+from estimand.families.counts import CountFamily
 from estimand.families.family import Family
 from estimand.inference.chart import chart, log_probability
 from estimand.inference.priors import priors_of
@@ -96,9 +97,12 @@ class Likelihood:
         for term in terms:
             wraps = tuple(s.wrap for s in self.problem.statistics) if term.kind is Kind.SUMMARY else ()
             held = (self.held | term.held).values()
-            bound.append(
-                self.chart.term(term.kind, term.all_ones, wraps).bind(*held, term.weights, self._step, *term.columns)
-            )
+            run = self.chart.term(term.kind, term.all_ones, wraps).bind(*held, term.weights, self._step, *term.columns)
+            is_one_tail = term.kind is Kind.ABOVE and term.weights.shape == term.columns[0].shape == (1,)
+            if is_one_tail and isinstance(self.problem.model, CountFamily) and term.columns[0][0] == 0:
+                mass = self.chart.term(Kind.EXACT, False, ()).bind(*held, np.ones(1), self._step, *term.columns)
+                run = partial(_above_zero, mass, term.weights[0], run)
+            bound.append(run)
         return bound
 
     def _sum(self, parts: list[Callable[[Any], list[Value]]], point: Array) -> Array:
@@ -163,6 +167,18 @@ class Likelihood:
             )
 
         return evaluate
+
+
+def _above_zero(mass: Callable[[Any], list[Value]], weight: float, tail: Callable[[Any], Any], point: Any) -> Any:
+    """The `tail` above a count of zero, from that count's log `mass`, whose derivatives need no differences."""
+    log_mass, *slopes = mass(point)
+    # Subtraction would lose the digits of a small tail.
+    if np.ndim(log_mass) or not -np.inf < log_mass < -0.01:
+        return tail(point)
+    rest, gradient = -np.expm1(log_mass), np.array(slopes[: len(point)])
+    hessian = np.outer(gradient, gradient).ravel() / rest + slopes[len(point) :]
+    factor = -weight * np.exp(log_mass) / rest
+    return [weight * np.log1p(-np.exp(log_mass)), *(factor * gradient), *(factor * hessian)]
 
 
 def with_row_values(dist: Family, held: Mapping[str, Array]) -> Family:

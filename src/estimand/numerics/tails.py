@@ -89,7 +89,8 @@ def _log_gamma_tail(a: Value, ratio: Value, is_upper: Value) -> Value:
 
 def gamma_tails(a: Value, x: Value) -> tuple[Value, Value]:
     # The median is about a - 1/3, and 2^(-1/a) for a small shape.
-    is_upper = x > np.maximum(a - 1 / 3, 0.6 * np.exp(-LOG_2 / a))
+    # Below 1.1 SciPy's upper tail is 25 times slower than its lower, so it is used only where it may be under 2%.
+    is_upper = x > np.maximum(a - 1 / 3, where(a > 0.1, 1.1, 0.6 * np.exp(-LOG_2 / a)))
     return both_tails(_log_gamma_tail(a, x / a, is_upper), is_upper)
 
 

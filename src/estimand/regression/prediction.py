@@ -178,7 +178,7 @@ class Prediction:
         allowed = self._in_range(etas[0])
         logs = np.where(allowed, log_weights, -np.inf)
         members = self.member(list(np.where(allowed, etas, centres)), self.solution.others, (rows, None))
-        return members, logs - np.logaddexp.reduce(logs, axis=1, keepdims=True)
+        return members, logs - np.log(allowed @ np.exp(log_weights))[:, None]
 
     def _in_range(self, eta: Array) -> Array:
         with np.errstate(all="ignore"):
