@@ -242,3 +242,13 @@ def test_incomplete_rows_are_left_out_only_if_they_are_like_the_others(way):
     np.testing.assert_allclose(posterior(by_chance).params["mean"].mean, rows[~np.isnan(by_chance[:, 1])].mean(axis=0))
     with pytest.raises(es.DataError, match="differ from the others in column 0"):
         posterior(by_size)
+
+
+def test_long_integer_counts_keep_their_evidence_and_their_row_numbers():
+    model, x = es.Poisson(es.Gamma(2, 1)), np.random.default_rng(1).poisson(4, 300_000)
+    post, shape, rate = es.posterior(model, x), 2 + x.sum(), 1 + len(x)
+    assert (post.n, post.joint.shape, post.joint.rate) == (len(x), shape, rate)
+    evidence = special.gammaln(shape) - shape * np.log(rate) - special.gammaln(x + 1).sum()
+    assert post.log_evidence == pytest.approx(evidence, rel=1e-12)
+    with pytest.raises(es.DataError, match="row 300000 is -1"):
+        es.posterior(model, np.r_[x, -1])

@@ -87,6 +87,10 @@ class UnivariateConjugate(Conjugate):
         """The batch's summary, or None if it has none."""
         raise NotImplementedError
 
+    def _shortened(self, sample: Sample) -> Sample:
+        """A sample with the same summary, where one is quicker to read."""
+        return sample
+
     def _loglik(self, member: Any) -> Value:
         """Of the data so far. The parameters of `member` may be arrays."""
         raise NotImplementedError
@@ -94,7 +98,7 @@ class UnivariateConjugate(Conjugate):
     def _absorb(self, data: Any, options: dict[str, Any]) -> Posterior:
         model, sample = read_sample(self.model, data, options)
         usable = sample.source.window is None and sample.resolution is None
-        if usable and (summary := self._summarise(model, sample)) is not None:
+        if usable and (summary := self._summarise(model, sample := self._shortened(sample))) is not None:
             return self._with(self.model, summary, sample.extent.missing)
         from estimand.inference.bayes.approximate import Approximate
 

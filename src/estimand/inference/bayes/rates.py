@@ -46,7 +46,7 @@ def _counted(rows: Rows) -> Rows:
     """Counts as a frequency table, where that is shorter."""
     if rows.held or len(rows) < 256 or not (rows.x.min() >= 0 and rows.x.max() < len(rows)):
         return rows
-    weights = np.bincount(rows.x.astype(np.intp), rows.weights).astype(float)
+    weights = np.bincount(rows.x.astype(np.intp, copy=False), rows.weights).astype(float)
     return Rows(np.flatnonzero(weights).astype(float), weights=weights[weights > 0])
 
 
@@ -179,6 +179,12 @@ class GammaPosterior(Tallied):
 
     def _change(self, tally: Tally, start: Value, end: Value) -> Value:
         return tally.events * np.log(end / start) - tally.rest * (end - start)
+
+    def _shortened(self, sample: Sample) -> Sample:
+        # Integers that can be tabulated are all valid counts, so no error will need a row's number.
+        rows = sample.source
+        are_counts = self.model.support.whole and rows.x.dtype.kind in "iu" and len(rows.columns()) == 1
+        return Sample(table) if are_counts and not sample.streamed and (table := _counted(rows)) is not rows else sample
 
     def _summarise(self, model: Any, sample: Sample) -> Tally | None:
         if type(model) is Gamma and model._holes == ("mean",) and np.any(model.shape != self.model.shape):
