@@ -64,8 +64,8 @@ class Groups(Result, Mapping[Any, Any]):
         import pandas as pd
 
         levels = [pd.Index(keys, name=name, tupleize_cols=False) for name, keys in self._key_columns.items()]
-        reasons = np.full(len(self._keys), None)
-        reasons[list(self._reasons)] = list(self._reasons.values())
+        length = len(self._keys)
+        reasons = pd.Series(self._reasons).reindex(range(length)).array if self._reasons else np.full(length, None)
         index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
         return pd.DataFrame({**self._columns, "error": reasons}, index=index)
 

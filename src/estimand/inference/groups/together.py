@@ -119,6 +119,18 @@ def _of_stack(statistic: Any, rows: Rows, may_be_constant: bool) -> Any:
     return statistic.wrap(summary[0], *(np.where(constant, single, own) for single, own in pairs))
 
 
+def _covariances(hessians: Array) -> Array:
+    """With the groups last, and not finite where singular. At a peak, Gauss-Jordan elimination needs no pivoting."""
+    inverse = np.negative(hessians.transpose(1, 2, 0), order="C")
+    for index in range(len(inverse)):
+        factors = inverse[:, index].copy()
+        inverse[:, index], inverse[index, index] = 0.0, 1.0
+        row = inverse[index] / factors[index]
+        inverse -= factors[:, None] * row
+        inverse[index] = row
+    return inverse
+
+
 def solve_stack(model: Family, rows: Rows, resolution: float | None) -> list[Solved]:
     """Call it with floating-point warnings silenced."""
     which = np.flatnonzero(_ordinary(model, rows, resolution))
@@ -204,15 +216,10 @@ class _Stack:
         held = (likelihood.held | self._held(which)).values()
         slopes = likelihood.chart.jacobian.bind(*held)(list(points.T[..., None]))
         jacobian = np.array([np.broadcast_to(slope, shape) for slope in slopes]).reshape(size, size, len(which))
-        try:
-            inverse = covariance(hessians)
-        except np.linalg.LinAlgError:
-            invertible = np.abs(np.linalg.slogdet(np.nan_to_num(hessians))[1]) < np.inf
-            inverse = covariance(np.where(invertible[:, None, None], hessians, np.nan))
         regular = np.array([model._holes.index(name) for name in likelihood.chart.estimated], int)
         cov = np.zeros((len(which), len(params), len(params)))
         # With the groups last, this is several times faster than a stack of small products.
-        half = np.einsum("ijg,jkg->ikg", jacobian, np.ascontiguousarray(inverse.transpose(1, 2, 0)))
+        half = np.einsum("ijg,jkg->ikg", jacobian, _covariances(hessians))
         cov[:, regular[:, None], regular] = np.einsum("ikg,lkg->gil", half, jacobian)
         log_prior = sum(prior.logpdf(params[name]) for name, prior in self.problem.priors.items())
         return Solved(which, model, params, cov, heights - log_prior, heights)
