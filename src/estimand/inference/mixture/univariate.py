@@ -25,6 +25,7 @@ from estimand.inference.climb import Peak, climb
 from estimand.inference.intervals import Replicates
 from estimand.inference.kinks import search_irregular
 from estimand.inference.likelihood import Likelihood, Problem
+from estimand.inference.mixture.alike import AlikeLikelihood
 from estimand.inference.mixture.condense import narrow_peaks, search_sample
 from estimand.inference.mixture.em import Options, finish_by_em, out_of_iterations
 from estimand.inference.mixture.flat import Flat, flatten
@@ -41,6 +42,7 @@ from estimand.inference.refit import pick, stack_height
 from estimand.inference.result import Measured, Part, Table
 from estimand.inference.solve import AT_LIMIT, Solution, at_corners, solve
 from estimand.inference.univariate import FamilyFit, fit_family
+from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.types import Array, Value
 
 _MOST_FINISHED = 3
@@ -259,7 +261,12 @@ class _Fitter:
 
         if not trace:
             record(start, likelihood(likelihood.chart.coordinates(start))[0])
-        peak: Any = search_irregular(problem, start) if problem.irregular else climb(likelihood, start, record)
+        if self._space.stacked and model.k > 2:
+            with one_blas_thread():
+                peak: Any = climb(AlikeLikelihood(problem, self._space.component), start, record)
+            peak = peak._replace(likelihood=likelihood)
+        else:
+            peak = search_irregular(problem, start) if problem.irregular else climb(likelihood, start, record)
         if not peak.converged:
             self._unfinished.append(peak)
             names = [name for name in self._flat._holes if not name.startswith("stick")]

@@ -16,9 +16,10 @@ from estimand.families.mixture import Mixture
 from estimand.families.normal import LogNormal, Normal
 from estimand.inference.chart import log_probability
 from estimand.inference.likelihood import Likelihood, Problem, with_row_values
+from estimand.inference.mixture.alike import log_weights
 from estimand.inference.mixture.condense import search_sample
 from estimand.inference.mixture.em import Step, newton_step, shares
-from estimand.inference.mixture.flat import Flat, Slot, free_edges, share_of
+from estimand.inference.mixture.flat import Flat, Slot, flatten, free_edges, share_of
 from estimand.inference.mixture.search import Cloud, Search
 from estimand.inference.starts import from_declared, trial_starts
 from estimand.numerics.newton import Taylor
@@ -55,12 +56,12 @@ class UnivariateSpace:
                 for part in self._parts
             )
         )
-        # Where one formula fits every component, they are stacked as one member of their family.
-        self._stacked = (
-            self._by_formula
-            and all(part == first for part in self._parts)
+        # Components that are one model, and that nothing links, are stacked as one member of their family.
+        self.stacked = (
+            all(part == first for part in self._parts)
+            and (self._by_formula or type(first)._bounds is Family._bounds)
             and self.likelihood.size == self.k * (len(first._holes) + 1) - 1 > self.k - 1
-            and not (self._rows.held or self._problem.irregular)
+            and not (self._rows.held or self._rows.window or self._problem.irregular or self._problem.priors)
         )
         # Newton's method cannot move an edge or a kink. A kink is left to the final search.
         self._irregular = np.array(
@@ -110,38 +111,37 @@ class UnivariateSpace:
         free = [name for name in spreads if part._given[name] is None and name not in self.model.slots[0].tied]
         return not part.support.whole and (0 < len(free) == len(spreads) or len(free_edges(part)) > 1)
 
-    def _stacked_log_joint(self, points: Array) -> Array:
-        slot, sticks = self.model.slots[0], points[:, : self.k - 1]
-        own = points[:, self.k - 1 :].reshape(len(points), self.k, -1, 1)
-        values = {name: c.from_real(own[:, :, i]) for i, (name, c) in enumerate(slot.searched.constraints.items())}
-        log_weights, log_rests = np.zeros((len(points), self.k)), -np.logaddexp(0.0, sticks)
-        log_weights[:, 1:] = log_rests.cumsum(axis=1)
-        log_weights[:, :-1] += sticks + log_rests
-        parts = slot.family._trusted(values | self._parts[0]._settings, slot.searched)
-        return parts._logpdf(self.values) + log_weights[..., None]
+    def _by_component(self, points: Array) -> Array:
+        return points[:, self.k - 1 :].reshape(len(points) * self.k, -1)
+
+    def _with_sticks(self, own: Array, weights: Array) -> Array:
+        sizes = weights.sum(-1)
+        sticks = np.log(sizes[:, :-1] / sizes[:, :0:-1].cumsum(axis=1)[:, ::-1])
+        return np.concatenate([sticks, own.reshape(len(sizes), -1)], axis=1)
 
     def _stacked_maximum(self, weights: Array) -> Array:
-        sizes, searched = weights.sum(-1), self.model.slots[0].searched
+        searched = self.model.slots[0].searched
         values = self._estimated(self._parts[0], weights)._spelled(searched)
         own = np.concatenate([c.to_real(values[name]) for name, c in searched.constraints.items()], axis=-1)
-        sticks = np.log(sizes[:, :-1] / sizes[:, :0:-1].cumsum(axis=1)[:, ::-1])
-        return np.concatenate([sticks, own.reshape(len(own), -1)], axis=1)
+        return self._with_sticks(own, weights)
+
+    def _own_logs(self, mixture: Mixture, part: Family, term: Term) -> Array:
+        if term.kind is Kind.EXACT:
+            return mixture._component_logpdf(part, term.columns[0])
+        return log_probability(part, term.kind, term.columns, self.likelihood._step)
 
     def _log_joint(self, points: Array) -> Array:
-        if self._stacked:
-            return self._stacked_log_joint(points)
+        if self.stacked:
+            lone: Any = self.component.member(self._by_component(points).T[..., None])
+            logs = np.hstack([self._own_logs(lone.mixture, lone.mixture.components[0], term) for term in self._terms])
+            return logs.reshape(len(points), self.k, -1) + log_weights(points[:, : self.k - 1])[..., None]
         member = self.likelihood.member(points.T[..., None])
-        step = np.float64(self._lattice.step if self._lattice else 0.0)
         joint, start = np.empty((len(points), self.k, len(self._weights))), 0
         for term in self._terms:
             mixture: Mixture = with_row_values(member, term.held).mixture  # type: ignore[attr-defined]
             span = slice(start, start := start + len(term.weights))
             for j, part in enumerate(mixture.components):
-                if term.kind is Kind.EXACT:
-                    logs = mixture._component_logpdf(part, term.columns[0])
-                else:
-                    logs = log_probability(part, term.kind, term.columns, step)
-                np.add(logs, np.log(mixture.weights[j]), out=joint[:, j, span])
+                np.add(self._own_logs(mixture, part, term), np.log(mixture.weights[j]), out=joint[:, j, span])
         return joint
 
     def responsibilities(self, points: Array) -> Array:
@@ -189,7 +189,7 @@ class UnivariateSpace:
         return from_declared(part, tuple(np.array(guesses, float).T[..., None]))
 
     def start(self, responsibilities: Array) -> Array:
-        if self._stacked:
+        if self.stacked and self._by_formula:
             return self._stacked_maximum(responsibilities * self._weights)
         possible = np.array([part.support.contains(self.values) | (not self._exact) for part in self._parts])
         weights = responsibilities * self._weights * possible
@@ -241,8 +241,8 @@ class UnivariateSpace:
         weights *= self._weights
         values = logs @ self._weights
         if not self._by_formula:
-            return self._newton_step(points, weights, values)
-        if self._stacked:
+            return (self._stacked_newton_step if self.stacked else self._newton_step)(points, weights, values)
+        if self.stacked:
             following = self._stacked_maximum(weights)
         else:
             parts = [self._estimated(part, weights[:, j]) for j, part in enumerate(self._parts)]
@@ -256,15 +256,20 @@ class UnivariateSpace:
             [40.0 if c.closed and c.high == 1 else np.inf for c in self.likelihood.chart.constraints.values()]
         )
 
+    def _share(self, model: Flat, j: int, like: Likelihood | None = None) -> Likelihood:
+        problem, part = Problem(share_of(model, j), self._sample), self._parts[j]
+        summarised = self._exact and hasattr(part, "_mean_logpdf") and part.support == self.model.support
+        problem.statistics = part._statistics() if summarised and not self._irregular.any() else ()
+        return Likelihood(problem, like=like)
+
     @cached_property
     def _shares(self) -> list[Likelihood]:
-        found = []
-        for j, part in enumerate(self._parts):
-            problem = Problem(share_of(self.model, j), self._sample)
-            summarised = self._exact and hasattr(part, "_mean_logpdf") and part.support == self.model.support
-            problem.statistics = part._statistics() if summarised and not self._irregular.any() else ()
-            found.append(Likelihood(problem, like=self.likelihood))
-        return found
+        return [self._share(self.model, j, self.likelihood) for j in range(self.k)]
+
+    @cached_property
+    def component(self) -> Likelihood:
+        """Of one of the `stacked` components, alone."""
+        return self._share(flatten(Mixture(self._parts[:1])), 0)
 
     def _share_terms(self, share: Likelihood, weights: Array) -> list[Term]:
         if share.problem.statistics:
@@ -275,6 +280,16 @@ class UnivariateSpace:
             t._replace(weights=w, all_ones=False)
             for t, w in zip(self._terms, np.split(weights, ends, axis=-1), strict=True)
         ]
+
+    def _stacked_newton_step(self, points: Array, weights: Array, values: Array) -> Step:
+        """The M-step falls apart into a small problem for each component of each point, and a formula for weights."""
+        lone, each = self.component, weights.reshape(-1, weights.shape[-1])
+
+        def objective(trials: Array, which: Array) -> Taylor:
+            return lone.stacked(self._share_terms(lone, each[which]))(trials)
+
+        own = newton_step(objective, self._by_component(points), lone.chart.reach, self._problem.n)
+        return Step(self._with_sticks(own, weights), values)
 
     def _newton_step(self, points: Array, weights: Array, values: Array) -> Step:
         """A generalised M-step. Truncation and priors enter its objective as they are."""
