@@ -1,5 +1,6 @@
 import math
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import mpmath as mp
 import numpy as np
@@ -287,3 +288,31 @@ def test_counts_without_their_zeros(rate):
     mean = found / -np.expm1(-found)
     assert mean == pytest.approx(x.mean(), rel=1e-8)
     assert fit.stderr["rate"] == pytest.approx(found / np.sqrt(len(x) * mean * (1 + found - mean)), rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_truncated_shape_that_runs_to_zero_is_not_an_estimate(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.binomial(20, rng.beta(0.05, 2, 240))
+    x = x[x > 0]
+
+    def loglik(a):
+        def loss(log_b):
+            dist = stats.betabinom(20, a, np.exp(log_b))
+            return len(x) * np.log(dist.pmf(np.arange(1, 21)).sum()) - dist.logpmf(x).sum()
+
+        return -optimize.minimize_scalar(loss, bounds=(-3, 5)).fun
+
+    try:
+        a = es.fit(es.BetaBinomial(n=20), x, truncated=(1, None)).params["a"]
+    except es.NoEstimateError:
+        assert loglik(1e-4) > loglik(1e-2)
+    else:
+        assert loglik(a) > loglik(a / 10) + 1e-6
+
+
+def test_a_truncated_gamma_whose_shape_runs_to_zero_is_refused():
+    for seed in range(60):
+        x = np.random.default_rng(seed).gamma(0.05, 10, 240)
+        with suppress(es.NoEstimateError):
+            assert es.fit(es.Gamma(), x[x > 1], truncated=(1, None)).params["shape"] > 1e-5

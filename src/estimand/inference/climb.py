@@ -8,13 +8,15 @@ import numpy as np
 from estimand.errors import EstimationError, NoEstimateError
 from estimand.families.family import Family
 from estimand.inference.likelihood import Likelihood
-from estimand.numerics.newton import TOLERANCE, Maximum, Objective, Outcome, maximise
+from estimand.numerics.newton import TOLERANCE, Maximum, Objective, Outcome, covariance, maximise
 from estimand.numerics.types import Array
 
 # In first steps. A scale that has moved so far, by a factor of about 1e65, is not coming back.
 _RUNAWAY = 100.0
 # A search that gains so little in so many steps is crawling along a ridge with no top.
 _CRAWL_STEPS, _CRAWL_GAIN = 25, 0.01
+# A logarithm with so large a standard error, so many first steps from its start, is on a ridge.
+_LEVEL, _FAR = 500.0, 4.0
 # Passes over long data are costly, and from this close the last Newton step leaves no visible error.
 _PASS_TOLERANCE = 1e-4
 # Steps on sufficient statistics cost next to nothing.
@@ -86,6 +88,11 @@ def climb(
         found.exact or finish == "never" or (finish != "always" and likelihood.is_close(top.point))
     ):
         top = search(likelihood.exact, top.point, _PASS_TOLERANCE, polishing=True)
+    if top.converged and problem.sample.source.window and not problem.priors:
+        # Truncation cancels a vanishing shape, and the tails' rounding can then pass for a peak on the level ridge.
+        is_level = covariance(top.hessian).diagonal() * min(problem.n, 1.0) > _LEVEL**2
+        if np.any(is_level & (np.abs(top.point - origin) > _FAR * reach)):
+            top = top._replace(outcome=Outcome.FLAT)
     return Peak(likelihood, origin, top)
 
 
