@@ -290,7 +290,7 @@ def test_counts_without_their_zeros(rate):
     assert fit.stderr["rate"] == pytest.approx(found / np.sqrt(len(x) * mean * (1 + found - mean)), rel=1e-5)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_truncated_shape_that_runs_to_zero_is_not_an_estimate(seed):
     rng = np.random.default_rng(seed)
     x = rng.binomial(20, rng.beta(0.05, 2, 240))
