@@ -19,13 +19,12 @@ def check_gaps(matrix: Matrix, complete: Scatter) -> None:
     def sums(block: Block) -> Array:
         lacking = block.take(np.isnan(block.columns).any(axis=0))
         deviations = lacking.columns - complete.mean[:, None]
-        powers = np.array([~np.isnan(deviations), np.nan_to_num(deviations), np.nan_to_num(deviations) ** 2])
-        return powers @ lacking.frequencies
+        known = np.nan_to_num(deviations)
+        return np.array([~np.isnan(deviations), known, known**2]) @ lacking.frequencies
 
     count, total, squares = matrix.fold(sums, operator.add)
     n = complete.n + count
-    own = complete.products.diagonal() if complete.products.ndim == 2 else complete.products
-    sd = np.sqrt((own + squares - total**2 / n) / n)
+    sd = np.sqrt((complete.products.diagonal() + squares - total**2 / n) / n)
     bias = np.abs(total / n) / (sd / np.sqrt(complete.n))
     if (biased := (bias > _VISIBLE) & (bias * np.sqrt(n / count) > _SIGNIFICANT)).any():
         column = column_label(matrix.names, int(biased.argmax()))
