@@ -10,6 +10,7 @@ import numpy as np
 
 from estimand.data.rows import Rows
 from estimand.numerics.blas_threads import one_blas_thread
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 
 # A cell keeps at least this many rows for each moment that it matches, so that their weights change little.
@@ -79,7 +80,7 @@ def thinned(rows: Rows, size: int) -> Rows:
     sd = np.sqrt(np.square(z) @ weights)
     z /= np.where(sd > 0, sd, 1.0)[:, None]
     fewest = max(_ROWS_PER_MOMENT * len(_pairs(len(z))[0]), _FEWEST_ROWS)
-    rng = np.random.default_rng(weights.sum().view(np.uint64))
+    rng = own_rng(weights.sum().view(np.uint64))
     with one_blas_thread():
         for centred, own, count in _cells(z, weights, np.arange(len(rows)), size, fewest):
             found[own] = weights[own] if len(own) <= count else _reweighted(centred, weights[own], count, rng)

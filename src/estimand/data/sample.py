@@ -12,6 +12,7 @@ from estimand.data.columns import as_numbers, check_weights, is_lazy, is_number,
 from estimand.data.fold import LONG_BLOCK, SMALL_BLOCK, fold, or_none, spans
 from estimand.data.rows import Lattice, Rows
 from estimand.errors import DataError
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Value
 
 T = TypeVar("T")
@@ -222,7 +223,7 @@ def refuse_rows(source: Rows, is_bad: Callable[[Rows], Array], problem: str) -> 
 
 @functools.lru_cache(maxsize=8)
 def pilot_numbers(length: int) -> Array:
-    return np.sort(np.random.default_rng(0).integers(length, size=_PILOT_ROWS))
+    return np.sort(own_rng().integers(length, size=_PILOT_ROWS))
 
 
 def is_whole(rows: Rows) -> bool:

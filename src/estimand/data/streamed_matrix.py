@@ -13,6 +13,7 @@ from estimand.data.matrix import Block, Matrix, Names, as_names, as_table, check
 from estimand.data.parts import Derived, Parts, alongside, column_names, within
 from estimand.data.sample import COPY_LIMIT
 from estimand.errors import DataError
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 
 T = TypeVar("T")
@@ -121,7 +122,7 @@ class StreamedMatrix(Matrix):
         def pick(piece: Matrix, start: int) -> list[Matrix]:
             if rows is not None:
                 return [piece.take(within(rows, start, len(piece)))]
-            lucky = np.random.default_rng([seed, start]).random(len(piece)) < count / usable
+            lucky = own_rng([seed, start]).random(len(piece)) < count / usable
             return [piece.take(np.flatnonzero(lucky & is_usable(piece)))]
 
         return _joined(self._parts.fold(pick, operator.iadd))

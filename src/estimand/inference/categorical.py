@@ -24,6 +24,7 @@ from estimand.inference.result import Measured, Part, Table, Test, count
 from estimand.inference.surface import Surface
 from estimand.inference.univariate import fit_family
 from estimand.numerics.newton import Taylor
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 
 _MOST_SHOWN = 30
@@ -203,7 +204,7 @@ class CategoricalFit(Intervals):
                 "estimated probs match the data exactly, so there is nothing to test; hold them to test them"
             )
         check_replicates(replicates)
-        expected, rng = self.n * self.dist.probs, np.random.default_rng(seed)
+        expected, rng = self.n * self.dist.probs, own_rng(seed)
 
         @np.errstate(all="ignore")
         def pearson(counts: Array) -> Array:

@@ -36,6 +36,7 @@ from estimand.inference.fit import as_model, fit
 from estimand.inference.multivariate import fit_pooled
 from estimand.inference.result import Fit, Heading, Part, Result, Table, count
 from estimand.numerics.quadrature import log_sum
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 
 _SCORED_ROWS, _MOST_NEIGHBOURS = 2000, 101
@@ -182,7 +183,7 @@ class NeighbourClassifier(Classifier):
         pooled, most = self._pooled, min(_MOST_NEIGHBOURS, max(int(self._votes.sum() / 2), 1))
         choices = np.unique(np.geomspace(1, most + 1, 14).astype(int) | 1).clip(1, most)
         labels, points = np.nonzero(self._votes)
-        chosen = np.random.default_rng(0).permutation(len(points))[:_SCORED_ROWS]
+        chosen = own_rng().permutation(len(points))[:_SCORED_ROWS]
         labels, points = labels[chosen], points[chosen]
         own, lift = self._votes[labels, points], self.priors / self._sizes
 

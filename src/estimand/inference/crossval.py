@@ -13,6 +13,7 @@ from estimand.data.sample import Sample
 from estimand.errors import DataError
 from estimand.families.family import Family
 from estimand.inference.likelihood import log_likelihood
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 
 
@@ -22,7 +23,7 @@ def fold_weights(weights: Array, folds: int, seed: Seed) -> Array:
         raise ValueError(f"folds must be a whole number of at least 2, not {folds!r}")
     if weights.sum() < folds:
         raise DataError(f"cross-validation in {folds} folds needs at least {folds} observations")
-    rng = np.random.default_rng(seed)
+    rng = own_rng(seed)
     if np.all(weights == 1):
         return (rng.permutation(len(weights)) % folds == np.arange(folds)[:, None]).astype(float)
     cards = np.ceil(weights).astype(np.int64)
@@ -31,7 +32,7 @@ def fold_weights(weights: Array, folds: int, seed: Seed) -> Array:
 
 def _dealt(folds: int, seed: int, which: int, held_out: bool, rows: Rows, start: int) -> Rows:
     """A piece of a stream, in or out of one fold. Its other rows are marked missing, or lose their weight."""
-    rng = np.random.default_rng([seed, start])
+    rng = own_rng([seed, start])
     if rows.weights is None:
         kept = (rng.integers(folds, size=len(rows)) == which) == held_out
         return rows.map(lambda column: np.where(kept, column, np.nan))
@@ -49,7 +50,7 @@ class Folds:
         self._splits: list[tuple[Sample, Sample]]
         if sample.streamed:
             fold_weights(np.array([sample.extent.n]), folds, seed)  # checks the number of folds
-            deal = functools.partial(_dealt, folds, int(np.random.default_rng(seed).integers(1 << 62)))
+            deal = functools.partial(_dealt, folds, int(own_rng(seed).integers(1 << 62)))
             changed = sample.changed  # type: ignore[attr-defined]
             self._splits = [
                 (changed(functools.partial(deal, k, False)), changed(functools.partial(deal, k, True)))

@@ -11,6 +11,7 @@ from estimand.inference.intervals import chi_square_fall
 from estimand.inference.likelihood import Likelihood, Problem
 from estimand.inference.solve import Solution
 from estimand.inference.surface import Quantity, Surface
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Value
 
 _SIMULATED_CUTOFFS = 100_000
@@ -108,7 +109,7 @@ class Corners:
         one_edge = edge_fall(level, self._problem.n, len(self._problem.model._holes))
         if changes.size == 1 and not stderr > 1e-6 * abs(changes[0]):
             return one_edge
-        rng = np.random.default_rng(0)
+        rng = own_rng()
         errors = stderr * rng.standard_normal(_SIMULATED_CUTOFFS) + changes @ rng.exponential(
             size=(changes.size, _SIMULATED_CUTOFFS)
         )

@@ -15,6 +15,7 @@ from estimand.inference.moments import match_moments
 from estimand.inference.result import Estimate, Fit, Part
 from estimand.inference.solve import solve
 from estimand.inference.univariate import FamilyFit
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 
 _BIAS_REPLICATES = 2000
@@ -93,7 +94,7 @@ def _unbiased(problem: Problem) -> OtherFit:
 
 
 def _bootstrap_corrected(fit: FamilyFit) -> tuple[dict[str, Any], tuple[str, ...]]:
-    sets = fit._replicates(_BIAS_REPLICATES, np.random.default_rng(0), resample=False)
+    sets = fit._replicates(_BIAS_REPLICATES, own_rng(), resample=False)
     notes, corrected = failure_notes(sets.failed, _BIAS_REPLICATES), {}
     assert sets.scores is not None
     # The scores have mean zero and explain most of the scatter, so regressing on them sharpens the mean.

@@ -15,6 +15,7 @@ from estimand.inference.refit import Refitter
 from estimand.inference.replicas import Source, simulation, stacks
 from estimand.inference.result import Part, Test, count
 from estimand.inference.solve import Solution, solve
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 
 # Name, statistic, and the power of n that makes its null distribution the same at every large n.
@@ -127,9 +128,7 @@ def goodness_of_fit(
         refit = Refitter.like(solution)
 
         def nulls() -> Iterator[Array]:
-            for rows in stacks(
-                design, replicates, np.random.default_rng(seed), "goodness of fit", first=enough and 2 * enough
-            ):
+            for rows in stacks(design, replicates, own_rng(seed), "goodness of fit", first=enough and 2 * enough):
                 found = refit(rows)
                 yield (
                     np.where(found.ok, measure(Misfit(found.dist, rows, problem.lattice)), np.nan) * design.size**power

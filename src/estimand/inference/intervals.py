@@ -13,6 +13,7 @@ from estimand.errors import DataError, EstimationError
 from estimand.families.constraints import Constraint, positive, real, unit_interval
 from estimand.inference.result import Estimate, Fit, check_level
 from estimand.inference.surface import Quantity, Surface
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
 
@@ -208,7 +209,7 @@ class Intervals(Fit):
         check_interval_options(level, method, replicates, seed)
         if method in ("profile", "wald"):
             return None
-        count, rng = replicates or REPLICATES, np.random.default_rng(0 if seed is None else seed)
+        count, rng = replicates or REPLICATES, own_rng(0 if seed is None else seed)
         with np.errstate(all="ignore"):
             sets = self._replicates(count, rng, method == "resample")
         if sets.failed == count:

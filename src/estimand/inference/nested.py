@@ -11,6 +11,7 @@ from estimand.inference.gof import null_design, simulated_pvalue
 from estimand.inference.intervals import check_replicates, failure_notes
 from estimand.inference.replicas import stacks
 from estimand.inference.result import Scored, Test
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 
 if TYPE_CHECKING:
@@ -109,7 +110,7 @@ def ratio_test(
         return chi_square_test(statistic, df)
     check_replicates(replicates := 999 if replicates is None else replicates)
     with np.errstate(all="ignore"):
-        nulls = simulate(replicates, np.random.default_rng(0 if seed is None else seed))
+        nulls = simulate(replicates, own_rng(0 if seed is None else seed))
         pvalue, total, failed = simulated_pvalue(statistic, nulls)
     method = f"{total - failed} simulated data sets, each refitted"
     return Test("Likelihood ratio", statistic, pvalue, method, df, failure_notes(failed, total), failed)

@@ -10,6 +10,7 @@ from estimand.data.order import Points
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.inference.likelihood import Problem
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Value
 
 _MOST_TRIALS = 400
@@ -74,7 +75,7 @@ def trial_starts(problem: Problem) -> Iterator[Family]:
     if np.prod([len(values) for values in options], dtype=float) <= _MOST_TRIALS:
         trials = list(itertools.product(*options))
     else:
-        rng = np.random.default_rng(0)
+        rng = own_rng()
         trials = list(zip(*(rng.choice(values, _MOST_TRIALS) for values in options), strict=True))
     members = [model._completed(dict(zip(model._holes, trial, strict=True))) for trial in trials]
     # Rounding can put a few points where no member has any density, so an impossible point is only very bad.

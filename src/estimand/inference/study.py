@@ -25,6 +25,7 @@ from estimand.inference.refit import Refitter
 from estimand.inference.replicas import STACK_VALUES
 from estimand.inference.result import Estimate, Fit, Heading, Measured, Part, Result, Table, check_level
 from estimand.inference.solve import run_to_limits
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
 
@@ -286,7 +287,7 @@ def study(
         for name, choice in estimators.items()
     }
 
-    rng = np.random.default_rng(seed)
+    rng = own_rng(seed)
     parts: dict[tuple[str, str, int], Array] = {}
     with np.errstate(all="ignore"), warnings.catch_warnings(), progress(replicates * sum(sizes), "study") as advance:
         warnings.filterwarnings("ignore", ".*could not be fitted")

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.linalg.lapack import dgesv
 
 from estimand.numerics.newton import Objective, Taylor, covariance, maximise
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 
 Quantity = Callable[[Any], float]
@@ -224,7 +225,7 @@ class Surface:
         centre, radius, floor = quantity(self.dist(self.point)), np.sqrt(2 * fall), self.top[0] - fall
         if all(quantity(self.dist(self.point + 3 * radius * axis)) == centre for axis in (*self.axes, *-self.axes)):
             return centre
-        rays = np.random.default_rng(0).standard_normal((min(7 ** (len(self.point) - 1), 150), len(self.point)))
+        rays = own_rng().standard_normal((min(7 ** (len(self.point) - 1), 150), len(self.point)))
         rays /= np.linalg.norm(rays, axis=1, keepdims=True)
         values = [centre]
         for ray in np.r_[rays, -rays] @ self.axes:

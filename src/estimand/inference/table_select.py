@@ -21,6 +21,7 @@ from estimand.inference.crossval import fold_weights
 from estimand.inference.fit import fit
 from estimand.inference.ranking import Entry, Ranking
 from estimand.inference.table_fit import measure_of
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Seed
 from estimand.progress import progress
 
@@ -40,7 +41,7 @@ def held_out_deviance(fit_one: Callable[[Matrix], Any], matrix: Matrix, folds: i
 
 def _default_candidates(matrix: Matrix) -> tuple[list[Distribution], dict[str, str]]:
     """The models that suit the kind of rows, and the reasons for leaving out the others."""
-    some = matrix.drawn(_LOOKED_AT, np.random.default_rng(0)).values.astype(float)
+    some = matrix.drawn(_LOOKED_AT, own_rng()).values.astype(float)
     seen, totals, width = some[~np.isnan(some)], some[~np.isnan(some).any(axis=1)].sum(axis=1), matrix.width
     are_counts = np.all((seen >= 0) & (seen == np.rint(seen)))
     single: list[Distribution]

@@ -15,6 +15,7 @@ from estimand.inference.nested import ratio_test
 from estimand.inference.result import Test, count
 from estimand.inference.table_fit import SHARES, SPLIT_COUNTS, TableFit, measure_of
 from estimand.numerics.blas_threads import one_blas_thread
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
 
@@ -102,7 +103,7 @@ class _Views:
     def misfit(self, dist: Any, rows: Array) -> tuple[Array, float]:
         """Anderson and Darling's statistic in each view, then that of skewness; and the largest gap between cdfs."""
         # The same random numbers serve every fit, so their error is alike in the data and in its simulations.
-        theirs, their_skew = self._summary(dist, dist._draws_like(self._design, np.random.default_rng(self._seed)))
+        theirs, their_skew = self._summary(dist, dist._draws_like(self._design, own_rng(self._seed)))
         own, own_skew = self._summary(dist, rows)
         cuts = theirs[:, ((np.arange(_CUTS) + 0.5) * (theirs.shape[1] / _CUTS)).astype(int)]
         fitted, found = (
@@ -115,7 +116,7 @@ class _Views:
 
 def goodness_of_fit(fit: TableFit, replicates: int, seed: Seed) -> GoodnessOfFit:
     check_replicates(replicates)
-    rng = np.random.default_rng(seed)
+    rng = own_rng(seed)
     rows = _completed(fit.dist, _some_rows(fit, rng), rng)
     dist = fit._again(rows).dist
     with np.errstate(all="ignore"):
@@ -137,7 +138,7 @@ def goodness_of_fit(fit: TableFit, replicates: int, seed: Seed) -> GoodnessOfFit
 def _check_comparable(restricted: Any, full: TableFit) -> None:
     if not isinstance(restricted, TableFit):
         raise TypeError("lr_test takes two fits of the same kind")
-    first, second = (fit._rows().drawn(_MOST_ROWS, np.random.default_rng(0)) for fit in (restricted, full))
+    first, second = (fit._rows().drawn(_MOST_ROWS, own_rng()) for fit in (restricted, full))
     if restricted.n != full.n or not (
         np.array_equal(first.values, second.values, equal_nan=True)
         and np.array_equal(first.frequencies, second.frequencies)

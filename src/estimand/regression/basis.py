@@ -13,6 +13,7 @@ from estimand.data.fold import BLOCK, fold
 from estimand.errors import DataError
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.blocks import Block, Constant, Explicit, InPlace, Mixed, ones
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import independent, invert, merged, root_of, triangle
 from estimand.numerics.types import Array, Value
 
@@ -309,7 +310,7 @@ def _tie(basis: Basis, weights: Array | None) -> float:
     means = np.abs(np.r_[0.0, basis.centre, np.zeros(raw.size)][dropped]) if basis.centre is not None else 0.0
     spread = np.maximum(spread, 1e-6 * means)
     null = np.zeros(raw.size)
-    null[dropped] = np.random.default_rng(0).uniform(1, 2, len(dropped)) / np.where(spread > 0, spread, 1.0)
+    null[dropped] = own_rng().uniform(1, 2, len(dropped)) / np.where(spread > 0, spread, 1.0)
     for _ in range(2):
         null -= basis.expand(basis.project(raw.predictor(null), weights))
     gap = float(np.abs(raw.predictor(null)).max())

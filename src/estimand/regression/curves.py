@@ -12,6 +12,7 @@ from estimand.families.normal import Normal
 from estimand.families.symmetric import StudentT
 from estimand.inference.result import Estimate, Heading, Part, Test, count
 from estimand.numerics.newton import Taylor
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import root_of
 from estimand.numerics.types import Array, Value
 from estimand.regression.arguments import Arguments, lazily
@@ -142,7 +143,7 @@ class Curve(Estimates):
     @quiet
     def _standardized(self, rng: np.random.Generator | None = None) -> Array:
         rows = self._rows
-        scores = normal_scores(self._about(self.predict(), rows), rows.recorded, rng or np.random.default_rng(0))
+        scores = normal_scores(self._about(self.predict(), rows), rows.recorded, rng or own_rng())
         return np.where(rows.frequency is None or rows.used, scores, np.nan)
 
     def _normal_scores(self, rng: np.random.Generator) -> Array:

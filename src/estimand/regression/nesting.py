@@ -12,6 +12,7 @@ from estimand.families.normal import Normal
 from estimand.families.symmetric import StudentT
 from estimand.inference.nested import chi_square_test, likelihood_ratio
 from estimand.inference.result import Test
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
 from estimand.regression.basis import Basis
@@ -46,7 +47,7 @@ def _spans(basis: Basis, target: Array, weights: Array | None, noise: float = 0.
 
 
 def _any_predictor(basis: Basis) -> Array:
-    return basis.predictor(np.random.default_rng(0).normal(size=basis.size) * np.sqrt(basis.inverse.diagonal()))
+    return basis.predictor(own_rng().normal(size=basis.size) * np.sqrt(basis.inverse.diagonal()))
 
 
 def _centre_is_nested(small: Solution, large: Solution) -> bool:

@@ -15,6 +15,7 @@ from estimand.data.rows import Rows
 from estimand.errors import DataError
 from estimand.families.normal import Normal
 from estimand.numerics.jacobian import Differenced, differentiable
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Value
 from estimand.regression.arguments import Arguments, check_aligned
 from estimand.regression.nonlinear import Squares
@@ -159,7 +160,7 @@ def survey(parts: Any) -> tuple[Observations, Totals]:
     def of_piece(piece: Arguments, start: int) -> tuple[list[Arguments], Totals]:
         rows = Observations.read(piece)
         used = np.arange(piece.length)[rows.used]
-        order = np.random.default_rng(start).permutation(len(used))[: 2 + _PILOT_ROWS * piece.length // size]
+        order = own_rng(start).permutation(len(used))[: 2 + _PILOT_ROWS * piece.length // size]
         if len(used) and getattr(rows.x, "ndim", 0) == 1:
             order = np.r_[order, rows.x[used].argmin(), rows.x[used].argmax()]
         return [piece.take(used[np.unique(order)])], rows.totals()

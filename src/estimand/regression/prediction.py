@@ -16,6 +16,7 @@ from estimand.families.categorical import Categorical
 from estimand.families.family import Family
 from estimand.families.normal import LogNormal, Normal
 from estimand.families.symmetric import Cauchy, StudentT
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import root_of
 from estimand.numerics.types import Array, Value
 from estimand.regression.averaged import LogStudentT, averaged
@@ -188,7 +189,7 @@ class Prediction:
         from scipy.stats import qmc
 
         levels = self.solution.model.held["levels"]
-        draws = special.ndtri(qmc.Sobol(len(self.etas), rng=np.random.default_rng(0)).random(_SOFTMAX_DRAWS))
+        draws = special.ndtri(qmc.Sobol(len(self.etas), rng=own_rng()).random(_SOFTMAX_DRAWS))
         draws, roots, found = np.vstack([draws, -draws]).T, _roots(self.cov), []
         for span in spans(self.length, SMALL_BLOCK // 64):
             etas = self.etas[:, span, None] + np.einsum("rij,jn->irn", roots[span], draws)

@@ -14,6 +14,7 @@ from estimand.families.categorical import Categorical
 from estimand.families.counts import Poisson
 from estimand.families.normal import LogNormal
 from estimand.inference.result import Estimate, Heading, Part, Test, count
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 from estimand.regression.arguments import lazily
 from estimand.regression.estimates import Estimates, Likelihood, check_interval, quiet
@@ -356,9 +357,7 @@ class Regression(Estimates):
         solution, is_level = self._solution, self.link == "softmax"
         kind = kind or ("response" if is_level else "deviance" if isinstance(solution, GLMSolution) else "quantile")
         if kind == "quantile" and not is_level:
-            found = normal_scores(
-                fitted(solution).plain, solution.given, np.random.default_rng(0 if seed is None else seed)
-            )
+            found = normal_scores(fitted(solution).plain, solution.given, own_rng(0 if seed is None else seed))
         elif seed is not None:
             raise TypeError('seed= is for "quantile" residuals; the others are not random')
         else:

@@ -13,6 +13,7 @@ import numpy as np
 from estimand.data.design import Design
 from estimand.errors import EstimationError, NoEstimateError
 from estimand.numerics.newton import Maximum, Outcome, maximise
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
 from estimand.regression.basis import SMALL, Basis, choose, lengths
@@ -70,7 +71,7 @@ class LimitReached(Exception):
 
 def spaced_rows(length: int, count: int) -> Array:
     """One row from each stretch, at random, so that neither sorted nor periodic data misleads."""
-    return ((np.arange(count) + np.random.default_rng(0).random(count)) * (length / count)).astype(np.intp)
+    return ((np.arange(count) + own_rng().random(count)) * (length / count)).astype(np.intp)
 
 
 def _pilot_rows(designs: Sequence[Design], width: int) -> Array | None:

@@ -20,6 +20,7 @@ from estimand.families.normal import LogNormal, Normal
 from estimand.families.symmetric import Cauchy, StudentT
 from estimand.numerics.blocks import ones
 from estimand.numerics.newton import maximise
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import invert, root_of
 from estimand.numerics.types import Array
 from estimand.regression.basis import Basis, choose, constant
@@ -277,7 +278,7 @@ def _finish_general(model: Model, peak: Peak) -> Solution:
 
 def _check_is_peak(solution: Solution, objective: Objective) -> None:
     """A truncated likelihood is a difference, whose rounding can make a false peak far along a level ridge."""
-    errors = np.random.default_rng(0).normal(size=(3, len(root := root_of(solution.cov)))) @ root
+    errors = own_rng().normal(size=(3, len(root := root_of(solution.cov)))) @ root
     if max(map(objective.movement, errors)) > _LEVEL:
         raise NoEstimateError(_OFF_THE_EDGE)
 

@@ -16,6 +16,7 @@ from estimand.inference.intervals import Intervals, check_replicates, failure_no
 from estimand.inference.misfit import Misfit
 from estimand.inference.surface import Surface
 from estimand.numerics.newton import Taylor
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import root_of
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
@@ -73,7 +74,7 @@ def goodness_of_fit(fit: Estimates, statistic: str, replicates: int, seed: Seed)
     if statistic not in _LINEAR:
         raise ValueError(f"statistic must be one of {', '.join(_LINEAR)}, not {statistic!r}")
     check_replicates(replicates)
-    (name, measure, power), rng = _LINEAR[statistic], np.random.default_rng(seed)
+    (name, measure, power), rng = _LINEAR[statistic], own_rng(seed)
     most = max(_ENOUGH_ROWS, _ENOUGH_EACH * fit.n_params)
 
     def misfit(found: Estimates) -> Misfit:

@@ -21,6 +21,7 @@ from estimand.families.density.sums import WORTH_COMPILING, KernelSums
 from estimand.families.multivariate.base import positive_definite
 from estimand.numerics.linalg import Factor
 from estimand.numerics.locator import Locator
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.special import log1mexp
 from estimand.numerics.types import Array, Value
 
@@ -365,7 +366,7 @@ class JointKDE(_Smoothed, ManyColumns):
 
     @cached_property
     def _draws(self) -> Array:
-        return self._draw(np.random.default_rng(0), _MOMENT_DRAWS)
+        return self._draw(own_rng(), _MOMENT_DRAWS)
 
     @cached_property
     def cov(self) -> Array:

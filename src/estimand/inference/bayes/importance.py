@@ -11,6 +11,7 @@ from estimand.inference.bayes.grid import EndlessError
 from estimand.inference.bayes.modes import LogDensity, Mode
 from estimand.numerics.linalg import Factor
 from estimand.numerics.quadrature import log_sum
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 
 _ROUNDS = (1 << 12, 1 << 13, 1 << 17, 1 << 19, 1 << 20)
@@ -31,7 +32,7 @@ class Importance:
     """Weighted draws. `effective` and `tail_index` are the diagnostics that they passed."""
 
     def __init__(self, log_density: LogDensity, modes: list[Mode]) -> None:
-        rng = np.random.default_rng(0)
+        rng = own_rng()
         shapes = [(mode.point, Factor.of_root(mode.axes)) for mode in modes[:8]]
         for count in _ROUNDS:
             # Most draws are near the main shape, and the rest guard its tails and the other peaks.

@@ -13,6 +13,7 @@ from estimand.families.family import Family
 from estimand.families.multivariate.base import Size
 from estimand.inference.bayes.reading import as_rows, nothing_but_missing, with_held
 from estimand.inference.result import Estimate, Heading, Measured, Part, Result, Table, check_level, count
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed, Value
 
 _DRAWS = 1 << 15
@@ -101,7 +102,7 @@ class Posterior(Result):
 
     def _spread(self, length: int) -> dict[str, Array]:
         """Repeatable values that stand for the posterior, more evenly than random ones where that is possible."""
-        return self._draw(length, np.random.default_rng(0))
+        return self._draw(length, own_rng())
 
     def _predictive(self, model: Any) -> Any:
         raise NotImplementedError

@@ -12,6 +12,7 @@ from estimand.inference.density.column import Column, Table
 from estimand.inference.density.pairs import Pairs
 from estimand.inference.density.tally import Tally
 from estimand.numerics.linalg import Factor, SingularError
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 
 # In steps of rounding: kernels narrower than the first show a comb, and pilots narrower than the second see one.
@@ -193,10 +194,10 @@ def _joint_factor(table: Table, pilot: Factor, tallies: list[Tally]) -> float:
 
     rows, weights = table.distinct()[:2]
     dim, count = rows.shape
-    chosen = np.random.default_rng(0).permutation(count)[:_CV_ROWS]
+    chosen = own_rng().permutation(count)[:_CV_ROWS]
     rows, weights = rows[:, chosen], weights[chosen]
     for x, tally in zip(rows, tallies, strict=True):
-        x += np.random.default_rng(len(tally.x)).uniform(-0.5, 0.5, len(x)) * tally.rounding
+        x += own_rng(len(tally.x)).uniform(-0.5, 0.5, len(x)) * tally.rounding
     # On fewer rows the best width is larger, by a known power.
     stretch = (count / len(chosen)) ** (1 / (dim + 4))
     squares = pdist((rows - np.median(rows, axis=1, keepdims=True)).T @ pilot.whitener.T / stretch, "sqeuclidean")

@@ -21,6 +21,7 @@ from estimand.inference.mixture.joint_space import ColumnsSpace, JointSpace
 from estimand.inference.mixture.result import check_start, no_sensible_optimum, smaller_mixture, stable_order
 from estimand.inference.mixture.search import Cloud, Optimum, Search, is_sensible, squared_distances
 from estimand.numerics.blas_threads import one_blas_thread
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 
 _POOL_ROWS = 12_000
@@ -126,7 +127,7 @@ class _Fitter:
     _others: Sequence[Optimum] = ()
 
     def __init__(self, model: Any, matrix: Matrix, options: Options) -> None:
-        self._options, self._rng, self._matrix = options, np.random.default_rng(options.seed), matrix
+        self._options, self._rng, self._matrix = options, own_rng(options.seed), matrix
         self._size = max(_FEWEST_SEARCHED, 12 * model.k * (matrix.width + 3))
         self.rows, self._centre, scale = _subsample(matrix, self._size, model.k, self._rng)
         self._scale = _check_spread(model, matrix, self.rows, self._centre, scale)

@@ -43,6 +43,7 @@ from estimand.inference.result import Measured, Part, Table
 from estimand.inference.solve import AT_LIMIT, Solution, at_corners, solve
 from estimand.inference.univariate import FamilyFit, fit_family
 from estimand.numerics.blas_threads import one_blas_thread
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Value
 
 _MOST_FINISHED = 3
@@ -199,7 +200,7 @@ class _Fitter:
         self._is_same = small is sample or (is_data and small.resolution == sample.resolution)
         shows_ties = is_data or len(small.source) < 200
         self._cloud = self._space.cloud(max(extent.rows / extent.n, 1.0), narrow_peaks(sample), shows_ties)
-        self._search = Search(self._space, self._cloud, np.random.default_rng(options.seed))
+        self._search = Search(self._space, self._cloud, own_rng(options.seed))
         # Climbs that ended at no regular maximum. They may have been heading for a limit.
         self._unfinished: list[Peak] = []
 

@@ -24,6 +24,7 @@ from estimand.inference.mixture.search import Cloud, Search
 from estimand.inference.starts import from_declared, trial_starts
 from estimand.numerics.newton import Taylor
 from estimand.numerics.quadrature import log_sum
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Value
 
 _MOST_SWEEPS = 12
@@ -314,5 +315,5 @@ class UnivariateSpace:
 def starts_by_em(model: Flat, points: Points) -> Iterator[tuple[Value, ...]]:
     """A search gives better starts than any formula."""
     space = UnivariateSpace(model, search_sample(Sample(points.rows)))
-    for optimum in Search(space, space.cloud(1.0), np.random.default_rng(0)).run()[:1]:
+    for optimum in Search(space, space.cloud(1.0), own_rng()).run()[:1]:
         yield tuple(space.likelihood.member(optimum.point)._spelled(model._standard).values())

@@ -10,6 +10,7 @@ from scipy.linalg import blas, lapack
 
 from estimand.data.fold import fold, spans
 from estimand.numerics.blas_threads import one_blas_thread
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.regression.kriging.likelihood import best_mean
 from estimand.regression.kriging.model import Model
@@ -66,7 +67,7 @@ class Exact:
 
     @functools.cached_property
     def _probes(self) -> Array:
-        return np.random.default_rng(0).standard_normal((len(self.patch), _PROBES))
+        return own_rng().standard_normal((len(self.patch), _PROBES))
 
     def _panels(self) -> Iterable[tuple[slice, Pairs]]:
         """Some columns, and their pairs with the rows from the first of them down."""
@@ -195,7 +196,7 @@ class Patchwork:
     SIZE = 128
 
     def __init__(self, model: Model, patch: Patch, spreads: Array) -> None:
-        rng, n = np.random.default_rng(0), len(patch)
+        rng, n = own_rng(), len(patch)
         self.parts = []
         for reach in np.geomspace(self.SIZE, n, max(4, round(np.log(n / self.SIZE) / np.log(3)))).round().astype(int):
             # An uneven metric keeps the ties of a regular grid from being settled by rounding.

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from estimand.numerics.neighbours import Tree
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.regression.kriging.model import Model
 from estimand.regression.kriging.pairs import Pairs
@@ -21,7 +22,7 @@ _FEW = 0.05
 
 def _mutually_nearest(embedded: Array) -> tuple[Array, Array]:
     # On a regular grid, ties would leave long chains and few pairs.
-    tree = Tree(embedded + 16 * np.random.default_rng(0).random(embedded.shape))
+    tree = Tree(embedded + 16 * own_rng().random(embedded.shape))
     own, nearest = np.arange(len(embedded)), tree.nearest(tree.points, 2)[:, 1]
     first = np.flatnonzero((nearest[nearest] == own) & (own < nearest))
     return tree.order[first], tree.order[nearest[first]]

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.regression.kriging.kernels import Linear, Periodic, Radial, Spherical
 from estimand.regression.kriging.model import NOISE, Model, Slot
@@ -189,7 +190,7 @@ class Scales:
         if math.prod(shape) <= _MOST_TRIALS:
             choices = list(itertools.product(*map(range, shape)))
         else:
-            choices = list(map(tuple, np.random.default_rng(0).integers(shape, size=(_MOST_TRIALS, len(shape)))))
+            choices = list(map(tuple, own_rng().integers(shape, size=(_MOST_TRIALS, len(shape)))))
         scores = {choice: value_at(self.box.clip(self.point(choice))) for choice in choices}
 
         # Periods are unrelated to each other, so they have no neighbours.

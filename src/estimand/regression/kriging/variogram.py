@@ -6,6 +6,7 @@ import numpy as np
 
 from estimand.errors import DataError
 from estimand.inference.result import Heading, Part, Result, Table
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.regression.kriging.model import Model
 from estimand.regression.kriging.pairs import Pairs
@@ -35,7 +36,7 @@ def _pairs(sites: Sites, reach: float) -> tuple[Array, Array]:
     if n * (n - 1) // 2 <= _MOST_PAIRS:
         first, second = np.triu_indices(n, 1)
     else:
-        rng, partners = np.random.default_rng(0), np.searchsorted(x, x + reach, "right") - np.arange(1, n + 1)
+        rng, partners = own_rng(), np.searchsorted(x, x + reach, "right") - np.arange(1, n + 1)
         ends = partners.cumsum()
         picks = np.sort(rng.choice(ends[-1], min(ends[-1], _MOST_PAIRS), replace=False, shuffle=False))
         first = np.searchsorted(ends, picks, "right")

@@ -12,6 +12,7 @@ from estimand.numerics import lanes
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.lanes import LANES
 from estimand.numerics.neighbours import Tree
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.regression.kriging.model import Model
 from estimand.regression.kriging.pairs import Pairs
@@ -89,7 +90,7 @@ class Vecchia:
     def thinned(self, rows: int) -> "Vecchia":
         """About this many of the conditionals, the coarsest among them: a cheaper likelihood with the same peak."""
         thin, ranks = copy.copy(self), self._tree.ranks
-        chosen = np.random.default_rng(0).random(len(ranks)) < 0.8 * rows / len(ranks)
+        chosen = own_rng().random(len(ranks)) < 0.8 * rows / len(ranks)
         thin._sets = self._sets[chosen | (ranks < 0.2 * rows)]
         return thin
 

@@ -11,6 +11,7 @@ from estimand.data.design import MAX_COLUMNS, Design
 from estimand.data.frames import Labels
 from estimand.data.parts import Parts, within
 from estimand.errors import DataError
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.regression.arguments import Arguments
 from estimand.regression.basis import choose
@@ -72,7 +73,7 @@ def _survey(reader: Reader, rate: float, piece: Arguments, start: int) -> Survey
         return Survey(0, 0, inputs.n_missing, [], {})
     assert isinstance(inputs, Surveyed)
     used = np.arange(inputs.length) if inputs.rows is None else inputs.rows
-    rng = np.random.default_rng(start)
+    rng = own_rng(start)
     picked = np.sort(rng.choice(len(used), rng.binomial(len(used), rate), replace=False))
     levels: dict[Hashable, tuple[int, list[int]]] = {}
     for key, labels in ({key: labels[used] for key, labels in inputs.factors.items()} | _flags(response)).items():
@@ -117,7 +118,7 @@ def tie_breakers(parts: Parts, reader: Reader, designs: Sequence[Design], respon
     bases = [basis.over(without_rows(basis.design)) for basis in bases]
 
     def thinned(numbers: Array) -> Array:
-        return np.sort(np.random.default_rng(0).permutation(numbers)[:_MOST_BREAKERS])
+        return np.sort(own_rng().permutation(numbers)[:_MOST_BREAKERS])
 
     def find(piece: Arguments, start: int) -> Any:
         inputs, own, rows = reader.read(Piece, piece)

@@ -10,6 +10,7 @@ from estimand.data.order import Points
 from estimand.families.density.histogram import Histogram, JointHistogram
 from estimand.families.density.kde import KDE
 from estimand.families.density.knn import KNN
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
@@ -60,7 +61,7 @@ def _dots(dist: Any) -> Array:
     if len(dist.points) <= _MOST_DOTS:
         return dist.points
     shares = None if dist.weights is None else dist.weights / dist.weights.sum()
-    return dist.points[np.random.default_rng(0).choice(len(dist.points), _MOST_DOTS, p=shares)]
+    return dist.points[own_rng().choice(len(dist.points), _MOST_DOTS, p=shares)]
 
 
 def _curve(dist: Any, ax: Any, title: str) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 from estimand.data.matrix import Matrix
 from estimand.families.multivariate.compositions import Dirichlet, _Split
 from estimand.families.multivariate.elliptical import Elliptical
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
@@ -48,7 +49,7 @@ def _rows(fit: Any) -> Matrix | None:
     if not hasattr(fit, "_rows") or "_rows" in vars(fit):
         return None
     rows = fit._rows()
-    return rows.drawn(_MOST_POINTS, np.random.default_rng(0)) if rows.streamed else rows
+    return rows.drawn(_MOST_POINTS, own_rng()) if rows.streamed else rows
 
 
 def _mean_shares(dist: Any) -> Array:
@@ -79,7 +80,7 @@ def plot_ellipses(dist: Any, rows: Matrix | None, ax: Any = None, columns: Any =
         raise ValueError("the plot needs two columns; for one, use marginal(column)")
     ax, is_mixture, angles = axes(ax), hasattr(dist, "components"), np.linspace(0, 2 * np.pi, 200)
     if rows is not None:
-        values = rows.drawn(_MOST_POINTS, np.random.default_rng(0)).values
+        values = rows.drawn(_MOST_POINTS, own_rng()).values
         colours = [DATA_COLOUR if j < 0 else f"C{j % 10}" for j in dist.classify(values)] if is_mixture else DATA_COLOUR
         size, alpha = np.clip(5000 / len(values), 3, 15), 0.5 if is_mixture else 1.0
         ax.scatter(*values[:, chosen].T, s=size, c=colours, alpha=alpha, linewidths=0)

@@ -8,6 +8,7 @@ import numpy as np
 
 from estimand.errors import DataError
 from estimand.inference.result import check_level
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.regression.kriging.result import Kriging
 from estimand.regression.kriging.variogram import Variogram
@@ -22,7 +23,7 @@ _MOST_SITES = 1000
 
 
 def _dots(ax: Any, x: Array, y: Array, **style: Any) -> None:
-    shown = np.random.default_rng(0).permutation(len(x))[:_MOST_DOTS]
+    shown = own_rng().permutation(len(x))[:_MOST_DOTS]
     style = {"color": DATA_COLOUR, "s": 12 if len(x) < 500 else 3, "linewidths": 0} | style
     ax.scatter(x[shown], y[shown], **style)
 

@@ -10,6 +10,7 @@ from estimand.families.constraints import real
 from estimand.families.family import Family
 from estimand.inference.bayes.result import quantiles_of
 from estimand.inference.priors import _cut
+from estimand.numerics.seeds import own_rng
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
 from estimand.report.plots.fits import of_scene
@@ -86,7 +87,7 @@ def of_posterior(posterior: Any) -> dict[str, Picture]:
 
 def _shrinkage(found: Any, ax: Any = None) -> Any:
     ax, arms = axes(ax), np.flatnonzero(found.sizes > 0)
-    arms = np.random.default_rng(0).permutation(arms)[:_MOST_ARMS]
+    arms = own_rng().permutation(arms)[:_MOST_ARMS]
     sizes, raw, shrunk = found.sizes[arms], found.raw[arms], found.shrunk[arms]
     ax.vlines(sizes, raw, shrunk, color="0.85", linewidth=0.8, zorder=1)
     ax.scatter(sizes, raw, s=12, color=DATA_COLOUR, linewidths=0, label="raw")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
@@ -25,7 +26,7 @@ def _scatter(ax: Any, x: Array, y: Array, **style: Any) -> None:
     rows = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
     if len(rows) > _MOST_POINTS:
         remote = [np.argpartition(side * v[rows], _EXTREMES)[:_EXTREMES] for v in (x, y) for side in (1, -1)]
-        rows = rows[np.unique(np.r_[np.random.default_rng(0).choice(len(rows), _MOST_POINTS), *remote])]
+        rows = rows[np.unique(np.r_[own_rng().choice(len(rows), _MOST_POINTS), *remote])]
     ax.scatter(x[rows], y[rows], s=16 if len(rows) < 500 else 5, color=DATA_COLOUR, linewidths=0, **style)
 
 

@@ -1,0 +1,19 @@
+"""Random streams for the library's own simulations, which never replay a user's."""
+
+import numpy as np
+
+from estimand.numerics.types import Seed
+
+# Users' streams have no spawn key, or the small ones that `spawn` gives.
+_OUR_KEY = int.from_bytes(b"estimand")
+
+
+def own_rng(seed: Seed = 0) -> np.random.Generator:
+    """A stream that repeats for a seed, but is independent of `default_rng(seed)`. A generator is used as it is.
+
+    Data is often simulated from `default_rng(0)`. A test that drew from that stream would draw the data's own noise.
+    """
+    if isinstance(seed, np.random.Generator | np.random.BitGenerator | np.random.RandomState):
+        return np.random.default_rng(seed)
+    root = seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(seed)
+    return np.random.default_rng(np.random.SeedSequence(root.entropy, spawn_key=(*root.spawn_key, _OUR_KEY)))
