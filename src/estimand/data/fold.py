@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from estimand.numerics.resources import usable_cores
+
 T = TypeVar("T")
 
 # Rows in a block: a few arrays of them fit a core's own cache.
@@ -31,8 +33,7 @@ def spans(length: int, size: int, first: int = 0) -> Iterator[slice]:
 
 
 def thread_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MAX_THREADS)
+    return min(usable_cores(), _MAX_THREADS)
 
 
 # Starting threads takes as long as summarising a block, so they are kept. A forked process inherits none of them.

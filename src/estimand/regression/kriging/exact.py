@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import psutil
 from scipy.linalg import blas, lapack
 
 from estimand.data.fold import fold, spans
 from estimand.numerics.blas_threads import one_blas_thread
+from estimand.numerics.resources import available_memory
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.regression.kriging.likelihood import best_mean
@@ -31,7 +31,7 @@ _PROBES = 12
 
 
 def refuse_unless_fits(size: int, copies: float, what: str, way_out: str) -> None:
-    needed, available = 8 * copies * size**2, psutil.virtual_memory().available
+    needed, available = 8 * copies * size**2, available_memory()
     if needed > available:
         raise MemoryError(
             f"{what} needs {needed / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB is available; {way_out}"
