@@ -2,9 +2,9 @@
 
 import difflib
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -13,9 +13,13 @@ from estimand.data.files.load import Cells
 from estimand.data.files.source import FileError, Options
 from estimand.numerics.types import Array
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 Kind = Literal["numbers", "clock", "flags", "dates", "labels", "empty"]
 
 _SAMPLED_CELLS = 200
+_BATCH_CELLS = 1 << 18
 _LAST_ROWS = 8
 _MOST_LISTED = 12
 _FEWEST_SUMMED = 4
@@ -52,6 +56,16 @@ class FileTable:
 
     def __len__(self) -> int:
         return self._cells.length
+
+    def text_batches(self) -> Iterator["pa.RecordBatch"]:
+        """Every cell as it was written, in order, in batches of bounded size: for giving the rows back unchanged.
+
+        A batch has a column of strings for each of `names`, called c0, c1, ... A cell that its row lacks is null.
+        Use this, and not `database`, which is not part of the table's interface.
+        """
+        columns = ", ".join(f"c{index}::varchar as c{index}" for index in range(len(self.names)))
+        rows = self.database.cursor().sql(f"select {columns} from cells")
+        yield from rows.to_arrow_reader(max(_BATCH_CELLS // len(self.names), 1))
 
     def matches(self, name: str) -> list[int]:
         """The columns of that name: spelled exactly so, or else in any letter case."""
