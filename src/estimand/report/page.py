@@ -1,16 +1,13 @@
 """A result as one HTML page that needs no other file, script or connection."""
 
 import base64
-import io
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import resources
 from typing import Any, NamedTuple
 
 import jinja2
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.text import Text
@@ -19,6 +16,7 @@ from estimand.inference.result import Part
 from estimand.report.files import PathLike, write_atomically
 from estimand.report.findings import findings
 from estimand.report.plots import pictures
+from estimand.report.plots.rendering import as_svg
 from estimand.report.saved.kinds import NotSavedError
 from estimand.report.text import as_html, printable
 
@@ -26,8 +24,6 @@ _SIZE = (5.4, 3.9)
 # A layer with more marks than this is stored as pixels.
 _MOST_MARKS = 1500
 _MOST_PARAMETERS = 4
-# The browser sets the text, so that it has every script's letters. The salt makes the page repeatable.
-_SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "estimand", "text.usetex": False}
 
 # A summary points to attributes, which a reader of the page cannot look up.
 _POINTERS = re.compile(r" \(`\w+` says why\)|; see `\w+`")
@@ -65,7 +61,7 @@ def _drawings(result: Any) -> Iterator[tuple[str | None, Callable[..., Any]]]:
 
 
 def _picture(kind: str | None, draw: Callable[..., Any]) -> Picture:
-    figure, buffer = Figure(_SIZE, layout="constrained"), io.BytesIO()
+    figure = Figure(_SIZE, layout="constrained")
     draw(ax=(ax := figure.add_subplot()))
     layer: Any
     for layer in ax.collections:
@@ -73,11 +69,8 @@ def _picture(kind: str | None, draw: Callable[..., Any]) -> Picture:
             layer.set_rasterized(True)
     for text in figure.findobj(Text):
         text.set_text(printable(text.get_text()))  # XML cannot hold control characters
-    with matplotlib.rc_context(_SVG), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(buffer, format="svg", dpi=150, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     description = ax.get_title() or f"{ax.get_ylabel()} against {ax.get_xlabel()}"
-    return Picture(base64.b64encode(buffer.getvalue()).decode(), description, _CAPTIONS.get(kind or "", ""))
+    return Picture(base64.b64encode(as_svg(figure).encode()).decode(), description, _CAPTIONS.get(kind or "", ""))
 
 
 def _pictures(result: Any) -> list[Picture]:

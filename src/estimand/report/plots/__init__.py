@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from estimand.report.plots.rendering import without_latex
+
 # Draws one picture on `ax`, or on a new figure if that is None.
 Picture = Callable[..., Any]
 
@@ -45,6 +47,7 @@ def pictures(result: Any) -> dict[str, Picture]:
     return pkgutil.resolve_name(f"estimand.report.plots.{place}")(result)
 
 
+@without_latex
 def plot(result: Any, kind: Any = None, ax: Any = None, **options: Any) -> Any:
     if ax is None and hasattr(kind, "figure"):
         kind, ax = None, kind

@@ -14,6 +14,7 @@ from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
+from estimand.report.plots.rendering import without_latex
 
 _MOST_DOTS = 2000
 _CURVE_POINTS, _MAP_POINTS = 1000, 160
@@ -25,6 +26,7 @@ def of_density(fit: Any) -> dict[str, Picture]:
     return {"density": partial(plot_density, fit.dist, names=fit.names)}
 
 
+@without_latex
 def plot_density(dist: Any, ax: Any = None, columns: Any = None, names: Names = None) -> Any:
     dist._require_complete()
     if isinstance(dist, KDE | Histogram):

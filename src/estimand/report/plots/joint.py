@@ -13,6 +13,7 @@ from estimand.numerics.types import Array
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
 from estimand.report.plots.parts import legend, named_rows, short, whiskers
+from estimand.report.plots.rendering import without_latex
 from estimand.report.plots.univariate import BARS
 
 _MOST_ROWS = 30
@@ -73,6 +74,7 @@ def _shares(fit: Any, ax: Any = None) -> Any:
     return _bars(axes(ax), column_names(dist.names, dist.dim), found, fitted, ends, what, "The share of each column")
 
 
+@without_latex
 def plot_ellipses(dist: Any, rows: Matrix | None, ax: Any = None, columns: Any = None) -> Any:
     """Of a Normal or a t, or of each component of their mixture."""
     columns = (dist.names or range(dist.dim or 0))[:2] if columns is None else columns
