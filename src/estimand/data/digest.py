@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from estimand.data.fold import LONG_BLOCK, fold
-from estimand.data.order import Median
+from estimand.data.order import Median, Points
 from estimand.data.rows import Rows
 from estimand.data.sample import Extent, Sample, concatenate
-from estimand.data.sketch import Sketch, bin_edges, gauss_rows
+from estimand.data.sketch import Focus, Sketch, bin_edges, gauss_rows
 from estimand.errors import DataError
 from estimand.numerics.bin_sums import bin_moments
 from estimand.numerics.types import Array
@@ -210,6 +210,19 @@ class Digest(NamedTuple):
         x = self.low[smooth, None] + width[smooth, None] * (shares[1:] + shares[:-1]) / 2
         return concatenate(Rows(x.ravel(), weights=weights[smooth].ravel()), self.take(np.flatnonzero(~smooth)).rows())
 
+    def rows_around(self, focus: Focus) -> Rows:
+        """Like `rows`, but a cell that is too wide for the focus is divided as its cubic says."""
+        coarse = self.rows()
+        width = np.ptp(Points(coarse.x, coarse.weights).quantile((0.25, 0.75))) / 2
+        cuts = np.unique(focus.edges(width, self.low[0], self.high.max(), self.moments[0].sum()))
+        is_cut = np.searchsorted(cuts, self.low, "right") < np.searchsorted(cuts, self.high)
+        if not is_cut.any():
+            return coarse
+        cells = self.take(np.flatnonzero(is_cut))
+        cuts = np.unique(np.r_[cuts, cells.low, np.nextafter(cells.high, np.inf)])
+        pieces = Rows(cuts[:-1] + np.diff(cuts) / 2, weights=np.diff(cells.below(cuts)))
+        return concatenate(pieces.take(pieces.frequencies > 0), self.take(np.flatnonzero(~is_cut)).rows())
+
     def below(self, points: Array) -> Array:
         """The weight under each of some sorted points. Within a cell, it follows the cubic with that cell's moments."""
         first, last = np.searchsorted(points, self.low, "right"), np.searchsorted(points, self.high, "right")
@@ -292,6 +305,9 @@ class Digested(Sample):
         if key == Median() and key not in self._cache and self._digest is not None and not self._digest.exact:
             centre = self._digest.median()
             self._cache[key] = Median(centre).of(self.source)
+        if isinstance(key, Focus) and key not in self._cache and self._digest is not None:
+            whole, rows = self._cache["sketch"], self._digest.rows_around(key)
+            self._cache[key] = whole._replace(fine=rows, coarse=whole.coarse and rows)
         return super().remember(key, compute)
 
     def fold(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T], block: int = LONG_BLOCK) -> T:

@@ -9,7 +9,7 @@ import numpy as np
 from estimand.data.order import Points
 from estimand.data.rows import Kind, Lattice, Rows, Term
 from estimand.data.sample import Sample
-from estimand.data.sketch import bin_edges, from_moments, sketch, tabulate
+from estimand.data.sketch import UNFOCUSED, Focus, bin_edges, from_moments, sketch, tabulate
 from estimand.data.statistics import Statistic
 from estimand.numerics.bin_sums import bin_moments
 from estimand.numerics.types import Array, Value
@@ -55,18 +55,19 @@ def summary_terms(
     return [Term(Kind.SUMMARY, numbers, n, False, {}), *Rows(n, weights=n, window=window).window_terms(lattice)]
 
 
-def evidence(sample: Sample, lattice: Lattice | None) -> Evidence:
-    return sample.remember(("evidence", lattice), lambda: _gather(sample, lattice))
+def evidence(sample: Sample, lattice: Lattice | None, focus: Focus = UNFOCUSED) -> Evidence:
+    return sample.remember(("evidence", lattice, focus), lambda: _gather(sample, lattice, focus))
 
 
-def _gather(sample: Sample, lattice: Lattice | None) -> Evidence:
+def _gather(sample: Sample, lattice: Lattice | None, focus: Focus) -> Evidence:
     if sample.rows is not None and not (sample.plain and lattice):
         return Evidence([_without_repeats(term) for term in sample.rows.terms(lattice)])
     if sample.plain:
-        found, window = sketch(sample), sample.source.window
+        found, window = sketch(sample, focus), sample.source.window
         coarse = None if found.coarse is None else replace(found.coarse, window=window).terms(lattice)
         return Evidence(replace(found.fine, window=window).terms(lattice), coarse is None, coarse)
-    return (not sample.source.held and _sketch_terms(sample, lattice)) or Evidence(sample.pilot.terms(lattice), False)
+    sketched = None if sample.source.held else _sketch_terms(sample, lattice, focus)
+    return sketched or Evidence(sample.pilot.terms(lattice), False)
 
 
 def _without_repeats(term: Term) -> Term:
@@ -86,7 +87,7 @@ def _unpacked(like: Term, values: Array, weights: Array) -> Term:
     return like._replace(columns=columns, weights=weights, all_ones=False)
 
 
-def _sketch_terms(sample: Sample, lattice: Lattice | None) -> Evidence | None:
+def _sketch_terms(sample: Sample, lattice: Lattice | None, focus: Focus) -> Evidence | None:
     """Sketch each one-ended term and count the two-ended ones. None if too many of those are distinct."""
 
     def labelled(rows: Rows) -> dict[_Label, Term]:
@@ -110,7 +111,7 @@ def _sketch_terms(sample: Sample, lattice: Lattice | None) -> Evidence | None:
         return None
     pilot, size = labelled(sample.pilot), max(sample.extent.n, sample.extent.rows)
     edges = {
-        label: bin_edges(pilot.get(label, term).columns[0], term.columns[0][0], term.columns[0][1], size)
+        label: bin_edges(pilot.get(label, term).columns[0], term.columns[0][0], term.columns[0][1], size, focus=focus)
         for label, term in found.items()
         if term.kind is not Kind.BETWEEN
     }

@@ -19,6 +19,10 @@ _MERGED_BINS = 3
 # How far the coarse error exceeds the fine one: ninefold at a kink, and far more where the function is smooth.
 COARSE_ERROR_RATIO = 6.0
 _WIDEST_TABLE, _WIDEST_RANGE = 4096, 1 << 18
+# Around a focus, a bin's width is this share of its distance, so that a kink in it costs 1e-5 of the likelihood's fall.
+_FOCUS_STEP = 0.02
+# Within about this many standard errors of it, the bins are so narrow that they place a kink to 0.001 of one.
+FINEST_REACH = 0.1
 
 
 class Sketch(NamedTuple):
@@ -30,6 +34,21 @@ class Sketch(NamedTuple):
     below: Array
 
 
+class Focus(NamedTuple):
+    """Places around which a sketch is to resolve a small part of a standard error."""
+
+    places: tuple[float, ...] = ()
+
+    def edges(self, width: float, low: float, high: float, n: float) -> Array:
+        """For n rows from `low` to `high`, half of which lie within `width` of their median."""
+        finest = FINEST_REACH / np.sqrt(n)
+        distances = width * finest * np.sinh(np.arange(0, np.arcsinh(1 / finest), _FOCUS_STEP))
+        return np.clip(np.add.outer(self.places, np.r_[-distances, distances]).ravel(), low, high)
+
+
+UNFOCUSED = Focus()
+
+
 def _geometric(start: float, end: float, step: float, most: int) -> Array:
     if not 0 < start < end:
         return np.empty(0)
@@ -37,7 +56,7 @@ def _geometric(start: float, end: float, step: float, most: int) -> Array:
     return np.exp(np.linspace(np.log(start), np.log(end), min(int(span / step) + 2, most)))
 
 
-def bin_edges(pilot: Array, low: float, high: float, n: float, by_rank: bool = True) -> Array:
+def bin_edges(pilot: Array, low: float, high: float, n: float, by_rank: bool = True, focus: Focus = UNFOCUSED) -> Array:
     """Lower edges that are close by rank, and close relative to the distance from every place where a density
     may be singular or heavy-tailed. The extremes have bins of their own."""
     step = np.clip(0.7 * n**-0.25, 0.007, 0.06)  # the error grows as n * step^4
@@ -49,6 +68,8 @@ def bin_edges(pilot: Array, low: float, high: float, n: float, by_rank: bool = T
     grids = [ranks, median + width * np.sinh(np.linspace(reach[0], reach[1], min(int(np.ptp(reach) / step) + 1, 4000)))]
     grids.append(low + _geometric(width / n, min(width, median - low), 4 * step, 400))
     grids.append(high - _geometric(width / n, min(width, high - median), 4 * step, 400))
+    if focus.places:
+        grids.append(focus.edges(width, low, high, n))
     if low >= 0:
         grids.append(_geometric(low or pilot[np.argmax(pilot > 0)], median, 2 * step, 4000))
     if low >= 0 and high < 1:
@@ -104,16 +125,17 @@ def counted(sample: Sample) -> Sample:
     return (sample.plain and sample.rows is None and sample.remember("counted", count)) or sample
 
 
-def _build(sample: Sample) -> Sketch:
+def _build(sample: Sample, focus: Focus) -> Sketch:
     table = counted(sample)
     if table.rows is not None and (table is sample or len(table.rows) <= _WIDEST_TABLE):
         values, counts = tabulate(table.rows.x, table.rows.weights)
         return Sketch(Rows(values, weights=counts.astype(float)), None, values, np.cumsum(counts, dtype=float) - counts)
     extent = sample.extent
-    edges = bin_edges(sample.pilot.x, extent.least_upper, extent.greatest_lower, max(extent.n, extent.rows))
+    size = max(extent.n, extent.rows)
+    edges = bin_edges(sample.pilot.x, extent.least_upper, extent.greatest_lower, size, focus=focus)
     return from_moments(table.fold(lambda rows: bin_moments(rows.x, rows.weights, edges), operator.add), edges)
 
 
-def sketch(sample: Sample) -> Sketch:
+def sketch(sample: Sample, focus: Focus = UNFOCUSED) -> Sketch:
     """The sketch of exact values. Those of a small sample, and whole numbers of modest range, are just counted."""
-    return sample.remember("sketch", lambda: _build(sample))
+    return sample.remember(focus if focus.places else "sketch", lambda: _build(sample, focus))

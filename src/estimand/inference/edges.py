@@ -8,7 +8,7 @@ import numpy as np
 from estimand.data.rows import Kind
 from estimand.inference.climb import Peak, climb
 from estimand.inference.intervals import chi_square_fall
-from estimand.inference.likelihood import Likelihood, Problem
+from estimand.inference.likelihood import Likelihood
 from estimand.inference.solve import Solution
 from estimand.inference.surface import Quantity, Surface
 from estimand.numerics.seeds import own_rng
@@ -30,16 +30,14 @@ class Corners:
     def __init__(self, solution: Solution, surface_of: Callable[[Peak], Surface]) -> None:
         self._solution, self._surface_of = solution, surface_of
         problem = solution.problem
-        self.kinks = [name for name in solution.pinned if problem.irregular.get(name) == "kink"]
-        self.edges = [name for name in solution.pinned if name not in self.kinks]
+        self.edges = [name for name in solution.pinned if problem.irregular.get(name) != "kink"]
         # An edge that lies short of the exact values is an ordinary maximum, but the likelihood drops off a cliff
         # where it meets one. Newton's method cannot follow that, so it is moved with the others.
         has_cliffs = problem.irregular and any(term.kind is Kind.EXACT for term in problem.evidence.terms)
         self.moved = {name: solution.dist._given[name] for name in problem.irregular if has_cliffs} | dict(
             solution.pinned
         )
-        # A kink's statistics describe the data only about the estimate.
-        self._problem = Problem(problem.model, problem.sample, summarised=False) if self.kinks else problem
+        self._problem = solution.trusted.likelihood.problem
 
     def _peak(self, pinned: Mapping[str, Value]) -> Peak:
         return climb(Likelihood(self._problem, pinned), self._solution.dist, finish="never")
@@ -85,12 +83,12 @@ class Corners:
         }
         return [name for name in self.edges if errors[name] and reach[name] > 20 * errors[name]]
 
-    def changes(self, quantity: Quantity, names: list[str]) -> Array:
-        """What each parameter does to the quantity while it lowers the log-likelihood by one, or a half at a kink."""
+    def changes(self, quantity: Quantity) -> Array:
+        """What each edge does to the quantity while it lowers the log-likelihood by one."""
         solution, found = self._solution, []
         centre = quantity(self._surface_of(solution.peak).dist(solution.peak.top.point))
-        for name in names:
-            floor, pinned = self._top - (0.5 if name in self.kinks else 1.0), solution.pinned
+        for name in self.edges:
+            floor, pinned = self._top - 1.0, solution.pinned
             ends = [self._crossing(pinned, name, floor, side) for side in (-1, 1)]
             moved = {**pinned, name: np.float64(max(ends, key=lambda end: abs(end - pinned[name])))}
             surface = self._surface_of(solution.peak._replace(likelihood=Likelihood(self._problem, moved)))
@@ -102,7 +100,7 @@ class Corners:
 
         An edge's error is exponential rather than normal.
         """
-        changes = self.changes(quantity, self.edges)
+        changes = self.changes(quantity)
         changes = changes[np.abs(changes) > 0]
         if not changes.size:
             return chi_square_fall(level)

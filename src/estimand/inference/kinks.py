@@ -10,13 +10,17 @@ import numpy as np
 
 from estimand.data.evidence import evidence
 from estimand.data.rows import Kind
+from estimand.data.sketch import FINEST_REACH
 from estimand.families.family import Family
 from estimand.inference.climb import Finish, Peak, climb
+from estimand.inference.focus import END, MOST_REFINEMENTS, kinks_of, rough_kink_stderr
 from estimand.inference.likelihood import Likelihood, Problem
 from estimand.numerics.roots import first_whole
 from estimand.numerics.types import Array
 
 _MAX_SWEEPS = 60
+# A kink's standard error is measured again until it is within this factor of the guess that set the measuring points.
+_NEAR_GUESS, _MOST_GUESSES = 1.5, 6
 
 _Profile = Callable[[float], Peak]
 
@@ -34,7 +38,7 @@ def _knots(problem: Problem, name: str) -> Array:
     extent, half = problem.sample.extent, problem.lattice.step / 2 if problem.lattice else 0.0
     values = [np.array([extent.least_upper, extent.greatest_lower])]
     # Statistics may be all that there is, and an edge is then bounded by the extremes alone.
-    for term in () if problem.summaries else evidence(problem.sample, problem.lattice).terms:
+    for term in () if problem.summaries else evidence(problem.sample, problem.lattice, problem.focus).terms:
         values += [term.columns[0] - half, term.columns[0] + half] if term.kind is Kind.ROUNDED else term.columns
     low, high = _range(problem, name)
     knots = np.concatenate(values)
@@ -139,6 +143,17 @@ def behind_truncation(peak: Peak) -> Peak:
     return hidden if hidden.converged and hidden.value > peak.value + 1e-6 else peak
 
 
+def _swept(best: Peak, knots: dict[str, Array]) -> Peak:
+    """Move each irregular parameter in turn, until none gains."""
+    for _ in range(_MAX_SWEEPS if np.isfinite(best.value) else 0):
+        before = best.value
+        for name, values in knots.items():
+            best = _along(best, name, values)
+        if len(knots) == 1 or best.value - before < 1e-11:
+            break
+    return best
+
+
 def search_irregular(problem: Problem, start: Family) -> Peak:
     has_exact = any(term.kind is Kind.EXACT for term in evidence(problem.sample, problem.lattice).terms)
     # Probabilities of intervals smooth a kink away.
@@ -149,14 +164,7 @@ def search_irregular(problem: Problem, start: Family) -> Peak:
     ):
         return peak
     knots = {name: _knots(problem, name) for name in problem.irregular}
-    best = _first(problem, start, knots)
-    for _ in range(_MAX_SWEEPS if np.isfinite(best.value) else 0):
-        before = best.value
-        for name, values in knots.items():
-            best = _along(best, name, values)
-        if len(knots) == 1 or best.value - before < 1e-11:
-            break
-
+    best = _swept(_first(problem, start, knots), knots)
     pinned = best.likelihood.pinned
     # An edge between knots is an ordinary maximum, which has an ordinary standard error.
     smooth = [name for name, kind in problem.irregular.items() if kind == "edge" and pinned[name] not in knots[name]]
@@ -164,19 +172,41 @@ def search_irregular(problem: Problem, start: Family) -> Peak:
         released = climb(Likelihood(problem, {n: v for n, v in pinned.items() if n not in smooth}), best.member)
         if released.converged and released.value > best.value - 1e-2:
             return released
-    if problem.evidence.exact:
-        return best
-    for name, values in knots.items():
-        if problem.irregular[name] == "kink":
-            # A sketch blurs the kinks within each of its bins, so the last stretch is searched on the rows.
-            index = int(np.searchsorted(values, pinned[name]))
-            bracket = values[max(index - 3, 0)], values[min(index + 3, len(values) - 1)]
-            return _within(_profile(best, name, "always"), _gap(*bracket, 0.0), 1e-5)
-    return climb(best.likelihood, best.member)
+    return best if problem.evidence.exact else climb((best := _refocused(best)).likelihood, best.member)
 
 
-def kink_stderr(peak: Peak, name: str, guess: float) -> float:
-    """From the fall of the profile likelihood over about two standard errors, which averages over the kinks."""
-    profile, centre = _profile(peak, name), peak.likelihood.pinned[name]
-    fall = profile(centre).value - (profile(centre - 2 * guess).value + profile(centre + 2 * guess).value) / 2
-    return float(guess * np.sqrt(2 / fall)) if 0 < fall < np.inf else guess
+def _refocused(best: Peak) -> Peak:
+    """A sketch blurs the kinks within each of its bins, so the last stretch is searched on ever finer ones."""
+    problem = best.likelihood.problem
+    for _ in range(MOST_REFINEMENTS if kinks_of(best) and problem.evidence.coarse and best.converged else 0):
+        before = kinks_of(best)
+        focused = problem.focused(tuple(before.values()))
+        best = climb(Likelihood(focused, best.likelihood.pinned), best.member, finish="never")
+        best = _swept(best, {name: _knots(focused, name) for name in problem.irregular})
+        move = max(abs(value - before[name]) for name, value in kinks_of(best).items())
+        if move < FINEST_REACH * rough_kink_stderr(problem):
+            break
+    return best
+
+
+def kink_shifts(peak: Peak, name: str) -> dict[str, float]:
+    """One standard error of a kink, and how far the best values of the other holes follow it.
+
+    The error comes from the fall of the profile likelihood over about two of them, which averages over the kinks.
+    """
+    problem = peak.likelihood.problem
+    profile, centre, stderr = _profile(peak, name), peak.likelihood.pinned[name], rough_kink_stderr(problem)
+    slopes = {name: 1.0}
+    for _ in range(_MOST_GUESSES):
+        guess, ends = stderr, [profile(centre + side * END * stderr) for side in (-1, 1)]
+        fall = profile(centre).value - (_height(ends[0]) + _height(ends[1])) / 2
+        if not 0 < fall < np.inf:
+            # Beyond the kink's range, a guess is too long. Where the likelihood is level, it is too short.
+            stderr = guess / 3 if fall > 0 else 3 * guess
+            continue
+        low, high = (end.likelihood.dist(end.top.point).params for end in ends)
+        slopes = {hole: float(np.mean(high[hole] - low[hole])) / (2 * END * guess) for hole in problem.model._holes}
+        stderr = float(guess * END / np.sqrt(2 * fall))
+        if 1 / _NEAR_GUESS < stderr / guess < _NEAR_GUESS:
+            break
+    return {hole: slope * stderr for hole, slope in slopes.items()}

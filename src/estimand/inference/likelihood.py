@@ -1,5 +1,6 @@
 """A model's log-likelihood on a sample, with its derivatives."""
 
+import copy
 import operator
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
@@ -11,7 +12,7 @@ from estimand.data.evidence import Evidence, evidence, summarise, summary_terms
 from estimand.data.fold import SMALL_BLOCK
 from estimand.data.rows import COUNTS, Kind, Lattice, Rows, Term
 from estimand.data.sample import Sample
-from estimand.data.sketch import COARSE_ERROR_RATIO, counted
+from estimand.data.sketch import COARSE_ERROR_RATIO, UNFOCUSED, Focus, counted
 from estimand.families.constraints import Constraint
 from estimand.families.counts import CountFamily
 from estimand.families.family import Family
@@ -31,7 +32,7 @@ class Problem:
 
     def __init__(self, model: Family, sample: Sample, *, summarised: bool = True) -> None:
         model._require_settings()
-        self.model, self.sample = model, sample
+        self.model, self.sample, self.focus = model, sample, UNFOCUSED
         self.lattice = COUNTS if model.support.whole else sample.lattice
         self.priors = priors_of(model) if any(model._given[n] for n in model._holes) else {}
         # The values of sufficient statistics, where they describe this sample.
@@ -52,6 +53,19 @@ class Problem:
         if self.statistics and hasattr(self.model, "_mean_logpdf"):
             return Evidence(self.stacked_terms(self.sample.source, self.summaries))
         return evidence(self.sample, self.lattice)
+
+    def focused(self, places: tuple[float, ...]) -> "Problem":
+        """The same problem, with a sketch that is finer around these places."""
+        twin = copy.copy(self)
+        twin.focus = Focus(places)
+        twin.evidence = evidence(self.sample, self.lattice, twin.focus)
+        return twin
+
+    def on_rows(self) -> "Problem":
+        """The same problem, with a sketch that only starts the searches."""
+        twin = copy.copy(self)
+        twin.evidence = Evidence(self.evidence.terms, exact=False)
+        return twin
 
     def stacked_terms(self, rows: Rows, summaries: list[Any]) -> list[Term]:
         """The terms of other data sets of the same form, given the values of their statistics."""
@@ -137,18 +151,27 @@ class Likelihood:
         found = self.problem.evidence
         if found.coarse is None:
             return found.exact
-        value, gradient, hessian = self(point)
-        rough_value, rough_gradient, _ = self._split(self._sum(self.bind(found.coarse) + self._priors, point))
-        if not abs(value - rough_value) <= COARSE_ERROR_RATIO * UNSEEN_LOGLIK:
-            return False
-        error = (gradient - rough_gradient) / COARSE_ERROR_RATIO
-        return bool(abs(error @ covariance(hessian) @ error) <= UNSEEN_STDERRS**2)
+        fine = self(point)
+        value, gradient, hessian = self._sketch_error(point, fine)
+        return bool(abs(value) <= UNSEEN_LOGLIK and _shift(gradient, hessian, fine[2]) <= UNSEEN_STDERRS)
+
+    def sketch_error(self, point: Array) -> Taylor:
+        """About how far a sketch's likelihood is from that of the rows, to judge by the coarse sketch."""
+        return self._sketch_error(point, self(point))
+
+    def _sketch_error(self, point: Array, fine: Taylor) -> Taylor:
+        rough = self._split(self._sum(self.bind(self.problem.evidence.coarse or []) + self._priors, point))
+        value, gradient, hessian = ((own - other) / COARSE_ERROR_RATIO for own, other in zip(fine, rough, strict=True))
+        return value, gradient, hessian
+
+    def log_probabilities(self, member: Family, term: Term) -> Array:
+        """Of each of a term's rows."""
+        return _log_probabilities(member, term, self._step)
 
     def shift_between(self, first: Rows, second: Rows, top: Maximum) -> float:
-        """How far apart the maxima on two versions of the data are, in standard errors."""
+        """How far apart the estimates or intervals from two versions of the data are, in standard errors."""
         flat = [self._sum(self.bind(rows.terms(self.problem.lattice)), top.point) for rows in (first, second)]
-        gap = self._split(flat[0] - flat[1])[1]
-        return float(np.sqrt(gap @ covariance(top.hessian) @ gap))
+        return _shift(*self._split(flat[0] - flat[1])[1:], top.hessian)
 
     def stacked(self, terms: list[Term]) -> Callable[[Array], Taylor]:
         """The same function for terms that stack several data sets, at one point for each."""
@@ -169,6 +192,13 @@ class Likelihood:
         return evaluate
 
 
+def _shift(gradient: Array, curvature: Array, hessian: Array) -> float:
+    """In standard errors, how far errors in a gradient and a curvature move the maximum, or a 95% interval's ends."""
+    cov = covariance(hessian)
+    relative = cov @ curvature
+    return float(np.sqrt(np.maximum(abs(gradient @ cov @ gradient), abs(np.trace(relative @ relative)))))
+
+
 def _above_zero(mass: Callable[[Any], list[Value]], weight: float, tail: Callable[[Any], Any], point: Any) -> Any:
     """The `tail` above a count of zero, from that count's log `mass`, whose derivatives need no differences."""
     log_mass, *slopes = mass(point)
@@ -186,14 +216,17 @@ def with_row_values(dist: Family, held: Mapping[str, Array]) -> Family:
     return dist._trusted({**dist._given, **held}, dist._spelling) if held else dist
 
 
+def _log_probabilities(dist: Family, term: Term, step: Value) -> Array:
+    member = with_row_values(dist, term.held)
+    if term.kind is Kind.EXACT:
+        return member._checked_logpdf(term.columns[0])
+    return log_probability(member, term.kind, term.columns, step)
+
+
 def log_likelihood(dist: Family, rows: Rows, lattice: Lattice | None) -> Value:
     """Of any distribution on any rows, without derivatives. Stacked data sets give a column."""
     total = 0.0
     for term in rows.terms(lattice):
-        member = with_row_values(dist, term.held)
-        if term.kind is Kind.EXACT:
-            logs = member._checked_logpdf(term.columns[0])
-        else:
-            logs = log_probability(member, term.kind, term.columns, np.float64(lattice.step if lattice else 0))
+        logs = _log_probabilities(dist, term, np.float64(lattice.step if lattice else 0))
         total = total + dot(np.where(term.weights == 0, 0.0, logs), term.weights)
     return total

@@ -115,10 +115,12 @@ def resampling(solution: Solution) -> Source:
     sample = solution.problem.sample
     size = max(round(sample.extent.n), 1)
     if sample.plain:
-        found, window = sketch(sample), sample.source.window
+        found, window = sketch(sample, solution.trusted.likelihood.problem.focus), sample.source.window
         table = replace(found.fine, window=window)
         if 4 * len(table) <= sample.extent.rows and (
-            found.coarse is None or _stands_in(solution, table, replace(found.coarse, window=window))
+            found.coarse is None
+            or solution.resolves_kinks
+            or _stands_in(solution, table, replace(found.coarse, window=window))
         ):
             return _Draws(table, size)
     return _Draws(sample.gathered(), size)

@@ -11,7 +11,8 @@ from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family, Limit
 from estimand.inference.checks import check_magnitude, check_spread, check_support
 from estimand.inference.climb import Peak, climb, failure
-from estimand.inference.kinks import behind_truncation, kink_stderr, search_irregular
+from estimand.inference.focus import kinks_of, trusted_problem
+from estimand.inference.kinks import behind_truncation, kink_shifts, search_irregular
 from estimand.inference.likelihood import UNSEEN_LOGLIK, Likelihood, Problem
 from estimand.inference.starts import from_declared, informed_starts, trial_starts
 from estimand.numerics.newton import Maximum, Outcome, covariance
@@ -48,6 +49,45 @@ class Solution:
             value, _, hessian = likelihood(point) if likelihood.is_close(point) else likelihood.exact(point)
         return Peak(likelihood, point, Maximum(point, value, hessian, Outcome.CONVERGED, 0))
 
+    @cached_property
+    def trusted(self) -> Peak:
+        """The peak, on a likelihood that can be trusted away from it too."""
+        with np.errstate(all="ignore"):
+            problem = trusted_problem(self.peak)
+        return (
+            self.peak._replace(likelihood=Likelihood(problem, self.pinned))
+            if problem is not self.problem
+            else self.peak
+        )
+
+    @property
+    def resolves_kinks(self) -> bool:
+        """Whether every pinned estimate is a kink that the trusted sketch resolves as the rows do."""
+        is_sketched = self.trusted.likelihood.problem.evidence.coarse is not None
+        return is_sketched and 0 < len(kinks_of(self.peak)) == len(self.pinned)
+
+    @cached_property
+    def shifts(self) -> dict[str, dict[str, float]]:
+        """For each edge and kink: its standard error, and how far that moves any holes that follow it."""
+        problem = self.problem
+        return {
+            name: kink_shifts(self.trusted, name)
+            if kind == "kink" and not problem.summaries
+            else {name: float(np.mean(self.dist._stderr_at_corner(name, problem.n)))}
+            for name, kind in problem.irregular.items()
+            if name in self.pinned
+        }
+
+    def beside_kinks(self, share: float) -> list[tuple[Family, Family]]:
+        """For each kink, the best members that are this share of its standard error below and above it."""
+        values, model = self.dist.params, self.problem.model
+
+        def moved(name: str, step: float) -> Family:
+            shifts = self.shifts[name]
+            return model._completed({n: np.float64(values[n] + step * shifts.get(n, 0.0)) for n in model._holes})
+
+        return [(moved(name, -share), moved(name, share)) for name in kinks_of(self.peak)]
+
     @property
     def in_family(self) -> "Solution":
         """For the model that was asked for. At a limit, the last member that its search reached stands for it."""
@@ -70,11 +110,9 @@ class Solution:
             # A slope is a column only where a value held row by row enters a change of spelling.
             jacobian = np.reshape([np.mean(slope) for slope in slopes], (len(regular), len(regular)))
             cov[np.ix_(regular, regular)] = jacobian @ covariance(top.hessian) @ jacobian.T
-            for name in self.pinned.keys() & problem.irregular.keys():
-                stderr = float(np.mean(self.dist._stderr_at_corner(name, problem.n)))
-                if problem.irregular[name] == "kink" and not problem.summaries:
-                    stderr = kink_stderr(self.peak, name, stderr)
-                cov[names.index(name), names.index(name)] = stderr**2
+            for shifts in self.shifts.values():
+                shift = np.array([shifts.get(name, 0.0) for name in names])
+                cov += np.outer(shift, shift)
         if not np.isfinite(cov).all():
             raise EstimationError("the standard errors overflow, since the values span too many orders of magnitude")
         return cov

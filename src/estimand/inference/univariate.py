@@ -117,7 +117,7 @@ class FamilyFit(Intervals):
 
             def objective(point: Array) -> tuple[Any, Array, Array]:
                 step, (v, g, h) = point - top.point, likelihood(point)
-                return v + (top.value - value) - gradient @ step, g - gradient, h
+                return v + (top.value - value) - gradient @ step, g - gradient, h if step.any() else top.hessian
 
         reach = likelihood.chart.reach
         # A truncated family with a shape can pass for the far tail of a very different member.
@@ -127,7 +127,7 @@ class FamilyFit(Intervals):
     @cached_property
     def _surface(self) -> Surface:
         with np.errstate(all="ignore"):
-            return self._surface_of(self._solution.peak)
+            return self._surface_of(self._solution.trusted)
 
     @property
     def _question_surface(self) -> Surface:
@@ -152,7 +152,7 @@ class FamilyFit(Intervals):
         if not (self._solution.pinned and self._corners.edges):
             return False
         with np.errstate(all="ignore"):
-            changes = np.abs(self._corners.changes(quantity, self._corners.edges))
+            changes = np.abs(self._corners.changes(quantity))
             return bool(changes.max() > 0.2 * self._surface.stderr(quantity))
 
     def _far_dists(self, surface: Surface) -> Iterable[Any]:
@@ -164,7 +164,8 @@ class FamilyFit(Intervals):
         return (self._shown(free.dist(far)) for far in moved)
 
     def _stderr_of(self, quantity: Quantity, surface: Surface) -> float:
-        kinked = self._corners.changes(quantity, self._corners.kinks) if self._solution.pinned else np.empty(0)
+        pairs = self._solution.beside_kinks(0.5)
+        kinked = [quantity(self._shown(above)) - quantity(self._shown(below)) for below, above in pairs]
         return float(np.linalg.norm([surface.stderr(quantity), *kinked]))
 
     def _furthest(self, quantity: Quantity, level: float, far: float, surface: Surface) -> float:

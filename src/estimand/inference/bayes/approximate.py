@@ -20,6 +20,7 @@ from estimand.inference.bayes.reading import read_sample
 from estimand.inference.bayes.result import Posterior, even_points, improper
 from estimand.inference.bayes.target import Space, Terms, can_leave_the_window, merged, terms_loglik, truncated_weights
 from estimand.inference.checks import check_support
+from estimand.inference.focus import MOST_REFINEMENTS
 from estimand.inference.likelihood import UNSEEN_LOGLIK, Problem
 from estimand.inference.priors import priors_of
 from estimand.inference.starts import informed_starts, trial_starts
@@ -133,7 +134,15 @@ class Approximate(Numerical):
         starts = found._start_values(problem)
         if is_enough := evidence.exact or bool(evidence.coarse):
             density, modes = found._locate(starts)
-            is_enough = evidence.exact or found._agree(own(evidence.terms), own(evidence.coarse or []), modes[0])
+        if evidence.coarse:
+            kinks = [name for name, kind in problem.irregular.items() if kind == "kink"]
+            for _ in range(MOST_REFINEMENTS if kinks else 1):
+                if kinks:
+                    evidence = problem.focused(tuple(float(found._guesses[0][name]) for name in kinks)).evidence
+                    found._terms = merged(self._terms + own(evidence.terms))
+                    density, modes = found._locate(starts)
+                if is_enough := found._agree(own(evidence.terms), own(evidence.coarse or []), modes[0]):
+                    break
         if not is_enough:
             found._terms = merged(self._terms + own(sample.gathered().terms(problem.lattice)))
             density, modes = found._locate(starts)
