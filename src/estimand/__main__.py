@@ -6,6 +6,14 @@ import gc
 def main() -> None:
     # Modules live as long as the process. Searching them for garbage, here and at exit, is a fifth of a short run.
     gc.disable()
+    try:
+        from estimand.cli.signals import end_quietly_on_signals
+
+        end_quietly_on_signals()
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+    except OSError:
+        pass  # without a temporary folder, only a command that needs one should fail
     from estimand.cli.main import app
 
     gc.freeze()

@@ -264,7 +264,7 @@ WRITERS = [
     STUDY,
     "predict fit.json",
 ]
-FILES = "--save out.json --plot out.svg --report out.html"
+FILES = "--save out.json --plot out.svg --report out.html --force"
 
 
 @pytest.mark.parametrize("line", WRITERS)

@@ -57,11 +57,8 @@ def test_numbers_are_read_as_written_or_refused(
 @quick
 @given(st.lists(st.floats(allow_nan=False), min_size=1, max_size=5), st.text(min_size=1))
 def test_written_numbers_are_exact_and_text_is_no_formula(values, label):
-    write_csv(
-        text := io.StringIO(newline=""), ["x", "label"], [[np.array(values), np.array([label] * len(values), object)]]
-    )
-    text.seek(0)
-    _, *rows = csv.reader(text)
+    write_csv(file := io.BytesIO(), ["x", "label"], [[np.array(values), np.array([label] * len(values), object)]])
+    _, *rows = csv.reader(io.StringIO(file.getvalue().decode(), newline=""))
     assert [float(row[0]) for row in rows] == values
     assert not rows[0][1].lstrip(" \t\n").startswith(("=", "@"))
 

@@ -264,3 +264,44 @@ def test_every_listed_class_exists():
     places = [*kinds.RECORDS.values(), *(place for place, _ in (*kinds.PARTS.values(), *kinds._CODECS.values()))]
     for place in (*places, *plots._LISTS, *findings._WRITERS):
         assert kinds.place_of(pkgutil.resolve_name(f"estimand.{place}")) == f"estimand.{place}"
+
+
+HOLD_ROWS = {
+    *("kde", "joint kde", "knn", "neighbour rule", "kriging", "kriging a line", "leave-one-out", "shrinkage"),
+    *("trials by row", "stream", "keyed stream", "stepping stream", "regression stream"),
+}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs modes")
+def test_only_a_file_that_holds_rows_is_private(example, path):
+    path.touch()
+    path.chmod(0o644)
+    example.result.save(path)
+    assert path.stat().st_mode & 0o777 == (0o600 if example.name in HOLD_ROWS else 0o644)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs modes")
+@pytest.mark.parametrize(
+    ("make", "has_rows"),
+    [
+        (lambda: es.fit(es.KDE(), X, by=FRAME.g), True),
+        (lambda: es.classifier(es.KDE(), X, FRAME.g), True),
+        (lambda: es.Online().update(X), True),
+        (lambda: es.Online(es.MultivariateT()).update(FRAME[["x", "y"]]), True),
+        (lambda: es.Online(es.MultivariateNormal()).update(FRAME[["x", "y"]]), False),
+        (
+            lambda: es.Online(es.MultivariateNormal()).update(
+                FRAME[["x", "y"]].mask(FRAME.index.values[:, None] == [7, -1])
+            ),
+            True,
+        ),
+        (lambda: es.Online(es.Weibull()).update(X).fit(), False),
+    ],
+)
+def test_a_file_is_private_if_rows_are_found_in_it(make, has_rows, path):
+    path.touch()
+    path.chmod(0o644)
+    make().save(path)
+    found = set(np.sort(X)[1:-1]) | set(FRAME.y)
+    assert bool(found & set(numbers_in(json.loads(path.read_text())))) == has_rows
+    assert path.stat().st_mode & 0o777 == (0o600 if has_rows else 0o644)

@@ -117,8 +117,6 @@ def command(function: Callable[..., None]) -> click.Command:
                 function(**given, **grouped)
         except BrokenPipeError:
             raise  # Click ends quietly, as a command should when `head` has seen enough
-        except KeyboardInterrupt:
-            sys.exit(130)
         except (ValueError, TypeError, EstimationError, NotImplementedError, OSError, MemoryError) as error:
             tell(_message(error))
             sys.exit(1)

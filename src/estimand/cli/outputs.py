@@ -7,12 +7,15 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from estimand.cli.command import option, reworded
+from estimand.cli.command import option, reworded, tell
 from estimand.cli.inputs import Observations, with_lines
 from estimand.cli.questions import Questions
-from estimand.cli.records import print_json
+from estimand.cli.records import json_text
 from estimand.cli.shown import Shown, ShownGroups
+from estimand.cli.targets import check_place, check_replaceable
 from estimand.data.files.table import FileTable
+from estimand.report.files import is_private, replacing
+from estimand.report.saved import save
 from estimand.report.text import as_text, printable
 
 Json = Annotated[bool, option(None, "Print JSON.", "--json")]
@@ -25,22 +28,31 @@ class Output:
     save: Annotated[Path | None, option("FILE.json", "Save the result, for predict, sample and es.load.")] = None
     plot: Annotated[Path | None, option("FILE.png", "Draw the result, as PNG, SVG or PDF.")] = None
     report: Annotated[Path | None, option("FILE.html", "Write a report as one HTML page.")] = None
+    force: Annotated[bool, option(None, "Let an output replace an input, a stream or a file of another kind.")] = False
+
+    @property
+    def targets(self) -> dict[str, Path]:
+        return {f"--{name}": path for name, path in vars(self).items() if isinstance(path, Path)}
 
     def check(self, *inputs: str | Path, has_groups: Any = False) -> None:
         """Before the work, so that none is lost."""
-        targets = {f"--{name}": path for name, path in vars(self).items() if isinstance(path, Path)}
+        targets = self.targets
         if "--table" in targets and not has_groups:
             raise ValueError("--table needs --by")
-        for flag, path in targets.items():
-            check_target(path, flag, *inputs)
+        if self.force and not targets:
+            raise ValueError("--force is for a file to write, so name one")
         if len({path.resolve() for path in targets.values()}) < len(targets):
             raise ValueError(f"{' and '.join(targets)} each need a file of their own")
         if self.plot and self.plot.suffix.lower() not in _PICTURES:
             raise ValueError(f"--plot needs a name that ends in {', '.join(_PICTURES)}, not {self.plot}")
+        for flag, path in targets.items():
+            check_place(path, flag)
+            if not self.force:
+                check_replaceable(path, flag, *inputs)
 
     def _write_files(self, shown: Shown, column: str | None) -> None:
-        if self.save:
-            shown.best.save(self.save)
+        if self.save and save(shown.best, self.save):
+            tell_of_rows(self.save, "to share the fit without them, share its --json, or what predict gives from it")
         if self.plot:
             import matplotlib.pyplot as plt
 
@@ -48,7 +60,8 @@ class Output:
             ax = np.ravel(shown.result.plot())[0]
             if column and ax.get_xlabel().partition(" (")[0] == "value":
                 ax.set_xlabel(printable(column) + ax.get_xlabel().removeprefix("value"), parse_math=False)
-            ax.figure.savefig(self.plot, dpi=150)
+            with replacing(self.plot) as file:
+                ax.figure.savefig(file, format=self.plot.suffix[1:].lower(), dpi=150)
             plt.close(ax.figure)
         if self.report:
             shown.result.report(self.report, column)
@@ -62,6 +75,17 @@ class Output:
         **context: Any,
     ) -> None:
         """`context` is for the JSON. Nothing is printed until every file is written."""
+        print(self.prepare(result, questions, source, seen, context))
+
+    def prepare(
+        self,
+        result: Any,
+        questions: Questions,
+        source: FileTable | None,
+        seen: Observations | None,
+        context: dict[str, Any],
+    ) -> str:
+        """Write the files, and return what is to be printed."""
         shown = ShownGroups(result, questions) if isinstance(result, Mapping) else Shown(result, questions, seen)
         column, notes, python = seen.name if seen else None, source.notes if source else None, shown.python()
 
@@ -75,7 +99,7 @@ class Output:
             record |= {key: worded(record[key]) for key in ("skipped", "failed", "verdict") if key in record}
             after = {"column": column, "file_notes": notes, "python": python}
             self._write_files(shown, column)
-            return print_json(context | record | {key: value for key, value in after.items() if value is not None})
+            return json_text(context | record | {key: value for key, value in after.items() if value is not None})
         blocks = [
             as_text(notes or []),
             as_text(list(map(worded, shown.opening()))),
@@ -84,7 +108,7 @@ class Output:
             python and f"In Python, after `import estimand as es`:\n{python}",
         ]
         self._write_files(shown, column)
-        return print("\n\n".join(filter(None, blocks)))
+        return "\n\n".join(filter(None, blocks))
 
 
 @dataclass(frozen=True)
@@ -99,9 +123,6 @@ class GroupedOutput(Output):
         super()._write_files(shown, column)
 
 
-def check_target(path: Path, flag: str, *inputs: str | Path) -> None:
-    if path.is_dir() or not path.parent.is_dir():
-        raise ValueError(f"{flag} needs a file in a folder that exists, not {path}")
-    for other in map(Path, inputs):
-        if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
-            raise ValueError(f"{flag} would overwrite {path}, which is an input")
+def tell_of_rows(path: Path, advice: str) -> None:
+    guard = ", so only you may read it" if is_private(path) else ""
+    tell(f"{path} holds values from the rows{guard}; {advice}")

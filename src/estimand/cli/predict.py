@@ -1,9 +1,9 @@
 """The commands that use a saved result: predict and sample."""
 
 import itertools
+import os
 import sys
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def _print_rows(table: FileTable, added: dict[str, Any], as_json: bool) -> None:
     if as_json:
         return print_json(added, indent=None)
     names = [f"{name} (model)" if table.matches(name) else name for name in added]
-    return write_csv(sys.stdout, names, [added.values()], table)
+    return write_csv(sys.stdout.buffer, names, [added.values()], table)
 
 
 def predict(
@@ -138,7 +138,7 @@ def sample(
     """
     if size is not None and size < 1:
         raise ValueError(f"--n must be at least 1, not {size}")
-    is_saved = Path(model).is_file() or model.lower().endswith(".json")
+    is_saved = os.path.isfile(model) or model.lower().endswith(".json")
     reading.check(file)
     if group is not None and not is_saved:
         raise ValueError("--group is for a saved result")
@@ -160,4 +160,4 @@ def sample(
     if as_json:
         every = [first, *blocks]
         return print_json({name: np.concatenate([block[name] for block in every]) for name in first}, indent=None)
-    return write_csv(sys.stdout, list(first), (block.values() for block in itertools.chain([first], blocks)))
+    return write_csv(sys.stdout.buffer, list(first), (block.values() for block in itertools.chain([first], blocks)))

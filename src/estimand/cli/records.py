@@ -26,8 +26,12 @@ def _plain(value: Any) -> Any:
     return value if value is None or isinstance(value, str | int) else str(value)
 
 
+def json_text(record: Any, indent: int | None = 2) -> str:
+    return json.dumps(_plain(record), indent=indent, allow_nan=False)
+
+
 def print_json(record: Any, indent: int | None = 2) -> None:
-    print(json.dumps(_plain(record), indent=indent, allow_nan=False))
+    print(json_text(record, indent))
 
 
 def attributes(result: Any, *names: str) -> dict[str, Any]:

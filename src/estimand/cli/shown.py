@@ -17,6 +17,7 @@ from estimand.inference.ranking import Ranking
 from estimand.inference.result import Heading, Part, Table
 from estimand.report import terminal
 from estimand.report.expectations import is_column, peak_parts, peaks
+from estimand.report.files import replacing
 
 _LONGEST_PYTHON = 4000
 _MOST_GROUPS = 100
@@ -117,5 +118,5 @@ class ShownGroups(Shown):
             for end, suffix in _ENDS.items():
                 frame[name + suffix] = [own.get(end) for own in found]
         frame = frame.reset_index(allow_duplicates=True)
-        with path.open("w", encoding="utf-8", newline="") as file:
+        with replacing(path) as file:
             write_csv(file, list(map(str, frame.columns)), [[column.to_numpy() for _, column in frame.items()]])

@@ -10,9 +10,10 @@ from estimand.cli import models
 from estimand.cli.command import argument, option, tell
 from estimand.cli.fitting import split_priors, wants_labels
 from estimand.cli.inputs import By, Hold, Observations, Reading, Recording
-from estimand.cli.outputs import GroupedOutput, check_target
+from estimand.cli.outputs import GroupedOutput
 from estimand.cli.questions import Questions
 from estimand.cli.records import print_json
+from estimand.cli.targets import check_place, is_same_file
 from estimand.data.files.cells import name_key
 from estimand.data.files.table import FileTable
 from estimand.errors import DataError, EstimationError
@@ -86,7 +87,7 @@ def update(
       estimand update spent.json --quantile 0.99
     """
     files = files or []
-    check_target(state, "the stream", *files)
+    check_place(state, "the stream")
     if (hold or prior) and not family:
         raise ValueError("--hold and --prior need --family")
     if not files and not state.exists():
@@ -96,6 +97,8 @@ def update(
     stream = es.load(state) if state.exists() else None
     if stream is not None and not isinstance(stream, es.Online):
         raise ValueError(f"{state} is not a stream that takes files; give a new name to start one")
+    if any(is_same_file(path, state) for path in output.targets.values()):
+        raise ValueError(f"an output would overwrite {state}, which is the stream; give another name")
     output.check(state, *files, has_groups=by or (stream and stream.state()["keys"]))
     named, joint = split_priors(prior or [])
     notes, had = [], len(stream.sources) if stream else 0

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -35,19 +35,19 @@ def _prepared(column: Array) -> Array:
     return np.array([None if cell is None or cell != cell else str(cell) for cell in cells], dtype=object)
 
 
-def _copy(file: TextIO, database: Any, path: Path, columns: Iterable[Array], beside: int = 0) -> None:
+def _copy(file: BinaryIO, database: Any, path: Path, columns: Iterable[Array], beside: int = 0) -> None:
     added = {f"a{index}": _prepared(column) for index, column in enumerate(columns)}
     values = [_defused(f"c{index}") for index in range(beside)]
     values += [_defused(name) if column.dtype.kind == "O" else name for name, column in added.items()]
     database.register("added", added)
     rows = database.sql(f"select {', '.join(values)} from {'cells positional join ' * bool(beside)}added")
     rows.write_csv(str(path), header=False)
-    with path.open(encoding="utf-8", newline="") as text:
+    with path.open("rb") as text:
         shutil.copyfileobj(text, file)
 
 
 def write_csv(
-    file: TextIO, names: Sequence[str], blocks: Iterable[Iterable[Array]], table: FileTable | None = None
+    file: BinaryIO, names: Sequence[str], blocks: Iterable[Iterable[Array]], table: FileTable | None = None
 ) -> None:
     """Each block is some rows of the named columns. With a `table` there is one, and it goes to the table's right."""
     own = table.names if table else []

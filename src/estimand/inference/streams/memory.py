@@ -92,6 +92,10 @@ class Memory:
     def is_approximate(self, state: State) -> bool:
         return False
 
+    def holds_rows(self, state: State) -> bool:
+        """Whether a state that has had rows shows their values. Even a long sketch has the extreme ones exactly."""
+        return self.sketched
+
     def fit(self, state: State, **options: Any) -> Any:
         data, own = self.arguments(state)
         return fit(self.model, data, **own, **options)

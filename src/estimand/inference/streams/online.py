@@ -157,6 +157,12 @@ class Online(Buffered):
         self._flush()
         return self._without_key + sum(state["missing"] for state in self._states.values())
 
+    @property
+    def holds_rows(self) -> bool:
+        """Whether its summary has the values of rows, beyond the least and the greatest."""
+        self._flush()
+        return any(self._memory.holds_rows(state) for state in self._states.values() if state["n"])
+
     def _answer(self, ask: Callable[[State], Any], table: Callable[[Any], Any], stacked: Memory | None = None) -> Any:
         """`ask` of the one state, or of each key's. `stacked` is the memory that fits many keys at once."""
         self._flush()

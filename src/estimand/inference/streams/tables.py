@@ -83,6 +83,9 @@ class LabelMemory(Memory):
             totals.update(dict(zip(state["levels"], state["counts"].tolist(), strict=True)))
         return {"levels": list(totals), "counts": np.array(list(totals.values()), float)}
 
+    def holds_rows(self, state: State) -> bool:
+        return False  # it has no more than its fit does
+
     def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
         return np.array(state["levels"], object), {"weights": state["counts"]}
 
@@ -192,6 +195,9 @@ class NormalMemory(TableMemory):
         is_due = len(gapped).bit_length() > max(len(a["weights"]), len(b["weights"])).bit_length()
         return _with_gaps(self._scatter(a).merge(self._scatter(b)), gapped, is_due)
 
+    def holds_rows(self, state: State) -> bool:
+        return len(state["weights"]) > 0
+
     def _fit(self, state: State) -> Any:
         found = super()._fit(state)
         found.plot = found.dist.plot  # there are no rows to draw
@@ -245,6 +251,9 @@ class CountsMemory(TableMemory):
         cells, weights = tabulate(both.columns + 1j * both.counts, both.weights)
         totals = tabulate(both.totals, both.total_weights)
         return Tallies(a["sums"] + b["sums"], cells.real.astype(int), cells.imag.copy(), weights, *totals)._asdict()
+
+    def holds_rows(self, state: State) -> bool:
+        return True
 
     def _fit(self, state: State) -> Any:
         fitter = _fit_multinomial if isinstance(self.model, Multinomial) else _fit_overdispersed

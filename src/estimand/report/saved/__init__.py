@@ -2,15 +2,19 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from estimand.errors import DataError
 from estimand.report.files import PathLike, write_atomically
-from estimand.report.saved.kinds import Supplied, with_rows
-from estimand.report.saved.values import Decoder, encode
+from estimand.report.saved.kinds import STREAMS, Supplied, with_rows
+from estimand.report.saved.privacy import holders_of_rows
+from estimand.report.saved.values import Decoder, encode, kind_of
 
 FORMAT, VERSION = "estimand", 1
+# The format is named in so many bytes from the start, however the JSON is laid out.
+_NAMED_WITHIN = 100
 # What code raises when it is handed parts that do not belong together.
 _MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
@@ -23,11 +27,37 @@ def _checksum(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def save(result: Any, path: PathLike) -> None:
-    """Write a result, a stream's state or a distribution to `path`, replacing any file there in one step."""
-    content = _compact(encode(result, whole=True))
+def save(result: object, path: PathLike) -> bool:
+    """Write a result, a stream's state or a distribution to `path`, replacing any file there in one step.
+
+    Returns whether the file holds rows of the data, in which case only its owner may read it.
+    """
+    with holders_of_rows() as holders:
+        content = _compact(encode(result, whole=True))
     head = f'"format":"{FORMAT}","version":{VERSION},"sha256":"{_checksum(content)}"'
-    write_atomically(path, f'{{{head},\n"content":{content}}}\n')
+    write_atomically(path, f'{{{head},\n"content":{content}}}\n', private=bool(holders))
+    return bool(holders)
+
+
+def _kind(path: Path) -> str | None:
+    """Of what a file holds, if it is one that `load` can read. Nothing is rebuilt, and a file of data is not read."""
+    with path.open("rb") as file:
+        is_ours = _names_format(file.read(_NAMED_WITHIN))
+    with suppress(DataError):
+        return kind_of(_content(path)) if is_ours else None
+    return None
+
+
+def is_saved(path: Path) -> bool:
+    return _kind(path) is not None
+
+
+def is_stream(path: Path) -> bool:
+    return _kind(path) in STREAMS
+
+
+def _names_format(raw: bytes) -> bool:
+    return f'"{FORMAT}"'.encode() in raw[:_NAMED_WITHIN]
 
 
 def _content(path: PathLike) -> Any:
@@ -35,7 +65,7 @@ def _content(path: PathLike) -> Any:
     try:
         file = json.loads(raw)
     except (ValueError, RecursionError):
-        is_ours = f'"{FORMAT}"'.encode() in raw[:100]
+        is_ours = _names_format(raw)
         problem = "is damaged: it is cut short or is not valid JSON" if is_ours else "is not a result saved by estimand"
         raise DataError(f"{path} {problem}") from None
     if not isinstance(file, dict) or file.get("format") != FORMAT:

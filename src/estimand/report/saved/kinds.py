@@ -32,6 +32,7 @@ _CODECS = {
     "link": ("regression.links:Link", "links"),
     "kriging": ("regression.kriging.result:Kriging", "kriging"),
 }
+STREAMS = ("stream", "regression stream")
 
 # Classes that are rebuilt by handing their constructor the attributes of the same names.
 RECORDS = {

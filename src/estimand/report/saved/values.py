@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from estimand.families.base import Distribution
-from estimand.report.saved import distributions
+from estimand.report.saved import distributions, privacy
 from estimand.report.saved.kinds import (
     PARTS,
     RECORDS,
@@ -112,7 +112,13 @@ def encode(value: Any, whole: bool = False) -> Any:
     return _encode_object(value, whole)
 
 
+def kind_of(tree: object) -> str | None:
+    """Of the result that `encode` was given."""
+    return tree.get(_TAG) if isinstance(tree, dict) else None
+
+
 def _encode_object(value: Any, whole: bool) -> Any:
+    privacy.note(value)
     if isinstance(value, Distribution):
         return _tagged("distribution", distributions.state(value))
     if (kind := record_kind(value)) in PARTS:
