@@ -228,22 +228,6 @@ def test_a_binomial_needs_its_trials():
         es.posterior(es.Binomial(p=es.Beta(1, 1)), [1])
 
 
-@pytest.mark.parametrize("way", ["array", "stream"])
-def test_incomplete_rows_are_left_out_only_if_they_are_like_the_others(way):
-    def posterior(rows):
-        if way == "stream":
-            return es.Online(es.MultivariateNormal()).update(rows).posterior("jeffreys")
-        return es.posterior(es.MultivariateNormal(), rows, prior="jeffreys")
-
-    rng = np.random.default_rng(0)
-    rows = rng.multivariate_normal([1000, 5], [[1, 0.8], [0.8, 1]], 2000)
-    by_chance, by_size = rows.copy(), rows.copy()
-    by_chance[rng.random(2000) < 0.4, 1] = by_size[rows[:, 0] > 1000.5, 1] = np.nan
-    np.testing.assert_allclose(posterior(by_chance).params["mean"].mean, rows[~np.isnan(by_chance[:, 1])].mean(axis=0))
-    with pytest.raises(es.DataError, match="differ from the others in column 0"):
-        posterior(by_size)
-
-
 def test_long_integer_counts_keep_their_evidence_and_their_row_numbers():
     model, x = es.Poisson(es.Gamma(2, 1)), np.random.default_rng(1).poisson(4, 300_000)
     post, shape, rate = es.posterior(model, x), 2 + x.sum(), 1 + len(x)

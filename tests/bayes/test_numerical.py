@@ -263,7 +263,7 @@ def test_a_vague_wishart_in_other_units_than_the_data():
     post = es.posterior(es.MultivariateNormal(es.MultivariateNormal([0, 0], [1, 1]), precision=wishart), rows)
     expected = 33 * np.linalg.inv(np.eye(2) + rows.T @ rows)
     np.testing.assert_allclose(post.params["precision"].mean, expected, atol=0.005 * expected.max())
-    later = post.updated([[np.nan, 1.0]])
+    later = post.updated([[np.nan, np.nan]])
     assert (later.n_missing, later.log_evidence) == (1, post.log_evidence)
 
 

@@ -234,7 +234,7 @@ NIGHT, WATCHES = HOURS[(HOURS > 21) & (HOURS < 28)], 2 + 4 * np.floor((HOURS - 2
 )
 def test_simulation_on_a_circle_follows_the_ranges_round_it(hours, options):
     fit = es.fit(es.VonMises(period=24), hours, **options)
-    simulated = fit.confint(0.8, "bootstrap", replicates=99)
+    simulated = fit.confint(0.8, "bootstrap", replicates=99 if options else 499)
     for name, ends in fit.confint(0.8).items():
         assert_allclose(simulated[name], ends, atol=0.7 * fit.stderr[name])
     test = fit.gof(replicates=39)

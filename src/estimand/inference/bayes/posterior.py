@@ -11,11 +11,13 @@ from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.families.multivariate.wishart import NormalGamma, NormalWishart
 from estimand.families.normal import Normal
-from estimand.inference.bayes.normal import ErrorBarPosterior, MultivariateNormalPosterior, NormalPosterior
+from estimand.inference.bayes.multinormal import MultivariateNormalPosterior
+from estimand.inference.bayes.normal import ErrorBarPosterior, NormalPosterior
 from estimand.inference.bayes.rates import BetaPosterior, GammaPosterior
 from estimand.inference.bayes.reading import with_held
 from estimand.inference.bayes.result import Posterior
 from estimand.inference.bayes.shares import DirichletPosterior
+from estimand.inference.bayes.vectors import VectorPosterior
 from estimand.inference.elliptical.problem import centre_prior, roles
 from estimand.inference.fit import as_model
 from estimand.inference.priors import priors_of
@@ -116,7 +118,5 @@ def posterior(
 
         empty = Approximate(model, prior)
     else:
-        from estimand.inference.bayes.vectors import VectorPosterior
-
         empty = VectorPosterior(model, prior)
     return empty.updated(data, **options)

@@ -12,6 +12,8 @@ from estimand.families.compound import ExposedPoisson
 from estimand.families.counts import Poisson
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Multivariate
+from estimand.families.multivariate.normal import MultivariateNormal
+from estimand.families.multivariate.student import MultivariateT
 from estimand.inference.univariate import by_row
 
 _OPTIONS = ("weights", "truncated", "resolution")
@@ -57,7 +59,8 @@ def nothing_but_missing(model: Any, data: Any, weights: Any) -> int | None:
         return None
     if isinstance(model, Multivariate):
         table = as_table(data, model.names)[0]
-        missing = np.isnan(table).any(axis=1) if table.ndim == 2 else np.zeros(len(table), bool)
+        lacking = np.all if isinstance(model, MultivariateNormal | MultivariateT) else np.any
+        missing = lacking(np.isnan(table), axis=1) if table.ndim == 2 else np.zeros(len(table), bool)
     else:
         column = data.lower if isinstance(data, Censored) else as_column(data)
         missing = np.isnan(column) if column.dtype.kind == "f" else np.array([is_missing(v) for v in column], bool)

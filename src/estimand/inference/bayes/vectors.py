@@ -1,4 +1,4 @@
-"""The posterior of a multivariate family with priors that are not conjugate, by importance sampling."""
+"""The posterior of a multivariate family whose priors or gaps leave it no conjugate one, by importance sampling."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from estimand.data.matrix import Matrix, Scatter
+from estimand.data.matrix import Block, Matrix, Scatter
 from estimand.data.tallies import count_tallies, log_share_sums
 from estimand.errors import DataError
 from estimand.families.base import shape_of
@@ -20,10 +20,21 @@ from estimand.families.mixture import JointMixture
 from estimand.families.multivariate.base import Multivariate, Size
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial
 from estimand.families.multivariate.normal import MultivariateNormal
-from estimand.families.multivariate.student import MultivariateT, log_student
-from estimand.families.multivariate.wishart import Wishart
+from estimand.families.multivariate.student import MultivariateT
+from estimand.families.multivariate.wishart import NormalWishart, Wishart
 from estimand.inference.bayes.approximate import Numerical
-from estimand.inference.bayes.normal import read_scatter, scatter_loglik
+from estimand.inference.bayes.conjugate import Conjugate
+from estimand.inference.bayes.gaps import (
+    Pattern,
+    by_pattern,
+    merged,
+    normal_loglik,
+    pattern_scatters,
+    precision_of,
+    rough_estimate,
+    student_loglik,
+    too_many_gaps,
+)
 from estimand.inference.bayes.reading import only_weights
 from estimand.inference.bayes.result import RUNAWAY_SHARE, Posterior
 from estimand.inference.priors import _cut
@@ -61,16 +72,24 @@ class Drawn:
         return self._draws[np.random.default_rng(seed).choice(len(self._weights), shape_of(size), p=self._weights)]
 
 
-def _of_scatter(scatter: Scatter, values: Mapping[str, Array]) -> Array:
-    precision = values["precision"] if "precision" in values else np.linalg.pinv(values["cov"], 0.0, True)
-    return scatter_loglik(scatter, values["mean"], precision)
+def _precision(values: Mapping[str, Array]) -> Array:
+    return values["precision"] if "precision" in values else precision_of(values["cov"])
 
 
-def _of_student_rows(rows: Any, values: Mapping[str, Array]) -> Array:
-    precision, deviations = np.linalg.pinv(values["shape"], 0.0, True), rows.columns - values["loc"][..., None]
-    distances = (deviations * (precision @ deviations)).sum(axis=-2)
-    logs = log_student(distances, values["df"][..., None], len(rows.columns))
-    return logs @ rows.frequencies + rows.frequencies.sum() * np.linalg.slogdet(precision)[1] / 2
+def _of_scatters(scatters: Mapping[Pattern, Scatter], prior: Any, values: Mapping[str, Array]) -> Array:
+    """With what `prior=` gave, since that needs the same inverse."""
+    mean, precision = values["mean"], _precision(values)
+    loglik = normal_loglik(scatters, mean, precision)
+    if prior is None or prior == "flat":
+        return loglik
+    power = (precision.shape[-1] + 1) * np.linalg.slogdet(precision)[1]
+    # A density of the precision is this much higher as one of its inverse.
+    jacobian = 0.0 if "precision" in values else power
+    return loglik + jacobian + (prior.logpdf(mean, precision) if isinstance(prior, NormalWishart) else -power / 2)
+
+
+def _of_student_rows(blocks: Mapping[Pattern, Block], values: Mapping[str, Array]) -> Array:
+    return student_loglik(blocks, values["df"], values["loc"], precision_of(values["shape"]))
 
 
 def _of_shares(n: float, sums: Array, values: Mapping[str, Array]) -> Array:
@@ -84,26 +103,20 @@ def _of_counts(tallies: Any, values: Mapping[str, Array]) -> Array:
     return tallies.log_arrangements + own - whole
 
 
-def _elliptical(model: Any, matrix: Matrix) -> tuple[_Loglik, float, dict[str, Array]]:
-    scatter = read_scatter(model, matrix.values, matrix.weights)[1]
-    rows = matrix.copy().block(slice(None)).complete() if isinstance(model, MultivariateT) else None
-    loglik = partial(_of_scatter, scatter) if rows is None else partial(_of_student_rows, rows)
+def _guesses(scatter: Scatter) -> dict[str, Array]:
     guesses = {"mean": scatter.mean[None]}
-    if rows is not None:
-        # A t can have a peak at each cluster of rows.
-        guesses["loc"] = np.r_[guesses["mean"], rows.columns.T[:: rows.columns.shape[1] // _MOST_STARTS + 1]]
     cov = (scatter.products + np.diag(scatter.products.diagonal()) / scatter.n) / scatter.n
     with suppress(SingularError):
         guesses |= {"cov": cov, "shape": cov, "precision": Factor.of(cov).precision}
-    return loglik, scatter.n, guesses
+    return guesses
 
 
-def _composition(model: Any, matrix: Matrix) -> tuple[_Loglik, float, dict[str, Array]]:
+def _composition(model: Any, matrix: Matrix) -> tuple[_Loglik, float]:
     if isinstance(model, Dirichlet):
         n, sums = log_share_sums(matrix)
-        return partial(_of_shares, n, sums), n, {}
+        return partial(_of_shares, n, sums), n
     tallies = count_tallies(matrix, model.n)
-    return partial(_of_counts, tallies), tallies.n, {}
+    return partial(_of_counts, tallies), tallies.n
 
 
 class VectorPosterior(Numerical):
@@ -123,8 +136,20 @@ class VectorPosterior(Numerical):
         self._batches: list[_Loglik] = []
         self._width, self._rows = model.dim, 1
         self._centres = np.empty(0)
+        self._scatters: dict[Pattern, Scatter] = {}
+
+    @classmethod
+    def after(cls, exact: Conjugate, matrix: Matrix) -> Posterior:
+        """A multivariate Normal's exact posterior, and then rows that lack some entries."""
+        found = cls(exact.model, None)
+        found.prior, found.n, found.n_missing, found._width = exact.prior, exact.n, exact.n_missing, matrix.width
+        if sum(found._sizes()) > _MOST_COORDINATES:
+            raise too_many_gaps(f"{_MOST_COORDINATES} parameters, which is a mean and a covariance of six columns")
+        found._scatters = {} if exact.statistics is None else {(): exact.statistics}
+        return found._with(matrix)
 
     def _prior(self, name: str) -> Any:
+        """None for a hole that `prior=` covers."""
         stated, allowed = self.model._given[name], self.model._spelling.constraints[name]
         return _cut(stated, Constraint(allowed.low), name) if isinstance(stated, Family) else stated
 
@@ -144,8 +169,11 @@ class VectorPosterior(Numerical):
                 root = self._unit @ np.clip(root, -1e6, 1e6)
                 values[name] = root @ root.mT
                 stretch = width * np.log(2) + (width + 1) * np.log(self._unit.diagonal()).sum()
-                total += prior.logpdf(values[name]) + stretch + logs @ (width + 1.0 - np.arange(width))
+                total += stretch + logs @ (width + 1.0 - np.arange(width))
+                total += 0.0 if prior is None else prior.logpdf(values[name])
                 total[(np.abs(u[:, :width]).max(axis=1) > 15) | (np.abs(u).max(axis=1) > 1e6)] = np.nan
+            elif prior is None:
+                values[name] = u
             elif isinstance(prior, Multivariate):
                 values[name] = u
                 total += prior.logpdf(u)
@@ -169,11 +197,20 @@ class VectorPosterior(Numerical):
         """A row for the prior's typical value, and one for each guess."""
         if name in _MATRICES:
             return np.zeros((1, size))
-        prior = self._prior(name)
+        if (prior := self._prior(name)) is None:
+            return np.vstack([getattr(self.prior, "mean", guesses[name]), guesses[name]])
         elliptical = isinstance(prior, MultivariateNormal | MultivariateT)
         typical = prior._centre if elliptical else np.full(size, prior.quantile(0.5))
         values = np.vstack([typical, *guesses.get(name, ())])
         return np.nan_to_num(getattr(prior, "constraint", real).to_real(values), posinf=0, neginf=0)
+
+    def _typical_matrix(self, name: str, guesses: dict[str, Array]) -> Array:
+        if isinstance(self.prior, NormalWishart):
+            precision = self.prior.marginal("precision").mean
+            return precision if name == "precision" else precision_of(precision)
+        if (prior := self._prior(name)) is None:
+            return guesses[name]
+        return prior.mode if isinstance(prior, InverseWishart) else prior.mean
 
     def _integrate(self, guesses: dict[str, Array]) -> None:
         if sum(self._sizes()) > _MOST_COORDINATES:
@@ -187,8 +224,7 @@ class VectorPosterior(Numerical):
 
         # A matrix is measured against the likeliest of the prior's, the batch's, and the one that served before.
         for name in set(self.model._holes) & set(_MATRICES):
-            prior = self._prior(name)
-            typical = prior.mode if isinstance(prior, InverseWishart) else prior.mean
+            typical = self._typical_matrix(name, guesses)
             units = [np.linalg.cholesky(matrix) for matrix in (typical, guesses.get(name, typical))]
             self._unit = max([*units, getattr(self, "_unit", units[0])], key=height)
         rule = self._sample_by_importance(self._log_density, self._peaks(self._log_density, starts))
@@ -200,19 +236,38 @@ class VectorPosterior(Numerical):
         self._integrate({})
 
     def _absorb(self, data: Any, options: dict[str, Any]) -> Posterior:
-        matrix = Matrix.read(data, only_weights(self.model, options), self.model.names, self._width)
-        loglik, n, guesses = (_composition if "alpha" in self.model._given else _elliptical)(self.model, matrix)
+        return self._with(Matrix.read(data, only_weights(self.model, options), self.model.names, self._width))
+
+    def _with(self, matrix: Matrix) -> Posterior:
         found = copy.copy(self)
         found.__dict__.pop("predictive", None)
         found.model, found._width = self.model.replace(names=matrix.names), matrix.width
-        found._batches, found.n = [*self._batches, loglik], self.n + n
-        found._rows, found.n_missing = max(self._rows, len(matrix)), self.n_missing + rows_left_out(matrix, np.any)
-        if not isinstance(self.model, MultivariateT):
-            found._rows = min(found._rows, 100)
-        if "loc" in guesses:
-            guesses["loc"] = found._centres = np.r_[self._centres.reshape(-1, matrix.width), guesses["loc"]]
+        found._rows = max(self._rows, len(matrix) if isinstance(self.model, MultivariateT) else min(len(matrix), 100))
+        if isinstance(self.model, MultivariateNormal | MultivariateT):
+            guesses = found._add_elliptical(matrix)
+        else:
+            loglik, n = _composition(self.model, matrix)
+            found._batches, found.n, guesses = [*self._batches, loglik], self.n + n, {}
+            found.n_missing += rows_left_out(matrix, np.any)
         found._integrate(guesses)
         return found
+
+    def _add_elliptical(self, matrix: Matrix) -> dict[str, Array]:
+        """Take in a batch, and guess at the parameters."""
+        self._scatters = merged(self._scatters, batch := pattern_scatters(matrix), Scatter.merge)
+        self.n += sum(scatter.n for scatter in batch.values())
+        self.n_missing += rows_left_out(matrix, np.all)
+        guesses = _guesses(rough_estimate(self._scatters))
+        if isinstance(self.model, MultivariateNormal):
+            self._batches = [partial(_of_scatters, self._scatters, self.prior)]
+            return guesses
+        rows = matrix.copy().block(slice(None))
+        self._batches = [*self._batches, partial(_of_student_rows, dict(by_pattern(rows)))]
+        # A t can have a peak at each cluster of rows.
+        some = rows.columns.T[:: len(matrix) // _MOST_STARTS + 1]
+        earlier = self._centres.reshape(-1, matrix.width)
+        self._centres = np.r_[earlier, guesses["mean"], np.where(np.isnan(some), guesses["mean"], some)]
+        return guesses | {"loc": self._centres}
 
     def _predictive(self, model: Any) -> JointMixture:
         draws = self._spread(_MEMBERS)
