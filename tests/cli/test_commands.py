@@ -1,3 +1,4 @@
+import csv
 import gzip
 import io
 import re
@@ -138,14 +139,26 @@ def test_a_formulas_columns_are_found():
         "I([v for v in x])",
         "I((lambda: 1)())",
         "C(x, print)",
-        "scale(x, center='\"')",
         "I(x + 9**9**9)",
+        "I(x + 9**I(999999999))",
         "I('a' * 3)",
     ],
 )
 def test_formulas_may_use_only_the_listed_functions(estimand, term):
     with pytest.raises(ValueError, match="cannot hold"):
         check_formula(f"y ~ {term}")
+
+
+def test_a_saved_formula_reads_the_columns_that_it_was_fitted_to(estimand):
+    area, dose, cap = np.random.default_rng(0).uniform(1, 9, (3, 30))
+    y = np.log(area) + (dose - dose.mean()) ** 2 + 3 * np.min([area, dose, cap], axis=0) + 2 * (cap <= 5)
+    table = np.column_stack([y + 1e-6 * np.sin(np.arange(30)), area, dose, cap])
+    for name, rows in (("all.csv", table), ("few.csv", table[:2])):
+        np.savetxt(name, rows, delimiter=",", header="y,m²,dose µg,cap", comments="", encoding="utf-8")
+    terms = "log(m² * pi) + I(center(`dose µg`) * center(`dose µg`)) + minimum(m², `dose µg`, cap) + I(~(cap > 5))"
+    estimand(f"regress all.csv 'y ~ {terms}' --save fit.json")
+    predicted = list(csv.DictReader(estimand("predict fit.json few.csv").splitlines()))
+    assert [float(row["predicted"]) for row in predicted] == pytest.approx(y[:2], abs=1e-4)
 
 
 def test_the_command_checks_its_formulas(estimand):

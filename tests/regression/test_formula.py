@@ -7,6 +7,7 @@ import pytest
 
 import estimand as es
 from estimand.regression.formula import Formula
+from estimand.regression.formula_terms import parse
 
 
 def table(n=60):
@@ -108,3 +109,50 @@ def test_unseen_level():
     formula.read(table()).learn()
     with pytest.raises(es.DataError, match="g is 'd' in row 1"):
         formula.read({"g": ["a", "d"]}, response=False).design()
+
+
+def test_any_formula_expands_as_formulaics_does():
+    rng = np.random.default_rng(0)
+
+    def terms(depth):
+        if not depth or rng.random() < 0.2:
+            return rng.choice(["a", "b", "c", "`a`", "`d e`", "log(a+1)", "I(`d e`*2)", "."])
+        if (operator := rng.choice(["+", "+", "*", ":", "/", "%in%", "**"])) == "**":
+            return f"({terms(depth - 1)})**{rng.integers(1, 4)}"
+        return f"({terms(depth - 1)}) {operator} {terms(depth - 1)}"
+
+    for right in (terms(3) for _ in range(60)):
+        expected = formulaic.Formula(f"y ~ {right.replace('.', '(a + f)')}").rhs
+        names = [tuple(factor.expr for factor in term.factors if factor.expr != "1") for term in expected]
+        assert list(parse(f"y ~ {right}", ("y", "a", "f")).terms) == names, right
+
+
+def test_a_high_power_stops_when_it_adds_nothing():
+    assert parse("y ~ (a + b + c) ** 10000000000").terms == parse("y ~ (a + b + c) ** 3").terms
+
+
+MANY = [f"x{number}" for number in range(40)]
+
+
+@pytest.mark.parametrize(
+    ("right", "message"),
+    [
+        (f"({' + '.join(MANY)}) ** 30", "10,000 terms"),
+        (" * ".join(MANY), "10,000 terms"),
+        (". ** 4", "10,000 terms"),
+        (":".join(f"C({name})" for name in MANY), "at most 13 categorical"),
+        ("poly(x0, 1000000)", "degree can be at most 100"),
+        ("cr(x0, df=1000000)", "df can be at most 10,000"),
+    ],
+)
+def test_a_formula_past_a_limit_is_refused(right, message):
+    with pytest.raises(ValueError, match=message):
+        es.regress(f"y ~ {right}", dict.fromkeys(["y", *MANY], np.arange(6.0) % 2))
+
+
+def test_a_column_with_a_number_for_its_name_is_not_the_intercept():
+    X = np.random.default_rng(0).normal(size=(20, 3))
+    data = pd.DataFrame(X).assign(y=X @ [1, 2, 3] + np.sin(np.arange(20)))
+    expected = np.linalg.lstsq(np.c_[np.ones(20), X], data["y"])[0]
+    for frame in (data, data.rename(columns=str)):
+        assert es.regress("y ~ .", frame).coef == pytest.approx(dict(zip(["Intercept", *"012"], expected, strict=True)))

@@ -29,11 +29,8 @@ def _covariates(formula: Any) -> dict[str, bool]:
         *texts,
         *(name for text in texts if text.startswith("C(") for name in formula_uses(f"~ {text}").categories),
     }
-    left, _, right = formula.text.rpartition("~")
-    response = formula_uses(f"{left} ~ 1").columns if left.strip() else []
-    # A dot stands for every column but the response.
-    every = [name for name in formula.columns or () if name not in response]
-    return {name: name in as_text for name in formula_uses(f"~ {right}", every).columns}
+    names = formula_uses(formula.text, formula.columns or ()).covariates
+    return {name: name in as_text for name in names if formula.is_column.get(name, True)}
 
 
 def own_columns(found: Any) -> dict[str, bool] | None:

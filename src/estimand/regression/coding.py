@@ -10,13 +10,15 @@ import numpy as np
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 from scipy import sparse
 
-from estimand.data.design import INTERCEPT, Design, check_width
+from estimand.data.design import INTERCEPT, MAX_COLUMNS, Design, check_width
 from estimand.data.fold import BLOCK, fold
 from estimand.errors import DataError
 from estimand.numerics.types import Array
 
 # A design with no more cells than this is faster as a plain matrix.
 _FEW_CELLS = 1 << 16
+# With two levels each, more factors than this have more cells than a model may have coefficients.
+_MOST_CROSSED = int(math.log2(MAX_COLUMNS))
 
 # The factors of a product, each with whether it leaves out a reference level.
 Product = tuple[tuple[str, bool], ...]
@@ -39,23 +41,25 @@ class _Encoded(NamedTuple):
 
 def _merged(pieces: list[Product]) -> list[Product]:
     """Join each pair of products that differ by one reduced factor into a product with all of its levels."""
-    joined: list[Product] = []
+    joined: dict[frozenset[tuple[str, bool]], Product] = {}
     for piece in sorted(pieces, key=len):
-        for shorter in joined:
-            extra = set(piece) - set(shorter)
-            if len(piece) == len(shorter) + 1 and len(extra) == 1 and next(iter(extra))[1]:
-                whole = tuple((name, reduced and (name, reduced) not in extra) for name, reduced in piece)
-                joined = _merged([*(other for other in joined if other != shorter), whole])
-                break
+        factors = frozenset(piece)
+        if partners := {rest for factor in piece if factor[1] and (rest := factors - {factor}) in joined}:
+            shorter = next(other for other in joined if other in partners)
+            whole = tuple((name, reduced and (name, reduced) in shorter) for name, reduced in piece)
+            del joined[shorter]
+            joined = {frozenset(own): own for own in _merged([*joined.values(), whole])}
         else:
-            joined.append(piece)
-    return joined
+            joined[factors] = piece
+    return list(joined.values())
 
 
 def products(terms: Sequence[Sequence[str]], codings: Mapping[str, Coding]) -> Iterator[Product]:
     """What each term adds to those before it, so that the factors' structure makes no column redundant."""
     spanned: set[frozenset[tuple[str, bool]]] = set()
     for term in terms:
+        if (crossed := sum(name in codings for name in term)) > _MOST_CROSSED:
+            raise DataError(f"an interaction can cross at most {_MOST_CROSSED} categorical factors, not {crossed}")
         choices = [[(name, True), None] if name in codings else [(name, False)] for name in term]
         pieces = [tuple(factor for factor in choice if factor) for choice in itertools.product(*choices)]
         pieces = [piece for piece in pieces if frozenset(piece) not in spanned]

@@ -60,7 +60,7 @@ class _Columns:
 
     @property
     def learnt(self) -> tuple[Any, ...]:
-        return self.names, self.formula and (repr(self.formula.state), repr(self.formula.codings))
+        return self.names, self.formula and (repr(sorted(self.formula.state.items())), repr(self.formula.codings))
 
     def design(self, data: Any, response: bool) -> tuple[Array, Any, Any]:
         """The design with a row for each column and NaN for what is missing, the offset and the response."""

@@ -1,15 +1,14 @@
 """Check a formula that comes from a command line or a saved file, before anything evaluates it."""
 
 import ast
-from collections.abc import Iterable
+import itertools
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from formulaic.utils.code import sanitize_variable_names
-
-from estimand.regression.formula import _parse
+from estimand.regression.formula_code import quoted_column, unquoted
+from estimand.regression.formula_terms import parse
 
 _ARITHMETIC = ("log", "log10", "log2", "log1p", "exp", "exp2", "sqrt", "abs", "sin", "cos", "minimum", "maximum")
-# These learn from the data, and formulaic puts the text of their calls into the code that it compiles.
 _LEARNING = ("bs", "cc", "cr", "cs", "poly", "center", "scale", "standardize")
 _CONTRASTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")
 FUNCTIONS = (*_ARITHMETIC, "exp10", *_LEARNING, "lag", "offset", "I", "C", "Q", "Censored", *_CONTRASTS)
@@ -24,31 +23,27 @@ _LARGEST_POWER = 300
 
 
 class Uses(NamedTuple):
-    """The names that a formula reads as columns, and those of them that it declares to be categories."""
+    """The names that a formula reads as columns, those that it declares to be categories, and those right of the ~."""
 
     columns: list[str]
     categories: set[str]
+    covariates: list[str]
 
 
-def check_formula(text: str, columns: Iterable[str] = ()) -> Uses:
+def check_formula(text: str, columns: Iterable[str] = (), functions: Collection[str] = ()) -> Uses:
     """Raise a ValueError unless the formula holds only columns, constants, arithmetic and calls of `FUNCTIONS`.
 
-    `columns` are what a `.` in the formula stands for.
+    `columns` are what a `.` in the formula stands for, and `functions` are the caller's own, which it may call too.
     """
     if not isinstance(text, str) or len(text) > _MOST_CHARACTERS:
         raise ValueError(f"a formula must be text of at most {_MOST_CHARACTERS:,} characters")
-    uses = Uses([], set())
+    parsed, checker = parse(text, tuple(columns)), _Checker({*FUNCTIONS, *functions})
     try:
-        parsed = _parse(text, tuple(columns))
-        factors = [parsed.response, *(name for term in parsed.terms for name in term), *parsed.offsets]
-        for factor in filter(None, dict.fromkeys(factors)):
-            if factor in parsed.code:
-                _Checker(factor, uses)
-            else:
-                uses.columns.append(factor)
-    except (SyntaxError, RecursionError) as error:
-        raise ValueError(f"cannot read the formula {text[:200]!r}: {error}") from None
-    return Uses(list(dict.fromkeys(uses.columns)), uses.categories)
+        read = {f: checker.columns(parsed.code[f].tree) if f in parsed.code else [f] for f in parsed.factors}
+    except RecursionError:
+        raise ValueError(f"cannot read the formula {text[:200]!r}: it is nested too deeply") from None
+    covariates = dict.fromkeys(name for factor in parsed.covariates for name in read[factor])
+    return Uses(list(dict.fromkeys(itertools.chain(*read.values()))), checker.categories, list(covariates))
 
 
 def _is_dotted(node: ast.AST) -> bool:
@@ -58,7 +53,10 @@ def _is_dotted(node: ast.AST) -> bool:
 
 def _is_small_power(node: ast.BinOp) -> bool:
     """Python would work out a tower of whole numbers exactly, however long it took."""
-    if any(isinstance(part, ast.Name) for part in ast.walk(node)):
+    called = {part.func for part in ast.walk(node) if isinstance(part, ast.Call)}
+    if any(quoted_column(part) or (isinstance(part, ast.Name) and part not in called) for part in ast.walk(node)):
+        return True
+    if any(isinstance(getattr(part, "value", None), float) for part in (node.left, node.right)):
         return True
     numbers = [part.operand if isinstance(part, ast.UnaryOp) else part for part in (node.left, node.right)]
     return all(isinstance(getattr(number, "value", None), int | float) for number in numbers) and (
@@ -66,68 +64,49 @@ def _is_small_power(node: ast.BinOp) -> bool:
     )
 
 
+def _column(node: ast.AST) -> str | None:
+    return unquoted(node.id) if isinstance(node, ast.Name) else quoted_column(node)
+
+
 class _Checker:
-    def __init__(self, factor: str, uses: Uses) -> None:
-        self._uses, self._aliases = uses, dict[str, str]()
-        self._check(ast.parse(sanitize_variable_names(factor, {}, self._aliases).strip(), mode="eval").body, False)
+    def __init__(self, functions: Collection[str]) -> None:
+        self._functions, self.categories = functions, set[str]()
 
-    def _column(self, node: ast.AST) -> str | None:
-        match node:
-            case ast.Name(name):
-                return self._aliases.get(name, name)
-            case ast.Call(ast.Name("Q"), [ast.Constant(str(name))]):
-                return name
-        return None
+    def columns(self, node: ast.AST) -> list[str]:
+        """Those that an expression reads, if all of it is allowed."""
+        if (name := _column(node)) is not None and not name.startswith("__") and not getattr(node, "keywords", None):
+            return [name]
+        return [name for child in self._children(node) for name in self.columns(child)]
 
-    def _check(self, node: ast.AST, learning: bool) -> None:
-        children: list[ast.expr] = []
+    def _children(self, node: ast.AST) -> list[ast.expr]:
         match node:
-            case ast.Name(name) if not name.startswith("__"):
-                self._uses.columns.append(self._aliases.get(name, name))
-            case ast.Constant(value) if not (learning and isinstance(value, str | bytes) and _has_quotes(value)):
-                pass
+            case ast.Constant():
+                return []
             case ast.Attribute() if _is_dotted(node):
-                pass
+                return []
             case ast.UnaryOp(_, operand):
-                children = [operand]
+                return [operand]
             case ast.BinOp(left, operator, right) if isinstance(operator, _OPERATORS) and _is_arithmetic(node):
-                children = [left, right]
+                return [left, right]
             case ast.Compare(left, _, others):
-                children = [left, *others]
+                return [left, *others]
             case ast.List(items) | ast.Tuple(items):
-                children = items
-            case ast.Call(ast.Attribute(owner, "isin"), items, []) if self._column(owner):
-                children = [owner, *items]
-            case ast.Call(function, items, named) if getattr(function, "id", "") in FUNCTIONS or _is_dotted(function):
-                name = getattr(function, "id", "")
-                learning = learning or name in _LEARNING
-                if any(keyword.arg is None or keyword.arg.startswith("_") for keyword in named):
-                    self._refuse(node)
-                children = [*items, *(keyword.value for keyword in named)]
-                if name == "Q":
-                    self._uses.columns.append(self._column(node) or self._refuse(node))
-                if name == "C" and items:
-                    self._uses.categories.update(filter(None, [self._column(items[0])]))
-                    # A bare name after the data is a coding, which gets called.
-                    if any(isinstance(part, ast.Name) and part.id not in _CONTRASTS for part in children[1:]):
-                        self._refuse(node)
-                    children = [items[0], *(part for part in children[1:] if not isinstance(part, ast.Name))]
-                elif name == "C":
-                    self._refuse(node)
-            case _:
-                self._refuse(node)
-        for child in children:
-            self._check(child, learning)
-
-    def _refuse(self, node: ast.AST) -> str:
+                return items
+            case ast.Call(ast.Attribute(owner, "isin"), items, []) if _column(owner):
+                return [owner, *items]
+            case ast.Call(function, items, named) if all(key.arg and key.arg[0] != "_" for key in named):
+                name, children = getattr(function, "id", ""), [*items, *(key.value for key in named)]
+                # A bare name after the data is a coding, which gets called.
+                codings = {part.id for part in children[1:] if isinstance(part, ast.Name)}
+                if name == "C" and items and codings.issubset(_CONTRASTS):
+                    self.categories.update(filter(None, [_column(items[0])]))
+                    return [items[0], *(part for part in children[1:] if not isinstance(part, ast.Name))]
+                if name not in ("C", "Q") and (name in self._functions or _is_dotted(function)):
+                    return children
         raise ValueError(
             f"a formula here cannot hold {ast.unparse(node)[:80]}; it may use columns, numbers, arithmetic and "
             f"the functions {', '.join(FUNCTIONS)}"
         )
-
-
-def _has_quotes(value: str | bytes) -> bool:
-    return isinstance(value, bytes) or not value.isprintable() or any(mark in value for mark in "'\"\\")
 
 
 def _is_arithmetic(node: ast.BinOp) -> bool:

@@ -78,7 +78,7 @@ class Taught(Inputs):
 
     def _formula(self, text: str, context: Mapping[str, Any] | None) -> Any:
         formula = copy.copy(self._taught.pop(0))
-        formula.state, formula.unportable = copy.deepcopy(formula.state), set()
+        formula.state = copy.deepcopy(formula.state)
         return formula
 
     def _unknown_rows(self, design: Design) -> tuple[Array | None, Array | None]:

@@ -5,8 +5,6 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from estimand.data.columns import is_lazy, needs_memory
 from estimand.data.design import Design
 from estimand.data.parts import Parts, column_names
@@ -23,7 +21,6 @@ from estimand.regression.streamed.pilot import PILOT_ROWS, draw, tie_breakers
 T = TypeVar("T")
 
 _PILOT_CELLS = 1 << 22
-_PROBES = 8
 # Dask has its workers hand freed memory back at once, so large temporaries cost them a page fault for every page.
 _DASK_BLOCK_CELLS = 1 << 16
 
@@ -98,38 +95,25 @@ def _formulas(model: Model, text: str | None, context: Mapping[str, Any] | None)
 
 def _narrowed(given: Arguments, formulas: Sequence[Any]) -> Arguments:
     """With only the columns that the call names."""
-    from estimand.regression.formula import _EVERY_COLUMN, Formula
-    from estimand.regression.streamed.transforms import named_in
-
     if (columns := column_names(given.data)) is None:
         raise TypeError("a formula needs a table with named columns")
-    texts = [formula.text for formula in formulas] + [value for value in given.flat if isinstance(value, str)]
-    if any(_EVERY_COLUMN.search(formula.text) for formula in formulas):
+    if any(formula.parsed.has_dot for formula in formulas):
         return given
+    named = {value for value in given.flat if isinstance(value, str)}
     for formula in formulas:
-        try:
-            Formula(formula.text, formula.context).read(dict.fromkeys(columns, np.linspace(1, 2, _PROBES)))
-        except DataError as error:
-            # Here, a misspelt name can still be compared with all the columns.
-            if str(error).startswith("the data has no column"):
-                raise
-    return given._replace(data=given.data[named_in(" ".join(texts), columns) or columns[:1]])
+        # Here, a misspelt name can still be compared with all the columns.
+        formula.check_names(columns)
+        named.update(formula.columns_read(columns))
+    return given._replace(data=given.data[[name for name in columns if name in named] or columns[:1]])
 
 
-def _check_row_by_row(reader: Reader, taught: Sequence[Any], pilot: Arguments, designs: Sequence[Design]) -> None:
+def _check_row_by_row(formulas: Sequence[Any], taught: Sequence[Any]) -> None:
     """An expression such as `x - x.mean()` would mean something else in each piece."""
-    for formula, before in zip(reader.formulas, taught, strict=True):
+    for formula, before in zip(formulas, taught, strict=True):
         if untaught := [key for key, state in formula.state.items() if state and key not in before.state]:
             raise needs_memory(f"{untaught[0]}, written this way,")
         if formula.unportable:
             raise needs_memory(f"{min(formula.unportable)}, unlike center(...) and scale(...),")
-    if not any("(" in formula.text for formula in reader.formulas) or len(designs[0]) < pilot.length:
-        return
-    for row in np.linspace(0, pilot.length - 1, _PROBES).astype(int)[:, None]:
-        alone = reader.read(Piece, pilot.take(row))[1]
-        pairs = zip(alone, designs, strict=False)
-        if not (alone and all(np.allclose(a.to_array(), b.take(row).to_array(), 1e-9, 1e-300) for a, b in pairs)):
-            raise needs_memory("a formula in which one row's value depends on the others")
 
 
 def read_stream(
@@ -155,7 +139,7 @@ def read_stream(
         inputs, designs, response = reader.read(Taught, pilot)
         assert response is not None
         taught = reader._replace(formulas=inputs.formulas, levels=inputs.levels, is_complete=not survey.missing)
-        _check_row_by_row(taught, formulas, pilot, designs)
+        _check_row_by_row(inputs.formulas, formulas)
         if not (more := tie_breakers(parts, taught, designs, response)):
             break
         pilot = Arguments.joined([pilot, *more])

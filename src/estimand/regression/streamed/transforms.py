@@ -4,12 +4,10 @@ import contextlib
 import copy
 import functools
 import inspect
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from formulaic.utils.stateful_transforms import stateful_eval
 
 from estimand.data.columns import needs_memory
 from estimand.data.frames import Frame
@@ -21,7 +19,9 @@ from estimand.data.statistics import MOMENTS
 from estimand.errors import DataError
 from estimand.numerics.triangle import merged, triangle
 from estimand.numerics.types import Array
-from estimand.regression.formula import _CALLED, FUNCTIONS, Formula, _is_missing, _parse, _Scope
+from estimand.regression.formula import Formula
+from estimand.regression.formula_code import Expression, expression
+from estimand.regression.formula_scope import FUNCTIONS, Scope, UntaughtError
 
 _State = dict[str, Any]
 # Runs the transform on a few values, and returns its result and what it learnt.
@@ -29,65 +29,28 @@ _Rehearse = Callable[..., tuple[Any, _State]]
 _STAND_INS = 1024
 
 
-def named_in(text: str, columns: Sequence[Any]) -> list[Any]:
-    """The columns that some text may refer to."""
-    return [name for name in columns if re.search(rf"(?<!\w){re.escape(str(name))}(?!\w)", text)]
-
-
-class _UntaughtError(Exception):
-    """A call of a transform that has no state yet."""
-
-    def __init__(self, key: str, name: str, values: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
-        self.key, self.name, self.values, self.arguments, self.options = key, name, values, arguments, options
-
-
-def _first_untaught(formula: Formula, expression: str, data: Any) -> _UntaughtError | None:
-    functions, state = {**FUNCTIONS, **formula.context}, copy.deepcopy(formula.state)
-
-    def watched(name: str) -> Any:
-        def call(values: Any, *arguments: Any, _state: _State, **options: Any) -> Any:
-            if (key := next(key for key in state if state[key] is _state)) in formula.state:
-                return functions[name](values, *arguments, _state=_state, **options)
-            raise _UntaughtError(key, name, values, arguments, {k: v for k, v in options.items() if k[0] != "_"})
-
-        call.__is_stateful_transform__ = True  # type: ignore[attr-defined]
-        return call
-
-    stateful = [name for name in _CALLED.findall(expression) if name != "Q" and _is_stateful(functions.get(name))]
-    if not stateful:
-        return None
+def _first_untaught(formula: Formula, scope: Scope) -> UntaughtError | None:
     try:
-        stateful_eval(
-            expression,
-            _Scope(Frame(data), expression, functions | {n: watched(n) for n in stateful}),
-            None,
-            state,
-            None,
-        )
-    except _UntaughtError as untaught:
+        scope.run(formula.state)
+    except UntaughtError as untaught:
         return untaught
     return None
 
 
-def _next_lesson(formula: Formula, expression: str, blank: Mapping[str, Array]) -> _UntaughtError | None:
+def _next_lesson(formula: Formula, code: Expression, blank: Frame) -> UntaughtError | None:
     """An expression that fails without rows may still work on them, and gets its error there if not."""
     with contextlib.suppress(Exception):
-        return _first_untaught(formula, expression, blank)
+        return _first_untaught(formula, formula.scope(code, blank))
     return None
 
 
-def _is_stateful(function: Any) -> bool:
-    return getattr(function, "__is_stateful_transform__", False)
-
-
-def _argument(formula: Formula, expression: str, data: Any) -> Array:
+def _argument(formula: Formula, text: str, data: Any) -> Array:
     """What the next transform is given, in the rows where the expression has all its columns."""
-    call, frame = _first_untaught(formula, expression, data), Frame(data)
+    call = _first_untaught(formula, scope := formula.scope(expression(text), Frame(data)))
     assert call is not None
-    if isinstance(call.values, dict) or np.ndim(call.values) != 1:
+    if isinstance(values := call.arguments[0], dict) or np.ndim(values) != 1:
         raise needs_memory(f"{call.key}, which transforms several columns,")
-    absent = [_is_missing(frame.values(name)) for name in named_in(expression, frame.names)]
-    return np.where(np.any(absent, axis=0), np.nan, np.asarray(call.values))
+    return np.where(scope.missing, np.nan, np.asarray(values))
 
 
 def _scaling(column: Derived, rehearse: _Rehearse, given: Mapping[str, Any]) -> _State:
@@ -157,36 +120,36 @@ def _cubic_spline(column: Derived, rehearse: _Rehearse, given: Mapping[str, Any]
 
 
 _TEACHERS = {
-    **dict.fromkeys(("center", "scale", "standardize"), _scaling),
-    **dict.fromkeys(("cr", "cs", "cc"), _cubic_spline),
-    "poly": _polynomial,
-    "bs": _b_spline,
+    **{FUNCTIONS[name]: _scaling for name in ("center", "scale", "standardize")},
+    **{FUNCTIONS[name]: _cubic_spline for name in ("cr", "cc")},
+    FUNCTIONS["poly"]: _polynomial,
+    FUNCTIONS["bs"]: _b_spline,
 }
 
 
 def _rehearse(
-    name: str, arguments: Any, options: Any, values: Array, state: _State | None = None
+    function: Any, arguments: Any, options: Any, values: Array, state: _State | None = None
 ) -> tuple[Any, _State]:
     state = state or {}
-    return FUNCTIONS[name](values, *arguments, _state=state, **options), state
+    return function(values, *arguments, _state=state, **options), state
 
 
 def teach(formula: Formula, table: Any) -> None:
     """Fill in `formula.state`, innermost transforms first. Each takes a few passes over the columns that it reads."""
-    blank = dict.fromkeys(table.columns, np.empty(0))
-    for expression in sorted(_parse(formula.text, tuple(map(str, table.columns))).code):
-        if "lag" in _CALLED.findall(expression):
-            raise needs_memory(f"{expression}, which looks at other rows,")
-        while (call := _next_lesson(formula, expression, blank)) is not None:
-            if call.name not in _TEACHERS or call.name in formula.context:
+    blank = Frame(dict.fromkeys(table.columns, np.empty(0)))
+    for text, code in sorted(formula.parsed.code.items()):
+        if "lag" in code.functions:
+            raise needs_memory(f"{text}, which looks at other rows,")
+        while (call := _next_lesson(formula, code, blank)) is not None:
+            if call.function not in _TEACHERS or not call.arguments:
                 raise needs_memory(f"teaching {call.key}")
-            rehearse = functools.partial(_rehearse, call.name, call.arguments, call.options)
-            column = Derived(_argument, copy.copy(formula), expression, table[named_in(expression, table.columns)])
+            rehearse = functools.partial(_rehearse, call.function, call.arguments[1:], call.options)
+            column = Derived(_argument, copy.copy(formula), text, table[formula.columns_read(blank.names, [text])])
             try:
-                given = inspect.signature(FUNCTIONS[call.name]).bind(None, *call.arguments, **call.options)
+                given = inspect.signature(call.function).bind(*call.arguments, **call.options)
                 given.apply_defaults()
-                formula.state = formula.state | {call.key: _TEACHERS[call.name](column, rehearse, given.arguments)}
+                formula.state = formula.state | {call.key: _TEACHERS[call.function](column, rehearse, given.arguments)}
             except DataError:
                 raise
             except Exception as error:
-                raise DataError(f"cannot work out {expression}: {error}") from error
+                raise DataError(f"cannot work out {text}: {error}") from error

@@ -9,7 +9,9 @@ from formulaic.transforms import contrasts
 
 from estimand.errors import DataError
 from estimand.regression.coding import Coding
-from estimand.regression.formula import _CALLED, Formula
+from estimand.regression.formula import Formula
+from estimand.regression.formula_code import call_text, find_name
+from estimand.regression.formula_scope import State
 from estimand.regression.safe_formula import check_formula
 from estimand.report.saved.kinds import Supplied, attributes, needs_code
 from estimand.report.saved.values import encode
@@ -47,11 +49,14 @@ def _is_data(value: Any) -> bool:
 
 def state(formula: Formula, whole: bool) -> dict[str, Any]:
     # A context is often a whole namespace, which may hold the data itself.
-    words = set(re.findall(r"\w+", formula.text))
-    named = {name: value for name, value in formula.context.items() if name in words}
+    expressions = formula.parsed.code.values()
+    used = {name for code in expressions for name in code.names if not formula.is_column.get(name)}
+    used = {find_name(name, formula.context) for name in used.union(*(code.functions for code in expressions))}
+    named = {name: value for name, value in formula.context.items() if name in used}
     constants = {name: value for name, value in named.items() if _is_data(value)}
     codings = formula.codings or {}
-    return attributes(formula, "text", "columns", "state") | {
+    return attributes(formula, "text", "columns", "state", "is_column") | {
+        "unportable": sorted(formula.unportable),
         "constants": constants,
         "functions": [name for name in named if name not in constants],
         "codings": {name: [coding.levels, _contrasts_state(coding.contrasts)] for name, coding in codings.items()},
@@ -74,11 +79,29 @@ def _check(text: str, columns: Any, functions: Mapping[str, Any], supplied: Supp
     if supplied.take(lambda item: (isinstance(item, str) and item == text) or None):
         return
     try:
-        check_formula(_CALLED.sub(lambda call: "I(" if call[1] in functions else call[0], text), columns or ())
+        check_formula(text, columns or (), functions)
     except ValueError as error:
         raise DataError(
             f"{error}. If you trust the formula {text!r:.300}, pass its text to es.load as model="
         ) from None
+
+
+def _with_backticks(formula: Formula) -> State:
+    """In the keys of files without `is_column`, the name `a b` is spelt a_b, or a_b_ and ten random letters."""
+
+    def respelt(quoted: re.Match[str]) -> str:
+        name = re.sub(r"\W", "_", quoted[1])
+        return f"{'_' * name[:1].isdigit()}{name}\0"
+
+    keys, state = {call_text(call) for code in formula.parsed.code.values() for call in code.calls}, {}
+    # A column that is really named a_b has first claim to that key.
+    written = sorted(formula.state, key=keys.__contains__)
+    for key in sorted(keys):
+        parts = re.sub(r"`([^`]*)`", respelt, key).split("\0")
+        pattern = re.compile("(?:_[a-z]{10})?".join(map(re.escape, parts)))
+        if (found := next(filter(pattern.fullmatch, written), None)) is not None:
+            state[key] = formula.state[found]
+    return state
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> Formula:
@@ -86,5 +109,11 @@ def restore(state: dict[str, Any], supplied: Supplied) -> Formula:
     _check(state["text"], state["columns"], functions, supplied)
     formula = Formula(state["text"], state["constants"] | functions)
     formula.columns, formula.state = state["columns"], state["state"]
+    if "is_column" in state:
+        formula.is_column, formula.unportable = state["is_column"], frozenset(state["unportable"])
+    else:
+        # In those files, a dot took a column named 1 for the intercept.
+        formula.columns = formula.columns and tuple(name for name in formula.columns if name != "1")
+        formula.state = _with_backticks(formula)
     formula.codings = {name: Coding(levels, _contrasts(rest)) for name, (levels, rest) in state["codings"].items()}
     return formula
