@@ -12,7 +12,8 @@ import pytest
 
 import estimand as es
 from estimand.data.files import source
-from estimand.data.files.source import FileError, Options
+from estimand.data.files import workbook as workbooks
+from estimand.data.files.options import FileError, Options
 from estimand.data.files.table import FileTable
 
 WEIGHTS = [1234.5, -3.25, 87.0]
@@ -271,6 +272,10 @@ def test_midnight_in_a_workbook(table):
     assert table(book).column("t", dated_times=True).values.tolist() == [19.5, 0]
 
 
+def decoded(contents):
+    return b"".join(block.data for block in source.Text(iter([contents]), Options(), []).blocks()).decode()
+
+
 NAMES = {
     "gbk": ["等待时间", "重量", "金额", "长度(米)"],
     "big5": ["重量", "溫度", "價格"],
@@ -286,16 +291,16 @@ NAMES = {
 @pytest.mark.parametrize(("encoding", "name"), [(encoding, name) for encoding in NAMES for name in NAMES[encoding]])
 def test_one_name_tells_the_encoding(encoding, name, rows):
     text = f"id,{name}\n" + "".join(f"A{row},{row * 1.37:.2f}\n" for row in range(rows))
-    assert source.decode(text.encode(encoding), None)[0] == text
+    assert decoded(text.encode(encoding)) == text
 
 
 def test_a_letter_far_down_tells_the_encoding():
     text = "city,x\n" + "Bern,1.25\n" * 50_000 + "Zürich,2\n"
-    assert source.decode(text.encode("cp1252"), None)[0] == text
+    assert decoded(text.encode("cp1252")) == text
 
 
 def test_plain_ascii_is_not_taken_for_utf_16():
-    assert source.decode(b"w\n5%\n0.07\n8%", None)[0] == "w\n5%\n0.07\n8%"
+    assert decoded(b"w\n5%\n0.07\n8%") == "w\n5%\n0.07\n8%\n"
 
 
 def test_a_common_label_is_no_total(table):
@@ -340,7 +345,7 @@ def test_limits(table, monkeypatch):
         archive.writestr("xl/worksheets/sheet1.xml", '<worksheet><dimension ref="A1:XFD1048576"/>')
     with pytest.raises(FileError, match="XFD1048576"):
         table(far.getvalue())
-    monkeypatch.setattr(source, "MOST_WORKBOOK_BYTES", 1000)
+    monkeypatch.setattr(workbooks, "MOST_WORKBOOK_BYTES", 1000)
     with pytest.raises(FileError, match="unpacks"):
         table(SPELLINGS["workbook"])
     monkeypatch.setattr(source, "MOST_BYTES", 1000)

@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from estimand.cli.main import app
-from estimand.data.files.source import FileError
+from estimand.data.files.options import FileError
 from estimand.data.files.table import FileTable
 from estimand.data.files.write import write_csv
 

@@ -2,6 +2,7 @@
 
 import gc
 import gzip
+import os
 import pickle
 import tempfile
 import tracemalloc
@@ -16,6 +17,7 @@ import pytest
 import estimand as es
 from estimand import progress
 from estimand.data import fold
+from estimand.data.files import spool
 from estimand.data.order import exact_quantiles
 from estimand.data.parts import Derived
 from estimand.data.sample import Sample
@@ -99,17 +101,45 @@ def test_csv_headers_and_options(text, options, expected, tmp_path):
     assert es.scan(path, **options).collect().to_dict("list") == expected
 
 
-def test_csv_copy_is_removed(tmp_path, monkeypatch):
+@pytest.fixture
+def spooled(tmp_path, monkeypatch):
+    """A file whose parsed column does not stay in memory, and the temporary folder."""
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    monkeypatch.setattr(spool, "_BYTES_IN_MEMORY", 0)
     (tmp_path / "a.csv").write_text("x\n" + "\n".join(map(str, range(10_000))))
-    fit = es.fit(es.Logistic(), es.scan(tmp_path / "a.csv")["x"])
-    assert len(list(scratch.iterdir())) == 1
+    return tmp_path / "a.csv", scratch
+
+
+def test_csv_copy_is_private_and_goes_with_its_last_user(spooled, monkeypatch):
+    (path, scratch), files, make = spooled, [], tempfile.TemporaryFile
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **options: files.append(make(**options)) or files[-1])
+    fit = es.fit(es.Logistic(), es.scan(path)["x"])
+    assert not files[-1].closed
+    if os.name == "posix":
+        assert not list(scratch.iterdir())
+        assert os.fstat(files[-1].fileno()).st_mode & 0o077 == 0
     packed, params = pickle.dumps(fit), fit.params
     del fit
     gc.collect()
-    assert not list(scratch.iterdir())
+    assert all(file.closed for file in files)
     assert pickle.loads(packed).params == params
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_shares_the_copy_and_leaves_it(spooled):
+    column = es.scan(spooled[0])["x"]
+    assert column.collect().sum() == 49_995_000
+    if not (child := os.fork()):
+        try:
+            is_right = column.collect().sum() == 49_995_000
+            del column
+            gc.collect()
+        finally:
+            os._exit(0 if locals().get("is_right") else 1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert column.collect().sum() == 49_995_000
 
 
 def test_parquet_types_and_folders(tmp_path):

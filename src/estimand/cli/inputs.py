@@ -12,8 +12,7 @@ import estimand as es
 from estimand.cli import models
 from estimand.cli.command import argument, option
 from estimand.data.files import cells
-from estimand.data.files.load import ReadError
-from estimand.data.files.source import FileError, Options
+from estimand.data.files.options import FileError, Options
 from estimand.data.files.table import FileTable
 from estimand.errors import DataError, EstimationError
 
@@ -74,8 +73,6 @@ class Reading:
             yield table
         except FileError as error:
             raise DataError(f"{name}: {error}") from None
-        except ReadError as error:
-            raise DataError(f"{name}: it cannot be read: {str(error).splitlines()[0]}") from None
         except (DataError, EstimationError) as error:
             raise DataError(f"{name}: {with_lines(str(error), table)}") from None
 

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from estimand.data.fold import LONG_BLOCK
 from estimand.errors import DataError
 
-_STRETCH_ROWS = 1 << 21
+STRETCH_ROWS = 1 << 21
 _BATCH_CELLS = 1 << 21
 _FEWEST_BATCH_ROWS = 1 << 10
 # With a buffer, a column is read page by page, and a huge row group takes no more memory than a small one.
@@ -30,6 +30,10 @@ class Stretch(NamedTuple):
     groups: range
     start: int
     length: int
+
+
+def batch_rows(columns: int) -> int:
+    return min(max(_BATCH_CELLS // max(columns, 1), _FEWEST_BATCH_ROWS), LONG_BLOCK)
 
 
 def is_parquet(path: str) -> bool:
@@ -78,7 +82,7 @@ def _is_beyond_floats(column: Any) -> bool:
     return bool(np.any(np.abs(column.to_numpy(zero_copy_only=False)) >= 2.0**53))
 
 
-def _plain(column: Any) -> Any:
+def plain(column: Any) -> Any:
     """Numbers as a NumPy array with NaN for nulls, and anything else as a pandas Series."""
     kind = column.type
     if pa.types.is_decimal(kind) or pa.types.is_null(kind) or (pa.types.is_boolean(kind) and column.null_count):
@@ -93,9 +97,9 @@ def _plain(column: Any) -> Any:
 class ParquetFiles:
     """Columns are matched by name, and are missing in the rows of a file that lacks them."""
 
-    def __init__(self, paths: Sequence[str], whole: Sequence[str] = ()) -> None:
-        """The `whole` columns are stored as floats, and served as integers."""
-        self.paths, self._whole, self._from_folders = list(paths), whole, _folder_columns(paths)
+    def __init__(self, paths: Sequence[str]) -> None:
+        self.paths, self._from_folders = list(paths), _folder_columns(paths)
+        self.notes: list[str] = []
         self.stretches: list[Stretch] = []
         self.texts = {name for name, values in self._from_folders.items() if str in map(type, values.values())}
         self.length, names = 0, dict[str, None]()
@@ -107,7 +111,7 @@ class ParquetFiles:
             first = rows = 0
             for group in range(1, footer.num_row_groups + 1):
                 rows += footer.row_group(group - 1).num_rows
-                if rows >= _STRETCH_ROWS or (rows and group == footer.num_row_groups):
+                if rows >= STRETCH_ROWS or (rows and group == footer.num_row_groups):
                     self.stretches.append(Stretch(path, seen, range(first, group), self.length, rows))
                     first, rows, self.length = group, 0, self.length + rows
         # pandas stores an unnamed index as a column.
@@ -116,20 +120,21 @@ class ParquetFiles:
     def holding(self, names: Sequence[str]) -> "ParquetFiles":
         return self
 
+    def check_measurements(self, names: Sequence[str]) -> None:
+        """A Parquet column's type is no guess."""
+
     def batches(self, stretch: Stretch, names: Sequence[str]) -> Iterator[tuple[int, dict[str, Any]]]:
         """Each batch's first row number and its columns."""
         path, start = stretch.path, stretch.start
         check_unchanged(path, stretch.stamp)
-        size = min(max(_BATCH_CELLS // max(len(names), 1), _FEWEST_BATCH_ROWS), LONG_BLOCK)
         footer = _footer(path, stretch.stamp)
         try:
             with pq.ParquetFile(path, metadata=footer, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
                 stored = set(names).intersection(file.schema_arrow.names)
-                for batch in file.iter_batches(size, stretch.groups, list(stored), use_threads=False):
-                    columns = {name: _plain(batch[name]) for name in stored}
+                for batch in file.iter_batches(batch_rows(len(names)), stretch.groups, list(stored), use_threads=False):
+                    columns = {name: plain(batch[name]) for name in stored}
                     for name in set(names) - stored:
                         columns[name] = np.full(len(batch), self._from_folders.get(name, {}).get(path, np.nan))
-                    columns |= {name: columns[name].astype(np.int64) for name in self._whole if name in stored}
                     yield start, columns
                     start += len(batch)
         except (pa.ArrowException, OSError) as error:

@@ -4,14 +4,15 @@ import glob
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
-from estimand.data.csv_files import CsvFiles
 from estimand.data.fold import fold_tasks
 from estimand.data.frames import no_column
 from estimand.data.parquet import ParquetFiles, Stretch, is_parquet
 from estimand.data.parts import Derived, Lazy, Parts
+from estimand.data.text_files import ScanOptions, TextFiles
 from estimand.errors import DataError
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.progress import progress
@@ -23,8 +24,12 @@ _Path = str | os.PathLike[str]
 class Column(Lazy):
     """One column of a scan."""
 
-    def __init__(self, files: ParquetFiles | CsvFiles, name: str) -> None:
-        self._files, self.name, self.columns = files, name, [name]
+    def __init__(self, files: ParquetFiles | TextFiles, name: str, is_fitted: bool = True) -> None:
+        self._files, self.name, self.columns, self._is_fitted = files, name, [name], is_fitted
+
+    def collect(self) -> Any:
+        """All the rows, in memory."""
+        return Lazy.collect(Column(self._files, self.name, is_fitted=False))
 
     def __repr__(self) -> str:
         return f"<column {self.name!r} of {_described(self._files)}>"
@@ -55,8 +60,13 @@ class Scan:
     ndim = 2
     __array__ = Lazy.__array__
 
-    def __init__(self, files: ParquetFiles | CsvFiles, columns: Sequence[str]) -> None:
-        self._files, self.columns = files, list(columns)
+    def __init__(self, files: ParquetFiles | TextFiles, columns: Sequence[str], is_fitted: bool = True) -> None:
+        self._files, self.columns, self._is_fitted = files, list(columns), is_fitted
+
+    @property
+    def notes(self) -> list[str]:
+        """What was skipped or assumed in the files, for the columns that have been read so far."""
+        return list(self._files.notes)
 
     @property
     def shape(self) -> tuple[None, int]:
@@ -78,14 +88,14 @@ class Scan:
         """All the rows, as a pandas frame."""
         import pandas as pd
 
-        pieces = Parts(Derived(pd.DataFrame, self)).pieces()
+        pieces = Parts(Derived(pd.DataFrame, Scan(self._files, self.columns, is_fitted=False))).pieces()
         return pd.concat(pieces, ignore_index=True) if pieces else pd.DataFrame(columns=self.columns)
 
     def __repr__(self) -> str:
         return f"<scan of {_described(self._files)}: {', '.join(self.columns)}>"
 
 
-def _described(files: ParquetFiles | CsvFiles) -> str:
+def _described(files: ParquetFiles | TextFiles) -> str:
     return files.paths[0] if len(files.paths) == 1 else f"{len(files.paths):,} files"
 
 
@@ -97,6 +107,7 @@ class Scanned:
             raise DataError("the columns must come from one scan, so that their rows match")
         self._leaves, self._names = leaves, list(dict.fromkeys(name for leaf in leaves for name in leaf.columns))
         self._files = leaves[0]._files.holding(self._names)
+        self._files.check_measurements([name for leaf in leaves if leaf._is_fitted for name in leaf.columns])
         self.length = self._files.length
 
     def _pieces(self, columns: dict[str, Any]) -> list[Any]:
@@ -148,8 +159,9 @@ def scan(paths: _Path | Iterable[_Path], **csv_options: Any) -> Scan:
 
     Args:
         paths: A file, a folder, a pattern such as `"logs/**/*.parquet"`, or a list of them.
-        csv_options: For where the guess at a file's dialect is wrong: `sep`, `decimal`, `quotechar`, `comment`,
-            `encoding`, `skiprows`, `header` (true or false), `names` and `na_values`.
+        csv_options: For files that do not speak for themselves: `sep`, `decimal`, `quotechar`, `comment`,
+            `encoding`, `skiprows`, `header` (true or false), `names`, `na_values`, `drop_lines`, `keep_totals`,
+            `labels` (columns to keep as text) and `sheet`.
     """
     patterns = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     found = list(dict.fromkeys(path for pattern in patterns for path in _matches(os.fspath(pattern))))
@@ -160,5 +172,8 @@ def scan(paths: _Path | Iterable[_Path], **csv_options: Any) -> Scan:
         raise DataError(f"{min(found, key=is_parquet)} is not Parquet, as other files are; narrow the pattern")
     if True in kinds and csv_options:
         raise TypeError(f"{', '.join(csv_options)} is for CSV files, and these are Parquet")
-    files = ParquetFiles(found) if True in kinds else CsvFiles(found, csv_options)
+    known = [field.name for field in fields(ScanOptions)]
+    if unknown := [name for name in csv_options if name not in known]:
+        raise TypeError(f"scan takes {', '.join(known)} for CSV files, but not {', '.join(unknown)}")
+    files = ParquetFiles(found) if True in kinds else TextFiles(found, ScanOptions(**csv_options))
     return Scan(files, files.names)

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from itertools import pairwise
 
 # No label is spelled like these.
 NO_LABEL = frozenset({"", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
@@ -11,11 +10,8 @@ FLAGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 # Thousands, or three decimal places.
 EITHER_MARK = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,]*$"
-# The two cells that an unquoted 1,234.5 is cut into, and likewise 1,5.
-CUT_NUMBER = r"[^,0-9]{0,3}[1-9][0-9]{0,2},[0-9]{3}(\.[0-9]*)?[^,0-9]{0,2}"
-CUT_DECIMAL = r"[^,0-9]{0,3}[0-9]+,[0-9]+[^,0-9]{0,2}"
 
-_SIGNS = "$€£¥₹₩₽%"
+_SIGNS = "$€£¥₹₩₽₪₺₫₱₴₦฿¢%"
 _PLAIN = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'", "\u200b": None, "\ufeff": None})
 _UNSEEN = str.maketrans("\xa0\u202f", "  ", "\u200b\ufeff")
 _SIGN = re.compile(rf"\s*([{_SIGNS}])\s*")
@@ -36,6 +32,9 @@ _DATE = re.compile(
 )
 _ZONE = re.compile(r" ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)$")
 _QUANTITY = re.compile(r"[<>~≤≥=]* ?[-+]?[.,]?\d[\d.,' ]*\D{0,12}")
+# Such as USD 12.50 or 0.4 mg/m3. A letter against the digits makes a code, as in E11.9.
+_MEASUREMENT = re.compile(r"(?:\D{0,4}[^\dA-Za-z])?\d[\d,' ]*[.,]\d+(?![-.,/:]?\d).{0,24}")
+_NON_DETECT = re.compile(r"[<>≤≥].*|n\.?/?d\.?|b[dq]l|b?lo[dq]|not detected|non-?detect|trace", re.IGNORECASE)
 TOTAL = (
     r"(?:grand |sub-? ?)?totals?|totale|totaal|sum|summe|suma|somme|gesamt(?:summe)?|итого|всего|[合总總小][计計]|합계"
 )
@@ -78,22 +77,10 @@ def number(text: str, decimal: str) -> float | None:
     return float(text.translate(_BARE[decimal])) if _NUMBER[decimal].fullmatch(text) else None
 
 
-def plain_number_sql(text: str, decimal: str) -> str:
-    """SQL for the value of `text`, which is null unless it is a number with no separators or signs but the usual."""
-    with_point = text if decimal == "." else f"replace(replace({text}, '.', '!'), ',', '.')"
-    # DuckDB would read 1_0 as 10.
-    return f"case when not contains({text}, '_') then try_cast({with_point} as double) end"
-
-
 def decimal_mark(text: str) -> str | None:
     """The decimal mark with which alone the text is a number."""
     marks = [mark for mark in ".," if number(text, mark) is not None]
     return marks[0] if len(marks) == 1 else None
-
-
-def cuts(row: list[str | None], pattern: str) -> list[int]:
-    """The places of the cells that match the pattern once they are joined to the next."""
-    return [at for at, (left, right) in enumerate(pairwise(row)) if re.fullmatch(pattern, f"{left},{right}")]
 
 
 def hour(text: str, dated: bool = False) -> float | None:
@@ -124,6 +111,15 @@ def is_value(text: str) -> bool:
 def is_quantity(text: str) -> bool:
     """A number with something beside it, such as 12 kg or <0.5."""
     return bool(_QUANTITY.fullmatch(text)) and not re.search(r"\d(?:st|nd|rd|th)$", text)
+
+
+def has_measurement(text: str) -> bool:
+    """Whether the text is a number with a fraction, whatever little stands around it."""
+    return _MEASUREMENT.fullmatch(text) is not None
+
+
+def is_limit(text: str) -> bool:
+    return _NON_DETECT.fullmatch(text) is not None
 
 
 def is_total(text: str) -> bool:

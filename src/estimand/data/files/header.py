@@ -4,28 +4,47 @@ import re
 import statistics
 from collections.abc import Collection, Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 from estimand.data.files import cells
+from estimand.data.files.records import Record
 
 _SAMPLED_CHARACTERS = 2**16
+_SAMPLED_LINES = 200
+_MOST_DETAILS = 12
+_COMMENTS = re.compile(r"^ *(?:#+(?: |$)|##[A-Za-z]|```).*\n?", re.MULTILINE)
+_QUOTED = r'(?<![^\n\t,;| ])"(?:[^"]|"")*"(?![^\n\t,;| ])'
 _NO_SEPARATORS = re.compile(
     r"""
-    (?<![^\n\t,;|\ ]) "(?:[^"]|"")*" (?![^\n\t,;|\ ])  # a quoted cell
-    | (?<=[\t;|]) -?\d+,\d+ (?![^\n\t;|]) | ^-?\d+,\d+ (?=[\t;|])  # a cell with a decimal comma
+    (?<=[\t;|]) -?\d+,\d+ (?![^\n\t;|]) | ^-?\d+,\d+ (?=[\t;|])  # a cell with a decimal comma
     | (?<=[,;|]) \t+ | (?<!\t) \t++$  # padding
-    | ^\#[\ \#].*  # a comment
     """,
     re.MULTILINE | re.VERBOSE,
 )
+# Stands for a quoted cell.
+_MASK = "\ufffc"
 
 
-def find_separator(text: str) -> str:
-    """The character that most neighbouring lines share. Commas are common within cells, so they lose a tie.
+def _is_spaced(lines: list[str]) -> bool:
+    """Whether spaces divide columns, and are not within the cells of a single one, such as 12 kg or Group 1."""
+    rows = [line.split() for line in lines]
+    body = rows[len(rows) // 2 :]
+    width = statistics.mode(map(len, body))
+    body = [row for row in body if len(row) == width]
+    if width < 2 or all(cells.is_value(" ".join(row)) for row in body):
+        return False
+    if all(_MASK in row or sum(map(cells.is_number, row)) > 1 for row in body):
+        return True
+    # With a single number to a row, it takes a name for each column, and other cells that are not all one unit.
+    others = {cell for row in body for cell in row if not cells.is_value(cell)}
+    has_names = any(len(row) == width and not any(map(cells.is_value, row)) for row in rows[: len(rows) // 2 or 1])
+    return has_names and len(others) > 1 and all(any(map(cells.is_number, row)) for row in body)
 
-    DuckDB's sniffer will not do: one semicolon in one cell can turn it from commas.
-    """
-    lines = _NO_SEPARATORS.sub("x", text[:_SAMPLED_CHARACTERS]).split("\n")
+
+def find_separator(text: str, quote: str) -> str:
+    """The character that most neighbouring lines share. Commas are common within cells, so they lose a tie."""
+    sample = _COMMENTS.sub("", text)[:_SAMPLED_CHARACTERS]
+    sample = re.sub(_QUOTED.replace('"', re.escape(quote)), _MASK, sample) if quote else sample
+    lines = _NO_SEPARATORS.sub("x", sample).split("\n")
 
     def score(mark: str) -> float:
         present = [mark in line for line in lines]
@@ -33,27 +52,10 @@ def find_separator(text: str) -> str:
         return sum(map(all, pairwise(present))) or sum(present) / (len(lines) + 1)
 
     best = max("\t;|,", key=score)
+    filled = [line for line in lines if line.strip()][:_SAMPLED_LINES]
+    if 2 * sum(best in line for line in filled) < len(filled) and _is_spaced(filled):
+        return " "
     return best if score(best) else ","
-
-
-class Record(NamedTuple):
-    """A row that is not empty, with its first and last line in the file."""
-
-    line: int
-    end: int
-    cells: list[str]
-
-    @property
-    def filled(self) -> int:
-        return sum(map(bool, self.cells))
-
-    @property
-    def extent(self) -> int:
-        return max(index for index, cell in enumerate(self.cells, 1) if cell)
-
-    @property
-    def is_comment(self) -> bool:
-        return self.cells[0].startswith(("# ", "##", "```", "sep=")) or self.cells == ["#"]
 
 
 def _kind(cell: str) -> str | None:
@@ -77,38 +79,69 @@ def could_be_data(header: Record, body: Sequence[Record]) -> bool:
     return any(cell and (_kind(cell) == "value" or (column, cell) in below) for column, cell in enumerate(header.cells))
 
 
-def find_header(records: Sequence[Record], wanted: Collection[str]) -> Record | None:
+def _after_details(records: list[Record]) -> list[Record]:
+    """Lines such as "Year,2024" pass for rows of a narrow table, but an empty line and a row of words follow them."""
+    for place, (last, first) in enumerate(pairwise(records[:_MOST_DETAILS]), 1):
+        if last.extent > 2:
+            break
+        if first.line > last.end + 1:
+            is_words = first.extent > 1 and all(_kind(cell) == "word" for cell in first.cells[: first.extent])
+            is_table = all(any(_kind(cell) == "value" for cell in row.cells) for row in records[place + 1 : place + 3])
+            has_header = all(_kind(cell) == "word" for cell in records[0].cells) and records[0].extent > 1
+            if is_words and is_table and not has_header and place + 1 < len(records):
+                return records[place:]
+    return records
+
+
+def table_width(rows: Sequence[Record]) -> int:
+    return statistics.median_high(row.extent for row in rows[len(rows) // 2 :])
+
+
+def find_header(head: Sequence[Record], wanted: Collection[str]) -> Record | None:
     """The row that names the columns. `wanted` are names that the user expects there.
 
     It has words where the rows below have values. Of several such rows above the first full row of values, it is the
     fullest, and then the first of the last paragraph. So a doubtful row is read as data, where it is not overlooked.
+    Failing that, it may be a comment just above the table.
     """
+    records = _after_details([record for record in head if not record.is_comment])
     numbered = [cell for cell in records[0].cells if cell]
     if len(records[0].cells) > 1 and numbered == list(map(str, range(len(numbered)))) and _is_unlike_data(records):
         return records[0]  # as pandas names the columns of an array
-    body = records[len(records) // 2 :]
-    width = statistics.median_high(record.extent for record in body)
+    body, width = records[len(records) // 2 :], table_width(records)
     below = [[_kind(row.cells[column]) for row in body[-20:] if column < len(row.cells)] for column in range(width)]
-    valued = [column for column, kinds in enumerate(below) if kinds.count("value") > kinds.count("word")]
+    valued = {column for column, kinds in enumerate(below) if kinds.count("value") > kinds.count("word")}
     keys = {cells.name_key(name) for name in wanted if not (name.isdecimal() and int(name) <= width)}
 
     def is_named(record: Record, columns: Collection[int]) -> bool:
         return any(cells.name_key(cell) in keys for column, cell in enumerate(record.cells) if column in columns)
 
+    def has_names(record: Record) -> bool:
+        kinds = [_kind(record.cells[column]) for column in valued if column < len(record.cells)]
+        return "value" not in kinds or "word" in kinds
+
+    commented = None
+    # The last may be a row of units. In a single column, a comment is as likely to be a title.
+    for comment in reversed([record for record in head if record.line < records[0].line][-2:]):
+        is_wanted = is_named(comment, range(width))
+        fits = comment.extent == width and not any(_kind(cell) == "value" for cell in comment.cells)
+        if fits and (is_wanted or width > 1) and not (valued and has_names(records[0])) and (valued or is_wanted):
+            commented = comment
+            if is_wanted or not keys:
+                break
     candidates, paragraph = [], 0
     for previous, record in zip([records[0], *records], records, strict=False):
         paragraph += record.line > previous.end + 1
-        kinds = [_kind(record.cells[column]) for column in valued if column < len(record.cells)]
         named = is_named(record, range(len(record.cells)))
-        if "value" not in kinds or "word" in kinds:
-            if not record.is_comment or record.extent == width > 1 or named:
-                rank = (record.extent >= width, named, not record.is_comment, record.filled, paragraph * bool(valued))
-                candidates.append((rank, record))
+        if has_names(record):
+            candidates.append(((record.extent >= width, named, record.filled, paragraph * bool(valued)), record))
         elif record.extent >= width:
             break
-        if not valued and record.extent >= width and not record.is_comment and (named or not keys):
+        if not valued and record.extent >= width and (named or not keys):
             break
     best = max(candidates, key=lambda candidate: candidate[0], default=None)
+    if commented and not (best and best[0][1]):
+        return commented
     if best and best[0][0] and width > 1:
         # Below a full header, a number that the user gave is a cell of data and no name.
         keys = {key for key in keys if not cells.is_value(key)}

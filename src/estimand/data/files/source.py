@@ -1,27 +1,27 @@
-"""From a file's bytes to its text."""
+"""From a file's bytes to its text, a block at a time."""
 
 import codecs
-import csv
-import datetime
 import gzip
 import io
+import itertools
 import re
 import sys
-import zipfile
+import tempfile
 import zlib
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import IO, NamedTuple
 
-from estimand.data.files import cells
-from estimand.errors import DataError
+import numpy as np
+import pyarrow as pa
+
+from estimand.data.files.options import FileError, Options
 
 MOST_BYTES = 2**31
-MOST_WORKBOOK_BYTES = 2**30
-MOST_WORKBOOK_CELLS = 200_000_000
 MOST_LINE_BYTES = 2**21
 MOST_COLUMNS = 16_384
+BLOCK_BYTES = 2**20
 
 # What spreadsheets write.
 _ENCODINGS = [
@@ -31,123 +31,174 @@ _ENCODINGS = [
 # Cells of plain ASCII. They are the same in all of those encodings, and would drown a few other letters.
 _ASCII_CELLS = re.compile(rb"(?:^|[\n\t,;])[ -~\s]{2}[\0-\x7f]*(?:[\n\t,;]|\Z)")
 _MOST_TELLING_CELLS = 10_000
+# Signs such as £ are in no language, so chardet's scores for them differ only by noise. The commonest page wins then.
+_HEAD_START = {"cp1252": 0.003}
 
-PARQUET, GZIP, ZIP, OLD_WORKBOOK = b"PAR1", b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-
-
-class FileError(DataError):
-    """A file cannot be read as it is. The message already names the place."""
-
-
-@dataclass(frozen=True)
-class Options:
-    """What a user can say about a file, where it does not speak for itself."""
-
-    sheet: str | None = None
-    header: int | None = None  # its line, or 0 for none
-    separator: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    missing: tuple[str, ...] = ()
-    drop_lines: tuple[range, ...] = ()
-    keep_totals: bool = False
+PARQUET, ZIP, OLD_WORKBOOK = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_GZIP, _ZSTANDARD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 
 
-def _read_within_limit(stream: Any, size: int = 0) -> bytes:
-    contents = io.BytesIO()
-    while max(size, contents.tell()) <= MOST_BYTES:
-        if not contents.write(stream.read(max(size, 2**24))):
-            return contents.getvalue()
-    raise FileError(f"it holds over {MOST_BYTES // 2**30} GiB; convert it to Parquet, or use es.scan in Python")
+def check_width(columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise FileError(f"it has {columns:,} columns, and the limit is {MOST_COLUMNS:,}")
 
 
-def read_bytes(path: str) -> bytes:
-    """The contents of a file, or of standard input for "-", unpacked if they are gzip."""
-    if path == "-":
-        contents = _read_within_limit(sys.stdin.buffer)
+def _check_size(size: int, options: Options) -> None:
+    if size > MOST_BYTES and not options.for_scan:
+        raise FileError(f"it holds over {MOST_BYTES // 2**30} GiB; convert it to Parquet, or use es.scan in Python")
+
+
+def _pieces(stream: IO[bytes], options: Options) -> Iterator[bytes]:
+    """They end with a line where they can, so that the first does not end inside a character."""
+    size = 0
+    try:
+        while piece := stream.read(BLOCK_BYTES) + stream.readline(BLOCK_BYTES):
+            _check_size(size := size + len(piece), options)
+            yield piece
+    except (EOFError, zlib.error, OSError) as error:
+        raise FileError(f"the file is damaged: {error}") from None
+
+
+def _copied(pieces: Iterator[bytes], stack: ExitStack) -> IO[bytes]:
+    copy = stack.enter_context(tempfile.SpooledTemporaryFile(BLOCK_BYTES, prefix="estimand-"))  # noqa: SIM115
+    for piece in pieces:
+        copy.write(piece)
+    copy.seek(0)
+    return copy
+
+
+class Opened(NamedTuple):
+    """A file is `whole`, if it is Parquet or a workbook, or else text that comes in `pieces`."""
+
+    magic: bytes
+    whole: IO[bytes]
+    pieces: Iterator[bytes]
+
+
+def open_file(path: str, options: Options, stack: ExitStack) -> Opened:
+    """A file, or standard input for "-", unpacked if it is compressed."""
+    file: IO[bytes] = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))  # noqa: SIM115
+    if path == "-" or not (is_regular := Path(path).is_file()):
+        file, is_regular = _copied(_pieces(file, options), stack), False
+    magic = file.read(4)
+    file.seek(0)
+    if magic.startswith(_GZIP):
+        pieces = _pieces(gzip.GzipFile(fileobj=file), options)  # type: ignore[arg-type]
+    elif magic == _ZSTANDARD:
+        pieces = _pieces(io.BufferedReader(pa.CompressedInputStream(pa.PythonFile(file, "r"), "zstd")), options)
     else:
-        with open(path, "rb") as file:
-            contents = _read_within_limit(file, Path(path).stat().st_size)
-    try:
-        return _read_within_limit(gzip.GzipFile(fileobj=io.BytesIO(contents))) if contents[:2] == GZIP else contents
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise FileError(f"the gzip file is damaged: {error}") from None
+        if is_regular and magic != PARQUET:
+            _check_size(Path(path).stat().st_size, options)
+        return Opened(magic, file, _pieces(file, options))
+    first = next(pieces, b"")
+    pieces = itertools.chain([first], pieces)
+    return Opened(first[:4], _copied(pieces, stack) if first[:4] in (PARQUET, ZIP, OLD_WORKBOOK) else file, pieces)
 
 
-def decode(contents: bytes, encoding: str | None) -> tuple[str, str]:
-    """The text, with every line ending in a line feed, and the name of its encoding."""
-    contents = contents.removesuffix(b"\x1a")  # DOS ended files with it
-    if encoding is None:
-        import chardet
-
-        telling = _ASCII_CELLS.sub(b"", contents, _MOST_TELLING_CELLS)
-        encoding = chardet.detect(telling, max_bytes=len(telling) or 1, include_encodings=_ENCODINGS)["encoding"]
-    if encoding is None:
-        raise FileError("it is not text, Parquet or a workbook; if it is text, give its --encoding")
-    try:
-        text = contents.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = contents.count(b"\n", 0, error.start) + 1
-        raise FileError(f"line {line} is not in the encoding {encoding}; name the right one with --encoding") from None
-    except LookupError:
-        raise FileError(f"there is no encoding named {encoding!r}") from None
-    # Null bytes pad the end of some files. Elsewhere they are damage, and must not join the digits around them.
-    text = text.removeprefix("\ufeff").rstrip("\0").replace("\0", "\ufffd")
-    return io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True), codecs.lookup(encoding).name
+def count_lines(data: bytes) -> int:
+    """A line ends in LF, CRLF or CR."""
+    codes = np.frombuffer(data, np.uint8)
+    feeds = codes == ord("\n")
+    if b"\r" not in data:
+        return int(np.count_nonzero(feeds))
+    returns = codes == ord("\r")
+    return int(np.count_nonzero(feeds | returns) - np.count_nonzero(returns[:-1] & feeds[1:]))
 
 
-def _check_unpacked_size(contents: bytes) -> None:
-    with zipfile.ZipFile(io.BytesIO(contents)) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MOST_WORKBOOK_BYTES:
-            raise FileError(f"the workbook unpacks to over {MOST_WORKBOOK_BYTES // 2**30} GiB; save the sheet as CSV")
-        for name in archive.namelist():
-            with archive.open(name) as member:
-                corner = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', member.read(4096))
-            if corner:
-                columns = sum((letter - 64) * 26**place for place, letter in enumerate(corner[1][::-1]))
-                if columns * int(corner[2]) > MOST_WORKBOOK_CELLS:
-                    raise FileError(
-                        f"a sheet reaches cell {(corner[1] + corner[2]).decode()}, which makes over "
-                        f"{MOST_WORKBOOK_CELLS:,} cells; delete the rows and columns beyond the table"
-                    )
+def _detected(piece: bytes) -> str | None:
+    import chardet
+
+    telling = _ASCII_CELLS.sub(b"", piece.removesuffix(b"\x1a"), _MOST_TELLING_CELLS)
+    found = chardet.detect_all(
+        telling, ignore_threshold=True, max_bytes=len(telling) or 1, include_encodings=_ENCODINGS
+    )
+    scores = [(codecs.lookup(guess["encoding"]).name, guess["confidence"]) for guess in found if guess["encoding"]]
+    return max(scores, key=lambda score: score[1] + _HEAD_START.get(score[0], 0))[0] if scores else None
 
 
-def _cell_text(cell: Any) -> str:
-    if type(cell) is float:
-        text = repr(cell).removesuffix(".0")
-        # A fourth decimal place, so that text cells with decimal commas cannot turn 1.125 into 1125.
-        return text + "0" if text[-4:-3] == "." and 1 <= abs(cell) < 1000 else text
-    if isinstance(cell, datetime.timedelta):
-        minutes, seconds = divmod(round(cell.total_seconds()), 60)
-        return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-    # An error cell has its text as a value. All on one line, so that the lines of the text are the rows of the sheet.
-    return " ".join(str(getattr(cell, "value", cell)).splitlines())
+class Block(NamedTuple):
+    """Whole lines in UTF-8, each with its own ending: `length` of them, from the file's line `line`."""
+
+    line: int
+    length: int
+    data: bytes
 
 
-def workbook_text(contents: bytes, wanted: str | None, columns: Collection[str]) -> tuple[str, list[str]]:
-    """The `wanted` sheet, or else the first that names the `columns`, as comma-separated text; and notes."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+class Text:
+    """A file's text, which can be read once. `opening` is its first piece, and `notes` say what was assumed."""
 
-    try:
-        if contents.startswith(ZIP):
-            _check_unpacked_size(contents)
-        book = CalamineWorkbook.from_filelike(io.BytesIO(contents))
-        names = [sheet.name for sheet in book.sheets_metadata if wanted or sheet.visible == SheetVisibleEnum.Visible]
-        chosen = [name for name in names if wanted is None or name.strip().casefold() == wanted.strip().casefold()]
-        if not chosen:
-            raise FileError(f"there is no sheet {wanted!r}; the sheets are {', '.join(names)}")
-        keys, sheet = set(map(cells.name_key, columns)), None
-        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in chosen)
-        for other in filter(lambda other: other.height, sheets):
-            if keys <= {cells.name_key(_cell_text(cell)) for row in other.to_python(nrows=50) for cell in row}:
-                sheet = other
+    def __init__(self, pieces: Iterator[bytes], options: Options, notes: list[str]) -> None:
+        self._options, self._notes, self._line = options, notes, 1
+        self.guessed_encoding = False
+        self._pieces = self._in_utf8(pieces)
+        self._first = next(self._pieces, b"").removeprefix(codecs.BOM_UTF8)
+        self.opening = self._without_dropped(self._first).decode().replace("\r\n", "\n").replace("\r", "\n")
+
+    def _encoding(self, piece: bytes) -> str:
+        say = self._options.say
+        if not (encoding := self._options.encoding or _detected(piece)):
+            raise FileError(f"it is not text, Parquet or a workbook; if it is text, give its {say('encoding')}")
+        try:
+            "".encode(encoding)
+        except LookupError:
+            raise FileError(f"there is no encoding named {encoding!r}") from None
+        if not (self._options.encoding or encoding.startswith("utf")):
+            self.guessed_encoding = True
+            self._notes.append(f"Read the text as {encoding}; if names look wrong, give {say('encoding')}.")
+        return encoding
+
+    def _in_utf8(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        """The first piece that is not plain ASCII tells the encoding."""
+        for number, piece in enumerate(pieces):
+            if self._options.encoding or not piece.isascii() or (number == 0 and b"\0" in piece):
                 break
-            sheet = sheet or other
-        rows = sheet.to_python(skip_empty_area=False, preserve_errors=True) if sheet else []
-    except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
-        raise FileError(f"it cannot be read as a workbook: {error}") from None
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_cell_text, row) for row in rows)
-    others = [name for name in chosen if sheet and name != sheet.name]
-    notes = [f"Read the sheet {sheet.name}; --sheet picks one of {', '.join(others)}."] if sheet and others else []
-    return text.getvalue(), notes
+            yield piece
+        else:
+            return
+        decoder = codecs.getincrementaldecoder(encoding := self._encoding(piece))()
+        try:
+            for raw in itertools.chain([piece], pieces, [b""]):
+                yield decoder.decode(raw, final=not raw).encode(errors="replace")
+        except UnicodeError as error:
+            before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+            raise FileError(
+                f"line {self._line + count_lines(before)} is not in the encoding {encoding}; "
+                f"name the right one with {self._options.say('encoding')}"
+            ) from None
+
+    def _without_dropped(self, data: bytes) -> bytes:
+        if not any(span.stop > self._line for span in self._options.drop_lines):
+            return data
+        lines = data.splitlines(keepends=True)
+        for span in self._options.drop_lines:
+            chosen = slice(max(span.start - self._line, 0), max(span.stop - self._line, 0))
+            # With the space, it cannot join a CR before it as one line end.
+            lines[chosen] = [b" \n"] * len(lines[chosen])
+        return b"".join(lines)
+
+    def _block(self, data: bytes) -> Block:
+        # Null bytes are damage, and must not join the digits around them.
+        data = self._without_dropped(data.replace(b"\0", "\ufffd".encode()))
+        block = Block(self._line, count_lines(data), data)
+        self._line += block.length
+        return block
+
+    def blocks(self, long_lines: bool = False) -> Iterator[Block]:
+        """Lines that the user dropped are blank."""
+        unended: list[bytes] = []
+        for piece in itertools.chain([self._first], self._pieces):
+            # A CR at the very end may be half of a CRLF.
+            end = piece.rfind(b"\n") + 1 or piece.rfind(b"\r", 0, -1) + 1
+            if unended and not long_lines:
+                more = re.match(rb"[^\r\n]*", piece)
+                if more and sum(map(len, unended)) + more.end() > MOST_LINE_BYTES:
+                    raise FileError(f"line {self._line} is longer than {MOST_LINE_BYTES // 2**20} MiB")
+            if end:
+                yield self._block(b"".join([*unended, piece[:end]]))
+                unended = []
+            unended += filter(None, [piece[end:]])
+        # Null bytes pad the end of some files, and DOS ended files with Ctrl-Z.
+        if rest := b"".join(unended).rstrip(b"\0\x1a"):
+            yield self._block(rest + b"\n")
+        if (last := max((span.start for span in self._options.drop_lines), default=0)) > self._line:
+            raise FileError(f"there is no line {last} to drop")

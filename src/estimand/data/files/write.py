@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+import pyarrow as pa
 
-from estimand.data.files.load import connect
 from estimand.data.files.table import FileTable
 from estimand.numerics.types import Array
 
@@ -50,9 +50,15 @@ def write_csv(
     file: BinaryIO, names: Sequence[str], blocks: Iterable[Iterable[Array]], table: FileTable | None = None
 ) -> None:
     """Each block is some rows of the named columns. With a `table` there is one, and it goes to the table's right."""
+    import duckdb
+
     own = table.names if table else []
     with tempfile.TemporaryDirectory(prefix="estimand-") as scratch:
-        database, path = table.database if table else connect(scratch), Path(scratch, "rows.csv")
+        database = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": scratch})
+        database.execute("set enable_progress_bar = false")
+        path = Path(scratch, "rows.csv")
+        if table:
+            database.register("cells", pa.Table.from_batches(table.text_batches()))
         _copy(file, database, path, np.array([*own, *names], dtype=object)[:, None])
         for block in blocks:
             _copy(file, database, path, block, len(own))

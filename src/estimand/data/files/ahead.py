@@ -1,0 +1,28 @@
+"""Work on a file's next blocks while this one is used."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
+from typing import TypeVar
+
+from estimand.data import fold
+
+T, U = TypeVar("T"), TypeVar("U")
+
+
+def map_ahead(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+    """As `map`, on threads. Unlike `Executor.map`, it takes only a few items ahead, so memory stays bounded."""
+    items = iter(items)
+    first = list(itertools.islice(items, 2))
+    if len(first) < 2 or (threads := fold.thread_count()) < 2:
+        yield from map(function, itertools.chain(first, items))
+        return
+    pending: deque[futures.Future[U]] = deque()
+    with futures.ThreadPoolExecutor(threads) as pool:
+        for item in itertools.chain(first, items):
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
