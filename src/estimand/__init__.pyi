@@ -1,5 +1,7 @@
 from .data.censored import Censored as Censored
 from .data.scan import scan as scan
+from .data.weights import FrequencyWeights as FrequencyWeights
+from .data.weights import SamplingWeights as SamplingWeights
 from .errors import DataError as DataError
 from .errors import EstimationError as EstimationError
 from .errors import NoEstimateError as NoEstimateError

@@ -299,7 +299,7 @@ def test_a_curve_by_its_likelihood_is_the_regression_with_a_log_link(how, scanne
         assert_allclose([*found.stderr.values()], [*wanted.stderr.values()], 0.05)
     assert_allclose(found.confint(method="profile")["x0"], wanted.confint(method="profile")["x0"], 1e-4)
     if how in ("truncated", "resolution"):
-        ends = found.confint(0.7, "bootstrap", replicates=19)["x0"]
+        ends = found.confint(0.7, "bootstrap", replicates=59)["x0"]
         assert_allclose(ends, found.confint(0.7)["x0"], atol=1.5 * found.stderr["x0"])
     found.save(path := tmp_path / "curve.json")
     loaded = es.load(path, model=curve, data=DATA["x"], weights=DATA["w"], **arguments(DATA))
@@ -370,7 +370,7 @@ REFUSALS = [
     (lambda: fitted("Bernoulli").gof(), "whatever their probabilities"),
     (lambda: fitted("censored").gof(), "would have been censored"),
     (lambda: fitted("Bayesian").gof(), "posterior's"),
-    (lambda: fit("linear", weights=0.5).gof(), "not whole numbers"),
+    (lambda: fit("linear", weights=es.FrequencyWeights(0.5)).gof(), "not whole numbers"),
     (lambda: fitted("linear").robust().confint(method="bootstrap"), "trusts the likelihood"),
     (lambda: fitted("linear").confint(seed=1), "simulates nothing"),
     (lambda: fitted("linear").residuals(seed=1), "not random"),

@@ -175,11 +175,6 @@ def test_clear_refusals(formula, options, message):
         es.regress(formula, DATA, **options)
 
 
-def test_relative_weights_are_not_frequencies():
-    with pytest.raises(es.NoEstimateError, match="precision_weights"):
-        es.regress("y ~ x", DATA, weights=1 / N)
-
-
 def test_small_inputs_are_copied():
     X, y = DATA[["x", "z"]].to_numpy().copy(), DATA.k.to_numpy(float).copy()
     fit, twin = (es.regress(X=a, y=b, family=es.Poisson()) for a, b in [(X, y), (X.copy(), y.copy())])

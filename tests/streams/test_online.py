@@ -143,7 +143,7 @@ def test_missing_values_are_counted_and_batches_are_copied():
 def test_a_half_life_is_exponential_weighting_whatever_the_batches(model):
     rng = np.random.default_rng(0)
     x = rng.gamma(5, np.linspace(1, 9, 80_000))
-    exact = es.fit(model, x, weights=0.5 ** (np.arange(len(x))[::-1] / 900))
+    exact = es.fit(model, x, weights=es.FrequencyWeights(0.5 ** (np.arange(len(x))[::-1] / 900)))
     for size in 333, 30_000:
         found = fed(es.Online(model, half_life=900), x, size).fit()
         assert distance(found, exact) < 1e-3

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import estimand as es
 from estimand.cli import models
 from estimand.cli.command import option
-from estimand.cli.inputs import By, Columns, File, Hold, Period, Reading, Recording, Weights, observations
+from estimand.cli.inputs import By, Columns, File, Hold, Period, Reading, Recording, WeightKind, Weights, observations
 from estimand.cli.outputs import GroupedOutput
 from estimand.cli.questions import Questions
 from estimand.data.files.table import FileTable
@@ -154,6 +154,7 @@ def density(
     neighbours: Annotated[int | None, option("K", "For knn.")] = None,
     bounds: Annotated[tuple[float, float] | None, option("LOW HIGH", "Limits on the values, as in 0 inf.")] = None,
     weights: Weights = None,
+    weight_kind: WeightKind = None,
     period: Period = None,
     by: By = None,
     *,
@@ -173,7 +174,7 @@ def density(
     if kind is None:
         raise ValueError(f"--method takes kde, histogram or knn, not {method!r}")
     with reading.table(file, columns or ()) as source:
-        seen = observations(source, columns, period, weights=weights, by=by)
+        seen = observations(source, columns, period, weights=weights, weight_kind=weight_kind, by=by)
         texts = {"bandwidth": bandwidth, "kernel": kernel, "bins": bins}
         settings = {
             name: text.lower() if text[:1].isalpha() else models.parse(text) for name, text in texts.items() if text

@@ -25,7 +25,8 @@ File = Annotated[
 ]
 Columns = Annotated[list[str] | None, argument("[COLUMN]...", "By name or position. Needed if the file has several.")]
 Hold = Annotated[list[str] | None, option("NAME=VALUE", "Hold a parameter, as in shape=2. Repeatable.")]
-Weights = Annotated[str | None, option("COLUMN", "How many times each row was observed.")]
+Weights = Annotated[str | None, option("COLUMN", "Frequencies if they are whole numbers, and otherwise a survey's.")]
+WeightKind = Annotated[str | None, option("frequency|sampling", "Say which kind --weights are.")]
 Period = Annotated[float | None, option("LENGTH", "The values wrap round, as degrees do at 360. For clock times, 24.")]
 By = Annotated[list[str] | None, option("COLUMN", "One result for each group. Repeatable.")]
 
@@ -98,13 +99,23 @@ def keys(table: FileTable, by: list[str] | None) -> dict[str, Any] | None:
     return {table.name(name): table.keys(name) for name in by} if by else None
 
 
+def weights_of_kind(weights: Any, kind: str | None) -> Any:
+    if kind is None:
+        return weights
+    kinds = {"frequency": es.FrequencyWeights, "sampling": es.SamplingWeights}
+    if weights is None or kind.lower() not in kinds:
+        raise ValueError("--weight-kind is frequency or sampling, and goes with --weights")
+    return kinds[kind.lower()](weights)
+
+
 def observations(
     table: FileTable, columns: list[str] | None, period: float | None, labels: bool = False, **options: Any
 ) -> Observations:
     """One column or several. `weights` names a column, and `by` several."""
     options = {name: value for name, value in options.items() if value is not None}
-    if "weights" in options:
-        options["weights"] = table.numbers(options["weights"])
+    if options.keys() & {"weights", "weight_kind"}:
+        weights = table.numbers(options["weights"]) if "weights" in options else None
+        options["weights"] = weights_of_kind(weights, options.pop("weight_kind", None))
     if "by" in options:
         options["by"] = keys(table, options["by"])
     if len(columns or ()) > 1:
@@ -148,6 +159,7 @@ class Recording(Limits):
     """How the values were recorded."""
 
     weights: Weights = None
+    weight_kind: WeightKind = None
     observed: Annotated[str | None, option("COLUMN", "True or 1 where the value is exact, and not censored.")] = None
     censored: Annotated[str | None, option("COLUMN", "True or 1 where the value is censored.")] = None
     left: Annotated[bool, option(None, "Censored values are upper limits, not lower ones.")] = False
@@ -161,7 +173,8 @@ class Recording(Limits):
             raise ValueError("--left needs --observed or --censored")
 
     def read(self, table: FileTable, columns: list[str] | None, labels: bool = False, **more: Any) -> Observations:
-        found = observations(table, columns, self.period, labels, weights=self.weights, **self.options(table), **more)
+        more |= {"weights": self.weights, "weight_kind": self.weight_kind}
+        found = observations(table, columns, self.period, labels, **self.options(table), **more)
         if not (flags := self.observed or self.censored) and not self.upper:
             return found
         if isinstance(found.data, dict):

@@ -7,7 +7,7 @@ import estimand as es
 from estimand.cli import models
 from estimand.cli.command import argument, option
 from estimand.cli.fitting import split_priors
-from estimand.cli.inputs import By, File, Hold, Limits, Reading, Weights, keys
+from estimand.cli.inputs import By, File, Hold, Limits, Reading, WeightKind, Weights, keys, weights_of_kind
 from estimand.cli.outputs import GroupedOutput
 from estimand.data.files.table import FileTable
 
@@ -41,6 +41,7 @@ def regress(
         list[str] | None, option("PRIOR", "On every slope, as in 'Normal(0, 1)'; TERM=MODEL; or jeffreys.")
     ] = None,
     weights: Weights = None,
+    weight_kind: WeightKind = None,
     precision_weights: Precision = None,
     offset: Annotated[str | None, option("COLUMN", "A known part of the linear predictor.")] = None,
     trials: Annotated[str | None, option("COLUMN", "The total for each Binomial count.")] = None,
@@ -72,7 +73,7 @@ def regress(
             frame,
             model,
             link=link and link.lower(),
-            weights=weights,
+            weights=weights_of_kind(weights, weight_kind),
             precision_weights=precision_weights,
             offset=offset,
             trials=trials,

@@ -13,6 +13,7 @@ from estimand.cli.inputs import Observations
 from estimand.cli.questions import Questions, answer_parts, answer_record, distribution_of
 from estimand.cli.records import is_posterior, record_of
 from estimand.data.files.write import write_csv
+from estimand.data.weights import values_of
 from estimand.inference.ranking import Ranking
 from estimand.inference.result import Heading, Part, Table
 from estimand.report import terminal
@@ -56,7 +57,7 @@ class Shown:
         return terminal.histogram(
             dist,
             seen.data,
-            seen.options.get("weights"),
+            values_of(seen.options.get("weights")),
             window=window,
             resolution=seen.options.get("resolution"),
             period=seen.period,

@@ -16,6 +16,7 @@ from estimand.cli.records import print_json
 from estimand.cli.targets import check_place, is_same_file
 from estimand.data.files.cells import name_key
 from estimand.data.files.table import FileTable
+from estimand.data.weights import values_of
 from estimand.errors import DataError, EstimationError
 from estimand.inference.result import count
 
@@ -37,7 +38,9 @@ def _add(stream: Any, table: FileTable, seen: Observations, again: bool, is_pipe
     if known:
         which = "its rows were" if known == len(table) else f"its first {count(known)} rows were"
         notes.append(f"{which} added before, and are skipped; --again adds them anyway")
-        seen.options["weights"] = np.where(np.arange(len(table)) < known, 0.0, seen.options.get("weights", 1.0))
+        seen.options["weights"] = np.where(
+            np.arange(len(table)) < known, 0.0, values_of(seen.options.get("weights", 1.0))
+        )
     if known < len(table):
         stream.update(seen.data, **seen.options)
         stream.sources.append(f"{len(table)}:{digests[len(table)]}:{column}")

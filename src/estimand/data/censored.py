@@ -1,10 +1,13 @@
 """Values that are known only to lie in an interval."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from estimand.data.columns import as_numbers, is_lazy, is_number, per_row, refuse_first
+from estimand.data.pairing import check_paired
 from estimand.numerics.types import Array
 
 
@@ -16,10 +19,14 @@ class Censored:
         upper: The most that it can be. A row with both ends missing is left out and counted.
     """
 
+    # The pandas indexes of the columns that it was made from, for pairing it with others.
+    row_indexes: Mapping[str, Any] = MappingProxyType({})
+
     def __new__(cls, lower: Any = None, upper: Any = None) -> Any:
         return _piece_by_piece(cls, lower, upper) if is_lazy(lower) or is_lazy(upper) else super().__new__(cls)
 
     def __init__(self, lower: Any, upper: Any) -> None:
+        self.row_indexes = check_paired({"lower": lower, "upper": upper})
         length = len(as_numbers(upper if is_number(lower) else lower, "the ends of the intervals"))
         self.lower: Array = per_row(lower, length, "the lower ends").astype(float)
         self.upper: Array = per_row(upper, length, "the upper ends").astype(float)
@@ -44,8 +51,7 @@ class Censored:
         """
         if is_lazy(values):
             return _piece_by_piece(cls.right, values, observed)
-        values, seen = _with_flags(values, observed)
-        return cls(values, np.where(seen, values, values + np.inf))
+        return cls._one_sided(values, observed, np.inf)
 
     @classmethod
     def left(cls, values: Any, observed: Any) -> "Censored":
@@ -57,8 +63,16 @@ class Censored:
         """
         if is_lazy(values):
             return _piece_by_piece(cls.left, values, observed)
+        return cls._one_sided(values, observed, -np.inf)
+
+    @classmethod
+    def _one_sided(cls, values: Any, observed: Any, open_end: float) -> "Censored":
+        indexes = check_paired({"the values": values, "observed": observed})
         values, seen = _with_flags(values, observed)
-        return cls(np.where(seen, values, values - np.inf), values)
+        other = np.where(seen, values, values + open_end)
+        censored = cls(values, other) if open_end > 0 else cls(other, values)
+        censored.row_indexes = indexes
+        return censored
 
     def __len__(self) -> int:
         return len(self.lower)

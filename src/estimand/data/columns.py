@@ -120,8 +120,3 @@ def refuse_first(bad: Array, values: Array, problem: str, offset: int = 0) -> No
     if bad.any():
         index = int(bad.argmax())
         raise DataError(problem.format(row=offset + index, value=f"{values[index]:.15g}"), offset + index)
-
-
-def check_weights(weights: Array, offset: int = 0) -> None:
-    problem = "the weight in row {row} is {value}; weights are frequencies, so they must be finite and not negative"
-    refuse_first((weights < 0) | np.isinf(weights), weights, problem, offset)

@@ -293,7 +293,7 @@ class Digested(Sample):
             fine, edges = Rows(self.source.x, weights=self.source.weights), np.unique(np.r_[digest.low, ends[1]])
             self._cache["sketch"] = Sketch(fine, None if digest.exact else fine, edges, digest.below(edges))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def _recipe(self) -> tuple[Any, ...]:
         return Digested, self._parts
 
     def rounded(self, resolution: float | None) -> Sample:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from estimand.data.columns import as_column, as_numbers, is_lazy, is_number, needs_memory, with_dates
+from estimand.data.pairing import check_paired
 from estimand.errors import DataError
 from estimand.numerics.types import Array
 
@@ -85,10 +86,23 @@ def _series_labels(series: Any) -> Labels:
     return Labels(codes.fill_null(-1).to_numpy(), levels)
 
 
+def _is_ordered_arrow(data: Any) -> bool:
+    """Whether it is an Arrow dictionary whose order is declared, on its own or in a pandas column."""
+    kind = getattr(data.dtype, "pyarrow_dtype", None) if hasattr(data, "dtype") else getattr(data, "type", None)
+    return getattr(kind, "ordered", False)
+
+
 def as_labels(data: Any, what: str = "the data") -> Labels:
     """Any column as categories. Declared categories keep their order, and others are sorted."""
     if isinstance(data, Labels):
         return data
+    if _is_ordered_arrow(data):
+        import pyarrow as pa
+
+        coded = (
+            pa.chunked_array(pa.array(data) if hasattr(data, "iloc") else data).unify_dictionaries().combine_chunks()
+        )
+        return Labels(coded.indices.cast("int32").fill_null(-1).to_numpy(), coded.dictionary.to_pylist())
     if (series := _narwhals(data, series_only=True)) is not None:
         return _series_labels(series)
     import pandas as pd
@@ -107,6 +121,8 @@ def as_values(data: Any, what: str) -> Array | Labels:
         return data
     if type(data) is np.ndarray and data.dtype.kind in "biuf":
         return as_column(data, what)
+    if _is_ordered_arrow(data):
+        return as_labels(data)
     if (series := _narwhals(data, series_only=True)) is not None:
         if type(series.dtype).__name__ in ("String", "Categorical", "Enum"):
             return as_labels(data)
@@ -153,6 +169,7 @@ class Frame:
             lengths = {len(column) for column in data.values() if not _is_single(column)}
             if len(lengths) > 1:
                 raise DataError(f"the columns must be equally long, but their lengths are {sorted(lengths)}")
+            check_paired({"the data": data})
             self.names, self.length = list(data), max(lengths, default=1)
         elif (wrapped := _narwhals(data, eager_only=True)) is not None:
             self.names, self.length = wrapped.columns, len(wrapped)

@@ -1,13 +1,12 @@
 """Which rows belong to which group, and the groups' rows as padded stacks."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from estimand.data.censored import Censored
 from estimand.data.columns import as_column, is_lazy, is_missing
 from estimand.data.frames import Frame, Labels, as_labels, is_frame
 from estimand.data.parts import Derived, renumbered
@@ -106,15 +105,6 @@ def _is_column(part: Any, length: int, parts: int) -> bool:
     return hasattr(part, "__len__") and not isinstance(part, Hashable if parts == length else str | bytes | tuple)
 
 
-def check_aligned(data: Any, by: Any) -> None:
-    """Keys go with rows by position, which is not what pandas would do if their indexes differ."""
-    parts = by if isinstance(by, list | tuple) and by and hasattr(by[0], "iloc") else [by]
-    if hasattr(data, "iloc") and any(
-        hasattr(part, "iloc") and len(part) == len(data) and not part.index.equals(data.index) for part in parts
-    ):
-        raise DataError("the data and `by` have different indexes; align them, or pass .to_numpy() to go by position")
-
-
 class Grouping:
     """`keys` in order, and the rows of each. A row whose key is missing belongs to no group."""
 
@@ -211,14 +201,3 @@ def stack(rows: Rows, starts: Array, sizes: Array) -> Rows:
     if sizes.min() < len(places):
         stacked.weights = stacked.frequencies * (places < sizes[:, None])
     return stacked
-
-
-def rows_of(value: Any, rows: Array | slice) -> Any:
-    """Some rows of an argument that has a value for each row, or one for all."""
-    if isinstance(value, Censored):
-        return Censored(value.lower[rows], value.upper[rows])
-    if isinstance(value, Mapping):
-        return {name: rows_of(column, rows) for name, column in value.items()}
-    if isinstance(value, tuple):
-        return tuple(rows_of(part, rows) for part in value)
-    return value[rows] if np.ndim(value) else value

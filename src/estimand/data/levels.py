@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.columns import check_weights, per_row
+from estimand.data.arguments import Arguments
 from estimand.data.frames import as_labels
-from estimand.data.parts import Derived, LazyCensored, Parts, alongside
+from estimand.data.parts import LazyCensored
+from estimand.data.weights import weight_column
 from estimand.errors import DataError
 
 
-def _count(data: Any, weights: Any) -> tuple[Counter[Any], int]:
-    labels = as_labels(data)
-    weights = per_row(1 if weights is None else weights, len(labels), "weights")
-    check_weights(weights)
+def _count(piece: Arguments) -> tuple[Counter[Any], int]:
+    labels = as_labels(piece.data)
+    weights = weight_column(piece.options["weights"], len(labels))
     present = (labels.codes >= 0) & ~np.isnan(weights)
     totals = np.bincount(labels.codes[present], weights[present], len(labels.levels))
     return +Counter(dict(zip(labels.levels, totals.tolist(), strict=True))), int(np.count_nonzero(~present))
@@ -37,9 +37,9 @@ def count_lazy_levels(data: Any, weights: Any) -> tuple[dict[Any, float], int]:
     """The total weight of each level, in sorted order, and the number of missing rows."""
     if isinstance(data, LazyCensored):
         raise DataError("Categorical takes exact values")
-    parts = Parts(Derived(_count, data, alongside(weights, "weights")))
+    parts = Arguments(data, None, None, {"weights": 1 if weights is None else weights}).parts(_count)
     totals, missing = parts.fold(lambda counted, start: counted, _merge) or ({}, 0)
     if not totals:
-        raise DataError("every row is missing or has no weight" if len(parts) else "the data is empty")
+        raise DataError("every row is missing or has no weight")
     is_whole = all(isinstance(level, float) and level.is_integer() for level in totals)
     return {int(level) if is_whole else level: totals[level] for level in in_order(totals)}, missing

@@ -8,9 +8,11 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.columns import as_numbers, check_weights, is_lazy, needs_memory, per_row, same_length
+from estimand.data.columns import as_numbers, is_lazy, needs_memory, same_length
 from estimand.data.fold import SMALL_BLOCK, fold
+from estimand.data.pairing import check_paired
 from estimand.data.rows import Rows
+from estimand.data.weights import Weighting, Weights, declared, like, weight_column
 from estimand.errors import DataError
 from estimand.numerics.types import Array
 
@@ -128,7 +130,7 @@ def as_table(data: Any, wanted: Names = None) -> tuple[Array, Names]:
     if type(data) is np.ndarray and data.dtype.kind in "biuf":
         return data, None
     if isinstance(data, Matrix):
-        data = data.values if data.names is None else dict(zip(data.names, data.values.T, strict=True))
+        data = data.as_columns()
     if is_lazy(data):
         raise needs_memory()
     if isinstance(data, Iterator):
@@ -137,6 +139,8 @@ def as_table(data: Any, wanted: Names = None) -> tuple[Array, Names]:
         data = {name: [row.get(name) for row in data] for name in dict.fromkeys(key for row in data for key in row)}
     if hasattr(type(data), "collect"):
         data = data.collect()
+    if isinstance(data, Mapping):
+        check_paired({"the data": data})
     labels = labels_of(data)
     if labels is None and wanted and hasattr(type(data), "columns") and all(isinstance(n, int) for n in wanted):
         labels = tuple(data.columns)  # numbers that are names after all
@@ -242,6 +246,10 @@ class Block(NamedTuple):
         return self.take(~np.isnan(self.columns).any(axis=0)) if np.isnan(self.columns.sum()) else self
 
 
+def rescaled(scale: float, matrix: "Matrix") -> "Matrix":
+    return matrix if scale == 1 else Matrix(matrix.values, matrix.frequencies * scale, matrix.names)
+
+
 def check_width(found: int, names: Names, width: int | None) -> None:
     width = len(names) if names else width
     if width not in (None, found):
@@ -255,6 +263,8 @@ class Matrix:
     values: Array
     weights: Array | None = None
     names: Names = None
+    # Of the weights that the user gave. Sampling weights are scaled to add up to the effective number of rows.
+    weighting: Weighting | None = None
     # Whether the rows are in files or on other machines, where only the folds reach them.
     streamed: ClassVar[bool] = False
 
@@ -265,11 +275,41 @@ class Matrix:
             if names in (None, data.names):
                 check_width(data.width, names, width)
                 return data
-            weights = data.weights
+            picked = cls.read(data.as_columns(), None, names, width)
+            return cls(picked.values, data.weights, picked.names, data.weighting)
+        weights = declared(weights)
         if type(data) is not np.ndarray and is_lazy(data):
             from estimand.data.streamed_matrix import streamed_matrix
 
-            return streamed_matrix(data, weights, names, width)
+            matrix = streamed_matrix(data, weights, names, width)
+        else:
+            matrix = cls._in_memory(data, weights, names, width)
+        return matrix if weights is None else matrix.weighted(weights.sampling)
+
+    def as_columns(self) -> Any:
+        """The values, in a form that `es.fit` takes."""
+        return self.values if self.names is None else dict(zip(self.names, self.values.T, strict=True))
+
+    def weighted(self, sampling: bool) -> "Matrix":
+        """With its weights taken as one kind."""
+
+        def of_block(block: Block) -> Weighting:
+            return Weighting.of(block.frequencies * ~np.isnan(block.columns).all(axis=0), sampling)
+
+        weighting = self.fold(of_block, Weighting.merge, light=True)
+        if not (weighting.rows or self.total_weight):
+            raise DataError("every weight is zero, so there is nothing to fit")
+        return self._rescaled(weighting)
+
+    def _rescaled(self, weighting: Weighting) -> "Matrix":
+        return replace(rescaled(weighting.scale, self), weighting=weighting)
+
+    def fold_squared(self, summarise: Callable[[Block], Array]) -> Array:
+        """The sum over blocks whose weights are squared."""
+        return self.fold(lambda block: summarise(block._replace(weights=block.frequencies**2)), np.add)
+
+    @classmethod
+    def _in_memory(cls, data: Any, weights: Any, names: Names, width: int | None) -> "Matrix":
         if isinstance(data, Censored):
             raise DataError(f"a table must be of exact values: {NEEDS_BOXES}")
         values, found = as_table(data, names)
@@ -281,17 +321,13 @@ class Matrix:
             hint = "; a single observation x is given as [x]" * (values.ndim == 1)
             raise DataError(f"the data must have one row for each observation, not the shape {values.shape}{hint}")
         check_width(values.shape[1], names, width)
-        matrix = cls.weighted(values, weights, found or names)
-        if matrix.weights is not None and not matrix.weights.any():
-            raise DataError("every weight is zero, so there is nothing to fit")
-        return matrix
+        return cls.of(values, weights, found or names)
 
     @classmethod
-    def weighted(cls, values: Array, weights: Any, names: Names) -> "Matrix":
+    def of(cls, values: Array, weights: Any, names: Names) -> "Matrix":
         """A row whose weight is missing becomes a missing row."""
         if weights is not None:
-            weights = per_row(weights, len(values), "the weights").astype(float, copy=False)
-            check_weights(weights)
+            weights = weight_column(weights, len(values))
             if (unknown := np.isnan(weights)).any():
                 values, weights = np.where(unknown[:, None], np.nan, values), np.where(unknown, 1.0, weights)
         return cls(values, weights, names)
@@ -306,6 +342,11 @@ class Matrix:
     @property
     def frequencies(self) -> Array:
         return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def given_weights(self) -> Weights | None:
+        """With their kind and their first scale, for another reader."""
+        return like(self.weighting, self.frequencies / self.weighting.scale if self.weighting else self.weights)
 
     @property
     def total_weight(self) -> float:

@@ -26,6 +26,8 @@ from estimand.numerics.blas_threads import one_blas_thread
 T = TypeVar("T")
 
 _FAN_IN = 8
+# How the names of a shuffle's tasks begin: on disk, between workers, and by tasks alone.
+_SHUFFLE_TASKS = ("shuffle-partition", "shuffle-barrier", "group-")
 
 
 class _Packer(cloudpickle.Pickler):
@@ -95,6 +97,20 @@ def _misaligned() -> DataError:
     return DataError("the Dask inputs must have the same rows in the same partitions; take them from one frame")
 
 
+def _shuffles(partitions: Sequence[Delayed]) -> frozenset[str]:
+    names = (key[0] if isinstance(key, tuple) else key for key in partitions[0].dask)
+    return frozenset(name for name in names if isinstance(name, str) and name.startswith(_SHUFFLE_TASKS))
+
+
+def _check_one_shuffle(groups: Sequence[Sequence[Delayed]]) -> None:
+    """Each array that is made from a frame repeats the frame's shuffles, and their rows come out in any order."""
+    if len(groups) > 1 and len(set(map(_shuffles, groups))) > 1:
+        raise DataError(
+            "the Dask inputs come from separate shuffles (a merge, sort or set_index), so their rows may be in "
+            "different orders; pass columns of one frame, slice them from one array, or persist() the frame first"
+        )
+
+
 def _frame_partitions(frames: Sequence[Any]) -> list[Delayed]:
     import dask.dataframe as dd
 
@@ -128,6 +144,7 @@ class Partitions:
         groups = ([_frame_partitions(frames)] if frames else []) + [_array_partitions(array) for array in unknown]
         if len({len(group) for group in groups}) > 1:
             raise _misaligned()
+        _check_one_shuffle(groups + [_array_partitions(array) for array in known if len(leaves) > 1])
         if groups:
             self._groups: list[list[Any]] = groups
             starts = [0] * len(groups[0])

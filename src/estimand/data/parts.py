@@ -131,6 +131,13 @@ class Parts:
     def __len__(self) -> int:
         return self._source.length
 
+    def map(self, change: Callable[[Any], Any]) -> "Parts":
+        """The same pieces, each changed."""
+        changed = object.__new__(Parts)
+        vars(changed).update(vars(self))
+        changed.value, changed._tree = Derived(change, self.value), Derived(change, self._tree)
+        return changed
+
     def fold(self, summarise: Callable[[Any, int], T | None], merge: Callable[[T, T], T]) -> Any:
         """One pass. `summarise` takes a piece and the number of its first row, and may give None for nothing."""
         return self._source.fold(functools.partial(_summarise, self._tree, summarise), or_none(merge))

@@ -2,15 +2,18 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.columns import as_numbers, check_weights, is_lazy, is_number, per_row, refuse_first
+from estimand.data.columns import as_numbers, is_lazy, is_number, per_row, refuse_first
 from estimand.data.fold import LONG_BLOCK, SMALL_BLOCK, fold, or_none, spans
 from estimand.data.rows import Lattice, Rows
+from estimand.data.weights import Weighting, check_weights, declared, is_sampled, values_of
 from estimand.errors import DataError
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Value
@@ -48,6 +51,8 @@ class Sample:
 
     # Whether the rows are in files or on other machines, where only `fold` reaches them.
     streamed = False
+    # The kind of weights that the user gave. Sampling weights also have their sums as given, since they are rescaled.
+    _weighted: Weighting | bool = False
 
     def __init__(self, source: Rows, resolution: float | None = None) -> None:
         if not len(source):
@@ -78,13 +83,40 @@ class Sample:
             return data
         if resolution is not None and not (is_number(resolution) and 0 < resolution < math.inf):
             raise DataError(f"resolution is the step that the data were rounded to, so it cannot be {resolution!r}")
+        weights, resolution = declared(weights), resolution and float(resolution)
         if type(data) is not np.ndarray and is_lazy(data):
             from estimand.data.streamed import streamed_sample
 
-            return streamed_sample(data, weights, truncated, resolution and float(resolution), held)
-        return cls(read_rows(data, weights, truncated, held), resolution and float(resolution))
+            sample = streamed_sample(data, weights, truncated, resolution, held)
+        else:
+            sample = cls(read_rows(data, weights, truncated, held), resolution)
+        return sample if weights is None else sample.weighted(weights.sampling)
+
+    def weighted(self, sampling: bool) -> "Sample":
+        """With its weights taken as one kind. Sampling weights are scaled to add up to the effective number of rows."""
+        if not sampling:
+            self._weighted = True
+            return self
+        given = self.fold(lambda rows: Weighting.of(rows.frequencies), Weighting.merge)
+        sample = self._rescaled(given.scale)
+        sample._weighted = given
+        return sample
+
+    def _rescaled(self, scale: float) -> "Sample":
+        return Sample(rescaled(scale, self.source), self.resolution)
+
+    @property
+    def weighting(self) -> Weighting | None:
+        return Weighting(False, self.extent.rows, self.extent.n) if self._weighted is True else self._weighted or None
+
+    def fold_squared(self, summarise: Callable[[Rows], Array]) -> Array:
+        """The sum over blocks whose weights are squared."""
+        return self.fold(lambda rows: summarise(replace(rows, weights=rows.frequencies**2)), operator.add, SMALL_BLOCK)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        return *self._recipe(), {"_weighted": self._weighted}
+
+    def _recipe(self) -> tuple[Any, ...]:
         return Sample, (self.source, self.resolution)
 
     def rounded(self, resolution: float | None) -> "Sample":
@@ -175,7 +207,8 @@ class Sample:
 
     def thinned(self) -> "Sample":
         """The pilot rows as a sample of their own."""
-        return Sample(self.pilot, self.resolution)
+        thinned = Sample(self.pilot, self.resolution)
+        return thinned.weighted(True) if is_sampled(self.weighting) else thinned
 
     def refuse(self, is_bad: Callable[[Rows], Array], problem: str) -> None:
         """Raise a `DataError` on the first usable row that is bad, if there is one."""
@@ -187,12 +220,16 @@ def read_rows(data: Any, weights: Any, truncated: Any, held: Mapping[str, Array]
     if rows.upper is not None and not np.any(rows.x < rows.upper):
         rows.upper = None
     if weights is not None:
-        rows.weights = per_row(weights, len(rows), "weights")
+        rows.weights = per_row(values_of(weights), len(rows), "weights")
     if truncated is not None:
         rows.window = read_window(truncated, len(rows))
     if held:
         rows.held = {name: per_row(column, len(rows), name) for name, column in held.items()}
     return rows
+
+
+def rescaled(scale: float, rows: Rows) -> Rows:
+    return replace(rows, weights=np.multiply(rows.frequencies, scale, dtype=float))
 
 
 def summarise_span(

@@ -8,10 +8,11 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from estimand.data.arguments import Arguments
 from estimand.data.censored import Censored
 from estimand.data.columns import needs_memory
 from estimand.data.fold import LONG_BLOCK, SMALL_BLOCK, spans
-from estimand.data.parts import Derived, LazyCensored, Parts, alongside, within
+from estimand.data.parts import LazyCensored, Parts, within
 from estimand.data.rows import Rows
 from estimand.data.sample import (
     COPY_LIMIT,
@@ -23,6 +24,7 @@ from estimand.data.sample import (
     read_rows,
     read_window,
     refuse_rows,
+    rescaled,
     summarise_span,
     with_extent,
 )
@@ -48,27 +50,25 @@ class Elsewhere(np.lib.mixins.NDArrayOperatorsMixin):
     __getitem__ = __iter__ = __array_ufunc__ = astype = take = __array__
 
 
-def _read(data: Any, weights: Any, low: Any, high: Any, names: list[str], *held: Any) -> Rows:
-    rows = read_rows(data, weights, (low, high), dict(zip(names, held, strict=True)))
+def _read(piece: Arguments) -> Rows:
+    held = dict(piece.options)
+    rows = read_rows(piece.data, held.pop("weights"), held.pop("truncated"), held)
     # Every piece has the same columns, even one in which nothing is censored.
-    return replace(rows, upper=data.upper) if isinstance(data, Censored) else rows
+    return replace(rows, upper=piece.data.upper) if isinstance(piece.data, Censored) else rows
 
 
 def streamed_sample(
     data: Any, weights: Any, truncated: Any, resolution: float | None, held: Mapping[str, Array] | None
 ) -> Sample:
-    held = {name: alongside(column, name) for name, column in (held or {}).items()}
     if data.ndim == 2 and data.shape[1] != 1:
         raise DataError(f"the data must be one column, but it has {data.shape[1]}; choose one, as in data['name']")
     by_row = isinstance(truncated, tuple | list) and len(truncated) == 2 and any(map(np.ndim, truncated))
     window = None if by_row or truncated is None else read_window(truncated, 0)
-    ends = [alongside(end, "each end of truncated") for end in truncated] if by_row else window or (None, None)
-    parts = Parts(Derived(_read, data, alongside(weights, "weights"), *ends, list(held), *held.values()))
-    if not len(parts):
-        raise DataError("the data is empty")
+    options = {"weights": weights, "truncated": truncated if by_row else window, **(held or {})}
+    parts = Arguments(data, None, None, options).parts(_read)
     column: Any = Elsewhere(len(parts))
     outline = Rows(column, column if isinstance(data, LazyCensored) else None, None if weights is None else column)
-    outline.window, outline.held = (column, column) if by_row else window, dict.fromkeys(held, column)
+    outline.window, outline.held = (column, column) if by_row else window, dict.fromkeys(held or (), column)
     sample = StreamedSample(parts, outline, resolution)
     return sample if len(parts) > SMALL_BLOCK else Sample(sample.fetched(), resolution)
 
@@ -84,8 +84,11 @@ class StreamedSample(Sample):
         self.plain = outline.upper is None and not (outline.held or outline.has_row_windows)
         self._cache, self._extent = {}, None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def _recipe(self) -> tuple[Any, ...]:
         return StreamedSample, (self._parts, self.source, self.resolution, self._change)
+
+    def _rescaled(self, scale: float) -> Sample:
+        return StreamedSample(self._parts.map(functools.partial(rescaled, scale)), self.source, self.resolution)
 
     def _for_workers(self) -> dict[str, Any]:
         return vars(self) | {"_cache": {}}

@@ -3,15 +3,18 @@
 import functools
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
+from estimand.data.arguments import Arguments
 from estimand.data.columns import needs_memory
 from estimand.data.fold import SMALL_BLOCK
-from estimand.data.matrix import Block, Matrix, Names, as_names, as_table, check_width, chosen_names
-from estimand.data.parts import Derived, Parts, alongside, column_names, within
+from estimand.data.matrix import Block, Matrix, Names, as_names, as_table, check_width, chosen_names, rescaled
+from estimand.data.parts import Parts, column_names, within
 from estimand.data.sample import COPY_LIMIT
+from estimand.data.weights import Weighting
 from estimand.errors import DataError
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
@@ -19,9 +22,9 @@ from estimand.numerics.types import Array
 T = TypeVar("T")
 
 
-def _read(data: Any, weights: Any, names: Names) -> Matrix:
-    values = as_table(np.asarray(data)[:, None] if data.ndim == 1 else data)[0]
-    return Matrix.weighted(values, weights, names)
+def _read(names: Names, piece: Arguments) -> Matrix:
+    values = as_table(np.asarray(piece.data)[:, None] if piece.data.ndim == 1 else piece.data)[0]
+    return Matrix.of(values, piece.options["weights"], names)
 
 
 def _joined(pieces: list[Matrix]) -> Matrix:
@@ -36,12 +39,10 @@ def streamed_matrix(data: Any, weights: Any, names: Names, width: int | None) ->
     data = data[list(found)] if found else data
     columns = 1 if data.ndim == 1 else data.shape[1]
     check_width(columns, names, width)
-    parts = Parts(Derived(_read, data, alongside(weights, "weights"), found or names))
-    if not len(parts) * columns:
+    parts = Arguments(data, None, None, {"weights": weights}).parts(functools.partial(_read, found or names))
+    if not columns:
         raise DataError("the data is empty")
     matrix = StreamedMatrix(parts, (len(parts), columns), found or names, weights is not None)
-    if not matrix.total_weight:
-        raise DataError("every weight is zero, so there is nothing to fit")
     return matrix if len(parts) > SMALL_BLOCK else matrix.copy()
 
 
@@ -55,6 +56,12 @@ class StreamedMatrix(Matrix):
         self._parts, (self._length, self._width), self._weighted, self._keep = parts, shape, weighted, keep
         self._dtype: Any = np.dtype(float)
         vars(self)["names"] = names
+
+    def _rescaled(self, weighting: Weighting) -> Matrix:
+        parts = self._parts.map(functools.partial(rescaled, weighting.scale))
+        matrix = StreamedMatrix(parts, (len(self), self.width), self.names, True)
+        vars(matrix)["weighting"] = weighting
+        return matrix
 
     def __repr__(self) -> str:
         return f"StreamedMatrix({len(self)} rows, {self.width} columns)"
@@ -86,7 +93,7 @@ class StreamedMatrix(Matrix):
     def _fetched(self) -> Matrix:
         if len(self) > COPY_LIMIT:
             raise needs_memory(f"beyond {COPY_LIMIT:,} rows, this")
-        return _joined(self.fold_pieces(lambda piece: [piece], operator.iadd))
+        return replace(_joined(self.fold_pieces(lambda piece: [piece], operator.iadd)), weighting=self.weighting)
 
     values = property(lambda self: self._fetched.values)
     weights = property(lambda self: self._fetched.weights)

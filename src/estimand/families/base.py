@@ -3,10 +3,12 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NoReturn, Self
 
 import numpy as np
 
+from estimand.data.pairing import check_paired
 from estimand.families.constraints import Constraint, counts, real
 from estimand.numerics.types import Value
 
@@ -87,6 +89,8 @@ class Distribution:
     # In the spelling's order, then the settings. A hole is None, a prior, or a formula.
     _given: dict[str, Any]
     _holes: tuple[str, ...] = ()
+    # The pandas indexes of any values that are given row by row, for pairing them with the data.
+    row_indexes: Mapping[str, Any] = MappingProxyType({})
 
     def __init_subclass__(cls) -> None:
         cls._declared = cls._declared | {name: p for name, p in vars(cls).items() if isinstance(p, Param)}
@@ -119,6 +123,8 @@ class Distribution:
         self._fill(spelling, values, tuple(holes))
         if given:
             self._check()
+            if labelled := {name: value for name, value in given.items() if hasattr(value, "iloc")}:
+                self.__dict__["row_indexes"] = check_paired(labelled)
 
     @classmethod
     def _spelling_with(cls, names: set[str]) -> Spelling:
@@ -200,7 +206,10 @@ class Distribution:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some parameters changed: to a number, a prior, or None to make a hole."""
-        return type(self)(**(self._given | changes))
+        changed = type(self)(**(self._given | changes))
+        if kept := {name: index for name, index in self.row_indexes.items() if name in self._given.keys() - changes}:
+            changed.__dict__["row_indexes"] = kept | dict(changed.row_indexes)
+        return changed
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"distributions are immutable; use replace({name}=...) for a changed copy")

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from estimand.data.matrix import Names, map_rows
+from estimand.data.pairing import check_paired
 from estimand.families import bulk, numerical
 from estimand.families.base import Distribution, setting
 from estimand.families.categorical import simplex
@@ -74,6 +75,7 @@ class _Mixed(Distribution):
         values = {"components": parts, "weights": weights, "k": sizes if len(sizes) > 1 else sizes[0], "tied": tied}
         self._fill(self._standard, values, holes)
         self._check()
+        vars(self)["row_indexes"] = check_paired({"components": parts})
 
     @classmethod
     def _of(cls, components: Iterable[Distribution], weights: Any) -> Self:

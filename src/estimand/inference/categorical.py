@@ -3,17 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from estimand.data.censored import Censored
-from estimand.data.columns import as_column, check_weights, is_lazy, is_missing, per_row, with_dates
+from estimand.data.columns import as_column, as_numbers, is_lazy, is_missing, with_dates
 from estimand.data.fold import spans
 from estimand.data.levels import count_lazy_levels, in_order
+from estimand.data.matrix import Block, Matrix
 from estimand.data.sample import Sample
 from estimand.data.sketch import tabulate
+from estimand.data.weights import Weighting, as_frequencies, declared, is_sampled, values_of, weight_column
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
@@ -21,6 +23,7 @@ from estimand.inference.gof import GoodnessOfFit, simulated_pvalue
 from estimand.inference.intervals import ConfidenceIntervals, Intervals, check_interval_options, check_replicates
 from estimand.inference.nested import ratio_test
 from estimand.inference.result import Measured, Part, Table, Test, count
+from estimand.inference.sandwich import Sandwich, Squared
 from estimand.inference.surface import Surface
 from estimand.inference.univariate import fit_family
 from estimand.numerics.newton import Taylor
@@ -52,7 +55,7 @@ def _count_labels(labels: list[Any], weights: Any) -> tuple[dict[Any, float], in
     counted = Counter(labels)
     if weights is None:
         return counted, 0  # type: ignore[return-value]
-    check_weights(weights := per_row(weights, len(labels), "weights"))
+    weights = weight_column(weights, len(labels))
     place = {level: -1 if is_missing(level) else index for index, level in enumerate(counted)}
     codes = np.fromiter(map(place.__getitem__, labels), int, len(labels))
     known = (codes >= 0) & ~np.isnan(weights)
@@ -80,7 +83,7 @@ def count_levels(data: Any, weights: Any) -> tuple[dict[Any, float], int]:
     else:
         data = data if isinstance(data, Sample) else with_dates(as_column(data))
         if isinstance(data, Sample) or data.dtype.kind in "biuf":
-            totals, missing = _count_numbers(Sample.read(data, weights))
+            totals, missing = _count_numbers(Sample.read(data, as_frequencies(weights)))
             is_bool = not isinstance(data, Sample) and data.dtype.kind == "b"
             return {bool(level): total for level, total in totals.items()} if is_bool else totals, missing
         counted, missing = _count_labels(data.tolist(), weights)
@@ -88,6 +91,38 @@ def count_levels(data: Any, weights: Any) -> tuple[dict[Any, float], int]:
     if not (levels := in_order([level for level, total in counted.items() if total])):
         raise DataError("the data is empty" if not len(data) else "every row is missing or has no weight")
     return {level: counted[level] for level in levels}, missing
+
+
+class LevelCounts(NamedTuple):
+    """Sampling weights are scaled to the effective number of rows, and `squares` has the sums of their squares."""
+
+    totals: dict[Any, float]
+    missing: int
+    weighting: Weighting | None = None
+    squares: dict[Any, float] | None = None
+
+
+def weighted_levels(data: Any, weights: Any) -> LevelCounts:
+    """`count_levels`, for weights of either kind."""
+    data, weights = list(data) if isinstance(data, Iterator) else data, declared(weights)
+    totals, missing = count_levels(data, values := values_of(weights))
+    if isinstance(data, Sample):
+        if not is_sampled(data.weighting):
+            return LevelCounts(totals, missing, data.weighting)
+        levels = np.array(list(totals), float)
+        sums = data.fold_squared(lambda rows: np.bincount(levels.searchsorted(rows.x), rows.weights, len(levels)))
+        return LevelCounts(totals, missing, data.weighting, dict(zip(totals, sums.tolist(), strict=True)))
+    if weights is None:
+        return LevelCounts(totals, missing)
+    total = sum(totals.values())
+    shares = (values if is_lazy(values) else as_numbers(values, "weights") if np.ndim(values) else values) / total
+    rows = round(sum(count_levels(data, np.sign(shares))[0].values()))
+    if not weights.sampling:
+        return LevelCounts(totals, missing, Weighting(False, rows, total))
+    squares = count_levels(data, shares * shares)[0]
+    weighting = Weighting(True, rows, total, total * sum(squares.values()) ** 0.5)
+    scaled = {level: own * weighting.scale for level, own in totals.items()}
+    return LevelCounts(scaled, missing, weighting, {level: own * weighting.n**2 for level, own in squares.items()})
 
 
 def check_order(model: Categorical, data: Any) -> None:
@@ -104,12 +139,25 @@ def align(totals: dict[Any, float], levels: Any) -> Array:
     return np.array([totals.get(level, 0) for level in levels], float)
 
 
+def _level_logs(dist: Categorical, block: Block) -> Array:
+    return np.log(dist.probs)[block.columns[0].astype(int)]
+
+
 class CategoricalFit(Intervals):
-    """`counts` is the weight of each of `dist.levels`."""
+    """`counts` is the weight of each of `dist.levels`, and `squares` the sum of the squares of any sampling weights."""
 
     model: Categorical
 
-    def __init__(self, model: Categorical, levels: Any, counts: Array, missing: int) -> None:
+    def __init__(
+        self,
+        model: Categorical,
+        levels: Any,
+        counts: Array,
+        missing: int,
+        weighting: Weighting | None = None,
+        squares: Array | None = None,
+    ) -> None:
+        self.weighting, self.squares = weighting, squares
         self.model, self.counts, self.n, self.n_missing, self.notes = model, counts, float(counts.sum()), missing, []
         self._levels, self._extra = levels, np.zeros(len(counts))
         if prior := model._priors.get("probs"):
@@ -140,14 +188,29 @@ class CategoricalFit(Intervals):
     def _size(self) -> float:
         return self.n + self._extra.sum()
 
-    @cached_property
-    def cov(self) -> Array:  # type: ignore[override]
+    @property
+    def _inverse_information(self) -> Array:
         probs = self.dist.probs if self.model._holes else np.empty(0)
         return (np.diag(probs) - np.outer(probs, probs)) / self._size
 
+    def _row_sandwich(self) -> Sandwich | None:
+        assert self.weighting is not None
+        levels = Squared(Matrix(np.arange(len(self.counts))[:, None], self.squares))
+        return Sandwich.of(self._surface.neighbours(), _level_logs, levels, self.weighting)
+
+    @cached_property
+    def _effective_sizes(self) -> Array:
+        """For each level, the number of equal rows that would give its share the same variance (Korn and Graubard)."""
+        probs, sizes = self.dist.probs, np.full(len(self.counts), self._size)
+        if self.squares is None or self.weighting is None or self.model._priors:
+            return sizes
+        variances = (self.squares * (1 - 2 * probs) + self.squares.sum() * probs**2) / self.n**2
+        variances *= self.weighting.correction(1)
+        return np.divide(probs * (1 - probs), variances, out=sizes, where=(probs > 0) & (probs < 1) & (variances > 0))
+
     @cached_property
     def stderr(self) -> dict[str, Any]:
-        return dict.fromkeys(self._estimated, np.sqrt(self.dist.probs * (1 - self.dist.probs) / self._size))
+        return dict.fromkeys(self._estimated, np.sqrt(self.dist.probs * (1 - self.dist.probs) / self._effective_sizes))
 
     def confint(
         self, level: float = 0.95, method: str = "profile", *, replicates: int | None = None, seed: Seed = None
@@ -163,8 +226,9 @@ class CategoricalFit(Intervals):
         check_interval_options(level, method, replicates, seed)
         if not self._estimated:
             return ConfidenceIntervals()
-        counts, positions = np.unique(self.counts + self._extra, return_inverse=True)
-        fits = (fit_family(Bernoulli(), [1, 0], [own, self._size - own]) for own in counts)
+        sides = np.c_[self.counts + self._extra, self._size - self.counts - self._extra].clip(0)
+        sides, positions = np.unique(sides * (self._effective_sizes / self._size)[:, None], axis=0, return_inverse=True)
+        fits = (fit_family(Bernoulli(), [1, 0], as_frequencies(own)) for own in sides)
         ends = np.array([fit.confint(level, method, replicates=replicates, seed=seed)["p"] for fit in fits])
         return ConfidenceIntervals(probs=(ends[positions, 0], ends[positions, 1]))
 
@@ -190,7 +254,17 @@ class CategoricalFit(Intervals):
         return Surface(objective, dist, np.log(counts[seen[1:]] / counts[seen[0]]), self.n, np.full(len(seen) - 1, 2.0))
 
     def _refit(self, rng: np.random.Generator, resample: bool) -> Categorical:
-        return self._fitted(rng.multinomial(round(self.n), self.counts / self.n if resample else self.dist.probs))
+        return self._fitted(self._drawn(self.counts / self.n if resample else self.dist.probs, rng, 1)[0])
+
+    def _drawn(self, probs: Array, rng: np.random.Generator, size: int) -> Array:
+        """The counts of data sets like this one, from a population with these shares."""
+        if self.squares is None:
+            return rng.multinomial(round(self.n), probs, size)
+        # Each level's rows weigh what its own do in the data, so that fewer of them are drawn where that is more.
+        each = np.divide(self.squares, self.counts, out=np.ones(len(probs)), where=self.counts > 0)
+        rates = probs / each
+        counts = rng.multinomial(max(round(self.n * rates.sum()), 1), rates / rates.sum(), size) * each
+        return counts * (self.n / counts.sum(axis=1, keepdims=True))
 
     def gof(self, *, replicates: int = 999, seed: Seed = 0) -> GoodnessOfFit:
         """Pearson's test of held probabilities.
@@ -212,7 +286,7 @@ class CategoricalFit(Intervals):
 
         def nulls() -> Iterator[Array]:
             for span in spans(replicates, 1 + (1 << 20) // len(expected)):
-                yield pearson(rng.multinomial(round(self.n), self.dist.probs, span.stop - span.start))
+                yield pearson(self._drawn(self.dist.probs, rng, span.stop - span.start))
 
         pvalue = simulated_pvalue(statistic := float(pearson(self.counts)), nulls())[0]
         distance = float(np.abs(np.cumsum(self.counts - expected)).max() / self.n)
@@ -227,10 +301,14 @@ class CategoricalFit(Intervals):
 
         def simulate(count: int, rng: np.random.Generator) -> Iterator[Array]:
             for _ in range(count):
-                counts = rng.multinomial(round(self.n), restricted.dist.probs)
+                counts = self._drawn(restricted.dist.probs, rng, 1)[0]
                 yield 2 * special.rel_entr(counts, expected).sum(keepdims=True)
 
-        return ratio_test(restricted, self, expected.min() >= _FEWEST_EXPECTED, simulate, **options)
+        def variance() -> float:
+            seen = self.counts > 0
+            return float(np.square(np.log(self.counts[seen] / expected[seen])) @ self.squares[seen])  # type: ignore[index]
+
+        return ratio_test(restricted, self, expected.min() >= _FEWEST_EXPECTED, simulate, variance, **options)
 
     def _parts(self) -> list[Part]:
         shown = np.sort(np.argsort(-self.counts, kind="stable")[:_MOST_SHOWN])
@@ -255,6 +333,8 @@ def fit_categorical(
     if truncated is not None or resolution is not None:
         raise TypeError(_NO_ORDER)
     check_order(model, data)
-    totals, missing = count_levels(data, weights)
+    totals, missing, weighting, squares = weighted_levels(data, weights)
     levels = tuple(totals) if model.levels is None else model.levels
-    return CategoricalFit(model, levels, align(totals, levels), missing)
+    return CategoricalFit(
+        model, levels, align(totals, levels), missing, weighting, None if squares is None else align(squares, levels)
+    )

@@ -1,5 +1,6 @@
 """Classification by Bayes' rule, from one density for each class."""
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
@@ -7,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.arguments import Arguments
 from estimand.data.censored import Censored
 from estimand.data.columns import (
     as_column,
-    check_weights,
     has_labels,
     is_lazy,
     is_missing,
     is_number,
-    per_row,
     same_length,
 )
 from estimand.data.grouping import Grouping
 from estimand.data.matrix import Matrix, Names, Scatter, as_table, deviations_from, map_rows
 from estimand.data.parts import renumbered
+from estimand.data.weights import Weighting, as_frequencies, is_sampled, weight_column
 from estimand.errors import DataError, EstimationError
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical
@@ -253,8 +254,16 @@ def _models(model: Any, classes: Array) -> list[Distribution]:
     return models or [as_model(model)] * len(classes)
 
 
+def _class_sizes(fits: dict[Any, Any]) -> Array:
+    """On one scale, although each fit has brought its own sampling weights to its own effective size."""
+    weightings = [found.weighting for found in fits.values()]
+    if not is_sampled(weightings[0]):
+        return np.array([found.n for found in fits.values()], float)
+    return functools.reduce(Weighting.merge, weightings).scale * np.array([own.total for own in weightings])
+
+
 def _from_fits(fits: dict[Any, Any], priors: Any, names: Names, missing: int) -> Classifier:
-    classes, sizes = _classes(list(fits)), np.array([found.n for found in fits.values()], float)
+    classes, sizes = _classes(list(fits)), _class_sizes(fits)
     width = getattr(next(iter(fits.values())).dist, "dim", 1)
     missing += sum(found.n_missing for found in fits.values())
     rule = DensityClassifier(classes, sizes, _read_priors(priors, classes, sizes), names, width, missing)
@@ -275,7 +284,8 @@ def _by_groups(model: Any, data: Any, labels: Any, priors: Any, tied: str | None
             raise EstimationError(f"class {label!r}: {groups[one].failed[label]}")
         fits[label] = groups[one][label]
     if tied:
-        scatters = [Scatter(f.n, f.dist.mean, 0 * f.dist.mean, f.n * f.dist.cov) for f in fits.values()]
+        sized = zip(_class_sizes(fits), fits.values(), strict=True)
+        scatters = [Scatter(n, f.dist.mean, 0 * f.dist.mean, n * f.dist.cov) for n, f in sized]
         fits = dict(zip(fits, fit_pooled(model, [f._matrix for f in fits.values()], scatters), strict=True))
     return _from_fits(fits, priors, getattr(fits[label].dist, "names", None), some.n_missing)
 
@@ -297,7 +307,7 @@ def classifier(
         model: Anything that `es.fit` takes, or a mapping from each class to its own model.
         data: One column, or a table with a row for each observation. It may be censored, scanned or in Dask.
         labels: The class of each row. Rows with no label, or that the model cannot use, are left out and counted.
-        weights: How many times each row was observed.
+        weights: Frequencies or sampling weights, as for `es.fit`.
         priors: The probability of each class, as a mapping, a list in sorted order, or "equal". By default they
             are the classes' shares of the data.
         tied: "cov" gives `MultivariateNormal` classes one covariance, which is linear discriminant analysis.
@@ -307,10 +317,10 @@ def classifier(
     model = model if isinstance(model, Mapping) else as_model(model)
     if tied is not None and not (tied == "cov" and model in [MultivariateNormal(covariance=c) for c in STRUCTURES]):
         raise ValueError('the classes can share only tied="cov", of a MultivariateNormal with no values or priors')
-    if isinstance(data, Censored) or is_lazy(data) or truncated is not None or resolution is not None:
-        return _by_groups(
-            model, data, labels, priors, tied, weights=weights, truncated=truncated, resolution=resolution
-        )
+    options = {"weights": weights, "truncated": truncated, "resolution": resolution}
+    options = Arguments.read(data, options, labels=labels, model=model).options
+    if isinstance(data, Censored) or is_lazy(data) or options.keys() - {"weights"}:
+        return _by_groups(model, data, labels, priors, tied, **options)
 
     rows, names = _read_rows(data)
     if rows.dtype.kind not in "biuf":
@@ -319,10 +329,12 @@ def classifier(
         used = ~(np.any if isinstance(model, KNN) or tied else np.all)(np.isnan(rows), axis=1)
     else:
         used = None
-    if weights is not None:
-        check_weights(weights := per_row(weights, len(rows), "weights").astype(float))
+    if (kind := options.get("weights")) is not None:
+        weights = weight_column(kind, len(rows)).copy()
         used = (weights > 0) & (True if used is None else used)
     classes, members = _split(labels, len(rows), used)
+    if is_sampled(kind):
+        weights *= Weighting.of(weights[np.concatenate(members)]).scale
     missing = (len(rows) if weights is None else int(np.count_nonzero(weights))) - sum(map(len, members))
     if isinstance(model, KNN):
         return _neighbour_rule(model, Matrix(rows, weights, names), classes, members, priors, missing)
@@ -339,7 +351,7 @@ def classifier(
         if isinstance(one, Categorical) and one.levels is None:
             one = one.replace(levels=np.unique(rows[np.concatenate(members), 0]).tolist())
         try:
-            fits[label] = _fit_class(one, part(own))
+            fits[label] = _fit_class(one, part(own) if kind is None else part(own).weighted(kind.sampling))
         except (DataError, EstimationError) as error:
             error = renumbered(error, own.item) if isinstance(error, DataError) else error
             error.args = (f"class {label!r}: {error}",)
@@ -352,7 +364,7 @@ def _fit_class(model: Distribution, rows: Matrix) -> Any:
         return fit(model, rows)
     x = rows.values
     named = dict(zip(rows.names, x.T, strict=True)) if rows.names else x
-    return fit(model, x[:, 0] if rows.width == 1 else named, weights=rows.weights)
+    return fit(model, x[:, 0] if rows.width == 1 else named, weights=rows.given_weights)
 
 
 @np.errstate(all="ignore")
@@ -365,10 +377,10 @@ def _neighbour_rule(
     if codes.min() < 0:
         rows, codes = rows.take(np.flatnonzero(codes >= 0)), codes[codes >= 0]
     sizes = np.bincount(codes, rows.frequencies)
-    table = read_table(rows.values, rows.weights)._replace(names=rows.names)
+    table = read_table(rows.values, as_frequencies(rows.weights))._replace(names=rows.names)
     rule = NeighbourClassifier(classes, sizes, _read_priors(priors, classes, sizes), rows.names, rows.width, missing)
-    rule._pooled, points, inflation = neighbours(model, table)
+    rule._pooled, points = neighbours(model, table)
     shape = len(rule.classes), len(rule._pooled.points)
-    rule._votes = inflation * np.bincount(codes * shape[1] + points, table.weights, math.prod(shape)).reshape(shape)
+    rule._votes = np.bincount(codes * shape[1] + points, table.weights, math.prod(shape)).reshape(shape).astype(float)
     rule.k = model.k or rule._best_k()
     return rule

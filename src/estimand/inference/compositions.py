@@ -78,13 +78,13 @@ class MultinomialFit(CompositionFit):
         if model._holes and not probs.all():
             self.notes.append("A column that never occurs has no useful standard error; confint gives its range.")
 
-    @cached_property
-    def cov(self) -> Array:  # type: ignore[override]
+    @property
+    def _inverse_information(self) -> Array:
         return self._columns.cov
 
     @cached_property
     def stderr(self) -> dict[str, Any]:
-        return self._columns.stderr
+        return self._columns.stderr if self._sandwich is None else {"probs": np.sqrt(self.cov.diagonal())}
 
     @cached_property
     def _surface(self) -> Surface:
@@ -117,7 +117,7 @@ class MultinomialFit(CompositionFit):
 
     def confint(self, level: float = 0.95, method: str = "profile", **options: Any) -> ConfidenceIntervals:
         """Each probability's interval, as {"probs": (lows, highs)}. Only "resample" draws whole rows again."""
-        if method == "resample":
+        if method == "resample" or self._sandwich is not None:
             return super().confint(level, method, **options)
         return self._columns.confint(level, method, **options)
 
@@ -135,7 +135,7 @@ class AlphaFit(CompositionFit):
         self._likelihood = likelihood
 
     @cached_property
-    def cov(self) -> Array:  # type: ignore[override]
+    def _inverse_information(self) -> Array:
         if not self._estimated:
             return np.empty((0, 0))
         with np.errstate(all="ignore"):

@@ -10,6 +10,7 @@ import numpy as np
 
 from estimand.data.rows import COUNTS, Lattice, Rows
 from estimand.data.sample import Sample
+from estimand.data.weights import is_sampled
 from estimand.errors import DataError
 from estimand.families.family import Family
 from estimand.inference.likelihood import log_likelihood
@@ -17,23 +18,23 @@ from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 
 
-def fold_weights(weights: Array, folds: int, seed: Seed) -> Array:
-    """Deal the rows into folds. A row of weight three is dealt three times, as three equal rows would be."""
+def fold_weights(weights: Array, folds: int, seed: Seed, sampling: bool = False) -> Array:
+    """Deal the rows into folds. A frequency of three is dealt three times, but a sampling weight goes with its row."""
     if not (isinstance(folds, int | np.integer) and folds >= 2):
         raise ValueError(f"folds must be a whole number of at least 2, not {folds!r}")
-    if weights.sum() < folds:
+    if (len(weights) if sampling else weights.sum()) < folds:
         raise DataError(f"cross-validation in {folds} folds needs at least {folds} observations")
     rng = own_rng(seed)
-    if np.all(weights == 1):
-        return (rng.permutation(len(weights)) % folds == np.arange(folds)[:, None]).astype(float)
+    if sampling or np.all(weights == 1):
+        return (rng.permutation(len(weights)) % folds == np.arange(folds)[:, None]) * weights
     cards = np.ceil(weights).astype(np.int64)
     return rng.multinomial(cards, np.full(folds, 1 / folds)).T * (weights / cards)
 
 
-def _dealt(folds: int, seed: int, which: int, held_out: bool, rows: Rows, start: int) -> Rows:
+def _dealt(folds: int, seed: int, sampling: bool, which: int, held_out: bool, rows: Rows, start: int) -> Rows:
     """A piece of a stream, in or out of one fold. Its other rows are marked missing, or lose their weight."""
     rng = own_rng([seed, start])
-    if rows.weights is None:
+    if rows.weights is None or sampling:
         kept = (rng.integers(folds, size=len(rows)) == which) == held_out
         return rows.map(lambda column: np.where(kept, column, np.nan))
     weights = np.nan_to_num(rows.weights.astype(float))
@@ -46,11 +47,11 @@ class Folds:
     """One split of a sample, shared by all the models that are compared."""
 
     def __init__(self, sample: Sample, folds: int, seed: Seed) -> None:
-        self._lattice = sample.lattice
+        self._lattice, sampling = sample.lattice, is_sampled(sample.weighting)
         self._splits: list[tuple[Sample, Sample]]
         if sample.streamed:
             fold_weights(np.array([sample.extent.n]), folds, seed)  # checks the number of folds
-            deal = functools.partial(_dealt, folds, int(own_rng(seed).integers(1 << 62)))
+            deal = functools.partial(_dealt, folds, int(own_rng(seed).integers(1 << 62)), sampling)
             changed = sample.changed  # type: ignore[attr-defined]
             self._splits = [
                 (changed(functools.partial(deal, k, False)), changed(functools.partial(deal, k, True)))
@@ -65,7 +66,7 @@ class Folds:
 
         self._splits = [
             (weighted(rows.frequencies - held_out), weighted(held_out))
-            for held_out in fold_weights(rows.frequencies, folds, seed)
+            for held_out in fold_weights(rows.frequencies, folds, seed, sampling)
             if held_out.any()
         ]
 

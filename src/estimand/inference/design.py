@@ -8,6 +8,7 @@ from estimand.data.columns import needs_memory
 from estimand.data.rows import Lattice, Rows
 from estimand.data.sample import COPY_LIMIT, Sample
 from estimand.data.sketch import tabulate
+from estimand.data.weights import is_sampled
 from estimand.errors import DataError
 from estimand.families.family import Family
 from estimand.inference.likelihood import with_row_values
@@ -112,8 +113,31 @@ class _Censoring:
         return np.where(exact, x, back(start)), np.where(exact, x, back(start + width) - self._step)
 
 
+class _Sampling:
+    """How rows were chosen from a population, where sampling weights may depend on the values.
+
+    Each row stands for its own stretch of the weighted cdf. So rows drawn evenly, each placed at random within its
+    stretch, have weights like the data's, and with those weights their places are uniform.
+    """
+
+    def __init__(self, sample: Sample) -> None:
+        rows = sample.pilot
+        weights = rows.frequencies[np.argsort(rows.representatives(), kind="stable")]
+        self._widths = weights / weights.sum()
+        self._starts = np.cumsum(self._widths) - self._widths
+        # The effective number of rows, as a share of them all.
+        self.efficiency = float(1 / (self._widths @ self._widths) / len(weights))
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, int]) -> tuple[Array, Array]:
+        """Places in the cdf, and weights that add up to each data set's effective number of rows."""
+        picks = rng.integers(len(self._widths), size=shape)
+        widths = self._widths[picks]
+        places = np.minimum(self._starts[picks] + widths * rng.random(shape), 1 - 2.0**-53)
+        return places, widths * (widths.sum(axis=1) / np.square(widths).sum(axis=1))[:, None]
+
+
 class Design:
-    """The circumstances of `size` observations like those of a sample."""
+    """The circumstances of `size` rows like those of a sample, which count as `n` observations."""
 
     def __init__(
         self, sample: Sample, dist: Family, lattice: Lattice | None, size: int, recorded: Lattice | None
@@ -126,7 +150,8 @@ class Design:
             raise DataError(f'the weights add up to {size:,}, too many to simulate one by one; use method="resample"')
         self._dist, self._lattice = dist, lattice
         self._rows = Rows(np.empty(0), window=sample.source.window)
-        self._censoring = None
+        self._censoring, self._sampling = None, _Sampling(sample) if is_sampled(sample.weighting) else None
+        self.n = size * (self._sampling.efficiency if self._sampling else 1)
         if not sample.plain:
             rows = sample.gathered()
             # Evenly spaced picks repeat each row as often as its weight.
@@ -142,13 +167,14 @@ class Design:
 
     def draw(self, rng: np.random.Generator, count: int) -> Rows:
         dist, lattice, window, shape = self._dist, self._lattice, self._rows.window, (count, self.size)
-        if window is None:
+        shares, weights = self._sampling.draw(rng, shape) if self._sampling else (None, None)
+        if window is None and shares is None:
             x = np.asarray(dist._sample(rng, shape), float)
             if turn := own_turn(dist, self._rows, lattice):
                 x = turn[0] + (x - turn[0]) % (turn[1] - turn[0])
         else:
-            span = lattice.span(*window) if lattice else window
-            x = quantiles_within(dist, np.maximum(rng.random(shape), 2.0**-54), span)
+            span = lattice.span(*window) if lattice and window else window or own_turn(dist, self._rows, lattice)
+            x = quantiles_within(dist, np.maximum(rng.random(shape) if shares is None else shares, 2.0**-54), span)
         if lattice is not None and not lattice.discrete:
             x = lattice.nearest(x) if window is None else np.clip(lattice.nearest(x), *window)
         if (grid := self._recorded) is not None:
@@ -156,7 +182,7 @@ class Design:
             possible = dist.support.contains(np.round(rounded / grid.step, 3) * grid.step)
             x = np.where(possible & (window[0] <= rounded) & (rounded <= window[1]) if window else possible, rounded, x)
         low, high = self._censoring.apply(x, rng) if self._censoring else (x, None)
-        rows = replace(self._rows, x=low, upper=high)
+        rows = replace(self._rows, x=low, upper=high, weights=weights)
         return tabulated(rows) if lattice or (self._censoring and self._censoring.classes) else rows
 
 
@@ -169,7 +195,8 @@ def tabulated(rows: Rows) -> Rows:
     if len(values) > 0.7 * len(rows):
         return rows
     cells = np.searchsorted(values, packed) + len(values) * np.arange(len(packed))[:, None]
-    counts = np.bincount(cells.ravel(), minlength=len(packed) * len(values)).reshape(len(packed), -1)
+    weights = None if rows.weights is None else rows.weights.ravel()
+    counts = np.bincount(cells.ravel(), weights, minlength=len(packed) * len(values)).reshape(len(packed), -1)
     return Rows(
         values.real.copy(), None if rows.upper is None else values.imag.copy(), counts.astype(float), rows.window
     )

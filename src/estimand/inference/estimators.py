@@ -28,7 +28,7 @@ class OtherFit(Fit):
         self._problem, self.model, self.dist, self.cov, self.method = problem, problem.model, dist, cov, method
         self.n, self.n_missing, self.n_params = problem.n, problem.sample.extent.missing, len(self.model._holes)
         self.loglik = float(problem.sample.fold(lambda rows: log_likelihood(dist, rows, problem.lattice), np.add))
-        self.notes = list(notes)
+        self.notes, self.weighting = list(notes), problem.sample.weighting
         if self.loglik == -np.inf:
             self.notes.append("Some of the data is impossible under these estimates.")
 

@@ -6,6 +6,7 @@ import pkgutil
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from estimand.data.arguments import Arguments
 from estimand.families.base import Distribution
 
 # Each kind of model, and its fitter(model, data, **options). They are imported on first use, to keep start-up short.
@@ -68,7 +69,8 @@ def fit(model: Distribution | type[Distribution], data: Any, **options: Any) -> 
         **options: Those below. One that does not suit the model is refused.
 
     Keyword Args:
-        weights (Any): How many times each row was observed.
+        weights (Any): Frequencies if they are whole numbers, and otherwise sampling weights. `es.FrequencyWeights`
+            and `es.SamplingWeights` declare the kind.
         truncated (tuple): `(low, high)`, outside which values could not have been recorded. Each end is a number,
             one number for each row, or None.
         resolution (float): The step that the data was rounded to.
@@ -87,8 +89,8 @@ def fit(model: Distribution | type[Distribution], data: Any, **options: Any) -> 
         EstimationError: The search did not converge.
     """
     model = as_model(model)
-    if options:
-        options = {name: value for name, value in options.items() if value is not None}
+    if options or model.row_indexes:
+        options = Arguments.read(data, options, model=model).options
         if "by" in options:
             from estimand.inference.groups.fit import fit_groups
 

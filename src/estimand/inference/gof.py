@@ -12,7 +12,7 @@ from estimand.inference.intervals import check_replicates, failure_notes
 from estimand.inference.likelihood import Problem
 from estimand.inference.misfit import Misfit
 from estimand.inference.refit import Refitter
-from estimand.inference.replicas import Source, simulation, stacks
+from estimand.inference.replicas import Source, simulation, size_of, stacks
 from estimand.inference.result import Part, Test, count
 from estimand.inference.solve import Solution, solve
 from estimand.numerics.seeds import own_rng
@@ -109,7 +109,7 @@ def null_design(solution: Solution) -> Source:
     sample = solution.problem.sample
     rows = sample.pilot
     informative = rows.frequencies[np.isfinite(rows.high - rows.x)].sum() / rows.frequencies.sum()
-    size = max(round(min(sample.extent.n, _ENOUGH_ROWS / (informative or 1.0), _MOST_ROWS)), 1)
+    size = max(round(min(size_of(sample), _ENOUGH_ROWS / (informative or 1.0), _MOST_ROWS)), 1)
     return simulation(solution, size, None if solution.problem.lattice else apparent_lattice(sample))
 
 
@@ -130,9 +130,7 @@ def goodness_of_fit(
         def nulls() -> Iterator[Array]:
             for rows in stacks(design, replicates, own_rng(seed), "goodness of fit", first=enough and 2 * enough):
                 found = refit(rows)
-                yield (
-                    np.where(found.ok, measure(Misfit(found.dist, rows, problem.lattice)), np.nan) * design.size**power
-                )
+                yield (np.where(found.ok, measure(Misfit(found.dist, rows, problem.lattice)), np.nan) * design.n**power)
 
         observed = float(measure(misfit))
         pvalue, total, failed = simulated_pvalue(observed * problem.n**power, nulls(), enough)

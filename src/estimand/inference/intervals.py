@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from estimand.data.weights import is_sampled
 from estimand.errors import DataError, EstimationError
 from estimand.families.constraints import Constraint, positive, real, unit_interval
 from estimand.inference.result import Estimate, Fit, check_level
+from estimand.inference.sandwich import Sandwich
 from estimand.inference.surface import Quantity, Surface
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
@@ -78,15 +80,43 @@ class Intervals(Fit):
     - `_surface`, a cached property: its log-likelihood in unconstrained coordinates, as a `Surface`;
     - `_refit(rng, resample)`: the distribution fitted to one data set simulated from `dist`, or drawn with
       replacement from the rows if `resample`. It may raise `EstimationError`.
+
+    It also gives `_inverse_information`, and `_row_sandwich` if it can have sampling weights.
     """
 
     def __getstate__(self) -> dict[str, Any]:
         # A surface holds closures, and is made again when it is needed.
-        return {name: value for name, value in vars(self).items() if not isinstance(value, Surface)}
+        return {name: value for name, value in vars(self).items() if not isinstance(value, Surface | Sandwich)}
 
     @cached_property
     def _surface(self) -> Surface:
         raise NotImplementedError
+
+    @property
+    def _inverse_information(self) -> Array:
+        """The covariance of the flattened estimates, by the curvature of the likelihood."""
+        raise NotImplementedError
+
+    def _row_sandwich(self) -> Sandwich | None:
+        raise NotImplementedError
+
+    @cached_property
+    def _sandwich(self) -> Sandwich | None:
+        """Under sampling weights. With a prior the errors are the posterior's, for the effective number of rows."""
+        if not is_sampled(self.weighting) or self.method != Fit.method or not self._estimated:
+            return None
+        with np.errstate(all="ignore"):
+            return self._row_sandwich()
+
+    def _flattened(self, dist: Any) -> Array:
+        return np.concatenate([[], *(np.ravel(self._parameter(dist, name)) for name in self._estimated)])
+
+    @cached_property
+    def cov(self) -> Array:  # type: ignore[override]
+        if self._sandwich is None:
+            return self._inverse_information
+        with np.errstate(all="ignore"):
+            return self._sandwich.covariance(self._flattened, self._inverse_information)
 
     def _refit(self, rng: np.random.Generator, resample: bool) -> Any:
         raise NotImplementedError
@@ -121,8 +151,9 @@ class Intervals(Fit):
     def _stderr_of(self, quantity: Quantity, surface: Surface) -> float:
         return surface.stderr(quantity)
 
-    def _furthest(self, quantity: Quantity, level: float, far: float, surface: Surface) -> float:
-        return surface.furthest(quantity, chi_square_fall(level), far)
+    def _furthest(self, quantity: Quantity, level: float, far: float, surface: Surface, effect: float) -> float:
+        """`effect` is the design effect, which scales the fall in the log-likelihood."""
+        return surface.furthest(quantity, effect * chi_square_fall(level), far)
 
     @property
     def _question_surface(self) -> Surface:
@@ -249,16 +280,21 @@ class Intervals(Fit):
         def scaled(dist: Any) -> float:
             return scale.to_real(np.float64(quantity(dist)))
 
+        def furthest(quantity: Quantity, far: float) -> float:
+            return self._furthest(quantity, level, far, surface, effect)
+
+        effect = 1.0 if self._sandwich is None else self._sandwich.design_effect(quantity)
+        width = np.sqrt(2 * effect * chi_square_fall(level))
         # A quantity that moves in steps has no slope, and so no Wald interval.
-        if method == "wald" and (half := np.sqrt(2 * chi_square_fall(level)) * self._stderr_of(scaled, surface)):
+        if method == "wald" and (half := width * self._stderr_of(scaled, surface)):
             ends = scale.to_real(value) + np.array([-half, half]) if np.isfinite(half) else np.array([-np.inf, np.inf])
         elif np.isinf(value):
             # An infinite mean or variance may yet have a finite end, which its reciprocal shows.
-            nearest = 1 / self._furthest(lambda dist: abs(1 / np.float64(quantity(dist))), level, np.inf, surface)
+            nearest = 1 / furthest(lambda dist: abs(1 / np.float64(quantity(dist))), np.inf)
             return np.sort([value, np.sign(value) * nearest])
         else:
             far = _FAR if scale.bounded else np.inf
-            ends = np.array([s * self._furthest(lambda d: s * scaled(d), level, far, surface) for s in (-1, 1)])  # noqa: B023
+            ends = np.array([s * furthest(lambda d: s * scaled(d), far) for s in (-1, 1)])  # noqa: B023
         return scale.from_real(ends)
 
 

@@ -3,6 +3,7 @@
 import copy
 import operator
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -221,6 +222,17 @@ def _log_probabilities(dist: Family, term: Term, step: Value) -> Array:
     if term.kind is Kind.EXACT:
         return member._checked_logpdf(term.columns[0])
     return log_probability(member, term.kind, term.columns, step)
+
+
+def row_log_likelihoods(dist: Family, rows: Rows, lattice: Lattice | None) -> Array:
+    """What one observation from each row adds to the log-likelihood."""
+    # Each term then carries the numbers of its rows, and truncation has one for every row.
+    numbered, logs = replace(rows, weights=None, held=rows.held | {"": np.arange(len(rows))}), np.zeros(len(rows))
+    for term in numbered.terms(lattice):
+        held, step = dict(term.held), np.float64(lattice.step if lattice else 0)
+        numbers = held.pop("")
+        logs[numbers] += term.weights * _log_probabilities(dist, term._replace(held=held), step)
+    return logs
 
 
 def log_likelihood(dist: Family, rows: Rows, lattice: Lattice | None) -> Value:

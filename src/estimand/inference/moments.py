@@ -8,6 +8,7 @@ from scipy.optimize import least_squares
 
 from estimand.data.rows import Rows
 from estimand.data.statistics import MOMENTS
+from estimand.data.weights import is_sampled
 from estimand.errors import NoEstimateError
 from estimand.families import numerical
 from estimand.families.family import Family
@@ -23,7 +24,10 @@ _ORDERS = 4
 class _Matcher:
     """The gaps between a model's standardised moments and the data's, as it shifts from one start."""
 
-    def __init__(self, likelihood: Likelihood, start: Family, mean: float, sd: float, powers: Array) -> None:
+    def __init__(
+        self, likelihood: Likelihood, start: Family, mean: float, sd: float, powers: Array, spread: Array
+    ) -> None:
+        self._spread = spread
         self._likelihood, self._mean, self._sd, self._powers = likelihood, mean, sd, powers
         self._origin = likelihood.chart.coordinates(start)
         # A coordinate with no bound may be in the data's units.
@@ -70,7 +74,7 @@ class _Matcher:
         likelihood, point = self._likelihood, self._origin + self._unit * found.x
         slopes = np.reshape(likelihood.chart.jacobian.bind(*likelihood.held.values())(point), (len(point), -1))
         influence = slopes * self._unit @ np.linalg.inv(found.jac)
-        return likelihood.dist(point), influence @ _moment_cov(self._powers, orders) @ influence.T
+        return likelihood.dist(point), influence @ _moment_cov(self._powers, self._spread, orders) @ influence.T
 
 
 def match_moments(problem: Problem) -> tuple[Family, Array]:
@@ -84,15 +88,20 @@ def match_moments(problem: Problem) -> tuple[Family, Array]:
     raise NoEstimateError(f"no {type(problem.model).__name__} has the moments of this data")
 
 
-def _standardised_powers(problem: Problem) -> tuple[float, float, Array]:
-    """The mean, the standard deviation, and the means of the standardised values' powers from 0 up."""
+def _standardised_powers(problem: Problem) -> tuple[float, float, Array, Array]:
+    """The mean, the standard deviation, and the means of the standardised values' powers from 0 up.
+
+    Last come those means as they enter a variance, which is with sampling weights squared.
+    """
     n, centre, variance = MOMENTS.over(problem.sample)
     sd = np.sqrt(variance) or abs(centre) or 1.0
 
     def sums(rows: Rows) -> Array:
         return rows.frequencies @ np.vander((rows.x - centre) / sd, 2 * _ORDERS + 1, increasing=True)
 
-    return centre, sd, problem.sample.fold(sums, operator.add) / n
+    powers = problem.sample.fold(sums, operator.add) / n
+    spread = problem.sample.fold_squared(sums) if is_sampled(problem.sample.weighting) else powers
+    return centre, sd, powers, spread / spread[0]
 
 
 def _moment_starts(problem: Problem) -> Iterator[Family]:
@@ -106,10 +115,10 @@ def _moment_starts(problem: Problem) -> Iterator[Family]:
             yield from (model._completed(values | {name: np.float64(value)}) for value in (10.0, 0.1))
 
 
-def _moment_cov(powers: Array, orders: Sequence[int]) -> Array:
+def _moment_cov(powers: Array, spread: Array, orders: Sequence[int]) -> Array:
     """The covariance of one row's influence on the mean and the central moments."""
     polynomials = np.zeros((len(orders), _ORDERS + 1))
     for row, order in zip(polynomials, orders, strict=True):
         row[order], row[0] = 1.0, -powers[order]
         row[1] -= order * powers[order - 1] * (order > 1)
-    return polynomials @ powers[np.add.outer(*2 * [np.arange(_ORDERS + 1)])] @ polynomials.T
+    return polynomials @ spread[np.add.outer(*2 * [np.arange(_ORDERS + 1)])] @ polynomials.T

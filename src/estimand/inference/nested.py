@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
+from estimand.data.weights import is_sampled
 from estimand.families.family import Family
 from estimand.inference.gof import null_design, simulated_pvalue
 from estimand.inference.intervals import check_replicates, failure_notes
 from estimand.inference.replicas import stacks
 from estimand.inference.result import Scored, Test
+from estimand.inference.sandwich import adjusted_ratio, ratio_variance
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 
@@ -95,11 +97,15 @@ def ratio_test(
     full: Scored,
     is_regular: bool,
     simulate: Callable[[int, np.random.Generator], Iterator[Array]],
+    variance: Callable[[], float],
     method: str | None = None,
     replicates: int | None = None,
     seed: Seed = None,
 ) -> Test:
-    """`simulate(count, rng)` gives the statistic of that many data sets from the restricted fit, NaN for a failure."""
+    """`simulate(count, rng)` gives the statistic of that many data sets from the restricted fit, NaN for a failure.
+
+    Under sampling weights, `variance()` is that of the gain in log-likelihood.
+    """
     if method not in (None, "chi-square", "simulated"):
         raise ValueError(f'method must be "chi-square" or "simulated", not {method!r}')
     wants_simulation = method == "simulated" or replicates is not None or seed is not None
@@ -107,7 +113,7 @@ def ratio_test(
         raise ValueError('a chi-square test simulates nothing; replicates and seed are for method="simulated"')
     statistic, df = likelihood_ratio(restricted, full)
     if method == "chi-square" or (is_regular and not wants_simulation):
-        return chi_square_test(statistic, df)
+        return chi_square_test(adjusted_ratio(statistic, variance()) if is_sampled(full.weighting) else statistic, df)
     check_replicates(replicates := 999 if replicates is None else replicates)
     with np.errstate(all="ignore"):
         nulls = simulate(replicates, own_rng(0 if seed is None else seed))
@@ -121,5 +127,11 @@ def family_lr_test(restricted: "FamilyFit", full: "FamilyFit", **options: Any) -
         for rows in stacks(null_design(restricted._solution), count, rng, "likelihood ratio"):
             yield np.maximum(2 * (full._maxima(rows) - restricted._maxima(rows)), 0.0)
 
+    def variance() -> float:
+        return ratio_variance(
+            restricted._solution.dist, full._solution.dist, full._row_logs, full._weighted_rows, full.n
+        )
+
     _check_comparable(restricted, full)
-    return ratio_test(restricted, full, full.n >= _FEW_ROWS and _is_interior(restricted, full), simulate, **options)
+    is_regular = full.n >= _FEW_ROWS and _is_interior(restricted, full)
+    return ratio_test(restricted, full, is_regular, simulate, variance, **options)

@@ -17,7 +17,6 @@ from estimand.inference.result import (
     Result,
     Table,
     check_level,
-    count,
 )
 from estimand.numerics.types import Array, Seed
 
@@ -163,9 +162,7 @@ class Ranking(Result):
             for row in self._records()[:_MOST_SHOWN]
         ]
         parts: list[Part] = [
-            Heading(
-                f"{len(self)} model{'s' * (len(self) > 1)} of {count(self.best.n)} observations, ranked by {criterion}"
-            ),
+            Heading(f"{len(self)} model{'s' * (len(self) > 1)} of {self.best.observations}, ranked by {criterion}"),
             Table(["model", "parameters", "log-likelihood", criterion, "difference", "weight"], rows),
         ]
         if rest := self.names[_MOST_SHOWN:]:

@@ -12,7 +12,9 @@ from scipy import special
 
 from estimand.data.fold import SMALL_BLOCK
 from estimand.data.rows import Lattice, Rows
+from estimand.data.sample import Sample
 from estimand.data.sketch import sketch
+from estimand.data.weights import is_sampled
 from estimand.inference.design import Design, common_classes, quantiles_within
 from estimand.inference.misfit import log_tails_within, own_turn
 from estimand.inference.solve import Solution
@@ -31,23 +33,33 @@ STACK_VALUES = 1 << 15
 
 @dataclass
 class _Draws:
-    """`size` draws from some rows, in proportion to their weights."""
+    """`size` draws from some rows, in proportion to their weights, or evenly if they keep `sampling` weights."""
 
     rows: Rows
     size: int
+    sampling: bool = False
+
+    @property
+    def n(self) -> float:
+        return self.size
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def draw(self, rng: np.random.Generator, count: int) -> Rows:
         rows = self.rows
-        if rows.weights is None:
+        if rows.weights is None or self.sampling:
             return rows.take(rng.integers(len(rows), size=(count, len(rows))))
         counts = rng.multinomial(self.size, rows.weights / rows.weights.sum(), count)
         return replace(rows, weights=counts.astype(float)).take(counts.max(axis=0) > 0)
 
 
 Source = Design | _Draws
+
+
+def size_of(sample: Sample) -> int:
+    """How many rows are drawn for a data set like this one."""
+    return sample.extent.rows if is_sampled(sample.weighting) else max(round(sample.extent.n), 1)
 
 
 def _stands_in(solution: Solution, fine: Rows, coarse: Rows) -> bool:
@@ -61,7 +73,7 @@ def _classes(solution: Solution, size: int) -> Rows | None:
     """Every class or value that can be recorded, weighted by its chance, if there are few enough."""
     dist, sample, lattice = solution.dist, solution.problem.sample, solution.problem.lattice
     window = sample.source.window
-    if sample.source.held or sample.source.has_row_windows:
+    if sample.source.held or sample.source.has_row_windows or is_sampled(sample.weighting):
         return None
     span = lattice.span(*window) if lattice and window else window
     if sample.source.upper is not None:
@@ -86,7 +98,7 @@ def _classes(solution: Solution, size: int) -> Rows | None:
 def _quadrature(solution: Solution, size: int) -> Rows | None:
     """Weighted quantiles on which smooth functions have the same moments as under the fitted density."""
     sample, reach = solution.problem.sample, np.log(size) + 8
-    if not sample.plain or size <= _MANY or solution.problem.lattice:
+    if not sample.plain or size <= _MANY or solution.problem.lattice or is_sampled(sample.weighting):
         return None
     window = sample.source.window
     for step in _ODDS_STEPS:
@@ -107,13 +119,15 @@ def simulation(solution: Solution, size: int, recorded: Lattice | None = None) -
 
 def bootstrapping(solution: Solution) -> Source:
     """A simulation of which only the estimates are wanted."""
-    size = max(round(solution.problem.n), 1)
+    size = size_of(solution.problem.sample)
     return _Draws(table, size) if (table := _quadrature(solution, size)) else simulation(solution, size)
 
 
 def resampling(solution: Solution) -> Source:
     sample = solution.problem.sample
-    size = max(round(sample.extent.n), 1)
+    size = size_of(sample)
+    if is_sampled(sample.weighting):
+        return _Draws(sample.gathered(), size, sampling=True)
     if sample.plain:
         found, window = sketch(sample, solution.trusted.likelihood.problem.focus), sample.source.window
         table = replace(found.fine, window=window)

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from estimand.data.weights import Weighting
 from estimand.families.base import Distribution
+from estimand.inference.sandwich import WeightedRows
 from estimand.numerics.types import Array
 
 # What models can be ranked by, and the name of each in print. "icl" is only for the number of a mixture's components.
@@ -94,6 +96,23 @@ def count(n: float) -> str:
     return f"{n:,.0f}" if n == round(n) else f"{n:,.6g}"
 
 
+def observations(n: float, weighting: Weighting | None = None) -> str:
+    """How much data a result rests on, for its title."""
+    if weighting is not None and weighting.sampling:
+        return f"{count(weighting.rows)} weighted row{'s' * (weighting.rows != 1)}"
+    return f"{count(n)} observation{'s' * (n != 1)}"
+
+
+def weighting_parts(n: float, weighting: Weighting | None) -> list[Part]:
+    """How the weights were taken, unless they only chose rows."""
+    if weighting is None or (weighting.rows == n and not weighting.sampling):
+        return []
+    if weighting.sampling:
+        return [f"The weights are taken as sampling weights, so the effective number of rows is {n:,.1f}."]
+    stand = f"{count(weighting.rows)} row{'s stand' if weighting.rows != 1 else ' stands'}"
+    return [f"The weights are taken as frequencies: {stand} for {observations(n)}."]
+
+
 def check_level(level: float) -> None:
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
@@ -141,13 +160,22 @@ class Test(Result):
 
 
 class Scored(Result):
-    """A result with a likelihood. `n` is the number of observations: the sum of the weights."""
+    """A result with a likelihood.
 
+    `n` is the number of observations: the sum of frequencies, or the effective number of rows with sampling weights.
+    """
+
+    weighting: Weighting | None = None
     n: float
     n_params: int
     n_missing: int
     loglik: float
     notes: list[str]
+
+    @property
+    def observations(self) -> str:
+        """How much data this rests on, in words."""
+        return observations(self.n, self.weighting)
 
     @property
     def aic(self) -> float:
@@ -168,7 +196,7 @@ class Scored(Result):
     def _closing_parts(self) -> list[Part]:
         scores = f"log-likelihood {self.loglik:.3f}, AIC {self.aic:.2f}, AICc {self.aicc:.2f}, BIC {self.bic:.2f}"
         missing = [f"Left out as missing: {count(self.n_missing)}."] if self.n_missing else []
-        return [scores, *missing, *self.notes]
+        return [scores, *weighting_parts(self.n, self.weighting), *missing, *self.notes]
 
 
 class Fit(Scored):
@@ -179,7 +207,7 @@ class Fit(Scored):
         dist: The fitted distribution.
         cov: The covariance of the estimates, flattened in the order of `stderr`.
         loglik: The log-likelihood, with every constant.
-        n: The number of observations: the sum of the weights.
+        n: The number of observations: the sum of frequencies, or the effective number of rows with sampling weights.
         n_params: The number of estimated parameters.
         n_missing: The number of rows left out as missing.
         at_limit: Whether `dist` is another family, which the model's tends to.
@@ -191,11 +219,16 @@ class Fit(Scored):
     at_limit = False
     method = "maximum likelihood"
     cov: Array
+    _stand_in: WeightedRows | None = None
 
     @property
     def params(self) -> dict[str, Any]:
         """Every parameter of `dist`, held or estimated."""
         return self.dist.params
+
+    def stands_for(self, weighting: Weighting | None, rows: WeightedRows | None = None) -> None:
+        """This is a fit to a summary of rows that had such weights. `rows` stands in for them in a sandwich."""
+        self.weighting, self._stand_in = weighting, rows
 
     @property
     def _estimated(self) -> Sequence[str]:
@@ -212,7 +245,7 @@ class Fit(Scored):
         return found
 
     def _title(self) -> Heading:
-        return Heading(f"{type(self.dist).__name__}, fitted to {count(self.n)} observations by {self.method}")
+        return Heading(f"{type(self.dist).__name__}, fitted to {self.observations} by {self.method}")
 
     def _estimate_table(self, intervals: Mapping[str, tuple[Any, Any]] | None = None) -> Table:
         """The scalar parameters, with their 95% intervals if given."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.arguments import Arguments
 from estimand.data.censored import Censored
 from estimand.data.columns import as_column, has_labels, is_lazy
 from estimand.data.evidence import summarise_at_once
@@ -49,7 +50,7 @@ def select(
         data: One column, as for `fit`, or a table of several.
         candidates: Models to compare. By default, every family that suits the data.
         criterion: "bic", "aic", "aicc", or "cv" for cross-validation.
-        weights: How many times each row was observed.
+        weights: Frequencies or sampling weights, as for `fit`.
         truncated: `(low, high)`, outside which values could not have been recorded.
         resolution: The step that the data was rounded to.
         period: Makes the default candidates those on a circle: 24 for hours of the day, 360 for degrees.
@@ -68,6 +69,8 @@ def select(
         raise ValueError("candidates is empty")
     if period is not None and models is not None:
         raise ValueError("period chooses the default candidates; give your own theirs, as in VonMises(period=24)")
+    given = Arguments.read(data, {"weights": weights, "truncated": truncated}, by=by, models=models)
+    weights = given.options.get("weights")
     if by is not None:
         from estimand.inference.groups.select import select_groups
 

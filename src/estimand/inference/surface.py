@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg.lapack import dgesv
 
+from estimand.inference.sandwich import Neighbours
 from estimand.numerics.newton import Objective, Taylor, covariance, maximise
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
@@ -72,6 +73,11 @@ class Surface:
         steps = (self.point + _STEP * self.axes / stretch) - self.point
         scale = np.abs(steps).max(axis=0, initial=0.0)
         return steps, np.linalg.pinv(steps / scale) / scale[:, None]
+
+    def neighbours(self) -> Neighbours:
+        steps, inverse = self._steps
+        ahead, behind = ([self.dist(self.point + step) for step in sign * steps] for sign in (1, -1))
+        return Neighbours(ahead, behind, self.axes @ inverse / 2)
 
     def differences(self, quantity: Quantity, point: Array, curved: bool = False) -> Taylor:
         steps, inverse = self._steps

@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from estimand.data.matrix import Matrix
+from estimand.data.matrix import Block, Matrix
+from estimand.data.weights import is_sampled
 from estimand.errors import DataError
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
 from estimand.inference.intervals import Intervals, Replicates
 from estimand.inference.result import Measured, Part, Table, Test, count
+from estimand.inference.sandwich import Sandwich, WeightedRows
 from estimand.numerics.types import Array, Seed
 
 if TYPE_CHECKING:
@@ -76,6 +78,17 @@ def reading(fitter: Callable[[Any, Matrix], Any]) -> Callable[..., Any]:
     return fit_table
 
 
+def row_logs(dist: Any, block: Block) -> Array:
+    return dist.logpdf(block.columns.T)
+
+
+def redrawn(rows: Matrix, dist: Any, rng: np.random.Generator) -> Matrix:
+    """Rows that keep their weights: drawn with replacement, or with their values drawn from `dist`."""
+    if dist is None:
+        return rows.take(np.sort(rng.integers(len(rows), size=len(rows))))
+    return Matrix(dist._draws_like(rows.values, rng), rows.weights, rows.names)
+
+
 def rows_left_out(matrix: Matrix, lacking: Callable[..., Any]) -> int:
     """How many rows of some weight lack `np.any` or `np.all` of their entries."""
     return matrix.fold(lambda b: int(lacking(np.isnan(b.columns), axis=0) @ np.sign(b.frequencies)), int.__add__)
@@ -94,6 +107,7 @@ class TableFit(Intervals):
     def __init__(self, model: Multivariate, matrix: Matrix, dist: Any, n: float, loglik: float) -> None:
         self.model, self._matrix, self.dist, self.n, self.loglik = model, matrix, dist, n, loglik
         self._fitted_model: Any = model
+        self.weighting = matrix.weighting
         self.n_params = count_params(model, matrix.width)
         self.notes, self._checked = [], matrix.size <= _COPY_LIMIT or matrix.streamed
         self._glimpse = None if self._checked else _glimpse(matrix).copy()
@@ -121,6 +135,15 @@ class TableFit(Intervals):
 
         return lr_test(restricted, self, **options)
 
+    @property
+    def _weighted_rows(self) -> WeightedRows:
+        return self._rows() if self._stand_in is None else self._stand_in
+
+    def _row_sandwich(self) -> Sandwich | None:
+        assert self.weighting is not None
+        weighting = self.weighting._replace(total=self.n, norm=self.n**0.5)  # the model may leave out more rows
+        return Sandwich.of(self._surface.neighbours(), row_logs, self._weighted_rows, weighting)
+
     def _rows(self) -> Matrix:
         """The rows that were fitted."""
         if not self._checked:
@@ -147,7 +170,9 @@ class TableFit(Intervals):
         matrix = self._rows()
         matrix = matrix.copy() if matrix.streamed else matrix
         weights = self._frequencies(matrix)
-        if resample:
+        if is_sampled(matrix.weighting):
+            matrix = redrawn(matrix.take(np.flatnonzero(weights)), None if resample else self.dist, rng)
+        elif resample:
             matrix = replace(matrix, weights=rng.multinomial(round(self.n), weights / weights.sum()).astype(float))
         elif self.n * matrix.width > max(_MOST_SIMULATED, matrix.values.size):
             raise ValueError(f'the weights stand for {count(self.n)} rows, too many to simulate; use "resample"')

@@ -7,6 +7,7 @@ import numpy as np
 
 from estimand.data.matrix import Matrix
 from estimand.data.tallies import SUM_TOLERANCE
+from estimand.data.weights import is_sampled
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.base import Distribution
 from estimand.families.binomial import Bernoulli
@@ -32,7 +33,7 @@ _LOOKED_AT = 10_000
 def held_out_deviance(fit_one: Callable[[Matrix], Any], matrix: Matrix, folds: int, seed: Seed) -> float:
     """Minus twice the log-likelihood of each fold, under the fit to the others."""
     rows, total = matrix.copy().where(lambda rows: rows.frequencies > 0), 0.0
-    for own in fold_weights(rows.frequencies, folds, seed):
+    for own in fold_weights(rows.frequencies, folds, seed, is_sampled(matrix.weighting)):
         rest = rows.frequencies - own
         training = Matrix(rows.values[rest > 0], rest[rest > 0] if rows.is_weighted else None, rows.names)
         total += np.nansum(fit_one(training).dist.logpdf(rows.take(np.flatnonzero(own))) * own[own > 0])
@@ -87,9 +88,9 @@ def select_table(
         for name, model in by_name(models).items():
 
             def fit_one(rows: Matrix, model: Distribution = model) -> Any:
-                return (
-                    fit(model, rows.values, weights=rows.weights) if isinstance(model, Tabulated) else fit(model, rows)
-                )
+                if isinstance(model, Tabulated):
+                    return fit(model, rows.values, weights=rows.given_weights)
+                return fit(model, rows)
 
             try:
                 if (found := fit_one(matrix)).dist.dim != matrix.width:

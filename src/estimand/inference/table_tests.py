@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from estimand.data.matrix import Matrix, column_label
+from estimand.data.weights import is_sampled
 from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
 from estimand.inference.gof import GoodnessOfFit, simulated_pvalue
 from estimand.inference.intervals import check_replicates, failure_notes
 from estimand.inference.nested import ratio_test
 from estimand.inference.result import Test, count
-from estimand.inference.table_fit import SHARES, SPLIT_COUNTS, TableFit, measure_of
+from estimand.inference.sandwich import ratio_variance
+from estimand.inference.table_fit import SHARES, SPLIT_COUNTS, TableFit, measure_of, redrawn, row_logs
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
@@ -30,12 +32,22 @@ _FEW_ROWS = 50
 
 
 def _some_rows(fit: TableFit, rng: np.random.Generator) -> Matrix:
-    """The fitted rows, each as often as its weight says, or some of them at random."""
+    """The fitted rows, each as often as its weight says, or some of them at random.
+
+    With sampling weights a row that is taken again is no new observation, so it comes once, with its repeats as weight.
+    """
     pool = fit._rows().drawn(_POOL, rng)
     running = np.cumsum(fit._frequencies(pool))
     total = max(round(min(running[-1], 2.0**52)), 1)
     places = (np.sort(rng.choice(total, min(total, _MOST_ROWS), replace=False)) + 0.5) * (running[-1] / total)
-    return Matrix(pool.values[np.searchsorted(running, places)].astype(float), None, pool.names)
+    picks, repeats = np.searchsorted(running, places), None
+    if is_sampled(fit.weighting):
+        picks, repeats = np.unique(picks, return_counts=True)
+    return Matrix(pool.values[picks].astype(float), repeats, pool.names)
+
+
+def _repeated(rows: Matrix) -> Matrix:
+    return rows if rows.weights is None else Matrix(np.repeat(rows.values, rows.weights, axis=0), None, rows.names)
 
 
 def _completed(dist: Any, rows: Matrix, rng: np.random.Generator) -> Matrix:
@@ -50,7 +62,7 @@ def _completed(dist: Any, rows: Matrix, rng: np.random.Generator) -> Matrix:
             part = dist.components[rng.choice(dist.k, p=dist.responsibilities(row))]
         seen = {label: value for label, value, lacks in zip(labels, row, gaps, strict=True) if not lacks}
         row[gaps] = part.sample(seed=rng)[gaps] if isinstance(part, Family) else part.condition(seen).sample(1, rng)[0]
-    return Matrix(values, None, rows.names)
+    return Matrix(values, rows.weights, rows.names)
 
 
 def _simulated(
@@ -61,7 +73,7 @@ def _simulated(
     with progress(replicates, "simulating") as advance, one_blas_thread(), np.errstate(all="ignore"):
         for _ in range(replicates):
             with suppress(DataError, EstimationError):
-                found.append(measure(Matrix(dist._draws_like(like.values, rng), None, like.names)))
+                found.append(measure(_repeated(redrawn(like, dist, rng))))
             advance(1)
     return np.array(found)
 
@@ -117,12 +129,14 @@ class _Views:
 def goodness_of_fit(fit: TableFit, replicates: int, seed: Seed) -> GoodnessOfFit:
     check_replicates(replicates)
     rng = own_rng(seed)
-    rows = _completed(fit.dist, _some_rows(fit, rng), rng)
+    rows = _repeated(distinct := _completed(fit.dist, _some_rows(fit, rng), rng))
     dist = fit._again(rows).dist
     with np.errstate(all="ignore"):
         views = _Views(dist, rows, rng)
         observed, distance = views.misfit(dist, rows.values)
-    nulls = _simulated(lambda drawn: views.misfit(fit._again(drawn).dist, drawn.values)[0], dist, rows, replicates, rng)
+    nulls = _simulated(
+        lambda drawn: views.misfit(fit._again(drawn).dist, drawn.values)[0], dist, distinct, replicates, rng
+    )
     notes = failure_notes(failed := replicates - len(nulls), replicates)
     # Each view counts against its own usual size and spread, which fitting lowers more in some than in others.
     roots = np.sqrt(np.vstack([observed, nulls]))
@@ -171,6 +185,9 @@ def lr_test(restricted: Any, full: TableFit, **options: Any) -> Test:
         found = _simulated(ratio, restricted.dist, _some_rows(restricted, rng), count, rng)
         yield np.r_[found, np.full(count - len(found), np.nan)]
 
+    def variance() -> float:
+        return ratio_variance(restricted.dist, full.dist, row_logs, full._weighted_rows, full.n)
+
     _check_comparable(restricted, full)
     is_regular = full.n >= _FEW_ROWS * full.dist.dim and _is_interior(restricted, full)
-    return ratio_test(restricted, full, is_regular, simulate, **options)
+    return ratio_test(restricted, full, is_regular, simulate, variance, **options)

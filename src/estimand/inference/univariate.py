@@ -1,10 +1,12 @@
 """Fits of univariate families."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from estimand.data.columns import is_lazy
 from estimand.data.rows import Rows
@@ -16,18 +18,22 @@ from estimand.inference.climb import Peak
 from estimand.inference.edges import Corners
 from estimand.inference.gof import GoodnessOfFit, goodness_of_fit
 from estimand.inference.intervals import Intervals, Replicates, chi_square_fall
-from estimand.inference.likelihood import Likelihood, Problem
+from estimand.inference.likelihood import Likelihood, Problem, row_log_likelihoods
 from estimand.inference.near_limit import furthest_on_slices, is_smooth_limit, slices
 from estimand.inference.nested import family_lr_test
 from estimand.inference.refit import Refitter
 from estimand.inference.replicas import bootstrapping, resampling, stacks
 from estimand.inference.result import Part, Test
+from estimand.inference.sandwich import Neighbours, RowLogs, Sandwich, WeightedRows
 from estimand.inference.solve import Solution, run_to_limits, solve
 from estimand.inference.surface import Quantity, Surface, far_points
 from estimand.numerics.types import Array, Seed
 
 if TYPE_CHECKING:
     from estimand.families.base import Distribution
+
+# In standard errors: the step across which a kink's scores are taken.
+_KINK_STEP = 0.01
 
 
 class FamilyFit(Intervals):
@@ -37,7 +43,7 @@ class FamilyFit(Intervals):
         self.model, self._solution, self._sample = model, solution, solution.problem.sample
         self.dist = self._shown(solution.dist)
         extent = self._sample.extent
-        self.n, self.n_missing = extent.n, extent.missing
+        self.n, self.n_missing, self.weighting = extent.n, extent.missing, self._sample.weighting
         self.at_limit = solution.limit is not None
         self.n_params = len((model if self.at_limit else solution.problem.model)._holes)
         if self._sample.borrowed:
@@ -45,7 +51,7 @@ class FamilyFit(Intervals):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Compiled likelihoods do not pickle, and a fit repeats exactly.
-        return fit_family, (self.model, self._sample)
+        return fit_family, (self.model, self._sample), {"weighting": self.weighting, "_stand_in": self._stand_in}
 
     def _shown(self, member: Family) -> Any:
         """The distribution that users see, from the one that the likelihood is written in."""
@@ -55,9 +61,28 @@ class FamilyFit(Intervals):
     def loglik(self) -> float:  # type: ignore[override]
         return self._solution.loglik
 
-    @cached_property
-    def cov(self) -> Array:  # type: ignore[override]
+    @property
+    def _inverse_information(self) -> Array:
         return self._solution.cov
+
+    @property
+    def _row_logs(self) -> RowLogs:
+        return partial(row_log_likelihoods, lattice=self._solution.problem.lattice)
+
+    @property
+    def _weighted_rows(self) -> WeightedRows:
+        return self._stand_in or self._sample
+
+    def _row_sandwich(self) -> Sandwich | None:
+        ahead, behind, to_slopes = replace(self._surface, dist=self._solution.trusted.likelihood.dist).neighbours()
+        kinked = list(self._solution.beside_kinks(_KINK_STEP))
+        members = Neighbours(
+            [*ahead, *(above for _, above in kinked)],
+            [*behind, *(below for below, _ in kinked)],
+            block_diag(to_slopes, np.eye(len(kinked)) / (2 * _KINK_STEP)),
+        )
+        found = Sandwich.of(members, self._row_logs, self._weighted_rows, self.weighting)  # type: ignore[arg-type]
+        return found and found._replace(neighbours=members.map(self._shown))
 
     @cached_property
     def method(self) -> str:  # type: ignore[override]
@@ -168,13 +193,13 @@ class FamilyFit(Intervals):
         kinked = [quantity(self._shown(above)) - quantity(self._shown(below)) for below, above in pairs]
         return float(np.linalg.norm([surface.stderr(quantity), *kinked]))
 
-    def _furthest(self, quantity: Quantity, level: float, far: float, surface: Surface) -> float:
+    def _furthest(self, quantity: Quantity, level: float, far: float, surface: Surface, effect: float) -> float:
         if not self._corners.moved:
-            return super()._furthest(quantity, level, far, surface)
-        fall = self._corners.fall(quantity, level, self._stderr_of(quantity, surface))
-        ends, fall = [self._corners.furthest(quantity, fall, far)], chi_square_fall(level)
+            return super()._furthest(quantity, level, far, surface, effect)
+        fall = effect * self._corners.fall(quantity, level, self._stderr_of(quantity, surface))
+        ends, fall = [self._corners.furthest(quantity, fall, far)], effect * chi_square_fall(level)
         if self.at_limit:
-            peaks = self._sample.remember((self.model, "slices", level), lambda: list(slices(self._solution, fall)))
+            peaks = self._sample.remember((self.model, "slices", fall), lambda: list(slices(self._solution, fall)))
             pairs = [(self._surface_of(peak), peak.value - self._solution.peak.value + fall) for peak in peaks]
             ends += furthest_on_slices(pairs, quantity, self.dist, far)
         return np.fmax.reduce(ends)

@@ -9,7 +9,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from estimand.data.columns import check_weights, per_row
+from estimand.data.columns import per_row
+from estimand.data.weights import check_weights
 from estimand.errors import DataError
 from estimand.numerics.types import Array
 

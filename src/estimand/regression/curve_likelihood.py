@@ -20,14 +20,30 @@ from estimand.regression.response import Response
 _KERNEL = General(Model.of(Normal(), None))
 
 
-def _sums(squares: Squares, point: Array) -> Array:
-    """The loss, the gradient and the information, flattened. As in Gauss-Newton, the curve's own bend is left out."""
+def _by_row(squares: Squares, point: Array) -> tuple[Array, Array]:
+    """The curve's slopes in the rows that are used, and those rows' weighted loss, scores and information."""
     rows: Response = squares.recorded
     used = slice(None) if squares.roots is None else np.flatnonzero(squares.roots)
     values, slopes = squares.curve.slopes(point[:-1])
     rows, values, slopes = rows.take(used), np.broadcast_to(values, len(rows.y))[used], slopes[:, used]
     results = np.array(_KERNEL.bind(rows)([values, point[-1]]))
-    loss, by_mean, by_sd, means, both, sds = results if rows.frequency is None else results * rows.frequency
+    return slopes, results if rows.frequency is None else results * rows.frequency
+
+
+def score_products(squares: Any, point: Array) -> Array:
+    """The meat of a sandwich, in the parameters and the logarithm of sd."""
+
+    def of_block(own: Squares) -> Array:
+        slopes, (_, by_mean, by_sd, *_) = _by_row(own, point)
+        scores = np.vstack([slopes * by_mean, by_sd])
+        return scores @ scores.T
+
+    return squares.fold(of_block, np.add)
+
+
+def _sums(squares: Squares, point: Array) -> Array:
+    """The loss, the gradient and the information, flattened. As in Gauss-Newton, the curve's own bend is left out."""
+    slopes, (loss, by_mean, by_sd, means, both, sds) = _by_row(squares, point)
     information = np.block([[(slopes * means) @ slopes.T, (slopes @ both)[:, None]], [slopes @ both, sds.sum()]])
     return np.r_[loss.sum(), slopes @ by_mean, by_sd.sum(), information.ravel()]
 

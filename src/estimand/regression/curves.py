@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.arguments import Arguments, lazily
 from estimand.data.columns import is_lazy, needs_memory, refuse_first
+from estimand.data.rows import Rows
+from estimand.data.weights import is_sampled
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.normal import Normal
 from estimand.families.symmetric import StudentT
@@ -15,12 +18,19 @@ from estimand.numerics.newton import Taylor
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import root_of
 from estimand.numerics.types import Array, Value
-from estimand.regression.arguments import Arguments, lazily
-from estimand.regression.curve_likelihood import CurveLikelihood
+from estimand.regression.curve_likelihood import CurveLikelihood, score_products
 from estimand.regression.estimates import Estimates, Likelihood, check_interval, critical, f_test, quiet
 from estimand.regression.nonlinear import Minimum, cross_products, finish, least_squares
 from estimand.regression.observations import Observations, Streamed, Totals, curve_at, read_x, survey
-from estimand.regression.recorded import check_can_draw, drawn, normal_scores, observations, redrawn
+from estimand.regression.recorded import (
+    check_can_draw,
+    drawn,
+    normal_scores,
+    observations,
+    ratio_from_gains,
+    redrawn,
+    row_logs,
+)
 from estimand.regression.response import read_column, recording
 from estimand.regression.shapes import SHAPES, first_guess
 
@@ -43,6 +53,8 @@ class Curve(Estimates):
     _formula = "Curve"
     # Unless the fit is by least squares, the estimates with the logarithm of sd, and their covariance.
     _joint: tuple[Array, Array] | None = None
+    # Under sampling weights, the covariances by the curvature and by the sandwich, in the likelihood's coordinates.
+    _covariances: tuple[Array, Array] | None = None
     # A fit has its rows in one of these ways.
     _observations: Observations | None = None
     _stream: Streamed | None = None
@@ -53,6 +65,7 @@ class Curve(Estimates):
     ) -> None:
         self._f, self._names, self.params, self.notes = f, names, dict(held), []
         self.n, self.n_params, self.n_missing = float(totals.n), len(names) + 1, totals.n_missing
+        self.weighting = totals.weighting
 
     def _set(self, values: Array, cov: Array, sd: float, loglik: float) -> None:
         self._values, self.cov, self.sd, self.loglik = values, cov, float(sd), float(loglik)
@@ -61,7 +74,7 @@ class Curve(Estimates):
     def _by_least_squares(self, found: Minimum, totals: Totals) -> None:
         if not found.rss < np.inf:
             raise DataError("y is too large to square; change its units")
-        self.rss, self.df = found.rss, self.n - len(self._names)
+        self.rss, self.df = found.rss, totals.spare(len(self._names))
         loglik = 0.5 * (totals.log_precision - self.n * (np.log(2 * np.pi * found.rss / self.n) + 1))
         self._set(found.point, found.inverse * (found.rss / self.df), (found.rss / self.df) ** 0.5, loglik)
 
@@ -69,6 +82,13 @@ class Curve(Estimates):
         point, cov, loglik = CurveLikelihood(squares, self._names, self.prior).peak(rough, self.n)
         self.rss, self.df, self._joint = None, np.inf, (point, cov)
         self._set(point[:-1], cov[:-1, :-1], np.exp(point[-1]), loglik)
+
+    def _allow_for_sampling(self, squares: Any) -> None:
+        assert self.weighting is not None
+        bread, size = self.cov if self._joint is None else self._joint[1], len(self._names)
+        meat = score_products(squares, np.r_[self._values, np.log(self.sd)])[: len(bread), : len(bread)]
+        self._covariances = bread, bread @ meat @ bread * self.weighting.correction(size)
+        self.cov = self._covariances[1][:size, :size]
 
     @property
     def _held(self) -> dict[str, float]:
@@ -112,14 +132,15 @@ class Curve(Estimates):
     def _likelihood(self) -> Likelihood:
         squares = self._stream or self._rows.squares(functools.partial(self._f, **self._held), self._names)
         size, named = len(self._names), self._approximation().named
+        cov, sandwich = self._covariances or (self.cov, None)
         if self._joint is not None:
-            return Likelihood(CurveLikelihood(squares, self._names, self.prior), *self._joint, named)
+            return Likelihood(CurveLikelihood(squares, self._names, self.prior), *self._joint, named, sandwich)
 
         def objective(point: Array) -> Taylor:
             gram = cross_products(squares, point) / self.sd**2
             return -gram[size, size] / 2, gram[size, :size], -gram[:size, :size]
 
-        return Likelihood(objective, self._values, self.cov, named)
+        return Likelihood(objective, self._values, cov, named, sandwich)
 
     def _refitted(self, rows: Observations) -> "Curve":
         return _solved(
@@ -127,14 +148,17 @@ class Curve(Estimates):
         )
 
     def _resampled(self, rng: np.random.Generator) -> "Curve":
-        return self._refitted(self._rows._replace(frequency=redrawn(self._rows.frequency, len(self._rows.y), rng)))
+        rows = self._rows
+        counts = redrawn(rows.counts, len(rows.y), rng)
+        return self._refitted(rows._replace(frequency=counts * rows.frequency if rows.sampling else counts))
 
     def _simulated(self, rng: np.random.Generator, most: int | None = None) -> "Curve":
         rows, mean = self._rows, self.predict()
-        if not np.array_equal(which := observations(rows.frequency, len(mean), rng, most), np.arange(len(mean))):
+        if not np.array_equal(which := observations(rows.counts, len(mean), rng, most), np.arange(len(mean))):
             rows, mean = rows.take(which), mean[which]
         y = drawn(self._about(mean, rows), rows.recorded, rng)
-        return self._refitted(rows._replace(y=y, frequency=None, inexact=rows.inexact and rows.inexact | {"y": y}))
+        frequency = rows.frequency if rows.sampling else None
+        return self._refitted(rows._replace(y=y, frequency=frequency, inexact=rows.inexact and rows.inexact | {"y": y}))
 
     def _about(self, mean: Array, rows: Observations) -> Normal:
         sd = np.float64(self.sd) if rows.precision is None else self.sd / np.sqrt(rows.precision)
@@ -146,8 +170,10 @@ class Curve(Estimates):
         scores = normal_scores(self._about(self.predict(), rows), rows.recorded, rng or own_rng())
         return np.where(rows.frequency is None or rows.used, scores, np.nan)
 
-    def _normal_scores(self, rng: np.random.Generator) -> Array:
-        return self._standardized(rng)[observations(self._rows.frequency, len(self._rows.y))]
+    def _normal_scores(self, rng: np.random.Generator) -> Rows:
+        rows = self._rows
+        scores = Rows(self._standardized(rng), weights=rows.frequency if rows.sampling else None)
+        return scores.take(observations(rows.counts, len(rows.y)))
 
     @quiet
     def predictive(self, x: Any = None, *, precision_weights: Any = None) -> StudentT | Normal:
@@ -191,6 +217,7 @@ class Curve(Estimates):
         y, upper = self._rows.y, self._rows.recorded.upper
         return np.where(upper is None or self._rows.recorded.y == upper, y - self.predict(), np.nan)
 
+    @quiet
     def _lr_test(self, restricted: Any) -> Test:
         from estimand.inference.nested import chi_square_test, likelihood_ratio
 
@@ -202,15 +229,18 @@ class Curve(Estimates):
         first, second = ([ones if c is None else c for c in fit._rows.recorded] for fit in (restricted, self))
         if not all(np.array_equal(*pair, equal_nan=True) for pair in zip(first, second, strict=True)):
             raise ValueError("a likelihood-ratio test needs two fits of the same rows and weights")
-        ratio = likelihood_ratio(restricted, self)
-        return chi_square_test(*ratio) if self.rss is None else f_test(*ratio, self.n, self.df)
+        (statistic, df), rows = likelihood_ratio(restricted, self), self._rows
+        if rows.sampling:
+            small, large = (row_logs(fit._about(fit.predict(), rows), rows.recorded) for fit in (restricted, self))
+            statistic = ratio_from_gains(statistic, (large - small)[rows.used], rows.frequency[rows.used], self.n)  # type: ignore[index]
+        return chi_square_test(statistic, df) if self.rss is None else f_test(statistic, df, self.n, self.df)
 
     def _parts(self) -> list[Part]:
         method, spread = "its posterior mode" if self.prior else "maximum likelihood", f"residual sd {self.sd:.6g}"
         if self.rss is not None:
             method = "least squares"
             spread += f" on {count(self.df)} degrees of freedom, sum of squares {self.rss:.6g}"
-        title = Heading(f"{self._formula}, fitted to {count(self.n)} observations by {method}")
+        title = Heading(f"{self._formula}, fitted to {self.observations} by {method}")
         spread = ", ".join([*(f"{name} {value:.6g} (given)" for name, value in self._held.items()), spread])
         return [title, self._table("parameter", tests=False), spread, *self._closing_parts()]
 
@@ -227,12 +257,14 @@ def _check_start(f: Callable[..., Value], start: Mapping[str, float], rows: Obse
 def _solved(f: Any, start: Any, held: Any, prior: Any, rows: Observations, totals: Totals, parts: Any = None) -> Curve:
     """With `parts`, the rows are a sample of those."""
     names, point, free = list(start), np.array(list(start.values()), dtype=float), functools.partial(f, **held)
-    if (spare := totals.n - len(names)) <= 0 or totals.rows < len(names):
+    scale = totals.weighting.scale if totals.weighting else 1.0
+    rows, totals = rows.scaled(scale), totals.scaled(scale)
+    if (spare := totals.spare(len(names))) <= 0 or totals.rows < len(names):
         raise NoEstimateError(f"{totals.rows} rows are too few for {len(names)} parameters and the spread about them")
     squares: Any = rows.squares(free, names)
     if not squares.exact:
         _check_start(free, dict(zip(names, point, strict=True)), rows)
-    fit, whole = Curve(f, held, names, totals), squares if parts is None else Streamed(parts, free, names)
+    fit, whole = Curve(f, held, names, totals), squares if parts is None else Streamed(parts, free, names, scale)
     fit.prior, fit.notes, fit._x = prior, rows.recorded.notes, rows.x
     fit._observations, fit._stream = (rows, None) if parts is None else (None, whole)
     is_least_squares = not (prior or rows.inexact)
@@ -248,6 +280,8 @@ def _solved(f: Any, start: Any, held: Any, prior: Any, rows: Observations, total
             raise
         # Least squares knows nothing of a prior or of censoring, and so may have no minimum or a misleading one.
         fit._by_likelihood(whole, point)
+    if is_sampled(totals.weighting) and fit.sd and not prior:
+        fit._allow_for_sampling(whole)
     fit.notes += ["The function could not be traced, so its derivatives are by differences."] * (not squares.exact)
     return fit
 
@@ -309,7 +343,7 @@ def fit_curve(
         y: The observations, or `es.Censored`. Rows with a missing value are left out and counted.
         start: A first guess at each parameter, by name. The named curves need none.
         held: Parameters to keep at given values, by name.
-        weights: How many times each row was observed.
+        weights: Frequencies or sampling weights, as for `es.fit`.
         precision_weights: What each row's variance is divided by: 1 / error^2 for error bars.
         truncated: `(low, high)`, outside which `y` could not have been recorded. Each end is a number, a value
             for each row, or None if it is open.
@@ -342,7 +376,7 @@ def fit_curve(
         raise TypeError('a curve takes its priors by name, as in prior={"rate": es.Normal(1, 0.2)}')
     fit = functools.partial(_fit, f, start, held, prior and dict(prior))
     options = {"weights": weights, "precision_weights": precision_weights} | recording(Normal, truncated, resolution)
-    given = Arguments(None, x, y, {name: value for name, value in options.items() if value is not None})
+    given = Arguments.read(None, options, x, y, by=by)
     if by is None:
         return fit(given)
     from estimand.regression.groups import fit_groups

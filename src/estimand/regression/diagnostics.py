@@ -16,6 +16,7 @@ from estimand.regression.general import pairs
 from estimand.regression.objective import Objective
 from estimand.regression.prediction import fitted
 from estimand.regression.priors import Priors, penalty_of, with_jeffreys
+from estimand.regression.response import product
 from estimand.regression.solution import GLMSolution, Solution
 
 ROBUST_KINDS = ("HC0", "HC1", "HC2", "HC3")
@@ -27,7 +28,7 @@ _ALL_LEVERAGE = 1 - 1e-9
 def _per_observation(solution: Solution, span: slice) -> tuple[Any, list[Array]]:
     """A block's columns, and the loss, scores and information of one observation from each of its rows."""
     blocks, results, weights = solution.objective.rows(span, solution.point, "expected")
-    frequency = solution.response.frequency
+    frequency = solution.response.counts
     if weights is None:
         return blocks, list(results)
     share = weights if frequency is None else weights / frequency[span]
@@ -39,7 +40,7 @@ def leverage(solution: Solution) -> Array:
     predictors, basis = solution.predictors, solution.predictors.bases[0]
     if not isinstance(solution, GLMSolution):
         # The observed information of a row can be negative, so this is the leverage of its position alone.
-        share = solution.response.precision
+        share = product(solution.response.precision, solution.response.sampling)
         root = root_of(invert(basis.gram(solution.response.weight))[0]).T
         lengths = basis.each_row(lambda span: np.square(basis.block(span).times(root)).sum(axis=1), filled=True)
         return lengths if share is None else lengths * share
@@ -90,7 +91,7 @@ def _cluster_meat(solution: Solution, groups: Array) -> Array:
 
 def _meat(solution: Solution, kind: str) -> Array:
     predictors = solution.predictors
-    factor = np.ones(len(solution.response.y)) if solution.response.frequency is None else solution.response.frequency
+    factor = np.ones(len(solution.response.y)) if (counts := solution.response.counts) is None else counts
     if kind in ("HC2", "HC3"):
         if not isinstance(solution, GLMSolution):
             raise ValueError(f"{kind} needs a hat matrix, which only exponential families have; use HC0 or HC1")
@@ -107,7 +108,8 @@ def _meat(solution: Solution, kind: str) -> Array:
 
 def robust_cov(solution: Solution, kind: str, groups: Array | None) -> Array:
     """The sandwich estimate, with the corrections of R's sandwich package."""
-    n, predictors = solution.response.n, solution.predictors
+    response, predictors = solution.response, solution.predictors
+    n = response.n if response.sampling is None else response.n_rows
     if kind not in ROBUST_KINDS or (groups is not None and kind not in ROBUST_KINDS[:2]):
         allowed = ROBUST_KINDS if groups is None else ROBUST_KINDS[:2]
         raise ValueError(
@@ -128,7 +130,7 @@ def robust_cov(solution: Solution, kind: str, groups: Array | None) -> Array:
 
         meat = _meat(solution, kind) if stream is None else stream.fold(predictors, of_piece, np.add)
     if kind == "HC1":
-        meat = meat * (n - (groups is not None)) / (n - predictors.size)
+        meat = meat * (n - (groups is not None)) / max(n - predictors.size, 1)
     return solution.bread @ meat @ solution.bread
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from estimand.data.rows import Rows
 from estimand.inference.result import Estimate, Measured, Scored, Table, Test, check_level
 from estimand.numerics.types import Array, Seed
 
@@ -35,6 +36,8 @@ class Likelihood(NamedTuple):
     point: Array
     cov: Array
     named: Callable[[Array], dict[str, float]]
+    # Under sampling weights, the covariance that the rows' scores give, where `cov` is the curvature's.
+    sandwich: Array | None = None
 
 
 class Estimates(Scored):
@@ -62,8 +65,8 @@ class Estimates(Scored):
         """The fit of responses drawn from this one, for all the observations or a random `most` of them."""
         raise NotImplementedError
 
-    def _normal_scores(self, rng: np.random.Generator) -> Array:
-        """One for each observation."""
+    def _normal_scores(self, rng: np.random.Generator) -> Rows:
+        """One for each observation, with any sampling weight."""
         raise NotImplementedError
 
     def _check_method(self, method: str) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.arguments import Arguments
 from estimand.data.columns import is_lazy
 from estimand.data.frames import Frame, as_labels, is_frame
 from estimand.data.grouping import Grouping, lazy_keys
@@ -15,7 +16,6 @@ from estimand.errors import DataError, EstimationError
 from estimand.inference.groups.parts import one_by_one
 from estimand.inference.groups.result import Groups
 from estimand.numerics.types import Array
-from estimand.regression.arguments import Arguments, check_aligned
 from estimand.regression.estimates import Estimates
 from estimand.regression.streamed.pieces import Pieces
 
@@ -70,7 +70,6 @@ def _groups(title: str, keys: Any, key_columns: Any, fit_group: Callable[[int], 
 
 
 def _in_memory(title: str, fit: Callable[[Arguments], Estimates], given: Arguments, by: Any) -> Groups:
-    check_aligned(*given.flat, by)
     given = given.indexable()
     if names := _names(by, given.table):
         if not is_frame(given.table):

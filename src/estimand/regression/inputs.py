@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from estimand.data.arguments import Arguments, named_column
 from estimand.data.censored import Censored
-from estimand.data.columns import is_number, needs_memory, refuse_first, same_length
+from estimand.data.columns import as_numbers, is_number, needs_memory, refuse_first, same_length
 from estimand.data.design import Design, from_columns, from_matrix
 from estimand.data.frames import Frame, Labels, as_labels, as_values, is_frame
+from estimand.data.pairing import check_paired
+from estimand.data.weights import Weighting, is_sampled, values_of
 from estimand.errors import DataError
 from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
 from estimand.numerics.types import Array
-from estimand.regression.arguments import Arguments, check_aligned
 from estimand.regression.basis import SMALL, THREADED, Basis, checksum, is_small
 from estimand.regression.model import Model
 from estimand.regression.response import CEILING, FLOOR, Response, check_values, product, read_column
@@ -68,11 +70,11 @@ def _unknown_rows(design: Design) -> tuple[Array | None, Array | None]:
     return missing, None
 
 
-def named_column(given: Any, source: Any, length: int, what: str) -> Array:
-    if isinstance(given, str):
-        if source is None or not is_frame(source):
-            raise DataError(f"{what}={given!r} names a column, but there is no data frame; pass the values instead")
-        given = Frame(source).numbers(given)
+def option_column(given: Any, source: Any, length: int, what: str) -> Array:
+    """Of an option that is a column's name, or values."""
+    if isinstance(given := values_of(given), str):
+        name = f"column {given!r}"
+        given = as_numbers(np.asarray(as_values(named_column(source, given, what), name)), name)
     return read_column(what, given, length)
 
 
@@ -101,6 +103,7 @@ class Inputs:
     levels: tuple[Any, ...] | None = None
     rows: Array | None = None
     n_missing = 0
+    weighting: Weighting | None = None
     fingerprints: Sequence[Array | None] = ()
     frame: Any = None
     # Whether the rows read are a pilot or a piece of a stream, and not the caller's own.
@@ -153,7 +156,6 @@ class Inputs:
             y = readings[0].response if y is None else y
             offset, self.length = readings[0].offset, len(readings[0].missing)
             self.response_name = readings[0].response_name or "y"
-        check_aligned(source, X, y, *options.values())
         if source is not None:
             self.frame = None if self.streamed else _snapshot(source)
             if isinstance(y, str):
@@ -168,8 +170,9 @@ class Inputs:
         for reading in readings:
             missing = _either(missing, reading.missing if reading.missing.any() else None)
 
-        columns = {name: named_column(value, source, self.length, name) for name, value in options.items()}
-        self.options = {k: v if isinstance(v, str) or is_number(v) else _ARRAY for k, v in options.items()}
+        columns = {name: option_column(value, source, self.length, name) for name, value in options.items()}
+        plain = {name: values_of(value) for name, value in options.items()}
+        self.options = {k: v if isinstance(v, str) or is_number(v) else _ARRAY for k, v in plain.items()}
         if offset is not None:
             columns["offset"] = columns.get("offset", 0.0) + offset
         for name, column in columns.items():
@@ -179,6 +182,8 @@ class Inputs:
         if used is not None:
             self.rows = np.flatnonzero(used)
             designs, response = [design.take(self.rows) for design in designs], response.take(self.rows)
+        if response.frequency is not None:
+            response = self._weighted(response, is_sampled(options["weights"]))
         if self.streamed:
             self.fingerprints = [None] * len(designs)
         elif used is not None or readings:
@@ -187,6 +192,14 @@ class Inputs:
             if not design.names:
                 raise ValueError("the model has no coefficients; it needs an intercept or a term")
         return [design.copied() if is_small(design) and not self.streamed else design for design in designs], response
+
+    def _weighted(self, response: Response, sampling: bool) -> Response:
+        """Sampling weights are scaled to add up to the effective number of rows."""
+        assert response.frequency is not None
+        self.weighting = self.weighting or Weighting.of(response.frequency, sampling)
+        if not sampling:
+            return response
+        return response._replace(sampling=response.frequency * self.weighting.scale).counted(None)
 
     def _response(self, model: Model, y: Any, columns: dict[str, Array], missing: Array | None) -> tuple[Response, Any]:
         """The response on all rows, and which rows to use, if not all."""
@@ -259,7 +272,7 @@ class Inputs:
                 named = "" if fitted == _ARRAY else f"a column {fitted!r} or "
                 example = "trials=1 gives probabilities" if name == "trials" else "offset=0 leaves it out"
                 raise DataError(f"the model has {name}, so new rows need {named}{name}=; {example}")
-        return named_column(fitted if given is None else given, new, length, name)
+        return option_column(fitted if given is None else given, new, length, name)
 
     def read_new(
         self, new: Any, like: Sequence[Design], offset: Any, trials: Any, precision: Any, trusting: bool = False
@@ -268,7 +281,7 @@ class Inputs:
 
         `trusting` takes a matrix to be complete without looking.
         """
-        check_aligned(new, offset, trials, precision)
+        check_paired({"new": new, "offset": offset, "trials": trials, "precision_weights": precision})
         readings, designs, missing = [], [], None
         if self.formula is None:
             designs = [self._new_matrix(new)]
@@ -309,7 +322,7 @@ class Inputs:
             if self.frame is None:
                 raise DataError(f"cluster={cluster!r} names a column, but the fit has no data frame; pass its values")
             cluster = Frame(self.frame).raw(cluster)
-        check_aligned(self.frame, cluster)
+        check_paired({"the data": self.frame, "cluster": cluster})
         codes = same_length(as_labels(cluster, "cluster").codes, self.length, "cluster")
         codes = codes if self.rows is None else codes[self.rows]
         if codes.min() < 0:

@@ -28,16 +28,14 @@ _PILOT_GAIN = 0.01
 
 
 def residual_df(response: Response, size: int) -> float:
-    n = response.n
-    if n <= size:
+    n = response.n if response.sampling is None else response.n_rows
+    if (spare := response.spare(size)) <= 0:
         advice = "Use fewer terms or more rows, or a prior such as prior=es.Normal(0, 1)"
-        if len(response.y) > size:
-            advice = "weights= counts observations; for relative weights, use precision_weights="
         raise NoEstimateError(
             f"there is no estimate of the spread: {n:g} observations leave nothing over once {size} coefficients "
             f"are fitted. {advice}"
         )
-    return n - size
+    return spare
 
 
 def _misfit(basis: Basis, y: Array, weights: Array | None, point: Array) -> tuple[float, Array]:

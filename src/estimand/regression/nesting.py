@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from estimand.data.weights import is_sampled
 from estimand.errors import DataError
+from estimand.families.categorical import Categorical
 from estimand.families.counts import NegativeBinomial, Poisson
 from estimand.families.normal import Normal
 from estimand.families.symmetric import StudentT
@@ -18,6 +20,8 @@ from estimand.numerics.types import Array
 from estimand.regression.basis import Basis
 from estimand.regression.estimates import f_test
 from estimand.regression.inputs import _ARRAY
+from estimand.regression.prediction import fitted
+from estimand.regression.recorded import ratio_from_gains, row_logs
 from estimand.regression.result import Regression
 from estimand.regression.solution import Solution
 
@@ -94,7 +98,8 @@ def _on_one_pilot(restricted: Regression, large: Solution) -> Solution:
     if small.response.stream is None or small.response.n != large.response.n:
         raise ValueError(_OTHER_ROWS)
     options = {
-        name: pilot.options.get(name) if own == _ARRAY else own for name, own in restricted._inputs.options.items()
+        name: pilot.options.get(name) if own == _ARRAY or name == "weights" else own
+        for name, own in restricted._inputs.options.items()
     }
     try:
         _, designs, response = small.response.stream.reader.read(Piece, pilot._replace(options=options))
@@ -107,10 +112,22 @@ def _on_one_pilot(restricted: Regression, large: Solution) -> Solution:
     return small
 
 
+def _has_own_errors(fit: Regression) -> bool:
+    """Robust ones that the user asked for, and not those that sampling weights always bring."""
+    return fit._robust is not None and not (is_sampled(fit.weighting) and fit._clusters is None)
+
+
+def _row_logs(solution: Solution) -> Array:
+    found, response = fitted(solution), solution.given
+    if solution.model.form.family is Categorical:
+        return np.log(np.take_along_axis(found.means(), response.y.astype(np.intp)[:, None], 1)[:, 0])
+    return row_logs(found.plain, response)
+
+
 def regression_lr_test(restricted: Any, full: Regression) -> Test:
     if not isinstance(restricted, Regression):
         raise TypeError("a regression can be tested only against another regression")
-    if any(fit.prior is not None or fit._has_prior or fit._robust for fit in (restricted, full)):
+    if any(fit.prior is not None or fit._has_prior or _has_own_errors(fit) for fit in (restricted, full)):
         raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits, without priors or robust errors")
     small, large = restricted._solution, full._solution
     restricted._check_rows()
@@ -128,6 +145,8 @@ def regression_lr_test(restricted: Any, full: Regression) -> Test:
     )
     if not (is_related and _centre_is_nested(small, large) and _others_are_nested(small, large)):
         raise ValueError(_NOT_NESTED)
+    if (weights := large.response.sampling) is not None:
+        statistic = ratio_from_gains(statistic, _row_logs(large) - _row_logs(small), weights, full.n)
     if families in _ON_EDGE:
         pvalue = 0.5 * (
             special.chdtrc(df, statistic) + (special.chdtrc(df - 1, statistic) if df > 1 else statistic < 1e-9)

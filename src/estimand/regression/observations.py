@@ -8,16 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from estimand.data.arguments import Arguments
 from estimand.data.censored import Censored
 from estimand.data.columns import as_numbers, needs_memory, refuse_first
+from estimand.data.fold import or_none
 from estimand.data.frames import Frame, is_frame
 from estimand.data.rows import Rows
+from estimand.data.weights import Weighting, is_sampled
 from estimand.errors import DataError
 from estimand.families.normal import Normal
 from estimand.numerics.jacobian import Differenced, differentiable
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Value
-from estimand.regression.arguments import Arguments, check_aligned
 from estimand.regression.nonlinear import Squares
 from estimand.regression.response import CEILING, FLOOR, Response, check_values, product, read_column
 
@@ -62,6 +64,18 @@ class Totals(NamedTuple):
     rows: int
     n_missing: int
     log_precision: float
+    weighting: Weighting | None = None
+
+    def merge(self, other: "Totals") -> "Totals":
+        weighting = or_none(Weighting.merge)(self.weighting, other.weighting)
+        return Totals(*map(operator.add, self[:4], other[:4]), weighting)  # type: ignore[call-arg]
+
+    def scaled(self, scale: float) -> "Totals":
+        return self._replace(n=self.n * scale, log_precision=self.log_precision * scale)
+
+    def spare(self, size: int) -> float:
+        """The degrees of freedom that `size` parameters leave."""
+        return self.n * (1 - size / self.rows) if is_sampled(self.weighting) else self.n - size
 
 
 class Observations(NamedTuple):
@@ -73,10 +87,11 @@ class Observations(NamedTuple):
     precision: Array | None
     # If `y` is censored, truncated or rounded, it only stands for these, which are as in a `Response`.
     inexact: dict[str, Array | None] | None = None
+    # None without weights, and otherwise whether `frequency` holds sampling weights.
+    sampling: bool | None = None
 
     @classmethod
     def read(cls, given: Arguments) -> "Observations":
-        check_aligned(*given.flat)
         (x, length), is_censored = read_x(given.X), isinstance(given.y, Censored)
         y = (
             Rows(given.y.lower, given.y.upper).representatives()
@@ -97,12 +112,21 @@ class Observations(NamedTuple):
         if missing is not None or (precision is not None and not precision.all()):
             used = ~np.isnan(y) & (weight is None or weight > 0)
             frequency = np.where(used, 1.0 if frequency is None else frequency, 0.0)
+        sampling = is_sampled(given.options["weights"]) if "weights" in columns else None
         if not (is_censored or FLOOR in columns or "resolution" in columns):
-            return cls(x, y, frequency, precision)
+            return cls(x, y, frequency, precision, None, sampling)
         inexact: Any = {"y": given.y.lower if is_censored else y, "upper": given.y.upper if is_censored else None}
         inexact |= {"floor": columns.get(FLOOR), "ceiling": columns.get(CEILING), "step": columns.get("resolution")}
         check_values(Normal, Response(**inexact), ~np.isnan(y))
-        return cls(x, y, frequency, precision, inexact)
+        return cls(x, y, frequency, precision, inexact, sampling)
+
+    def scaled(self, scale: float) -> "Observations":
+        return self if scale == 1 or self.frequency is None else self._replace(frequency=self.frequency * scale)
+
+    @property
+    def counts(self) -> Array | None:
+        """How many observations each row is."""
+        return np.sign(self.frequency) if self.sampling and self.frequency is not None else self.frequency
 
     @property
     def recorded(self) -> Response:
@@ -119,7 +143,10 @@ class Observations(NamedTuple):
             log_precision = product(np.log(self.precision), self.frequency)[used].sum()  # type: ignore[index]
         if self.frequency is None:
             return Totals(len(self.y), len(self.y), 0, log_precision)
-        return Totals(float(self.frequency.sum()), int(used.sum()), int(np.isnan(self.y).sum()), log_precision)
+        weighting = None if self.sampling is None else Weighting.of(self.frequency, self.sampling)
+        return Totals(
+            float(self.frequency.sum()), int(used.sum()), int(np.isnan(self.y).sum()), log_precision, weighting
+        )
 
     def take(self, rows: Array) -> "Observations":
         taken = Arguments(None, self.x, self.y, dict(zip(self._fields[2:], self[2:], strict=True))).take(rows)
@@ -138,16 +165,17 @@ class Streamed(NamedTuple):
     f: Callable[..., Value]
     names: Sequence[str]
 
+    scale: float = 1.0  # of the weights
     is_long: bool = True
     exact: bool = True
 
     def fold(self, summarise: Callable[[Squares], Array], merge: Callable[[Array, Array], Array]) -> Array:
-        f, names = self.f, self.names
+        f, names, scale = self.f, self.names, self.scale
 
         def of_piece(piece: Arguments, start: int) -> Array | None:
             if not piece.length:
                 return None
-            if not (squares := Observations.read(piece).squares(f, names)).exact:
+            if not (squares := Observations.read(piece).scaled(scale).squares(f, names)).exact:
                 raise needs_memory("a function that cannot be traced, and so may mix rows,")
             return squares.fold(summarise, merge)
 
@@ -166,5 +194,5 @@ def survey(parts: Any) -> tuple[Observations, Totals]:
         return [piece.take(used[np.unique(order)])], rows.totals()
 
     size = len(parts)
-    drawn, totals = parts.fold(of_piece, lambda a, b: (a[0] + b[0], Totals(*map(operator.add, a[1], b[1]))))
+    drawn, totals = parts.fold(of_piece, lambda a, b: (a[0] + b[0], a[1].merge(b[1])))
     return Observations.read(Arguments.joined(drawn)), totals

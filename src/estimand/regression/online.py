@@ -7,10 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from estimand.data.arguments import Arguments
 from estimand.data.columns import per_row, refuse_first
 from estimand.data.design import Design, from_matrix
 from estimand.data.frames import is_frame
 from estimand.data.rows import Rows
+from estimand.data.weights import is_sampled
 from estimand.errors import DataError, EstimationError
 from estimand.families.base import Distribution
 from estimand.families.counts import NegativeBinomial
@@ -26,7 +28,7 @@ from estimand.numerics.types import Array
 from estimand.regression.estimates import quiet
 from estimand.regression.formula import Formula
 from estimand.regression.glm import exponential
-from estimand.regression.inputs import named_column
+from estimand.regression.inputs import option_column
 from estimand.regression.model import Model
 from estimand.regression.regress import checked_options
 from estimand.regression.response import Response, check_values, product
@@ -96,20 +98,29 @@ class RegressionApproximation(Approximation):
     def predict(self, new: Any, *, offset: Any = 0.0) -> Array:
         """The mean of each `new` row, or a Binomial's probability. `offset` is added to any in the formula."""
         design, own, _ = self._columns.design(new, response=False)
-        offset = own + named_column(offset, new, len(own), "offset")
+        offset = own + option_column(offset, new, len(own), "offset")
         return self._link.inverse(np.array(list(self.params.values())) @ design + offset)
 
 
-def _pooled(first: Track, second: Track) -> Track:
+def _pooled(first: Track, second: Track, dispersion: float | None) -> Track:
     """The peak of the two tracks' quadratics together, in the first one's basis."""
     seen, basis = first.seen + second.seen, first.extra[0]
     shares, change = np.array([first.seen, second.seen]) / seen, np.linalg.solve(second.extra[0], basis)
     points = first.point, np.linalg.solve(change, second.point)
     curvatures = shares[0] * first.extra[1], shares[1] * change.T @ second.extra[1] @ change
     point = points[0] + np.linalg.solve(sum(curvatures), curvatures[1] @ (points[1] - points[0]))
-    pearson, counted = shares @ [first.extra[2:], second.extra[2:]]
+    pearson, counted = shares @ [first.extra[2:4], second.extra[2:4]]
     pearson += sum((point - own) @ matrix @ (point - own) for own, matrix in zip(points, curvatures, strict=True))
-    return Track(seen, point, point, Noise(1 / seen), [basis, sum(curvatures), pearson, counted])
+    extra = [basis, sum(curvatures), pearson, counted]
+    if first.extra[4:] or second.extra[4:]:
+        extra.append(shares[0] * _meat(first, dispersion) + shares[1] * change.T @ _meat(second, dispersion) @ change)
+    return Track(seen, point, point, Noise(1 / seen), extra)
+
+
+def _meat(track: Track, dispersion: float | None) -> Array:
+    """The mean product of the rows' weighted scores. Rows from before any sampling weights count as the model says."""
+    _, information, pearson, counted, *own = track.extra
+    return own[0] if own else information * (dispersion * counted if dispersion else pearson)
 
 
 class OnlineRegression(Stepper, Result):
@@ -161,6 +172,9 @@ class OnlineRegression(Stepper, Result):
     def _first_rows(self) -> int:  # type: ignore[override]
         return max(_FIRST_ROWS, _FIRST_PER_COEFFICIENT * len(self._columns.names or ()))
 
+    # Whether any batch has had sampling weights.
+    _sampling = False
+
     @property
     def _largest_step(self) -> float:  # type: ignore[override]
         return 1.0 if self._schedule.power == 0 else 1 / self._first_rows
@@ -186,13 +200,14 @@ class OnlineRegression(Stepper, Result):
         if (self._columns.formula is None) != (data is None) or (data is None) == (X is None or y is None):
             raise TypeError("update takes a frame if the stream has a formula, and otherwise X= and y=")
         options = checked_options(self._model, weights, precision_weights, offset, trials)
+        options = Arguments.read(data, options, X, y).options
         columns = self._columns if self._columns.names else deepcopy(self._columns)
         source = data if data is not None else X if np.ndim(y) or is_frame(X) else np.reshape(X, (1, -1))
         design, own_offset, response = columns.design(source, True)
         if data is not None and response is None:
             raise TypeError("the formula needs the response on the left of its ~")
         length = len(own_offset)
-        found = {name: named_column(value, source, length, name) for name, value in options.items()}
+        found = {name: option_column(value, source, length, name) for name, value in options.items()}
         response, trials = per_row(y if data is None else response, length, "the response"), found.get("trials")
         frequency = found.get("weights", ones(length))
         weight: Any = product(frequency, found.get("precision_weights"), trials)
@@ -206,11 +221,12 @@ class OnlineRegression(Stepper, Result):
         if used.any():
             check_values(type(self.family), Response(table[0], trials=trials), None if used.all() else used)
         table[0] /= 1.0 if trials is None else trials
-        before, self._columns = self._columns, columns
+        before = self._columns, self._sampling
+        self._columns, self._sampling = columns, self._sampling or is_sampled(options.get("weights"))
         try:
             self._advance(Rows(table if used.all() else table[:, used]))
         except BaseException:
-            self._columns = before
+            self._columns, self._sampling = before
             raise
         self._n_missing += int(missing.sum())
         return self
@@ -234,9 +250,10 @@ class OnlineRegression(Stepper, Result):
         """The implicit step: the rows' log-likelihood, plus the quadratic that stands for the past."""
         (y, offset, frequency, weight), design = rows.x[:4], rows.x[4:]
         if track.seen:
-            start, (basis, past, pearson, counted) = track.point, track.extra
+            start, (basis, past, pearson, counted, *_) = track.point, track.extra
         else:
-            first = Response(y, offset=offset, frequency=frequency, weight=weight)
+            sampling = frequency if self._sampling else None
+            first = Response(y, offset=offset, frequency=frequency, weight=weight, sampling=sampling)
             (start, basis), past, pearson, counted = self._first_estimate(first, design), 0.0, 0.0, 0.0
         counted, shares = kept * counted + weights @ frequency, weights * weight
         design, slopes, past = basis.T @ design, self._kernel.bind(Response(y), "expected"), kept * past + 0 * basis
@@ -250,7 +267,7 @@ class OnlineRegression(Stepper, Result):
             return value / unit, (design @ (score * shares) - pull) / unit, -curvature / unit
 
         # In these units, the search's tolerance is a small share of a standard error.
-        unit = 1.0
+        unit = counted if self._sampling else 1.0
         if self._model.dispersion is None or type(self.family) is Normal:
             objective(start)
             unit = max(kept * pearson + latest[1], 1e-20 * float(start @ latest[0] @ start)) or 1.0
@@ -260,7 +277,12 @@ class OnlineRegression(Stepper, Result):
             raise EstimationError("the step towards the latest rows did not converge")
         # The past's own residuals grow as the estimate moves away from it.
         pearson = kept * pearson + latest[1] + (top.point - start) @ past @ (top.point - start)
-        return track.moved(top.point, kept, weights, [basis, latest[0], pearson, counted])
+        extra = [basis, latest[0], pearson, counted]
+        if self._sampling:
+            scores = slopes([top.point @ design + offset])[1] * weight
+            before = kept * _meat(track, self._model.dispersion) if track.seen else 0.0
+            extra.append(before + Explicit(design).gram(scores * scores * weights))
+        return track.moved(top.point, kept, weights, extra)
 
     def merge(self, other: "OnlineRegression") -> Self:
         """Take in the rows of `other`, a stream with the same model and the default steps, which is left as it was."""
@@ -277,8 +299,11 @@ class OnlineRegression(Stepper, Result):
         if other._columns.names is not None and self._columns.learnt != other._columns.learnt:
             raise DataError("the streams' columns differ, since their first batches settled other levels or transforms")
         if other._track.seen:
-            self._track = _pooled(self._track, other._track) if self._track.seen else other._track
+            self._track = (
+                _pooled(self._track, other._track, self._model.dispersion) if self._track.seen else other._track
+            )
         self._n_missing += other._n_missing
+        self._sampling |= other._sampling
         if other._held is not None:
             self._advance(other._held)
         return self
@@ -290,9 +315,11 @@ class OnlineRegression(Stepper, Result):
     def fit(self) -> RegressionApproximation:
         """The estimate from the rows so far."""
         track, point, variance = self._latest()
-        (basis, information, pearson, counted), names = track.extra, self._columns.names or []
-        dispersion = self._model.dispersion or float(pearson / max(counted - len(names) * track.noise.last, 1e-9))
-        cov = basis @ covariance(-information) @ basis.T * (variance * dispersion)
+        (basis, information, pearson, counted, *meat), names = track.extra, self._columns.names or []
+        spent, bread = len(names) * track.noise.last, basis @ covariance(-information)
+        spare = counted * max(1 - spent, 1e-9) if meat else max(counted - spent, 1e-9)
+        dispersion = self._model.dispersion or float(pearson / spare)
+        cov = bread @ (meat[0] @ bread.T * (counted / spare) if meat else basis.T * dispersion) * variance
         coef, stderr = (dict(zip(names, v.tolist(), strict=True)) for v in (basis @ point, np.sqrt(cov.diagonal())))
         title = f"{type(self.family).__name__} regression by stochastic approximation"
         own = dispersion, self._columns, self._model.form.link
@@ -301,12 +328,19 @@ class OnlineRegression(Stepper, Result):
     def state(self) -> dict[str, Any]:
         """All that the stream knows, with what its formula has learnt. `from_state` resumes from it."""
         columns = {"formula": self._columns.formula, "names": self._columns.names}
-        return {"family": self.family, "link": self._link, **deepcopy(columns), **self._progress()}
+        return {
+            "family": self.family,
+            "link": self._link,
+            "sampling": self._sampling,
+            **deepcopy(columns),
+            **self._progress(),
+        }
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "OnlineRegression":
         stream = cls(None, state["family"], link=state["link"], **state["options"])
         stream._columns.formula, stream._columns.names = state["formula"], state["names"]
+        stream._sampling = state.get("sampling", False)
         stream._resume(state)
         return stream
 

@@ -1,12 +1,16 @@
 """Responses against their fitted distributions, allowing for how they were recorded: their scores, and new draws."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import special
 
+from estimand.data.rows import Rows
 from estimand.errors import DataError
 from estimand.families.family import Family
+from estimand.inference.likelihood import row_log_likelihoods
+from estimand.inference.sandwich import adjusted_ratio
 from estimand.numerics.types import Array
 from estimand.regression.response import Response
 
@@ -41,11 +45,27 @@ def normal_scores(member: Family, response: Response, rng: np.random.Generator) 
     return np.where(log_cdf < log_sf, special.ndtri_exp(log_cdf), -special.ndtri_exp(log_sf))
 
 
+def row_logs(member: Family, response: Response) -> Array:
+    """Each row's log probability, under a distribution that has parameters for each."""
+    rows, lattice = response.recorded(member.support.whole)
+    held = {name: np.broadcast_to(value, len(rows)) for name, value in member._given.items() if np.ndim(value)}
+    if lattice is not None and not lattice.discrete:
+        # Each row has a grid of its own, so it enters as the interval that it stands for.
+        (low, high), window = _ranges(member, response)
+        rows, lattice = Rows(low, high, window=window), None
+    return row_log_likelihoods(member, replace(rows, held=held), lattice)
+
+
+def ratio_from_gains(statistic: float, gains: Array, weights: Array, n: float) -> float:
+    """A likelihood ratio under sampling weights, from each row's gain. The rows may be a sample of all `n`."""
+    return adjusted_ratio(statistic, n * float(np.average(np.square(gains), weights=np.square(weights))))
+
+
 def observations(frequency: Array | None, length: int, rng: Any = None, most: int | None = None) -> Array:
     """The row of each observation, or of a random `most` of them."""
     counts = np.ones(length) if frequency is None else frequency
     if np.any(counts % 1):
-        raise DataError("weights that are not whole numbers count no observations that could be simulated")
+        raise DataError("frequencies that are not whole numbers count no observations that could be simulated")
     if most is not None and counts.sum() > most:
         counts = rng.multinomial(most, counts / counts.sum())
     if frequency is not None and counts.sum() > _MOST_REPEATED:

@@ -1,16 +1,18 @@
 """`regress`: let a family's parameters follow covariates."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
+from estimand.data.arguments import Arguments
+from estimand.data.weights import is_sampled
 from estimand.families.base import Distribution
 from estimand.families.binomial import Binomial
 from estimand.families.categorical import Categorical
 from estimand.families.normal import Normal
 from estimand.inference.fit import as_model
 from estimand.numerics.blas_threads import one_blas_thread
-from estimand.regression.arguments import Arguments
 from estimand.regression.basis import THREADED
 from estimand.regression.estimates import quiet
 from estimand.regression.inputs import Inputs
@@ -58,10 +60,9 @@ def _fit(model: Model, formula: str | None, intercept: bool, context: Any, prior
         if response.offset is not None:
             raise TypeError("a Categorical regression takes no offset, since each level has its own predictor")
         model = model._replace(held={"levels": inputs.levels})
-    if len(response.y) * len(designs[0].names) < THREADED:
-        return Regression(solve(model, designs, response, prior), inputs, prior)
-    with one_blas_thread():
-        return Regression(solve(model, designs, response, prior), inputs, prior)
+    with one_blas_thread() if len(response.y) * len(designs[0].names) >= THREADED else nullcontext():
+        fit = Regression(solve(model, designs, response, prior), inputs, prior)
+        return fit.robust("HC1") if is_sampled(fit.weighting) and not fit._has_prior else fit
 
 
 @quiet
@@ -95,7 +96,8 @@ def regress(
         X: In place of a formula: a matrix, dense or SciPy sparse, or a frame of numbers.
         y: The response, or `es.Censored`, unless the formula names it.
         link: "identity", "log", "inverse", "logit", "probit" or "cloglog".
-        weights: How many times each row was observed. This and the next three are a column's name or values.
+        weights: Frequencies or sampling weights, as for `es.fit`. This and the next three are a column's name or
+            values.
         precision_weights: What each row's variance is divided by, as for an average of several claims.
         offset: A known part of the linear predictor, such as the logarithm of exposure.
         trials: The total for each Binomial count.
@@ -127,7 +129,10 @@ def regress(
         raise TypeError("context= is for formulas, and this model has none")
     options = checked_options(model, weights, precision_weights, offset, trials, truncated, resolution)
     X = list(X) if isinstance(X, tuple) else X  # rows, where a tuple in `Arguments` is columns
-    given, settings = Arguments(data, X, y, options), (model, formula, bool(intercept), context, prior)
+    given, settings = (
+        Arguments.read(data, options, X, y, by=by, model=model.family),
+        (model, formula, bool(intercept), context, prior),
+    )
     if by is None:
         return _fit(*settings, given)
     from estimand.regression.groups import fit_groups

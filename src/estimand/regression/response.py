@@ -5,8 +5,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from estimand.data.columns import check_weights, is_number, per_row, refuse_first
+from estimand.data.columns import is_number, per_row, refuse_first
 from estimand.data.rows import COUNTS, Lattice, Rows
+from estimand.data.weights import check_weights, values_of
 from estimand.errors import DataError
 from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
@@ -37,12 +38,19 @@ class Response(NamedTuple):
     ceiling: Array | None = None
     step: Array | None = None  # of the rounding, which is the same in every row
     weight: Array | None = None  # the product of the frequency, precision and trials
+    sampling: Array | None = None  # sampling weights, which are a factor of the frequency
 
     def take(self, rows: Any) -> "Response":
         return Response(*[column if column is None else column[rows] for column in self])  # type: ignore[arg-type]
 
-    def counted(self, frequency: Array | None) -> "Response":
-        """With other frequencies."""
+    @property
+    def counts(self) -> Array | None:
+        """How many observations each row is."""
+        return self.frequency if self.sampling is None else np.rint(self.frequency / self.sampling)
+
+    def counted(self, counts: Array | None) -> "Response":
+        """With each row as another number of observations."""
+        frequency = product(counts, self.sampling)
         return self._replace(frequency=frequency, weight=product(frequency, self.precision, self.trials))
 
     def logged(self) -> "Response":
@@ -60,6 +68,14 @@ class Response(NamedTuple):
     @property
     def n(self) -> float:
         return len(self.y) if self.frequency is None else float(self.frequency.sum())
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.y)
+
+    def spare(self, size: int) -> float:
+        """The degrees of freedom that `size` coefficients leave. Each uses up a row, whatever its sampling weight."""
+        return self.n - size if self.sampling is None else self.n * (1 - size / self.n_rows)
 
     @property
     def observed(self) -> Array:
@@ -112,7 +128,7 @@ def recording(family: Any, truncated: Any, resolution: Any) -> dict[str, Any]:
 
 def read_column(name: str, given: Any, length: int) -> Array:
     """A checked copy of an option that has a number for each row."""
-    column = per_row(given, length, name).astype(float)
+    column = per_row(values_of(given), length, name).astype(float)
     if name == "weights":
         check_weights(column)
     elif name == "precision_weights":

@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from estimand.data.arguments import lazily
 from estimand.data.columns import is_lazy, needs_memory
+from estimand.data.rows import Rows
+from estimand.data.weights import is_sampled
 from estimand.errors import DataError
 from estimand.families.binomial import Bernoulli, Binomial
 from estimand.families.categorical import Categorical
@@ -16,7 +19,6 @@ from estimand.families.normal import LogNormal
 from estimand.inference.result import Estimate, Heading, Part, Test, count
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
-from estimand.regression.arguments import lazily
 from estimand.regression.estimates import Estimates, Likelihood, check_interval, quiet
 from estimand.regression.inputs import Inputs
 from estimand.regression.prediction import Prediction, fitted, posterior_of
@@ -56,7 +58,7 @@ class Regression(Estimates):
         self.n, self.n_missing, self.df = solution.response.n, inputs.n_missing, solution.df
         self.deviance, self.iterations, self.method = solution.deviance, solution.iterations, solution.method
         self.at_limit = solution.limit_of is not None
-        self.model = solution.asked.family
+        self.model, self.weighting = solution.asked.family, inputs.weighting
 
     @cached_property
     def coef(self) -> dict[str, float]:
@@ -107,9 +109,17 @@ class Regression(Estimates):
         ]
 
     @property
+    def _spare(self) -> float:
+        """The residual degrees of freedom."""
+        size = len(self._names)
+        return (
+            self.n * (1 - size / self.weighting.rows) if self.weighting and self.weighting.sampling else self.n - size
+        )
+
+    @property
     def dispersion(self) -> float | None:
         """Pearson's statistic over its degrees of freedom, for an exponential family."""
-        solution, spare = self._solution, self.n - len(self._names)
+        solution, spare = self._solution, self._spare
         if not isinstance(solution, GLMSolution) or spare <= 0:
             return None
         if "pearson" not in vars(solution):
@@ -138,14 +148,13 @@ class Regression(Estimates):
                 else f"Each level's coefficients are for its log odds against {self.levels[0]!r}."
             )
         is_count = family is Poisson or (family is Binomial and np.max(solution.response.trials) > 1)  # type: ignore[arg-type]
-        if is_count and self._robust is None and (ratio := self.dispersion or 0.0) > _OVERDISPERSED:
-            spare = self.n - len(self._names)
-            if special.chdtrc(spare, ratio * spare) < _OVERDISPERSED_PVALUE:
-                other = "family=es.NegativeBinomial(), or " if family is Poisson else ""
-                notes.append(
-                    f"The counts are overdispersed: their variance is {ratio:.3g} times a {family.__name__}'s, so the "
-                    f"standard errors are about {ratio**0.5:.2g} times too small. Use {other}robust() for wider ones."
-                )
+        ratio = (is_count and self._robust is None and self.dispersion) or 0.0
+        if ratio > _OVERDISPERSED and special.chdtrc(self._spare, ratio * self._spare) < _OVERDISPERSED_PVALUE:
+            other = "family=es.NegativeBinomial(), or " if family is Poisson else ""
+            notes.append(
+                f"The counts are overdispersed: their variance is {ratio:.3g} times a {family.__name__}'s, so the "
+                f"standard errors are about {ratio**0.5:.2g} times too small. Use {other}robust() for wider ones."
+            )
         notes += solution.response.notes
         if self._robust is not None:
             notes.append(f"The standard errors are robust ({self._robust}).")
@@ -178,7 +187,8 @@ class Regression(Estimates):
     def _check_method(self, method: str) -> None:
         if method == "wald":
             return
-        if self._robust is not None and method != "resample":
+        trusts_rows = method == "resample" or (is_sampled(self.weighting) and self._clusters is None)
+        if self._robust is not None and not trusts_rows:
             raise ValueError(f'a {method} trusts the likelihood, so it cannot use robust errors; use method="resample"')
         if self._has_prior and (method != "profile" or self._solution.posterior is not None):
             raise ValueError(f"with this prior the intervals are the posterior's, so there is no {method}")
@@ -197,11 +207,14 @@ class Regression(Estimates):
         return Likelihood(None, solution.point, solution.cov, named)
 
     def _likelihood(self) -> Likelihood:
-        from estimand.regression.diagnostics import target
+        from estimand.regression.diagnostics import robust_cov, target
 
         self._check_rows()
         solution = self._solution.joint or self._solution
-        return self._approximation(solution)._replace(objective=target(solution, self.prior))
+        found = self._approximation(solution)._replace(objective=target(solution, self.prior))
+        if self._robust is None:
+            return found
+        return found._replace(cov=solution.bread * solution.dispersion, sandwich=robust_cov(solution, "HC1", None))
 
     def _other_estimates(self) -> dict[str, float]:
         form, params = self._solution.asked.form, self.params
@@ -216,15 +229,15 @@ class Regression(Estimates):
     def _resampled(self, rng: np.random.Generator) -> "Regression":
         response, clusters = self._solution.given, self._clusters
         if clusters is None:
-            counts = redrawn(response.frequency, len(response.y), rng)
+            counts = redrawn(response.counts, len(response.y), rng)
         else:
             counts = redrawn(None, clusters.max() + 1, rng)[clusters]
-            counts = counts if response.frequency is None else counts * response.frequency
+            counts = counts if response.counts is None else counts * response.counts
         rows = np.flatnonzero(counts)
         return self._refitted(rows, response.take(rows).counted(counts[rows]))
 
     def _simulated(self, rng: np.random.Generator, most: int | None = None) -> "Regression":
-        rows = observations(self._solution.response.frequency, len(self._solution.response.y), rng, most)
+        rows = observations(self._solution.response.counts, len(self._solution.response.y), rng, most)
         response, found = self._solution.given.take(rows).counted(None), fitted(self._solution, rows)
         if self.link == "softmax":
             y = (found.means().cumsum(axis=1)[:, :-1] < rng.random((len(rows), 1))).sum(axis=1, dtype=float)
@@ -232,12 +245,13 @@ class Regression(Estimates):
             y = drawn(found.plain, response, rng)
         return self._refitted(rows, response._replace(y=y))
 
-    def _normal_scores(self, rng: np.random.Generator) -> Array:
+    def _normal_scores(self, rng: np.random.Generator) -> Rows:
         response = self._solution.response
         if self._solution.model.form.family in (Bernoulli, Categorical):
             raise ValueError("levels follow this family whatever their probabilities; test added terms with es.lr_test")
-        rows = observations(response.frequency, len(response.y))
-        return normal_scores(fitted(self._solution, rows).plain, self._solution.given.take(rows), rng)
+        rows = observations(response.counts, len(response.y))
+        given = self._solution.given.take(rows)
+        return Rows(normal_scores(fitted(self._solution, rows).plain, given, rng), weights=given.sampling)
 
     @quiet
     def robust(self, kind: str | None = None, *, cluster: Any = None) -> "Regression":
@@ -259,6 +273,9 @@ class Regression(Estimates):
             kind = "HC3" if isinstance(solution, GLMSolution) else "HC1"
         kind = str(kind or ("HC1" if solution.is_quadratic else "HC0")).upper()
         solution.cov = diagnostics.robust_cov(solution, kind, groups)
+        if (joint := solution.joint or self._solution).params_stderr:
+            cov = solution.cov if solution.joint is None else diagnostics.robust_cov(joint, "HC1", groups)
+            solution.widen_others(np.sqrt(cov.diagonal() / joint.bread.diagonal()))
         if groups is not None:
             solution.df = int(groups.max())
         result = Regression(solution, self._inputs, self.prior)
@@ -382,7 +399,7 @@ class Regression(Estimates):
     def _parts(self) -> list[Part]:
         solution, formula = self._solution, self._inputs.formula
         title = f"{solution.model.form.family.__name__} regression, {self.link} link"
-        parts: list[Part] = [Heading(f"{title}, fitted to {count(self.n)} observations by {self.method}")]
+        parts: list[Part] = [Heading(f"{title}, fitted to {self.observations} by {self.method}")]
         parts += [] if formula is None else [formula.text]
         parts.append(self._table("term", tests=not self._has_prior))
         others = []
@@ -393,7 +410,5 @@ class Regression(Estimates):
                 + (" (given)" if name in solution.model.held else f" (stderr {error:.3g})" if error else "")
             )
         if isinstance(solution, GLMSolution):
-            others.append(
-                f"deviance {self.deviance:.6g} on {count(max(self.n - len(self._names), 0))} degrees of freedom"
-            )
+            others.append(f"deviance {self.deviance:.6g} on {count(max(self._spare, 0))} degrees of freedom")
         return [*parts, *([", ".join(others)] if others else []), *self._closing_parts()]

@@ -84,6 +84,11 @@ class Solution:
         """The family's other parameters, where the search had them beside the coefficients."""
         return self.model.form.constants_at(point)
 
+    def widen_others(self, factors: Array) -> None:
+        """Scale the other parameters' errors. Their `factors` follow those of the coefficients."""
+        errors = self.params_stderr
+        self.params_stderr = dict(zip(errors, (factors[-len(errors) :] * list(errors.values())).tolist(), strict=True))
+
     @property
     def objective(self) -> Objective:
         return Objective(self.kernel, self.predictors, self.response)
@@ -128,6 +133,10 @@ class GLMSolution(Solution):
     @property
     def params_stderr(self) -> dict[str, float]:  # type: ignore[override]
         return {} if self.estimated_size is None else {"size": self.estimated_size[1]}
+
+    def widen_others(self, factors: Array) -> None:
+        if self.estimated_size is not None:
+            self.estimated_size = self.estimated_size[0], self.estimated_size[1] * float(factors[-1])
 
     @property
     def others(self) -> dict[str, float]:

@@ -7,20 +7,22 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from estimand.data.rows import Rows
+from estimand.data.sample import rescaled
+from estimand.data.weights import Weighting
 from estimand.errors import DataError, EstimationError
 from estimand.families.constraints import Constraint, real
 from estimand.families.normal import Normal
 from estimand.inference.gof import _LINEAR, GoodnessOfFit, simulated_pvalue
 from estimand.inference.intervals import Intervals, check_replicates, failure_notes
 from estimand.inference.misfit import Misfit
+from estimand.inference.sandwich import Sandwich
 from estimand.inference.surface import Surface
 from estimand.numerics.newton import Taylor
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import root_of
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
-from estimand.regression.estimates import Estimates, critical
+from estimand.regression.estimates import Estimates, Likelihood, critical
 from estimand.regression.priors import JEFFREYS
 
 # The null distribution of a misfit has settled by this many observations, or this many for each coefficient.
@@ -53,9 +55,20 @@ class Questions(Intervals):
         return found._other_estimates() | found._named()
 
     @cached_property
+    def _likelihood(self) -> Likelihood:
+        return self._fit._likelihood() if self._is_profile else self._fit._approximation()
+
+    @cached_property
+    def _sandwich(self) -> Sandwich | None:
+        if not self._is_profile or self._likelihood.sandwich is None:
+            return None
+        to_steps = np.linalg.inv(self._surface.axes @ root_of(self._likelihood.cov))
+        return Sandwich(self._surface.neighbours(), to_steps.T @ self._likelihood.sandwich @ to_steps)
+
+    @cached_property
     def _surface(self) -> Surface:
         """In steps of one standard error, along which Wald's log-likelihood is a plain parabola."""
-        objective, point, cov, named = self._fit._likelihood() if self._is_profile else self._fit._approximation()
+        objective, point, cov, named, _ = self._likelihood
         axes = root_of(cov) * self._widening
 
         def along(steps: Array) -> Taylor:
@@ -77,21 +90,26 @@ def goodness_of_fit(fit: Estimates, statistic: str, replicates: int, seed: Seed)
     (name, measure, power), rng = _LINEAR[statistic], own_rng(seed)
     most = max(_ENOUGH_ROWS, _ENOUGH_EACH * fit.n_params)
 
-    def misfit(found: Estimates) -> Misfit:
-        return Misfit(Normal(0, 1), Rows(found._normal_scores(rng)), None)
+    def misfit(found: Estimates) -> tuple[Misfit, float]:
+        """Also the effective number of scores."""
+        scores = found._normal_scores(rng)
+        weighting = Weighting.of(scores.frequencies)
+        return Misfit(
+            Normal(0, 1), scores if scores.weights is None else rescaled(weighting.scale, scores), None
+        ), weighting.n
 
     def nulls(advance: Callable[[int], Any]) -> Iterator[Array]:
         for _ in range(replicates):
             try:
-                found = fit._simulated(rng, most)
-                yield np.array([measure(misfit(found)) * found.n**power])
+                found, size = misfit(fit._simulated(rng, most))
+                yield np.array([measure(found) * size**power])
             except (DataError, EstimationError):
                 yield np.array([np.nan])
             advance(1)
 
-    observed = misfit(fit)
+    observed, n = misfit(fit)
     with progress(replicates, "goodness of fit") as advance:
-        pvalue, total, failed = simulated_pvalue(float(measure(observed)) * fit.n**power, nulls(advance))
+        pvalue, total, failed = simulated_pvalue(float(measure(observed)) * n**power, nulls(advance))
     method, notes = f"{total - failed} simulated data sets, each refitted", failure_notes(failed, total)
     distance = float(observed.kolmogorov())
     return GoodnessOfFit(name, float(measure(observed)), pvalue, method, None, notes, failed, distance)

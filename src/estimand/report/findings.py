@@ -75,13 +75,13 @@ def _fit(fit: Any) -> Findings:
         found = _judged(Ranking([Entry(name, fit, 0.0)], {}, "bic").verdict, True, fit.n)
     else:
         untested = "Its data is not at hand, so it has not been tested here for how well it fits."
-        found = Findings(f"A {name} model of {count(fit.n)} observations", [untested])
+        found = Findings(f"A {name} model of {fit.observations}", [untested])
     return _with_expectations(found, fit, [])
 
 
 def _density(fit: Any) -> Findings:
     caveat = "This estimate follows the data without assuming a shape, so it says little beyond the values seen."
-    return _with_expectations(Findings(f"The shape of {count(fit.n)} observations", [caveat]), fit, [])
+    return _with_expectations(Findings(f"The shape of {fit.observations}", [caveat]), fit, [])
 
 
 def _categorical(fit: Any) -> Findings:

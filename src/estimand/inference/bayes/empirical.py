@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.arguments import Arguments
 from estimand.data.columns import as_numbers, per_row, refuse_first
 from estimand.data.order import Points
+from estimand.data.pairing import index_of
 from estimand.data.sketch import tabulate
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.base import param, setting
@@ -135,11 +137,8 @@ def empirical_bayes(events: Any, *, trials: Any = None, exposure: Any = None) ->
     """
     if (trials is None) == (exposure is None):
         raise TypeError("give either trials, for a Beta prior, or exposure, for a Gamma prior")
-    binomial, index = trials is not None, getattr(events, "index", None)
-    name, given = ("trials", trials) if binomial else ("exposure", exposure)
-    labels = None if callable(index) else index
-    if labels is not None and hasattr(getattr(given, "index", None), "equals") and not given.index.equals(labels):
-        raise DataError(f"events and {name} have different indexes; put them in the same order")
+    binomial, labels = trials is not None, index_of(events)
+    ((name, given),) = Arguments.read(events, {"trials": trials, "exposure": exposure}).options.items()
     found = as_numbers(events, "events").astype(float)
     sizes = per_row(given, len(found), name).astype(float)
     for what, values, is_count in (("events", found, True), (name, sizes, binomial)):

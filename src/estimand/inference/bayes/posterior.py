@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.arguments import Arguments
 from estimand.families.base import Distribution
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
@@ -91,7 +92,7 @@ def posterior(
         model: A family with a prior in the place of each unknown parameter: `es.Bernoulli(p=es.Beta(2, 2))`.
         data: As for `es.fit`. It may also be one value, or empty.
         prior: For the parameters that are left out: "flat", "jeffreys", `es.NormalGamma` or `es.NormalWishart`.
-        weights: How many times each row was observed.
+        weights: Frequencies or sampling weights, as for `fit`. The latter count as their effective number of rows.
         truncated: `(low, high)`, outside which values could not have been recorded.
         resolution: The step that the data was rounded to.
         exposure: For a Poisson, the time or size over which each count was taken.
@@ -102,8 +103,9 @@ def posterior(
         NoEstimateError: The posterior is improper.
         EstimationError: A numerical posterior could not be computed reliably.
     """
-    model, prior = _placed(as_model(model), prior)
     options = {"weights": weights, "truncated": truncated, "resolution": resolution, "exposure": exposure}
+    options = Arguments.read(data, options, by=by, model=model).options
+    model, prior = _placed(as_model(model), prior)
     if by is not None:
         from estimand.inference.groups.posterior import posterior_groups
 

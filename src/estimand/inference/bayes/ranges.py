@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.censored import Censored
+from estimand.data.weights import FrequencyWeights
 from estimand.errors import DataError, EstimationError
 from estimand.families.constraints import real
 from estimand.families.family import Family
@@ -40,7 +41,7 @@ def from_range(low: float, high: float, probability: float = 0.95, family: Any =
         arcs, weights = Censored([-np.inf, low, high], [low, high, np.inf]), np.array([tail, probability, tail])
     # The likelihood of these shares is highest where the distribution has exactly these shares.
     try:
-        found = fit(model, arcs, weights=weights * 1e3 / tail).dist
+        found = fit(model, arcs, weights=FrequencyWeights(weights * 1e3 / tail)).dist
         if np.allclose(found.probability(arcs.lower, arcs.upper), weights, rtol=1e-5, atol=0):
             return found
     except (DataError, EstimationError):

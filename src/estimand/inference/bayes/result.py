@@ -7,12 +7,24 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from estimand.data.arguments import Arguments
+from estimand.data.weights import Weighting, is_sampled, values_of
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.base import shape_of
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Size
 from estimand.inference.bayes.reading import as_rows, nothing_but_missing, with_held
-from estimand.inference.result import Estimate, Heading, Measured, Part, Result, Table, check_level, count
+from estimand.inference.result import (
+    Estimate,
+    Heading,
+    Measured,
+    Part,
+    Result,
+    Table,
+    check_level,
+    count,
+    weighting_parts,
+)
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed, Value
 
@@ -118,6 +130,9 @@ class Posterior(Result):
     def _member(self, values: Mapping[str, Value]) -> Any:
         return self.model._completed(values)
 
+    # Set once any batch has had sampling weights.
+    weighting: Weighting | None = None
+
     @property
     def _has_evidence(self) -> bool:
         return not isinstance(self.prior, str)
@@ -144,14 +159,17 @@ class Posterior(Result):
             for name, value in self.model._held.items():
                 if np.ndim(value) and options.get(name) is None:
                     raise ValueError(f"{name} differs from row to row, so give the new rows' own: {name}=...")
-        data = as_rows(data)
+        data, options = as_rows(data), Arguments.read(data, options).options
         with np.errstate(all="ignore"):
             try:
-                return self._absorb(data, {name: value for name, value in options.items() if value is not None})
+                found = self._absorb(data, options)
             except DataError:
-                if (missing := nothing_but_missing(self.model, data, options.get("weights"))) is None:
+                if (missing := nothing_but_missing(self.model, data, values_of(options.get("weights")))) is None:
                     raise
-            return self._skip(missing)
+                found = self._skip(missing)
+        if is_sampled(options.get("weights")) or self.weighting:
+            found.weighting = Weighting.effective(found.n)
+        return found
 
     def sample(self, size: Size = (), seed: Seed = None) -> dict[str, Value]:
         """Joint random draws, by parameter."""
@@ -233,6 +251,7 @@ class Posterior(Result):
             parts.append(f'The prior is "{self.prior}", which is improper and so has no evidence.')
         else:
             parts.append(f"log evidence {self.log_evidence:.3f}")
+        parts += weighting_parts(self.n, self.weighting)
         if self.n_missing:
             parts.append(f"Left out as missing: {count(self.n_missing)}.")
         return parts + self.notes

@@ -10,7 +10,7 @@ from estimand.errors import DataError
 from estimand.families.categorical import Categorical
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
 from estimand.inference.bayes.conjugate import Conjugate
-from estimand.inference.categorical import align, check_order, count_levels
+from estimand.inference.categorical import align, check_order, weighted_levels
 from estimand.inference.table_fit import rows_left_out
 from estimand.numerics.special import log_rising_excess
 from estimand.numerics.types import Array, Value
@@ -41,7 +41,7 @@ class DirichletPosterior(Conjugate):
         model = self.model
         if type(model) is Categorical:
             check_order(model, data)
-            totals, missing = count_levels(data, weights)
+            totals, missing, *_ = weighted_levels(data, weights)
             return model, Counts(sum(totals.values()), totals), missing
         matrix = Matrix.read(data, weights, model.names, len(self.statistics.totals) if self.statistics else model.dim)
         tallies = count_tallies(matrix, model.n)

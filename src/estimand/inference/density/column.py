@@ -16,6 +16,7 @@ from estimand.data.order import row_codes
 from estimand.data.rows import Rows
 from estimand.data.sample import COPY_LIMIT, Sample, concatenate
 from estimand.data.sketch import tabulate
+from estimand.data.weights import Weighting, as_frequencies
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.density.domain import Axis
 from estimand.inference.density.tally import Tally, merge_cells, order_statistics
@@ -28,12 +29,6 @@ _MOST_CELLS = 1 << 15
 # most 1 / (8 * 48^2) of its peak.
 _GUESSED_CELLS, FEWEST_CELLS = 80, 48
 _REFINEMENTS = 6
-
-
-def _concentration(weights: Array, total: float) -> float:
-    """The reciprocal of the effective number of rows."""
-    shares = weights / total
-    return float(np.einsum("i,i", shares, shares))
 
 
 class Column:
@@ -84,23 +79,12 @@ class Column:
         if not math.isfinite(self.ends[1] - self.ends[0]):
             raise DataError(f"the range of {self.label} overflows; divide it by a constant")
 
-    @cached_property
-    def inflation(self) -> float:
-        """Above 1 where the weights are too small to be frequencies: it brings them to their effective number."""
-        if self.sample.source.weights is None or (n := self.sample.extent.n) >= self.sample.extent.rows:
-            return 1.0
-        return max(1 / self.fold(lambda rows: _concentration(rows.frequencies, n), operator.add) / n, 1.0)
-
-    @property
-    def is_inflated(self) -> bool:
-        return bool(self.inflation > 1 + 1e-9)
-
-    def _inflated(self, tally: Tally) -> Tally:
+    def _checked(self, tally: Tally) -> Tally:
         self.check_bounds()
         self.check_varies()
-        if tally.n * self.inflation < 1 + 1e-6:
+        if tally.n < 1 + 1e-6:
             raise NoEstimateError("nearly all the weight is on one row, so there is no density to estimate")
-        return tally.reweighted(tally.weights * self.inflation) if self.is_inflated else tally
+        return tally
 
     @cached_property
     def _pilot(self) -> Tally:
@@ -141,7 +125,7 @@ class Column:
 
     @cached_property
     def _whole(self) -> Tally:
-        return self._inflated(Tally.of(self.rows, self.axis).snapped())
+        return self._checked(Tally.of(self.rows, self.axis).snapped())
 
     def settle(
         self, choose: Callable[[Tally], float], power: float = 0.2, rehearse: bool = False
@@ -161,12 +145,12 @@ class Column:
             pilot = self._pilot
             guess = min(choose(pilot) * pilot.n**power, pilot.spread) if rehearse else pilot.spread
         cell = guess * len(self.sample.source) ** -power / _GUESSED_CELLS
-        width, tally = 0.0, self._inflated(self.merged(cell))
+        width, tally = 0.0, self._checked(self.merged(cell))
         for _ in range(_REFINEMENTS):
             width = choose(tally) if len(tally.x) > 1 else 0.0
             if width >= FEWEST_CELLS * tally.cell:
                 break
-            tally = self._inflated(self.merged(max(width, tally.cell / 32) / _GUESSED_CELLS))
+            tally = self._checked(self.merged(max(width, tally.cell / 32) / _GUESSED_CELLS))
         if not width:
             raise self.constant_error()
         return width, tally
@@ -192,7 +176,7 @@ class Column:
 
         blocks = self.fold(lambda rows: [list(map(partial(around, rows), lows, highs))], operator.iadd)
         nears = (Tally.of(concatenate(*parts), Axis()) for parts in zip(*blocks, strict=True))
-        first, third = (order_statistics(t.x, t.running * self.inflation, r) for t, r in zip(nears, ranks, strict=True))
+        first, third = (order_statistics(t.x, t.running, r) for t, r in zip(nears, ranks, strict=True))
         return float(third - first)
 
 
@@ -223,6 +207,7 @@ class Table(NamedTuple):
     weights: Array | None
     names: Names
     missing: int
+    weighting: Weighting | None = None
 
     @classmethod
     def of(cls, matrix: Matrix, axes: list[Axis]) -> "Table":
@@ -246,15 +231,11 @@ class Table(NamedTuple):
         for axis, x in zip(axes, values, strict=True):
             if axis.periodic:
                 x[:] = axis.wrapped(x)
-        return cls(values, block.weights, matrix.names, missing)
+        return cls(values, block.weights, matrix.names, missing, matrix.weighting)
 
     @property
     def n(self) -> float:
         return float(self.values.shape[1] if self.weights is None else self.weights.sum())
-
-    @property
-    def inflation(self) -> float:
-        return 1.0 if self.weights is None else max(1 / _concentration(self.weights, self.n) / self.n, 1.0)
 
     def distinct(self) -> tuple[Array, Array, Array]:
         """The distinct rows in sorted order, their weights, and which of them each row is."""
@@ -262,7 +243,7 @@ class Table(NamedTuple):
         return self.values.take(firsts, axis=1), np.bincount(codes, self.weights).astype(float), codes
 
     def columns(self, axes: list[Axis]) -> list[Column]:
-        samples = (_unwatched(x, self.weights) for x in self.values)
+        samples = (_unwatched(x, as_frequencies(self.weights)) for x in self.values)
         return [Column(sample, axes[i], column_label(self.names, i)) for i, sample in enumerate(samples)]
 
 

@@ -14,7 +14,7 @@ from estimand.families.density.histogram import MOST_BINS, Histogram, JointHisto
 from estimand.inference import result
 from estimand.inference.density.bins import choose_edges
 from estimand.inference.density.column import Column, Table, read
-from estimand.inference.density.result import INFLATED, DensityFit
+from estimand.inference.density.result import DensityFit
 from estimand.inference.density.streamed import StreamedTable
 from estimand.inference.result import Part
 from estimand.numerics.locator import Locator
@@ -50,7 +50,7 @@ class HistogramFit(DensityFit):
     @cached_property
     def loglik(self) -> float:  # type: ignore[override]
         used = self.dist.counts > 0
-        return float((self.dist.counts[used] * np.log(self.dist.heights[used])).sum())
+        return float(self.n * np.average(np.log(self.dist.heights[used]), weights=self.dist.counts[used]))
 
     def _description(self) -> list[Part]:
         dist, all_edges = self.dist, self.dist._edges
@@ -123,6 +123,9 @@ def fit_histogram(model: Histogram, data: Any, weights: Any = None) -> Histogram
         wanted = bins_by_column(model.bins, len(columns))
         edges = [choose_edges(column, bins, len(columns)) for column, bins in zip(columns, wanted, strict=True)]
         kind, bins = (JointHistogram, edges) if len(edges) > 1 else (Histogram, edges[0])
-        dist = model._fitted(kind, bins=bins, counts=_count(rows, columns, edges), names=names)
-        notes = [INFLATED] * (any(isinstance(bins, str) for bins in wanted) and columns[0].is_inflated)
-        return HistogramFit(model, dist, rows if isinstance(rows, Table) else columns[0], names, notes)
+        # The counts are sums of the weights as they were given.
+        weighting = (rows if isinstance(rows, Table) else columns[0].sample).weighting
+        scale = weighting.scale if weighting else 1.0
+        counts, unseen = _count(rows, columns, edges) / scale, model.unseen / scale
+        dist = model._fitted(kind, bins=bins, counts=counts, unseen=unseen, names=names)
+        return HistogramFit(model, dist, rows if isinstance(rows, Table) else columns[0], names, [])

@@ -12,7 +12,7 @@ from estimand.families.density.kernels import KERNELS, Kernel
 from estimand.inference import result
 from estimand.inference.density.bandwidth import LEAST_STEPS, joint_bandwidth, one_bandwidth
 from estimand.inference.density.column import FEWEST_CELLS, Column, Table, read
-from estimand.inference.density.result import INFLATED, DensityFit
+from estimand.inference.density.result import DensityFit
 from estimand.inference.density.tally import Tally
 from estimand.inference.result import Part
 from estimand.numerics.types import Array
@@ -109,7 +109,7 @@ def _fit_column(model: KDE, column: Column) -> tuple[KDE, list[str]]:
     notes = []
     if isinstance(model.bandwidth, str):
         bandwidth, tally = one_bandwidth(column, model.bandwidth)
-        notes += _rounding_notes(tally, bandwidth, model.bandwidth, column.label) + [INFLATED] * column.is_inflated
+        notes += _rounding_notes(tally, bandwidth, model.bandwidth, column.label)
     else:
         is_single = np.ndim(model.bandwidth) == 0
         bandwidth = model.bandwidth if is_single else math.sqrt(bandwidth_matrix(model.bandwidth, 1).item())
@@ -127,7 +127,6 @@ def _fit_table(model: KDE, table: Table) -> tuple[JointKDE, list[str]]:
         matrix, tallies = joint_bandwidth(table, columns, model.bandwidth)
         for column, tally, variance in zip(columns, tallies, matrix.diagonal(), strict=True):
             notes += _rounding_notes(tally, math.sqrt(variance), model.bandwidth, column.label)
-        notes += [INFLATED] * columns[0].is_inflated
     else:
         matrix = bandwidth_matrix(model.bandwidth, dim)
         if np.array_equal(table.values[:, 0], table.values[:, -1]) and not np.ptp(table.values, axis=1).any():

@@ -11,7 +11,7 @@ from estimand.errors import DataError
 from estimand.families.density.domain import Axis, for_each_column
 from estimand.families.density.knn import KNN, TIE
 from estimand.inference.density.column import Table, as_rows
-from estimand.inference.density.result import INFLATED, DensityFit
+from estimand.inference.density.result import DensityFit
 from estimand.inference.result import Part
 from estimand.numerics.types import Array
 
@@ -43,8 +43,8 @@ def _usual_k(n: float, dim: int) -> int:
     return max(round(min(max(n ** (4 / (dim + 4)) / 2, min(root, 10)), max(root, 500))), 1)
 
 
-def neighbours(model: KNN, table: Table) -> tuple[KNN, Array, float]:
-    """The density, which of its points each row is, and the factor by which the weights were scaled up."""
+def neighbours(model: KNN, table: Table) -> tuple[KNN, Array]:
+    """The density, and which of its points each row is."""
     columns = table.columns([Axis()] * len(table.values))
     if model.scale is None:
         scale = [column.tally.spread for column in columns]
@@ -53,17 +53,16 @@ def neighbours(model: KNN, table: Table) -> tuple[KNN, Array, float]:
     points, weights, codes = table.distinct()
     if len(weights) == 1:
         raise columns[0].constant_error()
-    inflation = table.inflation
-    n = table.n * inflation
+    n = table.n
     k = model.k or _usual_k(n, len(columns))
     if k > n * (1 + TIE):
         raise DataError(f"k is {k:,}, but there are only {n:,.6g} observations")
-    table_of_points = {"points": np.ascontiguousarray(points.T), "weights": weights * inflation, "names": table.names}
-    return model._fitted(KNN, k=k, scale=scale, **table_of_points), codes, inflation
+    table_of_points = {"points": np.ascontiguousarray(points.T), "weights": weights, "names": table.names}
+    return model._fitted(KNN, k=k, scale=scale, **table_of_points), codes
 
 
 def fit_knn(model: KNN, data: Any, weights: Any = None) -> KNNFit:
     with np.errstate(all="ignore"):
         table = read_table(data, weights)
-        dist, _, inflation = neighbours(model, table)
-    return KNNFit(model, dist, table, table.names, [INFLATED] * (inflation > 1 + TIE))
+        dist = neighbours(model, table)[0]
+    return KNNFit(model, dist, table, table.names, [])

@@ -10,13 +10,9 @@ from estimand.data.matrix import Names
 from estimand.families.base import Distribution
 from estimand.inference.density.column import Column, Table
 from estimand.inference.intervals import Intervals, Replicates
-from estimand.inference.result import Estimate, Fit, Heading, Part, count
+from estimand.inference.result import Estimate, Fit, Heading, Part, count, weighting_parts
 from estimand.inference.surface import Surface
 from estimand.progress import progress
-
-INFLATED = (
-    "The weights are too small to be frequencies, so the smoothing was chosen for their effective number of rows."
-)
 
 
 class DensityFit(Fit):
@@ -31,7 +27,7 @@ class DensityFit(Fit):
         self.model, self.dist, self.names, self._notes = model, dist, names, notes
         counted = data.sample.extent if isinstance(data, Column) else data
         self.n, self.n_missing = counted.n, counted.missing
-        self._effective_n = self.n * data.inflation
+        self.weighting = (data.sample if isinstance(data, Column) else data).weighting
 
     @property
     def notes(self) -> list[str]:  # type: ignore[override]
@@ -50,9 +46,9 @@ class DensityFit(Fit):
         raise NotImplementedError
 
     def _parts(self) -> list[Part]:
-        title = Heading(f"{type(self.model).__name__} of {count(self.n)} observations")
+        title = Heading(f"{type(self.model).__name__} of {self.observations}")
         missing = [f"Left out as missing: {count(self.n_missing)}."] if self.n_missing else []
-        return [title, *self._description(), *missing, *self.notes]
+        return [title, *self._description(), *weighting_parts(self.n, self.weighting), *missing, *self.notes]
 
     def _labels(self) -> list[str]:
         return [str(name) for name in self.names or range(self.dist.dim)]
@@ -93,7 +89,7 @@ class _Resampling(Intervals):
     """A density as the shared intervals see it."""
 
     def __init__(self, fit: DensityFit) -> None:
-        self.dist, self._draws = fit.dist, round(min(max(fit._effective_n, 2), 2**62))
+        self.dist, self._draws = fit.dist, round(min(max(fit.n, 2), 2**62))
         self._surface = Surface(NotImplemented, lambda point: fit.dist, np.zeros(0), fit.n)
 
     def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:

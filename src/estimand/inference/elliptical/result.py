@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.matrix import Matrix, Scatter
+from estimand.data.matrix import Block, Matrix, Scatter
+from estimand.data.weights import is_sampled
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.inference.elliptical import batches, em
@@ -74,7 +75,7 @@ class EllipticalFit(TableFit):
         return cov, {name: places[name] for name in self._estimated}
 
     @cached_property
-    def cov(self) -> Array:  # type: ignore[override]
+    def _inverse_information(self) -> Array:
         """Of every entry of the estimates, in the order of `stderr`. A matrix is flattened row by row."""
         cov, places = self._errors
         order = np.concatenate([np.empty(0, int), *(own.ravel() for own in places.values())])
@@ -83,12 +84,20 @@ class EllipticalFit(TableFit):
     @cached_property
     def stderr(self) -> dict[str, Any]:
         """The standard error of each estimated parameter, in its shape, from the observed information."""
+        if is_sampled(self.weighting) and self._plain and self._stand_in is None:
+            return self._weighted_stderr()
+        if self._sandwich is not None:
+            return super().stderr
         if not self._plain:
             cov, places = self._errors
             return {
                 name: np.sqrt(cov.diagonal()[own]) if own.ndim else cov[0, 0].item() ** 0.5
                 for name, own in places.items()
             }
+        return self._plain_stderr
+
+    @property
+    def _plain_stderr(self) -> dict[str, Any]:
         dist = self.dist
         matrix = dist._given[dist._matrix_name]
         root = np.sqrt(matrix.diagonal())
@@ -97,6 +106,30 @@ class EllipticalFit(TableFit):
         else:
             spread = matrix * np.sqrt(2 / (self.n * (dist.dim if dist.covariance == "spherical" else 1)))
         return {name: dist.sd / np.sqrt(self.n) if name == "mean" else spread for name in self._estimated}
+
+    def _weighted_stderr(self) -> dict[str, Any]:
+        """The sandwich of a Normal's complete rows, which takes one pass however many columns there are."""
+        dist, name = self.dist, self.dist._matrix_name
+        matrix, structure = dist._given[name], dist.covariance
+
+        def sums(block: Block) -> Array:
+            deviations, weights = block.columns - dist.mean[:, None], block.frequencies
+            own = matrix @ deviations if name == "precision" else deviations
+            if structure == "full":
+                squares = np.square(own)
+                spread = (squares * weights) @ squares.T - 2 * matrix * ((own * weights) @ own.T)
+                spread += np.square(matrix) * weights.sum()
+            else:
+                gaps = np.square(own) - matrix.diagonal()[:, None]
+                gaps[:] = gaps.mean(axis=0) if structure == "spherical" else gaps
+                spread = np.diag(np.square(gaps) @ weights)
+            return np.vstack([np.square(deviations) @ weights, spread])
+
+        errors = np.sqrt(np.abs(self._rows().fold_squared(sums)) * self.weighting.correction(1)) / self.n  # type: ignore[union-attr]
+        return {hole: errors[0] if hole == "mean" else errors[1:] for hole in self._estimated}
+
+    def _flattened(self, dist: Any) -> Array:
+        return np.concatenate([np.ravel(dist._given[name]) for name in self._estimated])
 
     def _surface_of(self, chart: Coordinates) -> Surface:
         def objective(point: Array) -> Taylor:
@@ -123,13 +156,13 @@ class EllipticalFit(TableFit):
         problem, peak = self._chart.problem, self._chart.anchor
         return bool(quantity(problem.dist(peak)) != quantity(problem.dist(peak._replace(df=1.01 * peak.df))))
 
-    def _furthest(self, quantity: Quantity, level: float, far: float, surface: Surface) -> float:
+    def _furthest(self, quantity: Quantity, level: float, far: float, surface: Surface, effect: float) -> float:
         if not self._pinned:
-            return super()._furthest(quantity, level, far, surface)
+            return super()._furthest(quantity, level, far, surface, effect)
         problem, slices = self._chart.problem, self.__dict__.setdefault("_slices", {})
-        if level not in slices:
-            slices[level] = df_slices(problem, self._chart.anchor, chi_square_fall(level))
-        return max(self._surface_of(Coordinates(problem, m)).furthest(quantity, left, far) for m, left in slices[level])
+        if (fall := effect * chi_square_fall(level)) not in slices:
+            slices[fall] = df_slices(problem, self._chart.anchor, fall)
+        return max(self._surface_of(Coordinates(problem, m)).furthest(quantity, left, far) for m, left in slices[fall])
 
     @cached_property
     def _distinct(self) -> tuple[Array, Array]:
@@ -149,7 +182,7 @@ class EllipticalFit(TableFit):
         """
         check_interval_options(level, method, replicates, seed)
         if self._plain and method == "profile":
-            return ConfidenceIntervals(normal_profile(self.dist, self._estimated, 2 * chi_square_fall(level) / self.n))
+            return self._plain_profile(level)
         if method == "wald" and not self._pinned:
             return ConfidenceIntervals({name: self._wald(name, level) for name in self._estimated})
         found = super().confint(level, method, replicates=replicates, seed=seed)
@@ -157,6 +190,21 @@ class EllipticalFit(TableFit):
             low, high = found[name]
             found[name] = low[self._distinct[1]], high[self._distinct[1]]
         return found
+
+    def _plain_profile(self, level: float) -> ConfidenceIntervals:
+        """Sampling weights stretch each interval about its estimate, as they do its standard error."""
+        ends = normal_profile(self.dist, self._estimated, 2 * chi_square_fall(level) / self.n)
+        for name in ends if is_sampled(self.weighting) else ():
+            value, usual = self.dist._given[name], self._plain_stderr[name]
+            stretch = np.divide(self.stderr[name], usual, out=np.ones(value.shape), where=usual > 0)
+            is_positive = np.eye(len(value), dtype=bool) if value.ndim == 2 else False
+            with np.errstate(all="ignore"):
+                low, high = (
+                    np.where(is_positive, value * (end / value) ** stretch, value + (end - value) * stretch)
+                    for end in ends[name]
+                )
+            ends[name] = low, high
+        return ConfidenceIntervals(ends)
 
     def _wald(self, name: str, level: float) -> tuple[Any, Any]:
         """Symmetric in the logarithm for df and the diagonal."""

@@ -47,7 +47,7 @@ def fit_groups(model: Distribution, data: Any, by: Any, pool: Pool = False, **op
     if stacks is not None:
         table["n_missing"][:] = stacks.n_missing
         for solved in stacks.solve(model, table.left & (options.get("method", "mle") == "mle"), stacks.resolution):  # type: ignore[arg-type]
-            table.put_solved(solved)
+            table.put_solved(stacks.with_sandwich(solved))
     groups = split.finish(table, partial(split.with_model, fit, model))
     groups.notes = notes
     return groups

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.arguments import rows_of
 from estimand.data.censored import Censored
 from estimand.data.columns import as_column, is_lazy, per_row
-from estimand.data.grouping import Grouping, check_aligned, rows_of
+from estimand.data.grouping import Grouping
 from estimand.data.matrix import as_table
 from estimand.data.sample import Sample, read_rows, read_window
+from estimand.data.weights import declared, is_sampled
 from estimand.errors import DataError, EstimationError
 from estimand.families.base import Distribution
 from estimand.inference.groups.result import Groups
@@ -20,7 +22,7 @@ from estimand.inference.univariate import by_row
 from estimand.numerics.types import Array
 from estimand.progress import progress
 
-BY_ROW = ("weights", "exposure")
+BY_ROW = ("weights", "exposure", "truncated")
 
 
 def one_by_one(
@@ -57,12 +59,13 @@ class Split:
     """Copies of the data and of the options that go with its rows, since a group's result is computed on first use."""
 
     def __init__(self, data: Any, by: Any, options: dict[str, Any]) -> None:
-        check_aligned(data, by)
         self.data, self._length = _own_copy(data)
         self.grouping = Grouping(by, self._length)
         self.options = options = {name: value for name, value in options.items() if value is not None}
-        for name in options.keys() & BY_ROW:
-            options[name] = per_row(options[name], self._length, name).copy()
+        if (weights := declared(options.get("weights"))) is not None:
+            options["weights"] = type(weights)(per_row(weights.values, self._length, "weights").copy())
+        if "exposure" in options:
+            options["exposure"] = per_row(options["exposure"], self._length, "exposure").copy()
         if "truncated" in options:
             window = read_window(options["truncated"], self._length)
             options["truncated"] = tuple(end.copy() for end in window) if window else (None, None)
@@ -74,16 +77,14 @@ class Split:
     def model(self, model: Distribution, index: int) -> Distribution:
         """`model` with any values that it holds row by row cut to one group."""
         held = self._held(model)
-        return with_values(model, rows_of(held, self.grouping.rows(index))) if held else model  # type: ignore[arg-type]
+        return with_values(model, rows_of(held, self.grouping.rows(index), self._length)) if held else model  # type: ignore[arg-type]
 
     def in_group(self, function: Callable[..., Any], index: int) -> Any:
         """`function(data, **options)` on one group's rows."""
         rows = self.grouping.rows(index)
-        options = self.options | {
-            n: rows_of(self.options[n], rows) for n in self.options.keys() & {*BY_ROW, "truncated"}
-        }
+        own = {name: rows_of(value, rows, self._length) for name, value in self.options.items() if name in BY_ROW}
         try:
-            return function(rows_of(self.data, rows), **options)
+            return function(rows_of(self.data, rows, self._length), **self.options | own)
         except DataError as error:
             raise self.grouping.renumbered(error, index) from None
 
@@ -96,7 +97,7 @@ class Split:
         if isinstance(self.data, dict):
             raise DataError(f"the data must be one column, but it has {len(self.data)}; choose one, as in data['name']")
         rows = read_rows(self.data, weights, truncated, self._held(model))
-        return Stacks(rows, self.grouping, Sample.read([0.0], resolution=resolution).resolution)
+        return Stacks(rows, self.grouping, Sample.read([0.0], resolution=resolution).resolution, is_sampled(weights))
 
     def finish(self, table: Any, result_of: Callable[[int], Any]) -> Groups:
         """Fill in the rest of the table one group at a time."""

@@ -1,6 +1,7 @@
 """The usable rows of all the groups of one column, for work on many groups at once."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -8,13 +9,14 @@ import numpy as np
 
 from estimand.data.fold import SMALL_BLOCK, fold_tasks
 from estimand.data.grouping import Grouping, by_size, in_group_order, stack
-from estimand.data.rows import Rows
+from estimand.data.rows import COUNTS, Rows
 from estimand.data.sample import Sample, _missing
 from estimand.data.statistics import Centred, Mean
 from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
 from estimand.inference.fit import fit
 from estimand.inference.groups.together import Solved, solve_stack, solve_summaries, supported, with_values
+from estimand.inference.likelihood import row_log_likelihoods
 from estimand.numerics.types import Array, Value
 from estimand.progress import progress
 
@@ -22,12 +24,14 @@ from estimand.progress import progress
 _FEWEST_STACKED = 4
 # A mean's rounding error matters where the values are within this share of it, for each of them.
 _TIGHT = 1e-11
+# In standard errors: the step across which a row's score is taken.
+_SCORE_STEP = 2e-3
 
 
 class Stacks:
     """`rows` keep their order, and `codes` number their groups. A `sound` group has some rows, and none is bad."""
 
-    def __init__(self, rows: Rows, grouping: Grouping, resolution: float | None) -> None:
+    def __init__(self, rows: Rows, grouping: Grouping, resolution: float | None, sampling: bool = False) -> None:
         self.rows, self.codes = rows.map(lambda column: column.astype(float, copy=False)), grouping.codes
         self.resolution, self.sizes, self._grouping = resolution, grouping.sizes, grouping
         self.n, self.n_missing = self.sizes.astype(float), np.zeros(len(grouping), int)
@@ -36,6 +40,16 @@ class Stacks:
             self._keep(self.codes >= 0)
         if len(rows.columns()) > 1 or rows.window or not np.isfinite(self._ends).all():
             self._check(self.rows)
+        self.sampling = sampling
+        if sampling:
+            self._rescale()
+
+    def _rescale(self) -> None:
+        """Each group's sampling weights add up to its own effective number of rows."""
+        with np.errstate(all="ignore"):
+            shares = self.rows.frequencies / self.n.take(self.codes)
+            self.n = np.nan_to_num(1 / np.bincount(self.codes, shares * shares, len(self.n)), posinf=0.0)
+        self.rows = replace(self.rows, weights=shares * self.n.take(self.codes))
 
     def _keep(self, chosen: Array) -> None:
         if not chosen.all():
@@ -127,7 +141,38 @@ class Stacks:
 
     def sample(self, index: int) -> Sample:
         rows, starts = self._sorted
-        return Sample(rows.take(slice(starts[index], starts[index] + self.sizes[index])), self.resolution)
+        sample = Sample(rows.take(slice(starts[index], starts[index] + self.sizes[index])), self.resolution)
+        return sample.weighted(True) if self.sampling else sample
+
+    @np.errstate(all="ignore")
+    def with_sandwich(self, solved: Solved) -> Solved:
+        """With the errors that sampling weights call for, in the groups where small steps can find the scores."""
+        model, size = solved.model, len(solved.params)
+        if not (self.sampling and size) or model._priors:
+            return solved
+        if any(parameter.irregular for parameter in model._declared.values()):
+            return solved.take(np.zeros(len(solved.which), bool))
+        places = np.full(len(self.sizes), -1)
+        places[solved.which] = np.arange(len(solved.which))
+        rows, codes = self.rows.take(used := places[self.codes] >= 0), places[self.codes[used]]
+        lattice = COUNTS if model.support.whole else Sample(self.rows.take(slice(1)), self.resolution).lattice
+        estimates, errors = np.transpose(list(solved.params.values())), np.sqrt(np.diagonal(solved.cov, 0, 1, 2))
+
+        def logs(points: Array) -> Array:
+            held = rows.held | dict(zip(solved.params, points.T.take(codes, axis=1), strict=True))
+            return row_log_likelihoods(model._completed(held), replace(rows, held=held), lattice)
+
+        # Each parameter's step is short beside its error with the others held, which correlation makes small.
+        scaled = solved.cov / errors[:, None] / errors[..., None]
+        steps = _SCORE_STEP * errors / np.sqrt(np.diagonal(np.linalg.pinv(np.nan_to_num(scaled)), 0, 1, 2))
+        scores = [
+            (logs(estimates + steps * axis) - logs(estimates - steps * axis)) * rows.weights for axis in np.eye(size)
+        ]
+        meat = np.array([[np.bincount(codes, a * b, len(steps)) for a in scores] for b in scores]).T
+        meat /= 4 * steps[:, None] * steps[..., None]
+        counts = self.sizes[solved.which, None, None]
+        cov = solved.cov @ meat @ solved.cov * counts / np.maximum(counts - 1, 1)
+        return solved._replace(cov=cov).take(np.isfinite(cov).all(axis=(1, 2)))
 
     def stack(self, which: Array) -> Rows:
         rows, starts = self._sorted

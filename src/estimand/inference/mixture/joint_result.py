@@ -99,7 +99,7 @@ class JointMixtureFit(MixtureResult, TableFit):
         return Surface(objective, lambda point: space.dist(whole(point)), origin[moving], self.n, reach)
 
     @cached_property
-    def cov(self) -> Array:  # type: ignore[override]
+    def _inverse_information(self) -> Array:
         slopes = self._slopes(self._surface.dist, self._surface.point, self._surface.axes)
         return slopes.T @ slopes if slopes.size else np.eye(0)
 

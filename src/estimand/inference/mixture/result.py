@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from estimand.errors import DataError, EstimationError, NoEstimateError
-from estimand.families.base import Distribution
 from estimand.inference.intervals import Intervals
-from estimand.inference.result import Heading, count
+from estimand.inference.result import Heading
 from estimand.inference.table_fit import count_params
 from estimand.numerics.types import Array
 
@@ -128,10 +127,7 @@ class MixtureResult(Intervals):
 
     def _slopes(self, dist_at: Any, point: Array, axes: Array) -> Array:
         """How the estimates, flattened, change along each of some steps of one standard error."""
-
-        def flattened(dist: Distribution) -> Array:
-            return np.concatenate([[], *(np.ravel(self._parameter(dist, name)) for name in self._estimated)])
-
+        flattened = self._flattened
         with np.errstate(all="ignore"):
             return (
                 np.array([flattened(dist_at(point + 0.01 * a)) - flattened(dist_at(point - 0.01 * a)) for a in axes])
@@ -150,4 +146,4 @@ class MixtureResult(Intervals):
             if len(set(families)) == 1
             else " and ".join(families)
         )
-        return Heading(f"Mixture of {what}, fitted to {count(self.n)} observations by {self.method}")
+        return Heading(f"Mixture of {what}, fitted to {self.observations} by {self.method}")

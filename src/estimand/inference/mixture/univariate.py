@@ -85,7 +85,7 @@ class MixtureFit(MixtureResult, FamilyFit):
         return ranges.pop() if len(ranges) == 1 else None
 
     @cached_property
-    def cov(self) -> Array:  # type: ignore[override]
+    def _inverse_information(self) -> Array:
         model, own = self._solution.problem.model, self._solution.cov
         scale = np.where(np.diag(own) > 0, np.sqrt(np.diag(own)), np.inf)
         variances, directions = np.linalg.eigh(own / np.outer(scale, scale))

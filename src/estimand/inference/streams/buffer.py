@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from estimand.data.grouping import Grouping, check_aligned, hashed
+from estimand.data.arguments import Arguments
+from estimand.data.grouping import Grouping, hashed
 from estimand.data.rows import Rows
 from estimand.errors import DataError
 from estimand.inference.result import Result
@@ -30,10 +31,9 @@ def joined(blocks: list[Rows]) -> Rows:
     return rows
 
 
-def _grouped(data: Any, by: Any, length: int, one_row: bool) -> Grouping:
+def _grouped(by: Any, length: int, one_row: bool) -> Grouping:
     if one_row or isinstance(by, str | bytes) or not (hasattr(by, "__iter__") or hasattr(by, "__len__")):
         by = hashed([by])[np.zeros(length, int)]
-    check_aligned(data, by)
     return Grouping(by, length, may_be_empty=True)
 
 
@@ -69,7 +69,7 @@ class Buffered(Result):
 
         Args:
             data: One row, or a batch in any form that `es.fit` takes.
-            weights: How many times each row was observed.
+            weights: Frequencies or sampling weights, as for `es.fit`.
             by: A key for each row, or one for them all. Either every update has keys or none does.
         """
         if type(data) in self._quick and self._low <= data <= self._high and weights is None and by is None:
@@ -82,7 +82,7 @@ class Buffered(Result):
             if len(self._values) >= self._room:
                 self._flush()
         elif weights is not None or not self._take_value(data, by):
-            self._take(data, weights, by)
+            self._take(data, Arguments.read(data, {"weights": weights}, by=by).options.get("weights"), by)
         return self
 
     def _take_value(self, value: Any, key: Any) -> bool:
@@ -116,7 +116,7 @@ class Buffered(Result):
             return
         if type(memory) is not type(self._memory) and self._keyed is not None:
             raise DataError("this batch has several columns, but the earlier ones had one")
-        grouping = None if by is None else _grouped(data, by, len(rows), one_row)
+        grouping = None if by is None else _grouped(by, len(rows), one_row)
         is_long = len(rows) >= self._memory.long_batch and grouping is None
         # Intervals are the one kind of row that can overfill a state, which the caller must hear of now.
         has_intervals = rows.upper is not None and np.isfinite(rows.upper - rows.x)[rows.x < rows.upper].any()

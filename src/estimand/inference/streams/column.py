@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.columns import as_numbers, check_weights, per_row, refuse_first
+from estimand.data.columns import as_numbers, refuse_first
 from estimand.data.digest import FINE_RANKS, MOST_COUNTED, RANKS, Digest, Digested
 from estimand.data.fold import LONG_BLOCK, SMALL_BLOCK, fold
 from estimand.data.grouping import Grouping
@@ -18,6 +18,7 @@ from estimand.data.rows import Rows
 from estimand.data.sample import Extent, Sample, _missing, is_whole, read_window
 from estimand.data.sketch import tabulate
 from estimand.data.statistics import Centred, weight_of
+from estimand.data.weights import weight_column
 from estimand.errors import DataError
 from estimand.families.density.base import Tabulated
 from estimand.families.density.histogram import bins_by_column
@@ -115,7 +116,7 @@ class ColumnMemory(Memory):
             rows = Rows(data.lower, None if np.array_equal(data.lower, data.upper, equal_nan=True) else data.upper)
         else:
             rows = Rows(as_numbers(data))
-        return self, replace(rows, weights=None if weights is None else per_row(weights, len(rows), "weights"))
+        return self, replace(rows, weights=None if weights is None else weight_column(weights, len(rows)))
 
     def missing(self, rows: Rows) -> Any:
         return _missing(rows)
@@ -138,8 +139,6 @@ class ColumnMemory(Memory):
         is_plain = rows.upper is None and (weights is None or 0 < weights.min() <= weights.max() < np.inf)
         if is_plain and (ends := self._ends_if_plain(rows.x)):
             return rows, ends, 0
-        if weights is not None:
-            check_weights(weights)
         if np.all((missing := _missing(rows)) | (rows.frequencies == 0)):
             return rows.take(slice(0)), (np.inf, -np.inf), int(missing.sum())
         if rows.upper is not None and self._is_density:

@@ -1,6 +1,6 @@
 """What a stream remembers of its rows, for each kind of model.
 
-A state is a flat dict of numbers and arrays, and is never changed in place.
+A state is a dict of numbers and arrays, and is never changed in place.
 """
 
 from collections.abc import Iterable
@@ -11,9 +11,11 @@ import numpy as np
 from estimand.data.columns import is_lazy
 from estimand.data.grouping import Grouping
 from estimand.data.rows import Rows
+from estimand.data.weights import Weighting
 from estimand.errors import DataError
 from estimand.families.base import Distribution
 from estimand.inference.fit import fit
+from estimand.inference.sandwich import Squared
 
 State = dict[str, Any]
 
@@ -105,9 +107,18 @@ class Memory:
         _require_rows(state)
         found = self.fit(state, **options)
         found.n, found.n_missing = state["n"], state["missing"]
+        _with_weighting(found, state)
         if self.is_approximate(state):
             found.notes.append("The fit is from a sketch of the rows, so it is close to their own fit but not equal.")
         return found
+
+    def as_rows(self, state: State) -> Any:
+        """The sketch, as a `Sample` or a `Matrix`."""
+        return self.arguments(state)[0]
+
+    def weigh(self, found: Any, weighting: Weighting, squared: State) -> None:
+        """Give a fit its sandwich, from this memory's state of the rows with their weights squared."""
+        found.stands_for(weighting, Squared(self.as_rows(squared)))
 
     def fit_together(self, states: list[State]) -> list[Any]:
         """The fits of those of many states that can be solved as a batch."""
@@ -127,6 +138,7 @@ class Memory:
         ranking = select(data, **own, **options)
         for found in ranking.fits:
             found.n_missing = state["missing"]
+            _with_weighting(found, state)
         return ranking
 
     def agreed_with(self, other: "Memory") -> "Memory":
@@ -138,6 +150,14 @@ class Memory:
 
 def nothing(missing: int = 0) -> State:
     return {"n": 0.0, "missing": missing}
+
+
+def _with_weighting(found: Any, state: State) -> None:
+    if "squared_rows" in state:
+        memory, squared = state["squared_rows"]
+        memory.weigh(found, state["weighting"], squared)
+    elif "weighting" in state:
+        found.stands_for(state["weighting"])
 
 
 def _require_rows(state: State) -> None:

@@ -10,18 +10,22 @@ from typing import Any, Self
 
 import numpy as np
 
+from estimand.data.arguments import in_pieces
 from estimand.data.censored import Censored
 from estimand.data.columns import is_lazy, is_number
 from estimand.data.grouping import Grouping, lazy_keys
-from estimand.data.parts import Derived, Parts, alongside
+from estimand.data.parts import Derived, Parts
 from estimand.data.rows import Rows
+from estimand.data.weights import Weighting, is_sampled
 from estimand.errors import DataError, EstimationError
 from estimand.families.base import Distribution
+from estimand.families.density.base import Tabulated
 from estimand.families.family import Family
 from estimand.inference.fit import as_model
 from estimand.inference.result import Heading, Part, count
 from estimand.inference.streams.buffer import Buffered
 from estimand.inference.streams.memory import FORGOTTEN, Memory, State, memory_for, nothing
+from estimand.inference.streams.weighed import Weighed, sum_of
 from estimand.numerics.types import Array, Seed
 
 _OPTIONS = ("half_life", "sketch", "truncated", "resolution", "prior")
@@ -64,20 +68,36 @@ class Online(Buffered):
         super().__init__(memory_for(self.model, sketch, truncated, resolution, prior is not None))
         self._absorbing_checks = not self._decay
         self._states: dict[int, State] = {}
+        # None until a batch has weights. Then whether any batch has had sampling weights, which makes them all so.
+        self._sampling: bool | None = None
         # Labels for what has been fed in, for the caller to keep. They are merged and saved with the rest.
         self.sources: list[str] = []
 
+    def _weighed(self, memory: Memory, sampling: bool | None) -> Weighed:
+        if not sampling or isinstance(self.model, Tabulated):
+            return Weighed(memory, None)
+        sketch = memory_for(self.model, True, self._options["truncated"], self._options["resolution"])
+        return Weighed(memory, sketch.with_columns(memory.columns))
+
+    @property
+    def _summaries(self) -> Memory | Weighed:
+        """What makes and merges the states."""
+        return self._memory if self._sampling is None else self._weighed(self._memory, self._sampling)
+
     def _added(self, state: State, rows: Rows) -> State:
-        memory = self._memory
+        memory, given = self._summaries, rows.frequencies
         if self._decay:
-            # A row of weight w stands for w rows in succession.
-            missing = memory.missing(rows)
-            ticks = np.where(missing, 0.0, rows.frequencies)
+            # A frequency of w stands for w rows in succession.
+            missing = self._memory.missing(rows)
+            ticks = np.where(missing, 0.0, np.sign(given) if self._sampling else given)
             later = np.cumsum(ticks[::-1])[::-1]
             weights = np.expm1(-self._decay * ticks) / math.expm1(-self._decay) * np.exp(-self._decay * (later - ticks))
             state = memory.scaled(state, math.exp(-self._decay * later[0]))
-            rows = replace(rows, weights=np.where(missing, np.nan, np.where(weights > FORGOTTEN, weights, 0.0)))
-        return memory.merge(state, memory.summarise(rows))
+            weights = np.where(weights > FORGOTTEN, weights, 0.0) * (given if self._sampling else 1.0)
+            rows = replace(rows, weights=np.where(missing, np.nan, weights))
+        return memory.merge(
+            state, memory.summarise(rows, given) if isinstance(memory, Weighed) else memory.summarise(rows)
+        )
 
     @np.errstate(all="ignore")
     def _absorb(self, rows: Rows, codes: Array | None) -> None:
@@ -89,18 +109,25 @@ class Online(Buffered):
         if self._decay:
             after = (self._added(state, rows.take(grouping.rows(index))) for index, state in enumerate(before))
         else:
-            after = map(self._memory.merge, before, self._memory.summarise_groups(rows, grouping))  # type: ignore[assignment]
+            memory = self._summaries
+            after = map(memory.merge, before, memory.summarise_groups(rows, grouping))  # type: ignore[assignment]
         self._states = self._states | dict(zip(grouping.keys, after, strict=True))
 
     def _take(self, data: Any, weights: Any, by: Any) -> None:
         if isinstance(data, Censored) and not isinstance(self.model, Family | None):
             raise DataError(f"censoring needs the cdf of one column, which {type(self.model).__name__} lacks")
         if not is_lazy(data):
-            super()._take(data, weights, by)
+            before = self._sampling
+            self._sampling = before if weights is None else bool(before) or is_sampled(weights)
+            try:
+                super()._take(data, weights, by)
+            except BaseException:
+                self._sampling = before
+                raise
             return
         keys = by if by is None or isinstance(by, str) or is_number(by) else lazy_keys(by)
         empty = partial(_of_piece, self.model, self._options, self._memory.columns)
-        pieces = Parts(Derived(empty, data, alongside(weights, "weights"), keys))
+        pieces = Parts(Derived(empty, data, in_pieces(weights, "weights"), keys))
         if (whole := pieces.fold(lambda stream, start: stream, Online._merge)) is not None:
             self._merge(whole)
 
@@ -124,6 +151,8 @@ class Online(Buffered):
             for a, b in ((self, other), (other, self))
         )
         memory = ours.agreed_with(theirs)
+        sampling = self._sampling or (self._sampling if other._sampling is None else other._sampling)
+        summaries = memory if sampling is None else self._weighed(memory, sampling)
         if self._decay:
             self._flush()
             other._flush()
@@ -133,10 +162,11 @@ class Online(Buffered):
             own = states.get(moved[code]) or nothing()
             if self._decay and is_later:
                 # The later rows' discounted weight tells how many they were.
-                own = memory.scaled(own, max(1 + state["n"] * math.expm1(-self._decay), 0.0))
-            states[moved[code]] = memory.merge(own, state)
+                ticks = sum_of(state, "weighted_rows") if other._sampling else state["n"]
+                own = summaries.scaled(own, max(1 + ticks * math.expm1(-self._decay), 0.0))
+            states[moved[code]] = summaries.merge(own, state)
         self._key_names = self._key_names if self._codes else other._key_names
-        self._memory, self._codes, self._states = memory, codes, states
+        self._memory, self._codes, self._states, self._sampling = memory, codes, states, sampling
         self._without_key += other._without_key
         self.sources = self.sources + other.sources
         self._set_keyed(other._keyed if self._keyed is None else self._keyed)
@@ -148,9 +178,16 @@ class Online(Buffered):
 
     @property
     def n(self) -> float:
-        """The total weight of the rows so far, after any discounting."""
+        """The rows so far, after any discounting: the sum of frequencies, or an effective number."""
+        return sum(state["n"] for state in self._settled().values())
+
+    def _settled(self) -> dict[int, State]:
+        """The states, to answer from."""
         self._flush()
-        return sum(state["n"] for state in self._states.values())
+        if self._sampling is None or (self._decay and not self._sampling):
+            return self._states
+        weighed = self._weighed(self._memory, self._sampling)
+        return {code: weighed.settled(state, self._sampling) for code, state in self._states.items()}
 
     @property
     def n_missing(self) -> int:
@@ -161,23 +198,25 @@ class Online(Buffered):
     def holds_rows(self) -> bool:
         """Whether its summary has the values of rows, beyond the least and the greatest."""
         self._flush()
-        return any(self._memory.holds_rows(state) for state in self._states.values() if state["n"])
+        squared = self._weighed(self._memory, self._sampling).squared
+        memories = [self._memory] if squared is None else [self._memory, squared]
+        return any(memory.holds_rows(state) for memory in memories for state in self._states.values() if state["n"])
 
     def _answer(self, ask: Callable[[State], Any], table: Callable[[Any], Any], stacked: Memory | None = None) -> Any:
         """`ask` of the one state, or of each key's. `stacked` is the memory that fits many keys at once."""
-        self._flush()
+        settled = self._settled()
         if not self._keyed:
-            return ask(self._states.get(_ONLY, nothing()))
+            return ask(settled.get(_ONLY, nothing()))
         from estimand.inference.groups.parts import completed
 
         keys, names = list(self._codes), self._key_names
         with suppress(TypeError):
             keys = sorted(keys)
-        states = [self._states[self._codes[key]] for key in keys]
+        states = [settled[self._codes[key]] for key in keys]
         columns = table([state["n"] for state in states])
         if "n_missing" in columns:
             columns["n_missing"][:] = [state["missing"] for state in states]
-        for solved in stacked.fit_together(states) if stacked else ():
+        for solved in stacked.fit_together(states) if stacked and not self._sampling else ():
             columns.put_solved(solved)
         if len(names) > 1 and not all(type(key) is tuple and len(key) == len(names) for key in keys):
             names = ["group"]
@@ -212,7 +251,7 @@ class Online(Buffered):
         memory: Any = self._memory
         if not (self._keyed and memory.sketched and self.n):
             raise ValueError("pooling needs a stream that has keys, and was made with sketch=True")
-        learnt, notes = pooled(memory.model, memory.stacks([s for s in self._states.values() if s["n"]]), pool)
+        learnt, notes = pooled(memory.model, memory.stacks([s for s in self._settled().values() if s["n"]]), pool)
         return memory_for(learnt, True, self._options["truncated"], self._options["resolution"]), notes
 
     def posterior(self, prior: Any = None) -> Any:
@@ -266,6 +305,7 @@ class Online(Buffered):
             "key_names": list(self._key_names),
             "sources": list(self.sources),
             "without_key": self._without_key,
+            "sampling": self._sampling,
             "states": [deepcopy(self._states[code]) for code in range(len(self._states))],
         }
 
@@ -275,7 +315,7 @@ class Online(Buffered):
         stream._memory = stream._memory.with_columns(state["columns"])
         stream._codes = {key: code for code, key in enumerate(state["keys"] or ())}
         stream._key_names, stream._without_key = list(state["key_names"]), state["without_key"]
-        stream.sources = list(state["sources"])
+        stream.sources, stream._sampling = list(state["sources"]), state.get("sampling")
         stream._states = dict(enumerate(deepcopy(state["states"])))
         stream._set_keyed(True if state["keys"] is not None else False if state["states"] else None)
         return stream
@@ -317,4 +357,5 @@ def _posterior(memory: Memory, prior: Any, state: State) -> Any:
     # A conjugate posterior leaves out the rows with gaps, which a fit would use.
     gapped = state["n"] - found.n if found.n_missing else 0.0
     found.n, found.n_missing = state["n"] - gapped, state["missing"] + round(gapped)
+    found.weighting = Weighting.effective(found.n) if is_sampled(state.get("weighting")) else None
     return found

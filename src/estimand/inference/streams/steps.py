@@ -12,6 +12,7 @@ from scipy import special
 from estimand.data.matrix import Scatter
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
+from estimand.data.weights import FrequencyWeights
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.families.multivariate.normal import MultivariateNormal
@@ -88,7 +89,9 @@ def _component_step(model: Any, current: Any, past: float, rows: Rows) -> Any:
     if not isinstance(model, MultivariateNormal):
         return family_step(model, current, past / total, rows).dist
     rows = joined([stand_ins(current, past / total), rows])
-    return fit(model.replace(names=None), rows.x.T, weights=rows.frequencies * TOTAL).dist.replace(names=current.names)
+    return fit(model.replace(names=None), rows.x.T, weights=FrequencyWeights(rows.frequencies * TOTAL)).dist.replace(
+        names=current.names
+    )
 
 
 def mixture_step(model: Any, current: Any, kept: float, rows: Rows) -> Any:

@@ -6,13 +6,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from estimand.data.columns import as_column, check_weights, is_missing, per_row
+from estimand.data.columns import as_column, is_missing
 from estimand.data.coreset import thinned
 from estimand.data.fold import LONG_BLOCK, fold
 from estimand.data.matrix import Matrix, Names, Scatter, as_table
 from estimand.data.rows import Rows
 from estimand.data.sketch import tabulate
 from estimand.data.tallies import Tallies, count_tallies, log_share_sums
+from estimand.data.weights import FrequencyWeights, Weighting, weight_column
 from estimand.errors import DataError, EstimationError
 from estimand.families.categorical import Categorical
 from estimand.families.family import Family
@@ -36,9 +37,7 @@ _NOTICEABLE = 1.02
 
 
 def _checked_weights(weights: Any, length: int) -> Array | None:
-    if weights is not None:
-        check_weights(weights := per_row(weights, length, "weights"))
-    return weights
+    return None if weights is None else weight_column(weights, length)
 
 
 class LabelMemory(Memory):
@@ -87,7 +86,13 @@ class LabelMemory(Memory):
         return False  # it has no more than its fit does
 
     def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
-        return np.array(state["levels"], object), {"weights": state["counts"]}
+        return np.array(state["levels"], object), {"weights": FrequencyWeights(state["counts"])}
+
+    def weigh(self, found: Any, weighting: Weighting, squared: State) -> None:
+        found.stands_for(weighting)
+        squares = align(dict(zip(squared["levels"], squared["counts"], strict=True)), found.dist.levels)
+        # Rows from before any sampling weights count as equal ones would.
+        found.squares = squares + max(1 - squares.sum() / found.n, 0.0) * found.counts
 
 
 class TableMemory(Memory):
@@ -206,7 +211,7 @@ class NormalMemory(TableMemory):
     def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
         complete = [_stand_ins(self._scatter(state), np.zeros(self.width))] if state["complete"] else []
         rows, weights = map(np.concatenate, zip(*complete, (state["x"].T, state["weights"]), strict=True))
-        return self._named(rows), {"weights": weights}
+        return self._named(rows), {"weights": FrequencyWeights(weights)}
 
 
 def _with_gaps(scatter: Scatter, gapped: Matrix, condense: bool) -> State:
@@ -296,7 +301,10 @@ class RowsMemory(TableMemory):
         return _kept(joined([Rows(s["x"], weights=s["weights"]) for s in (a, b)]), a["thinned"] or b["thinned"])
 
     def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
-        return self._named(state["x"].T), {"weights": state["weights"]}
+        return self._named(state["x"].T), {"weights": FrequencyWeights(state["weights"])}
+
+    def as_rows(self, state: State) -> Matrix:
+        return Matrix(state["x"].T, state["weights"], self.names)
 
     def is_approximate(self, state: State) -> bool:
         return state["thinned"]
@@ -333,7 +341,7 @@ class RowsMemory(TableMemory):
         half = thinned(Rows(state["x"], weights=state["weights"]), _KEPT // 2)
         start = found.dist if isinstance(found.dist, JointMixture) and not found.at_limit else None
         try:
-            other = fit(found.model, self._named(half.x.T), weights=half.weights, start=start).dist
+            other = fit(found.model, self._named(half.x.T), weights=FrequencyWeights(half.weights), start=start).dist
         except EstimationError:
             return _as_if_sampled(state)
         loss = (found.dist.logpdf(state["x"].T) - other.logpdf(state["x"].T)) @ state["weights"]
@@ -360,6 +368,7 @@ def fit_in_pieces(model: Any, matrix: Matrix) -> Any:
         lambda piece: memory.summarise(Rows(piece.values.T, weights=piece.weights)), memory.merge
     )
     found = memory.answer(state)
+    found.stands_for(matrix.weighting, matrix)
     dist = found.dist
 
     def loglik(piece: Matrix) -> float:

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from estimand.data.arguments import Arguments
 from estimand.data.columns import is_lazy, needs_memory
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.types import Array
 from estimand.progress import progress
-from estimand.regression.arguments import Arguments, check_aligned
 from estimand.regression.kriging.copies import SLIGHT, copies
 from estimand.regression.kriging.exact import THREADED, refuse_unless_fits
 from estimand.regression.kriging.inputs import Inputs, check_call, read
@@ -130,11 +130,13 @@ def krige(
     check_call(formula, data, coords, X, y, mean)
 
     def fit(rows: Arguments) -> Any:
-        read_in = read(formula, rows.data, coords, rows.X, rows.y, mean, context=context, **rows.options)
+        noise, precisions = map(rows.options.get, ("noise_variance", "precision_weights"))
+        read_in = read(formula, rows.data, coords, rows.X, rows.y, mean, noise, precisions, context)
         return _fit_without_copies(*read_in, kernel, method == "reml", solver, neighbours)
 
-    given = Arguments(data, X, y, {"noise": noise_variance, "precisions": precision_weights})
-    check_aligned(*given.flat)
+    given = Arguments.read(
+        data, {"noise_variance": noise_variance, "precision_weights": precision_weights}, X, y, by=by
+    )
     if by is None:
         return fit(given)
     from estimand.regression.groups import fit_groups

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from estimand.data.columns import is_lazy
+from estimand.data.arguments import Arguments
 from estimand.data.design import Design
 from estimand.data.frames import Labels
-from estimand.data.parts import Derived, Parts, alongside
+from estimand.data.parts import Derived, Parts
+from estimand.data.weights import Weighting
 from estimand.errors import DataError
 from estimand.numerics.types import Array
-from estimand.regression.arguments import Arguments
 from estimand.regression.inputs import Inputs, NoRowsError
 from estimand.regression.model import Model
 from estimand.regression.response import Response
@@ -26,13 +26,7 @@ class Pieces(NamedTuple):
     choose: Callable[[Derived], Derived] | None = None
 
     def parts(self) -> Parts:
-        given = self.given
-        if not is_lazy(given.table):
-            raise DataError("the data is in memory, so the response, weights and other columns must be too")
-        for name, value in {"y": given.y, **given.options}.items():
-            if not isinstance(value, str):
-                alongside(value, name)
-        piece = Derived(Arguments.of, list(given.options), *given.flat)
+        piece = self.given.piece()
         if not len(parts := Parts(piece if self.choose is None else self.choose(piece))):
             raise DataError("there are no rows to fit")
         return parts
@@ -54,6 +48,8 @@ class Reader(NamedTuple):
     levels: tuple[Any, ...] | None = None
     # Whether X is known to have no missing or infinite cell.
     is_complete: bool = False
+    # Of all the pieces, once that is known.
+    weighting: Weighting | None = None
 
     def read(self, kind: type["Taught"], piece: Arguments) -> tuple["Taught", list[Design], Response | None]:
         """There is no response if no row is usable."""
@@ -74,7 +70,7 @@ class Taught(Inputs):
     def __init__(self, reader: Reader) -> None:
         super().__init__(reader.intercept)
         self._taught, self.levels = list(reader.formulas), reader.levels
-        self._is_complete = reader.is_complete
+        self._is_complete, self.weighting = reader.is_complete, reader.weighting
 
     def _formula(self, text: str, context: Mapping[str, Any] | None) -> Any:
         formula = copy.copy(self._taught.pop(0))

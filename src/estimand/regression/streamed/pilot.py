@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from estimand.data.arguments import Arguments
 from estimand.data.design import MAX_COLUMNS, Design
+from estimand.data.fold import or_none
 from estimand.data.frames import Labels
 from estimand.data.parts import Parts, within
+from estimand.data.weights import Weighting
 from estimand.errors import DataError
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
-from estimand.regression.arguments import Arguments
 from estimand.regression.basis import choose
 from estimand.regression.response import Response
 from estimand.regression.streamed.pieces import Piece, Reader, Surveyed, without_rows
@@ -31,13 +33,15 @@ class Survey(NamedTuple):
     missing: int
     drawn: list[Arguments]
     levels: dict[Hashable, tuple[int, list[int]]]
+    weighting: Weighting | None = None
 
     def merge(self, other: "Survey") -> "Survey":
         levels = dict(self.levels)
         for key, (count, spare) in other.levels.items():
             own = levels.get(key, (0, []))
             levels[key] = own[0] + count, (own[1] + spare)[:_ROWS_OF_LEVEL]
-        return _checked(Survey(*map(operator.add, self[:4], other[:4]), levels))  # type: ignore[call-arg]
+        weighting = or_none(Weighting.merge)(self.weighting, other.weighting)
+        return _checked(Survey(*map(operator.add, self[:4], other[:4]), levels, weighting))  # type: ignore[call-arg]
 
     @property
     def lacking(self) -> Array:
@@ -90,7 +94,7 @@ def _survey(reader: Reader, rate: float, piece: Arguments, start: int) -> Survey
         for code in np.flatnonzero(counts):
             own = spare[ends[code - 1] if code else 0 : ends[code]]
             levels[key, labels.levels[code]] = int(drawn[code]), own[:_ROWS_OF_LEVEL].tolist()
-    return Survey(response.n, len(used), inputs.n_missing, [piece.take(used[picked])], levels)
+    return Survey(response.n, len(used), inputs.n_missing, [piece.take(used[picked])], levels, inputs.weighting)
 
 
 def _fetch(parts: Parts, numbers: Array) -> list[Arguments]:

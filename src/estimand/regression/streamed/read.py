@@ -5,11 +5,11 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from estimand.data.arguments import Arguments
 from estimand.data.columns import is_lazy, needs_memory
 from estimand.data.design import Design
 from estimand.data.parts import Parts, column_names
 from estimand.errors import DataError
-from estimand.regression.arguments import Arguments
 from estimand.regression.basis import Basis
 from estimand.regression.inputs import Inputs
 from estimand.regression.model import Model
@@ -38,6 +38,7 @@ class Stream(NamedTuple):
     parts: Parts
     reader: Reader
     n: float
+    rows: int
     designs: int
     pilot: Arguments
     on_logs: bool = False
@@ -77,6 +78,10 @@ class Pilot(Response):
     def n(self) -> float:
         return self.stream.n
 
+    @property
+    def n_rows(self) -> int:
+        return self.stream.rows
+
     def logged(self) -> Response:
         return self.of(super().logged(), self.stream._replace(on_logs=True))
 
@@ -99,7 +104,7 @@ def _narrowed(given: Arguments, formulas: Sequence[Any]) -> Arguments:
         raise TypeError("a formula needs a table with named columns")
     if any(formula.parsed.has_dot for formula in formulas):
         return given
-    named = {value for value in given.flat if isinstance(value, str)}
+    named = set(given.column_names)
     for formula in formulas:
         # Here, a misspelt name can still be compared with all the columns.
         formula.check_names(columns)
@@ -135,6 +140,8 @@ def read_stream(
         teach(formula, table)
     reader, width = Reader(model, text, intercept, formulas), 1 if table.ndim == 1 else table.shape[1]
     survey, pilot = draw(parts, reader, min(max(_PILOT_CELLS // width, 4 * width), PILOT_ROWS))
+    reader = reader._replace(weighting=survey.weighting)
+    n = survey.n if survey.weighting is None else survey.weighting.n
     while True:
         inputs, designs, response = reader.read(Taught, pilot)
         assert response is not None
@@ -144,4 +151,4 @@ def read_stream(
             break
         pilot = Arguments.joined([pilot, *more])
     inputs.n_missing, inputs.length = survey.missing, len(parts)
-    return inputs, designs, Pilot.of(response, Stream(parts, taught, survey.n, len(designs), pilot))
+    return inputs, designs, Pilot.of(response, Stream(parts, taught, n, survey.rows, len(designs), pilot))

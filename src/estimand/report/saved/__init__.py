@@ -6,13 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from estimand.data.arguments import Arguments
 from estimand.errors import DataError
 from estimand.report.files import PathLike, write_atomically
 from estimand.report.saved.kinds import STREAMS, Supplied, with_rows
 from estimand.report.saved.privacy import holders_of_rows
 from estimand.report.saved.values import Decoder, encode, kind_of
 
-FORMAT, VERSION = "estimand", 1
+FORMAT, VERSION = "estimand", 2
 # The format is named in so many bytes from the start, however the JSON is laid out.
 _NAMED_WITHIN = 100
 # What code raises when it is handed parts that do not belong together.
@@ -75,7 +76,9 @@ def _content(path: PathLike) -> Any:
             f"{path} was saved by a newer estimand, in format version {version}; "
             f"this one reads up to version {VERSION}, so upgrade it"
         )
-    if version != VERSION or file.get("sha256") != _checksum(json.dumps(file.get("content"), separators=(",", ":"))):
+    if version not in range(1, VERSION + 1) or file.get("sha256") != _checksum(
+        json.dumps(file.get("content"), separators=(",", ":"))
+    ):
         raise DataError(f"{path} is damaged: it has changed since it was saved")
     return file["content"]
 
@@ -104,4 +107,4 @@ def load(path: PathLike, *, data: Any = None, model: Any = None, **columns: Any)
     except _MALFORMED as error:
         raise DataError(f"{path} is damaged: {type(error).__name__}: {error!s:.200}") from error
     supplied.check_used()
-    return result if data is None else with_rows(result, data, columns)
+    return result if data is None else with_rows(result, data, Arguments.read(data, columns).options)

@@ -8,11 +8,13 @@ from estimand.report.saved.kinds import Supplied, attributes
 
 
 def state(fit: CategoricalFit, whole: bool) -> dict[str, Any]:
-    return attributes(fit, "model", "_levels", "counts", "n_missing")
+    return attributes(fit, "model", "_levels", "counts", "n_missing", "squares")
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> CategoricalFit:
-    return CategoricalFit(state["model"], state["levels"], state["counts"], state["n_missing"])
+    return CategoricalFit(
+        state["model"], state["levels"], state["counts"], state["n_missing"], squares=state.get("squares")
+    )
 
 
 def with_rows(saved: CategoricalFit, data: Any, columns: dict[str, Any]) -> CategoricalFit:

@@ -6,7 +6,7 @@ from typing import Any
 from estimand.inference.density.result import DensityFit
 from estimand.report.saved.kinds import Supplied, attributes, rebuilt
 
-_FIELDS = ("model", "dist", "names", "n", "n_missing", "_effective_n", "_notes")
+_FIELDS = ("model", "dist", "names", "n", "n_missing", "_notes")
 _FITS = {"KDE": "kde:KDEFit", "KNN": "knn:KNNFit", "Histogram": "histogram:HistogramFit"}
 
 

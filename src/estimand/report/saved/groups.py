@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.arguments import rows_of
 from estimand.data.censored import Censored
 from estimand.data.columns import as_column
 from estimand.data.frames import Frame, is_frame
-from estimand.data.grouping import Grouping, rows_of
+from estimand.data.grouping import Grouping
+from estimand.data.weights import values_of
 from estimand.errors import DataError
 from estimand.inference.groups.result import Groups
 from estimand.progress import progress
@@ -52,7 +54,7 @@ def with_rows(saved: Groups, data: Any, columns: dict[str, Any]) -> Groups:
         raise TypeError("these are groups, so es.load takes by= beside data=")
     data = _as_arrays(data)
     others = {
-        name: tuple(map(_as_arrays, given)) if name == "truncated" else _as_arrays(given)
+        name: tuple(map(_as_arrays, given)) if name == "truncated" else _as_arrays(values_of(given))
         for name, given in columns.items()
         if name != "by"
     }
@@ -66,7 +68,7 @@ def with_rows(saved: Groups, data: Any, columns: dict[str, Any]) -> Groups:
             raise DataError(f"this is not the data that was fitted: it has no group {key!r}")
         rows = grouping.rows(places[key])
         try:
-            results[index] = kinds.with_rows(saved[key], rows_of(data, rows), rows_of(others, rows))
+            results[index] = kinds.with_rows(saved[key], rows_of(data, rows, length), rows_of(others, rows, length))
         except DataError as error:
             raise DataError(f"group {key!r}: {error}") from None
     found = copy.copy(saved)

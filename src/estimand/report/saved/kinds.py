@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.weights import like, values_of
 from estimand.errors import DataError
 
 # Each kind's class, under `estimand`, and its codec. A subclass is saved as the nearest of its bases that is listed.
@@ -43,6 +44,7 @@ RECORDS = {
     "tail": "inference.verdict:Tail",
     "study": "inference.study:Study",
     "finding": "inference.study:Finding",
+    "weighting": "data.weights:Weighting",
     "range": "families.constraints:Constraint",
     "range towards a limit": "families.constraints:TowardsLimit",
     "line": "families.tabulated:Line",
@@ -114,6 +116,9 @@ def with_rows(result: Any, data: Any, columns: dict[str, Any]) -> Any:
     kind = codec_kind(result)
     if kind is None or not hasattr(codec(kind), "with_rows"):
         raise TypeError(f"a saved {type(result).__name__} is complete, so it takes no data=")
+    if "weights" in columns and hasattr(result, "weighting"):
+        # They are of the kind that was fitted. In format version 1, all weights are frequencies.
+        columns = columns | {"weights": like(result.weighting, values_of(columns["weights"]))}
     return codec(kind).with_rows(result, data, columns)
 
 

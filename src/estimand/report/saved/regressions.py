@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from estimand.data.design import Design
+from estimand.data.weights import like
 from estimand.errors import DataError
 from estimand.families.normal import Normal
 from estimand.regression.basis import Basis
@@ -124,6 +125,8 @@ def with_rows(saved: Regression, data: Any, columns: dict[str, Any]) -> Regressi
     if ("clusters" in (saved._robust or "")) != (cluster is not None):
         raise TypeError("es.load takes cluster= for a fit whose errors are robust to clusters, and for no other")
     arguments: dict[str, Any] = inputs.options | {"link": model.form._arguments[-1], "prior": saved.prior}
+    if "weights" in arguments:
+        arguments["weights"] = like(saved.weighting, arguments["weights"])
     if FLOOR in arguments:
         arguments["truncated"] = arguments.pop(FLOOR), arguments.pop(CEILING)
     if model.family._given.get("n") is not None and "trials" in arguments:

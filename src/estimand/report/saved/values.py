@@ -127,7 +127,8 @@ def _encode_object(value: Any, whole: bool) -> Any:
         return _tagged(kind, {name: getattr(value, name) for name in _fields(type(value))})  # type: ignore[arg-type]
     if kind := codec_kind(value):
         with np.errstate(all="ignore"):
-            return _tagged(kind, codec(kind).state(value, whole))
+            weighting = {"weighting": own} if (own := getattr(value, "weighting", None)) else {}
+            return _tagged(kind, codec(kind).state(value, whole) | weighting)
     for kind, (cls, as_text, _) in _AS_TEXT.items():
         if isinstance(value, cls):
             return {_TAG: kind, "text": as_text(value)}
@@ -179,4 +180,8 @@ class Decoder:
         if kind in ("index", *_PANDAS_LABELS):
             return _from_pandas(kind, fields)
         with np.errstate(all="ignore"):
-            return codec(kind).restore(fields, self._supplied)
+            weighting = fields.pop("weighting", None)
+            result = codec(kind).restore(fields, self._supplied)
+        if weighting is not None:
+            result.weighting = weighting
+        return result
