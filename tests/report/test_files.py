@@ -98,7 +98,7 @@ def test_a_file_is_strict_json_and_may_be_laid_out_again(path):
         (lambda text: "[1, 2]", "not a result saved by estimand"),
         (lambda text: "[" * 100_000, "not a result saved by estimand"),
         (lambda text: text.replace('"n":200', '"n":300'), "changed since it was saved"),
-        (lambda text: text.replace('"version":1', '"version":2'), "newer estimand, in format version 2"),
+        (lambda text: text.replace('"version":2', '"version":3'), "newer estimand, in format version 3"),
     ],
 )
 def test_damaged_and_newer_files_are_refused(change, message, path):
