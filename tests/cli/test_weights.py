@@ -13,7 +13,9 @@ def survey(estimand):
     return frame
 
 
-@pytest.mark.parametrize("line", ["fit survey.csv x --family normal", "density survey.csv x", "regress survey.csv 'x ~ z'"])
+@pytest.mark.parametrize(
+    "line", ["fit survey.csv x --family normal", "density survey.csv x", "regress survey.csv 'x ~ z'"]
+)
 def test_whole_weights_are_frequencies_unless_declared(estimand, survey, line):
     effective = f"effective number of rows is {survey.w.sum() ** 2 / (survey.w**2).sum():.1f}"
     assert f"200 rows stand for {survey.w.sum():,} observations" in estimand(f"{line} --weights w")
