@@ -1,5 +1,6 @@
 """`fit_curve`: any mean function, with Normal errors."""
 
+import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -19,9 +20,10 @@ from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import root_of
 from estimand.numerics.types import Array, Value
 from estimand.regression.curve_likelihood import CurveLikelihood, score_products
+from estimand.regression.curve_rows import CurveFunction, Dependence, Placed
 from estimand.regression.estimates import Estimates, Likelihood, check_interval, critical, f_test, quiet
 from estimand.regression.nonlinear import Minimum, cross_products, finish, least_squares
-from estimand.regression.observations import Observations, Streamed, Totals, curve_at, read_x, survey
+from estimand.regression.observations import Observations, Streamed, Totals, curve_at, read_x, survey, without_gaps
 from estimand.regression.recorded import (
     check_can_draw,
     drawn,
@@ -105,15 +107,50 @@ class Curve(Estimates):
         """The ends of x, if it is one column."""
         return (np.nanmin(self._x), np.nanmax(self._x)) if getattr(self._x, "ndim", 0) == 1 else None
 
-    def _mean(self, x: Any) -> tuple[Any, Array]:
-        x, length = (self._rows.x, len(self._rows.y)) if x is None else read_x(x)
-        mean = np.asarray(self._f(x, **self.params), dtype=float)
-        return x, np.array(np.broadcast_to(mean, mean.size if length is None else length))
+    @property
+    def _function(self) -> CurveFunction:
+        return CurveFunction(
+            functools.partial(self._f, **self._held), {name: self.params[name] for name in self._names}
+        )
+
+    @functools.cached_property
+    @quiet
+    def _dependence(self) -> Dependence | None:
+        """None if it is not known. It is found on first use, so that a fit does not wait for it."""
+        return self._function.dependence(self._rows.x, len(self._rows.y))
+
+    def _place(self, x: Any, length: int | None) -> Placed:
+        """Rows as the function must be given them."""
+        if self._dependence is Dependence.NONE:
+            return Placed(x, length)
+        return self._function.place(x, self._rows.x, len(self._rows.y), self._dependence is Dependence.ENDS)
+
+    def _mean(self, x: Any) -> tuple[Placed, Array]:
+        if x is not None:
+            placed = self._place(*read_x(x))
+        else:
+            placed = (self._place if self.n_missing else Placed)(self._rows.x, len(self._rows.y))
+        mean = np.asarray(self._f(placed.x, **self.params), dtype=float)
+        placed = placed._replace(length=mean.size) if placed.length is None else placed
+        return placed, placed.pick(np.array(np.broadcast_to(mean, placed.length or 0)))
 
     def _mean_and_error(self, x: Any) -> tuple[Array, Array]:
-        x, mean = self._mean(x)
-        slopes = curve_at(functools.partial(self._f, **self._held), x, self._names, len(mean)).slopes(self._values)[1]
-        return mean, np.linalg.norm(root_of(self.cov) @ slopes, axis=0)
+        placed, mean = self._mean(x)
+        curve = curve_at(functools.partial(self._f, **self._held), placed.x, self._names, placed.length or 0)
+        return mean, placed.pick(np.linalg.norm(root_of(self.cov) @ curve.slopes(self._values)[1], axis=0))
+
+    def _grid(self, count: int) -> Array:
+        """Values of x, if it is one column, at which the curve can be drawn."""
+        assert self._span is not None
+        return self._rows.x if self._dependence is Dependence.ALL else np.linspace(*self._span, count)
+
+    def _for_rows(self, which: Array) -> "Curve":
+        """The same curve, with a function that gives only these of the fitted rows but still sees them all."""
+        if self._dependence is Dependence.NONE:
+            return self
+        fit, x = copy.copy(self), without_gaps(self._rows.x, len(self._rows.y))
+        fit._f = lambda _, **params: np.asarray(self._f(x, **params))[which]
+        return fit
 
     def _check_method(self, method: str) -> None:
         if method in ("bootstrap", "resample"):
@@ -153,12 +190,12 @@ class Curve(Estimates):
         return self._refitted(rows._replace(frequency=counts * rows.frequency if rows.sampling else counts))
 
     def _simulated(self, rng: np.random.Generator, most: int | None = None) -> "Curve":
-        rows, mean = self._rows, self.predict()
+        fit, rows, mean = self, self._rows, self.predict()
         if not np.array_equal(which := observations(rows.counts, len(mean), rng, most), np.arange(len(mean))):
-            rows, mean = rows.take(which), mean[which]
+            fit, rows, mean = self._for_rows(which), rows.take(which), mean[which]
         y = drawn(self._about(mean, rows), rows.recorded, rng)
         frequency = rows.frequency if rows.sampling else None
-        return self._refitted(rows._replace(y=y, frequency=frequency, inexact=rows.inexact and rows.inexact | {"y": y}))
+        return fit._refitted(rows._replace(y=y, frequency=frequency, inexact=rows.inexact and rows.inexact | {"y": y}))
 
     def _about(self, mean: Array, rows: Observations) -> Normal:
         sd = np.float64(self.sd) if rows.precision is None else self.sd / np.sqrt(rows.precision)
@@ -297,14 +334,21 @@ def _fit(f: Any, start: Mapping[str, float], held: Mapping[str, float], prior: A
     if not totals.rows:
         raise DataError("there are no rows to fit")
     formula = getattr(f, "__name__", "<lambda>").replace("<lambda>", "Curve")
-    if isinstance(f, str):
+    if is_named := isinstance(f, str):
         if getattr(rows.x, "ndim", 0) != 1 or not 0 < np.ptp(x := rows.x[rows.used]) < np.inf:
             raise DataError(f"the {f} curve needs x to be one column of finite numbers that are not all equal")
         shape, origin = SHAPES[f], float(x.min())
         guess = first_guess(shape, origin, x, rows.y[rows.used], {**start, **held})
         start = {name: value for name, value in guess.items() if name not in held}
         f, formula = functools.partial(_named_shape, f, origin), shape.formula.format(origin=origin)
+    is_checked = parts is not None and not is_named
+    if is_checked:
+        CurveFunction(functools.partial(f, **held), start).check_streams(rows.x, len(rows.y))
     fit = _solved(f, start, held, prior, rows, totals, parts)
+    if is_checked:  # again, since a start such as a rate of 0 can hide it
+        fit._function.check_streams(rows.x, len(rows.y))
+    if is_checked or is_named:
+        fit._dependence = Dependence.NONE
     fit._formula = formula
     return fit
 

@@ -50,12 +50,17 @@ def _missing(columns: Sequence[Array]) -> Array | None:
     return functools.reduce(operator.or_, suspects) if suspects else None
 
 
-def curve_at(f: Callable[..., Value], x: Any, names: Sequence[str], length: int) -> Differenced:
+def without_gaps(x: Any, length: int) -> Any:
+    """Differences take their steps from all the rows together, so a complete row stands in for missing cells."""
     if (missing := _missing(_float_columns(x, length))) is not None:
-        # Differences take their steps from all the rows together, so a complete row stands in for missing cells.
         x = copy.deepcopy(x)
         for column in _float_columns(x, length):
             column[np.isnan(column)] = column[missing.argmin()]
+    return x
+
+
+def curve_at(f: Callable[..., Value], x: Any, names: Sequence[str], length: int) -> Differenced:
+    x = without_gaps(x, length)
     return differentiable(lambda point: f(x, **dict(zip(names, point, strict=True))), len(names), length)
 
 

@@ -117,14 +117,15 @@ def _curve(fit: "Curve", ax: Any = None) -> Any:
         _scatter(ax, fitted, fit._rows.y)
         ax.axline((np.nanmean(fitted),) * 2, slope=1, color=FIT_COLOUR)
         return label(ax, "fitted", "observed", fit._formula)
-    grid = np.linspace(fit._span[0], fit._span[1], 400)
+    order = np.argsort(grid := fit._grid(400))
     # With precision weights, a new observation's spread depends on its own weight.
     for interval, alpha in [("prediction", 0.12), ("confidence", 0.3)][rows is None or rows.precision is not None :]:
         band = fit.predict(grid, interval=interval)
-        ax.fill_between(grid, band.low, band.high, color=FIT_COLOUR, alpha=alpha, linewidth=0, label=f"95% {interval}")
+        low, high = band.low[order], band.high[order]
+        ax.fill_between(grid[order], low, high, color=FIT_COLOUR, alpha=alpha, linewidth=0, label=f"95% {interval}")
     if rows is not None:
         _scatter(ax, rows.x, rows.y, zorder=2)
-    ax.plot(grid, band.value, color=FIT_COLOUR)
+    ax.plot(grid[order], band.value[order], color=FIT_COLOUR)
     ax.legend(frameon=False)
     return label(ax, "x", "y", fit._formula)
 
