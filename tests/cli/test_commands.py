@@ -114,7 +114,7 @@ def test_a_refused_update_changes_nothing(estimand):
     before = Path("s.json").read_bytes()
     assert "line 3" in estimand.error("update s.json good.csv -", "x\n1\n-2\n")
     assert "holds a stream for Gamma" in estimand.error("update s.json good.csv --family normal")
-    assert "came from x" in estimand.error("update s.json - --column y", "x,y\n1,2\n")
+    assert "is not the --column x" in estimand.error("update s.json - --column y", "x,y\n1,2\n")
     assert Path("s.json").read_bytes() == before
 
 

@@ -128,6 +128,7 @@ CELLS = [
     (f"{UPDATE} t --family gamma --hold shape=2", "params", lambda: {"shape": 2, "rate": 2 / D.t.mean()}),
     (f"{UPDATE} t {PRIOR} --by g", in_b, lambda: {"rate": (2 + len(B)) / (1 + B.t.sum())}),
     (f"{UPDATE} t --family normal --half-life 10", "n", lambda: (0.5 ** (np.arange(N) / 10)).sum()),
+    (f"{UPDATE} t --family normal d.csv --skip-overlap", "n", lambda: N),
     (f"{UPDATE} t --family normal d.csv --again", "n", lambda: 2 * N),
     (f"{UPDATE} t --family gamma --quantile 0.9", asked, lambda: ends(es.fit(es.Gamma(), D.t).estimate(q90))),
     (f"{UPDATE} t --family gamma --between 0 5", asked, lambda: ends(es.fit(es.Gamma(), D.t).estimate(under5))),

@@ -1,5 +1,9 @@
 """The command that adds rows to a saved stream."""
 
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,44 +11,61 @@ import numpy as np
 
 import estimand as es
 from estimand.cli import models
+from estimand.cli.added.arrival import Arrival, Decision
+from estimand.cli.added.sources import Origin, text_sources_in
 from estimand.cli.command import argument, option, tell
 from estimand.cli.fitting import split_priors, wants_labels
 from estimand.cli.inputs import By, Hold, Observations, Reading, Recording
-from estimand.cli.outputs import GroupedOutput
+from estimand.cli.outputs import GroupedOutput, tell_of_rows
 from estimand.cli.questions import Questions
-from estimand.cli.records import print_json
+from estimand.cli.records import json_text
+from estimand.cli.remembered import Description, listed, recording_of
 from estimand.cli.targets import check_place, is_same_file
-from estimand.data.files.cells import name_key
-from estimand.data.files.table import FileTable
-from estimand.data.weights import values_of
+from estimand.data.frames import Labels
+from estimand.data.grouping import hashed
 from estimand.errors import DataError, EstimationError
-from estimand.inference.result import count
+from estimand.report.files import is_private
+from estimand.report.saved import save
 
-# Fewer rows than this can come again by chance.
-_TELLING_ROWS = 10
+_QUIET_WAIT_SECONDS = 5
 
 
-def _add(stream: Any, table: FileTable, seen: Observations, again: bool, is_piped: bool) -> list[str]:
-    """Add the rows that the stream has not had, and return notes. Each of its `sources` is "rows:digest:column"."""
-    column, earlier = name_key(seen.name), [source.split(":", 2) for source in stream.sources]
-    digests = table.digests({len(table), *(int(source[0]) for source in earlier if source[0].isdecimal())})
-    repeats = [length for length, digest in digests.items() if [str(length), digest, column] in earlier and not again]
-    known = max((n for n in repeats if n >= _TELLING_ROWS or (n == len(table) and not is_piped)), default=0)
-    notes = []
-    if earlier and earlier[-1][-1] != column:
-        notes.append(f"the column is {column}, but the stream's last rows came from {earlier[-1][-1]}")
-        if table.matches(earlier[-1][-1]) and not again:
-            raise ValueError(f"{notes[0]}; --again adds it anyway")
-    if known:
-        which = "its rows were" if known == len(table) else f"its first {count(known)} rows were"
-        notes.append(f"{which} added before, and are skipped; --again adds them anyway")
-        seen.options["weights"] = np.where(
-            np.arange(len(table)) < known, 0.0, values_of(seen.options.get("weights", 1.0))
+@contextmanager
+def _turn(state: Path) -> Iterator[None]:
+    """One update at a time. Saving replaces the stream's own file, so the lock is on another."""
+    from filelock import FileLock, Timeout  # which brings asyncio
+
+    real = state.resolve()
+    lock = FileLock(real.with_name(f".{real.name}.lock"), mode=0o664)
+    try:
+        held = lock.acquire(_QUIET_WAIT_SECONDS)
+    except Timeout:
+        tell(f"waiting for another update of {state} to end")
+        held = lock.acquire()
+    with held:
+        yield
+
+
+def _with_keys(seen: Observations, earlier: list[Any]) -> Observations:
+    """A file gives the key 7 as a number or as text, according to its other keys. It is one group either way."""
+    if "by" not in seen.options:
+        return seen
+    by = {}
+    for index, (name, column) in enumerate(seen.options["by"].items()):
+        own = (key[index] if isinstance(key, tuple) and index < len(key) else key for key in earlier)
+        spellings, labels = {str(key): key for key in own}, hashed(column.tolist())
+        by[name] = Labels(labels.codes, [spellings.get(str(key), key) for key in labels.levels])
+    return seen._replace(options=seen.options | {"by": by})
+
+
+def _check_undescribed(stream: es.Online, description: Description) -> None:
+    """A stream from Python, or from the first release, does not know which columns its rows came from."""
+    if description.is_silent_on("observed") and stream.has_censored_rows:
+        raise ValueError(
+            "the stream has censored rows, so give --observed, --censored or --upper; or --observed '' if all are exact"
         )
-    if known < len(table):
-        stream.update(seen.data, **seen.options)
-        stream.sources.append(f"{len(table)}:{digests[len(table)]}:{column}")
-    return notes
+    if description.is_silent_on("weights") and text_sources_in(stream.sources) and stream.has_weighted_rows:
+        raise ValueError("the stream has weighted rows, so give --weights; or --weights '' if these have none")
 
 
 def _stream(path: Path, saved: Any, model: Any, seen: Observations, options: dict[str, Any]) -> Any:
@@ -59,9 +80,34 @@ def _stream(path: Path, saved: Any, model: Any, seen: Observations, options: dic
     if model is not None and model != saved.model:
         raise ValueError(f"{path} holds a stream for {saved.model or 'any family'}, not {model}; leave out --family")
     for name, value in options.items():
-        if not np.array_equal(value, (own := saved.state()["options"][name])):
+        if not np.array_equal(value, (own := saved.options[name])):
             raise ValueError(f"{path} was started with {name} {own}, which cannot change to {value}")
     return saved
+
+
+def _saved(state: Path) -> es.Online | None:
+    stream = es.load(state) if state.exists() else None
+    if stream is not None and not isinstance(stream, es.Online):
+        raise ValueError(f"{state} is not a stream that takes files; give a new name to start one")
+    return stream
+
+
+def _shown(stream: es.Online, output: GroupedOutput, questions: Questions, notes: list[str], is_changed: bool) -> str:
+    try:
+        found = stream._result()
+    except (DataError, EstimationError) as error:
+        if not is_changed:
+            raise
+        notes.append(f"the rows are added, but there is no fit yet: {error}")
+        return json_text({"n": stream.n}) if output.as_json else ""
+    return output.prepare(found, questions, None, None, {})
+
+
+def _save(stream: es.Online, state: Path, had_rows: bool) -> None:
+    # Once is enough for a stream that is updated every minute.
+    was_told = had_rows and (is_private(state) or os.name != "posix")
+    if save(stream, state) and not was_told:
+        tell_of_rows(state, f"`estimand predict {shlex.quote(str(state))} --save FIT.json` saves the fit alone")
 
 
 def update(
@@ -74,6 +120,7 @@ def update(
     half_life: Annotated[float | None, option("ROWS", "For a new stream: forget old rows at this rate.")] = None,
     by: By = None,
     again: Annotated[bool, option(None, "Add rows even if they were added before.")] = False,
+    skip_overlap: Annotated[bool, option(None, "Where a file differs from an earlier version, add the rest.")] = False,
     *,
     questions: Questions,
     recording: Recording,
@@ -82,8 +129,8 @@ def update(
 ) -> None:
     """Add rows to a saved stream, and show its fit so far.
 
-    The stream keeps a summary of constant size. Rows that it has had before are skipped. If any file is refused,
-    the stream stays as it was.
+    The stream keeps a summary of bounded size, and remembers which columns to use and how. Rows that it has had before
+    are skipped. If the command fails, the stream stays as it was.
 
     Examples:
       estimand update spent.json examples/shop.csv --column spent --family lognormal
@@ -95,35 +142,45 @@ def update(
         raise ValueError("--hold and --prior need --family")
     if not files and not state.exists():
         raise ValueError(f"there is no stream {state} yet; name the files to start it with, or - for standard input")
-    if not files and (any((column, family, half_life, by, again)) or (recording, reading) != (Recording(), Reading())):
+    of_rows = (column, family, half_life, by, again, skip_overlap, recording != Recording(), reading != Reading())
+    if not files and any(of_rows):
         raise ValueError("those options describe rows to add; name their files, or - for standard input")
-    stream = es.load(state) if state.exists() else None
-    if stream is not None and not isinstance(stream, es.Online):
-        raise ValueError(f"{state} is not a stream that takes files; give a new name to start one")
-    if any(is_same_file(path, state) for path in output.targets.values()):
-        raise ValueError(f"an output would overwrite {state}, which is the stream; give another name")
-    output.check(state, *files, has_groups=by or (stream and stream.state()["keys"]))
+    if again and skip_overlap:
+        raise ValueError("give only one of --again and --skip-overlap")
+    if any(is_same_file(state, other) for other in (*output.targets.values(), *files)):
+        raise ValueError(f"{state} is the stream, so it cannot be rows to add, and an output would overwrite it")
     named, joint = split_priors(prior or [])
-    notes, had = [], len(stream.sources) if stream else 0
-    for file in files:
-        with reading.table(file, column or ()) as source:
-            labels = wants_labels([family or ""]) or isinstance(getattr(stream, "model", None), es.Categorical)
-            seen = recording.read(source, column, labels, by=by)
-            model = models.model(family, hold or [], named, seen.period) if family else None
-            options = {name: seen.options.pop(name, None) for name in ("truncated", "resolution")}
-            stream = _stream(state, stream, model, seen, options | {"half_life": half_life, "prior": joint})
-            own = _add(stream, source, seen, again, is_piped=file == "-")
-            notes += [f"{'standard input' if file == '-' else file}: {note}" for note in (*source.notes, *own)]
-    assert stream is not None
-    if changed := len(stream.sources) > had:
-        stream.save(state)
+    notes: list[str] = []
+    with _turn(state) if files else nullcontext():
+        stream = _saved(state)
+        output.check(*files, has_groups=by or (stream and stream.group_keys))
+        before, had_rows = (list(stream.sources), stream.holds_rows) if stream else ([], False)
+        for file in files:
+            sources, origin = (
+                stream.sources if stream else [],
+                Origin.of(file, state, reading.sheet, reading.drop_lines),
+            )
+            description = Description.of(recording, sources, column=column, by=by, missing=reading.missing)
+            if stream:
+                _check_undescribed(stream, description)
+            with description.reading(reading).table(file, description.wanted) as table:
+                given = description.settled(table, may_change=again)
+                labels = wants_labels([family or ""]) or isinstance(getattr(stream, "model", None), es.Categorical)
+                seen = recording_of(given).read(table, listed(given, "column"), labels, by=listed(given, "by"))
+                model = models.model(family, hold or [], named, seen.period) if family else None
+                options = {name: seen.options.pop(name, None) for name in ("truncated", "resolution")}
+                stream = _stream(state, stream, model, seen, options | {"half_life": half_life, "prior": joint})
+                seen = _with_keys(seen, stream.group_keys)
+                arrival = Arrival(sources, table, seen, origin, given, Decision(again, skip_overlap))
+                arrival.add_to(stream)
+                own = (*table.notes, *description.notes, *arrival.notes)
+                notes += [f"{'standard input' if file == '-' else file}: {note}" for note in own]
+        assert stream is not None
+        text = _shown(stream, output, questions, notes, is_changed=stream.sources != before)
+        # Last, so that an update which fails has added nothing, and can be run again.
+        if stream.sources != before:
+            _save(stream, state, had_rows)
     for note in notes:
         tell(note)
-    try:
-        found = stream._result()
-    except (DataError, EstimationError) as error:
-        if not changed:
-            raise
-        tell(f"the rows are added, but there is no fit yet: {error}")
-        return print_json({"n": stream.n}) if output.as_json else None
-    return output.show(found, questions)
+    if text:
+        print(text)

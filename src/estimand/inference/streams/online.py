@@ -195,6 +195,27 @@ class Online(Buffered):
         return self._without_key + sum(state["missing"] for state in self._states.values())
 
     @property
+    def options(self) -> dict[str, Any]:
+        """Those that it was made with."""
+        return dict(self._options)
+
+    @property
+    def group_keys(self) -> list[Any]:
+        """The keys so far, in their order of arrival."""
+        return list(self._codes)
+
+    @property
+    def has_censored_rows(self) -> bool:
+        self._flush()
+        return any(state.keys() & {"above", "below", "between"} for state in self._states.values())
+
+    @property
+    def has_weighted_rows(self) -> bool:
+        """As far as its summary shows, which that of one column does unless it has a half-life."""
+        self._flush()
+        return not self._decay and any(state.get("rows", state["n"]) != state["n"] for state in self._states.values())
+
+    @property
     def holds_rows(self) -> bool:
         """Whether its summary has the values of rows, beyond the least and the greatest."""
         self._flush()

@@ -1,0 +1,1 @@
+"""Which rows of a file a stream has had already."""

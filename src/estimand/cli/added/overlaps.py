@@ -1,0 +1,219 @@
+"""Find a stream's earlier files in a new one: whole, which is certain, or in part, which calls for a decision."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from enum import Enum, auto
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import bdtrc, binom
+
+from estimand.cli.added.checksums import Checksums
+from estimand.cli.added.sources import PIPE, SAMPLES, Origin, Source, mark_bits
+from estimand.numerics.types import Array
+
+# In bits: one in a million over all that was compared, or one in a thousand where a file is expected to grow.
+_BEYOND_CHANCE, BEYOND_CHANCE_IF_EXPECTED = 20.0, 10.0
+# A file up to this long may have no windows to locate it by, so it is tried at every row.
+_MOST_TRIED_EVERYWHERE = 64
+# The latest file is tried at every shift, as for an export of the last 30 days, if it is too short to rely on windows.
+_MOST_SHIFTED = 256
+# Single rows take a search for each source, so they are sought only for the latest.
+_MOST_SOUGHT_BY_ROW = 50
+# Tables of counts can share many of their rows, since each lists the same few values once. Fine digits rule that out.
+_MOST_SHARED_BY_DESIGN, _FINE_DIGITS = 0.75, 2.0
+
+
+class Cause(Enum):
+    LAST_ROW = auto()  # all of the earlier file but its last row
+    PART = auto()  # some of it, in its order
+    SHUFFLED = auto()  # some of it, in another order
+    IN_DOUBT = auto()  # all of the last file of this name, which chance could explain
+
+
+class Overlap(NamedTuple):
+    """`span` is where the earlier file's rows lie, as far as that can be told."""
+
+    cause: Cause
+    source: Source
+    span: range | None
+
+
+class Comparison:
+    """Rows are numbered among those that count. With `skip_overlaps`, the span of each overlap is taken as known."""
+
+    def __init__(
+        self, sources: Mapping[int, Source], origin: Origin, fine: Checksums, coarse: Checksums, skip_overlaps: bool
+    ) -> None:
+        self._sources, self._fine, self._coarse = sources, fine, coarse
+        namesakes = [own for own in sources.values() if own.name == origin.name != PIPE]
+        # The last version of this file, unless its name has had other rows each time, and so is written afresh.
+        self._version = namesakes[-1] if len(namesakes) == 1 or any(own.grew for own in namesakes) else None
+        self._latest = [*namesakes[-1:], *list(sources.values())[-1:]]
+        self._recent = {id(own) for own in (*namesakes[-1:], *list(sources.values())[-_MOST_SOUGHT_BY_ROW:])}
+        self.known = np.zeros(len(fine), bool)
+        # The sources that were found whole, by their places, and those that were matched only as chance might.
+        self.found: dict[int, range] = {}
+        self.coincidences: list[Source] = []
+        self.overlaps: list[Overlap] = []
+        self._unknown_codes: Array | None = None
+        # The latest come first, since they may be corrections of the earlier ones.
+        for place, source in reversed(sources.items()):
+            if self.known.all():
+                break
+            if not source.rows:
+                continue
+            if span := self._whole(source):
+                self.found[place] = span
+                self._know(span)
+            elif overlap := self._overlap(source):
+                self.overlaps.append(overlap)
+                if skip_overlaps and overlap.span:
+                    self._know(overlap.span)
+        for start in {0, int(self.known.argmin())} if sources and not self.known.all() else ():
+            self._know(self._succession(start))
+
+    def _know(self, span: range) -> None:
+        if not (known := self.known[span.start : span.stop]).all():
+            known[:], self._unknown_codes = True, None
+
+    def _needed(self, source: Source | None, places: int = 1) -> float:
+        if source and source is self._version and source.rows < len(self._fine):
+            return BEYOND_CHANCE_IF_EXPECTED + math.log2(places)
+        return _BEYOND_CHANCE + math.log2(len(self._sources) * places)
+
+    def _ends(self, source: Source) -> list[int]:
+        """Where its rows would start if others were added after them, or before."""
+        room = len(self._fine) - source.rows
+        return [] if room < 0 else [0, room] if room and source.marks else [0]
+
+    def _whole(self, source: Source) -> range | None:
+        fine, rows, ends = self._fine, source.rows, self._ends(source)
+        for start in ends:
+            is_ordered = fine.ordered([start], rows)[0] == source.ordered
+            if not (is_ordered or fine.unordered([start], rows)[0] == source.unordered):
+                continue
+            evidence = max(fine.unordered_evidence(start, rows), is_ordered * fine.evidence(start, rows))
+            if evidence >= self._needed(source) or (is_ordered and source is self._version and source.grew):
+                return range(start, start + rows)
+            if is_ordered or rows == len(fine):
+                self.coincidences.append(source)
+        if len(ends) < 2:
+            return None
+        starts = np.array([ours - theirs for theirs, ours in self._windows_of(source)], np.intp)
+        starts = starts[(starts >= 0) & (starts <= ends[1])]
+        starts = self._short_sources.get((rows, source.ordered), starts[fine.ordered(starts, rows) == source.ordered])
+        starts = starts[fine.evidence(starts, rows) >= self._needed(source, ends[1] + 1)]
+        return range(starts[0], starts[0] + rows) if len(starts) else None
+
+    def _succession(self, start: int) -> range:
+        """Files that are each too short to tell, joined in the order in which they were added."""
+        fine, sources, stop = self._fine, [own for own in self._sources.values() if own.rows], start
+        if fine.evidence(start, len(fine) - start) < self._needed(None):
+            return range(0)
+        checksum = cache(lambda at, rows: at + rows <= len(fine) and int(fine.ordered([at], rows)[0]))
+        for first in range(len(sources)):
+            at, last = start, first
+            while last < len(sources) and checksum(at, sources[last].rows) == sources[last].ordered:
+                at, last = at + sources[last].rows, last + 1
+            stop = max(stop, at)
+        return range(start, stop) if fine.evidence(start, stop - start) >= self._needed(None) else range(0)
+
+    def _overlap(self, source: Source) -> Overlap | None:
+        fine, rows, is_version = self._fine, source.rows, source is self._version
+        if not source.marks:
+            return None
+        if source in self.coincidences[-1:]:
+            start = next((at for at in self._ends(source) if fine.ordered([at], rows)[0] == source.ordered), 0)
+            return Overlap(Cause.IN_DOUBT, source, range(start, start + rows)) if is_version else None
+        # Rows that are known by now are those of a later version, and so no overlap.
+        is_alike = 1 < rows <= len(fine) and not self.known[rows - 1] and fine.ordered([0], rows - 1) == source.but_last
+        if is_alike and (fine.evidence(0, rows - 1) >= self._needed(source) or (is_version and rows < len(fine))):
+            return Overlap(Cause.LAST_ROW, source, range(rows))
+        if windows := [(theirs, ours) for theirs, ours in self._windows_of(source) if not self.known[ours]]:
+            if sorted(windows, key=lambda pair: pair[1]) != windows:
+                return Overlap(Cause.SHUFFLED, source, None)
+            starts = [ours - theirs for theirs, ours in windows]
+            return Overlap(Cause.PART, source, range(max(starts[0], 0), min(starts[-1] + rows, len(fine))))
+        if id(source) not in self._recent:
+            return None
+        if span := self._in_line(source):
+            return Overlap(Cause.PART, source, span)
+        # A growing file that has been started afresh would be shorter.
+        if (is_version and source.grew and rows <= len(fine) and not self.known.any()) or self._has_rows_of(source):
+            return Overlap(Cause.SHUFFLED, source, None)
+        return None
+
+    def _in_line(self, source: Source) -> range | None:
+        """Where most of the source's sampled rows are in their places, for a file that is short or has many changes."""
+        fine, rows, (places, marks), bits = self._fine, source.rows, source.sampled_rows(), mark_bits(source.rows)
+        shifts = np.arange(rows if rows <= _MOST_SHIFTED and source in self._latest else 1)
+        starts = np.unique(np.r_[-shifts, len(fine) - rows + shifts])
+        ours = starts[:, None] + places
+        at = ours.clip(0, len(fine) - 1)
+        inside = (at == ours) & ~self.known[at]
+        agree = inside & (fine.codes[at] >> np.uint64(64 - bits) == marks)
+        compared, agreed = inside.sum(axis=1), agree.sum(axis=1)
+        if not (is_most := 2 * agreed > compared).any():
+            return None
+        evidence = (agree * np.minimum(fine.evidence(at, 1), bits)).sum(axis=1) - np.log2(binom(compared, agreed))
+        # An edit leaves the rows where they were, so the search of other places costs that case nothing.
+        evidence -= np.where(starts == 0, 0, math.log2(len(starts)))
+        if (evidence := evidence * is_most).max() < self._needed(source):
+            return None
+        start = int(starts[evidence.argmax()])
+        return range(max(start, 0), min(start + rows, len(fine)))
+
+    def _has_rows_of(self, source: Source) -> bool:
+        """Whether more of the source's sampled rows are here, in any order, than chance would bring."""
+        if self._unknown_codes is None:
+            self._unknown_codes = np.sort(self._fine.codes[~self.known])
+        codes, sampled, bits = self._unknown_codes, source.sampled_rows()[1], mark_bits(source.rows)
+        marks, shift = np.unique(sampled), np.uint64(64 - bits)
+        shared = np.count_nonzero(codes.take(np.searchsorted(codes, marks << shift), mode="clip") >> shift == marks)
+        if not shared or (shared < _MOST_SHARED_BY_DESIGN * len(marks) and self._fine.spare_bits < _FINE_DIGITS):
+            return False
+        # Either file may show that values recur, and two values may have one mark.
+        chance = 1 - min(1 - self._fine.coverage, len(marks) / len(sampled)) * math.exp(-len(codes) / 2**bits)
+        return bdtrc(shared - 1, len(marks), chance) <= 2 ** -self._needed(source)
+
+    def _windows_of(self, source: Source) -> list[tuple[int, int]]:
+        """Where each window that is beyond chance starts, in the source and in these rows."""
+        if not (source.windows and (found := self._windows)):
+            return []
+        keys = ((start, (source.width, checksum)) for start, checksum in source.sampled_windows().items())
+        return [(start, int(found[key][0])) for start, key in keys if key in found]
+
+    @cached_property
+    def _windows(self) -> dict[tuple[int, int], Array]:
+        wanted: dict[tuple[int, int], list[int]] = defaultdict(list)
+        for source in self._sources.values():
+            wanted[source.precision, source.width] += source.sampled_windows().values()
+        needed = self._needed(None, len(self._fine) * SAMPLES)
+        found = {}
+        for (precision, width), checksums in wanted.items():
+            sums = self._fine if precision == self._fine.precision else self._coarse
+            found |= dict(_located(sums, width, checksums, needed))
+        return found
+
+    @cached_property
+    def _short_sources(self) -> dict[tuple[int, int], Array]:
+        wanted: dict[int, list[int]] = defaultdict(list)
+        for source in self._sources.values():
+            if source.marks and source.rows <= _MOST_TRIED_EVERYWHERE:
+                wanted[source.rows].append(source.ordered)
+        needed = self._needed(None)
+        return dict(pair for rows, sums in wanted.items() for pair in _located(self._fine, rows, sums, needed))
+
+
+def _located(sums: Checksums, rows: int, wanted: list[int], needed: float) -> Iterator[tuple[tuple[int, int], Array]]:
+    """For each of the checksums that so many rows have beyond chance, its key and the first place where they do."""
+    if not wanted or rows > len(sums):
+        return
+    table, ours = np.unique(np.array(wanted, np.uint64)), sums.ordered(np.arange(len(sums) - rows + 1), rows)
+    starts = np.flatnonzero(table.take(np.searchsorted(table, ours), mode="clip") == ours)
+    starts = starts[sums.evidence(starts, rows) >= needed]
+    for checksum, first in zip(*np.unique(ours[starts], return_index=True), strict=True):
+        yield (rows, int(checksum)), starts[first : first + 1]
