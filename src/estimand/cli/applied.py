@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from estimand.cli.blocks import Block
 from estimand.cli.regression import formula_uses
-from estimand.data.files.table import FileTable
 from estimand.families.family import Family
 from estimand.inference.result import check_level
 from estimand.report.terminal import is_clock
@@ -44,17 +44,29 @@ def own_columns(found: Any) -> dict[str, bool] | None:
     given = getattr(inputs, "options", {})
     options = (getattr(inputs, "noise_column", None), given.get("offset"), given.get("trials"))
     found = dict.fromkeys([*named, *(name for name in options if isinstance(name, str))], False)
-    for formula in filter(None, [inputs.formula, *getattr(inputs, "second_formulas", ())]):
+    for formula in _formulas(inputs):
         found |= _covariates(formula)
     return found
 
 
-def _array(table: FileTable, names: Sequence[str]) -> Any:
+def _formulas(inputs: Any) -> list[Any]:
+    return list(filter(None, [inputs.formula, *getattr(inputs, "second_formulas", ())])) if inputs is not None else []
+
+
+def mixes_rows(found: Any) -> bool:
+    """Whether a row's prediction depends on the other rows, so that they cannot be taken in blocks."""
+    return any(
+        formula.unportable or any("lag" in code.functions for code in formula.parsed.code.values())
+        for formula in _formulas(_inputs(found))
+    )
+
+
+def _array(table: Block, names: Sequence[str]) -> Any:
     """One column, or a matrix of several."""
     return np.column_stack(list(map(table.numbers, names))) if names[1:] else table.numbers(next(iter(names), None))
 
 
-def new_rows(found: Any, table: FileTable, columns: Sequence[str]) -> Any:
+def new_rows(found: Any, table: Block, columns: Sequence[str]) -> Any:
     """For a result that has covariates."""
     if (own := own_columns(found)) is None:
         return _array(table, columns) if _inputs(found) is None else _array(table, columns).reshape(len(table), -1)
@@ -65,7 +77,7 @@ def new_rows(found: Any, table: FileTable, columns: Sequence[str]) -> Any:
     if isinstance(precision, str) and table.matches(precision):
         own[precision] = False
     frame = {
-        name: table.labels(name) if is_text else table.column(str(name)).values
+        name: table.labels(name) if is_text else table.values(str(name))
         for name, is_text in own.items()
         if name != "pi" or table.matches(name)
     }
@@ -91,19 +103,20 @@ def predictions(found: Any, rows: Any, level: float | None, of_mean: bool) -> di
     return {"predicted": estimate.value, "low": estimate.low, "high": estimate.high}
 
 
-def classes(rule: Any, table: FileTable, names: Sequence[str]) -> dict[str, Any]:
+def classes(rule: Any, table: Block, names: Sequence[str]) -> dict[str, Any]:
     shares = rule.predict_proba(_array(table, names))
     likeliest = rule.classes.astype(object)[shares.argmax(axis=1)]
     likeliest[np.isnan(shares[:, 0])] = None
     return {"predicted": likeliest} | _probabilities(rule.classes.tolist(), shares)
 
 
-def likelihoods(dist: Any, table: FileTable, names: Sequence[str]) -> dict[str, Any]:
+def likelihoods(dist: Any, table: Block, names: Sequence[str]) -> dict[str, Any]:
     if names[1:] and (isinstance(dist, Family) or hasattr(dist, "levels")):
         raise ValueError("the model is for one column")
     first = next(iter(names), None)
     if any(isinstance(level, str) for level in getattr(dist, "levels", None) or ()):
-        return {"probability": dist.pdf(table.labels(first))}
+        labels = table.labels(first)
+        return {"probability": np.where([label is None for label in labels], np.nan, dist.pdf(labels))}
     x = table.numbers(first, dated_times=True) if is_clock(dist) else _array(table, names)
     is_discrete = hasattr(dist, "levels") or (isinstance(dist, Family) and dist.support.whole)
     found = {"probability" if is_discrete else "density": dist.pdf(x)}

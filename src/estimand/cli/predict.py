@@ -10,12 +10,12 @@ import numpy as np
 
 import estimand as es
 from estimand.cli import applied, models
-from estimand.cli.command import argument, option, tell
+from estimand.cli.blocks import BLOCK_ROWS, Block, print_with
+from estimand.cli.command import argument, option
 from estimand.cli.inputs import Columns, Reading
 from estimand.cli.outputs import Json, Output
 from estimand.cli.questions import Questions
 from estimand.cli.records import is_posterior, print_json
-from estimand.data.files.table import FileTable
 from estimand.data.files.write import write_csv
 from estimand.progress import progress
 
@@ -43,15 +43,6 @@ def _distribution(found: Any) -> Any:
     if not hasattr(dist, "sample"):
         raise ValueError(f"a saved {type(found).__name__} has no distribution to use")
     return dist
-
-
-def _print_rows(table: FileTable, added: dict[str, Any], as_json: bool) -> None:
-    for note in table.notes:
-        tell(note)
-    if as_json:
-        return print_json(added, indent=None)
-    names = [f"{name} (model)" if table.matches(name) else name for name in added]
-    return write_csv(sys.stdout.buffer, names, [added.values()], table)
 
 
 def predict(
@@ -87,14 +78,16 @@ def predict(
     if file is None:
         return output.show(found, questions)
     names = columns or list(map(str, applied.own_columns(found) or ()))
-    with reading.table(file, names) as table:
+
+    def added(rows: Block) -> dict[str, Any]:
         if applied.has_covariates(found):
-            added = applied.predictions(found, applied.new_rows(found, table, columns or ()), level, mean)
-        elif hasattr(found, "predict_proba"):
-            added = applied.classes(found, table, names)
-        else:
-            added = applied.likelihoods(_distribution(found), table, names)
-        return _print_rows(table, added, output.as_json)
+            return applied.predictions(found, applied.new_rows(found, rows, columns or ()), level, mean)
+        if hasattr(found, "predict_proba"):
+            return applied.classes(found, rows, names)
+        return applied.likelihoods(_distribution(found), rows, names)
+
+    with reading.table(file, names) as table:
+        return print_with(table, added, len(table) if applied.mixes_rows(found) else BLOCK_ROWS, output.as_json)
 
 
 def _columns(draws: Any, names: Any) -> dict[str, Any]:
@@ -150,11 +143,16 @@ def sample(
     if file:
         if not hasattr(found, "predictive"):
             raise ValueError("a streamed regression estimates only the mean, so it has no distribution to sample")
+
+        def drawn(rows: Block) -> dict[str, Any]:
+            frame, is_joint = applied.new_rows(found, rows, columns or ()), hasattr(found, "kernel")
+            each = size or 1
+            draws = found.sample(frame, each, seed=rng) if is_joint else found.predictive(frame).sample(each, rng)
+            return {f"sample {i}": values for i, values in enumerate(draws, 1)}
+
         with reading.table(file, columns or map(str, applied.own_columns(found) or ())) as table:
-            frame, size = applied.new_rows(found, table, columns or ()), size or 1
-            is_joint = hasattr(found, "kernel")
-            draws = found.sample(frame, size, seed=rng) if is_joint else found.predictive(frame).sample(size, rng)
-            return _print_rows(table, {f"sample {i}": values for i, values in enumerate(draws, 1)}, as_json)
+            # In one block, since draws at different rows may be correlated.
+            return print_with(table, drawn, len(table), as_json)
     blocks = _draws(found if parameters else _distribution(found), size or 10, rng)
     first = next(blocks)
     if as_json:

@@ -1,7 +1,7 @@
 """End at once and quietly on Ctrl-C, SIGTERM or a hang-up, and leave no copy of the data behind.
 
-The handler raises nothing. DuckDB, Numba and extension modules that are loading each turn an exception from a handler
-into an error of their own, and a finaliser swallows it.
+The handler raises nothing. Numba, and extension modules that are loading, turn an exception from a handler into an
+error of their own, and a finaliser swallows it.
 """
 
 import atexit

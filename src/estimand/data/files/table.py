@@ -1,7 +1,6 @@
 """A file's columns as numbers, times of day or labels. A cell that is in doubt raises an error that names its line."""
 
 import difflib
-import hashlib
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterator
@@ -14,6 +13,7 @@ import pyarrow.compute as pc
 
 from estimand.data.files import arrays, cells, convert, totals
 from estimand.data.files.ahead import map_ahead
+from estimand.data.files.digests import text_digests
 from estimand.data.files.kinds import Kind, column_kind
 from estimand.data.files.load import SAMPLED_COLUMNS, as_text, read_cells
 from estimand.data.files.options import CellError, FileError, Options
@@ -76,14 +76,8 @@ class FileTable:
         return (pa.record_batch(list(map(as_text, columns)), names=names) for columns in self._cells.rows())
 
     def digests(self, lengths: Collection[int]) -> dict[int, str]:
-        """Of the first so many rows. They are the same for the same rows, however the file is named or packed."""
-        codes = [
-            int(hashlib.md5("\x1f".join(cell for cell in row if cell is not None).encode()).hexdigest()[:15], 16)
-            for batch in self.text_batches()
-            for row in zip(*batch.to_pydict().values(), strict=True)
-        ]
-        rows = np.array(codes, "<i8")
-        return {n: hashlib.sha256(rows[:n].tobytes()).hexdigest()[:32] for n in lengths if n <= len(self)}
+        """Of the first so many rows, as the first release's streams recorded them."""
+        return text_digests(self._cells, lengths)
 
     def matches(self, name: str) -> list[int]:
         """The columns of that name: spelled exactly so, or else in any letter case."""
@@ -131,28 +125,25 @@ class FileTable:
         """A column as whatever its cells are. With `dated_times`, timestamps give their time of day."""
         index = self.find(name)
         kind = self.kind(index)
-        if kind == "dates" and dated_times:
-            kind = "clock"
         if kind == "labels":
             return Column(kind, self.labels(name))
-        if kind == "dates":
+        values = self._whole(self.value_chunks(index, dated_times=dated_times))
+        return Column("clock" if kind == "dates" else kind, values)
+
+    def value_chunks(self, index: int, *, dated_times: bool = False) -> Iterator[Array]:
+        """As `text_chunks`, of numbers, flags or times of day, whichever the column has."""
+        kind = self.kind(index)
+        if kind == "dates" and not dated_times:
             row, text = self._first(index, "[0-9]") or (0, "")
             advice = "--period 24 fits their times of day" if cells.hour(text, True) is not None else "convert them"
             self._refuse(index, row, text, f"but dates are not numbers; {advice}", droppable=False)
-        if kind == "clock":
-            values = self._whole(self._converted(index, self._hour, "a time of day"))
+        if kind in ("dates", "clock"):
             self._note(f"Read {self.names[index]} as times of day, in hours.")
-        elif kind == "flags":
-            values = self._whole(self.flag_chunks(index))
-        else:
-            values = self._whole(self.number_chunks(index))
-        return Column(kind, values)
+            return self._converted(index, self._hour, "a time of day")
+        return self.flag_chunks(index) if kind == "flags" else self.number_chunks(index)
 
     def numbers(self, name: str | None, *, dated_times: bool = False) -> Array:
-        index = self.find(name)
-        if self.kind(index) == "labels":
-            return self._whole(self.number_chunks(index))
-        return self.column(name, dated_times=dated_times).values
+        return self._whole(self.value_chunks(self.find(name), dated_times=dated_times))
 
     def labels(self, name: str | None) -> Array:
         levels, codes = self._levels(self.find(name))
