@@ -1,5 +1,6 @@
 """The manual's table of models and features is true. Each area's own grid checks the numbers."""
 
+import functools
 import re
 from pathlib import Path
 from types import SimpleNamespace
@@ -87,7 +88,7 @@ def curve(top, table, y, **options):
     return es.fit_curve(growth, table["t"], y, {"top": 5, "mid": 3}, prior=top and {"top": top}, **options)
 
 
-TABLE, POSITIVE, REAL = simulated(), es.LogNormal(0.5, 1), es.Normal(0, 30)
+TABLE, POSITIVE, REAL = simulated(), es.LogNormal(0.5, 1), es.Normal(0, 10)
 KINDS = {
     "continuous family": kind("life", es.Weibull, 2, POSITIVE),
     "family with an edge": kind("life", es.Pareto, 2, POSITIVE),
@@ -103,7 +104,7 @@ KINDS = {
     "mixture of vectors": kind(
         ["a", "b"], lambda mean: es.Mixture([es.MultivariateNormal(mean), es.MultivariateNormal()]), [20, 0], REAL
     ),
-    "histogram": density("life", es.Histogram, 10, at=4),
+    "histogram": density("life", es.Histogram, 7, at=4),
     "KDE of one column": density("life", es.KDE, 1, at=4),
     "KDE of several columns": density(["a", "b"], es.KDE, 1, at=[20, 0]),
     "nearest neighbours": density(["a", "b"], es.KNN, 5, at=[20, 0]),
@@ -133,7 +134,7 @@ KINDS = {
         run=lambda family, table, y, **options: es.regress(X=table[["t"]], y=y, family=family, **options),
         stream=lambda family, y: es.OnlineRegression(family=family).update(X=TABLE[["t"]], y=y).fit(),
     ),
-    "`fit_curve`": kind("y", lambda top: top, 8.0, REAL, run=curve, stream=lambda *_: es.Online(growth)),
+    "`fit_curve`": kind("y", lambda top: top, 8.0, es.Normal(7, 0.5), run=curve, stream=lambda *_: es.Online(growth)),
     "`krige`": kind(
         "y",
         lambda value: es.kernels.RBF(lengthscale=value),
@@ -148,34 +149,92 @@ def fitted(kind, value=None, table=TABLE, **options):
     return kind.run(kind.build(value), table, table[kind.column], **options)
 
 
-def censored(kind):
+@functools.cache
+def plain(name):
+    return fitted(KINDS[name])
+
+
+def answer(result):
+    """What a result of any kind has estimated, as numbers."""
+    result = getattr(result, "best", result)
+    if isinstance(dist := getattr(result, "dist", None), es.Histogram | es.KDE | es.KNN):
+        values = [dist.pdf(TABLE[["a", "b"]] if getattr(dist, "names", None) == ("a", "b") else TABLE["life"])]
+    else:
+        values = [*(getattr(result, "coef", {}) | getattr(result, "params", {})).values()]
+    arrays = [np.ravel(value.mean if isinstance(value, es.Distribution) else value) for value in values]
+    found = np.concatenate([array for array in arrays if array.dtype.kind in "iuf"])
+    assert np.isfinite(found).all() and not re.search(r"\bnan\b", str(result))
+    return found
+
+
+def assert_same(found, expected):
+    np.testing.assert_allclose(answer(found), answer(expected), rtol=1e-4, atol=1e-4)
+
+
+def assert_has_effect(found, name):
+    before, after = answer(plain(name)), answer(found)
+    assert before.shape != after.shape or not np.allclose(before, after, rtol=1e-4, atol=0)
+
+
+def weights(name, kind):
+    repeated = TABLE.loc[TABLE.index.repeat(TABLE["weight"])]
+    assert_same(fitted(kind, weights=TABLE["weight"]), fitted(kind, table=repeated))
+
+
+def censored(name, kind):
     y = TABLE[kind.column if isinstance(kind.column, str) else kind.column[0]]
-    return kind.run(kind.build(None), TABLE, es.Censored.right(y, TABLE["weight"] > 1))
+    assert_has_effect(kind.run(kind.build(None), TABLE, es.Censored.right(y, TABLE["weight"] > 1)), name)
 
 
-def scanned(kind):
-    TABLE.to_parquet("table.parquet")
-    return fitted(kind, table=es.scan("table.parquet"))
+def truncated(name, kind):
+    # Cut at their greatest, these lives would be too flat for any Pareto.
+    y = TABLE[kind.column].to_numpy()
+    top = y.max() if y.dtype.kind in "if" and kind.build is not es.Pareto else 100
+    assert_has_effect(fitted(kind, truncated=(0, top)), name)
 
 
-def by_group(kind):
+def by_group(name, kind):
     groups = fitted(kind, by=TABLE["key"])
     assert list(groups) == ["east", "west"]
-    return groups
+    assert_same(groups["west"], fitted(kind, table=TABLE[TABLE["key"] == "west"]))
 
 
+def streamed(name, kind):
+    found, expected = answer(kind.stream(kind.build(None), TABLE[kind.column])), answer(plain(name))
+    # A stream of a regression estimates the coefficients, and not the family's shape that follows them.
+    np.testing.assert_allclose(found, expected[:-1] if name == "`regress`" else expected, rtol=1e-4, atol=1e-4)
+
+
+def scanned(name, kind):
+    TABLE.to_parquet("table.parquet")
+    assert_same(fitted(kind, table=es.scan("table.parquet")), plain(name))
+
+
+def intervals(name, kind):
+    found = kind.interval(plain(name))
+    ends = found.values() if isinstance(found, dict) else [(found.low, found.high)]
+    lows, highs = (np.concatenate([np.ravel(pair[side]) for pair in ends]) for side in (0, 1))
+    assert np.isfinite(lows).all() and (lows < highs).all()
+
+
+def goodness_of_fit(name, kind):
+    test = getattr(plain(name), "best", plain(name)).gof(replicates=19)
+    assert 0 < test.pvalue <= 1 and np.isfinite(test.statistic)
+
+
+# Each checks that the feature is not ignored: it gives what the plain route does, or it changes the answer.
 FEATURES = {
-    "weights": lambda kind: fitted(kind, weights=TABLE["weight"]),
+    "weights": weights,
     "censored": censored,
-    "truncated": lambda kind: fitted(kind, truncated=(0, 24 if kind.column == "hour" else 100)),
-    "held values": lambda kind: fitted(kind, kind.held),
-    "priors": lambda kind: fitted(kind, kind.prior),
+    "truncated": truncated,
+    "held values": lambda name, kind: assert_has_effect(fitted(kind, kind.held), name),
+    "priors": lambda name, kind: assert_has_effect(fitted(kind, kind.prior), name),
     "`by=`": by_group,
-    "streams": lambda kind: kind.stream(kind.build(None), TABLE[kind.column]),
+    "streams": streamed,
     "files": scanned,
-    "Dask": lambda kind: fitted(kind, table=dd.from_pandas(TABLE, npartitions=2)),
-    "intervals": lambda kind: kind.interval(fitted(kind)),
-    "`gof`": lambda kind: getattr(fit := fitted(kind), "best", fit).gof(replicates=19),
+    "Dask": lambda name, kind: assert_same(fitted(kind, table=dd.from_pandas(TABLE, npartitions=2)), plain(name)),
+    "intervals": intervals,
+    "`gof`": goodness_of_fit,
 }
 
 
@@ -187,10 +246,10 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("name", "feature", "cell"), CELLS)
 def test_each_cell_works_or_gives_its_reason(name, feature, cell):
     if cell == "✓":
-        assert not re.search(r"\bnan\b", str(FEATURES[feature](KINDS[name])))
+        FEATURES[feature](name, KINDS[name])
     else:
         with pytest.raises((TypeError, ValueError), match=REASONS[cell]):
-            FEATURES[feature](KINDS[name])
+            FEATURES[feature](name, KINDS[name])
 
 
 @pytest.mark.parametrize("name", KINDS)

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from refusals import MAY_REFUSE, must_answer
 
 import estimand as es
 
-quick = settings(max_examples=15, deadline=None, derandomize=True, database=None, phases=[Phase.generate])
+quick = settings(
+    max_examples=15, deadline=None, derandomize=True, database=None, phases=[Phase.explicit, Phase.generate]
+)
 WIDE = es.LogNormal(0, 1)
 MODELS = [
     es.Poisson(es.Gamma(2, 1)),
@@ -59,14 +62,17 @@ def test_units_and_offsets_do_not_matter(model, seed, power, offset):
 
 
 @quick
+@must_answer((model, [1, 3, 2, 7, 4]) for model in MODELS + JEFFREYS)
 @given(
     st.sampled_from(MODELS + JEFFREYS),
     st.lists(st.floats(-1e100, 1e100) | st.just(np.nan) | st.integers(0, 3), max_size=5),
+    MAY_REFUSE,
 )
-def test_any_data_gives_intervals_or_one_of_our_errors(model, x):
+def test_any_data_gives_intervals_or_one_of_our_errors(model, x, may_refuse):
     try:
         post = es.posterior(model, x, prior=None if model._priors else "jeffreys")
     except (es.DataError, es.EstimationError):
+        assert may_refuse
         return
     assert all(low <= high for low, high in post.interval().values())
     assert not (model._priors and np.isnan(post.log_evidence))

@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from refusals import MAY_REFUSE, must_answer
 
 from estimand.cli.main import app
 from estimand.data.files.options import FileError
@@ -89,14 +90,15 @@ PIECES = [
 
 
 @quick
-@given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
-def test_any_text_gives_a_column_or_our_error(estimand, text):
+@must_answer([("x\n1\n2.5\n",), ("x;é\n2.5;7:30\n1;-\n",)])
+@given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join), MAY_REFUSE)
+def test_any_text_gives_a_column_or_our_error(estimand, text, may_refuse):
     Path("t.csv").write_text(text, encoding="utf-8")
     try:
         table = FileTable("t.csv")
         assert len(table.column("1").values) == len(table)
     except FileError as error:
-        assert str(error)
+        assert may_refuse and str(error)
 
 
 @quick

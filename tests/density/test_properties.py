@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from refusals import MAY_REFUSE, must_answer
 
 import estimand as es
 from estimand.families.density.kernels import KERNELS
@@ -68,12 +69,18 @@ numbers = st.one_of(st.integers(-2, 2).map(float), st.floats(), st.floats(-10, 1
 
 
 @settings(quick, max_examples=3 * quick.max_examples)
-@given(st.lists(st.tuples(numbers, numbers), min_size=1, max_size=12), st.booleans(), models)
-def test_any_input_gives_a_sound_density_or_our_error(rows, is_joint, model):
+@must_answer(
+    (drawn(0, 2, 12)[1], is_joint, model)
+    for is_joint in (False, True)
+    for model in (es.KDE(), es.Histogram(), es.KNN())
+)
+@given(st.lists(st.tuples(numbers, numbers), min_size=1, max_size=12), st.booleans(), models, MAY_REFUSE)
+def test_any_input_gives_a_sound_density_or_our_error(rows, is_joint, model, may_refuse):
     x = np.array(rows) if is_joint else np.array(rows)[:, 0]
     try:
         fit = es.fit(model, x)
     except (es.DataError, es.EstimationError):
+        assert may_refuse
         return
     assert np.isfinite(fit.dist.logpdf(x[~np.isnan(x.reshape(len(x), -1)).any(axis=1)])).all()
     assert "nan" not in fit.summary()

@@ -1,5 +1,4 @@
 import copy
-from contextlib import suppress
 
 import mpmath as mp
 import numpy as np
@@ -206,7 +205,35 @@ def test_from_scipy_takes_the_newer_objects():
     assert es.fit(es.from_scipy(gamma), x).params["a"] == pytest.approx(stats.gamma.fit(x, floc=0, fscale=1)[0], 1e-4)
     assert es.fit(es.from_scipy(stats.Uniform), x).params == pytest.approx({"a": x.min(), "b": x.max()})
     assert copy.deepcopy(es.from_scipy(stats.Normal, mu=1, sigma=2)).mean == 1
-    with suppress(TypeError):
-        assert copy.deepcopy(es.from_scipy(stats.Normal(mu=1, sigma=2))).mean == 1
+    assert copy.deepcopy(es.from_scipy(stats.Uniform(a=1, b=5))).mean == 3
     with pytest.raises(ValueError, match="beside the class"):
         es.from_scipy(stats.Normal(mu=[1, 2], sigma=1))
+
+
+def test_an_object_that_scipy_copies_wrongly_is_not_copied():
+    class Forgetful(stats.Uniform):
+        def __deepcopy__(self, memo):
+            return stats.Uniform(a=0, b=1)
+
+    with pytest.raises(TypeError, match="SciPy cannot copy"):
+        copy.deepcopy(es.from_scipy(Forgetful(a=1, b=5)))
+
+
+@pytest.mark.parametrize(
+    ("family", "given", "message"),
+    [
+        (stats.nakagami, {"nu": -1}, "nu must be"),
+        (stats.binom, {"n": 2.5}, "n must be"),
+        (stats.Normal, {"sigma": -1}, "sigma must be"),
+        (stats.Binomial, {"n": 2.5}, "n must be"),
+    ],
+)
+def test_scipy_still_tells_the_range_of_each_parameter(family, given, message):
+    """It does so only through private names. If they moved, any real number would be allowed."""
+    with pytest.raises(ValueError, match=message):
+        es.from_scipy(family, **given)
+
+
+def test_scipy_still_tells_which_of_its_classes_are_discrete():
+    assert es.from_scipy(stats.Binomial, n=5).support.whole
+    assert not es.from_scipy(stats.Normal).support.whole

@@ -312,7 +312,11 @@ def test_a_truncated_shape_that_runs_to_zero_is_not_an_estimate(seed):
 
 
 def test_a_truncated_gamma_whose_shape_runs_to_zero_is_refused():
+    shapes = []
     for seed in range(60):
         x = np.random.default_rng(seed).gamma(0.05, 10, 240)
         with suppress(es.NoEstimateError):
-            assert es.fit(es.Gamma(), x[x > 1], truncated=(1, None)).params["shape"] > 1e-5
+            shapes.append(es.fit(es.Gamma(), x[x > 1], truncated=(1, None)).params["shape"])
+    # The true shape is so near zero that about half of the samples have a maximum.
+    assert 20 < len(shapes) < 50
+    assert min(shapes) > 1e-5

@@ -6,6 +6,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from members import MEMBERS
 from numpy.testing import assert_allclose
+from refusals import MAY_REFUSE, must_answer
 
 import estimand as es
 from estimand.data.rows import Rows
@@ -22,6 +23,8 @@ SHIFTABLE = st.sampled_from(
 WAYS = st.sampled_from(["exact", "right", "left", "intervals", "truncated", "late entry", "rounded"])
 SEEDS = st.integers(0, 2**32 - 1)
 ANY_NUMBERS = st.lists(st.floats() | st.integers(-3, 30) | st.floats(0, 10) | st.none(), max_size=12)
+ORDINARY = [4, 7, 3, 9, 12, 5, 6, 8, 2, 6]
+OPTIONS = ["exact", "censored", "weighted", "truncated", "rounded"]
 
 
 def blank(dist):
@@ -50,11 +53,13 @@ def record(dist, way, n, seed):
 
 
 def fitted(model, rows, step, weights=None):
+    """None if there is no estimate, which takes rows that are few, inexact or truncated."""
     lower, upper, entry = rows.T
     truncated = (entry if len(set(entry)) > 1 else entry[0], None)
     try:
         return es.fit(model, es.Censored(lower, upper), weights=weights, truncated=truncated, resolution=step)
     except es.NoEstimateError:
+        assert len(rows) < 100 or step or np.isfinite(entry).any() or (lower != upper).any()
         return None
 
 
@@ -65,8 +70,10 @@ def assert_as_likely(first, second, difference=0.0, atol=1e-5):
 
 
 @settings(max_examples=200)
-@given(ANY_FAMILY, ANY_NUMBERS, st.sampled_from(["exact", "censored", "weighted", "truncated", "rounded"]))
-def test_any_input_gives_a_sound_fit_or_one_of_our_errors(dist, values, way):
+@must_answer((dist, dist.sample(200, seed=0).tolist(), "exact") for dist in BUILT_IN)
+@must_answer((es.Weibull(2, 1), ORDINARY, way) for way in OPTIONS)
+@given(ANY_FAMILY, ANY_NUMBERS, st.sampled_from(OPTIONS), MAY_REFUSE)
+def test_any_input_gives_a_sound_fit_or_one_of_our_errors(dist, values, way, may_refuse):
     options = {
         "weighted": {"weights": values[::-1]},
         "truncated": {"truncated": (1, 25)},
@@ -77,7 +84,7 @@ def test_any_input_gives_a_sound_fit_or_one_of_our_errors(dist, values, way):
         fit = es.fit(blank(dist), data, **options)
         numbers = [fit.loglik, *fit.params.values(), *fit.stderr.values()]
     except (es.DataError, es.EstimationError) as error:
-        assert str(error)
+        assert may_refuse and str(error)
     else:
         assert np.isfinite(numbers).all()
 
@@ -95,12 +102,13 @@ def test_intervals_hold_the_estimate_and_widen_with_the_level(dist, n, seed, way
 
 
 @settings(max_examples=5)
-@given(ANY_NUMBERS)
-def test_any_input_gives_a_sound_ranking_or_one_of_our_errors(values):
+@must_answer([(ORDINARY,)])
+@given(ANY_NUMBERS, MAY_REFUSE)
+def test_any_input_gives_a_sound_ranking_or_one_of_our_errors(values, may_refuse):
     try:
         ranking = es.select(values)
     except (es.DataError, es.EstimationError) as error:
-        assert str(error)
+        assert may_refuse and str(error)
     else:
         assert np.isfinite(ranking.scores).all()
         assert "nan" not in str(ranking).split()

@@ -37,6 +37,7 @@ def ragged_keys(groups=24, most=120):
 
 def assert_same_as_alone(groups, keys, alone):
     table = groups.to_frame()
+    assert len(groups) > len(groups.failed)
     for key in np.unique(keys):
         row = table.loc[key]
         try:

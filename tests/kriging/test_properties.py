@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from refusals import MAY_REFUSE, must_answer
 
 import estimand as es
 
@@ -52,18 +53,21 @@ def test_vecchia_with_every_neighbour_is_exact(seed, kind):
 
 
 numbers = st.one_of(st.integers(-2, 2).map(float), st.floats(), st.floats(-10, 10))
-kernels = st.sampled_from(
-    [None, K.RBF(), K.Spherical(), K.RationalQuadratic(), K.Linear() + K.Matern12(), K.Periodic()]
-)
+KERNELS = [None, K.RBF(), K.Spherical(), K.RationalQuadratic(), K.Linear() + K.Matern12(), K.Periodic()]
+kernels, WAVE = st.sampled_from(KERNELS), [(x / 2, np.sin(x / 2) + np.sin(x * x) / 9) for x in range(20)]
 
 
 @settings(quick, max_examples=2 * quick.max_examples)
-@given(st.lists(st.tuples(numbers, numbers), min_size=5, max_size=12), kernels, st.sampled_from([None, 0, 1]))
-def test_any_input_gives_a_sound_fit_or_our_error(rows, kernel, noise):
+@must_answer((WAVE, kernel, None) for kernel in KERNELS)
+@given(
+    st.lists(st.tuples(numbers, numbers), min_size=5, max_size=12), kernels, st.sampled_from([None, 0, 1]), MAY_REFUSE
+)
+def test_any_input_gives_a_sound_fit_or_our_error(rows, kernel, noise, may_refuse):
     x, y = np.transpose(rows)
     try:
         fit = es.krige(X=x, y=y, kernel=kernel, noise_variance=noise)
     except (es.DataError, es.EstimationError):
+        assert may_refuse
         return
     found = fit.predictive(x[np.isfinite(x + y)])
     assert np.isfinite([fit.loglik, *found.mean, *found.sd]).all()

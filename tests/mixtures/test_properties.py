@@ -6,6 +6,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
+from refusals import MAY_REFUSE, must_answer
 
 import estimand as es
 from estimand.inference.mixture import gaussian_space
@@ -17,7 +18,7 @@ few = settings(
     derandomize=True,
     deadline=None,
     database=None,
-    phases=[Phase.generate],
+    phases=[Phase.explicit, Phase.generate],
 )
 
 
@@ -102,20 +103,26 @@ AWKWARD = st.sampled_from([0.0, 1.0, 2.0, 3.0, 0.5, 7.0, -1.0, 1e-300, 1e12, 1e3
     float
 )
 FAMILIES = [MVN(), MVN(covariance="diagonal"), es.MultivariateT(), es.Multinomial(), es.DirichletMultinomial()]
+ONE_COLUMN = [es.Mixture(part, k=2) for part in (es.Normal(), es.Gamma())]
+TWO_KINDS = np.random.default_rng(0).negative_binomial(9, np.tile([[0.2, 0.6], [0.6, 0.2]], (25, 1))) + 1.0
 
 
 @pytest.mark.parametrize(
     "model",
-    [*FAMILIES, *(es.Mixture(part, k=2) for part in [*FAMILIES, es.Poisson(), es.Normal(), es.Gamma()])],
+    [*FAMILIES, *(es.Mixture(part, k=2) for part in [*FAMILIES, es.Poisson()]), *ONE_COLUMN],
     ids=repr,
 )
 @settings(few, max_examples=2 * few.max_examples)
-@given(x=arrays(float, st.tuples(st.integers(0, 14), st.integers(1, 3)), elements=AWKWARD, fill=st.nothing()))
-def test_any_input_gives_a_sound_fit_or_one_of_our_errors(model, x):
+@must_answer([(TWO_KINDS,)])
+@given(arrays(float, st.tuples(st.integers(0, 14), st.integers(1, 3)), elements=AWKWARD, fill=st.nothing()), MAY_REFUSE)
+def test_any_input_gives_a_sound_fit_or_one_of_our_errors(model, x, may_refuse):
+    if not may_refuse and model in ONE_COLUMN:
+        x = x[:, 0]
     try:
         fit = es.fit(model, x)
         text = fit.summary()
     except (es.DataError, es.EstimationError):
+        assert may_refuse
         return
     assert np.isfinite(fit.loglik)
     assert not any(np.isnan(value).any() for value in fit.params.values() if isinstance(value, np.ndarray))

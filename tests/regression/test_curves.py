@@ -151,10 +151,12 @@ def test_a_curve_that_is_mostly_below_a_detection_limit(limit):
 
 
 @pytest.mark.parametrize("y", [[0, 0, 1, 0], [1, 0, 0, 0], [1, 0, 1, 0], [0, -1, -1, 0]])
-def test_a_fit_beside_a_pole_is_refused_or_sound(y):
-    with contextlib.suppress(es.EstimationError):
-        fit = es.fit_curve("michaelis-menten", 1e9 + np.array([1, 1, 1, 2]), y)
-        assert np.square(fit.residuals()).sum() == pytest.approx(fit.rss, rel=1e-3)
+@pytest.mark.parametrize("offset", [0, 1e6, 1e9])
+def test_a_fit_beside_a_pole_is_refused_or_sound(y, offset):
+    """The best curve joins the means at the two x. Far from zero, rounding may leave no way to write it."""
+    with contextlib.suppress(es.EstimationError) if offset else contextlib.nullcontext():
+        fit = es.fit_curve("michaelis-menten", offset + np.array([1, 1, 1, 2]), y)
+        assert [fit.rss, np.square(fit.residuals()).sum()] == pytest.approx([3 * np.var(y[:3])] * 2, rel=1e-3)
 
 
 @pytest.mark.parametrize("option", ["start", "held"])

@@ -8,6 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
+from refusals import MAY_REFUSE, must_answer
 from scipy import sparse, special
 
 import estimand as es
@@ -130,37 +131,50 @@ def test_a_curve_has_the_least_squares_in_any_units(name, seed, x_power, y_power
     assert_allclose(moved.predict()[::-1] / 10.0**y_power, plain.predict(), atol=1e-6)
 
 
-OUR_ERRORS = contextlib.suppress(es.DataError, es.EstimationError)
+def excused(may_refuse):
+    return contextlib.suppress(es.DataError, es.EstimationError) if may_refuse else contextlib.nullcontext()
+
+
 EXTRAS = [{}, {"prior": es.Normal(0, 1)}, {"weights": 2}, {"truncated": (1, None)}, {"offset": 3}, {"by": "halves"}]
 
 
 @settings(max_examples=100)
+@must_answer((name, {}, np.column_stack(simulated(name, 0)[:2])) for name in MODELS)
+@must_answer(("Normal", extra, np.column_stack(simulated("Normal", 0)[:2]) + 5) for extra in EXTRAS)
 @given(
     names,
     st.sampled_from(EXTRAS),
     arrays(float, st.tuples(st.integers(0, 9), st.just(3)), elements=ANY_NUMBER, fill=st.nothing()),
+    MAY_REFUSE,
 )
-def test_any_table_gives_a_sound_regression_or_one_of_our_errors(name, extra, table):
+def test_any_table_gives_a_sound_regression_or_one_of_our_errors(name, extra, table, may_refuse):
     assume(not (name in ("logistic", "probit") and "truncated" in extra))
-    with OUR_ERRORS:
+    with excused(may_refuse):
         if "by" in extra:
             fits = fit(name, table[:, :2], table[:, 2], by=np.arange(len(table)) % 2).values()
         else:
             fits = [fit(name, table[:, :2], table[:, 2], **extra)]
+        assert may_refuse or fits
         for found in fits:
             assert np.isfinite([*found.coef.values()]).all()
             assert not np.isnan([*found.stderr.values(), found.loglik]).any()
             assert "nan" not in found.summary()
 
 
+CURVES, CURVE_EXTRAS = ["exponential", "logistic", "michaelis-menten"], [{}, {"resolution": 1}, {"weights": 2}]
+RISING = np.array([range(1, 10), [3, 9, 12, 19, 20, 26, 25, 29, 28]], float)
+
+
 @settings(max_examples=60)
+@must_answer((name, extra, RISING) for name in CURVES for extra in CURVE_EXTRAS)
 @given(
-    st.sampled_from(["exponential", "logistic", "michaelis-menten"]),
-    st.sampled_from([{}, {"resolution": 1}, {"weights": 2}]),
+    st.sampled_from(CURVES),
+    st.sampled_from(CURVE_EXTRAS),
     arrays(float, st.tuples(st.just(2), st.integers(0, 9)), elements=ANY_NUMBER, fill=st.nothing()),
+    MAY_REFUSE,
 )
-def test_any_table_gives_a_sound_curve_or_one_of_our_errors(name, extra, table):
-    with OUR_ERRORS:
+def test_any_table_gives_a_sound_curve_or_one_of_our_errors(name, extra, table, may_refuse):
+    with excused(may_refuse):
         found = es.fit_curve(name, *table, **extra)
         assert np.isfinite([*found.params.values()]).all()
         assert not np.isnan([*found.stderr.values(), found.loglik]).any()
