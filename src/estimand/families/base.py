@@ -45,7 +45,7 @@ class Spelling:
     from_declared: Callable[..., tuple[Value, ...]] = lambda *values: values
 
 
-def _is_formula(value: Any) -> bool:
+def is_formula(value: Any) -> bool:
     return isinstance(value, str) and value.lstrip().startswith("~")
 
 
@@ -109,7 +109,7 @@ class Distribution:
         holes = []
         for name, constraint in spelling.constraints.items():
             value = values[name] = given.get(name)
-            if value is None or isinstance(value, Distribution) or _is_formula(value):
+            if value is None or isinstance(value, Distribution) or is_formula(value):
                 holes.append(name)
             else:
                 values[name] = constraint.coerce(value, f"{title}'s {name}")

@@ -1,5 +1,6 @@
 """Counts of successes in a known number of trials."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from estimand.data.statistics import Centred
 from estimand.families.base import Spelling, param, setting
 from estimand.families.constraints import interval, positive, positive_or_limit, probability, unit_interval
 from estimand.families.counts import CountFamily, FittedByMean
-from estimand.families.family import Limit
+from estimand.families.family import Limit, LogPrior
 from estimand.numerics.expression import where
 from estimand.numerics.special import log_poisson, log_rising_excess
 from estimand.numerics.tails import beta_tails
@@ -27,6 +28,7 @@ class Bernoulli(FittedByMean):
     """One trial: 1 with probability `p`, otherwise 0."""
 
     p = param(probability)
+    main = "p"
     support = interval(0, 1, whole=True)
 
     def _logpdf(self, x: Value) -> Value:
@@ -56,6 +58,10 @@ class Binomial(CountFamily, FittedByMean):
 
     n = setting(_TRIALS)
     p = param(probability)
+    main = "p"
+
+    def jeffreys(self, free: Collection[str]) -> LogPrior:
+        return lambda values: -0.5 * np.log(values["p"] * (1 - values["p"]))
 
     def _bounds(self) -> tuple[Value, Value]:
         return 0.0, self.n
@@ -88,6 +94,7 @@ class BetaBinomial(CountFamily):
     n = setting(_TRIALS)
     a = param(positive)
     b = param(positive)
+    main = "p"
     searched_as = Spelling(
         {"p": unit_interval, "concentration": positive_or_limit},
         lambda p, total: (p * total, (1 - p) * total),

@@ -1,5 +1,6 @@
 """Families on a finite range: Beta and Uniform."""
 
+from collections.abc import Collection
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import special
 from estimand.data.statistics import EXTREMES, LOG_GAP, Centred, Mean, Range, Statistic, log_gap
 from estimand.families.base import Spelling, param
 from estimand.families.constraints import positive, real, unit_interval
-from estimand.families.family import Family
+from estimand.families.family import Family, LogPrior
 from estimand.numerics.expression import where
 from estimand.numerics.special import digamma_gap, log_beta_kernel
 from estimand.numerics.tails import beta_tails, both_tails
@@ -22,6 +23,7 @@ class Beta(Family):
 
     a = param(positive)
     b = param(positive)
+    main = "mean"
     support = unit_interval
     searched_as = Spelling(
         {"mean": unit_interval, "concentration": positive},
@@ -82,6 +84,11 @@ class Uniform(Family):
     low = param(real, irregular="edge")
     high = param(real, irregular="edge")
     closed_form = True
+
+    def jeffreys(self, free: Collection[str]) -> LogPrior | None:
+        if len(free) < len(self._holes):
+            return None
+        return lambda values: -np.log((self._given | dict(values))["high"] - (self._given | dict(values))["low"])
 
     def _check(self) -> None:
         if not self._holes and np.any(self.low >= self.high):

@@ -77,6 +77,7 @@ class VonMises(Family):
     mean = param(real)
     kappa = param(nonnegative)
     period = setting(positive, _TURN)
+    main = "mean"
     circular = _costly = True
 
     def _fill(self, spelling: Any, values: dict[str, Any], holes: tuple[str, ...]) -> None:

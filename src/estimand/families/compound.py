@@ -1,5 +1,6 @@
 """The marginal and predictive distributions of conjugate posteriors that no other family gives."""
 
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from estimand.families.base import param, setting
 from estimand.families.constraints import nonnegative, positive
 from estimand.families.counts import CountFamily, Poisson
-from estimand.families.family import Family
+from estimand.families.family import Family, LogPrior
 from estimand.families.gamma import InverseGamma
 from estimand.families.multivariate.base import Size
 from estimand.families.multivariate.wishart import Wishart
@@ -23,6 +24,9 @@ class ExposedPoisson(CountFamily):
 
     rate = param(nonnegative)
     exposure = setting(positive, 1.0)
+
+    def jeffreys(self, free: Collection[str]) -> LogPrior:
+        return lambda values: -0.5 * np.log(values["rate"])
 
     @property
     def _counts(self) -> Poisson:

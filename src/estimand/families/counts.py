@@ -55,6 +55,7 @@ class Poisson(CountFamily, FittedByMean):
     """The number of independent events that happen at a steady `rate`."""
 
     rate = param(nonnegative)
+    main = "rate"
 
     def _logpdf(self, x: Value) -> Value:
         return where((self.rate > 0) | (x == 0), log_poisson(x, self.rate), -np.inf)
@@ -81,6 +82,7 @@ class Geometric(CountFamily, FittedByMean):
     """The failures before the first success, when each trial succeeds with probability `p`."""
 
     p = param(_SuccessProbability(0.0, 1.0, closed=True))
+    main = "p"
     _costly = False
 
     def _logpdf(self, x: Value) -> Value:
@@ -122,6 +124,7 @@ class NegativeBinomial(CountFamily):
 
     mean = param(positive)
     size = param(positive)
+    main = "mean"
     searched_as = Spelling({"mean": positive, "size": positive_or_limit})
     special_cases = ("Geometric",)
     limits = (

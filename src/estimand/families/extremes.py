@@ -68,6 +68,9 @@ class Gumbel(Family):
 
     loc = param(real)
     scale = param(positive)
+    main = "loc"
+    locations = ("loc",)
+    scales = ("scale",)
 
     def _logpdf(self, x: Value) -> Value:
         below = (self.loc - x) / self.scale
@@ -104,6 +107,9 @@ class GEV(Family):
     loc = param(real)
     scale = param(positive)
     shape = param(real)
+    main = "loc"
+    locations = ("loc",)
+    scales = ("scale",)
     special_cases = ("Gumbel",)
     searched_as = Spelling({"loc": real, "scale": positive, "shape": REGULAR_SHAPE})
 

@@ -1,8 +1,9 @@
 """What every univariate distribution can do, from the few formulas that its family states."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 # Below this change in the log tail, an interval's probability comes from the density, since the tails would cancel.
 _NARROW = 1e-3
 _GAUSS_NODE = 3**-0.5
+_USUAL_MAINS = ("mean", "meanlog", "loc", "scale")
+
+LogPrior = Callable[[Mapping[str, Array]], Value]
 
 
 @dataclass(frozen=True)
@@ -58,12 +62,56 @@ class Family(Distribution):
     limits: ClassVar[tuple[Limit, ...]] = ()
     # The families that this one becomes at an ordinary value of a parameter, by name.
     special_cases: ClassVar[tuple[str, ...]] = ()
+    # The parameter that a regression's formula sets. By default, the first hole that is a mean, a loc or a scale.
+    main: ClassVar[str | None] = None
+    # The parameters that only shift, or only stretch, the values or their logarithms.
+    locations: ClassVar[tuple[str, ...]] = ()
+    scales: ClassVar[tuple[str, ...]] = ()
+    # The parameters that are a power of the dispersion, which a precision weight divides.
+    dispersion_powers: ClassVar[Mapping[str, float]] = MappingProxyType({})
+    # Whether both tails fall only as a power.
+    has_power_tails: ClassVar[bool] = False
+    # False for one that is made of the data's own values, such as a histogram.
+    is_parametric: ClassVar[bool] = True
     # Parameters that are less correlated than the declared ones, for the search to use where it can.
     searched_as: ClassVar[Spelling | None] = None
     # Whether the likelihood often has several maxima, so that every start is worth trying.
     multimodal: ClassVar[bool] = False
     # Whether `_estimate` is the maximum itself, rather than a start.
     closed_form: ClassVar[bool] = False
+
+    def _spelling_for(self, name: str) -> Spelling | None:
+        """One in which `name` is a bare hole, beside all that this model was given."""
+        stated = {own for own in self._spelling.constraints if self._given[own] is not None}
+        spellings = (self._spelling, self._standard, *self.spellings)
+        return None if name in stated else next((s for s in spellings if {name, *stated} <= s.constraints.keys()), None)
+
+    def main_parameter(self) -> str | None:
+        """The hole that a regression's formula sets, if the model leaves it open. An edge is the last resort."""
+        edges = [name for name, declared in self._declared.items() if declared.irregular == "edge"]
+        usual = [name for name in (*_USUAL_MAINS, *self._spelling.constraints) if name not in edges] + edges
+        return next((name for name in ([self.main] if self.main else usual) if self._spelling_for(name)), None)
+
+    def with_main(self) -> Self:
+        """The same model, in a spelling that has its main parameter."""
+        main = self.main_parameter()
+        if main is None or main in self._given:
+            return self
+        return type(self)(**{name: value for name, value in self._given.items() if value is not None}, **{main: None})
+
+    @classmethod
+    def has_starts(cls) -> bool:
+        """Whether the family can guess its own parameters."""
+        return cls._starts is not Family._starts or cls._statistics is not Family._statistics
+
+    def jeffreys(self, free: Collection[str]) -> LogPrior | None:
+        """The log of Jeffreys' prior on some holes, where the family knows it.
+
+        Locations and scales each take it for themselves: flat, or flat in the logarithm.
+        """
+        if not set(free) <= {*self.locations, *self.scales}:
+            return None
+        return lambda values: -sum(np.log(values[n]) for n in free if self._spelling.constraints[n].bounded)
 
     def _logpdf(self, x: Value) -> Value:
         raise NotImplementedError(f"{type(self).__name__} must define _logpdf(self, x)")

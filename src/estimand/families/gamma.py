@@ -1,6 +1,6 @@
 """The Gamma family and its close kin."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
@@ -25,6 +25,7 @@ class Exponential(FittedByMean):
     """The wait for an event that is equally likely at every moment. It may also be spelled with `mean`."""
 
     rate = param(positive)
+    main = "mean"
     support = nonnegative
     spellings = (Spelling({"mean": positive}, lambda mean: (1 / mean,), lambda rate: (1 / rate,)),)
 
@@ -70,6 +71,9 @@ class Gamma(Family):
 
     shape = param(positive)
     rate = param(positive)
+    main = "mean"
+    locations = ("scale",)
+    dispersion_powers: ClassVar = {"shape": -1.0}
     support = positive
     special_cases = ("Exponential",)
     searched_as = Spelling({"mean": positive, "shape": positive}, lambda m, a: (a, a / m), lambda a, r: (a / r, a))
@@ -128,6 +132,8 @@ class InverseGamma(Family):
 
     shape = param(positive)
     scale = param(positive)
+    main = "scale"
+    locations = ("scale",)
     support = positive
     searched_as = Spelling({"shape": positive, "ratio": positive}, lambda a, r: (a, a * r), lambda a, s: (a, s / a))
     closed_form = _costly = True

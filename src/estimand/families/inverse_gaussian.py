@@ -1,6 +1,6 @@
 """The inverse Gaussian family."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
@@ -35,6 +35,8 @@ class InverseGaussian(Family):
 
     mean = param(positive)
     shape = param(positive)
+    main = "mean"
+    dispersion_powers: ClassVar = {"shape": -1.0}
     support = positive
     closed_form = _costly = True
 

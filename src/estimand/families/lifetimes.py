@@ -32,6 +32,9 @@ class Weibull(Family):
 
     shape = param(positive)
     scale = param(positive)
+    main = "scale"
+    locations = ("scale",)
+    scales = ("shape",)
     support = positive
     special_cases = ("Exponential",)
 
@@ -74,6 +77,9 @@ class LogLogistic(Family):
 
     shape = param(positive)
     scale = param(positive)
+    main = "scale"
+    locations = ("scale",)
+    scales = ("shape",)
     support = positive
 
     def _logpdf(self, x: Value) -> Value:
@@ -115,6 +121,8 @@ class Burr(Family):
     c = param(positive)
     k = param(positive)
     scale = param(positive)
+    main = "scale"
+    locations = ("scale",)
     support = positive
     searched_as = Spelling(
         {"c": positive, "k": positive_or_limit, "weibull_scale": positive},

@@ -11,13 +11,15 @@ import numpy as np
 from estimand.data.matrix import Names, map_rows
 from estimand.data.pairing import check_paired
 from estimand.families import bulk, numerical
-from estimand.families.base import Distribution, setting
+from estimand.families.base import Distribution, is_formula, setting
+from estimand.families.bounded import Beta
 from estimand.families.categorical import simplex
-from estimand.families.constraints import Constraint
+from estimand.families.constraints import Constraint, probability
 from estimand.families.counts import Poisson
 from estimand.families.density.base import Tabulated
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Multivariate
+from estimand.families.multivariate.compositions import Dirichlet
 from estimand.numerics.expression import where
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.special import log1mexp, log_add
@@ -55,7 +57,7 @@ class _Mixed(Distribution):
         parts = tuple(map(_component, components if listed else [components]))
         if not parts:
             raise ValueError("a mixture needs at least one component")
-        if weights is not None and not isinstance(weights, Distribution):
+        if weights is not None and not (isinstance(weights, Distribution) or is_formula(weights)):
             weights = simplex.coerce(weights, "a mixture's weights")
         count = len(parts) if listed else getattr(weights, "dim", None) or np.size(weights) * (np.ndim(weights) > 0)
         if k is None and not count:
@@ -96,6 +98,11 @@ class _Mixed(Distribution):
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(Mixture, **self._arguments), ()
 
+    @property
+    def _formulas(self) -> dict[str, str]:
+        parts = enumerate(self.components)
+        return super()._formulas | {f"{name}[{j}]": text for j, part in parts for name, text in part._formulas.items()}
+
     def __hash__(self) -> int:
         return hash(self.components)
 
@@ -110,7 +117,9 @@ class _Mixed(Distribution):
             shown[largest] = round(shown[largest] + 1 - sum(shown), 15) if digits else shown[largest]
             arguments.append(f"weights={shown}")
         elif self.weights is not None:
-            arguments.append(f"weights={self.weights:{digits}}")
+            arguments.append(
+                f"weights={repr(self.weights) if is_formula(self.weights) else format(self.weights, digits)}"
+            )
         if self.tied:
             arguments.append(f"tied={self.tied[0] if len(self.tied) == 1 else self.tied!r}")
         return f"Mixture({', '.join(arguments)})"
@@ -196,10 +205,18 @@ class Mixture(_Mixed, Family):
     @cached_property
     def _batch_shape(self) -> tuple[int, ...]:
         """Not empty where a setting, such as a Binomial's n, is given row by row."""
-        return np.broadcast_shapes(*(np.shape(value) for part in self.components for value in part._held.values()))
+        shapes = [np.shape(value) for part in self.components for value in part._held.values()]
+        return np.broadcast_shapes(*shapes, self.weights.shape[1:] if isinstance(self.weights, np.ndarray) else ())
+
+    @property
+    def is_zero_inflated(self) -> bool:
+        return self.k == 2 and self.components[0] == Poisson(0.0)
 
     def _member(self, shape: tuple[int, ...], which: Any) -> Self:
-        return self._of((part._member(shape, which) for part in self.components), self.weights)
+        weights = self.weights
+        if np.ndim(weights) > 1:
+            weights = np.array([np.broadcast_to(weight, shape)[which] for weight in weights])
+        return self._of((part._member(shape, which) for part in self.components), weights)
 
     @cached_property
     def support(self) -> Constraint:  # type: ignore[override]
@@ -262,7 +279,7 @@ class Mixture(_Mixed, Family):
                 return self.period / (1 + np.exp(-log_odds))
             masses = np.cumsum(np.exp(self._logpdf((grid[1:] + grid[:-1]) / 2)) + 1e-300)
             return np.interp(masses[-1] / (1 + np.exp(-log_odds)), np.append(0.0, masses), grid)
-        if np.size(log_odds) < 20 or any(part._batch_shape for part in self.components):
+        if np.size(log_odds) < 20 or self._batch_shape:
             shares = np.clip(1 / (1 + np.exp(-log_odds)), 1e-300, 1 - 1e-15)
             return sum(w * part._quantile(shares) for w, part in zip(self.weights, self.components, strict=True))
         shares = 1 / (1 + np.exp(-np.linspace(-12, 12, 100)))
@@ -272,10 +289,12 @@ class Mixture(_Mixed, Family):
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         if not self._batch_shape:
             return self._draw(rng, math.prod(size)).reshape(size)
-        return np.choose(rng.choice(self.k, size, p=self.weights), [p._sample(rng, size) for p in self.components])
+        luck = rng.random(size)
+        chosen = sum(luck >= share for share in np.cumsum(self.weights, axis=0)[:-1]) + np.zeros(size, int)
+        return np.choose(chosen, [p._sample(rng, size) for p in self.components])
 
     def _average(self, values: Iterable[Value]) -> Value:
-        return sum(w * value for w, value in zip(self.weights, values, strict=True) if w)
+        return sum(w * value for w, value in zip(self.weights, values, strict=True) if np.any(w))
 
     @cached_property
     def _resultant(self) -> complex:
@@ -290,9 +309,8 @@ class Mixture(_Mixed, Family):
     def _variance(self) -> Value:
         if self.period:
             return -2 * np.log(abs(self._resultant)) * (self.period / (2 * np.pi)) ** 2
-        if np.isinf(self.mean):
-            return np.inf
-        return self._average(part.variance + (part.mean - self.mean) ** 2 for part in self.components)
+        spread = self._average(part.variance + (part.mean - self.mean) ** 2 for part in self.components)
+        return np.where(np.isinf(self.mean), np.inf, spread)
 
     def _entropy(self) -> Value:
         return self._average(numerical.expect(part, lambda _, x: -self.logpdf(x)) for part in self.components)
@@ -303,18 +321,26 @@ class Mixture(_Mixed, Family):
         return self._average(part.probability(low, high) for part in self.components)
 
 
-def ZeroInflated(counts: Family | type[Family]) -> Mixture:
+def ZeroInflated(counts: Family | type[Family], zero: float | Beta | str | None = None) -> Mixture:
     """Counts with extra zeros: a mixture whose first component is always zero.
 
     Args:
         counts: The model of the other component, such as `Poisson()` or `NegativeBinomial()`.
+        zero: The probability of an extra zero: left out, a number, a Beta prior, or a formula in a regression.
     """
     if not (isinstance(part := _component(counts), Family) and part.support.whole):
         raise ValueError(
             f"ZeroInflated takes a family of counts, not {type(part).__name__}. A density never gives an exact zero, "
             "so fit it to the values that are not zero, and Bernoulli to whether they are"
         )
-    return Mixture([Poisson(0.0), counts])
+    weights: Any = zero
+    if isinstance(zero, Beta):
+        weights = Dirichlet([zero.a, zero.b])
+    elif isinstance(zero, Distribution):
+        raise TypeError(f"the prior on zero must be a Beta, not {zero!r:.60}")
+    elif not (zero is None or is_formula(zero)):
+        weights = [share := probability.coerce(zero, "zero"), 1 - share]
+    return Mixture([Poisson(0.0), counts], weights)
 
 
 class JointMixture(_Mixed, Multivariate):

@@ -1,6 +1,6 @@
 """The Normal family and its close kin."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
@@ -24,6 +24,10 @@ class Normal(Family):
 
     mean = param(real)
     sd = param(positive)
+    main = "mean"
+    locations = ("mean",)
+    scales = ("sd", "variance", "precision")
+    dispersion_powers: ClassVar = {"sd": 0.5, "variance": 1.0, "precision": -1.0}
     spellings = (
         Spelling({"mean": real, "variance": positive}, lambda m, v: (m, np.sqrt(v)), lambda m, sd: (m, sd * sd)),
         Spelling({"mean": real, "precision": positive}, lambda m, p: (m, p**-0.5), lambda m, sd: (m, 1 / (sd * sd))),
@@ -103,6 +107,10 @@ class LogNormal(Exponentiated):
 
     meanlog = param(real)
     sdlog = param(positive)
+    main = "meanlog"
+    locations = ("meanlog",)
+    scales = ("sdlog",)
+    dispersion_powers: ClassVar = {"sdlog": 0.5}
     closed_form = True
 
     @property
@@ -140,6 +148,9 @@ class HalfNormal(Family):
     loc = param(real, irregular="edge")
     scale = param(positive)
     side = setting(interval(-1, 1, whole=True), 1)
+    main = "scale"
+    locations = ("loc",)
+    scales = ("scale",)
     closed_form = True
 
     def _check(self) -> None:

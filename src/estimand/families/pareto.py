@@ -64,6 +64,9 @@ class Pareto(_PowerTail):
 
     shape = param(positive)
     scale = param(positive, irregular="edge")
+    main = "shape"
+    locations = ("scale",)
+    scales = ("shape",)
     support = positive
     closed_form = True
 
@@ -109,6 +112,8 @@ class Lomax(_PowerTail):
 
     shape = param(positive)
     scale = param(positive)
+    main = "scale"
+    locations = ("scale",)
     support = nonnegative
     searched_as = Spelling(
         {"shape": positive_or_limit, "ratio": positive}, lambda a, r: (a, a * r), lambda a, s: (a, s / a)
@@ -143,6 +148,8 @@ class GeneralizedPareto(_ByHazard):
     loc = setting(real, 0.0)
     scale = param(positive)
     shape = param(real)
+    main = "scale"
+    locations = ("scale",)
     special_cases = ("Exponential",)
     searched_as = Spelling({"scale": positive, "shape": REGULAR_SHAPE})
 

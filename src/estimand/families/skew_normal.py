@@ -69,6 +69,9 @@ class SkewNormal(Family):
     loc = param(real)
     scale = param(positive)
     shape = param(real)
+    main = "mean"
+    locations = ("loc",)
+    scales = ("scale",)
     searched_as = Spelling({"mean": real, "sd": positive, "shape": real}, _from_centred, _to_centred)
     spellings = (searched_as,)
     _costly = True

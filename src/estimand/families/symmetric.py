@@ -1,6 +1,6 @@
 """Symmetric families with heavier tails than the Normal's."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special
@@ -42,6 +42,11 @@ class StudentT(Family):
     df = param(positive)
     loc = param(real)
     scale = param(positive)
+    has_power_tails = True
+    main = "loc"
+    locations = ("loc",)
+    scales = ("scale",)
+    dispersion_powers: ClassVar = {"scale": 0.5}
     searched_as = Spelling({"df": positive_or_limit, "loc": real, "scale": positive})
     special_cases = ("Cauchy",)
     _costly = True
@@ -97,6 +102,10 @@ class Cauchy(Family):
 
     loc = param(real)
     scale = param(positive)
+    has_power_tails = True
+    main = "loc"
+    locations = ("loc",)
+    scales = ("scale",)
 
     def _logpdf(self, x: Value) -> Value:
         return -np.log(np.pi * self.scale) - log1p_square((x - self.loc) / self.scale)
@@ -134,6 +143,9 @@ class Logistic(Family):
 
     loc = param(real)
     scale = param(positive)
+    main = "loc"
+    locations = ("loc",)
+    scales = ("scale",)
 
     def _logpdf(self, x: Value) -> Value:
         return log_standard_logistic((x - self.loc) / self.scale) - np.log(self.scale)
@@ -169,6 +181,9 @@ class Laplace(Family):
 
     loc = param(real, irregular="kink")
     scale = param(positive)
+    main = "loc"
+    locations = ("loc",)
+    scales = ("scale",)
     closed_form = True
 
     def _log_density_at_distance(self, distance: Value) -> Value:

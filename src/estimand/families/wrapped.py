@@ -16,6 +16,7 @@ from estimand.numerics.types import Array, Value
 class _SciPyFamily(Family):
     _generator: ClassVar[Any]
     _costly = True
+    locations, scales = ("loc",), ("scale",)
 
     def _call(self, method: str, *args: Any, **options: Any) -> Any:
         return getattr(self._generator, method)(*args, **self._given, **options)

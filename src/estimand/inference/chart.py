@@ -40,6 +40,15 @@ def log_probability(member: Family, kind: Kind, columns: Sequence[Value], step: 
     return member._log_tails(x)[kind is Kind.ABOVE]
 
 
+def compiled_for(family: type[Family], trace: Callable[[type[Family]], Program]) -> Program:
+    """From the family's own formulas, or if they cannot be traced, from a twin that takes differences of them."""
+    with np.errstate(all="ignore"):
+        try:
+            return trace(family)
+        except _TRACING_ERRORS:
+            return trace(numerical.opaque(family))
+
+
 class Chart:
     """One pattern of held and free parameters. The held values are inputs, so its programs serve every fit."""
 
@@ -81,11 +90,7 @@ class Chart:
             inputs, value = formula(self.member(point, held, family), graph)
             return Program([*held.values(), *inputs], point, differentiate(value, point))
 
-        with np.errstate(all="ignore"):
-            try:
-                return trace(self.family)
-            except _TRACING_ERRORS:
-                return trace(numerical.opaque(self.family))
+        return compiled_for(self.family, trace)
 
     def term(self, kind: Kind, all_ones: bool, wraps: tuple[Any, ...] = ()) -> Program:
         """A term's sum, gradient and Hessian. Its inputs are the held values, weights, rounding step and columns."""

@@ -57,6 +57,23 @@ class FamilyFit(Intervals):
         """The distribution that users see, from the one that the likelihood is written in."""
         return member
 
+    @property
+    def limit_model(self) -> Family:
+        """At a limit, the model whose holes `dist` fills."""
+        return self._solution.problem.model
+
+    @property
+    def limit_reason(self) -> str:
+        assert self._solution.limit is not None
+        return self._solution.limit.why
+
+    @property
+    def member_near_limit(self) -> Family:
+        """At a limit, a member of the model's own family from which its search set out."""
+        approach = self._solution.approach
+        assert approach is not None
+        return approach.likelihood.dist(approach.start)
+
     @cached_property
     def loglik(self) -> float:  # type: ignore[override]
         return self._solution.loglik

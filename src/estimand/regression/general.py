@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 
 from estimand.data.rows import Kind, Term
-from estimand.families.binomial import Binomial
 from estimand.families.counts import NegativeBinomial
 from estimand.families.lifetimes import Weibull
-from estimand.inference.chart import log_probability
+from estimand.inference.chart import compiled_for, log_probability
 from estimand.numerics.derivatives import Differentiator, primitive
-from estimand.numerics.expression import Graph, UntraceableError, where
+from estimand.numerics.expression import Graph, where
 from estimand.numerics.program import Program
 from estimand.numerics.types import Array, Value
 from estimand.regression.glm import Slopes, spread_out
-from estimand.regression.links import FAR, LOG
+from estimand.regression.links import FAR, FOR_PROBABILITIES, LOG, natural_link
 from estimand.regression.model import Form, Model
 from estimand.regression.response import Response
 
@@ -57,6 +56,11 @@ def _rising(size: Value, y: Array) -> Array:
 @functools.lru_cache(maxsize=256)
 def _program(form: Form, kind: Kind, has_precision: bool, score_only: bool, is_shortcut: bool) -> Program:
     """For a Weibull's shortcut, `low` is the logarithm of the time, and `high` is 1 for a failure and 0 otherwise."""
+    trace = functools.partial(_traced, form, kind, has_precision, score_only, is_shortcut)
+    return compiled_for(form.family, trace)
+
+
+def _traced(form: Form, kind: Kind, has_precision: bool, score_only: bool, is_shortcut: bool, family: Any) -> Program:
     graph = Graph()
     varying: list[Value] = [graph.input(free=True, rows=True) for _ in form.links]
     etas = varying + [graph.input(free=True) for _ in form.constants]
@@ -71,27 +75,24 @@ def _program(form: Form, kind: Kind, has_precision: bool, score_only: bool, is_s
     elif form.link is LOG and form.family.support.whole:
         varying[0] = where(low > 0, varying[0], np.maximum(varying[0], -FAR))
     member = form.member(
-        varying,
-        held | constants | ({"n": trials} if form.family is Binomial else {}),
-        precision if has_precision else None,
+        varying, held | constants | dict.fromkeys(form.trials, trials), precision if has_precision else None
     )
-    try:
-        if is_shortcut and form.family is Weibull:
-            shape = member._given["shape"]
-            z = shape * (low - varying[0])
-            value = high * (z - low + np.log(shape)) - np.exp(z)
-        elif is_shortcut:
-            mean, size = member._given["mean"], member._given["size"]
-            value = _rising(size, low) + low * varying[0] - (low + size) * np.log1p(mean / size)
-        else:
-            value = log_probability(member, kind, (low, high), step)
-        along = [Differentiator(eta) for eta in etas]
-        scores = [derive(value) for derive in along]
-        information = [-along[j](scores[i]) for i, j in pairs(len(etas))]
-    except UntraceableError as error:
-        raise TypeError(f"regress needs {form.family.__name__}'s formulas to use only NumPy's functions") from error
-    if form.link is not LOG and form.spelling.constraints[form.centre].low == 0:
-        value = where(form.link.inverse(etas[0]) > 0, value, np.nan)
+    member = family._trusted(member._given, form.spelling)
+    if is_shortcut and form.family is Weibull:
+        shape = member._given["shape"]
+        z = shape * (low - varying[0])
+        value = high * (z - low + np.log(shape)) - np.exp(z)
+    elif is_shortcut:
+        mean, size = member._given["mean"], member._given["size"]
+        value = _rising(size, low) + low * varying[0] - (low + size) * np.log1p(mean / size)
+    else:
+        value = log_probability(member, kind, (low, high), step)
+    along = [Differentiator(eta) for eta in etas]
+    scores = [derive(value) for derive in along]
+    information = [-along[j](scores[i]) for i, j in pairs(len(etas))]
+    for (name, link), eta in zip(form.links.items(), etas, strict=False):
+        if link is not natural_link(allowed := form.spelling.constraints[name]) and link.name not in FOR_PROBABILITIES:
+            value = where((link.inverse(eta) > allowed.low) & (link.inverse(eta) < allowed.high), value, np.nan)
     return Program(
         [*held.values(), low, high, precision, trials, step],
         etas,
@@ -107,7 +108,8 @@ class General:
     def __init__(self, model: Model) -> None:
         self.model, form = model, model.form
         # The family, if it is in the form that its shortcut is written for.
-        self._shortcut = form.family if form.link is LOG and form.spelling is form.family._standard else None
+        is_usual = form.link is LOG and form.spelling is form.family._standard
+        self._shortcut = form.family if is_usual and form.family in (Weibull, NegativeBinomial) else None
 
     @staticmethod
     def weights(rows: Response) -> Array | None:

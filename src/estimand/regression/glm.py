@@ -44,6 +44,11 @@ _FORMULAS: dict[type, Callable[[Value, Value, Value], tuple[Value, Value]]] = {
 }
 
 
+def has_kernel(family: type) -> bool:
+    """Whether it is one of the exponential families that these formulas serve."""
+    return family in _FORMULAS or family in _BINARY
+
+
 @functools.cache
 def _program(family: Any, link: Link, what: str) -> Program:
     graph = Graph()

@@ -161,7 +161,7 @@ class Inputs:
             if isinstance(y, str):
                 self.response_name, y = y, Frame(source).values(y)
         if model.form.varying:
-            self.second_formulas = [self._formula(model.family._given[name], context) for name in model.form.varying]
+            self.second_formulas = [self._formula(own, context) for own in model.formulas.values()]
             frame = source if readings else self._second_source(source, designs[0])
             explained = self.response_name if readings else ""
             readings += [formula.read(frame, explains=explained) for formula in self.second_formulas]

@@ -1,5 +1,6 @@
 """Links between a parameter and its linear predictor. Their formulas can be traced."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from estimand.families.constraints import Constraint
 from estimand.numerics.special import log1mexp, log_failure, sigmoid, softplus
 from estimand.numerics.types import Value
 
@@ -50,6 +52,15 @@ _LINKS = {
 }
 IDENTITY, LOG, LOGIT = _LINKS["identity"], _LINKS["log"], _LINKS["logit"]
 FOR_PROBABILITIES = ("logit", "probit", "cloglog")
+
+
+@functools.cache
+def natural_link(allowed: Constraint) -> Link:
+    """The one that takes a parameter's range to the whole line."""
+    usual = {(-np.inf, np.inf): IDENTITY, (0, np.inf): LOG, (0, 1): LOGIT}
+    plain = Constraint(allowed.low, allowed.high)
+    name = f"{'logit' if np.isfinite(plain.high - plain.low) else 'log'} on ({plain.low:g}, {plain.high:g})"
+    return usual.get((plain.low, plain.high)) or Link(name, plain.to_real, plain.from_real)
 
 
 def link_named(name: str) -> Link:

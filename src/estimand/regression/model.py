@@ -1,4 +1,4 @@
-"""Which of a family's parameters follow covariates, through which links, and which are held or constant."""
+"""Which of a model's holes follow covariates, through which links, and which are held or constant."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -7,83 +7,61 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimand.families.base import Distribution, Spelling
-from estimand.families.binomial import Bernoulli, Binomial
 from estimand.families.categorical import Categorical
-from estimand.families.constraints import Constraint
-from estimand.families.counts import NegativeBinomial, Poisson
 from estimand.families.family import Family
-from estimand.families.gamma import Gamma
-from estimand.families.inverse_gaussian import InverseGaussian
-from estimand.families.normal import LogNormal, Normal
-from estimand.families.symmetric import StudentT
+from estimand.inference import holes
 from estimand.inference.priors import priors_of
 from estimand.numerics.types import Value
-from estimand.regression.links import FOR_PROBABILITIES, IDENTITY, LOG, LOGIT, Link, link_named
+from estimand.regression.glm import has_kernel
+from estimand.regression.links import FOR_PROBABILITIES, LOGIT, Link, link_named, natural_link
 
-# The parameter that the main formula sets: the family's own, or else the first of these that it has.
-_OWN_CENTRE: dict[type, str] = {Poisson: "rate", Bernoulli: "p", Binomial: "p", Categorical: "probs"}
-_CENTRES = ("mean", "meanlog", "loc", "scale")
-# Parameters that are a power of the dispersion, which a precision weight divides.
-_DISPERSION_POWERS: dict[type, dict[str, float]] = {
-    Normal: {"sd": 0.5, "variance": 1.0, "precision": -1.0},
-    LogNormal: {"sdlog": 0.5},
-    StudentT: {"scale": 0.5},
-    Gamma: {"shape": -1.0},
-    InverseGaussian: {"shape": -1.0},
-}
-_EXPONENTIAL = (Normal, Poisson, Bernoulli, Binomial, Gamma, InverseGaussian, NegativeBinomial)
-
-
-def _default_link(constraint: Constraint) -> Link:
-    return LOGIT if constraint.high == 1 else LOG if constraint.low == 0 else IDENTITY
+# One link for the main parameter, or a link for each of some parameters.
+LinkOption = str | Mapping[str, str] | None
 
 
 class Form:
-    """What a model's programs depend on: its family, spelling, link and pattern of holes, but no values."""
+    """What a model's programs depend on: its flat family, spelling, links and pattern of holes, but no values.
+
+    The main formula sets each of `mains`, and each of `varying` has a formula of its own.
+    """
 
     def __init__(
-        self, family: Any, given: tuple[str, ...], varying: tuple[str, ...], priors: Any, link: str | None
+        self,
+        family: Any,
+        spelling: Spelling,
+        mains: tuple[str, ...],
+        held: tuple[str, ...],
+        varying: tuple[str, ...],
+        priors: Any,
+        links: tuple[tuple[str, str], ...],
     ) -> None:
-        """`priors` has pairs of a parameter's name and its prior."""
-        self._arguments, self.priors = (family, given, varying, priors, link), dict(priors)
-        self.family, title = family, family.__name__
-        spellings: Sequence[Spelling] = (family._standard, *family.spellings)
-        names = [name for spelling in spellings for name in spelling.constraints]
-        centre = _OWN_CENTRE.get(family) or next((name for name in _CENTRES if name in names), None)
-        is_regular = issubclass(family, Family) and not any(p.irregular for p in family._declared.values())
-        if centre is None or not (family is Categorical or (is_regular and not family.circular)):
-            raise TypeError(f"regress cannot use {title}; it needs a smooth family with a mean, a location or a scale")
-        self.centre: str = centre
-        stated = {centre, *given, *varying} - set(family._setting_names)
-        spelling = next(
-            (spelling for spelling in spellings if stated | self.priors.keys() <= spelling.constraints.keys()), None
-        )
-        if spelling is None or centre in (*given, *varying, *self.priors):
-            raise ValueError(
-                f"the formula sets {title}'s {centre}, so leave it out of the family, in any spelling; "
-                "priors on its coefficients go in prior="
-            )
-        self.spelling, self.held, self.varying = spelling, given, varying
-        self.constants = tuple(name for name in spelling.constraints if name not in stated)
-        constraint = spelling.constraints[centre]
-        if family is Categorical and link not in (None, "softmax"):
-            raise ValueError(f"Categorical's link is softmax, not {link!r}")
-        self.link = _default_link(constraint) if link in (None, "softmax") else link_named(link)
-        if (link in FOR_PROBABILITIES and constraint.low == 0 and constraint.high != 1) or (
-            link == "softmax" and family is not Categorical
-        ):
-            raise ValueError(f"the {link} link is for probabilities, and {title}'s {centre} is not one")
-        self.links = {centre: self.link} | {name: _default_link(spelling.constraints[name]) for name in varying}
-        searched = (family.searched_as if is_regular else None) or spelling
+        """`priors` and `links` have pairs of a parameter's name and its prior, or its link."""
+        self.family, self.spelling, self.mains, self.held, self.varying = family, spelling, mains, held, varying
+        self.priors, self.centre = dict(priors), mains[0]
+        self.constants = tuple(name for name in spelling.constraints if name not in (*mains, *held, *varying))
+        self.trials = tuple(name for name in family._setting_names if holes.own_name(name) == "n")
+        self.links = {name: self._link(name, dict(links).get(name)) for name in (*mains, *varying)}
+        self.link = self.links[self.centre]
+        searched = getattr(family, "searched_as", None) or spelling
         self.ranges = {name: searched.constraints.get(name, spelling.constraints[name]) for name in self.constants}
         self.ranges |= {name: prior.constraint for name, prior in priors}
-        powers = _DISPERSION_POWERS.get(family, {})
+        powers = getattr(family, "dispersion_powers", {})
         self.spread = next((name for name in spelling.constraints if name in powers), None)
-        self.power = powers.get(self.spread or "", 0.0)
-        self.is_glm = family in _EXPONENTIAL and not varying and not priors
+        self.power = powers.get(self.spread, 0.0)
+        self.is_glm = has_kernel(family) and not varying and not priors
+        declared = {name: own.irregular for name, own in family._declared.items() if name not in held}
+        self.edges = tuple(name for name, kind in declared.items() if kind == "edge")
+        self.kinks = tuple(name for name, kind in declared.items() if kind == "kink")
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _form, self._arguments
+    def _link(self, name: str, chosen: str | None) -> Link:
+        constraint, title = self.spelling.constraints[name], self.family.__name__
+        if self.family is Categorical:
+            if chosen not in (None, "softmax"):
+                raise ValueError(f"Categorical's link is softmax, not {chosen!r}")
+            return LOGIT
+        if chosen == "softmax" or (chosen in FOR_PROBABILITIES and constraint.low == 0 and constraint.high != 1):
+            raise ValueError(f"the {chosen} link is for probabilities, and {title}'s {name} is not one")
+        return natural_link(constraint) if chosen is None else link_named(chosen)
 
     def member(self, etas: Sequence[Value], others: Mapping[str, Value], precision: Value = None) -> Any:
         """The distribution at these linear predictors, with the `others` of its parameters and settings."""
@@ -98,43 +76,81 @@ class Form:
     def weighted(self, values: dict[str, Value], precision: Value) -> Any:
         if precision is not None and self.spread is not None:
             values[self.spread] = values[self.spread] * precision**-self.power
-        return self.family._trusted(values, self.spelling)
+        return self.family._trusted(dict.fromkeys(self.spelling.constraints) | values, self.spelling)
 
 
-@functools.lru_cache(maxsize=256)
-def _form(*arguments: Any) -> Form:
-    return Form(*arguments)
+_form = functools.lru_cache(maxsize=256)(Form)
+
+
+def _chosen_links(link: LinkOption, mains: Sequence[str], linked: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+    """`linked` has what users call each parameter that has a formula."""
+    if not isinstance(link, Mapping):
+        return () if link is None else tuple((name, link) for name in mains)
+    names = {label: name for name, label in linked.items()}
+    if unknown := link.keys() - names.keys():
+        raise ValueError(f"link= names {min(unknown)}, but the parameters with formulas are {', '.join(names)}")
+    return tuple(sorted((names[label], own) for label, own in link.items()))
 
 
 class Model(NamedTuple):
-    """`held` has the given parameters and settings, except for Binomial's `n`, which is a column."""
+    """`held` has the given parameters and settings by their flat names, except for numbers of trials."""
 
-    family: Distribution
+    family: Any
     form: Form
     held: dict[str, Any]
+    link: LinkOption
+    formulas: dict[str, str]
+    labels: dict[str, str]
 
     @classmethod
-    def of(cls, family: Distribution, link: str | None) -> "Model":
-        held, varying = {}, []
-        for name, value in family._given.items():
-            if value is None or isinstance(value, Distribution) or (name == "n" and type(family) is Binomial):
-                continue
-            if name in family._holes:
-                varying.append(name)
-            elif type(value) is np.ndarray:
-                raise ValueError(f"{name} must be one number in a regression; precision_weights= varies it by row")
-            else:
+    def of(cls, family: Distribution, link: LinkOption) -> "Model":
+        own: Distribution
+        if isinstance(family, Categorical):
+            own, mains, labels = family, ("probs",), {"probs": "probs", "levels": "levels"}
+            if family._given["probs"] is not None:
+                raise ValueError("the formula sets Categorical's probs, so leave them out; priors go in prior=")
+        elif isinstance(family, Family) and family.is_parametric:
+            spelled, mains = holes.with_main(family)  # type: ignore[assignment]
+            own, labels = holes.flat(spelled), holes.labels(spelled)
+        else:
+            raise TypeError(f"regress takes a family of one column with parameters, not a {type(family).__name__}")
+        formulas, held = own._formulas, {}
+        for name, value in own._held.items():
+            if value is not None and not (name in own._setting_names and holes.own_name(name) == "n"):
+                if type(value) is np.ndarray:
+                    raise ValueError(f"{name} must be one number in a regression; precision_weights= varies it by row")
                 held[name] = value
-        kind: Any = type(family)
-        priors = tuple(priors_of(family.replace(**dict.fromkeys(varying))).items()) if family._priors else ()
-        return cls(family, _form(kind, tuple(held), tuple(varying), priors, link), held)
+        priors = tuple(priors_of(own.replace(**dict.fromkeys(formulas))).items()) if own._priors else ()
+        links = _chosen_links(link, mains, {name: labels[name] for name in (*mains, *formulas)})
+        form = _form(type(own), own._spelling, mains, tuple(held), tuple(formulas), priors, links)  # type: ignore[arg-type]
+        if on_edge := [name for name in form.edges if name in formulas]:
+            raise ValueError(f"{on_edge[0]} is an edge of {type(family).__name__}'s support, so it can have no formula")
+        return cls(family, form, held, link, formulas, labels)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (self.family, self.link, self.held)
+
+    def with_values(self, values: Mapping[str, Any]) -> "Model":
+        """With some holes held, by their flat names."""
+        return Model.of(holes.replaced(self.spelled, values), self.link)
+
+    @property
+    def spelled(self) -> Family:
+        """The family, in the spelling that has its main parameter."""
+        return holes.with_main(self.family)[0]
+
+    @property
+    def trials(self) -> Any:
+        """Those that the family was given, if any."""
+        return next((holes.flat(self.family)._given[name] for name in self.form.trials), None)
 
     @property
     def prefixes(self) -> list[str]:
         """What goes before the names of each predictor's coefficients."""
         if self.form.family is Categorical:
             return [f"{level}~" for level in self.held["levels"][1:]]
-        return ["", *(f"{name}~" for name in self.form.varying)]
+        named = [f"{self.labels[name]}~" for name in self.form.links]
+        return named if len(self.form.mains) > 1 else ["", *named[1:]]
 
     @property
     def dispersion(self) -> float | None:
@@ -143,3 +159,7 @@ class Model(NamedTuple):
         if spread is None:
             return 1.0
         return float(self.held[spread] ** (1 / self.form.power)) if spread in self.held else None
+
+
+def _rebuilt(family: Distribution, link: LinkOption, held: dict[str, Any]) -> Model:
+    return Model.of(family, link)._replace(held=held)

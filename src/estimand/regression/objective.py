@@ -25,9 +25,12 @@ def add_parts(first: Any, second: Any) -> Any:
 class Predictors:
     """Linear predictors, each with its own basis and its own stretch of the coefficients."""
 
-    def __init__(self, bases: Sequence[Basis], prefixes: Sequence[str | None] = ("",)) -> None:
-        """A prefix goes before the names of a basis's coefficients. A constant parameter has none."""
-        self.bases, self.prefixes = bases, prefixes
+    def __init__(self, bases: Sequence[Basis], prefixes: Sequence[str | None] = ("",), mains: int = 1) -> None:
+        """A prefix goes before the names of a basis's coefficients. A constant parameter has none.
+
+        An offset is added to the first `mains`.
+        """
+        self.bases, self.prefixes, self.mains = bases, prefixes, mains
         if len(bases) == 1:
             self.widest, self.size, self.parts = bases[0], bases[0].size, [slice(None)]
         else:
@@ -37,7 +40,7 @@ class Predictors:
 
     def map(self, change: Callable[[Basis], Basis]) -> "Predictors":
         changed = {id(basis): change(basis) for basis in dict.fromkeys(self.bases)}
-        return Predictors([changed[id(basis)] for basis in self.bases], self.prefixes)
+        return Predictors([changed[id(basis)] for basis in self.bases], self.prefixes, self.mains)
 
     def over(self, designs: Sequence[Design]) -> "Predictors":
         """For other rows. `designs` has one design for each distinct basis that is not a constant's."""
@@ -55,7 +58,7 @@ class Predictors:
     def etas(self, blocks: Sequence[Block], point: Array, offset: Array | None) -> list[Value]:
         etas = [block.times(point[part]) for block, part in zip(blocks, self.parts, strict=True)]
         if offset is not None:
-            etas[0] = etas[0] + offset
+            etas[: self.mains] = [eta + offset for eta in etas[: self.mains]]
         return etas
 
     @property

@@ -11,7 +11,7 @@ from scipy import special
 
 from estimand.data.columns import refuse_first
 from estimand.data.fold import SMALL_BLOCK, spans
-from estimand.families.binomial import Bernoulli, Binomial
+from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
 from estimand.families.family import Family
 from estimand.families.normal import LogNormal, Normal
@@ -87,7 +87,7 @@ class Prediction:
         form, count = self.form, len(self.form.links)
         others = others | (form.constants_at(etas) if len(etas) > count else {})
         if self.trials is not None:
-            others["n"] = self.trials[rows]
+            others |= dict.fromkeys(form.trials, self.trials[rows])
         return form.member(etas[:count], others, None if self.precision is None else self.precision[rows])
 
     @property
@@ -99,11 +99,12 @@ class Prediction:
         etas = self.etas if etas is None else etas
         if self.form.family is Categorical:
             return np.exp(softmax(list(etas), self.length)).T
-        if self.form.is_glm and self.form.family is not Binomial:
+        if self.form.is_glm and not self.form.trials:
             return self.form.link.inverse(etas[0])
         member = self.member(list(etas), self.solution.params)
-        # Tails can be too heavy for a mean, but the centre is always there.
-        return np.array(member.loc if self.form.family in (StudentT, Cauchy) else member.mean)
+        means = np.array(member.mean)
+        # Both tails can be too heavy for a mean, but the middle is always there.
+        return np.where(np.isnan(means), member.median, means) if np.isnan(means).any() else means
 
     def _exact(self, noise: Value, family: Any = Normal) -> Family:
         posterior, basis = self.solution.posterior, self._predictors.bases[0]
@@ -149,7 +150,7 @@ class Prediction:
         if form.link.name == "inverse":
             crossed = np.sign([self.etas[0] - shift[0], self.etas[0] + shift[0]]) != np.sign(self.etas[0])
             ends = np.where(crossed, np.copysign(np.inf, self.etas[0]), ends)
-        most = 1.0 if form.family is Bernoulli else self.trials if form.family is Binomial else np.inf
+        most = 1.0 if form.family is Bernoulli else self.trials if form.trials else np.inf
         low, high = (np.clip(pick(*ends), form.family.support.low, most) for pick in (np.minimum, np.maximum))
         return low, high
 

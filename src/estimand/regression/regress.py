@@ -8,7 +8,6 @@ from typing import Any
 from estimand.data.arguments import Arguments
 from estimand.data.weights import is_sampled
 from estimand.families.base import Distribution
-from estimand.families.binomial import Binomial
 from estimand.families.categorical import Categorical
 from estimand.families.normal import Normal
 from estimand.inference.fit import as_model
@@ -16,7 +15,7 @@ from estimand.numerics.blas_threads import one_blas_thread
 from estimand.regression.basis import THREADED
 from estimand.regression.estimates import quiet
 from estimand.regression.inputs import Inputs
-from estimand.regression.model import Model
+from estimand.regression.model import LinkOption, Model
 from estimand.regression.response import recording
 from estimand.regression.result import Regression
 from estimand.regression.solve import solve
@@ -29,10 +28,10 @@ def checked_options(
 ) -> dict[str, Any]:
     """Those that were given, each of which has a value for every row."""
     family, title = model.form.family, model.form.family.__name__
-    if family is Binomial:
-        if (trials is None) == (model.family._given["n"] is None):
-            raise TypeError("Binomial needs the number of trials once: as trials=, or as es.Binomial(n=...)")
-        trials = model.family._given["n"] if trials is None else trials
+    if model.form.trials:
+        if (trials is None) == (model.trials is None):
+            raise TypeError(f"{title} needs the number of trials once: as trials=, or as es.Binomial(n=...)")
+        trials = model.trials if trials is None else trials
     elif trials is not None:
         raise TypeError(f"trials= is for es.Binomial(), not {title}")
     if precision is not None and model.form.spread is None:
@@ -73,7 +72,7 @@ def regress(
     *,
     X: Any = None,
     y: Any = None,
-    link: str | None = None,
+    link: LinkOption = None,
     weights: Any = None,
     precision_weights: Any = None,
     offset: Any = None,
@@ -95,7 +94,8 @@ def regress(
             Each other parameter is estimated, held at a number, or given a prior or a formula: `es.Normal(sd="~ x")`.
         X: In place of a formula: a matrix, dense or SciPy sparse, or a frame of numbers.
         y: The response, or `es.Censored`, unless the formula names it.
-        link: "identity", "log", "inverse", "logit", "probit" or "cloglog".
+        link: "identity", "log", "inverse", "logit", "probit" or "cloglog". A dict gives one to any parameter that
+            has a formula: `{"sd": "identity"}`.
         weights: Frequencies or sampling weights, as for `es.fit`. This and the next three are a column's name or
             values.
         precision_weights: What each row's variance is divided by, as for an average of several claims.

@@ -1,6 +1,7 @@
 """A fitted regression."""
 
 import copy
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +20,8 @@ from estimand.families.normal import LogNormal
 from estimand.inference.result import Estimate, Heading, Part, Test, count
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
+from estimand.regression import diagnostics
+from estimand.regression.at import Fitted
 from estimand.regression.estimates import Estimates, Likelihood, check_interval, quiet
 from estimand.regression.inputs import Inputs
 from estimand.regression.prediction import Prediction, fitted, posterior_of
@@ -37,6 +40,12 @@ def scattered(values: Array, rows: Array | None, length: int) -> Array:
     result = np.full((length, *values.shape[1:]), np.nan)
     result[rows] = values
     return result
+
+
+def _refuse_missing(complete: Array | None, length: int) -> None:
+    if complete is not None:
+        row = int(np.setdiff1d(np.arange(length), complete)[0])
+        raise DataError(f"row {row} has a missing value, so it has no distribution; leave it out", row)
 
 
 class Regression(Estimates):
@@ -75,7 +84,8 @@ class Regression(Estimates):
     @quiet
     def params(self) -> dict[str, Any]:
         """The family's other parameters, held or estimated."""
-        return dict(self._solution.params)
+        labels = self._solution.model.labels
+        return {labels[name]: value for name, value in self._solution.params.items() if name in labels}
 
     @property
     @quiet
@@ -84,7 +94,7 @@ class Regression(Estimates):
 
     @property
     def n_params(self) -> int:  # type: ignore[override]
-        return len(self._names) + len(self._solution.asked.form.constants)
+        return len(self._names) + self._solution.n_others
 
     @property
     def link(self) -> str:
@@ -134,6 +144,8 @@ class Regression(Estimates):
             notes.append(
                 f"The best {type(self.model).__name__} is its limit, {family.__name__}: {solution.limit_of[1]}."
             )
+        if edges := (solution.on_edges or solution.model).form.edges:
+            notes.append(f"The estimate of {' and '.join(edges)} is an edge of the data; es.fit gives its interval.")
         if self.dropped:
             notes.append(
                 f"Left out as redundant, being constant or combinations of earlier columns: {', '.join(self.dropped)}."
@@ -171,7 +183,7 @@ class Regression(Estimates):
     @property
     def _has_prior(self) -> bool:
         """Other than Jeffreys', which only corrects a bias."""
-        return bool(self.model._priors) or (self.prior is not None and not isinstance(self.prior, str))
+        return bool(self._solution.asked.form.priors) or (self.prior is not None and not isinstance(self.prior, str))
 
     @property
     def _is_quadratic(self) -> bool:  # type: ignore[override]
@@ -190,6 +202,8 @@ class Regression(Estimates):
         trusts_rows = method == "resample" or (is_sampled(self.weighting) and self._clusters is None)
         if self._robust is not None and not trusts_rows:
             raise ValueError(f'a {method} trusts the likelihood, so it cannot use robust errors; use method="resample"')
+        if method == "profile" and (irregular := self._solution.model.form.edges + self._solution.model.form.kinks):
+            raise ValueError(f'the likelihood has a corner in {irregular[0]}; use method="wald" or "resample"')
         if self._has_prior and (method != "profile" or self._solution.posterior is not None):
             raise ValueError(f"with this prior the intervals are the posterior's, so there is no {method}")
         if method != "profile":
@@ -207,18 +221,19 @@ class Regression(Estimates):
         return Likelihood(None, solution.point, solution.cov, named)
 
     def _likelihood(self) -> Likelihood:
-        from estimand.regression.diagnostics import robust_cov, target
-
         self._check_rows()
         solution = self._solution.joint or self._solution
-        found = self._approximation(solution)._replace(objective=target(solution, self.prior))
+        found = self._approximation(solution)._replace(objective=diagnostics.target(solution, self.prior))
         if self._robust is None:
             return found
-        return found._replace(cov=solution.bread * solution.dispersion, sandwich=robust_cov(solution, "HC1", None))
+        return found._replace(
+            cov=solution.bread * solution.dispersion, sandwich=diagnostics.robust_cov(solution, "HC1", None)
+        )
 
     def _other_estimates(self) -> dict[str, float]:
-        form, params = self._solution.asked.form, self.params
-        names = form.family.limits[0].carries if self.at_limit else {}
+        form, params = self._solution.asked.form, self._solution.params
+        limits = [limit for limit in getattr(form.family, "limits", ()) if self.at_limit]
+        names = {old: new for limit in limits for old, new in limit.carries.items() if new in params}
         # At a limit, the parameter that it lacks has run to infinity.
         return {name: params.get(names.get(name, name), np.inf) for name in form.constants}
 
@@ -262,10 +277,10 @@ class Regression(Estimates):
             cluster: A column's name, or a label for each row. G clusters add the factor G / (G - 1), and give
                 t tests on G - 1 degrees of freedom.
         """
-        from estimand.regression import diagnostics
-
         if self._has_prior:
             raise ValueError("with a prior the errors are the posterior's, so there are no robust ones")
+        if (kinks := self._solution.model.form.kinks) and (cluster is not None or not is_sampled(self.weighting)):
+            raise ValueError(f'the likelihood has a corner in {kinks[0]}, and so no sandwich; use method="resample"')
         self._check_rows()
         solution = copy.copy(self._solution)
         groups = None if cluster is None else self._inputs.groups(cluster)
@@ -353,10 +368,21 @@ class Regression(Estimates):
         The arguments are as for `predict`.
         """
         found, rows, length = self._prediction(new, offset, trials, precision_weights)
-        if rows is not None and new is not None:
-            row = int(np.setdiff1d(np.arange(length), rows)[0])
-            raise DataError(f"row {row} has a missing value, so it has no distribution; leave it out", row)
+        _refuse_missing(None if new is None else rows, length)
         return found.predictive()
+
+    @quiet
+    def at(self, new: Any, *, offset: Any = None, trials: Any = None, precision_weights: Any = None) -> Fitted:
+        """The fitted distribution at some covariates, with `dist`, `estimate(function)` and `plot()`.
+
+        The arguments are as for `predict`. A dict of single values gives one distribution.
+        """
+        solution = self._solution
+        rows = self._inputs.read_new(new, solution.designs, offset, trials, precision_weights)
+        _refuse_missing(rows.rows, rows.length)
+        for basis, design in zip(solution.bases, rows.designs, strict=True):
+            basis.refuse_unsupported(design, None)
+        return Fitted(self, rows, isinstance(new, Mapping) and not any(map(np.ndim, new.values())))
 
     @quiet
     def residuals(self, kind: str | None = None, seed: Seed = None) -> Array:
@@ -368,8 +394,6 @@ class Regression(Estimates):
             seed: For quantile residuals, which are random for counts and censored or rounded values. Without
                 one they repeat.
         """
-        from estimand.regression.diagnostics import residuals
-
         self._check_in_memory()
         solution, is_level = self._solution, self.link == "softmax"
         kind = kind or ("response" if is_level else "deviance" if isinstance(solution, GLMSolution) else "quantile")
@@ -378,17 +402,15 @@ class Regression(Estimates):
         elif seed is not None:
             raise TypeError('seed= is for "quantile" residuals; the others are not random')
         else:
-            found = residuals(solution, kind)
+            found = diagnostics.residuals(solution, kind)
         return scattered(found, self._inputs.rows, self._inputs.length)
 
     @property
     @quiet
     def leverage(self) -> Array:
         """The diagonal of the hat matrix, and NaN for rows left out. With frequencies, it is for one observation."""
-        from estimand.regression.diagnostics import leverage
-
         self._check_in_memory()
-        return scattered(leverage(self._solution), self._inputs.rows, self._inputs.length)
+        return scattered(diagnostics.leverage(self._solution), self._inputs.rows, self._inputs.length)
 
     @quiet
     def _lr_test(self, restricted: Any) -> Test:
@@ -403,12 +425,12 @@ class Regression(Estimates):
         parts += [] if formula is None else [formula.text]
         parts.append(self._table("term", tests=not self._has_prior))
         others = []
-        for name, value in self.params.items():
-            error = solution.params_stderr.get(name)
-            others.append(
-                f"{name} {value:.6g}"
-                + (" (given)" if name in solution.model.held else f" (stderr {error:.3g})" if error else "")
-            )
+        for name, value in solution.params.items():
+            if label := solution.model.labels.get(name):
+                error, is_given = solution.params_stderr.get(name), name in (solution.on_edges or solution.model).held
+                others.append(
+                    f"{label} {value:.6g}{' (given)' if is_given else f' (stderr {error:.3g})' if error else ''}"
+                )
         if isinstance(solution, GLMSolution):
             others.append(f"deviance {self.deviance:.6g} on {count(max(self._spare, 0))} degrees of freedom")
         return [*parts, *([", ".join(others)] if others else []), *self._closing_parts()]

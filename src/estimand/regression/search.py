@@ -20,6 +20,7 @@ from estimand.regression.basis import SMALL, Basis, choose, lengths
 from estimand.regression.objective import Objective, Predictors
 from estimand.regression.response import Response
 
+WITH_PRIOR = "a prior on the coefficients, such as prior=es.Normal(0, 2.5)"
 # A pilot has at least this many rows for each coefficient, and at most this share of all rows.
 _PILOT_DEPTH, _PILOT_SHARE = 100, 0.25
 # From this many rows a pilot pays, however few the columns.
@@ -63,6 +64,10 @@ class Peak(NamedTuple):
     hessian: Array
     iterations: int
     pearson: float | None = None
+
+
+class SeparationError(NoEstimateError):
+    """Some coefficients run to infinity."""
 
 
 class LimitReached(Exception):
@@ -228,7 +233,7 @@ def _runaway(objective: Objective, trail: list[tuple[Array, float]], advice: str
     is_complete = abs(top) < _RUNAWAY_GAIN
     names = _culprits(objective, direction, 0.1 if is_complete else 1e-3)
     listed = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
-    return NoEstimateError(
+    return SeparationError(
         f"there is no estimate: the likelihood keeps rising as the coefficient{'s' * (len(names) > 1)} of {listed} "
         f"run{'s' * (len(names) == 1)} to infinity, because {'all' if is_complete else 'some'} outcomes can be "
         f"predicted perfectly ({'complete' if is_complete else 'quasi-complete'} separation). "

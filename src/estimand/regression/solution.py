@@ -29,6 +29,10 @@ class Solution:
     iterations = 0
     # The model that was asked for and why this one stands in for it, where this is its limit.
     limit_of: tuple[Model, str] | None = None
+    # The model that was asked for, where this one holds its edges at their estimates.
+    on_edges: Model | None = None
+    # The maximum of the log-likelihood plus any log prior, where a search of the family's own likelihood found it.
+    height = -np.inf
     posterior: "Posterior | None" = None
     # The fit of all the parameters together, where this one describes the coefficients given the others.
     joint: "Solution | None" = None
@@ -69,12 +73,18 @@ class Solution:
     @property
     def asked(self) -> Model:
         """The model that was asked for, of which `model` may be the limit."""
-        return self.model if self.limit_of is None else self.limit_of[0]
+        return self.limit_of[0] if self.limit_of else self.on_edges or self.model
+
+    @property
+    def n_others(self) -> int:
+        """The estimates beside the coefficients. At a limit, those of a component that has vanished still count."""
+        asked, own = self.asked.form, self.model.form
+        return len(asked.constants) + (len(asked.mains) - len(own.mains)) * self.predictors.bases[0].size
 
     @property
     def bases(self) -> list[Basis]:
         """Of the main design, then of each parameter with a formula of its own."""
-        return list(self.predictors.bases[: 1 + len(self.model.form.varying)])
+        return list(self.predictors.bases[len(self.model.form.mains) - 1 : len(self.model.form.links)])
 
     @property
     def designs(self) -> list[Design]:

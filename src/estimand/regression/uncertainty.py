@@ -48,10 +48,14 @@ class Questions(Intervals):
     def _parameter_scale(self, name: str) -> Constraint:
         return real
 
-    def _refit(self, rng: np.random.Generator, resample: bool) -> dict[str, float]:
+    def _refitted(self, rng: np.random.Generator, resample: bool) -> Estimates:
         found = self._fit._resampled(rng) if resample else self._fit._simulated(rng)
         if list(found._names) != list(self._fit._names):
             raise EstimationError("a coefficient is not determined")
+        return found
+
+    def _refit(self, rng: np.random.Generator, resample: bool) -> Any:
+        found = self._refitted(rng, resample)
         return found._other_estimates() | found._named()
 
     @cached_property

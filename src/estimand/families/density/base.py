@@ -33,6 +33,7 @@ def redrawn(weights: Array, rng: np.random.Generator, draws: int) -> Array:
 
 
 class Tabulated(Distribution):
+    is_parametric: ClassVar[bool] = False
     # For each setting, the function that checks it and returns its plain form.
     _readers: ClassVar[dict[str, Callable[[Any], Any]]] = {"bounds": as_bounds, "period": as_period}
     # The values that are too long to print.

@@ -26,9 +26,6 @@ LogPrior = Callable[[Mapping[str, Array]], Value]
 _BLOCK_ROWS = 1024
 # Where a truncation's range is less likely than this, in logs, dividing by it leaves only rounding.
 _MOST_CANCELLED = 1e13
-# On some scale these have only a place and a width. Each takes Jeffreys' prior for itself: flat, or flat in its log.
-_PLACES_AND_WIDTHS = {"Normal", "LogNormal", "HalfNormal", "Cauchy", "Laplace", "Logistic", "Gumbel", "StudentT"}
-_PLACES_AND_WIDTHS |= {"Weibull", "LogLogistic", "Pareto"}
 
 
 def merged(terms: Terms) -> Terms:
@@ -98,11 +95,12 @@ def truncated_weights(model: Any, terms: Terms) -> tuple[float, float]:
 
 def can_leave_the_window(model: Any, prior: str) -> bool:
     """Whether its place and width are both free, and `prior` has infinite mass where only a tail is left in view."""
-    bare, title = set(model._holes) - model._priors.keys() - {"df"}, type(model).__name__
+    bare = set(model._holes) - model._priors.keys()
     # A tail that is a power fits only as the width runs to zero, where a flat prior has little mass.
-    if prior == "flat" and title in ("Cauchy", "StudentT"):
+    if prior == "flat" and model.has_power_tails:
         return False
-    return len(bare) == 2 and title in _PLACES_AND_WIDTHS and type(model)._bounds is Family._bounds
+    is_free = not (bare.isdisjoint(model.locations) or bare.isdisjoint(model.scales))
+    return is_free and type(model)._bounds is Family._bounds
 
 
 def _noninformative(model: Any, prior: str, bare: list[str]) -> LogPrior:
@@ -112,15 +110,10 @@ def _noninformative(model: Any, prior: str, bare: list[str]) -> LogPrior:
             raise improper(f"{title}'s likelihood levels off towards another family, and a flat prior does not fall")
     if prior == "flat":
         return lambda values: 0.0
-    is_placed = set(bare) <= {"loc", "scale"} and type(model).__module__.startswith("estimand.")
-    if is_placed or (title in _PLACES_AND_WIDTHS and "df" not in bare):
-        return lambda values: -sum(np.log(values[name]) for name in bare if constraints[name].bounded)
-    if title == "Uniform" and len(bare) == len(model._holes):
-        return lambda values: -np.log((model._given | values)["high"] - (model._given | values)["low"])
-    if title in ("ExposedPoisson", "Binomial"):
-        return lambda values: -0.5 * np.log(values["rate"] if "rate" in values else values["p"] * (1 - values["p"]))
+    if known := model.jeffreys(bare):
+        return known
     if (information := information_of(model, bare)) is None:
-        shapes = " and ".join([name for name in bare if name not in ("loc", "scale")] or bare)
+        shapes = " and ".join([name for name in bare if name not in model.locations + model.scales] or bare)
         raise ValueError(
             "Jeffreys' prior is for what is known to be a location, a scale or an exponential family. Elsewhere it "
             "can leave the posterior improper with any amount of data, as it does a GEV's; "

@@ -80,6 +80,12 @@ class Flat(Family):
     def _log_between(self, low: Value, high: Value, width: Value) -> Value:
         return self.mixture._log_between(low, high, width)
 
+    def _mean(self) -> Value:
+        return self.mixture._mean()
+
+    def _variance(self) -> Value:
+        return self.mixture._variance()
+
     def _rough_quantile(self, log_odds: Array) -> Array:
         return self.mixture._rough_quantile(log_odds)
 
@@ -205,7 +211,9 @@ def flatten(model: Mixture) -> Flat:
         searched = preferred if preferred and fixed <= preferred.constraints.keys() else part._spelling
         slots.append(slot := Slot(type(part), part._spelling, searched, index, model.tied, tuple(part._held)))
         values |= {slot.flat(name): value for name, value in part._given.items()}
-    if model.weights is not None:
+    if isinstance(model.weights, str):
+        values |= dict.fromkeys(sticks([1.0] * model.k), model.weights)
+    elif model.weights is not None:
         values |= (
             sticks(model.weights) if isinstance(model.weights, np.ndarray) else _stick_priors(model.weights, model.k)
         )

@@ -90,7 +90,7 @@ class Pilot(Response):
 
 
 def _formulas(model: Model, text: str | None, context: Mapping[str, Any] | None) -> list[Any]:
-    texts = [text] * (text is not None) + [model.family._given[name] for name in model.form.varying]
+    texts = [text] * (text is not None) + [*model.formulas.values()]
     if not texts:
         return []
     from estimand.regression.formula import Formula

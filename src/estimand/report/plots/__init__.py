@@ -26,6 +26,7 @@ _LISTS = {
     "inference.groups.result:Groups": "groups:of_groups",
     "inference.streams.buffer:Buffered": "groups:of_stream",
     "regression.result:Regression": "regression:of_regression",
+    "regression.at:Fitted": "regression:of_fitted",
     "regression.curves:Curve": "regression:of_curve",
     "regression.online:OnlineRegression": "groups:of_stream",
     "inference.streams.stepper:Approximation": "fits:of_approximation",

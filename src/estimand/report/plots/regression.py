@@ -11,11 +11,14 @@ from estimand.numerics.types import Array
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
 from estimand.report.plots.figures import parameters
+from estimand.report.plots.fits import of_scene
+from estimand.report.plots.univariate import Scene, Seen
 
 if TYPE_CHECKING:
     from estimand.regression.curves import Curve
     from estimand.regression.result import Regression
 
+_MOST_CURVES = 10
 _MOST_POINTS = 5000
 _EXTREMES = 100
 _MOST_COEFFICIENTS = 40
@@ -107,6 +110,11 @@ def of_regression(fit: "Regression") -> dict[str, Picture]:
     diagnostics: dict[str, Picture] = {kind: partial(_diagnostic, fit, kind) for kind in kinds}
     coefficients: dict[str, Picture] = {"coefficients": lambda ax=None: _coefficients(axes(ax), fit)}
     return diagnostics | coefficients if len(fit._solution.designs[0]) and not fit._inputs.streamed else coefficients
+
+
+def of_fitted(fitted: Any) -> dict[str, Picture]:
+    each = fitted.each[:_MOST_CURVES]
+    return of_scene(Scene({f"row {row}" if each[1:] else "fitted": Seen(dist) for row, dist in enumerate(each)}, None))
 
 
 def _curve(fit: "Curve", ax: Any = None) -> Any:

@@ -9,6 +9,7 @@ from estimand.data.design import Design
 from estimand.data.weights import like
 from estimand.errors import DataError
 from estimand.families.normal import Normal
+from estimand.inference import holes
 from estimand.regression.basis import Basis
 from estimand.regression.inputs import _ARRAY, _OPTIONS, Inputs
 from estimand.regression.model import Model
@@ -59,10 +60,8 @@ def _basis(state: dict[str, Any]) -> Basis:
 
 
 def _model_state(model: Model) -> dict[str, Any]:
-    family = model.family
-    if np.ndim(family._given.get("n", 0)):
-        family = family.replace(n=None)
-    return {"family": family, "link": model.form._arguments[-1], "held": model.held}
+    family = holes.replaced(model.family, dict.fromkeys(model.form.trials)) if np.ndim(model.trials) else model.family
+    return {"family": family, "link": model.link, "held": model.held}
 
 
 def _model(state: dict[str, Any]) -> Model:
@@ -81,6 +80,7 @@ def state(fit: Regression, whole: bool) -> dict[str, Any]:
         "solution": attributes(solution, *_SOLUTION, *_OF_KIND[kind]),
         "model": _model_state(solution.model),
         "limit_of": limit and [_model_state(limit[0]), limit[1]],
+        "on_edges": solution.on_edges and _model_state(solution.on_edges),
         "least_squares": getattr(solution.kernel, "family", None) is Normal,
         "canonical": solution.kernel.canonical,
         "bases": [_basis_state(basis) for basis in distinct],
@@ -105,9 +105,13 @@ def restore(state: dict[str, Any], supplied: Supplied) -> SavedRegression:
     solution, bases = rebuilt(kind, state["solution"], *_SOLUTION, *_OF_KIND[kind]), [*map(_basis, state["bases"])]
     solution.model, solution.response = _model(state["model"]), SimpleNamespace(n=state["n"])
     solution.kernel = SimpleNamespace(family=Normal if state["least_squares"] else None, canonical=state["canonical"])
-    solution.predictors = Predictors([bases[index] for index in state["predictors"]], state["prefixes"])
+    solution.predictors = Predictors(
+        [bases[index] for index in state["predictors"]], state["prefixes"], len(solution.model.form.mains)
+    )
     if state["limit_of"]:
         solution.limit_of = _model(state["limit_of"][0]), state["limit_of"][1]
+    if state.get("on_edges"):
+        solution.on_edges = _model(state["on_edges"])
     inputs = rebuilt(Inputs, state["inputs"], *_INPUTS, "width")
     inputs.fingerprints = [None] * (1 + len(inputs.second_formulas))
     _check_texts(inputs, solution.model, *(solution.limit_of or ())[:1])
@@ -124,12 +128,12 @@ def with_rows(saved: Regression, data: Any, columns: dict[str, Any]) -> Regressi
         raise DataError(f"the fit had {lacking[0]} for each row; pass {lacking[0]}= to es.load too")
     if ("clusters" in (saved._robust or "")) != (cluster is not None):
         raise TypeError("es.load takes cluster= for a fit whose errors are robust to clusters, and for no other")
-    arguments: dict[str, Any] = inputs.options | {"link": model.form._arguments[-1], "prior": saved.prior}
+    arguments: dict[str, Any] = inputs.options | {"link": model.link, "prior": saved.prior}
     if "weights" in arguments:
         arguments["weights"] = like(saved.weighting, arguments["weights"])
     if FLOOR in arguments:
         arguments["truncated"] = arguments.pop(FLOOR), arguments.pop(CEILING)
-    if model.family._given.get("n") is not None and "trials" in arguments:
+    if model.trials is not None and "trials" in arguments:
         del arguments["trials"]
     if formulas := inputs.formulas:
         arguments["context"] = {name: value for formula in formulas for name, value in formula.context.items()}
