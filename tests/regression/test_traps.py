@@ -164,7 +164,7 @@ def test_exact_fits():
         ("k ~ x", {"family": es.Poisson(), "link": "logit"}, "for probabilities"),
         ("y ~ x", {"prior": es.Laplace(0, 1)}, "smooth"),
         ("y ~ x", {"prior": {"w": es.Normal(0, 1)}}, "prior names 'w'"),
-        ("y ~ x", {"family": es.Uniform()}, "cannot use Uniform"),
+        ("y ~ x", {"family": es.Uniform()}, "Uniform is an edge"),
         ("y ~ I(x * 1e160)", {}, "too large or too small"),
         ("y ~ I(x * 1e-170)", {}, "too large or too small"),
         ("y ~ 0", {}, "no coefficients"),
