@@ -9,6 +9,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from kept import KEPT
 from scipy import stats
 
 import estimand as es
@@ -218,7 +219,7 @@ def flattened(answer):
 
 @pytest.fixture
 def asked():
-    return lambda name, result: flattened(EXAMPLES[name].ask(result))
+    return lambda name, result: flattened((EXAMPLES | KEPT)[name].ask(result))
 
 
 @pytest.fixture(autouse=True)

@@ -7,12 +7,15 @@ import hashlib
 import json
 import os
 import pkgutil
+import re
 import uuid
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from kept import FRAME as FITTED_ROWS
+from kept import KEPT
 
 import estimand as es
 from estimand.report import findings, plots
@@ -256,8 +259,26 @@ def test_saving_keeps_a_link_and_a_mode(path):
 
 @pytest.mark.parametrize("file", sorted(VERSION_1.glob("*.json")), ids=lambda file: file.stem)
 def test_files_of_version_1_still_load(file, asked):
-    expected = json.loads(file.with_suffix(".txt").read_text())
-    np.testing.assert_allclose(asked(file.stem.replace("_", " "), es.load(file))[:6], expected, rtol=1e-6)
+    name, expected = file.stem.replace("_", " "), json.loads(file.with_suffix(".txt").read_text())
+    loaded = es.load(file, model=KEPT[name].model if name in KEPT else None)
+    np.testing.assert_allclose(asked(name, loaded)[: len(expected)], expected, rtol=1e-6, atol=1e-12)
+    assert str(loaded)
+
+
+# The release wrote no file with these.
+LATER_KINDS = {"weighting"}
+
+
+def test_every_kind_has_a_file_of_version_1():
+    found = {kind for file in VERSION_1.glob("*.json") for kind in re.findall(r'"\$": ?"([^"]+)"', file.read_text())}
+    assert {*kinds.RECORDS, *kinds.PARTS, *kinds._CODECS} - found == LATER_KINDS
+
+
+@pytest.mark.parametrize(("name", "rows"), [("own curve", [2.0, 3.0]), ("backticks", FITTED_ROWS[1:3])])
+def test_a_file_of_version_1_predicts_a_few_rows_as_it_did_all(name, rows):
+    file = VERSION_1 / f"{name.replace(' ', '_')}.json"
+    expected = json.loads(file.with_suffix(".txt").read_text())[1:3]
+    np.testing.assert_allclose(es.load(file, model=KEPT[name].model).predict(rows), expected)
 
 
 def test_every_listed_class_exists():
