@@ -195,6 +195,13 @@ def test_a_key_is_one_group_however_its_file_types_it(estimand):
     assert {str(group["key"]): group["params"]["rate"] for group in groups} == {"1": 3, "2": 5, "A": 1}
 
 
+def test_checksums_are_those_that_saved_streams_have():
+    """They are part of the format. A run of rows has the same one wherever it stands."""
+    sums = Checksums(Values([np.r_[np.zeros(70_000), 1.5, -2.25, 1e300]], None, None, []), FINE)
+    alone = Checksums(Values([np.array([1.5, -2.25, 1e300])], None, np.ones(3), []), FINE)
+    assert sums.ordered([70_000], 3) == alone.ordered([0], 3) == 13036091596181150157
+
+
 def test_a_failed_update_adds_nothing(add, refusal):
     add("a.csv", X[:5])
     refusal("b.csv", X[5:9], "--quantile 2")

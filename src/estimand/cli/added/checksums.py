@@ -6,12 +6,13 @@ Saved streams keep these checksums, so the way that they are computed is part of
 import hashlib
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
 
+from estimand.data.fold import BLOCK, spans
 from estimand.data.frames import Labels
 from estimand.numerics.types import Array
 
@@ -19,6 +20,7 @@ from estimand.numerics.types import Array
 FINE, COARSE = 36, 16
 
 _BASE = 0x9E3779B97F4A7C15  # odd, so that it has an inverse modulo 2**64
+_DIGIT = 1 << 12
 _PILOT_ROWS = 1000
 # Values are counted by so many bits of their codes, which caps what one row can prove.
 _BUCKET_BITS = 16
@@ -42,11 +44,15 @@ def _sealed(sums: Array) -> Array:
     return _mixed(sums) + sums
 
 
-def _codes(column: Array | Labels, precision: int) -> Array:
-    if isinstance(column, Labels):
-        texts = (str(level).encode(errors="surrogatepass") for level in column.levels)
-        digests = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in texts)
-        return np.frombuffer(digests + bytes(8), "<u8").astype(np.uint64)[column.codes]
+def _label_codes(labels: Labels) -> Array:
+    texts = (str(level).encode(errors="surrogatepass") for level in labels.levels)
+    digests = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in texts)
+    return np.frombuffer(digests + bytes(8), "<u8").astype(np.uint64)[labels.codes]
+
+
+def _codes(column: Array, precision: int) -> Array:
+    if column.dtype == np.uint64:
+        return column  # of labels
     # NaN and zero each have several spellings in binary.
     bits = np.where(np.isnan(column), np.nan, column + 0.0).astype(float, copy=False).view(np.uint64)
     dropped = np.finfo(float).nmant - precision
@@ -61,6 +67,12 @@ def _powers(base: int, length: int) -> Array:
     powers = np.full(length, base, np.uint64)
     powers[:1] = 1
     return np.cumprod(powers, out=powers)
+
+
+@cache
+def _inverse_powers() -> list[Array]:
+    """For each of an exponent's three digits."""
+    return [_powers(pow(_BASE, -(_DIGIT**place), 2**64), _DIGIT) for place in range(3)]
 
 
 def _running(codes: Array) -> Array:
@@ -98,9 +110,21 @@ class Values(NamedTuple):
         present = ~np.logical_and.reduce(absent)
         return present if self.weights is None else present & (self.weights != 0) & ~np.isnan(self.weights)
 
-    def take(self, rows: Array) -> "Values":
+    def take(self, rows: Array | slice) -> "Values":
         uppers, weights = (None if own is None else own[rows] for own in (self.uppers, self.weights))
         return Values([own[rows] for own in self.columns], uppers, weights, [own[rows] for own in self.keys])
+
+
+def _measured_codes(values: Values, precision: int) -> Array:
+    codes = np.zeros(len(values.columns[0]), np.uint64)
+    for column in values.columns:
+        codes = _joined(codes, _codes(column, precision))
+    # An exact value of weight 1 is the same row whether or not its file says so.
+    if (uppers := values.uppers) is not None:
+        codes = np.where(np.isnan(uppers), codes, _joined(codes, _codes(uppers, precision)))
+    if (weights := values.weights) is not None:
+        codes = np.where(weights == 1, codes, _joined(~codes, _codes(weights, precision)))
+    return codes
 
 
 class Checksums:
@@ -108,26 +132,21 @@ class Checksums:
 
     def __init__(self, values: Values, precision: int) -> None:
         self._values, self.precision = values, precision
-        measured = np.zeros(len(values.columns[0]), np.uint64)
-        for column in values.columns:
-            measured = _joined(measured, _codes(column, precision))
-        # An exact value of weight 1 is the same row whether or not its file says so.
-        if (uppers := values.uppers) is not None:
-            measured = np.where(np.isnan(uppers), measured, _joined(measured, _codes(uppers, precision)))
-        if (weights := values.weights) is not None:
-            measured = np.where(weights == 1, measured, _joined(~measured, _codes(weights, precision)))
+        self._measured = np.empty(len(values.columns[0]), np.uint64)
+        columns = [_label_codes(own) if isinstance(own, Labels) else own for own in values.columns]
+        for span in spans(len(self._measured), BLOCK):
+            self._measured[span] = _measured_codes(Values(columns, *values[1:3], ()).take(span), precision)
         # Every file may list the same keys in the same order, so they tell rows apart but are no evidence.
-        self._measured = self.codes = measured
-        for key in values.keys:
-            self.codes = _joined(self.codes, _codes(key, precision))
+        self.codes = reduce(_joined, map(_label_codes, values.keys), self._measured)
 
     def __len__(self) -> int:
         return len(self.codes)
 
     @cached_property
-    def _polynomial(self) -> tuple[Array, Array]:
-        inverses = _powers(pow(_BASE, -1, 2**64), len(self) + 1)
-        return _running(self.codes * _powers(_BASE, len(self))), inverses
+    def _polynomial(self) -> Array:
+        terms = _powers(_BASE, len(self))
+        terms *= self.codes
+        return _running(terms)
 
     @cached_property
     def _sums(self) -> Array:
@@ -135,8 +154,10 @@ class Checksums:
 
     def ordered(self, starts: Array | Sequence[int], rows: int) -> Array:
         """For each start, the checksum of so many rows in their order, which is the same wherever they stand."""
-        (sums, inverses), starts = self._polynomial, np.asarray(starts, np.intp)
-        return _sealed((sums[starts + rows] - sums[starts]) * inverses[starts])
+        sums, starts = self._polynomial, np.asarray(starts, np.intp)
+        low, middle, high = _inverse_powers()
+        inverses = low[starts & _DIGIT - 1] * middle[starts // _DIGIT & _DIGIT - 1] * high[starts // _DIGIT**2]
+        return _sealed((sums[starts + rows] - sums[starts]) * inverses)
 
     def unordered(self, starts: Array | Sequence[int], rows: int) -> Array:
         starts = np.asarray(starts, np.intp)
@@ -155,7 +176,7 @@ class Checksums:
 
     @cached_property
     def _buckets(self) -> Array:
-        return (self._measured >> np.uint64(64 - _BUCKET_BITS)).astype(np.intp)
+        return (self._measured >> np.uint64(64 - _BUCKET_BITS)).astype(np.uint16)
 
     @cached_property
     def _rarity(self) -> tuple[Array, Array]:
@@ -166,17 +187,18 @@ class Checksums:
     @cached_property
     def _evidence(self) -> Array:
         """Running totals. A row that repeats the one before has none."""
-        frequency, digits = self._rarity
-        changes = np.flatnonzero(np.r_[True, self._measured[1:] != self._measured[:-1]][: len(self)])
-        buckets, first = self._buckets[changes], self._values.columns[0]
-        order = (first.codes if isinstance(first, Labels) else first)[changes]
-        rises = order[1:] > order[:-1]
-        turns = rises[1:] != rises[:-1]
-        steady = 3 + np.flatnonzero(~(turns[1:] | turns[:-1]))
-        own = frequency[buckets]
-        own[steady] = np.minimum(own[steady], _SORTED_BITS)
+        (frequency, digits), first = self._rarity, self._values.columns[0]
         bits = np.zeros(len(self) + 1)
-        bits[changes + 1] = own + digits[buckets]
+        for span in spans(len(self), BLOCK):
+            codes = self._measured[span]
+            changes = span.start + np.flatnonzero(np.r_[True, codes[1:] != codes[:-1]])
+            buckets, order = self._buckets[changes], (first.codes if isinstance(first, Labels) else first)[changes]
+            rises = order[1:] > order[:-1]
+            turns = rises[1:] != rises[:-1]
+            steady = 3 + np.flatnonzero(~(turns[1:] | turns[:-1]))
+            own = frequency[buckets]
+            own[steady] = np.minimum(own[steady], _SORTED_BITS)
+            bits[changes + 1] = own + digits[buckets]
         return np.cumsum(bits, out=bits)
 
     def evidence(self, starts: Array | int, rows: int) -> Array:

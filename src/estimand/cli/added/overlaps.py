@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from enum import Enum, auto
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from scipy.special import bdtrc, binom
 
 from estimand.cli.added.checksums import Checksums
 from estimand.cli.added.sources import PIPE, SAMPLES, Origin, Source, mark_bits
+from estimand.data.fold import BLOCK, spans
 from estimand.numerics.types import Array
 
 # In bits: one in a million over all that was compared, or one in a thousand where a file is expected to grow.
@@ -102,19 +103,21 @@ class Comparison:
                 self.coincidences.append(source)
         if len(ends) < 2:
             return None
-        starts = np.array([ours - theirs for theirs, ours in self._windows_of(source)], np.intp)
-        starts = starts[(starts >= 0) & (starts <= ends[1])]
-        starts = self._short_sources.get((rows, source.ordered), starts[fine.ordered(starts, rows) == source.ordered])
-        starts = starts[fine.evidence(starts, rows) >= self._needed(source, ends[1] + 1)]
-        return range(starts[0], starts[0] + rows) if len(starts) else None
+        starts = {ours - theirs for theirs, ours in self._windows_of(source)}
+        for start in sorted(starts | {self._short_sources.get((rows, source.ordered), -1)}):
+            is_there = 0 <= start <= ends[1] and fine.ordered([start], rows)[0] == source.ordered
+            if is_there and fine.evidence(start, rows) >= self._needed(source, ends[1] + 1):
+                return range(start, start + rows)
+        return None
 
     def _succession(self, start: int) -> range:
         """Files that are each too short to tell, joined in the order in which they were added."""
         fine, sources, stop = self._fine, [own for own in self._sources.values() if own.rows], start
-        if fine.evidence(start, len(fine) - start) < self._needed(None):
-            return range(0)
         checksum = cache(lambda at, rows: at + rows <= len(fine) and int(fine.ordered([at], rows)[0]))
-        for first in range(len(sources)):
+        firsts = [first for first, own in enumerate(sources) if checksum(start, own.rows) == own.ordered]
+        if not firsts or fine.evidence(start, len(fine) - start) < self._needed(None):
+            return range(0)
+        for first in firsts:
             at, last = start, first
             while last < len(sources) and checksum(at, sources[last].rows) == sources[last].ordered:
                 at, last = at + sources[last].rows, last + 1
@@ -184,10 +187,10 @@ class Comparison:
         if not (source.windows and (found := self._windows)):
             return []
         keys = ((start, (source.width, checksum)) for start, checksum in source.sampled_windows().items())
-        return [(start, int(found[key][0])) for start, key in keys if key in found]
+        return [(start, found[key]) for start, key in keys if key in found]
 
     @cached_property
-    def _windows(self) -> dict[tuple[int, int], Array]:
+    def _windows(self) -> dict[tuple[int, int], int]:
         wanted: dict[tuple[int, int], list[int]] = defaultdict(list)
         for source in self._sources.values():
             wanted[source.precision, source.width] += source.sampled_windows().values()
@@ -195,25 +198,29 @@ class Comparison:
         found = {}
         for (precision, width), checksums in wanted.items():
             sums = self._fine if precision == self._fine.precision else self._coarse
-            found |= dict(_located(sums, width, checksums, needed))
+            found |= _located(sums, width, checksums, needed)
         return found
 
     @cached_property
-    def _short_sources(self) -> dict[tuple[int, int], Array]:
+    def _short_sources(self) -> dict[tuple[int, int], int]:
         wanted: dict[int, list[int]] = defaultdict(list)
         for source in self._sources.values():
             if source.marks and source.rows <= _MOST_TRIED_EVERYWHERE:
                 wanted[source.rows].append(source.ordered)
         needed = self._needed(None)
-        return dict(pair for rows, sums in wanted.items() for pair in _located(self._fine, rows, sums, needed))
+        located = (_located(self._fine, rows, checksums, needed) for rows, checksums in wanted.items())
+        return {key: start for own in located for key, start in own.items()}
 
 
-def _located(sums: Checksums, rows: int, wanted: list[int], needed: float) -> Iterator[tuple[tuple[int, int], Array]]:
-    """For each of the checksums that so many rows have beyond chance, its key and the first place where they do."""
+def _located(sums: Checksums, rows: int, wanted: list[int], needed: float) -> dict[tuple[int, int], int]:
+    """Where so many rows first have each of the checksums, beyond chance. The keys are the rows and the checksum."""
     if not wanted or rows > len(sums):
-        return
-    table, ours = np.unique(np.array(wanted, np.uint64)), sums.ordered(np.arange(len(sums) - rows + 1), rows)
-    starts = np.flatnonzero(table.take(np.searchsorted(table, ours), mode="clip") == ours)
-    starts = starts[sums.evidence(starts, rows) >= needed]
-    for checksum, first in zip(*np.unique(ours[starts], return_index=True), strict=True):
-        yield (rows, int(checksum)), starts[first : first + 1]
+        return {}
+    table, found = np.unique(np.array(wanted, np.uint64)), dict[int, int]()
+    for span in spans(len(sums) - rows + 1, BLOCK):
+        ours = sums.ordered(np.arange(span.start, span.stop), rows)
+        places = np.flatnonzero(table.take(np.searchsorted(table, ours), mode="clip") == ours)
+        places = places[sums.evidence(span.start + places, rows) >= needed] if len(places) else places
+        for checksum, first in zip(*np.unique(ours[places], return_index=True), strict=True):
+            found.setdefault(int(checksum), span.start + int(places[first]))
+    return {(rows, checksum): start for checksum, start in found.items()}
