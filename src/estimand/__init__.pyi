@@ -57,6 +57,7 @@ from .families.normal import Normal as Normal
 from .families.pareto import GeneralizedPareto as GeneralizedPareto
 from .families.pareto import Lomax as Lomax
 from .families.pareto import Pareto as Pareto
+from .families.shifted import Shifted as Shifted
 from .families.skew_normal import SkewNormal as SkewNormal
 from .families.symmetric import Cauchy as Cauchy
 from .families.symmetric import Laplace as Laplace

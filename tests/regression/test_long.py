@@ -34,12 +34,18 @@ def treat_as_long(monkeypatch):
     monkeypatch.setattr(basis, "_BLOCK_CELLS", 1 << 14)
 
 
+def height(fit):
+    """What was maximised. With a prior, the log-likelihood alone is not level at the peak."""
+    slopes = [value for name, value in fit.coef.items() if name != "Intercept"]
+    return fit.loglik + (fit.prior.logpdf(slopes).sum() if isinstance(fit.prior, es.Family) else 0)
+
+
 def check_same(fast, plain):
     errors = np.array(list(plain.stderr.values()))
     assert list(fast.coef) == list(plain.coef)
     assert_allclose((np.array(list(fast.coef.values())) - list(plain.coef.values())) / errors, 0, atol=1e-3)
     assert_allclose(list(fast.stderr.values()), errors, 2e-4)
-    assert fast.loglik == pytest.approx(plain.loglik, abs=1e-4)
+    assert height(fast) == pytest.approx(height(plain), abs=1e-4)
 
 
 def awkward(kind):

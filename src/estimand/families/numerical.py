@@ -121,7 +121,7 @@ def untraced(dist: "Family", formula: Callable[["Family", Value], Value], x: Val
     """`formula(dist, x)` as one node of a graph, to be differentiated by differences."""
     family, spelling = type(dist), dist._standard
     names = [*spelling.constraints, *dist._setting_names]
-    values = [getattr(dist, name) for name in names]
+    values = [vars(dist)[name] for name in names]
     if Expr not in map(type, [x, *values]):
         return formula(dist, x)
 

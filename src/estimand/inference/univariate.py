@@ -67,13 +67,6 @@ class FamilyFit(Intervals):
         assert self._solution.limit is not None
         return self._solution.limit.why
 
-    @property
-    def member_near_limit(self) -> Family:
-        """At a limit, a member of the model's own family from which its search set out."""
-        approach = self._solution.approach
-        assert approach is not None
-        return approach.likelihood.dist(approach.start)
-
     @cached_property
     def loglik(self) -> float:  # type: ignore[override]
         return self._solution.loglik

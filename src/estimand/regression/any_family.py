@@ -115,10 +115,9 @@ class _Search:
         return solution
 
     def _lightest_component(self) -> float:
-        return (
-            float(np.min(np.mean(np.reshape(holes.nested(self._member).weights, (self._spelled.k, -1)), axis=1)))
-            * self.response.n
-        )  # type: ignore[attr-defined]
+        """Its number of rows."""
+        mixture: Any = holes.nested(self._member)
+        return float(mixture.weights.reshape(mixture.k, -1).mean(axis=1).min()) * self.response.n
 
     def _at_limit(self, solve: Solver, found: Solution | None) -> Solution | None:
         """The limit that the latest search was nearest to, if it is as good as where that ended."""

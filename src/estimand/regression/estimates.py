@@ -35,7 +35,7 @@ class Likelihood(NamedTuple):
     objective: Any
     point: Array
     cov: Array
-    named: Callable[[Array], dict[str, float]]
+    named: Callable[[Array], Any]
     # Under sampling weights, the covariance that the rows' scores give, where `cov` is the curvature's.
     sandwich: Array | None = None
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,15 +11,20 @@ from estimand.data.censored import Censored
 from estimand.data.design import Design
 from estimand.data.order import Points
 from estimand.data.rows import Rows
+from estimand.data.sample import Sample
 from estimand.data.weights import as_frequencies
 from estimand.errors import NoEstimateError
 from estimand.families.counts import Poisson
+from estimand.families.family import Family
 from estimand.families.gamma import Gamma
 from estimand.families.normal import LogNormal, Normal
 from estimand.families.symmetric import Cauchy, StudentT
 from estimand.inference import holes
 from estimand.inference.fit import fit
+from estimand.inference.likelihood import Problem
 from estimand.inference.result import Fit
+from estimand.inference.starts import informed_starts, trial_starts
+from estimand.inference.univariate import by_row
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
@@ -141,27 +147,34 @@ def _other_guesses(form: Form, flat: Array, response: Response, resistant: bool)
     return guesses
 
 
-def pooled_fit(model: Model, response: Response, values: Array | None = None) -> Fit:
-    """The family's own fit, with no covariates. `values` takes the place of the response."""
+def _pooled(model: Model, response: Response) -> tuple[Family, Sample]:
     changes = dict.fromkeys(model.form.varying) | dict.fromkeys(model.form.trials, response.trials)
-    family, weights = holes.replaced(model.spelled, changes), as_frequencies(response.frequency)
-    if values is not None:
-        return fit(family, values, weights=weights)
+    family = holes.replaced(model.spelled, changes)
     data = response.observed if response.upper is None else Censored(response.observed, response.upper)
     window = None if response.floor is None else (response.floor, response.ceiling)
     step = None if response.step is None else response.step[0]
-    return fit(family, data, weights=weights, truncated=window, resolution=step)
+    return family, Sample.read(data, as_frequencies(response.frequency), window, step, by_row(holes.flat(family)))
 
 
-def _inside(model: Model, found: Fit) -> dict[str, Any]:
-    """The values of a pooled fit, or if that is at a limit, of a member of the family on the way there."""
-    values = holes.flat_values(model.spelled, found.member_near_limit if found.at_limit else found.dist)  # type: ignore[attr-defined]
+def pooled_fit(model: Model, response: Response) -> Fit:
+    """The family's own fit, with no covariates."""
+    return fit(*_pooled(model, response))
+
+
+def _pooled_values(model: Model, response: Response, found: Fit | None = None) -> dict[str, Any]:
+    """Those of the pooled fit. Where that is at a limit or has no maximum, covariates may yet give one, so then they
+    are the values that it set out from."""
+    with suppress(NoEstimateError):
+        found = found or pooled_fit(model, response)
+    if found is None or found.at_limit:
+        family, sample = _pooled(model, response)
+        problem = Problem(holes.flat(family), sample)
+        values = (next(informed_starts(problem), None) or next(trial_starts(problem)))._spelled(model.form.spelling)
+    else:
+        values = holes.flat_values(model.spelled, found.dist)
     for name, allowed in model.form.spelling.constraints.items():
-        at_end = not allowed.low < values[name] < allowed.high
-        if name not in model.held and allowed.bounded and (at_end or found.at_limit):
-            is_share = allowed.high < np.inf or at_end
-            place = np.nan_to_num(allowed.to_real(np.float64(values[name])))
-            values[name] = allowed.from_real(np.clip(place, -_INSIDE, _INSIDE)) if is_share else values[name]
+        if allowed.bounded and name not in model.held and not allowed.low < values[name] < allowed.high:
+            values[name] = allowed.from_real(np.float64(_INSIDE if values[name] > allowed.low else -_INSIDE))
     return values
 
 
@@ -180,7 +193,7 @@ def _unit(model: Model, response: Response) -> float:
 
 def from_pooled(model: Model, basis: Basis, response: Response, found: Fit | None = None) -> Guess:
     """No slopes, which needs no knowledge of what the main parameter means. `found` is the pooled fit, if known."""
-    values = _inside(model, found or pooled_fit(model, response))
+    values = _pooled_values(model, response, found)
     mains = [_flat_coefficients(model, name, values[name], basis, response) for name in model.form.mains]
     return Guess(mains, values, _unit(model, response))
 
@@ -189,8 +202,8 @@ def _from_turns(model: Model, basis: Basis, response: Response) -> Guess:
     """On a circle the likelihood has a peak at many slopes. Each column's is the one that lines the rows up best."""
     period, weights = model.held["period"], response.weight
     angles = _less_offset(Rows(response.observed, response.upper).representatives(), response) * (2 * np.pi / period)
-    columns, trend = basis.design.to_array().T, np.zeros(len(angles))
-    columns = [(column - column.mean()) / np.ptp(column) for column in columns if np.ptp(column)]
+    columns = [(own - own.mean()) / np.ptp(own) for own in basis.design.to_array().T if np.ptp(own)]
+    trend = np.zeros(len(angles))
     slopes, parts = np.linspace(-2 * np.pi, 2 * np.pi, _SLOPES) * _MOST_TURNS, np.zeros((len(columns), len(angles)))
     slopes = slopes[np.argsort(np.abs(slopes), kind="stable")]  # of slopes that fit alike, the gentlest
     for index in 2 * [*range(len(columns))]:
@@ -198,7 +211,7 @@ def _from_turns(model: Model, basis: Basis, response: Response) -> Guess:
         lengths = [abs(np.average(left * np.exp(-1j * slope * columns[index]), weights=weights)) for slope in slopes]
         parts[index] = slopes[np.argmax(np.round(lengths, 9))] * columns[index]
         trend = parts.sum(axis=0)
-    values = _inside(model, pooled_fit(model, response, (angles - trend) * (period / (2 * np.pi)) % period))
+    values = _pooled_values(model, Response((angles - trend) * (period / (2 * np.pi)) % period, frequency=weights))
     level = values[model.form.centre] + trend * (period / (2 * np.pi))
     return Guess([basis.project(level, weights)], values, period / (2 * np.pi))
 

@@ -41,7 +41,6 @@ from estimand.inference.mixture.univariate_space import UnivariateSpace
 from estimand.inference.refit import pick, stack_height
 from estimand.inference.result import Measured, Part, Table
 from estimand.inference.solve import AT_LIMIT, Solution, at_corners, solve
-from estimand.inference.starts import informed_starts, trial_starts
 from estimand.inference.univariate import FamilyFit, fit_family
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
@@ -76,12 +75,6 @@ class MixtureFit(MixtureResult, FamilyFit):
     @property
     def limit_reason(self) -> str:
         return self.notes[0].partition(": ")[2].rstrip(".")
-
-    @property
-    def member_near_limit(self) -> Family:
-        whole = Problem(model := flatten(self.model), self._sample)
-        start = next(informed_starts(whole), None) or next(trial_starts(whole))
-        return self._shown(model._completed(start._spelled(model._spelling)))
 
     def _shown(self, member: Any) -> Mixture:
         return Mixture._of(member.mixture.components, np.array(np.broadcast_arrays(*member.mixture.weights)))

@@ -56,6 +56,7 @@ def _families_in(item: Any) -> Iterator[type]:
         yield item
     elif isinstance(item, Distribution):
         yield type(item)
+        yield from _families_in(getattr(type(item), "wraps", None))
         for value in item._given.values():
             for part in value if isinstance(value, tuple) else [value]:
                 yield from _families_in(part)
@@ -79,9 +80,14 @@ def _source(family: type) -> str:
     return "scipy" if is_wrapped and _in_scipy(family.__name__) is family else "own"
 
 
+def _named(family: Any) -> dict[str, Any]:
+    if hasattr(family, "wraps"):
+        return _named(family.wrapper) | {"of": _named(family.wraps)}
+    return {"family": family.__name__, "source": _source(family)}
+
+
 def state(dist: Distribution) -> dict[str, Any]:
-    family: Any = type(dist)
-    found = {"family": family.__name__, "source": _source(family), "given": dist._given}
+    found = _named(type(dist)) | {"given": dist._given}
     if dist._holes:
         found["holes"] = list(dist._holes)
     if (factor := vars(dist).get("_factor")) is not None:
@@ -90,7 +96,11 @@ def state(dist: Distribution) -> dict[str, Any]:
     return found
 
 
-def _family(name: str, source: str, supplied: Supplied) -> Any:
+def _family(named: dict[str, Any], supplied: Supplied) -> Any:
+    name, source = named["family"], named["source"]
+    if "of" in named:
+        base = _family(named["of"], supplied)
+        return base if issubclass(base, Absent) else _family({"family": name, "source": source}, supplied).of(base)
     own = supplied.take(lambda item: next((kind for kind in _families_in(item) if kind.__name__ == name), None))
     if source == "own":
         return own or _absent(name)
@@ -107,7 +117,7 @@ def _exact(value: Any) -> Any:
 
 def restore(state: dict[str, Any], supplied: Supplied) -> Distribution:
     """The values are taken as they are, since the constructors would round some of them again."""
-    family, holes = _family(state["family"], state["source"], supplied), tuple(state.get("holes", ()))
+    family, holes = _family(state, supplied), tuple(state.get("holes", ()))
     given = {name: _exact(value) for name, value in state["given"].items()}
     dist = object.__new__(family)
     if issubclass(family, Absent):
