@@ -166,3 +166,9 @@ def test_the_callers_arrays_are_not_written_to(term, expected):
         np.testing.assert_allclose(es.regress(f"y ~ {term}", data, context=context).predict(), least_squares(expected))
     np.testing.assert_array_equal([data["a"], data["b"], data["c"], context["k"]], [A, B, C, C])
     assert data["a"].flags.writeable
+
+
+@pytest.mark.parametrize("response", ["`a b`", "log(`a b`)", "log(Q('a b'))"])
+def test_a_dot_leaves_out_the_response_and_nothing_else(response):
+    fit = es.regress(f"{response} ~ .", {"a b": Y, "a": A, "log": B}, es.Normal(sd="~ ."))
+    assert list(fit.coef) == [prefix + name for prefix in ("", "sd~") for name in ("Intercept", "a", "log")]

@@ -7,6 +7,7 @@ are refused if that moves the curve.
 import enum
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,7 +99,8 @@ def _merged(anchors: Sequence[Array], new: Sequence[Array]) -> tuple[list[Array]
     return [column[kept] for column in columns], place[firsts[:count]], places
 
 
-class _OnColumns(NamedTuple):
+@dataclass(frozen=True)
+class _OnColumns:
     """A curve as a function of x's columns."""
 
     function: Callable[[Any], Any]

@@ -8,7 +8,6 @@ new_design = reading.formula.read(new_frame, response=False).design()
 import contextlib
 import functools
 import itertools
-import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -21,7 +20,7 @@ from estimand.data.frames import Frame, Labels, as_labels, as_values
 from estimand.errors import DataError
 from estimand.numerics.types import Array
 from estimand.regression.coding import Coding, build
-from estimand.regression.formula_code import Expression, find_name
+from estimand.regression.formula_code import Expression, expression, find_name
 from estimand.regression.formula_scope import (
     FUNCTIONS,
     Declared,
@@ -59,6 +58,12 @@ def _cells(value: Any, rows: Array | slice = slice(None)) -> Array:
     return np.asarray(value[rows]) if isinstance(value, Labels) else np.asarray(value)[rows]
 
 
+def _read_by(response: str, columns: Sequence[str]) -> set[Hashable]:
+    """A response is named by its column, or by its code."""
+    names = [response] if find_name(response, columns) is not None else expression(response).names
+    return {find_name(name, columns) for name in names}
+
+
 class Formula:
     """A formula, and what it learns from its first frame: factors' levels, and the state of transforms such as `bs`.
 
@@ -85,8 +90,8 @@ class Formula:
         """`explains` is another formula's response, whose columns `.` leaves out."""
         frame = Frame(data)
         if self.columns is None:
-            names = map(str, frame.names) if self.parsed.has_dot else ()
-            taken = {explains, *re.findall(r"\w+", explains), *re.split("[`'\"]", explains)}
+            names = [str(name) for name in frame.names] if self.parsed.has_dot else []
+            taken = _read_by(explains, names) if explains and names else set()
             self.columns = tuple(name for name in names if name not in taken)
         return Reading(self, self.parsed, frame, response)
 
@@ -202,6 +207,7 @@ class Reading:
 
     def _value(self, name: str) -> Any:
         """A `Declared` factor, a `Censored` response, or numerical columns by name."""
+        value: Any
         if (code := self._parsed.code.get(name)) is None:
             value, absent = self._frame.values(column_named(name, self._frame)), np.True_
         else:

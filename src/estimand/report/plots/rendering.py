@@ -63,7 +63,7 @@ class _TextRenderer(RendererSVG):
     def draw_text(
         self, gc: Any, x: float, y: float, s: str, prop: Any, angle: float, ismath: Any = False, mtext: Any = None
     ) -> None:
-        self._draw_text_as_text(gc, x, y, s, prop, angle, ismath, mtext)  # type: ignore[attr-defined]
+        self._draw_text_as_text(gc, x, y, s, prop, angle, ismath, mtext)
 
 
 def as_svg(figure: Figure) -> str:

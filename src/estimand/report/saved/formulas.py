@@ -50,8 +50,8 @@ def _is_data(value: Any) -> bool:
 def state(formula: Formula, whole: bool) -> dict[str, Any]:
     # A context is often a whole namespace, which may hold the data itself.
     expressions = formula.parsed.code.values()
-    used = {name for code in expressions for name in code.names if not formula.is_column.get(name)}
-    used = {find_name(name, formula.context) for name in used.union(*(code.functions for code in expressions))}
+    read = {name for code in expressions for name in code.names if not formula.is_column.get(name)}
+    used = {find_name(name, formula.context) for name in read.union(*(code.functions for code in expressions))}
     named = {name: value for name, value in formula.context.items() if name in used}
     constants = {name: value for name, value in named.items() if _is_data(value)}
     codings = formula.codings or {}
