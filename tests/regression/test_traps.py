@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import estimand as es
 
@@ -287,3 +288,13 @@ def test_a_prior_on_the_scale_follows_students_t_to_its_limit():
     fit = es.regress("y ~ x", flat, es.StudentT(scale="~ z"), prior={"scale~z": prior})
     assert fit.at_limit
     assert fit.coef == es.regress("y ~ x", flat, es.Normal(sd="~ z"), prior={"sd~z": prior}).coef
+
+
+def test_the_gof_statistic_of_counts_does_not_depend_on_the_seed():
+    y = np.random.default_rng(3).poisson(0.8, 150)
+    fit = es.regress("y ~ 1", {"y": y}, es.Poisson())
+    # The mean square of the gap between the diagonal and the counts' cdf, each spread over its range of probability.
+    u, cdf = (np.arange(20_000)[:, None] + 0.5) / 20_000, stats.poisson(y.mean()).cdf
+    gaps = np.clip((u - cdf(y - 1)) / (cdf(y) - cdf(y - 1)), 0, 1).mean(axis=1) - u[:, 0]
+    for seed in (1, 2):
+        assert fit.gof("cvm", replicates=19, seed=seed).statistic == pytest.approx(150 * np.mean(gaps**2), rel=1e-3)

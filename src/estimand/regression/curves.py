@@ -32,6 +32,7 @@ from estimand.regression.recorded import (
     ratio_from_gains,
     redrawn,
     row_logs,
+    score_ranges,
 )
 from estimand.regression.response import read_column, recording
 from estimand.regression.shapes import SHAPES, first_guess
@@ -202,14 +203,17 @@ class Curve(Estimates):
         return Normal._trusted({"mean": mean, "sd": sd})
 
     @quiet
-    def _standardized(self, rng: np.random.Generator | None = None) -> Array:
+    def _standardized(self) -> Array:
         rows = self._rows
-        scores = normal_scores(self._about(self.predict(), rows), rows.recorded, rng or own_rng())
+        scores = normal_scores(self._about(self.predict(), rows), rows.recorded, own_rng())
         return np.where(rows.frequency is None or rows.used, scores, np.nan)
 
-    def _normal_scores(self, rng: np.random.Generator) -> Rows:
+    @quiet
+    def _normal_scores(self) -> Rows:
         rows = self._rows
-        scores = Rows(self._standardized(rng), weights=rows.frequency if rows.sampling else None)
+        scores = score_ranges(
+            self._about(self.predict(), rows), rows.recorded, rows.frequency if rows.sampling else None
+        )
         return scores.take(observations(rows.counts, len(rows.y)))
 
     @quiet

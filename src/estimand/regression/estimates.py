@@ -65,8 +65,8 @@ class Estimates(Scored):
         """The fit of responses drawn from this one, for all the observations or a random `most` of them."""
         raise NotImplementedError
 
-    def _normal_scores(self, rng: np.random.Generator) -> Rows:
-        """One for each observation, with any sampling weight."""
+    def _normal_scores(self) -> Rows:
+        """One, or a range of them, for each observation, with any sampling weight."""
         raise NotImplementedError
 
     def _check_method(self, method: str) -> None:

@@ -25,8 +25,8 @@ def _ranges(member: Family, response: Response) -> tuple[Any, Any]:
     return lattice.span(rows.x, rows.high), rows.window and lattice.span(*rows.window)
 
 
-def normal_scores(member: Family, response: Response, rng: np.random.Generator) -> Array:
-    """A count, or a censored or rounded value, takes a random place in its range of probability."""
+def _end_tails(member: Family, response: Response) -> list[tuple[Array, Array]]:
+    """The log cdf and log sf at each end of the rows' ranges, given that they were recorded."""
     ends, window = _ranges(member, response)
 
     def log_tails(x: Array) -> tuple[Array, Array]:
@@ -38,11 +38,24 @@ def normal_scores(member: Family, response: Response, rng: np.random.Generator) 
         )
         return below - within, above - within
 
-    place = rng.random(len(response.y))
-    log_cdf, log_sf = (
-        np.logaddexp(a + np.log1p(-place), b + np.log(place)) for a, b in zip(*map(log_tails, ends), strict=True)
-    )
+    return [log_tails(end) for end in (ends[:1] if ends[0] is ends[1] else ends)]
+
+
+def _score(log_cdf: Array, log_sf: Array) -> Array:
     return np.where(log_cdf < log_sf, special.ndtri_exp(log_cdf), -special.ndtri_exp(log_sf))
+
+
+def normal_scores(member: Family, response: Response, rng: np.random.Generator) -> Array:
+    """A count, or a censored or rounded value, takes a random place in its range of probability."""
+    ends, place = _end_tails(member, response), rng.random(len(response.y))
+    pairs = zip(ends[0], ends[-1], strict=True)
+    return _score(*(np.logaddexp(a + np.log1p(-place), b + np.log(place)) for a, b in pairs))
+
+
+def score_ranges(member: Family, response: Response, weights: Array | None) -> Rows:
+    """Each row's whole range of scores, so that a test of them does not rest on one random draw."""
+    low, *high = (_score(*tails) for tails in _end_tails(member, response))
+    return Rows(low, high[0] if high else None, weights)
 
 
 def row_logs(member: Family, response: Response) -> Array:

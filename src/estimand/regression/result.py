@@ -25,7 +25,7 @@ from estimand.regression.at import Fitted
 from estimand.regression.estimates import Estimates, Likelihood, check_interval, quiet
 from estimand.regression.inputs import Inputs
 from estimand.regression.prediction import Prediction, fitted, posterior_of
-from estimand.regression.recorded import check_can_draw, drawn, normal_scores, observations, redrawn
+from estimand.regression.recorded import check_can_draw, drawn, normal_scores, observations, redrawn, score_ranges
 from estimand.regression.solution import GLMSolution, Solution
 from estimand.regression.solve import solve
 
@@ -260,13 +260,13 @@ class Regression(Estimates):
             y = drawn(found.plain, response, rng)
         return self._refitted(rows, response._replace(y=y))
 
-    def _normal_scores(self, rng: np.random.Generator) -> Rows:
+    def _normal_scores(self) -> Rows:
         response = self._solution.response
         if self._solution.model.form.family in (Bernoulli, Categorical):
             raise ValueError("levels follow this family whatever their probabilities; test added terms with es.lr_test")
         rows = observations(response.counts, len(response.y))
         given = self._solution.given.take(rows)
-        return Rows(normal_scores(fitted(self._solution, rows).plain, given, rng), weights=given.sampling)
+        return score_ranges(fitted(self._solution, rows).plain, given, given.sampling)
 
     @quiet
     def robust(self, kind: str | None = None, *, cluster: Any = None) -> "Regression":

@@ -96,7 +96,7 @@ def goodness_of_fit(fit: Estimates, statistic: str, replicates: int, seed: Seed)
 
     def misfit(found: Estimates) -> tuple[Misfit, float]:
         """Also the effective number of scores."""
-        scores = found._normal_scores(rng)
+        scores = found._normal_scores()
         weighting = Weighting.of(scores.frequencies)
         return Misfit(
             Normal(0, 1), scores if scores.weights is None else rescaled(weighting.scale, scores), None
