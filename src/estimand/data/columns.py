@@ -10,6 +10,8 @@ import numpy as np
 from estimand.errors import DataError
 from estimand.numerics.types import Array
 
+_EXACT = 2.0**53
+
 
 def is_missing(value: Any) -> bool:
     """None, NaN, or pandas' NA and NaT."""
@@ -44,8 +46,25 @@ def with_dates(values: Array) -> Array:
     return pd.Series(values.ravel()).to_numpy(object).reshape(values.shape)
 
 
+def is_beyond_floats(values: Array) -> bool:
+    """Whether some of these numbers are so large that neighbouring integers are one float."""
+    return bool(values.size) and bool(max(-float(np.fmin.reduce(values, None)), np.fmax.reduce(values, None)) >= _EXACT)
+
+
 def as_column(data: Any, what: str = "the data") -> Array:
-    """A one-dimensional array of any type."""
+    """A one-dimensional array of any type, in which different values stay different."""
+    data = list(data) if isinstance(data, Iterator) else data
+    column = _numpy_column(data, what)
+    # Integers become floats if one is missing, or if no one integer type holds them all.
+    was_float = getattr(getattr(data, "dtype", None), "kind", "") == "f"
+    if column.dtype.kind != "f" or was_float or not is_beyond_floats(column):
+        return column
+    listed = next((getattr(data, name)() for name in ("to_pylist", "to_list", "tolist") if hasattr(data, name)), data)
+    exact = np.array(listed, dtype=object)
+    return np.where(np.isnan(column), None, exact.ravel()) if exact.size == column.size else column
+
+
+def _numpy_column(data: Any, what: str) -> Array:
     if type(data) is np.ndarray and data.ndim == 1:
         return data
     if is_lazy(data):
@@ -85,7 +104,7 @@ def has_labels(column: Array) -> bool:
 
 def as_numbers(data: Any, what: str = "the data") -> Array:
     """A one-dimensional array of some real type, with NaN for missing values."""
-    column = as_column(data, what)
+    column = _numpy_column(data, what)
     if column.dtype.kind in "biuf":
         return column
     if column.dtype.kind in "mM":

@@ -136,7 +136,7 @@ def _order_statistics(sample: Sample, shares: list[float]) -> list[Value]:
         counted = sample.fold(
             lambda rows: [bracket.census(rows) for bracket in pending.values()], lambda a, b: [*map(list.__add__, a, b)]
         )
-        n, rows, _, least, greatest, _ = sample.extent
+        n, rows, _, least, greatest, *_ = sample.extent
         for (share, (low, high, every)), parts in zip(list(pending.items()), counted, strict=True):
             below, x, weights = (np.hstack(column) for column in zip(*parts, strict=True))
             x, weights, left = x[weights > 0], weights[weights > 0], share * n - below.sum()

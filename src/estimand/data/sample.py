@@ -34,6 +34,9 @@ class Extent(NamedTuple):
     least_upper: float
     greatest_lower: float
     checksum: int = 0
+    # The least and the greatest finite end of any interval.
+    least_limit: float = math.inf
+    greatest_limit: float = -math.inf
 
     def merge(self, other: "Extent") -> "Extent":
         return Extent(
@@ -43,6 +46,8 @@ class Extent(NamedTuple):
             min(self.least_upper, other.least_upper),
             max(self.greatest_lower, other.greatest_lower),
             hash((self.checksum, other.checksum)),
+            min(self.least_limit, other.least_limit),
+            max(self.greatest_limit, other.greatest_limit),
         )
 
 
@@ -313,6 +318,15 @@ def _ends(rows: Rows) -> tuple[float, float]:
 
 def _clean(rows: Rows, offset: int) -> tuple[Rows, Extent]:
     """Check a block, and drop its missing and weightless rows."""
+    rows, extent = _usable(rows, offset)
+    if rows.upper is None:
+        return rows, extent
+    least = float(np.where(rows.x > -np.inf, rows.x, np.inf).min(initial=np.inf))
+    greatest = float(np.where(rows.upper < np.inf, rows.upper, -np.inf).max(initial=-np.inf))
+    return rows, extent._replace(least_limit=least, greatest_limit=greatest)
+
+
+def _usable(rows: Rows, offset: int) -> tuple[Rows, Extent]:
     least, greatest = _ends(rows)
     if not (rows.held or rows.has_row_windows) and math.isfinite(greatest - least):
         n = len(rows) if rows.weights is None else float(rows.weights.sum()) if rows.weights.min() > 0 else math.nan

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from estimand.data.columns import with_dates, with_nulls
+from estimand.data.columns import as_column, is_beyond_floats, with_dates, with_nulls
 from estimand.families.base import Distribution, param, setting, shape_of
 from estimand.families.constraints import Constraint, probability
 from estimand.numerics.types import Array, Seed, Value
@@ -60,7 +60,8 @@ class Categorical(Distribution):
     @cached_property
     def _values(self) -> Array:
         self._require_complete()
-        return np.array(self.levels, dtype=object if any(isinstance(v, str) for v in self.levels) else None)
+        values = np.array(self.levels, dtype=object if any(isinstance(v, str) for v in self.levels) else None)
+        return as_column(self.levels) if values.dtype.kind == "f" and is_beyond_floats(values) else values
 
     def _ordered(self, what: str) -> tuple[Array, Array]:
         if self._values.dtype.kind not in "biuf":
@@ -70,12 +71,14 @@ class Categorical(Distribution):
 
     def pdf(self, x: Any) -> Value:
         """The probability of each value; zero for one that is not a level."""
-        x = with_nulls(x)
-        if self._values.dtype.kind in "biuf" and np.asarray(x).dtype.kind in "biuf":
+        given = np.asarray(x := with_nulls(x))
+        if given.dtype.kind == "f" and given.ndim == 1:
+            x = given = as_column(x)
+        if self._values.dtype.kind in "biuf" and given.dtype.kind in "biuf" and not is_beyond_floats(self._values):
             levels, probs = self._ordered("order")
-            position = np.minimum(np.searchsorted(levels, x), len(levels) - 1)
-            return np.where(np.isnan(x), np.nan, np.where(levels[position] == x, probs[position], 0.0))[()]
-        labels = np.asarray(with_dates(np.asarray(x)) if hasattr(x, "__array__") else x, dtype=object)
+            position = np.minimum(np.searchsorted(levels, given), len(levels) - 1)
+            return np.where(np.isnan(given), np.nan, np.where(levels[position] == given, probs[position], 0.0))[()]
+        labels = np.asarray(with_dates(given) if hasattr(x, "__array__") else x, dtype=object)
         positions = [self._positions.get(label, -1) for label in labels.ravel()]
         return np.r_[self.probs, 0.0][positions].reshape(labels.shape)[()]
 

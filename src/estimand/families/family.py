@@ -129,6 +129,11 @@ class Family(Distribution):
         """Whether tails and quantiles take an iteration or a quadrature, so that long inputs repay a table."""
         return type(self)._tails is Family._tails
 
+    @property
+    def _is_normalised(self) -> bool:
+        """Whether the total probability can be taken to be 1, as it can where the tails are stated too."""
+        return (type(self)._tails, type(self)._log_tails) != (Family._tails, Family._log_tails)
+
     def _bounds(self) -> tuple[Value, Value]:
         """The ends of the support, where they depend on the parameters."""
         return self.support.low, self.support.high

@@ -107,7 +107,7 @@ def _by_member(dist: "Family", compute: Callable[["Family", Array], Value], x: V
     return result
 
 
-def _any_logpdf(dist: "Family", x: Value) -> Value:
+def any_logpdf(dist: "Family", x: Value) -> Value:
     """For stacked parameters too, even if the formula is written for single numbers."""
     try:
         return dist._checked_logpdf(x)
@@ -133,7 +133,7 @@ def untraced(dist: "Family", formula: Callable[["Family", Value], Value], x: Val
         for i, constraint in enumerate(spelling.constraints.values()):
 
             def moved(value: Value, i: int = i) -> Value:
-                return _any_logpdf(member((*values[:i], value, *values[i + 1 :])), x)
+                return any_logpdf(member((*values[:i], value, *values[i + 1 :])), x)
 
             room = np.minimum(values[i] - constraint.low, constraint.high - values[i])
             found[1 + i] = probe_length(moved, values[i], room)
@@ -165,7 +165,7 @@ def _summed_tails(dist: "Family", x: Value) -> tuple[Value, Value]:
     if not (last - low < _MOST_SUMMED and (last - low) * math.prod(dist._batch_shape) < _MOST_COUNTS):
         return np.nan, np.nan
     shape = np.broadcast_shapes(dist._batch_shape, np.shape(x))
-    logs = _any_logpdf(dist, np.arange(low, last + 1).reshape(-1, *[1] * len(shape)))
+    logs = any_logpdf(dist, np.arange(low, last + 1).reshape(-1, *[1] * len(shape)))
     index = np.broadcast_to(np.clip(np.nan_to_num(x - low), 0, last - low), (1, *shape)).astype(int)
     below = np.minimum(np.take_along_axis(np.logaddexp.accumulate(logs), index, 0)[0], 0.0)
     if last < high:
@@ -233,7 +233,7 @@ def opaque(family: type["Family"]) -> type["Family"]:
         raise UntraceableError(f"{family.__name__}._mean_logpdf must use only NumPy's functions")
 
     methods = {
-        "_logpdf": lambda self, x: untraced(restored(self), _any_logpdf, x),
+        "_logpdf": lambda self, x: untraced(restored(self), any_logpdf, x),
         "_bounds": lambda self: (-np.inf, np.inf),
         "_log_tails": lambda self, x: _untraced_tails(restored(self), family._log_tails, x),
         "_mean_logpdf": mean_logpdf,

@@ -2,6 +2,8 @@
 
 import copy
 import functools
+import warnings
+from collections.abc import Iterator
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -10,13 +12,18 @@ import numpy as np
 from estimand.families.base import Distribution, param, setting
 from estimand.families.constraints import Constraint, positive, real
 from estimand.families.family import Family
+from estimand.families.probes import corner_at
 from estimand.numerics.types import Array, Value
+
+# A step for differences in a standard member's parameters, and the error that it leaves in a score.
+_STEP, _SAME_SCORE = 1e-5, 1e-7
 
 
 class _SciPyFamily(Family):
     _generator: ClassVar[Any]
     _costly = True
     locations, scales = ("loc",), ("scale",)
+    _is_normalised = False
 
     def _call(self, method: str, *args: Any, **options: Any) -> Any:
         return getattr(self._generator, method)(*args, **self._given, **options)
@@ -96,7 +103,18 @@ def _shape_constraints(generator: Any) -> dict[str, Constraint]:
         return {name: _allowed(domain, "Integer" in type(domain).__name__) for name, domain in domains.items()}
     if not hasattr(generator, "_shape_info"):
         return dict.fromkeys((generator.shapes or "").replace(",", " ").split(), real)
-    return {shape.name: _allowed(shape, shape.integrality) for shape in generator._shape_info()}
+    shapes = generator._shape_info()
+    is_whole = any(shape.integrality for shape in shapes) and not _takes_fractions(generator, shapes)
+    return {shape.name: _allowed(shape, shape.integrality and is_whole) for shape in shapes}
+
+
+def _takes_fractions(generator: Any, shapes: list[Any]) -> bool:
+    """SciPy lists some shapes as whole numbers, such as nbinom's n, though its formulas take any."""
+    values = [_allowed(shape, False).from_real(0.3 + index) for index, shape in enumerate(shapes)]
+    is_alone = sum(shape.integrality for shape in shapes) == 1
+    with warnings.catch_warnings(record=True) as objections:
+        warnings.simplefilter("always")
+        return is_alone and not (np.isnan(generator.support(*values)).any() or objections)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -113,31 +131,59 @@ def _family(generator: Any, irregular: tuple[tuple[str, Any], ...] = ()) -> type
     return type(title, (_SciPyVariable if is_newer else _SciPyFamily,), members)
 
 
+def _ordinary_members(model: _SciPyFamily, placed: dict[str, Any]) -> Iterator[_SciPyFamily]:
+    """Two members with no special values, but for those that are `placed`."""
+    ranges = model._standard.constraints.items()
+    for first in (0.21, 0.83):
+        values = {name: c.from_real(first + 0.37 * i) for i, (name, c) in enumerate(ranges)}
+        settings = {name: 3.0 if value is None else value for name, value in model._settings.items()}
+        yield model._trusted(values | settings | placed)
+
+
 def _irregular(model: _SciPyFamily, placed: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
     """The parameters at whose own value the density jumps from zero or has a kink, for some ordinary members."""
-    kinds: dict[str, set[str | None]] = {name: set() for name in model._standard.constraints}
-    placed = {name: value for name, value in placed.items() if model._given[name] is not None}
-    for first in () if model.support.whole else (0.21, 0.83):
-        ranges = model._standard.constraints.items()
-        values = {name: c.from_real(first + 0.37 * i) for i, (name, c) in enumerate(ranges)}
-        member = model._trusted(model._given | values | placed)
-        for name in kinds:
-            with np.errstate(all="ignore"):
-                far_left, left, right, far_right = member._logpdf(member._given[name] + 1e-6 * np.array([-2, -1, 1, 2]))
-                slopes = (left - far_left) / 1e-6, (far_right - right) / 1e-6
-            finite = [slope for slope in slopes if abs(slope) < 1e3]
-            is_edge = len(finite) == 1 and -np.inf in (left, right)
-            is_kink = len(finite) == 2 and slopes[0] - slopes[1] > 1e-2
-            kinds[name].add("edge" if is_edge else "kink" if is_kink else None)
+    if model.support.whole or any(map(np.ndim, model._settings.values())):
+        return ()
+    members = list(_ordinary_members(model, {n: value for n, value in placed.items() if model._given[n] is not None}))
+    kinds = {name: {corner_at(m, m._given[name]) for m in members} for name in model._standard.constraints}
     return tuple((name, kind) for name, found in kinds.items() for kind in found if kind and len(found) == 1)
+
+
+@functools.cache
+@np.errstate(all="ignore")
+def _standard_place(family: type[_SciPyFamily]) -> dict[str, float]:
+    """`loc` and `scale`, as far as they are held unless the user frees them."""
+    if family.support.whole:
+        return {}
+    ends = np.isfinite([family._generator.a, family._generator.b]).sum()
+    member = next(_ordinary_members(family(), {"loc": 0.0, "scale": 1.0}))
+    low = member._bounds()[0]
+    shapes = {name: c for name, c in family._standard.constraints.items() if name not in ("loc", "scale")}
+    is_positive = any(member._given[name] == low and allowed.low == 0 for name, allowed in shapes.items())
+    place = {"loc": 0.0} if ends or is_positive else {}
+    return place | {"scale": 1.0} if ends == 2 or (shapes and _is_scaled_by(member, list(shapes))) else place
+
+
+def _is_scaled_by(member: _SciPyFamily, shapes: list[str]) -> bool:
+    """Whether the shapes can do all that `scale` does, so that its score is a combination of theirs."""
+    x = Constraint(*map(float, member._bounds())).from_real(np.linspace(-1.5, 1.0, 3 * len(shapes) + 3))
+
+    def score(name: str) -> Array:
+        ends = (member._given | {name: member._given[name] + step} for step in (_STEP, -_STEP))
+        return np.subtract(*(member._trusted(values)._logpdf(x) for values in ends)) / (2 * _STEP)
+
+    own, others = score("scale"), np.array([score(name) for name in shapes]).T
+    if not np.isfinite(own.sum() + others.sum()):
+        return False
+    return bool(np.abs(own - others @ np.linalg.lstsq(others, own)[0]).max() < _SAME_SCORE)
 
 
 def from_scipy(distribution: Any, **given: float | Distribution | None) -> Family:
     """A model from a `scipy.stats` family, or a distribution from a frozen one, with SciPy's parameter names.
 
-    Where the support has a fixed end, `loc` is held at 0, and where it has two, `scale` is held at 1.
-    Pass `loc=None` or `scale=None` to estimate them. The newer classes, such as `stats.Normal` and those from
-    `stats.make_distribution`, are models too, and their instances are distributions.
+    Where the support has a fixed end, `loc` is held at 0. Where it has two, or the shapes can do its job, `scale`
+    is held at 1. Pass `loc=None` or `scale=None` to estimate them. The newer classes, such as `stats.Normal` and
+    those from `stats.make_distribution`, are models too, and their instances are distributions.
     """
     from scipy import stats
 
@@ -145,16 +191,16 @@ def from_scipy(distribution: Any, **given: float | Distribution | None) -> Famil
         if not isinstance(distribution, type) and np.ndim(distribution.support()[0]):
             raise ValueError("give arrays of parameters beside the class: from_scipy(stats.Normal, mu=..., sigma=...)")
         return _family(distribution, _irregular(_family(distribution)(**given), {}))(**given)
-    generator = getattr(distribution, "dist", distribution)
-    if not isinstance(generator, stats.rv_continuous | stats.rv_discrete):
+    classic = stats.rv_continuous | stats.rv_discrete
+    generator = distribution if isinstance(distribution, classic) else getattr(distribution, "dist", distribution)
+    if not isinstance(generator, classic):
         raise TypeError(f"from_scipy takes a univariate family such as scipy.stats.nakagami, not {distribution!r:.60}")
     # Freezing copies the family, and the original lets models share their compiled likelihoods.
     original = getattr(stats, generator.name, None)
     shared = original if type(original) is type(generator) else generator
     family = _family(shared)
-    ends = 0 if family.support.whole else np.isfinite([generator.a, generator.b]).sum()
     standard = [(name, value) for name, value in (("loc", 0.0), ("scale", 1.0)) if name in family._declared]
-    defaults = placed = dict(standard[:ends])
+    defaults = placed = _standard_place(family)
     if generator is not distribution:
         defaults = dict(standard) | dict(zip(family._declared, distribution.args, strict=False)) | distribution.kwds
     model = family(**(defaults | given))

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.censored import Censored
-from estimand.data.columns import as_column, as_numbers, is_lazy, is_missing, with_dates
+from estimand.data.columns import as_column, as_numbers, is_beyond_floats, is_lazy, is_missing, with_dates
 from estimand.data.fold import spans
 from estimand.data.levels import count_lazy_levels, in_order
 from estimand.data.matrix import Block, Matrix
@@ -46,7 +46,7 @@ def _count_numbers(sample: Sample) -> tuple[dict[Any, float], int]:
     if not sample.plain or sample.source.window:
         raise DataError(_NO_ORDER)
     values, weights = sample.fold(lambda rows: tabulate(rows.x, rows.weights), merge)
-    if sample.whole:
+    if sample.whole and not is_beyond_floats(values):
         values = values.astype(np.int64)
     return dict(zip(values.tolist(), weights.tolist(), strict=True)), sample.extent.missing
 
@@ -82,7 +82,8 @@ def count_levels(data: Any, weights: Any) -> tuple[dict[Any, float], int]:
         missing = len(data) - sum(counted.values())
     else:
         data = data if isinstance(data, Sample) else with_dates(as_column(data))
-        if isinstance(data, Sample) or data.dtype.kind in "biuf":
+        is_long = not isinstance(data, Sample) and data.dtype.kind in "iu" and is_beyond_floats(data)
+        if isinstance(data, Sample) or (data.dtype.kind in "biuf" and not is_long):
             totals, missing = _count_numbers(Sample.read(data, as_frequencies(weights)))
             is_bool = not isinstance(data, Sample) and data.dtype.kind == "b"
             return {bool(level): total for level, total in totals.items()} if is_bool else totals, missing

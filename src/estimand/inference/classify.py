@@ -217,7 +217,7 @@ def _classes(keys: list[Any]) -> Array:
         raise DataError("the labels mix text and numbers; make them all one or the other")
     if len(keys) < 2:
         raise DataError(f"a classifier needs at least two classes, but the labels have {keys}")
-    return np.array(keys) if is_number(keys[0]) else np.fromiter(keys, object)
+    return as_column(keys) if is_number(keys[0]) else np.fromiter(keys, object)
 
 
 def _split(labels: Any, length: int, used: Array | None) -> tuple[Array, list[Array]]:

@@ -5,10 +5,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from estimand.data.evidence import starting_points
 from estimand.errors import EstimationError, NoEstimateError
 from estimand.families.family import Family
-from estimand.inference.likelihood import Likelihood
-from estimand.numerics.newton import TOLERANCE, Maximum, Objective, Outcome, covariance, maximise
+from estimand.families.probes import corner_at
+from estimand.inference.likelihood import UNSEEN_LOGLIK, Likelihood, Problem
+from estimand.numerics.newton import TOLERANCE, Maximum, Objective, Outcome, Taylor, covariance, maximise
 from estimand.numerics.types import Array
 
 # In first steps. A scale that has moved so far, by a factor of about 1e65, is not coming back.
@@ -21,6 +23,12 @@ _LEVEL, _FAR = 500.0, 4.0
 _PASS_TOLERANCE = 1e-4
 # Steps on sufficient statistics cost next to nothing.
 _SUMMARY_TOLERANCE = 1e-15
+# As shares of the data's spread: an end of the support that is near an extreme value, and, over the number of rows,
+# one far nearer than any regular maximum puts it. A start may be that near, so a search first takes a few steps.
+_NEAR_WALL, _AT_WALL, _WALL_STEPS = 1e-5, 1e-4, 3
+# The log of a density, in units of the data's spread, that only a pole reaches.
+_SPIKE = 7.0
+_MOST_SIMPLICES = 4
 
 Finish = Literal["never", "if needed", "always"]
 
@@ -58,6 +66,7 @@ def climb(
     if not np.isfinite(origin.sum()):
         origin = np.where(np.isfinite(origin), origin, 0.0)
     watched = stop is not None or type(start)._degenerate is not Family._degenerate
+    is_walled = not (watched or problem.irregular) and _moves_support(type(start))
 
     values: list[float] = []
 
@@ -67,9 +76,11 @@ def climb(
             return True
         if max(map(abs, ((point - origin) / reach).tolist())) > _RUNAWAY:
             return True
-        if not watched:
+        if not (watched or is_walled):
             return False
         member = likelihood.member(point)
+        if is_walled and len(values) > _WALL_STEPS and _meets_data(member, problem, _AT_WALL / problem.n, start):
+            return True
         return bool(member._degenerate()) or (stop is not None and stop(member, value))
 
     def search(objective: Objective, point: Array, tolerance: float, polishing: bool = False) -> Maximum:
@@ -78,8 +89,15 @@ def climb(
             objective, point, size=problem.n, reach=reach, stop=give_up, tolerance=tolerance, polishing=polishing
         )
 
-    found = problem.evidence
-    top = search(likelihood, origin, _SUMMARY_TOLERANCE if problem.summaries and found.exact else TOLERANCE)
+    def within_walls(point: Array) -> Taylor:
+        """Differences are costly, and of no use where the support leaves out a value."""
+        low, high = likelihood.member(point)._bounds()
+        if np.all(low > problem.sample.extent.least_upper) or np.all(high < problem.sample.extent.greatest_lower):
+            return -np.inf, np.zeros(len(point)), np.zeros((len(point), len(point)))
+        return likelihood(point)
+
+    found, compact = problem.evidence, within_walls if is_walled and not problem.lattice else likelihood
+    top = search(compact, origin, _SUMMARY_TOLERANCE if problem.summaries and found.exact else TOLERANCE)
     if not found.exact and found.coarse is None:
         # The evidence is only a subsample, good for a start and no more.
         top = search(likelihood.exact, top.point, _PASS_TOLERANCE) if top.converged else top
@@ -96,6 +114,64 @@ def climb(
     return Peak(likelihood, origin, top)
 
 
+def _moves_support(family: type[Family]) -> bool:
+    return family._bounds is not Family._bounds and not (family.support.whole or family.circular)
+
+
+def _meets_data(member: Family, problem: Problem, share: float, start: Family | None = None) -> bool:
+    """Whether an end of the support has come from `start` to within this share of the data's spread of the data."""
+    extent = problem.sample.extent
+    ends, bounds = np.array([extent.least_upper, extent.greatest_lower]), [np.mean(end) for end in member._bounds()]
+    if start is None:
+        return bool(np.any(np.abs(bounds - ends) < share * np.ptp(ends)))
+    spread = starting_points(problem.sample, -np.inf, np.inf).robust[1]
+    has_moved = np.not_equal(bounds, [np.mean(end) for end in start._bounds()])
+    return bool(np.any((np.abs(bounds - ends) < share * spread) & has_moved))
+
+
+def _undeclared_kink(peak: Peak) -> str | None:
+    member, problem = peak.member, peak.likelihood.problem
+    if member.support.whole or member._batch_shape:
+        return None
+    width = starting_points(problem.sample, -np.inf, np.inf).robust[1]
+    names = [name for name in problem.model._holes if name in member._given and name not in problem.irregular]
+    return next((name for name in names if corner_at(member, member._given[name], width) == "kink"), None)
+
+
+def along_wall(peak: Peak) -> Peak:
+    """Newton's method stops where an end of the support meets the data. A simplex can go on along that wall."""
+    from scipy.optimize import minimize
+
+    likelihood, problem = peak.likelihood, peak.likelihood.problem
+    if not (_moves_support(type(peak.member)) and _meets_data(peak.member, problem, _NEAR_WALL)) or problem.priors:
+        return peak
+
+    def depth(point: Array) -> float:
+        member = likelihood.member(point)
+        value = sum(likelihood.log_probabilities(member, term) @ term.weights for term in problem.evidence.terms)
+        return float(np.fmin(-value, np.inf))
+
+    top, options = peak.top, {"xatol": np.inf, "fatol": UNSEEN_LOGLIK / 100}
+    # A simplex collapses against a wall, and a fresh one gets further.
+    for _ in range(_MOST_SIMPLICES):
+        found, before = minimize(depth, top.point, method="Nelder-Mead", options=options), top.value
+        top = top._replace(point=found.x, value=-found.fun)
+        if top.value < before + UNSEEN_LOGLIK:
+            break
+    return peak._replace(top=top)
+
+
+def is_at_pole(peak: Peak) -> bool:
+    """Whether a search was climbing towards an infinite density at one of the values."""
+    member = peak.member
+    if member.support.whole or member._batch_shape or not np.isfinite(peak.value):
+        return False
+    points = starting_points(peak.likelihood.problem.sample, -np.inf, np.inf)
+    logs, at_ends = member._checked_logpdf(points.x), member._checked_logpdf(np.array(member._bounds()))
+    is_met = _moves_support(type(member)) and _meets_data(member, peak.likelihood.problem, _NEAR_WALL)
+    return bool(logs.max() + np.log(points.robust[1]) > _SPIKE or (is_met and np.any(at_ends == np.inf)))
+
+
 def failure(peak: Peak) -> EstimationError:
     """The error that explains a search that did not converge."""
     chart, outcome = peak.likelihood.chart, peak.top.outcome
@@ -106,13 +182,13 @@ def failure(peak: Peak) -> EstimationError:
         )
     if reason := peak.member._degenerate():
         return NoEstimateError(f"{title} has no estimate: {reason}")
-    moves_support = chart.family._bounds is not Family._bounds and not chart.family.support.whole
-    extent = peak.likelihood.problem.sample.extent
-    ends = np.array([extent.least_upper, extent.greatest_lower])
-    if (
-        np.any(np.abs([np.mean(bound) for bound in peak.member._bounds()] - ends) < 1e-5 * np.ptp(ends))
-        and moves_support
-    ):
+    problem = peak.likelihood.problem
+    if kink := _undeclared_kink(peak):
+        return EstimationError(
+            f"{title}'s density has a kink at {kink}, which Newton's method cannot settle on; "
+            'declare it as es.param(..., irregular="kink")'
+        )
+    if _moves_support(chart.family) and _meets_data(peak.member, problem, _NEAR_WALL):
         return NoEstimateError(
             f"{title} has no regular estimate: an end of its support runs into the data. "
             "Hold the parameter that sets that end"

@@ -9,8 +9,8 @@ import numpy as np
 
 from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family, Limit
-from estimand.inference.checks import check_magnitude, check_spread, check_support
-from estimand.inference.climb import Peak, climb, failure
+from estimand.inference.checks import check_magnitude, check_spread, check_support, check_total
+from estimand.inference.climb import Peak, along_wall, climb, failure, is_at_pole
 from estimand.inference.focus import kinks_of, trusted_problem
 from estimand.inference.kinks import behind_truncation, kink_shifts, search_irregular
 from estimand.inference.likelihood import UNSEEN_LOGLIK, Likelihood, Problem
@@ -139,6 +139,8 @@ def solve(problem: Problem, start: Family | None = None) -> Solution:
     best = max(converged or peaks, key=lambda peak: peak.value)
     if (solution := limits.better_than(best, peaks)) is not None:
         return solution
+    if start is None and problem.model._holes and np.isfinite(best.value):
+        check_total(problem, best.likelihood.dist(best.top.point if best.converged else best.start))
     if not best.converged:
         raise failure(best)
     return Solution.at(best)
@@ -197,8 +199,15 @@ def _search(problem: Problem, warm_start: Family | None, limits: "_Limits") -> l
             return peaks
     # Values from the data are the last resort, for when the family offers no usable start.
     if all(peak.top.outcome is Outcome.INFEASIBLE for peak in peaks):
-        peaks += [search(start) for start in trial_starts(problem)]
+        peaks = _without_lower_peaks(peaks + [search(start) for start in trial_starts(problem)])
     return peaks
+
+
+def _without_lower_peaks(peaks: list[Peak]) -> list[Peak]:
+    """A peak is no estimate if the likelihood is higher elsewhere. A pole, which many families have, is exempt."""
+    best = max((peak.value for peak in peaks if peak.converged), default=np.inf)
+    ends = [along_wall(peak) for peak in peaks if best < np.inf and not (peak.converged or is_at_pole(peak))]
+    return [end for end in ends if end.value > best + UNSEEN_LOGLIK and not is_at_pole(end)] or peaks
 
 
 def at_corners(problem: Problem, furthest: Peak, names: Iterable[str]) -> list[Peak]:

@@ -128,7 +128,7 @@ class General:
         length, form = len(rows.y), self.model.form
         if self._shortcut is Weibull and rows.floor is None and rows.step is None:
             failed = np.ones(length, bool) if rows.upper is None else rows.y == rows.upper
-            if np.all(failed | (rows.upper == np.inf)):
+            if np.all(failed | ((rows.upper == np.inf) & (rows.y > 0))):
                 # One formula serves failures and survivors, so the rows need not be split.
                 program = _program(form, Kind.EXACT, False, what == "score", True)
                 both = program.bind(*self.model.held.values(), np.log(rows.y), failed * 1.0, None, None, None)

@@ -8,7 +8,7 @@ import numpy as np
 
 from estimand.data.arguments import Arguments, named_column
 from estimand.data.censored import Censored
-from estimand.data.columns import as_numbers, is_number, needs_memory, refuse_first, same_length
+from estimand.data.columns import as_numbers, is_beyond_floats, is_number, needs_memory, refuse_first, same_length
 from estimand.data.design import Design, from_columns, from_matrix
 from estimand.data.frames import Frame, Labels, as_labels, as_values, is_frame
 from estimand.data.pairing import check_paired
@@ -156,6 +156,9 @@ class Inputs:
             y = readings[0].response if y is None else y
             offset, self.length = readings[0].offset, len(readings[0].missing)
             self.response_name = readings[0].response_name or "y"
+            if model.form.family is Categorical and type(y) is np.ndarray and y.dtype == float and is_beyond_floats(y):
+                # As numbers, long integers with a missing one among them have merged.
+                y = Frame(data).labels(name) if (name := readings[0].response_name) in Frame(data) else y
         if source is not None:
             self.frame = None if self.streamed else _snapshot(source)
             if isinstance(y, str):
@@ -219,8 +222,6 @@ class Inputs:
         missing = _either(missing, unknown if unknown is not None and unknown.any() else None)
         weight = product(*map(columns.get, _WEIGHTING)) if columns else None
         empty = None if weight is None or weight.all() else weight == 0
-        if upper is not None and (says_nothing := (upper == np.inf) & (y <= family.support.low)).any():
-            empty = _either(empty, says_nothing)
         unused = _either(missing, empty)
         used = None if unused is None else ~unused
         self.n_missing = 0 if missing is None else int(missing.sum())

@@ -11,6 +11,7 @@ from estimand.data.weights import check_weights, values_of
 from estimand.errors import DataError
 from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
+from estimand.inference.checks import censored_outside, is_censored_outside
 from estimand.numerics.types import Array
 
 T = TypeVar("T")
@@ -162,8 +163,10 @@ def check_values(family: Any, rows: Response, used: Array | None) -> None:
         refuse(y > rows.trials, y, "row {row} has {value} successes, which is more than its trials")
     if not support.bounded or (rows.upper is None and _all_within(family, y if used is None else y[used])):
         return
+    refuse(is_censored_outside(y, high, support), y, censored_outside(family.__name__, support))
     half = 0.0 if rows.step is None else rows.step / 2
     reaches = (high >= support.low if support.closed else high + half > support.low) & (y - half <= support.high)
+    reaches &= support.closed | (y - half < support.high)
     bad = np.where((y == high) & (half == 0), ~support.contains(y), ~reaches)
     if support.whole:
         bad |= (y % 1 > 0) | (high % 1 > 0)

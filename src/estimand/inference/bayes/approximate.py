@@ -19,7 +19,7 @@ from estimand.inference.bayes.modes import LogDensity, Mode, find_modes
 from estimand.inference.bayes.reading import read_sample
 from estimand.inference.bayes.result import Posterior, even_points, improper
 from estimand.inference.bayes.target import Space, Terms, can_leave_the_window, merged, terms_loglik, truncated_weights
-from estimand.inference.checks import check_support
+from estimand.inference.checks import check_support, check_total
 from estimand.inference.focus import MOST_REFINEMENTS
 from estimand.inference.likelihood import UNSEEN_LOGLIK, Problem
 from estimand.inference.priors import priors_of
@@ -146,6 +146,7 @@ class Approximate(Numerical):
         if not is_enough:
             found._terms = merged(self._terms + own(sample.gathered().terms(problem.lattice)))
             density, modes = found._locate(starts)
+        check_total(problem, model._completed({name: np.float64(value) for name, value in found._guesses[0].items()}))
         found._integrate(density, modes)
         return found
 

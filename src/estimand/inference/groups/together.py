@@ -15,7 +15,7 @@ from estimand.families.constraints import Constraint
 from estimand.families.density.base import Tabulated
 from estimand.families.family import Family, Limit
 from estimand.families.mixture import Mixture
-from estimand.inference.checks import _known_bounds
+from estimand.inference.checks import _known_bounds, is_censored_outside, widest_angle
 from estimand.inference.groups.lockstep import StackedPoints, column, in_lockstep
 from estimand.inference.likelihood import Likelihood, Problem, log_likelihood
 from estimand.inference.refit import pick, pick_terms
@@ -85,6 +85,13 @@ def with_values(model: Family, values: Mapping[str, Any]) -> Family:
 
 def supported(model: Family, rows: Rows, resolution: float | None) -> Array:
     """The rows that would certainly pass the check on support."""
+    inside = _within_bounds(model, rows, resolution)
+    if model.circular:
+        inside &= np.maximum(rows.x, -rows.high) <= widest_angle(model, rows)
+    return inside if rows.upper is None else inside & ~is_censored_outside(rows.x, rows.upper, model.support)
+
+
+def _within_bounds(model: Family, rows: Rows, resolution: float | None) -> Array:
     low, high = _known_bounds(model, rows.held)
     if resolution is not None and not model.support.whole:
         return (rows.high + resolution / 2 > low) & (rows.x - resolution / 2 < high)

@@ -1,0 +1,73 @@
+"""What a formula does not declare about itself, found by evaluating it: its corners, and its total mass."""
+
+from contextlib import suppress
+from typing import Literal
+
+import numpy as np
+
+from estimand.families import numerical
+from estimand.families.constraints import Constraint
+from estimand.families.family import Family
+from estimand.numerics.quadrature import NotADensityError, log_integral
+from estimand.numerics.types import Array
+
+# As shares of the distance over which the density changes: the step of a probe, the steepest slope that is not a
+# pole, and the least change of slope that is a kink.
+_STEP, _STEEPEST, _BEND = 1e-6, 1e3, 1e-2
+# A total that is out by this much moves the log-likelihood of a thousand rows by one.
+_MASS_TOLERANCE = 1e-3
+# Panels double in width this many times on each side of the data.
+_DOUBLINGS = 24
+# Counts are summed this far on each side of the data, if that makes no more than the second number of them.
+_SPARE_COUNTS, _MOST_COUNTS = 500, 100_000
+
+
+@np.errstate(all="ignore")
+def corner_at(member: Family, place: float, width: float = 1.0) -> Literal["edge", "kink"] | None:
+    """Whether the density jumps from zero at this place, or has a kink there."""
+    far_left, left, right, far_right = member._checked_logpdf(place + _STEP * width * np.array([-2, -1, 1, 2]))
+    slopes = [slope for slope in ((left - far_left) / _STEP, (far_right - right) / _STEP) if abs(slope) < _STEEPEST]
+    if len(slopes) == 1 and -np.inf in (left, right):
+        return "edge"
+    return "kink" if len(slopes) == 2 and slopes[0] - slopes[1] > _BEND else None
+
+
+@np.errstate(all="ignore")
+def wrong_total(member: Family, x: Array) -> float | None:
+    """The total probability, if it is clearly not 1. `x` is some sorted values from where the mass lies."""
+    total, error = _summed(member, x) if member.support.whole else _integrated(member, x)
+    if not (total - 1 > _MASS_TOLERANCE + min(error, 1.0) or 1 - total > _MASS_TOLERANCE + error):
+        return None
+    if not member.support.whole:
+        # Fixed panels can step over a distant peak, which the slower, adaptive table finds.
+        with suppress(NotADensityError):
+            total = float(np.exp(numerical.table(member).log_total))
+    return total if abs(total - 1) > _MASS_TOLERANCE else None
+
+
+def _summed(member: Family, x: Array) -> tuple[float, float]:
+    """The total, and how much more may lie beyond the counts that were summed."""
+    first, last = x[0] - _SPARE_COUNTS, x[-1] + _SPARE_COUNTS
+    if last - first > _MOST_COUNTS:
+        return 1.0, np.inf
+    masses = np.nan_to_num(np.exp(member._checked_logpdf(np.arange(first, last + 1))))
+    total = float(masses.sum())
+    return total, 0.0 if total > 1 else float(_MOST_COUNTS**2 * (masses[0] + masses[-1]))
+
+
+def _integrated(member: Family, x: Array) -> tuple[float, float]:
+    """The total, and its error to judge by a rule of lower order and by the outermost panels."""
+    support = Constraint(*map(float, member._bounds()))
+
+    def log_density(y: Array) -> Array:
+        inside = support.contains(values := support.from_real(y))
+        logs = np.full(y.shape, -np.inf)
+        logs[inside] = member._logpdf(values[inside]) + support.log_stretch(y[inside])
+        return np.fmax(logs, -np.inf)
+
+    if len(inner := np.unique(support.to_real(x[support.contains(x)]))) < 2:
+        return 1.0, np.inf
+    reach = np.ptp(inner) / len(inner) * np.exp2(np.arange(_DOUBLINGS))
+    edges = np.r_[inner[0] - reach[::-1], inner, inner[-1] + reach]
+    rough, masses = (np.exp(log_integral(log_density, edges[:-1], np.diff(edges), order)) for order in (8, 12))
+    return float(masses.sum()), float(10 * np.abs(masses - rough).sum() + _DOUBLINGS * (masses[0] + masses[-1]))
