@@ -23,9 +23,10 @@ _LEVEL, _FAR = 500.0, 4.0
 _PASS_TOLERANCE = 1e-4
 # Steps on sufficient statistics cost next to nothing.
 _SUMMARY_TOLERANCE = 1e-15
-# As shares of the data's spread: an end of the support that is near an extreme value, and, over the number of rows,
-# one far nearer than any regular maximum puts it. A start may be that near, so a search first takes a few steps.
-_NEAR_WALL, _AT_WALL, _WALL_STEPS = 1e-5, 1e-4, 3
+# An end of the support is near the data within this share of its range.
+_NEAR_WALL = 1e-5
+# It has hit the data within this share of the gap between the last two values, once the search has taken a few steps.
+_AT_WALL, _WALL_STEPS = _NEAR_WALL, 3
 # The log of a density, in units of the data's spread, that only a pole reaches.
 _SPIKE = 7.0
 _MOST_SIMPLICES = 4
@@ -79,7 +80,7 @@ def climb(
         if not (watched or is_walled):
             return False
         member = likelihood.member(point)
-        if is_walled and len(values) > _WALL_STEPS and _meets_data(member, problem, _AT_WALL / problem.n, start):
+        if is_walled and len(values) > _WALL_STEPS and _has_hit_wall(member, start, problem):
             return True
         return bool(member._degenerate()) or (stop is not None and stop(member, value))
 
@@ -118,15 +119,24 @@ def _moves_support(family: type[Family]) -> bool:
     return family._bounds is not Family._bounds and not (family.support.whole or family.circular)
 
 
-def _meets_data(member: Family, problem: Problem, share: float, start: Family | None = None) -> bool:
-    """Whether an end of the support has come from `start` to within this share of the data's spread of the data."""
+def _gaps(member: Family, problem: Problem) -> Array:
+    """From each end of the support to the nearest value."""
     extent = problem.sample.extent
-    ends, bounds = np.array([extent.least_upper, extent.greatest_lower]), [np.mean(end) for end in member._bounds()]
-    if start is None:
-        return bool(np.any(np.abs(bounds - ends) < share * np.ptp(ends)))
-    spread = starting_points(problem.sample, -np.inf, np.inf).robust[1]
-    has_moved = np.not_equal(bounds, [np.mean(end) for end in start._bounds()])
-    return bool(np.any((np.abs(bounds - ends) < share * spread) & has_moved))
+    return np.abs(np.array([np.mean(end) for end in member._bounds()]) - (extent.least_upper, extent.greatest_lower))
+
+
+def _is_near_wall(peak: Peak) -> bool:
+    """Whether an end of the support has run into the data."""
+    problem, extent = peak.likelihood.problem, peak.likelihood.problem.sample.extent
+    near = _NEAR_WALL * abs(extent.greatest_lower - extent.least_upper)
+    return _moves_support(type(peak.member)) and bool(np.any(_gaps(peak.member, problem) < near))
+
+
+def _has_hit_wall(member: Family, start: Family, problem: Problem) -> bool:
+    """Whether an end of the support has moved nearer to the data than any regular maximum would put it."""
+    x = problem.sample.remember("distinct", lambda: np.unique(starting_points(problem.sample, -np.inf, np.inf).x))
+    gaps, spacings = _gaps(member, problem), np.diff(x)[[0, -1]] if len(x) > 1 else 0.0
+    return bool(np.any((gaps < _AT_WALL * spacings) & (gaps < _gaps(start, problem))))
 
 
 def _undeclared_kink(peak: Peak) -> str | None:
@@ -143,7 +153,7 @@ def along_wall(peak: Peak) -> Peak:
     from scipy.optimize import minimize
 
     likelihood, problem = peak.likelihood, peak.likelihood.problem
-    if not (_moves_support(type(peak.member)) and _meets_data(peak.member, problem, _NEAR_WALL)) or problem.priors:
+    if not _is_near_wall(peak) or problem.priors:
         return peak
 
     def depth(point: Array) -> float:
@@ -168,8 +178,7 @@ def is_at_pole(peak: Peak) -> bool:
         return False
     points = starting_points(peak.likelihood.problem.sample, -np.inf, np.inf)
     logs, at_ends = member._checked_logpdf(points.x), member._checked_logpdf(np.array(member._bounds()))
-    is_met = _moves_support(type(member)) and _meets_data(member, peak.likelihood.problem, _NEAR_WALL)
-    return bool(logs.max() + np.log(points.robust[1]) > _SPIKE or (is_met and np.any(at_ends == np.inf)))
+    return bool(logs.max() + np.log(points.robust[1]) > _SPIKE or (_is_near_wall(peak) and np.any(at_ends == np.inf)))
 
 
 def failure(peak: Peak) -> EstimationError:
@@ -182,13 +191,12 @@ def failure(peak: Peak) -> EstimationError:
         )
     if reason := peak.member._degenerate():
         return NoEstimateError(f"{title} has no estimate: {reason}")
-    problem = peak.likelihood.problem
     if kink := _undeclared_kink(peak):
         return EstimationError(
             f"{title}'s density has a kink at {kink}, which Newton's method cannot settle on; "
             'declare it as es.param(..., irregular="kink")'
         )
-    if _moves_support(chart.family) and _meets_data(peak.member, problem, _NEAR_WALL):
+    if _is_near_wall(peak):
         return NoEstimateError(
             f"{title} has no regular estimate: an end of its support runs into the data. "
             "Hold the parameter that sets that end"

@@ -25,6 +25,8 @@ _SCALES = {"identity": real, "log": positive, "logit": unit_interval}
 # On a log or logit scale, a quantity that has moved this far with no end in sight has none.
 _FAR = 12.0
 _MOST_FAILED = 0.25
+# Refits within this share of their interquartile range of the estimate are tied with it.
+_TIED = 1e-5
 
 
 class Replicates(NamedTuple):
@@ -339,7 +341,9 @@ def _acceleration(surface: Surface, quantity: Quantity, sets: Replicates) -> flo
 def _bca(value: float, draws: Array, acceleration: float, levels: Sequence[float]) -> Array:
     """Efron's bias-corrected and accelerated percentiles."""
     draws = np.sort(draws[~np.isnan(draws)])
-    tie = 1e-12 * abs(value) if np.isfinite(value) else 0.0
+    # Searches on data sets that have the same estimate end a little apart.
+    spread = np.nan_to_num(draws[3 * len(draws) // 4] - draws[len(draws) // 4], posinf=0.0) if len(draws) else 0.0
+    tie = max(1e-12 * abs(value), _TIED * spread) if np.isfinite(value) else 0.0
     below = (np.searchsorted(draws, value - tie) + np.searchsorted(draws, value + tie, "right") + 1) / 2
     bias = special.ndtri(below / (len(draws) + 1))
     z = bias + special.ndtri(0.5 + np.array([[-0.5], [0.5]]) * levels)
