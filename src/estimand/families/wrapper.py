@@ -86,9 +86,9 @@ class Wrapper(Family):
         return base
 
     # These are of the whole distribution, even where the base has a parameter of the same name.
-    mean = property(lambda self: self._summary(self._mean))  # type: ignore[assignment]
-    variance = property(lambda self: self._summary(self._variance))  # type: ignore[assignment]
-    sd = property(lambda self: np.sqrt(self.variance))  # type: ignore[assignment]
+    mean = property(lambda self: self._summary(self._mean))
+    variance = property(lambda self: self._summary(self._variance))
+    sd = property(lambda self: np.sqrt(self.variance))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.wrapper, (self.base, *(self._given[name] for name in self.wrapper._declared))
