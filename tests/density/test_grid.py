@@ -93,3 +93,10 @@ REFUSALS = {
 def test_refusals(model, columns, reason):
     with pytest.raises((TypeError, ValueError), match=reason):
         REFUSALS[reason](model, TABLE[columns])
+
+
+def test_a_kernel_interval_allows_for_the_bias_of_smoothing():
+    x, point = stats.lognorm(1).ppf(np.arange(0.5, 2000) / 2000), stats.lognorm(1).ppf(0.02)
+    found = es.fit(es.KDE(), x).estimate(lambda d: d.cdf(point), replicates=199)
+    assert found.value - 0.02 > 3 * np.sqrt(0.02 * 0.98 / 2000)
+    assert found.low < 0.02 < found.value <= found.high

@@ -145,7 +145,9 @@ def _undeclared_kink(peak: Peak) -> str | None:
         return None
     width = starting_points(problem.sample, -np.inf, np.inf).robust[1]
     names = [name for name in problem.model._holes if name in member._given and name not in problem.irregular]
-    return next((name for name in names if corner_at(member, member._given[name], width) == "kink"), None)
+    # Close to a limit a smooth density can bend sharply, so the start must have the kink too.
+    both = member, peak.likelihood.member(peak.start)
+    return next((name for name in names if all(corner_at(m, m._given[name], width) == "kink" for m in both)), None)
 
 
 def along_wall(peak: Peak) -> Peak:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from estimand.data.rows import Rows
+from estimand.families.base import Distribution
 from estimand.families.density.kde import KDE, JointKDE, bandwidth_matrix
 from estimand.families.density.kernels import KERNELS, Kernel
 from estimand.inference import result
@@ -27,12 +28,19 @@ _METHODS = {
 _LEAK = 0.002
 # Cells to the bandwidth that keep the error within bounds at a kernel's corner, whatever the data.
 _CELLS_AT_CORNER = 4000
+# A bandwidth this many times narrower leaves a ninth of the bias, or a third beside an edge of the data.
+_UNDERSMOOTHING = 3
 
 
 class KDEFit(DensityFit):
     """`loglik` is that of the rows it was fitted to, and `n_params` is the effective number of parameters."""
 
     model: KDE
+
+    def _undersmoothed(self) -> Distribution:
+        bandwidth = self.dist.bandwidth
+        # For several columns it is a covariance matrix.
+        return self.dist.replace(bandwidth=bandwidth / _UNDERSMOOTHING ** (2 if np.ndim(bandwidth) else 1))
 
     @cached_property
     def method(self) -> str:  # type: ignore[override]

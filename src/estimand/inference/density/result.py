@@ -58,7 +58,7 @@ class DensityFit(Fit):
     ) -> Estimate:
         """`function(dist)` with an interval from resampled rows: `fit.estimate(lambda d: d.cdf(3))`.
 
-        The smoothing is held as fitted. So the interval is for the smoothed density, and leaves out its bias.
+        A KDE is resampled with a third of its bandwidth, so that the interval allows for the bias of smoothing.
 
         Args:
             function: From a density to a number, or an array of them.
@@ -68,8 +68,18 @@ class DensityFit(Fit):
         """
         if method != "resample":
             raise ValueError('a density without a family has no model to profile or simulate; use method="resample"')
-        found = _Resampling(self).estimate(function, level, method, **options)
-        return replace(found, notes=(*found.notes, "The interval allows for sampling, but not for the smoothing."))
+        sharper = self._undersmoothed()
+        found = _Resampling(sharper or self.dist, self.n).estimate(function, level, method, **options)
+        if sharper is None:
+            return replace(found, notes=(*found.notes, "The interval allows for sampling, but not for the smoothing."))
+        value = np.asarray(function(self.dist), float)
+        ends = value, np.minimum(found.low, value), np.maximum(found.high, value)
+        value, low, high = (end if np.ndim(value) else float(end) for end in ends)
+        return replace(found, value=value, low=low, high=high)
+
+    def _undersmoothed(self) -> Distribution | None:
+        """The same density, if it can be smoothed so little that its bias is small beside its sampling error."""
+        return None
 
     def confint(self, *args: Any, **options: Any) -> NoReturn:
         """Refused, since there are no parameters."""
@@ -88,9 +98,9 @@ class DensityFit(Fit):
 class _Resampling(Intervals):
     """A density as the shared intervals see it."""
 
-    def __init__(self, fit: DensityFit) -> None:
-        self.dist, self._draws = fit.dist, round(min(max(fit.n, 2), 2**62))
-        self._surface = Surface(NotImplemented, lambda point: fit.dist, np.zeros(0), fit.n)
+    def __init__(self, dist: Distribution, n: float) -> None:
+        self.dist, self._draws = dist, round(min(max(n, 2), 2**62))
+        self._surface = Surface(NotImplemented, lambda point: dist, np.zeros(0), n)
 
     def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
         def one_at_a_time() -> Iterator[Any]:
