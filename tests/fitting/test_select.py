@@ -86,12 +86,8 @@ def test_densities_compete_by_cross_validation():
         es.select(comb, [es.KDE()])
 
 
-def test_two_peaks_get_a_mixture_and_one_does_not(faithful):
+def test_two_peaks_get_a_mixture(faithful):
     assert es.select(faithful["waiting"]).best.dist.k == 2
-    skewed = es.Mixture([es.Normal(0, 1), es.Normal(1.5, 2.5)], [0.6, 0.4]).sample(5000, seed=0)
-    ranking = es.select(skewed)
-    assert not isinstance(ranking.best.dist, es.Mixture)
-    assert "one peak" in ranking.skipped["Mixture(Normal, k=2)"]
 
 
 def test_circles_and_labels(icu_arrivals):

@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import estimand as es
+from estimand.data.observed import observed
 from estimand.data.sample import Sample
-from estimand.report.plots.observed import observed
 
 rng = np.random.default_rng(5)
 X = rng.weibull(1.5, 150) * 10

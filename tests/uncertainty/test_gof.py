@@ -136,3 +136,40 @@ def test_rounding_alone_does_not_reject(n):
     assert test.pvalue > 0.05
     assert "steps of 0.1" in test.notes[0]
     assert es.fit(es.Normal(), RNG(0).logistic(20, 0.3, n).round(1)).gof(replicates=99).pvalue < 0.05
+
+
+def censored_at_70(x):
+    return es.Censored.right(np.minimum(x, 70), x < 70)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        lambda x: (x.round() * 2.54).round(1),
+        lambda x: (x.round() * 2.54).round(),
+        lambda x: ((x.round() - 32) / 1.8).round(1),
+        lambda x: np.r_[x[1:].round(), 67.37],
+        lambda x: np.r_[x[20:].round(), x[:20]],
+        lambda x: np.r_[x[5:].round(), [x.mean()] * 5],
+        lambda x: censored_at_70(x.round()),
+    ],
+)
+def test_a_grid_is_found_after_a_change_of_unit_or_among_strays(written):
+    rng = RNG(3)
+    verdicts = [es.select(written(rng.normal(68, 3, 500)), [es.Normal]).verdict for _ in range(8)]
+    assert sum(verdict.kind == "none" or verdict.doubts_a_tail for verdict in verdicts) <= 2
+    assert es.select(written(rng.laplace(68, 3, 1500)), [es.Normal]).verdict.kind == "none"
+
+
+def test_a_spike_is_not_taken_for_rounding():
+    x = RNG(0).exponential(1, 400)
+    assert es.fit(es.Exponential(), np.r_[x, [1] * 80]).gof(replicates=99).pvalue == 0.01
+    assert es.fit(es.Exponential(), 2 + np.r_[x, [0] * 80], truncated=(2, None)).gof(replicates=99).pvalue == 0.01
+    few = es.select(2 + np.r_[x, [0] * 8], [es.Exponential], truncated=(2, None)).verdict
+    assert (few.kind, few.lower_tail.finding) == ("fits", "agrees")
+
+
+@pytest.mark.parametrize("truth", [es.Gamma(0.005, 1), es.Beta(2, 0.1)], ids=repr)
+def test_draws_too_near_an_open_end_are_still_refitted(truth):
+    x = truth.sample(200, seed=0).clip(1e-300, np.nextafter(truth.support.high, 0))
+    assert es.fit(type(truth)(), x).gof(replicates=99).failed == 0

@@ -1,17 +1,18 @@
 """The options that ask a distribution for a quantile or a share."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import methodcaller
 from typing import Annotated, Any
-
-import numpy as np
 
 from estimand.cli.command import option
 from estimand.cli.inputs import quantity
 from estimand.cli.records import attributes, is_posterior
 from estimand.families.family import Family
-from estimand.inference.ranking import PLAUSIBLE, Ranking
+from estimand.inference.ranking import FROM_ROWS, Ranking
+from estimand.inference.reach import WHOLE
 from estimand.inference.result import Estimate, Heading, Line, Part
+from estimand.report.expectations import reach
 from estimand.report.terminal import clock
 
 
@@ -39,24 +40,60 @@ class Questions:
     def functions(self, dist: Any) -> dict[str, Callable[[Any], Any]]:
         if self and not isinstance(dist, Family):
             raise ValueError("--quantile and --between are for the distribution of one column of numbers")
-        found: dict[str, Callable[[Any], Any]] = {
-            f"quantile {share:.12g}": lambda dist, share=share: dist.quantile(share)  # type: ignore[misc]
-            for share in self.quantile or ()
-        }
+        found: list[Callable[[Any], Any]] = [methodcaller("quantile", share) for share in self.quantile or ()]
         if self.between:
             low, high = (quantity(end) or 0.0 for end in self.between)
             if low > high and not dist.circular:
                 raise ValueError("--between takes the lower end first")
-            found["share between {} and {}".format(*self.between)] = lambda dist: dist.probability(low, high)
-        return found
+            found.append(methodcaller("probability", low, high))
+        return dict(zip(self._names, found, strict=True))
+
+    @property
+    def _names(self) -> list[str]:
+        ranges = ["share between {} and {}".format(*self.between)] if self.between else []
+        return [f"quantile {share:.12g}" for share in self.quantile or ()] + ranges
 
     def answers(self, result: Any) -> dict[str, Any]:
         """An `Estimate` for each question, or a bare number from a result that has no intervals."""
         best, dist = getattr(result, "best", result), distribution_of(result)
-        if isinstance(result, Ranking) and np.count_nonzero(result.differences < PLAUSIBLE) == 1:
-            result = best
-        asked = self.functions(dist).items()
-        return {name: result.estimate(ask) if hasattr(best, "estimate") else ask(dist) for name, ask in asked}
+        asked = self.functions(dist)
+        if not hasattr(best, "estimate"):
+            return {name: ask(dist) for name, ask in asked.items()}
+        found = {name: _estimate(result, ask) for name, ask in asked.items()}
+        for name, notes in self.beyond(result).items():
+            found[name] = replace(found[name], notes=(*found[name].notes, *notes))
+        return found
+
+    def beyond(self, result: Any) -> dict[str, tuple[str, ...]]:
+        """What to say of each question that is about values which censoring or truncation hides."""
+        best, dist = getattr(result, "best", result), distribution_of(result)
+        if not self or is_posterior(best) or (covered := reach(best)) == WHOLE:
+            return {}
+        places = [[share] for share in self.quantile or ()]
+        if self.between:
+            ends = dist.cdf([quantity(end) for end in self.between])
+            places.append(ends[(ends > 0) & (ends < 1)])
+        notes = {}
+        for name, shares in zip(self._names, places, strict=True):
+            if any(map(covered.excess, shares)):
+                how = "far beyond" if any(map(covered.is_far, shares)) else "beyond"
+                notes[name] = covered.words, f"The {name} is {how} the data, so it rests on an assumed shape."
+        return notes
+
+
+def _estimate(result: Any, ask: Callable[[Any], Any]) -> Estimate:
+    if not isinstance(result, Ranking):
+        return result.estimate(ask)
+    verdict, places = result.verdict, result.plausible
+    if verdict.kind != "none" and not verdict.doubts_a_tail and len(places) == 1:
+        return result[places[0]].estimate(ask)
+    found = result.estimate(ask)
+    if len(result) > 1 or found.method != FROM_ROWS:
+        return found
+    # Whoever named the family may still want its own answer.
+    own = result.best.estimate(ask)
+    note = f"If {result.names[0]} were right, it would be {own.value:.4g} ({own.low:.4g} to {own.high:.4g})."
+    return replace(found, notes=(*found.notes, note))
 
 
 def answer_parts(answers: Mapping[str, Any], is_clock: bool) -> list[Part]:

@@ -14,7 +14,7 @@ from estimand.cli.questions import Questions, answer_parts, answer_record, distr
 from estimand.cli.records import is_posterior, record_of
 from estimand.data.files.write import write_csv
 from estimand.data.weights import values_of
-from estimand.inference.ranking import Ranking
+from estimand.inference.ranking import FROM_ROWS, Ranking
 from estimand.inference.result import Heading, Part, Table
 from estimand.report import terminal
 from estimand.report.expectations import is_column, peak_parts, peaks
@@ -91,18 +91,23 @@ class Shown:
 class ShownGroups(Shown):
     def __init__(self, groups: Any, questions: Questions) -> None:
         self.result, self.best, self.seen, self.fitted, self.is_clock = groups, groups, None, None, False
+        self._questions = questions
         self.answers = {key: questions.answers(groups[key]) for key in groups} if questions else {}
 
     def opening(self) -> list[Part]:
         return self.result._parts(_MOST_GROUPS)
 
     def closing(self) -> list[Part]:
-        rows = [
-            [str(key), name, *map(answer_record(answer).get, _ENDS)]
-            for key, own in self.answers.items()
-            for name, answer in own.items()
+        answers = [
+            (key, name, answer_record(answer)) for key, own in self.answers.items() for name, answer in own.items()
         ]
-        return [Heading("Estimates"), Table(["group", "", "estimate", "95% low", "95% high"], rows)] if rows else []
+        rows = [[str(key), name, *map(answer.get, _ENDS)] for key, name, answer in answers]
+        unfitted = dict.fromkeys(str(key) for key, _, answer in answers if answer.get("method") == FROM_ROWS)
+        notes = [f"From the rows themselves, since the fits miss the data: {', '.join(unfitted)}."] * bool(unfitted)
+        beyond = dict.fromkeys(str(key) for key in self.answers if self._questions.beyond(self.result[key]))
+        notes += [f"Beyond the data, where only an assumed shape can place them: {', '.join(beyond)}."] * bool(beyond)
+        table = Table(["group", "", "estimate", "95% low", "95% high"], rows)
+        return [Heading("Estimates"), table, *notes] if rows else []
 
     def record(self) -> dict[str, Any]:
         groups = self.result

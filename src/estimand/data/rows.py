@@ -42,6 +42,8 @@ class Lattice(NamedTuple):
     step: float
     origin: float = 0.0
     discrete: bool = False
+    # In steps, how far from its place a value may be written.
+    slack: float = 1e-6
 
     def nearest(self, x: Value) -> Value:
         nearest = self.origin + np.rint((x - self.origin) / self.step) * self.step
@@ -50,8 +52,8 @@ class Lattice(NamedTuple):
 
     def span(self, low: Value, high: Value) -> tuple[Value, Value]:
         """The half-open interval of true values that are recorded between `low` and `high`, both included."""
-        first = np.ceil((low - self.origin) / self.step - 1e-6)
-        last = np.floor((high - self.origin) / self.step + 1e-6)
+        first = np.ceil((low - self.origin) / self.step - self.slack)
+        last = np.floor((high - self.origin) / self.step + self.slack)
         if self.discrete:
             return first - 1, last
         return self.origin + (first - 0.5) * self.step, self.origin + (last + 0.5) * self.step

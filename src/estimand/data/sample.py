@@ -12,6 +12,7 @@ import numpy as np
 from estimand.data.censored import Censored
 from estimand.data.columns import as_numbers, is_lazy, is_number, per_row, refuse_first
 from estimand.data.fold import LONG_BLOCK, SMALL_BLOCK, fold, or_none, spans
+from estimand.data.grid import Readings, grid_under_truncation
 from estimand.data.rows import Lattice, Rows
 from estimand.data.weights import Weighting, check_weights, declared, is_sampled, values_of
 from estimand.errors import DataError
@@ -195,10 +196,18 @@ class Sample:
         return self.source.x.dtype.kind != "f" or self.remember("whole", check_all)
 
     @property
+    def readings(self) -> Readings:
+        """Exact values as they were written, from the pilot."""
+        return self.remember("readings", lambda: Readings.of(self.pilot))
+
+    @property
     def lattice(self) -> Lattice | None:
         """The recorded values' grid, if they were rounded."""
         if self.resolution is None:
             return None
+        if self.source.window is not None and len(self.readings.values):
+            place = functools.partial(grid_under_truncation, self.readings, self.resolution)
+            return self.remember(("grid", self.resolution), place)
         step, exact = self.resolution, self.pilot.x[self.pilot.x == self.pilot.high]
         origin = _nearest_zero(self.pilot)[1]
         if self.rows is None and np.any(np.abs((steps := (exact - origin) / step) - np.rint(steps)) > 0.01):
@@ -210,10 +219,18 @@ class Sample:
         """All the usable rows as one block, however long."""
         return concatenate(*self.fold(lambda rows: [rows], list.__add__))
 
+    def in_memory(self) -> Rows:
+        """All the usable rows, or the pilot if they are elsewhere and too many to fetch."""
+        return self.pilot if self.streamed and self.extent.rows > COPY_LIMIT else self.gathered()
+
+    def with_rows(self, rows: Rows) -> "Sample":
+        """Other rows, with the same resolution and kind of weights."""
+        other = Sample(rows, self.resolution)
+        return other.weighted(True) if is_sampled(self.weighting) else other
+
     def thinned(self) -> "Sample":
         """The pilot rows as a sample of their own."""
-        thinned = Sample(self.pilot, self.resolution)
-        return thinned.weighted(True) if is_sampled(self.weighting) else thinned
+        return self.with_rows(self.pilot)
 
     def refuse(self, is_bad: Callable[[Rows], Array], problem: str) -> None:
         """Raise a `DataError` on the first usable row that is bad, if there is one."""

@@ -29,6 +29,10 @@ _CONTINUOUS = (
 )
 _ROWS_PER_PARAMETER = 6
 _FEW_COUNTS = 15
+# Fewer values than this look flat too often by chance.
+_ROWS_TO_LOOK_FLAT = 50
+# A Uniform's extreme value is further from its end than this many mean gaps in one sample of a thousand.
+_LONGEST_GAP = 7.0
 _NOT_BY_DEFAULT = {
     "Binomial": "needs the number of trials, n",
     "BetaBinomial": "needs the number of trials, n",
@@ -73,6 +77,15 @@ def default_candidates(sample: Sample, period: float | None) -> tuple[list[Distr
             skipped[name_of(mixture)] = "there are too few values, or too few distinct ones, for a mixture"
     mixtures = [mixture for mixture in mixtures if name_of(mixture) not in skipped]
     return [*(family() for family in families), *mixtures], skipped | _NOT_BY_DEFAULT
+
+
+def anchored_uniform(free: Uniform, n: float, behind: float) -> Uniform | None:
+    """The Uniform from 0, and to 1, if the data reaches those and that could make up for being `behind` the best."""
+    reach = _LONGEST_GAP * (free.high - free.low) / n
+    # Each end that is given saves a parameter and an edge, at most 2 log n.
+    if n < _ROWS_TO_LOOK_FLAT or not abs(free.low) <= reach or behind > 4 * np.log(n):
+        return None
+    return Uniform(0, 1 if abs(free.high - 1) <= reach else None)
 
 
 def peak_count(dist: Mixture) -> int:

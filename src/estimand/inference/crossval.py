@@ -70,12 +70,18 @@ class Folds:
             if held_out.any()
         ]
 
-    def deviance(self, fit: Callable[[Sample], Any]) -> float:
-        """Minus twice the held-out log-likelihood, which is on the scale of AIC."""
-        return -2 * sum(
-            held_out.fold(functools.partial(_score, fit(training).dist, self._lattice), operator.add)
-            for training, held_out in self._splits
-        )
+    def deviance(self, fit: Callable[[Sample], Any], whole: float | None = None) -> float:
+        """Minus twice the held-out log-likelihood, which is on the scale of AIC.
+
+        The fold that holds the data's extreme lies beyond an edge that was fitted to the others. Given the `whole`
+        sample's maximum log-likelihood, such a fold scores what it adds to that, which is the cost of moving the edge.
+        """
+        total = 0.0
+        for training, held_out in self._splits:
+            found = fit(training)
+            score = held_out.fold(functools.partial(_score, found.dist, self._lattice), operator.add)
+            total += score if whole is None or score > -np.inf else whole - found.loglik
+        return -2 * total
 
 
 def _score(dist: Any, lattice: Lattice | None, rows: Rows) -> float:

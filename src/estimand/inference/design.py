@@ -17,6 +17,8 @@ from estimand.numerics.types import Array, Value
 
 # Weights can claim any number of observations. No more than this many are simulated, unless there are as many rows.
 _MOST_SIMULATED = 10**7
+# Nearer to zero than this, a draw divided by the mean could underflow.
+_NEAREST = 1e-300
 
 
 def common_classes(dist: Family, rows: Rows, lattice: Lattice | None) -> Rows | None:
@@ -45,6 +47,14 @@ def quantiles_within(dist: Family, q: Array, window: tuple[Value, Value] | None)
     within = np.where(before, q / share, (q - share) / (1 - share))
     x = dist._quantile_within(within, np.where(before, low, 0.0), np.where(before, stop, high - period))
     return x + turns + period * ~before
+
+
+def _inside(dist: Family) -> tuple[Value, Value]:
+    """The outermost values that a fit accepts. A draw can be nearer to an end of the support than any float is."""
+    low, high = (dist.support.low, dist.support.high) if dist.circular or dist._batch_shape else dist._bounds()
+    return np.maximum(np.nextafter(low, np.inf), low + _NEAREST), np.minimum(
+        np.nextafter(high, -np.inf), high - _NEAREST
+    )
 
 
 class _Limit:
@@ -92,9 +102,13 @@ class _Censoring:
             return np.where(x >= cut, cut, -np.inf), np.where(x >= cut, np.inf, cut - self._step)
         low, high = self._inspected(x, rng)
         ceiling, floor = self._ceiling.draw(rng, x.shape), -self._floor.draw(rng, x.shape)
-        over, under = x >= ceiling, x <= floor
-        low = np.where(over, ceiling, np.where(under, -np.inf, np.maximum(low, floor + self._step)))
-        return low, np.where(over, np.inf, np.where(under, floor, np.minimum(high, ceiling - self._step)))
+        # A rounded draw that equals its limit may differ from it in the last digit.
+        over, under = x >= ceiling - 1e-6 * self._step, x <= floor + 1e-6 * self._step
+        wide = low < high
+        low = np.where(wide, np.maximum(low, floor + self._step), low)
+        high = np.where(wide, np.minimum(high, ceiling - self._step), high)
+        low, high = np.where(under, -np.inf, low), np.where(under, floor, high)
+        return np.where(over, ceiling, low), np.where(over, np.inf, high)
 
     def _inspected(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Repeat each row's interval along the line, by its width or its ratio, whichever varies less among rows."""
@@ -149,6 +163,7 @@ class Design:
         if size > max(_MOST_SIMULATED, len(sample.source)):
             raise DataError(f'the weights add up to {size:,}, too many to simulate one by one; use method="resample"')
         self._dist, self._lattice = dist, lattice
+        self._limits = _inside(dist)
         self._rows = Rows(np.empty(0), window=sample.source.window)
         self._censoring, self._sampling = None, _Sampling(sample) if is_sampled(sample.weighting) else None
         self.n = size * (self._sampling.efficiency if self._sampling else 1)
@@ -175,6 +190,8 @@ class Design:
         else:
             span = lattice.span(*window) if lattice and window else window or own_turn(dist, self._rows, lattice)
             x = quantiles_within(dist, np.maximum(rng.random(shape) if shares is None else shares, 2.0**-54), span)
+        if lattice is None:
+            x = np.clip(x, *self._limits)
         if lattice is not None and not lattice.discrete:
             x = lattice.nearest(x) if window is None else np.clip(lattice.nearest(x), *window)
         if (grid := self._recorded) is not None:

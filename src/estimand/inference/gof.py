@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from estimand.data.observed import are_lives, life_table
 from estimand.data.rows import Lattice, Rows
-from estimand.data.sample import Sample
 from estimand.data.sketch import sketch
 from estimand.inference.intervals import check_replicates, failure_notes
 from estimand.inference.likelihood import Problem
@@ -14,6 +14,7 @@ from estimand.inference.misfit import Misfit
 from estimand.inference.refit import Refitter
 from estimand.inference.replicas import Source, simulation, size_of, stacks
 from estimand.inference.result import Part, Test, count
+from estimand.inference.rounding import apparent_lattice, as_recorded
 from estimand.inference.solve import Solution, solve
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
@@ -62,22 +63,6 @@ def simulated_pvalue(observed: float, nulls: Iterator[Array], enough: int | None
     return float((exceeding + 1) / (total - failed + 1)), total, failed
 
 
-def apparent_lattice(sample: Sample) -> Lattice | None:
-    """The grid that all the exact values lie on, if some of them are tied."""
-    rows = sample.pilot
-    exact = rows.take(rows.x == rows.high)
-    values = np.unique(exact.x)
-    if len(values) < 3 or (len(values) == len(exact) and exact.frequencies.max() < 2):
-        return None
-    offsets, nearest = values - values[0], np.diff(values).min()
-    for parts in (1, 2, 3, 4, 5, 10):
-        step = offsets[-1] / np.rint(offsets[-1] / nearest * parts)
-        # The slack is for values that passed through single precision.
-        if offsets[-1] < 1e6 * step and np.abs(offsets / step - np.rint(offsets / step)).max() < 0.01:
-            return Lattice(float(f"{step:.6g}"), float(values[len(values) // 2]))
-    return None
-
-
 def testable(solution: Solution) -> Solution:
     """The solution, or its model's on a stand-in for the data that simulated data sets can be compared with.
 
@@ -86,13 +71,14 @@ def testable(solution: Solution) -> Solution:
     model, sample = solution.problem.model, solution.problem.sample
     if not sample.plain and len(sample.source) > _MOST_ROWS:
         sample = sample.thinned()
-    if solution.problem.lattice is None and sample.extent.n > _ENOUGH_ROWS and (grid := apparent_lattice(sample)):
-        sample = sample.rounded(grid.step)
+    if not model.support.whole:
+        sample = as_recorded(sample, ties_matter=sample.extent.n > _ENOUGH_ROWS)
     return solution if sample is solution.problem.sample else solve(Problem(model, sample), solution.dist)
 
 
-def observed_misfit(solution: Solution) -> Misfit:
-    sample, lattice = solution.problem.sample, solution.problem.lattice
+def observed_misfit(solution: Solution, recorded: Lattice | None = None) -> Misfit:
+    """`recorded` is a grid that the likelihood does not know of."""
+    sample, lattice = solution.problem.sample, solution.problem.lattice or recorded
     if sample.rows is not None or not sample.plain:
         return Misfit(solution.dist, sample.gathered(), lattice)
     found, window = sketch(sample), sample.source.window
@@ -111,6 +97,32 @@ def null_design(solution: Solution) -> Source:
     informative = rows.frequencies[np.isfinite(rows.high - rows.x)].sum() / rows.frequencies.sum()
     size = max(round(min(size_of(sample), _ENOUGH_ROWS / (informative or 1.0), _MOST_ROWS)), 1)
     return simulation(solution, size, None if solution.problem.lattice else apparent_lattice(sample))
+
+
+def _distance(solution: Solution, misfit: Misfit) -> float:
+    """From Kaplan and Meier's cdf where there is one, since the test lets the fit itself place the censored rows."""
+    sample = solution.problem.sample
+    rows = sample.pilot
+    if rows.upper is None or rows.held or rows.window or solution.dist.circular or not are_lives(rows):
+        return float(misfit.kolmogorov())
+    times, events, at_risk, _ = life_table(sample.in_memory())
+    below = 1 - np.cumprod(np.r_[1.0, 1 - events / at_risk])
+    lattice = solution.problem.lattice
+    before, after = map(solution.dist.cdf, lattice.span(times, times) if lattice else (times, times))
+    return float(np.abs(np.r_[below[:-1] - before, below[1:] - after]).max())
+
+
+def _allowances(fitted: Problem, tested: Problem) -> tuple[str, ...]:
+    """How the data that was tested differs from the data that was fitted."""
+    notes, is_cut = [], fitted.sample.source.window is not None
+    if not fitted.lattice and (grid := tested.lattice or apparent_lattice(tested.sample)):
+        advice = " With truncation the estimates may depend on it too, so give it as resolution." * is_cut
+        notes.append(f"The test allows for the values being rounded to steps of {grid.step:.4g}.{advice}")
+    if not fitted.sample.plain and len(fitted.sample.source) > _MOST_ROWS:
+        notes.append(f"The test uses {count(len(tested.sample.source))} of the rows, chosen at random.")
+    elif is_cut and round(fitted.n - tested.n):
+        notes.append(f"The test leaves out {count(round(fitted.n - tested.n))} values on the truncation point.")
+    return tuple(notes)
 
 
 def goodness_of_fit(
@@ -132,12 +144,8 @@ def goodness_of_fit(
                 found = refit(rows)
                 yield (np.where(found.ok, measure(Misfit(found.dist, rows, problem.lattice)), np.nan) * design.n**power)
 
-        observed = float(measure(misfit))
+        observed, distance = float(measure(misfit)), _distance(solution, misfit)
         pvalue, total, failed = simulated_pvalue(observed * problem.n**power, nulls(), enough)
-    notes = failure_notes(failed, total)
-    if not whole.problem.lattice and (grid := problem.lattice or apparent_lattice(problem.sample)):
-        notes += (f"The test allows for the values being rounded to steps of {grid.step:g}.",)
-    if problem.sample.extent.rows < whole.problem.sample.extent.rows:
-        notes += (f"The test uses {count(len(problem.sample.source))} of the rows, chosen at random.",)
+    notes = failure_notes(failed, total) + _allowances(whole.problem, problem)
     method = f"{total - failed} simulated data sets, each refitted"
-    return GoodnessOfFit(name, observed, pvalue, method, None, notes, failed, float(misfit.kolmogorov()))
+    return GoodnessOfFit(name, observed, pvalue, method, None, notes, failed, distance)

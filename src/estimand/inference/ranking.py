@@ -1,13 +1,16 @@
 """Fits in order of merit."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
-from estimand.inference.intervals import REPLICATES, Intervals, failure_notes
+from estimand.inference.averaging import averaged
+from estimand.inference.from_rows import RowsAnswer, answer_from_rows
+from estimand.inference.intervals import REPLICATES, Intervals, check_interval_options, failure_notes
 from estimand.inference.result import (
     CRITERION_NAMES,
     Estimate,
@@ -16,8 +19,9 @@ from estimand.inference.result import (
     Part,
     Result,
     Table,
-    check_level,
 )
+from estimand.inference.table_fit import TableFit
+from estimand.inference.univariate import FamilyFit
 from estimand.numerics.types import Array, Seed
 
 if TYPE_CHECKING:
@@ -26,7 +30,12 @@ if TYPE_CHECKING:
 # Differences in the criterion: within the first, fits are as good as each other; beyond the second, out of the running.
 TIED = 2.0
 PLAUSIBLE = 7.0
-_MOST_SHOWN = 10
+_MOST_SHOWN, _SHOWN_DIGIT = 10, 0.01
+# Each refits a model of several columns.
+_TABLE_REPLICATES = 400
+FROM_ROWS = "distribution-free"
+
+Question = Callable[[Any], Any]
 
 
 class Entry(NamedTuple):
@@ -42,7 +51,7 @@ class Ranking(Result):
         best: The first of `fits`.
         fits: The fits, from best to worst. The next four are in the same order.
         names: Their models' names.
-        scores: Their values of the criterion.
+        scores: Their values of the criterion, plus log n for each edge of the support that was estimated.
         differences: Their scores less the best.
         weights: Shares in proportion to exp(-difference / 2).
         skipped: For each model that is left out, the reason.
@@ -83,6 +92,13 @@ class Ranking(Result):
 
         return judge(self)
 
+    @property
+    def plausible(self) -> list[int]:
+        """The places of the fits that are near the best, less any that rank first but fail the verdict's test."""
+        passed = self.verdict.models[0]
+        first = self.names.index(passed) if passed in self.names else 0
+        return np.flatnonzero(self.differences < PLAUSIBLE)[first:].tolist()
+
     def _records(self) -> list[dict[str, Any]]:
         return [
             {"model": name, "n_params": fit.n_params, "loglik": fit.loglik, self.criterion: float(score)}
@@ -100,7 +116,7 @@ class Ranking(Result):
 
     def estimate(
         self,
-        function: Callable[[Any], Any],
+        function: Question,
         level: float = 0.95,
         method: str = "profile",
         *,
@@ -108,9 +124,10 @@ class Ranking(Result):
         replicates: int | None = None,
         seed: Seed = None,
     ) -> Estimate:
-        """`function(dist)` averaged over the plausible fits, with an interval that includes the choice among them.
+        """`function(dist)` from the plausible fits together, with an interval that includes the choice among them.
 
-        Each end is where the fits' one-sided confidence, averaged with their weights, reaches the level.
+        The fits' one-sided confidence is averaged with their weights. The value is where that is a half, and each
+        end is where it reaches the level. If the verdict is that none fits, the answer is from the rows themselves.
 
         Args:
             function: From a distribution to a number, or an array of them.
@@ -120,35 +137,47 @@ class Ranking(Result):
             replicates: For the bootstraps, the number of data sets to refit for each fit. By default 2,000.
             seed: For the bootstraps.
         """
-        check_level(level)
-        chosen = [
-            i for i, fit in enumerate(self.fits) if self.differences[i] < PLAUSIBLE and isinstance(fit, Intervals)
-        ]
-        if chosen[:1] != [0]:
+        check_interval_options(level, method, replicates, seed)
+        if not isinstance(self.best, Intervals):
             raise ValueError(f"the best fit, {self.names[0]}, has no intervals")
+        verdict = self.verdict
+        if verdict.kind == "none":
+            return self._without_a_fit(function, level, replicates, seed)
+        found = self._averaged(function, level, method, scale, replicates, seed)
+        rows = self._from_rows(function, level, replicates, seed) if verdict.doubts_a_tail else None
+        if rows is None or np.all((rows.low <= found.value) & (found.value <= rows.high)):
+            return found
+        return _rows_estimate(rows, found.value, level, "The fits miss a tail of the data")
+
+    def _averaged(
+        self, function: Question, level: float, method: str, scale: str | None, replicates: int | None, seed: Seed
+    ) -> Estimate:
+        chosen = [i for i in self.plausible if isinstance(self.fits[i], Intervals)]
         weights = self.weights[chosen] / self.weights[chosen].sum()
-        target = special.ndtri(0.5 + level / 2)
-        z = target + np.array([-0.66 * target, -0.3 * target, 0.0, 0.6, 1.3] if len(chosen) > 1 else [0.0])
-        found = [
-            self.fits[i]._estimates(function, 2 * special.ndtr(z) - 1, method, scale, replicates, seed) for i in chosen
-        ]
-        # For each fit, the quantity at rising levels of one-sided confidence.
-        curves = np.array([[*lows[::-1], value, *highs] for value, lows, highs, _ in found])
-        value, grid = np.tensordot(weights, curves[:, len(z)], 1), np.r_[-z[::-1], 0.0, z]
-        ends = np.empty((2, *value.shape))
-        for index in np.ndindex(value.shape):
-            own = curves[:, :, *index]
-            ends[:, *index] = (
-                -_averaged_end(-own[:, ::-1], grid, weights, target),
-                _averaged_end(own, grid, weights, target),
-            )
-        failed = sum(part[3] for part in found)
+        fits = [self.fits[i] for i in chosen]
+        points, failed = averaged(fits, weights, function, level, method, scale, replicates, seed)
         shares = ", ".join(f"{self.names[i]} {weight:.0%}" for i, weight in zip(chosen, weights, strict=True))
         notes = (f"Averaged over {shares}.", *failure_notes(failed, (replicates or REPLICATES) * len(chosen)))
-        low, high = ends if value.ndim else ends.tolist()
-        return Estimate(
-            value if value.ndim else float(value), low, high, level, f"model-averaged {method}", notes, failed
-        )
+        return Estimate(*_numbers(*points), level, f"model-averaged {method}", notes, failed)
+
+    def _from_rows(self, function: Question, level: float, replicates: int | None, seed: Seed) -> RowsAnswer | None:
+        if not isinstance(best := self.best, FamilyFit):
+            return None
+        return answer_from_rows(best._sample, best.dist, function, level, replicates, seed)
+
+    def _without_a_fit(self, function: Question, level: float, replicates: int | None, seed: Seed) -> Estimate:
+        best, why = self.best, "None of these fits" if len(self) > 1 else f"{self.names[0]} does not fit"
+        guess = np.asarray(function(best.dist), float)
+        if (rows := self._from_rows(function, level, replicates, seed)) is not None:
+            return _rows_estimate(rows, guess, level, why)
+        if isinstance(best, TableFit) or (isinstance(best, FamilyFit) and best.dist._batch_shape):
+            # These rows have no one cdf to ask, but drawing them again shows the error without assuming the model.
+            found = best.estimate(function, level, "resample", replicates=replicates or _TABLE_REPLICATES, seed=seed)
+            return replace(found, notes=(f"{why}, so this describes the nearest {self.names[0]}.", *found.notes))
+        lack = "the rows cannot answer this" if isinstance(best, FamilyFit) else "only es.load(data=) has the rows"
+        note = f"{why}, and {lack}. The value is the rejected {self.names[0]}'s, and nothing bounds it."
+        endless = np.full(guess.shape, np.inf)
+        return Estimate(*_numbers(guess, -endless, endless), level, FROM_ROWS, (note,))
 
     def _table_parts(self) -> list[Part]:
         criterion = CRITERION_NAMES[self.criterion]
@@ -167,6 +196,9 @@ class Ranking(Result):
         ]
         if rest := self.names[_MOST_SHOWN:]:
             parts.append(f"Then: {', '.join(rest)}.")
+        shown = zip(self.names[:_MOST_SHOWN], self.fits, self.scores, strict=False)
+        if edged := [name for name, fit, score in shown if score > getattr(fit, self.criterion, np.inf) + _SHOWN_DIGIT]:
+            parts.append(f"The score includes a charge for estimating where the values end: {', '.join(edged)}.")
         if self.criterion == "cv" and np.isinf(self.scores).any():
             parts.append("An infinite score means that the model found some held-out value impossible.")
         if self.skipped:
@@ -177,25 +209,14 @@ class Ranking(Result):
         return [*self._table_parts(), *self.best._parts(), Heading("Verdict"), *self.verdict._parts()]
 
 
-def _averaged_end(curves: Array, z: Array, weights: Array, target: float) -> float:
-    def confidence(value: float) -> float:
-        # Beyond its last finite end, a curve that runs to infinity gains no more confidence.
-        known = [(curve[np.isfinite(curve)], z[np.isfinite(curve)], curve) for curve in curves]
-        scores = [
-            np.interp(value, x, y, -9.0 if np.isfinite(c[0]) else y[0], 9.0 if np.isfinite(c[-1]) else y[-1])
-            if len(x)
-            else -9.0 * np.sign(c[0])
-            for x, y, c in known
-        ]
-        return float(weights @ special.ndtr(scores))
+def _numbers(value: Array, low: Array, high: Array) -> tuple[Any, Any, Any]:
+    return (value, low, high) if np.ndim(value) else (float(value), float(low), float(high))
 
-    own_ends = curves[:, np.argmin(np.abs(z - target))]
-    if np.ptp(own_ends) == 0 or not np.isfinite(curves).any() or len(curves) == 1:
-        return own_ends[0]
-    low, high = curves[np.isfinite(curves)].min(), curves[np.isfinite(curves)].max()
-    if confidence(np.nextafter(high, np.inf)) < special.ndtr(target):
-        return np.inf
-    for _ in range(100):
-        middle = low + (high - low) / 2
-        low, high = (middle, high) if confidence(middle) < special.ndtr(target) else (low, middle)
-    return high
+
+def _rows_estimate(rows: RowsAnswer, guess: Array, level: float, why: str) -> Estimate:
+    """Where the rows give no value of their own, it is the nearest to the models' `guess` that they allow."""
+    notes = [f"{why}, so this is from the rows themselves."]
+    if not rows.settled.all():
+        notes.append("Beyond the rows they only bound the answer, and the value is a rejected fit's guess.")
+    value = np.where(rows.settled, rows.value, np.clip(guess, rows.low, rows.high))
+    return Estimate(*_numbers(value, rows.low, rows.high), level, FROM_ROWS, tuple(notes))

@@ -134,7 +134,8 @@ class Estimate(Result):
         rows = []
         for value, low, high in zip(*(np.ravel(v).tolist() for v in (self.value, self.low, self.high)), strict=True):
             error = min((side for side in (value - low, high - value) if side > 0), default=0.0)
-            rows.append([Measured(number, error) for number in (value, low, high)])
+            # An end that is orders of magnitude away needs few digits.
+            rows.append([Measured(number, np.fmax(error, abs(number - value) / 100)) for number in (value, low, high)])
         interval = f"{100 * self.level:g}% {self.method} interval"
         if np.ndim(self.value):
             return [f"Estimates, each with its {interval}", Table(["value", "low", "high"], rows), *self.notes]

@@ -28,14 +28,14 @@ _MOST_SIMULATED = 1 << 27
 
 
 # What a likelihood is of. Only likelihoods of the same thing can be compared.
-SHARES, SPLIT_COUNTS = "densities of shares", "probabilities given each row's total"
+DENSITIES, SHARES, SPLIT_COUNTS = "densities", "densities of shares", "probabilities given each row's total"
 
 
 def measure_of(model: Any) -> str:
     part = getattr(model, "components", [model])[0]
     if isinstance(part, Dirichlet | Multinomial | DirichletMultinomial):
         return SHARES if isinstance(part, Dirichlet) else SPLIT_COUNTS
-    return "probabilities" if isinstance(part, Family) and part.support.whole else "densities"
+    return "probabilities" if isinstance(part, Family) and part.support.whole else DENSITIES
 
 
 def count_params(model: Any, width: int) -> int:

@@ -1,5 +1,6 @@
 """Whether the best of a ranking fits at all, in plain words."""
 
+import operator
 import warnings
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -11,9 +12,11 @@ from estimand.errors import EstimationError
 from estimand.inference.gof import GoodnessOfFit, goodness_of_fit, observed_misfit, testable
 from estimand.inference.misfit import Misfit
 from estimand.inference.ranking import PLAUSIBLE, TIED, Ranking
+from estimand.inference.reach import WHOLE, Reach, reach_of
 from estimand.inference.result import Part, Result, count
+from estimand.inference.rounding import apparent_lattice
 from estimand.inference.solve import Solution
-from estimand.inference.table_fit import TableFit
+from estimand.inference.table_fit import DENSITIES, TableFit, measure_of
 from estimand.inference.univariate import FamilyFit
 
 _SIGNIFICANCE = 0.05
@@ -45,6 +48,11 @@ class Verdict(Result):
     test: GoodnessOfFit | None = None
     lower_tail: Tail | None = None
     upper_tail: Tail | None = None
+
+    @property
+    def doubts_a_tail(self) -> bool:
+        """Whether either tail is heavier or lighter than the fit's."""
+        return any(tail and tail.finding in ("heavier", "lighter") for tail in (self.lower_tail, self.upper_tail))
 
     def _parts(self) -> list[Part]:
         return [self.text]
@@ -83,7 +91,8 @@ def _tail(solution: Solution, misfit: Misfit, upper: bool) -> Tail:
 def _tails(fit: FamilyFit | TableFit) -> tuple[Tail, Tail] | None:
     if isinstance(fit, TableFit) or fit.dist.circular:
         return None
-    misfit = observed_misfit(solution := testable(fit._solution))
+    solution = testable(fit._solution)
+    misfit = observed_misfit(solution, None if solution.problem.lattice else apparent_lattice(solution.problem.sample))
     return _tail(solution, misfit, False), _tail(solution, misfit, True)
 
 
@@ -108,6 +117,34 @@ def _tail_words(lower: Tail, upper: Tail) -> str:
 
 def _listed(names: list[str]) -> str:
     return " and ".join([", ".join(names[:-1]), names[-1]]) if len(names) > 1 else names[0]
+
+
+def is_slight(test: GoodnessOfFit, covered: Reach) -> bool:
+    """Whether few decisions would notice the misfit. Where few rows have failed, a small gap is a large error."""
+    return test.distance < _SLIGHT * covered.high
+
+
+def _censoring_words(fit: FamilyFit | TableFit, passes: bool) -> list[str]:
+    """How much of the data has an open end, and whether what is left is enough to test."""
+    known = fit.n
+    if isinstance(fit, FamilyFit) and fit._sample.source.upper is not None:
+        known = fit._sample.fold(lambda rows: float(rows.frequencies @ np.isfinite(rows.high - rows.x)), operator.add)
+    # Rows that were each inspected once have no closed ends, and yet each tells something.
+    if not 0 < round(known) < round(fit.n):
+        return ["With so few values, a test can reject very little."] * (passes and fit.n < _TOO_FEW_TO_TELL)
+    censored = f"Censored values are {count(round(fit.n) - round(known))} of the {count(round(fit.n))}."
+    few = f"With only {count(round(known))} besides, a test can reject very little."
+    return [censored, *[few] * (passes and known < _TOO_FEW_TO_TELL)]
+
+
+def _kernel_density(fit: FamilyFit | TableFit, resolution: float | None) -> str | None:
+    """The call for one that would take this data: exact values, none of them hidden, and not just counts."""
+    if isinstance(fit, TableFit):
+        return "es.KDE()" if measure_of(fit.model) == DENSITIES else None
+    sample = fit._sample
+    if not sample.plain or sample.source.window is not None or resolution is not None:
+        return None
+    return f"es.KDE(period={float(fit.dist._bounds()[1]):.6g})" if fit.dist.circular else "es.KDE()"
 
 
 def _test(ranking: Ranking, index: int) -> GoodnessOfFit:
@@ -146,10 +183,10 @@ def judge(ranking: Ranking) -> Verdict:
         kind, others = "none", []
         opening = f"None of these fits. The best, {names[0]}, is rejected" if names[1:] else f"{names[0]} does not fit"
         sentences = [f"{opening} {evidence}; its cdf is {size}."]
-        if test.distance < _SLIGHT:
+        if is_slight(test, reach_of(best._sample, best.dist) if isinstance(best, FamilyFit) else WHOLE):
             sentences.append("That misfit is slight, and shows only because there is so much data.")
-        else:
-            sentences.append("A kernel density, es.KDE(), describes the data without a family.")
+        elif kde := _kernel_density(best, ranking.resolution):
+            sentences.append(f"A kernel density, {kde}, describes the data without a family.")
     elif others:
         kind = "several"
         sentences = [
@@ -160,7 +197,6 @@ def judge(ranking: Ranking) -> Verdict:
         kind, sentences = "fits", [f"{names[chosen]} fits {evidence}; its cdf is {size}."]
     if chosen:
         sentences.append(f"{names[0]} ranks higher, but fails the same test.")
-    if kind != "none" and best.n < _TOO_FEW_TO_TELL:
-        sentences.append("With so few values, a test can reject very little.")
+    sentences += _censoring_words(best, kind != "none")
     sentences += [_tail_words(*tails)] if tails else []
     return Verdict(kind, (names[chosen], *others), " ".join([*sentences, *test.notes]), test, *(tails or ()))

@@ -7,11 +7,17 @@ import numpy as np
 
 from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
-from estimand.inference.ranking import PLAUSIBLE, Entry, Ranking
-from estimand.inference.result import Heading, Measured, Part, Table
+from estimand.inference.ranking import Entry, Ranking
+from estimand.inference.reach import Reach, reach_of
+from estimand.inference.result import Estimate, Heading, Measured, Part, Table
+from estimand.numerics.types import Array
 from estimand.report.terminal import clock
 
 _SHARES = np.array([0.01, 0.05, 0.5, 0.95, 0.99])
+# Listed too where the data covers only part of the distribution, the rare ones until it has a few.
+_FINER, _RARE, _FEWEST_SHARES = (0.1, 0.25, 0.75, 0.9), (1e-3, 1e-4, 1e-5), 2
+# Every float beyond this is a whole number.
+_LARGEST_COUNT = 2.0**52
 _GRID_POINTS = 24 * 60
 # A peak that rises less than this share of the highest density above its surroundings is a ripple.
 _RIPPLE = 0.05
@@ -80,34 +86,88 @@ def _is_quick(fit: Any) -> bool:
     return all(is_column(dist) and type(dist)._quantile is not Family._quantile for dist in (fit.model, fit.dist))
 
 
-def _with_intervals(fit: Any, ranking: Ranking | None) -> Any:
-    """What to ask for the intervals: the plausible fits together, this one, or this one without its rows."""
+def reach(fit: Any) -> Reach:
+    """How much of a fit of one column its data covers. A loaded fit remembers."""
+    if is_column(fit.dist) and has_values(fit):
+        return reach_of(sample_of(fit), fit.dist)
+    return Reach(*getattr(fit, "reach", ()))
+
+
+def _quickly(ranking: Ranking) -> Any:
+    """What to ask for the intervals: the rows, the plausible fits together, one fit, or that fit without its rows."""
     from estimand.report.saved import fits, kinds
 
-    if not _is_quick(fit):
+    verdict, entries = ranking.verdict, list(map(Entry, ranking.names, ranking.fits, ranking.scores))
+    if verdict.kind == "none":
+        return ranking
+    first, *others = (entries[place] for place in ranking.plausible)
+    if not _is_quick(fit := first.fit):
         is_count = fit.dist.support.whole and not hasattr(fit.dist, "components")
         return fit if is_count else fits.restore(fits.state(fit, False), kinds.Supplied(None))
     # The quantiles of counts move in steps, and averaging their intervals is slow too.
-    if ranking is None or ranking.resolution == 1:
+    rivals = [entry for entry in others if _is_quick(entry.fit) and ranking.resolution != 1]
+    if not (rivals or verdict.doubts_a_tail):
         return fit
-    entries = map(Entry, ranking.names, ranking.fits, ranking.scores)
-    rivals = [entry for entry in entries if entry.score < ranking.scores[0] + PLAUSIBLE and _is_quick(entry.fit)]
-    return type(ranking)(rivals, {}, ranking.criterion) if len(rivals) > 1 else fit
+    fewer = type(ranking)([first, *rivals], {}, ranking.criterion)
+    fewer.verdict = verdict
+    return fewer
 
 
-def quantiles(fit: Any, ranking: Ranking | None = None) -> list[Part]:
+def _shares(covered: Reach) -> Array:
+    """Those to list. Data that stops short gets more of the shares that it does reach."""
+    if not any(map(covered.is_far, _SHARES)):
+        return _SHARES
+    shares = np.union1d(_SHARES, [share for share in _FINER if not covered.excess(share)])
+    for rare in _RARE:
+        if sum(not covered.excess(share) for share in shares) < _FEWEST_SHARES:
+            shares = np.union1d(shares, [share for share in (rare, 1 - rare) if not covered.excess(share)])
+    return shares
+
+
+def _estimated(ranking: Ranking, shares: Array) -> Estimate | None:
+    if hasattr(ranking.best, "estimate") and ranking.best.n_params and len(shares):
+        with suppress(DataError, EstimationError):
+            return _quickly(ranking).estimate(lambda d: d.quantile(shares))
+    return None
+
+
+def quantiles(ranking: Ranking) -> list[Part]:
+    """A table of them. What lies far beyond the data gets no number, since only a family's shape would give it one."""
+    fit = ranking.best
     if not is_column(fit.dist) or fit.dist.circular:
         return []
-    columns, heads, notes = [fit.dist.quantile(_SHARES)], ["share of values", "fall at or below"], []
-    errors = np.full(len(_SHARES), np.ptp(columns[0]) / 10)
-    if hasattr(fit, "estimate") and fit.n_params:
-        with suppress(DataError, EstimationError):
-            found = _with_intervals(fit, ranking).estimate(lambda d: d.quantile(_SHARES))
-            columns, heads = [found.value, found.low, found.high], [*heads, "95% low", "95% high"]
-            errors = 2 * np.fmin(found.value - found.low, found.high - found.value)
-            notes = [f"The ranges are {found.method} intervals.", *found.notes]
-    rows = [
-        [f"{share:.0%}", *(Measured(value, error * (value % 1 > 0)) for value in values)]
-        for share, error, *values in zip(_SHARES, errors, *columns, strict=True)
+    covered = reach(fit)
+    far = [share for share in _shares(covered) if covered.is_far(share)]
+    shares = np.setdiff1d(_shares(covered), far)
+    columns, heads, notes = [fit.dist.quantile(shares)], ["share of values", "fall at or below"], []
+    errors = np.full(len(shares), np.ptp(fit.dist.quantile(_SHARES)) / 10)
+    if (found := _estimated(ranking, shares)) is not None:
+        columns, heads = [found.value, found.low, found.high], [*heads, "95% low", "95% high"]
+        errors = 2 * np.fmin(found.value - found.low, found.high - found.value)
+        notes = [f"The ranges are {found.method} intervals.", *found.notes]
+    elif ranking.verdict.kind == "none":
+        return []
+    rows: list[list[Any]] = [
+        [_percent(share), *(_cell(value, max(error, abs(value - values[0]) / 10)) for value in values)]
+        for share, error, *values in zip(shares, errors, *columns, strict=True)
     ]
-    return [Heading("What to expect"), Table(heads, rows), *notes]
+    if any(map(covered.excess, shares)):
+        heads.append("")
+        for row, share in zip(rows, shares, strict=True):
+            row.append("extrapolated" if covered.excess(share) else None)
+    if far:
+        listed = ", ".join(map(_percent, far))
+        notes.insert(0, f"{covered.words} It cannot say where these points lie: {listed}.")
+    return [Heading("What to expect"), *[Table(heads, rows)] * bool(rows), *notes]
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:g}%"
+
+
+def _cell(value: float, error: float) -> Measured:
+    """To the third digit of the error, on either side of the point. A count keeps all its digits."""
+    if not 0 < error < np.inf or (value % 1 == 0 and abs(value) < _LARGEST_COUNT):
+        return Measured(value, 0.0)
+    decimals = 2 - int(np.floor(np.log10(error)))
+    return Measured(np.round(value, decimals) if decimals < 0 else value, error)

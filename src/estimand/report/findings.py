@@ -6,12 +6,15 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from estimand.inference.ranking import Entry, Ranking
+from estimand.inference.reach import WHOLE, Reach
 from estimand.inference.result import Heading, Line, Measured, Part, Table, count
-from estimand.inference.verdict import _SLIGHT, _TOO_FEW_TO_TELL, _listed, _tail_words
-from estimand.report.expectations import is_testable, peak_parts, quantiles
+from estimand.inference.verdict import _TOO_FEW_TO_TELL, Verdict, _listed, _tail_words, is_slight
+from estimand.report.expectations import has_values, is_testable, peak_parts, quantiles, reach
 from estimand.report.plots import for_class
 
 _SIGNIFICANCE = 0.05
+# Data that covers less of the fitted distribution than this confirms only a part of it.
+_MOST_OF_IT = 0.9
 _MOST_NAMED, _MOST_GROUPS = 6, 300
 
 Tone = Literal["good", "caution", "bad", "plain"]
@@ -30,34 +33,45 @@ def _some(names: Iterable[Any]) -> str:
     return _listed(names if len(names) <= _MOST_NAMED else [*names[: _MOST_NAMED - 1], f"{len(names) - 5} more"])
 
 
-def _judged(verdict: Any, alone: bool, n: float = np.inf) -> Findings:
+def _judged(verdict: Any, alone: bool, n: float = np.inf, covered: Reach = WHOLE) -> Findings:
     name, test = verdict.models[0], verdict.test
     if verdict.kind == "untested":
         return Findings(f"{name} has not been tested against the data", [verdict.text])
     tails = [tail for tail in (verdict.lower_tail, verdict.upper_tail) if tail is not None]
     if verdict.kind != "none":
-        doubt = any(tail.finding in ("heavier", "lighter") for tail in tails)
+        doubt = verdict.doubts_a_tail
         if n < _TOO_FEW_TO_TELL:
             return Findings(f"There is too little data to confirm or rule out {name}", [verdict.text], "caution")
         verb = "fit the data equally well" if verdict.kind == "several" else "fits the data"
         headline = f"{_some(verdict.models)} {verb}" + ", but take care in the tails" * doubt
+        is_partial = covered.high - covered.low < _MOST_OF_IT
+        headline += ", as far as it goes" * (is_partial and not doubt)
         return Findings(headline, [verdict.text], "caution" if doubt else "good")
     parts = [verdict.text]
     if alone:
         parts = [*test._parts(), *([_tail_words(*tails)] if tails else [])]
-    if test.distance < _SLIGHT:
+    if is_slight(test, covered):
         return Findings(f"{name} is close to the data, but is not exactly right", parts, "caution")
     return Findings(f"{name} does not fit the data" if alone else "None of these models fits the data", parts, "bad")
 
 
-def _with_expectations(found: Findings, fit: Any, rest: list[Part], ranking: Ranking | None = None) -> Findings:
-    """A model that is rejected is not asked what to expect."""
-    first, table = ([], []) if found.tone == "bad" else (peak_parts(fit.dist), quantiles(fit, ranking))
+def _with_expectations(found: Findings, ranking: Ranking, rest: list[Part]) -> Findings:
+    """A model that is rejected is not asked what to expect, but its rows are."""
+    fit, is_rejected = ranking.best, ranking.verdict.kind == "none"
+    first = [] if found.tone == "bad" else peak_parts(fit.dist)
+    table = [] if is_rejected and not has_values(fit) else quantiles(ranking)
     return found._replace(parts=[*first, *found.parts], details=[*table, *fit._parts(), *rest])
 
 
+def _alone(name: str, fit: Any, untested: str | None = None) -> Ranking:
+    ranking = Ranking([Entry(name, fit, 0.0)], {}, "bic")
+    if untested:
+        ranking.verdict = Verdict("untested", (name,), untested)
+    return ranking
+
+
 def _ranking(ranking: Ranking) -> Findings:
-    found = _judged(ranking.verdict, len(ranking) == 1, ranking.best.n)
+    found = _judged(ranking.verdict, len(ranking) == 1, ranking.best.n, reach(ranking.best))
     # A reader of the page cannot look up `skipped`.
     table = [part for part in ranking._table_parts() if not (isinstance(part, str) and "`skipped`" in part)]
     reasons = [
@@ -65,23 +79,25 @@ def _ranking(ranking: Ranking) -> Findings:
         for why in dict.fromkeys(ranking.skipped.values())
     ]
     left_out: list[Part] = [Heading("Models that were left out"), Table(["model", "reason"], reasons)] * bool(reasons)
-    return _with_expectations(found, ranking.best, [*table, *left_out], ranking)
+    return _with_expectations(found, ranking, [*table, *left_out])
 
 
 def _fit(fit: Any) -> Findings:
     name = type(fit.dist).__name__.removeprefix("Joint")
     if is_testable(fit):
         name = "The mixture" if name == "Mixture" else name
-        found = _judged(Ranking([Entry(name, fit, 0.0)], {}, "bic").verdict, True, fit.n)
+        ranking = _alone(name, fit)
+        found = _judged(ranking.verdict, True, fit.n, reach(fit))
     else:
-        untested = "Its data is not at hand, so it has not been tested here for how well it fits."
-        found = Findings(f"A {name} model of {fit.observations}", [untested])
-    return _with_expectations(found, fit, [])
+        ranking = _alone(name, fit, "Its data is not at hand, so it has not been tested here for how well it fits.")
+        found = Findings(f"A {name} model of {fit.observations}", [ranking.verdict.text])
+    return _with_expectations(found, ranking, [])
 
 
 def _density(fit: Any) -> Findings:
     caveat = "This estimate follows the data without assuming a shape, so it says little beyond the values seen."
-    return _with_expectations(Findings(f"The shape of {fit.observations}", [caveat]), fit, [])
+    found = Findings(f"The shape of {fit.observations}", [caveat])
+    return _with_expectations(found, _alone("density", fit, caveat), [])
 
 
 def _categorical(fit: Any) -> Findings:

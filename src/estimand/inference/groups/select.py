@@ -14,21 +14,27 @@ from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.errors import NoEstimateError
 from estimand.families.base import Distribution
+from estimand.families.bounded import Uniform
 from estimand.families.categorical import Categorical
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.families.multivariate.student import MultivariateT
-from estimand.inference.candidates import by_name, default_candidates
+from estimand.inference.candidates import anchored_uniform, by_name, default_candidates
+from estimand.inference.contest import Contest
 from estimand.inference.groups.parts import Split, one_by_one
 from estimand.inference.groups.result import Groups
 from estimand.inference.groups.stacks import Stacks
 from estimand.inference.groups.tables import RankingTable
 from estimand.inference.groups.together import Solved, is_parametric
-from estimand.inference.ranking import Entry, Ranking
+from estimand.inference.ranking import Ranking
 from estimand.inference.result import Scored
-from estimand.inference.select import _Contest, select
+from estimand.inference.select import select
+from estimand.inference.support import edge_penalty, fixed_ends
 from estimand.inference.univariate import by_row
 from estimand.numerics.types import Array, Seed
+
+# The best two and the next, with room for limits that repeat them.
+_COMPARED = 5
 
 
 def _possible(model: Family, stacks: Stacks, resolution: float | None) -> Array:
@@ -50,6 +56,7 @@ def _score(criterion: str, n: float, n_params: int, loglik: float) -> float:
 class _Entry(NamedTuple):
     score: float
     name: str
+    model: Distribution
     loglik: float
     at_limit: bool
     dist: Callable[[], Any]
@@ -76,8 +83,15 @@ class _Contests:
         for name, model in families.items():
             if model.support.whole:
                 self._counted[self._enter_family(name, model, self.open, stacks.resolution)] = True
+        if stacks.resolution is None:
+            # Values on a boundary may be taken as rounded, to a step that is each group's own.
+            ends = set().union(
+                *map(fixed_ends, models or families.values()), () if rows.has_row_windows else rows.window or ()
+            )
+            self.open &= self._counted | stacks.every(~np.isin(rows.x, list(ends)) | (rows.x != rows.high))
+        self._mixed: dict[int, Contest] = {}
         if models is None or len(families) < len(models):
-            one_by_one(np.flatnonzero(self.open).tolist(), partial(self._mixtures, models), self._enter_mixtures)
+            one_by_one(np.flatnonzero(self.open).tolist(), partial(self._mixtures, models), self._keep_mixtures)
         for name, model in families.items():
             if not model.support.whole:
                 self._enter_family(name, model, self.open & ~self._counted, stacks.resolution)
@@ -90,32 +104,48 @@ class _Contests:
                 loglik = solved.loglik.item(place)
                 score = _score(self._criterion, stacks.n.item(index), len(model._holes), loglik)
                 self._entries[index].append(
-                    _Entry(score, name, loglik, bool(solved.limit), partial(_member, solved, place))
+                    _Entry(score, name, model, loglik, bool(solved.limit), partial(_member, solved, place))
                 )
                 entered.append(index)
         return entered
 
-    def _contest(self, index: int) -> tuple[_Contest, Sample]:
+    def _contest(self, index: int) -> tuple[Contest, Sample]:
         sample = self._stacks.sample(index).rounded(1.0 if self._counted[index] else self._stacks.resolution)
-        return _Contest(sample, self._criterion, 0, 0, self._by_default), sample
+        return Contest(sample, self._criterion, 0, 0, self._by_default), sample
 
-    def _mixtures(self, models: list[Any] | None, index: int) -> list[Entry]:
+    def _mixtures(self, models: list[Any] | None, index: int) -> Contest:
         """Mixtures do not stack, so each group fits its own."""
         contest, sample = self._contest(index)
         named: dict[str, Any] = by_name(models or default_candidates(sample, None)[0])
         for name, model in sorted(named.items(), key=lambda item: not item[1].support.whole):
             if not is_parametric(model):
                 contest.enter(name, model, sample)
-        return contest._entries
+        return contest
 
-    def _enter_mixtures(self, index: int, entries: list[Entry]) -> None:
-        for name, found, score in entries:
-            self._entries[index].append(_Entry(score, name, found.loglik, found.at_limit, partial(copy, found.dist)))
-            self._counted[index] |= found.dist.support.whole
+    def _keep_mixtures(self, index: int, contest: Contest) -> None:
+        self._mixed[index] = contest
+        self._counted[index] |= any(entry.fit.dist.support.whole for entry in contest.entries())
+
+    def _scored(self, index: int) -> list[_Entry]:
+        """In order. An edge only raises a score, so models that are well behind without it are left out."""
+        n, entries = self._stacks.n.item(index), []
+        for entry in sorted(self._entries[index], key=lambda entry: entry.score):
+            if len(entries) > _COMPARED and entry.score > sorted(own.score for own in entries)[_COMPARED]:
+                break
+            entries.append(entry._replace(score=entry.score + edge_penalty(entry.model, entry.dist(), n)))
+        best = min((entry.score for entry in entries), default=np.inf)
+        for name, found, score in self._mixed.pop(index).entries(best) if index in self._mixed else ():
+            entries.append(_Entry(score, name, found.model, found.loglik, found.at_limit, partial(copy, found.dist)))
+        return sorted(entries, key=lambda entry: entry.score)
 
     def leaders(self, index: int) -> list[tuple[str, float, dict[str, Any]]] | None:
         """The best two. None where it takes `select` itself to tell them."""
-        entries = sorted(self._entries[index], key=lambda entry: entry.score)
+        entries, n = self._scored(index), self._stacks.n.item(index)
+        for entry in self._entries[index] if self._by_default else ():
+            if isinstance(entry.model, Uniform):
+                behind = entry.score + edge_penalty(entry.model, flat := entry.dist(), n) - entries[0].score
+                if behind > 0 and anchored_uniform(flat, n, behind) is not None:
+                    return None
         plain = [entry.loglik for entry in entries if not entry.at_limit]
         # A limit that is also a candidate is listed once.
         entries = [e for e in entries if not (e.at_limit and any(abs(e.loglik - other) < 1e-6 for other in plain))]
@@ -125,7 +155,7 @@ class _Contests:
         dists = [entry.dist() for entry in entries[:2]]
         try:
             for dist in dists:
-                contest._check_not_spike(dist, sample)
+                contest.check_not_spike(dist, sample)
         except NoEstimateError:
             return None
         return [(entry.name, entry.score, dist.params) for entry, dist in zip(entries, dists, strict=False)]

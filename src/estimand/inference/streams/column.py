@@ -11,6 +11,7 @@ from estimand.data.censored import Censored
 from estimand.data.columns import as_numbers, refuse_first
 from estimand.data.digest import FINE_RANKS, MOST_COUNTED, RANKS, Digest, Digested
 from estimand.data.fold import LONG_BLOCK, SMALL_BLOCK, fold
+from estimand.data.grid import Readings
 from estimand.data.grouping import Grouping
 from estimand.data.matrix import is_table
 from estimand.data.parts import renumbered
@@ -237,6 +238,14 @@ class ColumnMemory(Memory):
         return scaled
 
     def arguments(self, state: State) -> tuple[Sample, dict[str, Any]]:
+        sample, digest = self._sample(state), _digest(state, "exact")
+        if digest is not None and not digest.exact:
+            # Of the sketch's values, only the ends of its cells were ever recorded.
+            ends = np.union1d(digest.low, digest.high)
+            sample.remember("readings", lambda: Readings(ends, np.ones(len(ends))))
+        return sample, {}
+
+    def _sample(self, state: State) -> Sample:
         digest, whole = _digest(state, "exact"), state.get("whole", self._checked.support.whole)
         censored = state.keys() & {"above", "below", "between"}
         # The plain median has its own way. Any other kink, and the edge of a bin, is placed among finer rows.
@@ -246,12 +255,12 @@ class ColumnMemory(Memory):
             ends = (digest.low[0], digest.high.max()) if digest else (state["least"], state["greatest"])
             extent = Extent(state["n"], state["rows"], state["missing"], float(ends[0]), float(ends[1]))
             statistics = self._family._statistics, state.get("statistics", ())
-            return Digested(extent, whole, *statistics, digest, self._window, self._resolution), {}
+            return Digested(extent, whole, *statistics, digest, self._window, self._resolution)
         sample = Sample(self._rows(state, kinked), self._resolution)
         sample.remember("whole", lambda: whole)
         if sample.rows is not None:
             sample._extent = sample.extent._replace(rows=state["rows"], missing=state["missing"])
-        return sample, {}
+        return sample
 
     def _rows(self, state: State, fine: bool = False) -> Rows:
         """The sketch as weighted rows."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from estimand.data.observed import Observed, observed, spaced_ranks
 from estimand.families.categorical import Categorical
 from estimand.families.family import Family
 from estimand.inference.gof import observed_misfit, testable
@@ -15,7 +16,6 @@ from estimand.report.expectations import has_values, sample_of
 from estimand.report.plots import Picture, circular, joint, pictures, univariate
 from estimand.report.plots.axes import axes, label
 from estimand.report.plots.figures import parameters
-from estimand.report.plots.observed import Observed, _ranks, observed
 from estimand.report.plots.parts import legend
 from estimand.report.plots.profiles import profiles
 from estimand.report.plots.univariate import Counted, Scene, Seen
@@ -60,7 +60,7 @@ def _scores(fit: Any, ax: Any = None) -> Any:
     """A Q-Q plot for rows that each have their own distribution, or that wrap round."""
     misfit = observed_misfit(testable(getattr(fit, "_by_likelihood", fit)._solution))
     n = max(round(float(misfit.n)), 2)
-    positions, grid = (_ranks(n) - 0.5) / n, np.linspace(-8, 8, 8001)
+    positions, grid = (spaced_ranks(n) - 0.5) / n, np.linspace(-8, 8, 8001)
     found = np.interp(positions, np.maximum.accumulate(misfit.share_below(special.ndtr(grid))), grid)
     # A circle has no tails to stretch, since where it is cut is arbitrary.
     scale, title = (special.ndtr, "cumulative probability") if fit.dist.circular else (np.asarray, "Normal score")

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from estimand.data.observed import Observed
 from estimand.numerics.types import Array
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
-from estimand.report.plots.observed import Observed
 from estimand.report.plots.parts import legend
 
 _CURVE_POINTS = 600
@@ -271,6 +271,13 @@ def qq(scene: Scene, ax: Any = None) -> Any:
     return scene.finish(ax, f"quantile of the fitted {name}", f"quantile of the {scene.data.name}", "Q-Q plot")
 
 
+def _tails_shown(data: Observed | None) -> str:
+    """Censoring may hide a whole half of the distribution."""
+    if data is None or data.shares[~data.finite].max(initial=0.0) < 0.5:
+        return "Both tails"
+    return "The lower tail" if np.isinf(data.highs[data.shares.argmax()]) else "The upper tail"
+
+
 def tails(scene: Scene, ax: Any = None) -> Any:
     """The chance of a value further from the median, on a logarithmic scale."""
     ax, data, x = axes(ax), scene.data, scene.grid(*scene.view(trimmed=False))
@@ -290,4 +297,4 @@ def tails(scene: Scene, ax: Any = None) -> Any:
         ax.plot(x, np.where(chance > 0, chance, np.nan), **style)
     ax.set(yscale="log", ylim=(0.05 / data.n if data else 1e-4, 1.2))
     scene.squeeze(ax.set_xscale)
-    return scene.finish(ax, "value", "chance of a value this far out", "Both tails")
+    return scene.finish(ax, "value", "chance of a value this far out", _tails_shown(data))

@@ -8,8 +8,9 @@ import numpy as np
 
 from estimand.families.constraints import Constraint, real, unit_interval
 from estimand.inference.fit import fit as fit_again
+from estimand.inference.reach import WHOLE
 from estimand.inference.result import Fit
-from estimand.report.expectations import sample_of
+from estimand.report.expectations import reach, sample_of
 from estimand.report.saved.distributions import require_code
 from estimand.report.saved.kinds import Supplied, attributes, check_same_data, check_same_estimates, rebuilt
 from estimand.report.saved.wald import SavedFit
@@ -87,6 +88,8 @@ def state(fit: Any, whole: bool) -> dict[str, Any]:
             "layout": getattr(fit, "_layout", None),
             "options": _options(fit),
         }
+    if (covered := reach(fit)) != WHOLE:
+        found["reach"] = tuple(covered)
     if found["layout"] is not None:
         ranking = copy.copy(fit.ranking)
         if ranking is not None:
@@ -97,6 +100,7 @@ def state(fit: Any, whole: bool) -> dict[str, Any]:
 
 def restore(state: dict[str, Any], supplied: Supplied) -> SavedFit:
     fit = rebuilt(SavedFit, state, *_PUBLIC, *_OWN, *("trace", "icl", "ranking") * (state["layout"] is not None))
+    fit.reach = tuple(state.get("reach", ()))
     if state.get("ranking") is not None:
         fit.ranking.fits[0] = fit.ranking.best = fit
     return fit

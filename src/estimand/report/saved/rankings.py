@@ -21,7 +21,7 @@ class SavedRanking(Ranking):
     def estimate(
         self, function: Callable[[Any], Any], level: float = 0.95, method: str = "wald", **options: Any
     ) -> Estimate:
-        """`function(dist)` averaged over the plausible fits, from their Wald intervals."""
+        """`function(dist)` from the plausible fits together, by their Wald intervals."""
         return super().estimate(function, level, method, **options)
 
 

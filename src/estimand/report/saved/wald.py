@@ -53,6 +53,8 @@ class SavedFit(Intervals):
     _layout: dict[str, tuple[str, list[int] | int]] | None
     # The options to `es.fit` that repeat it.
     _options: dict[str, Any]
+    # The shares of the distribution between which the data lay, if censoring or truncation hid the rest.
+    reach: tuple[float, ...] = ()
 
     @property
     def _estimated(self) -> Sequence[str]:

@@ -1,0 +1,82 @@
+"""The ends of a model's support: those that the model settles, and those that a fit estimates."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from estimand.families.base import Distribution
+from estimand.families.density.base import Tabulated
+from estimand.families.family import Family
+from estimand.families.mixture import Mixture
+
+# Arbitrary places on a parameter's unconstrained scale, where no family has a special case.
+_ORDINARY = (0.21, 0.83)
+# Two shares of a distribution, so near an end that its density there is a power of the distance.
+_NEAR_END = np.array([1e-6, 1e-4])
+_NUDGE = 1e-6
+
+
+def _has_own_ends(model: Family) -> bool:
+    return type(model)._bounds is not Family._bounds and not (model.circular or model._batch_shape)
+
+
+def fixed_ends(model: Distribution) -> set[float]:
+    """The finite ends of a density's support that stay put whatever its holes are."""
+    if isinstance(model, Mixture):
+        return set().union(*map(fixed_ends, model.components))
+    if not isinstance(model, Family) or isinstance(model, Tabulated) or model.support.whole or model.circular:
+        return set()
+    ends = {model.support.low, model.support.high}
+    if _has_own_ends(model):
+        ranges = model._spelling.constraints
+        fillings = ({name: ranges[name].from_real(u + u * i) for i, name in enumerate(model._holes)} for u in _ORDINARY)
+        first, second = (model._trusted(model._given | values, model._spelling)._bounds() for values in fillings)
+        ends |= {float(a) for a, b in zip(first, second, strict=True) if a == b}
+    return set(filter(np.isfinite, ends))
+
+
+def _sharpness(dist: Family, end: float, upper: bool) -> float:
+    """From 0 to 1, as the error in an estimate of this end goes from order 1/sqrt(n) to 1/n.
+
+    Where the share within d of the end is d^power, that error is of order n^(-1/power), for a power below 2.
+    """
+    near, far = np.abs(dist.quantile(1 - _NEAR_END if upper else _NEAR_END) - end)
+    if not near > 0:
+        return 1.0
+    power = np.log(_NEAR_END[1] / _NEAR_END[0]) / np.log(far / near)
+    return float(np.clip(np.round(2 / power - 1, 3), 0, 1))
+
+
+def _edges_of(dist: Family, holes: Iterable[str]) -> float:
+    holes = [name for name in holes if name in dist._given]
+    declared = sum(name in dist._declared and dist._declared[name].irregular == "edge" for name in holes)
+    if dist.support.whole or not _has_own_ends(dist) or declared == len(holes):
+        return declared
+    nudged = (dist._given | {name: dist._given[name] + _NUDGE * (abs(dist._given[name]) or 1.0)} for name in holes)
+    moved = np.array([dist._trusted(values, dist._spelling)._bounds() for values in nudged], float)
+    measured = sum(
+        _sharpness(dist, end, bool(side))
+        for side, end in enumerate(map(float, dist._bounds()))
+        if np.isfinite(end) and np.nanmax(np.abs(moved[:, side] - end), initial=0.0) > 0
+    )
+    return max(declared, min(measured, len(holes)))
+
+
+@np.errstate(all="ignore")
+def estimated_edges(model: Distribution, dist: Distribution) -> float:
+    """How many ends of `dist`'s support were placed to suit the data. One that the density tapers to counts less."""
+    if isinstance(dist, Mixture):
+        parts = model.components if isinstance(model, Mixture) and len(model.components) == dist.k else [dist] * dist.k
+        return sum(map(estimated_edges, parts, dist.components))
+    if not isinstance(dist, Family) or isinstance(dist, Tabulated):
+        return 0.0
+    # At a limit of the model, `dist` is of another family, with parameters of its own.
+    return _edges_of(dist, model._holes if type(model) is type(dist) else dist._spelling.constraints)
+
+
+def edge_penalty(model: Distribution, dist: Distribution, n: float) -> float:
+    """What a ranking adds to a criterion, which takes every estimate's error to be of order 1/sqrt(n).
+
+    An edge's is of order 1/n, so the argument that charges a parameter log n in BIC charges an edge twice that.
+    """
+    return estimated_edges(model, dist) * float(np.log(max(n, 1.0)))
