@@ -1,6 +1,6 @@
 """The columns of a scan's text files, once they are parsed: each is kept in its type, and read in batches."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from estimand.data.files import arrays
+from estimand.data.files import arrays, cells
 from estimand.data.files.options import CellError
 from estimand.data.files.spool import Kept, Spool
 from estimand.data.files.table import FileTable
@@ -18,8 +18,8 @@ from estimand.errors import DataError
 Stored = Literal["empty", "numbers", "flags", "text"]
 
 _EXACT_FLOATS = 2.0**53
-# Codes, unlike measurements, have no fractions.
-FRACTION = "[0-9][.,][0-9]"
+# What measurements have, and codes do not: a fraction, or a word such as ND.
+_MEASURED = rf"(?i)[0-9][.,][0-9]|^\s*(?:{cells.NON_DETECT})\s*$"
 _TYPES = {"empty": pa.float64(), "numbers": pa.float64(), "flags": pa.bool_(), "text": pa.string()}
 
 
@@ -32,6 +32,10 @@ class Part:
     is_whole: bool = False
     doubt: str | None = None
     is_measured: bool = False
+
+
+def has_measurements(chunks: Iterable[pa.Array]) -> bool:
+    return any(arrays.matching(chunk, _MEASURED).any() for chunk in chunks)
 
 
 def _numbers(table: FileTable, index: int, spool: Spool) -> Part:
@@ -63,7 +67,7 @@ def typed_part(table: FileTable, index: int, spool: Spool) -> Part:
         try:
             return _numbers(table, index, spool)
         except CellError as error:
-            is_measured = any(arrays.matching(chunk, FRACTION).any() for chunk in table.text_chunks(index))
+            is_measured = has_measurements(table.text_chunks(index))
             return Part("text", text_part(table, index, spool).chunks, doubt=str(error), is_measured=is_measured)
     # Other words for true and false are compared as text.
     if kind == "flags" and not any(arrays.matching(c, r"(?i)^\s*(yes|no)\s*$").any() for c in table.text_chunks(index)):
@@ -88,7 +92,7 @@ class ParsedColumns:
         self._stored: dict[str, Stored] = {}
         self._whole = set[str]()
         for name in names:
-            parts = [file.parts.get(name, Part("empty")) for file in files]
+            parts = [file.parts.get(name, Part("empty")) for file in files if file.lengths]
             self._stored[name] = next((part.stored for part in parts if part.stored != "empty"), "empty")
             self._whole |= {name} if all(part.is_whole for part in parts) else set()
         self.texts = {name for name in names if self._stored[name] == "text"}

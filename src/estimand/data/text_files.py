@@ -4,19 +4,18 @@ import os
 import threading
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from estimand.data.files import arrays
 from estimand.data.files.load import read_headings
 from estimand.data.files.options import FIRST_FULL_ROW, FileError, NoRowsError, Options
 from estimand.data.files.spool import Spool
 from estimand.data.files.table import FileTable
 from estimand.data.parquet import check_unchanged, stamp
-from estimand.data.parsed import FRACTION, ParsedColumns, ParsedFile, text_part, typed_part
+from estimand.data.parsed import ParsedColumns, ParsedFile, has_measurements, text_part, typed_part
 from estimand.errors import DataError
 from estimand.progress import progress
 
@@ -106,7 +105,7 @@ class TextFiles:
         self._copies: list[ParsedColumns] = []
         self._lock = threading.Lock()
         if not self.names:
-            raise DataError(f"{paths[0]}: it is empty")
+            raise DataError(f"{paths[0]}: it has no table")
         first, *others = (path for path in paths if self._places[path])
         for path in others:
             if self._places[path].keys().isdisjoint(self._places[first]):
@@ -142,13 +141,13 @@ class TextFiles:
         for path, before in zip(self.paths, self._stamps, strict=True):
             check_unchanged(path, before)
 
-    def _parsed(self, path: str, names: Sequence[str], as_text: Collection[str], spool: Spool) -> ParsedFile | None:
+    def _parsed(self, path: str, names: Sequence[str], as_text: Collection[str], spool: Spool) -> ParsedFile:
         places = {name: self._places[path][name] for name in names if name in self._places[path]}
         with _naming(path):
             try:
                 table = FileTable(path, self._options, only=places.values())
-            except NoRowsError:
-                return None
+            except NoRowsError as error:
+                return ParsedFile(path, [], {}, [f"Skipped, since {error}."])
             parts = {
                 name: (text_part if name in as_text else typed_part)(table, at, spool) for name, at in places.items()
             }
@@ -159,10 +158,11 @@ class TextFiles:
 
     def _copied(self, names: Sequence[str]) -> ParsedColumns:
         spool, files = Spool(), []
-        with progress(sum(size for size, _ in self._stamps), "parsing bytes") as advance:
-            for path, (size, _) in zip(self.paths, self._stamps, strict=True):
-                files += filter(None, [self._parsed(path, names, self._labels, spool)])
-                advance(size)
+        # A single file shows its own progress.
+        with progress(len(self.paths), "parsing files") if self.paths[1:] else nullcontext(bool) as advance:
+            for path in self.paths:
+                files.append(self._parsed(path, names, self._labels, spool))
+                advance(1)
         for name in names:
             self._unify(name, [file for file in files if name in file.parts], spool)
         self._check_unchanged()
@@ -174,20 +174,16 @@ class TextFiles:
         if len({file.parts[name].stored for file in files} - {"empty"}) < 2:
             return
         words = next(file for file in files if file.parts[name].stored not in ("numbers", "empty"))
-        has_measurements = has_numbers = False
+        has_numbers = any(file.parts[name].stored == "numbers" for file in files)
         for file in files:
-            if (stored := file.parts[name].stored) in ("numbers", "flags"):
-                again = self._parsed(file.path, [name], [name], spool)
-                assert again is not None
-                file.parts[name] = again.parts[name]
-                texts = map(spool.get, file.parts[name].chunks)
-                has_numbers |= stored == "numbers"
-                has_measurements |= stored == "numbers" and any(arrays.matching(own, FRACTION).any() for own in texts)
-        part = words.parts[name]
-        part.is_measured |= has_measurements
-        if has_numbers and not part.doubt:
-            part.doubt = f"{name} holds no numbers here, as it does in other files"
-            words.notes.append(f"Read {name} as text, since {part.doubt}.")
+            if file.parts[name].stored in ("numbers", "flags"):
+                file.parts |= self._parsed(file.path, [name], [name], spool).parts
+        if has_numbers:
+            part = words.parts[name]
+            part.is_measured = has_measurements(spool.get(kept) for file in files for kept in file.parts[name].chunks)
+            if not part.doubt:
+                part.doubt = f"{name} holds no numbers here, as it does in other files"
+                words.notes.append(f"Read {name} as text, since {part.doubt}.")
 
     def _tell(self, notes: list[str]) -> None:
         known = set(self.notes)

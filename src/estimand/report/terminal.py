@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.fold import BLOCK, spans
 from estimand.inference.result import Measured, Part, Table, count
 from estimand.numerics.types import Array
 from estimand.report.text import printable
@@ -43,12 +44,13 @@ def _round_step(least: float) -> float:
     return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least)
 
 
-def _edges(x: Array, weights: Array, rounding: float) -> Array:
+def _edges(x: Array, weights: Array | None, rounding: float) -> Array:
     """Round numbers across the bulk of the data. Stragglers go in open bins at the ends."""
     stride = len(x) // _MOST_SORTED + 1
-    lower, upper = np.quantile(x[::stride], [0.1, 0.9], weights=weights[::stride], method="inverted_cdf")
+    sampled = None if weights is None else weights[::stride]
+    lower, upper = np.quantile(x[::stride], [0.1, 0.9], weights=sampled, method="inverted_cdf")
     spread = upper - lower or np.ptp(x) or rounding or abs(lower) or 1.0
-    low, high = x[x >= lower - spread].min(), x[x <= upper + spread].max()
+    low, high = x.min(where=x >= lower - spread, initial=np.inf), x.max(where=x <= upper + spread, initial=-np.inf)
     step = _round_step((high - low or spread) / min(_MOST_BINS, 4 + 2 * math.log2(len(x))))
     if rounding:
         step = rounding * math.ceil(step / rounding - 1e-9)
@@ -81,10 +83,9 @@ def histogram(
     marks: str = "█●",
 ) -> list[str]:
     """Lines with a bar for the count in each bin, and a dot for the count that `dist` expects within `window`."""
-    weights = np.ones(len(x)) if weights is None else weights
-    kept = ~np.isnan(x) & (weights > 0)
-    x, weights = x[kept], weights[kept]
-    whole = bool((x == np.rint(x)).all())
+    if not (kept := ~np.isnan(x) & (weights is None or weights > 0)).all():
+        x, weights = x[kept], None if weights is None else weights[kept]
+    whole = all((x[block] == np.rint(x[block])).all() for block in spans(len(x), BLOCK))
     rounding = resolution or float(whole)
     if period:
         x, edges = x % period, np.linspace(0, period, 25 if period == 24 else 13)
@@ -96,8 +97,8 @@ def histogram(
         low, high = window
         ends = np.array([low - 0.5 * dist.support.whole, high])
         shares = np.diff(dist.cdf(np.clip(edges - rounding / 2, *ends))) / np.diff(dist.cdf(ends))
-    seen = np.bincount(np.searchsorted(edges[1:-1], x, "right"), weights, len(names))
-    expected = np.nan_to_num(weights.sum() * shares)
+    seen = np.histogram(x, np.r_[-np.inf, edges[1:-1], np.inf], weights=weights)[0]
+    expected = np.nan_to_num(seen.sum() * shares)
     scale = _BAR_WIDTH / max(seen.max(), expected.max())
     name_width, count_width = max(map(len, names)), max(len(count(n)) for n in seen)
     lines = []

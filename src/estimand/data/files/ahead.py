@@ -1,5 +1,6 @@
 """Work on a file's next blocks while this one is used."""
 
+import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -18,11 +19,14 @@ def map_ahead(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
     if len(first) < 2 or (threads := fold.thread_count()) < 2:
         yield from map(function, itertools.chain(first, items))
         return
-    pending: deque[futures.Future[U]] = deque()
+    pending: deque[Callable[[], U]] = deque()
     with futures.ThreadPoolExecutor(threads) as pool:
         for item in itertools.chain(first, items):
-            pending.append(pool.submit(function, item))
+            try:
+                pending.append(pool.submit(function, item).result)
+            except RuntimeError:  # a pool takes no work once the main thread has ended
+                pending.append(functools.partial(function, item))
             if len(pending) > threads:
-                yield pending.popleft().result()
+                yield pending.popleft()()
         while pending:
-            yield pending.popleft().result()
+            yield pending.popleft()()

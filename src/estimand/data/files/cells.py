@@ -32,9 +32,12 @@ _DATE = re.compile(
 )
 _ZONE = re.compile(r" ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)$")
 _QUANTITY = re.compile(r"[<>~≤≥=]* ?[-+]?[.,]?\d[\d.,' ]*\D{0,12}")
-# Such as USD 12.50 or 0.4 mg/m3. A letter against the digits makes a code, as in E11.9.
-_MEASUREMENT = re.compile(r"(?:\D{0,4}[^\dA-Za-z])?\d[\d,' ]*[.,]\d+(?![-.,/:]?\d).{0,24}")
-_NON_DETECT = re.compile(r"[<>≤≥].*|n\.?/?d\.?|b[dq]l|b?lo[dq]|not detected|non-?detect|trace", re.IGNORECASE)
+# Such as 0.4 mg/m3 or R$13. A letter against the digits makes a code, as in E11.9.
+_MEASUREMENT = re.compile(
+    r"(?:\D{0,4}[^\dA-Za-z])?\d[\d,' ]*[.,]\d+(?![-.,/:]?\d).{0,24}"
+    rf"|(?:[A-Z]{{1,3}}[{_SIGNS}]|USD|EUR|GBP|JPY|CNY|CHF|INR|CAD|AUD|kr\.?|Rs\.?) ?\d[\d,' ]*"
+)
+NON_DETECT = r"[<>≤≥].*|n\.?/?d\.?|b[dq]l|b?lo[dq]|not detected|non-?detect|trace"
 TOTAL = (
     r"(?:grand |sub-? ?)?totals?|totale|totaal|sum|summe|suma|somme|gesamt(?:summe)?|итого|всего|[合总總小][计計]|합계"
 )
@@ -119,7 +122,7 @@ def has_measurement(text: str) -> bool:
 
 
 def is_limit(text: str) -> bool:
-    return _NON_DETECT.fullmatch(text) is not None
+    return re.fullmatch(NON_DETECT, text, re.IGNORECASE) is not None
 
 
 def is_total(text: str) -> bool:

@@ -20,6 +20,7 @@ _LONGEST_THOUSANDS = len("-€123".encode())
 _SAMPLED_ROWS = 200
 # A number's thousands are a thousandth of its neighbours. This leaves room for a wide spread.
 _FAR_SMALLER = 1 / 4
+_FEWEST_IN_ORDER = 5
 # Beyond that, a table is a matrix that a program wrote.
 _WIDEST_TYPED = 200
 
@@ -61,18 +62,28 @@ class CutNumbers:
         self._add_lengths(batch)
         if not self._suspects:
             return
-        is_open, seen = arrays.is_blank(batch.columns[self._last]), len(self._open)
+        is_open, seen = arrays.is_blank(batch.columns[self._last]), len(self._open) + len(self._full)
         _gather(self._open, batch, np.flatnonzero(is_open))
         _gather(self._full, batch, full := np.flatnonzero(~is_open))
-        for at in list(self._suspects):
-            # An age beside a height looks like a cut number, but it does so where nothing has spilled too.
-            if any(row.is_cut_at(at) or _is_number(row.cells[at]) is False for row in self._open[seen:]):
-                del self._suspects[at]
-            elif len(self._suspects[at]) < _SAMPLED_ROWS:
+        if len(self._open) + len(self._full) > seen:
+            self._suspects = {at: rows for at, rows in self._suspects.items() if self._may_spill(at)}
+        for at in self._suspects:
+            if len(self._suspects[at]) < _SAMPLED_ROWS:
                 rows = full[np.diff(arrays.offsets_and_bytes(batch.columns[at])[0])[full] <= _LONGEST_THOUSANDS]
                 for column, pattern in ((at, _THOUSANDS), (at + 1, _UNITS)):
                     rows = rows[arrays.matching(arrays.take(batch.columns[column], rows), f"^ *{pattern} *$")]
                 _gather(self._suspects[at], batch, rows)
+
+    def _may_spill(self, at: int) -> bool:
+        if not self._open:
+            is_early = len(self._full) < _SAMPLED_ROWS
+            return is_early or (at + 1 == self._last and all(row.is_cut_at(at) for row in self._full))
+        # An age beside a height looks like a cut number, but it does so where nothing has spilled too.
+        if any(row.is_cut_at(at) or _is_number(row.cells[at]) is False for row in self._open):
+            return False
+        # If both columns have numbers of their own, nothing would show.
+        others = [row for row in self._open + self._full if not row.is_cut_at(at)]
+        return not all(any(_is_number(row.cells[column]) for row in others) for column in (at + 1, self._last))
 
     def _add_lengths(self, batch: Batch) -> None:
         if (longest := int(batch.lengths.max())) > self._longest:
@@ -103,9 +114,9 @@ class CutNumbers:
     def _has_spilled(self, at: int, rows: list[_Row]) -> bool:
         """Into an empty last column: the rows are like the others once the pair is joined, and unlike them now."""
         others = [row for row in self._open + self._full if not row.is_cut_at(at)]
-        padded = [row.cells[at + 1].startswith("0") for row in rows]
         if not others:
-            return at + 1 == self._last and any(padded) and not all(padded) and len(rows) >= len(self._full)
+            # With nothing to compare them to, only a cell such as 050.25 tells. 037 may be a code.
+            return any(re.match(r"0\d\d\.", row.cells[at + 1]) for row in rows)
         if not self._open:
             return False
         kinds = [Counter(_is_number(row.cells[column]) for row in others) for column in range(at + 1, self._last + 1)]
@@ -115,8 +126,6 @@ class CutNumbers:
 
         # Moved back by one, the later cells must suit their columns.
         if not (rows := [row for row in rows if not any(map(is_stranger, row.cells[at + 2 :], kinds))]):
-            return False
-        if kinds[-1][True] and kinds[0][True]:
             return False
         if any(any(map(is_stranger, row.cells[at + 1 :], kinds)) for row in rows):
             return kinds[0][False] >= len(rows) or at + 1 < self._last or self._is_unlike(at, rows, others)
@@ -131,6 +140,9 @@ class CutNumbers:
 
         if not (usual := sizes(others)) or not (own := sizes(rows)):
             return False
+        in_order = sizes(sorted(rows + others))
+        if len(in_order) > _FEWEST_IN_ORDER and in_order == sorted(in_order):
+            return False  # they count the rows, or the days
         if any(row.cells[at + 1].startswith("0") for row in rows):
             return True
         if all("." in row.cells[at] for row in others if _is_number(row.cells[at])):

@@ -158,8 +158,7 @@ class Grid:
         """The first line of a quoted cell that could be several rows."""
         found = []
         for column in batch.columns if self.separator else ():
-            codes = arrays.offsets_and_bytes(column)[1]
-            if codes.min(initial=ord(" ")) <= ord("\r"):
+            if arrays.may_have_line_ends(column):
                 is_row = arrays.matching(column, r"[\r\n]") & arrays.matching(column, rf"\Q{self.separator}\E")
                 found += batch.lines[is_row][:1].tolist()
         return min(found, default=None)

@@ -11,6 +11,7 @@ from estimand.data.files.records import Record
 _SAMPLED_CHARACTERS = 2**16
 _SAMPLED_LINES = 200
 _MOST_DETAILS = 12
+_FEWEST_VARIED = 10
 _COMMENTS = re.compile(r"^ *(?:#+(?: |$)|##[A-Za-z]|```).*\n?", re.MULTILINE)
 _QUOTED = r'(?<![^\n\t,;| ])"(?:[^"]|"")*"(?![^\n\t,;| ])'
 _NO_SEPARATORS = re.compile(
@@ -32,12 +33,15 @@ def _is_spaced(lines: list[str]) -> bool:
     body = [row for row in body if len(row) == width]
     if width < 2 or all(cells.is_value(" ".join(row)) for row in body):
         return False
-    if all(_MASK in row or sum(map(cells.is_number, row)) > 1 for row in body):
+    values = [sum(_is_bare(cell) for cell in row) for row in body]
+    if all(_MASK in row or count > 1 for row, count in zip(body, values, strict=True)):
         return True
-    # With a single number to a row, it takes a name for each column, and other cells that are not all one unit.
-    others = {cell for row in body for cell in row if not cells.is_value(cell)}
+    # With a single value to a row, it takes a name for each column, and more variety than labels have.
     has_names = any(len(row) == width and not any(map(cells.is_value, row)) for row in rows[: len(rows) // 2 or 1])
-    return has_names and len(others) > 1 and all(any(map(cells.is_number, row)) for row in body)
+    is_varied = len(set(map(tuple, body))) >= min(len(body), _FEWEST_VARIED)
+    has_units = width == 2 and all(cells.is_quantity(" ".join(row)) for row in body)
+    is_numbered = width == 2 and len({row[0] for row in body}) == 1 < len(body)
+    return has_names and is_varied and all(values) and not (has_units or is_numbered)
 
 
 def find_separator(text: str, quote: str) -> str:
@@ -86,9 +90,11 @@ def _after_details(records: list[Record]) -> list[Record]:
             break
         if first.line > last.end + 1:
             is_words = first.extent > 1 and all(_kind(cell) == "word" for cell in first.cells[: first.extent])
-            is_table = all(any(_kind(cell) == "value" for cell in row.cells) for row in records[place + 1 : place + 3])
-            has_header = all(_kind(cell) == "word" for cell in records[0].cells) and records[0].extent > 1
-            if is_words and is_table and not has_header and place + 1 < len(records):
+            below = records[place + 1 :]
+            is_table = len(below) >= place and all(
+                any(_kind(cell) == "value" for cell in row.cells) for row in below[:2]
+            )
+            if is_words and is_table and set(first.cells).isdisjoint(filter(None, records[0].cells)):
                 return records[place:]
     return records
 
@@ -121,11 +127,12 @@ def find_header(head: Sequence[Record], wanted: Collection[str]) -> Record | Non
         return "value" not in kinds or "word" in kinds
 
     commented = None
-    # The last may be a row of units. In a single column, a comment is as likely to be a title.
+    # The last may be a row of units. Over a single column, several words are as likely to be a title.
     for comment in reversed([record for record in head if record.line < records[0].line][-2:]):
         is_wanted = is_named(comment, range(width))
         fits = comment.extent == width and not any(_kind(cell) == "value" for cell in comment.cells)
-        if fits and (is_wanted or width > 1) and not (valued and has_names(records[0])) and (valued or is_wanted):
+        is_title = width == 1 and " " in comment.cells[0] and not is_wanted
+        if fits and not is_title and not (valued and has_names(records[0])) and (valued or is_wanted):
             commented = comment
             if is_wanted or not keys:
                 break

@@ -1,32 +1,32 @@
 """JSON Lines, an array of records, or one object of columns, as columns of text. Numbers stay as they were written."""
 
+import itertools
 import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from contextlib import suppress
+from operator import itemgetter
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
 
 from estimand.data.files import arrays
 from estimand.data.files.options import FileError
-from estimand.data.files.records import BATCH_CELLS
-from estimand.data.files.source import Text, check_width
+from estimand.data.files.source import BLOCK_BYTES, Text, check_width
 from estimand.numerics.types import Array
 
-# A number is its own bytes, and an object is a tuple of pairs.
-Value: TypeAlias = "str | bytes | bool | list[Value] | tuple[tuple[str, Value], ...] | None"
+# A number is its own bytes.
+Value: TypeAlias = "str | bytes | bool | list[Value] | dict[str, Value] | None"
+Column: TypeAlias = tuple[Sequence[int], Sequence[Value]]
 
 # A line that is no part of any JSON.
 _REMARK = r"[ \t]*(?:#|//|```).*"
 _OPENING = re.compile(rf"(?:{_REMARK}\n|\s*\n)*+" + r'\s*(?:\{\s*"|\[\s*(?:[{"]|[-+.\deE\s]+[],]))')
 _REMARKS = re.compile(rf"(?m)^{_REMARK}")
 _GAP = re.compile(r"[\s,]*")
-_DECODER = json.JSONDecoder(
-    parse_float=str.encode, parse_int=str.encode, parse_constant=str.encode, object_pairs_hook=tuple
-)
-_BATCH_RECORDS = 1 << 13
+_DECODER = json.JSONDecoder(parse_float=str.encode, parse_int=str.encode, parse_constant=str.encode)
 
 
 class SparseBatch(NamedTuple):
@@ -45,8 +45,8 @@ def _written(value: Value) -> str:
         return value.decode()
     if isinstance(value, list):
         return f"[{', '.join(map(_written, value))}]"
-    if isinstance(value, tuple):
-        return "{" + ", ".join(f"{_written(name)}: {_written(item)}" for name, item in value) + "}"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_written(name)}: {_written(item)}" for name, item in value.items()) + "}"
     return json.dumps(value, ensure_ascii=False)
 
 
@@ -54,113 +54,135 @@ def _cell(value: Value) -> str | None:
     return value if value is None or isinstance(value, str) else _written(value)
 
 
-def _columns(rows: Sequence[int], values: Sequence[Value], prefix: str) -> Iterator[tuple[str, list[int], list[Value]]]:
-    """The leaves of some rows' values, by name."""
-    found: dict[str, tuple[list[int], list[Value]]] = defaultdict(lambda: ([], []))
-    plain: tuple[list[int], list[Value]] = [], []
+def _fields(rows: Sequence[int], values: Sequence[Value]) -> dict[str | None, Column]:
+    """The objects' values by name, and under None the values that are not objects."""
+    if set(map(type, values)) == {dict}:
+        objects = cast(Sequence[dict[str, Value]], values)
+        # Most often, they all have the same names.
+        if len(set(map(len, objects))) == 1:
+            with suppress(KeyError):
+                return {name: (rows, list(map(itemgetter(name), objects))) for name in objects[0]}
+    found: dict[str | None, tuple[list[int], list[Value]]] = defaultdict(lambda: ([], []))
     for row, value in zip(rows, values, strict=True):
-        if isinstance(value, tuple):
-            for name, item in value:
-                own_rows, own_values = found[name]
-                own_rows.append(row)
-                own_values.append(item)
-        elif value is not None or not prefix:
-            plain[0].append(row)
-            plain[1].append(value)
-    if plain[0]:
-        yield prefix.removesuffix("."), *plain
-    for name, (own_rows, own_values) in found.items():
-        if tuple in set(map(type, own_values)):
-            yield from _columns(own_rows, own_values, f"{prefix}{name}.")
+        for name, item in value.items() if isinstance(value, dict) else [(None, value)] * (value is not None):
+            own_rows, own_values = found[name]
+            own_rows.append(row)
+            own_values.append(item)
+    return dict(found)
+
+
+def _columns(rows: Sequence[int], values: Sequence[Value], prefix: str) -> Iterator[tuple[str, Column]]:
+    for name, column in _fields(rows, values).items():
+        if name is None:
+            yield prefix.removesuffix("."), column
+        elif dict in set(map(type, column[1])):
+            yield from _columns(*column, f"{prefix}{name}.")
         else:
-            yield prefix + name, own_rows, own_values
+            yield prefix + name, column
 
 
-def _batch(records: list[tuple[int, Value]]) -> SparseBatch:
-    lines, values = zip(*records, strict=True)
+def _texts(values: Sequence[Value]) -> pa.Array:
+    if (kinds := set(map(type, values))) == {bytes}:
+        return arrays.from_utf8(cast(Sequence[bytes], values))
+    return arrays.from_texts(cast(Sequence[str], values) if kinds == {str} else list(map(_cell, values)))
+
+
+def _batch(lines: Sequence[int], values: Sequence[Value]) -> SparseBatch:
     columns: dict[str, tuple[Array, pa.Array]] = {}
-    for name, rows, own in _columns(range(len(values)), values, ""):
-        places, kinds = np.array(rows, np.int32), set(map(type, own))
-        if name in columns or len(twice := places[1:][np.diff(places) == 0]):
-            line = lines[rows[0] if name in columns else twice[0]]
-            raise FileError(f"{f'line {line}' if line else 'a record'} has the name {name!r} twice")
-        texts = own if kinds == {str} else list(map(bytes.decode if kinds == {bytes} else _cell, own))  # type: ignore[arg-type]
-        columns[name] = places, arrays.from_texts(texts)  # type: ignore[arg-type]
+    for name, (rows, own) in _columns(range(len(values)), values, ""):
+        if name in columns:
+            raise FileError(f"{name!r} is both a name and the path to a nested field; rename one")
+        columns[name] = np.arange(len(values)) if len(rows) == len(values) else np.array(rows), _texts(own)
         check_width(len(columns))
     return SparseBatch(np.array(lines), columns)
 
 
-def _values(text: Text, notes: list[str]) -> Iterator[tuple[int, Value]]:
-    """The values at the top, or those in an array there, each with its line, or 0 if it shares that line."""
-    blocks, remarks = text.blocks(long_lines=True), 0
-    buffer, position, line, previous, in_array = "", 0, 1, 0, False
+class _Reader:
+    """The values at the top of a text, or those in an array there."""
 
-    def extend() -> bool:
+    def __init__(self, text: Text) -> None:
+        self._blocks = text.blocks(long_lines=True)
+        self._buffer, self._position, self._line, self._previous = "", 0, 1, 0
+        self.in_array, self.remarks = False, 0
+
+    def _extend(self) -> bool:
         """To twice the length, so that a long value is parsed only a few times."""
-        nonlocal buffer, position, remarks
-        parts, added = [buffer[position:]], 0
-        for block in blocks:
+        parts, added = [self._buffer[self._position :]], 0
+        for block in self._blocks:
             part = block.data.decode().replace("\r\n", "\n").replace("\r", "\n")
-            if arrays.bytes_match(block.data, f"(?m)^{_REMARK}"):
+            if arrays.bytes_match(block.data, f"(?:^|[\r\n]){_REMARK}"):
                 part, count = _REMARKS.subn("", part)
-                remarks += count
+                self.remarks += count
             parts.append(part)
             if (added := added + len(part)) >= len(parts[0]):
                 break
         if len(parts) > 1:
-            buffer, position = "".join(parts), 0
+            self._buffer, self._position = "".join(parts), 0
         return len(parts) > 1
 
-    while True:
-        start = _GAP.match(buffer, position).end()  # type: ignore[union-attr]
-        line, position = line + buffer.count("\n", position, start), start
-        if start == len(buffer):
-            if not extend():
-                break
-        elif buffer[start] == "[]"[in_array]:
-            in_array, position = not in_array, start + 1
-        else:
-            try:
-                value, position = _DECODER.raw_decode(buffer, start)
-            except json.JSONDecodeError as error:
-                if buffer[error.pos :].strip() or not extend():
-                    # The fault of a record that never ends shows on the next line.
-                    is_next = buffer[error.pos - 1 : error.pos + 1] == "\n{"
-                    line += 0 if is_next else buffer.count("\n", start, min(error.pos, len(buffer.rstrip())))
-                    raise FileError(f"line {line} is not valid JSON") from None
-                continue
-            yield line * (line != previous), value
-            previous, line = line, line + buffer.count("\n", start, position)
-    if in_array:
-        raise FileError("the JSON array does not end, so the file may be cut short")
-    if remarks:
-        notes.append(f"Skipped {remarks:,} comment line{'s' * (remarks > 1)}.")
+    def _invalid(self, error: json.JSONDecodeError) -> FileError:
+        # The fault of a record that never ends shows on the next line.
+        is_next = self._buffer[error.pos - 1 : error.pos + 1] == "\n{"
+        end = self._position if is_next else min(error.pos, len(self._buffer.rstrip()))
+        return FileError(f"line {self._line + self._buffer.count(chr(10), self._position, end)} is not valid JSON")
+
+    def _run(self, lines: list[int], values: list[Value]) -> None:
+        """Add values until a bracket, the end of the buffer, or a batch's worth of text."""
+        buffer, position, line, previous = self._buffer, self._position, self._line, self._previous
+        stop, bracket = min(len(buffer), position + BLOCK_BYTES), "[]"[self.in_array]
+        decode, gap, count = _DECODER.raw_decode, _GAP.match, buffer.count
+        try:
+            while position < stop and buffer[position] != bracket:
+                value, end = decode(buffer, position)
+                values.append(value)
+                lines.append(line * (line != previous))
+                end = gap(buffer, end).end()  # type: ignore[union-attr]
+                previous, line, position = line, line + count("\n", position, end), end
+        finally:
+            self._position, self._line, self._previous = position, line, previous
+
+    def runs(self) -> Iterator[tuple[list[int], list[Value]]]:
+        """Some values at a time, each with its line, or 0 if it shares that line."""
+        while True:
+            start = _GAP.match(self._buffer, self._position).end()  # type: ignore[union-attr]
+            self._line, self._position = self._line + self._buffer.count("\n", self._position, start), start
+            if start == len(self._buffer):
+                if not self._extend():
+                    return
+            elif self._buffer[start] == "[]"[self.in_array]:
+                self.in_array, self._position = not self.in_array, start + 1
+            else:
+                lines, values = list[int](), list[Value]()
+                try:
+                    self._run(lines, values)
+                except json.JSONDecodeError as error:
+                    if self._buffer[error.pos :].strip() or not self._extend():
+                        raise self._invalid(error) from None
+                if values:
+                    yield lines, values
 
 
-def _as_rows(value: Value) -> list[tuple[int, Value]] | None:
+def _as_rows(value: Value) -> list[Value] | None:
     """One object may hold the columns."""
-    if not isinstance(value, tuple) or not value:
+    if not isinstance(value, dict) or not value:
         return None
-    columns = [(name, column) for name, column in value if isinstance(column, list)]
+    columns = [(name, column) for name, column in value.items() if isinstance(column, list)]
     if len(columns) < len(value):
         return None
     rows = range(max(len(column) for _, column in columns))
-    return [(0, tuple((name, column[row]) for name, column in columns if row < len(column))) for row in rows]
+    return [{name: column[row] for name, column in columns if row < len(column)} for row in rows]
 
 
 def json_batches(text: Text, notes: list[str]) -> Iterator[SparseBatch]:
-    records: list[tuple[int, Value]] = []
-    size, is_first = 0, True
+    reader = _Reader(text)
     try:
-        for record in _values(text, notes):
-            if len(records) >= _BATCH_RECORDS or (size >= BATCH_CELLS and len(records) > 1):
-                yield _batch(records)
-                records, size, is_first = [], 0, False
-            records.append(record)
-            size += len(record[1]) if isinstance(record[1], tuple) else 1
-        if is_first and len(records) == 1 and (rows := _as_rows(records[0][1])) is not None:
-            records = rows
-        for start in range(0, len(records), _BATCH_RECORDS):
-            yield _batch(records[start : start + _BATCH_RECORDS])
+        first = list(itertools.islice(runs := reader.runs(), 2))
+        if [len(values) for _, values in first] == [1] and (rows := _as_rows(first[0][1][0])) is not None:
+            first = [([0] * len(rows), rows)] * bool(rows)
+        yield from itertools.starmap(_batch, itertools.chain(first, runs))
     except RecursionError:
         raise FileError("its JSON is nested too deeply") from None
+    if reader.in_array:
+        raise FileError("the JSON array does not end, so the file may be cut short")
+    if reader.remarks:
+        notes.append(f"Skipped {reader.remarks:,} comment line{'s' * (reader.remarks > 1)}.")

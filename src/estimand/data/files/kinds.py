@@ -33,7 +33,8 @@ _TESTS: dict[Kind, Callable[[str], object]] = {
 
 def _are_measurements(texts: list[str]) -> bool:
     """From the distinct texts, so that it does not matter how often a word such as ND comes."""
-    words = [text for text in texts if not _is_numeric(text)]
+    has_numbers = any(map(cells.is_number, texts))
+    words = [text for text in texts if not (_is_numeric(text) or (has_numbers and cells.is_limit(text)))]
     measured = list(filter(cells.has_measurement, texts))
     if 2 * len(words) < len(texts) or (len(words) <= _MOST_CODE_WORDS and any(map(cells.is_number, measured))):
         return True

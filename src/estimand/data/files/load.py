@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import IO
+from typing import IO, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,9 @@ from estimand.data.files.records import BATCH_CELLS, FEWEST_BATCH_ROWS, Batch
 from estimand.data.files.spool import Kept, Spool
 from estimand.data.files.workbook import Sheet
 from estimand.numerics.types import Array
+from estimand.progress import progress
+
+AnyBatch = TypeVar("AnyBatch", Batch, SparseBatch)
 
 # A table's first and last rows, and its first columns, are kept at hand for clues.
 _SAMPLED_ROWS = 500
@@ -64,6 +67,13 @@ class Cells(ABC):
         return [cell or "" for cell in first.to_pylist()] if first.type == pa.string() else []
 
 
+def _with_progress(batches: Iterator[AnyBatch]) -> Iterator[AnyBatch]:
+    with progress(None, "parsing rows") as advance:
+        for batch in batches:
+            yield batch
+            advance(len(batch.lines))
+
+
 def _heading(name: str) -> str:
     return " ".join(cells.label(name).split())
 
@@ -79,7 +89,7 @@ class _Spooled(Cells):
 
     def _add_rows(self, lines: Array) -> int:
         """Returns the batch's number."""
-        is_unbroken = lines[0] > 0 and bool((np.diff(lines) == 1).all())
+        is_unbroken = lines[-1] - lines[0] == len(lines) - 1 and lines.all()
         self._lines.append(int(lines[0]) if is_unbroken else self._spool.put(arrays.from_numpy(lines)))
         self.length += len(lines)
         self._starts.append(self.length)
@@ -129,7 +139,7 @@ class _GridCells(_Spooled):
         assert self.grid is not None
         self._columns = {index: {} for index in (range(len(self.headings)) if only is None else only)}
         last: deque[tuple[Batch, Array]] = deque(maxlen=2)
-        for batch in self.grid.batches():
+        for batch in _with_progress(self.grid.batches()):
             if self.mentions:
                 self.mentions.add(batch, self.length)
             number = self._add_rows(batch.lines)
@@ -150,7 +160,7 @@ class _JsonCells(_Spooled):
         super().__init__(notes)
         found: dict[str, dict[int, Kept]] = {}
         filled: set[str] = set()
-        for batch in batches:
+        for batch in _with_progress(batches):
             number = self._add_rows(batch.lines)
             for name, (rows, texts) in batch.columns.items():
                 chunks = found.setdefault(name, {})
@@ -260,5 +270,6 @@ def read_cells(path: str, options: Options, wanted: Collection[str], only: Colle
         if isinstance(found, _GridCells):
             found.read(only)
     if not found.length or not found.headings:
-        raise NoRowsError("it has a header but no rows of data" if found.grid else "it has no rows of data")
+        comments = ", only lines that start as comments do" * bool(found.grid and found.grid.comments.count)
+        raise NoRowsError(f"it has {'a header but ' * bool(found.grid)}no rows of data{comments}")
     return found

@@ -97,6 +97,8 @@ class FileTable:
         keys = {cells.name_key(own): own for own in self.names}
         close = difflib.get_close_matches(cells.name_key(name), keys, n=1)
         hint = f"did you mean {keys[close[0]]!r}?" if close else f"the columns are {_listed(self.names)}."
+        if len(self.names) == 1 and cells.name_key(name) in map(cells.name_key, self.names[0].split()):
+            hint = f"if spaces divide the columns, give {self._say('separator', ' ')}."
         raise FileError(" ".join([f"there is no column {name!r}; {hint}", *self.notes]).rstrip("."))
 
     def name(self, name: str | None) -> str:

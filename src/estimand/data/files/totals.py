@@ -22,7 +22,8 @@ _LAST_ROWS = 8
 _FEWEST_SUMMED = 4
 _MOST_AFTER_SUM = 2
 _NO_LETTER = r"[^a-z\x{c0}-\x{2fff}\x{3040}-\x{feff}]"  # \PL takes 10 ms to compile
-_MENTION = f"(?i)(?:^|{_NO_LETTER})(?:{cells.TOTAL}|all|overall)(?:$|{_NO_LETTER})"
+_WORDS = f"{cells.TOTAL}|all|overall"
+_MENTION = f"(?i)(?:^|{_NO_LETTER})(?:{_WORDS})(?:$|{_NO_LETTER})"
 
 
 class Total(NamedTuple):
@@ -40,9 +41,9 @@ class _Parts(NamedTuple):
     @np.errstate(all="ignore")
     def plus(self, values: Array) -> "_Parts":
         sizes = np.abs(values)
-        is_part = sizes > 0
-        largest = max(self.largest, np.fmax.reduce(sizes, initial=0.0))
-        return _Parts(self.total + values.sum(where=is_part), self.number + np.count_nonzero(is_part), largest)
+        if not (is_part := sizes > 0).all():
+            values, sizes = values[is_part], sizes[is_part]
+        return _Parts(self.total + values.sum(), self.number + len(values), sizes.max(initial=self.largest))
 
     def sum_to(self, value: float, tolerance: float = _ROUNDING, fewest: int = 2) -> bool:
         # Among values of both signs, an ordinary one can equal the sum by chance.
@@ -65,7 +66,8 @@ class Mentions:
         found = np.zeros(len(batch.lines), bool)
         for column in batch.columns[:_LABEL_COLUMNS]:
             # No number has a later letter than its exponent's.
-            if (arrays.offsets_and_bytes(column)[1] | ord(" ")).max(initial=0) > ord("e"):
+            has_words = (arrays.offsets_and_bytes(column)[1] | ord(" ")).max(initial=0) > ord("e")
+            if has_words and arrays.matching(arrays.run_together(column), f"(?i){_WORDS}")[0]:
                 found |= arrays.matching(column, _MENTION)
         self.rows += (start + np.flatnonzero(found))[: _MOST_MENTIONS - len(self.rows)].tolist()
 
@@ -90,11 +92,11 @@ class Sums:
             self._between[-1] = self._between[-1].plus(values[done:])
         self._start = stop
 
-    def labelled(self, name: str) -> Total | None:
+    def labelled(self, name: str, fewest_parts: int = 2) -> Total | None:
         sides = zip(self._mentions, self._values, self._between, self._between[1:], strict=False)
-        sums = [row for row, value, above, below in sides if above.sum_to(value) or below.sum_to(value)]
-        if sums and len(sums) >= _SHARE_THAT_MUST_AGREE * len(self._mentions):
-            return Total(sums[0], f"its label says so and its {name} is the sum of its neighbours")
+        sums = {row: parts.number for row, value, *both in sides for parts in both if parts.sum_to(value)}
+        if sum(sums.values()) >= fewest_parts and len(sums) >= _SHARE_THAT_MUST_AGREE * len(self._mentions):
+            return Total(min(sums), f"its label says so and its {name} is the sum of its neighbours")
         return None
 
     def last(self, name: str, unlabelled: int | None) -> Total | None:
@@ -135,6 +137,7 @@ def by_label(first: Sequence[list[str]], last: Sequence[list[str]], length: int,
     for name, column in zip(names, zip(*first, strict=True), strict=False):
         sums = Sums(said, len(first))
         sums.add(np.array(list(map(_value, column))))
-        if found := sums.labelled(name):
+        # In a column of ranks, the third is the sum of the first two.
+        if found := sums.labelled(name, fewest_parts=3):
             break
     return found
