@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from estimand.data import fold
 
-T, U = TypeVar("T"), TypeVar("U")
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 def map_ahead(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:

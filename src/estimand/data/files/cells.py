@@ -8,6 +8,8 @@ NO_LABEL = frozenset({"", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
 NO_NUMBER = NO_LABEL | {"na", "n.a.", "none", "nil", "missing", "-", "--", "\u2014", ".", "..", "?"}
 FLAGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
+# How a comment line starts. Without the space, #10 would be lost, and it is a name.
+COMMENT = r" *(?:#+[ \r\n]|##[A-Za-z]|```)"
 # Thousands, or three decimal places.
 EITHER_MARK = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,]*$"
 

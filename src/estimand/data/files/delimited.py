@@ -95,6 +95,8 @@ class Delimited:
         yield waiting
 
     def batches(self, first: int, width: int, usual_length: int) -> Iterator[Batch]:
+        unclosed: UnclosedQuote | None = None
+
         def quickly(block: Block) -> tuple[Block, Batch | None]:
             return block, self._dialect.regular_batch(block, usual_length)
 
@@ -108,7 +110,6 @@ class Delimited:
                     raise
                 unclosed = error
 
-        unclosed: UnclosedQuote | None = None
         for block, batch in map_ahead(quickly, self._body(first, width * FEWEST_BATCH_ROWS * _TYPICAL_CELL_BYTES)):
             if unclosed:
                 yield from batched(plainly(unclosed.rest + block.data.decode(), unclosed.line), width, self.comments)

@@ -12,16 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from estimand.data.files import arrays
+from estimand.data.files import arrays, cells
 from estimand.data.files.options import FileError
 from estimand.data.files.records import Batch, Record
 from estimand.data.files.source import MOST_COLUMNS, Block, count_lines
 from estimand.numerics.types import Array
 
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n)")
-# Without the space, #10 would be lost, and it is a name.
-_COMMENT = r" *(?:#+(?: |\r|\n)|##[A-Za-z]|```)"
-_STARTS_COMMENT = re.compile(rf"{_COMMENT}|\Asep=.[\r\n]")
+_STARTS_COMMENT = re.compile(rf"{cells.COMMENT}|\Asep=.[\r\n]")
 _MOST_LINES_IN_ROW = 100
 
 
@@ -122,7 +120,7 @@ class Dialect:
 
     def _is_regular(self, data: bytes) -> bool:
         if self._comment is None:
-            if (b"#" in data or b"`" in data) and arrays.bytes_match(data, rf"(?:^|[\r\n]){_COMMENT}"):
+            if (b"#" in data or b"`" in data) and arrays.bytes_match(data, rf"(?:^|[\r\n]){cells.COMMENT}"):
                 return False
         elif self._comment and self._comment.encode() in data:
             return False

@@ -1,9 +1,10 @@
 """Find a table's separator and header among the first rows of a file."""
 
+import io
+import itertools
 import re
 import statistics
 from collections.abc import Collection, Sequence
-from itertools import pairwise
 
 from estimand.data.files import cells
 from estimand.data.files.records import Record
@@ -12,7 +13,7 @@ _SAMPLED_CHARACTERS = 2**16
 _SAMPLED_LINES = 200
 _MOST_DETAILS = 12
 _FEWEST_VARIED = 10
-_COMMENTS = re.compile(r"^ *(?:#+(?: |$)|##[A-Za-z]|```).*\n?", re.MULTILINE)
+_COMMENT = re.compile(cells.COMMENT)
 _QUOTED = r'(?<![^\n\t,;| ])"(?:[^"]|"")*"(?![^\n\t,;| ])'
 _NO_SEPARATORS = re.compile(
     r"""
@@ -46,17 +47,18 @@ def _is_spaced(lines: list[str]) -> bool:
 
 def find_separator(text: str, quote: str) -> str:
     """The character that most neighbouring lines share. Commas are common within cells, so they lose a tie."""
-    sample = _COMMENTS.sub("", text)[:_SAMPLED_CHARACTERS]
+    uncommented = itertools.filterfalse(_COMMENT.match, io.StringIO(text))
+    sample = "".join(itertools.islice(uncommented, _SAMPLED_LINES))[:_SAMPLED_CHARACTERS]
     sample = re.sub(_QUOTED.replace('"', re.escape(quote)), _MASK, sample) if quote else sample
     lines = _NO_SEPARATORS.sub("x", sample).split("\n")
 
     def score(mark: str) -> float:
         present = [mark in line for line in lines]
         # A double-spaced file has no neighbouring lines.
-        return sum(map(all, pairwise(present))) or sum(present) / (len(lines) + 1)
+        return sum(map(all, itertools.pairwise(present))) or sum(present) / (len(lines) + 1)
 
     best = max("\t;|,", key=score)
-    filled = [line for line in lines if line.strip()][:_SAMPLED_LINES]
+    filled = [line for line in lines if line.strip()]
     if 2 * sum(best in line for line in filled) < len(filled) and _is_spaced(filled):
         return " "
     return best if score(best) else ","
@@ -85,7 +87,7 @@ def could_be_data(header: Record, body: Sequence[Record]) -> bool:
 
 def _after_details(records: list[Record]) -> list[Record]:
     """Lines such as "Year,2024" pass for rows of a narrow table, but an empty line and a row of words follow them."""
-    for place, (last, first) in enumerate(pairwise(records[:_MOST_DETAILS]), 1):
+    for place, (last, first) in enumerate(itertools.pairwise(records[:_MOST_DETAILS]), 1):
         if last.extent > 2:
             break
         if first.line > last.end + 1:

@@ -78,8 +78,8 @@ class Opened(NamedTuple):
 def open_file(path: str, options: Options, stack: ExitStack) -> Opened:
     """A file, or standard input for "-", unpacked if it is compressed."""
     file: IO[bytes] = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))  # noqa: SIM115
-    if path == "-" or not (is_regular := Path(path).is_file()):
-        file, is_regular = _copied(_pieces(file, options), stack), False
+    if not (is_regular := path != "-" and Path(path).is_file()):
+        file = _copied(_pieces(file, options), stack)
     magic = file.read(4)
     file.seek(0)
     if magic.startswith(_GZIP):

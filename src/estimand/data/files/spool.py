@@ -3,7 +3,7 @@
 import mmap
 import tempfile
 import weakref
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
@@ -16,7 +16,7 @@ class Extent(NamedTuple):
     kind: pa.DataType
 
 
-Kept = pa.Array | Extent
+Kept: TypeAlias = pa.Array | Extent
 
 
 class Spool:

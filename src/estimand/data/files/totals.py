@@ -16,6 +16,8 @@ _ROUNDING = 0.01
 _EXACT = 1e-6
 # Among many rows with such a word, a few match by chance.
 _SHARE_THAT_MUST_AGREE = 1 / 3
+# Of all those rows together. In a column of ranks, the third is the sum of the first two.
+_FEWEST_PARTS = 3
 _MOST_MENTIONS = 1000
 _LABEL_COLUMNS = 3
 _LAST_ROWS = 8
@@ -92,10 +94,10 @@ class Sums:
             self._between[-1] = self._between[-1].plus(values[done:])
         self._start = stop
 
-    def labelled(self, name: str, fewest_parts: int = 2) -> Total | None:
+    def labelled(self, name: str) -> Total | None:
         sides = zip(self._mentions, self._values, self._between, self._between[1:], strict=False)
         sums = {row: parts.number for row, value, *both in sides for parts in both if parts.sum_to(value)}
-        if sum(sums.values()) >= fewest_parts and len(sums) >= _SHARE_THAT_MUST_AGREE * len(self._mentions):
+        if sum(sums.values()) >= _FEWEST_PARTS and len(sums) >= _SHARE_THAT_MUST_AGREE * len(self._mentions):
             return Total(min(sums), f"its label says so and its {name} is the sum of its neighbours")
         return None
 
@@ -137,7 +139,6 @@ def by_label(first: Sequence[list[str]], last: Sequence[list[str]], length: int,
     for name, column in zip(names, zip(*first, strict=True), strict=False):
         sums = Sums(said, len(first))
         sums.add(np.array(list(map(_value, column))))
-        # In a column of ranks, the third is the sum of the first two.
-        if found := sums.labelled(name, fewest_parts=3):
+        if found := sums.labelled(name):
             break
     return found

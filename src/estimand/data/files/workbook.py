@@ -5,7 +5,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, cast
 
 from estimand.data.files import cells
 from estimand.data.files.options import FileError, Options
@@ -80,7 +80,8 @@ def _chosen_sheet(file: IO[bytes], options: Options, columns: Collection[str], n
 class Sheet:
     """The `Records` of a sheet. `merged` has, for some columns, the rows that a merged number was copied to."""
 
-    word, separator = "row", None
+    word = "row"
+    separator: str | None = None
 
     def __init__(self, file: IO[bytes], options: Options, columns: Collection[str], notes: list[str]) -> None:
         from python_calamine import CalamineError, MergedCellsNotSupported
@@ -92,12 +93,13 @@ class Sheet:
                 _check_unpacked_size(file)
             file.seek(0)
             sheet = _chosen_sheet(file, options, columns, notes)
-            self._rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+            rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
             ranges = sheet.merged_cell_ranges
         except MergedCellsNotSupported:
             ranges = []
         except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
             raise FileError(f"it cannot be read as a workbook: {error}") from None
+        self._rows = cast(list[list[object]], rows)
         for (top, column), (bottom, _) in ranges:
             self._fill(column, top, bottom)
         for span in options.drop_lines:
