@@ -69,6 +69,7 @@ from .inference.bayes.empirical import empirical_bayes as empirical_bayes
 from .inference.bayes.posterior import posterior as posterior
 from .inference.bayes.ranges import from_range as from_range
 from .inference.bayes.result import Posterior as Posterior
+from .inference.classify import Classifier as Classifier
 from .inference.classify import classifier as classifier
 from .inference.fit import fit as fit
 from .inference.groups.result import Groups as Groups
@@ -82,9 +83,12 @@ from .inference.streams.approximation import RobbinsMonro as RobbinsMonro
 from .inference.streams.online import Online as Online
 from .inference.streams.roots import find_root as find_root
 from .inference.study import study as study
+from .regression.curves import Curve as Curve
 from .regression.curves import fit_curve as fit_curve
 from .regression.kriging import kernels as kernels
 from .regression.kriging.krige import krige as krige
+from .regression.kriging.result import Kriging as Kriging
 from .regression.online import OnlineRegression as OnlineRegression
 from .regression.regress import regress as regress
+from .regression.result import Regression as Regression
 from .report.saved import load as load

@@ -95,7 +95,7 @@ class Observations(NamedTuple):
     period: float | None
 
 
-def keys(table: FileTable, by: list[str] | None) -> dict[str, Any] | None:
+def keys(table: FileTable, by: list[str] | None) -> Any:
     return {table.name(name): table.keys(name) for name in by} if by else None
 
 

@@ -2,9 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, ClassVar, Literal, NoReturn, Self
+from typing import Any, ClassVar, Literal, NoReturn, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from estimand.data.pairing import check_paired
 from estimand.families.constraints import Constraint, counts, real
 from estimand.numerics.types import Value
 
+D = TypeVar("D", bound="Distribution")
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class Param:
     """A declared parameter. Instances hold their own values, so this is seen only where the value is a hole."""
 
@@ -24,6 +26,11 @@ class Param:
 
     def __get__(self, instance: object, owner: type) -> "Param | None":
         return self if instance is None else None
+
+    def __repr__(self) -> str:
+        if not self.is_setting:
+            return f"<parameter: {self.constraint}>"
+        return f"<setting: {self.constraint}>" if self.constraint else "<setting>"
 
 
 def param(constraint: Constraint = real, *, irregular: Literal["edge", "kink"] | None = None) -> Any:
@@ -36,13 +43,35 @@ def setting(constraint: Constraint | None = None, default: Any = None) -> Any:
     return Param(constraint, is_setting=True, default=default)
 
 
+class _Respelled:
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+        if any(hasattr(base, name) for base in owner.__bases__):
+            delattr(owner, name)  # a moment, such as the mean, which every distribution has already
+
+    def __get__(self, instance: "Distribution | None", owner: type["Distribution"]) -> Any:
+        if instance is None:
+            return self
+        if instance._holes:
+            return None
+        return instance._spelled(next(s for s in owner.spellings if self._name in s.constraints))[self._name]
+
+    def __repr__(self) -> str:
+        return "<parameter of another spelling>"
+
+
+def respelled() -> Any:
+    """Declare a parameter that only `spellings` has. Every member has it as an attribute, however it was spelled."""
+    return _Respelled()
+
+
 @dataclass(frozen=True, eq=False)
 class Spelling:
     """Other parameters for the same family. Both functions take and return values in their declared order."""
 
     constraints: dict[str, Constraint]
-    to_declared: Callable[..., tuple[Value, ...]] = lambda *values: values
-    from_declared: Callable[..., tuple[Value, ...]] = lambda *values: values
+    to_declared: Callable[..., tuple[Value, ...]] = field(default=lambda *values: values, repr=False)
+    from_declared: Callable[..., tuple[Value, ...]] = field(default=lambda *values: values, repr=False)
 
 
 def is_formula(value: Any) -> bool:
@@ -67,12 +96,14 @@ class _DeclaredSignature:
     """Shows `help` and completion a family's parameters, unless it has a constructor of its own."""
 
     def __get__(self, instance: object, family: type["Distribution"]) -> inspect.Signature | None:
-        if "named" not in inspect.signature(family.__init__).parameters:
+        own = inspect.signature(family.__init__).parameters
+        if "named" not in own:
             return None
         kind = inspect.Parameter
+        leading = [p.replace(annotation=p.empty) for p in own.values() if p.kind is p.POSITIONAL_OR_KEYWORD][1:]
         declared = [kind(name, kind.POSITIONAL_OR_KEYWORD, default=p.default) for name, p in family._declared.items()]
         others = {name: 0 for s in family.spellings for name in s.constraints if name not in family._declared}
-        return inspect.Signature(declared + [kind(name, kind.KEYWORD_ONLY, default=None) for name in others])
+        return inspect.Signature(leading + declared + [kind(name, kind.KEYWORD_ONLY, default=None) for name in others])
 
 
 class Distribution:
@@ -242,6 +273,31 @@ class Distribution:
 
     def __repr__(self) -> str:
         return format(self)
+
+
+def _usage(family: type[Distribution]) -> str:
+    ranges = {name: own for spelling in family.spellings for name, own in spelling.constraints.items()}
+    lines = []
+    for name, declared in family._declared.items():
+        default = "" if declared.default is None else f", by default {declared.default!r}"
+        role = f"{'; ' * bool(declared.constraint)}given and never estimated{default}" * declared.is_setting
+        lines.append(f"{name}: {declared.constraint or ''}{role}.")
+    lines += [f"{name}: {own}; by keyword." for name, own in ranges.items() if name not in family._declared]
+    spellings = [f"({', '.join(own.constraints)})" for own in (family._standard, *family.spellings)]
+    choice = f"It is spelled with {' or '.join(spellings)}.\n" * bool(family.spellings)
+    holes = "Leave a parameter out to estimate it, or give it a number, a prior, or in a regression a formula."
+    return f"{choice}{holes}\n\nArgs:\n" + "\n".join(f"    {line}" for line in lines)
+
+
+@dataclass_transform(eq_default=False)
+def with_signature(family: type[D]) -> type[D]:
+    """Show type checkers and `help` a family's annotated parameters, as the arguments of its constructor.
+
+    The base class cannot do this, since a checker would then find no arguments in a family without annotations.
+    """
+    if family.__doc__ and "Args:" not in family.__doc__:
+        family.__doc__ = f"{inspect.cleandoc(family.__doc__)}\n\n{_usage(family)}"
+    return family
 
 
 def _rebuild(family: type[Distribution], given: dict[str, Any]) -> Distribution:

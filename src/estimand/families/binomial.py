@@ -1,6 +1,7 @@
 """Counts of successes in a known number of trials."""
 
 from collections.abc import Collection
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import special
 
 from estimand.data.order import Points
 from estimand.data.statistics import Centred
-from estimand.families.base import Spelling, param, setting
+from estimand.families.base import Spelling, param, respelled, setting, with_signature
 from estimand.families.constraints import interval, positive, positive_or_limit, probability, unit_interval
 from estimand.families.counts import CountFamily, FittedByMean
 from estimand.families.family import Limit, LogPrior
@@ -24,10 +25,11 @@ def log_binomial(x: Value, n: Value, p: Value, complement: Value) -> Value:
     return log_poisson(x, n * p) + log_poisson(n - x, n * complement) - log_poisson(n, n)
 
 
+@with_signature
 class Bernoulli(FittedByMean):
     """One trial: 1 with probability `p`, otherwise 0."""
 
-    p = param(probability)
+    p: Value = param(probability)
     main = "p"
     support = interval(0, 1, whole=True)
 
@@ -53,11 +55,12 @@ class Bernoulli(FittedByMean):
         return stats.bernoulli(self.p)
 
 
+@with_signature
 class Binomial(CountFamily, FittedByMean):
     """The successes in `n` trials, each with probability `p`. `n` may differ from row to row."""
 
-    n = setting(_TRIALS)
-    p = param(probability)
+    n: Value = setting(_TRIALS)
+    p: Value = param(probability)
     main = "p"
 
     def jeffreys(self, free: Collection[str]) -> LogPrior:
@@ -88,12 +91,16 @@ class Binomial(CountFamily, FittedByMean):
         return (values.centre / self.n,)
 
 
+@with_signature
 class BetaBinomial(CountFamily):
     """The successes in `n` trials whose shared probability is Beta(a, b). `n` may differ from row to row."""
 
-    n = setting(_TRIALS)
-    a = param(positive)
-    b = param(positive)
+    n: Value = setting(_TRIALS)
+    a: Value = param(positive)
+    b: Value = param(positive)
+    _: KW_ONLY
+    p: Value = respelled()
+    concentration: Value = respelled()
     main = "p"
     searched_as = Spelling(
         {"p": unit_interval, "concentration": positive_or_limit},

@@ -1,13 +1,14 @@
 """Families on a finite range: Beta and Uniform."""
 
 from collections.abc import Collection
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
 from scipy import special
 
 from estimand.data.statistics import EXTREMES, LOG_GAP, Centred, Mean, Range, Statistic, log_gap
-from estimand.families.base import Spelling, param
+from estimand.families.base import Spelling, param, respelled, with_signature
 from estimand.families.constraints import positive, real, unit_interval
 from estimand.families.family import Family, LogPrior
 from estimand.numerics.expression import where
@@ -18,11 +19,15 @@ from estimand.numerics.types import Array, Value
 _COMPLEMENT_LOG_GAP = Mean(lambda x: 1 - x, log_gap)
 
 
+@with_signature
 class Beta(Family):
-    """Proportions strictly between 0 and 1. It may also be spelled with `mean` and `concentration`, a + b."""
+    """Proportions strictly between 0 and 1. The mean is a / (a + b), and the concentration is a + b."""
 
-    a = param(positive)
-    b = param(positive)
+    a: Value = param(positive)
+    b: Value = param(positive)
+    _: KW_ONLY
+    mean: Value = respelled()
+    concentration: Value = respelled()
     main = "mean"
     support = unit_interval
     searched_as = Spelling(
@@ -78,11 +83,12 @@ class Beta(Family):
         return at_mean - (self.a - 1) * values.spread - (self.b - 1) * complements.spread
 
 
+@with_signature
 class Uniform(Family):
     """Every value from `low` to `high` is equally likely."""
 
-    low = param(real, irregular="edge")
-    high = param(real, irregular="edge")
+    low: Value = param(real, irregular="edge")
+    high: Value = param(real, irregular="edge")
     closed_form = True
 
     def jeffreys(self, free: Collection[str]) -> LogPrior | None:

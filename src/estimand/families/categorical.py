@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.columns import as_column, is_beyond_floats, with_dates, with_nulls
-from estimand.families.base import Distribution, param, setting, shape_of
+from estimand.families.base import Distribution, param, setting, shape_of, with_signature
 from estimand.families.constraints import Constraint, probability
 from estimand.numerics.types import Array, Seed, Value
 
@@ -31,11 +31,12 @@ class Simplex(Constraint):
 simplex = Simplex(0.0, 1.0, closed=True)
 
 
+@with_signature
 class Categorical(Distribution):
     """One of `levels`, with probabilities `probs`. The levels are 0, 1, 2, ... unless given or fitted."""
 
-    probs = param(simplex)
-    levels = setting(None, None)
+    probs: Value = param(simplex)
+    levels: Value = setting(None, None)
 
     def _fill(self, spelling: Any, values: dict[str, Any], holes: tuple[str, ...]) -> None:
         levels = values["levels"]

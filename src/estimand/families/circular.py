@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.statistics import Centred, Direction, Statistic
-from estimand.families.base import param, setting
+from estimand.families.base import param, setting, with_signature
 from estimand.families.constraints import nonnegative, positive, real
 from estimand.families.family import Family
 from estimand.numerics.expression import Expr
@@ -71,12 +71,13 @@ def _log_arc_by_quadrature(kappa: Array, start: Array, width: Array) -> Value:
     return np.minimum(log_sum(pieces) - np.log(_TURN) - log_i0e(kappa), 0.0)[()]
 
 
+@with_signature
 class VonMises(Family):
     """A bell curve on a circle of circumference `period`. The cdf runs from 0 to `period`."""
 
-    mean = param(real)
-    kappa = param(nonnegative)
-    period = setting(positive, _TURN)
+    mean: Value = param(real)
+    kappa: Value = param(nonnegative)
+    period: Value = setting(positive, _TURN)
     main = "mean"
     circular = _costly = True
 

@@ -7,7 +7,7 @@ from scipy import special
 
 from estimand.data.order import Points
 from estimand.data.statistics import MEAN, Centred, Statistic
-from estimand.families.base import Spelling, param
+from estimand.families.base import Spelling, param, with_signature
 from estimand.families.constraints import Constraint, counts, nonnegative, positive, positive_or_limit
 from estimand.families.family import Family, Limit
 from estimand.numerics.expression import where
@@ -51,10 +51,11 @@ class FittedByMean(Family):
         return {}
 
 
+@with_signature
 class Poisson(CountFamily, FittedByMean):
     """The number of independent events that happen at a steady `rate`."""
 
-    rate = param(nonnegative)
+    rate: Value = param(nonnegative)
     main = "rate"
 
     def _logpdf(self, x: Value) -> Value:
@@ -78,10 +79,11 @@ class Poisson(CountFamily, FittedByMean):
         return stats.poisson(self.rate)
 
 
+@with_signature
 class Geometric(CountFamily, FittedByMean):
     """The failures before the first success, when each trial succeeds with probability `p`."""
 
-    p = param(_SuccessProbability(0.0, 1.0, closed=True))
+    p: Value = param(_SuccessProbability(0.0, 1.0, closed=True))
     main = "p"
     _costly = False
 
@@ -119,11 +121,12 @@ class Geometric(CountFamily, FittedByMean):
         return {"p": (n - 1) / (n / fitted.p - 1)}
 
 
+@with_signature
 class NegativeBinomial(CountFamily):
     """Counts that vary more than a Poisson's: the variance is mean + mean^2 / size."""
 
-    mean = param(positive)
-    size = param(positive)
+    mean: Value = param(positive)
+    size: Value = param(positive)
     main = "mean"
     searched_as = Spelling({"mean": positive, "size": positive_or_limit})
     special_cases = ("Geometric",)

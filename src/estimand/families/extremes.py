@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.order import Points
-from estimand.families.base import Spelling, param
+from estimand.families.base import Spelling, param, with_signature
 from estimand.families.constraints import interval, positive, real
 from estimand.families.family import Family
 from estimand.numerics.expression import where
@@ -63,11 +63,12 @@ def _standard_mean(shape: Value) -> Value:
     return slope * special.exprel(shape * slope)
 
 
+@with_signature
 class Gumbel(Family):
-    """The largest of many light-tailed values."""
+    """The largest of many light-tailed values, with cdf = exp(-exp(-(x - loc) / scale))."""
 
-    loc = param(real)
-    scale = param(positive)
+    loc: Value = param(real)
+    scale: Value = param(positive)
     main = "loc"
     locations = ("loc",)
     scales = ("scale",)
@@ -101,12 +102,13 @@ class Gumbel(Family):
         return [gumbel_start(points)]
 
 
+@with_signature
 class GEV(Family):
     """The largest of many values. The tail is heavy if `shape` is positive, and bounded if it is negative."""
 
-    loc = param(real)
-    scale = param(positive)
-    shape = param(real)
+    loc: Value = param(real)
+    scale: Value = param(positive)
+    shape: Value = param(real)
     main = "loc"
     locations = ("loc",)
     scales = ("scale",)

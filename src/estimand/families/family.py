@@ -31,12 +31,12 @@ LogPrior = Callable[[Mapping[str, Array]], Value]
 class Limit:
     """Another family that this one tends to. A model can reach it if it holds only parameters that it `carries`."""
 
-    model: Callable[[Any], "Family"]  # from a member near the limit to the limiting model
-    distance: Callable[[Any], Value]  # dimensionless, and zero at the limit
+    model: Callable[[Any], "Family"] = field(repr=False)  # from a member near the limit to the limiting model
+    distance: Callable[[Any], Value] = field(repr=False)  # dimensionless, and zero at the limit
     why: str
     carries: dict[str, str] = field(default_factory=dict)  # parameters that keep their meaning, and their new names
     # Where the limit lies inside the family: from a member near it to a start on its other side.
-    beyond: Callable[[Any], "Family"] | None = None
+    beyond: Callable[[Any], "Family"] | None = field(default=None, repr=False)
 
     def applies_to(self, model: "Family") -> bool:
         return all(value is None or name in self.carries for name, value in model._given.items())

@@ -1,12 +1,13 @@
 """The Gamma family and its close kin."""
 
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
 
 from estimand.data.statistics import LOG_GAP, Centred, Mean, Statistic, log_gap
-from estimand.families.base import Spelling, param
+from estimand.families.base import Spelling, param, respelled, with_signature
 from estimand.families.constraints import nonnegative, positive
 from estimand.families.counts import FittedByMean
 from estimand.families.family import Family
@@ -21,10 +22,13 @@ def _entropy_of_log(shape: Value) -> Value:
     return shape * digamma_gap(shape) - log_gamma_peak(shape)
 
 
+@with_signature
 class Exponential(FittedByMean):
-    """The wait for an event that is equally likely at every moment. It may also be spelled with `mean`."""
+    """The wait for an event that is equally likely at every moment, with sf = exp(-rate x)."""
 
-    rate = param(positive)
+    rate: Value = param(positive)
+    _: KW_ONLY
+    mean: Value = respelled()
     main = "mean"
     support = nonnegative
     spellings = (Spelling({"mean": positive}, lambda mean: (1 / mean,), lambda rate: (1 / rate,)),)
@@ -66,11 +70,15 @@ class Exponential(FittedByMean):
         return {"rate": fitted.rate * (1 - 1 / n)} if "rate" in self._holes else {}
 
 
+@with_signature
 class Gamma(Family):
-    """Positive amounts with mean shape / rate. It may also be spelled with `mean` or `scale` in place of `rate`."""
+    """Positive amounts with mean shape / rate. The scale is 1 / rate."""
 
-    shape = param(positive)
-    rate = param(positive)
+    shape: Value = param(positive)
+    rate: Value = param(positive)
+    _: KW_ONLY
+    mean: Value = respelled()
+    scale: Value = respelled()
     main = "mean"
     locations = ("scale",)
     dispersion_powers: ClassVar = {"shape": -1.0}
@@ -127,11 +135,12 @@ class Gamma(Family):
         return {"rate": fitted.rate * (1 - 1 / (n * self.shape))} if "rate" in self._holes else {}
 
 
+@with_signature
 class InverseGamma(Family):
     """An amount whose reciprocal is Gamma, with `scale` as that Gamma's rate."""
 
-    shape = param(positive)
-    scale = param(positive)
+    shape: Value = param(positive)
+    scale: Value = param(positive)
     main = "scale"
     locations = ("scale",)
     support = positive

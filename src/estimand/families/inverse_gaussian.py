@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.statistics import LOG_MEAN, Centred, Mean, Statistic, reciprocal_gap
-from estimand.families.base import param
+from estimand.families.base import param, with_signature
 from estimand.families.constraints import positive
 from estimand.families.family import Family
 from estimand.families.normal import log_standard_normal
@@ -30,11 +30,12 @@ def _mills_slope(t: Value) -> Value:
     return where(t > 50, inverse_square * polynomial((-1, 3, -15, 105, -945), inverse_square), t * _mills(t) - 1)
 
 
+@with_signature
 class InverseGaussian(Family):
     """The time that a drifting random walk takes to reach a level. Its variance is mean^3 / shape."""
 
-    mean = param(positive)
-    shape = param(positive)
+    mean: Value = param(positive)
+    shape: Value = param(positive)
     main = "mean"
     dispersion_powers: ClassVar = {"shape": -1.0}
     support = positive

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.order import Points
-from estimand.families.base import Spelling, param
+from estimand.families.base import Spelling, param, with_signature
 from estimand.families.constraints import positive, positive_or_limit
 from estimand.families.extremes import GUMBEL_SD, gumbel_start
 from estimand.families.family import Family, Limit
@@ -27,11 +27,15 @@ def _log_power(x: Value, power: Value, scale: Value) -> Value:
     return power * _log_relative(x, scale)
 
 
+@with_signature
 class Weibull(Family):
-    """Lifetimes whose hazard rises with age if `shape` is above 1, and falls if it is below."""
+    """Lifetimes whose hazard rises with age if `shape` is above 1, and falls if it is below.
 
-    shape = param(positive)
-    scale = param(positive)
+    sf = exp(-(x / scale)^shape), so 63.2% have failed by the age `scale`.
+    """
+
+    shape: Value = param(positive)
+    scale: Value = param(positive)
     main = "scale"
     locations = ("scale",)
     scales = ("shape",)
@@ -72,11 +76,12 @@ class Weibull(Family):
         return [(1 / scale, np.exp(loc))]
 
 
+@with_signature
 class LogLogistic(Family):
     """An amount whose logarithm is Logistic. `scale` is its median, and its tail falls as x^-shape."""
 
-    shape = param(positive)
-    scale = param(positive)
+    shape: Value = param(positive)
+    scale: Value = param(positive)
     main = "scale"
     locations = ("scale",)
     scales = ("shape",)
@@ -115,12 +120,13 @@ class LogLogistic(Family):
         return [(LOGISTIC_SD / points.logs.sd, np.exp(points.logs.mean))]
 
 
+@with_signature
 class Burr(Family):
     """Burr's type XII, with sf = (1 + (x / scale)^c)^-k."""
 
-    c = param(positive)
-    k = param(positive)
-    scale = param(positive)
+    c: Value = param(positive)
+    k: Value = param(positive)
+    scale: Value = param(positive)
     main = "scale"
     locations = ("scale",)
     support = positive

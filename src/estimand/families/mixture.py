@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, overload
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from estimand.numerics.special import log1mexp, log_add
 from estimand.numerics.types import Array, Value
 
 MOST_COMPONENTS = 200
+
+_Tied = str | Sequence[str] | None
 
 
 def _sizes(k: Any) -> tuple[int, ...]:
@@ -50,9 +52,7 @@ class _Mixed(Distribution):
     k = setting()
     tied = setting()
 
-    def __init__(
-        self, components: Any, weights: Any = None, k: Any = None, tied: str | Sequence[str] | None = None
-    ) -> None:
+    def __init__(self, components: Any, weights: Any = None, k: Any = None, tied: _Tied = None) -> None:
         listed = isinstance(components, Sequence)
         parts = tuple(map(_component, components if listed else [components]))
         if not parts:
@@ -93,7 +93,7 @@ class _Mixed(Distribution):
         return self._given | ({"components": self.components[0]} if isinstance(self.k, tuple) else {})
 
     def replace(self, **changes: Any) -> Self:
-        return Mixture(**self._arguments | ({"k": None} if "components" in changes else {}) | changes)
+        return Mixture(**self._arguments | ({"k": None} if "components" in changes else {}) | changes)  # type: ignore[return-value]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(Mixture, **self._arguments), ()
@@ -183,9 +183,13 @@ class Mixture(_Mixed, Family):
         tied: The name of a parameter that all the components share, or a list of names.
     """
 
-    def __new__(
-        cls, components: Any, weights: Any = None, k: Any = None, tied: str | Sequence[str] | None = None
-    ) -> Any:
+    @overload
+    def __new__(  # type: ignore[misc]
+        cls, components: "Multivariate | Sequence[Multivariate]", weights: Any = None, k: Any = None, tied: _Tied = None
+    ) -> "JointMixture": ...
+    @overload
+    def __new__(cls, components: Any, weights: Any = None, k: Any = None, tied: _Tied = None) -> Self: ...
+    def __new__(cls, components: Any, weights: Any = None, k: Any = None, tied: _Tied = None) -> Any:
         first = components[0] if isinstance(components, Sequence) and components else components
         kind = first if isinstance(first, type) else type(first)
         if issubclass(kind, Multivariate) or (isinstance(first, Family) and _has_vectors(first)):

@@ -1,12 +1,13 @@
 """The Normal family and its close kin."""
 
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
 
 from estimand.data.statistics import EXTREMES, LOG_MOMENTS, MOMENTS, Centred, Range, Statistic
-from estimand.families.base import Spelling, param, setting
+from estimand.families.base import Spelling, param, respelled, setting, with_signature
 from estimand.families.constraints import interval, positive, real
 from estimand.families.family import Family
 from estimand.numerics.expression import where
@@ -19,11 +20,15 @@ def log_standard_normal(z: Value) -> Value:
     return -0.5 * (z * z) - LOG_SQRT_2PI
 
 
+@with_signature
 class Normal(Family):
-    """The bell curve. It may also be spelled with `variance` or `precision`."""
+    """The bell curve. The variance is sd^2, and the precision is 1 / sd^2."""
 
-    mean = param(real)
-    sd = param(positive)
+    mean: Value = param(real)
+    sd: Value = param(positive)
+    _: KW_ONLY
+    variance: Value = respelled()
+    precision: Value = respelled()
     main = "mean"
     locations = ("mean",)
     scales = ("sd", "variance", "precision")
@@ -102,11 +107,12 @@ class Exponentiated(Family):
         return np.exp(self._log._sample(rng, size))
 
 
+@with_signature
 class LogNormal(Exponentiated):
-    """A positive amount whose logarithm is Normal."""
+    """A positive amount whose natural logarithm is Normal, with mean `meanlog` and standard deviation `sdlog`."""
 
-    meanlog = param(real)
-    sdlog = param(positive)
+    meanlog: Value = param(real)
+    sdlog: Value = param(positive)
     main = "meanlog"
     locations = ("meanlog",)
     scales = ("sdlog",)
@@ -142,12 +148,13 @@ class LogNormal(Exponentiated):
         return {"sdlog": fitted.sdlog * np.sqrt(n / (n - 1))} if len(self._holes) == 2 else {}
 
 
+@with_signature
 class HalfNormal(Family):
     """One half of a Normal: above `loc` if `side` is 1, below it if -1. It is SkewNormal's limit."""
 
-    loc = param(real, irregular="edge")
-    scale = param(positive)
-    side = setting(interval(-1, 1, whole=True), 1)
+    loc: Value = param(real, irregular="edge")
+    scale: Value = param(positive)
+    side: Value = setting(interval(-1, 1, whole=True), 1)
     main = "scale"
     locations = ("loc",)
     scales = ("scale",)

@@ -7,7 +7,7 @@ from scipy import special
 
 from estimand.data.order import Points
 from estimand.data.statistics import EXTREMES, LOG_MEAN, Centred, Range, Statistic
-from estimand.families.base import Spelling, param, setting
+from estimand.families.base import Spelling, param, setting, with_signature
 from estimand.families.constraints import nonnegative, positive, positive_or_limit, real
 from estimand.families.extremes import REGULAR_SHAPE, check_regular_shape, expanded, reduced
 from estimand.families.family import Family, Limit
@@ -59,11 +59,12 @@ class _PowerTail(_ByHazard):
         return np.log(self.scale / self.shape) + 1 + 1 / self.shape
 
 
+@with_signature
 class Pareto(_PowerTail):
     """Amounts of at least `scale`, with sf = (scale / x)^shape."""
 
-    shape = param(positive)
-    scale = param(positive, irregular="edge")
+    shape: Value = param(positive)
+    scale: Value = param(positive, irregular="edge")
     main = "shape"
     locations = ("scale",)
     scales = ("shape",)
@@ -107,11 +108,12 @@ class Pareto(_PowerTail):
         return self.scale / (n * self.shape)
 
 
+@with_signature
 class Lomax(_PowerTail):
     """A Pareto moved to start at zero, with sf = (1 + x / scale)^-shape."""
 
-    shape = param(positive)
-    scale = param(positive)
+    shape: Value = param(positive)
+    scale: Value = param(positive)
     main = "scale"
     locations = ("scale",)
     support = nonnegative
@@ -142,12 +144,13 @@ class Lomax(_PowerTail):
         return [(1 / shape, scale / shape) for scale, shape in _excess_starts(points, 0.0)]
 
 
+@with_signature
 class GeneralizedPareto(_ByHazard):
     """Amounts over the threshold `loc`, which is given. The tail is heavy if `shape` is positive, else bounded."""
 
-    loc = setting(real, 0.0)
-    scale = param(positive)
-    shape = param(real)
+    loc: Value = setting(real, 0.0)
+    scale: Value = param(positive)
+    shape: Value = param(real)
     main = "scale"
     locations = ("scale",)
     special_cases = ("Exponential",)

@@ -1,7 +1,7 @@
 """A family of positive values, moved to start at a threshold."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -42,6 +42,10 @@ class Shifted(Wrapper):
     """
 
     shift = param(real)
+
+    if TYPE_CHECKING:  # the wrapper's own constructor takes any parameter
+
+        def __init__(self, base: Family | type[Family], shift: Value = None) -> None: ...
 
     @classmethod
     def _declarations(cls, base: type[Family]) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """Azzalini's skew-normal family."""
 
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from estimand.data.order import Points
-from estimand.families.base import Spelling, param
+from estimand.families.base import Spelling, param, respelled, with_signature
 from estimand.families.constraints import positive, real
 from estimand.families.family import Family, Limit
 from estimand.families.normal import HalfNormal, Normal, log_standard_normal
@@ -63,12 +64,16 @@ def _log_standard_cdf(z: Value, shape: Value) -> Value:
     return result[()]
 
 
+@with_signature
 class SkewNormal(Family):
-    """A bell curve that leans right if `shape` is positive. It may also be spelled with `mean` and `sd`."""
+    """A bell curve that leans right if `shape` is positive."""
 
-    loc = param(real)
-    scale = param(positive)
-    shape = param(real)
+    loc: Value = param(real)
+    scale: Value = param(positive)
+    shape: Value = param(real)
+    _: KW_ONLY
+    mean: Value = respelled()
+    sd: Value = respelled()
     main = "mean"
     locations = ("loc",)
     scales = ("scale",)

@@ -7,7 +7,7 @@ from scipy import special
 
 from estimand.data.order import Median, Points
 from estimand.data.statistics import Centred, Statistic
-from estimand.families.base import Spelling, param
+from estimand.families.base import Spelling, param, with_signature
 from estimand.families.constraints import positive, positive_or_limit, real
 from estimand.families.family import Family, Limit
 from estimand.families.normal import Normal
@@ -36,12 +36,13 @@ def log_standard_logistic(z: Value) -> Value:
     return falling - 2 * np.log1p(np.exp(falling))
 
 
+@with_signature
 class StudentT(Family):
     """A bell curve whose tails fall as |x|^-df."""
 
-    df = param(positive)
-    loc = param(real)
-    scale = param(positive)
+    df: Value = param(positive)
+    loc: Value = param(real)
+    scale: Value = param(positive)
     has_power_tails = True
     main = "loc"
     locations = ("loc",)
@@ -97,11 +98,12 @@ class StudentT(Family):
         return [(df, median, sd / (1 + 0.42 / df)), (1.0, median, sd / 2), *others]
 
 
+@with_signature
 class Cauchy(Family):
     """A bell curve with tails so heavy that it has no mean."""
 
-    loc = param(real)
-    scale = param(positive)
+    loc: Value = param(real)
+    scale: Value = param(positive)
     has_power_tails = True
     main = "loc"
     locations = ("loc",)
@@ -138,11 +140,12 @@ class Cauchy(Family):
         return [(centre, 0.6 * sd) for centre in (median, *others)]
 
 
+@with_signature
 class Logistic(Family):
     """A bell curve with exponential tails, whose cdf is the logistic function."""
 
-    loc = param(real)
-    scale = param(positive)
+    loc: Value = param(real)
+    scale: Value = param(positive)
     main = "loc"
     locations = ("loc",)
     scales = ("scale",)
@@ -176,11 +179,12 @@ class Logistic(Family):
         return [(points.mean, points.average(np.abs(points.x - points.mean)) / (2 * LOG_2))]
 
 
+@with_signature
 class Laplace(Family):
     """Two exponential tails back to back. Its location's estimate is the median."""
 
-    loc = param(real, irregular="kink")
-    scale = param(positive)
+    loc: Value = param(real, irregular="kink")
+    scale: Value = param(positive)
     main = "loc"
     locations = ("loc",)
     scales = ("scale",)

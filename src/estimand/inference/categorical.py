@@ -22,7 +22,7 @@ from estimand.families.categorical import Categorical
 from estimand.inference.gof import GoodnessOfFit, simulated_pvalue
 from estimand.inference.intervals import ConfidenceIntervals, Intervals, check_interval_options, check_replicates
 from estimand.inference.nested import ratio_test
-from estimand.inference.result import Measured, Part, Table, Test, count
+from estimand.inference.result import Measured, Part, Table, Test, check_no_statistic, count
 from estimand.inference.sandwich import Sandwich, Squared
 from estimand.inference.surface import Surface
 from estimand.inference.univariate import fit_family
@@ -144,7 +144,7 @@ def _level_logs(dist: Categorical, block: Block) -> Array:
     return np.log(dist.probs)[block.columns[0].astype(int)]
 
 
-class CategoricalFit(Intervals):
+class CategoricalFit(Intervals[Categorical]):
     """`counts` is the weight of each of `dist.levels`, and `squares` the sum of the squares of any sampling weights."""
 
     model: Categorical
@@ -267,10 +267,11 @@ class CategoricalFit(Intervals):
         counts = rng.multinomial(max(round(self.n * rates.sum()), 1), rates / rates.sum(), size) * each
         return counts * (self.n / counts.sum(axis=1, keepdims=True))
 
-    def gof(self, *, replicates: int = 999, seed: Seed = 0) -> GoodnessOfFit:
+    def gof(self, statistic: str | None = None, *, replicates: int = 999, seed: Seed = 0) -> GoodnessOfFit:
         """Pearson's test of held probabilities.
 
         Args:
+            statistic: None, since there is one test.
             replicates: How many data sets are simulated for the p-value.
             seed: For that simulation.
         """
@@ -278,6 +279,7 @@ class CategoricalFit(Intervals):
             raise ValueError(
                 "estimated probs match the data exactly, so there is nothing to test; hold them to test them"
             )
+        check_no_statistic(statistic, self.model)
         check_replicates(replicates)
         expected, rng = self.n * self.dist.probs, own_rng(seed)
 
@@ -289,9 +291,9 @@ class CategoricalFit(Intervals):
             for span in spans(replicates, 1 + (1 << 20) // len(expected)):
                 yield pearson(self._drawn(self.dist.probs, rng, span.stop - span.start))
 
-        pvalue = simulated_pvalue(statistic := float(pearson(self.counts)), nulls())[0]
+        pvalue = simulated_pvalue(observed := float(pearson(self.counts)), nulls())[0]
         distance = float(np.abs(np.cumsum(self.counts - expected)).max() / self.n)
-        return GoodnessOfFit("Pearson", statistic, pvalue, f"{replicates} simulated data sets", distance=distance)
+        return GoodnessOfFit("Pearson", observed, pvalue, f"{replicates} simulated data sets", distance=distance)
 
     def _lr_test(self, restricted: Any, **options: Any) -> Test:
         if not isinstance(restricted, CategoricalFit) or not np.array_equal(restricted.counts, self.counts):

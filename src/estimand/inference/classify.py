@@ -291,7 +291,7 @@ def _by_groups(model: Any, data: Any, labels: Any, priors: Any, tied: str | None
 
 
 def classifier(
-    model: Distribution | Mapping[Any, Distribution],
+    model: Distribution | type[Distribution] | Mapping[Any, Distribution],
     data: Any,
     labels: Any,
     *,

@@ -4,10 +4,23 @@ import functools
 import inspect
 import pkgutil
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from estimand.data.arguments import Arguments
-from estimand.families.base import Distribution
+from estimand.families.base import D, Distribution
+from estimand.numerics.types import Keys, NoKeys, Seed
+
+if TYPE_CHECKING:
+    from estimand.families.categorical import Categorical
+    from estimand.families.density.base import Tabulated
+    from estimand.families.mixture import JointMixture, Mixture
+    from estimand.inference.categorical import CategoricalFit
+    from estimand.inference.density.result import DensityFit
+    from estimand.inference.groups.result import Groups
+    from estimand.inference.mixture.result import MixtureResult
+    from estimand.inference.result import Fit
+
+Mixed = TypeVar("Mixed", bound="Mixture | JointMixture")
 
 # Each kind of model, and its fitter(model, data, **options). They are imported on first use, to keep start-up short.
 _FITTERS = {
@@ -58,6 +71,45 @@ def check_options(model: Distribution, options: Iterable[str]) -> None:
         if reason := getattr(model, "_refusals", {}).get(unknown[0]):
             raise TypeError(f"{title} cannot be fitted with {unknown[0]}: {reason}")
         raise TypeError(f"fitting {title} takes {', '.join(accepted)}, but not {', '.join(unknown)}")
+
+
+class FitOptions(TypedDict, total=False):
+    weights: Any
+    truncated: Any
+    resolution: float | None
+    pool: bool | str | Iterable[str]
+    method: str
+    start: Distribution | None
+    starts: int | None
+    max_iter: int
+    criterion: str | None
+    seed: Seed
+
+
+@overload
+def fit(model: Mixed, data: Any, *, by: Keys, **options: Unpack[FitOptions]) -> "Groups[MixtureResult[Mixed]]": ...
+@overload
+def fit(model: Mixed, data: Any, *, by: NoKeys = ..., **options: Unpack[FitOptions]) -> "MixtureResult[Mixed]": ...
+@overload
+def fit(
+    model: "Categorical | type[Categorical]", data: Any, *, by: Keys, **options: Unpack[FitOptions]
+) -> "Groups[CategoricalFit]": ...
+@overload
+def fit(
+    model: "Categorical | type[Categorical]", data: Any, *, by: NoKeys = ..., **options: Unpack[FitOptions]
+) -> "CategoricalFit": ...
+@overload
+def fit(
+    model: "Tabulated | type[Tabulated]", data: Any, *, by: Keys, **options: Unpack[FitOptions]
+) -> "Groups[DensityFit]": ...
+@overload
+def fit(
+    model: "Tabulated | type[Tabulated]", data: Any, *, by: NoKeys = ..., **options: Unpack[FitOptions]
+) -> "DensityFit": ...
+@overload
+def fit(model: D | type[D], data: Any, *, by: Keys, **options: Unpack[FitOptions]) -> "Groups[Fit[D]]": ...
+@overload
+def fit(model: D | type[D], data: Any, *, by: NoKeys = ..., **options: Unpack[FitOptions]) -> "Fit[D]": ...
 
 
 def fit(model: Distribution | type[Distribution], data: Any, **options: Any) -> Any:

@@ -12,7 +12,7 @@ from scipy import special
 from estimand.data.weights import is_sampled
 from estimand.errors import DataError, EstimationError
 from estimand.families.constraints import Constraint, positive, real, unit_interval
-from estimand.inference.result import Estimate, Fit, check_level
+from estimand.inference.result import Estimate, Fit, Fitted_co, check_level
 from estimand.inference.sandwich import Sandwich
 from estimand.inference.surface import Quantity, Surface
 from estimand.numerics.seeds import own_rng
@@ -76,7 +76,7 @@ def chi_square_fall(level: float) -> float:
     return float(special.ndtri(0.5 + level / 2) ** 2 / 2)
 
 
-class Intervals(Fit):
+class Intervals(Fit[Fitted_co]):
     """Gives a fit `confint` and `estimate`. A subclass supplies two hooks:
 
     - `_surface`, a cached property: its log-likelihood in unconstrained coordinates, as a `Surface`;
@@ -165,14 +165,6 @@ class Intervals(Fit):
     def confint(
         self, level: float = 0.95, method: str = "profile", *, replicates: int | None = None, seed: Seed = None
     ) -> ConfidenceIntervals:
-        """Each estimated parameter's interval, as {name: (low, high)}. An end that does not exist is infinite.
-
-        Args:
-            level: The chance that an interval covers the true value.
-            method: "profile", "wald", "bootstrap" (data simulated from the fit) or "resample" (rows drawn again).
-            replicates: For the last two methods, the number of data sets to refit. By default 2,000.
-            seed: For the last two methods. Without one they repeat.
-        """
         found, sets = ConfidenceIntervals(), self._begin(level, method, replicates, seed)
         for name in self._estimated:
             draws = sets and sets.params[name]
@@ -194,17 +186,6 @@ class Intervals(Fit):
         replicates: int | None = None,
         seed: Seed = None,
     ) -> Estimate:
-        """`function(dist)` with an interval: `fit.estimate(lambda d: d.quantile(0.99))`.
-
-        Args:
-            function: From a distribution to a number, or an array of them.
-            level: The chance that the interval covers the true value.
-            method: As for `confint`.
-            scale: Where Wald's interval is symmetric: "identity", "log" or "logit". By default the log for a
-                quantity that is always positive, and the logit for a probability.
-            replicates: As for `confint`.
-            seed: As for `confint`.
-        """
         value, lows, highs, failed = self._estimates(function, [level], method, scale, replicates, seed)
         name = {"profile": "profile-likelihood", "wald": "Wald", "resample": "resampling bootstrap"}.get(method, method)
         notes = failure_notes(failed, replicates or REPLICATES)

@@ -17,13 +17,14 @@ from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 
 if TYPE_CHECKING:
+    from estimand.inference.groups.result import Groups
     from estimand.inference.univariate import FamilyFit
 
 # Below this many rows the chi-square approximation is poor, and simulation is cheap.
 _FEW_ROWS = 100
 
 
-def lr_test(restricted: Scored, full: Scored, **options: Any) -> Test:
+def lr_test(restricted: "Scored | Groups[Scored]", full: "Scored | Groups[Scored]", **options: Any) -> Test:
     """Test a fit against a wider one of the same data. A small p-value says that the wider one is needed.
 
     For univariate fits the p-value is from the chi-square distribution where its theory holds. It is simulated

@@ -14,6 +14,7 @@ from estimand.inference.intervals import REPLICATES, Intervals, check_interval_o
 from estimand.inference.result import (
     CRITERION_NAMES,
     Estimate,
+    Fit,
     Heading,
     Measured,
     Part,
@@ -70,7 +71,7 @@ class Ranking(Result):
         self.fits, self.names = [entries[i].fit for i in order], [entries[i].name for i in order]
         self.scores: Array = scores[order]
         self.skipped, self.criterion, self.resolution, self._seed = skipped, criterion, resolution, seed
-        self.best = self.fits[0]
+        self.best: Fit[Any] = self.fits[0]
         self.differences: Array = np.array([0.0 if s == self.scores[0] else s - self.scores[0] for s in self.scores])
         self.weights: Array = special.softmax(-self.differences / 2)
 

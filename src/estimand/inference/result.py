@@ -1,20 +1,28 @@
 """What all results share. Each describes itself as plain parts, and `report` turns those into text or HTML."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from estimand.data.weights import Weighting
 from estimand.families.base import Distribution
 from estimand.inference.sandwich import WeightedRows
-from estimand.numerics.types import Array
+from estimand.numerics.types import Array, Seed
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from estimand.inference.gof import GoodnessOfFit
+    from estimand.inference.intervals import ConfidenceIntervals
 
 # What models can be ranked by, and the name of each in print. "icl" is only for the number of a mixture's components.
 CRITERION_NAMES = {"bic": "BIC", "aic": "AIC", "aicc": "AICc", "cv": "held-out deviance", "icl": "ICL"}
 CRITERIA = tuple(name for name in CRITERION_NAMES if name != "icl")
+
+Fitted_co = TypeVar("Fitted_co", bound=Distribution, covariant=True)
 
 
 class Measured(NamedTuple):
@@ -113,6 +121,11 @@ def weighting_parts(n: float, weighting: Weighting | None) -> list[Part]:
     return [f"The weights are taken as frequencies: {stand} for {observations(n)}."]
 
 
+def check_no_statistic(statistic: str | None, model: Distribution) -> None:
+    if statistic is not None:
+        raise ValueError(f"a {type(model).__name__} has one test of fit, so it takes no statistic={statistic!r}")
+
+
 def check_level(level: float) -> None:
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
@@ -160,7 +173,55 @@ class Test(Result):
         return [f"{self.name}: statistic {self.statistic:.4g}, p-value {self.pvalue:.3g} ({self.method})", *self.notes]
 
 
-class Scored(Result):
+class Estimated(Result):
+    """Estimates of named parameters. Every kind answers to these names, or says why one makes no sense for it."""
+
+    if TYPE_CHECKING:  # some kinds compute these two, and others store them
+
+        @property
+        def params(self) -> dict[str, Any]: ...
+        @property
+        def stderr(self) -> dict[str, Any]: ...
+
+    def confint(self, *args: Any, **options: Any) -> Mapping[str, tuple[Any, Any]]:
+        """The (low, high) of each entry of `stderr`."""
+        raise NotImplementedError
+
+    def estimate(self, *args: Any, **options: Any) -> Estimate:
+        """A function of the estimates, with an interval."""
+        raise NotImplementedError
+
+    def gof(self, *args: Any, **options: Any) -> Test:
+        """Test whether the data could have come from this model."""
+        raise NotImplementedError
+
+    def _value_of(self, name: str) -> Any:
+        """The estimate that goes with an entry of `stderr`."""
+        return self.params[name]
+
+    def _numbers_of(self, name: str) -> dict[str, tuple[int, ...]]:
+        """The label and the index of each distinct number in an estimate."""
+        return {name: ()}
+
+    def to_frame(self, level: float = 0.95, method: str | None = None, **options: Any) -> "pd.DataFrame":
+        """A pandas frame with a row for each estimated number: `estimate`, `stderr`, `low` and `high`.
+
+        Args:
+            level: The chance that an interval covers the true value.
+            method: As for `confint`, whose default it has.
+            **options: Others of `confint`, such as `seed`.
+        """
+        import pandas as pd
+
+        ends = self.confint(level, **options) if method is None else self.confint(level, method, **options)
+        rows: dict[str, list[float]] = {}
+        for name, errors in self.stderr.items():
+            columns = np.broadcast_arrays(self._value_of(name), errors, *ends[name])
+            rows |= {label: [column[index] for column in columns] for label, index in self._numbers_of(name).items()}
+        return pd.DataFrame(list(rows.values()), list(rows), ["estimate", "stderr", "low", "high"], float)
+
+
+class Scored(Estimated):
     """A result with a likelihood.
 
     `n` is the number of observations: the sum of frequencies, or the effective number of rows with sampling weights.
@@ -200,7 +261,7 @@ class Scored(Result):
         return [scores, *weighting_parts(self.n, self.weighting), *missing, *self.notes]
 
 
-class Fit(Scored):
+class Fit(Scored, Generic[Fitted_co]):
     """A model with its holes filled. Each kind of model has a subclass.
 
     Attributes:
@@ -216,11 +277,13 @@ class Fit(Scored):
     """
 
     model: Distribution
-    dist: Any
+    dist: Fitted_co
     at_limit = False
     method = "maximum likelihood"
     cov: Array
     _stand_in: WeightedRows | None = None
+    # For a mixture: each reported name's own name, and the component or components that have it.
+    _layout: Mapping[str, tuple[str, list[int] | int]] | None = None
 
     @property
     def params(self) -> dict[str, Any]:
@@ -244,6 +307,65 @@ class Fit(Scored):
             own, errors = np.split(errors, [np.prod(shape, dtype=int)])
             found[name] = own.reshape(shape) if shape else float(own[0])
         return found
+
+    def confint(
+        self, level: float = 0.95, method: str = "profile", *, replicates: int | None = None, seed: Seed = None
+    ) -> "ConfidenceIntervals":
+        """Each estimated parameter's interval, as {name: (low, high)}. An end that does not exist is infinite.
+
+        Args:
+            level: The chance that an interval covers the true value.
+            method: "profile", "wald", "bootstrap" (data simulated from the fit) or "resample" (rows drawn again).
+            replicates: For the last two methods, the number of data sets to refit. By default 2,000.
+            seed: For the last two methods. Without one they repeat.
+        """
+        raise NotImplementedError
+
+    def estimate(
+        self,
+        function: Callable[[Any], Any],
+        level: float = 0.95,
+        method: str = "profile",
+        *,
+        scale: str | None = None,
+        replicates: int | None = None,
+        seed: Seed = None,
+    ) -> Estimate:
+        """`function(dist)` with an interval: `fit.estimate(lambda d: d.quantile(0.99))`.
+
+        Args:
+            function: From a distribution to a number, or an array of them.
+            level: The chance that the interval covers the true value.
+            method: As for `confint`.
+            scale: Where Wald's interval is symmetric: "identity", "log" or "logit". By default the log for a
+                quantity that is always positive, and the logit for a probability.
+            replicates: As for `confint`.
+            seed: As for `confint`.
+        """
+        raise NotImplementedError
+
+    def gof(self, statistic: str | None = None, *, replicates: int = 999, seed: Seed = 0) -> "GoodnessOfFit":
+        """Test whether the data could have come from this model. A small p-value says that it could not.
+
+        Args:
+            statistic: For one column of numbers: "ad" (Anderson-Darling, the default), "ks" or "cvm"; on a circle,
+                "watson" or "kuiper". Other models have one test each.
+            replicates: The number of data sets to simulate from the fit and refit.
+            seed: For the simulation.
+        """
+        raise NotImplementedError
+
+    def _numbers_of(self, name: str) -> dict[str, tuple[int, ...]]:
+        """Axes are a mixture's components, then columns or levels. A matrix is symmetric, so it has a triangle."""
+        shape, layout = np.shape(self.params[name]), self._layout
+        by_component = int(layout is not None and (name not in layout or isinstance(layout[name][1], list)))
+        labels = getattr(self.dist, "names", None) or getattr(self.dist, "levels", None)
+
+        def label(index: tuple[int, ...]) -> str:
+            places = (labels[i] if labels and axis >= by_component else i for axis, i in enumerate(index))
+            return f"{name}[{', '.join(map(str, places))}]" if index else name
+
+        return {label(i): i for i in np.ndindex(shape) if list(i[by_component:]) == sorted(i[by_component:])}
 
     def _title(self) -> Heading:
         return Heading(f"{type(self.dist).__name__}, fitted to {self.observations} by {self.method}")

@@ -1,7 +1,7 @@
 """`select`: fit every family that suits the data, and rank them."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -26,13 +26,43 @@ from estimand.inference.fit import as_model, fit
 from estimand.inference.ranking import Entry, Ranking
 from estimand.inference.result import CRITERIA
 from estimand.inference.univariate import by_row
-from estimand.numerics.types import Seed
+from estimand.numerics.types import Keys, NoKeys, Seed
 from estimand.progress import progress
+
+if TYPE_CHECKING:
+    from estimand.inference.groups.result import Groups
+
+
+Candidates = Iterable[Distribution | type[Distribution]] | Distribution | type[Distribution] | None
+
+
+class SelectOptions(TypedDict, total=False):
+    weights: Any
+    truncated: Any
+    resolution: float | None
+    period: float | None
+    folds: int | None
+    seed: Seed
+
+
+@overload
+def select(
+    data: Any, candidates: Candidates = None, criterion: str = "bic", *, by: Keys, **options: Unpack[SelectOptions]
+) -> "Groups[Ranking]": ...
+@overload
+def select(
+    data: Any,
+    candidates: Candidates = None,
+    criterion: str = "bic",
+    *,
+    by: NoKeys = ...,
+    **options: Unpack[SelectOptions],
+) -> Ranking: ...
 
 
 def select(
     data: Any,
-    candidates: Iterable[Distribution | type[Distribution]] | None = None,
+    candidates: Candidates = None,
     criterion: str = "bic",
     *,
     weights: Any = None,
@@ -42,7 +72,7 @@ def select(
     folds: int | None = None,
     seed: Seed = 0,
     by: Any = None,
-) -> Any:
+) -> "Ranking | Groups[Ranking]":
     """Fit each candidate model to `data` and rank them, best first.
 
     Args:

@@ -217,7 +217,7 @@ def _information_bounds(truth: Family, questions: dict[str, Question]) -> dict[s
         return dict.fromkeys(questions, np.nan)
     x, logs = numerical.table(truth).points()
     # A fit to the distribution's own quadrature points has the expected information as its observed one.
-    ideal = fit(blank(truth), x[logs > -60], weights=FrequencyWeights(np.exp(logs[logs > -60]) * 1e6))
+    ideal: Any = fit(blank(truth), x[logs > -60], weights=FrequencyWeights(np.exp(logs[logs > -60]) * 1e6))
     return {name: 1e6 * ideal._stderr_of(question, ideal._surface) ** 2 for name, question in questions.items()}
 
 

@@ -13,7 +13,7 @@ from estimand.families.family import Family
 from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
 from estimand.inference.intervals import Intervals, Replicates
-from estimand.inference.result import Measured, Part, Table, Test, count
+from estimand.inference.result import Measured, Part, Table, Test, check_no_statistic, count
 from estimand.inference.sandwich import Sandwich, WeightedRows
 from estimand.numerics.types import Array, Seed
 
@@ -119,15 +119,17 @@ class TableFit(Intervals):
     def _estimated(self) -> tuple[str, ...]:
         return self._fitted_model._holes
 
-    def gof(self, *, replicates: int = 999, seed: Seed = 0) -> "GoodnessOfFit":
+    def gof(self, statistic: str | None = None, *, replicates: int = 999, seed: Seed = 0) -> "GoodnessOfFit":
         """Test whether the rows could have come from this model. A small p-value says that they could not.
 
         Args:
+            statistic: None, since there is one test.
             replicates: How many data sets are simulated from the fit, and refitted, for the p-value.
             seed: For that simulation.
         """
         from estimand.inference.table_tests import goodness_of_fit
 
+        check_no_statistic(statistic, self.model)
         return goodness_of_fit(self, replicates, seed)
 
     def _lr_test(self, restricted: Any, **options: Any) -> Test:

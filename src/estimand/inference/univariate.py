@@ -125,13 +125,6 @@ class FamilyFit(Intervals):
         return notes
 
     def gof(self, statistic: str | None = None, *, replicates: int = 999, seed: Seed = 0) -> GoodnessOfFit:
-        """Test whether the data could have come from this model. A small p-value says that it could not.
-
-        Args:
-            statistic: "ad" (Anderson-Darling, the default), "ks" or "cvm"; on a circle, "watson" or "kuiper".
-            replicates: The number of data sets to simulate from the fit and refit.
-            seed: For the simulation.
-        """
         return goodness_of_fit(self._solution, statistic, replicates, seed)
 
     def _lr_test(self, restricted: Any, **options: Any) -> Test:

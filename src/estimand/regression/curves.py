@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from estimand.inference.result import Estimate, Heading, Part, Test, count
 from estimand.numerics.newton import Taylor
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import root_of
-from estimand.numerics.types import Array, Value
+from estimand.numerics.types import Array, Keys, NoKeys, Value
 from estimand.regression.curve_likelihood import CurveLikelihood, score_products
 from estimand.regression.curve_rows import CurveFunction, Dependence, Placed
 from estimand.regression.estimates import Estimates, Likelihood, check_interval, critical, f_test, quiet
@@ -37,6 +37,9 @@ from estimand.regression.recorded import (
 from estimand.regression.response import read_column, recording
 from estimand.regression.shapes import SHAPES, first_guess
 
+if TYPE_CHECKING:
+    from estimand.inference.groups.result import Groups
+
 
 def _named_shape(name: str, origin: float, x: Value, **params: Value) -> Value:
     return SHAPES[name].function(x, origin, **params)
@@ -52,6 +55,7 @@ class Curve(Estimates):
             by least squares.
     """
 
+    params: dict[str, float]
     rss: float | None
     _formula = "Curve"
     # Unless the fit is by least squares, the estimates with the logarithm of sd, and their covariance.
@@ -366,6 +370,37 @@ def _numbers(given: Any, what: str) -> dict[str, float]:
     return {name: float(value) for name, value in given.items()}
 
 
+class CurveOptions(TypedDict, total=False):
+    held: Mapping[str, float] | None
+    weights: Any
+    precision_weights: Any
+    truncated: Any
+    resolution: float | None
+    prior: Mapping[str, Any] | None
+
+
+@overload
+def fit_curve(
+    f: Callable[..., Value] | str,
+    x: Any,
+    y: Any,
+    start: Mapping[str, float] | None = None,
+    *,
+    by: Keys,
+    **options: Unpack[CurveOptions],
+) -> "Groups[Curve]": ...
+@overload
+def fit_curve(
+    f: Callable[..., Value] | str,
+    x: Any,
+    y: Any,
+    start: Mapping[str, float] | None = None,
+    *,
+    by: NoKeys = ...,
+    **options: Unpack[CurveOptions],
+) -> Curve: ...
+
+
 @quiet
 def fit_curve(
     f: Callable[..., Value] | str,
@@ -380,7 +415,7 @@ def fit_curve(
     resolution: float | None = None,
     prior: Mapping[str, Any] | None = None,
     by: Any = None,
-) -> Any:
+) -> "Curve | Groups[Curve]":
     """Fit `y = f(x, **params)` plus Normal errors: by least squares, where that is the likelihood.
 
     Args:

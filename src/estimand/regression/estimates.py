@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -11,6 +11,9 @@ from scipy import special
 from estimand.data.rows import Rows
 from estimand.inference.result import Estimate, Measured, Scored, Table, Test, check_level
 from estimand.numerics.types import Array, Seed
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _LEAST_PVALUE = 1e-300
 
@@ -177,13 +180,16 @@ class Estimates(Scored):
         self._check_method("bootstrap")
         return goodness_of_fit(self, statistic, replicates, seed)
 
-    def to_frame(self, level: float = 0.95) -> Any:
-        """The table of estimates, as a pandas data frame, with intervals that cover with chance `level`."""
-        import pandas as pd
+    def _value_of(self, name: str) -> float:
+        return self._estimates[name]
 
-        low, high = np.transpose(list(self.confint(level).values()))
-        columns = {"estimate": self._values, "stderr": self.stderr.values(), "low": low, "high": high}
-        return pd.DataFrame(columns | {"pvalue": self.pvalues.values()}, index=list(self._names))
+    @cached_property
+    def _estimates(self) -> dict[str, float]:
+        return dict(zip(self._names, self._values.tolist(), strict=True))
+
+    def to_frame(self, level: float = 0.95, method: str | None = None, **options: Any) -> "pd.DataFrame":
+        """A pandas frame of each `estimate`, `stderr`, `low`, `high` and `pvalue`. The arguments are `confint`'s."""
+        return super().to_frame(level, method, **options).assign(pvalue=list(self.pvalues.values()))
 
     def _entries(self) -> list[tuple[str, float, float]]:
         """Each estimate's name, value and standard error."""

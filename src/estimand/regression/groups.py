@@ -17,6 +17,7 @@ from estimand.inference.groups.parts import one_by_one
 from estimand.inference.groups.result import Groups
 from estimand.numerics.types import Array
 from estimand.regression.estimates import Estimates
+from estimand.regression.result import Regression
 from estimand.regression.streamed.pieces import Pieces
 
 # Each group of scanned files or Dask partitions takes its own passes over all of them.
@@ -33,10 +34,10 @@ def _names(by: Any, table: Any) -> list[str] | None:
     return list(by) if is_short and all(isinstance(name, str) and name in columns for name in by) else None
 
 
-class RegressionGroups(Groups):
+class RegressionGroups(Groups[Regression]):
     """The result of `es.regress` with `by`."""
 
-    def robust(self, kind: str | None = None, *, cluster: str | None = None) -> Groups:
+    def robust(self, kind: str | None = None, *, cluster: str | None = None) -> "RegressionGroups":
         """Each group's fit with sandwich errors, as from `Regression.robust`. `cluster` is a column's name."""
         if not isinstance(cluster, str | None):
             raise TypeError("each group has its own rows, so cluster= must be a column's name")
@@ -52,7 +53,7 @@ class RegressionGroups(Groups):
         return found
 
 
-def _groups(title: str, keys: Any, key_columns: Any, fit_group: Callable[[int], Estimates], n_missing: int) -> Groups:
+def _groups(title: str, keys: Any, key_columns: Any, fit_group: Callable[[int], Estimates], n_missing: int) -> Any:
     results: dict[int, Estimates] = {}
     errors = one_by_one(range(len(keys)), fit_group, results.__setitem__)
     if not results and len(set(map(str, errors.values()))) == 1 and isinstance(errors[0], DataError):
@@ -65,7 +66,7 @@ def _groups(title: str, keys: Any, key_columns: Any, fit_group: Callable[[int], 
             table[name][index], table[f"{name}_stderr"][index] = value, error
     for name in _SCORES:
         table[name][list(results)] = [getattr(fit, name) for fit in results.values()]
-    kind = RegressionGroups if any(hasattr(fit, "robust") for fit in results.values()) else Groups
+    kind: type[Groups[Any]] = RegressionGroups if any(hasattr(fit, "robust") for fit in results.values()) else Groups
     return kind(title, keys, key_columns, dict(table), errors, results.__getitem__, n_missing)
 
 
@@ -118,6 +119,6 @@ def _lazily(title: str, fit: Callable[[Any], Estimates], given: Arguments, by: A
     return _groups(title, keys if len(names) > 1 else [key[0] for key in keys], by_name, fit_group, n_missing)
 
 
-def fit_groups(title: str, fit: Callable[[Any], Any], given: Arguments, by: Any) -> Groups:
+def fit_groups(title: str, fit: Callable[[Any], Any], given: Arguments, by: Any) -> Any:
     """`fit` takes some rows as `Arguments`, or as `Pieces` if they are not in memory."""
     return (_lazily if given.is_lazy else _in_memory)(f"{title}, fitted to", fit, given, by)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from estimand.data.arguments import Arguments
 from estimand.data.weights import is_sampled
@@ -12,6 +12,7 @@ from estimand.families.categorical import Categorical
 from estimand.families.normal import Normal
 from estimand.inference.fit import as_model
 from estimand.numerics.blas_threads import one_blas_thread
+from estimand.numerics.types import Keys, NoKeys
 from estimand.regression.basis import THREADED
 from estimand.regression.estimates import quiet
 from estimand.regression.inputs import Inputs
@@ -19,6 +20,9 @@ from estimand.regression.model import LinkOption, Model
 from estimand.regression.response import recording
 from estimand.regression.result import Regression
 from estimand.regression.solve import solve
+
+if TYPE_CHECKING:
+    from estimand.regression.groups import RegressionGroups
 
 _LINEAR = Model.of(Normal(), None)
 
@@ -64,6 +68,41 @@ def _fit(model: Model, formula: str | None, intercept: bool, context: Any, prior
         return fit.robust("HC1") if is_sampled(fit.weighting) and not fit._has_prior else fit
 
 
+class RegressOptions(TypedDict, total=False):
+    X: Any
+    y: Any
+    link: LinkOption
+    weights: Any
+    precision_weights: Any
+    offset: Any
+    trials: Any
+    truncated: Any
+    resolution: float | None
+    prior: Any
+    intercept: bool
+    context: Mapping[str, Any] | None
+
+
+@overload
+def regress(
+    formula: str | None = None,
+    data: Any = None,
+    family: Distribution | type[Distribution] | None = None,
+    *,
+    by: Keys,
+    **options: Unpack[RegressOptions],
+) -> "RegressionGroups": ...
+@overload
+def regress(
+    formula: str | None = None,
+    data: Any = None,
+    family: Distribution | type[Distribution] | None = None,
+    *,
+    by: NoKeys = ...,
+    **options: Unpack[RegressOptions],
+) -> Regression: ...
+
+
 @quiet
 def regress(
     formula: str | None = None,
@@ -83,7 +122,7 @@ def regress(
     by: Any = None,
     intercept: bool = True,
     context: Mapping[str, Any] | None = None,
-) -> Any:
+) -> "Regression | RegressionGroups":
     """Fit a regression, from a formula and a data frame or from arrays `X` and `y`.
 
     Args:

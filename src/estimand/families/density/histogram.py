@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from estimand.data.matrix import as_names
-from estimand.families.base import param, setting
+from estimand.families.base import param, setting, with_signature
 from estimand.families.constraints import nonnegative, real
 from estimand.families.density.base import ManyColumns, OneColumn, Tabulated, redrawn
 from estimand.families.density.domain import Axis
@@ -152,6 +152,7 @@ class _Binned(Tabulated):
         return np.logaddexp(logs, reserved + math.log(self.unseen / self._total))
 
 
+@with_signature
 class Histogram(_Binned, OneColumn):
     """A histogram: `es.fit(es.Histogram(), x).dist`. Data with several columns gives a `JointHistogram`.
 
@@ -167,11 +168,11 @@ class Histogram(_Binned, OneColumn):
         counts: The weight that a fit found in each bin.
     """
 
-    bins = setting(None, "auto")
-    bounds = setting(None, None)
-    period = setting(None, None)
-    unseen = setting(None, 0.0)
-    counts = param(nonnegative)
+    bins: Value = setting(None, "auto")
+    bounds: Value = setting(None, None)
+    period: Value = setting(None, None)
+    unseen: Value = setting(None, 0.0)
+    counts: Value = param(nonnegative)
 
     @cached_property
     def _edges(self) -> list[Array]:  # type: ignore[override]
@@ -239,15 +240,16 @@ class Histogram(_Binned, OneColumn):
         return np.r_[x.ravel(), reserve.low - beyond, reserve.high + beyond], np.append(shares, tails)
 
 
+@with_signature
 class JointHistogram(_Binned, ManyColumns):
     """A histogram of several columns. `edges` has an array for each, and `counts` an axis."""
 
-    bins = setting()
-    bounds = setting(None, None)
-    period = setting(None, None)
-    unseen = setting(None, 0.0)
-    counts = param(nonnegative)
-    names = setting(None, None)
+    bins: Value = setting()
+    bounds: Value = setting(None, None)
+    period: Value = setting(None, None)
+    unseen: Value = setting(None, 0.0)
+    counts: Value = param(nonnegative)
+    names: Value = setting(None, None)
 
     @cached_property
     def dim(self) -> int:

@@ -12,7 +12,7 @@ from scipy import special
 from estimand.data.fold import LONG_BLOCK, SMALL_BLOCK, fold
 from estimand.data.matrix import Scatter, as_names
 from estimand.data.order import Points
-from estimand.families.base import param, setting
+from estimand.families.base import param, setting, with_signature
 from estimand.families.constraints import positive, real
 from estimand.families.density.base import FARTHEST, ManyColumns, OneColumn, Tabulated, positive_or_none
 from estimand.families.density.domain import Axis, for_each_column
@@ -187,6 +187,7 @@ class _Smoothed(Tabulated):
         return ranges
 
 
+@with_signature
 class KDE(_Smoothed, OneColumn):
     """A kernel density estimate: `es.fit(es.KDE(), x).dist`. Data with several columns gives a `JointKDE`.
 
@@ -203,12 +204,12 @@ class KDE(_Smoothed, OneColumn):
         weights: The weight of each point, or None if they are equal.
     """
 
-    bandwidth = setting(None, "sj")
-    kernel = setting(None, "gaussian")
-    bounds = setting(None, None)
-    period = setting(None, None)
-    points = param(real)
-    weights = setting(None, None)
+    bandwidth: Value = setting(None, "sj")
+    kernel: Value = setting(None, "gaussian")
+    bounds: Value = setting(None, None)
+    period: Value = setting(None, None)
+    points: Value = param(real)
+    weights: Value = setting(None, None)
 
     def _check(self) -> None:
         _Smoothed._check(self)
@@ -307,16 +308,17 @@ class KDE(_Smoothed, OneColumn):
         return np.average(np.square(self.points - self.mean), weights=self.weights) + self.bandwidth**2
 
 
+@with_signature
 class JointKDE(_Smoothed, ManyColumns):
     """A kernel density estimate of several columns. Its `bandwidth` is the kernel's covariance matrix."""
 
-    bandwidth = setting()
-    kernel = setting(None, "gaussian")
-    bounds = setting(None, None)
-    period = setting(None, None)
-    points = param(real)
-    weights = setting(None, None)
-    names = setting(None, None)
+    bandwidth: Value = setting()
+    kernel: Value = setting(None, "gaussian")
+    bounds: Value = setting(None, None)
+    period: Value = setting(None, None)
+    points: Value = param(real)
+    weights: Value = setting(None, None)
+    names: Value = setting(None, None)
 
     @cached_property
     def dim(self) -> int:

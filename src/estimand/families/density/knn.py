@@ -11,12 +11,12 @@ import numpy as np
 
 from estimand.data.fold import fold, spans, thread_count
 from estimand.data.matrix import as_names
-from estimand.families.base import param, setting
+from estimand.families.base import param, setting, with_signature
 from estimand.families.constraints import real
 from estimand.families.density.base import FARTHEST, ManyColumns, positive_or_none
 from estimand.families.density.kernels import log_ball
 from estimand.numerics.blas_threads import one_blas_thread
-from estimand.numerics.types import Array
+from estimand.numerics.types import Array, Value
 
 _BLOCK_ENTRIES, _SCORES = 1 << 20, 1 << 17
 _THREADED_FROM = 1 << 15
@@ -33,6 +33,7 @@ def _as_count(k: Any) -> int | None:
     return None if k is None else int(k)
 
 
+@with_signature
 class KNN(ManyColumns):
     """The density K / (N V), where V is the volume of the ball that holds the K nearest of N observations.
 
@@ -43,11 +44,11 @@ class KNN(ManyColumns):
         scale: The unit of distance, or one for each column. By default it is each column's own spread.
     """
 
-    k = setting(None, None)
-    scale = setting(None, None)
-    points = param(real)
-    weights = setting(None, None)
-    names = setting(None, None)
+    k: Value = setting(None, None)
+    scale: Value = setting(None, None)
+    points: Value = param(real)
+    weights: Value = setting(None, None)
+    names: Value = setting(None, None)
     _readers: ClassVar = {
         "k": _as_count,
         "scale": positive_or_none("KNN's scale"),

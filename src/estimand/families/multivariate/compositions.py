@@ -8,14 +8,14 @@ import numpy as np
 from scipy import special
 
 from estimand.data.tallies import SUM_TOLERANCE
-from estimand.families.base import param, setting
+from estimand.families.base import param, setting, with_signature
 from estimand.families.binomial import BetaBinomial, Binomial
 from estimand.families.bounded import Beta
 from estimand.families.categorical import simplex
 from estimand.families.constraints import counts
 from estimand.families.multivariate.base import Multivariate, positive_vector
 from estimand.numerics.special import digamma_gap, log_gamma_kernel, log_gamma_peak, log_poisson, log_rising_excess
-from estimand.numerics.types import Array
+from estimand.numerics.types import Array, Value
 
 # Up to here, differences of log gamma functions lose under 1e-10.
 _SMALL = 1 << 13
@@ -55,6 +55,7 @@ class _Split(Multivariate):
         return self._given[name][index], np.delete(self._given[name], index).sum()
 
 
+@with_signature
 class Dirichlet(_Split):
     """Positive shares that add up to one, with mean `alpha / sum(alpha)`.
 
@@ -63,8 +64,8 @@ class Dirichlet(_Split):
         names: A name for each column. A frame's columns are then picked by name.
     """
 
-    alpha = param(positive_vector)
-    names = setting(None, None)
+    alpha: Value = param(positive_vector)
+    names: Value = setting(None, None)
 
     @cached_property
     def concentration(self) -> float:
@@ -167,6 +168,7 @@ class _Counts(_Split):
         return self.n
 
 
+@with_signature
 class Multinomial(_Counts):
     """How `n` independent trials fall among columns with probabilities `probs`.
 
@@ -176,9 +178,9 @@ class Multinomial(_Counts):
         names: A name for each column. A frame's columns are then picked by name.
     """
 
-    probs = param(simplex)
-    n = setting(None, None)
-    names = setting(None, None)
+    probs: Value = param(simplex)
+    n: Value = setting(None, None)
+    names: Value = setting(None, None)
 
     def _log_mass(self, columns: Array) -> Array:
         return log_multinomial(columns, self.probs)
@@ -210,6 +212,7 @@ class Multinomial(_Counts):
         return stats.multinomial(self._total, self.probs)
 
 
+@with_signature
 class DirichletMultinomial(_Counts):
     """A Multinomial whose probabilities are drawn from Dirichlet(alpha) for each row.
 
@@ -219,9 +222,9 @@ class DirichletMultinomial(_Counts):
         names: A name for each column. A frame's columns are then picked by name.
     """
 
-    alpha = param(positive_vector)
-    n = setting(None, None)
-    names = setting(None, None)
+    alpha: Value = param(positive_vector)
+    n: Value = setting(None, None)
+    names: Value = setting(None, None)
 
     @cached_property
     def _shares(self) -> Dirichlet:

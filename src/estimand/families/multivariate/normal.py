@@ -1,5 +1,6 @@
 """The multivariate Normal, and Bayes' theorem for linear-Gaussian models."""
 
+from dataclasses import KW_ONLY
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ from scipy import special
 from estimand.data.columns import as_numbers
 from estimand.data.matrix import Names
 from estimand.errors import DataError
-from estimand.families.base import Spelling, param, setting
+from estimand.families.base import Spelling, param, setting, with_signature
 from estimand.families.constraints import positive
 from estimand.families.multivariate.base import frozen, positive_definite, vector
 from estimand.families.multivariate.elliptical import Elliptical
@@ -38,6 +39,7 @@ def _noise(noise: Any, length: int) -> Array:
     return np.broadcast_to(positive.coerce(noise, "the noise variance"), length)
 
 
+@with_signature
 class MultivariateNormal(Elliptical):
     """The bell curve in many dimensions. It may also be spelled with `precision`, the inverse of `cov`.
 
@@ -48,10 +50,12 @@ class MultivariateNormal(Elliptical):
         names: A name for each column. A frame's columns are then picked by name.
     """
 
-    mean = param(vector)
-    cov = param(positive_definite)
-    covariance = setting(None, "full")
-    names = setting(None, None)
+    mean: Value = param(vector)
+    cov: Value = param(positive_definite)
+    covariance: Value = setting(None, "full")
+    names: Value = setting(None, None)
+    _: KW_ONLY
+    precision: Value = cached_property(lambda self: frozen(self._factor.precision))
     spellings = (Spelling({"mean": vector, "precision": positive_definite}, _inverted, _inverted),)
 
     def _check(self) -> None:
@@ -79,10 +83,6 @@ class MultivariateNormal(Elliptical):
     def _factor(self) -> Factor:
         self._require_complete()
         return Factor.of(self.cov) if "cov" in self._given else Factor.of_precision(self.precision)
-
-    @cached_property
-    def precision(self) -> Array:
-        return frozen(self._factor.precision)
 
     @classmethod
     def _from_factor(cls, mean: Array, factor: Factor, names: Names = None, covariance: str = "full") -> Self:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.matrix import Names
-from estimand.families.base import param, setting
+from estimand.families.base import param, setting, with_signature
 from estimand.families.multivariate.base import positive_definite, positive_number, vector
 from estimand.families.multivariate.elliptical import Elliptical
 from estimand.families.symmetric import StudentT
@@ -21,6 +21,7 @@ def log_student(squared: Value, df: Value, dim: Value) -> Value:
     return (log_rising_excess(df / 2, dim / 2) - dim * LOG_SQRT_2PI) - (df + dim) / 2 * np.log1p(squared / df)
 
 
+@with_signature
 class MultivariateT(Elliptical):
     """A Normal with heavy tails. Its covariance is `shape * df / (df - 2)`.
 
@@ -31,10 +32,10 @@ class MultivariateT(Elliptical):
         names: A name for each column. A frame's columns are then picked by name.
     """
 
-    df = param(positive_number)
-    loc = param(vector)
-    shape = param(positive_definite)
-    names = setting(None, None)
+    df: Value = param(positive_number)
+    loc: Value = param(vector)
+    shape: Value = param(positive_definite)
+    names: Value = setting(None, None)
 
     @property
     def _centre(self) -> Array:

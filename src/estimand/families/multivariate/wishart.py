@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from estimand.errors import DataError
-from estimand.families.base import Distribution, param, setting, shape_of
+from estimand.families.base import Distribution, param, setting, shape_of, with_signature
 from estimand.families.constraints import positive, real
 from estimand.families.gamma import Gamma
 from estimand.families.multivariate.base import Multivariate, Size, positive_definite, positive_number, vector
@@ -30,6 +30,7 @@ class _OfMatrices(Multivariate):
             )
 
 
+@with_signature
 class Wishart(_OfMatrices):
     """Positive definite matrices, with mean `df * scale`.
 
@@ -39,9 +40,9 @@ class Wishart(_OfMatrices):
         names: A name for each row and column.
     """
 
-    df = param(positive_number)
-    scale = param(positive_definite)
-    names = setting(None, None)
+    df: Value = param(positive_number)
+    scale: Value = param(positive_definite)
+    names: Value = setting(None, None)
 
     @cached_property
     def _factor(self) -> Factor:
@@ -128,6 +129,7 @@ class _MeanAndPrecision(Distribution):
         return self._marginals()[name]
 
 
+@with_signature
 class NormalGamma(_MeanAndPrecision):
     """The conjugate prior of a Normal's mean and precision together.
 
@@ -138,10 +140,10 @@ class NormalGamma(_MeanAndPrecision):
         rate: Its rate.
     """
 
-    mean = param(real)
-    count = param(positive)
-    shape = param(positive)
-    rate = param(positive)
+    mean: Value = param(real)
+    count: Value = param(positive)
+    shape: Value = param(positive)
+    rate: Value = param(positive)
 
     def _student(self, variance_ratio: Value) -> StudentT:
         return StudentT(2 * self.shape, self.mean, np.sqrt(variance_ratio * self.rate / self.shape))
@@ -176,6 +178,7 @@ class NormalGamma(_MeanAndPrecision):
         return {"mean": mean, "precision": precision[()]}
 
 
+@with_signature
 class NormalWishart(_OfMatrices, _MeanAndPrecision):
     """The conjugate prior of a multivariate Normal's mean and precision together.
 
@@ -187,11 +190,11 @@ class NormalWishart(_OfMatrices, _MeanAndPrecision):
         names: A name for each column.
     """
 
-    mean = param(vector)
-    count = param(positive_number)
-    df = param(positive_number)
-    scale = param(positive_definite)
-    names = setting(None, None)
+    mean: Value = param(vector)
+    count: Value = param(positive_number)
+    df: Value = param(positive_number)
+    scale: Value = param(positive_definite)
+    names: Value = setting(None, None)
 
     @cached_property
     def _wishart(self) -> Wishart:

@@ -1,5 +1,7 @@
 """Empirical Bayes: learn one prior from many arms, and shrink each arm towards it."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ from estimand.families.family import Family, Limit
 from estimand.families.gamma import Gamma
 from estimand.inference.bayes.result import interval_of
 from estimand.inference.fit import fit
-from estimand.inference.result import Heading, Measured, Part, Result, Table, count
+from estimand.inference.result import Estimate, Estimated, Fit, Heading, Measured, Part, Table, Test, count
 from estimand.numerics.types import Array, Value
 
 _MOST_SHOWN = 10
@@ -50,10 +52,11 @@ class _GammaPoisson(CountFamily):
         return [(points.mean / self.exposure, size) for size in (2.0, 50.0)]
 
 
-class Shrinkage(Result):
+class Shrinkage(Estimated):
     """The learnt `prior`, and each arm's `raw` rate, `posterior` and `shrunk` rate, in the order given.
 
-    `weight` is the share of each shrunk rate that comes from the arm's own data.
+    `weight` is the share of each shrunk rate that comes from the arm's own data. `params`, `stderr`, `confint`
+    and `estimate` are of the prior.
     """
 
     def __init__(self, events: Array, sizes: Array, binomial: bool, labels: Any) -> None:
@@ -61,7 +64,7 @@ class Shrinkage(Result):
         missing = np.isnan(events + sizes)
         events, sizes = np.where(missing, 0.0, events), np.where(missing, 0.0, sizes)
         self.n, self.n_missing = int(np.count_nonzero(sizes)), int(missing.sum())
-        found = _fit_prior(events[sizes > 0], sizes[sizes > 0], binomial)
+        found = self._fit = _fit_prior(self.events, self.sizes, binomial)
         self.loglik, self.at_limit, self.notes = found.loglik, found.at_limit, []
         if self.at_limit:
             self.notes.append("The arms differ no more than chance explains, so each gets the pooled rate.")
@@ -84,11 +87,51 @@ class Shrinkage(Result):
         """Each arm's credible interval, "central" or "hdi", taking the learnt prior as known."""
         return interval_of(self.posterior.quantile, level, method)
 
-    def to_frame(self, level: float = 0.95) -> Any:
-        """A pandas frame with a row for each arm."""
+    @cached_property
+    def _fit(self) -> Fit[Any]:
+        return _fit_prior(self.events, self.sizes, isinstance(self.prior, Beta))
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.prior.params
+
+    @property
+    def stderr(self) -> dict[str, Any]:
+        """NaN at the limit, where the prior is a single point."""
+        if self.at_limit:
+            return dict.fromkeys(self.params, np.nan)
+        if isinstance(self.prior, Beta):
+            return self._fit.stderr
+        mean, size = self._fit.dist.mean, self._fit.dist.size
+        slopes = np.array([-size / mean**2, 1 / mean])
+        return {"shape": self._fit.stderr["size"], "rate": float(np.sqrt(slopes @ self._fit.cov @ slopes))}
+
+    def estimate(self, function: Callable[[Any], Any], *args: Any, **options: Any) -> Estimate:
+        """`function(prior)` with an interval. The other arguments are those of `Fit.estimate`."""
+        if self.at_limit:
+            raise NoEstimateError("the arms differ no more than chance explains, so the prior has no estimated spread")
+
+        def of_prior(counts: Any) -> Any:
+            if isinstance(self.prior, Beta):
+                return function(Beta._trusted({"a": counts.a, "b": counts.b}))
+            return function(Gamma._trusted({"shape": counts.size, "rate": counts.size / counts.mean}))
+
+        return self._fit.estimate(of_prior, *args, **options)
+
+    def confint(self, *args: Any, **options: Any) -> dict[str, tuple[float, float]]:
+        """The (low, high) of each of the prior's parameters. The arguments are those of `Fit.confint`."""
+        found = self.estimate(lambda prior: list(prior.params.values()), *args, **options)
+        return dict(zip(self.params, zip(found.low.tolist(), found.high.tolist(), strict=True), strict=True))
+
+    def gof(self, *args: Any, **options: Any) -> Test:
+        """Test whether the arms' rates could have come from this prior. The arguments are those of `Fit.gof`."""
+        return self._fit.gof(*args, **options)
+
+    def to_frame(self, level: float = 0.95, method: str | None = None, **options: Any) -> Any:
+        """A pandas frame with a row for each arm. The arguments are those of `interval`."""
         import pandas as pd
 
-        low, high = self.interval(level)
+        low, high = self.interval(level, method or "central", **options)
         columns = {"events": self.events, self._size_name: self.sizes, "raw": self.raw, "shrunk": self.shrunk}
         return pd.DataFrame(columns | {"low": low, "high": high, "weight": self.weight}, index=self._labels)
 
@@ -115,7 +158,9 @@ class Shrinkage(Result):
         ]
 
 
-def _fit_prior(events: Array, sizes: Array, binomial: bool) -> Any:
+def _fit_prior(events: Array, sizes: Array, binomial: bool) -> Fit[Any]:
+    used = (sizes > 0) & ~np.isnan(events)
+    events, sizes = events[used], sizes[used]
     if len(events) < 2:
         raise DataError("a prior is learnt from the differences between arms, so at least two must have data")
     if not events.any() or (binomial and np.array_equal(events, sizes)):

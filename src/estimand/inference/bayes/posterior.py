@@ -1,6 +1,6 @@
 """`posterior`: the exact one where the model and its prior are conjugate, and otherwise a numerical one."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -22,6 +22,10 @@ from estimand.inference.bayes.vectors import VectorPosterior
 from estimand.inference.elliptical.problem import centre_prior, roles
 from estimand.inference.fit import as_model
 from estimand.inference.priors import priors_of
+from estimand.numerics.types import Keys, NoKeys
+
+if TYPE_CHECKING:
+    from estimand.inference.groups.result import Groups
 
 _PAIRS = (
     BetaPosterior,
@@ -75,6 +79,24 @@ def _placed(model: Distribution, prior: Any) -> tuple[Distribution, Any]:
     return model, prior
 
 
+class PosteriorOptions(TypedDict, total=False):
+    prior: Any
+    weights: Any
+    truncated: Any
+    resolution: float | None
+    exposure: Any
+
+
+@overload
+def posterior(
+    model: Distribution | type[Distribution], data: Any, *, by: Keys, **options: Unpack[PosteriorOptions]
+) -> "Groups[Posterior]": ...
+@overload
+def posterior(
+    model: Distribution | type[Distribution], data: Any, *, by: NoKeys = ..., **options: Unpack[PosteriorOptions]
+) -> Posterior: ...
+
+
 def posterior(
     model: Distribution | type[Distribution],
     data: Any,
@@ -85,7 +107,7 @@ def posterior(
     resolution: float | None = None,
     exposure: Any = None,
     by: Any = None,
-) -> Any:
+) -> "Posterior | Groups[Posterior]":
     """The distribution of the holes in `model`, given `data`.
 
     Args:

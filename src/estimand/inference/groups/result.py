@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from estimand.numerics.types import Array
 _MOST_SHOWN = 10
 _MOST_REASONS = 3
 
+Result_co = TypeVar("Result_co", bound=Result, covariant=True)
 
-class Groups(Result, Mapping[Any, Any]):
+
+class Groups(Result, Mapping[Any, Result_co]):
     """Maps the key of each group that could be fitted to its result. `failed` maps the other keys to the reason.
 
     `n_missing` counts the rows that have no key.
@@ -29,7 +31,7 @@ class Groups(Result, Mapping[Any, Any]):
         key_columns: Mapping[Hashable, list[Any]],
         columns: Mapping[str, Array],
         errors: Mapping[int, Exception],
-        result_of: Callable[[int], Any],
+        result_of: Callable[[int], Result_co],
         n_missing: int = 0,
     ) -> None:
         self._title, self._keys, self._key_columns, self._columns = title, keys, key_columns, columns
@@ -51,7 +53,7 @@ class Groups(Result, Mapping[Any, Any]):
     def __contains__(self, key: object) -> bool:
         return key in self._positions
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Any) -> Result_co:
         if key in self.failed:
             raise KeyError(f"group {key!r} could not be fitted: {self.failed[key]}")
         index = self._positions[key]

@@ -197,5 +197,5 @@ def select_groups(
     return split.finish(table, partial(_select_one, split, models, ask))
 
 
-def _select_one(split: Split, models: Any, ask: Callable[..., Ranking], index: int) -> Ranking:
+def _select_one(split: Split, models: Any, ask: Callable[..., Any], index: int) -> Ranking:
     return split.in_group(partial(ask, candidates=models and [split.model(model, index) for model in models]), index)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,10 @@ from estimand.inference.table_fit import count_params
 from estimand.numerics.types import Array
 
 if TYPE_CHECKING:
+    from estimand.families.mixture import JointMixture, Mixture
     from estimand.inference.ranking import Ranking
+
+Mixed_co = TypeVar("Mixed_co", bound="Mixture | JointMixture", covariant=True)
 
 
 def centre_of(part: Any) -> tuple[float, ...]:
@@ -67,7 +70,7 @@ def smaller_mixture(model: Any, fit_one: Callable[[Any], Any], to_beat: float) -
     return fit
 
 
-class MixtureResult(Intervals):
+class MixtureResult(Intervals[Mixed_co]):
     """A fitted mixture. `params` has the weights, and each parameter with the components along its first axis.
 
     Where components are of different families, a parameter that only some have is named `name[component]`.
@@ -93,7 +96,7 @@ class MixtureResult(Intervals):
         return self.bic + 2 * self._entropy_of_labels()
 
     @cached_property
-    def _layout(self) -> dict[str, tuple[str, list[int] | int]]:
+    def _layout(self) -> dict[str, tuple[str, list[int] | int]]:  # type: ignore[override]
         """For each reported name, the components' own name for it and the component or components that have it."""
         parts, layout = self._fitted_model.components, {}
         for j, part in enumerate(parts):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -22,17 +22,28 @@ from estimand.families.base import Distribution
 from estimand.families.density.base import Tabulated
 from estimand.families.family import Family
 from estimand.inference.fit import as_model
-from estimand.inference.result import Heading, Part, count
+from estimand.inference.result import Fit, Fitted_co, Heading, Part, count
 from estimand.inference.streams.buffer import Buffered
 from estimand.inference.streams.memory import FORGOTTEN, Memory, State, memory_for, nothing
 from estimand.inference.streams.weighed import Weighed, sum_of
 from estimand.numerics.types import Array, Seed
 
+if TYPE_CHECKING:
+    from estimand.inference.groups.result import Groups
+
 _OPTIONS = ("half_life", "sketch", "truncated", "resolution", "prior")
 _ONLY = 0
 
 
-class Online(Buffered):
+class OnlineOptions(TypedDict, total=False):
+    half_life: float | None
+    sketch: bool | None
+    truncated: Any
+    resolution: float | None
+    prior: Any
+
+
+class Online(Buffered, Generic[Fitted_co]):
     """Takes rows and forgets them. `fit()` gives at any time what `es.fit` would give on them all.
 
     Args:
@@ -44,9 +55,13 @@ class Online(Buffered):
         prior: As for `posterior`.
     """
 
+    @overload
+    def __init__(self, model: Fitted_co | type[Fitted_co], **options: Unpack[OnlineOptions]) -> None: ...
+    @overload
+    def __init__(self: "Online[Any]", model: None = None, **options: Unpack[OnlineOptions]) -> None: ...
     def __init__(
         self,
-        model: Distribution | type[Distribution] | None = None,
+        model: Fitted_co | type[Fitted_co] | None = None,
         *,
         half_life: float | None = None,
         sketch: bool | None = None,
@@ -244,11 +259,16 @@ class Online(Buffered):
         labels = dict(zip(names, zip(*keys, strict=True) if names[1:] else [keys], strict=True))
         return completed(columns, partial(_of_group, ask, states), keys, labels, self._without_key)
 
+    @overload
+    def fit(self, *, pool: bool | str | Iterable[str], **options: Any) -> "Groups[Fit[Fitted_co]]": ...
+    @overload
+    def fit(self, **options: Any) -> Fit[Fitted_co]: ...
     def fit(self, *, pool: bool | str | Iterable[str] = False, **options: Any) -> Any:
         """The fit of the rows so far, or of each key's.
 
         Args:
-            pool: As for `es.fit`, in a stream that has keys and a sketch.
+            pool: As for `es.fit`, in a stream that has keys and a sketch. A type checker cannot see whether
+                the rows had keys, and takes any `pool`, even False, to say that they did.
             options: Those of `es.fit` that say how to fit, such as `method` and `starts`.
         """
         from estimand.inference.groups.fit import check_options

@@ -10,7 +10,7 @@ from scipy import special
 
 from estimand.data.rows import Rows
 from estimand.errors import DataError, EstimationError
-from estimand.inference.result import Estimate, Heading, Measured, Part, Result, Table, check_level, count
+from estimand.inference.result import Estimate, Estimated, Heading, Measured, Part, Table, check_level, count
 from estimand.inference.streams.buffer import joined
 from estimand.inference.streams.schedule import Noise, Schedule
 from estimand.numerics.types import Array
@@ -24,7 +24,7 @@ _NUDGE = 0.01
 
 
 @dataclass(frozen=True, repr=False)
-class Approximation(Result):
+class Approximation(Estimated):
     """An estimate from steps. `stderr` assumes that the model is right and the rows are in random order."""
 
     title: str
@@ -35,28 +35,28 @@ class Approximation(Result):
     stderr: dict[str, float] = field(default_factory=dict)
     cov: Array | None = None
 
-    def _reach(self, level: float) -> float:
+    def _reach(self, level: float, method: str) -> float:
         check_level(level)
+        if method != "wald":
+            raise ValueError(f'steps forget their rows, so the only method is "wald", not {method!r}; use es.Online')
         if self.cov is None:
             raise ValueError("online EM gives no standard errors; es.Online does")
         return float(special.ndtri(0.5 + level / 2))
 
-    def confint(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
+    def confint(self, level: float = 0.95, method: str = "wald") -> dict[str, tuple[float, float]]:
         """Wald intervals, the only kind to be had without the rows."""
-        z = self._reach(level)
+        z = self._reach(level, method)
         return {
             name: (self.params[name] - z * error, self.params[name] + z * error) for name, error in self.stderr.items()
         }
 
-    def estimate(self, function: Callable[[Any], Any], level: float = 0.95) -> Estimate:
-        """`function(dist)`, with its Wald interval at this `level`."""
-        z, names = self._reach(level), list(self.stderr)
-        if self.dist is None:
-            raise TypeError("a regression has a distribution for each row, not one to ask; use predict or confint")
+    def estimate(self, function: Callable[[Any], Any], level: float = 0.95, method: str = "wald") -> Estimate:
+        """`function(dist)`, or for a regression `function(coef)`, with its Wald interval at this `level`."""
+        z, names = self._reach(level, method), list(self.stderr)
 
         def at(step: Array) -> Array:
             moved = {name: self.params[name] + own for name, own in zip(names, step, strict=True)}
-            return np.asarray(function(self.dist.replace(**moved)), float)
+            return np.asarray(function(moved if self.dist is None else self.dist.replace(**moved)), float)
 
         axes = np.linalg.cholesky(np.asarray(self.cov)).T * _NUDGE
         value, half = at(0 * axes[0]), z * np.linalg.norm([at(a) - at(-a) for a in axes], axis=0) / (2 * _NUDGE)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from estimand.data.arguments import Arguments
 from estimand.data.columns import is_lazy, needs_memory
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.numerics.blas_threads import one_blas_thread
-from estimand.numerics.types import Array
+from estimand.numerics.types import Array, Keys, NoKeys
 from estimand.progress import progress
 from estimand.regression.kriging.copies import SLIGHT, copies
 from estimand.regression.kriging.exact import THREADED, refuse_unless_fits
@@ -20,6 +20,9 @@ from estimand.regression.kriging.model import NOISE, Model
 from estimand.regression.kriging.result import Kriging
 from estimand.regression.kriging.search import Search, optimum_of
 from estimand.regression.kriging.sites import Rows, Sites
+
+if TYPE_CHECKING:
+    from estimand.inference.groups.result import Groups
 
 _MOST_EXACT_SITES = 4000
 _NEIGHBOURS = 30
@@ -77,6 +80,30 @@ def _per_input_if_better(search: Search, noise: Any, inputs: Inputs) -> Search:
     return other if 2 * gain > extra * np.log(len(sites.site)) + _CLEAR_BIC else search
 
 
+class KrigeOptions(TypedDict, total=False):
+    coords: Any
+    X: Any
+    y: Any
+    kernel: Kernel | None
+    noise_variance: Any
+    precision_weights: Any
+    mean: float | str | None
+    method: Literal["ml", "reml"]
+    solver: Literal["auto", "exact", "vecchia"]
+    neighbours: int | None
+    context: Mapping[str, Any] | None
+
+
+@overload
+def krige(
+    formula: str | None = None, data: Any = None, *, by: Keys, **options: Unpack[KrigeOptions]
+) -> "Groups[Kriging]": ...
+@overload
+def krige(
+    formula: str | None = None, data: Any = None, *, by: NoKeys = ..., **options: Unpack[KrigeOptions]
+) -> Kriging: ...
+
+
 def krige(
     formula: str | None = None,
     data: Any = None,
@@ -94,7 +121,7 @@ def krige(
     by: Any = None,
     context: Mapping[str, Any] | None = None,
     **unsuited: Any,
-) -> Any:
+) -> "Kriging | Groups[Kriging]":
     """Fit a Gaussian process: `krige("log(zinc) ~ 1", frame, coords=["x", "y"])` or `krige(X=X, y=y)`.
 
     Args:

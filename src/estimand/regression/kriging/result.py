@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from scipy import linalg, special
@@ -25,6 +25,9 @@ from estimand.regression.kriging.search import Optimum, optimum_of
 from estimand.regression.kriging.sites import Sites
 from estimand.regression.kriging.uncertainty import Uncertainty
 from estimand.regression.kriging.variogram import Variogram, variogram
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _Z95 = float(special.ndtri(0.975))
 _PREDICTED_ROWS = 1 << 14
@@ -163,6 +166,24 @@ class Kriging(Scored):
             "the observations are one correlated draw, and a test of fit needs independent ones;"
             " check the calibration in `loo`, its `plot()`, and `variogram()`"
         )
+
+    def _numbers_of(self, name: str) -> dict[str, tuple[int, ...]]:
+        listed = (slot for slot in self._model.slots if slot.name == name and slot.is_listed)
+        return {slot.label: (i,) for i, slot in enumerate(listed) if slot.held is None} or {name: ()}
+
+    def to_frame(self, level: float = 0.95, method: str | None = None, **options: Any) -> "pd.DataFrame":
+        """A pandas frame of each `estimate`, `stderr`, `low` and `high`. The arguments are `confint`'s.
+
+        The coefficients of a trend come last, and always have Wald's intervals.
+        """
+        import pandas as pd
+
+        table = super().to_frame(level, method, **options)
+        if self._inputs.mean_is_constant:
+            return table
+        trend = pd.DataFrame({"estimate": self.coef, "stderr": self.coef_stderr})
+        half = special.ndtri((1 + level) / 2) * trend["stderr"]
+        return pd.concat([table, trend.assign(low=trend["estimate"] - half, high=trend["estimate"] + half)])
 
     def _lr_test(self, restricted: Any, **options: Any) -> NoReturn:
         raise TypeError(

@@ -4,14 +4,16 @@ import hashlib
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from estimand.data.arguments import Arguments
 from estimand.errors import DataError
 from estimand.report.files import PathLike, write_atomically
-from estimand.report.saved.kinds import STREAMS, Supplied, with_rows
+from estimand.report.saved.kinds import STREAMS, Supplied, codec_kind, with_rows
 from estimand.report.saved.privacy import holders_of_rows
 from estimand.report.saved.values import Decoder, encode, kind_of
+
+Loaded = TypeVar("Loaded")
 
 FORMAT, VERSION = "estimand", 2
 # The format is named in so many bytes from the start, however the JSON is laid out.
@@ -83,11 +85,17 @@ def _content(path: PathLike) -> Any:
     return file["content"]
 
 
-def load(path: PathLike, *, data: Any = None, model: Any = None, **columns: Any) -> Any:
+@overload
+def load(path: PathLike, kind: type[Loaded], *, data: Any = None, model: Any = None, **columns: Any) -> Loaded: ...
+@overload
+def load(path: PathLike, kind: None = None, *, data: Any = None, model: Any = None, **columns: Any) -> Any: ...
+def load(path: PathLike, kind: type | None = None, *, data: Any = None, model: Any = None, **columns: Any) -> Any:
     """Read what `save` wrote. It predicts exactly as the original did.
 
     Args:
         path: The JSON file.
+        kind: The class to expect, such as `es.Fit` or `es.Regression`. A file that holds anything else is refused,
+            and a type checker knows the result.
         data: The data that was fitted, which a saved file does not hold. With it come profile and bootstrap
             intervals, tests, residuals and pictures of the data. For arrays it is `(X, y)`.
         model: Code of your own that the result uses: a family, a curve's function, or a formula's `context`.
@@ -97,6 +105,8 @@ def load(path: PathLike, *, data: Any = None, model: Any = None, **columns: Any)
     Raises:
         DataError: The file is damaged or newer than this library, or `data` is not what was fitted.
     """
+    if not isinstance(kind, type | None):
+        raise TypeError(f"kind must be a class such as es.Fit, not {kind!r:.60}; the data goes in data=")
     if data is None and columns:
         raise TypeError(f"load takes {', '.join(columns)} only beside data=")
     content, supplied = _content(path), Supplied(model)
@@ -106,5 +116,7 @@ def load(path: PathLike, *, data: Any = None, model: Any = None, **columns: Any)
         raise
     except _MALFORMED as error:
         raise DataError(f"{path} is damaged: {type(error).__name__}: {error!s:.200}") from error
+    if kind is not None and not isinstance(result, kind):
+        raise DataError(f"{path} holds no {kind.__name__}, but a saved {codec_kind(result) or type(result).__name__}")
     supplied.check_used()
     return result if data is None else with_rows(result, data, Arguments.read(data, columns).options)

@@ -24,7 +24,7 @@ _MOST_ENTRIES, _MOST_WORK = 1000, 2e7
 def _range(fit: Any, name: str) -> Constraint | None:
     if name == "weights":
         return unit_interval
-    own, which = fit._layout[name] if hasattr(fit, "_layout") else (name, None)
+    own, which = fit._layout[name] if fit._layout else (name, None)
     members = [fit.dist] if which is None else [fit.dist.components[index] for index in np.ravel(which)]
     ranges = [member._spelling.constraints.get(own, real) for member in members]
     if type(ranges[0]).__name__ == "PositiveDefinite":
@@ -50,7 +50,7 @@ def _on_edge(fit: Any, errors: Any) -> list[str]:
         return []
     pinned = fit._solution.pinned if hasattr(fit, "_solution") else {}
     rough = [name for name in pinned if fit._solution.problem.irregular.get(name) != "kink"]
-    if rough and hasattr(fit, "_layout"):
+    if rough and fit._layout:
         return [name for name in fit._estimated if fit._needs_profile(lambda d, n=name: np.sum(fit._parameter(d, n)))]
     return ["df"] if getattr(fit, "_pinned", False) else [name for name in fit._estimated if name in rough]
 
@@ -85,7 +85,7 @@ def state(fit: Any, whole: bool) -> dict[str, Any]:
             "on_edge": _on_edge(fit, errors),
             "errors": errors,
             "cov": cov,
-            "layout": getattr(fit, "_layout", None),
+            "layout": fit._layout,
             "options": _options(fit),
         }
     if (covered := reach(fit)) != WHOLE:

@@ -49,8 +49,6 @@ class SavedFit(Intervals):
     # Both are None where there are too many estimates.
     _errors: dict[str, Any] | None
     _cov: Array | None
-    # For a mixture: each reported name's own name, and the components that have it.
-    _layout: dict[str, tuple[str, list[int] | int]] | None
     # The options to `es.fit` that repeat it.
     _options: dict[str, Any]
     # The shares of the distribution between which the data lay, if censoring or truncation hid the rest.
@@ -173,22 +171,16 @@ class SavedFit(Intervals):
         return False
 
     def _rows_of(self, name: str) -> Iterable[list[Any]]:
-        value, labels = np.asarray(self.params[name]), getattr(self.dist, "names", None)
+        value = np.asarray(self.params[name])
         estimated = name in self._ranges
         if value.dtype.kind not in "iuf" or (value.ndim and not estimated):
             return
         error = np.asarray(self._errors[name]) if estimated and self._errors else None
         ends = self._wald(name, 0.95) if error is not None and name not in self._on_edge else ()
-        first = int(self._layout is not None and not name.endswith("]"))
-        for index in np.ndindex(value.shape):
-            if list(index[first:]) == sorted(index[first:]):
-                places = [str(labels[i] if labels and axis >= first else i) for axis, i in enumerate(index)]
-                title = f"{name}[{', '.join(places)}]" if index else name if estimated else f"{name} (given)"
-                numbers: list[Any] = (
-                    [] if error is None else [np.asarray(part)[index] for part in (value, error, *ends)]
-                )
-                cells = [Measured(number, numbers[1]) for number in numbers] or [value[index].item()]
-                yield [title, *cells, *[None] * (4 - len(cells))]
+        for title, index in self._numbers_of(name).items():
+            numbers: list[Any] = [] if error is None else [np.asarray(part)[index] for part in (value, error, *ends)]
+            cells = [Measured(number, numbers[1]) for number in numbers] or [value[index].item()]
+            yield [title if estimated else f"{name} (given)", *cells, *[None] * (4 - len(cells))]
 
     def _parts(self) -> list[Part]:
         rows = [row for name in self.params for row in self._rows_of(name)]
