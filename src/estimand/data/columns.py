@@ -61,7 +61,7 @@ def as_column(data: Any, what: str = "the data") -> Array:
         return column
     listed = next((getattr(data, name)() for name in ("to_pylist", "to_list", "tolist") if hasattr(data, name)), data)
     exact = np.array(listed, dtype=object)
-    return np.where(np.isnan(column), None, exact.ravel()) if exact.size == column.size else column
+    return np.where(np.isnan(column), np.array(None), exact.ravel()) if exact.size == column.size else column
 
 
 def _numpy_column(data: Any, what: str) -> Array:

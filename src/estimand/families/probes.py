@@ -22,6 +22,11 @@ _DOUBLINGS = 24
 _SPARE_COUNTS, _MOST_COUNTS = 500, 100_000
 
 
+def support_of(member: Family) -> Constraint:
+    low, high = member._bounds()
+    return Constraint(float(low), float(high))
+
+
 @np.errstate(all="ignore")
 def corner_at(member: Family, place: float, width: float = 1.0) -> Literal["edge", "kink"] | None:
     """Whether the density jumps from zero at this place, or has a kink there."""
@@ -57,7 +62,7 @@ def _summed(member: Family, x: Array) -> tuple[float, float]:
 
 def _integrated(member: Family, x: Array) -> tuple[float, float]:
     """The total, and its error to judge by a rule of lower order and by the outermost panels."""
-    support = Constraint(*map(float, member._bounds()))
+    support = support_of(member)
 
     def log_density(y: Array) -> Array:
         inside = support.contains(values := support.from_real(y))

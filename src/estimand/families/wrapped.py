@@ -12,7 +12,7 @@ import numpy as np
 from estimand.families.base import Distribution, param, setting
 from estimand.families.constraints import Constraint, positive, real
 from estimand.families.family import Family
-from estimand.families.probes import corner_at
+from estimand.families.probes import corner_at, support_of
 from estimand.numerics.types import Array, Value
 
 # A step for differences in a standard member's parameters, and the error that it leaves in a score.
@@ -149,13 +149,13 @@ def _irregular(model: _SciPyFamily, placed: dict[str, Any]) -> tuple[tuple[str, 
     return tuple((name, kind) for name, found in kinds.items() for kind in found if kind and len(found) == 1)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1024)
 @np.errstate(all="ignore")
-def _standard_place(family: type[_SciPyFamily]) -> dict[str, float]:
+def _standard_place(generator: Any) -> dict[str, float]:
     """`loc` and `scale`, as far as they are held unless the user frees them."""
-    if family.support.whole:
+    if (family := _family(generator)).support.whole:
         return {}
-    ends = np.isfinite([family._generator.a, family._generator.b]).sum()
+    ends = np.isfinite([generator.a, generator.b]).sum()
     member = next(_ordinary_members(family(), {"loc": 0.0, "scale": 1.0}))
     low = member._bounds()[0]
     shapes = {name: c for name, c in family._standard.constraints.items() if name not in ("loc", "scale")}
@@ -166,7 +166,7 @@ def _standard_place(family: type[_SciPyFamily]) -> dict[str, float]:
 
 def _is_scaled_by(member: _SciPyFamily, shapes: list[str]) -> bool:
     """Whether the shapes can do all that `scale` does, so that its score is a combination of theirs."""
-    x = Constraint(*map(float, member._bounds())).from_real(np.linspace(-1.5, 1.0, 3 * len(shapes) + 3))
+    x = support_of(member).from_real(np.linspace(-1.5, 1.0, 3 * len(shapes) + 3))
 
     def score(name: str) -> Array:
         ends = (member._given | {name: member._given[name] + step} for step in (_STEP, -_STEP))
@@ -200,7 +200,7 @@ def from_scipy(distribution: Any, **given: float | Distribution | None) -> Famil
     shared = original if type(original) is type(generator) else generator
     family = _family(shared)
     standard = [(name, value) for name, value in (("loc", 0.0), ("scale", 1.0)) if name in family._declared]
-    defaults = placed = _standard_place(family)
+    defaults = placed = _standard_place(shared)
     if generator is not distribution:
         defaults = dict(standard) | dict(zip(family._declared, distribution.args, strict=False)) | distribution.kwds
     model = family(**(defaults | given))

@@ -57,6 +57,7 @@ def pattern_scatters(matrix: Matrix) -> dict[Pattern, Scatter]:
     def of_block(block: Block) -> dict[Pattern, Scatter]:
         return {pattern: Scatter.of(own.columns, own.weights) for pattern, own in by_pattern(block)}
 
+    found: dict[Pattern, Scatter]
     found = matrix.fold(of_block, lambda a, b: merged(a, b, Scatter.merge)) if matrix.has_gaps else {(): complete}
     if not any(scatter.n for scatter in found.values()):
         raise DataError("every row is missing or has no weight")

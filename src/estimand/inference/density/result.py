@@ -73,9 +73,9 @@ class DensityFit(Fit):
         if sharper is None:
             return replace(found, notes=(*found.notes, "The interval allows for sampling, but not for the smoothing."))
         value = np.asarray(function(self.dist), float)
-        ends = value, np.minimum(found.low, value), np.maximum(found.high, value)
-        value, low, high = (end if np.ndim(value) else float(end) for end in ends)
-        return replace(found, value=value, low=low, high=high)
+        numbers = value, np.minimum(found.low, value), np.maximum(found.high, value)
+        middle, low, high = (number if value.ndim else float(number) for number in numbers)
+        return replace(found, value=middle, low=low, high=high)
 
     def _undersmoothed(self) -> Distribution | None:
         """The same density, if it can be smoothed so little that its bias is small beside its sampling error."""
