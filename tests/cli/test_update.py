@@ -15,6 +15,7 @@ import estimand as es
 from estimand.cli.added.checksums import COARSE, FINE, Checksums, Values
 from estimand.cli.added.overlaps import Comparison
 from estimand.cli.added.sources import Origin, Source
+from estimand.data.files.table import FileTable
 
 approx = pytest.approx
 rng = np.random.default_rng(5)
@@ -218,6 +219,22 @@ def test_a_stream_of_the_first_release_goes_on(estimand):
     assert estimand.json("update s.json old.csv --observed failed")["n"] == 40
     found = estimand.json("update s.json resaved.csv grown.csv")
     assert (found["n"], found["params"]["rate"]) == (60, approx(30 / pd.read_csv("grown.csv").t.sum()))
+
+
+@pytest.mark.usefixtures("estimand")
+def test_each_format_has_the_digest_that_the_first_release_gave_it():
+    rows = pd.DataFrame({"x": [1.0, 1e-7, 2.5], "note": ["a\r\nb", "c", None]})
+    rows.to_csv("d.csv", index=False)
+    rows.to_excel("d.xlsx", index=False)
+    rows.assign(t=pd.date_range("2024", periods=3, freq="1500ms")).to_parquet("d.parquet")
+    Path("d.jsonl").write_text('{"x": 1, "k": 1}\n{"x": 1e-7, "k": 2}\n{"x": 2.50, "k": 3}\n')
+    released = {
+        "d.csv": "e5120d165a385fd8c23c3b0c4c9499ae",
+        "d.xlsx": "2e39928433abb1f808978a2c1a3a44e6",
+        "d.parquet": "9366e737ef20c2a2f2dbfff24fe071e1",
+        "d.jsonl": "ddf47046104a2c0774d8fef139864d60",
+    }
+    assert {name: FileTable(name).digests([3])[3] for name in released} == released
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs modes")

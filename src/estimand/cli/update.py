@@ -147,7 +147,7 @@ def update(
         raise ValueError("those options describe rows to add; name their files, or - for standard input")
     if again and skip_overlap:
         raise ValueError("give only one of --again and --skip-overlap")
-    if any(is_same_file(state, other) for other in (*output.targets.values(), *files)):
+    if any(is_same_file(state, other) for other in [*map(str, output.targets.values()), *files]):
         raise ValueError(f"{state} is the stream, so it cannot be rows to add, and an output would overwrite it")
     named, joint = split_priors(prior or [])
     notes: list[str] = []

@@ -34,8 +34,8 @@ class Decision(NamedTuple):
 def _values(seen: Observations) -> Values:
     data, uppers = seen.data, None
     if isinstance(data, es.Censored):
-        data, uppers = np.where(np.isnan(data.upper), np.nan, data.lower), data.upper
-        uppers = np.where(uppers == data, np.nan, uppers)
+        uppers = np.where(data.upper == data.lower, np.nan, data.upper)
+        data = np.where(np.isnan(data.upper), np.nan, data.lower)
     columns = list(data.values()) if isinstance(data, dict) else [data]
     columns = [hashed(own.tolist()) if own.dtype.kind == "O" else own for own in columns]
     return Values(columns, uppers, values_of(seen.options.get("weights")), list(seen.options.get("by", {}).values()))
@@ -66,7 +66,7 @@ class Arrival:
                 self.known[:] = True
             else:
                 self._compare(name_key(seen.name))
-            if skipped := np.count_nonzero(self.known):
+            if skipped := int(self.known.sum()):
                 self.notes.append(f"{self._which(skipped)} added before, and skipped; --again adds every row")
 
     def _which(self, skipped: int) -> str:

@@ -52,7 +52,7 @@ def _label_codes(labels: Labels) -> Array:
 
 def _codes(column: Array, precision: int) -> Array:
     if column.dtype == np.uint64:
-        return column  # of labels
+        return column  # those of labels
     # NaN and zero each have several spellings in binary.
     bits = np.where(np.isnan(column), np.nan, column + 0.0).astype(float, copy=False).view(np.uint64)
     dropped = np.finfo(float).nmant - precision
@@ -110,20 +110,20 @@ class Values(NamedTuple):
         present = ~np.logical_and.reduce(absent)
         return present if self.weights is None else present & (self.weights != 0) & ~np.isnan(self.weights)
 
-    def take(self, rows: Array | slice) -> "Values":
+    def take(self, rows: Array) -> "Values":
         uppers, weights = (None if own is None else own[rows] for own in (self.uppers, self.weights))
         return Values([own[rows] for own in self.columns], uppers, weights, [own[rows] for own in self.keys])
 
 
-def _measured_codes(values: Values, precision: int) -> Array:
-    codes = np.zeros(len(values.columns[0]), np.uint64)
-    for column in values.columns:
-        codes = _joined(codes, _codes(column, precision))
+def _measured_codes(columns: Sequence[Array], values: Values, span: slice, precision: int) -> Array:
+    codes = np.zeros(span.stop - span.start, np.uint64)
+    for column in columns:
+        codes = _joined(codes, _codes(column[span], precision))
     # An exact value of weight 1 is the same row whether or not its file says so.
     if (uppers := values.uppers) is not None:
-        codes = np.where(np.isnan(uppers), codes, _joined(codes, _codes(uppers, precision)))
+        codes = np.where(np.isnan(uppers[span]), codes, _joined(codes, _codes(uppers[span], precision)))
     if (weights := values.weights) is not None:
-        codes = np.where(weights == 1, codes, _joined(~codes, _codes(weights, precision)))
+        codes = np.where(weights[span] == 1, codes, _joined(~codes, _codes(weights[span], precision)))
     return codes
 
 
@@ -135,7 +135,7 @@ class Checksums:
         self._measured = np.empty(len(values.columns[0]), np.uint64)
         columns = [_label_codes(own) if isinstance(own, Labels) else own for own in values.columns]
         for span in spans(len(self._measured), BLOCK):
-            self._measured[span] = _measured_codes(Values(columns, *values[1:3], ()).take(span), precision)
+            self._measured[span] = _measured_codes(columns, values, span, precision)
         # Every file may list the same keys in the same order, so they tell rows apart but are no evidence.
         self.codes = reduce(_joined, map(_label_codes, values.keys), self._measured)
 

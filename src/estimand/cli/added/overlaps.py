@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
 from enum import Enum, auto
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -46,7 +45,7 @@ class Comparison:
     """Rows are numbered among those that count. With `skip_overlaps`, the span of each overlap is taken as known."""
 
     def __init__(
-        self, sources: Mapping[int, Source], origin: Origin, fine: Checksums, coarse: Checksums, skip_overlaps: bool
+        self, sources: dict[int, Source], origin: Origin, fine: Checksums, coarse: Checksums, skip_overlaps: bool
     ) -> None:
         self._sources, self._fine, self._coarse = sources, fine, coarse
         namesakes = [own for own in sources.values() if own.name == origin.name != PIPE]
@@ -195,7 +194,7 @@ class Comparison:
         for source in self._sources.values():
             wanted[source.precision, source.width] += source.sampled_windows().values()
         needed = self._needed(None, len(self._fine) * SAMPLES)
-        found = {}
+        found: dict[tuple[int, int], int] = {}
         for (precision, width), checksums in wanted.items():
             sums = self._fine if precision == self._fine.precision else self._coarse
             found |= _located(sums, width, checksums, needed)

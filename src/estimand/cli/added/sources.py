@@ -81,8 +81,9 @@ class Source:
     @classmethod
     def of(cls, origin: Origin, given: Given, fine: Checksums, coarse: Checksums, blank_after: int, grew: bool) -> Self:
         rows = len(fine)
-        whole = (fine.ordered([0], rows), fine.unordered([0], rows), fine.ordered([0], max(rows - 1, 0)))
-        source = cls(*origin, given, rows, blank_after, *(int(own[0]) for own in whole), grew)  # type: ignore[call-arg]
+        ordered, but_last = (int(fine.ordered([0], length)[0]) for length in (rows, max(rows - 1, 0)))
+        unordered = int(fine.unordered([0], rows)[0])
+        source = cls(origin.name, origin.stamp, given, rows, blank_after, ordered, unordered, but_last, grew)
         if not rows:
             return source
         marks = fine.codes[_spread(rows)] >> np.uint64(64 - mark_bits(rows))

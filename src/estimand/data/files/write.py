@@ -66,17 +66,16 @@ def as_arrow(column: Array) -> pa.Array:
     return arrays.from_texts([None if cell is None or cell != cell else str(cell) for cell in cells])
 
 
-def _lines(columns: Sequence[pa.Array]) -> Array:
+def _lines(columns: Sequence[pa.Array]) -> memoryview:
     *cells, last = map(_cells, columns)
-    return arrays.offsets_and_bytes(_joined(*cells, _joined(last, "\n"), separator=","))[1]
+    return arrays.offsets_and_bytes(_joined(*cells, _joined(last, "\n"), separator=","))[1].data
 
 
 def write_batches(file: BinaryIO, names: Sequence[str], batches: Iterable[Sequence[pa.Array]]) -> None:
     """Each batch is some rows of the named columns."""
     header = _text_cells(arrays.from_texts(names)).to_pylist()
     file.write(f"{','.join(header)}\n".encode())
-    for lines in map_ahead(_lines, batches):
-        file.write(lines.data)
+    file.writelines(map_ahead(_lines, batches))
     file.flush()
 
 
