@@ -102,18 +102,20 @@ class ParquetFiles:
         self.notes: list[str] = []
         self.stretches: list[Stretch] = []
         self.texts = {name for name, values in self._from_folders.items() if str in map(type, values.values())}
-        self.length, names = 0, dict[str, None]()
+        self.length, names, not_integers = 0, dict[str, None](), set[str]()
         for path in paths:
             footer = _footer(path, seen := stamp(path))
             schema = footer.schema.to_arrow_schema()
             names |= dict.fromkeys(schema.names)
             self.texts |= {field.name for field in schema if _is_text(field.type)}
+            not_integers |= {field.name for field in schema if not pa.types.is_integer(field.type)}
             first = rows = 0
             for group in range(1, footer.num_row_groups + 1):
                 rows += footer.row_group(group - 1).num_rows
                 if rows >= STRETCH_ROWS or (rows and group == footer.num_row_groups):
                     self.stretches.append(Stretch(path, seen, range(first, group), self.length, rows))
                     first, rows, self.length = group, 0, self.length + rows
+        self.integers = names.keys() - not_integers
         # pandas stores an unnamed index as a column.
         self.names = [name for name in names | self._from_folders if not name.startswith("__index_level_")]
 

@@ -20,6 +20,11 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
     _is_scanned = True
     ndim = 1
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is known, without a pass over the rows, to have no fractions."""
+        return False
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__":
             raise needs_memory()

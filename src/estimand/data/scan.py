@@ -38,6 +38,10 @@ class Column(Lazy):
     def is_text(self) -> bool:
         return self.name in self._files.holding([self.name]).texts
 
+    @property
+    def is_whole(self) -> bool:
+        return isinstance(self._files, ParquetFiles) and self.name in self._files.integers
+
     def __eq__(self, other: object) -> Any:
         return Derived(_equal, self, other)
 

@@ -8,7 +8,7 @@ import numpy as np
 from estimand.data.columns import as_numbers, is_lazy, is_number, per_row, refuse_first
 from estimand.data.fold import fold
 from estimand.data.pairing import row_indexes
-from estimand.data.parts import Derived, Parts
+from estimand.data.parts import Derived, Lazy, Parts
 from estimand.numerics.types import Array
 
 # A count that was computed, such as 0.07 * 100, is off a whole number by this share at most.
@@ -57,7 +57,9 @@ class SamplingWeights(Weights):
 
 
 def has_fractions(weights: Any) -> bool:
-    if getattr(getattr(weights, "dtype", None), "kind", "f") in "biu":
+    if getattr(getattr(weights, "dtype", None), "kind", "f") in "biu" or (
+        isinstance(weights, Lazy) and weights.is_whole
+    ):
         return False
     if is_lazy(weights):
         return bool(Parts(Derived(has_fractions, weights)).fold(lambda found, start: found, max))
