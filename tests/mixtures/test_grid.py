@@ -153,7 +153,7 @@ def partitions(name, kind, tmp_path):
 def intervals(name, kind, tmp_path):
     fit = plain(name)
     first = next(iter(fit.stderr))
-    for options in ({}, {"method": "wald"}, *({"method": m, "replicates": 19} for m in ("bootstrap", "resample"))):
+    for options in ({}, {"method": "wald"}, *({"method": m, "replicates": 29} for m in ("bootstrap", "resample"))):
         found = fit.estimate(lambda dist: np.ravel(getattr(dist, first))[0], level=0.68, **options)
         # The counts are overdispersed, which only resampling can see.
         widest = 9 if (name, options.get("method")) == ("Multinomial", "resample") else 2.5

@@ -274,11 +274,12 @@ def test_no_component_shrinks_onto_a_heavy_row_of_long_data():
     x, weights = rng.gamma(3, 2, 10**5), rng.pareto(1, 10**5)
     two, three = (es.fit(es.Mixture(es.Normal(), k=k), x, weights=weights) for k in (2, 3))
     assert three.dist.k == 3
-    assert three.loglik > two.loglik + 1000
+    assert (three.dist.logpdf(x) - two.dist.logpdf(x)) @ weights > 1000
 
 
 def test_a_component_at_its_limit_is_kept_when_a_higher_climb_collapses():
     x = es.Mixture([es.Normal(0, 1), es.Normal(4, 1)], [0.7, 0.3]).sample(300, seed=24)
-    two, three = (es.fit(es.Mixture(es.StudentT(), k=k), x) for k in (2, 3))
+    three = es.fit(es.Mixture(es.StudentT(), k=3), x)
+    normal = GaussianMixture(3, tol=1e-8, max_iter=5000, means_init=[[0], [3.5], [5]], random_state=0).fit(x[:, None])
     assert three.dist.k == 3
-    assert three.dist.logpdf(x).sum() > two.loglik + 3
+    assert three.dist.logpdf(x).sum() > 300 * normal.score(x[:, None]) - 1e-3

@@ -19,6 +19,7 @@ from estimand.families.mixture import Mixture
 from estimand.inference.candidates import anchored_uniform, peak_count
 from estimand.inference.crossval import Folds
 from estimand.inference.fit import fit
+from estimand.inference.mixture.fit import fit_candidate
 from estimand.inference.ranking import PLAUSIBLE, Entry, Ranking
 from estimand.inference.rounding import needed_resolution
 from estimand.inference.support import edge_penalty
@@ -86,6 +87,8 @@ class Contest:
         return entry
 
     def _fit(self, model: Distribution, sample: Sample) -> Any:
+        if isinstance(model, Mixture):
+            return fit_candidate(model, sample)
         if isinstance(model, Categorical) or (isinstance(model, Family) and not isinstance(model, Tabulated)):
             return fit(model, sample)
         if not isinstance(model, Family):

@@ -108,7 +108,7 @@ def observations(n: float, weighting: Weighting | None = None) -> str:
     """How much data a result rests on, for its title."""
     if weighting is not None and weighting.sampling:
         return f"{count(weighting.rows)} weighted row{'s' * (weighting.rows != 1)}"
-    return f"{count(n)} observation{'s' * (n != 1)}"
+    return f"{count(n)} observation{'s' * bool(n != 1)}"
 
 
 def weighting_parts(n: float, weighting: Weighting | None) -> list[Part]:

@@ -18,7 +18,7 @@ from estimand.inference.elliptical.derivatives import Coordinates
 from estimand.inference.elliptical.problem import Member, Problem
 from estimand.inference.fit import fit
 from estimand.inference.mixture.em import Step, newton_step, shares
-from estimand.inference.mixture.joint_space import END, JointSpace
+from estimand.inference.mixture.joint_space import END, JointSpace, blurred
 from estimand.numerics.linalg import SingularError
 from estimand.numerics.newton import Objective, Taylor
 from estimand.numerics.types import Array
@@ -217,8 +217,7 @@ class ComponentsSpace(JointSpace):
 
     def start(self, responsibilities: Array) -> Array:
         points = np.full((len(responsibilities), len(self._names)), np.nan)
-        blurred = (0.99 * responsibilities + 0.01 / self.k) * self._block.frequencies
-        for point, weights in zip(points, blurred, strict=True):
+        for point, weights in zip(points, blurred(responsibilities, 0.01) * self._block.frequencies, strict=True):
             with suppress(*_FAILURES):
                 owns = [part.guess(weights[j]) for j, part, _ in self._free]
                 point[:] = self._joined(self._odds_from(weights.sum(-1)[None])[0], owns)

@@ -26,6 +26,8 @@ class Options(NamedTuple):
     seed: Seed = 0
     # For a fit that is unlikely to be wanted: one wave of starts, and only its best is finished.
     is_hasty: bool = False
+    # For a fit that a criterion will rank. It leaves peaks as faint as chance alone, since AIC would fall for them.
+    is_candidate: bool = False
 
 
 class Step(NamedTuple):
@@ -87,6 +89,10 @@ class Climbers:
         for name in ("points", "_next", "values", "left", "_reach", "history"):
             setattr(self, name, getattr(self, name)[which])
 
+    def is_hopeful(self, to_beat: float) -> Array:
+        """For each, whether it could reach this value. What is left to gain is often understated."""
+        return self.values + 10 * self.left > to_beat
+
     def cycle(self, tolerance: float) -> bool:
         """Advance those with more than `tolerance` left to gain, and say whether there were any."""
         moving = np.flatnonzero(self.left > tolerance)
@@ -109,6 +115,18 @@ class Climbers:
         if not (sound := np.isfinite(self.values + self._next.sum(-1))).all():
             self.keep(sound)
         return True
+
+
+def overtaking(space: Space, point: Array, to_beat: float, max_iter: int) -> Array | None:
+    """Where EM from a point first rises above a value. None as soon as it plainly will not."""
+    climbers = Climbers(space, point[None], np.ones(1))
+    for _ in range(max_iter):
+        if not climbers.is_hopeful(to_beat).any():
+            break
+        if climbers.values[0] > to_beat:
+            return climbers.points[0]
+        climbers.cycle(-np.inf)
+    return None
 
 
 def out_of_iterations(max_iter: int) -> EstimationError:

@@ -9,11 +9,11 @@ from estimand.data.censored import Censored
 from estimand.data.matrix import NEEDS_BOXES, is_table
 from estimand.data.sample import Sample
 from estimand.errors import DataError, EstimationError
-from estimand.families.mixture import JointMixture
+from estimand.families.mixture import JointMixture, Mixture
 from estimand.inference.crossval import Folds
 from estimand.inference.mixture.em import Options
 from estimand.inference.mixture.flat import flatten
-from estimand.inference.mixture.univariate import fit_univariate
+from estimand.inference.mixture.univariate import MixtureFit, fit_univariate
 from estimand.inference.ranking import PLAUSIBLE, Entry, Ranking
 from estimand.inference.result import CRITERION_NAMES
 from estimand.inference.table_fit import read_for
@@ -51,7 +51,8 @@ def fit_mixture(
         raise ValueError("start is one particular start, so it goes with none of starts, seed and a range of k")
     if criterion is not None and (criterion not in CRITERION_NAMES or not isinstance(model.k, tuple)):
         raise ValueError(f"criterion chooses among a range of k, and is one of {', '.join(CRITERION_NAMES)}")
-    options = Options(method, start, starts, max_iter, 0 if seed is None else seed)
+    is_candidate = isinstance(model.k, tuple)
+    options = Options(method, start, starts, max_iter, 0 if seed is None else seed, is_candidate=is_candidate)
     if not isinstance(data, Censored | Sample) and (isinstance(model, JointMixture) or is_table(data)):
         if truncated is not None or resolution is not None:
             raise TypeError(f"a mixture of vectors takes neither truncated nor resolution: {NEEDS_BOXES}")
@@ -67,6 +68,13 @@ def fit_mixture(
         if isinstance(model.k, tuple):
             return _choose(model, fit_one, held_out, criterion or "bic", options)
         return fit_one(model, options)
+
+
+def fit_candidate(model: Mixture, sample: Sample) -> MixtureFit:
+    """The fit of one column for a ranking of several models."""
+    if isinstance(model.k, tuple):
+        return fit_mixture(model, sample)
+    return fit_univariate(model, sample, Options(is_candidate=True))
 
 
 def _for_column(sample: Sample) -> tuple[_Work, _Work]:

@@ -27,6 +27,7 @@ MOST_PRODUCTS = 1 << 21
 _MOST_CANCELLED, _MOST_CANCELLED_IN_SEARCH = 1e4, 1e8
 # A standard deviation this small, relative to the data's, is rounding.
 _COLLAPSED = 1e-10
+_LEAST_LOAN = 1e-3
 
 
 def _moments(deviations: Array, weights: Array) -> Sums:
@@ -154,9 +155,12 @@ class GaussianSpace(JointSpace):
             second.diagonal(0, -2, -1) < sizes[..., None] * means**2 / _MOST_CANCELLED_IN_SEARCH
         ):
             second = _moments((columns - means[..., None]) * seen, weights)[2]
-        # Each start borrows a few rows' worth of the pooled scatter, so that none is singular before it has moved.
-        borrowed = second.sum(1, keepdims=True) / sizes.sum(1)[:, None, None, None] * self._block.frequencies.mean()
-        return self._maximised(means, sizes, 0 * means, second + borrowed)
+        # A component borrows a row's worth of the pooled scatter, so that it is not singular before it has moved.
+        # One with rows enough borrows far less, or it could not start narrow.
+        rows = responsibilities.sum(-1)
+        loan = sizes / rows * np.clip(2 - rows / (self.width + 1), _LEAST_LOAN, 1.0)
+        pooled = second.sum(1, keepdims=True) / sizes.sum(1)[:, None, None, None]
+        return self._maximised(means, sizes, 0 * means, second + loan[..., None, None] * pooled)
 
     def _plain_sums(self, block: Block, means: Array, whiteners: Array, constants: Array) -> Sums:
         columns = self._standard(block.columns)

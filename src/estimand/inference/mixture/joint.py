@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,55 +15,28 @@ from estimand.families.mixture import JointMixture
 from estimand.families.multivariate.elliptical import Elliptical
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.inference.fit import fit
-from estimand.inference.mixture.em import Options, Summit, finish_by_em, finish_directly
+from estimand.inference.mixture.cloud import Cloud, excesses, is_sensible, is_sliced, rounding_steps
+from estimand.inference.mixture.em import Options, Summit, finish_by_em, finish_directly, overtaking
 from estimand.inference.mixture.gaussian_space import GaussianSpace
 from estimand.inference.mixture.joint_result import JointMixtureFit
 from estimand.inference.mixture.joint_space import ColumnsSpace, JointSpace
 from estimand.inference.mixture.result import check_start, no_sensible_optimum, smaller_mixture, stable_order
-from estimand.inference.mixture.search import Cloud, Optimum, Search, is_sensible, squared_distances
+from estimand.inference.mixture.search import Optimum, Search
+from estimand.inference.mixture.subsample import POOL_ROWS, by_component, pool_with_worst, subsample
+from estimand.inference.mixture.unexplained import CLEAR_EVIDENCE
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 
-_POOL_ROWS = 12_000
 _FEWEST_SEARCHED = 700
 # While a component is in doubt the search takes this many times more rows, up to the pool or this share of them all.
 _GROWTH, _MOST_SEARCHED = 5, 1 / 8
 _MOST_FINISHED = 3
-
-
-def _cells(columns: Array, weights: Array, count: int, rng: np.random.Generator) -> Array:
-    """The nearest of `count` seeds for each point, with the seeds spread as k-means++ spreads them."""
-    nearest, cells = np.full(len(weights), np.inf), np.zeros(len(weights), np.intp)
-    for _ in range(rounds := min(count, 6)):
-        odds = weights * nearest if np.isfinite(nearest[0]) else weights
-        seeds = np.minimum(np.searchsorted(np.cumsum(odds), rng.random(count // rounds) * odds.sum()), len(odds) - 1)
-        distances = squared_distances(columns, seeds)
-        closest = distances.min(axis=0)
-        closer = closest < nearest
-        cells[closer], nearest[closer] = cells.max() + 1 + distances[:, closer].argmin(axis=0), closest[closer]
-    return cells
-
-
-def _subsample(matrix: Matrix, size: int, k: int, rng: np.random.Generator) -> tuple[Matrix, Array, Array]:
-    """Weighted rows, drawn evenly from each region to show rare clusters; and the columns' centres and scales."""
-    pool = matrix.drawn(max(_POOL_ROWS, 2 * size), rng)
-    values = pool.values.astype(float, copy=False)
-    weights = pool.frequencies
-    gaps = np.isnan(values) if np.isnan(values.sum()) else None
-    seen = weights.sum() if gaps is None else weights @ ~gaps
-    centre = weights @ (values if gaps is None else np.where(gaps, 0.0, values)) / seen
-    squares = np.square(values - centre if gaps is None else np.where(gaps, 0.0, values - centre))
-    scale = np.sqrt(weights @ squares / seen)
-    if len(pool) <= 1.5 * size:
-        return Matrix(values, pool.weights, matrix.names), centre, scale
-    standard = np.nan_to_num((values - centre) / np.where(scale > 0, scale, 1.0))
-    cells = _cells(np.ascontiguousarray(standard.T), weights, 3 * k, rng)
-    totals = np.bincount(cells, weights)
-    chance = np.minimum(size * weights * (0.4 / weights.sum() + 0.6 / np.count_nonzero(totals) / totals[cells]), 1.0)
-    kept = rng.random(len(pool)) < chance
-    weights = weights[kept] / chance[kept]
-    return Matrix(values[kept], weights * (matrix.total_weight / weights.sum()), matrix.names), centre, scale
+# The most rows, and entries, that are scanned for a peak too faint to show in the searched rows.
+_MOST_SCANNED, _MOST_SCANNED_ENTRIES = 1 << 18, 1 << 22
+# A component gains up to this many times what the scan sees in one neighbourhood.
+_UNDERSTATED = 10
+_SAME = 1e-2
 
 
 def _sd_of(matrix: Matrix, column: int) -> float:
@@ -119,17 +93,21 @@ def _cloud(model: Any, small: Matrix, centre: Array, scale: Array, whole: bool) 
     columns, weights = np.ascontiguousarray(np.nan_to_num((small.values - centre) / scale).T), small.frequencies
     counts = weights * max(len(small) / weights.sum(), 1.0) if whole else np.ones(len(small))
     fragile = np.array([is_fragile(part) for part in model.components])
-    return Cloud(columns, weights, counts, fragile, getattr(model.components[0], "covariance", "full"))
+    located = ~np.isnan(small.values).any(axis=1) if small.has_gaps else None
+    shape = getattr(model.components[0], "covariance", "full")
+    steps = rounding_steps(columns if located is None else columns[:, located])
+    return Cloud(columns, weights, counts, fragile, shape, located=located, steps=steps)
 
 
 class _Fitter:
     needless_above = np.inf
     _others: Sequence[Optimum] = ()
+    _search: Search
 
     def __init__(self, model: Any, matrix: Matrix, options: Options) -> None:
         self._options, self._rng, self._matrix = options, own_rng(options.seed), matrix
-        self._size = max(_FEWEST_SEARCHED, 12 * model.k * (matrix.width + 3))
-        self.rows, self._centre, scale = _subsample(matrix, self._size, model.k, self._rng)
+        self._size = self._least_size = max(_FEWEST_SEARCHED, 12 * model.k * (matrix.width + 3))
+        self.rows, self._centre, scale = subsample(matrix, self._size, model.k, self._rng)
         self._scale = _check_spread(model, matrix, self.rows, self._centre, scale)
         self.space = _space(model, matrix, self._centre, self._scale)
         self._is_direct = options.method != "em" and self.space.has_cheap_gradients
@@ -142,26 +120,26 @@ class _Fitter:
         return _cloud(self.space.model, self.rows, self._centre, self._scale, self._is_whole)
 
     def _take_rows(self, size: int) -> None:
-        self._size, self.rows = size, _subsample(self._matrix, size, self.space.k, self._rng)[0]
+        self._size, self.rows = size, subsample(self._matrix, size, self.space.k, self._rng)[0]
 
     def _searched(self) -> list[Array]:
         """The optima that are worth finishing."""
-        space, options, most = self.space, self._options, max(_POOL_ROWS, int(_MOST_SEARCHED * len(self._matrix)))
+        space, options, most = self.space, self._options, max(POOL_ROWS, int(_MOST_SEARCHED * len(self._matrix)))
 
         def can_widen() -> bool:
             return not (self._is_whole or options.is_hasty) and 1.5 * self._size < most
 
-        search = Search(space.on(self.rows), self._cloud(), self._rng, self._is_whole)
+        search = Search(space.on(self.rows), self._cloud(), self._rng, self._is_whole, options.is_candidate)
         costly = not space.has_cheap_gradients
         found = search.glance() if options.is_hasty else search.run(options.starts, costly, can_widen())
         # A light or overlapping component takes many rows to tell from chance.
         while can_widen() and search.is_doubtful():
             self._take_rows(min(_GROWTH * self._size, most))
-            wider = Search(space.on(self.rows), self._cloud(), self._rng, self._is_whole)
+            wider = Search(space.on(self.rows), self._cloud(), self._rng, self._is_whole, options.is_candidate)
             if better := wider.improve(np.array([optimum.point for optimum in found[:_MOST_FINISHED]])):
                 search, found = wider, better
         self.needless_above = search.needless_above if self._is_whole else np.inf
-        self._others = found[1 : 2 * _MOST_FINISHED]
+        self._search, self._others = search, found[1 : 2 * _MOST_FINISHED]
         return [optimum.point for optimum in found[:_MOST_FINISHED] if search.is_close(optimum, self._is_whole)]
 
     def _rehearsed(self, starts: list[Array]) -> list[Array]:
@@ -169,8 +147,8 @@ class _Fitter:
         if len(starts) < 2:
             return starts
         space = self.space
-        if len(self._matrix) > 4 * max(_POOL_ROWS, self._size):
-            self._take_rows(max(_POOL_ROWS, self._size))
+        if len(self._matrix) > 4 * max(POOL_ROWS, self._size):
+            self._take_rows(max(POOL_ROWS, self._size))
             space = space.on(self.rows, wants_gradients=True)
         rough = 1e-2 * len(self._matrix) / len(space.matrix)
         found = filter(None, (finish_directly(space, start, self._options.max_iter, rough) for start in starts))
@@ -182,9 +160,14 @@ class _Fitter:
             found = finish_directly(space, start, max_iter)
         else:
             found = finish_by_em(space, start, np.ones(1), max_iter)
-        if found and self._is_whole and not is_sensible(self._cloud(), self._shares(found[0])[None]):
-            return None
-        return found
+        return found if found and self._is_sensible(found[0]) else None
+
+    def _is_sensible(self, point: Array) -> bool:
+        cloud = self._cloud()
+        if self._is_whole:
+            return bool(is_sensible(cloud, self._shares(point)[None])[0])
+        # A subsample cannot say how many rows a light component has.
+        return cloud.steps is None or not is_sliced(cloud, self._shares(point)[None])[0]
 
     def _shares(self, point: Array) -> Array:
         return self.space.on(self.rows).responsibilities(point[None])[0]
@@ -204,8 +187,42 @@ class _Fitter:
                 raise DataError(f"start has {start.dim} dimensions, but the data has {self.space.width} columns")
             return self._finished(self.space.point_of(start))
         if self._is_direct:
-            return next(self._summits(self._rehearsed(self._searched())), None)
-        return max(self._summits(self._searched()), key=lambda summit: summit[1][-1], default=None)
+            found = next(self._summits(self._rehearsed(self._searched())), None)
+        else:
+            found = max(self._summits(self._searched()), key=lambda summit: summit[1][-1], default=None)
+        return found and self._reconsidered(found)
+
+    def _reconsidered(self, summit: Summit) -> Summit:
+        """Move a component for as long as what is left unexplained in all the rows is worth more than it."""
+        space, search, matrix = self.space, self._search, self._matrix
+        if self._is_whole or space.k == 1 or self._options.is_hasty:
+            return summit
+        # Rows that the search did not see, and that matter, make the finish gain more than chance.
+        if search.is_settled() and summit[1][-1] - summit[1][0] < search.by_chance_in_all:
+            return summit
+        most = min(_MOST_SCANNED, _MOST_SCANNED_ENTRIES // matrix.width) if search.is_doubtful() else 0
+        pool = pool_with_worst(matrix, max(most, _GROWTH * self._least_size), space.dist(summit[0]).logpdf, self._rng)
+        for _ in range(space.k - 1):
+            rival = self._relocated(summit[0], pool)
+            if rival is not None:
+                rival = overtaking(space, rival, summit[1][-1] + _SAME, self._options.max_iter)
+            if rival is None or (found := self._finished(rival)) is None:
+                break
+            summit = found
+        return summit
+
+    def _relocated(self, point: Array, pool: Matrix) -> Array | None:
+        """A start with one component moved to an unexplained place in the pool, if that seems to gain."""
+        space, model = self.space, self.space.model
+        current = space.on(pool).responsibilities(point[None])[0]
+        places = excesses(_cloud(model, pool, self._centre, self._scale, False), current, CLEAR_EVIDENCE)
+        if not (places := [place for place in places if _UNDERSTATED * place.gain > self._search.least_worth]):
+            return None
+        certain = np.concatenate([place.rows for place in places])
+        rows, kept = by_component(pool, min(self._size, POOL_ROWS), current, certain, self._rng)
+        search = Search(on := space.on(rows), _cloud(model, rows, self._centre, self._scale, False), self._rng, False)
+        found = search.relocate(point, [place._replace(rows=np.searchsorted(kept, place.rows)) for place in places])
+        return found[0].point if found and found[0].value > on.step(point[None]).values[0] else None
 
     def _summits(self, starts: Iterable[Array]) -> Iterator[Summit]:
         return filter(None, map(self._finished, starts))
@@ -234,14 +251,17 @@ def fit_joint(model: Any, given: Matrix, options: Options, relabel: bool = True)
         fitter = _Fitter(model, matrix, options)
         found, space = fitter.maximum(), fitter.space
 
-    def smaller(to_beat: float) -> Any:
-        return smaller_mixture(model, lambda rest: fit_joint(rest, given, options._replace(start=None)), to_beat)
+    def smaller(to_beat: float, collapsed: bool = False) -> Any:
+        refit = partial(fit_joint, given=given, options=options._replace(start=None))
+        return smaller_mixture(model, refit, to_beat, collapsed)
 
     if found is None and fitter.needless_above < np.inf and (simpler := smaller(fitter.needless_above)):
         return simpler
     if not (found := found or fitter.runner_up()):
         if isinstance(model.components[0], MultivariateNormal):
             fit(model.components[0], fitter.rows if matrix.streamed else matrix)  # names a column that others determine
+        if options.start is None and model.k > 2 and (simpler := smaller(np.inf, collapsed=True)):
+            return simpler
         raise no_sensible_optimum(model.k)
     point, trace = found
     if relabel:

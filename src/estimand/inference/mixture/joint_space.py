@@ -31,6 +31,11 @@ def add(a: Sums, b: Sums) -> Sums:
     return tuple(map(np.add, a, b))
 
 
+def blurred(responsibilities: Array, share: float) -> Array:
+    """With a share of every row spread over the components, by their sizes so that a light one is not swamped."""
+    return (1 - share) * responsibilities + share * responsibilities.mean(-1, keepdims=True)
+
+
 def _has_entries(lacking: Callable[..., Array], matrix: Matrix) -> Array:
     return ~lacking(np.isnan(matrix.values), axis=1)
 
@@ -202,7 +207,7 @@ class ColumnsSpace(JointSpace):
         return np.hstack([self._odds_from(sizes), np.clip(own, -END, END).reshape(len(sizes), -1)])
 
     def start(self, responsibilities: Array) -> Array:
-        return self._maximised(*self._totals(self._block, 0.9 * responsibilities + 0.1 / self.k))
+        return self._maximised(*self._totals(self._block, blurred(responsibilities, 0.1)))
 
     def step(self, points: Array) -> Step:
         def summarise(block: Block) -> Sums:

@@ -55,17 +55,21 @@ def no_sensible_optimum(k: int, outlier: float | None = None) -> NoEstimateError
     )
 
 
-def smaller_mixture(model: Any, fit_one: Callable[[Any], Any], to_beat: float) -> Any:
-    """The best fit with one component less, as the model's limit. None if it is not above `to_beat`."""
+def smaller_mixture(model: Any, fit_one: Callable[[Any], Any], to_beat: float, collapsed: bool = False) -> Any:
+    """The best fit with one component less, as the model's limit. None if it is not above `to_beat`.
+
+    Where every climb has `collapsed`, they rose without bound, and any mixture of several components will do. A single
+    one, stretched over an outlier or tied values, would be no answer to a question about several.
+    """
     parts, fits = model.components, []
     for rest in dict.fromkeys(parts[:j] + parts[j + 1 :] for j in range(model.k)) if model.weights is None else ():
         with suppress(DataError, EstimationError):
             fits += [fit_one(model.replace(components=rest))] if rest else []
     fit = max(fits, key=lambda fit: fit.trace[-1], default=None)
-    if fit is None or fit.trace[-1] <= to_beat:
+    if fit is None or not (fit.trace[-1] > to_beat or (collapsed and fit.dist.k > 1)):
         return None
     fit.notes = [note for note in fit.notes if not note.startswith("The best mixture")]
-    why = "another component would have no weight, repeat one of these, or shrink onto a handful of rows"
+    why = "another component would have no weight, repeat one of these, or shrink onto tied values or a few rows"
     fit._reached_limit(model, f"The best mixture of {model.k} components is its limit, one of {fit.dist.k}: {why}.")
     return fit
 

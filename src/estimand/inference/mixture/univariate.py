@@ -26,7 +26,9 @@ from estimand.inference.intervals import Replicates
 from estimand.inference.kinks import search_irregular
 from estimand.inference.likelihood import Likelihood, Problem
 from estimand.inference.mixture.alike import AlikeLikelihood
-from estimand.inference.mixture.condense import narrow_peaks, search_sample
+from estimand.inference.mixture.cloud import is_sensible
+from estimand.inference.mixture.condense import search_sample
+from estimand.inference.mixture.detail import Detail
 from estimand.inference.mixture.em import Options, finish_by_em, out_of_iterations
 from estimand.inference.mixture.flat import Flat, flatten
 from estimand.inference.mixture.result import (
@@ -36,7 +38,7 @@ from estimand.inference.mixture.result import (
     smaller_mixture,
     stable_order,
 )
-from estimand.inference.mixture.search import Search, is_sensible
+from estimand.inference.mixture.search import Search, View
 from estimand.inference.mixture.univariate_space import UnivariateSpace
 from estimand.inference.refit import pick, stack_height
 from estimand.inference.result import Measured, Part, Table
@@ -198,7 +200,7 @@ class _Fitter:
         self._model, self._problem, self._options = model, problem, options
         self._flat = cast(Flat, problem.model)
         self._sample = sample = problem.sample
-        self._small = small = search_sample(sample)
+        small = search_sample(sample)
         _check_enough_values(model, sample, small)
         self._space = UnivariateSpace(self._flat, small)
         extent = sample.extent if sample.plain else small.extent
@@ -207,13 +209,27 @@ class _Fitter:
         )
         self._is_same = small is sample or (is_data and small.resolution == sample.resolution)
         shows_ties = is_data or len(small.source) < 200
-        self._cloud = self._space.cloud(max(extent.rows / extent.n, 1.0), narrow_peaks(sample), shows_ties)
-        self._search = Search(self._space, self._cloud, own_rng(options.seed))
+        self._rows_per_weight = max(extent.rows / extent.n, 1.0)
+        self._cloud = self._space.cloud(self._rows_per_weight, shows_ties)
+        self._detail = Detail(sample)
+        is_blurred = sample.plain and not (shows_ties or model.support.whole or self._space.edges)
+        look = self._look if is_blurred else None
+        self._search = Search(self._space, self._cloud, own_rng(options.seed), True, options.is_candidate, look)
         # Climbs that ended at no regular maximum. They may have been heading for a limit.
         self._unfinished: list[Peak] = []
 
     def _member(self, components: Any, weights: Any) -> Any:
         return self._flat._completed(self._flat.values_of(components, weights))
+
+    def _look(self, point: Array, least_evidence: float) -> View:
+        """Search on with narrow cells wherever this point leaves some of all the rows unexplained."""
+        mixture = cast(Flat, self._space.likelihood.member(point)).mixture
+        if found := self._detail.unexplained(mixture, least_evidence):
+            self._space = UnivariateSpace(self._flat, self._detail.sharpened([edges for _, edges in found]))
+            self._cloud = self._space.cloud(self._rows_per_weight, is_data=False)
+        x = self._space.values
+        places = [excess._replace(rows=np.flatnonzero((x >= e[0]) & (x <= e[-1]))) for excess, e in found]
+        return View(self._space, self._cloud, places)
 
     def _starts(self) -> list[_Start]:
         model, space, options = self._model, self._space, self._options
@@ -242,10 +258,10 @@ class _Fitter:
             problem.evidence = Evidence(sample.gathered().terms(problem.lattice))
             whole = UnivariateSpace(self._flat, sample)
             return [_Start(whole.sharpened(start.member)) for start in close[:_MOST_FINISHED]]
-        if narrow_peaks(sample) and not problem.evidence.exact:
+        if sample.plain and not problem.evidence.exact:
             spans = (part.quantile([0.02, 0.98]) for start in close for part in start.member.mixture.components)
             if any(np.ptp(np.searchsorted(sketch(sample).edges, span)) < _FEWEST_BINS for span in spans):
-                problem.evidence = Evidence(self._small.gathered().terms(problem.lattice), exact=False)
+                problem.evidence = self._detail.evidence(problem.lattice)
         return starts
 
     def _finished(self, start: Any, trace: list[float], relabel: bool = True) -> tuple[Peak, list[float]] | None:
@@ -305,9 +321,10 @@ class _Fitter:
         is_outlier = max(below, above) > _LONELY * np.ptp(x) and 0 < cloud.counts[lone] < 2.5
         return self._space.values[lone] if is_outlier else None
 
-    def _smaller(self, to_beat: float) -> MixtureFit | None:
+    def _smaller(self, to_beat: float, collapsed: bool = False) -> MixtureFit | None:
         options = self._options._replace(start=None)
-        return smaller_mixture(self._model, lambda rest: fit_univariate(rest, self._sample, options), to_beat)
+        refit = partial(fit_univariate, sample=self._sample, options=options)
+        return smaller_mixture(self._model, refit, to_beat, collapsed)
 
     def _component_limit(self, peak: Any, to_beat: float) -> MixtureFit | None:
         """The fit with a component replaced by the family that it has run to, if it has."""
@@ -334,9 +351,10 @@ class _Fitter:
         heights = [peak.value for peak in self._unfinished]
         is_fragile, outlier = self._cloud.fragile.any(), self._outlier()
         to_beat = max(heights, default=np.inf if is_fragile else -np.inf) - 1e-3
-        if is_fragile and outlier is None:
-            to_beat = min(to_beat, self._search.needless_above)
-        if to_beat < np.inf and (fit := self._smaller(to_beat)):
+        if is_fragile:
+            to_beat = min(to_beat, self._search.needless_above) if outlier is None else np.inf
+        collapsed = is_fragile and self._options.start is None and self._model.k > 2
+        if (collapsed or to_beat < np.inf) and (fit := self._smaller(to_beat, collapsed)):
             return fit
         if is_fragile:
             raise no_sensible_optimum(self._model.k, outlier)

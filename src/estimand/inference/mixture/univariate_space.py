@@ -1,6 +1,6 @@
 """EM steps for univariate mixtures: by formula, by Newton on sufficient statistics, or by Newton on the rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -17,10 +17,11 @@ from estimand.families.normal import LogNormal, Normal
 from estimand.inference.chart import log_probability
 from estimand.inference.likelihood import Likelihood, Problem, with_row_values
 from estimand.inference.mixture.alike import log_weights
+from estimand.inference.mixture.cloud import Cloud
 from estimand.inference.mixture.condense import search_sample
 from estimand.inference.mixture.em import Step, newton_step, shares
 from estimand.inference.mixture.flat import Flat, Slot, flatten, free_edges, share_of
-from estimand.inference.mixture.search import Cloud, Search
+from estimand.inference.mixture.search import Search
 from estimand.inference.starts import from_declared, trial_starts
 from estimand.numerics.newton import Taylor
 from estimand.numerics.quadrature import log_sum
@@ -84,7 +85,7 @@ class UnivariateSpace:
         )
         return np.maximum(np.ceil(x), support.low) if support.whole and not self._exact else x
 
-    def cloud(self, rows_per_weight: float, peaks: Sequence[tuple[float, float]] = (), is_data: bool = True) -> Cloud:
+    def cloud(self, rows_per_weight: float, is_data: bool = True) -> Cloud:
         x, weights, parts = self.values, self._weights, self._parts
         if self.model.circular:
             angles = x * (2 * np.pi / parts[0]._bounds()[1])
@@ -104,8 +105,8 @@ class UnivariateSpace:
         # A row that is censored on one side says nothing of a component's width.
         seen = np.concatenate([np.full(len(t.weights), t.kind not in (Kind.ABOVE, Kind.BELOW)) for t in self._terms])
         fragile = np.array([self._is_fragile(part) for part in parts])
-        marks = [(x >= low) & (x <= high) for low, high in peaks]
-        return Cloud(columns, weights, weights * rows_per_weight * seen, fragile, "spherical", gaps, marks)
+        located = None if seen.all() else seen
+        return Cloud(columns, weights, weights * rows_per_weight * seen, fragile, "spherical", gaps, located)
 
     def _is_fragile(self, part: Family) -> bool:
         spreads = [name for name in part._holes if part._spelling.constraints[name].low == 0]
