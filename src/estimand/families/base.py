@@ -92,6 +92,12 @@ def shape_of(size: Any) -> tuple[int, ...]:
     return tuple(map(int, lengths))
 
 
+class NotADistribution:
+    """Another kind of model, which users may take for one. `how_to_fit` tells them where it goes instead."""
+
+    how_to_fit: ClassVar[str]
+
+
 class _DeclaredSignature:
     """Shows `help` and completion a family's parameters, unless it has a constructor of its own."""
 

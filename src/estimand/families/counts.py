@@ -129,7 +129,7 @@ class NegativeBinomial(CountFamily):
     size: Value = param(positive)
     main = "mean"
     searched_as = Spelling({"mean": positive, "size": positive_or_limit})
-    special_cases = ("Geometric",)
+    special_cases = (Geometric,)
     limits = (
         Limit(
             lambda near: Poisson(),

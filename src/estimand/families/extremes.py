@@ -112,7 +112,7 @@ class GEV(Family):
     main = "loc"
     locations = ("loc",)
     scales = ("scale",)
-    special_cases = ("Gumbel",)
+    special_cases = (Gumbel,)
     searched_as = Spelling({"loc": real, "scale": positive, "shape": REGULAR_SHAPE})
 
     def _bounds(self) -> tuple[Value, Value]:

@@ -60,8 +60,8 @@ class Family(Distribution):
     # Whether the support wraps round, so that any real x stands for a point between the bounds.
     circular: ClassVar[bool] = False
     limits: ClassVar[tuple[Limit, ...]] = ()
-    # The families that this one becomes at an ordinary value of a parameter, by name.
-    special_cases: ClassVar[tuple[str, ...]] = ()
+    # The families that this one becomes at an ordinary value of a parameter.
+    special_cases: ClassVar[tuple[type["Family"], ...]] = ()
     # The parameter that a regression's formula sets. By default, the first hole that is a mean, a loc or a scale.
     main: ClassVar[str | None] = None
     # The parameters that only shift, or only stretch, the values or their logarithms.

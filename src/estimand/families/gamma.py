@@ -83,7 +83,7 @@ class Gamma(Family):
     locations = ("scale",)
     dispersion_powers: ClassVar = {"shape": -1.0}
     support = positive
-    special_cases = ("Exponential",)
+    special_cases = (Exponential,)
     searched_as = Spelling({"mean": positive, "shape": positive}, lambda m, a: (a, a / m), lambda a, r: (a / r, a))
     spellings = (
         searched_as,

@@ -10,7 +10,8 @@ from estimand.families.base import Spelling, param, with_signature
 from estimand.families.constraints import positive, positive_or_limit
 from estimand.families.extremes import GUMBEL_SD, gumbel_start
 from estimand.families.family import Family, Limit
-from estimand.families.pareto import Pareto
+from estimand.families.gamma import Exponential
+from estimand.families.pareto import Lomax, Pareto
 from estimand.families.symmetric import LOGISTIC_SD, log_standard_logistic
 from estimand.numerics.derivatives import primitive
 from estimand.numerics.special import log_failure, log_gamma_ratio, log_softplus, sigmoid, softplus
@@ -40,7 +41,7 @@ class Weibull(Family):
     locations = ("scale",)
     scales = ("shape",)
     support = positive
-    special_cases = ("Exponential",)
+    special_cases = (Exponential,)
 
     def _logpdf(self, x: Value) -> Value:
         log_hazard = _log_power(x, self.shape, self.scale)
@@ -135,7 +136,7 @@ class Burr(Family):
         lambda c, k, s: (c, k, s * np.exp(np.log(k) / c)),
         lambda c, k, scale: (c, k, scale * np.exp(-np.log(k) / c)),
     )
-    special_cases = ("LogLogistic", "Lomax")
+    special_cases = (LogLogistic, Lomax)
     multimodal = True
     limits = (
         Limit(

@@ -153,7 +153,7 @@ class GeneralizedPareto(_ByHazard):
     shape: Value = param(real)
     main = "scale"
     locations = ("scale",)
-    special_cases = ("Exponential",)
+    special_cases = (Exponential,)
     searched_as = Spelling({"scale": positive, "shape": REGULAR_SHAPE})
 
     def _bounds(self) -> tuple[Value, Value]:

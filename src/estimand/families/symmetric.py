@@ -37,6 +37,48 @@ def log_standard_logistic(z: Value) -> Value:
 
 
 @with_signature
+class Cauchy(Family):
+    """A bell curve with tails so heavy that it has no mean."""
+
+    loc: Value = param(real)
+    scale: Value = param(positive)
+    has_power_tails = True
+    main = "loc"
+    locations = ("loc",)
+    scales = ("scale",)
+
+    def _logpdf(self, x: Value) -> Value:
+        return -np.log(np.pi * self.scale) - log1p_square((x - self.loc) / self.scale)
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        z = (x - self.loc) / self.scale
+        return both_tails(np.log(np.arctan2(1.0, where(z > 0, z, -z)) / np.pi), z > 0)
+
+    def _tail(self, x: Array, upper: bool) -> Value:
+        return np.arctan2(self.scale, x - self.loc if upper else self.loc - x) / np.pi
+
+    def _quantile(self, q: Array) -> Array:
+        remote = np.sign(q - 0.5) / np.tan(np.pi * np.minimum(q, 1 - q))
+        return self.loc + self.scale * np.where(np.abs(q - 0.5) < 0.25, np.tan(np.pi * (q - 0.5)), remote)
+
+    def _mean(self) -> Value:
+        return np.nan
+
+    _variance = _mean
+
+    def _entropy(self) -> Value:
+        return np.log(4 * np.pi * self.scale)
+
+    def _scipy(self, stats: Any) -> Any:
+        return stats.cauchy(self.loc, self.scale)
+
+    def _starts(self, points: Points) -> list[tuple[Value, ...]]:
+        median, sd = points.robust
+        others = () if self.scale is None else points.quantile(_OTHER_CENTRES)
+        return [(centre, 0.6 * sd) for centre in (median, *others)]
+
+
+@with_signature
 class StudentT(Family):
     """A bell curve whose tails fall as |x|^-df."""
 
@@ -49,7 +91,7 @@ class StudentT(Family):
     scales = ("scale",)
     dispersion_powers: ClassVar = {"scale": 0.5}
     searched_as = Spelling({"df": positive_or_limit, "loc": real, "scale": positive})
-    special_cases = ("Cauchy",)
+    special_cases = (Cauchy,)
     _costly = True
     limits = (
         Limit(
@@ -96,48 +138,6 @@ class StudentT(Family):
         df = 1 / min(max(np.log((high - low) / (3.76 * sd)) / 1.1, 0.05), 3.0)
         others = [] if self.df is None else [(df, centre, sd / 10) for centre in points.quantile(_OTHER_CENTRES)]
         return [(df, median, sd / (1 + 0.42 / df)), (1.0, median, sd / 2), *others]
-
-
-@with_signature
-class Cauchy(Family):
-    """A bell curve with tails so heavy that it has no mean."""
-
-    loc: Value = param(real)
-    scale: Value = param(positive)
-    has_power_tails = True
-    main = "loc"
-    locations = ("loc",)
-    scales = ("scale",)
-
-    def _logpdf(self, x: Value) -> Value:
-        return -np.log(np.pi * self.scale) - log1p_square((x - self.loc) / self.scale)
-
-    def _tails(self, x: Value) -> tuple[Value, Value]:
-        z = (x - self.loc) / self.scale
-        return both_tails(np.log(np.arctan2(1.0, where(z > 0, z, -z)) / np.pi), z > 0)
-
-    def _tail(self, x: Array, upper: bool) -> Value:
-        return np.arctan2(self.scale, x - self.loc if upper else self.loc - x) / np.pi
-
-    def _quantile(self, q: Array) -> Array:
-        remote = np.sign(q - 0.5) / np.tan(np.pi * np.minimum(q, 1 - q))
-        return self.loc + self.scale * np.where(np.abs(q - 0.5) < 0.25, np.tan(np.pi * (q - 0.5)), remote)
-
-    def _mean(self) -> Value:
-        return np.nan
-
-    _variance = _mean
-
-    def _entropy(self) -> Value:
-        return np.log(4 * np.pi * self.scale)
-
-    def _scipy(self, stats: Any) -> Any:
-        return stats.cauchy(self.loc, self.scale)
-
-    def _starts(self, points: Points) -> list[tuple[Value, ...]]:
-        median, sd = points.robust
-        others = () if self.scale is None else points.quantile(_OTHER_CENTRES)
-        return [(centre, 0.6 * sd) for centre in (median, *others)]
 
 
 @with_signature

@@ -22,7 +22,7 @@ from estimand.families.categorical import Categorical
 from estimand.inference.gof import GoodnessOfFit, simulated_pvalue
 from estimand.inference.intervals import ConfidenceIntervals, Intervals, check_interval_options, check_replicates
 from estimand.inference.nested import ratio_test
-from estimand.inference.result import Measured, Part, Table, Test, check_no_statistic, count
+from estimand.inference.result import Estimator, Measured, Part, Table, Test, check_no_statistic, count
 from estimand.inference.sandwich import Sandwich, Squared
 from estimand.inference.surface import Surface
 from estimand.inference.univariate import fit_family
@@ -166,7 +166,7 @@ class CategoricalFit(Intervals[Categorical]):
                 raise ValueError(
                     f"the prior on probs must be a Dirichlet with one alpha for each of {len(counts)} levels"
                 )
-            self._extra, self.method = prior.alpha - 1, "maximum a posteriori"
+            self._extra, self.estimator = prior.alpha - 1, Estimator.POSTERIOR_MODE
         self.dist = self._fitted(counts)
         self.n_params = len(counts) - 1 if model._holes else 0
         self.loglik = float(special.xlogy(counts, self.dist.probs).sum())

@@ -17,7 +17,7 @@ from estimand.families.multivariate.compositions import Dirichlet, DirichletMult
 from estimand.inference.categorical import CategoricalFit
 from estimand.inference.intervals import ConfidenceIntervals
 from estimand.inference.priors import priors_of
-from estimand.inference.result import Part
+from estimand.inference.result import LimitNote, Part
 from estimand.inference.slopes import prior_slopes, slopes_of
 from estimand.inference.surface import Surface
 from estimand.inference.table_fit import ENDLESS, TableFit, reading
@@ -263,7 +263,8 @@ def _fit_overdispersed(model: DirichletMultinomial, matrix: Matrix, tallies: Tal
     if largest > 1:
         fit._approach = likelihood, 1e5 * largest * shares
     why = "the counts vary no more than a Multinomial's, so alpha runs to infinity"
-    fit.notes.append(f"The best DirichletMultinomial is its limit, Multinomial: {why}.")
+    fit.limit_note = LimitNote("DirichletMultinomial", "Multinomial", why)
+    fit.notes.append(str(fit.limit_note))
     return fit
 
 

@@ -12,7 +12,7 @@ from estimand.inference.gof import GoodnessOfFit
 from estimand.inference.intervals import ConfidenceIntervals, failure_notes
 from estimand.inference.likelihood import Problem, log_likelihood
 from estimand.inference.moments import match_moments
-from estimand.inference.result import Estimate, Fit, Part
+from estimand.inference.result import Estimate, Estimator, Fit, Part
 from estimand.inference.solve import solve
 from estimand.inference.univariate import FamilyFit
 from estimand.numerics.seeds import own_rng
@@ -24,8 +24,10 @@ _BIAS_REPLICATES = 2000
 class OtherFit(Fit):
     """Estimates by another method. Intervals and tests belong to the likelihood, so they are those of its fit."""
 
-    def __init__(self, problem: Problem, dist: Family, cov: Array, method: str, notes: Sequence[str] = ()) -> None:
-        self._problem, self.model, self.dist, self.cov, self.method = problem, problem.model, dist, cov, method
+    def __init__(
+        self, problem: Problem, dist: Family, cov: Array, estimator: Estimator, notes: Sequence[str] = ()
+    ) -> None:
+        self._problem, self.model, self.dist, self.cov, self.estimator = problem, problem.model, dist, cov, estimator
         self.n, self.n_missing, self.n_params = problem.n, problem.sample.extent.missing, len(self.model._holes)
         self.loglik = float(problem.sample.fold(lambda rows: log_likelihood(dist, rows, problem.lattice), np.add))
         self.notes, self.weighting = list(notes), problem.sample.weighting
@@ -77,7 +79,7 @@ def _unbiased(problem: Problem) -> OtherFit:
     model, title = problem.model, type(problem.model).__name__
     fit = FamilyFit(model, solve(problem))
     if fit.at_limit:
-        raise NoEstimateError(f"{title} has no unbiased estimate here. {fit.notes[0]}")
+        raise NoEstimateError(f"{title} has no unbiased estimate here. {fit.limit_note}")
     exact = model._unbiased(fit.dist, np.float64(problem.n)) if is_complete(problem) else None
     corrected, notes = (exact, ()) if exact is not None else _bootstrap_corrected(fit)
     values = fit.dist._given | corrected
@@ -89,8 +91,11 @@ def _unbiased(problem: Problem) -> OtherFit:
         else 1.0
         for name in model._holes
     ]
-    method = "the unbiased estimator" if exact is not None else "maximum likelihood with a bootstrap bias correction"
-    return OtherFit(problem, model._completed(values), fit.cov * np.outer(ratios, ratios), method, [*fit.notes, *notes])
+    cov = fit.cov * np.outer(ratios, ratios)
+    found = OtherFit(problem, model._completed(values), cov, Estimator.UNBIASED, [*fit.notes, *notes])
+    if exact is None:
+        found.method = "maximum likelihood with a bootstrap bias correction"
+    return found
 
 
 def _bootstrap_corrected(fit: FamilyFit) -> tuple[dict[str, Any], tuple[str, ...]]:
@@ -116,5 +121,7 @@ def _moments(problem: Problem) -> OtherFit:
         raise DataError("the method of moments needs exact values: not censored, truncated, rounded or held row by row")
     if problem.model.circular:
         fit = FamilyFit(problem.model, solve(problem))
-        return OtherFit(problem, fit.dist, fit.cov, "the method of trigonometric moments")
-    return OtherFit(problem, *match_moments(problem), "the method of moments")
+        found = OtherFit(problem, fit.dist, fit.cov, Estimator.MOMENTS)
+        found.method = "the method of trigonometric moments"
+        return found
+    return OtherFit(problem, *match_moments(problem), Estimator.MOMENTS)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from estimand.data.arguments import Arguments
-from estimand.families.base import D, Distribution
+from estimand.families.base import D, Distribution, NotADistribution
 from estimand.numerics.types import Keys, NoKeys, Seed
 
 if TYPE_CHECKING:
@@ -52,11 +52,8 @@ def as_model(model: Any) -> Distribution:
         return model
     if isinstance(model, type) and issubclass(model, Distribution):
         return model()
-    if getattr(model, "__module__", "").endswith(".kriging.kernels"):
-        raise TypeError(
-            "a kernel is fitted by es.krige(X=, y=, kernel=), which needs all the rows at once: each depends on the"
-            " others, so no summary can stand for them. To add rows quickly, call it again with kernel=fit.kernel"
-        )
+    if issubclass(model if isinstance(model, type) else type(model), NotADistribution):
+        raise TypeError(model.how_to_fit)
     is_regression = inspect.isfunction(model) or (isinstance(model, str) and "~" in model)
     advice = "; a formula is for es.regress or es.OnlineRegression, and a curve for es.fit_curve" * is_regression
     raise TypeError(f"expected a model such as es.Normal() or es.from_scipy(...), not {model!r:.60}{advice}")

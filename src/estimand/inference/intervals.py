@@ -12,7 +12,7 @@ from scipy import special
 from estimand.data.weights import is_sampled
 from estimand.errors import DataError, EstimationError
 from estimand.families.constraints import Constraint, positive, real, unit_interval
-from estimand.inference.result import Estimate, Fit, Fitted_co, check_level
+from estimand.inference.result import Estimate, Estimator, Fit, Fitted_co, check_level
 from estimand.inference.sandwich import Sandwich
 from estimand.inference.surface import Quantity, Surface
 from estimand.numerics.seeds import own_rng
@@ -105,7 +105,7 @@ class Intervals(Fit[Fitted_co]):
     @cached_property
     def _sandwich(self) -> Sandwich | None:
         """Under sampling weights. With a prior the errors are the posterior's, for the effective number of rows."""
-        if not is_sampled(self.weighting) or self.method != Fit.method or not self._estimated:
+        if not is_sampled(self.weighting) or self.estimator is not Estimator.MAXIMUM_LIKELIHOOD or not self._estimated:
             return None
         with np.errstate(all="ignore"):
             return self._row_sandwich()

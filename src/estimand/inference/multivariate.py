@@ -13,6 +13,7 @@ from estimand.inference.elliptical import batches, em
 from estimand.inference.elliptical.derivatives import Coordinates
 from estimand.inference.elliptical.problem import Member, Model, Problem, build, held_factor, shaped
 from estimand.inference.elliptical.result import EllipticalFit
+from estimand.inference.result import LimitNote
 from estimand.inference.table_fit import reading
 from estimand.numerics.linalg import SINGULAR, Factor, SingularError
 from estimand.numerics.special import LOG_SQRT_2PI
@@ -114,7 +115,8 @@ def _fit_student(model: MultivariateT, matrix: Matrix) -> EllipticalFit:
     normal._refitter = _fit_normal
     normal._approach = Coordinates(problem, solution.member, vary_df=True)
     why = "the tails are no heavier than a Normal's, so df runs to infinity"
-    normal.notes.insert(0, f"The best MultivariateT is its limit, MultivariateNormal: {why}.")
+    normal.limit_note = LimitNote("MultivariateT", "MultivariateNormal", why)
+    normal.notes.insert(0, str(normal.limit_note))
     return normal
 
 

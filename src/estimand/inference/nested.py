@@ -11,7 +11,7 @@ from estimand.families.family import Family
 from estimand.inference.gof import null_design, simulated_pvalue
 from estimand.inference.intervals import check_replicates, failure_notes
 from estimand.inference.replicas import stacks
-from estimand.inference.result import Scored, Test
+from estimand.inference.result import Estimator, Scored, Test
 from estimand.inference.sandwich import adjusted_ratio, ratio_variance
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
@@ -62,7 +62,7 @@ def _is_interior(restricted: "FamilyFit", full: "FamilyFit") -> bool:
     if restricted.at_limit or full.at_limit or full._solution.problem.irregular or restricted._solution.pinned:
         return False
     if type(small) is not type(large):
-        return type(small).__name__ in large.special_cases and not large._held.keys() - large._setting_names
+        return type(small) in large.special_cases and not large._held.keys() - large._setting_names
     ranges = small._spelling.constraints
     return all(np.all((ranges[n].low < v) & (v < ranges[n].high)) for n, v in small._held.items() if n in ranges)
 
@@ -81,7 +81,7 @@ def _check_comparable(restricted: "FamilyFit", full: "FamilyFit") -> None:
     steps = {fit._solution.problem.lattice and fit._solution.problem.lattice.step for fit in (restricted, full)}
     if len(steps) > 1:
         raise ValueError("one fit is of probabilities and the other of densities; give both the same resolution")
-    if any(fit.method != "maximum likelihood" for fit in (restricted, full)):
+    if any(fit.estimator is not Estimator.MAXIMUM_LIKELIHOOD for fit in (restricted, full)):
         raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
     small: Family = restricted._solution.problem.model
     large: Family = full._solution.problem.model

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
@@ -54,6 +55,9 @@ Part = Heading | Table | Line | str
 
 
 class Result:
+    # Whether it was loaded from a file, without data that would let it do more.
+    lacks_data = False
+
     def _parts(self) -> list[Part]:
         raise NotImplementedError
 
@@ -261,6 +265,26 @@ class Scored(Estimated):
         return [scores, *weighting_parts(self.n, self.weighting), *missing, *self.notes]
 
 
+class Estimator(Enum):
+    """How a fit's estimates were chosen. The values are for print."""
+
+    MAXIMUM_LIKELIHOOD = "maximum likelihood"
+    POSTERIOR_MODE = "maximum a posteriori"
+    UNBIASED = "the unbiased estimator"
+    MOMENTS = "the method of moments"
+
+
+class LimitNote(NamedTuple):
+    """That the best member of a `model` is another distribution, which its members tend to."""
+
+    model: str
+    limit: str
+    why: str
+
+    def __str__(self) -> str:
+        return f"The best {self.model} is its limit, {self.limit}: {self.why}."
+
+
 class Fit(Scored, Generic[Fitted_co]):
     """A model with its holes filled. Each kind of model has a subclass.
 
@@ -279,7 +303,8 @@ class Fit(Scored, Generic[Fitted_co]):
     model: Distribution
     dist: Fitted_co
     at_limit = False
-    method = "maximum likelihood"
+    limit_note: LimitNote | None = None
+    estimator = Estimator.MAXIMUM_LIKELIHOOD
     cov: Array
     _stand_in: WeightedRows | None = None
     # For a mixture: each reported name's own name, and the component or components that have it.
@@ -289,6 +314,11 @@ class Fit(Scored, Generic[Fitted_co]):
     def params(self) -> dict[str, Any]:
         """Every parameter of `dist`, held or estimated."""
         return self.dist.params
+
+    @cached_property
+    def method(self) -> str:
+        """The estimator in words, which a fit may make more exact."""
+        return self.estimator.value
 
     def stands_for(self, weighting: Weighting | None, rows: WeightedRows | None = None) -> None:
         """This is a fit to a summary of rows that had such weights. `rows` stands in for them in a sandwich."""

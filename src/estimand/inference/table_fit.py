@@ -13,7 +13,7 @@ from estimand.families.family import Family
 from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
 from estimand.inference.intervals import Intervals, Replicates
-from estimand.inference.result import Measured, Part, Table, Test, check_no_statistic, count
+from estimand.inference.result import Estimator, Measured, Part, Table, Test, check_no_statistic, count
 from estimand.inference.sandwich import Sandwich, WeightedRows
 from estimand.numerics.types import Array, Seed
 
@@ -113,7 +113,7 @@ class TableFit(Intervals):
         self._glimpse = None if self._checked else _glimpse(matrix).copy()
         self.n_missing = 0 if not matrix.is_weighted and n == len(matrix) else rows_left_out(matrix, self._lacking)
         if model._priors:
-            self.method = "maximum a posteriori"
+            self.estimator = Estimator.POSTERIOR_MODE
 
     @property
     def _estimated(self) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from estimand.families.family import Family
 from estimand.inference.gof import GoodnessOfFit, simulated_pvalue
 from estimand.inference.intervals import check_replicates, failure_notes
 from estimand.inference.nested import ratio_test
-from estimand.inference.result import Test, count
+from estimand.inference.result import Estimator, Test, count
 from estimand.inference.sandwich import ratio_variance
 from estimand.inference.table_fit import SHARES, SPLIT_COUNTS, TableFit, measure_of, redrawn, row_logs
 from estimand.numerics.blas_threads import one_blas_thread
@@ -160,7 +160,7 @@ def _check_comparable(restricted: Any, full: TableFit) -> None:
         raise ValueError("a likelihood-ratio test needs two fits of the same data, with the same weights")
     if measure_of(restricted.dist) != measure_of(full.dist):
         raise ValueError(f"one fit is of {measure_of(restricted.dist)} and the other of {measure_of(full.dist)}")
-    if any(fit.method != "maximum likelihood" for fit in (restricted, full)):
+    if any(fit.estimator is not Estimator.MAXIMUM_LIKELIHOOD for fit in (restricted, full)):
         raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
     small, large = restricted.model, full.model
     for name in large._spelling.constraints if type(small) is type(large) else ():

@@ -23,7 +23,7 @@ from estimand.inference.near_limit import furthest_on_slices, is_smooth_limit, s
 from estimand.inference.nested import family_lr_test
 from estimand.inference.refit import Refitter
 from estimand.inference.replicas import bootstrapping, resampling, stacks
-from estimand.inference.result import Part, Test
+from estimand.inference.result import Estimator, LimitNote, Part, Test
 from estimand.inference.sandwich import Neighbours, RowLogs, Sandwich, WeightedRows
 from estimand.inference.solve import Solution, run_to_limits, solve
 from estimand.inference.surface import Quantity, Surface, far_points
@@ -45,6 +45,10 @@ class FamilyFit(Intervals):
         extent = self._sample.extent
         self.n, self.n_missing, self.weighting = extent.n, extent.missing, self._sample.weighting
         self.at_limit = solution.limit is not None
+        if solution.limit is not None:
+            self.limit_note = LimitNote(type(model).__name__, type(self.dist).__name__, solution.limit.why)
+        if solution.problem.priors:
+            self.estimator = Estimator.POSTERIOR_MODE
         self.n_params = len((model if self.at_limit else solution.problem.model)._holes)
         if self._sample.borrowed:
             _ = solution.peak  # the caller's array may change
@@ -61,11 +65,6 @@ class FamilyFit(Intervals):
     def limit_model(self) -> Family:
         """At a limit, the model whose holes `dist` fills."""
         return self._solution.problem.model
-
-    @property
-    def limit_reason(self) -> str:
-        assert self._solution.limit is not None
-        return self._solution.limit.why
 
     @cached_property
     def loglik(self) -> float:  # type: ignore[override]
@@ -94,20 +93,13 @@ class FamilyFit(Intervals):
         found = Sandwich.of(members, self._row_logs, self._weighted_rows, self.weighting)  # type: ignore[arg-type]
         return found and found._replace(neighbours=members.map(self._shown))
 
-    @cached_property
-    def method(self) -> str:  # type: ignore[override]
-        return "maximum a posteriori" if self._solution.problem.priors else "maximum likelihood"
-
     @property
     def _estimated(self) -> Sequence[str]:
         return self._solution.problem.model._holes
 
     @cached_property
     def notes(self) -> list[str]:  # type: ignore[override]
-        solution, notes = self._solution, []
-        if solution.limit is not None:
-            family, limit = type(self.model).__name__, type(self.dist).__name__
-            notes.append(f"The best {family} is its limit, {limit}: {solution.limit.why}.")
+        solution, notes = self._solution, [str(self.limit_note)] if self.limit_note else []
         if self._sample.resolution is not None and not solution.dist.support.whole:
             notes.append(f"The values are taken as rounded to steps of {self._sample.resolution:g}.")
         for name in solution.pinned:

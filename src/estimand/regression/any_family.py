@@ -208,9 +208,9 @@ def solve_any(
         raise ValueError(f"every parameter of {form.family.__name__} is an edge, so none can follow covariates")
     if has_no_slopes or form.edges:
         pooled = pooled_fit(model, response)
-        if has_no_slopes and pooled.at_limit:
+        if has_no_slopes and pooled.limit_note:
             solution = solve(Model.of(pooled.limit_model, model.link if isinstance(model.link, str) else None), {})  # type: ignore[attr-defined]
-            solution.limit_of = model, pooled.limit_reason  # type: ignore[attr-defined]
+            solution.limit_of = model, pooled.limit_note.why
             return solution
         if form.edges:
             return (

@@ -139,9 +139,7 @@ def regression_lr_test(restricted: Any, full: Regression) -> Test:
     statistic, df = likelihood_ratio(restricted, full)
     families = type(restricted.model), type(full.model)
     is_related = (
-        families[0] is families[1]
-        or families in _ON_EDGE
-        or families[0].__name__ in getattr(families[1], "special_cases", ())
+        families[0] is families[1] or families in _ON_EDGE or families[0] in getattr(families[1], "special_cases", ())
     )
     if not (is_related and _centre_is_nested(small, large) and _others_are_nested(small, large)):
         raise ValueError(_NOT_NESTED)

@@ -6,6 +6,7 @@ import numpy as np
 
 from estimand.data.arguments import Arguments
 from estimand.families.base import Distribution
+from estimand.families.density.base import Tabulated
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
 from estimand.families.multivariate.normal import MultivariateNormal
@@ -43,7 +44,7 @@ def _placed(model: Distribution, prior: Any) -> tuple[Distribution, Any]:
     title, bare = type(model).__name__, [name for name in model._holes if model._given[name] is None]
     if model._formulas:
         raise TypeError(f"{model!r} has a formula, so it is a model for es.regress")
-    if isinstance(model, Mixture | JointMixture) or type(model).__module__.startswith("estimand.families.density"):
+    if isinstance(model, Mixture | JointMixture | Tabulated):
         raise TypeError(f"es.posterior takes one parametric family, not a {title}; es.fit estimates that")
     if not model._holes:
         raise ValueError(f"{model!r} has nothing to estimate; put a prior in a parameter's place")

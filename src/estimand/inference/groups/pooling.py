@@ -106,7 +106,9 @@ def _first_guess(model: Family, stacks: Stacks, names: list[str]) -> tuple[Array
     sample = stacks.ordinary(model)
     whole = fit(with_values(model, sample.source.held), sample)
     if whole.at_limit:
-        raise EstimationError(f"the groups cannot be pooled, since even together they are at a limit. {whole.notes[0]}")
+        raise EstimationError(
+            f"the groups cannot be pooled, since even together they are at a limit. {whole.limit_note}"
+        )
     ranges = {name: model._spelling.constraints[name] for name in names}
     means = np.array([allowed.to_real(whole.params[name]) for name, allowed in ranges.items()])
     if not np.isfinite(means).all():

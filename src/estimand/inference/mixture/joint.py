@@ -240,7 +240,7 @@ def _at_limit(model: Any, matrix: Matrix, options: Options, dist: Any, limits: d
         model.replace(components=blanks), matrix, options._replace(start=JointMixture._of(parts, dist.weights)), False
     )
     for j, own in limits.items():
-        found._reached_limit(model, own.notes[0].replace(" is its limit", f" for component {j} is its limit"))
+        found._reached_limit(model, own.limit_note._replace(model=f"{own.limit_note.model} for component {j}"))
     found._options = options
     return found
 

@@ -11,7 +11,7 @@ from estimand.errors import DataError
 from estimand.inference.mixture.em import Options, shares
 from estimand.inference.mixture.joint_space import JointSpace
 from estimand.inference.mixture.result import MixtureResult, centre_of
-from estimand.inference.result import Measured, Part, Table, count
+from estimand.inference.result import Estimator, Measured, Part, Table, count
 from estimand.inference.surface import Surface
 from estimand.inference.table_fit import TableFit
 from estimand.numerics.newton import Taylor
@@ -40,7 +40,7 @@ class JointMixtureFit(MixtureResult, TableFit):
         self._lacking, loglik = space.lacking(model), trace[-1] - space.log_prior(point[None])[0]
         TableFit.__init__(self, model, matrix, space.dist(point), space.matrix.total_weight, float(loglik))
         if any(part._priors for part in model.components):
-            self.method = "maximum a posteriori"
+            self.estimator = Estimator.POSTERIOR_MODE
 
     def __reduce__(self) -> tuple[Any, ...]:
         kept = {name: getattr(self, name) for name in ("trace", "model", "n_params", "at_limit", "notes", "ranking")}

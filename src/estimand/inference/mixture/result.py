@@ -9,7 +9,7 @@ import numpy as np
 
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.inference.intervals import Intervals
-from estimand.inference.result import Heading
+from estimand.inference.result import Heading, LimitNote
 from estimand.inference.table_fit import count_params
 from estimand.numerics.types import Array
 
@@ -68,9 +68,10 @@ def smaller_mixture(model: Any, fit_one: Callable[[Any], Any], to_beat: float, c
     fit = max(fits, key=lambda fit: fit.trace[-1], default=None)
     if fit is None or not (fit.trace[-1] > to_beat or (collapsed and fit.dist.k > 1)):
         return None
-    fit.notes = [note for note in fit.notes if not note.startswith("The best mixture")]
     why = "another component would have no weight, repeat one of these, or shrink onto tied values or a few rows"
-    fit._reached_limit(model, f"The best mixture of {model.k} components is its limit, one of {fit.dist.k}: {why}.")
+    fit.notes = [note for note in fit.notes if note != str(fit._size_note)]
+    fit._size_note = LimitNote(f"mixture of {model.k} components", f"one of {fit.dist.k}", why)
+    fit._reached_limit(model, fit._size_note)
     return fit
 
 
@@ -85,6 +86,8 @@ class MixtureResult(Intervals[Mixed_co]):
     # The fits with every number of components, where the model left that to choose.
     ranking: "Ranking | None" = None
     _fitted_model: Any
+    # That it has fewer components than were asked for.
+    _size_note: LimitNote | None = None
 
     @property
     def iterations(self) -> int:
@@ -141,10 +144,11 @@ class MixtureResult(Intervals[Mixed_co]):
                 / 0.02
             )
 
-    def _reached_limit(self, model: Any, note: str) -> None:
+    def _reached_limit(self, model: Any, note: LimitNote) -> None:
         """Make this fit of a simpler mixture the answer for `model`."""
         self.n_params, self.model, self.at_limit = count_params(model, getattr(self.dist, "dim", 1)), model, True
-        self.notes = [note, *self.notes]
+        self.notes = [str(note), *self.notes]
+        self.limit_note = note
 
     def _title(self) -> Heading:
         families = [type(part).__name__ for part in self.dist.components]

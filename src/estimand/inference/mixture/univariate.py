@@ -41,7 +41,7 @@ from estimand.inference.mixture.result import (
 from estimand.inference.mixture.search import Search, View
 from estimand.inference.mixture.univariate_space import UnivariateSpace
 from estimand.inference.refit import pick, stack_height
-from estimand.inference.result import Measured, Part, Table
+from estimand.inference.result import LimitNote, Measured, Part, Table
 from estimand.inference.solve import AT_LIMIT, Solution, at_corners, solve
 from estimand.inference.univariate import FamilyFit, fit_family
 from estimand.numerics.blas_threads import one_blas_thread
@@ -73,10 +73,6 @@ class MixtureFit(MixtureResult, FamilyFit):
     @property
     def limit_model(self) -> Family:
         return self._fitted_model if self._fitted_model.k > 1 else self._fitted_model.components[0]
-
-    @property
-    def limit_reason(self) -> str:
-        return self.notes[0].partition(": ")[2].rstrip(".")
 
     def _shown(self, member: Any) -> Mixture:
         return Mixture._of(member.mixture.components, np.array(np.broadcast_arrays(*member.mixture.weights)))
@@ -343,7 +339,7 @@ class _Fitter:
         if fit._solution.peak.value < (to_beat if fit.dist.k == model.k else peak.value) - 1e-3:
             return None
         old, new = (type(part).__name__ for part in (model.components[index], blanks[index]))
-        fit._reached_limit(model, f"The best {old} for component {index} is its limit, {new}: {limit.why}.")
+        fit._reached_limit(model, LimitNote(f"{old} for component {index}", new, limit.why))
         return fit
 
     def _without_maximum(self) -> MixtureFit:

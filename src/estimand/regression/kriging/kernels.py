@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from estimand.families.base import Distribution
+from estimand.families.base import Distribution, NotADistribution
 from estimand.families.constraints import positive
 from estimand.numerics.types import Array
 from estimand.regression.kriging.pairs import Pairs
@@ -28,8 +28,13 @@ _total = functools.partial(functools.reduce, operator.add)
 _FAR = 90.0
 
 
-class Kernel:
+class Kernel(NotADistribution):
     """An immutable covariance function, or a model of one if some of its parameters are holes."""
+
+    how_to_fit = (
+        "a kernel is fitted by es.krige(X=, y=, kernel=), which needs all the rows at once: each depends on the"
+        " others, so no summary can stand for them. To add rows quickly, call it again with kernel=fit.kernel"
+    )
 
     def __add__(self, other: "Kernel") -> "Kernel":
         return Sum((self, other)) if isinstance(other, Kernel) else NotImplemented

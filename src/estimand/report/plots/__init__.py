@@ -58,7 +58,6 @@ def plot(result: Any, kind: Any = None, ax: Any = None, **options: Any) -> Any:
     with np.errstate(all="ignore"):
         choices = pictures(result)
         if kind is not None and kind not in choices:
-            is_loaded = any(type(part).__name__.startswith("Saved") for part in (result, getattr(result, "best", None)))
-            hint = "; others need the data, from es.load(path, data=...)" * is_loaded
+            hint = "; others need the data, from es.load(path, data=...)" * result.lacks_data
             raise ValueError(f"this result's pictures are {', '.join(choices)}, and not {kind!r}{hint}")
         return choices[kind or next(iter(choices))](ax, **options)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from estimand.inference.intervals import chi_square_fall
+from estimand.inference.result import Estimator
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, label
 from estimand.report.plots.parts import legend, panels
 
@@ -42,9 +43,8 @@ def _profile(ax: Any, fit: Any, name: str, quantity: Any, scale: Any, surface: A
         ax.set_xscale("log")
     ax.set_ylim(-(_SCORES[-1] ** 2) / 2, 0.75)
     legend(ax, loc="upper right")
-    label(
-        ax, name, "log-likelihood, less its peak" if "posteriori" not in fit.method else "log posterior, less its peak"
-    )
+    height = "log posterior" if fit.estimator is Estimator.POSTERIOR_MODE else "log-likelihood"
+    label(ax, name, f"{height}, less its peak")
 
 
 def profiles(fit: Any, ax: Any = None, parameter: str | Callable[[Any], Any] | None = None) -> Any:

@@ -28,6 +28,8 @@ _UNEVEN = (0, 0.1, 0.15, 0.3, 0.45, 0.8, 1)
 class SavedCurve(Curve):
     """A curve from `es.load`. Load it with `data=(x, y)` for residuals and pictures."""
 
+    lacks_data = True
+
     @property
     def _rows(self) -> NoReturn:
         raise needs_data("anything about the fitted rows")

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from estimand.families.constraints import Constraint, real, unit_interval
+from estimand.families.multivariate.base import PositiveDefinite
 from estimand.inference.fit import fit as fit_again
 from estimand.inference.reach import WHOLE
-from estimand.inference.result import Fit
+from estimand.inference.result import Estimator, Fit
 from estimand.report.expectations import reach, sample_of
 from estimand.report.saved.distributions import require_code
 from estimand.report.saved.kinds import Supplied, attributes, check_same_data, check_same_estimates, rebuilt
@@ -17,6 +18,8 @@ from estimand.report.saved.wald import SavedFit
 
 _PUBLIC = ("model", "dist", "params", "n", "n_params", "n_missing", "loglik", "method", "at_limit", "notes")
 _OWN = ("_heading", "_ranges", "_on_edge", "_errors", "_cov", "_layout", "_options")
+# The `method=` that asks for each estimator that does not come from the likelihood.
+_OTHER_METHODS = {Estimator.MOMENTS: "moments", Estimator.UNBIASED: "unbiased"}
 # The side of the largest covariance that is saved, and the rows times parameters that it may take to compute.
 _MOST_ENTRIES, _MOST_WORK = 1000, 2e7
 
@@ -27,7 +30,7 @@ def _range(fit: Any, name: str) -> Constraint | None:
     own, which = fit._layout[name] if fit._layout else (name, None)
     members = [fit.dist] if which is None else [fit.dist.components[index] for index in np.ravel(which)]
     ranges = [member._spelling.constraints.get(own, real) for member in members]
-    if type(ranges[0]).__name__ == "PositiveDefinite":
+    if isinstance(ranges[0], PositiveDefinite):
         return None
     if which is None and own in fit.model._priors and hasattr(fit, "_solution"):
         ranges = [fit._parameter_scale(name)]
@@ -46,7 +49,7 @@ def _errors(fit: Any) -> tuple[Any, Any]:
 
 
 def _on_edge(fit: Any, errors: Any) -> list[str]:
-    if hasattr(fit, "_by_likelihood") or errors is None:
+    if fit.estimator in _OTHER_METHODS or errors is None:
         return []
     pinned = fit._solution.pinned if hasattr(fit, "_solution") else {}
     rough = [name for name in pinned if fit._solution.problem.irregular.get(name) != "kink"]
@@ -57,9 +60,7 @@ def _on_edge(fit: Any, errors: Any) -> list[str]:
 
 def _options(fit: Any) -> dict[str, Any]:
     """What `es.fit` was given beside the data, but for values that came row by row."""
-    options: dict[str, Any] = {}
-    if hasattr(fit, "_by_likelihood"):
-        options["method"] = "moments" if "moments" in fit.method else "unbiased"
+    options: dict[str, Any] = {"method": _OTHER_METHODS.get(fit.estimator)}
     if (sample := sample_of(fit)) is not None:
         window = None if sample.source.has_row_windows else sample.source.window
         options |= {"resolution": sample.resolution, "truncated": window}
@@ -101,6 +102,8 @@ def state(fit: Any, whole: bool) -> dict[str, Any]:
 def restore(state: dict[str, Any], supplied: Supplied) -> SavedFit:
     fit = rebuilt(SavedFit, state, *_PUBLIC, *_OWN, *("trace", "icl", "ranking") * (state["layout"] is not None))
     fit.reach = tuple(state.get("reach", ()))
+    asked = (estimator for estimator, method in _OTHER_METHODS.items() if method == fit._options.get("method"))
+    fit.estimator = next(asked, None) or Estimator(fit.method)
     if state.get("ranking") is not None:
         fit.ranking.fits[0] = fit.ranking.best = fit
     return fit

@@ -17,6 +17,8 @@ _OF_NUMBERS = ("params", "_space", "_ends", "_guesses", "_earlier")
 
 
 class _WithoutRows(Numerical):
+    lacks_data = True
+
     def updated(self, data: Any, **options: Any) -> NoReturn:
         raise needs_data("updating a numerical posterior")
 

@@ -15,6 +15,7 @@ _FIELDS = ("names", "fits", "scores", "skipped", "criterion", "resolution")
 class SavedRanking(Ranking):
     """A ranking whose fits were loaded without their data."""
 
+    lacks_data = True
     # Whether `verdict` is the original's.
     _judged: bool
 

@@ -39,6 +39,8 @@ _OF_KIND = {GLMSolution: ("pearson", "estimated_size"), Solution: ("params_stder
 class SavedRegression(Regression):
     """A regression from `es.load`. Load it with `data=` for residuals, robust errors and profile intervals."""
 
+    lacks_data = True
+
     def _check_rows(self) -> NoReturn:
         raise needs_data("anything about the fitted rows")
 

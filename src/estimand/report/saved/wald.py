@@ -40,6 +40,7 @@ def _slope(value: Any, allowed: Constraint) -> Any:
 class SavedFit(Intervals):
     """A fit from `es.load`. Load it with `data=` for profile and bootstrap intervals, tests and the data's picture."""
 
+    lacks_data = True
     params: dict[str, Any] = {}  # noqa: RUF012
     _heading: str
     # The range of each estimated parameter, or None for a positive definite matrix.
