@@ -96,7 +96,7 @@ def table(member: "Family") -> _ContinuousTable | _CountTable:
     return _CountTable(member) if member.support.whole else _ContinuousTable(member)
 
 
-def _by_member(dist: "Family", compute: Callable[["Family", Array], Value], x: Value) -> Array:
+def by_member(dist: "Family", compute: Callable[["Family", Array], Value], x: Value) -> Array:
     """Apply a method of one member, on a flat array, to all that broadcast with `x`."""
     shape = np.broadcast_shapes(dist._batch_shape, np.shape(x))
     x, result = np.broadcast_to(x, shape), np.empty(shape)
@@ -114,7 +114,7 @@ def any_logpdf(dist: "Family", x: Value) -> Value:
     except (TypeError, ValueError):
         if not dist._batch_shape:
             raise
-        return _by_member(dist, type(dist)._checked_logpdf, x)
+        return by_member(dist, type(dist)._checked_logpdf, x)
 
 
 def untraced(dist: "Family", formula: Callable[["Family", Value], Value], x: Value) -> Value:
@@ -244,7 +244,7 @@ def opaque(family: type["Family"]) -> type["Family"]:
 
 
 def rough_quantile(dist: "Family", log_odds: Array) -> Array:
-    return _by_member(dist, lambda member, t: table(member).rough_quantile(t), log_odds)
+    return by_member(dist, lambda member, t: table(member).rough_quantile(t), log_odds)
 
 
 def slack(log_odds: Array) -> Array:
@@ -282,7 +282,7 @@ def expect(dist: "Family", function: Callable[["Family", Array], Array]) -> Arra
         growing = [np.inf * np.sign(end) for end in ends if abs(end) > 1e-9 * size]
         return sum(growing) if growing and len(terms) > 1 else total
 
-    return _by_member(dist, compute, 0.0)
+    return by_member(dist, compute, 0.0)
 
 
 def edge_logpdf(dist: "Family", x: Array, low: Value) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 from estimand.families.base import Distribution, param, setting
 from estimand.families.constraints import Constraint, positive, real
 from estimand.families.family import Family
+from estimand.families.numerical import by_member
 from estimand.families.probes import corner_at, support_of
 from estimand.numerics.types import Array, Value
 
@@ -32,7 +33,14 @@ class _SciPyFamily(Family):
         return self._call("support")
 
     def _logpdf(self, x: Value) -> Value:
-        return self._call("logpmf" if self.support.whole else "logpdf", x)
+        method = "logpmf" if self.support.whole else "logpdf"
+        try:
+            return self._call(method, x)
+        except OverflowError:
+            # Some of SciPy's formulas raise at extreme parameters, which a search must be free to try.
+            if not self._batch_shape:
+                return np.full(np.shape(x), np.nan)
+            return by_member(self, type(self)._logpdf, x)
 
     def _tails(self, x: Value) -> tuple[Value, Value]:
         return self._call("logcdf", x), self._call("logsf", x)
