@@ -283,3 +283,12 @@ def test_a_component_at_its_limit_is_kept_when_a_higher_climb_collapses():
     normal = GaussianMixture(3, tol=1e-8, max_iter=5000, means_init=[[0], [3.5], [5]], random_state=0).fit(x[:, None])
     assert three.dist.k == 3
     assert three.dist.logpdf(x).sum() > 300 * normal.score(x[:, None]) - 1e-3
+
+
+def test_trials_given_row_by_row_follow_a_mixture_to_its_limit():
+    rng = np.random.default_rng(0)
+    n = rng.integers(5, 30, 300)
+    x = rng.binomial(n, 0.4)
+    fit = es.fit(es.ZeroInflated(es.Binomial(n=n)), x)
+    assert fit.at_limit
+    assert fit.loglik == pytest.approx(stats.binom.logpmf(x, n, x.sum() / n.sum()).sum())

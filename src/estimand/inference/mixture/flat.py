@@ -6,11 +6,14 @@ component j's share of the weight that the components before it have left.
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from estimand.data.sample import Sample
+from estimand.errors import NoEstimateError
 from estimand.families.base import Param, Spelling
 from estimand.families.bounded import Beta
 from estimand.families.constraints import probability
@@ -194,6 +197,19 @@ def dirichlet_alpha(prior: Any, k: int) -> Array:
 
 def free_edges(part: Family) -> list[str]:
     return [name for name in part._holes if getattr(part._declared.get(name), "irregular", None) == "edge"]
+
+
+def with_held_of(model: Flat, sample: Sample) -> Sample:
+    """The sample, with its row-by-row values named for this mixture's components rather than another's."""
+    held = sample.source.held
+    wanted = [name for name, value in model._held.items() if held and np.ndim(value)]
+    if set(wanted) == held.keys():
+        return sample
+    rows, columns = sample.gathered(), dict[str, Array]()
+    for name, column in rows.held.items():
+        if not np.array_equal(columns.setdefault(own := name.partition("[")[0], column), column):
+            raise NoEstimateError(f"the components have different values of {own}, so none can be left out")
+    return sample.with_rows(replace(rows, held={name: columns[name.partition("[")[0]] for name in wanted}))
 
 
 def flatten(model: Mixture) -> Flat:

@@ -30,7 +30,7 @@ from estimand.inference.mixture.cloud import is_sensible
 from estimand.inference.mixture.condense import search_sample
 from estimand.inference.mixture.detail import Detail
 from estimand.inference.mixture.em import Options, finish_by_em, out_of_iterations
-from estimand.inference.mixture.flat import Flat, flatten
+from estimand.inference.mixture.flat import Flat, flatten, with_held_of
 from estimand.inference.mixture.result import (
     MixtureResult,
     check_start,
@@ -384,7 +384,8 @@ class _Fitter:
 
 @np.errstate(all="ignore")
 def fit_univariate(model: Mixture, sample: Sample, options: Options) -> MixtureFit:
-    check_support(problem := Problem(flatten(model), sample))
+    flat = flatten(model)
+    check_support(problem := Problem(flat, sample := with_held_of(flat, sample)))
     if not problem.model._holes:
         return MixtureFit(model, solution := solve(problem), [solution.peak.value])
     _check_visible(model, sample)
