@@ -138,6 +138,11 @@ CELLS = [
         lambda: es.fit(es.Mixture(es.MultivariateNormal(), k=2), D[["x", "two"]]).loglik,
     ),
     (f"{DENSITY} --bandwidth 2 --kernel box", heights, lambda: smoothed(es.KDE(bandwidth=2, kernel="box"))),
+    (
+        f"{DENSITY} --weights w --weight-kind sampling",
+        heights,
+        lambda: smoothed(es.KDE(), weights=es.SamplingWeights(D.w)),
+    ),
     (f"{DENSITY} --bounds 1 inf --weights w", heights, lambda: smoothed(es.KDE(bounds=(1, np.inf)), weights=D.w)),
     (f"{DENSITY} --period 24", heights, lambda: smoothed(es.KDE(period=24))),
     (f"{DENSITY} --method histogram --bins 3", heights, lambda: smoothed(es.Histogram(bins=3))),
@@ -151,6 +156,11 @@ CELLS = [
     (f"{REGRESS} --hold sd=2", "stderr", lambda: regressed("t ~ x", es.Normal(sd=2)).stderr),
     (f"{REGRESS} --prior 'Normal(0, 0.1)'", "coef", lambda: regressed(prior=es.Normal(0, 0.1)).coef),
     (f"{REGRESS} --weights w --offset y", "stderr", lambda: regressed(weights="w", offset="y").stderr),
+    (
+        f"{REGRESS} --weights w --weight-kind sampling",
+        "stderr",
+        lambda: regressed(weights=es.SamplingWeights("w")).stderr,
+    ),
     (f"{REGRESS} --precision-weights w", "stderr", lambda: regressed(precision_weights="w").stderr),
     (
         f"{REGRESS} --by g --cluster site",
@@ -202,6 +212,7 @@ def test_an_option_gives_what_the_library_gives(estimand, line, part, expected):
 
 RECORDINGS = {
     "--weights w --observed ok": (es.Censored.right(D.t, D.ok), {"weights": D.w}),
+    "--weights w --weight-kind sampling": (D.t, {"weights": es.SamplingWeights(D.w)}),
     "--censored ok --left": (es.Censored.left(D.t, 1 - D.ok), {}),
     "--upper top --truncate-below 1": (es.Censored(D.t, D.top), {"truncated": (1, None)}),
     "--truncate-above 25 --resolution 0.5": (D.t, {"truncated": (None, 25), "resolution": 0.5}),

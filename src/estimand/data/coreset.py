@@ -61,10 +61,12 @@ def _reweighted(z: Array, weights: Array, count: int, rng: np.random.Generator) 
     kept = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + rng.random()), prepend=0))
     drawn, (first, second) = weights[kept] / chances[kept], _pairs(len(z) - 1)
     moments = z[:, kept][first] * z[:, kept][second]
+    # A row that was sure to be kept brings no error of chance, so its weight stays.
+    adjustable = moments * (1 - chances[kept])
     for _ in range(_MOST_ADJUSTMENTS):
-        gram, shortfall = (moments * drawn) @ moments.T, total * (first == second) - moments @ drawn
+        gram, shortfall = (adjustable * drawn) @ moments.T, total * (first == second) - moments @ drawn
         # Moments may repeat each other, as where a column takes two values.
-        factors = 1 + np.linalg.solve(gram + np.diag(1e-9 * gram.diagonal() + 1e-12 * total), shortfall) @ moments
+        factors = 1 + np.linalg.solve(gram + np.diag(1e-9 * gram.diagonal() + 1e-12 * total), shortfall) @ adjustable
         drawn *= np.clip(factors, _LEAST_FACTOR, 1 / _LEAST_FACTOR)
         if factors.min() >= _LEAST_FACTOR:
             break

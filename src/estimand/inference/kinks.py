@@ -96,8 +96,8 @@ def _along(best: Peak, name: str, knots: Array) -> Peak:
     if len(knots):
         index = int(first_whole(falls_after, np.array([float(position)]), 0, len(knots) - 1)[0])
         found.insert(0, corner := profile(knots[index]))
-        if _height(corner) >= _height(best) or knots[index] == current:
-            rounding = 1e-13 * abs(corner.value)
+        rounding = 1e-13 * abs(corner.value) if np.isfinite(corner.value) else 0.0
+        if _height(corner) >= _height(best) - rounding or knots[index] == current:
             for other in knots[max(index - 1, 0) : index + 2]:
                 level = other != knots[index] and abs(_height(profile(other)) - corner.value) <= rounding
                 if level and (middle := profile((other + knots[index]) / 2)).value <= corner.value + rounding:
