@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 import estimand as es
+from estimand.sklearn import GLMRegressor
 
 rng = np.random.default_rng(0)
 D = pd.DataFrame({"x": rng.gamma(4, size=80), "z": rng.normal(size=80), "w": rng.integers(1, 5, 80)})
@@ -55,6 +56,16 @@ CALLS = {
     "a regression stream": lambda o: es.OnlineRegression().update(X=D[["z"]], y=o.y),
     "a curve's columns": lambda o: es.fit_curve(lambda x, a: a * x[0] * x[1], (D.x, o.z), D.y, {"a": 1}),
     "a curve's keys": lambda o: es.fit_curve(line, D.z, D.y, {"a": 0, "b": 1}, by=o.g),
+    "a score": lambda o: es.classifier(es.Normal(), D.x, D.g).score(D.x, o.g),
+    "a formula's context": lambda o: es.regress("y ~ I(2 * q)", D, context={"q": o.z}),
+    "clusters": lambda o: es.regress(X=D[["z"]].to_numpy(), y=D.y).robust(cluster=o.n),
+    "values of a predictive": lambda o: es.regress("y ~ z", D).predictive(D).logpdf(o.y),
+    "counts of a predictive": lambda o: es.regress("k ~ z", D, es.Poisson()).predictive(D).cdf(o.k),
+    "values beside held ones": lambda o: es.Normal(D.z, 1).cdf(o.y),
+    "the ends of a range": lambda o: es.Normal(0, 1).probability(0 * D.low, o.x),
+    "thresholds": lambda o: es.krige("y ~ 1", D, coords=["z"]).exceedance(D, o.x),
+    "a scikit-learn response": lambda o: GLMRegressor().fit(D[["z"]], o.y),
+    "scikit-learn weights": lambda o: GLMRegressor().fit(D[["z"]], D.y, o.w),
     "kriging": lambda o: es.krige(X=D[["z"]], y=o.y),
 }
 

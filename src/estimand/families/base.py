@@ -248,6 +248,11 @@ class Distribution:
             changed.__dict__["row_indexes"] = kept | dict(changed.row_indexes)
         return changed
 
+    def for_rows(self, indexes: Mapping[str, Any]) -> Self:
+        """This new distribution, noting the pandas rows that its parameters were computed for."""
+        self.__dict__["row_indexes"] = indexes
+        return self
+
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"distributions are immutable; use replace({name}=...) for a changed copy")
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from estimand.data.pairing import check_paired
 from estimand.data.statistics import Centred, Direction, Statistic
 from estimand.families.base import param, setting, with_signature
 from estimand.families.constraints import nonnegative, positive, real
@@ -108,6 +109,7 @@ class VonMises(Family):
 
     def probability(self, low: Any, high: Any) -> Value:
         """The probability of the arc from `low` forwards to `high`, which may pass through zero."""
+        check_paired({"low": low, "high": high})
         width = np.subtract(high, low)
         return super().probability(low, np.add(low, np.where(width < 0, width % self.period, width)))
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from estimand.data.pairing import check_paired
 from estimand.families import bulk, numerical
 from estimand.families.base import Distribution, Spelling, shape_of
 from estimand.families.constraints import Constraint, real
@@ -252,6 +253,8 @@ class Family(Distribution):
     def _evaluate(self, formula: bulk.Formula, x: Any, of_log_odds: bulk.Table | None = None) -> Value:
         """`formula(self, x)` for a user's `x`. A tail also says how it follows from the log odds."""
         self._require_complete()
+        if self.row_indexes:
+            check_paired({"the distribution": self, "x": x})
         x = bulk.numbers(x)
         table = self._lookups.for_values(formula, x, of_log_odds)
         return bulk.evaluate(self, formula, x, table, costly=of_log_odds is not None and self._costly)
@@ -309,6 +312,7 @@ class Family(Distribution):
 
     def probability(self, low: Any, high: Any) -> Value:
         """P(low <= X <= high), accurate for narrow and remote intervals too."""
+        check_paired({"the distribution": self, "low": low, "high": high})
         low, high = np.broadcast_arrays(np.asarray(low, float), np.asarray(high, float))
         if self.support.whole:
             low, high = np.ceil(low) - 1, np.floor(high)
@@ -327,6 +331,8 @@ class Family(Distribution):
     def quantile(self, q: Any) -> Value:
         """The smallest x with cdf(x) >= q."""
         self._require_complete()
+        if self.row_indexes:
+            check_paired({"the distribution": self, "q": q})
         return self._invert(type(self)._checked_quantile, bulk.numbers(q))
 
     def sample(self, size: int | tuple[int, ...] = (), seed: Seed = None) -> Value:

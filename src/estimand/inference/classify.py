@@ -20,6 +20,7 @@ from estimand.data.columns import (
 )
 from estimand.data.grouping import Grouping
 from estimand.data.matrix import Matrix, Names, Scatter, as_table, deviations_from, map_rows
+from estimand.data.pairing import check_paired
 from estimand.data.parts import renumbered
 from estimand.data.weights import Weighting, as_frequencies, is_sampled, weight_column
 from estimand.errors import DataError, EstimationError
@@ -104,6 +105,7 @@ class Classifier(Result):
 
     def score(self, data: Any, labels: Any) -> float:
         """The share of the `labels` that it predicts from the rows of `data`."""
+        check_paired({"the data": data, "the labels": labels})
         predicted = self.predict(data)
         return float(np.mean(predicted == same_length(as_column(labels, "the labels"), len(predicted), "the labels")))
 

@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from estimand.data.columns import per_row
+from estimand.data.pairing import check_paired
 from estimand.data.weights import check_weights
 from estimand.errors import DataError
 from estimand.numerics.types import Array
@@ -39,9 +40,10 @@ class Estimator(BaseEstimator):
         formats = ["csr", "csc"] if get_tags(self).input_tags.sparse else False
         return validate_data(self, *data, accept_sparse=formats, dtype=np.float64, **options)
 
-    def _training(self, X: Any, *y: Any, **options: Any) -> Any:
+    def _training(self, X: Any, *y: Any, sample_weight: Any = None, **options: Any) -> Any:
         # If this fit fails, the last one must not answer in its place.
         self.__dict__.pop("result_", None)
+        check_paired({"X": X, "y": y, "sample_weight": sample_weight})
         if not (_is_plain(X) and len(X) > 1 and is_finite(X) and all(_is_plain_response(own, X) for own in y)):
             return self._validated(X, *y, ensure_min_samples=2, **options)
         self.__dict__.pop("feature_names_in_", None)

@@ -19,7 +19,7 @@ from estimand.numerics.types import Array
 
 class _Density(DensityMixin, Estimator):
     def _fit(self, model: Any, is_default: bool, X: Any, sample_weight: Any, **options: Any) -> Self:
-        X = self._training(X)
+        X = self._training(X, sample_weight=sample_weight)
         weights = frequencies(sample_weight, len(X))
         try:
             self.result_ = fit(model, self._named(X), weights=weights, **options)

@@ -81,7 +81,7 @@ class GLMRegressor(RegressorMixin, _GLM):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Weights are frequencies."""
-        X, y = self._training(X, y, y_numeric=True)
+        X, y = self._training(X, y, sample_weight=sample_weight, y_numeric=True)
         family = Normal() if self.family is None else as_model(self.family)
         if isinstance(family, Categorical):
             raise ValueError("a Categorical response has no mean to predict; use GLMClassifier")
@@ -122,7 +122,7 @@ class GLMClassifier(ClassifierMixin, _GLM):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Weights are frequencies, so a class with none is not among `classes_`."""
-        X, y = self._training(X, y)
+        X, y = self._training(X, y, sample_weight=sample_weight)
         weights = frequencies(sample_weight, len(y))
         if y.dtype.kind not in "bi" and (y.dtype.kind != "f" or np.any(np.rint(y) != y)):
             check_classification_targets(y)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -106,6 +107,7 @@ class Inputs:
     weighting: Weighting | None = None
     fingerprints: Sequence[Array | None] = ()
     frame: Any = None
+    row_indexes: Mapping[str, Any] = MappingProxyType({})
     # Whether the rows read are a pilot or a piece of a stream, and not the caller's own.
     streamed = False
     _is_checked = False
@@ -139,6 +141,7 @@ class Inputs:
         self, model: Model, text: str | None, given: Arguments, context: Mapping[str, Any] | None
     ) -> tuple[list[Design], Response]:
         data, X, y, options = given
+        self.row_indexes = check_paired({"the data": data, "X": X, "y": y})
         readings, designs, missing, offset = [], [], None, None
         source = data if data is not None or type(X) is np.ndarray or not is_frame(X) else X
         if text is None:
@@ -323,7 +326,7 @@ class Inputs:
             if self.frame is None:
                 raise DataError(f"cluster={cluster!r} names a column, but the fit has no data frame; pass its values")
             cluster = Frame(self.frame).raw(cluster)
-        check_paired({"the data": self.frame, "cluster": cluster})
+        check_paired({"the data": self, "cluster": cluster})
         codes = same_length(as_labels(cluster, "cluster").codes, self.length, "cluster")
         codes = codes if self.rows is None else codes[self.rows]
         if codes.min() < 0:

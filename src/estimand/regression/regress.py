@@ -169,7 +169,7 @@ def regress(
     options = checked_options(model, weights, precision_weights, offset, trials, truncated, resolution)
     X = list(X) if isinstance(X, tuple) else X  # rows, where a tuple in `Arguments` is columns
     given, settings = (
-        Arguments.read(data, options, X, y, by=by, model=model.family),
+        Arguments.read(data, options, X, y, by=by, model=model.family, context=context),
         (model, formula, bool(intercept), context, prior),
     )
     if by is None:

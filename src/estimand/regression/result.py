@@ -10,6 +10,7 @@ from scipy import special
 
 from estimand.data.arguments import lazily
 from estimand.data.columns import is_lazy, needs_memory
+from estimand.data.pairing import check_paired
 from estimand.data.rows import Rows
 from estimand.data.weights import is_sampled
 from estimand.errors import DataError
@@ -369,7 +370,7 @@ class Regression(Estimates):
         """
         found, rows, length = self._prediction(new, offset, trials, precision_weights)
         _refuse_missing(None if new is None else rows, length)
-        return found.predictive()
+        return found.predictive().for_rows(check_paired({"new": new}))
 
     @quiet
     def at(self, new: Any, *, offset: Any = None, trials: Any = None, precision_weights: Any = None) -> Fitted:

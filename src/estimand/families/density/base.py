@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from estimand.data.pairing import check_paired
 from estimand.data.rows import Rows
 from estimand.data.statistics import Direction
 from estimand.families.base import Distribution, Spelling, shape_of
@@ -143,6 +144,7 @@ class OneColumn(Tabulated, Family):
         """P(low <= X <= high). With a period, it is the arc from `low` forwards to `high`, which may pass zero."""
         if not self.circular:
             return super().probability(low, high)
+        check_paired({"low": low, "high": high})
         period = self._axis.high
         width: Value = np.subtract(high, low)
         start: Value = np.mod(low, period)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import linalg, special
 
 from estimand.data.fold import spans
+from estimand.data.pairing import check_paired
 from estimand.families.multivariate.base import Size, shape_of
 from estimand.families.normal import Normal
 from estimand.inference.intervals import check_interval_options
@@ -255,11 +256,13 @@ class Kriging(Scored):
             latent: Whether to describe the underlying function, and not a new, noisy observation.
             noise_variance: A number, one for each point or a column's name, to replace the fitted noise.
         """
+        indexes = check_paired({"new": new, "noise_variance": noise_variance})
         points = self._inputs.read_new(new)
         noise = self._noise(points, latent, noise_variance)
         mean, variance = self._moments(points, variances=True)
         values = {"mean": mean, "variance": np.maximum(variance + noise, _TINY)}
-        return Normal._trusted({k: v.reshape(points.shape) for k, v in values.items()}, Normal.spellings[0])
+        found = Normal._trusted({k: v.reshape(points.shape) for k, v in values.items()}, Normal.spellings[0])
+        return found.for_rows(indexes)
 
     def exceedance(self, new: Any, threshold: Any, *, latent: bool = False, noise_variance: Any = None) -> Array:
         """The probability of a value above `threshold` at each new point. The rest is as for `predictive`."""
@@ -267,6 +270,7 @@ class Kriging(Scored):
 
     def _joint(self, new: Any, latent: bool, noise_variance: Any) -> tuple[NewPoints, Array, Array, Array]:
         """The points, their noise, the distinct ones, and which of those each is."""
+        check_paired({"new": new, "noise_variance": noise_variance})
         points = self._inputs.read_new(new)
         points.require_complete()
         distinct, which = np.unique(points.X - self._sites.centre, axis=0, return_inverse=True)
