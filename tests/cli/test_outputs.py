@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import estimand as es
 
@@ -22,6 +23,14 @@ def _rows(estimand, monkeypatch):
     x = np.random.default_rng(0).gamma(3, 2, 30).round(3)
     Path("d.csv").write_text("g,x\n" + "".join(f"{'ab'[i % 2]},{value}\n" for i, value in enumerate(x)))
     monkeypatch.setattr("estimand.report.page._pictures", lambda result: [])
+
+
+@pytest.mark.parametrize("name", ["thesis.png", "thesis.svg", "thesis.pdf"])
+def test_a_plot_does_not_replace_the_users_own_figure(estimand, name):
+    Figure().savefig(name)
+    before = Path(name).read_bytes()
+    assert "is not a plot from estimand" in estimand.error(f"{FIT} --plot {name}")
+    assert Path(name).read_bytes() == before
 
 
 @pytest.mark.parametrize("output", OUTPUTS)

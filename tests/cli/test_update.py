@@ -203,6 +203,15 @@ def test_checksums_are_those_that_saved_streams_have():
     assert sums.ordered([70_000], 3) == alone.ordered([0], 3) == 13036091596181150157
 
 
+@pytest.mark.parametrize("text", ["", "note,x\n"])
+def test_a_file_without_rows_is_skipped_among_others(add, estimand, text):
+    Path("empty.csv").write_text(text)
+    write("a.csv", X)
+    assert "empty.csv: it " in estimand.error("update s.json empty.csv --column x")
+    assert is_of(add("empty.csv a.csv"), X)
+    assert "so it is skipped" in estimand.stderr
+
+
 def test_a_failed_update_adds_nothing(add, refusal):
     add("a.csv", X[:5])
     refusal("b.csv", X[5:9], "--quantile 2")

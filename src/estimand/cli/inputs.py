@@ -12,7 +12,7 @@ import estimand as es
 from estimand.cli import models
 from estimand.cli.command import argument, option
 from estimand.data.files import cells
-from estimand.data.files.options import FileError, Options
+from estimand.data.files.options import FileError, NoRowsError, Options
 from estimand.data.files.table import FileTable
 from estimand.errors import DataError, EstimationError
 
@@ -34,6 +34,10 @@ By = Annotated[list[str] | None, option("COLUMN", "One result for each group. Re
 def with_lines(text: str, table: FileTable) -> str:
     """The library counts rows from zero. The user needs the file's lines."""
     return re.sub(r"\b(?:row|new point) (\d+)", lambda row: table.place(int(row[1])), text)
+
+
+class EmptyFileError(DataError):
+    """A command that takes several files can go on without this one."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,8 @@ class Reading:
         try:
             table = FileTable(path, options, list(wanted))
             yield table
+        except NoRowsError as error:
+            raise EmptyFileError(f"{name}: {error}") from None
         except FileError as error:
             raise DataError(f"{name}: {error}") from None
         except (DataError, EstimationError) as error:

@@ -12,7 +12,7 @@ from estimand.cli.inputs import Observations, with_lines
 from estimand.cli.questions import Questions
 from estimand.cli.records import json_text
 from estimand.cli.shown import Shown, ShownGroups
-from estimand.cli.targets import check_place, check_replaceable
+from estimand.cli.targets import PLOT_CREATOR, check_place, check_replaceable
 from estimand.data.files.table import FileTable
 from estimand.report.files import is_private, replacing
 from estimand.report.saved import save
@@ -61,7 +61,9 @@ class Output:
             if column and ax.get_xlabel().partition(" (")[0] == "value":
                 ax.set_xlabel(printable(column) + ax.get_xlabel().removeprefix("value"), parse_math=False)
             with replacing(self.plot) as file:
-                ax.figure.savefig(file, format=self.plot.suffix[1:].lower(), dpi=150)
+                ax.figure.savefig(
+                    file, format=self.plot.suffix[1:].lower(), dpi=150, metadata={"Creator": PLOT_CREATOR}
+                )
             plt.close(ax.figure)
         if self.report:
             shown.result.report(self.report, column)

@@ -13,6 +13,7 @@ from estimand.report.saved import is_saved, is_stream
 _HEAD_BYTES = 2**20
 # The start of a picture or a page says what made it.
 _SIGNED_WITHIN = 2048
+PLOT_CREATOR = "estimand, with --plot"
 _MATPLOTLIB_PDF = b"%PDF-1.4\n%\xac\xdc \xab\xba"
 _PAGE_POLICY = b"""content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">"""
 
@@ -24,7 +25,10 @@ def _head(path: Path, size: int = _SIGNED_WITHIN) -> bytes:
 
 def _is_picture(path: Path) -> bool:
     head = _head(path)
-    return head.startswith(_MATPLOTLIB_PDF) or (head.startswith((b"\x89PNG", b"<?xml")) and b"Matplotlib v" in head)
+    # A PDF has its metadata last, and a document from another program may have that of a plot which it includes.
+    if head.startswith(_MATPLOTLIB_PDF):
+        return PLOT_CREATOR.encode() in path.read_bytes()
+    return head.startswith((b"\x89PNG", b"<?xml")) and PLOT_CREATOR.encode() in head
 
 
 def _is_page(path: Path) -> bool:

@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +15,7 @@ from estimand.cli.added.arrival import Arrival, Decision
 from estimand.cli.added.sources import Origin, text_sources_in
 from estimand.cli.command import argument, option, tell
 from estimand.cli.fitting import split_priors, wants_labels
-from estimand.cli.inputs import By, Hold, Observations, Reading, Recording
+from estimand.cli.inputs import By, EmptyFileError, Hold, Observations, Reading, Recording
 from estimand.cli.outputs import GroupedOutput, tell_of_rows
 from estimand.cli.questions import Questions
 from estimand.cli.records import json_text
@@ -151,6 +151,7 @@ def update(
         raise ValueError(f"{state} is the stream, so it cannot be rows to add, and an output would overwrite it")
     named, joint = split_priors(prior or [])
     notes: list[str] = []
+    empty: list[EmptyFileError] = []
     with _turn(state) if files else nullcontext():
         stream = _saved(state)
         output.check(*files, has_groups=by or (stream and stream.group_keys))
@@ -163,7 +164,13 @@ def update(
             description = Description.of(recording, sources, column=column, by=by, missing=reading.missing)
             if stream:
                 _check_undescribed(stream, description)
-            with description.reading(reading).table(file, description.wanted) as table:
+            with ExitStack() as stack:
+                try:
+                    table = stack.enter_context(description.reading(reading).table(file, description.wanted))
+                except EmptyFileError as error:
+                    empty.append(error)
+                    notes.append(f"{error}, so it is skipped")
+                    continue
                 given = description.settled(table, may_change=again)
                 labels = wants_labels([family or ""]) or isinstance(getattr(stream, "model", None), es.Categorical)
                 seen = recording_of(given).read(table, listed(given, "column"), labels, by=listed(given, "by"))
@@ -175,6 +182,8 @@ def update(
                 arrival.add_to(stream)
                 own = (*table.notes, *description.notes, *arrival.notes)
                 notes += [f"{'standard input' if file == '-' else file}: {note}" for note in own]
+        if files and len(empty) == len(files):
+            raise empty[0]
         assert stream is not None
         text = _shown(stream, output, questions, notes, is_changed=stream.sources != before)
         # Last, so that an update which fails has added nothing, and can be run again.
