@@ -38,11 +38,13 @@ class Ramp(es.Family):
     ],
     ids=repr,
 )
-def test_an_edge_costs_log_n_more(model, edges, criterion):
+def test_an_edge_costs_more(model, edges, criterion):
     ranking = es.select(RNG(0).uniform(2, 5, 40), [model], criterion)
     fit = ranking.best
     assert_allclose(fit.bic, fit.n_params * np.log(40) - 2 * fit.loglik)
-    assert_allclose(ranking.scores[0] - getattr(fit, criterion), edges * np.log(40), atol=0.01)
+    assert_allclose(
+        ranking.scores[0] - getattr(fit, criterion), edges * (np.log(40) if criterion == "bic" else 3), atol=0.01
+    )
 
 
 def test_an_undeclared_edge_is_found():
@@ -53,7 +55,7 @@ def test_an_undeclared_edge_is_found():
 def test_cross_validation_pays_for_moving_an_edge():
     x = np.sort(RNG(0).uniform(0, 3, 10))
     beyond = -10 * np.log(x[-1]) + 9 * np.log(x[-2])
-    expected = -2 * (beyond - 9 * np.log(x[-1])) + np.log(10)
+    expected = -2 * (beyond - 9 * np.log(x[-1])) + 3
     assert_allclose(es.select(x, [es.Uniform(low=0)], "cv", folds=10).scores, expected)
 
 

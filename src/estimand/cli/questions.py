@@ -59,7 +59,7 @@ class Questions:
         asked = self.functions(dist)
         if not hasattr(best, "estimate"):
             return {name: ask(dist) for name, ask in asked.items()}
-        found = {name: _estimate(result, ask) for name, ask in asked.items()}
+        found = {name: _estimate(result, name, ask) for name, ask in asked.items()}
         for name, notes in self.beyond(result).items():
             found[name] = replace(found[name], notes=(*found[name].notes, *notes))
         return found
@@ -81,7 +81,7 @@ class Questions:
         return notes
 
 
-def _estimate(result: Any, ask: Callable[[Any], Any]) -> Estimate:
+def _estimate(result: Any, name: str, ask: Callable[[Any], Any]) -> Estimate:
     if not isinstance(result, Ranking):
         return result.estimate(ask)
     verdict, places = result.verdict, result.plausible
@@ -92,7 +92,7 @@ def _estimate(result: Any, ask: Callable[[Any], Any]) -> Estimate:
         return found
     # Whoever named the family may still want its own answer.
     own = result.best.estimate(ask)
-    note = f"If {result.names[0]} were right, it would be {own.value:.4g} ({own.low:.4g} to {own.high:.4g})."
+    note = f"If {result.names[0]} were right, the {name} would be {own.value:.4g} ({own.low:.4g} to {own.high:.4g})."
     return replace(found, notes=(*found.notes, note))
 
 

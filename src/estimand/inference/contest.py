@@ -100,7 +100,7 @@ class Contest:
         return fit(model, sample.rounded(None))
 
     def _score(self, found: Any, sample: Sample) -> float:
-        penalty = edge_penalty(found.model, found.dist, found.n)
+        penalty = edge_penalty(found.model, found.dist, found.n, self._criterion)
         if self._criterion != "cv":
             return getattr(found, self._criterion) + penalty
         split = sample.remember(("folds", sample.resolution), lambda: Folds(sample, self._folds, self._seed))

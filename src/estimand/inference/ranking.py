@@ -52,7 +52,7 @@ class Ranking(Result):
         best: The first of `fits`.
         fits: The fits, from best to worst. The next four are in the same order.
         names: Their models' names.
-        scores: Their values of the criterion, plus log n for each edge of the support that was estimated.
+        scores: Their values of the criterion, plus a charge for each edge of the support that was estimated.
         differences: Their scores less the best.
         weights: Shares in proportion to exp(-difference / 2).
         skipped: For each model that is left out, the reason.

@@ -5,15 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from estimand.data.observed import observed
 from estimand.data.sample import Sample
 from estimand.families.family import Family
 
-# In the log odds of the fitted cdf, how far past the data is still near it: from 30% to 54%, or from 2% to 5%.
+# In the log odds of the cdf, how far past the data is still near it: from 30% to 54%, or from 2% to 5%.
 _NEAR = 1.0
 
 
 class Reach(NamedTuple):
-    """The fitted cdf at the least and greatest values that the data could show: 0 and 1, unless it hides some."""
+    """The cdf at the least and greatest values that the data could show: 0 and 1, unless it hides some."""
 
     low: float = 0.0
     high: float = 1.0
@@ -21,8 +22,8 @@ class Reach(NamedTuple):
     @property
     def words(self) -> str:
         low, high = (f"{100 * share:.2g}%" if share < 0.99 else f"{100 * share:.5g}%" for share in self)
-        ends = [f"from its {low} point"] * (self.low > 0) + [f"up to its {high} point"] * (self.high < 1)
-        return f"By the best fit, the data covers the distribution only {' '.join(ends)}."
+        ends = [f"from about its {low} point"] * (self.low > 0) + [f"up to about its {high} point"] * (self.high < 1)
+        return f"The data covers the distribution only {' '.join(ends)}."
 
     def excess(self, share: float) -> float:
         """How far the quantile at this share lies beyond the data, in log odds. Within the data it is zero."""
@@ -48,4 +49,8 @@ def reach_of(sample: Sample, dist: Family) -> Reach:
         high = max(extent.greatest_lower, rows.high[~above].max(initial=-np.inf))
     if below.any() and rows.high[below].min() == rows.high.min():
         low = extent.least_upper
+    is_small = sample.rows is not None and rows.window is None and (low > -np.inf or high < np.inf)
+    if is_small and (own := sample.remember("observed", lambda: observed(sample))) is not None:
+        # The rows say it themselves, and are right even if the fit is not.
+        return Reach(float(own.shares[0] * (low > -np.inf)), float(1 - own.shares[-1] * (high < np.inf)))
     return Reach(float(dist.cdf(np.nextafter(low, -np.inf))), float(dist.cdf(high)))

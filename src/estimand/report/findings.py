@@ -57,7 +57,7 @@ def _judged(verdict: Any, alone: bool, n: float = np.inf, covered: Reach = WHOLE
 
 def _with_expectations(found: Findings, ranking: Ranking, rest: list[Part]) -> Findings:
     """A model that is rejected is not asked what to expect, but its rows are."""
-    fit, is_rejected = ranking.best, ranking.verdict.kind == "none"
+    fit, is_rejected = ranking[ranking.plausible[0]], ranking.verdict.kind == "none"
     first = [] if found.tone == "bad" else peak_parts(fit.dist)
     table = [] if is_rejected and not has_values(fit) else quantiles(ranking)
     return found._replace(parts=[*first, *found.parts], details=[*table, *fit._parts(), *rest])

@@ -29,12 +29,9 @@ from estimand.inference.groups.together import Solved, is_parametric
 from estimand.inference.ranking import Ranking
 from estimand.inference.result import Scored
 from estimand.inference.select import select
-from estimand.inference.support import edge_penalty, fixed_ends
+from estimand.inference.support import edge_penalty, fixed_ends, may_have_edges
 from estimand.inference.univariate import by_row
 from estimand.numerics.types import Array, Seed
-
-# The best two and the next, with room for limits that repeat them.
-_COMPARED = 5
 
 
 def _possible(model: Family, stacks: Stacks, resolution: float | None) -> Array:
@@ -56,7 +53,6 @@ def _score(criterion: str, n: float, n_params: int, loglik: float) -> float:
 class _Entry(NamedTuple):
     score: float
     name: str
-    model: Distribution
     loglik: float
     at_limit: bool
     dist: Callable[[], Any]
@@ -77,6 +73,7 @@ class _Contests:
         # The families for whole numbers include all the others.
         whole = Sample(Rows(np.zeros(1), None if rows.upper is None else np.ones(1)), stacks.resolution)
         families = {n: m for n, m in by_name(models or default_candidates(whole, None)[0]).items() if is_parametric(m)}
+        self._families = families
         self._counted = np.zeros(len(self.open), bool)
         self._entries: list[list[_Entry]] = [[] for _ in self.open]
         # Counts go first: once one of them fits, densities must be scored as probabilities too.
@@ -100,12 +97,12 @@ class _Contests:
     def _enter_family(self, name: str, model: Family, chosen: Array, resolution: float | None) -> list[int]:
         stacks, entered = self._stacks, []
         for solved in stacks.solve_all(model, chosen & _possible(model, stacks, resolution), resolution):
+            is_edged = may_have_edges(solved.model)
             for place, index in enumerate(solved.which.tolist()):
-                loglik = solved.loglik.item(place)
-                score = _score(self._criterion, stacks.n.item(index), len(model._holes), loglik)
-                self._entries[index].append(
-                    _Entry(score, name, model, loglik, bool(solved.limit), partial(_member, solved, place))
-                )
+                n, loglik, dist = stacks.n.item(index), solved.loglik.item(place), partial(_member, solved, place)
+                score = _score(self._criterion, n, len(model._holes), loglik)
+                score += edge_penalty(model, dist(), n, self._criterion) if is_edged else 0.0
+                self._entries[index].append(_Entry(score, name, loglik, bool(solved.limit), dist))
                 entered.append(index)
         return entered
 
@@ -127,25 +124,20 @@ class _Contests:
         self._counted[index] |= any(entry.fit.dist.support.whole for entry in contest.entries())
 
     def _scored(self, index: int) -> list[_Entry]:
-        """In order. An edge only raises a score, so models that are well behind without it are left out."""
-        n, entries = self._stacks.n.item(index), []
-        for entry in sorted(self._entries[index], key=lambda entry: entry.score):
-            if len(entries) > _COMPARED and entry.score > sorted(own.score for own in entries)[_COMPARED]:
-                break
-            entries.append(entry._replace(score=entry.score + edge_penalty(entry.model, entry.dist(), n)))
-        best = min((entry.score for entry in entries), default=np.inf)
-        for name, found, score in self._mixed.pop(index).entries(best) if index in self._mixed else ():
-            entries.append(_Entry(score, name, found.model, found.loglik, found.at_limit, partial(copy, found.dist)))
+        """All of a group's fits that are ranked, in order."""
+        entries = self._entries[index]
+        if (mixed := self._mixed.pop(index, None)) is not None:
+            for name, found, score in mixed.entries(min((entry.score for entry in entries), default=np.inf)):
+                entries.append(_Entry(score, name, found.loglik, found.at_limit, partial(copy, found.dist)))
         return sorted(entries, key=lambda entry: entry.score)
 
     def leaders(self, index: int) -> list[tuple[str, float, dict[str, Any]]] | None:
         """The best two. None where it takes `select` itself to tell them."""
         entries, n = self._scored(index), self._stacks.n.item(index)
-        for entry in self._entries[index] if self._by_default else ():
-            if isinstance(entry.model, Uniform):
-                behind = entry.score + edge_penalty(entry.model, flat := entry.dist(), n) - entries[0].score
-                if behind > 0 and anchored_uniform(flat, n, behind) is not None:
-                    return None
+        for entry in entries[1:] if self._by_default else ():
+            is_uniform = isinstance(self._families.get(entry.name), Uniform)
+            if is_uniform and anchored_uniform(entry.dist(), n, entry.score - entries[0].score) is not None:
+                return None
         plain = [entry.loglik for entry in entries if not entry.at_limit]
         # A limit that is also a candidate is listed once.
         entries = [e for e in entries if not (e.at_limit and any(abs(e.loglik - other) < 1e-6 for other in plain))]
