@@ -154,3 +154,13 @@ def test_a_small_fit_imports_nothing_heavy(estimand):
     )
     done = subprocess.run([sys.executable, "-c", script], input=b"1.5\n2.5\n7\n3\n", capture_output=True, check=True)
     assert done.stdout.splitlines()[-1] == b"set()"
+
+
+def test_answers_say_what_they_rest_on(estimand):
+    fans = estimand.json("fit examples/genfan.csv lower --upper upper --family weibull --quantile 0.1 --quantile 0.95")
+    assert not fans["estimates"]["quantile 0.1"]["notes"]
+    assert "far beyond the data" in fans["estimates"]["quantile 0.95"]["notes"][-1]
+    found = estimand.json("fit examples/faithful.csv waiting --family normal --quantile 0.99")["estimates"]
+    waiting = pd.read_csv("examples/faithful.csv")["waiting"]
+    assert found["quantile 0.99"]["value"] == np.quantile(waiting, 0.99, method="inverted_cdf")
+    assert f"{stats.norm.ppf(0.99, *stats.norm.fit(waiting)):.4g}" in found["quantile 0.99"]["notes"][-1]

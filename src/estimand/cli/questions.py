@@ -73,7 +73,7 @@ class Questions:
         if self.between:
             ends = dist.cdf([quantity(end) for end in self.between])
             places.append(ends[(ends > 0) & (ends < 1)])
-        notes = {}
+        notes: dict[str, tuple[str, ...]] = {}
         for name, shares in zip(self._names, places, strict=True):
             if any(map(covered.excess, shares)):
                 how = "far beyond" if any(map(covered.is_far, shares)) else "beyond"
