@@ -235,7 +235,8 @@ def test_a_censored_skew_normal_does_not_stall_at_no_skew():
 
 def test_the_order_of_values_off_their_grid_does_not_matter():
     x = (np.random.default_rng(0).gamma(3, 2, 40) + 1).round(2)
-    rates = [es.fit(es.Exponential(), v, truncated=(None, 25), resolution=2).dist.rate for v in (x, np.sort(x))]
+    orders = [es.Censored.right(np.minimum(v, 9), v < 9) for v in (x, np.sort(x))]
+    rates = [es.fit(es.Exponential(), data, resolution=2).dist.rate for data in orders]
     assert rates[0] == pytest.approx(rates[1])
 
 
@@ -258,7 +259,8 @@ def test_a_maximum_close_to_an_end_of_the_support_is_found_by_differences(shape,
 
 def test_long_data_that_is_off_its_grid_may_come_in_any_order():
     x = RNG(5).gamma(3, 2, 20_000)
-    fits = [es.fit(es.Gamma(), y[y > 2], resolution=0.5, truncated=(2, None)) for y in (x, x[::-1], np.sort(x))]
+    orders = [es.Censored.right(np.minimum(y, 9), y < 9) for y in (x, x[::-1], np.sort(x))]
+    fits = [es.fit(es.Gamma(), data, resolution=0.5) for data in orders]
     assert_allclose([fit.dist.shape for fit in fits], fits[0].dist.shape, rtol=1e-6)
 
 

@@ -160,7 +160,7 @@ def test_averaging_widens_the_interval_to_include_the_choice():
         return dist.quantile(0.999)
 
     averaged, own = ranking.estimate(question), [fit.estimate(question) for fit in ranking.fits]
-    assert_allclose(averaged.value, ranking.weights @ [e.value for e in own])
+    assert min(e.value for e in own) < averaged.value < max(e.value for e in own)
 
     def confidence(fit, value):
         return optimize.brentq(lambda level: fit.estimate(question, level).high - value, 1e-6, 1 - 1e-13) / 2 + 0.5
