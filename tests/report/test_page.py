@@ -98,3 +98,8 @@ def test_the_page_loads_in_a_browser(tmp_path):
     command = [CHROMIUM, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path / 'profile'}"]
     shown = subprocess.run([*command, (tmp_path / "frame.html").as_uri()], capture_output=True, timeout=60, check=True)
     assert b"<title>true,0,2,6px</title>" in shown.stdout
+
+
+def test_a_density_lists_quantiles_without_empty_intervals():
+    table = findings(es.fit(es.KDE(), es.Normal(0, 1).sample(100, seed=0))).details[1]
+    assert list(table.columns) == ["share of values", "fall at or below"]

@@ -7,6 +7,7 @@ import numpy as np
 
 from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
+from estimand.inference.intervals import Intervals
 from estimand.inference.ranking import Entry, Ranking
 from estimand.inference.reach import Reach, reach_of
 from estimand.inference.result import Estimate, Heading, Measured, Part, Table
@@ -125,7 +126,7 @@ def _shares(covered: Reach) -> Array:
 
 
 def _estimated(ranking: Ranking, shares: Array) -> Estimate | None:
-    if hasattr(ranking.best, "estimate") and ranking.best.n_params and len(shares):
+    if isinstance(ranking.best, Intervals) and ranking.best.n_params and len(shares):
         with suppress(DataError, EstimationError):
             return _quickly(ranking).estimate(lambda d: d.quantile(shares))
     return None
