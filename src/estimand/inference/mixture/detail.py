@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from estimand.data.evidence import Evidence
-from estimand.data.rows import Lattice
+from estimand.data.rows import Lattice, Rows, Term
 from estimand.data.sample import Sample
 from estimand.data.sketch import Sketch, bin_moments, counted, from_moments, sketch
 from estimand.families.mixture import Mixture
@@ -97,5 +97,8 @@ class Detail:
         return condensed_sample(self._sample, self._sketch.fine, self._cuts)
 
     def evidence(self, lattice: Lattice | None) -> Evidence:
-        fine, coarse = (rows and replace(rows, window=self._sample.source.window) for rows in self._sketch[:2])
-        return Evidence(fine.terms(lattice), coarse is None, coarse and coarse.terms(lattice))
+        def terms(rows: Rows) -> list[Term]:
+            return replace(rows, window=self._sample.source.window).terms(lattice)
+
+        fine, coarse = self._sketch.fine, self._sketch.coarse
+        return Evidence(terms(fine), coarse is None, None if coarse is None else terms(coarse))

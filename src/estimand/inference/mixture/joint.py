@@ -93,7 +93,7 @@ def _cloud(model: Any, small: Matrix, centre: Array, scale: Array, whole: bool) 
     columns, weights = np.ascontiguousarray(np.nan_to_num((small.values - centre) / scale).T), small.frequencies
     counts = weights * max(len(small) / weights.sum(), 1.0) if whole else np.ones(len(small))
     fragile = np.array([is_fragile(part) for part in model.components])
-    located = ~np.isnan(small.values).any(axis=1) if small.has_gaps else None
+    located = ~np.isnan(small.values.sum(axis=1)) if small.has_gaps else None
     shape = getattr(model.components[0], "covariance", "full")
     steps = rounding_steps(columns if located is None else columns[:, located])
     return Cloud(columns, weights, counts, fragile, shape, located=located, steps=steps)

@@ -8,13 +8,11 @@ import numpy as np
 from estimand.inference.mixture.cloud import PURE, Cloud, excesses, is_sensible, may_collapse
 from estimand.inference.mixture.em import Climbers, Space
 from estimand.inference.mixture.moves import (
-    draw,
     onto,
     outskirts,
     random_starts,
     reassigned,
     splits,
-    squared_distances,
     without,
 )
 from estimand.inference.mixture.unexplained import CLEAR_EVIDENCE, Excess
@@ -25,7 +23,9 @@ _FIRST_WAVE, _SECOND_WAVE = 8, 24
 _SURVIVORS = ((2, 1000), (2, 12), (3, 6), (4, 3))
 # A start on its way to collapse looks best for a long time, so a leader that may be one goes on.
 _PATIENT = _SURVIVORS + ((5, 3),) * 8
-_MOST_REMOVED, _MOST_ROUNDS, _MOST_RETRIES = 4, 6, 2
+_MOST_REMOVED, _MOST_ROUNDS = 4, 6
+# If every start collapses, this many times more are tried.
+_RETRY = 4
 # With twice its parameters, more log-likelihood than a search finds for a needless component.
 _CHANCE = 15.0
 _ROUGH = 1e-3
@@ -139,15 +139,6 @@ class Search:
             starts = random_starts(self._cloud, self._space.k, min(self._height, count - done), self._rng, varied)
             self._race(self._loosened(starts), stages, () if done else carried)
 
-    def _off_outliers(self, count: int) -> Array:
-        """Plain starts with the lightest component, which an outlier would claim, moved to a random neighbourhood."""
-        cloud, rng = self._cloud, self._rng
-        starts = random_starts(cloud, self._space.k, count, rng, varied=False)
-        distances = squared_distances(cloud.columns, draw(rng, np.tile(cloud.weights, (count, 1))))
-        near = distances.argsort().argsort() < len(cloud.weights) * rng.uniform(0.05, 0.3, (count, 1))
-        lightest = (starts @ cloud.weights).argmin(axis=1, keepdims=True)
-        return np.concatenate(list(map(onto, starts, 0.9 * near, lightest)))
-
     def _is_plain(self) -> bool:
         """Whether the best so far leaves little doubt about any row, and several starts have found it."""
         if not self._found:
@@ -184,11 +175,8 @@ class Search:
             if second and not is_plain:
                 carried, self._found = self._found, []
                 self._wave(second, varied=True, carried=carried)
-            for _ in range(_MOST_RETRIES):
-                if not self._found:
-                    self._wave(2 * (first + second), varied=True)
-                if not self._found:
-                    self._race(self._off_outliers(min(2 * (first + second), self._height)))
+            if not self._found:
+                self._wave(_RETRY * (first + second), varied=True)
             if not self._found:
                 self._grow()
             elif not (may_give_up and self.is_doubtful()):

@@ -345,7 +345,7 @@ class _Fitter:
     def _without_maximum(self) -> MixtureFit:
         """The smaller mixture that the climbs were heading for, or an error that says why there is none."""
         heights = [peak.value for peak in self._unfinished]
-        is_fragile, outlier = self._cloud.fragile.any(), self._outlier()
+        is_fragile, outlier = bool(self._cloud.fragile.any()), self._outlier()
         to_beat = max(heights, default=np.inf if is_fragile else -np.inf) - 1e-3
         if is_fragile:
             to_beat = min(to_beat, self._search.needless_above) if outlier is None else np.inf
