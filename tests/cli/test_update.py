@@ -117,6 +117,71 @@ def test_other_overlaps_are_refused(add, refusal):
     assert "another order" in refusal("b.csv", np.sort(values), "--skip-overlap")
 
 
+@pytest.mark.parametrize("spelling", ["{:.3f}", "{:.2f}", "{:.0f}", "{:.3g}"])
+def test_a_rounded_copy_stops_it(add, refusal, spelling):
+    add("a.csv", (values := np.random.default_rng(1).gamma(4, 5, 220))[:200])
+    assert "line 2 to line 201 seem to be its earlier version, rounded" in refusal("a.csv", values, spelling=spelling)
+    assert add("a.csv", options="--skip-overlap").n == 220
+
+
+@pytest.mark.parametrize(
+    ("options", "change"),
+    [
+        ("--observed ended", lambda rows: {"t": rows.t + 3 * (1 - rows.ended)}),
+        ("--observed ended", lambda rows: {"ended": 1 - rows.ended}),
+        ("--by g", lambda rows: {"g": rows.g.str.upper()}),
+        ("--weights w", lambda rows: {"w": 2 * rows.w}),
+    ],
+    ids=["followed up", "censoring", "keys", "weights"],
+)
+def test_the_same_rows_stop_it_when_most_have_changed(estimand, options, change):
+    rows = LIVES.assign(ended=(np.random.default_rng(1).random(300) < 0.3) * 1, g=LIVES.g.map({0: "a", 1: "b"}))
+    rows.to_csv("a.csv", index=False)
+    estimand(f"update s.json a.csv --column t --family exponential {options}")
+    rows.assign(**change(rows)).to_csv("a.csv", index=False)
+    assert "line 2 to line 301 overlap its earlier version" in estimand.error("update s.json a.csv")
+
+
+def test_tables_of_counts_may_list_the_same_values(estimand):
+    counts = np.random.default_rng(1).integers(1, 200, (3, 90))
+    for own in counts:
+        pd.DataFrame({"g": np.arange(90) // 30, "x": np.arange(90) % 30, "w": own}).to_csv("a.csv", index=False)
+        found = estimand.json("update s.json a.csv --column x --weights w --by g --family poisson")
+    assert sum(group["n"] for group in found["groups"]) == counts.sum()
+
+
+@pytest.mark.parametrize("rows", [200, 1000])
+@pytest.mark.parametrize("digits", [2, 12])
+def test_a_few_rows_repeated_from_the_end_of_a_file_are_found(add, refusal, rows, digits):
+    values = np.random.default_rng(1).gamma(4, 5, 2 * rows).round(digits)
+    add("a.csv", values[:rows])
+    assert "line 2 to line 4 overlap a part of" in refusal("b.csv", values[rows - 3 :])
+    assert is_of(add("b.csv", options="--skip-overlap"), values)
+
+
+def test_a_log_may_restart_and_then_grow(add, refusal):
+    add("log.csv", X[:20])
+    add("log.csv", [17.31, 22.08])
+    assert is_of(add("log.csv", [17.31, 22.08, *X[20:23]]), [17.31, 22.08, *X[:23]])
+    add("counts.csv", [0, 1])
+    add("counts.csv", [2, 0, 3, 1])
+    assert "chance could explain" in refusal("counts.csv", [2, 0, 3, 1, 2])
+
+
+def test_a_file_that_is_written_afresh_may_repeat_a_count_or_two(add):
+    days = [[1], [3], [3, 0], [3, 0, 2], [2, 1], [2, 1, 1, 4]]
+    assert [add("today.csv", day).n for day in days] == [1, 2, 4, 7, 9, 13]
+
+
+def test_a_rotated_log_may_come_back_longer(add, refusal):
+    add("log.csv", X[:50])
+    add("log.csv", X[:100])
+    assert is_of(add("log.csv", X[100:]), X)
+    add("rare.csv", [0] * 5)
+    add("rare.csv", [0] * 8, "--skip-overlap")
+    assert "--again if it was started afresh" in refusal("rare.csv", [1, *[0] * 8, 1])
+
+
 @pytest.mark.parametrize(
     ("first", "second"), [([3], [3]), ([0] * 20, [0] * 22 + [1, 0, 1]), ([0] * 95 + [1] * 5,) * 2, ([1299.99],) * 2]
 )
@@ -144,6 +209,7 @@ UNRELATED = {
     "counts": lambda rng, n: rng.poisson(3, n),
     "sorted lives": lambda rng, n: np.sort(np.ceil(100 * rng.weibull(2, n))),
     "slow drift": lambda rng, n: np.cumsum(rng.normal(0, 0.07, n)).round(1),
+    "shops": lambda rng, n: (1.5 ** (np.arange(n) * 7 % 31) * rng.normal(100, 1, n)).round(2),
     "prices": lambda rng, n: rng.choice([4.99, 9.99, 19.99, 149, 1299.99], n),
 }
 

@@ -132,6 +132,11 @@ class Arrival:
         """The table's reader turns "row 7" into its line."""
         is_own = overlap.source.name == self._origin.name != PIPE
         earlier = "its earlier version" if is_own else f"what was added from {_called(overlap.source)}"
+        if overlap.cause is Cause.RESTARTED:
+            return (
+                f"it no longer has all of {earlier}, whose values are too few or alike to tell whether some remain; "
+                "give --again if it was started afresh, or else only the new rows"
+            )
         if overlap.span is None:
             return (
                 f"it seems to have rows of {earlier} in another order, among rows that are new or changed; "
@@ -141,11 +146,19 @@ class Arrival:
         lines = f"row {first} to row {last}" if first < last else f"row {first}"
         if overlap.cause is Cause.IN_DOUBT:
             return self._doubt(f"it has the values of {earlier} at {lines}")
-        finding = (
-            f"it repeats {earlier} up to row {last}, which differs, as if that had been read while half written"
-            if overlap.cause is Cause.LAST_ROW
-            else f"{lines} overlap {earlier} but differ from it, since rows were edited, rounded, inserted or removed"
-        )
+        if overlap.cause is Cause.LAST_ROW:
+            finding = (
+                f"it repeats {earlier} up to row {last}, which differs, as if that had been read while half written"
+            )
+        elif overlap.cause is Cause.ROUNDED:
+            finding = f"{lines} seem to be {earlier}, rounded to other digits"
+        elif len(overlap.span) < overlap.source.rows:
+            finding = f"{lines} overlap a part of {earlier}, as if exported again, or with rows removed"
+        else:
+            finding = (
+                f"{lines} overlap {earlier} but differ from it, "
+                "since values, keys or weights were edited or rounded, or rows inserted or removed"
+            )
         return f"{finding}. {_NO_WAY_BACK}; --skip-overlap skips {lines} and adds the rest; --again adds every row"
 
     def add_to(self, stream: es.Online) -> None:

@@ -142,6 +142,15 @@ class Checksums:
     def __len__(self) -> int:
         return len(self.codes)
 
+    def marks(self, rows: Array, bits: int) -> Array:
+        """The leading bits of some rows' codes, without their keys, which may have been respelled."""
+        return self._measured[rows] >> np.uint64(64 - bits)
+
+    def first_numbers(self, rows: int) -> Array:
+        """Of the first column, and none if it has labels."""
+        first = self._values.columns[0]
+        return np.empty(0) if isinstance(first, Labels) else first[:rows].astype(float)
+
     @cached_property
     def _polynomial(self) -> Array:
         terms = _powers(_BASE, len(self))

@@ -10,12 +10,15 @@ import numpy as np
 from scipy.special import bdtrc, binom
 
 from estimand.cli.added.checksums import Checksums
-from estimand.cli.added.sources import PIPE, SAMPLES, Origin, Source, mark_bits
+from estimand.cli.added.outline import OUTLINED_ROWS, Outline
+from estimand.cli.added.sources import END_ROWS, PIPE, SAMPLES, Origin, Source, mark_bits
 from estimand.data.fold import BLOCK, spans
 from estimand.numerics.types import Array
 
 # In bits: one in a million over all that was compared, or one in a thousand where a file is expected to grow.
 _BEYOND_CHANCE, BEYOND_CHANCE_IF_EXPECTED = 20.0, 10.0
+# A file that is written afresh may match its last version in a count or two. A better match than that is in doubt.
+_WORTH_ASKING = 5.0
 # A file up to this long may have no windows to locate it by, so it is tried at every row.
 _MOST_TRIED_EVERYWHERE = 64
 # The latest file is tried at every shift, as for an export of the last 30 days, if it is too short to rely on windows.
@@ -29,8 +32,10 @@ _MOST_SHARED_BY_DESIGN, _FINE_DIGITS = 0.75, 2.0
 class Cause(Enum):
     LAST_ROW = auto()  # all of the earlier file but its last row
     PART = auto()  # some of it, in its order
+    ROUNDED = auto()  # its first values, with other digits
     SHUFFLED = auto()  # some of it, in another order
     IN_DOUBT = auto()  # all of the last file of this name, which chance could explain
+    RESTARTED = auto()  # none of a file that used to grow, though its values could hide some
 
 
 class Overlap(NamedTuple):
@@ -49,8 +54,9 @@ class Comparison:
     ) -> None:
         self._sources, self._fine, self._coarse = sources, fine, coarse
         namesakes = [own for own in sources.values() if own.name == origin.name != PIPE]
+        self._namesake = namesakes[-1] if namesakes else None
         # The last version of this file, unless its name has had other rows each time, and so is written afresh.
-        self._version = namesakes[-1] if len(namesakes) == 1 or any(own.grew for own in namesakes) else None
+        self._version = self._namesake if len(namesakes) == 1 or any(own.grew for own in namesakes) else None
         self._latest = [*namesakes[-1:], *list(sources.values())[-1:]]
         self._recent = {id(own) for own in (*namesakes[-1:], *list(sources.values())[-_MOST_SOUGHT_BY_ROW:])}
         self.known = np.zeros(len(fine), bool)
@@ -58,7 +64,8 @@ class Comparison:
         self.found: dict[int, range] = {}
         self.coincidences: list[Source] = []
         self.overlaps: list[Overlap] = []
-        self._unknown_codes: Array | None = None
+        self._unknown_marks: Array | None = None
+        self._outline = cache(lambda rows: Outline.of(fine.first_numbers(min(rows, OUTLINED_ROWS))))
         # The latest come first, since they may be corrections of the earlier ones.
         for place, source in reversed(sources.items()):
             if self.known.all():
@@ -77,7 +84,7 @@ class Comparison:
 
     def _know(self, span: range) -> None:
         if not (known := self.known[span.start : span.stop]).all():
-            known[:], self._unknown_codes = True, None
+            known[:], self._unknown_marks = True, None
 
     def _needed(self, source: Source | None, places: int = 1) -> float:
         if source and source is self._version and source.rows < len(self._fine):
@@ -96,7 +103,9 @@ class Comparison:
             if not (is_ordered or fine.unordered([start], rows)[0] == source.unordered):
                 continue
             evidence = max(fine.unordered_evidence(start, rows), is_ordered * fine.evidence(start, rows))
-            if evidence >= self._needed(source) or (is_ordered and source is self._version and source.grew):
+            goes_on = is_ordered and source is self._namesake and start == 0 and rows < len(fine)
+            needed = BEYOND_CHANCE_IF_EXPECTED if goes_on else self._needed(source)
+            if evidence >= needed or (is_ordered and source is self._version and source.grew):
                 return range(start, start + rows)
             if is_ordered or rows == len(fine):
                 self.coincidences.append(source)
@@ -104,8 +113,7 @@ class Comparison:
             return None
         starts = {ours - theirs for theirs, ours in self._windows_of(source)}
         for start in sorted(starts | {self._short_sources.get((rows, source.ordered), -1)}):
-            is_there = 0 <= start <= ends[1] and fine.ordered([start], rows)[0] == source.ordered
-            if is_there and fine.evidence(start, rows) >= self._needed(source, ends[1] + 1):
+            if 0 <= start <= ends[1] and self._ordered_evidence(source, start) >= self._needed(source, ends[1] + 1):
                 return range(start, start + rows)
         return None
 
@@ -129,7 +137,10 @@ class Comparison:
             return None
         if source in self.coincidences[-1:]:
             start = next((at for at in self._ends(source) if fine.ordered([at], rows)[0] == source.ordered), 0)
-            return Overlap(Cause.IN_DOUBT, source, range(start, start + rows)) if is_version else None
+            is_in_doubt = is_version or (
+                source is self._namesake and self._ordered_evidence(source, start) >= _WORTH_ASKING
+            )
+            return Overlap(Cause.IN_DOUBT, source, range(start, start + rows)) if is_in_doubt else None
         # Rows that are known by now are those of a later version, and so no overlap.
         is_alike = 1 < rows <= len(fine) and not self.known[rows - 1] and fine.ordered([0], rows - 1) == source.but_last
         if is_alike and (fine.evidence(0, rows - 1) >= self._needed(source) or (is_version and rows < len(fine))):
@@ -143,36 +154,54 @@ class Comparison:
             return None
         if span := self._in_line(source):
             return Overlap(Cause.PART, source, span)
-        # A growing file that has been started afresh would be shorter.
-        if (is_version and source.grew and rows <= len(fine) and not self.known.any()) or self._has_rows_of(source):
+        if overlap := self._in_outline(source):
+            return overlap
+        if self._has_rows_of(source):
             return Overlap(Cause.SHUFFLED, source, None)
+        # A growing file that has been started afresh is usually shorter, and without windows an edit would not show.
+        if is_version and source.grew and not source.windows and rows <= len(fine) and not self.known.any():
+            return Overlap(Cause.RESTARTED, source, None)
         return None
 
+    def _ordered_evidence(self, source: Source, start: int) -> float:
+        is_there = self._fine.ordered([start], source.rows)[0] == source.ordered
+        return float(self._fine.evidence(start, source.rows)) if is_there else 0.0
+
+    def _in_outline(self, source: Source) -> Overlap | None:
+        if not (theirs := source.outline) or self.known[0]:
+            return None
+        if (ours := self._outline(source.rows)).evidence(theirs) < self._needed(source):
+            return None
+        cause = Cause.ROUNDED if ours.is_rounded_unlike(theirs) else Cause.PART
+        return Overlap(cause, source, range(min(source.rows, len(self._fine))))
+
     def _in_line(self, source: Source) -> range | None:
-        """Where most of the source's sampled rows are in their places, for a file that is short or has many changes."""
+        """Where more of the source's sampled rows are in their places than chance would bring."""
         fine, rows, (places, marks), bits = self._fine, source.rows, source.sampled_rows(), mark_bits(source.rows)
-        shifts = np.arange(rows if rows <= _MOST_SHIFTED and source in self._latest else 1)
+        most_shared = rows if rows <= _MOST_SHIFTED and source in self._latest else min(rows, END_ROWS)
+        shifts = np.r_[0, rows - most_shared : rows]
         starts = np.unique(np.r_[-shifts, len(fine) - rows + shifts])
         ours = starts[:, None] + places
         at = ours.clip(0, len(fine) - 1)
         inside = (at == ours) & ~self.known[at]
-        agree = inside & (fine.codes[at] >> np.uint64(64 - bits) == marks)
+        agree = inside & (fine.marks(at, bits) == marks)
         compared, agreed = inside.sum(axis=1), agree.sum(axis=1)
-        if not (is_most := 2 * agreed > compared).any():
-            return None
-        evidence = (agree * np.minimum(fine.evidence(at, 1), bits)).sum(axis=1) - np.log2(binom(compared, agreed))
-        # An edit leaves the rows where they were, so the search of other places costs that case nothing.
-        evidence -= np.where(starts == 0, 0, math.log2(len(starts)))
-        if (evidence := evidence * is_most).max() < self._needed(source):
+        # Either file may show that a value is common.
+        most = -np.log2(2.0**-bits + ((marks[:, None] == marks).sum(axis=1) - 1) / len(marks))
+        evidence = (agree * np.minimum(fine.evidence(at, 1), most)).sum(axis=1) - np.log2(binom(compared, agreed))
+        # An edit leaves the rows where they were, and an export repeats a few, so those pay less for the search.
+        is_few = np.minimum(starts + rows, len(fine) - starts) <= END_ROWS
+        evidence -= np.log2(np.select([starts == 0, is_few], [1, is_few.sum()], len(starts)))
+        if evidence.max() < self._needed(source):
             return None
         start = int(starts[evidence.argmax()])
         return range(max(start, 0), min(start + rows, len(fine)))
 
     def _has_rows_of(self, source: Source) -> bool:
         """Whether more of the source's sampled rows are here, in any order, than chance would bring."""
-        if self._unknown_codes is None:
-            self._unknown_codes = np.sort(self._fine.codes[~self.known])
-        codes, sampled, bits = self._unknown_codes, source.sampled_rows()[1], mark_bits(source.rows)
+        if self._unknown_marks is None:
+            self._unknown_marks = np.sort(self._fine.marks(~self.known, 64))
+        codes, sampled, bits = self._unknown_marks, source.sampled_rows()[1], mark_bits(source.rows)
         marks, shift = np.unique(sampled), np.uint64(64 - bits)
         shared = np.count_nonzero(codes.take(np.searchsorted(codes, marks << shift), mode="clip") >> shift == marks)
         if not shared or (shared < _MOST_SHARED_BY_DESIGN * len(marks) and self._fine.spare_bits < _FINE_DIGITS):

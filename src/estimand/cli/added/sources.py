@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from estimand.cli.added.checksums import Checksums
+from estimand.cli.added.outline import OUTLINED_ROWS, Outline
 from estimand.numerics.types import Array
 
 PIPE = "-"
@@ -21,6 +22,8 @@ Given = dict[str, str | float | bool | list[str]]
 _PREFIX = "estimand update "
 # So many windows and single rows are spread over a file, to find a part of it in another.
 SAMPLES = 32
+# So many more rows are sampled at each end, where one export often repeats a few rows of the last.
+END_ROWS = 8
 # Enough for one window to stand out among a billion, and too many to guess its rows.
 _WINDOW_BITS = 56
 # A row's mark leaves one in 8 to 16 of all possible marks to the file's rows. So it fits many values, and names none.
@@ -54,6 +57,11 @@ def _spread(places: int) -> Array:
     return np.arange(count) * (places - 1) // max(count - 1, 1)
 
 
+def _marked(rows: int) -> Array:
+    ends = np.arange(min(END_ROWS, rows))
+    return np.unique(np.r_[ends, _spread(rows), rows - 1 - ends])
+
+
 def mark_bits(rows: int) -> int:
     return min((rows - 1).bit_length() + _SPARE_MARK_BITS, 32)
 
@@ -77,6 +85,7 @@ class Source:
     precision: int = 0
     windows: str = ""
     marks: str = ""
+    outline: Outline | None = None
 
     @classmethod
     def of(cls, origin: Origin, given: Given, fine: Checksums, coarse: Checksums, blank_after: int, grew: bool) -> Self:
@@ -86,8 +95,8 @@ class Source:
         source = cls(origin.name, origin.stamp, given, rows, blank_after, ordered, unordered, but_last, grew)
         if not rows:
             return source
-        marks = fine.codes[_spread(rows)] >> np.uint64(64 - mark_bits(rows))
-        source = replace(source, marks=_packed(marks, "<u4"))
+        marks = _packed(fine.marks(_marked(rows), mark_bits(rows)), "<u4")
+        source = replace(source, marks=marks, outline=Outline.of(fine.first_numbers(OUTLINED_ROWS)))
         # Coarse windows still match once a spreadsheet has cut the last digits, but some values differ only there.
         sums = coarse if 2 * coarse.variety >= fine.variety else fine
         if (bits := sums.evidence(0, rows)) < _WINDOW_BITS:
@@ -99,7 +108,7 @@ class Source:
 
     def superseded(self) -> Self:
         """A later source has all its rows, and serves to find parts of them."""
-        return replace(self, width=0, precision=0, windows="", marks="")
+        return replace(self, width=0, precision=0, windows="", marks="", outline=None)
 
     def sampled_windows(self) -> dict[int, int]:
         """The checksum of the window that starts at each of some rows."""
@@ -107,11 +116,16 @@ class Source:
         return dict(zip(_spread(self.rows - self.width + 1).tolist(), sums, strict=True)) if sums else {}
 
     def sampled_rows(self) -> tuple[Array, Array]:
-        """Some rows, and the leading bits of their codes."""
-        return _spread(self.rows), np.frombuffer(base64.b64decode(self.marks), "<u4").astype(np.uint64)
+        """Some rows, and their marks."""
+        return _marked(self.rows), np.frombuffer(base64.b64decode(self.marks), "<u4").astype(np.uint64)
 
     def label(self) -> str:
         return _PREFIX + json.dumps(vars(self), separators=(",", ":"))
+
+    @classmethod
+    def from_label(cls, label: str) -> Self:
+        fields = json.loads(label.removeprefix(_PREFIX))
+        return cls(**fields | {"outline": fields["outline"] and Outline(*fields["outline"])})
 
 
 class TextSource(NamedTuple):
@@ -125,7 +139,7 @@ class TextSource(NamedTuple):
 def sources_in(labels: Iterable[str]) -> dict[int, Source]:
     """By their places among the labels, of which any others are the user's."""
     ours = ((place, label) for place, label in enumerate(labels) if str(label).startswith(_PREFIX + "{"))
-    return {place: Source(**json.loads(label.removeprefix(_PREFIX))) for place, label in ours}
+    return {place: Source.from_label(label) for place, label in ours}
 
 
 def text_sources_in(labels: Iterable[str]) -> list[TextSource]:
