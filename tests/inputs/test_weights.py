@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import estimand as es
+from estimand.sklearn import DensityEstimator, GLMClassifier, GLMRegressor
 
 N = 400
 
@@ -258,3 +259,26 @@ def test_a_file_from_the_first_release_takes_its_weights_as_frequencies(tmp_path
     es.fit(es.Normal(), D.x, weights=es.FrequencyWeights(D.w)).save(path := tmp_path / "fit.json")
     assert json.loads(path.read_text())["version"] == 2
     assert es.load(path, data=D.x, weights=D.w).n == pytest.approx(D.w.sum())
+
+
+def test_a_loaded_fit_answers_with_its_sandwich(tmp_path):
+    fit = es.fit(es.Normal(), D.y, weights=D.w)
+    fit.save(tmp_path / "fit.json")
+    found = es.load(tmp_path / "fit.json").estimate(lambda d: d.quantile(0.5), scale="identity")
+    assert (found.high - found.low) / 2 == pytest.approx(1.959964 * stderr_of_mean(D.y, D.w), rel=1e-3)
+
+
+def test_an_edge_s_interval_follows_the_rows_near_it():
+    rng = np.random.default_rng(1)
+    x = np.r_[rng.uniform(0, 0.5, 300), rng.uniform(0.5, 1, 30)]
+    fit = es.fit(es.Uniform(low=0), x, weights=es.SamplingWeights(np.where(x < 0.5, 1, 10)))
+    # There are 60 rows to a unit at the top, so the gap is exponential with that rate.
+    assert fit.confint()["high"][1] - x.max() == pytest.approx(-np.log(0.05) / 60, rel=0.05)
+    assert fit.stderr["high"] == pytest.approx(1 / 60, rel=0.05)
+
+
+def test_scikit_learn_estimators_take_a_declared_kind():
+    weights = es.SamplingWeights(np.ceil(D.w))
+    effective = np.ceil(D.w).sum() ** 2 / (np.ceil(D.w) ** 2).sum()
+    for estimator, y in (GLMRegressor(), D.y), (GLMClassifier(), D.g > 1), (DensityEstimator(es.Normal()), None):
+        assert estimator.fit(D[["z"]], y, weights).result_.n == pytest.approx(effective)

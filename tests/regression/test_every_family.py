@@ -172,6 +172,8 @@ def test_an_edge_is_the_same_in_every_row():
 
 def test_a_direction_may_turn_more_than_once():
     hours = (8 + 7 * X + rng.vonmises(0, 8, N) * 24 / (2 * np.pi)) % 24
+    with pytest.raises(es.DataError, match="more than a turn"):
+        es.regress("y ~ x", table(hours), es.VonMises())
     fit = es.regress("y ~ x", table(hours), es.VonMises(period=24))
     assert fit.coef["x"] == pytest.approx(7, abs=0.3)
 

@@ -173,3 +173,20 @@ def test_a_spike_is_not_taken_for_rounding():
 def test_draws_too_near_an_open_end_are_still_refitted(truth):
     x = truth.sample(200, seed=0).clip(1e-300, np.nextafter(truth.support.high, 0))
     assert es.fit(type(truth)(), x).gof(replicates=99).failed == 0
+
+
+RECORDED = {
+    "two precisions": lambda x: np.r_[x[:350].round(), x[350:].round(1)],
+    "logarithms of whole numbers": lambda x: np.log(np.exp(2.3 + 0.15 * (x - 20)).round()),
+}
+
+
+@pytest.mark.parametrize("how", RECORDED)
+def test_uneven_rounding_neither_rejects_a_true_model_nor_hides_a_wrong_one(how):
+    rng = np.random.default_rng(2)
+
+    def pvalue(x):
+        return es.fit(es.Normal(), RECORDED[how](x)).gof(replicates=99).pvalue
+
+    assert sum(pvalue(rng.normal(20, 2, 500)) < 0.05 for _ in range(8)) <= 2
+    assert pvalue(16 + rng.gamma(4, 1, 500)) < 0.05

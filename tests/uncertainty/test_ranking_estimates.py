@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
@@ -113,3 +114,13 @@ def test_a_report_gives_no_number_far_beyond_censored_data(genfan, tmp_path):
         assert "'95%'" not in page
         assert "cannot say where these points lie: 95%, 99%" in page
     assert "58 of the 70" in ranking.verdict.text
+
+
+def test_exact_zeros_keep_their_share():
+    rng = np.random.default_rng(0)
+    claims = np.where(rng.random(500) < 0.3, 0, rng.lognormal(5, 1, 500)).round(2)
+    ranking, zeros = es.select(claims, [es.LogNormal, es.Gamma]), int((claims == 0).sum())
+    found = ranking.estimate(lambda d: d.cdf(0))
+    assert found.value == pytest.approx(zeros / 500)
+    assert (found.low, found.high) == pytest.approx(tuple(stats.binomtest(zeros, 500).proportion_ci()), abs=0.006)
+    assert ranking.estimate(lambda d: d.quantile(0.1)).value == 0

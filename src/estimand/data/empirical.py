@@ -129,10 +129,11 @@ class Cells(NamedTuple):
     # How low and how high the rows of each cell could be, where they are known only to lie in intervals.
     limits: tuple[Array, Array] | None = None
 
-    def rounded(self, step: float) -> "Cells":
-        lows = self.lows - step / 2
+    def rounded(self, step: float, floor: float) -> "Cells":
+        """Values on the `floor`, such as days without rain, may well be exact, so they stay there."""
+        lows, highs = self.lows - step / 2, np.where(self.highs == floor, floor, self.highs + step / 2)
         limits = self.limits and (self.limits[0] - step / 2, self.limits[1] + step / 2)
-        return self._replace(lows=lows, highs=np.minimum(self.highs + step / 2, np.r_[lows[1:], np.inf]), limits=limits)
+        return self._replace(lows=lows, highs=np.minimum(highs, np.r_[lows[1:], np.inf]), limits=limits)
 
 
 def _of_values(sample: Sample) -> Cells:

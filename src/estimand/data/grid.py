@@ -13,6 +13,8 @@ from estimand.numerics.types import Array
 _EXACT_SLACK, _CONVERTED_SLACK = 0.01, 0.3
 # The share of the values that may be off the grid altogether, such as those that were imputed or read more finely.
 _MOST_STRAYS = 0.1
+# Readings can always be made coarser, so an exact grid is worth finding while it has this share of them.
+_LEAST_ON_GRID = 0.5
 # Beyond this many steps, the errors of floating point make any values look as if they were on a grid.
 MOST_STEPS = 1e6
 # A value with less than this share of the second commonest one's count may be a stray, so it does not place the grid.
@@ -70,7 +72,7 @@ def decimal_grid(values: Array) -> Lattice | None:
 
 
 def _tied_grid(values: Array, counts: Array) -> Lattice | None:
-    """The grid that the commonest values mark out, if nearly all the others are those of its other points."""
+    """The grid that the commonest values mark out, if most of the others are those of its other points."""
     by_count = np.argsort(-counts, kind="stable")[:_MOST_COMMON]
     common = np.sort(by_count[counts[by_count] >= max(2, _COMMON * counts[by_count[1]])])
     if len(common) < 3:
@@ -97,8 +99,9 @@ def _tied_grid(values: Array, counts: Array) -> Lattice | None:
         step, origin = np.polyfit(places[own], values[own] - centre, 1, w=np.sqrt(counts[own]))
         grid = Lattice(float(step), float(centre + origin))
     # A spike is on any grid through it, so it is no evidence.
-    if counts.sum() - counts[own].sum() > _MOST_STRAYS * (counts.sum() - counts.max()):
-        return None
+    strays = (counts.sum() - counts[own].sum()) / (counts.sum() - counts.max())
+    if strays > _MOST_STRAYS:
+        return _exact_grid(values[common]) if strays < 1 - _LEAST_ON_GRID else None
     # A stray that has a grid point to itself must not tilt a grid that the tied values lie on exactly.
     tied = values[own[counts[own] >= 2]]
     plain = _exact_grid(tied) if len(tied) > 2 else None

@@ -17,6 +17,10 @@ _LARGEST = 1e100
 _PANELS = 16
 # Rounding can take an angle a little past a whole turn.
 _TURN_SLACK = 1.01
+BEYOND_A_TURN = (
+    "row {row} is {value}, which is more than a turn in radians. Give the period: 24 for hours of the day,"
+    " or 360 for degrees. If these are radians, take them modulo 2 pi"
+)
 
 
 def _known_bounds(model: Family, by_row: dict[str, Array]) -> tuple[Value, Value]:
@@ -56,11 +60,7 @@ def check_support(problem: Problem) -> None:
         message = censored_outside(type(model).__name__, support)
         sample.refuse(lambda rows: is_censored_outside(rows.x, rows.high, support), message)
     if max(-least, greatest) > (widest := widest_angle(model, sample.source)):
-        sample.refuse(
-            lambda rows: (rows.x > widest) | (rows.high < -widest),
-            "row {row} is {value}, which is more than a turn in radians. Give the period: 24 for hours of the day,"
-            " or 360 for degrees. If these are radians, take them modulo 2 pi",
-        )
+        sample.refuse(lambda rows: (rows.x > widest) | (rows.high < -widest), BEYOND_A_TURN)
     if support.whole:
         if sample.resolution not in (None, 1):
             raise DataError(f"{type(model).__name__} is for whole numbers, so resolution can only be 1")

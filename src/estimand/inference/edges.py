@@ -1,11 +1,12 @@
 """Profile intervals where some estimates sit on an edge or a kink, so that the likelihood is not quadratic."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from estimand.data.rows import Kind
+from estimand.data.rows import Kind, Rows
+from estimand.data.sample import concatenate
 from estimand.inference.climb import Peak, climb
 from estimand.inference.intervals import chi_square_fall
 from estimand.inference.likelihood import Likelihood
@@ -17,11 +18,30 @@ from estimand.numerics.types import Array, Value
 _SIMULATED_CUTOFFS = 100_000
 # A parameter that has moved by this factor, towards an open end of its range, stands for that end.
 _ENDLESS = 1e10
+# Enough rows to average their weights, and few enough to be near.
+_NEAR_EDGE = 10
 
 
 def edge_fall(level: float, n: float, holes: int) -> float:
     """The cut-off for one edge. It is exact for a Uniform's ends and a Pareto's scale."""
     return float(-np.log1p(-level) * n / max(n + 1 - holes, 1e-9))
+
+
+def _outermost(side: int, rows: Rows) -> Rows:
+    return (
+        rows.take(np.argpartition(-side * rows.x, min(_NEAR_EDGE, len(rows) - 1))[:_NEAR_EDGE]) if len(rows) else rows
+    )
+
+
+def weight_at_edges(solution: Solution) -> float | None:
+    """The mean weight of the rows nearest an edge. The gap to it follows how densely they lie, not what they weigh."""
+    sample, means = solution.problem.sample, []
+    extremes = sample.extent.least_upper, sample.extent.greatest_lower
+    for side, bound, extreme in zip((-1, 1), solution.dist._bounds(), extremes, strict=True):
+        if np.all(np.abs(bound - extreme) <= (sample.resolution or 0.0)):
+            nearest = partial(_outermost, side)
+            means.append(sample.fold(nearest, lambda a, b, own=nearest: own(concatenate(a, b))).frequencies.mean())
+    return float(max(means)) if means else None
 
 
 class Corners:

@@ -102,7 +102,7 @@ def _placing(sample: Sample, dist: Family) -> _Placing | None:
         recordable = max(float(low), floor) if hides[0] else floor, float(high) if hides[1] else np.inf
     # Whole numbers stay as they are, since they may be counts.
     if (step := sample.resolution) and step != 1 and not period:
-        cells = cells.rounded(step)
+        cells = cells.rounded(step, floor)
         recordable = max(recordable[0] - step / 2, floor), recordable[1] + step / 2
     like = Empirical(cells.lows, cells.highs, cells.shares, cells.n, dist.support.whole, period)
     return _Placing(cells, like, possible, recordable)

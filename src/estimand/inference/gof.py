@@ -118,6 +118,8 @@ def _allowances(fitted: Problem, tested: Problem) -> tuple[str, ...]:
     if not fitted.lattice and (grid := tested.lattice or apparent_lattice(tested.sample)):
         advice = " With truncation the estimates may depend on it too, so give it as resolution." * is_cut
         notes.append(f"The test allows for the values being rounded to steps of {grid.step:.4g}.{advice}")
+    elif fitted.sample.plain and not tested.sample.plain:
+        notes.append("The test allows for the values being rounded, each to the nearest of those that occur.")
     if not fitted.sample.plain and len(fitted.sample.source) > _MOST_ROWS:
         notes.append(f"The test uses {count(len(tested.sample.source))} of the rows, chosen at random.")
     elif is_cut and round(fitted.n - tested.n):

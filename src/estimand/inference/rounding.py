@@ -1,7 +1,7 @@
 """Rounding that nobody declared: when a ranking must allow for it, and the data as a test of fit should see it."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -19,11 +19,19 @@ from estimand.numerics.types import Array
 _MOST_ON_CUT = 0.05
 # The cells beside a truncation point whose trend says how many values its own would hold if it were whole.
 _TREND_CELLS = 5
+# Ties come from rounding, and are not just spikes, if so many values are tied and have this share of the rows.
+_FEWEST_CLASSES, _LEAST_TIED = 5, 0.75
 
 
 def apparent_lattice(sample: Sample) -> Lattice | None:
     """The grid that the exact values were rounded to, if their ties show one."""
     return sample.remember("apparent grid", lambda: apparent_grid(sample.readings))
+
+
+def _grid_of_all(sample: Sample) -> Lattice | None:
+    """The apparent grid, unless many values were read more finely."""
+    grid = apparent_lattice(sample)
+    return grid if grid and placed_grid(sample.readings, grid.step)[1] is None else None
 
 
 def _is_whole_cell(sample: Sample, cut: float, step: float) -> bool:
@@ -45,16 +53,20 @@ def needed_resolution(sample: Sample, models: Iterable[Distribution]) -> float |
     if sample.source.upper is not None:
         extremes &= set(sample.readings.values[[0, -1]] if len(sample.readings.values) else ())
     if any(extremes & fixed_ends(model) for model in models):
-        grid = apparent_lattice(sample) or decimal_grid(sample.readings.values)
+        grid = _grid_of_all(sample) or decimal_grid(sample.readings.values)
         return grid and grid.step
     cuts = set() if sample.source.has_row_windows else extremes & set(sample.source.window or ())
-    grid = apparent_lattice(sample) if cuts else None
+    grid = _grid_of_all(sample) if cuts else None
     return grid.step if grid and all(_is_whole_cell(sample, cut, grid.step) for cut in cuts) else None
 
 
 def _counted(rows: Rows) -> Rows:
     values, weights = tabulate(rows.x, rows.weights)
     return Rows(values, None, weights.astype(float), rows.window)
+
+
+def _all_counted(sample: Sample, change: Callable[[Rows], Rows]) -> Rows:
+    return sample.fold(lambda rows: _counted(change(rows)), lambda a, b: _counted(concatenate(a, b)))
 
 
 def _snapped(sample: Sample, grid: Lattice) -> Rows:
@@ -74,7 +86,7 @@ def _snapped(sample: Sample, grid: Lattice) -> Rows:
 
     if not sample.plain or is_sampled(sample.weighting):
         return snap(sample.in_memory())
-    return sample.fold(lambda rows: _counted(snap(rows)), lambda a, b: _counted(concatenate(a, b)))
+    return _all_counted(sample, snap)
 
 
 def _beyond_cut_cells(rows: Rows, grid: Lattice) -> Rows:
@@ -118,6 +130,22 @@ def _without_ties_on_cut(sample: Sample) -> Sample:
     return sample.with_rows(rows.take(~_on_cut(rows)))
 
 
+def _in_classes(sample: Sample) -> Sample:
+    """Where nearly all the values are tied but on no grid, as after logarithms, each stands for those nearest to it."""
+    counts = np.sort(sample.readings.counts)[:-1]  # the commonest may be a spike
+    tied = counts[counts >= 2]
+    if (
+        not sample.plain
+        or len(tied) < _FEWEST_CLASSES
+        or tied.sum() - tied.max() < _LEAST_TIED * (counts.sum() - tied.max())
+    ):
+        return sample
+    rows = sample.in_memory() if is_sampled(sample.weighting) else _all_counted(sample, lambda rows: rows)
+    values, codes = np.unique(rows.x, return_inverse=True)
+    ends = np.r_[1.5 * values[0] - values[1] / 2, values[1:] / 2 + values[:-1] / 2, 1.5 * values[-1] - values[-2] / 2]
+    return sample.with_rows(replace(rows, x=ends[codes], upper=ends[codes + 1]))
+
+
 def as_recorded(sample: Sample, ties_matter: bool) -> Sample:
     """The sample, or a stand-in that differs from simulated ones only if the model is wrong.
 
@@ -125,7 +153,7 @@ def as_recorded(sample: Sample, ties_matter: bool) -> Sample:
     """
     grid, is_cut = sample.lattice or apparent_lattice(sample), sample.source.window is not None
     if grid is None:
-        return _without_ties_on_cut(sample) if is_cut else sample
+        return _without_ties_on_cut(sample) if is_cut else _in_classes(sample)
     values, is_stated = sample.readings.values, sample.resolution is not None
     if not len(values) or np.ptp(values) > MOST_STEPS * grid.step:
         return sample

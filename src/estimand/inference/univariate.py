@@ -11,11 +11,12 @@ from scipy.linalg import block_diag
 from estimand.data.columns import is_lazy
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
+from estimand.data.weights import is_sampled
 from estimand.families.circular import nearest_turn
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.inference.climb import Peak
-from estimand.inference.edges import Corners
+from estimand.inference.edges import Corners, weight_at_edges
 from estimand.inference.gof import GoodnessOfFit, goodness_of_fit
 from estimand.inference.intervals import Intervals, Replicates, chi_square_fall
 from estimand.inference.likelihood import Likelihood, Problem, row_log_likelihoods
@@ -72,7 +73,17 @@ class FamilyFit(Intervals):
 
     @property
     def _inverse_information(self) -> Array:
-        return self._solution.cov
+        if self._edge_weight is None:
+            return self._solution.cov
+        scale = np.where(np.isin(self._estimated, self._corners.edges), self._edge_weight, 1.0)
+        return self._solution.cov * np.outer(scale, scale)
+
+    @cached_property
+    def _edge_weight(self) -> float | None:
+        """Under sampling weights, the design effect of an edge."""
+        if not (is_sampled(self.weighting) and self._solution.pinned and self._corners.edges) or self._stand_in:
+            return None
+        return weight_at_edges(self._solution)
 
     @property
     def _row_logs(self) -> RowLogs:
@@ -191,6 +202,8 @@ class FamilyFit(Intervals):
     def _furthest(self, quantity: Quantity, level: float, far: float, surface: Surface, effect: float) -> float:
         if not self._corners.moved:
             return super()._furthest(quantity, level, far, surface, effect)
+        if self._edge_weight is not None and self._needs_profile(quantity):
+            effect = max(self._edge_weight, effect * (self._stderr_of(quantity, surface) > 0))
         fall = effect * self._corners.fall(quantity, level, self._stderr_of(quantity, surface))
         ends, fall = [self._corners.furthest(quantity, fall, far)], effect * chi_square_fall(level)
         if self.at_limit:

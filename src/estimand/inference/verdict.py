@@ -75,6 +75,13 @@ def _tail(solution: Solution, misfit: Misfit, upper: bool) -> Tail:
     beyond = np.nan
     if not (rows.has_row_windows or rows.held):
         beyond = float(solution.dist._quantile_within(share, *window) if window else solution.dist.quantile(share))
+    seen, expected, extent = float(observed[depth]), float(n * shares[depth]), solution.problem.sample.extent
+    extreme, grid = extent.greatest_lower if upper else extent.least_upper, solution.problem.lattice
+    if grid and not (window or solution.dist.support.whole) and abs(beyond - extreme) < grid.step / 2:
+        # The rows that share the extreme value are counted together.
+        beyond = extreme - grid.step / 2 if upper else extreme + grid.step / 2
+        fitted = solution.dist.cdf(np.array([beyond]))
+        seen, expected = (float(n * (1 - own[0] if upper else own[0])) for own in (misfit.share_below(fitted), fitted))
     open_ended = np.isinf(rows.high) if upper else np.isinf(rows.x)
     finding: Literal["agrees", "heavier", "lighter", "censored"] = "agrees"
     if significant.any():
@@ -84,7 +91,7 @@ def _tail(solution: Solution, misfit: Misfit, upper: bool) -> Tail:
         and open_ended[(rows.x if upper else -rows.high) == (rows.x if upper else -rows.high).max()].any()
     ):
         finding = "censored"
-    return Tail(finding, beyond, float(observed[depth]), float(n * shares[depth]))
+    return Tail(finding, beyond, seen, expected)
 
 
 @np.errstate(all="ignore")

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from estimand.data.columns import per_row
 from estimand.data.pairing import check_paired
-from estimand.data.weights import check_weights
+from estimand.data.weights import Weights, check_weights, like, values_of
 from estimand.errors import DataError
 from estimand.numerics.types import Array
 
@@ -65,11 +65,11 @@ class Estimator(BaseEstimator):
         return pd.DataFrame(X, columns=self.feature_names_in_, copy=False)
 
 
-def frequencies(sample_weight: Any, length: int) -> Array | None:
-    """Checked weights. Unlike elsewhere in estimand, a missing one is an error, as it is in scikit-learn."""
+def checked_weights(sample_weight: Any, length: int) -> Array | None:
+    """Unlike elsewhere in estimand, a missing one is an error, as it is in scikit-learn."""
     if sample_weight is None:
         return None
-    weights = per_row(sample_weight, length, "sample_weight").astype(float)
+    weights = per_row(values_of(sample_weight), length, "sample_weight").astype(float)
     check_weights(weights)
     if np.isnan(weights).any():
         row = int(np.isnan(weights).argmax())
@@ -77,6 +77,11 @@ def frequencies(sample_weight: Any, length: int) -> Array | None:
     if not weights.any():
         raise DataError("every sample_weight is zero, so there are no rows to fit")
     return weights
+
+
+def declared_as(sample_weight: Any, weights: Array | None) -> Any:
+    """Checked weights, of the kind that `sample_weight` declares, if it does."""
+    return like(sample_weight, weights) if isinstance(sample_weight, Weights) else weights
 
 
 def seed_of(random_state: Any) -> Any:

@@ -13,20 +13,21 @@ from estimand.families.mixture import Mixture
 from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.inference.fit import fit
-from estimand.interop.base import Estimator, frequencies, seed_of
+from estimand.interop.base import Estimator, checked_weights, declared_as, seed_of
 from estimand.numerics.types import Array
 
 
 class _Density(DensityMixin, Estimator):
     def _fit(self, model: Any, is_default: bool, X: Any, sample_weight: Any, **options: Any) -> Self:
         X = self._training(X, sample_weight=sample_weight)
-        weights = frequencies(sample_weight, len(X))
+        weights = checked_weights(sample_weight, len(X))
+        options["weights"] = declared_as(sample_weight, weights)
         try:
-            self.result_ = fit(model, self._named(X), weights=weights, **options)
+            self.result_ = fit(model, self._named(X), **options)
         except NoEstimateError as error:
             if not is_default or X.shape[1] == 1:
                 raise
-            self.result_ = fit(self._uncorrelated(X, weights), self._named(X), weights=weights, **options)
+            self.result_ = fit(self._uncorrelated(X, weights), self._named(X), **options)
             warnings.warn(f"correlations are left out, since with them there is no estimate: {error}", stacklevel=3)
         self.dist_ = self.result_.dist
         return self
@@ -47,7 +48,7 @@ class _Density(DensityMixin, Estimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log density of the rows."""
         logs = self.score_samples(X)
-        if (weights := frequencies(sample_weight, len(logs))) is None:
+        if (weights := checked_weights(sample_weight, len(logs))) is None:
             return float(logs.mean())
         # A row without weight may be impossible, and zero times minus infinity is NaN.
         return float(np.average(logs[weights > 0], weights=weights[weights > 0]))
@@ -69,7 +70,7 @@ class DensityEstimator(_Density):
         self.model = model
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the rows of `X`. Weights are frequencies, and `y` is not used."""
+        """Fit the rows of `X`. Weights are as for `es.fit`, and `y` is not used."""
         return self._fit(KDE() if self.model is None else self.model, self.model is None, X, sample_weight)
 
     def _uncorrelated(self, X: Array, weights: Array | None) -> KDE:
@@ -106,7 +107,7 @@ class MixtureEstimator(_Density):
         self.starts, self.max_iter, self.random_state = starts, max_iter, random_state
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the rows of `X`. Weights are frequencies, and `y` is not used."""
+        """Fit the rows of `X`. Weights are as for `es.fit`, and `y` is not used."""
         model = self._mixture(MultivariateNormal() if self.component is None else self.component)
         options = {"criterion": self.criterion, "starts": self.starts, "max_iter": self.max_iter}
         self._fit(model, self.component is None, X, sample_weight, seed=seed_of(self.random_state), **options)

@@ -16,7 +16,7 @@ from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
 from estimand.families.normal import Normal
 from estimand.inference.fit import as_model
-from estimand.interop.base import Estimator, frequencies, is_finite, seed_of
+from estimand.interop.base import Estimator, checked_weights, declared_as, is_finite, seed_of
 from estimand.numerics.types import Array
 from estimand.regression.basis import lengths
 from estimand.regression.kriging.krige import krige
@@ -80,12 +80,13 @@ class GLMRegressor(RegressorMixin, _GLM):
         self.family, self.link, self.prior, self.fit_intercept = family, link, prior, fit_intercept
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Weights are frequencies."""
+        """Weights are as for `es.fit`."""
         X, y = self._training(X, y, sample_weight=sample_weight, y_numeric=True)
         family = Normal() if self.family is None else as_model(self.family)
         if isinstance(family, Categorical):
             raise ValueError("a Categorical response has no mean to predict; use GLMClassifier")
-        options = {"family": family, "prior": self.prior, "weights": frequencies(sample_weight, len(y))}
+        weights = declared_as(sample_weight, checked_weights(sample_weight, len(y)))
+        options = {"family": family, "prior": self.prior, "weights": weights}
         self.result_ = self._regress(X, y, **options)
         self.coef_, self.intercept_ = self._coefficients()
         # The same fit with the redundant columns at zero, for rows that `result_` refuses to predict.
@@ -121,9 +122,9 @@ class GLMClassifier(ClassifierMixin, _GLM):
         self.link, self.prior, self.fit_intercept = link, prior, fit_intercept
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Weights are frequencies, so a class with none is not among `classes_`."""
+        """Weights are as for `es.fit`. A class with none is not among `classes_`."""
         X, y = self._training(X, y, sample_weight=sample_weight)
-        weights = frequencies(sample_weight, len(y))
+        weights = checked_weights(sample_weight, len(y))
         if y.dtype.kind not in "bi" and (y.dtype.kind != "f" or np.any(np.rint(y) != y)):
             check_classification_targets(y)
         self.classes_ = np.unique(y if weights is None else y[weights > 0])
@@ -136,7 +137,9 @@ class GLMClassifier(ClassifierMixin, _GLM):
         if isinstance(prior, str) and prior == "weak":
             each = [Normal(0, _WEAK / spread) for spread in _spreads(X, weights)]
             prior = {term: own for prefix in prefixes for term, own in zip(self._terms(prefix), each, strict=True)}
-        self.result_ = self._regress(X, response, family=family, prior=prior, weights=weights)
+        self.result_ = self._regress(
+            X, response, family=family, prior=prior, weights=declared_as(sample_weight, weights)
+        )
         rows = [self._coefficients(prefix) for prefix in prefixes]
         if len(levels) > 2:
             rows.insert(0, (np.zeros(self.n_features_in_), 0.0))

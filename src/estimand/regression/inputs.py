@@ -17,10 +17,11 @@ from estimand.data.weights import Weighting, is_sampled, values_of
 from estimand.errors import DataError
 from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
+from estimand.families.family import Family
 from estimand.numerics.types import Array
 from estimand.regression.basis import SMALL, THREADED, Basis, checksum, is_small
 from estimand.regression.model import Model
-from estimand.regression.response import CEILING, FLOOR, Response, check_values, product, read_column
+from estimand.regression.response import CEILING, FLOOR, Response, check_angles, check_values, product, read_column
 
 if TYPE_CHECKING:
     from estimand.regression.formula import Formula
@@ -239,6 +240,8 @@ class Inputs:
         rows = Response(y, upper, *map(columns.get, _OPTIONS), weight=weight) if columns else Response(y, upper)  # type: ignore[misc]
         if labels is None and not self._is_checked:
             check_values(family, rows, used)
+            if isinstance(model.family, Family) and model.family.circular:
+                check_angles(model.family, rows, used)
         return rows if rows.trials is None else rows._replace(y=y / rows.trials), used
 
     def _levels(self, model: Model, labels: Labels, used: Array | None) -> Array:

@@ -11,7 +11,8 @@ from estimand.data.weights import check_weights, values_of
 from estimand.errors import DataError
 from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
-from estimand.inference.checks import censored_outside, is_censored_outside
+from estimand.families.family import Family
+from estimand.inference.checks import BEYOND_A_TURN, censored_outside, is_censored_outside, widest_angle
 from estimand.numerics.types import Array
 
 T = TypeVar("T")
@@ -147,6 +148,12 @@ def _all_within(family: Any, y: Array) -> bool:
     support = family.support
     is_within = support.contains(y.min()) and support.contains(y.max())
     return is_within and not (support.whole and np.count_nonzero(np.rint(y) != y))
+
+
+def check_angles(model: Family, rows: Response, used: Array | None) -> None:
+    own = Rows(rows.y, rows.upper, window=None if rows.floor is None else (rows.floor, rows.ceiling))
+    is_beyond = np.maximum(own.x, -own.high) > widest_angle(model, own)
+    refuse_first(is_beyond if used is None else is_beyond & used, rows.y, BEYOND_A_TURN)
 
 
 def check_values(family: Any, rows: Response, used: Array | None) -> None:

@@ -71,6 +71,9 @@ class SavedFit(Intervals):
             raise needs_data("the covariance of so large a model")
         return self._cov
 
+    def _row_sandwich(self) -> None:
+        """The saved covariance allows for sampling weights already."""
+
     @property
     def iterations(self) -> int:
         return len(self.trace) - 1  # type: ignore[attr-defined]
