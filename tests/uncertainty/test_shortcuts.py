@@ -51,8 +51,12 @@ def test_steps_along_the_boundary_end_where_the_barrier_does(truth, monkeypatch)
         (es.Weibull(), LONG, {}),
         (es.Weibull(), LONG[LONG > 1], {"truncated": (1, None)}),
         (es.Weibull(), LONG[LONG > 0.45].round(1), {"truncated": (0.5, None), "resolution": 0.1}),
-        (es.Weibull(), es.Censored(CUTS[:-1], CUTS[1:]), {"weights": -1e9 * np.diff(np.exp(-(CUTS**2)))}),
-        (es.Poisson(), np.arange(30), {"weights": 1e9 * stats.poisson.pmf(np.arange(30), 3)}),
+        (
+            es.Weibull(),
+            es.Censored(CUTS[:-1], CUTS[1:]),
+            {"weights": es.FrequencyWeights(-1e9 * np.diff(np.exp(-(CUTS**2))))},
+        ),
+        (es.Poisson(), np.arange(30), {"weights": es.FrequencyWeights(1e9 * stats.poisson.pmf(np.arange(30), 3))}),
     ],
 )
 def test_replicates_drawn_as_counts_scatter_as_theory_says(model, data, options, method):

@@ -28,9 +28,7 @@ def edge_fall(level: float, n: float, holes: int) -> float:
 
 
 def _outermost(side: int, rows: Rows) -> Rows:
-    return (
-        rows.take(np.argpartition(-side * rows.x, min(_NEAR_EDGE, len(rows) - 1))[:_NEAR_EDGE]) if len(rows) else rows
-    )
+    return rows.take(np.argpartition(-side * rows.x, _NEAR_EDGE)[:_NEAR_EDGE]) if len(rows) > _NEAR_EDGE else rows
 
 
 def weight_at_edges(solution: Solution) -> float | None:

@@ -134,11 +134,7 @@ def _in_classes(sample: Sample) -> Sample:
     """Where nearly all the values are tied but on no grid, as after logarithms, each stands for those nearest to it."""
     counts = np.sort(sample.readings.counts)[:-1]  # the commonest may be a spike
     tied = counts[counts >= 2]
-    if (
-        not sample.plain
-        or len(tied) < _FEWEST_CLASSES
-        or tied.sum() - tied.max() < _LEAST_TIED * (counts.sum() - tied.max())
-    ):
+    if not sample.plain or len(tied) < _FEWEST_CLASSES or tied.sum() < _LEAST_TIED * counts.sum():
         return sample
     rows = sample.in_memory() if is_sampled(sample.weighting) else _all_counted(sample, lambda rows: rows)
     values, codes = np.unique(rows.x, return_inverse=True)
