@@ -244,7 +244,9 @@ READERS = {
     "predict": "predict line.json {}",
     "sample": "sample line.json {} --seed 0",
 }
-READING = "--header 2 --separator '!' --decimal , --encoding cp037 --missing lost --drop-lines 3 --keep-totals"
+READING = (
+    "--header 2 --separator '!' --decimal , --encoding cp037 --missing lost --drop-lines 3 --keep-totals --comment %"
+)
 
 
 @pytest.mark.parametrize("command", READERS)
@@ -253,7 +255,7 @@ def test_each_command_reads_as_it_is_told(estimand, command):
     clean.loc[3, ["t", "y"]] = np.nan
     clean.to_csv("clean.csv", index=False)
     header, *rows = clean.to_csv(index=False, sep="!", decimal=",", na_rep="lost").splitlines()
-    Path("odd.txt").write_text("\n".join(["x!y!t!note", header, "9!9!9!test", *rows]), encoding="cp037")
+    Path("odd.txt").write_text("\n".join(["x!y!t!note", header, "9!9!9!test", "% checked", *rows]), encoding="cp037")
     with pd.ExcelWriter("book.xlsx") as book:
         clean[:9].to_excel(book, sheet_name="Old", index=False)
         clean.to_excel(book, sheet_name="New", index=False)
@@ -396,6 +398,8 @@ REFUSALS = {
     f"{FIT} g --family categorical --period 24": "--period does not apply",
     f"{FIT} t --sheet a": "does not apply",
     "fit d.parquet t --keep-totals": "does not apply",
+    "fit d.parquet t --comment %": "does not apply",
+    f"{FIT} t --comment //": "one character",
     "density d.csv t --bins 4": "does not apply",
     f"{REGRESS} --hc 4": "HC3",
     f"{UPDATE} t --save s.json": "would overwrite",

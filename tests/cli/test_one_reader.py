@@ -290,3 +290,23 @@ def test_late_cells_are_checked_as_early_ones_are(path, small_blocks):
     for ending, message in (("b,1,234\n", "seems"), ("b,x1,\n", "x is 'x1'"), (",15903,\n", "total")):
         with pytest.raises(FileError, match=f"line 302.* {message}"):
             FileTable(path(body + ending)).numbers("x")
+
+
+def test_labels_that_start_as_comments_do_can_be_rows(estimand, path):
+    file = path("metric,x\n" + rows(lambda i: f"{'# of visits' if i % 2 else 'spend'},{i}.5"))
+    line = f"fit {file} x --family normal --by metric"
+    assert estimand.json(line)["file_notes"][0].endswith("if such lines are rows, give --comment ''.")
+    assert scanned(file)[1][0].endswith("give comment=''.")
+    assert [group["key"] for group in estimand.json(f"{line} --comment ''")["groups"]] == ["# of visits", "spend"]
+    remarked = FileTable(path("metric,x\na,1.5\n# checked\nb,2.5\n"))
+    assert remarked.notes == ["Skipped a comment in the table, at line 3."]
+
+
+@pytest.mark.parametrize("text", ["# a;1.5\n# b;2.5\n", "g;x\n# a;1.5\n# b;2.5\n", "# a;1.5\nb;2.5\n"])
+def test_the_way_to_keep_comments_is_named_wherever_they_stand(text, path):
+    try:
+        said = " ".join(FileTable(path(text)).notes)
+    except FileError as error:
+        said = str(error)
+    assert "--comment ''" in said
+    assert FileTable(path(text), Options(comment="")).numbers("2").tolist() == [1.5, 2.5]

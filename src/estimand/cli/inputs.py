@@ -50,6 +50,7 @@ class Reading:
     missing: Annotated[list[str] | None, option("TEXT", "Another way to write a missing value. Repeatable.")] = None
     drop_lines: Annotated[str | None, option("LINES", "Leave out lines, as in 2,40-42.")] = None
     keep_totals: Annotated[bool, option(None, "Keep a row that looks like a total.")] = False
+    comment: Annotated[str | None, option("CHARACTER", "Starts a comment anywhere in a line; '' for none.")] = None
 
     def _options(self) -> Options:
         separator = _SEPARATORS.get(self.separator or "", self.separator)
@@ -59,10 +60,19 @@ class Reading:
             raise ValueError(f"--decimal takes . or , and not {self.decimal!r}")
         if self.header is not None and self.header < 0:
             raise ValueError("--header takes a line's number, or 0 for none")
+        if len(self.comment or "") > 1:
+            raise ValueError(f"--comment takes one character, or '' for none, not {self.comment!r}")
         dropped = tuple(models.whole_numbers(self.drop_lines, "--drop-lines")) if self.drop_lines else ()
-        missing = tuple(self.missing or ())
         return Options(
-            self.sheet, self.header, separator, self.decimal, self.encoding, missing, dropped, self.keep_totals
+            sheet=self.sheet,
+            header=self.header,
+            separator=separator,
+            decimal=self.decimal,
+            encoding=self.encoding,
+            missing=tuple(self.missing or ()),
+            drop_lines=dropped,
+            keep_totals=self.keep_totals,
+            comment=self.comment,
         )
 
     def check(self, path: str | None) -> None:

@@ -11,7 +11,7 @@ from estimand.data.files.ahead import map_ahead
 from estimand.data.files.dialect import Dialect, UnclosedQuote
 from estimand.data.files.header import find_separator
 from estimand.data.files.options import Options
-from estimand.data.files.records import FEWEST_BATCH_ROWS, Batch, Record, Skipped, batched, head_of
+from estimand.data.files.records import FEWEST_BATCH_ROWS, Batch, Comments, Record, batched, head_of
 from estimand.data.files.source import MOST_LINE_BYTES, Block, Text, check_width, count_lines
 
 NO_SEPARATOR = "\x1f"
@@ -34,13 +34,13 @@ class Delimited:
     """The `Records` of a text."""
 
     def __init__(self, text: Text, options: Options) -> None:
-        self.word, self.comments, self._options = "line", Skipped(), options
+        self.word, self.comments, self._options = "line", Comments(), options
         opening = text.opening.strip()
         is_list = "\n" not in opening and all(map(cells.is_value, _items(opening)[:_SAMPLED_ITEMS]))
         self._blocks = text.blocks(long_lines=is_list and not options.separator)
         self._head = Block(1, 0, b"")
         self._extend_head()
-        self.divide_at(options.separator or find_separator(text.opening, options.quote))
+        self.divide_at(options.separator or find_separator(text.opening, options.quote, options.comment))
         if is_list and not options.separator:
             self._extend_head()
             self._extend_head()

@@ -57,7 +57,7 @@ class Grid:
         line = self._options.header
         head = self._records.head(_HEAD_ROWS + max(line or 0, 0))
         if not (rows := [record for record in head if not record.is_comment]):
-            raise NoRowsError("it has only comments" if head else "it is empty")
+            raise NoRowsError(f"it has only comments{self._options.if_comments_are_rows()}" if head else "it is empty")
         if line is None:
             header = find_header(head, self._wanted)
         elif line == FIRST_FULL_ROW:
@@ -109,7 +109,9 @@ class Grid:
         if above := [record for record in head if record.line < line]:
             first, last = above[0].line, above[-1].end
             lines = f"{word} {first}" if first == last else f"{word}s {first} to {last}"
-            self._notes.append(f"Skipped {lines}, above the table.")
+            could_be_rows = not header and any(own.is_comment and len(own.cells) == len(self.names) for own in above)
+            advice = self._options.if_comments_are_rows() * could_be_rows
+            self._notes.append(f"Skipped {lines}, above the table{advice}.")
 
     def _without_empty_rows(self, batch: Batch) -> Batch:
         # In a single column, a quoted empty cell is how a missing value is written.
@@ -191,7 +193,8 @@ class Grid:
                 f"A quoted cell runs on from line {run_on}; if the next lines are rows, remove its quotes."
             )
         if self.comments.count:
-            self._notes.append(f"Skipped a comment in the table, at {where(self.comments)}.")
+            advice = self._options.if_comments_are_rows() * self.comments.could_be_rows
+            self._notes.append(f"Skipped a comment in the table, at {where(self.comments)}{advice}.")
         if self.footnotes.count:
             self._notes.append(f"Skipped the text below the table, from {self.word} {self.footnotes.first}.")
         if short := self._short.count:

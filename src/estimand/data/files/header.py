@@ -13,7 +13,6 @@ _SAMPLED_CHARACTERS = 2**16
 _SAMPLED_LINES = 200
 _MOST_DETAILS = 12
 _FEWEST_VARIED = 10
-_COMMENT = re.compile(cells.COMMENT)
 _QUOTED = r'(?<![^\n\t,;| ])"(?:[^"]|"")*"(?![^\n\t,;| ])'
 _NO_SEPARATORS = re.compile(
     r"""
@@ -45,9 +44,10 @@ def _is_spaced(lines: list[str]) -> bool:
     return has_names and is_varied and all(values) and not (has_units or is_numbered)
 
 
-def find_separator(text: str, quote: str) -> str:
+def find_separator(text: str, quote: str, comment: str | None) -> str:
     """The character that most neighbouring lines share. Commas are common within cells, so they lose a tie."""
-    uncommented = itertools.filterfalse(_COMMENT.match, io.StringIO(text))
+    start = cells.COMMENT if comment is None else " *" + re.escape(comment or "\0")
+    uncommented = itertools.filterfalse(re.compile(start).match, io.StringIO(text))
     sample = "".join(itertools.islice(uncommented, _SAMPLED_LINES))[:_SAMPLED_CHARACTERS]
     sample = re.sub(_QUOTED.replace('"', re.escape(quote)), _MASK, sample) if quote else sample
     lines = _NO_SEPARATORS.sub("x", sample).split("\n")

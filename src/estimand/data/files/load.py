@@ -241,16 +241,16 @@ class _ParquetCells(Cells):
 def _opened(path: str, options: Options, wanted: Collection[str], stack: ExitStack) -> Cells:
     file, notes = source.open_file(path, options, stack), list[str]()
     if file.magic == source.PARQUET:
-        options.refuse({"header", "separator", "encoding", "drop_lines", "sheet", "keep_totals"}, "Parquet")
+        options.refuse({"header", "separator", "encoding", "drop_lines", "sheet", "keep_totals", "comment"}, "Parquet")
         return _ParquetCells(file.whole, stack.pop_all())
     if file.magic in (source.ZIP, source.OLD_WORKBOOK):
-        options.refuse({"separator", "encoding"}, "a workbook")
+        options.refuse({"separator", "encoding", "comment"}, "a workbook")
         sheet = Sheet(file.whole, options, wanted, notes)
         return _GridCells(Grid(sheet, options, wanted, notes), sheet, options, notes)
     options.refuse({"sheet"}, "a file that is not a workbook")
     text = source.Text(file.pieces, options, notes)
     if is_json(text):
-        options.refuse({"header", "separator", "keep_totals"}, "JSON")
+        options.refuse({"header", "separator", "keep_totals", "comment"}, "JSON")
         return _JsonCells(json_batches(text, notes), notes)
     found = _GridCells(Grid(Delimited(text, options), options, wanted, notes), None, options, notes)
     found.guessed_encoding = text.guessed_encoding
@@ -270,6 +270,7 @@ def read_cells(path: str, options: Options, wanted: Collection[str], only: Colle
         if isinstance(found, _GridCells):
             found.read(only)
     if not found.length or not found.headings:
-        comments = ", only lines that start as comments do" * bool(found.grid and found.grid.comments.count)
+        comments = f", only lines that start as comments do{options.if_comments_are_rows()}"
+        comments *= bool(found.grid and found.grid.comments.count)
         raise NoRowsError(f"it has {'a header but ' * bool(found.grid)}no rows of data{comments}")
     return found

@@ -9,6 +9,7 @@ from estimand.errors import DataError
 FIRST_FULL_ROW = -1
 
 _IN_PYTHON = {"separator": "sep", "missing": "na_values"}
+_IN_SHELL = {" ": "space", "": "''"}
 
 
 class FileError(DataError):
@@ -42,13 +43,17 @@ class Options:
     def say(self, name: str, value: str | int | None = None) -> str:
         """An option as the user would give it."""
         if not self.for_scan:
-            return f"--{name.replace('_', '-')}" + ("" if value is None else f" {'space' if value == ' ' else value}")
+            return f"--{name.replace('_', '-')}" + ("" if value is None else f" {_IN_SHELL.get(str(value), value)}")
         if name == "header" and isinstance(value, int):
             return f"header={value > 0}" + f", skiprows={value - 1}" * (value > 1)
         if name == "keep_totals":
             return "keep_totals=True"
         given = "" if value is None else repr([value] if name in ("drop_lines", "missing") else value)
         return f"{_IN_PYTHON.get(name, name)}={given}"
+
+    def if_comments_are_rows(self) -> str:
+        """The end of a message about lines that were taken for comments unasked."""
+        return f"; if such lines are rows, give {self.say('comment', '')}" * (self.comment is None)
 
     def refuse(self, names: Collection[str], kind: str) -> None:
         for field in fields(self):

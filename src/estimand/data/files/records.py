@@ -61,12 +61,18 @@ class Skipped:
         self.count, self.first = self.count + count, self.first or first
 
 
+class Comments(Skipped):
+    """`could_be_rows` if one of them has as many cells as a row."""
+
+    could_be_rows = False
+
+
 class Records(Protocol):
     """Delimited text, or a sheet."""
 
     word: str  # for a place in it
     separator: str | None
-    comments: Skipped  # those that `batches` passed over
+    comments: Comments  # those that `batches` passed over
 
     def head(self, rows: int) -> list[Record]:
         """The first rows that have a cell, and the comments among them. Cells are without outer spaces."""
@@ -85,13 +91,14 @@ def head_of(records: Iterable[Record], rows: int) -> list[Record]:
     return head
 
 
-def batched(records: Iterable[Record], width: int, comments: Skipped) -> Iterator[Batch]:
+def batched(records: Iterable[Record], width: int, comments: Comments) -> Iterator[Batch]:
     """Cells beyond `width` share one more column."""
     records = iter(records)
     while some := list(itertools.islice(records, max(BATCH_CELLS // width, FEWEST_BATCH_ROWS))):
         for record in some:
             if record.is_comment:
                 comments.add(record.line)
+                comments.could_be_rows |= len(record.cells) == width
         if not (some := [record for record in some if not record.is_comment]):
             continue
         rows = [record.cells for record in some]

@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, cast
 
 from estimand.data.files import cells
 from estimand.data.files.options import FileError, Options
-from estimand.data.files.records import Batch, Record, Skipped, batched, head_of
+from estimand.data.files.records import Batch, Comments, Record, batched, head_of
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
@@ -86,7 +86,7 @@ class Sheet:
     def __init__(self, file: IO[bytes], options: Options, columns: Collection[str], notes: list[str]) -> None:
         from python_calamine import CalamineError, MergedCellsNotSupported
 
-        self.comments, self.merged = Skipped(), dict[int, list[int]]()
+        self.comments, self.merged = Comments(), dict[int, list[int]]()
         try:
             file.seek(0)
             if file.read(2) == b"PK":
