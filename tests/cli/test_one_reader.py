@@ -57,7 +57,7 @@ def simulated(rng):
             text += "# " + written("old", 99.5, 7) if is_comment else rng.choice([" ", "\t", 2 * separator]) + ending
             comments += is_comment
         cells = [rng.choice(LABELS), rng.randint(-(10**6), 10**6) / 100, rng.randint(0, 9)]
-        is_short = row > 12 and rng.random() < untidiness
+        is_short = row > 12 and rng.random() < untidiness and separator != " "
         written_rows.append((len(re.findall(r"\r\n|\r|\n", text)) + 1, *cells[:2], np.nan if is_short else cells[2]))
         text += written(*cells[: 3 - is_short])
     return text, pd.DataFrame(written_rows, columns=["line", "town", "x", "n"]), comments
@@ -183,6 +183,9 @@ REFUSED = [
     ("cost,x,note\n870,3,\n1,234,5\n120,4,\n", "line 3 seems"),
     ("sex,n,x\n" + rows(lambda i: f"m,{i},.5\nf,{i + 3},.4\nTotal,{2 * i + 3},.45"), "line 4 looks like a total row"),
     ("id,x\n" + rows(lambda i: f"a,{i}") + "Total,4.5\nSource: us\n", "line 10 looks like a total row"),
+    ("id a x b\n" + rows(lambda i: f"{i} {'' if i == 3 else 3.5:3} {i}.5 100"), "line 4 has fewer cells than the 4"),
+    ("id a x b\n" + rows(lambda i: f"r{i} {'' if i == 8 else 3.5:3} {i}.5 100"), "line 9 has fewer cells than the 4"),
+    ("id a x b\n" + rows(lambda i: f"r{i} 3.5 {i}.5 100") + "Total 40\n", "line 10 looks like a total row"),
     ('id,x\n"a,1\nb,2\n"c",3\n', "line 2 has a quotation mark"),
     ('[{"x": 1},\n{"x": 2},', "does not end"),
 ]
@@ -310,3 +313,10 @@ def test_the_way_to_keep_comments_is_named_wherever_they_stand(text, path):
         said = str(error)
     assert "--comment ''" in said
     assert FileTable(path(text), Options(comment="")).numbers("2").tolist() == [1.5, 2.5]
+
+
+@pytest.mark.parametrize("footnote", ["Provisional", "Source: survey 2024", "All values are simulated"])
+def test_a_footnote_is_no_short_row_of_spaced_text(footnote, path):
+    table = FileTable(path("id a b c x\n" + rows(lambda i: f"r{i} 1 2 3 {i}.5") + f"\n{footnote}\n"))
+    assert table.numbers("x").tolist() == [row + 0.5 for row in range(1, 9)]
+    assert table.notes == ["Skipped the text below the table, from line 11."]

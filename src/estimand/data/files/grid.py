@@ -136,6 +136,12 @@ class Grid:
             if len(batch.lines):
                 yield batch._replace(columns=batch.columns[:width])
 
+    def _rejoined(self, texts: list[str], length: int) -> list[str]:
+        """Where spaces divide cells, they also cut up a line of prose."""
+        is_cut = self.separator == " " and length < len(self.names)
+        is_words = texts[0].endswith(":") or not any(map(cells.is_value, texts))
+        return [" ".join(texts[:length])] if is_cut and is_words else texts
+
     def _without_footnotes(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         waiting: deque[Batch] = deque()
         for batch in batches:
@@ -145,9 +151,8 @@ class Grid:
         ending: list[tuple[int, bool]] = []
         for batch in waiting if len(self.names) > 1 else ():
             rows = np.arange(len(batch.lines))[-_MOST_FOOTNOTES:]
-            ending += zip(
-                batch.lines[rows].tolist(), map(_is_footnote, batch.texts(rows), batch.lengths[rows]), strict=True
-            )
+            texts = map(self._rejoined, batch.texts(rows), batch.lengths[rows])
+            ending += zip(batch.lines[rows].tolist(), map(_is_footnote, texts, batch.lengths[rows]), strict=True)
         ending = ending[-_MOST_FOOTNOTES:]
         footnotes = [line for line, _ in itertools.takewhile(lambda row: row[1], reversed(ending))]
         if 0 < len(footnotes) < len(ending):
@@ -183,6 +188,15 @@ class Grid:
                 f"put quotes around it, or give {self._options.say('separator', ',')} if every comma divides cells"
             )
         self._note_skips(run_on)
+
+    def refuse_shifted_rows(self) -> None:
+        """Spaces leave no trace of a blank cell, so those after it would be read in the wrong columns."""
+        if self.separator == " " and (line := self._short.first):
+            raise FileError(
+                f"line {line} has fewer cells than the {len(self.names)} columns, and spaces do not show which is "
+                "blank; write NA in each blank cell and quotes around a name with a space, or leave the line out with "
+                + self._options.say("drop_lines", line)
+            )
 
     def _note_skips(self, run_on: int | None) -> None:
         def where(skipped: Skipped) -> str:

@@ -58,6 +58,8 @@ class FileTable:
         self._kinds: dict[int, Kind] = {}
         if self._cells.mentions and len(self.names) > 1:
             self._refuse_total(totals.by_label(self._cells.first_rows, self._cells.last_rows, len(self), self.names))
+        if self._cells.grid:
+            self._cells.grid.refuse_shifted_rows()
 
     def __len__(self) -> int:
         return self._cells.length
