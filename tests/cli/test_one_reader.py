@@ -320,3 +320,13 @@ def test_a_footnote_is_no_short_row_of_spaced_text(footnote, path):
     table = FileTable(path("id a b c x\n" + rows(lambda i: f"r{i} 1 2 3 {i}.5") + f"\n{footnote}\n"))
     assert table.numbers("x").tolist() == [row + 0.5 for row in range(1, 9)]
     assert table.notes == ["Skipped the text below the table, from line 11."]
+
+
+@pytest.mark.parametrize("unit", ["ms", "us", "ns"])
+def test_predict_gives_a_duration_back_as_one(unit, estimand):
+    waits = pd.to_timedelta(["2 days 1.5 s", "10 min", None, "7 ms"]).as_unit(unit)
+    pd.DataFrame({"wait": waits, "x": [1.0, 2, 3, 5]}).to_parquet("a.parquet")
+    estimand("fit a.parquet x --family normal --save a.json")
+    printed = pd.read_csv(io.StringIO(estimand("predict a.json a.parquet x")))["wait"]
+    assert printed[0] == "48:00:01.5"
+    assert pd.to_timedelta(printed).tolist() == waits.tolist()

@@ -100,6 +100,13 @@ def hour(text: str, dated: bool = False) -> float | None:
     return (hours + fraction) % 24 if hours + fraction <= 24 else None
 
 
+def duration(ticks: int, digits: int) -> str:
+    """As hours:minutes:seconds, from a count of units of 10^-digits seconds."""
+    seconds, fraction = divmod(abs(ticks), 10**digits)
+    places = f".{fraction:0{digits}}".rstrip("0").rstrip(".")
+    return f"{'-' * (ticks < 0)}{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}{places}"
+
+
 def is_date(text: str) -> bool:
     return _DATE.match(text) is not None
 

@@ -29,6 +29,7 @@ AnyBatch = TypeVar("AnyBatch", Batch, SparseBatch)
 # A table's first and last rows, and its first columns, are kept at hand for clues.
 _SAMPLED_ROWS = 500
 SAMPLED_COLUMNS = 50
+_SECOND_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 
 class Cells(ABC):
@@ -53,7 +54,7 @@ class Cells(ABC):
 
     @abstractmethod
     def rows(self) -> Iterator[list[pa.Array]]:
-        """All the columns, some rows at a time."""
+        """All the columns, some rows at a time. Those of Parquet keep their types."""
 
     def chunk_lengths(self) -> list[int]:
         return list(map(len, self.chunks(0)))
@@ -196,6 +197,14 @@ def as_text(values: pa.Array) -> pa.Array:
         return arrays.from_texts([None if cell is None else str(cell) for cell in values.to_pylist()])
 
 
+def as_written(values: pa.Array) -> pa.Array:
+    """For people to read. To `as_text`, a duration is a bare count of its units."""
+    if not pa.types.is_duration(values.type):
+        return as_text(values)
+    digits, counts = _SECOND_DIGITS[values.type.unit], values.cast(pa.int64()).to_pylist()
+    return arrays.from_texts([None if count is None else cells.duration(count, digits) for count in counts])
+
+
 class _ParquetCells(Cells):
     """Columns are read as they are asked for, so damage can show late."""
 
@@ -221,8 +230,7 @@ class _ParquetCells(Cells):
     @staticmethod
     def _leaf(column: pa.Array, path: tuple[int, ...]) -> pa.Array:
         column = pc.struct_field(column, list(path)) if path else column
-        column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-        return column if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) else as_text(column)
+        return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
     def chunks(self, index: int) -> Iterator[pa.Array]:
         place, *path = self._paths[index]
@@ -230,7 +238,8 @@ class _ParquetCells(Cells):
         earlier = sum(field.name == name for field in self._fields[:place])
         with self._explained():
             for batch in self._file.iter_batches(BATCH_CELLS, columns=[name], use_threads=False):
-                yield self._leaf(batch.column(batch.schema.get_all_field_indices(name)[earlier]), tuple(path))
+                leaf = self._leaf(batch.column(batch.schema.get_all_field_indices(name)[earlier]), tuple(path))
+                yield leaf if pa.types.is_integer(leaf.type) or pa.types.is_floating(leaf.type) else as_text(leaf)
 
     def rows(self) -> Iterator[list[pa.Array]]:
         with self._explained():

@@ -15,7 +15,7 @@ from estimand.data.files import arrays, cells, convert, totals
 from estimand.data.files.ahead import map_ahead
 from estimand.data.files.digests import text_digests
 from estimand.data.files.kinds import Kind, column_kind
-from estimand.data.files.load import SAMPLED_COLUMNS, as_text, read_cells
+from estimand.data.files.load import SAMPLED_COLUMNS, as_text, as_written, read_cells
 from estimand.data.files.options import CellError, FileError, Options
 from estimand.numerics.types import Array
 
@@ -75,7 +75,7 @@ class FileTable:
         A batch has a column of strings for each of `names`, called c0, c1, ... A cell that its row lacks is null.
         """
         names = [f"c{index}" for index in range(len(self.names))]
-        return (pa.record_batch(list(map(as_text, columns)), names=names) for columns in self._cells.rows())
+        return (pa.record_batch(list(map(as_written, columns)), names=names) for columns in self._cells.rows())
 
     def digests(self, lengths: Collection[int]) -> dict[int, str]:
         """Of the first so many rows, as the first release's streams recorded them."""

@@ -41,9 +41,7 @@ def _cell_text(cell: object) -> str:
         # A fourth decimal place, so that text cells with decimal commas cannot turn 1.125 into 1125.
         return text + "0" if text[-4:-3] == "." and 1 <= abs(cell) < 1000 else text
     if isinstance(cell, datetime.timedelta):
-        minutes, rest = divmod(abs(cell), datetime.timedelta(minutes=1))
-        seconds = f"{rest.total_seconds():09.6f}".rstrip("0").rstrip(".")
-        return f"{'-' * (cell.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds}"
+        return cells.duration(cell // datetime.timedelta(microseconds=1), 6)
     # An error cell has its text as a value.
     return str(getattr(cell, "value", cell))
 
