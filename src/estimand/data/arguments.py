@@ -67,7 +67,9 @@ def _joined(pieces: Sequence[Any]) -> Any:
 
     columns = [piece if hasattr(piece, "iloc") else pd.Series(piece) for piece in pieces]
     whole = [column for column in columns if column.ndim == 1 and column.dtype.kind in "iu" and len(column)]
-    if len({str(getattr(column, "dtype", "")) for column in columns}) > 1 and any(c.abs().max() > 2**53 for c in whole):
+    if len({str(getattr(column, "dtype", "")) for column in columns}) > 1 and any(
+        (c.abs() > 2**53).any() for c in whole
+    ):
         columns = [column.astype(object) for column in columns]  # as floats, long keys would merge
     return pd.concat(columns, ignore_index=True)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from estimand.data.columns import as_column, is_lazy, is_missing
 from estimand.data.frames import Frame, Labels, as_labels, is_frame
-from estimand.data.parts import Derived, renumbered
+from estimand.data.parts import Derived, renumbered, used_as
 from estimand.data.rows import Rows
 from estimand.errors import DataError
 from estimand.numerics.types import Array
@@ -179,7 +179,8 @@ def lazy_keys(by: Any) -> Derived:
     if getattr(by, "ndim", 1) == 2:
         by = {name: by[name] for name in by.columns} if hasattr(by, "columns") else list(by.T)
         columns = list(by.values()) if isinstance(by, dict) else by
-    return Derived(partial(_named, list(by) if isinstance(by, dict) else _names(columns)), *columns)
+    keys = (used_as(column, "keys") for column in columns)
+    return Derived(partial(_named, list(by) if isinstance(by, dict) else _names(columns)), *keys)
 
 
 def by_size(which: Array, sizes: Array) -> Iterator[Array]:

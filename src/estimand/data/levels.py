@@ -7,7 +7,7 @@ import numpy as np
 
 from estimand.data.arguments import Arguments
 from estimand.data.frames import as_labels
-from estimand.data.parts import LazyCensored
+from estimand.data.parts import LazyCensored, used_as
 from estimand.data.weights import weight_column
 from estimand.errors import DataError
 
@@ -37,6 +37,7 @@ def count_lazy_levels(data: Any, weights: Any) -> tuple[dict[Any, float], int]:
     """The total weight of each level, in sorted order, and the number of missing rows."""
     if isinstance(data, LazyCensored):
         raise DataError("Categorical takes exact values")
+    data = used_as(data, "categories")
     parts = Arguments(data, None, None, {"weights": 1 if weights is None else weights}).parts(_count)
     totals, missing = parts.fold(lambda counted, start: counted, _merge) or ({}, 0)
     if not totals:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from estimand.data.fold import LONG_BLOCK
+from estimand.data.parts import Use
 from estimand.errors import DataError
 
 STRETCH_ROWS = 1 << 21
@@ -20,6 +21,13 @@ _FEWEST_BATCH_ROWS = 1 << 10
 # With a buffer, a column is read page by page, and a huge row group takes no more memory than a small one.
 _BUFFER_BYTES = 1 << 16
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+class Field(NamedTuple):
+    """A column, and what it is read for. One call can read a column in two ways."""
+
+    name: str
+    use: Use = "values"
 
 
 class Stretch(NamedTuple):
@@ -119,25 +127,28 @@ class ParquetFiles:
         # pandas stores an unnamed index as a column.
         self.names = [name for name in names | self._from_folders if not name.startswith("__index_level_")]
 
-    def holding(self, names: Sequence[str]) -> "ParquetFiles":
+    def holding(self, fields: Sequence[Field]) -> "ParquetFiles":
         return self
 
-    def check_measurements(self, names: Sequence[str]) -> None:
+    def is_text(self, field: Field) -> bool:
+        return field.name in self.texts
+
+    def check_measurements(self, fields: Sequence[Field]) -> None:
         """A Parquet column's type is no guess."""
 
-    def batches(self, stretch: Stretch, names: Sequence[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+    def batches(self, stretch: Stretch, fields: Sequence[Field]) -> Iterator[tuple[int, dict[Field, Any]]]:
         """Each batch's first row number and its columns."""
-        path, start = stretch.path, stretch.start
+        path, start, names = stretch.path, stretch.start, {field.name for field in fields}
         check_unchanged(path, stretch.stamp)
         footer = _footer(path, stretch.stamp)
         try:
             with pq.ParquetFile(path, metadata=footer, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
-                stored = set(names).intersection(file.schema_arrow.names)
+                stored = names.intersection(file.schema_arrow.names)
                 for batch in file.iter_batches(batch_rows(len(names)), stretch.groups, list(stored), use_threads=False):
                     columns = {name: plain(batch[name]) for name in stored}
-                    for name in set(names) - stored:
+                    for name in names - stored:
                         columns[name] = np.full(len(batch), self._from_folders.get(name, {}).get(path, np.nan))
-                    yield start, columns
+                    yield start, {field: columns[field.name] for field in fields}
                     start += len(batch)
         except (pa.ArrowException, OSError) as error:
             raise DataError(f"cannot read {path}: {error}") from error

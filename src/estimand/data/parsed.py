@@ -1,7 +1,7 @@
 """The columns of a scan's text files, once they are parsed: each is kept in its type, and read in batches."""
 
+import dataclasses
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -12,26 +12,34 @@ from estimand.data.files import arrays, cells
 from estimand.data.files.options import CellError
 from estimand.data.files.spool import Kept, Spool
 from estimand.data.files.table import FileTable
-from estimand.data.parquet import STRETCH_ROWS, Stretch, batch_rows, plain
+from estimand.data.parquet import STRETCH_ROWS, Field, Stretch, batch_rows, plain
+from estimand.data.parts import Use
 from estimand.errors import DataError
 
-Stored = Literal["empty", "numbers", "flags", "text"]
+Stored = Literal["empty", "numbers", "integers", "flags", "text"]
 
 _EXACT_FLOATS = 2.0**53
 # What measurements have, and codes do not: a fraction, or a word such as ND.
 _MEASURED = rf"(?i)[0-9][.,][0-9]|^\s*(?:{cells.NON_DETECT})\s*$"
-_TYPES = {"empty": pa.float64(), "numbers": pa.float64(), "flags": pa.bool_(), "text": pa.string()}
+_TYPES = {
+    "empty": pa.float64(),
+    "numbers": pa.float64(),
+    "integers": pa.int64(),
+    "flags": pa.bool_(),
+    "text": pa.string(),
+}
 
 
-@dataclass
+@dataclasses.dataclass
 class Part:
     """One column of one file. A `doubt` is why cells that look like numbers are kept as text."""
 
     stored: Stored
-    chunks: list[Kept] = field(default_factory=list)
+    chunks: list[Kept] = dataclasses.field(default_factory=list)
     is_whole: bool = False
     doubt: str | None = None
     is_measured: bool = False
+    spellings: Collection[str] = ()  # of categories that are kept as numbers
 
 
 def has_measurements(chunks: Iterable[pa.Array]) -> bool:
@@ -55,11 +63,11 @@ def _numbers(table: FileTable, index: int, spool: Spool) -> Part:
     return part
 
 
-def text_part(table: FileTable, index: int, spool: Spool) -> Part:
+def _text_part(table: FileTable, index: int, spool: Spool) -> Part:
     return Part("text", list(map(spool.put, table.label_chunks(index))))
 
 
-def typed_part(table: FileTable, index: int, spool: Spool) -> Part:
+def _typed_part(table: FileTable, index: int, spool: Spool) -> Part:
     kind = table.kind(index)
     if kind == "empty":
         return Part("empty")
@@ -68,55 +76,87 @@ def typed_part(table: FileTable, index: int, spool: Spool) -> Part:
             return _numbers(table, index, spool)
         except CellError as error:
             is_measured = has_measurements(table.text_chunks(index))
-            return Part("text", text_part(table, index, spool).chunks, doubt=str(error), is_measured=is_measured)
+            return Part("text", _text_part(table, index, spool).chunks, doubt=str(error), is_measured=is_measured)
     # Other words for true and false are compared as text.
     if kind == "flags" and not any(arrays.matching(c, r"(?i)^\s*(yes|no)\s*$").any() for c in table.text_chunks(index)):
         flags = (arrays.from_numpy(values == 1, ~np.isnan(values)) for values in table.flag_chunks(index))
         return Part("flags", list(map(spool.put, flags)))
-    return text_part(table, index, spool)
+    return _text_part(table, index, spool)
 
 
-@dataclass
+def _key_part(table: FileTable, index: int, spool: Spool) -> Part:
+    part = Part("empty")
+    for labels in table.label_chunks(index):
+        if not arrays.matching(labels.unique().drop_null(), cells.WHOLE_NUMBER).all():
+            return _text_part(table, index, spool)
+        try:
+            part.chunks.append(spool.put(labels.cast(pa.int64())))
+        except pa.ArrowInvalid:
+            return _text_part(table, index, spool)
+        if labels.null_count < len(labels):
+            part.stored = "integers"
+    return part
+
+
+def _category_part(table: FileTable, index: int, spool: Spool) -> Part:
+    if table.kind(index) != "numbers":
+        return _typed_part(table, index, spool)
+    if not cells.are_distinct_numbers(spellings := table.spellings(index)):
+        return _text_part(table, index, spool)
+    return dataclasses.replace(_typed_part(table, index, spool), spellings=spellings)
+
+
+def read_part(table: FileTable, index: int, use: Use, spool: Spool) -> Part:
+    readers = {"values": _typed_part, "keys": _key_part, "categories": _category_part, "labels": _text_part}
+    return readers[use](table, index, spool)
+
+
+@dataclasses.dataclass
 class ParsedFile:
     path: str
     lengths: list[int]
-    parts: dict[str, Part]
+    parts: dict[Field, Part]
     notes: list[str]
 
 
 class ParsedColumns:
     """Some columns of all the files. They are read as `ParquetFiles` are."""
 
-    def __init__(self, files: list[ParsedFile], names: Sequence[str], spool: Spool) -> None:
-        self.names, self._files, self._spool = list(names), {file.path: file for file in files}, spool
-        self._stored: dict[str, Stored] = {}
-        self._whole = set[str]()
-        for name in names:
-            parts = [file.parts.get(name, Part("empty")) for file in files if file.lengths]
-            self._stored[name] = next((part.stored for part in parts if part.stored != "empty"), "empty")
-            self._whole |= {name} if all(part.is_whole for part in parts) else set()
-        self.texts = {name for name in names if self._stored[name] == "text"}
+    def __init__(self, files: list[ParsedFile], fields: Sequence[Field], spool: Spool) -> None:
+        self.fields, self._files, self._spool = list(fields), {file.path: file for file in files}, spool
+        self._stored: dict[Field, Stored] = {}
+        self._whole = set[Field]()
+        for field in fields:
+            parts = [file.parts.get(field, Part("empty")) for file in files if file.lengths]
+            self._stored[field] = next((part.stored for part in parts if part.stored != "empty"), "empty")
+            self._whole |= {field} if all(part.is_whole for part in parts) else set()
         self.length, self.stretches = 0, list[Stretch]()
         for file in files:
             for chunks, rows in _runs(file.lengths, range(len(file.lengths)), STRETCH_ROWS):
                 self.stretches.append(Stretch(file.path, (0, 0), chunks, self.length, rows))
                 self.length += rows
 
-    def check_measurements(self, names: Collection[str]) -> None:
+    def is_text(self, field: Field) -> bool:
+        return self._stored[field] == "text"
+
+    def check_measurements(self, fields: Collection[Field]) -> None:
         """Measurements with a stray word among them must not be fitted as labels."""
         for file in self._files.values():
-            for name in names:
-                if (part := file.parts.get(name)) and part.doubt and part.is_measured:
-                    raise DataError(f"{file.path}: {part.doubt}; if the column holds labels, give labels=[{name!r}]")
+            for field in fields:
+                if (part := file.parts.get(field)) and part.doubt and part.is_measured:
+                    advice = f"if the column holds labels, give labels=[{field.name!r}]"
+                    raise DataError(f"{file.path}: {part.doubt}; {advice}")
 
-    def _column(self, file: ParsedFile, name: str, chunks: range) -> Any:
-        if (part := file.parts.get(name)) is None or part.stored == "empty":
-            return plain(pa.nulls(sum(file.lengths[chunks.start : chunks.stop]), _TYPES[self._stored[name]]))
+    def _column(self, file: ParsedFile, field: Field, chunks: range) -> Any:
+        convert = _integers if self._stored[field] == "integers" else plain
+        if (part := file.parts.get(field)) is None or part.stored == "empty":
+            return convert(pa.nulls(sum(file.lengths[chunks.start : chunks.stop]), _TYPES[self._stored[field]]))
         pieces = [self._spool.get(part.chunks[chunk]) for chunk in chunks]
         if part.stored != "numbers":
-            return plain(pa.concat_arrays(pieces))
+            return convert(pa.concat_arrays(pieces))
         if all(piece.type == pa.float64() for piece in pieces):
-            return np.concatenate(list(map(arrays.to_numpy, pieces))).astype(np.int64 if name in self._whole else float)
+            kind = np.int64 if field in self._whole else float
+            return np.concatenate(list(map(arrays.to_numpy, pieces))).astype(kind)
         numbers = (arrays.to_numpy(piece) if piece.type == pa.float64() else piece for piece in pieces)
         pieces = [arrays.from_numpy(own, ~np.isnan(own)) if isinstance(own, np.ndarray) else own for own in numbers]
         try:
@@ -124,14 +164,23 @@ class ParsedColumns:
         except pa.ArrowInvalid:
             return plain(pa.concat_arrays([piece.cast(pa.float64(), safe=False) for piece in pieces]))
 
-    def batches(self, stretch: Stretch, names: Sequence[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+    def batches(self, stretch: Stretch, fields: Sequence[Field]) -> Iterator[tuple[int, dict[Field, Any]]]:
         file, start = self._files[stretch.path], stretch.start
-        for chunks, rows in _runs(file.lengths, stretch.groups, size := batch_rows(len(names))):
-            columns = {name: self._column(file, name, chunks) for name in names}
+        for chunks, rows in _runs(file.lengths, stretch.groups, size := batch_rows(len(fields))):
+            columns = {field: self._column(file, field, chunks) for field in fields}
             # One chunk of short lines can be longer than a batch.
             for first in range(0, rows, size):
-                yield start + first, {name: _some(column, first, size) for name, column in columns.items()}
+                yield start + first, {field: _some(column, first, size) for field, column in columns.items()}
             start += rows
+
+
+def _integers(keys: pa.Array) -> Any:
+    """A missing key does not turn the others into floats."""
+    if not keys.null_count:
+        return arrays.to_numpy(keys)
+    import pandas as pd
+
+    return keys.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
 
 
 def _some(column: Any, first: int, size: int) -> Any:

@@ -1,8 +1,8 @@
 """Rows that are not in memory, as pieces that are: the batches of scanned files, or Dask's partitions."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,10 @@ from estimand.errors import DataError
 from estimand.numerics.types import Array
 
 T = TypeVar("T")
+
+# What a column of a text file is for, which decides its type: 01 is the value 1, but not the key 1. Keys and categories
+# are read as `FileTable` reads them, and labels are always text.
+Use = Literal["values", "keys", "categories", "labels"]
 
 
 class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
@@ -24,6 +28,9 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
     def is_whole(self) -> bool:
         """Whether it is known, without a pass over the rows, to have no fractions."""
         return False
+
+    def used_as(self, use: Use, names: Collection[Hashable] | None) -> "Lazy":
+        return self
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__":
@@ -163,6 +170,11 @@ def alongside(value: Any, what: str) -> Any:
     if value is None or is_number(value) or is_lazy(value):
         return value
     raise DataError(f"the data is scanned or on Dask, so {what} must be a column of the same kind, or one number")
+
+
+def used_as(data: Any, use: Use, names: Collection[Hashable] | None = None) -> Any:
+    """A scan's columns, or those with these names, to be read for that use. Other data has its types already."""
+    return data.used_as(use, names) if hasattr(type(data), "_is_scanned") else data
 
 
 def holds_text(column: Any) -> bool:

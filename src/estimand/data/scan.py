@@ -1,17 +1,17 @@
 """`scan`: CSV and Parquet files as a table that is read piece by piece."""
 
+import dataclasses
 import glob
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import fields
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from estimand.data.fold import fold_tasks
 from estimand.data.frames import no_column
-from estimand.data.parquet import ParquetFiles, Stretch, is_parquet
-from estimand.data.parts import Derived, Lazy, Parts
+from estimand.data.parquet import Field, ParquetFiles, Stretch, is_parquet
+from estimand.data.parts import Derived, Lazy, Parts, Use
 from estimand.data.text_files import ScanOptions, TextFiles
 from estimand.errors import DataError
 from estimand.numerics.blas_threads import one_blas_thread
@@ -24,19 +24,25 @@ _Path = str | os.PathLike[str]
 class Column(Lazy):
     """One column of a scan."""
 
-    def __init__(self, files: ParquetFiles | TextFiles, name: str, is_fitted: bool = True) -> None:
-        self._files, self.name, self.columns, self._is_fitted = files, name, [name], is_fitted
+    def __init__(self, files: ParquetFiles | TextFiles, field: Field, is_fitted: bool = True) -> None:
+        self._files, self._fields, self._is_fitted = files, [field], is_fitted
+        self.name, self.columns = field.name, [field.name]
+
+    def used_as(self, use: Use, names: Collection[Hashable] | None) -> "Column":
+        return Column(self._files, Field(self.name, use)) if names is None or self.name in names else self
 
     def collect(self) -> Any:
         """All the rows, in memory."""
-        return Lazy.collect(Column(self._files, self.name, is_fitted=False))
+        return Lazy.collect(Column(self._files, self._fields[0], is_fitted=False))
 
     def __repr__(self) -> str:
         return f"<column {self.name!r} of {_described(self._files)}>"
 
     @property
     def is_text(self) -> bool:
-        return self.name in self._files.holding([self.name]).texts
+        files = self._files.holding(self._fields)
+        files.check_measurements(self._fields)
+        return files.is_text(self._fields[0])
 
     @property
     def is_whole(self) -> bool:
@@ -64,8 +70,13 @@ class Scan:
     ndim = 2
     __array__ = Lazy.__array__
 
-    def __init__(self, files: ParquetFiles | TextFiles, columns: Sequence[str], is_fitted: bool = True) -> None:
-        self._files, self.columns, self._is_fitted = files, list(columns), is_fitted
+    def __init__(self, files: ParquetFiles | TextFiles, fields: Sequence[Field], is_fitted: bool = True) -> None:
+        self._files, self._fields, self._is_fitted = files, list(fields), is_fitted
+        self.columns = [field.name for field in fields]
+
+    def used_as(self, use: Use, names: Collection[Hashable] | None) -> "Scan":
+        fields = [Field(own.name, use) if names is None or own.name in names else own for own in self._fields]
+        return Scan(self._files, fields)
 
     @property
     def notes(self) -> list[str]:
@@ -80,10 +91,11 @@ class Scan:
     def __getitem__(self, names: str | Sequence[str]) -> Any:
         if not isinstance(names, str | list | tuple):
             raise TypeError("a scan is indexed by a name or a list of names; to keep some rows, give weights=condition")
+        own = dict(zip(self.columns, self._fields, strict=True))
         for name in [names] if isinstance(names, str) else names:
-            if name not in self.columns:
+            if name not in own:
                 raise no_column(name, self.columns)
-        return Column(self._files, names) if isinstance(names, str) else Scan(self._files, names)
+        return Column(self._files, own[names]) if isinstance(names, str) else Scan(self._files, [own[n] for n in names])
 
     def __iter__(self) -> Any:
         return iter(self.columns)
@@ -92,7 +104,7 @@ class Scan:
         """All the rows, as a pandas frame."""
         import pandas as pd
 
-        pieces = Parts(Derived(pd.DataFrame, Scan(self._files, self.columns, is_fitted=False))).pieces()
+        pieces = Parts(Derived(pd.DataFrame, Scan(self._files, self._fields, is_fitted=False))).pieces()
         return pd.concat(pieces, ignore_index=True) if pieces else pd.DataFrame(columns=self.columns)
 
     def __repr__(self) -> str:
@@ -109,25 +121,25 @@ class Scanned:
     def __init__(self, leaves: Sequence[Column | Scan]) -> None:
         if any(leaf._files.paths != leaves[0]._files.paths for leaf in leaves):
             raise DataError("the columns must come from one scan, so that their rows match")
-        self._leaves, self._names = leaves, list(dict.fromkeys(name for leaf in leaves for name in leaf.columns))
-        self._files = leaves[0]._files.holding(self._names)
-        self._files.check_measurements([name for leaf in leaves if leaf._is_fitted for name in leaf.columns])
+        self._leaves, self._fields = leaves, list(dict.fromkeys(field for leaf in leaves for field in leaf._fields))
+        self._files = leaves[0]._files.holding(self._fields)
+        self._files.check_measurements([field for leaf in leaves if leaf._is_fitted for field in leaf._fields])
         self.length = self._files.length
 
-    def _pieces(self, columns: dict[str, Any]) -> list[Any]:
-        def table(names: list[str]) -> Any:
+    def _pieces(self, columns: dict[Field, Any]) -> list[Any]:
+        def table(fields: list[Field]) -> Any:
             import pandas as pd
 
-            return pd.DataFrame({name: columns[name] for name in names}, copy=False)
+            return pd.DataFrame({field.name: columns[field] for field in fields}, copy=False)
 
-        return [columns[leaf.name] if isinstance(leaf, Column) else table(leaf.columns) for leaf in self._leaves]
+        return [columns[own._fields[0]] if isinstance(own, Column) else table(own._fields) for own in self._leaves]
 
     def fold(self, summarise: Callable[[Sequence[Any], int], T], merge: Callable[[T, T], T]) -> T | None:
         stopped = threading.Event()
 
         def run(stretch: Stretch) -> tuple[Any, int]:
             summary: Any = None
-            for start, columns in self._files.batches(stretch, self._names):
+            for start, columns in self._files.batches(stretch, self._fields):
                 if stopped.is_set():
                     break
                 summary = merge(summary, summarise(self._pieces(columns), start))
@@ -176,8 +188,8 @@ def scan(paths: _Path | Iterable[_Path], **csv_options: Any) -> Scan:
         raise DataError(f"{min(found, key=is_parquet)} is not Parquet, as other files are; narrow the pattern")
     if True in kinds and csv_options:
         raise TypeError(f"{', '.join(csv_options)} is for CSV files, and these are Parquet")
-    known = [field.name for field in fields(ScanOptions)]
+    known = [field.name for field in dataclasses.fields(ScanOptions)]
     if unknown := [name for name in csv_options if name not in known]:
         raise TypeError(f"scan takes {', '.join(known)} for CSV files, but not {', '.join(unknown)}")
     files = ParquetFiles(found) if True in kinds else TextFiles(found, ScanOptions(**csv_options))
-    return Scan(files, files.names)
+    return Scan(files, list(map(Field, files.names)))

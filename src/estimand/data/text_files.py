@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.files import cells
 from estimand.data.files.load import read_headings
 from estimand.data.files.options import FIRST_FULL_ROW, FileError, NoRowsError, Options
 from estimand.data.files.spool import Spool
 from estimand.data.files.table import FileTable
-from estimand.data.parquet import check_unchanged, stamp
-from estimand.data.parsed import ParsedColumns, ParsedFile, has_measurements, text_part, typed_part
+from estimand.data.parquet import Field, check_unchanged, stamp
+from estimand.data.parsed import ParsedColumns, ParsedFile, has_measurements, read_part
 from estimand.errors import DataError
 from estimand.progress import progress
 
@@ -129,19 +130,20 @@ class TextFiles:
                 raise FileError(f"it has {len(headings)} columns, and names has {len(given)}")
         return {name: place for place, name in enumerate(_distinct_names([*given, *headings[len(given) :]]))}
 
-    def holding(self, names: Sequence[str]) -> ParsedColumns:
+    def holding(self, fields: Sequence[Field]) -> ParsedColumns:
         """A copy with these columns, which lasts as long as anything refers to it or to this scan."""
         with self._lock:
             self._check_unchanged()
-            if not any(set(names) <= set(copy.names) for copy in self._copies):
-                self._copies.append(self._copied(names))
-            return next(copy for copy in self._copies if set(names) <= set(copy.names))
+            if not any(set(fields) <= set(copy.fields) for copy in self._copies):
+                self._copies.append(self._copied(fields))
+            return next(copy for copy in self._copies if set(fields) <= set(copy.fields))
 
     def _check_unchanged(self) -> None:
         for path, before in zip(self.paths, self._stamps, strict=True):
             check_unchanged(path, before)
 
-    def _parsed(self, path: str, names: Sequence[str], as_text: Collection[str], spool: Spool) -> ParsedFile:
+    def _parsed(self, path: str, fields: Sequence[Field], as_text: Collection[str], spool: Spool) -> ParsedFile:
+        names = dict.fromkeys(field.name for field in fields)
         places = {name: self._places[path][name] for name in names if name in self._places[path]}
         with _naming(path):
             try:
@@ -149,41 +151,44 @@ class TextFiles:
             except NoRowsError as error:
                 return ParsedFile(path, [], {}, [f"Skipped, since {error}."])
             parts = {
-                name: (text_part if name in as_text else typed_part)(table, at, spool) for name, at in places.items()
+                field: read_part(table, places[field.name], "labels" if field.name in as_text else field.use, spool)
+                for field in fields
+                if field.name in places
             }
         notes = [*table.notes]
-        notes += [f"Read {name} as text, since {part.doubt}." for name, part in parts.items() if part.doubt]
+        notes += [f"Read {field.name} as text, since {part.doubt}." for field, part in parts.items() if part.doubt]
         notes += [f"It has no column {name}, which counts as missing." for name in names if name not in places]
         return ParsedFile(path, table.chunk_lengths(), parts, notes)
 
-    def _copied(self, names: Sequence[str]) -> ParsedColumns:
+    def _copied(self, fields: Sequence[Field]) -> ParsedColumns:
         spool, files = Spool(), []
         # A single file shows its own progress.
         with progress(len(self.paths), "parsing files") if self.paths[1:] else nullcontext(bool) as advance:
             for path in self.paths:
-                files.append(self._parsed(path, names, self._labels, spool))
+                files.append(self._parsed(path, fields, self._labels, spool))
                 advance(1)
-        for name in names:
-            self._unify(name, [file for file in files if name in file.parts], spool)
+        for field in fields:
+            self._unify(field, [file for file in files if field in file.parts], spool)
         self._check_unchanged()
         self._tell([f"{os.path.basename(file.path)}: {note}" for file in files for note in file.notes])
-        return ParsedColumns(files, names, spool)
+        return ParsedColumns(files, fields, spool)
 
-    def _unify(self, name: str, files: list[ParsedFile], spool: Spool) -> None:
-        """A column that is not of one type in all the files is text."""
-        if len({file.parts[name].stored for file in files} - {"empty"}) < 2:
+    def _unify(self, field: Field, files: list[ParsedFile], spool: Spool) -> None:
+        """A column is text if it is not of one type in all the files, or if their categories would merge as numbers."""
+        kinds = {file.parts[field].stored for file in files} - {"empty"}
+        spellings = {text for file in files for text in file.parts[field].spellings}
+        if len(kinds) < 2 and cells.are_distinct_numbers(spellings):
             return
-        words = next(file for file in files if file.parts[name].stored not in ("numbers", "empty"))
-        has_numbers = any(file.parts[name].stored == "numbers" for file in files)
+        words = [file for file in files if file.parts[field].stored not in ("numbers", "empty")]
         for file in files:
-            if file.parts[name].stored in ("numbers", "flags"):
-                file.parts |= self._parsed(file.path, [name], [name], spool).parts
-        if has_numbers:
-            part = words.parts[name]
-            part.is_measured = has_measurements(spool.get(kept) for file in files for kept in file.parts[name].chunks)
+            if file.parts[field].stored not in ("text", "empty"):
+                file.parts |= self._parsed(file.path, [field], [field.name], spool).parts
+        if "numbers" in kinds and field.use == "values":
+            part = words[0].parts[field]
+            part.is_measured = has_measurements(spool.get(kept) for file in files for kept in file.parts[field].chunks)
             if not part.doubt:
-                part.doubt = f"{name} holds no numbers here, as it does in other files"
-                words.notes.append(f"Read {name} as text, since {part.doubt}.")
+                part.doubt = f"{field.name} holds no numbers here, as it does in other files"
+                words[0].notes.append(f"Read {field.name} as text, since {part.doubt}.")
 
     def _tell(self, notes: list[str]) -> None:
         known = set(self.notes)

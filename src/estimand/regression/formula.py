@@ -101,6 +101,17 @@ class Formula:
         found = {find_name(name, available) for factor in factors or parsed.factors for name in parsed.names(factor)}
         return [name for name in available if name in found]
 
+    def categories(self, available: Collection[Hashable]) -> set[Hashable]:
+        """Those of a table's columns that the formula gives to `C`."""
+        codes = parse(self.text, tuple(map(str, available))).code.values()
+        return {find_name(name, available) for code in codes for name in code.categories}
+
+    def labels(self, available: Collection[Hashable]) -> set[Hashable]:
+        """Those of a table's columns whose levels it has learnt as text."""
+        code, codings = self.parsed.code, (self.codings or {}).items()
+        factors = (factor for factor, own in codings if any(isinstance(level, str) for level in own.levels))
+        return {find_name(name, available) for f in factors for name in (code[f].categories if f in code else [f])}
+
     def check_names(self, available: Collection[Hashable]) -> None:
         """Refuse a name that is neither one of a table's columns nor a constant, without reading any rows."""
         blank, parsed = Frame(dict.fromkeys(available, np.empty(0))), self.parsed

@@ -92,6 +92,11 @@ def quoted_column(node: ast.AST) -> str | None:
     return None
 
 
+def bare_column(node: ast.AST) -> str | None:
+    """The name, if the code is nothing but one."""
+    return unquoted(node.id) if isinstance(node, ast.Name) else quoted_column(node)
+
+
 class _ThroughCall(ast.NodeTransformer):
     """A function is looked up as `name()`, apart from any column of the same name, as in `C(C)`."""
 
@@ -113,6 +118,7 @@ class Expression:
         text: In a standard spacing, which names the factor.
         variables: The names that it reads, with their backticks.
         functions: The names that it calls.
+        categories: The names that it gives to `C`.
     """
 
     def __init__(self, text: str) -> None:
@@ -128,6 +134,8 @@ class Expression:
                 node.arg = _normalised(masked.restore(node.arg))
         self.text = ast.unparse(self.tree)
         self.calls = [node for node in nodes if isinstance(node, ast.Call)]
+        declared = (call.args[0] for call in self.calls if call.args and getattr(call.func, "id", None) == "C")
+        self.categories = tuple(filter(None, map(bare_column, declared)))
         names = [node for node in nodes if isinstance(node, ast.Name)]
         local = {node.id for node in names if isinstance(node.ctx, ast.Store)}
         local |= {node.arg for node in nodes if isinstance(node, ast.arg)}

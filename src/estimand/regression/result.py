@@ -11,6 +11,7 @@ from scipy import special
 from estimand.data.arguments import lazily
 from estimand.data.columns import is_lazy, needs_memory
 from estimand.data.pairing import check_paired
+from estimand.data.parts import column_names, used_as
 from estimand.data.rows import Rows
 from estimand.data.weights import is_sampled
 from estimand.errors import DataError
@@ -347,6 +348,8 @@ class Regression(Estimates):
         # A LogNormal's mean depends on its spread, and so on these weights.
         level = check_interval(interval, level, None if type(self.model) is LogNormal else precision_weights)
         if is_lazy(new) and interval is None:
+            for formula in self._inputs.formulas:
+                new = used_as(new, "labels", formula.labels(column_names(new) or ()))
             return lazily(self.predict, new, offset=offset, trials=trials, precision_weights=precision_weights)
         found, rows, length = self._prediction(new, offset, trials, precision_weights)
         means = scattered(found.means(), rows, length)

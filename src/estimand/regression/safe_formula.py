@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from estimand.regression.formula_code import quoted_column, unquoted
+from estimand.regression.formula_code import bare_column
 from estimand.regression.formula_terms import parse
 
 _ARITHMETIC = ("log", "log10", "log2", "log1p", "exp", "exp2", "sqrt", "abs", "sin", "cos", "minimum", "maximum")
@@ -54,7 +54,7 @@ def _is_dotted(node: ast.AST) -> bool:
 def _is_small_power(node: ast.BinOp) -> bool:
     """Python would work out a tower of whole numbers exactly, however long it took."""
     called = {part.func for part in ast.walk(node) if isinstance(part, ast.Call)}
-    if any(quoted_column(part) or (isinstance(part, ast.Name) and part not in called) for part in ast.walk(node)):
+    if any(bare_column(part) and part not in called for part in ast.walk(node)):
         return True
     if any(isinstance(getattr(part, "value", None), float) for part in (node.left, node.right)):
         return True
@@ -64,17 +64,17 @@ def _is_small_power(node: ast.BinOp) -> bool:
     )
 
 
-def _column(node: ast.AST) -> str | None:
-    return unquoted(node.id) if isinstance(node, ast.Name) else quoted_column(node)
-
-
 class _Checker:
     def __init__(self, functions: Collection[str]) -> None:
         self._functions, self.categories = functions, set[str]()
 
     def columns(self, node: ast.AST) -> list[str]:
         """Those that an expression reads, if all of it is allowed."""
-        if (name := _column(node)) is not None and not name.startswith("__") and not getattr(node, "keywords", None):
+        if (
+            (name := bare_column(node)) is not None
+            and not name.startswith("__")
+            and not getattr(node, "keywords", None)
+        ):
             return [name]
         return [name for child in self._children(node) for name in self.columns(child)]
 
@@ -92,14 +92,14 @@ class _Checker:
                 return [left, *others]
             case ast.List(items) | ast.Tuple(items):
                 return items
-            case ast.Call(ast.Attribute(owner, "isin"), items, []) if _column(owner):
+            case ast.Call(ast.Attribute(owner, "isin"), items, []) if bare_column(owner):
                 return [owner, *items]
             case ast.Call(function, items, named) if all(key.arg and key.arg[0] != "_" for key in named):
                 name, children = getattr(function, "id", ""), [*items, *(key.value for key in named)]
                 # A bare name after the data is a coding, which gets called.
                 codings = {part.id for part in children[1:] if isinstance(part, ast.Name)}
                 if name == "C" and items and codings.issubset(_CONTRASTS):
-                    self.categories.update(filter(None, [_column(items[0])]))
+                    self.categories.update(filter(None, [bare_column(items[0])]))
                     return [items[0], *(part for part in children[1:] if not isinstance(part, ast.Name))]
                 if name not in ("C", "Q") and (name in self._functions or _is_dotted(function)):
                     return children

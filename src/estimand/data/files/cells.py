@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 
 # No label is spelled like these.
 NO_LABEL = frozenset({"", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
@@ -10,6 +11,8 @@ FLAGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 # How a comment line starts. Without the space, #10 would be lost, and it is a name.
 COMMENT = r" *(?:#+[ \r\n]|##[A-Za-z]|```)"
+# As Python writes it, so that the number gives the text back.
+WHOLE_NUMBER = r"^(?:0|-?[1-9][0-9]*)$"
 # Thousands, or three decimal places.
 EITHER_MARK = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,]*$"
 
@@ -113,6 +116,14 @@ def is_date(text: str) -> bool:
 
 def is_number(text: str) -> bool:
     return number(text, ".") is not None or number(text, ",") is not None
+
+
+def are_distinct_numbers(texts: Collection[str]) -> bool:
+    """Whether as numbers they would all stay apart, as 1.1 and 1.10 would not."""
+    if not all(map(is_number, texts)):
+        return False
+    values = {int(text) if re.match(WHOLE_NUMBER, text) else number(text, decimal_mark(text) or ".") for text in texts}
+    return len(values) == len(texts)
 
 
 def is_value(text: str) -> bool:

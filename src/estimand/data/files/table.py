@@ -34,6 +34,11 @@ def _listed(names: list[str]) -> str:
     return ", ".join(name[:40] for name in names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED)
 
 
+def _fit_floats(texts: Collection[str]) -> bool:
+    """Longer whole numbers are identifiers, which floats and readers of JSON would round."""
+    return not any(re.fullmatch("-?[0-9]{16,}", text) for text in texts)
+
+
 class FileTable:
     """The table in a file, or on standard input for "-". `wanted` names help to find its header.
 
@@ -156,15 +161,20 @@ class FileTable:
     def keys(self, name: str) -> Array:
         """Labels, but whole numbers sort as numbers, unless that would lose a leading zero."""
         levels, codes = self._levels(self.find(name))
-        are_whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", level) for level in levels)
+        are_whole = all(re.match(cells.WHOLE_NUMBER, level) for level in levels) and _fit_floats(levels)
         return np.array([*(map(int, levels) if are_whole else levels), None], dtype=object)[codes]
 
     def categories(self, name: str | None) -> Array:
-        """Numbers if the column has nothing else, so that they keep their order, and otherwise labels."""
-        levels, codes = self._levels(index := self.find(name))
-        if all(cells.is_number(level) or self._is_missing(level) for level in levels):
+        """Numbers, so that they keep their order, if the column has nothing else and none would merge. Else labels."""
+        spellings = self.spellings(index := self.find(name))
+        if cells.are_distinct_numbers(spellings) and _fit_floats(spellings):
             return self._whole(self.number_chunks(index, as_labels=True))
-        return np.array([*levels, None], dtype=object)[codes]
+        return self.labels(name)
+
+    def spellings(self, index: int) -> set[str]:
+        """A column's distinct cells, but for those that would be missing among numbers."""
+        texts = {text for chunk in self.text_chunks(index) for text in convert.distinct(chunk)[0]}
+        return set(itertools.filterfalse(self._is_missing, map(cells.tidy, texts)))
 
     def chunk_lengths(self) -> list[int]:
         return self._cells.chunk_lengths()

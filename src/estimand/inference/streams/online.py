@@ -14,11 +14,12 @@ from estimand.data.arguments import in_pieces
 from estimand.data.censored import Censored
 from estimand.data.columns import is_lazy, is_number
 from estimand.data.grouping import Grouping, lazy_keys
-from estimand.data.parts import Derived, Parts
+from estimand.data.parts import Derived, Parts, used_as
 from estimand.data.rows import Rows
 from estimand.data.weights import Weighting, is_sampled
 from estimand.errors import DataError, EstimationError
 from estimand.families.base import Distribution
+from estimand.families.categorical import Categorical
 from estimand.families.density.base import Tabulated
 from estimand.families.family import Family
 from estimand.inference.fit import as_model
@@ -141,6 +142,7 @@ class Online(Buffered, Generic[Fitted_co]):
                 raise
             return
         keys = by if by is None or isinstance(by, str) or is_number(by) else lazy_keys(by)
+        data = used_as(data, "categories") if isinstance(self.model, Categorical) else data
         empty = partial(_of_piece, self.model, self._options, self._memory.columns)
         pieces = Parts(Derived(empty, data, in_pieces(weights, "weights"), keys))
         if (whole := pieces.fold(lambda stream, start: stream, Online._merge)) is not None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from estimand.data.arguments import Arguments
 from estimand.data.columns import is_lazy, needs_memory
 from estimand.data.design import Design
-from estimand.data.parts import Parts, column_names
+from estimand.data.parts import Parts, column_names, used_as
 from estimand.errors import DataError
 from estimand.regression.basis import Basis
 from estimand.regression.inputs import Inputs
@@ -99,9 +99,11 @@ def _formulas(model: Model, text: str | None, context: Mapping[str, Any] | None)
 
 
 def _narrowed(given: Arguments, formulas: Sequence[Any]) -> Arguments:
-    """With only the columns that the call names."""
+    """With only the columns that the call names, read as it uses them."""
     if (columns := column_names(given.data)) is None:
         raise TypeError("a formula needs a table with named columns")
+    for formula in formulas:
+        given = given._replace(data=used_as(given.data, "categories", formula.categories(columns)))
     if any(formula.parsed.has_dot for formula in formulas):
         return given
     named = set(given.column_names)
