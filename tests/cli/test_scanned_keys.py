@@ -57,7 +57,12 @@ def test_files_agree_on_keys_and_categories(estimand):
 
 @pytest.mark.parametrize(
     ("labels", "levels"),
-    [*zip(MERGING, MERGING, strict=True), (["1.5", "2.5", "ND"],) * 2, (["2", "10.5", "NA"], [2, 10.5])],
+    [
+        *zip(MERGING, MERGING, strict=True),
+        (["1.5", "2.5", "ND"],) * 2,
+        (["1", "2", "none"],) * 2,
+        (["2", "10.5", "NA"], [2, 10.5]),
+    ],
     ids=str,
 )
 def test_categories_are_numbers_only_if_none_merge(labels, levels, estimand):
@@ -73,6 +78,17 @@ def test_categories_are_numbers_only_if_none_merge(labels, levels, estimand):
     line = es.regress("x ~ C(g)", scan)
     assert dict(line.coef) == pytest.approx(dict(es.load("line.json").coef))
     assert line.predict(written(labels[1:2], "new.csv")).collect() == pytest.approx(10, abs=0.1)
+
+
+@pytest.mark.parametrize("classes", [[False, True], ["01", "1"]], ids=str)
+def test_classes_are_categories(classes, estimand):
+    scan = written(classes)
+    assert es.classifier(es.Normal(), scan["x"], scan["g"]).predict([0, 10]).tolist() == classes
+
+
+def test_measurements_with_a_word_are_not_taken_for_categories_unasked(estimand):
+    with pytest.raises(es.DataError, match="line 4: g is 'ND'"):
+        es.select(written(["1.5", "2.5", "ND"])["g"])
 
 
 def test_long_files_are_read_alike(estimand):

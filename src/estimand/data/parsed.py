@@ -99,11 +99,10 @@ def _key_part(table: FileTable, index: int, spool: Spool) -> Part:
 
 
 def _category_part(table: FileTable, index: int, spool: Spool) -> Part:
-    if table.kind(index) != "numbers":
-        return _typed_part(table, index, spool)
-    if not cells.are_distinct_numbers(spellings := table.spellings(index)):
-        return _text_part(table, index, spool)
-    return dataclasses.replace(_typed_part(table, index, spool), spellings=spellings)
+    if cells.are_distinct_numbers(spellings := table.spellings(index)):
+        return dataclasses.replace(_typed_part(table, index, spool), spellings=spellings)
+    are_flags = all(text.lower() in cells.FLAGS for text in spellings)
+    return (_typed_part if are_flags else _text_part)(table, index, spool)
 
 
 def read_part(table: FileTable, index: int, use: Use, spool: Spool) -> Part:

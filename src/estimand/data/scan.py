@@ -21,6 +21,11 @@ T = TypeVar("T")
 _Path = str | os.PathLike[str]
 
 
+def _used_as(field: Field, use: Use, names: Collection[Hashable] | None) -> Field:
+    """The first use that is declared holds: a classifier's categories go on to be the keys of groups."""
+    return Field(field.name, use) if field.use == "values" and (names is None or field.name in names) else field
+
+
 class Column(Lazy):
     """One column of a scan."""
 
@@ -29,7 +34,7 @@ class Column(Lazy):
         self.name, self.columns = field.name, [field.name]
 
     def used_as(self, use: Use, names: Collection[Hashable] | None) -> "Column":
-        return Column(self._files, Field(self.name, use)) if names is None or self.name in names else self
+        return Column(self._files, _used_as(self._fields[0], use, names))
 
     def collect(self) -> Any:
         """All the rows, in memory."""
@@ -75,8 +80,7 @@ class Scan:
         self.columns = [field.name for field in fields]
 
     def used_as(self, use: Use, names: Collection[Hashable] | None) -> "Scan":
-        fields = [Field(own.name, use) if names is None or own.name in names else own for own in self._fields]
-        return Scan(self._files, fields)
+        return Scan(self._files, [_used_as(field, use, names) for field in self._fields])
 
     @property
     def notes(self) -> list[str]:

@@ -21,7 +21,7 @@ from estimand.data.columns import (
 from estimand.data.grouping import Grouping
 from estimand.data.matrix import Matrix, Names, Scatter, as_table, deviations_from, map_rows
 from estimand.data.pairing import check_paired
-from estimand.data.parts import renumbered
+from estimand.data.parts import renumbered, used_as
 from estimand.data.weights import Weighting, as_frequencies, is_sampled, weight_column
 from estimand.errors import DataError, EstimationError
 from estimand.families.base import Distribution
@@ -278,7 +278,7 @@ def _by_groups(model: Any, data: Any, labels: Any, priors: Any, tied: str | None
     models = set(map(as_model, model.values() if isinstance(model, Mapping) else [model]))
     if any(isinstance(one, KNN) for one in models):
         raise DataError("the nearest-neighbour rule keeps every row, so it needs exact values that are in memory")
-    groups = {one: fit(one, data, by=labels, **options) for one in models}
+    groups = {one: fit(one, data, by=used_as(labels, "categories"), **options) for one in models}
     some = next(iter(groups.values()))
     classes, fits = _classes(sorted([*some, *some.failed])), {}
     for label, one in zip(classes.tolist(), _models(model, classes), strict=True):

@@ -6,7 +6,9 @@ from collections.abc import Collection
 
 # No label is spelled like these.
 NO_LABEL = frozenset({"", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
-NO_NUMBER = NO_LABEL | {"na", "n.a.", "none", "nil", "missing", "-", "--", "\u2014", ".", "..", "?"}
+# Beside 1 and 2, none may well be a level, such as the control among doses.
+NO_CATEGORY = NO_LABEL | {"na", "n.a.", "missing", "-", "--", "\u2014", ".", "..", "?"}
+NO_NUMBER = NO_CATEGORY | {"none", "nil"}
 FLAGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 # How a comment line starts. Without the space, #10 would be lost, and it is a name.

@@ -172,9 +172,10 @@ class FileTable:
         return self.labels(name)
 
     def spellings(self, index: int) -> set[str]:
-        """A column's distinct cells, but for those that would be missing among numbers."""
+        """A column's distinct cells, but for those that are missing if the categories are numbers."""
         texts = {text for chunk in self.text_chunks(index) for text in convert.distinct(chunk)[0]}
-        return set(itertools.filterfalse(self._is_missing, map(cells.tidy, texts)))
+        absent = cells.NO_CATEGORY | self._missing
+        return {text for text in map(cells.tidy, texts) if text.lower() not in absent}
 
     def chunk_lengths(self) -> list[int]:
         return self._cells.chunk_lengths()
