@@ -73,7 +73,7 @@ from .inference.classify import Classifier as Classifier
 from .inference.classify import classifier as classifier
 from .inference.fit import fit as fit
 from .inference.groups.result import Groups as Groups
-from .inference.nested import lr_test as lr_test
+from .inference.lr_test import lr_test as lr_test
 from .inference.ranking import Ranking as Ranking
 from .inference.result import Estimate as Estimate
 from .inference.result import Fit as Fit

@@ -219,6 +219,12 @@ class Sample:
         """All the usable rows as one block, however long."""
         return concatenate(*self.fold(lambda rows: [rows], list.__add__))
 
+    def used_rows(self) -> Array | None:
+        """The numbers of the usable rows, unless those are all of them or are not in memory."""
+        if self.streamed or self.extent.rows == len(self.source):
+            return None
+        return np.flatnonzero(~_missing(self.source) & (self.source.frequencies > 0))
+
     def in_memory(self) -> Rows:
         """All the usable rows, or the pilot if they are elsewhere and too many to fetch."""
         return self.pilot if self.streamed and self.extent.rows > COPY_LIMIT else self.gathered()

@@ -32,7 +32,7 @@ from estimand.numerics.types import Array, Seed
 
 _MOST_SHOWN = 30
 # With a smaller expected count, the chi-square approximation is poor.
-_FEWEST_EXPECTED = 5
+FEWEST_EXPECTED = 5
 _NO_ORDER = (
     "Categorical takes exact values: levels have no order or distance, so none can be censored, truncated or rounded; "
     "for ordered counts fit a family such as es.Poisson()"
@@ -311,7 +311,7 @@ class CategoricalFit(Intervals[Categorical]):
             seen = self.counts > 0
             return float(np.square(np.log(self.counts[seen] / expected[seen])) @ self.squares[seen])  # type: ignore[index]
 
-        return ratio_test(restricted, self, expected.min() >= _FEWEST_EXPECTED, simulate, variance, **options)
+        return ratio_test(restricted, self, expected.min() >= FEWEST_EXPECTED, simulate, variance, **options)
 
     def _parts(self) -> list[Part]:
         shown = np.sort(np.argsort(-self.counts, kind="stable")[:_MOST_SHOWN])

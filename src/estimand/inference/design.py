@@ -181,6 +181,11 @@ class Design:
         return self.size
 
     def draw(self, rng: np.random.Generator, count: int) -> Rows:
+        rows = self.draw_rows(rng, count)
+        return tabulated(rows) if self._lattice or (self._censoring and self._censoring.classes) else rows
+
+    def draw_rows(self, rng: np.random.Generator, count: int) -> Rows:
+        """With every observation in its own place."""
         dist, lattice, window, shape = self._dist, self._lattice, self._rows.window, (count, self.size)
         shares, weights = self._sampling.draw(rng, shape) if self._sampling else (None, None)
         if window is None and shares is None:
@@ -199,8 +204,7 @@ class Design:
             possible = dist.support.contains(np.round(rounded / grid.step, 3) * grid.step)
             x = np.where(possible & (window[0] <= rounded) & (rounded <= window[1]) if window else possible, rounded, x)
         low, high = self._censoring.apply(x, rng) if self._censoring else (x, None)
-        rows = replace(self._rows, x=low, upper=high, weights=weights)
-        return tabulated(rows) if lattice or (self._censoring and self._censoring.classes) else rows
+        return replace(self._rows, x=low, upper=high, weights=weights)
 
 
 def tabulated(rows: Rows) -> Rows:

@@ -52,6 +52,9 @@ class OtherFit(Fit):
     def _lr_test(self, restricted: Any, **options: Any) -> NoReturn:
         raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
 
+    def _compared(self) -> NoReturn:
+        self._lr_test(None)
+
     def _parts(self) -> list[Part]:
         return [self._title(), self._estimate_table(), *self._closing_parts()]
 

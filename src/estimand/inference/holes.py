@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from estimand.families.base import Distribution
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.inference.mixture.flat import Flat, flatten, sticks
@@ -78,6 +79,18 @@ def with_main(model: Family) -> tuple[Family, tuple[str, ...]]:
 def own_name(name: str) -> str:
     """A flat name without its component."""
     return name.partition("[")[0]
+
+
+def trial_names(family: type[Distribution]) -> tuple[str, ...]:
+    """The settings of a flat family that are numbers of trials."""
+    return tuple(name for name in family._setting_names if own_name(name) == "n")
+
+
+def limit_families(family: type[Family]) -> list[type[Family]]:
+    """The family of each of its limits, as approached from an ordinary member."""
+    ranges = {name: declared.constraint for name, declared in family._declared.items()}
+    member = family._trusted({name: own and own.from_real(np.float64(0.5)) for name, own in ranges.items()})
+    return [type(limit.model(member)) for limit in family.limits]
 
 
 def owner(model: Family, name: str) -> Family:

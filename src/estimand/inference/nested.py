@@ -1,7 +1,7 @@
 """Likelihood-ratio tests of one fit against a wider one."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from scipy import special
@@ -17,31 +17,26 @@ from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 
 if TYPE_CHECKING:
-    from estimand.inference.groups.result import Groups
     from estimand.inference.univariate import FamilyFit
 
 # Below this many rows the chi-square approximation is poor, and simulation is cheap.
 _FEW_ROWS = 100
+REPLICATES = 999
+
+# The statistic of so many data sets under the restricted model, a stack at a time. A failure is NaN.
+Nulls = Callable[[int, np.random.Generator], Iterator[Array]]
 
 
-def lr_test(restricted: "Scored | Groups[Scored]", full: "Scored | Groups[Scored]", **options: Any) -> Test:
-    """Test a fit against a wider one of the same data. A small p-value says that the wider one is needed.
+class Maximised(Protocol):
+    """A fit, or the fits of some groups together."""
 
-    For univariate fits the p-value is from the chi-square distribution where its theory holds. It is simulated
-    for few rows, on a boundary or an edge, and for mixtures.
-
-    Args:
-        restricted: The fit with fewer parameters.
-        full: The fit of a model that contains it.
-        **options: For univariate fits. `method` ("chi-square" or "simulated") overrides the choice. `replicates`
-            (by default 999) and `seed` control the simulation, and giving either asks for one.
-    """
-    if not hasattr(full, "_lr_test") or not isinstance(restricted, Scored):
-        raise TypeError("lr_test takes two fits of the same kind: the restricted one, then the full one")
-    return full._lr_test(restricted, **options)
+    @property
+    def loglik(self) -> float: ...
+    @property
+    def n_params(self) -> int: ...
 
 
-def likelihood_ratio(restricted: Scored, full: Scored) -> tuple[float, int]:
+def likelihood_ratio(restricted: Maximised, full: Maximised) -> tuple[float, int]:
     """The statistic and its degrees of freedom."""
     statistic, df = 2 * (full.loglik - restricted.loglik), full.n_params - restricted.n_params
     if df <= 0:
@@ -93,34 +88,45 @@ def _check_comparable(restricted: "FamilyFit", full: "FamilyFit") -> None:
                 )
 
 
+def wants_simulation(method: str | None, replicates: int | None, seed: Seed) -> bool:
+    if method not in (None, "chi-square", "simulated"):
+        raise ValueError(f'method must be "chi-square" or "simulated", not {method!r}')
+    is_wanted = method == "simulated" or replicates is not None or seed is not None
+    if method == "chi-square" and is_wanted:
+        raise ValueError('a chi-square test simulates nothing; replicates and seed are for method="simulated"')
+    return is_wanted
+
+
+def simulated_test(
+    statistic: float, df: int, nulls: Nulls, what: str, replicates: int | None, seed: Seed, enough: int | None = None
+) -> Test:
+    """`what` names the data sets. It stops early once `enough` of them exceed the statistic."""
+    check_replicates(replicates := REPLICATES if replicates is None else replicates)
+    with np.errstate(all="ignore"):
+        pvalue, total, failed = simulated_pvalue(
+            statistic, nulls(replicates, own_rng(0 if seed is None else seed)), enough
+        )
+    return Test(
+        "Likelihood ratio", statistic, pvalue, f"{total - failed} {what}", df, failure_notes(failed, total), failed
+    )
+
+
 def ratio_test(
     restricted: Scored,
     full: Scored,
     is_regular: bool,
-    simulate: Callable[[int, np.random.Generator], Iterator[Array]],
+    simulate: Nulls,
     variance: Callable[[], float],
     method: str | None = None,
     replicates: int | None = None,
     seed: Seed = None,
 ) -> Test:
-    """`simulate(count, rng)` gives the statistic of that many data sets from the restricted fit, NaN for a failure.
-
-    Under sampling weights, `variance()` is that of the gain in log-likelihood.
-    """
-    if method not in (None, "chi-square", "simulated"):
-        raise ValueError(f'method must be "chi-square" or "simulated", not {method!r}')
-    wants_simulation = method == "simulated" or replicates is not None or seed is not None
-    if method == "chi-square" and wants_simulation:
-        raise ValueError('a chi-square test simulates nothing; replicates and seed are for method="simulated"')
+    """Under sampling weights, `variance()` is that of the gain in log-likelihood."""
+    is_asked = wants_simulation(method, replicates, seed)
     statistic, df = likelihood_ratio(restricted, full)
-    if method == "chi-square" or (is_regular and not wants_simulation):
+    if method == "chi-square" or (is_regular and not is_asked):
         return chi_square_test(adjusted_ratio(statistic, variance()) if is_sampled(full.weighting) else statistic, df)
-    check_replicates(replicates := 999 if replicates is None else replicates)
-    with np.errstate(all="ignore"):
-        nulls = simulate(replicates, own_rng(0 if seed is None else seed))
-        pvalue, total, failed = simulated_pvalue(statistic, nulls)
-    method = f"{total - failed} simulated data sets, each refitted"
-    return Test("Likelihood ratio", statistic, pvalue, method, df, failure_notes(failed, total), failed)
+    return simulated_test(statistic, df, simulate, "simulated data sets, each refitted", replicates, seed)
 
 
 def family_lr_test(restricted: "FamilyFit", full: "FamilyFit", **options: Any) -> Test:

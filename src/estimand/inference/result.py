@@ -16,6 +16,7 @@ from estimand.numerics.types import Array, Seed
 if TYPE_CHECKING:
     import pandas as pd
 
+    from estimand.inference.compared import Compared
     from estimand.inference.gof import GoodnessOfFit
     from estimand.inference.intervals import ConfidenceIntervals
 
@@ -259,6 +260,14 @@ class Scored(Estimated):
         """Schwarz's criterion, n_params log(n) - 2 loglik."""
         return float(self.n_params * np.log(self.n) - 2 * self.loglik)
 
+    def _compared(self) -> "Compared":
+        """For a likelihood-ratio test against groups or a regression."""
+        raise TypeError("these two kinds of result have no likelihood-ratio test; compare their AIC if both have one")
+
+    def _lr_test_of(self, restricted: "Scored", full: "Scored", **options: Any) -> Test:
+        """Of a pair that has this result in it, where that is not a `Fit`."""
+        raise NotImplementedError
+
     def _closing_parts(self) -> list[Part]:
         scores = f"log-likelihood {self.loglik:.3f}, AIC {self.aic:.2f}, AICc {self.aicc:.2f}, BIC {self.bic:.2f}"
         missing = [f"Left out as missing: {count(self.n_missing)}."] if self.n_missing else []
@@ -384,6 +393,9 @@ class Fit(Scored, Generic[Fitted_co]):
             seed: For the simulation.
         """
         raise NotImplementedError
+
+    def _lr_test(self, restricted: Any, **options: Any) -> Test:
+        raise TypeError(f"lr_test takes fits by maximum likelihood, which a {type(self.model).__name__} is not")
 
     def _numbers_of(self, name: str) -> dict[str, tuple[int, ...]]:
         """Axes are a mixture's components, then columns or levels. A matrix is symmetric, so it has a triangle."""

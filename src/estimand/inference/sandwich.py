@@ -107,3 +107,8 @@ def adjusted_ratio(statistic: float, variance: float) -> float:
     Where each row counts once and the model is right, the gain's variance equals the statistic.
     """
     return statistic * statistic / variance if variance > 0 else statistic
+
+
+def ratio_from_gains(statistic: float, gains: Array, weights: Array, n: float) -> float:
+    """A likelihood ratio under sampling weights, from each row's gain. The rows may be a sample of all `n`."""
+    return adjusted_ratio(statistic, n * float(np.average(np.square(gains), weights=np.square(weights))))

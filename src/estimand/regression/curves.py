@@ -15,6 +15,7 @@ from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.normal import Normal
 from estimand.families.symmetric import StudentT
 from estimand.inference.result import Estimate, Heading, Part, Test, count
+from estimand.inference.sandwich import ratio_from_gains
 from estimand.numerics.newton import Taylor
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import root_of
@@ -29,7 +30,6 @@ from estimand.regression.recorded import (
     drawn,
     normal_scores,
     observations,
-    ratio_from_gains,
     redrawn,
     row_logs,
     score_ranges,
@@ -263,9 +263,11 @@ class Curve(Estimates):
         return np.where(upper is None or self._rows.recorded.y == upper, y - self.predict(), np.nan)
 
     @quiet
-    def _lr_test(self, restricted: Any) -> Test:
+    def _lr_test_of(self, restricted: Any, full: Any, **options: Any) -> Test:
         from estimand.inference.nested import chi_square_test, likelihood_ratio
 
+        if any(option is not None for option in options.values()):
+            raise TypeError("the test of two curves takes no options")
         if not isinstance(restricted, Curve):
             raise TypeError("a curve can be tested only against another curve")
         if self.prior or restricted.prior:

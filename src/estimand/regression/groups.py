@@ -25,7 +25,7 @@ _MOST_LAZY_GROUPS = 100
 _SCORES = ("loglik", "aic", "bic")
 
 
-def _names(by: Any, table: Any) -> list[str] | None:
+def key_names(by: Any, table: Any) -> list[str] | None:
     """The columns that `by` names, if that is what it does."""
     if isinstance(by, str):
         return [by]
@@ -41,6 +41,9 @@ class RegressionGroups(Groups[Regression]):
         """Each group's fit with sandwich errors, as from `Regression.robust`. `cluster` is a column's name."""
         if not isinstance(cluster, str | None):
             raise TypeError("each group has its own rows, so cluster= must be a column's name")
+
+        if first := next((fit for fit in self.values() if fit.lacks_data), None):
+            first.robust()  # which says that it needs the data
 
         def of_group(index: int) -> Estimates:
             if index in self._reasons:
@@ -72,7 +75,7 @@ def _groups(title: str, keys: Any, key_columns: Any, fit_group: Callable[[int], 
 
 def _in_memory(title: str, fit: Callable[[Arguments], Estimates], given: Arguments, by: Any) -> Groups:
     given = given.indexable()
-    if names := _names(by, given.table):
+    if names := key_names(by, given.table):
         if not is_frame(given.table):
             raise DataError(f"by={by!r} names a column, but there is no data frame; pass the values instead")
         by = {name: Frame(given.table).raw(name) for name in names}
@@ -85,7 +88,9 @@ def _in_memory(title: str, fit: Callable[[Arguments], Estimates], given: Argumen
         except DataError as error:
             raise grouping.renumbered(error, index) from None
 
-    return _groups(title, grouping.keys, grouping.columns, fit_group, grouping.n_missing)
+    groups = _groups(title, grouping.keys, grouping.columns, fit_group, grouping.n_missing)
+    groups.grouping = grouping
+    return groups
 
 
 def _keys_of(columns: dict[Any, Any], start: int) -> tuple[set[tuple[Any, ...]], int, list[Any]]:
@@ -99,7 +104,7 @@ def _rows_with(key: Sequence[Any], piece: Arguments, columns: dict[Any, Any]) ->
 
 
 def _lazily(title: str, fit: Callable[[Any], Estimates], given: Arguments, by: Any) -> Groups:
-    named = _names(by, given.table)
+    named = key_names(by, given.table)
     columns = lazy_keys({name: given.table[name] for name in named} if named else by)
     found = Parts(columns).fold(
         _keys_of, lambda a, b: (set(islice(a[0] | b[0], 2 * _MOST_LAZY_GROUPS)), a[1] + b[1], a[2])

@@ -39,7 +39,7 @@ class Form:
         self.family, self.spelling, self.mains, self.held, self.varying = family, spelling, mains, held, varying
         self.priors, self.centre = dict(priors), mains[0]
         self.constants = tuple(name for name in spelling.constraints if name not in (*mains, *held, *varying))
-        self.trials = tuple(name for name in family._setting_names if holes.own_name(name) == "n")
+        self.trials = holes.trial_names(family)
         self.links = {name: self._link(name, dict(links).get(name)) for name in (*mains, *varying)}
         self.link = self.links[self.centre]
         searched = getattr(family, "searched_as", None) or spelling

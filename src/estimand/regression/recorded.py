@@ -10,7 +10,6 @@ from estimand.data.rows import Rows
 from estimand.errors import DataError
 from estimand.families.family import Family
 from estimand.inference.likelihood import row_log_likelihoods
-from estimand.inference.sandwich import adjusted_ratio
 from estimand.numerics.types import Array
 from estimand.regression.response import Response
 
@@ -67,11 +66,6 @@ def row_logs(member: Family, response: Response) -> Array:
         (low, high), window = _ranges(member, response)
         rows, lattice = Rows(low, high, window=window), None
     return row_log_likelihoods(member, replace(rows, held=held), lattice)
-
-
-def ratio_from_gains(statistic: float, gains: Array, weights: Array, n: float) -> float:
-    """A likelihood ratio under sampling weights, from each row's gain. The rows may be a sample of all `n`."""
-    return adjusted_ratio(statistic, n * float(np.average(np.square(gains), weights=np.square(weights))))
 
 
 def observations(frequency: Array | None, length: int, rng: Any = None, most: int | None = None) -> Array:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import special
@@ -19,7 +19,7 @@ from estimand.families.binomial import Bernoulli, Binomial
 from estimand.families.categorical import Categorical
 from estimand.families.counts import Poisson
 from estimand.families.normal import LogNormal
-from estimand.inference.result import Estimate, Heading, Part, Test, count
+from estimand.inference.result import Estimate, Heading, Part, Scored, Test, count
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 from estimand.regression import diagnostics
@@ -30,6 +30,9 @@ from estimand.regression.prediction import Prediction, fitted, posterior_of
 from estimand.regression.recorded import check_can_draw, drawn, normal_scores, observations, redrawn, score_ranges
 from estimand.regression.solution import GLMSolution, Solution
 from estimand.regression.solve import solve
+
+if TYPE_CHECKING:
+    from estimand.inference.compared import Compared
 
 # Overdispersion is worth a note once it is beyond chance, and widens the errors by this much or more.
 _OVERDISPERSED_PVALUE, _OVERDISPERSED = 1e-3, 1.1**2
@@ -416,11 +419,16 @@ class Regression(Estimates):
         self._check_in_memory()
         return scattered(diagnostics.leverage(self._solution), self._inputs.rows, self._inputs.length)
 
+    def _compared(self) -> "Compared":
+        from estimand.regression.nesting import ComparedRegression
+
+        return ComparedRegression(self)
+
     @quiet
-    def _lr_test(self, restricted: Any) -> Test:
+    def _lr_test_of(self, restricted: Scored, full: Scored, **options: Any) -> Test:
         from estimand.regression.nesting import regression_lr_test
 
-        return regression_lr_test(restricted, self)
+        return regression_lr_test(restricted, full, **options)
 
     def _parts(self) -> list[Part]:
         solution, formula = self._solution, self._inputs.formula

@@ -40,7 +40,7 @@ class HistogramFit(DensityFit):
     model: Histogram
 
     @cached_property
-    def method(self) -> str:  # type: ignore[override]
+    def method(self) -> str:
         return _METHODS[self.model.bins] if isinstance(self.model.bins, str) else "given bins"
 
     @property

@@ -43,7 +43,7 @@ class KDEFit(DensityFit):
         return self.dist.replace(bandwidth=bandwidth / _UNDERSMOOTHING ** (2 if np.ndim(bandwidth) else 1))
 
     @cached_property
-    def method(self) -> str:  # type: ignore[override]
+    def method(self) -> str:
         return _METHODS[self.model.bandwidth] if isinstance(self.model.bandwidth, str) else "a given bandwidth"
 
     @cached_property

@@ -102,7 +102,9 @@ class Split:
     def finish(self, table: Any, result_of: Callable[[int], Any]) -> Groups:
         """Fill in the rest of the table one group at a time."""
         grouping = self.grouping
-        return completed(table, result_of, grouping.keys, grouping.columns, grouping.n_missing)
+        groups = completed(table, result_of, grouping.keys, grouping.columns, grouping.n_missing)
+        groups.grouping = grouping
+        return groups
 
 
 def completed(table: Any, result_of: Callable[[int], Any], keys: list[Any], key_columns: Any, n_missing: int) -> Groups:

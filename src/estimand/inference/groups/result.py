@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from estimand.data.grouping import Grouping
 from estimand.inference.result import Heading, Part, Result, Table, count
 from estimand.numerics.types import Array
 
@@ -23,6 +24,8 @@ class Groups(Result, Mapping[Any, Result_co]):
 
     # The model of every group. After pooling, it has the priors that were learnt.
     model: Any = None
+    # Which rows each group had, unless they were streamed or are not in the file that this was loaded from.
+    grouping: Grouping | None = None
 
     def __init__(
         self,

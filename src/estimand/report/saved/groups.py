@@ -14,6 +14,8 @@ from estimand.data.weights import values_of
 from estimand.errors import DataError
 from estimand.inference.groups.result import Groups
 from estimand.progress import progress
+from estimand.regression.groups import RegressionGroups, key_names
+from estimand.regression.result import Regression
 from estimand.report.saved import kinds
 from estimand.report.saved.kinds import Supplied, attributes
 from estimand.report.saved.values import Encoded, encode
@@ -34,7 +36,8 @@ def state(groups: Groups, whole: bool) -> dict[str, Any]:
 
 def restore(state: dict[str, Any], supplied: Supplied) -> Groups:
     table = [state[name.lstrip("_")] for name in _TABLE]
-    groups = Groups(*table, state["results"].__getitem__, state["n_missing"])  # type: ignore[call-arg]
+    kind = RegressionGroups if any(isinstance(own, Regression) for own in state["results"]) else Groups
+    groups = kind(*table, state["results"].__getitem__, state["n_missing"])  # type: ignore[call-arg]
     groups.model, groups.notes = state["model"], state["notes"]
     return groups
 
@@ -52,6 +55,8 @@ def _as_arrays(given: Any) -> Any:
 def with_rows(saved: Groups, data: Any, columns: dict[str, Any]) -> Groups:
     if (by := columns.get("by")) is None:
         raise TypeError("these are groups, so es.load takes by= beside data=")
+    if is_frame(data) and (names := key_names(by, data)):
+        by = {name: Frame(data).raw(name) for name in names}
     data = _as_arrays(data)
     others = {
         name: tuple(map(_as_arrays, given)) if name == "truncated" else _as_arrays(values_of(given))
@@ -72,5 +77,5 @@ def with_rows(saved: Groups, data: Any, columns: dict[str, Any]) -> Groups:
         except DataError as error:
             raise DataError(f"group {key!r}: {error}") from None
     found = copy.copy(saved)
-    found._result_of, found._results = results.__getitem__, {}
+    found._result_of, found._results, found.grouping = results.__getitem__, {}, grouping
     return found

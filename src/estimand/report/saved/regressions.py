@@ -44,7 +44,7 @@ class SavedRegression(Regression):
     def _check_rows(self) -> NoReturn:
         raise needs_data("anything about the fitted rows")
 
-    def _lr_test(self, restricted: Any) -> NoReturn:
+    def _compared(self) -> NoReturn:
         raise needs_data("a likelihood-ratio test")
 
 

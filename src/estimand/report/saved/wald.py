@@ -84,6 +84,8 @@ class SavedFit(Intervals):
     def _lr_test(self, *args: Any, **options: Any) -> Any:
         raise needs_data("a likelihood-ratio test")
 
+    _compared = _lr_test
+
     def _begin(self, level: float, method: str, replicates: Any, seed: Seed) -> Replicates | None:
         if method in METHODS and method != "wald":
             raise needs_data(f"a {method} interval")
