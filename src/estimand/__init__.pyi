@@ -84,7 +84,7 @@ from .inference.streams.online import Online as Online
 from .inference.streams.roots import find_root as find_root
 from .inference.study import study as study
 from .regression.curves import Curve as Curve
-from .regression.curves import fit_curve as fit_curve
+from .regression.fit_curve import fit_curve as fit_curve
 from .regression.kriging import kernels as kernels
 from .regression.kriging.krige import krige as krige
 from .regression.kriging.result import Kriging as Kriging

@@ -125,7 +125,6 @@ def scanned(tmp_path_factory):
 @pytest.fixture
 def short_pilots(monkeypatch):
     monkeypatch.setattr("estimand.regression.streamed.read.PILOT_ROWS", 150)
-    monkeypatch.setattr("estimand.regression.observations._PILOT_ROWS", 100)
 
 
 @each_model

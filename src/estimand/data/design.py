@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class Design:
     def shown_names(self) -> Sequence[str]:
         return self.names if self.order is None else [self.names[column] for column in self.order]
 
-    def take(self, rows: Array) -> "Design":
+    def take(self, rows: Array) -> Self:
         return dataclasses.replace(self, length=len(rows), rows=rows if self.rows is None else self.rows[rows])
 
     def copied(self) -> "Design":

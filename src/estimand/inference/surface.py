@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dgesv
+from scipy.linalg.lapack import dgesv, dpotrf
 
 from estimand.inference.sandwich import Neighbours
 from estimand.numerics.newton import Objective, Taylor, covariance, maximise
@@ -32,14 +32,33 @@ _MAX_STAGES = 14
 _RIDGE = 8.0
 # Steps along the boundary, as shares of the region's radius: the longest that is trusted, and one that ends the search.
 _LONGEST_STEP, _LAST_STEP = 0.4, 1e-3
+# The steps that may be taken, and how many of a linear quantity's may be cut short in place of giving up.
+_BOUNDARY_STEPS, _SHORTENED = 8, 12
 # With fewer, the region may have an arm that reaches beyond the nearest end.
 _ROWS_PER_COORDINATE = 10
+
+
+@dataclass(frozen=True)
+class Linear:
+    """A quantity that is linear in the coordinates, for a surface whose `dist` is those. It needs no differences."""
+
+    slopes: Array
+
+    def __call__(self, point: Array) -> float:
+        return self.slopes.dot(point)
 
 
 def far_points(point: Array, unit_free: Array, errors: Array) -> Iterator[Array]:
     """Each coordinate in turn, moved far enough to show what a quantity can become."""
     moves = np.diag(np.where(unit_free, 1.0, 50 * (np.abs(point) + errors)))
     return (point + size * move for move in moves for size in (-30, -3, 3, 30))
+
+
+def _bends_inwards(curvature: Array, normal: Array) -> bool:
+    """Whether the curvature is negative in every direction along the boundary."""
+    outward = np.outer(normal, normal) / (normal @ normal)
+    along = np.eye(len(normal)) - outward
+    return not dpotrf(outward - along @ curvature @ along)[1]
 
 
 @dataclass(frozen=True)
@@ -80,6 +99,8 @@ class Surface:
         return Neighbours(ahead, behind, self.axes @ inverse / 2)
 
     def differences(self, quantity: Quantity, point: Array, curved: bool = False) -> Taylor:
+        if isinstance(quantity, Linear):
+            return quantity(point), quantity.slopes, np.zeros((len(point), len(point)))
         steps, inverse = self._steps
         centre = quantity(self.dist(point))
         ahead, behind = (np.array([quantity(self.dist(point + s)) for s in sign * steps]) - centre for sign in (1, -1))
@@ -101,7 +122,7 @@ class Surface:
         centre = quantity(self.dist(self.point))
         if not (self.point.size and fall > 0 and np.isfinite(centre)):
             return centre
-        if not self.is_smooth(quantity):
+        if not (quantity.slopes.any() if isinstance(quantity, Linear) else self.is_smooth(quantity)):
             return self._furthest_on_rays(quantity, fall)
         end = self._end(quantity, fall, far)[0]
         if self.has_arms and end < np.inf:
@@ -115,7 +136,7 @@ class Surface:
         if fall not in self._tips:
             bare = replace(self, dist=np.asarray)
             moves = np.eye(len(self.point)) / np.linalg.norm(self.axes, axis=0)
-            self._tips[fall] = [bare._end(move.dot, fall, _RIDGE)[1] for move in (*moves, *-moves)]
+            self._tips[fall] = [bare._end(Linear(move), fall, _RIDGE)[1] for move in (*moves, *-moves)]
         return self._tips[fall]
 
     def _end(self, quantity: Quantity, fall: float, far: float, point: Array | None = None) -> tuple[float, Array]:
@@ -124,7 +145,8 @@ class Surface:
         toward = self.axes @ slopes
         unit = float(np.linalg.norm(toward))
         if point is None:
-            is_regular = 0 < unit < np.inf and self.size >= _ROWS_PER_COORDINATE * len(toward)
+            is_plain = isinstance(quantity, Linear) and not self.has_arms
+            is_regular = 0 < unit < np.inf and (is_plain or self.size >= _ROWS_PER_COORDINATE * len(toward))
             if is_regular and (near := self._on_boundary(quantity, fall, toward / unit)) is not None:
                 return quantity(self.dist(near)), near
             point = self._first_point(toward @ self.axes / unit if 0 < unit < np.inf else self.axes[0], fall)
@@ -144,12 +166,17 @@ class Surface:
             if not slack > 0:
                 return -np.inf, gradient, hessian
             # asinh tames a quantity that grows exponentially.
-            height, rise, bend = self.differences(
-                lambda d: np.arcsinh((quantity(d) - centre) / unit), point, curved and not bends
-            )
-            if len(point) > _ALWAYS_CURVED:
-                bends[:] = bends or [bend]
-                bend = bends[0]
+            if isinstance(quantity, Linear):
+                length = np.hypot(1.0, ratio := (quantity(point) - centre) / unit)
+                height, rise = np.arcsinh(ratio), slopes / (unit * length)
+                bend = np.outer(rise, rise) * (-ratio / length)
+            else:
+                height, rise, bend = self.differences(
+                    lambda d: np.arcsinh((quantity(d) - centre) / unit), point, curved and not bends
+                )
+                if len(point) > _ALWAYS_CURVED:
+                    bends[:] = bends or [bend]
+                    bend = bends[0]
             beyond_floats |= height == np.inf
             pull = gradient / slack
             return (
@@ -193,7 +220,8 @@ class Surface:
         """Solve for the point of the boundary where the quantity's gradient opposes the log-likelihood's."""
         axes, size, radius = self.axes, len(direction), np.sqrt(2 * fall)
         place, longest = radius * direction, _LONGEST_STEP * radius
-        for iteration in range(8):
+        spare = _SHORTENED if isinstance(quantity, Linear) else 0
+        for iteration in range(_BOUNDARY_STEPS + spare):
             value, gradient, hessian = self.objective(point := self.point + place @ axes)
             if not np.isfinite(value + gradient.sum() + hessian.sum()):
                 return None
@@ -209,14 +237,16 @@ class Surface:
             if not (price > 0 and np.isfinite(system).all()):
                 return None
             step = dgesv(system, np.append(-gradient, self.top[0] - fall - value))[2][:-1]
-            if not (length := np.sqrt(step @ step)) < longest:
+            if (length := np.sqrt(step @ step)) < min(_LAST_STEP * radius, longest):
+                return point + step @ axes if _bends_inwards(curvature, gradient) else None
+            if length < longest:
+                place, longest = place + step, 0.7 * length
+            elif spare and length < np.inf and _bends_inwards(curvature, gradient):
+                # The region is skewed. Short steps keep to the ridge that leads out from the peak.
+                longest = _LONGEST_STEP * np.sqrt(place @ place)
+                place, spare = place + step * min(longest / length, 1.0), spare - 1
+            else:
                 return None
-            if length < _LAST_STEP * radius:
-                outward = np.outer(gradient, gradient) / (gradient @ gradient)
-                along = np.eye(size) - outward
-                is_maximum = np.linalg.eigvalsh(along @ curvature @ along - outward)[-1] < 0
-                return point + step @ axes if is_maximum else None
-            place, longest = place + step, 0.7 * length
         return None
 
     def is_smooth(self, quantity: Quantity) -> bool:

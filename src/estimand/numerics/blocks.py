@@ -17,7 +17,21 @@ def ones(length: int) -> Array:
     return _ONES[:length] if length <= len(_ONES) else np.ones(length)
 
 
-class Explicit:
+class Linear:
+    """A block whose predictor is Z b. A curve's is not, and its columns are its slopes, which move with b."""
+
+    def times(self, coefficients: Array) -> Value:
+        raise NotImplementedError
+
+    def predictor(self, coefficients: Array) -> Value:
+        return self.times(coefficients)
+
+    def tangent(self, coefficients: Array) -> tuple[Any, Value]:
+        """The block of the predictor's slopes there, and the predictor."""
+        return self, self.times(coefficients)
+
+
+class Explicit(Linear):
     """Each column of Z is a row of `columns`."""
 
     sparse: Any = None
@@ -90,7 +104,7 @@ class Mixed(Explicit):
         return np.vstack([self.columns, self.sparse.T.toarray()])
 
 
-class InPlace:
+class InPlace(Linear):
     """A view of the caller's matrix, less `centre`, with a column of ones implied if there is an `intercept`.
 
     With `single`, Z'WZ is formed in single precision, which is twice as fast.

@@ -1,21 +1,35 @@
 """A user's function of named parameters, with its derivatives: exact if it can be traced, else by differences."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from estimand.numerics.derivatives import Differentiator
-from estimand.numerics.expression import Expr, Graph, UntraceableError, where
+from estimand.numerics.expression import Expr, Graph, UntraceableError, ancestors, choose, where
 from estimand.numerics.program import Program
 from estimand.numerics.types import Array, Value
 
 # A difference step bends the function by about this share of its change, which Richardson's rule then squares.
 _BEND = 1e-3
 # By the shape of their graph. A function is traced afresh each time, since what it refers to may have changed.
-_PROGRAMS: dict[Any, tuple[Program, Program]] = {}
+_PROGRAMS: dict[Any, "_Programs"] = {}
 _MOST_PROGRAMS = 256
+_CORNERED = (np.minimum, np.maximum, np.absolute, choose)
+
+
+class _Programs(NamedTuple):
+    values: Program
+    slopes: Program
+    cornered: list[int]
+
+
+def _cornered(value: Expr, point: Sequence[Expr]) -> list[int]:
+    nodes = ancestors([value])
+    switches = [node.args[0] if node.op is choose else node for node in nodes if node.op in _CORNERED]
+    moving = {node.index for node in ancestors(switches)}
+    return [number for number, parameter in enumerate(point) if parameter.index in moving]
 
 
 class _Tracer(NDArrayOperatorsMixin):
@@ -42,6 +56,10 @@ class _Tracer(NDArrayOperatorsMixin):
         return _Tracer(result, self._graph, self._columns)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> "_Tracer":
+        if function is np.clip and len(args) == 3 and not options:
+            value, low, high = args
+            value = value if low is None else np.maximum(value, low)
+            return value if high is None else np.minimum(value, high)
         if function is not np.where:
             raise UntraceableError(f"{function.__name__} cannot be traced")
         return _Tracer(where(*map(self._operand, args)), self._graph, self._columns)
@@ -53,6 +71,10 @@ class Differenced:
     """`function(point)` has `length` values. Slopes come with a row for each parameter."""
 
     exact = False
+    # Whether the slopes may jump as a parameter passes some value, as they do where a breakpoint passes a row.
+    may_have_corners = True
+    # The numbers of the parameters that are known to move a corner.
+    cornered: Sequence[int] = ()
 
     def __init__(self, function: Callable[[Value], Value], length: int) -> None:
         self._function, self.length = function, length
@@ -61,6 +83,9 @@ class Differenced:
     def values(self, point: Array) -> Array:
         values = np.array(self._function(point), dtype=float)  # a copy, in case the function reuses its buffer
         return values if values.shape == (self.length,) else np.broadcast_to(values, self.length)
+
+    def take(self, rows: Any, length: int) -> "Differenced":
+        return Differenced(lambda point: self.values(point)[rows], length)
 
     def slopes(self, point: Array, out: Array | None = None) -> tuple[Value, Array]:
         """The values and the slopes."""
@@ -97,9 +122,10 @@ class Traced(Differenced):
 
     exact = True
 
-    def __init__(self, programs: tuple[Program, Program], columns: Sequence[Array], length: int) -> None:
+    def __init__(self, programs: _Programs, columns: Sequence[Array], length: int) -> None:
         self._programs, self._columns = programs, columns
-        value, self._slopes = (program.bind(*columns) for program in programs)
+        self.cornered, self.may_have_corners = programs.cornered, bool(programs.cornered)
+        value, self._slopes = programs.values.bind(*columns), programs.slopes.bind(*columns)
         super().__init__(lambda point: value(point)[0], length)
 
     def take(self, rows: Any, length: int) -> "Traced":
@@ -123,7 +149,9 @@ def differentiable(function: Callable[[Value], Value], count: int, length: int) 
         arrays = [array if array.shape == (length,) else np.broadcast_to(array, length) for _, array in columns]
         if (programs := _PROGRAMS.get(shape := (count, value.index, *graph.nodes))) is None:
             fixed, slopes = [node for node, _ in columns], [Differentiator(parameter)(value) for parameter in point]
-            programs = Program(fixed, point, [value]), Program(fixed, point, [value, *slopes])
+            programs = _Programs(
+                Program(fixed, point, [value]), Program(fixed, point, [value, *slopes]), _cornered(value, point)
+            )
             if len(_PROGRAMS) >= _MOST_PROGRAMS:
                 _PROGRAMS.clear()
             _PROGRAMS[shape] = programs

@@ -21,12 +21,22 @@ from estimand.regression.model import Model
 from estimand.regression.objective import Objective
 from estimand.regression.priors import Priors
 from estimand.regression.response import Response
-from estimand.regression.search import WITH_PRIOR, LimitReached, Peak, SeparationError, Start, find_peak, spaced_rows
+from estimand.regression.search import (
+    WITH_PRIOR,
+    LimitReached,
+    Peak,
+    Prepare,
+    SeparationError,
+    Start,
+    find_peak,
+    spaced_rows,
+)
 from estimand.regression.solution import Solution
 from estimand.regression.starts import Guesser, from_pooled, guessers, pooled_fit, start_at
 
 # Solves another model on the same rows, with the prior's names changed as given.
 Solver = Callable[[Model, Mapping[str, str]], Solution]
+PeakFinder = Callable[[Prepare, Sequence[Design], Response, str], Peak]
 
 LAPLACE = "its posterior mode, with Laplace's approximation"
 # Predictors whose errors are this many times a large change in them are not determined at all.
@@ -79,8 +89,10 @@ def _with_constants(model: Model, peak: Peak) -> Solution:
 class _Search:
     """Climbs from each start in turn, and remembers how near to a limit it came."""
 
-    def __init__(self, model: Model, designs: Sequence[Design], response: Response, priors: Priors | None) -> None:
-        self.model, self.designs, self.response, self.priors = model, designs, response, priors
+    def __init__(
+        self, model: Model, designs: Sequence[Design], response: Response, priors: Priors | None, find: PeakFinder
+    ) -> None:
+        self.model, self.designs, self.response, self.priors, self._find = model, designs, response, priors, find
         self._has_limits = holes.has_limits(model.family)
         # Where the latest search ended, and the rows on which its limits are measured.
         self._last: tuple[Objective, Array] | None = None
@@ -109,7 +121,7 @@ class _Search:
                 raise ValueError(f"the density has a kink at {form.kinks[0]}, so the main formula must set that")
             if self.response.step is None:
                 return _with_constants(self.model, climb_kinked(prepare(self.designs, self.response, 1e3)))
-        solution = _with_constants(self.model, find_peak(prepare, self.designs, self.response, WITH_PRIOR))
+        solution = _with_constants(self.model, self._find(prepare, self.designs, self.response, WITH_PRIOR))
         if len(form.mains) > 1 and self._lightest_component() < 2 * solution.predictors.bases[0].size + _SPARE_ROWS:
             raise NoEstimateError("there is no estimate: a component shrinks onto a handful of rows; use fewer of them")
         return solution
@@ -198,9 +210,16 @@ def _edge_alone(model: Model, designs: Sequence[Design], response: Response, poo
 
 
 def solve_any(
-    model: Model, designs: Sequence[Design], response: Response, priors: Priors | None, solve: Solver
+    model: Model,
+    designs: Sequence[Design],
+    response: Response,
+    priors: Priors | None,
+    solve: Solver,
+    starts: Sequence[tuple[Guesser, bool]] = (),
+    find: PeakFinder = find_peak,
 ) -> Solution:
-    form, starts = model.form, list(guessers(model))
+    """A curve brings its own `starts`, and its own way to `find` a peak from one."""
+    form, starts = model.form, starts or list(guessers(model))
     if (form.edges or form.kinks) and response.stream is not None:
         raise needs_memory("a regression with an edge or a kink")
     has_no_slopes = is_level(model, designs, response) and priors is None
@@ -219,4 +238,4 @@ def solve_any(
                 else _on_edges(model, pooled, solve)
             )
         starts = [(functools.partial(from_pooled, found=pooled), False)]
-    return _Search(model, designs, response, priors).best(solve, starts)
+    return _Search(model, designs, response, priors, find).best(solve, starts)

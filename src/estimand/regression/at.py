@@ -66,7 +66,7 @@ def _variance_of_other(solution: GLMSolution, n: float) -> float:
 
 
 class Fitted(Result):
-    """The result of `Regression.at`: the distribution of the response at some covariates, as it was estimated.
+    """The result of `at`: the distribution of the response at some covariates, as it was estimated.
 
     Unlike `predictive`, it does not average over the uncertainty of the estimates. `estimate` allows for that.
     """
@@ -145,7 +145,7 @@ class Fitted(Result):
         self._regression._check_method(method)
         questions = _Answers(self, function, level, method)
         found = questions.estimate(
-            lambda answer: answer(), questions.level, method, scale=scale, replicates=replicates, seed=seed
+            lambda answer: answer.value, questions.level, method, scale=scale, replicates=replicates, seed=seed
         )
         return dataclasses.replace(found, level=level)
 
@@ -160,27 +160,39 @@ class Fitted(Result):
         ]
 
 
+class _Answer:
+    """The distribution is made on first use, since a curve's function may fail far from the estimates."""
+
+    def __init__(self, function: Callable[[Any], Any], dist: Callable[[], Any]) -> None:
+        self._function, self._dist = function, dist
+
+    @cached_property
+    def value(self) -> Any:
+        return self._function(self._dist())
+
+    def __format__(self, digits: str) -> str:
+        return format(self._dist(), digits)
+
+
 class _Answers(Questions):
-    """What stands at each point is a call that gives the function's value there, so that all its entries share it."""
+    """What stands at each point is the function's value there, so that all its entries share it."""
 
     _estimated = ()
 
     def __init__(self, fitted: Fitted, function: Callable[[Any], Any], level: float, method: str) -> None:
         super().__init__(fitted._regression, level, method)
-        self._fitted, self._function = fitted, function
-        self.dist = self._answer(fitted.dist)
-
-    def _answer(self, dist: Any) -> Callable[[], Any]:
-        return functools.cache(lambda: self._function(dist))
+        self._fitted, self._answer = fitted, functools.partial(_Answer, function)
+        self.dist = self._answer(lambda: fitted.dist)
 
     @cached_property
     def _likelihood(self) -> Likelihood:
         found = self._fitted._likelihood() if self._is_profile else self._fitted._approximation()
         at = functools.lru_cache(maxsize=8 * len(found.point) + 8)(
-            lambda point: self._answer(found.named(np.array(point)))
+            lambda point: self._answer(lambda: found.named(np.array(point)))
         )
         return found._replace(named=lambda point: at(tuple(point.tolist())))
 
     def _refit(self, rng: np.random.Generator, resample: bool) -> Any:
         found: Any = self._refitted(rng, resample)
-        return self._answer(Fitted(found, self._fitted._rows, self._fitted._is_single).dist)
+        dist = Fitted(found, self._fitted._rows, self._fitted._is_single).dist
+        return self._answer(lambda: dist)

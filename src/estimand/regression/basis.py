@@ -71,6 +71,10 @@ class Basis:
         other.design, other._whole, other.small = design, None, is_small(design)
         return other
 
+    def about(self, coefficients: Array) -> "Basis":
+        """With the predictor's slopes at these coefficients as its columns, which only a curve's depend on."""
+        return self
+
     def changed(self, **changes: Any) -> "Basis":
         other = self.over(self.design)
         if changes.keys() <= {"inverse", "single"}:

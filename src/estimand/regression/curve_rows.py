@@ -15,7 +15,7 @@ import numpy as np
 from estimand.data.columns import needs_memory
 from estimand.errors import DataError
 from estimand.numerics.types import Array
-from estimand.regression.observations import curve_at, without_gaps
+from estimand.regression.curve_predictor import curve_at, without_gaps
 from estimand.regression.rowwise import Column, agree, differs_alone, mixes_rows, tolerance
 
 # A function that cannot be traced may solve an equation, whose steps depend on x. Solvers' defaults leave errors of

@@ -134,8 +134,8 @@ class Estimates(Scored):
             check_level(level)
             return self._by_name(*self._usual_ends(level))
         questions = self._checked_questions(level, method, replicates, seed)
-        if method == "profile" and (self._is_quadratic or self._is_exact):
-            return self.confint(level)
+        if method == "profile":
+            return self.confint(level) if self._is_quadratic or self._is_exact else questions.profile_ends()
         return questions.confint(questions.level, method, replicates=replicates, seed=seed)
 
     @quiet

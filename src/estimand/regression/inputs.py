@@ -20,6 +20,7 @@ from estimand.families.categorical import Categorical
 from estimand.families.family import Family
 from estimand.numerics.types import Array
 from estimand.regression.basis import SMALL, THREADED, Basis, checksum, is_small
+from estimand.regression.curve_predictor import CurveDesign, gaps_in
 from estimand.regression.model import Model
 from estimand.regression.response import CEILING, FLOOR, Response, check_angles, check_values, product, read_column
 
@@ -112,6 +113,9 @@ class Inputs:
     # Whether the rows read are a pilot or a piece of a stream, and not the caller's own.
     streamed = False
     _is_checked = False
+    # For a curve: the response with the rows that are left out, and the used rows that a stream's pilot must have.
+    every_row: Response
+    landmarks: Sequence[int] = ()
     # The weights, offset and so on: a number, a name or `_ARRAY`.
     options: dict[str, Any]
 
@@ -141,6 +145,8 @@ class Inputs:
     def read(
         self, model: Model, text: str | None, given: Arguments, context: Mapping[str, Any] | None
     ) -> tuple[list[Design], Response]:
+        if model.is_curve:
+            return self._read_curve(model, given)
         data, X, y, options = given
         self.row_indexes = check_paired({"the data": data, "X": X, "y": y})
         readings, designs, missing, offset = [], [], None, None
@@ -177,20 +183,9 @@ class Inputs:
         for reading in readings:
             missing = _either(missing, reading.missing if reading.missing.any() else None)
 
-        columns = {name: option_column(value, source, self.length, name) for name, value in options.items()}
-        plain = {name: values_of(value) for name, value in options.items()}
-        self.options = {k: v if isinstance(v, str) or is_number(v) else _ARRAY for k, v in plain.items()}
-        if offset is not None:
-            columns["offset"] = columns.get("offset", 0.0) + offset
-        for name, column in columns.items():
-            missing = _either(missing, _unknown(np.sign(column) if name in (FLOOR, CEILING) else column, name))
+        columns, missing = self._columns(options, source, offset, missing)
         response, used = self._response(model, y, columns, missing)
-        designs += self._designs(readings, used)
-        if used is not None:
-            self.rows = np.flatnonzero(used)
-            designs, response = [design.take(self.rows) for design in designs], response.take(self.rows)
-        if response.frequency is not None:
-            response = self._weighted(response, is_sampled(options["weights"]))
+        designs, response = self._used(designs + self._designs(readings, used), response, used, options)
         if self.streamed:
             self.fingerprints = [None] * len(designs)
         elif used is not None or readings:
@@ -199,6 +194,45 @@ class Inputs:
             if not design.names:
                 raise ValueError("the model has no coefficients; it needs an intercept or a term")
         return [design.copied() if is_small(design) and not self.streamed else design for design in designs], response
+
+    def _columns(
+        self, options: Mapping[str, Any], source: Any, offset: Array | None, missing: Array | None
+    ) -> tuple[dict[str, Array], Array | None]:
+        """The options' values in each row, and the rows that are `missing` once those are counted."""
+        columns = {name: option_column(value, source, self.length, name) for name, value in options.items()}
+        plain = {name: values_of(value) for name, value in options.items()}
+        self.options = {k: v if isinstance(v, str) or is_number(v) else _ARRAY for k, v in plain.items()}
+        if offset is not None:
+            columns["offset"] = columns.get("offset", 0.0) + offset
+        for name, column in columns.items():
+            missing = _either(missing, _unknown(np.sign(column) if name in (FLOOR, CEILING) else column, name))
+        return columns, missing
+
+    def _used(
+        self, designs: list[Design], response: Response, used: Array | None, options: Mapping[str, Any]
+    ) -> tuple[list[Design], Response]:
+        if used is not None:
+            self.rows = np.flatnonzero(used)
+            designs, response = [design.take(self.rows) for design in designs], response.take(self.rows)
+        if response.frequency is not None:
+            response = self._weighted(response, is_sampled(options["weights"]))
+        return designs, response
+
+    def _read_curve(self, model: Model, given: Arguments) -> tuple[list[Design], Response]:
+        y = given.y
+        if not isinstance(y, Censored):
+            y = as_values(y, "y") if model.form.family is Bernoulli else as_numbers(y, "y")
+        self.length, self.fingerprints = len(y), [None]
+        design = CurveDesign.read(given.X, self.length)
+        self.frame = source = design.dense.x if isinstance(design.dense.x, dict) else None
+        columns, missing = self._columns(given.options, source, None, gaps_in(design.dense.x, self.length))
+        self.every_row, used = self._response(model, y, columns, missing)
+        designs, response = self._used([design], self.every_row, used, given.options)
+        if self.streamed and design.dense.is_column and not self._is_checked:
+            self.landmarks = [
+                int(find(design.dense.x if used is None else design.dense.x[used])) for find in (np.argmin, np.argmax)
+            ]
+        return designs, response
 
     def _weighted(self, response: Response, sampling: bool) -> Response:
         """Sampling weights are scaled to add up to the effective number of rows."""
@@ -267,7 +301,7 @@ class Inputs:
             raise DataError(f"the new rows have {width} columns, but X had {self.width}")
         return design
 
-    def _new_option(self, name: str, given: Any, new: Any, length: int, required: bool) -> Array | None:
+    def new_option(self, name: str, given: Any, new: Any, length: int, required: bool) -> Array | None:
         fitted = self.options.get(name)
         if given is not None and fitted is None:
             raise TypeError(f"the model was fitted without {name}=, so it cannot be given for new rows")
@@ -300,7 +334,7 @@ class Inputs:
             length = len(readings[0].missing)
         readings += [formula.read(frame, response=False) for formula in self.second_formulas]
         options = (("offset", offset, True), ("trials", trials, True), ("precision_weights", precision, False))
-        columns = [self._new_option(name, given, new, length, required) for name, given, required in options]
+        columns = [self.new_option(name, given, new, length, required) for name, given, required in options]
         if self.formula is not None and (own := readings[0].offset) is not None:
             columns[0] = own if columns[0] is None else columns[0] + own
         for reading in readings:

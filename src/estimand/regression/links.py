@@ -9,6 +9,9 @@ import numpy as np
 from scipy import special
 
 from estimand.families.constraints import Constraint
+from estimand.numerics.derivatives import Differentiator
+from estimand.numerics.expression import Graph
+from estimand.numerics.program import Program
 from estimand.numerics.special import log1mexp, log_failure, sigmoid, softplus
 from estimand.numerics.types import Value
 
@@ -30,8 +33,18 @@ class Link:
         p = self.inverse(eta)
         return np.log(p), np.log1p(-p)
 
+    def slope(self, eta: Value) -> Value:
+        """Of the inverse."""
+        return _slope(self).bind()([eta])[0]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return link_named, (self.name,)
+
+
+@functools.cache
+def _slope(link: Link) -> Program:
+    eta = Graph().input(free=True, rows=True)
+    return Program([], [eta], [Differentiator(eta)(link.inverse(eta))])
 
 
 def _cloglog_tails(eta: Value) -> tuple[Value, Value]:

@@ -101,6 +101,8 @@ class Model(NamedTuple):
     link: LinkOption
     formulas: dict[str, str]
     labels: dict[str, str]
+    # Whether X is read as the x of a curve, and not as a design.
+    is_curve: bool = False
 
     @classmethod
     def of(cls, family: Distribution, link: LinkOption) -> "Model":
@@ -128,7 +130,7 @@ class Model(NamedTuple):
         return cls(family, form, held, link, formulas, labels)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuilt, (self.family, self.link, self.held)
+        return _rebuilt, (self.family, self.link, self.held, self.is_curve)
 
     def with_values(self, values: Mapping[str, Any]) -> "Model":
         """With some holes held, by their flat names."""
@@ -161,5 +163,5 @@ class Model(NamedTuple):
         return float(self.held[spread] ** (1 / self.form.power)) if spread in self.held else None
 
 
-def _rebuilt(family: Distribution, link: LinkOption, held: dict[str, Any]) -> Model:
-    return Model.of(family, link)._replace(held=held)
+def _rebuilt(family: Distribution, link: LinkOption, held: dict[str, Any], is_curve: bool) -> Model:
+    return Model.of(family, link)._replace(held=held, is_curve=is_curve)

@@ -3,25 +3,31 @@
 These are not `maximise`'s steps, because an ill-conditioned curve needs a QR factor, which a Hessian cannot give.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize
 
 from estimand.data.fold import SMALL_BLOCK, fold
-from estimand.errors import EstimationError, NoEstimateError
 from estimand.numerics.blas_threads import one_blas_thread
-from estimand.numerics.jacobian import Differenced, Traced
+from estimand.numerics.corners import highest_nearby, maximise_on_corner
+from estimand.numerics.jacobian import Differenced
+from estimand.numerics.newton import Maximum, Outcome, Taylor
 from estimand.numerics.triangle import independent, invert, merged, triangle
 from estimand.numerics.types import Array
+from estimand.regression.curve_predictor import LONG, CurveBasis
+from estimand.regression.objective import Predictors
+from estimand.regression.response import Response
 from estimand.regression.search import spaced_rows
 
 # The searches to try in turn: whether the first trust radius is measured against the residuals or the parameters,
 # and its size. Bold steps cross long curved valleys, and timid ones keep off plateaus.
 _SEARCHES = ((True, 1.0), (False, 100.0), (True, 0.01))
-_PILOT_ROWS = 1 << 12
+# The evaluations that a search may take from the user's start, and from each of several others.
+_PATIENT, _BRIEF = 1000, 150
+PILOT_ROWS = 1 << 12
 # Squared distances to the minimum, in standard errors: where to stop on long and on short data, and what to accept.
 _LONG_ENOUGH, _ENOUGH, _ACCEPTED = 1e-9, 1e-16, 1e-6
 # The variance inflation up to which the normal equations keep enough digits.
@@ -31,22 +37,24 @@ _KEPT_PROMISE = 0.5
 
 
 class Squares(NamedTuple):
-    """The sum of (`roots` x (`y` - curve))^2, where `roots` is 0 for a row that is left out."""
+    """The sum of (`roots` x (`y` - curve))^2. With a `stream`, these rows are its pilot, and `fold` is over it all."""
 
     curve: Differenced
     y: Array
     roots: Array | None
-    recorded: Any = None  # the rows as a `Response`, for the likelihood
+    stream: tuple[Any, CurveBasis] | None = None
+
+    @classmethod
+    def of(cls, basis: Any, rows: Response) -> "Squares":
+        roots = None if rows.weight is None else np.sqrt(rows.weight)
+        return cls(basis.curve, rows.y, roots, rows.stream and (rows.stream, basis))
 
     def take(self, rows: Array | slice) -> "Squares":
-        assert isinstance(self.curve, Traced)
         y, roots = self.y[rows], None if self.roots is None else self.roots[rows]
-        return Squares(self.curve.take(rows, len(y)), y, roots, self.recorded and self.recorded.take(rows))
+        return Squares(self.curve.take(rows, len(y)), y, roots)
 
     def _weighted(self, values: Array) -> Array:
-        if self.roots is None:
-            return values
-        return values * self.roots if self.roots.all() else np.where(self.roots > 0, values * self.roots, 0.0)
+        return values if self.roots is None else values * self.roots
 
     def residuals(self, point: Array) -> Array:
         return self._weighted(self.y - self.curve.values(point))
@@ -60,9 +68,14 @@ class Squares(NamedTuple):
 
     @property
     def is_long(self) -> bool:
-        return self.exact and len(self.y) > 4 * _PILOT_ROWS
+        return self.stream is not None or (self.exact and len(self.y) > LONG)
 
     def fold(self, summarise: Callable[["Squares"], Array], merge: Callable[[Array, Array], Array]) -> Array:
+        if self.stream is not None:
+            stream, basis = self.stream
+            return stream.fold(
+                Predictors([basis]), lambda own, rows: Squares.of(own.bases[0], rows).fold(summarise, merge), merge
+            )
         if not self.is_long:
             return summarise(self)
         with one_blas_thread():
@@ -79,10 +92,10 @@ class Squares(NamedTuple):
 class Minimum(NamedTuple):
     point: Array
     rss: float
-    inverse: Array  # of J'J
+    inverse: Array | None  # of J'J, or None where a search ended without a minimum
 
 
-def _approach(squares: Squares, start: Array, by_residuals: bool, radius: float) -> Array:
+def _approach(squares: Squares, start: Array, by_residuals: bool, radius: float, evaluations: int) -> Array:
     """`by_residuals`, the unknown is the move from the start, so no step depends on where a parameter's zero is."""
     origin = start * by_residuals
     unit = np.linalg.norm(squares.residuals(start)) or 1.0
@@ -103,7 +116,7 @@ def _approach(squares: Squares, start: Array, by_residuals: bool, radius: float)
         full_output=True,
         ftol=1e-12,
         xtol=1e-15,
-        maxfev=1000,
+        maxfev=evaluations,
         factor=radius,
     )[0]
     return origin + move
@@ -118,14 +131,19 @@ class _Step(NamedTuple):
     is_delicate: bool = False  # ill conditioned, and cheap enough to check
 
 
-def cross_products(squares: Any, point: Array) -> Array:
+def _cross_products(squares: Squares, point: Array) -> Array:
     """Of the rows of `Squares.table`."""
     return squares.fold(lambda own: (table := own.table(point)).dot(table.T), np.add)
 
 
-def _step(squares: Any, point: Array, names: Sequence[str]) -> _Step | None:
-    """By the normal equations where they will do, and otherwise by QR. None if the curve is not finite."""
-    size, gram = len(point), cross_products(squares, point)
+def effective(factor: Array, exact: bool) -> tuple[Array, Array]:
+    """From the slopes' triangular factor: which parameters have effects of their own, and what whitens those."""
+    return independent(factor, (1e-12 if exact else 1e-8) * np.linalg.norm(factor, axis=0))
+
+
+def _step(squares: Squares, point: Array) -> _Step | None:
+    """By the normal equations where they will do, and otherwise by QR. None if the slopes give no step."""
+    size, gram = len(point), _cross_products(squares, point)
     rounding = (1e-11 if squares.exact else 1e-9) ** 2 * gram[-1, -1]
     inverse, inflation = invert(gram[:size, :size])
     if inflation < _WELL_CONDITIONED:
@@ -135,28 +153,18 @@ def _step(squares: Any, point: Array, names: Sequence[str]) -> _Step | None:
     if not np.isfinite(factor).all():
         return None
     slopes, along = factor[:size, :-1], factor[:size, -1]
-    kept, whitener = independent(slopes, (1e-12 if squares.exact else 1e-8) * np.linalg.norm(slopes, axis=0))
+    kept, whitener = effective(slopes, squares.exact)
     if not kept.all():
-        lost = ", ".join(name for name, is_kept in zip(names, kept, strict=True) if not is_kept)
-        raise NoEstimateError(
-            f"the data does not determine {lost}: near the best curve found, changing it has no effect that the "
-            "other parameters lack. Try another start, or a curve with fewer parameters"
-        )
+        return None
     move = whitener @ ((slopes @ whitener).T @ along)
     return _Step(move, along.dot(along), gram[size, size], whitener @ whitener.T, rounding, not squares.is_long)
 
 
-def finish(squares: Any, point: Array, spare: float, names: Sequence[str], is_near: bool = True) -> Minimum:
-    """Gauss-Newton steps go on past where the sum of squares can tell them apart, for as long as they shrink."""
+def _gauss_newton(squares: Squares, point: Array, spare: float, is_near: bool) -> Minimum | None:
+    """The steps go on past where the sum of squares can tell them apart, for as long as they shrink."""
     best, least, promised = None, np.inf, np.inf
     for _ in range(200 if is_near else 20):
-        try:
-            step = _step(squares, point, names)
-        except NoEstimateError:
-            if best is None:
-                raise
-            break
-        if step is None:
+        if (step := _step(squares, point)) is None:
             break
         rss = max(float(step.rss - step.gain), 0.0)
         distance = spare * step.gain / (rss + step.rounding + 1e-300)
@@ -171,31 +179,69 @@ def finish(squares: Any, point: Array, spare: float, names: Sequence[str], is_ne
     # The last step was taken on trust, and beside a pole, rounding can undo it.
     if best and last.is_delicate and not np.square(squares.residuals(point)).sum() <= 1.001 * best.rss + last.rounding:
         best = None
-    if best is None or least > _ACCEPTED:
-        raise EstimationError(
-            "the search found no minimum; a parameter may be running to infinity, as a plateau does when the data "
-            "shows no sign of it. Try another start, or a simpler curve"
-        )
-    return best
+    return None if least > _ACCEPTED else best
 
 
-def _approaches(squares: Squares, start: Array, spare: float, names: Sequence[str]) -> Iterator[Array]:
+def _log_likelihood(squares: Squares, variance: float, point: Array) -> Taylor:
+    size, gram = len(point), _cross_products(squares, point) / variance
+    return -gram[size, size] / 2, gram[size, :size], -gram[:size, :size]
+
+
+def _as_minimum(found: Maximum, variance: float) -> Minimum:
+    return Minimum(found.point, -2 * found.value * variance, invert(-found.hessian * variance)[0])
+
+
+def _on_corner(squares: Squares, point: Array, spare: float) -> Minimum | None:
+    """Where a breakpoint is on a row, each side's slopes point to the other side."""
+    variance = _cross_products(squares, point)[-2, -2] / spare
+    found = maximise_on_corner(functools.partial(_log_likelihood, squares, variance), point, spare)
+    return _as_minimum(found, variance) if found.converged else None
+
+
+def lowest_nearby(squares: Squares, found: Minimum, spare: float) -> Minimum:
+    """With a breakpoint, there may be a minimum between each pair of rows."""
+    variance = found.rss / spare
+    objective = functools.partial(_log_likelihood, squares, variance)
+    value, _, hessian = objective(found.point)
+    own = Maximum(found.point, value, hessian, Outcome.CONVERGED, 0)
+    best = highest_nearby(
+        objective, own, squares.curve.cornered, lambda point: maximise_on_corner(objective, point, spare)
+    )
+    return found if best is own else finish(squares, best.point, spare) or found
+
+
+def finish(squares: Squares, point: Array, spare: float) -> Minimum | None:
+    """From near the minimum."""
+    found = _gauss_newton(squares, point, spare, True)
+    return _on_corner(squares, point, spare) if found is None and squares.curve.may_have_corners else found
+
+
+def _ended(squares: Squares, point: Array) -> Minimum:
+    return Minimum(point, float(np.fmin(np.square(squares.residuals(point)).sum(), np.inf)), None)
+
+
+def from_afar(squares: Squares, start: Array) -> Minimum:
+    """One brief search, for a start that is one of several."""
+    point = _approach(squares, start, *_SEARCHES[0], _BRIEF)
+    return finish(squares, point, len(squares.y)) or _ended(squares, point)
+
+
+def _approaches(squares: Squares, start: Array, spare: float) -> Iterator[Array]:
     if squares.is_long:
-        with suppress(EstimationError):
-            yield least_squares(squares.take(spaced_rows(len(squares.y), _PILOT_ROWS)), start, spare, names).point
+        rough = least_squares(squares.take(spaced_rows(len(squares.y), PILOT_ROWS)), start, spare)
+        if rough.inverse is not None:
+            yield rough.point
     for search in _SEARCHES:
-        yield _approach(squares, start, *search)
+        yield _approach(squares, start, *search, _PATIENT)
 
 
-def least_squares(squares: Squares, start: Array, spare: float, names: Sequence[str]) -> Minimum:
+def least_squares(squares: Squares, start: Array, spare: float) -> Minimum:
     """`spare` is the degrees of freedom. Call it with floating-point warnings silenced."""
-    if not squares.is_long:
-        with suppress(EstimationError):
-            return finish(squares, start, spare, names, is_near=False)
-    failures = []
-    for point in _approaches(squares, start, spare, names):
-        try:
-            return finish(squares, point, spare, names)
-        except EstimationError as error:
-            failures.append(error)
-    raise failures[0]
+    if not squares.is_long and (found := _gauss_newton(squares, start, spare, False)):
+        return found
+    ends = []
+    for point in _approaches(squares, start, spare):
+        if found := finish(squares, point, spare):
+            return found
+        ends.append(_ended(squares, point))
+    return min(ends, key=lambda end: end.rss)

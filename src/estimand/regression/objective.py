@@ -55,11 +55,27 @@ class Predictors:
         built = {id(basis): basis.block(span) for basis in dict.fromkeys(self.bases)}
         return [built[id(basis)] for basis in self.bases]
 
-    def etas(self, blocks: Sequence[Block], point: Array, offset: Array | None) -> list[Value]:
-        etas = [block.times(point[part]) for block, part in zip(blocks, self.parts, strict=True)]
+    def about(self, point: Array) -> "Predictors":
+        """With the main predictor's slopes at `point` as its columns."""
+        main = self.bases[0]
+        return self.map(lambda basis: main.about(point[self.parts[0]]) if basis is main else basis)
+
+    def _with_offset(self, etas: list[Value], offset: Array | None) -> list[Value]:
         if offset is not None:
             etas[: self.mains] = [eta + offset for eta in etas[: self.mains]]
         return etas
+
+    def etas(self, blocks: Sequence[Block], point: Array, offset: Array | None) -> list[Value]:
+        return self._with_offset([b.predictor(point[part]) for b, part in zip(blocks, self.parts, strict=True)], offset)
+
+    def tangent(self, blocks: Sequence[Block], point: Array, offset: Array | None) -> tuple[list[Block], list[Value]]:
+        """The blocks of the predictors' slopes at `point`, and the predictors."""
+        found = [block.tangent(point[part]) for block, part in zip(blocks, self.parts, strict=True)]
+        return [block for block, _ in found], self._with_offset([eta for _, eta in found], offset)
+
+    def changes(self, blocks: Sequence[Block], steps: Array) -> list[Value]:
+        """In the predictors, to first order, for a step or for each column of several."""
+        return [block.times(steps[part]) for block, part in zip(blocks, self.parts, strict=True)]
 
     @property
     def names(self) -> Sequence[str]:
@@ -108,6 +124,10 @@ class Objective:
         self.scale, self.penalty, self.unit = scale, penalty, unit
         self._bound: dict[str, Any] = {}
 
+    def about(self, point: Array) -> "Objective":
+        """The same function, whose `movement` is that from `point`."""
+        return Objective(self.kernel, self.predictors.about(point), self.response, self.scale, self.penalty, self.unit)
+
     def _bind(self, span: slice, what: str) -> tuple[list[Block], Any, Array | None, Array | None]:
         if (bound := self._bound.get(what)) is not None:
             return bound
@@ -121,19 +141,20 @@ class Objective:
     def rows(self, span: slice, point: Array, what: str) -> tuple[list[Block], Any, Array | None]:
         """A block's columns, the kernel's unweighted results on it, and the weights."""
         blocks, slopes, offset, weights = self._bind(span, what)
-        return blocks, slopes(self.predictors.etas(blocks, point, offset)), weights
+        blocks, etas = self.predictors.tangent(blocks, point, offset)
+        return blocks, slopes(etas), weights
 
     def _summary(self, span: slice, point: Array, what: str, pearson: bool) -> tuple[Value, Array, Array, Value]:
         blocks, slopes, offset, weights = self._bind(span, what)
         if len(blocks) == 1:
-            block = blocks[0]
-            eta = block.times(point)
+            block, eta = blocks[0].tangent(point)
             loss, score, information = slopes((eta if offset is None else eta + offset,))
             misfit = _pearson(score, information, weights) if pearson else 0.0
             if weights is None:
                 return loss.dot(ones(len(loss))), block.sums(score), block.gram(information), misfit
             return loss.dot(weights), block.sums(score * weights), block.gram(information * weights), misfit
-        results = iter(slopes(self.predictors.etas(blocks, point, offset)))
+        blocks, etas = self.predictors.tangent(blocks, point, offset)
+        results = iter(slopes(etas))
         results = results if weights is None else (values * weights for values in results)
         loss = next(results).sum()
         gradient = np.concatenate([block.sums(next(results)) for block in blocks])
@@ -189,7 +210,7 @@ class Objective:
         """The most that a step changes any row's predictors."""
 
         def summarise(own: Objective, span: slice) -> float:
-            changes = [np.abs(eta).max() for eta in own.predictors.etas(own.predictors.blocks(span), step, None)]
+            changes = [np.abs(eta).max() for eta in own.predictors.changes(own.predictors.blocks(span), step)]
             return max([changes[0] / own.unit, *changes[1:]])
 
         return self.fold(summarise, max)

@@ -23,6 +23,7 @@ from estimand.regression.averaged import LogStudentT, averaged
 from estimand.regression.estimates import critical
 from estimand.regression.general import softmax
 from estimand.regression.linear import Posterior
+from estimand.regression.links import IDENTITY
 from estimand.regression.objective import Predictors
 from estimand.regression.solution import Solution
 
@@ -51,10 +52,19 @@ def posterior_of(
 class Prediction:
     """The linear predictors of some rows, with their uncertainty."""
 
-    def __init__(self, solution: Solution, predictors: Predictors, offset: Any, trials: Any, precision: Any) -> None:
+    def __init__(
+        self,
+        solution: Solution,
+        predictors: Predictors,
+        offset: Any,
+        trials: Any,
+        precision: Any,
+        etas: Array | None = None,
+    ) -> None:
+        """`etas` has the predictors, if they are known."""
         self.solution, self.form, self.trials, self.precision = solution, solution.model.form, trials, precision
         self._predictors, self._offset = predictors, offset
-        self.etas = self._at(solution.point)
+        self.etas = self._at(solution.point) if etas is None else etas
         self.length = self.etas.shape[1]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -78,8 +88,8 @@ class Prediction:
         predictors, root = self._predictors, root_of(self.solution.cov).T
 
         def compute(span: slice) -> Array:
-            loadings = np.stack(predictors.etas(predictors.blocks(span), root, None), axis=1)
-            return np.vecdot(loadings[:, :, None], loadings[:, None])
+            loadings = np.stack(predictors.changes(predictors.blocks(span), root), axis=1)
+            return np.einsum("rik,rjk->rij", loadings, loadings)
 
         return predictors.widest.each_row(compute, filled=True)
 
@@ -140,6 +150,8 @@ class Prediction:
             variance = solution.dispersion / (1.0 if self.precision is None else self.precision)
             errors = np.sqrt(errors**2 + variance**2 / (2 * solution.df))
         shift = z * errors
+        if form.family is Normal and form.link is IDENTITY:
+            return self.etas[0] - shift[0], self.etas[0] + shift[0]
         if len(self.etas) > 1:
             nudges = 1e-3 * np.eye(len(errors))[:, :, None] * errors
             slopes = np.array([self.means(self.etas + nudge) - self.means(self.etas - nudge) for nudge in nudges])
@@ -198,6 +210,14 @@ class Prediction:
             found += [Categorical._trusted({"probs": row, "levels": levels}) for row in probs.mean(axis=2).T]
         return found
 
+    def prediction_interval(self, level: float) -> Any:
+        dist = self.predictive()
+        if type(dist) not in (Normal, StudentT):
+            return dist.quantile([[0.5 - level / 2], [0.5 + level / 2]])
+        *_, centre, scale = dist._given.values()
+        half = critical(level, self.solution.df if type(dist) is StudentT else np.inf) * scale
+        return centre - half, centre + half
+
     def predictive(self) -> Any:
         solution, form = self.solution, self.form
         noise = 1.0 if self.precision is None else 1 / self.precision
@@ -205,13 +225,16 @@ class Prediction:
             return self._levels_predictive()
         if solution.posterior is not None:
             return self._exact(noise, form.family)
-        if getattr(solution.kernel, "family", None) is Normal:
+        is_squares = getattr(solution.kernel, "family", None) is Normal
+        if is_squares or (form.family is Normal and form.link is IDENTITY and not form.varying):
+            variance = solution.dispersion if is_squares else solution.variance
             centre = form.link.inverse(self.etas[0])
             slope = {"identity": 1.0, "log": centre}.get(form.link.name)
             if slope is not None:
-                scale = np.sqrt(solution.dispersion * noise + slope**2 * self.cov[:, 0, 0])
+                scale = np.sqrt(variance * noise + slope**2 * self.cov[:, 0, 0])
                 if solution.df == np.inf:
-                    return (LogNormal if solution.on_logs else Normal)(centre, scale)
+                    family = LogNormal if solution.on_logs else Normal
+                    return family._trusted(dict(zip(family._standard.constraints, (centre, scale), strict=True)))
                 return (LogStudentT if solution.on_logs else StudentT)._trusted(
                     {"df": np.float64(solution.df), "loc": centre, "scale": scale}
                 )

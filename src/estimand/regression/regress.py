@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from estimand.data.arguments import Arguments
+from estimand.data.design import Design
 from estimand.data.weights import is_sampled
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical
@@ -17,14 +18,14 @@ from estimand.regression.basis import THREADED
 from estimand.regression.estimates import quiet
 from estimand.regression.inputs import Inputs
 from estimand.regression.model import LinkOption, Model
-from estimand.regression.response import recording
+from estimand.regression.response import Response, recording
 from estimand.regression.result import Regression
 from estimand.regression.solve import solve
 
 if TYPE_CHECKING:
     from estimand.regression.groups import RegressionGroups
 
-_LINEAR = Model.of(Normal(), None)
+NORMAL = Model.of(Normal(), None)
 
 
 def checked_options(
@@ -49,16 +50,20 @@ def checked_options(
     return {name: value for name, value in given.items() if value is not None}
 
 
-def _fit(model: Model, formula: str | None, intercept: bool, context: Any, prior: Any, given: Any) -> Regression:
+def read_rows(
+    model: Model, formula: str | None, intercept: bool, context: Any, given: Any
+) -> tuple[Inputs, list[Design], Response]:
     """`given` is `Arguments`, or `Pieces` of them."""
     if type(given) is Arguments and not given.is_lazy:
         inputs = Inputs(intercept)
-        designs, response = inputs.read(model, formula, given, context)
-    else:
-        from estimand.regression.streamed.read import Pieces, read_stream
+        return inputs, *inputs.read(model, formula, given, context)
+    from estimand.regression.streamed.read import Pieces, read_stream
 
-        pieces = Pieces(given) if type(given) is Arguments else given
-        inputs, designs, response = read_stream(model, formula, pieces, intercept, context)
+    return read_stream(model, formula, Pieces(given) if type(given) is Arguments else given, intercept, context)
+
+
+def _fit(model: Model, formula: str | None, intercept: bool, context: Any, prior: Any, given: Any) -> Regression:
+    inputs, designs, response = read_rows(model, formula, intercept, context, given)
     if model.form.family is Categorical:
         if response.offset is not None:
             raise TypeError("a Categorical regression takes no offset, since each level has its own predictor")
@@ -163,7 +168,7 @@ def regress(
         raise TypeError("regress takes a formula and a data frame, or X= and y= by keyword")
     elif not intercept:
         raise TypeError("with a formula, leave the intercept out by writing 'y ~ 0 + x'")
-    model = _LINEAR if family is None and link is None else Model.of(as_model(family or Normal), link)
+    model = NORMAL if family is None and link is None else Model.of(as_model(family or Normal), link)
     if context is not None and formula is None and not model.form.varying:
         raise TypeError("context= is for formulas, and this model has none")
     options = checked_options(model, weights, precision_weights, offset, trials, truncated, resolution)

@@ -47,7 +47,7 @@ def scattered(values: Array, rows: Array | None, length: int) -> Array:
     return result
 
 
-def _refuse_missing(complete: Array | None, length: int) -> None:
+def refuse_missing(complete: Array | None, length: int) -> None:
     if complete is not None:
         row = int(np.setdiff1d(np.arange(length), complete)[0])
         raise DataError(f"row {row} has a missing value, so it has no distribution; leave it out", row)
@@ -242,9 +242,12 @@ class Regression(Estimates):
         # At a limit, the parameter that it lacks has run to infinity.
         return {name: params.get(names.get(name, name), np.inf) for name in form.constants}
 
+    def _like(self, solution: Solution) -> "Regression":
+        return Regression(solution, self._inputs, self.prior)
+
     def _refitted(self, rows: Array, response: Any) -> "Regression":
         designs = [design.take(rows) for design in self._solution.designs]
-        return Regression(solve(self._solution.asked, designs, response, self.prior), self._inputs, self.prior)
+        return self._like(solve(self._solution.asked, designs, response, self.prior))
 
     def _resampled(self, rng: np.random.Generator) -> "Regression":
         response, clusters = self._solution.given, self._clusters
@@ -295,10 +298,12 @@ class Regression(Estimates):
         solution.cov = diagnostics.robust_cov(solution, kind, groups)
         if (joint := solution.joint or self._solution).params_stderr:
             cov = solution.cov if solution.joint is None else diagnostics.robust_cov(joint, "HC1", groups)
-            solution.widen_others(np.sqrt(cov.diagonal() / joint.bread.diagonal()))
+            widening = np.sqrt(cov.diagonal() / joint.bread.diagonal())
+            solution.widen_others(widening / solution.widening)
+            solution.widening = widening
         if groups is not None:
             solution.df = int(groups.max())
-        result = Regression(solution, self._inputs, self.prior)
+        result = self._like(solution)
         result._robust = kind if groups is None else f"{kind}, {groups.max() + 1:,} clusters"
         result._clusters = groups
         return result
@@ -363,7 +368,7 @@ class Regression(Estimates):
         elif found.form.family is Categorical:
             raise ValueError("levels have no order, so there is no prediction interval; use predictive(new)")
         else:
-            ends = found.predictive().quantile([[0.5 - level / 2], [0.5 + level / 2]])
+            ends = found.prediction_interval(level)
         return Estimate(means, scattered(ends[0], rows, length), scattered(ends[1], rows, length), level, interval)
 
     @quiet
@@ -375,7 +380,7 @@ class Regression(Estimates):
         The arguments are as for `predict`.
         """
         found, rows, length = self._prediction(new, offset, trials, precision_weights)
-        _refuse_missing(None if new is None else rows, length)
+        refuse_missing(None if new is None else rows, length)
         return found.predictive().for_rows(check_paired({"new": new}))
 
     @quiet
@@ -386,7 +391,7 @@ class Regression(Estimates):
         """
         solution = self._solution
         rows = self._inputs.read_new(new, solution.designs, offset, trials, precision_weights)
-        _refuse_missing(rows.rows, rows.length)
+        refuse_missing(rows.rows, rows.length)
         for basis, design in zip(solution.bases, rows.designs, strict=True):
             basis.refuse_unsupported(design, None)
         return Fitted(self, rows, isinstance(new, Mapping) and not any(map(np.ndim, new.values())))
@@ -436,6 +441,11 @@ class Regression(Estimates):
         parts: list[Part] = [Heading(f"{title}, fitted to {self.observations} by {self.method}")]
         parts += [] if formula is None else [formula.text]
         parts.append(self._table("term", tests=not self._has_prior))
+        others = self._others_in_words()
+        return [*parts, *([", ".join(others)] if others else []), *self._closing_parts()]
+
+    def _others_in_words(self) -> list[str]:
+        solution = self._solution
         others = []
         for name, value in solution.params.items():
             if label := solution.model.labels.get(name):
@@ -445,4 +455,4 @@ class Regression(Estimates):
                 )
         if isinstance(solution, GLMSolution):
             others.append(f"deviance {self.deviance:.6g} on {count(max(self._spare, 0))} degrees of freedom")
-        return [*parts, *([", ".join(others)] if others else []), *self._closing_parts()]
+        return others

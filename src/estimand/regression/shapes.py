@@ -60,6 +60,10 @@ SHAPES = {
 }
 
 
+def named_shape(name: str, origin: float, x: Value, **params: Value) -> Value:
+    return SHAPES[name].function(x, origin, **params)
+
+
 def first_guess(shape: Shape, origin: float, x: Array, y: Array, known: Mapping[str, float]) -> dict[str, float]:
     """The best point of a grid over the parameters that are not `known`. The multiplier is found by least squares."""
     rows = np.linspace(0, len(x) - 1, min(len(x), _MOST_ROWS)).astype(np.intp)

@@ -37,6 +37,8 @@ class Solution:
     # The fit of all the parameters together, where this one describes the coefficients given the others.
     joint: "Solution | None" = None
     estimated_size: tuple[float, float] | None = None
+    # The factors by which a sandwich has widened the errors so far.
+    widening: Array | float = 1.0
     params: dict[str, float]
     params_stderr: dict[str, float]
 
@@ -106,6 +108,13 @@ class Solution:
     @cached_property
     def loglik(self) -> float:
         return -self.deviance / 2
+
+    @property
+    def variance(self) -> float:
+        """Of a Normal with one spread, in whichever spelling, at a precision weight of 1."""
+        form = self.model.form
+        assert form.spread is not None
+        return float(self.others[form.spread] ** (1 / form.power))
 
     @property
     def others(self) -> dict[str, float]:

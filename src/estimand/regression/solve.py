@@ -19,6 +19,8 @@ from estimand.numerics.newton import maximise
 from estimand.numerics.types import Array
 from estimand.regression.any_family import LAPLACE, covariance_of, solution_at, solve_any
 from estimand.regression.basis import choose
+from estimand.regression.curve_predictor import CurveDesign
+from estimand.regression.curve_search import solve_curve
 from estimand.regression.general import Softmax
 from estimand.regression.glm import Exponential, exponential
 from estimand.regression.linear import least_squares, residual_df, ridge
@@ -118,15 +120,25 @@ def _firth(model: Model, designs: Sequence[Design], response: Response) -> GLMSo
     return solution
 
 
-def _as_glm(solution: Solution, priors: Priors | None) -> Solution:
+def _needs_no_joint_fit(model: Model, priors: Priors | None) -> bool:
+    """Whether an exponential family's coefficients are the same whatever its other parameter is."""
+    return not model.form.constants or (priors is None and model.form.family is not NegativeBinomial)
+
+
+def _reported(solution: Solution, priors: Priors | None) -> Solution:
     """An exponential family reports the usual deviance, and a NegativeBinomial its errors given the size."""
     model, form, response = solution.model, solution.model.form, solution.response
+    if solution.limit_of or not (form.is_glm and response.is_exact):
+        return solution
     predictors = Predictors(solution.predictors.bases[:1])
     size, own = solution.params.get("size", 0.0), slice(predictors.size)
     dispersion = 1.0 if form.spread is None else solution.params[form.spread] ** (1 / form.power)
     kernel, penalty = exponential(form.family, form.link, size), penalty_of(model, priors, predictors)
     given = Objective(kernel, predictors, response, 1 / dispersion, penalty)
-    usual = _finish_glm(model, _expected_peak(given, solution.point[own], solution.iterations), dispersion)
+    peak = _expected_peak(given, solution.point[own], solution.iterations)
+    if _needs_no_joint_fit(model, priors):
+        return _finish_glm(model, peak, model.dispersion)
+    usual = _finish_glm(model, peak, dispersion)
     usual.joint, usual.height = solution, solution.height
     if "size" in form.constants:
         usual.estimated_size = size, solution.params_stderr["size"]
@@ -170,6 +182,10 @@ def solve(model: Model, designs: Sequence[Design], response: Response, prior: An
     is_linear = is_plain and form.link is IDENTITY and (family is Normal or family is LogNormal)
     is_firth = isinstance(prior, str) and prior.lower() == JEFFREYS
     priors = None if prior is None or is_firth else _priors(model, designs, prior)
+    solve_other = functools.partial(_solve_other, designs, response, prior)
+    if isinstance(designs[0], CurveDesign):
+        solution = solve_curve(model, designs[0], response, priors, solve_other)
+        return solution if family in (Normal, LogNormal) else _reported(solution, priors)
     if is_linear and (priors is None or priors.all_normal):
         # Jeffreys' prior on the coefficients of a linear model is flat.
         response = response.logged() if family is LogNormal else response
@@ -184,7 +200,6 @@ def solve(model: Model, designs: Sequence[Design], response: Response, prior: An
         return _firth(model, designs, response)
     if family is Categorical:
         return _softmax(model, designs[0], response, priors)
-    if is_glm and (not form.constants or (priors is None and family is not NegativeBinomial)):
+    if is_glm and _needs_no_joint_fit(model, priors):
         return _glm(model, designs, response, priors)
-    solution = solve_any(model, designs, response, priors, functools.partial(_solve_other, designs, response, prior))
-    return _as_glm(solution, priors) if form.is_glm and response.is_exact and solution.limit_of is None else solution
+    return _reported(solve_any(model, designs, response, priors, solve_other), priors)

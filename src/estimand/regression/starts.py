@@ -29,6 +29,7 @@ from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
 from estimand.regression.basis import Basis, choose, constant
+from estimand.regression.curve_predictor import CurveBasis, CurveDesign
 from estimand.regression.general import General
 from estimand.regression.glm import Exponential, has_kernel
 from estimand.regression.linear import residual_df
@@ -63,6 +64,8 @@ Guesser = Callable[[Model, Basis, Response], Guess]
 
 
 def basis_of(design: Design, response: Response, limit: float, priors: Priors | None, prefix: str = "") -> Basis:
+    if isinstance(design, CurveDesign):
+        return CurveBasis(design)
     return choose(design, response.weight, limit, priors.shrunk(design, prefix) if priors else None)
 
 
@@ -131,7 +134,7 @@ def _start_centre(model: Model, basis: Basis, response: Response, resistant: boo
     return point, flat, spread
 
 
-def _other_guesses(form: Form, flat: Array, response: Response, resistant: bool) -> dict[str, Any]:
+def other_guesses(form: Form, flat: Array, response: Response, resistant: bool) -> dict[str, Any]:
     """Starts for the parameters beside the centre, from the response with its trend taken out."""
     family, guesses = form.family, dict.fromkeys(form.spelling.constraints, 1.0)
     if (declared := next(iter(family()._starts(Points(flat, response.frequency))), None)) is not None:
@@ -161,7 +164,7 @@ def pooled_fit(model: Model, response: Response) -> Fit:
     return fit(*_pooled(model, response))
 
 
-def _pooled_values(model: Model, response: Response, found: Fit | None = None) -> dict[str, Any]:
+def pooled_values(model: Model, response: Response, found: Fit | None = None) -> dict[str, Any]:
     """Those of the pooled fit. Where that is at a limit or has no maximum, covariates may yet give one, so then they
     are the values that it set out from."""
     with suppress(NoEstimateError):
@@ -184,7 +187,7 @@ def _flat_coefficients(model: Model, name: str, value: float, basis: Basis, resp
     return basis.project(np.full(len(response.y), eta - mean_offset), response.weight)
 
 
-def _unit(model: Model, response: Response) -> float:
+def main_unit(model: Model, response: Response) -> float:
     if model.form.link is not IDENTITY:
         return 1.0
     y = Rows(response.observed, response.upper).representatives()
@@ -193,9 +196,9 @@ def _unit(model: Model, response: Response) -> float:
 
 def from_pooled(model: Model, basis: Basis, response: Response, found: Fit | None = None) -> Guess:
     """No slopes, which needs no knowledge of what the main parameter means. `found` is the pooled fit, if known."""
-    values = _pooled_values(model, response, found)
+    values = pooled_values(model, response, found)
     mains = [_flat_coefficients(model, name, values[name], basis, response) for name in model.form.mains]
-    return Guess(mains, values, _unit(model, response))
+    return Guess(mains, values, main_unit(model, response))
 
 
 def _from_turns(model: Model, basis: Basis, response: Response) -> Guess:
@@ -211,7 +214,7 @@ def _from_turns(model: Model, basis: Basis, response: Response) -> Guess:
         lengths = [abs(np.average(left * np.exp(-1j * slope * columns[index]), weights=weights)) for slope in slopes]
         parts[index] = slopes[np.argmax(np.round(lengths, 9))] * columns[index]
         trend = parts.sum(axis=0)
-    values = _pooled_values(model, Response((angles - trend) * (period / (2 * np.pi)) % period, frequency=weights))
+    values = pooled_values(model, Response((angles - trend) * (period / (2 * np.pi)) % period, frequency=weights))
     level = values[model.form.centre] + trend * (period / (2 * np.pi))
     return Guess([basis.project(level, weights)], values, period / (2 * np.pi))
 
@@ -221,7 +224,7 @@ def _from_parts(seed: int, model: Model, basis: Basis, response: Response) -> Gu
     guess, rng, form = from_pooled(model, basis, response), own_rng(seed), model.form
     for index, name in enumerate(form.mains):
         part = Model.of(holes.owner(model.spelled, name), form.links[name].name)
-        if _follows_trend(part.form):
+        if follows_trend(part.form):
             # The first start shares one trend. In the others a few rows outweigh the rest.
             trust = np.ones(len(response.y))
             trust[rng.choice(len(trust), min(2 * basis.size, len(trust)) * (seed > 0), replace=False)] = len(trust) * 10
@@ -234,7 +237,7 @@ def _from_parts(seed: int, model: Model, basis: Basis, response: Response) -> Gu
     return guess
 
 
-def _follows_trend(form: Form) -> bool:
+def follows_trend(form: Form) -> bool:
     """Whether the main parameter rises with the response, and the family can guess its others from what is left."""
     family = form.family
     is_place = form.centre == "mean" or form.centre in family.locations or has_kernel(family)
@@ -248,7 +251,7 @@ def guessers(model: Model) -> Iterator[tuple[Guesser, bool]]:
         yield from ((functools.partial(_from_parts, seed), True) for seed in range(_MIXED_STARTS))
     elif form.family.circular and form.link is IDENTITY and "period" in model.held:
         yield _from_turns, True
-    elif _follows_trend(form):
+    elif follows_trend(form):
         yield _from_trend, False
         if form.family is StudentT:
             # On few rows the resistant start can fit some exactly, and so lie beyond the regular maximum.
@@ -260,7 +263,7 @@ def _from_trend(model: Model, basis: Basis, response: Response, resistant: bool 
     """Unless `resistant`, Student's t starts beside least squares."""
     form = model.form
     point, flat, spread = _start_centre(model, basis, response, resistant)
-    others = _other_guesses(form, flat, response, resistant) if form.constants or form.varying else {}
+    others = other_guesses(form, flat, response, resistant) if form.constants or form.varying else {}
     return Guess([point], others, 1.0 if form.link is LOG else spread or 1.0)
 
 

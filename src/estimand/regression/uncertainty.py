@@ -1,7 +1,9 @@
 """Intervals beyond Wald's, and goodness of fit, for any result that gives its likelihood and can be refitted."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,16 @@ from estimand.errors import DataError, EstimationError
 from estimand.families.constraints import Constraint, real
 from estimand.families.normal import Normal
 from estimand.inference.gof import _LINEAR, GoodnessOfFit, simulated_pvalue
-from estimand.inference.intervals import Intervals, check_replicates, failure_notes
+from estimand.inference.intervals import (
+    ConfidenceIntervals,
+    Intervals,
+    check_replicates,
+    chi_square_fall,
+    failure_notes,
+)
 from estimand.inference.misfit import Misfit
 from estimand.inference.sandwich import Sandwich
-from estimand.inference.surface import Surface
+from estimand.inference.surface import Linear, Surface
 from estimand.numerics.newton import Taylor
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import root_of
@@ -47,6 +55,17 @@ class Questions(Intervals):
 
     def _parameter_scale(self, name: str) -> Constraint:
         return real
+
+    def profile_ends(self) -> ConfidenceIntervals:
+        """Each estimate is linear in the surface's coordinates, which spares the search its differences."""
+        surface, found, centre = self._surface, ConfidenceIntervals(), self._likelihood.named(self._likelihood.point)
+        moved, bare = list(map(surface.dist, np.eye(len(surface.point)))), replace(surface, dist=np.asarray)
+        for name in self._estimated:
+            value, slopes = centre[name], np.array([own[name] for own in moved]) - centre[name]
+            effect = 1.0 if self._sandwich is None else self._sandwich.design_effect(itemgetter(name))
+            down, up = (bare.furthest(Linear(s * slopes), effect * chi_square_fall(self.level)) for s in (-1, 1))
+            found[name] = float(value - down), float(value + up)
+        return found
 
     def _refitted(self, rng: np.random.Generator, resample: bool) -> Estimates:
         found = self._fit._resampled(rng) if resample else self._fit._simulated(rng)

@@ -144,7 +144,10 @@ def _intervals(values: dict[str, Any], ends: dict[str, Any]) -> Line:
 
 
 def _curve(fit: Any) -> Findings:
-    return Findings(f"The data lies about {fit.sd:.3g} from the fitted curve", [_intervals(fit.params, fit.confint())])
+    headline = f"The data is taken to be {type(fit.model).__name__} about the fitted curve"
+    if fit.sd is not None and fit._solution.model.dispersion is None:
+        headline = f"The data lies about {fit.sd:.3g} from the fitted curve"
+    return Findings(headline, [_intervals(fit.params, fit.confint())])
 
 
 def _leave_one_out(loo: Any, name: str = "the response") -> Findings:

@@ -79,6 +79,7 @@ def _survey(reader: Reader, rate: float, piece: Arguments, start: int) -> Survey
     used = np.arange(inputs.length) if inputs.rows is None else inputs.rows
     rng = own_rng(start)
     picked = np.sort(rng.choice(len(used), rng.binomial(len(used), rate), replace=False))
+    picked = np.union1d(picked, inputs.landmarks) if inputs.landmarks else picked
     levels: dict[Hashable, tuple[int, list[int]]] = {}
     for key, labels in ({key: labels[used] for key, labels in inputs.factors.items()} | _flags(response)).items():
         counts, drawn = (

@@ -149,7 +149,7 @@ def read_stream(
         assert response is not None
         taught = reader._replace(formulas=inputs.formulas, levels=inputs.levels, is_complete=not survey.missing)
         _check_row_by_row(inputs.formulas, formulas)
-        if not (more := tie_breakers(parts, taught, designs, response)):
+        if model.is_curve or not (more := tie_breakers(parts, taught, designs, response)):
             break
         pilot = Arguments.joined([pilot, *more])
     inputs.n_missing, inputs.length = survey.missing, len(parts)

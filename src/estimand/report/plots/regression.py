@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
+from estimand.data.rows import Rows
+from estimand.families.binomial import Bernoulli
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.report.plots import Picture
@@ -105,11 +107,15 @@ def _diagnostic(fit: "Regression", kind: str, ax: Any = None) -> Any:
     return _residuals(axes(ax), fit.predict(), residuals, title)
 
 
+def _has_rows(fit: "Regression") -> bool:
+    return bool(len(fit._solution.designs[0])) and not fit._inputs.streamed
+
+
 def of_regression(fit: "Regression") -> dict[str, Picture]:
     kinds = ("residuals",) if fit.link == "softmax" else ("residuals", "qq", "leverage")
     diagnostics: dict[str, Picture] = {kind: partial(_diagnostic, fit, kind) for kind in kinds}
     coefficients: dict[str, Picture] = {"coefficients": lambda ax=None: _coefficients(axes(ax), fit)}
-    return diagnostics | coefficients if len(fit._solution.designs[0]) and not fit._inputs.streamed else coefficients
+    return diagnostics | coefficients if _has_rows(fit) else coefficients
 
 
 def of_fitted(fitted: Any) -> dict[str, Picture]:
@@ -117,33 +123,45 @@ def of_fitted(fitted: Any) -> dict[str, Picture]:
     return of_scene(Scene({f"row {row}" if each[1:] else "fitted": Seen(dist) for row, dist in enumerate(each)}, None))
 
 
+def _observed(fit: "Curve") -> Array:
+    """A censored value is drawn at its bound. A count out of trials is drawn as a share of them."""
+    rows = fit._inputs.every_row
+    return rows.y if rows.upper is None else Rows(rows.observed, rows.upper).representatives() / _trials(fit)
+
+
+def _trials(fit: "Curve") -> Any:
+    return 1.0 if (trials := fit._inputs.every_row.trials) is None else trials
+
+
 def _curve(fit: "Curve", ax: Any = None) -> Any:
     """With several inputs there is no one curve to draw, so it is the observations against the fit."""
-    ax, rows = axes(ax), fit._observations
+    ax, has_rows, title = axes(ax), _has_rows(fit), fit._written.title
     if fit._span is None:
-        fitted = fit.predict()
-        _scatter(ax, fitted, fit._rows.y)
+        fitted = fit.predict() / _trials(fit)
+        _scatter(ax, fitted, _observed(fit))
         ax.axline((np.nanmean(fitted),) * 2, slope=1, color=FIT_COLOUR)
-        return label(ax, "fitted", "observed", fit._formula)
-    order = np.argsort(grid := fit._grid(400))
-    # With precision weights, a new observation's spread depends on its own weight.
-    for interval, alpha in [("prediction", 0.12), ("confidence", 0.3)][rows is None or rows.precision is not None :]:
-        band = fit.predict(grid, interval=interval)
+        return label(ax, "fitted", "observed", title)
+    order, options = np.argsort(grid := fit._grid(400)), fit._inputs.options
+    # With precision weights or trials, a new observation's spread depends on its own.
+    has_one_spread = has_rows and not (options.keys() & {"precision_weights", "trials"} or type(fit.model) is Bernoulli)
+    for interval, alpha in [("prediction", 0.12), ("confidence", 0.3)][not has_one_spread :]:
+        band = fit.predict(grid, interval=interval, trials=1 if "trials" in options else None)
         low, high = band.low[order], band.high[order]
         ax.fill_between(grid[order], low, high, color=FIT_COLOUR, alpha=alpha, linewidth=0, label=f"95% {interval}")
-    if rows is not None:
-        _scatter(ax, rows.x, rows.y, zorder=2)
+    if has_rows:
+        _scatter(ax, fit._covariates.x, _observed(fit), zorder=2)
     ax.plot(grid[order], band.value[order], color=FIT_COLOUR)
     ax.legend(frameon=False)
-    return label(ax, "x", "y", fit._formula)
+    return label(ax, "x", "y / trials" if "trials" in options else "y", title)
 
 
 def of_curve(fit: "Curve") -> dict[str, Picture]:
     curve: dict[str, Picture] = {"curve": partial(_curve, fit)}
-    if fit._observations is None:
-        can_draw = fit._span is not None and getattr(fit._f, "__name__", None) != "_absent"
+    if not _has_rows(fit):
+        can_draw = fit._span is not None and getattr(fit._written.f, "__name__", None) != "_absent"
         return (curve if can_draw else {}) | {"parameters": partial(parameters, fit)}
+    name = "quantile residual" if fit.sd is None else "residual / sd"
     return curve | {
-        "residuals": lambda ax=None: _residuals(axes(ax), fit.predict(), fit._standardized(), "residual / sd"),
-        "qq": lambda ax=None: _qq(axes(ax), fit._standardized(), "residual / sd"),
+        "residuals": lambda ax=None: _residuals(axes(ax), fit.predict(), fit.residuals("quantile"), name),
+        "qq": lambda ax=None: _qq(axes(ax), fit.residuals("quantile"), name),
     }

@@ -4,10 +4,18 @@ import functools
 from typing import Any, NoReturn
 
 import numpy as np
+from scipy.linalg import block_diag
 
+from estimand.families.normal import Normal
+from estimand.regression.at import Fitted
+from estimand.regression.basis import constant
+from estimand.regression.curve_predictor import CurveBasis, CurveDesign
 from estimand.regression.curve_rows import MIXES_ROWS, Dependence, Placed
-from estimand.regression.curves import Curve, _named_shape, fit_curve
-from estimand.regression.shapes import SHAPES
+from estimand.regression.curves import Curve, Written
+from estimand.regression.fit_curve import fit_curve
+from estimand.regression.inputs import Inputs
+from estimand.regression.objective import Predictors
+from estimand.regression.shapes import SHAPES, named_shape
 from estimand.report.saved.kinds import (
     Supplied,
     as_arrays,
@@ -16,23 +24,26 @@ from estimand.report.saved.kinds import (
     check_same_estimates,
     needs_code,
     needs_data,
-    rebuilt,
+)
+from estimand.report.saved.regressions import (
+    SavedRegression,
+    as_robust_as,
+    restored_solution,
+    saved_cluster,
+    solution_state,
 )
 
-_FIELDS = ("_formula", "_names", "_values", "params", "cov", "df", "sd", "rss", "prior")
-_SCORES = ("n", "n_params", "n_missing", "loglik", "notes")
 # Where to try a function between the ends of x. Their mean and median are not those of the ends.
 _UNEVEN = (0, 0.1, 0.15, 0.3, 0.45, 0.8, 1)
 
 
-class SavedCurve(Curve):
+class SavedCurve(Curve, SavedRegression):
     """A curve from `es.load`. Load it with `data=(x, y)` for residuals and pictures."""
 
-    lacks_data = True
-
-    @property
-    def _rows(self) -> NoReturn:
-        raise needs_data("anything about the fitted rows")
+    def at(self, x: Any, **options: Any) -> Fitted:  # type: ignore[override]
+        if self.rss is None and not self._solution.cov[-1, -1]:
+            raise needs_data("in a file of version 1, the error of sd")
+        return super().at(x, **options)
 
     def _place(self, x: Any, length: int | None) -> Placed:
         """Of the fitted rows only the ends are known, and a file may not say what the function needs of them."""
@@ -40,7 +51,9 @@ class SavedCurve(Curve):
         if (dependence := self._dependence) is None and known is not None:
             dependence = self._function.dependence(known, len(known))
         elif dependence is None:
-            dependence = self._function.dependence(x, np.size(self._f(x, **self.params)) if length is None else length)
+            dependence = self._function.dependence(
+                x, np.size(self._written.f(x, **self.params)) if length is None else length
+            )
         if dependence is Dependence.NONE:
             return Placed(x, length)
         if dependence is Dependence.ENDS and known is not None:
@@ -53,32 +66,76 @@ def _absent(*args: Any, **named: Any) -> NoReturn:
 
 
 def state(fit: Curve, whole: bool) -> dict[str, Any]:
-    shape = getattr(fit._f, "args", None) if getattr(fit._f, "func", None) is _named_shape else None
-    return attributes(fit, *_FIELDS, *_SCORES, "_span") | {
-        "shape": shape,
-        "dependence": fit._dependence and fit._dependence.value,
+    title, f, held = fit._written
+    return (
+        solution_state(fit)
+        | attributes(fit, "_names", "n_missing", "_span")
+        | {"formula": title, "held": held, "options": fit._inputs.options, "levels": fit.levels}
+        | {"shape": f.args if isinstance(f, functools.partial) and f.func is named_shape else None}
+        | {"dependence": fit._dependence and fit._dependence.value}
+    )
+
+
+def _upgraded(state: dict[str, Any]) -> dict[str, Any]:
+    """A file of version 1 is of a Normal. Unless that is by least squares, it lacks the error of sd."""
+    values, sd, rss, loglik = state["values"], state["sd"], state["rss"], state["loglik"]
+    solution = {"df": state["df"], "iterations": 0, "loglik": loglik, "posterior": None}
+    if rss is None:
+        solution |= {"point": np.r_[values, np.log(sd)], "cov": block_diag(state["cov"], 0.0), "dispersion": 1.0}
+        solution |= {"deviance": -2 * loglik, "method": "maximum likelihood", "params": {"sd": sd}, "params_stderr": {}}
+    else:
+        solution |= {"point": values, "cov": state["cov"], "dispersion": sd**2, "deviance": rss, "pearson": rss}
+        solution |= {"method": "least squares", "params": {"sd": (rss / state["n"]) ** 0.5}, "estimated_size": None}
+    held = {name: value for name, value in state["params"].items() if name not in state["names"]}
+    return state | {
+        "solution": solution,
+        "model": {"family": Normal(), "link": None, "held": {}},
+        "limit_of": None,
+        "least_squares": rss is not None,
+        "canonical": True,
+        "robust": None,
+        "held": held,
+        "options": {},
+        "levels": None,
+        "prior": state["prior"] or None,
     }
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> SavedCurve:
-    fit = rebuilt(SavedCurve, state, *_FIELDS, *_SCORES, "_span")
-    fit._dependence = Dependence(state["dependence"]) if state.get("dependence") else None
+    state = state if "solution" in state else _upgraded(state)
+    dependence = Dependence(state["dependence"]) if state.get("dependence") else None
     if state["shape"] is None:
-        fit._f = supplied.take(lambda item: item if callable(item) else None) or _absent
+        f = supplied.take(lambda item: item if callable(item) else None) or _absent
     elif state["shape"][0] in SHAPES:
-        fit._f, fit._dependence = functools.partial(_named_shape, *state["shape"]), Dependence.NONE
+        f, dependence = functools.partial(named_shape, *state["shape"]), Dependence.NONE
     else:
         raise ValueError(f"there is no curve named {state['shape'][0]!r}")
+    solution, design, size = restored_solution(state), CurveDesign(state["names"], 0, False, ()), len(state["names"])
+    design.function, design.point = functools.partial(f, **state["held"]), solution.point[:size]
+    design.link, others = solution.model.form.link, range(len(solution.point) - size)
+    solution.predictors = Predictors(
+        [CurveBasis(design), *(constant(0) for _ in others)], ("", *(None for _ in others))
+    )
+    inputs = Inputs(False)
+    inputs.options, inputs.levels, inputs.n_missing = state["options"], state["levels"], state["n_missing"]
+    fit = SavedCurve(solution, inputs, state["prior"], Written(state["formula"], f, state["held"]))
+    fit.notes, fit._robust, fit._span, fit._dependence = state["notes"], state["robust"], state["span"], dependence
     return fit
 
 
 def with_rows(saved: Curve, data: Any, columns: dict[str, Any]) -> Curve:
-    arrays = as_arrays(data, columns)
-    start = {name: saved.params[name] for name in saved._names}
-    found = fit_curve(
-        saved._f, arrays["X"], start=start, held=saved._held, prior=saved.prior, **columns | {"y": arrays["y"]}
-    )
+    arrays, written, columns = as_arrays(data, columns), saved._written, dict(columns)
+    cluster = saved_cluster(saved, columns)
+    options = {"family": saved.model, "held": written.held, "prior": saved.prior} | columns
+    found = fit_curve(written.f, arrays["X"], start=saved.coef, **options | {"y": arrays["y"]})
     check_same_data(saved, found)
     check_same_estimates(saved.params, found.params, saved.stderr)
-    vars(found).update({name: getattr(saved, name) for name in (*_FIELDS, *_SCORES)})
-    return found
+    own, kept = as_robust_as(saved, found, cluster)._solution, saved._solution
+    if own.point.shape == kept.point.shape and kept.cov[-1, -1]:
+        # A search that starts at the estimates still moves their last digits.
+        own.point, own.cov, own.dispersion, own.params = kept.point, kept.cov, kept.dispersion, kept.params
+        own.deviance, own.loglik, own.predictors = kept.deviance, kept.loglik, own.predictors.about(kept.point)
+    fit = Curve(own, found._inputs, saved.prior, written)
+    fit.notes, fit._robust = saved.notes, saved._robust
+    fit._clusters = None if cluster is None else found._inputs.groups(cluster)
+    return fit

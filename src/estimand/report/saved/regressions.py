@@ -71,23 +71,42 @@ def _model(state: dict[str, Any]) -> Model:
     return Model.of(state["family"], state["link"])._replace(held=state["held"])
 
 
-def state(fit: Regression, whole: bool) -> dict[str, Any]:
-    solution, inputs = fit._solution, fit._inputs
-    kind, distinct = type(solution), list(dict.fromkeys(solution.predictors.bases))
+def solution_state(fit: Regression) -> dict[str, Any]:
+    """All of the solution but its predictors."""
+    solution = fit._solution
+    kind, limit = type(solution), solution.limit_of
     if kind is GLMSolution and "pearson" not in vars(solution):
         fit._check_rows()
-    limit = solution.limit_of
     return attributes(fit, "n", "prior", "notes", "_robust") | {
-        "inputs": attributes(inputs, *_INPUTS) | {"width": getattr(inputs, "width", None)},
         "solution": attributes(solution, *_SOLUTION, *_OF_KIND[kind]),
         "model": _model_state(solution.model),
         "limit_of": limit and [_model_state(limit[0]), limit[1]],
         "on_edges": solution.on_edges and _model_state(solution.on_edges),
         "least_squares": getattr(solution.kernel, "family", None) is Normal,
         "canonical": solution.kernel.canonical,
+    }
+
+
+def restored_solution(state: dict[str, Any]) -> Solution:
+    kind = GLMSolution if "pearson" in state["solution"] else Solution
+    solution = rebuilt(kind, state["solution"], *_SOLUTION, *_OF_KIND[kind])
+    solution.model, solution.response = _model(state["model"]), SimpleNamespace(n=state["n"])
+    solution.kernel = SimpleNamespace(family=Normal if state["least_squares"] else None, canonical=state["canonical"])
+    if state["limit_of"]:
+        solution.limit_of = _model(state["limit_of"][0]), state["limit_of"][1]
+    if state.get("on_edges"):
+        solution.on_edges = _model(state["on_edges"])
+    return solution
+
+
+def state(fit: Regression, whole: bool) -> dict[str, Any]:
+    predictors, inputs = fit._solution.predictors, fit._inputs
+    distinct = list(dict.fromkeys(predictors.bases))
+    return solution_state(fit) | {
+        "inputs": attributes(inputs, *_INPUTS) | {"width": getattr(inputs, "width", None)},
         "bases": [_basis_state(basis) for basis in distinct],
-        "predictors": [distinct.index(basis) for basis in solution.predictors.bases],
-        "prefixes": tuple(solution.predictors.prefixes),
+        "predictors": [distinct.index(basis) for basis in predictors.bases],
+        "prefixes": tuple(predictors.prefixes),
     }
 
 
@@ -103,17 +122,10 @@ def _check_texts(inputs: Inputs, *models: Model) -> None:
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> SavedRegression:
-    kind = GLMSolution if "pearson" in state["solution"] else Solution
-    solution, bases = rebuilt(kind, state["solution"], *_SOLUTION, *_OF_KIND[kind]), [*map(_basis, state["bases"])]
-    solution.model, solution.response = _model(state["model"]), SimpleNamespace(n=state["n"])
-    solution.kernel = SimpleNamespace(family=Normal if state["least_squares"] else None, canonical=state["canonical"])
+    solution, bases = restored_solution(state), [*map(_basis, state["bases"])]
     solution.predictors = Predictors(
         [bases[index] for index in state["predictors"]], state["prefixes"], len(solution.model.form.mains)
     )
-    if state["limit_of"]:
-        solution.limit_of = _model(state["limit_of"][0]), state["limit_of"][1]
-    if state.get("on_edges"):
-        solution.on_edges = _model(state["on_edges"])
     inputs = rebuilt(Inputs, state["inputs"], *_INPUTS, "width")
     inputs.fingerprints = [None] * (1 + len(inputs.second_formulas))
     _check_texts(inputs, solution.model, *(solution.limit_of or ())[:1])
@@ -122,14 +134,23 @@ def restore(state: dict[str, Any], supplied: Supplied) -> SavedRegression:
     return fit
 
 
+def saved_cluster(saved: Regression, columns: dict[str, Any]) -> Any:
+    """Takes it out of `columns`."""
+    if ("clusters" in (saved._robust or "")) != ((cluster := columns.pop("cluster", None)) is not None):
+        raise TypeError("es.load takes cluster= for a fit whose errors are robust to clusters, and for no other")
+    return cluster
+
+
+def as_robust_as(saved: Regression, found: Any, cluster: Any) -> Any:
+    return found.robust(saved._robust.partition(",")[0], cluster=cluster) if saved._robust else found
+
+
 def with_rows(saved: Regression, data: Any, columns: dict[str, Any]) -> Regression:
     inputs, solution, columns = saved._inputs, saved._solution, dict(columns)
-    model, cluster = solution.asked, columns.pop("cluster", None)
+    model, cluster = solution.asked, saved_cluster(saved, columns)
     by_row = [name.partition("[")[0] for name, given in inputs.options.items() if given == _ARRAY]
     if lacking := [name for name in by_row if name not in columns]:
         raise DataError(f"the fit had {lacking[0]} for each row; pass {lacking[0]}= to es.load too")
-    if ("clusters" in (saved._robust or "")) != (cluster is not None):
-        raise TypeError("es.load takes cluster= for a fit whose errors are robust to clusters, and for no other")
     arguments: dict[str, Any] = inputs.options | {"link": model.link, "prior": saved.prior}
     if "weights" in arguments:
         arguments["weights"] = like(saved.weighting, arguments["weights"])
@@ -146,4 +167,4 @@ def with_rows(saved: Regression, data: Any, columns: dict[str, Any]) -> Regressi
     found = regress(family=model.family, **arguments | columns)
     check_same_data(saved, found)
     check_same_estimates(saved.coef, found.coef, saved.stderr)
-    return found.robust(saved._robust.partition(",")[0], cluster=cluster) if saved._robust else found
+    return as_robust_as(saved, found, cluster)
