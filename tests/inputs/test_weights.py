@@ -70,7 +70,7 @@ def test_nothing_depends_on_the_scale(kind):
     assert "400 weighted rows" in shares.summary() and f"rows is {EFFECTIVE:.1f}" in shares.summary()
 
 
-@pytest.mark.parametrize("kind", FITS.keys() - {"curve"})
+@pytest.mark.parametrize("kind", sorted(FITS.keys() - {"curve"}))
 def test_saving_and_pickling_keep_the_sandwich(kind, tmp_path):
     fit = FITS[kind](D, D.w)
     fit.save(tmp_path / "fit.json")

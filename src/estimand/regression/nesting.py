@@ -32,6 +32,7 @@ from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
 from estimand.regression.basis import Basis
+from estimand.regression.curve_predictor import CurveDesign
 from estimand.regression.estimates import f_test
 from estimand.regression.inputs import _ARRAY
 from estimand.regression.links import Link
@@ -228,6 +229,8 @@ def _reproduces(full: Side, large: Sequence[_Terms], restricted: Side, small: Se
             return False
         own = [terms.estimated.get(place, _Predictor()) for terms in small]
         wider = [terms.estimated.get(place, _Predictor()) for terms in large]
+        if any(p.basis is not None and isinstance(p.basis.design, CurveDesign) for p in (*own, *wider)):
+            continue  # only a curve's author can know what it can make
         link, offsets = wider[0].link, restricted.by_row([predictor.offset for predictor in own])
         if place == _CENTRE and place in small[0].held:
             probe = restricted.by_row([0.0] * len(own))
