@@ -33,7 +33,7 @@ def from_least(x, size, rate):
 
 def few_draws():
     """The usual number of draws would take megabytes."""
-    with mock.patch.multiple("estimand.inference.bayes.importance", _ROUNDS=(256,), _ENOUGH=50):
+    with mock.patch.multiple("estimand.bayes.importance", _ROUNDS=(256,), _ENOUGH=50):
         posterior = es.posterior(es.Dirichlet(es.Gamma(2, 0.5)), SHARES)
     posterior._rule.coarse = posterior._rule.coarse[0][::256], np.full(32, 1 / 32)
     return posterior

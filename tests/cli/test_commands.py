@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 from estimand.cli.main import app
-from estimand.regression.safe_formula import check_formula
+from estimand.methods.formulas.safe import check_formula
 
 approx = pytest.approx
 

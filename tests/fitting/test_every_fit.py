@@ -8,7 +8,7 @@ from scipy import optimize
 
 import estimand as es
 from estimand.data.sample import Sample
-from estimand.inference.likelihood import Likelihood, Problem
+from estimand.engine.likelihood import Likelihood, Problem
 
 REGULAR = [m for m in MEMBERS if not any(p.irregular for p in m.dist._declared.values())]
 WIDE = [m for m in MEMBERS if not isinstance(m.dist, es.Bernoulli)]

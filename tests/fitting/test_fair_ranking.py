@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import estimand as es
-from estimand.inference.support import estimated_edges
+from estimand.model.support import estimated_edges
 
 RNG = np.random.default_rng
 FEW = [es.Normal, es.LogNormal, es.Weibull, es.Laplace, es.Uniform]

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import estimand as es
-from estimand.inference.groups import fit as group_fit
+from estimand.tasks.groups import fit as group_fit
 
 MEMBERS = [
     es.Weibull(1.5, 3),

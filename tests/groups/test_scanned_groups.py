@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import estimand as es
-from estimand.inference.groups import streamed
+from estimand.tasks.groups import streamed
 
 
 @pytest.fixture

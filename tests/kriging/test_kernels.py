@@ -5,11 +5,11 @@ from scipy.spatial.distance import cdist
 from sklearn.gaussian_process import kernels as peer
 
 import estimand as es
-from estimand.regression.kriging.likelihood import Likelihood
-from estimand.regression.kriging.model import Model
-from estimand.regression.kriging.pairs import Pairs
-from estimand.regression.kriging.search import solver_for
-from estimand.regression.kriging.sites import Rows, Sites
+from estimand.methods.kriging.likelihood import Likelihood
+from estimand.methods.kriging.model import Model
+from estimand.methods.kriging.pairs import Pairs
+from estimand.methods.kriging.search import solver_for
+from estimand.methods.kriging.sites import Rows, Sites
 
 K = es.kernels
 

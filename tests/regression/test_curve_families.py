@@ -108,7 +108,7 @@ def test_named_curves_suit_the_family():
 
 
 def test_groups_dask_and_pickles_take_a_family(monkeypatch):
-    monkeypatch.setattr("estimand.regression.streamed.read.PILOT_ROWS", 100)
+    monkeypatch.setattr("estimand.methods.regression.streamed.read.PILOT_ROWS", 100)
     table = dd.from_pandas(pd.DataFrame({"x": X, "y": AMOUNTS}), 2)
     whole, lazy = (
         es.fit_curve(raised, x, y, START, family=es.Weibull()) for x, y in [(X, AMOUNTS), (table.x, table.y)]

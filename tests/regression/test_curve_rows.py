@@ -106,7 +106,7 @@ def test_a_solvers_error_is_not_taken_for_dependence():
 
 @pytest.mark.parametrize("rate", [0, 1])
 def test_a_scan_refuses_a_function_of_all_its_rows(rate, tmp_path, monkeypatch):
-    monkeypatch.setattr("estimand.regression.streamed.read.PILOT_ROWS", 30)
+    monkeypatch.setattr("estimand.methods.regression.streamed.read.PILOT_ROWS", 30)
     pd.DataFrame({"x": X, "y": Y}).to_parquet(tmp_path / "rows.parquet")
     rows = es.scan(tmp_path / "rows.parquet")
     with pytest.raises(es.DataError, match="all of x together"):

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 
 import estimand as es
-from estimand.regression.formula import Formula
-from estimand.regression.formula_terms import parse
+from estimand.methods.formulas.formula import Formula
+from estimand.methods.formulas.terms import parse
 
 
 def table(n=60):

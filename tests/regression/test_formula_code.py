@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import estimand as es
-from estimand.regression.formula import Formula
+from estimand.methods.formulas.formula import Formula
 
 rng = np.random.default_rng(3)
 A, B, C = rng.uniform(1, 9, (3, 60))

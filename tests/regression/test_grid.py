@@ -124,7 +124,7 @@ def scanned(tmp_path_factory):
 
 @pytest.fixture
 def short_pilots(monkeypatch):
-    monkeypatch.setattr("estimand.regression.streamed.read.PILOT_ROWS", 150)
+    monkeypatch.setattr("estimand.methods.regression.streamed.read.PILOT_ROWS", 150)
 
 
 @each_model

@@ -8,7 +8,8 @@ from threadpoolctl import threadpool_info
 
 import estimand as es
 from estimand.data import fold
-from estimand.regression import basis, coding, search
+from estimand.methods.formulas import coding
+from estimand.methods.regression import basis, search
 
 N = 30_000
 rng = np.random.default_rng(4)

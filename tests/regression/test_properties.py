@@ -12,7 +12,7 @@ from refusals import MAY_REFUSE, must_answer
 from scipy import sparse, special
 
 import estimand as es
-from estimand.regression import basis, search
+from estimand.methods.regression import basis, search
 
 # The options, and each row's true distribution given its predictor.
 MODELS = {

@@ -13,7 +13,7 @@ import pytest
 from matplotlib import pyplot
 
 import estimand as es
-from estimand.inference.groups import streamed
+from estimand.tasks.groups import streamed
 
 # Too long to be fetched whole by a fit. The ways that go by group take the first rows alone.
 ROWS, FEW = 8400, 360

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 import estimand as es
 from estimand.families.mixture import JointMixture
-from estimand.inference.density.result import DensityFit
-from estimand.inference.gof import GoodnessOfFit
+from estimand.methods.density.result import DensityFit
+from estimand.results.gof import GoodnessOfFit
 
 
 class Rayleigh(es.Family):

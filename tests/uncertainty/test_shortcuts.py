@@ -7,8 +7,8 @@ from scipy import stats
 
 import estimand as es
 from estimand.data.sketch import bin_edges
-from estimand.inference.surface import Surface
 from estimand.numerics import bin_sums
+from estimand.results.surface import Surface
 
 RNG = np.random.default_rng(0)
 LONG = RNG.weibull(2, 30_000)

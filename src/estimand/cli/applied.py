@@ -8,8 +8,8 @@ import numpy as np
 from estimand.cli.blocks import Block
 from estimand.cli.regression import formula_uses
 from estimand.families.family import Family
-from estimand.inference.result import check_level
 from estimand.report.terminal import is_clock
+from estimand.results.result import check_level
 
 
 def has_covariates(found: Any) -> bool:

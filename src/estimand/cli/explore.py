@@ -11,8 +11,8 @@ from estimand.cli.outputs import Json, Output
 from estimand.cli.questions import Questions
 from estimand.cli.records import print_json
 from estimand.families.family import Family
-from estimand.inference.result import Heading, Part, Table
 from estimand.report.text import as_text
+from estimand.results.result import Heading, Part, Table
 
 _ALSO = "Also Mixture(Normal, k=2), ZeroInflated(Poisson), and the densities KDE, Histogram and KNN."
 _METHODS = ("mle", "unbiased", "moments")

@@ -10,8 +10,8 @@ from estimand.cli.outputs import GroupedOutput
 from estimand.cli.questions import Questions
 from estimand.data.files.table import FileTable
 from estimand.families.family import Family
-from estimand.inference.result import CRITERION_NAMES
 from estimand.report.expectations import is_testable, ranked_alone
+from estimand.results.result import CRITERION_NAMES
 
 Trials = Annotated[str | None, option("N|COLUMN", "The total for each Binomial count.")]
 _MOST_SIZES = 1000

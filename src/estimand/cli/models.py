@@ -40,7 +40,7 @@ def is_family(found: Any) -> bool:
 
 def _builder(name: str, kernels: bool) -> Any:
     if kernels:
-        module = importlib.import_module("estimand.regression.kriging.kernels")
+        module = importlib.import_module("estimand.methods.kriging.kernels")
         for own, found in vars(module).items():
             if _key(own) == _key(name) and isinstance(found, type) and issubclass(found, module.Basic):
                 return found
@@ -56,7 +56,7 @@ def _builder(name: str, kernels: bool) -> Any:
 def _value(node: ast.expr, kernels: bool) -> Any:
     match node:
         case ast.Constant(str(text)) if text.lstrip().startswith("~"):
-            from estimand.regression.safe_formula import check_formula
+            from estimand.methods.formulas.safe import check_formula
 
             check_formula(text)
             return text

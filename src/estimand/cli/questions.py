@@ -9,11 +9,11 @@ from estimand.cli.command import option
 from estimand.cli.inputs import quantity
 from estimand.cli.records import attributes, is_posterior
 from estimand.families.family import Family
-from estimand.inference.ranking import FROM_ROWS, Ranking
-from estimand.inference.reach import WHOLE
-from estimand.inference.result import Estimate, Heading, Line, Part
 from estimand.report.expectations import reach
 from estimand.report.terminal import clock
+from estimand.results.ranking import FROM_ROWS, Ranking
+from estimand.results.reach import WHOLE
+from estimand.results.result import Estimate, Heading, Line, Part
 
 
 def distribution_of(result: Any) -> Any:

@@ -16,7 +16,7 @@ Precision = Annotated[str | None, option("COLUMN", "What each row's variance is 
 
 
 def formula_uses(formula: str, columns: Iterable[str] = ()) -> Any:
-    from estimand.regression.safe_formula import check_formula  # which brings formulaic and pandas
+    from estimand.methods.formulas.safe import check_formula  # which brings formulaic and pandas
 
     return check_formula(formula, columns)
 

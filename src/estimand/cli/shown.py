@@ -14,11 +14,11 @@ from estimand.cli.questions import Questions, answer_parts, answer_record, distr
 from estimand.cli.records import is_posterior, record_of
 from estimand.data.files.write import write_csv
 from estimand.data.weights import values_of
-from estimand.inference.ranking import FROM_ROWS, Ranking
-from estimand.inference.result import Heading, Part, Table
 from estimand.report import terminal
 from estimand.report.expectations import is_column, peak_parts, peaks
 from estimand.report.files import replacing
+from estimand.results.ranking import FROM_ROWS, Ranking
+from estimand.results.result import Heading, Part, Table
 
 _LONGEST_PYTHON = 4000
 _MOST_GROUPS = 100

@@ -12,8 +12,8 @@ from estimand.families.density.kde import KDE
 from estimand.families.mixture import Mixture
 from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.normal import MultivariateNormal
-from estimand.inference.fit import fit
 from estimand.interop.base import Estimator, checked_weights, declared_as, seed_of
+from estimand.methods.fit import fit
 from estimand.numerics.types import Array
 
 

@@ -15,12 +15,12 @@ from estimand.errors import DataError
 from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
 from estimand.families.normal import Normal
-from estimand.inference.fit import as_model
 from estimand.interop.base import Estimator, checked_weights, declared_as, is_finite, seed_of
+from estimand.methods.fit import as_model
+from estimand.methods.kriging.krige import krige
+from estimand.methods.regression.basis import lengths
+from estimand.methods.regression.regress import regress
 from estimand.numerics.types import Array
-from estimand.regression.basis import lengths
-from estimand.regression.kriging.krige import krige
-from estimand.regression.regress import regress
 
 # The prior's standard deviation for the change in log odds over one standard deviation of a column.
 _WEAK = 2.5

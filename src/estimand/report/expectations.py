@@ -7,12 +7,12 @@ import numpy as np
 
 from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
-from estimand.inference.intervals import Intervals
-from estimand.inference.ranking import Entry, Ranking
-from estimand.inference.reach import Reach, reach_of
-from estimand.inference.result import Estimate, Heading, Measured, Part, Table
 from estimand.numerics.types import Array
 from estimand.report.terminal import clock
+from estimand.results.intervals import Intervals
+from estimand.results.ranking import Entry, Ranking
+from estimand.results.reach import Reach, reach_of
+from estimand.results.result import Estimate, Heading, Measured, Part, Table
 
 _SHARES = np.array([0.01, 0.05, 0.5, 0.95, 0.99])
 # Listed too where the data covers only part of the distribution, the rare ones until it has a few.

@@ -5,12 +5,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from estimand.inference.ranking import Entry, Ranking
-from estimand.inference.reach import WHOLE, Reach
-from estimand.inference.result import Heading, Line, Measured, Part, Table, count
-from estimand.inference.verdict import _TOO_FEW_TO_TELL, Verdict, _listed, _tail_words, is_slight
 from estimand.report.expectations import has_values, is_testable, peak_parts, quantiles, reach
 from estimand.report.plots import for_class
+from estimand.results.ranking import Entry, Ranking
+from estimand.results.reach import WHOLE, Reach
+from estimand.results.result import Heading, Line, Measured, Part, Table, count
+from estimand.results.verdict import _TOO_FEW_TO_TELL, Verdict, _listed, _tail_words, is_slight
 
 _SIGNIFICANCE = 0.05
 # Data that covers less of the fitted distribution than this confirms only a part of it.
@@ -200,21 +200,21 @@ def _other(result: Any) -> Findings:
 
 
 _WRITERS: dict[str, Callable[[Any], Findings]] = {
-    "inference.result:Result": _other,
-    "inference.result:Fit": _fit,
-    "inference.result:Test": _test,
-    "inference.verdict:Verdict": lambda verdict: _judged(verdict, False)._replace(details=[]),
-    "inference.ranking:Ranking": _ranking,
-    "inference.categorical:CategoricalFit": _categorical,
-    "inference.density.result:DensityFit": _density,
-    "inference.bayes.result:Posterior": _posterior,
-    "inference.groups.result:Groups": _groups,
-    "inference.streams.buffer:Buffered": _stream,
-    "regression.online:OnlineRegression": _stream,
-    "regression.result:Regression": _regression,
-    "regression.curves:Curve": _curve,
-    "regression.kriging.result:Kriging": lambda fit: _leave_one_out(fit.loo, fit._inputs.response_name),
-    "regression.kriging.result:LeaveOneOut": _leave_one_out,
+    "results.result:Result": _other,
+    "results.result:Fit": _fit,
+    "results.result:Test": _test,
+    "results.verdict:Verdict": lambda verdict: _judged(verdict, False)._replace(details=[]),
+    "results.ranking:Ranking": _ranking,
+    "methods.categorical:CategoricalFit": _categorical,
+    "methods.density.result:DensityFit": _density,
+    "bayes.result:Posterior": _posterior,
+    "tasks.groups.result:Groups": _groups,
+    "tasks.streams.buffer:Buffered": _stream,
+    "tasks.streams.regression:OnlineRegression": _stream,
+    "methods.regression.result:Regression": _regression,
+    "methods.curves.result:Curve": _curve,
+    "methods.kriging.result:Kriging": lambda fit: _leave_one_out(fit.loo, fit._inputs.response_name),
+    "methods.kriging.result:LeaveOneOut": _leave_one_out,
 }
 
 

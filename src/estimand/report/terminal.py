@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from estimand.data.fold import BLOCK, spans
-from estimand.inference.result import Measured, Part, Table, count
 from estimand.numerics.types import Array
 from estimand.report.text import printable
+from estimand.results.result import Measured, Part, Table, count
 
 _BAR_WIDTH = 50
 _MOST_BINS = 16

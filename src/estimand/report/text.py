@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from estimand.inference.result import Heading, Line, Measured, Part, Table
+from estimand.results.result import Heading, Line, Measured, Part, Table
 
 _WIDTH = 100
 

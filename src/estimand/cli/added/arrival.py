@@ -17,7 +17,7 @@ from estimand.data.grouping import hashed
 from estimand.data.parts import renumbered
 from estimand.data.weights import values_of
 from estimand.errors import DataError
-from estimand.inference.result import count
+from estimand.results.result import count
 
 # A pipe brings fewer rows than this again so often that it is not worth a remark.
 _NOTABLE_ROWS = 10

@@ -10,8 +10,6 @@ from scipy import special
 from estimand.data.observed import Observed, observed, spaced_ranks
 from estimand.families.categorical import Categorical
 from estimand.families.family import Family
-from estimand.inference.gof import observed_misfit, testable
-from estimand.inference.intervals import Intervals
 from estimand.report.expectations import has_values, sample_of
 from estimand.report.plots import Picture, circular, joint, pictures, univariate
 from estimand.report.plots.axes import axes, label
@@ -20,6 +18,8 @@ from estimand.report.plots.parts import legend
 from estimand.report.plots.profiles import profiles
 from estimand.report.plots.univariate import Counted, Scene, Seen
 from estimand.report.saved.distributions import lacks_code
+from estimand.results.gof import observed_misfit, testable
+from estimand.results.intervals import Intervals
 
 
 def _window(fit: Any, data: Observed | None) -> tuple[float, float] | None:

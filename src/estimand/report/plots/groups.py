@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from estimand.inference.intervals import chi_square_fall
 from estimand.report.plots import Picture, pictures
 from estimand.report.plots.axes import FIT_COLOUR, axes, label
 from estimand.report.plots.parts import by_parameter, legend, named_rows, panels, short, whiskers
+from estimand.results.intervals import chi_square_fall
 
 _MOST_NAMED, _MOST_DRAWN, _MOST_CURVES = 30, 2000, 10
 

@@ -7,13 +7,13 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from estimand.errors import DataError
-from estimand.inference.result import check_level
+from estimand.methods.kriging.result import Kriging
+from estimand.methods.kriging.variogram import Variogram
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
-from estimand.regression.kriging.result import Kriging
-from estimand.regression.kriging.variogram import Variogram
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
+from estimand.results.result import check_level
 
 _CURVE_POINTS = 1000
 _MAP_SIDE = 150

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from estimand.bayes.result import quantiles_of
 from estimand.families.constraints import real
 from estimand.families.family import Family
-from estimand.inference.bayes.result import quantiles_of
-from estimand.inference.priors import _cut
+from estimand.model.priors import _cut
 from estimand.numerics.seeds import own_rng
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from estimand.inference.intervals import chi_square_fall
-from estimand.inference.result import Estimator
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, label
 from estimand.report.plots.parts import legend, panels
+from estimand.results.intervals import chi_square_fall
+from estimand.results.result import Estimator
 
 # Normal scores at which the profile is found. The curve is nearly straight in these, so few are needed.
 _SCORES = np.array([0.4, 0.9, 1.45, special.ndtri(0.975), 2.35, 2.7])

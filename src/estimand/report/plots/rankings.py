@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from estimand.inference.ranking import PLAUSIBLE, TIED, Ranking
-from estimand.inference.result import CRITERION_NAMES
 from estimand.report.expectations import is_column
 from estimand.report.plots import Picture, fits
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
 from estimand.report.plots.parts import legend, named_rows
+from estimand.results.ranking import PLAUSIBLE, TIED, Ranking
+from estimand.results.result import CRITERION_NAMES
 
 _MOST_CURVES, _MOST_ROWS = 3, 25
 

@@ -17,8 +17,8 @@ from estimand.report.plots.fits import of_scene
 from estimand.report.plots.univariate import Scene, Seen
 
 if TYPE_CHECKING:
-    from estimand.regression.curves import Curve
-    from estimand.regression.result import Regression
+    from estimand.methods.curves.result import Curve
+    from estimand.methods.regression.result import Regression
 
 _MOST_CURVES = 10
 _MOST_POINTS = 5000

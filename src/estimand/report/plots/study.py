@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from estimand.inference.study import Finding, Study
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import axes, label
 from estimand.report.plots.parts import legend
+from estimand.tasks.study import Finding, Study
 
 
 def _convergence(ax: Any, study: Study, findings: list[Finding], colour: str) -> None:

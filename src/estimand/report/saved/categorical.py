@@ -3,7 +3,7 @@
 from typing import Any
 
 from estimand.errors import DataError
-from estimand.inference.categorical import CategoricalFit, fit_categorical
+from estimand.methods.categorical import CategoricalFit, fit_categorical
 from estimand.report.saved.kinds import Supplied, attributes
 
 

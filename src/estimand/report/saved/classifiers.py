@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from estimand.inference.classify import Classifier, DensityClassifier, NeighbourClassifier
 from estimand.report.saved.kinds import Supplied, attributes, rebuilt
+from estimand.tasks.classify import Classifier, DensityClassifier, NeighbourClassifier
 
 _SHARED = ("classes", "priors", "names", "n", "n_missing", "_sizes", "_width")
 _OWN = {DensityClassifier: ("fits",), NeighbourClassifier: ("k", "_pooled", "_votes")}

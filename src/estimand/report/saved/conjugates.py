@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from estimand.inference.bayes.conjugate import Conjugate
-from estimand.inference.bayes.posterior import _PAIRS
+from estimand.bayes.conjugate import Conjugate
+from estimand.bayes.posterior import _PAIRS
 from estimand.report.saved.kinds import Supplied, attributes
 
 _FIELDS = ("model", "prior", "statistics", "n_missing")

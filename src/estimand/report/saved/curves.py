@@ -7,15 +7,15 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from estimand.families.normal import Normal
-from estimand.regression.at import Fitted
-from estimand.regression.basis import constant
-from estimand.regression.curve_predictor import CurveBasis, CurveDesign
-from estimand.regression.curve_rows import MIXES_ROWS, Dependence, Placed
-from estimand.regression.curves import Curve, Written
-from estimand.regression.fit_curve import fit_curve
-from estimand.regression.inputs import Inputs
-from estimand.regression.objective import Predictors
-from estimand.regression.shapes import SHAPES, named_shape
+from estimand.methods.curves.fit_curve import fit_curve
+from estimand.methods.curves.predictor import CurveBasis, CurveDesign
+from estimand.methods.curves.result import Curve, Written
+from estimand.methods.curves.rows import MIXES_ROWS, Dependence, Placed
+from estimand.methods.curves.shapes import SHAPES, named_shape
+from estimand.methods.regression.at import Fitted
+from estimand.methods.regression.basis import constant
+from estimand.methods.regression.inputs import Inputs
+from estimand.methods.regression.objective import Predictors
 from estimand.report.saved.kinds import (
     Supplied,
     as_arrays,

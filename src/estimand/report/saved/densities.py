@@ -3,7 +3,7 @@
 import pkgutil
 from typing import Any
 
-from estimand.inference.density.result import DensityFit
+from estimand.methods.density.result import DensityFit
 from estimand.report.saved.kinds import Supplied, attributes, rebuilt
 
 _FIELDS = ("model", "dist", "names", "n", "n_missing", "_notes")
@@ -15,7 +15,7 @@ def state(fit: DensityFit, whole: bool) -> dict[str, Any]:
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> DensityFit:
-    kind = pkgutil.resolve_name(f"estimand.inference.density.{_FITS[type(state['model']).__name__]}")
+    kind = pkgutil.resolve_name(f"estimand.methods.density.{_FITS[type(state['model']).__name__]}")
     return rebuilt(kind, state, *_FIELDS)
 
 

@@ -8,11 +8,11 @@ from typing import Any
 from formulaic.transforms import contrasts
 
 from estimand.errors import DataError
-from estimand.regression.coding import Coding
-from estimand.regression.formula import Formula
-from estimand.regression.formula_code import call_text, find_name
-from estimand.regression.formula_scope import State
-from estimand.regression.safe_formula import check_formula
+from estimand.methods.formulas.code import call_text, find_name
+from estimand.methods.formulas.coding import Coding
+from estimand.methods.formulas.formula import Formula
+from estimand.methods.formulas.safe import check_formula
+from estimand.methods.formulas.scope import State
 from estimand.report.saved.kinds import Supplied, attributes, needs_code
 from estimand.report.saved.values import encode
 

@@ -12,13 +12,13 @@ from estimand.data.frames import Frame, is_frame
 from estimand.data.grouping import Grouping
 from estimand.data.weights import values_of
 from estimand.errors import DataError
-from estimand.inference.groups.result import Groups
+from estimand.methods.regression.result import Regression
 from estimand.progress import progress
-from estimand.regression.groups import RegressionGroups, key_names
-from estimand.regression.result import Regression
 from estimand.report.saved import kinds
 from estimand.report.saved.kinds import Supplied, attributes
 from estimand.report.saved.values import Encoded, encode
+from estimand.tasks.groups.regressions import RegressionGroups, key_names
+from estimand.tasks.groups.result import Groups
 
 _TABLE = ("_title", "_keys", "_key_columns", "_columns", "_reasons")
 

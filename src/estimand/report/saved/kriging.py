@@ -3,11 +3,11 @@
 import dataclasses
 from typing import Any
 
-from estimand.regression.kriging import kernels
-from estimand.regression.kriging.model import Model
-from estimand.regression.kriging.result import Kriging
-from estimand.regression.kriging.search import Optimum, solver_for
-from estimand.regression.kriging.sites import Sites
+from estimand.methods.kriging import kernels
+from estimand.methods.kriging.model import Model
+from estimand.methods.kriging.result import Kriging
+from estimand.methods.kriging.search import Optimum, solver_for
+from estimand.methods.kriging.sites import Sites
 from estimand.report.saved.kinds import Supplied, attributes
 
 _KERNELS = {name: getattr(kernels, name) for name in (*kernels.__all__, "Sum", "Product")}

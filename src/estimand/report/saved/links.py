@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from estimand.regression.links import Link, link_named
+from estimand.model.links import Link, link_named
 from estimand.report.saved.kinds import Supplied
 
 

@@ -3,12 +3,12 @@
 import math
 from typing import Any, NoReturn
 
+from estimand.bayes.approximate import Approximate, Numerical
+from estimand.bayes.posterior import posterior as posterior_again
+from estimand.bayes.vectors import Drawn, VectorPosterior
 from estimand.data.rows import Kind, Term
+from estimand.engine.likelihood import UNSEEN_LOGLIK
 from estimand.errors import DataError
-from estimand.inference.bayes.approximate import Approximate, Numerical
-from estimand.inference.bayes.posterior import posterior as posterior_again
-from estimand.inference.bayes.vectors import Drawn, VectorPosterior
-from estimand.inference.likelihood import UNSEEN_LOGLIK
 from estimand.report.saved.distributions import require_code
 from estimand.report.saved.kinds import Supplied, attributes, check_same_size, needs_data, rebuilt
 

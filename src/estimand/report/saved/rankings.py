@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from estimand.inference.ranking import Entry, Ranking
-from estimand.inference.result import Estimate
-from estimand.inference.verdict import Verdict
 from estimand.report.saved import kinds
 from estimand.report.saved.kinds import Supplied, attributes
+from estimand.results.ranking import Entry, Ranking
+from estimand.results.result import Estimate
+from estimand.results.verdict import Verdict
 
 _FIELDS = ("names", "fits", "scores", "skipped", "criterion", "resolution")
 

@@ -9,15 +9,15 @@ from estimand.data.design import Design
 from estimand.data.weights import like
 from estimand.errors import DataError
 from estimand.families.normal import Normal
-from estimand.inference import holes
-from estimand.regression.basis import Basis
-from estimand.regression.inputs import _ARRAY, _OPTIONS, Inputs
-from estimand.regression.model import Model
-from estimand.regression.objective import Predictors
-from estimand.regression.regress import regress
-from estimand.regression.response import CEILING, FLOOR
-from estimand.regression.result import Regression
-from estimand.regression.solution import GLMSolution, Solution
+from estimand.methods.regression.basis import Basis
+from estimand.methods.regression.inputs import _ARRAY, _OPTIONS, Inputs
+from estimand.methods.regression.model import Model
+from estimand.methods.regression.objective import Predictors
+from estimand.methods.regression.regress import regress
+from estimand.methods.regression.response import CEILING, FLOOR
+from estimand.methods.regression.result import Regression
+from estimand.methods.regression.solution import GLMSolution, Solution
+from estimand.model import holes
 from estimand.report.saved.distributions import require_code
 from estimand.report.saved.kinds import (
     Supplied,

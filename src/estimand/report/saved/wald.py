@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from estimand.families.constraints import Constraint, real
-from estimand.inference.intervals import METHODS, ConfidenceIntervals, Intervals, Replicates, chi_square_fall
-from estimand.inference.result import Estimate, Heading, Measured, Part, Table, count
-from estimand.inference.surface import Quantity, Surface, far_points
 from estimand.numerics.types import Array, Seed
 from estimand.report.saved.kinds import needs_data
+from estimand.results.intervals import METHODS, ConfidenceIntervals, Intervals, Replicates, chi_square_fall
+from estimand.results.result import Estimate, Heading, Measured, Part, Table, count
+from estimand.results.surface import Quantity, Surface, far_points
 
 _MOST_SHOWN = 30
 _SHARES = ("probs", "weights")

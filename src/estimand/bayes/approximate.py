@@ -1,0 +1,265 @@
+"""The posterior of a univariate family with any priors: by quadrature, or failing that by importance sampling."""
+
+import copy
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from estimand.bayes.far_tails import check_flat, check_ridges, tail_powers
+from estimand.bayes.grid import EndlessError, Grid
+from estimand.bayes.importance import Importance
+from estimand.bayes.modes import LogDensity, Mode, find_modes
+from estimand.bayes.reading import read_sample
+from estimand.bayes.result import Posterior, even_points, improper
+from estimand.bayes.target import Space, Terms, can_leave_the_window, merged, terms_loglik, truncated_weights
+from estimand.data.evidence import starting_points
+from estimand.data.rows import Term
+from estimand.data.sample import Sample
+from estimand.data.sketch import COARSE_ERROR_RATIO
+from estimand.engine.checks import check_support, check_total
+from estimand.engine.focus import MOST_REFINEMENTS
+from estimand.engine.likelihood import UNSEEN_LOGLIK, Problem
+from estimand.engine.starts import informed_starts, trial_starts
+from estimand.errors import EstimationError
+from estimand.families.tabulated import Averaged, Curve, Members, Tabulated
+from estimand.model.priors import priors_of
+from estimand.numerics.types import Array
+
+_MOST_GRID_DIMENSIONS = 3
+_MOST_MEMBERS = 1 << 16
+_PRIOR_QUANTILES = np.array([0.001, 0.05, 0.25, 0.5, 0.75, 0.95, 0.999])
+
+
+class Numerical(Posterior):
+    """What the numerical posteriors share. `diagnostics` has the checks that the integration passed."""
+
+    exact = False
+    diagnostics: dict[str, float]
+    _rule: Grid | Importance
+
+    def __init__(self, model: Any, prior: Any) -> None:
+        self.model, self.prior, self.n, self.n_missing = model, prior, 0.0, 0
+
+    def _values(self, points: Array) -> dict[str, Array]:
+        raise NotImplementedError
+
+    def _integrate_prior(self) -> None:
+        raise NotImplementedError
+
+    def _skip(self, missing: int) -> Posterior:
+        found = copy.copy(self)
+        found.n_missing += missing
+        if not self.n:
+            found._integrate_prior()
+        return found
+
+    def _endless(self) -> EstimationError:
+        if isinstance(self.prior, str):
+            return improper("its mass does not fall off as the parameters run to the ends of their ranges")
+        return EstimationError("the posterior has mass beyond the range of floating-point numbers; use a tighter prior")
+
+    def _peaks(self, density: LogDensity, starts: Array) -> list[Mode]:
+        if not (modes := find_modes(density, starts)):
+            raise EstimationError("no parameters that the prior allows were found to give every row a chance")
+        if not np.isfinite(modes[0].log_mass) or (isinstance(self.prior, str) and not modes[0].settled):
+            raise self._endless()
+        if np.spacing(abs(modes[0].value)) > 4 * UNSEEN_LOGLIK:
+            raise EstimationError(
+                f"the log posterior is {modes[0].value:.2g} at best, so rounding hides its shape; "
+                "check that the priors and held values are in the units of the data"
+            )
+        return modes
+
+    def _sample_by_importance(self, density: LogDensity, modes: list[Mode]) -> Importance:
+        try:
+            rule = self._rule = Importance(density, modes)
+        except EndlessError:
+            raise self._endless() from None
+        self._method, self._log_evidence = "importance sampling", rule.log_total
+        self.diagnostics = {"effective_draws": float(rule.effective), "tail_index": rule.tail_index}
+        self.notes = [f"Approximate: {rule.effective:,.0f} effective draws, tail index {rule.tail_index:.2f}."]
+        return rule
+
+    def _draw(self, length: int, rng: np.random.Generator) -> dict[str, Array]:
+        return self._values(self._rule.draw(rng.random((1 + self._rule.points.shape[1], length))))
+
+    def _spread(self, length: int) -> dict[str, Array]:
+        return self._values(self._rule.draw(even_points(length, 1 + self._rule.points.shape[1])))
+
+
+class Approximate(Numerical):
+    """It keeps the likelihood's terms, never the caller's arrays, and an update integrates them all afresh."""
+
+    def __init__(self, model: Any, prior: Any) -> None:
+        super().__init__(model, prior)
+        self._terms: Terms = []
+        # An exact posterior that had the first of the data.
+        self._earlier: Any = None
+        self._ends = (np.inf, -np.inf)
+        self._guesses: list[dict[str, Any]] = []
+
+    @classmethod
+    def after(cls, exact: Any, model: Any, sample: Sample) -> "Approximate":
+        found = cls(exact.model, exact.prior)
+        if exact.statistics is not None:
+            found._earlier, found.n = exact, exact.n
+            found._guesses = [{name: exact.params[name].median for name in exact.model._holes}]
+        found.n_missing = exact.n_missing
+        return found._with(model, sample)
+
+    def _absorb(self, data: Any, options: dict[str, Any]) -> Posterior:
+        return self._with(*read_sample(self.model, data, options))
+
+    def _integrate_prior(self) -> None:
+        self._integrate(*self._locate(self._start_values(None)))
+
+    def _with(self, model: Any, sample: Sample) -> "Approximate":
+        # A median gives a kinked family's maximum, but is not sufficient for the rest of its likelihood.
+        problem = Problem(model, sample, summarised=all(p.irregular != "kink" for p in model._declared.values()))
+        check_support(problem)
+        found, extent, evidence = type(self)(self.model, self.prior), sample.extent, problem.evidence
+        step = problem.lattice.step if problem.lattice else 0.0
+        found.n, found.n_missing, found._earlier = self.n + extent.n, self.n_missing + extent.missing, self._earlier
+        found._ends = (
+            min(self._ends[0], extent.least_upper + step / 2),
+            max(self._ends[1], extent.greatest_lower - step / 2),
+        )
+        found._guesses = self._guesses
+
+        def own(terms: list[Term]) -> Terms:
+            return [(term._replace(held=model._held | term.held), step) for term in terms]
+
+        found._terms = merged(self._terms + own(evidence.terms))
+        starts = found._start_values(problem)
+        if is_enough := evidence.exact or bool(evidence.coarse):
+            density, modes = found._locate(starts)
+        if evidence.coarse:
+            kinks = [name for name, kind in problem.irregular.items() if kind == "kink"]
+            for _ in range(MOST_REFINEMENTS if kinks else 1):
+                if kinks:
+                    evidence = problem.focused(tuple(float(found._guesses[0][name]) for name in kinks)).evidence
+                    found._terms = merged(self._terms + own(evidence.terms))
+                    density, modes = found._locate(starts)
+                if is_enough := found._agree(own(evidence.terms), own(evidence.coarse or []), modes[0]):
+                    break
+        if not is_enough:
+            found._terms = merged(self._terms + own(sample.gathered().terms(problem.lattice)))
+            density, modes = found._locate(starts)
+        check_total(problem, model._completed({name: np.float64(value) for name, value in found._guesses[0].items()}))
+        found._integrate(density, modes)
+        return found
+
+    def _agree(self, fine: Terms, coarse: Terms, mode: Mode) -> bool:
+        """Whether a sketch of long data is as good as its rows, across the bulk of the posterior."""
+        values = self._values(mode.point + 2 * np.r_[mode.axes.T, -mode.axes.T])
+        error = terms_loglik(self.model, fine, values) - terms_loglik(self.model, coarse, values)
+        return not np.any(np.abs(error) > COARSE_ERROR_RATIO * UNSEEN_LOGLIK)
+
+    def _start_values(self, problem: Problem | None) -> dict[str, Array]:
+        """The family's own guesses, and the first of them with each parameter moved over its prior and the data."""
+        model, priors, guesses = self.model, priors_of(self.model), list(self._guesses)
+        constraints, spots = model._spelling.constraints, np.empty(0)
+        if problem is not None:
+            with suppress(ArithmeticError, ValueError):
+                guesses += [start._spelled(model._spelling) for start in informed_starts(problem)]
+            usable = [g for g in guesses if all(constraints[n].contains(g[n]) for n in model._holes)]
+            if not usable or len(model._holes) < len(constraints):
+                with suppress(ArithmeticError, ValueError):
+                    guesses += [start._given for start in trial_starts(problem)]
+            if not problem.summaries:
+                spots = starting_points(problem.sample, -np.inf, np.inf).x
+                spots = np.unique(spots)[:: len(spots) // (48 if len(model._holes) == 1 else 8) + 1]
+        typical = {n: priors[n].quantile(0.5) if n in priors else constraints[n].from_real(0.0) for n in model._holes}
+        if not isinstance(self.prior, str | None):
+            typical["mean"] = self.prior.mean
+        inside = {name: priors[name].constraint if name in priors else constraints[name] for name in typical}
+        guesses = [{n: g[n] if inside[n].low < g[n] < inside[n].high else typical[n] for n in typical} for g in guesses]
+        guesses.append(typical)
+        for name in typical:
+            moves = priors[name].quantile(_PRIOR_QUANTILES) if name in priors else []
+            guesses += [guesses[0] | {name: v} for v in (*moves, *(() if constraints[name].bounded else spots))]
+        return {name: np.array([guess[name] for guess in guesses], float) for name in typical}
+
+    def _values(self, points: Array) -> dict[str, Array]:
+        return self._space.values(points)
+
+    def _loglik(self, values: dict[str, Array]) -> Array:
+        found = terms_loglik(self.model, self._terms, values)
+        return found if self._earlier is None else found + self._earlier._loglik(self._member(values))
+
+    def _log_density(self, points: Array) -> Array:
+        values = self._values(points)
+        prior = self._space.log_prior(points, values)
+        found = prior + self._loglik(values)
+        return np.where(prior == -np.inf, prior, np.where(found == np.inf, np.nan, found))
+
+    def _locate(self, starts: dict[str, Array]) -> tuple[LogDensity, list[Mode]]:
+        guess = {name: values[0] for name, values in starts.items()}
+        # An edge lies about as far beyond the rows as they are from each other.
+        room = max(self._ends[1] - self._ends[0], 0.0) / max(self.n, 1.0)
+        # A circle is cut opposite its peak, which the first search finds.
+        for _ in range(1 + self.model.circular):
+            self._space: Space = Space(self.model, self.prior, self._ends, guess)
+            modes = self._peaks(self._log_density, self._space.points(starts, room))
+            guess = self._values(modes[0].point)
+        self._guesses = [self._values(mode.point) for mode in modes]
+        if isinstance(self.prior, str):
+            self._check_proper(modes[0])
+        return self._log_density, modes
+
+    def _check_proper(self, peak: Mode) -> None:
+        """Refuse infinite mass that lies beyond a valley, where a grid would not find it."""
+        if self.prior == "flat":
+            check_flat(self._loglik, peak, self._space)
+        if most := max(truncated_weights(self.model, self._terms)):
+            if most > (1 - 1e-9) * self.n and can_leave_the_window(self.model, self.prior):
+                why = "when every row is truncated, the likelihood levels off as the distribution moves out of view"
+                raise improper(why, f"give {' and '.join(self.model._holes)} proper priors")
+            check_ridges(self._log_density, peak, self._space)
+
+    def _integrate(self, density: LogDensity, modes: list[Mode]) -> None:
+        ranges, priors = self._space.ranges, self._space.priors
+        curves = self._by_quadrature(density, modes)
+        if curves is None:
+            rule = self._sample_by_importance(density, modes)
+            curves = [rule.marginal(u, allowed) for u, allowed in zip(rule.points.T, ranges.values(), strict=True)]
+        for index, (name, allowed) in enumerate(ranges.items()):
+            if not (name in priors and np.isfinite(priors[name].dist.variance)):
+                curves[index].powers = tail_powers(density, modes[0], index, allowed)
+        self.params = {name: Tabulated(curve) for name, curve in zip(ranges, curves, strict=True)}
+
+    def _by_quadrature(self, density: LogDensity, modes: list[Mode]) -> list[Curve] | None:
+        """The marginals, unless there are too many parameters or the grids do not settle."""
+        if len(ranges := self._space.ranges) > _MOST_GRID_DIMENSIONS:
+            return None
+        try:
+            grids = [Grid(density, modes, lead, allowed) for lead, allowed in enumerate(ranges.values())]
+        except EndlessError:
+            raise self._endless() from None
+        except EstimationError:
+            return None
+        # Each parameter has a grid of its own, and they must agree on the total.
+        if not (spread := float(np.ptp([grid.log_total for grid in grids]))) < UNSEEN_LOGLIK:
+            return None
+        self._rule = min(grids, key=lambda grid: grid.error)
+        self._method, self._log_evidence, self.notes = "quadrature", self._rule.log_total, []
+        self.diagnostics = {"nodes": len(self._rule.keys), "error": max(spread, *(grid.error for grid in grids))}
+        return [grid.marginal() for grid in grids]
+
+    def _predictive(self, model: Any) -> Any:
+        if by_row := [name for name, value in model._held.items() if np.ndim(value)]:
+            raise ValueError(f"{by_row[0]} differs from row to row; choose one with predictive_at({by_row[0]}=...)")
+
+        def averaged(points: Array, weights: Array) -> Averaged:
+            stacked = model._completed({name: values[:, None] for name, values in self._values(points).items()})
+            return Averaged(Members(stacked, np.log(weights / weights.sum())))
+
+        found = averaged(*self._rule.coarse)
+        if isinstance(self._rule, Importance):
+            return found
+        # After very few rows a member can be narrower than the grid's step, and the average would be a comb.
+        x, kept = found.sample(16, seed=0), self._rule.weights > 1e-13
+        finer = averaged(self._rule.points[kept], self._rule.weights[kept])
+        is_settled = np.allclose(found.logpdf(x), finer.logpdf(x), rtol=0, atol=UNSEEN_LOGLIK / 2)
+        return found if is_settled else averaged(*self._rule.scattered(_MOST_MEMBERS))

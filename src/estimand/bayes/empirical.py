@@ -1,0 +1,197 @@
+"""Empirical Bayes: learn one prior from many arms, and shrink each arm towards it."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from estimand.bayes.result import interval_of
+from estimand.data.arguments import Arguments
+from estimand.data.columns import as_numbers, per_row, refuse_first
+from estimand.data.order import Points
+from estimand.data.pairing import index_of
+from estimand.data.sketch import tabulate
+from estimand.errors import DataError, NoEstimateError
+from estimand.families.base import param, setting
+from estimand.families.binomial import BetaBinomial
+from estimand.families.bounded import Beta
+from estimand.families.compound import ExposedPoisson
+from estimand.families.constraints import counts as whole_counts
+from estimand.families.constraints import positive
+from estimand.families.counts import CountFamily, NegativeBinomial
+from estimand.families.family import Family, Limit
+from estimand.families.gamma import Gamma
+from estimand.methods.fit import fit
+from estimand.numerics.types import Array, Value
+from estimand.results.result import Estimate, Estimated, Fit, Heading, Measured, Part, Table, Test, count
+
+_MOST_SHOWN = 10
+
+
+class _GammaPoisson(CountFamily):
+    """The events over an exposure, at a rate that is Gamma with this mean and size."""
+
+    mean = param(positive)
+    size = param(positive)
+    exposure = setting(positive)
+    searched_as = NegativeBinomial.searched_as
+    limits = (
+        Limit(
+            lambda near: ExposedPoisson(),
+            lambda near: near.mean * np.max(near.exposure) / near.size,
+            "the counts vary no more than a Poisson's",
+            {"mean": "rate", "exposure": "exposure"},
+        ),
+    )
+
+    def _logpdf(self, x: Value) -> Value:
+        return NegativeBinomial._trusted({"mean": self.mean * self.exposure, "size": self.size})._logpdf(x)
+
+    def _starts(self, points: Points) -> list[tuple[Value, ...]]:
+        return [(points.mean / self.exposure, size) for size in (2.0, 50.0)]
+
+
+class Shrinkage(Estimated):
+    """The learnt `prior`, and each arm's `raw` rate, `posterior` and `shrunk` rate, in the order given.
+
+    `weight` is the share of each shrunk rate that comes from the arm's own data. `params`, `stderr`, `confint`
+    and `estimate` are of the prior.
+    """
+
+    def __init__(self, events: Array, sizes: Array, binomial: bool, labels: Any) -> None:
+        self.events, self.sizes, self._labels = events, sizes, labels
+        missing = np.isnan(events + sizes)
+        events, sizes = np.where(missing, 0.0, events), np.where(missing, 0.0, sizes)
+        self.n, self.n_missing = int(np.count_nonzero(sizes)), int(missing.sum())
+        found = self._fit = _fit_prior(self.events, self.sizes, binomial)
+        self.loglik, self.at_limit, self.notes = found.loglik, found.at_limit, []
+        if self.at_limit:
+            self.notes.append("The arms differ no more than chance explains, so each gets the pooled rate.")
+            strength, start = sizes.sum(), events.sum()
+            events, sizes = 0 * events, 0 * sizes
+        elif binomial:
+            strength, start = found.dist.a + found.dist.b, found.dist.a
+        else:
+            strength, start = found.dist.size / found.dist.mean, found.dist.size
+        self.prior: Family = Beta(start, strength - start) if binomial else Gamma(start, strength)
+        self.posterior: Family = (
+            Beta(start + events, strength - start + (sizes - events))
+            if binomial
+            else Gamma(start + events, strength + sizes)
+        )
+        self.raw = self.events / np.where(self.sizes > 0, self.sizes, np.nan)
+        self.shrunk, self.weight = np.array(self.posterior.mean), sizes / (strength + sizes)
+
+    def interval(self, level: float = 0.95, method: str = "central") -> tuple[Array, Array]:
+        """Each arm's credible interval, "central" or "hdi", taking the learnt prior as known."""
+        return interval_of(self.posterior.quantile, level, method)
+
+    @cached_property
+    def _fit(self) -> Fit[Any]:
+        return _fit_prior(self.events, self.sizes, isinstance(self.prior, Beta))
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.prior.params
+
+    @property
+    def stderr(self) -> dict[str, Any]:
+        """NaN at the limit, where the prior is a single point."""
+        if self.at_limit:
+            return dict.fromkeys(self.params, np.nan)
+        if isinstance(self.prior, Beta):
+            return self._fit.stderr
+        mean, size = self._fit.dist.mean, self._fit.dist.size
+        slopes = np.array([-size / mean**2, 1 / mean])
+        return {"shape": self._fit.stderr["size"], "rate": float(np.sqrt(slopes @ self._fit.cov @ slopes))}
+
+    def estimate(self, function: Callable[[Any], Any], *args: Any, **options: Any) -> Estimate:
+        """`function(prior)` with an interval. The other arguments are those of `Fit.estimate`."""
+        if self.at_limit:
+            raise NoEstimateError("the arms differ no more than chance explains, so the prior has no estimated spread")
+
+        def of_prior(counts: Any) -> Any:
+            if isinstance(self.prior, Beta):
+                return function(Beta._trusted({"a": counts.a, "b": counts.b}))
+            return function(Gamma._trusted({"shape": counts.size, "rate": counts.size / counts.mean}))
+
+        return self._fit.estimate(of_prior, *args, **options)
+
+    def confint(self, *args: Any, **options: Any) -> dict[str, tuple[float, float]]:
+        """The (low, high) of each of the prior's parameters. The arguments are those of `Fit.confint`."""
+        found = self.estimate(lambda prior: list(prior.params.values()), *args, **options)
+        return dict(zip(self.params, zip(found.low.tolist(), found.high.tolist(), strict=True), strict=True))
+
+    def gof(self, *args: Any, **options: Any) -> Test:
+        """Test whether the arms' rates could have come from this prior. The arguments are those of `Fit.gof`."""
+        return self._fit.gof(*args, **options)
+
+    def to_frame(self, level: float = 0.95, method: str | None = None, **options: Any) -> Any:
+        """A pandas frame with a row for each arm. The arguments are those of `interval`."""
+        import pandas as pd
+
+        low, high = self.interval(level, method or "central", **options)
+        columns = {"events": self.events, self._size_name: self.sizes, "raw": self.raw, "shrunk": self.shrunk}
+        return pd.DataFrame(columns | {"low": low, "high": high, "weight": self.weight}, index=self._labels)
+
+    @property
+    def _size_name(self) -> str:
+        return "trials" if isinstance(self.prior, Beta) else "exposure"
+
+    def _parts(self) -> list[Part]:
+        shown = np.argsort(-self.shrunk, kind="stable")[:_MOST_SHOWN]
+        best = self.posterior._member(self.shrunk.shape, shown)
+        numbers = zip(self.raw[shown], best.mean, *interval_of(best.quantile, 0.95, "central"), strict=True)
+        names = shown if self._labels is None else self._labels[shown]
+        rows = [
+            [str(name), self.events[arm], self.sizes[arm], *(Measured(value, sd) for value in values)]
+            for name, arm, sd, values in zip(names, shown, best.sd, numbers, strict=True)
+        ]
+        hidden = len(self.shrunk) - len(shown)
+        return [
+            Heading(f"Empirical Bayes on {count(self.n)} arms: the prior is {self.prior:.4g}"),
+            Table(["arm", "events", self._size_name, "raw", "shrunk", "95% low", "95% high"], rows),
+            *[f"{count(hidden)} arms with lower rates are not shown."] * (hidden > 0),
+            *[f"Missing, and so given the prior: {count(self.n_missing)}."] * (self.n_missing > 0),
+            *self.notes,
+        ]
+
+
+def _fit_prior(events: Array, sizes: Array, binomial: bool) -> Fit[Any]:
+    used = (sizes > 0) & ~np.isnan(events)
+    events, sizes = events[used], sizes[used]
+    if len(events) < 2:
+        raise DataError("a prior is learnt from the differences between arms, so at least two must have data")
+    if not events.any() or (binomial and np.array_equal(events, sizes)):
+        raise NoEstimateError(f"{'every' if events.any() else 'no'} trial was an event, so no prior can be learnt")
+    if binomial and np.all((events == 0) | (events == sizes)):
+        raise NoEstimateError("every arm has all successes or none, so the data does not show how the arms differ")
+    pairs, weights = tabulate(events + 1j * sizes, None)
+    model = BetaBinomial(n=pairs.imag) if binomial else _GammaPoisson(exposure=pairs.imag)
+    return fit(model, pairs.real, weights=weights)
+
+
+def empirical_bayes(events: Any, *, trials: Any = None, exposure: Any = None) -> Shrinkage:
+    """Learn a prior from all the arms by maximum marginal likelihood, and give each arm its posterior.
+
+    Args:
+        events: Each arm's count of successes or events.
+        trials: Each arm's number of trials. The prior is then a Beta, on the probability of success.
+        exposure: Each arm's time or size at risk. The prior is then a Gamma, on the rate of events.
+    """
+    if (trials is None) == (exposure is None):
+        raise TypeError("give either trials, for a Beta prior, or exposure, for a Gamma prior")
+    binomial, labels = trials is not None, index_of(events)
+    ((name, given),) = Arguments.read(events, {"trials": trials, "exposure": exposure}).options.items()
+    found = as_numbers(events, "events").astype(float)
+    sizes = per_row(given, len(found), name).astype(float)
+    for what, values, is_count in (("events", found, True), (name, sizes, binomial)):
+        allowed = whole_counts.contains(values) if is_count else (values >= 0) & (values < np.inf)
+        needs = "whole numbers" if is_count else "finite"
+        refuse_first(
+            ~allowed & ~np.isnan(values), values, f"row {{row}} is {{value}}; {what} must be {needs}, 0 or more"
+        )
+    too_many = found > sizes if binomial else (found > 0) & (sizes == 0)
+    refuse_first(too_many, found, f"row {{row}} has {{value}} events, which is more than its {name} can give")
+    return Shrinkage(found, sizes, binomial, labels)

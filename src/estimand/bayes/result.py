@@ -1,0 +1,257 @@
+"""What every posterior can do, from its marginals and its draws."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+
+from estimand.bayes.reading import as_rows, nothing_but_missing, with_held
+from estimand.data.arguments import Arguments
+from estimand.data.weights import Weighting, is_sampled, values_of
+from estimand.errors import DataError, NoEstimateError
+from estimand.families.base import shape_of
+from estimand.families.family import Family
+from estimand.families.multivariate.base import Size
+from estimand.numerics.seeds import own_rng
+from estimand.numerics.types import Array, Seed, Value
+from estimand.results.result import (
+    Estimate,
+    Heading,
+    Measured,
+    Part,
+    Result,
+    Table,
+    check_level,
+    count,
+    weighting_parts,
+)
+
+_DRAWS = 1 << 15
+# For a function that has to be called once for each draw.
+_SLOW_DRAWS = 1 << 12
+_MOST_ENTRIES = 1 << 23
+_MOST_SHOWN = 30
+# An average of many draws diverges if one of them makes up this much of it.
+RUNAWAY_SHARE = 0.03
+_METHODS = {"central": "central credible", "hdi": "highest-density credible"}
+
+
+class NoEvidenceError(NoEstimateError, ValueError):
+    """An improper prior has no set height, so the data has no probability under it."""
+
+
+def improper(why: str, remedy: str = "give a proper prior, or more data") -> NoEstimateError:
+    return NoEstimateError(f"the posterior is improper: {why}; {remedy}")
+
+
+def even_points(length: int, width: int) -> Array:
+    """Points that fill the unit cube more evenly than random ones: a row for each of `width` coordinates."""
+    ratio = 2.0
+    for _ in range(40):
+        ratio = (1 + ratio) ** (1 / max(width, 2))
+    index = np.arange(length) + 0.5
+    return np.vstack([index / length, np.outer(ratio ** -np.arange(1.0, width), index) % 1])
+
+
+def interval_of(quantile: Callable[[Array], Array], level: float, method: str) -> tuple[Value, Value]:
+    """A credible interval. `quantile` takes probabilities along a first axis, before those of its own entries."""
+    check_level(level)
+    if method not in _METHODS:
+        raise ValueError(f'method must be "central" or "hdi", not {method!r}')
+    shape = np.shape(quantile(np.array(0.5)))
+    below = np.full((1, *shape), (1 - level) / 2)
+    # The shortest interval: search the probability left below it on ever finer grids.
+    for reach in (1 - level) / 2 / 8.0 ** np.arange(7 if method == "hdi" else 0):
+        trials = np.clip(below + reach * np.linspace(-1, 1, 17).reshape(-1, *[1] * len(shape)), 0, 1 - level)
+        widths = quantile(np.minimum(trials + level, 1)) - quantile(trials)
+        below = np.take_along_axis(trials, widths.argmin(axis=0)[None], axis=0)
+    low, high = quantile(np.concatenate([below, np.minimum(below + level, 1)]))
+    return (low, high) if shape else (float(low), float(high))
+
+
+def _quantiles_of_draws(draws: Array) -> Callable[[Array], Array]:
+    ordered = np.sort(draws, axis=0)
+
+    def quantile(q: Array) -> Array:
+        place = np.clip(q * len(ordered) - 0.5, 0, len(ordered) - 1) + np.zeros((1, *ordered.shape[1:]))
+        low, high = (np.take_along_axis(ordered, side(place).astype(int), axis=0) for side in (np.floor, np.ceil))
+        with np.errstate(invalid="ignore"):
+            found = np.where(low == high, low, low + (high - low) * (place % 1))
+        return found if q.ndim else found[0]
+
+    return quantile
+
+
+def quantiles_of(marginal: Any) -> Callable[[Array], Array]:
+    """The quantile function of a marginal, entry by entry."""
+    if hasattr(marginal, "quantile"):
+        return marginal.quantile
+    if not hasattr(marginal, "marginal"):
+        return _quantiles_of_draws(marginal.sample(min(4 * _DRAWS, _MOST_ENTRIES // marginal.dim**2), seed=0))
+    entries = [marginal.marginal(name) for name in marginal.names or range(marginal.dim)]
+    return type(entries[0])(**{name: [e._given[name] for e in entries] for name in entries[0]._given}).quantile
+
+
+class Posterior(Result):
+    """The distribution of a model's holes, given the data. `params` has the marginal distribution of each."""
+
+    model: Any
+    params: dict[str, Any]
+    exact: bool
+    n: float
+    n_missing: int
+    notes: list[str]
+    # What `prior=` was: None, "flat", "jeffreys" or a joint distribution.
+    prior: Any
+    _method: str
+    _log_evidence: float
+
+    def _draw(self, length: int, rng: np.random.Generator) -> dict[str, Array]:
+        """Random values of each of `params`."""
+        raise NotImplementedError
+
+    def _spread(self, length: int) -> dict[str, Array]:
+        """Repeatable values that stand for the posterior, more evenly than random ones where that is possible."""
+        return self._draw(length, own_rng())
+
+    def _predictive(self, model: Any) -> Any:
+        raise NotImplementedError
+
+    def _absorb(self, data: Any, options: dict[str, Any]) -> "Posterior":
+        """The posterior after a batch that has a usable row."""
+        raise NotImplementedError
+
+    def _skip(self, missing: int) -> "Posterior":
+        """The posterior after a batch that has none."""
+        raise NotImplementedError
+
+    def _member(self, values: Mapping[str, Value]) -> Any:
+        return self.model._completed(values)
+
+    # Set once any batch has had sampling weights.
+    weighting: Weighting | None = None
+
+    @property
+    def _has_evidence(self) -> bool:
+        return not isinstance(self.prior, str)
+
+    @property
+    def log_evidence(self) -> float:
+        """The log probability of all the data so far, averaged over the prior."""
+        if not self._has_evidence:
+            raise NoEvidenceError(f'prior="{self.prior}" is improper, so there is no evidence; give a proper prior')
+        return self._log_evidence
+
+    @cached_property
+    def predictive(self) -> Any:
+        """The distribution of a new observation."""
+        return self.predictive_at()
+
+    def predictive_at(self, **held: Any) -> Any:
+        """The distribution of a new observation with other held values, such as `n=100` or `exposure=2.5`."""
+        return self._predictive(with_held(self.model, held))
+
+    def updated(self, data: Any, **options: Any) -> "Posterior":
+        """The posterior after more data. It takes the options of `es.posterior`, and held values such as `n=`."""
+        if self.n and isinstance(self.model, Family):
+            for name, value in self.model._held.items():
+                if np.ndim(value) and options.get(name) is None:
+                    raise ValueError(f"{name} differs from row to row, so give the new rows' own: {name}=...")
+        data, options = as_rows(data), Arguments.read(data, options).options
+        with np.errstate(all="ignore"):
+            try:
+                found = self._absorb(data, options)
+            except DataError:
+                if (missing := nothing_but_missing(self.model, data, values_of(options.get("weights")))) is None:
+                    raise
+                found = self._skip(missing)
+        if is_sampled(options.get("weights")) or self.weighting:
+            found.weighting = Weighting.effective(found.n)
+        return found
+
+    def sample(self, size: Size = (), seed: Seed = None) -> dict[str, Value]:
+        """Joint random draws, by parameter."""
+        shape = shape_of(size)
+        with np.errstate(all="ignore"):
+            draws = self._draw(int(np.prod(shape)), np.random.default_rng(seed))
+        return {name: draws[name].reshape(shape + draws[name].shape[1:])[()] for name in self.params}
+
+    def interval(self, level: float = 0.95, method: str = "central") -> dict[str, tuple[Value, Value]]:
+        """Credible intervals by parameter: "central" with equal tails, or "hdi", the shortest."""
+        return {name: interval_of(quantiles_of(marginal), level, method) for name, marginal in self.params.items()}
+
+    def _evaluate(self, function: Callable[[Any], Any]) -> Array:
+        def one_by_one(draws: dict[str, Array], indices: Any) -> Array:
+            return np.array([function(self._member({n: v[i] for n, v in draws.items()})) for i in indices], float)
+
+        if isinstance(self.model, Family):
+            draws, checked = self._spread(_DRAWS), [0, _DRAWS // 3, -1]
+            some = one_by_one(draws, checked)
+            # Parameters broadcast, so most functions take all the draws at once.
+            with suppress(TypeError, ValueError, IndexError):
+                values = np.asarray(function(self._member(draws)), float) if some.ndim == 1 else some
+                if values.shape == (_DRAWS,) and np.allclose(values[checked], some, rtol=1e-7, atol=0):
+                    return values
+        return one_by_one(self._spread(_SLOW_DRAWS), range(_SLOW_DRAWS))
+
+    def estimate(self, function: Callable[[Any], Any], level: float = 0.95, method: str = "central") -> Estimate:
+        """The posterior mean of `function(dist)`, with an interval: `post.estimate(lambda d: d.quantile(0.99))`."""
+        with np.errstate(all="ignore"):
+            values = self._evaluate(function)
+            if np.isnan(values).any():
+                share = np.isnan(values).mean()
+                raise ValueError(f"the quantity is not a number for {100 * share:.2g}% of the posterior")
+            quantile = _quantiles_of_draws(values)
+            low, high = interval_of(quantile, level, method)
+            value, median = values.mean(axis=0), quantile(np.array(0.5))
+            distances = np.abs(values - median)
+            # One draw that outweighs the rest, unless it is the rare event whose probability is being asked for.
+            runaway = (distances.max(axis=0) > RUNAWAY_SHARE * distances.sum(axis=0)) & (high > low) | np.isinf(value)
+        notes = ("The tail is too heavy for a mean, so the value is the median.",) * bool(runaway.any())
+        value = median if notes else value
+        return Estimate(value if values.ndim > 1 else float(value), low, high, level, _METHODS[method], notes)
+
+    def gof(self, *args: Any, **options: Any) -> NoReturn:
+        raise TypeError("a posterior is not one distribution to test; test es.fit of the same model")
+
+    def _labels(self) -> Any:
+        """Of the entries of a vector parameter."""
+        return getattr(self.model, "levels", None) or getattr(self.model, "names", None)
+
+    @property
+    def _seen(self) -> str:
+        return f"{count(self.n)} observation{'s' * (self.n != 1)}"
+
+    def _entries(self, name: str) -> Iterator[tuple[str, list[float]]]:
+        """The label of each distinct entry of a parameter, with its mean, its sd and its 95% interval."""
+        marginal, labels = self.params[name], self._labels()
+        columns = np.array([marginal.mean, marginal.sd, *interval_of(quantiles_of(marginal), 0.95, "central")])
+        for index in np.ndindex(columns.shape[1:]):
+            if list(index) == sorted(index):
+                yield ", ".join(str(labels[i] if labels else i) for i in index), columns[:, *index].tolist()
+
+    def _parts(self) -> list[Part]:
+        rows = []
+        for name in self.params:
+            for place, numbers in self._entries(name):
+                error = np.fmin(numbers[1], (numbers[3] - numbers[2]) / 4)
+                rows.append([f"{name}[{place}]" if place else name, *(Measured(v, error) for v in numbers)])
+        parts: list[Part] = [
+            Heading(f"{type(self.model).__name__}, posterior after {self._seen} ({self._method})"),
+            Table(["parameter", "mean", "sd", "95% low", "95% high"], rows[:_MOST_SHOWN]),
+        ]
+        if len(rows) > _MOST_SHOWN:
+            parts.append(f"{count(len(rows) - _MOST_SHOWN)} more entries are not shown.")
+        for name, marginal in self.params.items():
+            if isinstance(marginal, Family) and not np.isfinite(marginal.mean):
+                parts.append(f"The tail of {name} is too heavy for a mean. Its median is {marginal.median:.6g}.")
+        if not self._has_evidence:
+            parts.append(f'The prior is "{self.prior}", which is improper and so has no evidence.')
+        else:
+            parts.append(f"log evidence {self.log_evidence:.3f}")
+        parts += weighting_parts(self.n, self.weighting)
+        if self.n_missing:
+            parts.append(f"Left out as missing: {count(self.n_missing)}.")
+        return parts + self.notes

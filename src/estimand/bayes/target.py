@@ -1,0 +1,206 @@
+"""A univariate model's log posterior, at many points at once, in coordinates that have no bounds."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from estimand.bayes.normal import POWERS
+from estimand.bayes.result import improper
+from estimand.data.fold import BLOCK, spans
+from estimand.data.rows import Kind, Term
+from estimand.families.constraints import Constraint
+from estimand.families.exponential import information_of
+from estimand.families.family import Family
+from estimand.families.multivariate.wishart import NormalGamma
+from estimand.model.chart import log_probability
+from estimand.model.priors import priors_of
+from estimand.numerics.quadrature import NotADensityError, log_sum
+from estimand.numerics.types import Array, Value
+
+# Terms of one kind, each with the step of its rounding. Their `held` has every value that the model holds.
+Terms = list[tuple[Term, float]]
+LogPrior = Callable[[Mapping[str, Array]], Value]
+
+_BLOCK_ROWS = 1024
+# Where a truncation's range is less likely than this, in logs, dividing by it leaves only rounding.
+_MOST_CANCELLED = 1e13
+
+
+def merged(terms: Terms) -> Terms:
+    """Terms of the same kind as one, so that many small updates cost no more than one large one."""
+    groups: dict[Any, list[Term]] = {}
+    for term, step in terms:
+        groups.setdefault((term.kind, step), []).append(term)
+
+    def joined(group: list[Term], parts: list[Value]) -> Array:
+        if all(np.ndim(part) == 0 and part == parts[0] for part in parts):
+            return parts[0]
+        return np.concatenate([np.broadcast_to(p, len(t.weights)) for t, p in zip(group, parts, strict=True)])
+
+    found = []
+    for (kind, step), group in groups.items():
+        columns = tuple(joined(group, list(parts)) for parts in zip(*(term.columns for term in group), strict=True))
+        held = {name: joined(group, [term.held[name] for term in group]) for name in group[0].held}
+        found.append((Term(kind, columns, np.concatenate([term.weights for term in group]), False, held), step))
+    return found
+
+
+def _blocks(term: Term) -> Iterator[Term]:
+    def cut(value: Value) -> Value:
+        return value[span] if np.ndim(value) else value
+
+    for span in spans(len(term.weights), _BLOCK_ROWS):  # noqa: B007
+        held = {name: cut(value) for name, value in term.held.items()}
+        yield Term(term.kind, tuple(map(cut, term.columns)), cut(term.weights), False, held)
+
+
+def terms_loglik(model: Any, terms: Terms, values: Mapping[str, Array]) -> Array:
+    total, cancelled = np.zeros((2, len(next(iter(values.values())))))
+    # Blocks have many points as well as many rows, so that what depends on a row alone is seldom computed again.
+    for term, step in ((part, step) for whole, step in terms for part in _blocks(whole)):
+        for span in spans(len(total), BLOCK // 2 // len(term.weights)):
+            member = model._trusted(term.held | {n: v[span, None] for n, v in values.items()}, model._spelling)
+            if term.kind is Kind.SUMMARY:
+                wraps = enumerate(statistic.wrap for statistic in model._statistics())
+                logs = member._mean_logpdf(*(wrap(1.0, *term.columns[2 * i : 2 * i + 2]) for i, wrap in wraps))
+            elif term.kind is Kind.EXACT and type(model)._bounds is not Family._bounds:
+                logs = member._checked_logpdf(term.columns[0])
+            else:
+                try:
+                    logs = log_probability(member, term.kind, term.columns, np.float64(step))
+                except NotADensityError:
+                    logs = np.nan
+            logs = logs * term.weights
+            if (is_window := term.weights < 0).any():
+                # A range that is impossible for the truncation is impossible for the rows too.
+                logs = np.where(is_window & (logs == np.inf), -np.inf, logs)
+                cancelled[span] += logs[..., is_window].sum(axis=-1)
+            total[span] += logs.sum(axis=-1)
+    return np.where(cancelled > _MOST_CANCELLED, np.nan, total)
+
+
+def truncated_weights(model: Any, terms: Terms) -> tuple[float, float]:
+    """The weight of the rows that are truncated below, and above, at a point inside the support."""
+    below = above = 0.0
+    for term, _ in terms:
+        weights = np.maximum(-term.weights, 0.0)
+        if term.kind in (Kind.ABOVE, Kind.BETWEEN):
+            below += np.sum(weights * (term.columns[0] > model.support.low - model.support.whole))
+        if term.kind in (Kind.BELOW, Kind.BETWEEN):
+            above += np.sum(weights * (term.columns[-1] < model.support.high))
+    return below, above
+
+
+def can_leave_the_window(model: Any, prior: str) -> bool:
+    """Whether its place and width are both free, and `prior` has infinite mass where only a tail is left in view."""
+    bare = set(model._holes) - model._priors.keys()
+    # A tail that is a power fits only as the width runs to zero, where a flat prior has little mass.
+    if prior == "flat" and model.has_power_tails:
+        return False
+    is_free = not (bare.isdisjoint(model.locations) or bare.isdisjoint(model.scales))
+    return is_free and type(model)._bounds is Family._bounds
+
+
+def _noninformative(model: Any, prior: str, bare: list[str]) -> LogPrior:
+    constraints, title = model._spelling.constraints, type(model).__name__
+    for limit in model.limits:
+        if prior == "flat" and constraints.keys() - limit.carries.keys() <= set(bare):
+            raise improper(f"{title}'s likelihood levels off towards another family, and a flat prior does not fall")
+    if prior == "flat":
+        return lambda values: 0.0
+    if known := model.jeffreys(bare):
+        return known
+    if (information := information_of(model, bare)) is None:
+        shapes = " and ".join([name for name in bare if name not in model.locations + model.scales] or bare)
+        raise ValueError(
+            "Jeffreys' prior is for what is known to be a location, a scale or an exponential family. Elsewhere it "
+            "can leave the posterior improper with any amount of data, as it does a GEV's; "
+            f"give {title}'s {shapes} a proper prior"
+        )
+
+    def log_prior(values: Mapping[str, Array]) -> Array:
+        sign, log_det = np.linalg.slogdet(information(list(values.values())))
+        return np.where(sign > 0, log_det / 2, np.nan)
+
+    return log_prior
+
+
+class Space:
+    """The range of each hole, and the prior over them."""
+
+    def __init__(self, model: Any, prior: Any, ends: tuple[float, float], guess: Mapping[str, Value]) -> None:
+        self.model, self.priors, self._prior = model, priors_of(model), prior
+        self._period = model.period if model.circular and "mean" in model._holes else None
+        self.ranges = {name: self._range(name, ends, guess) for name in model._holes}
+
+    @cached_property
+    def _rest(self) -> LogPrior:
+        """The prior that was given for the holes that have none of their own."""
+        model, prior = self.model, self._prior
+        if prior is None:
+            return lambda values: 0.0
+        if not isinstance(prior, NormalGamma):
+            return _noninformative(model, prior, [name for name in model._holes if name not in self.priors])
+        name = model._holes[1]
+        power = 1 / POWERS[name]
+        return lambda v: prior.logpdf(v["mean"], v[name] ** power) + np.log(abs(power) * v[name] ** (power - 1))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_rest"}
+
+    def _is_edge(self, name: str) -> bool:
+        return name in self.model._declared and self.model._declared[name].irregular == "edge"
+
+    def _range(self, name: str, ends: tuple[float, float], guess: Mapping[str, Value]) -> Constraint:
+        model, prior = self.model, self.priors.get(name)
+        if self._period and name == "mean":
+            if prior and prior.constraint.high - prior.constraint.low < self._period:
+                return Constraint(prior.constraint.low, prior.constraint.high)
+            return Constraint(guess[name] - self._period / 2, guess[name] + self._period / 2)
+        allowed = prior.constraint if prior else model._spelling.constraints[name]
+        low, high = allowed.low, allowed.high
+        if prior and prior.dist.circular:
+            low, high = max(low, 0.0), min(high, prior.dist._bounds()[1])
+        if self._is_edge(name):
+            # The data cuts an edge's range, and with the cut as its end the density has no cliff.
+            is_low = np.all(model._completed(dict.fromkeys(model._holes, np.nan) | {name: 1.0})._bounds()[0] == 1.0)
+            low, high = (low, min(high, ends[0])) if is_low else (max(low, ends[1]), high)
+        if not low < high:
+            raise ValueError(f"the prior on {name} allows no value that gives every row a chance")
+        return Constraint(low, high)
+
+    def values(self, points: Array) -> dict[str, Array]:
+        return {name: allowed.from_real(u) for (name, allowed), u in zip(self.ranges.items(), points.T, strict=True)}
+
+    def points(self, values: Mapping[str, Array], room: float) -> Array:
+        """A value that is not strictly inside its range is moved in: an edge by `room`, others by the end's size."""
+        if self._period:
+            low = self.ranges["mean"].low
+            values = {**values, "mean": low + (values["mean"] - low) % self._period}
+        points = np.array([allowed.to_real(values[name]) for name, allowed in self.ranges.items()]).T
+        inside = []
+        for name, allowed in self.ranges.items():
+            end, inward = (allowed.low, 1) if np.isinf(allowed.high) else (allowed.high, -1)
+            inside.append(allowed.to_real(end + inward * (room if room and self._is_edge(name) else abs(end))))
+        return np.where(np.isfinite(points), points, np.nan_to_num(inside, posinf=0.0, neginf=0.0))
+
+    def log_prior(self, points: Array, values: Mapping[str, Array]) -> Array:
+        """With the Jacobian. NaN where a value is too close to the end of its range for floats."""
+        total = self._rest(values)
+        for (name, allowed), u in zip(self.ranges.items(), points.T, strict=True):
+            value, prior = values[name], self.priors.get(name)
+            if prior and self._period and name == "mean" and not prior.dist.circular:
+                first, last = (prior.quantile(np.array([1e-9, 1 - 1e-9])) - allowed.low) // self._period
+                turns = np.unique(np.rint(np.linspace(first - 1, last + 1, 400)))
+                share = max((last - first + 3) / len(turns), 1.0)
+                total = total + log_sum(prior.dist.logpdf(value + self._period * turns[:, None])) + np.log(share)
+            elif prior:
+                total = total + prior.logpdf(value)
+            is_inside = (value > allowed.low + 1e-300) & (value < allowed.high)
+            if self._is_edge(name):
+                # The rows are still possible once an edge has been rounded onto the nearest of them.
+                is_inside |= np.isfinite(value) & (abs(value) > 1e-300)
+            total = total + np.where(is_inside, allowed.log_stretch(u), np.nan)
+        return total

@@ -1,0 +1,275 @@
+"""The posterior of a multivariate family whose priors or gaps leave it no conjugate one, by importance sampling."""
+
+import copy
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from estimand.bayes.approximate import Numerical
+from estimand.bayes.conjugate import Conjugate
+from estimand.bayes.gaps import (
+    Pattern,
+    by_pattern,
+    merged,
+    normal_loglik,
+    pattern_scatters,
+    precision_of,
+    rough_estimate,
+    student_loglik,
+    too_many_gaps,
+)
+from estimand.bayes.reading import only_weights
+from estimand.bayes.result import RUNAWAY_SHARE, Posterior
+from estimand.data.matrix import Block, Matrix, Scatter
+from estimand.data.tallies import count_tallies, log_share_sums
+from estimand.errors import DataError
+from estimand.families.base import shape_of
+from estimand.families.compound import InverseWishart
+from estimand.families.constraints import Constraint, real
+from estimand.families.family import Family
+from estimand.families.mixture import JointMixture
+from estimand.families.multivariate.base import Multivariate, Size
+from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial
+from estimand.families.multivariate.normal import MultivariateNormal
+from estimand.families.multivariate.student import MultivariateT
+from estimand.families.multivariate.wishart import NormalWishart, Wishart
+from estimand.model.priors import _cut
+from estimand.numerics.linalg import Factor, SingularError
+from estimand.numerics.special import log_gamma_ratio
+from estimand.numerics.types import Array, Seed, Value
+from estimand.results.table_fit import rows_left_out
+
+_MOST_COORDINATES = 30
+_MOST_ENTRIES = 1 << 20
+_MOST_STARTS = 32
+_MEMBERS = 2048
+_MATRICES = ("cov", "precision", "shape")
+
+# The log-likelihood of one batch, from every parameter stacked along a first axis.
+_Loglik = Callable[[Mapping[str, Array]], Array]
+
+
+class Drawn:
+    """A vector's or a matrix's marginal, as weighted draws."""
+
+    def __init__(self, draws: Array, weights: Array) -> None:
+        self._draws, self._weights, self.dim = draws, weights, draws.shape[-1] if draws.ndim > 1 else 1
+        self.mean = self._expect(draws)
+        self.variance = np.where(np.isfinite(self.mean), self._expect(np.square(draws - self.mean)), abs(self.mean))[()]
+        self.sd = np.sqrt(self.variance)
+
+    def _expect(self, values: Array) -> Value:
+        """Infinite where one draw among so many outweighs the rest."""
+        terms = (values.T * self._weights).T
+        total, most = terms.sum(axis=0), RUNAWAY_SHARE * np.abs(terms).sum(axis=0)
+        return total + np.where(terms.max(axis=0) > most, np.inf, 0) - np.where(-terms.min(axis=0) > most, np.inf, 0)
+
+    def sample(self, size: Size = (), seed: Seed = None) -> Array:
+        return self._draws[np.random.default_rng(seed).choice(len(self._weights), shape_of(size), p=self._weights)]
+
+
+def _precision(values: Mapping[str, Array]) -> Array:
+    return values["precision"] if "precision" in values else precision_of(values["cov"])
+
+
+def _of_scatters(scatters: Mapping[Pattern, Scatter], prior: Any, values: Mapping[str, Array]) -> Array:
+    """With what `prior=` gave, since that needs the same inverse."""
+    mean, precision = values["mean"], _precision(values)
+    loglik = normal_loglik(scatters, mean, precision)
+    if prior is None or prior == "flat":
+        return loglik
+    power = (precision.shape[-1] + 1) * np.linalg.slogdet(precision)[1]
+    # A density of the precision is this much higher as one of its inverse.
+    jacobian = 0.0 if "precision" in values else power
+    return loglik + jacobian + (prior.logpdf(mean, precision) if isinstance(prior, NormalWishart) else -power / 2)
+
+
+def _of_student_rows(blocks: Mapping[Pattern, Block], values: Mapping[str, Array]) -> Array:
+    return student_loglik(blocks, values["df"], values["loc"], precision_of(values["shape"]))
+
+
+def _of_shares(n: float, sums: Array, values: Mapping[str, Array]) -> Array:
+    alpha = values["alpha"]
+    return (alpha - 1) @ sums + n * (special.gammaln(alpha.sum(axis=1)) - special.gammaln(alpha).sum(axis=1))
+
+
+def _of_counts(tallies: Any, values: Mapping[str, Array]) -> Array:
+    own = log_gamma_ratio(values["alpha"][:, tallies.columns], tallies.counts) @ tallies.weights
+    whole = log_gamma_ratio(values["alpha"].sum(axis=1, keepdims=True), tallies.totals) @ tallies.total_weights
+    return tallies.log_arrangements + own - whole
+
+
+def _guesses(scatter: Scatter) -> dict[str, Array]:
+    guesses = {"mean": scatter.mean[None]}
+    cov = (scatter.products + np.diag(scatter.products.diagonal()) / scatter.n) / scatter.n
+    with suppress(SingularError):
+        guesses |= {"cov": cov, "shape": cov, "precision": Factor.of(cov).precision}
+    return guesses
+
+
+def _composition(model: Any, matrix: Matrix) -> tuple[_Loglik, float]:
+    if isinstance(model, Dirichlet):
+        n, sums = log_share_sums(matrix)
+        return partial(_of_shares, n, sums), n
+    tallies = count_tallies(matrix, model.n)
+    return partial(_of_counts, tallies), tallies.n
+
+
+class VectorPosterior(Numerical):
+    """A vector's prior is multivariate, or univariate and for each entry. A matrix's is a Wishart."""
+
+    def __init__(self, model: Any, prior: Any) -> None:
+        super().__init__(model, prior)
+        known = isinstance(model, MultivariateNormal | MultivariateT | Dirichlet | DirichletMultinomial)
+        if not known or (model._given.get("covariance", "full") != "full" and model._holes != ("mean",)):
+            raise TypeError(f"there is no posterior for {model!r:.200}; es.fit gives the mode")
+        if prior is not None:
+            raise ValueError(f"prior={prior!r} is not available for {model!r:.200}; give each parameter a proper prior")
+        for name, stated in model._priors.items():
+            vector = Family if name == "df" else Family | MultivariateNormal | MultivariateT
+            if not isinstance(stated, Wishart if name in _MATRICES else Family if name == "alpha" else vector):
+                raise ValueError(f"{type(stated).__name__} cannot be the prior on {type(model).__name__}'s {name}")
+        self._batches: list[_Loglik] = []
+        self._width, self._rows = model.dim, 1
+        self._centres = np.empty(0)
+        self._scatters: dict[Pattern, Scatter] = {}
+
+    @classmethod
+    def after(cls, exact: Conjugate, matrix: Matrix) -> Posterior:
+        """A multivariate Normal's exact posterior, and then rows that lack some entries."""
+        found = cls(exact.model, None)
+        found.prior, found.n, found.n_missing, found._width = exact.prior, exact.n, exact.n_missing, matrix.width
+        if sum(found._sizes()) > _MOST_COORDINATES:
+            raise too_many_gaps(f"{_MOST_COORDINATES} parameters, which is a mean and a covariance of six columns")
+        found._scatters = {} if exact.statistics is None else {(): exact.statistics}
+        return found._with(matrix)
+
+    def _prior(self, name: str) -> Any:
+        """None for a hole that `prior=` covers."""
+        stated, allowed = self.model._given[name], self.model._spelling.constraints[name]
+        return _cut(stated, Constraint(allowed.low), name) if isinstance(stated, Family) else stated
+
+    def _sizes(self) -> list[int]:
+        width = self._width
+        return [width * (width + 1) // 2 if n in _MATRICES else 1 if n == "df" else width for n in self.model._holes]
+
+    def _unpack(self, points: Array) -> tuple[dict[str, Array], Array]:
+        """The values and their log prior, with the Jacobian. A matrix is its Cholesky factor, with a log diagonal."""
+        values, total, width = {}, np.zeros(len(points)), self._width
+        for name, u in zip(self.model._holes, np.split(points, np.cumsum(self._sizes())[:-1], axis=1), strict=True):
+            prior = self._prior(name)
+            if name in _MATRICES:
+                root, logs = np.zeros((len(u), width, width)), np.clip(u[:, :width], -15, 15)
+                (i, j), k = np.tril_indices(width, -1), np.arange(width)
+                root[:, i, j], root[:, k, k] = u[:, width:], np.exp(logs)
+                root = self._unit @ np.clip(root, -1e6, 1e6)
+                values[name] = root @ root.mT
+                stretch = width * np.log(2) + (width + 1) * np.log(self._unit.diagonal()).sum()
+                total += stretch + logs @ (width + 1.0 - np.arange(width))
+                total += 0.0 if prior is None else prior.logpdf(values[name])
+                total[(np.abs(u[:, :width]).max(axis=1) > 15) | (np.abs(u).max(axis=1) > 1e6)] = np.nan
+            elif prior is None:
+                values[name] = u
+            elif isinstance(prior, Multivariate):
+                values[name] = u
+                total += prior.logpdf(u)
+            else:
+                entries = prior.constraint.from_real(u)
+                values[name] = entries[:, 0] if name == "df" else entries
+                total += (prior.logpdf(entries) + prior.constraint.log_stretch(u)).sum(axis=1)
+        return values, total
+
+    def _values(self, points: Array) -> dict[str, Array]:
+        return self._unpack(points)[0]
+
+    def _log_density(self, points: Array) -> Array:
+        found = []
+        for block in np.array_split(points, len(points) * self._rows * self._width // _MOST_ENTRIES + 1):
+            values, total = self._unpack(block)
+            found.append(total + sum(loglik(self.model._held | values) for loglik in self._batches))
+        return np.where(np.concatenate(found) == np.inf, np.nan, np.concatenate(found))
+
+    def _start(self, name: str, size: int, guesses: dict[str, Array]) -> Array:
+        """A row for the prior's typical value, and one for each guess."""
+        if name in _MATRICES:
+            return np.zeros((1, size))
+        if (prior := self._prior(name)) is None:
+            return np.vstack([getattr(self.prior, "mean", guesses[name]), guesses[name]])
+        elliptical = isinstance(prior, MultivariateNormal | MultivariateT)
+        typical = prior._centre if elliptical else np.full(size, prior.quantile(0.5))
+        values = np.vstack([typical, *guesses.get(name, ())])
+        return np.nan_to_num(getattr(prior, "constraint", real).to_real(values), posinf=0, neginf=0)
+
+    def _typical_matrix(self, name: str, guesses: dict[str, Array]) -> Array:
+        if isinstance(self.prior, NormalWishart):
+            precision = self.prior.marginal("precision").mean
+            return precision if name == "precision" else precision_of(precision)
+        if (prior := self._prior(name)) is None:
+            return guesses[name]
+        return prior.mode if isinstance(prior, InverseWishart) else prior.mean
+
+    def _integrate(self, guesses: dict[str, Array]) -> None:
+        if sum(self._sizes()) > _MOST_COORDINATES:
+            raise ValueError(f"a numerical posterior has at most {_MOST_COORDINATES} parameters; use a conjugate prior")
+        parts = [self._start(*hole, guesses) for hole in zip(self.model._holes, self._sizes(), strict=True)]
+        starts = np.hstack([np.resize(part, (max(map(len, parts)), part.shape[1])) for part in parts])
+
+        def height(unit: Array) -> float:
+            self._unit = unit
+            return np.fmax(self._log_density(starts), -np.inf).max()
+
+        # A matrix is measured against the likeliest of the prior's, the batch's, and the one that served before.
+        for name in set(self.model._holes) & set(_MATRICES):
+            typical = self._typical_matrix(name, guesses)
+            units = [np.linalg.cholesky(matrix) for matrix in (typical, guesses.get(name, typical))]
+            self._unit = max([*units, getattr(self, "_unit", units[0])], key=height)
+        rule = self._sample_by_importance(self._log_density, self._peaks(self._log_density, starts))
+        self.params = {name: Drawn(draws, rule.weights) for name, draws in self._values(rule.points).items()}
+
+    def _integrate_prior(self) -> None:
+        if not self._width:
+            raise DataError("the data has no complete row, and the model does not say how many columns there are")
+        self._integrate({})
+
+    def _absorb(self, data: Any, options: dict[str, Any]) -> Posterior:
+        return self._with(Matrix.read(data, only_weights(self.model, options), self.model.names, self._width))
+
+    def _with(self, matrix: Matrix) -> Posterior:
+        found = copy.copy(self)
+        found.__dict__.pop("predictive", None)
+        found.model, found._width = self.model.replace(names=matrix.names), matrix.width
+        found._rows = max(self._rows, len(matrix) if isinstance(self.model, MultivariateT) else min(len(matrix), 100))
+        if isinstance(self.model, MultivariateNormal | MultivariateT):
+            guesses = found._add_elliptical(matrix)
+        else:
+            loglik, n = _composition(self.model, matrix)
+            found._batches, found.n, guesses = [*self._batches, loglik], self.n + n, {}
+            found.n_missing += rows_left_out(matrix, np.any)
+        found._integrate(guesses)
+        return found
+
+    def _add_elliptical(self, matrix: Matrix) -> dict[str, Array]:
+        """Take in a batch, and guess at the parameters."""
+        self._scatters = merged(self._scatters, batch := pattern_scatters(matrix), Scatter.merge)
+        self.n += sum(scatter.n for scatter in batch.values())
+        self.n_missing += rows_left_out(matrix, np.all)
+        guesses = _guesses(rough_estimate(self._scatters))
+        if isinstance(self.model, MultivariateNormal):
+            self._batches = [partial(_of_scatters, self._scatters, self.prior)]
+            return guesses
+        rows = matrix.copy().block(slice(None))
+        self._batches = [*self._batches, partial(_of_student_rows, dict(by_pattern(rows)))]
+        # A t can have a peak at each cluster of rows.
+        some = rows.columns.T[:: len(matrix) // _MOST_STARTS + 1]
+        earlier = self._centres.reshape(-1, matrix.width)
+        self._centres = np.r_[earlier, guesses["mean"], np.where(np.isnan(some), guesses["mean"], some)]
+        return guesses | {"loc": self._centres}
+
+    def _predictive(self, model: Any) -> JointMixture:
+        draws = self._spread(_MEMBERS)
+        members = [model._completed({name: v[i].copy() for name, v in draws.items()}) for i in range(_MEMBERS)]
+        return JointMixture._of(members, np.full(_MEMBERS, 1 / _MEMBERS))

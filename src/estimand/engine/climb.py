@@ -1,0 +1,220 @@
+"""One search of a likelihood from one start, and what to make of where it ended."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from estimand.data.evidence import starting_points
+from estimand.engine.likelihood import UNSEEN_LOGLIK, Likelihood, Problem
+from estimand.errors import EstimationError, NoEstimateError
+from estimand.families.family import Family
+from estimand.families.probes import corner_at
+from estimand.numerics.newton import TOLERANCE, Maximum, Objective, Outcome, Taylor, covariance, maximise
+from estimand.numerics.types import Array
+
+# In first steps. A scale that has moved so far, by a factor of about 1e65, is not coming back.
+_RUNAWAY = 100.0
+# A search that gains so little in so many steps is crawling along a ridge with no top.
+_CRAWL_STEPS, _CRAWL_GAIN = 25, 0.01
+# A logarithm with so large a standard error, so many first steps from its start, is on a ridge.
+_LEVEL, _FAR = 500.0, 4.0
+# Passes over long data are costly, and from this close the last Newton step leaves no visible error.
+_PASS_TOLERANCE = 1e-4
+# Steps on sufficient statistics cost next to nothing.
+_SUMMARY_TOLERANCE = 1e-15
+# An end of the support is near the data within this share of its range.
+_NEAR_WALL = 1e-5
+# It has hit the data within this share of the gap between the last two values, once the search has taken a few steps.
+_AT_WALL, _WALL_STEPS = _NEAR_WALL, 3
+# The log of a density, in units of the data's spread, that only a pole reaches.
+_SPIKE = 7.0
+_MOST_SIMPLICES = 4
+
+Finish = Literal["never", "if needed", "always"]
+
+
+class Peak(NamedTuple):
+    """Where a search ended."""
+
+    likelihood: Likelihood
+    start: Array
+    top: Maximum
+
+    @property
+    def value(self) -> float:
+        return self.top.value
+
+    @property
+    def converged(self) -> bool:
+        return self.top.converged
+
+    @property
+    def member(self) -> Family:
+        return self.likelihood.member(self.top.point)
+
+
+def climb(
+    likelihood: Likelihood,
+    start: Family,
+    stop: Callable[[Family, float], bool] | None = None,
+    *,
+    finish: Finish = "if needed",
+) -> Peak:
+    """Search the compact evidence, then `finish` on the rows if that was an approximation."""
+    problem, reach = likelihood.problem, likelihood.chart.reach
+    origin = likelihood.chart.coordinates(start)
+    if not np.isfinite(origin.sum()):
+        origin = np.where(np.isfinite(origin), origin, 0.0)
+    watched = stop is not None or type(start)._degenerate is not Family._degenerate
+    is_walled = not (watched or problem.irregular) and _moves_support(type(start))
+
+    values: list[float] = []
+
+    def give_up(point: Array, value: float) -> bool:
+        values.append(value)
+        if len(values) > 2 * _CRAWL_STEPS and value - values[-_CRAWL_STEPS] < _CRAWL_GAIN * min(problem.n, 1.0):
+            return True
+        if max(map(abs, ((point - origin) / reach).tolist())) > _RUNAWAY:
+            return True
+        if not (watched or is_walled):
+            return False
+        member = likelihood.member(point)
+        if is_walled and len(values) > _WALL_STEPS and _has_hit_wall(member, start, problem):
+            return True
+        return bool(member._degenerate()) or (stop is not None and stop(member, value))
+
+    def search(objective: Objective, point: Array, tolerance: float, polishing: bool = False) -> Maximum:
+        values.clear()
+        return maximise(
+            objective, point, size=problem.n, reach=reach, stop=give_up, tolerance=tolerance, polishing=polishing
+        )
+
+    def within_walls(point: Array) -> Taylor:
+        """Differences are costly, and of no use where the support leaves out a value."""
+        low, high = likelihood.member(point)._bounds()
+        if np.all(low > problem.sample.extent.least_upper) or np.all(high < problem.sample.extent.greatest_lower):
+            return -np.inf, np.zeros(len(point)), np.zeros((len(point), len(point)))
+        return likelihood(point)
+
+    found, compact = problem.evidence, within_walls if is_walled and not problem.lattice else likelihood
+    top = search(compact, origin, _SUMMARY_TOLERANCE if problem.summaries and found.exact else TOLERANCE)
+    if not found.exact and found.coarse is None:
+        # The evidence is only a subsample, good for a start and no more.
+        top = search(likelihood.exact, top.point, _PASS_TOLERANCE) if top.converged else top
+        top = top if top.converged else search(likelihood.exact, origin, _PASS_TOLERANCE)
+    elif top.converged and not (
+        found.exact or finish == "never" or (finish != "always" and likelihood.is_close(top.point))
+    ):
+        top = search(likelihood.exact, top.point, _PASS_TOLERANCE, polishing=True)
+    if top.converged and problem.sample.source.window and not problem.priors:
+        # Truncation cancels a vanishing shape, and the tails' rounding can then pass for a peak on the level ridge.
+        is_level = covariance(top.hessian).diagonal() * min(problem.n, 1.0) > _LEVEL**2
+        if np.any(is_level & (np.abs(top.point - origin) > _FAR * reach)):
+            top = top._replace(outcome=Outcome.FLAT)
+    return Peak(likelihood, origin, top)
+
+
+def _moves_support(family: type[Family]) -> bool:
+    return family._bounds is not Family._bounds and not (family.support.whole or family.circular)
+
+
+def _gaps(member: Family, problem: Problem) -> Array:
+    """From each end of the support to the nearest value."""
+    extent = problem.sample.extent
+    return np.abs(np.array([np.mean(end) for end in member._bounds()]) - (extent.least_upper, extent.greatest_lower))
+
+
+def _is_near_wall(peak: Peak) -> bool:
+    """Whether an end of the support has run into the data."""
+    problem, extent = peak.likelihood.problem, peak.likelihood.problem.sample.extent
+    near = _NEAR_WALL * abs(extent.greatest_lower - extent.least_upper)
+    return _moves_support(type(peak.member)) and bool(np.any(_gaps(peak.member, problem) < near))
+
+
+def _has_hit_wall(member: Family, start: Family, problem: Problem) -> bool:
+    """Whether an end of the support has moved nearer to the data than any regular maximum would put it."""
+    x = problem.sample.remember("distinct", lambda: np.unique(starting_points(problem.sample, -np.inf, np.inf).x))
+    gaps, spacings = _gaps(member, problem), np.diff(x)[[0, -1]] if len(x) > 1 else 0.0
+    return bool(np.any((gaps < _AT_WALL * spacings) & (gaps < _gaps(start, problem))))
+
+
+def _undeclared_kink(peak: Peak) -> str | None:
+    member, problem = peak.member, peak.likelihood.problem
+    if member.support.whole or member._batch_shape:
+        return None
+    width = starting_points(problem.sample, -np.inf, np.inf).robust[1]
+    names = [name for name in problem.model._holes if name in member._given and name not in problem.irregular]
+    # Close to a limit a smooth density can bend sharply, so the start must have the kink too.
+    both = member, peak.likelihood.member(peak.start)
+    return next((name for name in names if all(corner_at(m, m._given[name], width) == "kink" for m in both)), None)
+
+
+def along_wall(peak: Peak) -> Peak:
+    """Newton's method stops where an end of the support meets the data. A simplex can go on along that wall."""
+    from scipy.optimize import minimize
+
+    likelihood, problem = peak.likelihood, peak.likelihood.problem
+    if not _is_near_wall(peak) or problem.priors:
+        return peak
+
+    def depth(point: Array) -> float:
+        member = likelihood.member(point)
+        value = sum(likelihood.log_probabilities(member, term) @ term.weights for term in problem.evidence.terms)
+        return float(np.fmin(-value, np.inf))
+
+    top, options = peak.top, {"xatol": np.inf, "fatol": UNSEEN_LOGLIK / 100}
+    # A simplex collapses against a wall, and a fresh one gets further.
+    for _ in range(_MOST_SIMPLICES):
+        found, before = minimize(depth, top.point, method="Nelder-Mead", options=options), top.value
+        top = top._replace(point=found.x, value=-found.fun)
+        if top.value < before + UNSEEN_LOGLIK:
+            break
+    return peak._replace(top=top)
+
+
+def is_at_pole(peak: Peak) -> bool:
+    """Whether a search was climbing towards an infinite density at one of the values."""
+    member = peak.member
+    if member.support.whole or member._batch_shape or not np.isfinite(peak.value):
+        return False
+    points = starting_points(peak.likelihood.problem.sample, -np.inf, np.inf)
+    logs, at_ends = member._checked_logpdf(points.x), member._checked_logpdf(np.array(member._bounds()))
+    return bool(logs.max() + np.log(points.robust[1]) > _SPIKE or (_is_near_wall(peak) and np.any(at_ends == np.inf)))
+
+
+def failure(peak: Peak) -> EstimationError:
+    """The error that explains a search that did not converge."""
+    chart, outcome = peak.likelihood.chart, peak.top.outcome
+    title = chart.family.__name__
+    if outcome is Outcome.INFEASIBLE:
+        return EstimationError(
+            f"no {title} was found that gives every row a chance; check any held values against the data"
+        )
+    if reason := peak.member._degenerate():
+        return NoEstimateError(f"{title} has no estimate: {reason}")
+    if kink := _undeclared_kink(peak):
+        return EstimationError(
+            f"{title}'s density has a kink at {kink}, which Newton's method cannot settle on; "
+            'declare it as es.param(..., irregular="kink")'
+        )
+    if _is_near_wall(peak):
+        return NoEstimateError(
+            f"{title} has no regular estimate: an end of its support runs into the data. "
+            "Hold the parameter that sets that end"
+        )
+    before, after = (peak.likelihood.dist(point)._given for point in (peak.start, peak.top.point))
+    moves = {}
+    for name in chart.estimated:
+        constraint = chart.spelling.constraints[name]
+        if constraint.bounded:
+            move = np.nan_to_num(constraint.to_real(after[name]) - constraint.to_real(before[name]))
+            moves[f"{name} runs towards {constraint.high if move > 0 else constraint.low:g}"] = abs(move)
+    far = [text for text, size in moves.items() if size > (5 if outcome is Outcome.STALLED else 1)]
+    if far:
+        return NoEstimateError(
+            f"{title} has no estimate: the likelihood keeps rising as {' and '.join(far).replace('inf', 'infinity')}"
+        )
+    if outcome in (Outcome.FLAT, Outcome.STOPPED):
+        return NoEstimateError(f"{title} has no estimate: the likelihood levels off, so the data does not settle it")
+    return EstimationError(f"the search for {title}'s parameters did not converge; it ended at {peak.member:.4g}")

@@ -1,0 +1,244 @@
+"""A model's log-likelihood on a sample, with its derivatives."""
+
+import copy
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from estimand.data.evidence import Evidence, evidence, summarise, summary_terms
+from estimand.data.fold import SMALL_BLOCK
+from estimand.data.rows import COUNTS, Kind, Lattice, Rows, Term
+from estimand.data.sample import Sample
+from estimand.data.sketch import COARSE_ERROR_RATIO, UNFOCUSED, Focus, counted
+from estimand.families.constraints import Constraint
+from estimand.families.counts import CountFamily
+from estimand.families.family import Family
+from estimand.model.chart import chart, log_probability
+from estimand.model.priors import priors_of
+from estimand.numerics.derivatives import dot
+from estimand.numerics.newton import Maximum, Taylor, covariance
+from estimand.numerics.types import Array, Value
+
+# An approximation is used only where it cannot be seen.
+UNSEEN_LOGLIK = 0.01
+UNSEEN_STDERRS = 0.001
+
+
+class Problem:
+    """A model and a sample, and the form in which the one will see the other."""
+
+    def __init__(self, model: Family, sample: Sample, *, summarised: bool = True) -> None:
+        model._require_settings()
+        self.model, self.sample, self.focus = model, sample, UNFOCUSED
+        self.lattice = COUNTS if model.support.whole else sample.lattice
+        self.priors = priors_of(model) if any(model._given[n] for n in model._holes) else {}
+        # The values of sufficient statistics, where they describe this sample.
+        self.summaries: list[Any] = []
+        self.statistics = model._statistics() if summarised and sample.plain and self.lattice in (None, COUNTS) else ()
+        if self.statistics and (self.priors or sample.source.window) and "kink" in self.irregular.values():
+            self.statistics = ()
+        if self.statistics:
+            self.summaries = summarise(sample, self.statistics)
+
+    @cached_property
+    def irregular(self) -> dict[str, str]:
+        declared = self.model._declared
+        return {name: kind for name in self.model._holes if name in declared and (kind := declared[name].irregular)}
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        if self.statistics and hasattr(self.model, "_mean_logpdf"):
+            return Evidence(self.stacked_terms(self.sample.source, self.summaries))
+        return evidence(self.sample, self.lattice)
+
+    def focused(self, places: tuple[float, ...]) -> "Problem":
+        """The same problem, with a sketch that is finer around these places."""
+        twin = copy.copy(self)
+        twin.focus = Focus(places)
+        twin.evidence = evidence(self.sample, self.lattice, twin.focus)
+        return twin
+
+    def on_rows(self) -> "Problem":
+        """The same problem, with a sketch that only starts the searches."""
+        twin = copy.copy(self)
+        twin.evidence = Evidence(self.evidence.terms, exact=False)
+        return twin
+
+    def stacked_terms(self, rows: Rows, summaries: list[Any]) -> list[Term]:
+        """The terms of other data sets of the same form, given the values of their statistics."""
+        if summaries and hasattr(self.model, "_mean_logpdf"):
+            return summary_terms(summaries, rows.window, self.lattice)
+        return rows.terms(self.lattice)
+
+    def allowed(self, name: str) -> Constraint:
+        """The range of a hole, which its prior may narrow."""
+        return self.priors[name].constraint if name in self.priors else self.model._spelling.constraints[name]
+
+    @property
+    def n(self) -> float:
+        return self.sample.extent.n
+
+
+class Likelihood:
+    """The log-likelihood plus any log prior, over the holes that are not `pinned`, in unconstrained coordinates."""
+
+    def __init__(
+        self, problem: Problem, pinned: Mapping[str, Value] | None = None, like: "Likelihood | None" = None
+    ) -> None:
+        """`like` lends the coordinates of another likelihood, whose priors may narrow them, but not those priors."""
+        self.problem, self.pinned = problem, dict(pinned or {})
+        model = problem.model
+        self.held = model._held | self.pinned
+        priors = tuple(item for item in (like or self).problem.priors.items() if item[0] not in self.pinned)
+        self.chart = chart(type(model), model._spelling, tuple(self.held), tuple(problem.sample.source.held), priors)
+        self.size = len(self.chart.constraints)
+        self._step = np.float64(problem.lattice.step if problem.lattice else 0.0)
+        self._priors = [self.chart.log_prior.bind(*self.held.values())] if priors and not like else []
+        self._pinned_prior = sum(problem.priors[n].logpdf(v) for n, v in self.pinned.items() if n in problem.priors)
+
+    def member(self, point: Array) -> Family:
+        return self.chart.member(point, self.held)
+
+    def dist(self, point: Array) -> Family:
+        """The distribution at `point`, spelled as the model is."""
+        return self.problem.model._completed(self.member(point)._spelled(self.chart.spelling) | self.pinned)
+
+    def bind(self, terms: list[Term]) -> list[Callable[[Any], list[Value]]]:
+        bound = []
+        for term in terms:
+            wraps = tuple(s.wrap for s in self.problem.statistics) if term.kind is Kind.SUMMARY else ()
+            held = (self.held | term.held).values()
+            run = self.chart.term(term.kind, term.all_ones, wraps).bind(*held, term.weights, self._step, *term.columns)
+            is_one_tail = term.kind is Kind.ABOVE and term.weights.shape == term.columns[0].shape == (1,)
+            if is_one_tail and isinstance(self.problem.model, CountFamily) and term.columns[0][0] == 0:
+                mass = self.chart.term(Kind.EXACT, False, ()).bind(*held, np.ones(1), self._step, *term.columns)
+                run = partial(_above_zero, mass, term.weights[0], run)
+            bound.append(run)
+        return bound
+
+    def _sum(self, parts: list[Callable[[Any], list[Value]]], point: Array) -> Array:
+        if len(parts) == 1:
+            return np.array(parts[0](point))
+        return sum((np.array(part(point)) for part in parts), np.zeros(1 + self.size + self.size**2))
+
+    def _split(self, flat: Array) -> Taylor:
+        size = self.size
+        return flat[0] + self._pinned_prior, flat[1 : size + 1], flat[size + 1 :].reshape(size, size)
+
+    @cached_property
+    def _parts(self) -> list[Callable[[Any], list[Value]]]:
+        return self.bind(self.problem.evidence.terms) + self._priors
+
+    def __call__(self, point: Array) -> Taylor:
+        """From the compact evidence, which for long data may be an approximation."""
+        return self._split(self._sum(self._parts, point))
+
+    def exact(self, point: Array) -> Taylor:
+        """From every row."""
+        problem = self.problem
+        if problem.evidence.exact:
+            return self(point)
+        flat = counted(problem.sample).fold(
+            lambda rows: self._sum(self.bind(rows.terms(problem.lattice)), point), operator.add, SMALL_BLOCK
+        )
+        return self._split(flat + self._sum(self._priors, point))
+
+    def is_close(self, point: Array) -> bool:
+        """Whether the compact evidence and the rows have the same maximum here, as far as anyone could see."""
+        found = self.problem.evidence
+        if found.coarse is None:
+            return found.exact
+        fine = self(point)
+        value, gradient, hessian = self._sketch_error(point, fine)
+        return bool(abs(value) <= UNSEEN_LOGLIK and _shift(gradient, hessian, fine[2]) <= UNSEEN_STDERRS)
+
+    def sketch_error(self, point: Array) -> Taylor:
+        """About how far a sketch's likelihood is from that of the rows, to judge by the coarse sketch."""
+        return self._sketch_error(point, self(point))
+
+    def _sketch_error(self, point: Array, fine: Taylor) -> Taylor:
+        rough = self._split(self._sum(self.bind(self.problem.evidence.coarse or []) + self._priors, point))
+        value, gradient, hessian = ((own - other) / COARSE_ERROR_RATIO for own, other in zip(fine, rough, strict=True))
+        return value, gradient, hessian
+
+    def log_probabilities(self, member: Family, term: Term) -> Array:
+        """Of each of a term's rows."""
+        return _log_probabilities(member, term, self._step)
+
+    def shift_between(self, first: Rows, second: Rows, top: Maximum) -> float:
+        """How far apart the estimates or intervals from two versions of the data are, in standard errors."""
+        flat = [self._sum(self.bind(rows.terms(self.problem.lattice)), top.point) for rows in (first, second)]
+        return _shift(*self._split(flat[0] - flat[1])[1:], top.hessian)
+
+    def stacked(self, terms: list[Term]) -> Callable[[Array], Taylor]:
+        """The same function for terms that stack several data sets, at one point for each."""
+        parts, size = self.bind(terms) + self._priors, self.size
+
+        def evaluate(points: Array) -> Taylor:
+            flat = np.zeros((1 + size + size * size, len(points), 1))
+            for part in parts:
+                for row, value in zip(flat, part(list(points.T[..., None])), strict=True):
+                    row += value
+            flat = flat[..., 0].T
+            return (
+                flat[:, 0] + self._pinned_prior,
+                flat[:, 1 : size + 1],
+                flat[:, size + 1 :].reshape(len(points), size, size),
+            )
+
+        return evaluate
+
+
+def _shift(gradient: Array, curvature: Array, hessian: Array) -> float:
+    """In standard errors, how far errors in a gradient and a curvature move the maximum, or a 95% interval's ends."""
+    cov = covariance(hessian)
+    relative = cov @ curvature
+    return float(np.sqrt(np.maximum(abs(gradient @ cov @ gradient), abs(np.trace(relative @ relative)))))
+
+
+def _above_zero(mass: Callable[[Any], list[Value]], weight: float, tail: Callable[[Any], Any], point: Any) -> Any:
+    """The `tail` above a count of zero, from that count's log `mass`, whose derivatives need no differences."""
+    log_mass, *slopes = mass(point)
+    # Subtraction would lose the digits of a small tail.
+    if np.ndim(log_mass) or not -np.inf < log_mass < -0.01:
+        return tail(point)
+    rest, gradient = -np.expm1(log_mass), np.array(slopes[: len(point)])
+    hessian = np.outer(gradient, gradient).ravel() / rest + slopes[len(point) :]
+    factor = -weight * np.exp(log_mass) / rest
+    return [weight * np.log1p(-np.exp(log_mass)), *(factor * gradient), *(factor * hessian)]
+
+
+def with_row_values(dist: Family, held: Mapping[str, Array]) -> Family:
+    """`dist` with its row-by-row parameters replaced by those of some rows."""
+    return dist._trusted({**dist._given, **held}, dist._spelling) if held else dist
+
+
+def _log_probabilities(dist: Family, term: Term, step: Value) -> Array:
+    member = with_row_values(dist, term.held)
+    if term.kind is Kind.EXACT:
+        return member._checked_logpdf(term.columns[0])
+    return log_probability(member, term.kind, term.columns, step)
+
+
+def row_log_likelihoods(dist: Family, rows: Rows, lattice: Lattice | None) -> Array:
+    """What one observation from each row adds to the log-likelihood."""
+    # Each term then carries the numbers of its rows, and truncation has one for every row.
+    numbered, logs = replace(rows, weights=None, held=rows.held | {"": np.arange(len(rows))}), np.zeros(len(rows))
+    for term in numbered.terms(lattice):
+        held, step = dict(term.held), np.float64(lattice.step if lattice else 0)
+        numbers = held.pop("")
+        logs[numbers] += term.weights * _log_probabilities(dist, term._replace(held=held), step)
+    return logs
+
+
+def log_likelihood(dist: Family, rows: Rows, lattice: Lattice | None) -> Value:
+    """Of any distribution on any rows, without derivatives. Stacked data sets give a column."""
+    total = 0.0
+    for term in rows.terms(lattice):
+        logs = _log_probabilities(dist, term, np.float64(lattice.step if lattice else 0))
+        total = total + dot(np.where(term.weights == 0, 0.0, logs), term.weights)
+    return total

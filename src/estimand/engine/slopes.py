@@ -1,0 +1,33 @@
+"""A formula's value and first two derivatives, entry by entry."""
+
+import functools
+from collections.abc import Callable
+
+from estimand.families import numerical
+from estimand.model.chart import _TRACING_ERRORS
+from estimand.model.priors import Prior
+from estimand.numerics.derivatives import taylor
+from estimand.numerics.expression import Graph
+from estimand.numerics.program import Program
+from estimand.numerics.types import Value
+
+Slopes = Callable[..., list[Value]]
+
+
+@functools.lru_cache(maxsize=64)
+def slopes_of(formula: Callable[..., Value], others: int = 0) -> Slopes:
+    """The derivatives are in the first argument, which `others` more follow."""
+    graph = Graph()
+    variable, fixed = graph.input(free=True), [graph.input() for _ in range(others)]
+    program = Program(fixed, [variable], taylor(formula(variable, *fixed), [variable]))
+    return lambda x, *rest: program.bind(*rest)([x])
+
+
+@functools.lru_cache(maxsize=64)
+def prior_slopes(prior: Prior) -> Slopes:
+    """Of a prior's log density, up to a constant and within its range."""
+    dist = prior.dist
+    try:
+        return slopes_of(dist._logpdf)
+    except _TRACING_ERRORS:
+        return slopes_of(numerical.opaque(type(dist))._trusted(dist._given, dist._spelling)._logpdf)

@@ -1,0 +1,359 @@
+"""Solve a stack of groups at once, by the same starts and rules as `solve`.
+
+Any group that is out of the ordinary is left out of the answer, for `solve` itself to fit or explain.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeGuard
+
+import numpy as np
+
+from estimand.data.rows import Rows
+from estimand.data.sample import Sample
+from estimand.engine.checks import _known_bounds, is_censored_outside, widest_angle
+from estimand.engine.likelihood import Likelihood, Problem, log_likelihood
+from estimand.engine.lockstep import StackedPoints, column, in_lockstep
+from estimand.engine.refit import pick, pick_terms
+from estimand.engine.solve import _FEW_ROWS, _NEAR_LIMIT, AT_LIMIT, _Limits, has_formula
+from estimand.engine.starts import from_declared
+from estimand.families.constraints import Constraint
+from estimand.families.density.base import Tabulated
+from estimand.families.family import Family, Limit
+from estimand.families.mixture import Mixture
+from estimand.numerics.newton import Taylor, covariance, maximise_many
+from estimand.numerics.types import Array, Value
+
+# An unfinished search that is this close to a limit, and no higher than it, was on its way there.
+_HEADING_TO_LIMIT = 1e-3
+# The largest standard error to trust: of a shape or a logarithm, or of a place in units of the range of the values.
+_VAGUEST = 10.0
+
+
+class Solved(NamedTuple):
+    """The fits of the groups numbered `which`. `model` is the one asked for, or its `limit`."""
+
+    which: Array
+    model: Family
+    params: dict[str, Array]
+    cov: Array
+    loglik: Array
+    height: Array  # with any log prior
+    limit: Limit | None = None
+
+    @classmethod
+    def of(cls, index: int, fit: Any) -> "Solved":
+        """From a group that was fitted alone."""
+        solution = fit._solution
+        params = {name: np.array([solution.dist._given[name]]) for name in solution.problem.model._holes}
+        scores = np.array([[fit.loglik], [solution.peak.value]])
+        return cls(
+            np.array([index]), solution.problem.model, params, fit.cov[None], scores[0], scores[1], solution.limit
+        )
+
+    def among(self, which: Array) -> "Solved":
+        """Numbered as in the whole, of which `which` was the part that was solved."""
+        return self._replace(which=which[self.which])
+
+    def take(self, chosen: Array) -> "Solved":
+        params = {name: values[chosen] for name, values in self.params.items()}
+        which, cov, loglik, height = (part[chosen] for part in (self.which, self.cov, self.loglik, self.height))
+        return Solved(which, self.model, params, cov, loglik, height, self.limit)
+
+
+class _Peaks(NamedTuple):
+    """Where searches ended. A group has one for each start that it tried."""
+
+    group: Array
+    points: Array
+    values: Array
+    hessians: Array
+    converged: Array
+
+
+def is_parametric(model: Any) -> TypeGuard[Family]:
+    """Whether it is a univariate family with parameters of its own, unlike a mixture or a kernel density."""
+    return isinstance(model, Family) and not isinstance(model, Mixture | Tabulated)
+
+
+def with_values(model: Family, values: Mapping[str, Any]) -> Family:
+    """`model` with other held values, unchecked, and the same holes."""
+    changed = object.__new__(type(model))
+    changed._fill(model._spelling, model._given | dict(values), model._holes)
+    return changed
+
+
+def supported(model: Family, rows: Rows, resolution: float | None) -> Array:
+    """The rows that would certainly pass the check on support."""
+    inside = _within_bounds(model, rows, resolution)
+    if model.circular:
+        inside &= np.maximum(rows.x, -rows.high) <= widest_angle(model, rows)
+    return inside if rows.upper is None else inside & ~is_censored_outside(rows.x, rows.upper, model.support)
+
+
+def _within_bounds(model: Family, rows: Rows, resolution: float | None) -> Array:
+    low, high = _known_bounds(model, rows.held)
+    if resolution is not None and not model.support.whole:
+        return (rows.high + resolution / 2 > low) & (rows.x - resolution / 2 < high)
+    inside = (rows.high > low) & (rows.x < high)
+    if model.support.closed:
+        inside |= (model.support.whole | (rows.x == rows.high)) & ((rows.high == low) | (rows.x == high))
+    return inside & (np.rint(rows.x) == rows.x) & (resolution in (None, 1)) if model.support.whole else inside
+
+
+def _ordinary(model: Family, rows: Rows, resolution: float | None) -> Array:
+    needs_spread = len(model._holes) > 1 and not (model._priors or model.support.whole)
+    spread: Value = not needs_spread or rows.x.max(1) > rows.high.min(1)
+    return supported(model, rows, resolution).all(1) & spread
+
+
+def _within(x: Array, support: Constraint) -> Array:
+    """Values to start from, moved inside the support where censoring or rounding put them outside."""
+    low, high = support.low - support.whole, support.high + support.whole
+    if low < x.min() and x.max() < high:
+        return x
+    inside = np.where((x > low) & (x < high), x, np.nan)
+    least, greatest = (end.reduce(inside, 1, keepdims=True) for end in (np.fmin, np.fmax))
+    return np.clip(x, (low + least) / 2, (high + greatest) / 2)
+
+
+def _of_stack(statistic: Any, rows: Rows, may_be_constant: bool) -> Any:
+    """A constant group has the statistic of its one value, since a mean of several is off by a rounding."""
+    summary = statistic.of(rows)
+    if not (may_be_constant and (constant := np.all(rows.x == rows.x[:, :1], axis=1, keepdims=True)).any()):
+        return summary
+    pairs = zip(statistic.of(Rows(rows.x[:, :1]))[1:], summary[1:], strict=True)
+    return statistic.wrap(summary[0], *(np.where(constant, single, own) for single, own in pairs))
+
+
+def _covariances(hessians: Array) -> Array:
+    """With the groups last, and not finite where singular. At a peak, Gauss-Jordan elimination needs no pivoting."""
+    inverse = np.negative(hessians.transpose(1, 2, 0), order="C")
+    for index in range(len(inverse)):
+        factors = inverse[:, index].copy()
+        inverse[:, index], inverse[index, index] = 0.0, 1.0
+        row = inverse[index] / factors[index]
+        inverse -= factors[:, None] * row
+        inverse[index] = row
+    return inverse
+
+
+def solve_stack(model: Family, rows: Rows, resolution: float | None) -> list[Solved]:
+    """Call it with floating-point warnings silenced."""
+    which = np.flatnonzero(_ordinary(model, rows, resolution))
+    # Each group rounds its intervals on a grid of its own.
+    if not len(which) or (resolution and not model.support.whole and (rows.window or rows.upper is not None)):
+        return []
+    found = _Stack(model, rows if len(which) == len(rows.x) else pick(rows, which), resolution).solve()
+    return [part.among(which) for part in found if len(part.which)]
+
+
+def solve_summaries(model: Family, summaries: list[Any], which: Array, window: Any = None) -> list[Solved]:
+    """The groups numbered `which`, from statistics that have a number for each group and settle the likelihood."""
+    if not (len(which) and model._holes) or model.limits or any(p.irregular for p in model._declared.values()):
+        return []
+    own = [type(summary)(*(values[which, None] for values in summary)) for summary in summaries]
+    # Only the form of these rows matters, and their weight.
+    x = np.full((len(which), 1), np.clip(0.5, *(window or (-np.inf, np.inf))))
+    found = _Stack(model, Rows(x, weights=own[0].n, window=window), None, own).solve()
+    return [part.among(which) for part in found if len(part.which)]
+
+
+class _Stack:
+    def __init__(self, model: Family, rows: Rows, resolution: float | None, summaries: Any = None) -> None:
+        self.model, self.rows, self.all = model, rows, np.arange(len(rows.x))
+        # The first group's problem has the form of them all.
+        self.problem = problem = Problem(model, Sample(pick(rows, 0), resolution))
+        self.n = np.broadcast_to(rows.frequencies.sum(-1), len(self.all))
+        self.summaries = summaries or [
+            _of_stack(statistic, rows, len(model._holes) == 1) for statistic in problem.statistics
+        ]
+        self.terms = problem.stacked_terms(rows, self.summaries)
+        self.typical = {name: StackedPoints(values, rows.weights).mean for name, values in rows.held.items()}
+        self.likelihood = Likelihood(problem)
+
+    def solve(self) -> list[Solved]:
+        if not self.model._holes:
+            loglik = log_likelihood(self.model, self.rows, self.problem.lattice)[:, 0]
+            solved = Solved(self.all, self.model, {}, np.zeros((len(loglik), 0, 0)), loglik, loglik)
+            return [solved.take(np.isfinite(loglik))]
+        if has_formula(self.problem):
+            return [self._by_formula()]
+        return [] if self.problem.irregular or (self.model.circular and not self.summaries) else self._by_search()
+
+    def _held(self, which: Array) -> dict[str, Value]:
+        return self.model._held | {name: values[which] for name, values in self.typical.items()}
+
+    def _coordinates(self, likelihood: Likelihood, member: Family, count: int) -> Array:
+        values, points = member._spelled(likelihood.chart.searched), np.empty((count, likelihood.size))
+        for index, (name, constraint) in enumerate(likelihood.chart.constraints.items()):
+            points[:, index : index + 1] = constraint.to_real(values[name])
+        return points
+
+    def _by_formula(self) -> Solved:
+        model, irregular = self.model, self.problem.irregular
+        member = from_declared(model, model._estimate(*self.summaries))
+        likelihood = Likelihood(self.problem, {name: getattr(member, name) for name in irregular})
+        points = self._coordinates(likelihood, member, len(self.all))
+        if likelihood.size:
+            values, _, hessians = likelihood.stacked(self.terms)(points)
+        else:
+            values = log_likelihood(member, self.rows, self.problem.lattice)[:, 0]
+            hessians = np.zeros((len(points), 0, 0))
+        solved = self._solved(likelihood, member, self.all, points, values, hessians)
+        errors = in_lockstep(lambda part: self._irregular_stderr(member, part), self.all) if irregular else ()
+        for name in irregular:
+            solved.cov[:, model._holes.index(name), model._holes.index(name)] = np.nan
+        for part, stderr in errors:
+            for index in map(model._holes.index, irregular):
+                solved.cov[part, index, index] = np.asarray(stderr)[:, 0] ** 2
+        return self._sound(solved)
+
+    def _irregular_stderr(self, member: Family, which: Array) -> Value:
+        own = {name: column(value[which]) if np.ndim(value) else value for name, value in member._given.items()}
+        stderr = member._trusted(own)._irregular_stderr(column(self.n[which, None]))
+        return stderr if np.ndim(stderr) else np.full((len(which), 1), np.nan)
+
+    def _solved(
+        self, likelihood: Likelihood, member: Family, which: Array, points: Array, heights: Array, hessians: Array
+    ) -> Solved:
+        model, size, shape = self.model, likelihood.size, (len(which), 1)
+        spelled = member._spelled(model._spelling)
+        params = {name: np.array(np.broadcast_to(spelled[name], shape)[:, 0]) for name in model._holes}
+        held = (likelihood.held | self._held(which)).values()
+        slopes = likelihood.chart.jacobian.bind(*held)(list(points.T[..., None]))
+        jacobian = np.array([np.broadcast_to(slope, shape) for slope in slopes]).reshape(size, size, len(which))
+        regular = np.array([model._holes.index(name) for name in likelihood.chart.estimated], int)
+        cov = np.zeros((len(which), len(params), len(params)))
+        # With the groups last, this is several times faster than a stack of small products.
+        half = np.einsum("ijg,jkg->ikg", jacobian, _covariances(hessians))
+        cov[:, regular[:, None], regular] = np.einsum("ikg,lkg->gil", half, jacobian)
+        log_prior = sum(prior.logpdf(params[name]) for name, prior in self.problem.priors.items())
+        return Solved(which, model, params, cov, heights - log_prior, heights)
+
+    def _sound(self, solved: Solved) -> Solved:
+        good = np.isfinite(solved.loglik) & (np.diagonal(solved.cov, 0, 1, 2) > 0).all(1)
+        for name, values in solved.params.items():
+            allowed = self.model._spelling.constraints[name]
+            good &= (values > allowed.low) & (values < allowed.high)
+        return solved.take(good & np.isfinite(solved.cov).all((1, 2)))
+
+    def _starts(self, which: Array) -> list[Array]:
+        model, rows = with_values(self.model, self._held(which)), self.rows
+        if self.summaries:
+            own = ([column(value[which]) if np.ndim(value) else value for value in s] for s in self.summaries)
+            guesses: Any = [model._estimate(*(s.wrap(*v) for s, v in zip(self.problem.statistics, own, strict=True)))]
+        else:
+            rows = rows if len(which) == len(self.all) else pick(rows, which)
+            guesses = model._starts(StackedPoints(_within(rows.representatives(), model.support), rows.weights))
+        starts = [from_declared(model, guess) for guess in guesses]
+        if starts and (priors := self.problem.priors):
+            medians = {name: prior.quantile(0.5) for name, prior in priors.items()}
+            starts.insert(1, model._completed(starts[0]._spelled(model._spelling) | medians))
+        return [self._coordinates(self.likelihood, start, len(which)) for start in starts]
+
+    def _climb(self, which: Array, starts: Array) -> _Peaks:
+        likelihood, everyone = self.likelihood, np.zeros((len(self.all), self.likelihood.size))
+        bound, evaluate = self.all, self._evaluate
+
+        def objective(points: Array, active: Array) -> Taylor:
+            nonlocal bound, evaluate
+            groups = which[active]
+            # Dropping the finished groups costs about as much as one more step with them.
+            if 2 * len(groups) < len(bound):
+                bound, evaluate = groups, likelihood.stacked(pick_terms(self.terms, groups))
+            everyone[groups] = points
+            places = np.searchsorted(bound, groups)
+            value, gradient, hessian = evaluate(everyone[bound])
+            return value[places], gradient[places], hessian[places]
+
+        found = maximise_many(objective, starts, size=float(np.median(self.n)), reach=likelihood.chart.reach)
+        return _Peaks(which, *found)
+
+    def _search(self) -> _Peaks | None:
+        problem, model = self.problem, self.model
+        unusual = not problem.sample.plain or self.rows.window or len(model._holes) < len(model._spelling.constraints)
+        thorough = (self.n <= _FEW_ROWS) | bool(model.multimodal or problem.priors or unusual)
+        guesses = list(in_lockstep(self._starts, self.all))
+        self._evaluate, rounds = self.likelihood.stacked(self.terms), []
+        wanted = np.ones(len(self.all), bool)
+        for rank in range(max((len(starts) for _, starts in guesses), default=0)):
+            points, offered = np.zeros((len(self.all), self.likelihood.size)), np.zeros(len(self.all), bool)
+            for part, starts in guesses:
+                if rank < len(starts):
+                    points[part], offered[part] = starts[rank], True
+            if len(which := np.flatnonzero(wanted & offered)):
+                points = np.where(np.isfinite(points), points, 0.0)[which]
+                rounds.append(peaks := self._climb(which, points))
+                # A short group tries the limit on the side of each start too, wherever its search went.
+                unclimbed = _Peaks(
+                    which, points, np.full(len(which), -1e300), peaks.hessians, np.zeros(len(which), bool)
+                )
+                rounds.append(_Peaks(*(part[self.n[which] <= _FEW_ROWS] for part in unclimbed)))
+            wanted &= thorough
+        return _Peaks(*map(np.concatenate, zip(*rounds, strict=True))) if rounds else None
+
+    def _member(self, peaks: _Peaks, which: Array) -> Family:
+        return self.likelihood.chart.member(column(peaks.points[which].T[..., None]), self._held(peaks.group[which]))
+
+    def _by_search(self) -> list[Solved]:
+        if (peaks := self._search()) is None:
+            return []
+        values = np.where(np.isfinite(peaks.values), peaks.values, -np.inf)
+        regular = np.zeros(len(values), bool)
+        for part, reason in in_lockstep(
+            lambda p: self._member(peaks, p)._degenerate(), np.flatnonzero(peaks.converged)
+        ):
+            regular[part] = not reason
+        # The highest peak of each group, where a finished search wins a near tie.
+        order = np.lexsort((-(values + 1e-6 * regular), peaks.group))
+        best = order[np.diff(peaks.group[order], prepend=-1) > 0]
+        at_limits, open_to_own = self._at_limits(peaks._replace(values=values, converged=regular), best)
+        best = best[regular[best] & open_to_own[peaks.group[best]]]
+        best = best[self._are_sharp(peaks.group[best], peaks.hessians[best])]
+        if not len(best):
+            return at_limits
+        found = (part[best] for part in peaks[:4])
+        return [self._sound(self._solved(self.likelihood, self._member(peaks, best), *found)), *at_limits]
+
+    def _are_sharp(self, which: Array, hessians: Array) -> Array:
+        """Far along a level ridge, rounding can pass for a peak. Its standard errors give it away."""
+        span = np.inf if self.summaries and not self.rows.window else np.ptp(self.rows.representatives()[which], axis=1)
+        units = np.where(np.isfinite(self.likelihood.chart.reach), 1.0, np.reshape(span, (-1, 1)))
+        return np.all(np.diagonal(covariance(hessians), 0, 1, 2) < (_VAGUEST * units) ** 2, axis=1)
+
+    def _at_limits(self, peaks: _Peaks, best: Array) -> tuple[list[Solved], Array]:
+        """The groups whose best fit is a limit, and a mask of those that are known to beat every limit."""
+        count, everything = len(self.all), np.arange(len(peaks.group))
+        bar, finished, nearest = np.full(count, np.inf), np.zeros(count, bool), np.full(count, np.inf)
+        bar[peaks.group[best]], finished[peaks.group[best]] = peaks.values[best], peaks.converged[best]
+        known, winner, found = np.ones(count, bool), np.full(count, -1), list[Solved]()
+        for limit in _Limits(self.problem).available:
+            distance = np.full(len(everything), np.nan)
+            for part, own in in_lockstep(lambda p: limit.distance(self._member(peaks, p)), everything):  # noqa: B023
+                distance[part] = np.ravel(own)
+            from_best = np.full(count, np.inf)
+            from_best[peaks.group[best]] = distance[best]
+            nearest = np.fmin(nearest, from_best)
+            worth_it = ~(distance >= _NEAR_LIMIT) | (~finished | (self.n <= _FEW_ROWS))[peaks.group]
+            near = np.flatnonzero(worth_it & np.isfinite(peaks.values))
+            answered = np.zeros(len(everything), bool)
+            for part, target in in_lockstep(lambda p: limit.model_for(self.model, self._member(peaks, p)), near):  # noqa: B023
+                for solved in self._solve_limit(limit, target, np.unique(peaks.group[part])):
+                    groups = solved.which
+                    answered[part] |= np.isin(peaks.group[part], groups)
+                    slack = np.where(from_best[groups] < 10 * AT_LIMIT, 1e-4, 1e-8) * (winner[groups] < 0)
+                    wins = solved.height >= bar[groups] - slack
+                    winner[groups[wins]], bar[groups[wins]] = len(found), solved.height[wins]
+                    found.append(solved._replace(limit=limit))
+            known[peaks.group[near[~answered[near]]]] = False
+        trusted = known & (finished | (nearest < _HEADING_TO_LIMIT))
+        chosen = [part.take((trusted & (winner == index))[part.which]) for index, part in enumerate(found)]
+        # A search that stalls at a limit inside the family is tried again beyond it, which `solve` does.
+        return [part for part in chosen if part.limit and part.limit.beyond is None], known & (winner < 0)
+
+    def _solve_limit(self, limit: Limit, target: Family, which: Array) -> list[Solved]:
+        rows = pick(self.rows, which)
+        rows = replace(rows, held={limit.carries[name]: values for name, values in rows.held.items()})
+        found = solve_stack(target, rows, self.problem.sample.resolution)
+        return [solved.among(which) for solved in found]

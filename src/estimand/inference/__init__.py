@@ -1,1 +1,0 @@
-"""Estimation: fitting, selection and uncertainty."""

@@ -1,0 +1,343 @@
+"""Fits of Categorical, to labels or numbers."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from estimand.data.censored import Censored
+from estimand.data.columns import as_column, as_numbers, is_beyond_floats, is_lazy, is_missing, with_dates
+from estimand.data.fold import spans
+from estimand.data.levels import count_lazy_levels, in_order
+from estimand.data.matrix import Block, Matrix
+from estimand.data.sample import Sample
+from estimand.data.sketch import tabulate
+from estimand.data.weights import Weighting, as_frequencies, declared, is_sampled, values_of, weight_column
+from estimand.errors import DataError, NoEstimateError
+from estimand.families.binomial import Bernoulli
+from estimand.families.categorical import Categorical
+from estimand.numerics.newton import Taylor
+from estimand.numerics.seeds import own_rng
+from estimand.numerics.types import Array, Seed
+from estimand.results.gof import GoodnessOfFit, simulated_pvalue
+from estimand.results.intervals import ConfidenceIntervals, Intervals, check_interval_options, check_replicates
+from estimand.results.nested import ratio_test
+from estimand.results.result import Estimator, Measured, Part, Table, Test, check_no_statistic, count
+from estimand.results.sandwich import Sandwich, Squared
+from estimand.results.surface import Surface
+from estimand.results.univariate import fit_family
+
+_MOST_SHOWN = 30
+# With a smaller expected count, the chi-square approximation is poor.
+FEWEST_EXPECTED = 5
+_NO_ORDER = (
+    "Categorical takes exact values: levels have no order or distance, so none can be censored, truncated or rounded; "
+    "for ordered counts fit a family such as es.Poisson()"
+)
+
+
+def _count_numbers(sample: Sample) -> tuple[dict[Any, float], int]:
+    def merge(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+        return tabulate(np.r_[a[0], b[0]], np.r_[a[1], b[1]])
+
+    if not sample.plain or sample.source.window:
+        raise DataError(_NO_ORDER)
+    values, weights = sample.fold(lambda rows: tabulate(rows.x, rows.weights), merge)
+    if sample.whole and not is_beyond_floats(values):
+        values = values.astype(np.int64)
+    return dict(zip(values.tolist(), weights.tolist(), strict=True)), sample.extent.missing
+
+
+def _count_labels(labels: list[Any], weights: Any) -> tuple[dict[Any, float], int]:
+    counted = Counter(labels)
+    if weights is None:
+        return counted, 0  # type: ignore[return-value]
+    weights = weight_column(weights, len(labels))
+    place = {level: -1 if is_missing(level) else index for index, level in enumerate(counted)}
+    codes = np.fromiter(map(place.__getitem__, labels), int, len(labels))
+    known = (codes >= 0) & ~np.isnan(weights)
+    totals = np.bincount(codes[known], weights[known], len(counted)).tolist()
+    return dict(zip(counted, totals, strict=True)), int(np.count_nonzero(~known))
+
+
+def count_levels(data: Any, weights: Any) -> tuple[dict[Any, float], int]:
+    """The total weight of each level, in sorted order, and the number of missing rows."""
+    if is_lazy(data):
+        return count_lazy_levels(data, weights)
+    if isinstance(data, Censored):
+        raise DataError(_NO_ORDER)
+    if (
+        weights is None
+        and hasattr(data, "value_counts")
+        and str(getattr(data, "dtype", "")).lower().startswith(("str", "categor", "enum"))
+    ):
+        # pandas and Polars count their own text far faster than it converts.
+        found = data.value_counts()
+        counted = dict(
+            found.rows() if hasattr(found, "rows") else zip(found.index.tolist(), found.tolist(), strict=True)
+        )
+        missing = len(data) - sum(counted.values())
+    else:
+        data = data if isinstance(data, Sample) else with_dates(as_column(data))
+        is_long = not isinstance(data, Sample) and data.dtype.kind in "iu" and is_beyond_floats(data)
+        if isinstance(data, Sample) or (data.dtype.kind in "biuf" and not is_long):
+            totals, missing = _count_numbers(Sample.read(data, as_frequencies(weights)))
+            is_bool = not isinstance(data, Sample) and data.dtype.kind == "b"
+            return {bool(level): total for level, total in totals.items()} if is_bool else totals, missing
+        counted, missing = _count_labels(data.tolist(), weights)
+    missing += sum(int(counted.pop(level)) for level in list(counted) if type(level) is not str and is_missing(level))
+    if not (levels := in_order([level for level, total in counted.items() if total])):
+        raise DataError("the data is empty" if not len(data) else "every row is missing or has no weight")
+    return {level: counted[level] for level in levels}, missing
+
+
+class LevelCounts(NamedTuple):
+    """Sampling weights are scaled to the effective number of rows, and `squares` has the sums of their squares."""
+
+    totals: dict[Any, float]
+    missing: int
+    weighting: Weighting | None = None
+    squares: dict[Any, float] | None = None
+
+
+def weighted_levels(data: Any, weights: Any) -> LevelCounts:
+    """`count_levels`, for weights of either kind."""
+    data, weights = list(data) if isinstance(data, Iterator) else data, declared(weights)
+    totals, missing = count_levels(data, values := values_of(weights))
+    if isinstance(data, Sample):
+        if not is_sampled(data.weighting):
+            return LevelCounts(totals, missing, data.weighting)
+        levels = np.array(list(totals), float)
+        sums = data.fold_squared(lambda rows: np.bincount(levels.searchsorted(rows.x), rows.weights, len(levels)))
+        return LevelCounts(totals, missing, data.weighting, dict(zip(totals, sums.tolist(), strict=True)))
+    if weights is None:
+        return LevelCounts(totals, missing)
+    total = sum(totals.values())
+    shares = (values if is_lazy(values) else as_numbers(values, "weights") if np.ndim(values) else values) / total
+    rows = round(sum(count_levels(data, np.sign(shares))[0].values()))
+    if not weights.sampling:
+        return LevelCounts(totals, missing, Weighting(False, rows, total))
+    squares = count_levels(data, shares * shares)[0]
+    weighting = Weighting(True, rows, total, total * sum(squares.values()) ** 0.5)
+    scaled = {level: own * weighting.scale for level, own in totals.items()}
+    return LevelCounts(scaled, missing, weighting, {level: own * weighting.n**2 for level, own in squares.items()})
+
+
+def check_order(model: Categorical, data: Any) -> None:
+    """A prior follows the sorted levels, which would silently mismatch a column that declares another order."""
+    declared = getattr(getattr(data, "dtype", None), "categories", None)
+    if model._priors and model.levels is None and declared is not None and list(declared) != list(in_order(declared)):
+        raise DataError(f"say which level each alpha belongs to: Categorical(levels={list(declared)!r:.200}, ...)")
+
+
+def align(totals: dict[Any, float], levels: Any) -> Array:
+    """The totals in the order of `levels`."""
+    if unknown := totals.keys() - set(levels):
+        raise DataError(f"{min(unknown)!r:.60} is in the data, but is not one of the levels {list(levels)!r:.80}")
+    return np.array([totals.get(level, 0) for level in levels], float)
+
+
+def _level_logs(dist: Categorical, block: Block) -> Array:
+    return np.log(dist.probs)[block.columns[0].astype(int)]
+
+
+class CategoricalFit(Intervals[Categorical]):
+    """`counts` is the weight of each of `dist.levels`, and `squares` the sum of the squares of any sampling weights."""
+
+    model: Categorical
+
+    def __init__(
+        self,
+        model: Categorical,
+        levels: Any,
+        counts: Array,
+        missing: int,
+        weighting: Weighting | None = None,
+        squares: Array | None = None,
+    ) -> None:
+        self.weighting, self.squares = weighting, squares
+        self.model, self.counts, self.n, self.n_missing, self.notes = model, counts, float(counts.sum()), missing, []
+        self._levels, self._extra = levels, np.zeros(len(counts))
+        if prior := model._priors.get("probs"):
+            if np.shape(getattr(prior, "alpha", ())) != counts.shape:
+                raise ValueError(
+                    f"the prior on probs must be a Dirichlet with one alpha for each of {len(counts)} levels"
+                )
+            self._extra, self.estimator = prior.alpha - 1, Estimator.POSTERIOR_MODE
+        self.dist = self._fitted(counts)
+        self.n_params = len(counts) - 1 if model._holes else 0
+        self.loglik = float(special.xlogy(counts, self.dist.probs).sum())
+
+    def _fitted(self, counts: Array) -> Categorical:
+        if not self.model._holes:
+            return self.model
+        if (counts := counts + self._extra).min() < 0:
+            raise NoEstimateError(
+                f"the posterior has no mode, since {self._levels[counts.argmin()]} never occurs and its alpha is "
+                "below 1; raise alpha, or use es.posterior"
+            )
+        if not counts.any():
+            raise NoEstimateError("every count is zero, so nothing tells the probabilities")
+        probs = counts / counts.sum()
+        probs.flags.writeable = False
+        return Categorical._trusted({"probs": probs, "levels": self._levels})
+
+    @property
+    def _size(self) -> float:
+        return self.n + self._extra.sum()
+
+    @property
+    def _inverse_information(self) -> Array:
+        probs = self.dist.probs if self.model._holes else np.empty(0)
+        return (np.diag(probs) - np.outer(probs, probs)) / self._size
+
+    def _row_sandwich(self) -> Sandwich | None:
+        assert self.weighting is not None
+        levels = Squared(Matrix(np.arange(len(self.counts))[:, None], self.squares))
+        return Sandwich.of(self._surface.neighbours(), _level_logs, levels, self.weighting)
+
+    @cached_property
+    def _effective_sizes(self) -> Array:
+        """For each level, the number of equal rows that would give its share the same variance (Korn and Graubard)."""
+        probs, sizes = self.dist.probs, np.full(len(self.counts), self._size)
+        if self.squares is None or self.weighting is None or self.model._priors:
+            return sizes
+        variances = (self.squares * (1 - 2 * probs) + self.squares.sum() * probs**2) / self.n**2
+        variances *= self.weighting.correction(1)
+        return np.divide(probs * (1 - probs), variances, out=sizes, where=(probs > 0) & (probs < 1) & (variances > 0))
+
+    @cached_property
+    def stderr(self) -> dict[str, Any]:
+        return dict.fromkeys(self._estimated, np.sqrt(self.dist.probs * (1 - self.dist.probs) / self._effective_sizes))
+
+    def confint(
+        self, level: float = 0.95, method: str = "profile", *, replicates: int | None = None, seed: Seed = None
+    ) -> ConfidenceIntervals:
+        """Each level's interval, as {"probs": (lows, highs)}. A level against all the others is a Bernoulli trial.
+
+        Args:
+            level: The confidence of each interval.
+            method: "profile", "wald", "bootstrap" or "resample".
+            replicates: How many data sets the last two methods draw.
+            seed: For those draws.
+        """
+        check_interval_options(level, method, replicates, seed)
+        if not self._estimated:
+            return ConfidenceIntervals()
+        sides = np.c_[self.counts + self._extra, self._size - self.counts - self._extra].clip(0)
+        sides, positions = np.unique(sides * (self._effective_sizes / self._size)[:, None], axis=0, return_inverse=True)
+        fits = (fit_family(Bernoulli(), [1, 0], as_frequencies(own)) for own in sides)
+        ends = np.array([fit.confint(level, method, replicates=replicates, seed=seed)["p"] for fit in fits])
+        return ConfidenceIntervals(probs=(ends[positions, 0], ends[positions, 1]))
+
+    @cached_property
+    def _surface(self) -> Surface:
+        counts = self.counts + self._extra
+        seen = np.flatnonzero(counts) if self.model._holes else np.zeros(1, int)
+
+        def dist(point: Array) -> Categorical:
+            probs = np.zeros(len(counts))
+            probs[seen] = special.softmax(np.r_[0.0, point])
+            return Categorical._trusted({"probs": probs, "levels": self._levels}) if len(point) else self.dist
+
+        def objective(point: Array) -> Taylor:
+            logs = special.log_softmax(np.r_[0.0, point])
+            probs = np.exp(logs[1:])
+            return (
+                counts[seen] @ logs,
+                counts[seen[1:]] - self._size * probs,
+                self._size * (np.outer(probs, probs) - np.diag(probs)),
+            )
+
+        return Surface(objective, dist, np.log(counts[seen[1:]] / counts[seen[0]]), self.n, np.full(len(seen) - 1, 2.0))
+
+    def _refit(self, rng: np.random.Generator, resample: bool) -> Categorical:
+        return self._fitted(self._drawn(self.counts / self.n if resample else self.dist.probs, rng, 1)[0])
+
+    def _drawn(self, probs: Array, rng: np.random.Generator, size: int) -> Array:
+        """The counts of data sets like this one, from a population with these shares."""
+        if self.squares is None:
+            return rng.multinomial(round(self.n), probs, size)
+        # Each level's rows weigh what its own do in the data, so that fewer of them are drawn where that is more.
+        each = np.divide(self.squares, self.counts, out=np.ones(len(probs)), where=self.counts > 0)
+        rates = probs / each
+        counts = rng.multinomial(max(round(self.n * rates.sum()), 1), rates / rates.sum(), size) * each
+        return counts * (self.n / counts.sum(axis=1, keepdims=True))
+
+    def gof(self, statistic: str | None = None, *, replicates: int = 999, seed: Seed = 0) -> GoodnessOfFit:
+        """Pearson's test of held probabilities.
+
+        Args:
+            statistic: None, since there is one test.
+            replicates: How many data sets are simulated for the p-value.
+            seed: For that simulation.
+        """
+        if self.model._holes:
+            raise ValueError(
+                "estimated probs match the data exactly, so there is nothing to test; hold them to test them"
+            )
+        check_no_statistic(statistic, self.model)
+        check_replicates(replicates)
+        expected, rng = self.n * self.dist.probs, own_rng(seed)
+
+        @np.errstate(all="ignore")
+        def pearson(counts: Array) -> Array:
+            return np.nansum((counts - expected) ** 2 / expected, axis=-1)
+
+        def nulls() -> Iterator[Array]:
+            for span in spans(replicates, 1 + (1 << 20) // len(expected)):
+                yield pearson(self._drawn(self.dist.probs, rng, span.stop - span.start))
+
+        pvalue = simulated_pvalue(observed := float(pearson(self.counts)), nulls())[0]
+        distance = float(np.abs(np.cumsum(self.counts - expected)).max() / self.n)
+        return GoodnessOfFit("Pearson", observed, pvalue, f"{replicates} simulated data sets", distance=distance)
+
+    def _lr_test(self, restricted: Any, **options: Any) -> Test:
+        if not isinstance(restricted, CategoricalFit) or not np.array_equal(restricted.counts, self.counts):
+            raise ValueError("a likelihood-ratio test needs two fits of the same data, with the same levels")
+        if self.model._priors:
+            raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
+        expected = self.n * restricted.dist.probs
+
+        def simulate(count: int, rng: np.random.Generator) -> Iterator[Array]:
+            for _ in range(count):
+                counts = self._drawn(restricted.dist.probs, rng, 1)[0]
+                yield 2 * special.rel_entr(counts, expected).sum(keepdims=True)
+
+        def variance() -> float:
+            seen = self.counts > 0
+            return float(np.square(np.log(self.counts[seen] / expected[seen])) @ self.squares[seen])  # type: ignore[index]
+
+        return ratio_test(restricted, self, expected.min() >= FEWEST_EXPECTED, simulate, variance, **options)
+
+    def _parts(self) -> list[Part]:
+        shown = np.sort(np.argsort(-self.counts, kind="stable")[:_MOST_SHOWN])
+        probs, errors = self.dist.probs, self.stderr.get("probs", np.zeros(len(self.counts)))
+        ends = self.confint().get("probs", (probs, probs))
+        rows = [
+            [str(self._levels[i]), self.counts[i], *(Measured(v[i], errors[i]) for v in (probs, errors, *ends))]
+            for i in shown
+        ]
+        rest = [f"{count(len(probs) - len(shown))} rarer levels are not shown."] * (len(probs) > len(shown))
+        return [
+            self._title(),
+            Table(["level", "count", "probability", "stderr", "95% low", "95% high"], rows),
+            *rest,
+            *self._closing_parts(),
+        ]
+
+
+def fit_categorical(
+    model: Categorical, data: Any, weights: Any = None, truncated: Any = None, resolution: Any = None
+) -> CategoricalFit:
+    if truncated is not None or resolution is not None:
+        raise TypeError(_NO_ORDER)
+    check_order(model, data)
+    totals, missing, weighting, squares = weighted_levels(data, weights)
+    levels = tuple(totals) if model.levels is None else model.levels
+    return CategoricalFit(
+        model, levels, align(totals, levels), missing, weighting, None if squares is None else align(squares, levels)
+    )

@@ -1,0 +1,287 @@
+"""Read the data for a density, as columns that can be tallied however long they are."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from estimand.data.censored import Censored
+from estimand.data.columns import as_numbers, is_lazy, needs_memory
+from estimand.data.fold import fold
+from estimand.data.matrix import Matrix, Names, as_table, column_label
+from estimand.data.order import row_codes
+from estimand.data.rows import Rows
+from estimand.data.sample import COPY_LIMIT, Sample, concatenate
+from estimand.data.sketch import tabulate
+from estimand.data.weights import Weighting, as_frequencies
+from estimand.errors import DataError, NoEstimateError
+from estimand.families.density.domain import Axis
+from estimand.methods.density.tally import Tally, merge_cells, order_statistics
+from estimand.numerics.types import Array, Value
+
+T = TypeVar("T")
+
+_MOST_CELLS = 1 << 15
+# Cells to the bandwidth or bin: in a first guess, and at least. Merging then moves a Gaussian estimate by at
+# most 1 / (8 * 48^2) of its peak.
+_GUESSED_CELLS, FEWEST_CELLS = 80, 48
+_REFINEMENTS = 6
+
+
+class Column:
+    """One variable. Data longer than `COPY_LIMIT` is merged into narrow cells, in one pass."""
+
+    def __init__(self, sample: Sample, axis: Axis, label: str = "the data") -> None:
+        self.sample, self.axis, self.label = sample, axis, label
+        self.is_long = len(sample.source) > COPY_LIMIT
+        self._finest: Tally | None = None
+
+    def fold(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        """The sample's fold. Once a pass has found every row usable, later ones skip the checks."""
+        source, extent = self.sample.source, self.sample._extent
+        if extent is None or extent.rows < len(source) or not self.is_long or self.sample.streamed:
+            return self.sample.fold(summarise, merge)
+
+        def one(span: slice) -> T:
+            return summarise(source.map(lambda column: np.ascontiguousarray(column[span], dtype=float)))
+
+        return fold(len(source), one, merge)
+
+    @cached_property
+    def rows(self) -> Rows:
+        """All the usable rows, in arrays of their own."""
+        rows = self.sample.gathered()
+        return Rows(self.axis.wrapped(rows.x), weights=rows.weights)
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.sample.extent.least_upper, self.sample.extent.greatest_lower
+
+    def check_within(self, low: float, high: float, what: str) -> None:
+        if self.ends[0] < low or self.ends[1] > high:
+            where = "" if self.label == "the data" else " of " + self.label.replace("{", "{{").replace("}", "}}")
+            problem = f"row {{row}}{where} is {{value}}, outside {what}, {low:g} to {high:g}; widen them or remove it"
+            self.sample.refuse(lambda rows: (rows.x < low) | (rows.x > high), problem)
+
+    def check_bounds(self) -> None:
+        if not self.axis.periodic:
+            self.check_within(self.axis.low, self.axis.high, "the bounds")
+
+    def constant_error(self) -> NoEstimateError:
+        return NoEstimateError(f"every value in {self.label} is {self.ends[0]:.15g}, so it has no density to estimate")
+
+    def check_varies(self) -> None:
+        if self.ends[0] == self.ends[1]:
+            raise self.constant_error()
+        if not math.isfinite(self.ends[1] - self.ends[0]):
+            raise DataError(f"the range of {self.label} overflows; divide it by a constant")
+
+    def _checked(self, tally: Tally) -> Tally:
+        self.check_bounds()
+        self.check_varies()
+        if tally.n < 1 + 1e-6:
+            raise NoEstimateError("nearly all the weight is on one row, so there is no density to estimate")
+        return tally
+
+    @cached_property
+    def _pilot(self) -> Tally:
+        return Tally.of(Rows(self.sample.pilot.x), self.axis).snapped()
+
+    def merged(self, cell: float) -> Tally:
+        """The rows merged into cells no wider than `cell`, with their own weights."""
+        if self._finest is None or self._finest.cell > cell:
+            self._finest = Tally(*self._merge(cell), self.axis, cell)
+        return self._finest
+
+    def _merge(self, cell: float) -> tuple[Array, Array]:
+        from estimand.numerics.binning import cell_sums
+
+        origin, cells = _busiest_window(self._pilot, cell)
+
+        def summarise(rows: Rows) -> tuple[Array, list[Rows]]:
+            x = self.axis.wrapped(rows.x)
+            sums, outside = cell_sums(x, rows.weights, origin, cell, cells)
+            return sums, [Rows(x, weights=rows.weights).take(outside)] if len(outside) else []
+
+        def merge(a: tuple[Array, list[Rows]], b: tuple[Array, list[Rows]]) -> tuple[Array, list[Rows]]:
+            spilt = a[1] + b[1]
+            # Streamed rows are merged as they double, so that long tails take no more room than their cells.
+            is_due = self.sample.streamed and spilt and sum(map(len, spilt)) > 2 * len(spilt[0]) + _MOST_CELLS
+            return operator.iadd(a[0], b[0]), [_in_cells(spilt, cell, origin)] if is_due else spilt
+
+        sums, spilt = self.fold(summarise, merge)
+        used = np.flatnonzero(sums[:, 0])
+        weights = sums[used, 0]
+        x = origin + cell * (used + sums[used, 1] / weights)
+        if spilt:
+            others = _in_cells(spilt, cell, origin)
+            rest, totals = others.x, others.frequencies
+            at = np.searchsorted(rest, origin)
+            x, weights = np.r_[rest[:at], x, rest[at:]], np.r_[totals[:at], weights, totals[at:]]
+        return np.clip(x, *(self.axis[:2] if self.axis.periodic else self.ends)), weights
+
+    @cached_property
+    def _whole(self) -> Tally:
+        return self._checked(Tally.of(self.rows, self.axis).snapped())
+
+    def settle(
+        self, choose: Callable[[Tally], float], power: float = 0.2, rehearse: bool = False
+    ) -> tuple[float, Tally]:
+        """A width chosen from a tally that is fine enough for it. Widths shrink as n to some `power`.
+
+        To `rehearse` is to try the rule on a few rows first, which saves a pass where it finds fine detail.
+        """
+        if not self.is_long:
+            if len(self._whole.x) == 1:
+                raise self.constant_error()
+            return choose(self._whole), self._whole
+        if len(self._pilot.x) == 1:
+            self.check_varies()
+            guess = self.ends[1] - self.ends[0]
+        else:
+            pilot = self._pilot
+            guess = min(choose(pilot) * pilot.n**power, pilot.spread) if rehearse else pilot.spread
+        cell = guess * len(self.sample.source) ** -power / _GUESSED_CELLS
+        width, tally = 0.0, self._checked(self.merged(cell))
+        for _ in range(_REFINEMENTS):
+            width = choose(tally) if len(tally.x) > 1 else 0.0
+            if width >= FEWEST_CELLS * tally.cell:
+                break
+            tally = self._checked(self.merged(max(width, tally.cell / 32) / _GUESSED_CELLS))
+        if not width:
+            raise self.constant_error()
+        return width, tally
+
+    @property
+    def tally(self) -> Tally:
+        return self.settle(lambda tally: tally.spread * len(self.sample.source) ** -0.2)[1]
+
+    def exact_iqr(self, tally: Tally) -> float:
+        """Merged cells say roughly where the quartiles are, and one more pass finds them."""
+        if not tally.cell or self.axis.periodic:
+            return tally.iqr
+        ranks = (tally.n - 1) * np.array([0.25, 0.75])
+        lows, highs = (order_statistics(tally.x, tally.running, ranks + 2 * s) + 2 * s * tally.cell for s in (-1, 1))
+
+        def around(rows: Rows, low: float, high: float) -> Rows:
+            """The rows from `low` to `high`, after one that has the weight of all those before."""
+            under = rows.x < low
+            near = rows.take(np.flatnonzero((rows.x <= high) ^ under))
+            weight = np.count_nonzero(under) if rows.weights is None else rows.weights[under].sum()
+            values, counts = tabulate(near.x, near.weights)
+            return Rows(np.r_[low, values], weights=np.r_[weight, counts])
+
+        blocks = self.fold(lambda rows: [list(map(partial(around, rows), lows, highs))], operator.iadd)
+        nears = (Tally.of(concatenate(*parts), Axis()) for parts in zip(*blocks, strict=True))
+        first, third = (order_statistics(t.x, t.running, r) for t, r in zip(nears, ranks, strict=True))
+        return float(third - first)
+
+
+def _in_cells(blocks: list[Rows], cell: float, origin: float) -> Rows:
+    rows = concatenate(*(Rows(block.x, weights=block.frequencies) for block in blocks))
+    is_plain = all(block.weights is None for block in blocks)
+    values, counts = (np.sort(rows.x), None) if is_plain else tabulate(rows.x, rows.weights)
+    x, weights = merge_cells(values, counts, cell, origin)
+    return Rows(x, weights=weights)
+
+
+def _busiest_window(pilot: Tally, cell: float) -> tuple[float, int]:
+    """The start and number of the cells that take most rows. The others are sorted, which is slower."""
+    low, high = pilot.x[0], pilot.x[-1]
+    if 1.25 * (high - low) < _MOST_CELLS * cell:
+        return low - (high - low) / 8 - cell / 2, int(1.25 * (high - low) / cell) + 2
+    for cells in (_MOST_CELLS, 4 * _MOST_CELLS):
+        held = pilot.below(pilot.x + 0.98 * cells * cell) - pilot.below(pilot.x)
+        if held.max() > 0.95 * pilot.n:
+            break
+    return pilot.x[held.argmax()] - 0.01 * cells * cell, cells
+
+
+class Table(NamedTuple):
+    """The usable rows of several columns, in arrays of their own: `values` has one observation in each column."""
+
+    values: Array
+    weights: Array | None
+    names: Names
+    missing: int
+    weighting: Weighting | None = None
+
+    @classmethod
+    def of(cls, matrix: Matrix, axes: list[Axis]) -> "Table":
+        block = matrix.block(slice(None))
+        block = block._replace(columns=np.array(block.columns, order="C"))
+        keep: Value = None if block.weights is None else block.weights > 0
+        missing = 0
+        if not np.isfinite(block.columns.sum()):
+            matrix.refuse_infinite(block)
+            complete = ~np.isnan(block.columns).any(axis=0)
+            keep, missing = complete if keep is None else keep & complete, int(np.count_nonzero(~complete))
+            if not keep.any():
+                raise DataError("every row has a missing value")
+        for index, (axis, x) in enumerate(zip(axes, block.columns, strict=True)):
+            if not (axis.is_free or axis.periodic):
+                bad = np.zeros(block.columns.shape, bool)
+                bad[index] = axis.excludes(x) & (True if keep is None else keep)
+                matrix.refuse(block, bad, f"that is outside the bounds, {axis.low:g} to {axis.high:g}")
+        block = block if keep is None else block.take(keep)
+        values = np.ascontiguousarray(block.columns)
+        for axis, x in zip(axes, values, strict=True):
+            if axis.periodic:
+                x[:] = axis.wrapped(x)
+        return cls(values, block.weights, matrix.names, missing, matrix.weighting)
+
+    @property
+    def n(self) -> float:
+        return float(self.values.shape[1] if self.weights is None else self.weights.sum())
+
+    def distinct(self) -> tuple[Array, Array, Array]:
+        """The distinct rows in sorted order, their weights, and which of them each row is."""
+        codes, firsts = row_codes(self.values)
+        return self.values.take(firsts, axis=1), np.bincount(codes, self.weights).astype(float), codes
+
+    def columns(self, axes: list[Axis]) -> list[Column]:
+        samples = (_unwatched(x, as_frequencies(self.weights)) for x in self.values)
+        return [Column(sample, axes[i], column_label(self.names, i)) for i, sample in enumerate(samples)]
+
+
+def _unwatched(x: Array, weights: Any) -> Sample:
+    """A fit keeps nothing of the caller's arrays, so its passes need no checksum."""
+    sample = Sample.read(x, weights)
+    sample.borrowed = False
+    return sample
+
+
+def as_rows(data: Any) -> tuple[Array, Names]:
+    """An array with one row for each observation, and the names of its columns if it has any."""
+    if isinstance(data, Censored | Sample):
+        raise DataError(
+            "a density without a family needs exact values, since nothing says where in its interval a censored one"
+            " lies; fit a family such as es.Weibull() instead"
+        )
+    if type(data).__name__ == "Series":
+        # Its keys name rows, not columns.
+        name = data.name if isinstance(data.name, str) else None
+        return as_numbers(data)[:, None], (name,) if name else None
+    if isinstance(data, set | frozenset | str | bytes):
+        raise DataError(f"the data must be a column or a table of numbers, not a {type(data).__name__}")
+    values, names = as_table(data)
+    return values[:, None] if values.ndim == 1 else values, names
+
+
+def read(data: Any, weights: Any, axes_for: Callable[[int], list[Axis]]) -> tuple[Column | Table, Names]:
+    """One column, which may be very long, or a table of several."""
+    name = getattr(data, "name", None) if is_lazy(data) and not hasattr(data, "chunks") else None
+    if is_lazy(data):
+        if data.ndim == 2 and data.shape[1] > 1:
+            raise needs_memory("a kernel density of several columns")
+        data = Sample.read(data, weights)
+    if isinstance(data, Sample) and data.plain and data.source.window is None:
+        return Column(data, axes_for(1)[0]), (name,) if isinstance(name, str) else None
+    values, names = as_rows(data)
+    if values.ndim == 2 and values.shape[1] == 1:
+        return Column(_unwatched(values[:, 0], weights), axes_for(1)[0]), names
+    matrix = Matrix.read(values, weights, names)
+    return Table.of(matrix, axes_for(matrix.width)), names

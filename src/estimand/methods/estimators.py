@@ -1,0 +1,130 @@
+"""Estimators other than maximum likelihood: bias-corrected, and the method of moments."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+
+from estimand.engine.likelihood import Problem, log_likelihood
+from estimand.engine.solve import solve
+from estimand.errors import DataError, NoEstimateError
+from estimand.families.family import Family
+from estimand.methods.moments import match_moments
+from estimand.numerics.seeds import own_rng
+from estimand.numerics.types import Array
+from estimand.results.gof import GoodnessOfFit
+from estimand.results.intervals import ConfidenceIntervals, failure_notes
+from estimand.results.result import Estimate, Estimator, Fit, Part
+from estimand.results.univariate import FamilyFit
+
+_BIAS_REPLICATES = 2000
+
+
+class OtherFit(Fit):
+    """Estimates by another method. Intervals and tests belong to the likelihood, so they are those of its fit."""
+
+    def __init__(
+        self, problem: Problem, dist: Family, cov: Array, estimator: Estimator, notes: Sequence[str] = ()
+    ) -> None:
+        self._problem, self.model, self.dist, self.cov, self.estimator = problem, problem.model, dist, cov, estimator
+        self.n, self.n_missing, self.n_params = problem.n, problem.sample.extent.missing, len(self.model._holes)
+        self.loglik = float(problem.sample.fold(lambda rows: log_likelihood(dist, rows, problem.lattice), np.add))
+        self.notes, self.weighting = list(notes), problem.sample.weighting
+        if self.loglik == -np.inf:
+            self.notes.append("Some of the data is impossible under these estimates.")
+
+    @cached_property
+    def _by_likelihood(self) -> FamilyFit:
+        with np.errstate(all="ignore"):
+            return FamilyFit(self.model, solve(self._problem))
+
+    def confint(self, *args: Any, **options: Any) -> ConfidenceIntervals:
+        return self._by_likelihood.confint(*args, **options)
+
+    def estimate(self, function: Any, *args: Any, **options: Any) -> Estimate:
+        found = self._by_likelihood.estimate(function, *args, **options)
+        return Estimate(**vars(found) | {"value": function(self.dist)})
+
+    def gof(self, *args: Any, **options: Any) -> GoodnessOfFit:
+        return self._by_likelihood.gof(*args, **options)
+
+    def _lr_test(self, restricted: Any, **options: Any) -> NoReturn:
+        raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
+
+    def _compared(self) -> NoReturn:
+        self._lr_test(None)
+
+    def _parts(self) -> list[Part]:
+        return [self._title(), self._estimate_table(), *self._closing_parts()]
+
+
+def by_other_method(problem: Problem, method: str) -> Any:
+    if method not in ("unbiased", "moments"):
+        raise ValueError(f'method must be "mle", "unbiased" or "moments", not {method!r}')
+    if problem.priors:
+        raise ValueError(f'method="{method}" takes no priors; a prior is a bias that you choose')
+    if not problem.model._holes:
+        return FamilyFit(problem.model, solve(problem))
+    return _unbiased(problem) if method == "unbiased" else _moments(problem)
+
+
+def is_complete(problem: Problem) -> bool:
+    """Whether every value was seen exactly, with nothing cut off."""
+    return (
+        problem.sample.plain
+        and problem.sample.source.window is None
+        and (problem.lattice is None or problem.lattice.discrete)
+    )
+
+
+def _unbiased(problem: Problem) -> OtherFit:
+    model, title = problem.model, type(problem.model).__name__
+    fit = FamilyFit(model, solve(problem))
+    if fit.at_limit:
+        raise NoEstimateError(f"{title} has no unbiased estimate here. {fit.limit_note}")
+    exact = model._unbiased(fit.dist, np.float64(problem.n)) if is_complete(problem) else None
+    corrected, notes = (exact, ()) if exact is not None else _bootstrap_corrected(fit)
+    values = fit.dist._given | corrected
+    if not all(model._spelling.constraints[name].contains(values[name]) for name in model._holes):
+        raise NoEstimateError(f"there are too few observations for an unbiased estimate of {title}")
+    ratios = [
+        values[name] / fit.dist._given[name]
+        if name in corrected and model._spelling.constraints[name].low == 0
+        else 1.0
+        for name in model._holes
+    ]
+    cov = fit.cov * np.outer(ratios, ratios)
+    found = OtherFit(problem, model._completed(values), cov, Estimator.UNBIASED, [*fit.notes, *notes])
+    if exact is None:
+        found.method = "maximum likelihood with a bootstrap bias correction"
+    return found
+
+
+def _bootstrap_corrected(fit: FamilyFit) -> tuple[dict[str, Any], tuple[str, ...]]:
+    sets = fit._replicates(_BIAS_REPLICATES, own_rng(), resample=False)
+    notes, corrected = failure_notes(sets.failed, _BIAS_REPLICATES), {}
+    assert sets.scores is not None
+    # The scores have mean zero and explain most of the scatter, so regressing on them sharpens the mean.
+    usable = not sets.failed and np.isfinite(sets.scores).all()
+    predictors = np.c_[np.ones(len(sets.scores)), sets.scores / sets.scores.std(axis=0)][:, : None if usable else 1]
+    for name, draws in sets.params.items():
+        value, allowed = fit.params[name], fit.model._spelling.constraints[name]
+        bias = np.linalg.lstsq(predictors, draws - value)[0][0]
+        if not abs(bias) <= 3 * (np.subtract(*np.quantile(draws, [0.9, 0.1])) or np.inf):
+            raise NoEstimateError(
+                f"the estimate of {name} has no finite mean with this much data, so its bias cannot be removed"
+            )
+        corrected[name] = value * value / (value + bias) if (allowed.low, allowed.high) == (0, np.inf) else value - bias
+    return corrected, notes
+
+
+def _moments(problem: Problem) -> OtherFit:
+    if not is_complete(problem):
+        raise DataError("the method of moments needs exact values: not censored, truncated, rounded or held row by row")
+    if problem.model.circular:
+        fit = FamilyFit(problem.model, solve(problem))
+        found = OtherFit(problem, fit.dist, fit.cov, Estimator.MOMENTS)
+        found.method = "the method of trigonometric moments"
+        return found
+    return OtherFit(problem, *match_moments(problem), Estimator.MOMENTS)

@@ -1,0 +1,3 @@
+"""Gaussian process regression."""
+
+from estimand.methods.kriging import kernels as kernels

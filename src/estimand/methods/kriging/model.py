@@ -1,0 +1,224 @@
+"""A kernel and the noise as one vector of parameters, some of them held."""
+
+import dataclasses
+import functools
+import operator
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimand.families.base import Distribution, param
+from estimand.families.constraints import positive
+from estimand.families.family import Family
+from estimand.methods.kriging.kernels import Basic, Kernel, Linear, Periodic, Product, Spherical, Sum
+from estimand.methods.kriging.pairs import Pairs
+from estimand.model.chart import chart
+from estimand.model.priors import Prior, _cut
+from estimand.numerics.types import Array
+
+NOISE = "noise_variance"
+
+
+class Slot(NamedTuple):
+    """One number of the model."""
+
+    name: str  # as results show it; the entries of a list share theirs
+    label: str  # the name, with the input if it is an entry of a list
+    parameter: str
+    leaf: int | None  # None for the noise
+    axes: tuple[int, ...]
+    held: float | None
+    prior: Prior | None
+
+    @property
+    def is_listed(self) -> bool:
+        return self.name != self.label
+
+    @property
+    def is_variance(self) -> bool:
+        return self.parameter in ("variance", NOISE)
+
+
+class _Positive(Family):
+    """Lends a chart to one parameter, for the derivatives of its prior."""
+
+    value = param(positive)
+
+
+def _powers(terms: list[tuple[int, ...]], leaves: Sequence[int]) -> Array:
+    """The power of each of some leaves' variances in each term."""
+    return np.array([[leaf in term for leaf in leaves] for term in terms], float)
+
+
+def _identified(leaves: list[Basic], terms: list[tuple[int, ...]]) -> list[Basic]:
+    """Where the likelihood sees only a product of holes, hold all but one of them at 1."""
+    free: list[int] = []
+    # Linear's variance has units, so it is the first to stay free.
+    for i, leaf in sorted(enumerate(leaves), key=lambda entry: not isinstance(entry[1], Linear)):
+        if leaf.variance is not None:
+            continue
+        is_linear = isinstance(leaf, Linear)
+        if is_linear and leaf.lengthscale is None:
+            leaves[i] = leaf = dataclasses.replace(leaf, lengthscale=1.0)
+        has_slopes = is_linear and isinstance(leaf.lengthscale, tuple) and set(leaf.lengthscale) == {None}
+        if has_slopes or np.linalg.matrix_rank(_powers(terms, [*free, i])) == len(free):
+            leaves[i] = dataclasses.replace(leaf, variance=1.0)
+        else:
+            free.append(i)
+    return leaves
+
+
+def _terms(kernel: Kernel, first_leaf: int = 0) -> list[tuple[int, ...]]:
+    """The kernel as a sum of products of numbered leaves."""
+    if not isinstance(kernel, Sum | Product):
+        return [(first_leaf,)]
+    first, second = kernel.parts
+    left, right = _terms(first, first_leaf), _terms(second, first_leaf + len(first._leaves()))
+    return left + right if isinstance(kernel, Sum) else [a + b for a in left for b in right]
+
+
+def _axes(leaf: Basic, names: Sequence[str]) -> tuple[int, ...]:
+    known: dict[Any, int] = {name: axis for axis, name in enumerate(names)} | {i: i for i in range(len(names))}
+    wanted = range(len(names)) if leaf.inputs is None else leaf.inputs
+    axes = tuple(known[item] for item in wanted if item in known)
+    if not axes or len(set(axes)) < len(wanted):
+        raise ValueError(f"the inputs of {leaf!r} must be distinct names or positions among {', '.join(names)}")
+    if isinstance(leaf, Spherical) and len(axes) > 3:
+        raise ValueError(f"Spherical is a covariance for up to three inputs, not {len(axes)}; try Matern12")
+    return axes
+
+
+def _spread_out(leaf: Basic, count: int) -> Basic:
+    """With `per_input` turned into a list."""
+    given = leaf.lengthscale
+    if isinstance(given, tuple) and len(given) != count:
+        raise ValueError(f"{leaf!r} has {len(given)} lengthscales for {count} inputs")
+    listed = (given,) * count if leaf.per_input and not isinstance(given, tuple) else given
+    return dataclasses.replace(leaf, lengthscale=listed, per_input=False)
+
+
+def _prefixes(leaves: list[Basic]) -> list[str]:
+    kinds = [type(leaf).__name__.lower() for leaf in leaves]
+    counts = Counter(kinds)
+    numbered = [f"{k}_{kinds[: i + 1].count(k)}." if counts[k] > 1 else f"{k}." for i, k in enumerate(kinds)]
+    return numbered if len(leaves) > 1 else [""]
+
+
+def _slot(name: str, label: str, leaf: int | None, axes: tuple[int, ...], given: Any) -> Slot:
+    prior = _cut(given, positive, label) if isinstance(given, Distribution) else None
+    return Slot(name, label, name.rpartition(".")[2], leaf, axes, None if prior else given, prior)
+
+
+class Model:
+    """`values` hold a number for each slot, the noise last. A `point` holds the logarithms of the free ones."""
+
+    def __init__(self, kernel: Kernel, noise: Any, names: Sequence[str]) -> None:
+        self.axes = [_axes(leaf, names) for leaf in kernel._leaves()]
+        listed = map(_spread_out, kernel._leaves(), map(len, self.axes))
+        self.terms = _terms(kernel)
+        self.leaves = _identified(list(listed), self.terms)
+        self.kernel = kernel._with_leaves(iter(self.leaves))
+        self.slots: list[Slot] = []
+        # For each leaf, where each of its parameters lies among the values.
+        self.places: list[list[slice]] = [[] for _ in self.leaves]
+        for i, (leaf, axes, prefix) in enumerate(zip(self.leaves, self.axes, _prefixes(self.leaves), strict=True)):
+            for parameter in leaf._parameters:
+                name, given, start = prefix + parameter, getattr(leaf, parameter), len(self.slots)
+                if isinstance(given, tuple):
+                    entries = zip(axes, given, strict=True)
+                    self.slots += [_slot(name, f"{name}[{names[a]}]", i, (a,), entry) for a, entry in entries]
+                else:
+                    self.slots.append(_slot(name, name, i, axes, given))
+                self.places[i].append(slice(start, len(self.slots)))
+        self.slots.append(_slot(NOISE, NOISE, None, (), noise))
+        self.free = [i for i, slot in enumerate(self.slots) if slot.held is None]
+        self.holes = [self.slots[i] for i in self.free]
+        self.noise_is_free = self.slots[-1].held is None
+        self._held = np.array([slot.held for slot in self.slots], float)
+        self.scaling = self._scaling()
+
+    def _scaling(self) -> Array | None:
+        """The direction in which a point moves to multiply the whole covariance, if there is one."""
+        noise, free = self.slots[-1], [i for i, leaf in enumerate(self.leaves) if leaf.variance is None]
+        powers = _powers(self.terms, free)
+        moves = np.linalg.lstsq(powers, np.ones(len(powers)))[0].round(9)
+        if noise.held or noise.prior or np.abs(powers @ moves - 1).max() > 1e-6:
+            return None
+        by_leaf = dict(zip([None, *free], [1.0, *moves], strict=True))
+        return np.array([by_leaf.get(slot.leaf, 0.0) * slot.is_variance for slot in self.holes])
+
+    def values(self, point: Array) -> Array:
+        values = self._held.copy()
+        values[self.free] = np.exp(point)
+        return values
+
+    def by_name(self, numbers: Array, places: Iterable[int]) -> dict[str, Any]:
+        """Of a number for each slot, those in some `places`. The entries of a list are gathered in an array."""
+        found = {}
+        for name in dict.fromkeys(self.slots[i].name for i in places):
+            own = [i for i, slot in enumerate(self.slots) if slot.name == name]
+            found[name] = numbers[own] if self.slots[own[0]].is_listed else float(numbers[own[0]])
+        return found
+
+    def log_prior(self, point: Array) -> tuple[float, Array, Array]:
+        """Its value, gradient and the diagonal of its Hessian."""
+        parts = np.zeros((3, len(point)))
+        for i, slot in enumerate(self.holes):
+            if slot.prior is not None:
+                # The search keeps to the prior's range by bounds, so the coordinate is always the logarithm.
+                priors = (("value", slot.prior._replace(constraint=positive)),)
+                parts[:, i] = chart(_Positive, _Positive._standard, (), (), priors).log_prior.bind()([point[i]])
+        return parts[0].sum(), parts[1], parts[2]
+
+    def evaluate_leaf(self, leaf: int, pairs: Pairs, values: Array) -> Any:
+        variance, *others = (values[place] for place in self.places[leaf])
+        return self.leaves[leaf]._evaluate(pairs, self.axes[leaf], variance[0], *others)
+
+    def _combined(self, factors: Sequence[Any], without: int | None = None) -> Any:
+        """The sum of products, or with `without` its derivative in that leaf."""
+        terms = (term for term in self.terms if without is None or without in term)
+        products = ([factors[leaf] for leaf in term if leaf != without] or [1.0] for term in terms)
+        return functools.reduce(operator.add, (functools.reduce(operator.mul, product) for product in products))
+
+    def covariance(self, pairs: Pairs, values: Array) -> Array:
+        """Of the underlying function, without noise."""
+        return self._combined([self.evaluate_leaf(i, pairs, values)[0] for i in range(len(self.leaves))])
+
+    def variance(self, points: Array, values: Array) -> Array:
+        return self.covariance(Pairs(points, points), values)
+
+    def with_slopes(self, pairs: Pairs, values: Array) -> tuple[Array, list[Array]]:
+        """The covariance, and its derivatives in the kernel's coordinates."""
+        factors, own_slopes = zip(*(self.evaluate_leaf(i, pairs, values) for i in range(len(self.leaves))), strict=True)
+        slopes = []
+        for i, places in enumerate(self.places):
+            own = zip(self.slots[places[0].start : places[-1].stop], [factors[i], *own_slopes[i]()], strict=True)
+            wanted = [slope for slot, slope in own if slot.held is None]
+            rest = self._combined(factors, i)
+            slopes += wanted if np.ndim(rest) == 0 else [slope * rest for slope in wanted]
+        return self._combined(factors), slopes
+
+    def embed(self, points: Array, values: Array, spreads: Array) -> Array:
+        """Coordinates in which the nearest points are about the most correlated. Here a point is a row."""
+        weights, slopes, circles = np.zeros(len(points)), np.zeros(len(points)), []
+        for leaf, axes, places in zip(self.leaves, self.axes, self.places, strict=True):
+            rates = np.broadcast_to(1 / values[places[1]], len(axes))
+            if isinstance(leaf, Periodic):
+                angles = points[list(axes)] * (2 * np.pi / values[places[2]])
+                circles += [*(np.cos(angles) * rates[:, None]), *(np.sin(angles) * rates[:, None])]
+            elif isinstance(leaf, Linear):
+                slopes[list(axes)] = 1 / spreads[list(axes)]
+            else:
+                weights[list(axes)] = np.hypot(weights[list(axes)], rates)
+        weights = np.where(weights > 0, weights, slopes)
+        return np.column_stack([*(points[weights > 0] * weights[weights > 0, None]), *circles])
+
+    def completed(self, values: Array) -> Kernel:
+        def filled(leaf: Basic, places: list[slice]) -> Basic:
+            found = zip(leaf._parameters, (values[place] for place in places), strict=True)
+            changes: dict[str, Any] = {n: v if isinstance(getattr(leaf, n), tuple) else v[0] for n, v in found}
+            return dataclasses.replace(leaf, **changes)
+
+        return self.kernel._with_leaves(map(filled, self.leaves, self.places))

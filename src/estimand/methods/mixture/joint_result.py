@@ -1,0 +1,139 @@
+"""A fitted mixture of vectors."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from estimand.data.matrix import Block, Matrix
+from estimand.errors import DataError
+from estimand.methods.mixture.em import Options, shares
+from estimand.methods.mixture.joint_space import JointSpace
+from estimand.methods.mixture.result import MixtureResult, centre_of
+from estimand.numerics.newton import Taylor
+from estimand.numerics.types import Array
+from estimand.results.result import Estimator, Measured, Part, Table, count
+from estimand.results.surface import Surface
+from estimand.results.table_fit import TableFit
+
+# In rows times parameters: below the first the Hessian is renewed at every point, and below the second it is shown.
+_TINY, _CHEAP = 10_000, 1_000_000
+_MOST_COLUMNS_SHOWN = 8
+_UNSETTLED = "other values of the parameters fit as well, so they have no standard errors; use fewer components"
+
+
+def _fit(model: Any, matrix: Matrix, options: Options, relabel: bool = True) -> "JointMixtureFit":
+    from estimand.methods.mixture.joint import fit_joint
+
+    with np.errstate(all="ignore"):
+        return fit_joint(model, matrix, options, relabel)
+
+
+class JointMixtureFit(MixtureResult, TableFit):
+    """A mixture of vectors, fitted."""
+
+    def __init__(
+        self, model: Any, matrix: Matrix, space: JointSpace, point: Array, trace: list[float], options: Options
+    ) -> None:
+        self._space, self._point, self.trace, self._options = space, point, np.array(trace), options
+        self._lacking, loglik = space.lacking(model), trace[-1] - space.log_prior(point[None])[0]
+        TableFit.__init__(self, model, matrix, space.dist(point), space.matrix.total_weight, float(loglik))
+        if any(part._priors for part in model.components):
+            self.estimator = Estimator.POSTERIOR_MODE
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        kept = {name: getattr(self, name) for name in ("trace", "model", "n_params", "at_limit", "notes", "ranking")}
+        return _fit, (self._fitted_model, self._rows(), Options(start=self.dist), False), kept
+
+    def _fitter(self, model: Any, matrix: Matrix) -> Any:
+        return _fit(self._fitted_model if isinstance(model.k, tuple) else model, matrix, self._options)
+
+    def _refitter(self, model: Any, matrix: Matrix) -> Any:
+        return _fit(model, matrix, Options(start=self.dist), relabel=False)
+
+    _estimated = MixtureResult._estimated  # type: ignore[assignment]
+
+    def _component_value(self, dist: Any, name: str, index: int) -> Any:
+        return getattr(dist.components[index], name)
+
+    @cached_property
+    def _surface(self) -> Surface:
+        if not self._point.size:
+            return Surface(lambda point: (self.loglik, point, np.eye(0)), lambda _: self.dist, self._point, self.n)
+        space, origin = self._space.on(self._space.usable(self._fitted_model, self._rows()), True), self._point
+        with np.errstate(all="ignore"):
+            steps = 1e-3 * space.steps(origin)
+        if not (moving := np.isfinite(steps)).any():
+            raise DataError(_UNSETTLED)
+
+        def whole(point: Array) -> Array:
+            full = origin.copy()
+            full[moving] = point
+            return full
+
+        def slopes(points: Array) -> Array:
+            parts = np.array_split(points, 1 + len(points) // 16)
+            return np.concatenate([space.step(part).gradients for part in parts])[:, moving]
+
+        @np.errstate(all="ignore")
+        def hessian(point: Array) -> Array:
+            moves = np.diag(np.where(moving, steps, 0.0))[moving]
+            bends = (slopes(whole(point) + moves) - slopes(whole(point) - moves)) / (2 * steps[moving, None])
+            return (bends + bends.T) / 2
+
+        # With much data the curvature hardly changes across an interval, and each Hessian takes many passes.
+        at_peak, renew = hessian(origin[moving]), len(space.matrix) * len(origin) < _TINY and space.has_cheap_gradients
+
+        with np.errstate(all="ignore"):
+            scaled = np.nan_to_num(-at_peak / np.sqrt(np.outer(*[at_peak.diagonal()] * 2)))
+        if np.linalg.eigvalsh(scaled).min(initial=1.0) <= space.least_curvature:
+            raise DataError(_UNSETTLED)
+
+        @np.errstate(all="ignore")
+        def objective(point: Array) -> Taylor:
+            _, values, gradients = space.step(whole(point)[None])
+            return values[0], gradients[0, moving], hessian(point) if renew else at_peak  # type: ignore[index]
+
+        reach = np.full(moving.sum(), space.reach)
+        return Surface(objective, lambda point: space.dist(whole(point)), origin[moving], self.n, reach)
+
+    @cached_property
+    def _inverse_information(self) -> Array:
+        slopes = self._slopes(self._surface.dist, self._surface.point, self._surface.axes)
+        return slopes.T @ slopes if slopes.size else np.eye(0)
+
+    def _entropy_of_labels(self) -> float:
+        def summarise(block: Block) -> float:
+            return special.entr(shares(self.dist._joint_columns(block.columns))[0]).sum(0) @ block.frequencies
+
+        return float(self._space.usable(self._fitted_model, self._rows()).fold(summarise, np.add))
+
+    def _parts(self) -> list[Part]:
+        dist, labels = self.dist, self._labels()[:_MOST_COLUMNS_SHOWN]
+        work = len(self._matrix) * self.n_params * (1 if self._space.has_cheap_gradients else 20)
+        errors, remarks = [None] * dist.k, []
+        if "weights" in self._estimated and work < _CHEAP and self.n_params < 200:
+            try:
+                errors = self.stderr["weights"]
+            except DataError:
+                remarks.append(f"{_UNSETTLED.capitalize()}.")
+        rows = [
+            [
+                f"{j}: {type(part).__name__}",
+                Measured(weight, error or 0.01),
+                error and Measured(error, error),
+                *centre_of(part)[: len(labels)],
+            ]
+            for j, (part, weight, error) in enumerate(zip(dist.components, dist.weights, errors, strict=True))
+        ]
+        hidden = [f"{count(dist.dim - len(labels))} more columns are not shown."] * (dist.dim > len(labels))
+        table = Table(["component", "weight", "stderr", *labels], rows)
+        return [
+            self._title(),
+            table,
+            "Each component's centre is under the columns' names.",
+            *hidden,
+            *remarks,
+            *self._closing_parts(),
+        ]

@@ -1,0 +1,320 @@
+"""EM steps for univariate mixtures: by formula, by Newton on sufficient statistics, or by Newton on the rows."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from estimand.data.evidence import summary_terms
+from estimand.data.fold import BLOCK, spans
+from estimand.data.order import Points
+from estimand.data.rows import Kind, Rows, Term
+from estimand.data.sample import Sample
+from estimand.engine.likelihood import Likelihood, Problem, with_row_values
+from estimand.engine.starts import from_declared, trial_starts
+from estimand.families.family import Family
+from estimand.families.mixture import Mixture
+from estimand.families.normal import LogNormal, Normal
+from estimand.methods.mixture.alike import log_weights
+from estimand.methods.mixture.cloud import Cloud
+from estimand.methods.mixture.condense import search_sample
+from estimand.methods.mixture.em import Step, newton_step, shares
+from estimand.methods.mixture.search import Search
+from estimand.model.chart import log_probability
+from estimand.model.flat import Flat, Slot, flatten, free_edges, share_of
+from estimand.numerics.newton import Taylor
+from estimand.numerics.quadrature import log_sum
+from estimand.numerics.seeds import own_rng
+from estimand.numerics.types import Array, Value
+
+_MOST_SWEEPS = 12
+
+
+class UnivariateSpace:
+    def __init__(self, model: Flat, sample: Sample) -> None:
+        self.model, self.k, self._sample = model, len(model.slots), sample
+        self._problem = Problem(model, sample)
+        self.likelihood = Likelihood(self._problem)
+        self._rows = sample.gathered()
+        self._lattice = self._problem.lattice
+        self._terms = [term for term in self._rows.terms(self._lattice) if not term.is_window]
+        self._weights = np.concatenate([term.weights for term in self._terms])
+        self._parts = [self._blank(slot) for slot in model.slots]
+        self._exact = sample.plain and self._terms[0].kind is Kind.EXACT
+        constraints = self.likelihood.chart.constraints
+        self.edges = [
+            (i, c) for i, (n, c) in enumerate(constraints.items()) if self._problem.irregular.get(n) == "edge"
+        ]
+        first, tied = self._parts[0], model.slots[0].tied
+        # Normal components that share only their spread have its pooled estimate.
+        is_normal = type(first) in (Normal, LogNormal) and all(type(part) is type(first) for part in self._parts)
+        self._pooled = is_normal and tied == tuple(first._spelling.constraints)[1:]
+        self._by_formula = (
+            self._exact
+            and not (self._problem.priors or self._rows.window or (tied and not self._pooled) or self.edges)
+            and all(
+                not part._holes or (part.closed_form and len(part._holes) == len(part._spelling.constraints))
+                for part in self._parts
+            )
+        )
+        # Components that are one model, and that nothing links, are stacked as one member of their family.
+        self.stacked = (
+            all(part == first for part in self._parts)
+            and (self._by_formula or type(first)._bounds is Family._bounds)
+            and self.likelihood.size == self.k * (len(first._holes) + 1) - 1 > self.k - 1
+            and not (self._rows.held or self._rows.window or self._problem.irregular or self._problem.priors)
+        )
+        # Newton's method cannot move an edge or a kink. A kink is left to the final search.
+        self._irregular = np.array(
+            [name in self._problem.irregular for name in self.likelihood.chart.constraints], bool
+        )
+
+    def _blank(self, slot: Slot) -> Family:
+        names = (*slot.spelling.constraints, *slot.family._setting_names)
+        given = {name: self.model._given[slot.flat(name)] for name in names}
+        # A value that is given row by row needs only to be typical here.
+        return slot.family(**{n: np.sort(v)[len(v) // 2] if type(v) is np.ndarray else v for n, v in given.items()})
+
+    @cached_property
+    def values(self) -> Array:
+        """One value for each row of the terms, in their order."""
+        support = self.model.support
+        x = np.concatenate(
+            [t.columns[0] if t.kind is not Kind.BETWEEN else Rows(*t.columns).representatives() for t in self._terms]
+        )
+        return np.maximum(np.ceil(x), support.low) if support.whole and not self._exact else x
+
+    def cloud(self, rows_per_weight: float, is_data: bool = True) -> Cloud:
+        x, weights, parts = self.values, self._weights, self._parts
+        if self.model.circular:
+            angles = x * (2 * np.pi / parts[0]._bounds()[1])
+            columns = np.array([np.cos(angles), np.sin(angles)])
+        elif self.model.support.whole and self.model.support.low == 0:
+            columns = np.sqrt(x)[None]
+        else:
+            columns = np.log(x)[None] if all(part.support.low == 0 for part in parts) and x.min() > 0 else x[None]
+        columns = columns - np.average(columns, axis=1, weights=weights)[:, None]
+        columns /= np.sqrt(np.average(np.square(columns).sum(0), weights=weights)) or 1.0
+        gaps = None
+        if self._exact and not self.model.support.whole and weights.max() > 1.5 * weights.min():
+            steps = np.linalg.norm(np.diff(columns), axis=0)
+            # A real component can be far narrower than the gaps in a stand-in for the data, but has some width.
+            steps *= 1.0 if is_data else 1e-6
+            gaps = np.fmin(np.r_[steps, np.nan], np.r_[np.nan, steps])
+        # A row that is censored on one side says nothing of a component's width.
+        seen = np.concatenate([np.full(len(t.weights), t.kind not in (Kind.ABOVE, Kind.BELOW)) for t in self._terms])
+        fragile = np.array([self._is_fragile(part) for part in parts])
+        located = None if seen.all() else seen
+        return Cloud(columns, weights, weights * rows_per_weight * seen, fragile, "spherical", gaps, located)
+
+    def _is_fragile(self, part: Family) -> bool:
+        spreads = [name for name in part._holes if part._spelling.constraints[name].low == 0]
+        free = [name for name in spreads if part._given[name] is None and name not in self.model.slots[0].tied]
+        return not part.support.whole and (0 < len(free) == len(spreads) or len(free_edges(part)) > 1)
+
+    def _by_component(self, points: Array) -> Array:
+        return points[:, self.k - 1 :].reshape(len(points) * self.k, -1)
+
+    def _with_sticks(self, own: Array, weights: Array) -> Array:
+        sizes = weights.sum(-1)
+        sticks = np.log(sizes[:, :-1] / sizes[:, :0:-1].cumsum(axis=1)[:, ::-1])
+        return np.concatenate([sticks, own.reshape(len(sizes), -1)], axis=1)
+
+    def _stacked_maximum(self, weights: Array) -> Array:
+        searched = self.model.slots[0].searched
+        values = self._estimated(self._parts[0], weights)._spelled(searched)
+        own = np.concatenate([c.to_real(values[name]) for name, c in searched.constraints.items()], axis=-1)
+        return self._with_sticks(own, weights)
+
+    def _own_logs(self, mixture: Mixture, part: Family, term: Term) -> Array:
+        if term.kind is Kind.EXACT:
+            return mixture._component_logpdf(part, term.columns[0])
+        return log_probability(part, term.kind, term.columns, self.likelihood._step)
+
+    def _log_joint(self, points: Array) -> Array:
+        if self.stacked:
+            lone: Any = self.component.member(self._by_component(points).T[..., None])
+            logs = np.hstack([self._own_logs(lone.mixture, lone.mixture.components[0], term) for term in self._terms])
+            return logs.reshape(len(points), self.k, -1) + log_weights(points[:, : self.k - 1])[..., None]
+        member = self.likelihood.member(points.T[..., None])
+        joint, start = np.empty((len(points), self.k, len(self._weights))), 0
+        for term in self._terms:
+            mixture: Mixture = with_row_values(member, term.held).mixture  # type: ignore[attr-defined]
+            span = slice(start, start := start + len(term.weights))
+            for j, part in enumerate(mixture.components):
+                np.add(self._own_logs(mixture, part, term), np.log(mixture.weights[j]), out=joint[:, j, span])
+        return joint
+
+    def responsibilities(self, points: Array) -> Array:
+        return shares(self._log_joint(points))[0]
+
+    def _coordinates(self, parts: list[Family], sizes: Array) -> Array:
+        if self._pooled and self._by_formula:
+            centres, spreads = zip(*(part._spelled(part._standard).values() for part in parts), strict=True)
+            spread = np.sqrt(np.average(np.square(spreads), axis=0, weights=sizes.T[..., None]))
+            parts = [from_declared(blank, (own, spread)) for blank, own in zip(self._parts, centres, strict=True)]
+        chart = self.likelihood.chart
+        values = self.model.values_of(parts, sizes.T[..., None], chart.searched is self.model.searched_as)
+        points = np.empty((len(sizes), len(chart.constraints)))
+        for column, (name, constraint) in zip(points.T, chart.constraints.items(), strict=True):
+            column[:] = np.ravel(constraint.to_real(values[name]))
+        return points
+
+    def _estimated(self, part: Family, weights: Array) -> Family:
+        if not part._holes:
+            return part
+        if part.support.low > self.model.support.low or type(part)._bounds is not Family._bounds:
+            weights = np.where(weights > 1e-200, weights, 0.0)
+        rows = Rows(self._inside(part), weights=weights)
+        return from_declared(part, part._estimate(*(statistic.of(rows) for statistic in part._statistics())))
+
+    def _inside(self, part: Family) -> Array:
+        """The values, with those outside a component's support replaced by one inside it."""
+        x = self.values
+        if self._exact and part.support == self.model.support:
+            return x
+        inside = part.support.contains(x)
+        return np.where(inside, x, x[inside].min() if inside.any() else np.nan)
+
+    def _guessed(self, part: Family, weights: Array) -> Family:
+        """A component's usual start for each set of weights."""
+        if not part._holes or part._statistics():
+            return self._estimated(part, weights)
+        x, guesses = self._inside(part), []
+        for own in weights:
+            guess = next(iter(part._starts(Points(x[own > 1e-4 * own.max()], own[own > 1e-4 * own.max()]))), None)
+            if guess is None:
+                member = next(trial_starts(Problem(part, Sample(Rows(x, weights=own)))))
+                guess = tuple(member._spelled(part._standard).values())
+            guesses.append(guess)
+        return from_declared(part, tuple(np.array(guesses, float).T[..., None]))
+
+    def start(self, responsibilities: Array) -> Array:
+        if self.stacked and self._by_formula:
+            return self._stacked_maximum(responsibilities * self._weights)
+        possible = np.array([part.support.contains(self.values) | (not self._exact) for part in self._parts])
+        weights = responsibilities * self._weights * possible
+        for j, part in enumerate(self._parts):
+            # Every other start puts the edges round the component's own rows, and the rest round them all.
+            if free_edges(part):
+                weights[1::2, j] *= responsibilities[1::2, j] > 0.5 * responsibilities[1::2, j].max(-1, keepdims=True)
+        parts = [self._guessed(part, weights[:, j]) for j, part in enumerate(self._parts)]
+        points = self._coordinates(parts, weights.sum(-1))
+        # A guess that is outside a prior's range, or on the end of its own, begins in the middle instead.
+        bounded = np.isfinite(self.likelihood.chart.reach)
+        return points if self._by_formula else self._moved_edges(np.where(np.isfinite(points) | ~bounded, points, 0.0))
+
+    def _moved_edges(self, points: Array) -> Array:
+        """EM never moves an edge past a row, so each goes to the best of some places beside rows, near and far."""
+        for index, allowed in self.edges:
+            x = allowed.to_real(np.unique(self.values))
+            x = x[np.isfinite(x)]
+            places = (x[:, None] + np.array([-1e-9, 1e-9]) * np.ptp(x)).ravel()
+            jumps = np.unique(np.geomspace(1, len(places), 12).astype(int))
+            ranks = np.searchsorted(places, points[:, index, None]) + np.r_[0, jumps, -jumps]
+            trials = np.repeat(points[:, None], ranks.shape[1], axis=1)
+            trials[:, 1:, index] = places.take(ranks[:, 1:], mode="clip")
+            heights = np.nan_to_num(self._heights(trials.reshape(-1, points.shape[1])), nan=-np.inf)
+            points = trials[np.arange(len(points)), heights.reshape(ranks.shape).argmax(axis=1)]
+        return points
+
+    def sharpened(self, member: Family) -> Family:
+        """With its edges moved until none gains."""
+        points = self.likelihood.chart.coordinates(member)[None]
+        for _ in range(_MOST_SWEEPS):
+            if np.array_equal(points, points := self._moved_edges(points)):
+                break
+        return self.likelihood.member(points[0])
+
+    def _heights(self, points: Array) -> Array:
+        """The objective, in which a row that no component covers costs much, but not everything."""
+        parts = spans(len(points), 1 + BLOCK // (self.k * len(self._weights)))
+        logs = (np.fmax(log_sum(self._log_joint(points[span]).swapaxes(0, 1)), -1e5) for span in parts)
+        return np.concatenate([own @ self._weights for own in logs]) + self._rest(points)[0]
+
+    @cached_property
+    def _rest(self) -> Callable[[Array], Taylor]:
+        """Truncation and the priors."""
+        return self.likelihood.stacked(self._rows.window_terms(self._lattice))
+
+    def step(self, points: Array) -> Step:
+        weights, logs = shares(self._log_joint(points))
+        weights *= self._weights
+        values = logs @ self._weights
+        if not self._by_formula:
+            return (self._stacked_newton_step if self.stacked else self._newton_step)(points, weights, values)
+        if self.stacked:
+            following = self._stacked_maximum(weights)
+        else:
+            parts = [self._estimated(part, weights[:, j]) for j, part in enumerate(self._parts)]
+            following = self._coordinates(parts, weights.sum(-1))
+        # A rate of zero, or a probability of one, is as good as reached.
+        return Step(np.clip(following, -self._ends, self._ends), values)
+
+    @cached_property
+    def _ends(self) -> Array:
+        return np.array(
+            [40.0 if c.closed and c.high == 1 else np.inf for c in self.likelihood.chart.constraints.values()]
+        )
+
+    def _share(self, model: Flat, j: int, like: Likelihood | None = None) -> Likelihood:
+        problem, part = Problem(share_of(model, j), self._sample), self._parts[j]
+        summarised = self._exact and hasattr(part, "_mean_logpdf") and part.support == self.model.support
+        problem.statistics = part._statistics() if summarised and not self._irregular.any() else ()
+        return Likelihood(problem, like=like)
+
+    @cached_property
+    def _shares(self) -> list[Likelihood]:
+        return [self._share(self.model, j, self.likelihood) for j in range(self.k)]
+
+    @cached_property
+    def component(self) -> Likelihood:
+        """Of one of the `stacked` components, alone."""
+        return self._share(flatten(Mixture(self._parts[:1])), 0)
+
+    def _share_terms(self, share: Likelihood, weights: Array) -> list[Term]:
+        if share.problem.statistics:
+            rows = Rows(self.values, weights=weights)
+            return summary_terms([statistic.of(rows) for statistic in share.problem.statistics], None, None)
+        ends = np.cumsum([len(term.weights) for term in self._terms])[:-1]
+        return [
+            t._replace(weights=w, all_ones=False)
+            for t, w in zip(self._terms, np.split(weights, ends, axis=-1), strict=True)
+        ]
+
+    def _stacked_newton_step(self, points: Array, weights: Array, values: Array) -> Step:
+        """The M-step falls apart into a small problem for each component of each point, and a formula for weights."""
+        lone, each = self.component, weights.reshape(-1, weights.shape[-1])
+
+        def objective(trials: Array, which: Array) -> Taylor:
+            return lone.stacked(self._share_terms(lone, each[which]))(trials)
+
+        own = newton_step(objective, self._by_component(points), lone.chart.reach, self._problem.n)
+        return Step(self._with_sticks(own, weights), values)
+
+    def _newton_step(self, points: Array, weights: Array, values: Array) -> Step:
+        """A generalised M-step. Truncation and priors enter its objective as they are."""
+        parts = [share.stacked(self._share_terms(share, weights[:, j])) for j, share in enumerate(self._shares)]
+        moving, fixed_values = ~self._irregular, []
+
+        def objective(trials: Array, which: Array) -> Taylor:
+            everywhere = points.copy()
+            everywhere[np.ix_(which, moving)] = trials
+            taylors: list[Any] = [part(everywhere) for part in (self._rest, *parts)]
+            fixed_values.append(taylors[0][0])
+            value, gradient, hessian = (np.sum(each, axis=0)[which] for each in zip(*taylors, strict=True))
+            return value, gradient[:, moving], hessian[:, moving][..., moving]
+
+        following = points.copy()
+        following[:, moving] = newton_step(
+            objective, points[:, moving], self.likelihood.chart.reach[moving], self._problem.n
+        )
+        return Step(self._moved_edges(following), values + fixed_values[0])
+
+
+def starts_by_em(model: Flat, points: Points) -> Iterator[tuple[Value, ...]]:
+    """A search gives better starts than any formula."""
+    space = UnivariateSpace(model, search_sample(Sample(points.rows)))
+    for optimum in Search(space, space.cloud(1.0), own_rng()).run()[:1]:
+        yield tuple(space.likelihood.member(optimum.point)._spelled(model._standard).values())

@@ -1,0 +1,1 @@
+"""Holes that follow covariates."""

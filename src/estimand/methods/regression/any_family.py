@@ -1,0 +1,241 @@
+"""The maximum of any family's regression: regular, on an edge or a kink, or at a limit of the family."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from estimand.data.columns import needs_memory
+from estimand.data.design import Design
+from estimand.errors import DataError, EstimationError, NoEstimateError
+from estimand.methods.regression.kinks import climb_kinked
+from estimand.methods.regression.model import Model
+from estimand.methods.regression.objective import Objective
+from estimand.methods.regression.priors import Priors
+from estimand.methods.regression.response import Response
+from estimand.methods.regression.search import (
+    WITH_PRIOR,
+    LimitReached,
+    Peak,
+    Prepare,
+    SeparationError,
+    Start,
+    find_peak,
+    spaced_rows,
+)
+from estimand.methods.regression.solution import Solution
+from estimand.methods.regression.starts import Guesser, from_pooled, guessers, pooled_fit, start_at
+from estimand.model import holes
+from estimand.model.holes import Approach
+from estimand.numerics.seeds import own_rng
+from estimand.numerics.triangle import invert, root_of
+from estimand.numerics.types import Array
+from estimand.results.result import Fit
+
+# Solves another model on the same rows, with the prior's names changed as given.
+Solver = Callable[[Model, Mapping[str, str]], Solution]
+PeakFinder = Callable[[Prepare, Sequence[Design], Response, str], Peak]
+
+LAPLACE = "its posterior mode, with Laplace's approximation"
+# Predictors whose errors are this many times a large change in them are not determined at all.
+_LEVEL = 300.0
+# A limit is compared with a search that ends this near to it, and wins if it is no lower by the second figure.
+_NEAR_LIMIT, _LIMIT_SLACK = 1e-3, 1e-4
+# The rows on which the distance to a limit is watched.
+_WATCHED_ROWS = 32
+# A line through few rows fits them by chance, so a component needs this many more than twice its coefficients.
+_SPARE_ROWS = 4
+_OFF_THE_EDGE = (
+    "there is no estimate: the likelihood keeps rising as more of the population moves outside truncated=. Either "
+    "some group's values are all at the limit, or the tail is too heavy for this family; try another, or fewer terms"
+)
+
+
+def covariance_of(hessian: Array) -> Array:
+    cov, inflation = invert(-hessian)
+    if not inflation < 1e13:
+        raise NoEstimateError("there is no regular estimate: the data says nothing about some of the coefficients")
+    return cov
+
+
+def solution_at(model: Model, peak: Peak) -> Solution:
+    objective, point = peak.objective, peak.point
+    loss = -peak.value + (0.0 if objective.penalty is None else objective.penalty(point)[0])
+    cov = covariance_of(peak.hessian)
+    solution = Solution(model, objective.kernel, objective.predictors, objective.response, point, cov, loss)
+    solution.iterations, solution.params, solution.params_stderr = peak.iterations, {}, {}
+    solution.height = peak.value
+    if objective.penalty is not None:
+        solution.method = LAPLACE
+    return solution
+
+
+def _with_constants(model: Model, peak: Peak) -> Solution:
+    solution, form = solution_at(model, peak), model.form
+    if peak.objective.response.floor is not None:
+        # A truncated likelihood is a difference, whose rounding can make a false peak far along a level ridge.
+        errors = own_rng().normal(size=(3, len(root := root_of(solution.cov)))) @ root
+        if max(map(peak.objective.movement, errors)) > _LEVEL:
+            raise NoEstimateError(_OFF_THE_EDGE)
+    constants, nudge = form.constants_at(peak.point), 1e-6 * np.sqrt(solution.cov.diagonal())
+    moved = form.constants_at(peak.point + nudge)
+    solution.params = {name: float(value) for name, value in (model.held | constants).items()}
+    solution.params_stderr = {name: 1e6 * float(abs(moved[name] - value)) for name, value in constants.items()}
+    return solution
+
+
+class _Search:
+    """Climbs from each start in turn, and remembers how near to a limit it came."""
+
+    def __init__(
+        self, model: Model, designs: Sequence[Design], response: Response, priors: Priors | None, find: PeakFinder
+    ) -> None:
+        self.model, self.designs, self.response, self.priors, self._find = model, designs, response, priors, find
+        self._has_limits = holes.has_limits(model.family)
+        # Where the latest search ended, and the rows on which its limits are measured.
+        self._last: tuple[Objective, Array] | None = None
+        self.approaches: list[Approach] = []
+
+    def _prepare(self, guesser: Guesser, designs: Sequence[Design], response: Response, limit: float) -> Start:
+        start, form = start_at(guesser, self.model, self.priors, designs, response, limit), self.model.form
+        if not self._has_limits:
+            return start
+        rows = spaced_rows(len(response.y), min(_WATCHED_ROWS, len(response.y)))
+        watched, some = start.objective.predictors.over([design.take(rows) for design in designs]), response.take(rows)
+        blocks, others = watched.blocks(slice(0, len(rows))), self.model.held | dict.fromkeys(form.trials, some.trials)
+
+        def at_limit(point: Array, near: float) -> bool:
+            etas = watched.etas(blocks, point, some.offset)[: len(form.links)]
+            self._last, self._member = (start.objective, point), form.member(etas, others | form.constants_at(point))
+            return holes.distance_to_limit(self._spelled, self._member) < near
+
+        self._spelled = self.model.spelled
+        return start._replace(at_limit=at_limit)
+
+    def _climb(self, guesser: Guesser) -> Solution:
+        prepare, form = functools.partial(self._prepare, guesser), self.model.form
+        if form.kinks:
+            if form.kinks != (form.centre,):
+                raise ValueError(f"the density has a kink at {form.kinks[0]}, so the main formula must set that")
+            if self.response.step is None:
+                return _with_constants(self.model, climb_kinked(prepare(self.designs, self.response, 1e3)))
+        solution = _with_constants(self.model, self._find(prepare, self.designs, self.response, WITH_PRIOR))
+        if len(form.mains) > 1 and self._lightest_component() < 2 * solution.predictors.bases[0].size + _SPARE_ROWS:
+            raise NoEstimateError("there is no estimate: a component shrinks onto a handful of rows; use fewer of them")
+        return solution
+
+    def _lightest_component(self) -> float:
+        """Its number of rows."""
+        mixture: Any = holes.nested(self._member)
+        return float(mixture.weights.reshape(mixture.k, -1).mean(axis=1).min()) * self.response.n
+
+    def _at_limit(self, solve: Solver, found: Solution | None) -> Solution | None:
+        """The limit that the latest search was nearest to, if it is as good as where that ended."""
+        assert self._last is not None
+        objective, point = self._last
+        for approach in sorted(holes.approaches(self._spelled, self._member), key=lambda own: own.distance):
+            if found is not None and approach.distance > _NEAR_LIMIT:
+                break
+            limit = Model.of(approach.model, _carried(self.model, approach))
+            if limit.form.edges and not is_level(limit, self.designs, self.response):
+                if found is None and approach.distance < _NEAR_LIMIT:
+                    raise NoEstimateError(f"there is no estimate: {approach.why}, and an edge cannot follow covariates")
+                continue
+            with suppress(DataError, EstimationError):
+                solution = solve(limit, approach.carries)
+                is_whole = objective.response.n == self.response.n
+                bar = found.height if found else objective(point)[0] if is_whole else -np.inf
+                if max(solution.height, solution.loglik) >= bar - _LIMIT_SLACK or approach.distance < 1e-6:
+                    solution.limit_of = self.model, approach.why
+                    return solution
+        return None
+
+    def best(self, solve: Solver, starts: Sequence[tuple[Guesser, bool]]) -> Solution:
+        found: list[Solution] = []
+        errors: list[Exception] = []
+        for guesser, always in starts:
+            if found and not always:
+                break
+            own, self._last = None, None
+            try:
+                own = self._climb(guesser)
+            except LimitReached:
+                errors.append(EstimationError("the search ran to a limit of the family that has no estimate"))
+            except (DataError, EstimationError) as error:
+                errors.append(error)
+            if own := (self._last and self._at_limit(solve, own)) or own:
+                found.append(own)
+        if found:
+            return max(found, key=lambda solution: solution.height if solution.limit_of is None else solution.loglik)
+        raise _explained(errors[0], self.response)
+
+
+def _explained(error: Exception, response: Response) -> Exception:
+    if response.floor is not None and isinstance(error, SeparationError):
+        return NoEstimateError(_OFF_THE_EDGE)
+    if response.floor is not None and type(error) is EstimationError:
+        return EstimationError(f"{error}; perhaps the tail beyond truncated= is too heavy for this family")
+    return error
+
+
+def _carried(model: Model, approach: Approach) -> Any:
+    """The links that were chosen, under the limit's names."""
+    if not isinstance(model.link, Mapping):
+        return model.link
+    return {approach.carries.get(name, name): link for name, link in model.link.items()}
+
+
+def is_level(model: Model, designs: Sequence[Design], response: Response) -> bool:
+    """Whether every row has the same distribution, so that this is the family's own fit."""
+    is_plain = response.offset is None and response.precision is None and response.stream is None
+    return is_plain and not model.form.varying and len(designs[0].names) == 1 and designs[0].intercept
+
+
+def _on_edges(model: Model, pooled: Fit, solve: Solver) -> Solution:
+    """An edge is the same in every row, and the likelihood rises until it meets the data, as in `es.fit`."""
+    values = holes.flat_values(model.spelled, pooled.dist)
+    solution = solve(model.with_values({name: values[name] for name in model.form.edges}), {})
+    solution.on_edges = model
+    return solution
+
+
+def _edge_alone(model: Model, designs: Sequence[Design], response: Response, pooled: Fit) -> Solution:
+    """Where the main parameter is itself an edge, and has only an intercept."""
+    objective, point, *_ = start_at(from_pooled, model, None, designs, response, 1e3)
+    errors = [pooled.stderr[name] for name in (model.form.centre, *model.form.constants)]
+    errors[0] /= abs(objective.predictors.shown(np.eye(len(point)))[0, 0])
+    return _with_constants(model, Peak(objective, point, pooled.loglik, -np.diag(np.power(errors, -2.0)), 0))
+
+
+def solve_any(
+    model: Model,
+    designs: Sequence[Design],
+    response: Response,
+    priors: Priors | None,
+    solve: Solver,
+    starts: Sequence[tuple[Guesser, bool]] = (),
+    find: PeakFinder = find_peak,
+) -> Solution:
+    """A curve brings its own `starts`, and its own way to `find` a peak from one."""
+    form, starts = model.form, starts or list(guessers(model))
+    if (form.edges or form.kinks) and response.stream is not None:
+        raise needs_memory("a regression with an edge or a kink")
+    has_no_slopes = is_level(model, designs, response) and priors is None
+    if form.centre in form.edges and not has_no_slopes:
+        raise ValueError(f"every parameter of {form.family.__name__} is an edge, so none can follow covariates")
+    if has_no_slopes or form.edges:
+        pooled = pooled_fit(model, response)
+        if has_no_slopes and pooled.limit_note:
+            solution = solve(Model.of(pooled.limit_model, model.link if isinstance(model.link, str) else None), {})  # type: ignore[attr-defined]
+            solution.limit_of = model, pooled.limit_note.why
+            return solution
+        if form.edges:
+            return (
+                _edge_alone(model, designs, response, pooled)
+                if form.centre in form.edges
+                else _on_edges(model, pooled, solve)
+            )
+        starts = [(functools.partial(from_pooled, found=pooled), False)]
+    return _Search(model, designs, response, priors, find).best(solve, starts)

@@ -1,0 +1,187 @@
+"""Likelihoods with several linear predictors: any family's own formulas, censored or not, and the softmax."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from estimand.data.rows import Kind, Term
+from estimand.families.counts import NegativeBinomial
+from estimand.families.lifetimes import Weibull
+from estimand.methods.regression.glm import Slopes, spread_out
+from estimand.methods.regression.model import Form, Model
+from estimand.methods.regression.response import Response
+from estimand.model.chart import compiled_for, log_probability
+from estimand.model.links import FAR, FOR_PROBABILITIES, LOG, natural_link
+from estimand.numerics.derivatives import Differentiator, primitive
+from estimand.numerics.expression import Graph, where
+from estimand.numerics.program import Program
+from estimand.numerics.types import Array, Value
+
+# Below this, a table of a NegativeBinomial's gamma functions is many times faster than computing them for each row.
+_MOST_TABLED = 4096
+
+
+def pairs(count: int) -> list[tuple[int, int]]:
+    """The order in which kernels list the upper triangle of their information."""
+    return list(itertools.combinations_with_replacement(range(count), 2))
+
+
+def _over_counts(y: Array, term: Callable[[Array], Array]) -> Array:
+    """The sum of `term` over the whole numbers below each y, from a table."""
+    y = y.astype(np.intp)
+    steps = term(np.arange(-1.0, y.max()))
+    steps[0] = 0.0
+    return steps.cumsum().take(y)
+
+
+@primitive(lambda result, size, y: (np.nan, np.nan))
+def _rising_curvature(size: Value, y: Array) -> Array:
+    return _over_counts(y, lambda j: j * (2 * size + j) / (size * (size + j)) ** 2)
+
+
+@primitive(lambda result, size, y: (_rising_curvature(size, y), np.nan))
+def _rising_slope(size: Value, y: Array) -> Array:
+    return _over_counts(y, lambda j: -j / (size * (size + j)))
+
+
+@primitive(lambda result, size, y: (_rising_slope(size, y), np.nan))
+def _rising(size: Value, y: Array) -> Array:
+    """log(Gamma(size + y) / (Gamma(size) size^y y!))."""
+    return _over_counts(y, lambda j: np.log((1 + j / size) / (1 + j)))
+
+
+@functools.lru_cache(maxsize=256)
+def _program(form: Form, kind: Kind, has_precision: bool, score_only: bool, is_shortcut: bool) -> Program:
+    """For a Weibull's shortcut, `low` is the logarithm of the time, and `high` is 1 for a failure and 0 otherwise."""
+    trace = functools.partial(_traced, form, kind, has_precision, score_only, is_shortcut)
+    return compiled_for(form.family, trace)
+
+
+def _traced(form: Form, kind: Kind, has_precision: bool, score_only: bool, is_shortcut: bool, family: Any) -> Program:
+    graph = Graph()
+    varying: list[Value] = [graph.input(free=True, rows=True) for _ in form.links]
+    etas = varying + [graph.input(free=True) for _ in form.constants]
+    held = {name: graph.input() for name in form.held}
+    low, high, precision, trials = (graph.input(rows=True) for _ in range(4))
+    step = graph.input()
+    constants = form.constants_at(etas)
+    if form.link is LOG and kind is Kind.ABOVE:
+        varying[0] = np.minimum(varying[0], FAR)
+    elif form.link is LOG and kind is Kind.BELOW:
+        varying[0] = np.maximum(varying[0], -FAR)
+    elif form.link is LOG and form.family.support.whole:
+        varying[0] = where(low > 0, varying[0], np.maximum(varying[0], -FAR))
+    member = form.member(
+        varying, held | constants | dict.fromkeys(form.trials, trials), precision if has_precision else None
+    )
+    member = family._trusted(member._given, form.spelling)
+    if is_shortcut and form.family is Weibull:
+        shape = member._given["shape"]
+        z = shape * (low - varying[0])
+        value = high * (z - low + np.log(shape)) - np.exp(z)
+    elif is_shortcut:
+        mean, size = member._given["mean"], member._given["size"]
+        value = _rising(size, low) + low * varying[0] - (low + size) * np.log1p(mean / size)
+    else:
+        value = log_probability(member, kind, (low, high), step)
+    along = [Differentiator(eta) for eta in etas]
+    scores = [derive(value) for derive in along]
+    information = [-along[j](scores[i]) for i, j in pairs(len(etas))]
+    for (name, link), eta in zip(form.links.items(), etas, strict=False):
+        if link is not natural_link(allowed := form.spelling.constraints[name]) and link.name not in FOR_PROBABILITIES:
+            value = where((link.inverse(eta) > allowed.low) & (link.inverse(eta) < allowed.high), value, np.nan)
+    return Program(
+        [*held.values(), low, high, precision, trials, step],
+        etas,
+        scores if score_only else [-value, *scores, *information],
+    )
+
+
+class General:
+    """One predictor for each parameter that is not held: those with formulas, then the constants."""
+
+    canonical = True  # the observed information is the one reported
+
+    def __init__(self, model: Model) -> None:
+        self.model, form = model, model.form
+        # The family, if it is in the form that its shortcut is written for.
+        is_usual = form.link is LOG and form.spelling is form.family._standard
+        self._shortcut = form.family if is_usual and form.family in (Weibull, NegativeBinomial) else None
+
+    @staticmethod
+    def weights(rows: Response) -> Array | None:
+        return rows.frequency
+
+    def _bind(self, term: Term, rows: Response, which: Any, what: str) -> Any:
+        form = self.model.form
+        is_tabled = self._shortcut is NegativeBinomial and term.kind is Kind.EXACT and not form.varying
+        is_tabled = is_tabled and term.columns[0].max() < _MOST_TABLED
+        program = _program(form, term.kind, rows.precision is not None, what == "score", bool(is_tabled))
+        by_row = [column if column is None else column[which] for column in (rows.precision, rows.trials)]
+        step = None if rows.step is None else rows.step[0]
+        return program.bind(*self.model.held.values(), term.columns[0], term.columns[-1], *by_row, step)
+
+    def bind(self, rows: Response, what: str = "observed") -> Slopes:
+        length, form = len(rows.y), self.model.form
+        if self._shortcut is Weibull and rows.floor is None and rows.step is None:
+            failed = np.ones(length, bool) if rows.upper is None else rows.y == rows.upper
+            if np.all(failed | ((rows.upper == np.inf) & (rows.y > 0))):
+                # One formula serves failures and survivors, so the rows need not be split.
+                program = _program(form, Kind.EXACT, False, what == "score", True)
+                both = program.bind(*self.model.held.values(), np.log(rows.y), failed * 1.0, None, None, None)
+                return lambda etas: spread_out(both(etas), length)
+        recorded, lattice = rows.recorded(form.family.support.whole)
+        if rows.upper is None and rows.floor is None:
+            run = self._bind(recorded.terms(lattice)[0], rows, slice(None), what)
+            return lambda etas: spread_out(run(etas), length)
+        recorded.held, parts = {"row": np.arange(length)}, []
+        for term in recorded.terms(lattice):
+            which = term.held["row"] if len(term.weights) < length else slice(None)
+            parts.append((which, term.is_window, self._bind(term, rows, which, what)))
+
+        def slopes(etas: Sequence[Value]) -> Sequence[Array]:
+            count = len(etas)
+            results = np.zeros((count if what == "score" else (count + 1) * (count + 2) // 2, length))
+            for which, is_window, run in parts:
+                for result, values in zip(results, run([eta[which] if eta.ndim else eta for eta in etas]), strict=True):
+                    result[which] = result[which] - values if is_window else values
+            return list(results)
+
+        return slopes
+
+
+def softmax(etas: Sequence[Value], length: int) -> Array:
+    """Log probabilities, with a row for each level. The first level's predictor is zero."""
+    logs = np.zeros((len(etas) + 1, length))
+    for row, eta in zip(logs[1:], etas, strict=True):
+        row[:] = eta
+    logs -= logs.max(axis=0)
+    return logs - np.log(np.exp(logs).sum(axis=0))
+
+
+class Softmax:
+    """`y` holds each row's level, by number. Every level but the first has a predictor."""
+
+    canonical = True
+
+    @staticmethod
+    def weights(rows: Response) -> Array | None:
+        return rows.frequency
+
+    def bind(self, rows: Response, what: str = "observed") -> Slopes:
+        levels = rows.y.astype(np.intp)
+
+        def slopes(etas: Sequence[Value]) -> Any:
+            logs = softmax(etas, len(levels))
+            probs = np.exp(logs[1:])
+            scores = [(levels == level) - p for level, p in enumerate(probs, 1)]
+            if what == "score":
+                return scores
+            # The information comes one vector at a time, since there are many.
+            information = (probs[i] * ((i == j) - probs[j]) for i, j in pairs(len(etas)))
+            return itertools.chain([-logs[levels, np.arange(len(levels))]], scores, information)
+
+        return slopes

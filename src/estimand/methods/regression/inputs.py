@@ -1,0 +1,392 @@
+"""Read a regression's data, from a formula on a frame or from arrays, and read new rows in the same way."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from estimand.data.arguments import Arguments, named_column
+from estimand.data.censored import Censored
+from estimand.data.columns import as_numbers, is_beyond_floats, is_number, needs_memory, refuse_first, same_length
+from estimand.data.design import Design, from_columns, from_matrix
+from estimand.data.frames import Frame, Labels, as_labels, as_values, is_frame
+from estimand.data.pairing import check_paired
+from estimand.data.weights import Weighting, is_sampled, values_of
+from estimand.errors import DataError
+from estimand.families.binomial import Bernoulli
+from estimand.families.categorical import Categorical
+from estimand.families.family import Family
+from estimand.methods.curves.predictor import CurveDesign, gaps_in
+from estimand.methods.regression.basis import SMALL, THREADED, Basis, checksum, is_small
+from estimand.methods.regression.model import Model
+from estimand.methods.regression.response import (
+    CEILING,
+    FLOOR,
+    Response,
+    check_angles,
+    check_values,
+    product,
+    read_column,
+)
+from estimand.numerics.types import Array
+
+if TYPE_CHECKING:
+    from estimand.methods.formulas.formula import Formula
+
+# Stands for an option that was an array, which new rows cannot look up.
+_ARRAY = "<array>"
+# The options with a value for each row, in the order of their fields in a `Response`.
+_WEIGHTING = ("weights", "precision_weights", "trials")
+_OPTIONS = ("offset", *_WEIGHTING, FLOOR, CEILING, "resolution")
+
+
+def _either(first: Array | None, second: Array | None) -> Array | None:
+    return second if first is None else first if second is None else first | second
+
+
+def _total(values: Array) -> Any:
+    """A number that is finite only if they all are. A product is quickest, until BLAS would start threads."""
+    return np.vdot(values, values) if values.size < THREADED else abs(np.add.reduce(values, None, float))
+
+
+def _unknown(values: Array, what: str) -> Array | None:
+    """Which values are missing, or None if none is."""
+    if _total(values) < np.inf:
+        return None
+    refuse_first(np.isinf(values), values, f"{what} is {{value}} in row {{row}}; correct or remove that row")
+    return np.isnan(values)
+
+
+def _unknown_rows(design: Design) -> tuple[Array | None, Array | None]:
+    """The rows with a missing cell, and the design's checksum if it is too large to copy."""
+    if is_small(design) and type(design.dense) in (np.ndarray, tuple) and design.sparse is None:
+        total = sum(map(_total, design.dense)) if type(design.dense) is tuple else _total(design.dense)
+        fingerprint = None
+    else:
+        fingerprint = checksum(design)
+        total = fingerprint.sum()
+    if abs(total) < np.inf:
+        return None, fingerprint
+    basis = Basis(design)
+    rows = np.flatnonzero(~np.isfinite(basis.predictor(np.ones(basis.size))))
+    suspects = Basis(design.take(rows))
+    infinite = suspects.each_row(lambda span: np.isinf(suspects.block(span).filled()).any(axis=0), filled=True)
+    if infinite.any():
+        row = int(rows[infinite.argmax()])
+        raise DataError(f"X has an infinite value in row {row}; correct or remove that row", row)
+    missing = np.zeros(len(design), bool)
+    missing[rows] = True
+    return missing, None
+
+
+def option_column(given: Any, source: Any, length: int, what: str) -> Array:
+    """Of an option that is a column's name, or values."""
+    if isinstance(given := values_of(given), str):
+        name = f"column {given!r}"
+        given = as_numbers(np.asarray(as_values(named_column(source, given, what), name)), name)
+    return read_column(what, given, length)
+
+
+class NoRowsError(DataError):
+    """No row can be used."""
+
+
+class NewRows(NamedTuple):
+    designs: Sequence[Design]
+    offset: Array | None
+    trials: Array | None
+    precision: Array | None
+    length: int
+    # The rows with nothing missing, if that is not all of them.
+    rows: Array | None
+
+
+class Inputs:
+    """How the columns of a regression are read. After `read`, it describes the rows that were fitted."""
+
+    formula: "Formula | None" = None
+    second_formulas: Sequence["Formula"] = ()
+    # With arrays: the names of X's columns, if it had any.
+    x_columns: Sequence[Any] | None = None
+    response_name = "y"
+    levels: tuple[Any, ...] | None = None
+    rows: Array | None = None
+    n_missing = 0
+    weighting: Weighting | None = None
+    fingerprints: Sequence[Array | None] = ()
+    frame: Any = None
+    row_indexes: Mapping[str, Any] = MappingProxyType({})
+    # Whether the rows read are a pilot or a piece of a stream, and not the caller's own.
+    streamed = False
+    _is_checked = False
+    # For a curve: the response with the rows that are left out, and the used rows that a stream's pilot must have.
+    every_row: Response
+    landmarks: Sequence[int] = ()
+    # The weights, offset and so on: a number, a name or `_ARRAY`.
+    options: dict[str, Any]
+
+    def __init__(self, intercept: bool) -> None:
+        self.intercept = intercept
+
+    @property
+    def formulas(self) -> list["Formula"]:
+        return [formula for formula in (self.formula, *self.second_formulas) if formula is not None]
+
+    def _formula(self, text: str, context: Mapping[str, Any] | None) -> "Formula":
+        from estimand.methods.formulas.formula import Formula
+
+        return Formula(text, context)
+
+    def _unknown_rows(self, design: Design) -> tuple[Array | None, Array | None]:
+        return _unknown_rows(design)
+
+    def _designs(self, readings: Sequence[Any], used: Array | None) -> list[Design]:
+        return [reading.learn(used) for reading in readings]
+
+    def _second_source(self, source: Any, design: Design) -> Any:
+        if source is not None and is_frame(source):
+            return source
+        return dict(zip(design.shown_names, design.to_array().T, strict=True))
+
+    def read(
+        self, model: Model, text: str | None, given: Arguments, context: Mapping[str, Any] | None
+    ) -> tuple[list[Design], Response]:
+        if model.is_curve:
+            return self._read_curve(model, given)
+        data, X, y, options = given
+        self.row_indexes = check_paired({"the data": data, "X": X, "y": y})
+        readings, designs, missing, offset = [], [], None, None
+        source = data if data is not None or type(X) is np.ndarray or not is_frame(X) else X
+        if text is None:
+            designs = [from_matrix(X, self.intercept)]
+            self.x_columns = Frame(X).names if type(designs[0].dense) is tuple and is_frame(X) else None
+            self.width, self.length = len(designs[0].names) - self.intercept, len(designs[0])
+            if self.length:
+                missing, fingerprint = self._unknown_rows(designs[0])
+                self.fingerprints = [fingerprint]
+        else:
+            self.formula = self._formula(text, context)
+            readings = [self.formula.read(data)]
+            if (readings[0].response is None) == (y is None):
+                raise TypeError("give the response once: left of the formula's ~, or as y=")
+            y = readings[0].response if y is None else y
+            offset, self.length = readings[0].offset, len(readings[0].missing)
+            self.response_name = readings[0].response_name or "y"
+            if model.form.family is Categorical and type(y) is np.ndarray and y.dtype == float and is_beyond_floats(y):
+                # As numbers, long integers with a missing one among them have merged.
+                y = Frame(data).labels(name) if (name := readings[0].response_name) in Frame(data) else y
+        if source is not None:
+            self.frame = None if self.streamed else _snapshot(source)
+            if isinstance(y, str):
+                self.response_name, y = y, Frame(source).values(y)
+        if model.form.varying:
+            self.second_formulas = [self._formula(own, context) for own in model.formulas.values()]
+            frame = source if readings else self._second_source(source, designs[0])
+            explained = self.response_name if readings else ""
+            readings += [formula.read(frame, explains=explained) for formula in self.second_formulas]
+            if any(reading.offset is not None for reading in readings[text is not None :]):
+                raise ValueError("an offset belongs in the main formula; precision_weights= scales the spread")
+        for reading in readings:
+            missing = _either(missing, reading.missing if reading.missing.any() else None)
+
+        columns, missing = self._columns(options, source, offset, missing)
+        response, used = self._response(model, y, columns, missing)
+        designs, response = self._used(designs + self._designs(readings, used), response, used, options)
+        if self.streamed:
+            self.fingerprints = [None] * len(designs)
+        elif used is not None or readings:
+            self.fingerprints = [None if is_small(design) else checksum(design) for design in designs]
+        for design in designs:
+            if not design.names:
+                raise ValueError("the model has no coefficients; it needs an intercept or a term")
+        return [design.copied() if is_small(design) and not self.streamed else design for design in designs], response
+
+    def _columns(
+        self, options: Mapping[str, Any], source: Any, offset: Array | None, missing: Array | None
+    ) -> tuple[dict[str, Array], Array | None]:
+        """The options' values in each row, and the rows that are `missing` once those are counted."""
+        columns = {name: option_column(value, source, self.length, name) for name, value in options.items()}
+        plain = {name: values_of(value) for name, value in options.items()}
+        self.options = {k: v if isinstance(v, str) or is_number(v) else _ARRAY for k, v in plain.items()}
+        if offset is not None:
+            columns["offset"] = columns.get("offset", 0.0) + offset
+        for name, column in columns.items():
+            missing = _either(missing, _unknown(np.sign(column) if name in (FLOOR, CEILING) else column, name))
+        return columns, missing
+
+    def _used(
+        self, designs: list[Design], response: Response, used: Array | None, options: Mapping[str, Any]
+    ) -> tuple[list[Design], Response]:
+        if used is not None:
+            self.rows = np.flatnonzero(used)
+            designs, response = [design.take(self.rows) for design in designs], response.take(self.rows)
+        if response.frequency is not None:
+            response = self._weighted(response, is_sampled(options["weights"]))
+        return designs, response
+
+    def _read_curve(self, model: Model, given: Arguments) -> tuple[list[Design], Response]:
+        y = given.y
+        if not isinstance(y, Censored):
+            y = as_values(y, "y") if model.form.family is Bernoulli else as_numbers(y, "y")
+        self.length, self.fingerprints = len(y), [None]
+        design = CurveDesign.read(given.X, self.length)
+        self.frame = source = design.dense.x if isinstance(design.dense.x, dict) else None
+        columns, missing = self._columns(given.options, source, None, gaps_in(design.dense.x, self.length))
+        self.every_row, used = self._response(model, y, columns, missing)
+        designs, response = self._used([design], self.every_row, used, given.options)
+        if self.streamed and design.dense.is_column and not self._is_checked:
+            self.landmarks = [
+                int(find(design.dense.x if used is None else design.dense.x[used])) for find in (np.argmin, np.argmax)
+            ]
+        return designs, response
+
+    def _weighted(self, response: Response, sampling: bool) -> Response:
+        """Sampling weights are scaled to add up to the effective number of rows."""
+        assert response.frequency is not None
+        self.weighting = self.weighting or Weighting.of(response.frequency, sampling)
+        if not sampling:
+            return response
+        return response._replace(sampling=response.frequency * self.weighting.scale).counted(None)
+
+    def _response(self, model: Model, y: Any, columns: dict[str, Array], missing: Array | None) -> tuple[Response, Any]:
+        """The response on all rows, and which rows to use, if not all."""
+        family, upper, labels = model.form.family, None, None
+        if isinstance(y, Censored):
+            if family in (Bernoulli, Categorical):
+                raise DataError(f"a {family.__name__} response cannot be censored, since it is known or it is missing")
+            y, upper = y.lower, y.upper
+            unknown: Any = np.isnan(y)
+        else:
+            y = as_labels(y, "y") if family is Categorical else as_values(y, self.response_name)
+            if isinstance(y, Labels):
+                labels, y = y, np.where(y.codes < 0, np.nan, 0.0)
+            y = y.astype(float, copy=not self.streamed)
+            unknown = _unknown(y, "the response")
+        same_length(y, self.length, "y")
+        missing = _either(missing, unknown if unknown is not None and unknown.any() else None)
+        weight = product(*map(columns.get, _WEIGHTING)) if columns else None
+        empty = None if weight is None or weight.all() else weight == 0
+        unused = _either(missing, empty)
+        used = None if unused is None else ~unused
+        self.n_missing = 0 if missing is None else int(missing.sum())
+        if not self.length or (used is not None and not used.any()):
+            raise NoRowsError(
+                "there are no rows to fit" + (": each has a missing value or no weight" if self.length else "")
+            )
+        if labels is not None:
+            y = self._levels(model, labels, used)
+        if upper is not None and not (y != upper)[slice(None) if used is None else used].any():
+            upper = None
+        rows = Response(y, upper, *map(columns.get, _OPTIONS), weight=weight) if columns else Response(y, upper)  # type: ignore[misc]
+        if labels is None and not self._is_checked:
+            check_values(family, rows, used)
+            if isinstance(model.family, Family) and model.family.circular:
+                check_angles(model.family, rows, used)
+        return rows if rows.trials is None else rows._replace(y=y / rows.trials), used
+
+    def _levels(self, model: Model, labels: Labels, used: Array | None) -> Array:
+        family, given, present = model.form.family, model.held.get("levels"), labels.present(used)
+        if family is not Categorical and not (family is Bernoulli and len(present) <= 2):
+            wanted = "two levels; use es.Categorical()" if family is Bernoulli else "numbers"
+            listed = ", ".join(map(repr, present[:5]))
+            raise DataError(f"the response has labels ({listed}), but {family.__name__} needs {wanted}")
+        if given is not None and set(given) != set(present):
+            raise DataError(f"the response's levels are {list(present)!s:.200}, not {list(given)!s:.200}")
+        self.levels = given or present
+        if len(self.levels) < 2:
+            raise DataError(f"the response is always {present[0]!r}; it needs at least two levels")
+        return labels.positions(self.levels).astype(float)
+
+    def _new_matrix(self, new: Any) -> Design:
+        if self.x_columns is not None and is_frame(new):
+            return from_columns(Frame(new), self.x_columns, self.intercept)
+        if not (is_frame(new) or hasattr(new, "tocsr")) and np.ndim(new) < 2:
+            new = np.reshape(new, (1, -1) if self.width > 1 else (-1, 1))
+        design = from_matrix(new, self.intercept)
+        if (width := len(design.names) - self.intercept) != self.width:
+            raise DataError(f"the new rows have {width} columns, but X had {self.width}")
+        return design
+
+    def new_option(self, name: str, given: Any, new: Any, length: int, required: bool) -> Array | None:
+        fitted = self.options.get(name)
+        if given is not None and fitted is None:
+            raise TypeError(f"the model was fitted without {name}=, so it cannot be given for new rows")
+        if given is None:
+            is_there = is_number(fitted) or (fitted not in (None, _ARRAY) and is_frame(new) and fitted in Frame(new))
+            if fitted is None or not (is_there or required):
+                return None
+            if not is_there:
+                named = "" if fitted == _ARRAY else f"a column {fitted!r} or "
+                example = "trials=1 gives probabilities" if name == "trials" else "offset=0 leaves it out"
+                raise DataError(f"the model has {name}, so new rows need {named}{name}=; {example}")
+        return option_column(fitted if given is None else given, new, length, name)
+
+    def read_new(
+        self, new: Any, like: Sequence[Design], offset: Any, trials: Any, precision: Any, trusting: bool = False
+    ) -> NewRows:
+        """`like` has the fitted designs, whose columns the new ones must store in the same way.
+
+        `trusting` takes a matrix to be complete without looking.
+        """
+        check_paired({"new": new, "offset": offset, "trials": trials, "precision_weights": precision})
+        readings, designs, missing = [], [], None
+        if self.formula is None:
+            designs = [self._new_matrix(new)]
+            length = len(designs[0])
+            missing = _unknown_rows(designs[0])[0] if length and not trusting else None
+            frame = self._second_source(new, designs[0]) if self.second_formulas else None
+        else:
+            readings, frame = [self.formula.read(new, response=False)], new
+            length = len(readings[0].missing)
+        readings += [formula.read(frame, response=False) for formula in self.second_formulas]
+        options = (("offset", offset, True), ("trials", trials, True), ("precision_weights", precision, False))
+        columns = [self.new_option(name, given, new, length, required) for name, given, required in options]
+        if self.formula is not None and (own := readings[0].offset) is not None:
+            columns[0] = own if columns[0] is None else columns[0] + own
+        for reading in readings:
+            missing = _either(missing, reading.missing)
+        for column, (name, *_) in zip(columns, options, strict=True):
+            missing = missing if column is None else _either(missing, _unknown(column, name))
+        used = ~missing if missing is not None and missing.any() else None
+        designs += [reading.design(used) for reading in readings]
+        designs = [design.stored_like(fitted) for design, fitted in zip(designs, like, strict=True)]
+        if used is None:
+            return NewRows(designs, columns[0], columns[1], columns[2], length, None)
+        rows = np.flatnonzero(used)
+        offset, trials, precision = (None if column is None else column[rows] for column in columns)
+        return NewRows([design.take(rows) for design in designs], offset, trials, precision, length, rows)
+
+    def check_unchanged(self, designs: Sequence[Design]) -> None:
+        for design, fingerprint in zip(designs, self.fingerprints, strict=True):
+            if fingerprint is not None and not is_small(design) and not np.array_equal(checksum(design), fingerprint):
+                raise DataError("the data has changed since the fit, and was too large to copy; fit it again")
+
+    def groups(self, cluster: Any) -> Array:
+        """Each fitted row's cluster, as a code."""
+        if self.streamed:
+            raise needs_memory("clustering the errors")
+        if isinstance(cluster, str):
+            if self.frame is None:
+                raise DataError(f"cluster={cluster!r} names a column, but the fit has no data frame; pass its values")
+            cluster = Frame(self.frame).raw(cluster)
+        check_paired({"the data": self, "cluster": cluster})
+        codes = same_length(as_labels(cluster, "cluster").codes, self.length, "cluster")
+        codes = codes if self.rows is None else codes[self.rows]
+        if codes.min() < 0:
+            row = int(codes.argmin() if self.rows is None else self.rows[codes.argmin()])
+            raise DataError(f"the cluster is missing in row {row}; fill it in, or fit without that row", row)
+        return np.unique(codes, return_inverse=True)[1]
+
+
+def _snapshot(source: Any) -> Any:
+    """The frame as it is now, for looking up clusters later. Plain arrays are kept only if they are cheap to copy."""
+    if hasattr(source, "iloc"):
+        return source.copy(deep=source.size <= SMALL)
+    if not isinstance(source, Mapping | np.ndarray):
+        return copy.copy(source)
+    frame = Frame(source)
+    return (
+        {name: copy.copy(frame.raw(name)) for name in frame.names} if len(frame) * len(frame.names) <= SMALL else None
+    )

@@ -1,0 +1,170 @@
+"""Least squares, and the exact posterior of a linear model with Normal priors."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from estimand.data.design import Design
+from estimand.errors import DataError, NoEstimateError
+from estimand.families.normal import Normal
+from estimand.methods.regression.basis import Basis, choose
+from estimand.methods.regression.glm import Exponential
+from estimand.methods.regression.model import Model
+from estimand.methods.regression.objective import Objective, Predictors, add_parts
+from estimand.methods.regression.priors import Priors, penalty_of
+from estimand.methods.regression.response import Response
+from estimand.methods.regression.solution import GLMSolution
+from estimand.methods.regression.streamed.squares import suited
+from estimand.model.links import IDENTITY
+from estimand.numerics.types import Array
+
+_KERNEL = Exponential(Normal, IDENTITY)
+# Values of sd whose posterior density is this far below the peak, in logarithms, are left out.
+_NEGLIGIBLE = 22.0
+_NODES = 64
+# A step from a pilot that gains only this share of the squares leaves nothing to refine.
+_PILOT_GAIN = 0.01
+
+
+def residual_df(response: Response, size: int) -> float:
+    n = response.n if response.sampling is None else response.n_rows
+    if (spare := response.spare(size)) <= 0:
+        advice = "Use fewer terms or more rows, or a prior such as prior=es.Normal(0, 1)"
+        raise NoEstimateError(
+            f"there is no estimate of the spread: {n:g} observations leave nothing over once {size} coefficients "
+            f"are fitted. {advice}"
+        )
+    return spare
+
+
+def _misfit(basis: Basis, y: Array, weights: Array | None, point: Array) -> tuple[float, Array]:
+    """The residual sum of squares and Z'Wr, from the residuals themselves so that nothing cancels."""
+
+    def summarise(span: slice) -> tuple[float, Array]:
+        block = basis.block(span)
+        residuals = y[span] - block.times(point)
+        weighted = residuals if weights is None else residuals * weights[span]
+        return weighted.dot(residuals), block.sums(weighted)
+
+    return basis.fold(summarise, add_parts)
+
+
+def _sums(basis: Basis, response: Response, y: Array, point: Array) -> tuple[float, Array, Array | None]:
+    """The same over all the rows, and for a stream their cross product."""
+    if response.stream is None:
+        return *_misfit(basis, y, response.weight, point), None
+    loss, score, gram, _ = Objective(_KERNEL, Predictors((basis,)), response).totals(point, "expected")
+    return 2 * loss, score, gram
+
+
+def least_squares(model: Model, design: Design, response: Response) -> GLMSolution:
+    y, weights = response.y if response.offset is None else response.y - response.offset, response.weight
+    basis = choose(design, weights)
+    point = basis.project(y, weights)
+    for _ in range(3):
+        # Refining on the residuals recovers the digits that the normal equations lose.
+        if response.stream is None:
+            squares, score = _misfit(basis, y, weights, point)
+        else:
+            basis, point, squares, score = suited(Objective(_KERNEL, Predictors((basis,)), response), point)
+        step = basis.inverse.dot(score)
+        gain = step.dot(score)
+        point = point + step
+        if gain <= (1e-6 if response.stream is None else _PILOT_GAIN) * squares:
+            break
+    if not squares < np.inf:
+        raise DataError("the response is too large to square; change its units")
+    squares = max(float(squares - gain), 0.0)
+    dispersion, df = model.dispersion, np.inf
+    if dispersion is None:
+        df = residual_df(response, basis.size)
+        dispersion = squares / df
+    solution = GLMSolution(
+        model, _KERNEL, Predictors((basis,)), response, point, basis.inverse, squares / 2, dispersion
+    )
+    solution.df, solution.pearson, solution.method = df, squares, "least squares"
+    return solution
+
+
+class Posterior(NamedTuple):
+    """A mixture over values of sd. Given each, the coefficients are independent Normals along `axes`.
+
+    `means` and `variances` have a row for each axis and a column for each value of sd.
+    """
+
+    sd: Array
+    log_weights: Array
+    centre: Array
+    axes: Array
+    means: Array
+    variances: Array
+
+
+def _given_sd(
+    sd: Array, unit: float, shares: Array, pulls: tuple[Array, Array], squares: float, n: float
+) -> tuple[Array, Array, Array]:
+    """Each sd's log evidence, means and variances. `shares` is the data's part of each axis's precision at `unit`."""
+    ratio = (unit / sd) ** 2
+    precision = np.outer(shares, ratio) + (1 - shares)[:, None]
+    pull = np.outer(pulls[0], ratio) + pulls[1][:, None]
+    log_evidence = (
+        0.5 * (pull * pull / precision - np.log(precision)).sum(axis=0) - n * np.log(sd) - squares / (2 * sd**2)
+    )
+    return log_evidence, pull / precision, 1 / precision
+
+
+def ridge(model: Model, design: Design, response: Response, priors: Priors) -> GLMSolution:
+    """An unknown sd is integrated out, with a flat prior on its logarithm, or on itself if the fit can be exact."""
+    y, weights = response.y if response.offset is None else response.y - response.offset, response.weight
+    basis = choose(design, weights, shrunk=priors.shrunk(design))
+    predictors, n, held = Predictors((basis,)), response.n, model.dispersion
+    penalty, point = penalty_of(model, priors, predictors), basis.project(y, weights)
+    assert penalty is not None
+    squares, score, gram = _sums(basis, response, y, point)
+    if gram is None:
+        gram = basis.cross if basis.whitener is None and design.sparse is None else basis.gram(weights)
+    stiffness = -penalty(point)[2]
+    precision = 1.0 if response.precision is None else response.precision.mean()
+    unit = float(np.sqrt(held or np.var(y) * precision or y[0] ** 2 or 1.0))
+    for _ in range(1 if held else 4):
+        try:
+            shares, axes = linalg.eigh(gram / unit**2, gram / unit**2 + stiffness)
+        except linalg.LinAlgError:
+            raise NoEstimateError("the prior is too wide to settle the redundant columns; narrow it") from None
+        shares = np.clip(shares, 0.0, 1.0)
+        step = axes @ (axes.T @ (score / unit**2 + penalty(point)[1]))
+        point, before = point + step, squares
+        squares, score = squares - step @ (2 * score - gram @ step), score - gram @ step
+        if squares < 1e-3 * before:  # too much has cancelled
+            squares, score, _ = _sums(basis, response, y, point)
+        pulls = axes.T @ score / unit**2, axes.T @ penalty(point)[1]
+        counted = n - (np.count_nonzero(shares > 1e-12) >= n)
+        low, high = (0.0, 0.0) if held else (-12.0, 24.0)
+        for _ in range(1 if held else 6):
+            grid = np.linspace(low, high, 1 if held else _NODES)
+            log_evidence, means, variances = _given_sd(unit * np.exp(grid), unit, shares, pulls, squares, counted)
+            alive = np.flatnonzero(log_evidence >= log_evidence.max() - _NEGLIGIBLE)
+            if len(alive) > 0.8 * _NODES:
+                break
+            low, high = grid[max(alive[0] - 1, 0)], grid[min(alive[-1] + 1, len(grid) - 1)]
+        sd, best = unit * np.exp(grid), grid[log_evidence.argmax()]
+        unit *= np.exp(best)
+        if abs(best) < 3:
+            break
+    else:
+        raise NoEstimateError("the model fits the data exactly, so sd has no posterior; hold it, as in es.Normal(sd=1)")
+    log_weights = log_evidence - np.logaddexp.reduce(log_evidence)
+    chances = np.exp(log_weights)
+    mean = means @ chances
+    apart = (means - mean[:, None]) * np.sqrt(chances)
+    cov = axes @ (np.diag(variances @ chances) + apart @ apart.T) @ axes.T
+    step, variance = axes @ mean, float(np.exp(2 * np.log(sd) @ chances))
+    estimate, loss = point + step, max(squares - step @ (2 * score - gram @ step), 0.0) / 2
+    solution = GLMSolution(model, _KERNEL, predictors, response, estimate, cov / variance, loss, variance)
+    solution.posterior, solution.method = (
+        Posterior(sd, log_weights, point, axes, means, variances),
+        "its exact posterior",
+    )
+    solution._best_dispersion, solution.pearson = variance, solution.deviance
+    return solution

@@ -1,0 +1,167 @@
+"""Which of a model's holes follow covariates, through which links, and which are held or constant."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimand.families.base import Distribution, Spelling
+from estimand.families.categorical import Categorical
+from estimand.families.family import Family
+from estimand.methods.regression.glm import has_kernel
+from estimand.model import holes
+from estimand.model.links import FOR_PROBABILITIES, LOGIT, Link, link_named, natural_link
+from estimand.model.priors import priors_of
+from estimand.numerics.types import Value
+
+# One link for the main parameter, or a link for each of some parameters.
+LinkOption = str | Mapping[str, str] | None
+
+
+class Form:
+    """What a model's programs depend on: its flat family, spelling, links and pattern of holes, but no values.
+
+    The main formula sets each of `mains`, and each of `varying` has a formula of its own.
+    """
+
+    def __init__(
+        self,
+        family: Any,
+        spelling: Spelling,
+        mains: tuple[str, ...],
+        held: tuple[str, ...],
+        varying: tuple[str, ...],
+        priors: Any,
+        links: tuple[tuple[str, str], ...],
+    ) -> None:
+        """`priors` and `links` have pairs of a parameter's name and its prior, or its link."""
+        self.family, self.spelling, self.mains, self.held, self.varying = family, spelling, mains, held, varying
+        self.priors, self.centre = dict(priors), mains[0]
+        self.constants = tuple(name for name in spelling.constraints if name not in (*mains, *held, *varying))
+        self.trials = holes.trial_names(family)
+        self.links = {name: self._link(name, dict(links).get(name)) for name in (*mains, *varying)}
+        self.link = self.links[self.centre]
+        searched = getattr(family, "searched_as", None) or spelling
+        self.ranges = {name: searched.constraints.get(name, spelling.constraints[name]) for name in self.constants}
+        self.ranges |= {name: prior.constraint for name, prior in priors}
+        powers = getattr(family, "dispersion_powers", {})
+        self.spread = next((name for name in spelling.constraints if name in powers), None)
+        self.power = powers.get(self.spread, 0.0)
+        self.is_glm = has_kernel(family) and not varying and not priors
+        declared = {name: own.irregular for name, own in family._declared.items() if name not in held}
+        self.edges = tuple(name for name, kind in declared.items() if kind == "edge")
+        self.kinks = tuple(name for name, kind in declared.items() if kind == "kink")
+
+    def _link(self, name: str, chosen: str | None) -> Link:
+        constraint, title = self.spelling.constraints[name], self.family.__name__
+        if self.family is Categorical:
+            if chosen not in (None, "softmax"):
+                raise ValueError(f"Categorical's link is softmax, not {chosen!r}")
+            return LOGIT
+        if chosen == "softmax" or (chosen in FOR_PROBABILITIES and constraint.low == 0 and constraint.high != 1):
+            raise ValueError(f"the {chosen} link is for probabilities, and {title}'s {name} is not one")
+        return natural_link(constraint) if chosen is None else link_named(chosen)
+
+    def member(self, etas: Sequence[Value], others: Mapping[str, Value], precision: Value = None) -> Any:
+        """The distribution at these linear predictors, with the `others` of its parameters and settings."""
+        values = {name: link.inverse(eta) for (name, link), eta in zip(self.links.items(), etas, strict=True)}
+        return self.weighted({**others, **values}, precision)
+
+    def constants_at(self, point: Any) -> dict[str, Any]:
+        """The parameters that are the same in every row, whose coordinates end `point`."""
+        coordinates = point[len(point) - len(self.constants) :]
+        return {name: self.ranges[name].from_real(u) for name, u in zip(self.constants, coordinates, strict=True)}
+
+    def weighted(self, values: dict[str, Value], precision: Value) -> Any:
+        if precision is not None and self.spread is not None:
+            values[self.spread] = values[self.spread] * precision**-self.power
+        return self.family._trusted(dict.fromkeys(self.spelling.constraints) | values, self.spelling)
+
+
+_form = functools.lru_cache(maxsize=256)(Form)
+
+
+def _chosen_links(link: LinkOption, mains: Sequence[str], linked: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+    """`linked` has what users call each parameter that has a formula."""
+    if not isinstance(link, Mapping):
+        return () if link is None else tuple((name, link) for name in mains)
+    names = {label: name for name, label in linked.items()}
+    if unknown := link.keys() - names.keys():
+        raise ValueError(f"link= names {min(unknown)}, but the parameters with formulas are {', '.join(names)}")
+    return tuple(sorted((names[label], own) for label, own in link.items()))
+
+
+class Model(NamedTuple):
+    """`held` has the given parameters and settings by their flat names, except for numbers of trials."""
+
+    family: Any
+    form: Form
+    held: dict[str, Any]
+    link: LinkOption
+    formulas: dict[str, str]
+    labels: dict[str, str]
+    # Whether X is read as the x of a curve, and not as a design.
+    is_curve: bool = False
+
+    @classmethod
+    def of(cls, family: Distribution, link: LinkOption) -> "Model":
+        own: Distribution
+        if isinstance(family, Categorical):
+            own, mains, labels = family, ("probs",), {"probs": "probs", "levels": "levels"}
+            if family._given["probs"] is not None:
+                raise ValueError("the formula sets Categorical's probs, so leave them out; priors go in prior=")
+        elif isinstance(family, Family) and family.is_parametric:
+            spelled, mains = holes.with_main(family)  # type: ignore[assignment]
+            own, labels = holes.flat(spelled), holes.labels(spelled)
+        else:
+            raise TypeError(f"regress takes a family of one column with parameters, not a {type(family).__name__}")
+        formulas, held = own._formulas, {}
+        for name, value in own._held.items():
+            if value is not None and not (name in own._setting_names and holes.own_name(name) == "n"):
+                if type(value) is np.ndarray:
+                    raise ValueError(f"{name} must be one number in a regression; precision_weights= varies it by row")
+                held[name] = value
+        priors = tuple(priors_of(own.replace(**dict.fromkeys(formulas))).items()) if own._priors else ()
+        links = _chosen_links(link, mains, {name: labels[name] for name in (*mains, *formulas)})
+        form = _form(type(own), own._spelling, mains, tuple(held), tuple(formulas), priors, links)  # type: ignore[arg-type]
+        if on_edge := [name for name in form.edges if name in formulas]:
+            raise ValueError(f"{on_edge[0]} is an edge of {type(family).__name__}'s support, so it can have no formula")
+        return cls(family, form, held, link, formulas, labels)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (self.family, self.link, self.held, self.is_curve)
+
+    def with_values(self, values: Mapping[str, Any]) -> "Model":
+        """With some holes held, by their flat names."""
+        return Model.of(holes.replaced(self.spelled, values), self.link)
+
+    @property
+    def spelled(self) -> Family:
+        """The family, in the spelling that has its main parameter."""
+        return holes.with_main(self.family)[0]
+
+    @property
+    def trials(self) -> Any:
+        """Those that the family was given, if any."""
+        return next((holes.flat(self.family)._given[name] for name in self.form.trials), None)
+
+    @property
+    def prefixes(self) -> list[str]:
+        """What goes before the names of each predictor's coefficients."""
+        if self.form.family is Categorical:
+            return [f"{level}~" for level in self.held["levels"][1:]]
+        named = [f"{self.labels[name]}~" for name in self.form.links]
+        return named if len(self.form.mains) > 1 else ["", *named[1:]]
+
+    @property
+    def dispersion(self) -> float | None:
+        """None if it is to be estimated."""
+        spread = self.form.spread
+        if spread is None:
+            return 1.0
+        return float(self.held[spread] ** (1 / self.form.power)) if spread in self.held else None
+
+
+def _rebuilt(family: Distribution, link: LinkOption, held: dict[str, Any], is_curve: bool) -> Model:
+    return Model.of(family, link)._replace(held=held, is_curve=is_curve)

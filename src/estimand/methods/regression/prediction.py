@@ -1,0 +1,264 @@
+"""Means, their intervals, and the distributions of new observations."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from estimand.data.columns import refuse_first
+from estimand.data.fold import SMALL_BLOCK, spans
+from estimand.families.binomial import Bernoulli
+from estimand.families.categorical import Categorical
+from estimand.families.family import Family
+from estimand.families.normal import LogNormal, Normal
+from estimand.families.symmetric import Cauchy, StudentT
+from estimand.methods.regression.averaged import LogStudentT, averaged
+from estimand.methods.regression.estimates import critical
+from estimand.methods.regression.general import softmax
+from estimand.methods.regression.linear import Posterior
+from estimand.methods.regression.objective import Predictors
+from estimand.methods.regression.solution import Solution
+from estimand.model.links import IDENTITY
+from estimand.numerics.seeds import own_rng
+from estimand.numerics.triangle import root_of
+from estimand.numerics.types import Array, Value
+
+# The rule for the main predictor: its reach in standard errors, its widest spacing, and its most nodes on a side.
+_REACH, _SPACING, _MOST_NODES = 6.0, 0.75, 1500
+_SECOND_RULE = np.polynomial.hermite_e.hermegauss(5)
+_SOFTMAX_DRAWS = 1 << 9
+
+
+def _mixture_nodes(family: Any, means: Array, sds: Array, log_weights: Array, rows: Array) -> tuple[Family, Array]:
+    members = family._trusted(dict(zip(family._standard.constraints, (means[rows], sds[rows]), strict=True)))
+    return members, np.broadcast_to(log_weights, (len(rows), len(log_weights)))
+
+
+def posterior_of(
+    posterior: Posterior, centres: Array, loadings: Array, noise: Value = 0.0, family: Any = Normal
+) -> Family:
+    """The posterior of linear combinations with these `loadings` on its axes, plus `noise` times the variance."""
+    means = centres[:, None] + loadings @ posterior.means
+    sds = np.sqrt(loadings**2 @ posterior.variances + np.reshape(noise, (-1, 1)) * posterior.sd**2)
+    if len(posterior.sd) == 1:
+        return family._trusted(dict(zip(family._standard.constraints, (means[:, 0], sds[:, 0]), strict=True)))
+    return averaged(functools.partial(_mixture_nodes, family, means, sds, posterior.log_weights), len(centres))
+
+
+class Prediction:
+    """The linear predictors of some rows, with their uncertainty."""
+
+    def __init__(
+        self,
+        solution: Solution,
+        predictors: Predictors,
+        offset: Any,
+        trials: Any,
+        precision: Any,
+        etas: Array | None = None,
+    ) -> None:
+        """`etas` has the predictors, if they are known."""
+        self.solution, self.form, self.trials, self.precision = solution, solution.model.form, trials, precision
+        self._predictors, self._offset = predictors, offset
+        self.etas = self._at(solution.point) if etas is None else etas
+        self.length = self.etas.shape[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_predictors": None, "cov": self.cov}
+
+    def _at(self, point: Array) -> Array:
+        predictors = self._predictors
+        if len(predictors.bases) == 1:
+            eta = predictors.widest.predictor(point)
+            return (eta if self._offset is None else eta + self._offset)[None]
+
+        def compute(span: slice) -> Array:
+            etas = predictors.etas(predictors.blocks(span), point, None if self._offset is None else self._offset[span])
+            return np.array([np.broadcast_to(eta, span.stop - span.start) for eta in etas]).T
+
+        return predictors.widest.each_row(compute).T
+
+    @cached_property
+    def cov(self) -> Array:
+        """Of each row's predictors."""
+        predictors, root = self._predictors, root_of(self.solution.cov).T
+
+        def compute(span: slice) -> Array:
+            loadings = np.stack(predictors.changes(predictors.blocks(span), root), axis=1)
+            return np.einsum("rik,rjk->rij", loadings, loadings)
+
+        return predictors.widest.each_row(compute, filled=True)
+
+    def member(self, etas: Sequence[Value], others: dict[str, Any], rows: Any = slice(None)) -> Any:
+        form, count = self.form, len(self.form.links)
+        others = others | (form.constants_at(etas) if len(etas) > count else {})
+        if self.trials is not None:
+            others |= dict.fromkeys(form.trials, self.trials[rows])
+        return form.member(etas[:count], others, None if self.precision is None else self.precision[rows])
+
+    @property
+    def plain(self) -> Any:
+        """Each row's distribution, as if the estimates were the truth."""
+        return self.member(list(self.etas), self.solution.others)
+
+    def means(self, etas: Array | None = None) -> Array:
+        etas = self.etas if etas is None else etas
+        if self.form.family is Categorical:
+            return np.exp(softmax(list(etas), self.length)).T
+        if self.form.is_glm and not self.form.trials:
+            return self.form.link.inverse(etas[0])
+        member = self.member(list(etas), self.solution.params)
+        means = np.array(member.mean)
+        # Both tails can be too heavy for a mean, but the middle is always there.
+        return np.where(np.isnan(means), member.median, means) if np.isnan(means).any() else means
+
+    def _exact(self, noise: Value, family: Any = Normal) -> Family:
+        posterior, basis = self.solution.posterior, self._predictors.bases[0]
+        assert posterior is not None
+        loadings = basis.each_row(lambda span: basis.block(span).times(posterior.axes), filled=True)
+        return posterior_of(posterior, self._at(posterior.centre)[0], loadings, noise, family)
+
+    def _level_intervals(self, z: float) -> tuple[Array, Array]:
+        """For each level's probability, on the scale of its log odds."""
+        logs = softmax(list(self.etas), self.length).T
+        ends = []
+        for level in range(logs.shape[1]):
+            others = np.delete(logs, level, axis=1)
+            rest = special.logsumexp(others, axis=1)
+            slopes = np.insert(-np.exp(others - rest[:, None]), level, 1.0, axis=1)[:, 1:]
+            half = z * np.sqrt(np.einsum("ri,rij,rj->r", slopes, self.cov, slopes))
+            ends.append(special.expit(logs[:, level] - rest + np.array([-half, half])))
+        low, high = np.stack(ends, axis=-1)
+        return low, high
+
+    def mean_interval(self, level: float) -> tuple[Array, Array]:
+        """The means at the two points of the predictors' confidence region that move them most."""
+        solution, form = self.solution, self.form
+        z = critical(level, solution.df)
+        if form.family is Categorical:
+            return self._level_intervals(z)
+        if solution.posterior is not None and form.family is Normal:
+            low, high = self._exact(0.0).quantile([[0.5 - level / 2], [0.5 + level / 2]])
+            return low, high
+        cov, errors = self.cov, np.sqrt(np.diagonal(self.cov, axis1=1, axis2=2).T)
+        if solution.on_logs and solution.df < np.inf:
+            # The mean has half the variance in its exponent, and that is estimated too.
+            variance = solution.dispersion / (1.0 if self.precision is None else self.precision)
+            errors = np.sqrt(errors**2 + variance**2 / (2 * solution.df))
+        shift = z * errors
+        if form.family is Normal and form.link is IDENTITY:
+            return self.etas[0] - shift[0], self.etas[0] + shift[0]
+        if len(self.etas) > 1:
+            nudges = 1e-3 * np.eye(len(errors))[:, :, None] * errors
+            slopes = np.array([self.means(self.etas + nudge) - self.means(self.etas - nudge) for nudge in nudges])
+            slopes = np.nan_to_num(slopes / errors)
+            shift = np.einsum("rij,jr->ir", cov, slopes)
+            shift = np.nan_to_num(z * shift / np.sqrt((shift * slopes).sum(axis=0)))
+        ends = np.array([self.means(self.etas - shift), self.means(self.etas + shift)])
+        if form.link.name == "inverse":
+            crossed = np.sign([self.etas[0] - shift[0], self.etas[0] + shift[0]]) != np.sign(self.etas[0])
+            ends = np.where(crossed, np.copysign(np.inf, self.etas[0]), ends)
+        most = 1.0 if form.family is Bernoulli else self.trials if form.trials else np.inf
+        low, high = (np.clip(pick(*ends), form.family.support.low, most) for pick in (np.minimum, np.maximum))
+        return low, high
+
+    def _rule(self) -> tuple[Array, Array]:
+        """Standard Normal nodes for the predictors with formulas, and their log weights.
+
+        The main one's nodes are closer than an observation can tell apart, or the mixture would be a comb.
+        """
+        etas, others, count = self.etas, self.solution.others, len(self.form.links)
+        error = np.sqrt(self.cov[:, 0, 0])
+        here, moved = (self.member([etas[0] + step * error, *etas[1:count]], others) for step in (0.0, 1e-3))
+        if self.form.family in (StudentT, Cauchy):
+            ratio = np.abs(moved.loc - here.loc) / here.scale
+        elif np.isfinite(here.sd).all() and self.form.family.support.whole:
+            ratio = np.abs(moved.mean - here.mean) / here.sd
+        else:
+            ratio = np.abs(moved.median - here.median) / np.ptp(here.quantile([[0.16], [0.84]]), axis=0) * 2
+        spacing = _SPACING / np.hypot(1.0, 1e3 * np.nan_to_num(ratio, posinf=0.0).max(initial=0.0))
+        main = np.linspace(-_REACH, _REACH, 2 * min(int(np.ceil(_REACH / spacing)), _MOST_NODES) + 1)
+        nodes = np.array(list(itertools.product(main, *[_SECOND_RULE[0]] * (count - 1)))).T
+        weights = itertools.product(np.exp(-0.5 * main**2), *[_SECOND_RULE[1]] * (count - 1))
+        return nodes, np.log(np.prod(list(weights), axis=1))
+
+    def _nodes(self, roots: Array, nodes: Array, log_weights: Array, rows: Array) -> tuple[Family, Array]:
+        centres = self.etas[: len(nodes), rows, None]
+        etas = centres + np.einsum("rij,jn->irn", roots[rows], nodes)
+        allowed = self._in_range(etas[0])
+        logs = np.where(allowed, log_weights, -np.inf)
+        members = self.member(list(np.where(allowed, etas, centres)), self.solution.others, (rows, None))
+        return members, logs - np.log(allowed @ np.exp(log_weights))[:, None]
+
+    def _in_range(self, eta: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return self.form.spelling.constraints[self.form.centre].contains(self.form.link.inverse(eta))
+
+    def _levels_predictive(self) -> list[Categorical]:
+        from scipy.stats import qmc
+
+        levels = self.solution.model.held["levels"]
+        draws = special.ndtri(qmc.Sobol(len(self.etas), rng=own_rng()).random(_SOFTMAX_DRAWS))
+        draws, roots, found = np.vstack([draws, -draws]).T, _roots(self.cov), []
+        for span in spans(self.length, SMALL_BLOCK // 64):
+            etas = self.etas[:, span, None] + np.einsum("rij,jn->irn", roots[span], draws)
+            probs = np.exp(softmax([eta.ravel() for eta in etas], etas[0].size)).reshape(len(levels), *etas[0].shape)
+            found += [Categorical._trusted({"probs": row, "levels": levels}) for row in probs.mean(axis=2).T]
+        return found
+
+    def prediction_interval(self, level: float) -> Any:
+        dist = self.predictive()
+        if type(dist) not in (Normal, StudentT):
+            return dist.quantile([[0.5 - level / 2], [0.5 + level / 2]])
+        *_, centre, scale = dist._given.values()
+        half = critical(level, self.solution.df if type(dist) is StudentT else np.inf) * scale
+        return centre - half, centre + half
+
+    def predictive(self) -> Any:
+        solution, form = self.solution, self.form
+        noise = 1.0 if self.precision is None else 1 / self.precision
+        if form.family is Categorical:
+            return self._levels_predictive()
+        if solution.posterior is not None:
+            return self._exact(noise, form.family)
+        is_squares = getattr(solution.kernel, "family", None) is Normal
+        if is_squares or (form.family is Normal and form.link is IDENTITY and not form.varying):
+            variance = solution.dispersion if is_squares else solution.variance
+            centre = form.link.inverse(self.etas[0])
+            slope = {"identity": 1.0, "log": centre}.get(form.link.name)
+            if slope is not None:
+                scale = np.sqrt(variance * noise + slope**2 * self.cov[:, 0, 0])
+                if solution.df == np.inf:
+                    family = LogNormal if solution.on_logs else Normal
+                    return family._trusted(dict(zip(family._standard.constraints, (centre, scale), strict=True)))
+                return (LogStudentT if solution.on_logs else StudentT)._trusted(
+                    {"df": np.float64(solution.df), "loc": centre, "scale": scale}
+                )
+        if self.precision is not None:
+            problem = "row {row} has a precision weight of 0, so a new observation there has no distribution"
+            refuse_first(self.precision == 0, self.precision, problem)
+        problem = f"the {form.link.name} link gives row {{row}} a mean of {{value}}, which is out of range"
+        refuse_first(~self._in_range(self.etas[0]), form.link.inverse(self.etas[0]), problem)
+        count = len(form.links)
+        nodes = functools.partial(self._nodes, _roots(self.cov[:, :count, :count]), *self._rule())
+        mixture = averaged(nodes, self.length)
+        return Bernoulli(np.minimum(mixture.mean, 1.0)) if form.family is Bernoulli else mixture
+
+
+def fitted(solution: Solution, rows: Array | None = None) -> Prediction:
+    """Of the fitted rows, or of some of them."""
+    predictors, response = solution.predictors, solution.response
+    if rows is not None:
+        predictors, response = predictors.over([d.take(rows) for d in solution.designs]), response.take(rows)
+    return Prediction(solution, predictors, response.offset, response.trials, response.precision)
+
+
+def _roots(covs: Array) -> Array:
+    """Lower triangular roots of covariances that may be singular."""
+    errors = np.sqrt(np.diagonal(covs, axis1=1, axis2=2))
+    correlations = np.nan_to_num(covs / errors[:, :, None] / errors[:, None, :])
+    return errors[:, :, None] * np.linalg.cholesky(correlations + 1e-12 * np.eye(covs.shape[1]))

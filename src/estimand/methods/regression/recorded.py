@@ -1,0 +1,103 @@
+"""Responses against their fitted distributions, allowing for how they were recorded: their scores, and new draws."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from estimand.data.rows import Rows
+from estimand.engine.likelihood import row_log_likelihoods
+from estimand.errors import DataError
+from estimand.families.family import Family
+from estimand.methods.regression.response import Response
+from estimand.numerics.types import Array
+
+_MOST_REPEATED = 10_000_000
+
+
+def _ranges(member: Family, response: Response) -> tuple[Any, Any]:
+    """The true values that each row stands for, and those that could have been recorded if that is not all."""
+    rows, lattice = response.recorded(member.support.whole)
+    if lattice is None:
+        return (rows.x, rows.high), rows.window
+    return lattice.span(rows.x, rows.high), rows.window and lattice.span(*rows.window)
+
+
+def _end_tails(member: Family, response: Response) -> list[tuple[Array, Array]]:
+    """The log cdf and log sf at each end of the rows' ranges, given that they were recorded."""
+    ends, window = _ranges(member, response)
+
+    def log_tails(x: Array) -> tuple[Array, Array]:
+        if window is None:
+            return member._log_tails(x)
+        (floor, ceiling), x = window, np.clip(x, *window)
+        below, above, within = (
+            np.where(a < b, member._log_between(a, b, b - a), -np.inf) for a, b in ((floor, x), (x, ceiling), window)
+        )
+        return below - within, above - within
+
+    return [log_tails(end) for end in (ends[:1] if ends[0] is ends[1] else ends)]
+
+
+def _score(log_cdf: Array, log_sf: Array) -> Array:
+    return np.where(log_cdf < log_sf, special.ndtri_exp(log_cdf), -special.ndtri_exp(log_sf))
+
+
+def normal_scores(member: Family, response: Response, rng: np.random.Generator) -> Array:
+    """A count, or a censored or rounded value, takes a random place in its range of probability."""
+    ends, place = _end_tails(member, response), rng.random(len(response.y))
+    pairs = zip(ends[0], ends[-1], strict=True)
+    return _score(*(np.logaddexp(a + np.log1p(-place), b + np.log(place)) for a, b in pairs))
+
+
+def score_ranges(member: Family, response: Response, weights: Array | None) -> Rows:
+    """Each row's whole range of scores, so that a test of them does not rest on one random draw."""
+    low, *high = (_score(*tails) for tails in _end_tails(member, response))
+    return Rows(low, high[0] if high else None, weights)
+
+
+def row_logs(member: Family, response: Response) -> Array:
+    """Each row's log probability, under a distribution that has parameters for each."""
+    rows, lattice = response.recorded(member.support.whole)
+    held = {name: np.broadcast_to(value, len(rows)) for name, value in member._given.items() if np.ndim(value)}
+    if lattice is not None and not lattice.discrete:
+        # Each row has a grid of its own, so it enters as the interval that it stands for.
+        (low, high), window = _ranges(member, response)
+        rows, lattice = Rows(low, high, window=window), None
+    return row_log_likelihoods(member, replace(rows, held=held), lattice)
+
+
+def observations(frequency: Array | None, length: int, rng: Any = None, most: int | None = None) -> Array:
+    """The row of each observation, or of a random `most` of them."""
+    counts = np.ones(length) if frequency is None else frequency
+    if np.any(counts % 1):
+        raise DataError("frequencies that are not whole numbers count no observations that could be simulated")
+    if most is not None and counts.sum() > most:
+        counts = rng.multinomial(most, counts / counts.sum())
+    if frequency is not None and counts.sum() > _MOST_REPEATED:
+        raise DataError(f"the weights stand for over {_MOST_REPEATED:,} observations, which is too many to simulate")
+    return np.repeat(np.arange(length), counts.astype(np.intp))
+
+
+def redrawn(frequency: Array | None, length: int, rng: np.random.Generator) -> Array:
+    """How often each row is drawn, when as many observations as the data has are drawn with replacement."""
+    counts = np.ones(length) if frequency is None else frequency
+    return rng.multinomial(round(counts.sum()), counts / counts.sum()).astype(float)
+
+
+def check_can_draw(response: Response) -> None:
+    if response.upper is not None:
+        raise DataError(
+            "a censored response cannot be simulated, since the data does not say where its exact rows would have "
+            'been censored; use method="resample" for intervals, and plot("qq") to check the fit'
+        )
+
+
+def drawn(member: Family, response: Response, rng: np.random.Generator) -> Array:
+    """A new `y` for each row."""
+    length, window = len(response.y), _ranges(member, response)[1]
+    y = member._sample(rng, (length,)) if window is None else member._quantile_within(rng.random(length), *window)
+    if response.step is not None:
+        y = response.y + response.step * np.rint((y - response.y) / response.step)
+    return y if response.trials is None else y / response.trials

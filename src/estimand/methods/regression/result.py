@@ -1,0 +1,465 @@
+"""A fitted regression."""
+
+import copy
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import special
+
+from estimand.data.arguments import lazily
+from estimand.data.columns import is_lazy, needs_memory
+from estimand.data.pairing import check_paired
+from estimand.data.parts import column_names, used_as
+from estimand.data.rows import Rows
+from estimand.data.weights import is_sampled
+from estimand.errors import DataError
+from estimand.families.binomial import Bernoulli, Binomial
+from estimand.families.categorical import Categorical
+from estimand.families.counts import Poisson
+from estimand.families.normal import LogNormal
+from estimand.methods.regression import diagnostics
+from estimand.methods.regression.at import Fitted
+from estimand.methods.regression.estimates import Estimates, Likelihood, check_interval, quiet
+from estimand.methods.regression.inputs import Inputs
+from estimand.methods.regression.prediction import Prediction, fitted, posterior_of
+from estimand.methods.regression.recorded import (
+    check_can_draw,
+    drawn,
+    normal_scores,
+    observations,
+    redrawn,
+    score_ranges,
+)
+from estimand.methods.regression.solution import GLMSolution, Solution
+from estimand.methods.regression.solve import solve
+from estimand.numerics.seeds import own_rng
+from estimand.numerics.types import Array, Seed
+from estimand.results.result import Estimate, Heading, Part, Scored, Test, count
+
+if TYPE_CHECKING:
+    from estimand.tasks.comparison.compared import Compared
+
+# Overdispersion is worth a note once it is beyond chance, and widens the errors by this much or more.
+_OVERDISPERSED_PVALUE, _OVERDISPERSED = 1e-3, 1.1**2
+
+
+def scattered(values: Array, rows: Array | None, length: int) -> Array:
+    """With NaN for the rows that were left out."""
+    if rows is None:
+        return values
+    result = np.full((length, *values.shape[1:]), np.nan)
+    result[rows] = values
+    return result
+
+
+def refuse_missing(complete: Array | None, length: int) -> None:
+    if complete is not None:
+        row = int(np.setdiff1d(np.arange(length), complete)[0])
+        raise DataError(f"row {row} has a missing value, so it has no distribution; leave it out", row)
+
+
+class Regression(Estimates):
+    """The result of `es.regress`.
+
+    Attributes:
+        deviance: Unscaled. Outside the exponential families it is -2 `loglik`.
+        df: The degrees of freedom of the t tests, which are infinite for z tests.
+        at_limit: Whether the best fit is the family's limit, as a Poisson is a NegativeBinomial's.
+    """
+
+    # The kind of robust errors in use, if any.
+    _robust: str | None = None
+    _clusters: Array | None = None
+
+    def __init__(self, solution: Solution, inputs: Inputs, prior: Any) -> None:
+        self._solution, self._inputs, self.prior = solution, inputs, prior
+        self._names, self._values = solution.predictors.names, solution.predictors.shown(solution.point)
+        self.n, self.n_missing, self.df = solution.response.n, inputs.n_missing, solution.df
+        self.deviance, self.iterations, self.method = solution.deviance, solution.iterations, solution.method
+        self.at_limit = solution.limit_of is not None
+        self.model, self.weighting = solution.asked.family, inputs.weighting
+
+    @cached_property
+    def coef(self) -> dict[str, float]:
+        """On the link's scale. Redundant columns have none."""
+        return dict(zip(self._names, self._values.tolist(), strict=True))
+
+    @cached_property
+    def cov(self) -> Array:  # type: ignore[override]
+        """Of the coefficients, in the order of `coef`."""
+        shown = self._solution.predictors.shown
+        return shown(shown(self._solution.cov).T)
+
+    @property
+    @quiet
+    def params(self) -> dict[str, Any]:
+        """The family's other parameters, held or estimated."""
+        labels = self._solution.model.labels
+        return {labels[name]: value for name, value in self._solution.params.items() if name in labels}
+
+    @property
+    @quiet
+    def loglik(self) -> float:  # type: ignore[override]
+        return self._solution.loglik
+
+    @property
+    def n_params(self) -> int:  # type: ignore[override]
+        return len(self._names) + self._solution.n_others
+
+    @property
+    def link(self) -> str:
+        form = self._solution.model.form
+        return "softmax" if form.family is Categorical else form.link.name
+
+    @property
+    def levels(self) -> tuple[Any, ...] | None:
+        """Of a response that has labels. The first is the reference."""
+        return self._inputs.levels
+
+    @property
+    def dropped(self) -> list[str]:
+        """The columns that are combinations of earlier ones, and so are left out."""
+        predictors = self._solution.predictors
+        named = dict(zip(reversed(predictors.bases), reversed(predictors.prefixes), strict=True))
+        shared = self._solution.model.form.family is Categorical
+        return [
+            ("" if shared else prefix or "") + basis.design.names[column]
+            for basis, prefix in reversed(named.items())
+            for column in basis.dropped
+        ]
+
+    @property
+    def _spare(self) -> float:
+        """The residual degrees of freedom."""
+        size = len(self._names)
+        return (
+            self.n * (1 - size / self.weighting.rows) if self.weighting and self.weighting.sampling else self.n - size
+        )
+
+    @property
+    def dispersion(self) -> float | None:
+        """Pearson's statistic over its degrees of freedom, for an exponential family."""
+        solution, spare = self._solution, self._spare
+        if not isinstance(solution, GLMSolution) or spare <= 0:
+            return None
+        if "pearson" not in vars(solution):
+            self._check_rows()
+        return solution.pearson / spare
+
+    @cached_property
+    def notes(self) -> list[str]:  # type: ignore[override]
+        solution, notes = self._solution, []
+        family = solution.model.form.family
+        if solution.limit_of is not None:
+            notes.append(
+                f"The best {type(self.model).__name__} is its limit, {family.__name__}: {solution.limit_of[1]}."
+            )
+        if edges := (solution.on_edges or solution.model).form.edges:
+            notes.append(f"The estimate of {' and '.join(edges)} is an edge of the data; es.fit gives its interval.")
+        if self.dropped:
+            notes.append(
+                f"Left out as redundant, being constant or combinations of earlier columns: {', '.join(self.dropped)}."
+            )
+        codings = (self._inputs.formula and self._inputs.formula.codings) or {}
+        if alone := [name for name, coding in codings.items() if len(coding.levels) == 1]:
+            notes.append(f"With only one level, these factors have no contrasts to estimate: {', '.join(alone)}.")
+        if self.levels is not None:
+            notes.append(
+                f"The probability is that of {self.levels[1]!r}, against {self.levels[0]!r}."
+                if family is Bernoulli
+                else f"Each level's coefficients are for its log odds against {self.levels[0]!r}."
+            )
+        is_count = family is Poisson or (family is Binomial and np.max(solution.response.trials) > 1)  # type: ignore[arg-type]
+        ratio = (is_count and self._robust is None and self.dispersion) or 0.0
+        if ratio > _OVERDISPERSED and special.chdtrc(self._spare, ratio * self._spare) < _OVERDISPERSED_PVALUE:
+            other = "family=es.NegativeBinomial(), or " if family is Poisson else ""
+            notes.append(
+                f"The counts are overdispersed: their variance is {ratio:.3g} times a {family.__name__}'s, so the "
+                f"standard errors are about {ratio**0.5:.2g} times too small. Use {other}robust() for wider ones."
+            )
+        notes += solution.response.notes
+        if self._robust is not None:
+            notes.append(f"The standard errors are robust ({self._robust}).")
+        return notes
+
+    def _check_rows(self) -> None:
+        self._inputs.check_unchanged(self._solution.designs)
+
+    def _check_in_memory(self, what: str = "a result for every fitted row") -> None:
+        if self._inputs.streamed:
+            raise needs_memory(what)
+        self._check_rows()
+
+    @property
+    def _has_prior(self) -> bool:
+        """Other than Jeffreys', which only corrects a bias."""
+        return bool(self._solution.asked.form.priors) or (self.prior is not None and not isinstance(self.prior, str))
+
+    @property
+    def _is_quadratic(self) -> bool:  # type: ignore[override]
+        return self._solution.is_quadratic and self.prior is None
+
+    def _usual_ends(self, level: float) -> tuple[Array, Array]:
+        if (posterior := self._solution.posterior) is None:
+            return super()._usual_ends(level)
+        shown = self._solution.predictors.shown
+        exact = posterior_of(posterior, shown(posterior.centre), shown(posterior.axes))
+        return tuple(exact.quantile([[0.5 - level / 2], [0.5 + level / 2]]))
+
+    def _check_method(self, method: str) -> None:
+        if method == "wald":
+            return
+        trusts_rows = method == "resample" or (is_sampled(self.weighting) and self._clusters is None)
+        if self._robust is not None and not trusts_rows:
+            raise ValueError(f'a {method} trusts the likelihood, so it cannot use robust errors; use method="resample"')
+        if method == "profile" and (irregular := self._solution.model.form.edges + self._solution.model.form.kinks):
+            raise ValueError(f'the likelihood has a corner in {irregular[0]}; use method="wald" or "resample"')
+        if self._has_prior and (method != "profile" or self._solution.posterior is not None):
+            raise ValueError(f"with this prior the intervals are the posterior's, so there is no {method}")
+        if method != "profile":
+            self._check_in_memory("refitting other data")
+        if method == "bootstrap":
+            check_can_draw(self._solution.response)
+
+    def _approximation(self, solution: Solution | None = None) -> Likelihood:
+        own, solution = self._solution, solution or self._solution
+
+        def named(point: Array) -> dict[str, float]:
+            coef = dict(zip(self._names, solution.predictors.shown(point).tolist(), strict=True))
+            return own.constants(point) | coef
+
+        return Likelihood(None, solution.point, solution.cov, named)
+
+    def _likelihood(self) -> Likelihood:
+        self._check_rows()
+        solution = self._solution.joint or self._solution
+        found = self._approximation(solution)._replace(objective=diagnostics.target(solution, self.prior))
+        if self._robust is None:
+            return found
+        return found._replace(
+            cov=solution.bread * solution.dispersion, sandwich=diagnostics.robust_cov(solution, "HC1", None)
+        )
+
+    def _other_estimates(self) -> dict[str, float]:
+        form, params = self._solution.asked.form, self._solution.params
+        limits = [limit for limit in getattr(form.family, "limits", ()) if self.at_limit]
+        names = {old: new for limit in limits for old, new in limit.carries.items() if new in params}
+        # At a limit, the parameter that it lacks has run to infinity.
+        return {name: params.get(names.get(name, name), np.inf) for name in form.constants}
+
+    def _like(self, solution: Solution) -> "Regression":
+        return Regression(solution, self._inputs, self.prior)
+
+    def _refitted(self, rows: Array, response: Any) -> "Regression":
+        designs = [design.take(rows) for design in self._solution.designs]
+        return self._like(solve(self._solution.asked, designs, response, self.prior))
+
+    def _resampled(self, rng: np.random.Generator) -> "Regression":
+        response, clusters = self._solution.given, self._clusters
+        if clusters is None:
+            counts = redrawn(response.counts, len(response.y), rng)
+        else:
+            counts = redrawn(None, clusters.max() + 1, rng)[clusters]
+            counts = counts if response.counts is None else counts * response.counts
+        rows = np.flatnonzero(counts)
+        return self._refitted(rows, response.take(rows).counted(counts[rows]))
+
+    def _simulated(self, rng: np.random.Generator, most: int | None = None) -> "Regression":
+        rows = observations(self._solution.response.counts, len(self._solution.response.y), rng, most)
+        response, found = self._solution.given.take(rows).counted(None), fitted(self._solution, rows)
+        if self.link == "softmax":
+            y = (found.means().cumsum(axis=1)[:, :-1] < rng.random((len(rows), 1))).sum(axis=1, dtype=float)
+        else:
+            y = drawn(found.plain, response, rng)
+        return self._refitted(rows, response._replace(y=y))
+
+    def _normal_scores(self) -> Rows:
+        response = self._solution.response
+        if self._solution.model.form.family in (Bernoulli, Categorical):
+            raise ValueError("levels follow this family whatever their probabilities; test added terms with es.lr_test")
+        rows = observations(response.counts, len(response.y))
+        given = self._solution.given.take(rows)
+        return score_ranges(fitted(self._solution, rows).plain, given, given.sampling)
+
+    @quiet
+    def robust(self, kind: str | None = None, *, cluster: Any = None) -> "Regression":
+        """This fit with sandwich errors in its table, intervals and predictions.
+
+        Args:
+            kind: "HC0" to "HC3". The default is HC3, or with clusters HC1 for least squares and HC0 otherwise.
+            cluster: A column's name, or a label for each row. G clusters add the factor G / (G - 1), and give
+                t tests on G - 1 degrees of freedom.
+        """
+        if self._has_prior:
+            raise ValueError("with a prior the errors are the posterior's, so there are no robust ones")
+        if (kinks := self._solution.model.form.kinks) and (cluster is not None or not is_sampled(self.weighting)):
+            raise ValueError(f'the likelihood has a corner in {kinks[0]}, and so no sandwich; use method="resample"')
+        self._check_rows()
+        solution = copy.copy(self._solution)
+        groups = None if cluster is None else self._inputs.groups(cluster)
+        if kind is None and groups is None:
+            kind = "HC3" if isinstance(solution, GLMSolution) else "HC1"
+        kind = str(kind or ("HC1" if solution.is_quadratic else "HC0")).upper()
+        solution.cov = diagnostics.robust_cov(solution, kind, groups)
+        if (joint := solution.joint or self._solution).params_stderr:
+            cov = solution.cov if solution.joint is None else diagnostics.robust_cov(joint, "HC1", groups)
+            widening = np.sqrt(cov.diagonal() / joint.bread.diagonal())
+            solution.widen_others(widening / solution.widening)
+            solution.widening = widening
+        if groups is not None:
+            solution.df = int(groups.max())
+        result = self._like(solution)
+        result._robust = kind if groups is None else f"{kind}, {groups.max() + 1:,} clusters"
+        result._clusters = groups
+        return result
+
+    def robust_stderr(self, kind: str | None = None, *, cluster: Any = None) -> dict[str, float]:
+        """The standard errors of `robust(kind, cluster=cluster)`."""
+        return self.robust(kind, cluster=cluster).stderr
+
+    def _prediction(self, new: Any, offset: Any, trials: Any, precision: Any) -> tuple[Any, Array | None, int]:
+        solution, inputs = self._solution, self._inputs
+        if new is None:
+            if not (offset is None and trials is None and precision is None):
+                raise TypeError("offset=, trials= and precision_weights= describe new rows, so pass those too")
+            self._check_in_memory()
+            return fitted(solution), inputs.rows, inputs.length
+        # A missing cell shows in its row's predictor, so most matrices need no pass to look for one.
+        for trusting in (True, False):
+            rows = inputs.read_new(new, solution.designs, offset, trials, precision, trusting)
+            predictors = solution.predictors.over(rows.designs)
+            found = Prediction(solution, predictors, rows.offset, rows.trials, rows.precision)
+            if abs(np.add.reduce(found.etas, None)) < np.inf:
+                break
+        for basis, design in zip(solution.bases, rows.designs, strict=True):
+            basis.refuse_unsupported(design, rows.rows)
+        return found, rows.rows, rows.length
+
+    @quiet
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        interval: str | None = None,
+        level: float | None = None,
+        offset: Any = None,
+        trials: Any = None,
+        precision_weights: Any = None,
+    ) -> Any:
+        """The mean of each new row, or of each fitted one. A row with a missing value gets NaN.
+
+        Args:
+            new: Rows in the form of those fitted. Scanned files and Dask tables give a column that is computed
+                piece by piece.
+            interval: "confidence" for the mean, or "prediction" for a new observation. The result is then an
+                `Estimate`.
+            level: The chance that the interval covers, by default 0.95.
+            offset: For the new rows. This and the next two are looked up in `new` if the fit named a column.
+            trials: For the new rows of a Binomial. `trials=1` gives probabilities.
+            precision_weights: For the new rows, where they change the interval or the mean.
+        """
+        # A LogNormal's mean depends on its spread, and so on these weights.
+        level = check_interval(interval, level, None if type(self.model) is LogNormal else precision_weights)
+        if is_lazy(new) and interval is None:
+            for formula in self._inputs.formulas:
+                new = used_as(new, "labels", formula.labels(column_names(new) or ()))
+            return lazily(self.predict, new, offset=offset, trials=trials, precision_weights=precision_weights)
+        found, rows, length = self._prediction(new, offset, trials, precision_weights)
+        means = scattered(found.means(), rows, length)
+        if interval is None:
+            return means
+        if interval == "confidence":
+            ends = found.mean_interval(level)
+        elif found.form.family is Categorical:
+            raise ValueError("levels have no order, so there is no prediction interval; use predictive(new)")
+        else:
+            ends = found.prediction_interval(level)
+        return Estimate(means, scattered(ends[0], rows, length), scattered(ends[1], rows, length), level, interval)
+
+    @quiet
+    def predictive(
+        self, new: Any = None, *, offset: Any = None, trials: Any = None, precision_weights: Any = None
+    ) -> Any:
+        """The distribution of a new observation at each row, with the coefficients' uncertainty in it.
+
+        The arguments are as for `predict`.
+        """
+        found, rows, length = self._prediction(new, offset, trials, precision_weights)
+        refuse_missing(None if new is None else rows, length)
+        return found.predictive().for_rows(check_paired({"new": new}))
+
+    @quiet
+    def at(self, new: Any, *, offset: Any = None, trials: Any = None, precision_weights: Any = None) -> Fitted:
+        """The fitted distribution at some covariates, with `dist`, `estimate(function)` and `plot()`.
+
+        The arguments are as for `predict`. A dict of single values gives one distribution.
+        """
+        solution = self._solution
+        rows = self._inputs.read_new(new, solution.designs, offset, trials, precision_weights)
+        refuse_missing(rows.rows, rows.length)
+        for basis, design in zip(solution.bases, rows.designs, strict=True):
+            basis.refuse_unsupported(design, None)
+        return Fitted(self, rows, isinstance(new, Mapping) and not any(map(np.ndim, new.values())))
+
+    @quiet
+    def residuals(self, kind: str | None = None, seed: Seed = None) -> Array:
+        """One for each row of the data, and NaN for those left out.
+
+        Args:
+            kind: "response", "pearson", "deviance" (the default for an exponential family), "standardized", or
+                "quantile", which are Normal scores.
+            seed: For quantile residuals, which are random for counts and censored or rounded values. Without
+                one they repeat.
+        """
+        self._check_in_memory()
+        solution, is_level = self._solution, self.link == "softmax"
+        kind = kind or ("response" if is_level else "deviance" if isinstance(solution, GLMSolution) else "quantile")
+        if kind == "quantile" and not is_level:
+            found = normal_scores(fitted(solution).plain, solution.given, own_rng(0 if seed is None else seed))
+        elif seed is not None:
+            raise TypeError('seed= is for "quantile" residuals; the others are not random')
+        else:
+            found = diagnostics.residuals(solution, kind)
+        return scattered(found, self._inputs.rows, self._inputs.length)
+
+    @property
+    @quiet
+    def leverage(self) -> Array:
+        """The diagonal of the hat matrix, and NaN for rows left out. With frequencies, it is for one observation."""
+        self._check_in_memory()
+        return scattered(diagnostics.leverage(self._solution), self._inputs.rows, self._inputs.length)
+
+    def _compared(self) -> "Compared":
+        from estimand.tasks.comparison.regressions import ComparedRegression
+
+        return ComparedRegression(self)
+
+    @quiet
+    def _lr_test_of(self, restricted: Scored, full: Scored, **options: Any) -> Test:
+        from estimand.tasks.comparison.regressions import regression_lr_test
+
+        return regression_lr_test(restricted, full, **options)
+
+    def _parts(self) -> list[Part]:
+        solution, formula = self._solution, self._inputs.formula
+        title = f"{solution.model.form.family.__name__} regression, {self.link} link"
+        parts: list[Part] = [Heading(f"{title}, fitted to {self.observations} by {self.method}")]
+        parts += [] if formula is None else [formula.text]
+        parts.append(self._table("term", tests=not self._has_prior))
+        others = self._others_in_words()
+        return [*parts, *([", ".join(others)] if others else []), *self._closing_parts()]
+
+    def _others_in_words(self) -> list[str]:
+        solution = self._solution
+        others = []
+        for name, value in solution.params.items():
+            if label := solution.model.labels.get(name):
+                error, is_given = solution.params_stderr.get(name), name in (solution.on_edges or solution.model).held
+                others.append(
+                    f"{label} {value:.6g}{' (given)' if is_given else f' (stderr {error:.3g})' if error else ''}"
+                )
+        if isinstance(solution, GLMSolution):
+            others.append(f"deviance {self.deviance:.6g} on {count(max(self._spare, 0))} degrees of freedom")
+        return others

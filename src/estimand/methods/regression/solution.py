@@ -1,0 +1,185 @@
+"""What a solver finds, in working coefficients."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from estimand.data.design import Design
+from estimand.data.fold import SMALL_BLOCK, fold
+from estimand.families.binomial import Bernoulli
+from estimand.families.normal import LogNormal, Normal
+from estimand.methods.regression.basis import Basis
+from estimand.methods.regression.glm import best_dispersion
+from estimand.methods.regression.model import Model
+from estimand.methods.regression.objective import Objective, Predictors
+from estimand.methods.regression.response import Response
+from estimand.numerics.types import Array
+
+if TYPE_CHECKING:
+    from estimand.methods.regression.linear import Posterior
+
+
+class Solution:
+    """A fit through the family's own likelihood. `bread` is the inverse of the kernel's information."""
+
+    method = "maximum likelihood"
+    # Of the estimate of `dispersion`, the factor in the covariance that the kernel leaves out.
+    df = np.inf
+    iterations = 0
+    # The model that was asked for and why this one stands in for it, where this is its limit.
+    limit_of: tuple[Model, str] | None = None
+    # The model that was asked for, where this one holds its edges at their estimates.
+    on_edges: Model | None = None
+    # The maximum of the log-likelihood plus any log prior, where a search of the family's own likelihood found it.
+    height = -np.inf
+    posterior: "Posterior | None" = None
+    # The fit of all the parameters together, where this one describes the coefficients given the others.
+    joint: "Solution | None" = None
+    estimated_size: tuple[float, float] | None = None
+    # The factors by which a sandwich has widened the errors so far.
+    widening: Array | float = 1.0
+    params: dict[str, float]
+    params_stderr: dict[str, float]
+
+    def __init__(
+        self,
+        model: Model,
+        kernel: Any,
+        predictors: Predictors,
+        response: Response,
+        point: Array,
+        bread: Array,
+        loss: float,
+        dispersion: float = 1.0,
+    ) -> None:
+        self.model, self.kernel, self.predictors, self.response = model, kernel, predictors, response
+        self.point, self.bread, self.deviance, self.dispersion = point, bread, 2 * float(loss), dispersion
+        self.cov = bread * dispersion
+
+    @property
+    def on_logs(self) -> bool:
+        """Whether `response` holds logarithms, as it does when a LogNormal is fitted by least squares."""
+        return self.model.form.family is LogNormal and isinstance(self, GLMSolution)
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether the log-likelihood of the coefficients is a parabola."""
+        return getattr(self.kernel, "family", None) is Normal and self.kernel.canonical
+
+    @property
+    def given(self) -> Response:
+        """The response on its own scale."""
+        return self.response._replace(y=np.exp(self.response.y)) if self.on_logs else self.response
+
+    @property
+    def asked(self) -> Model:
+        """The model that was asked for, of which `model` may be the limit."""
+        return self.limit_of[0] if self.limit_of else self.on_edges or self.model
+
+    @property
+    def n_others(self) -> int:
+        """The estimates beside the coefficients. At a limit, those of a component that has vanished still count."""
+        asked, own = self.asked.form, self.model.form
+        return len(asked.constants) + (len(asked.mains) - len(own.mains)) * self.predictors.bases[0].size
+
+    @property
+    def bases(self) -> list[Basis]:
+        """Of the main design, then of each parameter with a formula of its own."""
+        return list(self.predictors.bases[len(self.model.form.mains) - 1 : len(self.model.form.links)])
+
+    @property
+    def designs(self) -> list[Design]:
+        return [basis.design for basis in self.bases]
+
+    def constants(self, point: Array) -> dict[str, float]:
+        """The family's other parameters, where the search had them beside the coefficients."""
+        return self.model.form.constants_at(point)
+
+    def widen_others(self, factors: Array) -> None:
+        """Scale the other parameters' errors. Their `factors` follow those of the coefficients."""
+        errors = self.params_stderr
+        self.params_stderr = dict(zip(errors, (factors[-len(errors) :] * list(errors.values())).tolist(), strict=True))
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.kernel, self.predictors, self.response)
+
+    @cached_property
+    def loglik(self) -> float:
+        return -self.deviance / 2
+
+    @property
+    def variance(self) -> float:
+        """Of a Normal with one spread, in whichever spelling, at a precision weight of 1."""
+        form = self.model.form
+        assert form.spread is not None
+        return float(self.others[form.spread] ** (1 / form.power))
+
+    @property
+    def others(self) -> dict[str, float]:
+        """The parameters with which to predict, other than those that follow covariates."""
+        return self.params
+
+
+class GLMSolution(Solution):
+    """A fit of an exponential family, whose kernel leaves out the dispersion and the saturated log-likelihood."""
+
+    def constants(self, point: Array) -> dict[str, float]:
+        return {}
+
+    @cached_property
+    def pearson(self) -> float:
+        with np.errstate(all="ignore"):
+            return float(self.objective.pearson(self.point))
+
+    @cached_property
+    def _best_dispersion(self) -> float:
+        return self.model.dispersion or best_dispersion(self.kernel.family, self.deviance, self.response)
+
+    def _with_dispersion(self, dispersion: float) -> dict[str, float]:
+        form, params = self.model.form, {name: float(value) for name, value in self.model.held.items()}
+        if self.estimated_size is not None:
+            params["size"] = self.estimated_size[0]
+        if form.spread in form.constants:
+            params[form.spread] = float(dispersion**form.power) if dispersion > 0 or form.power > 0 else np.inf
+        return params
+
+    @cached_property
+    def params(self) -> dict[str, float]:  # type: ignore[override]
+        return self._with_dispersion(self._best_dispersion)
+
+    @property
+    def params_stderr(self) -> dict[str, float]:  # type: ignore[override]
+        return {} if self.estimated_size is None else {"size": self.estimated_size[1]}
+
+    def widen_others(self, factors: Array) -> None:
+        if self.estimated_size is not None:
+            self.estimated_size = self.estimated_size[0], self.estimated_size[1] * float(factors[-1])
+
+    @property
+    def others(self) -> dict[str, float]:
+        return self._with_dispersion(self.dispersion)
+
+    @cached_property
+    def loglik(self) -> float:
+        form, response, dispersion = self.model.form, self.response, self._best_dispersion
+        if dispersion == 0:
+            return np.inf
+
+        params, misfit = self.params, self.deviance / (2 * dispersion)
+        if form.family is Bernoulli:
+            return -misfit
+        if form.family is Normal and response.precision is None:
+            return float(-0.5 * response.n * np.log(2 * np.pi * dispersion) - misfit)
+
+        def saturated(rows: Response) -> float:
+            values = params | {form.centre: rows.y} | ({} if rows.trials is None else {"n": rows.trials})
+            member = form.weighted(values, rows.precision)
+            logs = member._log._logpdf(rows.y) - rows.y if form.family is LogNormal else member._logpdf(rows.observed)
+            return logs.sum() if rows.frequency is None else logs @ rows.frequency
+
+        def total(piece: Response) -> float:
+            return fold(len(piece.y), lambda span: saturated(piece.take(span)), np.add, SMALL_BLOCK)
+
+        return float(response.fold(total, np.add) - misfit)

@@ -1,0 +1,205 @@
+"""Choose the solver for a regression, start it, and finish what it finds."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from estimand.data.design import Design, check_width
+from estimand.errors import EstimationError
+from estimand.families.binomial import Bernoulli, Binomial
+from estimand.families.categorical import Categorical
+from estimand.families.counts import NegativeBinomial, Poisson
+from estimand.families.gamma import Gamma
+from estimand.families.inverse_gaussian import InverseGaussian
+from estimand.families.normal import LogNormal, Normal
+from estimand.methods.curves.predictor import CurveDesign
+from estimand.methods.curves.search import solve_curve
+from estimand.methods.regression.any_family import LAPLACE, covariance_of, solution_at, solve_any
+from estimand.methods.regression.basis import choose
+from estimand.methods.regression.general import Softmax
+from estimand.methods.regression.glm import Exponential, exponential
+from estimand.methods.regression.linear import least_squares, residual_df, ridge
+from estimand.methods.regression.model import Model
+from estimand.methods.regression.objective import Objective, Predictors
+from estimand.methods.regression.priors import JEFFREYS, Priors, penalty_of, with_jeffreys
+from estimand.methods.regression.response import Response
+from estimand.methods.regression.search import WITH_PRIOR, Peak, Start, find_peak
+from estimand.methods.regression.solution import GLMSolution, Solution
+from estimand.methods.regression.starts import basis_of, first_guess
+from estimand.model.links import IDENTITY
+from estimand.numerics.blocks import ones
+from estimand.numerics.newton import maximise
+from estimand.numerics.types import Array
+
+_WITH_FIRTH = f'prior="jeffreys" (Firth\'s estimate) or {WITH_PRIOR}'
+
+
+def _rough_dispersion(kernel: Exponential, response: Response, eta: Array, average: Any) -> float:
+    """Until the dispersion is known, this makes the search's tolerance free of units. Too small is the safe side."""
+    slopes, weights, found = kernel.bind(response, "expected"), response.weight, []
+    for at in (eta if response.offset is None else eta + response.offset, np.float64(average)):
+        loss, score, information = slopes([at])
+        weights = ones(len(loss)) if weights is None else weights
+        found.append(np.fmin(2 * loss.dot(weights), (score / information * score).dot(weights)) / response.n)
+    return float(np.fmax(np.fmin(*found), 1e-12 * found[1])) or 1.0
+
+
+def _start_glm(
+    model: Model,
+    kernel: Exponential,
+    priors: Priors | None,
+    designs: Sequence[Design],
+    response: Response,
+    limit: float,
+) -> Start:
+    basis = basis_of(designs[0], response, limit, priors)
+    point, guess, average = first_guess(kernel, basis, response)
+    dispersion, predictors = model.dispersion, Predictors((basis,))
+    if dispersion is None:
+        residual_df(response, basis.size)
+        if kernel.family is InverseGaussian:
+            # Its likelihood levels off for large means. The Gamma's does not, and estimates the same coefficients.
+            gamma = Objective(exponential(Gamma, kernel.link), predictors, response)
+            point = maximise(gamma, point, size=response.n, max_iterations=30).point
+        dispersion = _rough_dispersion(kernel, response, basis.predictor(point), average)
+    unit = float(np.abs(guess).mean()) if kernel.link.name in ("identity", "inverse") else 1.0
+    return Start(
+        Objective(kernel, predictors, response, 1 / dispersion, penalty_of(model, priors, predictors), unit), point
+    )
+
+
+def _expected_peak(objective: Objective, point: Array, iterations: int) -> Peak:
+    totals = objective.totals(point, "expected", pearson=True)
+    value, _, hessian = objective.taylor(point, totals)
+    return Peak(objective, point, value, hessian, iterations, totals[3])
+
+
+def _finish_glm(model: Model, peak: Peak, dispersion: float | None) -> GLMSolution:
+    if peak.pearson is None and (dispersion is None or not peak.objective.kernel.canonical):
+        peak = _expected_peak(peak.objective, peak.point, peak.iterations)
+    objective, point, value, hessian, iterations, pearson = peak
+    predictors, response, scale = objective.predictors, objective.response, objective.scale
+    loss = (-value if objective.penalty is None else objective.penalty(point)[0] - value) / scale
+    df = np.inf
+    if dispersion is None:
+        df = residual_df(response, predictors.size)
+        dispersion = float(pearson or 0.0) / df
+    bread = covariance_of(hessian) * scale
+    solution = GLMSolution(model, objective.kernel, predictors, response, point, bread, max(loss, 0.0), dispersion)
+    solution.df, solution.iterations = df, iterations
+    if pearson is not None:
+        solution.pearson = float(pearson)
+    elif not predictors.widest.small and model.form.family is not Bernoulli:
+        _ = solution.pearson  # the caller's array may change
+    if objective.penalty is not None:
+        solution.method = LAPLACE
+    return solution
+
+
+def _glm(model: Model, designs: Sequence[Design], response: Response, priors: Priors | None) -> GLMSolution:
+    family = model.form.family
+    kernel = exponential(family, model.form.link, model.held.get("size", 0.0))
+    advice = _WITH_FIRTH if family in (Bernoulli, Binomial, Poisson) else WITH_PRIOR
+    peak = find_peak(functools.partial(_start_glm, model, kernel, priors), designs, response, advice)
+    return _finish_glm(model, peak, model.dispersion)
+
+
+def _firth(model: Model, designs: Sequence[Design], response: Response) -> GLMSolution:
+    kernel = exponential(model.form.family, model.form.link, model.held.get("size", 0.0))
+    objective, point, *_ = _start_glm(model, kernel, None, designs, response, 1e3)
+    # The Hessian is approximate, so the steps shrink steadily and not by squaring.
+    found = maximise(
+        functools.partial(with_jeffreys, objective), point, size=response.n, tolerance=1e-16, max_iterations=2000
+    )
+    if not found.converged:
+        raise EstimationError(f"the search for Firth's estimate did not converge in {found.iterations} steps")
+    solution = _finish_glm(model, _expected_peak(objective, found.point, found.iterations), model.dispersion)
+    solution.method = "Firth's penalised likelihood"
+    return solution
+
+
+def _needs_no_joint_fit(model: Model, priors: Priors | None) -> bool:
+    """Whether an exponential family's coefficients are the same whatever its other parameter is."""
+    return not model.form.constants or (priors is None and model.form.family is not NegativeBinomial)
+
+
+def _reported(solution: Solution, priors: Priors | None) -> Solution:
+    """An exponential family reports the usual deviance, and a NegativeBinomial its errors given the size."""
+    model, form, response = solution.model, solution.model.form, solution.response
+    if solution.limit_of or not (form.is_glm and response.is_exact):
+        return solution
+    predictors = Predictors(solution.predictors.bases[:1])
+    size, own = solution.params.get("size", 0.0), slice(predictors.size)
+    dispersion = 1.0 if form.spread is None else solution.params[form.spread] ** (1 / form.power)
+    kernel, penalty = exponential(form.family, form.link, size), penalty_of(model, priors, predictors)
+    given = Objective(kernel, predictors, response, 1 / dispersion, penalty)
+    peak = _expected_peak(given, solution.point[own], solution.iterations)
+    if _needs_no_joint_fit(model, priors):
+        return _finish_glm(model, peak, model.dispersion)
+    usual = _finish_glm(model, peak, dispersion)
+    usual.joint, usual.height = solution, solution.height
+    if "size" in form.constants:
+        usual.estimated_size = size, solution.params_stderr["size"]
+    else:
+        usual.cov, usual._best_dispersion = solution.cov[own, own], dispersion
+    return usual
+
+
+def _softmax(model: Model, design: Design, response: Response, priors: Priors | None) -> Solution:
+    prefixes = model.prefixes
+    check_width(len(prefixes) * len(design.names), f"; is the response meant to have {len(prefixes) + 1:,} levels?")
+
+    def start(designs: Sequence[Design], rows: Response, limit: float) -> Start:
+        shrunk = np.all([priors.shrunk(designs[0], prefix) for prefix in prefixes], axis=0) if priors else None
+        predictors = Predictors([choose(designs[0], rows.weight, limit, shrunk)] * len(prefixes), prefixes)
+        penalty = penalty_of(model, priors, predictors)
+        return Start(Objective(Softmax(), predictors, rows, 1.0, penalty), np.zeros(predictors.size))
+
+    return solution_at(model, find_peak(start, [design], response, WITH_PRIOR, len(prefixes)))
+
+
+def _solve_other(
+    designs: Sequence[Design], response: Response, prior: Any, model: Model, renamed: Mapping[str, str]
+) -> Solution:
+    """A model that stands in for the one that was asked for, with some parameters under other names."""
+    for name, carried_as in renamed.items() if isinstance(prior, Mapping) else ():
+        prior = {key.replace(f"{name}~", f"{carried_as}~"): dist for key, dist in prior.items()}
+    return solve(model, designs, response, prior)
+
+
+def _priors(model: Model, designs: Sequence[Design], prior: Any) -> Priors:
+    shared = len(model.prefixes) - len(designs)
+    named = zip(model.prefixes, [designs[0]] * shared + [*designs], strict=True)
+    return Priors(prior).check([prefix + name for prefix, design in named for name in design.names])
+
+
+def solve(model: Model, designs: Sequence[Design], response: Response, prior: Any) -> Solution:
+    """`designs` has the main design, then one for each parameter with a formula of its own."""
+    form, family = model.form, model.form.family
+    is_plain = response.is_exact and not form.varying and not form.priors
+    is_linear = is_plain and form.link is IDENTITY and (family is Normal or family is LogNormal)
+    is_firth = isinstance(prior, str) and prior.lower() == JEFFREYS
+    priors = None if prior is None or is_firth else _priors(model, designs, prior)
+    solve_other = functools.partial(_solve_other, designs, response, prior)
+    if isinstance(designs[0], CurveDesign):
+        solution = solve_curve(model, designs[0], response, priors, solve_other)
+        return solution if family in (Normal, LogNormal) else _reported(solution, priors)
+    if is_linear and (priors is None or priors.all_normal):
+        # Jeffreys' prior on the coefficients of a linear model is flat.
+        response = response.logged() if family is LogNormal else response
+        return ridge(model, designs[0], response, priors) if priors else least_squares(model, designs[0], response)
+    is_glm = is_plain and form.is_glm
+    if is_firth:
+        if not is_glm or form.constants:
+            raise ValueError(
+                'prior="jeffreys" is for exact responses of exponential families whose other parameters are held, '
+                f"such as Bernoulli, Binomial and Poisson; instead, pass {WITH_PRIOR}"
+            )
+        return _firth(model, designs, response)
+    if family is Categorical:
+        return _softmax(model, designs[0], response, priors)
+    if is_glm and _needs_no_joint_fit(model, priors):
+        return _glm(model, designs, response, priors)
+    return _reported(solve_any(model, designs, response, priors, solve_other), priors)

@@ -1,0 +1,156 @@
+"""A regression's inputs from a stream: the solvers start on a pilot, and their sums run over every piece."""
+
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from estimand.data.arguments import Arguments
+from estimand.data.columns import is_lazy, needs_memory
+from estimand.data.design import Design
+from estimand.data.parts import Parts, column_names, used_as
+from estimand.errors import DataError
+from estimand.methods.regression.basis import Basis
+from estimand.methods.regression.inputs import Inputs
+from estimand.methods.regression.model import Model
+from estimand.methods.regression.objective import Predictors
+from estimand.methods.regression.response import Response
+from estimand.methods.regression.streamed.pieces import Piece, Pieces, Reader, Taught, without_rows
+from estimand.methods.regression.streamed.pilot import PILOT_ROWS, draw, tie_breakers
+
+T = TypeVar("T")
+
+_PILOT_CELLS = 1 << 22
+# Dask has its workers hand freed memory back at once, so large temporaries cost them a page fault for every page.
+_DASK_BLOCK_CELLS = 1 << 16
+
+
+def _blank(on_dask: bool, basis: Basis) -> Basis:
+    blank = basis.over(without_rows(basis.design))
+    if on_dask:
+        blank.block_cells = _DASK_BLOCK_CELLS
+    return blank
+
+
+class Stream(NamedTuple):
+    """All the rows, of total weight `n`. `designs` says how many of those each piece has."""
+
+    parts: Parts
+    reader: Reader
+    n: float
+    rows: int
+    designs: int
+    pilot: Arguments
+    on_logs: bool = False
+
+    def fold(self, predictors: Predictors | None, work: Callable[[Any, Response], T], merge: Callable[[T, T], T]) -> T:
+        """Merge what `work` makes of each piece, as the same predictors on its rows and as a response."""
+        reader, on_logs = self.reader, self.on_logs
+        blank = predictors and predictors.map(functools.partial(_blank, self.parts.on_dask))
+        like = [basis.design for basis in dict.fromkeys(blank.bases)][: self.designs] if blank else []
+
+        def one(piece: Arguments, start: int) -> T | None:
+            _, designs, response = reader.read(Piece, piece)
+            if response is None:
+                return None
+            stored = [design.stored_like(other) for design, other in zip(designs, like, strict=False)]
+            return work(blank and blank.over(stored), response.logged() if on_logs else response)
+
+        return self.parts.fold(one, merge)
+
+
+class Pilot(Response):
+    """Its columns are the pilot's, and `n` and `stream` are for all the rows. `take` gives a plain response."""
+
+    _stream: Stream
+
+    @classmethod
+    def of(cls, response: Response, stream: Stream) -> "Pilot":
+        pilot = cls(*response)
+        pilot._stream = stream
+        return pilot
+
+    @property
+    def stream(self) -> Stream:
+        return self._stream
+
+    @property
+    def n(self) -> float:
+        return self.stream.n
+
+    @property
+    def n_rows(self) -> int:
+        return self.stream.rows
+
+    def logged(self) -> Response:
+        return self.of(super().logged(), self.stream._replace(on_logs=True))
+
+    def fold(self, work: Callable[[Response], T], merge: Callable[[T, T], T]) -> T:
+        return self.stream.fold(None, lambda _, rows: work(rows), merge)
+
+
+def _formulas(model: Model, text: str | None, context: Mapping[str, Any] | None) -> list[Any]:
+    texts = [text] * (text is not None) + [*model.formulas.values()]
+    if not texts:
+        return []
+    from estimand.methods.formulas.formula import Formula
+
+    return [Formula(own, context) for own in texts]  # type: ignore[arg-type]
+
+
+def _narrowed(given: Arguments, formulas: Sequence[Any]) -> Arguments:
+    """With only the columns that the call names, read as it uses them."""
+    if (columns := column_names(given.data)) is None:
+        raise TypeError("a formula needs a table with named columns")
+    for formula in formulas:
+        given = given._replace(data=used_as(given.data, "categories", formula.categories(columns)))
+    if any(formula.parsed.has_dot for formula in formulas):
+        return given
+    named = set(given.column_names)
+    for formula in formulas:
+        # Here, a misspelt name can still be compared with all the columns.
+        formula.check_names(columns)
+        named.update(formula.columns_read(columns))
+    return given._replace(data=given.data[[name for name in columns if name in named] or columns[:1]])
+
+
+def _check_row_by_row(formulas: Sequence[Any], taught: Sequence[Any]) -> None:
+    """An expression such as `x - x.mean()` would mean something else in each piece."""
+    for formula, before in zip(formulas, taught, strict=True):
+        if untaught := [key for key, state in formula.state.items() if state and key not in before.state]:
+            raise needs_memory(f"{untaught[0]}, written this way,")
+        if formula.unportable:
+            raise needs_memory(f"{min(formula.unportable)}, unlike center(...) and scale(...),")
+
+
+def read_stream(
+    model: Model, text: str | None, pieces: Pieces, intercept: bool, context: Mapping[str, Any] | None
+) -> tuple[Inputs, list[Design], Response]:
+    formulas = _formulas(model, text, context)
+    if text is not None and is_lazy(pieces.given.data):
+        pieces = pieces._replace(given=_narrowed(pieces.given, formulas))
+    parts, table = pieces.parts(), pieces.given.table
+    if len(parts) <= PILOT_ROWS:
+        rows, inputs = Arguments.joined(parts.fold(lambda piece, start: [piece], operator.iadd)), Inputs(intercept)
+        return inputs, *inputs.read(model, text, rows, context)
+
+    for formula in formulas:
+        from estimand.methods.regression.streamed.transforms import teach
+
+        if column_names(table) is None:
+            raise DataError("a parameter's formula needs named columns; pass X as a Dask frame")
+        teach(formula, table)
+    reader, width = Reader(model, text, intercept, formulas), 1 if table.ndim == 1 else table.shape[1]
+    survey, pilot = draw(parts, reader, min(max(_PILOT_CELLS // width, 4 * width), PILOT_ROWS))
+    reader = reader._replace(weighting=survey.weighting)
+    n = survey.n if survey.weighting is None else survey.weighting.n
+    while True:
+        inputs, designs, response = reader.read(Taught, pilot)
+        assert response is not None
+        taught = reader._replace(formulas=inputs.formulas, levels=inputs.levels, is_complete=not survey.missing)
+        _check_row_by_row(inputs.formulas, formulas)
+        if model.is_curve or not (more := tie_breakers(parts, taught, designs, response)):
+            break
+        pilot = Arguments.joined([pilot, *more])
+    inputs.n_missing, inputs.length = survey.missing, len(parts)
+    return inputs, designs, Pilot.of(response, Stream(parts, taught, n, survey.rows, len(designs), pilot))

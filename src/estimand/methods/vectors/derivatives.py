@@ -1,0 +1,178 @@
+"""Unconstrained coordinates around a member, and the exact gradient and Hessian of the log-likelihood in them."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from estimand.engine.slopes import slopes_of
+from estimand.families.constraints import positive_or_limit
+from estimand.methods.vectors.problem import Member, Problem, Scores
+from estimand.numerics.linalg import SINGULAR, Factor
+from estimand.numerics.newton import Taylor, covariance
+from estimand.numerics.types import Array
+
+# The Hessian has the square of this many entries. It allows a full matrix of 60 columns.
+MOST_PARAMETERS = 2000
+
+
+class Coordinates:
+    """The coordinates are df, then a whitened step for the centre, then a triangle that multiplies the anchor's
+    root, with its diagonal as logarithms. Those of held parameters are left out."""
+
+    def __init__(self, problem: Problem, anchor: Member, vary_df: bool = False) -> None:
+        self.problem, self.anchor, self.vary_df = problem, anchor, vary_df
+        self.df_range = positive_or_limit if problem.df_prior is None else problem.df_prior.constraint
+        index = np.arange(problem.width)
+        # The entries of the matrix that can differ from zero.
+        self.i, self.j = np.nonzero(index[:, None] >= index) if problem.structure == "full" else (index, index)
+        self.on_diagonal = self.i == self.j
+        self.is_spherical = problem.structure == "spherical"
+        matrix_size = 0 if problem.factor is not None else 1 if self.is_spherical else len(self.i)
+        first = vary_df + problem.width * (problem.centre is None)
+        self.of_centre, self.of_matrix = slice(int(vary_df), first), slice(first, first + matrix_size)
+        self.size = first + matrix_size
+
+    def _triangle(self, point: Array) -> Array:
+        triangle = np.eye(self.problem.width)
+        if (entries := point[self.of_matrix]).size:
+            triangle[self.i, self.j] = np.where(self.on_diagonal, np.exp(entries), entries)
+        return triangle
+
+    def member(self, point: Array) -> Member:
+        centre, factor, df = self.anchor
+        if self.problem.centre is None:
+            centre = centre + factor.root @ point[self.of_centre]
+        if self.problem.factor is None:
+            factor = Factor(factor.root @ self._triangle(point))
+        return Member(centre, factor, self.df_range.from_real(point[0]) if self.vary_df else df)
+
+    def dist(self, point: Array) -> Any:
+        return self.problem.dist(self.member(point))
+
+    def coordinates(self, member: Member) -> Array:
+        point, whitener = np.empty(self.size), self.anchor.factor.whitener
+        if self.vary_df:
+            point[0] = self.df_range.to_real(member.df)
+        if self.problem.centre is None:
+            point[self.of_centre] = whitener @ (member.centre - self.anchor.centre)
+        if self.problem.factor is None:
+            entries = (whitener @ member.factor.root)[self.i, self.j]
+            entries[self.on_diagonal] = np.log(entries[self.on_diagonal])
+            point[self.of_matrix] = entries[0] if self.is_spherical else entries
+        return point
+
+    @cached_property
+    def slot(self) -> Array:
+        """Each entry's place among those that can vary. The others all have the place after the last."""
+        slot = np.full((self.problem.width,) * 2, len(self.i))
+        slot[self.i, self.j] = slot[self.j, self.i] = np.arange(len(self.i))
+        return slot
+
+    @cached_property
+    def _copies(self) -> Array:
+        """How many times each entry appears in the symmetric matrix."""
+        return np.where(self.on_diagonal, 1.0, 2.0)
+
+    def _inverses(self, scores: Scores, factor: Factor) -> Array:
+        """For each pattern, the whitened inverse of the matrix of the entries that it has."""
+        if scores.filled.spread is None:
+            return scores.batch.masks()[:, self.i] * self.on_diagonal.astype(float)
+        lacking = factor.whitener.T[scores.batch.gaps.patterns]
+        return self.on_diagonal - (lacking.mT @ scores.filled.spread @ lacking)[:, self.i, self.j]
+
+    def _local(self, member: Member) -> Taylor:
+        """Derivatives in df, the centre and the matrix's entries, whitened by `member`, whether held or not."""
+        problem, i, j, slot, copies, df = self.problem, self.i, self.j, self.slot, self._copies, member.df
+        width, entries = problem.width, len(i)
+        centre, matrix = slice(1, 1 + width), slice(1 + width, None)
+        gradient, hessian = np.zeros(1 + width + entries), np.zeros((1 + width + entries,) * 2)
+        # Sums over patterns of each entry of the inverse, times: the weight, the scores, and their excess products.
+        paired = np.zeros((entries + 1, 1 + width + entries + 1))
+        priors, all_scores = problem.prior_terms(member), problem.scores(member)
+        value = priors.value
+        for scores in all_scores:
+            batch, white, pull = scores.batch, scores.filled.deviations, scores.pull(df)
+            features = np.concatenate([np.ones((1, len(pull))), white, white[i] * white[j]])
+            inverses, counts = self._inverses(scores, member.factor), batch.gaps.by_pattern(batch.weights)
+            sums = (features @ pull)[None] if len(counts) == 1 else batch.gaps.by_pattern(features * pull).T
+            value += scores.loglik(df)
+            gradient[1:] += sums[:, 1:].sum(axis=0)
+            gradient[matrix] -= counts @ inverses
+            sums[:, matrix] -= counts[:, None] / 2 * inverses
+            paired[:-1, :-1] += inverses.T @ sums
+            if df < np.inf:
+                nearness = 1 / (df + scores.squared)
+                features[matrix] *= copies[:, None] / 2
+                hessian[0] += features @ (batch.weights * (scores.squared - batch.seen) * nearness**2)
+                features = features[1:] * np.sqrt(2 * pull * nearness)
+                hessian[1:, 1:] += features @ features.T
+        gradient[centre] += priors.pull
+        gradient[matrix] += priors.products[i, j] - priors.pressure[i, j] - priors.count * self.on_diagonal
+        gradient[matrix] *= copies / 2
+        paired[slot.diagonal(), 1 + width : -1] += priors.products[i, j] - priors.count / 2 * self.on_diagonal
+        if self.vary_df:
+            gradient[0], hessian[0, 0] = problem.df_slopes(all_scores, df)
+        hessian[centre, centre] -= paired[slot, 0] + priors.stiffness
+        hessian[centre, matrix] -= (paired[slot[:, i], 1 + j] + paired[slot[:, j], 1 + i]) * (copies / 2)
+        excess = paired[:, matrix]
+        for a, b in ((i, j), (j, i)):
+            for c, d in ((i, j), (j, i)):
+                hessian[matrix, matrix] -= excess[slot[a][:, c], slot[b][:, d]] * np.outer(copies / 2, copies / 2)
+        return value, gradient, np.triu(hessian) + np.triu(hessian, 1).T
+
+    @cached_property
+    def _free(self) -> Array:
+        """The derivatives of all the coordinates, with no structure and nothing held, in the ones that vary."""
+        width, entries = self.problem.width, len(self.i)
+        parts = [np.arange(self.size)[part] for part in (slice(int(self.vary_df)), self.of_centre, self.of_matrix)]
+        places = [np.broadcast_to(p if p.size else -1, n) for p, n in zip(parts, (1, width, entries), strict=True)]
+        return (np.concatenate(places)[:, None] == np.arange(self.size)).astype(float)
+
+    def _chain(self, point: Array) -> tuple[Array, Array, float]:
+        """The Jacobian of the local parameters, the triangle's inverse, and the second derivative of df."""
+        i, j, width = self.i, self.j, self.problem.width
+        triangle = self._triangle(point)
+        inverse = Factor(triangle).whitener
+        jacobian = np.zeros((1 + width + len(i),) * 2)
+        bend = 0.0
+        if self.vary_df:
+            _, jacobian[0, 0], bend = slopes_of(self.df_range.from_real)(point[0])
+        jacobian[1 : 1 + width, 1 : 1 + width] = inverse
+        moves = inverse[i][:, i] * (j[:, None] == j) + inverse[j][:, i] * (i[:, None] == j)
+        jacobian[1 + width :, 1 + width :] = moves * np.where(self.on_diagonal, triangle[i, j], 1.0)
+        return jacobian, inverse, bend
+
+    def taylor(self, point: Array) -> Taylor:
+        """The log-likelihood plus the log priors."""
+        i, j, matrix = self.i, self.j, slice(1 + self.problem.width, None)
+        member = self.member(point)
+        if not (member.factor.root.diagonal().all() and member.factor.inflation * SINGULAR < 1):
+            return -np.inf, np.zeros(self.size), -np.eye(self.size)
+        value, local, hessian = self._local(member)
+        jacobian, inverse, bend = self._chain(point)
+        gradient, hessian = local @ jacobian, jacobian.T @ hessian @ jacobian
+        hessian[0, 0] += local[0] * bend
+        slope = inverse.T @ np.r_[local[matrix] / self._copies, 0.0][self.slot] @ inverse
+        rates = np.where(self.on_diagonal, 1 / inverse.diagonal()[i], 1.0)
+        hessian[matrix, matrix] += 2 * slope[i][:, i] * (j[:, None] == j) * np.outer(rates, rates)
+        hessian[matrix, matrix] += np.diag(gradient[matrix] * self.on_diagonal)
+        return value, gradient @ self._free, self._free.T @ hessian @ self._free
+
+    def errors(self) -> tuple[Array, dict[str, Array]]:
+        """With the anchor at the maximum: the covariance of the distinct estimates, and each entry's place in it."""
+        problem, i, j, width = self.problem, self.i, self.j, self.problem.width
+        factor, free = self.anchor.factor, self._free
+        root = factor.whitener.T if problem.matrix_name == "precision" else factor.root
+        moves = (root[i][:, i] * root[j][:, j] + root[i][:, j] * root[j][:, i]) * (self._copies / 2)
+        # One more row, of zeros, stands for the entries that the structure holds at zero.
+        jacobian = np.zeros((len(free) + 1, len(free)))
+        jacobian[0, 0] = 1.0
+        jacobian[1 : 1 + width, 1 : 1 + width] = factor.root
+        jacobian[1 + width : -1, 1 + width :] = -moves if problem.matrix_name == "precision" else moves
+        jacobian = jacobian @ free
+        cov = jacobian @ covariance(free.T @ self._local(self.anchor)[2] @ free) @ jacobian.T
+        if not self.vary_df:
+            cov[0] = cov[:, 0] = np.nan
+        places = {problem.centre_name: 1 + np.arange(width), problem.matrix_name: 1 + width + self.slot}
+        return cov, places | {"df": np.array(0)}

@@ -1,0 +1,245 @@
+"""A fitted multivariate Normal or t: its errors, intervals and summary."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from estimand.data.matrix import Block, Matrix, Scatter
+from estimand.data.weights import is_sampled
+from estimand.families.multivariate.normal import MultivariateNormal
+from estimand.families.multivariate.student import MultivariateT
+from estimand.methods.vectors import batches, em
+from estimand.methods.vectors.derivatives import MOST_PARAMETERS, Coordinates
+from estimand.methods.vectors.limits import df_slices, normal_profile
+from estimand.methods.vectors.problem import Member, Problem, roles
+from estimand.numerics.newton import Taylor
+from estimand.numerics.types import Array, Seed
+from estimand.results.intervals import ConfidenceIntervals, check_interval_options, chi_square_fall
+from estimand.results.result import Line, Measured, Part, Table, count
+from estimand.results.surface import Quantity, Surface
+from estimand.results.table_fit import ENDLESS, TableFit
+
+_MOST_CORRELATIONS = 10
+
+
+class EllipticalFit(TableFit):
+    """A multivariate Normal or t, fitted. `n_incomplete` of its `n` rows lack some entries."""
+
+    n_incomplete = 0.0
+    _lacking = staticmethod(np.all)
+    # Whether the estimates are the mean and covariance of complete rows, whose errors have a closed form.
+    _plain = False
+    _pinned = False
+    # The statistics of the rows, where they are complete and the model is a Normal.
+    _scatter: Scatter
+    # At the limit, the coordinates of the t that leads there.
+    _approach: Coordinates | None = None
+
+    @classmethod
+    def _of(cls, problem: Problem, solution: em.Solution, matrix: Matrix) -> "EllipticalFit":
+        member, data = solution.member, problem.data
+        loglik = solution.value - problem.prior_terms(member).value
+        n = data.n if matrix.is_weighted else float(round(data.n))
+        fit = cls(problem.model, matrix, problem.dist(member), n, float(loglik))
+        fit.n_incomplete = round(data.n_incomplete, 6)
+        fit._chart = Coordinates(problem, member, problem.df is None and not solution.pinned)
+        if fit.n_incomplete:
+            fit.notes.append(
+                f"Rows that lack some entries: {count(fit.n_incomplete)}. Their other entries are used, "
+                "which assumes that the gaps are missing at random."
+            )
+        if solution.pinned:
+            fit._pinned = True
+            fit.notes.append("The estimate of df is at a corner of its range or prior, so it has no standard error.")
+        return fit
+
+    @cached_property
+    def _chart(self) -> Coordinates:
+        problem = Problem(self._fitted_model, batches.summarised(self._scatter), self.dist.names)
+        centre = self._scatter.shift if problem.centre is None else problem.centre
+        return Coordinates(problem, Member(centre, self.dist._factor))
+
+    def _require_hessian(self) -> None:
+        if self.n_params > MOST_PARAMETERS:
+            raise ValueError(
+                f"this needs the curvature in {self.n_params:,} parameters, and the limit is {MOST_PARAMETERS:,}; "
+                'fit fewer columns, or use method="resample" for intervals'
+            )
+
+    @cached_property
+    def _errors(self) -> tuple[Array, dict[str, Array]]:
+        self._require_hessian()
+        with np.errstate(all="ignore"):
+            cov, places = self._chart.errors()
+        return cov, {name: places[name] for name in self._estimated}
+
+    @cached_property
+    def _inverse_information(self) -> Array:
+        """Of every entry of the estimates, in the order of `stderr`. A matrix is flattened row by row."""
+        cov, places = self._errors
+        order = np.concatenate([np.empty(0, int), *(own.ravel() for own in places.values())])
+        return cov[np.ix_(order, order)]
+
+    @cached_property
+    def stderr(self) -> dict[str, Any]:
+        """The standard error of each estimated parameter, in its shape, from the observed information."""
+        if is_sampled(self.weighting) and self._plain and self._stand_in is None:
+            return self._weighted_stderr()
+        if self._sandwich is not None:
+            return super().stderr
+        if not self._plain:
+            cov, places = self._errors
+            return {
+                name: np.sqrt(cov.diagonal()[own]) if own.ndim else cov[0, 0].item() ** 0.5
+                for name, own in places.items()
+            }
+        return self._plain_stderr
+
+    @property
+    def _plain_stderr(self) -> dict[str, Any]:
+        dist = self.dist
+        matrix = dist._given[dist._matrix_name]
+        root = np.sqrt(matrix.diagonal())
+        if dist.covariance == "full":
+            spread = np.hypot(matrix, np.outer(root, root)) / np.sqrt(self.n)
+        else:
+            spread = matrix * np.sqrt(2 / (self.n * (dist.dim if dist.covariance == "spherical" else 1)))
+        return {name: dist.sd / np.sqrt(self.n) if name == "mean" else spread for name in self._estimated}
+
+    def _weighted_stderr(self) -> dict[str, Any]:
+        """The sandwich of a Normal's complete rows, which takes one pass however many columns there are."""
+        dist, name = self.dist, self.dist._matrix_name
+        matrix, structure = dist._given[name], dist.covariance
+
+        def sums(block: Block) -> Array:
+            deviations, weights = block.columns - dist.mean[:, None], block.frequencies
+            own = matrix @ deviations if name == "precision" else deviations
+            if structure == "full":
+                squares = np.square(own)
+                spread = (squares * weights) @ squares.T - 2 * matrix * ((own * weights) @ own.T)
+                spread += np.square(matrix) * weights.sum()
+            else:
+                gaps = np.square(own) - matrix.diagonal()[:, None]
+                gaps[:] = gaps.mean(axis=0) if structure == "spherical" else gaps
+                spread = np.diag(np.square(gaps) @ weights)
+            return np.vstack([np.square(deviations) @ weights, spread])
+
+        errors = np.sqrt(np.abs(self._rows().fold_squared(sums)) * self.weighting.correction(1)) / self.n  # type: ignore[union-attr]
+        return {hole: errors[0] if hole == "mean" else errors[1:] for hole in self._estimated}
+
+    def _flattened(self, dist: Any) -> Array:
+        return np.concatenate([np.ravel(dist._given[name]) for name in self._estimated])
+
+    def _surface_of(self, chart: Coordinates) -> Surface:
+        def objective(point: Array) -> Taylor:
+            self._require_hessian()
+            with np.errstate(all="ignore"):
+                return chart.taylor(point)
+
+        reach = np.full(chart.size, 1.5)
+        reach[chart.of_centre] = np.inf
+        return Surface(objective, chart.dist, chart.coordinates(chart.anchor), self.n, reach)
+
+    @cached_property
+    def _surface(self) -> Surface:
+        return self._surface_of(self._chart)
+
+    @cached_property
+    def _question_surface(self) -> Surface:
+        # At the limit, a t short of it is plausible too, and may answer the question differently.
+        return self._surface if self._approach is None else self._surface_of(self._approach)
+
+    def _needs_profile(self, quantity: Quantity) -> bool:
+        if not self._pinned:
+            return False
+        problem, peak = self._chart.problem, self._chart.anchor
+        return bool(quantity(problem.dist(peak)) != quantity(problem.dist(peak._replace(df=1.01 * peak.df))))
+
+    def _furthest(self, quantity: Quantity, level: float, far: float, surface: Surface, effect: float) -> float:
+        if not self._pinned:
+            return super()._furthest(quantity, level, far, surface, effect)
+        problem, slices = self._chart.problem, self.__dict__.setdefault("_slices", {})
+        if (fall := effect * chi_square_fall(level)) not in slices:
+            slices[fall] = df_slices(problem, self._chart.anchor, fall)
+        return max(self._surface_of(Coordinates(problem, m)).furthest(quantity, left, far) for m, left in slices[fall])
+
+    @cached_property
+    def _distinct(self) -> tuple[Array, Array]:
+        """The flat places of the matrix's distinct entries, and each entry's place among those."""
+        return np.unique(self._chart.slot, return_index=True, return_inverse=True)[1:]
+
+    def _parameter(self, dist: Any, name: str) -> Any:
+        value = super()._parameter(dist, name)
+        return value.ravel()[self._distinct[0]] if value.ndim == 2 else value
+
+    def confint(
+        self, level: float = 0.95, method: str = "profile", *, replicates: int | None = None, seed: Seed = None
+    ) -> ConfidenceIntervals:
+        """Each estimated parameter's interval, as {name: (low, high)} with both ends in the parameter's shape.
+
+        `method` is "profile", "wald", "bootstrap" or "resample". The last two take `replicates` and `seed`.
+        """
+        check_interval_options(level, method, replicates, seed)
+        if self._plain and method == "profile":
+            return self._plain_profile(level)
+        if method == "wald" and not self._pinned:
+            return ConfidenceIntervals({name: self._wald(name, level) for name in self._estimated})
+        found = super().confint(level, method, replicates=replicates, seed=seed)
+        if (name := roles(self.dist)[1]) in found:
+            low, high = found[name]
+            found[name] = low[self._distinct[1]], high[self._distinct[1]]
+        return found
+
+    def _plain_profile(self, level: float) -> ConfidenceIntervals:
+        """Sampling weights stretch each interval about its estimate, as they do its standard error."""
+        ends = normal_profile(self.dist, self._estimated, 2 * chi_square_fall(level) / self.n)
+        for name in ends if is_sampled(self.weighting) else ():
+            value, usual = self.dist._given[name], self._plain_stderr[name]
+            stretch = np.divide(self.stderr[name], usual, out=np.ones(value.shape), where=usual > 0)
+            is_positive = np.eye(len(value), dtype=bool) if value.ndim == 2 else False
+            with np.errstate(all="ignore"):
+                low, high = (
+                    np.where(is_positive, value * (end / value) ** stretch, value + (end - value) * stretch)
+                    for end in ends[name]
+                )
+            ends[name] = low, high
+        return ConfidenceIntervals(ends)
+
+    def _wald(self, name: str, level: float) -> tuple[Any, Any]:
+        """Symmetric in the logarithm for df and the diagonal."""
+        value, half = self.dist._given[name], np.sqrt(2 * chi_square_fall(level)) * self.stderr[name]
+        is_positive = np.eye(len(value), dtype=bool) if value.ndim == 2 else name == "df"
+        with np.errstate(all="ignore"):
+            low, high = (np.where(is_positive, value * np.exp(h / value), value + h)[()] for h in (-half, half))
+        return low, high
+
+    def _short_of_limit(self, limit: MultivariateNormal) -> MultivariateT:
+        return MultivariateT._from_factor(ENDLESS, limit.mean, limit._factor, limit.names)
+
+    def _parts(self) -> list[Part]:
+        dist, (centre, spread) = self.dist, roles(self.dist)
+        errors = self.stderr if self._plain or self.n_params <= MOST_PARAMETERS else {}
+        parts: list[Part] = [self._title()]
+        if "df" in errors and not self._pinned:
+            parts.append(Line(("df ", Measured(dist.df, errors["df"]), ", stderr ", Measured(*[errors["df"]] * 2))))
+        elif isinstance(dist, MultivariateT):
+            parts.append(f"df {dist.df:g}")
+        diagonal = dist._given[spread].diagonal(), errors[spread].diagonal() if spread in errors else None
+        parts += self._by_column(
+            {centre: (dist._centre, errors.get(centre)), "variance" if spread == "cov" else spread: diagonal}
+        )
+        if (structure := dist._given.get("covariance", "full")) != "full":
+            parts.append(f"The covariance is {structure}.")
+        elif 1 < dist.dim <= _MOST_CORRELATIONS:
+            labels, correlation = self._labels(), dist.correlation
+            rows = [
+                [labels[i], *(Measured(round(r, 3), 0.1) if j < i else None for j, r in enumerate(correlation[i, :-1]))]
+                for i in range(1, dist.dim)
+            ]
+            parts.append(Table(["correlation", *labels[:-1]], rows))
+        if held := [name for name in dist._spelling.constraints if name not in self._estimated]:
+            parts.append(f"Held at the given value: {', '.join(held)}.")
+        if self._estimated and not errors:
+            parts.append(f"There are no standard errors for more than {MOST_PARAMETERS:,} parameters.")
+        return parts + self._closing_parts()

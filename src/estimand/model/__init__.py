@@ -1,0 +1,1 @@
+"""A model's holes: their names at any depth, their coordinates, links and priors."""

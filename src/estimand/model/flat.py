@@ -1,0 +1,236 @@
+"""A univariate mixture as an ordinary family with scalar parameters, which the whole engine can then serve.
+
+Component j's parameter `name` becomes `name[j]`, unless it is tied. The weights become sticks: `stick[j]` is
+component j's share of the weight that the components before it have left.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from estimand.data.sample import Sample
+from estimand.errors import NoEstimateError
+from estimand.families.base import Param, Spelling
+from estimand.families.bounded import Beta
+from estimand.families.constraints import probability
+from estimand.families.family import Family
+from estimand.families.mixture import Mixture
+from estimand.numerics.types import Array, Value
+
+
+class Slot(NamedTuple):
+    """How one component's parameters appear among the flat ones."""
+
+    family: type[Family]
+    spelling: Spelling
+    searched: Spelling
+    place: int
+    tied: tuple[str, ...]
+    held: tuple[str, ...]
+
+    def flat(self, name: str) -> str:
+        return name if name in self.tied else f"{name}[{self.place}]"
+
+    def member(self, values: Mapping[str, Value], spelling: Spelling) -> Family:
+        names = (*spelling.constraints, *self.family._setting_names)
+        return self.family._trusted({name: values[self.flat(name)] for name in names}, spelling)
+
+    def spelled(self, member: Family, spelling: Spelling) -> dict[str, Value]:
+        return {self.flat(name): value for name, value in member._spelled(spelling).items()}
+
+
+def sticks(weights: Sequence[Value] | Array) -> dict[str, Value]:
+    return {f"stick[{j}]": weights[j] / sum(weights[j:]) for j in range(len(weights) - 1)}
+
+
+class Flat(Family):
+    slots: ClassVar[tuple[Slot, ...]]
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        weights: list[Value] = []
+        rest = np.float64(1.0)
+        for slot in self.slots[:-1]:
+            stick = self._given[f"stick[{slot.place}]"]
+            weights, rest = [*weights, rest * stick], rest * (1 - stick)
+        searched = self._spelling is self.searched_as
+        parts = (slot.member(self._given, slot.searched if searched else slot.spelling) for slot in self.slots)
+        return Mixture._of(parts, [*weights, rest])
+
+    @classmethod
+    def values_of(cls, components: Sequence[Family], weights: Any, searched: bool = False) -> dict[str, Value]:
+        values = sticks(weights)
+        for slot, part in zip(cls.slots, components, strict=True):
+            values |= slot.spelled(part, slot.searched if searched else slot.spelling)
+        return values
+
+    def _bounds(self) -> tuple[Value, Value]:
+        return self.mixture._bounds()
+
+    def _logpdf(self, x: Value) -> Value:
+        return self.mixture._logpdf(x)
+
+    def _checked_logpdf(self, x: Array) -> Value:
+        return self.mixture._checked_logpdf(x)
+
+    def _log_tails(self, x: Value) -> tuple[Value, Value]:
+        return self.mixture._log_tails(x)
+
+    def _log_between(self, low: Value, high: Value, width: Value) -> Value:
+        return self.mixture._log_between(low, high, width)
+
+    def _mean(self) -> Value:
+        return self.mixture._mean()
+
+    def _variance(self) -> Value:
+        return self.mixture._variance()
+
+    def _rough_quantile(self, log_odds: Array) -> Array:
+        return self.mixture._rough_quantile(log_odds)
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return self.mixture._sample(rng, size)
+
+    def _starts(self, points: Any) -> Iterable[tuple[Value, ...]]:
+        from estimand.methods.mixture.univariate_space import starts_by_em
+
+        return starts_by_em(self, points)
+
+    def _stderr_at_corner(self, name: str, n: float) -> Value:
+        slot = next(slot for slot in self.slots if name in map(slot.flat, slot.spelling.constraints))
+        return self.mixture.components[slot.place]._irregular_stderr(n * self.mixture.weights[slot.place])
+
+
+class Share(Flat):
+    """One component's part of the mixture, weight included. Weighted by responsibilities, it is EM's objective."""
+
+    index: ClassVar[int]
+
+    def _own(self) -> tuple[Value, Family]:
+        return np.log(self.mixture.weights[self.index]), self.mixture.components[self.index]
+
+    def _logpdf(self, x: Value) -> Value:
+        log_weight, part = self._own()
+        # A row outside this component's support has no responsibility, and must not make the sum NaN.
+        return log_weight + np.maximum(self.mixture._component_logpdf(part, x), -1e100)
+
+    def _log_tails(self, x: Value) -> tuple[Value, Value]:
+        log_weight, part = self._own()
+        below, above = part._log_tails(x)
+        return log_weight + np.maximum(below, -1e100), log_weight + np.maximum(above, -1e100)
+
+    def _log_between(self, low: Value, high: Value, width: Value) -> Value:
+        log_weight, part = self._own()
+        return log_weight + np.maximum(part._log_between(low, high, width), -1e100)
+
+    def _mean_logpdf(self, *summaries: Any) -> Value:
+        log_weight, part = self._own()
+        return log_weight + part._mean_logpdf(*summaries)
+
+
+@functools.lru_cache(maxsize=128)
+def _flat_family(slots: tuple[Slot, ...]) -> type[Flat]:
+    declared = {name: Param(probability) for name in sticks([1.0] * len(slots))}
+    searched = dict.fromkeys(declared, probability)
+    for slot in slots:
+        for name, constraint in slot.spelling.constraints.items():
+            declared[slot.flat(name)] = Param(constraint, getattr(slot.family._declared.get(name), "irregular", None))
+        declared |= {slot.flat(name): slot.family._declared[name] for name in slot.family._setting_names}
+        searched |= {slot.flat(name): constraint for name, constraint in slot.searched.constraints.items()}
+    standard = [name for name, p in declared.items() if not p.is_setting]
+
+    def respelled(source: Iterable[str], target: Iterable[str], to_searched: bool) -> Callable[..., tuple[Value, ...]]:
+        def convert(*given: Value) -> tuple[Value, ...]:
+            values = dict(zip(source, given, strict=True))
+            found = dict(values)
+            for slot in slots:
+                old, new = (slot.spelling, slot.searched) if to_searched else (slot.searched, slot.spelling)
+                if old is not new:
+                    own = new.from_declared(*old.to_declared(*(values[slot.flat(name)] for name in old.constraints)))
+                    found |= {
+                        slot.flat(name): v
+                        for name, v in zip(new.constraints, own, strict=True)
+                        if name not in old.constraints
+                    }
+            return tuple(found[name] for name in target)
+
+        return convert
+
+    example = Mixture._of([slot.family() for slot in slots], None)
+    attributes = {"slots": slots, "support": example.support, "circular": example.circular}
+    spelling = Spelling(searched, respelled(searched, standard, False), respelled(standard, searched, True))
+    return type("Mixture", (Flat,), declared | attributes | {"searched_as": spelling})
+
+
+@functools.lru_cache(maxsize=512)
+def _share_family(family: Any, index: int) -> type[Share]:
+    share: Any = type("Mixture", (Share, family), {"index": index})
+    share._standard, share._declared, share._setting_names = family._standard, family._declared, family._setting_names
+    return share
+
+
+def share_of(model: Flat, index: int) -> Flat:
+    """The model of one component's part, with the same holes but no priors."""
+    share = object.__new__(_share_family(type(model), index))  # type: ignore[arg-type]
+    share._fill(model._spelling, model._given | dict.fromkeys(model._holes), model._holes)
+    return share
+
+
+def _stick_priors(prior: Any, k: int) -> dict[str, Value]:
+    """A Dirichlet density on the weights is a product of Beta densities on the sticks."""
+    alpha = dirichlet_alpha(prior, k)
+    return {f"stick[{j}]": Beta(alpha[j], 1 + np.sum(alpha[j + 1 :] - 1)) for j in range(k - 1)}
+
+
+def dirichlet_alpha(prior: Any, k: int) -> Array:
+    alpha = np.asarray(getattr(prior, "alpha", ()))
+    if alpha.shape != (k,) or np.any(alpha < 1):
+        raise ValueError(
+            f"the prior on the weights must be a Dirichlet with {k} alphas of at least 1; below 1 it has no mode"
+        )
+    return alpha
+
+
+def free_edges(part: Family) -> list[str]:
+    return [name for name in part._holes if getattr(part._declared.get(name), "irregular", None) == "edge"]
+
+
+def with_held_of(model: Flat, sample: Sample) -> Sample:
+    """The sample, with its row-by-row values named for this mixture's components rather than another's."""
+    held = sample.source.held
+    wanted = [name for name, value in model._held.items() if held and np.ndim(value)]
+    if set(wanted) == held.keys():
+        return sample
+    rows, columns = sample.gathered(), dict[str, Array]()
+    for name, column in rows.held.items():
+        if not np.array_equal(columns.setdefault(own := name.partition("[")[0], column), column):
+            raise NoEstimateError(f"the components have different values of {own}, so none can be left out")
+    return sample.with_rows(replace(rows, held={name: columns[name.partition("[")[0]] for name in wanted}))
+
+
+def flatten(model: Mixture) -> Flat:
+    if sum(bool(free_edges(part)) for part in model.components) > 1:
+        raise ValueError(
+            "only one component may have an estimated edge, since with more the likelihood has a local maximum at "
+            "nearly every value; hold the others' edges, as in Uniform(0, 1) or Pareto(scale=10)"
+        )
+    slots: list[Slot] = []
+    values: dict[str, Value] = {}
+    for index, part in enumerate(model.components):
+        part._require_settings()
+        fixed = {name for name in part._spelling.constraints if part._given[name] is not None} | set(model.tied)
+        preferred = part.searched_as
+        searched = preferred if preferred and fixed <= preferred.constraints.keys() else part._spelling
+        slots.append(slot := Slot(type(part), part._spelling, searched, index, model.tied, tuple(part._held)))
+        values |= {slot.flat(name): value for name, value in part._given.items()}
+    if isinstance(model.weights, str):
+        values |= dict.fromkeys(sticks([1.0] * model.k), model.weights)
+    elif model.weights is not None:
+        values |= (
+            sticks(model.weights) if isinstance(model.weights, np.ndarray) else _stick_priors(model.weights, model.k)
+        )
+    return _flat_family(tuple(slots))(**values)  # type: ignore[arg-type]

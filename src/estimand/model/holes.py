@@ -1,0 +1,142 @@
+"""The holes of a model at any depth, each under one flat name: a mixture's `mean[1]` is that of its component 1."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimand.families.base import Distribution
+from estimand.families.family import Family
+from estimand.families.mixture import Mixture
+from estimand.model.flat import Flat, flatten, sticks
+from estimand.numerics.types import Value
+
+_VANISHES = "another component would have no weight, repeat one of these, or shrink onto a handful of rows"
+
+
+class Approach(NamedTuple):
+    """A limit that a model's holes allow, and how far some member is from it: 0 at the limit, and free of units."""
+
+    model: Family
+    distance: float
+    why: str
+    # The holes that keep their meaning there, and their new names.
+    carries: Mapping[str, str]
+
+
+def flat(model: Family) -> Family:
+    """The same model as one family of scalar parameters."""
+    return flatten(model) if isinstance(model, Mixture) else model
+
+
+def nested(member: Family) -> Family:
+    """The distribution that users see, from a member of the flat family."""
+    if not isinstance(member, Flat):
+        return member
+    return Mixture._of(member.mixture.components, np.array(np.broadcast_arrays(*member.mixture.weights)))
+
+
+def flat_values(model: Family, dist: Family) -> dict[str, Value]:
+    """The values that a distribution of the same form gives to the flat model's parameters."""
+    own = flat(model)
+    return own.values_of(dist.components, dist.weights) if isinstance(own, Flat) else dist._spelled(own._spelling)  # type: ignore[attr-defined]
+
+
+def _slots(model: Mixture) -> Any:
+    return zip(flatten(model).slots, model.components, strict=True)
+
+
+def replaced(model: Family, values: Mapping[str, Any]) -> Family:
+    """With other values, or holes, under some flat names. A mixture's weights can only be made a hole."""
+    if not isinstance(model, Mixture):
+        return model.replace(**values) if values else model
+    parts = [
+        replaced(part, {name: values[slot.flat(name)] for name in part._given if slot.flat(name) in values})
+        for slot, part in _slots(model)
+    ]
+    return model.replace(components=parts, **({"weights": None} if values.keys() & sticks([1.0] * model.k) else {}))
+
+
+def with_main(model: Family) -> tuple[Family, tuple[str, ...]]:
+    """The model, spelled so as to have the parameters that a regression's formula sets, and their flat names."""
+    if isinstance(model, Mixture):
+        if isinstance(model.k, tuple):
+            raise ValueError("a regression takes one number of components; fit each k, and compare their bic")
+        parts = [part.with_main() if part.main_parameter() else part for part in model.components]
+        model = model.replace(components=parts)
+        names = (slot.flat(name) for slot, part in _slots(model) if (name := part.main_parameter()))
+        if mains := tuple(dict.fromkeys(names)):
+            return model, mains
+    elif main := model.main_parameter():
+        return model.with_main(), (main,)
+    what = f"{type(model).__name__}'s {model.main}" if model.main else f"a parameter of {type(model).__name__}"
+    raise ValueError(
+        f"the formula sets {what}, so leave it out of the family, in any spelling; "
+        "priors on its coefficients go in prior="
+    )
+
+
+def own_name(name: str) -> str:
+    """A flat name without its component."""
+    return name.partition("[")[0]
+
+
+def trial_names(family: type[Distribution]) -> tuple[str, ...]:
+    """The settings of a flat family that are numbers of trials."""
+    return tuple(name for name in family._setting_names if own_name(name) == "n")
+
+
+def limit_families(family: type[Family]) -> list[type[Family]]:
+    """The family of each of its limits, as approached from an ordinary member."""
+    ranges = {name: declared.constraint for name, declared in family._declared.items()}
+    member = family._trusted({name: own and own.from_real(np.float64(0.5)) for name, own in ranges.items()})
+    return [type(limit.model(member)) for limit in family.limits]
+
+
+def owner(model: Family, name: str) -> Family:
+    """The family that declares a flat name."""
+    if not isinstance(model, Mixture):
+        return model
+    return next((part for slot, part in _slots(model) if name in map(slot.flat, part._given)), model)
+
+
+def labels(model: Family) -> dict[str, str]:
+    """What users call each flat name that they should see. A component that is only a mass at zero has none."""
+    own = flat(model)
+    if not isinstance(model, Mixture):
+        return {name: name for name in own._given}
+    shown = {name: name.replace("stick", "weight") for name in own._given}
+    if model.is_zero_inflated:
+        shown = {name: own_name(name) for name in shown if not name.endswith("[0]")} | {"stick[0]": "zero"}
+    return shown
+
+
+def has_limits(model: Family) -> bool:
+    return isinstance(model, Mixture) or any(limit.applies_to(model) for limit in model.limits)
+
+
+def distance_to_limit(model: Family, member: Family) -> float:
+    """To the nearest of those that its holes allow."""
+    if isinstance(model, Mixture):
+        return min((approach.distance for approach in approaches(model, member)), default=np.inf)
+    return min(float(np.max(limit.distance(member))) for limit in model.limits if limit.applies_to(model))
+
+
+def approaches(model: Family, member: Family) -> list[Approach]:
+    """`member` is of the flat family, and may have parameters for each of some rows."""
+    if not isinstance(model, Mixture):
+        return [
+            Approach(limit.model_for(model, near), float(np.max(limit.distance(member))), limit.why, limit.carries)
+            for limit in model.limits
+            if limit.applies_to(model)
+            for near in [member._member(member._batch_shape, 0)]
+        ]
+    found, mixture = [], nested(member)
+    for index, part in enumerate(model.components):
+        before, after = model.components[:index], model.components[index + 1 :]
+        if model.weights is None and not part._formulas and any(other._holes for other in before + after):
+            rest = model.replace(components=before + after) if model.k > 2 else (before + after)[0]
+            found.append(Approach(rest, float(np.max(mixture.weights[index])), _VANISHES, {}))  # type: ignore[attr-defined]
+        for own in approaches(part, mixture.components[index]) if not model.tied else ():  # type: ignore[attr-defined]
+            found.append(own._replace(model=model.replace(components=[*before, own.model, *after]), carries={}))
+    return found

@@ -1,1 +1,0 @@
-"""Parameters that follow covariates: linear models, curves and kriging."""

@@ -1,3 +1,0 @@
-"""Gaussian process regression."""
-
-from estimand.regression.kriging import kernels as kernels

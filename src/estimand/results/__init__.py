@@ -1,0 +1,1 @@
+"""What a fit can be asked: errors, intervals, tests and rankings."""

@@ -1,0 +1,168 @@
+"""Profile intervals where some estimates sit on an edge or a kink, so that the likelihood is not quadratic."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+
+import numpy as np
+
+from estimand.data.rows import Kind, Rows
+from estimand.data.sample import concatenate
+from estimand.engine.climb import Peak, climb
+from estimand.engine.likelihood import Likelihood
+from estimand.engine.solve import Solution
+from estimand.numerics.seeds import own_rng
+from estimand.numerics.types import Array, Value
+from estimand.results.intervals import chi_square_fall
+from estimand.results.surface import Quantity, Surface
+
+_SIMULATED_CUTOFFS = 100_000
+# A parameter that has moved by this factor, towards an open end of its range, stands for that end.
+_ENDLESS = 1e10
+# Enough rows to average their weights, and few enough to be near.
+_NEAR_EDGE = 10
+
+
+def edge_fall(level: float, n: float, holes: int) -> float:
+    """The cut-off for one edge. It is exact for a Uniform's ends and a Pareto's scale."""
+    return float(-np.log1p(-level) * n / max(n + 1 - holes, 1e-9))
+
+
+def _outermost(side: int, rows: Rows) -> Rows:
+    return rows.take(np.argpartition(-side * rows.x, _NEAR_EDGE)[:_NEAR_EDGE]) if len(rows) > _NEAR_EDGE else rows
+
+
+def weight_at_edges(solution: Solution) -> float | None:
+    """The mean weight of the rows nearest an edge. The gap to it follows how densely they lie, not what they weigh."""
+    sample, means = solution.problem.sample, []
+    extremes = sample.extent.least_upper, sample.extent.greatest_lower
+    for side, bound, extreme in zip((-1, 1), solution.dist._bounds(), extremes, strict=True):
+        if np.all(np.abs(bound - extreme) <= (sample.resolution or 0.0)):
+            nearest = partial(_outermost, side)
+            means.append(sample.fold(nearest, lambda a, b, own=nearest: own(concatenate(a, b))).frequencies.mean())
+    return float(max(means)) if means else None
+
+
+class Corners:
+    """The pinned parameters of a solution, moved one within another around the regular ones."""
+
+    def __init__(self, solution: Solution, surface_of: Callable[[Peak], Surface]) -> None:
+        self._solution, self._surface_of = solution, surface_of
+        problem = solution.problem
+        self.edges = [name for name in solution.pinned if problem.irregular.get(name) != "kink"]
+        # An edge that lies short of the exact values is an ordinary maximum, but the likelihood drops off a cliff
+        # where it meets one. Newton's method cannot follow that, so it is moved with the others.
+        has_cliffs = problem.irregular and any(term.kind is Kind.EXACT for term in problem.evidence.terms)
+        self.moved = {name: solution.dist._given[name] for name in problem.irregular if has_cliffs} | dict(
+            solution.pinned
+        )
+        self._problem = solution.trusted.likelihood.problem
+
+    def _peak(self, pinned: Mapping[str, Value]) -> Peak:
+        return climb(Likelihood(self._problem, pinned), self._solution.dist, finish="never")
+
+    def _height(self, pinned: Mapping[str, Value]) -> float:
+        return float(np.nan_to_num(self._peak(pinned).value, nan=-np.inf, neginf=-np.inf))
+
+    @cached_property
+    def _top(self) -> float:
+        return self._height(self._solution.pinned)
+
+    def _crossing(self, pinned: Mapping[str, Value], name: str, floor: float, side: int) -> float:
+        """How far one pinned parameter can go before the profile likelihood falls to `floor`."""
+        from scipy.optimize import brentq
+
+        start, problem = pinned[name], self._problem
+        allowed = problem.allowed(name)
+        bound = allowed.high if side > 0 else allowed.low
+
+        def excess(value: float) -> float:
+            return max(self._height({**pinned, name: np.float64(value)}) - floor, -1e3)
+
+        index = problem.model._holes.index(name)
+        step = np.sqrt(self._solution.cov[index, index]) or 1 / problem.n
+        inside, first_step = start + side * max(1e-9 * step, abs(np.spacing(start))), step
+        if start == bound or excess(inside) < 0:
+            return start
+        while abs(inside - start) < _ENDLESS * first_step and abs(bound - inside) * _ENDLESS > min(
+            abs(bound - start), first_step
+        ):
+            outside = start + side * step if step < abs(bound - start) else bound + (inside - bound) / 4
+            if excess(outside) < 0:
+                return brentq(excess, inside, outside, xtol=1e-11 * abs(outside - start))
+            inside, step = outside, 4 * step
+        return bound if allowed.contains(bound) else inside
+
+    def unsettled(self) -> list[str]:
+        """Edges that the data bounds on one side only, as when truncation hides the edge."""
+        pinned, floor = self._solution.pinned, self._top - 0.5
+        errors = dict(zip(self._problem.model._holes, np.sqrt(np.diag(self._solution.cov)), strict=True))
+        reach = {
+            n: max(abs(self._crossing(pinned, n, floor, side) - pinned[n]) for side in (-1, 1)) for n in self.edges
+        }
+        return [name for name in self.edges if errors[name] and reach[name] > 20 * errors[name]]
+
+    def changes(self, quantity: Quantity) -> Array:
+        """What each edge does to the quantity while it lowers the log-likelihood by one."""
+        solution, found = self._solution, []
+        centre = quantity(self._surface_of(solution.peak).dist(solution.peak.top.point))
+        for name in self.edges:
+            floor, pinned = self._top - 1.0, solution.pinned
+            ends = [self._crossing(pinned, name, floor, side) for side in (-1, 1)]
+            moved = {**pinned, name: np.float64(max(ends, key=lambda end: abs(end - pinned[name])))}
+            surface = self._surface_of(solution.peak._replace(likelihood=Likelihood(self._problem, moved)))
+            found.append(quantity(surface.dist(surface.point)) - centre)
+        return np.array(found)
+
+    def fall(self, quantity: Quantity, level: float, stderr: float) -> float:
+        """The cut-off for a quantity whose regular and kinked parameters alone would give it `stderr`.
+
+        An edge's error is exponential rather than normal.
+        """
+        changes = self.changes(quantity)
+        changes = changes[np.abs(changes) > 0]
+        if not changes.size:
+            return chi_square_fall(level)
+        one_edge = edge_fall(level, self._problem.n, len(self._problem.model._holes))
+        if changes.size == 1 and not stderr > 1e-6 * abs(changes[0]):
+            return one_edge
+        rng = own_rng()
+        errors = stderr * rng.standard_normal(_SIMULATED_CUTOFFS) + changes @ rng.exponential(
+            size=(changes.size, _SIMULATED_CUTOFFS)
+        )
+        # The cheapest way to explain each error: by the normal part up to a point, then by the strongest edge.
+        strongest = np.where(errors > 0, changes.max(initial=0.0), -changes.min(initial=0.0))
+        by_edge = np.abs(errors) / strongest - (stderr / strongest) ** 2 / 2
+        falls = np.where(np.abs(errors) * strongest > stderr**2, by_edge, (errors / stderr) ** 2 / 2)
+        return float(np.quantile(falls, level) * one_edge / -np.log1p(-level))
+
+    def furthest(self, quantity: Quantity, fall: float, far: float) -> float:
+        from scipy.optimize import minimize_scalar
+
+        floor, peak = self._top - fall, self._solution.peak
+        growth = min(far, 1e6 * abs(quantity(self._surface_of(peak).dist(peak.top.point))) or np.inf)
+
+        def best(pinned: Mapping[str, Value], names: list[str]) -> float:
+            if not names:
+                peak = self._peak(pinned)
+                return self._surface_of(peak).furthest(quantity, peak.value - floor, far)
+            low, high = (self._crossing(pinned, names[0], floor, side) for side in (-1, 1))
+
+            def at(share: float) -> float:
+                return best(
+                    {**pinned, names[0]: np.float64(high if share == 1 else low + share * (high - low))}, names[1:]
+                )
+
+            if low == high:
+                return at(0.0)
+            ends = at(0.0), at(1.0)
+            for end, value in zip((low, high), ends, strict=True):
+                is_open = self._height({**pinned, names[0]: np.float64(end)}) > floor + 1e-3
+                if is_open and value > best(pinned, names[1:]) + growth:
+                    return np.inf
+            if max(ends) == np.inf or max(ends) >= at(1e-3 if ends[0] > ends[1] else 1 - 1e-3):
+                return max(ends)
+            return -minimize_scalar(
+                lambda share: -at(share), bounds=(0, 1), method="bounded", options={"xatol": 1e-4}
+            ).fun
+
+        return best(self.moved, list(self.moved))

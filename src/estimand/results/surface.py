@@ -1,0 +1,289 @@
+"""The largest value that a quantity takes while the log-likelihood stays within a given fall from its peak.
+
+That value is one end of a profile-likelihood interval. Where the region is close to an ellipsoid, a few Newton steps
+along its boundary find it. Otherwise a logarithmic barrier keeps the search inside the region, so that it
+follows curved ridges, never leaves the support, and shows when there is no end.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.linalg.lapack import dgesv, dpotrf
+
+from estimand.numerics.newton import Objective, Taylor, covariance, maximise
+from estimand.numerics.seeds import own_rng
+from estimand.numerics.types import Array
+from estimand.results.sandwich import Neighbours
+
+Quantity = Callable[[Any], float]
+
+# In standard errors.
+_STEP = 2e-3
+# The quantity's curvature is renewed at every step up to the first number of coordinates, and at every stage up to
+# the second. Beyond that it costs more than the iterations that it saves.
+_ALWAYS_CURVED, _MOST_CURVED = 3, 12
+# The share of the fall that may be left. The end is then extrapolated, which squares the error.
+_SLACK = 3e-4
+_MAX_STAGES = 14
+# In standard errors, how far a ridge is followed before it may be taken to have no end.
+_RIDGE = 8.0
+# Steps along the boundary, as shares of the region's radius: the longest that is trusted, and one that ends the search.
+_LONGEST_STEP, _LAST_STEP = 0.4, 1e-3
+# The steps that may be taken, and how many of a linear quantity's may be cut short in place of giving up.
+_BOUNDARY_STEPS, _SHORTENED = 8, 12
+# With fewer, the region may have an arm that reaches beyond the nearest end.
+_ROWS_PER_COORDINATE = 10
+
+
+@dataclass(frozen=True)
+class Linear:
+    """A quantity that is linear in the coordinates, for a surface whose `dist` is those. It needs no differences."""
+
+    slopes: Array
+
+    def __call__(self, point: Array) -> float:
+        return self.slopes.dot(point)
+
+
+def far_points(point: Array, unit_free: Array, errors: Array) -> Iterator[Array]:
+    """Each coordinate in turn, moved far enough to show what a quantity can become."""
+    moves = np.diag(np.where(unit_free, 1.0, 50 * (np.abs(point) + errors)))
+    return (point + size * move for move in moves for size in (-30, -3, 3, 30))
+
+
+def _bends_inwards(curvature: Array, normal: Array) -> bool:
+    """Whether the curvature is negative in every direction along the boundary."""
+    outward = np.outer(normal, normal) / (normal @ normal)
+    along = np.eye(len(normal)) - outward
+    return not dpotrf(outward - along @ curvature @ along)[1]
+
+
+@dataclass(frozen=True)
+class Surface:
+    """A log-likelihood in unconstrained coordinates, with its peak at `point`."""
+
+    objective: Objective
+    dist: Callable[[Array], Any]  # what users' functions are applied to, at given coordinates
+    point: Array
+    size: float  # the number of observations
+    reach: Array | None = None  # finite for each coordinate that is free of units, such as the log of a scale
+    has_arms: bool = False  # whether the region may branch, so that the nearest end need not be the furthest
+    _tips: dict[float, list[Array]] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def top(self) -> Taylor:
+        return self.objective(self.point)
+
+    @cached_property
+    def axes(self) -> Array:
+        """Rows that are uncorrelated steps of one standard error."""
+        cov = covariance(self.top[2])
+        scale = np.sqrt(np.abs(np.diag(cov)))
+        variances, directions = np.linalg.eigh(cov / np.outer(scale, scale))
+        return (directions * np.sqrt(np.abs(variances))).T * scale
+
+    @cached_property
+    def _steps(self) -> tuple[Array, Array]:
+        """Steps for differences, exact in floating point, and the inverse of their matrix."""
+        stretch = 1.0 if self.reach is None else np.abs(self.axes / self.reach).max(axis=1, initial=1.0)[:, None]
+        steps = (self.point + _STEP * self.axes / stretch) - self.point
+        scale = np.abs(steps).max(axis=0, initial=0.0)
+        return steps, np.linalg.pinv(steps / scale) / scale[:, None]
+
+    def neighbours(self) -> Neighbours:
+        steps, inverse = self._steps
+        ahead, behind = ([self.dist(self.point + step) for step in sign * steps] for sign in (1, -1))
+        return Neighbours(ahead, behind, self.axes @ inverse / 2)
+
+    def differences(self, quantity: Quantity, point: Array, curved: bool = False) -> Taylor:
+        if isinstance(quantity, Linear):
+            return quantity(point), quantity.slopes, np.zeros((len(point), len(point)))
+        steps, inverse = self._steps
+        centre = quantity(self.dist(point))
+        ahead, behind = (np.array([quantity(self.dist(point + s)) for s in sign * steps]) - centre for sign in (1, -1))
+        bends = np.diag(ahead + behind) * curved
+        for i, j in zip(*np.triu_indices(len(steps) * curved, 1), strict=True):
+            both = quantity(self.dist(point + steps[i] + steps[j])) - centre
+            bends[i, j] = bends[j, i] = both - ahead[i] - ahead[j]
+        return centre, inverse @ (ahead - behind) / 2, inverse @ bends @ inverse.T
+
+    def stderr(self, quantity: Quantity, point: Array | None = None) -> float:
+        """By the delta method."""
+        return float(np.linalg.norm(self.axes @ self.differences(quantity, self.point if point is None else point)[1]))
+
+    def furthest(self, quantity: Quantity, fall: float, far: float = np.inf) -> float:
+        """The quantity's maximum within `fall` of the peak.
+
+        It is infinite if the quantity has grown by `far`, or by a million standard errors, with no end in sight.
+        """
+        centre = quantity(self.dist(self.point))
+        if not (self.point.size and fall > 0 and np.isfinite(centre)):
+            return centre
+        if not (quantity.slopes.any() if isinstance(quantity, Linear) else self.is_smooth(quantity)):
+            return self._furthest_on_rays(quantity, fall)
+        end = self._end(quantity, fall, far)[0]
+        if self.has_arms and end < np.inf:
+            tip = max(self._tips_at(fall), key=lambda tip: np.fmax(quantity(self.dist(tip)), -np.inf))
+            if (there := quantity(self.dist(tip))) > end + 1e-3 * (end - centre):
+                return max(there, self._end(quantity, fall, far, tip)[0])
+        return end
+
+    def _tips_at(self, fall: float) -> list[Array]:
+        """The points of the region at which each coordinate is least and greatest."""
+        if fall not in self._tips:
+            bare = replace(self, dist=np.asarray)
+            moves = np.eye(len(self.point)) / np.linalg.norm(self.axes, axis=0)
+            self._tips[fall] = [bare._end(Linear(move), fall, _RIDGE)[1] for move in (*moves, *-moves)]
+        return self._tips[fall]
+
+    def _end(self, quantity: Quantity, fall: float, far: float, point: Array | None = None) -> tuple[float, Array]:
+        """The maximum that is nearest to the peak, or to `point`, and where it is."""
+        centre, slopes, _ = self.differences(quantity, self.point)
+        toward = self.axes @ slopes
+        unit = float(np.linalg.norm(toward))
+        if point is None:
+            is_plain = isinstance(quantity, Linear) and not self.has_arms
+            is_regular = 0 < unit < np.inf and (is_plain or self.size >= _ROWS_PER_COORDINATE * len(toward))
+            if is_regular and (near := self._on_boundary(quantity, fall, toward / unit)) is not None:
+                return quantity(self.dist(near)), near
+            point = self._first_point(toward @ self.axes / unit if 0 < unit < np.inf else self.axes[0], fall)
+        if not 0 < unit < np.inf:
+            unit = abs(quantity(self.dist(point)) - centre) or abs(centre) or 1.0
+        if np.isinf(unit):
+            return quantity(self.dist(point)), point
+        floor, curved, weight = self.top[0] - fall, len(point) <= _MOST_CURVED, 0.05 * np.sqrt(fall)
+        far, beyond_floats = min(far, 1e6 * unit), False
+
+        bends: list[Array] = []
+
+        def barrier(point: Array) -> Taylor:
+            nonlocal beyond_floats
+            value, gradient, hessian = self.objective(point)
+            slack = value - floor
+            if not slack > 0:
+                return -np.inf, gradient, hessian
+            # asinh tames a quantity that grows exponentially.
+            if isinstance(quantity, Linear):
+                length = np.hypot(1.0, ratio := (quantity(point) - centre) / unit)
+                height, rise = np.arcsinh(ratio), slopes / (unit * length)
+                bend = np.outer(rise, rise) * (-ratio / length)
+            else:
+                height, rise, bend = self.differences(
+                    lambda d: np.arcsinh((quantity(d) - centre) / unit), point, curved and not bends
+                )
+                if len(point) > _ALWAYS_CURVED:
+                    bends[:] = bends or [bend]
+                    bend = bends[0]
+            beyond_floats |= height == np.inf
+            pull = gradient / slack
+            return (
+                height + weight * np.log(slack),
+                rise + weight * pull,
+                bend + weight * (hessian / slack - np.outer(pull, pull)),
+            )
+
+        def gone(point: Array, value: float) -> bool:
+            return beyond_floats or quantity(self.dist(point)) - centre > 10 * far
+
+        end = centre
+        for _ in range(_MAX_STAGES):
+            bends.clear()
+            found = maximise(
+                barrier,
+                point,
+                size=self.size,
+                reach=self.reach,
+                stop=gone,
+                tolerance=1e-3 * weight,
+                polishing=True,
+                max_iterations=60,
+            )
+            point, before = found.point, end
+            end, slack = quantity(self.dist(point)), self.objective(point)[0] - floor
+            if gone(point, 0.0):
+                return np.inf, point
+            if found.converged and slack < _SLACK * fall:
+                # On the barrier's path, using up the slack would add `weight` to the height.
+                return centre + unit * np.sinh(np.arcsinh((end - centre) / unit) + weight), point
+            if slack > _SLACK * fall:
+                weight *= 0.08
+            elif abs(end - before) < _SLACK * abs(end - centre):
+                break
+        # A search that has come so far without settling, with the quantity still rising, is lost along a ridge.
+        is_lost = end - centre > min(_RIDGE * unit, far / 2) and self.stderr(quantity, point) > 0.1 * unit
+        return np.inf if is_lost or (slack > _SLACK * fall and end - centre > far) else end, point
+
+    def _on_boundary(self, quantity: Quantity, fall: float, direction: Array) -> Array | None:
+        """Solve for the point of the boundary where the quantity's gradient opposes the log-likelihood's."""
+        axes, size, radius = self.axes, len(direction), np.sqrt(2 * fall)
+        place, longest = radius * direction, _LONGEST_STEP * radius
+        spare = _SHORTENED if isinstance(quantity, Linear) else 0
+        for iteration in range(_BOUNDARY_STEPS + spare):
+            value, gradient, hessian = self.objective(point := self.point + place @ axes)
+            if not np.isfinite(value + gradient.sum() + hessian.sum()):
+                return None
+            curved = 1 < size <= (_ALWAYS_CURVED if iteration else _MOST_CURVED)
+            _, rise, renewed = self.differences(quantity, point, curved)
+            if curved or not iteration:
+                bend = axes @ renewed @ axes.T
+            gradient, rise = axes @ gradient, axes @ rise
+            price = -(gradient @ rise) / (rise @ rise)
+            system = np.zeros((size + 1, size + 1))
+            system[:-1, :-1] = curvature = axes @ hessian @ axes.T + price * bend
+            system[:-1, -1], system[-1, :-1] = rise * price, gradient
+            if not (price > 0 and np.isfinite(system).all()):
+                return None
+            step = dgesv(system, np.append(-gradient, self.top[0] - fall - value))[2][:-1]
+            if (length := np.sqrt(step @ step)) < min(_LAST_STEP * radius, longest):
+                return point + step @ axes if _bends_inwards(curvature, gradient) else None
+            if length < longest:
+                place, longest = place + step, 0.7 * length
+            elif spare and length < np.inf and _bends_inwards(curvature, gradient):
+                # The region is skewed. Short steps keep to the ridge that leads out from the peak.
+                longest = _LONGEST_STEP * np.sqrt(place @ place)
+                place, spare = place + step * min(longest / length, 1.0), spare - 1
+            else:
+                return None
+        return None
+
+    def is_smooth(self, quantity: Quantity) -> bool:
+        """False for a quantity that moves in steps, such as a quantile of counts, or not at all."""
+        centre = quantity(self.dist(self.point))
+        return any(
+            all(quantity(self.dist(self.point + s * step)) != centre for s in (1, -1)) for step in self._steps[0]
+        )
+
+    def _furthest_on_rays(self, quantity: Quantity, fall: float) -> float:
+        """The largest value where rays from the peak leave the region."""
+        centre, radius, floor = quantity(self.dist(self.point)), np.sqrt(2 * fall), self.top[0] - fall
+        if all(quantity(self.dist(self.point + 3 * radius * axis)) == centre for axis in (*self.axes, *-self.axes)):
+            return centre
+        rays = own_rng().standard_normal((min(7 ** (len(self.point) - 1), 150), len(self.point)))
+        rays /= np.linalg.norm(rays, axis=1, keepdims=True)
+        values = [centre]
+        for ray in np.r_[rays, -rays] @ self.axes:
+            inside, outside = 0.0, np.inf
+            for _ in range(12):
+                trial = min(2 * inside or radius, (inside + outside) / 2)
+                inside, outside = (
+                    (trial, outside) if self.objective(self.point + trial * ray)[0] >= floor else (inside, trial)
+                )
+            values.append(quantity(self.dist(self.point + inside * ray)))
+        return np.fmax.reduce(values)
+
+    def far_dists(self) -> Iterator[Any]:
+        errors = np.linalg.norm(self.axes, axis=0)
+        unit_free = np.isfinite(self.reach) if self.reach is not None else np.zeros(len(errors), bool)
+        return map(self.dist, far_points(self.point, unit_free, errors))
+
+    def _first_point(self, direction: Array, fall: float) -> Array:
+        """Most of the way to where the end would be if the log-likelihood were quadratic."""
+        for share in (0.95, 0.7, 0.4, 0.1, 0.01):
+            point = self.point + share * np.sqrt(2 * fall) * direction
+            value, _, hessian = self.objective(point)
+            if value > self.top[0] - 0.97 * fall and np.isfinite(hessian).all():
+                return point
+        return self.point

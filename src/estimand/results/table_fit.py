@@ -1,0 +1,208 @@
+"""What the fits to a table share: reading it, keeping it for refits, and showing estimates by column."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from estimand.data.matrix import Block, Matrix
+from estimand.data.weights import is_sampled
+from estimand.errors import DataError
+from estimand.families.family import Family
+from estimand.families.multivariate.base import Multivariate
+from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
+from estimand.numerics.types import Array, Seed
+from estimand.results.intervals import Intervals, Replicates
+from estimand.results.result import Estimator, Measured, Part, Table, Test, check_no_statistic, count
+from estimand.results.sandwich import Sandwich, WeightedRows
+
+if TYPE_CHECKING:
+    from estimand.results.gof import GoodnessOfFit
+
+# Larger tables stay in the caller's arrays, and are checked before they are used again.
+_COPY_LIMIT = 1 << 18
+_MOST_SHOWN = 30
+ENDLESS = 1e30
+_MOST_SIMULATED = 1 << 27
+
+
+# What a likelihood is of. Only likelihoods of the same thing can be compared.
+DENSITIES, SHARES, SPLIT_COUNTS = "densities", "densities of shares", "probabilities given each row's total"
+
+
+def measure_of(model: Any) -> str:
+    part = getattr(model, "components", [model])[0]
+    if isinstance(part, Dirichlet | Multinomial | DirichletMultinomial):
+        return SHARES if isinstance(part, Dirichlet) else SPLIT_COUNTS
+    return "probabilities" if isinstance(part, Family) and part.support.whole else DENSITIES
+
+
+def count_params(model: Any, width: int) -> int:
+    """The free parameters of a family or a mixture, on data with this many columns."""
+
+    def size(part: Any, name: str) -> int:
+        if name in ("cov", "precision", "shape") and isinstance(part, Multivariate):
+            return {"diagonal": width, "spherical": 1}.get(part._given.get("covariance", ""), width * (width + 1) // 2)
+        return 1 if name == "df" else width - (name == "probs")
+
+    if not hasattr(model, "components"):
+        return sum(size(model, name) for name in model._holes)
+    shared = sum(size(model.components[0], name) for name in model.tied) - ("weights" in model._holes)
+    return sum(count_params(part, width) for part in model.components) - (model.k - 1) * shared
+
+
+def _quietly(fitter: Callable[[Any, Matrix], Any], model: Any, matrix: Matrix) -> Any:
+    with np.errstate(all="ignore"):
+        return fitter(model, matrix)
+
+
+def _glimpse(matrix: Matrix) -> Array:
+    """A few rows, which show a shift that would leave the likelihood as it was."""
+    return matrix.values[:: len(matrix) // 32 + 1]
+
+
+def read_for(model: Any, data: Any, weights: Any) -> Matrix:
+    matrix = Matrix.read(data, weights, getattr(model, "names", None), getattr(model, "dim", None))
+    return matrix.copy() if matrix.size <= _COPY_LIMIT and not matrix.streamed else matrix
+
+
+def reading(fitter: Callable[[Any, Matrix], Any]) -> Callable[..., Any]:
+    """The fitter, for the data as users give it."""
+
+    def fit_table(model: Multivariate, data: Any, weights: Any = None) -> Any:
+        fit = _quietly(fitter, model, read_for(model, data, weights))
+        fit._fitter = fitter
+        return fit
+
+    return fit_table
+
+
+def row_logs(dist: Any, block: Block) -> Array:
+    return dist.logpdf(block.columns.T)
+
+
+def redrawn(rows: Matrix, dist: Any, rng: np.random.Generator) -> Matrix:
+    """Rows that keep their weights: drawn with replacement, or with their values drawn from `dist`."""
+    if dist is None:
+        return rows.take(np.sort(rng.integers(len(rows), size=len(rows))))
+    return Matrix(dist._draws_like(rows.values, rng), rows.weights, rows.names)
+
+
+def rows_left_out(matrix: Matrix, lacking: Callable[..., Any]) -> int:
+    """How many rows of some weight lack `np.any` or `np.all` of their entries."""
+    return matrix.fold(lambda b: int(lacking(np.isnan(b.columns), axis=0) @ np.sign(b.frequencies)), int.__add__)
+
+
+class TableFit(Intervals):
+    """A multivariate family, fitted to rows."""
+
+    model: Any
+    # What fitted `model`, and what fits the family of `dist`. They differ at a limit.
+    _fitter: Any
+    _refitter: Any = None
+    # The rows that the likelihood leaves out lack any, or all, of their entries.
+    _lacking: Any = staticmethod(np.any)
+
+    def __init__(self, model: Multivariate, matrix: Matrix, dist: Any, n: float, loglik: float) -> None:
+        self.model, self._matrix, self.dist, self.n, self.loglik = model, matrix, dist, n, loglik
+        self._fitted_model: Any = model
+        self.weighting = matrix.weighting
+        self.n_params = count_params(model, matrix.width)
+        self.notes, self._checked = [], matrix.size <= _COPY_LIMIT or matrix.streamed
+        self._glimpse = None if self._checked else _glimpse(matrix).copy()
+        self.n_missing = 0 if not matrix.is_weighted and n == len(matrix) else rows_left_out(matrix, self._lacking)
+        if model._priors:
+            self.estimator = Estimator.POSTERIOR_MODE
+
+    @property
+    def _estimated(self) -> tuple[str, ...]:
+        return self._fitted_model._holes
+
+    def gof(self, statistic: str | None = None, *, replicates: int = 999, seed: Seed = 0) -> "GoodnessOfFit":
+        """Test whether the rows could have come from this model. A small p-value says that they could not.
+
+        Args:
+            statistic: None, since there is one test.
+            replicates: How many data sets are simulated from the fit, and refitted, for the p-value.
+            seed: For that simulation.
+        """
+        from estimand.results.table_tests import goodness_of_fit
+
+        check_no_statistic(statistic, self.model)
+        return goodness_of_fit(self, replicates, seed)
+
+    def _lr_test(self, restricted: Any, **options: Any) -> Test:
+        from estimand.results.table_tests import lr_test
+
+        return lr_test(restricted, self, **options)
+
+    @property
+    def _weighted_rows(self) -> WeightedRows:
+        return self._rows() if self._stand_in is None else self._stand_in
+
+    def _row_sandwich(self) -> Sandwich | None:
+        assert self.weighting is not None
+        weighting = self.weighting._replace(total=self.n, norm=self.n**0.5)  # the model may leave out more rows
+        return Sandwich.of(self._surface.neighbours(), row_logs, self._weighted_rows, weighting)
+
+    def _rows(self) -> Matrix:
+        """The rows that were fitted."""
+        if not self._checked:
+            own = self._matrix.copy()
+            looks_same = np.array_equal(_glimpse(own), self._glimpse, equal_nan=True)  # type: ignore[arg-type]
+            if not (looks_same and np.isclose(self._again(own).loglik, self.loglik, rtol=1e-13, atol=1e-3)):
+                raise DataError("the data has changed since it was fitted; fit it again")
+            self._matrix, self._checked = own, True
+        return self._matrix
+
+    def _again(self, matrix: Matrix) -> Any:
+        """The family of `dist`, fitted to other rows."""
+        return _quietly(self._refitter or self._fitter, self._fitted_model, matrix)
+
+    def _frequencies(self, matrix: Matrix) -> Array:
+        """Each row's weight, or zero if the likelihood leaves it out."""
+        return ~self._lacking(np.isnan(matrix.values), axis=1) * matrix.frequencies
+
+    def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
+        _ = self._rows().values  # changed or streamed data is an error, not a replicate that failed
+        return super()._replicates(count, rng, resample)
+
+    def _refit(self, rng: np.random.Generator, resample: bool) -> Any:
+        matrix = self._rows()
+        matrix = matrix.copy() if matrix.streamed else matrix
+        weights = self._frequencies(matrix)
+        if is_sampled(matrix.weighting):
+            matrix = redrawn(matrix.take(np.flatnonzero(weights)), None if resample else self.dist, rng)
+        elif resample:
+            matrix = replace(matrix, weights=rng.multinomial(round(self.n), weights / weights.sum()).astype(float))
+        elif self.n * matrix.width > max(_MOST_SIMULATED, matrix.values.size):
+            raise ValueError(f'the weights stand for {count(self.n)} rows, too many to simulate; use "resample"')
+        else:
+            repeats = np.diff(np.rint(np.cumsum(weights)), prepend=0).astype(int)
+            matrix = Matrix(self.dist._draws_like(np.repeat(matrix.values, repeats, axis=0), rng), None, matrix.names)
+        fit = self._again(matrix)
+        return self._short_of_limit(fit.dist) if fit.at_limit else fit.dist
+
+    def _short_of_limit(self, limit: Any) -> Any:
+        """A limiting distribution as a member of the fitted family, with `ENDLESS` in the place of infinity."""
+        raise NotImplementedError
+
+    def _parameter(self, dist: Any, name: str) -> Any:
+        value = dist._given[name]
+        return value + np.inf if name in ("df", "alpha") and value.sum() > ENDLESS / 2 else value
+
+    def _labels(self) -> list[str]:
+        return [str(name) for name in self.dist.names or range(self.dist.dim)]
+
+    def _by_column(self, quantities: dict[str, tuple[Array, Array | None]]) -> list[Part]:
+        """A table of vectors, each with its standard errors if it has them."""
+        heads, columns = ["column"], [self._labels()[:_MOST_SHOWN]]
+        for name, (values, errors) in quantities.items():
+            shown = {name: values} if errors is None else {name: values, "stderr": errors}
+            for head, numbers in shown.items():
+                heads.append(head)
+                columns.append(list(map(Measured, numbers[:_MOST_SHOWN], 0 * values if errors is None else errors)))  # type: ignore[arg-type]
+        hidden = self.dist.dim - _MOST_SHOWN
+        rest = [f"{count(hidden)} more columns are not shown."] if hidden > 0 else []
+        return [Table(heads, list(zip(*columns, strict=True))), *rest]

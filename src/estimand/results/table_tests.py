@@ -1,0 +1,193 @@
+"""Tests of fits to tables: goodness of fit, and one fit against a wider one."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from estimand.data.matrix import Matrix, column_label
+from estimand.data.weights import is_sampled
+from estimand.errors import DataError, EstimationError
+from estimand.families.family import Family
+from estimand.numerics.blas_threads import one_blas_thread
+from estimand.numerics.seeds import own_rng
+from estimand.numerics.types import Array, Seed
+from estimand.progress import progress
+from estimand.results.gof import GoodnessOfFit, simulated_pvalue
+from estimand.results.intervals import check_replicates, failure_notes
+from estimand.results.nested import ratio_test
+from estimand.results.result import Estimator, Test, count
+from estimand.results.sandwich import ratio_variance
+from estimand.results.table_fit import SHARES, SPLIT_COUNTS, TableFit, measure_of, redrawn, row_logs
+
+# A simulated data set has at most this many rows. A fit's cdfs come from about the second number of draws.
+_MOST_ROWS, _DRAWS = 2000, 6000
+_MOST_COPIES = 12
+# Of longer tables, the rows are chosen from a random pool of this many.
+_POOL = 200_000
+_MOST_AXES, _CUTS = 6, 200
+# With fewer rows than this for each column, the chi-square approximation is poor.
+_FEW_ROWS = 50
+
+
+def _some_rows(fit: TableFit, rng: np.random.Generator) -> Matrix:
+    """The fitted rows, each as often as its weight says, or some of them at random.
+
+    With sampling weights a row that is taken again is no new observation, so it comes once, with its repeats as weight.
+    """
+    pool = fit._rows().drawn(_POOL, rng)
+    running = np.cumsum(fit._frequencies(pool))
+    total = max(round(min(running[-1], 2.0**52)), 1)
+    places = (np.sort(rng.choice(total, min(total, _MOST_ROWS), replace=False)) + 0.5) * (running[-1] / total)
+    picks, repeats = np.searchsorted(running, places), None
+    if is_sampled(fit.weighting):
+        picks, repeats = np.unique(picks, return_counts=True)
+    return Matrix(pool.values[picks].astype(float), repeats, pool.names)
+
+
+def _repeated(rows: Matrix) -> Matrix:
+    return rows if rows.weights is None else Matrix(np.repeat(rows.values, rows.weights, axis=0), None, rows.names)
+
+
+def _completed(dist: Any, rows: Matrix, rng: np.random.Generator) -> Matrix:
+    """With each gap drawn from `dist`, given the rest of its row.
+
+    Where one column decides whether another is missing, the entries that are left of it do not follow `dist`.
+    """
+    values, labels = rows.values.copy(), dist.names or range(rows.width)
+    for index in np.flatnonzero(np.isnan(values).any(axis=1)):
+        row, gaps, part = values[index], np.isnan(values[index]), dist
+        if hasattr(dist, "components"):
+            part = dist.components[rng.choice(dist.k, p=dist.responsibilities(row))]
+        seen = {label: value for label, value, lacks in zip(labels, row, gaps, strict=True) if not lacks}
+        row[gaps] = part.sample(seed=rng)[gaps] if isinstance(part, Family) else part.condition(seen).sample(1, rng)[0]
+    return Matrix(values, rows.weights, rows.names)
+
+
+def _simulated(
+    measure: Callable[[Matrix], Any], dist: Any, like: Matrix, replicates: int, rng: np.random.Generator
+) -> Array:
+    """The measure of each data set that is drawn from `dist` and can be fitted."""
+    found = []
+    with progress(replicates, "simulating") as advance, one_blas_thread(), np.errstate(all="ignore"):
+        for _ in range(replicates):
+            with suppress(DataError, EstimationError):
+                found.append(measure(_repeated(redrawn(like, dist, rng))))
+            advance(1)
+    return np.array(found)
+
+
+class _Views:
+    """Numbers that each row gives: its columns, its places along some principal axes, and its log density."""
+
+    def __init__(self, dist: Any, rows: Matrix, rng: np.random.Generator) -> None:
+        self._as_shares, self._seed = measure_of(dist) == SPLIT_COUNTS, rng.integers(1 << 62)
+        self._design = np.tile(rows.values, (int(np.clip(_DRAWS // len(rows), 1, _MOST_COPIES)), 1))
+        columns = self._columns(dist._draws_like(self._design, rng))
+        low, self._centre, high = np.nan_to_num(np.nanquantile(columns, [0.02, 0.5, 0.98], axis=1, keepdims=True))
+        self._scale = np.where(high > low, high - low, 1.0)
+        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(np.clip(self._standard(columns), -1.0, 1.0))))
+        # Shares add up to one, so their narrowest axis is only rounding. Of the rest, the extremes say most.
+        kept = np.flatnonzero(variances > 1e-12 * variances[-1])
+        kept = kept[kept >= (measure_of(dist) in (SHARES, SPLIT_COUNTS))]
+        kept = kept if len(kept) <= _MOST_AXES else kept[np.r_[: _MOST_AXES // 2, -_MOST_AXES // 2 : 0]]
+        self._axes = (axes[:, kept] / np.sqrt(variances[kept])).T
+        self.names = [column_label(rows.names, index) for index in range(rows.width)]
+        self.names += ["a combination of the columns"] * len(kept) + ["how unusual the rows are", "the joint skewness"]
+
+    def _columns(self, rows: Array) -> Array:
+        return rows.T / rows.sum(axis=1) if self._as_shares else rows.T
+
+    def _standard(self, columns: Array) -> Array:
+        standard = np.subtract(columns, self._centre, order="C") / self._scale
+        return np.where(np.isnan(standard), 0.0, standard) if np.isnan(standard.sum()) else standard
+
+    def _summary(self, dist: Any, rows: Array) -> tuple[Array, Array]:
+        """Each view in order, and the third moments along the axes, which show a bend that no one view does."""
+        standard = self._standard(self._columns(rows))
+        along = self._axes @ standard
+        views, tamed = np.vstack([standard, along, dist.logpdf(rows)]), np.clip(along, -3.0, 3.0)
+        views.sort(axis=1)
+        tamed -= tamed.mean(axis=1, keepdims=True)
+        return views, (tamed[:, None] * tamed) @ tamed.T / len(rows)
+
+    def misfit(self, dist: Any, rows: Array) -> tuple[Array, float]:
+        """Anderson and Darling's statistic in each view, then that of skewness; and the largest gap between cdfs."""
+        # The same random numbers serve every fit, so their error is alike in the data and in its simulations.
+        theirs, their_skew = self._summary(dist, dist._draws_like(self._design, own_rng(self._seed)))
+        own, own_skew = self._summary(dist, rows)
+        cuts = theirs[:, ((np.arange(_CUTS) + 0.5) * (theirs.shape[1] / _CUTS)).astype(int)]
+        fitted, found = (
+            np.array([view.searchsorted(at, "right") for view, at in zip(views, cuts, strict=True)]) / views.shape[1]
+            for views in (theirs, own)
+        )
+        squares = np.square(found - fitted) / np.maximum(fitted * (1 - fitted), 0.5 / _CUTS)
+        return np.r_[squares.mean(axis=1), np.square(own_skew - their_skew).sum()], np.abs(found - fitted).max()
+
+
+def goodness_of_fit(fit: TableFit, replicates: int, seed: Seed) -> GoodnessOfFit:
+    check_replicates(replicates)
+    rng = own_rng(seed)
+    rows = _repeated(distinct := _completed(fit.dist, _some_rows(fit, rng), rng))
+    dist = fit._again(rows).dist
+    with np.errstate(all="ignore"):
+        views = _Views(dist, rows, rng)
+        observed, distance = views.misfit(dist, rows.values)
+    nulls = _simulated(
+        lambda drawn: views.misfit(fit._again(drawn).dist, drawn.values)[0], dist, distinct, replicates, rng
+    )
+    notes = failure_notes(failed := replicates - len(nulls), replicates)
+    # Each view counts against its own usual size and spread, which fitting lowers more in some than in others.
+    roots = np.sqrt(np.vstack([observed, nulls]))
+    scores = (roots - roots.mean(axis=0)) / (roots.std(axis=0) + 1e-300)
+    pvalue = simulated_pvalue(statistic := float(scores[0].max()), iter([scores[1:].max(axis=1)]))[0]
+    notes += (f"The largest misfit is in {views.names[scores[0].argmax()]}.",)
+    if len(rows) < round(fit.n):
+        notes += (f"The test uses {count(len(rows))} of the rows, chosen at random.",)
+    method = f"{len(nulls)} simulated data sets, each refitted"
+    return GoodnessOfFit("Worst-view Anderson-Darling", statistic, pvalue, method, None, notes, failed, float(distance))
+
+
+def _check_comparable(restricted: Any, full: TableFit) -> None:
+    if not isinstance(restricted, TableFit):
+        raise TypeError("lr_test takes two fits of the same kind")
+    first, second = (fit._rows().drawn(_MOST_ROWS, own_rng()) for fit in (restricted, full))
+    if restricted.n != full.n or not (
+        np.array_equal(first.values, second.values, equal_nan=True)
+        and np.array_equal(first.frequencies, second.frequencies)
+    ):
+        raise ValueError("a likelihood-ratio test needs two fits of the same data, with the same weights")
+    if measure_of(restricted.dist) != measure_of(full.dist):
+        raise ValueError(f"one fit is of {measure_of(restricted.dist)} and the other of {measure_of(full.dist)}")
+    if any(fit.estimator is not Estimator.MAXIMUM_LIKELIHOOD for fit in (restricted, full)):
+        raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
+    small, large = restricted.model, full.model
+    for name in large._spelling.constraints if type(small) is type(large) else ():
+        if name not in large._holes and (
+            name in small._holes
+            or not np.allclose(getattr(restricted.dist, name), large._given[name], rtol=1e-9, atol=0)
+        ):
+            raise ValueError(f"the fits are not nested: the second holds {name}, and the first does not hold it there")
+
+
+def _is_interior(restricted: TableFit, full: TableFit) -> bool:
+    """Whether the restricted model is the full one with some values held inside their ranges."""
+    kinds = ([type(part) for part in getattr(fit.dist, "components", [fit.dist])] for fit in (restricted, full))
+    return next(kinds) == next(kinds) and not (restricted.at_limit or full.at_limit)
+
+
+def lr_test(restricted: Any, full: TableFit, **options: Any) -> Test:
+    def ratio(drawn: Matrix) -> float:
+        return max(2 * (full._fitter(full.model, drawn).loglik - restricted._fitter(restricted.model, drawn).loglik), 0)
+
+    def simulate(count: int, rng: np.random.Generator) -> Iterator[Array]:
+        found = _simulated(ratio, restricted.dist, _some_rows(restricted, rng), count, rng)
+        yield np.r_[found, np.full(count - len(found), np.nan)]
+
+    def variance() -> float:
+        return ratio_variance(restricted.dist, full.dist, row_logs, full._weighted_rows, full.n)
+
+    _check_comparable(restricted, full)
+    is_regular = full.n >= _FEW_ROWS * full.dist.dim and _is_interior(restricted, full)
+    return ratio_test(restricted, full, is_regular, simulate, variance, **options)

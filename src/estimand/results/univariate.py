@@ -1,0 +1,252 @@
+"""Fits of univariate families."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from estimand.data.columns import is_lazy
+from estimand.data.rows import Rows
+from estimand.data.sample import Sample
+from estimand.data.weights import is_sampled
+from estimand.engine.climb import Peak
+from estimand.engine.likelihood import Likelihood, Problem, row_log_likelihoods
+from estimand.engine.refit import Refitter
+from estimand.engine.solve import Solution, run_to_limits, solve
+from estimand.families.circular import nearest_turn
+from estimand.families.constraints import Constraint
+from estimand.families.family import Family
+from estimand.numerics.types import Array, Seed
+from estimand.results.edges import Corners, weight_at_edges
+from estimand.results.gof import GoodnessOfFit, goodness_of_fit
+from estimand.results.intervals import Intervals, Replicates, chi_square_fall
+from estimand.results.near_limit import furthest_on_slices, is_smooth_limit, slices
+from estimand.results.nested import family_lr_test
+from estimand.results.replicas import bootstrapping, resampling, stacks
+from estimand.results.result import Estimator, LimitNote, Part, Test
+from estimand.results.sandwich import Neighbours, RowLogs, Sandwich, WeightedRows
+from estimand.results.surface import Quantity, Surface, far_points
+
+if TYPE_CHECKING:
+    from estimand.families.base import Distribution
+
+# In standard errors: the step across which a kink's scores are taken.
+_KINK_STEP = 0.01
+
+
+class FamilyFit(Intervals):
+    """A univariate family, fitted."""
+
+    def __init__(self, model: "Distribution", solution: Solution) -> None:
+        self.model, self._solution, self._sample = model, solution, solution.problem.sample
+        self.dist = self._shown(solution.dist)
+        extent = self._sample.extent
+        self.n, self.n_missing, self.weighting = extent.n, extent.missing, self._sample.weighting
+        self.at_limit = solution.limit is not None
+        if solution.limit is not None:
+            self.limit_note = LimitNote(type(model).__name__, type(self.dist).__name__, solution.limit.why)
+        if solution.problem.priors:
+            self.estimator = Estimator.POSTERIOR_MODE
+        self.n_params = len((model if self.at_limit else solution.problem.model)._holes)
+        if self._sample.borrowed:
+            _ = solution.peak  # the caller's array may change
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Compiled likelihoods do not pickle, and a fit repeats exactly.
+        return fit_family, (self.model, self._sample), {"weighting": self.weighting, "_stand_in": self._stand_in}
+
+    def _shown(self, member: Family) -> Any:
+        """The distribution that users see, from the one that the likelihood is written in."""
+        return member
+
+    @property
+    def limit_model(self) -> Family:
+        """At a limit, the model whose holes `dist` fills."""
+        return self._solution.problem.model
+
+    @cached_property
+    def loglik(self) -> float:  # type: ignore[override]
+        return self._solution.loglik
+
+    @property
+    def _inverse_information(self) -> Array:
+        if self._edge_weight is None:
+            return self._solution.cov
+        scale = np.where(np.isin(self._estimated, self._corners.edges), self._edge_weight, 1.0)
+        return self._solution.cov * np.outer(scale, scale)
+
+    @cached_property
+    def _edge_weight(self) -> float | None:
+        """Under sampling weights, the design effect of an edge."""
+        if not (is_sampled(self.weighting) and self._solution.pinned and self._corners.edges) or self._stand_in:
+            return None
+        return weight_at_edges(self._solution)
+
+    @property
+    def _row_logs(self) -> RowLogs:
+        return partial(row_log_likelihoods, lattice=self._solution.problem.lattice)
+
+    @property
+    def _weighted_rows(self) -> WeightedRows:
+        return self._stand_in or self._sample
+
+    def _row_sandwich(self) -> Sandwich | None:
+        ahead, behind, to_slopes = replace(self._surface, dist=self._solution.trusted.likelihood.dist).neighbours()
+        kinked = list(self._solution.beside_kinks(_KINK_STEP))
+        members = Neighbours(
+            [*ahead, *(above for _, above in kinked)],
+            [*behind, *(below for below, _ in kinked)],
+            block_diag(to_slopes, np.eye(len(kinked)) / (2 * _KINK_STEP)),
+        )
+        found = Sandwich.of(members, self._row_logs, self._weighted_rows, self.weighting)  # type: ignore[arg-type]
+        return found and found._replace(neighbours=members.map(self._shown))
+
+    @property
+    def _estimated(self) -> Sequence[str]:
+        return self._solution.problem.model._holes
+
+    @cached_property
+    def notes(self) -> list[str]:  # type: ignore[override]
+        solution, notes = self._solution, [str(self.limit_note)] if self.limit_note else []
+        if self._sample.resolution is not None and not solution.dist.support.whole:
+            notes.append(f"The values are taken as rounded to steps of {self._sample.resolution:g}.")
+        for name in solution.pinned:
+            if name not in solution.problem.irregular:
+                notes.append(
+                    f"The estimate of {name} is at a corner of its range or prior, so it has no standard error."
+                )
+        if solution.pinned and self._sample.source.window and not self._sample.borrowed:
+            with np.errstate(all="ignore"):
+                hidden = self._corners.unsettled()
+            notes += [
+                f"Truncation hides {name}: values further out fit as well, so its stderr means nothing."
+                for name in hidden
+            ]
+        return notes
+
+    def gof(self, statistic: str | None = None, *, replicates: int = 999, seed: Seed = 0) -> GoodnessOfFit:
+        return goodness_of_fit(self._solution, statistic, replicates, seed)
+
+    def _lr_test(self, restricted: Any, **options: Any) -> Test:
+        if not isinstance(restricted, FamilyFit):
+            raise TypeError("lr_test takes two fits of the same kind")
+        return family_lr_test(restricted, self, **options)
+
+    def _maxima(self, rows: Rows) -> Array:
+        """This model's greatest log-likelihood on each of some stacked data sets."""
+        return Refitter.like(self._solution.in_family)(rows, True).values
+
+    def _surface_of(self, peak: Peak) -> Surface:
+        likelihood, top = peak.likelihood, peak.top
+        found, objective = likelihood.problem.evidence, likelihood.exact
+        if found.coarse is not None:
+            # Near the peak, the sketch's small error is its own Taylor series, so the rows are not needed again.
+            value, gradient, _ = likelihood(top.point)
+
+            def objective(point: Array) -> tuple[Any, Array, Array]:
+                step, (v, g, h) = point - top.point, likelihood(point)
+                return v + (top.value - value) - gradient @ step, g - gradient, h if step.any() else top.hessian
+
+        reach = likelihood.chart.reach
+        # A truncated family with a shape can pass for the far tail of a very different member.
+        has_arms = len(reach) == 3 and self._sample.source.window is not None
+        return Surface(objective, lambda point: self._shown(likelihood.dist(point)), top.point, self.n, reach, has_arms)
+
+    @cached_property
+    def _surface(self) -> Surface:
+        with np.errstate(all="ignore"):
+            return self._surface_of(self._solution.trusted)
+
+    @property
+    def _question_surface(self) -> Surface:
+        # At a limit, the members short of it are plausible too, and may answer the question differently.
+        approach = self._solution.approach
+        return self._surface_of(approach) if approach and is_smooth_limit(self._solution) else self._surface
+
+    @cached_property
+    def _corners(self) -> Corners:
+        return Corners(self._solution, self._surface_of)
+
+    def _parameter(self, dist: Any, name: str) -> Any:
+        value = dist._given[name]
+        if dist.circular and name == "mean":
+            return nearest_turn(value, self.dist.mean, dist.period)
+        return value
+
+    def _parameter_scale(self, name: str) -> Constraint | None:
+        return self._solution.problem.allowed(name)
+
+    def _needs_profile(self, quantity: Quantity) -> bool:
+        if not (self._solution.pinned and self._corners.edges):
+            return False
+        with np.errstate(all="ignore"):
+            changes = np.abs(self._corners.changes(quantity))
+            return bool(changes.max() > 0.2 * self._surface.stderr(quantity))
+
+    def _far_dists(self, surface: Surface) -> Iterable[Any]:
+        if not self._solution.pinned:
+            return surface.far_dists()
+        free = Likelihood(self._solution.problem)
+        point = np.nan_to_num(free.chart.coordinates(self._solution.dist), posinf=0.0, neginf=0.0)
+        moved = far_points(point, np.isfinite(free.chart.reach), np.sqrt(np.diag(self._solution.cov)))
+        return (self._shown(free.dist(far)) for far in moved)
+
+    def _stderr_of(self, quantity: Quantity, surface: Surface) -> float:
+        pairs = self._solution.beside_kinks(0.5)
+        kinked = [quantity(self._shown(above)) - quantity(self._shown(below)) for below, above in pairs]
+        return float(np.linalg.norm([surface.stderr(quantity), *kinked]))
+
+    def _furthest(self, quantity: Quantity, level: float, far: float, surface: Surface, effect: float) -> float:
+        if not self._corners.moved:
+            return super()._furthest(quantity, level, far, surface, effect)
+        if self._edge_weight is not None and self._needs_profile(quantity):
+            effect = max(self._edge_weight, effect * (self._stderr_of(quantity, surface) > 0))
+        fall = effect * self._corners.fall(quantity, level, self._stderr_of(quantity, surface))
+        ends, fall = [self._corners.furthest(quantity, fall, far)], effect * chi_square_fall(level)
+        if self.at_limit:
+            peaks = self._sample.remember((self.model, "slices", fall), lambda: list(slices(self._solution, fall)))
+            pairs = [(self._surface_of(peak), peak.value - self._solution.peak.value + fall) for peak in peaks]
+            ends += furthest_on_slices(pairs, quantity, self.dist, far)
+        return np.fmax.reduce(ends)
+
+    def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
+        solution, problem = self._solution, self._solution.problem
+        source, refit = (resampling if resample else bootstrapping)(solution), Refitter.like(solution)
+        found = [refit(rows) for rows in stacks(source, count, rng, "bootstrap", summarised=bool(problem.summaries))]
+        ok = np.concatenate([part.ok for part in found])
+        values = {
+            name: np.concatenate([part.dist._given[name][:, 0] for part in found])[ok] for name in problem.model._holes
+        }
+        members = (problem.model._completed({name: v[i] for name, v in values.items()}) for i in range(ok.sum()))
+        stacked = self._shown(run_to_limits(problem.model, values, solution.dist))
+        params = {name: self._parameter(stacked, name) for name in self._estimated}
+        scores = np.concatenate([part.scores for part in found])[ok]
+        return Replicates(map(self._shown, members), params, count - int(ok.sum()), scores)
+
+    def _parts(self) -> list[Part]:
+        return [self._title(), self._estimate_table(self.confint()), *self._closing_parts()]
+
+
+def by_row(model: Family) -> dict[str, Any]:
+    """The parameters that are given as one value for each row."""
+    return {name: value for name, value in model._given.items() if type(value) is np.ndarray or is_lazy(value)}
+
+
+def fit_family(
+    model: Family,
+    data: Any,
+    weights: Any = None,
+    truncated: Any = None,
+    resolution: float | None = None,
+    method: str = "mle",
+) -> FamilyFit:
+    with np.errstate(all="ignore"):
+        problem = Problem(model, Sample.read(data, weights, truncated, resolution, by_row(model)))
+        if method == "mle":
+            return FamilyFit(model, solve(problem))
+        from estimand.methods.estimators import by_other_method
+
+        return by_other_method(problem, method)

@@ -1,0 +1,114 @@
+"""The arguments of a call, split by group."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from estimand.data.arguments import rows_of
+from estimand.data.censored import Censored
+from estimand.data.columns import as_column, is_lazy, per_row
+from estimand.data.grouping import Grouping
+from estimand.data.matrix import as_table
+from estimand.data.sample import Sample, read_rows, read_window
+from estimand.data.weights import declared, is_sampled
+from estimand.engine.together import is_parametric, with_values
+from estimand.errors import DataError, EstimationError
+from estimand.families.base import Distribution
+from estimand.numerics.types import Array
+from estimand.progress import progress
+from estimand.results.univariate import by_row
+from estimand.tasks.groups.result import Groups
+from estimand.tasks.groups.stacks import Stacks
+
+BY_ROW = ("weights", "exposure", "truncated")
+
+
+def one_by_one(
+    which: Iterable[int], result_of: Callable[[int], Any], record: Callable[[int, Any], None]
+) -> dict[int, Exception]:
+    """Record each group's result, and return the errors of those that have none."""
+    errors: dict[int, Exception] = {}
+    which = list(which)
+    with progress(len(which), "fitting groups") as advance:
+        for index in which:
+            try:
+                record(index, result_of(index))
+            except (DataError, EstimationError) as error:
+                errors[index] = error.with_traceback(None)
+            advance(1)
+    return errors
+
+
+def _own_copy(data: Any) -> tuple[Any, int]:
+    """Data in a form whose rows can be picked, and its length."""
+    if isinstance(data, Censored):
+        return data, len(data)
+    if isinstance(data, Iterator):
+        data = list(data)
+    try:
+        values, names = as_column(data), None
+    except DataError:
+        values, names = as_table(data)
+    values = values.copy(order="K")
+    return values if names is None else dict(zip(names, values.T, strict=True)), len(values)
+
+
+class Split:
+    """Copies of the data and of the options that go with its rows, since a group's result is computed on first use."""
+
+    def __init__(self, data: Any, by: Any, options: dict[str, Any]) -> None:
+        self.data, self._length = _own_copy(data)
+        self.grouping = Grouping(by, self._length)
+        self.options = options = {name: value for name, value in options.items() if value is not None}
+        if (weights := declared(options.get("weights"))) is not None:
+            options["weights"] = type(weights)(per_row(weights.values, self._length, "weights").copy())
+        if "exposure" in options:
+            options["exposure"] = per_row(options["exposure"], self._length, "exposure").copy()
+        if "truncated" in options:
+            window = read_window(options["truncated"], self._length)
+            options["truncated"] = tuple(end.copy() for end in window) if window else (None, None)
+
+    def _held(self, model: Distribution | None) -> dict[str, Array]:
+        held = by_row(model) if is_parametric(model) else {}
+        return {name: per_row(own.collect() if is_lazy(own) else own, self._length, name) for name, own in held.items()}
+
+    def model(self, model: Distribution, index: int) -> Distribution:
+        """`model` with any values that it holds row by row cut to one group."""
+        held = self._held(model)
+        return with_values(model, rows_of(held, self.grouping.rows(index), self._length)) if held else model  # type: ignore[arg-type]
+
+    def in_group(self, function: Callable[..., Any], index: int) -> Any:
+        """`function(data, **options)` on one group's rows."""
+        rows = self.grouping.rows(index)
+        own = {name: rows_of(value, rows, self._length) for name, value in self.options.items() if name in BY_ROW}
+        try:
+            return function(rows_of(self.data, rows, self._length), **self.options | own)
+        except DataError as error:
+            raise self.grouping.renumbered(error, index) from None
+
+    def with_model(self, function: Callable[..., Any], model: Distribution, index: int) -> Any:
+        """`function(model, data, **options)` on one group's rows."""
+        return self.in_group(partial(function, self.model(model, index)), index)
+
+    def stacks(self, model: Distribution | None = None) -> Stacks:
+        weights, truncated, resolution = map(self.options.get, ("weights", "truncated", "resolution"))
+        if isinstance(self.data, dict):
+            raise DataError(f"the data must be one column, but it has {len(self.data)}; choose one, as in data['name']")
+        rows = read_rows(self.data, weights, truncated, self._held(model))
+        return Stacks(rows, self.grouping, Sample.read([0.0], resolution=resolution).resolution, is_sampled(weights))
+
+    def finish(self, table: Any, result_of: Callable[[int], Any]) -> Groups:
+        """Fill in the rest of the table one group at a time."""
+        grouping = self.grouping
+        groups = completed(table, result_of, grouping.keys, grouping.columns, grouping.n_missing)
+        groups.grouping = grouping
+        return groups
+
+
+def completed(table: Any, result_of: Callable[[int], Any], keys: list[Any], key_columns: Any, n_missing: int) -> Groups:
+    errors = one_by_one(np.flatnonzero(table.left).tolist(), result_of, table.put_result)
+    groups = Groups(table.title, keys, key_columns, table.finished(), errors, result_of, n_missing)
+    groups.model = table.model
+    return groups

@@ -1,0 +1,100 @@
+"""A result for each group, and the table of them all."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from estimand.data.grouping import Grouping
+from estimand.numerics.types import Array
+from estimand.results.result import Heading, Part, Result, Table, count
+
+_MOST_SHOWN = 10
+_MOST_REASONS = 3
+
+Result_co = TypeVar("Result_co", bound=Result, covariant=True)
+
+
+class Groups(Result, Mapping[Any, Result_co]):
+    """Maps the key of each group that could be fitted to its result. `failed` maps the other keys to the reason.
+
+    `n_missing` counts the rows that have no key.
+    """
+
+    # The model of every group. After pooling, it has the priors that were learnt.
+    model: Any = None
+    # Which rows each group had, unless they were streamed or are not in the file that this was loaded from.
+    grouping: Grouping | None = None
+
+    def __init__(
+        self,
+        title: str,
+        keys: list[Any],
+        key_columns: Mapping[Hashable, list[Any]],
+        columns: Mapping[str, Array],
+        errors: Mapping[int, Exception],
+        result_of: Callable[[int], Result_co],
+        n_missing: int = 0,
+    ) -> None:
+        self._title, self._keys, self._key_columns, self._columns = title, keys, key_columns, columns
+        self._result_of, self._results, self.n_missing = result_of, dict[int, Any](), n_missing
+        self._reasons = {index: str(errors[index]) for index in sorted(errors)}
+        self.failed = {keys[index]: reason for index, reason in self._reasons.items()}
+        self.notes: list[str] = []
+
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        return {key: index for index, key in enumerate(self._keys) if index not in self._reasons}
+
+    def __len__(self) -> int:
+        return len(self._keys) - len(self.failed)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._positions)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._positions
+
+    def __getitem__(self, key: Any) -> Result_co:
+        if key in self.failed:
+            raise KeyError(f"group {key!r} could not be fitted: {self.failed[key]}")
+        index = self._positions[key]
+        if index not in self._results:
+            self._results[index] = self._result_of(index)
+        return self._results[index]
+
+    def to_frame(self) -> Any:
+        """A pandas DataFrame with a row for every group, indexed by key. `error` says why a group has no fit."""
+        import pandas as pd
+
+        levels = [pd.Index(keys, name=name, tupleize_cols=False) for name, keys in self._key_columns.items()]
+        length = len(self._keys)
+        reasons = pd.Series(self._reasons).reindex(range(length)).array if self._reasons else np.full(length, None)
+        index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
+        return pd.DataFrame({**self._columns, "error": reasons}, index=index)
+
+    def _parts(self, most: int = _MOST_SHOWN) -> list[Part]:
+        names = [name for name in self._columns if name not in ("n_missing", "aic", "bic", "at_limit", "params")]
+        names = [name for name in names if not any(np.ndim(cell) for cell in self._columns[name][:_MOST_SHOWN])]
+        shown = range(min(len(self._keys), most))
+        rows = [
+            [*(str(keys[i]) for keys in self._key_columns.values()), *(_cell(self._columns[n][i]) for n in names)]
+            for i in shown
+        ]
+        parts: list[Part] = [
+            Heading(f"{self._title} each of {count(len(self._keys))} group{'s' * (len(self._keys) != 1)}"),
+            Table([*map(str, self._key_columns), *names], rows),
+        ]
+        if hidden := len(self._keys) - len(shown):
+            parts.append(f"{count(hidden)} more are in to_frame().")
+        if self.failed:
+            parts.append(f"Could not be fitted (`failed` says why): {count(len(self.failed))}.")
+            parts += [f"{key}: {reason}." for key, reason in list(self.failed.items())[:_MOST_REASONS]]
+        if self.n_missing:
+            parts.append(f"Left out for want of a key: {count(self.n_missing)}.")
+        return [*parts, *self.notes]
+
+
+def _cell(value: Any) -> Any:
+    return None if isinstance(value, float) and np.isnan(value) else value

@@ -1,0 +1,193 @@
+"""`select(..., by=)`: fit each candidate to all the groups at once, and keep the best two of each group."""
+
+from collections.abc import Callable
+from copy import copy
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimand.data.columns import has_labels, is_lazy
+from estimand.data.matrix import is_table
+from estimand.data.parts import holds_text
+from estimand.data.rows import Rows
+from estimand.data.sample import Sample
+from estimand.engine.together import Solved, is_parametric
+from estimand.errors import NoEstimateError
+from estimand.families.base import Distribution
+from estimand.families.bounded import Uniform
+from estimand.families.categorical import Categorical
+from estimand.families.family import Family
+from estimand.families.mixture import Mixture
+from estimand.families.multivariate.student import MultivariateT
+from estimand.model.support import edge_penalty, fixed_ends, may_have_edges
+from estimand.numerics.types import Array, Seed
+from estimand.results.ranking import Ranking
+from estimand.results.result import Scored
+from estimand.results.univariate import by_row
+from estimand.tasks.groups.parts import Split, one_by_one
+from estimand.tasks.groups.result import Groups
+from estimand.tasks.groups.stacks import Stacks
+from estimand.tasks.groups.tables import RankingTable
+from estimand.tasks.selection.candidates import anchored_uniform, by_name, default_candidates
+from estimand.tasks.selection.contest import Contest
+from estimand.tasks.selection.select import select
+
+
+def _possible(model: Family, stacks: Stacks, resolution: float | None) -> Array:
+    """An exact value outside the support rules a group out, with no need to ask why."""
+    rows, rounded = stacks.rows, resolution is not None and not model.support.whole
+    return stacks.every(rounded | (rows.x != rows.high) | model.support.contains(rows.x))
+
+
+def _is_stackable(model: Distribution) -> bool:
+    return isinstance(model, Mixture) or (is_parametric(model) and not by_row(model))
+
+
+def _score(criterion: str, n: float, n_params: int, loglik: float) -> float:
+    scored = Scored()
+    scored.n, scored.n_params, scored.loglik = n, n_params, loglik
+    return getattr(scored, criterion)
+
+
+class _Entry(NamedTuple):
+    score: float
+    name: str
+    loglik: float
+    at_limit: bool
+    dist: Callable[[], Any]
+
+
+def _member(solved: Solved, place: int) -> Family:
+    return solved.model._completed({name: values[place] for name, values in solved.params.items()})
+
+
+class _Contests:
+    """Every candidate's fit to every group that can be stacked."""
+
+    def __init__(self, stacks: Stacks, models: list[Any] | None, criterion: str) -> None:
+        self._stacks, self._criterion, self._by_default, rows = stacks, criterion, models is None, stacks.rows
+        self.open = stacks.stackable & np.less(*stacks.ends())
+        if rows.upper is not None:
+            self.open &= ~stacks.every(rows.x == rows.upper)  # alone, these would not be taken as censored
+        # The families for whole numbers include all the others.
+        whole = Sample(Rows(np.zeros(1), None if rows.upper is None else np.ones(1)), stacks.resolution)
+        families = {n: m for n, m in by_name(models or default_candidates(whole, None)[0]).items() if is_parametric(m)}
+        self._families = families
+        self._counted = np.zeros(len(self.open), bool)
+        self._entries: list[list[_Entry]] = [[] for _ in self.open]
+        # Counts go first: once one of them fits, densities must be scored as probabilities too.
+        for name, model in families.items():
+            if model.support.whole:
+                self._counted[self._enter_family(name, model, self.open, stacks.resolution)] = True
+        if stacks.resolution is None:
+            # Values on a boundary may be taken as rounded, to a step that is each group's own.
+            ends = set().union(
+                *map(fixed_ends, models or families.values()), () if rows.has_row_windows else rows.window or ()
+            )
+            self.open &= self._counted | stacks.every(~np.isin(rows.x, list(ends)) | (rows.x != rows.high))
+        self._mixed: dict[int, Contest] = {}
+        if models is None or len(families) < len(models):
+            one_by_one(np.flatnonzero(self.open).tolist(), partial(self._mixtures, models), self._keep_mixtures)
+        for name, model in families.items():
+            if not model.support.whole:
+                self._enter_family(name, model, self.open & ~self._counted, stacks.resolution)
+                self._enter_family(name, model, self._counted, 1.0)
+
+    def _enter_family(self, name: str, model: Family, chosen: Array, resolution: float | None) -> list[int]:
+        stacks, entered = self._stacks, []
+        for solved in stacks.solve_all(model, chosen & _possible(model, stacks, resolution), resolution):
+            is_edged = may_have_edges(solved.model)
+            for place, index in enumerate(solved.which.tolist()):
+                n, loglik, dist = stacks.n.item(index), solved.loglik.item(place), partial(_member, solved, place)
+                score = _score(self._criterion, n, len(model._holes), loglik)
+                score += edge_penalty(model, dist(), n, self._criterion) if is_edged else 0.0
+                self._entries[index].append(_Entry(score, name, loglik, bool(solved.limit), dist))
+                entered.append(index)
+        return entered
+
+    def _contest(self, index: int) -> tuple[Contest, Sample]:
+        sample = self._stacks.sample(index).rounded(1.0 if self._counted[index] else self._stacks.resolution)
+        return Contest(sample, self._criterion, 0, 0, self._by_default), sample
+
+    def _mixtures(self, models: list[Any] | None, index: int) -> Contest:
+        """Mixtures do not stack, so each group fits its own."""
+        contest, sample = self._contest(index)
+        named: dict[str, Any] = by_name(models or default_candidates(sample, None)[0])
+        for name, model in sorted(named.items(), key=lambda item: not item[1].support.whole):
+            if not is_parametric(model):
+                contest.enter(name, model, sample)
+        return contest
+
+    def _keep_mixtures(self, index: int, contest: Contest) -> None:
+        self._mixed[index] = contest
+        self._counted[index] |= any(entry.fit.dist.support.whole for entry in contest.entries())
+
+    def _scored(self, index: int) -> list[_Entry]:
+        """All of a group's fits that are ranked, in order."""
+        entries = self._entries[index]
+        if (mixed := self._mixed.pop(index, None)) is not None:
+            for name, found, score in mixed.entries(min((entry.score for entry in entries), default=np.inf)):
+                entries.append(_Entry(score, name, found.loglik, found.at_limit, partial(copy, found.dist)))
+        return sorted(entries, key=lambda entry: entry.score)
+
+    def leaders(self, index: int) -> list[tuple[str, float, dict[str, Any]]] | None:
+        """The best two. None where it takes `select` itself to tell them."""
+        entries, n = self._scored(index), self._stacks.n.item(index)
+        for entry in entries[1:] if self._by_default else ():
+            is_uniform = isinstance(self._families.get(entry.name), Uniform)
+            if is_uniform and anchored_uniform(entry.dist(), n, entry.score - entries[0].score) is not None:
+                return None
+        plain = [entry.loglik for entry in entries if not entry.at_limit]
+        # A limit that is also a candidate is listed once.
+        entries = [e for e in entries if not (e.at_limit and any(abs(e.loglik - other) < 1e-6 for other in plain))]
+        if not entries or not np.all(np.diff([entry.score for entry in entries[:3]]) > 1e-5):
+            return None
+        contest, sample = self._contest(index)
+        dists = [entry.dist() for entry in entries[:2]]
+        try:
+            for dist in dists:
+                contest.check_not_spike(dist, sample)
+        except NoEstimateError:
+            return None
+        return [(entry.name, entry.score, dist.params) for entry, dist in zip(entries, dists, strict=False)]
+
+
+def select_groups(
+    data: Any,
+    models: list[Distribution] | None,
+    criterion: str,
+    by: Any,
+    weights: Any,
+    truncated: Any,
+    resolution: float | None,
+    folds: int | None,
+    seed: Seed,
+    period: float | None = None,
+) -> Groups:
+    options = {"weights": weights, "truncated": truncated, "resolution": resolution}
+    if is_lazy(data):
+        from estimand.tasks.groups.streamed import LazyGroups
+
+        if (lazy := LazyGroups(data, by, options)).is_long:
+            # A stream keeps labels and tables only for a model of them.
+            is_column = not (is_table(data) or holds_text(data))
+            kind = None if is_column else MultivariateT() if is_table(data) else Categorical()
+            return lazy.stream(kind).select(models, criterion, period=period, folds=folds, seed=seed)
+        data, by, options = lazy.fetched()
+    split = Split(data, by, options)
+    table = RankingTable(criterion, split.grouping.sizes)
+    is_numbers = not (is_table(split.data) or (isinstance(split.data, np.ndarray) and has_labels(split.data)))
+    if criterion != "cv" and period is None and is_numbers and all(map(_is_stackable, models or ())):
+        stacks = split.stacks()
+        with np.errstate(all="ignore"):
+            contests, table["n"][:] = _Contests(stacks, models, criterion), stacks.n
+            for index in np.flatnonzero(contests.open).tolist():
+                if leaders := contests.leaders(index):
+                    table.put_leaders(index, leaders)
+    ask = partial(select, criterion=criterion, folds=folds, seed=seed, period=period)
+    return split.finish(table, partial(_select_one, split, models, ask))
+
+
+def _select_one(split: Split, models: Any, ask: Callable[..., Any], index: int) -> Ranking:
+    return split.in_group(partial(ask, candidates=models and [split.model(model, index) for model in models]), index)

@@ -1,0 +1,1 @@
+"""Fit candidates, and rank them."""

@@ -1,0 +1,168 @@
+"""`select`: fit every family that suits the data, and rank them."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
+
+import numpy as np
+
+from estimand.data.arguments import Arguments
+from estimand.data.censored import Censored
+from estimand.data.columns import as_column, has_labels, is_lazy
+from estimand.data.evidence import summarise_at_once
+from estimand.data.matrix import is_table
+from estimand.data.parts import holds_text
+from estimand.data.sample import Sample
+from estimand.errors import DataError, NoEstimateError
+from estimand.families.base import Distribution
+from estimand.families.categorical import Categorical
+from estimand.families.density.base import Tabulated
+from estimand.families.density.histogram import Histogram
+from estimand.families.density.kde import KDE
+from estimand.families.family import Family
+from estimand.families.mixture import Mixture
+from estimand.methods.fit import as_model, fit
+from estimand.numerics.types import Keys, NoKeys, Seed
+from estimand.progress import progress
+from estimand.results.ranking import Entry, Ranking
+from estimand.results.result import CRITERIA
+from estimand.results.univariate import by_row
+from estimand.tasks.selection.candidates import by_name, default_candidates
+from estimand.tasks.selection.contest import Contest, is_discrete
+
+if TYPE_CHECKING:
+    from estimand.tasks.groups.result import Groups
+
+
+Candidates = Iterable[Distribution | type[Distribution]] | Distribution | type[Distribution] | None
+
+
+class SelectOptions(TypedDict, total=False):
+    weights: Any
+    truncated: Any
+    resolution: float | None
+    period: float | None
+    folds: int | None
+    seed: Seed
+
+
+@overload
+def select(
+    data: Any, candidates: Candidates = None, criterion: str = "bic", *, by: Keys, **options: Unpack[SelectOptions]
+) -> "Groups[Ranking]": ...
+@overload
+def select(
+    data: Any,
+    candidates: Candidates = None,
+    criterion: str = "bic",
+    *,
+    by: NoKeys = ...,
+    **options: Unpack[SelectOptions],
+) -> Ranking: ...
+
+
+def select(
+    data: Any,
+    candidates: Candidates = None,
+    criterion: str = "bic",
+    *,
+    weights: Any = None,
+    truncated: Any = None,
+    resolution: float | None = None,
+    period: float | None = None,
+    folds: int | None = None,
+    seed: Seed = 0,
+    by: Any = None,
+) -> "Ranking | Groups[Ranking]":
+    """Fit each candidate model to `data` and rank them, best first.
+
+    Args:
+        data: One column, as for `fit`, or a table of several.
+        candidates: Models to compare. By default, every family that suits the data.
+        criterion: "bic", "aic", "aicc", or "cv" for cross-validation.
+        weights: Frequencies or sampling weights, as for `fit`.
+        truncated: `(low, high)`, outside which values could not have been recorded.
+        resolution: The step that the data was rounded to.
+        period: Makes the default candidates those on a circle: 24 for hours of the day, 360 for degrees.
+        folds: The number of parts for cross-validation. By default 5.
+        seed: For cross-validation and the verdict.
+        by: A key for each row. The result then maps each key to its group's `Ranking`.
+    """
+    if criterion not in CRITERIA:
+        raise ValueError(f"criterion must be one of {', '.join(CRITERIA)}, not {criterion!r}")
+    if folds is not None and criterion != "cv":
+        raise ValueError('folds is for criterion="cv"')
+    if isinstance(candidates, Distribution | type):
+        candidates = [candidates]
+    models = None if candidates is None else [as_model(model) for model in candidates]
+    if models == []:
+        raise ValueError("candidates is empty")
+    if period is not None and models is not None:
+        raise ValueError("period chooses the default candidates; give your own theirs, as in VonMises(period=24)")
+    given = Arguments.read(data, {"weights": weights, "truncated": truncated}, by=by, models=models)
+    weights = given.options.get("weights")
+    if by is not None:
+        from estimand.tasks.groups.select import select_groups
+
+        return select_groups(data, models, criterion, by, weights, truncated, resolution, folds, seed, period)
+    folds = 5 if folds is None else folds
+    if is_table(data):
+        if any(option is not None for option in (truncated, resolution, period)):
+            raise TypeError("truncated, resolution and period are for one column")
+        from estimand.tasks.selection.tables import select_table
+
+        return select_table(data, models, criterion, weights, folds, seed)
+    data = data if isinstance(data, Censored | Sample) or is_lazy(data) else as_column(data)
+    is_text = has_labels(data) if isinstance(data, np.ndarray) else is_lazy(data) and holds_text(data)
+    if is_text and all(isinstance(m, Categorical) for m in models or ()):
+        if period is not None:
+            raise DataError("period is for numbers on a circle, but the data is labels")
+        return _select_labels(data, models, criterion, weights=weights, truncated=truncated, resolution=resolution)
+
+    sample = Sample.read(data, weights, truncated, resolution)
+    if sample.plain and sample.extent.least_upper == sample.extent.greatest_lower:
+        raise NoEstimateError(f"the data is constant, {sample.extent.least_upper:.15g}, so no family can be chosen")
+    by_default = models is None
+    models, skipped = default_candidates(sample, period) if models is None else (models, {})
+    if by_default and criterion == "cv" and sample.plain and not sample.source.window:
+        models += [KDE(period=period)] + [Histogram()] * (period is None)
+    with np.errstate(all="ignore"):
+        if sample.streamed and sample.plain:
+            summarise_at_once(sample, [s for m in models if isinstance(m, Family) for s in m._statistics()])
+        contest = Contest(sample, criterion, folds, seed, by_default)
+        named = by_name(models)
+        with progress(len(models), "fitting") as advance:
+            # Counts go first: once one of them fits, densities must be scored as probabilities too.
+            for are_counts in (True, False):
+                if not are_counts:
+                    contest.allow_for_rounding(models)
+                for name, model in named.items():
+                    if is_discrete(model) == are_counts:
+                        own = isinstance(model, Family) and not isinstance(model, Mixture | Tabulated) and by_row(model)
+                        rows = Sample.read(data, weights, truncated, resolution, own) if own else sample
+                        contest.enter(name, model, rows)
+                        advance(1)
+        return contest.ranking(skipped, seed)
+
+
+def _select_labels(labels: Any, models: list[Distribution] | None, criterion: str, **options: Any) -> Ranking:
+    if criterion == "cv":
+        raise ValueError('labels are ranked by "bic", "aic" or "aicc"')
+    if (
+        models is None
+        and not is_lazy(labels)
+        and all(_looks_numeric(label) for label in labels[:100].tolist() if isinstance(label, str))
+    ):
+        raise DataError(
+            "the data is numbers written as text; convert them, or fit es.Categorical() to treat them as labels"
+        )
+    fits = {name: fit(model, labels, **options) for name, model in by_name(models or [Categorical()]).items()}
+    entries = [Entry(name, found, getattr(found, criterion)) for name, found in fits.items()]
+    return Ranking(entries, {} if models else {"other families": "are for numbers"}, criterion)
+
+
+def _looks_numeric(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True

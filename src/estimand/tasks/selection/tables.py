@@ -1,0 +1,117 @@
+"""`select` for data with several columns."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from estimand.data.matrix import Matrix
+from estimand.data.tallies import SUM_TOLERANCE
+from estimand.data.weights import is_sampled
+from estimand.errors import DataError, EstimationError, NoEstimateError
+from estimand.families.base import Distribution
+from estimand.families.binomial import Bernoulli
+from estimand.families.density.base import Tabulated
+from estimand.families.mixture import Mixture, _Mixed
+from estimand.families.multivariate.base import Multivariate
+from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
+from estimand.families.multivariate.normal import MultivariateNormal
+from estimand.families.multivariate.student import MultivariateT
+from estimand.methods.fit import fit
+from estimand.numerics.seeds import own_rng
+from estimand.numerics.types import Seed
+from estimand.progress import progress
+from estimand.results.crossval import fold_weights
+from estimand.results.ranking import Entry, Ranking
+from estimand.results.table_fit import measure_of
+from estimand.tasks.selection.candidates import by_name, name_of
+
+_ROWS_PER_PARAMETER = 6
+_LOOKED_AT = 10_000
+
+
+def held_out_deviance(fit_one: Callable[[Matrix], Any], matrix: Matrix, folds: int, seed: Seed) -> float:
+    """Minus twice the log-likelihood of each fold, under the fit to the others."""
+    rows, total = matrix.copy().where(lambda rows: rows.frequencies > 0), 0.0
+    for own in fold_weights(rows.frequencies, folds, seed, is_sampled(matrix.weighting)):
+        rest = rows.frequencies - own
+        training = Matrix(rows.values[rest > 0], rest[rest > 0] if rows.is_weighted else None, rows.names)
+        total += np.nansum(fit_one(training).dist.logpdf(rows.take(np.flatnonzero(own))) * own[own > 0])
+    return -2 * total
+
+
+def _default_candidates(matrix: Matrix) -> tuple[list[Distribution], dict[str, str]]:
+    """The models that suit the kind of rows, and the reasons for leaving out the others."""
+    some = matrix.drawn(_LOOKED_AT, own_rng()).values.astype(float)
+    seen, totals, width = some[~np.isnan(some)], some[~np.isnan(some).any(axis=1)].sum(axis=1), matrix.width
+    are_counts = np.all((seen >= 0) & (seen == np.rint(seen)))
+    single: list[Distribution]
+    part: Distribution
+    if are_counts and len(totals) > 1 and np.ptp(totals) == 0:
+        single, part, size = [Multinomial(), DirichletMultinomial()], Multinomial(), width
+        skipped = {"other families": "are not for counts with one total"}
+    elif are_counts and seen.max(initial=0) == 1:
+        single, part, size = [Mixture(Bernoulli(), k=1)], Bernoulli(), width + 1
+        skipped = {"other families": "are not for zeros and ones"}
+    elif len(totals) and np.all(seen >= 0) and np.all(np.abs(totals - 1) <= SUM_TOLERANCE):
+        single, part, size = [Dirichlet()], Dirichlet(), width + 1
+        skipped = {"other families": "are not for shares of a whole"}
+    else:
+        single = [MultivariateNormal(), MultivariateNormal(covariance="diagonal"), MultivariateT()]
+        part, size = MultivariateNormal(), (width + 1) * (width + 2) // 2
+        why = "takes each row's total as given; name it in candidates" if are_counts else "is for counts"
+        skipped = {"Dirichlet": "is for shares of a whole", "Multinomial": why, "DirichletMultinomial": why}
+    mixtures = {k: Mixture(part, k=k) for k in (2, 3)}
+    for k in [k for k in mixtures if matrix.total_weight < _ROWS_PER_PARAMETER * k * size]:
+        skipped[name_of(mixtures.pop(k))] = "there are too few rows for a mixture"
+    return [*single, *mixtures.values()], skipped
+
+
+def _check_candidates(models: list[Distribution], criterion: str) -> None:
+    for model in models:
+        if isinstance(model, Tabulated) and criterion != "cv":
+            raise ValueError(f'{type(model).__name__} has no count of parameters to penalise; use criterion="cv"')
+        if not isinstance(model, Multivariate | _Mixed | Tabulated):
+            raise DataError(f"{name_of(model)} is for one column, but the data has several; pick one")
+    if len(measures := sorted(set(map(measure_of, models)))) > 1:
+        raise ValueError(f"some candidates give {measures[0]} and others {measures[1]}, which cannot be compared")
+
+
+def select_table(
+    data: Any, models: list[Distribution] | None, criterion: str, weights: Any, folds: int, seed: Seed
+) -> Ranking:
+    matrix = Matrix.read(data, weights)
+    models, skipped = _default_candidates(matrix) if models is None else (models, {})
+    _check_candidates(models, criterion)
+    entries, errors = [], {}
+    with progress(len(models), "fitting") as advance:
+        for name, model in by_name(models).items():
+
+            def fit_one(rows: Matrix, model: Distribution = model) -> Any:
+                if isinstance(model, Tabulated):
+                    return fit(model, rows.values, weights=rows.given_weights)
+                return fit(model, rows)
+
+            try:
+                if (found := fit_one(matrix)).dist.dim != matrix.width:
+                    raise DataError("it is of only some of the columns")
+                score = (
+                    held_out_deviance(fit_one, matrix, folds, seed) if criterion == "cv" else getattr(found, criterion)
+                )
+                entries.append(Entry(name, found, score))
+            except (DataError, EstimationError) as error:
+                errors[name] = error
+            advance(1)
+    if not entries:
+        kind = DataError if all(isinstance(error, DataError) for error in errors.values()) else NoEstimateError
+        raise kind(f"none of the candidates could be fitted: {next(iter(errors.values()))}")
+    skipped = {name: str(error) for name, error in errors.items()} | skipped
+    most = max(entry.fit.n for entry in entries)
+    for name, found, _ in entries:
+        if found.n < most * (1 - 1e-12):
+            skipped[name] = "it leaves out rows with missing entries, which other candidates use"
+        elif found.at_limit and any(
+            not e.fit.at_limit and np.isclose(e.fit.loglik, found.loglik, 1e-9) for e in entries
+        ):
+            skipped[name] = f"its best fit is that of another candidate. {found.notes[0]}".rstrip(".")
+    return Ranking([entry for entry in entries if entry.name not in skipped], skipped, criterion, None, seed)

@@ -1,0 +1,147 @@
+"""What all stochastic approximations share: when to step, the average of the iterates, and the result."""
+
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from scipy import special
+
+from estimand.data.rows import Rows
+from estimand.errors import DataError, EstimationError
+from estimand.numerics.types import Array
+from estimand.results.result import Estimate, Estimated, Heading, Measured, Part, Table, check_level, count
+from estimand.tasks.streams.buffer import joined
+from estimand.tasks.streams.schedule import Noise, Schedule
+
+# The first step is a plain fit of this many rows.
+_FIRST_ROWS = 100
+# Rows that allow no step are held for the next, up to this many.
+_MOST_HELD = 1 << 18
+# In standard errors, for the slopes of a quantity.
+_NUDGE = 0.01
+
+
+@dataclass(frozen=True, repr=False)
+class Approximation(Estimated):
+    """An estimate from steps. `stderr` assumes that the model is right and the rows are in random order."""
+
+    title: str
+    params: dict[str, Any]
+    n: int
+    n_missing: int
+    dist: Any = None
+    stderr: dict[str, float] = field(default_factory=dict)
+    cov: Array | None = None
+
+    def _reach(self, level: float, method: str) -> float:
+        check_level(level)
+        if method != "wald":
+            raise ValueError(f'steps forget their rows, so the only method is "wald", not {method!r}; use es.Online')
+        if self.cov is None:
+            raise ValueError("online EM gives no standard errors; es.Online does")
+        return float(special.ndtri(0.5 + level / 2))
+
+    def confint(self, level: float = 0.95, method: str = "wald") -> dict[str, tuple[float, float]]:
+        """Wald intervals, the only kind to be had without the rows."""
+        z = self._reach(level, method)
+        return {
+            name: (self.params[name] - z * error, self.params[name] + z * error) for name, error in self.stderr.items()
+        }
+
+    def estimate(self, function: Callable[[Any], Any], level: float = 0.95, method: str = "wald") -> Estimate:
+        """`function(dist)`, or for a regression `function(coef)`, with its Wald interval at this `level`."""
+        z, names = self._reach(level, method), list(self.stderr)
+
+        def at(step: Array) -> Array:
+            moved = {name: self.params[name] + own for name, own in zip(names, step, strict=True)}
+            return np.asarray(function(moved if self.dist is None else self.dist.replace(**moved)), float)
+
+        axes = np.linalg.cholesky(np.asarray(self.cov)).T * _NUDGE
+        value, half = at(0 * axes[0]), z * np.linalg.norm([at(a) - at(-a) for a in axes], axis=0) / (2 * _NUDGE)
+        return Estimate(value[()], value - half, value + half, level, "wald")
+
+    def gof(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise TypeError("steps forget their rows, so there is nothing to test the fit against; use es.Online")
+
+    def _parts(self) -> list[Part]:
+        rows = [
+            [name, Measured(self.params[name], error), Measured(error, error)] for name, error in self.stderr.items()
+        ]
+        missing = [f"Left out as missing: {count(self.n_missing)}."] if self.n_missing else []
+        body = Table(["parameter", "estimate", "stderr"], rows) if rows else f"{self.dist:.4g}"
+        return [Heading(f"{self.title}, from {count(self.n)} observations"), body, *missing]
+
+
+class Track(NamedTuple):
+    """Where an approximation has got to. `point` and `mean` are the last iterate and the average of them all."""
+
+    seen: int = 0
+    point: Any = None
+    mean: Any = None
+    noise: Noise = Noise()
+    extra: Any = None
+
+    def moved(self, point: Array, kept: float, weights: Array, extra: Any) -> "Track":
+        seen = self.seen + len(weights)
+        mean = point if not self.seen else self.mean + (point - self.mean) * (len(weights) / seen)
+        return Track(seen, point, mean, self.noise.after(kept, weights), extra)
+
+
+class Stepper:
+    """Cuts a stream into steps, at places that depend on the number of rows alone. A subclass supplies `_step`."""
+
+    _first_rows = _FIRST_ROWS
+    _largest_step = 1.0
+
+    def _begin(self, schedule: Schedule, average: bool | None) -> None:
+        self._schedule, self._average = schedule, bool(0 < schedule.power < 1 if average is None else average)
+        self._track, self._n_missing = Track(), 0
+        self._held: Rows | None = None
+
+    def _step(self, track: Track, rows: Rows, kept: float, weights: Array) -> Track:
+        raise NotImplementedError
+
+    @np.errstate(all="ignore")
+    def _stepped(self, track: Track, rows: Rows) -> Track:
+        return self._step(track, rows, *self._schedule.weights(track.seen, len(rows), self._largest_step))
+
+    def _advance(self, rows: Rows) -> None:
+        """It changes nothing if it raises."""
+        rows, track, start = rows if self._held is None else joined([self._held, rows]), self._track, 0
+        length = self._stride(track)
+        while start + length <= len(rows):
+            try:
+                track = self._stepped(track, rows.take(slice(start, start + length)))
+            except (DataError, EstimationError):
+                if length >= _MOST_HELD:
+                    raise
+                length *= 2
+            else:
+                start, length = start + length, self._stride(track)
+        self._track, self._held = track, rows.take(slice(start, None)).map(np.array) if start < len(rows) else None
+
+    def _stride(self, track: Track) -> int:
+        return self._schedule.stride(track.seen, self._largest_step) if track.seen else self._first_rows
+
+    def _latest(self) -> tuple[Track, Array, float]:
+        """With the rows that await a step: the track, the estimate, and its variance in units of one row's."""
+        track = self._track if self._held is None else self._stepped(self._track, self._held)
+        if not track.seen:
+            raise DataError("the stream has had no usable rows yet")
+        return track, track.mean if self._average else track.point, track.noise.of_estimate(track.seen, self._average)
+
+    @property
+    def _count(self) -> int:
+        return self._track.seen + (0 if self._held is None else len(self._held))
+
+    def _progress(self) -> dict[str, Any]:
+        track = self._track._replace(noise=list(self._track.noise))._asdict()  # type: ignore[arg-type]
+        held = None if self._held is None else self._held.x
+        options = asdict(self._schedule) | {"average": self._average}
+        return deepcopy({"options": options, "track": track, "held": held, "n_missing": self._n_missing})
+
+    def _resume(self, state: Mapping[str, Any]) -> None:
+        self._track = Track(**state["track"])._replace(noise=Noise(*state["track"]["noise"]))
+        self._held, self._n_missing = None if state["held"] is None else Rows(state["held"]), state["n_missing"]

@@ -1,0 +1,401 @@
+"""A stream's memory of labels, and of tables."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+
+from estimand.data.columns import as_column, is_missing
+from estimand.data.coreset import thinned
+from estimand.data.fold import LONG_BLOCK, fold
+from estimand.data.matrix import Matrix, Names, Scatter, as_table
+from estimand.data.rows import Rows
+from estimand.data.sketch import tabulate
+from estimand.data.tallies import Tallies, count_tallies, log_share_sums
+from estimand.data.weights import FrequencyWeights, Weighting, weight_column
+from estimand.errors import DataError, EstimationError
+from estimand.families.categorical import Categorical
+from estimand.families.family import Family
+from estimand.families.mixture import JointMixture
+from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
+from estimand.families.multivariate.normal import MultivariateNormal
+from estimand.families.multivariate.student import MultivariateT
+from estimand.methods.categorical import align, count_levels
+from estimand.methods.fit import fit
+from estimand.methods.vectors.batches import _condensed, _stand_ins
+from estimand.methods.vectors.compositions import _HUGE, _fit_dirichlet, _fit_multinomial, _fit_overdispersed
+from estimand.numerics.types import Array
+from estimand.tasks.streams.buffer import joined
+from estimand.tasks.streams.memory import Memory, State, memory_for, nothing
+
+_ELLIPTICAL = MultivariateNormal | MultivariateT
+# More rows than the second are thinned to the first.
+_KEPT, _MOST_KEPT = 1 << 16, 3 << 16
+# A smaller rise in the variances is not worth another fit.
+_NOTICEABLE = 1.02
+
+
+def _checked_weights(weights: Any, length: int) -> Array | None:
+    return None if weights is None else weight_column(weights, length)
+
+
+class LabelMemory(Memory):
+    """It grows with the number of distinct labels."""
+
+    sketched, sums = True, ("counts",)
+
+    def __init__(self, model: Categorical, is_text: bool | None = None) -> None:
+        self.model, self.columns = model, is_text
+
+    def with_columns(self, columns: Any) -> Memory:
+        return LabelMemory(self.model, columns)
+
+    def agreed_with(self, other: Memory) -> Memory:
+        if {self.columns, other.columns} >= {True, False}:
+            raise DataError("the levels mix text and other values; convert them to one type")
+        return other if self.columns is None else self
+
+    def read(self, data: Any, weights: Any) -> tuple[Memory, Rows]:
+        labels = as_column(data)
+        labels = labels if labels.dtype.kind in "iuf" else labels.astype(object)
+        first = next((label for label in labels if not is_missing(label)), None)
+        settled = self if first is None else self.agreed_with(LabelMemory(self.model, isinstance(first, str)))
+        return settled, Rows(labels, weights=_checked_weights(weights, len(labels)))
+
+    def missing(self, rows: Rows) -> Array:
+        absent = np.array(list(map(is_missing, rows.x)), bool) if rows.x.dtype.kind == "O" else np.isnan(rows.x)
+        return absent | np.isnan(rows.frequencies)
+
+    def summarise(self, rows: Rows) -> State:
+        suspect = not len(rows) or rows.weights is not None or is_missing(rows.x[0])
+        if suspect and np.all(self.missing(rows) | (rows.frequencies == 0)):
+            return nothing(int(self.missing(rows).sum()))
+        totals, missing = count_levels(rows.x, rows.weights)
+        counts = align(totals, self.model.levels or totals)
+        levels = list(self.model.levels or totals)
+        return {"n": float(counts.sum()), "missing": missing, "levels": levels, "counts": counts}
+
+    def _merge(self, a: State, b: State) -> State:
+        totals: Counter[Any] = Counter()
+        for state in (a, b):
+            totals.update(dict(zip(state["levels"], state["counts"].tolist(), strict=True)))
+        return {"levels": list(totals), "counts": np.array(list(totals.values()), float)}
+
+    def holds_rows(self, state: State) -> bool:
+        return False  # it has no more than its fit does
+
+    def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
+        return np.array(state["levels"], object), {"weights": FrequencyWeights(state["counts"])}
+
+    def weigh(self, found: Any, weighting: Weighting, squared: State) -> None:
+        found.stands_for(weighting)
+        squares = align(dict(zip(squared["levels"], squared["counts"], strict=True)), found.dist.levels)
+        # Rows from before any sampling weights count as equal ones would.
+        found.squares = squares + max(1 - squares.sum() / found.n, 0.0) * found.counts
+
+
+class TableMemory(Memory):
+    """Of rows of numbers. The first batch settles the columns."""
+
+    def __init__(self, model: Any, names: Names = None, width: int | None = None) -> None:
+        self.model, self.names = model, names or getattr(model, "names", None)
+        self.width: Any = width or getattr(model, "dim", None)
+        self._parts = getattr(model, "components", [model])
+        # As in `fit`, a row is left out if it lacks all of its entries, or for shares and counts, any.
+        self._lacking: Any = np.all if all(isinstance(part, _ELLIPTICAL | Family) for part in self._parts) else np.any
+
+    @property
+    def columns(self) -> Any:
+        return [self.names and list(self.names), self.width]
+
+    def with_columns(self, columns: Any) -> Memory:
+        return type(self)(self.model, columns[0] and tuple(columns[0]), columns[1])
+
+    def is_one_row(self, data: Any) -> bool:
+        if isinstance(data, Mapping):
+            return bool(data) and super().is_one_row(next(iter(data.values())))
+        if isinstance(data, list | tuple):
+            return bool(data) and super().is_one_row(data[0])
+        return getattr(data, "ndim", 2) == 1 and getattr(data.dtype, "names", None) is None
+
+    def read(self, data: Any, weights: Any) -> tuple[Memory, Rows]:
+        values, names = as_table(data, self.names)
+        if not values.size:
+            return self, Rows(np.empty((self.width or 0, 0)))
+        matrix = Matrix.read(np.atleast_2d(values), None, None, self.width)
+        settled = self if self.width and (self.names or not names) else type(self)(self.model, names, matrix.width)
+        return settled, Rows(matrix.values.T, weights=_checked_weights(weights, len(matrix)))
+
+    def missing(self, rows: Rows) -> Array:
+        return self._lacking(np.isnan(rows.x), axis=0) | np.isnan(rows.frequencies)
+
+    def _n_missing(self, rows: Rows) -> int:
+        return int(np.count_nonzero(self.missing(rows) & (rows.frequencies != 0)))
+
+    def _summarise(self, matrix: Matrix) -> State:
+        raise NotImplementedError
+
+    def summarise(self, rows: Rows) -> State:
+        weights = None if rows.weights is None else np.nan_to_num(rows.weights)
+        suspect = not len(rows) or weights is not None or np.isnan(rows.x[:, 0]).any()
+        if suspect and np.all(self.missing(rows) | (rows.frequencies == 0)):
+            return nothing(self._n_missing(rows))
+        state = self._summarise(Matrix(rows.x.T, weights, self.names))
+        return state | {"missing": 0 if weights is None and state["n"] == len(rows) else self._n_missing(rows)}
+
+    def agreed_with(self, other: Any) -> Memory:
+        super().agreed_with(other)
+        if self.width and other.width and (self.width, self.names) != (other.width, other.names):
+            raise ValueError("streams merge only if they have the same columns, in the same order")
+        return self if self.width else other
+
+    def _named(self, table: Array) -> Any:
+        return table if self.names is None else dict(zip(self.names, table.T, strict=True))
+
+    def _placeholder(self, state: State) -> Matrix:
+        """A table with the right columns and weight, for a fitter that is given its statistics."""
+        return Matrix(np.zeros((1, self.width)), np.array([state["n"]]), self.names)
+
+    @np.errstate(all="ignore")
+    def fit(self, state: State, **options: Any) -> Any:
+        found = self._fit(state)
+        found._rows = _forgotten
+        return found
+
+    def _fit(self, state: State) -> Any:
+        return super().fit(state)
+
+
+def _forgotten() -> NoReturn:
+    raise DataError("this needs rows, and the stream has forgotten them; make it with sketch=True")
+
+
+class NormalMemory(TableMemory):
+    """The scatter of the complete rows, and for each pattern of gaps, rows that have the same statistics."""
+
+    sums = ("complete", "products", "weights")
+
+    def check(self, rows: Rows) -> None:
+        matrix = Matrix(rows.x.T, None, self.names)
+        block = matrix.block(slice(None))
+        matrix.refuse(block, np.abs(block.columns) > 1e100, "a stream takes finite values up to 1e+100")
+
+    def _summarise(self, matrix: Matrix) -> State:
+        scatter, gapped = matrix.scatter(self.model.covariance != "full"), np.zeros(0, int)
+        if matrix.has_gaps:
+            matrix.fold(matrix.refuse_infinite, lambda *_: None)
+            lacking = np.isnan(matrix.values).sum(axis=1)
+            gapped = np.flatnonzero((lacking > 0) & (lacking < self.width) & (matrix.frequencies > 0))
+        state = _with_gaps(scatter, matrix.take(gapped), len(gapped) > 0)
+        return state | {"n": float(scatter.n + state["weights"].sum())}
+
+    @staticmethod
+    def _scatter(state: State) -> Scatter:
+        return Scatter(state["complete"], state["origin"], state["shift"], state["products"])
+
+    def _merge(self, a: State, b: State) -> State:
+        gapped = Matrix(np.c_[a["x"], b["x"]].T, np.r_[a["weights"], b["weights"]])
+        # Only as they double, since rows whose patterns are all rare get no fewer.
+        is_due = len(gapped).bit_length() > max(len(a["weights"]), len(b["weights"])).bit_length()
+        return _with_gaps(self._scatter(a).merge(self._scatter(b)), gapped, is_due)
+
+    def holds_rows(self, state: State) -> bool:
+        return len(state["weights"]) > 0
+
+    def _fit(self, state: State) -> Any:
+        found = super()._fit(state)
+        found.plot = found.dist.plot  # there are no rows to draw
+        return found
+
+    def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
+        complete = [_stand_ins(self._scatter(state), np.zeros(self.width))] if state["complete"] else []
+        rows, weights = map(np.concatenate, zip(*complete, (state["x"].T, state["weights"]), strict=True))
+        return self._named(rows), {"weights": FrequencyWeights(weights)}
+
+
+def _with_gaps(scatter: Scatter, gapped: Matrix, condense: bool) -> State:
+    gapped = _condensed(gapped, np.zeros(gapped.width)) if condense else gapped
+    return scatter._asdict() | {
+        "complete": scatter.n,
+        "x": gapped.values.T.astype(float),
+        "weights": gapped.frequencies,
+    }
+
+
+class SharesMemory(TableMemory):
+    sums = ("logs",)
+
+    def _summarise(self, matrix: Matrix) -> State:
+        n, logs = log_share_sums(matrix)
+        return {"n": n, "logs": logs}
+
+    def _merge(self, a: State, b: State) -> State:
+        return {"logs": a["logs"] + b["logs"]}
+
+    def arguments(self, state: State) -> NoReturn:
+        _forgotten()
+
+    def _fit(self, state: State) -> Any:
+        return _fit_dirichlet(self.model, self._placeholder(state), (state["n"], state["logs"]))
+
+
+class CountsMemory(TableMemory):
+    """It grows with the number of distinct counts."""
+
+    sums = ("sums", "weights", "total_weights")
+
+    def _summarise(self, matrix: Matrix) -> State:
+        tallies = count_tallies(matrix, self.model.n)
+        if tallies.totals.max() >= _HUGE:
+            raise DataError(f"a stream takes rows that add up to less than {_HUGE:g}; use es.fit")
+        return {"n": tallies.n, **tallies._asdict()}
+
+    def _merge(self, a: State, b: State) -> State:
+        both = Tallies(*(np.r_[a[name], b[name]] for name in Tallies._fields))
+        cells, weights = tabulate(both.columns + 1j * both.counts, both.weights)
+        totals = tabulate(both.totals, both.total_weights)
+        return Tallies(a["sums"] + b["sums"], cells.real.astype(int), cells.imag.copy(), weights, *totals)._asdict()
+
+    def holds_rows(self, state: State) -> bool:
+        return True
+
+    def _fit(self, state: State) -> Any:
+        fitter = _fit_multinomial if isinstance(self.model, Multinomial) else _fit_overdispersed
+        return fitter(self.model, self._placeholder(state), self._tallies(state))
+
+    @staticmethod
+    def _tallies(state: State) -> Tallies:
+        return Tallies(*(state[name] for name in Tallies._fields))
+
+    def posterior(self, state: State, prior: Any) -> Any:
+        from estimand.bayes.shares import Counts, DirichletPosterior
+
+        if not DirichletPosterior.suits(self.model, prior):
+            _forgotten()
+        model, tallies = self.model.replace(names=self.names), self._tallies(state)
+        counts = Counts(tallies.n, dict(enumerate(tallies.sums.tolist())), tallies.log_arrangements)
+        return DirichletPosterior(model, prior)._with(model, counts, 0)
+
+
+class RowsMemory(TableMemory):
+    """Keeps the rows until they are many, and from then on a coreset of them."""
+
+    sketched, sums = True, ("weights",)
+
+    def check(self, rows: Rows) -> None:
+        part = MultivariateNormal() if isinstance(self._parts[0], _ELLIPTICAL) else self._parts[0]
+        if isinstance(part, Family):
+            for column in rows.x:
+                memory_for(part, None, None, None).check(Rows(column))
+        else:
+            table_memory(part).with_columns(self.columns).check(rows)
+
+    def _summarise(self, matrix: Matrix) -> State:
+        self.check(rows := Rows(matrix.values.T, weights=matrix.frequencies))
+        usable = rows.take(np.flatnonzero(~self.missing(rows) & (rows.frequencies > 0)))
+        kept = fold(len(usable), lambda span: _kept(usable.take(span), False), self._merge, LONG_BLOCK)
+        return kept | {"n": float(usable.frequencies.sum())}
+
+    def _merge(self, a: State, b: State) -> State:
+        return _kept(joined([Rows(s["x"], weights=s["weights"]) for s in (a, b)]), a["thinned"] or b["thinned"])
+
+    def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
+        return self._named(state["x"].T), {"weights": FrequencyWeights(state["weights"])}
+
+    def as_rows(self, state: State) -> Matrix:
+        return Matrix(state["x"].T, state["weights"], self.names)
+
+    def is_approximate(self, state: State) -> bool:
+        return state["thinned"]
+
+    def fit(self, state: State, **options: Any) -> Any:
+        if state["thinned"] and isinstance(getattr(self.model, "k", None), tuple):
+            chosen = Memory.fit(self, _lightened(state, _as_if_sampled(state)), **options)
+            options.pop("criterion", None)
+            found = RowsMemory(chosen.model, self.names, self.width).fit(state, **options)
+            found.ranking = chosen.ranking
+            found.notes.append(chosen.notes[-1])
+            return found
+        found = Memory.fit(self, state, **options)
+        if state["thinned"] and (widening := self._widening(state, found)) > 1:
+            found = Memory.fit(self, _lightened(state, widening), **options)
+            found.loglik *= widening
+            found.notes.append(
+                f"Standard errors are widened by a factor of {widening**0.5:.3g} to allow for the sketch."
+            )
+        found._checked = True  # the rows are the stream's own, and never change
+        return found
+
+    def posterior(self, state: State, prior: Any) -> Any:
+        widening = self._widening(state, Memory.fit(self, state)) if state["thinned"] else 1.0
+        found = super().posterior(_lightened(state, widening), prior)
+        found.n *= widening
+        return found
+
+    def select(self, state: State, **options: Any) -> Any:
+        return super().select(_lightened(state, _as_if_sampled(state)), **options)
+
+    def _widening(self, state: State, found: Any) -> float:
+        """The factor by which thinning has raised the variances. Thinning by half again adds at least as much."""
+        half = thinned(Rows(state["x"], weights=state["weights"]), _KEPT // 2)
+        start = found.dist if isinstance(found.dist, JointMixture) and not found.at_limit else None
+        try:
+            other = fit(found.model, self._named(half.x.T), weights=FrequencyWeights(half.weights), start=start).dist
+        except EstimationError:
+            return _as_if_sampled(state)
+        loss = (found.dist.logpdf(state["x"].T) - other.logpdf(state["x"].T)) @ state["weights"]
+        widening = float(1 + 2 * loss / max(found.n_params, 1))
+        return widening if widening > _NOTICEABLE else 1.0
+
+
+def _as_if_sampled(state: State) -> float:
+    """The factor on the variances if thinning had matched no moments.
+
+    Choices among models allow for all of it, or the accidents of thinning would pass for evidence of a richer one.
+    """
+    return 1 + np.square(state["weights"]).sum() / state["n"] if state["thinned"] else 1.0
+
+
+def _lightened(state: State, factor: float) -> State:
+    return state | {"weights": state["weights"] / factor}
+
+
+def fit_in_pieces(model: Any, matrix: Matrix) -> Any:
+    """The fit to a coreset of a table that is not in memory. A second pass finds its log-likelihood."""
+    memory = RowsMemory(model, matrix.names, matrix.width)
+    state = matrix.fold_pieces(
+        lambda piece: memory.summarise(Rows(piece.values.T, weights=piece.weights)), memory.merge
+    )
+    found = memory.answer(state)
+    found.stands_for(matrix.weighting, matrix)
+    dist = found.dist
+
+    def loglik(piece: Matrix) -> float:
+        return np.nansum(dist.logpdf(piece.values) * piece.frequencies)
+
+    found.loglik = float(matrix.fold_pieces(loglik, np.add))
+    return found
+
+
+def _kept(rows: Rows, was_thinned: bool) -> State:
+    is_long = len(rows) > _MOST_KEPT
+    rows = thinned(rows, _KEPT) if is_long else rows
+    return {"x": rows.x.astype(float, copy=False), "weights": rows.weights, "thinned": was_thinned or is_long}
+
+
+def table_memory(model: Any, sketch: bool | None = None, has_prior: bool = False) -> Memory:
+    if isinstance(model, Categorical):
+        if sketch is False:
+            raise ValueError("the counts of labels are their own sketch, so it cannot be left out")
+        return LabelMemory(model)
+    if not isinstance(model, JointMixture | Dirichlet | Multinomial | DirichletMultinomial | _ELLIPTICAL):
+        raise TypeError(f"{type(model).__name__} needs its rows, so it cannot be streamed; use es.fit")
+    is_conjugate = isinstance(model, MultivariateNormal | Multinomial)
+    if sketch or isinstance(model, JointMixture | MultivariateT) or (has_prior and not is_conjugate):
+        if sketch is False:
+            raise ValueError(f"a stream of {model!r} needs its sketch")
+        return RowsMemory(model)
+    if isinstance(model, MultivariateNormal):
+        return NormalMemory(model)
+    return SharesMemory(model) if isinstance(model, Dirichlet) else CountsMemory(model)
