@@ -10,7 +10,7 @@ import estimand as es
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 MERGING = [["1.1", "1.10", "1.2"], ["001", "01", "1"]]
-AS_WRITTEN = [*MERGING, ["1", "2", "none"], ["(1)", "(2)"], ["10%", "20%"], ["02134", "10001"], ["false", "true"]]
+AS_WRITTEN = [*MERGING, ["1", "2", "none"], ["(1)", "(2)"], ["10%", "20%"], ["02134", "10001"]]
 
 
 def written(labels, name="a.csv", length=60):
@@ -37,6 +37,14 @@ def test_groups_have_the_keys_that_were_written(labels, keys, estimand):
     ):
         assert repr(list(groups)) == repr(keys)
     assert [fitted[key].dist.mean for key in keys] == pytest.approx(10 * np.arange(len(keys)), abs=0.1)
+
+
+@pytest.mark.parametrize(("labels", "keys"), [(["0.5", "2"], [0.5, 2.0]), (["False", "True"], [False, True])], ids=str)
+def test_plain_decimals_and_flags_are_values_in_python(labels, keys, estimand):
+    scan = written(labels)
+    groups = es.fit(es.Normal(), scan["x"], by=scan["g"])
+    assert repr(list(groups)) == repr(keys)
+    assert groups[keys[1]].dist.mean == pytest.approx(10, abs=0.1)
 
 
 def test_a_column_can_be_both_the_keys_and_the_values(estimand):

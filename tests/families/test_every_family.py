@@ -16,7 +16,7 @@ def test_every_exported_family_is_listed():
     exported = {
         name for name in es.__all__ if isinstance(getattr(es, name), type) and issubclass(getattr(es, name), es.Family)
     }
-    without_parameters = {"Family", "KDE", "Histogram", "Mixture"}
+    without_parameters = {"Family", "KDE", "Histogram", "Mixture", "Shifted"}
     assert exported - without_parameters <= {type(member.dist).__name__ for member in MEMBERS}
 
 

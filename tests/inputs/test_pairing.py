@@ -16,6 +16,10 @@ D = D.assign(seen=D.x < 5, n=rng.integers(20, 40, 80), g=rng.integers(2, size=80
 D = D.assign(k=rng.binomial(D.n, 0.3), low=D.x / 2)
 
 
+def product(x, a):
+    return a * x[0] * x[1]
+
+
 def line(x, a, b):
     return a + b * x
 
@@ -54,8 +58,15 @@ CALLS = {
     "held trials": lambda o: es.regress("k ~ z", D, es.Binomial(n=o.n)),
     "new rows": lambda o: es.regress("y ~ z + x", D).predict({"z": D.z, "x": o.x}),
     "a regression stream": lambda o: es.OnlineRegression().update(X=D[["z"]], y=o.y),
-    "a curve's columns": lambda o: es.fit_curve(lambda x, a: a * x[0] * x[1], (D.x, o.z), D.y, {"a": 1}),
+    "a curve's columns": lambda o: es.fit_curve(product, (D.x, o.z), D.y, {"a": 1}),
     "a curve's keys": lambda o: es.fit_curve(line, D.z, D.y, {"a": 0, "b": 1}, by=o.g),
+    "a curve's new columns": lambda o: es.fit_curve(product, (D.x, D.z), D.y, {"a": 1}).predict((D.x, o.z)),
+    "a curve's new precisions": lambda o: es.fit_curve(line, D.z, D.y, {"a": 0, "b": 1}).predictive(
+        D.z, precision_weights=o.w
+    ),
+    "values of a curve's predictive": lambda o: (
+        es.fit_curve(line, D.z, D.y, {"a": 0, "b": 1}).predictive(D.z).logpdf(o.y)
+    ),
     "a score": lambda o: es.classifier(es.Normal(), D.x, D.g).score(D.x, o.g),
     "a formula's context": lambda o: es.regress("y ~ I(2 * q)", D, context={"q": o.z}),
     "clusters": lambda o: es.regress(X=D[["z"]].to_numpy(), y=D.y).robust(cluster=o.n),

@@ -61,7 +61,7 @@ def test_every_method_gives_ends_in_the_parameters_shape(method):
 )
 def test_a_plausible_limit_is_an_infinite_end(model, x, name, method):
     fit = es.fit(model, x)
-    low, high = fit.confint(method=method, replicates=39 if method == "bootstrap" else None)[name]
+    low, high = fit.confint(method=method, replicates=199 if method == "bootstrap" else None)[name]
     assert np.all(low < fit.params[name])
     assert np.all(high == np.inf)
 

@@ -174,7 +174,8 @@ def test_what_a_curve_refuses(options, error, message):
 
 def test_a_missing_x_keeps_its_place():
     fit = es.fit_curve(saturating, X, NOISY, START, resolution=0.01)
-    assert_allclose(fit.predictive([np.nan, 3]).sd, [np.nan, *fit.predictive([3]).sd])
+    found, alone = fit.predictive([np.nan, 3]), fit.predictive([3])
+    assert_allclose(found.quantile(0.9), [np.nan, *alone.quantile(0.9)])
 
 
 def test_a_curve_outside_its_range_predicts_nothing():

@@ -88,7 +88,9 @@ def _key_part(table: FileTable, index: int, spool: Spool) -> Part:
     part = Part("empty")
     for labels in table.label_chunks(index):
         if not arrays.matching(labels.unique().drop_null(), cells.WHOLE_NUMBER).all():
-            return _text_part(table, index, spool)
+            distinct = (own.unique().drop_null() for own in table.label_chunks(index))
+            is_plain = all(arrays.matching(own, cells.PLAIN_KEY).all() for own in distinct)
+            return (_category_part if is_plain else _text_part)(table, index, spool)
         try:
             part.chunks.append(spool.put(labels.cast(pa.int64())))
         except pa.ArrowInvalid:

@@ -96,7 +96,7 @@ def table(member: "Family") -> _ContinuousTable | _CountTable:
     return _CountTable(member) if member.support.whole else _ContinuousTable(member)
 
 
-def by_member(dist: "Family", compute: Callable[["Family", Array], Value], x: Value) -> Array:
+def by_member(dist: "Family", compute: Callable[[Any, Array], Value], x: Value) -> Array:
     """Apply a method of one member, on a flat array, to all that broadcast with `x`."""
     shape = np.broadcast_shapes(dist._batch_shape, np.shape(x))
     x, result = np.broadcast_to(x, shape), np.empty(shape)

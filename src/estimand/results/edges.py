@@ -27,7 +27,8 @@ def edge_fall(level: float, n: float, holes: int) -> float:
     return float(-np.log1p(-level) * n / max(n + 1 - holes, 1e-9))
 
 
-def _outermost(side: int, rows: Rows) -> Rows:
+def _outermost(side: int, rows: Rows, more: Rows | None = None) -> Rows:
+    rows = rows if more is None else concatenate(rows, more)
     return rows.take(np.argpartition(-side * rows.x, _NEAR_EDGE)[:_NEAR_EDGE]) if len(rows) > _NEAR_EDGE else rows
 
 
@@ -38,7 +39,7 @@ def weight_at_edges(solution: Solution) -> float | None:
     for side, bound, extreme in zip((-1, 1), solution.dist._bounds(), extremes, strict=True):
         if np.all(np.abs(bound - extreme) <= (sample.resolution or 0.0)):
             nearest = partial(_outermost, side)
-            means.append(sample.fold(nearest, lambda a, b, own=nearest: own(concatenate(a, b))).frequencies.mean())
+            means.append(sample.fold(nearest, nearest).frequencies.mean())
     return float(max(means)) if means else None
 
 

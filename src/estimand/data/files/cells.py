@@ -15,6 +15,8 @@ FLAGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 COMMENT = r" *(?:#+[ \r\n]|##[A-Za-z]|```)"
 # As Python writes it, so that the number gives the text back.
 WHOLE_NUMBER = r"^(?:0|-?[1-9][0-9]*)$"
+# Keys that are no code with leading zeros, and so may be taken for their values.
+PLAIN_KEY = r"(?i)^(?:-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?|true|false)$"
 # Thousands, or three decimal places.
 EITHER_MARK = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,]*$"
 

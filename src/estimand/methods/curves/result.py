@@ -118,6 +118,7 @@ class Curve(Regression):
     def _curve(self, x: Any) -> tuple[CurveDesign, Array]:
         """The design of new rows or of all the given ones, and the function there, which is NaN where x is missing."""
         if x is not None:
+            check_paired({"x": x})
             placed = self._place(*read_x(x))
         else:
             placed = (self._place if self.n_missing else Placed)(self._covariates.x, self._covariates.length)

@@ -388,7 +388,9 @@ class Regression(Estimates):
         """
         found, rows, length = self._prediction(new, offset, trials, precision_weights)
         refuse_missing(None if new is None else rows, length)
-        return found.predictive().for_rows(check_paired({"new": new}))
+        indexes = check_paired({"new": new, "offset": offset, "trials": trials, "precision_weights": precision_weights})
+        dist = found.predictive()
+        return dist if isinstance(dist, list) else dist.for_rows(indexes)
 
     @quiet
     def at(self, new: Any, *, offset: Any = None, trials: Any = None, precision_weights: Any = None) -> Fitted:

@@ -39,7 +39,7 @@ def stand_ins(dist: Any, weight: float) -> Rows:
         points, weights = _stand_ins(Scatter(1.0, dist.mean, np.zeros(dist.dim), dist.cov), np.zeros(dist.dim))
         return Rows(points.T, weights=weight * weights)
     if dist.circular:
-        x = dist.mean + np.arange(-64, 64) * min(dist.period / 128, dist.sd / 4)
+        x = (dist.mean + np.arange(-64, 64) * min(dist.period / 128, dist.sd / 4)) % dist.period
         shares = dist.pdf(x)
     elif dist.support.whole and np.ptp(ends := dist.quantile(special.ndtr([-8, 8]))) < _MOST_COUNTS:
         x = np.arange(ends[0], ends[1] + 1)
