@@ -19,7 +19,7 @@ class Member(NamedTuple):
 
     @property
     def model(self):
-        model = self.dist.replace(**dict.fromkeys(self.dist._spelling.constraints))
+        model = self.dist.replace(**dict.fromkeys(self.dist.spelling.constraints))
         return model.replace(loc=0) if type(model).__name__ == "nakagami" else model
 
     @property

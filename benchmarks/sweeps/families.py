@@ -69,7 +69,7 @@ def _race(rng, family, method, rows, layout=np.asarray, how=""):
     share, newer = timed / rows if rows else 1.0, NEWER.get(type(dist))
 
     def ours():
-        return type(dist)._trusted(dist._given)
+        return type(dist).unchecked(dist.given)
 
     if method == "sample":
         peers = {"SciPy": lambda: frozen.rvs(timed or None, rng)}

@@ -52,7 +52,7 @@ SHAPES = {
 
 
 def blank(truth):
-    return truth.replace(**dict.fromkeys(truth._spelling.constraints))
+    return truth.replace(**dict.fromkeys(truth.spelling.constraints))
 
 
 def race_fit(label, truth, peer, options, most, data, target=2):
@@ -273,7 +273,7 @@ def sweep_uncertainty(rng):
             f"printing a {name} fit to {n:,} rows, with its profile intervals",
             lambda x=x, model=model: str(es.fit(model, x)),
             {"SciPy": profile},
-            peer_share=0.5 / len(model._holes),
+            peer_share=0.5 / len(model.holes),
         )
     for name, method, n in (
         ("Normal", "resample", 100),

@@ -139,7 +139,7 @@ def _cells(is_count):
 def test_incomplete_rows_against_a_fine_grid(kind, cell):
     wrap, options, loglik = _cells(kind.model.support.whole)[cell]
     post, mode = (method(kind.model, wrap(kind.data), **options) for method in (es.posterior, es.fit))
-    ((name, prior),) = kind.model._priors.items()
+    ((name, prior),) = kind.model.priors.items()
     values = np.linspace(*post.params[name].quantile([1e-8, 1 - 1e-8]), 1501)
     joint = np.exp(loglik(kind.scipy(values[:, None]), kind.data).sum(axis=1) + prior.to_scipy().logpdf(values))
     assert post.log_evidence == pytest.approx(np.log(np.trapezoid(joint, values)), abs=1e-4)

@@ -97,7 +97,7 @@ def test_exponential_family_structure(dist):
         slopes = (up.mean_statistics - down.mean_statistics) / 2e-5
         np.testing.assert_allclose(slopes, form.fisher_information[index], rtol=1e-5)
     # Maximum likelihood matches the means of the statistics.
-    fitted = es.fit(dist.replace(**dict.fromkeys(dist._spelling.constraints)), x).dist
+    fitted = es.fit(dist.replace(**dict.fromkeys(dist.spelling.constraints)), x).dist
     np.testing.assert_allclose(es.exponential_family(fitted).mean_statistics, form.statistics(x).mean(axis=0), 1e-6)
 
 

@@ -35,17 +35,17 @@ CASES = [
 @pytest.mark.parametrize(("model", "member"), CASES)
 def test_no_search_finds_a_higher_point(model, member, censored):
     fit = es.fit(model, es.Censored.right(X, SEEN), weights=WEIGHTS) if censored else es.fit(model, X)
-    priors = {name: prior.to_scipy() for name, prior in model._priors.items()}
+    priors = {name: prior.to_scipy() for name, prior in model.priors.items()}
 
     def loglik(values):
         dist = member(*values)
         return WEIGHTS @ np.where(SEEN, dist.logpdf(X), dist.logsf(X)) if censored else dist.logpdf(X).sum()
 
     def loss(values):
-        named = dict(zip(model._holes, values, strict=True))
+        named = dict(zip(model.holes, values, strict=True))
         return np.fmin(-loglik(values) - sum(prior.logpdf(named[name]) for name, prior in priors.items()), 1e300)
 
-    found = np.array([fit.params[name] for name in model._holes])
+    found = np.array([fit.params[name] for name in model.holes])
     with np.errstate(all="ignore"):
         best = optimize.minimize(loss, found, method="Nelder-Mead", options={"maxfev": 50})
     assert loss(found) < min(best.fun + 1e-7, 1e9)
@@ -54,7 +54,7 @@ def test_no_search_finds_a_higher_point(model, member, censored):
 
 @pytest.mark.parametrize("family", [es.Normal, es.Gamma, es.Weibull, es.LogNormal, es.Laplace, es.Gumbel, es.Pareto])
 def test_a_flat_prior_gives_maximum_likelihood(family):
-    flat = family(**dict.fromkeys(family()._holes, es.Uniform(-1e3, 1e3)))
+    flat = family(**dict.fromkeys(family().holes, es.Uniform(-1e3, 1e3)))
     for data in (X, es.Censored.right(X, SEEN)):
         assert es.fit(flat, data).params == pytest.approx(es.fit(family(), data).params, rel=1e-6)
 

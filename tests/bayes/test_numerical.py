@@ -16,11 +16,11 @@ WIDE, PLACE = es.LogNormal(0, 1), es.Normal(0, 4)
 def brute_force(model, loglik, nodes):
     """Midpoints that are evenly spaced in each prior's probability on the probit scale."""
     z = np.linspace(-6, 6, nodes)
-    axes = np.meshgrid(*[prior.to_scipy().ppf(stats.norm.cdf(z)) for prior in model._priors.values()], indexing="ij")
+    axes = np.meshgrid(*[prior.to_scipy().ppf(stats.norm.cdf(z)) for prior in model.priors.values()], indexing="ij")
     with np.errstate(all="ignore"):
         logs = np.fmax(loglik(*(axis[..., None] for axis in axes)).sum(axis=-1), -np.inf)
     logs += sum(np.meshgrid(*[stats.norm.logpdf(z) + np.log(z[1] - z[0])] * len(axes), indexing="ij"))
-    return dict(zip(model._holes, axes, strict=True)), special.softmax(logs), special.logsumexp(logs)
+    return dict(zip(model.holes, axes, strict=True)), special.softmax(logs), special.logsumexp(logs)
 
 
 CASES = [

@@ -56,7 +56,7 @@ def test_the_evidence_is_the_product_of_predictions(model, x):
 def test_units_and_offsets_do_not_matter(model, seed, power, offset):
     x, unit = np.random.default_rng(seed).normal(size=7), 10.0**power
     plain, moved = (es.posterior(model, values, prior="jeffreys") for values in (x, (x + offset) * unit))
-    name = model._holes[0]
+    name = model.holes[0]
     expected, found = plain.params[name], moved.params[name]
     assert [found.mean / unit - offset, found.sd / unit] == pytest.approx([expected.mean, expected.sd], abs=0.01)
 
@@ -70,9 +70,9 @@ def test_units_and_offsets_do_not_matter(model, seed, power, offset):
 )
 def test_any_data_gives_intervals_or_one_of_our_errors(model, x, may_refuse):
     try:
-        post = es.posterior(model, x, prior=None if model._priors else "jeffreys")
+        post = es.posterior(model, x, prior=None if model.priors else "jeffreys")
     except (es.DataError, es.EstimationError):
         assert may_refuse
         return
     assert all(low <= high for low, high in post.interval().values())
-    assert not (model._priors and np.isnan(post.log_evidence))
+    assert not (model.priors and np.isnan(post.log_evidence))

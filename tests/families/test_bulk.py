@@ -117,7 +117,7 @@ def test_one_number_gives_one_float(member):
 
 @each()
 def test_nothing_gives_nothing(member):
-    name = next(iter(member.dist._spelling.constraints))
+    name = next(iter(member.dist.spelling.constraints))
     for found in (member.dist.quantile([]), member.dist.cdf([]), member.dist.sample(0)):
         assert found.shape == (0,)
     assert member.dist.circular or member.dist.replace(**{name: []}).cdf(1).shape == (0,)

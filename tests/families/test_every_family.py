@@ -120,7 +120,7 @@ def test_probability_of_intervals(member):
 
 @each()
 def test_parameters_broadcast(member):
-    name = list(member.dist._spelling.constraints)[-1]
+    name = list(member.dist.spelling.constraints)[-1]
     values = member.dist.params[name] * np.array([1.0, 1.1, 1.2])
     stacked, singles = member.dist.replace(**{name: values}), [member.dist.replace(**{name: v}) for v in values]
     x = member.scipy.ppf([[0.3], [0.8]])
@@ -139,7 +139,7 @@ def test_is_an_immutable_value(member):
         dist.scale = 1
     with pytest.raises(ValueError, match="no value for"):
         member.model.cdf(1)
-    for name, allowed in dist._spelling.constraints.items():
+    for name, allowed in dist.spelling.constraints.items():
         for bad in (np.nan, np.inf, allowed.low - 1):
             with pytest.raises(ValueError, match=name):
                 dist.replace(**{name: bad})

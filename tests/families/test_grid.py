@@ -45,12 +45,12 @@ def _only(values):
 
 
 def _numbers(fit):
-    (name,) = fit.model._holes
+    (name,) = fit.model.holes
     return [fit.params[name], fit.stderr[name], fit.loglik]
 
 
 def _with_prior(model):
-    return model.replace(**{model._holes[0]: es.LogNormal(0, 0.5)})
+    return model.replace(**{model.holes[0]: es.LogNormal(0, 0.5)})
 
 
 def _censored(x):

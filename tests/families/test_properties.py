@@ -16,10 +16,12 @@ quick = settings(max_examples=120, deadline=None, derandomize=True, database=Non
 @st.composite
 def members(draw):
     dist = draw(st.sampled_from(BUILT_IN))
-    values = {name: allowed.from_real(draw(st.floats(-4, 9))) for name, allowed in dist._standard.constraints.items()}
+    values = {
+        name: allowed.from_real(draw(st.floats(-4, 9))) for name, allowed in dist.standard_spelling.constraints.items()
+    }
     if type(dist) is es.Uniform:
         values["high"] = values["low"] + np.exp(values["high"])
-    return type(dist)(**values, **dist._settings)
+    return type(dist)(**values, **dist.settings)
 
 
 @quick

@@ -10,7 +10,7 @@ import estimand as es
 from estimand.data.sample import Sample
 from estimand.engine.likelihood import Likelihood, Problem
 
-REGULAR = [m for m in MEMBERS if not any(p.irregular for p in m.dist._declared.values())]
+REGULAR = [m for m in MEMBERS if not any(p.irregular for p in m.dist.declared.values())]
 WIDE = [m for m in MEMBERS if not isinstance(m.dist, es.Bernoulli)]
 
 
@@ -91,10 +91,10 @@ def test_rounded_data(member):
     assert_is_maximum(fit, lambda dist: reference_loglik(member, dist, values - step / 2, values + step / 2, counts))
 
 
-@each([m for m in MEMBERS if len(m.model._holes) > 1])
+@each([m for m in MEMBERS if len(m.model.holes) > 1])
 def test_any_parameter_can_be_held(member):
     x = member.scipy.ppf(np.random.default_rng(6).random(300))
-    for name in member.model._holes:
+    for name in member.model.holes:
         fit = es.fit(member.model.replace(**{name: member.dist.params[name]}), x)
         assert fit.params[name] == member.dist.params[name]
         assert name not in fit.stderr
@@ -106,7 +106,7 @@ def test_derivatives_match_differences(member):
     lower, upper, weights, window = mixed_rows(member, 60)
     likelihood = Likelihood(Problem(member.model, Sample.read(es.Censored(lower, upper), weights, window)))
     with np.errstate(all="ignore"):
-        point = likelihood.chart.coordinates(member.dist)
+        point = likelihood.point_of(member.dist)
         _, gradient, hessian = likelihood(point)
         scale = np.sqrt(np.abs(np.diag(hessian)))
         for i, step in enumerate(np.diag(1e-4 / scale)):
@@ -157,7 +157,7 @@ def test_units_change_nothing(member, unit):
         assert_allclose(scaled.loglik + exact * np.log(unit), fit.loglik, atol=1e-7)
 
 
-@each([m for m in MEMBERS if {"loc", "low"} & set(m.model._holes) or isinstance(m.dist, es.Normal)])
+@each([m for m in MEMBERS if {"loc", "low"} & set(m.model.holes) or isinstance(m.dist, es.Normal)])
 def test_offsets_change_nothing(member):
     x = (member.scipy.ppf(np.random.default_rng(10).random(300)) + 1e9) - 1e9
     fit, moved = es.fit(member.model, x), es.fit(member.model, x + 1e9)

@@ -45,7 +45,7 @@ class Cell:
         self.weights = rng.integers(1, 4, len(x)) if "weights" in features else np.ones(len(x), int)
         self.options = {"truncated": (self.floor, None)} if "truncated" in features else {}
         self.options |= {"resolution": self.step} if "rounded" in features else {}
-        self.model, value = truth.replace(**dict.fromkeys(truth._spelling.constraints)), truth.params[self.name]
+        self.model, value = truth.replace(**dict.fromkeys(truth.spelling.constraints)), truth.params[self.name]
         if "held" in features or "prior" in features:
             self.model = self.model.replace(**{self.name: value if "held" in features else es.Gamma(9, 9 / value)})
         self.data = es.Censored.right(np.where(self.seen, x, self.limit), self.seen)
@@ -81,7 +81,7 @@ def cell(request):
 
 @cells(SINGLE + COMBINED)
 def test_the_fit_is_a_maximum_of_the_likelihood_written_out(cell):
-    fit, prior = cell.fit, cell.model._priors.get(cell.name)
+    fit, prior = cell.fit, cell.model.priors.get(cell.name)
 
     def height(params):
         return cell.loglik(params) + (prior.logpdf(params[cell.name]) if prior else 0.0)

@@ -28,7 +28,7 @@ OPTIONS = ["exact", "censored", "weighted", "truncated", "rounded"]
 
 
 def blank(dist):
-    return dist.replace(**dict.fromkeys(dist._spelling.constraints))
+    return dist.replace(**dict.fromkeys(dist.spelling.constraints))
 
 
 def record(dist, way, n, seed):

@@ -58,7 +58,7 @@ def assert_same_as_alone(groups, keys, alone):
 @pytest.mark.parametrize("member", MEMBERS, ids=lambda member: type(member).__name__)
 def test_every_group_gets_the_fit_of_its_own_rows(member):
     keys = ragged_keys()
-    x, model = member.sample(len(keys), seed=1), type(member)(**member._settings)
+    x, model = member.sample(len(keys), seed=1), type(member)(**member.settings)
     assert_same_as_alone(es.fit(model, x, by=keys), keys, lambda rows: es.fit(model, x[rows]))
 
 

@@ -5,9 +5,9 @@ import pytest
 
 import estimand as es
 from estimand.data.sample import Sample
+from estimand.families.flat import flatten
 from estimand.methods.mixture.alike import AlikeLikelihood
 from estimand.methods.mixture.univariate_space import UnivariateSpace
-from estimand.model.flat import flatten
 
 X = np.random.default_rng(0).gamma(4, 2, 80)
 

@@ -21,7 +21,7 @@ def assert_is_maximum(fit, height):
             moved = dist.weights + size * fit.stderr["weights"][0] * np.r_[1, -1, np.zeros(dist.k - 2)]
             assert height(es.Mixture(dist.components, moved)) < top + 1e-9
         for j, part in enumerate(fit.model.components):
-            for name in part._holes:
+            for name in part.holes:
                 error = fit.stderr[name][j] if name in fit.stderr else fit.stderr[f"{name}[{j}]"]
                 parts = [
                     p.replace(**{name: p.params[name] + size * error}) if i == j or name in fit.model.tied else p
@@ -75,7 +75,7 @@ def test_errors_of_distinct_components_are_those_of_separate_fits():
 def test_any_families(parts):
     truth = es.Mixture(parts, [0.35, 0.65])
     x = truth.sample(600, seed=1)
-    fit = es.fit(es.Mixture([part.replace(**dict.fromkeys(part._spelling.constraints)) for part in parts]), x)
+    fit = es.fit(es.Mixture([part.replace(**dict.fromkeys(part.spelling.constraints)) for part in parts]), x)
 
     def loglik(dist):
         return np.log(scipy_mix(dist, "pmf" if dist.support.whole else "pdf", x)).sum()

@@ -60,7 +60,7 @@ MODELS = [
 @pytest.mark.parametrize("model", MODELS)
 def test_estimate_is_the_peak_of_scipys_density_and_errors_are_its_curvature(model, x):
     fit = es.fit(model, x)
-    moves, priors = directions(fit), {name: prior.to_scipy() for name, prior in model._priors.items()}
+    moves, priors = directions(fit), {name: prior.to_scipy() for name, prior in model.priors.items()}
     steps = np.array([1e-2 * np.max(fit.stderr[name] * move) for name, move in moves])
 
     def objective(amounts):

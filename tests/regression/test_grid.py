@@ -276,7 +276,7 @@ def test_goodness_of_fit(name, fits):
 def test_a_prior_on_another_parameter_is_as_in_fit(model):
     found, wanted = es.regress("amount ~ 1", DATA, model), es.fit(model, DATA["amount"])
     assert found.loglik == pytest.approx(wanted.loglik)
-    assert found.params == pytest.approx({name: wanted.params[name] for name in model._priors})
+    assert found.params == pytest.approx({name: wanted.params[name] for name in model.priors})
 
 
 @pytest.mark.parametrize("how", ["censored", "truncated", "resolution", "prior"])

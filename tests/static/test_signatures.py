@@ -12,7 +12,7 @@ import estimand as es
 from estimand.methods.fit import _FITTERS, FitOptions
 
 KINDS = [kind for name in es.__all__ if isinstance(kind := getattr(es, name), type)]
-FAMILIES = [kind for kind in KINDS if issubclass(kind, es.Distribution) and kind.__signature__ and kind._declared]
+FAMILIES = [kind for kind in KINDS if issubclass(kind, es.Distribution) and kind.__signature__ and kind.declared]
 FAMILIES.remove(es.Shifted)  # it declares a constructor
 
 

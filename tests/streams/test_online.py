@@ -43,7 +43,7 @@ def cells(stream):
     ids=lambda member: type(member).__name__,
 )
 def test_sufficient_statistics_are_exact_however_the_rows_arrive(member):
-    x, model = member.sample(90_000, seed=0), type(member)(**member._settings)
+    x, model = member.sample(90_000, seed=0), type(member)(**member.settings)
     stream = fed(es.Online(model), x[:40_000]).merge(es.Online(model).update(x[40_000:-500]))
     for value in x[-500:].tolist():
         stream.update(value)

@@ -104,7 +104,7 @@ class Approximate(Numerical):
         found = cls(exact.model, exact.prior)
         if exact.statistics is not None:
             found._earlier, found.n = exact, exact.n
-            found._guesses = [{name: exact.params[name].median for name in exact.model._holes}]
+            found._guesses = [{name: exact.params[name].median for name in exact.model.holes}]
         found.n_missing = exact.n_missing
         return found._with(model, sample)
 
@@ -116,7 +116,7 @@ class Approximate(Numerical):
 
     def _with(self, model: Any, sample: Sample) -> "Approximate":
         # A median gives a kinked family's maximum, but is not sufficient for the rest of its likelihood.
-        problem = Problem(model, sample, summarised=all(p.irregular != "kink" for p in model._declared.values()))
+        problem = Problem(model, sample, summarised=all(p.irregular != "kink" for p in model.declared.values()))
         check_support(problem)
         found, extent, evidence = type(self)(self.model, self.prior), sample.extent, problem.evidence
         step = problem.lattice.step if problem.lattice else 0.0
@@ -128,7 +128,7 @@ class Approximate(Numerical):
         found._guesses = self._guesses
 
         def own(terms: list[Term]) -> Terms:
-            return [(term._replace(held=model._held | term.held), step) for term in terms]
+            return [(term._replace(held=model.held | term.held), step) for term in terms]
 
         found._terms = merged(self._terms + own(evidence.terms))
         starts = found._start_values(problem)
@@ -146,7 +146,7 @@ class Approximate(Numerical):
         if not is_enough:
             found._terms = merged(self._terms + own(sample.gathered().terms(problem.lattice)))
             density, modes = found._locate(starts)
-        check_total(problem, model._completed({name: np.float64(value) for name, value in found._guesses[0].items()}))
+        check_total(problem, model.filled({name: np.float64(value) for name, value in found._guesses[0].items()}))
         found._integrate(density, modes)
         return found
 
@@ -159,18 +159,18 @@ class Approximate(Numerical):
     def _start_values(self, problem: Problem | None) -> dict[str, Array]:
         """The family's own guesses, and the first of them with each parameter moved over its prior and the data."""
         model, priors, guesses = self.model, priors_of(self.model), list(self._guesses)
-        constraints, spots = model._spelling.constraints, np.empty(0)
+        constraints, spots = model.spelling.constraints, np.empty(0)
         if problem is not None:
             with suppress(ArithmeticError, ValueError):
-                guesses += [start._spelled(model._spelling) for start in informed_starts(problem)]
-            usable = [g for g in guesses if all(constraints[n].contains(g[n]) for n in model._holes)]
-            if not usable or len(model._holes) < len(constraints):
+                guesses += [start.spelled(model.spelling) for start in informed_starts(problem)]
+            usable = [g for g in guesses if all(constraints[n].contains(g[n]) for n in model.holes)]
+            if not usable or len(model.holes) < len(constraints):
                 with suppress(ArithmeticError, ValueError):
-                    guesses += [start._given for start in trial_starts(problem)]
+                    guesses += [start.given for start in trial_starts(problem)]
             if not problem.summaries:
                 spots = starting_points(problem.sample, -np.inf, np.inf).x
-                spots = np.unique(spots)[:: len(spots) // (48 if len(model._holes) == 1 else 8) + 1]
-        typical = {n: priors[n].quantile(0.5) if n in priors else constraints[n].from_real(0.0) for n in model._holes}
+                spots = np.unique(spots)[:: len(spots) // (48 if len(model.holes) == 1 else 8) + 1]
+        typical = {n: priors[n].quantile(0.5) if n in priors else constraints[n].from_real(0.0) for n in model.holes}
         if not isinstance(self.prior, str | None):
             typical["mean"] = self.prior.mean
         inside = {name: priors[name].constraint if name in priors else constraints[name] for name in typical}
@@ -215,7 +215,7 @@ class Approximate(Numerical):
         if most := max(truncated_weights(self.model, self._terms)):
             if most > (1 - 1e-9) * self.n and can_leave_the_window(self.model, self.prior):
                 why = "when every row is truncated, the likelihood levels off as the distribution moves out of view"
-                raise improper(why, f"give {' and '.join(self.model._holes)} proper priors")
+                raise improper(why, f"give {' and '.join(self.model.holes)} proper priors")
             check_ridges(self._log_density, peak, self._space)
 
     def _integrate(self, density: LogDensity, modes: list[Mode]) -> None:
@@ -248,11 +248,11 @@ class Approximate(Numerical):
         return [grid.marginal() for grid in grids]
 
     def _predictive(self, model: Any) -> Any:
-        if by_row := [name for name, value in model._held.items() if np.ndim(value)]:
+        if by_row := [name for name, value in model.held.items() if np.ndim(value)]:
             raise ValueError(f"{by_row[0]} differs from row to row; choose one with predictive_at({by_row[0]}=...)")
 
         def averaged(points: Array, weights: Array) -> Averaged:
-            stacked = model._completed({name: values[:, None] for name, values in self._values(points).items()})
+            stacked = model.filled({name: values[:, None] for name, values in self._values(points).items()})
             return Averaged(Members(stacked, np.log(weights / weights.sum())))
 
         found = averaged(*self._rule.coarse)

@@ -57,7 +57,7 @@ class Conjugate(Posterior):
     @property
     def _stated(self) -> Any:
         """The prior, from wherever it was given."""
-        return self.prior or next(iter(self.model._priors.values()))
+        return self.prior or next(iter(self.model.priors.values()))
 
     def _with(self, model: Any, summary: Any, missing: int) -> "Conjugate":
         if summary is None or self.statistics is None:

@@ -46,7 +46,7 @@ class _GammaPoisson(CountFamily):
     )
 
     def _logpdf(self, x: Value) -> Value:
-        return NegativeBinomial._trusted({"mean": self.mean * self.exposure, "size": self.size})._logpdf(x)
+        return NegativeBinomial.unchecked({"mean": self.mean * self.exposure, "size": self.size}).unchecked_logpdf(x)
 
     def _starts(self, points: Points) -> list[tuple[Value, ...]]:
         return [(points.mean / self.exposure, size) for size in (2.0, 50.0)]
@@ -113,8 +113,8 @@ class Shrinkage(Estimated):
 
         def of_prior(counts: Any) -> Any:
             if isinstance(self.prior, Beta):
-                return function(Beta._trusted({"a": counts.a, "b": counts.b}))
-            return function(Gamma._trusted({"shape": counts.size, "rate": counts.size / counts.mean}))
+                return function(Beta.unchecked({"a": counts.a, "b": counts.b}))
+            return function(Gamma.unchecked({"shape": counts.size, "rate": counts.size / counts.mean}))
 
         return self._fit.estimate(of_prior, *args, **options)
 
@@ -141,7 +141,7 @@ class Shrinkage(Estimated):
 
     def _parts(self) -> list[Part]:
         shown = np.argsort(-self.shrunk, kind="stable")[:_MOST_SHOWN]
-        best = self.posterior._member(self.shrunk.shape, shown)
+        best = self.posterior.member_at(self.shrunk.shape, shown)
         numbers = zip(self.raw[shown], best.mean, *interval_of(best.quantile, 0.95, "central"), strict=True)
         names = shown if self._labels is None else self._labels[shown]
         rows = [

@@ -36,8 +36,8 @@ class Importance:
         shapes = [(mode.point, Factor.of_root(mode.axes)) for mode in modes[:8]]
         for count in _ROUNDS:
             # Most draws are near the main shape, and the rest guard its tails and the other peaks.
-            parts = [MultivariateT._from_factor(8.0, shapes[0][0].copy(), shapes[0][1])] * 3 * len(shapes)
-            parts += [MultivariateT._from_factor(3.0, c.copy(), Factor(1.5 * f.root)) for c, f in shapes]
+            parts = [MultivariateT.from_cholesky(8.0, shapes[0][0].copy(), shapes[0][1])] * 3 * len(shapes)
+            parts += [MultivariateT.from_cholesky(3.0, c.copy(), Factor(1.5 * f.root)) for c, f in shapes]
             self.points = np.concatenate([part.sample(count // len(parts), rng) for part in parts])
             proposed = [part.logpdf(self.points) for part in parts[-len(shapes) - 1 :]]
             proposed[0] = proposed[0] + np.log(3 * len(shapes))

@@ -27,12 +27,12 @@ class MultivariateNormalPosterior(Conjugate):
 
     @classmethod
     def suits(cls, model: Any, prior: Any) -> bool:
-        if type(model) is not MultivariateNormal or (model.covariance != "full" and model._holes != ("mean",)):
+        if type(model) is not MultivariateNormal or (model.covariance != "full" and model.holes != ("mean",)):
             return False
-        if len(model._holes) == 2 or prior is not None:
-            return not model._priors
-        (name,) = model._holes
-        return type(model._given[name]) is {"mean": MultivariateNormal, "precision": Wishart}.get(name, InverseWishart)
+        if len(model.holes) == 2 or prior is not None:
+            return not model.priors
+        (name,) = model.holes
+        return type(model.given[name]) is {"mean": MultivariateNormal, "precision": Wishart}.get(name, InverseWishart)
 
     def _absorb(self, data: Any, options: dict[str, Any]) -> Posterior:
         known = self.model if self.model.dim or not isinstance(self.prior, NormalWishart) else self.prior
@@ -55,7 +55,7 @@ class MultivariateNormalPosterior(Conjugate):
 
     def _solve(self) -> None:
         scatter = self.statistics or Scatter.of(np.empty((self._stated.dim, 0)))
-        if self.model._holes == ("mean",):
+        if self.model.holes == ("mean",):
             self.joint = self._mean_given(scatter, self._held(self.model))
             self.params = {"mean": self.joint}
         else:
@@ -63,15 +63,15 @@ class MultivariateNormalPosterior(Conjugate):
 
     @staticmethod
     def _held(model: Any) -> Factor:
-        return model._completed({"mean": np.zeros(model.dim)})._factor
+        return model.filled({"mean": np.zeros(model.dim)}).cholesky
 
     def _mean_given(self, scatter: Scatter, held: Factor) -> MultivariateNormal:
         stated, names = self._stated, self.model.names
         if isinstance(stated, str):
-            return MultivariateNormal._from_factor(scatter.mean, Factor(held.root / np.sqrt(scatter.n)), names)
+            return MultivariateNormal.from_cholesky(scatter.mean, Factor(held.root / np.sqrt(scatter.n)), names)
         if scatter.n:
             stated = stated.observe(scatter.mean, np.eye(stated.dim), noise=held.cov / scatter.n)
-        return MultivariateNormal._from_factor(stated.mean, stated._factor, names)
+        return MultivariateNormal.from_cholesky(stated.mean, stated.cholesky, names)
 
     def _solve_matrix(self, scatter: Scatter) -> None:
         model, stated, width, name = self.model, self._stated, len(scatter.origin), spread_name(self.model)
@@ -80,7 +80,7 @@ class MultivariateNormalPosterior(Conjugate):
         if isinstance(stated, str):
             # Jeffreys' prior is |cov|^(-(d + 1) / 2), which is 1 / sd in one dimension.
             flat = (width + 1) * (1 if name == "precision" else -1)
-            df, products = (flat if stated == "flat" else 0) - ("mean" in model._holes), 0.0
+            df, products = (flat if stated == "flat" else 0) - ("mean" in model.holes), 0.0
         else:
             df = stated.df
             products = stated.scale if type(stated) is InverseWishart else Factor.of(stated.scale).precision
@@ -89,7 +89,7 @@ class MultivariateNormalPosterior(Conjugate):
                 Scatter(float(stated.count), stated.mean, np.zeros(width), np.zeros((width, width)))
             )
         df += self.n
-        products = products + (scatter.products if "mean" in model._holes else scatter.about(model.mean))
+        products = products + (scatter.products if "mean" in model.holes else scatter.about(model.mean))
         if df <= width - 1:
             raise improper(f"there are too few rows for {width} columns")
         try:
@@ -97,19 +97,19 @@ class MultivariateNormalPosterior(Conjugate):
         except SingularError as error:
             raise improper(f"the covariance is singular, as column {error.index} has no spread of its own") from None
         matrices = {"df": np.float64(df), "scale": self._products.precision, "names": model.names}
-        self._precision = Wishart._trusted(matrices)
-        self.joint = InverseWishart._trusted(matrices | {"scale": products}) if name == "cov" else self._precision
+        self._precision = Wishart.unchecked(matrices)
+        self.joint = InverseWishart.unchecked(matrices | {"scale": products}) if name == "cov" else self._precision
         self.params = {name: self.joint}
-        if "mean" in model._holes:
-            self.joint = NormalWishart._trusted({"mean": scatter.mean, "count": np.float64(scatter.n)} | matrices)
+        if "mean" in model.holes:
+            self.joint = NormalWishart.unchecked({"mean": scatter.mean, "count": np.float64(scatter.n)} | matrices)
             self.params = {"mean": self.joint.marginal("mean")} | self.params | {"precision": self._precision}
 
     def _member(self, values: Mapping[str, Value]) -> Any:
-        return self.model._completed({name: np.array(value) for name, value in values.items()})
+        return self.model.filled({name: np.array(value) for name, value in values.items()})
 
     def _log_ratio(self) -> Value:
         point: tuple[Array, ...]
-        if self.model._holes == ("mean",):
+        if self.model.holes == ("mean",):
             mean, precision = self.joint.mean, self._held(self.model).precision
             point = (mean,)
         elif isinstance(self.joint, NormalWishart):
@@ -127,10 +127,10 @@ class MultivariateNormalPosterior(Conjugate):
         return draws | {"cov": np.linalg.inv(draws["precision"])} if "cov" in self.params else draws
 
     def _predictive(self, model: Any) -> Any:
-        if len(model._holes) == 2:
+        if len(model.holes) == 2:
             return self.joint.predictive
-        if model._holes == ("mean",):
-            factor = Factor.of_root(np.c_[self.joint._factor.root, self._held(model).root])
-            return MultivariateNormal._from_factor(self.joint.mean, factor, model.names)
+        if model.holes == ("mean",):
+            factor = Factor.of_root(np.c_[self.joint.cholesky.root, self._held(model).root])
+            return MultivariateNormal.from_cholesky(self.joint.mean, factor, model.names)
         df = self.joint.df - self.joint.dim + 1
-        return MultivariateT._from_factor(df, model.mean, Factor(self._products.root / np.sqrt(df)), model.names)
+        return MultivariateT.from_cholesky(df, model.mean, Factor(self._products.root / np.sqrt(df)), model.names)

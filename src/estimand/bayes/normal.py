@@ -26,7 +26,7 @@ POWERS = {"precision": 1.0, "variance": -1.0, "sd": -0.5}
 
 
 def spread_name(model: Any) -> str:
-    return list(model._spelling.constraints)[1]
+    return list(model.spelling.constraints)[1]
 
 
 class NormalPosterior(UnivariateConjugate):
@@ -36,10 +36,10 @@ class NormalPosterior(UnivariateConjugate):
     def suits(cls, model: Any, prior: Any) -> bool:
         if type(model) is not Normal:
             return False
-        if len(model._holes) == 2 or prior is not None:
-            return not model._priors
-        (name,) = model._holes
-        stated = model._given[name]
+        if len(model.holes) == 2 or prior is not None:
+            return not model.priors
+        (name,) = model.holes
+        stated = model.given[name]
         return type(stated) is Normal if name == "mean" else gamma_terms(stated, POWERS[name]) is not None
 
     def _summarise(self, model: Any, sample: Sample) -> Centred | None:
@@ -53,15 +53,15 @@ class NormalPosterior(UnivariateConjugate):
         return MOMENTS.merge(a, b)
 
     def _loglik(self, member: Any) -> Value:
-        return self.statistics.n * member._mean_logpdf(self.statistics)
+        return self.statistics.n * member.mean_logpdf_from(self.statistics)
 
     def _solve(self) -> None:
         model, stated, name = self.model, self._stated, spread_name(self.model)
         n, centre, spread = self.statistics or (0.0, 0.0, 0.0)
         if isinstance(stated, str) and not np.all(n):
             raise improper("there are no observations")
-        if model._holes == ("mean",):
-            self.joint = _mean_given(stated, centre, n * model._given[name] ** (1 / POWERS[name]))
+        if model.holes == ("mean",):
+            self.joint = _mean_given(stated, centre, n * model.given[name] ** (1 / POWERS[name]))
             self.params = {"mean": self.joint}
             return
         if isinstance(stated, NormalGamma):
@@ -69,7 +69,7 @@ class NormalPosterior(UnivariateConjugate):
             rate = rate + count * n / (count + n) * (centre - mean) ** 2 / 2
         else:
             count, mean, (shape, rate) = 0.0, centre, gamma_terms(stated, POWERS[name])  # type: ignore[misc]
-            if "mean" in model._holes:
+            if "mean" in model.holes:
                 shape -= 0.5
             else:
                 rate += n * (centre - model.mean) ** 2 / 2
@@ -80,7 +80,7 @@ class NormalPosterior(UnivariateConjugate):
         self._precision = Gamma(shape, rate)
         marginal = {"precision": Gamma, "variance": InverseGamma, "sd": RootInverseGamma}[name](shape, rate)
         self.joint, self.params = marginal, {name: marginal}
-        if "mean" in model._holes:
+        if "mean" in model.holes:
             self.joint = NormalGamma(_between(mean, count, centre, n), count + n, shape, rate)
             self.params = {"mean": self.joint.marginal("mean"), name: marginal, "precision": self._precision}
 
@@ -110,9 +110,9 @@ class NormalPosterior(UnivariateConjugate):
         return self._spelled(self.joint.mean + special.ndtri(second) / np.sqrt(self.joint.count * precision), precision)
 
     def _predictive(self, model: Any) -> Any:
-        if len(model._holes) == 2:
+        if len(model.holes) == 2:
             return self.joint.predictive
-        if model._holes == ("mean",):
+        if model.holes == ("mean",):
             return _with_noise(self.joint, model)
         return StudentT(2 * self._precision.shape, model.mean, self._precision.mean**-0.5)
 
@@ -122,7 +122,7 @@ class ErrorBarPosterior(Tallied):
 
     @classmethod
     def suits(cls, model: Any, prior: Any) -> bool:
-        by_row = model._holes == ("mean",) and any(map(np.ndim, model._held.values()))
+        by_row = model.holes == ("mean",) and any(map(np.ndim, model.held.values()))
         return by_row and NormalPosterior.suits(model, prior)
 
     def _anchor(self, tally: Tally) -> Value:
@@ -133,13 +133,13 @@ class ErrorBarPosterior(Tallied):
 
     def _tally(self, model: Any, rows: Rows) -> Tally:
         name, weights = spread_name(model), np.ones(len(rows)) if rows.weights is None else rows.weights
-        precision = rows.held.get(name, model._given[name]) ** (1 / POWERS[name])
+        precision = rows.held.get(name, model.given[name]) ** (1 / POWERS[name])
         tally = Tally(weight_of(rows), np.sum(weights * precision * rows.x), np.sum(weights * precision))
         logs = (np.log(precision) - precision * np.square(rows.x - self._anchor(tally))) / 2 - LOG_SQRT_2PI
         return tally._replace(height=np.sum(weights * logs))
 
     def _loglik(self, member: Any) -> Value:
-        return self._at(self.statistics, member._given["mean"])
+        return self._at(self.statistics, member.given["mean"])
 
     def _solve(self) -> None:
         tally = self.statistics or Tally(0, 0, 0)
@@ -156,7 +156,7 @@ def _mean_given(stated: Any, centre: Value, precision: float) -> Normal:
 
 
 def _with_noise(mean: Normal, model: Any) -> Normal:
-    return Normal(mean.mean, np.hypot(mean.sd, model._completed({"mean": 0.0}).sd))
+    return Normal(mean.mean, np.hypot(mean.sd, model.filled({"mean": 0.0}).sd))
 
 
 def _between(a: Value, a_weight: float, b: Value, b_weight: float) -> Value:

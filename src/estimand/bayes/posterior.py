@@ -41,12 +41,12 @@ _JOINT: dict[type, type] = {NormalGamma: Normal, NormalWishart: MultivariateNorm
 
 def _placed(model: Distribution, prior: Any) -> tuple[Distribution, Any]:
     """Check that each hole has one prior. A prior for a single hole is moved into its place."""
-    title, bare = type(model).__name__, [name for name in model._holes if model._given[name] is None]
-    if model._formulas:
+    title, bare = type(model).__name__, [name for name in model.holes if model.given[name] is None]
+    if model.formulas:
         raise TypeError(f"{model!r} has a formula, so it is a model for es.regress")
     if isinstance(model, Mixture | JointMixture | Tabulated):
         raise TypeError(f"es.posterior takes one parametric family, not a {title}; es.fit estimates that")
-    if not model._holes:
+    if not model.holes:
         raise ValueError(f"{model!r} has nothing to estimate; put a prior in a parameter's place")
     if prior is None and bare:
         raise ValueError(
@@ -58,24 +58,24 @@ def _placed(model: Distribution, prior: Any) -> tuple[Distribution, Any]:
     if not (prior is None or isinstance(prior, Distribution) or (type(prior) is str and prior in ("flat", "jeffreys"))):
         raise ValueError(f'prior must be "flat", "jeffreys" or a distribution, not {prior!r:.60}')
     if type(prior) in _JOINT:
-        if type(model) is not _JOINT[type(prior)] or len(bare) < 2 or model._given.get("covariance", "full") != "full":
+        if type(model) is not _JOINT[type(prior)] or len(bare) < 2 or model.given.get("covariance", "full") != "full":
             raise ValueError(f"{type(prior).__name__} is a prior for es.{_JOINT[type(prior)].__name__}() alone")
-        if type(prior) is NormalWishart and (names := model._given["names"]) not in (None, prior.names or names):
+        if type(prior) is NormalWishart and (names := model.given["names"]) not in (None, prior.names or names):
             raise ValueError(f"the prior's columns are {list(prior.names)}, but the model's are {list(names)}")
     elif isinstance(prior, Distribution):
         if len(bare) > 1:
             raise ValueError(f"{title} needs a prior for each of {' and '.join(bare)}; put each in its place")
         model, prior = model.replace(**{bare[0]: prior}), None
-    for stated in (*model._priors.values(), prior):
-        if isinstance(stated, Distribution) and stated._holes:
-            raise ValueError(f"a prior must have all its parameters, but {stated!r} lacks {', '.join(stated._holes)}")
-    if type(prior) is NormalGamma and any(map(np.ndim, prior._given.values())):
+    for stated in (*model.priors.values(), prior):
+        if isinstance(stated, Distribution) and stated.holes:
+            raise ValueError(f"a prior must have all its parameters, but {stated!r} lacks {', '.join(stated.holes)}")
+    if type(prior) is NormalGamma and any(map(np.ndim, prior.given.values())):
         raise ValueError(f"a prior must be one distribution, but {prior!r} has arrays of parameters")
     if isinstance(model, Family):
         priors_of(model)
     elif isinstance(model, MultivariateNormal | MultivariateT):
-        stated = model._given[centre := roles(model)[0]]
-        if type(stated) is Normal and (width := model.dim or max(stated._batch_shape, default=0)):
+        stated = model.given[centre := roles(model)[0]]
+        if type(stated) is Normal and (width := model.dim or max(stated.batch_shape, default=0)):
             model = model.replace(**{centre: centre_prior(stated, centre, width)})
     return model, prior
 

@@ -25,17 +25,15 @@ def from_range(low: float, high: float, probability: float = 0.95, family: Any =
         raise ValueError(f"a range needs low below high, not {low:g} and {high:g}")
     if not 0 < probability < 1:
         raise ValueError(f"probability must be between 0 and 1, such as 0.95, not {probability!r}")
-    if not isinstance(model, Family) or model.support.whole or len(model._holes) != 2 or model._priors:
+    if not isinstance(model, Family) or model.support.whole or len(model.holes) != 2 or model.priors:
         raise ValueError(f"a range settles two parameters of a continuous family, so it cannot settle {model!r}")
     if not model.support.low < low < high < model.support.high:
         raise ValueError(f"each end of a range for {title} must be {model.support}, not {low:g} and {high:g}")
     tail = (1 - probability) / 2
     if type(model) is Normal:
-        return model._completed(
-            Normal((low + high) / 2, (low - high) / 2 / special.ndtri(tail))._spelled(model._spelling)
-        )
+        return model.filled(Normal((low + high) / 2, (low - high) / 2 / special.ndtri(tail)).spelled(model.spelling))
     if model.circular:
-        arcs = Censored([low, high], [high, low + model._given["period"]])
+        arcs = Censored([low, high], [high, low + model.given["period"]])
         model, weights = model.replace(mean=(low + high) / 2), np.array([probability, 2 * tail])
     else:
         arcs, weights = Censored([-np.inf, low, high], [low, high, np.inf]), np.array([tail, probability, tail])

@@ -96,7 +96,7 @@ class BetaPosterior(Tallied):
 
     @classmethod
     def suits(cls, model: Any, prior: Any) -> bool:
-        stated = prior or model._given.get("p")
+        stated = prior or model.given.get("p")
         is_beta = isinstance(stated, str | Beta) or stated == Uniform(0, 1)
         return type(model) in (Bernoulli, Binomial, Geometric) and is_beta
 
@@ -115,7 +115,7 @@ class BetaPosterior(Tallied):
     def _start(self) -> tuple[Value, Value]:
         if self.prior == "jeffreys":
             return (0.0 if type(self.model) is Geometric else 0.5), 0.5
-        stated = self.model._given["p"]
+        stated = self.model.given["p"]
         return (stated.a, stated.b) if isinstance(stated, Beta) else (1.0, 1.0)
 
     @property
@@ -133,7 +133,7 @@ class BetaPosterior(Tallied):
         if type(model) is Binomial:
             rows = _counted(rows)
             tally = Tally(n, _total(rows.x, rows), _total(rows.held.get("n", model.n) - rows.x, rows))
-            member = model._completed({"p": self._anchor(tally)})
+            member = model.filled({"p": self._anchor(tally)})
             return tally._replace(height=log_likelihood(member, rows, COUNTS))
         total = _total(rows.x, rows)
         tally = Tally(n, n, total) if type(model) is Geometric else Tally(n, total, max(n - total, 0.0))
@@ -147,7 +147,7 @@ class BetaPosterior(Tallied):
         (a, b), tally = self._start, self.statistics or Tally(0, 0, 0)
         if not np.all(a + tally.events > 0):
             raise improper("there are no observations")
-        self.joint = Beta._trusted({"a": np.float64(a + tally.events), "b": np.float64(b + tally.rest)})
+        self.joint = Beta.unchecked({"a": np.float64(a + tally.events), "b": np.float64(b + tally.rest)})
         self.params = {"p": self.joint}
 
     def _predictive(self, model: Any) -> Any:
@@ -162,17 +162,17 @@ class GammaPosterior(Tallied):
 
     @classmethod
     def suits(cls, model: Any, prior: Any) -> bool:
-        name = model._holes[0]
-        if type(model) not in (Poisson, ExposedPoisson, Exponential, Gamma) or "shape" in model._holes:
+        name = model.holes[0]
+        if type(model) not in (Poisson, ExposedPoisson, Exponential, Gamma) or "shape" in model.holes:
             return False
         if type(model) is Gamma and name == "mean" and np.ndim(model.shape):
             return False
-        return gamma_terms(prior or model._given[name], 1 if name == "rate" else -1) is not None
+        return gamma_terms(prior or model.given[name], 1 if name == "rate" else -1) is not None
 
     @property
     def _unit(self) -> Value:
         """The parameter times the rate, where it is a reciprocal."""
-        return self.model.shape if type(self.model) is Gamma and self.model._holes == ("mean",) else 1.0
+        return self.model.shape if type(self.model) is Gamma and self.model.holes == ("mean",) else 1.0
 
     def _anchor(self, tally: Tally) -> Value:
         return np.float64(tally.events + 0.5) / (tally.rest or 1.0)
@@ -187,7 +187,7 @@ class GammaPosterior(Tallied):
         return Sample(table) if are_counts and not sample.streamed and (table := _counted(rows)) is not rows else sample
 
     def _summarise(self, model: Any, sample: Sample) -> Tally | None:
-        if type(model) is Gamma and model._holes == ("mean",) and np.any(model.shape != self.model.shape):
+        if type(model) is Gamma and model.holes == ("mean",) and np.any(model.shape != self.model.shape):
             return None
         return super()._summarise(model, sample)
 
@@ -200,20 +200,20 @@ class GammaPosterior(Tallied):
             return tally._replace(height=tally.events * np.log(rate) - rate * tally.rest)
         if type(model) is Gamma:
             tally = Tally(n, _total(rows.held.get("shape", model.shape), rows), _total(rows.x, rows))
-            member = Gamma._trusted({"shape": model.shape, "rate": self._anchor(tally)})
+            member = Gamma.unchecked({"shape": model.shape, "rate": self._anchor(tally)})
             if rows.held:
-                return tally._replace(height=_total(with_row_values(member, rows.held)._logpdf(rows.x), rows))
-            return tally._replace(height=n * member._mean_logpdf(LOG_GAP.of(rows)))
+                return tally._replace(height=_total(with_row_values(member, rows.held).unchecked_logpdf(rows.x), rows))
+            return tally._replace(height=n * member.mean_logpdf_from(LOG_GAP.of(rows)))
         rows = _counted(rows)
         exposure = rows.held.get("exposure", getattr(model, "exposure", 1.0))
         tally = Tally(n, _total(rows.x, rows), _total(exposure, rows))
-        return tally._replace(height=log_likelihood(model._completed({"rate": self._anchor(tally)}), rows, COUNTS))
+        return tally._replace(height=log_likelihood(model.filled({"rate": self._anchor(tally)}), rows, COUNTS))
 
     def _loglik(self, member: Any) -> Value:
         return self._at(self.statistics, member.rate)
 
     def _solve(self) -> None:
-        (name,), tally = self.model._holes, self.statistics or Tally(0, 0, 0)
+        (name,), tally = self.model.holes, self.statistics or Tally(0, 0, 0)
         shape, rate = gamma_terms(self._stated, 1 if name == "rate" else -1)  # type: ignore[misc]
         if self.prior == "jeffreys" and self.model.support.whole:
             shape = 0.5
@@ -227,7 +227,7 @@ class GammaPosterior(Tallied):
     def _predictive(self, model: Any) -> Any:
         shape, rate = self._rate.shape, self._rate.rate
         if type(model) is Gamma:
-            return BetaPrime(model.shape, shape, rate * self._unit / (model.shape if "mean" in model._holes else 1))
+            return BetaPrime(model.shape, shape, rate * self._unit / (model.shape if "mean" in model.holes else 1))
         if type(model) is Exponential:
             return Lomax(shape, rate)
         return NegativeBinomial(getattr(model, "exposure", 1.0) * shape / rate, shape)

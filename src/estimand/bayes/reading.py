@@ -22,11 +22,11 @@ _OPTIONS = ("weights", "truncated", "resolution")
 def with_held(model: Any, held: dict[str, Any]) -> Any:
     """`model` with other values for some of the parameters that it holds."""
     if "exposure" in held and type(model) is Poisson:
-        model = ExposedPoisson(model._given["rate"])
-    if unknown := held.keys() - (model._held.keys() - {"levels", "names", "covariance"}):
+        model = ExposedPoisson(model.given["rate"])
+    if unknown := held.keys() - (model.held.keys() - {"levels", "names", "covariance"}):
         raise TypeError(f"{min(unknown)} is neither an option nor a value that this {type(model).__name__} holds")
     changed = model.replace(**held) if held else model
-    if changed._holes != model._holes:
+    if changed.holes != model.holes:
         raise TypeError(f"{', '.join(held)} must be numbers")
     return changed
 
@@ -44,7 +44,7 @@ def read_sample(model: Family, data: Any, options: dict[str, Any]) -> tuple[Fami
     # A missing entry leaves its row out, so any valid value can stand for it in the model.
     model = with_held(model, held | {name: np.where(np.isnan(c), 1.0, c) for name, c in columns.items()})
     sample = Sample.read(data, held=by_row(model) | columns, **{name: options.get(name) for name in _OPTIONS})
-    model._require_settings()
+    model.require_settings()
     return model, sample
 
 

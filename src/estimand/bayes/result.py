@@ -91,7 +91,7 @@ def quantiles_of(marginal: Any) -> Callable[[Array], Array]:
     if not hasattr(marginal, "marginal"):
         return _quantiles_of_draws(marginal.sample(min(4 * _DRAWS, _MOST_ENTRIES // marginal.dim**2), seed=0))
     entries = [marginal.marginal(name) for name in marginal.names or range(marginal.dim)]
-    return type(entries[0])(**{name: [e._given[name] for e in entries] for name in entries[0]._given}).quantile
+    return type(entries[0])(**{name: [e.given[name] for e in entries] for name in entries[0].given}).quantile
 
 
 class Posterior(Result):
@@ -128,7 +128,7 @@ class Posterior(Result):
         raise NotImplementedError
 
     def _member(self, values: Mapping[str, Value]) -> Any:
-        return self.model._completed(values)
+        return self.model.filled(values)
 
     # Set once any batch has had sampling weights.
     weighting: Weighting | None = None
@@ -156,7 +156,7 @@ class Posterior(Result):
     def updated(self, data: Any, **options: Any) -> "Posterior":
         """The posterior after more data. It takes the options of `es.posterior`, and held values such as `n=`."""
         if self.n and isinstance(self.model, Family):
-            for name, value in self.model._held.items():
+            for name, value in self.model.held.items():
                 if np.ndim(value) and options.get(name) is None:
                     raise ValueError(f"{name} differs from row to row, so give the new rows' own: {name}=...")
         data, options = as_rows(data), Arguments.read(data, options).options

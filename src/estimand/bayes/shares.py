@@ -86,7 +86,7 @@ class DirichletPosterior(Conjugate):
 
     def _member(self, values: Any) -> Any:
         levels = {"levels": self._levels} if type(self.model) is Categorical else {}
-        return self.model._trusted(self.model._given | levels | {"probs": np.array(values["probs"])})
+        return self.model.unchecked(self.model.given | levels | {"probs": np.array(values["probs"])})
 
     def _log_ratio(self) -> Value:
         alpha: Array = self._alpha

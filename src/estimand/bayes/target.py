@@ -10,11 +10,10 @@ from estimand.bayes.normal import POWERS
 from estimand.bayes.result import improper
 from estimand.data.fold import BLOCK, spans
 from estimand.data.rows import Kind, Term
+from estimand.engine.programs import log_probability
 from estimand.families.constraints import Constraint
 from estimand.families.exponential import information_of
-from estimand.families.family import Family
 from estimand.families.multivariate.wishart import NormalGamma
-from estimand.model.chart import log_probability
 from estimand.model.priors import priors_of
 from estimand.numerics.quadrature import NotADensityError, log_sum
 from estimand.numerics.types import Array, Value
@@ -61,12 +60,12 @@ def terms_loglik(model: Any, terms: Terms, values: Mapping[str, Array]) -> Array
     # Blocks have many points as well as many rows, so that what depends on a row alone is seldom computed again.
     for term, step in ((part, step) for whole, step in terms for part in _blocks(whole)):
         for span in spans(len(total), BLOCK // 2 // len(term.weights)):
-            member = model._trusted(term.held | {n: v[span, None] for n, v in values.items()}, model._spelling)
+            member = model.unchecked(term.held | {n: v[span, None] for n, v in values.items()}, model.spelling)
             if term.kind is Kind.SUMMARY:
-                wraps = enumerate(statistic.wrap for statistic in model._statistics())
-                logs = member._mean_logpdf(*(wrap(1.0, *term.columns[2 * i : 2 * i + 2]) for i, wrap in wraps))
-            elif term.kind is Kind.EXACT and type(model)._bounds is not Family._bounds:
-                logs = member._checked_logpdf(term.columns[0])
+                wraps = enumerate(statistic.wrap for statistic in model.sufficient_statistics())
+                logs = member.mean_logpdf_from(*(wrap(1.0, *term.columns[2 * i : 2 * i + 2]) for i, wrap in wraps))
+            elif term.kind is Kind.EXACT and model.moves_support():
+                logs = member.logpdf_anywhere(term.columns[0])
             else:
                 try:
                     logs = log_probability(member, term.kind, term.columns, np.float64(step))
@@ -95,16 +94,16 @@ def truncated_weights(model: Any, terms: Terms) -> tuple[float, float]:
 
 def can_leave_the_window(model: Any, prior: str) -> bool:
     """Whether its place and width are both free, and `prior` has infinite mass where only a tail is left in view."""
-    bare = set(model._holes) - model._priors.keys()
+    bare = set(model.holes) - model.priors.keys()
     # A tail that is a power fits only as the width runs to zero, where a flat prior has little mass.
     if prior == "flat" and model.has_power_tails:
         return False
     is_free = not (bare.isdisjoint(model.locations) or bare.isdisjoint(model.scales))
-    return is_free and type(model)._bounds is Family._bounds
+    return is_free and not model.moves_support()
 
 
 def _noninformative(model: Any, prior: str, bare: list[str]) -> LogPrior:
-    constraints, title = model._spelling.constraints, type(model).__name__
+    constraints, title = model.spelling.constraints, type(model).__name__
     for limit in model.limits:
         if prior == "flat" and constraints.keys() - limit.carries.keys() <= set(bare):
             raise improper(f"{title}'s likelihood levels off towards another family, and a flat prior does not fall")
@@ -132,8 +131,8 @@ class Space:
 
     def __init__(self, model: Any, prior: Any, ends: tuple[float, float], guess: Mapping[str, Value]) -> None:
         self.model, self.priors, self._prior = model, priors_of(model), prior
-        self._period = model.period if model.circular and "mean" in model._holes else None
-        self.ranges = {name: self._range(name, ends, guess) for name in model._holes}
+        self._period = model.period if model.circular and "mean" in model.holes else None
+        self.ranges = {name: self._range(name, ends, guess) for name in model.holes}
 
     @cached_property
     def _rest(self) -> LogPrior:
@@ -142,8 +141,8 @@ class Space:
         if prior is None:
             return lambda values: 0.0
         if not isinstance(prior, NormalGamma):
-            return _noninformative(model, prior, [name for name in model._holes if name not in self.priors])
-        name = model._holes[1]
+            return _noninformative(model, prior, [name for name in model.holes if name not in self.priors])
+        name = model.holes[1]
         power = 1 / POWERS[name]
         return lambda v: prior.logpdf(v["mean"], v[name] ** power) + np.log(abs(power) * v[name] ** (power - 1))
 
@@ -151,7 +150,7 @@ class Space:
         return {name: value for name, value in vars(self).items() if name != "_rest"}
 
     def _is_edge(self, name: str) -> bool:
-        return name in self.model._declared and self.model._declared[name].irregular == "edge"
+        return name in self.model.declared and self.model.declared[name].irregular == "edge"
 
     def _range(self, name: str, ends: tuple[float, float], guess: Mapping[str, Value]) -> Constraint:
         model, prior = self.model, self.priors.get(name)
@@ -159,13 +158,13 @@ class Space:
             if prior and prior.constraint.high - prior.constraint.low < self._period:
                 return Constraint(prior.constraint.low, prior.constraint.high)
             return Constraint(guess[name] - self._period / 2, guess[name] + self._period / 2)
-        allowed = prior.constraint if prior else model._spelling.constraints[name]
+        allowed = prior.constraint if prior else model.spelling.constraints[name]
         low, high = allowed.low, allowed.high
         if prior and prior.dist.circular:
-            low, high = max(low, 0.0), min(high, prior.dist._bounds()[1])
+            low, high = max(low, 0.0), min(high, prior.dist.support_ends()[1])
         if self._is_edge(name):
             # The data cuts an edge's range, and with the cut as its end the density has no cliff.
-            is_low = np.all(model._completed(dict.fromkeys(model._holes, np.nan) | {name: 1.0})._bounds()[0] == 1.0)
+            is_low = np.all(model.filled(dict.fromkeys(model.holes, np.nan) | {name: 1.0}).support_ends()[0] == 1.0)
             low, high = (low, min(high, ends[0])) if is_low else (max(low, ends[1]), high)
         if not low < high:
             raise ValueError(f"the prior on {name} allows no value that gives every row a chance")

@@ -125,11 +125,11 @@ class VectorPosterior(Numerical):
     def __init__(self, model: Any, prior: Any) -> None:
         super().__init__(model, prior)
         known = isinstance(model, MultivariateNormal | MultivariateT | Dirichlet | DirichletMultinomial)
-        if not known or (model._given.get("covariance", "full") != "full" and model._holes != ("mean",)):
+        if not known or (model.given.get("covariance", "full") != "full" and model.holes != ("mean",)):
             raise TypeError(f"there is no posterior for {model!r:.200}; es.fit gives the mode")
         if prior is not None:
             raise ValueError(f"prior={prior!r} is not available for {model!r:.200}; give each parameter a proper prior")
-        for name, stated in model._priors.items():
+        for name, stated in model.priors.items():
             vector = Family if name == "df" else Family | MultivariateNormal | MultivariateT
             if not isinstance(stated, Wishart if name in _MATRICES else Family if name == "alpha" else vector):
                 raise ValueError(f"{type(stated).__name__} cannot be the prior on {type(model).__name__}'s {name}")
@@ -150,17 +150,17 @@ class VectorPosterior(Numerical):
 
     def _prior(self, name: str) -> Any:
         """None for a hole that `prior=` covers."""
-        stated, allowed = self.model._given[name], self.model._spelling.constraints[name]
+        stated, allowed = self.model.given[name], self.model.spelling.constraints[name]
         return _cut(stated, Constraint(allowed.low), name) if isinstance(stated, Family) else stated
 
     def _sizes(self) -> list[int]:
         width = self._width
-        return [width * (width + 1) // 2 if n in _MATRICES else 1 if n == "df" else width for n in self.model._holes]
+        return [width * (width + 1) // 2 if n in _MATRICES else 1 if n == "df" else width for n in self.model.holes]
 
     def _unpack(self, points: Array) -> tuple[dict[str, Array], Array]:
         """The values and their log prior, with the Jacobian. A matrix is its Cholesky factor, with a log diagonal."""
         values, total, width = {}, np.zeros(len(points)), self._width
-        for name, u in zip(self.model._holes, np.split(points, np.cumsum(self._sizes())[:-1], axis=1), strict=True):
+        for name, u in zip(self.model.holes, np.split(points, np.cumsum(self._sizes())[:-1], axis=1), strict=True):
             prior = self._prior(name)
             if name in _MATRICES:
                 root, logs = np.zeros((len(u), width, width)), np.clip(u[:, :width], -15, 15)
@@ -190,7 +190,7 @@ class VectorPosterior(Numerical):
         found = []
         for block in np.array_split(points, len(points) * self._rows * self._width // _MOST_ENTRIES + 1):
             values, total = self._unpack(block)
-            found.append(total + sum(loglik(self.model._held | values) for loglik in self._batches))
+            found.append(total + sum(loglik(self.model.held | values) for loglik in self._batches))
         return np.where(np.concatenate(found) == np.inf, np.nan, np.concatenate(found))
 
     def _start(self, name: str, size: int, guesses: dict[str, Array]) -> Array:
@@ -200,7 +200,7 @@ class VectorPosterior(Numerical):
         if (prior := self._prior(name)) is None:
             return np.vstack([getattr(self.prior, "mean", guesses[name]), guesses[name]])
         elliptical = isinstance(prior, MultivariateNormal | MultivariateT)
-        typical = prior._centre if elliptical else np.full(size, prior.quantile(0.5))
+        typical = prior.centre if elliptical else np.full(size, prior.quantile(0.5))
         values = np.vstack([typical, *guesses.get(name, ())])
         return np.nan_to_num(getattr(prior, "constraint", real).to_real(values), posinf=0, neginf=0)
 
@@ -215,7 +215,7 @@ class VectorPosterior(Numerical):
     def _integrate(self, guesses: dict[str, Array]) -> None:
         if sum(self._sizes()) > _MOST_COORDINATES:
             raise ValueError(f"a numerical posterior has at most {_MOST_COORDINATES} parameters; use a conjugate prior")
-        parts = [self._start(*hole, guesses) for hole in zip(self.model._holes, self._sizes(), strict=True)]
+        parts = [self._start(*hole, guesses) for hole in zip(self.model.holes, self._sizes(), strict=True)]
         starts = np.hstack([np.resize(part, (max(map(len, parts)), part.shape[1])) for part in parts])
 
         def height(unit: Array) -> float:
@@ -223,7 +223,7 @@ class VectorPosterior(Numerical):
             return np.fmax(self._log_density(starts), -np.inf).max()
 
         # A matrix is measured against the likeliest of the prior's, the batch's, and the one that served before.
-        for name in set(self.model._holes) & set(_MATRICES):
+        for name in set(self.model.holes) & set(_MATRICES):
             typical = self._typical_matrix(name, guesses)
             units = [np.linalg.cholesky(matrix) for matrix in (typical, guesses.get(name, typical))]
             self._unit = max([*units, getattr(self, "_unit", units[0])], key=height)
@@ -271,5 +271,5 @@ class VectorPosterior(Numerical):
 
     def _predictive(self, model: Any) -> JointMixture:
         draws = self._spread(_MEMBERS)
-        members = [model._completed({name: v[i].copy() for name, v in draws.items()}) for i in range(_MEMBERS)]
+        members = [model.filled({name: v[i].copy() for name, v in draws.items()}) for i in range(_MEMBERS)]
         return JointMixture._of(members, np.full(_MEMBERS, 1 / _MEMBERS))

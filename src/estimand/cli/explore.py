@@ -51,12 +51,12 @@ def study(
 
 
 def _described(family: Any) -> dict[str, Any]:
-    spellings = (family._standard, *family.spellings)
+    spellings = (family.standard_spelling, *family.spellings)
     return {
         "family": family.__name__,
-        "params": {name: str(constraint) for name, constraint in family._standard.constraints.items()},
+        "params": {name: str(constraint) for name, constraint in family.standard_spelling.constraints.items()},
         "other_spellings": [list(spelling.constraints) for spelling in spellings[1:]],
-        "settings": [name for name in family._setting_names if name != "names"],
+        "settings": [name for name in family.setting_names if name != "names"],
         "values": str(family.support) if issubclass(family, Family) else None,
         "about": (family.__doc__ or "").partition("\n")[0],
     }
@@ -67,7 +67,7 @@ def _public_families() -> list[Any]:
     places = pkgutil.walk_packages(estimand.families.__path__, "estimand.families.")
     found = {name: kind for place in places for name, kind in vars(pkgutil.resolve_name(place.name)).items()}
     kinds = (found[name] for name in dir(es) if models.is_family(found.get(name)))
-    return [kind for kind in kinds if kind._standard.constraints and not issubclass(kind, found["Tabulated"])]
+    return [kind for kind in kinds if kind.standard_spelling.constraints and not issubclass(kind, found["Tabulated"])]
 
 
 def families(

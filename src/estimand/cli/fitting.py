@@ -181,7 +181,7 @@ def density(
         }
         settings |= {"k": neighbours, "bounds": bounds, "period": seen.period}
         settings = {name: value for name, value in settings.items() if value is not None}
-        for name in settings.keys() - getattr(es, kind)._setting_names:
+        for name in settings.keys() - getattr(es, kind).setting_names:
             raise ValueError(f"--{'neighbours' if name == 'k' else name} does not apply to --method {method}")
         found = es.fit(getattr(es, kind)(**settings), seen.data, **seen.options)
         output.show(found, questions, source, seen)

@@ -35,7 +35,7 @@ def _key(name: str) -> str:
 
 
 def is_family(found: Any) -> bool:
-    return isinstance(found, type) and issubclass(found, Distribution) and bool(found._declared)
+    return isinstance(found, type) and issubclass(found, Distribution) and bool(found.declared)
 
 
 def _builder(name: str, kernels: bool) -> Any:
@@ -124,8 +124,8 @@ def with_values(model: Any, values: Mapping[str, Any]) -> Any:
         return model
     if hasattr(model, "components"):
         raise ValueError("for a mixture, give --family its component and --mixture the number, or write values inside")
-    given = {name: value for name, value in model._given.items() if value is not None}
-    for name in given.keys() & values.keys() - set(model._setting_names):
+    given = {name: value for name, value in model.given.items() if value is not None}
+    for name in given.keys() & values.keys() - set(model.setting_names):
         raise ValueError(f"{type(model).__name__}'s {name} is given twice")
     return type(model)(**given | {name.lower(): value for name, value in values.items()})
 
@@ -145,7 +145,7 @@ def _on_circle(found: Any, period: float) -> Any:
     if hasattr(found, "components"):
         parts = [_on_circle(part, period) for part in found.components]
         return found.replace(components=parts[0], k=found.k) if len(parts) == 1 else found.replace(components=parts)
-    if "period" not in found._setting_names:
+    if "period" not in found.setting_names:
         raise ValueError(f"{type(found).__name__} is not for a circle; use VonMises, or --period 0 for plain numbers")
     return found.replace(period=period)
 
@@ -165,7 +165,7 @@ def python_call(value: Any) -> str:
         if hasattr(value, "components"):
             return f"es.Mixture({python_call(list(value.components))}, weights={python_call(value.params['weights'])})"
         # A value that was given for each row, such as a number of trials, belongs to the data.
-        is_batch = bool(getattr(value, "_batch_shape", None))
+        is_batch = bool(getattr(value, "batch_shape", None))
         by_row = [name for name, part in value.params.items() if np.ndim(part) and is_batch]
         given = {name: part for name, part in value.params.items() if part is not None and name not in by_row}
         named = (f"{name}={python_call(part)}" for name, part in given.items())

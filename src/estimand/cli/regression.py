@@ -65,7 +65,7 @@ def regress(
     if named and common is not None:
         raise ValueError("give --prior either once for every slope, or as TERM=MODEL for each")
     with reading.table(file, formula_uses(formula).columns[:1]) as table:
-        frame = _frame(table, [formula, *model._formulas.values()], [weights, precision_weights, offset, trials])
+        frame = _frame(table, [formula, *model.formulas.values()], [weights, precision_weights, offset, trials])
         if cluster and cluster not in frame:
             frame[cluster] = table.labels(cluster)
         found = es.regress(

@@ -71,7 +71,7 @@ class Shown:
 
     def python(self) -> str | None:
         line = ""
-        if self.fitted is not None and "points" in self.fitted._given:
+        if self.fitted is not None and "points" in self.fitted.given:
             # A kernel density is its data, so only a refit can rebuild it.
             settings = ", ".join(f"{name}={models.python_call(value)}" for name, value in self.best.params.items())
             line = f"dist = es.fit(es.{type(self.fitted).__name__.removeprefix('Joint')}({settings}), data).dist"

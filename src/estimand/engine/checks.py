@@ -25,10 +25,10 @@ BEYOND_A_TURN = (
 
 def _known_bounds(model: Family, by_row: dict[str, Array]) -> tuple[Value, Value]:
     """The support, narrowed by whichever of its ends the held values settle."""
-    if type(model)._bounds is Family._bounds or model.circular or len(model._holes) == len(model._given):
+    if not model.moves_support() or model.circular or len(model.holes) == len(model.given):
         return model.support.low, model.support.high
-    values = model._given | dict.fromkeys(model._holes, np.float64("nan")) | by_row
-    low, high = model._trusted(values, model._spelling)._bounds()
+    values = model.given | dict.fromkeys(model.holes, np.float64("nan")) | by_row
+    low, high = model.unchecked(values, model.spelling).support_ends()
     return np.fmax(low, model.support.low), np.fmin(high, model.support.high)
 
 
@@ -47,7 +47,7 @@ def widest_angle(model: Family, rows: Rows) -> float:
     """On a circle of the default period, values beyond this are more likely hours or degrees than radians."""
     if not model.circular:
         return np.inf
-    period = model._completed(dict.fromkeys(model._holes, np.float64(1.0)))._bounds()[1]
+    period = model.filled(dict.fromkeys(model.holes, np.float64(1.0))).support_ends()[1]
     # A range through zero is written past the period.
     turns = 1 if rows.upper is None and rows.window is None else 2
     return _TURN_SLACK * turns * 2 * np.pi if np.all(period == 2 * np.pi) else np.inf
@@ -91,7 +91,7 @@ def check_support(problem: Problem) -> None:
 
 def check_total(problem: Problem, member: Family) -> None:
     """A formula that does not add up to 1 gives wrong estimates, and a likelihood that compares with no other."""
-    if member._is_normalised or member._batch_shape:
+    if member.is_normalised or member.batch_shape:
         return
     x = starting_points(problem.sample, -np.inf, np.inf).quantile(np.linspace(0, 1, _PANELS))
     if (total := wrong_total(member, np.rint(x) if member.support.whole else x)) is not None:
@@ -104,7 +104,7 @@ def check_total(problem: Problem, member: Family) -> None:
 def check_spread(problem: Problem) -> None:
     """A family with two free parameters can close in on one value, and does if every row allows that value."""
     model, extent = problem.model, problem.sample.extent
-    if len(model._holes) < 2 or problem.priors or model.support.whole or problem.sample.source.held:
+    if len(model.holes) < 2 or problem.priors or model.support.whole or problem.sample.source.held:
         return
     least, greatest = extent.least_upper, extent.greatest_lower
     step = problem.sample.resolution or 0.0

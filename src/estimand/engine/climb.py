@@ -63,10 +63,10 @@ def climb(
 ) -> Peak:
     """Search the compact evidence, then `finish` on the rows if that was an approximation."""
     problem, reach = likelihood.problem, likelihood.chart.reach
-    origin = likelihood.chart.coordinates(start)
+    origin = likelihood.point_of(start)
     if not np.isfinite(origin.sum()):
         origin = np.where(np.isfinite(origin), origin, 0.0)
-    watched = stop is not None or type(start)._degenerate is not Family._degenerate
+    watched = stop is not None or type(start).why_degenerate is not Family.why_degenerate
     is_walled = not (watched or problem.irregular) and _moves_support(type(start))
 
     values: list[float] = []
@@ -82,7 +82,7 @@ def climb(
         member = likelihood.member(point)
         if is_walled and len(values) > _WALL_STEPS and _has_hit_wall(member, start, problem):
             return True
-        return bool(member._degenerate()) or (stop is not None and stop(member, value))
+        return bool(member.why_degenerate()) or (stop is not None and stop(member, value))
 
     def search(objective: Objective, point: Array, tolerance: float, polishing: bool = False) -> Maximum:
         values.clear()
@@ -92,7 +92,7 @@ def climb(
 
     def within_walls(point: Array) -> Taylor:
         """Differences are costly, and of no use where the support leaves out a value."""
-        low, high = likelihood.member(point)._bounds()
+        low, high = likelihood.member(point).support_ends()
         if np.all(low > problem.sample.extent.least_upper) or np.all(high < problem.sample.extent.greatest_lower):
             return -np.inf, np.zeros(len(point)), np.zeros((len(point), len(point)))
         return likelihood(point)
@@ -116,13 +116,15 @@ def climb(
 
 
 def _moves_support(family: type[Family]) -> bool:
-    return family._bounds is not Family._bounds and not (family.support.whole or family.circular)
+    return family.moves_support() and not (family.support.whole or family.circular)
 
 
 def _gaps(member: Family, problem: Problem) -> Array:
     """From each end of the support to the nearest value."""
     extent = problem.sample.extent
-    return np.abs(np.array([np.mean(end) for end in member._bounds()]) - (extent.least_upper, extent.greatest_lower))
+    return np.abs(
+        np.array([np.mean(end) for end in member.support_ends()]) - (extent.least_upper, extent.greatest_lower)
+    )
 
 
 def _is_near_wall(peak: Peak) -> bool:
@@ -141,13 +143,13 @@ def _has_hit_wall(member: Family, start: Family, problem: Problem) -> bool:
 
 def _undeclared_kink(peak: Peak) -> str | None:
     member, problem = peak.member, peak.likelihood.problem
-    if member.support.whole or member._batch_shape:
+    if member.support.whole or member.batch_shape:
         return None
     width = starting_points(problem.sample, -np.inf, np.inf).robust[1]
-    names = [name for name in problem.model._holes if name in member._given and name not in problem.irregular]
+    names = [name for name in problem.model.holes if name in member.given and name not in problem.irregular]
     # Close to a limit a smooth density can bend sharply, so the start must have the kink too.
     both = member, peak.likelihood.member(peak.start)
-    return next((name for name in names if all(corner_at(m, m._given[name], width) == "kink" for m in both)), None)
+    return next((name for name in names if all(corner_at(m, m.given[name], width) == "kink" for m in both)), None)
 
 
 def along_wall(peak: Peak) -> Peak:
@@ -176,22 +178,22 @@ def along_wall(peak: Peak) -> Peak:
 def is_at_pole(peak: Peak) -> bool:
     """Whether a search was climbing towards an infinite density at one of the values."""
     member = peak.member
-    if member.support.whole or member._batch_shape or not np.isfinite(peak.value):
+    if member.support.whole or member.batch_shape or not np.isfinite(peak.value):
         return False
     points = starting_points(peak.likelihood.problem.sample, -np.inf, np.inf)
-    logs, at_ends = member._checked_logpdf(points.x), member._checked_logpdf(np.array(member._bounds()))
+    logs, at_ends = member.logpdf_anywhere(points.x), member.logpdf_anywhere(np.array(member.support_ends()))
     return bool(logs.max() + np.log(points.robust[1]) > _SPIKE or (_is_near_wall(peak) and np.any(at_ends == np.inf)))
 
 
 def failure(peak: Peak) -> EstimationError:
     """The error that explains a search that did not converge."""
-    chart, outcome = peak.likelihood.chart, peak.top.outcome
-    title = chart.family.__name__
+    programs, outcome = peak.likelihood.programs, peak.top.outcome
+    title = programs.family.__name__
     if outcome is Outcome.INFEASIBLE:
         return EstimationError(
             f"no {title} was found that gives every row a chance; check any held values against the data"
         )
-    if reason := peak.member._degenerate():
+    if reason := peak.member.why_degenerate():
         return NoEstimateError(f"{title} has no estimate: {reason}")
     if kink := _undeclared_kink(peak):
         return EstimationError(
@@ -203,10 +205,10 @@ def failure(peak: Peak) -> EstimationError:
             f"{title} has no regular estimate: an end of its support runs into the data. "
             "Hold the parameter that sets that end"
         )
-    before, after = (peak.likelihood.dist(point)._given for point in (peak.start, peak.top.point))
+    before, after = (peak.likelihood.dist(point).given for point in (peak.start, peak.top.point))
     moves = {}
-    for name in chart.estimated:
-        constraint = chart.spelling.constraints[name]
+    for name in programs.estimated:
+        constraint = programs.spelling.constraints[name]
         if constraint.bounded:
             move = np.nan_to_num(constraint.to_real(after[name]) - constraint.to_real(before[name]))
             moves[f"{name} runs towards {constraint.high if move > 0 else constraint.low:g}"] = abs(move)

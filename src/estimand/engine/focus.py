@@ -65,7 +65,7 @@ def _probes(peak: Peak) -> Iterator[tuple[Array, Family]]:
         yield from ((side * step, likelihood.member(top.point + side * step)) for side in (-1, 1))
     for name, value in kinks_of(peak).items():
         for place in value + rough_kink_stderr(likelihood.problem) * np.array(_KINK_PROBES):
-            yield 0 * top.point, likelihood.chart.member(top.point, likelihood.held | {name: place})
+            yield 0 * top.point, likelihood.programs.member(top.point, likelihood.held | {name: place})
 
 
 def _blurred_place(likelihood: Likelihood, peak: Peak) -> float | None:

@@ -122,7 +122,7 @@ def _outside(problem: Problem, member: Family, knots: dict[str, Array]) -> dict[
     for name, values in knots.items():
         if problem.irregular[name] == "edge" and len(values):
             low, high = _range(problem, name)
-            is_lower = getattr(member, name) == member._bounds()[0]
+            is_lower = getattr(member, name) == member.support_ends()[0]
             places[name] = _gap(*((values[0], low) if is_lower else (values[-1], high)), np.ptp(values) or 1.0)(0.2)
     return places
 
@@ -205,7 +205,7 @@ def kink_shifts(peak: Peak, name: str) -> dict[str, float]:
             stderr = guess / 3 if fall > 0 else 3 * guess
             continue
         low, high = (end.likelihood.dist(end.top.point).params for end in ends)
-        slopes = {hole: float(np.mean(high[hole] - low[hole])) / (2 * END * guess) for hole in problem.model._holes}
+        slopes = {hole: float(np.mean(high[hole] - low[hole])) / (2 * END * guess) for hole in problem.model.holes}
         stderr = float(guess * END / np.sqrt(2 * fall))
         if 1 / _NEAR_GUESS < stderr / guess < _NEAR_GUESS:
             break

@@ -14,10 +14,10 @@ from estimand.data.fold import SMALL_BLOCK
 from estimand.data.rows import COUNTS, Kind, Lattice, Rows, Term
 from estimand.data.sample import Sample
 from estimand.data.sketch import COARSE_ERROR_RATIO, UNFOCUSED, Focus, counted
+from estimand.engine.programs import log_probability, programs_for
 from estimand.families.constraints import Constraint
 from estimand.families.counts import CountFamily
 from estimand.families.family import Family
-from estimand.model.chart import chart, log_probability
 from estimand.model.priors import priors_of
 from estimand.numerics.derivatives import dot
 from estimand.numerics.newton import Maximum, Taylor, covariance
@@ -32,13 +32,15 @@ class Problem:
     """A model and a sample, and the form in which the one will see the other."""
 
     def __init__(self, model: Family, sample: Sample, *, summarised: bool = True) -> None:
-        model._require_settings()
+        model.require_settings()
         self.model, self.sample, self.focus = model, sample, UNFOCUSED
         self.lattice = COUNTS if model.support.whole else sample.lattice
-        self.priors = priors_of(model) if any(model._given[n] for n in model._holes) else {}
+        self.priors = priors_of(model) if any(model.given[n] for n in model.holes) else {}
         # The values of sufficient statistics, where they describe this sample.
         self.summaries: list[Any] = []
-        self.statistics = model._statistics() if summarised and sample.plain and self.lattice in (None, COUNTS) else ()
+        self.statistics = (
+            model.sufficient_statistics() if summarised and sample.plain and self.lattice in (None, COUNTS) else ()
+        )
         if self.statistics and (self.priors or sample.source.window) and "kink" in self.irregular.values():
             self.statistics = ()
         if self.statistics:
@@ -46,12 +48,12 @@ class Problem:
 
     @cached_property
     def irregular(self) -> dict[str, str]:
-        declared = self.model._declared
-        return {name: kind for name in self.model._holes if name in declared and (kind := declared[name].irregular)}
+        declared = self.model.declared
+        return {name: kind for name in self.model.holes if name in declared and (kind := declared[name].irregular)}
 
     @cached_property
     def evidence(self) -> Evidence:
-        if self.statistics and hasattr(self.model, "_mean_logpdf"):
+        if self.statistics and self.model.states_mean_logpdf():
             return Evidence(self.stacked_terms(self.sample.source, self.summaries))
         return evidence(self.sample, self.lattice)
 
@@ -70,13 +72,13 @@ class Problem:
 
     def stacked_terms(self, rows: Rows, summaries: list[Any]) -> list[Term]:
         """The terms of other data sets of the same form, given the values of their statistics."""
-        if summaries and hasattr(self.model, "_mean_logpdf"):
+        if summaries and self.model.states_mean_logpdf():
             return summary_terms(summaries, rows.window, self.lattice)
         return rows.terms(self.lattice)
 
     def allowed(self, name: str) -> Constraint:
         """The range of a hole, which its prior may narrow."""
-        return self.priors[name].constraint if name in self.priors else self.model._spelling.constraints[name]
+        return self.priors[name].constraint if name in self.priors else self.model.spelling.constraints[name]
 
     @property
     def n(self) -> float:
@@ -92,30 +94,36 @@ class Likelihood:
         """`like` lends the coordinates of another likelihood, whose priors may narrow them, but not those priors."""
         self.problem, self.pinned = problem, dict(pinned or {})
         model = problem.model
-        self.held = model._held | self.pinned
+        self.held = model.held | self.pinned
         priors = tuple(item for item in (like or self).problem.priors.items() if item[0] not in self.pinned)
-        self.chart = chart(type(model), model._spelling, tuple(self.held), tuple(problem.sample.source.held), priors)
-        self.size = len(self.chart.constraints)
+        by_row = tuple(problem.sample.source.held)
+        self.programs = programs_for(type(model), model.spelling, tuple(self.held), by_row, priors)
+        self.chart, self.size = self.programs.chart, self.programs.chart.size
         self._step = np.float64(problem.lattice.step if problem.lattice else 0.0)
-        self._priors = [self.chart.log_prior.bind(*self.held.values())] if priors and not like else []
+        self._priors = [self.programs.log_prior.bind(*self.held.values())] if priors and not like else []
         self._pinned_prior = sum(problem.priors[n].logpdf(v) for n, v in self.pinned.items() if n in problem.priors)
 
     def member(self, point: Array) -> Family:
-        return self.chart.member(point, self.held)
+        return self.programs.member(point, self.held)
+
+    def point_of(self, member: Family) -> Array:
+        return self.programs.point_of(member)
 
     def dist(self, point: Array) -> Family:
         """The distribution at `point`, spelled as the model is."""
-        return self.problem.model._completed(self.member(point)._spelled(self.chart.spelling) | self.pinned)
+        return self.problem.model.filled(self.member(point).spelled(self.programs.spelling) | self.pinned)
 
     def bind(self, terms: list[Term]) -> list[Callable[[Any], list[Value]]]:
         bound = []
         for term in terms:
             wraps = tuple(s.wrap for s in self.problem.statistics) if term.kind is Kind.SUMMARY else ()
             held = (self.held | term.held).values()
-            run = self.chart.term(term.kind, term.all_ones, wraps).bind(*held, term.weights, self._step, *term.columns)
+            run = self.programs.term(term.kind, term.all_ones, wraps).bind(
+                *held, term.weights, self._step, *term.columns
+            )
             is_one_tail = term.kind is Kind.ABOVE and term.weights.shape == term.columns[0].shape == (1,)
             if is_one_tail and isinstance(self.problem.model, CountFamily) and term.columns[0][0] == 0:
-                mass = self.chart.term(Kind.EXACT, False, ()).bind(*held, np.ones(1), self._step, *term.columns)
+                mass = self.programs.term(Kind.EXACT, False, ()).bind(*held, np.ones(1), self._step, *term.columns)
                 run = partial(_above_zero, mass, term.weights[0], run)
             bound.append(run)
         return bound
@@ -214,13 +222,13 @@ def _above_zero(mass: Callable[[Any], list[Value]], weight: float, tail: Callabl
 
 def with_row_values(dist: Family, held: Mapping[str, Array]) -> Family:
     """`dist` with its row-by-row parameters replaced by those of some rows."""
-    return dist._trusted({**dist._given, **held}, dist._spelling) if held else dist
+    return dist.unchecked({**dist.given, **held}, dist.spelling) if held else dist
 
 
 def _log_probabilities(dist: Family, term: Term, step: Value) -> Array:
     member = with_row_values(dist, term.held)
     if term.kind is Kind.EXACT:
-        return member._checked_logpdf(term.columns[0])
+        return member.logpdf_anywhere(term.columns[0])
     return log_probability(member, term.kind, term.columns, step)
 
 

@@ -53,8 +53,8 @@ class Refitter:
     def __init__(self, problem: Problem, start: Family, pinned: Iterable[str] | None = None) -> None:
         self.problem, self._start = problem, start
         pinned = problem.irregular if pinned is None else pinned
-        self._likelihood = Likelihood(problem, {name: start._spelled(problem.model._spelling)[name] for name in pinned})
-        self._point = self._likelihood.chart.coordinates(start)
+        self._likelihood = Likelihood(problem, {name: start.spelled(problem.model.spelling)[name] for name in pinned})
+        self._point = self._likelihood.point_of(start)
 
     @classmethod
     def like(cls, solution: Solution) -> "Refitter":
@@ -63,26 +63,26 @@ class Refitter:
     def __call__(self, rows: Rows, want_values: bool = False) -> Refits:
         model, count = self.problem.model, stack_height(rows)
         found = Refits(
-            model._completed({name: np.full((count, 1), np.nan) for name in model._holes}),
+            model.filled({name: np.full((count, 1), np.nan) for name in model.holes}),
             np.zeros(count, bool),
             np.full(count, np.nan),
             np.full((count, self._likelihood.size), np.nan),
         )
         estimates = self._together(rows, want_values, found)
-        for name in estimates.keys() & model._holes:
-            found.dist._given[name][found.ok] = estimates[name][found.ok]
+        for name in estimates.keys() & model.holes:
+            found.dist.given[name][found.ok] = estimates[name][found.ok]
         for index in np.flatnonzero(~found.ok).tolist():
             if (solution := self._alone(pick(rows, index))) is not None:
                 found.ok[index], found.values[index] = True, solution.peak.value
-                for name in model._holes:
-                    found.dist._given[name][index] = solution.in_family.dist._given[name]
+                for name in model.holes:
+                    found.dist.given[name][index] = solution.in_family.dist.given[name]
         # Parameters in other spellings follow from those just filled in.
-        return found._replace(dist=model._completed(found.dist._given))
+        return found._replace(dist=model.filled(found.dist.given))
 
     def _together(self, rows: Rows, want_values: bool, found: Refits) -> dict[str, Array]:
         """The estimates, where a formula or one search serves all the data sets. It fills in the rest of `found`."""
         problem, likelihood, model = self.problem, self._likelihood, self.problem.model
-        if not model._holes:
+        if not model.holes:
             found.values[:], found.ok[:] = log_likelihood(model, rows, problem.lattice)[:, 0], True
             return {}
         if not has_formula(problem) and (likelihood.pinned or len(rows) > SMALL_BLOCK):
@@ -100,13 +100,13 @@ class Refitter:
 
             reach = likelihood.chart.reach
             points, found.values[:], _, found.ok[:] = maximise_many(objective, starts, size=problem.n, reach=reach)
-            return likelihood.dist(points.T[..., None])._given
+            return likelihood.dist(points.T[..., None]).given
         if not likelihood.pinned:
             found.scores[:] = likelihood.stacked(terms)(starts)[1]
-        estimates = from_declared(model, model._estimate(*summaries))._spelled(model._spelling)
-        found.ok[:] = np.all([problem.allowed(name).contains(estimates[name]) for name in model._holes], axis=0)[:, 0]
+        estimates = from_declared(model, model.from_statistics(*summaries)).spelled(model.spelling)
+        found.ok[:] = np.all([problem.allowed(name).contains(estimates[name]) for name in model.holes], axis=0)[:, 0]
         if want_values:
-            found.values[:] = log_likelihood(model._completed(estimates), rows, problem.lattice)[:, 0]
+            found.values[:] = log_likelihood(model.filled(estimates), rows, problem.lattice)[:, 0]
         return estimates
 
     def _alone(self, rows: Rows) -> Solution | None:

@@ -3,8 +3,8 @@
 import functools
 from collections.abc import Callable
 
+from estimand.engine.programs import TRACING_ERRORS
 from estimand.families import numerical
-from estimand.model.chart import _TRACING_ERRORS
 from estimand.model.priors import Prior
 from estimand.numerics.derivatives import taylor
 from estimand.numerics.expression import Graph
@@ -28,6 +28,6 @@ def prior_slopes(prior: Prior) -> Slopes:
     """Of a prior's log density, up to a constant and within its range."""
     dist = prior.dist
     try:
-        return slopes_of(dist._logpdf)
-    except _TRACING_ERRORS:
-        return slopes_of(numerical.opaque(type(dist))._trusted(dist._given, dist._spelling)._logpdf)
+        return slopes_of(dist.unchecked_logpdf)
+    except TRACING_ERRORS:
+        return slopes_of(numerical.opaque(type(dist)).unchecked(dist.given, dist.spelling).unchecked_logpdf)

@@ -45,7 +45,7 @@ class Solution:
     def peak(self) -> Peak:
         with np.errstate(all="ignore"):
             likelihood = Likelihood(self.problem, self.pinned)
-            point = likelihood.chart.coordinates(self.dist)
+            point = likelihood.point_of(self.dist)
             value, _, hessian = likelihood(point) if likelihood.is_close(point) else likelihood.exact(point)
         return Peak(likelihood, point, Maximum(point, value, hessian, Outcome.CONVERGED, 0))
 
@@ -73,7 +73,7 @@ class Solution:
         return {
             name: kink_shifts(self.trusted, name)
             if kind == "kink" and not problem.summaries
-            else {name: float(np.mean(self.dist._stderr_at_corner(name, problem.n)))}
+            else {name: float(np.mean(self.dist.stderr_at_corner(name, problem.n)))}
             for name, kind in problem.irregular.items()
             if name in self.pinned
         }
@@ -84,7 +84,7 @@ class Solution:
 
         def moved(name: str, step: float) -> Family:
             shifts = self.shifts[name]
-            return model._completed({n: np.float64(values[n] + step * shifts.get(n, 0.0)) for n in model._holes})
+            return model.filled({n: np.float64(values[n] + step * shifts.get(n, 0.0)) for n in model.holes})
 
         return [(moved(name, -share), moved(name, share)) for name in kinks_of(self.peak)]
 
@@ -95,18 +95,18 @@ class Solution:
 
     @property
     def loglik(self) -> float:
-        log_prior = sum(prior.logpdf(self.dist._given[name]) for name, prior in self.problem.priors.items())
+        log_prior = sum(prior.logpdf(self.dist.given[name]) for name, prior in self.problem.priors.items())
         return float(self.peak.value - log_prior)
 
     @cached_property
     def cov(self) -> Array:
         """Of the model's holes, in order."""
         problem, likelihood, top = self.problem, self.peak.likelihood, self.peak.top
-        names = problem.model._holes
-        regular = [names.index(name) for name in likelihood.chart.estimated]
+        names = problem.model.holes
+        regular = [names.index(name) for name in likelihood.programs.estimated]
         cov = np.zeros((len(names), len(names)))
         with np.errstate(all="ignore"):
-            slopes = likelihood.chart.jacobian.bind(*likelihood.held.values())(top.point)
+            slopes = likelihood.programs.jacobian.bind(*likelihood.held.values())(top.point)
             # A slope is a column only where a value held row by row enters a change of spelling.
             jacobian = np.reshape([np.mean(slope) for slope in slopes], (len(regular), len(regular)))
             cov[np.ix_(regular, regular)] = jacobian @ covariance(top.hessian) @ jacobian.T
@@ -135,11 +135,11 @@ def solve(problem: Problem, start: Family | None = None) -> Solution:
             peaks.append(climb(peak.likelihood, limit.beyond(peak.member), limits.reached))
     converged, furthest = [peak for peak in peaks if peak.converged], max(peaks, key=lambda peak: peak.value)
     if not converged or (problem.priors and not furthest.converged):
-        converged += at_corners(problem, furthest, problem.model._holes)
+        converged += at_corners(problem, furthest, problem.model.holes)
     best = max(converged or peaks, key=lambda peak: peak.value)
     if (solution := limits.better_than(best, peaks)) is not None:
         return solution
-    if start is None and problem.model._holes and np.isfinite(best.value):
+    if start is None and problem.model.holes and np.isfinite(best.value):
         check_total(problem, best.likelihood.dist(best.top.point if best.converged else best.start))
     if not best.converged:
         raise failure(best)
@@ -148,7 +148,7 @@ def solve(problem: Problem, start: Family | None = None) -> Solution:
 
 def has_formula(problem: Problem) -> bool:
     model = problem.model
-    all_free = len(model._holes) == len(model._spelling.constraints)
+    all_free = len(model.holes) == len(model.spelling.constraints)
     return bool(
         model.closed_form and problem.summaries and all_free and not (problem.priors or problem.sample.source.window)
     )
@@ -158,18 +158,18 @@ def _by_formula(problem: Problem) -> Solution | None:
     if not has_formula(problem):
         return None
     model = problem.model
-    estimates = model._estimate(*problem.summaries)
-    values = dict(zip(model._standard.constraints, estimates, strict=True))
+    estimates = model.from_statistics(*problem.summaries)
+    values = dict(zip(model.standard_spelling.constraints, estimates, strict=True))
     pinned = {}
     for name, value in values.items():
-        declared, allowed = model._declared[name], model._standard.constraints[name]
+        declared, allowed = model.declared[name], model.standard_spelling.constraints[name]
         if declared.irregular or not allowed.low < value < allowed.high:
             if not (math.isfinite(value) and allowed.contains(value)):
                 return None
             pinned[name] = value
-    if model._spelling is not model._standard:
-        values = from_declared(model, estimates)._spelled(model._spelling)
-    return Solution(problem, model._completed(values), pinned)
+    if model.spelling is not model.standard_spelling:
+        values = from_declared(model, estimates).spelled(model.spelling)
+    return Solution(problem, model.filled(values), pinned)
 
 
 def _search(problem: Problem, warm_start: Family | None, limits: "_Limits") -> list[Peak]:
@@ -180,7 +180,7 @@ def _search(problem: Problem, warm_start: Family | None, limits: "_Limits") -> l
             return climb(likelihood, start, limits.reached if limits.available else None)
         if problem.summaries and model.closed_form and not problem.priors.keys() & problem.irregular.keys():
             # The extremes, or the median, are best whatever the other parameters are.
-            best = from_declared(model, model._estimate(*problem.summaries))
+            best = from_declared(model, model.from_statistics(*problem.summaries))
             return climb(Likelihood(problem, {name: getattr(best, name) for name in problem.irregular}), start)
         return search_irregular(problem, start)
 
@@ -190,7 +190,7 @@ def _search(problem: Problem, warm_start: Family | None, limits: "_Limits") -> l
     likelihood = Likelihood(problem)
     if warm_start is not None and succeeded(peak := search(warm_start)):
         return [peak]
-    unusual = not sample.plain or sample.source.window or len(model._holes) < len(model._spelling.constraints)
+    unusual = not sample.plain or sample.source.window or len(model.holes) < len(model.spelling.constraints)
     thorough = model.multimodal or problem.priors or problem.n <= _FEW_ROWS or (unusual and problem.evidence.exact)
     peaks: list[Peak] = []
     for start in informed_starts(problem):
@@ -212,7 +212,7 @@ def _without_lower_peaks(peaks: list[Peak]) -> list[Peak]:
 
 def at_corners(problem: Problem, furthest: Peak, names: Iterable[str]) -> list[Peak]:
     """Maxima that Newton's method cannot reach: on a closed end of a parameter's range, or a kink of its prior."""
-    values = furthest.likelihood.dist(furthest.top.point)._given
+    values = furthest.likelihood.dist(furthest.top.point).given
 
     def choices(name: str) -> list[dict[str, Value]]:
         prior, allowed = problem.priors.get(name), problem.allowed(name)
@@ -228,13 +228,13 @@ def at_corners(problem: Problem, furthest: Peak, names: Iterable[str]) -> list[P
 
 def run_to_limits(model: Family, values: dict[str, Array], usual: Family) -> Family:
     """Stacked estimates as a distribution. Where one is at a limit, whatever was running away is made infinite."""
-    stacked, values = model._completed(values), dict(values)
+    stacked, values = model.filled(values), dict(values)
     for limit in model.limits:
         arrived = limit.distance(stacked) < 10 * AT_LIMIT
         for name in values.keys() - limit.carries.keys():
-            far = np.abs(values[name]) > 10 * abs(usual._spelled(model._spelling)[name])
+            far = np.abs(values[name]) > 10 * abs(usual.spelled(model.spelling)[name])
             values[name] = np.where(arrived & far, values[name] * np.inf, values[name])
-    return model._completed(values)
+    return model.filled(values)
 
 
 class _Limits:

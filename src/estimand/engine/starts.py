@@ -11,6 +11,7 @@ from estimand.engine.likelihood import Problem
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.families.numerical import any_logpdf
+from estimand.model.chart import Chart
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Value
 
@@ -31,7 +32,7 @@ def _typical(problem: Problem) -> Family:
     if not by_row:
         return model
     typical = object.__new__(type(model))
-    typical._fill(model._spelling, model._given | {name: v.mean() for name, v in by_row.items()}, model._holes)
+    typical.set_values(model.spelling, model.given | {name: v.mean() for name, v in by_row.items()}, model.holes)
     return typical
 
 
@@ -41,17 +42,19 @@ def _points(problem: Problem) -> Points:
 
 
 def from_declared(model: Family, values: tuple[Value, ...]) -> Family:
-    return model._trusted(dict(zip(model._standard.constraints, values, strict=True)) | model._settings)
+    return model.unchecked(dict(zip(model.standard_spelling.constraints, values, strict=True)) | model.settings)
 
 
 def informed_starts(problem: Problem) -> Iterator[Family]:
     model = _typical(problem)
-    guesses = [model._estimate(*problem.summaries)] if problem.summaries else model._starts(_points(problem))
+    guesses = (
+        [model.from_statistics(*problem.summaries)] if problem.summaries else model.starting_values(_points(problem))
+    )
     for index, guess in enumerate(guesses):
         yield (start := from_declared(model, guess))
         if index == 0 and problem.priors:
             medians = {name: prior.quantile(0.5) for name, prior in problem.priors.items()}
-            yield model._completed(start._spelled(model._spelling) | medians)
+            yield model.filled(start.spelled(model.spelling) | medians)
 
 
 def _plausible(constraint: Constraint, points: Points) -> list[float]:
@@ -75,8 +78,8 @@ def _first_trials(problem: Problem, model: Family, points: Points) -> Array:
     options = [
         problem.priors[name].quantile(np.array([0.1, 0.5, 0.9]))
         if name in problem.priors
-        else _plausible(model._spelling.constraints[name], points)
-        for name in model._holes
+        else _plausible(model.spelling.constraints[name], points)
+        for name in model.holes
     ]
     if np.prod([len(values) for values in options], dtype=float) <= _MOST_TRIALS:
         return np.array(list(itertools.product(*options)))
@@ -88,7 +91,7 @@ class _Trials:
     """A rough log-likelihood, from a few quantiles of the data, at many points in unconstrained coordinates."""
 
     def __init__(self, problem: Problem, model: Family, points: Points) -> None:
-        self._model, self._ranges = model, {name: problem.allowed(name) for name in model._holes}
+        self._model, self.chart = model, Chart({name: problem.allowed(name) for name in model.holes})
         x = points.quantile(np.r_[0.0, np.arange(0.5, _QUANTILES) / _QUANTILES, 1.0])
         self._x, self._weights = np.rint(x) if model.support.whole else x, np.ones(len(x))
         # The extremes are there to be allowed for, and stand only for themselves.
@@ -96,12 +99,8 @@ class _Trials:
         # No value counts for more than all the probability between its neighbours, or a pole would draw every search.
         self._highest = -np.log(np.gradient(x))
 
-    def coordinates(self, values: Array) -> Array:
-        return np.array([allowed.to_real(v) for allowed, v in zip(self._ranges.values(), values.T, strict=True)]).T
-
     def member(self, point: Array) -> Family:
-        pairs = zip(self._ranges.items(), point, strict=True)
-        return self._model._completed({name: allowed.from_real(u) for (name, allowed), u in pairs})
+        return self._model.filled(self.chart.values(point))
 
     def __call__(self, points: Array) -> Array:
         logs = any_logpdf(self.member(points.T[..., None]), self._x)
@@ -125,11 +124,11 @@ def _evolved(score: _Trials, points: Array, scores: Array) -> tuple[Array, Array
 def trial_starts(problem: Problem) -> Iterator[Family]:
     """One start on each hill that a coarse search finds, highest first, and then the best plain trial."""
     model, data = _typical(problem), _points(problem)
-    if not model._holes:
+    if not model.holes:
         yield model
         return
     score = _Trials(problem, model, data)
-    trials = score.coordinates(_first_trials(problem, model, data))
+    trials = score.chart.point(dict(zip(model.holes, _first_trials(problem, model, data).T, strict=True))).T
     order = np.argsort(-(scores := score(trials)))
     trials, scores = trials[order], scores[order]
     # The best trial for each value of each hole, so that no region is lost for its poor first fit.

@@ -45,7 +45,7 @@ class Solved(NamedTuple):
     def of(cls, index: int, fit: Any) -> "Solved":
         """From a group that was fitted alone."""
         solution = fit._solution
-        params = {name: np.array([solution.dist._given[name]]) for name in solution.problem.model._holes}
+        params = {name: np.array([solution.dist.given[name]]) for name in solution.problem.model.holes}
         scores = np.array([[fit.loglik], [solution.peak.value]])
         return cls(
             np.array([index]), solution.problem.model, params, fit.cov[None], scores[0], scores[1], solution.limit
@@ -79,7 +79,7 @@ def is_parametric(model: Any) -> TypeGuard[Family]:
 def with_values(model: Family, values: Mapping[str, Any]) -> Family:
     """`model` with other held values, unchecked, and the same holes."""
     changed = object.__new__(type(model))
-    changed._fill(model._spelling, model._given | dict(values), model._holes)
+    changed.set_values(model.spelling, model.given | dict(values), model.holes)
     return changed
 
 
@@ -102,7 +102,7 @@ def _within_bounds(model: Family, rows: Rows, resolution: float | None) -> Array
 
 
 def _ordinary(model: Family, rows: Rows, resolution: float | None) -> Array:
-    needs_spread = len(model._holes) > 1 and not (model._priors or model.support.whole)
+    needs_spread = len(model.holes) > 1 and not (model.priors or model.support.whole)
     spread: Value = not needs_spread or rows.x.max(1) > rows.high.min(1)
     return supported(model, rows, resolution).all(1) & spread
 
@@ -150,7 +150,7 @@ def solve_stack(model: Family, rows: Rows, resolution: float | None) -> list[Sol
 
 def solve_summaries(model: Family, summaries: list[Any], which: Array, window: Any = None) -> list[Solved]:
     """The groups numbered `which`, from statistics that have a number for each group and settle the likelihood."""
-    if not (len(which) and model._holes) or model.limits or any(p.irregular for p in model._declared.values()):
+    if not (len(which) and model.holes) or model.limits or any(p.irregular for p in model.declared.values()):
         return []
     own = [type(summary)(*(values[which, None] for values in summary)) for summary in summaries]
     # Only the form of these rows matters, and their weight.
@@ -166,14 +166,14 @@ class _Stack:
         self.problem = problem = Problem(model, Sample(pick(rows, 0), resolution))
         self.n = np.broadcast_to(rows.frequencies.sum(-1), len(self.all))
         self.summaries = summaries or [
-            _of_stack(statistic, rows, len(model._holes) == 1) for statistic in problem.statistics
+            _of_stack(statistic, rows, len(model.holes) == 1) for statistic in problem.statistics
         ]
         self.terms = problem.stacked_terms(rows, self.summaries)
         self.typical = {name: StackedPoints(values, rows.weights).mean for name, values in rows.held.items()}
         self.likelihood = Likelihood(problem)
 
     def solve(self) -> list[Solved]:
-        if not self.model._holes:
+        if not self.model.holes:
             loglik = log_likelihood(self.model, self.rows, self.problem.lattice)[:, 0]
             solved = Solved(self.all, self.model, {}, np.zeros((len(loglik), 0, 0)), loglik, loglik)
             return [solved.take(np.isfinite(loglik))]
@@ -182,17 +182,17 @@ class _Stack:
         return [] if self.problem.irregular or (self.model.circular and not self.summaries) else self._by_search()
 
     def _held(self, which: Array) -> dict[str, Value]:
-        return self.model._held | {name: values[which] for name, values in self.typical.items()}
+        return self.model.held | {name: values[which] for name, values in self.typical.items()}
 
     def _coordinates(self, likelihood: Likelihood, member: Family, count: int) -> Array:
-        values, points = member._spelled(likelihood.chart.searched), np.empty((count, likelihood.size))
-        for index, (name, constraint) in enumerate(likelihood.chart.constraints.items()):
+        values, points = member.spelled(likelihood.programs.searched), np.empty((count, likelihood.size))
+        for index, (name, constraint) in enumerate(likelihood.chart.holes.items()):
             points[:, index : index + 1] = constraint.to_real(values[name])
         return points
 
     def _by_formula(self) -> Solved:
         model, irregular = self.model, self.problem.irregular
-        member = from_declared(model, model._estimate(*self.summaries))
+        member = from_declared(model, model.from_statistics(*self.summaries))
         likelihood = Likelihood(self.problem, {name: getattr(member, name) for name in irregular})
         points = self._coordinates(likelihood, member, len(self.all))
         if likelihood.size:
@@ -203,27 +203,27 @@ class _Stack:
         solved = self._solved(likelihood, member, self.all, points, values, hessians)
         errors = in_lockstep(lambda part: self._irregular_stderr(member, part), self.all) if irregular else ()
         for name in irregular:
-            solved.cov[:, model._holes.index(name), model._holes.index(name)] = np.nan
+            solved.cov[:, model.holes.index(name), model.holes.index(name)] = np.nan
         for part, stderr in errors:
-            for index in map(model._holes.index, irregular):
+            for index in map(model.holes.index, irregular):
                 solved.cov[part, index, index] = np.asarray(stderr)[:, 0] ** 2
         return self._sound(solved)
 
     def _irregular_stderr(self, member: Family, which: Array) -> Value:
-        own = {name: column(value[which]) if np.ndim(value) else value for name, value in member._given.items()}
-        stderr = member._trusted(own)._irregular_stderr(column(self.n[which, None]))
+        own = {name: column(value[which]) if np.ndim(value) else value for name, value in member.given.items()}
+        stderr = member.unchecked(own).irregular_stderr(column(self.n[which, None]))
         return stderr if np.ndim(stderr) else np.full((len(which), 1), np.nan)
 
     def _solved(
         self, likelihood: Likelihood, member: Family, which: Array, points: Array, heights: Array, hessians: Array
     ) -> Solved:
         model, size, shape = self.model, likelihood.size, (len(which), 1)
-        spelled = member._spelled(model._spelling)
-        params = {name: np.array(np.broadcast_to(spelled[name], shape)[:, 0]) for name in model._holes}
+        spelled = member.spelled(model.spelling)
+        params = {name: np.array(np.broadcast_to(spelled[name], shape)[:, 0]) for name in model.holes}
         held = (likelihood.held | self._held(which)).values()
-        slopes = likelihood.chart.jacobian.bind(*held)(list(points.T[..., None]))
+        slopes = likelihood.programs.jacobian.bind(*held)(list(points.T[..., None]))
         jacobian = np.array([np.broadcast_to(slope, shape) for slope in slopes]).reshape(size, size, len(which))
-        regular = np.array([model._holes.index(name) for name in likelihood.chart.estimated], int)
+        regular = np.array([model.holes.index(name) for name in likelihood.programs.estimated], int)
         cov = np.zeros((len(which), len(params), len(params)))
         # With the groups last, this is several times faster than a stack of small products.
         half = np.einsum("ijg,jkg->ikg", jacobian, _covariances(hessians))
@@ -234,7 +234,7 @@ class _Stack:
     def _sound(self, solved: Solved) -> Solved:
         good = np.isfinite(solved.loglik) & (np.diagonal(solved.cov, 0, 1, 2) > 0).all(1)
         for name, values in solved.params.items():
-            allowed = self.model._spelling.constraints[name]
+            allowed = self.model.spelling.constraints[name]
             good &= (values > allowed.low) & (values < allowed.high)
         return solved.take(good & np.isfinite(solved.cov).all((1, 2)))
 
@@ -242,14 +242,16 @@ class _Stack:
         model, rows = with_values(self.model, self._held(which)), self.rows
         if self.summaries:
             own = ([column(value[which]) if np.ndim(value) else value for value in s] for s in self.summaries)
-            guesses: Any = [model._estimate(*(s.wrap(*v) for s, v in zip(self.problem.statistics, own, strict=True)))]
+            guesses: Any = [
+                model.from_statistics(*(s.wrap(*v) for s, v in zip(self.problem.statistics, own, strict=True)))
+            ]
         else:
             rows = rows if len(which) == len(self.all) else pick(rows, which)
-            guesses = model._starts(StackedPoints(_within(rows.representatives(), model.support), rows.weights))
+            guesses = model.starting_values(StackedPoints(_within(rows.representatives(), model.support), rows.weights))
         starts = [from_declared(model, guess) for guess in guesses]
         if starts and (priors := self.problem.priors):
             medians = {name: prior.quantile(0.5) for name, prior in priors.items()}
-            starts.insert(1, model._completed(starts[0]._spelled(model._spelling) | medians))
+            starts.insert(1, model.filled(starts[0].spelled(model.spelling) | medians))
         return [self._coordinates(self.likelihood, start, len(which)) for start in starts]
 
     def _climb(self, which: Array, starts: Array) -> _Peaks:
@@ -272,7 +274,7 @@ class _Stack:
 
     def _search(self) -> _Peaks | None:
         problem, model = self.problem, self.model
-        unusual = not problem.sample.plain or self.rows.window or len(model._holes) < len(model._spelling.constraints)
+        unusual = not problem.sample.plain or self.rows.window or len(model.holes) < len(model.spelling.constraints)
         thorough = (self.n <= _FEW_ROWS) | bool(model.multimodal or problem.priors or unusual)
         guesses = list(in_lockstep(self._starts, self.all))
         self._evaluate, rounds = self.likelihood.stacked(self.terms), []
@@ -294,7 +296,7 @@ class _Stack:
         return _Peaks(*map(np.concatenate, zip(*rounds, strict=True))) if rounds else None
 
     def _member(self, peaks: _Peaks, which: Array) -> Family:
-        return self.likelihood.chart.member(column(peaks.points[which].T[..., None]), self._held(peaks.group[which]))
+        return self.likelihood.programs.member(column(peaks.points[which].T[..., None]), self._held(peaks.group[which]))
 
     def _by_search(self) -> list[Solved]:
         if (peaks := self._search()) is None:
@@ -302,7 +304,7 @@ class _Stack:
         values = np.where(np.isfinite(peaks.values), peaks.values, -np.inf)
         regular = np.zeros(len(values), bool)
         for part, reason in in_lockstep(
-            lambda p: self._member(peaks, p)._degenerate(), np.flatnonzero(peaks.converged)
+            lambda p: self._member(peaks, p).why_degenerate(), np.flatnonzero(peaks.converged)
         ):
             regular[part] = not reason
         # The highest peak of each group, where a finished search wins a near tie.

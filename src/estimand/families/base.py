@@ -13,6 +13,7 @@ from estimand.families.constraints import Constraint, counts, real
 from estimand.numerics.types import Value
 
 D = TypeVar("D", bound="Distribution")
+_RESERVED = ("declared", "filled", "formulas", "given", "held", "holes", "priors", "settings", "spelled", "spelling")
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,9 +53,9 @@ class _Respelled:
     def __get__(self, instance: "Distribution | None", owner: type["Distribution"]) -> Any:
         if instance is None:
             return self
-        if instance._holes:
+        if instance.holes:
             return None
-        return instance._spelled(next(s for s in owner.spellings if self._name in s.constraints))[self._name]
+        return instance.spelled(next(s for s in owner.spellings if self._name in s.constraints))[self._name]
 
     def __repr__(self) -> str:
         return "<parameter of another spelling>"
@@ -107,8 +108,8 @@ class _DeclaredSignature:
             return None
         kind = inspect.Parameter
         leading = [p.replace(annotation=p.empty) for p in own.values() if p.kind is p.POSITIONAL_OR_KEYWORD][1:]
-        declared = [kind(name, kind.POSITIONAL_OR_KEYWORD, default=p.default) for name, p in family._declared.items()]
-        others = {name: 0 for s in family.spellings for name in s.constraints if name not in family._declared}
+        declared = [kind(name, kind.POSITIONAL_OR_KEYWORD, default=p.default) for name, p in family.declared.items()]
+        others = {name: 0 for s in family.spellings for name in s.constraints if name not in family.declared}
         return inspect.Signature(leading + declared + [kind(name, kind.KEYWORD_ONLY, default=None) for name in others])
 
 
@@ -118,30 +119,34 @@ class Distribution:
     spellings: ClassVar[tuple[Spelling, ...]] = ()
     __signature__ = _DeclaredSignature()
 
-    _declared: ClassVar[dict[str, Param]] = {}
-    _setting_names: ClassVar[tuple[str, ...]] = ()
-    _standard: ClassVar[Spelling]
+    declared: ClassVar[dict[str, Param]] = {}
+    setting_names: ClassVar[tuple[str, ...]] = ()
+    standard_spelling: ClassVar[Spelling]
 
-    _spelling: Spelling
+    # The parameters that it was given in.
+    spelling: Spelling
     # In the spelling's order, then the settings. A hole is None, a prior, or a formula.
-    _given: dict[str, Any]
-    _holes: tuple[str, ...] = ()
+    given: dict[str, Any]
+    holes: tuple[str, ...] = ()
     # The pandas indexes of any values that are given row by row, for pairing them with the data.
     row_indexes: Mapping[str, Any] = MappingProxyType({})
 
     def __init_subclass__(cls) -> None:
-        cls._declared = cls._declared | {name: p for name, p in vars(cls).items() if isinstance(p, Param)}
-        cls._setting_names = tuple(name for name, p in cls._declared.items() if p.is_setting)
-        constraints = {name: p.constraint or real for name, p in cls._declared.items() if not p.is_setting}
-        cls._standard = Spelling(constraints)
+        own = [name for name, p in vars(cls).items() if isinstance(p, Param)]
+        if taken := [name for name in own if name in _RESERVED]:
+            raise TypeError(f"every distribution has an attribute {taken[0]}, so give that parameter another name")
+        cls.declared = cls.declared | {name: p for name, p in vars(cls).items() if isinstance(p, Param)}
+        cls.setting_names = tuple(name for name, p in cls.declared.items() if p.is_setting)
+        constraints = {name: p.constraint or real for name, p in cls.declared.items() if not p.is_setting}
+        cls.standard_spelling = Spelling(constraints)
 
     def __init__(self, *args: Any, **named: Any) -> None:
         title = type(self).__name__
-        given = dict(zip(self._declared, args, strict=False))
+        given = dict(zip(self.declared, args, strict=False))
         if len(args) > len(given) or (given and given.keys() & named.keys()):
-            raise TypeError(f"{title} takes each of {', '.join(self._declared)} once")
+            raise TypeError(f"{title} takes each of {', '.join(self.declared)} once")
         given |= named
-        spelling = self._spelling_with(given.keys() - self._setting_names) if given else self._standard
+        spelling = self.spelling_with(given.keys() - self.setting_names) if given else self.standard_spelling
         values: dict[str, Any] = {}
         holes = []
         for name, constraint in spelling.constraints.items():
@@ -150,101 +155,107 @@ class Distribution:
                 holes.append(name)
             else:
                 values[name] = constraint.coerce(value, f"{title}'s {name}")
-        for name in self._setting_names:
-            declared = self._declared[name]
+        for name in self.setting_names:
+            declared = self.declared[name]
             value = declared.default if given.get(name) is None else given[name]
             if declared.constraint and isinstance(value, Distribution):
                 raise TypeError(f"{title}'s {name} is given and never estimated, so it cannot have a prior")
             checked = declared.constraint and value is not None
             values[name] = declared.constraint.coerce(value, f"{title}'s {name}") if checked else value  # type: ignore[union-attr]
-        self._fill(spelling, values, tuple(holes))
+        self.set_values(spelling, values, tuple(holes))
         if given:
             self._check()
             if labelled := {name: value for name, value in given.items() if hasattr(value, "iloc")}:
                 self.__dict__["row_indexes"] = check_paired(labelled)
 
     @classmethod
-    def _spelling_with(cls, names: set[str]) -> Spelling:
-        spellings = (cls._standard, *cls.spellings)
+    def spelling_with(cls, names: set[str]) -> Spelling:
+        spellings = (cls.standard_spelling, *cls.spellings)
         for spelling in spellings:
             if names <= spelling.constraints.keys():
                 return spelling
-        choices = " or ".join(f"({', '.join([*s.constraints, *cls._setting_names])})" for s in spellings)
+        choices = " or ".join(f"({', '.join([*s.constraints, *cls.setting_names])})" for s in spellings)
         raise TypeError(f"{cls.__name__} takes {choices}, not ({', '.join(sorted(names))})")
 
-    def _fill(self, spelling: Spelling, values: dict[str, Any], holes: tuple[str, ...]) -> None:
+    def set_values(self, spelling: Spelling, values: dict[str, Any], holes: tuple[str, ...]) -> None:
         state = self.__dict__
-        if spelling is not self._standard and not holes:
+        if spelling is not self.standard_spelling and not holes:
             declared = spelling.to_declared(*[values[name] for name in spelling.constraints])
-            state.update(zip(self._standard.constraints, declared, strict=True))
+            state.update(zip(self.standard_spelling.constraints, declared, strict=True))
         state.update(values)
-        state["_spelling"], state["_given"], state["_holes"] = spelling, values, holes
+        state["spelling"], state["given"], state["holes"] = spelling, values, holes
 
     @classmethod
-    def _trusted(cls, values: dict[str, Any], spelling: Spelling | None = None) -> Self:
+    def unchecked(cls, values: dict[str, Any], spelling: Spelling | None = None) -> Self:
         """A distribution from unchecked values, which may be traced expressions or stacked estimates."""
         instance = object.__new__(cls)
-        instance._fill(spelling or cls._standard, values, ())
+        instance.set_values(spelling or cls.standard_spelling, values, ())
         return instance
+
+    _logpdf: Callable[..., Value]
+
+    def unchecked_logpdf(self, x: Value) -> Value:
+        """The family's own formula, which can be traced. It is right only for `x` in the support."""
+        return self._logpdf(x)
 
     def _check(self) -> None:
         """Raise a ValueError if the given values do not suit each other."""
 
     @property
-    def _settings(self) -> dict[str, Any]:
-        return {name: self._given[name] for name in self._setting_names}
+    def settings(self) -> dict[str, Any]:
+        return {name: self.given[name] for name in self.setting_names}
 
     @property
-    def _held(self) -> dict[str, Any]:
+    def held(self) -> dict[str, Any]:
         """The numbers and settings."""
-        return {name: value for name, value in self._given.items() if name not in self._holes}
+        return {name: value for name, value in self.given.items() if name not in self.holes}
 
     @property
-    def _priors(self) -> dict[str, Any]:
-        return {name: self._given[name] for name in self._holes if isinstance(self._given[name], Distribution)}
+    def priors(self) -> dict[str, Any]:
+        return {name: self.given[name] for name in self.holes if isinstance(self.given[name], Distribution)}
 
     @property
-    def _formulas(self) -> dict[str, str]:
+    def formulas(self) -> dict[str, str]:
         """The parameters that follow covariates in a regression, such as `sd="~ x"`."""
-        return {name: self._given[name] for name in self._holes if isinstance(self._given[name], str)}
+        return {name: self.given[name] for name in self.holes if isinstance(self.given[name], str)}
 
-    def _spelled(self, spelling: Spelling) -> dict[str, Value]:
+    def spelled(self, spelling: Spelling) -> dict[str, Value]:
         """This distribution's parameters in any spelling of its family."""
-        if spelling is self._spelling:
-            return {name: self._given[name] for name in spelling.constraints}
-        declared = [self.__dict__[name] for name in self._standard.constraints]
+        if spelling is self.spelling:
+            return {name: self.given[name] for name in spelling.constraints}
+        declared = [self.__dict__[name] for name in self.standard_spelling.constraints]
         return dict(zip(spelling.constraints, spelling.from_declared(*declared), strict=True))
 
-    def _completed(self, values: Mapping[str, Value]) -> Self:
+    def filled(self, values: Mapping[str, Value]) -> Self:
         """This model with its holes filled from `values`, unchecked."""
-        return self._trusted(self._given | {name: values[name] for name in self._holes}, self._spelling)
+        return self.unchecked(self.given | {name: values[name] for name in self.holes}, self.spelling)
 
-    def _require_settings(self) -> None:
+    def require_settings(self) -> None:
         """A numerical setting may be left out of a model, for a regression to supply row by row."""
-        for name in self._setting_names:
-            if self._given[name] is None and self._declared[name].constraint:
+        for name in self.setting_names:
+            if self.given[name] is None and self.declared[name].constraint:
                 raise ValueError(f"{type(self).__name__} needs a value for {name}, which is given and never estimated")
 
-    def _require_complete(self) -> None:
-        self._require_settings()
-        if self._holes:
-            raise ValueError(f"{self!r} has no value for {', '.join(self._holes)}; give one, or estimate it by es.fit")
+    def require_complete(self) -> None:
+        self.require_settings()
+        if self.holes:
+            raise ValueError(f"{self!r} has no value for {', '.join(self.holes)}; give one, or estimate it by es.fit")
 
     @property
     def params(self) -> dict[str, Any]:
         """The parameters and settings by name, as they were spelled. A hole is None or its prior."""
         return {
-            name: int(value) if self._is_whole(name, value) else _plain(value) for name, value in self._given.items()
+            name: int(value) if self._is_whole(name, value) else _plain(value) for name, value in self.given.items()
         }
 
     def _is_whole(self, name: str, value: Any) -> bool:
-        constraint = self._declared[name].constraint if name in self._setting_names else None
+        constraint = self.declared[name].constraint if name in self.setting_names else None
         return constraint is not None and constraint.whole and isinstance(value, float)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some parameters changed: to a number, a prior, or None to make a hole."""
-        changed = type(self)(**(self._given | changes))
-        if kept := {name: index for name, index in self.row_indexes.items() if name in self._given.keys() - changes}:
+        changed = type(self)(**(self.given | changes))
+        if kept := {name: index for name, index in self.row_indexes.items() if name in self.given.keys() - changes}:
             changed.__dict__["row_indexes"] = kept | dict(changed.row_indexes)
         return changed
 
@@ -257,15 +268,15 @@ class Distribution:
         raise AttributeError(f"distributions are immutable; use replace({name}=...) for a changed copy")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (type(self), self._given)
+        return _rebuild, (type(self), self.given)
 
     def __eq__(self, other: object) -> bool:
-        if type(other) is not type(self) or self._given.keys() != other._given.keys():
+        if type(other) is not type(self) or self.given.keys() != other.given.keys():
             return False
-        return self is other or all(np.array_equal(value, other._given[name]) for name, value in self._given.items())
+        return self is other or all(np.array_equal(value, other.given[name]) for name, value in self.given.items())
 
     def __hash__(self) -> int:
-        return hash((type(self), *(value for value in self._given.values() if isinstance(value, float))))
+        return hash((type(self), *(value for value in self.given.values() if isinstance(value, float))))
 
     def __format__(self, digits: str) -> str:
         """The call that rebuilds it; `f"{d:.4g}"` rounds its numbers."""
@@ -276,7 +287,7 @@ class Distribution:
             return format(value, digits) if isinstance(value, float | Distribution) else repr(value)
 
         def says_something(name: str, value: Any) -> bool:
-            declared = self._declared.get(name)
+            declared = self.declared.get(name)
             return declared is None or np.ndim(value) > 0 or value != declared.default
 
         arguments = (f"{name}={shown(value)}" for name, value in self.params.items() if says_something(name, value))
@@ -289,12 +300,12 @@ class Distribution:
 def _usage(family: type[Distribution]) -> str:
     ranges = {name: own for spelling in family.spellings for name, own in spelling.constraints.items()}
     lines = []
-    for name, declared in family._declared.items():
+    for name, declared in family.declared.items():
         default = "" if declared.default is None else f", by default {declared.default!r}"
         role = f"{'; ' * bool(declared.constraint)}given and never estimated{default}" * declared.is_setting
         lines.append(f"{name}: {declared.constraint or ''}{role}.")
-    lines += [f"{name}: {own}; by keyword." for name, own in ranges.items() if name not in family._declared]
-    spellings = [f"({', '.join(own.constraints)})" for own in (family._standard, *family.spellings)]
+    lines += [f"{name}: {own}; by keyword." for name, own in ranges.items() if name not in family.declared]
+    spellings = [f"({', '.join(own.constraints)})" for own in (family.standard_spelling, *family.spellings)]
     choice = f"It is spelled with {' or '.join(spellings)}.\n" * bool(family.spellings)
     holes = "Leave a parameter out to estimate it, or give it a number, a prior, or in a regression a formula."
     return f"{choice}{holes}\n\nArgs:\n" + "\n".join(f"    {line}" for line in lines)

@@ -92,12 +92,12 @@ class Uniform(Family):
     closed_form = True
 
     def jeffreys(self, free: Collection[str]) -> LogPrior | None:
-        if len(free) < len(self._holes):
+        if len(free) < len(self.holes):
             return None
-        return lambda values: -np.log((self._given | dict(values))["high"] - (self._given | dict(values))["low"])
+        return lambda values: -np.log((self.given | dict(values))["high"] - (self.given | dict(values))["low"])
 
     def _check(self) -> None:
-        if not self._holes and np.any(self.low >= self.high):
+        if not self.holes and np.any(self.low >= self.high):
             raise ValueError("Uniform's low must be below its high")
 
     def _bounds(self) -> tuple[Value, Value]:
@@ -137,11 +137,11 @@ class Uniform(Family):
     def _mean_logpdf(self, extremes: Range) -> Value:
         return where((extremes.low >= self.low) & (extremes.high <= self.high), self._logpdf(0.0), -np.inf)
 
-    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
-        gap = (fitted.high - fitted.low) / (n + 1 - len(self._holes))
+    def unbiased_values(self, fitted: Self, n: float) -> dict[str, Value] | None:
+        gap = (fitted.high - fitted.low) / (n + 1 - len(self.holes))
         return {
-            name: end for name, end in (("low", fitted.low - gap), ("high", fitted.high + gap)) if name in self._holes
+            name: end for name, end in (("low", fitted.low - gap), ("high", fitted.high + gap)) if name in self.holes
         }
 
-    def _irregular_stderr(self, n: float) -> Value:
+    def irregular_stderr(self, n: float) -> Value:
         return (self.high - self.low) * np.sqrt(n / (n + 2)) / (n + 1)

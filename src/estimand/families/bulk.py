@@ -64,7 +64,7 @@ def numbers(x: Any) -> Array:
 @np.errstate(all="ignore")
 def evaluate(dist: "Family", formula: Formula, x: Array, table: Table | None = None, *, costly: bool = False) -> Value:
     """`formula(dist, x)`, and NaN where `x` is."""
-    batch = dist._batch_shape
+    batch = dist.batch_shape
     shape = np.broadcast_shapes(batch, x.shape) if batch else x.shape
     block = _COSTLY_BLOCK if costly else _QUICK_BLOCK
     if table is not None and x.size:
@@ -78,7 +78,7 @@ def evaluate(dist: "Family", formula: Formula, x: Array, table: Table | None = N
         flat = np.broadcast_to(x, shape).reshape(-1)
 
         def compute(span: slice) -> Value:
-            return _keeping_missing(formula, dist._member(shape, span), np.asarray(flat[span], float))
+            return _keeping_missing(formula, dist.member_at(shape, span), np.asarray(flat[span], float))
 
         result = _in_blocks(len(flat), compute, block)
     result = np.asarray(result).reshape(shape)
@@ -87,7 +87,7 @@ def evaluate(dist: "Family", formula: Formula, x: Array, table: Table | None = N
 
 def _count_table(dist: "Family", formula: Formula, x: Array) -> Table | None:
     """The formula at each count in the range of `x`, if those are fewer than the values."""
-    if x.size < _COUNTED_FROM or not (dist.support.whole and dist._costly) or dist._batch_shape:
+    if x.size < _COUNTED_FROM or not (dist.support.whole and dist._costly) or dist.batch_shape:
         return None
     some = x.reshape(-1)[:: x.size // 4096 + 1].astype(float)
     low, high = np.floor(np.fmin.reduce(some)), np.fmax.reduce(some)
@@ -117,7 +117,7 @@ class Tables:
 
     def _interpolates(self, size: int) -> bool:
         dist = self._dist
-        return size >= _INTERPOLATED_FROM and dist._costly and not (dist.support.whole or dist._batch_shape)
+        return size >= _INTERPOLATED_FROM and dist._costly and not (dist.support.whole or dist.batch_shape)
 
     def for_values(self, formula: Formula, x: Array, of_log_odds: Table | None) -> Table | None:
         if of_log_odds is None or not self._interpolates(x.size):
@@ -127,7 +127,7 @@ class Tables:
 
     def for_quantiles(self, size: int) -> Table | None:
         dist = self._dist
-        if dist.support.whole and dist._costly and not dist._batch_shape:
+        if dist.support.whole and dist._costly and not dist.batch_shape:
             return self._counts if np.ptp(self._count_range) < min(size + 500, _MOST_COUNTS) else None
         return self._quantiles if self._interpolates(size) else None
 
@@ -147,7 +147,7 @@ class Tables:
         scale = (above - below) / 2
 
         def exact(z: Array) -> Array:
-            return np.subtract(*dist._log_tails(unit * support.from_real(centre + scale * np.sinh(z))))
+            return np.subtract(*dist.log_tails(unit * support.from_real(centre + scale * np.sinh(z))))
 
         # A quantile may have been rounded to an end of the support.
         ends = np.arcsinh((np.array([first, last]) - centre) / scale)
@@ -165,13 +165,13 @@ class Tables:
     @np.errstate(all="ignore")
     def _count_range(self) -> Array:
         low, high = self._dist._bounds()
-        return np.clip(np.rint(self._dist._rough_quantile(np.array([-14.0, 14.0]))) + np.array([-2, 2]), low - 1, high)
+        return np.clip(np.rint(self._dist.rough_quantile(np.array([-14.0, 14.0]))) + np.array([-2, 2]), low - 1, high)
 
     @cached_property
     @np.errstate(all="ignore")
     def _counts(self) -> Table:
         counts = np.arange(self._count_range[0], self._count_range[1] + 1)
-        log_odds = np.clip(np.subtract(*self._dist._log_tails(counts)), -600, 40)
+        log_odds = np.clip(np.subtract(*self._dist.log_tails(counts)), -600, 40)
         # Remoter probabilities are left to the search, as are 0, 1 and what is no probability at all.
         edges = np.clip(sigmoid(log_odds + numerical.slack(log_odds)), 1e-200, 1 - 1e-9)
         locate = Locator(np.maximum.accumulate(edges))
@@ -189,14 +189,14 @@ def draw(dist: "Family", rng: np.random.Generator, shape: tuple[int, ...]) -> Ar
             raise OverflowError(f"{dist!r:.200} drew a count that is too large for a 64-bit integer")
         return np.asarray(draws)
 
-    if length <= _QUICK_BLOCK or dist._batch_shape not in ((), (length,)):
+    if length <= _QUICK_BLOCK or dist.batch_shape not in ((), (length,)):
         return checked(dist._sample(rng, shape)).astype(dtype, copy=False)
     seeds = np.random.SeedSequence(rng.integers(1 << 63, size=4)).spawn(length // _QUICK_BLOCK + 1)
     is_looked_up = dist.support.whole and dist._lookups.for_quantiles(_INTERPOLATED_FROM) is not None
 
     def compute(span: slice) -> Array:
         own = np.random.Generator(np.random.SFC64(seeds[span.start // _QUICK_BLOCK]))
-        member, size = dist._member((length,), span), (span.stop - span.start,)
+        member, size = dist.member_at((length,), span), (span.stop - span.start,)
         return checked((member._sample_by_inversion if is_looked_up else member._sample)(own, size))
 
     return _in_blocks(length, compute, _QUICK_BLOCK, dtype).reshape(shape)

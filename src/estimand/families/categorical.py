@@ -38,7 +38,7 @@ class Categorical(Distribution):
     probs: Value = param(simplex)
     levels: Value = setting(None, None)
 
-    def _fill(self, spelling: Any, values: dict[str, Any], holes: tuple[str, ...]) -> None:
+    def set_values(self, spelling: Any, values: dict[str, Any], holes: tuple[str, ...]) -> None:
         levels = values["levels"]
         if levels is None and not holes:
             levels = range(len(values["probs"]))
@@ -46,12 +46,12 @@ class Categorical(Distribution):
             levels = tuple(
                 with_dates(np.asarray(level)).item() if isinstance(level, np.generic) else level for level in levels
             )
-        super()._fill(spelling, values | {"levels": levels}, holes)
+        super().set_values(spelling, values | {"levels": levels}, holes)
 
     def _check(self) -> None:
         if self.levels is not None and len(set(self.levels)) < len(self.levels):
             raise ValueError("Categorical's levels must differ from each other")
-        if not self._holes and len(self.levels) != len(self.probs):
+        if not self.holes and len(self.levels) != len(self.probs):
             raise ValueError(f"Categorical has {len(self.levels)} levels but {len(self.probs)} probs")
 
     @cached_property
@@ -60,7 +60,7 @@ class Categorical(Distribution):
 
     @cached_property
     def _values(self) -> Array:
-        self._require_complete()
+        self.require_complete()
         values = np.array(self.levels, dtype=object if any(isinstance(v, str) for v in self.levels) else None)
         return as_column(self.levels) if values.dtype.kind == "f" and is_beyond_floats(values) else values
 
@@ -127,7 +127,7 @@ class Categorical(Distribution):
 
     @property
     def entropy(self) -> float:
-        self._require_complete()
+        self.require_complete()
         return float(special.entr(self.probs).sum())
 
     def to_scipy(self) -> Any:

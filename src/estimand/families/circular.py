@@ -82,11 +82,11 @@ class VonMises(Family):
     main = "mean"
     circular = _costly = True
 
-    def _fill(self, spelling: Any, values: dict[str, Any], holes: tuple[str, ...]) -> None:
+    def set_values(self, spelling: Any, values: dict[str, Any], holes: tuple[str, ...]) -> None:
         if "mean" not in holes and type(values["mean"]) is not Expr:
             # Twice, because a tiny negative angle wraps to the period itself.
             values = values | {"mean": values["mean"] % values["period"] % values["period"]}
-        super()._fill(spelling, values, holes)
+        super().set_values(spelling, values, holes)
 
     def _bounds(self) -> tuple[Value, Value]:
         return 0.0, self.period
@@ -97,14 +97,14 @@ class VonMises(Family):
     def _logpdf(self, x: Value) -> Value:
         return -self.kappa * versine(self._angle(x)) - (np.log(self.period) + log_i0e(self.kappa))
 
-    def _checked_logpdf(self, x: Array) -> Value:
+    def logpdf_anywhere(self, x: Array) -> Value:
         return self._logpdf(x)
 
-    def _log_between(self, low: Value, high: Value, width: Value) -> Value:
+    def log_between(self, low: Value, high: Value, width: Value) -> Value:
         return _log_arc(self.kappa, self._angle(low), np.minimum(width / self.period, 1.0) * _TURN)
 
     def _tails(self, x: Value) -> tuple[Value, Value]:
-        below, above = self._log_between(0.0 * x, x, x), self._log_between(x, self.period, self.period - x)
+        below, above = self.log_between(0.0 * x, x, x), self.log_between(x, self.period, self.period - x)
         return both_tails(np.minimum(below, above), above < below)
 
     def probability(self, low: Any, high: Any) -> Value:
@@ -113,7 +113,7 @@ class VonMises(Family):
         width = np.subtract(high, low)
         return super().probability(low, np.add(low, np.where(width < 0, width % self.period, width)))
 
-    def _rough_quantile(self, log_odds: Array) -> Array:
+    def rough_quantile(self, log_odds: Array) -> Array:
         return self.mean
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:

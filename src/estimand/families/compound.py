@@ -30,7 +30,7 @@ class ExposedPoisson(CountFamily):
 
     @property
     def _counts(self) -> Poisson:
-        return Poisson._trusted({"rate": self.rate * self.exposure})
+        return Poisson.unchecked({"rate": self.rate * self.exposure})
 
     def _logpdf(self, x: Value) -> Value:
         return self._counts._logpdf(x)
@@ -67,7 +67,7 @@ class BetaGeometric(CountFamily):
         log_sf = self._log_failures(x + 1)
         return log1mexp(log_sf), log_sf
 
-    def _rough_quantile(self, log_odds: Array) -> Array:
+    def rough_quantile(self, log_odds: Array) -> Array:
         return self.b * np.expm1(np.logaddexp(0, log_odds) / self.a)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
@@ -95,7 +95,7 @@ class BetaPrime(Family):
     def _tails(self, x: Value) -> tuple[Value, Value]:
         return beta_tails(self.a, self.b, x, self.scale)
 
-    def _rough_quantile(self, log_odds: Array) -> Array:
+    def rough_quantile(self, log_odds: Array) -> Array:
         return self.scale * self.a / self.b * np.exp(0.5 * log_odds * np.sqrt(1 / self.a + 1 / self.b))
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
@@ -121,7 +121,7 @@ class RootInverseGamma(Family):
 
     @property
     def _square(self) -> InverseGamma:
-        return InverseGamma._trusted(self._given)
+        return InverseGamma.unchecked(self.given)
 
     def _logpdf(self, x: Value) -> Value:
         return self._square._logpdf(x * x) + np.log(2 * x)
@@ -148,7 +148,7 @@ class InverseWishart(Wishart):
 
     @cached_property
     def _inverse(self) -> Wishart:
-        return Wishart._trusted(self._given | {"scale": Factor.of(self.scale).precision})
+        return Wishart.unchecked(self.given | {"scale": Factor.of(self.scale).precision})
 
     def logpdf(self, x: Any) -> Value:
         """Of one matrix, or of matrices stacked along leading axes."""

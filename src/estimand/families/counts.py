@@ -30,7 +30,7 @@ class CountFamily(Family):
     support = counts
     _costly = True
 
-    def _rough_quantile(self, log_odds: Array) -> Array:
+    def rough_quantile(self, log_odds: Array) -> Array:
         """Wilson and Hilferty's quantile of the Gamma with the same mean and variance."""
         z, variation = special.ndtri_exp(-np.logaddexp(0.0, -log_odds)), self.sd / (self.mean + 0.5) / 3
         return (self.mean + 0.5) * np.maximum(1 + variation * (z - variation), 0.0) ** 3 - 0.5
@@ -47,7 +47,7 @@ class FittedByMean(Family):
     def _estimate(self, values: Centred) -> tuple[Value, ...]:
         return (values.centre,)
 
-    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
+    def unbiased_values(self, fitted: Self, n: float) -> dict[str, Value] | None:
         return {}
 
 
@@ -117,7 +117,7 @@ class Geometric(CountFamily, FittedByMean):
     def _estimate(self, values: Centred) -> tuple[Value, ...]:
         return (1 / (1 + values.centre),)
 
-    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
+    def unbiased_values(self, fitted: Self, n: float) -> dict[str, Value] | None:
         return {"p": (n - 1) / (n / fitted.p - 1)}
 
 

@@ -75,7 +75,7 @@ class _Form(NamedTuple):
 
 def _normal_form(names: tuple[str, str], of: Callable[[Array], Array], log_slope: Callable[[Array], Array]) -> _Form:
     def natural(d: Any) -> tuple[Value, Value]:
-        mean, sd = d._spelled(d._standard).values()
+        mean, sd = d.spelled(d.standard_spelling).values()
         return mean / (sd * sd), -0.5 / (sd * sd)
 
     return _Form(
@@ -169,12 +169,12 @@ class _Univariate(ExponentialFamily):
         self.fisher_information = np.reshape(derivatives[len(self.names) :], (len(self.names), -1))
 
     def _from_natural(self, natural: Array) -> Any:
-        family, spelling = type(self.dist), self.dist._spelling
+        family, spelling = type(self.dist), self.dist.spelling
         found = family(
-            **dict(zip(family._standard.constraints, self._form.declared(self.dist, *natural), strict=True)),
-            **self.dist._settings,
+            **dict(zip(family.standard_spelling.constraints, self._form.declared(self.dist, *natural), strict=True)),
+            **self.dist.settings,
         )
-        return self.dist.replace(**found._spelled(spelling))
+        return self.dist.replace(**found.spelled(spelling))
 
     def _taylor(self) -> Array:
         graph = Graph()
@@ -236,7 +236,7 @@ class _Softmax(ExponentialFamily):
 
 class _Shares(ExponentialFamily):
     def __init__(self, dist: Dirichlet) -> None:
-        self.dist, self.natural, self.log_partition = dist, dist.alpha - 1, dist._log_normaliser
+        self.dist, self.natural, self.log_partition = dist, dist.alpha - 1, dist.log_normaliser
         self.names = [f"log x[{name}]" for name in dist.names or range(dist.dim)]
         self.mean_statistics = special.psi(dist.alpha) - special.psi(dist.concentration)
         self.fisher_information = np.diag(special.zeta(2, dist.alpha)) - special.zeta(2, dist.concentration)
@@ -259,14 +259,14 @@ class _Gaussian(ExponentialFamily):
         i, j = self._pairs = np.triu_indices(dist.dim)
         self.names = [f"x[{a}]" for a in labels] + [f"x[{labels[a]}] x[{labels[b]}]" for a, b in zip(i, j, strict=True)]
         self.natural = np.r_[dist.precision @ dist.mean, -dist.precision[i, j] / (1 + (i == j))]
-        self.log_partition = float(dist.mean @ self.natural[: dist.dim] + dist._factor.log_det) / 2
+        self.log_partition = float(dist.mean @ self.natural[: dist.dim] + dist.cholesky.log_det) / 2
         self.mean_statistics = np.r_[dist.mean, dist.cov[i, j] + dist.mean[i] * dist.mean[j]]
 
     def _from_natural(self, natural: Array) -> Any:
         dist, half = self.dist, np.zeros((self.dist.dim, self.dist.dim))
         half[self._pairs] = -natural[dist.dim :]
         centred = MultivariateNormal(0 * dist.mean, precision=half + half.T)
-        matrix = {dist._matrix_name: getattr(centred, dist._matrix_name)}
+        matrix = {dist.matrix_name: getattr(centred, dist.matrix_name)}
         return dist.replace(mean=centred.cov @ natural[: dist.dim], covariance="full", **matrix)
 
     @property
@@ -294,20 +294,20 @@ def exponential_family(dist: Distribution) -> ExponentialFamily:
     if type(dist) not in _STRUCTURES:
         known = ", ".join(sorted(family.__name__ for family in _STRUCTURES))
         raise TypeError(f"{dist!r:.60} is not a member of one of the exponential families {known}")
-    dist._require_complete()
-    if getattr(dist, "_batch_shape", ()):
+    dist.require_complete()
+    if getattr(dist, "batch_shape", ()):
         raise ValueError("exponential_family takes one distribution, not one with arrays of parameters")
     return _STRUCTURES[type(dist)](dist)
 
 
 def information_of(model: Any, names: Sequence[str]) -> Callable[[Sequence[Array]], Array] | None:
     """From arrays of a univariate model's holes to the Fisher information in `names`, along two last axes."""
-    if (form := _FORMS.get(type(model))) is None or any(np.ndim(value) for value in model._held.values()):
+    if (form := _FORMS.get(type(model))) is None or any(np.ndim(value) for value in model.held.values()):
         return None
     graph = Graph()
-    holes, point = ([graph.input(free=True) for _ in part] for part in (model._holes, form.names))
-    natural = form.natural(model._completed(dict(zip(model._holes, holes, strict=True))))
-    along = [Differentiator(holes[model._holes.index(name)]) for name in names]
+    holes, point = ([graph.input(free=True) for _ in part] for part in (model.holes, form.names))
+    natural = form.natural(model.filled(dict(zip(model.holes, holes, strict=True))))
+    along = [Differentiator(holes[model.holes.index(name)]) for name in names]
     to_natural = Program([], holes, [*natural, *(derive(value) for derive in along for value in natural)]).bind()
     size = len(point)
     curvature = Program([], point, taylor(form.log_partition(model, *point), point)[1 + size :]).bind()

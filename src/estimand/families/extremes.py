@@ -159,7 +159,7 @@ class GEV(Family):
         reach = shape * (loc - points.ranked[0][0 if shape > 0 else -1]) / scale
         return [(loc, scale, shape * min(1.0, 0.85 / reach)), (*gumbel_start(points), 0.0)]
 
-    def _degenerate(self) -> str | None:
+    def why_degenerate(self) -> str | None:
         if self.shape > 20:
             return "the density piles up on the smallest value, and the likelihood grows without bound"
         return check_regular_shape(self.shape)

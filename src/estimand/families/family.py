@@ -40,11 +40,11 @@ class Limit:
     beyond: Callable[[Any], "Family"] | None = field(default=None, repr=False)
 
     def applies_to(self, model: "Family") -> bool:
-        return all(value is None or name in self.carries for name, value in model._given.items())
+        return all(value is None or name in self.carries for name, value in model.given.items())
 
     def model_for(self, model: "Family", near: "Family") -> "Family":
         """The limiting model, with what `model` holds."""
-        given = model._given
+        given = model.given
         return self.model(near).replace(
             **{new: given[old] for old, new in self.carries.items() if given.get(old) is not None}
         )
@@ -83,27 +83,71 @@ class Family(Distribution):
 
     def _spelling_for(self, name: str) -> Spelling | None:
         """One in which `name` is a bare hole, beside all that this model was given."""
-        stated = {own for own in self._spelling.constraints if self._given[own] is not None}
-        spellings = (self._spelling, self._standard, *self.spellings)
+        stated = {own for own in self.spelling.constraints if self.given[own] is not None}
+        spellings = (self.spelling, self.standard_spelling, *self.spellings)
         return None if name in stated else next((s for s in spellings if {name, *stated} <= s.constraints.keys()), None)
 
     def main_parameter(self) -> str | None:
         """The hole that a regression's formula sets, if the model leaves it open. An edge is the last resort."""
-        edges = [name for name, declared in self._declared.items() if declared.irregular == "edge"]
-        usual = [name for name in (*_USUAL_MAINS, *self._spelling.constraints) if name not in edges] + edges
+        edges = [name for name, declared in self.declared.items() if declared.irregular == "edge"]
+        usual = [name for name in (*_USUAL_MAINS, *self.spelling.constraints) if name not in edges] + edges
         return next((name for name in ([self.main] if self.main else usual) if self._spelling_for(name)), None)
 
     def with_main(self) -> Self:
         """The same model, in a spelling that has its main parameter."""
         main = self.main_parameter()
-        if main is None or main in self._given:
+        if main is None or main in self.given:
             return self
-        return type(self)(**{name: value for name, value in self._given.items() if value is not None}, **{main: None})
+        return type(self)(**{name: value for name, value in self.given.items() if value is not None}, **{main: None})
 
     @classmethod
     def has_starts(cls) -> bool:
         """Whether the family can guess its own parameters."""
         return cls._starts is not Family._starts or cls._statistics is not Family._statistics
+
+    @classmethod
+    def moves_support(cls) -> bool:
+        """Whether the ends of the support depend on the parameters."""
+        return cls._bounds is not Family._bounds
+
+    @classmethod
+    def states_quantile(cls) -> bool:
+        """Whether quantiles come from a formula, and not from a search."""
+        return cls._quantile is not Family._quantile
+
+    @classmethod
+    def states_mean_logpdf(cls) -> bool:
+        """Whether the sufficient statistics give the likelihood too."""
+        return hasattr(cls, "_mean_logpdf")
+
+    # A family states the underscored formulas, and the rest of the library reads them through these.
+    def support_ends(self) -> tuple[Value, Value]:
+        """The least and the greatest value that the distribution can take."""
+        return self._bounds()
+
+    def unchecked_quantile(self, q: Array) -> Array:
+        """For `q` strictly between 0 and 1."""
+        return self._quantile(q)
+
+    def unchecked_sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        """`size` includes the shape of the parameters."""
+        return self._sample(rng, size)
+
+    def starting_values(self, points: "Points") -> Iterable[tuple[Value, ...]]:
+        """Guesses at the declared parameters, best first."""
+        return self._starts(points)
+
+    def sufficient_statistics(self) -> tuple["Statistic", ...]:
+        """Empty if the family has none."""
+        return self._statistics()
+
+    def from_statistics(self, *summaries: Any) -> tuple[Value, ...]:
+        """The declared parameters, from the values of the sufficient statistics."""
+        return self._estimate(*summaries)
+
+    def mean_logpdf_from(self, *summaries: Any) -> Value:
+        """The mean log density of the rows that the sufficient statistics summarise."""
+        return self._mean_logpdf(*summaries)
 
     def jeffreys(self, free: Collection[str]) -> LogPrior | None:
         """The log of Jeffreys' prior on some holes, where the family knows it.
@@ -112,7 +156,7 @@ class Family(Distribution):
         """
         if not set(free) <= {*self.locations, *self.scales}:
             return None
-        return lambda values: -sum(np.log(values[n]) for n in free if self._spelling.constraints[n].bounded)
+        return lambda values: -sum(np.log(values[n]) for n in free if self.spelling.constraints[n].bounded)
 
     def _logpdf(self, x: Value) -> Value:
         raise NotImplementedError(f"{type(self).__name__} must define _logpdf(self, x)")
@@ -123,7 +167,7 @@ class Family(Distribution):
 
     def _tail(self, x: Array, upper: bool) -> Value:
         """P(X > x) if `upper`, else P(X <= x). It is never traced, and is worth stating where it saves logarithms."""
-        return np.exp(self._log_tails(x)[upper])
+        return np.exp(self.log_tails(x)[upper])
 
     @property
     def _costly(self) -> bool:
@@ -131,9 +175,9 @@ class Family(Distribution):
         return type(self)._tails is Family._tails
 
     @property
-    def _is_normalised(self) -> bool:
+    def is_normalised(self) -> bool:
         """Whether the total probability can be taken to be 1, as it can where the tails are stated too."""
-        return (type(self)._tails, type(self)._log_tails) != (Family._tails, Family._log_tails)
+        return (type(self)._tails, type(self).log_tails) != (Family._tails, Family.log_tails)
 
     def _bounds(self) -> tuple[Value, Value]:
         """The ends of the support, where they depend on the parameters."""
@@ -147,10 +191,9 @@ class Family(Distribution):
         return guess if is_sure.all() else numerical.invert(self, np.log(q) - np.log1p(-q), guess)
 
     def _quantile_at_odds(self, log_odds: Array) -> Array:
-        is_stated = type(self)._quantile is not Family._quantile
-        return self._quantile(sigmoid(log_odds)) if is_stated else numerical.invert(self, log_odds)
+        return self._quantile(sigmoid(log_odds)) if self.states_quantile() else numerical.invert(self, log_odds)
 
-    def _rough_quantile(self, log_odds: Array) -> Array:
+    def rough_quantile(self, log_odds: Array) -> Array:
         return numerical.rough_quantile(self, log_odds)
 
     def _sample_by_inversion(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
@@ -183,22 +226,22 @@ class Family(Distribution):
     _estimate: Callable[..., tuple[Value, ...]]
     _mean_logpdf: Callable[..., Value]
 
-    def _irregular_stderr(self, n: float) -> Value:
+    def irregular_stderr(self, n: float) -> Value:
         """The standard error of an irregular parameter, which curvature does not give."""
         return np.ptp(self.quantile([0.25, 0.75])) / n
 
-    def _stderr_at_corner(self, name: str, n: float) -> Value:
-        return self._irregular_stderr(n)
+    def stderr_at_corner(self, name: str, n: float) -> Value:
+        return self.irregular_stderr(n)
 
-    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
+    def unbiased_values(self, fitted: Self, n: float) -> dict[str, Value] | None:
         """Exact corrections to `fitted`, this model's maximum on n exact values. None where there are none."""
         return None
 
-    def _degenerate(self) -> str | None:
+    def why_degenerate(self) -> str | None:
         """Why there is no regular maximum beyond this member, if a search should give up here."""
         return None
 
-    def _log_tails(self, x: Value) -> tuple[Value, Value]:
+    def log_tails(self, x: Value) -> tuple[Value, Value]:
         """`_tails` for any x."""
         low, high = self._bounds()
         log_cdf, log_sf = self._tails(x)
@@ -207,9 +250,9 @@ class Family(Distribution):
             return log_cdf, log_sf
         return where(under, -np.inf, where(over, 0.0, log_cdf)), where(under, 0.0, where(over, -np.inf, log_sf))
 
-    def _log_between(self, low: Value, high: Value, width: Value) -> Value:
+    def log_between(self, low: Value, high: Value, width: Value) -> Value:
         """log P(low < X <= high). `width` is high - low, which the caller may know better than their difference."""
-        (cdf_low, sf_low), (cdf_high, sf_high) = self._log_tails(low), self._log_tails(high)
+        (cdf_low, sf_low), (cdf_high, sf_high) = self.log_tails(low), self.log_tails(high)
         from_above = cdf_low > -LOG_2
         larger = where(from_above, sf_low, cdf_high)
         change = where(from_above, sf_high, cdf_low) - larger
@@ -222,10 +265,10 @@ class Family(Distribution):
         narrow = np.logaddexp(self._logpdf(centre - offset), self._logpdf(centre + offset)) + np.log(half)
         return where((change > -_NARROW) & (narrow > -np.inf), narrow, wide)
 
-    def _quantile_within(self, q: Value, low: Value, high: Value) -> Value:
+    def quantile_within(self, q: Value, low: Value, high: Value) -> Value:
         """Quantiles given that low < X <= high, however remote that range is."""
         with np.errstate(all="ignore"):
-            ends = [self._log_tails(np.asarray(end, float)) for end in (low, high)]
+            ends = [self.log_tails(np.asarray(end, float)) for end in (low, high)]
             log_cdf, log_sf = (np.logaddexp(a + np.log1p(-q), b + np.log(q)) for a, b in zip(*ends, strict=True))
             if np.all(log_sf > -12) and np.all(log_cdf > -600):
                 found = self.quantile(np.exp(log_cdf))
@@ -234,17 +277,17 @@ class Family(Distribution):
         return np.clip(found, low + self.support.whole, high)
 
     @cached_property
-    def _batch_shape(self) -> tuple[int, ...]:
+    def batch_shape(self) -> tuple[int, ...]:
         # A prior may have a parameter called shape, which NumPy would take for its own.
-        shapes = [np.shape(value) for value in self._given.values() if not isinstance(value, float | Distribution)]
+        shapes = [np.shape(value) for value in self.given.values() if not isinstance(value, float | Distribution)]
         return np.broadcast_shapes(*shapes) if shapes else ()
 
-    def _member(self, shape: tuple[int, ...], which: Any) -> Self:
+    def member_at(self, shape: tuple[int, ...], which: Any) -> Self:
         """The members at index `which`, once the parameters are broadcast to `shape`."""
-        if not self._batch_shape:
+        if not self.batch_shape:
             return self
-        picked = {name: np.broadcast_to(v, shape)[which] if np.ndim(v) else v for name, v in self._given.items()}
-        return self._trusted(picked, self._spelling)
+        picked = {name: np.broadcast_to(v, shape)[which] if np.ndim(v) else v for name, v in self.given.items()}
+        return self.unchecked(picked, self.spelling)
 
     @cached_property
     def _lookups(self) -> bulk.Tables:
@@ -252,7 +295,7 @@ class Family(Distribution):
 
     def _evaluate(self, formula: bulk.Formula, x: Any, of_log_odds: bulk.Table | None = None) -> Value:
         """`formula(self, x)` for a user's `x`. A tail also says how it follows from the log odds."""
-        self._require_complete()
+        self.require_complete()
         if self.row_indexes:
             check_paired({"the distribution": self, "x": x})
         x = bulk.numbers(x)
@@ -262,7 +305,7 @@ class Family(Distribution):
     def _invert(self, formula: bulk.Formula, q: Array) -> Value:
         return bulk.evaluate(self, formula, q, self._lookups.for_quantiles(q.size), costly=self._costly)
 
-    def _checked_logpdf(self, x: Array) -> Value:
+    def logpdf_anywhere(self, x: Array) -> Value:
         low, high = self._bounds()
         log_density = self._logpdf(x)
         if self.support.whole:
@@ -275,7 +318,7 @@ class Family(Distribution):
             log_density = np.where(on_edge & np.isnan(log_density), numerical.edge_logpdf(self, x, low), log_density)
         return np.where(inside | on_edge, log_density, -np.inf)
 
-    def _checked_tail(self, x: Array, upper: bool) -> Value:
+    def tail_anywhere(self, x: Array, upper: bool) -> Value:
         low, high = self._bounds()
         x = np.floor(x) if self.support.whole else x
         tail, under, over = self._tail(x, upper), x < low if self.support.whole else x <= low, x >= high
@@ -284,15 +327,15 @@ class Family(Distribution):
         return tail
 
     def _log_tail(self, x: Array, upper: bool) -> Value:
-        return self._log_tails(np.floor(x) if self.support.whole else x)[upper]
+        return self.log_tails(np.floor(x) if self.support.whole else x)[upper]
 
     def logpdf(self, x: Any) -> Value:
         """The log density, or the log mass of a discrete distribution."""
-        return self._evaluate(type(self)._checked_logpdf, x)
+        return self._evaluate(type(self).logpdf_anywhere, x)
 
     def pdf(self, x: Any) -> Value:
         """The density, or the mass of a discrete distribution."""
-        return self._evaluate(lambda d, x: np.exp(d._checked_logpdf(x)), x)
+        return self._evaluate(lambda d, x: np.exp(d.logpdf_anywhere(x)), x)
 
     def logcdf(self, x: Any) -> Value:
         """log P(X <= x), finite even where the probability underflows."""
@@ -304,11 +347,11 @@ class Family(Distribution):
 
     def cdf(self, x: Any) -> Value:
         """P(X <= x)."""
-        return self._evaluate(lambda d, x: d._checked_tail(x, False), x, sigmoid)
+        return self._evaluate(lambda d, x: d.tail_anywhere(x, False), x, sigmoid)
 
     def sf(self, x: Any) -> Value:
         """P(X > x)."""
-        return self._evaluate(lambda d, x: d._checked_tail(x, True), x, lambda t: sigmoid(-t))
+        return self._evaluate(lambda d, x: d.tail_anywhere(x, True), x, lambda t: sigmoid(-t))
 
     def probability(self, low: Any, high: Any) -> Value:
         """P(low <= X <= high), accurate for narrow and remote intervals too."""
@@ -316,9 +359,9 @@ class Family(Distribution):
         low, high = np.broadcast_arrays(np.asarray(low, float), np.asarray(high, float))
         if self.support.whole:
             low, high = np.ceil(low) - 1, np.floor(high)
-        self._require_complete()
+        self.require_complete()
         with np.errstate(all="ignore"):
-            return np.where(low >= high, 0.0, np.exp(self._log_between(low, high, high - low)))[()]
+            return np.where(low >= high, 0.0, np.exp(self.log_between(low, high, high - low)))[()]
 
     def _checked_quantile(self, q: Array) -> Value:
         inside = (q > 0) & (q < 1)
@@ -330,21 +373,21 @@ class Family(Distribution):
 
     def quantile(self, q: Any) -> Value:
         """The smallest x with cdf(x) >= q."""
-        self._require_complete()
+        self.require_complete()
         if self.row_indexes:
             check_paired({"the distribution": self, "q": q})
         return self._invert(type(self)._checked_quantile, bulk.numbers(q))
 
     def sample(self, size: int | tuple[int, ...] = (), seed: Seed = None) -> Value:
         """Random draws, of shape `size` followed by the shape of the parameters."""
-        self._require_complete()
-        return bulk.draw(self, np.random.default_rng(seed), (*shape_of(size), *self._batch_shape))[()]
+        self.require_complete()
+        return bulk.draw(self, np.random.default_rng(seed), (*shape_of(size), *self.batch_shape))[()]
 
     def _summary(self, formula: Callable[[], Value]) -> Value:
-        self._require_complete()
+        self.require_complete()
         with np.errstate(all="ignore"):
             value = formula()
-        return np.broadcast_to(value, self._batch_shape) if self._batch_shape else float(value)
+        return np.broadcast_to(value, self.batch_shape) if self.batch_shape else float(value)
 
     # These are not plain properties, so that a parameter of the same name can take their place.
     @cached_property
@@ -376,5 +419,5 @@ class Family(Distribution):
         """The same distribution, frozen, from `scipy.stats`."""
         from scipy import stats
 
-        self._require_complete()
+        self.require_complete()
         return self._scipy(stats)

@@ -66,8 +66,8 @@ class Exponential(FittedByMean):
     def _mean_logpdf(self, values: Centred) -> Value:
         return self._logpdf(values.centre)
 
-    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
-        return {"rate": fitted.rate * (1 - 1 / n)} if "rate" in self._holes else {}
+    def unbiased_values(self, fitted: Self, n: float) -> dict[str, Value] | None:
+        return {"rate": fitted.rate * (1 - 1 / n)} if "rate" in self.holes else {}
 
 
 @with_signature
@@ -129,10 +129,10 @@ class Gamma(Family):
     def _mean_logpdf(self, values: Centred) -> Value:
         return self._logpdf(values.centre) - (self.shape - 1) * values.spread
 
-    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
-        if "shape" in self._holes:
+    def unbiased_values(self, fitted: Self, n: float) -> dict[str, Value] | None:
+        if "shape" in self.holes:
             return None
-        return {"rate": fitted.rate * (1 - 1 / (n * self.shape))} if "rate" in self._holes else {}
+        return {"rate": fitted.rate * (1 - 1 / (n * self.shape))} if "rate" in self.holes else {}
 
 
 @with_signature

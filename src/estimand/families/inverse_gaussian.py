@@ -57,7 +57,7 @@ class InverseGaussian(Family):
         tail = where(is_upper, above, _mills(-z) + _mills(middle + root))
         return both_tails(log_standard_normal(z) + np.log(tail), is_upper)
 
-    def _rough_quantile(self, log_odds: Array) -> Array:
+    def rough_quantile(self, log_odds: Array) -> Array:
         return self.mean * np.exp(2 * np.arcsinh(0.25 * log_odds * np.sqrt(self.mean / self.shape)))
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
@@ -79,7 +79,7 @@ class InverseGaussian(Family):
         at_mean = self._logpdf(values.centre)
         return at_mean - 0.5 * self.shape * values.spread + 1.5 * (np.log(values.centre) - logs.centre)
 
-    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
-        if self._holes == ("mean",):
+    def unbiased_values(self, fitted: Self, n: float) -> dict[str, Value] | None:
+        if self.holes == ("mean",):
             return {}
-        return {"shape": fitted.shape * (n - 1 - len(self._holes)) / n}
+        return {"shape": fitted.shape * (n - 1 - len(self.holes)) / n}

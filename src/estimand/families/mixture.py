@@ -68,14 +68,14 @@ class _Mixed(Distribution):
         parts = parts if listed or len(sizes) > 1 else parts * sizes[0]
         tied = (tied,) if isinstance(tied, str) else tuple(tied or ())
         for name in tied:
-            if not all(name in part._holes and part._given[name] == parts[0]._given[name] for part in parts):
+            if not all(name in part.holes and part.given[name] == parts[0].given[name] for part in parts):
                 raise ValueError(
                     f"{name} can be tied only if every component leaves it to be estimated, in the same way"
                 )
-        holes = ("components",) * any(part._holes for part in parts)
+        holes = ("components",) * any(part.holes for part in parts)
         holes += ("weights",) * (not isinstance(weights, np.ndarray))
         values = {"components": parts, "weights": weights, "k": sizes if len(sizes) > 1 else sizes[0], "tied": tied}
-        self._fill(self._standard, values, holes)
+        self.set_values(self.standard_spelling, values, holes)
         self._check()
         vars(self)["row_indexes"] = check_paired({"components": parts})
 
@@ -83,14 +83,14 @@ class _Mixed(Distribution):
     def _of(cls, components: Iterable[Distribution], weights: Any) -> Self:
         """Unchecked. The weights may be traced, or stacked along later axes."""
         parts = tuple(components)
-        return cls._trusted({"components": parts, "weights": weights, "k": len(parts), "tied": ()})
+        return cls.unchecked({"components": parts, "weights": weights, "k": len(parts), "tied": ()})
 
-    def _with_size(self, k: int) -> Self:
+    def with_size(self, k: int) -> Self:
         return self.replace(components=self.components[0], k=k)
 
     @property
     def _arguments(self) -> dict[str, Any]:
-        return self._given | ({"components": self.components[0]} if isinstance(self.k, tuple) else {})
+        return self.given | ({"components": self.components[0]} if isinstance(self.k, tuple) else {})
 
     def replace(self, **changes: Any) -> Self:
         return Mixture(**self._arguments | ({"k": None} if "components" in changes else {}) | changes)  # type: ignore[return-value]
@@ -99,16 +99,16 @@ class _Mixed(Distribution):
         return functools.partial(Mixture, **self._arguments), ()
 
     @property
-    def _formulas(self) -> dict[str, str]:
+    def formulas(self) -> dict[str, str]:
         parts = enumerate(self.components)
-        return super()._formulas | {f"{name}[{j}]": text for j, part in parts for name, text in part._formulas.items()}
+        return super().formulas | {f"{name}[{j}]": text for j, part in parts for name, text in part.formulas.items()}
 
     def __hash__(self) -> int:
         return hash(self.components)
 
     def __format__(self, digits: str) -> str:
         parts = [format(part, digits) for part in self.components]
-        alike = self._holes and len(set(parts)) == 1
+        alike = self.holes and len(set(parts)) == 1
         arguments = [f"{parts[0]}, k={self.k}" if alike else f"[{', '.join(parts)}]"]
         if isinstance(self.weights, np.ndarray):
             # Rounded weights must still add up to one.
@@ -159,7 +159,7 @@ def likeliest(logs: Array) -> Array:
 
 
 def _has_vectors(part: Family) -> bool:
-    return any(np.ndim(part._given[name]) for name in part._spelling.constraints)
+    return any(np.ndim(part.given[name]) for name in part.spelling.constraints)
 
 
 def own_logpdf(part: Family, x: Value) -> Value:
@@ -167,7 +167,7 @@ def own_logpdf(part: Family, x: Value) -> Value:
     if part.circular:
         return part._logpdf(x)
     low, high = part._bounds()
-    on_edges = part.support.closed or any(p.irregular == "edge" for p in part._declared.values())
+    on_edges = part.support.closed or any(p.irregular == "edge" for p in part.declared.values())
     return where((x >= low) & (x <= high) if on_edges else (x > low) & (x < high), part._logpdf(x), -np.inf)
 
 
@@ -207,20 +207,20 @@ class Mixture(_Mixed, Family):
             raise ValueError("a mixture's components must all be on the same circle, or none on one")
 
     @cached_property
-    def _batch_shape(self) -> tuple[int, ...]:
+    def batch_shape(self) -> tuple[int, ...]:
         """Not empty where a setting, such as a Binomial's n, is given row by row."""
-        shapes = [np.shape(value) for part in self.components for value in part._held.values()]
+        shapes = [np.shape(value) for part in self.components for value in part.held.values()]
         return np.broadcast_shapes(*shapes, self.weights.shape[1:] if isinstance(self.weights, np.ndarray) else ())
 
     @property
     def is_zero_inflated(self) -> bool:
         return self.k == 2 and self.components[0] == Poisson(0.0)
 
-    def _member(self, shape: tuple[int, ...], which: Any) -> Self:
+    def member_at(self, shape: tuple[int, ...], which: Any) -> Self:
         weights = self.weights
         if np.ndim(weights) > 1:
             weights = np.array([np.broadcast_to(weight, shape)[which] for weight in weights])
-        return self._of((part._member(shape, which) for part in self.components), weights)
+        return self._of((part.member_at(shape, which) for part in self.components), weights)
 
     @cached_property
     def support(self) -> Constraint:  # type: ignore[override]
@@ -243,55 +243,55 @@ class Mixture(_Mixed, Family):
         lows, highs = zip(*(part._bounds() for part in self.components), strict=True)
         return functools.reduce(np.minimum, lows), functools.reduce(np.maximum, highs)
 
-    def _component_logpdf(self, part: Family, x: Value) -> Value:
+    def component_logpdf(self, part: Family, x: Value) -> Value:
         everywhere = part.support == self.support and type(part)._bounds is Family._bounds
         return part._logpdf(x) if everywhere else own_logpdf(part, x)
 
     def _logpdf(self, x: Value) -> Value:
-        return self._mix(self._component_logpdf(part, x) for part in self.components)
+        return self._mix(self.component_logpdf(part, x) for part in self.components)
 
-    def _checked_logpdf(self, x: Array) -> Value:
-        return self._mix(part._checked_logpdf(x) for part in self.components)
+    def logpdf_anywhere(self, x: Array) -> Value:
+        return self._mix(part.logpdf_anywhere(x) for part in self.components)
 
-    def _log_tails(self, x: Value) -> tuple[Value, Value]:
-        below, above = map(self._mix, zip(*(part._log_tails(x) for part in self.components), strict=True))
+    def log_tails(self, x: Value) -> tuple[Value, Value]:
+        below, above = map(self._mix, zip(*(part.log_tails(x) for part in self.components), strict=True))
         # Close to one, a sum of probabilities has lost the digits that its complement keeps.
         return where(below < above, below, log1mexp(above)), where(below < above, log1mexp(below), above)
 
-    def _log_between(self, low: Value, high: Value, width: Value) -> Value:
-        return self._mix(part._log_between(low, high, width) for part in self.components)
+    def log_between(self, low: Value, high: Value, width: Value) -> Value:
+        return self._mix(part.log_between(low, high, width) for part in self.components)
 
     def _tail(self, x: Array, upper: bool) -> Value:
-        return np.minimum(self._average(part._checked_tail(x, upper) for part in self.components), 1.0)
+        return np.minimum(self._average(part.tail_anywhere(x, upper) for part in self.components), 1.0)
 
     @np.errstate(all="ignore")
     def _from_joint(self, formula: Callable[[Array], Array], x: Any, *shape: int, dtype: Any = float) -> Value:
         def of(x: Array) -> Array:
-            logs = [np.log(w) + part._checked_logpdf(x) for w, part in zip(self.weights, self.components, strict=True)]
+            logs = [np.log(w) + part.logpdf_anywhere(x) for w, part in zip(self.weights, self.components, strict=True)]
             return formula(np.array(np.broadcast_arrays(*logs)) + 0 * x)
 
-        self._require_complete()
+        self.require_complete()
         x = bulk.numbers(x)
-        if self._batch_shape:
+        if self.batch_shape:
             return np.moveaxis(of(x.astype(float)), 0, -1 if shape else 0)
         return map_rows(lambda rows: of(rows[0]), x.reshape(-1, 1), *shape, dtype=dtype).reshape(x.shape + shape)[()]
 
-    def _rough_quantile(self, log_odds: Array) -> Value:
+    def rough_quantile(self, log_odds: Array) -> Value:
         if self.period:
             grid = np.linspace(0, self.period, 513)
-            if self._batch_shape:
+            if self.batch_shape:
                 return self.period / (1 + np.exp(-log_odds))
             masses = np.cumsum(np.exp(self._logpdf((grid[1:] + grid[:-1]) / 2)) + 1e-300)
             return np.interp(masses[-1] / (1 + np.exp(-log_odds)), np.append(0.0, masses), grid)
-        if np.size(log_odds) < 20 or self._batch_shape:
+        if np.size(log_odds) < 20 or self.batch_shape:
             shares = np.clip(1 / (1 + np.exp(-log_odds)), 1e-300, 1 - 1e-15)
             return sum(w * part._quantile(shares) for w, part in zip(self.weights, self.components, strict=True))
         shares = 1 / (1 + np.exp(-np.linspace(-12, 12, 100)))
         grid = np.unique([part._quantile(shares) for part in self.components])
-        return np.interp(log_odds, np.clip(np.subtract(*self._log_tails(grid)), -1e3, 1e3), grid)
+        return np.interp(log_odds, np.clip(np.subtract(*self.log_tails(grid)), -1e3, 1e3), grid)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
-        if not self._batch_shape:
+        if not self.batch_shape:
             return self._draw(rng, math.prod(size)).reshape(size)
         luck = rng.random(size)
         chosen = sum(luck >= share for share in np.cumsum(self.weights, axis=0)[:-1]) + np.zeros(size, int)
@@ -321,7 +321,7 @@ class Mixture(_Mixed, Family):
 
     def probability(self, low: Any, high: Any) -> Value:
         """P(low <= X <= high). On a circle, the arc may pass through zero."""
-        self._require_complete()
+        self.require_complete()
         return self._average(part.probability(low, high) for part in self.components)
 
 
@@ -353,7 +353,7 @@ class JointMixture(_Mixed, Multivariate):
     def _check(self) -> None:
         if len({dimension(part) for part in self.components} - {None}) > 1 or not (
             all(isinstance(part, Multivariate) for part in self.components)
-            or all(isinstance(part, Family) and len(part._batch_shape) == 1 for part in self.components)
+            or all(isinstance(part, Family) and len(part.batch_shape) == 1 for part in self.components)
         ):
             raise ValueError("a mixture's components must all have the same dimension")
 
@@ -365,7 +365,7 @@ class JointMixture(_Mixed, Multivariate):
     def names(self) -> Names:  # type: ignore[override]
         return next(filter(None, (getattr(part, "names", None) for part in self.components)), None)
 
-    def _joint_columns(self, columns: Array) -> Array:
+    def joint_columns(self, columns: Array) -> Array:
         def log_density(part: Any) -> Array:
             if isinstance(part, Multivariate):
                 return part._logpdf(columns)
@@ -375,10 +375,10 @@ class JointMixture(_Mixed, Multivariate):
         return np.array([np.log(w) + log_density(part) for w, part in zip(self.weights, self.components, strict=True)])
 
     def _logpdf(self, columns: Array) -> Array:
-        return log_sum(self._joint_columns(columns))
+        return log_sum(self.joint_columns(columns))
 
     def _from_joint(self, formula: Callable[[Array], Array], x: Any, *shape: int, dtype: Any = float) -> Value:
-        return self._by_row(lambda columns: formula(self._joint_columns(columns)), x, *shape, dtype=dtype)
+        return self._by_row(lambda columns: formula(self.joint_columns(columns)), x, *shape, dtype=dtype)
 
     def cdf(self, x: Any) -> Value:
         """The probability that every entry is at most that of the point `x`, or of each row."""
@@ -387,17 +387,17 @@ class JointMixture(_Mixed, Multivariate):
     def _sample(self, rng: np.random.Generator, count: int) -> Array:
         return self._draw(rng, count)
 
-    def _draws_like(self, rows: Array, rng: np.random.Generator) -> Array:
+    def draws_like(self, rows: Array, rng: np.random.Generator) -> Array:
         if isinstance(self.components[0], Family):
-            return super()._draws_like(rows, rng)
+            return super().draws_like(rows, rng)
         chosen, draws = rng.choice(self.k, len(rows), p=self.weights), np.empty(rows.shape)
         for index, part in enumerate(self.components):
-            draws[chosen == index] = part._draws_like(rows[chosen == index], rng)
+            draws[chosen == index] = part.draws_like(rows[chosen == index], rng)
         return draws
 
     @property
     def mean(self) -> Array:
-        self._require_complete()
+        self.require_complete()
         return self.weights @ np.array([part.mean for part in self.components])
 
     @property
@@ -407,7 +407,7 @@ class JointMixture(_Mixed, Multivariate):
         return np.tensordot(self.weights, within, 1) + offsets.T * self.weights @ offsets
 
     def _each(self, method: str, argument: Any) -> list[Any]:
-        self._require_complete()
+        self.require_complete()
         if not all(isinstance(part, Multivariate) and hasattr(part, method) for part in self.components):
             raise TypeError(f"{method} needs components that are MultivariateNormal or MultivariateT")
         return [getattr(part, method)(argument) for part in self.components]
@@ -426,4 +426,4 @@ class JointMixture(_Mixed, Multivariate):
 
 
 def dimension(part: Any) -> int | None:
-    return part.dim if isinstance(part, Multivariate) else next(iter(part._batch_shape), None)
+    return part.dim if isinstance(part, Multivariate) else next(iter(part.batch_shape), None)

@@ -74,11 +74,11 @@ class Normal(Family):
     def _mean_logpdf(self, moments: Centred) -> Value:
         return self._logpdf(moments.centre) - 0.5 * moments.spread / (self.sd * self.sd)
 
-    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
+    def unbiased_values(self, fitted: Self, n: float) -> dict[str, Value] | None:
         # It is the variance that is unbiased, and sd is its root, as in every textbook.
-        df = n - ("mean" in self._holes)
+        df = n - ("mean" in self.holes)
         factors = {"sd": np.sqrt(n / df), "variance": n / df, "precision": (df - 2) / n}
-        return {name: getattr(fitted, name) * factors[name] for name in self._holes if name in factors}
+        return {name: getattr(fitted, name) * factors[name] for name in self.holes if name in factors}
 
 
 class Exponentiated(Family):
@@ -121,7 +121,7 @@ class LogNormal(Exponentiated):
 
     @property
     def _log(self) -> Normal:
-        return Normal._trusted({"mean": self.meanlog, "sd": self.sdlog})
+        return Normal.unchecked({"mean": self.meanlog, "sd": self.sdlog})
 
     def _mean(self) -> Value:
         return np.exp(self.meanlog + self.sdlog**2 / 2)
@@ -144,8 +144,8 @@ class LogNormal(Exponentiated):
     def _mean_logpdf(self, logs: Centred) -> Value:
         return self._log._mean_logpdf(logs) - logs.centre
 
-    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
-        return {"sdlog": fitted.sdlog * np.sqrt(n / (n - 1))} if len(self._holes) == 2 else {}
+    def unbiased_values(self, fitted: Self, n: float) -> dict[str, Value] | None:
+        return {"sdlog": fitted.sdlog * np.sqrt(n / (n - 1))} if len(self.holes) == 2 else {}
 
 
 @with_signature
@@ -210,5 +210,5 @@ class HalfNormal(Family):
         inside = self._logpdf(moments.centre) - 0.5 * moments.spread / (self.scale * self.scale)
         return where((extremes.low >= low) & (extremes.high <= high), inside, -np.inf)
 
-    def _irregular_stderr(self, n: float) -> Value:
+    def irregular_stderr(self, n: float) -> Value:
         return self.scale * np.sqrt(np.pi / 2) / n

@@ -32,7 +32,7 @@ class _ContinuousTable:
     def __init__(self, member: "Family") -> None:
         low, high = map(float, member._bounds())
         self._map = Constraint(low, high)
-        values = np.array([value for value in member._given.values() if isinstance(value, float)])
+        values = np.array([value for value in member.given.values() if isinstance(value, float)])
         hints = self._map.to_real(np.r_[values, -values])
         self._table = DensityTable(functools.partial(self._log_density, member), hints[np.isfinite(hints)])
         self.log_total = self._table.log_total
@@ -46,7 +46,7 @@ class _ContinuousTable:
 
     def lend(self, others: "Family", which: Array, x: Array) -> Array:
         """The log tails at each x of the member `which` of `others`, from this table's panels. NaN if in doubt."""
-        own = others._member(others._batch_shape, which)
+        own = others.member_at(others.batch_shape, which)
         stacked, chosen = (functools.partial(self._log_density, dist) for dist in (others, own))
         return np.array(both_tails(*self._table.lend(stacked, chosen, which, self._map.to_real(x))))
 
@@ -98,35 +98,35 @@ def table(member: "Family") -> _ContinuousTable | _CountTable:
 
 def by_member(dist: "Family", compute: Callable[[Any, Array], Value], x: Value) -> Array:
     """Apply a method of one member, on a flat array, to all that broadcast with `x`."""
-    shape = np.broadcast_shapes(dist._batch_shape, np.shape(x))
+    shape = np.broadcast_shapes(dist.batch_shape, np.shape(x))
     x, result = np.broadcast_to(x, shape), np.empty(shape)
-    padded = (1,) * (len(shape) - len(dist._batch_shape)) + dist._batch_shape
+    padded = (1,) * (len(shape) - len(dist.batch_shape)) + dist.batch_shape
     for index in np.ndindex(padded):
         part = tuple(slice(None) if size == 1 else i for i, size in zip(index, padded, strict=True))
-        result[part] = np.reshape(compute(dist._member(padded, index), np.ravel(x[part])), np.shape(x[part]))
+        result[part] = np.reshape(compute(dist.member_at(padded, index), np.ravel(x[part])), np.shape(x[part]))
     return result
 
 
 def any_logpdf(dist: "Family", x: Value) -> Value:
     """For stacked parameters too, even if the formula is written for single numbers."""
     try:
-        return dist._checked_logpdf(x)
+        return dist.logpdf_anywhere(x)
     except (TypeError, ValueError):
-        if not dist._batch_shape:
+        if not dist.batch_shape:
             raise
-        return by_member(dist, type(dist)._checked_logpdf, x)
+        return by_member(dist, type(dist).logpdf_anywhere, x)
 
 
 def untraced(dist: "Family", formula: Callable[["Family", Value], Value], x: Value) -> Value:
     """`formula(dist, x)` as one node of a graph, to be differentiated by differences."""
-    family, spelling = type(dist), dist._standard
-    names = [*spelling.constraints, *dist._setting_names]
+    family, spelling = type(dist), dist.standard_spelling
+    names = [*spelling.constraints, *dist.setting_names]
     values = [vars(dist)[name] for name in names]
     if Expr not in map(type, [x, *values]):
         return formula(dist, x)
 
     def member(values: tuple[Value, ...]) -> "Family":
-        return family._trusted(dict(zip(names, values, strict=True)))
+        return family.unchecked(dict(zip(names, values, strict=True)))
 
     def lengths(x: Value, *values: Value) -> list[Value]:
         found: list[Value] = [None] * (1 + len(values))
@@ -138,7 +138,7 @@ def untraced(dist: "Family", formula: Callable[["Family", Value], Value], x: Val
             room = np.minimum(values[i] - constraint.low, constraint.high - values[i])
             found[1 + i] = probe_length(moved, values[i], room)
         # x moves only in a prior, where it is itself a parameter.
-        found[0] = probe_length(member(values)._checked_logpdf, x) if np.ndim(x) == 0 else None
+        found[0] = probe_length(member(values).logpdf_anywhere, x) if np.ndim(x) == 0 else None
         return found
 
     return differenced(lengths)(lambda x, *values: formula(member(values), x))(x, *values)
@@ -162,9 +162,9 @@ def _summed_tails(dist: "Family", x: Value) -> tuple[Value, Value]:
     """Of counts, for all members at once. NaN where that would take many masses."""
     low, high = dist.support.low, np.max(dist._bounds()[1])
     last = high if high - low < _MOST_SUMMED else np.max(x, where=np.isfinite(x), initial=low)
-    if not (last - low < _MOST_SUMMED and (last - low) * math.prod(dist._batch_shape) < _MOST_COUNTS):
+    if not (last - low < _MOST_SUMMED and (last - low) * math.prod(dist.batch_shape) < _MOST_COUNTS):
         return np.nan, np.nan
-    shape = np.broadcast_shapes(dist._batch_shape, np.shape(x))
+    shape = np.broadcast_shapes(dist.batch_shape, np.shape(x))
     logs = any_logpdf(dist, np.arange(low, last + 1).reshape(-1, *[1] * len(shape)))
     index = np.broadcast_to(np.clip(np.nan_to_num(x - low), 0, last - low), (1, *shape)).astype(int)
     below = np.minimum(np.take_along_axis(np.logaddexp.accumulate(logs), index, 0)[0], 0.0)
@@ -179,7 +179,7 @@ def _summed_tails(dist: "Family", x: Value) -> tuple[Value, Value]:
 
 def _stacked_tails(dist: "Family", x: Value) -> Array:
     """A table takes milliseconds, so each one is tried on the next members too. One that has none gets NaN."""
-    batch, shape = dist._batch_shape, np.broadcast_shapes(dist._batch_shape, np.shape(x))
+    batch, shape = dist.batch_shape, np.broadcast_shapes(dist.batch_shape, np.shape(x))
     owners = np.broadcast_to(np.arange(math.prod(batch)).reshape(batch), shape).ravel()
     order = np.argsort(owners, kind="stable").reshape(math.prod(batch), -1)
     summed = _summed_tails(dist, x) if dist.support.whole else (np.nan, np.nan)
@@ -192,7 +192,7 @@ def _stacked_tails(dist: "Family", x: Value) -> Array:
     pending, failures = np.flatnonzero(np.isnan(result[0]).any(axis=1)), []
     while len(pending):
         first, near = pending[0], pending[1 : 1 + _BORROWERS]
-        lender = dist._member(batch, np.unravel_index(first, batch))
+        lender = dist.member_at(batch, np.unravel_index(first, batch))
         try:
             result[:, first] = _checked_tails(lender, x[first])
         except NotADensityError as error:
@@ -200,7 +200,7 @@ def _stacked_tails(dist: "Family", x: Value) -> Array:
         else:
             if can_borrow and len(near) and isinstance(panels := table(lender), _ContinuousTable):
                 which, column = np.nonzero(np.isnan(result[0, near]))
-                others = dist._member(batch, np.unravel_index(near, batch))
+                others = dist.member_at(batch, np.unravel_index(near, batch))
                 # A formula that is written for single numbers cannot be lent to.
                 with suppress(TypeError, ValueError):
                     result[:, near[which], column] = panels.lend(others, which, x[near[which], column])
@@ -211,15 +211,15 @@ def _stacked_tails(dist: "Family", x: Value) -> Array:
 
 
 def _numerical_tails(dist: "Family", x: Value) -> Any:
-    if 0 in (shape := np.broadcast_shapes(dist._batch_shape, np.shape(x))):
+    if 0 in (shape := np.broadcast_shapes(dist.batch_shape, np.shape(x))):
         return np.empty((2, *shape))
-    if dist._batch_shape:
+    if dist.batch_shape:
         return _stacked_tails(dist, x)
     return tuple(tail.reshape(np.shape(x))[()] for tail in _checked_tails(dist, np.ravel(x)))
 
 
 def tails(dist: "Family", x: Value) -> tuple[Value, Value]:
-    is_traced = Expr in map(type, [x, *dist._given.values()])
+    is_traced = Expr in map(type, [x, *dist.given.values()])
     return _untraced_tails(dist, _numerical_tails, x) if is_traced else tuple(_numerical_tails(dist, x))
 
 
@@ -227,7 +227,7 @@ def opaque(family: type["Family"]) -> type["Family"]:
     """A twin of a family whose formulas cannot be traced, for the likelihood to use in its place."""
 
     def restored(dist: "Family") -> "Family":
-        return family._trusted(dist._given, dist._spelling)
+        return family.unchecked(dist.given, dist.spelling)
 
     def mean_logpdf(self: "Family", *statistics: Any) -> Value:
         raise UntraceableError(f"{family.__name__}._mean_logpdf must use only NumPy's functions")
@@ -235,11 +235,11 @@ def opaque(family: type["Family"]) -> type["Family"]:
     methods = {
         "_logpdf": lambda self, x: untraced(restored(self), any_logpdf, x),
         "_bounds": lambda self: (-np.inf, np.inf),
-        "_log_tails": lambda self, x: _untraced_tails(restored(self), family._log_tails, x),
+        "log_tails": lambda self, x: _untraced_tails(restored(self), family.log_tails, x),
         "_mean_logpdf": mean_logpdf,
     }
     twin: Any = type(family.__name__, (family,), methods)
-    twin._standard = family._standard
+    twin.standard_spelling = family.standard_spelling
     return twin
 
 
@@ -254,21 +254,21 @@ def slack(log_odds: Array) -> Array:
 
 def invert(dist: "Family", log_odds: Array, guess: Array | None = None) -> Array:
     """The quantiles at which log(cdf / sf) is `log_odds`, which tells apart probabilities close to 0 or 1."""
-    shape = np.broadcast_shapes(dist._batch_shape, np.shape(log_odds)) or (1,)
-    guess = dist._rough_quantile(log_odds) if guess is None else guess
+    shape = np.broadcast_shapes(dist.batch_shape, np.shape(log_odds)) or (1,)
+    guess = dist.rough_quantile(log_odds) if guess is None else guess
     target, start, low, high = (np.broadcast_to(v, shape).ravel() for v in (log_odds, guess, *dist._bounds()))
-    flat = dist._member(shape, np.unravel_index(np.arange(target.size), shape)) if dist._batch_shape else dist
+    flat = dist.member_at(shape, np.unravel_index(np.arange(target.size), shape)) if dist.batch_shape else dist
 
     def excess(x: Array, which: Array) -> tuple[Array, Array]:
-        members = flat._member(target.shape, which)
-        log_cdf, log_sf = members._log_tails(x)
+        members = flat.member_at(target.shape, which)
+        log_cdf, log_sf = members.log_tails(x)
         return log_cdf - log_sf - target[which], np.exp(members._logpdf(x) - log_cdf - log_sf)
 
     def reached(x: Array, which: Array) -> Array:
-        return np.subtract(*flat._member(target.shape, which)._log_tails(x)) >= target[which] - slack(target[which])
+        return np.subtract(*flat.member_at(target.shape, which).log_tails(x)) >= target[which] - slack(target[which])
 
     found = first_whole(reached, start, low, high) if dist.support.whole else solve_increasing(excess, start, low, high)
-    return found.reshape(np.broadcast_shapes(dist._batch_shape, np.shape(log_odds)))
+    return found.reshape(np.broadcast_shapes(dist.batch_shape, np.shape(log_odds)))
 
 
 def expect(dist: "Family", function: Callable[["Family", Array], Array]) -> Array:
@@ -295,7 +295,7 @@ def edge_logpdf(dist: "Family", x: Array, low: Value) -> Array:
 
 def as_scipy(dist: "Family", stats: Any) -> Any:
     """A frozen SciPy distribution that calls back into this one."""
-    if dist._batch_shape:
+    if dist.batch_shape:
         raise ValueError(f"SciPy has no {type(dist).__name__}, so to_scipy needs its parameters to be single numbers")
     methods = {"_logpmf" if dist.support.whole else "_logpdf": dist.logpdf, "_ppf": dist.quantile}
     methods |= {"_pmf" if dist.support.whole else "_pdf": dist.pdf, "_cdf": dist.cdf, "_sf": dist.sf}

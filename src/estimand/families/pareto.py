@@ -99,12 +99,12 @@ class Pareto(_PowerTail):
     def _mean_logpdf(self, logs: Centred, extremes: Range) -> Value:
         return where(extremes.low >= self.scale, self._log_density_of_log(logs.centre) - logs.centre, -np.inf)
 
-    def _unbiased(self, fitted: Self, n: float) -> dict[str, Value] | None:
-        shape = fitted.shape * (n - len(self._holes)) / n
-        scale = fitted.scale * (1 - 1 / (fitted.shape * (n + 1 - len(self._holes))))
-        return {name: value for name, value in (("shape", shape), ("scale", scale)) if name in self._holes}
+    def unbiased_values(self, fitted: Self, n: float) -> dict[str, Value] | None:
+        shape = fitted.shape * (n - len(self.holes)) / n
+        scale = fitted.scale * (1 - 1 / (fitted.shape * (n + 1 - len(self.holes))))
+        return {name: value for name, value in (("shape", shape), ("scale", scale)) if name in self.holes}
 
-    def _irregular_stderr(self, n: float) -> Value:
+    def irregular_stderr(self, n: float) -> Value:
         return self.scale / (n * self.shape)
 
 
@@ -183,5 +183,5 @@ class GeneralizedPareto(_ByHazard):
     def _starts(self, points: Points) -> list[tuple[Value, ...]]:
         return [*_excess_starts(points, self.loc), (2 * (points.x.max() - self.loc), -0.5)]
 
-    def _degenerate(self) -> str | None:
+    def why_degenerate(self) -> str | None:
         return check_regular_shape(self.shape)

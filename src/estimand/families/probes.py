@@ -30,7 +30,7 @@ def support_of(member: Family) -> Constraint:
 @np.errstate(all="ignore")
 def corner_at(member: Family, place: float, width: float = 1.0) -> Literal["edge", "kink"] | None:
     """Whether the density jumps from zero at this place, or has a kink there."""
-    far_left, left, right, far_right = member._checked_logpdf(place + _STEP * width * np.array([-2, -1, 1, 2]))
+    far_left, left, right, far_right = member.logpdf_anywhere(place + _STEP * width * np.array([-2, -1, 1, 2]))
     slopes = [slope for slope in ((left - far_left) / _STEP, (far_right - right) / _STEP) if abs(slope) < _STEEPEST]
     if len(slopes) == 1 and -np.inf in (left, right):
         return "edge"
@@ -55,7 +55,7 @@ def _summed(member: Family, x: Array) -> tuple[float, float]:
     first, last = x[0] - _SPARE_COUNTS, x[-1] + _SPARE_COUNTS
     if last - first > _MOST_COUNTS:
         return 1.0, np.inf
-    masses = np.nan_to_num(np.exp(member._checked_logpdf(np.arange(first, last + 1))))
+    masses = np.nan_to_num(np.exp(member.logpdf_anywhere(np.arange(first, last + 1))))
     total = float(masses.sum())
     return total, 0.0 if total > 1 else float(_MOST_COUNTS**2 * (masses[0] + masses[-1]))
 

@@ -18,13 +18,13 @@ _GAPS = (0.3, 0.03, 3.0)
 
 def _starts_with_a_jump(base: type[Family]) -> bool:
     """Whether the density is finite and positive at its start, whatever its parameters. The start is then an edge."""
-    settings = {name: base._declared[name].default for name in base._setting_names}
+    settings = {name: base.declared[name].default for name in base.setting_names}
     for place in (-0.4, 0.7):
-        member = base._trusted(
-            {name: c.from_real(np.float64(place)) for name, c in base._standard.constraints.items()} | settings
+        member = base.unchecked(
+            {name: c.from_real(np.float64(place)) for name, c in base.standard_spelling.constraints.items()} | settings
         )
         with np.errstate(all="ignore"):
-            near, nearer = member._checked_logpdf(member._bounds()[0] + np.array([1e-6, 1e-9]))
+            near, nearer = member.logpdf_anywhere(member._bounds()[0] + np.array([1e-6, 1e-9]))
         if not abs(near - nearer) < 1e-3:
             return False
     return True
@@ -49,7 +49,7 @@ class Shifted(Wrapper):
 
     @classmethod
     def _declarations(cls, base: type[Family]) -> dict[str, Any]:
-        if "loc" in base._declared or any(p.irregular for p in base._declared.values()):
+        if "loc" in base.declared or any(p.irregular for p in base.declared.values()):
             raise ValueError(f"{base.__name__} has a parameter that says where it lies, so it needs no shift")
         if base.support.whole or base.circular or base.support.low != 0:
             raise ValueError(f"Shifted takes a continuous family whose values start at zero, unlike {base.__name__}")
@@ -85,14 +85,14 @@ class Shifted(Wrapper):
     def _entropy(self) -> Value:
         return self.base._entropy()
 
-    def _degenerate(self) -> str | None:
-        return self.base._degenerate()
+    def why_degenerate(self) -> str | None:
+        return self.base.why_degenerate()
 
-    def _irregular_stderr(self, n: float) -> Value:
+    def irregular_stderr(self, n: float) -> Value:
         return self.base._quantile(np.asarray(1 / (n + 1))) - self.base._bounds()[0]
 
     def _starts(self, points: Points) -> Iterator[tuple[Value, ...]]:
-        is_held = "shift" not in self._holes
+        is_held = "shift" not in self.holes
         for shift in [self.shift] if is_held else [points.x.min() - gap * points.sd for gap in _GAPS]:
             above = Points(np.maximum(points.x - shift, 1e-3 * points.sd), points.rows.weights)
             yield from ((*start, shift) for start in self.base._starts(above))

@@ -105,7 +105,7 @@ class SkewNormal(Family):
         flip = where(is_upper, -1.0, 1.0)
         return both_tails(_log_standard_cdf(flip * z, flip * self.shape), is_upper)
 
-    def _rough_quantile(self, log_odds: Array) -> Array:
+    def rough_quantile(self, log_odds: Array) -> Array:
         return self.mean + self.sd * np.sign(log_odds) * (np.sqrt(2 * np.abs(log_odds) + 2.5) - 2.5**0.5)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:

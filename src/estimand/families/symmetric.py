@@ -229,5 +229,5 @@ class Laplace(Family):
     def _mean_logpdf(self, distances: Centred) -> Value:
         return self._log_density_at_distance(distances.spread)
 
-    def _irregular_stderr(self, n: float) -> Value:
+    def irregular_stderr(self, n: float) -> Value:
         return self.scale / np.sqrt(n)

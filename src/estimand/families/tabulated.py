@@ -143,11 +143,11 @@ class Averaged(Family):
     """A family averaged over the posterior of its parameters."""
 
     members = setting(None)
-    _batch_shape = ()
+    batch_shape = ()
     _costly = True
 
-    def _fill(self, spelling: Any, values: dict[str, Any], holes: tuple[str, ...]) -> None:
-        super()._fill(spelling, values, holes)
+    def set_values(self, spelling: Any, values: dict[str, Any], holes: tuple[str, ...]) -> None:
+        super().set_values(spelling, values, holes)
         self.__dict__.update(support=self.members.stacked.support, circular=self.members.stacked.circular)
 
     def __eq__(self, other: object) -> bool:
@@ -167,20 +167,20 @@ class Averaged(Family):
         return np.min(low), np.max(high)
 
     def _logpdf(self, x: Value) -> Value:
-        return self._average(self.members.stacked._checked_logpdf, x)
+        return self._average(self.members.stacked.logpdf_anywhere, x)
 
-    def _checked_logpdf(self, x: Array) -> Value:
+    def logpdf_anywhere(self, x: Array) -> Value:
         return self._logpdf(x)
 
     def _tails(self, x: Value) -> tuple[Value, Value]:
-        below = self._average(lambda x: self.members.stacked._log_tails(x)[0], x)
-        above = self._average(lambda x: self.members.stacked._log_tails(x)[1], x)
+        below = self._average(lambda x: self.members.stacked.log_tails(x)[0], x)
+        above = self._average(lambda x: self.members.stacked.log_tails(x)[1], x)
         return both_tails(np.minimum(below, above), above < below)
 
     def _picked(self, rows: Any) -> Family:
-        return self.members.stacked._member((len(self.members.log_weights), 1), (rows, 0))
+        return self.members.stacked.member_at((len(self.members.log_weights), 1), (rows, 0))
 
-    def _rough_quantile(self, log_odds: Array) -> Array:
+    def rough_quantile(self, log_odds: Array) -> Array:
         return self._picked(self.members.log_weights.argmax()).quantile(special.expit(np.clip(log_odds, -30, 30)))
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
@@ -190,7 +190,7 @@ class Averaged(Family):
     def _resultant(self) -> tuple[Value, Value]:
         """On a circle: the mean of the unit vectors as a complex number, and the radians in a unit."""
         stacked = self.members.stacked
-        radians = 2 * np.pi / stacked._given["period"]
+        radians = 2 * np.pi / stacked.given["period"]
         logs = self.members.log_weights[:, None] + 1j * radians * stacked.mean - radians**2 * stacked.variance / 2
         return np.exp(logs).sum(), radians
 

@@ -24,10 +24,10 @@ class _SciPyFamily(Family):
     _generator: ClassVar[Any]
     _costly = True
     locations, scales = ("loc",), ("scale",)
-    _is_normalised = False
+    is_normalised = False
 
     def _call(self, method: str, *args: Any, **options: Any) -> Any:
-        return getattr(self._generator, method)(*args, **self._given, **options)
+        return getattr(self._generator, method)(*args, **self.given, **options)
 
     def _bounds(self) -> tuple[Value, Value]:
         return self._call("support")
@@ -38,7 +38,7 @@ class _SciPyFamily(Family):
             return self._call(method, x)
         except OverflowError:
             # Some of SciPy's formulas raise at extreme parameters, which a search must be free to try.
-            if not self._batch_shape:
+            if not self.batch_shape:
                 return np.full(np.shape(x), np.nan)
             return by_member(self, type(self)._logpdf, x)
 
@@ -51,9 +51,9 @@ class _SciPyFamily(Family):
     def _quantile(self, q: Array) -> Array:
         return self._call("ppf", q)
 
-    def _rough_quantile(self, log_odds: Array) -> Array:
+    def rough_quantile(self, log_odds: Array) -> Array:
         # SciPy finds a count's remote quantile by summing every mass up to it, which may never end.
-        return self.mean + self.sd * log_odds if self.support.whole else super()._rough_quantile(log_odds)
+        return self.mean + self.sd * log_odds if self.support.whole else super().rough_quantile(log_odds)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return self._call("rvs", size=size, random_state=rng)
@@ -68,10 +68,10 @@ class _SciPyFamily(Family):
         return self._call("entropy")
 
     def _scipy(self, stats: Any) -> Any:
-        return self._generator(**self._given)
+        return self._generator(**self.given)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(from_scipy, **self._given), (self._generator,)
+        return functools.partial(from_scipy, **self.given), (self._generator,)
 
 
 class _SciPyVariable(_SciPyFamily):
@@ -82,7 +82,7 @@ class _SciPyVariable(_SciPyFamily):
 
     @functools.cached_property
     def _variable(self) -> Any:
-        return self._generator(**self._given) if isinstance(self._generator, type) else self._generator
+        return self._generator(**self.given) if isinstance(self._generator, type) else self._generator
 
     def _call(self, method: str, *args: Any) -> Any:
         return getattr(self._variable, self._RENAMED.get(method, method))(*args)
@@ -141,19 +141,19 @@ def _family(generator: Any, irregular: tuple[tuple[str, Any], ...] = ()) -> type
 
 def _ordinary_members(model: _SciPyFamily, placed: dict[str, Any]) -> Iterator[_SciPyFamily]:
     """Two members with no special values, but for those that are `placed`."""
-    ranges = model._standard.constraints.items()
+    ranges = model.standard_spelling.constraints.items()
     for first in (0.21, 0.83):
         values = {name: c.from_real(first + 0.37 * i) for i, (name, c) in enumerate(ranges)}
-        settings = {name: 3.0 if value is None else value for name, value in model._settings.items()}
-        yield model._trusted(values | settings | placed)
+        settings = {name: 3.0 if value is None else value for name, value in model.settings.items()}
+        yield model.unchecked(values | settings | placed)
 
 
 def _irregular(model: _SciPyFamily, placed: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
     """The parameters at whose own value the density jumps from zero or has a kink, for some ordinary members."""
-    if model.support.whole or any(map(np.ndim, model._settings.values())):
+    if model.support.whole or any(map(np.ndim, model.settings.values())):
         return ()
-    members = list(_ordinary_members(model, {n: value for n, value in placed.items() if model._given[n] is not None}))
-    kinds = {name: {corner_at(m, m._given[name]) for m in members} for name in model._standard.constraints}
+    members = list(_ordinary_members(model, {n: value for n, value in placed.items() if model.given[n] is not None}))
+    kinds = {name: {corner_at(m, m.given[name]) for m in members} for name in model.standard_spelling.constraints}
     return tuple((name, kind) for name, found in kinds.items() for kind in found if kind and len(found) == 1)
 
 
@@ -166,8 +166,8 @@ def _standard_place(generator: Any) -> dict[str, float]:
     ends = np.isfinite([generator.a, generator.b]).sum()
     member = next(_ordinary_members(family(), {"loc": 0.0, "scale": 1.0}))
     low = member._bounds()[0]
-    shapes = {name: c for name, c in family._standard.constraints.items() if name not in ("loc", "scale")}
-    is_positive = any(member._given[name] == low and allowed.low == 0 for name, allowed in shapes.items())
+    shapes = {name: c for name, c in family.standard_spelling.constraints.items() if name not in ("loc", "scale")}
+    is_positive = any(member.given[name] == low and allowed.low == 0 for name, allowed in shapes.items())
     place = {"loc": 0.0} if ends or is_positive else {}
     return place | {"scale": 1.0} if ends == 2 or (shapes and _is_scaled_by(member, list(shapes))) else place
 
@@ -177,8 +177,8 @@ def _is_scaled_by(member: _SciPyFamily, shapes: list[str]) -> bool:
     x = support_of(member).from_real(np.linspace(-1.5, 1.0, 3 * len(shapes) + 3))
 
     def score(name: str) -> Array:
-        ends = (member._given | {name: member._given[name] + step} for step in (_STEP, -_STEP))
-        return np.subtract(*(member._trusted(values)._logpdf(x) for values in ends)) / (2 * _STEP)
+        ends = (member.given | {name: member.given[name] + step} for step in (_STEP, -_STEP))
+        return np.subtract(*(member.unchecked(values)._logpdf(x) for values in ends)) / (2 * _STEP)
 
     own, others = score("scale"), np.array([score(name) for name in shapes]).T
     if not np.isfinite(own.sum() + others.sum()):
@@ -207,9 +207,9 @@ def from_scipy(distribution: Any, **given: float | Distribution | None) -> Famil
     original = getattr(stats, generator.name, None)
     shared = original if type(original) is type(generator) else generator
     family = _family(shared)
-    standard = [(name, value) for name, value in (("loc", 0.0), ("scale", 1.0)) if name in family._declared]
+    standard = [(name, value) for name, value in (("loc", 0.0), ("scale", 1.0)) if name in family.declared]
     defaults = placed = _standard_place(shared)
     if generator is not distribution:
-        defaults = dict(standard) | dict(zip(family._declared, distribution.args, strict=False)) | distribution.kwds
+        defaults = dict(standard) | dict(zip(family.declared, distribution.args, strict=False)) | distribution.kwds
     model = family(**(defaults | given))
-    return _family(shared, _irregular(model, placed))(**model._given)
+    return _family(shared, _irregular(model, placed))(**model.given)

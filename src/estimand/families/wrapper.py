@@ -31,7 +31,7 @@ class Wrapper(Family):
             super().__init__(**named)
             return
         base = self._checked(base)
-        super().__init__(**base._given, **dict(zip(self.wrapper._declared, args, strict=False)), **named)
+        super().__init__(**base.given, **dict(zip(self.wrapper.declared, args, strict=False)), **named)
         vars(self)["row_indexes"] = {**base.row_indexes, **self.row_indexes}
 
     @classmethod
@@ -49,15 +49,15 @@ class Wrapper(Family):
     @classmethod
     @functools.cache
     def of(cls, base: type[Family]) -> type[Self]:
-        if shared := cls._declared.keys() & base._declared.keys():
+        if shared := cls.declared.keys() & base.declared.keys():
             raise ValueError(f"{base.__name__} has a {min(shared)} already, so {cls.__name__} cannot add one")
         added = cls._declarations(base)
         # The base's parameters come first, then the wrapper's.
-        declared = base._declared | cls._declared | {name: p for name, p in added.items() if isinstance(p, Param)}
+        declared = base.declared | cls.declared | {name: p for name, p in added.items() if isinstance(p, Param)}
         attributes = added | {name: p for name, p in declared.items() if not hasattr(Wrapper, name)}
-        attributes |= {"_declared": declared, "wrapper": cls, "wraps": base, "__module__": cls.__module__}
+        attributes |= {"declared": declared, "wrapper": cls, "wraps": base, "__module__": cls.__module__}
         family: Any = type(f"{cls.__name__} {base.__name__}", (cls,), attributes)
-        lifted = functools.cache(functools.partial(_lifted, own=cls._standard))
+        lifted = functools.cache(functools.partial(_lifted, own=cls.standard_spelling))
         family.spellings = tuple(map(lifted, base.spellings))
         family.searched_as = base.searched_as and lifted(base.searched_as)
         family._base_spellings = {lifted(s): s for s in (*base.spellings, base.searched_as) if s}
@@ -71,7 +71,7 @@ class Wrapper(Family):
         def model(near: Any) -> Family:
             return cls(limit.model(near.base))
 
-        carries = limit.carries | {name: name for name in cls._declared}
+        carries = limit.carries | {name: name for name in cls.declared}
         return replace(
             limit, model=model, distance=lambda near: limit.distance(near.base), carries=carries, beyond=None
         )
@@ -80,9 +80,9 @@ class Wrapper(Family):
     def base(self) -> Any:
         """The distribution or model inside."""
         base = object.__new__(self.wraps)
-        values = {name: value for name, value in self._given.items() if name not in self.wrapper._declared}
-        holes = tuple(name for name in self._holes if name in values)
-        base._fill(self._base_spellings.get(self._spelling, self.wraps._standard), values, holes)
+        values = {name: value for name, value in self.given.items() if name not in self.wrapper.declared}
+        holes = tuple(name for name in self.holes if name in values)
+        base.set_values(self._base_spellings.get(self.spelling, self.wraps.standard_spelling), values, holes)
         return base
 
     # These are of the whole distribution, even where the base has a parameter of the same name.
@@ -91,10 +91,10 @@ class Wrapper(Family):
     sd = property(lambda self: np.sqrt(self.variance))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.wrapper, (self.base, *(self._given[name] for name in self.wrapper._declared))
+        return self.wrapper, (self.base, *(self.given[name] for name in self.wrapper.declared))
 
     def __format__(self, digits: str) -> str:
-        own = self.wrapper._trusted({name: self._given[name] for name in self.wrapper._declared})
+        own = self.wrapper.unchecked({name: self.given[name] for name in self.wrapper.declared})
         arguments = Family.__format__(own, digits).partition("(")[2][:-1]
         return f"{self.wrapper.__name__}({', '.join(filter(None, [format(self.base, digits), arguments]))})"
 

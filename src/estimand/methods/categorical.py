@@ -129,7 +129,7 @@ def weighted_levels(data: Any, weights: Any) -> LevelCounts:
 def check_order(model: Categorical, data: Any) -> None:
     """A prior follows the sorted levels, which would silently mismatch a column that declares another order."""
     declared = getattr(getattr(data, "dtype", None), "categories", None)
-    if model._priors and model.levels is None and declared is not None and list(declared) != list(in_order(declared)):
+    if model.priors and model.levels is None and declared is not None and list(declared) != list(in_order(declared)):
         raise DataError(f"say which level each alpha belongs to: Categorical(levels={list(declared)!r:.200}, ...)")
 
 
@@ -161,18 +161,18 @@ class CategoricalFit(Intervals[Categorical]):
         self.weighting, self.squares = weighting, squares
         self.model, self.counts, self.n, self.n_missing, self.notes = model, counts, float(counts.sum()), missing, []
         self._levels, self._extra = levels, np.zeros(len(counts))
-        if prior := model._priors.get("probs"):
+        if prior := model.priors.get("probs"):
             if np.shape(getattr(prior, "alpha", ())) != counts.shape:
                 raise ValueError(
                     f"the prior on probs must be a Dirichlet with one alpha for each of {len(counts)} levels"
                 )
             self._extra, self.estimator = prior.alpha - 1, Estimator.POSTERIOR_MODE
         self.dist = self._fitted(counts)
-        self.n_params = len(counts) - 1 if model._holes else 0
+        self.n_params = len(counts) - 1 if model.holes else 0
         self.loglik = float(special.xlogy(counts, self.dist.probs).sum())
 
     def _fitted(self, counts: Array) -> Categorical:
-        if not self.model._holes:
+        if not self.model.holes:
             return self.model
         if (counts := counts + self._extra).min() < 0:
             raise NoEstimateError(
@@ -183,7 +183,7 @@ class CategoricalFit(Intervals[Categorical]):
             raise NoEstimateError("every count is zero, so nothing tells the probabilities")
         probs = counts / counts.sum()
         probs.flags.writeable = False
-        return Categorical._trusted({"probs": probs, "levels": self._levels})
+        return Categorical.unchecked({"probs": probs, "levels": self._levels})
 
     @property
     def _size(self) -> float:
@@ -191,7 +191,7 @@ class CategoricalFit(Intervals[Categorical]):
 
     @property
     def _inverse_information(self) -> Array:
-        probs = self.dist.probs if self.model._holes else np.empty(0)
+        probs = self.dist.probs if self.model.holes else np.empty(0)
         return (np.diag(probs) - np.outer(probs, probs)) / self._size
 
     def _row_sandwich(self) -> Sandwich | None:
@@ -203,7 +203,7 @@ class CategoricalFit(Intervals[Categorical]):
     def _effective_sizes(self) -> Array:
         """For each level, the number of equal rows that would give its share the same variance (Korn and Graubard)."""
         probs, sizes = self.dist.probs, np.full(len(self.counts), self._size)
-        if self.squares is None or self.weighting is None or self.model._priors:
+        if self.squares is None or self.weighting is None or self.model.priors:
             return sizes
         variances = (self.squares * (1 - 2 * probs) + self.squares.sum() * probs**2) / self.n**2
         variances *= self.weighting.correction(1)
@@ -236,12 +236,12 @@ class CategoricalFit(Intervals[Categorical]):
     @cached_property
     def _surface(self) -> Surface:
         counts = self.counts + self._extra
-        seen = np.flatnonzero(counts) if self.model._holes else np.zeros(1, int)
+        seen = np.flatnonzero(counts) if self.model.holes else np.zeros(1, int)
 
         def dist(point: Array) -> Categorical:
             probs = np.zeros(len(counts))
             probs[seen] = special.softmax(np.r_[0.0, point])
-            return Categorical._trusted({"probs": probs, "levels": self._levels}) if len(point) else self.dist
+            return Categorical.unchecked({"probs": probs, "levels": self._levels}) if len(point) else self.dist
 
         def objective(point: Array) -> Taylor:
             logs = special.log_softmax(np.r_[0.0, point])
@@ -275,7 +275,7 @@ class CategoricalFit(Intervals[Categorical]):
             replicates: How many data sets are simulated for the p-value.
             seed: For that simulation.
         """
-        if self.model._holes:
+        if self.model.holes:
             raise ValueError(
                 "estimated probs match the data exactly, so there is nothing to test; hold them to test them"
             )
@@ -298,7 +298,7 @@ class CategoricalFit(Intervals[Categorical]):
     def _lr_test(self, restricted: Any, **options: Any) -> Test:
         if not isinstance(restricted, CategoricalFit) or not np.array_equal(restricted.counts, self.counts):
             raise ValueError("a likelihood-ratio test needs two fits of the same data, with the same levels")
-        if self.model._priors:
+        if self.model.priors:
             raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
         expected = self.n * restricted.dist.probs
 

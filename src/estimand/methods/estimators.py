@@ -28,7 +28,7 @@ class OtherFit(Fit):
         self, problem: Problem, dist: Family, cov: Array, estimator: Estimator, notes: Sequence[str] = ()
     ) -> None:
         self._problem, self.model, self.dist, self.cov, self.estimator = problem, problem.model, dist, cov, estimator
-        self.n, self.n_missing, self.n_params = problem.n, problem.sample.extent.missing, len(self.model._holes)
+        self.n, self.n_missing, self.n_params = problem.n, problem.sample.extent.missing, len(self.model.holes)
         self.loglik = float(problem.sample.fold(lambda rows: log_likelihood(dist, rows, problem.lattice), np.add))
         self.notes, self.weighting = list(notes), problem.sample.weighting
         if self.loglik == -np.inf:
@@ -64,7 +64,7 @@ def by_other_method(problem: Problem, method: str) -> Any:
         raise ValueError(f'method must be "mle", "unbiased" or "moments", not {method!r}')
     if problem.priors:
         raise ValueError(f'method="{method}" takes no priors; a prior is a bias that you choose')
-    if not problem.model._holes:
+    if not problem.model.holes:
         return FamilyFit(problem.model, solve(problem))
     return _unbiased(problem) if method == "unbiased" else _moments(problem)
 
@@ -83,19 +83,17 @@ def _unbiased(problem: Problem) -> OtherFit:
     fit = FamilyFit(model, solve(problem))
     if fit.at_limit:
         raise NoEstimateError(f"{title} has no unbiased estimate here. {fit.limit_note}")
-    exact = model._unbiased(fit.dist, np.float64(problem.n)) if is_complete(problem) else None
+    exact = model.unbiased_values(fit.dist, np.float64(problem.n)) if is_complete(problem) else None
     corrected, notes = (exact, ()) if exact is not None else _bootstrap_corrected(fit)
-    values = fit.dist._given | corrected
-    if not all(model._spelling.constraints[name].contains(values[name]) for name in model._holes):
+    values = fit.dist.given | corrected
+    if not all(model.spelling.constraints[name].contains(values[name]) for name in model.holes):
         raise NoEstimateError(f"there are too few observations for an unbiased estimate of {title}")
     ratios = [
-        values[name] / fit.dist._given[name]
-        if name in corrected and model._spelling.constraints[name].low == 0
-        else 1.0
-        for name in model._holes
+        values[name] / fit.dist.given[name] if name in corrected and model.spelling.constraints[name].low == 0 else 1.0
+        for name in model.holes
     ]
     cov = fit.cov * np.outer(ratios, ratios)
-    found = OtherFit(problem, model._completed(values), cov, Estimator.UNBIASED, [*fit.notes, *notes])
+    found = OtherFit(problem, model.filled(values), cov, Estimator.UNBIASED, [*fit.notes, *notes])
     if exact is None:
         found.method = "maximum likelihood with a bootstrap bias correction"
     return found
@@ -109,7 +107,7 @@ def _bootstrap_corrected(fit: FamilyFit) -> tuple[dict[str, Any], tuple[str, ...
     usable = not sets.failed and np.isfinite(sets.scores).all()
     predictors = np.c_[np.ones(len(sets.scores)), sets.scores / sets.scores.std(axis=0)][:, : None if usable else 1]
     for name, draws in sets.params.items():
-        value, allowed = fit.params[name], fit.model._spelling.constraints[name]
+        value, allowed = fit.params[name], fit.model.spelling.constraints[name]
         bias = np.linalg.lstsq(predictors, draws - value)[0][0]
         if not abs(bias) <= 3 * (np.subtract(*np.quantile(draws, [0.9, 0.1])) or np.inf):
             raise NoEstimateError(

@@ -65,7 +65,7 @@ def check_options(model: Distribution, options: Iterable[str]) -> None:
         if "pool" in unknown:
             raise TypeError("pool draws groups towards each other, so it needs by=")
         # A kind of model may say, for each option, why it makes no sense there.
-        if reason := getattr(model, "_refusals", {}).get(unknown[0]):
+        if reason := getattr(model, "refused_options", {}).get(unknown[0]):
             raise TypeError(f"{title} cannot be fitted with {unknown[0]}: {reason}")
         raise TypeError(f"fitting {title} takes {', '.join(accepted)}, but not {', '.join(unknown)}")
 

@@ -29,7 +29,7 @@ class _Matcher:
     ) -> None:
         self._spread = spread
         self._likelihood, self._mean, self._sd, self._powers = likelihood, mean, sd, powers
-        self._origin = likelihood.chart.coordinates(start)
+        self._origin = likelihood.point_of(start)
         # A coordinate with no bound may be in the data's units.
         axes = zip(np.eye(len(self._origin)), np.isfinite(likelihood.chart.reach), strict=True)
         self._unit = np.array([1.0 if bounded else self._length(axis) for axis, bounded in axes])
@@ -72,7 +72,7 @@ class _Matcher:
         if not (np.abs(found.fun).max() < 1e-7 and np.linalg.cond(found.jac) < 1e10):
             return None
         likelihood, point = self._likelihood, self._origin + self._unit * found.x
-        slopes = np.reshape(likelihood.chart.jacobian.bind(*likelihood.held.values())(point), (len(point), -1))
+        slopes = np.reshape(likelihood.programs.jacobian.bind(*likelihood.held.values())(point), (len(point), -1))
         influence = slopes * self._unit @ np.linalg.inv(found.jac)
         return likelihood.dist(point), influence @ _moment_cov(self._powers, self._spread, orders) @ influence.T
 
@@ -110,9 +110,9 @@ def _moment_starts(problem: Problem) -> Iterator[Family]:
     starts = [*informed_starts(problem)] or [*trial_starts(problem)]
     yield from starts
     for start in starts:
-        values = start._spelled(model._spelling)
-        for name in model._holes:
-            yield from (model._completed(values | {name: np.float64(value)}) for value in (10.0, 0.1))
+        values = start.spelled(model.spelling)
+        for name in model.holes:
+            yield from (model.filled(values | {name: np.float64(value)}) for value in (10.0, 0.1))
 
 
 def _moment_cov(powers: Array, spread: Array, orders: Sequence[int]) -> Array:

@@ -7,8 +7,8 @@ import numpy as np
 
 from estimand.families.base import Distribution
 from estimand.families.family import Family
+from estimand.families.flat import Flat, flatten, sticks
 from estimand.families.mixture import Mixture
-from estimand.model.flat import Flat, flatten, sticks
 from estimand.numerics.types import Value
 
 _VANISHES = "another component would have no weight, repeat one of these, or shrink onto a handful of rows"
@@ -39,7 +39,7 @@ def nested(member: Family) -> Family:
 def flat_values(model: Family, dist: Family) -> dict[str, Value]:
     """The values that a distribution of the same form gives to the flat model's parameters."""
     own = flat(model)
-    return own.values_of(dist.components, dist.weights) if isinstance(own, Flat) else dist._spelled(own._spelling)  # type: ignore[attr-defined]
+    return own.values_of(dist.components, dist.weights) if isinstance(own, Flat) else dist.spelled(own.spelling)  # type: ignore[attr-defined]
 
 
 def _slots(model: Mixture) -> Any:
@@ -51,7 +51,7 @@ def replaced(model: Family, values: Mapping[str, Any]) -> Family:
     if not isinstance(model, Mixture):
         return model.replace(**values) if values else model
     parts = [
-        replaced(part, {name: values[slot.flat(name)] for name in part._given if slot.flat(name) in values})
+        replaced(part, {name: values[slot.flat(name)] for name in part.given if slot.flat(name) in values})
         for slot, part in _slots(model)
     ]
     return model.replace(components=parts, **({"weights": None} if values.keys() & sticks([1.0] * model.k) else {}))
@@ -83,13 +83,13 @@ def own_name(name: str) -> str:
 
 def trial_names(family: type[Distribution]) -> tuple[str, ...]:
     """The settings of a flat family that are numbers of trials."""
-    return tuple(name for name in family._setting_names if own_name(name) == "n")
+    return tuple(name for name in family.setting_names if own_name(name) == "n")
 
 
 def limit_families(family: type[Family]) -> list[type[Family]]:
     """The family of each of its limits, as approached from an ordinary member."""
-    ranges = {name: declared.constraint for name, declared in family._declared.items()}
-    member = family._trusted({name: own and own.from_real(np.float64(0.5)) for name, own in ranges.items()})
+    ranges = {name: declared.constraint for name, declared in family.declared.items()}
+    member = family.unchecked({name: own and own.from_real(np.float64(0.5)) for name, own in ranges.items()})
     return [type(limit.model(member)) for limit in family.limits]
 
 
@@ -97,15 +97,15 @@ def owner(model: Family, name: str) -> Family:
     """The family that declares a flat name."""
     if not isinstance(model, Mixture):
         return model
-    return next((part for slot, part in _slots(model) if name in map(slot.flat, part._given)), model)
+    return next((part for slot, part in _slots(model) if name in map(slot.flat, part.given)), model)
 
 
 def labels(model: Family) -> dict[str, str]:
     """What users call each flat name that they should see. A component that is only a mass at zero has none."""
     own = flat(model)
     if not isinstance(model, Mixture):
-        return {name: name for name in own._given}
-    shown = {name: name.replace("stick", "weight") for name in own._given}
+        return {name: name for name in own.given}
+    shown = {name: name.replace("stick", "weight") for name in own.given}
     if model.is_zero_inflated:
         shown = {name: own_name(name) for name in shown if not name.endswith("[0]")} | {"stick[0]": "zero"}
     return shown
@@ -129,12 +129,12 @@ def approaches(model: Family, member: Family) -> list[Approach]:
             Approach(limit.model_for(model, near), float(np.max(limit.distance(member))), limit.why, limit.carries)
             for limit in model.limits
             if limit.applies_to(model)
-            for near in [member._member(member._batch_shape, 0)]
+            for near in [member.member_at(member.batch_shape, 0)]
         ]
     found, mixture = [], nested(member)
     for index, part in enumerate(model.components):
         before, after = model.components[:index], model.components[index + 1 :]
-        if model.weights is None and not part._formulas and any(other._holes for other in before + after):
+        if model.weights is None and not part.formulas and any(other.holes for other in before + after):
             rest = model.replace(components=before + after) if model.k > 2 else (before + after)[0]
             found.append(Approach(rest, float(np.max(mixture.weights[index])), _VANISHES, {}))  # type: ignore[attr-defined]
         for own in approaches(part, mixture.components[index]) if not model.tied else ():  # type: ignore[attr-defined]

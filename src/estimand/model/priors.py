@@ -23,36 +23,36 @@ class Prior(NamedTuple):
         return self.dist.logpdf(value) - self.log_mass
 
     def quantile(self, q: Value) -> Value:
-        return self.dist._quantile_within(q, self.constraint.low, self.constraint.high)
+        return self.dist.quantile_within(q, self.constraint.low, self.constraint.high)
 
     @property
     def kinks(self) -> list[float]:
-        return [getattr(self.dist, name) for name, p in self.dist._declared.items() if p.irregular == "kink"]
+        return [getattr(self.dist, name) for name, p in self.dist.declared.items() if p.irregular == "kink"]
 
 
 @functools.lru_cache(maxsize=256)
 def _cut(dist: Distribution, allowed: Constraint, name: str) -> Prior:
-    if not isinstance(dist, Family) or dist.support.whole or dist._holes or dist._batch_shape:
+    if not isinstance(dist, Family) or dist.support.whole or dist.holes or dist.batch_shape:
         raise ValueError(
             f"the prior on {name} must be one continuous distribution with all its parameters, not {dist!r}"
         )
     with np.errstate(all="ignore"):
-        low, high = (-np.inf, np.inf) if dist.circular else map(float, dist._bounds())
+        low, high = (-np.inf, np.inf) if dist.circular else map(float, dist.support_ends())
         if (low, high) == (-np.inf, np.inf) and not allowed.bounded:
             return Prior(dist, allowed, 0.0)
         narrower = low > allowed.low or high < allowed.high
         low, high = max(low, allowed.low), min(high, allowed.high)
-        log_mass = float(dist._log_between(*np.array([low, high, high - low]))) if low < high else -np.inf
+        log_mass = float(dist.log_between(*np.array([low, high, high - low]))) if low < high else -np.inf
     if not log_mass > -np.inf:
         raise ValueError(f"the prior {dist!r} lies wholly outside the range of {name}, which must be {allowed}")
     return Prior(dist, Constraint(low, high, closed=True) if narrower else allowed, log_mass)
 
 
 def priors_of(model: Distribution) -> dict[str, Prior]:
-    if model._formulas:
+    if model.formulas:
         raise TypeError(f"{model!r} has a formula, so it is a model for es.regress")
-    constraints, title = model._spelling.constraints, type(model).__name__
-    priors = {name: _cut(dist, constraints[name], f"{title}'s {name}") for name, dist in model._priors.items()}
+    constraints, title = model.spelling.constraints, type(model).__name__
+    priors = {name: _cut(dist, constraints[name], f"{title}'s {name}") for name, dist in model.priors.items()}
     if getattr(model, "circular", False) and "mean" in priors and not priors["mean"].dist.circular:
-        priors["mean"] = priors["mean"]._replace(period=float(np.mean(model._given["period"])))
+        priors["mean"] = priors["mean"]._replace(period=float(np.mean(model.given["period"])))
     return priors

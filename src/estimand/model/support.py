@@ -21,7 +21,7 @@ _PREDICTIVE_CHARGE = 3.0
 
 
 def _has_own_ends(model: Family) -> bool:
-    return type(model)._bounds is not Family._bounds and not (model.circular or model._batch_shape)
+    return model.moves_support() and not (model.circular or model.batch_shape)
 
 
 def fixed_ends(model: Distribution) -> set[float]:
@@ -32,9 +32,9 @@ def fixed_ends(model: Distribution) -> set[float]:
         return set()
     ends = {model.support.low, model.support.high}
     if _has_own_ends(model):
-        ranges = model._spelling.constraints
-        fillings = ({name: ranges[name].from_real(u + u * i) for i, name in enumerate(model._holes)} for u in _ORDINARY)
-        first, second = (model._trusted(model._given | values, model._spelling)._bounds() for values in fillings)
+        ranges = model.spelling.constraints
+        fillings = ({name: ranges[name].from_real(u + u * i) for i, name in enumerate(model.holes)} for u in _ORDINARY)
+        first, second = (model.unchecked(model.given | values, model.spelling).support_ends() for values in fillings)
         ends |= {float(a) for a, b in zip(first, second, strict=True) if a == b}
     return set(filter(math.isfinite, ends))
 
@@ -44,7 +44,7 @@ def _sharpness(dist: Family, end: float, upper: bool) -> float:
 
     Where the share within d of the end is d^power, that error is of order n^(-1/power), for a power below 2.
     """
-    near, far = np.abs(dist._quantile(1 - _NEAR_END if upper else _NEAR_END) - end).tolist()
+    near, far = np.abs(dist.unchecked_quantile(1 - _NEAR_END if upper else _NEAR_END) - end).tolist()
     if not 0 < near < far:
         return 1.0
     power = math.log(_NEAR_END[1] / _NEAR_END[0]) / math.log(far / near)
@@ -52,15 +52,15 @@ def _sharpness(dist: Family, end: float, upper: bool) -> float:
 
 
 def _moves(dist: Family, holes: list[str], upper: bool) -> bool:
-    end = dist._bounds()[upper]
-    nudged = (dist._given | {name: dist._given[name] + _NUDGE * (abs(dist._given[name]) or 1.0)} for name in holes)
-    return any(abs(dist._trusted(values, dist._spelling)._bounds()[upper] - end) > 0 for values in nudged)
+    end = dist.support_ends()[upper]
+    nudged = (dist.given | {name: dist.given[name] + _NUDGE * (abs(dist.given[name]) or 1.0)} for name in holes)
+    return any(abs(dist.unchecked(values, dist.spelling).support_ends()[upper] - end) > 0 for values in nudged)
 
 
 def _edges_of(dist: Family, holes: Iterable[str]) -> float:
-    holes = [name for name in holes if name in dist._given]
-    declared = sum(name in dist._declared and dist._declared[name].irregular == "edge" for name in holes)
-    bounds = dist._bounds() if _has_own_ends(dist) else ()
+    holes = [name for name in holes if name in dist.given]
+    declared = sum(name in dist.declared and dist.declared[name].irregular == "edge" for name in holes)
+    bounds = dist.support_ends() if _has_own_ends(dist) else ()
     ends = [(float(end), bool(side)) for side, end in enumerate(bounds) if math.isfinite(end)]
     if dist.support.whole or declared >= min(len(ends), len(holes)):
         return declared
@@ -78,12 +78,12 @@ def estimated_edges(model: Distribution, dist: Distribution) -> float:
     if not isinstance(dist, Family) or isinstance(dist, Tabulated) or not may_have_edges(dist):
         return 0.0
     # At a limit of the model, `dist` is of another family, with parameters of its own.
-    return _edges_of(dist, model._holes if type(model) is type(dist) else dist._spelling.constraints)
+    return _edges_of(dist, model.holes if type(model) is type(dist) else dist.spelling.constraints)
 
 
 def may_have_edges(model: Family) -> bool:
     """Short of a limit, whether any fit of it could."""
-    return _has_own_ends(model) or any(declared.irregular == "edge" for declared in model._declared.values())
+    return _has_own_ends(model) or any(declared.irregular == "edge" for declared in model.declared.values())
 
 
 def edge_penalty(model: Distribution, dist: Distribution, n: float, criterion: str) -> float:

@@ -28,7 +28,7 @@ def is_column(dist: Any) -> bool:
     """Whether it is one distribution of one number, and can be evaluated."""
     from estimand.report.saved.distributions import lacks_code
 
-    return isinstance(dist, Family) and not lacks_code(dist) and not dist._batch_shape
+    return isinstance(dist, Family) and not lacks_code(dist) and not dist.batch_shape
 
 
 def sample_of(fit: Any) -> Any:
@@ -49,7 +49,7 @@ def ranked_alone(fit: Any, seed: int = 0) -> Ranking:
     """One fit as a ranking, for its verdict."""
     name = (
         type(fit.model).__name__
-        if getattr(fit.dist, "_batch_shape", ())
+        if getattr(fit.dist, "batch_shape", ())
         else format(fit.model, ".6g").removesuffix("()")
     )
     return Ranking([Entry(name, fit, fit.bic)], {}, "bic", None, seed)
@@ -59,7 +59,7 @@ def peaks(dist: Any) -> list[Any] | None:
     """Where a density on a circle has its local maxima, highest first. On a circle of 24 they are clock times."""
     if not (is_column(dist) and dist.circular):
         return None
-    period = float(dist._bounds()[1])
+    period = float(dist.support_ends()[1])
     heights = dist.pdf(grid := np.arange(_GRID_POINTS) * period / _GRID_POINTS)
     tops = np.flatnonzero((heights > np.roll(heights, 1)) & (heights >= np.roll(heights, -1)))
 
@@ -84,7 +84,7 @@ def peak_parts(dist: Any) -> list[Part]:
 
 def _is_quick(fit: Any) -> bool:
     """A profile takes thousands of quantiles, which is slow unless they have a formula."""
-    return all(is_column(dist) and type(dist)._quantile is not Family._quantile for dist in (fit.model, fit.dist))
+    return all(is_column(dist) and dist.states_quantile() for dist in (fit.model, fit.dist))
 
 
 def reach(fit: Any) -> Reach:

@@ -101,7 +101,7 @@ def _density(fit: Any) -> Findings:
 
 
 def _categorical(fit: Any) -> Findings:
-    if not fit.model._holes:
+    if not fit.model.holes:
         test = fit.gof()
         agrees = test.pvalue >= _SIGNIFICANCE
         headline = f"The given shares {'fit' if agrees else 'do not fit'} the data"

@@ -19,7 +19,7 @@ _MINUTES = 24 * 60
 
 
 def is_clock(dist: Any) -> bool:
-    return bool(getattr(dist, "circular", False) and dist._bounds()[1] == 24)
+    return bool(getattr(dist, "circular", False) and dist.support_ends()[1] == 24)
 
 
 def clock(hours: float) -> str:

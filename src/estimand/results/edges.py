@@ -36,7 +36,7 @@ def weight_at_edges(solution: Solution) -> float | None:
     """The mean weight of the rows nearest an edge. The gap to it follows how densely they lie, not what they weigh."""
     sample, means = solution.problem.sample, []
     extremes = sample.extent.least_upper, sample.extent.greatest_lower
-    for side, bound, extreme in zip((-1, 1), solution.dist._bounds(), extremes, strict=True):
+    for side, bound, extreme in zip((-1, 1), solution.dist.support_ends(), extremes, strict=True):
         if np.all(np.abs(bound - extreme) <= (sample.resolution or 0.0)):
             nearest = partial(_outermost, side)
             means.append(sample.fold(nearest, nearest).frequencies.mean())
@@ -53,7 +53,7 @@ class Corners:
         # An edge that lies short of the exact values is an ordinary maximum, but the likelihood drops off a cliff
         # where it meets one. Newton's method cannot follow that, so it is moved with the others.
         has_cliffs = problem.irregular and any(term.kind is Kind.EXACT for term in problem.evidence.terms)
-        self.moved = {name: solution.dist._given[name] for name in problem.irregular if has_cliffs} | dict(
+        self.moved = {name: solution.dist.given[name] for name in problem.irregular if has_cliffs} | dict(
             solution.pinned
         )
         self._problem = solution.trusted.likelihood.problem
@@ -79,7 +79,7 @@ class Corners:
         def excess(value: float) -> float:
             return max(self._height({**pinned, name: np.float64(value)}) - floor, -1e3)
 
-        index = problem.model._holes.index(name)
+        index = problem.model.holes.index(name)
         step = np.sqrt(self._solution.cov[index, index]) or 1 / problem.n
         inside, first_step = start + side * max(1e-9 * step, abs(np.spacing(start))), step
         if start == bound or excess(inside) < 0:
@@ -96,7 +96,7 @@ class Corners:
     def unsettled(self) -> list[str]:
         """Edges that the data bounds on one side only, as when truncation hides the edge."""
         pinned, floor = self._solution.pinned, self._top - 0.5
-        errors = dict(zip(self._problem.model._holes, np.sqrt(np.diag(self._solution.cov)), strict=True))
+        errors = dict(zip(self._problem.model.holes, np.sqrt(np.diag(self._solution.cov)), strict=True))
         reach = {
             n: max(abs(self._crossing(pinned, n, floor, side) - pinned[n]) for side in (-1, 1)) for n in self.edges
         }
@@ -123,7 +123,7 @@ class Corners:
         changes = changes[np.abs(changes) > 0]
         if not changes.size:
             return chi_square_fall(level)
-        one_edge = edge_fall(level, self._problem.n, len(self._problem.model._holes))
+        one_edge = edge_fall(level, self._problem.n, len(self._problem.model.holes))
         if changes.size == 1 and not stderr > 1e-6 * abs(changes[0]):
             return one_edge
         rng = own_rng()

@@ -88,7 +88,7 @@ class _Placing:
 
 
 def _placing(sample: Sample, dist: Family) -> _Placing | None:
-    period = float(dist._bounds()[1]) if dist.circular else None
+    period = float(dist.support_ends()[1]) if dist.circular else None
     if (cells := cells_of(sample, period)) is None:
         return None
     # Data with no negative value is taken to be of a quantity that has none.

@@ -25,7 +25,7 @@ def closed(dist: Family, low: Value, high: Value) -> tuple[Value, Value]:
     """On a circle, an open end is at zero or the period."""
     if not dist.circular:
         return np.asarray(low, float), np.asarray(high, float)
-    return np.where(np.isinf(low), 0.0, low), np.where(np.isinf(high), dist._bounds()[1], high)
+    return np.where(np.isinf(low), 0.0, low), np.where(np.isinf(high), dist.support_ends()[1], high)
 
 
 def own_turn(dist: Family, rows: Rows, lattice: Lattice | None) -> tuple[Value, Value] | None:
@@ -33,24 +33,24 @@ def own_turn(dist: Family, rows: Rows, lattice: Lattice | None) -> tuple[Value, 
     if not (dist.circular and rows.upper is not None and np.isfinite(rows.high - rows.x).all()):
         return None
     start = rows.x.min() - (lattice.step / 2 if lattice else 0.0)
-    return start, start + dist._bounds()[1]
+    return start, start + dist.support_ends()[1]
 
 
 def log_tails_within(dist: Family, x: Array, window: tuple[Value, Value] | None) -> _Tails:
     if window is None:
-        return dist._log_tails(x)
+        return dist.log_tails(x)
     low, high = closed(dist, *window)
     x = np.clip(x, low, high)
-    total = dist._log_between(low, high, high - low)
-    below, above = dist._log_between(low, x, x - low), dist._log_between(x, high, high - x)
+    total = dist.log_between(low, high, high - low)
+    below, above = dist.log_between(low, x, x - low), dist.log_between(x, high, high - x)
     return np.where(x > low, below - total, -np.inf), np.where(x < high, above - total, -np.inf)
 
 
 def _circular_tails(dist: Family, low: Array, high: Array, cut: Value) -> tuple[_Tails, _Tails]:
-    period = dist._bounds()[1]
+    period = dist.support_ends()[1]
     start = (low - cut + 1e-12 * period) % period
     ends = (start,) if high is low else (start, np.minimum(start + (high - low), period))
-    logs = [dist._log_between(cut + 0 * end, cut + end, end) for end in ends]
+    logs = [dist.log_between(cut + 0 * end, cut + end, end) for end in ends]
     return (logs[0], log1mexp(logs[0])), (logs[-1], log1mexp(logs[-1]))
 
 

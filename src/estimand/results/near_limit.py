@@ -22,7 +22,7 @@ def is_smooth_limit(solution: Solution) -> bool:
     approach = solution.approach
     if approach is None or solution.pinned or approach.value < solution.peak.value - 0.1:
         return False
-    return any(isinstance(c, TowardsLimit) for c in approach.likelihood.chart.constraints.values())
+    return any(isinstance(c, TowardsLimit) for c in approach.likelihood.chart.holes.values())
 
 
 def slices(solution: Solution, fall: float) -> Iterator[Peak]:
@@ -33,11 +33,11 @@ def slices(solution: Solution, fall: float) -> Iterator[Peak]:
     problem, member = approach.likelihood.problem, approach.likelihood.dist(approach.top.point)
 
     def distance(name: str, value: float) -> float:
-        return limit.distance(problem.model._completed(member._given | {name: value}))
+        return limit.distance(problem.model.filled(member.given | {name: value}))
 
-    moves = [(name, factor) for name in problem.model._holes for factor in (_FACTOR, 1 / _FACTOR)]
-    name, factor = max(moves, key=lambda move: distance(move[0], member._given[move[0]] * move[1]))
-    value, floor, found = member._given[name], solution.peak.value - fall, []
+    moves = [(name, factor) for name in problem.model.holes for factor in (_FACTOR, 1 / _FACTOR)]
+    name, factor = max(moves, key=lambda move: distance(move[0], member.given[move[0]] * move[1]))
+    value, floor, found = member.given[name], solution.peak.value - fall, []
     while distance(name, value) > _NEAREST:
         value /= factor
     while distance(name, value := value * factor) < _FURTHEST:

@@ -57,9 +57,9 @@ def _is_interior(restricted: "FamilyFit", full: "FamilyFit") -> bool:
     if restricted.at_limit or full.at_limit or full._solution.problem.irregular or restricted._solution.pinned:
         return False
     if type(small) is not type(large):
-        return type(small) in large.special_cases and not large._held.keys() - large._setting_names
-    ranges = small._spelling.constraints
-    return all(np.all((ranges[n].low < v) & (v < ranges[n].high)) for n, v in small._held.items() if n in ranges)
+        return type(small) in large.special_cases and not large.held.keys() - large.setting_names
+    ranges = small.spelling.constraints
+    return all(np.all((ranges[n].low < v) & (v < ranges[n].high)) for n, v in small.held.items() if n in ranges)
 
 
 def _check_comparable(restricted: "FamilyFit", full: "FamilyFit") -> None:
@@ -81,8 +81,8 @@ def _check_comparable(restricted: "FamilyFit", full: "FamilyFit") -> None:
     small: Family = restricted._solution.problem.model
     large: Family = full._solution.problem.model
     if type(small) is type(large) and not full.at_limit:
-        for name, value in large._held.items():
-            if name in small._given and (name in small._holes or not np.array_equal(value, small._given[name])):
+        for name, value in large.held.items():
+            if name in small.given and (name in small.holes or not np.array_equal(value, small.given[name])):
                 raise ValueError(
                     f"the fits are not nested: the second holds {name}, and the first does not hold it there"
                 )

@@ -171,7 +171,7 @@ class Ranking(Result):
         guess = np.asarray(function(best.dist), float)
         if (rows := self._from_rows(function, level, replicates, seed)) is not None:
             return _rows_estimate(rows, guess, level, why)
-        if isinstance(best, TableFit) or (isinstance(best, FamilyFit) and best.dist._batch_shape):
+        if isinstance(best, TableFit) or (isinstance(best, FamilyFit) and best.dist.batch_shape):
             # These rows have no one cdf to ask, but drawing them again shows the error without assuming the model.
             found = best.estimate(function, level, "resample", replicates=replicates or _TABLE_REPLICATES, seed=seed)
             return replace(found, notes=(f"{why}, so this describes the nearest {self.names[0]}.", *found.notes))

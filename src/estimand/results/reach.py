@@ -44,7 +44,7 @@ def reach_of(sample: Sample, dist: Family) -> Reach:
     rows, extent = sample.pilot, sample.extent
     low, high = (-np.inf, np.inf) if rows.window is None else (np.min(rows.window[0]), np.max(rows.window[1]))
     # A side is hidden if censored rows are the outermost on it.
-    above, below = rows.high == np.inf, (rows.x <= dist._bounds()[0]) & (rows.x < rows.high)
+    above, below = rows.high == np.inf, (rows.x <= dist.support_ends()[0]) & (rows.x < rows.high)
     if above.any() and rows.x[above].max() == rows.x.max():
         high = max(extent.greatest_lower, rows.high[~above].max(initial=-np.inf))
     if below.any() and rows.high[below].min() == rows.high.min():

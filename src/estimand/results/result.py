@@ -335,7 +335,7 @@ class Fit(Scored, Generic[Fitted_co]):
 
     @property
     def _estimated(self) -> Sequence[str]:
-        return self.model._holes
+        return self.model.holes
 
     @cached_property
     def stderr(self) -> dict[str, Any]:

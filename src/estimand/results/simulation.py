@@ -28,7 +28,7 @@ def common_classes(dist: Family, rows: Rows, lattice: Lattice | None) -> Rows | 
     cells, step = np.unique(np.c_[rows.x, rows.high], axis=0), lattice.step if lattice else 0.0
     if np.any(cells[1:, 0] < cells[:-1, 1] + step / 2):
         return None
-    ends = [cells[0, 0] + dist._bounds()[1]] if own_turn(dist, rows, lattice) else [-np.inf, np.inf]
+    ends = [cells[0, 0] + dist.support_ends()[1]] if own_turn(dist, rows, lattice) else [-np.inf, np.inf]
     starts = np.unique(np.r_[cells[:, 0], cells[:, 1] + step, ends])
     return Rows(starts[:-1], starts[1:] - step)
 
@@ -36,22 +36,22 @@ def common_classes(dist: Family, rows: Rows, lattice: Lattice | None) -> Rows | 
 def quantiles_within(dist: Family, q: Array, window: tuple[Value, Value] | None) -> Array:
     low, high = closed(dist, *(window or (-np.inf, np.inf)))
     if not dist.circular:
-        return dist._quantile_within(q, low, high)
+        return dist.quantile_within(q, low, high)
     # An arc may pass through zero, and is then taken in two parts.
-    period = dist._bounds()[1]
+    period = dist.support_ends()[1]
     turns = np.floor(low / period) * period
     low, high = low - turns, np.minimum(high, low + period) - turns
     stop = np.minimum(high, period)
-    share = np.exp(dist._log_between(low, stop, stop - low) - dist._log_between(low, high, high - low))
+    share = np.exp(dist.log_between(low, stop, stop - low) - dist.log_between(low, high, high - low))
     before = q <= share
     within = np.where(before, q / share, (q - share) / (1 - share))
-    x = dist._quantile_within(within, np.where(before, low, 0.0), np.where(before, stop, high - period))
+    x = dist.quantile_within(within, np.where(before, low, 0.0), np.where(before, stop, high - period))
     return x + turns + period * ~before
 
 
 def _inside(dist: Family) -> tuple[Value, Value]:
     """The outermost values that a fit accepts. A draw can be nearer to an end of the support than any float is."""
-    low, high = (dist.support.low, dist.support.high) if dist.circular or dist._batch_shape else dist._bounds()
+    low, high = (dist.support.low, dist.support.high) if dist.circular or dist.batch_shape else dist.support_ends()
     return np.maximum(np.nextafter(low, np.inf), low + _NEAREST), np.minimum(
         np.nextafter(high, -np.inf), high - _NEAREST
     )
@@ -189,7 +189,7 @@ class Design:
         dist, lattice, window, shape = self._dist, self._lattice, self._rows.window, (count, self.size)
         shares, weights = self._sampling.draw(rng, shape) if self._sampling else (None, None)
         if window is None and shares is None:
-            x = np.asarray(dist._sample(rng, shape), float)
+            x = np.asarray(dist.unchecked_sample(rng, shape), float)
             if turn := own_turn(dist, self._rows, lattice):
                 x = turn[0] + (x - turn[0]) % (turn[1] - turn[0])
         else:

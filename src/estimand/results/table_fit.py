@@ -43,12 +43,12 @@ def count_params(model: Any, width: int) -> int:
 
     def size(part: Any, name: str) -> int:
         if name in ("cov", "precision", "shape") and isinstance(part, Multivariate):
-            return {"diagonal": width, "spherical": 1}.get(part._given.get("covariance", ""), width * (width + 1) // 2)
+            return {"diagonal": width, "spherical": 1}.get(part.given.get("covariance", ""), width * (width + 1) // 2)
         return 1 if name == "df" else width - (name == "probs")
 
     if not hasattr(model, "components"):
-        return sum(size(model, name) for name in model._holes)
-    shared = sum(size(model.components[0], name) for name in model.tied) - ("weights" in model._holes)
+        return sum(size(model, name) for name in model.holes)
+    shared = sum(size(model.components[0], name) for name in model.tied) - ("weights" in model.holes)
     return sum(count_params(part, width) for part in model.components) - (model.k - 1) * shared
 
 
@@ -86,7 +86,7 @@ def redrawn(rows: Matrix, dist: Any, rng: np.random.Generator) -> Matrix:
     """Rows that keep their weights: drawn with replacement, or with their values drawn from `dist`."""
     if dist is None:
         return rows.take(np.sort(rng.integers(len(rows), size=len(rows))))
-    return Matrix(dist._draws_like(rows.values, rng), rows.weights, rows.names)
+    return Matrix(dist.draws_like(rows.values, rng), rows.weights, rows.names)
 
 
 def rows_left_out(matrix: Matrix, lacking: Callable[..., Any]) -> int:
@@ -112,12 +112,12 @@ class TableFit(Intervals):
         self.notes, self._checked = [], matrix.size <= _COPY_LIMIT or matrix.streamed
         self._glimpse = None if self._checked else _glimpse(matrix).copy()
         self.n_missing = 0 if not matrix.is_weighted and n == len(matrix) else rows_left_out(matrix, self._lacking)
-        if model._priors:
+        if model.priors:
             self.estimator = Estimator.POSTERIOR_MODE
 
     @property
     def _estimated(self) -> tuple[str, ...]:
-        return self._fitted_model._holes
+        return self._fitted_model.holes
 
     def gof(self, statistic: str | None = None, *, replicates: int = 999, seed: Seed = 0) -> "GoodnessOfFit":
         """Test whether the rows could have come from this model. A small p-value says that they could not.
@@ -180,7 +180,7 @@ class TableFit(Intervals):
             raise ValueError(f'the weights stand for {count(self.n)} rows, too many to simulate; use "resample"')
         else:
             repeats = np.diff(np.rint(np.cumsum(weights)), prepend=0).astype(int)
-            matrix = Matrix(self.dist._draws_like(np.repeat(matrix.values, repeats, axis=0), rng), None, matrix.names)
+            matrix = Matrix(self.dist.draws_like(np.repeat(matrix.values, repeats, axis=0), rng), None, matrix.names)
         fit = self._again(matrix)
         return self._short_of_limit(fit.dist) if fit.at_limit else fit.dist
 
@@ -189,7 +189,7 @@ class TableFit(Intervals):
         raise NotImplementedError
 
     def _parameter(self, dist: Any, name: str) -> Any:
-        value = dist._given[name]
+        value = dist.given[name]
         return value + np.inf if name in ("df", "alpha") and value.sum() > ENDLESS / 2 else value
 
     def _labels(self) -> list[str]:

@@ -84,7 +84,7 @@ class _Views:
     def __init__(self, dist: Any, rows: Matrix, rng: np.random.Generator) -> None:
         self._as_shares, self._seed = measure_of(dist) == SPLIT_COUNTS, rng.integers(1 << 62)
         self._design = np.tile(rows.values, (int(np.clip(_DRAWS // len(rows), 1, _MOST_COPIES)), 1))
-        columns = self._columns(dist._draws_like(self._design, rng))
+        columns = self._columns(dist.draws_like(self._design, rng))
         low, self._centre, high = np.nan_to_num(np.nanquantile(columns, [0.02, 0.5, 0.98], axis=1, keepdims=True))
         self._scale = np.where(high > low, high - low, 1.0)
         variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(np.clip(self._standard(columns), -1.0, 1.0))))
@@ -115,7 +115,7 @@ class _Views:
     def misfit(self, dist: Any, rows: Array) -> tuple[Array, float]:
         """Anderson and Darling's statistic in each view, then that of skewness; and the largest gap between cdfs."""
         # The same random numbers serve every fit, so their error is alike in the data and in its simulations.
-        theirs, their_skew = self._summary(dist, dist._draws_like(self._design, own_rng(self._seed)))
+        theirs, their_skew = self._summary(dist, dist.draws_like(self._design, own_rng(self._seed)))
         own, own_skew = self._summary(dist, rows)
         cuts = theirs[:, ((np.arange(_CUTS) + 0.5) * (theirs.shape[1] / _CUTS)).astype(int)]
         fitted, found = (
@@ -163,10 +163,9 @@ def _check_comparable(restricted: Any, full: TableFit) -> None:
     if any(fit.estimator is not Estimator.MAXIMUM_LIKELIHOOD for fit in (restricted, full)):
         raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
     small, large = restricted.model, full.model
-    for name in large._spelling.constraints if type(small) is type(large) else ():
-        if name not in large._holes and (
-            name in small._holes
-            or not np.allclose(getattr(restricted.dist, name), large._given[name], rtol=1e-9, atol=0)
+    for name in large.spelling.constraints if type(small) is type(large) else ():
+        if name not in large.holes and (
+            name in small.holes or not np.allclose(getattr(restricted.dist, name), large.given[name], rtol=1e-9, atol=0)
         ):
             raise ValueError(f"the fits are not nested: the second holds {name}, and the first does not hold it there")
 

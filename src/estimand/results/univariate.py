@@ -50,7 +50,7 @@ class FamilyFit(Intervals):
             self.limit_note = LimitNote(type(model).__name__, type(self.dist).__name__, solution.limit.why)
         if solution.problem.priors:
             self.estimator = Estimator.POSTERIOR_MODE
-        self.n_params = len((model if self.at_limit else solution.problem.model)._holes)
+        self.n_params = len((model if self.at_limit else solution.problem.model).holes)
         if self._sample.borrowed:
             _ = solution.peak  # the caller's array may change
 
@@ -106,7 +106,7 @@ class FamilyFit(Intervals):
 
     @property
     def _estimated(self) -> Sequence[str]:
-        return self._solution.problem.model._holes
+        return self._solution.problem.model.holes
 
     @cached_property
     def notes(self) -> list[str]:  # type: ignore[override]
@@ -171,7 +171,7 @@ class FamilyFit(Intervals):
         return Corners(self._solution, self._surface_of)
 
     def _parameter(self, dist: Any, name: str) -> Any:
-        value = dist._given[name]
+        value = dist.given[name]
         if dist.circular and name == "mean":
             return nearest_turn(value, self.dist.mean, dist.period)
         return value
@@ -190,7 +190,7 @@ class FamilyFit(Intervals):
         if not self._solution.pinned:
             return surface.far_dists()
         free = Likelihood(self._solution.problem)
-        point = np.nan_to_num(free.chart.coordinates(self._solution.dist), posinf=0.0, neginf=0.0)
+        point = np.nan_to_num(free.point_of(self._solution.dist), posinf=0.0, neginf=0.0)
         moved = far_points(point, np.isfinite(free.chart.reach), np.sqrt(np.diag(self._solution.cov)))
         return (self._shown(free.dist(far)) for far in moved)
 
@@ -218,9 +218,9 @@ class FamilyFit(Intervals):
         found = [refit(rows) for rows in stacks(source, count, rng, "bootstrap", summarised=bool(problem.summaries))]
         ok = np.concatenate([part.ok for part in found])
         values = {
-            name: np.concatenate([part.dist._given[name][:, 0] for part in found])[ok] for name in problem.model._holes
+            name: np.concatenate([part.dist.given[name][:, 0] for part in found])[ok] for name in problem.model.holes
         }
-        members = (problem.model._completed({name: v[i] for name, v in values.items()}) for i in range(ok.sum()))
+        members = (problem.model.filled({name: v[i] for name, v in values.items()}) for i in range(ok.sum()))
         stacked = self._shown(run_to_limits(problem.model, values, solution.dist))
         params = {name: self._parameter(stacked, name) for name in self._estimated}
         scores = np.concatenate([part.scores for part in found])[ok]
@@ -232,7 +232,7 @@ class FamilyFit(Intervals):
 
 def by_row(model: Family) -> dict[str, Any]:
     """The parameters that are given as one value for each row."""
-    return {name: value for name, value in model._given.items() if type(value) is np.ndarray or is_lazy(value)}
+    return {name: value for name, value in model.given.items() if type(value) is np.ndarray or is_lazy(value)}
 
 
 def fit_family(

@@ -74,7 +74,7 @@ def _tail(solution: Solution, misfit: Misfit, upper: bool) -> Tail:
     share, window = np.array(1 - shares[depth] if upper else shares[depth]), rows.window
     beyond = np.nan
     if not (rows.has_row_windows or rows.held):
-        beyond = float(solution.dist._quantile_within(share, *window) if window else solution.dist.quantile(share))
+        beyond = float(solution.dist.quantile_within(share, *window) if window else solution.dist.quantile(share))
     seen, expected, extent = float(observed[depth]), float(n * shares[depth]), solution.problem.sample.extent
     extreme, grid = extent.greatest_lower if upper else extent.least_upper, solution.problem.lattice
     if grid and not (window or solution.dist.support.whole) and abs(beyond - extreme) < grid.step / 2:
@@ -151,7 +151,7 @@ def _kernel_density(fit: FamilyFit | TableFit, resolution: float | None) -> str 
     sample = fit._sample
     if not sample.plain or sample.source.window is not None or resolution is not None:
         return None
-    return f"es.KDE(period={float(fit.dist._bounds()[1]):.6g})" if fit.dist.circular else "es.KDE()"
+    return f"es.KDE(period={float(fit.dist.support_ends()[1]):.6g})" if fit.dist.circular else "es.KDE()"
 
 
 def _test(ranking: Ranking, index: int) -> GoodnessOfFit:

@@ -136,7 +136,7 @@ class DensityClassifier(Classifier):
         if not all(isinstance(dist, MultivariateNormal) and np.array_equal(dist.cov, first.cov) for dist in dists):
             return None
         offsets = np.array([dist.mean - first.mean for dist in dists])
-        slopes = offsets @ first._factor.whitener.T @ first._factor.whitener
+        slopes = offsets @ first.cholesky.whitener.T @ first.cholesky.whitener
         return first.mean, slopes, -np.vecdot(slopes, offsets)[:, None] / 2
 
     def _log_densities(self, rows: Array) -> Array:
@@ -147,7 +147,7 @@ class DensityClassifier(Classifier):
 
         def of(dist: Any) -> Array:
             if isinstance(dist, Multivariate) and self._in_blocks:
-                return dist._logpdf(rows.T)
+                return dist.unchecked_logpdf(rows.T)
             return np.reshape(dist.logpdf(rows[:, 0] if self._width == 1 else rows), len(rows))
 
         return np.array([of(found.dist) for found in self.fits.values()])
@@ -178,7 +178,7 @@ class NeighbourClassifier(Classifier):
 
         logs, known = np.full((len(self.classes), len(rows)), np.nan), ~np.isnan(rows).any(axis=1)
         if known.any():
-            logs[:, known] = np.log(self._pooled._by_neighbours(rows[known], self.k, summarise) / self._sizes).T
+            logs[:, known] = np.log(self._pooled.by_neighbours(rows[known], self.k, summarise) / self._sizes).T
         return logs
 
     def _best_k(self) -> int:
@@ -200,7 +200,7 @@ class NeighbourClassifier(Classifier):
                 scores.append(np.square(np.nan_to_num(odds / odds.sum(axis=1, keepdims=True)) - truth).sum(axis=1))
             return np.transpose(scores)
 
-        scores = pooled._by_neighbours(pooled.points[points], most + 1, summarise)
+        scores = pooled.by_neighbours(pooled.points[points], most + 1, summarise)
         return int(choices[np.argmin((own * lift[labels]) @ scores)])
 
     def _parts(self) -> list[Part]:

@@ -94,16 +94,16 @@ class Study(Result):
 
 def _questions(truth: Family, quantities: Mapping[str, Question] | None) -> dict[str, Question]:
     def parameter(name: str) -> Question:
-        spelling = truth._spelling_with({name})
+        spelling = truth.spelling_with({name})
         if truth.circular and name == "mean":
             return lambda dist: nearest_turn(dist.mean, truth.mean, dist.period)
-        return lambda dist: dist._spelled(spelling)[name] if type(dist) is type(truth) else np.nan
+        return lambda dist: dist.spelled(spelling)[name] if type(dist) is type(truth) else np.nan
 
     if quantities is not None:
         return dict(quantities)
     if isinstance(truth, Mixture):
         return {"mean": lambda dist: dist.mean, "variance": lambda dist: dist.variance}
-    names = [*truth._spelling.constraints]
+    names = [*truth.spelling.constraints]
     if "sd" in names and any("variance" in spelling.constraints for spelling in truth.spellings):
         names.append("variance")
     return {name: parameter(name) for name in names}
@@ -174,11 +174,17 @@ class _Estimator:
     def _stacked(self, x: Array) -> _Outcomes:
         model, n = self._model, np.float64(x.shape[1])
         found = self._refit(model, x)
-        exact = model._unbiased(found.dist, n) if self._method == "unbiased" else {} if self._method == "mle" else None
+        exact = (
+            model.unbiased_values(found.dist, n)
+            if self._method == "unbiased"
+            else {}
+            if self._method == "mle"
+            else None
+        )
         if exact is None:
             estimates = self._one_by_one(x, lambda row: fit(model, row, method=self._method), False)
         else:
-            dist = run_to_limits(model, {name: found.dist._given[name] for name in model._holes} | exact, self._truth)
+            dist = run_to_limits(model, {name: found.dist.given[name] for name in model.holes} | exact, self._truth)
             estimates = {name: (np.ravel(question(dist)),) * 2 for name, question in self._questions.items()}
         return {
             name: (values, self._covered(name, x, found))
@@ -189,31 +195,31 @@ class _Estimator:
     def _covered(self, name: str, x: Array, found: Any) -> Array:
         """A profile interval covers the truth if holding the parameter there costs less than the cut-off."""
         model, n = self._model, x.shape[1]
-        given = {key: value for key, value in model._given.items() if value is not None}
+        given = {key: value for key, value in model.given.items() if value is not None}
         # The quantity may belong to another spelling, in which a prior on its counterpart has no place.
         if not any(
-            given.keys() - model._setting_names | {name} <= s.constraints.keys()
-            for s in (model._standard, *model.spellings)
+            given.keys() - model.setting_names | {name} <= s.constraints.keys()
+            for s in (model.standard_spelling, *model.spellings)
         ):
             return np.full(len(x), np.nan)
         held = self._refit(type(model)(**given | {name: self._targets[name]}), x)
         prior = Problem(model, Sample(Rows(x[0]))).priors.get(name)
         fall = found.values - held.values - (prior.logpdf(self._targets[name]) if prior else 0.0)
-        is_edge = name in model._declared and model._declared[name].irregular == "edge"
-        cutoff = edge_fall(self._level, n, len(model._holes)) if is_edge else chi_square_fall(self._level)
+        is_edge = name in model.declared and model.declared[name].irregular == "edge"
+        cutoff = edge_fall(self._level, n, len(model.holes)) if is_edge else chi_square_fall(self._level)
         return np.where(np.isnan(fall), np.nan, fall <= cutoff)
 
 
 def blank(truth: Family) -> Family:
     if isinstance(truth, Mixture):
         return Mixture([blank(part) if part.variance else part for part in truth.components])
-    return truth.replace(**dict.fromkeys(truth._spelling.constraints))
+    return truth.replace(**dict.fromkeys(truth.spelling.constraints))
 
 
 def _information_bounds(truth: Family, questions: dict[str, Question]) -> dict[str, float]:
     """Each quantity's Cramer-Rao bound for one observation. There is none where the support moves."""
     parts = truth.components if isinstance(truth, Mixture) else [truth]
-    if any(p.irregular == "edge" for part in parts for p in part._declared.values()):
+    if any(p.irregular == "edge" for part in parts for p in part.declared.values()):
         return dict.fromkeys(questions, np.nan)
     x, logs = numerical.table(truth).points()
     # A fit to the distribution's own quadrature points has the expected information as its observed one.
@@ -267,7 +273,7 @@ def study(
         level: Of the intervals whose coverage is measured.
         seed: For the samples.
     """
-    if not isinstance(truth, Family) or isinstance(truth, Tabulated) or truth._holes or truth._batch_shape:
+    if not isinstance(truth, Family) or isinstance(truth, Tabulated) or truth.holes or truth.batch_shape:
         raise ValueError(f"truth must be one univariate distribution with all its parameters, not {truth!r}")
     wanted = list(n) if isinstance(n, Iterable) else [n]
     if not wanted or not all(size >= 1 and size % 1 == 0 for size in wanted):
@@ -276,7 +282,7 @@ def study(
     check_replicates(replicates)
     check_level(level)
     if estimators is None:
-        estimators = ["mle", "unbiased"] if blank(truth)._unbiased(truth, np.float64(10)) else ["mle"]
+        estimators = ["mle", "unbiased"] if blank(truth).unbiased_values(truth, np.float64(10)) else ["mle"]
     if not isinstance(estimators, Mapping):
         listed = estimators if isinstance(estimators, list | tuple) else [estimators]
         estimators = {getattr(choice, "__name__", str(choice)): choice for choice in listed}

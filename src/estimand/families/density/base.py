@@ -39,44 +39,44 @@ class Tabulated(Distribution):
     _readers: ClassVar[dict[str, Callable[[Any], Any]]] = {"bounds": as_bounds, "period": as_period}
     # The values that are too long to print.
     _tables: ClassVar[tuple[str, ...]] = ("points", "weights")
-    _refusals: ClassVar = {
+    refused_options: ClassVar = {
         "truncated": "without a family, nothing is known of the density outside the window; bounds=(low, high) in"
         " es.KDE or es.Histogram estimates it inside",
         "resolution": "rounding only sets a floor on the smoothing, and the default rules find it from the ties",
     }
 
-    def _fill(self, spelling: Spelling, values: dict[str, Any], holes: tuple[str, ...]) -> None:
+    def set_values(self, spelling: Spelling, values: dict[str, Any], holes: tuple[str, ...]) -> None:
         if any(isinstance(value, Distribution) for value in values.values()):
             raise TypeError(f"{type(self).__name__} has no parameters, so it takes no prior")
         values = values | {name: read(values[name]) for name, read in self._readers.items() if name in values}
         for value in values.values():
             if type(value) is np.ndarray:
                 frozen(value)
-        super()._fill(spelling, values, holes)
+        super().set_values(spelling, values, holes)
 
     def _fitted(self, kind: Any, **values: Any) -> Any:
         """A distribution of some `kind` with this model's settings, which takes over the arrays in `values`."""
-        names = (*kind._standard.constraints, *kind._setting_names)
-        return kind._trusted({name: values.get(name, self._given.get(name)) for name in names})
+        names = (*kind.standard_spelling.constraints, *kind.setting_names)
+        return kind.unchecked({name: values.get(name, self.given.get(name)) for name in names})
 
     def _resampled(self, rng: np.random.Generator, draws: int) -> Self:
         """With the same smoothing and total weight, on so many of its points drawn with replacement."""
-        points, weights = self._given["points"], self._given["weights"]
+        points, weights = self.given["points"], self.given["weights"]
         weights = redrawn(np.ones(len(points)) if weights is None else weights, rng, draws)
         return self._fitted(type(self), points=points[weights > 0], weights=weights[weights > 0])
 
     def _log_density(self, columns: Array) -> Array:
         raise NotImplementedError
 
-    def _axes_for(self, dim: int) -> list[Axis]:
-        return axes_of(self._given["bounds"], self._given["period"], dim)
+    def axes_for(self, dim: int) -> list[Axis]:
+        return axes_of(self.given["bounds"], self.given["period"], dim)
 
-    def _require_complete(self) -> None:
-        if self._holes:
+    def require_complete(self) -> None:
+        if self.holes:
             raise ValueError(f"{self!r} has no data yet; use es.fit({self!r}, data).dist")
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and all(_same(v, other._given[name]) for name, v in self._given.items())
+        return type(other) is type(self) and all(_same(v, other.given[name]) for name, v in self.given.items())
 
     __hash__ = Distribution.__hash__
 
@@ -86,7 +86,7 @@ class Tabulated(Distribution):
                 return f"<{' x '.join(map(str, value.shape if isinstance(value, np.ndarray) else [len(value)]))}>"
             return format(value, digits) if isinstance(value, float) else repr(np.asarray(value, object).tolist())
 
-        given = ((name, v) for name, v in self._given.items() if not _same(v, self._declared[name].default))
+        given = ((name, v) for name, v in self.given.items() if not _same(v, self.declared[name].default))
         return f"{type(self).__name__}({', '.join(f'{name}={shown(name, value)}' for name, value in given)})"
 
 
@@ -99,18 +99,18 @@ def _same(first: Any, second: Any) -> bool:
 class OneColumn(Tabulated, Family):
     """Subclasses state their formulas for flat arrays, whose values may lie outside the support."""
 
-    _batch_shape = ()
+    batch_shape = ()
 
     @cached_property
     def _axis(self) -> Axis:
-        return self._axes_for(1)[0]
+        return self.axes_for(1)[0]
 
     @property
     def circular(self) -> bool:  # type: ignore[override]
         return self._axis.periodic
 
     def _check(self) -> None:
-        if not self._holes:
+        if not self.holes:
             _ = self._axis
 
     def _flat_tails(self, x: Array) -> tuple[Array, Array]:
@@ -119,16 +119,16 @@ class OneColumn(Tabulated, Family):
     def _logpdf(self, x: Value) -> Value:
         return self._log_density(np.reshape(x, (1, -1))).reshape(np.shape(x))
 
-    _checked_logpdf = _logpdf
+    logpdf_anywhere = _logpdf
 
     def _tails(self, x: Value) -> tuple[Value, Value]:
         flat = np.ravel(x)
         below, above = self._flat_tails(np.where(np.isnan(flat), np.inf, flat))
         return below.reshape(np.shape(x)), above.reshape(np.shape(x))
 
-    def _log_between(self, low: Value, high: Value, width: Value) -> Value:
+    def log_between(self, low: Value, high: Value, width: Value) -> Value:
         low, high, width = np.broadcast_arrays(low, high, width)
-        (cdf_low, sf_low), (cdf_high, sf_high) = self._log_tails(low), self._log_tails(high)
+        (cdf_low, sf_low), (cdf_high, sf_high) = self.log_tails(low), self.log_tails(high)
         larger, smaller = np.where(cdf_low > -LOG_2, [sf_low, sf_high], [cdf_high, cdf_low])
         change = np.minimum(smaller - larger, 0.0)
         logs = np.where(larger == -np.inf, -np.inf, larger + log1mexp(change))
@@ -231,7 +231,7 @@ class ManyColumns(Tabulated, Multivariate):
         return self._marginal(kept)
 
     def _domain_at(self, kept: list[int]) -> dict[str, Any]:
-        axes = [self._axes_for(self.dim)[column] for column in kept]
+        axes = [self.axes_for(self.dim)[column] for column in kept]
         bounds = [None if axis.periodic or axis.is_free else axis[:2] for axis in axes]
         periods = [axis.high if axis.periodic else None for axis in axes]
         if len(kept) == 1:

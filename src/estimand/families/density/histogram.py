@@ -97,7 +97,7 @@ class _Binned(Tabulated):
     _edges: list[Array]
 
     def _check(self) -> None:
-        if self._holes:
+        if self.holes:
             return
         shape = tuple(len(edges) - 1 if isinstance(edges, np.ndarray) else None for edges in self._edges)
         if shape != np.shape(self.counts) or not self.counts.any():
@@ -105,14 +105,14 @@ class _Binned(Tabulated):
 
     @property
     def _tables(self) -> tuple[str, ...]:  # type: ignore[override]
-        return () if self._holes else ("bins", "counts")
+        return () if self.holes else ("bins", "counts")
 
     def _resampled(self, rng: np.random.Generator, draws: int) -> Self:
         return self._fitted(type(self), counts=redrawn(self.counts, rng, draws))
 
     @cached_property
     def _axes(self) -> list[Axis]:
-        return self._axes_for(len(self._edges))
+        return self.axes_for(len(self._edges))
 
     @cached_property
     def _total(self) -> float:
@@ -127,7 +127,7 @@ class _Binned(Tabulated):
         return [Locator(edges) for edges in self._edges]
 
     @cached_property
-    def _volumes(self) -> Array:
+    def volumes(self) -> Array:
         return functools.reduce(np.multiply.outer, map(np.diff, self._edges))
 
     @cached_property
@@ -139,9 +139,9 @@ class _Binned(Tabulated):
     @cached_property
     def heights(self) -> Array:
         """The density in each bin."""
-        self._require_complete()
+        self.require_complete()
         reserved = self.unseen / math.prod(reserve.length for reserve in self._reserves)
-        return frozen((self.counts / self._volumes + reserved) / self._total)
+        return frozen((self.counts / self.volumes + reserved) / self._total)
 
     def _log_density(self, columns: Array) -> Array:
         places = [axis.wrapped(x) for axis, x in zip(self._axes, columns, strict=True)]
@@ -181,7 +181,7 @@ class Histogram(_Binned, OneColumn):
     @property
     def edges(self) -> Array:
         """A bin includes its lower edge, and the last one its upper edge too."""
-        self._require_complete()
+        self.require_complete()
         return self._edges[0]
 
     def _bounds(self) -> tuple[Value, Value]:
@@ -199,7 +199,7 @@ class Histogram(_Binned, OneColumn):
     def _flat_tails(self, x: Array) -> tuple[Array, Array]:
         inside = np.clip(x, self.edges[0], self.edges[-1])
         index = self._locators[0](inside) - 1
-        height = self.counts[index] / self._volumes[index] / self._total
+        height = self.counts[index] / self.volumes[index] / self._total
         parts = inside - self.edges[index], self.edges[index + 1] - inside
         tails = [np.log(shares[index] + height * part) for shares, part in zip(self._outer_shares, parts, strict=True)]
         for upper in (False, True) if self.unseen else ():
@@ -212,7 +212,7 @@ class Histogram(_Binned, OneColumn):
         """The bins that have any density, the cdf at the start of each and at the end, and a search in that."""
         used = np.flatnonzero(self.heights)
         left = self.unseen / self._total * self._reserves[0].left / self._reserves[0].length
-        below = left + np.r_[0.0, np.cumsum((self.heights * self._volumes)[used])]
+        below = left + np.r_[0.0, np.cumsum((self.heights * self.volumes)[used])]
         # A probability that is reached at the end of a bin belongs to that bin.
         return used, below, Locator(np.nextafter(below, 2.0))
 
@@ -230,8 +230,8 @@ class Histogram(_Binned, OneColumn):
 
     def _nodes(self) -> tuple[Array, Array]:
         nodes, weights = np.polynomial.legendre.leggauss(8 if self.circular else 2)
-        x = self.edges[:-1, None] + self._volumes[:, None] * (nodes + 1) / 2
-        shares = np.outer(self.heights * self._volumes, weights / 2)
+        x = self.edges[:-1, None] + self.volumes[:, None] * (nodes + 1) / 2
+        shares = np.outer(self.heights * self.volumes, weights / 2)
         if not self.unseen:
             return x.ravel(), shares.ravel()
         reserve, (nodes, weights) = self._reserves[0], np.polynomial.laguerre.laggauss(2)
@@ -253,7 +253,7 @@ class JointHistogram(_Binned, ManyColumns):
 
     @cached_property
     def dim(self) -> int:
-        self._require_complete()
+        self.require_complete()
         return self.counts.ndim
 
     @cached_property

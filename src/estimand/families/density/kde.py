@@ -75,7 +75,7 @@ class _Smoothed(Tabulated):
     _root: Array
 
     def _check(self) -> None:
-        if self._holes:
+        if self.holes:
             if self.weights is not None:
                 raise ValueError("weights go with the data: es.fit(es.KDE(), x, weights=...)")
             return
@@ -99,7 +99,7 @@ class _Smoothed(Tabulated):
 
     @cached_property
     def _axes(self) -> list[Axis]:
-        return self._axes_for(len(self._columns))
+        return self.axes_for(len(self._columns))
 
     @cached_property
     def _total(self) -> float:
@@ -111,13 +111,13 @@ class _Smoothed(Tabulated):
         return Factor(self._root / self._kernel.sd(len(self._root)))
 
     @cached_property
-    def _log_height(self) -> float:
+    def log_height(self) -> float:
         """The log density that a unit weight adds at its own point."""
         log_scale = float(np.log(self._unit.root.diagonal()).sum())
         return -(math.log(self._total) + self._kernel.log_volume(len(self._root)) + log_scale)
 
     @cached_property
-    def _centre(self) -> Array:
+    def centre(self) -> Array:
         some = np.sort(self._columns[:, :: len(self.points) // 64 + 1], axis=1)
         return some[:, some.shape[1] // 2, None]
 
@@ -128,7 +128,7 @@ class _Smoothed(Tabulated):
         return math.sqrt(added_square) + added
 
     def _standardised(self, columns: Array) -> Array:
-        result = columns - self._centre
+        result = columns - self.centre
         # The whitener is triangular, so working upwards needs no second copy.
         for row, factors in reversed(list(enumerate(self._unit.whitener))):
             result[row] *= factors[row]
@@ -156,7 +156,7 @@ class _Smoothed(Tabulated):
         places = np.array([axis.wrapped(x[~outside]) for axis, x in zip(self._axes, columns, strict=True)])
         logs = np.full(len(outside), -np.inf)
         if places.size:
-            logs[~outside] = self._sums.log_values(self._standardised(places), everywhere) + self._log_height
+            logs[~outside] = self._sums.log_values(self._standardised(places), everywhere) + self.log_height
         return logs
 
     def _folded(self, summarise: Callable[[Array, Any], Array], block: int) -> Array:
@@ -213,7 +213,7 @@ class KDE(_Smoothed, OneColumn):
 
     def _check(self) -> None:
         _Smoothed._check(self)
-        if not self._holes and np.ndim(self.bandwidth):
+        if not self.holes and np.ndim(self.bandwidth):
             raise ValueError("a KDE of one column takes one number for its bandwidth")
 
     @cached_property
@@ -226,7 +226,7 @@ class KDE(_Smoothed, OneColumn):
 
     def grid(self, size: int = 1024) -> tuple[Array, Array]:
         """Equally spaced values that cover the data, `size` of them, and the density at each."""
-        self._require_complete()
+        self.require_complete()
         x = np.linspace(*self._ranges(4.0)[0], size)
         if self.kernel != "box" or len(self.points) < _COUNTED_FROM:
             return x, self.pdf(x)
@@ -236,7 +236,7 @@ class KDE(_Smoothed, OneColumn):
         locate = Locator(edges)
         totals = self._folded(lambda points, weights: locate.totals(points[0], weights, len(self.points)), LONG_BLOCK)
         low, high = np.cumsum(totals)[ends.reshape(2, -1)]
-        return x, (high - low) * math.exp(self._log_height)
+        return x, (high - low) * math.exp(self.log_height)
 
     @cached_property
     def _ends(self) -> tuple[float, float]:
@@ -267,7 +267,7 @@ class KDE(_Smoothed, OneColumn):
             logs[wide] = self._sums.log_between(start, end) - math.log(self._total)
         return logs
 
-    def _rough_quantile(self, log_odds: Array) -> Array:
+    def rough_quantile(self, log_odds: Array) -> Array:
         points, _, shares = self._ranked
         share = special.expit(log_odds)
         beyond = special.ndtri(np.clip(share / shares[0] / 2, 1e-300, 0.5))
@@ -290,7 +290,7 @@ class KDE(_Smoothed, OneColumn):
             # The density has a corner at each point and at each end of its kernel.
             sparse = np.unique(np.floor(z))[:, None] + np.arange(-self._radius, self._radius + 2)
             edges = np.r_[sparse.ravel(), z - 1, z, z + 1]
-        edges = self._centre.item() + unit * edges.ravel()
+        edges = self.centre.item() + unit * edges.ravel()
         if not self._axis.is_free:
             edges = np.r_[self._axis.folded(edges), [end for end in self._ends if math.isfinite(end)]]
         edges = np.unique(edges)
@@ -322,7 +322,7 @@ class JointKDE(_Smoothed, ManyColumns):
 
     @cached_property
     def dim(self) -> int:
-        self._require_complete()
+        self.require_complete()
         return self.points.shape[1]
 
     @cached_property
@@ -357,7 +357,7 @@ class JointKDE(_Smoothed, ManyColumns):
             lambda points, weights: spread_discs((points - origin) / steps, weights, form, power, *sizes),
             max(nodes // 2, SMALL_BLOCK),
         )
-        return axes, sums * math.exp(self._log_height)
+        return axes, sums * math.exp(self.log_height)
 
     def cdf(self, x: Any) -> Value:
         """P(X <= x) in every column at once, from a fixed set of draws: its standard error is below 5e-4."""

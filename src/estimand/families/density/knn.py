@@ -57,22 +57,22 @@ class KNN(ManyColumns):
     }
 
     def _check(self) -> None:
-        if self._holes and (self.weights is not None or self.names is not None):
+        if self.holes and (self.weights is not None or self.names is not None):
             raise ValueError("weights and names go with the data: es.fit(es.KNN(), X, weights=...)")
-        if not self._holes and (self.points.ndim != 2 or any(v is None for v in (self.k, self.scale, self.weights))):
+        if not self.holes and (self.points.ndim != 2 or any(v is None for v in (self.k, self.scale, self.weights))):
             raise ValueError("a KNN with points needs k, scale and weights too; es.fit(es.KNN(), X) finds them")
 
     @cached_property
     def dim(self) -> int:
-        self._require_complete()
+        self.require_complete()
         return self.points.shape[1]
 
     @cached_property
-    def _centre(self) -> Array:
+    def centre(self) -> Array:
         return np.median(self.points[:: len(self.points) // 256 + 1], axis=0)
 
     def _standardised(self, rows: Array) -> Array:
-        return np.clip((rows - self._centre) / self.scale, -FARTHEST, FARTHEST)
+        return np.clip((rows - self.centre) / self.scale, -FARTHEST, FARTHEST)
 
     @cached_property
     def _places(self) -> Array:
@@ -91,7 +91,7 @@ class KNN(ManyColumns):
         threads = thread_count() if len(places) * ranks[-1] > _THREADED_FROM else 1
         return self._tree.query(places, ranks, workers=threads)
 
-    def _by_neighbours(self, rows: Array, weight: float, summarise: Callable[[Array, Array, Array], Array]) -> Array:
+    def by_neighbours(self, rows: Array, weight: float, summarise: Callable[[Array, Array, Array], Array]) -> Array:
         """Join `summarise(rows' numbers, distances, points' numbers)` over blocks of rows.
 
         Each row's neighbours come nearest first. They go past the distance at which they hold `weight`.
@@ -122,7 +122,7 @@ class KNN(ManyColumns):
         def summarise(_: Array, distances: Array, which: Array) -> Array:
             return np.c_[radius_holding(self.k, distances, self.weights[which]), which[:, 0]]
 
-        radii, nearest = self._by_neighbours(rows, self.k, summarise).T
+        radii, nearest = self.by_neighbours(rows, self.k, summarise).T
         return radii, nearest.astype(np.intp)
 
     def _log_density(self, columns: Array) -> Array:

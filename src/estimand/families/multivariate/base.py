@@ -97,28 +97,28 @@ class Multivariate(Distribution):
     """A distribution of vectors. Each subclass declares the setting `names`, for their entries."""
 
     names: Names
-    _refusals: ClassVar[dict[str, str]] = {"truncated": NEEDS_BOXES, "resolution": NEEDS_BOXES}
+    refused_options: ClassVar[dict[str, str]] = {"truncated": NEEDS_BOXES, "resolution": NEEDS_BOXES}
 
     def __init__(self, *args: Any, **named: Any) -> None:
-        given = dict(zip(self._declared, args, strict=False)) | named
+        given = dict(zip(self.declared, args, strict=False)) | named
         if len(given) == len(args) + len(named):
-            values = {name: value for name, value in given.items() if name not in self._setting_names}
+            values = {name: value for name, value in given.items() if name not in self.setting_names}
             labels = (v.names if isinstance(v, Multivariate) else labels_of(v) for v in values.values())
             names = next(filter(None, labels), None) if given.get("names") is None else as_names(given["names"])
             values = {name: _reordered(v, names, f"{type(self).__name__}'s {name}") for name, v in values.items()}
             args, named = (), given | values | {"names": names}
         super().__init__(*args, **named)
 
-    def _fill(self, spelling: Spelling, values: dict[str, Any], holes: tuple[str, ...]) -> None:
-        super()._fill(spelling, values, holes)
+    def set_values(self, spelling: Spelling, values: dict[str, Any], holes: tuple[str, ...]) -> None:
+        super().set_values(spelling, values, holes)
         for value in self.__dict__.values():
             if type(value) is np.ndarray:
                 frozen(value)
 
     def _sizes(self) -> dict[str, int]:
         """The dimension that each given value implies."""
-        sizes = {name: len(v) for name, v in self._given.items() if isinstance(v, np.ndarray | tuple)}
-        return sizes | {name: size for name, prior in self._priors.items() if (size := getattr(prior, "dim", None))}
+        sizes = {name: len(v) for name, v in self.given.items() if isinstance(v, np.ndarray | tuple)}
+        return sizes | {name: size for name, prior in self.priors.items() if (size := getattr(prior, "dim", None))}
 
     def _check(self) -> None:
         if len(set(self._sizes().values())) > 1:
@@ -132,7 +132,7 @@ class Multivariate(Distribution):
 
     def _positions(self, columns: Iterable[Hashable]) -> list[int]:
         """Columns given by name or by number, as numbers."""
-        self._require_complete()
+        self.require_complete()
         known: dict[Hashable, int] = {name: index for index, name in enumerate(self.names or ())}
         if not any(isinstance(name, int) for name in known):
             known |= {index: index % self.dim for index in range(-self.dim, self.dim)}
@@ -151,7 +151,7 @@ class Multivariate(Distribution):
 
     def _points(self, x: Any) -> Array:
         """Points along the last axis."""
-        self._require_complete()
+        self.require_complete()
         points = as_table(x, self.names)[0]
         if self.dim == 1 and points.shape[-1:] != (1,) and points.ndim < 2:
             points = points[..., None]
@@ -186,7 +186,7 @@ class Multivariate(Distribution):
             size: How many, as a number or a shape. The columns follow along a last axis.
             seed: A number or a NumPy generator, for draws that repeat.
         """
-        self._require_complete()
+        self.require_complete()
         rng, shape, block = np.random.default_rng(seed), shape_of(size), _DRAWN_AT_ONCE // self.dim + 1
         if (count := math.prod(shape)) <= 2 * block:
             return self._sample(rng, count).reshape(*shape, self.dim)
@@ -203,14 +203,14 @@ class Multivariate(Distribution):
             fold(count, fill, lambda a, b: None, block)
         return draws.reshape(*shape, self.dim)
 
-    def _draws_like(self, rows: Array, rng: np.random.Generator) -> Array:
+    def draws_like(self, rows: Array, rng: np.random.Generator) -> Array:
         """A draw in the place of each row, with what the likelihood takes as given: its gaps, or its total."""
         return np.where(np.isnan(rows), np.nan, self.sample(len(rows), rng))
 
     @property
     def variance(self) -> Array:
         """Of each column."""
-        self._require_complete()
+        self.require_complete()
         return self.cov.diagonal()  # type: ignore[attr-defined]
 
     @property

@@ -52,7 +52,7 @@ class _Split(Multivariate):
 
     def _own_and_rest(self, name: str, column: Hashable) -> tuple[float, float]:
         (index,) = self._positions([column])
-        return self._given[name][index], np.delete(self._given[name], index).sum()
+        return self.given[name][index], np.delete(self.given[name], index).sum()
 
 
 @with_signature
@@ -70,11 +70,11 @@ class Dirichlet(_Split):
     @cached_property
     def concentration(self) -> float:
         """The sum of `alpha`."""
-        self._require_complete()
+        self.require_complete()
         return self.alpha.sum()
 
     @cached_property
-    def _log_normaliser(self) -> float:
+    def log_normaliser(self) -> float:
         """The log of the multivariate beta function."""
         return float(special.gammaln(self.alpha).sum() - special.gammaln(self.concentration))
 
@@ -84,9 +84,9 @@ class Dirichlet(_Split):
             kernels = log_gamma_kernel(self.alpha[:, None], columns * (self.concentration / totals))
             value = (kernels - logs).sum(axis=0) - log_gamma_peak(self.concentration)
         else:
-            value = (self.alpha - 1) @ logs - self._log_normaliser
+            value = (self.alpha - 1) @ logs - self.log_normaliser
         if not np.isfinite(value.sum()):
-            on_edge = special.xlogy(self.alpha[:, None] - 1, columns).sum(axis=0) - self._log_normaliser
+            on_edge = special.xlogy(self.alpha[:, None] - 1, columns).sum(axis=0) - self.log_normaliser
             value = np.where(np.isfinite(value), value, np.where(columns.min(axis=0) < 0, -np.inf, on_edge))
         return np.where(np.abs(totals - 1) > SUM_TOLERANCE, -np.inf, value)
 
@@ -122,7 +122,7 @@ class Dirichlet(_Split):
         """The same distribution, frozen, from `scipy.stats`."""
         from scipy import stats
 
-        self._require_complete()
+        self.require_complete()
         return stats.dirichlet(self.alpha)
 
 
@@ -131,13 +131,13 @@ class _Counts(_Split):
 
     n: Any
 
-    def _fill(self, spelling: Any, values: dict[str, Any], holes: tuple[str, ...]) -> None:
+    def set_values(self, spelling: Any, values: dict[str, Any], holes: tuple[str, ...]) -> None:
         if values["n"] is not None:
             total = counts.coerce(values["n"], f"{type(self).__name__}'s n")
             if total.ndim:
                 raise ValueError(f"{type(self).__name__}'s n must be one number; leave it out if the totals differ")
             values = values | {"n": int(total)}
-        super()._fill(spelling, values, holes)
+        super().set_values(spelling, values, holes)
 
     def _log_mass(self, columns: Array) -> Array:
         raise NotImplementedError
@@ -157,12 +157,12 @@ class _Counts(_Split):
     def _sample(self, rng: np.random.Generator, count: int) -> Array:
         return rng.multinomial(self._total, self._row_probs(count, rng), count)
 
-    def _draws_like(self, rows: Array, rng: np.random.Generator) -> Array:
+    def draws_like(self, rows: Array, rng: np.random.Generator) -> Array:
         return rng.multinomial(rows.sum(axis=1).astype(np.int64), self._row_probs(len(rows), rng))
 
     @property
     def _total(self) -> int:
-        self._require_complete()
+        self.require_complete()
         if self.n is None:
             raise ValueError(f"this needs the {type(self).__name__}'s total; set it with replace(n=...)")
         return self.n
@@ -228,7 +228,7 @@ class DirichletMultinomial(_Counts):
 
     @cached_property
     def _shares(self) -> Dirichlet:
-        self._require_complete()
+        self.require_complete()
         return Dirichlet(self.alpha)
 
     def _log_mass(self, columns: Array) -> Array:

@@ -27,14 +27,14 @@ class Elliptical(Multivariate):
     """A density that depends on a point only through its Mahalanobis distance from a centre."""
 
     @property
-    def _centre(self) -> Array:
+    def centre(self) -> Array:
         raise NotImplementedError
 
     @cached_property
-    def _factor(self) -> Factor:
+    def cholesky(self) -> Factor:
         raise NotImplementedError
 
-    def _radial(self, squared: Value, dim: int) -> Value:
+    def radial(self, squared: Value, dim: int) -> Value:
         """The log density at a squared distance, for a unit matrix in `dim` dimensions."""
         raise NotImplementedError
 
@@ -47,11 +47,11 @@ class Elliptical(Multivariate):
         return self
 
     def _deviations(self, columns: Array) -> Array:
-        return deviations_from(columns, self._centre)
+        return deviations_from(columns, self.centre)
 
     def _of_distance(self, formula: Callable[[Array, int, Value], Array], columns: Array) -> Array:
         """`formula(squared distance, dimension, log determinant)`, over the entries that each point has."""
-        factor = self._factor
+        factor = self.cholesky
         squared = factor.squared_lengths(self._deviations(columns))
         result = formula(squared, self.dim, factor.log_det)
         if np.isnan(squared.sum()):
@@ -65,7 +65,7 @@ class Elliptical(Multivariate):
         return result
 
     def _logpdf(self, columns: Array) -> Array:
-        return self._of_distance(lambda squared, dim, log_det: self._radial(squared, dim) - 0.5 * log_det, columns)
+        return self._of_distance(lambda squared, dim, log_det: self.radial(squared, dim) - 0.5 * log_det, columns)
 
     def mahalanobis(self, x: Any) -> Value:
         """The distance (not its square) of each row from the centre, over the entries that the row has."""
@@ -73,7 +73,7 @@ class Elliptical(Multivariate):
 
     def whiten(self, x: Any) -> Array:
         """Rows moved to a zero centre and a unit matrix. Score j depends only on the columns up to j."""
-        return self._by_row(lambda columns: self._factor.whiten(self._deviations(columns)), x, self.dim)
+        return self._by_row(lambda columns: self.cholesky.whiten(self._deviations(columns)), x, self.dim)
 
     def impute(self, x: Any) -> Array:
         """A copy of the rows, with each missing entry at its conditional centre given the rest of its row."""
@@ -81,20 +81,20 @@ class Elliptical(Multivariate):
         def filled(columns: Array) -> Array:
             missing, guesses = np.isnan(columns), np.zeros(columns.shape)
             for gaps in group_gaps(missing.T):
-                guesses[:, gaps.rows] = gaps.fill(self._deviations(columns[:, gaps.rows]), self._factor).deviations
-            return np.where(missing, guesses + self._centre[:, None], columns)
+                guesses[:, gaps.rows] = gaps.fill(self._deviations(columns[:, gaps.rows]), self.cholesky).deviations
+            return np.where(missing, guesses + self.centre[:, None], columns)
 
         return self._by_row(filled, x, self.dim)
 
     def principal_axes(self) -> PrincipalAxes:
         """The eigenvalues and eigenvectors of the covariance, or of a t's shape."""
-        self._require_complete()
-        return PrincipalAxes(*self._factor.axes())
+        self.require_complete()
+        return PrincipalAxes(*self.cholesky.axes())
 
     @property
     def correlation(self) -> Array:
-        self._require_complete()
-        standard = self._factor.root / self._factor.sd[:, None]
+        self.require_complete()
+        standard = self.cholesky.root / self.cholesky.sd[:, None]
         return np.where(np.eye(self.dim), 1.0, standard @ standard.T)
 
     def _univariate(self, centre: float, scale: float) -> Any:
@@ -104,10 +104,10 @@ class Elliptical(Multivariate):
         """The distribution of a list of columns, by name or number. One column alone gives a univariate family."""
         if isinstance(columns, str) or not isinstance(columns, Iterable):
             (index,) = self._positions([columns])
-            return self._univariate(self._centre[index], self._factor.sd[index])
+            return self._univariate(self.centre[index], self.cholesky.sd[index])
         if not (kept := self._positions(columns)):
             raise ValueError("a marginal needs at least one column")
-        return self._like(self._centre[kept], Factor.of_root(self._factor.root[kept]), self._names_at(kept))
+        return self._like(self.centre[kept], Factor.of_root(self.cholesky.root[kept]), self._names_at(kept))
 
     def condition(self, given: Mapping[Any, float]) -> Self:
         """The distribution of the other columns, in their order, given `{column: value}`."""
@@ -121,21 +121,21 @@ class Elliptical(Multivariate):
             raise ValueError("every column is given, so none is left to have a distribution")
         if not (k := len(known)):
             return self
-        root = Factor.of_root(self._factor.root[known + rest]).root
-        scores = Factor(root[:k, :k]).whitener @ (values - self._centre[known])
-        moved = self._like(self._centre[rest] + root[k:, :k] @ scores, Factor(root[k:, k:]), self._names_at(rest))
+        root = Factor.of_root(self.cholesky.root[known + rest]).root
+        scores = Factor(root[:k, :k]).whitener @ (values - self.centre[known])
+        moved = self._like(self.centre[rest] + root[k:, :k] @ scores, Factor(root[k:, k:]), self._names_at(rest))
         return moved._after_seeing(scores)
 
     def _linear_map(self, matrix: Any, offset: Any) -> tuple[Array, Array]:
         """A checked matrix, and the image of the centre."""
-        self._require_complete()
+        self.require_complete()
         matrix = np.atleast_2d(real.coerce(as_table(matrix, self.names)[0], "the matrix"))
         if matrix.shape[1:] != (self.dim,):
             raise DataError(f"the matrix needs {self.dim} columns, one for each dimension, not shape {matrix.shape}")
         offset = real.coerce(offset, "the offset")
         if offset.shape not in ((), (len(matrix),)):
             raise DataError(f"the matrix has {len(matrix)} rows, but the offset has shape {offset.shape}")
-        return matrix, matrix @ self._centre + offset
+        return matrix, matrix @ self.centre + offset
 
     def _image(self, centre: Array, wide_root: Array, names: Any) -> Self:
         try:
@@ -150,17 +150,17 @@ class Elliptical(Multivariate):
     def affine(self, matrix: Any, offset: Any = 0.0, *, names: Any = None) -> Self:
         """The distribution of `matrix @ x + offset`, with `names` for its columns."""
         matrix, centre = self._linear_map(matrix, offset)
-        return self._image(centre, matrix @ self._factor.root, names)
+        return self._image(centre, matrix @ self.cholesky.root, names)
 
     def _stretches(self, rng: np.random.Generator, count: int) -> Array | None:
         """What a Normal's draws are multiplied by."""
         return None
 
     def _sample(self, rng: np.random.Generator, count: int) -> Array:
-        draws = rng.standard_normal((count, self.dim)) @ self._factor.root.T
+        draws = rng.standard_normal((count, self.dim)) @ self.cholesky.root.T
         if (stretches := self._stretches(rng, count)) is not None:
             draws *= stretches
-        draws += self._centre
+        draws += self.centre
         return draws
 
     def cdf(self, x: Any) -> Value:
@@ -170,7 +170,7 @@ class Elliptical(Multivariate):
         """
 
         def of(columns: Array) -> Array:
-            limits = self._deviations(columns) / self._factor.sd[:, None]
+            limits = self._deviations(columns) / self.cholesky.sd[:, None]
             found = below(np.where(np.isnan(limits), np.inf, limits), self.correlation, getattr(self, "df", np.inf))
             return np.where(np.isnan(limits).all(axis=0), np.nan, found)
 
@@ -182,6 +182,6 @@ class Elliptical(Multivariate):
 
         return plot_ellipses(self, None, ax, columns)
 
-    def _squared_radius(self, level: Array) -> Array:
+    def squared_radius(self, level: Array) -> Array:
         """The squared distance within which a point falls with probability `level`."""
         raise NotImplementedError

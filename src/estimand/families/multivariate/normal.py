@@ -55,7 +55,7 @@ class MultivariateNormal(Elliptical):
     covariance: Value = setting(None, "full")
     names: Value = setting(None, None)
     _: KW_ONLY
-    precision: Value = cached_property(lambda self: frozen(self._factor.precision))
+    precision: Value = cached_property(lambda self: frozen(self.cholesky.precision))
     spellings = (Spelling({"mean": vector, "precision": positive_definite}, _inverted, _inverted),)
 
     def _check(self) -> None:
@@ -65,62 +65,62 @@ class MultivariateNormal(Elliptical):
                 f'covariance must be "full", "diagonal" or "spherical", not {self.covariance!r:.60}; '
                 "a matrix is given as cov"
             )
-        matrix = self._given[self._matrix_name]
+        matrix = self.given[self.matrix_name]
         if self.covariance != "full" and isinstance(matrix, np.ndarray):
             uneven = self.covariance == "spherical" and np.ptp(matrix.diagonal()) > 0
             if uneven or not is_diagonal(matrix):
-                raise ValueError(f"MultivariateNormal's {self._matrix_name} is not {self.covariance}")
+                raise ValueError(f"MultivariateNormal's {self.matrix_name} is not {self.covariance}")
 
     @property
-    def _matrix_name(self) -> str:
-        return "cov" if "cov" in self._given else "precision"
+    def matrix_name(self) -> str:
+        return "cov" if "cov" in self.given else "precision"
 
     @property
-    def _centre(self) -> Array:
+    def centre(self) -> Array:
         return self.mean
 
     @cached_property
-    def _factor(self) -> Factor:
-        self._require_complete()
-        return Factor.of(self.cov) if "cov" in self._given else Factor.of_precision(self.precision)
+    def cholesky(self) -> Factor:
+        self.require_complete()
+        return Factor.of(self.cov) if "cov" in self.given else Factor.of_precision(self.precision)
 
     @classmethod
-    def _from_factor(cls, mean: Array, factor: Factor, names: Names = None, covariance: str = "full") -> Self:
+    def from_cholesky(cls, mean: Array, factor: Factor, names: Names = None, covariance: str = "full") -> Self:
         """Unchecked. It takes `mean` as its own."""
-        made = cls._trusted({"mean": mean, "cov": factor.cov, "covariance": covariance, "names": names})
-        made.__dict__["_factor"] = factor
+        made = cls.unchecked({"mean": mean, "cov": factor.cov, "covariance": covariance, "names": names})
+        made.__dict__["cholesky"] = factor
         return made
 
     def _like(self, centre: Array, factor: Factor, names: Names) -> Self:
-        return self._from_factor(centre, factor, names)
+        return self.from_cholesky(centre, factor, names)
 
     def _univariate(self, centre: float, scale: float) -> Normal:
         return Normal(centre, scale)
 
-    def _radial(self, squared: Value, dim: int) -> Value:
+    def radial(self, squared: Value, dim: int) -> Value:
         return -0.5 * squared - dim * LOG_SQRT_2PI
 
-    def _squared_radius(self, level: Array) -> Array:
+    def squared_radius(self, level: Array) -> Array:
         return special.chdtri(self.dim, 1 - level)
 
     @property
     def entropy(self) -> float:
         """In nats."""
-        return 0.5 * self._factor.log_det + self.dim * (LOG_SQRT_2PI + 0.5)
+        return 0.5 * self.cholesky.log_det + self.dim * (LOG_SQRT_2PI + 0.5)
 
     def kl_divergence(self, other: "MultivariateNormal") -> float:
         """KL(self || other) in nats. Named columns are matched by name."""
         if not isinstance(other, MultivariateNormal):
             raise TypeError(f"kl_divergence needs another MultivariateNormal, not {other!r:.60}")
-        root = self._factor.root
-        if len(other._factor.root) != self.dim:
+        root = self.cholesky.root
+        if len(other.cholesky.root) != self.dim:
             raise ValueError(f"the two distributions have {self.dim} and {other.dim} dimensions")
         if self.names and other.names and self.names != other.names:
             other = other.marginal(self.names)
         # In terms of differences, so that nearly equal distributions keep their digits.
-        excess = other._factor.whiten(np.c_[root - other._factor.root, self.mean - other.mean])
+        excess = other.cholesky.whiten(np.c_[root - other.cholesky.root, self.mean - other.mean])
         stretch = excess.diagonal()
-        log_ratio = np.log(root.diagonal() / other._factor.root.diagonal())
+        log_ratio = np.log(root.diagonal() / other.cholesky.root.diagonal())
         np.log1p(stretch, out=log_ratio, where=stretch > -0.5)
         return float(0.5 * np.square(excess).sum() + (stretch - log_ratio).sum())
 
@@ -138,7 +138,7 @@ class MultivariateNormal(Elliptical):
         matrix, centre = self._linear_map(matrix, offset)
         noise = _noise(noise, len(matrix))
         root = Factor.of(noise).root if noise.ndim == 2 else np.diag(np.sqrt(noise))
-        return self._image(centre, np.c_[matrix @ self._factor.root, root], names)
+        return self._image(centre, np.c_[matrix @ self.cholesky.root, root], names)
 
     def observe(self, y: Any, matrix: Any, offset: Any = 0.0, *, noise: Any) -> Self:
         """Bayes' theorem: p(x | y), with `matrix`, `offset` and `noise` as in `affine`. Gaps in `y` are left out."""
@@ -156,7 +156,7 @@ class MultivariateNormal(Elliptical):
         else:
             system /= np.sqrt(noise[seen])[:, None]
         # Least squares by QR, with the prior as extra rows. The residual comes first, to be regressed on the rest.
-        system = np.r_[np.roll(system, 1, axis=1), np.c_[np.zeros(self.dim), self._factor.whitener]]
+        system = np.r_[np.roll(system, 1, axis=1), np.c_[np.zeros(self.dim), self.cholesky.whitener]]
         whitener = Factor.of_whitener(np.r_[system, np.eye(1, self.dim + 1)]).whitener
         factor = Factor._of_whitener(whitener[1:, 1:])
         return self._like(self.mean + factor.root @ whitener[1:, 0], factor, self.names)
@@ -165,4 +165,4 @@ class MultivariateNormal(Elliptical):
         """The same distribution, frozen, from `scipy.stats`."""
         from scipy import stats
 
-        return stats.multivariate_normal(self.mean, stats.Covariance.from_cholesky(self._factor.root))
+        return stats.multivariate_normal(self.mean, stats.Covariance.from_cholesky(self.cholesky.root))

@@ -38,36 +38,36 @@ class MultivariateT(Elliptical):
     names: Value = setting(None, None)
 
     @property
-    def _centre(self) -> Array:
+    def centre(self) -> Array:
         return self.loc
 
     @cached_property
-    def _factor(self) -> Factor:
-        self._require_complete()
+    def cholesky(self) -> Factor:
+        self.require_complete()
         return Factor.of(self.shape)
 
     @classmethod
-    def _from_factor(cls, df: float, loc: Array, factor: Factor, names: Names = None) -> Self:
+    def from_cholesky(cls, df: float, loc: Array, factor: Factor, names: Names = None) -> Self:
         """Unchecked. It takes `loc` as its own."""
-        made = cls._trusted({"df": np.float64(df), "loc": loc, "shape": factor.cov, "names": names})
-        made.__dict__["_factor"] = factor
+        made = cls.unchecked({"df": np.float64(df), "loc": loc, "shape": factor.cov, "names": names})
+        made.__dict__["cholesky"] = factor
         return made
 
     def _like(self, centre: Array, factor: Factor, names: Names) -> Self:
-        return self._from_factor(self.df, centre, factor, names)
+        return self.from_cholesky(self.df, centre, factor, names)
 
     def _after_seeing(self, scores: Array) -> Self:
         df = self.df + len(scores)
-        widened = Factor(self._factor.root * np.sqrt((self.df + scores @ scores) / df))
-        return self._from_factor(df, self.loc, widened, self.names)
+        widened = Factor(self.cholesky.root * np.sqrt((self.df + scores @ scores) / df))
+        return self.from_cholesky(df, self.loc, widened, self.names)
 
     def _univariate(self, centre: float, scale: float) -> StudentT:
         return StudentT(self.df, centre, scale)
 
-    def _radial(self, squared: Value, dim: int) -> Value:
+    def radial(self, squared: Value, dim: int) -> Value:
         return log_student(squared, self.df, dim)
 
-    def _squared_radius(self, level: Array) -> Array:
+    def squared_radius(self, level: Array) -> Array:
         return self.dim * special.fdtri(self.dim, self.df, level)
 
     def _stretches(self, rng: np.random.Generator, count: int) -> Array:
@@ -77,13 +77,13 @@ class MultivariateT(Elliptical):
     @property
     def mean(self) -> Array:
         """NaN unless df is above 1."""
-        self._require_complete()
+        self.require_complete()
         return np.where(self.df > 1, self.loc, np.nan)
 
     @property
     def cov(self) -> Array:
         """Unless df is above 2, the variances are infinite or NaN and the rest is NaN."""
-        self._require_complete()
+        self.require_complete()
         if self.df > 2:
             return self.shape * (self.df / (self.df - 2))
         return np.where(np.eye(self.dim) * (self.df > 1), np.inf, np.nan)
@@ -99,5 +99,5 @@ class MultivariateT(Elliptical):
         """The same distribution, frozen, from `scipy.stats`."""
         from scipy import stats
 
-        self._require_complete()
+        self.require_complete()
         return stats.multivariate_t(self.loc, self.shape, self.df)

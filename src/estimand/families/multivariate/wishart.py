@@ -45,18 +45,18 @@ class Wishart(_OfMatrices):
     names: Value = setting(None, None)
 
     @cached_property
-    def _factor(self) -> Factor:
-        self._require_complete()
+    def cholesky(self) -> Factor:
+        self.require_complete()
         return Factor.of(self.scale)
 
     @cached_property
-    def _log_normaliser(self) -> float:
-        log_det = self._factor.log_det
+    def log_normaliser(self) -> float:
+        log_det = self.cholesky.log_det
         return float(self.df / 2 * (log_det + self.dim * LOG_2) + special.multigammaln(self.df / 2, self.dim))
 
     def logpdf(self, x: Any) -> Value:
         """Of one matrix, or of matrices stacked along leading axes."""
-        whitener, x = self._factor.whitener, np.asarray(x, dtype=float)
+        whitener, x = self.cholesky.whitener, np.asarray(x, dtype=float)
         if x.shape[-2:] != self.scale.shape:
             raise DataError(f"this Wishart is of {self.dim} by {self.dim} matrices, but x has shape {x.shape}")
         with np.errstate(all="ignore"):
@@ -66,12 +66,12 @@ class Wishart(_OfMatrices):
             log_det = (np.log(spectrum) + 2 * np.log(sd)).sum(axis=-1)
             trace = ((whitener @ x) * whitener).sum(axis=(-2, -1))
             inside = np.isfinite(log_det + trace) & (np.abs(standard - standard.mT).max(axis=(-2, -1)) < 1e-6)
-            value = ((self.df - self.dim - 1) * log_det - trace) / 2 - self._log_normaliser
+            value = ((self.df - self.dim - 1) * log_det - trace) / 2 - self.log_normaliser
         return np.where(inside, value, np.where(np.isnan(x).any(axis=(-2, -1)), np.nan, -np.inf))[()]
 
     def _sample_roots(self, rng: np.random.Generator, size: Size) -> Array:
         """The Cholesky factors of draws, by Bartlett's decomposition."""
-        root, shape, index = self._factor.root, shape_of(size), np.arange(self.dim)
+        root, shape, index = self.cholesky.root, shape_of(size), np.arange(self.dim)
         bartlett = np.tril(rng.standard_normal((*shape, self.dim, self.dim)))
         bartlett[..., index, index] = np.sqrt(rng.chisquare(self.df - index, (*shape, self.dim)))
         return root @ bartlett
@@ -83,35 +83,35 @@ class Wishart(_OfMatrices):
 
     @property
     def mean(self) -> Array:
-        self._require_complete()
+        self.require_complete()
         return self.df * self.scale
 
     @property
     def mode(self) -> Array:
         """NaN unless df is above the dimension plus one."""
-        self._require_complete()
+        self.require_complete()
         return (self.df - self.dim - 1 if self.df > self.dim + 1 else np.nan) * self.scale
 
     @property
     def variance(self) -> Array:
         """Of each entry."""
-        return self.df * (np.square(np.outer(self._factor.sd, self._factor.sd)) + np.square(self.scale))
+        return self.df * (np.square(np.outer(self.cholesky.sd, self.cholesky.sd)) + np.square(self.scale))
 
     @property
     def mean_log_det(self) -> float:
-        log_det = self._factor.log_det
+        log_det = self.cholesky.log_det
         return float(special.psi((self.df - np.arange(self.dim)) / 2).sum() + self.dim * LOG_2 + log_det)
 
     @property
     def entropy(self) -> float:
         """In nats."""
-        return self._log_normaliser + float(self.df * self.dim - (self.df - self.dim - 1) * self.mean_log_det) / 2
+        return self.log_normaliser + float(self.df * self.dim - (self.df - self.dim - 1) * self.mean_log_det) / 2
 
     def to_scipy(self) -> Any:
         """The same distribution, frozen, from `scipy.stats`."""
         from scipy import stats
 
-        self._require_complete()
+        self.require_complete()
         return stats.wishart(self.df, self.scale)
 
 
@@ -123,7 +123,7 @@ class _MeanAndPrecision(Distribution):
 
     def marginal(self, name: str) -> Any:
         """The distribution of the "mean" or of the "precision"."""
-        self._require_complete()
+        self.require_complete()
         if name not in ("mean", "precision"):
             raise ValueError(f'{type(self).__name__} has the marginals "mean" and "precision", not {name!r}')
         return self._marginals()[name]
@@ -154,7 +154,7 @@ class NormalGamma(_MeanAndPrecision):
     @property
     def predictive(self) -> StudentT:
         """The distribution of an observation."""
-        self._require_complete()
+        self.require_complete()
         return self._student(1 + 1 / self.count)
 
     def logpdf(self, mean: Any, precision: Any) -> Value:
@@ -169,9 +169,9 @@ class NormalGamma(_MeanAndPrecision):
 
     def sample(self, size: Size = (), seed: Seed = None) -> dict[str, Value]:
         """Draws of the "mean" and the "precision"."""
-        self._require_complete()
+        self.require_complete()
         rng = np.random.default_rng(seed)
-        shape = shape_of(size) + np.broadcast_shapes(*map(np.shape, self._given.values()))
+        shape = shape_of(size) + np.broadcast_shapes(*map(np.shape, self.given.values()))
         precision = rng.gamma(self.shape, 1 / self.rate, shape)
         with np.errstate(divide="ignore"):
             mean = self.mean + rng.standard_normal(shape) / np.sqrt(self.count * precision)
@@ -198,13 +198,13 @@ class NormalWishart(_OfMatrices, _MeanAndPrecision):
 
     @cached_property
     def _wishart(self) -> Wishart:
-        self._require_complete()
-        return Wishart._trusted({"df": self.df, "scale": self.scale, "names": self.names})
+        self.require_complete()
+        return Wishart.unchecked({"df": self.df, "scale": self.scale, "names": self.names})
 
     def _student(self, variance_ratio: float) -> MultivariateT:
         df = self.df - self.dim + 1
         root = Factor.of_precision(self.scale).root * np.sqrt(variance_ratio / df)
-        return MultivariateT._from_factor(df, self.mean, Factor(root), self.names)
+        return MultivariateT.from_cholesky(df, self.mean, Factor(root), self.names)
 
     def _marginals(self) -> dict[str, Any]:
         return {"mean": self._student(1 / self.count), "precision": self._wishart}
@@ -212,7 +212,7 @@ class NormalWishart(_OfMatrices, _MeanAndPrecision):
     @property
     def predictive(self) -> MultivariateT:
         """The distribution of an observation."""
-        self._require_complete()
+        self.require_complete()
         return self._student(1 + 1 / self.count)
 
     @property

@@ -57,7 +57,7 @@ class HistogramFit(DensityFit):
         chosen = f"chosen by {self.method}" if isinstance(self.model.bins, str) else "as given"
         parts: list[Part]
         if isinstance(dist, Histogram):
-            narrowest, widest = (f"{width:.3g}" for width in (dist._volumes.min(), dist._volumes.max()))
+            narrowest, widest = (f"{width:.3g}" for width in (dist.volumes.min(), dist.volumes.max()))
             widths = f"width {widest}" if narrowest == widest else f"widths {narrowest} to {widest}"
             bins = "1 bin" if dist.counts.size == 1 else f"{dist.counts.size:,} bins"
             parts = [f"{bins} of {widths}, from {dist.edges[0]:.6g} to {dist.edges[-1]:.6g}, {chosen}."]
@@ -113,11 +113,11 @@ def fit_histogram(model: Histogram, data: Any, weights: Any = None) -> Histogram
     rows: Column | Table | StreamedTable
     with np.errstate(all="ignore"):
         if is_lazy(data) and data.ndim == 2 and data.shape[1] > 1:
-            rows = StreamedTable(data, weights, model._axes_for(data.shape[1]))
+            rows = StreamedTable(data, weights, model.axes_for(data.shape[1]))
             columns, names = rows.columns, rows.names
         else:
-            rows, names = read(data, weights, model._axes_for)
-            columns = [rows] if isinstance(rows, Column) else rows.columns(model._axes_for(len(rows.values)))
+            rows, names = read(data, weights, model.axes_for)
+            columns = [rows] if isinstance(rows, Column) else rows.columns(model.axes_for(len(rows.values)))
         if len(columns) > _MOST_COLUMNS:
             raise DataError(f"a histogram takes at most {_MOST_COLUMNS} columns, not {len(columns)}; use es.KDE()")
         wanted = bins_by_column(model.bins, len(columns))

@@ -57,7 +57,7 @@ class KDEFit(DensityFit):
     @cached_property
     def n_params(self) -> float:  # type: ignore[override]
         """The sum over the rows of each one's share in its own density."""
-        shares = np.minimum(np.exp(self.dist._log_height - self._own_logs), 1.0)
+        shares = np.minimum(np.exp(self.dist.log_height - self._own_logs), 1.0)
         return float(self.n * np.average(shares, weights=self.dist.weights))
 
     def _description(self) -> list[Part]:
@@ -129,7 +129,7 @@ def _fit_column(model: KDE, column: Column) -> tuple[KDE, list[str]]:
 
 def _fit_table(model: KDE, table: Table) -> tuple[JointKDE, list[str]]:
     dim, notes = len(table.values), []
-    axes = model._axes_for(dim)
+    axes = model.axes_for(dim)
     if isinstance(model.bandwidth, str):
         columns = table.columns(axes)
         matrix, tallies = joint_bandwidth(table, columns, model.bandwidth)
@@ -146,6 +146,6 @@ def _fit_table(model: KDE, table: Table) -> tuple[JointKDE, list[str]]:
 
 def fit_kde(model: KDE, data: Any, weights: Any = None) -> KDEFit:
     with np.errstate(all="ignore"):
-        rows, names = read(data, weights, model._axes_for)
+        rows, names = read(data, weights, model.axes_for)
         dist, notes = _fit_column(model, rows) if isinstance(rows, Column) else _fit_table(model, rows)
     return KDEFit(model, dist, rows, names, notes)

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from estimand.engine.programs import programs_for
 from estimand.families.base import Distribution, param
 from estimand.families.constraints import positive
 from estimand.families.family import Family
 from estimand.methods.kriging.kernels import Basic, Kernel, Linear, Periodic, Product, Spherical, Sum
 from estimand.methods.kriging.pairs import Pairs
-from estimand.model.chart import chart
 from estimand.model.priors import Prior, _cut
 from estimand.numerics.types import Array
 
@@ -169,7 +169,9 @@ class Model:
             if slot.prior is not None:
                 # The search keeps to the prior's range by bounds, so the coordinate is always the logarithm.
                 priors = (("value", slot.prior._replace(constraint=positive)),)
-                parts[:, i] = chart(_Positive, _Positive._standard, (), (), priors).log_prior.bind()([point[i]])
+                parts[:, i] = programs_for(_Positive, _Positive.standard_spelling, (), (), priors).log_prior.bind()(
+                    [point[i]]
+                )
         return parts[0].sum(), parts[1], parts[2]
 
     def evaluate_leaf(self, leaf: int, pairs: Pairs, values: Array) -> Any:

@@ -267,7 +267,7 @@ class Kriging(Scored):
         noise = self._noise(points, latent, noise_variance)
         mean, variance = self._moments(points, variances=True)
         values = {"mean": mean, "variance": np.maximum(variance + noise, _TINY)}
-        found = Normal._trusted({k: v.reshape(points.shape) for k, v in values.items()}, Normal.spellings[0])
+        found = Normal.unchecked({k: v.reshape(points.shape) for k, v in values.items()}, Normal.spellings[0])
         return found.for_rows(indexes)
 
     def exceedance(self, new: Any, threshold: Any, *, latent: bool = False, noise_variance: Any = None) -> Array:

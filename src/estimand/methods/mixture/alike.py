@@ -9,9 +9,9 @@ from scipy import special
 
 from estimand.data.rows import Kind, Term
 from estimand.engine.likelihood import Likelihood
+from estimand.engine.programs import Programs, log_probability
 from estimand.families.family import Family
 from estimand.methods.mixture.em import shares
-from estimand.model.chart import Chart, log_probability
 from estimand.numerics.derivatives import taylor
 from estimand.numerics.expression import Graph
 from estimand.numerics.program import Program
@@ -27,14 +27,14 @@ def log_weights(sticks: Array) -> Array:
 
 
 @functools.lru_cache(maxsize=128)
-def _row_by_row(chart: Chart, kind: Kind) -> Program:
-    """As `chart.term`, but not summed."""
+def _row_by_row(programs: Programs, kind: Kind) -> Program:
+    """As `programs.term`, but not summed."""
 
     def formula(member: Family, graph: Graph) -> tuple[list[Any], Value]:
         step, columns = graph.input(), [graph.input(rows=True) for _ in range(2 if kind is Kind.BETWEEN else 1)]
         return [step, *columns], log_probability(member, kind, columns, step)
 
-    return chart._compile(formula, taylor)
+    return programs.compile(formula, taylor)
 
 
 class AlikeLikelihood(Likelihood):
@@ -48,8 +48,8 @@ class AlikeLikelihood(Likelihood):
         self._component, self._k = component, len(problem.model.slots)
 
     def bind(self, terms: list[Term]) -> list[Callable[[Any], list[Value]]]:
-        chart, held = self._component.chart, self._component.held.values()
-        programs = (_row_by_row(chart, term.kind).bind(*held, self._step, *term.columns) for term in terms)
+        own, held = self._component.programs, self._component.held.values()
+        programs = (_row_by_row(own, term.kind).bind(*held, self._step, *term.columns) for term in terms)
         return [functools.partial(self._taylor, own, term.weights) for own, term in zip(programs, terms, strict=True)]
 
     def _taylor(self, program: Callable[[Any], list[Value]], weights: Array, point: Array) -> Any:

@@ -37,7 +37,7 @@ class _Alphas:
     """A component's unconstrained coordinates: here, log alpha. `names` has the parameter that each one is of."""
 
     def __init__(self, model: Any, matrix: Matrix) -> None:
-        self.model, self.matrix, self.names = model, matrix, list(model._holes) * matrix.width
+        self.model, self.matrix, self.names = model, matrix, list(model.holes) * matrix.width
 
     def on(self, matrix: Matrix) -> Any:
         return type(self)(self.model, matrix)
@@ -63,14 +63,14 @@ class _Alphas:
         return _newton_step(self.objective(weights), point, weights.sum())
 
     def log_prior(self, point: Array) -> float:
-        return sum(np.sum(prior.logpdf(self.member(point)._given[name])) for name, prior in self.model._priors.items())
+        return sum(np.sum(prior.logpdf(self.member(point).given[name])) for name, prior in self.model.priors.items())
 
 
 class _Probs(_Alphas):
     """Log probabilities, up to a constant. A penalty holds that at zero, since any one column may be empty."""
 
     def _counts(self, weights: Array) -> Array:
-        return weights @ self.matrix.values + sum(prior.alpha - 1 for prior in self.model._priors.values())
+        return weights @ self.matrix.values + sum(prior.alpha - 1 for prior in self.model.priors.values())
 
     def _logs(self, shares: Array) -> Array:
         return np.maximum(np.log(shares / shares.sum()), -END)[: len(self.names)]
@@ -130,8 +130,8 @@ class _Ellipse:
         return self._problem.dist(self._member(point))
 
     def coordinates(self, member: Any) -> Array:
-        centre, df = member._centre - self._problem.data.origin, getattr(member, "df", em.MOST_DF)
-        return self._chart.coordinates(Member(centre, member._factor, df))
+        centre, df = member.centre - self._problem.data.origin, getattr(member, "df", em.MOST_DF)
+        return self._chart.coordinates(Member(centre, member.cholesky, df))
 
     def guess(self, weights: Array) -> Array:
         problem = self._weighted(weights)
@@ -149,7 +149,7 @@ class _Ellipse:
         return self._chart.coordinates(em.step(self._weighted(weights), self._member(point))[1])
 
     def log_prior(self, point: Array) -> float:
-        return self._problem.prior_terms(self._member(point)).value if self._problem.model._priors else 0.0
+        return self._problem.prior_terms(self._member(point)).value if self._problem.model.priors else 0.0
 
 
 def _part(model: Any, matrix: Matrix) -> Any:
@@ -206,7 +206,7 @@ class ComponentsSpace(JointSpace):
         return self._joined(self._with_weights(dist, np.empty(0)), owns)
 
     def _expected(self, point: Array) -> tuple[Array, Array]:
-        return shares(self.dist(point)._joint_columns(self._block.columns))
+        return shares(self.dist(point).joint_columns(self._block.columns))
 
     def responsibilities(self, points: Array) -> Array:
         return np.array([self._expected(point)[0] for point in points])
@@ -272,6 +272,6 @@ class ComponentsSpace(JointSpace):
             j: fit(parts[j], Matrix(self.matrix.values, weights[j], self.matrix.names))
             for j, member in enumerate(self.components(point))
             for name in ("df", "alpha")
-            if name in parts[j]._holes and member._given[name].sum() > 100
+            if name in parts[j].holes and member.given[name].sum() > 100
         }
         return {j: found for j, found in fits.items() if found.at_limit}

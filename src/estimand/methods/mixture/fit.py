@@ -9,10 +9,10 @@ from estimand.data.censored import Censored
 from estimand.data.matrix import NEEDS_BOXES, is_table
 from estimand.data.sample import Sample
 from estimand.errors import DataError, EstimationError
+from estimand.families.flat import flatten
 from estimand.families.mixture import JointMixture, Mixture
 from estimand.methods.mixture.em import Options
 from estimand.methods.mixture.univariate import MixtureFit, fit_univariate
-from estimand.model.flat import flatten
 from estimand.numerics.types import Seed
 from estimand.progress import progress
 from estimand.results.crossval import Folds
@@ -60,9 +60,9 @@ def fit_mixture(
     else:
         if isinstance(model, JointMixture):
             raise DataError(f"a mixture of vectors takes a table of exact values: {NEEDS_BOXES}")
-        if model._batch_shape and isinstance(model.k, tuple):
+        if model.batch_shape and isinstance(model.k, tuple):
             raise ValueError("with a setting that is given row by row, fit each k in turn")
-        held = by_row(flatten(model)) if model._batch_shape else None
+        held = by_row(flatten(model)) if model.batch_shape else None
         fit_one, held_out = _for_column(Sample.read(data, weights, truncated, resolution, held))
     with np.errstate(all="ignore"):
         if isinstance(model.k, tuple):
@@ -99,7 +99,7 @@ def _for_table(model: Any, data: Any, weights: Any) -> tuple[_Work, _Work]:
 
 def _choose(model: Any, fit_one: _Work, held_out: _Work, criterion: str, options: Options) -> Any:
     def entry(k: int, options: Options) -> Entry:
-        fit = fit_one(sized := model._with_size(k), options)
+        fit = fit_one(sized := model.with_size(k), options)
         return Entry(f"k={k}", fit, held_out(sized, options) if criterion == "cv" else getattr(fit, criterion))
 
     entries: list[Entry] = []

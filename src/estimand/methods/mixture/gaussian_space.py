@@ -236,7 +236,7 @@ class GaussianSpace(JointSpace):
         _, means, whiteners, _ = self._unpack(point[None])
         factors = map(Factor._of_whitener, whiteners[0] / self._scale)
         return [
-            MultivariateNormal._from_factor(mean, factor, self.matrix.names, self.form)
+            MultivariateNormal.from_cholesky(mean, factor, self.matrix.names, self.form)
             for mean, factor in zip(self._centre + means[0] * self._scale, factors, strict=True)
         ]
 

@@ -56,7 +56,7 @@ def _check_spread(model: Any, matrix: Matrix, small: Matrix, centre: Array, scal
         )
     for column in np.flatnonzero(~(scale > 1e-14 * np.abs(centre))):
         scale[column] = _sd_of(matrix, int(column))
-        if not scale[column] > 0 and isinstance(model.components[0], Elliptical) and not model.components[0]._priors:
+        if not scale[column] > 0 and isinstance(model.components[0], Elliptical) and not model.components[0].priors:
             label = column_label(matrix.names, int(column))
             raise NoEstimateError(f"{label} is constant, so every component's covariance is singular; leave it out")
     return np.where(scale > 0, scale, 1.0)
@@ -66,16 +66,16 @@ def _space(model: Any, matrix: Matrix, centre: Array, scale: Array) -> JointSpac
     first = model.components[0]
     alike = all(part == first for part in model.components)
     if isinstance(first, Family):
-        if not (alike and first._holes and first._statistics() == (MEAN,)) or model.tied:
+        if not (alike and first.holes and first.sufficient_statistics() == (MEAN,)) or model.tied:
             raise DataError(
                 f"{model:.4g} is for one column. For several, use MultivariateNormal, or one of Bernoulli, Binomial, "
                 "Poisson, Geometric and Exponential with nothing held"
             )
         problem = f"a value from {type(first).__name__} must be {first.support}"
-        reference = first._completed(dict.fromkeys(first._holes, np.float64(0.5)))
+        reference = first.filled(dict.fromkeys(first.holes, np.float64(0.5)))
         matrix.fold(lambda b: matrix.refuse(b, reference.logpdf(b.columns) == -np.inf, problem), lambda a, b: None)
         return ColumnsSpace(model, matrix, np.nan_to_num(centre))
-    is_blank = isinstance(first, MultivariateNormal) and not first._priors and len(first._holes) == 2
+    is_blank = isinstance(first, MultivariateNormal) and not first.priors and len(first.holes) == 2
     if alike and is_blank and "mean" not in model.tied:
         return GaussianSpace(model, matrix, centre, scale, matrix.has_gaps)
     if model.tied and not alike:
@@ -87,8 +87,8 @@ def _space(model: Any, matrix: Matrix, centre: Array, scale: Array) -> JointSpac
 
 def _cloud(model: Any, small: Matrix, centre: Array, scale: Array, whole: bool) -> Cloud:
     def is_fragile(part: Any) -> bool:
-        spreads = {"cov", "precision", "shape"}.intersection(part._holes) - set(model.tied)
-        return isinstance(part, Elliptical) and any(part._given[name] is None for name in spreads)
+        spreads = {"cov", "precision", "shape"}.intersection(part.holes) - set(model.tied)
+        return isinstance(part, Elliptical) and any(part.given[name] is None for name in spreads)
 
     columns, weights = np.ascontiguousarray(np.nan_to_num((small.values - centre) / scale).T), small.frequencies
     counts = weights * max(len(small) / weights.sum(), 1.0) if whole else np.ones(len(small))

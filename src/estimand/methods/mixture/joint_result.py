@@ -39,7 +39,7 @@ class JointMixtureFit(MixtureResult, TableFit):
         self._space, self._point, self.trace, self._options = space, point, np.array(trace), options
         self._lacking, loglik = space.lacking(model), trace[-1] - space.log_prior(point[None])[0]
         TableFit.__init__(self, model, matrix, space.dist(point), space.matrix.total_weight, float(loglik))
-        if any(part._priors for part in model.components):
+        if any(part.priors for part in model.components):
             self.estimator = Estimator.POSTERIOR_MODE
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -105,7 +105,7 @@ class JointMixtureFit(MixtureResult, TableFit):
 
     def _entropy_of_labels(self) -> float:
         def summarise(block: Block) -> float:
-            return special.entr(shares(self.dist._joint_columns(block.columns))[0]).sum(0) @ block.frequencies
+            return special.entr(shares(self.dist.joint_columns(block.columns))[0]).sum(0) @ block.frequencies
 
         return float(self._space.usable(self._fitted_model, self._rows()).fold(summarise, np.add))
 

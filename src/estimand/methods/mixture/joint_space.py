@@ -14,10 +14,10 @@ from estimand.data.statistics import MEAN
 from estimand.engine.starts import from_declared
 from estimand.errors import DataError
 from estimand.families.family import Family
+from estimand.families.flat import dirichlet_alpha
 from estimand.families.mixture import JointMixture
 from estimand.families.multivariate.elliptical import Elliptical
 from estimand.methods.mixture.em import Space, Step, shares
-from estimand.model.flat import dirichlet_alpha
 from estimand.model.priors import priors_of
 from estimand.numerics.types import Array
 
@@ -54,7 +54,7 @@ class JointSpace(Space):
         self.model, self.matrix, self.k, self.width = model, matrix, model.k, matrix.width
         self._held_weights = model.weights if isinstance(model.weights, np.ndarray) else None
         self._extra = (
-            dirichlet_alpha(model.weights, model.k) - 1 if hasattr(model.weights, "_holes") else np.zeros(model.k)
+            dirichlet_alpha(model.weights, model.k) - 1 if hasattr(model.weights, "holes") else np.zeros(model.k)
         )
         self._odds: int = 0 if self._held_weights is not None else model.k - 1
 
@@ -132,7 +132,7 @@ class ColumnsSpace(JointSpace):
     def __init__(self, model: Any, matrix: Matrix, centre: Array) -> None:
         super().__init__(model, matrix)
         self._part = part = model.components[0]
-        ((self._name, allowed),) = part._spelling.constraints.items()
+        ((self._name, allowed),) = part.spelling.constraints.items()
         self._prior = priors_of(part).get(self._name)
         self._range = self._prior.constraint if self._prior else allowed
         # Everything is measured from each column's own fit, so that its units cost no digits.
@@ -141,17 +141,17 @@ class ColumnsSpace(JointSpace):
         self._reference = self._member(0.0)
 
     def _coordinates(self, means: Array) -> Array:
-        member = from_declared(self._part, self._part._estimate(MEAN.wrap(1.0, means, 0.0)))
-        value = member._spelled(self._part._spelling)[self._name]
+        member = from_declared(self._part, self._part.from_statistics(MEAN.wrap(1.0, means, 0.0)))
+        value = member.spelled(self._part.spelling)[self._name]
         return self._range.to_real(np.clip(value, self._range.low, self._range.high))
 
     def _member(self, own: Any) -> Any:
-        return self._part._completed({self._name: self._range.from_real(self._origin + own)})
+        return self._part.filled({self._name: self._range.from_real(self._origin + own)})
 
     def _line(self, own: Array) -> tuple[Array, Array]:
         """The intercept and slope, in x, of the log density less that of the reference member."""
         member, ends = self._member(own), (0 * self._typical, self._typical)
-        at_zero, at_typical = (member._logpdf(x) - self._reference._logpdf(x) for x in ends)
+        at_zero, at_typical = (member.unchecked_logpdf(x) - self._reference.unchecked_logpdf(x) for x in ends)
         return at_zero, (at_typical - at_zero) / self._typical
 
     def _own(self, points: Array) -> Array:
@@ -229,5 +229,5 @@ class ColumnsSpace(JointSpace):
         return [self._member(own) for own in self._own(point[None])[0]]
 
     def point_of(self, dist: Any) -> Array:
-        values = np.array([part._spelled(self._part._spelling)[self._name] for part in dist.components])
+        values = np.array([part.spelled(self._part.spelling)[self._name] for part in dist.components])
         return self._with_weights(dist, np.clip(self._range.to_real(values) - self._origin, -END, END).ravel())

@@ -22,7 +22,7 @@ Mixed_co = TypeVar("Mixed_co", bound="Mixture | JointMixture", covariant=True)
 
 def centre_of(part: Any) -> tuple[float, ...]:
     for name in ("loc", "mean", "probs", "alpha", "median"):
-        is_place = name not in part._setting_names and (name != "mean" or not {"probs", "alpha"} & part._given.keys())
+        is_place = name not in part.setting_names and (name != "mean" or not {"probs", "alpha"} & part.given.keys())
         if is_place and np.isfinite(value := getattr(part, name, np.nan)).all():
             return tuple(np.ravel(value))
     return ()
@@ -40,7 +40,7 @@ def stable_order(model: Any, dist: Any) -> Array:
 
 def check_start(model: Any, start: Any) -> None:
     kinds = [type(part) for part in model.components]
-    if getattr(start, "_holes", True) or [type(part) for part in getattr(start, "components", ())] != kinds:
+    if getattr(start, "holes", True) or [type(part) for part in getattr(start, "components", ())] != kinds:
         raise ValueError(
             f"start must be a mixture of the same {model.k} families, with all their parameters and weights"
         )
@@ -107,15 +107,13 @@ class MixtureResult(Intervals[Mixed_co]):
         """For each reported name, the components' own name for it and the component or components that have it."""
         parts, layout = self._fitted_model.components, {}
         for j, part in enumerate(parts):
-            for name in part._spelling.constraints:
-                alike = all(
-                    name in p._spelling.constraints and (name in p._holes) == (name in part._holes) for p in parts
-                )
+            for name in part.spelling.constraints:
+                alike = all(name in p.spelling.constraints and (name in p.holes) == (name in part.holes) for p in parts)
                 layout[name if alike else f"{name}[{j}]"] = (name, list(range(len(parts))) if alike else j)
         return layout
 
     def _component_value(self, dist: Any, name: str, index: int) -> Any:
-        return dist.components[index]._given[name]
+        return dist.components[index].given[name]
 
     def _parameter(self, dist: Any, name: str) -> Any:
         if name == "weights":
@@ -132,8 +130,8 @@ class MixtureResult(Intervals[Mixed_co]):
     @property
     def _estimated(self) -> Sequence[str]:
         model = self._fitted_model
-        free = [name for name, (own, which) in self._layout.items() if own in model.components[np.min(which)]._holes]
-        return ["weights"] * ("weights" in model._holes and model.k > 1) + free
+        free = [name for name, (own, which) in self._layout.items() if own in model.components[np.min(which)].holes]
+        return ["weights"] * ("weights" in model.holes and model.k > 1) + free
 
     def _slopes(self, dist_at: Any, point: Array, axes: Array) -> Array:
         """How the estimates, flattened, change along each of some steps of one standard error."""

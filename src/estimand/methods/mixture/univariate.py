@@ -24,6 +24,7 @@ from estimand.families.circular import nearest_turn
 from estimand.families.constraints import Constraint, unit_interval
 from estimand.families.counts import Poisson
 from estimand.families.family import Family, Limit
+from estimand.families.flat import Flat, flatten, with_held_of
 from estimand.families.mixture import Mixture
 from estimand.families.symmetric import Cauchy, StudentT
 from estimand.methods.mixture.alike import AlikeLikelihood
@@ -40,7 +41,6 @@ from estimand.methods.mixture.result import (
 )
 from estimand.methods.mixture.search import Search, View
 from estimand.methods.mixture.univariate_space import UnivariateSpace
-from estimand.model.flat import Flat, flatten, with_held_of
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Value
@@ -81,13 +81,13 @@ class MixtureFit(MixtureResult, FamilyFit):
         part = dist.components[index]
         if part.circular and name == "mean":
             return nearest_turn(part.mean, self.dist.components[index].mean, part.period)
-        return part._given[name]
+        return part.given[name]
 
     def _parameter_scale(self, name: str) -> Constraint | None:
         if name == "weights":
             return unit_interval
         own, which = self._layout[name]
-        ranges = {self._fitted_model.components[j]._spelling.constraints[own] for j in np.ravel(which)}
+        ranges = {self._fitted_model.components[j].spelling.constraints[own] for j in np.ravel(which)}
         return ranges.pop() if len(ranges) == 1 else None
 
     @cached_property
@@ -96,10 +96,8 @@ class MixtureFit(MixtureResult, FamilyFit):
         scale = np.where(np.diag(own) > 0, np.sqrt(np.diag(own)), np.inf)
         variances, directions = np.linalg.eigh(own / np.outer(scale, scale))
         axes = (directions * np.sqrt(np.abs(variances))).T * np.sqrt(np.diag(own))
-        point = np.array([self._solution.dist._given[name] for name in model._holes])
-        slopes = self._slopes(
-            lambda p: self._shown(model._completed(dict(zip(model._holes, p, strict=True)))), point, axes
-        )
+        point = np.array([self._solution.dist.given[name] for name in model.holes])
+        slopes = self._slopes(lambda p: self._shown(model.filled(dict(zip(model.holes, p, strict=True)))), point, axes)
         return slopes.T @ slopes
 
     def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
@@ -144,11 +142,11 @@ class MixtureFit(MixtureResult, FamilyFit):
 def _is_redundant(member: Any, problem: Problem) -> bool:
     """Whether a component with a free weight has none, or repeats another."""
     mixture, x = member.mixture, problem.sample.pilot.representatives()[:: len(problem.sample.pilot) // 200 + 1]
-    if "stick[0]" not in problem.model._holes or "stick[0]" in problem.priors:
+    if "stick[0]" not in problem.model.holes or "stick[0]" in problem.priors:
         return False
     if problem.sample.source.held:
         x = problem.sample.source.x
-    logs = [part._checked_logpdf(x) for part in mixture.components]
+    logs = [part.logpdf_anywhere(x) for part in mixture.components]
     repeats = any(np.all((a == b) | (np.abs(a - b) < 1e-3)) for a, b in itertools.combinations(logs, 2))
     return repeats or min(mixture.weights) * max(problem.n, len(x)) < 1e-3
 
@@ -172,7 +170,7 @@ def _check_enough_values(model: Mixture, sample: Sample, small: Sample) -> None:
 def _check_visible(model: Mixture, sample: Sample) -> None:
     window = sample.pilot.window
     for part in model.components if window and model.weights is None else ():
-        if window and not part._holes and not np.any(part.probability(*window)):
+        if window and not part.holes and not np.any(part.probability(*window)):
             raise NoEstimateError(f"truncation hides all of {part:g}, so nothing settles its weight")
 
 
@@ -215,7 +213,7 @@ class _Fitter:
         self._unfinished: list[Peak] = []
 
     def _member(self, components: Any, weights: Any) -> Any:
-        return self._flat._completed(self._flat.values_of(components, weights))
+        return self._flat.filled(self._flat.values_of(components, weights))
 
     def _look(self, point: Array, least_evidence: float) -> View:
         """Search on with narrow cells wherever this point leaves some of all the rows unexplained."""
@@ -232,7 +230,7 @@ class _Fitter:
         if options.start is not None:
             check_start(model, options.start)
             return [_Start(self._member(options.start.components, options.start.weights))]
-        is_inflated = model.k == 2 and model.components[0] == Poisson(0.0) and not model.components[1]._priors
+        is_inflated = model.k == 2 and model.components[0] == Poisson(0.0) and not model.components[1].priors
         if is_inflated and options.starts is None:
             # Extra zeros leave one maximum, so there is nothing to search for.
             extra = np.where(space.values == 0, 0.5, 1e-3)
@@ -267,7 +265,7 @@ class _Fitter:
         start = self._member([mixture.components[j] for j in order], [mixture.weights[j] for j in order])
         if options.method == "em":
             space = UnivariateSpace(self._flat, self._sample)
-            point = space.likelihood.chart.coordinates(start)
+            point = space.likelihood.point_of(start)
             if (found := finish_by_em(space, point, _units(space.likelihood, point), options.max_iter)) is None:
                 return None
             start, trace = space.likelihood.member(found[0]), np.unique(trace + found[1]).tolist()
@@ -281,7 +279,7 @@ class _Fitter:
             return _limit_reached(model, member) is not None
 
         if not trace:
-            record(start, likelihood(likelihood.chart.coordinates(start))[0])
+            record(start, likelihood(likelihood.point_of(start))[0])
         if self._space.stacked and model.k > 2:
             with one_blas_thread():
                 peak: Any = climb(AlikeLikelihood(problem, self._space.component), start, record)
@@ -290,7 +288,7 @@ class _Fitter:
             peak = search_irregular(problem, start) if problem.irregular else climb(likelihood, start, record)
         if not peak.converged:
             self._unfinished.append(peak)
-            names = [name for name in self._flat._holes if not name.startswith("stick")]
+            names = [name for name in self._flat.holes if not name.startswith("stick")]
             if _limit_reached(model, peak.member) or not (inner := at_corners(problem, peak, names)):
                 return None
             peak = max(inner, key=lambda corner: corner.value)
@@ -303,7 +301,7 @@ class _Fitter:
         return peak, trace
 
     def _is_sensible(self, peak: Peak) -> bool:
-        point = self._space.likelihood.chart.coordinates(peak.member)
+        point = self._space.likelihood.point_of(peak.member)
         return bool(peak.likelihood.pinned or is_sensible(self._cloud, self._space.responsibilities(point[None]))[0])
 
     def _outlier(self) -> float | None:
@@ -386,7 +384,7 @@ class _Fitter:
 def fit_univariate(model: Mixture, sample: Sample, options: Options) -> MixtureFit:
     flat = flatten(model)
     check_support(problem := Problem(flat, sample := with_held_of(flat, sample)))
-    if not problem.model._holes:
+    if not problem.model.holes:
         return MixtureFit(model, solution := solve(problem), [solution.peak.value])
     _check_visible(model, sample)
     return _Fitter(model, problem, options).fit()

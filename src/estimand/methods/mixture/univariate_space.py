@@ -12,8 +12,10 @@ from estimand.data.order import Points
 from estimand.data.rows import Kind, Rows, Term
 from estimand.data.sample import Sample
 from estimand.engine.likelihood import Likelihood, Problem, with_row_values
+from estimand.engine.programs import log_probability
 from estimand.engine.starts import from_declared, trial_starts
 from estimand.families.family import Family
+from estimand.families.flat import Flat, Slot, flatten, free_edges, share_of
 from estimand.families.mixture import Mixture
 from estimand.families.normal import LogNormal, Normal
 from estimand.methods.mixture.alike import log_weights
@@ -21,8 +23,6 @@ from estimand.methods.mixture.cloud import Cloud
 from estimand.methods.mixture.condense import search_sample
 from estimand.methods.mixture.em import Step, newton_step, shares
 from estimand.methods.mixture.search import Search
-from estimand.model.chart import log_probability
-from estimand.model.flat import Flat, Slot, flatten, free_edges, share_of
 from estimand.numerics.newton import Taylor
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.seeds import own_rng
@@ -42,37 +42,35 @@ class UnivariateSpace:
         self._weights = np.concatenate([term.weights for term in self._terms])
         self._parts = [self._blank(slot) for slot in model.slots]
         self._exact = sample.plain and self._terms[0].kind is Kind.EXACT
-        constraints = self.likelihood.chart.constraints
+        constraints = self.likelihood.chart.holes
         self.edges = [
             (i, c) for i, (n, c) in enumerate(constraints.items()) if self._problem.irregular.get(n) == "edge"
         ]
         first, tied = self._parts[0], model.slots[0].tied
         # Normal components that share only their spread have its pooled estimate.
         is_normal = type(first) in (Normal, LogNormal) and all(type(part) is type(first) for part in self._parts)
-        self._pooled = is_normal and tied == tuple(first._spelling.constraints)[1:]
+        self._pooled = is_normal and tied == tuple(first.spelling.constraints)[1:]
         self._by_formula = (
             self._exact
             and not (self._problem.priors or self._rows.window or (tied and not self._pooled) or self.edges)
             and all(
-                not part._holes or (part.closed_form and len(part._holes) == len(part._spelling.constraints))
+                not part.holes or (part.closed_form and len(part.holes) == len(part.spelling.constraints))
                 for part in self._parts
             )
         )
         # Components that are one model, and that nothing links, are stacked as one member of their family.
         self.stacked = (
             all(part == first for part in self._parts)
-            and (self._by_formula or type(first)._bounds is Family._bounds)
-            and self.likelihood.size == self.k * (len(first._holes) + 1) - 1 > self.k - 1
+            and (self._by_formula or not first.moves_support())
+            and self.likelihood.size == self.k * (len(first.holes) + 1) - 1 > self.k - 1
             and not (self._rows.held or self._rows.window or self._problem.irregular or self._problem.priors)
         )
         # Newton's method cannot move an edge or a kink. A kink is left to the final search.
-        self._irregular = np.array(
-            [name in self._problem.irregular for name in self.likelihood.chart.constraints], bool
-        )
+        self._irregular = np.array([name in self._problem.irregular for name in self.likelihood.chart.holes], bool)
 
     def _blank(self, slot: Slot) -> Family:
-        names = (*slot.spelling.constraints, *slot.family._setting_names)
-        given = {name: self.model._given[slot.flat(name)] for name in names}
+        names = (*slot.spelling.constraints, *slot.family.setting_names)
+        given = {name: self.model.given[slot.flat(name)] for name in names}
         # A value that is given row by row needs only to be typical here.
         return slot.family(**{n: np.sort(v)[len(v) // 2] if type(v) is np.ndarray else v for n, v in given.items()})
 
@@ -88,7 +86,7 @@ class UnivariateSpace:
     def cloud(self, rows_per_weight: float, is_data: bool = True) -> Cloud:
         x, weights, parts = self.values, self._weights, self._parts
         if self.model.circular:
-            angles = x * (2 * np.pi / parts[0]._bounds()[1])
+            angles = x * (2 * np.pi / parts[0].support_ends()[1])
             columns = np.array([np.cos(angles), np.sin(angles)])
         elif self.model.support.whole and self.model.support.low == 0:
             columns = np.sqrt(x)[None]
@@ -109,8 +107,8 @@ class UnivariateSpace:
         return Cloud(columns, weights, weights * rows_per_weight * seen, fragile, "spherical", gaps, located)
 
     def _is_fragile(self, part: Family) -> bool:
-        spreads = [name for name in part._holes if part._spelling.constraints[name].low == 0]
-        free = [name for name in spreads if part._given[name] is None and name not in self.model.slots[0].tied]
+        spreads = [name for name in part.holes if part.spelling.constraints[name].low == 0]
+        free = [name for name in spreads if part.given[name] is None and name not in self.model.slots[0].tied]
         return not part.support.whole and (0 < len(free) == len(spreads) or len(free_edges(part)) > 1)
 
     def _by_component(self, points: Array) -> Array:
@@ -123,13 +121,13 @@ class UnivariateSpace:
 
     def _stacked_maximum(self, weights: Array) -> Array:
         searched = self.model.slots[0].searched
-        values = self._estimated(self._parts[0], weights)._spelled(searched)
+        values = self._estimated(self._parts[0], weights).spelled(searched)
         own = np.concatenate([c.to_real(values[name]) for name, c in searched.constraints.items()], axis=-1)
         return self._with_sticks(own, weights)
 
     def _own_logs(self, mixture: Mixture, part: Family, term: Term) -> Array:
         if term.kind is Kind.EXACT:
-            return mixture._component_logpdf(part, term.columns[0])
+            return mixture.component_logpdf(part, term.columns[0])
         return log_probability(part, term.kind, term.columns, self.likelihood._step)
 
     def _log_joint(self, points: Array) -> Array:
@@ -151,23 +149,27 @@ class UnivariateSpace:
 
     def _coordinates(self, parts: list[Family], sizes: Array) -> Array:
         if self._pooled and self._by_formula:
-            centres, spreads = zip(*(part._spelled(part._standard).values() for part in parts), strict=True)
+            centres, spreads = zip(*(part.spelled(part.standard_spelling).values() for part in parts), strict=True)
             spread = np.sqrt(np.average(np.square(spreads), axis=0, weights=sizes.T[..., None]))
             parts = [from_declared(blank, (own, spread)) for blank, own in zip(self._parts, centres, strict=True)]
         chart = self.likelihood.chart
-        values = self.model.values_of(parts, sizes.T[..., None], chart.searched is self.model.searched_as)
-        points = np.empty((len(sizes), len(chart.constraints)))
-        for column, (name, constraint) in zip(points.T, chart.constraints.items(), strict=True):
+        values = self.model.values_of(
+            parts, sizes.T[..., None], self.likelihood.programs.searched is self.model.searched_as
+        )
+        points = np.empty((len(sizes), chart.size))
+        for column, (name, constraint) in zip(points.T, chart.holes.items(), strict=True):
             column[:] = np.ravel(constraint.to_real(values[name]))
         return points
 
     def _estimated(self, part: Family, weights: Array) -> Family:
-        if not part._holes:
+        if not part.holes:
             return part
-        if part.support.low > self.model.support.low or type(part)._bounds is not Family._bounds:
+        if part.support.low > self.model.support.low or part.moves_support():
             weights = np.where(weights > 1e-200, weights, 0.0)
         rows = Rows(self._inside(part), weights=weights)
-        return from_declared(part, part._estimate(*(statistic.of(rows) for statistic in part._statistics())))
+        return from_declared(
+            part, part.from_statistics(*(statistic.of(rows) for statistic in part.sufficient_statistics()))
+        )
 
     def _inside(self, part: Family) -> Array:
         """The values, with those outside a component's support replaced by one inside it."""
@@ -179,14 +181,16 @@ class UnivariateSpace:
 
     def _guessed(self, part: Family, weights: Array) -> Family:
         """A component's usual start for each set of weights."""
-        if not part._holes or part._statistics():
+        if not part.holes or part.sufficient_statistics():
             return self._estimated(part, weights)
         x, guesses = self._inside(part), []
         for own in weights:
-            guess = next(iter(part._starts(Points(x[own > 1e-4 * own.max()], own[own > 1e-4 * own.max()]))), None)
+            guess = next(
+                iter(part.starting_values(Points(x[own > 1e-4 * own.max()], own[own > 1e-4 * own.max()]))), None
+            )
             if guess is None:
                 member = next(trial_starts(Problem(part, Sample(Rows(x, weights=own)))))
-                guess = tuple(member._spelled(part._standard).values())
+                guess = tuple(member.spelled(part.standard_spelling).values())
             guesses.append(guess)
         return from_declared(part, tuple(np.array(guesses, float).T[..., None]))
 
@@ -221,7 +225,7 @@ class UnivariateSpace:
 
     def sharpened(self, member: Family) -> Family:
         """With its edges moved until none gains."""
-        points = self.likelihood.chart.coordinates(member)[None]
+        points = self.likelihood.point_of(member)[None]
         for _ in range(_MOST_SWEEPS):
             if np.array_equal(points, points := self._moved_edges(points)):
                 break
@@ -254,14 +258,12 @@ class UnivariateSpace:
 
     @cached_property
     def _ends(self) -> Array:
-        return np.array(
-            [40.0 if c.closed and c.high == 1 else np.inf for c in self.likelihood.chart.constraints.values()]
-        )
+        return np.array([40.0 if c.closed and c.high == 1 else np.inf for c in self.likelihood.chart.holes.values()])
 
     def _share(self, model: Flat, j: int, like: Likelihood | None = None) -> Likelihood:
         problem, part = Problem(share_of(model, j), self._sample), self._parts[j]
-        summarised = self._exact and hasattr(part, "_mean_logpdf") and part.support == self.model.support
-        problem.statistics = part._statistics() if summarised and not self._irregular.any() else ()
+        summarised = self._exact and part.states_mean_logpdf() and part.support == self.model.support
+        problem.statistics = part.sufficient_statistics() if summarised and not self._irregular.any() else ()
         return Likelihood(problem, like=like)
 
     @cached_property
@@ -317,4 +319,4 @@ def starts_by_em(model: Flat, points: Points) -> Iterator[tuple[Value, ...]]:
     """A search gives better starts than any formula."""
     space = UnivariateSpace(model, search_sample(Sample(points.rows)))
     for optimum in Search(space, space.cloud(1.0), own_rng()).run()[:1]:
-        yield tuple(space.likelihood.member(optimum.point)._spelled(model._standard).values())
+        yield tuple(space.likelihood.member(optimum.point).spelled(model.standard_spelling).values())

@@ -54,7 +54,7 @@ def _variance_of_other(solution: GLMSolution, n: float) -> float:
         )
 
     def member(step: float) -> Any:
-        return form.family._trusted(
+        return form.family.unchecked(
             {form.centre: 1.0, name: allowed.from_real(allowed.to_real(value) + step)}, form.spelling
         )
 
@@ -84,12 +84,12 @@ class Fitted(Result):
         etas = self._predictors.etas(self._blocks, point[: self._predictors.size], rows.offset)
         if model.form.family is Categorical:
             shares = np.exp(softmax(etas, rows.length)).T
-            dists = [Categorical._trusted({"probs": own, "levels": model.held["levels"]}) for own in shares]
+            dists = [Categorical.unchecked({"probs": own, "levels": model.held["levels"]}) for own in shares]
             return dists[0] if self._is_single else dists
         others = model.held | model.form.constants_at(point) | dict.fromkeys(model.form.trials, rows.trials)
         etas = [np.broadcast_to(eta, rows.length) for eta in etas[: len(model.form.links)]]
         member = model.form.member(etas, others, rows.precision)
-        return holes.nested(member._member((1,), 0) if self._is_single else member)
+        return holes.nested(member.member_at((1,), 0) if self._is_single else member)
 
     @cached_property
     @quiet
@@ -102,7 +102,7 @@ class Fitted(Result):
         """Each row's own distribution."""
         if self._is_single or isinstance(self.dist, list):
             return [self.dist] if self._is_single else self.dist
-        return [self.dist._member((self._rows.length,), row) for row in range(self._rows.length)]
+        return [self.dist.member_at((self._rows.length,), row) for row in range(self._rows.length)]
 
     def _approximation(self) -> Likelihood:
         cov, solution = self._solution.cov, self._solution

@@ -40,28 +40,28 @@ class Averaged(Family):
 
     @staticmethod
     def _pick(members: Family, scores: Array) -> Family:
-        return members._member(scores.shape, (np.arange(len(scores)), scores.argmax(axis=1)))
+        return members.member_at(scores.shape, (np.arange(len(scores)), scores.argmax(axis=1)))
 
     def _bounds(self) -> tuple[Value, Value]:
-        if "n" not in self.nodes(np.zeros(0, np.intp))[0]._given:
+        if "n" not in self.nodes(np.zeros(0, np.intp))[0].given:
             return super()._bounds()
-        return 0.0, self._apply(lambda members, logs, x: self._pick(members, logs)._given["n"])
+        return 0.0, self._apply(lambda members, logs, x: self._pick(members, logs).given["n"])
 
     def _logpdf(self, x: Value) -> Value:
         return self._apply(lambda members, logs, x: special.logsumexp(members.logpdf(x) + logs, axis=1), x)
 
     def _tails(self, x: Value) -> tuple[Value, Value]:
         def compute(members: Family, logs: Array, x: Array) -> Value:
-            return [np.minimum(special.logsumexp(tail + logs, axis=1), 0.0) for tail in members._log_tails(x)]
+            return [np.minimum(special.logsumexp(tail + logs, axis=1), 0.0) for tail in members.log_tails(x)]
 
         return tuple(self._apply(compute, x, 2))
 
     def _tail(self, x: Array, upper: bool) -> Value:
         return self._apply(
-            lambda members, logs, x: np.vecdot(np.exp(logs), members._checked_tail(x, upper)).clip(0, 1), x
+            lambda members, logs, x: np.vecdot(np.exp(logs), members.tail_anywhere(x, upper)).clip(0, 1), x
         )
 
-    def _rough_quantile(self, log_odds: Array) -> Array:
+    def rough_quantile(self, log_odds: Array) -> Array:
         def compute(members: Family, logs: Array, log_odds: Array) -> Value:
             return self._pick(members, logs).quantile(special.expit(np.clip(log_odds[:, 0], -30, 30)))
 
@@ -69,7 +69,7 @@ class Averaged(Family):
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         def compute(members: Family, logs: Array, x: Array) -> Value:
-            return self._pick(members, logs + rng.gumbel(size=logs.shape))._sample(rng, (len(x),))
+            return self._pick(members, logs + rng.gumbel(size=logs.shape)).unchecked_sample(rng, (len(x),))
 
         return self._apply(compute, np.zeros(size))
 
@@ -88,7 +88,7 @@ class Averaged(Family):
 
 
 def averaged(nodes: Nodes, length: int) -> Averaged:
-    return Averaged._trusted({"row": np.arange(float(length)), "nodes": nodes})
+    return Averaged.unchecked({"row": np.arange(float(length)), "nodes": nodes})
 
 
 class LogStudentT(Exponentiated):
@@ -100,7 +100,7 @@ class LogStudentT(Exponentiated):
 
     @property
     def _log(self) -> StudentT:
-        return StudentT._trusted(self._given)
+        return StudentT.unchecked(self.given)
 
     def _mean(self) -> Value:
         return np.inf

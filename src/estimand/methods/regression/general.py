@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from estimand.data.rows import Kind, Term
+from estimand.engine.programs import compiled_for, log_probability
 from estimand.families.counts import NegativeBinomial
 from estimand.families.lifetimes import Weibull
 from estimand.methods.regression.glm import Slopes, spread_out
 from estimand.methods.regression.model import Form, Model
 from estimand.methods.regression.response import Response
-from estimand.model.chart import compiled_for, log_probability
 from estimand.model.links import FAR, FOR_PROBABILITIES, LOG, natural_link
 from estimand.numerics.derivatives import Differentiator, primitive
 from estimand.numerics.expression import Graph, where
@@ -77,13 +77,13 @@ def _traced(form: Form, kind: Kind, has_precision: bool, score_only: bool, is_sh
     member = form.member(
         varying, held | constants | dict.fromkeys(form.trials, trials), precision if has_precision else None
     )
-    member = family._trusted(member._given, form.spelling)
+    member = family.unchecked(member.given, form.spelling)
     if is_shortcut and form.family is Weibull:
-        shape = member._given["shape"]
+        shape = member.given["shape"]
         z = shape * (low - varying[0])
         value = high * (z - low + np.log(shape)) - np.exp(z)
     elif is_shortcut:
-        mean, size = member._given["mean"], member._given["size"]
+        mean, size = member.given["mean"], member.given["size"]
         value = _rising(size, low) + low * varying[0] - (low + size) * np.log1p(mean / size)
     else:
         value = log_probability(member, kind, (low, high), step)
@@ -108,7 +108,7 @@ class General:
     def __init__(self, model: Model) -> None:
         self.model, form = model, model.form
         # The family, if it is in the form that its shortcut is written for.
-        is_usual = form.link is LOG and form.spelling is form.family._standard
+        is_usual = form.link is LOG and form.spelling is form.family.standard_spelling
         self._shortcut = form.family if is_usual and form.family in (Weibull, NegativeBinomial) else None
 
     @staticmethod

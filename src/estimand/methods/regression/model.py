@@ -49,7 +49,7 @@ class Form:
         self.spread = next((name for name in spelling.constraints if name in powers), None)
         self.power = powers.get(self.spread, 0.0)
         self.is_glm = has_kernel(family) and not varying and not priors
-        declared = {name: own.irregular for name, own in family._declared.items() if name not in held}
+        declared = {name: own.irregular for name, own in family.declared.items() if name not in held}
         self.edges = tuple(name for name, kind in declared.items() if kind == "edge")
         self.kinks = tuple(name for name, kind in declared.items() if kind == "kink")
 
@@ -76,7 +76,7 @@ class Form:
     def weighted(self, values: dict[str, Value], precision: Value) -> Any:
         if precision is not None and self.spread is not None:
             values[self.spread] = values[self.spread] * precision**-self.power
-        return self.family._trusted(dict.fromkeys(self.spelling.constraints) | values, self.spelling)
+        return self.family.unchecked(dict.fromkeys(self.spelling.constraints) | values, self.spelling)
 
 
 _form = functools.lru_cache(maxsize=256)(Form)
@@ -109,22 +109,22 @@ class Model(NamedTuple):
         own: Distribution
         if isinstance(family, Categorical):
             own, mains, labels = family, ("probs",), {"probs": "probs", "levels": "levels"}
-            if family._given["probs"] is not None:
+            if family.given["probs"] is not None:
                 raise ValueError("the formula sets Categorical's probs, so leave them out; priors go in prior=")
         elif isinstance(family, Family) and family.is_parametric:
             spelled, mains = holes.with_main(family)  # type: ignore[assignment]
             own, labels = holes.flat(spelled), holes.labels(spelled)
         else:
             raise TypeError(f"regress takes a family of one column with parameters, not a {type(family).__name__}")
-        formulas, held = own._formulas, {}
-        for name, value in own._held.items():
-            if value is not None and not (name in own._setting_names and holes.own_name(name) == "n"):
+        formulas, held = own.formulas, {}
+        for name, value in own.held.items():
+            if value is not None and not (name in own.setting_names and holes.own_name(name) == "n"):
                 if type(value) is np.ndarray:
                     raise ValueError(f"{name} must be one number in a regression; precision_weights= varies it by row")
                 held[name] = value
-        priors = tuple(priors_of(own.replace(**dict.fromkeys(formulas))).items()) if own._priors else ()
+        priors = tuple(priors_of(own.replace(**dict.fromkeys(formulas))).items()) if own.priors else ()
         links = _chosen_links(link, mains, {name: labels[name] for name in (*mains, *formulas)})
-        form = _form(type(own), own._spelling, mains, tuple(held), tuple(formulas), priors, links)  # type: ignore[arg-type]
+        form = _form(type(own), own.spelling, mains, tuple(held), tuple(formulas), priors, links)  # type: ignore[arg-type]
         if on_edge := [name for name in form.edges if name in formulas]:
             raise ValueError(f"{on_edge[0]} is an edge of {type(family).__name__}'s support, so it can have no formula")
         return cls(family, form, held, link, formulas, labels)
@@ -144,7 +144,7 @@ class Model(NamedTuple):
     @property
     def trials(self) -> Any:
         """Those that the family was given, if any."""
-        return next((holes.flat(self.family)._given[name] for name in self.form.trials), None)
+        return next((holes.flat(self.family).given[name] for name in self.form.trials), None)
 
     @property
     def prefixes(self) -> list[str]:

@@ -34,7 +34,7 @@ _SOFTMAX_DRAWS = 1 << 9
 
 
 def _mixture_nodes(family: Any, means: Array, sds: Array, log_weights: Array, rows: Array) -> tuple[Family, Array]:
-    members = family._trusted(dict(zip(family._standard.constraints, (means[rows], sds[rows]), strict=True)))
+    members = family.unchecked(dict(zip(family.standard_spelling.constraints, (means[rows], sds[rows]), strict=True)))
     return members, np.broadcast_to(log_weights, (len(rows), len(log_weights)))
 
 
@@ -45,7 +45,7 @@ def posterior_of(
     means = centres[:, None] + loadings @ posterior.means
     sds = np.sqrt(loadings**2 @ posterior.variances + np.reshape(noise, (-1, 1)) * posterior.sd**2)
     if len(posterior.sd) == 1:
-        return family._trusted(dict(zip(family._standard.constraints, (means[:, 0], sds[:, 0]), strict=True)))
+        return family.unchecked(dict(zip(family.standard_spelling.constraints, (means[:, 0], sds[:, 0]), strict=True)))
     return averaged(functools.partial(_mixture_nodes, family, means, sds, posterior.log_weights), len(centres))
 
 
@@ -207,14 +207,14 @@ class Prediction:
         for span in spans(self.length, SMALL_BLOCK // 64):
             etas = self.etas[:, span, None] + np.einsum("rij,jn->irn", roots[span], draws)
             probs = np.exp(softmax([eta.ravel() for eta in etas], etas[0].size)).reshape(len(levels), *etas[0].shape)
-            found += [Categorical._trusted({"probs": row, "levels": levels}) for row in probs.mean(axis=2).T]
+            found += [Categorical.unchecked({"probs": row, "levels": levels}) for row in probs.mean(axis=2).T]
         return found
 
     def prediction_interval(self, level: float) -> Any:
         dist = self.predictive()
         if type(dist) not in (Normal, StudentT):
             return dist.quantile([[0.5 - level / 2], [0.5 + level / 2]])
-        *_, centre, scale = dist._given.values()
+        *_, centre, scale = dist.given.values()
         half = critical(level, self.solution.df if type(dist) is StudentT else np.inf) * scale
         return centre - half, centre + half
 
@@ -234,8 +234,10 @@ class Prediction:
                 scale = np.sqrt(variance * noise + slope**2 * self.cov[:, 0, 0])
                 if solution.df == np.inf:
                     family = LogNormal if solution.on_logs else Normal
-                    return family._trusted(dict(zip(family._standard.constraints, (centre, scale), strict=True)))
-                return (LogStudentT if solution.on_logs else StudentT)._trusted(
+                    return family.unchecked(
+                        dict(zip(family.standard_spelling.constraints, (centre, scale), strict=True))
+                    )
+                return (LogStudentT if solution.on_logs else StudentT).unchecked(
                     {"df": np.float64(solution.df), "loc": centre, "scale": scale}
                 )
         if self.precision is not None:

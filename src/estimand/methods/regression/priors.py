@@ -27,13 +27,13 @@ JEFFREYS = "jeffreys"
 def _log_density(family: type[Family], spelling: Any, names: tuple[str, ...]) -> Program:
     graph = Graph()
     coefficient, given = graph.input(free=True, rows=True), {name: graph.input(rows=True) for name in names}
-    value = family._trusted(given, spelling)._logpdf(coefficient)
+    value = family.unchecked(given, spelling).unchecked_logpdf(coefficient)
     return Program([*given.values()], [coefficient], taylor(value, [coefficient]))
 
 
 def _checked(dist: Any) -> Family:
-    is_smooth = isinstance(dist, Family) and not any(p.irregular for p in dist._declared.values())
-    if not is_smooth or dist._holes or dist._batch_shape or dist.support.bounded or dist.circular:
+    is_smooth = isinstance(dist, Family) and not any(p.irregular for p in dist.declared.values())
+    if not is_smooth or dist.holes or dist.batch_shape or dist.support.bounded or dist.circular:
         raise ValueError(
             'prior must be "jeffreys", a smooth distribution on the whole line such as es.Normal(0, 1) or '
             f"es.StudentT(3, 0, 1), or a dict of those by coefficient; not {dist!r:.60}"
@@ -85,9 +85,9 @@ class Penalty:
         self._size, alike = matrix.shape[1], dict[Any, dict[int, Family]]()
         for row, dist in enumerate(map(priors.of, names)):
             if dist is not None:
-                alike.setdefault((type(dist), dist._spelling, tuple(dist._given)), {})[row] = dist
+                alike.setdefault((type(dist), dist.spelling, tuple(dist.given)), {})[row] = dist
         self._groups = [
-            (_log_density(*kind).bind(*np.transpose([[*d._given.values()] for d in dists.values()])), matrix[[*dists]])
+            (_log_density(*kind).bind(*np.transpose([[*d.given.values()] for d in dists.values()])), matrix[[*dists]])
             for kind, dists in alike.items()
         ]
 
@@ -102,7 +102,7 @@ class Penalty:
 @functools.lru_cache(maxsize=64)
 def _log_prior(prior: Prior, searched: Constraint) -> Program:
     coordinate = Graph().input(free=True)
-    return Program([], [coordinate], taylor(prior.dist._logpdf(searched.from_real(coordinate)), [coordinate]))
+    return Program([], [coordinate], taylor(prior.dist.unchecked_logpdf(searched.from_real(coordinate)), [coordinate]))
 
 
 def penalty_of(model: Model, priors: Priors | None, predictors: Predictors) -> Callable[[Array], Taylor] | None:

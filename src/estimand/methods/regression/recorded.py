@@ -30,10 +30,10 @@ def _end_tails(member: Family, response: Response) -> list[tuple[Array, Array]]:
 
     def log_tails(x: Array) -> tuple[Array, Array]:
         if window is None:
-            return member._log_tails(x)
+            return member.log_tails(x)
         (floor, ceiling), x = window, np.clip(x, *window)
         below, above, within = (
-            np.where(a < b, member._log_between(a, b, b - a), -np.inf) for a, b in ((floor, x), (x, ceiling), window)
+            np.where(a < b, member.log_between(a, b, b - a), -np.inf) for a, b in ((floor, x), (x, ceiling), window)
         )
         return below - within, above - within
 
@@ -60,7 +60,7 @@ def score_ranges(member: Family, response: Response, weights: Array | None) -> R
 def row_logs(member: Family, response: Response) -> Array:
     """Each row's log probability, under a distribution that has parameters for each."""
     rows, lattice = response.recorded(member.support.whole)
-    held = {name: np.broadcast_to(value, len(rows)) for name, value in member._given.items() if np.ndim(value)}
+    held = {name: np.broadcast_to(value, len(rows)) for name, value in member.given.items() if np.ndim(value)}
     if lattice is not None and not lattice.discrete:
         # Each row has a grid of its own, so it enters as the interval that it stands for.
         (low, high), window = _ranges(member, response)
@@ -97,7 +97,11 @@ def check_can_draw(response: Response) -> None:
 def drawn(member: Family, response: Response, rng: np.random.Generator) -> Array:
     """A new `y` for each row."""
     length, window = len(response.y), _ranges(member, response)[1]
-    y = member._sample(rng, (length,)) if window is None else member._quantile_within(rng.random(length), *window)
+    y = (
+        member.unchecked_sample(rng, (length,))
+        if window is None
+        else member.quantile_within(rng.random(length), *window)
+    )
     if response.step is not None:
         y = response.y + response.step * np.rint((y - response.y) / response.step)
     return y if response.trials is None else y / response.trials

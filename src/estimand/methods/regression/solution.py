@@ -176,7 +176,11 @@ class GLMSolution(Solution):
         def saturated(rows: Response) -> float:
             values = params | {form.centre: rows.y} | ({} if rows.trials is None else {"n": rows.trials})
             member = form.weighted(values, rows.precision)
-            logs = member._log._logpdf(rows.y) - rows.y if form.family is LogNormal else member._logpdf(rows.observed)
+            logs = (
+                member._log.unchecked_logpdf(rows.y) - rows.y
+                if form.family is LogNormal
+                else member.unchecked_logpdf(rows.observed)
+            )
             return logs.sum() if rows.frequency is None else logs @ rows.frequency
 
         def total(piece: Response) -> float:

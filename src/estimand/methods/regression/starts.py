@@ -137,9 +137,9 @@ def _start_centre(model: Model, basis: Basis, response: Response, resistant: boo
 def other_guesses(form: Form, flat: Array, response: Response, resistant: bool) -> dict[str, Any]:
     """Starts for the parameters beside the centre, from the response with its trend taken out."""
     family, guesses = form.family, dict.fromkeys(form.spelling.constraints, 1.0)
-    if (declared := next(iter(family()._starts(Points(flat, response.frequency))), None)) is not None:
-        member = family._trusted(dict(zip(family._standard.constraints, declared, strict=True)))
-        guesses = member._spelled(form.spelling)
+    if (declared := next(iter(family().starting_values(Points(flat, response.frequency))), None)) is not None:
+        member = family.unchecked(dict(zip(family.standard_spelling.constraints, declared, strict=True)))
+        guesses = member.spelled(form.spelling)
     if family is StudentT:
         # The likelihood is unbounded as df and scale shrink together, so the search comes from the other side.
         guesses |= {"df": max(guesses["df"], 4.0)} if resistant else {"df": 100.0, "scale": flat.std()}
@@ -172,7 +172,7 @@ def pooled_values(model: Model, response: Response, found: Fit | None = None) ->
     if found is None or found.at_limit:
         family, sample = _pooled(model, response)
         problem = Problem(holes.flat(family), sample)
-        values = (next(informed_starts(problem), None) or next(trial_starts(problem)))._spelled(model.form.spelling)
+        values = (next(informed_starts(problem), None) or next(trial_starts(problem))).spelled(model.form.spelling)
     else:
         values = holes.flat_values(model.spelled, found.dist)
     for name, allowed in model.form.spelling.constraints.items():

@@ -40,8 +40,8 @@ class CompositionFit(TableFit):
     """A family of shares or of split counts, fitted."""
 
     def _parts(self) -> list[Part]:
-        (name,) = self.dist._spelling.constraints
-        values = self.dist._given[name]
+        (name,) = self.dist.spelling.constraints
+        values = self.dist.given[name]
         quantities = {name: (values, self.stderr.get(name))}
         if name == "alpha":
             quantities["mean share"] = np.round(values / values.sum(), 4), None
@@ -49,7 +49,7 @@ class CompositionFit(TableFit):
 
 
 def filled(model: Any, matrix: Matrix, **values: Array) -> Any:
-    return model._trusted(model._given | values | {"names": matrix.names})
+    return model.unchecked(model.given | values | {"names": matrix.names})
 
 
 def _multinomial_loglik(matrix: Matrix, tallies: Tallies, probs: Array) -> float:
@@ -66,16 +66,16 @@ class MultinomialFit(CompositionFit):
     _approach: "tuple[_Likelihood, Array] | None" = None
 
     def __init__(self, model: Multinomial, matrix: Matrix, tallies: Tallies) -> None:
-        if (prior := model._priors.get("probs")) is not None and (not isinstance(prior, Dirichlet) or prior._holes):
+        if (prior := model.priors.get("probs")) is not None and (not isinstance(prior, Dirichlet) or prior.holes):
             raise ValueError(f"the prior on probs must be a Dirichlet with its alpha, not {prior!r:.80}")
         self.counts = tallies.sums
         # The trials, pooled. Their likelihood differs from the rows' only by a constant.
         labels = [column_label(matrix.names, index) for index in range(matrix.width)]
-        self._columns = CategoricalFit(Categorical(model._given["probs"]), labels, self.counts, 0)
+        self._columns = CategoricalFit(Categorical(model.given["probs"]), labels, self.counts, 0)
         probs = self._columns.dist.probs
         loglik = _multinomial_loglik(matrix, tallies, probs)
         super().__init__(model, matrix, filled(model, matrix, probs=probs), tallies.n, loglik)
-        if model._holes and not probs.all():
+        if model.holes and not probs.all():
             self.notes.append("A column that never occurs has no useful standard error; confint gives its range.")
 
     @property
@@ -210,7 +210,7 @@ def _fit_dirichlet(model: Dirichlet, matrix: Matrix, summary: tuple[float, Array
     n, sums = summary or log_share_sums(matrix)
     logs = sums / n
     likelihood, shortfall = _Likelihood(model, n, partial(_dirichlet, n, logs)), _shortfall(logs)
-    if not model._holes:
+    if not model.holes:
         return AlphaFit(model, matrix, likelihood, model.alpha)
     if shortfall < 1e-13 and likelihood.prior is None:
         raise NoEstimateError("the rows are all the same, so alpha runs to infinity")
@@ -241,7 +241,7 @@ def _fit_overdispersed(model: DirichletMultinomial, matrix: Matrix, tallies: Tal
     sums, width, trials = tallies.sums, matrix.width, tallies.sums.sum()
     pooled_loglik = _multinomial_loglik(matrix, tallies, sums / trials) if trials else 0.0
     likelihood = _Likelihood(model, tallies.n, partial(_overdispersed, tallies, pooled_loglik))
-    if not model._holes:
+    if not model.holes:
         return AlphaFit(model, matrix, likelihood, model.alpha)
     if likelihood.prior is None:
         _require_spread(matrix, tallies)

@@ -77,7 +77,7 @@ def fit_pooled(model: MultivariateNormal, parts: list[Matrix], scatters: list[Sc
 
 def _fit_normal(model: MultivariateNormal, matrix: Matrix) -> EllipticalFit:
     scatter = matrix.scatter(diagonal=model.covariance != "full")
-    if not (matrix.has_gaps or model._priors):
+    if not (matrix.has_gaps or model.priors):
         return _closed_form(model, matrix, scatter)
     problem = _problem(model, matrix, batches.condensed(matrix) if matrix.has_gaps else batches.summarised(scatter))
     return EllipticalFit._of(problem, em.solve(problem, em.starts(problem)), matrix)
@@ -104,7 +104,7 @@ def _fit_student(model: MultivariateT, matrix: Matrix) -> EllipticalFit:
     if normal is None:
         solution = em.solve(problem, members)
     else:
-        light = Member(normal.dist.mean - problem.data.origin, normal.dist._factor, em.MOST_DF)
+        light = Member(normal.dist.mean - problem.data.origin, normal.dist.cholesky, em.MOST_DF)
         solution = em.solve(problem, members, fallback=light)
     solution = em.against_heavy_tails(problem, solution)
     if not (solution.pinned and problem.df_prior is None):

@@ -236,7 +236,7 @@ def solve(problem: Problem, members: list[Member], fallback: Member | None = Non
         if not together.all():
             first, second = (column_label(problem.names, int(index)) for index in np.argwhere(~together)[0])
             raise NoEstimateError(f"no row has both {first} and {second}, so nothing tells their correlation")
-    if problem.structure == "diagonal" and not problem.model._priors and _varies(problem):
+    if problem.structure == "diagonal" and not problem.model.priors and _varies(problem):
         # Independent columns are each fitted by their own moments, which is where a Normal starts.
         return Solution(members[0], problem.value(members[0]), False)
     found: list[Solution] = []

@@ -26,11 +26,11 @@ def _log_ratio(cost: Array, sign: float) -> Array:
 
 def normal_profile(dist: Any, holes: tuple[str, ...], cost: float) -> dict[str, tuple[Array, Array]]:
     """For complete rows and no priors. `cost` is the chi-square quantile divided by the number of rows."""
-    name, pooled = dist._matrix_name, dist.dim if dist.covariance == "spherical" else 1
+    name, pooled = dist.matrix_name, dist.dim if dist.covariance == "spherical" else 1
     half = dist.sd * np.sqrt(pooled * np.expm1(cost / pooled) if name in holes else cost)
     # An entry is the difference of the variances of a sum and of a difference of two columns. Those are
     # independent, so they share the cost: one is stretched and the other shrunk.
-    sign, matrix = 1.0 if name == "precision" else -1.0, dist._given[name]
+    sign, matrix = 1.0 if name == "precision" else -1.0, dist.given[name]
     stretch, shrink = (
         np.exp(sign * _log_ratio(cost / pooled * share, side * sign))
         for share, side in ((np.cos(_ANGLES) ** 2, 1), (np.sin(_ANGLES) ** 2, -1))

@@ -68,13 +68,13 @@ def _df_program() -> Program:
 
 def roles(model: Model) -> tuple[str, str]:
     """The names of the centre and of the matrix."""
-    return ("loc", "shape") if isinstance(model, MultivariateT) else ("mean", model._matrix_name)
+    return ("loc", "shape") if isinstance(model, MultivariateT) else ("mean", model.matrix_name)
 
 
 def held_factor(model: Model) -> Factor | None:
-    if (name := roles(model)[1]) in model._holes:
+    if (name := roles(model)[1]) in model.holes:
         return None
-    return (Factor.of_precision if name == "precision" else Factor.of)(model._given[name])
+    return (Factor.of_precision if name == "precision" else Factor.of)(model.given[name])
 
 
 def shaped(matrix: Array, structure: str) -> Array:
@@ -90,15 +90,15 @@ def build(model: Model, centre: Array, factor: Factor, df: float, names: Names) 
     centre_name, matrix_name = roles(model)
     matrix = factor.precision if matrix_name == "precision" else factor.cov
     values = {"df": np.float64(df), centre_name: centre, matrix_name: matrix}
-    dist = model._trusted(model._given | {n: values[n] for n in model._holes} | {"names": names}, model._spelling)
-    dist.__dict__["_factor"] = factor
+    dist = model.unchecked(model.given | {n: values[n] for n in model.holes} | {"names": names}, model.spelling)
+    dist.__dict__["cholesky"] = factor
     return dist
 
 
 def centre_prior(prior: Any, name: str, width: int) -> MultivariateNormal | None:
-    if isinstance(prior, Normal) and not prior._holes and prior._batch_shape in ((), (width,)):
+    if isinstance(prior, Normal) and not prior.holes and prior.batch_shape in ((), (width,)):
         return MultivariateNormal(np.broadcast_to(prior.mean, width), np.broadcast_to(prior.variance, width))
-    if prior is None or (isinstance(prior, MultivariateNormal) and not prior._holes):
+    if prior is None or (isinstance(prior, MultivariateNormal) and not prior.holes):
         return prior
     raise ValueError(
         f"the prior on {name} must be a MultivariateNormal, or a Normal for each of the {width} columns, "
@@ -107,7 +107,7 @@ def centre_prior(prior: Any, name: str, width: int) -> MultivariateNormal | None
 
 
 def _matrix_prior(prior: Any, name: str) -> Wishart | None:
-    if prior is None or (isinstance(prior, Wishart) and not prior._holes):
+    if prior is None or (isinstance(prior, Wishart) and not prior.holes):
         return prior
     raise ValueError(f"the prior on {name} must be a Wishart with all its parameters, not {prior!r:.80}")
 
@@ -131,16 +131,16 @@ class Problem:
     def __init__(self, model: Model, data: Batches, names: Names) -> None:
         self.model, self.data, self.names, self.width = model, data, names, len(data.origin)
         self.centre_name, self.matrix_name = centre, matrix = roles(model)
-        self.structure: str = model._given.get("covariance", "full")
-        self.centre = None if centre in model._holes else model._given[centre] - data.origin
+        self.structure: str = model.given.get("covariance", "full")
+        self.centre = None if centre in model.holes else model.given[centre] - data.origin
         self.factor = held_factor(model)
-        self.df: float | None = None if "df" in model._holes else model._given.get("df", np.inf)
-        priors = model._priors
+        self.df: float | None = None if "df" in model.holes else model.given.get("df", np.inf)
+        priors = model.priors
         self.centre_prior = centre_prior(priors.get(centre), centre, self.width)
         self.matrix_prior = _matrix_prior(priors.get(matrix), matrix)
         self.df_prior: Prior | None = None
         if "df" in priors:
-            self.df_prior = _cut(priors["df"], model._spelling.constraints["df"], "MultivariateT's df")
+            self.df_prior = _cut(priors["df"], model.spelling.constraints["df"], "MultivariateT's df")
 
     def dist(self, member: Member) -> Any:
         return build(self.model, self.data.origin + member.centre, member.factor, member.df, self.names)
@@ -180,15 +180,15 @@ class Problem:
         value = 0.0 if self.df_prior is None else float(self.df_prior.logpdf(member.df))
         pull, stiffness, count, products, pressure = zeros[0], zeros, 0.0, zeros, zeros
         if (normal := self.centre_prior) is not None:
-            gap = normal._factor.whitener @ ((normal.mean - self.data.origin) - member.centre)
-            stretch = normal._factor.whitener @ factor.root
-            value += normal._radial(gap @ gap, self.width) - normal._factor.log_det / 2
+            gap = normal.cholesky.whitener @ ((normal.mean - self.data.origin) - member.centre)
+            stretch = normal.cholesky.whitener @ factor.root
+            value += normal.radial(gap @ gap, self.width) - normal.cholesky.log_det / 2
             pull, stiffness = stretch.T @ gap, stretch.T @ stretch
         if (wishart := self.matrix_prior) is not None:
             on_precision = self.matrix_name == "precision"
             count = (wishart.df - self.width - 1) * (1 if on_precision else -1)
-            stretch = wishart._factor.whitener @ (factor.whitener.T if on_precision else factor.root)
+            stretch = wishart.cholesky.whitener @ (factor.whitener.T if on_precision else factor.root)
             square = stretch.T @ stretch
-            value -= (count * factor.log_det + square.trace()) / 2 + wishart._log_normaliser
+            value -= (count * factor.log_det + square.trace()) / 2 + wishart.log_normaliser
             products, pressure = (square, zeros) if on_precision else (zeros, square)
         return PriorTerms(value, pull, stiffness, count, products, pressure)

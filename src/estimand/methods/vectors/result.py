@@ -58,7 +58,7 @@ class EllipticalFit(TableFit):
     def _chart(self) -> Coordinates:
         problem = Problem(self._fitted_model, batches.summarised(self._scatter), self.dist.names)
         centre = self._scatter.shift if problem.centre is None else problem.centre
-        return Coordinates(problem, Member(centre, self.dist._factor))
+        return Coordinates(problem, Member(centre, self.dist.cholesky))
 
     def _require_hessian(self) -> None:
         if self.n_params > MOST_PARAMETERS:
@@ -99,7 +99,7 @@ class EllipticalFit(TableFit):
     @property
     def _plain_stderr(self) -> dict[str, Any]:
         dist = self.dist
-        matrix = dist._given[dist._matrix_name]
+        matrix = dist.given[dist.matrix_name]
         root = np.sqrt(matrix.diagonal())
         if dist.covariance == "full":
             spread = np.hypot(matrix, np.outer(root, root)) / np.sqrt(self.n)
@@ -109,8 +109,8 @@ class EllipticalFit(TableFit):
 
     def _weighted_stderr(self) -> dict[str, Any]:
         """The sandwich of a Normal's complete rows, which takes one pass however many columns there are."""
-        dist, name = self.dist, self.dist._matrix_name
-        matrix, structure = dist._given[name], dist.covariance
+        dist, name = self.dist, self.dist.matrix_name
+        matrix, structure = dist.given[name], dist.covariance
 
         def sums(block: Block) -> Array:
             deviations, weights = block.columns - dist.mean[:, None], block.frequencies
@@ -129,7 +129,7 @@ class EllipticalFit(TableFit):
         return {hole: errors[0] if hole == "mean" else errors[1:] for hole in self._estimated}
 
     def _flattened(self, dist: Any) -> Array:
-        return np.concatenate([np.ravel(dist._given[name]) for name in self._estimated])
+        return np.concatenate([np.ravel(dist.given[name]) for name in self._estimated])
 
     def _surface_of(self, chart: Coordinates) -> Surface:
         def objective(point: Array) -> Taylor:
@@ -195,7 +195,7 @@ class EllipticalFit(TableFit):
         """Sampling weights stretch each interval about its estimate, as they do its standard error."""
         ends = normal_profile(self.dist, self._estimated, 2 * chi_square_fall(level) / self.n)
         for name in ends if is_sampled(self.weighting) else ():
-            value, usual = self.dist._given[name], self._plain_stderr[name]
+            value, usual = self.dist.given[name], self._plain_stderr[name]
             stretch = np.divide(self.stderr[name], usual, out=np.ones(value.shape), where=usual > 0)
             is_positive = np.eye(len(value), dtype=bool) if value.ndim == 2 else False
             with np.errstate(all="ignore"):
@@ -208,14 +208,14 @@ class EllipticalFit(TableFit):
 
     def _wald(self, name: str, level: float) -> tuple[Any, Any]:
         """Symmetric in the logarithm for df and the diagonal."""
-        value, half = self.dist._given[name], np.sqrt(2 * chi_square_fall(level)) * self.stderr[name]
+        value, half = self.dist.given[name], np.sqrt(2 * chi_square_fall(level)) * self.stderr[name]
         is_positive = np.eye(len(value), dtype=bool) if value.ndim == 2 else name == "df"
         with np.errstate(all="ignore"):
             low, high = (np.where(is_positive, value * np.exp(h / value), value + h)[()] for h in (-half, half))
         return low, high
 
     def _short_of_limit(self, limit: MultivariateNormal) -> MultivariateT:
-        return MultivariateT._from_factor(ENDLESS, limit.mean, limit._factor, limit.names)
+        return MultivariateT.from_cholesky(ENDLESS, limit.mean, limit.cholesky, limit.names)
 
     def _parts(self) -> list[Part]:
         dist, (centre, spread) = self.dist, roles(self.dist)
@@ -225,11 +225,11 @@ class EllipticalFit(TableFit):
             parts.append(Line(("df ", Measured(dist.df, errors["df"]), ", stderr ", Measured(*[errors["df"]] * 2))))
         elif isinstance(dist, MultivariateT):
             parts.append(f"df {dist.df:g}")
-        diagonal = dist._given[spread].diagonal(), errors[spread].diagonal() if spread in errors else None
+        diagonal = dist.given[spread].diagonal(), errors[spread].diagonal() if spread in errors else None
         parts += self._by_column(
-            {centre: (dist._centre, errors.get(centre)), "variance" if spread == "cov" else spread: diagonal}
+            {centre: (dist.centre, errors.get(centre)), "variance" if spread == "cov" else spread: diagonal}
         )
-        if (structure := dist._given.get("covariance", "full")) != "full":
+        if (structure := dist.given.get("covariance", "full")) != "full":
             parts.append(f"The covariance is {structure}.")
         elif 1 < dist.dim <= _MOST_CORRELATIONS:
             labels, correlation = self._labels(), dist.correlation
@@ -238,7 +238,7 @@ class EllipticalFit(TableFit):
                 for i in range(1, dist.dim)
             ]
             parts.append(Table(["correlation", *labels[:-1]], rows))
-        if held := [name for name in dist._spelling.constraints if name not in self._estimated]:
+        if held := [name for name in dist.spelling.constraints if name not in self._estimated]:
             parts.append(f"Held at the given value: {', '.join(held)}.")
         if self._estimated and not errors:
             parts.append(f"There are no standard errors for more than {MOST_PARAMETERS:,} parameters.")

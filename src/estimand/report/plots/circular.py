@@ -44,7 +44,7 @@ def _shares(scene: Scene, edges: Array, period: float) -> Array:
 
 
 def clock(scene: Scene, ax: Any = None) -> Any:
-    ax, period = axes(ax), float(scene.best.dist._bounds()[1])
+    ax, period = axes(ax), float(scene.best.dist.support_ends()[1])
     x = np.linspace(0, period, 721)
     top = max(fit.pdf(x).max() for fit in scene.fits.values())
     if scene.data is not None:

@@ -28,7 +28,7 @@ def of_density(fit: Any) -> dict[str, Picture]:
 
 @without_latex
 def plot_density(dist: Any, ax: Any = None, columns: Any = None, names: Names = None) -> Any:
-    dist._require_complete()
+    dist.require_complete()
     if isinstance(dist, KDE | Histogram):
         if columns is not None:
             raise ValueError("this density has one column, so there are none to choose")

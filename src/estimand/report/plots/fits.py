@@ -29,7 +29,7 @@ def _window(fit: Any, data: Observed | None) -> tuple[float, float] | None:
         return sample.source.window
     # Kaplan and Meier's estimate is of those that reach the earliest entry.
     earliest = np.nanmin((sample.pilot if sample.streamed else sample.source).window[0])
-    return (earliest, np.inf) if data is not None and earliest > fit.dist._bounds()[0] else None
+    return (earliest, np.inf) if data is not None and earliest > fit.dist.support_ends()[0] else None
 
 
 def scene_of(fits: Mapping[str, Any]) -> Scene:
@@ -71,7 +71,7 @@ def _scores(fit: Any, ax: Any = None) -> Any:
 
 
 def _of_column(fit: Any) -> dict[str, Picture]:
-    found = {} if fit.dist._batch_shape else of_scene(scene_of({type(fit.dist).__name__: fit}))
+    found = {} if fit.dist.batch_shape else of_scene(scene_of({type(fit.dist).__name__: fit}))
     return found | {"qq": partial(_scores, fit)} if "qq" not in found and has_values(fit) else found
 
 

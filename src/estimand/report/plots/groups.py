@@ -52,13 +52,13 @@ def _winners(groups: Any, ax: Any = None) -> Any:
 
 def _column_of(result: Any) -> Any:
     dist = getattr(getattr(result, "best", result), "dist", None)
-    return dist if getattr(dist, "_batch_shape", None) == () else None
+    return dist if getattr(dist, "batch_shape", None) == () else None
 
 
 def _densities(groups: Any, ax: Any = None) -> Any:
     ax, keys = axes(ax), list(groups)[:_MOST_CURVES]
     dists = [_column_of(groups[key]) for key in keys]
-    ends = np.array([dist._bounds() if dist.circular else dist.quantile([0.002, 0.99]) for dist in dists])
+    ends = np.array([dist.support_ends() if dist.circular else dist.quantile([0.002, 0.99]) for dist in dists])
     x = np.linspace(ends.min(), ends.max(), 500)
     for key, dist in zip(keys, dists, strict=True):
         own = np.unique(np.rint(x)) if dist.support.whole else x

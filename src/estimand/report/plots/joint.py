@@ -54,7 +54,7 @@ def _rows(fit: Any) -> Matrix | None:
 
 
 def _mean_shares(dist: Any) -> Array:
-    values = dist._given["alpha" if "alpha" in dist._given else "probs"]
+    values = dist.given["alpha" if "alpha" in dist.given else "probs"]
     return values / values.sum()
 
 
@@ -63,7 +63,7 @@ def _shares(fit: Any, ax: Any = None) -> Any:
     if (rows := _rows(fit)) is not None:
         found = fit._frequencies(rows) @ np.nan_to_num(rows.values)
         found = found / found.sum()
-    if "alpha" in dist._given:
+    if "alpha" in dist.given:
         parts = [Dirichlet(dist.alpha).marginal(column) for column in range(dist.dim)]
         ends, what = (
             np.transpose([part.quantile([0.025, 0.975]) for part in parts]),
@@ -88,10 +88,10 @@ def plot_ellipses(dist: Any, rows: Matrix | None, ax: Any = None, columns: Any =
         ax.scatter(*values[:, chosen].T, s=size, c=colours, alpha=alpha, linewidths=0)
     for j, part in enumerate(dist.components if is_mixture else [dist]):
         pair = part.marginal(columns)
-        outline = pair._factor.root @ [np.cos(angles), np.sin(angles)]
+        outline = pair.cholesky.root @ [np.cos(angles), np.sin(angles)]
         for level, style in _LEVELS[: 2 if is_mixture else 3]:
             name = f"{level:.0%}" if not is_mixture else f"{j}: {dist.weights[j]:.0%}" if level == 0.5 else None
-            ellipse = pair._centre[:, None] + np.sqrt(pair._squared_radius(level)) * outline
+            ellipse = pair.centre[:, None] + np.sqrt(pair.squared_radius(level)) * outline
             ax.plot(*ellipse, style, color=f"C{j % 10}" if is_mixture else FIT_COLOUR, linewidth=1.4, label=name)
     legend(ax, frameon=True)
     x, y = np.take(column_names(dist.names, dist.dim), chosen).tolist()
@@ -103,7 +103,7 @@ def _means(fit: Any, ax: Any = None) -> Any:
     names = column_names(dist.names or getattr(getattr(fit, "_matrix", None), "names", None), dist.dim)
     places, are_shares = np.arange(dist.dim), isinstance(dist.components[0], _Split)
     for index, (weight, part) in enumerate(zip(dist.weights, dist.components, strict=True)):
-        heights = _mean_shares(part) if are_shares else part._centre if isinstance(part, Elliptical) else part.mean
+        heights = _mean_shares(part) if are_shares else part.centre if isinstance(part, Elliptical) else part.mean
         ax.plot(places, heights, marker="o" * (dist.dim <= _MOST_ROWS), markersize=4, label=f"{index}: {weight:.0%}")
     if dist.dim <= _MOST_ROWS:
         ax.set_xticks(places, names, parse_math=False, rotation=30, ha="right")

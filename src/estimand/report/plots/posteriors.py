@@ -23,11 +23,11 @@ _VIEW = np.array([0.001, 0.995])
 
 def _prior_of(posterior: Any, name: str) -> Any:
     """Cut to the values that the parameter can take. None if it is improper, or has no simple marginal."""
-    stated = posterior.model._priors.get(name)
+    stated = posterior.model.priors.get(name)
     if stated is None and name in ("mean", "precision") and hasattr(posterior.prior, "marginal"):
         stated = posterior.prior.marginal(name)
-    allowed = posterior.model._spelling.constraints.get(name, real)
-    return _cut(stated, allowed, name) if isinstance(stated, Family) and not stated._batch_shape else None
+    allowed = posterior.model.spelling.constraints.get(name, real)
+    return _cut(stated, allowed, name) if isinstance(stated, Family) and not stated.batch_shape else None
 
 
 def _curves(ax: Any, name: str, marginal: Any, prior: Any) -> None:
@@ -53,7 +53,7 @@ def _curves(ax: Any, name: str, marginal: Any, prior: Any) -> None:
 def _entries(ax: Any, posterior: Any, name: str) -> None:
     names, numbers = zip(*islice(posterior._entries(name), _MOST_ROWS), strict=True)
     whiskers(ax, heights := named_rows(ax, names), *np.transpose(numbers)[[0, 2, 3]], label="posterior")
-    prior, shape = posterior.model._priors.get(name), np.shape(posterior.params[name].mean)
+    prior, shape = posterior.model.priors.get(name), np.shape(posterior.params[name].mean)
     if len(shape) == 1 and prior is not None and getattr(prior, "names", None) in (None, posterior._labels()):
         ends = np.broadcast_to(quantiles_of(prior)(np.array([[0.025], [0.975]])), (2, *shape))
         left, right = ax.get_xlim()
@@ -66,7 +66,7 @@ def _entries(ax: Any, posterior: Any, name: str) -> None:
 def _marginals(posterior: Any, ax: Any = None, parameter: str | None = None) -> Any:
     ax, pairs = panels(ax, list(posterior.params), parameter)
     for panel, name in pairs:
-        if isinstance(marginal := posterior.params[name], Family) and not marginal._batch_shape:
+        if isinstance(marginal := posterior.params[name], Family) and not marginal.batch_shape:
             _curves(panel, name, marginal, _prior_of(posterior, name))
         else:
             _entries(panel, posterior, name)
@@ -80,7 +80,7 @@ def _predictive(posterior: Any, ax: Any = None) -> Any:
 
 def of_posterior(posterior: Any) -> dict[str, Picture]:
     found = {"posterior": by_parameter(partial(_marginals, posterior), list(posterior.params))}
-    if isinstance(posterior.model, Family) and not any(map(np.ndim, posterior.model._held.values())):
+    if isinstance(posterior.model, Family) and not any(map(np.ndim, posterior.model.held.values())):
         found["predictive"] = partial(_predictive, posterior)
     return found
 

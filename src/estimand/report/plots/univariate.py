@@ -57,7 +57,7 @@ class Seen:
         if self.window is None:
             return self.dist.quantile(q)
         low, high = (np.ceil(self.window[0]) - 1, np.floor(self.window[1])) if self.whole else self.window
-        return self.dist._quantile_within(np.asarray(q, float), low, high)
+        return self.dist.quantile_within(np.asarray(q, float), low, high)
 
 
 class Counted(Seen):
@@ -135,7 +135,7 @@ class Scene:
         x = _widened(low, high)
         if not self.best.whole:
             return x
-        return np.unique(np.rint(np.r_[low - 1, x, high + 1]).clip(*np.rint(self.best.dist._bounds())))
+        return np.unique(np.rint(np.r_[low - 1, x, high + 1]).clip(*np.rint(self.best.dist.support_ends())))
 
     def edges(self) -> Array:
         assert self.data is not None

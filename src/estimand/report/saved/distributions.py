@@ -57,7 +57,7 @@ def _families_in(item: Any) -> Iterator[type]:
     elif isinstance(item, Distribution):
         yield type(item)
         yield from _families_in(getattr(type(item), "wraps", None))
-        for value in item._given.values():
+        for value in item.given.values():
             for part in value if isinstance(value, tuple) else [value]:
                 yield from _families_in(part)
 
@@ -87,10 +87,10 @@ def _named(family: Any) -> dict[str, Any]:
 
 
 def state(dist: Distribution) -> dict[str, Any]:
-    found = _named(type(dist)) | {"given": dist._given}
-    if dist._holes:
-        found["holes"] = list(dist._holes)
-    if (factor := vars(dist).get("_factor")) is not None:
+    found = _named(type(dist)) | {"given": dist.given}
+    if dist.holes:
+        found["holes"] = list(dist.holes)
+    if (factor := vars(dist).get("cholesky")) is not None:
         # A fit's own Cholesky factor differs in its last digits from one taken of the matrix.
         found["factor"] = {name: vars(factor)[name] for name in ("root", "whitener") if name in vars(factor)}
     return found
@@ -121,17 +121,17 @@ def restore(state: dict[str, Any], supplied: Supplied) -> Distribution:
     given = {name: _exact(value) for name, value in state["given"].items()}
     dist = object.__new__(family)
     if issubclass(family, Absent):
-        vars(dist).update(_given=given, _holes=holes, _spelling=family._standard)
+        vars(dist).update(given=given, holes=holes, spelling=family.standard_spelling)
         return dist
-    names = given.keys() - family._setting_names
-    spelling = next((s for s in (family._standard, *family.spellings) if s.constraints.keys() == names), None)
-    if spelling is None or len(given) != len(names) + len(family._setting_names):
+    names = given.keys() - family.setting_names
+    spelling = next((s for s in (family.standard_spelling, *family.spellings) if s.constraints.keys() == names), None)
+    if spelling is None or len(given) != len(names) + len(family.setting_names):
         raise estimand.DataError(f"the saved {family.__name__} has {', '.join(given)}, which are not this family's")
-    dist._fill(spelling, given, holes)
+    dist.set_values(spelling, given, holes)
     if "factor" in state:
         from estimand.numerics.linalg import Factor
 
-        factor = vars(dist)["_factor"] = Factor(state["factor"]["root"])
+        factor = vars(dist)["cholesky"] = Factor(state["factor"]["root"])
         if "whitener" in state["factor"]:
             factor.whitener = state["factor"]["whitener"]
     return dist

@@ -29,10 +29,10 @@ def _range(fit: Any, name: str) -> Constraint | None:
         return unit_interval
     own, which = fit._layout[name] if fit._layout else (name, None)
     members = [fit.dist] if which is None else [fit.dist.components[index] for index in np.ravel(which)]
-    ranges = [member._spelling.constraints.get(own, real) for member in members]
+    ranges = [member.spelling.constraints.get(own, real) for member in members]
     if isinstance(ranges[0], PositiveDefinite):
         return None
-    if which is None and own in fit.model._priors and hasattr(fit, "_solution"):
+    if which is None and own in fit.model.priors and hasattr(fit, "_solution"):
         ranges = [fit._parameter_scale(name)]
     return Constraint(min(r.low for r in ranges), max(r.high for r in ranges))
 
@@ -112,7 +112,7 @@ def restore(state: dict[str, Any], supplied: Supplied) -> SavedFit:
 def _mixture_again(saved: Any, data: Any, options: dict[str, Any]) -> Any:
     """From the saved estimate, since a search from other starts could end at another peak."""
     model, dist = saved.model, saved.dist
-    model = model._with_size(dist.k) if isinstance(model.k, tuple) else model
+    model = model.with_size(dist.k) if isinstance(model.k, tuple) else model
     if [type(part) for part in model.components] == [type(part) for part in dist.components]:
         options = options | {"start": dist}
     found = fit_again(model, data, **options)

@@ -112,7 +112,7 @@ def state(fit: Regression, whole: bool) -> dict[str, Any]:
 
 def _check_texts(inputs: Inputs, *models: Model) -> None:
     """Loading with data hands these to `regress`, so each text must be one that the formulas' codec has checked."""
-    formulas, texts = inputs.formulas, {text for model in models for text in model.family._formulas.values()}
+    formulas, texts = inputs.formulas, {text for model in models for text in model.family.formulas.values()}
     if not (
         all(codec_kind(formula) == "formula" for formula in formulas)
         and texts <= {formula.text for formula in formulas}

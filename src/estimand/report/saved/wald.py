@@ -124,7 +124,7 @@ class SavedFit(Intervals):
         """The distribution with other values for some of `params`."""
         dist = self.dist
         if self._layout is None:
-            return dist._trusted(dist._given | values, dist._spelling)
+            return dist.unchecked(dist.given | values, dist.spelling)
         changes: list[dict[str, Any]] = [{} for _ in dist.components]
         for name in values.keys() - {"weights"}:
             own, which = self._layout[name]
@@ -132,7 +132,7 @@ class SavedFit(Intervals):
                 [(which, values[name])] if isinstance(which, int) else zip(which, values[name], strict=True)
             ):
                 changes[index][own] = value
-        parts = (p._trusted(p._given | own, p._spelling) for p, own in zip(dist.components, changes, strict=True))
+        parts = (p.unchecked(p.given | own, p.spelling) for p, own in zip(dist.components, changes, strict=True))
         return dist._of(parts, values.get("weights", dist.weights))
 
     def _stepped(self, step: Array) -> Any:

@@ -206,11 +206,11 @@ def _holds_as_much(small: Family, large: Family) -> bool:
     """Whether the smaller model holds all that the larger does, at the same values. Those by row are circumstances."""
 
     def agrees(name: str, value: Any) -> bool:
-        if name in small._given or small._holes:
-            return name in small._held and (np.ndim(value) > 0 or np.array_equal(small._held[name], value))
+        if name in small.given or small.holes:
+            return name in small.held and (np.ndim(value) > 0 or np.array_equal(small.held[name], value))
         return bool(np.allclose(getattr(small, name, np.nan), value, 1e-9, 0))
 
-    return all(agrees(name, value) for name, value in large._held.items())
+    return all(agrees(name, value) for name, value in large.held.items())
 
 
 def _contains(large: type[Family], small: type[Family]) -> bool:
@@ -227,9 +227,9 @@ def _is_interior(small: Family, large: Family) -> bool:
             return small == large
     elif type(small) is type(large):
         if _holds_as_much(small, large):
-            ranges, held = small._spelling.constraints, small._held.keys() - large._held.keys()
-            return all(np.all((ranges[n].low < small._held[n]) & (small._held[n] < ranges[n].high)) for n in held)
-    elif _contains(type(large), type(small)) and not large._held.keys() - large._setting_names:
+            ranges, held = small.spelling.constraints, small.held.keys() - large.held.keys()
+            return all(np.all((ranges[n].low < small.held[n]) & (small.held[n] < ranges[n].high)) for n in held)
+    elif _contains(type(large), type(small)) and not large.held.keys() - large.setting_names:
         return type(small) in large.special_cases
     raise ValueError(NOT_NESTED)
 
@@ -238,7 +238,7 @@ def _without_row_values(model: Any) -> Any:
     """A model with a mark for each value that is held row by row, since groups have different parts of those."""
     if not is_parametric(model):
         return model
-    return with_values(model, {name: np.zeros(1) for name, value in model._held.items() if np.ndim(value)})
+    return with_values(model, {name: np.zeros(1) for name, value in model.held.items() if np.ndim(value)})
 
 
 class ComparedFamily(ComparedColumn):
@@ -251,7 +251,7 @@ class ComparedFamily(ComparedColumn):
         if isinstance(sample, Digested) or (sample.streamed and sample.extent.rows > COPY_LIMIT):
             raise ValueError(NO_ROWS)
         rows = sample.gathered()
-        given = problem.model._held | rows.held
+        given = problem.model.held | rows.held
         held = {name: own for name, own in rows.held.items() if name not in trial_names(type(problem.model))}
         trials = next((given[name] for name in trial_names(type(problem.model))), None)
         super().__init__(fit, rows, problem.lattice, sample.used_rows(), trials=trials, **held)
@@ -340,7 +340,7 @@ class ComparedTable(Compared):
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         like = np.tile(self.values[self.observations], (count, 1))
-        return self.fit.dist._draws_like(like, rng).reshape(count, -1, like.shape[1])
+        return self.fit.dist.draws_like(like, rng).reshape(count, -1, like.shape[1])
 
     def _refitted(self, values: Array) -> float:
         return self.fit._fitter(self.fit.model, Matrix(values, None, self._names)).loglik

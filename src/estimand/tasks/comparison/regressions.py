@@ -97,12 +97,12 @@ def _terms(model: Model, predictors: Sequence[_Predictor], weights: Array | None
 def _terms_of_fit(compared: ComparedFamily) -> _Terms:
     """Those of the regression `y ~ 1`. A fit may hold the main parameter too, which a regression cannot."""
     model: Any = compared.fit.model
-    main = None if isinstance(model, Mixture) else type(model)(**model._settings).main_parameter()
+    main = None if isinstance(model, Mixture) else type(model)(**model.settings).main_parameter()
     if main is None or model.main_parameter() == main:
         return _terms(Model.of(model, None), [_Predictor()])
-    if main not in model._given and model._holes:
+    if main not in model.given and model.holes:
         raise ValueError(f"to test it against a regression, spell {model!r} with {main}, which the formula sets")
-    freed = model.replace(**{main: None} if main in model._given else dict.fromkeys(model._spelling.constraints))
+    freed = model.replace(**{main: None} if main in model.given else dict.fromkeys(model.spelling.constraints))
     terms = _terms(Model.of(freed, None), [])
     return terms._replace(held=terms.held | {_CENTRE: getattr(compared.fit.dist, main)})
 
@@ -146,7 +146,7 @@ class ComparedRegression(ComparedColumn):
             levels = (member.cumsum(axis=1)[:, :-1] < rng.random((count, len(member), 1))).sum(axis=-1, dtype=float)
             return np.stack([levels, levels], axis=-1)
         rows, lattice = self.solution.given.take(self.observations).recorded(member.support.whole)
-        held = {name: np.broadcast_to(value, len(rows)) for name, value in member._given.items() if np.ndim(value)}
+        held = {name: np.broadcast_to(value, len(rows)) for name, value in member.given.items() if np.ndim(value)}
         return self._drawn(member, replace(rows, held=held), lattice, rng, count)
 
     def row_logs(self) -> Array:

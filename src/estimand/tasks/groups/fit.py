@@ -37,7 +37,7 @@ def fit_groups(model: Distribution, data: Any, by: Any, pool: Pool = False, **op
         data, by, options = lazy.fetched()
     split, notes, stacks = Split(data, by, options), list[str](), None
     if is_parametric(model):
-        model._require_settings()
+        model.require_settings()
         stacks = split.stacks(model)
         if pool is not False:
             from estimand.tasks.groups.pooling import pooled

@@ -57,12 +57,12 @@ def _stretch(allowed: Constraint, value: Array) -> Array:
 
 
 def _names(model: Family, pool: bool | str | Iterable[str]) -> list[str]:
-    free = [name for name in model._holes if name not in model._priors]
+    free = [name for name in model.holes if name not in model.priors]
     names = free if pool is True else [pool] if isinstance(pool, str) else list(pool)  # type: ignore[arg-type]
     if not names or set(names) - set(free):
         raise ValueError(f"pool takes True or some of the parameters that are left out, {free}, not {pool!r}")
-    ranges = [model._spelling.constraints[name] for name in model._holes]
-    irregular = any(model._declared[name].irregular for name in model._holes if name in model._declared)
+    ranges = [model.spelling.constraints[name] for name in model.holes]
+    irregular = any(model.declared[name].irregular for name in model.holes if name in model.declared)
     if irregular or (model.circular and "mean" in names) or any((c.low, c.high) not in _SCALES for c in ranges):
         raise ValueError(f"{model!r} has an edge, a kink or an angle among its parameters, so they cannot be pooled")
     return names
@@ -70,7 +70,7 @@ def _names(model: Family, pool: bool | str | Iterable[str]) -> list[str]:
 
 def _moments(model: Family, stacks: Stacks, solved: Solved) -> tuple[Array, Array]:
     """The posterior means and variances of the holes on their own scales, with a row for each group."""
-    ranges = {name: model._spelling.constraints[name] for name in model._holes}
+    ranges = {name: model.spelling.constraints[name] for name in model.holes}
     modes = np.array([allowed.to_real(solved.params[name]) for name, allowed in ranges.items()]).T
     stretch = np.array([_stretch(allowed, solved.params[name]) for name, allowed in ranges.items()]).T
     cov = solved.cov * stretch[:, :, None] * stretch[:, None, :]
@@ -84,7 +84,7 @@ def _moments(model: Family, stacks: Stacks, solved: Solved) -> tuple[Array, Arra
         offsets.append(root @ nodes[chosen])
         point = zip(ranges.items(), (modes + offsets[-1]).T[..., None], strict=True)
         values = {name: allowed.from_real(own) for (name, allowed), own in point}
-        height = log_likelihood(model._completed(values), rows, lattice or None)
+        height = log_likelihood(model.filled(values), rows, lattice or None)
         height = height + sum(prior.logpdf(values[name]) for name, prior in priors.items())
         logs.append(height + np.sum(np.log(weights[chosen]) + nodes[chosen] ** 2 / 2))
     shares = special.softmax(np.nan_to_num(logs, nan=-np.inf), axis=0)
@@ -109,7 +109,7 @@ def _first_guess(model: Family, stacks: Stacks, names: list[str]) -> tuple[Array
         raise EstimationError(
             f"the groups cannot be pooled, since even together they are at a limit. {whole.limit_note}"
         )
-    ranges = {name: model._spelling.constraints[name] for name in names}
+    ranges = {name: model.spelling.constraints[name] for name in names}
     means = np.array([allowed.to_real(whole.params[name]) for name, allowed in ranges.items()])
     if not np.isfinite(means).all():
         raise EstimationError(f"the groups cannot be pooled, since together they give {whole.dist!r}")
@@ -120,7 +120,7 @@ def _first_guess(model: Family, stacks: Stacks, names: list[str]) -> tuple[Array
 def pooled(model: Family, stacks: Stacks, pool: bool | str | Iterable[str]) -> tuple[Family, list[str]]:
     """`model` with learnt priors on the pooled parameters, and a note that describes them."""
     names = _names(model, pool)
-    ranges, places = [model._spelling.constraints[n] for n in names], [model._holes.index(n) for n in names]
+    ranges, places = [model.spelling.constraints[n] for n in names], [model.holes.index(n) for n in names]
     mean, variance = _first_guess(model, stacks, names)
     for round_number in range(_MOST_ROUNDS):
         learnt = model.replace(**dict(zip(names, map(_prior, ranges, mean, variance), strict=True)))

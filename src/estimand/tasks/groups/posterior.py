@@ -25,7 +25,7 @@ from estimand.tasks.groups.tables import PosteriorTable
 
 def _statistics(model: Any, pair: type, stacks: Stacks) -> Centred | Tally:
     """Enough of each group's statistics to give its marginals."""
-    x, given, n = stacks.rows.x, model._given | stacks.rows.held, stacks.n
+    x, given, n = stacks.rows.x, model.given | stacks.rows.held, stacks.n
     if pair is NormalPosterior:
         return stacks.summary(MOMENTS)
     if type(model) in (Bernoulli, Binomial):

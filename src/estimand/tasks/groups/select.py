@@ -59,7 +59,7 @@ class _Entry(NamedTuple):
 
 
 def _member(solved: Solved, place: int) -> Family:
-    return solved.model._completed({name: values[place] for name, values in solved.params.items()})
+    return solved.model.filled({name: values[place] for name, values in solved.params.items()})
 
 
 class _Contests:
@@ -100,7 +100,7 @@ class _Contests:
             is_edged = may_have_edges(solved.model)
             for place, index in enumerate(solved.which.tolist()):
                 n, loglik, dist = stacks.n.item(index), solved.loglik.item(place), partial(_member, solved, place)
-                score = _score(self._criterion, n, len(model._holes), loglik)
+                score = _score(self._criterion, n, len(model.holes), loglik)
                 score += edge_penalty(model, dist(), n, self._criterion) if is_edged else 0.0
                 self._entries[index].append(_Entry(score, name, loglik, bool(solved.limit), dist))
                 entered.append(index)

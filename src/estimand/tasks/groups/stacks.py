@@ -148,9 +148,9 @@ class Stacks:
     def with_sandwich(self, solved: Solved) -> Solved:
         """With the errors that sampling weights call for, in the groups where small steps can find the scores."""
         model, size = solved.model, len(solved.params)
-        if not (self.sampling and size) or model._priors:
+        if not (self.sampling and size) or model.priors:
             return solved
-        if any(parameter.irregular for parameter in model._declared.values()):
+        if any(parameter.irregular for parameter in model.declared.values()):
             return solved.take(np.zeros(len(solved.which), bool))
         places = np.full(len(self.sizes), -1)
         places[solved.which] = np.arange(len(solved.which))
@@ -160,7 +160,7 @@ class Stacks:
 
         def logs(points: Array) -> Array:
             held = rows.held | dict(zip(solved.params, points.T.take(codes, axis=1), strict=True))
-            return row_log_likelihoods(model._completed(held), replace(rows, held=held), lattice)
+            return row_log_likelihoods(model.filled(held), replace(rows, held=held), lattice)
 
         # Each parameter's step is short beside its error with the others held, which correlation makes small.
         scaled = solved.cov / errors[:, None] / errors[..., None]
@@ -181,10 +181,10 @@ class Stacks:
     def _solve_unsorted(self, model: Family, chosen: Array) -> list[Solved]:
         """Where sufficient statistics are all that the fit needs, and they show whether a group is constant."""
         rows = self.rows
-        statistics: Any = model._statistics()
+        statistics: Any = model.sufficient_statistics()
         if not (are_enough(model, statistics) and rows.upper is None and not (rows.held or rows.window)):
             return []
-        needs_spread = len(model._holes) > 1 and not model._priors
+        needs_spread = len(model.holes) > 1 and not model.priors
         if needs_spread and not any(statistic.divergence for statistic in statistics):
             return []
         summaries, chosen = [self.summary(statistic) for statistic in statistics], chosen & self.supports(model)
@@ -228,4 +228,4 @@ class Stacks:
 
 def are_enough(model: Family, statistics: Any) -> bool:
     """Whether the whole likelihood follows from these statistics, and each of them is a mean."""
-    return bool(statistics) and all(type(s) is Mean for s in statistics) and hasattr(model, "_mean_logpdf")
+    return bool(statistics) and all(type(s) is Mean for s in statistics) and model.states_mean_logpdf()

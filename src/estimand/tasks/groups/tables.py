@@ -38,7 +38,7 @@ class FitTable(_Table):
 
     def __init__(self, model: Distribution, n: Any) -> None:
         super().__init__(f"{type(model).__name__}, fitted to", model, n)
-        holes = model._holes if is_parametric(model) else ()
+        holes = model.holes if is_parametric(model) else ()
         self["n_missing"] = np.zeros(len(n), int)
         for name in (hole + suffix for hole in holes for suffix in ("", "_stderr")):
             self[name] = np.full(len(n), np.nan)
@@ -48,7 +48,7 @@ class FitTable(_Table):
         self, which: Any, params: Mapping[str, Any], stderr: Mapping[str, Any], limit: Limit | None
     ) -> None:
         """At a limit, the parameters that keep their meaning keep their columns."""
-        holes = self.model._holes
+        holes = self.model.holes
         own = {new: old for old, new in limit.carries.items() if old in holes} if limit else {}
         for name, value in params.items():
             self.put(own.get(name, name), which, value)
@@ -58,7 +58,7 @@ class FitTable(_Table):
     def put_solved(self, solved: Solved) -> None:
         errors = dict(zip(solved.params, np.sqrt(np.diagonal(solved.cov, 0, 1, 2)).T, strict=True))
         self._put_estimates(solved.which, solved.params, errors, solved.limit)
-        self._scores[0, solved.which], self._scores[1, solved.which] = solved.loglik, len(self.model._holes)
+        self._scores[0, solved.which], self._scores[1, solved.which] = solved.loglik, len(self.model.holes)
         self.left[solved.which] = False
         if solved.limit:
             self.put("limit", solved.which, type(solved.model).__name__)
@@ -71,7 +71,7 @@ class FitTable(_Table):
         params = found.params
         wanted = [name for name in params if name in stderr or name in ("levels", "bandwidth")] or list(params)
         if not stderr and is_parametric(self.model):
-            wanted = [name for name in wanted if name in self.model._holes]
+            wanted = [name for name in wanted if name in self.model.holes]
         self._put_estimates(index, {name: params[name] for name in wanted}, stderr, limit)
         if found.at_limit:
             self.put("limit", index, type(found.dist).__name__)

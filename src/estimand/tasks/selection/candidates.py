@@ -72,7 +72,7 @@ def default_candidates(sample: Sample, period: float | None) -> tuple[list[Distr
     seen = rows.take(np.isfinite(rows.high - rows.x))
     distinct, n = len(np.unique(seen.x)), sample.extent.n * seen.frequencies.sum() / rows.frequencies.sum()
     for mixture in mixtures:
-        size = sum(len(part._holes) + 1 for part in mixture.components) - 1
+        size = sum(len(part.holes) + 1 for part in mixture.components) - 1
         if distinct <= size or n < _ROWS_PER_PARAMETER * size:
             skipped[name_of(mixture)] = "there are too few values, or too few distinct ones, for a mixture"
     mixtures = [mixture for mixture in mixtures if name_of(mixture) not in skipped]

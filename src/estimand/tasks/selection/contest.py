@@ -116,7 +116,7 @@ class Contest:
             return
         if (tie := sample.remember("tie", lambda: _commonest(sample))) is not None:
             value, gap = tie
-            if dist._checked_logpdf(value) + np.log(gap) > 0.5:
+            if dist.logpdf_anywhere(value) + np.log(gap) > 0.5:
                 raise NoEstimateError(
                     f"the fit is a spike on the repeated value {value:.15g}; if the data was rounded, give resolution"
                 )
@@ -160,7 +160,7 @@ def _same_fit(a: Any, b: Any) -> bool:
         return False
     if not abs(a.loglik - b.loglik) < 1e-6 + 1e-9 * abs(a.loglik) or is_discrete(a.dist) != is_discrete(b.dist):
         return False
-    if not (a.at_limit or a.n_params == b.n_params) or isinstance(a.dist, Categorical) or a.dist._batch_shape:
+    if not (a.at_limit or a.n_params == b.n_params) or isinstance(a.dist, Categorical) or a.dist.batch_shape:
         return False
     shares = np.array([0.01, 0.3, 0.7, 0.999])
     return np.allclose(b.dist.cdf(x := a.dist.quantile(shares)), a.dist.cdf(x), rtol=0, atol=1e-5)

@@ -127,7 +127,7 @@ def select(
         models += [KDE(period=period)] + [Histogram()] * (period is None)
     with np.errstate(all="ignore"):
         if sample.streamed and sample.plain:
-            summarise_at_once(sample, [s for m in models if isinstance(m, Family) for s in m._statistics()])
+            summarise_at_once(sample, [s for m in models if isinstance(m, Family) for s in m.sufficient_statistics()])
         contest = Contest(sample, criterion, folds, seed, by_default)
         named = by_name(models)
         with progress(len(models), "fitting") as advance:

@@ -9,13 +9,13 @@ from estimand.data.censored import Censored
 from estimand.data.columns import is_lazy
 from estimand.data.matrix import is_table
 from estimand.data.rows import Rows
+from estimand.engine.programs import programs_for
 from estimand.engine.together import is_parametric
 from estimand.errors import EstimationError
 from estimand.families.base import Distribution
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
 from estimand.methods.fit import as_model, fit
-from estimand.model.chart import chart
 from estimand.numerics.types import Array
 from estimand.results.result import Heading, Part, count
 from estimand.tasks.streams.buffer import Buffered
@@ -31,7 +31,7 @@ _FIRST_PER_COMPONENT, _MEMORY_PER_COMPONENT = 5000, 300
 
 
 def _has_one_rate(model: Family) -> bool:
-    return model.support.whole and len(model._holes) == 1 and not model.limits
+    return model.support.whole and len(model.holes) == 1 and not model.limits
 
 
 class RobbinsMonro(Stepper, Buffered):
@@ -62,15 +62,15 @@ class RobbinsMonro(Stepper, Buffered):
             self._largest_step = 1 / (_MEMORY_PER_COMPONENT * model.k)
             if power == 0:
                 self._first_rows, self._largest_step = _MEMORY_PER_COMPONENT * model.k, 1.0
-        elif not (isinstance(model, Family) and is_smooth(model) and model._holes) or model._priors:
+        elif not (isinstance(model, Family) and is_smooth(model) and model.holes) or model.priors:
             raise TypeError(f"{model!r} is not a smooth univariate family with holes and no priors; use es.Online")
         else:
-            self._chart = chart(type(model), model._spelling, tuple(model._held), (), ())
+            self._programs = programs_for(type(model), model.spelling, tuple(model.held), (), ())
         # Between rare events a rate decays, so the average of its logarithms would be too low.
         self._is_rate = isinstance(model, Family) and not self._mixed and _has_one_rate(model)
         self._begin(Schedule(scale, (0.6 if self._mixed else 1.0) if power is None else power, delay), average)
         # Steps of 1/N keep sufficient statistics exactly, and constant steps are meant to forget.
-        has_statistics = is_parametric(model) and bool(model._statistics())
+        has_statistics = is_parametric(model) and bool(model.sufficient_statistics())
         is_exact = has_statistics and self._schedule == Schedule() and not self._average
         self._needs_random_order = bool(self._schedule.power) and not is_exact
         of_vectors = isinstance(model, JointMixture)
@@ -116,18 +116,16 @@ class RobbinsMonro(Stepper, Buffered):
 
         def numbers(dist: Any) -> Array:
             if self._is_rate:
-                return np.array([dist._given[name] for name in self.model._holes])
+                return np.array([dist.given[name] for name in self.model.holes])
             if not self._mixed:
-                return self._chart.coordinates(dist)
+                return self._programs.point_of(dist)
             pairs = zip(self.model.components, dist.components, strict=True)
-            return np.concatenate(
-                [dist.weights, *(np.ravel(own._given[n]) for part, own in pairs for n in part._holes)]
-            )
+            return np.concatenate([dist.weights, *(np.ravel(own.given[n]) for part, own in pairs for n in part.holes)])
 
         if before is None or not getattr(dist, "circular", False):
             return numbers(dist)
         parts = self.model.components if self._mixed else ()
-        names = ["weight"] * len(parts) + [name for part in parts for name in part._holes] or self._chart.constraints
+        names = ["weight"] * len(parts) + [name for part in parts for name in part.holes] or self._programs.chart.holes
         change, is_angle = numbers(dist) - numbers(before), np.array([name == "mean" for name in names])
         return point_before + change - is_angle * dist.period * np.rint(change / dist.period)
 
@@ -137,17 +135,17 @@ class RobbinsMonro(Stepper, Buffered):
             return model.replace(**({**values, "mean": values["mean"] % model.period} if is_angle else values))
 
         if self._is_rate:
-            return checked(self.model, dict(zip(self.model._holes, point, strict=True)))
+            return checked(self.model, dict(zip(self.model.holes, point, strict=True)))
         if not self._mixed:
-            spelled = self._chart.member(point, self.model._held)._spelled(self.model._spelling)
-            return checked(self.model, {name: spelled[name] for name in self.model._holes})
+            spelled = self._programs.member(point, self.model.held).spelled(self.model.spelling)
+            return checked(self.model, {name: spelled[name] for name in self.model.holes})
         weights, rest = np.split(point, [self.model.k])
         parts = []
         for model, part in zip(self.model.components, like.components, strict=True):
             values = {}
-            for name in model._holes:
-                own, rest = np.split(rest, [np.size(part._given[name])])
-                values[name] = own.reshape(np.shape(part._given[name]))
+            for name in model.holes:
+                own, rest = np.split(rest, [np.size(part.given[name])])
+                values[name] = own.reshape(np.shape(part.given[name]))
             parts.append(checked(part, values))
         return Mixture(parts, weights / weights.sum())
 
@@ -172,7 +170,7 @@ class RobbinsMonro(Stepper, Buffered):
         with np.errstate(all="ignore"):
             cov = (family_step(self.model, dist, 1.0, None).cov * TOTAL if self._average else track.extra[1]) * variance
         title = f"{type(dist).__name__} by stochastic approximation"
-        stderr = dict(zip(self.model._holes, np.sqrt(cov.diagonal()).tolist(), strict=True))
+        stderr = dict(zip(self.model.holes, np.sqrt(cov.diagonal()).tolist(), strict=True))
         return Approximation(title, dist.params, track.seen, self._n_missing, dist, stderr, cov)
 
     def merge(self, other: Any) -> None:

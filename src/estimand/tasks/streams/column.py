@@ -73,17 +73,17 @@ class ColumnMemory(Memory):
             raise TypeError(f"{type(model).__name__} takes exact values, so neither truncated nor resolution")
         if by_row(self._family) or any(np.ndim(end) for end in truncated or ()):
             raise ValueError("a stream cannot hold a value for each row; give one number for all of them")
-        self._family._require_settings()
+        self._family.require_settings()
         self._window = None if truncated is None else read_window(truncated, 1)
         self._resolution = Sample.read([0.0], resolution=resolution).resolution
         rounded = resolution is not None and not self._family.support.whole
-        statistics = self._family._statistics() if parametric and not rounded else ()
+        statistics = self._family.sufficient_statistics() if parametric and not rounded else ()
         self._statistics: Any = statistics if all(hasattr(s, "merge") for s in statistics) else ()
-        enough = self._statistics and hasattr(model, "_mean_logpdf") and not (model._priors or has_prior)
+        enough = self._statistics and model.states_mean_logpdf() and not (model.priors or has_prior)
         if sketch is False and not enough:
             raise ValueError(f"a stream of {model!r} needs its sketch")
         self.sketched = bool(sketch or not enough)
-        self._has_kink = any(p.irregular == "kink" for p in self._family._declared.values())
+        self._has_kink = any(p.irregular == "kink" for p in self._family.declared.values())
         self._parts = FINE_RANKS if self._has_kink or isinstance(model, Mixture | Tabulated) else RANKS
         self.long_batch = LONG_BLOCK // (4 if self.sketched else 8)
         # The components of a mixture say between them which values are possible.
@@ -249,7 +249,7 @@ class ColumnMemory(Memory):
         digest, whole = _digest(state, "exact"), state.get("whole", self._checked.support.whole)
         censored = state.keys() & {"above", "below", "between"}
         # The plain median has its own way. Any other kink, and the edge of a bin, is placed among finer rows.
-        kinked = self._has_kink and bool(censored or self._window or self._family._priors or self._has_prior)
+        kinked = self._has_kink and bool(censored or self._window or self._family.priors or self._has_prior)
         kinked |= self._is_density
         if not (censored or kinked or (digest and digest.exact)):
             ends = (digest.low[0], digest.high.max()) if digest else (state["least"], state["greatest"])
@@ -328,11 +328,11 @@ class ColumnMemory(Memory):
 
 
 def _range_of(density: Any) -> tuple[float, float]:
-    axis, bins = density._axes_for(1)[0], bins_by_column(getattr(density, "bins", 1), 1)[0]
+    axis, bins = density.axes_for(1)[0], bins_by_column(getattr(density, "bins", 1), 1)[0]
     return (-np.inf, np.inf) if axis.periodic else (bins[0], bins[-1]) if np.ndim(bins) == 1 else (axis.low, axis.high)
 
 
 def _covering(mixture: Any) -> Family:
     """The component whose support is widest."""
     widest = [part for part in mixture.components if part.support == mixture.support]
-    return next((part for part in widest if part._holes), widest[0]) if widest else Normal()
+    return next((part for part in widest if part.holes), widest[0]) if widest else Normal()

@@ -177,4 +177,4 @@ def memory_for(
         raise TypeError(f"truncated and resolution need the cdf of one column, which {type(model).__name__} lacks")
     from estimand.tasks.streams.tables import table_memory
 
-    return table_memory(model, sketch, has_prior or bool(model._priors))
+    return table_memory(model, sketch, has_prior or bool(model.priors))

@@ -75,7 +75,7 @@ class Online(Buffered, Generic[Fitted_co]):
         self.model = None if model is None else as_model(model)
         self._options = dict(zip(_OPTIONS, (half_life, sketch, truncated, resolution, prior), strict=True))
         self._decay = 0.0 if half_life is None else _rate(half_life)
-        if self.model is not None and self._decay and any(p.irregular == "edge" for p in self.model._declared.values()):
+        if self.model is not None and self._decay and any(p.irregular == "edge" for p in self.model.declared.values()):
             raise ValueError(f"an edge of {self.model!r} stays at the most extreme row, so it cannot have a half-life")
         if prior is not None:
             from estimand.bayes.posterior import _placed
@@ -329,7 +329,7 @@ class Online(Buffered, Generic[Fitted_co]):
         """What the stream says now: its ranking if it has no model, its posterior if it has priors, or else its fit."""
         if self.model is None:
             return self.select()
-        has_priors = self._options["prior"] is not None or len(self.model._priors) == len(self.model._holes) > 0
+        has_priors = self._options["prior"] is not None or len(self.model.priors) == len(self.model.holes) > 0
         return self.posterior() if has_priors else self.fit()
 
     def _require_model(self) -> Distribution:

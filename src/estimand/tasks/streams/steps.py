@@ -65,7 +65,7 @@ def family_step(model: Family, current: Family | None, kept: float, rows: Rows |
 
 def check_mixture(model: Any) -> None:
     parts = model.components
-    if isinstance(model.k, tuple) or model._priors or any(part._priors for part in parts):
+    if isinstance(model.k, tuple) or model.priors or any(part.priors for part in parts):
         raise ValueError("online EM needs one k, and no priors")
     if not all(
         isinstance(part, MultivariateNormal) or (isinstance(part, Family) and is_smooth(part)) for part in parts
@@ -77,12 +77,12 @@ def check_mixture(model: Any) -> None:
 
 def is_smooth(model: Family) -> bool:
     return is_parametric(model) and not any(
-        model._declared[name].irregular for name in model._holes if name in model._declared
+        model.declared[name].irregular for name in model.holes if name in model.declared
     )
 
 
 def _component_step(model: Any, current: Any, past: float, rows: Rows) -> Any:
-    if not model._holes:
+    if not model.holes:
         return current
     total = past + rows.frequencies.sum()
     rows = Rows(rows.x, weights=rows.frequencies / total)
@@ -106,6 +106,6 @@ def mixture_step(model: Any, current: Any, kept: float, rows: Rows) -> Any:
     totals /= totals.sum()
     for name in model.tied:
         power = 2 if name.startswith("sd") else 1
-        pooled = np.tensordot(totals, [part._given[name] ** power for part in parts], 1) ** (1 / power)
+        pooled = np.tensordot(totals, [part.given[name] ** power for part in parts], 1) ** (1 / power)
         parts = [part.replace(**{name: pooled}) for part in parts]
-    return Mixture(parts, totals if "weights" in model._holes else current.weights)
+    return Mixture(parts, totals if "weights" in model.holes else current.weights)

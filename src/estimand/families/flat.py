@@ -36,11 +36,11 @@ class Slot(NamedTuple):
         return name if name in self.tied else f"{name}[{self.place}]"
 
     def member(self, values: Mapping[str, Value], spelling: Spelling) -> Family:
-        names = (*spelling.constraints, *self.family._setting_names)
-        return self.family._trusted({name: values[self.flat(name)] for name in names}, spelling)
+        names = (*spelling.constraints, *self.family.setting_names)
+        return self.family.unchecked({name: values[self.flat(name)] for name in names}, spelling)
 
     def spelled(self, member: Family, spelling: Spelling) -> dict[str, Value]:
-        return {self.flat(name): value for name, value in member._spelled(spelling).items()}
+        return {self.flat(name): value for name, value in member.spelled(spelling).items()}
 
 
 def sticks(weights: Sequence[Value] | Array) -> dict[str, Value]:
@@ -55,10 +55,10 @@ class Flat(Family):
         weights: list[Value] = []
         rest = np.float64(1.0)
         for slot in self.slots[:-1]:
-            stick = self._given[f"stick[{slot.place}]"]
+            stick = self.given[f"stick[{slot.place}]"]
             weights, rest = [*weights, rest * stick], rest * (1 - stick)
-        searched = self._spelling is self.searched_as
-        parts = (slot.member(self._given, slot.searched if searched else slot.spelling) for slot in self.slots)
+        searched = self.spelling is self.searched_as
+        parts = (slot.member(self.given, slot.searched if searched else slot.spelling) for slot in self.slots)
         return Mixture._of(parts, [*weights, rest])
 
     @classmethod
@@ -74,14 +74,14 @@ class Flat(Family):
     def _logpdf(self, x: Value) -> Value:
         return self.mixture._logpdf(x)
 
-    def _checked_logpdf(self, x: Array) -> Value:
-        return self.mixture._checked_logpdf(x)
+    def logpdf_anywhere(self, x: Array) -> Value:
+        return self.mixture.logpdf_anywhere(x)
 
-    def _log_tails(self, x: Value) -> tuple[Value, Value]:
-        return self.mixture._log_tails(x)
+    def log_tails(self, x: Value) -> tuple[Value, Value]:
+        return self.mixture.log_tails(x)
 
-    def _log_between(self, low: Value, high: Value, width: Value) -> Value:
-        return self.mixture._log_between(low, high, width)
+    def log_between(self, low: Value, high: Value, width: Value) -> Value:
+        return self.mixture.log_between(low, high, width)
 
     def _mean(self) -> Value:
         return self.mixture._mean()
@@ -89,8 +89,8 @@ class Flat(Family):
     def _variance(self) -> Value:
         return self.mixture._variance()
 
-    def _rough_quantile(self, log_odds: Array) -> Array:
-        return self.mixture._rough_quantile(log_odds)
+    def rough_quantile(self, log_odds: Array) -> Array:
+        return self.mixture.rough_quantile(log_odds)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return self.mixture._sample(rng, size)
@@ -100,9 +100,9 @@ class Flat(Family):
 
         return starts_by_em(self, points)
 
-    def _stderr_at_corner(self, name: str, n: float) -> Value:
+    def stderr_at_corner(self, name: str, n: float) -> Value:
         slot = next(slot for slot in self.slots if name in map(slot.flat, slot.spelling.constraints))
-        return self.mixture.components[slot.place]._irregular_stderr(n * self.mixture.weights[slot.place])
+        return self.mixture.components[slot.place].irregular_stderr(n * self.mixture.weights[slot.place])
 
 
 class Share(Flat):
@@ -116,16 +116,16 @@ class Share(Flat):
     def _logpdf(self, x: Value) -> Value:
         log_weight, part = self._own()
         # A row outside this component's support has no responsibility, and must not make the sum NaN.
-        return log_weight + np.maximum(self.mixture._component_logpdf(part, x), -1e100)
+        return log_weight + np.maximum(self.mixture.component_logpdf(part, x), -1e100)
 
-    def _log_tails(self, x: Value) -> tuple[Value, Value]:
+    def log_tails(self, x: Value) -> tuple[Value, Value]:
         log_weight, part = self._own()
-        below, above = part._log_tails(x)
+        below, above = part.log_tails(x)
         return log_weight + np.maximum(below, -1e100), log_weight + np.maximum(above, -1e100)
 
-    def _log_between(self, low: Value, high: Value, width: Value) -> Value:
+    def log_between(self, low: Value, high: Value, width: Value) -> Value:
         log_weight, part = self._own()
-        return log_weight + np.maximum(part._log_between(low, high, width), -1e100)
+        return log_weight + np.maximum(part.log_between(low, high, width), -1e100)
 
     def _mean_logpdf(self, *summaries: Any) -> Value:
         log_weight, part = self._own()
@@ -138,8 +138,8 @@ def _flat_family(slots: tuple[Slot, ...]) -> type[Flat]:
     searched = dict.fromkeys(declared, probability)
     for slot in slots:
         for name, constraint in slot.spelling.constraints.items():
-            declared[slot.flat(name)] = Param(constraint, getattr(slot.family._declared.get(name), "irregular", None))
-        declared |= {slot.flat(name): slot.family._declared[name] for name in slot.family._setting_names}
+            declared[slot.flat(name)] = Param(constraint, getattr(slot.family.declared.get(name), "irregular", None))
+        declared |= {slot.flat(name): slot.family.declared[name] for name in slot.family.setting_names}
         searched |= {slot.flat(name): constraint for name, constraint in slot.searched.constraints.items()}
     standard = [name for name, p in declared.items() if not p.is_setting]
 
@@ -169,14 +169,18 @@ def _flat_family(slots: tuple[Slot, ...]) -> type[Flat]:
 @functools.lru_cache(maxsize=512)
 def _share_family(family: Any, index: int) -> type[Share]:
     share: Any = type("Mixture", (Share, family), {"index": index})
-    share._standard, share._declared, share._setting_names = family._standard, family._declared, family._setting_names
+    share.standard_spelling, share.declared, share.setting_names = (
+        family.standard_spelling,
+        family.declared,
+        family.setting_names,
+    )
     return share
 
 
 def share_of(model: Flat, index: int) -> Flat:
     """The model of one component's part, with the same holes but no priors."""
     share = object.__new__(_share_family(type(model), index))  # type: ignore[arg-type]
-    share._fill(model._spelling, model._given | dict.fromkeys(model._holes), model._holes)
+    share.set_values(model.spelling, model.given | dict.fromkeys(model.holes), model.holes)
     return share
 
 
@@ -196,13 +200,13 @@ def dirichlet_alpha(prior: Any, k: int) -> Array:
 
 
 def free_edges(part: Family) -> list[str]:
-    return [name for name in part._holes if getattr(part._declared.get(name), "irregular", None) == "edge"]
+    return [name for name in part.holes if getattr(part.declared.get(name), "irregular", None) == "edge"]
 
 
 def with_held_of(model: Flat, sample: Sample) -> Sample:
     """The sample, with its row-by-row values named for this mixture's components rather than another's."""
     held = sample.source.held
-    wanted = [name for name, value in model._held.items() if held and np.ndim(value)]
+    wanted = [name for name, value in model.held.items() if held and np.ndim(value)]
     if set(wanted) == held.keys():
         return sample
     rows, columns = sample.gathered(), dict[str, Array]()
@@ -221,12 +225,12 @@ def flatten(model: Mixture) -> Flat:
     slots: list[Slot] = []
     values: dict[str, Value] = {}
     for index, part in enumerate(model.components):
-        part._require_settings()
-        fixed = {name for name in part._spelling.constraints if part._given[name] is not None} | set(model.tied)
+        part.require_settings()
+        fixed = {name for name in part.spelling.constraints if part.given[name] is not None} | set(model.tied)
         preferred = part.searched_as
-        searched = preferred if preferred and fixed <= preferred.constraints.keys() else part._spelling
-        slots.append(slot := Slot(type(part), part._spelling, searched, index, model.tied, tuple(part._held)))
-        values |= {slot.flat(name): value for name, value in part._given.items()}
+        searched = preferred if preferred and fixed <= preferred.constraints.keys() else part.spelling
+        slots.append(slot := Slot(type(part), part.spelling, searched, index, model.tied, tuple(part.held)))
+        values |= {slot.flat(name): value for name, value in part.given.items()}
     if isinstance(model.weights, str):
         values |= dict.fromkeys(sticks([1.0] * model.k), model.weights)
     elif model.weights is not None:
