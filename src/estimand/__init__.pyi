@@ -78,9 +78,9 @@ from .methods.kriging.result import Kriging as Kriging
 from .methods.regression.regress import regress as regress
 from .methods.regression.result import Regression as Regression
 from .report.saved import load as load
+from .results.fit import Fit as Fit
 from .results.ranking import Ranking as Ranking
 from .results.result import Estimate as Estimate
-from .results.result import Fit as Fit
 from .results.result import Test as Test
 from .tasks.classify import Classifier as Classifier
 from .tasks.classify import classifier as classifier

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 import estimand as es
 from estimand.families.mixture import JointMixture
 from estimand.methods.density.result import DensityFit
-from estimand.results.gof import GoodnessOfFit
+from estimand.results.simulated_tests import GoodnessOfFit
 
 
 class Rayleigh(es.Family):

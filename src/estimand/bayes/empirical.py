@@ -24,7 +24,9 @@ from estimand.families.family import Family, Limit
 from estimand.families.gamma import Gamma
 from estimand.methods.fit import fit
 from estimand.numerics.types import Array, Value
-from estimand.results.result import Estimate, Estimated, Fit, Heading, Measured, Part, Table, Test, count
+from estimand.results.estimated import Estimated
+from estimand.results.fit import Fit
+from estimand.results.result import Estimate, Heading, Measured, Part, Table, Test, count
 
 _MOST_SHOWN = 10
 

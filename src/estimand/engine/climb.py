@@ -1,7 +1,7 @@
 """One search of a likelihood from one start, and what to make of where it ended."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from estimand.engine.likelihood import UNSEEN_LOGLIK, Likelihood, Problem
 from estimand.errors import EstimationError, NoEstimateError
 from estimand.families.family import Family
 from estimand.families.probes import corner_at
-from estimand.numerics.newton import TOLERANCE, Maximum, Objective, Outcome, Taylor, covariance, maximise
+from estimand.numerics.newton import TOLERANCE, covariance, maximise
+from estimand.numerics.solution import Objective, Outcome, Solution, Taylor
 from estimand.numerics.types import Array
 
 # In first steps. A scale that has moved so far, by a factor of about 1e65, is not coming back.
@@ -34,33 +35,13 @@ _MOST_SIMPLICES = 4
 Finish = Literal["never", "if needed", "always"]
 
 
-class Peak(NamedTuple):
-    """Where a search ended."""
-
-    likelihood: Likelihood
-    start: Array
-    top: Maximum
-
-    @property
-    def value(self) -> float:
-        return self.top.value
-
-    @property
-    def converged(self) -> bool:
-        return self.top.converged
-
-    @property
-    def member(self) -> Family:
-        return self.likelihood.member(self.top.point)
-
-
 def climb(
     likelihood: Likelihood,
     start: Family,
     stop: Callable[[Family, float], bool] | None = None,
     *,
     finish: Finish = "if needed",
-) -> Peak:
+) -> Solution[Likelihood]:
     """Search the compact evidence, then `finish` on the rows if that was an approximation."""
     problem, reach = likelihood.problem, likelihood.chart.reach
     origin = likelihood.point_of(start)
@@ -84,7 +65,7 @@ def climb(
             return True
         return bool(member.why_degenerate()) or (stop is not None and stop(member, value))
 
-    def search(objective: Objective, point: Array, tolerance: float, polishing: bool = False) -> Maximum:
+    def search(objective: Objective, point: Array, tolerance: float, polishing: bool = False) -> Solution[Any]:
         values.clear()
         return maximise(
             objective, point, size=problem.n, reach=reach, stop=give_up, tolerance=tolerance, polishing=polishing
@@ -111,8 +92,9 @@ def climb(
         # Truncation cancels a vanishing shape, and the tails' rounding can then pass for a peak on the level ridge.
         is_level = covariance(top.hessian).diagonal() * min(problem.n, 1.0) > _LEVEL**2
         if np.any(is_level & (np.abs(top.point - origin) > _FAR * reach)):
-            top = top._replace(outcome=Outcome.FLAT)
-    return Peak(likelihood, origin, top)
+            top = top.replace(outcome=Outcome.FLAT)
+    top.objective, top.start = likelihood, origin
+    return top
 
 
 def _moves_support(family: type[Family]) -> bool:
@@ -127,9 +109,9 @@ def _gaps(member: Family, problem: Problem) -> Array:
     )
 
 
-def _is_near_wall(peak: Peak) -> bool:
+def _is_near_wall(peak: Solution[Likelihood]) -> bool:
     """Whether an end of the support has run into the data."""
-    problem, extent = peak.likelihood.problem, peak.likelihood.problem.sample.extent
+    problem, extent = peak.objective.problem, peak.objective.problem.sample.extent
     near = _NEAR_WALL * abs(extent.greatest_lower - extent.least_upper)
     return _moves_support(type(peak.member)) and bool(np.any(_gaps(peak.member, problem) < near))
 
@@ -141,22 +123,22 @@ def _has_hit_wall(member: Family, start: Family, problem: Problem) -> bool:
     return bool(np.any((gaps < _AT_WALL * spacings) & (gaps < _gaps(start, problem))))
 
 
-def _undeclared_kink(peak: Peak) -> str | None:
-    member, problem = peak.member, peak.likelihood.problem
+def _undeclared_kink(peak: Solution[Likelihood]) -> str | None:
+    member, problem = peak.member, peak.objective.problem
     if member.support.whole or member.batch_shape:
         return None
     width = starting_points(problem.sample, -np.inf, np.inf).robust[1]
     names = [name for name in problem.model.holes if name in member.given and name not in problem.irregular]
     # Close to a limit a smooth density can bend sharply, so the start must have the kink too.
-    both = member, peak.likelihood.member(peak.start)
+    both = member, peak.objective.member(peak.start)
     return next((name for name in names if all(corner_at(m, m.given[name], width) == "kink" for m in both)), None)
 
 
-def along_wall(peak: Peak) -> Peak:
+def along_wall(peak: Solution[Likelihood]) -> Solution[Likelihood]:
     """Newton's method stops where an end of the support meets the data. A simplex can go on along that wall."""
     from scipy.optimize import minimize
 
-    likelihood, problem = peak.likelihood, peak.likelihood.problem
+    likelihood, problem = peak.objective, peak.objective.problem
     if not _is_near_wall(peak) or problem.priors:
         return peak
 
@@ -165,29 +147,29 @@ def along_wall(peak: Peak) -> Peak:
         value = sum(likelihood.log_probabilities(member, term) @ term.weights for term in problem.evidence.terms)
         return float(np.fmin(-value, np.inf))
 
-    top, options = peak.top, {"xatol": np.inf, "fatol": UNSEEN_LOGLIK / 100}
+    top, options = peak, {"xatol": np.inf, "fatol": UNSEEN_LOGLIK / 100}
     # A simplex collapses against a wall, and a fresh one gets further.
     for _ in range(_MOST_SIMPLICES):
         found, before = minimize(depth, top.point, method="Nelder-Mead", options=options), top.value
-        top = top._replace(point=found.x, value=-found.fun)
+        top = top.replace(point=found.x, value=-found.fun)
         if top.value < before + UNSEEN_LOGLIK:
             break
-    return peak._replace(top=top)
+    return top
 
 
-def is_at_pole(peak: Peak) -> bool:
+def is_at_pole(peak: Solution[Likelihood]) -> bool:
     """Whether a search was climbing towards an infinite density at one of the values."""
     member = peak.member
     if member.support.whole or member.batch_shape or not np.isfinite(peak.value):
         return False
-    points = starting_points(peak.likelihood.problem.sample, -np.inf, np.inf)
+    points = starting_points(peak.objective.problem.sample, -np.inf, np.inf)
     logs, at_ends = member.logpdf_anywhere(points.x), member.logpdf_anywhere(np.array(member.support_ends()))
     return bool(logs.max() + np.log(points.robust[1]) > _SPIKE or (_is_near_wall(peak) and np.any(at_ends == np.inf)))
 
 
-def failure(peak: Peak) -> EstimationError:
+def failure(peak: Solution[Likelihood]) -> EstimationError:
     """The error that explains a search that did not converge."""
-    programs, outcome = peak.likelihood.programs, peak.top.outcome
+    programs, outcome = peak.objective.programs, peak.outcome
     title = programs.family.__name__
     if outcome is Outcome.INFEASIBLE:
         return EstimationError(
@@ -205,7 +187,7 @@ def failure(peak: Peak) -> EstimationError:
             f"{title} has no regular estimate: an end of its support runs into the data. "
             "Hold the parameter that sets that end"
         )
-    before, after = (peak.likelihood.dist(point).given for point in (peak.start, peak.top.point))
+    before, after = (peak.objective.dist(point).given for point in (peak.start, peak.point))
     moves = {}
     for name in programs.estimated:
         constraint = programs.spelling.constraints[name]

@@ -11,10 +11,10 @@ import numpy as np
 from estimand.data.evidence import starting_points
 from estimand.data.rows import Kind, Term
 from estimand.data.sketch import COARSE_ERROR_RATIO
-from estimand.engine.climb import Peak
 from estimand.engine.likelihood import UNSEEN_STDERRS, Likelihood, Problem
 from estimand.families.family import Family
 from estimand.numerics.newton import covariance
+from estimand.numerics.solution import Solution
 from estimand.numerics.types import Array
 
 # In standard errors: the ends of a 95% interval, where the log-likelihood falls by as much for each further one.
@@ -27,10 +27,10 @@ MOST_REFINEMENTS = 4
 _ERROR_ORDER = 4
 
 
-def kinks_of(peak: Peak) -> dict[str, float]:
+def kinks_of(peak: Solution[Likelihood]) -> dict[str, float]:
     """The estimates at which the density has a kink."""
-    irregular = peak.likelihood.problem.irregular
-    return {name: float(value) for name, value in peak.likelihood.pinned.items() if irregular.get(name) == "kink"}
+    irregular = peak.objective.problem.irregular
+    return {name: float(value) for name, value in peak.objective.pinned.items() if irregular.get(name) == "kink"}
 
 
 def rough_kink_stderr(problem: Problem) -> float:
@@ -38,9 +38,9 @@ def rough_kink_stderr(problem: Problem) -> float:
     return float(starting_points(problem.sample, -np.inf, np.inf).robust[1] / np.sqrt(problem.n))
 
 
-def trusted_problem(peak: Peak) -> Problem:
+def trusted_problem(peak: Solution[Likelihood]) -> Problem:
     """The peak's problem, in the most compact form that gives the same intervals as the rows."""
-    problem, kinks = peak.likelihood.problem, kinks_of(peak)
+    problem, kinks = peak.objective.problem, kinks_of(peak)
     if kinks and problem.summaries:
         # A kink's statistics describe the data only about the estimate.
         problem = Problem(problem.model, problem.sample, summarised=False)
@@ -51,15 +51,15 @@ def trusted_problem(peak: Peak) -> Problem:
     focus = problem.focus.places or tuple(kinks.values())
     for _ in range(MOST_REFINEMENTS):
         focused = problem.focused(focus) if focus else problem
-        if (place := _blurred_place(Likelihood(focused, peak.likelihood.pinned), peak)) is None:
+        if (place := _blurred_place(Likelihood(focused, peak.objective.pinned), peak)) is None:
             return focused
         focus += (place,)
     return problem.on_rows()
 
 
-def _probes(peak: Peak) -> Iterator[tuple[Array, Family]]:
+def _probes(peak: Solution[Likelihood]) -> Iterator[tuple[Array, Family]]:
     """Members at the ends of the intervals, each with its step in the regular coordinates."""
-    likelihood, top = peak.likelihood, peak.top
+    likelihood, top = peak.objective, peak
     cov = covariance(top.hessian)
     for step in END * cov / np.sqrt(np.abs(cov.diagonal()))[:, None]:
         yield from ((side * step, likelihood.member(top.point + side * step)) for side in (-1, 1))
@@ -68,12 +68,12 @@ def _probes(peak: Peak) -> Iterator[tuple[Array, Family]]:
             yield 0 * top.point, likelihood.programs.member(top.point, likelihood.held | {name: place})
 
 
-def _blurred_place(likelihood: Likelihood, peak: Peak) -> float | None:
+def _blurred_place(likelihood: Likelihood, peak: Solution[Likelihood]) -> float | None:
     """Where the sketch is least accurate, if its error would show in an interval."""
     found = likelihood.problem.evidence
     if found.coarse is None:
         return None
-    centre, slope, _ = likelihood.sketch_error(peak.top.point)
+    centre, slope, _ = likelihood.sketch_error(peak.point)
 
     def total(member: Family, terms: list[Term]) -> float:
         return sum(float(likelihood.log_probabilities(member, term) @ term.weights) for term in terms)

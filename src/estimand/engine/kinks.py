@@ -11,21 +11,22 @@ import numpy as np
 from estimand.data.evidence import evidence
 from estimand.data.rows import Kind
 from estimand.data.sketch import FINEST_REACH
-from estimand.engine.climb import Finish, Peak, climb
+from estimand.engine.climb import Finish, climb
 from estimand.engine.focus import END, MOST_REFINEMENTS, kinks_of, rough_kink_stderr
 from estimand.engine.likelihood import Likelihood, Problem
 from estimand.families.family import Family
 from estimand.numerics.roots import first_whole
+from estimand.numerics.solution import Solution
 from estimand.numerics.types import Array
 
 _MAX_SWEEPS = 60
 # A kink's standard error is measured again until it is within this factor of the guess that set the measuring points.
 _NEAR_GUESS, _MOST_GUESSES = 1.5, 6
 
-_Profile = Callable[[float], Peak]
+_Profile = Callable[[float], Solution[Likelihood]]
 
 
-def _height(peak: Peak) -> float:
+def _height(peak: Solution[Likelihood]) -> float:
     return peak.value if np.isfinite(peak.value) else -np.inf
 
 
@@ -50,11 +51,11 @@ def _knots(problem: Problem, name: str) -> Array:
     return knots[np.diff(knots, prepend=-np.inf) > 1e-6 * half]
 
 
-def _profile(best: Peak, name: str, finish: Finish = "never") -> _Profile:
-    problem, pinned, start = best.likelihood.problem, best.likelihood.pinned, best.member
-    seen: dict[float, Peak] = {}
+def _profile(best: Solution[Likelihood], name: str, finish: Finish = "never") -> _Profile:
+    problem, pinned, start = best.objective.problem, best.objective.pinned, best.member
+    seen: dict[float, Solution[Likelihood]] = {}
 
-    def at(value: float) -> Peak:
+    def at(value: float) -> Solution[Likelihood]:
         if value not in seen:
             seen[value] = climb(Likelihood(problem, pinned | {name: np.float64(value)}), start, finish=finish)
         return seen[value]
@@ -62,7 +63,7 @@ def _profile(best: Peak, name: str, finish: Finish = "never") -> _Profile:
     return at
 
 
-def _within(profile: _Profile, place: Callable[[float], float], precision: float = 1e-9) -> Peak:
+def _within(profile: _Profile, place: Callable[[float], float], precision: float = 1e-9) -> Solution[Likelihood]:
     """The best of the places for 0 < t < 1."""
     from scipy.optimize import minimize_scalar
 
@@ -78,9 +79,9 @@ def _gap(start: float, end: float, width: float) -> Callable[[float], float]:
     return lambda t: start + np.copysign(width, end) * t / (1 - t)
 
 
-def _along(best: Peak, name: str, knots: Array) -> Peak:
-    profile, current = _profile(best, name), best.likelihood.pinned[name]
-    low, high = _range(best.likelihood.problem, name)
+def _along(best: Solution[Likelihood], name: str, knots: Array) -> Solution[Likelihood]:
+    profile, current = _profile(best, name), best.objective.pinned[name]
+    low, high = _range(best.objective.problem, name)
     ends, width = np.r_[low, knots, high], np.ptp(knots) if len(knots) > 1 else abs(current) or 1.0
 
     def falls_after(indices: Array, which: Array) -> Array:
@@ -107,7 +108,7 @@ def _along(best: Peak, name: str, knots: Array) -> Peak:
     return max(found + [_within(profile, gap) for gap in gaps], key=_height)
 
 
-def _first(problem: Problem, start: Family, knots: dict[str, Array]) -> Peak:
+def _first(problem: Problem, start: Family, knots: dict[str, Array]) -> Solution[Likelihood]:
     """A fit with the irregular parameters pinned at the start's values, or outside all the data if need be."""
     pinned = {name: np.clip(getattr(start, name), *_range(problem, name)) for name in knots}
     peak = climb(Likelihood(problem, pinned), start, finish="never")
@@ -127,12 +128,12 @@ def _outside(problem: Problem, member: Family, knots: dict[str, Array]) -> dict[
     return places
 
 
-def behind_truncation(peak: Peak) -> Peak:
+def behind_truncation(peak: Solution[Likelihood]) -> Solution[Likelihood]:
     """Truncation can hide an edge that still shapes the density, which then has an ordinary maximum out of sight."""
-    problem = peak.likelihood.problem
+    problem = peak.objective.problem
     if not (problem.sample.source.window and "edge" in problem.irregular.values() and peak.converged):
         return peak
-    member = peak.likelihood.dist(peak.top.point)
+    member = peak.objective.dist(peak.point)
     if not (places := _outside(problem, member, {name: _knots(problem, name) for name in problem.irregular})):
         return peak
 
@@ -143,7 +144,7 @@ def behind_truncation(peak: Peak) -> Peak:
     return hidden if hidden.converged and hidden.value > peak.value + 1e-6 else peak
 
 
-def _swept(best: Peak, knots: dict[str, Array]) -> Peak:
+def _swept(best: Solution[Likelihood], knots: dict[str, Array]) -> Solution[Likelihood]:
     """Move each irregular parameter in turn, until none gains."""
     for _ in range(_MAX_SWEEPS if np.isfinite(best.value) else 0):
         before = best.value
@@ -154,7 +155,7 @@ def _swept(best: Peak, knots: dict[str, Array]) -> Peak:
     return best
 
 
-def search_irregular(problem: Problem, start: Family) -> Peak:
+def search_irregular(problem: Problem, start: Family) -> Solution[Likelihood]:
     has_exact = any(term.kind is Kind.EXACT for term in evidence(problem.sample, problem.lattice).terms)
     # Probabilities of intervals smooth a kink away.
     if (
@@ -165,23 +166,23 @@ def search_irregular(problem: Problem, start: Family) -> Peak:
         return peak
     knots = {name: _knots(problem, name) for name in problem.irregular}
     best = _swept(_first(problem, start, knots), knots)
-    pinned = best.likelihood.pinned
+    pinned = best.objective.pinned
     # An edge between knots is an ordinary maximum, which has an ordinary standard error.
     smooth = [name for name, kind in problem.irregular.items() if kind == "edge" and pinned[name] not in knots[name]]
     if smooth:
         released = climb(Likelihood(problem, {n: v for n, v in pinned.items() if n not in smooth}), best.member)
         if released.converged and released.value > best.value - 1e-2:
             return released
-    return best if problem.evidence.exact else climb((best := _refocused(best)).likelihood, best.member)
+    return best if problem.evidence.exact else climb((best := _refocused(best)).objective, best.member)
 
 
-def _refocused(best: Peak) -> Peak:
+def _refocused(best: Solution[Likelihood]) -> Solution[Likelihood]:
     """A sketch blurs the kinks within each of its bins, so the last stretch is searched on ever finer ones."""
-    problem = best.likelihood.problem
+    problem = best.objective.problem
     for _ in range(MOST_REFINEMENTS if kinks_of(best) and problem.evidence.coarse and best.converged else 0):
         before = kinks_of(best)
         focused = problem.focused(tuple(before.values()))
-        best = climb(Likelihood(focused, best.likelihood.pinned), best.member, finish="never")
+        best = climb(Likelihood(focused, best.objective.pinned), best.member, finish="never")
         best = _swept(best, {name: _knots(focused, name) for name in problem.irregular})
         move = max(abs(value - before[name]) for name, value in kinks_of(best).items())
         if move < FINEST_REACH * rough_kink_stderr(problem):
@@ -189,13 +190,13 @@ def _refocused(best: Peak) -> Peak:
     return best
 
 
-def kink_shifts(peak: Peak, name: str) -> dict[str, float]:
+def kink_shifts(peak: Solution[Likelihood], name: str) -> dict[str, float]:
     """One standard error of a kink, and how far the best values of the other holes follow it.
 
     The error comes from the fall of the profile likelihood over about two of them, which averages over the kinks.
     """
-    problem = peak.likelihood.problem
-    profile, centre, stderr = _profile(peak, name), peak.likelihood.pinned[name], rough_kink_stderr(problem)
+    problem = peak.objective.problem
+    profile, centre, stderr = _profile(peak, name), peak.objective.pinned[name], rough_kink_stderr(problem)
     slopes = {name: 1.0}
     for _ in range(_MOST_GUESSES):
         guess, ends = stderr, [profile(centre + side * END * stderr) for side in (-1, 1)]
@@ -204,7 +205,7 @@ def kink_shifts(peak: Peak, name: str) -> dict[str, float]:
             # Beyond the kink's range, a guess is too long. Where the likelihood is level, it is too short.
             stderr = guess / 3 if fall > 0 else 3 * guess
             continue
-        low, high = (end.likelihood.dist(end.top.point).params for end in ends)
+        low, high = (end.objective.dist(end.point).params for end in ends)
         slopes = {hole: float(np.mean(high[hole] - low[hole])) / (2 * END * guess) for hole in problem.model.holes}
         stderr = float(guess * END / np.sqrt(2 * fall))
         if 1 / _NEAR_GUESS < stderr / guess < _NEAR_GUESS:

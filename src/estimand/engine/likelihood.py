@@ -20,7 +20,8 @@ from estimand.families.counts import CountFamily
 from estimand.families.family import Family
 from estimand.model.priors import priors_of
 from estimand.numerics.derivatives import dot
-from estimand.numerics.newton import Maximum, Taylor, covariance
+from estimand.numerics.newton import covariance
+from estimand.numerics.solution import Solution, Taylor
 from estimand.numerics.types import Array, Value
 
 # An approximation is used only where it cannot be seen.
@@ -177,7 +178,7 @@ class Likelihood:
         """Of each of a term's rows."""
         return _log_probabilities(member, term, self._step)
 
-    def shift_between(self, first: Rows, second: Rows, top: Maximum) -> float:
+    def shift_between(self, first: Rows, second: Rows, top: Solution[Any]) -> float:
         """How far apart the estimates or intervals from two versions of the data are, in standard errors."""
         flat = [self._sum(self.bind(rows.terms(self.problem.lattice)), top.point) for rows in (first, second)]
         return _shift(*self._split(flat[0] - flat[1])[1:], top.hessian)

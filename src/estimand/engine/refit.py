@@ -9,11 +9,13 @@ from estimand.data.fold import SMALL_BLOCK
 from estimand.data.rows import Rows, Term
 from estimand.data.sample import Sample
 from estimand.engine.likelihood import Likelihood, Problem, log_likelihood
-from estimand.engine.solve import Solution, has_formula, solve
+from estimand.engine.solution import FamilySolution
+from estimand.engine.solve import has_formula, solve
 from estimand.engine.starts import from_declared
 from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
-from estimand.numerics.newton import Taylor, maximise_many
+from estimand.numerics.newton import maximise_many
+from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array
 
 
@@ -57,7 +59,7 @@ class Refitter:
         self._point = self._likelihood.point_of(start)
 
     @classmethod
-    def like(cls, solution: Solution) -> "Refitter":
+    def like(cls, solution: FamilySolution) -> "Refitter":
         return cls(solution.problem, solution.dist, solution.pinned)
 
     def __call__(self, rows: Rows, want_values: bool = False) -> Refits:
@@ -73,7 +75,7 @@ class Refitter:
             found.dist.given[name][found.ok] = estimates[name][found.ok]
         for index in np.flatnonzero(~found.ok).tolist():
             if (solution := self._alone(pick(rows, index))) is not None:
-                found.ok[index], found.values[index] = True, solution.peak.value
+                found.ok[index], found.values[index] = True, solution.value
                 for name in model.holes:
                     found.dist.given[name][index] = solution.in_family.dist.given[name]
         # Parameters in other spellings follow from those just filled in.
@@ -109,7 +111,7 @@ class Refitter:
             found.values[:] = log_likelihood(model.filled(estimates), rows, problem.lattice)[:, 0]
         return estimates
 
-    def _alone(self, rows: Rows) -> Solution | None:
+    def _alone(self, rows: Rows) -> FamilySolution | None:
         try:
             return solve(Problem(self.problem.model, Sample(rows, self.problem.sample.resolution)), self._start)
         except (DataError, EstimationError):

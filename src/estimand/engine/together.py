@@ -15,13 +15,14 @@ from estimand.engine.checks import _known_bounds, is_censored_outside, widest_an
 from estimand.engine.likelihood import Likelihood, Problem, log_likelihood
 from estimand.engine.lockstep import StackedPoints, column, in_lockstep
 from estimand.engine.refit import pick, pick_terms
-from estimand.engine.solve import _FEW_ROWS, _NEAR_LIMIT, AT_LIMIT, _Limits, has_formula
+from estimand.engine.solve import _FEW_ROWS, _NEAR_LIMIT, _ROUNDING, _SLACK_AT_LIMIT, AT_LIMIT, has_formula
 from estimand.engine.starts import from_declared
 from estimand.families.constraints import Constraint
 from estimand.families.density.base import Tabulated
 from estimand.families.family import Family, Limit
 from estimand.families.mixture import Mixture
-from estimand.numerics.newton import Taylor, covariance, maximise_many
+from estimand.numerics.newton import covariance, maximise_many
+from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array, Value
 
 # An unfinished search that is this close to a limit, and no higher than it, was on its way there.
@@ -46,9 +47,15 @@ class Solved(NamedTuple):
         """From a group that was fitted alone."""
         solution = fit._solution
         params = {name: np.array([solution.dist.given[name]]) for name in solution.problem.model.holes}
-        scores = np.array([[fit.loglik], [solution.peak.value]])
+        scores = np.array([[fit.loglik], [solution.value]])
         return cls(
-            np.array([index]), solution.problem.model, params, fit.cov[None], scores[0], scores[1], solution.limit
+            np.array([index]),
+            solution.problem.model,
+            params,
+            fit.cov[None],
+            scores[0],
+            scores[1],
+            solution.family_limit,
         )
 
     def among(self, which: Array) -> "Solved":
@@ -330,7 +337,7 @@ class _Stack:
         bar, finished, nearest = np.full(count, np.inf), np.zeros(count, bool), np.full(count, np.inf)
         bar[peaks.group[best]], finished[peaks.group[best]] = peaks.values[best], peaks.converged[best]
         known, winner, found = np.ones(count, bool), np.full(count, -1), list[Solved]()
-        for limit in _Limits(self.problem).available:
+        for limit in (own for own in self.model.limits if own.applies_to(self.model)):
             distance = np.full(len(everything), np.nan)
             for part, own in in_lockstep(lambda p: limit.distance(self._member(peaks, p)), everything):  # noqa: B023
                 distance[part] = np.ravel(own)
@@ -344,7 +351,9 @@ class _Stack:
                 for solved in self._solve_limit(limit, target, np.unique(peaks.group[part])):
                     groups = solved.which
                     answered[part] |= np.isin(peaks.group[part], groups)
-                    slack = np.where(from_best[groups] < 10 * AT_LIMIT, 1e-4, 1e-8) * (winner[groups] < 0)
+                    slack = np.where(from_best[groups] < 10 * AT_LIMIT, _SLACK_AT_LIMIT, _ROUNDING) * (
+                        winner[groups] < 0
+                    )
                     wins = solved.height >= bar[groups] - slack
                     winner[groups[wins]], bar[groups[wins]] = len(found), solved.height[wins]
                     found.append(solved._replace(limit=limit))

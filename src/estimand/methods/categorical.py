@@ -19,14 +19,14 @@ from estimand.data.weights import Weighting, as_frequencies, declared, is_sample
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
-from estimand.numerics.newton import Taylor
-from estimand.numerics.seeds import own_rng
+from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array, Seed
-from estimand.results.gof import GoodnessOfFit, simulated_pvalue
-from estimand.results.intervals import ConfidenceIntervals, Intervals, check_interval_options, check_replicates
+from estimand.results.fit import Estimator, Fit
+from estimand.results.intervals import ConfidenceIntervals
 from estimand.results.nested import ratio_test
-from estimand.results.result import Estimator, Measured, Part, Table, Test, check_no_statistic, count
+from estimand.results.result import Measured, Part, Table, Test, count
 from estimand.results.sandwich import Sandwich, Squared
+from estimand.results.simulated_tests import Trial
 from estimand.results.surface import Surface
 from estimand.results.univariate import fit_family
 
@@ -144,7 +144,7 @@ def _level_logs(dist: Categorical, block: Block) -> Array:
     return np.log(dist.probs)[block.columns[0].astype(int)]
 
 
-class CategoricalFit(Intervals[Categorical]):
+class CategoricalFit(Fit[Categorical]):
     """`counts` is the weight of each of `dist.levels`, and `squares` the sum of the squares of any sampling weights."""
 
     model: Categorical
@@ -213,18 +213,8 @@ class CategoricalFit(Intervals[Categorical]):
     def stderr(self) -> dict[str, Any]:
         return dict.fromkeys(self._estimated, np.sqrt(self.dist.probs * (1 - self.dist.probs) / self._effective_sizes))
 
-    def confint(
-        self, level: float = 0.95, method: str = "profile", *, replicates: int | None = None, seed: Seed = None
-    ) -> ConfidenceIntervals:
-        """Each level's interval, as {"probs": (lows, highs)}. A level against all the others is a Bernoulli trial.
-
-        Args:
-            level: The confidence of each interval.
-            method: "profile", "wald", "bootstrap" or "resample".
-            replicates: How many data sets the last two methods draw.
-            seed: For those draws.
-        """
-        check_interval_options(level, method, replicates, seed)
+    def _direct_intervals(self, level: float, method: str, replicates: int | None, seed: Seed) -> ConfidenceIntervals:
+        """A level against all the others is a Bernoulli trial."""
         if not self._estimated:
             return ConfidenceIntervals()
         sides = np.c_[self.counts + self._extra, self._size - self.counts - self._extra].clip(0)
@@ -267,23 +257,15 @@ class CategoricalFit(Intervals[Categorical]):
         counts = rng.multinomial(max(round(self.n * rates.sum()), 1), rates / rates.sum(), size) * each
         return counts * (self.n / counts.sum(axis=1, keepdims=True))
 
-    def gof(self, statistic: str | None = None, *, replicates: int = 999, seed: Seed = 0) -> GoodnessOfFit:
-        """Pearson's test of held probabilities.
-
-        Args:
-            statistic: None, since there is one test.
-            replicates: How many data sets are simulated for the p-value.
-            seed: For that simulation.
-        """
+    def _trial(self, statistic: str | None, replicates: int, rng: np.random.Generator) -> Trial:
+        """Pearson's test of held probabilities."""
         if self.model.holes:
             raise ValueError(
                 "estimated probs match the data exactly, so there is nothing to test; hold them to test them"
             )
-        check_no_statistic(statistic, self.model)
-        check_replicates(replicates)
-        expected, rng = self.n * self.dist.probs, own_rng(seed)
+        self._check_no_statistic(statistic)
+        expected = self.n * self.dist.probs
 
-        @np.errstate(all="ignore")
         def pearson(counts: Array) -> Array:
             return np.nansum((counts - expected) ** 2 / expected, axis=-1)
 
@@ -291,9 +273,8 @@ class CategoricalFit(Intervals[Categorical]):
             for span in spans(replicates, 1 + (1 << 20) // len(expected)):
                 yield pearson(self._drawn(self.dist.probs, rng, span.stop - span.start))
 
-        pvalue = simulated_pvalue(observed := float(pearson(self.counts)), nulls())[0]
         distance = float(np.abs(np.cumsum(self.counts - expected)).max() / self.n)
-        return GoodnessOfFit("Pearson", observed, pvalue, f"{replicates} simulated data sets", distance=distance)
+        return Trial("Pearson", float(pearson(self.counts)), nulls(), distance, is_refitted=False)
 
     def _lr_test(self, restricted: Any, **options: Any) -> Test:
         if not isinstance(restricted, CategoricalFit) or not np.array_equal(restricted.counts, self.counts):

@@ -13,16 +13,19 @@ from estimand.families.family import Family
 from estimand.methods.moments import match_moments
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
-from estimand.results.gof import GoodnessOfFit
-from estimand.results.intervals import ConfidenceIntervals, failure_notes
-from estimand.results.result import Estimate, Estimator, Fit, Part
+from estimand.results.fit import Estimator, Fit
+from estimand.results.intervals import failure_notes
+from estimand.results.result import Part
+from estimand.results.simulated_tests import Trial
 from estimand.results.univariate import FamilyFit
 
 _BIAS_REPLICATES = 2000
 
 
 class OtherFit(Fit):
-    """Estimates by another method. Intervals and tests belong to the likelihood, so they are those of its fit."""
+    """Estimates by another method. Fit and tests belong to the likelihood, so they are those of its fit."""
+
+    has_own_intervals = False
 
     def __init__(
         self, problem: Problem, dist: Family, cov: Array, estimator: Estimator, notes: Sequence[str] = ()
@@ -39,15 +42,12 @@ class OtherFit(Fit):
         with np.errstate(all="ignore"):
             return FamilyFit(self.model, solve(self._problem))
 
-    def confint(self, *args: Any, **options: Any) -> ConfidenceIntervals:
-        return self._by_likelihood.confint(*args, **options)
+    @property
+    def _interval_source(self) -> FamilyFit:
+        return self._by_likelihood
 
-    def estimate(self, function: Any, *args: Any, **options: Any) -> Estimate:
-        found = self._by_likelihood.estimate(function, *args, **options)
-        return Estimate(**vars(found) | {"value": function(self.dist)})
-
-    def gof(self, *args: Any, **options: Any) -> GoodnessOfFit:
-        return self._by_likelihood.gof(*args, **options)
+    def _trial(self, statistic: str | None, replicates: int, rng: np.random.Generator) -> Trial:
+        return self._by_likelihood._trial(statistic, replicates, rng)
 
     def _lr_test(self, restricted: Any, **options: Any) -> NoReturn:
         raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")

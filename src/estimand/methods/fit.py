@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from estimand.methods.categorical import CategoricalFit
     from estimand.methods.density.result import DensityFit
     from estimand.methods.mixture.result import MixtureResult
-    from estimand.results.result import Fit
+    from estimand.results.fit import Fit
     from estimand.tasks.groups.result import Groups
 
 Mixed = TypeVar("Mixed", bound="Mixture | JointMixture")

@@ -4,11 +4,13 @@ This is a bundle method. Each point that is tried gives a parabola, and a step g
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy import optimize
 
-from estimand.numerics.newton import Maximum, Objective, Outcome, Taylor, maximise
+from estimand.numerics.newton import maximise
+from estimand.numerics.solution import Objective, Outcome, Solution, Taylor
 from estimand.numerics.triangle import invert, root_of
 from estimand.numerics.types import Array
 
@@ -76,21 +78,21 @@ def _shares(slopes: Array, gaps: Array) -> Array:
     return shares / shares.sum()
 
 
-def maximise_on_corner(objective: Objective, start: Array, size: float, tolerance: float = _TOLERANCE) -> Maximum:
+def maximise_on_corner(objective: Objective, start: Array, size: float, tolerance: float = _TOLERANCE) -> Solution[Any]:
     """From near the maximum. The Hessian is an average over the sides that meet there."""
     bundle = _Bundle(objective)
     found = maximise(bundle, start, size=size, steer=bundle.steer, tolerance=tolerance, max_iterations=_MOST_STEPS)
     if not found.converged:
         return found
     if any(not invert(-hessian)[1] < _MOST_INFLATION for _, hessian in bundle.sides):
-        return found._replace(outcome=Outcome.FLAT)
+        return found.replace(outcome=Outcome.FLAT)
     hessian = np.sum([share * own for share, own in bundle.sides], axis=0)
-    return found._replace(value=objective(found.point)[0], hessian=hessian)
+    return found.replace(value=objective(found.point)[0], hessian=hessian)
 
 
 def highest_nearby(
-    objective: Objective, found: Maximum, cornered: Sequence[int], climb: Callable[[Array], Maximum]
-) -> Maximum:
+    objective: Objective, found: Solution[Any], cornered: Sequence[int], climb: Callable[[Array], Solution[Any]]
+) -> Solution[Any]:
     """Corners can part several peaks that are nearly level. `cornered` has the coordinates that move them."""
     for index in cornered:
         centre, cov = found.point, invert(-found.hessian)[0]

@@ -3,19 +3,15 @@
 Every test is in log-likelihood units or is a ratio, so none depends on the parameters' units.
 """
 
-import enum
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dposv
 
+from estimand.numerics.solution import Objective, Outcome, Solution, Taylor
 from estimand.numerics.types import Array, Value
 
-# A function's value, gradient and Hessian at a point.
-Taylor = tuple[Value, Array, Array]
-Objective = Callable[[Array], Taylor]
 # From the point that a search has reached, a step and twice the rise that it promises.
 Steer = Callable[[Array], tuple[Array, float]]
 
@@ -31,29 +27,6 @@ _CLOSE = 1e-2
 _SETTLED = 0.05
 _PATIENCE = 6
 _MAX_HALVINGS, _MAX_STEERED_HALVINGS = 40, 2
-
-
-class Outcome(enum.Enum):
-    CONVERGED = enum.auto()
-    FLAT = enum.auto()  # the function levels off without a peak
-    STOPPED = enum.auto()  # the caller's `stop` asked for it
-    STALLED = enum.auto()  # no step goes uphill
-    EXHAUSTED = enum.auto()
-    INFEASIBLE = enum.auto()  # the function is not finite at the start
-
-
-class Maximum(NamedTuple):
-    """Where a search ended. It is a maximum only if `converged`."""
-
-    point: Array
-    value: float
-    hessian: Array
-    outcome: Outcome
-    iterations: int
-
-    @property
-    def converged(self) -> bool:
-        return self.outcome is Outcome.CONVERGED
 
 
 def _uphill(gradient: Array, hessian: Array) -> tuple[Array, Array]:
@@ -89,7 +62,7 @@ def maximise(
     polishing: bool = False,
     tolerance: float = TOLERANCE,
     max_iterations: int = 200,
-) -> Maximum:
+) -> Solution[Objective]:
     """Climb from `start`. Call it with floating-point warnings silenced.
 
     `size` is the number of observations, which sets the rounding noise. `reach` bounds each coordinate's first
@@ -101,9 +74,9 @@ def maximise(
     point = start
     current = objective(point)
     if not _finite(current):
-        return Maximum(point, -np.inf, current[2], Outcome.INFEASIBLE, 0)
+        return Solution(objective, point, -np.inf, current[2], Outcome.INFEASIBLE, 0)
     if not point.size:
-        return Maximum(point, current[0], current[2], Outcome.CONVERGED, 0)
+        return Solution(objective, point, current[0], current[2], Outcome.CONVERGED, 0)
     tolerance = max(tolerance * min(size, 1.0), 1e-24 * size)
     radius, level_steps, pivots, outcome = 1.0, 0, None, Outcome.EXHAUSTED
     for iteration in range(1, max_iterations + 1):
@@ -123,7 +96,7 @@ def maximise(
         regular = pivots is not None and decrement < max(1e-5, tolerance) and _independent(pivots, hessian)
         if decrement <= tolerance:
             if steer or (regular and (polishing or _settled(pivots, previous_pivots))):
-                return Maximum(trial, value + decrement / 2, hessian, Outcome.CONVERGED, iteration)
+                return Solution(objective, trial, value + decrement / 2, hessian, Outcome.CONVERGED, iteration, start)
             level_steps += 1
             if level_steps > _PATIENCE:
                 outcome = Outcome.FLAT
@@ -170,7 +143,7 @@ def maximise(
         if stop is not None and stop(point, current[0]):
             outcome = Outcome.STOPPED
             break
-    return Maximum(point, current[0], current[2], outcome, iteration)
+    return Solution(objective, point, current[0], current[2], outcome, iteration, start)
 
 
 def _independent(pivots: list[float], hessian: Array) -> bool:

@@ -9,7 +9,6 @@ from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
 from estimand.numerics.types import Array
 from estimand.report.terminal import clock
-from estimand.results.intervals import Intervals
 from estimand.results.ranking import Entry, Ranking
 from estimand.results.reach import Reach, reach_of
 from estimand.results.result import Estimate, Heading, Measured, Part, Table
@@ -126,7 +125,7 @@ def _shares(covered: Reach) -> Array:
 
 
 def _estimated(ranking: Ranking, shares: Array) -> Estimate | None:
-    if isinstance(ranking.best, Intervals) and ranking.best.n_params and len(shares):
+    if ranking.best.has_own_intervals and ranking.best.n_params and len(shares):
         with suppress(DataError, EstimationError):
             return _quickly(ranking).estimate(lambda d: d.quantile(shares))
     return None

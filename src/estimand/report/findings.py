@@ -201,7 +201,7 @@ def _other(result: Any) -> Findings:
 
 _WRITERS: dict[str, Callable[[Any], Findings]] = {
     "results.result:Result": _other,
-    "results.result:Fit": _fit,
+    "results.fit:Fit": _fit,
     "results.result:Test": _test,
     "results.verdict:Verdict": lambda verdict: _judged(verdict, False)._replace(details=[]),
     "results.ranking:Ranking": _ranking,

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from estimand.numerics.types import Array, Seed
-from estimand.results.intervals import Intervals
+from estimand.results.fit import Fit
 
 # In normal scores, certainty.
 _SURE = 9.0
@@ -67,7 +67,7 @@ def _scores(target: float, weight: float) -> Array:
 
 
 def averaged(
-    fits: Sequence[Intervals],
+    fits: Sequence[Fit],
     weights: Array,
     function: Callable[[Any], Any],
     level: float,
@@ -83,7 +83,7 @@ def averaged(
     target = special.ndtri(0.5 + level / 2)
     grids = [_scores(target, weight) for weight in weights]
     found = [
-        fit._estimates(function, 2 * special.ndtr(z) - 1, method, scale, replicates, seed)
+        fit._ends_at_levels(function, 2 * special.ndtr(z) - 1, method, scale, replicates, seed)
         for fit, z in zip(fits, grids, strict=True)
     ]
     tables = [np.array([*lows[::-1], value, *highs]) for value, lows, highs, _ in found]

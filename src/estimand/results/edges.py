@@ -7,10 +7,11 @@ import numpy as np
 
 from estimand.data.rows import Kind, Rows
 from estimand.data.sample import concatenate
-from estimand.engine.climb import Peak, climb
+from estimand.engine.climb import climb
 from estimand.engine.likelihood import Likelihood
-from estimand.engine.solve import Solution
+from estimand.engine.solution import FamilySolution
 from estimand.numerics.seeds import own_rng
+from estimand.numerics.solution import Solution
 from estimand.numerics.types import Array, Value
 from estimand.results.intervals import chi_square_fall
 from estimand.results.surface import Quantity, Surface
@@ -32,7 +33,7 @@ def _outermost(side: int, rows: Rows, more: Rows | None = None) -> Rows:
     return rows.take(np.argpartition(-side * rows.x, _NEAR_EDGE)[:_NEAR_EDGE]) if len(rows) > _NEAR_EDGE else rows
 
 
-def weight_at_edges(solution: Solution) -> float | None:
+def weight_at_edges(solution: FamilySolution) -> float | None:
     """The mean weight of the rows nearest an edge. The gap to it follows how densely they lie, not what they weigh."""
     sample, means = solution.problem.sample, []
     extremes = sample.extent.least_upper, sample.extent.greatest_lower
@@ -46,7 +47,7 @@ def weight_at_edges(solution: Solution) -> float | None:
 class Corners:
     """The pinned parameters of a solution, moved one within another around the regular ones."""
 
-    def __init__(self, solution: Solution, surface_of: Callable[[Peak], Surface]) -> None:
+    def __init__(self, solution: FamilySolution, surface_of: Callable[[Solution[Likelihood]], Surface]) -> None:
         self._solution, self._surface_of = solution, surface_of
         problem = solution.problem
         self.edges = [name for name in solution.pinned if problem.irregular.get(name) != "kink"]
@@ -56,9 +57,9 @@ class Corners:
         self.moved = {name: solution.dist.given[name] for name in problem.irregular if has_cliffs} | dict(
             solution.pinned
         )
-        self._problem = solution.trusted.likelihood.problem
+        self._problem = solution.trusted.objective.problem
 
-    def _peak(self, pinned: Mapping[str, Value]) -> Peak:
+    def _peak(self, pinned: Mapping[str, Value]) -> Solution[Likelihood]:
         return climb(Likelihood(self._problem, pinned), self._solution.dist, finish="never")
 
     def _height(self, pinned: Mapping[str, Value]) -> float:
@@ -105,12 +106,12 @@ class Corners:
     def changes(self, quantity: Quantity) -> Array:
         """What each edge does to the quantity while it lowers the log-likelihood by one."""
         solution, found = self._solution, []
-        centre = quantity(self._surface_of(solution.peak).dist(solution.peak.top.point))
+        centre = quantity(self._surface_of(solution).dist(solution.point))
         for name in self.edges:
             floor, pinned = self._top - 1.0, solution.pinned
             ends = [self._crossing(pinned, name, floor, side) for side in (-1, 1)]
             moved = {**pinned, name: np.float64(max(ends, key=lambda end: abs(end - pinned[name])))}
-            surface = self._surface_of(solution.peak._replace(likelihood=Likelihood(self._problem, moved)))
+            surface = self._surface_of(solution.replace(objective=Likelihood(self._problem, moved)))
             found.append(quantity(surface.dist(surface.point)) - centre)
         return np.array(found)
 
@@ -139,8 +140,8 @@ class Corners:
     def furthest(self, quantity: Quantity, fall: float, far: float) -> float:
         from scipy.optimize import minimize_scalar
 
-        floor, peak = self._top - fall, self._solution.peak
-        growth = min(far, 1e6 * abs(quantity(self._surface_of(peak).dist(peak.top.point))) or np.inf)
+        floor, peak = self._top - fall, self._solution
+        growth = min(far, 1e6 * abs(quantity(self._surface_of(peak).dist(peak.point))) or np.inf)
 
         def best(pinned: Mapping[str, Value], names: list[str]) -> float:
             if not names:

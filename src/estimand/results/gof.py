@@ -1,7 +1,6 @@
-"""Goodness of fit, with p-values from a parametric bootstrap that refits."""
+"""The test of fit of one column: its statistics, and a parametric bootstrap that refits."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,18 +9,18 @@ from estimand.data.rows import Lattice, Rows
 from estimand.data.sketch import sketch
 from estimand.engine.likelihood import Problem
 from estimand.engine.refit import Refitter
-from estimand.engine.solve import Solution, solve
-from estimand.numerics.seeds import own_rng
-from estimand.numerics.types import Array, Seed
-from estimand.results.intervals import check_replicates, failure_notes
+from estimand.engine.solution import FamilySolution
+from estimand.engine.solve import solve
+from estimand.numerics.types import Array
 from estimand.results.misfit import Misfit
 from estimand.results.replicas import Source, simulation, size_of, stacks
-from estimand.results.result import Part, Test, count
+from estimand.results.result import count
 from estimand.results.rounding import apparent_lattice, as_recorded
+from estimand.results.simulated_tests import Trial
 
 # Name, statistic, and the power of n that makes its null distribution the same at every large n.
 _Statistic = tuple[str, Callable[[Misfit], Array], float]
-_LINEAR: dict[str, _Statistic] = {
+STATISTICS: dict[str, _Statistic] = {
     "ad": ("Anderson-Darling", Misfit.anderson, 0.0),
     "ks": ("Kolmogorov-Smirnov", Misfit.kolmogorov, 0.5),
     "cvm": ("Cramer-von Mises", Misfit.cramer, 0.0),
@@ -34,36 +33,7 @@ _ENOUGH_ROWS = 2000
 _MOST_ROWS = 50_000
 
 
-@dataclass(frozen=True, repr=False)
-class GoodnessOfFit(Test):
-    """`distance` is the size of the misfit: the largest gap between the data's cdf and the fitted one."""
-
-    distance: float = 0.0
-
-    @property
-    def size_of_misfit(self) -> str:
-        return f"at most {float(f'{max(100 * self.distance, 0.001):.2g}'):g} percentage points from the data's"
-
-    def _parts(self) -> list[Part]:
-        test, *notes = super()._parts()
-        return [test, f"The fitted cdf is {self.size_of_misfit}.", *notes]
-
-
-def simulated_pvalue(observed: float, nulls: Iterator[Array], enough: int | None = None) -> tuple[float, int, int]:
-    """The p-value, the number of data sets simulated, and how many of them failed (NaN).
-
-    With `enough`, it stops once so many exceed the observed value, which is Besag and Clifford's sequential test.
-    """
-    exceeding = total = failed = 0
-    for values in nulls:
-        exceeding += int(np.sum(values >= observed - 1e-9 * max(abs(observed), 1.0)))
-        total, failed = total + len(values), failed + int(np.isnan(values).sum())
-        if enough and exceeding >= enough:
-            break
-    return float((exceeding + 1) / (total - failed + 1)), total, failed
-
-
-def testable(solution: Solution) -> Solution:
+def testable(solution: FamilySolution) -> FamilySolution:
     """The solution, or its model's on a stand-in for the data that simulated data sets can be compared with.
 
     Long data without a sketch is thinned. Long data with ties is taken as rounded, since its ties alone would reject.
@@ -76,7 +46,7 @@ def testable(solution: Solution) -> Solution:
     return solution if sample is solution.problem.sample else solve(Problem(model, sample), solution.dist)
 
 
-def observed_misfit(solution: Solution, recorded: Lattice | None = None) -> Misfit:
+def observed_misfit(solution: FamilySolution, recorded: Lattice | None = None) -> Misfit:
     """`recorded` is a grid that the likelihood does not know of."""
     sample, lattice = solution.problem.sample, solution.problem.lattice or recorded
     if sample.rows is not None or not sample.plain:
@@ -90,7 +60,7 @@ def observed_misfit(solution: Solution, recorded: Lattice | None = None) -> Misf
     return Misfit(solution.dist, bins.take(counts > 0), lattice)
 
 
-def null_design(solution: Solution) -> Source:
+def null_design(solution: FamilySolution) -> Source:
     """For simulating a test statistic, whose distribution settles once the data sets are large."""
     sample = solution.problem.sample
     rows = sample.pilot
@@ -99,7 +69,7 @@ def null_design(solution: Solution) -> Source:
     return simulation(solution, size, None if solution.problem.lattice else apparent_lattice(sample))
 
 
-def _distance(solution: Solution, misfit: Misfit) -> float:
+def _distance(solution: FamilySolution, misfit: Misfit) -> float:
     """From Kaplan and Meier's cdf where there is one, since the test lets the fit itself place the censored rows."""
     sample = solution.problem.sample
     rows = sample.pilot
@@ -127,27 +97,22 @@ def _allowances(fitted: Problem, tested: Problem) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def goodness_of_fit(
-    whole: Solution, statistic: str | None, replicates: int, seed: Seed, enough: int | None = None
-) -> GoodnessOfFit:
-    choices = _CIRCULAR if whole.dist.circular else _LINEAR
+def trial(
+    whole: FamilySolution, statistic: str | None, replicates: int, rng: np.random.Generator, first: int | None = None
+) -> Trial:
+    """Run it with floating-point warnings silenced. `first` is the height of the first stack of data sets."""
+    choices = _CIRCULAR if whole.dist.circular else STATISTICS
     if statistic is not None and statistic not in choices:
         raise ValueError(f"statistic must be one of {', '.join(choices)} for this family, not {statistic!r}")
-    check_replicates(replicates)
     name, measure, power = choices[statistic or next(iter(choices))]
-    with np.errstate(all="ignore"):
-        solution = testable(whole)
-        problem, misfit = solution.problem, observed_misfit(solution)
-        design = null_design(solution)
-        refit = Refitter.like(solution)
+    solution = testable(whole)
+    problem, misfit = solution.problem, observed_misfit(solution)
+    design, refit = null_design(solution), Refitter.like(solution)
 
-        def nulls() -> Iterator[Array]:
-            for rows in stacks(design, replicates, own_rng(seed), "goodness of fit", first=enough and 2 * enough):
-                found = refit(rows)
-                yield (np.where(found.ok, measure(Misfit(found.dist, rows, problem.lattice)), np.nan) * design.n**power)
+    def nulls() -> Iterator[Array]:
+        for rows in stacks(design, replicates, rng, "goodness of fit", first=first):
+            found = refit(rows)
+            yield np.where(found.ok, measure(Misfit(found.dist, rows, problem.lattice)), np.nan) * design.n**power
 
-        observed, distance = float(measure(misfit)), _distance(solution, misfit)
-        pvalue, total, failed = simulated_pvalue(observed * problem.n**power, nulls(), enough)
-    notes = failure_notes(failed, total) + _allowances(whole.problem, problem)
-    method = f"{total - failed} simulated data sets, each refitted"
-    return GoodnessOfFit(name, observed, pvalue, method, None, notes, failed, distance)
+    notes = _allowances(whole.problem, problem)
+    return Trial(name, float(measure(misfit)), nulls(), _distance(solution, misfit), notes, problem.n**power)

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from estimand.engine.climb import Peak, climb
+from estimand.engine.climb import climb
 from estimand.engine.likelihood import Likelihood
-from estimand.engine.solve import Solution
+from estimand.engine.solution import FamilySolution
 from estimand.engine.starts import informed_starts
 from estimand.families.constraints import TowardsLimit
 from estimand.families.family import Family
+from estimand.numerics.solution import Solution
 from estimand.results.intervals import means_the_same
 from estimand.results.surface import Quantity, Surface
 
@@ -17,27 +18,27 @@ from estimand.results.surface import Quantity, Surface
 _NEAREST, _FURTHEST, _FACTOR = 1e-5, 30.0, 1.35
 
 
-def is_smooth_limit(solution: Solution) -> bool:
+def is_smooth_limit(solution: FamilySolution) -> bool:
     """Whether the limit is an ordinary maximum in the coordinates that the family is searched in."""
     approach = solution.approach
-    if approach is None or solution.pinned or approach.value < solution.peak.value - 0.1:
+    if approach is None or solution.pinned or approach.value < solution.value - 0.1:
         return False
-    return any(isinstance(c, TowardsLimit) for c in approach.likelihood.chart.holes.values())
+    return any(isinstance(c, TowardsLimit) for c in approach.objective.chart.holes.values())
 
 
-def slices(solution: Solution, fall: float) -> Iterator[Peak]:
+def slices(solution: FamilySolution, fall: float) -> Iterator[Solution[Likelihood]]:
     """The family's best members on the way back from a limit with an edge, while they are within `fall` of it."""
-    limit, approach = solution.limit, solution.approach
+    limit, approach = solution.family_limit, solution.approach
     if limit is None or approach is None or not solution.pinned:
         return
-    problem, member = approach.likelihood.problem, approach.likelihood.dist(approach.top.point)
+    problem, member = approach.objective.problem, approach.objective.dist(approach.point)
 
     def distance(name: str, value: float) -> float:
         return limit.distance(problem.model.filled(member.given | {name: value}))
 
     moves = [(name, factor) for name in problem.model.holes for factor in (_FACTOR, 1 / _FACTOR)]
     name, factor = max(moves, key=lambda move: distance(move[0], member.given[move[0]] * move[1]))
-    value, floor, found = member.given[name], solution.peak.value - fall, []
+    value, floor, found = member.given[name], solution.value - fall, []
     while distance(name, value) > _NEAREST:
         value /= factor
     while distance(name, value := value * factor) < _FURTHEST:

@@ -10,11 +10,13 @@ from estimand.data.weights import is_sampled
 from estimand.families.family import Family
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
-from estimand.results.gof import null_design, simulated_pvalue
+from estimand.results.fit import Estimator, Fit
+from estimand.results.gof import null_design
 from estimand.results.intervals import check_replicates, failure_notes
 from estimand.results.replicas import stacks
-from estimand.results.result import Estimator, Scored, Test
+from estimand.results.result import Test
 from estimand.results.sandwich import adjusted_ratio, ratio_variance
+from estimand.results.simulated_tests import simulated_pvalue
 
 if TYPE_CHECKING:
     from estimand.results.univariate import FamilyFit
@@ -112,8 +114,8 @@ def simulated_test(
 
 
 def ratio_test(
-    restricted: Scored,
-    full: Scored,
+    restricted: Fit,
+    full: Fit,
     is_regular: bool,
     simulate: Nulls,
     variance: Callable[[], float],

@@ -10,18 +10,10 @@ from scipy import special
 
 from estimand.numerics.types import Array, Seed
 from estimand.results.averaging import averaged
+from estimand.results.fit import Fit
 from estimand.results.from_rows import RowsAnswer, answer_from_rows
-from estimand.results.intervals import REPLICATES, Intervals, check_interval_options, failure_notes
-from estimand.results.result import (
-    CRITERION_NAMES,
-    Estimate,
-    Fit,
-    Heading,
-    Measured,
-    Part,
-    Result,
-    Table,
-)
+from estimand.results.intervals import REPLICATES, check_interval_options, failure_notes
+from estimand.results.result import CRITERION_NAMES, Estimate, Heading, Measured, Part, Result, Table
 from estimand.results.table_fit import TableFit
 from estimand.results.univariate import FamilyFit
 
@@ -139,7 +131,7 @@ class Ranking(Result):
             seed: For the bootstraps.
         """
         check_interval_options(level, method, replicates, seed)
-        if not isinstance(self.best, Intervals):
+        if not self.best.has_own_intervals:
             raise ValueError(f"the best fit, {self.names[0]}, has no intervals")
         verdict = self.verdict
         if verdict.kind == "none":
@@ -153,7 +145,7 @@ class Ranking(Result):
     def _averaged(
         self, function: Question, level: float, method: str, scale: str | None, replicates: int | None, seed: Seed
     ) -> Estimate:
-        chosen = [i for i in self.plausible if isinstance(self.fits[i], Intervals)]
+        chosen = [i for i in self.plausible if self.fits[i].has_own_intervals]
         weights = self.weights[chosen] / self.weights[chosen].sum()
         fits = [self.fits[i] for i in chosen]
         points, failed = averaged(fits, weights, function, level, method, scale, replicates, seed)

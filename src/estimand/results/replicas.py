@@ -15,7 +15,7 @@ from estimand.data.rows import Lattice, Rows
 from estimand.data.sample import Sample
 from estimand.data.sketch import sketch
 from estimand.data.weights import is_sampled
-from estimand.engine.solve import Solution
+from estimand.engine.solution import FamilySolution
 from estimand.progress import progress
 from estimand.results.misfit import log_tails_within, own_turn
 from estimand.results.simulation import Design, common_classes, quantiles_within
@@ -62,14 +62,14 @@ def size_of(sample: Sample) -> int:
     return sample.extent.rows if is_sampled(sample.weighting) else max(round(sample.extent.n), 1)
 
 
-def _stands_in(solution: Solution, fine: Rows, coarse: Rows) -> bool:
+def _stands_in(solution: FamilySolution, fine: Rows, coarse: Rows) -> bool:
     """Whether a table would move the estimates too little to see, to judge by a coarser one."""
     if solution.pinned or solution.problem.irregular:
         return False
-    return solution.peak.likelihood.shift_between(fine, coarse, solution.peak.top) < _UNSEEN
+    return solution.objective.shift_between(fine, coarse, solution) < _UNSEEN
 
 
-def _classes(solution: Solution, size: int) -> Rows | None:
+def _classes(solution: FamilySolution, size: int) -> Rows | None:
     """Every class or value that can be recorded, weighted by its chance, if there are few enough."""
     dist, sample, lattice = solution.dist, solution.problem.sample, solution.problem.lattice
     window = sample.source.window
@@ -95,7 +95,7 @@ def _classes(solution: Solution, size: int) -> Rows | None:
     return replace(classes, weights=chances, window=window).take(chances > 0)
 
 
-def _quadrature(solution: Solution, size: int) -> Rows | None:
+def _quadrature(solution: FamilySolution, size: int) -> Rows | None:
     """Weighted quantiles on which smooth functions have the same moments as under the fitted density."""
     sample, reach = solution.problem.sample, np.log(size) + 8
     if not sample.plain or size <= _MANY or solution.problem.lattice or is_sampled(sample.weighting):
@@ -110,26 +110,26 @@ def _quadrature(solution: Solution, size: int) -> Rows | None:
     return None
 
 
-def simulation(solution: Solution, size: int, recorded: Lattice | None = None) -> Source:
+def simulation(solution: FamilySolution, size: int, recorded: Lattice | None = None) -> Source:
     """From the fit, collected as the real data was. `recorded` is a grid that the likelihood does not know of."""
     if not recorded and (table := _classes(solution, size)):
         return _Draws(table, size)
     return Design(solution.problem.sample, solution.dist, solution.problem.lattice, size, recorded)
 
 
-def bootstrapping(solution: Solution) -> Source:
+def bootstrapping(solution: FamilySolution) -> Source:
     """A simulation of which only the estimates are wanted."""
     size = size_of(solution.problem.sample)
     return _Draws(table, size) if (table := _quadrature(solution, size)) else simulation(solution, size)
 
 
-def resampling(solution: Solution) -> Source:
+def resampling(solution: FamilySolution) -> Source:
     sample = solution.problem.sample
     size = size_of(sample)
     if is_sampled(sample.weighting):
         return _Draws(sample.gathered(), size, sampling=True)
     if sample.plain:
-        found, window = sketch(sample, solution.trusted.likelihood.problem.focus), sample.source.window
+        found, window = sketch(sample, solution.trusted.objective.problem.focus), sample.source.window
         table = replace(found.fine, window=window)
         if 4 * len(table) <= sample.extent.rows and (
             found.coarse is None

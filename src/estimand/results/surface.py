@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 from scipy.linalg.lapack import dgesv, dpotrf
 
-from estimand.numerics.newton import Objective, Taylor, covariance, maximise
+from estimand.numerics.newton import covariance, maximise
 from estimand.numerics.seeds import own_rng
+from estimand.numerics.solution import Objective, Taylor
 from estimand.numerics.types import Array
 from estimand.results.sandwich import Neighbours
 

@@ -12,13 +12,15 @@ from estimand.errors import DataError
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
-from estimand.numerics.types import Array, Seed
-from estimand.results.intervals import Intervals, Replicates
-from estimand.results.result import Estimator, Measured, Part, Table, Test, check_no_statistic, count
+from estimand.numerics.types import Array
+from estimand.results.fit import Estimator, Fit
+from estimand.results.intervals import Replicates
+from estimand.results.result import Measured, Part, Table, Test, count
 from estimand.results.sandwich import Sandwich, WeightedRows
+from estimand.results.simulated_tests import Trial
 
 if TYPE_CHECKING:
-    from estimand.results.gof import GoodnessOfFit
+    pass
 
 # Larger tables stay in the caller's arrays, and are checked before they are used again.
 _COPY_LIMIT = 1 << 18
@@ -94,7 +96,7 @@ def rows_left_out(matrix: Matrix, lacking: Callable[..., Any]) -> int:
     return matrix.fold(lambda b: int(lacking(np.isnan(b.columns), axis=0) @ np.sign(b.frequencies)), int.__add__)
 
 
-class TableFit(Intervals):
+class TableFit(Fit):
     """A multivariate family, fitted to rows."""
 
     model: Any
@@ -119,18 +121,11 @@ class TableFit(Intervals):
     def _estimated(self) -> tuple[str, ...]:
         return self._fitted_model.holes
 
-    def gof(self, statistic: str | None = None, *, replicates: int = 999, seed: Seed = 0) -> "GoodnessOfFit":
-        """Test whether the rows could have come from this model. A small p-value says that they could not.
+    def _trial(self, statistic: str | None, replicates: int, rng: np.random.Generator) -> Trial:
+        from estimand.results.table_tests import trial
 
-        Args:
-            statistic: None, since there is one test.
-            replicates: How many data sets are simulated from the fit, and refitted, for the p-value.
-            seed: For that simulation.
-        """
-        from estimand.results.table_tests import goodness_of_fit
-
-        check_no_statistic(statistic, self.model)
-        return goodness_of_fit(self, replicates, seed)
+        self._check_no_statistic(statistic)
+        return trial(self, replicates, rng)
 
     def _lr_test(self, restricted: Any, **options: Any) -> Test:
         from estimand.results.table_tests import lr_test

@@ -12,13 +12,13 @@ from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
-from estimand.numerics.types import Array, Seed
+from estimand.numerics.types import Array
 from estimand.progress import progress
-from estimand.results.gof import GoodnessOfFit, simulated_pvalue
-from estimand.results.intervals import check_replicates, failure_notes
+from estimand.results.fit import Estimator
 from estimand.results.nested import ratio_test
-from estimand.results.result import Estimator, Test, count
+from estimand.results.result import Test, count
 from estimand.results.sandwich import ratio_variance
+from estimand.results.simulated_tests import Trial
 from estimand.results.table_fit import SHARES, SPLIT_COUNTS, TableFit, measure_of, redrawn, row_logs
 
 # A simulated data set has at most this many rows. A fit's cdfs come from about the second number of draws.
@@ -126,27 +126,22 @@ class _Views:
         return np.r_[squares.mean(axis=1), np.square(own_skew - their_skew).sum()], np.abs(found - fitted).max()
 
 
-def goodness_of_fit(fit: TableFit, replicates: int, seed: Seed) -> GoodnessOfFit:
-    check_replicates(replicates)
-    rng = own_rng(seed)
+def trial(fit: TableFit, replicates: int, rng: np.random.Generator) -> Trial:
     rows = _repeated(distinct := _completed(fit.dist, _some_rows(fit, rng), rng))
     dist = fit._again(rows).dist
-    with np.errstate(all="ignore"):
-        views = _Views(dist, rows, rng)
-        observed, distance = views.misfit(dist, rows.values)
+    views = _Views(dist, rows, rng)
+    observed, distance = views.misfit(dist, rows.values)
     nulls = _simulated(
         lambda drawn: views.misfit(fit._again(drawn).dist, drawn.values)[0], dist, distinct, replicates, rng
     )
-    notes = failure_notes(failed := replicates - len(nulls), replicates)
     # Each view counts against its own usual size and spread, which fitting lowers more in some than in others.
-    roots = np.sqrt(np.vstack([observed, nulls]))
+    roots = np.sqrt(np.vstack([observed, *nulls]))
     scores = (roots - roots.mean(axis=0)) / (roots.std(axis=0) + 1e-300)
-    pvalue = simulated_pvalue(statistic := float(scores[0].max()), iter([scores[1:].max(axis=1)]))[0]
-    notes += (f"The largest misfit is in {views.names[scores[0].argmax()]}.",)
+    simulated = np.r_[scores[1:].max(axis=1), np.full(replicates - len(nulls), np.nan)]
+    notes: tuple[str, ...] = (f"The largest misfit is in {views.names[scores[0].argmax()]}.",)
     if len(rows) < round(fit.n):
         notes += (f"The test uses {count(len(rows))} of the rows, chosen at random.",)
-    method = f"{len(nulls)} simulated data sets, each refitted"
-    return GoodnessOfFit("Worst-view Anderson-Darling", statistic, pvalue, method, None, notes, failed, float(distance))
+    return Trial("Worst-view Anderson-Darling", float(scores[0].max()), iter([simulated]), float(distance), notes)
 
 
 def _check_comparable(restricted: Any, full: TableFit) -> None:

@@ -12,22 +12,25 @@ from estimand.data.columns import is_lazy
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.data.weights import is_sampled
-from estimand.engine.climb import Peak
 from estimand.engine.likelihood import Likelihood, Problem, row_log_likelihoods
 from estimand.engine.refit import Refitter
-from estimand.engine.solve import Solution, run_to_limits, solve
+from estimand.engine.solution import FamilySolution
+from estimand.engine.solve import run_to_limits, solve
 from estimand.families.circular import nearest_turn
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
-from estimand.numerics.types import Array, Seed
+from estimand.numerics.solution import Solution
+from estimand.numerics.types import Array
 from estimand.results.edges import Corners, weight_at_edges
-from estimand.results.gof import GoodnessOfFit, goodness_of_fit
-from estimand.results.intervals import Intervals, Replicates, chi_square_fall
+from estimand.results.fit import Estimator, Fit
+from estimand.results.gof import trial
+from estimand.results.intervals import Replicates, chi_square_fall
 from estimand.results.near_limit import furthest_on_slices, is_smooth_limit, slices
 from estimand.results.nested import family_lr_test
 from estimand.results.replicas import bootstrapping, resampling, stacks
-from estimand.results.result import Estimator, LimitNote, Part, Test
+from estimand.results.result import Part, Test
 from estimand.results.sandwich import Neighbours, RowLogs, Sandwich, WeightedRows
+from estimand.results.simulated_tests import Trial
 from estimand.results.surface import Quantity, Surface, far_points
 
 if TYPE_CHECKING:
@@ -37,22 +40,20 @@ if TYPE_CHECKING:
 _KINK_STEP = 0.01
 
 
-class FamilyFit(Intervals):
+class FamilyFit(Fit):
     """A univariate family, fitted."""
 
-    def __init__(self, model: "Distribution", solution: Solution) -> None:
+    def __init__(self, model: "Distribution", solution: FamilySolution) -> None:
         self.model, self._solution, self._sample = model, solution, solution.problem.sample
         self.dist = self._shown(solution.dist)
         extent = self._sample.extent
         self.n, self.n_missing, self.weighting = extent.n, extent.missing, self._sample.weighting
-        self.at_limit = solution.limit is not None
-        if solution.limit is not None:
-            self.limit_note = LimitNote(type(model).__name__, type(self.dist).__name__, solution.limit.why)
+        self.limit_note, self.at_limit = solution.limit, solution.limit is not None
         if solution.problem.priors:
             self.estimator = Estimator.POSTERIOR_MODE
         self.n_params = len((model if self.at_limit else solution.problem.model).holes)
         if self._sample.borrowed:
-            _ = solution.peak  # the caller's array may change
+            _ = solution.hessian  # the caller's array may change
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Compiled likelihoods do not pickle, and a fit repeats exactly.
@@ -94,7 +95,7 @@ class FamilyFit(Intervals):
         return self._stand_in or self._sample
 
     def _row_sandwich(self) -> Sandwich | None:
-        ahead, behind, to_slopes = replace(self._surface, dist=self._solution.trusted.likelihood.dist).neighbours()
+        ahead, behind, to_slopes = replace(self._surface, dist=self._solution.trusted.objective.dist).neighbours()
         kinked = list(self._solution.beside_kinks(_KINK_STEP))
         members = Neighbours(
             [*ahead, *(above for _, above in kinked)],
@@ -127,8 +128,8 @@ class FamilyFit(Intervals):
             ]
         return notes
 
-    def gof(self, statistic: str | None = None, *, replicates: int = 999, seed: Seed = 0) -> GoodnessOfFit:
-        return goodness_of_fit(self._solution, statistic, replicates, seed)
+    def _trial(self, statistic: str | None, replicates: int, rng: np.random.Generator) -> Trial:
+        return trial(self._solution, statistic, replicates, rng)
 
     def _lr_test(self, restricted: Any, **options: Any) -> Test:
         if not isinstance(restricted, FamilyFit):
@@ -139,8 +140,8 @@ class FamilyFit(Intervals):
         """This model's greatest log-likelihood on each of some stacked data sets."""
         return Refitter.like(self._solution.in_family)(rows, True).values
 
-    def _surface_of(self, peak: Peak) -> Surface:
-        likelihood, top = peak.likelihood, peak.top
+    def _surface_of(self, peak: Solution[Likelihood]) -> Surface:
+        likelihood, top = peak.objective, peak
         found, objective = likelihood.problem.evidence, likelihood.exact
         if found.coarse is not None:
             # Near the peak, the sketch's small error is its own Taylor series, so the rows are not needed again.
@@ -161,8 +162,7 @@ class FamilyFit(Intervals):
             return self._surface_of(self._solution.trusted)
 
     @property
-    def _question_surface(self) -> Surface:
-        # At a limit, the members short of it are plausible too, and may answer the question differently.
+    def _surface_short_of_limit(self) -> Surface:
         approach = self._solution.approach
         return self._surface_of(approach) if approach and is_smooth_limit(self._solution) else self._surface
 
@@ -208,7 +208,7 @@ class FamilyFit(Intervals):
         ends, fall = [self._corners.furthest(quantity, fall, far)], effect * chi_square_fall(level)
         if self.at_limit:
             peaks = self._sample.remember((self.model, "slices", fall), lambda: list(slices(self._solution, fall)))
-            pairs = [(self._surface_of(peak), peak.value - self._solution.peak.value + fall) for peak in peaks]
+            pairs = [(self._surface_of(peak), peak.value - self._solution.value + fall) for peak in peaks]
             ends += furthest_on_slices(pairs, quantity, self.dist, far)
         return np.fmax.reduce(ends)
 

@@ -8,14 +8,16 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import special
 
-from estimand.engine.solve import Solution
+from estimand.engine.solution import FamilySolution
 from estimand.errors import EstimationError
-from estimand.results.gof import GoodnessOfFit, goodness_of_fit, observed_misfit, testable
+from estimand.numerics.seeds import own_rng
+from estimand.results.gof import observed_misfit, testable, trial
 from estimand.results.misfit import Misfit
 from estimand.results.ranking import PLAUSIBLE, TIED, Ranking
 from estimand.results.reach import WHOLE, Reach, reach_of
 from estimand.results.result import Part, Result, count
 from estimand.results.rounding import apparent_lattice
+from estimand.results.simulated_tests import GoodnessOfFit
 from estimand.results.table_fit import DENSITIES, TableFit, measure_of
 from estimand.results.univariate import FamilyFit
 
@@ -58,7 +60,7 @@ class Verdict(Result):
         return [self.text]
 
 
-def _tail(solution: Solution, misfit: Misfit, upper: bool) -> Tail:
+def _tail(solution: FamilySolution, misfit: Misfit, upper: bool) -> Tail:
     n, rows = solution.problem.n, solution.problem.sample.pilot
     shares = 0.05 * 10.0 ** -np.arange(0, max(np.log10(5 * n), 1))
     below = misfit.share_below(1 - shares if upper else shares)
@@ -159,7 +161,8 @@ def _test(ranking: Ranking, index: int) -> GoodnessOfFit:
         warnings.simplefilter("ignore")  # the verdict's text reports failed replicates
         if isinstance(fit := ranking.fits[index], TableFit):
             return fit.gof(replicates=_REPLICATES, seed=ranking._seed)
-        return goodness_of_fit(fit._solution, None, _REPLICATES, ranking._seed, _ENOUGH)
+        with np.errstate(all="ignore"):
+            return trial(fit._solution, None, _REPLICATES, own_rng(ranking._seed), 2 * _ENOUGH).run(_ENOUGH)
 
 
 def judge(ranking: Ranking) -> Verdict:

@@ -39,7 +39,8 @@ from estimand.methods.vectors.elliptical import fit_pooled
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
-from estimand.results.result import Fit, Heading, Part, Result, Table, count
+from estimand.results.fit import Fit
+from estimand.results.result import Heading, Part, Result, Table, count
 
 _SCORED_ROWS, _MOST_NEIGHBOURS = 2000, 101
 

@@ -26,9 +26,10 @@ from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
 from estimand.results.edges import edge_fall
-from estimand.results.intervals import Intervals, check_replicates, chi_square_fall
+from estimand.results.fit import Fit
+from estimand.results.intervals import check_replicates, chi_square_fall
 from estimand.results.replicas import STACK_VALUES
-from estimand.results.result import Estimate, Fit, Heading, Measured, Part, Result, Table, check_level
+from estimand.results.result import Estimate, Heading, Measured, Part, Result, Table, check_level
 
 _METHODS = ("mle", "unbiased", "moments")
 
@@ -145,7 +146,7 @@ class _Estimator:
     def _read(self, result: Any, with_coverage: bool) -> dict[str, tuple[float, float]]:
         if isinstance(result, Fit):
             values = {name: question(result.dist) for name, question in self._questions.items()}
-            if with_coverage and isinstance(result, Intervals):
+            if with_coverage and result.has_own_intervals:
                 known = (name for name, value in values.items() if not np.isnan(value))
                 values |= {name: result.estimate(self._questions[name], self._level) for name in known}
             result = values

@@ -18,7 +18,7 @@ from estimand.methods.regression.search import spaced_rows
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.corners import highest_nearby, maximise_on_corner
 from estimand.numerics.jacobian import Differenced
-from estimand.numerics.newton import Maximum, Outcome, Taylor
+from estimand.numerics.solution import Outcome, Solution, Taylor
 from estimand.numerics.triangle import independent, invert, merged, triangle
 from estimand.numerics.types import Array
 
@@ -187,7 +187,7 @@ def _log_likelihood(squares: Squares, variance: float, point: Array) -> Taylor:
     return -gram[size, size] / 2, gram[size, :size], -gram[:size, :size]
 
 
-def _as_minimum(found: Maximum, variance: float) -> Minimum:
+def _as_minimum(found: Solution[Any], variance: float) -> Minimum:
     return Minimum(found.point, -2 * found.value * variance, invert(-found.hessian * variance)[0])
 
 
@@ -203,7 +203,7 @@ def lowest_nearby(squares: Squares, found: Minimum, spare: float) -> Minimum:
     variance = found.rss / spare
     objective = functools.partial(_log_likelihood, squares, variance)
     value, _, hessian = objective(found.point)
-    own = Maximum(found.point, value, hessian, Outcome.CONVERGED, 0)
+    own = Solution(None, found.point, value, hessian, Outcome.CONVERGED, 0)
     best = highest_nearby(
         objective, own, squares.curve.cornered, lambda point: maximise_on_corner(objective, point, spare)
     )

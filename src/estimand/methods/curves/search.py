@@ -27,8 +27,9 @@ from estimand.methods.regression.solution import GLMSolution, Solution
 from estimand.methods.regression.starts import Guess, follows_trend, main_unit, other_guesses, pooled_values
 from estimand.model import holes
 from estimand.model.links import IDENTITY
+from estimand.numerics import solution as numerics
 from estimand.numerics.corners import highest_nearby, maximise_on_corner
-from estimand.numerics.newton import Maximum, maximise
+from estimand.numerics.newton import maximise
 from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
 
@@ -245,7 +246,7 @@ def _approach(objective: Objective, start: Array) -> Array:
     return start + units * optimize.minimize(loss, np.zeros(len(start)), jac=True, method="BFGS").x
 
 
-def _climb(start: Start, may_have_corners: bool) -> Maximum:
+def _climb(start: Start, may_have_corners: bool) -> numerics.Solution[Any]:
     objective, point, reach, at_limit = start
     size, stop = objective.response.n, at_limit and (lambda point, value: at_limit(point, 1e-10))
     tolerance = _LONG_TOLERANCE if objective.response.n_rows > LONG else _TOLERANCE

@@ -1,6 +1,6 @@
 """What the fits of histograms, kernels and nearest neighbours share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -9,19 +9,24 @@ import numpy as np
 from estimand.data.matrix import Names
 from estimand.families.base import Distribution
 from estimand.methods.density.column import Column, Table
+from estimand.numerics.types import Seed
 from estimand.progress import progress
-from estimand.results.intervals import Intervals, Replicates
-from estimand.results.result import Estimate, Fit, Heading, Part, count, weighting_parts
+from estimand.results.estimated import Estimated
+from estimand.results.fit import Fit
+from estimand.results.intervals import Replicates
+from estimand.results.result import Estimate, Heading, Part, count, weighting_parts
 from estimand.results.surface import Surface
 
 
 class DensityFit(Fit):
     """A density without a family. It has settings, which `params` lists, but no estimates with standard errors.
 
+    `estimate` draws the rows again, a KDE's with a third of its bandwidth, so as to allow for the bias of smoothing.
     `plot(columns=...)` picks two columns of several.
     """
 
     cov = np.empty((0, 0))
+    default_method, has_own_intervals = "resample", False
 
     def __init__(self, model: Distribution, dist: Any, data: Column | Table, names: Names, notes: list[str]) -> None:
         self.model, self.dist, self.names, self._notes = model, dist, names, notes
@@ -53,54 +58,47 @@ class DensityFit(Fit):
     def _labels(self) -> list[str]:
         return [str(name) for name in self.names or range(self.dist.dim)]
 
-    def estimate(
-        self, function: Callable[[Any], Any], level: float = 0.95, method: str = "resample", **options: Any
-    ) -> Estimate:
-        """`function(dist)` with an interval from resampled rows: `fit.estimate(lambda d: d.cdf(3))`.
-
-        A KDE is resampled with a third of its bandwidth, so that the interval allows for the bias of smoothing.
-
-        Args:
-            function: From a density to a number, or an array of them.
-            level: The chance that the interval covers.
-            method: Only "resample", since there is no likelihood to profile and no model to simulate from.
-            **options: `replicates`, by default 2,000, and `seed`.
-        """
+    def _check_method(self, method: str) -> None:
         if method != "resample":
             raise ValueError('a density without a family has no model to profile or simulate; use method="resample"')
-        sharper = self._undersmoothed()
-        found = _Resampling(sharper or self.dist, self.n).estimate(function, level, method, **options)
-        if sharper is None:
+
+    @property
+    def _interval_source(self) -> Estimated:
+        return _Resampling(self._undersmoothed() or self.dist, self.n)
+
+    def _finished(self, found: Estimate) -> Estimate:
+        if self._undersmoothed() is None:
             return replace(found, notes=(*found.notes, "The interval allows for sampling, but not for the smoothing."))
-        value = np.asarray(function(self.dist), float)
-        numbers = value, np.minimum(found.low, value), np.maximum(found.high, value)
-        middle, low, high = (number if value.ndim else float(number) for number in numbers)
-        return replace(found, value=middle, low=low, high=high)
+        ends = np.minimum(found.low, found.value), np.maximum(found.high, found.value)
+        low, high = (end if end.ndim else float(end) for end in ends)
+        return replace(found, low=low, high=high)
 
     def _undersmoothed(self) -> Distribution | None:
         """The same density, if it can be smoothed so little that its bias is small beside its sampling error."""
         return None
 
-    def confint(self, *args: Any, **options: Any) -> NoReturn:
-        """Refused, since there are no parameters."""
-        raise TypeError(
-            "a density without a family has no parameters; use estimate(), as in estimate(lambda d: d.pdf(3))"
-        )
-
-    def gof(self, *args: Any, **options: Any) -> NoReturn:
-        """Refused, since it would always pass."""
+    def _trial(self, statistic: str | None, replicates: int, rng: np.random.Generator) -> NoReturn:
         raise TypeError(
             "a density without a family follows its own rows by construction, so they cannot test it;"
             ' score held-out rows, as es.select(criterion="cv") does'
         )
 
 
-class _Resampling(Intervals):
+class _Resampling(Estimated):
     """A density as the shared intervals see it."""
 
-    def __init__(self, dist: Distribution, n: float) -> None:
+    def __init__(self, dist: Any, n: float) -> None:
         self.dist, self._draws = dist, round(min(max(n, 2), 2**62))
         self._surface = Surface(NotImplemented, lambda point: dist, np.zeros(0), n)
+
+    @property
+    def _subject(self) -> Distribution:
+        return self.dist
+
+    def _direct_intervals(self, level: float, method: str, replicates: int | None, seed: Seed) -> NoReturn:
+        raise TypeError(
+            "a density without a family has no parameters; use estimate(), as in estimate(lambda d: d.pdf(3))"
+        )
 
     def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
         def one_at_a_time() -> Iterator[Any]:

@@ -24,8 +24,9 @@ from estimand.methods.kriging.uncertainty import Uncertainty
 from estimand.methods.kriging.variogram import Variogram, variogram
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
+from estimand.results.fit import Fit
 from estimand.results.intervals import check_interval_options
-from estimand.results.result import Estimate, Heading, Measured, Part, Result, Scored, Table, count
+from estimand.results.result import Estimate, Heading, Measured, Part, Result, Table, count
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,7 +70,7 @@ class LeaveOneOut(Result):
         ]
 
 
-class Kriging(Scored):
+class Kriging(Fit):
     """What `es.krige` returns.
 
     `plot(kind)` draws a "curve", the "maps" ("mean" and "sd"), "loo" or the "variogram". A curve and maps take `new=`,
@@ -192,7 +193,7 @@ class Kriging(Scored):
             " them, and independent errors lie on the edge of a kernel; compare `aic` or `loo`"
         )
 
-    def _lr_test_of(self, restricted: Scored, full: Scored, **options: Any) -> NoReturn:
+    def _lr_test_of(self, restricted: Fit, full: Fit, **options: Any) -> NoReturn:
         raise TypeError(
             "a simpler kernel lies on the edge of a richer one, where the chi-square law fails;"
             " compare `aic` or `loo`, or see whether `confint()` covers the held value"

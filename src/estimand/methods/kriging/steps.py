@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from estimand.numerics.newton import Outcome, Taylor, maximise
+from estimand.numerics.newton import maximise
+from estimand.numerics.solution import Outcome, Taylor
 from estimand.numerics.types import Array
 
 _SHORT, _LONGEST_STEP = 0.5, 4.0

@@ -11,7 +11,7 @@ from estimand.methods.kriging.starts import Scales
 from estimand.methods.kriging.steps import LEVEL, Ascent, Box, Score
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.types import Array
-from estimand.results.intervals import Intervals
+from estimand.results.fit import Fit
 from estimand.results.surface import Surface
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def _rough_cov(score: Score) -> Array:
     return np.linalg.inv(score.information + LEVEL * np.eye(len(score.point)))
 
 
-class Uncertainty(Intervals):
+class Uncertainty(Fit):
     """A fit's `params`, as the shared intervals see them.
 
     A point holds the logarithm of each hole and then, if the mean is an unknown constant, its shift in standard errors.

@@ -20,7 +20,7 @@ from estimand.methods.vectors.compositions import alpha_likelihood, filled
 from estimand.methods.vectors.derivatives import Coordinates
 from estimand.methods.vectors.problem import Member, Problem
 from estimand.numerics.linalg import SingularError
-from estimand.numerics.newton import Objective, Taylor
+from estimand.numerics.solution import Objective, Taylor
 from estimand.numerics.types import Array
 
 _FAILURES = (DataError, EstimationError, SingularError, np.linalg.LinAlgError)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from estimand.errors import EstimationError
-from estimand.numerics.newton import Outcome, Taylor, maximise, maximise_many
+from estimand.numerics.newton import maximise, maximise_many
+from estimand.numerics.solution import Outcome, Taylor
 from estimand.numerics.squarem import squarem
 from estimand.numerics.types import Array, Seed
 

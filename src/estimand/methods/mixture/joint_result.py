@@ -11,9 +11,10 @@ from estimand.errors import DataError
 from estimand.methods.mixture.em import Options, shares
 from estimand.methods.mixture.joint_space import JointSpace
 from estimand.methods.mixture.result import MixtureResult, centre_of
-from estimand.numerics.newton import Taylor
+from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array
-from estimand.results.result import Estimator, Measured, Part, Table, count
+from estimand.results.fit import Estimator
+from estimand.results.result import Measured, Part, Table, count
 from estimand.results.surface import Surface
 from estimand.results.table_fit import TableFit
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from estimand.errors import DataError, EstimationError, NoEstimateError
+from estimand.numerics.solution import LimitNote
 from estimand.numerics.types import Array
-from estimand.results.intervals import Intervals
-from estimand.results.result import Heading, LimitNote
+from estimand.results.fit import Fit
+from estimand.results.result import Heading
 from estimand.results.table_fit import count_params
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ def smaller_mixture(model: Any, fit_one: Callable[[Any], Any], to_beat: float, c
     return fit
 
 
-class MixtureResult(Intervals[Mixed_co]):
+class MixtureResult(Fit[Mixed_co]):
     """A fitted mixture. `params` has the weights, and each parameter with the components along its first axis.
 
     Where components are of different families, a parameter that only some have is named `name[component]`.

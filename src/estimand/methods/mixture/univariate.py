@@ -14,11 +14,12 @@ from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.data.sketch import sketch
 from estimand.engine.checks import check_support
-from estimand.engine.climb import Peak, climb
+from estimand.engine.climb import climb
 from estimand.engine.kinks import search_irregular
 from estimand.engine.likelihood import Likelihood, Problem
 from estimand.engine.refit import pick, stack_height
-from estimand.engine.solve import AT_LIMIT, Solution, at_corners, solve
+from estimand.engine.solution import FamilySolution
+from estimand.engine.solve import AT_LIMIT, at_corners, solve
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.circular import nearest_turn
 from estimand.families.constraints import Constraint, unit_interval
@@ -43,9 +44,10 @@ from estimand.methods.mixture.search import Search, View
 from estimand.methods.mixture.univariate_space import UnivariateSpace
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
+from estimand.numerics.solution import LimitNote, Solution
 from estimand.numerics.types import Array, Value
 from estimand.results.intervals import Replicates
-from estimand.results.result import LimitNote, Measured, Part, Table
+from estimand.results.result import Measured, Part, Table
 from estimand.results.univariate import FamilyFit, fit_family
 
 _MOST_FINISHED = 3
@@ -57,7 +59,7 @@ _LONELY = 0.35
 class MixtureFit(MixtureResult, FamilyFit):
     model: Mixture
 
-    def __init__(self, model: Mixture, solution: Solution, trace: list[float]) -> None:
+    def __init__(self, model: Mixture, solution: FamilySolution, trace: list[float]) -> None:
         self._fitted_model, self.trace = model, np.array(trace)
         super().__init__(model, solution)
 
@@ -210,7 +212,7 @@ class _Fitter:
         look = self._look if is_blurred else None
         self._search = Search(self._space, self._cloud, own_rng(options.seed), True, options.is_candidate, look)
         # Climbs that ended at no regular maximum. They may have been heading for a limit.
-        self._unfinished: list[Peak] = []
+        self._unfinished: list[Solution[Likelihood]] = []
 
     def _member(self, components: Any, weights: Any) -> Any:
         return self._flat.filled(self._flat.values_of(components, weights))
@@ -258,7 +260,9 @@ class _Fitter:
                 problem.evidence = self._detail.evidence(problem.lattice)
         return starts
 
-    def _finished(self, start: Any, trace: list[float], relabel: bool = True) -> tuple[Peak, list[float]] | None:
+    def _finished(
+        self, start: Any, trace: list[float], relabel: bool = True
+    ) -> tuple[Solution[Likelihood], list[float]] | None:
         """The maximum on the real sample that a start leads to, and its trace."""
         model, problem, options, likelihood = self._model, self._problem, self._options, Likelihood(self._problem)
         order, mixture = stable_order(model, start.mixture), start.mixture
@@ -283,7 +287,7 @@ class _Fitter:
         if self._space.stacked and model.k > 2:
             with one_blas_thread():
                 peak: Any = climb(AlikeLikelihood(problem, self._space.component), start, record)
-            peak = peak._replace(likelihood=likelihood)
+            peak = peak.replace(objective=likelihood)
         else:
             peak = search_irregular(problem, start) if problem.irregular else climb(likelihood, start, record)
         if not peak.converged:
@@ -300,9 +304,9 @@ class _Fitter:
         record(peak.member, peak.value)
         return peak, trace
 
-    def _is_sensible(self, peak: Peak) -> bool:
+    def _is_sensible(self, peak: Solution[Likelihood]) -> bool:
         point = self._space.likelihood.point_of(peak.member)
-        return bool(peak.likelihood.pinned or is_sensible(self._cloud, self._space.responsibilities(point[None]))[0])
+        return bool(peak.objective.pinned or is_sensible(self._cloud, self._space.responsibilities(point[None]))[0])
 
     def _outlier(self) -> float | None:
         """A lone value that is so far from the rest that it would take a light-tailed component for itself."""
@@ -334,7 +338,7 @@ class _Fitter:
         except (DataError, EstimationError):
             return None
         # A climb that was cut short has its value from a sketch of long data, which may be a little high.
-        if fit._solution.peak.value < (to_beat if fit.dist.k == model.k else peak.value) - 1e-3:
+        if fit._solution.value < (to_beat if fit.dist.k == model.k else peak.value) - 1e-3:
             return None
         old, new = (type(part).__name__ for part in (model.components[index], blanks[index]))
         fit._reached_limit(model, LimitNote(f"{old} for component {index}", new, limit.why))
@@ -357,7 +361,7 @@ class _Fitter:
         )
 
     def fit(self) -> MixtureFit:
-        found: list[tuple[Peak, list[float]]] = []
+        found: list[tuple[Solution[Likelihood], list[float]]] = []
         for start in self._on_real_rows(self._starts()):
             if found and (len(found) == _MOST_FINISHED or not start.is_close):
                 break
@@ -371,7 +375,7 @@ class _Fitter:
                 return fit
         if best is None or (self._model.support.whole and peaks[0].value > best.value + 1e-6):
             return self._without_maximum()
-        fit = MixtureFit(self._model, Solution.at(best), trace)
+        fit = MixtureFit(self._model, FamilySolution.at(best), trace)
         if self._options.start is None and (outlier := self._outlier()) is not None:
             # Where the better optima collapse onto an outlier, the one that is left may lose to a smaller mixture.
             fit = self._smaller(best.value + 1e-2) or fit
@@ -385,6 +389,6 @@ def fit_univariate(model: Mixture, sample: Sample, options: Options) -> MixtureF
     flat = flatten(model)
     check_support(problem := Problem(flat, sample := with_held_of(flat, sample)))
     if not problem.model.holes:
-        return MixtureFit(model, solution := solve(problem), [solution.peak.value])
+        return MixtureFit(model, solution := solve(problem), [solution.value])
     _check_visible(model, sample)
     return _Fitter(model, problem, options).fit()

@@ -23,9 +23,9 @@ from estimand.methods.mixture.cloud import Cloud
 from estimand.methods.mixture.condense import search_sample
 from estimand.methods.mixture.em import Step, newton_step, shares
 from estimand.methods.mixture.search import Search
-from estimand.numerics.newton import Taylor
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.seeds import own_rng
+from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array, Value
 
 _MOST_SWEEPS = 12
@@ -258,7 +258,8 @@ class UnivariateSpace:
 
     @cached_property
     def _ends(self) -> Array:
-        return np.array([40.0 if c.closed and c.high == 1 else np.inf for c in self.likelihood.chart.holes.values()])
+        ranges: Any = self.likelihood.chart.holes.values()
+        return np.array([40.0 if own.closed and own.high == 1 else np.inf for own in ranges])
 
     def _share(self, model: Flat, j: int, like: Likelihood | None = None) -> Likelihood:
         problem, part = Problem(share_of(model, j), self._sample), self._parts[j]

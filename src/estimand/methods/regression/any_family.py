@@ -32,7 +32,7 @@ from estimand.model.holes import Approach
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import invert, root_of
 from estimand.numerics.types import Array
-from estimand.results.result import Fit
+from estimand.results.fit import Fit
 
 # Solves another model on the same rows, with the prior's names changed as given.
 Solver = Callable[[Model, Mapping[str, str]], Solution]

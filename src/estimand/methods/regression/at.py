@@ -181,18 +181,18 @@ class _Answers(Questions):
 
     def __init__(self, fitted: Fitted, function: Callable[[Any], Any], level: float, method: str) -> None:
         super().__init__(fitted._regression, level, method)
-        self._fitted, self._answer = fitted, functools.partial(_Answer, function)
-        self.dist = self._answer(lambda: fitted.dist)
+        self._fitted, self._lazily = fitted, functools.partial(_Answer, function)
+        self.dist = self._lazily(lambda: fitted.dist)
 
     @cached_property
     def _likelihood(self) -> Likelihood:
         found = self._fitted._likelihood() if self._is_profile else self._fitted._approximation()
         at = functools.lru_cache(maxsize=8 * len(found.point) + 8)(
-            lambda point: self._answer(lambda: found.named(np.array(point)))
+            lambda point: self._lazily(lambda: found.named(np.array(point)))
         )
         return found._replace(named=lambda point: at(tuple(point.tolist())))
 
     def _refit(self, rng: np.random.Generator, resample: bool) -> Any:
         found: Any = self._refitted(rng, resample)
         dist = Fitted(found, self._fitted._rows, self._fitted._is_single).dist
-        return self._answer(lambda: dist)
+        return self._lazily(lambda: dist)

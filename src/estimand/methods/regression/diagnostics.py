@@ -15,7 +15,7 @@ from estimand.methods.regression.prediction import fitted
 from estimand.methods.regression.priors import Priors, penalty_of, with_jeffreys
 from estimand.methods.regression.response import product
 from estimand.methods.regression.solution import GLMSolution, Solution
-from estimand.numerics.newton import Taylor
+from estimand.numerics.solution import Taylor
 from estimand.numerics.triangle import invert, root_of
 from estimand.numerics.types import Array
 

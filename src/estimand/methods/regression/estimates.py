@@ -10,7 +10,8 @@ from scipy import special
 
 from estimand.data.rows import Rows
 from estimand.numerics.types import Array, Seed
-from estimand.results.result import Estimate, Measured, Scored, Table, Test, check_level
+from estimand.results.fit import Fit
+from estimand.results.result import Estimate, Measured, Table, Test, check_level
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,7 +44,7 @@ class Likelihood(NamedTuple):
     sandwich: Array | None = None
 
 
-class Estimates(Scored):
+class Estimates(Fit):
     """Named estimates with a covariance, and their intervals and tests on `df` degrees of freedom."""
 
     _names: Sequence[str]

@@ -11,7 +11,8 @@ from estimand.methods.regression.general import pairs
 from estimand.methods.regression.objective import Objective
 from estimand.methods.regression.search import Peak, Start
 from estimand.numerics.corners import maximise_on_corner
-from estimand.numerics.newton import Taylor, maximise
+from estimand.numerics.newton import maximise
+from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array
 
 # Rounding the response smooths the kink. These are the steps, as shares of its spread. Below the last, an interval's

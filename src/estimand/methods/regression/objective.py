@@ -12,7 +12,7 @@ from estimand.methods.regression.basis import Basis, constant
 from estimand.methods.regression.general import pairs
 from estimand.methods.regression.response import Response
 from estimand.numerics.blocks import Block, Constant, cross, ones
-from estimand.numerics.newton import Taylor
+from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array, Value
 
 T = TypeVar("T")

@@ -16,8 +16,8 @@ from estimand.methods.regression.objective import Objective, Predictors, add_par
 from estimand.model.priors import Prior
 from estimand.numerics.derivatives import taylor
 from estimand.numerics.expression import Graph
-from estimand.numerics.newton import Taylor
 from estimand.numerics.program import Program
+from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array
 
 JEFFREYS = "jeffreys"

@@ -36,7 +36,8 @@ from estimand.methods.regression.solution import GLMSolution, Solution
 from estimand.methods.regression.solve import solve
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
-from estimand.results.result import Estimate, Heading, Part, Scored, Test, count
+from estimand.results.fit import Fit
+from estimand.results.result import Estimate, Heading, Part, Test, count
 
 if TYPE_CHECKING:
     from estimand.tasks.comparison.compared import Compared
@@ -439,7 +440,7 @@ class Regression(Estimates):
         return ComparedRegression(self)
 
     @quiet
-    def _lr_test_of(self, restricted: Scored, full: Scored, **options: Any) -> Test:
+    def _lr_test_of(self, restricted: Fit, full: Fit, **options: Any) -> Test:
         from estimand.tasks.comparison.regressions import regression_lr_test
 
         return regression_lr_test(restricted, full, **options)

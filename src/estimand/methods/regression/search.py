@@ -6,7 +6,7 @@ Long data is first fitted on a pilot sample, whose Hessian then steers cheap pas
 import copy
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from estimand.errors import EstimationError, NoEstimateError
 from estimand.methods.regression.basis import SMALL, Basis, choose, lengths
 from estimand.methods.regression.objective import Objective, Predictors
 from estimand.methods.regression.response import Response
-from estimand.numerics.newton import Maximum, Outcome, maximise
+from estimand.numerics.newton import maximise
 from estimand.numerics.seeds import own_rng
+from estimand.numerics.solution import Outcome, Solution
 from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
 
@@ -47,7 +48,7 @@ class Start(NamedTuple):
     # Whether a point is at a limit of the family, within a tolerance.
     at_limit: Callable[[Array, float], bool] | None = None
 
-    def leads_on(self, rough: Maximum) -> bool:
+    def leads_on(self, rough: Solution[Any]) -> bool:
         return rough.converged and not (self.at_limit and self.at_limit(rough.point, 1e-3))
 
 
@@ -95,7 +96,7 @@ def _in_single(predictors: Predictors) -> Predictors:
     return predictors.map(change)
 
 
-def _steer(whole: Objective, pilot: Objective, rough: Maximum, rate: float) -> tuple[Array, int, Peak | None]:
+def _steer(whole: Objective, pilot: Objective, rough: Solution[Any], rate: float) -> tuple[Array, int, Peak | None]:
     """Steps with the pilot's Hessian, for as long as they shrink fast. The last pass computes the true Hessian.
 
     `rate` is a first guess at how much each step shrinks the squared distance.
@@ -165,7 +166,7 @@ def _tamed(whole: Objective, pilot: Objective, point: Array) -> Array:
     return point
 
 
-def _finish(whole: Objective, pilot: Objective, rough: Maximum, rate: float, start: Start) -> Peak | None:
+def _finish(whole: Objective, pilot: Objective, rough: Solution[Any], rate: float, start: Start) -> Peak | None:
     """None if the `rough` fit is no guide."""
     if not start.leads_on(rough):
         return None
@@ -289,7 +290,7 @@ def climb(start: Start, advice: str, may_retry: bool = True) -> Peak:
     raise _failure(start, found)
 
 
-def _failure(start: Start, found: Maximum) -> EstimationError:
+def _failure(start: Start, found: Solution[Any]) -> EstimationError:
     link = getattr(start.objective.kernel, "link", None)
     if link is not None and not start.objective.kernel.unbounded:
         return NoEstimateError(
@@ -304,7 +305,7 @@ def _failure(start: Start, found: Maximum) -> EstimationError:
     return EstimationError(f"the search for the coefficients did not converge in {found.iterations} steps")
 
 
-def _ran_off(start: Start, found: Maximum) -> bool:
+def _ran_off(start: Start, found: Solution[Any]) -> bool:
     others = (found.point - start.point) * (np.arange(len(found.point)) >= start.objective.predictors.bases[0].size)
     return start.objective.movement(others) > 10
 

@@ -37,7 +37,7 @@ from estimand.model.links import IDENTITY, LOG
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
-from estimand.results.result import Fit
+from estimand.results.fit import Fit
 from estimand.results.univariate import by_row
 
 # The longest first step in a parameter that is free of units, such as the logarithm of a scale.

@@ -16,28 +16,24 @@ from estimand.families.constraints import Constraint, real
 from estimand.families.normal import Normal
 from estimand.methods.regression.estimates import Estimates, Likelihood, critical
 from estimand.methods.regression.priors import JEFFREYS
-from estimand.numerics.newton import Taylor
 from estimand.numerics.seeds import own_rng
+from estimand.numerics.solution import Taylor
 from estimand.numerics.triangle import root_of
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
-from estimand.results.gof import _LINEAR, GoodnessOfFit, simulated_pvalue
-from estimand.results.intervals import (
-    ConfidenceIntervals,
-    Intervals,
-    check_replicates,
-    chi_square_fall,
-    failure_notes,
-)
+from estimand.results.fit import Fit
+from estimand.results.gof import STATISTICS
+from estimand.results.intervals import ConfidenceIntervals, check_replicates, chi_square_fall, failure_notes
 from estimand.results.misfit import Misfit
 from estimand.results.sandwich import Sandwich
+from estimand.results.simulated_tests import GoodnessOfFit, simulated_pvalue
 from estimand.results.surface import Linear, Surface
 
 # The null distribution of a misfit has settled by this many observations, or this many for each coefficient.
 _ENOUGH_ROWS, _ENOUGH_EACH = 2000, 100
 
 
-class Questions(Intervals):
+class Questions(Fit):
     """`es.fit`'s intervals, where what users ask about is a dict of estimates. They widen as Student's t does."""
 
     def __init__(self, fit: Estimates, level: float, method: str) -> None:
@@ -107,10 +103,10 @@ class Questions(Intervals):
 
 
 def goodness_of_fit(fit: Estimates, statistic: str, replicates: int, seed: Seed) -> GoodnessOfFit:
-    if statistic not in _LINEAR:
-        raise ValueError(f"statistic must be one of {', '.join(_LINEAR)}, not {statistic!r}")
+    if statistic not in STATISTICS:
+        raise ValueError(f"statistic must be one of {', '.join(STATISTICS)}, not {statistic!r}")
     check_replicates(replicates)
-    (name, measure, power), rng = _LINEAR[statistic], own_rng(seed)
+    (name, measure, power), rng = STATISTICS[statistic], own_rng(seed)
     most = max(_ENOUGH_ROWS, _ENOUGH_EACH * fit.n_params)
 
     def misfit(found: Estimates) -> tuple[Misfit, float]:

@@ -17,11 +17,12 @@ from estimand.families.constraints import Constraint, positive
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
 from estimand.methods.categorical import CategoricalFit
 from estimand.model.priors import priors_of
-from estimand.numerics.newton import Maximum, Taylor, covariance, maximise
+from estimand.numerics.newton import covariance, maximise
+from estimand.numerics.solution import LimitNote, Solution, Taylor
 from estimand.numerics.special import log_gamma_peak, log_rising_excess
-from estimand.numerics.types import Array
+from estimand.numerics.types import Array, Seed
 from estimand.results.intervals import ConfidenceIntervals
-from estimand.results.result import LimitNote, Part
+from estimand.results.result import Part
 from estimand.results.surface import Surface
 from estimand.results.table_fit import ENDLESS, TableFit, reading
 
@@ -92,7 +93,7 @@ class MultinomialFit(CompositionFit):
         return replace(pooled, dist=lambda point: filled(self.dist, self._matrix, probs=pooled.dist(point).probs))
 
     @cached_property
-    def _question_surface(self) -> Surface:
+    def _surface_short_of_limit(self) -> Surface:
         if self._approach is None:
             return self._surface
         # Some overdispersion is plausible too. With alpha proportional to 1 / u^2, the limit is a peak at u = 0.
@@ -115,11 +116,13 @@ class MultinomialFit(CompositionFit):
         start = np.r_[near[0] ** -0.5, np.log(near[1:] / near[0])]
         return Surface(objective, dist, start, self.n, np.full(len(near), _REACH))
 
-    def confint(self, level: float = 0.95, method: str = "profile", **options: Any) -> ConfidenceIntervals:
-        """Each probability's interval, as {"probs": (lows, highs)}. Only "resample" draws whole rows again."""
+    def _direct_intervals(
+        self, level: float, method: str, replicates: int | None, seed: Seed
+    ) -> ConfidenceIntervals | None:
+        """Only "resample" and sampling weights need whole rows."""
         if method == "resample" or self._sandwich is not None:
-            return super().confint(level, method, **options)
-        return self._columns.confint(level, method, **options)
+            return None
+        return self._columns.confint(level, method, replicates=replicates, seed=seed)
 
 
 def _fit_multinomial(model: Multinomial, matrix: Matrix, tallies: Tallies | None = None) -> MultinomialFit:
@@ -177,7 +180,7 @@ class _Likelihood:
         gradient = alpha * gradient
         return value, gradient, np.diag(own * alpha * alpha + gradient) + np.outer(shared * alpha, alpha)
 
-    def climb(self, alpha: Array, most: float = np.inf) -> Maximum:
+    def climb(self, alpha: Array, most: float = np.inf) -> Solution[Any]:
         if len(alpha) > _MOST_COLUMNS:
             raise ValueError(f"alpha can be estimated for {_MOST_COLUMNS:,} columns at most; pool the rarest ones")
         if self.prior is not None:
@@ -185,7 +188,7 @@ class _Likelihood:
         reach = np.full(len(alpha), _REACH)
         return maximise(self, np.log(alpha), size=self.n, reach=reach, stop=lambda u, _: u.max() > np.log(most))
 
-    def alpha(self, peak: Maximum) -> Array:
+    def alpha(self, peak: Solution[Any]) -> Array:
         if not peak.converged:
             hint = "" if self.prior is None else "; the mode may be at an end of the prior's range"
             raise EstimationError(f"the search for alpha did not converge{hint}")

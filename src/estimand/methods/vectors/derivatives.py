@@ -9,7 +9,8 @@ from estimand.engine.slopes import slopes_of
 from estimand.families.constraints import positive_or_limit
 from estimand.methods.vectors.problem import Member, Problem, Scores
 from estimand.numerics.linalg import SINGULAR, Factor
-from estimand.numerics.newton import Taylor, covariance
+from estimand.numerics.newton import covariance
+from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array
 
 # The Hessian has the square of this many entries. It allows a full matrix of 60 columns.

@@ -14,9 +14,9 @@ from estimand.methods.vectors.derivatives import Coordinates
 from estimand.methods.vectors.problem import Member, Model, Problem, build, held_factor, shaped
 from estimand.methods.vectors.result import EllipticalFit
 from estimand.numerics.linalg import SINGULAR, Factor, SingularError
+from estimand.numerics.solution import LimitNote
 from estimand.numerics.special import LOG_SQRT_2PI
 from estimand.numerics.types import Array
-from estimand.results.result import LimitNote
 from estimand.results.table_fit import reading
 
 

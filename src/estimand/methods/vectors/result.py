@@ -7,15 +7,16 @@ import numpy as np
 
 from estimand.data.matrix import Block, Matrix, Scatter
 from estimand.data.weights import is_sampled
+from estimand.families.constraints import Constraint
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.methods.vectors import batches, em
 from estimand.methods.vectors.derivatives import MOST_PARAMETERS, Coordinates
 from estimand.methods.vectors.limits import df_slices, normal_profile
 from estimand.methods.vectors.problem import Member, Problem, roles
-from estimand.numerics.newton import Taylor
+from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array, Seed
-from estimand.results.intervals import ConfidenceIntervals, check_interval_options, chi_square_fall
+from estimand.results.intervals import ConfidenceIntervals, chi_square_fall
 from estimand.results.result import Line, Measured, Part, Table, count
 from estimand.results.surface import Quantity, Surface
 from estimand.results.table_fit import ENDLESS, TableFit
@@ -146,8 +147,7 @@ class EllipticalFit(TableFit):
         return self._surface_of(self._chart)
 
     @cached_property
-    def _question_surface(self) -> Surface:
-        # At the limit, a t short of it is plausible too, and may answer the question differently.
+    def _surface_short_of_limit(self) -> Surface:
         return self._surface if self._approach is None else self._surface_of(self._approach)
 
     def _needs_profile(self, quantity: Quantity) -> bool:
@@ -173,19 +173,12 @@ class EllipticalFit(TableFit):
         value = super()._parameter(dist, name)
         return value.ravel()[self._distinct[0]] if value.ndim == 2 else value
 
-    def confint(
-        self, level: float = 0.95, method: str = "profile", *, replicates: int | None = None, seed: Seed = None
-    ) -> ConfidenceIntervals:
-        """Each estimated parameter's interval, as {name: (low, high)} with both ends in the parameter's shape.
-
-        `method` is "profile", "wald", "bootstrap" or "resample". The last two take `replicates` and `seed`.
-        """
-        check_interval_options(level, method, replicates, seed)
+    def _direct_intervals(self, level: float, method: str, replicates: int | None, seed: Seed) -> ConfidenceIntervals:
         if self._plain and method == "profile":
             return self._plain_profile(level)
         if method == "wald" and not self._pinned:
-            return ConfidenceIntervals({name: self._wald(name, level) for name in self._estimated})
-        found = super().confint(level, method, replicates=replicates, seed=seed)
+            return self._wald_intervals(level)
+        found = self._searched_intervals(level, method, replicates, seed)
         if (name := roles(self.dist)[1]) in found:
             low, high = found[name]
             found[name] = low[self._distinct[1]], high[self._distinct[1]]
@@ -206,13 +199,8 @@ class EllipticalFit(TableFit):
             ends[name] = low, high
         return ConfidenceIntervals(ends)
 
-    def _wald(self, name: str, level: float) -> tuple[Any, Any]:
-        """Symmetric in the logarithm for df and the diagonal."""
-        value, half = self.dist.given[name], np.sqrt(2 * chi_square_fall(level)) * self.stderr[name]
-        is_positive = np.eye(len(value), dtype=bool) if value.ndim == 2 else name == "df"
-        with np.errstate(all="ignore"):
-            low, high = (np.where(is_positive, value * np.exp(h / value), value + h)[()] for h in (-half, half))
-        return low, high
+    def _wald_scale(self, name: str) -> Constraint:
+        return self.dist.spelling.constraints[name]
 
     def _short_of_limit(self, limit: MultivariateNormal) -> MultivariateT:
         return MultivariateT.from_cholesky(ENDLESS, limit.mean, limit.cholesky, limit.names)

@@ -13,7 +13,7 @@ Picture = Callable[..., Any]
 
 # For each class under `estimand`, the function that lists a result's pictures by kind, with the default first.
 _LISTS = {
-    "results.result:Fit": "fits:of_fit",
+    "results.fit:Fit": "fits:of_fit",
     "methods.density.result:DensityFit": "density:of_density",
     "results.result:Estimate": "figures:of_estimate",
     "results.result:Test": "figures:of_test",

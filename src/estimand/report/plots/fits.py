@@ -19,7 +19,6 @@ from estimand.report.plots.profiles import profiles
 from estimand.report.plots.univariate import Counted, Scene, Seen
 from estimand.report.saved.distributions import lacks_code
 from estimand.results.gof import observed_misfit, testable
-from estimand.results.intervals import Intervals
 
 
 def _window(fit: Any, data: Observed | None) -> tuple[float, float] | None:
@@ -87,7 +86,7 @@ def of_fit(fit: Any) -> dict[str, Picture]:
     else:
         found = joint.of_vectors(fit)
     likelihood = getattr(fit, "_by_likelihood", fit) if hasattr(type(fit), "_by_likelihood") else fit
-    if fit._estimated and isinstance(likelihood, Intervals) and not hasattr(fit, "_ranges"):
+    if fit._estimated and likelihood.has_own_intervals and not hasattr(fit, "_ranges"):
         found["profile"] = partial(profiles, likelihood)
     if getattr(fit, "ranking", None) is not None:
         found["scores"] = pictures(fit.ranking)["scores"]

@@ -8,8 +8,8 @@ from scipy import special
 
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, label
 from estimand.report.plots.parts import legend, panels
+from estimand.results.fit import Estimator
 from estimand.results.intervals import chi_square_fall
-from estimand.results.result import Estimator
 
 # Normal scores at which the profile is found. The curve is nearly straight in these, so few are needed.
 _SCORES = np.array([0.4, 0.9, 1.45, special.ndtri(0.975), 2.35, 2.7])
@@ -52,7 +52,7 @@ def profiles(fit: Any, ax: Any = None, parameter: str | Callable[[Any], Any] | N
     if callable(parameter):
         if np.ndim(parameter(fit.dist)):
             raise ValueError("a profile is of one number, but this function gives several")
-        chosen, parameter, surface = {"quantity": (parameter, None)}, None, fit._question_surface
+        chosen, parameter, surface = {"quantity": (parameter, None)}, None, fit._surface_short_of_limit
     else:
         chosen, surface = entries(fit), fit._surface
     ax, pairs = panels(ax, list(chosen), parameter)

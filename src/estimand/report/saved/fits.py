@@ -13,8 +13,8 @@ from estimand.report.expectations import reach, sample_of
 from estimand.report.saved.distributions import require_code
 from estimand.report.saved.kinds import Supplied, attributes, check_same_data, check_same_estimates, rebuilt
 from estimand.report.saved.wald import SavedFit
+from estimand.results.fit import Estimator, Fit
 from estimand.results.reach import WHOLE
-from estimand.results.result import Estimator, Fit
 
 _PUBLIC = ("model", "dist", "params", "n", "n_params", "n_missing", "loglik", "method", "at_limit", "notes")
 _OWN = ("_heading", "_ranges", "_on_edge", "_errors", "_cov", "_layout", "_options")

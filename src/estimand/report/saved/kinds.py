@@ -17,7 +17,7 @@ from estimand.errors import DataError
 
 # Each kind's class, under `estimand`, and its codec. A subclass is saved as the nearest of its bases that is listed.
 _CODECS = {
-    "fit": ("results.result:Fit", "fits"),
+    "fit": ("results.fit:Fit", "fits"),
     "categorical fit": ("methods.categorical:CategoricalFit", "categorical"),
     "density fit": ("methods.density.result:DensityFit", "densities"),
     "classifier": ("tasks.classify:Classifier", "classifiers"),
@@ -39,7 +39,7 @@ STREAMS = ("stream", "regression stream")
 RECORDS = {
     "estimate": "results.result:Estimate",
     "test": "results.result:Test",
-    "goodness of fit": "results.gof:GoodnessOfFit",
+    "goodness of fit": "results.simulated_tests:GoodnessOfFit",
     "verdict": "results.verdict:Verdict",
     "tail": "results.verdict:Tail",
     "study": "tasks.study:Study",

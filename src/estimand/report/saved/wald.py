@@ -1,16 +1,18 @@
 """A fit without its rows. Its estimates and their covariance give Wald intervals."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from estimand.families.constraints import Constraint, real
+from estimand.families.multivariate.base import positive_definite
 from estimand.numerics.types import Array, Seed
 from estimand.report.saved.kinds import needs_data
-from estimand.results.intervals import METHODS, ConfidenceIntervals, Intervals, Replicates, chi_square_fall
-from estimand.results.result import Estimate, Heading, Measured, Part, Table, count
+from estimand.results.fit import Fit
+from estimand.results.intervals import ConfidenceIntervals, critical, wald_ends
+from estimand.results.result import Heading, Measured, Part, Table, count
 from estimand.results.surface import Quantity, Surface, far_points
 
 _MOST_SHOWN = 30
@@ -37,10 +39,10 @@ def _slope(value: Any, allowed: Constraint) -> Any:
     return 1 / (1 / below + 1 / above) if allowed.bounded else np.ones(np.shape(value))
 
 
-class SavedFit(Intervals):
+class SavedFit(Fit):
     """A fit from `es.load`. Load it with `data=` for profile and bootstrap intervals, tests and the data's picture."""
 
-    lacks_data = True
+    lacks_data, default_method = True, "wald"
     params: dict[str, Any] = {}  # noqa: RUF012
     _heading: str
     # The range of each estimated parameter, or None for a positive definite matrix.
@@ -66,7 +68,7 @@ class SavedFit(Intervals):
         return self._errors
 
     @cached_property
-    def cov(self) -> Array:  # type: ignore[override]
+    def cov(self) -> Array:
         if self._cov is None:
             raise needs_data("the covariance of so large a model")
         return self._cov
@@ -78,7 +80,7 @@ class SavedFit(Intervals):
     def iterations(self) -> int:
         return len(self.trace) - 1  # type: ignore[attr-defined]
 
-    def gof(self, *args: Any, **options: Any) -> Any:
+    def _trial(self, *args: Any) -> NoReturn:
         raise needs_data("a test of fit")
 
     def _lr_test(self, *args: Any, **options: Any) -> Any:
@@ -86,39 +88,19 @@ class SavedFit(Intervals):
 
     _compared = _lr_test
 
-    def _begin(self, level: float, method: str, replicates: Any, seed: Seed) -> Replicates | None:
-        if method in METHODS and method != "wald":
+    def _check_method(self, method: str) -> None:
+        if method != "wald":
             raise needs_data(f"a {method} interval")
-        return super()._begin(level, method, replicates, seed)
 
-    def _wald(self, name: str, level: float) -> tuple[Any, Any]:
-        """Symmetric in the parameter's unconstrained coordinate, and for a matrix in the log of its diagonal."""
-        value, allowed = np.asarray(self.params[name], float), self._ranges[name]
-        halves = [side * np.sqrt(2 * chi_square_fall(level)) * self.stderr[name] for side in (-1, 1)]
-        with np.errstate(all="ignore"):
-            if allowed is None:
-                ends = [np.where(np.eye(len(value)), value * np.exp(half / value), value + half) for half in halves]
-            else:
-                ends = [_moved(value, half, allowed, False, False) for half in halves]
-        low, high = (end if value.ndim else float(end) for end in ends)
-        return low, high
+    def _parameter_scale(self, name: str) -> Constraint:
+        return self._ranges[name] or positive_definite
 
-    def confint(self, level: float = 0.95, method: str = "wald", **options: Any) -> ConfidenceIntervals:
-        """Each estimated parameter's Wald interval, as {name: (low, high)}. Other methods need the data."""
-        self._begin(level, method, None, None)
-        if options:
-            raise TypeError(f"a Wald interval takes no {', '.join(options)}")
+    def _direct_intervals(self, level: float, method: str, replicates: int | None, seed: Seed) -> ConfidenceIntervals:
         if self._on_edge:
             raise needs_data(f"the estimate of {self._on_edge[0]} is on an edge, so its interval")
-        found = ConfidenceIntervals({name: self._wald(name, level) for name in self._estimated})
+        found = self._wald_intervals(level)
         found.method = "Wald"  # type: ignore[attr-defined]
         return found
-
-    def estimate(
-        self, function: Callable[[Any], Any], level: float = 0.95, method: str = "wald", **options: Any
-    ) -> Estimate:
-        """`function(dist)` with a Wald interval. Other methods need the data."""
-        return super().estimate(function, level, method, **options)
 
     def _with(self, values: dict[str, Any]) -> Any:
         """The distribution with other values for some of `params`."""
@@ -182,7 +164,10 @@ class SavedFit(Intervals):
         if value.dtype.kind not in "iuf" or (value.ndim and not estimated):
             return
         error = np.asarray(self._errors[name]) if estimated and self._errors else None
-        ends = self._wald(name, 0.95) if error is not None and name not in self._on_edge else ()
+        ends: tuple[Any, ...] = ()
+        if error is not None and name not in self._on_edge:
+            with np.errstate(all="ignore"):
+                ends = wald_ends(value, critical(0.95) * error, self._parameter_scale(name))
         for title, index in self._numbers_of(name).items():
             numbers: list[Any] = [] if error is None else [np.asarray(part)[index] for part in (value, error, *ends)]
             cells = [Measured(number, numbers[1]) for number in numbers] or [value[index].item()]

@@ -26,8 +26,9 @@ from estimand.families.wrapper import Wrapper
 from estimand.methods.fit import fit as fit_model
 from estimand.model.holes import limit_families, trial_names
 from estimand.numerics.types import Array
+from estimand.results.fit import Estimator, Fit
 from estimand.results.nested import Nulls, chi_square_test
-from estimand.results.result import Estimator, Scored, Test
+from estimand.results.result import Test
 from estimand.results.simulation import Design
 from estimand.results.table_fit import TableFit
 from estimand.results.univariate import FamilyFit
@@ -74,7 +75,7 @@ class Compared:
     # Whether an estimate is at a limit, an edge or a kink.
     is_irregular = False
 
-    def __init__(self, fit: Scored, values: Array, circumstances: Mapping[str, Any], used: Array | None) -> None:
+    def __init__(self, fit: Fit, values: Array, circumstances: Mapping[str, Any], used: Array | None) -> None:
         self.fit, self.values, self.used = fit, values, used
         self.circumstances = {"weights": 1.0} | {name: own for name, own in circumstances.items() if own is not None}
 
@@ -175,7 +176,7 @@ class Side:
 class ComparedColumn(Compared):
     """A fit of one column, whose values are the two ends of each row's interval."""
 
-    def __init__(self, fit: Scored, rows: Rows, lattice: Lattice | None, used: Array | None, **others: Any) -> None:
+    def __init__(self, fit: Fit, rows: Rows, lattice: Lattice | None, used: Array | None, **others: Any) -> None:
         floor, ceiling = rows.window or (-np.inf, np.inf)
         step = 0.0 if lattice is None or lattice.discrete else lattice.step
         circumstances = {"weights": rows.weights, "floor": floor, "ceiling": ceiling, "step": step}

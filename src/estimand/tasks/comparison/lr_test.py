@@ -10,9 +10,12 @@ from scipy import special
 from estimand.data.weights import is_sampled
 from estimand.errors import EstimationError
 from estimand.methods.categorical import FEWEST_EXPECTED, CategoricalFit
+from estimand.methods.kriging.result import Kriging
+from estimand.methods.regression.result import Regression
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
+from estimand.results.fit import Estimator, Fit
 from estimand.results.nested import (
     REPLICATES,
     chi_square_test,
@@ -20,7 +23,7 @@ from estimand.results.nested import (
     simulated_test,
     wants_simulation,
 )
-from estimand.results.result import Estimator, Fit, Scored, Test, count
+from estimand.results.result import Test, count
 from estimand.results.sandwich import ratio_from_gains
 from estimand.results.table_fit import TableFit
 from estimand.results.univariate import FamilyFit
@@ -55,12 +58,12 @@ _ENOUGH_EXCEEDING = 40
 _MOST_DRAWS, _MOST_GROUP_DRAWS = 10, 100
 _FIRST_STACK, _STACKED_VALUES, _MOST_OBSERVATIONS = 50, 1 << 19, 10**7
 
-Tested = Scored | Groups[Any]
+Tested = Fit | Groups[Any]
 
 
 def lr_test(
-    restricted: Scored | Groups[Scored],
-    full: Scored | Groups[Scored],
+    restricted: Fit | Groups[Fit],
+    full: Fit | Groups[Fit],
     *,
     method: str | None = None,
     replicates: int | None = None,
@@ -81,18 +84,18 @@ def lr_test(
     options = {"method": method, "replicates": replicates, "seed": seed}
     small, large = _members(restricted), _members(full)
     is_grouped = isinstance(restricted, Groups) or isinstance(full, Groups)
-    if not is_grouped and isinstance(restricted, Fit) and isinstance(full, Fit):
-        return full._lr_test(restricted, **options)
+    if not (is_grouped or isinstance(restricted, Regression | Kriging) or isinstance(full, Regression | Kriging)):
+        return large[0]._lr_test(restricted, **options)
     if isinstance(restricted, CategoricalFit) and isinstance(large[0], CategoricalFit):
         return _contingency_test(restricted, large, **options)
-    if isinstance(restricted, Scored) and isinstance(full, Scored):
-        return (restricted if isinstance(full, Fit) else full)._lr_test_of(restricted, full, **options)
+    if isinstance(restricted, Fit) and isinstance(full, Fit):
+        return (full if isinstance(full, Regression | Kriging) else restricted)._lr_test_of(restricted, full, **options)
     if any(is_sampled(own.weighting) for own in (*small, *large)):
         raise ValueError(_SAMPLED_GROUPS)
     return compare(side_of(restricted), side_of(full), **options)
 
 
-def _members(result: Any) -> list[Scored]:
+def _members(result: Any) -> list[Fit]:
     if isinstance(result, Groups):
         if result.failed:
             key, reason = next(iter(result.failed.items()))
@@ -103,14 +106,14 @@ def _members(result: Any) -> list[Scored]:
         if result.n_missing:
             raise ValueError(f"{count(result.n_missing)} rows have no key; leave them out of both fits")
     members = list(result.values()) if isinstance(result, Groups) else [result]
-    if not isinstance(members[0], Scored):
+    if not isinstance(members[0], Fit):
         raise TypeError(
             "lr_test takes two fits, regressions or curves, or groups of them: the restricted one, then the full one"
         )
     return members
 
 
-def _compared(result: Scored) -> Compared:
+def _compared(result: Fit) -> Compared:
     if isinstance(result, FamilyFit):
         return ComparedFamily(result)
     return ComparedTable(result) if isinstance(result, TableFit) else result._compared()

@@ -31,7 +31,8 @@ from estimand.model.links import Link
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
-from estimand.results.result import Estimator, Scored, Test
+from estimand.results.fit import Estimator, Fit
+from estimand.results.result import Test
 from estimand.tasks.comparison.compared import (
     NEEDS_LIKELIHOOD,
     NO_ROWS,
@@ -329,7 +330,7 @@ def _without_terms(levels: CategoricalFit, full: Regression) -> Regression:
     return regress(X=np.empty((len(y), 0)), y=y, family=family, weights=weights)
 
 
-def regression_lr_test(restricted: Scored, full: Scored, **options: Any) -> Test:
+def regression_lr_test(restricted: Fit, full: Fit, **options: Any) -> Test:
     """Of two results without groups, at least one of which is a regression."""
     if isinstance(full, Regression):
         if isinstance(restricted, CategoricalFit):

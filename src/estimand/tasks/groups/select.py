@@ -22,8 +22,8 @@ from estimand.families.mixture import Mixture
 from estimand.families.multivariate.student import MultivariateT
 from estimand.model.support import edge_penalty, fixed_ends, may_have_edges
 from estimand.numerics.types import Array, Seed
+from estimand.results.fit import Fit
 from estimand.results.ranking import Ranking
-from estimand.results.result import Scored
 from estimand.results.univariate import by_row
 from estimand.tasks.groups.parts import Split, one_by_one
 from estimand.tasks.groups.result import Groups
@@ -45,7 +45,7 @@ def _is_stackable(model: Distribution) -> bool:
 
 
 def _score(criterion: str, n: float, n_params: int, loglik: float) -> float:
-    scored = Scored()
+    scored: Fit[Any] = Fit()
     scored.n, scored.n_params, scored.loglik = n, n_params, loglik
     return getattr(scored, criterion)
 

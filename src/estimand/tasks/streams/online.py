@@ -24,7 +24,8 @@ from estimand.families.density.base import Tabulated
 from estimand.families.family import Family
 from estimand.methods.fit import as_model
 from estimand.numerics.types import Array, Seed
-from estimand.results.result import Fit, Fitted_co, Heading, Part, count
+from estimand.results.fit import Fit, Fitted_co
+from estimand.results.result import Heading, Part, count
 from estimand.tasks.streams.buffer import Buffered
 from estimand.tasks.streams.memory import FORGOTTEN, Memory, State, memory_for, nothing
 from estimand.tasks.streams.weighed import Weighed, sum_of

@@ -11,7 +11,8 @@ from scipy import special
 from estimand.data.rows import Rows
 from estimand.errors import DataError, EstimationError
 from estimand.numerics.types import Array
-from estimand.results.result import Estimate, Estimated, Heading, Measured, Part, Table, check_level, count
+from estimand.results.estimated import Estimated
+from estimand.results.result import Estimate, Heading, Measured, Part, Table, check_level, count
 from estimand.tasks.streams.buffer import joined
 from estimand.tasks.streams.schedule import Noise, Schedule
 

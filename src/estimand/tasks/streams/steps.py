@@ -14,7 +14,8 @@ from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.data.weights import FrequencyWeights
 from estimand.engine.likelihood import Problem
-from estimand.engine.solve import Solution, solve
+from estimand.engine.solution import FamilySolution
+from estimand.engine.solve import solve
 from estimand.engine.together import is_parametric
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
@@ -51,7 +52,7 @@ def stand_ins(dist: Any, weight: float) -> Rows:
     return Rows(x[inside], weights=weight * shares[inside] / shares[inside].sum())
 
 
-def family_step(model: Family, current: Family | None, kept: float, rows: Rows | None) -> Solution:
+def family_step(model: Family, current: Family | None, kept: float, rows: Rows | None) -> FamilySolution:
     """`kept` and the weights of `rows` add up to one."""
     past = stand_ins(current, kept) if kept else None
     if past and rows and current and not model.circular and model.support.high == np.inf > current.quantile(1.0):
@@ -60,7 +61,7 @@ def family_step(model: Family, current: Family | None, kept: float, rows: Rows |
     rows = joined([block for block in (past, rows) if block])
     solution = solve(Problem(model, Sample(Rows(rows.x, weights=rows.frequencies * TOTAL))), current)
     # Close to a limit, the model's own last member stands for it.
-    return Solution.at(solution.approach) if solution.approach else solution
+    return FamilySolution.at(solution.approach) if solution.approach else solution
 
 
 def check_mixture(model: Any) -> None:

@@ -1,0 +1,332 @@
+"""`confint` and `estimate`, once, for everything that has estimates."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from estimand.errors import DataError, EstimationError
+from estimand.families.constraints import Constraint, real
+from estimand.numerics.seeds import own_rng
+from estimand.numerics.types import Array, Seed
+from estimand.progress import progress
+from estimand.results.intervals import (
+    FAR,
+    METHOD_NAMES,
+    REPLICATES,
+    SCALES,
+    ConfidenceIntervals,
+    Replicates,
+    acceleration,
+    bca,
+    check_interval_options,
+    critical,
+    failure_notes,
+    natural_scale,
+    normal_level,
+    wald_ends,
+)
+from estimand.results.result import Estimate, Result
+from estimand.results.sandwich import Sandwich
+from estimand.results.surface import Quantity, Surface
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Question = Callable[[Any], Any]
+
+
+def _entry(function: Question, index: tuple[int, ...], subject: Any) -> Any:
+    return np.asarray(function(subject))[index]
+
+
+class Estimated(Result):
+    """Named estimates, and intervals for them or for any function of them.
+
+    A subclass supplies its log-likelihood as a `_surface`, and for the bootstraps a `_refit`. The other hooks are
+    shortcuts and refusals.
+    """
+
+    # The method of `confint` and `estimate`, unless another is asked for.
+    default_method = "profile"
+    # Intervals are as wide as Student's t makes them on so many degrees of freedom.
+    df: float = np.inf
+
+    if TYPE_CHECKING:  # some kinds compute these, and others store them
+
+        @property
+        def params(self) -> dict[str, Any]: ...
+        @property
+        def stderr(self) -> dict[str, Any]: ...
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A surface holds closures, and is made again when it is needed.
+        return {name: value for name, value in vars(self).items() if not isinstance(value, Surface | Sandwich)}
+
+    def confint(
+        self, level: float = 0.95, method: str | None = None, *, replicates: int | None = None, seed: Seed = None
+    ) -> ConfidenceIntervals:
+        """Each estimate's interval, as {name: (low, high)}. An end that does not exist is infinite.
+
+        Args:
+            level: The chance that an interval covers the true value.
+            method: "profile", "wald", "bootstrap" (data simulated from the fit) or "resample" (rows drawn again, which
+                does not trust the model). The default is "wald" for regressions and for fits without their data, and
+                otherwise "profile".
+            replicates: For the last two methods, the number of data sets to refit. By default 2,000.
+            seed: For the last two methods. Without one they repeat.
+        """
+        method, source = self._checked_method(level, method, replicates, seed), self._interval_source
+        with np.errstate(all="ignore"):
+            found = source._direct_intervals(level, method, replicates, seed)
+        return source._searched_intervals(level, method, replicates, seed) if found is None else found
+
+    def estimate(
+        self,
+        function: Question,
+        level: float = 0.95,
+        method: str | None = None,
+        *,
+        scale: str | None = None,
+        replicates: int | None = None,
+        seed: Seed = None,
+    ) -> Estimate:
+        """A function of what was fitted, with an interval: `fit.estimate(lambda d: d.quantile(0.99))`.
+
+        Args:
+            function: To a number or an array, from the fitted distribution. For a regression, a curve or kriging, it
+                is from a dict of the estimates: `lambda b: -b["Intercept"] / b["dose"]`.
+            level: The chance that the interval covers the true value.
+            method: As for `confint`.
+            scale: Where Wald's interval is symmetric: "identity", "log" or "logit". By default the log for a
+                quantity that is always positive, and the logit for a probability.
+            replicates: As for `confint`.
+            seed: As for `confint`.
+        """
+        method, source = self._checked_method(level, method, replicates, seed), self._interval_source
+        value, lows, highs, failed = source._ends_at_levels(function, [level], method, scale, replicates, seed)
+        name, notes = METHOD_NAMES[method], failure_notes(failed, replicates or REPLICATES)
+        if method != "profile" and source._needs_profile(lambda subject: np.sum(function(subject))):
+            notes += (f"The {name} interval fails for an estimate on an edge, so this is the profile one.",)
+            name = METHOD_NAMES["profile"]
+        found = Estimate(value, lows[0], highs[0], level, name, notes, failed)
+        return self._finished(found if source is self else replace(found, value=self._answer(function)))
+
+    def to_frame(self, level: float = 0.95, method: str | None = None, **options: Any) -> "pd.DataFrame":
+        """A pandas frame with a row for each estimated number: `estimate`, `stderr`, `low` and `high`.
+
+        Args:
+            level: The chance that an interval covers the true value.
+            method: As for `confint`, whose default it has.
+            **options: Others of `confint`, such as `seed`.
+        """
+        import pandas as pd
+
+        ends = self.confint(level, method, **options)
+        rows: dict[str, list[float]] = {}
+        for name, errors in self.stderr.items():
+            columns = np.broadcast_arrays(self._value_of(name), errors, *ends[name])
+            rows |= {label: [column[index] for column in columns] for label, index in self._numbers_of(name).items()}
+        return pd.DataFrame(list(rows.values()), list(rows), ["estimate", "stderr", "low", "high"], float)
+
+    @property
+    def _subject(self) -> Any:
+        """What users' functions are applied to."""
+        raise NotImplementedError
+
+    @property
+    def _estimated(self) -> Sequence[str]:
+        return list(self.stderr)
+
+    def _parameter(self, subject: Any, name: str) -> Any:
+        return subject[name] if isinstance(subject, Mapping) else subject.params[name]
+
+    def _value_of(self, name: str) -> Any:
+        """The estimate that goes with an entry of `stderr`."""
+        return self.params[name]
+
+    def _numbers_of(self, name: str) -> dict[str, tuple[int, ...]]:
+        """The label and the index of each distinct number in an estimate."""
+        return {name: ()}
+
+    def _parameter_scale(self, name: str) -> Constraint | None:
+        """The range of a parameter, or None to find it out as for any other quantity."""
+        return None
+
+    @cached_property
+    def _surface(self) -> Surface:
+        raise NotImplementedError
+
+    def _surface_for(self, method: str, function: Question | None = None) -> Surface:
+        """On which a method finds the interval of a user's function, or without one those of the parameters."""
+        return self._surface
+
+    def _refit(self, rng: np.random.Generator, resample: bool) -> Any:
+        """The subject for one data set, simulated or drawn again from the rows. It may raise `EstimationError`."""
+        raise NotImplementedError
+
+    def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
+        dists = []
+        with progress(count, "bootstrap") as advance:
+            for _ in range(count):
+                try:
+                    dists.append(self._refit(rng, resample))
+                except (EstimationError, DataError):
+                    continue
+                finally:
+                    advance(1)
+        params = {name: np.array([self._parameter(dist, name) for dist in dists]) for name in self._estimated}
+        return Replicates(dists, params, count - len(dists))
+
+    def _check_method(self, method: str) -> None:
+        """Refuse a kind of interval that does not suit this result."""
+
+    @property
+    def _interval_source(self) -> "Estimated":
+        """Whose intervals these are, where the estimates are not the peak of their own likelihood."""
+        return self
+
+    def _direct_intervals(
+        self, level: float, method: str, replicates: int | None, seed: Seed
+    ) -> ConfidenceIntervals | None:
+        """The answer of `confint`, where there is a quicker way to it than a search for each number."""
+        return None
+
+    def _finished(self, found: Estimate) -> Estimate:
+        """With whatever this kind of result adds to an answer."""
+        return found
+
+    def _design_effect(self, quantity: Quantity, method: str) -> float:
+        """The factor by which the quantity's variance exceeds what the surface's curvature says."""
+        return 1.0
+
+    def _needs_profile(self, quantity: Quantity) -> bool:
+        """Whether the quantity depends on an estimate for which Wald's method and the bootstrap both fail."""
+        return False
+
+    def _far_dists(self, surface: Surface) -> Iterable[Any]:
+        return surface.far_dists()
+
+    def _stderr_of(self, quantity: Quantity, surface: Surface) -> float:
+        return surface.stderr(quantity)
+
+    def _furthest(self, quantity: Quantity, level: float, far: float, surface: Surface, effect: float) -> float:
+        """`effect` is the design effect, which scales the fall in the log-likelihood."""
+        return surface.furthest(quantity, effect * critical(level, self.df) ** 2 / 2, far)
+
+    def _checked_method(self, level: float, method: str | None, replicates: int | None, seed: Seed) -> str:
+        check_interval_options(level, method := self.default_method if method is None else method, replicates, seed)
+        self._check_method(method)
+        return method
+
+    def _answer(self, function: Question) -> Any:
+        value = np.asarray(function(self._subject), float)
+        return value if value.ndim else float(value)
+
+    def _wald_intervals(self, level: float) -> ConfidenceIntervals:
+        """From the standard errors alone."""
+        width = critical(level, self.df)
+        return ConfidenceIntervals(
+            (name, wald_ends(self._value_of(name), width * error, self._wald_scale(name)))
+            for name, error in self.stderr.items()
+        )
+
+    def _wald_scale(self, name: str) -> Constraint:
+        return self._parameter_scale(name) or real
+
+    def _searched_intervals(self, level: float, method: str, replicates: int | None, seed: Seed) -> ConfidenceIntervals:
+        found, sets, surface = ConfidenceIntervals(), self._sets(method, replicates, seed), self._surface_for(method)
+        for name in self._estimated:
+            draws, function = sets and sets.params[name], partial(self._parameter, name=name)
+            lows, highs = self._intervals(function, [level], method, self._parameter_scale(name), surface, sets, draws)
+            found[name] = lows[0], highs[0]
+        if sets is not None:
+            found.failed = sets.failed
+            failure_notes(sets.failed, replicates or REPLICATES)
+        return found
+
+    def _ends_at_levels(
+        self,
+        function: Question,
+        levels: Sequence[float],
+        method: str,
+        scale: str | None,
+        replicates: int | None,
+        seed: Seed,
+    ) -> tuple[Any, list[Any], list[Any], int]:
+        """The value, its lower and upper ends at each level, and the number of failed replicates."""
+        if scale is not None and scale not in SCALES:
+            raise ValueError(f"scale must be one of {', '.join(SCALES)}, not {scale!r}")
+        value = self._answer(function)
+        if scale is not None and not (method == "wald" and np.all(SCALES[scale].contains(value))):
+            raise ValueError(f'scale="{scale}" is for method="wald", and a quantity that is {SCALES[scale]}')
+        if np.isnan(value).any():
+            shown = "estimates" if isinstance(self._subject, Mapping) else f"distribution, {self._subject:.4g}"
+            raise ValueError(f"the quantity is not a number for the fitted {shown}")
+        sets, surface = self._sets(method, replicates, seed), self._surface_for(method, function)
+        draws = sets and np.array([function(dist) for dist in sets.dists], float)
+        ends = self._intervals(function, levels, method, SCALES.get(scale or ""), surface, sets, draws)
+        return value, *ends, sets.failed if sets else 0
+
+    def _sets(self, method: str, replicates: int | None, seed: Seed) -> Replicates | None:
+        if method in ("profile", "wald"):
+            return None
+        count, rng = replicates or REPLICATES, own_rng(0 if seed is None else seed)
+        with np.errstate(all="ignore"):
+            sets = self._replicates(count, rng, method == "resample")
+        if sets.failed == count:
+            failure_notes(sets.failed, count)
+        return sets
+
+    def _intervals(
+        self,
+        function: Question,
+        levels: Sequence[float],
+        method: str,
+        scale: Constraint | None,
+        surface: Surface,
+        sets: Replicates | None,
+        draws: Any,
+    ) -> tuple[list[Any], list[Any]]:
+        value = np.asarray(function(self._subject), float)
+        shares = [normal_level(level, self.df) for level in levels]
+        ends = np.empty((2, len(levels), *value.shape))
+        with np.errstate(all="ignore"):
+            for index in np.ndindex(value.shape):
+                quantity = partial(_entry, function, index) if index else function
+                chosen = "profile" if method != "profile" and self._needs_profile(quantity) else method
+                if sets is not None and chosen != "profile":
+                    found = bca(float(value[index]), draws[:, *index], acceleration(surface, quantity, sets), shares)
+                else:
+                    allowed = scale or natural_scale(quantity, self._far_dists(surface))
+                    found = np.transpose([self._ends(quantity, level, chosen, allowed, surface) for level in levels])
+                ends[:, :, *index] = found
+        lows, highs = ([end if value.ndim else float(end) for end in side] for side in ends)
+        return lows, highs
+
+    def _ends(self, quantity: Quantity, level: float, method: str, scale: Constraint, surface: Surface) -> Array:
+        value = np.float64(quantity(surface.dist(surface.point)))
+        if not scale.low < value < scale.high:
+            scale = real
+
+        def scaled(dist: Any) -> float:
+            return scale.to_real(np.float64(quantity(dist)))
+
+        def furthest(quantity: Quantity, far: float) -> float:
+            return self._furthest(quantity, level, far, surface, effect)
+
+        effect = self._design_effect(quantity, method)
+        width = np.sqrt(effect) * critical(level, self.df)
+        # A quantity that moves in steps has no slope, and so no Wald interval.
+        if method == "wald" and (half := width * self._stderr_of(scaled, surface)):
+            ends = scale.to_real(value) + np.array([-half, half]) if np.isfinite(half) else np.array([-np.inf, np.inf])
+        elif np.isinf(value):
+            # An infinite mean or variance may yet have a finite end, which its reciprocal shows.
+            nearest = 1 / furthest(lambda dist: abs(1 / np.float64(quantity(dist))), np.inf)
+            return np.sort([value, np.sign(value) * nearest])
+        else:
+            far = FAR if scale.bounded else np.inf
+            ends = np.array([s * furthest(lambda d: s * scaled(d), far) for s in (-1, 1)])  # noqa: B023
+        return scale.from_real(ends)

@@ -1,0 +1,226 @@
+"""`Fit`: what every result with a likelihood is."""
+
+from collections.abc import Mapping, Sequence
+from enum import Enum
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import numpy as np
+
+from estimand.data.weights import Weighting, is_sampled
+from estimand.families.base import Distribution
+from estimand.numerics.seeds import own_rng
+from estimand.numerics.solution import LimitNote
+from estimand.numerics.types import Array, Seed
+from estimand.results.estimated import Estimated, Question
+from estimand.results.intervals import check_replicates, means_the_same
+from estimand.results.result import Heading, Measured, Part, Table, Test, count, observations, weighting_parts
+from estimand.results.sandwich import Sandwich, WeightedRows
+from estimand.results.simulated_tests import GoodnessOfFit, Trial
+from estimand.results.surface import Quantity, Surface
+
+if TYPE_CHECKING:
+    from estimand.tasks.comparison.compared import Compared
+
+Fitted_co = TypeVar("Fitted_co", bound=Distribution, covariant=True)
+
+
+class Estimator(Enum):
+    """How a fit's estimates were chosen. The values are for print."""
+
+    MAXIMUM_LIKELIHOOD = "maximum likelihood"
+    POSTERIOR_MODE = "maximum a posteriori"
+    UNBIASED = "the unbiased estimator"
+    MOMENTS = "the method of moments"
+
+
+class Fit(Estimated, Generic[Fitted_co]):
+    """A model with its holes filled. Each kind of model has a subclass.
+
+    Attributes:
+        model: What was fitted.
+        dist: The fitted distribution.
+        cov: The covariance of the estimates, flattened in the order of `stderr`.
+        loglik: The log-likelihood, with every constant.
+        n: The number of observations: the sum of frequencies, or the effective number of rows with sampling weights.
+        n_params: The number of estimated parameters.
+        n_missing: The number of rows left out as missing.
+        at_limit: Whether `dist` is another family, which the model's tends to.
+        notes: Anything else that a reader of the result should know.
+    """
+
+    model: Distribution
+    dist: Fitted_co
+    n: float
+    n_params: int
+    n_missing: int
+    loglik: float
+    notes: list[str]
+    weighting: Weighting | None = None
+    limit_note: LimitNote | None = None
+    at_limit = False
+    estimator = Estimator.MAXIMUM_LIKELIHOOD
+    # Whether its intervals come from its own likelihood, so that they can be averaged with those of other fits.
+    has_own_intervals = True
+    _stand_in: WeightedRows | None = None
+    # For a mixture: each reported name's own name, and the component or components that have it.
+    _layout: Mapping[str, tuple[str, list[int] | int]] | None = None
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """Every parameter of `dist`, held or estimated."""
+        return self.dist.params
+
+    @cached_property
+    def method(self) -> str:
+        """The estimator in words, which a fit may make more exact."""
+        return self.estimator.value
+
+    def stands_for(self, weighting: Weighting | None, rows: WeightedRows | None = None) -> None:
+        """This is a fit to a summary of rows that had such weights. `rows` stands in for them in a sandwich."""
+        self.weighting, self._stand_in = weighting, rows
+
+    @property
+    def _estimated(self) -> Sequence[str]:
+        return self.model.holes
+
+    @property
+    def observations(self) -> str:
+        """How much data this rests on, in words."""
+        return observations(self.n, self.weighting)
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, 2 n_params - 2 loglik. Lower is better."""
+        return 2 * self.n_params - 2 * self.loglik
+
+    @property
+    def aicc(self) -> float:
+        """AIC corrected for a small sample. Infinite if there are too few observations for the correction."""
+        spare = self.n - self.n_params - 1
+        return self.aic + 2 * self.n_params * (self.n_params + 1) / spare if spare > 0 else np.inf
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, n_params log(n) - 2 loglik."""
+        return float(self.n_params * np.log(self.n) - 2 * self.loglik)
+
+    @cached_property
+    def cov(self) -> Array:
+        if self._sandwich is None:
+            return self._inverse_information
+        with np.errstate(all="ignore"):
+            return self._sandwich.covariance(self._flattened, self._inverse_information)
+
+    @cached_property
+    def stderr(self) -> dict[str, Any]:
+        """The standard error of each estimated parameter, in its shape."""
+        errors, found = np.sqrt(np.diag(self.cov)), {}
+        for name in self._estimated:
+            shape = np.shape(self.params[name])
+            own, errors = np.split(errors, [np.prod(shape, dtype=int)])
+            found[name] = own.reshape(shape) if shape else float(own[0])
+        return found
+
+    def gof(self, statistic: str | None = None, *, replicates: int = 999, seed: Seed = 0) -> GoodnessOfFit:
+        """Test whether the data could have come from this model. A small p-value says that it could not.
+
+        Args:
+            statistic: For one column of numbers: "ad" (Anderson-Darling, the default), "ks" or "cvm"; on a circle,
+                "watson" or "kuiper". Other models have one test each. A regression's is of its quantile residuals.
+            replicates: The number of data sets to simulate from the fit and refit.
+            seed: For the simulation.
+        """
+        check_replicates(replicates)
+        with np.errstate(all="ignore"):
+            return self._trial(statistic, replicates, own_rng(seed)).run()
+
+    def _trial(self, statistic: str | None, replicates: int, rng: np.random.Generator) -> Trial:
+        """The misfit of the data, and of so many data sets that are simulated from this fit."""
+        raise NotImplementedError
+
+    def _check_no_statistic(self, statistic: str | None) -> None:
+        if statistic is not None:
+            title = type(self.model).__name__
+            raise ValueError(f"a {title} has one test of fit, so it takes no statistic={statistic!r}")
+
+    @property
+    def _subject(self) -> Any:
+        return self.dist
+
+    @property
+    def _surface_short_of_limit(self) -> Surface:
+        """At a limit, the members short of it are plausible too, and may answer a question differently."""
+        return self._surface
+
+    def _surface_for(self, method: str, function: Question | None = None) -> Surface:
+        if function is None or not self.at_limit:
+            return self._surface
+        wider = self._surface_short_of_limit
+        return wider if means_the_same(function, self._subject, wider.dist(wider.point)) else self._surface
+
+    @property
+    def _inverse_information(self) -> Array:
+        """The covariance of the flattened estimates, by the curvature of the likelihood."""
+        raise NotImplementedError
+
+    def _row_sandwich(self) -> Sandwich | None:
+        raise NotImplementedError
+
+    @cached_property
+    def _sandwich(self) -> Sandwich | None:
+        """Under sampling weights. With a prior the errors are the posterior's, for the effective number of rows."""
+        if not is_sampled(self.weighting) or self.estimator is not Estimator.MAXIMUM_LIKELIHOOD or not self._estimated:
+            return None
+        with np.errstate(all="ignore"):
+            return self._row_sandwich()
+
+    def _flattened(self, dist: Any) -> Array:
+        return np.concatenate([[], *(np.ravel(self._parameter(dist, name)) for name in self._estimated)])
+
+    def _design_effect(self, quantity: Quantity, method: str) -> float:
+        return 1.0 if self._sandwich is None else self._sandwich.design_effect(quantity)
+
+    def _compared(self) -> "Compared":
+        """For a likelihood-ratio test against groups or a regression."""
+        raise TypeError("these two kinds of result have no likelihood-ratio test; compare their AIC if both have one")
+
+    def _lr_test_of(self, restricted: "Fit", full: "Fit", **options: Any) -> Test:
+        """Of a pair that has this result in it, where that is not a `Fit`."""
+        raise NotImplementedError
+
+    def _closing_parts(self) -> list[Part]:
+        scores = f"log-likelihood {self.loglik:.3f}, AIC {self.aic:.2f}, AICc {self.aicc:.2f}, BIC {self.bic:.2f}"
+        missing = [f"Left out as missing: {count(self.n_missing)}."] if self.n_missing else []
+        return [scores, *weighting_parts(self.n, self.weighting), *missing, *self.notes]
+
+    def _lr_test(self, restricted: Any, **options: Any) -> Test:
+        raise TypeError(f"lr_test takes fits by maximum likelihood, which a {type(self.model).__name__} is not")
+
+    def _numbers_of(self, name: str) -> dict[str, tuple[int, ...]]:
+        """Axes are a mixture's components, then columns or levels. A matrix is symmetric, so it has a triangle."""
+        shape, layout = np.shape(self.params[name]), self._layout
+        by_component = int(layout is not None and (name not in layout or isinstance(layout[name][1], list)))
+        labels = getattr(self.dist, "names", None) or getattr(self.dist, "levels", None)
+
+        def label(index: tuple[int, ...]) -> str:
+            places = (labels[i] if labels and axis >= by_component else i for axis, i in enumerate(index))
+            return f"{name}[{', '.join(map(str, places))}]" if index else name
+
+        return {label(i): i for i in np.ndindex(shape) if list(i[by_component:]) == sorted(i[by_component:])}
+
+    def _title(self) -> Heading:
+        return Heading(f"{type(self.dist).__name__}, fitted to {self.observations} by {self.method}")
+
+    def _estimate_table(self, intervals: Mapping[str, tuple[Any, Any]] | None = None) -> Table:
+        """The scalar parameters, with their 95% intervals if given."""
+        rows: list[list[Any]] = []
+        ends = ["95% low", "95% high"] if intervals is not None else []
+        for name, value in self.params.items():
+            if name in self.stderr:
+                error = self.stderr[name]
+                numbers = (value, error or None, *(intervals[name] if intervals else ()))
+                rows.append([name, *(None if number is None else Measured(number, error) for number in numbers)])
+            elif np.ndim(value) == 0:
+                rows.append([f"{name} (given)", value, *[None] * (1 + len(ends))])
+        return Table(["parameter", "estimate", "stderr", *ends], rows)
