@@ -22,7 +22,7 @@ from estimand.families.constraints import positive
 from estimand.families.counts import CountFamily, NegativeBinomial
 from estimand.families.family import Family, Limit
 from estimand.families.gamma import Gamma
-from estimand.methods.fit import fit
+from estimand.methods.fit import fit_model
 from estimand.numerics.types import Array, Value
 from estimand.results.estimated import Estimated
 from estimand.results.fit import Fit
@@ -171,7 +171,7 @@ def _fit_prior(events: Array, sizes: Array, binomial: bool) -> Fit[Any]:
         raise NoEstimateError("every arm has all successes or none, so the data does not show how the arms differ")
     pairs, weights = tabulate(events + 1j * sizes, None)
     model = BetaBinomial(n=pairs.imag) if binomial else _GammaPoisson(exposure=pairs.imag)
-    return fit(model, pairs.real, weights=weights)
+    return fit_model(model, pairs.real, weights=weights)
 
 
 def empirical_bayes(events: Any, *, trials: Any = None, exposure: Any = None) -> Shrinkage:

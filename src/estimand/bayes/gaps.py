@@ -14,7 +14,7 @@ from estimand.data.matrix import Block, Matrix, Scatter
 from estimand.errors import DataError, EstimationError
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import log_student
-from estimand.methods.fit import fit
+from estimand.methods.fit import fit_model
 from estimand.methods.vectors.batches import summarised
 from estimand.numerics.special import LOG_SQRT_2PI
 from estimand.numerics.types import Array, Value
@@ -77,7 +77,7 @@ def rough_estimate(scatters: Mapping[Pattern, Scatter]) -> Scatter:
     means = np.nan_to_num(weights @ np.nan_to_num(rows) / (weights @ ~np.isnan(rows)))
     found = Scatter.of(np.where(np.isnan(rows), means, rows).T, weights)
     with suppress(DataError, EstimationError):
-        dist = fit(MultivariateNormal(), rows, weights=weights).dist
+        dist = fit_model(MultivariateNormal(), rows, weights=weights).dist
         return Scatter(found.n, dist.mean, 0 * dist.mean, found.n * dist.cov)
     return found
 

@@ -1,6 +1,6 @@
-"""`posterior`: the exact one where the model and its prior are conjugate, and otherwise a numerical one."""
+"""The exact posterior where the model and its prior are conjugate, and otherwise a numerical one."""
 
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
+from typing import Any
 
 import numpy as np
 
@@ -23,10 +23,6 @@ from estimand.families.normal import Normal
 from estimand.methods.fit import as_model
 from estimand.methods.vectors.problem import centre_prior, roles
 from estimand.model.priors import priors_of
-from estimand.numerics.types import Keys, NoKeys
-
-if TYPE_CHECKING:
-    from estimand.tasks.groups.result import Groups
 
 _PAIRS = (
     BetaPosterior,
@@ -39,7 +35,7 @@ _PAIRS = (
 _JOINT: dict[type, type] = {NormalGamma: Normal, NormalWishart: MultivariateNormal}
 
 
-def _placed(model: Distribution, prior: Any) -> tuple[Distribution, Any]:
+def placed_prior(model: Distribution, prior: Any) -> tuple[Distribution, Any]:
     """Check that each hole has one prior. A prior for a single hole is moved into its place."""
     title, bare = type(model).__name__, [name for name in model.holes if model.given[name] is None]
     if model.formulas:
@@ -80,60 +76,11 @@ def _placed(model: Distribution, prior: Any) -> tuple[Distribution, Any]:
     return model, prior
 
 
-class PosteriorOptions(TypedDict, total=False):
-    prior: Any
-    weights: Any
-    truncated: Any
-    resolution: float | None
-    exposure: Any
-
-
-@overload
-def posterior(
-    model: Distribution | type[Distribution], data: Any, *, by: Keys, **options: Unpack[PosteriorOptions]
-) -> "Groups[Posterior]": ...
-@overload
-def posterior(
-    model: Distribution | type[Distribution], data: Any, *, by: NoKeys = ..., **options: Unpack[PosteriorOptions]
-) -> Posterior: ...
-
-
-def posterior(
-    model: Distribution | type[Distribution],
-    data: Any,
-    *,
-    prior: Any = None,
-    weights: Any = None,
-    truncated: Any = None,
-    resolution: float | None = None,
-    exposure: Any = None,
-    by: Any = None,
-) -> "Posterior | Groups[Posterior]":
-    """The distribution of the holes in `model`, given `data`.
-
-    Args:
-        model: A family with a prior in the place of each unknown parameter: `es.Bernoulli(p=es.Beta(2, 2))`.
-        data: As for `es.fit`. It may also be one value, or empty.
-        prior: For the parameters that are left out: "flat", "jeffreys", `es.NormalGamma` or `es.NormalWishart`.
-        weights: Frequencies or sampling weights, as for `fit`. The latter count as their effective number of rows.
-        truncated: `(low, high)`, outside which values could not have been recorded.
-        resolution: The step that the data was rounded to.
-        exposure: For a Poisson, the time or size over which each count was taken.
-        by: A key for each row. The result then maps each key to its group's posterior.
-
-    Raises:
-        DataError: The data cannot be used as given.
-        NoEstimateError: The posterior is improper.
-        EstimationError: A numerical posterior could not be computed reliably.
-    """
-    options = {"weights": weights, "truncated": truncated, "resolution": resolution, "exposure": exposure}
-    options = Arguments.read(data, options, by=by, model=model).options
-    model, prior = _placed(as_model(model), prior)
-    if by is not None:
-        from estimand.tasks.groups.posterior import posterior_groups
-
-        return posterior_groups(model, data, by, prior, **options)
-    if exposure is not None:
+def posterior_given(model: Any, data: Any, prior: Any = None, **options: Any) -> Posterior:
+    """`es.posterior` of all the rows together."""
+    options = Arguments.read(data, options, model=model).options
+    model, prior = placed_prior(as_model(model), prior)
+    if "exposure" in options:
         model = with_held(model, {"exposure": 1.0})
     empty: Posterior
     if pair := next((pair for pair in _PAIRS if pair.suits(model, prior)), None):

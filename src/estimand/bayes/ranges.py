@@ -11,7 +11,7 @@ from estimand.errors import DataError, EstimationError
 from estimand.families.constraints import real
 from estimand.families.family import Family
 from estimand.families.normal import Normal
-from estimand.methods.fit import as_model, fit
+from estimand.methods.fit import as_model, fit_model
 
 
 def from_range(low: float, high: float, probability: float = 0.95, family: Any = Normal) -> Family:
@@ -39,7 +39,7 @@ def from_range(low: float, high: float, probability: float = 0.95, family: Any =
         arcs, weights = Censored([-np.inf, low, high], [low, high, np.inf]), np.array([tail, probability, tail])
     # The likelihood of these shares is highest where the distribution has exactly these shares.
     try:
-        found = fit(model, arcs, weights=FrequencyWeights(weights * 1e3 / tail)).dist
+        found = fit_model(model, arcs, weights=FrequencyWeights(weights * 1e3 / tail)).dist
         if np.allclose(found.probability(arcs.lower, arcs.upper), weights, rtol=1e-5, atol=0):
             return found
     except (DataError, EstimationError):

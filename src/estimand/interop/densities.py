@@ -13,7 +13,7 @@ from estimand.families.mixture import Mixture
 from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.interop.base import Estimator, checked_weights, declared_as, seed_of
-from estimand.methods.fit import fit
+from estimand.methods.fit import fit_model
 from estimand.numerics.types import Array
 
 
@@ -23,11 +23,11 @@ class _Density(DensityMixin, Estimator):
         weights = checked_weights(sample_weight, len(X))
         options["weights"] = declared_as(sample_weight, weights)
         try:
-            self.result_ = fit(model, self._named(X), **options)
+            self.result_ = fit_model(model, self._named(X), **options)
         except NoEstimateError as error:
             if not is_default or X.shape[1] == 1:
                 raise
-            self.result_ = fit(self._uncorrelated(X, weights), self._named(X), **options)
+            self.result_ = fit_model(self._uncorrelated(X, weights), self._named(X), **options)
             warnings.warn(f"correlations are left out, since with them there is no estimate: {error}", stacklevel=3)
         self.dist_ = self.result_.dist
         return self
@@ -75,7 +75,10 @@ class DensityEstimator(_Density):
 
     def _uncorrelated(self, X: Array, weights: Array | None) -> KDE:
         n = len(X) if weights is None else weights.sum()
-        sd = fit(MultivariateNormal(covariance="diagonal"), self._named(X), weights=weights).dist.cov.diagonal() ** 0.5
+        sd = (
+            fit_model(MultivariateNormal(covariance="diagonal"), self._named(X), weights=weights).dist.cov.diagonal()
+            ** 0.5
+        )
         return KDE(bandwidth=sd * n ** (-1 / (X.shape[1] + 4)))  # Scott's rule
 
 

@@ -17,10 +17,10 @@ from estimand.families.categorical import Categorical
 from estimand.families.normal import Normal
 from estimand.interop.base import Estimator, checked_weights, declared_as, is_finite, seed_of
 from estimand.methods.fit import as_model
-from estimand.methods.kriging.krige import krige
 from estimand.methods.regression.basis import lengths
-from estimand.methods.regression.regress import regress
 from estimand.numerics.types import Array
+from estimand.tasks.calls.krige import krige
+from estimand.tasks.calls.regress import regress
 
 # The prior's standard deviation for the change in log odds over one standard deviation of a column.
 _WEAK = 2.5

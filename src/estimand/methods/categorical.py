@@ -276,7 +276,7 @@ class CategoricalFit(Fit[Categorical]):
         distance = float(np.abs(np.cumsum(self.counts - expected)).max() / self.n)
         return Trial("Pearson", float(pearson(self.counts)), nulls(), distance, is_refitted=False)
 
-    def _lr_test(self, restricted: Any, **options: Any) -> Test:
+    def nested_test(self, restricted: Any, **options: Any) -> Test:
         if not isinstance(restricted, CategoricalFit) or not np.array_equal(restricted.counts, self.counts):
             raise ValueError("a likelihood-ratio test needs two fits of the same data, with the same levels")
         if self.model.priors:

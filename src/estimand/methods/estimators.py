@@ -49,11 +49,8 @@ class OtherFit(Fit):
     def _trial(self, statistic: str | None, replicates: int, rng: np.random.Generator) -> Trial:
         return self._by_likelihood._trial(statistic, replicates, rng)
 
-    def _lr_test(self, restricted: Any, **options: Any) -> NoReturn:
+    def check_testable(self) -> NoReturn:
         raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
-
-    def _compared(self) -> NoReturn:
-        self._lr_test(None)
 
     def _parts(self) -> list[Part]:
         return [self._title(), self._estimate_table(), *self._closing_parts()]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from enum import Enum
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -18,9 +18,6 @@ from estimand.results.result import Heading, Measured, Part, Table, Test, count,
 from estimand.results.sandwich import Sandwich, WeightedRows
 from estimand.results.simulated_tests import GoodnessOfFit, Trial
 from estimand.results.surface import Quantity, Surface
-
-if TYPE_CHECKING:
-    from estimand.tasks.comparison.compared import Compared
 
 Fitted_co = TypeVar("Fitted_co", bound=Distribution, covariant=True)
 
@@ -181,20 +178,16 @@ class Fit(Estimated, Generic[Fitted_co]):
     def _design_effect(self, quantity: Quantity, method: str) -> float:
         return 1.0 if self._sandwich is None else self._sandwich.design_effect(quantity)
 
-    def _compared(self) -> "Compared":
-        """For a likelihood-ratio test against groups or a regression."""
-        raise TypeError("these two kinds of result have no likelihood-ratio test; compare their AIC if both have one")
-
-    def _lr_test_of(self, restricted: "Fit", full: "Fit", **options: Any) -> Test:
-        """Of a pair that has this result in it, where that is not a `Fit`."""
-        raise NotImplementedError
+    def check_testable(self) -> None:
+        """Refuse if this fit can be on neither side of a likelihood-ratio test."""
 
     def _closing_parts(self) -> list[Part]:
         scores = f"log-likelihood {self.loglik:.3f}, AIC {self.aic:.2f}, AICc {self.aicc:.2f}, BIC {self.bic:.2f}"
         missing = [f"Left out as missing: {count(self.n_missing)}."] if self.n_missing else []
         return [scores, *weighting_parts(self.n, self.weighting), *missing, *self.notes]
 
-    def _lr_test(self, restricted: Any, **options: Any) -> Test:
+    def nested_test(self, restricted: Any, **options: Any) -> Test:
+        """`es.lr_test` against a fit of the same kind."""
         raise TypeError(f"lr_test takes fits by maximum likelihood, which a {type(self.model).__name__} is not")
 
     def _numbers_of(self, name: str) -> dict[str, tuple[int, ...]]:

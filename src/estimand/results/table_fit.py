@@ -127,7 +127,7 @@ class TableFit(Fit):
         self._check_no_statistic(statistic)
         return trial(self, replicates, rng)
 
-    def _lr_test(self, restricted: Any, **options: Any) -> Test:
+    def nested_test(self, restricted: Any, **options: Any) -> Test:
         from estimand.results.table_tests import lr_test
 
         return lr_test(restricted, self, **options)

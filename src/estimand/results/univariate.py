@@ -131,7 +131,7 @@ class FamilyFit(Fit):
     def _trial(self, statistic: str | None, replicates: int, rng: np.random.Generator) -> Trial:
         return trial(self._solution, statistic, replicates, rng)
 
-    def _lr_test(self, restricted: Any, **options: Any) -> Test:
+    def nested_test(self, restricted: Any, **options: Any) -> Test:
         if not isinstance(restricted, FamilyFit):
             raise TypeError("lr_test takes two fits of the same kind")
         return family_lr_test(restricted, self, **options)

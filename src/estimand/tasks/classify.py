@@ -34,13 +34,14 @@ from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.normal import STRUCTURES, MultivariateNormal
 from estimand.methods.density.column import as_rows
 from estimand.methods.density.knn import neighbours, read_table
-from estimand.methods.fit import as_model, fit
+from estimand.methods.fit import as_model, fit_model
 from estimand.methods.vectors.elliptical import fit_pooled
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.results.fit import Fit
 from estimand.results.result import Heading, Part, Result, Table, count
+from estimand.tasks.calls.fit import fit
 
 _SCORED_ROWS, _MOST_NEIGHBOURS = 2000, 101
 
@@ -364,10 +365,10 @@ def classifier(
 
 def _fit_class(model: Distribution, rows: Matrix) -> Any:
     if isinstance(model, Multivariate) and not isinstance(model, Tabulated):
-        return fit(model, rows)
+        return fit_model(model, rows)
     x = rows.values
     named = dict(zip(rows.names, x.T, strict=True)) if rows.names else x
-    return fit(model, x[:, 0] if rows.width == 1 else named, weights=rows.given_weights)
+    return fit_model(model, x[:, 0] if rows.width == 1 else named, weights=rows.given_weights)
 
 
 @np.errstate(all="ignore")

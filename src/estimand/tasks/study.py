@@ -21,7 +21,7 @@ from estimand.families.circular import nearest_turn
 from estimand.families.density.base import Tabulated
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
-from estimand.methods.fit import fit
+from estimand.methods.fit import fit_model
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
@@ -132,7 +132,9 @@ class _Estimator:
     def __call__(self, x: Array) -> _Outcomes:
         if self._function is None and type(self._model) is type(self._truth) and not self._own_questions:
             return self._stacked(x)
-        return self._one_by_one(x, self._function or (lambda row: fit(self._model, row, method=self._method)), True)
+        return self._one_by_one(
+            x, self._function or (lambda row: fit_model(self._model, row, method=self._method)), True
+        )
 
     def _one_by_one(self, x: Array, function: Callable[[Array], Any], with_coverage: bool) -> _Outcomes:
         found: _Outcomes = {}
@@ -183,7 +185,7 @@ class _Estimator:
             else None
         )
         if exact is None:
-            estimates = self._one_by_one(x, lambda row: fit(model, row, method=self._method), False)
+            estimates = self._one_by_one(x, lambda row: fit_model(model, row, method=self._method), False)
         else:
             dist = run_to_limits(model, {name: found.dist.given[name] for name in model.holes} | exact, self._truth)
             estimates = {name: (np.ravel(question(dist)),) * 2 for name, question in self._questions.items()}
@@ -224,7 +226,7 @@ def _information_bounds(truth: Family, questions: dict[str, Question]) -> dict[s
         return dict.fromkeys(questions, np.nan)
     x, logs = numerical.table(truth).points()
     # A fit to the distribution's own quadrature points has the expected information as its observed one.
-    ideal: Any = fit(blank(truth), x[logs > -60], weights=FrequencyWeights(np.exp(logs[logs > -60]) * 1e6))
+    ideal: Any = fit_model(blank(truth), x[logs > -60], weights=FrequencyWeights(np.exp(logs[logs > -60]) * 1e6))
     return {name: 1e6 * ideal._stderr_of(question, ideal._surface) ** 2 for name, question in questions.items()}
 
 

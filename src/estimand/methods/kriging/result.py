@@ -187,16 +187,11 @@ class Kriging(Fit):
         half = special.ndtri((1 + level) / 2) * trend["stderr"]
         return pd.concat([table, trend.assign(low=trend["estimate"] - half, high=trend["estimate"] + half)])
 
-    def _compared(self) -> NoReturn:
+    def check_testable(self) -> NoReturn:
         raise TypeError(
-            "kriging has no likelihood-ratio test against groups or a regression: groups drop the correlation between"
-            " them, and independent errors lie on the edge of a kernel; compare `aic` or `loo`"
-        )
-
-    def _lr_test_of(self, restricted: Fit, full: Fit, **options: Any) -> NoReturn:
-        raise TypeError(
-            "a simpler kernel lies on the edge of a richer one, where the chi-square law fails;"
-            " compare `aic` or `loo`, or see whether `confint()` covers the held value"
+            "kriging has no likelihood-ratio test: groups drop the correlation between them, and a simpler kernel or"
+            " independent errors lie on the edge of a richer kernel, where the chi-square law fails; compare `aic` or"
+            " `loo`, or see whether `confint()` covers the held value"
         )
 
     def _refitted(self, y: Array) -> "Kriging":

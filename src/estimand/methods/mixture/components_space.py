@@ -12,7 +12,7 @@ from estimand.errors import DataError, EstimationError
 from estimand.families.mixture import normalised
 from estimand.families.multivariate.compositions import Multinomial
 from estimand.families.multivariate.elliptical import Elliptical
-from estimand.methods.fit import fit
+from estimand.methods.fit import fit_model
 from estimand.methods.mixture.em import Step, newton_step, shares
 from estimand.methods.mixture.joint_space import END, JointSpace, blurred
 from estimand.methods.vectors import batches, em
@@ -52,7 +52,7 @@ class _Alphas:
         return np.log(member.alpha)[: len(self.names)]
 
     def guess(self, weights: Array) -> Array:
-        found = fit(self.model, self._weighted(weights))
+        found = fit_model(self.model, self._weighted(weights))
         return np.log(found.dist.probs * 1e3 * self.matrix.values.max() if found.at_limit else found.dist.alpha)
 
     def objective(self, weights: Array) -> Objective:
@@ -157,7 +157,7 @@ def _part(model: Any, matrix: Matrix) -> Any:
         return _Ellipse(model, matrix)
     # Each of these checks the rows.
     if isinstance(model, Multinomial):
-        fit(model, matrix)
+        fit_model(model, matrix)
         return _Probs(model, matrix)
     alpha_likelihood(model, matrix)
     return _Alphas(model, matrix)
@@ -269,7 +269,7 @@ class ComponentsSpace(JointSpace):
         """For each component that has run to a limit of its family: its own fit, which says so."""
         weights, parts = self._expected(point)[0] * self._block.frequencies, self.model.components
         fits = {
-            j: fit(parts[j], Matrix(self.matrix.values, weights[j], self.matrix.names))
+            j: fit_model(parts[j], Matrix(self.matrix.values, weights[j], self.matrix.names))
             for j, member in enumerate(self.components(point))
             for name in ("df", "alpha")
             if name in parts[j].holes and member.given[name].sum() > 100

@@ -14,7 +14,7 @@ from estimand.families.family import Family
 from estimand.families.mixture import JointMixture
 from estimand.families.multivariate.elliptical import Elliptical
 from estimand.families.multivariate.normal import MultivariateNormal
-from estimand.methods.fit import fit
+from estimand.methods.fit import fit_model
 from estimand.methods.mixture.cloud import Cloud, excesses, is_sensible, is_sliced, rounding_steps
 from estimand.methods.mixture.em import Options, Summit, finish_by_em, finish_directly, overtaking
 from estimand.methods.mixture.gaussian_space import GaussianSpace
@@ -259,7 +259,9 @@ def fit_joint(model: Any, given: Matrix, options: Options, relabel: bool = True)
         return simpler
     if not (found := found or fitter.runner_up()):
         if isinstance(model.components[0], MultivariateNormal):
-            fit(model.components[0], fitter.rows if matrix.streamed else matrix)  # names a column that others determine
+            fit_model(
+                model.components[0], fitter.rows if matrix.streamed else matrix
+            )  # names a column that others determine
         if options.start is None and model.k > 2 and (simpler := smaller(np.inf, collapsed=True)):
             return simpler
         raise no_sensible_optimum(model.k)

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -36,11 +36,7 @@ from estimand.methods.regression.solution import GLMSolution, Solution
 from estimand.methods.regression.solve import solve
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
-from estimand.results.fit import Fit
-from estimand.results.result import Estimate, Heading, Part, Test, count
-
-if TYPE_CHECKING:
-    from estimand.tasks.comparison.compared import Compared
+from estimand.results.result import Estimate, Heading, Part, count
 
 # Overdispersion is worth a note once it is beyond chance, and widens the errors by this much or more.
 _OVERDISPERSED_PVALUE, _OVERDISPERSED = 1e-3, 1.1**2
@@ -433,17 +429,6 @@ class Regression(Estimates):
         """The diagonal of the hat matrix, and NaN for rows left out. With frequencies, it is for one observation."""
         self._check_in_memory()
         return scattered(diagnostics.leverage(self._solution), self._inputs.rows, self._inputs.length)
-
-    def _compared(self) -> "Compared":
-        from estimand.tasks.comparison.regressions import ComparedRegression
-
-        return ComparedRegression(self)
-
-    @quiet
-    def _lr_test_of(self, restricted: Fit, full: Fit, **options: Any) -> Test:
-        from estimand.tasks.comparison.regressions import regression_lr_test
-
-        return regression_lr_test(restricted, full, **options)
 
     def _parts(self) -> list[Part]:
         solution, formula = self._solution, self._inputs.formula

@@ -22,7 +22,7 @@ from estimand.families.gamma import Gamma
 from estimand.families.normal import LogNormal, Normal
 from estimand.families.symmetric import Cauchy, StudentT
 from estimand.methods.curves.predictor import CurveBasis, CurveDesign
-from estimand.methods.fit import fit
+from estimand.methods.fit import fit_model
 from estimand.methods.regression.basis import Basis, choose, constant
 from estimand.methods.regression.general import General
 from estimand.methods.regression.glm import Exponential, has_kernel
@@ -161,7 +161,7 @@ def _pooled(model: Model, response: Response) -> tuple[Family, Sample]:
 
 def pooled_fit(model: Model, response: Response) -> Fit:
     """The family's own fit, with no covariates."""
-    return fit(*_pooled(model, response))
+    return fit_model(*_pooled(model, response))
 
 
 def pooled_values(model: Model, response: Response, found: Fit | None = None) -> dict[str, Any]:

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from estimand.families.normal import Normal
-from estimand.methods.curves.fit_curve import fit_curve
 from estimand.methods.curves.predictor import CurveBasis, CurveDesign
 from estimand.methods.curves.result import Curve, Written
 from estimand.methods.curves.rows import MIXES_ROWS, Dependence, Placed
@@ -32,6 +31,7 @@ from estimand.report.saved.regressions import (
     saved_cluster,
     solution_state,
 )
+from estimand.tasks.calls.fit_curve import fit_curve
 
 # Where to try a function between the ends of x. Their mean and median are not those of the ends.
 _UNEVEN = (0, 0.1, 0.15, 0.3, 0.45, 0.8, 1)

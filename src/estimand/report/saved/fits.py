@@ -8,7 +8,7 @@ import numpy as np
 
 from estimand.families.constraints import Constraint, real, unit_interval
 from estimand.families.multivariate.base import PositiveDefinite
-from estimand.methods.fit import fit as fit_again
+from estimand.methods.fit import fit_model
 from estimand.report.expectations import reach, sample_of
 from estimand.report.saved.distributions import require_code
 from estimand.report.saved.kinds import Supplied, attributes, check_same_data, check_same_estimates, rebuilt
@@ -115,7 +115,7 @@ def _mixture_again(saved: Any, data: Any, options: dict[str, Any]) -> Any:
     model = model.with_size(dist.k) if isinstance(model.k, tuple) else model
     if [type(part) for part in model.components] == [type(part) for part in dist.components]:
         options = options | {"start": dist}
-    found = fit_again(model, data, **options)
+    found = fit_model(model, data, **options)
     check_same_data(saved, found)
     vars(found).update(attributes(saved, "model", "n_params", "at_limit", "notes", "trace", "ranking"))
     if saved.ranking is not None:
@@ -126,7 +126,7 @@ def _mixture_again(saved: Any, data: Any, options: dict[str, Any]) -> Any:
 def with_rows(saved: Any, data: Any, columns: dict[str, Any]) -> Fit:
     require_code(saved.model)
     if saved._layout is None:
-        check_same_data(saved, found := fit_again(saved.model, data, **saved._options | columns))
+        check_same_data(saved, found := fit_model(saved.model, data, **saved._options | columns))
     else:
         found = _mixture_again(saved, data, saved._options | columns)
     check_same_estimates(saved.params, found.params, saved._errors or {})

@@ -4,7 +4,7 @@ import math
 from typing import Any, NoReturn
 
 from estimand.bayes.approximate import Approximate, Numerical
-from estimand.bayes.posterior import posterior as posterior_again
+from estimand.bayes.posterior import posterior_given
 from estimand.bayes.vectors import Drawn, VectorPosterior
 from estimand.data.rows import Kind, Term
 from estimand.engine.likelihood import UNSEEN_LOGLIK
@@ -57,7 +57,7 @@ def restore(state: dict[str, Any], supplied: Supplied) -> Numerical:
 
 
 def with_rows(saved: Any, data: Any, columns: dict[str, Any]) -> Numerical:
-    found: Any = posterior_again(saved.model, data, prior=saved.prior, **columns)
+    found: Any = posterior_given(saved.model, data, prior=saved.prior, **columns)
     check_same_size(saved, found)
     if found.exact or not math.isclose(found._log_evidence, saved._log_evidence, abs_tol=4 * UNSEEN_LOGLIK):
         raise DataError("this is not the data of the saved posterior; pass any weights= or truncated= again too")

@@ -13,7 +13,6 @@ from estimand.methods.regression.basis import Basis
 from estimand.methods.regression.inputs import _ARRAY, _OPTIONS, Inputs
 from estimand.methods.regression.model import Model
 from estimand.methods.regression.objective import Predictors
-from estimand.methods.regression.regress import regress
 from estimand.methods.regression.response import CEILING, FLOOR
 from estimand.methods.regression.result import Regression
 from estimand.methods.regression.solution import GLMSolution, Solution
@@ -29,6 +28,7 @@ from estimand.report.saved.kinds import (
     needs_data,
     rebuilt,
 )
+from estimand.tasks.calls.regress import regress
 
 _BASIS = ("size", "centre", "whitener", "kept_sparse", "dropped", "null", "slack", "near", "single")
 _INPUTS = ("intercept", "options", "formula", "second_formulas", "x_columns", "response_name", "levels", "n_missing")
@@ -44,7 +44,7 @@ class SavedRegression(Regression):
     def _check_rows(self) -> NoReturn:
         raise needs_data("anything about the fitted rows")
 
-    def _compared(self) -> NoReturn:
+    def check_testable(self) -> NoReturn:
         raise needs_data("a likelihood-ratio test")
 
 

@@ -83,10 +83,8 @@ class SavedFit(Fit):
     def _trial(self, *args: Any) -> NoReturn:
         raise needs_data("a test of fit")
 
-    def _lr_test(self, *args: Any, **options: Any) -> Any:
+    def check_testable(self) -> NoReturn:
         raise needs_data("a likelihood-ratio test")
-
-    _compared = _lr_test
 
     def _check_method(self, method: str) -> None:
         if method != "wald":

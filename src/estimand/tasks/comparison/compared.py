@@ -23,7 +23,7 @@ from estimand.families.counts import Poisson
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
 from estimand.families.wrapper import Wrapper
-from estimand.methods.fit import fit as fit_model
+from estimand.methods.fit import fit_model
 from estimand.model.holes import limit_families, trial_names
 from estimand.numerics.types import Array
 from estimand.results.fit import Estimator, Fit

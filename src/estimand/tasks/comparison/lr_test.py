@@ -1,62 +1,28 @@
 """`lr_test`: any fit, regression or groups of them, against a wider one."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from estimand.data.weights import is_sampled
-from estimand.errors import EstimationError
-from estimand.methods.categorical import FEWEST_EXPECTED, CategoricalFit
-from estimand.methods.kriging.result import Kriging
+from estimand.methods.categorical import CategoricalFit
 from estimand.methods.regression.result import Regression
-from estimand.numerics.blas_threads import one_blas_thread
-from estimand.numerics.types import Array, Seed
-from estimand.progress import progress
-from estimand.results.fit import Estimator, Fit
-from estimand.results.nested import (
-    REPLICATES,
-    chi_square_test,
-    likelihood_ratio,
-    simulated_test,
-    wants_simulation,
-)
+from estimand.numerics.types import Seed
+from estimand.results.fit import Fit
 from estimand.results.result import Test, count
-from estimand.results.sandwich import ratio_from_gains
 from estimand.results.table_fit import TableFit
 from estimand.results.univariate import FamilyFit
 from estimand.tasks.comparison.compared import (
-    NEEDS_LIKELIHOOD,
     NO_ROWS,
     Compared,
     ComparedFamily,
     ComparedTable,
-    Nesting,
     Side,
 )
+from estimand.tasks.comparison.contingency import contingency_test
+from estimand.tasks.comparison.regressions import ComparedRegression, remade_for
+from estimand.tasks.comparison.sides import OTHER_ROWS, SAMPLED_GROUPS, compare
 from estimand.tasks.groups.result import Groups
-
-OTHER_ROWS = (
-    "a likelihood-ratio test needs two fits of the same rows and weights, in the same order; "
-    "drop the rows with missing values before fitting both"
-)
-_SAMPLED_GROUPS = (
-    "each group's sampling weights are scaled to its own effective size, so the groups' likelihoods do not add up; "
-    'test the keys as terms of a regression, as in es.regress("y ~ key", ..., weights=), which allows for the design'
-)
-# In its standard deviations: how far small samples may raise the statistic. This much makes a 5% test one of 6%.
-_SLIGHT_SHIFT = 0.1
-# Where nothing can be simulated, the chi-square serves up to this shift, which makes it one of 8%.
-_GRAVE_SHIFT = 0.25
-# Where a data set takes more than so many fits, there are fewer of them by default.
-_COSTLY, _FEWER_REPLICATES = 10, 199
-# A simulation of the default length stops once so many exceed the statistic, when the p-value is known to about 15%.
-_ENOUGH_EXCEEDING = 40
-# A data set that cannot be fitted is drawn again, up to this many times on average, and a group up to the second.
-_MOST_DRAWS, _MOST_GROUP_DRAWS = 10, 100
-_FIRST_STACK, _STACKED_VALUES, _MOST_OBSERVATIONS = 50, 1 << 19, 10**7
 
 Tested = Fit | Groups[Any]
 
@@ -83,15 +49,15 @@ def lr_test(
     """
     options = {"method": method, "replicates": replicates, "seed": seed}
     small, large = _members(restricted), _members(full)
-    is_grouped = isinstance(restricted, Groups) or isinstance(full, Groups)
-    if not (is_grouped or isinstance(restricted, Regression | Kriging) or isinstance(full, Regression | Kriging)):
-        return large[0]._lr_test(restricted, **options)
-    if isinstance(restricted, CategoricalFit) and isinstance(large[0], CategoricalFit):
-        return _contingency_test(restricted, large, **options)
-    if isinstance(restricted, Fit) and isinstance(full, Fit):
-        return (full if isinstance(full, Regression | Kriging) else restricted)._lr_test_of(restricted, full, **options)
-    if any(is_sampled(own.weighting) for own in (*small, *large)):
-        raise ValueError(_SAMPLED_GROUPS)
+    if isinstance(restricted, Groups) or isinstance(full, Groups):
+        if isinstance(restricted, CategoricalFit) and isinstance(large[0], CategoricalFit):
+            return contingency_test(restricted, large, **options)
+        if any(is_sampled(own.weighting) for own in (*small, *large)):
+            raise ValueError(SAMPLED_GROUPS)
+    elif not (isinstance(restricted, Regression) or isinstance(full, Regression)):
+        return full.nested_test(restricted, **options)
+    elif isinstance(full, Regression) and (remade := remade_for(restricted, full)):
+        return compare(Side([remade]), side_of(full), **options)
     return compare(side_of(restricted), side_of(full), **options)
 
 
@@ -110,15 +76,21 @@ def _members(result: Any) -> list[Fit]:
         raise TypeError(
             "lr_test takes two fits, regressions or curves, or groups of them: the restricted one, then the full one"
         )
+    members[0].check_testable()
     return members
 
 
 def _compared(result: Fit) -> Compared:
     if isinstance(result, FamilyFit):
         return ComparedFamily(result)
-    return ComparedTable(result) if isinstance(result, TableFit) else result._compared()
+    if isinstance(result, TableFit):
+        return ComparedTable(result)
+    if isinstance(result, Regression):
+        return ComparedRegression(result)
+    raise TypeError("these two kinds of result have no likelihood-ratio test; compare their AIC if both have one")
 
 
+@np.errstate(all="ignore")
 def side_of(result: Tested) -> Side:
     if not isinstance(result, Groups):
         return Side([_compared(result)])
@@ -128,164 +100,3 @@ def side_of(result: Tested) -> Side:
     if len(grouping) != len(fits):
         raise ValueError(OTHER_ROWS)
     return Side([fits[key] for key in grouping.keys], list(map(grouping.rows, range(len(grouping)))))
-
-
-def _excess(side: Side) -> float:
-    """Roughly how far small samples raise twice the log-likelihood above its chi-square's mean (Bartlett's term)."""
-    return sum(own.fit.n_params**2 / (2 * max(own.informative, 1.0)) for own in side.fits)
-
-
-def _obstacle(side: Side) -> str | None:
-    """Why data like this cannot be simulated."""
-    if is_sampled(side.fits[0].fit.weighting):
-        return "sampling weights"
-    if (total := sum(own.fit.n for own in side.fits)) > _MOST_OBSERVATIONS:
-        return f"{count(total)} observations"
-    if np.any((weights := side.circumstance("weights")) % 1):
-        return "frequencies that are not whole numbers"
-    return None if np.isclose(weights.sum(), total) else "data that is not in memory"
-
-
-@np.errstate(all="ignore")
-def compare(
-    restricted: Side, full: Side, method: str | None = None, replicates: int | None = None, seed: Seed = None
-) -> Test:
-    is_asked, leaders = wants_simulation(method, replicates, seed), [full.fits[0], restricted.fits[0]]
-    if len({is_sampled(own.fit.weighting) for own in leaders}) > 1 or not restricted.has_rows_of(full):
-        raise ValueError(OTHER_ROWS)
-    statistic, df = likelihood_ratio(restricted, full)
-    nesting = max(leaders, key=lambda own: own.has_covariates).nesting(restricted, full)
-    shift = 0.0 if nesting.is_exact else (_excess(full) - _excess(restricted)) / np.sqrt(2 * df)
-    obstacle = None if nesting.nulls else _obstacle(full)
-    is_adequate = nesting.is_regular and shift <= (_GRAVE_SHIFT if obstacle else _SLIGHT_SHIFT)
-    if method == "chi-square" or (is_adequate and not is_asked):
-        if is_sampled(leaders[0].fit.weighting):
-            gains = leaders[0].row_logs() - leaders[1].row_logs()
-            statistic = ratio_from_gains(statistic, gains, full.circumstance("weights"), leaders[0].fit.n)
-        return nesting.limiting(statistic, df)
-    if obstacle:
-        cause = "there are too few rows for each parameter" if nesting.is_regular else "a fit is at a boundary or edge"
-        advice = f'; the chi-square is unreliable here, since {cause}, but method="chi-square" gives it' * (
-            not is_asked
-        )
-        raise ValueError(f"this test cannot be simulated with {obstacle}{advice}")
-    return _simulated_test(restricted, full, nesting, statistic, df, replicates, seed)
-
-
-def _simulated_test(
-    restricted: Side, full: Side, nesting: Nesting, statistic: float, df: int, replicates: int | None, seed: Seed
-) -> Test:
-    if nesting.nulls:
-        what = "draws of the sums of squares"
-        return simulated_test(
-            statistic, df, nesting.nulls, what, 10 * REPLICATES + 9 if replicates is None else replicates, seed
-        )
-    null = _Null(restricted, full, nesting.is_same_model and all(own.is_exchangeable for own in restricted.fits))
-    what = f"{'permutations of the rows' if null.permutes else 'simulated data sets'}, each refitted"
-    if replicates is not None:
-        return simulated_test(statistic, df, null.statistics, what, replicates, seed)
-    most = REPLICATES if sum(own.cost for own in (*restricted.fits, *full.fits)) <= _COSTLY else _FEWER_REPLICATES
-    return simulated_test(statistic, df, null.statistics, what, most, seed, _ENOUGH_EXCEEDING)
-
-
-class _Null:
-    """Data sets under the restricted side, given that every fit of them exists, as those of the real data do."""
-
-    def __init__(self, restricted: Side, full: Side, permutes: bool) -> None:
-        self._restricted, self._full, self.permutes = restricted, full, permutes
-        repeats = full.circumstance("weights").astype(np.intp)
-        self._values = np.repeat(full.values, repeats, axis=0)
-        # For each side, the observations of each fit.
-        self._small, self._large = (
-            np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
-            for owners in (np.repeat(side.owners, repeats) for side in (restricted, full))
-        )
-
-    def _draw(self, rng: np.random.Generator, height: int) -> Array:
-        sets = np.empty((height, *self._values.shape))
-        for own, places in zip(self._restricted.fits, self._small, strict=True):
-            if self.permutes:
-                sets[:, places] = self._values[rng.permuted(np.tile(places, (height, 1)), axis=1)]
-            else:
-                sets[:, places] = own.draw(rng, height)
-        return sets
-
-    @staticmethod
-    def _maxima(side: Side, places: Sequence[Array], sets: Array, wanted: Array | None = None) -> Array:
-        """With a row for each fit, and a column for each data set. Those that are not `wanted` are NaN."""
-        wanted = np.ones((len(places), len(sets)), bool) if wanted is None else wanted
-        jobs = [(side.fits[i], sets[np.ix_(wanted[i], places[i])]) for i, own in enumerate(wanted) if own.any()]
-        found = np.full(wanted.shape, np.nan)
-        found[wanted] = side.fits[0].maxima(jobs)
-        return np.where(np.isfinite(found), found, np.nan)
-
-    def _stack(self, rng: np.random.Generator, height: int) -> Array:
-        sets = self._draw(rng, height)
-        maxima = self._maxima(self._full, self._large, sets)
-        if self.permutes:
-            return 2 * (maxima.sum(axis=0) - self._restricted.loglik)
-        # Simulated groups are independent, so one that has no fit is drawn again alone.
-        for _ in range(_MOST_GROUP_DRAWS if len(maxima) > 1 else 0):
-            if not (failed := np.isnan(maxima)).any():
-                break
-            fresh = self._draw(rng, height)
-            for index in np.flatnonzero(failed.any(axis=1)):
-                cells = np.ix_(failed[index], self._large[index])
-                sets[cells] = fresh[cells]
-            maxima[failed] = self._maxima(self._full, self._large, sets, failed)[failed]
-        return 2 * (maxima.sum(axis=0) - self._maxima(self._restricted, self._small, sets).sum(axis=0))
-
-    def statistics(self, replicates: int, rng: np.random.Generator) -> Iterator[Array]:
-        highest, height, found, drawn = max(_STACKED_VALUES // self._values.size, 1), _FIRST_STACK, 0, 0
-        with progress(replicates, "likelihood ratio") as advance, one_blas_thread():
-            while found < replicates:
-                if drawn >= _MOST_DRAWS * (found + _MOST_DRAWS):
-                    raise EstimationError(
-                        f"only {found} of {drawn} data sets like this one could be fitted, so the test cannot be "
-                        "simulated; use larger groups or fewer terms, and resolution= if the values are rounded"
-                    )
-                height = min(height, highest, replicates - found if found == drawn else replicates)
-                statistics = self._stack(rng, height)
-                statistics = statistics[~np.isnan(statistics)][: replicates - found]
-                found, drawn, height = found + len(statistics), drawn + height, 2 * height
-                advance(len(statistics))
-                yield np.maximum(statistics, 0.0)
-
-
-def _shuffled_tables(table: Array, replicates: int, rng: np.random.Generator) -> Iterator[Array]:
-    from scipy import stats
-
-    tables = stats.random_table(table.sum(axis=1), table.sum(axis=0))
-    height = max(_STACKED_VALUES // table.size, 1)
-    for start in range(0, replicates, height):
-        drawn = tables.rvs(min(height, replicates - start), random_state=rng)
-        yield 2 * special.rel_entr(drawn, tables.mean()).sum(axis=(1, 2))
-
-
-def _contingency_test(
-    pooled: CategoricalFit, groups: Sequence[Any], method: str | None, replicates: int | None, seed: Seed
-) -> Test:
-    """Fits of levels keep only their counts, which make a table with a row for each group."""
-    is_asked, fits = wants_simulation(method, replicates, seed), [pooled, *groups]
-    if any(fit.estimator is not Estimator.MAXIMUM_LIKELIHOOD for fit in fits):
-        raise ValueError(NEEDS_LIKELIHOOD)
-    if any(is_sampled(fit.weighting) for fit in fits):
-        raise ValueError(_SAMPLED_GROUPS)
-    if not all(fit.n_params or len(fit.counts) == 1 for fit in fits):
-        raise ValueError("to test groups of levels against each other, leave probs out of both models")
-    counts = [dict(zip(fit.dist.levels, fit.counts, strict=True)) for fit in fits]
-    levels = list({level: None for own in counts for level, seen in own.items() if seen})
-    totals, *rows = ([own.get(level, 0.0) for level in levels] for own in counts)
-    if not np.allclose((table := np.array(rows)).sum(axis=0), totals, 1e-12, 0):
-        raise ValueError(OTHER_ROWS)
-    if not (df := (len(table) - 1) * (len(levels) - 1)):
-        raise ValueError("there is nothing to test without two groups and two levels")
-    expected = np.outer(table.sum(axis=1), totals) / table.sum()
-    statistic = max(2 * float(special.rel_entr(table, expected).sum()), 0.0)
-    shift = np.sum(1 / (6 * expected)) / np.sqrt(2 * df)  # Williams' term
-    if method == "chi-square" or (expected.min() >= FEWEST_EXPECTED and shift <= _SLIGHT_SHIFT and not is_asked):
-        return chi_square_test(statistic, df)
-    if np.any(table % 1):
-        raise ValueError('frequencies that are not whole numbers cannot be permuted; use method="chi-square"')
-    nulls = partial(_shuffled_tables, table.astype(np.int64))
-    return simulated_test(statistic, df, nulls, "permutations of the rows", replicates, seed)

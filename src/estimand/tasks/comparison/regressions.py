@@ -23,7 +23,6 @@ from estimand.methods.regression.inputs import _ARRAY
 from estimand.methods.regression.model import Model
 from estimand.methods.regression.prediction import fitted
 from estimand.methods.regression.recorded import row_logs
-from estimand.methods.regression.regress import regress
 from estimand.methods.regression.result import Regression
 from estimand.methods.regression.solution import Solution
 from estimand.model.holes import limit_families
@@ -33,6 +32,7 @@ from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
 from estimand.results.fit import Estimator, Fit
 from estimand.results.result import Test
+from estimand.tasks.calls.regress import regress
 from estimand.tasks.comparison.compared import (
     NEEDS_LIKELIHOOD,
     NO_ROWS,
@@ -42,7 +42,7 @@ from estimand.tasks.comparison.compared import (
     Nesting,
     Side,
 )
-from estimand.tasks.comparison.lr_test import OTHER_ROWS, compare, side_of
+from estimand.tasks.comparison.sides import OTHER_ROWS
 
 # What is left of a predictor that some columns can make, as a share of its size; and of rounding in an offset.
 _UNSPANNED, _ROUNDING = 1e-5, 1e-12
@@ -330,15 +330,14 @@ def _without_terms(levels: CategoricalFit, full: Regression) -> Regression:
     return regress(X=np.empty((len(y), 0)), y=y, family=family, weights=weights)
 
 
-def regression_lr_test(restricted: Fit, full: Fit, **options: Any) -> Test:
-    """Of two results without groups, at least one of which is a regression."""
-    if isinstance(full, Regression):
-        if isinstance(restricted, CategoricalFit):
-            restricted = _without_terms(restricted, full)
-        elif full._inputs.streamed:
-            if not isinstance(restricted, Regression):
-                raise ValueError('on scanned files or Dask, write the smaller model as the regression "y ~ 1"')
-            restricted._check_rows()
-            small = ComparedRegression(restricted, _on_one_pilot(restricted, full._solution))
-            return compare(Side([small]), side_of(full), **options)
-    return compare(side_of(restricted), side_of(full), **options)
+@np.errstate(all="ignore")
+def remade_for(restricted: Fit, full: Regression) -> ComparedRegression | None:
+    """The smaller fit on the regression's own rows, where it has none that can be compared with them."""
+    if isinstance(restricted, CategoricalFit):
+        return ComparedRegression(_without_terms(restricted, full))
+    if not full._inputs.streamed:
+        return None
+    if not isinstance(restricted, Regression):
+        raise ValueError('on scanned files or Dask, write the smaller model as the regression "y ~ 1"')
+    restricted._check_rows()
+    return ComparedRegression(restricted, _on_one_pilot(restricted, full._solution))

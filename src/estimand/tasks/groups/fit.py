@@ -4,13 +4,10 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from estimand.data.columns import is_lazy
 from estimand.engine.together import is_parametric
 from estimand.families.base import Distribution
 from estimand.methods.fit import check_options as check_fit_options
-from estimand.methods.fit import fit
+from estimand.methods.fit import fit_model
 from estimand.tasks.groups.parts import Split
 from estimand.tasks.groups.result import Groups
 from estimand.tasks.groups.tables import FitTable
@@ -26,15 +23,8 @@ def check_options(model: Distribution, options: dict[str, Any], pool: Pool) -> N
         )
 
 
-def fit_groups(model: Distribution, data: Any, by: Any, pool: Pool = False, **options: Any) -> Groups:
+def fit_each(model: Distribution, data: Any, by: Any, options: dict[str, Any], pool: Pool) -> Groups:
     """A fit for each group. `pool` names parameters to draw towards those of the other groups, or is True for all."""
-    check_options(model, options, pool := bool(pool) if isinstance(pool, np.bool_) else pool)
-    if is_lazy(data):
-        from estimand.tasks.groups.streamed import LazyGroups
-
-        if (lazy := LazyGroups(data, by, options)).is_long:
-            return lazy.stream(model, sketch=pool is not False or "method" in options).fit(pool=pool, **lazy.others)
-        data, by, options = lazy.fetched()
     split, notes, stacks = Split(data, by, options), list[str](), None
     if is_parametric(model):
         model.require_settings()
@@ -48,6 +38,6 @@ def fit_groups(model: Distribution, data: Any, by: Any, pool: Pool = False, **op
         table["n_missing"][:] = stacks.n_missing
         for solved in stacks.solve(model, table.left & (options.get("method", "mle") == "mle"), stacks.resolution):  # type: ignore[arg-type]
             table.put_solved(stacks.with_sandwich(solved))
-    groups = split.finish(table, partial(split.with_model, fit, model))
+    groups = split.finish(table, partial(split.with_model, fit_model, model))
     groups.notes = notes
     return groups

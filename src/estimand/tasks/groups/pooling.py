@@ -18,7 +18,7 @@ from estimand.families.bounded import Beta
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.families.normal import LogNormal, Normal
-from estimand.methods.fit import fit
+from estimand.methods.fit import fit_model
 from estimand.model.priors import priors_of
 from estimand.numerics.types import Array
 from estimand.tasks.groups.stacks import Stacks
@@ -104,7 +104,7 @@ def _posteriors(model: Family, stacks: Stacks) -> tuple[Array, Array]:
 def _first_guess(model: Family, stacks: Stacks, names: list[str]) -> tuple[Array, Array]:
     """Centred on the fit that ignores the groups, and as wide as one row would leave it."""
     sample = stacks.ordinary(model)
-    whole = fit(with_values(model, sample.source.held), sample)
+    whole = fit_model(with_values(model, sample.source.held), sample)
     if whole.at_limit:
         raise EstimationError(
             f"the groups cannot be pooled, since even together they are at a limit. {whole.limit_note}"

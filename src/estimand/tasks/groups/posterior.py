@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from estimand.bayes.normal import NormalPosterior
-from estimand.bayes.posterior import posterior
+from estimand.bayes.posterior import posterior_given
 from estimand.bayes.rates import BetaPosterior, GammaPosterior, Tally
 from estimand.bayes.reading import with_held
-from estimand.data.columns import is_lazy
 from estimand.data.statistics import MOMENTS, Centred
 from estimand.engine.together import is_parametric
 from estimand.errors import EstimationError
@@ -61,14 +60,8 @@ def _together(model: Any, prior: Any, split: Split, table: PosteriorTable) -> No
                 table.put_marginals(which, found.params)
 
 
-def posterior_groups(model: Distribution, data: Any, by: Any, prior: Any, **options: Any) -> Groups:
-    if is_lazy(data):
-        from estimand.tasks.groups.streamed import LazyGroups
-
-        if (lazy := LazyGroups(data, by, options)).is_long:
-            return lazy.stream(model, prior=prior).posterior()
-        data, by, options = lazy.fetched()
+def posterior_of_each(model: Distribution, prior: Any, data: Any, by: Any, options: dict[str, Any]) -> Groups:
     split = Split(data, by, options)
     table = PosteriorTable(model, split.grouping.sizes)
     _together(model, prior, split, table)
-    return split.finish(table, partial(split.with_model, partial(posterior, prior=prior), model))
+    return split.finish(table, partial(split.with_model, partial(posterior_given, prior=prior), model))

@@ -7,19 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from estimand.data.columns import has_labels, is_lazy
+from estimand.data.columns import has_labels
 from estimand.data.matrix import is_table
-from estimand.data.parts import holds_text
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.engine.together import Solved, is_parametric
 from estimand.errors import NoEstimateError
 from estimand.families.base import Distribution
 from estimand.families.bounded import Uniform
-from estimand.families.categorical import Categorical
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
-from estimand.families.multivariate.student import MultivariateT
 from estimand.model.support import edge_penalty, fixed_ends, may_have_edges
 from estimand.numerics.types import Array, Seed
 from estimand.results.fit import Fit
@@ -31,7 +28,7 @@ from estimand.tasks.groups.stacks import Stacks
 from estimand.tasks.groups.tables import RankingTable
 from estimand.tasks.selection.candidates import anchored_uniform, by_name, default_candidates
 from estimand.tasks.selection.contest import Contest
-from estimand.tasks.selection.select import select
+from estimand.tasks.selection.select import rank
 
 
 def _possible(model: Family, stacks: Stacks, resolution: float | None) -> Array:
@@ -153,28 +150,16 @@ class _Contests:
         return [(entry.name, entry.score, dist.params) for entry, dist in zip(entries, dists, strict=False)]
 
 
-def select_groups(
+def rank_each(
     data: Any,
+    by: Any,
+    options: dict[str, Any],
     models: list[Distribution] | None,
     criterion: str,
-    by: Any,
-    weights: Any,
-    truncated: Any,
-    resolution: float | None,
     folds: int | None,
     seed: Seed,
-    period: float | None = None,
+    period: float | None,
 ) -> Groups:
-    options = {"weights": weights, "truncated": truncated, "resolution": resolution}
-    if is_lazy(data):
-        from estimand.tasks.groups.streamed import LazyGroups
-
-        if (lazy := LazyGroups(data, by, options)).is_long:
-            # A stream keeps labels and tables only for a model of them.
-            is_column = not (is_table(data) or holds_text(data))
-            kind = None if is_column else MultivariateT() if is_table(data) else Categorical()
-            return lazy.stream(kind).select(models, criterion, period=period, folds=folds, seed=seed)
-        data, by, options = lazy.fetched()
     split = Split(data, by, options)
     table = RankingTable(criterion, split.grouping.sizes)
     is_numbers = not (is_table(split.data) or (isinstance(split.data, np.ndarray) and has_labels(split.data)))
@@ -185,7 +170,7 @@ def select_groups(
             for index in np.flatnonzero(contests.open).tolist():
                 if leaders := contests.leaders(index):
                     table.put_leaders(index, leaders)
-    ask = partial(select, criterion=criterion, folds=folds, seed=seed, period=period)
+    ask = partial(rank, criterion=criterion, folds=folds, seed=seed, period=period)
     return split.finish(table, partial(_select_one, split, models, ask))
 
 

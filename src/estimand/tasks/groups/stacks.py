@@ -16,7 +16,7 @@ from estimand.engine.likelihood import row_log_likelihoods
 from estimand.engine.together import Solved, solve_stack, solve_summaries, supported, with_values
 from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
-from estimand.methods.fit import fit
+from estimand.methods.fit import fit_model
 from estimand.numerics.types import Array, Value
 from estimand.progress import progress
 
@@ -222,7 +222,7 @@ class Stacks:
         for index in np.flatnonzero(left).tolist():
             with suppress(DataError, EstimationError):
                 sample = self.sample(index).rounded(resolution)
-                found.append(Solved.of(index, fit(with_values(model, sample.source.held), sample)))
+                found.append(Solved.of(index, fit_model(with_values(model, sample.source.held), sample)))
         return found
 
 

@@ -67,7 +67,7 @@ class FitTable(_Table):
         self["n"][index], self["n_missing"][index] = found.n, found.n_missing
         self._scores[:, index] = getattr(found, "loglik", np.nan), getattr(found, "n_params", np.nan)
         stderr = getattr(found, "stderr", {})
-        limit = getattr(getattr(found, "_solution", None), "limit", None) if found.at_limit else None
+        limit = getattr(getattr(found, "_solution", None), "family_limit", None) if found.at_limit else None
         params = found.params
         wanted = [name for name in params if name in stderr or name in ("levels", "bandwidth")] or list(params)
         if not stderr and is_parametric(self.model):

@@ -16,7 +16,7 @@ from estimand.families.density.base import Tabulated
 from estimand.families.density.histogram import Histogram
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
-from estimand.methods.fit import fit
+from estimand.methods.fit import fit_model
 from estimand.methods.mixture.fit import fit_candidate
 from estimand.model.support import edge_penalty
 from estimand.numerics.types import Seed
@@ -90,14 +90,14 @@ class Contest:
         if isinstance(model, Mixture):
             return fit_candidate(model, sample)
         if isinstance(model, Categorical) or (isinstance(model, Family) and not isinstance(model, Tabulated)):
-            return fit(model, sample)
+            return fit_model(model, sample)
         if not isinstance(model, Family):
             raise ValueError(f"{type(model).__name__} is not a distribution of one column, so it cannot be ranked")
         if self._criterion != "cv":
             raise ValueError(f'{type(model).__name__} has no count of parameters to penalise; use criterion="cv"')
         if isinstance(model, Histogram) and not model.unseen:
             model = model.replace(unseen=1)  # or a held-out value beyond its edges would be impossible
-        return fit(model, sample.rounded(None))
+        return fit_model(model, sample.rounded(None))
 
     def _score(self, found: Any, sample: Sample) -> float:
         penalty = edge_penalty(found.model, found.dist, found.n, self._criterion)

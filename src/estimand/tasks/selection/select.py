@@ -1,7 +1,7 @@
-"""`select`: fit every family that suits the data, and rank them."""
+"""Fit candidates to all the rows together, and rank them."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +20,8 @@ from estimand.families.density.histogram import Histogram
 from estimand.families.density.kde import KDE
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
-from estimand.methods.fit import as_model, fit
-from estimand.numerics.types import Keys, NoKeys, Seed
+from estimand.methods.fit import as_model, fit_model
+from estimand.numerics.types import Seed
 from estimand.progress import progress
 from estimand.results.ranking import Entry, Ranking
 from estimand.results.result import CRITERIA
@@ -29,64 +29,13 @@ from estimand.results.univariate import by_row
 from estimand.tasks.selection.candidates import by_name, default_candidates
 from estimand.tasks.selection.contest import Contest, is_discrete
 
-if TYPE_CHECKING:
-    from estimand.tasks.groups.result import Groups
-
-
 Candidates = Iterable[Distribution | type[Distribution]] | Distribution | type[Distribution] | None
 
 
-class SelectOptions(TypedDict, total=False):
-    weights: Any
-    truncated: Any
-    resolution: float | None
-    period: float | None
-    folds: int | None
-    seed: Seed
-
-
-@overload
-def select(
-    data: Any, candidates: Candidates = None, criterion: str = "bic", *, by: Keys, **options: Unpack[SelectOptions]
-) -> "Groups[Ranking]": ...
-@overload
-def select(
-    data: Any,
-    candidates: Candidates = None,
-    criterion: str = "bic",
-    *,
-    by: NoKeys = ...,
-    **options: Unpack[SelectOptions],
-) -> Ranking: ...
-
-
-def select(
-    data: Any,
-    candidates: Candidates = None,
-    criterion: str = "bic",
-    *,
-    weights: Any = None,
-    truncated: Any = None,
-    resolution: float | None = None,
-    period: float | None = None,
-    folds: int | None = None,
-    seed: Seed = 0,
-    by: Any = None,
-) -> "Ranking | Groups[Ranking]":
-    """Fit each candidate model to `data` and rank them, best first.
-
-    Args:
-        data: One column, as for `fit`, or a table of several.
-        candidates: Models to compare. By default, every family that suits the data.
-        criterion: "bic", "aic", "aicc", or "cv" for cross-validation.
-        weights: Frequencies or sampling weights, as for `fit`.
-        truncated: `(low, high)`, outside which values could not have been recorded.
-        resolution: The step that the data was rounded to.
-        period: Makes the default candidates those on a circle: 24 for hours of the day, 360 for degrees.
-        folds: The number of parts for cross-validation. By default 5.
-        seed: For cross-validation and the verdict.
-        by: A key for each row. The result then maps each key to its group's `Ranking`.
-    """
+def checked_candidates(
+    candidates: Candidates, criterion: str, folds: int | None, period: float | None
+) -> list[Distribution] | None:
+    """As models, or None for the default ones."""
     if criterion not in CRITERIA:
         raise ValueError(f"criterion must be one of {', '.join(CRITERIA)}, not {criterion!r}")
     if folds is not None and criterion != "cv":
@@ -98,12 +47,23 @@ def select(
         raise ValueError("candidates is empty")
     if period is not None and models is not None:
         raise ValueError("period chooses the default candidates; give your own theirs, as in VonMises(period=24)")
-    given = Arguments.read(data, {"weights": weights, "truncated": truncated}, by=by, models=models)
-    weights = given.options.get("weights")
-    if by is not None:
-        from estimand.tasks.groups.select import select_groups
+    return models
 
-        return select_groups(data, models, criterion, by, weights, truncated, resolution, folds, seed, period)
+
+def rank(
+    data: Any,
+    candidates: Candidates = None,
+    criterion: str = "bic",
+    weights: Any = None,
+    truncated: Any = None,
+    resolution: float | None = None,
+    period: float | None = None,
+    folds: int | None = None,
+    seed: Seed = 0,
+) -> Ranking:
+    """The arguments are those of `es.select`."""
+    models = checked_candidates(candidates, criterion, folds, period)
+    weights = Arguments.read(data, {"weights": weights, "truncated": truncated}, models=models).options.get("weights")
     folds = 5 if folds is None else folds
     if is_table(data):
         if any(option is not None for option in (truncated, resolution, period)):
@@ -155,7 +115,7 @@ def _select_labels(labels: Any, models: list[Distribution] | None, criterion: st
         raise DataError(
             "the data is numbers written as text; convert them, or fit es.Categorical() to treat them as labels"
         )
-    fits = {name: fit(model, labels, **options) for name, model in by_name(models or [Categorical()]).items()}
+    fits = {name: fit_model(model, labels, **options) for name, model in by_name(models or [Categorical()]).items()}
     entries = [Entry(name, found, getattr(found, criterion)) for name, found in fits.items()]
     return Ranking(entries, {} if models else {"other families": "are for numbers"}, criterion)
 

@@ -17,7 +17,7 @@ from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
-from estimand.methods.fit import fit
+from estimand.methods.fit import fit_model
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Seed
 from estimand.progress import progress
@@ -89,8 +89,8 @@ def select_table(
 
             def fit_one(rows: Matrix, model: Distribution = model) -> Any:
                 if isinstance(model, Tabulated):
-                    return fit(model, rows.values, weights=rows.given_weights)
-                return fit(model, rows)
+                    return fit_model(model, rows.values, weights=rows.given_weights)
+                return fit_model(model, rows)
 
             try:
                 if (found := fit_one(matrix)).dist.dim != matrix.width:

@@ -15,7 +15,7 @@ from estimand.errors import EstimationError
 from estimand.families.base import Distribution
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
-from estimand.methods.fit import as_model, fit
+from estimand.methods.fit import as_model, fit_model
 from estimand.numerics.types import Array
 from estimand.results.result import Heading, Part, count
 from estimand.tasks.streams.buffer import Buffered
@@ -106,7 +106,7 @@ class RobbinsMonro(Stepper, Buffered):
 
     def _first_fit(self, rows: Rows) -> Any:
         memory: Any = self._memory
-        found = fit(self.model, memory._named(rows.x.T) if rows.x.ndim > 1 else rows.x)
+        found = fit_model(self.model, memory._named(rows.x.T) if rows.x.ndim > 1 else rows.x)
         if found.at_limit:
             raise EstimationError(f"the rows so far do not show {self.model.k} components. {found.notes[0]}")
         return Mixture(list(found.dist.components), found.dist.weights)

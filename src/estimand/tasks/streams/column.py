@@ -281,7 +281,7 @@ class ColumnMemory(Memory):
     def posterior(self, state: State, prior: Any) -> Any:
         if self.sketched or type(self.model) not in (Normal, Exponential, Gamma):
             return super().posterior(state, prior)
-        from estimand.bayes.posterior import posterior
+        from estimand.bayes.posterior import posterior_given
 
         # The conjugate pairs read rows, so they get two that have the stream's statistics.
         ((n, mean, spread),) = state["statistics"]
@@ -290,7 +290,7 @@ class ColumnMemory(Memory):
         else:
             upper = 1 + np.sqrt(-np.expm1(-2 * spread))
             x = mean * np.array([np.exp(-2 * spread) / upper, upper])
-        return posterior(self.model, Sample(Rows(x, weights=np.full(2, n / 2), window=self._window)), prior=prior)
+        return posterior_given(self.model, Sample(Rows(x, weights=np.full(2, n / 2), window=self._window)), prior=prior)
 
     @np.errstate(all="ignore")
     def fit_together(self, states: list[State]) -> list[Solved]:

@@ -13,8 +13,7 @@ from estimand.data.grouping import Grouping
 from estimand.data.rows import Rows
 from estimand.data.weights import Weighting
 from estimand.errors import DataError
-from estimand.families.base import Distribution
-from estimand.methods.fit import fit
+from estimand.methods.fit import fit_model
 from estimand.results.sandwich import Squared
 
 State = dict[str, Any]
@@ -100,7 +99,7 @@ class Memory:
 
     def fit(self, state: State, **options: Any) -> Any:
         data, own = self.arguments(state)
-        return fit(self.model, data, **own, **options)
+        return fit_model(self.model, data, **own, **options)
 
     def answer(self, state: State, **options: Any) -> Any:
         """`fit`, with the counts of the rows that the state stands for."""
@@ -125,17 +124,17 @@ class Memory:
         return []
 
     def posterior(self, state: State, prior: Any) -> Any:
-        from estimand.bayes.posterior import posterior
+        from estimand.bayes.posterior import posterior_given
 
         data, options = self.arguments(state)
-        return posterior(self.model, data, prior=prior, **options)
+        return posterior_given(self.model, data, prior=prior, **options)
 
     def select(self, state: State, **options: Any) -> Any:
-        from estimand.tasks.selection.select import select
+        from estimand.tasks.selection.select import rank
 
         _require_rows(state)
         data, own = self.arguments(state)
-        ranking = select(data, **own, **options)
+        ranking = rank(data, **own, **options)
         for found in ranking.fits:
             found.n_missing = state["missing"]
             _with_weighting(found, state)
@@ -163,18 +162,3 @@ def _with_weighting(found: Any, state: State) -> None:
 def _require_rows(state: State) -> None:
     if not state["n"]:
         raise DataError("every row so far is missing" if state["missing"] else "the stream has had no rows yet")
-
-
-def memory_for(
-    model: Distribution | None, sketch: bool | None, truncated: Any, resolution: float | None, has_prior: bool = False
-) -> Memory:
-    from estimand.families.family import Family
-    from estimand.tasks.streams.column import ColumnMemory
-
-    if model is None or isinstance(model, Family):
-        return ColumnMemory(model, sketch, truncated, resolution, has_prior)
-    if truncated is not None or resolution is not None:
-        raise TypeError(f"truncated and resolution need the cdf of one column, which {type(model).__name__} lacks")
-    from estimand.tasks.streams.tables import table_memory
-
-    return table_memory(model, sketch, has_prior or bool(model.priors))

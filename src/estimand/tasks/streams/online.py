@@ -27,7 +27,8 @@ from estimand.numerics.types import Array, Seed
 from estimand.results.fit import Fit, Fitted_co
 from estimand.results.result import Heading, Part, count
 from estimand.tasks.streams.buffer import Buffered
-from estimand.tasks.streams.memory import FORGOTTEN, Memory, State, memory_for, nothing
+from estimand.tasks.streams.column import ColumnMemory
+from estimand.tasks.streams.memory import FORGOTTEN, Memory, State, nothing
 from estimand.tasks.streams.weighed import Weighed, sum_of
 
 if TYPE_CHECKING:
@@ -43,6 +44,18 @@ class OnlineOptions(TypedDict, total=False):
     truncated: Any
     resolution: float | None
     prior: Any
+
+
+def _memory_for(
+    model: Distribution | None, sketch: bool | None, truncated: Any, resolution: float | None, has_prior: bool = False
+) -> Memory:
+    if model is None or isinstance(model, Family):
+        return ColumnMemory(model, sketch, truncated, resolution, has_prior)
+    if truncated is not None or resolution is not None:
+        raise TypeError(f"truncated and resolution need the cdf of one column, which {type(model).__name__} lacks")
+    from estimand.tasks.streams.tables import table_memory
+
+    return table_memory(model, sketch, has_prior or bool(model.priors))
 
 
 class Online(Buffered, Generic[Fitted_co]):
@@ -79,10 +92,10 @@ class Online(Buffered, Generic[Fitted_co]):
         if self.model is not None and self._decay and any(p.irregular == "edge" for p in self.model.declared.values()):
             raise ValueError(f"an edge of {self.model!r} stays at the most extreme row, so it cannot have a half-life")
         if prior is not None:
-            from estimand.bayes.posterior import _placed
+            from estimand.bayes.posterior import placed_prior
 
-            _placed(as_model(self.model), prior)
-        super().__init__(memory_for(self.model, sketch, truncated, resolution, prior is not None))
+            placed_prior(as_model(self.model), prior)
+        super().__init__(_memory_for(self.model, sketch, truncated, resolution, prior is not None))
         self._absorbing_checks = not self._decay
         self._states: dict[int, State] = {}
         # None until a batch has weights. Then whether any batch has had sampling weights, which makes them all so.
@@ -93,7 +106,7 @@ class Online(Buffered, Generic[Fitted_co]):
     def _weighed(self, memory: Memory, sampling: bool | None) -> Weighed:
         if not sampling or isinstance(self.model, Tabulated):
             return Weighed(memory, None)
-        sketch = memory_for(self.model, True, self._options["truncated"], self._options["resolution"])
+        sketch = _memory_for(self.model, True, self._options["truncated"], self._options["resolution"])
         return Weighed(memory, sketch.with_columns(memory.columns))
 
     @property
@@ -296,7 +309,7 @@ class Online(Buffered, Generic[Fitted_co]):
         if not (self._keyed and memory.sketched and self.n):
             raise ValueError("pooling needs a stream that has keys, and was made with sketch=True")
         learnt, notes = pooled(memory.model, memory.stacks([s for s in self._settled().values() if s["n"]]), pool)
-        return memory_for(learnt, True, self._options["truncated"], self._options["resolution"]), notes
+        return _memory_for(learnt, True, self._options["truncated"], self._options["resolution"]), notes
 
     def posterior(self, prior: Any = None) -> Any:
         """The posterior given the rows so far, or each key's. `prior` takes the place of the stream's own."""
@@ -395,9 +408,9 @@ def _of_group(ask: Callable[[State], Any], states: list[State], index: int) -> A
 
 
 def _posterior(memory: Memory, prior: Any, state: State) -> Any:
-    from estimand.bayes.posterior import posterior
+    from estimand.bayes.posterior import posterior_given
 
-    found = memory.posterior(state, prior) if state["n"] else posterior(memory.model, [], prior=prior)
+    found = memory.posterior(state, prior) if state["n"] else posterior_given(memory.model, [], prior=prior)
     # A conjugate posterior leaves out the rows with gaps, which a fit would use.
     gapped = state["n"] - found.n if found.n_missing else 0.0
     found.n, found.n_missing = state["n"] - gapped, state["missing"] + round(gapped)

@@ -20,7 +20,7 @@ from estimand.engine.together import is_parametric
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.families.multivariate.normal import MultivariateNormal
-from estimand.methods.fit import fit
+from estimand.methods.fit import fit_model
 from estimand.methods.vectors.batches import _stand_ins
 from estimand.tasks.streams.buffer import joined
 
@@ -90,9 +90,9 @@ def _component_step(model: Any, current: Any, past: float, rows: Rows) -> Any:
     if not isinstance(model, MultivariateNormal):
         return family_step(model, current, past / total, rows).dist
     rows = joined([stand_ins(current, past / total), rows])
-    return fit(model.replace(names=None), rows.x.T, weights=FrequencyWeights(rows.frequencies * TOTAL)).dist.replace(
-        names=current.names
-    )
+    return fit_model(
+        model.replace(names=None), rows.x.T, weights=FrequencyWeights(rows.frequencies * TOTAL)
+    ).dist.replace(names=current.names)
 
 
 def mixture_step(model: Any, current: Any, kept: float, rows: Rows) -> Any:

@@ -22,12 +22,13 @@ from estimand.families.multivariate.compositions import Dirichlet, DirichletMult
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.methods.categorical import align, count_levels
-from estimand.methods.fit import fit
+from estimand.methods.fit import fit_model
 from estimand.methods.vectors.batches import _condensed, _stand_ins
 from estimand.methods.vectors.compositions import _HUGE, _fit_dirichlet, _fit_multinomial, _fit_overdispersed
 from estimand.numerics.types import Array
 from estimand.tasks.streams.buffer import joined
-from estimand.tasks.streams.memory import Memory, State, memory_for, nothing
+from estimand.tasks.streams.column import ColumnMemory
+from estimand.tasks.streams.memory import Memory, State, nothing
 
 _ELLIPTICAL = MultivariateNormal | MultivariateT
 # More rows than the second are thinned to the first.
@@ -287,7 +288,7 @@ class RowsMemory(TableMemory):
         part = MultivariateNormal() if isinstance(self._parts[0], _ELLIPTICAL) else self._parts[0]
         if isinstance(part, Family):
             for column in rows.x:
-                memory_for(part, None, None, None).check(Rows(column))
+                ColumnMemory(part, None, None, None, False).check(Rows(column))
         else:
             table_memory(part).with_columns(self.columns).check(rows)
 
@@ -341,7 +342,9 @@ class RowsMemory(TableMemory):
         half = thinned(Rows(state["x"], weights=state["weights"]), _KEPT // 2)
         start = found.dist if isinstance(found.dist, JointMixture) and not found.at_limit else None
         try:
-            other = fit(found.model, self._named(half.x.T), weights=FrequencyWeights(half.weights), start=start).dist
+            other = fit_model(
+                found.model, self._named(half.x.T), weights=FrequencyWeights(half.weights), start=start
+            ).dist
         except EstimationError:
             return _as_if_sampled(state)
         loss = (found.dist.logpdf(state["x"].T) - other.logpdf(state["x"].T)) @ state["weights"]
