@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import estimand as es
-from estimand.data.sample import Sample
+from estimand.data.reading import read_sample
 from estimand.engine.likelihood import Likelihood, Problem
 
 REGULAR = [m for m in MEMBERS if not any(p.irregular for p in m.dist.declared.values())]
@@ -104,7 +104,7 @@ def test_any_parameter_can_be_held(member):
 @each([m for m in REGULAR if m in WIDE])
 def test_derivatives_match_differences(member):
     lower, upper, weights, window = mixed_rows(member, 60)
-    likelihood = Likelihood(Problem(member.model, Sample.read(es.Censored(lower, upper), weights, window)))
+    likelihood = Likelihood(Problem(member.model, read_sample(es.Censored(lower, upper), weights, window)))
     with np.errstate(all="ignore"):
         point = likelihood.point_of(member.dist)
         _, gradient, hessian = likelihood(point)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import estimand as es
-from estimand.tasks.groups import streamed
+from estimand.tasks.streams import groups as streamed
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import estimand as es
-from estimand.data.sample import Sample
+from estimand.data.reading import read_sample
 from estimand.families.flat import flatten
 from estimand.methods.mixture.alike import AlikeLikelihood
 from estimand.methods.mixture.univariate_space import UnivariateSpace
@@ -25,7 +25,7 @@ X = np.random.default_rng(0).gamma(4, 2, 80)
 )
 @np.errstate(all="ignore")
 def test_the_derivatives_are_those_of_the_whole_mixture(part, data, resolution):
-    space = UnivariateSpace(flatten(es.Mixture(part, k=3)), Sample.read(data, None, None, resolution))
+    space = UnivariateSpace(flatten(es.Mixture(part, k=3)), read_sample(data, None, None, resolution))
     assert space.stacked
     point = np.random.default_rng(1).uniform(0.5, 2, space.likelihood.size)
     found = AlikeLikelihood(space.likelihood.problem, space.component)(point)

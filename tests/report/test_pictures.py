@@ -7,7 +7,7 @@ from scipy import stats
 
 import estimand as es
 from estimand.data.observed import observed
-from estimand.data.sample import Sample
+from estimand.data.reading import read_sample
 
 rng = np.random.default_rng(5)
 X = rng.weibull(1.5, 150) * 10
@@ -58,14 +58,14 @@ def test_the_qq_band_is_that_of_the_order_statistics():
 
 def test_censored_data_gets_the_same_cdf_as_in_scipy():
     times, seen = np.ceil(np.minimum(X, limits := rng.uniform(0, 25, 150))), limits > X
-    found = observed(Sample.read(es.Censored.right(times, seen)))
+    found = observed(read_sample(es.Censored.right(times, seen)))
     expected = stats.ecdf(stats.CensoredData.right_censored(times, ~seen)).cdf
     np.testing.assert_allclose(found.below(expected.quantiles), expected.probabilities)
 
 
 def test_intervals_share_their_weight_as_turnbull_says():
     # With (0, 1] twice, (1, 2] once and (0, 2] once, the likelihood p^2 (1 - p) peaks at two thirds.
-    found = observed(Sample.read(es.Censored([0, 0, 1, 0], [1, 1, 2, 2])))
+    found = observed(read_sample(es.Censored([0, 0, 1, 0], [1, 1, 2, 2])))
     np.testing.assert_allclose(found.below(np.array([1.0, 2.0])), [2 / 3, 1])
 
 

@@ -20,7 +20,7 @@ from estimand.data import fold
 from estimand.data.files import spool
 from estimand.data.order import exact_quantiles
 from estimand.data.parts import Derived
-from estimand.data.sample import Sample
+from estimand.data.reading import read_sample
 from estimand.data.scan import Scanned
 
 
@@ -217,7 +217,7 @@ def test_what_cannot_stream_says_so(name, lazy):
 @pytest.mark.parametrize("name", ["life", "claims", "gappy"])
 def test_exact_quantiles(name, logs, frame):
     shares = np.array([0, 1e-5, 1 / 3, 0.5, 0.999, 1])
-    found = exact_quantiles(Sample.read(logs[name]), shares)
+    found = exact_quantiles(read_sample(logs[name]), shares)
     assert found == pytest.approx(np.nanquantile(frame[name], shares), rel=1e-13)
 
 

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import estimand as es
-from estimand.methods.fit import _FITTERS, FitOptions
+from estimand.methods.fit import _FITTERS
+from estimand.tasks.calls.fit import FitOptions
 
 KINDS = [kind for name in es.__all__ if isinstance(kind := getattr(es, name), type)]
 FAMILIES = [kind for kind in KINDS if issubclass(kind, es.Distribution) and kind.__signature__ and kind.declared]

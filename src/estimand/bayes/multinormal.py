@@ -11,7 +11,8 @@ from estimand.bayes.normal import spread_name
 from estimand.bayes.reading import only_weights
 from estimand.bayes.result import Posterior, improper
 from estimand.bayes.vectors import VectorPosterior
-from estimand.data.matrix import Matrix, Scatter
+from estimand.data.matrix import Scatter
+from estimand.data.reading import read_matrix
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.compound import InverseWishart
 from estimand.families.multivariate.normal import MultivariateNormal
@@ -37,7 +38,7 @@ class MultivariateNormalPosterior(Conjugate):
     def _absorb(self, data: Any, options: dict[str, Any]) -> Posterior:
         known = self.model if self.model.dim or not isinstance(self.prior, NormalWishart) else self.prior
         width = known.dim if self.statistics is None else len(self.statistics.origin)
-        matrix = Matrix.read(data, only_weights(self.model, options), known.names, width)
+        matrix = read_matrix(data, only_weights(self.model, options), known.names, width)
         model = self.model.replace(names=matrix.names) if matrix.names != self.model.names else self.model
         complete = matrix.scatter()
         missing = rows_left_out(matrix, np.all) if matrix.has_gaps else 0

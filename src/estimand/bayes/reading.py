@@ -7,6 +7,7 @@ import numpy as np
 from estimand.data.censored import Censored
 from estimand.data.columns import as_column, as_numbers, is_missing, is_number
 from estimand.data.matrix import as_table
+from estimand.data.reading import read_sample
 from estimand.data.sample import Sample
 from estimand.families.compound import ExposedPoisson
 from estimand.families.counts import Poisson
@@ -43,7 +44,7 @@ def read_sample(model: Family, data: Any, options: dict[str, Any]) -> tuple[Fami
     columns = {name: as_numbers(value, name) for name, value in held.items() if not is_number(value)}
     # A missing entry leaves its row out, so any valid value can stand for it in the model.
     model = with_held(model, held | {name: np.where(np.isnan(c), 1.0, c) for name, c in columns.items()})
-    sample = Sample.read(data, held=by_row(model) | columns, **{name: options.get(name) for name in _OPTIONS})
+    sample = read_sample(data, held=by_row(model) | columns, **{name: options.get(name) for name in _OPTIONS})
     model.require_settings()
     return model, sample
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimand.bayes.conjugate import Conjugate
-from estimand.data.matrix import Matrix
+from estimand.data.reading import read_matrix
 from estimand.data.tallies import count_tallies
 from estimand.errors import DataError
 from estimand.families.categorical import Categorical
@@ -43,7 +43,7 @@ class DirichletPosterior(Conjugate):
             check_order(model, data)
             totals, missing, *_ = weighted_levels(data, weights)
             return model, Counts(sum(totals.values()), totals), missing
-        matrix = Matrix.read(data, weights, model.names, len(self.statistics.totals) if self.statistics else model.dim)
+        matrix = read_matrix(data, weights, model.names, len(self.statistics.totals) if self.statistics else model.dim)
         tallies = count_tallies(matrix, model.n)
         missing = 0 if weights is None and tallies.n == len(matrix) else rows_left_out(matrix, np.any)
         counts = Counts(tallies.n, dict(enumerate(tallies.sums.tolist())), tallies.log_arrangements)

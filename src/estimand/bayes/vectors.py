@@ -25,6 +25,7 @@ from estimand.bayes.gaps import (
 from estimand.bayes.reading import only_weights
 from estimand.bayes.result import RUNAWAY_SHARE, Posterior
 from estimand.data.matrix import Block, Matrix, Scatter
+from estimand.data.reading import read_matrix
 from estimand.data.tallies import count_tallies, log_share_sums
 from estimand.errors import DataError
 from estimand.families.base import shape_of
@@ -236,7 +237,7 @@ class VectorPosterior(Numerical):
         self._integrate({})
 
     def _absorb(self, data: Any, options: dict[str, Any]) -> Posterior:
-        return self._with(Matrix.read(data, only_weights(self.model, options), self.model.names, self._width))
+        return self._with(read_matrix(data, only_weights(self.model, options), self.model.names, self._width))
 
     def _with(self, matrix: Matrix) -> Posterior:
         found = copy.copy(self)

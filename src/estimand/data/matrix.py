@@ -7,12 +7,11 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from estimand.data.censored import Censored
 from estimand.data.columns import as_numbers, is_lazy, needs_memory, same_length
 from estimand.data.fold import SMALL_BLOCK, fold
 from estimand.data.pairing import check_paired
 from estimand.data.rows import Rows
-from estimand.data.weights import Weighting, Weights, declared, like, weight_column
+from estimand.data.weights import Weighting, Weights, like, weight_column
 from estimand.errors import DataError
 from estimand.numerics.types import Array
 
@@ -268,24 +267,6 @@ class Matrix:
     # Whether the rows are in files or on other machines, where only the folds reach them.
     streamed: ClassVar[bool] = False
 
-    @classmethod
-    def read(cls, data: Any, weights: Any = None, names: Names = None, width: int | None = None) -> "Matrix":
-        """Check a table's shape and weights. `names` and `width` are what the model expects, if it says."""
-        if isinstance(data, Matrix) and weights is None:
-            if names in (None, data.names):
-                check_width(data.width, names, width)
-                return data
-            picked = cls.read(data.as_columns(), None, names, width)
-            return cls(picked.values, data.weights, picked.names, data.weighting)
-        weights = declared(weights)
-        if type(data) is not np.ndarray and is_lazy(data):
-            from estimand.data.streamed_matrix import streamed_matrix
-
-            matrix = streamed_matrix(data, weights, names, width)
-        else:
-            matrix = cls._in_memory(data, weights, names, width)
-        return matrix if weights is None else matrix.weighted(weights.sampling)
-
     def as_columns(self) -> Any:
         """The values, in a form that `es.fit` takes."""
         return self.values if self.names is None else dict(zip(self.names, self.values.T, strict=True))
@@ -307,21 +288,6 @@ class Matrix:
     def fold_squared(self, summarise: Callable[[Block], Array]) -> Array:
         """The sum over blocks whose weights are squared."""
         return self.fold(lambda block: summarise(block._replace(weights=block.frequencies**2)), np.add)
-
-    @classmethod
-    def _in_memory(cls, data: Any, weights: Any, names: Names, width: int | None) -> "Matrix":
-        if isinstance(data, Censored):
-            raise DataError(f"a table must be of exact values: {NEEDS_BOXES}")
-        values, found = as_table(data, names)
-        if values.ndim == 1 and width == 1:
-            values = values[:, None]
-        if values.ndim and not values.size:
-            raise DataError("the data is empty")
-        if values.ndim != 2:
-            hint = "; a single observation x is given as [x]" * (values.ndim == 1)
-            raise DataError(f"the data must have one row for each observation, not the shape {values.shape}{hint}")
-        check_width(values.shape[1], names, width)
-        return cls.of(values, weights, found or names)
 
     @classmethod
     def of(cls, values: Array, weights: Any, names: Names) -> "Matrix":

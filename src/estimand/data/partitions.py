@@ -19,7 +19,6 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from estimand.data.fold import as_task
-from estimand.data.parts import Parts
 from estimand.errors import DataError
 from estimand.numerics.blas_threads import one_blas_thread
 
@@ -34,7 +33,7 @@ class _Packer(cloudpickle.Pickler):
     """Leaves out the data that a function refers to, and what has been computed from it."""
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, Parts):
+        if hasattr(type(value), "_stays_behind"):
             return type(None), ()
         if hasattr(type(value), "_for_workers"):
             return object.__new__, (type(value),), value._for_workers()

@@ -119,6 +119,9 @@ def renumbered(error: DataError, in_whole: Callable[[int], int]) -> DataError:
 class Parts:
     """The pieces of a `Derived` value. A `DataError` about a piece's row gets that row's number in the whole."""
 
+    # A function that refers to these is sent to Dask's workers without them.
+    _stays_behind = True
+
     def __init__(self, value: Derived) -> None:
         self.value, self._leaves = value, list[Any]()
         self._tree = _with_slots(value, self._leaves)
@@ -129,9 +132,7 @@ class Parts:
         self._source: Any
         self.on_dask = False in kinds
         if not self.on_dask:
-            from estimand.data.scan import Scanned
-
-            self._source = Scanned(self._leaves)
+            self._source = self._leaves[0].source_of(self._leaves)
         else:
             from estimand.data.partitions import Partitions
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.columns import as_numbers, is_lazy, is_number, per_row, refuse_first
+from estimand.data.columns import as_numbers, is_number, per_row, refuse_first
 from estimand.data.fold import LONG_BLOCK, SMALL_BLOCK, fold, or_none, spans
 from estimand.data.grid import Readings, grid_under_truncation
 from estimand.data.rows import Lattice, Rows
-from estimand.data.weights import Weighting, check_weights, declared, is_sampled, values_of
+from estimand.data.weights import Weighting, check_weights, is_sampled, values_of
 from estimand.errors import DataError
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Value
@@ -74,29 +74,6 @@ class Sample:
         if len(source) <= SMALL_BLOCK:
             self.rows, extent = _clean(self.source, 0)
             self._accept(extent)
-
-    @classmethod
-    def read(
-        cls,
-        data: Any,
-        weights: Any = None,
-        truncated: Any = None,
-        resolution: float | None = None,
-        held: Mapping[str, Array] | None = None,
-    ) -> "Sample":
-        """From the arguments that users give to `fit`. A sample that has been read already is returned as it is."""
-        if isinstance(data, Sample):
-            return data
-        if resolution is not None and not (is_number(resolution) and 0 < resolution < math.inf):
-            raise DataError(f"resolution is the step that the data were rounded to, so it cannot be {resolution!r}")
-        weights, resolution = declared(weights), resolution and float(resolution)
-        if type(data) is not np.ndarray and is_lazy(data):
-            from estimand.data.streamed import streamed_sample
-
-            sample = streamed_sample(data, weights, truncated, resolution, held)
-        else:
-            sample = cls(read_rows(data, weights, truncated, held), resolution)
-        return sample if weights is None else sample.weighted(weights.sampling)
 
     def weighted(self, sampling: bool) -> "Sample":
         """With its weights taken as one kind. Sampling weights are scaled to add up to the effective number of rows."""

@@ -26,7 +26,14 @@ def _used_as(field: Field, use: Use, names: Collection[Hashable] | None) -> Fiel
     return Field(field.name, use) if field.use == "values" and (names is None or field.name in names) else field
 
 
-class Column(Lazy):
+class _OfFiles:
+    @staticmethod
+    def source_of(leaves: "Sequence[Column | Scan]") -> "Scanned":
+        """The fold over these together."""
+        return Scanned(leaves)
+
+
+class Column(Lazy, _OfFiles):
     """One column of a scan."""
 
     def __init__(self, files: ParquetFiles | TextFiles, field: Field, is_fitted: bool = True) -> None:
@@ -68,7 +75,7 @@ def _equal(column: Any, other: Any) -> Any:
     return (column == other).astype(float).mask(column.isna()).to_numpy()
 
 
-class Scan:
+class Scan(_OfFiles):
     """The result of `es.scan`. Index it by a name for a column, or by a list of names for a narrower table."""
 
     _is_scanned = True

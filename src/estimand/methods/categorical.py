@@ -13,12 +13,14 @@ from estimand.data.columns import as_column, as_numbers, is_beyond_floats, is_la
 from estimand.data.fold import spans
 from estimand.data.levels import count_lazy_levels, in_order
 from estimand.data.matrix import Block, Matrix
+from estimand.data.reading import read_sample
 from estimand.data.sample import Sample
 from estimand.data.sketch import tabulate
 from estimand.data.weights import Weighting, as_frequencies, declared, is_sampled, values_of, weight_column
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
+from estimand.methods.univariate import fit_family
 from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array, Seed
 from estimand.results.fit import Estimator, Fit
@@ -28,7 +30,6 @@ from estimand.results.result import Measured, Part, Table, Test, count
 from estimand.results.sandwich import Sandwich, Squared
 from estimand.results.simulated_tests import Trial
 from estimand.results.surface import Surface
-from estimand.results.univariate import fit_family
 
 _MOST_SHOWN = 30
 # With a smaller expected count, the chi-square approximation is poor.
@@ -84,7 +85,7 @@ def count_levels(data: Any, weights: Any) -> tuple[dict[Any, float], int]:
         data = data if isinstance(data, Sample) else with_dates(as_column(data))
         is_long = not isinstance(data, Sample) and data.dtype.kind in "iu" and is_beyond_floats(data)
         if isinstance(data, Sample) or (data.dtype.kind in "biuf" and not is_long):
-            totals, missing = _count_numbers(Sample.read(data, as_frequencies(weights)))
+            totals, missing = _count_numbers(read_sample(data, as_frequencies(weights)))
             is_bool = not isinstance(data, Sample) and data.dtype.kind == "b"
             return {bool(level): total for level, total in totals.items()} if is_bool else totals, missing
         counted, missing = _count_labels(data.tolist(), weights)

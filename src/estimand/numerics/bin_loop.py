@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from estimand.numerics.bin_sums import DROPPED_BITS
 from estimand.numerics.compiled import compiled
 from estimand.numerics.types import Array
 
@@ -12,14 +11,22 @@ _RUN = 512
 
 @compiled()
 def guided_moments(
-    x: Array, weights: Array | None, edges: Array, tops: Array, centre: float, width: float, first: int, guide: Array
+    x: Array,
+    weights: Array | None,
+    edges: Array,
+    tops: Array,
+    centre: float,
+    width: float,
+    first: int,
+    guide: Array,
+    dropped_bits: int,
 ) -> Array:
     moments, found = np.zeros((len(edges), 4)), np.empty(_RUN, np.uint32)
     origin, one = np.float64(width).view(np.int64), np.uint32(1)
     for start in range(0, len(x), _RUN):
         run = x[start : start + _RUN]
         for row in range(len(run)):
-            cell = int(np.float64(abs(run[row] - centre) + width).view(np.int64) - origin) >> DROPPED_BITS
+            cell = int(np.float64(abs(run[row] - centre) + width).view(np.int64) - origin) >> dropped_bits
             found[row] = min(max((~cell if run[row] < centre else cell) - first, 0), len(guide) - 2)
         for row in range(len(run)):
             value, low = run[row], guide[found[row]]

@@ -11,7 +11,7 @@ import numpy as np
 from estimand.numerics.types import Array
 
 # A float keeps this many bits after the nine that divide each doubling of the distance into cells.
-DROPPED_BITS = 43
+_DROPPED_BITS = 43
 _GUIDED_FROM = 1 << 12
 _IN_CACHE = 1 << 15
 # Loading the compiled loop takes as long as NumPy does over this many rows. Both add up in the order of the rows,
@@ -35,7 +35,7 @@ class Cells(NamedTuple):
         distances = x - self.centre
         cells = (np.abs(distances) + self.width).view(np.int64)
         cells -= np.float64(self.width).view(np.int64)
-        cells >>= DROPPED_BITS
+        cells >>= _DROPPED_BITS
         cells ^= distances.view(np.int64) >> 63
         return cells
 
@@ -55,7 +55,7 @@ def bin_moments(x: Array, weights: Array | None, edges: Array) -> Array:
     if _rows_seen > _REPAID_AFTER:
         from estimand.numerics.bin_loop import guided_moments
 
-        return guided_moments(x, weights, edges, tops, *cells, marked[0], guide.astype(np.uint32)).T
+        return guided_moments(x, weights, edges, tops, *cells, marked[0], guide.astype(np.uint32), _DROPPED_BITS).T
     for start in range(0, len(x), _IN_CACHE):
         run = x[start : start + _IN_CACHE]
         bins = guide.take(cells.of(run) - marked[0], mode="clip")

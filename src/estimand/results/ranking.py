@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -16,13 +16,8 @@ from estimand.results.intervals import REPLICATES, check_interval_options, failu
 from estimand.results.result import CRITERION_NAMES, Estimate, Heading, Measured, Part, Result, Table
 from estimand.results.table_fit import TableFit
 from estimand.results.univariate import FamilyFit
+from estimand.results.verdict import PLAUSIBLE, Verdict, judge
 
-if TYPE_CHECKING:
-    from estimand.results.verdict import Verdict
-
-# Differences in the criterion: within the first, fits are as good as each other; beyond the second, out of the running.
-TIED = 2.0
-PLAUSIBLE = 7.0
 _MOST_SHOWN, _SHOWN_DIGIT = 10, 0.01
 # Each refits a model of several columns.
 _TABLE_REPLICATES = 400
@@ -79,10 +74,8 @@ class Ranking(Result):
         return self.fits[self.names.index(key)]
 
     @cached_property
-    def verdict(self) -> "Verdict":
+    def verdict(self) -> Verdict:
         """Whether the best of these fits at all. It takes a simulation, so it is computed on first use."""
-        from estimand.results.verdict import judge
-
         return judge(self)
 
     @property
@@ -199,7 +192,7 @@ class Ranking(Result):
         return parts
 
     def _parts(self) -> list[Part]:
-        return [*self._table_parts(), *self.best._parts(), Heading("Verdict"), *self.verdict._parts()]
+        return [*self._table_parts(), *self.best._parts(), Heading(Verdict), *self.verdict._parts()]
 
 
 def _numbers(value: Array, low: Array, high: Array) -> tuple[Any, Any, Any]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from estimand.data.matrix import Block, Matrix
+from estimand.data.reading import read_matrix
 from estimand.data.weights import is_sampled
 from estimand.errors import DataError
 from estimand.families.family import Family
@@ -65,7 +66,7 @@ def _glimpse(matrix: Matrix) -> Array:
 
 
 def read_for(model: Any, data: Any, weights: Any) -> Matrix:
-    matrix = Matrix.read(data, weights, getattr(model, "names", None), getattr(model, "dim", None))
+    matrix = read_matrix(data, weights, getattr(model, "names", None), getattr(model, "dim", None))
     return matrix.copy() if matrix.size <= _COPY_LIMIT and not matrix.streamed else matrix
 
 

@@ -57,7 +57,7 @@ class FamilyFit(Fit):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Compiled likelihoods do not pickle, and a fit repeats exactly.
-        return fit_family, (self.model, self._sample), {"weighting": self.weighting, "_stand_in": self._stand_in}
+        return _refitted, (self.model, self._sample), {"weighting": self.weighting, "_stand_in": self._stand_in}
 
     def _shown(self, member: Family) -> Any:
         """The distribution that users see, from the one that the likelihood is written in."""
@@ -230,23 +230,11 @@ class FamilyFit(Fit):
         return [self._title(), self._estimate_table(self.confint()), *self._closing_parts()]
 
 
+@np.errstate(all="ignore")
+def _refitted(model: Family, sample: Sample) -> FamilyFit:
+    return FamilyFit(model, solve(Problem(model, sample)))
+
+
 def by_row(model: Family) -> dict[str, Any]:
     """The parameters that are given as one value for each row."""
     return {name: value for name, value in model.given.items() if type(value) is np.ndarray or is_lazy(value)}
-
-
-def fit_family(
-    model: Family,
-    data: Any,
-    weights: Any = None,
-    truncated: Any = None,
-    resolution: float | None = None,
-    method: str = "mle",
-) -> FamilyFit:
-    with np.errstate(all="ignore"):
-        problem = Problem(model, Sample.read(data, weights, truncated, resolution, by_row(model)))
-        if method == "mle":
-            return FamilyFit(model, solve(problem))
-        from estimand.methods.estimators import by_other_method
-
-        return by_other_method(problem, method)

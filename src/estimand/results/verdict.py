@@ -3,7 +3,7 @@
 import operator
 import warnings
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -13,7 +13,6 @@ from estimand.errors import EstimationError
 from estimand.numerics.seeds import own_rng
 from estimand.results.gof import observed_misfit, testable, trial
 from estimand.results.misfit import Misfit
-from estimand.results.ranking import PLAUSIBLE, TIED, Ranking
 from estimand.results.reach import WHOLE, Reach, reach_of
 from estimand.results.result import Part, Result, count
 from estimand.results.rounding import apparent_lattice
@@ -21,6 +20,12 @@ from estimand.results.simulated_tests import GoodnessOfFit
 from estimand.results.table_fit import DENSITIES, TableFit, measure_of
 from estimand.results.univariate import FamilyFit
 
+if TYPE_CHECKING:
+    from estimand.results.ranking import Ranking
+
+# Differences in the criterion: within the first, fits are as good as each other; beyond the second, out of the running.
+TIED = 2.0
+PLAUSIBLE = 7.0
 _SIGNIFICANCE = 0.05
 _TAIL_SIGNIFICANCE = 0.01
 # The simulation stops early once this many data sets have fitted worse than the real one.
@@ -156,7 +161,7 @@ def _kernel_density(fit: FamilyFit | TableFit, resolution: float | None) -> str 
     return f"es.KDE(period={float(fit.dist.support_ends()[1]):.6g})" if fit.dist.circular else "es.KDE()"
 
 
-def _test(ranking: Ranking, index: int) -> GoodnessOfFit:
+def _test(ranking: "Ranking", index: int) -> GoodnessOfFit:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the verdict's text reports failed replicates
         if isinstance(fit := ranking.fits[index], TableFit):
@@ -165,7 +170,7 @@ def _test(ranking: Ranking, index: int) -> GoodnessOfFit:
             return trial(fit._solution, None, _REPLICATES, own_rng(ranking._seed), 2 * _ENOUGH).run(_ENOUGH)
 
 
-def judge(ranking: Ranking) -> Verdict:
+def judge(ranking: "Ranking") -> Verdict:
     names, best = ranking.names, ranking.best
     if not isinstance(best, FamilyFit | TableFit):
         return Verdict(

@@ -22,6 +22,7 @@ from estimand.data.grouping import Grouping
 from estimand.data.matrix import Matrix, Names, Scatter, as_table, deviations_from, map_rows
 from estimand.data.pairing import check_paired
 from estimand.data.parts import renumbered, used_as
+from estimand.data.reading import read_matrix
 from estimand.data.weights import Weighting, as_frequencies, is_sampled, weight_column
 from estimand.errors import DataError, EstimationError
 from estimand.families.base import Distribution
@@ -329,7 +330,7 @@ def classifier(
     rows, names = _read_rows(data)
     if rows.dtype.kind not in "biuf":
         used = ~np.array([is_missing(value) for value in rows[:, 0]], bool)
-    elif Matrix.read(rows, None, names).has_gaps:
+    elif read_matrix(rows, None, names).has_gaps:
         used = ~(np.any if isinstance(model, KNN) or tied else np.all)(np.isnan(rows), axis=1)
     else:
         used = None

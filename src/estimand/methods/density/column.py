@@ -13,6 +13,7 @@ from estimand.data.columns import as_numbers, is_lazy, needs_memory
 from estimand.data.fold import fold
 from estimand.data.matrix import Matrix, Names, as_table, column_label
 from estimand.data.order import row_codes
+from estimand.data.reading import read_matrix, read_sample
 from estimand.data.rows import Rows
 from estimand.data.sample import COPY_LIMIT, Sample, concatenate
 from estimand.data.sketch import tabulate
@@ -249,7 +250,7 @@ class Table(NamedTuple):
 
 def _unwatched(x: Array, weights: Any) -> Sample:
     """A fit keeps nothing of the caller's arrays, so its passes need no checksum."""
-    sample = Sample.read(x, weights)
+    sample = read_sample(x, weights)
     sample.borrowed = False
     return sample
 
@@ -277,11 +278,11 @@ def read(data: Any, weights: Any, axes_for: Callable[[int], list[Axis]]) -> tupl
     if is_lazy(data):
         if data.ndim == 2 and data.shape[1] > 1:
             raise needs_memory("a kernel density of several columns")
-        data = Sample.read(data, weights)
+        data = read_sample(data, weights)
     if isinstance(data, Sample) and data.plain and data.source.window is None:
         return Column(data, axes_for(1)[0]), (name,) if isinstance(name, str) else None
     values, names = as_rows(data)
     if values.ndim == 2 and values.shape[1] == 1:
         return Column(_unwatched(values[:, 0], weights), axes_for(1)[0]), names
-    matrix = Matrix.read(values, weights, names)
+    matrix = read_matrix(values, weights, names)
     return Table.of(matrix, axes_for(matrix.width)), names

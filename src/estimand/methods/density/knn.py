@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from estimand.data.columns import is_lazy, needs_memory
-from estimand.data.matrix import Matrix
+from estimand.data.reading import read_matrix
 from estimand.errors import DataError
 from estimand.families.density.domain import Axis, for_each_column
 from estimand.families.density.knn import KNN, TIE
@@ -33,7 +33,7 @@ def read_table(data: Any, weights: Any) -> Table:
     if is_lazy(data) or getattr(data, "streamed", False):
         raise needs_memory("a nearest-neighbour density")
     values, names = as_rows(data)
-    matrix = Matrix.read(values, weights, names)
+    matrix = read_matrix(values, weights, names)
     return Table.of(matrix, [Axis()] * matrix.width)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from estimand.data.matrix import Matrix, as_table, column_label
 from estimand.data.parts import Derived
-from estimand.data.sample import Sample
+from estimand.data.reading import read_matrix, read_sample
 from estimand.families.density.domain import Axis
 from estimand.methods.density.column import Column, Table
 from estimand.numerics.types import Array
@@ -27,10 +27,10 @@ class StreamedTable:
     """Each of `columns` is a sample of its own, which leaves out the rows that lack any entry."""
 
     def __init__(self, data: Any, weights: Any, axes: list[Axis]) -> None:
-        self._matrix, self._axes = Matrix.read(data, weights), axes
+        self._matrix, self._axes = read_matrix(data, weights), axes
         self.names = self._matrix.names
         self.columns = [
-            Column(Sample.read(Derived(_of_complete_rows, data, index), weights), axis, column_label(self.names, index))
+            Column(read_sample(Derived(_of_complete_rows, data, index), weights), axis, column_label(self.names, index))
             for index, axis in enumerate(axes)
         ]
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from estimand.data.censored import Censored
 from estimand.data.matrix import NEEDS_BOXES, is_table
+from estimand.data.reading import read_sample
 from estimand.data.sample import Sample
 from estimand.errors import DataError, EstimationError
 from estimand.families.flat import flatten
@@ -16,10 +17,11 @@ from estimand.methods.mixture.univariate import MixtureFit, fit_univariate
 from estimand.numerics.types import Seed
 from estimand.progress import progress
 from estimand.results.crossval import Folds
-from estimand.results.ranking import PLAUSIBLE, Entry, Ranking
+from estimand.results.ranking import Entry, Ranking
 from estimand.results.result import CRITERION_NAMES
 from estimand.results.table_fit import read_for
 from estimand.results.univariate import by_row
+from estimand.results.verdict import PLAUSIBLE
 
 _METHODS = ("mle", "em")
 _FOLDS = 5
@@ -63,7 +65,7 @@ def fit_mixture(
         if model.batch_shape and isinstance(model.k, tuple):
             raise ValueError("with a setting that is given row by row, fit each k in turn")
         held = by_row(flatten(model)) if model.batch_shape else None
-        fit_one, held_out = _for_column(Sample.read(data, weights, truncated, resolution, held))
+        fit_one, held_out = _for_column(read_sample(data, weights, truncated, resolution, held))
     with np.errstate(all="ignore"):
         if isinstance(model.k, tuple):
             return _choose(model, fit_one, held_out, criterion or "bic", options)

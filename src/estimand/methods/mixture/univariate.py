@@ -42,13 +42,14 @@ from estimand.methods.mixture.result import (
 )
 from estimand.methods.mixture.search import Search, View
 from estimand.methods.mixture.univariate_space import UnivariateSpace
+from estimand.methods.univariate import fit_family
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.solution import LimitNote, Solution
 from estimand.numerics.types import Array, Value
 from estimand.results.intervals import Replicates
 from estimand.results.result import Measured, Part, Table
-from estimand.results.univariate import FamilyFit, fit_family
+from estimand.results.univariate import FamilyFit
 
 _MOST_FINISHED = 3
 _FEWEST_BINS = 12

@@ -10,6 +10,7 @@ import numpy as np
 from estimand.data.censored import Censored
 from estimand.data.design import Design
 from estimand.data.order import Points
+from estimand.data.reading import read_sample
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.data.weights import as_frequencies
@@ -156,7 +157,7 @@ def _pooled(model: Model, response: Response) -> tuple[Family, Sample]:
     data = response.observed if response.upper is None else Censored(response.observed, response.upper)
     window = None if response.floor is None else (response.floor, response.ceiling)
     step = None if response.step is None else response.step[0]
-    return family, Sample.read(data, as_frequencies(response.frequency), window, step, by_row(holes.flat(family)))
+    return family, read_sample(data, as_frequencies(response.frequency), window, step, by_row(holes.flat(family)))
 
 
 def pooled_fit(model: Model, response: Response) -> Fit:

@@ -9,8 +9,9 @@ from estimand.report.expectations import is_column
 from estimand.report.plots import Picture, fits
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
 from estimand.report.plots.parts import legend, named_rows
-from estimand.results.ranking import PLAUSIBLE, TIED, Ranking
+from estimand.results.ranking import Ranking
 from estimand.results.result import CRITERION_NAMES
+from estimand.results.verdict import PLAUSIBLE, TIED
 
 _MOST_CURVES, _MOST_ROWS = 3, 25
 

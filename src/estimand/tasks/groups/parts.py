@@ -11,7 +11,8 @@ from estimand.data.censored import Censored
 from estimand.data.columns import as_column, is_lazy, per_row
 from estimand.data.grouping import Grouping
 from estimand.data.matrix import as_table
-from estimand.data.sample import Sample, read_rows, read_window
+from estimand.data.reading import read_sample
+from estimand.data.sample import read_rows, read_window
 from estimand.data.weights import declared, is_sampled
 from estimand.engine.together import is_parametric, with_values
 from estimand.errors import DataError, EstimationError
@@ -97,7 +98,7 @@ class Split:
         if isinstance(self.data, dict):
             raise DataError(f"the data must be one column, but it has {len(self.data)}; choose one, as in data['name']")
         rows = read_rows(self.data, weights, truncated, self._held(model))
-        return Stacks(rows, self.grouping, Sample.read([0.0], resolution=resolution).resolution, is_sampled(weights))
+        return Stacks(rows, self.grouping, read_sample([0.0], resolution=resolution).resolution, is_sampled(weights))
 
     def finish(self, table: Any, result_of: Callable[[int], Any]) -> Groups:
         """Fill in the rest of the table one group at a time."""

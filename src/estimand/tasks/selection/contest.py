@@ -21,8 +21,9 @@ from estimand.methods.mixture.fit import fit_candidate
 from estimand.model.support import edge_penalty
 from estimand.numerics.types import Seed
 from estimand.results.crossval import Folds
-from estimand.results.ranking import PLAUSIBLE, Entry, Ranking
+from estimand.results.ranking import Entry, Ranking
 from estimand.results.rounding import needed_resolution
+from estimand.results.verdict import PLAUSIBLE
 from estimand.tasks.selection.candidates import anchored_uniform, peak_count
 
 _ONE_PEAK = "its best fit has one peak, and does not clearly beat every family; name it in candidates to rank it"

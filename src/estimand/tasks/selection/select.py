@@ -11,6 +11,7 @@ from estimand.data.columns import as_column, has_labels, is_lazy
 from estimand.data.evidence import summarise_at_once
 from estimand.data.matrix import is_table
 from estimand.data.parts import holds_text
+from estimand.data.reading import read_sample
 from estimand.data.sample import Sample
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.base import Distribution
@@ -78,7 +79,7 @@ def rank(
             raise DataError("period is for numbers on a circle, but the data is labels")
         return _select_labels(data, models, criterion, weights=weights, truncated=truncated, resolution=resolution)
 
-    sample = Sample.read(data, weights, truncated, resolution)
+    sample = read_sample(data, weights, truncated, resolution)
     if sample.plain and sample.extent.least_upper == sample.extent.greatest_lower:
         raise NoEstimateError(f"the data is constant, {sample.extent.least_upper:.15g}, so no family can be chosen")
     by_default = models is None
@@ -98,7 +99,7 @@ def rank(
                 for name, model in named.items():
                     if is_discrete(model) == are_counts:
                         own = isinstance(model, Family) and not isinstance(model, Mixture | Tabulated) and by_row(model)
-                        rows = Sample.read(data, weights, truncated, resolution, own) if own else sample
+                        rows = read_sample(data, weights, truncated, resolution, own) if own else sample
                         contest.enter(name, model, rows)
                         advance(1)
         return contest.ranking(skipped, seed)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from estimand.data.matrix import Matrix
+from estimand.data.reading import read_matrix
 from estimand.data.tallies import SUM_TOLERANCE
 from estimand.data.weights import is_sampled
 from estimand.errors import DataError, EstimationError, NoEstimateError
@@ -80,7 +81,7 @@ def _check_candidates(models: list[Distribution], criterion: str) -> None:
 def select_table(
     data: Any, models: list[Distribution] | None, criterion: str, weights: Any, folds: int, seed: Seed
 ) -> Ranking:
-    matrix = Matrix.read(data, weights)
+    matrix = read_matrix(data, weights)
     models, skipped = _default_candidates(matrix) if models is None else (models, {})
     _check_candidates(models, criterion)
     entries, errors = [], {}

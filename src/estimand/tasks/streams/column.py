@@ -15,6 +15,7 @@ from estimand.data.grid import Readings
 from estimand.data.grouping import Grouping
 from estimand.data.matrix import is_table
 from estimand.data.parts import renumbered
+from estimand.data.reading import read_sample
 from estimand.data.rows import Rows
 from estimand.data.sample import Extent, Sample, _missing, is_whole, read_window
 from estimand.data.sketch import tabulate
@@ -75,7 +76,7 @@ class ColumnMemory(Memory):
             raise ValueError("a stream cannot hold a value for each row; give one number for all of them")
         self._family.require_settings()
         self._window = None if truncated is None else read_window(truncated, 1)
-        self._resolution = Sample.read([0.0], resolution=resolution).resolution
+        self._resolution = read_sample([0.0], resolution=resolution).resolution
         rounded = resolution is not None and not self._family.support.whole
         statistics = self._family.sufficient_statistics() if parametric and not rounded else ()
         self._statistics: Any = statistics if all(hasattr(s, "merge") for s in statistics) else ()

@@ -10,6 +10,7 @@ from estimand.data.columns import as_column, is_missing
 from estimand.data.coreset import thinned
 from estimand.data.fold import LONG_BLOCK, fold
 from estimand.data.matrix import Matrix, Names, Scatter, as_table
+from estimand.data.reading import read_matrix
 from estimand.data.rows import Rows
 from estimand.data.sketch import tabulate
 from estimand.data.tallies import Tallies, count_tallies, log_share_sums
@@ -124,7 +125,7 @@ class TableMemory(Memory):
         values, names = as_table(data, self.names)
         if not values.size:
             return self, Rows(np.empty((self.width or 0, 0)))
-        matrix = Matrix.read(np.atleast_2d(values), None, None, self.width)
+        matrix = read_matrix(np.atleast_2d(values), None, None, self.width)
         settled = self if self.width and (self.names or not names) else type(self)(self.model, names, matrix.width)
         return settled, Rows(matrix.values.T, weights=_checked_weights(weights, len(matrix)))
 

@@ -13,6 +13,7 @@ from estimand.data.columns import needs_memory
 from estimand.data.frames import Frame
 from estimand.data.order import exact_quantiles
 from estimand.data.parts import Derived
+from estimand.data.reading import read_sample
 from estimand.data.rows import Rows
 from estimand.data.sample import COPY_LIMIT, Sample
 from estimand.data.statistics import MOMENTS
@@ -54,7 +55,7 @@ def _argument(formula: Formula, text: str, data: Any) -> Array:
 
 
 def _scaling(column: Derived, rehearse: _Rehearse, given: Mapping[str, Any]) -> _State:
-    n, mean, variance = MOMENTS.over(Sample.read(column))
+    n, mean, variance = MOMENTS.over(read_sample(column))
     state = rehearse(mean + np.sqrt(variance) * np.resize([-1.0, 1.0], _STAND_INS))[1]
     if given.get("scale", given.get("rescale")) is True:
         state["scale"] *= np.sqrt((1 - state["ddof"] / _STAND_INS) / (1 - state["ddof"] / n))
@@ -65,7 +66,7 @@ def _polynomial(column: Derived, rehearse: _Rehearse, given: Mapping[str, Any]) 
     """The recurrence of the orthogonal polynomials, from the QR factor of the powers."""
     if given["raw"]:
         return {}
-    sample, powers = Sample.read(column), np.arange(given["degree"] + 1)
+    sample, powers = read_sample(column), np.arange(given["degree"] + 1)
     _, mean, variance = MOMENTS.over(sample)
     sd = np.sqrt(variance)
     root = sample.fold(lambda rows: triangle(np.vander((rows.x - mean) / sd, len(powers), increasing=True)), merged)
@@ -80,7 +81,7 @@ def _within(low: float, high: float, x: Array) -> Array:
 def _bounded(column: Derived, given: Mapping[str, Any]) -> tuple[Sample, Array]:
     """The values within any bounds that were given, and evenly spaced ones with the same range."""
     low, high = given["lower_bound"], given["upper_bound"]
-    sample = Sample.read(Derived(_within, -np.inf if low is None else low, np.inf if high is None else high, column))
+    sample = read_sample(Derived(_within, -np.inf if low is None else low, np.inf if high is None else high, column))
     return sample, np.linspace(sample.extent.least_upper, sample.extent.greatest_lower, _STAND_INS)
 
 
@@ -93,7 +94,7 @@ def _b_spline(column: Derived, rehearse: _Rehearse, given: Mapping[str, Any]) ->
     state = rehearse(stand_ins)[1]
     if given["df"]:
         inner = slice(given["degree"] + 1, -given["degree"] - 1)
-        sample = Sample.read(column) if given["extrapolation"] == "extend" else sample
+        sample = read_sample(column) if given["extrapolation"] == "extend" else sample
         state["knots"][inner] = _inner_knots(sample, len(state["knots"][inner]))
     return state
 
@@ -114,7 +115,7 @@ def _cubic_spline(column: Derived, rehearse: _Rehearse, given: Mapping[str, Any]
     if len(values) > COPY_LIMIT:
         state["knots"][1:-1] = _inner_knots(sample, len(state["knots"]) - 2)
     if isinstance(given["constraints"], str):
-        sample = Sample.read(column)
+        sample = read_sample(column)
         state["constraints"] = sample.fold(column_sums, np.add)[None] / sample.extent.n
     return state
 

@@ -1,0 +1,27 @@
+"""The fitter for a family of one column."""
+
+from typing import Any
+
+import numpy as np
+
+from estimand.data.reading import read_sample
+from estimand.engine.likelihood import Problem
+from estimand.engine.solve import solve
+from estimand.families.family import Family
+from estimand.methods.estimators import by_other_method
+from estimand.results.univariate import FamilyFit, by_row
+
+
+def fit_family(
+    model: Family,
+    data: Any,
+    weights: Any = None,
+    truncated: Any = None,
+    resolution: float | None = None,
+    method: str = "mle",
+) -> FamilyFit:
+    with np.errstate(all="ignore"):
+        problem = Problem(model, read_sample(data, weights, truncated, resolution, by_row(model)))
+        if method == "mle":
+            return FamilyFit(model, solve(problem))
+        return by_other_method(problem, method)
