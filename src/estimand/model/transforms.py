@@ -8,10 +8,19 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from scipy import special
 
 from estimand.families.constraints import Constraint
+from estimand.numerics.linalg import Factor
 from estimand.numerics.types import Array, Value
+
+
+def _to_last(u: Array) -> Array:
+    """Move the first axis. `np.moveaxis` takes longer than most of these transforms."""
+    return u.transpose(*range(1, u.ndim), 0)
+
+
+def _to_first(value: Array) -> Array:
+    return value.transpose(-1, *range(value.ndim - 1))
 
 
 class Transform(Protocol):
@@ -43,10 +52,10 @@ class Entries:
         return self.constraint.bounded
 
     def from_real(self, u: Array) -> Array:
-        return self.constraint.from_real(np.moveaxis(u, 0, -1))
+        return self.constraint.from_real(_to_last(u))
 
     def to_real(self, value: Array) -> Array:
-        return np.moveaxis(self.constraint.to_real(value), -1, 0)
+        return _to_first(self.constraint.to_real(value))
 
     def log_stretch(self, u: Array) -> Value:
         return np.sum(self.constraint.log_stretch(u) + 0 * u, axis=0)
@@ -65,7 +74,9 @@ class Shares:
 
     def logs(self, u: Array) -> Array:
         """Of the possible ones."""
-        return special.log_softmax(np.moveaxis(np.concatenate([np.zeros((1, *u.shape[1:])), u]), 0, -1), axis=-1)
+        odds = np.zeros((*u.shape[1:], len(u) + 1))
+        odds[..., 1:] = _to_last(u)
+        return odds - np.logaddexp.reduce(odds, axis=-1, keepdims=True)
 
     def from_real(self, u: Array) -> Array:
         shares = np.zeros((*u.shape[1:], len(self.possible)))
@@ -73,7 +84,8 @@ class Shares:
         return shares
 
     def to_real(self, value: Array) -> Array:
-        own = np.moveaxis(value[..., self.possible], -1, 0)
+        """Of anything in proportion to the shares."""
+        own = _to_first(value[..., self.possible])
         return np.log(own[1:] / own[0])
 
     def log_stretch(self, u: Array) -> Value:
@@ -93,10 +105,10 @@ class Whitened:
         return len(self.centre)
 
     def from_real(self, u: Array) -> Array:
-        return self.centre + np.moveaxis(u, 0, -1) @ self.root.T
+        return self.centre + _to_last(u) @ self.root.T
 
     def to_real(self, value: Array) -> Array:
-        return np.linalg.solve(self.root, np.moveaxis(value - self.centre, -1, 0))
+        return _to_first((value - self.centre) @ Factor(self.root).whitener.T)
 
     def log_stretch(self, u: Array) -> Value:
         return np.log(self.root.diagonal()).sum()
@@ -129,7 +141,7 @@ class Root:
         return 1 if self.structure == "spherical" else len(self.on_diagonal)
 
     def triangle(self, u: Array) -> Array:
-        own = np.moveaxis(u, 0, -1)
+        own = _to_last(u)
         triangle = np.zeros((*own.shape[:-1], *self.anchor.shape))
         triangle[..., *self.entries] = np.where(self.on_diagonal, np.exp(own), own)
         return triangle
@@ -138,15 +150,15 @@ class Root:
         return self.anchor @ self.triangle(u)
 
     def to_real(self, value: Array) -> Array:
-        own = np.linalg.solve(self.anchor, value)[..., *self.entries]
+        own = (Factor(self.anchor).whitener @ value)[..., *self.entries]
         own[..., self.on_diagonal] = np.log(own[..., self.on_diagonal])
-        return np.moveaxis(own[..., : self.size], -1, 0)
+        return _to_first(own[..., : self.size])
 
     def log_stretch(self, u: Array) -> Value:
         raise NotImplementedError("a density is of the matrix, and not of its root")
 
 
-class Matrix(Root):
+class DefiniteMatrix(Root):
     """A positive definite matrix, in the coordinates of its root."""
 
     def from_real(self, u: Array) -> Array:
@@ -157,7 +169,9 @@ class Matrix(Root):
         return super().to_real(np.linalg.cholesky(value))
 
     def log_stretch(self, u: Array) -> Value:
-        """Of a full matrix."""
-        width = len(self.anchor)
-        constant = width * np.log(2) + (width + 1) * np.log(self.anchor.diagonal()).sum()
+        """For a density of the distinct entries: the lower triangle, the diagonal, or the one variance."""
+        width, logs = len(self.anchor), np.log(self.anchor.diagonal())
+        if self.structure != "full":
+            return self.size * np.log(2) + 2 * (logs[: self.size].sum() + u.sum(axis=0))
+        constant = width * np.log(2) + (width + 1) * logs.sum()
         return constant + np.tensordot(width + 1.0 - np.arange(width), u[self.on_diagonal], 1)
