@@ -10,7 +10,7 @@ from estimand.bayes.far_tails import check_flat, check_ridges, tail_powers
 from estimand.bayes.grid import EndlessError, Grid
 from estimand.bayes.importance import Importance
 from estimand.bayes.modes import LogDensity, Mode, find_modes
-from estimand.bayes.reading import read_sample
+from estimand.bayes.reading import read_batch
 from estimand.bayes.result import Posterior, even_points, improper
 from estimand.bayes.target import Space, Terms, can_leave_the_window, merged, terms_loglik, truncated_weights
 from estimand.data.evidence import starting_points
@@ -109,7 +109,7 @@ class Approximate(Numerical):
         return found._with(model, sample)
 
     def _absorb(self, data: Any, options: dict[str, Any]) -> Posterior:
-        return self._with(*read_sample(self.model, data, options))
+        return self._with(*read_batch(self.model, data, options))
 
     def _integrate_prior(self) -> None:
         self._integrate(*self._locate(self._start_values(None)))

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from estimand.bayes.reading import only_weights, read_sample
+from estimand.bayes.reading import only_weights, read_batch
 from estimand.bayes.result import Posterior, even_points, improper
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
@@ -96,7 +96,7 @@ class UnivariateConjugate(Conjugate):
         raise NotImplementedError
 
     def _absorb(self, data: Any, options: dict[str, Any]) -> Posterior:
-        model, sample = read_sample(self.model, data, options)
+        model, sample = read_batch(self.model, data, options)
         usable = sample.source.window is None and sample.resolution is None
         if usable and (summary := self._summarise(model, sample := self._shortened(sample))) is not None:
             return self._with(self.model, summary, sample.extent.missing)

@@ -38,7 +38,7 @@ def only_weights(model: Any, options: dict[str, Any]) -> Any:
     return options.get("weights")
 
 
-def read_sample(model: Family, data: Any, options: dict[str, Any]) -> tuple[Family, Sample]:
+def read_batch(model: Family, data: Any, options: dict[str, Any]) -> tuple[Family, Sample]:
     """The model as it applies to this batch, and the batch."""
     held = {name: value for name, value in options.items() if name not in _OPTIONS}
     columns = {name: as_numbers(value, name) for name, value in held.items() if not is_number(value)}

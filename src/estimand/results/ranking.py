@@ -192,7 +192,7 @@ class Ranking(Result):
         return parts
 
     def _parts(self) -> list[Part]:
-        return [*self._table_parts(), *self.best._parts(), Heading(Verdict), *self.verdict._parts()]
+        return [*self._table_parts(), *self.best._parts(), Heading("Verdict"), *self.verdict._parts()]
 
 
 def _numbers(value: Array, low: Array, high: Array) -> tuple[Any, Any, Any]:

@@ -12,9 +12,12 @@ from estimand.data.fold import LONG_BLOCK, fold
 from estimand.data.matrix import Matrix, Names, Scatter, as_table
 from estimand.data.reading import read_matrix
 from estimand.data.rows import Rows
+from estimand.data.sample import Sample
 from estimand.data.sketch import tabulate
 from estimand.data.tallies import Tallies, count_tallies, log_share_sums
 from estimand.data.weights import FrequencyWeights, Weighting, weight_column
+from estimand.engine.checks import check_support
+from estimand.engine.likelihood import Problem
 from estimand.errors import DataError, EstimationError
 from estimand.families.categorical import Categorical
 from estimand.families.family import Family
@@ -28,7 +31,6 @@ from estimand.methods.vectors.batches import _condensed, _stand_ins
 from estimand.methods.vectors.compositions import _HUGE, _fit_dirichlet, _fit_multinomial, _fit_overdispersed
 from estimand.numerics.types import Array
 from estimand.tasks.streams.buffer import joined
-from estimand.tasks.streams.column import ColumnMemory
 from estimand.tasks.streams.memory import Memory, State, nothing
 
 _ELLIPTICAL = MultivariateNormal | MultivariateT
@@ -288,8 +290,8 @@ class RowsMemory(TableMemory):
     def check(self, rows: Rows) -> None:
         part = MultivariateNormal() if isinstance(self._parts[0], _ELLIPTICAL) else self._parts[0]
         if isinstance(part, Family):
-            for column in rows.x:
-                ColumnMemory(part, None, None, None, False).check(Rows(column))
+            for column in rows.x[~np.isnan(rows.x).all(axis=1)]:
+                check_support(Problem(part, Sample(Rows(column)), summarised=False))
         else:
             table_memory(part).with_columns(self.columns).check(rows)
 
