@@ -4,6 +4,7 @@ import base64
 import datetime
 import decimal
 import hashlib
+import inspect
 import json
 import os
 import pkgutil
@@ -18,10 +19,12 @@ from kept import FRAME as FITTED_ROWS
 from kept import KEPT
 
 import estimand as es
-from estimand.report import findings, plots
+from estimand.report import registry, saved
 from estimand.report.saved import kinds, values
 
 VERSION_1 = Path(__file__).parent / "version_1"
+CURRENT = Path(__file__).parent / f"version_{saved.VERSION}"
+FILES = sorted(Path(__file__).parent.glob("version_*/*.json"))
 rng = np.random.default_rng(3)
 X = rng.gamma(3.0, 2.0, 200)
 FRAME = pd.DataFrame({"x": X, "y": 1 + X / 2 + rng.normal(size=200), "g": np.arange(200) % 4})
@@ -257,21 +260,41 @@ def test_saving_keeps_a_link_and_a_mode(path):
     assert (path.stat().st_mode & 0o777, es.load(path).n) == (0o600, 200)
 
 
-@pytest.mark.parametrize("file", sorted(VERSION_1.glob("*.json")), ids=lambda file: file.stem)
-def test_files_of_version_1_still_load(file, asked):
+@pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}/{file.stem}")
+def test_files_of_every_version_still_load(file, asked):
     name, expected = file.stem.replace("_", " "), json.loads(file.with_suffix(".txt").read_text())
     loaded = es.load(file, model=KEPT[name].model if name in KEPT else None)
     np.testing.assert_allclose(asked(name, loaded)[: len(expected)], expected, rtol=1e-6, atol=1e-12)
     assert str(loaded)
 
 
-# The release wrote no file with these.
-LATER_KINDS = {"weighting"}
+def fields_in(tree, place=""):
+    """Every name in a file, as its path from the nearest thing that has a kind."""
+    if isinstance(tree, list):
+        return {field for item in tree for field in fields_in(item, place)}
+    if not isinstance(tree, dict) or tree.get("$") in ("array", "float"):
+        return set()
+    place = tree.get("$", place)
+    return {field for name, item in tree.items() for field in (f"{place}/{name}", *fields_in(item, f"{place}/{name}"))}
 
 
-def test_every_kind_has_a_file_of_version_1():
-    found = {kind for file in VERSION_1.glob("*.json") for kind in re.findall(r'"\$": ?"([^"]+)"', file.read_text())}
-    assert {*kinds.RECORDS, *kinds.PARTS, *kinds._CODECS} - found == LATER_KINDS
+@pytest.mark.parametrize("file", sorted(CURRENT.glob("*.json")), ids=lambda file: file.stem)
+def test_the_names_of_fields_are_frozen(file, named, path):
+    """To change them, raise the version if it has been released, and run write_fixtures.py."""
+    name = file.stem.replace("_", " ")
+    saved.save(KEPT[name].make() if name in KEPT else named(name), path)
+    assert fields_in(json.loads(path.read_text())) == fields_in(json.loads(file.read_text()))
+
+
+@pytest.mark.parametrize(("folder", "later"), [(VERSION_1, {"weighting"}), (CURRENT, set())])
+def test_every_kind_has_a_file(folder, later):
+    found = {kind for file in folder.glob("*.json") for kind in re.findall(r'"\$": ?"([^"]+)"', file.read_text())}
+    assert {*kinds.RECORDS, *kinds.PARTS, *kinds.CODECS} - found == later
+
+
+@pytest.mark.parametrize("kind", kinds.RECORDS)
+def test_a_record_saves_all_that_its_constructor_takes(kind):
+    assert {*kinds.RECORDS[kind].values()} == {*inspect.signature(registry.saved_class(kind)).parameters}
 
 
 @pytest.mark.parametrize(("name", "rows"), [("own curve", [2.0, 3.0]), ("backticks", FITTED_ROWS[1:3])])
@@ -281,10 +304,13 @@ def test_a_file_of_version_1_predicts_a_few_rows_as_it_did_all(name, rows):
     np.testing.assert_allclose(es.load(file, model=KEPT[name].model).predict(rows), expected)
 
 
-def test_every_listed_class_exists():
-    places = [*kinds.RECORDS.values(), *(place for place, _ in (*kinds.PARTS.values(), *kinds._CODECS.values()))]
-    for place in (*places, *plots._LISTS, *findings._WRITERS):
-        assert kinds.place_of(pkgutil.resolve_name(f"estimand.{place}")) == f"estimand.{place}"
+def test_all_that_is_listed_exists():
+    for place, listing in registry.REGISTRY.items():
+        assert registry.path_of(cls := pkgutil.resolve_name(f"estimand.{place}")) == place
+        assert not listing.pictures or callable(registry.picture_lister(cls))
+        assert not listing.findings or callable(registry.findings_writer(cls))
+    listed = [listing.saved for listing in registry.REGISTRY.values() if listing.saved]
+    assert sorted(listed) == sorted([*kinds.RECORDS, *kinds.PARTS, *kinds.CODECS])
 
 
 HOLD_ROWS = {

@@ -1,12 +1,12 @@
 """What a report says first: each kind of result in a sentence or two, for a reader who is not a statistician."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from estimand.report.expectations import has_values, is_testable, peak_parts, quantiles, reach
-from estimand.report.plots import for_class
+from estimand.report.registry import findings_writer
 from estimand.results.ranking import Entry, Ranking
 from estimand.results.reach import WHOLE, Reach
 from estimand.results.result import Heading, Line, Measured, Part, Table, count
@@ -70,7 +70,7 @@ def _alone(name: str, fit: Any, untested: str | None = None) -> Ranking:
     return ranking
 
 
-def _ranking(ranking: Ranking) -> Findings:
+def of_ranking(ranking: Ranking) -> Findings:
     found = _judged(ranking.verdict, len(ranking) == 1, ranking.best.n, reach(ranking.best))
     # A reader of the page cannot look up `skipped`.
     table = [part for part in ranking._table_parts() if not (isinstance(part, str) and "`skipped`" in part)]
@@ -82,7 +82,7 @@ def _ranking(ranking: Ranking) -> Findings:
     return _with_expectations(found, ranking, [*table, *left_out])
 
 
-def _fit(fit: Any) -> Findings:
+def of_fit(fit: Any) -> Findings:
     name = type(fit.dist).__name__.removeprefix("Joint")
     if is_testable(fit):
         name = "The mixture" if name == "Mixture" else name
@@ -94,13 +94,13 @@ def _fit(fit: Any) -> Findings:
     return _with_expectations(found, ranking, [])
 
 
-def _density(fit: Any) -> Findings:
+def of_density(fit: Any) -> Findings:
     caveat = "This estimate follows the data without assuming a shape, so it says little beyond the values seen."
     found = Findings(f"The shape of {fit.observations}", [caveat])
     return _with_expectations(found, _alone("density", fit, caveat), [])
 
 
-def _categorical(fit: Any) -> Findings:
+def of_categorical(fit: Any) -> Findings:
     if not fit.model.holes:
         test = fit.gof()
         agrees = test.pvalue >= _SIGNIFICANCE
@@ -114,7 +114,7 @@ def _categorical(fit: Any) -> Findings:
     )
 
 
-def _regression(fit: Any) -> Findings:
+def of_regression(fit: Any) -> Findings:
     ends = {name: pair for name, pair in fit.confint().items() if not name.endswith("Intercept")}
     clear = {name: low > 0 for name, (low, high) in ends.items() if low > 0 or high < 0}
     parts: list[Part] = [
@@ -143,14 +143,14 @@ def _intervals(values: dict[str, Any], ends: dict[str, Any]) -> Line:
     return Line(cells)
 
 
-def _curve(fit: Any) -> Findings:
+def of_curve(fit: Any) -> Findings:
     headline = f"The data is taken to be {type(fit.model).__name__} about the fitted curve"
     if fit.sd is not None and fit._solution.model.dispersion is None:
         headline = f"The data lies about {fit.sd:.3g} from the fitted curve"
     return Findings(headline, [_intervals(fit.params, fit.confint())])
 
 
-def _leave_one_out(loo: Any, name: str = "the response") -> Findings:
+def of_leave_one_out(loo: Any, name: str = "the response") -> Findings:
     if not len(loo.rows):
         return Findings(f"Predictions of {name}, which there is too little data to check", [])
     is_honest = abs(loo.coverage - 0.95) <= max(0.03, 3 * np.sqrt(0.95 * 0.05 / len(loo.rows)))
@@ -162,7 +162,7 @@ def _leave_one_out(loo: Any, name: str = "the response") -> Findings:
     )
 
 
-def _posterior(posterior: Any) -> Findings:
+def of_posterior(posterior: Any) -> Findings:
     centres = {name: getattr(marginal, "median", marginal.mean) for name, marginal in posterior.params.items()}
     return Findings(
         f"What {count(posterior.n)} observations and the prior say about {_some(posterior.params)}",
@@ -173,13 +173,13 @@ def _posterior(posterior: Any) -> Findings:
     )
 
 
-def _test(test: Any) -> Findings:
+def of_test(test: Any) -> Findings:
     rejected = test.pvalue < _SIGNIFICANCE
     headline = f"The data {'contradicts' if rejected else 'is consistent with'} the model under test"
     return Findings(headline, test._parts(), "bad" if rejected else "good", [])
 
 
-def _groups(groups: Any) -> Findings:
+def of_groups(groups: Any) -> Findings:
     headline = f"{groups._title} each of {count(len(groups._keys))} groups"
     details = groups._parts(_MOST_GROUPS)[1:]
     if not groups.failed:
@@ -187,37 +187,26 @@ def _groups(groups: Any) -> Findings:
     return Findings(headline, [f"These could not be fitted: {_some(groups.failed)}."], "caution", details)
 
 
-def _stream(stream: Any) -> Findings:
+def of_stream(stream: Any) -> Findings:
     from estimand.report.plots.groups import answer_of
 
     return findings(answer_of(stream))
 
 
-def _other(result: Any) -> Findings:
+def of_result(result: Any) -> Findings:
     first, *rest = result._parts()
     headline, parts = (first.text, []) if isinstance(first, Heading) else ("The estimate", [first])
     return Findings(headline, parts, details=rest)
 
 
-_WRITERS: dict[str, Callable[[Any], Findings]] = {
-    "results.result:Result": _other,
-    "results.fit:Fit": _fit,
-    "results.result:Test": _test,
-    "results.verdict:Verdict": lambda verdict: _judged(verdict, False)._replace(details=[]),
-    "results.ranking:Ranking": _ranking,
-    "methods.categorical:CategoricalFit": _categorical,
-    "methods.density.result:DensityFit": _density,
-    "bayes.result:Posterior": _posterior,
-    "tasks.groups.result:Groups": _groups,
-    "tasks.streams.buffer:Buffered": _stream,
-    "tasks.streams.regression:OnlineRegression": _stream,
-    "methods.regression.result:Regression": _regression,
-    "methods.curves.result:Curve": _curve,
-    "methods.kriging.result:Kriging": lambda fit: _leave_one_out(fit.loo, fit._inputs.response_name),
-    "methods.kriging.result:LeaveOneOut": _leave_one_out,
-}
+def of_verdict(verdict: Verdict) -> Findings:
+    return _judged(verdict, False)._replace(details=[])
+
+
+def of_kriging(fit: Any) -> Findings:
+    return of_leave_one_out(fit.loo, fit._inputs.response_name)
 
 
 def findings(result: Any) -> Findings:
-    found = for_class(_WRITERS, result)(result)
+    found = findings_writer(type(result))(result)
     return found._replace(details=result._parts()) if found.details is None else found

@@ -4,11 +4,11 @@ from typing import Any
 
 from estimand.errors import DataError
 from estimand.methods.categorical import CategoricalFit, fit_categorical
-from estimand.report.saved.kinds import Supplied, attributes
+from estimand.report.saved.kinds import Fields, Supplied
 
 
 def state(fit: CategoricalFit, whole: bool) -> dict[str, Any]:
-    return attributes(fit, "model", "_levels", "counts", "n_missing", "squares")
+    return Fields("model counts n_missing squares", levels="_levels").of(fit)
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> CategoricalFit:

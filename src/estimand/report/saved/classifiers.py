@@ -2,17 +2,20 @@
 
 from typing import Any
 
-from estimand.report.saved.kinds import Supplied, attributes, rebuilt
+from estimand.report.saved.kinds import Fields, Supplied
 from estimand.tasks.classify import Classifier, DensityClassifier, NeighbourClassifier
 
-_SHARED = ("classes", "priors", "names", "n", "n_missing", "_sizes", "_width")
-_OWN = {DensityClassifier: ("fits",), NeighbourClassifier: ("k", "_pooled", "_votes")}
+_SHARED = Fields("classes priors names n n_missing", sizes="_sizes", width="_width")
+_FIELDS = {
+    DensityClassifier: Fields("fits", **_SHARED),
+    NeighbourClassifier: Fields("k", **_SHARED, pooled="_pooled", votes="_votes"),
+}
 
 
 def state(rule: Classifier, whole: bool) -> dict[str, Any]:
-    return attributes(rule, *_SHARED, *_OWN[type(rule)])
+    return _FIELDS[type(rule)].of(rule)
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> Classifier:
     kind = DensityClassifier if "fits" in state else NeighbourClassifier
-    return rebuilt(kind, state, *_SHARED, *_OWN[kind])
+    return _FIELDS[kind].rebuilt(kind, state)

@@ -6,20 +6,20 @@ import numpy as np
 
 from estimand.bayes.conjugate import Conjugate
 from estimand.bayes.posterior import _PAIRS
-from estimand.report.saved.kinds import Supplied, attributes
+from estimand.report.saved.kinds import Fields, Supplied
 
-_FIELDS = ("model", "prior", "statistics", "n_missing")
+_FIELDS = Fields("model prior statistics n_missing notes")
 
 
 def state(posterior: Conjugate, whole: bool) -> dict[str, Any]:
-    return attributes(posterior, *_FIELDS, "notes")
+    return _FIELDS.of(posterior)
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> Conjugate:
     pairs: list[Any] = [pair for pair in _PAIRS if pair.suits(state["model"], state["prior"])]
     if hasattr(statistics := state["statistics"], "_make"):
         state["statistics"] = statistics._make(np.float64(v) if type(v) is float else v for v in statistics)
-    posterior = pairs[0](*(state[name] for name in _FIELDS))
+    posterior = pairs[0](state["model"], state["prior"], state["statistics"], state["n_missing"])
     posterior._solve()
     posterior.notes = state["notes"]
     return posterior

@@ -16,9 +16,9 @@ from estimand.methods.regression.basis import constant
 from estimand.methods.regression.inputs import Inputs
 from estimand.methods.regression.objective import Predictors
 from estimand.report.saved.kinds import (
+    Fields,
     Supplied,
     as_arrays,
-    attributes,
     check_same_data,
     check_same_estimates,
     needs_code,
@@ -69,7 +69,7 @@ def state(fit: Curve, whole: bool) -> dict[str, Any]:
     title, f, held = fit._written
     return (
         solution_state(fit)
-        | attributes(fit, "_names", "n_missing", "_span")
+        | Fields("n_missing", names="_names", span="_span").of(fit)
         | {"formula": title, "held": held, "options": fit._inputs.options, "levels": fit.levels}
         | {"shape": f.args if isinstance(f, functools.partial) and f.func is named_shape else None}
         | {"dependence": fit._dependence and fit._dependence.value}

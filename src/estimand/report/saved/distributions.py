@@ -9,7 +9,8 @@ import numpy as np
 
 import estimand
 from estimand.families.base import Distribution
-from estimand.report.saved.kinds import Supplied, needs_code, place_of
+from estimand.report.registry import path_of
+from estimand.report.saved.kinds import Supplied, needs_code
 
 # The library's families that have no public name.
 _UNLISTED = {
@@ -76,7 +77,7 @@ def require_code(model: Distribution) -> None:
 def _source(family: type) -> str:
     if _in_library(family.__name__) is family:
         return "estimand"
-    is_wrapped = any(place_of(base) == "estimand.families.wrapped:_SciPyFamily" for base in family.__mro__)
+    is_wrapped = any(path_of(base) == "families.wrapped:_SciPyFamily" for base in family.__mro__)
     return "scipy" if is_wrapped and _in_scipy(family.__name__) is family else "own"
 
 

@@ -11,13 +11,22 @@ from estimand.families.multivariate.base import PositiveDefinite
 from estimand.methods.fit import fit_model
 from estimand.report.expectations import reach, sample_of
 from estimand.report.saved.distributions import require_code
-from estimand.report.saved.kinds import Supplied, attributes, check_same_data, check_same_estimates, rebuilt
+from estimand.report.saved.kinds import Fields, Supplied, check_same_data, check_same_estimates
 from estimand.report.saved.wald import SavedFit
 from estimand.results.fit import Estimator, Fit
 from estimand.results.reach import WHOLE
 
-_PUBLIC = ("model", "dist", "params", "n", "n_params", "n_missing", "loglik", "method", "at_limit", "notes")
-_OWN = ("_heading", "_ranges", "_on_edge", "_errors", "_cov", "_layout", "_options")
+_PUBLIC = Fields("model dist params n n_params n_missing loglik method at_limit notes")
+_OWN = Fields(
+    heading="_heading",
+    ranges="_ranges",
+    on_edge="_on_edge",
+    errors="_errors",
+    cov="_cov",
+    layout="_layout",
+    options="_options",
+)
+_OF_MIXTURE = Fields("trace icl ranking")
 # The `method=` that asks for each estimator that does not come from the likelihood.
 _OTHER_METHODS = {Estimator.MOMENTS: "moments", Estimator.UNBIASED: "unbiased"}
 # The side of the largest covariance that is saved, and the rows times parameters that it may take to compute.
@@ -75,9 +84,9 @@ def _alone(fit: Any) -> Any:
 
 
 def state(fit: Any, whole: bool) -> dict[str, Any]:
-    found = attributes(fit, *_PUBLIC)
+    found = _PUBLIC.of(fit)
     if isinstance(fit, SavedFit):
-        found |= attributes(fit, *_OWN)
+        found |= _OWN.of(fit)
     else:
         errors, cov = _errors(fit)
         found |= {
@@ -95,12 +104,14 @@ def state(fit: Any, whole: bool) -> dict[str, Any]:
         ranking = copy.copy(fit.ranking)
         if ranking is not None:
             ranking.fits = [_alone(other) for other in ranking.fits]
-        found |= attributes(fit, "trace", "icl") | {"ranking": ranking}
+        found |= _OF_MIXTURE.of(fit) | {"ranking": ranking}
     return found
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> SavedFit:
-    fit = rebuilt(SavedFit, state, *_PUBLIC, *_OWN, *("trace", "icl", "ranking") * (state["layout"] is not None))
+    fit = _OWN.assign(_PUBLIC.rebuilt(SavedFit, state), state)
+    if state["layout"] is not None:
+        _OF_MIXTURE.assign(fit, state)
     fit.reach = tuple(state.get("reach", ()))
     asked = (estimator for estimator, method in _OTHER_METHODS.items() if method == fit._options.get("method"))
     fit.estimator = next(asked, None) or Estimator(fit.method)
@@ -117,7 +128,7 @@ def _mixture_again(saved: Any, data: Any, options: dict[str, Any]) -> Any:
         options = options | {"start": dist}
     found = fit_model(model, data, **options)
     check_same_data(saved, found)
-    vars(found).update(attributes(saved, "model", "n_params", "at_limit", "notes", "trace", "ranking"))
+    vars(found).update(Fields("model n_params at_limit notes trace ranking").of(saved))
     if saved.ranking is not None:
         saved.ranking.fits[0] = saved.ranking.best = found
     return found

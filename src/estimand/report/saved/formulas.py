@@ -13,7 +13,7 @@ from estimand.methods.formulas.coding import Coding
 from estimand.methods.formulas.formula import Formula
 from estimand.methods.formulas.safe import check_formula
 from estimand.methods.formulas.scope import State
-from estimand.report.saved.kinds import Supplied, attributes, needs_code
+from estimand.report.saved.kinds import Fields, Supplied, needs_code
 from estimand.report.saved.values import encode
 
 _CONTRASTS = {
@@ -55,7 +55,7 @@ def state(formula: Formula, whole: bool) -> dict[str, Any]:
     named = {name: value for name, value in formula.context.items() if name in used}
     constants = {name: value for name, value in named.items() if _is_data(value)}
     codings = formula.codings or {}
-    return attributes(formula, "text", "columns", "state", "is_column") | {
+    return Fields("text columns state is_column").of(formula) | {
         "unportable": sorted(formula.unportable),
         "constants": constants,
         "functions": [name for name in named if name not in constants],

@@ -15,12 +15,12 @@ from estimand.errors import DataError
 from estimand.methods.regression.result import Regression
 from estimand.progress import progress
 from estimand.report.saved import kinds
-from estimand.report.saved.kinds import Supplied, attributes
+from estimand.report.saved.kinds import Fields, Supplied
 from estimand.report.saved.values import Encoded, encode
 from estimand.tasks.groups.regressions import RegressionGroups, key_names
 from estimand.tasks.groups.result import Groups
 
-_TABLE = ("_title", "_keys", "_key_columns", "_columns", "_reasons")
+_TABLE = Fields(title="_title", keys="_keys", key_columns="_key_columns", columns="_columns", reasons="_reasons")
 
 
 def state(groups: Groups, whole: bool) -> dict[str, Any]:
@@ -31,11 +31,11 @@ def state(groups: Groups, whole: bool) -> dict[str, Any]:
             found = None if index in groups._reasons else groups._results.get(index) or groups._result_of(index)
             results.append(encode(found))
             advance(1)
-    return attributes(groups, *_TABLE, "n_missing", "model", "notes") | {"results": Encoded(results)}
+    return _TABLE.of(groups) | Fields("n_missing model notes").of(groups) | {"results": Encoded(results)}
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> Groups:
-    table = [state[name.lstrip("_")] for name in _TABLE]
+    table = [state[name] for name in _TABLE]
     kind = RegressionGroups if any(isinstance(own, Regression) for own in state["results"]) else Groups
     groups = kind(*table, state["results"].__getitem__, state["n_missing"])  # type: ignore[call-arg]
     groups.model, groups.notes = state["model"], state["notes"]

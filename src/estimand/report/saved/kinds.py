@@ -14,74 +14,111 @@ import numpy as np
 
 from estimand.data.weights import like, values_of
 from estimand.errors import DataError
+from estimand.report.registry import listed, saved_class
 
-# Each kind's class, under `estimand`, and its codec. A subclass is saved as the nearest of its bases that is listed.
-_CODECS = {
-    "fit": ("results.fit:Fit", "fits"),
-    "categorical fit": ("methods.categorical:CategoricalFit", "categorical"),
-    "density fit": ("methods.density.result:DensityFit", "densities"),
-    "classifier": ("tasks.classify:Classifier", "classifiers"),
-    "ranking": ("results.ranking:Ranking", "rankings"),
-    "groups": ("tasks.groups.result:Groups", "groups"),
-    "stream": ("tasks.streams.buffer:Buffered", "streams"),
-    "regression stream": ("tasks.streams.regression:OnlineRegression", "streams"),
-    "exact posterior": ("bayes.conjugate:Conjugate", "conjugates"),
-    "numerical posterior": ("bayes.approximate:Numerical", "posteriors"),
-    "regression": ("methods.regression.result:Regression", "regressions"),
-    "curve": ("methods.curves.result:Curve", "curves"),
-    "formula": ("methods.formulas.formula:Formula", "formulas"),
-    "link": ("model.links:Link", "links"),
-    "kriging": ("methods.kriging.result:Kriging", "kriging"),
+
+class Fields(dict[str, str]):
+    """The name of each field in a file, and the attribute that holds it.
+
+    The names are the format. When an attribute is renamed, its field keeps its name: `Fields(old="new")`.
+    """
+
+    def __init__(self, alike: str = "", /, **renamed: str) -> None:
+        super().__init__({name: name for name in alike.split()} | renamed)
+
+    def of(self, value: Any) -> dict[str, Any]:
+        return {name: getattr(value, attribute) for name, attribute in self.items()}
+
+    def constructed(self, cls: Any, state: Mapping[str, Any]) -> Any:
+        """A field that an older file lacks gets the constructor's default."""
+        return cls(**{self[name]: value for name, value in state.items()})
+
+    def assign(self, value: Any, state: Mapping[str, Any]) -> Any:
+        for name, attribute in self.items():
+            setattr(value, attribute, state[name])
+        return value
+
+    def rebuilt(self, cls: Any, state: Mapping[str, Any]) -> Any:
+        """For a class whose constructor wants the rows."""
+        return self.assign(object.__new__(cls), state)
+
+
+# The module of each kind that has a codec. A subclass is saved as the nearest of its bases in the registry.
+CODECS = {
+    "fit": "fits",
+    "categorical fit": "categorical",
+    "density fit": "densities",
+    "classifier": "classifiers",
+    "ranking": "rankings",
+    "groups": "groups",
+    "stream": "streams",
+    "regression stream": "streams",
+    "exact posterior": "conjugates",
+    "numerical posterior": "posteriors",
+    "regression": "regressions",
+    "curve": "curves",
+    "formula": "formulas",
+    "link": "links",
+    "kriging": "kriging",
 }
 STREAMS = ("stream", "regression stream")
 
-# Classes that are rebuilt by handing their constructor the attributes of the same names.
+# Kinds that are rebuilt by handing these to their constructor.
 RECORDS = {
-    "estimate": "results.result:Estimate",
-    "test": "results.result:Test",
-    "goodness of fit": "results.simulated_tests:GoodnessOfFit",
-    "verdict": "results.verdict:Verdict",
-    "tail": "results.verdict:Tail",
-    "study": "tasks.study:Study",
-    "finding": "tasks.study:Finding",
-    "weighting": "data.weights:Weighting",
-    "range": "families.constraints:Constraint",
-    "range towards a limit": "families.constraints:TowardsLimit",
-    "line": "families.tabulated:Line",
-    "members": "families.tabulated:Members",
-    "tally": "bayes.rates:Tally",
-    "counts": "bayes.shares:Counts",
-    "centred": "data.statistics:Centred",
-    "scatter": "data.matrix:Scatter",
-    "approximation": "tasks.streams.stepper:Approximation",
-    "regression approximation": "tasks.streams.regression:RegressionApproximation",
-    "coefficient posterior": "methods.regression.linear:Posterior",
-    "kriging inputs": "methods.kriging.inputs:Inputs",
-    "kriging rows": "methods.kriging.sites:Rows",
-    "kriging summary": "methods.kriging.sites:Summary",
-    "leave-one-out": "methods.kriging.result:LeaveOneOut",
-    "variogram": "methods.kriging.variogram:Variogram",
+    "estimate": Fields("value low high level method notes failed"),
+    "test": Fields("name statistic pvalue method df notes failed"),
+    "goodness of fit": Fields("name statistic pvalue method df notes failed distance"),
+    "verdict": Fields("kind models text test lower_tail upper_tail"),
+    "tail": Fields("finding beyond observed expected"),
+    "study": Fields("truth findings estimates level"),
+    "finding": Fields(
+        "estimator quantity n truth mean bias bias_error variance variance_error mse mse_error "
+        "coverage coverage_error cramer_rao failed"
+    ),
+    "weighting": Fields("sampling rows total norm"),
+    "range": Fields("low high closed whole"),
+    "range towards a limit": Fields("low high closed whole"),
+    "line": Fields("range centre scale"),
+    "members": Fields("stacked log_weights"),
+    "tally": Fields("n events rest height"),
+    "counts": Fields("n totals log_arrangements"),
+    "centred": Fields("n centre spread"),
+    "scatter": Fields("n origin shift products"),
+    "approximation": Fields("title params n n_missing dist stderr cov"),
+    "regression approximation": Fields(
+        "title params n n_missing dist stderr cov dispersion", _columns="_columns", _link="_link"
+    ),
+    "coefficient posterior": Fields("sd log_weights centre axes means variances"),
+    "kriging inputs": Fields(
+        "columns names response_name dated formula mean_names known_mean offset noise_by_row noise_column n_missing"
+    ),
+    "kriging rows": Fields("X y design noise numbers"),
+    "kriging summary": Fields("rows logdet gram logdet_slopes gram_slopes fisher curvature"),
+    "leave-one-out": Fields("rows residuals mean variance"),
+    "variogram": Fields("distance semivariance fitted pairs"),
 }
 
-# Classes whose constructors would do their work again, with the attributes that are enough to use them.
+# Kinds whose constructors would do their work again, with the attributes that are enough to use them.
 PARTS = {
-    "tabulated curve": ("families.tabulated:Curve", "line y logs slopes below above"),
-    "grid": ("bayes.grid:Grid", "keys weights points coarse step _origin _shear _centres _widths _strides"),
-    "weighted draws": ("bayes.importance:Importance", "points weights coarse"),
-    "parameter space": ("bayes.target:Space", "ranges"),
-    "regression columns": ("tasks.streams.regression:_Columns", "formula names"),
-    "shrinkage": (
-        "bayes.empirical:Shrinkage",
-        "events sizes _labels n n_missing loglik at_limit notes prior posterior raw shrunk weight",
+    "tabulated curve": Fields("line y logs slopes below above"),
+    "grid": Fields(
+        "keys weights points coarse step",
+        origin="_origin",
+        shear="_shear",
+        centres="_centres",
+        widths="_widths",
+        strides="_strides",
+    ),
+    "weighted draws": Fields("points weights coarse"),
+    "parameter space": Fields("ranges"),
+    "regression columns": Fields("formula names"),
+    "shrinkage": Fields(
+        "events sizes n n_missing loglik at_limit notes prior posterior raw shrunk weight", labels="_labels"
     ),
 }
 
 # Two fits of the same rows, by sketch or by search, agree within these: in log-likelihood, and in standard errors.
 _SAME_LOGLIK, _SAME_ESTIMATE = 0.02, 0.2
-
-_KINDS = {f"estimand.{place}": kind for kind, (place, _) in _CODECS.items()}
-_RECORD_KINDS = {f"estimand.{place}": kind for kind, place in RECORDS.items()}
-_RECORD_KINDS |= {f"estimand.{place}": kind for kind, (place, _) in PARTS.items()}
 
 
 class NotSavedError(DataError, AttributeError):
@@ -96,20 +133,18 @@ def needs_code(what: str, how: str) -> NotSavedError:
     return NotSavedError(f"{what} is your own code, which a saved file does not hold; use es.load(path, model={how})")
 
 
-def place_of(cls: type) -> str:
-    return f"{cls.__module__}:{cls.__qualname__}"
-
-
 def record_kind(value: Any) -> str | None:
-    return _RECORD_KINDS.get(place_of(type(value)))
+    """A subclass has none, since its fields could be others."""
+    kind = listed(type(value), "saved")
+    return kind if kind and kind not in CODECS and saved_class(kind) is type(value) else None
 
 
 def codec_kind(value: Any) -> str | None:
-    return next(filter(None, (_KINDS.get(place_of(base)) for base in type(value).__mro__)), None)
+    return kind if (kind := listed(type(value), "saved")) in CODECS else None
 
 
 def codec(kind: str) -> Any:
-    return importlib.import_module(f"estimand.report.saved.{_CODECS[kind][1]}")
+    return importlib.import_module(f"estimand.report.saved.{CODECS[kind]}")
 
 
 def with_rows(result: Any, data: Any, columns: dict[str, Any]) -> Any:
@@ -120,19 +155,6 @@ def with_rows(result: Any, data: Any, columns: dict[str, Any]) -> Any:
         # They are of the kind that was fitted. In format version 1, all weights are frequencies.
         columns = columns | {"weights": like(result.weighting, values_of(columns["weights"]))}
     return codec(kind).with_rows(result, data, columns)
-
-
-def attributes(result: Any, *names: str) -> dict[str, Any]:
-    """Some attributes, under their names without a leading underscore."""
-    return {name.lstrip("_"): getattr(result, name) for name in names}
-
-
-def rebuilt(cls: Any, state: Mapping[str, Any], *names: str) -> Any:
-    """An instance with the attributes that `attributes` took, for a class whose constructor wants the rows."""
-    result = object.__new__(cls)
-    for name in names:
-        setattr(result, name, state[name.lstrip("_")])
-    return result
 
 
 def as_arrays(data: Any, columns: Mapping[str, Any]) -> dict[str, Any]:

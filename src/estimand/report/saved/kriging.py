@@ -8,7 +8,7 @@ from estimand.methods.kriging.model import Model
 from estimand.methods.kriging.result import Kriging
 from estimand.methods.kriging.search import Optimum, solver_for
 from estimand.methods.kriging.sites import Sites
-from estimand.report.saved.kinds import Supplied, attributes
+from estimand.report.saved.kinds import Fields, Supplied
 
 _KERNELS = {name: getattr(kernels, name) for name in (*kernels.__all__, "Sum", "Product")}
 
@@ -29,9 +29,9 @@ def _kernel(state: dict[str, Any]) -> kernels.Kernel:
 def state(fit: Kriging, whole: bool) -> dict[str, Any]:
     noise, solver = fit._model.slots[-1], fit._solver
     return {
-        **attributes(fit, "_inputs", "_own_notes"),
-        **attributes(fit._sites, "rows"),
-        **attributes(fit._optimum, "values", "summary", "information", "level"),
+        **Fields(inputs="_inputs", own_notes="_own_notes").of(fit),
+        "rows": fit._sites.rows,
+        **Fields("values summary information level").of(fit._optimum),
         "kernel": _kernel_state(fit._model.kernel),
         "noise": noise.prior.dist if noise.prior else noise.held,
         "restricted": fit._likelihood.restricted,

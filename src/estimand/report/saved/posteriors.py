@@ -10,10 +10,12 @@ from estimand.data.rows import Kind, Term
 from estimand.engine.likelihood import UNSEEN_LOGLIK
 from estimand.errors import DataError
 from estimand.report.saved.distributions import require_code
-from estimand.report.saved.kinds import Supplied, attributes, check_same_size, needs_data, rebuilt
+from estimand.report.saved.kinds import Fields, Supplied, check_same_size, needs_data
 
-_SHARED = ("model", "prior", "n", "n_missing", "notes", "diagnostics", "_method", "_log_evidence", "_rule")
-_OF_NUMBERS = ("params", "_space", "_ends", "_guesses", "_earlier")
+_SHARED = Fields(
+    "model prior n n_missing notes diagnostics", method="_method", log_evidence="_log_evidence", rule="_rule"
+)
+_OF_NUMBERS = Fields("params", **_SHARED, space="_space", ends="_ends", guesses="_guesses", earlier="_earlier")
 
 
 class _WithoutRows(Numerical):
@@ -40,18 +42,18 @@ def _summaries(posterior: Any) -> list[Any] | None:
 
 def state(posterior: Any, whole: bool) -> dict[str, Any]:
     if isinstance(posterior, VectorPosterior):
-        return attributes(posterior, *_SHARED, "_width") | {"unit": getattr(posterior, "_unit", None)}
-    return attributes(posterior, *_SHARED, *_OF_NUMBERS) | {"summaries": _summaries(posterior)}
+        return _SHARED.of(posterior) | {"width": posterior._width, "unit": getattr(posterior, "_unit", None)}
+    return _OF_NUMBERS.of(posterior) | {"summaries": _summaries(posterior)}
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> Numerical:
     if "width" in state:
-        found = rebuilt(SavedVectorPosterior, state, *_SHARED, "_width", "_unit")
+        found = Fields(**_SHARED, width="_width", unit="_unit").rebuilt(SavedVectorPosterior, state)
         draws = found._values(found._rule.points)
         found.params = {name: Drawn(values, found._rule.weights) for name, values in draws.items()}
         return found
     require_code(state["model"])
-    found = rebuilt(SavedApproximate if state["summaries"] is None else Approximate, state, *_SHARED, *_OF_NUMBERS)
+    found = _OF_NUMBERS.rebuilt(SavedApproximate if state["summaries"] is None else Approximate, state)
     found._terms = [(Term(Kind.SUMMARY, *rest), step) for *rest, step in state["summaries"] or ()]
     return found
 
@@ -63,5 +65,5 @@ def with_rows(saved: Any, data: Any, columns: dict[str, Any]) -> Numerical:
         raise DataError("this is not the data of the saved posterior; pass any weights= or truncated= again too")
     # Predictions stay the same to the last digit.
     own = ("_unit",) if isinstance(saved, VectorPosterior) else ("_space",)
-    vars(found).update({name: getattr(saved, name) for name in (*_SHARED, "params", *own)})
+    vars(found).update({name: getattr(saved, name) for name in (*_SHARED.values(), "params", *own)})
     return found

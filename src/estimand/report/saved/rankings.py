@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from estimand.report.saved import kinds
-from estimand.report.saved.kinds import Supplied, attributes
+from estimand.report.saved.kinds import Fields, Supplied
 from estimand.results.ranking import Entry, Ranking
 from estimand.results.result import Estimate
 from estimand.results.verdict import Verdict
 
-_FIELDS = ("names", "fits", "scores", "skipped", "criterion", "resolution")
+_FIELDS = Fields("names fits scores skipped criterion resolution")
 
 
 class SavedRanking(Ranking):
@@ -28,7 +28,7 @@ class SavedRanking(Ranking):
 
 def state(ranking: Ranking, whole: bool) -> dict[str, Any]:
     is_judged = getattr(ranking, "_judged", whole or "verdict" in vars(ranking))
-    return attributes(ranking, *_FIELDS) | {"verdict": ranking.verdict if is_judged else None}
+    return _FIELDS.of(ranking) | {"verdict": ranking.verdict if is_judged else None}
 
 
 def _ranked(kind: type[Ranking], fields: dict[str, Any], fits: list[Any]) -> Any:
@@ -44,7 +44,7 @@ def restore(state: dict[str, Any], supplied: Supplied) -> SavedRanking:
 
 
 def with_rows(saved: SavedRanking, data: Any, columns: dict[str, Any]) -> Ranking:
-    ranking = _ranked(Ranking, vars(saved), [kinds.with_rows(fit, data, columns) for fit in saved.fits])
+    ranking = _ranked(Ranking, _FIELDS.of(saved), [kinds.with_rows(fit, data, columns) for fit in saved.fits])
     if saved._judged:
         ranking.verdict = saved.verdict
     return ranking

@@ -19,21 +19,21 @@ from estimand.methods.regression.solution import GLMSolution, Solution
 from estimand.model import holes
 from estimand.report.saved.distributions import require_code
 from estimand.report.saved.kinds import (
+    Fields,
     Supplied,
     as_arrays,
-    attributes,
     check_same_data,
     check_same_estimates,
     codec_kind,
     needs_data,
-    rebuilt,
 )
 from estimand.tasks.calls.regress import regress
 
-_BASIS = ("size", "centre", "whitener", "kept_sparse", "dropped", "null", "slack", "near", "single")
-_INPUTS = ("intercept", "options", "formula", "second_formulas", "x_columns", "response_name", "levels", "n_missing")
-_SOLUTION = ("point", "cov", "df", "deviance", "dispersion", "method", "iterations", "loglik", "params", "posterior")
-_OF_KIND = {GLMSolution: ("pearson", "estimated_size"), Solution: ("params_stderr",)}
+_BASIS = Fields("size centre whitener kept_sparse dropped null slack near single")
+_DESIGN = Fields("names intercept order n_dense")
+_INPUTS = Fields("intercept options formula second_formulas x_columns response_name levels n_missing")
+_SOLUTION = Fields("point cov df deviance dispersion method iterations loglik params posterior")
+_OF_KIND = {GLMSolution: Fields("pearson estimated_size", **_SOLUTION), Solution: Fields("params_stderr", **_SOLUTION)}
 
 
 class SavedRegression(Regression):
@@ -49,7 +49,7 @@ class SavedRegression(Regression):
 
 
 def _basis_state(basis: Basis) -> dict[str, Any]:
-    return attributes(basis, *_BASIS) | attributes(basis.design, "names", "intercept", "order", "n_dense")
+    return _BASIS.of(basis) | _DESIGN.of(basis.design)
 
 
 def _basis(state: dict[str, Any]) -> Basis:
@@ -57,8 +57,7 @@ def _basis(state: dict[str, Any]) -> Basis:
     width = len(state["names"]) - state["n_dense"]
     sparse = SimpleNamespace(shape=(0, width)) if width else None
     basis = Basis(Design(state["names"], 0, state["intercept"], (), sparse, state["order"]))
-    vars(basis).update({name: state[name] for name in _BASIS})
-    return basis
+    return _BASIS.assign(basis, state)
 
 
 def _model_state(model: Model) -> dict[str, Any]:
@@ -77,8 +76,8 @@ def solution_state(fit: Regression) -> dict[str, Any]:
     kind, limit = type(solution), solution.limit_of
     if kind is GLMSolution and "pearson" not in vars(solution):
         fit._check_rows()
-    return attributes(fit, "n", "prior", "notes", "_robust") | {
-        "solution": attributes(solution, *_SOLUTION, *_OF_KIND[kind]),
+    return Fields("n prior notes", robust="_robust").of(fit) | {
+        "solution": _OF_KIND[kind].of(solution),
         "model": _model_state(solution.model),
         "limit_of": limit and [_model_state(limit[0]), limit[1]],
         "on_edges": solution.on_edges and _model_state(solution.on_edges),
@@ -89,7 +88,7 @@ def solution_state(fit: Regression) -> dict[str, Any]:
 
 def restored_solution(state: dict[str, Any]) -> Solution:
     kind = GLMSolution if "pearson" in state["solution"] else Solution
-    solution = rebuilt(kind, state["solution"], *_SOLUTION, *_OF_KIND[kind])
+    solution = _OF_KIND[kind].rebuilt(kind, state["solution"])
     solution.model, solution.response = _model(state["model"]), SimpleNamespace(n=state["n"])
     solution.kernel = SimpleNamespace(family=Normal if state["least_squares"] else None, canonical=state["canonical"])
     if state["limit_of"]:
@@ -103,7 +102,7 @@ def state(fit: Regression, whole: bool) -> dict[str, Any]:
     predictors, inputs = fit._solution.predictors, fit._inputs
     distinct = list(dict.fromkeys(predictors.bases))
     return solution_state(fit) | {
-        "inputs": attributes(inputs, *_INPUTS) | {"width": getattr(inputs, "width", None)},
+        "inputs": _INPUTS.of(inputs) | {"width": getattr(inputs, "width", None)},
         "bases": [_basis_state(basis) for basis in distinct],
         "predictors": [distinct.index(basis) for basis in predictors.bases],
         "prefixes": tuple(predictors.prefixes),
@@ -126,7 +125,7 @@ def restore(state: dict[str, Any], supplied: Supplied) -> SavedRegression:
     solution.predictors = Predictors(
         [bases[index] for index in state["predictors"]], state["prefixes"], len(solution.model.form.mains)
     )
-    inputs = rebuilt(Inputs, state["inputs"], *_INPUTS, "width")
+    inputs = Fields("width", **_INPUTS).rebuilt(Inputs, state["inputs"])
     inputs.fingerprints = [None] * (1 + len(inputs.second_formulas))
     _check_texts(inputs, solution.model, *(solution.limit_of or ())[:1])
     fit = SavedRegression(solution, inputs, state["prior"])

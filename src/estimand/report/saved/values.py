@@ -3,10 +3,7 @@
 import base64
 import datetime
 import decimal
-import functools
-import inspect
 import math
-import pkgutil
 import uuid
 from collections.abc import Callable
 from typing import Any
@@ -14,16 +11,14 @@ from typing import Any
 import numpy as np
 
 from estimand.families.base import Distribution
+from estimand.report.registry import saved_class
 from estimand.report.saved import distributions, privacy
 from estimand.report.saved.kinds import (
     PARTS,
     RECORDS,
     Supplied,
-    attributes,
     codec,
     codec_kind,
-    place_of,
-    rebuilt,
     record_kind,
 )
 
@@ -56,11 +51,6 @@ class Encoded(list[Any]):
 
 def _tagged(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
     return {_TAG: kind} | {name: encode(value) for name, value in fields.items()}
-
-
-@functools.cache
-def _fields(record: type) -> tuple[str, ...]:
-    return tuple(inspect.signature(record).parameters)
 
 
 def _array_fields(array: np.ndarray) -> dict[str, Any]:
@@ -121,10 +111,8 @@ def _encode_object(value: Any, whole: bool) -> Any:
     privacy.note(value)
     if isinstance(value, Distribution):
         return _tagged("distribution", distributions.state(value))
-    if (kind := record_kind(value)) in PARTS:
-        return _tagged(kind, attributes(value, *PARTS[kind][1].split()))
-    if kind:
-        return _tagged(kind, {name: getattr(value, name) for name in _fields(type(value))})  # type: ignore[arg-type]
+    if kind := record_kind(value):
+        return _tagged(kind, (RECORDS.get(kind) or PARTS[kind]).of(value))
     if kind := codec_kind(value):
         with np.errstate(all="ignore"):
             weighting = {"weighting": own} if (own := getattr(value, "weighting", None)) else {}
@@ -132,7 +120,7 @@ def _encode_object(value: Any, whole: bool) -> Any:
     for kind, (cls, as_text, _) in _AS_TEXT.items():
         if isinstance(value, cls):
             return {_TAG: kind, "text": as_text(value)}
-    name, is_pandas = type(value).__name__, place_of(type(value)).startswith("pandas")
+    name, is_pandas = type(value).__name__, type(value).__module__.startswith("pandas")
     if is_pandas and name in _PANDAS_LABELS:
         return _tagged(name, {"items": [getattr(value, part) for part in _PANDAS_LABELS[name]]})
     if is_pandas and name.endswith("Index"):
@@ -174,9 +162,9 @@ class Decoder:
         if kind in _AS_TEXT:
             return _AS_TEXT[kind][2](fields["text"])
         if kind in RECORDS:
-            return pkgutil.resolve_name(f"estimand.{RECORDS[kind]}")(**fields)
+            return RECORDS[kind].constructed(saved_class(kind), fields)
         if kind in PARTS:
-            return rebuilt(pkgutil.resolve_name(f"estimand.{PARTS[kind][0]}"), fields, *PARTS[kind][1].split())
+            return PARTS[kind].rebuilt(saved_class(kind), fields)
         if kind in ("index", *_PANDAS_LABELS):
             return _from_pandas(kind, fields)
         with np.errstate(all="ignore"):
