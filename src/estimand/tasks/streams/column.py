@@ -36,7 +36,6 @@ from estimand.results.univariate import by_row
 from estimand.tasks.groups.stacks import Stacks, are_enough
 from estimand.tasks.streams.buffer import joined
 from estimand.tasks.streams.memory import FORGOTTEN, Memory, State, nothing
-from estimand.tasks.streams.tables import RowsMemory
 
 # A digest holds the cubes of distances between values.
 _LARGEST = 1e100
@@ -104,6 +103,8 @@ class ColumnMemory(Memory):
             return self
         if self._window or self._resolution:
             raise TypeError("truncated and resolution are for one column, so a mixture of several takes neither")
+        from estimand.tasks.streams.tables import RowsMemory
+
         return RowsMemory(self.model).with_columns(columns)
 
     def is_one_row(self, data: Any) -> bool:
