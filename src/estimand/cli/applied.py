@@ -9,7 +9,7 @@ from estimand.cli.blocks import Block
 from estimand.cli.regression import formula_uses
 from estimand.families.family import Family
 from estimand.report.terminal import is_clock
-from estimand.results.result import check_level
+from estimand.results.result import check_level, common_dist
 
 
 def has_covariates(found: Any) -> bool:
@@ -38,7 +38,7 @@ def _covariates(formula: Any) -> dict[str, bool]:
 def own_columns(found: Any) -> dict[str, bool] | None:
     """The columns that a result names, each with whether it is text. None if it was fitted to bare arrays."""
     if (inputs := _inputs(found)) is None:
-        names = getattr(getattr(found, "dist", found), "names", None)
+        names = getattr(common_dist(found, found), "names", None)
         return dict.fromkeys(map(str, names), False) if names else None
     # Kriging names its coordinates, and a fit to a frame of numbers its columns.
     if (named := getattr(inputs, "columns", () if inputs.formula else getattr(inputs, "x_columns", None))) is None:

@@ -18,6 +18,7 @@ from estimand.cli.questions import Questions
 from estimand.cli.records import is_posterior, print_json
 from estimand.data.files.write import write_csv
 from estimand.progress import progress
+from estimand.results.result import common_dist
 
 Group = Annotated[str | None, option("KEY", "Which group of a result that was fitted --by; for several keys, a,b.")]
 _DRAWN_AT_ONCE = 250_000
@@ -39,7 +40,7 @@ def _loaded(path: str, group: str | None, whole: bool = False) -> Any:
 
 
 def _distribution(found: Any) -> Any:
-    dist = found.predictive if is_posterior(found) else getattr(found, "dist", found)
+    dist = found.predictive if is_posterior(found) else common_dist(found, found)
     if not hasattr(dist, "sample"):
         raise ValueError(f"a saved {type(found).__name__} has no distribution to use")
     return dist

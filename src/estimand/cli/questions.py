@@ -13,13 +13,13 @@ from estimand.report.expectations import reach
 from estimand.report.terminal import clock
 from estimand.results.ranking import FROM_ROWS, Ranking
 from estimand.results.reach import WHOLE
-from estimand.results.result import Estimate, Heading, Line, Part
+from estimand.results.result import Estimate, Heading, Line, Part, common_dist
 
 
 def distribution_of(result: Any) -> Any:
     """That of a fit or of a ranking's winner, or a posterior's model. None for a result that has none."""
     best = getattr(result, "best", result)
-    return best.model if is_posterior(best) else getattr(best, "dist", None)
+    return best.model if is_posterior(best) else common_dist(best)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from estimand.results.result import common_dist
+
 _ESTIMATES = ("link", "kernel", "params", "stderr", "coef", "coef_stderr", "deviance", "dropped", "solver")
 _CLASSES = ("classes", "priors")
 _SCORES = ("loglik", "n", "n_missing", "n_params", "aic", "aicc", "bic", "method", "notes")
@@ -60,7 +62,7 @@ def _posterior(posterior: Any) -> dict[str, Any]:
 
 def _estimates(result: Any) -> dict[str, Any]:
     found = attributes(result, *_ESTIMATES, *_CLASSES)
-    if (dist := getattr(result, "dist", None)) is not None:
+    if (dist := common_dist(result)) is not None:
         found = {"family": type(dist).__name__} | found
         if hasattr(dist, "components"):
             found["components"] = [type(part).__name__ for part in dist.components]

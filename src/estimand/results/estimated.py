@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,8 +38,27 @@ if TYPE_CHECKING:
 Question = Callable[[Any], Any]
 
 
+# For each coordinate, the points that the searches of all an array's entries have in common.
+_SHARED_POINTS = 8
+
+
 def _entry(function: Question, index: tuple[int, ...], subject: Any) -> Any:
     return np.asarray(function(subject))[index]
+
+
+def _memoised(function: Question, surface: Surface) -> tuple[Question, Surface]:
+    """So that an array is not computed again for each of its entries."""
+    size, answers = _SHARED_POINTS * (len(surface.point) + 1), dict[int, tuple[Any, Any]]()
+    subject_at = lru_cache(size)(lambda point: surface.dist(np.frombuffer(point)))
+
+    def answer(subject: Any) -> Any:
+        # The subject is kept with its answer, so that its id stays its own.
+        known = answers[id(subject)] = answers.pop(id(subject)) if id(subject) in answers else (subject, function(subject))
+        if len(answers) > size:
+            del answers[next(iter(answers))]
+        return known[1]
+
+    return answer, replace(surface, dist=lambda point: subject_at(point.tobytes()))
 
 
 class Estimated(Result):
@@ -291,6 +310,8 @@ class Estimated(Result):
         draws: Any,
     ) -> tuple[list[Any], list[Any]]:
         value = np.asarray(function(self._subject), float)
+        if value.size > 1:
+            function, surface = _memoised(function, surface)
         shares = [normal_level(level, self.df) for level in levels]
         ends = np.empty((2, len(levels), *value.shape))
         with np.errstate(all="ignore"):

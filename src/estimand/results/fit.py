@@ -56,6 +56,8 @@ class Fit(Estimated, Generic[Fitted_co]):
     weighting: Weighting | None = None
     limit_note: LimitNote | None = None
     at_limit = False
+    # Whether `dist` differs from row to row with covariates.
+    has_covariates = False
     estimator = Estimator.MAXIMUM_LIKELIHOOD
     # Whether its intervals come from its own likelihood, so that they can be averaged with those of other fits.
     has_own_intervals = True

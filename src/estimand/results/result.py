@@ -94,6 +94,11 @@ class Result:
         save(self, path)
 
 
+def common_dist(result: Any, default: Any = None) -> Any:
+    """The fitted distribution, if the result has one that covariates do not change."""
+    return default if getattr(result, "has_covariates", False) else getattr(result, "dist", default)
+
+
 def count(n: float) -> str:
     return f"{n:,.0f}" if n == round(n) else f"{n:,.6g}"
 

@@ -15,14 +15,14 @@ from estimand.methods.curves.predictor import Covariates, CurveDesign, read_x
 from estimand.methods.curves.rows import CurveFunction, Dependence, Placed
 from estimand.methods.curves.search import check_range
 from estimand.methods.regression.at import Fitted
-from estimand.methods.regression.estimates import Likelihood, check_interval, quiet
 from estimand.methods.regression.inputs import Inputs, NewRows
-from estimand.methods.regression.prediction import Prediction
+from estimand.methods.regression.prediction import Prediction, check_interval
 from estimand.methods.regression.regress import checked_options
 from estimand.methods.regression.response import read_column
 from estimand.methods.regression.result import Regression, refuse_missing
 from estimand.methods.regression.solution import Solution
 from estimand.numerics.types import Array, Seed, Value
+from estimand.numerics.floats import quiet
 from estimand.results.result import Heading, Part, count
 
 
@@ -220,13 +220,9 @@ class Curve(Regression):
         means, rows = self.predict(), self._inputs.every_row
         return np.where(rows.upper is None or rows.y == rows.upper, rows.observed - means, np.nan)
 
-    def _approximation(self, solution: Solution | None = None) -> Likelihood:
+    def _estimates_at(self, point: Array) -> dict[str, float]:
         """Questions are about the function's parameters, whose names may be the family's too."""
-
-        def named(point: Array) -> dict[str, float]:
-            return dict(zip(self._names, point.tolist(), strict=False)) | self._written.held
-
-        return super()._approximation(solution)._replace(named=named)
+        return dict(zip(self._names, point.tolist(), strict=False)) | self._written.held
 
     def _other_estimates(self) -> dict[str, float]:
         return {}

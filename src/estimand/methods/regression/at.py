@@ -1,8 +1,7 @@
 """A regression's fitted distribution at given covariates, and intervals for any question about it."""
 
-import dataclasses
-import functools
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,18 +11,19 @@ from scipy.linalg import block_diag
 from estimand.families import numerical
 from estimand.families.categorical import Categorical
 from estimand.methods.regression.basis import constant
-from estimand.methods.regression.diagnostics import robust_cov
-from estimand.methods.regression.estimates import Likelihood, quiet
+from estimand.methods.regression.diagnostics import target
 from estimand.methods.regression.general import General, softmax
 from estimand.methods.regression.inputs import NewRows
-from estimand.methods.regression.objective import Objective, Predictors
-from estimand.methods.regression.priors import Priors, penalty_of
+from estimand.methods.regression.objective import Predictors
 from estimand.methods.regression.solution import GLMSolution, Solution
-from estimand.methods.regression.uncertainty import Questions
+from estimand.methods.regression.uncertainty import standardised_surface
 from estimand.model import holes
-from estimand.numerics.types import Array, Seed
-from estimand.results.intervals import check_interval_options
-from estimand.results.result import Estimate, Heading, Part, Result, Table, count
+from estimand.numerics.types import Array
+from estimand.numerics.floats import quiet
+from estimand.results.estimated import Estimated, Question
+from estimand.results.result import Heading, Part, Table, count
+from estimand.results.sandwich import Sandwich
+from estimand.results.surface import Quantity, Surface, far_points
 
 if TYPE_CHECKING:
     from estimand.methods.regression.result import Regression
@@ -38,7 +38,7 @@ def _lacks_others(solution: Solution) -> bool:
     return isinstance(solution, GLMSolution) and bool(solution.model.form.constants)
 
 
-def _variance_of_other(solution: GLMSolution, n: float) -> float:
+def _variance_of_other(solution: Solution, n: float) -> float:
     """Of the coordinate of an exponential family's second parameter, which is uncorrelated with the coefficients."""
     form = solution.model.form
     (name,) = form.constants
@@ -65,14 +65,17 @@ def _variance_of_other(solution: GLMSolution, n: float) -> float:
     return float(1 / (n * information))
 
 
-class Fitted(Result):
+class Fitted(Estimated):
     """The result of `at`: the distribution of the response at some covariates, as it was estimated.
 
-    Unlike `predictive`, it does not average over the uncertainty of the estimates. `estimate` allows for that.
+    Unlike `predictive`, it does not average over the uncertainty of the estimates. Its intervals allow for that:
+    `estimate(lambda d: d.quantile(0.1))`.
     """
 
+    default_method = "wald"
+
     def __init__(self, regression: "Regression", rows: NewRows, is_single: bool) -> None:
-        self._regression, self._rows, self._is_single = regression, rows, is_single
+        self._regression, self._rows, self._is_single, self.df = regression, rows, is_single, regression.df
         self._solution = solution = regression._solution
         self._predictors = solution.predictors.over(rows.designs)
         self._blocks, form = self._predictors.blocks(slice(0, rows.length)), solution.model.form
@@ -104,50 +107,78 @@ class Fitted(Result):
             return [self.dist] if self._is_single else self.dist
         return [self.dist.member_at((self._rows.length,), row) for row in range(self._rows.length)]
 
-    def _approximation(self) -> Likelihood:
-        cov, solution = self._solution.cov, self._solution
-        if _lacks_others(solution):
-            cov = block_diag(cov, _variance_of_other(solution, self._regression.n))  # type: ignore[arg-type]
-        return Likelihood(None, self._point, cov, self._at)
+    @property
+    def params(self) -> dict[str, Any]:
+        """Every parameter of `dist`."""
+        return {name: self._parameter(self.dist, name) for name in self.each[0].params}
 
-    def _likelihood(self) -> Likelihood:
+    @cached_property
+    @quiet
+    def stderr(self) -> dict[str, Any]:
+        """Of each parameter that depends on the estimates, by the delta method."""
+        neighbours, found = self._surface_for("wald").neighbours(), {}
+        for name, value in self.params.items():
+            if np.asarray(value).dtype == float:
+                slopes = neighbours.slopes(lambda dist: np.ravel(self._parameter(dist, name)))  # noqa: B023
+                found[name] = np.linalg.norm(slopes, axis=0).reshape(np.shape(value))[()]
+        return {name: errors for name, errors in found.items() if errors.any()}
+
+    @property
+    def _subject(self) -> Any:
+        return self.dist
+
+    def _parameter(self, subject: Any, name: str) -> Any:
+        return np.array([own.params[name] for own in subject]) if isinstance(subject, list) else subject.params[name]
+
+    def _numbers_of(self, name: str) -> dict[str, tuple[int, ...]]:
+        return {f"{name}{list(index) or ''}": index for index in np.ndindex(np.shape(self.stderr[name]))}
+
+    def _check_method(self, method: str) -> None:
+        self._regression._check_method(method)
+
+    @cached_property
+    def _cov(self) -> Array:
+        cov, solution = self._solution.cov, self._solution
+        return block_diag(cov, _variance_of_other(solution, self._regression.n)) if _lacks_others(solution) else cov
+
+    def _joint(self) -> Solution:
+        """The fit in all the coordinates of `_point`."""
         regression, solution = self._regression, self._solution
         if not _lacks_others(solution) or solution.joint is not None:
-            return regression._likelihood()._replace(named=self._at)
+            return solution.joint or solution
         regression._check_in_memory("a profile over the dispersion")
         predictors = Predictors([*solution.predictors.bases, constant(len(solution.response.y))], ["", None])
-        priors = None if regression.prior is None or isinstance(regression.prior, str) else Priors(regression.prior)
-        objective = Objective(
-            General(solution.model), predictors, solution.given, 1.0, penalty_of(solution.model, priors, predictors)
-        )
-        cov = np.linalg.inv(-objective(self._point)[2])
-        joint = Solution(solution.model, objective.kernel, predictors, objective.response, self._point, cov, 0.0)
-        return Likelihood(
-            objective, self._point, cov, self._at, robust_cov(joint, "HC1", None) if regression._robust else None
-        )
+        joint = Solution(solution.model, General(solution.model), predictors, solution.given, self._point, self._cov, 0)
+        joint.bread = np.linalg.inv(-target(joint, regression.prior)(self._point)[2])
+        return joint
+
+    @cached_property
+    def _surface(self) -> Surface:
+        return self._regression._profile_surface(self._joint(), self._at)
+
+    @cached_property
+    def _sandwich(self) -> Sandwich | None:
+        return self._regression._profile_sandwich(self._joint(), self._surface)
 
     @quiet
-    def estimate(
-        self,
-        function: Callable[[Any], Any],
-        level: float = 0.95,
-        method: str = "wald",
-        *,
-        scale: str | None = None,
-        replicates: int | None = None,
-        seed: Seed = None,
-    ) -> Estimate:
-        """`function(dist)` with an interval that allows for every estimate: `estimate(lambda d: d.quantile(0.1))`.
+    def _surface_for(self, method: str, function: Question | None = None) -> Surface:
+        if method != "profile" or self._regression._is_exact:
+            return standardised_surface(self._at, self._point, self._cov, self._regression.n)
+        self._regression._check_rows()
+        return self._surface
 
-        The other arguments are as for `Regression.estimate`.
-        """
-        check_interval_options(level, method, replicates, seed)
-        self._regression._check_method(method)
-        questions = _Answers(self, function, level, method)
-        found = questions.estimate(
-            lambda answer: answer.value, questions.level, method, scale=scale, replicates=replicates, seed=seed
-        )
-        return dataclasses.replace(found, level=level)
+    def _design_effect(self, quantity: Quantity, method: str) -> float:
+        sandwich = method == "profile" and self._regression._robust and self._sandwich
+        return sandwich.design_effect(quantity) if sandwich else 1.0
+
+    def _far_dists(self, surface: Surface) -> Iterator[Any]:
+        """A curve's function may fail far from the estimates."""
+        for point in far_points(surface.point, np.zeros(len(surface.point), bool), np.ones(len(surface.point))):
+            with suppress(ArithmeticError, ValueError):
+                yield surface.dist(point)
+
+    def _refit(self, rng: np.random.Generator, resample: bool) -> Any:
+        return Fitted(self._regression._replicate(rng, resample), self._rows, self._is_single).dist
 
     def _parts(self) -> list[Part]:
         length = self._rows.length
@@ -158,41 +189,3 @@ class Fitted(Result):
             Table(["row", "distribution"], rows),
             *hidden,
         ]
-
-
-class _Answer:
-    """The distribution is made on first use, since a curve's function may fail far from the estimates."""
-
-    def __init__(self, function: Callable[[Any], Any], dist: Callable[[], Any]) -> None:
-        self._function, self._dist = function, dist
-
-    @cached_property
-    def value(self) -> Any:
-        return self._function(self._dist())
-
-    def __format__(self, digits: str) -> str:
-        return format(self._dist(), digits)
-
-
-class _Answers(Questions):
-    """What stands at each point is the function's value there, so that all its entries share it."""
-
-    _estimated = ()
-
-    def __init__(self, fitted: Fitted, function: Callable[[Any], Any], level: float, method: str) -> None:
-        super().__init__(fitted._regression, level, method)
-        self._fitted, self._lazily = fitted, functools.partial(_Answer, function)
-        self.dist = self._lazily(lambda: fitted.dist)
-
-    @cached_property
-    def _likelihood(self) -> Likelihood:
-        found = self._fitted._likelihood() if self._is_profile else self._fitted._approximation()
-        at = functools.lru_cache(maxsize=8 * len(found.point) + 8)(
-            lambda point: self._lazily(lambda: found.named(np.array(point)))
-        )
-        return found._replace(named=lambda point: at(tuple(point.tolist())))
-
-    def _refit(self, rng: np.random.Generator, resample: bool) -> Any:
-        found: Any = self._refitted(rng, resample)
-        dist = Fitted(found, self._fitted._rows, self._fitted._is_single).dist
-        return self._lazily(lambda: dist)

@@ -17,7 +17,6 @@ from estimand.families.family import Family
 from estimand.families.normal import LogNormal, Normal
 from estimand.families.symmetric import Cauchy, StudentT
 from estimand.methods.regression.averaged import LogStudentT, averaged
-from estimand.methods.regression.estimates import critical
 from estimand.methods.regression.general import softmax
 from estimand.methods.regression.linear import Posterior
 from estimand.methods.regression.objective import Predictors
@@ -26,11 +25,25 @@ from estimand.model.links import IDENTITY
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import root_of
 from estimand.numerics.types import Array, Value
+from estimand.results.intervals import critical
+from estimand.results.result import check_level
 
 # The rule for the main predictor: its reach in standard errors, its widest spacing, and its most nodes on a side.
 _REACH, _SPACING, _MOST_NODES = 6.0, 0.75, 1500
 _SECOND_RULE = np.polynomial.hermite_e.hermegauss(5)
 _SOFTMAX_DRAWS = 1 << 9
+
+
+def check_interval(interval: str | None, level: float | None, precision_weights: Any) -> float:
+    if interval not in (None, "confidence", "prediction"):
+        raise ValueError(f'interval must be "confidence" or "prediction", not {interval!r}')
+    if interval is None and level is not None:
+        raise TypeError('level= needs interval="confidence" or interval="prediction"')
+    if precision_weights is not None and interval != "prediction":
+        raise TypeError('precision_weights= describes new observations, so it needs interval="prediction"')
+    level = 0.95 if level is None else level
+    check_level(level)
+    return level
 
 
 def _mixture_nodes(family: Any, means: Array, sds: Array, log_weights: Array, rows: Array) -> tuple[Family, Array]:

@@ -1,9 +1,11 @@
 """A fitted regression."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import special
@@ -14,16 +16,17 @@ from estimand.data.pairing import check_paired
 from estimand.data.parts import column_names, used_as
 from estimand.data.rows import Rows
 from estimand.data.weights import is_sampled
-from estimand.errors import DataError
+from estimand.errors import DataError, EstimationError
 from estimand.families.binomial import Bernoulli, Binomial
 from estimand.families.categorical import Categorical
+from estimand.families.constraints import Constraint, real
 from estimand.families.counts import Poisson
 from estimand.families.normal import LogNormal
 from estimand.methods.regression import diagnostics
 from estimand.methods.regression.at import Fitted
-from estimand.methods.regression.estimates import Estimates, Likelihood, check_interval, quiet
-from estimand.methods.regression.inputs import Inputs
-from estimand.methods.regression.prediction import Prediction, fitted, posterior_of
+from estimand.methods.regression.inputs import Inputs, NewRows
+from estimand.methods.regression.prediction import Prediction, check_interval, fitted, posterior_of
+from estimand.methods.regression.priors import JEFFREYS
 from estimand.methods.regression.recorded import (
     check_can_draw,
     drawn,
@@ -34,10 +37,26 @@ from estimand.methods.regression.recorded import (
 )
 from estimand.methods.regression.solution import GLMSolution, Solution
 from estimand.methods.regression.solve import solve
+from estimand.methods.regression.uncertainty import sandwich_on, standardised_surface, trial_of_scores
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
-from estimand.results.result import Estimate, Heading, Part, count
+from estimand.numerics.floats import quiet
+from estimand.results.estimated import Question
+from estimand.results.fit import Fit
+from estimand.results.intervals import ConfidenceIntervals, critical
+from estimand.results.result import Estimate, Heading, Measured, Part, Table, count
+from estimand.results.sandwich import Sandwich
+from estimand.results.simulated_tests import Trial
+from estimand.results.surface import Linear, Quantity, Surface
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LEAST_PVALUE = 1e-300
+# Standard errors below this share of their estimates are rounding.
+_ROUNDING = 1e-13
+# The null distribution of a misfit has settled by this many observations, or this many for each coefficient.
+_ENOUGH_ROWS, _ENOUGH_EACH = 2000, 100
 # Overdispersion is worth a note once it is beyond chance, and widens the errors by this much or more.
 _OVERDISPERSED_PVALUE, _OVERDISPERSED = 1e-3, 1.1**2
 
@@ -57,7 +76,7 @@ def refuse_missing(complete: Array | None, length: int) -> None:
         raise DataError(f"row {row} has a missing value, so it has no distribution; leave it out", row)
 
 
-class Regression(Estimates):
+class Regression(Fit):
     """The result of `es.regress`.
 
     Attributes:
@@ -66,6 +85,8 @@ class Regression(Estimates):
         at_limit: Whether the best fit is the family's limit, as a Poisson is a NegativeBinomial's.
     """
 
+    default_method = "wald"
+    has_covariates = True
     # The kind of robust errors in use, if any.
     _robust: str | None = None
     _clusters: Array | None = None
@@ -75,7 +96,7 @@ class Regression(Estimates):
         self._names, self._values = solution.predictors.names, solution.predictors.shown(solution.point)
         self.n, self.n_missing, self.df = solution.response.n, inputs.n_missing, solution.df
         self.deviance, self.iterations, self.method = solution.deviance, solution.iterations, solution.method
-        self.at_limit = solution.limit_of is not None
+        self.limit_note, self.at_limit = solution.limit, solution.limit is not None
         self.model, self.weighting = solution.asked.family, inputs.weighting
 
     @cached_property
@@ -88,6 +109,28 @@ class Regression(Estimates):
         """Of the coefficients, in the order of `coef`."""
         shown = self._solution.predictors.shown
         return shown(shown(self._solution.cov).T)
+
+    @cached_property
+    def stderr(self) -> dict[str, float]:
+        """Of the coefficients."""
+        return dict(zip(self._names, np.sqrt(self.cov.diagonal()).tolist(), strict=True))
+
+    @cached_property
+    @quiet
+    def pvalues(self) -> dict[str, float]:
+        """Two-sided, against zero. An exact fit has none, since rounding alone would decide them."""
+        errors = np.sqrt(self.cov.diagonal())
+        scores = np.where(errors > 0, -np.abs(self._values) / errors, np.nan)
+        tails = special.ndtr(scores) if self.df == np.inf else special.stdtr(self.df, scores)
+        return dict(zip(self._names, (2 * tails).tolist(), strict=True))
+
+    @property
+    def dist(self) -> Any:  # type: ignore[override]
+        """The fitted distribution, with parameters for each row that was fitted. For levels, it is a list."""
+        self._check_in_memory()
+        own = self._solution.response
+        rows = NewRows(self._solution.designs, own.offset, own.trials, own.precision, len(own.y), None)
+        return Fitted(self, rows, False).dist
 
     @property
     @quiet
@@ -147,12 +190,8 @@ class Regression(Estimates):
 
     @cached_property
     def notes(self) -> list[str]:  # type: ignore[override]
-        solution, notes = self._solution, []
+        solution, notes = self._solution, [str(self.limit_note)] * self.at_limit
         family = solution.model.form.family
-        if solution.limit_of is not None:
-            notes.append(
-                f"The best {type(self.model).__name__} is its limit, {family.__name__}: {solution.limit_of[1]}."
-            )
         if edges := (solution.on_edges or solution.model).form.edges:
             notes.append(f"The estimate of {' and '.join(edges)} is an edge of the data; es.fit gives its interval.")
         if self.dropped:
@@ -195,15 +234,14 @@ class Regression(Estimates):
         return bool(self._solution.asked.form.priors) or (self.prior is not None and not isinstance(self.prior, str))
 
     @property
-    def _is_quadratic(self) -> bool:  # type: ignore[override]
+    def _is_quadratic(self) -> bool:
+        """Whether the profile intervals are the Wald ones."""
         return self._solution.is_quadratic and self.prior is None
 
-    def _usual_ends(self, level: float) -> tuple[Array, Array]:
-        if (posterior := self._solution.posterior) is None:
-            return super()._usual_ends(level)
-        shown = self._solution.predictors.shown
-        exact = posterior_of(posterior, shown(posterior.centre), shown(posterior.axes))
-        return tuple(exact.quantile([[0.5 - level / 2], [0.5 + level / 2]]))
+    @property
+    def _is_exact(self) -> bool:
+        """Whether only rounding is left of the errors, so that the likelihood has no shape to follow."""
+        return bool(np.all(self.cov.diagonal() <= np.square(_ROUNDING * self._values)) or self.loglik == np.inf)
 
     def _check_method(self, method: str) -> None:
         if method == "wald":
@@ -220,26 +258,109 @@ class Regression(Estimates):
         if method == "bootstrap":
             check_can_draw(self._solution.response)
 
-    def _approximation(self, solution: Solution | None = None) -> Likelihood:
-        own, solution = self._solution, solution or self._solution
+    def _estimates_at(self, point: Array) -> dict[str, float]:
+        """The coefficients, after any of the family's other parameters that the search had beside them."""
+        solution = self._solution
+        coef = solution.predictors.shown(point[: solution.predictors.size])
+        return solution.constants(point) | dict(zip(self._names, coef.tolist(), strict=True))
 
-        def named(point: Array) -> dict[str, float]:
-            coef = dict(zip(self._names, solution.predictors.shown(point).tolist(), strict=True))
-            return own.constants(point) | coef
+    @property
+    @quiet
+    def _subject(self) -> dict[str, float]:
+        return self._estimates_at(self._solution.point)
 
-        return Likelihood(None, solution.point, solution.cov, named)
+    @property
+    def _estimated(self) -> Sequence[str]:
+        return self._names
 
-    def _likelihood(self) -> Likelihood:
+    def _value_of(self, name: str) -> float:
+        return self.coef[name]
+
+    def _numbers_of(self, name: str) -> dict[str, tuple[int, ...]]:
+        return {name: ()}
+
+    def _parameter_scale(self, name: str) -> Constraint:
+        return real
+
+    def _profile_surface(self, solution: Solution, subject_at: Callable[[Array], Any]) -> Surface:
+        # Where the classes are separated, Jeffreys' prior alone shapes the region, which then branches.
+        objective, may_branch = diagnostics.target(solution, self.prior), self.prior == JEFFREYS
+        return standardised_surface(subject_at, solution.point, solution.model_cov, self.n, objective, may_branch)
+
+    def _profile_sandwich(self, solution: Solution, surface: Surface) -> Sandwich | None:
+        if self._robust is None or self._is_exact:
+            return None
+        return sandwich_on(surface, solution.model_cov, diagnostics.robust_cov(solution, "HC1", None))
+
+    @cached_property
+    def _surface(self) -> Surface:
+        return self._profile_surface(self._solution.joint or self._solution, self._estimates_at)
+
+    @cached_property
+    def _sandwich(self) -> Sandwich | None:
+        return self._profile_sandwich(self._solution.joint or self._solution, self._surface)
+
+    @quiet
+    def _surface_for(self, method: str, function: Question | None = None) -> Surface:
+        if method != "profile" or self._is_exact:
+            return standardised_surface(self._estimates_at, self._solution.point, self._solution.cov, self.n)
         self._check_rows()
-        solution = self._solution.joint or self._solution
-        found = self._approximation(solution)._replace(objective=diagnostics.target(solution, self.prior))
-        if self._robust is None:
-            return found
-        return found._replace(
-            cov=solution.bread * solution.dispersion, sandwich=diagnostics.robust_cov(solution, "HC1", None)
+        return self._surface
+
+    def _design_effect(self, quantity: Quantity, method: str) -> float:
+        """Wald's surface has the robust errors already."""
+        return super()._design_effect(quantity, method) if method == "profile" and self._robust else 1.0
+
+    def _direct_intervals(
+        self, level: float, method: str, replicates: int | None, seed: Seed
+    ) -> ConfidenceIntervals | None:
+        if method not in ("wald", "profile"):
+            return None
+        if method == "profile" and not (self._is_quadratic or self._is_exact):
+            return self._profile_intervals(level)
+        if (posterior := self._solution.posterior) is None:
+            half = critical(level, self.df) * np.sqrt(self.cov.diagonal())
+            low, high = self._values - half, self._values + half
+        else:
+            shown = self._solution.predictors.shown
+            exact = posterior_of(posterior, shown(posterior.centre), shown(posterior.axes))
+            low, high = exact.quantile([[0.5 - level / 2], [0.5 + level / 2]])
+        return ConfidenceIntervals(zip(self._names, zip(low.tolist(), high.tolist(), strict=True), strict=True))
+
+    def _profile_intervals(self, level: float) -> ConfidenceIntervals:
+        """Each coefficient is linear in the surface's coordinates, which spares the search its differences."""
+        surface, found = self._surface_for("profile"), ConfidenceIntervals()
+        moved, bare = list(map(surface.dist, np.eye(len(surface.point)))), replace(surface, dist=np.asarray)
+        for name, value in self.coef.items():
+            slopes = np.array([own[name] for own in moved]) - value
+            effect = self._design_effect(itemgetter(name), "profile")
+            down, up = (self._furthest(Linear(side * slopes), level, np.inf, bare, effect) for side in (-1, 1))
+            found[name] = float(value - down), float(value + up)
+        return found
+
+    def _replicate(self, rng: np.random.Generator, resample: bool) -> "Regression":
+        found = self._resampled(rng) if resample else self._simulated(rng)
+        if list(found._names) != list(self._names):
+            raise EstimationError("a coefficient is not determined")
+        return found
+
+    def _refit(self, rng: np.random.Generator, resample: bool) -> dict[str, float]:
+        found = self._replicate(rng, resample)
+        return found._other_estimates() | found._subject
+
+    def _trial(self, statistic: str | None, replicates: int, rng: np.random.Generator) -> Trial:
+        self._check_method("bootstrap")
+        most, name = max(_ENOUGH_ROWS, _ENOUGH_EACH * self.n_params), "ad" if statistic is None else statistic
+        return trial_of_scores(
+            name, self._normal_scores(), lambda: self._simulated(rng, most)._normal_scores(), replicates
         )
 
+    def to_frame(self, level: float = 0.95, method: str | None = None, **options: Any) -> "pd.DataFrame":
+        """A pandas frame of each `estimate`, `stderr`, `low`, `high` and `pvalue`. The arguments are `confint`'s."""
+        return super().to_frame(level, method, **options).assign(pvalue=list(self.pvalues.values()))
+
     def _other_estimates(self) -> dict[str, float]:
+        """Those that the model has beside the coefficients, even if this fit reached them another way."""
         form, params = self._solution.asked.form, self._solution.params
         limits = [limit for limit in getattr(form.family, "limits", ()) if self.at_limit]
         names = {old: new for limit in limits for old, new in limit.carries.items() if new in params}
@@ -264,6 +385,7 @@ class Regression(Estimates):
         return self._refitted(rows, response.take(rows).counted(counts[rows]))
 
     def _simulated(self, rng: np.random.Generator, most: int | None = None) -> "Regression":
+        """The fit of responses drawn from this one, for all the observations or a random `most` of them."""
         rows = observations(self._solution.response.counts, len(self._solution.response.y), rng, most)
         response, found = self._solution.given.take(rows).counted(None), fitted(self._solution, rows)
         if self.link == "softmax":
@@ -273,6 +395,7 @@ class Regression(Estimates):
         return self._refitted(rows, response._replace(y=y))
 
     def _normal_scores(self) -> Rows:
+        """One, or a range of them, for each observation, with any sampling weight."""
         response = self._solution.response
         if self._solution.model.form.family in (Bernoulli, Categorical):
             raise ValueError("levels follow this family whatever their probabilities; test added terms with es.lr_test")
@@ -438,6 +561,17 @@ class Regression(Estimates):
         parts.append(self._table("term", tests=not self._has_prior))
         others = self._others_in_words()
         return [*parts, *([", ".join(others)] if others else []), *self._closing_parts()]
+
+    def _table(self, label: str, tests: bool) -> Table:
+        rows, intervals = [], self.confint()
+        for name, value in self.coef.items():
+            error, pvalue = self.stderr[name], self.pvalues[name]
+            numbers = [Measured(number, error) for number in (value, error, *intervals[name])]
+            shown = f"<{_LEAST_PVALUE:g}" if pvalue < _LEAST_PVALUE else float(f"{pvalue:.3g}")
+            test = [Measured(value / error, 1.0), shown] if error else [None, None]
+            rows.append([name, *numbers, *test * tests])
+        headings = ["z" if self.df == np.inf else "t", "p"] * tests
+        return Table([label, "estimate", "stderr", "95% low", "95% high", *headings], rows)
 
     def _others_in_words(self) -> list[str]:
         solution = self._solution

@@ -14,6 +14,7 @@ from estimand.methods.regression.glm import best_dispersion
 from estimand.methods.regression.model import Model
 from estimand.methods.regression.objective import Objective, Predictors
 from estimand.methods.regression.response import Response
+from estimand.numerics.solution import LimitNote
 from estimand.numerics.types import Array
 
 if TYPE_CHECKING:
@@ -76,6 +77,17 @@ class Solution:
     def asked(self) -> Model:
         """The model that was asked for, of which `model` may be the limit."""
         return self.limit_of[0] if self.limit_of else self.on_edges or self.model
+
+    @property
+    def model_cov(self) -> Array:
+        """As the likelihood's curvature gives it, even if `cov` is robust."""
+        return self.bread * self.dispersion
+
+    @property
+    def limit(self) -> LimitNote | None:
+        if self.limit_of is None:
+            return None
+        return LimitNote(type(self.asked.family).__name__, self.model.form.family.__name__, self.limit_of[1])
 
     @property
     def n_others(self) -> int:

@@ -10,6 +10,7 @@ from estimand.report.plots import Picture, pictures
 from estimand.report.plots.axes import FIT_COLOUR, axes, label
 from estimand.report.plots.parts import by_parameter, legend, named_rows, panels, short, whiskers
 from estimand.results.intervals import chi_square_fall
+from estimand.results.result import common_dist
 
 _MOST_NAMED, _MOST_DRAWN, _MOST_CURVES = 30, 2000, 10
 
@@ -51,7 +52,7 @@ def _winners(groups: Any, ax: Any = None) -> Any:
 
 
 def _column_of(result: Any) -> Any:
-    dist = getattr(getattr(result, "best", result), "dist", None)
+    dist = common_dist(getattr(result, "best", result))
     return dist if getattr(dist, "batch_shape", None) == () else None
 
 

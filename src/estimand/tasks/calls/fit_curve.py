@@ -13,10 +13,10 @@ from estimand.methods.curves.fit_curve import fit_function
 from estimand.methods.curves.result import Curve
 from estimand.methods.curves.shapes import SHAPES
 from estimand.methods.fit import as_model
-from estimand.methods.regression.estimates import quiet
 from estimand.methods.regression.model import Model
 from estimand.methods.regression.regress import NORMAL, checked_options
 from estimand.numerics.types import Keys, NoKeys, Value
+from estimand.numerics.floats import quiet
 
 if TYPE_CHECKING:
     from estimand.tasks.groups.result import Groups

@@ -18,7 +18,6 @@ from estimand.families.normal import LogNormal, Normal
 from estimand.methods.categorical import CategoricalFit
 from estimand.methods.curves.predictor import CurveDesign
 from estimand.methods.regression.basis import Basis
-from estimand.methods.regression.estimates import f_test
 from estimand.methods.regression.inputs import _ARRAY
 from estimand.methods.regression.model import Model
 from estimand.methods.regression.prediction import fitted
@@ -271,7 +270,7 @@ def _by_least_squares(restricted: Side, full: Side, small: _Terms, large: _Terms
         return Nesting(True)
     if len(full.fits) == 1:
         fit: Any = full.fits[0].fit
-        return Nesting(True, limiting=partial(f_test, n=fit.n, spare=getattr(fit, "df", fit.n - 1)), is_exact=True)
+        return Nesting(True, limiting=partial(_f_test, n=fit.n, spare=getattr(fit, "df", fit.n - 1)), is_exact=True)
     sizes, columns = np.array([[own.fit.n, own.fit.n_params - 1] for own in full.fits]).T
     between = columns.sum() - (restricted.n_params - 1)
 
@@ -283,6 +282,13 @@ def _by_least_squares(restricted: Side, full: Side, small: _Terms, large: _Terms
         yield sizes.sum() * np.log(total / sizes.sum()) - logs
 
     return Nesting(True, nulls=nulls)
+
+
+def _f_test(statistic: float, df: int, n: float, spare: float) -> Test:
+    """For least squares the ratio is a function of F, whose distribution is exact for a linear model."""
+    ratio = np.expm1(statistic / n) * spare / df
+    method = f"F = {ratio:.4g} on {df} and {spare:g} degrees of freedom"
+    return Test("Likelihood ratio", statistic, float(special.fdtrc(df, spare, ratio)), method, df)
 
 
 def _half_chi_square_test(statistic: float, df: int) -> Test:

@@ -13,7 +13,6 @@ from estimand.data.frames import Frame, as_labels, is_frame
 from estimand.data.grouping import Grouping, lazy_keys
 from estimand.data.parts import Derived, Parts, column_names
 from estimand.errors import DataError, EstimationError
-from estimand.methods.regression.estimates import Estimates
 from estimand.methods.regression.result import Regression
 from estimand.methods.regression.streamed.pieces import Pieces
 from estimand.numerics.types import Array
@@ -45,7 +44,7 @@ class RegressionGroups(Groups[Regression]):
         if first := next((fit for fit in self.values() if fit.lacks_data), None):
             first.robust()  # which says that it needs the data
 
-        def of_group(index: int) -> Estimates:
+        def of_group(index: int) -> Regression:
             if index in self._reasons:
                 raise EstimationError(self._reasons[index])
             return self._result_of(index).robust(kind, cluster=cluster)
@@ -56,15 +55,15 @@ class RegressionGroups(Groups[Regression]):
         return found
 
 
-def _groups(title: str, keys: Any, key_columns: Any, fit_group: Callable[[int], Estimates], n_missing: int) -> Any:
-    results: dict[int, Estimates] = {}
+def _groups(title: str, keys: Any, key_columns: Any, fit_group: Callable[[int], Regression], n_missing: int) -> Any:
+    results: dict[int, Regression] = {}
     errors = one_by_one(range(len(keys)), fit_group, results.__setitem__)
     if not results and len(set(map(str, errors.values()))) == 1 and isinstance(errors[0], DataError):
         raise errors[0]  # such as a misspelt column, which is no one group's fault
     table: dict[str, Array] = defaultdict(lambda: np.full(len(keys), np.nan), n=np.full(len(keys), np.nan))
     for index, fit in results.items():
         table["n"][index], table["n_missing"][index] = fit.n, fit.n_missing
-        for name, value, error in fit._entries():
+        for (name, value), error in zip(fit.coef.items(), fit.stderr.values(), strict=True):
             name += "_estimate" * (name in ("n", "n_missing", "error", *_SCORES))
             table[name][index], table[f"{name}_stderr"][index] = value, error
     for name in _SCORES:
@@ -73,7 +72,7 @@ def _groups(title: str, keys: Any, key_columns: Any, fit_group: Callable[[int], 
     return kind(title, keys, key_columns, dict(table), errors, results.__getitem__, n_missing)
 
 
-def _in_memory(title: str, fit: Callable[[Arguments], Estimates], given: Arguments, by: Any) -> Groups:
+def _in_memory(title: str, fit: Callable[[Arguments], Regression], given: Arguments, by: Any) -> Groups:
     given = given.indexable()
     if names := key_names(by, given.table):
         if not is_frame(given.table):
@@ -82,7 +81,7 @@ def _in_memory(title: str, fit: Callable[[Arguments], Estimates], given: Argumen
     grouping = Grouping(by, given.length)
     given.take(grouping.rows(0))  # arguments of different lengths are no one group's fault
 
-    def fit_group(index: int) -> Estimates:
+    def fit_group(index: int) -> Regression:
         try:
             return fit(given.take(grouping.rows(index)))
         except DataError as error:
@@ -103,7 +102,7 @@ def _rows_with(key: Sequence[Any], piece: Arguments, columns: dict[Any, Any]) ->
     return piece.take(np.flatnonzero(np.all(matches, axis=0)))
 
 
-def _lazily(title: str, fit: Callable[[Any], Estimates], given: Arguments, by: Any) -> Groups:
+def _lazily(title: str, fit: Callable[[Any], Regression], given: Arguments, by: Any) -> Groups:
     named = key_names(by, given.table)
     columns = lazy_keys({name: given.table[name] for name in named} if named else by)
     found = Parts(columns).fold(
@@ -113,7 +112,7 @@ def _lazily(title: str, fit: Callable[[Any], Estimates], given: Arguments, by: A
         raise DataError(f"by= needs from 1 to {_MOST_LAZY_GROUPS} groups of scanned files or Dask partitions")
     keys, n_missing, names = sorted(found[0]), found[1], found[2]
 
-    def fit_group(index: int) -> Estimates:
+    def fit_group(index: int) -> Regression:
         try:
             return fit(Pieces(given, lambda piece: Derived(_rows_with, keys[index], piece, columns)))
         except DataError as error:

@@ -19,7 +19,6 @@ from estimand.families.counts import NegativeBinomial
 from estimand.families.normal import Normal
 from estimand.methods.fit import as_model
 from estimand.methods.formulas.formula import Formula
-from estimand.methods.regression.estimates import quiet
 from estimand.methods.regression.glm import exponential
 from estimand.methods.regression.inputs import option_column
 from estimand.methods.regression.model import Model
@@ -31,6 +30,7 @@ from estimand.numerics.blocks import Explicit, ones
 from estimand.numerics.newton import covariance, maximise
 from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array
+from estimand.numerics.floats import quiet
 from estimand.results.result import Heading, Part, Result, count
 from estimand.tasks.streams.schedule import Noise, Schedule
 from estimand.tasks.streams.stepper import Approximation, Stepper, Track
