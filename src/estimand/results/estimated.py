@@ -53,7 +53,9 @@ def _memoised(function: Question, surface: Surface) -> tuple[Question, Surface]:
 
     def answer(subject: Any) -> Any:
         # The subject is kept with its answer, so that its id stays its own.
-        known = answers[id(subject)] = answers.pop(id(subject)) if id(subject) in answers else (subject, function(subject))
+        known = answers[id(subject)] = (
+            answers.pop(id(subject)) if id(subject) in answers else (subject, function(subject))
+        )
         if len(answers) > size:
             del answers[next(iter(answers))]
         return known[1]

@@ -21,8 +21,8 @@ from estimand.methods.regression.regress import checked_options
 from estimand.methods.regression.response import read_column
 from estimand.methods.regression.result import Regression, refuse_missing
 from estimand.methods.regression.solution import Solution
-from estimand.numerics.types import Array, Seed, Value
 from estimand.numerics.floats import quiet
+from estimand.numerics.types import Array, Seed, Value
 from estimand.results.result import Heading, Part, count
 
 

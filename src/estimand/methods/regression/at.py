@@ -18,8 +18,8 @@ from estimand.methods.regression.objective import Predictors
 from estimand.methods.regression.solution import GLMSolution, Solution
 from estimand.methods.regression.uncertainty import standardised_surface
 from estimand.model import holes
-from estimand.numerics.types import Array
 from estimand.numerics.floats import quiet
+from estimand.numerics.types import Array
 from estimand.results.estimated import Estimated, Question
 from estimand.results.result import Heading, Part, Table, count
 from estimand.results.sandwich import Sandwich

@@ -38,9 +38,9 @@ from estimand.methods.regression.recorded import (
 from estimand.methods.regression.solution import GLMSolution, Solution
 from estimand.methods.regression.solve import solve
 from estimand.methods.regression.uncertainty import sandwich_on, standardised_surface, trial_of_scores
+from estimand.numerics.floats import quiet
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
-from estimand.numerics.floats import quiet
 from estimand.results.estimated import Question
 from estimand.results.fit import Fit
 from estimand.results.intervals import ConfidenceIntervals, critical
@@ -105,7 +105,7 @@ class Regression(Fit):
         return dict(zip(self._names, self._values.tolist(), strict=True))
 
     @cached_property
-    def cov(self) -> Array:  # type: ignore[override]
+    def cov(self) -> Array:
         """Of the coefficients, in the order of `coef`."""
         shown = self._solution.predictors.shown
         return shown(shown(self._solution.cov).T)
@@ -125,7 +125,7 @@ class Regression(Fit):
         return dict(zip(self._names, (2 * tails).tolist(), strict=True))
 
     @property
-    def dist(self) -> Any:  # type: ignore[override]
+    def dist(self) -> Any:
         """The fitted distribution, with parameters for each row that was fitted. For levels, it is a list."""
         self._check_in_memory()
         own = self._solution.response

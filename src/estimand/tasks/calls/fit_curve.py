@@ -15,8 +15,8 @@ from estimand.methods.curves.shapes import SHAPES
 from estimand.methods.fit import as_model
 from estimand.methods.regression.model import Model
 from estimand.methods.regression.regress import NORMAL, checked_options
-from estimand.numerics.types import Keys, NoKeys, Value
 from estimand.numerics.floats import quiet
+from estimand.numerics.types import Keys, NoKeys, Value
 
 if TYPE_CHECKING:
     from estimand.tasks.groups.result import Groups

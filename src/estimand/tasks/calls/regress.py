@@ -11,8 +11,8 @@ from estimand.methods.fit import as_model
 from estimand.methods.regression.model import LinkOption, Model
 from estimand.methods.regression.regress import NORMAL, checked_options, fit_regression
 from estimand.methods.regression.result import Regression
-from estimand.numerics.types import Keys, NoKeys
 from estimand.numerics.floats import quiet
+from estimand.numerics.types import Keys, NoKeys
 
 if TYPE_CHECKING:
     from estimand.tasks.groups.regressions import RegressionGroups

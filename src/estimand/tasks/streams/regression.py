@@ -27,10 +27,10 @@ from estimand.methods.regression.response import Response, check_values, product
 from estimand.methods.regression.solve import solve
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.blocks import Explicit, ones
+from estimand.numerics.floats import quiet
 from estimand.numerics.newton import covariance, maximise
 from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array
-from estimand.numerics.floats import quiet
 from estimand.results.result import Heading, Part, Result, count
 from estimand.tasks.streams.schedule import Noise, Schedule
 from estimand.tasks.streams.stepper import Approximation, Stepper, Track
