@@ -5,11 +5,11 @@ from scipy.spatial.distance import cdist
 from sklearn.gaussian_process import kernels as peer
 
 import estimand as es
-from estimand.methods.kriging.likelihood import Likelihood
-from estimand.methods.kriging.model import Model
+from estimand.methods.kriging.likelihood import KrigingLikelihood
+from estimand.methods.kriging.model import CovarianceModel
 from estimand.methods.kriging.pairs import Pairs
 from estimand.methods.kriging.search import solver_for
-from estimand.methods.kriging.sites import Rows, Sites
+from estimand.methods.kriging.sites import Measurements, Sites
 
 K = es.kernels
 
@@ -37,7 +37,7 @@ def spherical(X):
 )
 def test_values(kernel, expected):
     X = np.random.default_rng(0).random((12, 2))
-    model = Model(kernel, 0.0, ["a", "b"])
+    model = CovarianceModel(kernel, 0.0, ["a", "b"])
     assert_allclose(model.covariance(Pairs.between(X.T, X.T), model.values([])), expected(X), atol=1e-14)
 
 
@@ -56,10 +56,10 @@ def test_gradient_matches_differences(book, kernel, restricted, neighbours):
     X, y = book.field(45)
     X[40:] = X[:5]
     design = np.column_stack([np.ones(45), np.sin(np.arange(45))])
-    sites = Sites(Rows(X, y, design, np.ones(45), np.arange(45)), ["one", "wave"])
-    model = Model(kernel, None, ["a", "b"])
+    sites = Sites(Measurements(X, y, design, np.ones(45), np.arange(45)), ["one", "wave"])
+    model = CovarianceModel(kernel, None, ["a", "b"])
     point = np.random.default_rng(1).normal(-0.5, 0.3, len(model.free))
-    likelihood = Likelihood(model, sites, solver_for(model, sites, model.values(point), neighbours), restricted)
+    likelihood = KrigingLikelihood(model, sites, solver_for(model, sites, model.values(point), neighbours), restricted)
     moves = 1e-6 * np.eye(len(point))
     values = np.array([[likelihood(point + side * move, False).value for side in (-1, 1)] for move in moves])
     assert_allclose(likelihood(point).gradient, np.diff(values)[:, 0] / 2e-6, rtol=1e-5, atol=1e-6)

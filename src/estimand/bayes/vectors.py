@@ -38,7 +38,7 @@ from estimand.families.multivariate.compositions import Dirichlet, DirichletMult
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.families.multivariate.wishart import NormalWishart, Wishart
-from estimand.model.priors import _cut
+from estimand.model.priors import cut_prior
 from estimand.numerics.linalg import Factor, SingularError
 from estimand.numerics.special import log_gamma_ratio
 from estimand.numerics.types import Array, Seed, Value
@@ -152,7 +152,7 @@ class VectorPosterior(Numerical):
     def _prior(self, name: str) -> Any:
         """None for a hole that `prior=` covers."""
         stated, allowed = self.model.given[name], self.model.spelling.constraints[name]
-        return _cut(stated, Constraint(allowed.low), name) if isinstance(stated, Family) else stated
+        return cut_prior(stated, Constraint(allowed.low), name) if isinstance(stated, Family) else stated
 
     def _sizes(self) -> list[int]:
         width = self._width

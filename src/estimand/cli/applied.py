@@ -21,6 +21,8 @@ def _inputs(found: Any) -> Any:
     """How a regression, a streamed one or a kriging was given its columns. None for a curve."""
     if hasattr(found, "family_params"):
         return None
+    if hasattr(found, "inputs"):
+        return found.inputs
     return getattr(found, "_inputs" if hasattr(found, "predictive") else "_columns") if hasattr(found, "coef") else None
 
 

@@ -31,7 +31,7 @@ class Prior(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _cut(dist: Distribution, allowed: Constraint, name: str) -> Prior:
+def cut_prior(dist: Distribution, allowed: Constraint, name: str) -> Prior:
     if not isinstance(dist, Family) or dist.support.whole or dist.holes or dist.batch_shape:
         raise ValueError(
             f"the prior on {name} must be one continuous distribution with all its parameters, not {dist!r}"
@@ -52,7 +52,7 @@ def priors_of(model: Distribution) -> dict[str, Prior]:
     if model.formulas:
         raise TypeError(f"{model!r} has a formula, so it is a model for es.regress")
     constraints, title = model.spelling.constraints, type(model).__name__
-    priors = {name: _cut(dist, constraints[name], f"{title}'s {name}") for name, dist in model.priors.items()}
+    priors = {name: cut_prior(dist, constraints[name], f"{title}'s {name}") for name, dist in model.priors.items()}
     if getattr(model, "circular", False) and "mean" in priors and not priors["mean"].dist.circular:
         priors["mean"] = priors["mean"]._replace(period=float(np.mean(model.given["period"])))
     return priors

@@ -204,7 +204,7 @@ def of_verdict(verdict: Verdict) -> Findings:
 
 
 def of_kriging(fit: Any) -> Findings:
-    return of_leave_one_out(fit.loo, fit._inputs.response_name)
+    return of_leave_one_out(fit.loo, fit.inputs.response_name)
 
 
 def findings(result: Any) -> Findings:

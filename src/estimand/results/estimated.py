@@ -150,7 +150,9 @@ class Estimated(Result):
         for name, errors in self.stderr.items():
             columns = np.broadcast_arrays(self._value_of(name), errors, *ends[name])
             rows |= {label: [column[index] for column in columns] for label, index in self._numbers_of(name).items()}
-        return pd.DataFrame(list(rows.values()), list(rows), ["estimate", "stderr", "low", "high"], float)
+        width, further = critical(level, self.df), self._further_estimates()
+        wald = [[value, error, value - width * error, value + width * error] for value, error in further.values()]
+        return pd.DataFrame([*rows.values(), *wald], [*rows, *further], ["estimate", "stderr", "low", "high"], float)
 
     @property
     def _subject(self) -> Any:
@@ -171,6 +173,10 @@ class Estimated(Result):
     def _numbers_of(self, name: str) -> dict[str, tuple[int, ...]]:
         """The label and the index of each distinct number in an estimate."""
         return {name: ()}
+
+    def _further_estimates(self) -> dict[str, tuple[float, float]]:
+        """Each value and standard error that is not in `stderr`. A frame ends with them, and gives Wald's intervals."""
+        return {}
 
     def _parameter_scale(self, name: str) -> Constraint | None:
         """The range of a parameter, or None to find it out as for any other quantity."""

@@ -5,7 +5,7 @@ A copy may have been rounded on the way, in its place or its value, so it is kno
 
 import numpy as np
 
-from estimand.methods.kriging.sites import ROUNDING, Rows, bulk
+from estimand.methods.kriging.sites import ROUNDING, Measurements, bulk
 from estimand.numerics.types import Array
 
 # Rows are compared within cells of this share of their usual spacing.
@@ -36,7 +36,7 @@ def _is_rounded(pairs: Array) -> Array:
     return ((pairs.astype(np.float32) == pairs[::-1]) | (np.abs(steps - np.rint(steps)) < 1e-9)).any(axis=0)
 
 
-def copies(rows: Rows, noise_is_free: bool) -> tuple[Array, Array]:
+def copies(rows: Measurements, noise_is_free: bool) -> tuple[Array, Array]:
     """The rows that are copies, and those that may as well be very precise repeats.
 
     If the noise is known, only rows without any can mislead.

@@ -9,7 +9,7 @@ from scipy.linalg import blas, lapack
 
 from estimand.data.fold import fold, spans
 from estimand.methods.kriging.likelihood import best_mean
-from estimand.methods.kriging.model import Model
+from estimand.methods.kriging.model import CovarianceModel
 from estimand.methods.kriging.pairs import KeptPairs, Pairs
 from estimand.methods.kriging.sites import Patch, Summary
 from estimand.numerics.blas_threads import one_blas_thread
@@ -38,7 +38,7 @@ def refuse_unless_fits(size: int, copies: float, what: str, way_out: str) -> Non
         )
 
 
-def cross_covariance(model: Model, values: Array, rows: Array, columns: Array) -> Array:
+def cross_covariance(model: CovarianceModel, values: Array, rows: Array, columns: Array) -> Array:
     matrix = np.empty((rows.shape[1], columns.shape[1]))
     for span in spans(len(matrix), max(_PANEL // max(columns.shape[1], 1), 1)):
         matrix[span] = model.covariance(Pairs.between(rows[:, span], columns), values)
@@ -60,7 +60,7 @@ def _inverse(lower: Array) -> Array:
 class Exact:
     name = "exact"
 
-    def __init__(self, model: Model, patch: Patch, restricted: bool = False) -> None:
+    def __init__(self, model: CovarianceModel, patch: Patch, restricted: bool = False) -> None:
         self.model, self.patch, self._restricted = model, patch, restricted
         self._kept: list[tuple[slice, Pairs]] = []
         self._factored: tuple[bytes, Array | None] = b"", None
@@ -195,7 +195,7 @@ class Patchwork:
 
     SIZE = 128
 
-    def __init__(self, model: Model, patch: Patch, spreads: Array) -> None:
+    def __init__(self, model: CovarianceModel, patch: Patch, spreads: Array) -> None:
         rng, n = own_rng(), len(patch)
         self.parts = []
         for reach in np.geomspace(self.SIZE, n, max(4, round(np.log(n / self.SIZE) / np.log(3)))).round().astype(int):

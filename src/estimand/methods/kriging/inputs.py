@@ -15,7 +15,7 @@ from estimand.data.matrix import Matrix, Names, as_names, as_table
 from estimand.errors import DataError
 from estimand.families.base import Distribution
 from estimand.families.constraints import nonnegative, real
-from estimand.methods.kriging.sites import Rows
+from estimand.methods.kriging.sites import Measurements
 from estimand.numerics.types import Array
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ class NewPoints(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Inputs:
+class KrigingInputs:
     """What a fit remembers of how its data were given."""
 
     columns: Names
@@ -192,7 +192,7 @@ def check_call(formula: Any, data: Any, coords: Any, X: Any, y: Any, mean: Any) 
 
 def read(
     formula: str | None, data: Any, coords: Any, X: Any, y: Any, mean: Any, noise: Any, precisions: Any, context: Any
-) -> tuple[Inputs, Rows, Any]:
+) -> tuple[KrigingInputs, Measurements, Any]:
     """Also the noise variance as a parameter: None, a prior, or the number that the rows' noises multiply."""
     source = X if formula is None else Frame(data)
     X, columns, dated = _coordinates(source, None if coords is None else tuple(np.atleast_1d(np.array(coords, object))))
@@ -251,7 +251,11 @@ def read(
             raise ValueError(f"mean= is a known constant, so the formula must end in '~ 1', unlike {formula!r}")
         known, design, mean_names = float(real.coerce(mean, "mean")), design[:, :0], ()
     offset = offset + known
-    inputs = Inputs(
+    inputs = KrigingInputs(
         columns, names, response_name, dated, trend, mean_names, known, offset, by_row, noise_column, int(missing.sum())
     )
-    return inputs, Rows(X, y - offset, design, multiples, np.arange(length)).take(np.flatnonzero(~missing)), noise
+    return (
+        inputs,
+        Measurements(X, y - offset, design, multiples, np.arange(length)).take(np.flatnonzero(~missing)),
+        noise,
+    )

@@ -8,12 +8,12 @@ import numpy as np
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.methods.kriging.copies import SLIGHT, copies
 from estimand.methods.kriging.exact import THREADED, refuse_unless_fits
-from estimand.methods.kriging.inputs import Inputs
+from estimand.methods.kriging.inputs import KrigingInputs
 from estimand.methods.kriging.kernels import Kernel, Matern32
-from estimand.methods.kriging.model import NOISE, Model
+from estimand.methods.kriging.model import NOISE, CovarianceModel
 from estimand.methods.kriging.result import Kriging
-from estimand.methods.kriging.search import Search, optimum_of
-from estimand.methods.kriging.sites import Rows, Sites
+from estimand.methods.kriging.search import PilotSearch, solve_process
+from estimand.methods.kriging.sites import Measurements, Sites
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.types import Array
 from estimand.progress import progress
@@ -43,7 +43,7 @@ def _neighbours(solver: str, wanted: int | None, count: int) -> int | None:
     return None
 
 
-def _check_estimable(model: Model, sites: Sites, inputs: Inputs) -> None:
+def _check_estimable(model: CovarianceModel, sites: Sites, inputs: KrigingInputs) -> None:
     unaided = [slot for slot in model.holes if slot.prior is None]
     if unaided and len(sites.site) <= (wanted := len(unaided) + len(inputs.mean_names)):
         raise DataError(
@@ -56,23 +56,24 @@ def _check_estimable(model: Model, sites: Sites, inputs: Inputs) -> None:
         raise NoEstimateError("all the observations are at one site, so they say nothing about the kernel")
 
 
-def _per_input_if_better(search: Search, noise: Any, inputs: Inputs) -> Search:
+def _per_input_if_better(search: PilotSearch, noise: Any, inputs: KrigingInputs) -> PilotSearch:
     """One lengthscale, unless one for each input is clearly better, as when their units differ."""
-    sites, extra = search.sites, len(inputs.names) - 1
+    sites, extra, shared = search.sites, len(inputs.names) - 1, search.solve()
     if not extra or len(sites.site) <= len(search.model.free) + extra + len(inputs.mean_names):
         return search
-    other = Search(Model(Matern32(per_input=True), noise, inputs.names), sites, search.restricted, search.advance)
-    gain = other.peaks[0].score.value - search.peaks[0].score.value
+    model = CovarianceModel(Matern32(per_input=True), noise, inputs.names)
+    other = PilotSearch(model, sites, search.restricted, search.advance)
+    gain = other.solve().value - shared.value
     return other if 2 * gain > extra * np.log(len(sites.site)) + _CLEAR_BIC else search
 
 
-def fit_process(inputs: Inputs, rows: Rows, noise: Any, *options: Any) -> Kriging:
+def fit_process(inputs: KrigingInputs, rows: Measurements, noise: Any, *options: Any) -> Kriging:
     """Rows that repeat another, but for rounding, count once."""
 
     def without(dropped: Array, noise: Any) -> Kriging:
         fit = _fit(inputs, rows.take(np.delete(np.arange(len(rows.y)), dropped)), noise, *options)
         if repeated := len(rows.y) - fit.n:
-            fit._own_notes.append(f"Rows that repeat another, but for rounding, count once: {repeated:,}.")
+            fit.fitting_notes.append(f"Rows that repeat another, but for rounding, count once: {repeated:,}.")
         return fit
 
     with np.errstate(all="ignore"):
@@ -86,21 +87,27 @@ def fit_process(inputs: Inputs, rows: Rows, noise: Any, *options: Any) -> Krigin
 
 
 def _fit(
-    inputs: Inputs, rows: Rows, noise: Any, kernel: Kernel | None, restricted: bool, solver: str, neighbours: int | None
+    inputs: KrigingInputs,
+    rows: Measurements,
+    noise: Any,
+    kernel: Kernel | None,
+    restricted: bool,
+    solver: str,
+    neighbours: int | None,
 ) -> Kriging:
     notes = []
     with np.errstate(all="ignore"), progress(None, "Fitting") as advance, one_blas_thread(len(rows.y) < THREADED):
-        model = Model(kernel or Matern32(), noise, inputs.names)
+        model = CovarianceModel(kernel or Matern32(), noise, inputs.names)
         sites = Sites(rows, inputs.mean_names)
         neighbours = _neighbours(solver, neighbours, len(sites.patch))
         _check_estimable(model, sites, inputs)
         if kernel is None:
-            search = _per_input_if_better(Search(model, sites, restricted, advance), noise, inputs)
+            search = _per_input_if_better(PilotSearch(model, sites, restricted, advance), noise, inputs)
             if search.model is not model:
                 notes.append("Each input has its own lengthscale, because that fits clearly better than one for all.")
-            model, optimum = search.model, search.finish(neighbours)
+            solution = search.finish(neighbours)
         else:
-            optimum = optimum_of(model, sites, restricted, neighbours, advance)
+            solution = solve_process(model, sites, restricted, neighbours, advance)
         if neighbours is not None:
             notes.append(
                 f"This is Vecchia's approximation: each of the {len(sites.patch):,} sites is conditioned on"
@@ -108,4 +115,4 @@ def _fit(
             )
         if inputs.dated.any():
             notes.append("Dates are measured in days.")
-        return Kriging(inputs, model, sites, optimum, restricted, notes)
+        return Kriging(inputs, solution, notes)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from estimand.methods.kriging.model import Model
+from estimand.methods.kriging.model import CovarianceModel
 from estimand.methods.kriging.sites import Sites, Summary
 from estimand.methods.kriging.steps import Score
 from estimand.numerics.types import Array
@@ -18,8 +18,8 @@ def best_mean(gram: Array) -> tuple[Array, Array]:
     return np.concatenate([[1.0], -inverse @ gram[1:, 0]]), inverse
 
 
-class Likelihood:
-    def __init__(self, model: Model, sites: Sites, solver: Any, restricted: bool = False) -> None:
+class KrigingLikelihood:
+    def __init__(self, model: CovarianceModel, sites: Sites, solver: Any, restricted: bool = False) -> None:
         """`solver` has a `patch`, which it can `summarise`."""
         self.model, self.sites, self.solver, self.restricted = model, sites, solver, restricted
 

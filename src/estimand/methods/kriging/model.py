@@ -9,19 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from estimand.engine.programs import programs_for
-from estimand.families.base import Distribution, param
+from estimand.engine.slopes import prior_slopes
+from estimand.families.base import Distribution
 from estimand.families.constraints import positive
-from estimand.families.family import Family
 from estimand.methods.kriging.kernels import Basic, Kernel, Linear, Periodic, Product, Spherical, Sum
 from estimand.methods.kriging.pairs import Pairs
-from estimand.model.priors import Prior, _cut
+from estimand.model.chart import Chart
+from estimand.model.priors import Prior, cut_prior
+from estimand.model.transforms import Entries
 from estimand.numerics.types import Array
 
 NOISE = "noise_variance"
 
 
-class Slot(NamedTuple):
+class Hyperparameter(NamedTuple):
     """One number of the model."""
 
     name: str  # as results show it; the entries of a list share theirs
@@ -39,12 +40,6 @@ class Slot(NamedTuple):
     @property
     def is_variance(self) -> bool:
         return self.parameter in ("variance", NOISE)
-
-
-class _Positive(Family):
-    """Lends a chart to one parameter, for the derivatives of its prior."""
-
-    value = param(positive)
 
 
 def _powers(terms: list[tuple[int, ...]], leaves: Sequence[int]) -> Array:
@@ -106,12 +101,12 @@ def _prefixes(leaves: list[Basic]) -> list[str]:
     return numbered if len(leaves) > 1 else [""]
 
 
-def _slot(name: str, label: str, leaf: int | None, axes: tuple[int, ...], given: Any) -> Slot:
-    prior = _cut(given, positive, label) if isinstance(given, Distribution) else None
-    return Slot(name, label, name.rpartition(".")[2], leaf, axes, None if prior else given, prior)
+def _slot(name: str, label: str, leaf: int | None, axes: tuple[int, ...], given: Any) -> Hyperparameter:
+    prior = cut_prior(given, positive, label) if isinstance(given, Distribution) else None
+    return Hyperparameter(name, label, name.rpartition(".")[2], leaf, axes, None if prior else given, prior)
 
 
-class Model:
+class CovarianceModel:
     """`values` hold a number for each slot, the noise last. A `point` holds the logarithms of the free ones."""
 
     def __init__(self, kernel: Kernel, noise: Any, names: Sequence[str]) -> None:
@@ -120,7 +115,7 @@ class Model:
         self.terms = _terms(kernel)
         self.leaves = _identified(list(listed), self.terms)
         self.kernel = kernel._with_leaves(iter(self.leaves))
-        self.slots: list[Slot] = []
+        self.slots: list[Hyperparameter] = []
         # For each leaf, where each of its parameters lies among the values.
         self.places: list[list[slice]] = [[] for _ in self.leaves]
         for i, (leaf, axes, prefix) in enumerate(zip(self.leaves, self.axes, _prefixes(self.leaves), strict=True)):
@@ -138,6 +133,11 @@ class Model:
         self.noise_is_free = self.slots[-1].held is None
         self._held = np.array([slot.held for slot in self.slots], float)
         self.scaling = self._scaling()
+        # Where the holes of each name lie among the values.
+        self._free_places = {s.name: [i for i in self.free if self.slots[i].name == s.name] for s in self.holes}
+        # A prior's range is kept to by bounds, so a coordinate is always a logarithm.
+        sizes = Counter(slot.name for slot in self.holes)
+        self.chart = Chart({s.name: Entries(positive, sizes[s.name]) if s.is_listed else positive for s in self.holes})
 
     def _scaling(self) -> Array | None:
         """The direction in which a point moves to multiply the whole covariance, if there is one."""
@@ -151,8 +151,13 @@ class Model:
 
     def values(self, point: Array) -> Array:
         values = self._held.copy()
-        values[self.free] = np.exp(point)
+        for name, value in self.chart.values(point).items():
+            values[self._free_places[name]] = value
         return values
+
+    def point(self, values: Array) -> Array:
+        own = {name: values[places] for name, places in self._free_places.items()}
+        return self.chart.point(own | {slot.name: own[slot.name][0] for slot in self.holes if not slot.is_listed})
 
     def by_name(self, numbers: Array, places: Iterable[int]) -> dict[str, Any]:
         """Of a number for each slot, those in some `places`. The entries of a list are gathered in an array."""
@@ -163,15 +168,13 @@ class Model:
         return found
 
     def log_prior(self, point: Array) -> tuple[float, Array, Array]:
-        """Its value, gradient and the diagonal of its Hessian."""
+        """Its value up to a constant, its gradient and the diagonal of its Hessian."""
         parts = np.zeros((3, len(point)))
         for i, slot in enumerate(self.holes):
             if slot.prior is not None:
-                # The search keeps to the prior's range by bounds, so the coordinate is always the logarithm.
-                priors = (("value", slot.prior._replace(constraint=positive)),)
-                parts[:, i] = programs_for(_Positive, _Positive.standard_spelling, (), (), priors).log_prior.bind()(
-                    [point[i]]
-                )
+                x = positive.from_real(point[i])
+                value, slope, bend = prior_slopes(slot.prior)(x)
+                parts[:, i] = value, x * slope, x * (slope + x * bend)
         return parts[0].sum(), parts[1], parts[2]
 
     def evaluate_leaf(self, leaf: int, pairs: Pairs, values: Array) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from estimand.methods.kriging.model import Model
+from estimand.methods.kriging.model import CovarianceModel
 from estimand.methods.kriging.pairs import Pairs
 from estimand.methods.kriging.sites import Patch
 from estimand.numerics.neighbours import Tree
@@ -28,7 +28,7 @@ def _mutually_nearest(embedded: Array) -> tuple[Array, Array]:
     return tree.order[first], tree.order[nearest[first]]
 
 
-def pooled(model: Model, values: Array, patch: Patch, embed: Callable[[Array], Array], least: int) -> Patch:
+def pooled(model: CovarianceModel, values: Array, patch: Patch, embed: Callable[[Array], Array], least: int) -> Patch:
     """Down to about `least` sites. `embed` gives coordinates in which a step of 16 is negligible."""
 
     def difference(first: Array, second: Array) -> Array:

@@ -2,34 +2,32 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from estimand.data.fold import spans
 from estimand.data.pairing import check_paired
 from estimand.families.multivariate.base import Size, shape_of
 from estimand.families.normal import Normal
-from estimand.methods.kriging.exact import refuse_unless_fits
-from estimand.methods.kriging.inputs import Inputs, NewPoints
-from estimand.methods.kriging.likelihood import Likelihood, best_mean
-from estimand.methods.kriging.model import NOISE, Model
-from estimand.methods.kriging.search import Optimum, optimum_of
+from estimand.methods.kriging.exact import Exact, refuse_unless_fits
+from estimand.methods.kriging.inputs import KrigingInputs, NewPoints
+from estimand.methods.kriging.model import NOISE
+from estimand.methods.kriging.region import LikelihoodRegion
+from estimand.methods.kriging.search import solve_process
 from estimand.methods.kriging.sites import Sites
-from estimand.methods.kriging.uncertainty import Uncertainty
+from estimand.methods.kriging.solution import KrigingSolution
 from estimand.methods.kriging.variogram import Variogram, variogram
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
-from estimand.results.fit import Fit
-from estimand.results.intervals import check_interval_options
-from estimand.results.result import Estimate, Heading, Measured, Part, Result, Table, count
-
-if TYPE_CHECKING:
-    import pandas as pd
+from estimand.results.fit import Estimator, Fit
+from estimand.results.intervals import ConfidenceIntervals, Replicates, critical
+from estimand.results.result import Heading, Measured, Part, Result, Table, count
+from estimand.results.surface import Surface
 
 _Z95 = float(special.ndtri(0.975))
 _PREDICTED_ROWS = 1 << 14
@@ -77,42 +75,44 @@ class Kriging(Fit):
     the points to draw, which a mean with covariates needs.
     """
 
-    def __init__(
-        self, inputs: Inputs, model: Model, sites: Sites, optimum: Optimum, restricted: bool, notes: list[str]
-    ) -> None:
-        self._inputs, self._model, self._sites, self._optimum = inputs, model, sites, optimum
-        self._solver, self._values, self._own_notes = optimum.solver, optimum.values, notes
-        self._likelihood = Likelihood(model, sites, optimum.solver, restricted)
-        summary = optimum.summary
-        self._residual, self._mean_cov = best_mean(summary.gram)
-        self.loglik, self.solver = self._likelihood.loglik(summary), optimum.solver.name
+    def __init__(self, inputs: KrigingInputs, solution: KrigingSolution, notes: list[str]) -> None:
+        self.inputs, self.solution, self.fitting_notes = inputs, solution, notes
+        likelihood, self._values = solution.objective, solution.values
+        model, sites, solver = likelihood.model, likelihood.sites, likelihood.solver
+        self._model, self._sites, self._solver = model, sites, solver
+        self._region = LikelihoodRegion(solution, inputs.mean_is_constant and bool(inputs.mean_names))
+        self.loglik, self.solver = likelihood.loglik(solution.summary), solver.name
         self.n, self.n_missing = len(sites.site), inputs.n_missing
         self.n_params = len(model.free) + len(inputs.mean_names)
         self.kernel = model.completed(self._values)
-        self.at_limit = bool(optimum.level.any())
-        self.method = "restricted maximum likelihood" if restricted else "maximum likelihood"
+        self.at_limit = bool(solution.level.any())
+        self.method = "restricted maximum likelihood" if likelihood.restricted else "maximum likelihood"
         if any(slot.prior for slot in model.holes):
-            self.method = "maximum a posteriori" + (" on the restricted likelihood" if restricted else "")
+            self.estimator = Estimator.POSTERIOR_MODE
+            self.method = "maximum a posteriori" + (" on the restricted likelihood" if likelihood.restricted else "")
+
+    @property
+    def dist(self) -> NoReturn:
+        """Refused: each place has its own, which `predictive` gives."""
+        raise AttributeError(
+            "kriging has no single distribution, since each place has its own; use predictive(new), or `kernel`"
+        )
 
     @property
     def params(self) -> dict[str, Any]:
         """The kernel's parameters, held or estimated, the noise variance, and the mean if it is a constant."""
         found = self._model.by_name(self._values, range(len(self._values)))
-        if self._inputs.noise_by_row:
+        if self.inputs.noise_by_row:
             found[NOISE] = self._sites.rows.noise.copy()
-        if self._inputs.mean_is_constant:
-            found["mean"] = self.coef.get("Intercept", self._inputs.known_mean)
+        if self.inputs.mean_is_constant:
+            found["mean"] = self.coef.get("Intercept", self.inputs.known_mean)
         return found
-
-    @cached_property
-    def _uncertainty(self) -> Uncertainty:
-        return Uncertainty(self)
 
     @property
     def cov(self) -> Array:
         """The covariance of the estimated parameters of the kernel and noise; NaN for one that is at a limit."""
         estimates = self._values[self._model.free]
-        return self._uncertainty.log_cov * np.outer(estimates, estimates)
+        return self.solution.log_cov * np.outer(estimates, estimates)
 
     @cached_property
     def _errors(self) -> Array:
@@ -124,46 +124,54 @@ class Kriging(Fit):
     def stderr(self) -> dict[str, Any]:
         """The standard error of each entry of `params` that was estimated."""
         found = self._model.by_name(self._errors, self._model.free)
-        if self._inputs.mean_is_constant and self._inputs.mean_names:
+        if self._region.has_mean:
             found["mean"] = self.coef_stderr["Intercept"]
         return found
 
-    def confint(
-        self, level: float = 0.95, method: str = "profile", *, replicates: int | None = None, seed: Seed = None
-    ) -> dict[str, tuple[Any, Any]]:
-        """The (low, high) of each entry of `stderr`. An end that does not exist is 0 or infinite.
+    @property
+    def _subject(self) -> dict[str, Any]:
+        return self.params
 
-        Args:
-            level: The chance that an interval covers the true value.
-            method: "profile", "wald" (in logarithms, for all but the mean) or "bootstrap", which simulates from the
-                fit at the same sites.
-            replicates: For the bootstrap, the number of data sets to refit. By default 2,000.
-            seed: For the bootstrap. Without one it repeats.
-        """
-        check_interval_options(level, method, replicates, seed)
+    @property
+    def _estimated(self) -> list[str]:
+        return [*self._model.chart.holes, *["mean"] * self._region.has_mean]
+
+    @cached_property
+    def _surface(self) -> Surface:
+        return self._region.surface(self.params)
+
+    def _check_method(self, method: str) -> None:
+        if method == "resample":
+            raise ValueError(
+                'nearby rows are dependent, and drawing them again would ignore that; use method="bootstrap"'
+            )
+
+    def _direct_intervals(
+        self, level: float, method: str, replicates: int | None, seed: Seed
+    ) -> ConfidenceIntervals | None:
         if method not in ("profile", "wald"):
-            return Uncertainty(self).confint(level, method, replicates=replicates, seed=seed)
-        found = self._uncertainty
-        ends = (found.profile if method == "profile" else found.wald)(special.ndtri((1 + level) / 2))
-        with np.errstate(over="ignore"):
-            lows, highs = map(found.params_at, ends)
-        return {name: (lows[name], highs[name]) for name in lows}
+            return None
+        ends = (self._region.profile if method == "profile" else self._region.wald)(critical(level))
+        lows, highs = map(self._region.params_at, ends)
+        return ConfidenceIntervals({name: (lows[name], highs[name]) for name in lows})
 
-    def estimate(
-        self, function: Callable[[dict[str, Any]], Any], level: float = 0.95, method: str = "profile", **options: Any
-    ) -> Estimate:
-        """`function(params)` with an interval: `k.estimate(lambda p: p["noise_variance"] / p["variance"])`.
+    @cached_property
+    def _factor(self) -> Array:
+        size = len(patch := self._sites.patch)
+        refuse_unless_fits(size, 2, f"simulating {size:,} sites", 'use method="profile"')
+        return Exact(self._model, patch).factor(self._values)
 
-        Args:
-            function: From a dict like `params` to a number, or an array of them.
-            level: The chance that the interval covers the true value.
-            method: As for `confint`.
-            **options: `replicates` and `seed` for the bootstrap; `scale` ("identity", "log" or "logit") for Wald's.
-        """
-        return Uncertainty(self).estimate(function, level, method, **options)
+    def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
+        # A copy holds the dense factor, which is too large to keep.
+        return Fit._replicates(copy(self), count, rng, resample)
 
-    def gof(self, *args: Any, **options: Any) -> NoReturn:
-        """Refused, since the usual tests need independent rows."""
+    def _refit(self, rng: np.random.Generator, resample: bool) -> dict[str, Any]:
+        rows = self._sites.rows._replace(y=self.solution.simulated(self._factor, rng))
+        restricted, neighbours = self.solution.objective.restricted, getattr(self._solver, "neighbours", None)
+        solution = solve_process(self._model, Sites(rows, self.inputs.mean_names), restricted, neighbours)
+        return Kriging(self.inputs, solution, []).params
+
+    def _trial(self, statistic: str | None, replicates: int, rng: np.random.Generator) -> NoReturn:
         raise TypeError(
             "the observations are one correlated draw, and a test of fit needs independent ones;"
             " check the calibration in `loo`, its `plot()`, and `variogram()`"
@@ -173,57 +181,34 @@ class Kriging(Fit):
         listed = (slot for slot in self._model.slots if slot.name == name and slot.is_listed)
         return {slot.label: (i,) for i, slot in enumerate(listed) if slot.held is None} or {name: ()}
 
-    def to_frame(self, level: float = 0.95, method: str | None = None, **options: Any) -> "pd.DataFrame":
-        """A pandas frame of each `estimate`, `stderr`, `low` and `high`. The arguments are `confint`'s.
-
-        The coefficients of a trend come last, and always have Wald's intervals.
-        """
-        import pandas as pd
-
-        table = super().to_frame(level, method, **options)
-        if self._inputs.mean_is_constant:
-            return table
-        trend = pd.DataFrame({"estimate": self.coef, "stderr": self.coef_stderr})
-        half = special.ndtri((1 + level) / 2) * trend["stderr"]
-        return pd.concat([table, trend.assign(low=trend["estimate"] - half, high=trend["estimate"] + half)])
+    def _further_estimates(self) -> dict[str, tuple[float, float]]:
+        trend = {} if self.inputs.mean_is_constant else self.coef
+        return {name: (value, self.coef_stderr[name]) for name, value in trend.items()}
 
     def check_testable(self) -> NoReturn:
         raise TypeError(
             "kriging has no likelihood-ratio test: groups drop the correlation between them, and a simpler kernel or"
-            " independent errors lie on the edge of a richer kernel, where the chi-square law fails; compare `aic` or"
+            " independent errors lie on the edge of a richer one, where the chi-square law fails; compare `aic` or"
             " `loo`, or see whether `confint()` covers the held value"
         )
-
-    def _refitted(self, y: Array) -> "Kriging":
-        """The same model, on other responses at the same sites."""
-        model, restricted = self._model, self._likelihood.restricted
-        sites = Sites(self._sites.rows._replace(y=y), self._inputs.mean_names)
-        optimum = optimum_of(model, sites, restricted, getattr(self._solver, "neighbours", None))
-        return Kriging(self._inputs, model, sites, optimum, restricted, [])
-
-    @cached_property
-    def _to_coefficients(self) -> Array:
-        return linalg.solve_triangular(self._sites.triangle, np.eye(len(self._mean_cov)))
 
     @property
     def coef(self) -> dict[str, float]:
         """The coefficients of the mean."""
-        values = self._to_coefficients @ (self._sites.least_squares - self._residual[1:])
-        return dict(zip(self._inputs.mean_names, values.tolist(), strict=True))
+        return dict(zip(self.inputs.mean_names, self.solution.coef.tolist(), strict=True))
 
     @property
     def coef_stderr(self) -> dict[str, float]:
-        variances = np.vecdot(self._to_coefficients @ self._mean_cov, self._to_coefficients)
-        return dict(zip(self._inputs.mean_names, np.sqrt(variances).tolist(), strict=True))
+        return dict(zip(self.inputs.mean_names, self.solution.coef_stderr.tolist(), strict=True))
 
     def _local(self, new: NewPoints, rows: Any, variances: bool) -> tuple[Array, Array, Array]:
         """The mean, the variance if the mean's coefficients were known, and a root of the covariance that they add."""
         points = np.ascontiguousarray((new.X[rows] - self._sites.centre).T)
-        basis = new.design[rows] @ self._to_coefficients
+        basis = new.design[rows] @ self.solution.to_coefficients
         columns, variance = self._solver.interpolate(self._values, points, variances)
-        trend = new.offset[rows] + basis @ (self._sites.least_squares - self._residual[1:])
-        root = (basis - columns[:, 1:]) @ np.linalg.cholesky(self._mean_cov)
-        return trend + columns @ self._residual, np.maximum(variance, 0.0), root
+        trend = new.offset[rows] + basis @ (self._sites.least_squares - self.solution.residual[1:])
+        root = (basis - columns[:, 1:]) @ np.linalg.cholesky(self.solution.mean_cov)
+        return trend + columns @ self.solution.residual, np.maximum(variance, 0.0), root
 
     def _moments(self, new: NewPoints, variances: bool) -> tuple[Array, Array]:
         mean, variance = np.full((2, len(new.X)), np.nan)
@@ -238,7 +223,7 @@ class Kriging(Fit):
     def _noise(self, new: NewPoints, latent: bool, noise_variance: Any) -> Array:
         if latent and noise_variance is not None:
             raise ValueError("the underlying function has no noise; give latent=True or noise_variance, not both")
-        own = None if self._inputs.noise_by_row else self._values[-1]
+        own = None if self.inputs.noise_by_row else self._values[-1]
         return new.noise(0.0 if latent else own if noise_variance is None else noise_variance)
 
     def predict(self, new: Any) -> Array:
@@ -247,7 +232,7 @@ class Kriging(Fit):
         Args:
             new: A frame, or an array with the inputs along its last axis. A grid keeps its shape.
         """
-        points = self._inputs.read_new(new)
+        points = self.inputs.read_new(new)
         return self._moments(points, variances=False)[0].reshape(points.shape)
 
     def predictive(self, new: Any, *, latent: bool = False, noise_variance: Any = None) -> Normal:
@@ -259,7 +244,7 @@ class Kriging(Fit):
             noise_variance: A number, one for each point or a column's name, to replace the fitted noise.
         """
         indexes = check_paired({"new": new, "noise_variance": noise_variance})
-        points = self._inputs.read_new(new)
+        points = self.inputs.read_new(new)
         noise = self._noise(points, latent, noise_variance)
         mean, variance = self._moments(points, variances=True)
         values = {"mean": mean, "variance": np.maximum(variance + noise, _TINY)}
@@ -273,7 +258,7 @@ class Kriging(Fit):
     def _joint(self, new: Any, latent: bool, noise_variance: Any) -> tuple[NewPoints, Array, Array, Array]:
         """The points, their noise, the distinct ones, and which of those each is."""
         check_paired({"new": new, "noise_variance": noise_variance})
-        points = self._inputs.read_new(new)
+        points = self.inputs.read_new(new)
         points.require_complete()
         distinct, which = np.unique(points.X - self._sites.centre, axis=0, return_inverse=True)
         return points, self._noise(points, latent, noise_variance), np.ascontiguousarray(distinct.T), which.ravel()
@@ -318,17 +303,17 @@ class Kriging(Fit):
         """The most by which the floor on the diagonal keeps a noiseless fit from its data."""
         patch = self._sites.patch
         floors = patch.floor * self._model.variance(patch.points, self._values)
-        return float(np.abs(floors * (self._precision[0] @ self._residual)).max())
+        return float(np.abs(floors * (self._precision[0] @ self.solution.residual)).max())
 
     @cached_property
     def loo(self) -> LeaveOneOut:
         """Leave-one-out predictions in closed form. The mean's coefficients are estimated anew for each."""
         solved, diagonal = self._sites.by_row(*self._precision, self._values[-1])
-        precision = diagonal - np.vecdot(solved[:, 1:] @ self._mean_cov, solved[:, 1:])
+        precision = diagonal - np.vecdot(solved[:, 1:] @ self.solution.mean_cov, solved[:, 1:])
         # The only row with some level of a factor cannot be predicted from the others.
         known = precision > 1e-9 * diagonal
-        rows, residuals = self._sites.rows.take(known), (solved @ self._residual)[known] / precision[known]
-        observed = self._inputs.offset[rows.numbers] + rows.y
+        rows, residuals = self._sites.rows.take(known), (solved @ self.solution.residual)[known] / precision[known]
+        observed = self.inputs.offset[rows.numbers] + rows.y
         return LeaveOneOut(rows.numbers, residuals, observed - residuals, 1 / precision[known])
 
     def variogram(self, bins: int = 15, max_distance: float | None = None) -> Variogram:
@@ -338,13 +323,13 @@ class Kriging(Fit):
             bins: The number of equal bins of distance.
             max_distance: Where they end. By default it is a third of the diagonal of the sites' range.
         """
-        return variogram(self._model, self._values, self._sites, self._residual, bins, max_distance)
+        return variogram(self._model, self._values, self._sites, self.solution.residual, bins, max_distance)
 
     @cached_property
     def notes(self) -> list[str]:  # type: ignore[override]
-        notes, model = list(self._own_notes), self._model
+        notes, model = list(self.fitting_notes), self._model
         # By AIC, each parameter has to earn a unit of log-likelihood.
-        if model.noise_is_free and self._likelihood.gain_over_noise(self.loglik) < len(model.free) - 1:
+        if model.noise_is_free and self.solution.objective.gain_over_noise(self.loglik) < len(model.free) - 1:
             notes.append("The data show no pattern that this kernel can find: independent errors fit about as well.")
         if self._values[-1] == 0 and (miss := self._interpolation_error()) > _MISSED * np.ptp(self._sites.rows.y) > 0:
             notes.append(
@@ -365,13 +350,13 @@ class Kriging(Fit):
     def _entries(self) -> list[tuple[str, float, float]]:
         """The name, value and standard error of each number that was estimated."""
         own = [(self._model.slots[i].label, self._values[i], self._errors[i]) for i in self._model.free]
-        names = ["mean"] * len(self.coef) if self._inputs.mean_is_constant else self.coef
+        names = ["mean"] * len(self.coef) if self.inputs.mean_is_constant else self.coef
         return own + list(zip(names, self.coef.values(), self.coef_stderr.values(), strict=True))
 
     @cached_property
     @np.errstate(over="ignore")
     def _table(self) -> list[Part]:
-        is_small, found, holes = len(self._sites.patch) <= _MOST_PROFILED, self._uncertainty, len(self._model.free)
+        is_small, found, holes = len(self._sites.patch) <= _MOST_PROFILED, self._region, len(self._model.free)
         points, rows = (found.profile if is_small else found.wald)(_Z95), []
         # The coefficients of a trend have Wald's intervals.
         ends = itertools.chain(points.T, itertools.repeat(np.array([-_Z95, _Z95])))
@@ -380,14 +365,14 @@ class Kriging(Fit):
             numbers = [value, error, *pair]
             rows.append([name, *(Measured(v, digits) for v in numbers)] if error > 0 else [name, value, None, *pair])
         held: dict[str, Any] = {slot.label: slot.held for slot in self._model.slots if slot.held is not None}
-        held |= {NOISE: "by row"} if self._inputs.noise_by_row else {}
-        held |= {} if self._inputs.mean_names else {"mean": self._inputs.known_mean}
+        held |= {NOISE: "by row"} if self.inputs.noise_by_row else {}
+        held |= {} if self.inputs.mean_names else {"mean": self.inputs.known_mean}
         rows += [[name, value, "held", None, None] for name, value in held.items()]
         table = Table(["parameter", "estimate", "stderr", "95% low", "95% high"], rows)
         return [table] if is_small or not holes else [table, "The intervals are Wald's; confint() gives profile ones."]
 
     def _parts(self) -> list[Part]:
-        kind = "Universal" if not self._inputs.mean_is_constant else "Ordinary" if self.coef else "Simple"
+        kind = "Universal" if not self.inputs.mean_is_constant else "Ordinary" if self.coef else "Simple"
         fitted = f"fitted to {count(self.n)} observations by {self.method}"
         return [
             Heading(f"{kind} kriging with {self.kernel:name}, {fitted}"),

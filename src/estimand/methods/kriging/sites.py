@@ -36,7 +36,7 @@ class Summary(NamedTuple):
         return Summary(*map(operator.add, self, other))
 
 
-class Rows(NamedTuple):
+class Measurements(NamedTuple):
     """Complete observations. `numbers` are their positions in what the caller gave."""
 
     X: Array
@@ -45,11 +45,11 @@ class Rows(NamedTuple):
     noise: Array  # multiples of the noise variance
     numbers: Array
 
-    def take(self, chosen: Array) -> "Rows":
-        return Rows(*(part[chosen] for part in self))
+    def take(self, chosen: Array) -> "Measurements":
+        return Measurements(*(part[chosen] for part in self))
 
 
-def _refuse_contradictions(rows: Rows, site: Array) -> None:
+def _refuse_contradictions(rows: Measurements, site: Array) -> None:
     exact = np.flatnonzero(rows.noise == 0)
     if (crowded := np.bincount(site[exact]) > 1).any():
         first, second = exact[site[exact] == crowded.argmax()][:2]
@@ -91,7 +91,7 @@ def bulk(points: Array) -> tuple[Array, Array]:
 class Sites:
     """The columns are the least-squares residual, then an orthonormal basis of the mean's design."""
 
-    def __init__(self, rows: Rows, design_names: Sequence[str]) -> None:
+    def __init__(self, rows: Measurements, design_names: Sequence[str]) -> None:
         # Sites are in sorted order, so that the order of the data changes nothing.
         site, firsts = row_codes(rows.X.T)
         _refuse_contradictions(rows, site)

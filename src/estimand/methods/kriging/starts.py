@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from estimand.methods.kriging.kernels import Linear, Periodic, Radial, Spherical
-from estimand.methods.kriging.model import NOISE, Model, Slot
+from estimand.methods.kriging.model import NOISE, CovarianceModel, Hyperparameter
 from estimand.methods.kriging.pairs import Pairs
 from estimand.methods.kriging.sites import Sites
 from estimand.methods.kriging.steps import Box, Score
@@ -46,7 +46,7 @@ def _periods(x: Array, y: Array, spacing: float) -> Array:
 class Scales:
     """Sizes for each hole. The entries of a list of lengthscales start together, in proportion to `units`."""
 
-    def __init__(self, model: Model, sites: Sites, units: Array | None = None) -> None:
+    def __init__(self, model: CovarianceModel, sites: Sites, units: Array | None = None) -> None:
         self.model, self.sites, self.units = model, sites, sites.spreads if units is None else units
         points = sites.patch.points
         self.probes = points[:, np.linspace(0, points.shape[1] - 1, min(_PROBES, points.shape[1])).astype(int)]
@@ -65,7 +65,7 @@ class Scales:
         found = np.sqrt(np.median(np.concatenate(nearest)))
         return float(found) if np.isfinite(found) else 1.0
 
-    def _options(self, slot: Slot) -> Array:
+    def _options(self, slot: Hyperparameter) -> Array:
         """Values to try. Those of a listed lengthscale are multiples of its input's unit."""
         if slot.leaf is None:
             return np.array(_NOISE_SHARES) * self.variance
@@ -92,7 +92,7 @@ class Scales:
         count = np.clip(math.ceil(math.log(longest / shortest, ratio)) + 2, 4, 24 / ratio**0.5)
         return np.geomspace(0.7 * shortest, 1.2 * longest, int(count))
 
-    def _sized(self, slot: Slot, option: float) -> float:
+    def _sized(self, slot: Hyperparameter, option: float) -> float:
         periodic = slot.leaf is not None and isinstance(self.model.leaves[slot.leaf], Periodic)
         return option * self.units[slot.axes[0]] if slot.is_listed and not periodic else option
 
@@ -162,7 +162,7 @@ class Scales:
                 sizes = (model.evaluate_leaf(leaf, Pairs(self.probes, self.probes), values)[0] for leaf in term)
                 values[model.places[open_leaves[0]][0]] = share / (np.mean(math.prod(sizes)) or 1.0)
                 unset -= set(term)
-        return np.log(values[model.free])
+        return model.point(values)
 
     @cached_property
     def box(self) -> Box:

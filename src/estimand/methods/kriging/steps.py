@@ -4,7 +4,7 @@ Coordinates are logarithms, so a step of 1 means the same in each, and many a fu
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,14 +40,6 @@ class Box(NamedTuple):
 
     def clip(self, point: Array) -> Array:
         return np.clip(point, self.low, self.high)
-
-
-class Summit(NamedTuple):
-    """The last point evaluated, the small step that is left, and whether that is all there is to gain."""
-
-    score: Score
-    step: Array
-    converged: bool
 
 
 def _damped(gradient: Array, information: Array, radius: float) -> Array:
@@ -119,10 +111,16 @@ class Ascent:
     """One climb. `hopeless(score, step, promised gain)` can end it early."""
 
     # Where it stands, and the step that it last proposed from there.
-    _score: Score
+    score: Score
     _plan: _Plan
 
-    def __init__(self, score_at: Callable[[Array], Score], box: Box, tolerance: float, hopeless: Any = None) -> None:
+    def __init__(
+        self,
+        score_at: Callable[[Array], Score],
+        box: Box,
+        tolerance: float,
+        hopeless: Callable[[Score, Array, float], bool] | None = None,
+    ) -> None:
         self._score_at, self._box, self._tolerance, self._hopeless = score_at, box, tolerance, hopeless
         self._secants: list[tuple[Array, Array]] = []
         self._radius, self._trials = 1.5, 0
@@ -131,15 +129,17 @@ class Ascent:
         # leaps in powers once they have no more to gain.
         self._bold = self._may_leap = True
 
-    def climb(self, start: Array) -> Summit | None:
-        """None if the likelihood is not finite at the start."""
+    def climb(self, start: Array) -> Outcome:
         start, tolerance = self._box.clip(start), 2 * self._tolerance
         outcome = maximise(self._objective, start, steer=self._steer, tolerance=tolerance, max_iterations=300).outcome
-        if outcome is Outcome.INFEASIBLE:
-            return None
-        step, gain, _ = self._plan
-        converged = outcome is not Outcome.EXHAUSTED and gain < HIDDEN_GAIN
-        return Summit(self._score, step.clip(-_SHORT, _SHORT) * (gain < self._tolerance), converged)
+        if outcome in (Outcome.INFEASIBLE, Outcome.EXHAUSTED):
+            return outcome
+        return Outcome.CONVERGED if self._plan.gain < HIDDEN_GAIN else Outcome.STALLED
+
+    @property
+    def step(self) -> Array:
+        """The small step that is left after a climb, which has not been evaluated."""
+        return self._plan.step.clip(-_SHORT, _SHORT) * (self._plan.gain < self._tolerance)
 
     def _objective(self, point: Array) -> Taylor:
         self._trial, self._trials = self._score_at(point), self._trials + 1
@@ -161,8 +161,8 @@ class Ascent:
         """At the same point again, the last step failed. Each failure gives up one more of the bolder devices."""
         if point is not self._point:
             if self._point is not None:
-                self._learn(self._score, self._trial)
-            self._point, self._score, self._retreats = point, self._trial, 0
+                self._learn(self.score, self._trial)
+            self._point, self.score, self._retreats = point, self._trial, 0
         elif self._plan.faint.any():
             self._bold, self._may_leap = False, self._bold
         elif self._secants:
@@ -172,11 +172,11 @@ class Ascent:
         else:
             return 0 * point, 0.0
         box, self._trials = self._box if self._bold else self._box._replace(powers=0 * self._box.powers), 0
-        plan = _plan(self._score, self._secants, box, self._radius)
+        plan = _plan(self.score, self._secants, box, self._radius)
         if plan.gain < self._tolerance and self._may_leap and not self._bold:
-            leap = _plan(self._score, [], self._box, self._radius)
+            leap = _plan(self.score, [], self._box, self._radius)
             plan = leap if leap.gain > self._tolerance and leap.faint.any() else plan
         self._plan = plan
-        if plan.gain > self._tolerance and self._hopeless and self._hopeless(self._score, plan.step, plan.gain):
+        if plan.gain > self._tolerance and self._hopeless and self._hopeless(self.score, plan.step, plan.gain):
             return 0 * point, 0.0
-        return self._score.point - point + plan.step, 2 * plan.gain
+        return self.score.point - point + plan.step, 2 * plan.gain

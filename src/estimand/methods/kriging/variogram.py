@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from estimand.errors import DataError
-from estimand.methods.kriging.model import Model
+from estimand.methods.kriging.model import CovarianceModel
 from estimand.methods.kriging.pairs import Pairs
 from estimand.methods.kriging.sites import Sites
 from estimand.numerics.seeds import own_rng
@@ -44,7 +44,9 @@ def _pairs(sites: Sites, reach: float) -> tuple[Array, Array]:
     return order[first], order[second]
 
 
-def variogram(model: Model, values: Array, sites: Sites, residual: Array, bins: int, reach: float | None) -> Variogram:
+def variogram(
+    model: CovarianceModel, values: Array, sites: Sites, residual: Array, bins: int, reach: float | None
+) -> Variogram:
     points = sites.patch.points
     reach = float(np.linalg.norm(np.ptp(points, axis=1))) / 3 if reach is None else reach
     if not (isinstance(bins, int | np.integer) and bins > 0 and 0 < reach < np.inf):

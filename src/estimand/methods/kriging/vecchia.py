@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve_triangular
 
 from estimand.data.fold import fold
-from estimand.methods.kriging.model import Model
+from estimand.methods.kriging.model import CovarianceModel
 from estimand.methods.kriging.pairs import Pairs
 from estimand.methods.kriging.pooling import pooled
 from estimand.methods.kriging.sites import Patch, Summary
@@ -65,7 +65,7 @@ class Vecchia:
 
     name = "vecchia"
 
-    def __init__(self, model: Model, patch: Patch, spreads: Array, metric: Array, neighbours: int) -> None:
+    def __init__(self, model: CovarianceModel, patch: Patch, spreads: Array, metric: Array, neighbours: int) -> None:
         """`metric` holds the values of the parameters by which neighbours are chosen."""
         self.model, self._spreads, self.metric = model, spreads, metric
         self.neighbours = min(neighbours, max(len(patch) - 1, 1))

@@ -16,7 +16,7 @@ from estimand.families.multivariate.student import MultivariateT, log_student
 from estimand.families.multivariate.wishart import Wishart
 from estimand.families.normal import Normal
 from estimand.methods.vectors.batches import Batch, Batches
-from estimand.model.priors import Prior, _cut
+from estimand.model.priors import Prior, cut_prior
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.derivatives import taylor, total
 from estimand.numerics.expression import Graph
@@ -140,7 +140,7 @@ class Problem:
         self.matrix_prior = _matrix_prior(priors.get(matrix), matrix)
         self.df_prior: Prior | None = None
         if "df" in priors:
-            self.df_prior = _cut(priors["df"], model.spelling.constraints["df"], "MultivariateT's df")
+            self.df_prior = cut_prior(priors["df"], model.spelling.constraints["df"], "MultivariateT's df")
 
     def dist(self, member: Member) -> Any:
         return build(self.model, self.data.origin + member.centre, member.factor, member.df, self.names)

@@ -30,7 +30,7 @@ def _dots(ax: Any, x: Array, y: Array, **style: Any) -> None:
 
 def _shown(fit: Kriging, axis: int, x: Array) -> Array:
     """An input as the user gave it."""
-    if not fit._inputs.dated[axis]:
+    if not fit.inputs.dated[axis]:
         return x
     return np.datetime64(0, "us") + np.rint(x * 86_400e6).astype("timedelta64[us]")
 
@@ -38,7 +38,7 @@ def _shown(fit: Kriging, axis: int, x: Array) -> Array:
 def _needs_points(fit: Kriging) -> bool:
     """Whether the mean has covariates, which are unknown between the sites."""
     try:
-        fit._inputs.read_new(fit._sites.rows.X[:2])
+        fit.inputs.read_new(fit.solution.objective.sites.rows.X[:2])
     except DataError:
         return True
     return False
@@ -47,19 +47,19 @@ def _needs_points(fit: Kriging) -> bool:
 def _grid(fit: Kriging, side: int, margin: float) -> Array:
     if _needs_points(fit):
         raise ValueError("the mean has covariates, unknown between the sites; pass new=, a frame of the points to draw")
-    sites, margins = fit._sites.rows.X, margin * fit._sites.spreads
+    sites, margins = fit.solution.objective.sites.rows.X, margin * fit.solution.objective.sites.spreads
     sides = np.linspace(sites.min(axis=0) - margins, sites.max(axis=0) + margins, side).T
     return np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, len(sides))
 
 
 def _curve(fit: Kriging, ax: Any = None, new: Any = None, level: float = 0.95) -> Any:
     check_level(level)
-    inputs, rows = fit._inputs, fit._sites.rows
+    inputs, rows = fit.inputs, fit.solution.objective.sites.rows
     new = _grid(fit, _CURVE_POINTS, 0.0) if new is None else new
     x = inputs.read_new(new).X[:, 0]
     ax, order, tails = axes(ax), np.argsort(x), np.array([[1 - level], [1 + level]]) / 2
     x, function = _shown(fit, 0, x[order]), fit.predictive(new, latent=True)
-    if not inputs.noise_by_row and fit._values[-1] > 0:
+    if not inputs.noise_by_row and fit.solution.values[-1] > 0:
         band = fit.predictive(new).quantile(tails)[:, order]
         ax.fill_between(x, *band, color=FIT_COLOUR, alpha=0.12, linewidth=0, label=f"{level:.0%} for an observation")
     band = function.quantile(tails)[:, order]
@@ -71,7 +71,7 @@ def _curve(fit: Kriging, ax: Any = None, new: Any = None, level: float = 0.95) -
 
 
 def _maps(fit: Kriging, kinds: tuple[str, ...], ax: Any = None, new: Any = None) -> Any:
-    inputs, sites = fit._inputs, fit._sites.rows.X
+    inputs, sites = fit.inputs, fit.solution.objective.sites.rows.X
     new = _grid(fit, _MAP_SIDE, 0.02) if new is None else new
     points, function = inputs.read_new(new), fit.predictive(new, latent=True)
     (xs, columns), (ys, rows) = (np.unique(x, return_inverse=True) for x in points.X[points.complete].T)
@@ -92,7 +92,10 @@ def _maps(fit: Kriging, kinds: tuple[str, ...], ax: Any = None, new: Any = None)
             ends = (_shown(fit, axis, sites[:, axis]) for axis in (0, 1))
             _dots(panel, *ends, color="white", edgecolors="black", linewidths=0.4)
         panel.figure.colorbar(image, ax=panel)
-        if not any(slot.is_listed for slot in fit._model.slots) and 0.1 < np.divide(*fit._sites.spreads) < 10:
+        if (
+            not any(slot.is_listed for slot in fit.solution.objective.model.slots)
+            and 0.1 < np.divide(*fit.solution.objective.sites.spreads) < 10
+        ):
             panel.set_aspect("equal")
         panel.tick_params("x", labelrotation=30)
         what = "Mean" if kind == "mean" else "Standard error"
@@ -112,7 +115,7 @@ def _variogram(found: Variogram, ax: Any = None, name: str = "the residuals") ->
 
 
 def _leave_one_out(fit: Kriging, ax: Any = None) -> Any:
-    loo, ax, name = fit.loo, axes(ax), fit._inputs.response_name
+    loo, ax, name = fit.loo, axes(ax), fit.inputs.response_name
     _dots(ax, loo.mean, loo.mean + loo.residuals)
     ax.axline((loo.mean.mean(),) * 2, slope=1, color=FIT_COLOUR)
     return label(ax, f"{name}, predicted from the other rows", f"{name}, observed")
@@ -124,11 +127,11 @@ def of_variogram(found: Variogram) -> dict[str, Picture]:
 
 def of_kriging(fit: Kriging) -> dict[str, Picture]:
     def variogram(fit: Kriging, ax: Any = None, **options: Any) -> Any:
-        return _variogram(fit.variogram(**options), ax, fit._inputs.response_name)
+        return _variogram(fit.variogram(**options), ax, fit.inputs.response_name)
 
     maps = {"maps": ("mean", "sd"), "mean": ("mean",), "sd": ("sd",)}
     by_inputs = {1: {"curve": partial(_curve, fit)}, 2: {kind: partial(_maps, fit, own) for kind, own in maps.items()}}
-    found: dict[str, Any] = by_inputs.get(len(fit._inputs.names), {})
+    found: dict[str, Any] = by_inputs.get(len(fit.inputs.names), {})
     needs_points = _needs_points(fit)
     for kind, picture in found.items():
         picture.in_report = kind != "maps" and not needs_points

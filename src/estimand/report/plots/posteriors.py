@@ -9,7 +9,7 @@ import numpy as np
 from estimand.bayes.result import quantiles_of
 from estimand.families.constraints import real
 from estimand.families.family import Family
-from estimand.model.priors import _cut
+from estimand.model.priors import cut_prior
 from estimand.numerics.seeds import own_rng
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
@@ -27,7 +27,7 @@ def _prior_of(posterior: Any, name: str) -> Any:
     if stated is None and name in ("mean", "precision") and hasattr(posterior.prior, "marginal"):
         stated = posterior.prior.marginal(name)
     allowed = posterior.model.spelling.constraints.get(name, real)
-    return _cut(stated, allowed, name) if isinstance(stated, Family) and not stated.batch_shape else None
+    return cut_prior(stated, allowed, name) if isinstance(stated, Family) and not stated.batch_shape else None
 
 
 def _curves(ax: Any, name: str, marginal: Any, prior: Any) -> None:

@@ -4,10 +4,12 @@ import dataclasses
 from typing import Any
 
 from estimand.methods.kriging import kernels
-from estimand.methods.kriging.model import Model
+from estimand.methods.kriging.likelihood import KrigingLikelihood
+from estimand.methods.kriging.model import CovarianceModel
 from estimand.methods.kriging.result import Kriging
-from estimand.methods.kriging.search import Optimum, solver_for
+from estimand.methods.kriging.search import solver_for
 from estimand.methods.kriging.sites import Sites
+from estimand.methods.kriging.solution import KrigingSolution
 from estimand.report.saved.kinds import Fields, Supplied
 
 _KERNELS = {name: getattr(kernels, name) for name in (*kernels.__all__, "Sum", "Product")}
@@ -27,14 +29,18 @@ def _kernel(state: dict[str, Any]) -> kernels.Kernel:
 
 
 def state(fit: Kriging, whole: bool) -> dict[str, Any]:
-    noise, solver = fit._model.slots[-1], fit._solver
+    solution, likelihood = fit.solution, fit.solution.objective
+    noise, solver = likelihood.model.slots[-1], likelihood.solver
     return {
-        **Fields(inputs="_inputs", own_notes="_own_notes").of(fit),
-        "rows": fit._sites.rows,
-        **Fields("values summary information level").of(fit._optimum),
-        "kernel": _kernel_state(fit._model.kernel),
+        **Fields(inputs="inputs", own_notes="fitting_notes").of(fit),
+        "rows": likelihood.sites.rows,
+        "values": solution.values,
+        "summary": solution.summary,
+        "information": -solution.hessian,
+        "level": solution.level,
+        "kernel": _kernel_state(likelihood.model.kernel),
         "noise": noise.prior.dist if noise.prior else noise.held,
-        "restricted": fit._likelihood.restricted,
+        "restricted": likelihood.restricted,
         "neighbours": getattr(solver, "neighbours", None),
         "metric": getattr(solver, "metric", None),
     }
@@ -42,11 +48,12 @@ def state(fit: Kriging, whole: bool) -> dict[str, Any]:
 
 def restore(state: dict[str, Any], supplied: Supplied) -> Kriging:
     inputs, noise, restricted = state["inputs"], state["noise"], state["restricted"]
-    model = Model(_kernel(state["kernel"]), noise, inputs.names)
+    model = CovarianceModel(_kernel(state["kernel"]), noise, inputs.names)
     sites = Sites(state["rows"], inputs.mean_names)
     solver = solver_for(model, sites, state["metric"], state["neighbours"], restricted)
-    optimum = Optimum(solver, state["values"], state["summary"], state["information"], state["level"])
-    return Kriging(inputs, model, sites, optimum, restricted, state["own_notes"])
+    likelihood = KrigingLikelihood(model, sites, solver, restricted)
+    estimate = (state[name] for name in ("values", "summary", "information", "level"))
+    return Kriging(inputs, KrigingSolution.of_estimate(likelihood, *estimate), state["own_notes"])
 
 
 def with_rows(saved: Kriging, data: Any, columns: dict[str, Any]) -> Kriging:

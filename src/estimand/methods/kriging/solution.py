@@ -1,0 +1,107 @@
+"""A maximum of a Gaussian process's likelihood, and what follows from it: the mean, and the estimates' covariance."""
+
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import linalg
+
+from estimand.methods.kriging.exact import Exact
+from estimand.methods.kriging.likelihood import KrigingLikelihood, best_mean
+from estimand.methods.kriging.sites import Summary
+from estimand.methods.kriging.steps import LEVEL, Ascent
+from estimand.numerics.solution import Outcome, Solution
+from estimand.numerics.types import Array
+
+# In standard errors, the step for the differences of the gradient that give the observed information.
+_DIFFERENCE = 0.02
+
+
+class KrigingSolution(Solution[KrigingLikelihood]):
+    """Its Hessian is the rough one that steered the search."""
+
+    # At the end of a climb: the slopes there, and the small step that is left.
+    gradient: Array
+    step: Array
+    # At the estimate: a number for each slot, and what the likelihood needs of the data.
+    values: Array
+    summary: Summary
+    # And which holes are at a bound, or so far out that the likelihood no longer sees them.
+    level: Array
+
+    @classmethod
+    def of_climb(cls, likelihood: KrigingLikelihood, ascent: Ascent, outcome: Outcome) -> Self:
+        point, value, gradient, information = ascent.score
+        found = cls(likelihood, point, value, -information, outcome)
+        found.gradient, found.step = gradient, ascent.step
+        return found
+
+    @classmethod
+    @np.errstate(divide="ignore")
+    def of_estimate(
+        cls, likelihood: KrigingLikelihood, values: Array, summary: Summary, information: Array, level: Array
+    ) -> Self:
+        point = likelihood.model.point(values)
+        found = cls(likelihood, point, likelihood.loglik(summary) + likelihood.model.log_prior(point)[0], -information)
+        found.values, found.summary, found.level = values, summary, level
+        return found
+
+    @cached_property
+    def residual(self) -> Array:
+        """The combination of the sites' columns that is the response less its mean."""
+        return best_mean(self.summary.gram)[0]
+
+    @cached_property
+    def mean_cov(self) -> Array:
+        """Of the mean's coefficients in the sites' orthonormal basis."""
+        return best_mean(self.summary.gram)[1]
+
+    @cached_property
+    def to_coefficients(self) -> Array:
+        return linalg.solve_triangular(self.objective.sites.triangle, np.eye(len(self.mean_cov)))
+
+    @property
+    def coef(self) -> Array:
+        return self.to_coefficients @ (self.objective.sites.least_squares - self.residual[1:])
+
+    @property
+    def coef_stderr(self) -> Array:
+        return np.sqrt(np.vecdot(self.to_coefficients @ self.mean_cov, self.to_coefficients))
+
+    @cached_property
+    def log_cov(self) -> Array:
+        """Of the holes' logarithms; NaN for one that is at a limit."""
+        seen = ~self.level
+        found = np.full((len(seen), len(seen)), np.nan)
+        if seen.any():
+            curvatures, axes = np.linalg.eigh(self._information(seen))
+            flat = curvatures < LEVEL**2
+            inner = (axes[:, ~flat] / curvatures[~flat]) @ axes[:, ~flat].T
+            unknown = np.abs(axes[:, flat]).sum(axis=1) > 0.1
+            found[np.ix_(seen, seen)] = np.where(unknown | unknown[:, None], np.nan, inner)
+        return found
+
+    def _information(self, seen: Array) -> Array:
+        """Observed for the exact solver, and expected for Vecchia's."""
+        rough, likelihood = -self.hessian[np.ix_(seen, seen)], self.objective
+        if not isinstance(likelihood.solver, Exact):
+            return rough
+        curvatures, axes = np.linalg.eigh(rough)
+        steps = _DIFFERENCE * axes / np.sqrt(np.maximum(curvatures, 1.0))
+        point, moves = self.point, np.zeros((len(steps), len(seen)))
+        moves[:, seen] = steps.T
+        with np.errstate(all="ignore"):
+            scores = [[likelihood(point + side * move, rescale=False) for side in (-1, 1)] for move in moves]
+        if not all(np.isfinite(score.value) for pair in scores for score in pair):
+            return rough
+        along = np.array([(below.gradient - above.gradient)[seen] / 2 for below, above in scores]) @ steps
+        back = np.linalg.inv(steps)
+        return back.T @ (along + along.T) @ back / 2
+
+    def simulated(self, factor: Array, rng: np.random.Generator) -> Array:
+        """New responses at the same sites. `factor` is the Cholesky factor of the covariance of the sites' means."""
+        sites = self.objective.sites
+        noise = np.sqrt(self.values[-1] * sites.rows.noise) * rng.standard_normal(len(sites.site))
+        means = factor @ rng.standard_normal(len(sites.patch))
+        errors = noise + (means - np.bincount(sites.site, sites.shares * noise))[sites.site]
+        return sites.rows.y - sites.columns @ self.residual + errors
