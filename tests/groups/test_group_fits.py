@@ -66,7 +66,7 @@ def test_weibull_groups_agree_with_scipy_and_none_is_fitted_alone(monkeypatch):
     rng = np.random.default_rng(0)
     keys = rng.integers(200, size=12_000)
     x = rng.weibull(rng.uniform(0.6, 4, 200)[keys]) * np.exp(rng.normal(0, 5, 200))[keys]
-    monkeypatch.setattr(group_fit, "fit", None)
+    monkeypatch.setattr(group_fit, "fit_model", None)
     table = es.fit(es.Weibull(), x, by=keys).to_frame()
     for key in range(0, 200, 40):
         own = x[keys == key]
