@@ -72,6 +72,8 @@ def bin_edges(pilot: Array, low: float, high: float, n: float, by_rank: bool = T
         grids.append(focus.edges(width, low, high, n))
     if low >= 0:
         grids.append(_geometric(low or pilot[np.argmax(pilot > 0)], median, 2 * step, 4000))
+    else:
+        grids.append(np.array([0.0, np.nextafter(0.0, 1.0)]))  # zero may have a mass of its own
     if low >= 0 and high < 1:
         grids.append(1 - _geometric(1 - high, 1 - median, 2 * step, 2000))
     return np.unique(np.clip(np.concatenate([*grids, [low, np.nextafter(low, np.inf), high]]), low, high))

@@ -34,8 +34,8 @@ def log_probability(member: Family, kind: Kind, columns: Sequence[Value], step: 
     if kind is Kind.ROUNDED:
         return member.log_between(x - step / 2, x + step / 2, step)
     if kind is Kind.BETWEEN:
-        return member.log_between(x, columns[1], columns[1] - x)
-    return member.log_tails(x)[kind is Kind.ABOVE]
+        return member.log_between(member.just_below(x), columns[1], columns[1] - x)
+    return member.log_tails(member.just_below(x))[1] if kind is Kind.ABOVE else member.log_tails(x)[0]
 
 
 def compiled_for(family: type[Family], trace: Callable[[type[Family]], Program]) -> Program:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # Below this change in the log tail, an interval's probability comes from the density, since the tails would cancel.
 _NARROW = 1e-3
+_TINY = np.finfo(float).tiny
 _GAUSS_NODE = 3**-0.5
 _USUAL_MAINS = ("mean", "meanlog", "loc", "scale")
 
@@ -60,6 +61,8 @@ class Family(Distribution):
     support: ClassVar[Constraint] = real
     # Whether the support wraps round, so that any real x stands for a point between the bounds.
     circular: ClassVar[bool] = False
+    # Whether zero has a probability of its own beside the density. `_logpdf(0)` is then its log, and `_tails` has it.
+    has_mass_at_zero: ClassVar[bool] = False
     limits: ClassVar[tuple[Limit, ...]] = ()
     # The families that this one becomes at an ordinary value of a parameter.
     special_cases: ClassVar[tuple[type["Family"], ...]] = ()
@@ -241,11 +244,18 @@ class Family(Distribution):
         """Why there is no regular maximum beyond this member, if a search should give up here."""
         return None
 
+    def _is_under(self, x: Value, low: Value) -> Value:
+        return x < low if self.support.whole or self.has_mass_at_zero else x <= low
+
+    def just_below(self, x: Value) -> Value:
+        """The open lower end of an interval that is to include `x`. It differs only at a point mass."""
+        return where(x == 0, -_TINY, x) if self.has_mass_at_zero else x
+
     def log_tails(self, x: Value) -> tuple[Value, Value]:
         """`_tails` for any x."""
         low, high = self._bounds()
         log_cdf, log_sf = self._tails(x)
-        under, over = x < low if self.support.whole else x <= low, x >= high
+        under, over = self._is_under(x, low), x >= high
         if type(under) is np.ndarray and np.shape(log_cdf) == under.shape and not (under.any() or np.any(over)):
             return log_cdf, log_sf
         return where(under, -np.inf, where(over, 0.0, log_cdf)), where(under, 0.0, where(over, -np.inf, log_sf))
@@ -263,7 +273,8 @@ class Family(Distribution):
             # The Gauss rule for a sum over whole numbers.
             centre, offset = centre + 0.5, np.sqrt((width * width - 1) / 12)
         narrow = np.logaddexp(self._logpdf(centre - offset), self._logpdf(centre + offset)) + np.log(half)
-        return where((change > -_NARROW) & (narrow > -np.inf), narrow, wide)
+        is_narrow = (change > -_NARROW) & (narrow > -np.inf)
+        return where(is_narrow & ((low >= 0) | (high < 0)) if self.has_mass_at_zero else is_narrow, narrow, wide)
 
     def quantile_within(self, q: Value, low: Value, high: Value) -> Value:
         """Quantiles given that low < X <= high, however remote that range is."""
@@ -321,7 +332,7 @@ class Family(Distribution):
     def tail_anywhere(self, x: Array, upper: bool) -> Value:
         low, high = self._bounds()
         x = np.floor(x) if self.support.whole else x
-        tail, under, over = self._tail(x, upper), x < low if self.support.whole else x <= low, x >= high
+        tail, under, over = self._tail(x, upper), self._is_under(x, low), x >= high
         if np.count_nonzero(under | over):
             return np.where(under, float(upper), np.where(over, float(not upper), tail))
         return tail
@@ -359,6 +370,7 @@ class Family(Distribution):
         low, high = np.broadcast_arrays(np.asarray(low, float), np.asarray(high, float))
         if self.support.whole:
             low, high = np.ceil(low) - 1, np.floor(high)
+        low = self.just_below(low)
         self.require_complete()
         with np.errstate(all="ignore"):
             return np.where(low >= high, 0.0, np.exp(self.log_between(low, high, high - low)))[()]

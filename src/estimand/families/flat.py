@@ -162,6 +162,7 @@ def _flat_family(slots: tuple[Slot, ...]) -> type[Flat]:
 
     example = Mixture._of([slot.family() for slot in slots], None)
     attributes = {"slots": slots, "support": example.support, "circular": example.circular}
+    attributes["has_mass_at_zero"] = example.has_mass_at_zero
     spelling = Spelling(searched, respelled(searched, standard, False), respelled(standard, searched, True))
     return type("Mixture", (Flat,), declared | attributes | {"searched_as": spelling})
 

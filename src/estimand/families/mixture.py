@@ -233,6 +233,10 @@ class Mixture(_Mixed, Family):
         return self.components[0].circular
 
     @property
+    def has_mass_at_zero(self) -> bool:  # type: ignore[override]
+        return any(part.has_mass_at_zero for part in self.components)
+
+    @property
     def period(self) -> float | None:
         return getattr(self.components[0], "period", None)
 
@@ -245,13 +249,17 @@ class Mixture(_Mixed, Family):
 
     def component_logpdf(self, part: Family, x: Value) -> Value:
         everywhere = part.support == self.support and type(part)._bounds is Family._bounds
-        return part._logpdf(x) if everywhere else own_logpdf(part, x)
+        return self._beside_mass(part, x, part._logpdf(x) if everywhere else own_logpdf(part, x))
+
+    def _beside_mass(self, part: Family, x: Value, logs: Value) -> Value:
+        """A density gives zero no probability, beside a component that does."""
+        return where(x == 0, -np.inf, logs) if self.has_mass_at_zero and not part.has_mass_at_zero else logs
 
     def _logpdf(self, x: Value) -> Value:
         return self._mix(self.component_logpdf(part, x) for part in self.components)
 
     def logpdf_anywhere(self, x: Array) -> Value:
-        return self._mix(part.logpdf_anywhere(x) for part in self.components)
+        return self._mix(self._beside_mass(part, x, part.logpdf_anywhere(x)) for part in self.components)
 
     def log_tails(self, x: Value) -> tuple[Value, Value]:
         below, above = map(self._mix, zip(*(part.log_tails(x) for part in self.components), strict=True))

@@ -24,7 +24,7 @@ _Tails = tuple[Array, Array]
 def closed(dist: Family, low: Value, high: Value) -> tuple[Value, Value]:
     """On a circle, an open end is at zero or the period."""
     if not dist.circular:
-        return np.asarray(low, float), np.asarray(high, float)
+        return dist.just_below(np.asarray(low, float)), np.asarray(high, float)
     return np.where(np.isinf(low), 0.0, low), np.where(np.isinf(high), dist.support_ends()[1], high)
 
 
@@ -64,6 +64,7 @@ class Misfit:
             spanned = lattice.span(low, high)
             low, high = np.where(exact, low - reach[0], spanned[0]), np.where(exact, high + reach[1], spanned[1])
             window = window and lattice.span(*window)
+        low = dist.just_below(low)
         if dist.circular and window is None:
             if rows.upper is not None:
                 low, high = closed(dist, low, high)

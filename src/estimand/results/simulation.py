@@ -52,9 +52,8 @@ def quantiles_within(dist: Family, q: Array, window: tuple[Value, Value] | None)
 def _inside(dist: Family) -> tuple[Value, Value]:
     """The outermost values that a fit accepts. A draw can be nearer to an end of the support than any float is."""
     low, high = (dist.support.low, dist.support.high) if dist.circular or dist.batch_shape else dist.support_ends()
-    return np.maximum(np.nextafter(low, np.inf), low + _NEAREST), np.minimum(
-        np.nextafter(high, -np.inf), high - _NEAREST
-    )
+    least = low if dist.has_mass_at_zero else np.maximum(np.nextafter(low, np.inf), low + _NEAREST)
+    return least, np.minimum(np.nextafter(high, -np.inf), high - _NEAREST)
 
 
 class _Limit:

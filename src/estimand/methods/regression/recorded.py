@@ -20,7 +20,10 @@ def _ranges(member: Family, response: Response) -> tuple[Any, Any]:
     """The true values that each row stands for, and those that could have been recorded if that is not all."""
     rows, lattice = response.recorded(member.support.whole)
     if lattice is None:
-        return (rows.x, rows.high), rows.window
+        return (member.just_below(rows.x), rows.high), rows.window and (
+            member.just_below(rows.window[0]),
+            rows.window[1],
+        )
     return lattice.span(rows.x, rows.high), rows.window and lattice.span(*rows.window)
 
 
