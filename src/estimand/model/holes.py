@@ -8,7 +8,8 @@ import numpy as np
 from estimand.families.base import Distribution
 from estimand.families.family import Family
 from estimand.families.flat import Flat, flatten, sticks
-from estimand.families.mixture import Mixture
+from estimand.families.mixture import JointMixture, Mixture
+from estimand.families.multivariate.base import Multivariate
 from estimand.numerics.types import Value
 
 _VANISHES = "another component would have no weight, repeat one of these, or shrink onto a handful of rows"
@@ -22,6 +23,23 @@ class Approach(NamedTuple):
     why: str
     # The holes that keep their meaning there, and their new names.
     carries: Mapping[str, str]
+
+
+def count_params(model: Distribution, width: int) -> int:
+    """The free numbers in a family or a mixture, on data with this many columns."""
+
+    def size(part: Distribution, name: str) -> int:
+        if not isinstance(part, Multivariate):
+            return width
+        if name in ("cov", "precision", "shape"):
+            return {"diagonal": width, "spherical": 1}.get(part.given.get("covariance", ""), width * (width + 1) // 2)
+        return 1 if name == "df" else width - (name == "probs")
+
+    if not isinstance(model, Mixture | JointMixture):
+        return sum(size(model, name) for name in model.holes)
+    parts = model.components
+    shared = sum(size(parts[0], name) for name in model.tied) - ("weights" in model.holes)
+    return sum(count_params(part, width) for part in parts) - (len(parts) - 1) * shared
 
 
 def flat(model: Family) -> Family:

@@ -12,6 +12,7 @@ from estimand.report.terminal import clock
 from estimand.results.ranking import Entry, Ranking
 from estimand.results.reach import Reach, reach_of
 from estimand.results.result import Estimate, Heading, Measured, Part, Table
+from estimand.results.univariate import FamilyFit
 
 _SHARES = np.array([0.01, 0.05, 0.5, 0.95, 0.99])
 # Listed too where the data covers only part of the distribution, the rare ones until it has a few.
@@ -41,7 +42,7 @@ def has_values(fit: Any) -> bool:
 
 def is_testable(fit: Any) -> bool:
     """Whether a verdict can be given: it is a fit of a family, of numbers or vectors, with its rows at hand."""
-    return hasattr(fit, "_matrix") or (hasattr(fit, "_solution") and has_values(fit))
+    return hasattr(fit, "_matrix") or (isinstance(fit, FamilyFit) and has_values(fit))
 
 
 def ranked_alone(fit: Any, seed: int = 0) -> Ranking:

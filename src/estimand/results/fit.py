@@ -9,8 +9,9 @@ import numpy as np
 
 from estimand.data.weights import Weighting, is_sampled
 from estimand.families.base import Distribution
+from estimand.model.holes import count_params
 from estimand.numerics.seeds import own_rng
-from estimand.numerics.solution import LimitNote
+from estimand.numerics.solution import LimitNote, Solution
 from estimand.numerics.types import Array, Seed
 from estimand.results.estimated import Estimated, Question
 from estimand.results.intervals import check_replicates, means_the_same
@@ -49,18 +50,16 @@ class Fit(Estimated, Generic[Fitted_co]):
     model: Distribution
     dist: Fitted_co
     n: float
-    n_params: int
     n_missing: int
     loglik: float
-    notes: list[str]
     weighting: Weighting | None = None
-    limit_note: LimitNote | None = None
-    at_limit = False
     # Whether `dist` differs from row to row with covariates.
     has_covariates = False
     estimator = Estimator.MAXIMUM_LIKELIHOOD
     # Whether its intervals come from its own likelihood, so that they can be averaged with those of other fits.
     has_own_intervals = True
+    # The `Solution` of its search, if it had one. At a limit, it is that of the simpler model.
+    _solution: Any = None
     _stand_in: WeightedRows | None = None
     # For a mixture: each reported name's own name, and the component or components that have it.
     _layout: Mapping[str, tuple[str, list[int] | int]] | None = None
@@ -69,6 +68,27 @@ class Fit(Estimated, Generic[Fitted_co]):
     def params(self) -> dict[str, Any]:
         """Every parameter of `dist`, held or estimated."""
         return self.dist.params
+
+    @cached_property
+    def n_params(self) -> int:
+        """Of the model that was asked for, even at a limit."""
+        return count_params(self.model, getattr(self.dist, "dim", 1))
+
+    @cached_property
+    def limit_note(self) -> LimitNote | None:
+        return None if self._solution is None else self._solution.limit
+
+    @cached_property
+    def at_limit(self) -> bool:
+        return self.limit_note is not None
+
+    @cached_property
+    def notes(self) -> list[str]:
+        return [str(self.limit_note)] * (self.limit_note is not None) + self._remarks()
+
+    def _remarks(self) -> list[str]:
+        """The notes that follow that of any limit."""
+        return []
 
     @cached_property
     def method(self) -> str:

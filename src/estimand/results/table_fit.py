@@ -41,20 +41,6 @@ def measure_of(model: Any) -> str:
     return "probabilities" if isinstance(part, Family) and part.support.whole else DENSITIES
 
 
-def count_params(model: Any, width: int) -> int:
-    """The free parameters of a family or a mixture, on data with this many columns."""
-
-    def size(part: Any, name: str) -> int:
-        if name in ("cov", "precision", "shape") and isinstance(part, Multivariate):
-            return {"diagonal": width, "spherical": 1}.get(part.given.get("covariance", ""), width * (width + 1) // 2)
-        return 1 if name == "df" else width - (name == "probs")
-
-    if not hasattr(model, "components"):
-        return sum(size(model, name) for name in model.holes)
-    shared = sum(size(model.components[0], name) for name in model.tied) - ("weights" in model.holes)
-    return sum(count_params(part, width) for part in model.components) - (model.k - 1) * shared
-
-
 def _quietly(fitter: Callable[[Any, Matrix], Any], model: Any, matrix: Matrix) -> Any:
     with np.errstate(all="ignore"):
         return fitter(model, matrix)
@@ -111,7 +97,6 @@ class TableFit(Fit):
         self.model, self._matrix, self.dist, self.n, self.loglik = model, matrix, dist, n, loglik
         self._fitted_model: Any = model
         self.weighting = matrix.weighting
-        self.n_params = count_params(model, matrix.width)
         self.notes, self._checked = [], matrix.size <= _COPY_LIMIT or matrix.streamed
         self._glimpse = None if self._checked else _glimpse(matrix).copy()
         self.n_missing = 0 if not matrix.is_weighted and n == len(matrix) else rows_left_out(matrix, self._lacking)

@@ -43,15 +43,15 @@ _KINK_STEP = 0.01
 class FamilyFit(Fit):
     """A univariate family, fitted."""
 
+    _solution: FamilySolution
+
     def __init__(self, model: "Distribution", solution: FamilySolution) -> None:
         self.model, self._solution, self._sample = model, solution, solution.problem.sample
         self.dist = self._shown(solution.dist)
         extent = self._sample.extent
         self.n, self.n_missing, self.weighting = extent.n, extent.missing, self._sample.weighting
-        self.limit_note, self.at_limit = solution.limit, solution.limit is not None
         if solution.problem.priors:
             self.estimator = Estimator.POSTERIOR_MODE
-        self.n_params = len((model if self.at_limit else solution.problem.model).holes)
         if self._sample.borrowed:
             _ = solution.hessian  # the caller's array may change
 
@@ -109,9 +109,8 @@ class FamilyFit(Fit):
     def _estimated(self) -> Sequence[str]:
         return self._solution.problem.model.holes
 
-    @cached_property
-    def notes(self) -> list[str]:  # type: ignore[override]
-        solution, notes = self._solution, [str(self.limit_note)] if self.limit_note else []
+    def _remarks(self) -> list[str]:
+        solution, notes = self._solution, []
         if self._sample.resolution is not None and not solution.dist.support.whole:
             notes.append(f"The values are taken as rounded to steps of {self._sample.resolution:g}.")
         for name in solution.pinned:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from estimand.errors import DataError, EstimationError, NoEstimateError
+from estimand.model.holes import count_params
 from estimand.numerics.solution import LimitNote
 from estimand.numerics.types import Array
 from estimand.results.fit import Fit
 from estimand.results.result import Heading
-from estimand.results.table_fit import count_params
 
 if TYPE_CHECKING:
     from estimand.families.mixture import JointMixture, Mixture

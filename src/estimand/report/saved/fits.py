@@ -15,6 +15,7 @@ from estimand.report.saved.kinds import Fields, Supplied, check_same_data, check
 from estimand.report.saved.wald import SavedFit
 from estimand.results.fit import Estimator, Fit
 from estimand.results.reach import WHOLE
+from estimand.results.univariate import FamilyFit
 
 _PUBLIC = Fields("model dist params n n_params n_missing loglik method at_limit notes")
 _OWN = Fields(
@@ -41,7 +42,7 @@ def _range(fit: Any, name: str) -> Constraint | None:
     ranges = [member.spelling.constraints.get(own, real) for member in members]
     if isinstance(ranges[0], PositiveDefinite):
         return None
-    if which is None and own in fit.model.priors and hasattr(fit, "_solution"):
+    if which is None and own in fit.model.priors and isinstance(fit, FamilyFit):
         ranges = [fit._parameter_scale(name)]
     return Constraint(min(r.low for r in ranges), max(r.high for r in ranges))
 
@@ -60,7 +61,7 @@ def _errors(fit: Any) -> tuple[Any, Any]:
 def _on_edge(fit: Any, errors: Any) -> list[str]:
     if fit.estimator in _OTHER_METHODS or errors is None:
         return []
-    pinned = fit._solution.pinned if hasattr(fit, "_solution") else {}
+    pinned = fit._solution.pinned if isinstance(fit, FamilyFit) else {}
     rough = [name for name in pinned if fit._solution.problem.irregular.get(name) != "kink"]
     if rough and fit._layout:
         return [name for name in fit._estimated if fit._needs_profile(lambda d, n=name: np.sum(fit._parameter(d, n)))]
