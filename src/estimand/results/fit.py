@@ -11,7 +11,7 @@ from estimand.data.weights import Weighting, is_sampled
 from estimand.families.base import Distribution
 from estimand.model.holes import count_params
 from estimand.numerics.seeds import own_rng
-from estimand.numerics.solution import LimitNote, Solution
+from estimand.numerics.solution import LimitNote
 from estimand.numerics.types import Array, Seed
 from estimand.results.estimated import Estimated, Question
 from estimand.results.intervals import check_replicates, means_the_same

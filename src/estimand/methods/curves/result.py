@@ -73,7 +73,7 @@ class Curve(Regression):
         return self._solution.variance**0.5 if self._solution.model.form.family is Normal else None
 
     @functools.cached_property
-    def notes(self) -> list[str]:  # type: ignore[override]
+    def notes(self) -> list[str]:
         untraced = ["The function could not be traced, so its derivatives are by differences."]
         return super().notes + untraced * (not self._design.curve.exact)
 

@@ -44,7 +44,7 @@ class HistogramFit(DensityFit):
         return _METHODS[self.model.bins] if isinstance(self.model.bins, str) else "given bins"
 
     @property
-    def n_params(self) -> int:  # type: ignore[override]
+    def n_params(self) -> int:
         return self.dist.counts.size - 1
 
     @cached_property

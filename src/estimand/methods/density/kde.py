@@ -74,7 +74,7 @@ class KDEFit(DensityFit):
         ]
 
     @cached_property
-    def notes(self) -> list[str]:  # type: ignore[override]
+    def notes(self) -> list[str]:
         is_joint, notes = isinstance(self.dist, JointKDE), list(self._notes)
         for index, dist in enumerate(map(self.dist._alone, range(self.dist.dim)) if is_joint else [self.dist]):
             if dist._axis.low < 0 <= dist.points.min() and (leak := dist.cdf(0.0)) > _LEAK:

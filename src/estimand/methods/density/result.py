@@ -35,7 +35,7 @@ class DensityFit(Fit):
         self.weighting = (data.sample if isinstance(data, Column) else data).weighting
 
     @property
-    def notes(self) -> list[str]:  # type: ignore[override]
+    def notes(self) -> list[str]:
         return self._notes
 
     @property

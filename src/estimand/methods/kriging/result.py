@@ -326,7 +326,7 @@ class Kriging(Fit):
         return variogram(self._model, self._values, self._sites, self.solution.residual, bins, max_distance)
 
     @cached_property
-    def notes(self) -> list[str]:  # type: ignore[override]
+    def notes(self) -> list[str]:
         notes, model = list(self.fitting_notes), self._model
         # By AIC, each parameter has to earn a unit of log-likelihood.
         if model.noise_is_free and self.solution.objective.gain_over_noise(self.loglik) < len(model.free) - 1:

@@ -96,7 +96,6 @@ class Regression(Fit):
         self._names, self._values = solution.predictors.names, solution.predictors.shown(solution.point)
         self.n, self.n_missing, self.df = solution.response.n, inputs.n_missing, solution.df
         self.deviance, self.iterations, self.method = solution.deviance, solution.iterations, solution.method
-        self.limit_note, self.at_limit = solution.limit, solution.limit is not None
         self.model, self.weighting = solution.asked.family, inputs.weighting
 
     @cached_property
@@ -145,7 +144,7 @@ class Regression(Fit):
         return self._solution.loglik
 
     @property
-    def n_params(self) -> int:  # type: ignore[override]
+    def n_params(self) -> int:
         return len(self._names) + self._solution.n_others
 
     @property
@@ -189,7 +188,7 @@ class Regression(Fit):
         return solution.pearson / spare
 
     @cached_property
-    def notes(self) -> list[str]:  # type: ignore[override]
+    def notes(self) -> list[str]:
         solution, notes = self._solution, [str(self.limit_note)] * self.at_limit
         family = solution.model.form.family
         if edges := (solution.on_edges or solution.model).form.edges:
