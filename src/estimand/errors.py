@@ -15,3 +15,11 @@ class EstimationError(RuntimeError):
 
 class NoEstimateError(EstimationError):
     """The likelihood has no regular maximum, so there is no estimate to find."""
+
+
+class NotSavedError(DataError, AttributeError):
+    """A loaded result was asked for something that its file does not hold."""
+
+
+def needs_data(what: str) -> NotSavedError:
+    return NotSavedError(f"{what} needs the data, which a saved file does not hold; use es.load(path, data=...)")

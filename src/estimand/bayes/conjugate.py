@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from estimand.bayes.approximate import Approximate
 from estimand.bayes.reading import only_weights, read_batch
 from estimand.bayes.result import Posterior, even_points, improper
 from estimand.data.rows import Rows
@@ -100,8 +101,6 @@ class UnivariateConjugate(Conjugate):
         usable = sample.source.window is None and sample.resolution is None
         if usable and (summary := self._summarise(model, sample := self._shortened(sample))) is not None:
             return self._with(self.model, summary, sample.extent.missing)
-        from estimand.bayes.approximate import Approximate
-
         return Approximate.after(self, model, sample)
 
     def _spread(self, length: int) -> dict[str, Array]:

@@ -1,6 +1,6 @@
 """Empirical Bayes: learn one prior from many arms, and shrink each arm towards it."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,22 +11,24 @@ from estimand.data.arguments import Arguments
 from estimand.data.columns import as_numbers, per_row, refuse_first
 from estimand.data.order import Points
 from estimand.data.pairing import index_of
+from estimand.data.reading import read_sample
 from estimand.data.sketch import tabulate
+from estimand.engine.likelihood import Problem
+from estimand.engine.solve import solve
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.base import param, setting
 from estimand.families.binomial import BetaBinomial
 from estimand.families.bounded import Beta
 from estimand.families.compound import ExposedPoisson
+from estimand.families.constraints import Constraint, positive
 from estimand.families.constraints import counts as whole_counts
-from estimand.families.constraints import positive
 from estimand.families.counts import CountFamily, NegativeBinomial
 from estimand.families.family import Family, Limit
 from estimand.families.gamma import Gamma
-from estimand.methods.fit import fit_model
 from estimand.numerics.types import Array, Value
 from estimand.results.estimated import Estimated
-from estimand.results.fit import Fit
-from estimand.results.result import Estimate, Heading, Measured, Part, Table, Test, count
+from estimand.results.result import Heading, Measured, Part, Table, count
+from estimand.results.univariate import FamilyFit, by_row
 
 _MOST_SHOWN = 10
 
@@ -54,6 +56,33 @@ class _GammaPoisson(CountFamily):
         return [(points.mean / self.exposure, size) for size in (2.0, 50.0)]
 
 
+class _PriorFit(FamilyFit):
+    """Fitted to the counts, and shown as the distribution of their rates."""
+
+    def _shown(self, member: Family) -> Family:
+        if self._solution.limit:
+            return member
+        given = member.given
+        if isinstance(member, BetaBinomial):
+            return Beta.unchecked({"a": given["a"], "b": given["b"]})
+        return Gamma.unchecked({"shape": given["size"], "rate": given["size"] / given["mean"]})
+
+    @property
+    def _estimated(self) -> Sequence[str]:
+        return list(self.params)
+
+    def _parameter_scale(self, name: str) -> Constraint:
+        return positive
+
+    @property
+    def _inverse_information(self) -> Array:
+        if isinstance(self.dist, Beta):
+            return self._solution.cov
+        shape, rate = self.params.values()
+        slopes = np.array([[0.0, 1.0], [-(rate**2) / shape, rate / shape]])
+        return slopes @ self._solution.cov @ slopes.T
+
+
 class Shrinkage(Estimated):
     """The learnt `prior`, and each arm's `raw` rate, `posterior` and `shrunk` rate, in the order given.
 
@@ -75,7 +104,7 @@ class Shrinkage(Estimated):
         elif binomial:
             strength, start = found.dist.a + found.dist.b, found.dist.a
         else:
-            strength, start = found.dist.size / found.dist.mean, found.dist.size
+            strength, start = found.dist.rate, found.dist.shape
         self.prior: Family = Beta(start, strength - start) if binomial else Gamma(start, strength)
         self.posterior: Family = (
             Beta(start + events, strength - start + (sizes - events))
@@ -89,8 +118,11 @@ class Shrinkage(Estimated):
         """Each arm's credible interval, "central" or "hdi", taking the learnt prior as known."""
         return interval_of(self.posterior.quantile, level, method)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_fit"}
+
     @cached_property
-    def _fit(self) -> Fit[Any]:
+    def _fit(self) -> _PriorFit:
         return _fit_prior(self.events, self.sizes, isinstance(self.prior, Beta))
 
     @property
@@ -100,34 +132,19 @@ class Shrinkage(Estimated):
     @property
     def stderr(self) -> dict[str, Any]:
         """NaN at the limit, where the prior is a single point."""
-        if self.at_limit:
-            return dict.fromkeys(self.params, np.nan)
-        if isinstance(self.prior, Beta):
-            return self._fit.stderr
-        mean, size = self._fit.dist.mean, self._fit.dist.size
-        slopes = np.array([-size / mean**2, 1 / mean])
-        return {"shape": self._fit.stderr["size"], "rate": float(np.sqrt(slopes @ self._fit.cov @ slopes))}
+        return dict.fromkeys(self.params, np.nan) if self.at_limit else self._fit.stderr
 
-    def estimate(self, function: Callable[[Any], Any], *args: Any, **options: Any) -> Estimate:
-        """`function(prior)` with an interval. The other arguments are those of `Fit.estimate`."""
+    @property
+    def _subject(self) -> Family:
+        return self.prior
+
+    @property
+    def _interval_source(self) -> _PriorFit:
+        return self._fit
+
+    def _check_method(self, method: str) -> None:
         if self.at_limit:
             raise NoEstimateError("the arms differ no more than chance explains, so the prior has no estimated spread")
-
-        def of_prior(counts: Any) -> Any:
-            if isinstance(self.prior, Beta):
-                return function(Beta.unchecked({"a": counts.a, "b": counts.b}))
-            return function(Gamma.unchecked({"shape": counts.size, "rate": counts.size / counts.mean}))
-
-        return self._fit.estimate(of_prior, *args, **options)
-
-    def confint(self, *args: Any, **options: Any) -> dict[str, tuple[float, float]]:
-        """The (low, high) of each of the prior's parameters. The arguments are those of `Fit.confint`."""
-        found = self.estimate(lambda prior: list(prior.params.values()), *args, **options)
-        return dict(zip(self.params, zip(found.low.tolist(), found.high.tolist(), strict=True), strict=True))
-
-    def gof(self, *args: Any, **options: Any) -> Test:
-        """Test whether the arms' rates could have come from this prior. The arguments are those of `Fit.gof`."""
-        return self._fit.gof(*args, **options)
 
     def to_frame(self, level: float = 0.95, method: str | None = None, **options: Any) -> Any:
         """A pandas frame with a row for each arm. The arguments are those of `interval`."""
@@ -160,7 +177,7 @@ class Shrinkage(Estimated):
         ]
 
 
-def _fit_prior(events: Array, sizes: Array, binomial: bool) -> Fit[Any]:
+def _fit_prior(events: Array, sizes: Array, binomial: bool) -> _PriorFit:
     used = (sizes > 0) & ~np.isnan(events)
     events, sizes = events[used], sizes[used]
     if len(events) < 2:
@@ -171,7 +188,8 @@ def _fit_prior(events: Array, sizes: Array, binomial: bool) -> Fit[Any]:
         raise NoEstimateError("every arm has all successes or none, so the data does not show how the arms differ")
     pairs, weights = tabulate(events + 1j * sizes, None)
     model = BetaBinomial(n=pairs.imag) if binomial else _GammaPoisson(exposure=pairs.imag)
-    return fit_model(model, pairs.real, weights=weights)
+    with np.errstate(all="ignore"):
+        return _PriorFit(model, solve(Problem(model, read_sample(pairs.real, weights, None, None, by_row(model)))))
 
 
 def empirical_bayes(events: Any, *, trials: Any = None, exposure: Any = None) -> Shrinkage:

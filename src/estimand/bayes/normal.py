@@ -8,6 +8,7 @@ from scipy import special
 from estimand.bayes.conjugate import UnivariateConjugate
 from estimand.bayes.rates import Tallied, Tally, gamma_terms
 from estimand.bayes.result import even_points, improper
+from estimand.bayes.target import POWERS
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.data.statistics import MOMENTS, Centred, weight_of
@@ -20,9 +21,6 @@ from estimand.families.symmetric import StudentT
 from estimand.numerics.expression import where
 from estimand.numerics.special import LOG_SQRT_2PI
 from estimand.numerics.types import Array, Value
-
-# Each way to spell the spread, as a power of the precision.
-POWERS = {"precision": 1.0, "variance": -1.0, "sd": -0.5}
 
 
 def spread_name(model: Any) -> str:

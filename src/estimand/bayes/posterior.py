@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from estimand.bayes.approximate import Approximate
 from estimand.bayes.multinormal import MultivariateNormalPosterior
 from estimand.bayes.normal import ErrorBarPosterior, NormalPosterior
 from estimand.bayes.rates import BetaPosterior, GammaPosterior
@@ -86,8 +87,6 @@ def posterior_given(model: Any, data: Any, prior: Any = None, **options: Any) ->
     if pair := next((pair for pair in _PAIRS if pair.suits(model, prior)), None):
         empty = pair(model, prior)
     elif isinstance(model, Family):
-        from estimand.bayes.approximate import Approximate
-
         empty = Approximate(model, prior)
     else:
         empty = VectorPosterior(model, prior)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from estimand.bayes.normal import POWERS
 from estimand.bayes.result import improper
 from estimand.data.fold import BLOCK, spans
 from estimand.data.rows import Kind, Term
@@ -14,6 +13,7 @@ from estimand.engine.programs import log_probability
 from estimand.families.constraints import Constraint
 from estimand.families.exponential import information_of
 from estimand.families.multivariate.wishart import NormalGamma
+from estimand.model.chart import Chart
 from estimand.model.priors import priors_of
 from estimand.numerics.quadrature import NotADensityError, log_sum
 from estimand.numerics.types import Array, Value
@@ -22,6 +22,8 @@ from estimand.numerics.types import Array, Value
 Terms = list[tuple[Term, float]]
 LogPrior = Callable[[Mapping[str, Array]], Value]
 
+# Each way to spell the spread, as a power of the precision.
+POWERS = {"precision": 1.0, "variance": -1.0, "sd": -0.5}
 _BLOCK_ROWS = 1024
 # Where a truncation's range is less likely than this, in logs, dividing by it leaves only rounding.
 _MOST_CANCELLED = 1e13
@@ -135,6 +137,10 @@ class Space:
         self.ranges = {name: self._range(name, ends, guess) for name in model.holes}
 
     @cached_property
+    def chart(self) -> Chart:
+        return Chart(self.ranges)
+
+    @cached_property
     def _rest(self) -> LogPrior:
         """The prior that was given for the holes that have none of their own."""
         model, prior = self.model, self._prior
@@ -171,14 +177,14 @@ class Space:
         return Constraint(low, high)
 
     def values(self, points: Array) -> dict[str, Array]:
-        return {name: allowed.from_real(u) for (name, allowed), u in zip(self.ranges.items(), points.T, strict=True)}
+        return self.chart.values(points.T)
 
     def points(self, values: Mapping[str, Array], room: float) -> Array:
         """A value that is not strictly inside its range is moved in: an edge by `room`, others by the end's size."""
         if self._period:
             low = self.ranges["mean"].low
             values = {**values, "mean": low + (values["mean"] - low) % self._period}
-        points = np.array([allowed.to_real(values[name]) for name, allowed in self.ranges.items()]).T
+        points = self.chart.point(values).T
         inside = []
         for name, allowed in self.ranges.items():
             end, inward = (allowed.low, 1) if np.isinf(allowed.high) else (allowed.high, -1)
@@ -187,8 +193,8 @@ class Space:
 
     def log_prior(self, points: Array, values: Mapping[str, Array]) -> Array:
         """With the Jacobian. NaN where a value is too close to the end of its range for floats."""
-        total = self._rest(values)
-        for (name, allowed), u in zip(self.ranges.items(), points.T, strict=True):
+        total = self._rest(values) + self.chart.log_jacobian(points.T)
+        for name, allowed in self.ranges.items():
             value, prior = values[name], self.priors.get(name)
             if prior and self._period and name == "mean" and not prior.dist.circular:
                 first, last = (prior.quantile(np.array([1e-9, 1 - 1e-9])) - allowed.low) // self._period
@@ -201,5 +207,5 @@ class Space:
             if self._is_edge(name):
                 # The rows are still possible once an edge has been rounded onto the nearest of them.
                 is_inside |= np.isfinite(value) & (abs(value) > 1e-300)
-            total = total + np.where(is_inside, allowed.log_stretch(u), np.nan)
+            total = np.where(is_inside, total, np.nan)
         return total

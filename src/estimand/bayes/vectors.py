@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -33,12 +33,14 @@ from estimand.families.compound import InverseWishart
 from estimand.families.constraints import Constraint, real
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture
-from estimand.families.multivariate.base import Multivariate, Size
+from estimand.families.multivariate.base import Size
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.families.multivariate.wishart import NormalWishart, Wishart
-from estimand.model.priors import cut_prior
+from estimand.model.chart import Chart
+from estimand.model.priors import Prior, cut_prior
+from estimand.model.transforms import DefiniteMatrix, Entries, Transform
 from estimand.numerics.linalg import Factor, SingularError
 from estimand.numerics.special import log_gamma_ratio
 from estimand.numerics.types import Array, Seed, Value
@@ -49,6 +51,8 @@ _MOST_ENTRIES = 1 << 20
 _MOST_STARTS = 32
 _MEMBERS = 2048
 _MATRICES = ("cov", "precision", "shape")
+# The furthest that a root's coordinates go, on its diagonal and off it. Beyond them its square is singular in floats.
+_MOST_LOG, _MOST_ENTRY = 15.0, 1e6
 
 # The log-likelihood of one batch, from every parameter stacked along a first axis.
 _Loglik = Callable[[Mapping[str, Array]], Array]
@@ -71,6 +75,23 @@ class Drawn:
 
     def sample(self, size: Size = (), seed: Seed = None) -> Array:
         return self._draws[np.random.default_rng(seed).choice(len(self._weights), shape_of(size), p=self._weights)]
+
+
+class _DiagonalFirst(DefiniteMatrix):
+    """The order of coordinates in which draws are made and saved."""
+
+    @cached_property
+    def entries(self) -> tuple[Array, Array]:
+        index, (rows, columns) = np.arange(len(self.anchor)), np.tril_indices(len(self.anchor), -1)
+        return np.r_[index, rows], np.r_[index, columns]
+
+
+def _within_floats(chart: Chart, points: Array) -> Array:
+    most = np.full(chart.size, np.inf)
+    for name, hole in chart.holes.items():
+        if isinstance(hole, DefiniteMatrix):
+            most[chart.places[name]] = np.where(hole.on_diagonal, _MOST_LOG, _MOST_ENTRY)
+    return np.clip(points, -most, most) if np.any(np.abs(points) > most) else points
 
 
 def _precision(values: Mapping[str, Array]) -> Array:
@@ -136,6 +157,8 @@ class VectorPosterior(Numerical):
                 raise ValueError(f"{type(stated).__name__} cannot be the prior on {type(model).__name__}'s {name}")
         self._batches: list[_Loglik] = []
         self._width, self._rows = model.dim, 1
+        # The root of the matrix against which one that is estimated is measured.
+        self._unit: Array | None = None
         self._centres = np.empty(0)
         self._scatters: dict[Pattern, Scatter] = {}
 
@@ -144,7 +167,7 @@ class VectorPosterior(Numerical):
         """A multivariate Normal's exact posterior, and then rows that lack some entries."""
         found = cls(exact.model, None)
         found.prior, found.n, found.n_missing, found._width = exact.prior, exact.n, exact.n_missing, matrix.width
-        if sum(found._sizes()) > _MOST_COORDINATES:
+        if found._chart.size > _MOST_COORDINATES:
             raise too_many_gaps(f"{_MOST_COORDINATES} parameters, which is a mean and a covariance of six columns")
         found._scatters = {} if exact.statistics is None else {(): exact.statistics}
         return found._with(matrix)
@@ -154,48 +177,33 @@ class VectorPosterior(Numerical):
         stated, allowed = self.model.given[name], self.model.spelling.constraints[name]
         return cut_prior(stated, Constraint(allowed.low), name) if isinstance(stated, Family) else stated
 
-    def _sizes(self) -> list[int]:
-        width = self._width
-        return [width * (width + 1) // 2 if n in _MATRICES else 1 if n == "df" else width for n in self.model.holes]
+    def _hole(self, name: str) -> Constraint | Transform:
+        if name in _MATRICES:
+            return _DiagonalFirst(np.eye(self._width) if self._unit is None else self._unit)
+        allowed = prior.constraint if isinstance(prior := self._prior(name), Prior) else real
+        return allowed if name == "df" else Entries(allowed, self._width)
 
-    def _unpack(self, points: Array) -> tuple[dict[str, Array], Array]:
-        """The values and their log prior, with the Jacobian. A matrix is its Cholesky factor, with a log diagonal."""
-        values, total, width = {}, np.zeros(len(points)), self._width
-        for name, u in zip(self.model.holes, np.split(points, np.cumsum(self._sizes())[:-1], axis=1), strict=True):
-            prior = self._prior(name)
-            if name in _MATRICES:
-                root, logs = np.zeros((len(u), width, width)), np.clip(u[:, :width], -15, 15)
-                (i, j), k = np.tril_indices(width, -1), np.arange(width)
-                root[:, i, j], root[:, k, k] = u[:, width:], np.exp(logs)
-                root = self._unit @ np.clip(root, -1e6, 1e6)
-                values[name] = root @ root.mT
-                stretch = width * np.log(2) + (width + 1) * np.log(self._unit.diagonal()).sum()
-                total += stretch + logs @ (width + 1.0 - np.arange(width))
-                total += 0.0 if prior is None else prior.logpdf(values[name])
-                total[(np.abs(u[:, :width]).max(axis=1) > 15) | (np.abs(u).max(axis=1) > 1e6)] = np.nan
-            elif prior is None:
-                values[name] = u
-            elif isinstance(prior, Multivariate):
-                values[name] = u
-                total += prior.logpdf(u)
-            else:
-                entries = prior.constraint.from_real(u)
-                values[name] = entries[:, 0] if name == "df" else entries
-                total += (prior.logpdf(entries) + prior.constraint.log_stretch(u)).sum(axis=1)
-        return values, total
+    @property
+    def _chart(self) -> Chart:
+        return Chart({name: self._hole(name) for name in self.model.holes})
 
     def _values(self, points: Array) -> dict[str, Array]:
-        return self._unpack(points)[0]
+        chart = self._chart
+        return chart.values(_within_floats(chart, points).T)
 
     def _log_density(self, points: Array) -> Array:
-        found = []
+        chart, priors, found = self._chart, {name: self._prior(name) for name in self.model.holes}, []
         for block in np.array_split(points, len(points) * self._rows * self._width // _MOST_ENTRIES + 1):
-            values, total = self._unpack(block)
-            found.append(total + sum(loglik(self.model.held | values) for loglik in self._batches))
+            values = chart.values((kept := _within_floats(chart, block)).T)
+            logs = [prior.logpdf(values[name]) for name, prior in priors.items() if prior is not None]
+            total = chart.log_jacobian(kept.T) + sum(own.sum(axis=1) if own.ndim > 1 else own for own in logs)
+            total = total + sum(loglik(self.model.held | values) for loglik in self._batches)
+            found.append(total if kept is block else np.where((kept != block).any(axis=1), np.nan, total))
         return np.where(np.concatenate(found) == np.inf, np.nan, np.concatenate(found))
 
-    def _start(self, name: str, size: int, guesses: dict[str, Array]) -> Array:
+    def _start(self, name: str, guesses: dict[str, Array]) -> Array:
         """A row for the prior's typical value, and one for each guess."""
+        size = Chart({name: self._hole(name)}).size
         if name in _MATRICES:
             return np.zeros((1, size))
         if (prior := self._prior(name)) is None:
@@ -214,9 +222,9 @@ class VectorPosterior(Numerical):
         return prior.mode if isinstance(prior, InverseWishart) else prior.mean
 
     def _integrate(self, guesses: dict[str, Array]) -> None:
-        if sum(self._sizes()) > _MOST_COORDINATES:
+        if self._chart.size > _MOST_COORDINATES:
             raise ValueError(f"a numerical posterior has at most {_MOST_COORDINATES} parameters; use a conjugate prior")
-        parts = [self._start(*hole, guesses) for hole in zip(self.model.holes, self._sizes(), strict=True)]
+        parts = [self._start(name, guesses) for name in self.model.holes]
         starts = np.hstack([np.resize(part, (max(map(len, parts)), part.shape[1])) for part in parts])
 
         def height(unit: Array) -> float:
@@ -227,7 +235,7 @@ class VectorPosterior(Numerical):
         for name in set(self.model.holes) & set(_MATRICES):
             typical = self._typical_matrix(name, guesses)
             units = [np.linalg.cholesky(matrix) for matrix in (typical, guesses.get(name, typical))]
-            self._unit = max([*units, getattr(self, "_unit", units[0])], key=height)
+            self._unit = max([*units, units[0] if self._unit is None else self._unit], key=height)
         rule = self._sample_by_importance(self._log_density, self._peaks(self._log_density, starts))
         self.params = {name: Drawn(draws, rule.weights) for name, draws in self._values(rule.points).items()}
 

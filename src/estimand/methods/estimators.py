@@ -16,7 +16,6 @@ from estimand.numerics.types import Array
 from estimand.results.fit import Estimator, Fit
 from estimand.results.intervals import failure_notes
 from estimand.results.result import Part
-from estimand.results.simulated_tests import Trial
 from estimand.results.univariate import FamilyFit
 
 _BIAS_REPLICATES = 2000
@@ -45,9 +44,6 @@ class OtherFit(Fit):
     @property
     def _interval_source(self) -> FamilyFit:
         return self._by_likelihood
-
-    def _trial(self, statistic: str | None, replicates: int, rng: np.random.Generator) -> Trial:
-        return self._by_likelihood._trial(statistic, replicates, rng)
 
     def check_testable(self) -> NoReturn:
         raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")

@@ -60,6 +60,11 @@ class Entries:
     def log_stretch(self, u: Array) -> Value:
         return np.sum(self.constraint.log_stretch(u) + 0 * u, axis=0)
 
+    def tangents(self, value: Array, steps: Array) -> Array:
+        """How stacked steps from a value move its coordinates, to first order. An entry at an end stays there."""
+        u = self.constraint.to_real(value)
+        return _to_first(np.where(np.isfinite(u), steps / np.exp(self.constraint.log_stretch(u)), 0.0))
+
 
 @dataclass(frozen=True, eq=False)
 class Shares:
@@ -90,6 +95,10 @@ class Shares:
 
     def log_stretch(self, u: Array) -> Value:
         return self.logs(u).sum(axis=-1)
+
+    def tangents(self, value: Array, steps: Array) -> Array:
+        own = _to_first(steps[..., self.possible] / value[self.possible])
+        return own[1:] - own[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,6 +176,12 @@ class DefiniteMatrix(Root):
 
     def to_real(self, value: Array) -> Array:
         return super().to_real(np.linalg.cholesky(value))
+
+    def tangents(self, value: Array, steps: Array) -> Array:
+        """At the value whose root is the anchor."""
+        whitener = Factor(self.anchor).whitener
+        own = (whitener @ steps @ whitener.T)[..., *self.entries] / (1 + self.on_diagonal)
+        return _to_first(own[..., : self.size])
 
     def log_stretch(self, u: Array) -> Value:
         """For a density of the distinct entries: the lower triangle, the diagonal, or the one variance."""

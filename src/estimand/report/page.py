@@ -12,11 +12,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from estimand.errors import NotSavedError
 from estimand.report.files import PathLike, write_atomically
 from estimand.report.findings import findings
 from estimand.report.plots import pictures
 from estimand.report.plots.rendering import as_svg
-from estimand.report.saved.kinds import NotSavedError
 from estimand.report.text import as_html, printable
 from estimand.results.result import Part
 

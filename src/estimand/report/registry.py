@@ -82,6 +82,11 @@ def listed(cls: type, job: Literal["saved", "pictures", "findings"]) -> str | No
     return next(filter(None, (getattr(listing, job) for listing in listings)), None)
 
 
+def saved_kind(value: object) -> str | None:
+    cls: type = type(value)
+    return listed(cls, "saved")
+
+
 @functools.cache
 def saved_class(kind: str) -> Any:
     paths = {listing.saved: path for path, listing in REGISTRY.items()}

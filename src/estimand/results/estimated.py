@@ -1,4 +1,4 @@
-"""`confint` and `estimate`, once, for everything that has estimates."""
+"""`confint`, `estimate` and `gof`, once, for everything that has estimates."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -22,6 +22,7 @@ from estimand.results.intervals import (
     acceleration,
     bca,
     check_interval_options,
+    check_replicates,
     critical,
     failure_notes,
     natural_scale,
@@ -30,6 +31,7 @@ from estimand.results.intervals import (
 )
 from estimand.results.result import Estimate, Result
 from estimand.results.sandwich import Sandwich
+from estimand.results.simulated_tests import GoodnessOfFit, Trial
 from estimand.results.surface import Quantity, Surface
 
 if TYPE_CHECKING:
@@ -135,6 +137,19 @@ class Estimated(Result):
         found = Estimate(value, lows[0], highs[0], level, name, notes, failed)
         return self._finished(found if source is self else replace(found, value=self._answer(function)))
 
+    def gof(self, statistic: str | None = None, *, replicates: int = 999, seed: Seed = 0) -> GoodnessOfFit:
+        """Test whether the data could have come from this model. A small p-value says that it could not.
+
+        Args:
+            statistic: For one column of numbers: "ad" (Anderson-Darling, the default), "ks" or "cvm"; on a circle,
+                "watson" or "kuiper". Other models have one test each. A regression's is of its quantile residuals.
+            replicates: The number of data sets to simulate from the fit and refit.
+            seed: For the simulation.
+        """
+        check_replicates(replicates)
+        with np.errstate(all="ignore"):
+            return self._trial(statistic, replicates, own_rng(seed)).run()
+
     def to_frame(self, level: float = 0.95, method: str | None = None, **options: Any) -> "pd.DataFrame":
         """A pandas frame with a row for each estimated number: `estimate`, `stderr`, `low` and `high`.
 
@@ -206,6 +221,12 @@ class Estimated(Result):
                     advance(1)
         params = {name: np.array([self._parameter(dist, name) for dist in dists]) for name in self._estimated}
         return Replicates(dists, params, count - len(dists))
+
+    def _trial(self, statistic: str | None, replicates: int, rng: np.random.Generator) -> Trial:
+        """The misfit of the data, and of so many data sets that are simulated from this fit."""
+        if self._interval_source is self:
+            raise NotImplementedError
+        return self._interval_source._trial(statistic, replicates, rng)
 
     def _check_method(self, method: str) -> None:
         """Refuse a kind of interval that does not suit this result."""

@@ -10,14 +10,12 @@ import numpy as np
 from estimand.data.weights import Weighting, is_sampled
 from estimand.families.base import Distribution
 from estimand.model.holes import count_params
-from estimand.numerics.seeds import own_rng
 from estimand.numerics.solution import LimitNote
-from estimand.numerics.types import Array, Seed
+from estimand.numerics.types import Array
 from estimand.results.estimated import Estimated, Question
-from estimand.results.intervals import check_replicates, means_the_same
+from estimand.results.intervals import means_the_same
 from estimand.results.result import Heading, Measured, Part, Table, Test, count, observations, weighting_parts
 from estimand.results.sandwich import Sandwich, WeightedRows
-from estimand.results.simulated_tests import GoodnessOfFit, Trial
 from estimand.results.surface import Quantity, Surface
 
 Fitted_co = TypeVar("Fitted_co", bound=Distribution, covariant=True)
@@ -140,23 +138,6 @@ class Fit(Estimated, Generic[Fitted_co]):
             own, errors = np.split(errors, [np.prod(shape, dtype=int)])
             found[name] = own.reshape(shape) if shape else float(own[0])
         return found
-
-    def gof(self, statistic: str | None = None, *, replicates: int = 999, seed: Seed = 0) -> GoodnessOfFit:
-        """Test whether the data could have come from this model. A small p-value says that it could not.
-
-        Args:
-            statistic: For one column of numbers: "ad" (Anderson-Darling, the default), "ks" or "cvm"; on a circle,
-                "watson" or "kuiper". Other models have one test each. A regression's is of its quantile residuals.
-            replicates: The number of data sets to simulate from the fit and refit.
-            seed: For the simulation.
-        """
-        check_replicates(replicates)
-        with np.errstate(all="ignore"):
-            return self._trial(statistic, replicates, own_rng(seed)).run()
-
-    def _trial(self, statistic: str | None, replicates: int, rng: np.random.Generator) -> Trial:
-        """The misfit of the data, and of so many data sets that are simulated from this fit."""
-        raise NotImplementedError
 
     def _check_no_statistic(self, statistic: str | None) -> None:
         if statistic is not None:

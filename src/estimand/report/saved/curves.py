@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 from scipy.linalg import block_diag
 
+from estimand.errors import needs_data
 from estimand.families.normal import Normal
 from estimand.methods.curves.predictor import CurveBasis, CurveDesign
 from estimand.methods.curves.result import Curve, Written
@@ -15,15 +16,7 @@ from estimand.methods.regression.at import Fitted
 from estimand.methods.regression.basis import constant
 from estimand.methods.regression.inputs import Inputs
 from estimand.methods.regression.objective import Predictors
-from estimand.report.saved.kinds import (
-    Fields,
-    Supplied,
-    as_arrays,
-    check_same_data,
-    check_same_estimates,
-    needs_code,
-    needs_data,
-)
+from estimand.report.saved.kinds import Fields, Supplied, as_arrays, check_same_data, check_same_estimates, needs_code
 from estimand.report.saved.regressions import (
     SavedRegression,
     as_robust_as,

@@ -12,9 +12,9 @@ from estimand.methods.fit import fit_model
 from estimand.report.expectations import reach, sample_of
 from estimand.report.saved.distributions import require_code
 from estimand.report.saved.kinds import Fields, Supplied, check_same_data, check_same_estimates
-from estimand.report.saved.wald import SavedFit
 from estimand.results.fit import Estimator, Fit
 from estimand.results.reach import WHOLE
+from estimand.results.saved_fit import SavedFit
 from estimand.results.univariate import FamilyFit
 
 _PUBLIC = Fields("model dist params n n_params n_missing loglik method at_limit notes")

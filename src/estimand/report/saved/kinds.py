@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from estimand.data.weights import like, values_of
-from estimand.errors import DataError
-from estimand.report.registry import listed, saved_class
+from estimand.errors import DataError, NotSavedError
+from estimand.report.registry import saved_class, saved_kind
 
 
 class Fields(dict[str, str]):
@@ -121,26 +121,18 @@ PARTS = {
 _SAME_LOGLIK, _SAME_ESTIMATE = 0.02, 0.2
 
 
-class NotSavedError(DataError, AttributeError):
-    """A loaded result was asked for something that its file does not hold."""
-
-
-def needs_data(what: str) -> NotSavedError:
-    return NotSavedError(f"{what} needs the data, which a saved file does not hold; use es.load(path, data=...)")
-
-
 def needs_code(what: str, how: str) -> NotSavedError:
     return NotSavedError(f"{what} is your own code, which a saved file does not hold; use es.load(path, model={how})")
 
 
 def record_kind(value: Any) -> str | None:
     """A subclass has none, since its fields could be others."""
-    kind = listed(type(value), "saved")
+    kind = saved_kind(value)
     return kind if kind and kind not in CODECS and saved_class(kind) is type(value) else None
 
 
 def codec_kind(value: Any) -> str | None:
-    return kind if (kind := listed(type(value), "saved")) in CODECS else None
+    return kind if (kind := saved_kind(value)) and kind in CODECS else None
 
 
 def codec(kind: str) -> Any:

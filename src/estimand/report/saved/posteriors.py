@@ -8,9 +8,9 @@ from estimand.bayes.posterior import posterior_given
 from estimand.bayes.vectors import Drawn, VectorPosterior
 from estimand.data.rows import Kind, Term
 from estimand.engine.likelihood import UNSEEN_LOGLIK
-from estimand.errors import DataError
+from estimand.errors import DataError, needs_data
 from estimand.report.saved.distributions import require_code
-from estimand.report.saved.kinds import Fields, Supplied, check_same_size, needs_data
+from estimand.report.saved.kinds import Fields, Supplied, check_same_size
 
 _SHARED = Fields(
     "model prior n n_missing notes diagnostics", method="_method", log_evidence="_log_evidence", rule="_rule"
@@ -42,7 +42,7 @@ def _summaries(posterior: Any) -> list[Any] | None:
 
 def state(posterior: Any, whole: bool) -> dict[str, Any]:
     if isinstance(posterior, VectorPosterior):
-        return _SHARED.of(posterior) | {"width": posterior._width, "unit": getattr(posterior, "_unit", None)}
+        return _SHARED.of(posterior) | {"width": posterior._width, "unit": posterior._unit}
     return _OF_NUMBERS.of(posterior) | {"summaries": _summaries(posterior)}
 
 

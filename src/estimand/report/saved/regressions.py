@@ -7,7 +7,7 @@ import numpy as np
 
 from estimand.data.design import Design
 from estimand.data.weights import like
-from estimand.errors import DataError
+from estimand.errors import DataError, needs_data
 from estimand.families.normal import Normal
 from estimand.methods.regression.basis import Basis
 from estimand.methods.regression.inputs import _ARRAY, _OPTIONS, Inputs
@@ -18,15 +18,7 @@ from estimand.methods.regression.result import Regression
 from estimand.methods.regression.solution import GLMSolution, Solution
 from estimand.model import holes
 from estimand.report.saved.distributions import require_code
-from estimand.report.saved.kinds import (
-    Fields,
-    Supplied,
-    as_arrays,
-    check_same_data,
-    check_same_estimates,
-    codec_kind,
-    needs_data,
-)
+from estimand.report.saved.kinds import Fields, Supplied, as_arrays, check_same_data, check_same_estimates, codec_kind
 from estimand.tasks.calls.regress import regress
 
 _BASIS = Fields("size centre whitener kept_sparse dropped null slack near single")

@@ -1,18 +1,19 @@
 """What all stochastic approximations share: when to step, the average of the iterates, and the result."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
-from scipy import special
 
 from estimand.data.rows import Rows
 from estimand.errors import DataError, EstimationError
+from estimand.families.constraints import Constraint, real
 from estimand.numerics.types import Array
-from estimand.results.estimated import Estimated
-from estimand.results.result import Estimate, Heading, Measured, Part, Table, check_level, count
+from estimand.results.quadratic import WithoutRows
+from estimand.results.result import Heading, Measured, Part, Table, count
+from estimand.results.surface import Surface
 from estimand.tasks.streams.buffer import joined
 from estimand.tasks.streams.schedule import Noise, Schedule
 
@@ -20,12 +21,10 @@ from estimand.tasks.streams.schedule import Noise, Schedule
 _FIRST_ROWS = 100
 # Rows that allow no step are held for the next, up to this many.
 _MOST_HELD = 1 << 18
-# In standard errors, for the slopes of a quantity.
-_NUDGE = 0.01
 
 
 @dataclass(frozen=True, repr=False)
-class Approximation(Estimated):
+class Approximation(WithoutRows):
     """An estimate from steps. `stderr` assumes that the model is right and the rows are in random order."""
 
     title: str
@@ -36,34 +35,29 @@ class Approximation(Estimated):
     stderr: dict[str, float] = field(default_factory=dict)
     cov: Array | None = None
 
-    def _reach(self, level: float, method: str) -> float:
-        check_level(level)
+    @property
+    def _subject(self) -> Any:
+        return self._with({})
+
+    def _with(self, values: dict[str, Any]) -> Any:
+        """The distribution, or a regression's coefficients."""
+        dist = self.dist
+        return self.params | values if dist is None else dist.unchecked(dist.given | values, dist.spelling)
+
+    def _range(self, name: str) -> Constraint:
+        return real if self.dist is None else self.dist.spelling.constraints[name]
+
+    def _far_dists(self, surface: Surface) -> Iterable[Any]:
+        """None, so that every interval is symmetric unless a `scale` is asked for."""
+        return ()
+
+    def _check_method(self, method: str) -> None:
         if method != "wald":
             raise ValueError(f'steps forget their rows, so the only method is "wald", not {method!r}; use es.Online')
         if self.cov is None:
             raise ValueError("online EM gives no standard errors; es.Online does")
-        return float(special.ndtri(0.5 + level / 2))
 
-    def confint(self, level: float = 0.95, method: str = "wald") -> dict[str, tuple[float, float]]:
-        """Wald intervals, the only kind to be had without the rows."""
-        z = self._reach(level, method)
-        return {
-            name: (self.params[name] - z * error, self.params[name] + z * error) for name, error in self.stderr.items()
-        }
-
-    def estimate(self, function: Callable[[Any], Any], level: float = 0.95, method: str = "wald") -> Estimate:
-        """`function(dist)`, or for a regression `function(coef)`, with its Wald interval at this `level`."""
-        z, names = self._reach(level, method), list(self.stderr)
-
-        def at(step: Array) -> Array:
-            moved = {name: self.params[name] + own for name, own in zip(names, step, strict=True)}
-            return np.asarray(function(moved if self.dist is None else self.dist.replace(**moved)), float)
-
-        axes = np.linalg.cholesky(np.asarray(self.cov)).T * _NUDGE
-        value, half = at(0 * axes[0]), z * np.linalg.norm([at(a) - at(-a) for a in axes], axis=0) / (2 * _NUDGE)
-        return Estimate(value[()], value - half, value + half, level, "wald")
-
-    def gof(self, *arguments: Any, **options: Any) -> NoReturn:
+    def _trial(self, statistic: str | None, replicates: int, rng: np.random.Generator) -> NoReturn:
         raise TypeError("steps forget their rows, so there is nothing to test the fit against; use es.Online")
 
     def _parts(self) -> list[Part]:

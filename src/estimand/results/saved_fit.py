@@ -6,43 +6,25 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from estimand.families.constraints import Constraint, real
+from estimand.errors import needs_data
+from estimand.families.categorical import simplex
+from estimand.families.constraints import Constraint
 from estimand.families.multivariate.base import positive_definite
 from estimand.numerics.types import Array, Seed
-from estimand.report.saved.kinds import needs_data
 from estimand.results.fit import Fit
 from estimand.results.intervals import ConfidenceIntervals, critical, wald_ends
+from estimand.results.quadratic import WithoutRows
 from estimand.results.result import Heading, Measured, Part, Table, count
-from estimand.results.surface import Quantity, Surface, far_points
+from estimand.results.surface import Quantity
 
 _MOST_SHOWN = 30
 _SHARES = ("probs", "weights")
-# A direction with less than this share of a unit variance is one in which the estimates are tied together.
-_TIED = 1e-10
 
 
-def _moved(value: Any, step: Array, allowed: Constraint, is_shares: bool, is_matrix: bool) -> Any:
-    """`value + step` to first order, and within its range however long the step is."""
-    if is_matrix:
-        root = np.linalg.cholesky(value)
-        logs, axes = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, step).T))
-        half = root @ axes * np.exp(logs / 2)
-        return half @ half.T
-    slope = _slope(value, allowed)
-    moved = np.where(slope > 0, allowed.from_real(allowed.to_real(value) + step / slope), value)
-    return (moved / moved.sum() if is_shares else moved)[()]
-
-
-def _slope(value: Any, allowed: Constraint) -> Any:
-    """Of a value against its unconstrained coordinate."""
-    below, above = np.subtract(value, allowed.low), np.subtract(allowed.high, value)
-    return 1 / (1 / below + 1 / above) if allowed.bounded else np.ones(np.shape(value))
-
-
-class SavedFit(Fit):
+class SavedFit(WithoutRows, Fit[Any]):
     """A fit from `es.load`. Load it with `data=` for profile and bootstrap intervals, tests and the data's picture."""
 
-    lacks_data, default_method = True, "wald"
+    lacks_data = True
     params: dict[str, Any] = {}  # noqa: RUF012
     _heading: str
     # The range of each estimated parameter, or None for a positive definite matrix.
@@ -93,6 +75,10 @@ class SavedFit(Fit):
     def _parameter_scale(self, name: str) -> Constraint:
         return self._ranges[name] or positive_definite
 
+    def _range(self, name: str) -> Constraint:
+        is_shares = name.partition("[")[0] in _SHARES and np.ndim(self.params[name])
+        return simplex if is_shares else self._parameter_scale(name)
+
     def _direct_intervals(self, level: float, method: str, replicates: int | None, seed: Seed) -> ConfidenceIntervals:
         if self._on_edge:
             raise needs_data(f"the estimate of {self._on_edge[0]} is on an edge, so its interval")
@@ -101,7 +87,6 @@ class SavedFit(Fit):
         return found
 
     def _with(self, values: dict[str, Any]) -> Any:
-        """The distribution with other values for some of `params`."""
         dist = self.dist
         if self._layout is None:
             return dist.unchecked(dist.given | values, dist.spelling)
@@ -114,39 +99,6 @@ class SavedFit(Fit):
                 changes[index][own] = value
         parts = (p.unchecked(p.given | own, p.spelling) for p, own in zip(dist.components, changes, strict=True))
         return dist._of(parts, values.get("weights", dist.weights))
-
-    def _stepped(self, step: Array) -> Any:
-        """The distribution after a step in the flattened estimates."""
-        values = {}
-        for name, allowed in self._ranges.items():
-            value = np.asarray(self.params[name], float)
-            own, step = step[: value.size].reshape(value.shape), step[value.size :]
-            shares, each = name.partition("[")[0] in _SHARES, value.ndim - (2 if allowed is None else 1)
-            move = lambda v, s: _moved(v, s, allowed or real, shares, allowed is None)  # noqa: B023, E731
-            values[name] = np.array(list(map(move, value, own))) if each > 0 else move(value, own)
-        return self._with(values)
-
-    @cached_property
-    def _surface(self) -> Surface:
-        """In coordinates that are independent, with unit variance."""
-        errors = np.sqrt(self.cov.diagonal())
-        scale = np.where(errors > 0, errors, np.inf)
-        variances, directions = np.linalg.eigh(self.cov / np.outer(scale, scale))
-        axes = (directions * np.sqrt(np.abs(variances))).T[variances > _TIED] * errors
-        unit = np.eye(len(axes))
-        return Surface(
-            lambda z: (-z @ z / 2, -z, -unit), lambda z: self._stepped(z @ axes), np.zeros(len(axes)), self.n
-        )
-
-    def _far_dists(self, surface: Surface) -> Iterable[Any]:
-        ranges = {name: allowed for name, allowed in self._ranges.items() if allowed is not None}
-        for name, allowed in ranges.items():
-            value, errors = np.asarray(self.params[name], float), np.ravel(self.stderr[name])
-            point = np.ravel(allowed.to_real(value))
-            if name.partition("[")[0] not in _SHARES:
-                for far in far_points(point, np.full(len(point), allowed.bounded), errors):
-                    yield self._with({name: allowed.from_real(far).reshape(value.shape)[()]})
-        yield from surface.far_dists() if len(ranges) < len(self._ranges) or "probs" in ranges else ()
 
     def _needs_profile(self, quantity: Quantity) -> bool:
         for name in self._on_edge:
