@@ -305,3 +305,21 @@ def test_the_edges_of_many_offset_rows(rows, offset):
     x = es.Uniform(offset, offset + 1e9).sample(rows, seed=1)
     gap = x.min() - es.posterior(es.Uniform(), x, prior="flat").params["low"].mean
     assert gap == pytest.approx(np.ptp(x) / (rows - 3), rel=1e-3)
+
+
+def test_jeffreys_prior_comes_from_what_a_family_declares_and_not_from_its_name():
+    class Weibull(es.Family):
+        shape, scale, support = es.param(es.positive), es.param(es.positive), es.positive
+
+        def _logpdf(self, x):
+            z = x / self.scale
+            return np.log(self.shape / self.scale) + (self.shape - 1) * np.log(z) - z**self.shape
+
+    class Lifetime(Weibull):
+        locations, scales = es.Weibull.locations, es.Weibull.scales
+
+    with pytest.raises(ValueError, match="a location, a scale"):
+        es.posterior(Weibull(), SKEWED, prior="jeffreys")
+    own, listed = (es.posterior(family(), SKEWED, prior="jeffreys").interval() for family in (Lifetime, es.Weibull))
+    assert own["shape"] == pytest.approx(listed["shape"], rel=1e-4)
+    assert own["scale"] == pytest.approx(listed["scale"], rel=1e-4)

@@ -55,11 +55,20 @@ class Quadratic:
         self.point, self.axes = self.chart.point(centres), np.concatenate(axes).T
 
     def values(self, point: Array) -> dict[str, Any]:
-        found = self.chart.values(point)
+        """Any further axes of `point` stack points, and come first in each value."""
+        found, stack = self.chart.values(point), point.shape[1:]
         return {
-            name: np.array([found[key] for key in keys]).reshape(self._shapes[name])[()]
+            name: (np.stack([found[key] for key in keys], len(stack)) if keys[1:] else found[keys[0]]).reshape(
+                stack + self._shapes[name]
+            )[()]
             for name, keys in self._keys.items()
         }
+
+    def far_values(self) -> Iterator[dict[str, Any]]:
+        errors = np.linalg.norm(self.axes, axis=0)
+        if points := list(far_points(self.point, np.isfinite(self.chart.reach), errors)):
+            stacked = self.values(np.transpose(points))
+            yield from (dict(zip(stacked, own, strict=True)) for own in zip(*stacked.values(), strict=True))
 
 
 class WithoutRows(Estimated):
@@ -101,7 +110,4 @@ class WithoutRows(Estimated):
         )
 
     def _far_dists(self, surface: Surface) -> Iterable[Any]:
-        found = self._quadratic
-        return map(
-            self._at, far_points(found.point, np.isfinite(found.chart.reach), np.linalg.norm(found.axes, axis=0))
-        )
+        return map(self._with, self._quadratic.far_values())

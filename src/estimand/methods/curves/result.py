@@ -79,7 +79,7 @@ class Curve(Regression):
 
     @property
     def _design(self) -> CurveDesign:
-        return self._solution.predictors.bases[0].design  # type: ignore[return-value]
+        return self._solution.predictors.bases[0].design
 
     @property
     def _covariates(self) -> Covariates:

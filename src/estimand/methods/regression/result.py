@@ -206,7 +206,7 @@ class Regression(Fit):
                 if family is Bernoulli
                 else f"Each level's coefficients are for its log odds against {self.levels[0]!r}."
             )
-        is_count = family is Poisson or (family is Binomial and np.max(solution.response.trials) > 1)  # type: ignore[arg-type]
+        is_count = family is Poisson or (family is Binomial and np.max(solution.response.trials) > 1)
         ratio = (is_count and self._robust is None and self.dispersion) or 0.0
         if ratio > _OVERDISPERSED and special.chdtrc(self._spare, ratio * self._spare) < _OVERDISPERSED_PVALUE:
             other = "family=es.NegativeBinomial(), or " if family is Poisson else ""
