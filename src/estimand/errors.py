@@ -9,6 +9,10 @@ class DataError(ValueError):
         self.row = row
 
 
+class NeedsMemoryError(DataError):
+    """The rows are in scanned files or on Dask, and what was asked for needs them all in memory at once."""
+
+
 class EstimationError(RuntimeError):
     """The search for an estimate did not converge."""
 

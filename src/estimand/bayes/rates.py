@@ -184,7 +184,7 @@ class GammaPosterior(Tallied):
         # Integers that can be tabulated are all valid counts, so no error will need a row's number.
         rows = sample.source
         are_counts = self.model.support.whole and rows.x.dtype.kind in "iu" and len(rows.columns()) == 1
-        return Sample(table) if are_counts and not sample.streamed and (table := _counted(rows)) is not rows else sample
+        return Sample(table) if are_counts and (table := _counted(rows)) is not rows else sample
 
     def _summarise(self, model: Any, sample: Sample) -> Tally | None:
         if type(model) is Gamma and model.holes == ("mean",) and np.any(model.shape != self.model.shape):

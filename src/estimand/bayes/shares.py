@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimand.bayes.conjugate import Conjugate
+from estimand.data.levels import weighted_levels
 from estimand.data.reading import read_matrix
 from estimand.data.tallies import count_tallies
 from estimand.errors import DataError
 from estimand.families.categorical import Categorical
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
-from estimand.methods.categorical import align, check_order, weighted_levels
+from estimand.methods.categorical import align, check_order
 from estimand.numerics.special import log_rising_excess
 from estimand.numerics.types import Array, Value
 from estimand.results.table_fit import rows_left_out

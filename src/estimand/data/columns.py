@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from estimand.errors import DataError
+from estimand.errors import DataError, NeedsMemoryError
 from estimand.numerics.types import Array
 
 _EXACT = 2.0**53
@@ -24,11 +24,17 @@ def is_lazy(data: Any) -> bool:
     return hasattr(type(data), "__dask_graph__") or hasattr(type(data), "_is_scanned")
 
 
-def needs_memory(what: str = "this") -> DataError:
-    return DataError(
+def needs_memory(what: str = "this") -> NeedsMemoryError:
+    return NeedsMemoryError(
         f"{what} needs all the rows in memory at once, so it cannot be streamed or distributed. If they fit, pass "
         "data.collect() from es.scan, or data.compute() from Dask; if not, use a sample of them"
     )
+
+
+def require_memory(what: str, *arguments: Any) -> None:
+    """Refuse scanned files and Dask partitions of any length, for work that `what` names."""
+    if any(map(is_lazy, arguments)):
+        raise needs_memory(what)
 
 
 def with_nulls(data: Any) -> Any:

@@ -1,5 +1,6 @@
 """A sample's likelihood terms, in the most compact form that serves."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -35,7 +36,7 @@ def summarise(sample: Sample, statistics: tuple[Statistic, ...]) -> list[tuple[V
     return [s.wrap(extent.n, *s.of(Rows(np.array([extent.least_upper])))[1:]) for s in statistics]
 
 
-def summarise_at_once(sample: Sample, statistics: list[Any]) -> None:
+def summarise_at_once(sample: Sample, statistics: Sequence[Any]) -> None:
     """Remember the statistics that merge, from one pass for them all."""
     wanted = [statistic for statistic in dict.fromkeys(statistics) if hasattr(statistic, "merge")]
     if len(wanted) > 1:

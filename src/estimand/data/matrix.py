@@ -11,6 +11,7 @@ from estimand.data.columns import as_numbers, is_lazy, needs_memory, same_length
 from estimand.data.fold import SMALL_BLOCK, fold
 from estimand.data.pairing import check_paired
 from estimand.data.rows import Rows
+from estimand.data.source import COPY_LIMIT, PILOT_ROWS
 from estimand.data.weights import Weighting, Weights, like, weight_column
 from estimand.errors import DataError
 from estimand.numerics.types import Array
@@ -20,6 +21,7 @@ Names = tuple[Hashable, ...] | None
 
 _FEW_ENTRIES, _BLOCK_ENTRIES = 1 << 14, 1 << 16
 _FEWEST_BLOCK_ROWS = 1 << 10
+_FINGERPRINT_ROWS = 32
 
 NEEDS_BOXES = (
     "a row that is censored, truncated or rounded in several columns has the probability of a box as its likelihood, "
@@ -349,6 +351,20 @@ class Matrix:
         share = self.total_weight / count
         kept = np.flatnonzero(rng.random(len(self)) * share < self.weights)
         return Matrix(self.values[kept], np.maximum(self.weights[kept], share), self.names)
+
+    def preview(self, count: int = PILOT_ROWS) -> "Matrix":
+        return self
+
+    def fetched(self, what: str = "this") -> "Matrix":
+        return self
+
+    def kept(self) -> "Matrix":
+        """For a result to hold: a copy if it is short. A long one stays where it is."""
+        return self.copy() if self.size <= COPY_LIMIT else self
+
+    def fingerprint(self) -> Array | None:
+        """A copy of a few of the rows that `kept` leaves in the caller's arrays, to notice if those change."""
+        return None if self.size <= COPY_LIMIT else self.values[:: len(self) // _FINGERPRINT_ROWS + 1].copy()
 
     def where(self, keep: Callable[["Matrix"], Array]) -> "Matrix":
         """The rows that `keep` marks."""

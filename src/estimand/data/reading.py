@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,9 +10,16 @@ from estimand.data.censored import Censored
 from estimand.data.columns import is_lazy, is_number
 from estimand.data.matrix import NEEDS_BOXES, Matrix, Names, as_table, check_width
 from estimand.data.sample import Sample, read_rows
-from estimand.data.weights import declared
+from estimand.data.source import Source
+from estimand.data.weights import Weights, declared
 from estimand.errors import DataError
 from estimand.numerics.types import Array
+
+S = TypeVar("S", bound=Source[Any])
+
+
+def _weighted(source: S, weights: Weights | None) -> S:
+    return source if weights is None else source.weighted(weights.sampling)
 
 
 def read_sample(
@@ -34,7 +41,7 @@ def read_sample(
         sample = streamed_sample(data, weights, truncated, resolution, held)
     else:
         sample = Sample(read_rows(data, weights, truncated, held), resolution)
-    return sample if weights is None else sample.weighted(weights.sampling)
+    return _weighted(sample, weights)
 
 
 def read_matrix(data: Any, weights: Any = None, names: Names = None, width: int | None = None) -> Matrix:
@@ -52,7 +59,7 @@ def read_matrix(data: Any, weights: Any = None, names: Names = None, width: int 
         matrix = streamed_matrix(data, weights, names, width)
     else:
         matrix = _in_memory(data, weights, names, width)
-    return matrix if weights is None else matrix.weighted(weights.sampling)
+    return _weighted(matrix, weights)
 
 
 def _in_memory(data: Any, weights: Any, names: Names, width: int | None) -> Matrix:

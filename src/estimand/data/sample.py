@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,16 +14,14 @@ from estimand.data.columns import as_numbers, is_number, per_row, refuse_first
 from estimand.data.fold import LONG_BLOCK, SMALL_BLOCK, fold, or_none, spans
 from estimand.data.grid import Readings, grid_under_truncation
 from estimand.data.rows import Lattice, Rows
+from estimand.data.source import COPY_LIMIT, PILOT_ROWS
+from estimand.data.splits import fold_weights
 from estimand.data.weights import Weighting, check_weights, is_sampled, values_of
 from estimand.errors import DataError
 from estimand.numerics.seeds import own_rng
-from estimand.numerics.types import Array, Value
+from estimand.numerics.types import Array, Seed, Value
 
 T = TypeVar("T")
-
-# Longer data stay in the caller's arrays, and a checksum notices if those change.
-COPY_LIMIT = 1 << 18
-_PILOT_ROWS = 4096
 
 
 class Extent(NamedTuple):
@@ -64,6 +62,7 @@ class Sample:
         if not len(source):
             raise DataError("the data is empty")
         self.resolution = resolution
+        # Long data stays in the caller's arrays, and a checksum notices if those change.
         self.borrowed = len(source) > COPY_LIMIT
         self.source = source if self.borrowed else source.map(_own_copy)
         self.plain = source.upper is None and not source.held and not source.has_row_windows
@@ -198,13 +197,36 @@ class Sample:
 
     def used_rows(self) -> Array | None:
         """The numbers of the usable rows, unless those are all of them or are not in memory."""
-        if self.streamed or self.extent.rows == len(self.source):
+        if self.extent.rows == len(self.source):
             return None
         return np.flatnonzero(~_missing(self.source) & (self.source.frequencies > 0))
 
     def in_memory(self) -> Rows:
         """All the usable rows, or the pilot if they are elsewhere and too many to fetch."""
-        return self.pilot if self.streamed and self.extent.rows > COPY_LIMIT else self.gathered()
+        return self.gathered()
+
+    def preview(self) -> "Sample":
+        return self
+
+    def fetched(self, what: str = "this") -> "Sample":
+        return self
+
+    def check_room(self, rows: int, what: str) -> None:
+        """Refuse to make this many rows in memory, if the sample's own could not be fetched at that length."""
+
+    def splits(self, folds: int, seed: Seed) -> list[tuple["Sample", "Sample"]]:
+        """For each fold of a cross-validation, the rows to fit and the rows that are held out."""
+        rows = self.gathered()
+
+        def weighted(weights: Array) -> Sample:
+            kept = replace(rows, weights=weights).take(weights > 0)
+            return Sample(replace(kept, weights=None) if rows.weights is None else kept, self.resolution)
+
+        dealt = fold_weights(rows.frequencies, folds, seed, is_sampled(self.weighting))
+        return [(weighted(rows.frequencies - held_out), weighted(held_out)) for held_out in dealt if held_out.any()]
+
+    def prepare(self, statistics: Sequence[Any]) -> None:
+        """Say which statistics will be asked for, so that they can share a pass where passes are costly."""
 
     def with_rows(self, rows: Rows) -> "Sample":
         """Other rows, with the same resolution and kind of weights."""
@@ -265,7 +287,7 @@ def refuse_rows(source: Rows, is_bad: Callable[[Rows], Array], problem: str) -> 
 
 @functools.lru_cache(maxsize=8)
 def pilot_numbers(length: int) -> Array:
-    return np.sort(own_rng().integers(length, size=_PILOT_ROWS))
+    return np.sort(own_rng().integers(length, size=PILOT_ROWS))
 
 
 def is_whole(rows: Rows) -> bool:
@@ -286,7 +308,7 @@ def _nearest_zero(rows: Rows) -> tuple[float, float]:
 
 
 def _thin(rows: Rows) -> Rows:
-    return rows.take(slice(None, None, len(rows) // _PILOT_ROWS + 1)).map(_own_copy)
+    return rows.take(slice(None, None, len(rows) // PILOT_ROWS + 1)).map(_own_copy)
 
 
 def _own_copy(column: Array) -> Array:

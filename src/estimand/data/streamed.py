@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
 
@@ -11,11 +11,11 @@ import numpy as np
 from estimand.data.arguments import Arguments
 from estimand.data.censored import Censored
 from estimand.data.columns import needs_memory
+from estimand.data.evidence import summarise_at_once
 from estimand.data.fold import LONG_BLOCK, SMALL_BLOCK, spans
 from estimand.data.parts import LazyCensored, Parts, within
 from estimand.data.rows import Rows
 from estimand.data.sample import (
-    COPY_LIMIT,
     Extent,
     Sample,
     concatenate,
@@ -28,8 +28,12 @@ from estimand.data.sample import (
     summarise_span,
     with_extent,
 )
+from estimand.data.source import COPY_LIMIT, check_fetchable
+from estimand.data.splits import check_folds, dealt
+from estimand.data.weights import is_sampled
 from estimand.errors import DataError
-from estimand.numerics.types import Array
+from estimand.numerics.seeds import own_rng
+from estimand.numerics.types import Array, Seed
 
 T = TypeVar("T")
 # Changes a piece, given the number of its first row.
@@ -70,7 +74,7 @@ def streamed_sample(
     outline = Rows(column, column if isinstance(data, LazyCensored) else None, None if weights is None else column)
     outline.window, outline.held = (column, column) if by_row else window, dict.fromkeys(held or (), column)
     sample = StreamedSample(parts, outline, resolution)
-    return sample if len(parts) > SMALL_BLOCK else Sample(sample.fetched(), resolution)
+    return sample if len(parts) > SMALL_BLOCK else Sample(sample.every_row(), resolution)
 
 
 class StreamedSample(Sample):
@@ -93,10 +97,19 @@ class StreamedSample(Sample):
     def _for_workers(self) -> dict[str, Any]:
         return vars(self) | {"_cache": {}}
 
-    def changed(self, change: Change) -> "StreamedSample":
-        """With each piece changed, in its values but not in its length or its columns."""
+    def splits(self, folds: int, seed: Seed) -> list[tuple[Sample, Sample]]:
+        check_folds(folds, self.extent.n)
+        deal = functools.partial(dealt, folds, int(own_rng(seed).integers(1 << 62)), is_sampled(self.weighting))
+
+        def side(which: int, held_out: bool) -> Sample:
+            return StreamedSample(self._parts, self.source, self.resolution, functools.partial(deal, which, held_out))
+
         assert self._change is None
-        return StreamedSample(self._parts, self.source, self.resolution, change)
+        return [(side(which, False), side(which, True)) for which in range(folds)]
+
+    def prepare(self, statistics: Sequence[Any]) -> None:
+        if self.plain:
+            summarise_at_once(self, statistics)
 
     def _over_pieces(self, summarise: Callable[[Rows, int], Any], merge: Callable[[Any, Any], Any]) -> Any:
         change = self._change
@@ -138,15 +151,32 @@ class StreamedSample(Sample):
     def whole(self) -> bool:
         return self._survey()[2]
 
-    def fetched(self) -> Rows:
+    def every_row(self) -> Rows:
         """Every row, usable or not."""
         rows = concatenate(*self._over_pieces(lambda rows, start: [rows], operator.iadd))
         return replace(rows, upper=None) if np.array_equal(rows.x, rows.high, equal_nan=True) else rows
 
+    def fetched(self, what: str = "this") -> Sample:
+        self.check_room(self.extent.rows, what)
+        sample = Sample(self.gathered(), self.resolution)
+        sample._weighted = self._weighted
+        return sample
+
+    def check_room(self, rows: int, what: str) -> None:
+        check_fetchable(rows, what)
+
     def gathered(self) -> Rows:
-        if self.extent.rows > COPY_LIMIT:
-            raise needs_memory(f"beyond {COPY_LIMIT:,} rows, this")
+        check_fetchable(self.extent.rows)
         return super().gathered()
+
+    def in_memory(self) -> Rows:
+        return self.pilot if self.extent.rows > COPY_LIMIT else self.gathered()
+
+    def preview(self) -> Sample:
+        return self.thinned()
+
+    def used_rows(self) -> None:
+        return None
 
     def refuse(self, is_bad: Callable[[Rows], Array], problem: str) -> None:
         self._over_pieces(lambda rows, start: refuse_rows(rows, is_bad, problem), max)

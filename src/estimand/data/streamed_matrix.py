@@ -9,11 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from estimand.data.arguments import Arguments
-from estimand.data.columns import needs_memory
 from estimand.data.fold import SMALL_BLOCK
 from estimand.data.matrix import Block, Matrix, Names, as_names, as_table, check_width, chosen_names, rescaled
 from estimand.data.parts import Parts, column_names, within
-from estimand.data.sample import COPY_LIMIT
+from estimand.data.source import PILOT_ROWS, check_fetchable
 from estimand.data.weights import Weighting
 from estimand.errors import DataError
 from estimand.numerics.seeds import own_rng
@@ -91,8 +90,7 @@ class StreamedMatrix(Matrix):
 
     @functools.cached_property
     def _fetched(self) -> Matrix:
-        if len(self) > COPY_LIMIT:
-            raise needs_memory(f"beyond {COPY_LIMIT:,} rows, this")
+        check_fetchable(len(self))
         return replace(_joined(self.fold_pieces(lambda piece: [piece], operator.iadd)), weighting=self.weighting)
 
     values = property(lambda self: self._fetched.values)
@@ -100,6 +98,19 @@ class StreamedMatrix(Matrix):
 
     def copy(self) -> Matrix:
         return self._fetched
+
+    def fetched(self, what: str = "this") -> Matrix:
+        check_fetchable(len(self), what)
+        return self._fetched
+
+    def preview(self, count: int = PILOT_ROWS) -> Matrix:
+        return self.drawn(count, own_rng())
+
+    def kept(self) -> Matrix:
+        return self
+
+    def fingerprint(self) -> None:
+        return None
 
     def fold_pieces(self, summarise: Callable[[Matrix], T], merge: Callable[[T, T], T]) -> T:
         keep = self._keep

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from estimand.data.columns import needs_memory
 from estimand.data.rows import Lattice, Rows
-from estimand.data.sample import COPY_LIMIT, Sample
+from estimand.data.sample import Sample
 from estimand.data.sketch import tabulate
 from estimand.data.weights import is_sampled
 from estimand.engine.likelihood import with_row_values
@@ -157,8 +156,7 @@ class Design:
     ) -> None:
         """`recorded` is a grid that values are rounded to, although the likelihood takes them as exact."""
         self.size, self._recorded = size, recorded
-        if sample.streamed and size > COPY_LIMIT:
-            raise needs_memory(f"simulating more than {COPY_LIMIT:,} observations")
+        sample.check_room(size, "simulating observations")
         if size > max(_MOST_SIMULATED, len(sample.source)):
             raise DataError(f'the weights add up to {size:,}, too many to simulate one by one; use method="resample"')
         self._dist, self._lattice = dist, lattice

@@ -15,8 +15,9 @@ from estimand.data.matrix import Matrix, Names, as_table, column_label
 from estimand.data.order import row_codes
 from estimand.data.reading import read_matrix, read_sample
 from estimand.data.rows import Rows
-from estimand.data.sample import COPY_LIMIT, Sample, concatenate
+from estimand.data.sample import Sample, concatenate
 from estimand.data.sketch import tabulate
+from estimand.data.source import COPY_LIMIT
 from estimand.data.weights import Weighting, as_frequencies
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.density.domain import Axis

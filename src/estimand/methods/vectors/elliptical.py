@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from estimand.data.matrix import Matrix, Scatter
-from estimand.data.sample import COPY_LIMIT
+from estimand.data.source import COPY_LIMIT
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT

@@ -27,7 +27,7 @@ def _window(fit: Any, data: Observed | None) -> tuple[float, float] | None:
     if not sample.source.has_row_windows:
         return sample.source.window
     # Kaplan and Meier's estimate is of those that reach the earliest entry.
-    earliest = np.nanmin((sample.pilot if sample.streamed else sample.source).window[0])
+    earliest = np.nanmin(sample.preview().source.window[0])
     return (earliest, np.inf) if data is not None and earliest > fit.dist.support_ends()[0] else None
 
 

@@ -49,8 +49,7 @@ def _rows(fit: Any) -> Matrix | None:
     """None if the fit was loaded, or is a stream's. Data that stays in its files is thinned."""
     if not hasattr(fit, "_rows") or "_rows" in vars(fit):
         return None
-    rows = fit._rows()
-    return rows.drawn(_MOST_POINTS, own_rng()) if rows.streamed else rows
+    return fit._rows().preview(_MOST_POINTS)
 
 
 def _mean_shares(dist: Any) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from estimand.data.arguments import Arguments
-from estimand.data.columns import is_lazy, needs_memory
+from estimand.data.columns import require_memory
 from estimand.methods.kriging.inputs import check_call, read
 from estimand.methods.kriging.kernels import Kernel
 from estimand.methods.kriging.krige import fit_process
@@ -96,8 +96,7 @@ def krige(
         raise ValueError(f'method must be "ml" or "reml", not {method!r}; for MAP, give a parameter a prior')
     if not isinstance(kernel, Kernel | None):
         raise TypeError(f"kernel must be a kernel such as es.kernels.Matern32(), with its brackets, not {kernel!r}")
-    if any(map(is_lazy, (data, X, y))):
-        raise needs_memory("kriging, in which each row depends on the others,")
+    require_memory("kriging, in which each row depends on the others,", data, X, y)
     check_call(formula, data, coords, X, y, mean)
 
     def fit(rows: Arguments) -> Any:

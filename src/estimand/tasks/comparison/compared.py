@@ -7,7 +7,7 @@ same rows.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,9 +15,10 @@ from estimand.data.digest import Digested
 from estimand.data.grouping import Grouping
 from estimand.data.matrix import Matrix
 from estimand.data.rows import Lattice, Rows
-from estimand.data.sample import COPY_LIMIT, Sample, concatenate
+from estimand.data.sample import Sample, concatenate
+from estimand.data.source import Source
 from estimand.engine.together import is_parametric, with_values
-from estimand.errors import DataError, EstimationError
+from estimand.errors import DataError, EstimationError, NeedsMemoryError
 from estimand.families.binomial import Bernoulli, Binomial
 from estimand.families.counts import Poisson
 from estimand.families.family import Family
@@ -203,6 +204,16 @@ class ComparedColumn(Compared):
         return np.stack([drawn.x, drawn.high], axis=-1)
 
 
+S = TypeVar("S", bound=Source[Any])
+
+
+def _fetched(source: S) -> S:
+    try:
+        return source.fetched()
+    except NeedsMemoryError:
+        raise ValueError(NO_ROWS) from None
+
+
 def _holds_as_much(small: Family, large: Family) -> bool:
     """Whether the smaller model holds all that the larger does, at the same values. Those by row are circumstances."""
 
@@ -249,9 +260,9 @@ class ComparedFamily(ComparedColumn):
         sample, problem = fit._sample, fit._solution.problem
         if fit.estimator is not Estimator.MAXIMUM_LIKELIHOOD:
             raise ValueError(NEEDS_LIKELIHOOD)
-        if isinstance(sample, Digested) or (sample.streamed and sample.extent.rows > COPY_LIMIT):
+        if isinstance(sample, Digested):
             raise ValueError(NO_ROWS)
-        rows = sample.gathered()
+        rows = _fetched(sample).gathered()
         given = problem.model.held | rows.held
         held = {name: own for name, own in rows.held.items() if name not in trial_names(type(problem.model))}
         trials = next((given[name] for name in trial_names(type(problem.model))), None)
@@ -323,10 +334,7 @@ class ComparedTable(Compared):
     def __init__(self, fit: TableFit) -> None:
         if fit.estimator is not Estimator.MAXIMUM_LIKELIHOOD:
             raise ValueError(NEEDS_LIKELIHOOD)
-        if (matrix := fit._rows()).streamed:
-            if len(matrix) > COPY_LIMIT:
-                raise ValueError(NO_ROWS)
-            matrix = matrix.copy()
+        matrix = _fetched(fit._rows())
         used = np.flatnonzero((weights := fit._frequencies(matrix)) > 0)
         super().__init__(fit, matrix.values[used].astype(float), {"weights": weights[used]}, used)
         self.model, self.is_irregular, self._names = fit.model, fit.at_limit, matrix.names

@@ -8,7 +8,6 @@ import numpy as np
 from estimand.data.arguments import Arguments
 from estimand.data.censored import Censored
 from estimand.data.columns import as_column, has_labels, is_lazy
-from estimand.data.evidence import summarise_at_once
 from estimand.data.matrix import is_table
 from estimand.data.parts import holds_text
 from estimand.data.reading import read_sample
@@ -87,8 +86,7 @@ def rank(
     if by_default and criterion == "cv" and sample.plain and not sample.source.window:
         models += [KDE(period=period)] + [Histogram()] * (period is None)
     with np.errstate(all="ignore"):
-        if sample.streamed and sample.plain:
-            summarise_at_once(sample, [s for m in models if isinstance(m, Family) for s in m.sufficient_statistics()])
+        sample.prepare([s for m in models if isinstance(m, Family) for s in m.sufficient_statistics()])
         contest = Contest(sample, criterion, folds, seed, by_default)
         named = by_name(models)
         with progress(len(models), "fitting") as advance:

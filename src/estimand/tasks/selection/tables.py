@@ -7,6 +7,7 @@ import numpy as np
 
 from estimand.data.matrix import Matrix
 from estimand.data.reading import read_matrix
+from estimand.data.splits import fold_weights
 from estimand.data.tallies import SUM_TOLERANCE
 from estimand.data.weights import is_sampled
 from estimand.errors import DataError, EstimationError, NoEstimateError
@@ -22,7 +23,6 @@ from estimand.methods.fit import fit_model
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Seed
 from estimand.progress import progress
-from estimand.results.crossval import fold_weights
 from estimand.results.ranking import Entry, Ranking
 from estimand.results.table_fit import measure_of
 from estimand.tasks.selection.candidates import by_name, name_of

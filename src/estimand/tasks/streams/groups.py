@@ -9,7 +9,7 @@ from estimand.data.columns import is_lazy, needs_memory
 from estimand.data.grouping import lazy_keys
 from estimand.data.matrix import is_table
 from estimand.data.parts import LazyCensored, holds_text
-from estimand.data.sample import COPY_LIMIT
+from estimand.data.source import COPY_LIMIT
 from estimand.engine.together import is_parametric
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical

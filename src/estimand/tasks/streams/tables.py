@@ -9,6 +9,7 @@ import numpy as np
 from estimand.data.columns import as_column, is_missing
 from estimand.data.coreset import thinned
 from estimand.data.fold import LONG_BLOCK, fold
+from estimand.data.levels import count_levels
 from estimand.data.matrix import Matrix, Names, Scatter, as_table
 from estimand.data.reading import read_matrix
 from estimand.data.rows import Rows
@@ -25,7 +26,7 @@ from estimand.families.mixture import JointMixture
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
-from estimand.methods.categorical import align, count_levels
+from estimand.methods.categorical import align
 from estimand.methods.fit import fit_model
 from estimand.methods.vectors.batches import _condensed, _stand_ins
 from estimand.methods.vectors.compositions import _HUGE, _fit_dirichlet, _fit_multinomial, _fit_overdispersed

@@ -15,7 +15,8 @@ from estimand.data.order import exact_quantiles
 from estimand.data.parts import Derived
 from estimand.data.reading import read_sample
 from estimand.data.rows import Rows
-from estimand.data.sample import COPY_LIMIT, Sample
+from estimand.data.sample import Sample
+from estimand.data.source import COPY_LIMIT
 from estimand.data.statistics import MOMENTS
 from estimand.errors import DataError
 from estimand.methods.formulas.code import Expression, expression
