@@ -35,7 +35,7 @@ def few_draws():
     """The usual number of draws would take megabytes."""
     with mock.patch.multiple("estimand.bayes.importance", _ROUNDS=(256,), _ENOUGH=50):
         posterior = es.posterior(es.Dirichlet(es.Gamma(2, 0.5)), SHARES)
-    posterior._rule.coarse = posterior._rule.coarse[0][::256], np.full(32, 1 / 32)
+    posterior.rule.coarse = posterior.rule.coarse[0][::256], np.full(32, 1 / 32)
     return posterior
 
 

@@ -36,7 +36,7 @@ class Numerical(Posterior):
 
     exact = False
     diagnostics: dict[str, float]
-    _rule: Grid | Importance
+    rule: Grid | Importance
 
     def __init__(self, model: Any, prior: Any) -> None:
         self.model, self.prior, self.n, self.n_missing = model, prior, 0.0, 0
@@ -73,19 +73,19 @@ class Numerical(Posterior):
 
     def _sample_by_importance(self, density: LogDensity, modes: list[Mode]) -> Importance:
         try:
-            rule = self._rule = Importance(density, modes)
+            rule = self.rule = Importance(density, modes)
         except EndlessError:
             raise self._endless() from None
-        self._method, self._log_evidence = "importance sampling", rule.log_total
+        self.method, self.log_normaliser = "importance sampling", rule.log_total
         self.diagnostics = {"effective_draws": float(rule.effective), "tail_index": rule.tail_index}
         self.notes = [f"Approximate: {rule.effective:,.0f} effective draws, tail index {rule.tail_index:.2f}."]
         return rule
 
     def _draw(self, length: int, rng: np.random.Generator) -> dict[str, Array]:
-        return self._values(self._rule.draw(rng.random((1 + self._rule.points.shape[1], length))))
+        return self._values(self.rule.draw(rng.random((1 + self.rule.points.shape[1], length))))
 
     def _spread(self, length: int) -> dict[str, Array]:
-        return self._values(self._rule.draw(even_points(length, 1 + self._rule.points.shape[1])))
+        return self._values(self.rule.draw(even_points(length, 1 + self.rule.points.shape[1])))
 
 
 class Approximate(Numerical):
@@ -93,18 +93,18 @@ class Approximate(Numerical):
 
     def __init__(self, model: Any, prior: Any) -> None:
         super().__init__(model, prior)
-        self._terms: Terms = []
+        self.terms: Terms = []
         # An exact posterior that had the first of the data.
-        self._earlier: Any = None
-        self._ends = (np.inf, -np.inf)
-        self._guesses: list[dict[str, Any]] = []
+        self.earlier: Any = None
+        self.ends = (np.inf, -np.inf)
+        self.guesses: list[dict[str, Any]] = []
 
     @classmethod
     def after(cls, exact: Any, model: Any, sample: Sample) -> "Approximate":
         found = cls(exact.model, exact.prior)
         if exact.statistics is not None:
-            found._earlier, found.n = exact, exact.n
-            found._guesses = [{name: exact.params[name].median for name in exact.model.holes}]
+            found.earlier, found.n = exact, exact.n
+            found.guesses = [{name: exact.params[name].median for name in exact.model.holes}]
         found.n_missing = exact.n_missing
         return found._with(model, sample)
 
@@ -120,17 +120,17 @@ class Approximate(Numerical):
         check_support(problem)
         found, extent, evidence = type(self)(self.model, self.prior), sample.extent, problem.evidence
         step = problem.lattice.step if problem.lattice else 0.0
-        found.n, found.n_missing, found._earlier = self.n + extent.n, self.n_missing + extent.missing, self._earlier
-        found._ends = (
-            min(self._ends[0], extent.least_upper + step / 2),
-            max(self._ends[1], extent.greatest_lower - step / 2),
+        found.n, found.n_missing, found.earlier = self.n + extent.n, self.n_missing + extent.missing, self.earlier
+        found.ends = (
+            min(self.ends[0], extent.least_upper + step / 2),
+            max(self.ends[1], extent.greatest_lower - step / 2),
         )
-        found._guesses = self._guesses
+        found.guesses = self.guesses
 
         def own(terms: list[Term]) -> Terms:
             return [(term._replace(held=model.held | term.held), step) for term in terms]
 
-        found._terms = merged(self._terms + own(evidence.terms))
+        found.terms = merged(self.terms + own(evidence.terms))
         starts = found._start_values(problem)
         if is_enough := evidence.exact or bool(evidence.coarse):
             density, modes = found._locate(starts)
@@ -138,15 +138,15 @@ class Approximate(Numerical):
             kinks = [name for name, kind in problem.irregular.items() if kind == "kink"]
             for _ in range(MOST_REFINEMENTS if kinks else 1):
                 if kinks:
-                    evidence = problem.focused(tuple(float(found._guesses[0][name]) for name in kinks)).evidence
-                    found._terms = merged(self._terms + own(evidence.terms))
+                    evidence = problem.focused(tuple(float(found.guesses[0][name]) for name in kinks)).evidence
+                    found.terms = merged(self.terms + own(evidence.terms))
                     density, modes = found._locate(starts)
                 if is_enough := found._agree(own(evidence.terms), own(evidence.coarse or []), modes[0]):
                     break
         if not is_enough:
-            found._terms = merged(self._terms + own(sample.gathered().terms(problem.lattice)))
+            found.terms = merged(self.terms + own(sample.gathered().terms(problem.lattice)))
             density, modes = found._locate(starts)
-        check_total(problem, model.filled({name: np.float64(value) for name, value in found._guesses[0].items()}))
+        check_total(problem, model.filled({name: np.float64(value) for name, value in found.guesses[0].items()}))
         found._integrate(density, modes)
         return found
 
@@ -158,7 +158,7 @@ class Approximate(Numerical):
 
     def _start_values(self, problem: Problem | None) -> dict[str, Array]:
         """The family's own guesses, and the first of them with each parameter moved over its prior and the data."""
-        model, priors, guesses = self.model, priors_of(self.model), list(self._guesses)
+        model, priors, guesses = self.model, priors_of(self.model), list(self.guesses)
         constraints, spots = model.spelling.constraints, np.empty(0)
         if problem is not None:
             with suppress(ArithmeticError, ValueError):
@@ -182,28 +182,28 @@ class Approximate(Numerical):
         return {name: np.array([guess[name] for guess in guesses], float) for name in typical}
 
     def _values(self, points: Array) -> dict[str, Array]:
-        return self._space.values(points)
+        return self.space.values(points)
 
     def _loglik(self, values: dict[str, Array]) -> Array:
-        found = terms_loglik(self.model, self._terms, values)
-        return found if self._earlier is None else found + self._earlier._loglik(self._member(values))
+        found = terms_loglik(self.model, self.terms, values)
+        return found if self.earlier is None else found + self.earlier._loglik(self._member(values))
 
     def _log_density(self, points: Array) -> Array:
         values = self._values(points)
-        prior = self._space.log_prior(points, values)
+        prior = self.space.log_prior(points, values)
         found = prior + self._loglik(values)
         return np.where(prior == -np.inf, prior, np.where(found == np.inf, np.nan, found))
 
     def _locate(self, starts: dict[str, Array]) -> tuple[LogDensity, list[Mode]]:
         guess = {name: values[0] for name, values in starts.items()}
         # An edge lies about as far beyond the rows as they are from each other.
-        room = max(self._ends[1] - self._ends[0], 0.0) / max(self.n, 1.0)
+        room = max(self.ends[1] - self.ends[0], 0.0) / max(self.n, 1.0)
         # A circle is cut opposite its peak, which the first search finds.
         for _ in range(1 + self.model.circular):
-            self._space: Space = Space(self.model, self.prior, self._ends, guess)
-            modes = self._peaks(self._log_density, self._space.points(starts, room))
+            self.space: Space = Space(self.model, self.prior, self.ends, guess)
+            modes = self._peaks(self._log_density, self.space.points(starts, room))
             guess = self._values(modes[0].point)
-        self._guesses = [self._values(mode.point) for mode in modes]
+        self.guesses = [self._values(mode.point) for mode in modes]
         if isinstance(self.prior, str):
             self._check_proper(modes[0])
         return self._log_density, modes
@@ -211,15 +211,15 @@ class Approximate(Numerical):
     def _check_proper(self, peak: Mode) -> None:
         """Refuse infinite mass that lies beyond a valley, where a grid would not find it."""
         if self.prior == "flat":
-            check_flat(self._loglik, peak, self._space)
-        if most := max(truncated_weights(self.model, self._terms)):
+            check_flat(self._loglik, peak, self.space)
+        if most := max(truncated_weights(self.model, self.terms)):
             if most > (1 - 1e-9) * self.n and can_leave_the_window(self.model, self.prior):
                 why = "when every row is truncated, the likelihood levels off as the distribution moves out of view"
                 raise improper(why, f"give {' and '.join(self.model.holes)} proper priors")
-            check_ridges(self._log_density, peak, self._space)
+            check_ridges(self._log_density, peak, self.space)
 
     def _integrate(self, density: LogDensity, modes: list[Mode]) -> None:
-        ranges, priors = self._space.ranges, self._space.priors
+        ranges, priors = self.space.ranges, self.space.priors
         curves = self._by_quadrature(density, modes)
         if curves is None:
             rule = self._sample_by_importance(density, modes)
@@ -231,7 +231,7 @@ class Approximate(Numerical):
 
     def _by_quadrature(self, density: LogDensity, modes: list[Mode]) -> list[Curve] | None:
         """The marginals, unless there are too many parameters or the grids do not settle."""
-        if len(ranges := self._space.ranges) > _MOST_GRID_DIMENSIONS:
+        if len(ranges := self.space.ranges) > _MOST_GRID_DIMENSIONS:
             return None
         try:
             grids = [Grid(density, modes, lead, allowed) for lead, allowed in enumerate(ranges.values())]
@@ -242,9 +242,9 @@ class Approximate(Numerical):
         # Each parameter has a grid of its own, and they must agree on the total.
         if not (spread := float(np.ptp([grid.log_total for grid in grids]))) < UNSEEN_LOGLIK:
             return None
-        self._rule = min(grids, key=lambda grid: grid.error)
-        self._method, self._log_evidence, self.notes = "quadrature", self._rule.log_total, []
-        self.diagnostics = {"nodes": len(self._rule.keys), "error": max(spread, *(grid.error for grid in grids))}
+        self.rule = min(grids, key=lambda grid: grid.error)
+        self.method, self.log_normaliser, self.notes = "quadrature", self.rule.log_total, []
+        self.diagnostics = {"nodes": len(self.rule.keys), "error": max(spread, *(grid.error for grid in grids))}
         return [grid.marginal() for grid in grids]
 
     def _predictive(self, model: Any) -> Any:
@@ -255,11 +255,11 @@ class Approximate(Numerical):
             stacked = model.filled({name: values[:, None] for name, values in self._values(points).items()})
             return Averaged(Members(stacked, np.log(weights / weights.sum())))
 
-        found = averaged(*self._rule.coarse)
-        if isinstance(self._rule, Importance):
+        found = averaged(*self.rule.coarse)
+        if isinstance(self.rule, Importance):
             return found
         # After very few rows a member can be narrower than the grid's step, and the average would be a comb.
-        x, kept = found.sample(16, seed=0), self._rule.weights > 1e-13
-        finer = averaged(self._rule.points[kept], self._rule.weights[kept])
+        x, kept = found.sample(16, seed=0), self.rule.weights > 1e-13
+        finer = averaged(self.rule.points[kept], self.rule.weights[kept])
         is_settled = np.allclose(found.logpdf(x), finer.logpdf(x), rtol=0, atol=UNSEEN_LOGLIK / 2)
-        return found if is_settled else averaged(*self._rule.scattered(_MOST_MEMBERS))
+        return found if is_settled else averaged(*self.rule.scattered(_MOST_MEMBERS))

@@ -23,7 +23,7 @@ class Conjugate(Posterior):
     """`joint` is the posterior in the prior's own family. `statistics`, the summary, is None before any data."""
 
     exact = True
-    _method = "exact"
+    method = "exact"
     joint: Any
 
     def __init__(self, model: Any, prior: Any, summary: Any = None, n_missing: int = 0) -> None:
@@ -35,7 +35,7 @@ class Conjugate(Posterior):
         """Whether this class is the posterior of `model`, given `prior=`."""
         raise NotImplementedError
 
-    def _solve(self) -> None:
+    def solve(self) -> None:
         """Set `joint` and `params`, or raise if the posterior is improper."""
         raise NotImplementedError
 
@@ -51,7 +51,7 @@ class Conjugate(Posterior):
         raise NotImplementedError
 
     @cached_property
-    def _log_evidence(self) -> float:  # type: ignore[override]
+    def log_normaliser(self) -> float:  # type: ignore[override]
         with np.errstate(all="ignore"):
             return 0.0 if self.statistics is None else float(self._log_ratio())
 
@@ -66,9 +66,9 @@ class Conjugate(Posterior):
         else:
             summary = self._merge(self.statistics, summary)
         found = type(self)(model, self.prior, summary, self.n_missing + missing)
-        if summary is None and not found._has_evidence:
+        if summary is None and not found.has_evidence:
             raise improper("there are no observations")
-        found._solve()
+        found.solve()
         return found
 
     def _absorb(self, data: Any, options: dict[str, Any]) -> Posterior:

@@ -91,7 +91,7 @@ class Shrinkage(Estimated):
     """
 
     def __init__(self, events: Array, sizes: Array, binomial: bool, labels: Any) -> None:
-        self.events, self.sizes, self._labels = events, sizes, labels
+        self.events, self.sizes, self.labels = events, sizes, labels
         missing = np.isnan(events + sizes)
         events, sizes = np.where(missing, 0.0, events), np.where(missing, 0.0, sizes)
         self.n, self.n_missing = int(np.count_nonzero(sizes)), int(missing.sum())
@@ -151,18 +151,18 @@ class Shrinkage(Estimated):
         import pandas as pd
 
         low, high = self.interval(level, method or "central", **options)
-        columns = {"events": self.events, self._size_name: self.sizes, "raw": self.raw, "shrunk": self.shrunk}
-        return pd.DataFrame(columns | {"low": low, "high": high, "weight": self.weight}, index=self._labels)
+        columns = {"events": self.events, self.size_name: self.sizes, "raw": self.raw, "shrunk": self.shrunk}
+        return pd.DataFrame(columns | {"low": low, "high": high, "weight": self.weight}, index=self.labels)
 
     @property
-    def _size_name(self) -> str:
+    def size_name(self) -> str:
         return "trials" if isinstance(self.prior, Beta) else "exposure"
 
     def _parts(self) -> list[Part]:
         shown = np.argsort(-self.shrunk, kind="stable")[:_MOST_SHOWN]
         best = self.posterior.member_at(self.shrunk.shape, shown)
         numbers = zip(self.raw[shown], best.mean, *interval_of(best.quantile, 0.95, "central"), strict=True)
-        names = shown if self._labels is None else self._labels[shown]
+        names = shown if self.labels is None else self.labels[shown]
         rows = [
             [str(name), self.events[arm], self.sizes[arm], *(Measured(value, sd) for value in values)]
             for name, arm, sd, values in zip(names, shown, best.sd, numbers, strict=True)
@@ -170,7 +170,7 @@ class Shrinkage(Estimated):
         hidden = len(self.shrunk) - len(shown)
         return [
             Heading(f"Empirical Bayes on {count(self.n)} arms: the prior is {self.prior:.4g}"),
-            Table(["arm", "events", self._size_name, "raw", "shrunk", "95% low", "95% high"], rows),
+            Table(["arm", "events", self.size_name, "raw", "shrunk", "95% low", "95% high"], rows),
             *[f"{count(hidden)} arms with lower rates are not shown."] * (hidden > 0),
             *[f"Missing, and so given the prior: {count(self.n_missing)}."] * (self.n_missing > 0),
             *self.notes,

@@ -37,41 +37,41 @@ class Grid:
     """Nodes are whole numbers of steps, packed into sorted `keys`. `logs` is the log density per unit of steps."""
 
     def __init__(self, log_density: LogDensity, modes: list[Mode], lead: int, allowed: Constraint) -> None:
-        self._log_density, self._origin, self._allowed, self.lead = log_density, modes[0].point, allowed, lead
-        size = self._size = len(self._origin)
+        self._log_density, self.origin, self._allowed, self.lead = log_density, modes[0].point, allowed, lead
+        size = self._size = len(self.origin)
         order = [lead, *(index for index in range(size) if index != lead)]
-        self._shear = np.zeros((size, size))
+        self.shear = np.zeros((size, size))
         root = np.linalg.qr(modes[0].axes[order].T).R.T
         # A shear is straight, so far out it leaves the mass behind. Only a thin ridge is worth that.
         thin = np.abs(root.diagonal()) < _THIN * np.linalg.norm(root, axis=1)
-        self._shear[order] = np.where(thin[:, None], root, np.diag(root.diagonal())) * np.sign(root.diagonal())
-        self._centres = np.linalg.solve(self._shear, np.array([mode.point - self._origin for mode in modes]).T)
-        self._widths = _EVEN * np.array([np.linalg.norm(np.linalg.solve(self._shear, m.axes), axis=1) for m in modes]).T
+        self.shear[order] = np.where(thin[:, None], root, np.diag(root.diagonal())) * np.sign(root.diagonal())
+        self.centres = np.linalg.solve(self.shear, np.array([mode.point - self.origin for mode in modes]).T)
+        self.widths = _EVEN * np.array([np.linalg.norm(np.linalg.solve(self.shear, m.axes), axis=1) for m in modes]).T
         self._work = 0
-        self._strides = 1 << _BITS * np.arange(size)[::-1]
+        self.strides = 1 << _BITS * np.arange(size)[::-1]
         self._depth, self.step = (32.0, 24.0, 16.0)[size - 1], (0.25, 1.0, 1.0)[size - 1]
         self.keys, self.logs, self.points = np.empty(0, np.int64), np.empty(0), np.empty((0, size))
-        seeds = np.array([self._along(axis, self._centres[axis])[0] for axis in range(size)]).T
+        seeds = np.array([self._along(axis, self.centres[axis])[0] for axis in range(size)]).T
         self._spread_from(self._packed(np.rint(seeds / self.step).astype(np.int64)))
         self._refine()
 
     def _packed(self, steps: Array) -> Array:
-        return (steps + (1 << _BITS - 1)) @ self._strides
+        return (steps + (1 << _BITS - 1)) @ self.strides
 
     def _steps(self, keys: Array) -> Array:
-        return (keys[:, None] // self._strides) % (1 << _BITS) - (1 << _BITS - 1)
+        return (keys[:, None] // self.strides) % (1 << _BITS) - (1 << _BITS - 1)
 
     def _along(self, axis: int, v: Array) -> tuple[Array, Array]:
         """The grid's coordinate at a sheared one, and its slope."""
-        offsets, widths = v[:, None] - self._centres[axis], self._widths[axis]
+        offsets, widths = v[:, None] - self.centres[axis], self.widths[axis]
         return _EVEN * np.arcsinh(offsets / widths).sum(axis=1), _EVEN * (1 / np.hypot(offsets, widths)).sum(axis=1)
 
     def _sheared(self, axis: int, z: Array) -> tuple[Array, Array]:
         """The inverse of `_along`, and the log of its slope."""
-        peaks = self._centres.shape[1]
-        v = self._widths[axis, 0] * np.sinh(z / (_EVEN * peaks))
+        peaks = self.centres.shape[1]
+        v = self.widths[axis, 0] * np.sinh(z / (_EVEN * peaks))
         if peaks == 1:
-            return v, np.log(np.hypot(v, self._widths[axis, 0]) / _EVEN)
+            return v, np.log(np.hypot(v, self.widths[axis, 0]) / _EVEN)
         distinct, first, places = np.unique(z, return_index=True, return_inverse=True)
 
         def excess(v: Array, which: Array) -> tuple[Array, Array]:
@@ -83,20 +83,20 @@ class Grid:
 
     def _place(self, steps: Array) -> tuple[Array, Array]:
         v, stretches = zip(*(self._sheared(axis, self.step * z) for axis, z in enumerate(steps.T)), strict=True)
-        return self._origin + np.transpose(v) @ self._shear.T, np.sum(stretches, axis=0)
+        return self.origin + np.transpose(v) @ self.shear.T, np.sum(stretches, axis=0)
 
     def _find(self, keys: Array) -> tuple[Array, Array]:
         places = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
         return places, self.keys[places] == keys
 
     def _neighbours(self, keys: Array, reach: int = 1) -> Array:
-        moves = np.outer(np.r_[-reach:0, 1 : reach + 1], self._strides).ravel()
+        moves = np.outer(np.r_[-reach:0, 1 : reach + 1], self.strides).ravel()
         return keys + moves[:, None]
 
     def _distances(self, points: Array) -> Array:
         """The log distance of the leading parameter from its peak, on its own scale."""
         value = self._allowed.from_real
-        return np.log(np.abs(value(points[:, self.lead]) - value(self._origin[self.lead])))
+        return np.log(np.abs(value(points[:, self.lead]) - value(self.origin[self.lead])))
 
     def _matter(self) -> Array:
         """The nodes with weight, or with weight in the leading parameter's variance."""
@@ -138,7 +138,7 @@ class Grid:
         logs = np.fmax(self.logs, -np.inf)
         total = log_sum(logs)
         self.weights = np.exp(logs - total)
-        self.log_total = float(total + self._size * np.log(self.step) + np.linalg.slogdet(self._shear)[1])
+        self.log_total = float(total + self._size * np.log(self.step) + np.linalg.slogdet(self.shear)[1])
         places, known = self._find(self._neighbours(self.keys[np.isnan(self.logs)]))
         if self.weights[places[known]].sum() > 1e-4 * self.step:
             raise EndlessError
@@ -155,7 +155,7 @@ class Grid:
 
     def _refine(self) -> None:
         before = self._measure()
-        corners = np.array(list(itertools.product((0, 1), repeat=self._size))) @ self._strides
+        corners = np.array(list(itertools.product((0, 1), repeat=self._size))) @ self.strides
         for level in range(12):
             self.coarse = self.points[self.weights > 1e-13], self.weights[self.weights > 1e-13]
             kept = self._matter()
@@ -182,7 +182,7 @@ class Grid:
         # A spline overshoots beside a cliff.
         straight = np.interp(fine, z, logs)
         v, stretch = self._sheared(0, fine)
-        centre, scale = self._origin[self.lead], self._shear[self.lead, 0]
+        centre, scale = self.origin[self.lead], self.shear[self.lead, 0]
         logs = np.clip(CubicSpline(z, logs)(fine), straight - 0.5, straight + 0.5) - stretch
         u, first = np.unique(centre + scale * v, return_index=True)
         return Curve(Line(self._allowed, centre, _EVEN * scale), u, logs[first])

@@ -54,7 +54,7 @@ class MultivariateNormalPosterior(Conjugate):
                 raise NoEstimateError(f"counting only the complete rows, {error}") from None
         return VectorPosterior.after(self, matrix)
 
-    def _solve(self) -> None:
+    def solve(self) -> None:
         scatter = self.statistics or Scatter.of(np.empty((self._stated.dim, 0)))
         if self.model.holes == ("mean",):
             self.joint = self._mean_given(scatter, self._held(self.model))

@@ -53,7 +53,7 @@ class NormalPosterior(UnivariateConjugate):
     def _loglik(self, member: Any) -> Value:
         return self.statistics.n * member.mean_logpdf_from(self.statistics)
 
-    def _solve(self) -> None:
+    def solve(self) -> None:
         model, stated, name = self.model, self._stated, spread_name(self.model)
         n, centre, spread = self.statistics or (0.0, 0.0, 0.0)
         if isinstance(stated, str) and not np.all(n):
@@ -139,7 +139,7 @@ class ErrorBarPosterior(Tallied):
     def _loglik(self, member: Any) -> Value:
         return self._at(self.statistics, member.given["mean"])
 
-    def _solve(self) -> None:
+    def solve(self) -> None:
         tally = self.statistics or Tally(0, 0, 0)
         self.joint = _mean_given(self._stated, self._anchor(tally), tally.rest)
         self.params = {"mean": self.joint}

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from estimand.bayes.approximate import Approximate
+from estimand.bayes.conjugate import Conjugate
 from estimand.bayes.multinormal import MultivariateNormalPosterior
 from estimand.bayes.normal import ErrorBarPosterior, NormalPosterior
 from estimand.bayes.rates import BetaPosterior, GammaPosterior
@@ -34,6 +35,10 @@ _PAIRS = (
     MultivariateNormalPosterior,
 )
 _JOINT: dict[type, type] = {NormalGamma: Normal, NormalWishart: MultivariateNormal}
+
+
+def conjugate_for(model: Distribution, prior: Any) -> type[Conjugate] | None:
+    return next((pair for pair in _PAIRS if pair.suits(model, prior)), None)
 
 
 def placed_prior(model: Distribution, prior: Any) -> tuple[Distribution, Any]:
@@ -84,7 +89,7 @@ def posterior_given(model: Any, data: Any, prior: Any = None, **options: Any) ->
     if "exposure" in options:
         model = with_held(model, {"exposure": 1.0})
     empty: Posterior
-    if pair := next((pair for pair in _PAIRS if pair.suits(model, prior)), None):
+    if pair := conjugate_for(model, prior):
         empty = pair(model, prior)
     elif isinstance(model, Family):
         empty = Approximate(model, prior)

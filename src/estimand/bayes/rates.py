@@ -101,7 +101,7 @@ class BetaPosterior(Tallied):
         return type(model) in (Bernoulli, Binomial, Geometric) and is_beta
 
     @property
-    def _has_evidence(self) -> bool:
+    def has_evidence(self) -> bool:
         # On a bounded range, the noninformative priors can be proper.
         return self._start[0] > 0
 
@@ -143,7 +143,7 @@ class BetaPosterior(Tallied):
     def _loglik(self, member: Any) -> Value:
         return self._at(self.statistics, member.p)
 
-    def _solve(self) -> None:
+    def solve(self) -> None:
         (a, b), tally = self._start, self.statistics or Tally(0, 0, 0)
         if not np.all(a + tally.events > 0):
             raise improper("there are no observations")
@@ -212,7 +212,7 @@ class GammaPosterior(Tallied):
     def _loglik(self, member: Any) -> Value:
         return self._at(self.statistics, member.rate)
 
-    def _solve(self) -> None:
+    def solve(self) -> None:
         (name,), tally = self.model.holes, self.statistics or Tally(0, 0, 0)
         shape, rate = gamma_terms(self._stated, 1 if name == "rate" else -1)  # type: ignore[misc]
         if self.prior == "jeffreys" and self.model.support.whole:

@@ -105,8 +105,8 @@ class Posterior(Result):
     notes: list[str]
     # What `prior=` was: None, "flat", "jeffreys" or a joint distribution.
     prior: Any
-    _method: str
-    _log_evidence: float
+    method: str
+    log_normaliser: float
 
     def _draw(self, length: int, rng: np.random.Generator) -> dict[str, Array]:
         """Random values of each of `params`."""
@@ -134,15 +134,15 @@ class Posterior(Result):
     weighting: Weighting | None = None
 
     @property
-    def _has_evidence(self) -> bool:
+    def has_evidence(self) -> bool:
         return not isinstance(self.prior, str)
 
     @property
     def log_evidence(self) -> float:
         """The log probability of all the data so far, averaged over the prior."""
-        if not self._has_evidence:
+        if not self.has_evidence:
             raise NoEvidenceError(f'prior="{self.prior}" is improper, so there is no evidence; give a proper prior')
-        return self._log_evidence
+        return self.log_normaliser
 
     @cached_property
     def predictive(self) -> Any:
@@ -216,7 +216,7 @@ class Posterior(Result):
     def gof(self, *args: Any, **options: Any) -> NoReturn:
         raise TypeError("a posterior is not one distribution to test; test es.fit of the same model")
 
-    def _labels(self) -> Any:
+    def labels(self) -> Any:
         """Of the entries of a vector parameter."""
         return getattr(self.model, "levels", None) or getattr(self.model, "names", None)
 
@@ -224,9 +224,9 @@ class Posterior(Result):
     def _seen(self) -> str:
         return f"{count(self.n)} observation{'s' * (self.n != 1)}"
 
-    def _entries(self, name: str) -> Iterator[tuple[str, list[float]]]:
+    def entries(self, name: str) -> Iterator[tuple[str, list[float]]]:
         """The label of each distinct entry of a parameter, with its mean, its sd and its 95% interval."""
-        marginal, labels = self.params[name], self._labels()
+        marginal, labels = self.params[name], self.labels()
         columns = np.array([marginal.mean, marginal.sd, *interval_of(quantiles_of(marginal), 0.95, "central")])
         for index in np.ndindex(columns.shape[1:]):
             if list(index) == sorted(index):
@@ -235,11 +235,11 @@ class Posterior(Result):
     def _parts(self) -> list[Part]:
         rows = []
         for name in self.params:
-            for place, numbers in self._entries(name):
+            for place, numbers in self.entries(name):
                 error = np.fmin(numbers[1], (numbers[3] - numbers[2]) / 4)
                 rows.append([f"{name}[{place}]" if place else name, *(Measured(v, error) for v in numbers)])
         parts: list[Part] = [
-            Heading(f"{type(self.model).__name__}, posterior after {self._seen} ({self._method})"),
+            Heading(f"{type(self.model).__name__}, posterior after {self._seen} ({self.method})"),
             Table(["parameter", "mean", "sd", "95% low", "95% high"], rows[:_MOST_SHOWN]),
         ]
         if len(rows) > _MOST_SHOWN:
@@ -247,7 +247,7 @@ class Posterior(Result):
         for name, marginal in self.params.items():
             if isinstance(marginal, Family) and not np.isfinite(marginal.mean):
                 parts.append(f"The tail of {name} is too heavy for a mean. Its median is {marginal.median:.6g}.")
-        if not self._has_evidence:
+        if not self.has_evidence:
             parts.append(f'The prior is "{self.prior}", which is improper and so has no evidence.')
         else:
             parts.append(f"log evidence {self.log_evidence:.3f}")

@@ -32,7 +32,7 @@ class Counts(NamedTuple):
 class DirichletPosterior(Conjugate):
     """Levels come from the model, the prior's names or the data, in that order."""
 
-    _has_evidence = True
+    has_evidence = True
 
     @classmethod
     def suits(cls, model: Any, prior: Any) -> bool:
@@ -64,7 +64,7 @@ class DirichletPosterior(Conjugate):
         except TypeError:
             raise DataError("the levels mix text and numbers; convert them to one type") from None
 
-    def _solve(self) -> None:
+    def solve(self) -> None:
         model, seen = self.model, self.statistics.totals if self.statistics else {}
         self._levels = levels = self._find_levels(seen)
         if model.probs is None:
@@ -79,10 +79,10 @@ class DirichletPosterior(Conjugate):
                 f"the prior needs {needed} levels, not {len(levels)}; name all with Categorical(levels=...)"
             )
         self._counts = align(seen, levels)
-        self.joint = Dirichlet(self._alpha + self._counts, names=self._labels())
+        self.joint = Dirichlet(self._alpha + self._counts, names=self.labels())
         self.params = {"probs": self.joint}
 
-    def _labels(self) -> Any:
+    def labels(self) -> Any:
         return self._levels if type(self.model) is Categorical else self.model.names
 
     def _member(self, values: Any) -> Any:

@@ -156,9 +156,9 @@ class VectorPosterior(Numerical):
             if not isinstance(stated, Wishart if name in _MATRICES else Family if name == "alpha" else vector):
                 raise ValueError(f"{type(stated).__name__} cannot be the prior on {type(model).__name__}'s {name}")
         self._batches: list[_Loglik] = []
-        self._width, self._rows = model.dim, 1
+        self.width, self._rows = model.dim, 1
         # The root of the matrix against which one that is estimated is measured.
-        self._unit: Array | None = None
+        self.anchor: Array | None = None
         self._centres = np.empty(0)
         self._scatters: dict[Pattern, Scatter] = {}
 
@@ -166,7 +166,7 @@ class VectorPosterior(Numerical):
     def after(cls, exact: Conjugate, matrix: Matrix) -> Posterior:
         """A multivariate Normal's exact posterior, and then rows that lack some entries."""
         found = cls(exact.model, None)
-        found.prior, found.n, found.n_missing, found._width = exact.prior, exact.n, exact.n_missing, matrix.width
+        found.prior, found.n, found.n_missing, found.width = exact.prior, exact.n, exact.n_missing, matrix.width
         if found._chart.size > _MOST_COORDINATES:
             raise too_many_gaps(f"{_MOST_COORDINATES} parameters, which is a mean and a covariance of six columns")
         found._scatters = {} if exact.statistics is None else {(): exact.statistics}
@@ -179,9 +179,9 @@ class VectorPosterior(Numerical):
 
     def _hole(self, name: str) -> Constraint | Transform:
         if name in _MATRICES:
-            return _DiagonalFirst(np.eye(self._width) if self._unit is None else self._unit)
+            return _DiagonalFirst(np.eye(self.width) if self.anchor is None else self.anchor)
         allowed = prior.constraint if isinstance(prior := self._prior(name), Prior) else real
-        return allowed if name == "df" else Entries(allowed, self._width)
+        return allowed if name == "df" else Entries(allowed, self.width)
 
     @property
     def _chart(self) -> Chart:
@@ -193,7 +193,7 @@ class VectorPosterior(Numerical):
 
     def _log_density(self, points: Array) -> Array:
         chart, priors, found = self._chart, {name: self._prior(name) for name in self.model.holes}, []
-        for block in np.array_split(points, len(points) * self._rows * self._width // _MOST_ENTRIES + 1):
+        for block in np.array_split(points, len(points) * self._rows * self.width // _MOST_ENTRIES + 1):
             values = chart.values((kept := _within_floats(chart, block)).T)
             logs = [prior.logpdf(values[name]) for name, prior in priors.items() if prior is not None]
             total = chart.log_jacobian(kept.T) + sum(own.sum(axis=1) if own.ndim > 1 else own for own in logs)
@@ -228,29 +228,32 @@ class VectorPosterior(Numerical):
         starts = np.hstack([np.resize(part, (max(map(len, parts)), part.shape[1])) for part in parts])
 
         def height(unit: Array) -> float:
-            self._unit = unit
+            self.anchor = unit
             return np.fmax(self._log_density(starts), -np.inf).max()
 
         # A matrix is measured against the likeliest of the prior's, the batch's, and the one that served before.
         for name in set(self.model.holes) & set(_MATRICES):
             typical = self._typical_matrix(name, guesses)
             units = [np.linalg.cholesky(matrix) for matrix in (typical, guesses.get(name, typical))]
-            self._unit = max([*units, units[0] if self._unit is None else self._unit], key=height)
-        rule = self._sample_by_importance(self._log_density, self._peaks(self._log_density, starts))
-        self.params = {name: Drawn(draws, rule.weights) for name, draws in self._values(rule.points).items()}
+            self.anchor = max([*units, units[0] if self.anchor is None else self.anchor], key=height)
+        self._sample_by_importance(self._log_density, self._peaks(self._log_density, starts))
+        self.params = self.marginals()
+
+    def marginals(self) -> dict[str, Drawn]:
+        return {name: Drawn(draws, self.rule.weights) for name, draws in self._values(self.rule.points).items()}
 
     def _integrate_prior(self) -> None:
-        if not self._width:
+        if not self.width:
             raise DataError("the data has no complete row, and the model does not say how many columns there are")
         self._integrate({})
 
     def _absorb(self, data: Any, options: dict[str, Any]) -> Posterior:
-        return self._with(read_matrix(data, only_weights(self.model, options), self.model.names, self._width))
+        return self._with(read_matrix(data, only_weights(self.model, options), self.model.names, self.width))
 
     def _with(self, matrix: Matrix) -> Posterior:
         found = copy.copy(self)
         found.__dict__.pop("predictive", None)
-        found.model, found._width = self.model.replace(names=matrix.names), matrix.width
+        found.model, found.width = self.model.replace(names=matrix.names), matrix.width
         found._rows = max(self._rows, len(matrix) if isinstance(self.model, MultivariateT) else min(len(matrix), 100))
         if isinstance(self.model, MultivariateNormal | MultivariateT):
             guesses = found._add_elliptical(matrix)

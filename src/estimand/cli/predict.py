@@ -28,7 +28,7 @@ def _loaded(path: str, group: str | None, whole: bool = False) -> Any:
     """One fit, posterior, regression or distribution; or if `whole` allows them, groups or a ranking."""
     found = es.load(path)
     if hasattr(found, "update"):
-        found = found._result() if isinstance(found, es.Online) else found.fit()
+        found = found.answer() if isinstance(found, es.Online) else found.fit()
     if isinstance(found, Mapping) and (group is not None or not whole):
         keys = {",".join(map(str, key)) if isinstance(key, tuple) else str(key): key for key in found}
         if group not in keys:

@@ -55,7 +55,7 @@ def _posterior(posterior: Any) -> dict[str, Any]:
         "params": {name: marginal.mean for name, marginal in marginals.items()},
         "sd": {name: marginal.sd for name, marginal in marginals.items()},
         "intervals": posterior.interval(),
-        "log_evidence": posterior.log_evidence if posterior._has_evidence else None,
+        "log_evidence": posterior.log_evidence if posterior.has_evidence else None,
         "exact": posterior.exact,
     }
 

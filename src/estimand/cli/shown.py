@@ -43,7 +43,7 @@ class Shown:
         is_contest = isinstance(self.result, Ranking) and len(self.result) > 1
         ranking, own = self.result if is_contest else getattr(self.best, "ranking", None), self.best._parts()
         return [
-            *(ranking._table_parts() if ranking else ()),
+            *(ranking.table_parts() if ranking else ()),
             *(terminal.with_clock_times(own) if self.is_clock else own),
         ]
 

@@ -94,7 +94,7 @@ def _saved(state: Path) -> es.Online | None:
 
 def _shown(stream: es.Online, output: GroupedOutput, questions: Questions, notes: list[str], is_changed: bool) -> str:
     try:
-        found = stream._result()
+        found = stream.answer()
     except (DataError, EstimationError) as error:
         if not is_changed:
             raise

@@ -10,7 +10,7 @@ from estimand.report.registry import findings_writer
 from estimand.results.ranking import Entry, Ranking
 from estimand.results.reach import WHOLE, Reach
 from estimand.results.result import Heading, Line, Measured, Part, Table, count
-from estimand.results.verdict import _TOO_FEW_TO_TELL, Verdict, _listed, _tail_words, is_slight
+from estimand.results.verdict import TOO_FEW_TO_TELL, Verdict, in_words, is_slight, tail_words
 
 _SIGNIFICANCE = 0.05
 # Data that covers less of the fitted distribution than this confirms only a part of it.
@@ -30,7 +30,7 @@ class Findings(NamedTuple):
 
 def _some(names: Iterable[Any]) -> str:
     names = list(map(str, names))
-    return _listed(names if len(names) <= _MOST_NAMED else [*names[: _MOST_NAMED - 1], f"{len(names) - 5} more"])
+    return in_words(names if len(names) <= _MOST_NAMED else [*names[: _MOST_NAMED - 1], f"{len(names) - 5} more"])
 
 
 def _judged(verdict: Any, alone: bool, n: float = np.inf, covered: Reach = WHOLE) -> Findings:
@@ -40,7 +40,7 @@ def _judged(verdict: Any, alone: bool, n: float = np.inf, covered: Reach = WHOLE
     tails = [tail for tail in (verdict.lower_tail, verdict.upper_tail) if tail is not None]
     if verdict.kind != "none":
         doubt = verdict.doubts_a_tail
-        if n < _TOO_FEW_TO_TELL:
+        if n < TOO_FEW_TO_TELL:
             return Findings(f"There is too little data to confirm or rule out {name}", [verdict.text], "caution")
         verb = "fit the data equally well" if verdict.kind == "several" else "fits the data"
         headline = f"{_some(verdict.models)} {verb}" + ", but take care in the tails" * doubt
@@ -49,7 +49,7 @@ def _judged(verdict: Any, alone: bool, n: float = np.inf, covered: Reach = WHOLE
         return Findings(headline, [verdict.text], "caution" if doubt else "good")
     parts = [verdict.text]
     if alone:
-        parts = [*test._parts(), *([_tail_words(*tails)] if tails else [])]
+        parts = [*test._parts(), *([tail_words(*tails)] if tails else [])]
     if is_slight(test, covered):
         return Findings(f"{name} is close to the data, but is not exactly right", parts, "caution")
     return Findings(f"{name} does not fit the data" if alone else "None of these models fits the data", parts, "bad")
@@ -73,7 +73,7 @@ def _alone(name: str, fit: Any, untested: str | None = None) -> Ranking:
 def of_ranking(ranking: Ranking) -> Findings:
     found = _judged(ranking.verdict, len(ranking) == 1, ranking.best.n, reach(ranking.best))
     # A reader of the page cannot look up `skipped`.
-    table = [part for part in ranking._table_parts() if not (isinstance(part, str) and "`skipped`" in part)]
+    table = [part for part in ranking.table_parts() if not (isinstance(part, str) and "`skipped`" in part)]
     reasons = [
         [", ".join(name for name in ranking.skipped if ranking.skipped[name] == why), why]
         for why in dict.fromkeys(ranking.skipped.values())
@@ -180,7 +180,7 @@ def of_test(test: Any) -> Findings:
 
 
 def of_groups(groups: Any) -> Findings:
-    headline = f"{groups._title} each of {count(len(groups._keys))} groups"
+    headline = f"{groups.title} each of {count(len(groups.all_keys))} groups"
     details = groups._parts(_MOST_GROUPS)[1:]
     if not groups.failed:
         return Findings(headline, ["Every group has its own result."], details=details)
@@ -188,9 +188,7 @@ def of_groups(groups: Any) -> Findings:
 
 
 def of_stream(stream: Any) -> Findings:
-    from estimand.report.plots.groups import answer_of
-
-    return findings(answer_of(stream))
+    return findings(stream.answer())
 
 
 def of_result(result: Any) -> Findings:

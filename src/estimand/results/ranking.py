@@ -165,7 +165,7 @@ class Ranking(Result):
         endless = np.full(guess.shape, np.inf)
         return Estimate(*_numbers(guess, -endless, endless), level, FROM_ROWS, (note,))
 
-    def _table_parts(self) -> list[Part]:
+    def table_parts(self) -> list[Part]:
         criterion = CRITERION_NAMES[self.criterion]
         rows = [
             [
@@ -192,7 +192,7 @@ class Ranking(Result):
         return parts
 
     def _parts(self) -> list[Part]:
-        return [*self._table_parts(), *self.best._parts(), Heading("Verdict"), *self.verdict._parts()]
+        return [*self.table_parts(), *self.best._parts(), Heading("Verdict"), *self.verdict._parts()]
 
 
 def _numbers(value: Array, low: Array, high: Array) -> tuple[Any, Any, Any]:

@@ -33,7 +33,7 @@ _REPLICATES, _ENOUGH = 199, 15
 _MOST_TESTED = 3
 # A misfit in the cdf that few decisions would notice.
 _SLIGHT = 0.01
-_TOO_FEW_TO_TELL = 20
+TOO_FEW_TO_TELL = 20
 
 
 class Tail(NamedTuple):
@@ -110,7 +110,7 @@ def _tails(fit: FamilyFit | TableFit) -> tuple[Tail, Tail] | None:
     return _tail(solution, misfit, False), _tail(solution, misfit, True)
 
 
-def _tail_words(lower: Tail, upper: Tail) -> str:
+def tail_words(lower: Tail, upper: Tail) -> str:
     if lower.finding == upper.finding == "agrees":
         return "Both tails agree with the data."
 
@@ -129,7 +129,7 @@ def _tail_words(lower: Tail, upper: Tail) -> str:
     return f"{words(lower, 'lower', 'below')} {words(upper, 'upper', 'above')}"
 
 
-def _listed(names: list[str]) -> str:
+def in_words(names: list[str]) -> str:
     return " and ".join([", ".join(names[:-1]), names[-1]]) if len(names) > 1 else names[0]
 
 
@@ -145,10 +145,10 @@ def _censoring_words(fit: FamilyFit | TableFit, passes: bool) -> list[str]:
         known = fit._sample.fold(lambda rows: float(rows.frequencies @ np.isfinite(rows.high - rows.x)), operator.add)
     # Rows that were each inspected once have no closed ends, and yet each tells something.
     if not 0 < round(known) < round(fit.n):
-        return ["With so few values, a test can reject very little."] * (passes and fit.n < _TOO_FEW_TO_TELL)
+        return ["With so few values, a test can reject very little."] * (passes and fit.n < TOO_FEW_TO_TELL)
     censored = f"Censored values are {count(round(fit.n) - round(known))} of the {count(round(fit.n))}."
     few = f"With only {count(round(known))} besides, a test can reject very little."
-    return [censored, *[few] * (passes and known < _TOO_FEW_TO_TELL)]
+    return [censored, *[few] * (passes and known < TOO_FEW_TO_TELL)]
 
 
 def _kernel_density(fit: FamilyFit | TableFit, resolution: float | None) -> str | None:
@@ -205,7 +205,7 @@ def judge(ranking: "Ranking") -> Verdict:
     elif others:
         kind = "several"
         sentences = [
-            f"Several fit equally well: {_listed([names[chosen], *others])}. "
+            f"Several fit equally well: {in_words([names[chosen], *others])}. "
             f"{names[chosen]} passes its test {evidence}, and its cdf is {size}."
         ]
     else:
@@ -213,5 +213,5 @@ def judge(ranking: "Ranking") -> Verdict:
     if chosen:
         sentences.append(f"{names[0]} ranks higher, but fails the same test.")
     sentences += _censoring_words(best, kind != "none")
-    sentences += [_tail_words(*tails)] if tails else []
+    sentences += [tail_words(*tails)] if tails else []
     return Verdict(kind, (names[chosen], *others), " ".join([*sentences, *test.notes]), test, *(tails or ()))

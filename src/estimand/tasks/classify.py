@@ -55,19 +55,19 @@ class Classifier(Result):
 
     def __init__(self, classes: Array, sizes: Array, priors: Array, names: Names, width: int, missing: int) -> None:
         self.classes, self.priors, self.names, self.n_missing = classes, priors, names, missing
-        self.n, self._sizes, self._width = float(sizes.sum()), sizes, width
+        self.n, self.sizes, self.width = float(sizes.sum()), sizes, width
 
     def _log_densities(self, rows: Array) -> Array:
         """With a row for each class, up to a constant for each observation."""
         raise NotImplementedError
 
     def _read(self, data: Any) -> Array:
-        if self._width == 1 and np.ndim(data) < 2 and not isinstance(data, Mapping):
+        if self.width == 1 and np.ndim(data) < 2 and not isinstance(data, Mapping):
             return _read_rows([data] if np.ndim(data) == 0 else data)[0]
         rows = as_table(data, self.names)[0]
-        if rows.shape[-1:] != (self._width,) or rows.ndim > 2:
-            raise DataError(f"the classifier was fitted to {self._width} columns, but this has shape {rows.shape}")
-        return rows.reshape(-1, self._width)
+        if rows.shape[-1:] != (self.width,) or rows.ndim > 2:
+            raise DataError(f"the classifier was fitted to {self.width} columns, but this has shape {rows.shape}")
+        return rows.reshape(-1, self.width)
 
     def _by_row(self, formula: Callable[[Array], Array], data: Any, *shape: int, dtype: Any = float) -> Array:
         """A formula of log(prior x density), which has a row for each class."""
@@ -113,7 +113,7 @@ class Classifier(Result):
         return float(np.mean(predicted == same_length(as_column(labels, "the labels"), len(predicted), "the labels")))
 
     def _table(self, title: str, **more: list[Any]) -> list[Part]:
-        sizes = [int(size) if size.is_integer() else size for size in self._sizes.tolist()]
+        sizes = [int(size) if size.is_integer() else size for size in self.sizes.tolist()]
         columns = map(str, self.classes.tolist()), sizes, np.round(self.priors, 4), *more.values()
         missing = [f"Left out as missing: {count(self.n_missing)}."] if self.n_missing else []
         return [
@@ -151,7 +151,7 @@ class DensityClassifier(Classifier):
         def of(dist: Any) -> Array:
             if isinstance(dist, Multivariate) and self._in_blocks:
                 return dist.unchecked_logpdf(rows.T)
-            return np.reshape(dist.logpdf(rows[:, 0] if self._width == 1 else rows), len(rows))
+            return np.reshape(dist.logpdf(rows[:, 0] if self.width == 1 else rows), len(rows))
 
         return np.array([of(found.dist) for found in self.fits.values()])
 
@@ -163,9 +163,9 @@ class NeighbourClassifier(Classifier):
     """All classes share the ball that holds `k` observations, so Bayes' rule counts their votes in it."""
 
     k: int
-    _pooled: KNN
+    pooled: KNN
     # The weight of each class at each of the pooled points.
-    _votes: Array
+    votes: Array
 
     def _tally(self, distances: Array, weights: Array, k: float) -> Array:
         """The share of each neighbour's weight that votes. Those tied for the last place share what is left of k."""
@@ -176,26 +176,26 @@ class NeighbourClassifier(Classifier):
 
     def _log_densities(self, rows: Array) -> Array:
         def summarise(_: Array, distances: Array, which: Array) -> Array:
-            shares = self._tally(distances, self._pooled.weights[which], self.k)
-            return np.transpose([np.einsum("ij,ij->i", shares, votes[which]) for votes in self._votes])
+            shares = self._tally(distances, self.pooled.weights[which], self.k)
+            return np.transpose([np.einsum("ij,ij->i", shares, votes[which]) for votes in self.votes])
 
         logs, known = np.full((len(self.classes), len(rows)), np.nan), ~np.isnan(rows).any(axis=1)
         if known.any():
-            logs[:, known] = np.log(self._pooled.by_neighbours(rows[known], self.k, summarise) / self._sizes).T
+            logs[:, known] = np.log(self.pooled.by_neighbours(rows[known], self.k, summarise) / self.sizes).T
         return logs
 
     def _best_k(self) -> int:
         """The k with the least Brier score, when each of some observations is left out in turn."""
-        pooled, most = self._pooled, min(_MOST_NEIGHBOURS, max(int(self._votes.sum() / 2), 1))
+        pooled, most = self.pooled, min(_MOST_NEIGHBOURS, max(int(self.votes.sum() / 2), 1))
         choices = np.unique(np.geomspace(1, most + 1, 14).astype(int) | 1).clip(1, most)
-        labels, points = np.nonzero(self._votes)
+        labels, points = np.nonzero(self.votes)
         chosen = own_rng().permutation(len(points))[:_SCORED_ROWS]
         labels, points = labels[chosen], points[chosen]
-        own, lift = self._votes[labels, points], self.priors / self._sizes
+        own, lift = self.votes[labels, points], self.priors / self.sizes
 
         def summarise(rows: Array, distances: Array, which: Array) -> Array:
             truth, left_out = np.eye(len(lift))[labels[rows]], np.minimum(own[rows], 1.0)
-            votes = self._votes.T[which]
+            votes = self.votes.T[which]
             votes[:, 0] -= truth * left_out[:, None]
             weights, scores = votes.sum(axis=2), []
             for k in choices:
@@ -384,8 +384,8 @@ def _neighbour_rule(
     sizes = np.bincount(codes, rows.frequencies)
     table = read_table(rows.values, as_frequencies(rows.weights))._replace(names=rows.names)
     rule = NeighbourClassifier(classes, sizes, _read_priors(priors, classes, sizes), rows.names, rows.width, missing)
-    rule._pooled, points = neighbours(model, table)
-    shape = len(rule.classes), len(rule._pooled.points)
-    rule._votes = np.bincount(codes * shape[1] + points, table.weights, math.prod(shape)).reshape(shape).astype(float)
+    rule.pooled, points = neighbours(model, table)
+    shape = len(rule.classes), len(rule.pooled.points)
+    rule.votes = np.bincount(codes * shape[1] + points, table.weights, math.prod(shape)).reshape(shape).astype(float)
     rule.k = model.k or rule._best_k()
     return rule

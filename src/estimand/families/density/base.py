@@ -214,19 +214,19 @@ class ManyColumns(Tabulated, Multivariate):
 
     @cached_property
     def mean(self) -> Array:
-        return np.array([self._alone(column).mean for column in range(self.dim)])
+        return np.array([self.column_alone(column).mean for column in range(self.dim)])
 
     def _marginal(self, kept: list[int]) -> Self:
         raise NotImplementedError
 
-    def _alone(self, column: int) -> Any:
+    def column_alone(self, column: int) -> Any:
         raise NotImplementedError
 
     def marginal(self, columns: Hashable | Iterable[Hashable]) -> Any:
         """The density of a list of columns, by name or number. One column alone gives a univariate distribution."""
         if isinstance(columns, str) or not isinstance(columns, Iterable):
-            return self._alone(*self._positions([columns]))
-        if not (kept := self._positions(columns)):
+            return self.column_alone(*self.positions([columns]))
+        if not (kept := self.positions(columns)):
             raise ValueError("a marginal needs at least one column")
         return self._marginal(kept)
 
@@ -241,7 +241,7 @@ class ManyColumns(Tabulated, Multivariate):
 
     def quantile(self, q: Any) -> Array:
         """The quantiles of each column, along a new last axis."""
-        return np.stack([self._alone(column).quantile(q) for column in range(self.dim)], axis=-1)
+        return np.stack([self.column_alone(column).quantile(q) for column in range(self.dim)], axis=-1)
 
     def plot(self, ax: Any = None, columns: Any = None) -> Any:
         """Draw the density of two `columns`, by default the first two, and return the Matplotlib axes."""

@@ -293,7 +293,7 @@ class JointHistogram(_Binned, ManyColumns):
         middles = np.array([(e[cell] + e[cell + 1]) / 2 for e, cell in zip(self._edges, cells, strict=True)])
         reserved = [(r.low + r.high) / 2 + (r.right - r.left) * r.width / r.length for r in self._reserves]
         cov = np.atleast_2d(np.cov(np.c_[middles, reserved], aweights=np.r_[self.counts[cells], self.unseen], ddof=0))
-        np.fill_diagonal(cov, [self._alone(column).variance for column in range(self.dim)])
+        np.fill_diagonal(cov, [self.column_alone(column).variance for column in range(self.dim)])
         return cov
 
     def _counts_of(self, kept: list[int]) -> Array:
@@ -303,6 +303,6 @@ class JointHistogram(_Binned, ManyColumns):
         table = {"counts": self._counts_of(kept), "bins": [self._edges[column] for column in kept]}
         return self._fitted(type(self), **table, **self._domain_at(kept), names=self._names_at(kept))
 
-    def _alone(self, column: int) -> Histogram:
+    def column_alone(self, column: int) -> Histogram:
         table = {"counts": self._counts_of([column]), "bins": self._edges[column]}
         return self._fitted(Histogram, **table, **self._domain_at([column]))

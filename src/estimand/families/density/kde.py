@@ -177,7 +177,7 @@ class _Smoothed(Tabulated):
         columns = self._columns[:, chosen] + self._unit.root @ self._kernel.draw(rng, len(self._root), count)
         return np.array([axis.folded(x) for axis, x in zip(self._axes, columns, strict=True)])
 
-    def _ranges(self, sds: float) -> list[tuple[float, float]]:
+    def ranges(self, sds: float) -> list[tuple[float, float]]:
         """For each column, the range of the points widened by so many bandwidths, within its bounds."""
         ranges = []
         for axis, x, row in zip(self._axes, self._columns, self._unit.root, strict=True):
@@ -227,7 +227,7 @@ class KDE(_Smoothed, OneColumn):
     def grid(self, size: int = 1024) -> tuple[Array, Array]:
         """Equally spaced values that cover the data, `size` of them, and the density at each."""
         self.require_complete()
-        x = np.linspace(*self._ranges(4.0)[0], size)
+        x = np.linspace(*self.ranges(4.0)[0], size)
         if self.kernel != "box" or len(self.points) < _COUNTED_FROM:
             return x, self.pdf(x)
         # Boxes are never binned, but a histogram with an edge at each of their ends needs no sorting.
@@ -240,7 +240,7 @@ class KDE(_Smoothed, OneColumn):
 
     @cached_property
     def _ends(self) -> tuple[float, float]:
-        return self._ranges(math.inf)[0]
+        return self.ranges(math.inf)[0]
 
     def _bounds(self) -> tuple[Value, Value]:
         return self._ends
@@ -345,7 +345,7 @@ class JointKDE(_Smoothed, ManyColumns):
         """
         size = max(round(65536 ** (1 / self.dim)), 2) if size is None else size
         sizes = for_each_column(size, np.ndim(size) == 0, self.dim, "size")
-        axes = [np.linspace(*ends, count) for ends, count in zip(self._ranges(4.0), sizes, strict=True)]
+        axes = [np.linspace(*ends, count) for ends, count in zip(self.ranges(4.0), sizes, strict=True)]
         power, nodes = self._kernel.power, math.prod(sizes)
         if self.dim != 2 or power is None or min(sizes) < 2 or nodes * len(self.points) <= WORTH_COMPILING:
             return axes, self.pdf(np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1))
@@ -382,6 +382,6 @@ class JointKDE(_Smoothed, ManyColumns):
         table = {"points": self.points[:, kept], "bandwidth": bandwidth, "names": self._names_at(kept)}
         return self._fitted(type(self), **table, **self._domain_at(kept))
 
-    def _alone(self, column: int) -> KDE:
+    def column_alone(self, column: int) -> KDE:
         table = {"points": self._columns[column], "bandwidth": math.hypot(*self._root[column])}
         return self._fitted(KDE, **table, **self._domain_at([column]))

@@ -130,7 +130,7 @@ class Multivariate(Distribution):
         """The number of columns, or None for a model that leaves it to the data."""
         return next(iter(self._sizes().values()), None)
 
-    def _positions(self, columns: Iterable[Hashable]) -> list[int]:
+    def positions(self, columns: Iterable[Hashable]) -> list[int]:
         """Columns given by name or by number, as numbers."""
         self.require_complete()
         known: dict[Hashable, int] = {name: index for index, name in enumerate(self.names or ())}

@@ -44,19 +44,19 @@ def _share_cov(shares: Array) -> Array:
     return np.diag(shares) - np.outer(shares, shares)
 
 
-class _Split(Multivariate):
+class Composition(Multivariate):
     def _check(self) -> None:
         super()._check()
         if self.dim == 1:
             raise ValueError(f"{type(self).__name__} needs at least two columns")
 
     def _own_and_rest(self, name: str, column: Hashable) -> tuple[float, float]:
-        (index,) = self._positions([column])
+        (index,) = self.positions([column])
         return self.given[name][index], np.delete(self.given[name], index).sum()
 
 
 @with_signature
-class Dirichlet(_Split):
+class Dirichlet(Composition):
     """Positive shares that add up to one, with mean `alpha / sum(alpha)`.
 
     Args:
@@ -126,7 +126,7 @@ class Dirichlet(_Split):
         return stats.dirichlet(self.alpha)
 
 
-class _Counts(_Split):
+class _Counts(Composition):
     """Counts that add up to `n`. Without it, the mass of a row is conditional on the row's own total."""
 
     n: Any

@@ -103,9 +103,9 @@ class Elliptical(Multivariate):
     def marginal(self, columns: Hashable | Iterable[Hashable]) -> Any:
         """The distribution of a list of columns, by name or number. One column alone gives a univariate family."""
         if isinstance(columns, str) or not isinstance(columns, Iterable):
-            (index,) = self._positions([columns])
+            (index,) = self.positions([columns])
             return self._univariate(self.centre[index], self.cholesky.sd[index])
-        if not (kept := self._positions(columns)):
+        if not (kept := self.positions(columns)):
             raise ValueError("a marginal needs at least one column")
         return self._like(self.centre[kept], Factor.of_root(self.cholesky.root[kept]), self._names_at(kept))
 
@@ -113,7 +113,7 @@ class Elliptical(Multivariate):
         """The distribution of the other columns, in their order, given `{column: value}`."""
         if not hasattr(given, "keys"):
             raise TypeError(f"condition takes a mapping from columns to their values, not {given!r:.60}")
-        known = self._positions(given.keys())
+        known = self.positions(given.keys())
         values = real.coerce([value for _, value in given.items()], "a value to condition on")
         if values.ndim != 1:
             raise ValueError("condition takes one number for each column; impute works on many rows")

@@ -75,8 +75,8 @@ class KDEFit(DensityFit):
 
     @cached_property
     def notes(self) -> list[str]:
-        is_joint, notes = isinstance(self.dist, JointKDE), list(self._notes)
-        for index, dist in enumerate(map(self.dist._alone, range(self.dist.dim)) if is_joint else [self.dist]):
+        is_joint, notes = isinstance(self.dist, JointKDE), list(self.own_notes)
+        for index, dist in enumerate(map(self.dist.column_alone, range(self.dist.dim)) if is_joint else [self.dist]):
             if dist._axis.low < 0 <= dist.points.min() and (leak := dist.cdf(0.0)) > _LEAK:
                 subject = f"Column {self._labels()[index]}" if is_joint else "The data"
                 advice = "give it the bounds (0, None)" if is_joint else "use es.KDE(bounds=(0, None))"

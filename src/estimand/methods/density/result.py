@@ -29,14 +29,14 @@ class DensityFit(Fit):
     default_method, has_own_intervals = "resample", False
 
     def __init__(self, model: Distribution, dist: Any, data: Column | Table, names: Names, notes: list[str]) -> None:
-        self.model, self.dist, self.names, self._notes = model, dist, names, notes
+        self.model, self.dist, self.names, self.own_notes = model, dist, names, notes
         counted = data.sample.extent if isinstance(data, Column) else data
         self.n, self.n_missing = counted.n, counted.missing
         self.weighting = (data.sample if isinstance(data, Column) else data).weighting
 
     @property
     def notes(self) -> list[str]:
-        return self._notes
+        return self.own_notes
 
     @property
     def params(self) -> dict[str, Any]:

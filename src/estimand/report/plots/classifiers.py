@@ -8,21 +8,23 @@ import numpy as np
 from matplotlib.colors import to_rgba_array
 
 from estimand.families.categorical import Categorical
+from estimand.families.multivariate.compositions import Composition
 from estimand.numerics.types import Array
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import axes, label
 from estimand.report.plots.joint import column_names
 from estimand.report.plots.parts import legend, named_rows, short
+from estimand.tasks.classify import DensityClassifier, NeighbourClassifier
 
 _DRAWS, _SIDE = 500, 160
 
 
 def _typical_rows(rule: Any) -> Array:
-    if hasattr(rule, "_pooled"):
-        return rule._pooled.points
+    if isinstance(rule, NeighbourClassifier):
+        return rule.pooled.points
     # A classifier does not keep its rows, so draws from its densities stand for them.
     draws = [fit.dist.sample(_DRAWS, 0) for fit in rule.fits.values()]
-    return np.concatenate(draws).reshape(-1, rule._width)
+    return np.concatenate(draws).reshape(-1, rule.width)
 
 
 def _range(column: Array, size: int) -> Array:
@@ -33,7 +35,7 @@ def _range(column: Array, size: int) -> Array:
 
 def _regions(rule: Any, ax: Any = None, columns: Any = None) -> Any:
     """Other columns are held at their medians."""
-    names = list(rule.names or range(rule._width))
+    names = list(rule.names or range(rule.width))
     columns = names[:2] if columns is None else columns if np.ndim(columns) else [columns]
     if not (0 < len(set(columns)) == len(columns) <= 2 and set(columns) <= set(names)):
         raise ValueError(f"columns must be one or two of {names!s:.200}")
@@ -41,8 +43,8 @@ def _regions(rule: Any, ax: Any = None, columns: Any = None) -> Any:
     sides = [_range(rows[:, index], _SIDE) for index in chosen]
     grid = np.tile(np.median(rows, axis=0), (math.prod(map(len, sides)), 1))
     grid[:, chosen] = np.column_stack([part.ravel() for part in np.meshgrid(*sides)])
-    chances, titles = rule.predict_proba(grid), np.take(column_names(rule.names, rule._width), chosen)
-    held = "" if len(chosen) == rule._width else ", at the other columns' medians"
+    chances, titles = rule.predict_proba(grid), np.take(column_names(rule.names, rule.width), chosen)
+    held = "" if len(chosen) == rule.width else ", at the other columns' medians"
     for index, name in enumerate(rule.classes.tolist()):
         line = (sides[0], chances[:, index]) if len(chosen) == 1 else ([], [])
         # Matplotlib leaves out a label that starts with an underscore.
@@ -65,7 +67,7 @@ def _priors(rule: Any, ax: Any = None) -> Any:
 
 
 def of_classifier(rule: Any) -> dict[str, Picture]:
-    dists = [fit.dist for fit in getattr(rule, "fits", {}).values()]
+    dists = [fit.dist for fit in rule.fits.values()] if isinstance(rule, DensityClassifier) else []
     # Labels have no axis, and a row of shares or of split counts cannot move in one column alone.
-    is_free = not any(isinstance(dist, Categorical) or hasattr(dist, "_own_and_rest") for dist in dists)
+    is_free = not any(isinstance(dist, Categorical | Composition) for dist in dists)
     return ({"regions": partial(_regions, rule)} if is_free else {}) | {"priors": partial(_priors, rule)}

@@ -34,12 +34,12 @@ def plot_density(dist: Any, ax: Any = None, columns: Any = None, names: Names = 
             raise ValueError("this density has one column, so there are none to choose")
         return _curve(dist, axes(ax), str(names[0]) if names else "value")
     wanted = range(min(dist.dim, 2)) if columns is None else columns if np.ndim(columns) else [columns]
-    kept = dist._positions(wanted)
+    kept = dist.positions(wanted)
     if len(kept) not in (1, 2):
         raise ValueError(f"a picture shows one or two columns, not {len(kept)}")
     titles = [str(dist.names[index]) if dist.names else f"column {index}" for index in kept]
     if kept != list(range(dist.dim)):
-        dist = dist._marginal(kept) if len(kept) == 2 else dist._alone(kept[0])
+        dist = dist.marginal(wanted) if len(kept) == 2 else dist.column_alone(kept[0])
     return _map(dist, axes(ax), titles) if len(kept) == 2 else _curve(dist, axes(ax), titles[0])
 
 
@@ -49,8 +49,8 @@ def _view(dist: Any, column: int) -> tuple[float, float]:
         low, first, third, high = points.quantile([0, 0.25, 0.75, 1])
         low, high = low - dist.scale[column] / 2, high + dist.scale[column] / 2
     else:
-        dist = dist if isinstance(dist, KDE | Histogram) else dist._alone(column)
-        low, high = dist.edges[[0, -1]] if isinstance(dist, Histogram) else dist._ranges(3.0)[0]
+        dist = dist if isinstance(dist, KDE | Histogram) else dist.column_alone(column)
+        low, high = dist.edges[[0, -1]] if isinstance(dist, Histogram) else dist.ranges(3.0)[0]
         if dist.circular:
             return low, high
         first, third = dist.quantile([0.25, 0.75])

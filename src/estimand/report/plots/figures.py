@@ -65,12 +65,3 @@ def of_verdict(verdict: Any) -> dict[str, Picture]:
         return label(ax, title=f"{verdict.models[0]} was not tested")
 
     return {"pvalue": untested} if verdict.test is None else of_test(verdict.test)
-
-
-def of_leave_one_out(loo: Any) -> dict[str, Picture]:
-    def draw(ax: Any = None) -> Any:
-        from estimand.report.plots.regression import _qq
-
-        return _qq(axes(ax), loo.z, "leave-one-out z-score")
-
-    return {"qq": draw}

@@ -16,7 +16,7 @@ _MOST_NAMED, _MOST_DRAWN, _MOST_CURVES = 30, 2000, 10
 
 
 def _ends(groups: Any, name: str) -> tuple[Any, Any, str]:
-    columns = groups._columns
+    columns = groups.columns
     if f"{name}_low" in columns:
         return columns[f"{name}_low"], columns[f"{name}_high"], ", with its 95% credible interval"
     if f"{name}_stderr" not in columns:
@@ -28,10 +28,10 @@ def _ends(groups: Any, name: str) -> tuple[Any, Any, str]:
 def _estimates(groups: Any, names: list[str], ax: Any = None, parameter: str | None = None) -> Any:
     ax, pairs = panels(ax, names, parameter)
     for panel, name in pairs:
-        values, (lows, highs, words) = groups._columns[name], _ends(groups, name)
+        values, (lows, highs, words) = groups.columns[name], _ends(groups, name)
         known = np.flatnonzero(np.isfinite(values))
         if len(known) <= _MOST_NAMED:
-            keys = [groups._keys[index] for index in known]
+            keys = [groups.all_keys[index] for index in known]
             keys = [", ".join(map(str, key)) if isinstance(key, tuple) else key for key in keys]
             whiskers(panel, named_rows(panel, keys), values[known], lows[known], highs[known])
             label(panel, name + words)
@@ -45,7 +45,7 @@ def _estimates(groups: Any, names: list[str], ax: Any = None, parameter: str | N
 
 
 def _winners(groups: Any, ax: Any = None) -> Any:
-    ax, wins = axes(ax), Counter(filter(None, groups._columns["model"])).most_common(_MOST_NAMED)
+    ax, wins = axes(ax), Counter(filter(None, groups.columns["model"])).most_common(_MOST_NAMED)
     ax.barh(named_rows(ax, [name for name, _ in wins]), [number for _, number in wins], color=FIT_COLOUR)
     ax.xaxis.get_major_locator().set_params(integer=True)
     return label(ax, "groups", None, "Where each model is best")
@@ -75,7 +75,7 @@ def _sizes(groups: Any, ax: Any = None) -> Any:
 
 
 def of_groups(groups: Any) -> dict[str, Picture]:
-    columns, found = groups._columns, dict[str, Picture]()
+    columns, found = groups.columns, dict[str, Picture]()
     names = [name for name in columns if {f"{name}_stderr", f"{name}_low"} & columns.keys()]
     if names := [name for name in names if columns[name].dtype.kind == "f" and np.isfinite(columns[name]).any()]:
         found["estimates"] = by_parameter(partial(_estimates, groups, names), names)
@@ -86,9 +86,5 @@ def of_groups(groups: Any) -> dict[str, Picture]:
     return found or {"sizes": partial(_sizes, groups)}
 
 
-def answer_of(stream: Any) -> Any:
-    return getattr(stream, "_result", stream.fit)()
-
-
 def of_stream(stream: Any) -> dict[str, Picture]:
-    return pictures(answer_of(stream))
+    return pictures(stream.answer())

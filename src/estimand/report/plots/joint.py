@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from estimand.data.matrix import Matrix
-from estimand.families.multivariate.compositions import Dirichlet, _Split
+from estimand.families.multivariate.compositions import Composition, Dirichlet
 from estimand.families.multivariate.elliptical import Elliptical
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
@@ -77,7 +77,7 @@ def _shares(fit: Any, ax: Any = None) -> Any:
 def plot_ellipses(dist: Any, rows: Matrix | None, ax: Any = None, columns: Any = None) -> Any:
     """Of a Normal or a t, or of each component of their mixture."""
     columns = (dist.names or range(dist.dim or 0))[:2] if columns is None else columns
-    if isinstance(columns, str) or len(chosen := dist._positions(columns)) != 2:
+    if isinstance(columns, str) or len(chosen := dist.positions(columns)) != 2:
         raise ValueError("the plot needs two columns; for one, use marginal(column)")
     ax, is_mixture, angles = axes(ax), hasattr(dist, "components"), np.linspace(0, 2 * np.pi, 200)
     if rows is not None:
@@ -100,7 +100,7 @@ def plot_ellipses(dist: Any, rows: Matrix | None, ax: Any = None, columns: Any =
 def _means(fit: Any, ax: Any = None) -> Any:
     dist, ax = fit.dist, axes(ax)
     names = column_names(dist.names or getattr(getattr(fit, "_matrix", None), "names", None), dist.dim)
-    places, are_shares = np.arange(dist.dim), isinstance(dist.components[0], _Split)
+    places, are_shares = np.arange(dist.dim), isinstance(dist.components[0], Composition)
     for index, (weight, part) in enumerate(zip(dist.weights, dist.components, strict=True)):
         heights = _mean_shares(part) if are_shares else part.centre if isinstance(part, Elliptical) else part.mean
         ax.plot(places, heights, marker="o" * (dist.dim <= _MOST_ROWS), markersize=4, label=f"{index}: {weight:.0%}")
@@ -112,7 +112,7 @@ def _means(fit: Any, ax: Any = None) -> Any:
 
 def of_vectors(fit: Any) -> dict[str, Picture]:
     dist = fit.dist
-    if isinstance(dist, _Split):
+    if isinstance(dist, Composition):
         return {"shares": partial(_shares, fit)}
     found: dict[str, Picture] = {}
     if dist.dim > 1 and all(isinstance(part, Elliptical) for part in getattr(dist, "components", [dist])):

@@ -51,10 +51,10 @@ def _curves(ax: Any, name: str, marginal: Any, prior: Any) -> None:
 
 
 def _entries(ax: Any, posterior: Any, name: str) -> None:
-    names, numbers = zip(*islice(posterior._entries(name), _MOST_ROWS), strict=True)
+    names, numbers = zip(*islice(posterior.entries(name), _MOST_ROWS), strict=True)
     whiskers(ax, heights := named_rows(ax, names), *np.transpose(numbers)[[0, 2, 3]], label="posterior")
     prior, shape = posterior.model.priors.get(name), np.shape(posterior.params[name].mean)
-    if len(shape) == 1 and prior is not None and getattr(prior, "names", None) in (None, posterior._labels()):
+    if len(shape) == 1 and prior is not None and getattr(prior, "names", None) in (None, posterior.labels()):
         ends = np.broadcast_to(quantiles_of(prior)(np.array([[0.025], [0.975]])), (2, *shape))
         left, right = ax.get_xlim()
         ends = np.clip(ends[:, : len(heights)], 2 * left - right, 2 * right - left)
@@ -95,7 +95,7 @@ def _shrinkage(found: Any, ax: Any = None) -> Any:
     ax.axhline(found.prior.mean, color="0.2", linestyle="--", linewidth=1, label="the prior's mean")
     ax.set_xscale("log" if sizes.max() > 10 * sizes.min() else "linear")
     legend(ax)
-    return label(ax, found._size_name, "rate", "Each arm, pulled towards the rest")
+    return label(ax, found.size_name, "rate", "Each arm, pulled towards the rest")
 
 
 def of_shrinkage(found: Any) -> dict[str, Picture]:

@@ -165,3 +165,7 @@ def of_curve(fit: "Curve") -> dict[str, Picture]:
         "residuals": lambda ax=None: _residuals(axes(ax), fit.predict(), fit.residuals("quantile"), name),
         "qq": lambda ax=None: _qq(axes(ax), fit.residuals("quantile"), name),
     }
+
+
+def of_leave_one_out(loo: Any) -> dict[str, Picture]:
+    return {"qq": lambda ax=None: _qq(axes(ax), loo.z, "leave-one-out z-score")}

@@ -5,10 +5,10 @@ from typing import Any
 from estimand.report.saved.kinds import Fields, Supplied
 from estimand.tasks.classify import Classifier, DensityClassifier, NeighbourClassifier
 
-_SHARED = Fields("classes priors names n n_missing", sizes="_sizes", width="_width")
+_SHARED = Fields("classes priors names n n_missing sizes width")
 _FIELDS = {
     DensityClassifier: Fields("fits", **_SHARED),
-    NeighbourClassifier: Fields("k", **_SHARED, pooled="_pooled", votes="_votes"),
+    NeighbourClassifier: Fields("k pooled votes", **_SHARED),
 }
 
 

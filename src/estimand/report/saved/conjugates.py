@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from estimand.bayes.conjugate import Conjugate
-from estimand.bayes.posterior import _PAIRS
+from estimand.bayes.posterior import conjugate_for
 from estimand.report.saved.kinds import Fields, Supplied
 
 _FIELDS = Fields("model prior statistics n_missing notes")
@@ -16,11 +16,12 @@ def state(posterior: Conjugate, whole: bool) -> dict[str, Any]:
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> Conjugate:
-    pairs: list[Any] = [pair for pair in _PAIRS if pair.suits(state["model"], state["prior"])]
+    if (kind := conjugate_for(state["model"], state["prior"])) is None:
+        raise ValueError("the model and its prior are not conjugate")
     if hasattr(statistics := state["statistics"], "_make"):
         state["statistics"] = statistics._make(np.float64(v) if type(v) is float else v for v in statistics)
-    posterior = pairs[0](state["model"], state["prior"], state["statistics"], state["n_missing"])
-    posterior._solve()
+    posterior = kind(state["model"], state["prior"], state["statistics"], state["n_missing"])
+    posterior.solve()
     posterior.notes = state["notes"]
     return posterior
 

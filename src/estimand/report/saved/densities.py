@@ -6,7 +6,7 @@ from typing import Any
 from estimand.methods.density.result import DensityFit
 from estimand.report.saved.kinds import Fields, Supplied
 
-_FIELDS = Fields("model dist names n n_missing", notes="_notes")
+_FIELDS = Fields("model dist names n n_missing", notes="own_notes")
 _FITS = {"KDE": "kde:KDEFit", "KNN": "knn:KNNFit", "Histogram": "histogram:HistogramFit"}
 
 

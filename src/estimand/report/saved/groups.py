@@ -1,6 +1,5 @@
 """Groups: their table, and each one's own result."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -20,22 +19,20 @@ from estimand.report.saved.values import Encoded, encode
 from estimand.tasks.groups.regressions import RegressionGroups, key_names
 from estimand.tasks.groups.result import Groups
 
-_TABLE = Fields(title="_title", keys="_keys", key_columns="_key_columns", columns="_columns", reasons="_reasons")
+_FIELDS = Fields("title key_columns columns reasons n_missing model notes", keys="all_keys")
 
 
 def state(groups: Groups, whole: bool) -> dict[str, Any]:
     results = []
-    with progress(len(groups._keys), "saving") as advance:
-        for index in range(len(groups._keys)):
-            # Each is encoded and let go, since all their likelihoods together would be far larger.
-            found = None if index in groups._reasons else groups._results.get(index) or groups._result_of(index)
+    with progress(len(groups.all_keys), "saving") as advance:
+        for found in groups.each():
             results.append(encode(found))
             advance(1)
-    return _TABLE.of(groups) | Fields("n_missing model notes").of(groups) | {"results": Encoded(results)}
+    return _FIELDS.of(groups) | {"results": Encoded(results)}
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> Groups:
-    table = [state[name] for name in _TABLE]
+    table = [state[name] for name in ("title", "keys", "key_columns", "columns", "reasons")]
     kind = RegressionGroups if any(isinstance(own, Regression) for own in state["results"]) else Groups
     groups = kind(*table, state["results"].__getitem__, state["n_missing"])  # type: ignore[call-arg]
     groups.model, groups.notes = state["model"], state["notes"]
@@ -68,14 +65,12 @@ def with_rows(saved: Groups, data: Any, columns: dict[str, Any]) -> Groups:
     )
     grouping, results = Grouping(by, length), {}
     places = {key: place for place, key in enumerate(grouping.keys)}
-    for key, index in saved._positions.items():
+    for key in saved:
         if key not in places:
             raise DataError(f"this is not the data that was fitted: it has no group {key!r}")
         rows = grouping.rows(places[key])
         try:
-            results[index] = kinds.with_rows(saved[key], rows_of(data, rows, length), rows_of(others, rows, length))
+            results[key] = kinds.with_rows(saved[key], rows_of(data, rows, length), rows_of(others, rows, length))
         except DataError as error:
             raise DataError(f"group {key!r}: {error}") from None
-    found = copy.copy(saved)
-    found._result_of, found._results, found.grouping = results.__getitem__, {}, grouping
-    return found
+    return saved.with_results(results, grouping)

@@ -101,20 +101,11 @@ RECORDS = {
 # Kinds whose constructors would do their work again, with the attributes that are enough to use them.
 PARTS = {
     "tabulated curve": Fields("line y logs slopes below above"),
-    "grid": Fields(
-        "keys weights points coarse step",
-        origin="_origin",
-        shear="_shear",
-        centres="_centres",
-        widths="_widths",
-        strides="_strides",
-    ),
+    "grid": Fields("keys weights points coarse step origin shear centres widths strides"),
     "weighted draws": Fields("points weights coarse"),
     "parameter space": Fields("ranges"),
     "regression columns": Fields("formula names"),
-    "shrinkage": Fields(
-        "events sizes n n_missing loglik at_limit notes prior posterior raw shrunk weight", labels="_labels"
-    ),
+    "shrinkage": Fields("events sizes n n_missing loglik at_limit notes prior posterior raw shrunk weight labels"),
 }
 
 # Two fits of the same rows, by sketch or by search, agree within these: in log-likelihood, and in standard errors.

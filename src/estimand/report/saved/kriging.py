@@ -18,7 +18,7 @@ _KERNELS = {name: getattr(kernels, name) for name in (*kernels.__all__, "Sum", "
 def _kernel_state(kernel: Any) -> dict[str, Any]:
     if _KERNELS.get(name := type(kernel).__name__) is not type(kernel):
         raise TypeError(f"the kernel {name} is not one of es.kernels, so it cannot be saved")
-    if hasattr(kernel, "parts"):
+    if isinstance(kernel, kernels.Sum | kernels.Product):
         return {"name": name, "parts": [_kernel_state(part) for part in kernel.parts]}
     return {"name": name, "given": {field.name: getattr(kernel, field.name) for field in dataclasses.fields(kernel)}}
 

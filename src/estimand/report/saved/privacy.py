@@ -3,27 +3,30 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 
 from estimand.families.base import Distribution
 from estimand.families.family import Family
-from estimand.report.saved.kinds import codec_kind, record_kind
+from estimand.families.mixture import Mixture
+from estimand.report.registry import saved_kind
+from estimand.report.saved.kinds import STREAMS
 
 _OF_A_MODEL = {"fit", "exact posterior", "numerical posterior"}
-_MADE_OF_ROWS = {"kriging rows", "leave-one-out", "shrinkage", "regression stream"}
+_MADE_OF_ROWS = {"kriging rows", "leave-one-out", "shrinkage"}
 _holders: ContextVar[list[object]] = ContextVar("holders")
 
 
-def _holds_rows(value: object) -> bool:
+def _holds_rows(value: Any) -> bool:
     """Itself, and not through its parts, which are asked in their turn."""
     if isinstance(value, Distribution):
         return isinstance(value.params.get("points"), np.ndarray)
-    if (kind := record_kind(value) or codec_kind(value)) == "stream":
-        return getattr(value, "holds_rows", True)  # a stepping stream keeps the rows that wait for its next step
-    if kind in _OF_A_MODEL and isinstance(model := getattr(value, "model", None), Family):
+    if (kind := saved_kind(value)) in STREAMS:
+        return value.holds_rows
+    if kind in _OF_A_MODEL and isinstance(model := value.model, Family):
         # It may be given a value for each row, such as a number of trials. A mixture's array is its weights.
-        return not hasattr(model, "components") and any(isinstance(own, np.ndarray) for own in model.params.values())
+        return not isinstance(model, Mixture) and any(isinstance(own, np.ndarray) for own in model.params.values())
     return kind in _MADE_OF_ROWS
 
 

@@ -27,7 +27,7 @@ class SavedRanking(Ranking):
 
 
 def state(ranking: Ranking, whole: bool) -> dict[str, Any]:
-    is_judged = getattr(ranking, "_judged", whole or "verdict" in vars(ranking))
+    is_judged = ranking._judged if isinstance(ranking, SavedRanking) else whole or "verdict" in vars(ranking)
     return _FIELDS.of(ranking) | {"verdict": ranking.verdict if is_judged else None}
 
 

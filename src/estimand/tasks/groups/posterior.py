@@ -53,7 +53,7 @@ def _together(model: Any, prior: Any, split: Split, table: PosteriorTable) -> No
         if len(which := pending.pop()) > 1:
             found.statistics = type(statistics)(*(values[which] for values in statistics))  # type: ignore[index]
             try:
-                found._solve()
+                found.solve()
             except EstimationError:  # some are improper
                 pending += np.array_split(which, 2)
             else:

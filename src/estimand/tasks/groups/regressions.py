@@ -45,11 +45,11 @@ class RegressionGroups(Groups[Regression]):
             first.robust()  # which says that it needs the data
 
         def of_group(index: int) -> Regression:
-            if index in self._reasons:
-                raise EstimationError(self._reasons[index])
+            if index in self.reasons:
+                raise EstimationError(self.reasons[index])
             return self._result_of(index).robust(kind, cluster=cluster)
 
-        found = _groups(self._title, self._keys, self._key_columns, of_group, self.n_missing)
+        found = _groups(self.title, self.all_keys, self.key_columns, of_group, self.n_missing)
         kinds = ", ".join(sorted({fit._robust.split(",")[0] for fit in found.values()}))
         found.notes = [f"The standard errors are robust ({kinds}{f', clustered by {cluster}' if cluster else ''})."]
         return found

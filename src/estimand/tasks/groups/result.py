@@ -1,8 +1,9 @@
 """A result for each group, and the table of them all."""
 
+import copy
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -37,18 +38,18 @@ class Groups(Result, Mapping[Any, Result_co]):
         result_of: Callable[[int], Result_co],
         n_missing: int = 0,
     ) -> None:
-        self._title, self._keys, self._key_columns, self._columns = title, keys, key_columns, columns
+        self.title, self.all_keys, self.key_columns, self.columns = title, keys, key_columns, columns
         self._result_of, self._results, self.n_missing = result_of, dict[int, Any](), n_missing
-        self._reasons = {index: str(errors[index]) for index in sorted(errors)}
-        self.failed = {keys[index]: reason for index, reason in self._reasons.items()}
+        self.reasons = {index: str(errors[index]) for index in sorted(errors)}
+        self.failed = {keys[index]: reason for index, reason in self.reasons.items()}
         self.notes: list[str] = []
 
     @cached_property
     def _positions(self) -> dict[Any, int]:
-        return {key: index for index, key in enumerate(self._keys) if index not in self._reasons}
+        return {key: index for index, key in enumerate(self.all_keys) if index not in self.reasons}
 
     def __len__(self) -> int:
-        return len(self._keys) - len(self.failed)
+        return len(self.all_keys) - len(self.failed)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._positions)
@@ -64,29 +65,41 @@ class Groups(Result, Mapping[Any, Result_co]):
             self._results[index] = self._result_of(index)
         return self._results[index]
 
+    def each(self) -> Iterator[Result_co | None]:
+        """The result for each of `all_keys`, or None. They are not kept, since together they may be very large."""
+        for index in range(len(self.all_keys)):
+            yield None if index in self.reasons else self._results.get(index) or self._result_of(index)
+
+    def with_results(self, results: Mapping[Any, Any], grouping: Grouping) -> Self:
+        """The same table, with another result for each key."""
+        found = copy.copy(self)
+        found._result_of = {index: results[key] for key, index in self._positions.items()}.__getitem__
+        found._results, found.grouping = {}, grouping
+        return found
+
     def to_frame(self) -> Any:
         """A pandas DataFrame with a row for every group, indexed by key. `error` says why a group has no fit."""
         import pandas as pd
 
-        levels = [pd.Index(keys, name=name, tupleize_cols=False) for name, keys in self._key_columns.items()]
-        length = len(self._keys)
-        reasons = pd.Series(self._reasons).reindex(range(length)).array if self._reasons else np.full(length, None)
+        levels = [pd.Index(keys, name=name, tupleize_cols=False) for name, keys in self.key_columns.items()]
+        length = len(self.all_keys)
+        reasons = pd.Series(self.reasons).reindex(range(length)).array if self.reasons else np.full(length, None)
         index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
-        return pd.DataFrame({**self._columns, "error": reasons}, index=index)
+        return pd.DataFrame({**self.columns, "error": reasons}, index=index)
 
     def _parts(self, most: int = _MOST_SHOWN) -> list[Part]:
-        names = [name for name in self._columns if name not in ("n_missing", "aic", "bic", "at_limit", "params")]
-        names = [name for name in names if not any(np.ndim(cell) for cell in self._columns[name][:_MOST_SHOWN])]
-        shown = range(min(len(self._keys), most))
+        names = [name for name in self.columns if name not in ("n_missing", "aic", "bic", "at_limit", "params")]
+        names = [name for name in names if not any(np.ndim(cell) for cell in self.columns[name][:_MOST_SHOWN])]
+        shown = range(min(len(self.all_keys), most))
         rows = [
-            [*(str(keys[i]) for keys in self._key_columns.values()), *(_cell(self._columns[n][i]) for n in names)]
+            [*(str(keys[i]) for keys in self.key_columns.values()), *(_cell(self.columns[n][i]) for n in names)]
             for i in shown
         ]
         parts: list[Part] = [
-            Heading(f"{self._title} each of {count(len(self._keys))} group{'s' * (len(self._keys) != 1)}"),
-            Table([*map(str, self._key_columns), *names], rows),
+            Heading(f"{self.title} each of {count(len(self.all_keys))} group{'s' * (len(self.all_keys) != 1)}"),
+            Table([*map(str, self.key_columns), *names], rows),
         ]
-        if hidden := len(self._keys) - len(shown):
+        if hidden := len(self.all_keys) - len(shown):
             parts.append(f"{count(hidden)} more are in to_frame().")
         if self.failed:
             parts.append(f"Could not be fitted (`failed` says why): {count(len(self.failed))}.")

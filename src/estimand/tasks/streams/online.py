@@ -339,7 +339,7 @@ class Online(Buffered, Generic[Fitted_co]):
         options = {"candidates": candidates, "criterion": criterion, "period": period, "folds": folds, "seed": seed}
         return self._answer(partial(self._memory.select, **options), partial(RankingTable, criterion))
 
-    def _result(self) -> Any:
+    def answer(self) -> Any:
         """What the stream says now: its ranking if it has no model, its posterior if it has priors, or else its fit."""
         if self.model is None:
             return self.select()

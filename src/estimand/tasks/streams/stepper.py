@@ -89,11 +89,20 @@ class Stepper:
 
     _first_rows = _FIRST_ROWS
     _largest_step = 1.0
+    # Those that wait for the next step.
+    holds_rows = True
 
     def _begin(self, schedule: Schedule, average: bool | None) -> None:
         self._schedule, self._average = schedule, bool(0 < schedule.power < 1 if average is None else average)
         self._track, self._n_missing = Track(), 0
         self._held: Rows | None = None
+
+    def fit(self) -> Approximation:
+        raise NotImplementedError
+
+    def answer(self) -> Approximation:
+        """What the stream says now, which for steps is always their fit."""
+        return self.fit()
 
     def _step(self, track: Track, rows: Rows, kept: float, weights: Array) -> Track:
         raise NotImplementedError
