@@ -126,7 +126,7 @@ def of_regression(fit: Any) -> Findings:
         ]
         if names
     ]
-    response, doubts = fit._inputs.response_name, [note for note in fit.notes if "overdispersed" in note]
+    response, doubts = fit.inputs.response_name, [note for note in fit.notes if "overdispersed" in note]
     if not ends:
         return Findings(f"The level of {response}", [_intervals(fit.coef, fit.confint()), *doubts])
     parts.append("Each is judged by its 95% interval, with the others held fixed. A link does not prove a cause.")
@@ -145,7 +145,7 @@ def _intervals(values: dict[str, Any], ends: dict[str, Any]) -> Line:
 
 def of_curve(fit: Any) -> Findings:
     headline = f"The data is taken to be {type(fit.model).__name__} about the fitted curve"
-    if fit.sd is not None and fit._solution.model.dispersion is None:
+    if fit.sd is not None and fit.solution.model.dispersion is None:
         headline = f"The data lies about {fit.sd:.3g} from the fitted curve"
     return Findings(headline, [_intervals(fit.params, fit.confint())])
 

@@ -58,7 +58,7 @@ REGISTRY = {
     "model.links:Link": Listing("link"),
     "results.verdict:Tail": Listing("tail"),
     "methods.formulas.formula:Formula": Listing("formula"),
-    "methods.regression.linear:Posterior": Listing("coefficient posterior"),
+    "methods.regression.linear:RidgePosterior": Listing("coefficient posterior"),
     "methods.kriging.inputs:KrigingInputs": Listing("kriging inputs"),
     "methods.kriging.sites:Measurements": Listing("kriging rows"),
     "methods.kriging.sites:Summary": Listing("kriging summary"),

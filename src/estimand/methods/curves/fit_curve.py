@@ -15,7 +15,7 @@ from estimand.methods.curves.result import Curve, Written
 from estimand.methods.curves.rows import CurveFunction, Dependence
 from estimand.methods.curves.search import working_response
 from estimand.methods.curves.shapes import SHAPES, first_guess, named_shape
-from estimand.methods.regression.model import Model
+from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.regress import read_rows
 from estimand.methods.regression.response import Response
 from estimand.methods.regression.solve import solve
@@ -41,14 +41,14 @@ def _takes(f: Callable[..., Value], name: str, x: Any, params: Mapping[str, floa
 
 
 def _held_in_family(
-    model: Model, f: Any, x: Any, start: Mapping[str, float], held: Mapping[str, float]
+    model: RegressionModel, f: Any, x: Any, start: Mapping[str, float], held: Mapping[str, float]
 ) -> dict[str, float]:
     """The values in `held` that are for the family's other parameters, under users' names."""
     others = [label for name, label in model.labels.items() if label in held and name != model.form.centre]
     return {name: held[name] for name in others if isinstance(f, str) or not _takes(f, name, x, {**start, **held})}
 
 
-def _holding(model: Model, values: Mapping[str, float]) -> Model:
+def _holding(model: RegressionModel, values: Mapping[str, float]) -> RegressionModel:
     names = {label: name for name, label in model.labels.items()}
     for label in values:
         if names[label] not in model.form.constants or names[label] in model.form.priors:
@@ -59,7 +59,7 @@ def _holding(model: Model, values: Mapping[str, float]) -> Model:
 
 
 def _named(
-    name: str, model: Model, design: CurveDesign, response: Response, known: Mapping[str, float]
+    name: str, model: RegressionModel, design: CurveDesign, response: Response, known: Mapping[str, float]
 ) -> tuple[str, Callable[..., Value], dict[str, float]]:
     """The formula, the function, and a guess at all its parameters."""
     if not design.dense.is_column or not 0 < np.ptp(x := design.used(design.dense.x)) < np.inf:
@@ -70,7 +70,7 @@ def _named(
 
 
 def fit_function(
-    model: Model, f: Any, start: Mapping[str, float], held: dict[str, float], prior: Any, given: Any
+    model: RegressionModel, f: Any, start: Mapping[str, float], held: dict[str, float], prior: Any, given: Any
 ) -> Curve:
     """`given` is `Arguments`, or `Pieces` of them."""
     inputs, (design,), response = read_rows(model._replace(is_curve=True), None, False, None, given)
@@ -89,10 +89,10 @@ def fit_function(
         if not design.curve.exact:
             raise needs_memory("a function that cannot be traced, and so may mix rows,")
     fit: Any = Curve(solve(model, [design], response, prior), inputs, prior, Written(title, f, held))
-    if is_sampled(fit.weighting) and not fit._has_prior:
+    if is_sampled(fit.weighting) and not fit.has_prior:
         fit = fit.robust("HC1")
     if is_checked:  # again, since a start such as a rate of 0 can hide it
         fit._function.check_streams(x, length)
     if is_checked or is_named:
-        fit._dependence = Dependence.NONE
+        fit.dependence = Dependence.NONE
     return fit

@@ -89,10 +89,16 @@ class Squares(NamedTuple):
         return self._weighted(table)
 
 
-class Minimum(NamedTuple):
-    point: Array
-    rss: float
-    inverse: Array | None  # of J'J, or None where a search ended without a minimum
+class SquaresSolution(Solution[Squares]):
+    """Its value is minus half the sum of squares. `inverse` is that of J'J, by QR if need be, at a minimum only."""
+
+    def __init__(self, squares: Squares, point: Array, rss: float, inverse: Array | None = None) -> None:
+        self.objective, self.point, self.start, self.value = squares, point, point, -rss / 2
+        self.rss, self.inverse, self.outcome = rss, inverse, Outcome.STALLED if inverse is None else Outcome.CONVERGED
+
+    @property
+    def hessian(self) -> Array:  # type: ignore[override]
+        return _log_likelihood(self.objective, 1.0, self.point)[2]
 
 
 def _approach(squares: Squares, start: Array, by_residuals: bool, radius: float, evaluations: int) -> Array:
@@ -160,7 +166,7 @@ def _step(squares: Squares, point: Array) -> _Step | None:
     return _Step(move, along.dot(along), gram[size, size], whitener @ whitener.T, rounding, not squares.is_long)
 
 
-def _gauss_newton(squares: Squares, point: Array, spare: float, is_near: bool) -> Minimum | None:
+def _gauss_newton(squares: Squares, point: Array, spare: float, is_near: bool) -> SquaresSolution | None:
     """The steps go on past where the sum of squares can tell them apart, for as long as they shrink."""
     best, least, promised = None, np.inf, np.inf
     for _ in range(200 if is_near else 20):
@@ -173,7 +179,7 @@ def _gauss_newton(squares: Squares, point: Array, spare: float, is_near: bool) -
         point, promised = point + step.move, step.rss - _KEPT_PROMISE * step.gain
         # The steps shrink at a steady rate, which says how far this one leaves to go.
         left = distance * (distance / least if distance < _ACCEPTED and least < np.inf else 1.0)
-        best, least, last = Minimum(point, rss, step.inverse), distance, step
+        best, least, last = SquaresSolution(squares, point, rss, step.inverse), distance, step
         if left < (_LONG_ENOUGH if squares.is_long else _ENOUGH):
             break
     # The last step was taken on trust, and beside a pole, rounding can undo it.
@@ -187,40 +193,38 @@ def _log_likelihood(squares: Squares, variance: float, point: Array) -> Taylor:
     return -gram[size, size] / 2, gram[size, :size], -gram[:size, :size]
 
 
-def _as_minimum(found: Solution[Any], variance: float) -> Minimum:
-    return Minimum(found.point, -2 * found.value * variance, invert(-found.hessian * variance)[0])
-
-
-def _on_corner(squares: Squares, point: Array, spare: float) -> Minimum | None:
+def _on_corner(squares: Squares, point: Array, spare: float) -> SquaresSolution | None:
     """Where a breakpoint is on a row, each side's slopes point to the other side."""
     variance = _cross_products(squares, point)[-2, -2] / spare
     found = maximise_on_corner(functools.partial(_log_likelihood, squares, variance), point, spare)
-    return _as_minimum(found, variance) if found.converged else None
+    if not found.converged:
+        return None
+    return SquaresSolution(squares, found.point, -2 * found.value * variance, invert(-found.hessian * variance)[0])
 
 
-def lowest_nearby(squares: Squares, found: Minimum, spare: float) -> Minimum:
+def lowest_nearby(squares: Squares, found: SquaresSolution, spare: float) -> SquaresSolution:
     """With a breakpoint, there may be a minimum between each pair of rows."""
     variance = found.rss / spare
     objective = functools.partial(_log_likelihood, squares, variance)
     value, _, hessian = objective(found.point)
-    own = Solution(None, found.point, value, hessian, Outcome.CONVERGED, 0)
+    own = Solution(objective, found.point, value, hessian)
     best = highest_nearby(
         objective, own, squares.curve.cornered, lambda point: maximise_on_corner(objective, point, spare)
     )
     return found if best is own else finish(squares, best.point, spare) or found
 
 
-def finish(squares: Squares, point: Array, spare: float) -> Minimum | None:
+def finish(squares: Squares, point: Array, spare: float) -> SquaresSolution | None:
     """From near the minimum."""
     found = _gauss_newton(squares, point, spare, True)
     return _on_corner(squares, point, spare) if found is None and squares.curve.may_have_corners else found
 
 
-def _ended(squares: Squares, point: Array) -> Minimum:
-    return Minimum(point, float(np.fmin(np.square(squares.residuals(point)).sum(), np.inf)), None)
+def _ended(squares: Squares, point: Array) -> SquaresSolution:
+    return SquaresSolution(squares, point, float(np.fmin(np.square(squares.residuals(point)).sum(), np.inf)))
 
 
-def from_afar(squares: Squares, start: Array) -> Minimum:
+def from_afar(squares: Squares, start: Array) -> SquaresSolution:
     """One brief search, for a start that is one of several."""
     point = _approach(squares, start, *_SEARCHES[0], _BRIEF)
     return finish(squares, point, len(squares.y)) or _ended(squares, point)
@@ -229,13 +233,13 @@ def from_afar(squares: Squares, start: Array) -> Minimum:
 def _approaches(squares: Squares, start: Array, spare: float) -> Iterator[Array]:
     if squares.is_long:
         rough = least_squares(squares.take(spaced_rows(len(squares.y), PILOT_ROWS)), start, spare)
-        if rough.inverse is not None:
+        if rough.converged:
             yield rough.point
     for search in _SEARCHES:
         yield _approach(squares, start, *search, _PATIENT)
 
 
-def least_squares(squares: Squares, start: Array, spare: float) -> Minimum:
+def least_squares(squares: Squares, start: Array, spare: float) -> SquaresSolution:
     """`spare` is the degrees of freedom. Call it with floating-point warnings silenced."""
     if not squares.is_long and (found := _gauss_newton(squares, start, spare, False)):
         return found

@@ -6,7 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from estimand.methods.curves.nonlinear import PILOT_ROWS, Minimum, Squares, effective, from_afar, least_squares
+from estimand.engine.search import Search
+from estimand.errors import EstimationError
+from estimand.methods.curves.nonlinear import PILOT_ROWS, Squares, SquaresSolution, effective, from_afar, least_squares
 from estimand.methods.curves.predictor import CurveDesign, float_columns
 from estimand.methods.regression.search import spaced_rows
 from estimand.numerics.seeds import own_rng
@@ -26,9 +28,12 @@ def _sample(squares: Squares, count: int) -> Squares:
     return squares.take(spaced_rows(len(squares.y), count)) if len(squares.y) > count else squares
 
 
-class Restarts:
+class Restarts(Search[Array, SquaresSolution]):
+    """Screens many points, and searches from the best few on a sample of the rows."""
+
     def __init__(self, squares: Squares, design: CurveDesign) -> None:
-        self._squares, self._design = squares, design
+        super().__init__()
+        self._squares, self._design, self._pilot = squares, design, _sample(squares, PILOT_ROWS)
         self._screened, self._searched = _TRACED if squares.exact else _UNTRACED
 
     @cached_property
@@ -66,10 +71,9 @@ class Restarts:
     @cached_property
     def _fullest(self) -> tuple[Array, Array | None]:
         """The first point at which the most parameters have effects of their own, and which those are."""
-        squares = _sample(self._squares, PILOT_ROWS)
         best: tuple[Array, Array | None] = self._design.point, None
         for point in self._points:
-            kept = self._effective(squares, point)
+            kept = self._effective(self._pilot, point)
             if kept is not None and (best[1] is None or kept.sum() > best[1].sum()):
                 best = point, kept
                 if kept.all():
@@ -116,17 +120,27 @@ class Restarts:
                 if (rss := residuals @ residuals) < np.inf:
                     yield float(rss), point
 
-    def improve(self, failed: Minimum) -> Minimum:
-        """A minimum counts only if no search went lower, as one does on its way to infinity."""
+    def starts(self) -> list[Array]:
         if self._lacking(self._fullest[1]):
+            return []
+        return [point for _, point in sorted(self._ranked(), key=lambda pair: pair[0])[: self._searched]]
+
+    def climb(self, start: Array) -> SquaresSolution | None:
+        with suppress(ArithmeticError, ValueError):
+            return from_afar(self._pilot, start)
+        return None
+
+    def maxima(self) -> list[SquaresSolution]:
+        """A minimum counts only if no search went lower, as one does on its way to infinity."""
+        least = min((end.rss for end in self.ends), default=np.inf)
+        return [end for end in self.ends if end.converged and end.rss <= least * (1 + _SAME)]
+
+    def improve(self, failed: SquaresSolution) -> SquaresSolution:
+        """The best minimum from the other starts, if it is no worse than where the first search `failed`."""
+        try:
+            best = self.solve()
+        except EstimationError:
             return failed
-        squares, ends = _sample(self._squares, PILOT_ROWS), []
-        for _, point in sorted(self._ranked(), key=lambda pair: pair[0])[: self._searched]:
-            with suppress(ArithmeticError, ValueError):
-                ends.append(from_afar(squares, point))
-        if not ends:
-            return failed
-        best = min(ends, key=lambda end: end.rss * (1 + _SAME * (end.inverse is None)))
-        if best.inverse is not None and squares is not self._squares:
+        if self._pilot is not self._squares:
             best = least_squares(self._squares, best.point, len(self._squares.y))
-        return best if best.inverse is not None and best.rss <= failed.rss * (1 + _SAME) else failed
+        return best if best.converged and best.rss <= failed.rss * (1 + _SAME) else failed

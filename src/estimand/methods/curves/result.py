@@ -20,7 +20,7 @@ from estimand.methods.regression.prediction import Prediction, check_interval
 from estimand.methods.regression.regress import checked_options
 from estimand.methods.regression.response import read_column
 from estimand.methods.regression.result import Regression, refuse_missing
-from estimand.methods.regression.solution import Solution
+from estimand.methods.regression.solution import RegressionSolution
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array, Seed, Value
 from estimand.results.result import Heading, Part, count
@@ -39,24 +39,24 @@ class Curve(Regression):
 
     _is_quadratic = False
 
-    def __init__(self, solution: Solution, inputs: Inputs, prior: Any, written: Written) -> None:
+    def __init__(self, solution: RegressionSolution, inputs: Inputs, prior: Any, written: Written) -> None:
         super().__init__(solution, inputs, prior)
-        self._written = written
+        self.written = written
 
-    def _like(self, solution: Solution) -> "Curve":
-        return Curve(solution, self._inputs, self.prior, self._written)
+    def _like(self, solution: RegressionSolution) -> "Curve":
+        return Curve(solution, self.inputs, self.prior, self.written)
 
     @property
     def params(self) -> dict[str, float]:
         """Every parameter of the function by name, held or estimated."""
-        return self.coef | self._written.held
+        return self.coef | self.written.held
 
     @property
     @quiet
     def family_params(self) -> dict[str, float]:
         """The family's other parameters, held or estimated."""
-        labels = self._solution.model.labels
-        return {labels[name]: value for name, value in self._solution.params.items() if name in labels}
+        labels = self.solution.model.labels
+        return {labels[name]: value for name, value in self.solution.params.items() if name in labels}
 
     @property
     def link(self) -> str:
@@ -65,30 +65,29 @@ class Curve(Regression):
     @property
     def rss(self) -> float | None:
         """The weighted sum of squared residuals, on logs for a LogNormal. None if the fit is not by least squares."""
-        return self.deviance if self._solution.is_quadratic and not self._has_prior else None
+        return self.deviance if self.solution.is_quadratic and not self.has_prior else None
 
     @property
     def sd(self) -> float | None:
         """The residual standard deviation, on `df` degrees of freedom. None unless the family is Normal."""
-        return self._solution.variance**0.5 if self._solution.model.form.family is Normal else None
+        return self.solution.variance**0.5 if self.solution.model.form.family is Normal else None
 
-    @functools.cached_property
-    def notes(self) -> list[str]:
+    def _remarks(self) -> list[str]:
         untraced = ["The function could not be traced, so its derivatives are by differences."]
-        return super().notes + untraced * (not self._design.curve.exact)
+        return super()._remarks() + untraced * (not self._design.curve.exact)
 
     @property
     def _design(self) -> CurveDesign:
-        return self._solution.predictors.bases[0].design
+        return self.solution.predictors.bases[0].design
 
     @property
-    def _covariates(self) -> Covariates:
+    def covariates(self) -> Covariates:
         """Of every row that was given."""
-        self._check_in_memory()
+        self.check_in_memory()
         return self._design.dense
 
     @functools.cached_property
-    def _span(self) -> tuple[float, float] | None:
+    def span(self) -> tuple[float, float] | None:
         """The ends of x, if it is one column. A stream's pilot has them."""
         own = self._design.dense
         return (np.nanmin(own.x), np.nanmax(own.x)) if own.is_column else None
@@ -99,21 +98,21 @@ class Curve(Regression):
 
     @functools.cached_property
     @quiet
-    def _dependence(self) -> Dependence | None:
+    def dependence(self) -> Dependence | None:
         """None if it is not known. It is found on first use, so that a fit does not wait for it."""
-        return self._function.dependence(self._covariates.x, self._covariates.length)
+        return self._function.dependence(self.covariates.x, self.covariates.length)
 
     def _place(self, x: Any, length: int | None) -> Placed:
         """Rows as the function must be given them."""
-        if self._dependence is Dependence.NONE:
+        if self.dependence is Dependence.NONE:
             return Placed(x, length)
-        fitted = self._covariates
-        return self._function.place(x, fitted.x, fitted.length, self._dependence is Dependence.ENDS)
+        fitted = self.covariates
+        return self._function.place(x, fitted.x, fitted.length, self.dependence is Dependence.ENDS)
 
-    def _grid(self, count: int) -> Array:
+    def grid(self, count: int) -> Array:
         """Values of x, if it is one column, at which the curve can be drawn."""
-        assert self._span is not None
-        return self._covariates.x if self._dependence is Dependence.ALL else np.linspace(*self._span, count)
+        assert self.span is not None
+        return self.covariates.x if self.dependence is Dependence.ALL else np.linspace(*self.span, count)
 
     def _curve(self, x: Any) -> tuple[CurveDesign, Array]:
         """The design of new rows or of all the given ones, and the function there, which is NaN where x is missing."""
@@ -121,14 +120,14 @@ class Curve(Regression):
             check_paired({"x": x})
             placed = self._place(*read_x(x))
         else:
-            placed = (self._place if self.n_missing else Placed)(self._covariates.x, self._covariates.length)
+            placed = (self._place if self.n_missing else Placed)(self.covariates.x, self.covariates.length)
         values = np.asarray(self._design.function(placed.x, **self.coef), dtype=float)
         covariates = Covariates(placed.x, values.size if placed.length is None else placed.length)
         values = placed.pick(np.array(np.broadcast_to(values, covariates.length)))
         design = dataclasses.replace(self._design, length=len(values), dense=covariates, rows=placed.places)
         if self.sd is None:
             known = np.flatnonzero(~np.isnan(values))
-            check_range(self._solution.model, known, values[known], "the curve is {}, but {}")
+            check_range(self.solution.model, known, values[known], "the curve is {}, but {}")
         return design, values
 
     def _new_rows(self, x: Any, trials: Any, precision: Any) -> tuple[NewRows, Array]:
@@ -136,22 +135,22 @@ class Curve(Regression):
         check_paired({"x": x, "trials": trials, "precision_weights": precision})
         design, values = self._curve(x)
         if x is None and trials is None:
-            trials = self._inputs.every_row.trials
+            trials = self.inputs.every_row.trials
         else:
-            trials = self._inputs.new_option("trials", trials, x, len(values), True)
+            trials = self.inputs.new_option("trials", trials, x, len(values), True)
         if precision is not None:
             checked_options(
-                self._solution.model, None, precision, None, None if self._solution.model.trials is not None else trials
+                self.solution.model, None, precision, None, None if self.solution.model.trials is not None else trials
             )
             precision = read_column("precision_weights", precision, len(values))
         elif x is None:
-            precision = self._inputs.every_row.precision
+            precision = self.inputs.every_row.precision
         gaps = np.isnan(values if trials is None else values + trials)
         complete = np.flatnonzero(~gaps) if gaps.any() else None
         return NewRows([design], None, trials, precision, len(values), complete), values
 
     def _prediction(self, new: Any, offset: Any, trials: Any, precision: Any) -> tuple[Any, Array | None, int]:
-        solution, (rows, values) = self._solution, self._new_rows(new, trials, precision)
+        solution, (rows, values) = self.solution, self._new_rows(new, trials, precision)
         # A Normal can have NaN for a row's mean, so its rows stay in place.
         designs, columns, complete = rows.designs, (rows.trials, rows.precision), rows.rows if self.sd is None else None
         if complete is not None:
@@ -181,7 +180,7 @@ class Curve(Regression):
             trials: For new rows of a Binomial. `trials=1` gives probabilities.
             precision_weights: Of the new observations, for a prediction interval.
         """
-        form, options = self._solution.model.form, {"trials": trials, "precision_weights": precision_weights}
+        form, options = self.solution.model.form, {"trials": trials, "precision_weights": precision_weights}
         if interval is None and is_lazy(x):
             return lazily(functools.partial(self.predict, level=level), x, **options)
         if interval is None and form.is_glm and not form.trials and trials is None:
@@ -217,20 +216,20 @@ class Curve(Regression):
         """
         if kind not in (None, "response") or seed is not None:
             return super().residuals(kind or "response", seed)
-        means, rows = self.predict(), self._inputs.every_row
+        means, rows = self.predict(), self.inputs.every_row
         return np.where(rows.upper is None or rows.y == rows.upper, rows.observed - means, np.nan)
 
     def _estimates_at(self, point: Array) -> dict[str, float]:
         """Questions are about the function's parameters, whose names may be the family's too."""
-        return dict(zip(self._names, point.tolist(), strict=False)) | self._written.held
+        return dict(zip(self._names, point.tolist(), strict=False)) | self.written.held
 
     def _other_estimates(self) -> dict[str, float]:
         return {}
 
     def _parts(self) -> list[Part]:
-        solution, family = self._solution, self._solution.model.form.family
-        method = "its posterior mode" if self._has_prior else self.method
-        others = [f"{name} {value:.6g} (given)" for name, value in self._written.held.items()]
+        solution, family = self.solution, self.solution.model.form.family
+        method = "its posterior mode" if self.has_prior else self.method
+        others = [f"{name} {value:.6g} (given)" for name, value in self.written.held.items()]
         if family is not Normal:
             gives = f", as a {family.__name__}'s {solution.model.labels[solution.model.form.centre]}"
             others += self._others_in_words()
@@ -244,7 +243,7 @@ class Curve(Regression):
                 squares = f", sum of squares {self.rss:.6g}"
                 spread += squares + df if is_given else df + squares
             others.append(spread)
-        title = Heading(f"{self._written.title}{gives}, fitted to {self.observations} by {method}")
+        title = Heading(f"{self.written.title}{gives}, fitted to {self.observations} by {method}")
         return [
             title,
             self._table("parameter", tests=False),

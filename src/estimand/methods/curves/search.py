@@ -12,28 +12,28 @@ from estimand.data.design import Design
 from estimand.data.rows import Rows
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.normal import LogNormal, Normal
-from estimand.methods.curves.nonlinear import PILOT_ROWS, Minimum, Squares, finish, least_squares, lowest_nearby
+from estimand.methods.curves.nonlinear import PILOT_ROWS, Squares, SquaresSolution, finish, least_squares, lowest_nearby
 from estimand.methods.curves.predictor import LONG, CurveBasis, CurveDesign
 from estimand.methods.curves.restarts import Restarts
 from estimand.methods.regression.any_family import Solver, solve_any
 from estimand.methods.regression.general import General
-from estimand.methods.regression.glm import Exponential, has_kernel
-from estimand.methods.regression.model import Model
-from estimand.methods.regression.objective import Objective, Predictors
+from estimand.methods.regression.glm import GLMKernel, has_kernel
+from estimand.methods.regression.model import RegressionModel
+from estimand.methods.regression.objective import Predictors, RegressionObjective
 from estimand.methods.regression.priors import Priors
 from estimand.methods.regression.response import Response
-from estimand.methods.regression.search import LimitReached, Peak, Prepare, Start, spaced_rows
-from estimand.methods.regression.solution import GLMSolution, Solution
+from estimand.methods.regression.search import Prepare, Start, spaced_rows
+from estimand.methods.regression.solution import GLMSolution, RegressionSolution
 from estimand.methods.regression.starts import Guess, follows_trend, main_unit, other_guesses, pooled_values
 from estimand.model import holes
 from estimand.model.links import IDENTITY
-from estimand.numerics import solution as numerics
 from estimand.numerics.corners import highest_nearby, maximise_on_corner
 from estimand.numerics.newton import maximise
+from estimand.numerics.solution import Solution
 from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
 
-_SQUARES = Exponential(Normal, IDENTITY)
+_SQUARES = GLMKernel(Normal, IDENTITY)
 # The curve's own bend is left out of the Hessian, so steps shrink steadily and not by squaring, and must go further.
 # On long data they shrink fast, and cost more.
 _TOLERANCE, _LONG_TOLERANCE = 1e-12, 1e-6
@@ -47,7 +47,7 @@ _LONGEST_SCORE = 2.0
 _FEW_ROWS = 1000
 
 
-def check_range(model: Model, rows: Array | None, values: Array, problem: str) -> None:
+def check_range(model: RegressionModel, rows: Array | None, values: Array, problem: str) -> None:
     """`values` are the curve's in these `rows`. `problem` has a place for a bad one, and for what it must be."""
     allowed = model.form.spelling.constraints[model.form.centre]
     bad = ~(np.isfinite(values) & (values >= allowed.low) & (values <= allowed.high))
@@ -57,7 +57,7 @@ def check_range(model: Model, rows: Array | None, values: Array, problem: str) -
         raise DataError(problem.format(f"{values[bad.argmax()]:g} in row {row}", needed), row)
 
 
-def _check_start(model: Model, design: CurveDesign) -> None:
+def _check_start(model: RegressionModel, design: CurveDesign) -> None:
     x, length = design.dense.x, design.dense.length
     values = np.asarray(design.function(x, **dict(zip(design.names, design.point, strict=True))), dtype=float)
     if values.shape not in ((length,), ()):
@@ -66,13 +66,13 @@ def _check_start(model: Model, design: CurveDesign) -> None:
     check_range(model, design.rows, design.used(np.broadcast_to(values, length)), problem)
 
 
-def _is_place(model: Model) -> bool:
+def _is_place(model: RegressionModel) -> bool:
     """Whether the main parameter is a typical value of the response, or of its logarithm."""
     name, family = holes.own_name(model.form.centre), type(holes.owner(model.spelled, model.form.centre))
     return not family.circular and (name in ("mean", "scale", *family.locations) or has_kernel(family))
 
 
-def _is_on_logs(model: Model) -> bool:
+def _is_on_logs(model: RegressionModel) -> bool:
     return model.form.link is IDENTITY and model.form.family.support.low == 0 and not model.form.family.circular
 
 
@@ -80,7 +80,7 @@ def _values(response: Response) -> Array:
     return response.observed if response.upper is None else Rows(response.observed, response.upper).representatives()
 
 
-def working_response(model: Model, response: Response) -> Array:
+def working_response(model: RegressionModel, response: Response) -> Array:
     """What each row suggests for the main parameter, so that least squares can find a start."""
     form, y = model.form, _values(response)
     if form.family is Normal:
@@ -88,7 +88,7 @@ def working_response(model: Model, response: Response) -> Array:
     if not _is_place(model):
         values = pooled_values(model, response)
         eta = np.full(len(y), form.link.forward(values[form.centre]))
-        others = [np.float64(form.ranges[name].to_real(values[name])) for name in form.constants]
+        others = form.chart.point(values)
         scores = General(model).bind(response, "score")([eta, *others])[0]
         longest = _LONGEST_SCORE * main_unit(model, response)
         return form.link.inverse(eta + np.clip(np.nan_to_num(scores / np.mean(scores**2)), -longest, longest))
@@ -99,8 +99,8 @@ def working_response(model: Model, response: Response) -> Array:
     return np.clip(y, *np.quantile(y, [_TRIMMED, 1 - _TRIMMED])) if form.family.has_power_tails else y
 
 
-class _CurveSearch:
-    def __init__(self, model: Model, design: CurveDesign, response: Response, priors: Priors | None) -> None:
+class _CurveProblem:
+    def __init__(self, model: RegressionModel, design: CurveDesign, response: Response, priors: Priors | None) -> None:
         self.model, self.design, self.response, self.priors = model, design, response, priors
         self.basis = CurveBasis(design)
         # By starting point, since several ways of guessing may give the same one.
@@ -122,17 +122,17 @@ class _CurveSearch:
         return is_cornered and self.design.is_guess and self.response.n_rows <= _FEW_ROWS
 
     @functools.cached_property
-    def _pilot(self) -> "_CurveSearch | None":
-        """The same search on a sample of long data."""
+    def _pilot(self) -> "_CurveProblem | None":
+        """The same on a sample of long data."""
         if self.basis.small:
             return None
         some = spaced_rows(len(self.rows.y), PILOT_ROWS)
-        return _CurveSearch(self.model, self.design.take(some), self.rows.take(some), self.priors)
+        return _CurveProblem(self.model, self.design.take(some), self.rows.take(some), self.priors)
 
-    def _least_squares(self, target: Array) -> Minimum:
+    def _least_squares(self, target: Array) -> SquaresSolution:
         squares = Squares.of(self.basis, self.rows._replace(y=target))
         found = least_squares(squares, self.design.point, max(self.rows.spare(self.basis.size), 1.0))
-        if found.inverse is None and self.design.is_guess and target is self._target:
+        if not found.converged and self.design.is_guess and target is self._target:
             found = self._restarts.improve(found) if np.isfinite(found.rss) else found
         return found
 
@@ -159,10 +159,10 @@ class _CurveSearch:
         response = self.response.logged() if model.form.family is LogNormal else self.response
         if not self._target.dot(self._target) < np.inf:
             raise DataError("y is too large to square; change its units")
-        found: Minimum | None = (rough := self._least_squares(self._target))
-        if response.stream is not None and rough.inverse is not None:
+        found: SquaresSolution | None = (rough := self._least_squares(self._target))
+        if response.stream is not None and rough.converged:
             found = finish(Squares.of(self.basis, response), rough.point, max(spare, 1.0))
-        if found is None or found.inverse is None:
+        if found is None or not found.converged:
             raise self._failure("minimum", rough.point)
         if self._has_rival_peaks:
             found = lowest_nearby(Squares.of(self.basis, response), found, max(spare, 1.0))
@@ -188,7 +188,7 @@ class _CurveSearch:
             centre = np.exp(centre) if _is_on_logs(model) else centre
             flat = y - centre if form.family.support.low < 0 else y / centre * np.median(centre)
             others = other_guesses(form, np.where(np.isfinite(flat), flat, np.median(centre)), rows, True)
-        if not all(np.isfinite(form.ranges[name].to_real(others.get(name, np.nan))) for name in form.constants):
+        if not np.isfinite(form.chart.point(dict.fromkeys(form.constants, np.nan) | others)).all():
             others = pooled_values(model, rows)
         return Guess([point], others, unit)
 
@@ -196,7 +196,7 @@ class _CurveSearch:
         """Shrinking the response towards its mean keeps the curve off the ends of the parameter's range."""
         for own in filter(None, (self._pilot, self)):
             target = own._target + shrinkage * (own._target.mean() - own._target) if shrinkage else own._target
-            if (found := own._least_squares(target)).inverse is not None:
+            if (found := own._least_squares(target)).converged:
                 return own._guess(found.point)
         # Least squares knows nothing of a prior or of censoring, and so may have no minimum.
         return self._from_start()
@@ -204,15 +204,17 @@ class _CurveSearch:
     def _from_start(self, *_: Any) -> Guess:
         return (self._pilot or self)._guess(self.design.point)
 
-    def _peak(self, prepare: Prepare, designs: Sequence[Design], response: Response, advice: str) -> Peak:
+    def _peak(
+        self, prepare: Prepare, designs: Sequence[Design], response: Response, advice: str
+    ) -> Solution[RegressionObjective]:
         start = prepare(designs, self.rows, np.inf)
         own, key = start.objective, start.point.tobytes()
         if key in self._failures:
             raise self._failures[key]
-        whole = Objective(own.kernel, own.predictors, response, 1.0, own.penalty, own.unit)
+        whole = RegressionObjective(own.kernel, own.predictors, response, 1.0, own.penalty, own.unit)
         if self._pilot is not None:
             predictors, rows = own.predictors.over([self._pilot.design]), self._pilot.rows
-            pilot = Objective(own.kernel, predictors, rows, response.n / rows.n, own.penalty)
+            pilot = RegressionObjective(own.kernel, predictors, rows, response.n / rows.n, own.penalty)
             rough = maximise(pilot, start.point, size=response.n, reach=start.reach, max_iterations=50)
             start = start._replace(point=rough.point) if start.leads_on(rough) else start
         found = _climb(start._replace(objective=whole), self.basis.curve.may_have_corners)
@@ -222,9 +224,9 @@ class _CurveSearch:
         if self._has_rival_peaks:
             climb = functools.partial(maximise_on_corner, whole, size=response.n)
             found = highest_nearby(whole, found, self.basis.curve.cornered, climb)
-        return Peak(whole.about(found.point), found.point, found.value, found.hessian, found.iterations)
+        return found.replace(objective=whole.about(found.point))
 
-    def by_likelihood(self, solve: Solver) -> Solution:
+    def by_likelihood(self, solve: Solver) -> RegressionSolution:
         form = self.model.form
         starts = [(functools.partial(self._from_squares, 0.0), False)]
         # Outside the exponential families, least squares may be misled to a lesser peak.
@@ -235,7 +237,7 @@ class _CurveSearch:
         return solve_any(self.model, [self.design], self.response, self.priors, solve, starts, self._peak)
 
 
-def _approach(objective: Objective, start: Array) -> Array:
+def _approach(objective: RegressionObjective, start: Array) -> Array:
     """From a poor start, Newton's steps can leap into a curved valley and crawl along it. These begin short."""
     units = np.nan_to_num(np.abs(objective(start)[2].diagonal()) ** -0.5, posinf=1.0)
 
@@ -246,15 +248,14 @@ def _approach(objective: Objective, start: Array) -> Array:
     return start + units * optimize.minimize(loss, np.zeros(len(start)), jac=True, method="BFGS").x
 
 
-def _climb(start: Start, may_have_corners: bool) -> numerics.Solution[Any]:
-    objective, point, reach, at_limit = start
-    size, stop = objective.response.n, at_limit and (lambda point, value: at_limit(point, 1e-10))
+def _climb(start: Start, may_have_corners: bool) -> Solution[Any]:
+    objective, point, reach, _ = start
+    size, stop = objective.response.n, start.has_arrived
     tolerance = _LONG_TOLERANCE if objective.response.n_rows > LONG else _TOLERANCE
     for is_again, steps in ((False, 50), (True, 200)):
         point = _approach(objective, point) if is_again else point
         found = maximise(objective, point, size=size, reach=reach, stop=stop, tolerance=tolerance, max_iterations=steps)
-        if at_limit is not None and at_limit(found.point, 1e-6):
-            raise LimitReached
+        start.refuse_limit(found)
         if may_have_corners and not found.converged:
             corner = maximise_on_corner(objective, found.point, size)
             found = corner if corner.converged else found
@@ -264,17 +265,17 @@ def _climb(start: Start, may_have_corners: bool) -> numerics.Solution[Any]:
 
 
 def solve_curve(
-    model: Model, design: CurveDesign, response: Response, priors: Priors | None, solve: Solver
-) -> Solution:
+    model: RegressionModel, design: CurveDesign, response: Response, priors: Priors | None, solve: Solver
+) -> RegressionSolution:
     """`solve` is for the family's limits."""
     form, size = model.form, len(design.names)
     if response.n_rows < size or (form.constants and response.spare(size) <= 0):
         spread = " and the spread about them" * bool(form.constants)
         raise NoEstimateError(f"{response.n_rows} rows are too few for {size} parameters{spread}")
     design = design if design.link is form.link else dataclasses.replace(design, link=form.link)
-    search = _CurveSearch(model, design, response, priors)
-    if not search.basis.curve.exact:
+    problem = _CurveProblem(model, design, response, priors)
+    if not problem.basis.curve.exact:
         _check_start(model, design)
     if form.family in (Normal, LogNormal) and response.is_exact and priors is None and not form.priors:
-        return search.by_least_squares()
-    return search.by_likelihood(solve)
+        return problem.by_least_squares()
+    return problem.by_likelihood(solve)

@@ -1,7 +1,7 @@
 """The maximum of any family's regression: regular, on an edge or a kink, or at a limit of the family."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,40 +9,42 @@ import numpy as np
 
 from estimand.data.columns import needs_memory
 from estimand.data.design import Design
+from estimand.engine.search import Search
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.methods.regression.kinks import climb_kinked
-from estimand.methods.regression.model import Model
-from estimand.methods.regression.objective import Objective
+from estimand.methods.regression.model import RegressionModel
+from estimand.methods.regression.objective import RegressionObjective
 from estimand.methods.regression.priors import Priors
 from estimand.methods.regression.response import Response
 from estimand.methods.regression.search import (
+    AT_LIMIT,
+    NEAR_LIMIT,
     WITH_PRIOR,
-    LimitReached,
-    Peak,
     Prepare,
     SeparationError,
     Start,
     find_peak,
     spaced_rows,
 )
-from estimand.methods.regression.solution import Solution
+from estimand.methods.regression.solution import RegressionSolution
 from estimand.methods.regression.starts import Guesser, from_pooled, guessers, pooled_fit, start_at
 from estimand.model import holes
 from estimand.model.holes import Approach
 from estimand.numerics.seeds import own_rng
+from estimand.numerics.solution import Solution
 from estimand.numerics.triangle import invert, root_of
 from estimand.numerics.types import Array
 from estimand.results.fit import Fit
 
 # Solves another model on the same rows, with the prior's names changed as given.
-Solver = Callable[[Model, Mapping[str, str]], Solution]
-PeakFinder = Callable[[Prepare, Sequence[Design], Response, str], Peak]
+Solver = Callable[[RegressionModel, Mapping[str, str]], RegressionSolution]
+PeakFinder = Callable[[Prepare, Sequence[Design], Response, str], Solution[RegressionObjective]]
 
 LAPLACE = "its posterior mode, with Laplace's approximation"
 # Predictors whose errors are this many times a large change in them are not determined at all.
 _LEVEL = 300.0
-# A limit is compared with a search that ends this near to it, and wins if it is no lower by the second figure.
-_NEAR_LIMIT, _LIMIT_SLACK = 1e-3, 1e-4
+# A limit wins if it is no lower than the end of a climb towards it by this much.
+_LIMIT_SLACK = 1e-4
 # The rows on which the distance to a limit is watched.
 _WATCHED_ROWS = 32
 # A line through few rows fits them by chance, so a component needs this many more than twice its coefficients.
@@ -60,19 +62,19 @@ def covariance_of(hessian: Array) -> Array:
     return cov
 
 
-def solution_at(model: Model, peak: Peak) -> Solution:
+def solution_at(model: RegressionModel, peak: Solution[RegressionObjective]) -> RegressionSolution:
     objective, point = peak.objective, peak.point
     loss = -peak.value + (0.0 if objective.penalty is None else objective.penalty(point)[0])
     cov = covariance_of(peak.hessian)
-    solution = Solution(model, objective.kernel, objective.predictors, objective.response, point, cov, loss)
+    solution = RegressionSolution(model, objective.kernel, objective.predictors, objective.response, point, cov, loss)
     solution.iterations, solution.params, solution.params_stderr = peak.iterations, {}, {}
-    solution.height = peak.value
+    solution.value = peak.value
     if objective.penalty is not None:
         solution.method = LAPLACE
     return solution
 
 
-def _with_constants(model: Model, peak: Peak) -> Solution:
+def _with_constants(model: RegressionModel, peak: Solution[RegressionObjective]) -> RegressionSolution:
     solution, form = solution_at(model, peak), model.form
     if peak.objective.response.floor is not None:
         # A truncated likelihood is a difference, whose rounding can make a false peak far along a level ridge.
@@ -86,17 +88,26 @@ def _with_constants(model: Model, peak: Peak) -> Solution:
     return solution
 
 
-class _Search:
-    """Climbs from each start in turn, and remembers how near to a limit it came."""
+class _RegressionSearch(Search[Guesser, RegressionSolution]):
+    """A climb that ends near a limit of the family gives way to it, if that is as good."""
 
     def __init__(
-        self, model: Model, designs: Sequence[Design], response: Response, priors: Priors | None, find: PeakFinder
+        self,
+        model: RegressionModel,
+        designs: Sequence[Design],
+        response: Response,
+        priors: Priors | None,
+        solve_other: Solver,
+        guessers: Sequence[tuple[Guesser, bool]],
+        find: PeakFinder,
     ) -> None:
-        self.model, self.designs, self.response, self.priors, self._find = model, designs, response, priors, find
+        super().__init__()
+        self.model, self.designs, self.response, self.priors = model, designs, response, priors
+        self._solve_other, self._guessers, self._find = solve_other, guessers, find
         self._has_limits = holes.has_limits(model.family)
-        # Where the latest search ended, and the rows on which its limits are measured.
-        self._last: tuple[Objective, Array] | None = None
-        self.approaches: list[Approach] = []
+        # Where the latest climb ended.
+        self._last: tuple[RegressionObjective, Array] | None = None
+        self._limits: list[RegressionSolution] = []
 
     def _prepare(self, guesser: Guesser, designs: Sequence[Design], response: Response, limit: float) -> Start:
         start, form = start_at(guesser, self.model, self.priors, designs, response, limit), self.model.form
@@ -114,7 +125,7 @@ class _Search:
         self._spelled = self.model.spelled
         return start._replace(at_limit=at_limit)
 
-    def _climb(self, guesser: Guesser) -> Solution:
+    def _climb(self, guesser: Guesser) -> RegressionSolution:
         prepare, form = functools.partial(self._prepare, guesser), self.model.form
         if form.kinks:
             if form.kinks != (form.centre,):
@@ -131,69 +142,71 @@ class _Search:
         mixture: Any = holes.nested(self._member)
         return float(mixture.weights.reshape(mixture.k, -1).mean(axis=1).min()) * self.response.n
 
-    def _at_limit(self, solve: Solver, found: Solution | None) -> Solution | None:
+    def _limit_near(self, found: RegressionSolution | None) -> RegressionSolution | None:
         """The limit that the latest search was nearest to, if it is as good as where that ended."""
-        assert self._last is not None
+        if self._last is None:
+            return None
         objective, point = self._last
         for approach in sorted(holes.approaches(self._spelled, self._member), key=lambda own: own.distance):
-            if found is not None and approach.distance > _NEAR_LIMIT:
+            if found is not None and approach.distance > NEAR_LIMIT:
                 break
-            limit = Model.of(approach.model, _carried(self.model, approach))
+            limit = RegressionModel.of(approach.model, _carried(self.model, approach))
             if limit.form.edges and not is_level(limit, self.designs, self.response):
-                if found is None and approach.distance < _NEAR_LIMIT:
+                if found is None and approach.distance < NEAR_LIMIT:
                     raise NoEstimateError(f"there is no estimate: {approach.why}, and an edge cannot follow covariates")
                 continue
             with suppress(DataError, EstimationError):
-                solution = solve(limit, approach.carries)
+                solution = self._solve_other(limit, approach.carries)
                 is_whole = objective.response.n == self.response.n
-                bar = found.height if found else objective(point)[0] if is_whole else -np.inf
-                if max(solution.height, solution.loglik) >= bar - _LIMIT_SLACK or approach.distance < 1e-6:
+                bar = found.value if found else objective(point)[0] if is_whole else -np.inf
+                if max(solution.value, solution.loglik) >= bar - _LIMIT_SLACK or approach.distance < AT_LIMIT:
                     solution.limit_of = self.model, approach.why
                     return solution
         return None
 
-    def best(self, solve: Solver, starts: Sequence[tuple[Guesser, bool]]) -> Solution:
-        found: list[Solution] = []
-        errors: list[Exception] = []
-        for guesser, always in starts:
-            if found and not always:
-                break
-            own, self._last = None, None
-            try:
-                own = self._climb(guesser)
-            except LimitReached:
-                errors.append(EstimationError("the search ran to a limit of the family that has no estimate"))
-            except (DataError, EstimationError) as error:
-                errors.append(error)
-            if own := (self._last and self._at_limit(solve, own)) or own:
-                found.append(own)
-        if found:
-            return max(found, key=lambda solution: solution.height if solution.limit_of is None else solution.loglik)
-        raise _explained(errors[0], self.response)
+    def starts(self) -> Iterator[Guesser]:
+        for guesser, always in self._guessers:
+            if (self.ends or self._limits) and not always:
+                return
+            yield guesser
+
+    def climb(self, start: Guesser) -> RegressionSolution | None:
+        self._last = end = None
+        try:
+            end = self._climb(start)
+        except (DataError, EstimationError) as error:
+            self.errors.append(error)
+        if (limit := self._limit_near(end)) is None:
+            return end
+        self._limits.append(limit)
+        return None
+
+    def limits(self, best: RegressionSolution | None) -> list[tuple[RegressionSolution, float]]:
+        return [(limit, 0.0) for limit in reversed(self._limits)]  # of equals, the last wins
+
+    def failure(self, furthest: RegressionSolution | None) -> Exception:
+        error = super().failure(furthest)
+        if self.response.floor is not None and isinstance(error, SeparationError):
+            return NoEstimateError(_OFF_THE_EDGE)
+        if self.response.floor is not None and type(error) is EstimationError:
+            return EstimationError(f"{error}; perhaps the tail beyond truncated= is too heavy for this family")
+        return error
 
 
-def _explained(error: Exception, response: Response) -> Exception:
-    if response.floor is not None and isinstance(error, SeparationError):
-        return NoEstimateError(_OFF_THE_EDGE)
-    if response.floor is not None and type(error) is EstimationError:
-        return EstimationError(f"{error}; perhaps the tail beyond truncated= is too heavy for this family")
-    return error
-
-
-def _carried(model: Model, approach: Approach) -> Any:
+def _carried(model: RegressionModel, approach: Approach) -> Any:
     """The links that were chosen, under the limit's names."""
     if not isinstance(model.link, Mapping):
         return model.link
     return {approach.carries.get(name, name): link for name, link in model.link.items()}
 
 
-def is_level(model: Model, designs: Sequence[Design], response: Response) -> bool:
+def is_level(model: RegressionModel, designs: Sequence[Design], response: Response) -> bool:
     """Whether every row has the same distribution, so that this is the family's own fit."""
     is_plain = response.offset is None and response.precision is None and response.stream is None
     return is_plain and not model.form.varying and len(designs[0].names) == 1 and designs[0].intercept
 
 
-def _on_edges(model: Model, pooled: Fit, solve: Solver) -> Solution:
+def _on_edges(model: RegressionModel, pooled: Fit, solve: Solver) -> RegressionSolution:
     """An edge is the same in every row, and the likelihood rises until it meets the data, as in `es.fit`."""
     values = holes.flat_values(model.spelled, pooled.dist)
     solution = solve(model.with_values({name: values[name] for name in model.form.edges}), {})
@@ -201,23 +214,25 @@ def _on_edges(model: Model, pooled: Fit, solve: Solver) -> Solution:
     return solution
 
 
-def _edge_alone(model: Model, designs: Sequence[Design], response: Response, pooled: Fit) -> Solution:
+def _edge_alone(
+    model: RegressionModel, designs: Sequence[Design], response: Response, pooled: Fit
+) -> RegressionSolution:
     """Where the main parameter is itself an edge, and has only an intercept."""
     objective, point, *_ = start_at(from_pooled, model, None, designs, response, 1e3)
     errors = [pooled.stderr[name] for name in (model.form.centre, *model.form.constants)]
     errors[0] /= abs(objective.predictors.shown(np.eye(len(point)))[0, 0])
-    return _with_constants(model, Peak(objective, point, pooled.loglik, -np.diag(np.power(errors, -2.0)), 0))
+    return _with_constants(model, Solution(objective, point, pooled.loglik, -np.diag(np.power(errors, -2.0))))
 
 
 def solve_any(
-    model: Model,
+    model: RegressionModel,
     designs: Sequence[Design],
     response: Response,
     priors: Priors | None,
     solve: Solver,
     starts: Sequence[tuple[Guesser, bool]] = (),
     find: PeakFinder = find_peak,
-) -> Solution:
+) -> RegressionSolution:
     """A curve brings its own `starts`, and its own way to `find` a peak from one."""
     form, starts = model.form, starts or list(guessers(model))
     if (form.edges or form.kinks) and response.stream is not None:
@@ -228,7 +243,8 @@ def solve_any(
     if has_no_slopes or form.edges:
         pooled = pooled_fit(model, response)
         if has_no_slopes and pooled.limit_note:
-            solution = solve(Model.of(pooled.limit_model, model.link if isinstance(model.link, str) else None), {})  # type: ignore[attr-defined]
+            limit, link = pooled.limit_model, model.link if isinstance(model.link, str) else None  # type: ignore[attr-defined]
+            solution = solve(RegressionModel.of(limit, link), {})
             solution.limit_of = model, pooled.limit_note.why
             return solution
         if form.edges:
@@ -238,4 +254,4 @@ def solve_any(
                 else _on_edges(model, pooled, solve)
             )
         starts = [(functools.partial(from_pooled, found=pooled), False)]
-    return _Search(model, designs, response, priors, find).best(solve, starts)
+    return _RegressionSearch(model, designs, response, priors, solve, starts, find).solve()

@@ -15,7 +15,7 @@ from estimand.methods.regression.diagnostics import target
 from estimand.methods.regression.general import General, softmax
 from estimand.methods.regression.inputs import NewRows
 from estimand.methods.regression.objective import Predictors
-from estimand.methods.regression.solution import GLMSolution, Solution
+from estimand.methods.regression.solution import GLMSolution, RegressionSolution
 from estimand.methods.regression.uncertainty import standardised_surface
 from estimand.model import holes
 from estimand.numerics.floats import quiet
@@ -33,12 +33,12 @@ _MOST_SHOWN = 10
 _STEP = 1e-4
 
 
-def _lacks_others(solution: Solution) -> bool:
+def _lacks_others(solution: RegressionSolution) -> bool:
     """Whether its point has only the coefficients, although other parameters were estimated."""
     return isinstance(solution, GLMSolution) and bool(solution.model.form.constants)
 
 
-def _variance_of_other(solution: Solution, n: float) -> float:
+def _variance_of_other(solution: RegressionSolution, n: float) -> float:
     """Of the coordinate of an exponential family's second parameter, which is uncorrelated with the coefficients."""
     form = solution.model.form
     (name,) = form.constants
@@ -76,14 +76,14 @@ class Fitted(Estimated):
 
     def __init__(self, regression: "Regression", rows: NewRows, is_single: bool) -> None:
         self._regression, self._rows, self._is_single, self.df = regression, rows, is_single, regression.df
-        self._solution = solution = regression._solution
+        self.solution = solution = regression.solution
         self._predictors = solution.predictors.over(rows.designs)
         self._blocks, form = self._predictors.blocks(slice(0, rows.length)), solution.model.form
-        others = [form.ranges[name].to_real(np.float64(solution.params[name])) for name in form.constants]
+        others = form.chart.point({name: np.float64(solution.params[name]) for name in form.constants})
         self._point = np.r_[solution.point, others] if _lacks_others(solution) else solution.point
 
     def _at(self, point: Array) -> Any:
-        model, rows = self._solution.model, self._rows
+        model, rows = self.solution.model, self._rows
         etas = self._predictors.etas(self._blocks, point[: self._predictors.size], rows.offset)
         if model.form.family is Categorical:
             shares = np.exp(softmax(etas, rows.length)).T
@@ -138,17 +138,19 @@ class Fitted(Estimated):
 
     @cached_property
     def _cov(self) -> Array:
-        cov, solution = self._solution.cov, self._solution
+        cov, solution = self.solution.cov, self.solution
         return block_diag(cov, _variance_of_other(solution, self._regression.n)) if _lacks_others(solution) else cov
 
-    def _joint(self) -> Solution:
+    def _joint(self) -> RegressionSolution:
         """The fit in all the coordinates of `_point`."""
-        regression, solution = self._regression, self._solution
+        regression, solution = self._regression, self.solution
         if not _lacks_others(solution) or solution.joint is not None:
             return solution.joint or solution
-        regression._check_in_memory("a profile over the dispersion")
+        regression.check_in_memory("a profile over the dispersion")
         predictors = Predictors([*solution.predictors.bases, constant(len(solution.response.y))], ["", None])
-        joint = Solution(solution.model, General(solution.model), predictors, solution.given, self._point, self._cov, 0)
+        joint = RegressionSolution(
+            solution.model, General(solution.model), predictors, solution.given, self._point, self._cov, 0
+        )
         joint.bread = np.linalg.inv(-target(joint, regression.prior)(self._point)[2])
         return joint
 
@@ -164,11 +166,11 @@ class Fitted(Estimated):
     def _surface_for(self, method: str, function: Question | None = None) -> Surface:
         if method != "profile" or self._regression._is_exact:
             return standardised_surface(self._at, self._point, self._cov, self._regression.n)
-        self._regression._check_rows()
+        self._regression.check_rows()
         return self._surface
 
     def _design_effect(self, quantity: Quantity, method: str) -> float:
-        sandwich = method == "profile" and self._regression._robust and self._sandwich
+        sandwich = method == "profile" and self._regression.robust_kind and self._sandwich
         return sandwich.design_effect(quantity) if sandwich else 1.0
 
     def _far_dists(self, surface: Surface) -> Iterator[Any]:

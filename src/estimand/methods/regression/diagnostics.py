@@ -10,11 +10,11 @@ import numpy as np
 from estimand.errors import DataError
 from estimand.families.categorical import Categorical
 from estimand.methods.regression.general import pairs
-from estimand.methods.regression.objective import Objective
+from estimand.methods.regression.objective import RegressionObjective
 from estimand.methods.regression.prediction import fitted
 from estimand.methods.regression.priors import Priors, penalty_of, with_jeffreys
 from estimand.methods.regression.response import product
-from estimand.methods.regression.solution import GLMSolution, Solution
+from estimand.methods.regression.solution import GLMSolution, RegressionSolution
 from estimand.numerics.solution import Taylor
 from estimand.numerics.triangle import invert, root_of
 from estimand.numerics.types import Array
@@ -25,7 +25,7 @@ RESIDUAL_KINDS = ("response", "pearson", "deviance", "standardized", "quantile")
 _ALL_LEVERAGE = 1 - 1e-9
 
 
-def _per_observation(solution: Solution, span: slice) -> tuple[Any, list[Array]]:
+def _per_observation(solution: RegressionSolution, span: slice) -> tuple[Any, list[Array]]:
     """A block's columns, and the loss, scores and information of one observation from each of its rows."""
     blocks, results, weights = solution.objective.rows(span, solution.point, "expected")
     frequency = solution.response.counts
@@ -35,7 +35,7 @@ def _per_observation(solution: Solution, span: slice) -> tuple[Any, list[Array]]
     return blocks, [values * share for values in results]
 
 
-def leverage(solution: Solution) -> Array:
+def leverage(solution: RegressionSolution) -> Array:
     """The diagonal of the hat matrix, for one observation from each row."""
     predictors, basis = solution.predictors, solution.predictors.bases[0]
     if not isinstance(solution, GLMSolution):
@@ -53,7 +53,7 @@ def leverage(solution: Solution) -> Array:
     return predictors.widest.each_row(compute, filled=True)
 
 
-def _cluster_meat(solution: Solution, groups: Array) -> Array:
+def _cluster_meat(solution: RegressionSolution, groups: Array) -> Array:
     """The cross product of each cluster's total score. Totals stay sparse if the design is."""
     from scipy import sparse
 
@@ -89,7 +89,7 @@ def _cluster_meat(solution: Solution, groups: Array) -> Array:
     return (sums.T @ sums).toarray() if is_sparse else sums.T @ sums
 
 
-def _meat(solution: Solution, kind: str) -> Array:
+def _meat(solution: RegressionSolution, kind: str) -> Array:
     predictors = solution.predictors
     factor = np.ones(len(solution.response.y)) if (counts := solution.response.counts) is None else counts
     if kind in ("HC2", "HC3"):
@@ -106,7 +106,7 @@ def _meat(solution: Solution, kind: str) -> Array:
     return predictors.widest.fold(summarise, np.add)
 
 
-def robust_cov(solution: Solution, kind: str, groups: Array | None) -> Array:
+def robust_cov(solution: RegressionSolution, kind: str, groups: Array | None) -> Array:
     """The sandwich estimate, with the corrections of R's sandwich package."""
     response, predictors = solution.response, solution.predictors
     n = response.n if response.sampling is None else response.n_rows
@@ -134,7 +134,7 @@ def robust_cov(solution: Solution, kind: str, groups: Array | None) -> Array:
     return solution.bread @ meat @ solution.bread
 
 
-def residuals(solution: Solution, kind: str) -> Array:
+def residuals(solution: RegressionSolution, kind: str) -> Array:
     """Of any kind but "quantile"."""
     own, response = fitted(solution), solution.response
     if kind not in RESIDUAL_KINDS:
@@ -167,10 +167,10 @@ def residuals(solution: Solution, kind: str) -> Array:
     return np.where(hat < _ALL_LEVERAGE, found / np.sqrt(solution.dispersion * (1 - hat)), np.nan)
 
 
-def target(solution: Solution, prior: Any) -> Callable[[Array], Taylor]:
+def target(solution: RegressionSolution, prior: Any) -> Callable[[Array], Taylor]:
     """What the fit maximised, at its final dispersion."""
     predictors = solution.predictors
-    objective = Objective(solution.kernel, predictors, solution.response, 1 / solution.dispersion)
+    objective = RegressionObjective(solution.kernel, predictors, solution.response, 1 / solution.dispersion)
     if isinstance(prior, str):
         return functools.partial(with_jeffreys, objective)
     objective.penalty = penalty_of(solution.model, None if prior is None else Priors(prior), predictors)

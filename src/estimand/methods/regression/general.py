@@ -12,7 +12,7 @@ from estimand.engine.programs import compiled_for, log_probability
 from estimand.families.counts import NegativeBinomial
 from estimand.families.lifetimes import Weibull
 from estimand.methods.regression.glm import Slopes, spread_out
-from estimand.methods.regression.model import Form, Model
+from estimand.methods.regression.model import Form, RegressionModel
 from estimand.methods.regression.response import Response
 from estimand.model.links import FAR, FOR_PROBABILITIES, LOG, natural_link
 from estimand.numerics.derivatives import Differentiator, primitive
@@ -105,7 +105,7 @@ class General:
 
     canonical = True  # the observed information is the one reported
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: RegressionModel) -> None:
         self.model, form = model, model.form
         # The family, if it is in the form that its shortcut is written for.
         is_usual = form.link is LOG and form.spelling is form.family.standard_spelling

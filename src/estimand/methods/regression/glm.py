@@ -80,7 +80,7 @@ def spread_out(values: Sequence[Value], length: int) -> list[Array]:
     return [value if type(value) is np.ndarray else np.full(length, value) for value in values]
 
 
-class Exponential:
+class GLMKernel:
     """Any exponential family with any link, from traced formulas. The subclasses are the common pairs, by hand."""
 
     def __init__(self, family: type, link: Link, size: float = 0.0) -> None:
@@ -124,7 +124,7 @@ class Exponential:
         return guess, link.forward(mean)
 
 
-class _Logistic(Exponential):
+class _Logistic(GLMKernel):
     def bind(self, rows: Response, what: str = "observed") -> Slopes:
         y = rows.y
         if what == "score":
@@ -142,7 +142,7 @@ class _Logistic(Exponential):
         return slopes
 
 
-class _Probit(Exponential):
+class _Probit(GLMKernel):
     def bind(self, rows: Response, what: str = "observed") -> Slopes:
         sign, careful = rows.y + rows.y - 1.0, super().bind
 
@@ -161,7 +161,7 @@ class _Probit(Exponential):
         return slopes
 
 
-class _LogPoisson(Exponential):
+class _LogPoisson(GLMKernel):
     def bind(self, rows: Response, what: str = "observed") -> Slopes:
         y = rows.y
         if what == "score":
@@ -176,7 +176,7 @@ class _LogPoisson(Exponential):
         return slopes
 
 
-class _LogGamma(Exponential):
+class _LogGamma(GLMKernel):
     def bind(self, rows: Response, what: str = "observed") -> Slopes:
         y = rows.y
         if what == "score":
@@ -191,7 +191,7 @@ class _LogGamma(Exponential):
         return slopes
 
 
-_BY_HAND: dict[Any, type[Exponential]] = {
+_BY_HAND: dict[Any, type[GLMKernel]] = {
     (Bernoulli, LOGIT): _Logistic,
     (Bernoulli, link_named("probit")): _Probit,
     (Poisson, LOG): _LogPoisson,
@@ -199,11 +199,11 @@ _BY_HAND: dict[Any, type[Exponential]] = {
 }
 
 
-def exponential(family: type, link: Link, size: float = 0.0) -> Exponential:
-    return _BY_HAND.get((family, link), Exponential)(family, link, size)
+def exponential(family: type, link: Link, size: float = 0.0) -> GLMKernel:
+    return _BY_HAND.get((family, link), GLMKernel)(family, link, size)
 
 
-def information_slopes(kernel: Exponential, rows: Response, eta: Value) -> list[Array]:
+def information_slopes(kernel: GLMKernel, rows: Response, eta: Value) -> list[Array]:
     """Each row's expected information, and its first two derivatives."""
     run = _program(kernel.family, kernel.link, "information").bind(rows.y, kernel.size)
     return spread_out(run([eta]), len(rows.y))

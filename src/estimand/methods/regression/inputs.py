@@ -20,7 +20,7 @@ from estimand.families.categorical import Categorical
 from estimand.families.family import Family
 from estimand.methods.curves.predictor import CurveDesign, gaps_in
 from estimand.methods.regression.basis import SMALL, THREADED, Basis, checksum, is_small
-from estimand.methods.regression.model import Model
+from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.response import (
     CEILING,
     FLOOR,
@@ -36,10 +36,10 @@ if TYPE_CHECKING:
     from estimand.methods.formulas.formula import Formula
 
 # Stands for an option that was an array, which new rows cannot look up.
-_ARRAY = "<array>"
+BY_ROW = "<array>"
 # The options with a value for each row, in the order of their fields in a `Response`.
 _WEIGHTING = ("weights", "precision_weights", "trials")
-_OPTIONS = ("offset", *_WEIGHTING, FLOOR, CEILING, "resolution")
+ROW_OPTIONS = ("offset", *_WEIGHTING, FLOOR, CEILING, "resolution")
 
 
 def _either(first: Array | None, second: Array | None) -> Array | None:
@@ -124,7 +124,7 @@ class Inputs:
     # For a curve: the response with the rows that are left out, and the used rows that a stream's pilot must have.
     every_row: Response
     landmarks: Sequence[int] = ()
-    # The weights, offset and so on: a number, a name or `_ARRAY`.
+    # The weights, offset and so on: a number, a name or `BY_ROW`.
     options: dict[str, Any]
 
     def __init__(self, intercept: bool) -> None:
@@ -151,7 +151,7 @@ class Inputs:
         return dict(zip(design.shown_names, design.to_array().T, strict=True))
 
     def read(
-        self, model: Model, text: str | None, given: Arguments, context: Mapping[str, Any] | None
+        self, model: RegressionModel, text: str | None, given: Arguments, context: Mapping[str, Any] | None
     ) -> tuple[list[Design], Response]:
         if model.is_curve:
             return self._read_curve(model, given)
@@ -209,7 +209,7 @@ class Inputs:
         """The options' values in each row, and the rows that are `missing` once those are counted."""
         columns = {name: option_column(value, source, self.length, name) for name, value in options.items()}
         plain = {name: values_of(value) for name, value in options.items()}
-        self.options = {k: v if isinstance(v, str) or is_number(v) else _ARRAY for k, v in plain.items()}
+        self.options = {k: v if isinstance(v, str) or is_number(v) else BY_ROW for k, v in plain.items()}
         if offset is not None:
             columns["offset"] = columns.get("offset", 0.0) + offset
         for name, column in columns.items():
@@ -226,7 +226,7 @@ class Inputs:
             response = self._weighted(response, is_sampled(options["weights"]))
         return designs, response
 
-    def _read_curve(self, model: Model, given: Arguments) -> tuple[list[Design], Response]:
+    def _read_curve(self, model: RegressionModel, given: Arguments) -> tuple[list[Design], Response]:
         y = given.y
         if not isinstance(y, Censored):
             y = as_values(y, "y") if model.form.family is Bernoulli else as_numbers(y, "y")
@@ -250,7 +250,9 @@ class Inputs:
             return response
         return response._replace(sampling=response.frequency * self.weighting.scale).counted(None)
 
-    def _response(self, model: Model, y: Any, columns: dict[str, Array], missing: Array | None) -> tuple[Response, Any]:
+    def _response(
+        self, model: RegressionModel, y: Any, columns: dict[str, Array], missing: Array | None
+    ) -> tuple[Response, Any]:
         """The response on all rows, and which rows to use, if not all."""
         family, upper, labels = model.form.family, None, None
         if isinstance(y, Censored):
@@ -279,14 +281,14 @@ class Inputs:
             y = self._levels(model, labels, used)
         if upper is not None and not (y != upper)[slice(None) if used is None else used].any():
             upper = None
-        rows = Response(y, upper, *map(columns.get, _OPTIONS), weight=weight) if columns else Response(y, upper)  # type: ignore[misc]
+        rows = Response(y, upper, *map(columns.get, ROW_OPTIONS), weight=weight) if columns else Response(y, upper)  # type: ignore[misc]
         if labels is None and not self._is_checked:
             check_values(family, rows, used)
             if isinstance(model.family, Family) and model.family.circular:
                 check_angles(model.family, rows, used)
         return rows if rows.trials is None else rows._replace(y=y / rows.trials), used
 
-    def _levels(self, model: Model, labels: Labels, used: Array | None) -> Array:
+    def _levels(self, model: RegressionModel, labels: Labels, used: Array | None) -> Array:
         family, given, present = model.form.family, model.held.get("levels"), labels.present(used)
         if family is not Categorical and not (family is Bernoulli and len(present) <= 2):
             wanted = "two levels; use es.Categorical()" if family is Bernoulli else "numbers"
@@ -314,11 +316,11 @@ class Inputs:
         if given is not None and fitted is None:
             raise TypeError(f"the model was fitted without {name}=, so it cannot be given for new rows")
         if given is None:
-            is_there = is_number(fitted) or (fitted not in (None, _ARRAY) and is_frame(new) and fitted in Frame(new))
+            is_there = is_number(fitted) or (fitted not in (None, BY_ROW) and is_frame(new) and fitted in Frame(new))
             if fitted is None or not (is_there or required):
                 return None
             if not is_there:
-                named = "" if fitted == _ARRAY else f"a column {fitted!r} or "
+                named = "" if fitted == BY_ROW else f"a column {fitted!r} or "
                 example = "trials=1 gives probabilities" if name == "trials" else "offset=0 leaves it out"
                 raise DataError(f"the model has {name}, so new rows need {named}{name}=; {example}")
         return option_column(fitted if given is None else given, new, length, name)

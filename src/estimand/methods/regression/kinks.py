@@ -8,11 +8,11 @@ import numpy as np
 from estimand.errors import EstimationError
 from estimand.methods.curves.predictor import CurveBasis
 from estimand.methods.regression.general import pairs
-from estimand.methods.regression.objective import Objective
-from estimand.methods.regression.search import Peak, Start
+from estimand.methods.regression.objective import RegressionObjective
+from estimand.methods.regression.search import Start
 from estimand.numerics.corners import maximise_on_corner
 from estimand.numerics.newton import maximise
-from estimand.numerics.solution import Taylor
+from estimand.numerics.solution import Solution, Taylor
 from estimand.numerics.types import Array
 
 # Rounding the response smooths the kink. These are the steps, as shares of its spread. Below the last, an interval's
@@ -29,12 +29,12 @@ _CURVE_ROUNDS, _LENGTHS, _UNSEEN = 6, (1.0, 0.25, 0.05, 0.0), 1e-6
 _LEVEL = 1e-3
 
 
-def _rounded(objective: Objective, step: float) -> Objective:
+def _rounded(objective: RegressionObjective, step: float) -> RegressionObjective:
     response = objective.response._replace(step=np.full(len(objective.response.y), step))
-    return Objective(objective.kernel, objective.predictors, response, 1.0, objective.penalty, objective.unit)
+    return RegressionObjective(objective.kernel, objective.predictors, response, 1.0, objective.penalty, objective.unit)
 
 
-def _to_corner(objective: Objective, point: Array) -> Array:
+def _to_corner(objective: RegressionObjective, point: Array) -> Array:
     """The main coefficients that are best if each row's log density is straight on either side of its kink."""
     from scipy.optimize import linprog
 
@@ -65,7 +65,7 @@ def _to_corner(objective: Objective, point: Array) -> Array:
     return moved
 
 
-def _others_climbed(objective: Objective, point: Array, reach: Array | None) -> Array:
+def _others_climbed(objective: RegressionObjective, point: Array, reach: Array | None) -> Array:
     """With the main coefficients as they are."""
     first = objective.predictors.bases[0].size
 
@@ -77,10 +77,10 @@ def _others_climbed(objective: Objective, point: Array, reach: Array | None) -> 
     return np.r_[point[:first], maximise(of_others, point[first:], size=objective.response.n, reach=own).point]
 
 
-def _score_information(objective: Objective, point: Array) -> Array:
+def _score_information(objective: RegressionObjective, point: Array) -> Array:
     """The sum of the scores' products, since a kink has no curvature to give the information."""
 
-    def summarise(own: Objective, span: slice) -> Array:
+    def summarise(own: RegressionObjective, span: slice) -> Array:
         blocks, scores, weights = own.rows(span, point, "score")
         share = 1.0 if weights is None else weights
         return own.predictors.outer(blocks, (scores[i] * scores[j] * share for i, j in pairs(len(blocks))))
@@ -88,7 +88,7 @@ def _score_information(objective: Objective, point: Array) -> Array:
     return objective.fold(summarise, np.add)
 
 
-def _tangent_gain(objective: Objective, point: Array, step: Array) -> float:
+def _tangent_gain(objective: RegressionObjective, point: Array, step: Array) -> float:
     """What the best step would gain if a curve were its tangent. At a maximum that is nothing."""
     rows, predictors = objective.response, objective.predictors
     blocks, etas = predictors.tangent(predictors.blocks(slice(0, len(rows.y))), point, None)
@@ -97,7 +97,7 @@ def _tangent_gain(objective: Objective, point: Array, step: Array) -> float:
     return float(gains.sum() if rows.frequency is None else gains @ rows.frequency)
 
 
-def _along_curve(objective: Objective, point: Array) -> tuple[Array, float]:
+def _along_curve(objective: RegressionObjective, point: Array) -> tuple[Array, float]:
     """A curve's tangent holds only nearby, so the corner that it gives need not be the maximum, if there is one."""
 
     def with_information(point: Array) -> Taylor:
@@ -121,7 +121,7 @@ def _along_curve(objective: Objective, point: Array) -> tuple[Array, float]:
     raise EstimationError("the search found no maximum from this start. Try another start, or a simpler curve")
 
 
-def climb_kinked(start: Start) -> Peak:
+def climb_kinked(start: Start) -> Solution[RegressionObjective]:
     objective, point, reach, _ = start
     rows, iterations = objective.response, 0
     spread = float(np.abs(rows.y - np.median(rows.y))[np.isfinite(rows.y)].mean())
@@ -151,4 +151,4 @@ def climb_kinked(start: Start) -> Peak:
     hessian[:first, :first] = -_score_information(objective, beside)[:first, :first]
     if objective.penalty is not None:
         hessian[:first, :first] += objective.penalty(point)[2][:first, :first]
-    return Peak(objective, point, value, hessian, iterations)
+    return Solution(objective, point, value, hessian, iterations=iterations)

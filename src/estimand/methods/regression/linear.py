@@ -9,9 +9,9 @@ from estimand.data.design import Design
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.normal import Normal
 from estimand.methods.regression.basis import Basis, choose
-from estimand.methods.regression.glm import Exponential
-from estimand.methods.regression.model import Model
-from estimand.methods.regression.objective import Objective, Predictors, add_parts
+from estimand.methods.regression.glm import GLMKernel
+from estimand.methods.regression.model import RegressionModel
+from estimand.methods.regression.objective import Predictors, RegressionObjective, add_parts
 from estimand.methods.regression.priors import Priors, penalty_of
 from estimand.methods.regression.response import Response
 from estimand.methods.regression.solution import GLMSolution
@@ -19,7 +19,7 @@ from estimand.methods.regression.streamed.squares import suited
 from estimand.model.links import IDENTITY
 from estimand.numerics.types import Array
 
-_KERNEL = Exponential(Normal, IDENTITY)
+_KERNEL = GLMKernel(Normal, IDENTITY)
 # Values of sd whose posterior density is this far below the peak, in logarithms, are left out.
 _NEGLIGIBLE = 22.0
 _NODES = 64
@@ -54,11 +54,11 @@ def _sums(basis: Basis, response: Response, y: Array, point: Array) -> tuple[flo
     """The same over all the rows, and for a stream their cross product."""
     if response.stream is None:
         return *_misfit(basis, y, response.weight, point), None
-    loss, score, gram, _ = Objective(_KERNEL, Predictors((basis,)), response).totals(point, "expected")
+    loss, score, gram, _ = RegressionObjective(_KERNEL, Predictors((basis,)), response).totals(point, "expected")
     return 2 * loss, score, gram
 
 
-def least_squares(model: Model, design: Design, response: Response) -> GLMSolution:
+def least_squares(model: RegressionModel, design: Design, response: Response) -> GLMSolution:
     y, weights = response.y if response.offset is None else response.y - response.offset, response.weight
     basis = choose(design, weights)
     point = basis.project(y, weights)
@@ -67,7 +67,7 @@ def least_squares(model: Model, design: Design, response: Response) -> GLMSoluti
         if response.stream is None:
             squares, score = _misfit(basis, y, weights, point)
         else:
-            basis, point, squares, score = suited(Objective(_KERNEL, Predictors((basis,)), response), point)
+            basis, point, squares, score = suited(RegressionObjective(_KERNEL, Predictors((basis,)), response), point)
         step = basis.inverse.dot(score)
         gain = step.dot(score)
         point = point + step
@@ -87,7 +87,7 @@ def least_squares(model: Model, design: Design, response: Response) -> GLMSoluti
     return solution
 
 
-class Posterior(NamedTuple):
+class RidgePosterior(NamedTuple):
     """A mixture over values of sd. Given each, the coefficients are independent Normals along `axes`.
 
     `means` and `variances` have a row for each axis and a column for each value of sd.
@@ -114,7 +114,7 @@ def _given_sd(
     return log_evidence, pull / precision, 1 / precision
 
 
-def ridge(model: Model, design: Design, response: Response, priors: Priors) -> GLMSolution:
+def ridge(model: RegressionModel, design: Design, response: Response, priors: Priors) -> GLMSolution:
     """An unknown sd is integrated out, with a flat prior on its logarithm, or on itself if the fit can be exact."""
     y, weights = response.y if response.offset is None else response.y - response.offset, response.weight
     basis = choose(design, weights, shrunk=priors.shrunk(design))
@@ -163,7 +163,7 @@ def ridge(model: Model, design: Design, response: Response, priors: Priors) -> G
     estimate, loss = point + step, max(squares - step @ (2 * score - gram @ step), 0.0) / 2
     solution = GLMSolution(model, _KERNEL, predictors, response, estimate, cov / variance, loss, variance)
     solution.posterior, solution.method = (
-        Posterior(sd, log_weights, point, axes, means, variances),
+        RidgePosterior(sd, log_weights, point, axes, means, variances),
         "its exact posterior",
     )
     solution._best_dispersion, solution.pearson = variance, solution.deviance

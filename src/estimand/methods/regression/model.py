@@ -11,6 +11,7 @@ from estimand.families.categorical import Categorical
 from estimand.families.family import Family
 from estimand.methods.regression.glm import has_kernel
 from estimand.model import holes
+from estimand.model.chart import Chart
 from estimand.model.links import FOR_PROBABILITIES, LOGIT, Link, link_named, natural_link
 from estimand.model.priors import priors_of
 from estimand.numerics.types import Value
@@ -45,6 +46,7 @@ class Form:
         searched = getattr(family, "searched_as", None) or spelling
         self.ranges = {name: searched.constraints.get(name, spelling.constraints[name]) for name in self.constants}
         self.ranges |= {name: prior.constraint for name, prior in priors}
+        self.chart = Chart(self.ranges)
         powers = getattr(family, "dispersion_powers", {})
         self.spread = next((name for name in spelling.constraints if name in powers), None)
         self.power = powers.get(self.spread, 0.0)
@@ -70,8 +72,7 @@ class Form:
 
     def constants_at(self, point: Any) -> dict[str, Any]:
         """The parameters that are the same in every row, whose coordinates end `point`."""
-        coordinates = point[len(point) - len(self.constants) :]
-        return {name: self.ranges[name].from_real(u) for name, u in zip(self.constants, coordinates, strict=True)}
+        return self.chart.values(point[len(point) - self.chart.size :])
 
     def weighted(self, values: dict[str, Value], precision: Value) -> Any:
         if precision is not None and self.spread is not None:
@@ -92,7 +93,7 @@ def _chosen_links(link: LinkOption, mains: Sequence[str], linked: Mapping[str, s
     return tuple(sorted((names[label], own) for label, own in link.items()))
 
 
-class Model(NamedTuple):
+class RegressionModel(NamedTuple):
     """`held` has the given parameters and settings by their flat names, except for numbers of trials."""
 
     family: Any
@@ -105,7 +106,7 @@ class Model(NamedTuple):
     is_curve: bool = False
 
     @classmethod
-    def of(cls, family: Distribution, link: LinkOption) -> "Model":
+    def of(cls, family: Distribution, link: LinkOption) -> "RegressionModel":
         own: Distribution
         if isinstance(family, Categorical):
             own, mains, labels = family, ("probs",), {"probs": "probs", "levels": "levels"}
@@ -132,9 +133,9 @@ class Model(NamedTuple):
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuilt, (self.family, self.link, self.held, self.is_curve)
 
-    def with_values(self, values: Mapping[str, Any]) -> "Model":
+    def with_values(self, values: Mapping[str, Any]) -> "RegressionModel":
         """With some holes held, by their flat names."""
-        return Model.of(holes.replaced(self.spelled, values), self.link)
+        return RegressionModel.of(holes.replaced(self.spelled, values), self.link)
 
     @property
     def spelled(self) -> Family:
@@ -163,5 +164,5 @@ class Model(NamedTuple):
         return float(self.held[spread] ** (1 / self.form.power)) if spread in self.held else None
 
 
-def _rebuilt(family: Distribution, link: LinkOption, held: dict[str, Any], is_curve: bool) -> Model:
-    return Model.of(family, link)._replace(held=held, is_curve=is_curve)
+def _rebuilt(family: Distribution, link: LinkOption, held: dict[str, Any], is_curve: bool) -> RegressionModel:
+    return RegressionModel.of(family, link)._replace(held=held, is_curve=is_curve)

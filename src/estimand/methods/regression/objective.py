@@ -108,7 +108,7 @@ class Predictors:
         return matrix
 
 
-class Objective:
+class RegressionObjective:
     """The log-likelihood times `scale`, plus any log prior. `unit` is a large change in the first predictor."""
 
     def __init__(
@@ -124,9 +124,11 @@ class Objective:
         self.scale, self.penalty, self.unit = scale, penalty, unit
         self._bound: dict[str, Any] = {}
 
-    def about(self, point: Array) -> "Objective":
+    def about(self, point: Array) -> "RegressionObjective":
         """The same function, whose `movement` is that from `point`."""
-        return Objective(self.kernel, self.predictors.about(point), self.response, self.scale, self.penalty, self.unit)
+        return RegressionObjective(
+            self.kernel, self.predictors.about(point), self.response, self.scale, self.penalty, self.unit
+        )
 
     def _bind(self, span: slice, what: str) -> tuple[list[Block], Any, Array | None, Array | None]:
         if (bound := self._bound.get(what)) is not None:
@@ -161,7 +163,10 @@ class Objective:
         return loss, gradient, self.predictors.outer(blocks, results), 0.0
 
     def fold(
-        self, summarise: Callable[["Objective", slice], T], merge: Callable[[Any, Any], Any], filled: bool = False
+        self,
+        summarise: Callable[["RegressionObjective", slice], T],
+        merge: Callable[[Any, Any], Any],
+        filled: bool = False,
     ) -> T:
         """One pass. Each block comes with the objective that holds it, which for a stream is one piece's."""
         if (stream := self.response.stream) is None:
@@ -169,7 +174,7 @@ class Objective:
         kernel, scale, unit = self.kernel, self.scale, self.unit
         return stream.fold(
             self.predictors,
-            lambda own, rows: Objective(kernel, own, rows, scale, None, unit).fold(summarise, merge, filled),
+            lambda own, rows: RegressionObjective(kernel, own, rows, scale, None, unit).fold(summarise, merge, filled),
             merge,
         )
 
@@ -191,7 +196,7 @@ class Objective:
         return self.taylor(point, self.totals(point, "expected"))
 
     def gradient(self, point: Array) -> Array:
-        def summarise(own: Objective, span: slice) -> Array:
+        def summarise(own: RegressionObjective, span: slice) -> Array:
             blocks, scores, weights = own.rows(span, point, "score")
             weighted = scores if weights is None else [score * weights for score in scores]
             return np.concatenate([block.sums(score) for block, score in zip(blocks, weighted, strict=True)])
@@ -200,7 +205,7 @@ class Objective:
         return gradient if self.penalty is None else gradient + self.penalty(point)[1]
 
     def pearson(self, point: Array) -> float:
-        def summarise(own: Objective, span: slice) -> float:
+        def summarise(own: RegressionObjective, span: slice) -> float:
             _, (_, score, information), weights = own.rows(span, point, "expected")
             return _pearson(score, information, weights)
 
@@ -209,7 +214,7 @@ class Objective:
     def movement(self, step: Array) -> float:
         """The most that a step changes any row's predictors."""
 
-        def summarise(own: Objective, span: slice) -> float:
+        def summarise(own: RegressionObjective, span: slice) -> float:
             changes = [np.abs(eta).max() for eta in own.predictors.changes(own.predictors.blocks(span), step)]
             return max([changes[0] / own.unit, *changes[1:]])
 

@@ -18,9 +18,9 @@ from estimand.families.normal import LogNormal, Normal
 from estimand.families.symmetric import Cauchy, StudentT
 from estimand.methods.regression.averaged import LogStudentT, averaged
 from estimand.methods.regression.general import softmax
-from estimand.methods.regression.linear import Posterior
+from estimand.methods.regression.linear import RidgePosterior
 from estimand.methods.regression.objective import Predictors
-from estimand.methods.regression.solution import Solution
+from estimand.methods.regression.solution import RegressionSolution
 from estimand.model.links import IDENTITY
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import root_of
@@ -52,7 +52,7 @@ def _mixture_nodes(family: Any, means: Array, sds: Array, log_weights: Array, ro
 
 
 def posterior_of(
-    posterior: Posterior, centres: Array, loadings: Array, noise: Value = 0.0, family: Any = Normal
+    posterior: RidgePosterior, centres: Array, loadings: Array, noise: Value = 0.0, family: Any = Normal
 ) -> Family:
     """The posterior of linear combinations with these `loadings` on its axes, plus `noise` times the variance."""
     means = centres[:, None] + loadings @ posterior.means
@@ -67,7 +67,7 @@ class Prediction:
 
     def __init__(
         self,
-        solution: Solution,
+        solution: RegressionSolution,
         predictors: Predictors,
         offset: Any,
         trials: Any,
@@ -264,7 +264,7 @@ class Prediction:
         return Bernoulli(np.minimum(mixture.mean, 1.0)) if form.family is Bernoulli else mixture
 
 
-def fitted(solution: Solution, rows: Array | None = None) -> Prediction:
+def fitted(solution: RegressionSolution, rows: Array | None = None) -> Prediction:
     """Of the fitted rows, or of some of them."""
     predictors, response = solution.predictors, solution.response
     if rows is not None:

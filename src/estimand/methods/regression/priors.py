@@ -11,8 +11,8 @@ from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.families.normal import Normal
 from estimand.methods.regression.glm import information_slopes, spread_out
-from estimand.methods.regression.model import Model
-from estimand.methods.regression.objective import Objective, Predictors, add_parts
+from estimand.methods.regression.model import RegressionModel
+from estimand.methods.regression.objective import Predictors, RegressionObjective, add_parts
 from estimand.model.priors import Prior
 from estimand.numerics.derivatives import taylor
 from estimand.numerics.expression import Graph
@@ -105,7 +105,9 @@ def _log_prior(prior: Prior, searched: Constraint) -> Program:
     return Program([], [coordinate], taylor(prior.dist.unchecked_logpdf(searched.from_real(coordinate)), [coordinate]))
 
 
-def penalty_of(model: Model, priors: Priors | None, predictors: Predictors) -> Callable[[Array], Taylor] | None:
+def penalty_of(
+    model: RegressionModel, priors: Priors | None, predictors: Predictors
+) -> Callable[[Array], Taylor] | None:
     """With the priors on the family's other parameters, where those are among the predictors."""
     form, size = model.form, predictors.size
     others = form.priors if predictors.prefixes[-1] is None else {}
@@ -116,7 +118,7 @@ def penalty_of(model: Model, priors: Priors | None, predictors: Predictors) -> C
     def with_others(point: Array) -> Taylor:
         value, gradient, hessian = on_coefficients(point)
         for name, prior in others.items():
-            at = size - len(form.constants) + form.constants.index(name)
+            at = size - form.chart.size + form.constants.index(name)
             own, gradient[at], hessian[at, at] = _log_prior(prior, form.ranges[name]).bind()([point[at]])
             value += own
         return value, gradient, hessian
@@ -124,7 +126,7 @@ def penalty_of(model: Model, priors: Priors | None, predictors: Predictors) -> C
     return with_others if others else on_coefficients
 
 
-def with_jeffreys(objective: Objective, point: Array) -> Taylor:
+def with_jeffreys(objective: RegressionObjective, point: Array) -> Taylor:
     """The log-likelihood plus half the log determinant of the information.
 
     The Hessian leaves out the term that couples pairs of rows, which vanishes where a row has all of its leverage.
@@ -136,7 +138,7 @@ def with_jeffreys(objective: Objective, point: Array) -> Taylor:
         return -np.inf, gradient, hessian
     whitener = np.linalg.inv(root).T
 
-    def summarise(own: Objective, span: slice) -> tuple[Array, Array]:
+    def summarise(own: RegressionObjective, span: slice) -> tuple[Array, Array]:
         block, rows = own.predictors.bases[0].block(span), own.response.take(span)
         eta = own.predictors.etas([block], point, rows.offset)[0]
         information, slope, curvature = information_slopes(own.kernel, rows, eta)

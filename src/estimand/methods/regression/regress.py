@@ -10,17 +10,23 @@ from estimand.families.categorical import Categorical
 from estimand.families.normal import Normal
 from estimand.methods.regression.basis import THREADED
 from estimand.methods.regression.inputs import Inputs
-from estimand.methods.regression.model import Model
+from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.response import Response, recording
 from estimand.methods.regression.result import Regression
 from estimand.methods.regression.solve import solve
 from estimand.numerics.blas_threads import one_blas_thread
 
-NORMAL = Model.of(Normal(), None)
+NORMAL = RegressionModel.of(Normal(), None)
 
 
 def checked_options(
-    model: Model, weights: Any, precision: Any, offset: Any, trials: Any, truncated: Any = None, resolution: Any = None
+    model: RegressionModel,
+    weights: Any,
+    precision: Any,
+    offset: Any,
+    trials: Any,
+    truncated: Any = None,
+    resolution: Any = None,
 ) -> dict[str, Any]:
     """Those that were given, each of which has a value for every row."""
     family, title = model.form.family, model.form.family.__name__
@@ -42,7 +48,7 @@ def checked_options(
 
 
 def read_rows(
-    model: Model, formula: str | None, intercept: bool, context: Any, given: Any
+    model: RegressionModel, formula: str | None, intercept: bool, context: Any, given: Any
 ) -> tuple[Inputs, list[Design], Response]:
     """`given` is `Arguments`, or `Pieces` of them."""
     if type(given) is Arguments and not given.is_lazy:
@@ -54,7 +60,7 @@ def read_rows(
 
 
 def fit_regression(
-    model: Model, formula: str | None, intercept: bool, context: Any, prior: Any, given: Any
+    model: RegressionModel, formula: str | None, intercept: bool, context: Any, prior: Any, given: Any
 ) -> Regression:
     inputs, designs, response = read_rows(model, formula, intercept, context, given)
     if model.form.family is Categorical:
@@ -63,4 +69,4 @@ def fit_regression(
         model = model._replace(held={"levels": inputs.levels})
     with one_blas_thread() if len(response.y) * len(designs[0].names) >= THREADED else nullcontext():
         fit = Regression(solve(model, designs, response, prior), inputs, prior)
-        return fit.robust("HC1") if is_sampled(fit.weighting) and not fit._has_prior else fit
+        return fit.robust("HC1") if is_sampled(fit.weighting) and not fit.has_prior else fit

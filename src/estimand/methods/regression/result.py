@@ -35,7 +35,7 @@ from estimand.methods.regression.recorded import (
     redrawn,
     score_ranges,
 )
-from estimand.methods.regression.solution import GLMSolution, Solution
+from estimand.methods.regression.solution import GLMSolution, RegressionSolution
 from estimand.methods.regression.solve import solve
 from estimand.methods.regression.uncertainty import sandwich_on, standardised_surface, trial_of_scores
 from estimand.numerics.floats import quiet
@@ -88,15 +88,15 @@ class Regression(Fit):
     default_method = "wald"
     has_covariates = True
     # The kind of robust errors in use, if any.
-    _robust: str | None = None
-    _clusters: Array | None = None
+    robust_kind: str | None = None
+    clusters: Array | None = None
 
-    def __init__(self, solution: Solution, inputs: Inputs, prior: Any) -> None:
-        self._solution, self._inputs, self.prior = solution, inputs, prior
+    def __init__(self, solution: RegressionSolution, inputs: Inputs, prior: Any) -> None:
+        self.solution, self.inputs, self.prior = solution, inputs, prior
         self._names, self._values = solution.predictors.names, solution.predictors.shown(solution.point)
         self.n, self.n_missing, self.df = solution.response.n, inputs.n_missing, solution.df
         self.deviance, self.iterations, self.method = solution.deviance, solution.iterations, solution.method
-        self.model, self.weighting = solution.asked.family, inputs.weighting
+        self.model, self.weighting, self.limit_note = solution.asked.family, inputs.weighting, solution.limit
 
     @cached_property
     def coef(self) -> dict[str, float]:
@@ -106,8 +106,8 @@ class Regression(Fit):
     @cached_property
     def cov(self) -> Array:
         """Of the coefficients, in the order of `coef`."""
-        shown = self._solution.predictors.shown
-        return shown(shown(self._solution.cov).T)
+        shown = self.solution.predictors.shown
+        return shown(shown(self.solution.cov).T)
 
     @cached_property
     def stderr(self) -> dict[str, float]:
@@ -126,43 +126,43 @@ class Regression(Fit):
     @property
     def dist(self) -> Any:
         """The fitted distribution, with parameters for each row that was fitted. For levels, it is a list."""
-        self._check_in_memory()
-        own = self._solution.response
-        rows = NewRows(self._solution.designs, own.offset, own.trials, own.precision, len(own.y), None)
+        self.check_in_memory()
+        own = self.solution.response
+        rows = NewRows(self.solution.designs, own.offset, own.trials, own.precision, len(own.y), None)
         return Fitted(self, rows, False).dist
 
     @property
     @quiet
     def params(self) -> dict[str, Any]:
         """The family's other parameters, held or estimated."""
-        labels = self._solution.model.labels
-        return {labels[name]: value for name, value in self._solution.params.items() if name in labels}
+        labels = self.solution.model.labels
+        return {labels[name]: value for name, value in self.solution.params.items() if name in labels}
 
     @property
     @quiet
     def loglik(self) -> float:  # type: ignore[override]
-        return self._solution.loglik
+        return self.solution.loglik
 
     @property
     def n_params(self) -> int:
-        return len(self._names) + self._solution.n_others
+        return len(self._names) + self.solution.n_others
 
     @property
     def link(self) -> str:
-        form = self._solution.model.form
+        form = self.solution.model.form
         return "softmax" if form.family is Categorical else form.link.name
 
     @property
     def levels(self) -> tuple[Any, ...] | None:
         """Of a response that has labels. The first is the reference."""
-        return self._inputs.levels
+        return self.inputs.levels
 
     @property
     def dropped(self) -> list[str]:
         """The columns that are combinations of earlier ones, and so are left out."""
-        predictors = self._solution.predictors
+        predictors = self.solution.predictors
         named = dict(zip(reversed(predictors.bases), reversed(predictors.prefixes), strict=True))
-        shared = self._solution.model.form.family is Categorical
+        shared = self.solution.model.form.family is Categorical
         return [
             ("" if shared else prefix or "") + basis.design.names[column]
             for basis, prefix in reversed(named.items())
@@ -180,16 +180,15 @@ class Regression(Fit):
     @property
     def dispersion(self) -> float | None:
         """Pearson's statistic over its degrees of freedom, for an exponential family."""
-        solution, spare = self._solution, self._spare
+        solution, spare = self.solution, self._spare
         if not isinstance(solution, GLMSolution) or spare <= 0:
             return None
         if "pearson" not in vars(solution):
-            self._check_rows()
+            self.check_rows()
         return solution.pearson / spare
 
-    @cached_property
-    def notes(self) -> list[str]:
-        solution, notes = self._solution, [str(self.limit_note)] * self.at_limit
+    def _remarks(self) -> list[str]:
+        solution, notes = self.solution, []
         family = solution.model.form.family
         if edges := (solution.on_edges or solution.model).form.edges:
             notes.append(f"The estimate of {' and '.join(edges)} is an edge of the data; es.fit gives its interval.")
@@ -197,7 +196,7 @@ class Regression(Fit):
             notes.append(
                 f"Left out as redundant, being constant or combinations of earlier columns: {', '.join(self.dropped)}."
             )
-        codings = (self._inputs.formula and self._inputs.formula.codings) or {}
+        codings = (self.inputs.formula and self.inputs.formula.codings) or {}
         if alone := [name for name, coding in codings.items() if len(coding.levels) == 1]:
             notes.append(f"With only one level, these factors have no contrasts to estimate: {', '.join(alone)}.")
         if self.levels is not None:
@@ -207,7 +206,7 @@ class Regression(Fit):
                 else f"Each level's coefficients are for its log odds against {self.levels[0]!r}."
             )
         is_count = family is Poisson or (family is Binomial and np.max(solution.response.trials) > 1)
-        ratio = (is_count and self._robust is None and self.dispersion) or 0.0
+        ratio = (is_count and self.robust_kind is None and self.dispersion) or 0.0
         if ratio > _OVERDISPERSED and special.chdtrc(self._spare, ratio * self._spare) < _OVERDISPERSED_PVALUE:
             other = "family=es.NegativeBinomial(), or " if family is Poisson else ""
             notes.append(
@@ -215,27 +214,27 @@ class Regression(Fit):
                 f"standard errors are about {ratio**0.5:.2g} times too small. Use {other}robust() for wider ones."
             )
         notes += solution.response.notes
-        if self._robust is not None:
-            notes.append(f"The standard errors are robust ({self._robust}).")
+        if self.robust_kind is not None:
+            notes.append(f"The standard errors are robust ({self.robust_kind}).")
         return notes
 
-    def _check_rows(self) -> None:
-        self._inputs.check_unchanged(self._solution.designs)
+    def check_rows(self) -> None:
+        self.inputs.check_unchanged(self.solution.designs)
 
-    def _check_in_memory(self, what: str = "a result for every fitted row") -> None:
-        if self._inputs.streamed:
+    def check_in_memory(self, what: str = "a result for every fitted row") -> None:
+        if self.inputs.streamed:
             raise needs_memory(what)
-        self._check_rows()
+        self.check_rows()
 
     @property
-    def _has_prior(self) -> bool:
+    def has_prior(self) -> bool:
         """Other than Jeffreys', which only corrects a bias."""
-        return bool(self._solution.asked.form.priors) or (self.prior is not None and not isinstance(self.prior, str))
+        return bool(self.solution.asked.form.priors) or (self.prior is not None and not isinstance(self.prior, str))
 
     @property
     def _is_quadratic(self) -> bool:
         """Whether the profile intervals are the Wald ones."""
-        return self._solution.is_quadratic and self.prior is None
+        return self.solution.is_quadratic and self.prior is None
 
     @property
     def _is_exact(self) -> bool:
@@ -245,28 +244,28 @@ class Regression(Fit):
     def _check_method(self, method: str) -> None:
         if method == "wald":
             return
-        trusts_rows = method == "resample" or (is_sampled(self.weighting) and self._clusters is None)
-        if self._robust is not None and not trusts_rows:
+        trusts_rows = method == "resample" or (is_sampled(self.weighting) and self.clusters is None)
+        if self.robust_kind is not None and not trusts_rows:
             raise ValueError(f'a {method} trusts the likelihood, so it cannot use robust errors; use method="resample"')
-        if method == "profile" and (irregular := self._solution.model.form.edges + self._solution.model.form.kinks):
+        if method == "profile" and (irregular := self.solution.model.form.edges + self.solution.model.form.kinks):
             raise ValueError(f'the likelihood has a corner in {irregular[0]}; use method="wald" or "resample"')
-        if self._has_prior and (method != "profile" or self._solution.posterior is not None):
+        if self.has_prior and (method != "profile" or self.solution.posterior is not None):
             raise ValueError(f"with this prior the intervals are the posterior's, so there is no {method}")
         if method != "profile":
-            self._check_in_memory("refitting other data")
+            self.check_in_memory("refitting other data")
         if method == "bootstrap":
-            check_can_draw(self._solution.response)
+            check_can_draw(self.solution.response)
 
     def _estimates_at(self, point: Array) -> dict[str, float]:
         """The coefficients, after any of the family's other parameters that the search had beside them."""
-        solution = self._solution
+        solution = self.solution
         coef = solution.predictors.shown(point[: solution.predictors.size])
         return solution.constants(point) | dict(zip(self._names, coef.tolist(), strict=True))
 
     @property
     @quiet
     def _subject(self) -> dict[str, float]:
-        return self._estimates_at(self._solution.point)
+        return self._estimates_at(self.solution.point)
 
     @property
     def _estimated(self) -> Sequence[str]:
@@ -281,34 +280,34 @@ class Regression(Fit):
     def _parameter_scale(self, name: str) -> Constraint:
         return real
 
-    def _profile_surface(self, solution: Solution, subject_at: Callable[[Array], Any]) -> Surface:
+    def _profile_surface(self, solution: RegressionSolution, subject_at: Callable[[Array], Any]) -> Surface:
         # Where the classes are separated, Jeffreys' prior alone shapes the region, which then branches.
         objective, may_branch = diagnostics.target(solution, self.prior), self.prior == JEFFREYS
         return standardised_surface(subject_at, solution.point, solution.model_cov, self.n, objective, may_branch)
 
-    def _profile_sandwich(self, solution: Solution, surface: Surface) -> Sandwich | None:
-        if self._robust is None or self._is_exact:
+    def _profile_sandwich(self, solution: RegressionSolution, surface: Surface) -> Sandwich | None:
+        if self.robust_kind is None or self._is_exact:
             return None
         return sandwich_on(surface, solution.model_cov, diagnostics.robust_cov(solution, "HC1", None))
 
     @cached_property
     def _surface(self) -> Surface:
-        return self._profile_surface(self._solution.joint or self._solution, self._estimates_at)
+        return self._profile_surface(self.solution.joint or self.solution, self._estimates_at)
 
     @cached_property
     def _sandwich(self) -> Sandwich | None:
-        return self._profile_sandwich(self._solution.joint or self._solution, self._surface)
+        return self._profile_sandwich(self.solution.joint or self.solution, self._surface)
 
     @quiet
     def _surface_for(self, method: str, function: Question | None = None) -> Surface:
         if method != "profile" or self._is_exact:
-            return standardised_surface(self._estimates_at, self._solution.point, self._solution.cov, self.n)
-        self._check_rows()
+            return standardised_surface(self._estimates_at, self.solution.point, self.solution.cov, self.n)
+        self.check_rows()
         return self._surface
 
     def _design_effect(self, quantity: Quantity, method: str) -> float:
         """Wald's surface has the robust errors already."""
-        return super()._design_effect(quantity, method) if method == "profile" and self._robust else 1.0
+        return super()._design_effect(quantity, method) if method == "profile" and self.robust_kind else 1.0
 
     def _direct_intervals(
         self, level: float, method: str, replicates: int | None, seed: Seed
@@ -317,11 +316,11 @@ class Regression(Fit):
             return None
         if method == "profile" and not (self._is_quadratic or self._is_exact):
             return self._profile_intervals(level)
-        if (posterior := self._solution.posterior) is None:
+        if (posterior := self.solution.posterior) is None:
             half = critical(level, self.df) * np.sqrt(self.cov.diagonal())
             low, high = self._values - half, self._values + half
         else:
-            shown = self._solution.predictors.shown
+            shown = self.solution.predictors.shown
             exact = posterior_of(posterior, shown(posterior.centre), shown(posterior.axes))
             low, high = exact.quantile([[0.5 - level / 2], [0.5 + level / 2]])
         return ConfidenceIntervals(zip(self._names, zip(low.tolist(), high.tolist(), strict=True), strict=True))
@@ -360,47 +359,47 @@ class Regression(Fit):
 
     def _other_estimates(self) -> dict[str, float]:
         """Those that the model has beside the coefficients, even if this fit reached them another way."""
-        form, params = self._solution.asked.form, self._solution.params
+        form, params = self.solution.asked.form, self.solution.params
         limits = [limit for limit in getattr(form.family, "limits", ()) if self.at_limit]
         names = {old: new for limit in limits for old, new in limit.carries.items() if new in params}
         # At a limit, the parameter that it lacks has run to infinity.
         return {name: params.get(names.get(name, name), np.inf) for name in form.constants}
 
-    def _like(self, solution: Solution) -> "Regression":
-        return Regression(solution, self._inputs, self.prior)
+    def _like(self, solution: RegressionSolution) -> "Regression":
+        return Regression(solution, self.inputs, self.prior)
 
-    def _refitted(self, rows: Array, response: Any) -> "Regression":
-        designs = [design.take(rows) for design in self._solution.designs]
-        return self._like(solve(self._solution.asked, designs, response, self.prior))
+    def refitted(self, rows: Array, response: Any) -> "Regression":
+        designs = [design.take(rows) for design in self.solution.designs]
+        return self._like(solve(self.solution.asked, designs, response, self.prior))
 
     def _resampled(self, rng: np.random.Generator) -> "Regression":
-        response, clusters = self._solution.given, self._clusters
+        response, clusters = self.solution.given, self.clusters
         if clusters is None:
             counts = redrawn(response.counts, len(response.y), rng)
         else:
             counts = redrawn(None, clusters.max() + 1, rng)[clusters]
             counts = counts if response.counts is None else counts * response.counts
         rows = np.flatnonzero(counts)
-        return self._refitted(rows, response.take(rows).counted(counts[rows]))
+        return self.refitted(rows, response.take(rows).counted(counts[rows]))
 
     def _simulated(self, rng: np.random.Generator, most: int | None = None) -> "Regression":
         """The fit of responses drawn from this one, for all the observations or a random `most` of them."""
-        rows = observations(self._solution.response.counts, len(self._solution.response.y), rng, most)
-        response, found = self._solution.given.take(rows).counted(None), fitted(self._solution, rows)
+        rows = observations(self.solution.response.counts, len(self.solution.response.y), rng, most)
+        response, found = self.solution.given.take(rows).counted(None), fitted(self.solution, rows)
         if self.link == "softmax":
             y = (found.means().cumsum(axis=1)[:, :-1] < rng.random((len(rows), 1))).sum(axis=1, dtype=float)
         else:
             y = drawn(found.plain, response, rng)
-        return self._refitted(rows, response._replace(y=y))
+        return self.refitted(rows, response._replace(y=y))
 
     def _normal_scores(self) -> Rows:
         """One, or a range of them, for each observation, with any sampling weight."""
-        response = self._solution.response
-        if self._solution.model.form.family in (Bernoulli, Categorical):
+        response = self.solution.response
+        if self.solution.model.form.family in (Bernoulli, Categorical):
             raise ValueError("levels follow this family whatever their probabilities; test added terms with es.lr_test")
         rows = observations(response.counts, len(response.y))
-        given = self._solution.given.take(rows)
-        return score_ranges(fitted(self._solution, rows).plain, given, given.sampling)
+        given = self.solution.given.take(rows)
+        return score_ranges(fitted(self.solution, rows).plain, given, given.sampling)
 
     @quiet
     def robust(self, kind: str | None = None, *, cluster: Any = None) -> "Regression":
@@ -411,18 +410,18 @@ class Regression(Fit):
             cluster: A column's name, or a label for each row. G clusters add the factor G / (G - 1), and give
                 t tests on G - 1 degrees of freedom.
         """
-        if self._has_prior:
+        if self.has_prior:
             raise ValueError("with a prior the errors are the posterior's, so there are no robust ones")
-        if (kinks := self._solution.model.form.kinks) and (cluster is not None or not is_sampled(self.weighting)):
+        if (kinks := self.solution.model.form.kinks) and (cluster is not None or not is_sampled(self.weighting)):
             raise ValueError(f'the likelihood has a corner in {kinks[0]}, and so no sandwich; use method="resample"')
-        self._check_rows()
-        solution = copy.copy(self._solution)
-        groups = None if cluster is None else self._inputs.groups(cluster)
+        self.check_rows()
+        solution = copy.copy(self.solution)
+        groups = None if cluster is None else self.inputs.groups(cluster)
         if kind is None and groups is None:
             kind = "HC3" if isinstance(solution, GLMSolution) else "HC1"
         kind = str(kind or ("HC1" if solution.is_quadratic else "HC0")).upper()
         solution.cov = diagnostics.robust_cov(solution, kind, groups)
-        if (joint := solution.joint or self._solution).params_stderr:
+        if (joint := solution.joint or self.solution).params_stderr:
             cov = solution.cov if solution.joint is None else diagnostics.robust_cov(joint, "HC1", groups)
             widening = np.sqrt(cov.diagonal() / joint.bread.diagonal())
             solution.widen_others(widening / solution.widening)
@@ -430,8 +429,8 @@ class Regression(Fit):
         if groups is not None:
             solution.df = int(groups.max())
         result = self._like(solution)
-        result._robust = kind if groups is None else f"{kind}, {groups.max() + 1:,} clusters"
-        result._clusters = groups
+        result.robust_kind = kind if groups is None else f"{kind}, {groups.max() + 1:,} clusters"
+        result.clusters = groups
         return result
 
     def robust_stderr(self, kind: str | None = None, *, cluster: Any = None) -> dict[str, float]:
@@ -439,11 +438,11 @@ class Regression(Fit):
         return self.robust(kind, cluster=cluster).stderr
 
     def _prediction(self, new: Any, offset: Any, trials: Any, precision: Any) -> tuple[Any, Array | None, int]:
-        solution, inputs = self._solution, self._inputs
+        solution, inputs = self.solution, self.inputs
         if new is None:
             if not (offset is None and trials is None and precision is None):
                 raise TypeError("offset=, trials= and precision_weights= describe new rows, so pass those too")
-            self._check_in_memory()
+            self.check_in_memory()
             return fitted(solution), inputs.rows, inputs.length
         # A missing cell shows in its row's predictor, so most matrices need no pass to look for one.
         for trusting in (True, False):
@@ -482,7 +481,7 @@ class Regression(Fit):
         # A LogNormal's mean depends on its spread, and so on these weights.
         level = check_interval(interval, level, None if type(self.model) is LogNormal else precision_weights)
         if is_lazy(new) and interval is None:
-            for formula in self._inputs.formulas:
+            for formula in self.inputs.formulas:
                 new = used_as(new, "labels", formula.labels(column_names(new) or ()))
             return lazily(self.predict, new, offset=offset, trials=trials, precision_weights=precision_weights)
         found, rows, length = self._prediction(new, offset, trials, precision_weights)
@@ -517,8 +516,8 @@ class Regression(Fit):
 
         The arguments are as for `predict`. A dict of single values gives one distribution.
         """
-        solution = self._solution
-        rows = self._inputs.read_new(new, solution.designs, offset, trials, precision_weights)
+        solution = self.solution
+        rows = self.inputs.read_new(new, solution.designs, offset, trials, precision_weights)
         refuse_missing(rows.rows, rows.length)
         for basis, design in zip(solution.bases, rows.designs, strict=True):
             basis.refuse_unsupported(design, None)
@@ -534,8 +533,8 @@ class Regression(Fit):
             seed: For quantile residuals, which are random for counts and censored or rounded values. Without
                 one they repeat.
         """
-        self._check_in_memory()
-        solution, is_level = self._solution, self.link == "softmax"
+        self.check_in_memory()
+        solution, is_level = self.solution, self.link == "softmax"
         kind = kind or ("response" if is_level else "deviance" if isinstance(solution, GLMSolution) else "quantile")
         if kind == "quantile" and not is_level:
             found = normal_scores(fitted(solution).plain, solution.given, own_rng(0 if seed is None else seed))
@@ -543,21 +542,21 @@ class Regression(Fit):
             raise TypeError('seed= is for "quantile" residuals; the others are not random')
         else:
             found = diagnostics.residuals(solution, kind)
-        return scattered(found, self._inputs.rows, self._inputs.length)
+        return scattered(found, self.inputs.rows, self.inputs.length)
 
     @property
     @quiet
     def leverage(self) -> Array:
         """The diagonal of the hat matrix, and NaN for rows left out. With frequencies, it is for one observation."""
-        self._check_in_memory()
-        return scattered(diagnostics.leverage(self._solution), self._inputs.rows, self._inputs.length)
+        self.check_in_memory()
+        return scattered(diagnostics.leverage(self.solution), self.inputs.rows, self.inputs.length)
 
     def _parts(self) -> list[Part]:
-        solution, formula = self._solution, self._inputs.formula
+        solution, formula = self.solution, self.inputs.formula
         title = f"{solution.model.form.family.__name__} regression, {self.link} link"
         parts: list[Part] = [Heading(f"{title}, fitted to {self.observations} by {self.method}")]
         parts += [] if formula is None else [formula.text]
-        parts.append(self._table("term", tests=not self._has_prior))
+        parts.append(self._table("term", tests=not self.has_prior))
         others = self._others_in_words()
         return [*parts, *([", ".join(others)] if others else []), *self._closing_parts()]
 
@@ -573,7 +572,7 @@ class Regression(Fit):
         return Table([label, "estimate", "stderr", "95% low", "95% high", *headings], rows)
 
     def _others_in_words(self) -> list[str]:
-        solution = self._solution
+        solution = self.solution
         others = []
         for name, value in solution.params.items():
             if label := solution.model.labels.get(name):

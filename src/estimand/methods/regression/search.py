@@ -13,11 +13,11 @@ import numpy as np
 from estimand.data.design import Design
 from estimand.errors import EstimationError, NoEstimateError
 from estimand.methods.regression.basis import SMALL, Basis, choose, lengths
-from estimand.methods.regression.objective import Objective, Predictors
+from estimand.methods.regression.objective import Predictors, RegressionObjective
 from estimand.methods.regression.response import Response
 from estimand.numerics.newton import maximise
 from estimand.numerics.seeds import own_rng
-from estimand.numerics.solution import Outcome, Solution
+from estimand.numerics.solution import Outcome, Solution, Taylor
 from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
 
@@ -39,40 +39,46 @@ _STALE = 0.01
 _SINGLE_INFLATION = 100.0
 # Predictors that move this far while the log-likelihood gains so little are on their way to infinity.
 _RUNAWAY_MOVEMENT, _RUNAWAY_GAIN = 0.05, 1e-6
+# Distances to a limit of the family: that at which it is compared with the end of a climb, that at which the climb
+# has reached it, and that at which there is no need to go on.
+NEAR_LIMIT, AT_LIMIT, _DEEP_IN_LIMIT = 1e-3, 1e-6, 1e-10
 
 
 class Start(NamedTuple):
-    objective: Objective
+    objective: RegressionObjective
     point: Array
     reach: Array | None = None
     # Whether a point is at a limit of the family, within a tolerance.
     at_limit: Callable[[Array, float], bool] | None = None
 
     def leads_on(self, rough: Solution[Any]) -> bool:
-        return rough.converged and not (self.at_limit and self.at_limit(rough.point, 1e-3))
+        return rough.converged and not (self.at_limit and self.at_limit(rough.point, NEAR_LIMIT))
+
+    def has_arrived(self, point: Array, value: float) -> bool:
+        """Whether a climb can stop, being at a limit."""
+        return self.at_limit is not None and self.at_limit(point, _DEEP_IN_LIMIT)
+
+    def refuse_limit(self, end: Solution[Any]) -> None:
+        if self.at_limit is not None and self.at_limit(end.point, AT_LIMIT):
+            raise EstimationError("the search ran to a limit of the family that has no estimate")
 
 
 # Sets up the search on some rows. The number is the variance inflation above which columns are centred.
 Prepare = Callable[[Sequence[Design], Response, float], Start]
 
 
-class Peak(NamedTuple):
-    """`value` and `hessian` are the objective's. Where `pearson` is known, the Hessian is the expected one."""
+class ScoringSolution(Solution[RegressionObjective]):
+    """One whose Hessian is the expected one, from a pass that gave Pearson's statistic too."""
 
-    objective: Objective
-    point: Array
-    value: float
-    hessian: Array
-    iterations: int
-    pearson: float | None = None
+    def __init__(
+        self, objective: RegressionObjective, point: Array, taylor: Taylor, iterations: int, pearson: float
+    ) -> None:
+        super().__init__(objective, point, taylor[0], taylor[2], iterations=iterations)
+        self.pearson = pearson
 
 
 class SeparationError(NoEstimateError):
     """Some coefficients run to infinity."""
-
-
-class LimitReached(Exception):
-    """The best member of the family is its limit."""
 
 
 def spaced_rows(length: int, count: int) -> Array:
@@ -96,7 +102,9 @@ def _in_single(predictors: Predictors) -> Predictors:
     return predictors.map(change)
 
 
-def _steer(whole: Objective, pilot: Objective, rough: Solution[Any], rate: float) -> tuple[Array, int, Peak | None]:
+def _steer(
+    whole: RegressionObjective, pilot: RegressionObjective, rough: Solution[Any], rate: float
+) -> tuple[Array, int, Solution[RegressionObjective] | None]:
     """Steps with the pilot's Hessian, for as long as they shrink fast. The last pass computes the true Hessian.
 
     `rate` is a first guess at how much each step shrinks the squared distance.
@@ -137,7 +145,8 @@ def _steer(whole: Objective, pilot: Objective, rough: Solution[Any], rate: float
         step = guide @ gradient
         decrement = float(gradient @ step)
         if is_last and is_near(decrement, step):
-            return point, passes, Peak(whole, point + step, value + decrement / 2, hessian, passes, totals[3])
+            top = value + decrement / 2, gradient, hessian
+            return point, passes, ScoringSolution(whole, point + step, top, passes, totals[3])
         if not decrement < 0.25 * last:
             point = previous
             break
@@ -148,8 +157,8 @@ def _steer(whole: Objective, pilot: Objective, rough: Solution[Any], rate: float
     return point, passes, None
 
 
-def _tamed(whole: Objective, pilot: Objective, point: Array) -> Array:
-    """With flatter slopes, for as long as that helps.
+def _with_flatter_slopes(whole: RegressionObjective, pilot: RegressionObjective, point: Array) -> Array:
+    """The slopes are halved for as long as that helps.
 
     Remote rows that the pilot lacked can have absurd means, from which Newton's steps come back one e at a time.
     """
@@ -166,22 +175,26 @@ def _tamed(whole: Objective, pilot: Objective, point: Array) -> Array:
     return point
 
 
-def _finish(whole: Objective, pilot: Objective, rough: Solution[Any], rate: float, start: Start) -> Peak | None:
+def _finish(
+    whole: RegressionObjective, pilot: RegressionObjective, rough: Solution[Any], rate: float, start: Start
+) -> Solution[RegressionObjective] | None:
     """None if the `rough` fit is no guide."""
     if not start.leads_on(rough):
         return None
     point, passes, peak = _steer(whole, pilot, rough, rate)
     is_misled = pilot is not whole and point is rough.point
     if peak is None:
-        point = _tamed(whole, pilot, point) if is_misled else point
+        point = _with_flatter_slopes(whole, pilot, point) if is_misled else point
         found = maximise(whole, point, size=whole.response.n, reach=start.reach, max_iterations=20)
         if not found.converged:
             return None
-        peak = Peak(whole, found.point, found.value, found.hessian, passes + found.iterations)
-    return None if start.at_limit and start.at_limit(peak.point, 1e-5) else peak
+        peak = found.replace(iterations=passes + found.iterations)
+    return None if start.at_limit and start.at_limit(peak.point, 10 * AT_LIMIT) else peak
 
 
-def _from_pilot(prepare: Prepare, designs: Sequence[Design], response: Response, rows: Array) -> Peak | None:
+def _from_pilot(
+    prepare: Prepare, designs: Sequence[Design], response: Response, rows: Array
+) -> Solution[RegressionObjective] | None:
     """None if the pilot is no guide to the whole, as when it lacks a rare level."""
     try:
         pilot, point, reach, _ = start = prepare([d.take(rows).copied() for d in designs], response.take(rows), 10.0)
@@ -191,17 +204,19 @@ def _from_pilot(prepare: Prepare, designs: Sequence[Design], response: Response,
     if any(basis.breaks_tie(basis.design).any() for basis in dict.fromkeys(exact.bases)):
         return None
     pilot.predictors = _in_single(pilot.predictors)
-    whole = Objective(pilot.kernel, exact, response, pilot.scale, pilot.penalty, pilot.unit)
+    whole = RegressionObjective(pilot.kernel, exact, response, pilot.scale, pilot.penalty, pilot.unit)
     share = len(rows) / len(response.y)
     pilot.scale /= share
     rough = maximise(pilot, point, size=len(response.y), reach=reach, polishing=True, tolerance=1 / share)
     return _finish(whole, pilot, rough, 2 * exact.size / len(rows), start)
 
 
-def _from_stream(prepare: Prepare, designs: Sequence[Design], response: Response, advice: str) -> Peak:
+def _from_stream(
+    prepare: Prepare, designs: Sequence[Design], response: Response, advice: str
+) -> Solution[RegressionObjective]:
     """The rows in hand are a stream's pilot. They give the columns and a start, and if they can, a Hessian."""
     pilot, point, reach, at_limit = start = prepare(designs, response.take(slice(None)), 10.0)
-    whole = Objective(pilot.kernel, pilot.predictors, response, pilot.scale, pilot.penalty, pilot.unit)
+    whole = RegressionObjective(pilot.kernel, pilot.predictors, response, pilot.scale, pilot.penalty, pilot.unit)
     pilot.scale *= response.n / pilot.response.n
     rough = maximise(
         pilot, point, size=response.n, reach=reach, tolerance=1e-8 * response.n / pilot.response.n, max_iterations=30
@@ -210,7 +225,7 @@ def _from_stream(prepare: Prepare, designs: Sequence[Design], response: Response
     return peak or climb(Start(whole, rough.point if start.leads_on(rough) else point, reach, at_limit), advice)
 
 
-def _culprits(objective: Objective, direction: Array, least: float) -> list[str]:
+def _culprits(objective: RegressionObjective, direction: Array, least: float) -> list[str]:
     """The coefficients that a direction moves, by their effect on the predictors."""
     predictors, sizes = objective.predictors, []
     for basis, prefix in zip(predictors.bases, predictors.prefixes, strict=True):
@@ -224,7 +239,7 @@ def _culprits(objective: Objective, direction: Array, least: float) -> list[str]
     return [names[index] for index in np.argsort(-effects, kind="stable") if effects[index] > least * effects.max()]
 
 
-def _runaway(objective: Objective, trail: list[tuple[Array, float]], advice: str) -> NoEstimateError | None:
+def _runaway(objective: RegressionObjective, trail: list[tuple[Array, float]], advice: str) -> NoEstimateError | None:
     if len(trail) < 3:
         return None
     end, top = trail[-1]
@@ -259,25 +274,24 @@ def _rebased(start: Start, point: Array) -> Start | None:
     better = choose(basis.design, weights, 1.0)
     if list(better.dropped) != list(basis.dropped):
         return None
-    objective = Objective(
+    objective = RegressionObjective(
         old.kernel, Predictors([better], old.predictors.prefixes), old.response, old.scale, unit=old.unit
     )
     return Start(objective, better.project(basis.predictor(point), weights))
 
 
-def climb(start: Start, advice: str, may_retry: bool = True) -> Peak:
-    objective, point, reach, at_limit = start
+def climb(start: Start, advice: str, may_retry: bool = True) -> Solution[RegressionObjective]:
+    objective, point, reach, _ = start
     size, trail = objective.response.n, list[tuple[Array, float]]()
 
     def watch(point: Array, value: float) -> bool:
         trail.append((point, value))
-        return at_limit is not None and at_limit(point, 1e-10)
+        return start.has_arrived(point, value)
 
-    found = maximise(objective, point, size=size, reach=reach, stop=watch)
-    if at_limit is not None and at_limit(found.point, 1e-6):
-        raise LimitReached
+    found: Solution[Any] = maximise(objective, point, size=size, reach=reach, stop=watch)
+    start.refuse_limit(found)
     if found.converged:
-        return Peak(objective, found.point, found.value, found.hessian, found.iterations)
+        return found
     if error := _runaway(objective, trail, advice):
         raise error
     if may_retry and found.outcome is not Outcome.INFEASIBLE:
@@ -310,7 +324,7 @@ def _ran_off(start: Start, found: Solution[Any]) -> bool:
     return start.objective.movement(others) > 10
 
 
-def _with_few_hessians(start: Start) -> Peak | None:
+def _with_few_hessians(start: Start) -> Solution[RegressionObjective] | None:
     """Where no pilot serves, the whole data's Hessian stays good enough to steer by once the maximum is near."""
     objective, point, reach, _ = start
     size, quick = objective.response.n, copy.copy(objective)
@@ -319,7 +333,9 @@ def _with_few_hessians(start: Start) -> Peak | None:
     return _finish(objective, objective, rough, _STALE, start)
 
 
-def find_peak(prepare: Prepare, designs: Sequence[Design], response: Response, advice: str, copies: int = 1) -> Peak:
+def find_peak(
+    prepare: Prepare, designs: Sequence[Design], response: Response, advice: str, copies: int = 1
+) -> Solution[RegressionObjective]:
     """`copies` is the number of predictors that share each design."""
     if response.stream is not None:
         return _from_stream(prepare, designs, response, advice)

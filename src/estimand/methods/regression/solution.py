@@ -11,32 +11,29 @@ from estimand.families.binomial import Bernoulli
 from estimand.families.normal import LogNormal, Normal
 from estimand.methods.regression.basis import Basis
 from estimand.methods.regression.glm import best_dispersion
-from estimand.methods.regression.model import Model
-from estimand.methods.regression.objective import Objective, Predictors
+from estimand.methods.regression.model import RegressionModel
+from estimand.methods.regression.objective import Predictors, RegressionObjective
 from estimand.methods.regression.response import Response
-from estimand.numerics.solution import LimitNote
+from estimand.numerics.solution import LimitNote, Solution
 from estimand.numerics.types import Array
 
 if TYPE_CHECKING:
-    from estimand.methods.regression.linear import Posterior
+    from estimand.methods.regression.linear import RidgePosterior
 
 
-class Solution:
+class RegressionSolution(Solution[RegressionObjective]):
     """A fit through the family's own likelihood. `bread` is the inverse of the kernel's information."""
 
     method = "maximum likelihood"
     # Of the estimate of `dispersion`, the factor in the covariance that the kernel leaves out.
     df = np.inf
-    iterations = 0
     # The model that was asked for and why this one stands in for it, where this is its limit.
-    limit_of: tuple[Model, str] | None = None
+    limit_of: tuple[RegressionModel, str] | None = None
     # The model that was asked for, where this one holds its edges at their estimates.
-    on_edges: Model | None = None
-    # The maximum of the log-likelihood plus any log prior, where a search of the family's own likelihood found it.
-    height = -np.inf
-    posterior: "Posterior | None" = None
+    on_edges: RegressionModel | None = None
+    posterior: "RidgePosterior | None" = None
     # The fit of all the parameters together, where this one describes the coefficients given the others.
-    joint: "Solution | None" = None
+    joint: "RegressionSolution | None" = None
     estimated_size: tuple[float, float] | None = None
     # The factors by which a sandwich has widened the errors so far.
     widening: Array | float = 1.0
@@ -45,7 +42,7 @@ class Solution:
 
     def __init__(
         self,
-        model: Model,
+        model: RegressionModel,
         kernel: Any,
         predictors: Predictors,
         response: Response,
@@ -56,7 +53,7 @@ class Solution:
     ) -> None:
         self.model, self.kernel, self.predictors, self.response = model, kernel, predictors, response
         self.point, self.bread, self.deviance, self.dispersion = point, bread, 2 * float(loss), dispersion
-        self.cov = bread * dispersion
+        self.cov, self.start = bread * dispersion, point
 
     @property
     def on_logs(self) -> bool:
@@ -74,7 +71,7 @@ class Solution:
         return self.response._replace(y=np.exp(self.response.y)) if self.on_logs else self.response
 
     @property
-    def asked(self) -> Model:
+    def asked(self) -> RegressionModel:
         """The model that was asked for, of which `model` may be the limit."""
         return self.limit_of[0] if self.limit_of else self.on_edges or self.model
 
@@ -84,7 +81,7 @@ class Solution:
         return self.bread * self.dispersion
 
     @property
-    def limit(self) -> LimitNote | None:
+    def limit(self) -> LimitNote | None:  # type: ignore[override]
         if self.limit_of is None:
             return None
         return LimitNote(type(self.asked.family).__name__, self.model.form.family.__name__, self.limit_of[1])
@@ -114,8 +111,18 @@ class Solution:
         self.params_stderr = dict(zip(errors, (factors[-len(errors) :] * list(errors.values())).tolist(), strict=True))
 
     @property
-    def objective(self) -> Objective:
-        return Objective(self.kernel, self.predictors, self.response)
+    def objective(self) -> RegressionObjective:  # type: ignore[override]
+        """The kernel's, without the dispersion or any prior."""
+        return RegressionObjective(self.kernel, self.predictors, self.response)
+
+    @cached_property
+    def value(self) -> float:  # type: ignore[override]
+        """A search of the family's own likelihood sets it, with any log prior."""
+        return self.loglik
+
+    @property
+    def hessian(self) -> Array:  # type: ignore[override]
+        return -np.linalg.inv(self.model_cov)
 
     @cached_property
     def loglik(self) -> float:
@@ -134,7 +141,7 @@ class Solution:
         return self.params
 
 
-class GLMSolution(Solution):
+class GLMSolution(RegressionSolution):
     """A fit of an exponential family, whose kernel leaves out the dispersion and the saturated log-likelihood."""
 
     def constants(self, point: Array) -> dict[str, float]:

@@ -19,24 +19,25 @@ from estimand.methods.curves.search import solve_curve
 from estimand.methods.regression.any_family import LAPLACE, covariance_of, solution_at, solve_any
 from estimand.methods.regression.basis import choose
 from estimand.methods.regression.general import Softmax
-from estimand.methods.regression.glm import Exponential, exponential
+from estimand.methods.regression.glm import GLMKernel, exponential
 from estimand.methods.regression.linear import least_squares, residual_df, ridge
-from estimand.methods.regression.model import Model
-from estimand.methods.regression.objective import Objective, Predictors
+from estimand.methods.regression.model import RegressionModel
+from estimand.methods.regression.objective import Predictors, RegressionObjective
 from estimand.methods.regression.priors import JEFFREYS, Priors, penalty_of, with_jeffreys
 from estimand.methods.regression.response import Response
-from estimand.methods.regression.search import WITH_PRIOR, Peak, Start, find_peak
-from estimand.methods.regression.solution import GLMSolution, Solution
+from estimand.methods.regression.search import WITH_PRIOR, ScoringSolution, Start, find_peak
+from estimand.methods.regression.solution import GLMSolution, RegressionSolution
 from estimand.methods.regression.starts import basis_of, first_guess
 from estimand.model.links import IDENTITY
 from estimand.numerics.blocks import ones
 from estimand.numerics.newton import maximise
+from estimand.numerics.solution import Solution
 from estimand.numerics.types import Array
 
 _WITH_FIRTH = f'prior="jeffreys" (Firth\'s estimate) or {WITH_PRIOR}'
 
 
-def _rough_dispersion(kernel: Exponential, response: Response, eta: Array, average: Any) -> float:
+def _rough_dispersion(kernel: GLMKernel, response: Response, eta: Array, average: Any) -> float:
     """Until the dispersion is known, this makes the search's tolerance free of units. Too small is the safe side."""
     slopes, weights, found = kernel.bind(response, "expected"), response.weight, []
     for at in (eta if response.offset is None else eta + response.offset, np.float64(average)):
@@ -47,8 +48,8 @@ def _rough_dispersion(kernel: Exponential, response: Response, eta: Array, avera
 
 
 def _start_glm(
-    model: Model,
-    kernel: Exponential,
+    model: RegressionModel,
+    kernel: GLMKernel,
     priors: Priors | None,
     designs: Sequence[Design],
     response: Response,
@@ -61,34 +62,35 @@ def _start_glm(
         residual_df(response, basis.size)
         if kernel.family is InverseGaussian:
             # Its likelihood levels off for large means. The Gamma's does not, and estimates the same coefficients.
-            gamma = Objective(exponential(Gamma, kernel.link), predictors, response)
+            gamma = RegressionObjective(exponential(Gamma, kernel.link), predictors, response)
             point = maximise(gamma, point, size=response.n, max_iterations=30).point
         dispersion = _rough_dispersion(kernel, response, basis.predictor(point), average)
     unit = float(np.abs(guess).mean()) if kernel.link.name in ("identity", "inverse") else 1.0
     return Start(
-        Objective(kernel, predictors, response, 1 / dispersion, penalty_of(model, priors, predictors), unit), point
+        RegressionObjective(kernel, predictors, response, 1 / dispersion, penalty_of(model, priors, predictors), unit),
+        point,
     )
 
 
-def _expected_peak(objective: Objective, point: Array, iterations: int) -> Peak:
+def _expected_peak(objective: RegressionObjective, point: Array, iterations: int) -> ScoringSolution:
     totals = objective.totals(point, "expected", pearson=True)
-    value, _, hessian = objective.taylor(point, totals)
-    return Peak(objective, point, value, hessian, iterations, totals[3])
+    return ScoringSolution(objective, point, objective.taylor(point, totals), iterations, totals[3])
 
 
-def _finish_glm(model: Model, peak: Peak, dispersion: float | None) -> GLMSolution:
-    if peak.pearson is None and (dispersion is None or not peak.objective.kernel.canonical):
+def _finish_glm(model: RegressionModel, peak: Solution[RegressionObjective], dispersion: float | None) -> GLMSolution:
+    if not isinstance(peak, ScoringSolution) and (dispersion is None or not peak.objective.kernel.canonical):
         peak = _expected_peak(peak.objective, peak.point, peak.iterations)
-    objective, point, value, hessian, iterations, pearson = peak
+    objective, point, value = peak.objective, peak.point, peak.value
+    pearson = peak.pearson if isinstance(peak, ScoringSolution) else None
     predictors, response, scale = objective.predictors, objective.response, objective.scale
     loss = (-value if objective.penalty is None else objective.penalty(point)[0] - value) / scale
     df = np.inf
     if dispersion is None:
         df = residual_df(response, predictors.size)
         dispersion = float(pearson or 0.0) / df
-    bread = covariance_of(hessian) * scale
+    bread = covariance_of(peak.hessian) * scale
     solution = GLMSolution(model, objective.kernel, predictors, response, point, bread, max(loss, 0.0), dispersion)
-    solution.df, solution.iterations = df, iterations
+    solution.df, solution.iterations = df, peak.iterations
     if pearson is not None:
         solution.pearson = float(pearson)
     elif not predictors.widest.small and model.form.family is not Bernoulli:
@@ -98,7 +100,7 @@ def _finish_glm(model: Model, peak: Peak, dispersion: float | None) -> GLMSoluti
     return solution
 
 
-def _glm(model: Model, designs: Sequence[Design], response: Response, priors: Priors | None) -> GLMSolution:
+def _glm(model: RegressionModel, designs: Sequence[Design], response: Response, priors: Priors | None) -> GLMSolution:
     family = model.form.family
     kernel = exponential(family, model.form.link, model.held.get("size", 0.0))
     advice = _WITH_FIRTH if family in (Bernoulli, Binomial, Poisson) else WITH_PRIOR
@@ -106,7 +108,7 @@ def _glm(model: Model, designs: Sequence[Design], response: Response, priors: Pr
     return _finish_glm(model, peak, model.dispersion)
 
 
-def _firth(model: Model, designs: Sequence[Design], response: Response) -> GLMSolution:
+def _firth(model: RegressionModel, designs: Sequence[Design], response: Response) -> GLMSolution:
     kernel = exponential(model.form.family, model.form.link, model.held.get("size", 0.0))
     objective, point, *_ = _start_glm(model, kernel, None, designs, response, 1e3)
     # The Hessian is approximate, so the steps shrink steadily and not by squaring.
@@ -120,12 +122,12 @@ def _firth(model: Model, designs: Sequence[Design], response: Response) -> GLMSo
     return solution
 
 
-def _needs_no_joint_fit(model: Model, priors: Priors | None) -> bool:
+def _needs_no_joint_fit(model: RegressionModel, priors: Priors | None) -> bool:
     """Whether an exponential family's coefficients are the same whatever its other parameter is."""
     return not model.form.constants or (priors is None and model.form.family is not NegativeBinomial)
 
 
-def _reported(solution: Solution, priors: Priors | None) -> Solution:
+def _reported(solution: RegressionSolution, priors: Priors | None) -> RegressionSolution:
     """An exponential family reports the usual deviance, and a NegativeBinomial its errors given the size."""
     model, form, response = solution.model, solution.model.form, solution.response
     if solution.limit_of or not (form.is_glm and response.is_exact):
@@ -134,12 +136,12 @@ def _reported(solution: Solution, priors: Priors | None) -> Solution:
     size, own = solution.params.get("size", 0.0), slice(predictors.size)
     dispersion = 1.0 if form.spread is None else solution.params[form.spread] ** (1 / form.power)
     kernel, penalty = exponential(form.family, form.link, size), penalty_of(model, priors, predictors)
-    given = Objective(kernel, predictors, response, 1 / dispersion, penalty)
+    given = RegressionObjective(kernel, predictors, response, 1 / dispersion, penalty)
     peak = _expected_peak(given, solution.point[own], solution.iterations)
     if _needs_no_joint_fit(model, priors):
         return _finish_glm(model, peak, model.dispersion)
     usual = _finish_glm(model, peak, dispersion)
-    usual.joint, usual.height = solution, solution.height
+    usual.joint, usual.value = solution, solution.value
     if "size" in form.constants:
         usual.estimated_size = size, solution.params_stderr["size"]
     else:
@@ -147,7 +149,7 @@ def _reported(solution: Solution, priors: Priors | None) -> Solution:
     return usual
 
 
-def _softmax(model: Model, design: Design, response: Response, priors: Priors | None) -> Solution:
+def _softmax(model: RegressionModel, design: Design, response: Response, priors: Priors | None) -> RegressionSolution:
     prefixes = model.prefixes
     check_width(len(prefixes) * len(design.names), f"; is the response meant to have {len(prefixes) + 1:,} levels?")
 
@@ -155,27 +157,27 @@ def _softmax(model: Model, design: Design, response: Response, priors: Priors | 
         shrunk = np.all([priors.shrunk(designs[0], prefix) for prefix in prefixes], axis=0) if priors else None
         predictors = Predictors([choose(designs[0], rows.weight, limit, shrunk)] * len(prefixes), prefixes)
         penalty = penalty_of(model, priors, predictors)
-        return Start(Objective(Softmax(), predictors, rows, 1.0, penalty), np.zeros(predictors.size))
+        return Start(RegressionObjective(Softmax(), predictors, rows, 1.0, penalty), np.zeros(predictors.size))
 
     return solution_at(model, find_peak(start, [design], response, WITH_PRIOR, len(prefixes)))
 
 
 def _solve_other(
-    designs: Sequence[Design], response: Response, prior: Any, model: Model, renamed: Mapping[str, str]
-) -> Solution:
+    designs: Sequence[Design], response: Response, prior: Any, model: RegressionModel, renamed: Mapping[str, str]
+) -> RegressionSolution:
     """A model that stands in for the one that was asked for, with some parameters under other names."""
     for name, carried_as in renamed.items() if isinstance(prior, Mapping) else ():
         prior = {key.replace(f"{name}~", f"{carried_as}~"): dist for key, dist in prior.items()}
     return solve(model, designs, response, prior)
 
 
-def _priors(model: Model, designs: Sequence[Design], prior: Any) -> Priors:
+def _priors(model: RegressionModel, designs: Sequence[Design], prior: Any) -> Priors:
     shared = len(model.prefixes) - len(designs)
     named = zip(model.prefixes, [designs[0]] * shared + [*designs], strict=True)
     return Priors(prior).check([prefix + name for prefix, design in named for name in design.names])
 
 
-def solve(model: Model, designs: Sequence[Design], response: Response, prior: Any) -> Solution:
+def solve(model: RegressionModel, designs: Sequence[Design], response: Response, prior: Any) -> RegressionSolution:
     """`designs` has the main design, then one for each parameter with a formula of its own."""
     form, family = model.form, model.form.family
     is_plain = response.is_exact and not form.varying and not form.priors

@@ -26,10 +26,10 @@ from estimand.methods.curves.predictor import CurveBasis, CurveDesign
 from estimand.methods.fit import fit_model
 from estimand.methods.regression.basis import Basis, choose, constant
 from estimand.methods.regression.general import General
-from estimand.methods.regression.glm import Exponential, has_kernel
+from estimand.methods.regression.glm import GLMKernel, has_kernel
 from estimand.methods.regression.linear import residual_df
-from estimand.methods.regression.model import Form, Model
-from estimand.methods.regression.objective import Objective, Predictors
+from estimand.methods.regression.model import Form, RegressionModel
+from estimand.methods.regression.objective import Predictors, RegressionObjective
 from estimand.methods.regression.priors import Priors, penalty_of
 from estimand.methods.regression.response import Response
 from estimand.methods.regression.search import Start
@@ -41,8 +41,6 @@ from estimand.numerics.types import Array
 from estimand.results.fit import Fit
 from estimand.results.univariate import by_row
 
-# The longest first step in a parameter that is free of units, such as the logarithm of a scale.
-_REACH = 1.5
 _ROUNDING = 1e-14
 # A parameter at an end of its range starts this far along its link, from where its slope can still be felt.
 _INSIDE = 4.0
@@ -61,7 +59,7 @@ class Guess(NamedTuple):
     unit: float
 
 
-Guesser = Callable[[Model, Basis, Response], Guess]
+Guesser = Callable[[RegressionModel, Basis, Response], Guess]
 
 
 def basis_of(design: Design, response: Response, limit: float, priors: Priors | None, prefix: str = "") -> Basis:
@@ -74,12 +72,12 @@ def _less_offset(eta: Any, response: Response) -> Array:
     return np.broadcast_to(eta, len(response.y)) if response.offset is None else eta - response.offset
 
 
-def first_guess(kernel: Exponential, basis: Basis, response: Response) -> tuple[Array, Array, Any]:
+def first_guess(kernel: GLMKernel, basis: Basis, response: Response) -> tuple[Array, Array, Any]:
     """Coefficients that give every row a mean in range, the linked response, and the linked average."""
     guess, average = kernel.start(response)
     point = basis.project(guess if response.offset is None else guess - response.offset, response.weight)
     if not kernel.unbounded:
-        objective = Objective(kernel, Predictors((basis,)), response)
+        objective = RegressionObjective(kernel, Predictors((basis,)), response)
         level = basis.project(_less_offset(average, response), response.weight)
         # An offset may leave some rows out of range even then, so the level is also moved further in.
         inward = (level + far * basis.project(np.full(len(guess), average), response.weight) for far in (1, 10, 1e3))
@@ -104,20 +102,22 @@ def _resist_outliers(basis: Basis, values: Array, point: Array, weights: Array |
     return point
 
 
-def _start_centre(model: Model, basis: Basis, response: Response, resistant: bool) -> tuple[Array, Array, float]:
+def _start_centre(
+    model: RegressionModel, basis: Basis, response: Response, resistant: bool
+) -> tuple[Array, Array, float]:
     """The main coefficients, the response with their trend taken out, and its spread on the link's scale."""
     family, link = model.form.family, model.form.link
     y = Rows(response.observed, response.upper).representatives()
     if response.trials is not None:
         shares = response._replace(y=np.clip(y / response.trials, 0.0, 1.0))
-        return first_guess(Exponential(family, link), basis, shares)[0], y, 1.0
+        return first_guess(GLMKernel(family, link), basis, shares)[0], y, 1.0
     is_amount = family.support.low == 0 and not family.support.whole
     if is_amount:
         y = np.maximum(y, y.min(where=y > 0, initial=np.inf))
     on_logs = family is LogNormal or (is_amount and link is LOG)
     like = Normal if on_logs or family.support.low < 0 else Gamma if is_amount else Poisson
     rows = Response(np.log(y) if on_logs else y, offset=response.offset, weight=response.weight)
-    kernel = Exponential(like, IDENTITY if on_logs and family is not LogNormal else link)
+    kernel = GLMKernel(like, IDENTITY if on_logs and family is not LogNormal else link)
     guess = rows.y if kernel.link is IDENTITY and like is Normal else None
     point = (
         first_guess(kernel, basis, rows)[0] if guess is None else basis.project(_less_offset(guess, rows), rows.weight)
@@ -151,7 +151,7 @@ def other_guesses(form: Form, flat: Array, response: Response, resistant: bool) 
     return guesses
 
 
-def _pooled(model: Model, response: Response) -> tuple[Family, Sample]:
+def _pooled(model: RegressionModel, response: Response) -> tuple[Family, Sample]:
     changes = dict.fromkeys(model.form.varying) | dict.fromkeys(model.form.trials, response.trials)
     family = holes.replaced(model.spelled, changes)
     data = response.observed if response.upper is None else Censored(response.observed, response.upper)
@@ -160,12 +160,12 @@ def _pooled(model: Model, response: Response) -> tuple[Family, Sample]:
     return family, read_sample(data, as_frequencies(response.frequency), window, step, by_row(holes.flat(family)))
 
 
-def pooled_fit(model: Model, response: Response) -> Fit:
+def pooled_fit(model: RegressionModel, response: Response) -> Fit:
     """The family's own fit, with no covariates."""
     return fit_model(*_pooled(model, response))
 
 
-def pooled_values(model: Model, response: Response, found: Fit | None = None) -> dict[str, Any]:
+def pooled_values(model: RegressionModel, response: Response, found: Fit | None = None) -> dict[str, Any]:
     """Those of the pooled fit. Where that is at a limit or has no maximum, covariates may yet give one, so then they
     are the values that it set out from."""
     with suppress(NoEstimateError):
@@ -182,27 +182,27 @@ def pooled_values(model: Model, response: Response, found: Fit | None = None) ->
     return values
 
 
-def _flat_coefficients(model: Model, name: str, value: float, basis: Basis, response: Response) -> Array:
+def _flat_coefficients(model: RegressionModel, name: str, value: float, basis: Basis, response: Response) -> Array:
     eta = model.form.links[name].forward(np.float64(value))
     mean_offset = 0.0 if response.offset is None else np.average(response.offset, weights=response.weight)
     return basis.project(np.full(len(response.y), eta - mean_offset), response.weight)
 
 
-def main_unit(model: Model, response: Response) -> float:
+def main_unit(model: RegressionModel, response: Response) -> float:
     if model.form.link is not IDENTITY:
         return 1.0
     y = Rows(response.observed, response.upper).representatives()
     return float(np.abs(y - np.median(y)).mean()) or 1.0
 
 
-def from_pooled(model: Model, basis: Basis, response: Response, found: Fit | None = None) -> Guess:
+def from_pooled(model: RegressionModel, basis: Basis, response: Response, found: Fit | None = None) -> Guess:
     """No slopes, which needs no knowledge of what the main parameter means. `found` is the pooled fit, if known."""
     values = pooled_values(model, response, found)
     mains = [_flat_coefficients(model, name, values[name], basis, response) for name in model.form.mains]
     return Guess(mains, values, main_unit(model, response))
 
 
-def _from_turns(model: Model, basis: Basis, response: Response) -> Guess:
+def _from_turns(model: RegressionModel, basis: Basis, response: Response) -> Guess:
     """On a circle the likelihood has a peak at many slopes. Each column's is the one that lines the rows up best."""
     period, weights = model.held["period"], response.weight
     angles = _less_offset(Rows(response.observed, response.upper).representatives(), response) * (2 * np.pi / period)
@@ -220,11 +220,11 @@ def _from_turns(model: Model, basis: Basis, response: Response) -> Guess:
     return Guess([basis.project(level, weights)], values, period / (2 * np.pi))
 
 
-def _from_parts(seed: int, model: Model, basis: Basis, response: Response) -> Guess:
+def _from_parts(seed: int, model: RegressionModel, basis: Basis, response: Response) -> Guess:
     """For a mixture: each component's line through a few random rows of its own."""
     guess, rng, form = from_pooled(model, basis, response), own_rng(seed), model.form
     for index, name in enumerate(form.mains):
-        part = Model.of(holes.owner(model.spelled, name), form.links[name].name)
+        part = RegressionModel.of(holes.owner(model.spelled, name), form.links[name].name)
         if follows_trend(part.form):
             # The first start shares one trend. In the others a few rows outweigh the rest.
             trust = np.ones(len(response.y))
@@ -245,7 +245,7 @@ def follows_trend(form: Form) -> bool:
     return is_place and not family.circular and (family.has_starts() or not (form.constants or form.varying))
 
 
-def guessers(model: Model) -> Iterator[tuple[Guesser, bool]]:
+def guessers(model: RegressionModel) -> Iterator[tuple[Guesser, bool]]:
     """In the order to try them, each with whether it is tried even after another has found a peak."""
     form = model.form
     if len(form.mains) > 1:
@@ -260,7 +260,7 @@ def guessers(model: Model) -> Iterator[tuple[Guesser, bool]]:
     yield from_pooled, False
 
 
-def _from_trend(model: Model, basis: Basis, response: Response, resistant: bool = True) -> Guess:
+def _from_trend(model: RegressionModel, basis: Basis, response: Response, resistant: bool = True) -> Guess:
     """Unless `resistant`, Student's t starts beside least squares."""
     form = model.form
     point, flat, spread = _start_centre(model, basis, response, resistant)
@@ -269,7 +269,12 @@ def _from_trend(model: Model, basis: Basis, response: Response, resistant: bool 
 
 
 def start_at(
-    guesser: Guesser, model: Model, priors: Priors | None, designs: Sequence[Design], response: Response, limit: float
+    guesser: Guesser,
+    model: RegressionModel,
+    priors: Priors | None,
+    designs: Sequence[Design],
+    response: Response,
+    limit: float,
 ) -> Start:
     form, prefixes, length = model.form, model.prefixes, len(response.y)
     shared = len(form.mains) - 1
@@ -280,12 +285,14 @@ def start_at(
     points, others, unit = guesser(model, bases[0], response)
     for name, basis in zip(form.varying, bases[1:], strict=True):
         points.append(basis.project(np.full(length, form.links[name].forward(others[name])), response.weight))
-    point = np.concatenate([*points, [form.ranges[name].to_real(others[name]) for name in form.constants]])
+    point = np.concatenate([*points, form.chart.point(others)])
     if not np.isfinite(point).all():
         raise NoEstimateError(_EXACT)
     count = len(form.constants)
     bases = [*[bases[0]] * shared, *bases, *(constant(length) for _ in range(count))]
     predictors = Predictors(bases, [*prefixes, *[None] * count], len(form.mains))
-    reach = np.r_[np.full(len(point) - count, np.inf), [_REACH if r.bounded else np.inf for r in form.ranges.values()]]
-    objective = Objective(General(model), predictors, response, 1.0, penalty_of(model, priors, predictors), unit)
+    reach = np.r_[np.full(len(point) - count, np.inf), form.chart.reach]
+    objective = RegressionObjective(
+        General(model), predictors, response, 1.0, penalty_of(model, priors, predictors), unit
+    )
     return Start(objective, point, reach)

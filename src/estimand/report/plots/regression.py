@@ -108,7 +108,7 @@ def _diagnostic(fit: "Regression", kind: str, ax: Any = None) -> Any:
 
 
 def _has_rows(fit: "Regression") -> bool:
-    return bool(len(fit._solution.designs[0])) and not fit._inputs.streamed
+    return bool(len(fit.solution.designs[0])) and not fit.inputs.streamed
 
 
 def of_regression(fit: "Regression") -> dict[str, Picture]:
@@ -125,23 +125,23 @@ def of_fitted(fitted: Any) -> dict[str, Picture]:
 
 def _observed(fit: "Curve") -> Array:
     """A censored value is drawn at its bound. A count out of trials is drawn as a share of them."""
-    rows = fit._inputs.every_row
+    rows = fit.inputs.every_row
     return rows.y if rows.upper is None else Rows(rows.observed, rows.upper).representatives() / _trials(fit)
 
 
 def _trials(fit: "Curve") -> Any:
-    return 1.0 if (trials := fit._inputs.every_row.trials) is None else trials
+    return 1.0 if (trials := fit.inputs.every_row.trials) is None else trials
 
 
 def _curve(fit: "Curve", ax: Any = None) -> Any:
     """With several inputs there is no one curve to draw, so it is the observations against the fit."""
-    ax, has_rows, title = axes(ax), _has_rows(fit), fit._written.title
-    if fit._span is None:
+    ax, has_rows, title = axes(ax), _has_rows(fit), fit.written.title
+    if fit.span is None:
         fitted = fit.predict() / _trials(fit)
         _scatter(ax, fitted, _observed(fit))
         ax.axline((np.nanmean(fitted),) * 2, slope=1, color=FIT_COLOUR)
         return label(ax, "fitted", "observed", title)
-    order, options = np.argsort(grid := fit._grid(400)), fit._inputs.options
+    order, options = np.argsort(grid := fit.grid(400)), fit.inputs.options
     # With precision weights or trials, a new observation's spread depends on its own.
     has_one_spread = has_rows and not (options.keys() & {"precision_weights", "trials"} or type(fit.model) is Bernoulli)
     for interval, alpha in [("prediction", 0.12), ("confidence", 0.3)][not has_one_spread :]:
@@ -149,7 +149,7 @@ def _curve(fit: "Curve", ax: Any = None) -> Any:
         low, high = band.low[order], band.high[order]
         ax.fill_between(grid[order], low, high, color=FIT_COLOUR, alpha=alpha, linewidth=0, label=f"95% {interval}")
     if has_rows:
-        _scatter(ax, fit._covariates.x, _observed(fit), zorder=2)
+        _scatter(ax, fit.covariates.x, _observed(fit), zorder=2)
     ax.plot(grid[order], band.value[order], color=FIT_COLOUR)
     ax.legend(frameon=False)
     return label(ax, "x", "y / trials" if "trials" in options else "y", title)
@@ -158,7 +158,7 @@ def _curve(fit: "Curve", ax: Any = None) -> Any:
 def of_curve(fit: "Curve") -> dict[str, Picture]:
     curve: dict[str, Picture] = {"curve": partial(_curve, fit)}
     if not _has_rows(fit):
-        can_draw = fit._span is not None and getattr(fit._written.f, "__name__", None) != "_absent"
+        can_draw = fit.span is not None and getattr(fit.written.f, "__name__", None) != "_absent"
         return (curve if can_draw else {}) | {"parameters": partial(parameters, fit)}
     name = "quantile residual" if fit.sd is None else "residual / sd"
     return curve | {

@@ -34,18 +34,18 @@ class SavedCurve(Curve, SavedRegression):
     """A curve from `es.load`. Load it with `data=(x, y)` for residuals and pictures."""
 
     def at(self, x: Any, **options: Any) -> Fitted:  # type: ignore[override]
-        if self.rss is None and not self._solution.cov[-1, -1]:
+        if self.rss is None and not self.solution.cov[-1, -1]:
             raise needs_data("in a file of version 1, the error of sd")
         return super().at(x, **options)
 
     def _place(self, x: Any, length: int | None) -> Placed:
         """Of the fitted rows only the ends are known, and a file may not say what the function needs of them."""
-        known = None if self._span is None else np.interp(_UNEVEN, [0, 1], self._span)
-        if (dependence := self._dependence) is None and known is not None:
+        known = None if self.span is None else np.interp(_UNEVEN, [0, 1], self.span)
+        if (dependence := self.dependence) is None and known is not None:
             dependence = self._function.dependence(known, len(known))
         elif dependence is None:
             dependence = self._function.dependence(
-                x, np.size(self._written.f(x, **self.params)) if length is None else length
+                x, np.size(self.written.f(x, **self.params)) if length is None else length
             )
         if dependence is Dependence.NONE:
             return Placed(x, length)
@@ -59,13 +59,13 @@ def _absent(*args: Any, **named: Any) -> NoReturn:
 
 
 def state(fit: Curve, whole: bool) -> dict[str, Any]:
-    title, f, held = fit._written
+    title, f, held = fit.written
     return (
         solution_state(fit)
-        | Fields("n_missing", names="_names", span="_span").of(fit)
-        | {"formula": title, "held": held, "options": fit._inputs.options, "levels": fit.levels}
+        | Fields("n_missing", names="_names", span="span").of(fit)
+        | {"formula": title, "held": held, "options": fit.inputs.options, "levels": fit.levels}
         | {"shape": f.args if isinstance(f, functools.partial) and f.func is named_shape else None}
-        | {"dependence": fit._dependence and fit._dependence.value}
+        | {"dependence": fit.dependence and fit.dependence.value}
     )
 
 
@@ -112,23 +112,23 @@ def restore(state: dict[str, Any], supplied: Supplied) -> SavedCurve:
     inputs = Inputs(False)
     inputs.options, inputs.levels, inputs.n_missing = state["options"], state["levels"], state["n_missing"]
     fit = SavedCurve(solution, inputs, state["prior"], Written(state["formula"], f, state["held"]))
-    fit.notes, fit._robust, fit._span, fit._dependence = state["notes"], state["robust"], state["span"], dependence
+    fit.notes, fit.robust_kind, fit.span, fit.dependence = state["notes"], state["robust"], state["span"], dependence
     return fit
 
 
 def with_rows(saved: Curve, data: Any, columns: dict[str, Any]) -> Curve:
-    arrays, written, columns = as_arrays(data, columns), saved._written, dict(columns)
+    arrays, written, columns = as_arrays(data, columns), saved.written, dict(columns)
     cluster = saved_cluster(saved, columns)
     options = {"family": saved.model, "held": written.held, "prior": saved.prior} | columns
     found = fit_curve(written.f, arrays["X"], start=saved.coef, **options | {"y": arrays["y"]})
     check_same_data(saved, found)
     check_same_estimates(saved.params, found.params, saved.stderr)
-    own, kept = as_robust_as(saved, found, cluster)._solution, saved._solution
+    own, kept = as_robust_as(saved, found, cluster).solution, saved.solution
     if own.point.shape == kept.point.shape and kept.cov[-1, -1]:
         # A search that starts at the estimates still moves their last digits.
         own.point, own.cov, own.dispersion, own.params = kept.point, kept.cov, kept.dispersion, kept.params
         own.deviance, own.loglik, own.predictors = kept.deviance, kept.loglik, own.predictors.about(kept.point)
-    fit = Curve(own, found._inputs, saved.prior, written)
-    fit.notes, fit._robust = saved.notes, saved._robust
-    fit._clusters = None if cluster is None else found._inputs.groups(cluster)
+    fit = Curve(own, found.inputs, saved.prior, written)
+    fit.notes, fit.robust_kind = saved.notes, saved.robust_kind
+    fit.clusters = None if cluster is None else found.inputs.groups(cluster)
     return fit

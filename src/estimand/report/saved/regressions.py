@@ -10,12 +10,12 @@ from estimand.data.weights import like
 from estimand.errors import DataError, needs_data
 from estimand.families.normal import Normal
 from estimand.methods.regression.basis import Basis
-from estimand.methods.regression.inputs import _ARRAY, _OPTIONS, Inputs
-from estimand.methods.regression.model import Model
+from estimand.methods.regression.inputs import BY_ROW, ROW_OPTIONS, Inputs
+from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import Predictors
 from estimand.methods.regression.response import CEILING, FLOOR
 from estimand.methods.regression.result import Regression
-from estimand.methods.regression.solution import GLMSolution, Solution
+from estimand.methods.regression.solution import GLMSolution, RegressionSolution
 from estimand.model import holes
 from estimand.report.saved.distributions import require_code
 from estimand.report.saved.kinds import Fields, Supplied, as_arrays, check_same_data, check_same_estimates, codec_kind
@@ -25,7 +25,10 @@ _BASIS = Fields("size centre whitener kept_sparse dropped null slack near single
 _DESIGN = Fields("names intercept order n_dense")
 _INPUTS = Fields("intercept options formula second_formulas x_columns response_name levels n_missing")
 _SOLUTION = Fields("point cov df deviance dispersion method iterations loglik params posterior")
-_OF_KIND = {GLMSolution: Fields("pearson estimated_size", **_SOLUTION), Solution: Fields("params_stderr", **_SOLUTION)}
+_OF_KIND = {
+    GLMSolution: Fields("pearson estimated_size", **_SOLUTION),
+    RegressionSolution: Fields("params_stderr", **_SOLUTION),
+}
 
 
 class SavedRegression(Regression):
@@ -33,7 +36,7 @@ class SavedRegression(Regression):
 
     lacks_data = True
 
-    def _check_rows(self) -> NoReturn:
+    def check_rows(self) -> NoReturn:
         raise needs_data("anything about the fitted rows")
 
     def check_testable(self) -> NoReturn:
@@ -52,23 +55,23 @@ def _basis(state: dict[str, Any]) -> Basis:
     return _BASIS.assign(basis, state)
 
 
-def _model_state(model: Model) -> dict[str, Any]:
+def _model_state(model: RegressionModel) -> dict[str, Any]:
     family = holes.replaced(model.family, dict.fromkeys(model.form.trials)) if np.ndim(model.trials) else model.family
     return {"family": family, "link": model.link, "held": model.held}
 
 
-def _model(state: dict[str, Any]) -> Model:
+def _model(state: dict[str, Any]) -> RegressionModel:
     require_code(state["family"])
-    return Model.of(state["family"], state["link"])._replace(held=state["held"])
+    return RegressionModel.of(state["family"], state["link"])._replace(held=state["held"])
 
 
 def solution_state(fit: Regression) -> dict[str, Any]:
     """All of the solution but its predictors."""
-    solution = fit._solution
+    solution = fit.solution
     kind, limit = type(solution), solution.limit_of
     if kind is GLMSolution and "pearson" not in vars(solution):
-        fit._check_rows()
-    return Fields("n prior notes", robust="_robust").of(fit) | {
+        fit.check_rows()
+    return Fields("n prior notes", robust="robust_kind").of(fit) | {
         "solution": _OF_KIND[kind].of(solution),
         "model": _model_state(solution.model),
         "limit_of": limit and [_model_state(limit[0]), limit[1]],
@@ -78,8 +81,8 @@ def solution_state(fit: Regression) -> dict[str, Any]:
     }
 
 
-def restored_solution(state: dict[str, Any]) -> Solution:
-    kind = GLMSolution if "pearson" in state["solution"] else Solution
+def restored_solution(state: dict[str, Any]) -> RegressionSolution:
+    kind = GLMSolution if "pearson" in state["solution"] else RegressionSolution
     solution = _OF_KIND[kind].rebuilt(kind, state["solution"])
     solution.model, solution.response = _model(state["model"]), SimpleNamespace(n=state["n"])
     solution.kernel = SimpleNamespace(family=Normal if state["least_squares"] else None, canonical=state["canonical"])
@@ -91,7 +94,7 @@ def restored_solution(state: dict[str, Any]) -> Solution:
 
 
 def state(fit: Regression, whole: bool) -> dict[str, Any]:
-    predictors, inputs = fit._solution.predictors, fit._inputs
+    predictors, inputs = fit.solution.predictors, fit.inputs
     distinct = list(dict.fromkeys(predictors.bases))
     return solution_state(fit) | {
         "inputs": _INPUTS.of(inputs) | {"width": getattr(inputs, "width", None)},
@@ -101,13 +104,13 @@ def state(fit: Regression, whole: bool) -> dict[str, Any]:
     }
 
 
-def _check_texts(inputs: Inputs, *models: Model) -> None:
+def _check_texts(inputs: Inputs, *models: RegressionModel) -> None:
     """Loading with data hands these to `regress`, so each text must be one that the formulas' codec has checked."""
     formulas, texts = inputs.formulas, {text for model in models for text in model.family.formulas.values()}
     if not (
         all(codec_kind(formula) == "formula" for formula in formulas)
         and texts <= {formula.text for formula in formulas}
-        and inputs.options.keys() <= set(_OPTIONS)
+        and inputs.options.keys() <= set(ROW_OPTIONS)
     ):
         raise ValueError("the formulas are not those that were fitted")
 
@@ -121,25 +124,25 @@ def restore(state: dict[str, Any], supplied: Supplied) -> SavedRegression:
     inputs.fingerprints = [None] * (1 + len(inputs.second_formulas))
     _check_texts(inputs, solution.model, *(solution.limit_of or ())[:1])
     fit = SavedRegression(solution, inputs, state["prior"])
-    fit.notes, fit._robust = state["notes"], state["robust"]
+    fit.notes, fit.robust_kind = state["notes"], state["robust"]
     return fit
 
 
 def saved_cluster(saved: Regression, columns: dict[str, Any]) -> Any:
     """Takes it out of `columns`."""
-    if ("clusters" in (saved._robust or "")) != ((cluster := columns.pop("cluster", None)) is not None):
+    if ("clusters" in (saved.robust_kind or "")) != ((cluster := columns.pop("cluster", None)) is not None):
         raise TypeError("es.load takes cluster= for a fit whose errors are robust to clusters, and for no other")
     return cluster
 
 
 def as_robust_as(saved: Regression, found: Any, cluster: Any) -> Any:
-    return found.robust(saved._robust.partition(",")[0], cluster=cluster) if saved._robust else found
+    return found.robust(saved.robust_kind.partition(",")[0], cluster=cluster) if saved.robust_kind else found
 
 
 def with_rows(saved: Regression, data: Any, columns: dict[str, Any]) -> Regression:
-    inputs, solution, columns = saved._inputs, saved._solution, dict(columns)
+    inputs, solution, columns = saved.inputs, saved.solution, dict(columns)
     model, cluster = solution.asked, saved_cluster(saved, columns)
-    by_row = [name.partition("[")[0] for name, given in inputs.options.items() if given == _ARRAY]
+    by_row = [name.partition("[")[0] for name, given in inputs.options.items() if given == BY_ROW]
     if lacking := [name for name in by_row if name not in columns]:
         raise DataError(f"the fit had {lacking[0]} for each row; pass {lacking[0]}= to es.load too")
     arguments: dict[str, Any] = inputs.options | {"link": model.link, "prior": saved.prior}

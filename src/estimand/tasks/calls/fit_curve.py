@@ -13,7 +13,7 @@ from estimand.methods.curves.fit_curve import fit_function
 from estimand.methods.curves.result import Curve
 from estimand.methods.curves.shapes import SHAPES
 from estimand.methods.fit import as_model
-from estimand.methods.regression.model import Model
+from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.regress import NORMAL, checked_options
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Keys, NoKeys, Value
@@ -22,10 +22,10 @@ if TYPE_CHECKING:
     from estimand.tasks.groups.result import Groups
 
 
-def _model_of(family: Any) -> Model:
+def _model_of(family: Any) -> RegressionModel:
     if family is None:
         return NORMAL
-    model = Model.of(as_model(family), None)
+    model = RegressionModel.of(as_model(family), None)
     form, title = model.form, type(model.family).__name__
     if form.family is Categorical or len(form.mains) > 1:
         raise TypeError(f"a curve gives one parameter, but this {title} needs one for each of its levels or components")

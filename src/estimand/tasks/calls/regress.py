@@ -8,7 +8,7 @@ from estimand.data.arguments import Arguments
 from estimand.families.base import Distribution
 from estimand.families.normal import Normal
 from estimand.methods.fit import as_model
-from estimand.methods.regression.model import LinkOption, Model
+from estimand.methods.regression.model import LinkOption, RegressionModel
 from estimand.methods.regression.regress import NORMAL, checked_options, fit_regression
 from estimand.methods.regression.result import Regression
 from estimand.numerics.floats import quiet
@@ -113,7 +113,7 @@ def regress(
         raise TypeError("regress takes a formula and a data frame, or X= and y= by keyword")
     elif not intercept:
         raise TypeError("with a formula, leave the intercept out by writing 'y ~ 0 + x'")
-    model = NORMAL if family is None and link is None else Model.of(as_model(family or Normal), link)
+    model = NORMAL if family is None and link is None else RegressionModel.of(as_model(family or Normal), link)
     if context is not None and formula is None and not model.form.varying:
         raise TypeError("context= is for formulas, and this model has none")
     options = checked_options(model, weights, precision_weights, offset, trials, truncated, resolution)

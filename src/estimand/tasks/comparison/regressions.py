@@ -18,12 +18,12 @@ from estimand.families.normal import LogNormal, Normal
 from estimand.methods.categorical import CategoricalFit
 from estimand.methods.curves.predictor import CurveDesign
 from estimand.methods.regression.basis import Basis
-from estimand.methods.regression.inputs import _ARRAY
-from estimand.methods.regression.model import Model
+from estimand.methods.regression.inputs import BY_ROW
+from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.prediction import fitted
 from estimand.methods.regression.recorded import row_logs
 from estimand.methods.regression.result import Regression
-from estimand.methods.regression.solution import Solution
+from estimand.methods.regression.solution import RegressionSolution
 from estimand.model.holes import limit_families
 from estimand.model.links import Link
 from estimand.numerics.seeds import own_rng
@@ -75,13 +75,13 @@ class _Predictor(NamedTuple):
 class _Terms(NamedTuple):
     """What a fit holds and what it estimates, by each parameter's place."""
 
-    model: Model
+    model: RegressionModel
     held: dict[str, Any]
     estimated: dict[str, _Predictor]
     weights: Array | None = None
 
 
-def _terms(model: Model, predictors: Sequence[_Predictor], weights: Array | None = None) -> _Terms:
+def _terms(model: RegressionModel, predictors: Sequence[_Predictor], weights: Array | None = None) -> _Terms:
     """`predictors` are those of the main formula, and then of any others."""
     form = model.form
 
@@ -99,11 +99,11 @@ def _terms_of_fit(compared: ComparedFamily) -> _Terms:
     model: Any = compared.fit.model
     main = None if isinstance(model, Mixture) else type(model)(**model.settings).main_parameter()
     if main is None or model.main_parameter() == main:
-        return _terms(Model.of(model, None), [_Predictor()])
+        return _terms(RegressionModel.of(model, None), [_Predictor()])
     if main not in model.given and model.holes:
         raise ValueError(f"to test it against a regression, spell {model!r} with {main}, which the formula sets")
     freed = model.replace(**{main: None} if main in model.given else dict.fromkeys(model.spelling.constraints))
-    terms = _terms(Model.of(freed, None), [])
+    terms = _terms(RegressionModel.of(freed, None), [])
     return terms._replace(held=terms.held | {_CENTRE: getattr(compared.fit.dist, main)})
 
 
@@ -111,16 +111,16 @@ class ComparedRegression(ComparedColumn):
     fit: Regression
     has_covariates = True
 
-    def __init__(self, fit: Regression, solution: Solution | None = None) -> None:
+    def __init__(self, fit: Regression, solution: RegressionSolution | None = None) -> None:
         """A `solution` stands in for the fit's own."""
-        if fit.prior is not None or fit._has_prior or _has_own_errors(fit):
+        if fit.prior is not None or fit.has_prior or _has_own_errors(fit):
             raise ValueError(NEEDS_LIKELIHOOD)
-        fit._check_rows()
-        self.solution = solution = solution or fit._solution
+        fit.check_rows()
+        self.solution = solution = solution or fit.solution
         response, self._has_levels = solution.given, solution.model.form.family is Categorical
         rows, lattice = response.recorded(self._has_levels or solution.model.form.family.support.whole)
         rows = replace(rows, weights=response.frequency)
-        super().__init__(fit, rows, lattice, fit._inputs.rows, trials=response.trials, precision=response.precision)
+        super().__init__(fit, rows, lattice, fit.inputs.rows, trials=response.trials, precision=response.precision)
         self.model, form = fit.model, solution.asked.form
         self.is_irregular = fit.at_limit or bool(form.edges or form.kinks)
 
@@ -159,14 +159,14 @@ class ComparedRegression(ComparedColumn):
         response, (low, high) = self.solution.given.take(self.observations).counted(None), values.T
         y = low.copy() if response.trials is None else low / response.trials
         response = response._replace(y=y, upper=None if np.array_equal(low, high) else high.copy())
-        return self.fit._refitted(self.observations, response).loglik
+        return self.fit.refitted(self.observations, response).loglik
 
     def nesting(self, restricted: Side, full: Side) -> Nesting:
         is_grouped = len(restricted.fits) + len(full.fits) > 2
         fits: list[Any] = [*restricted.fits, *full.fits]
         if not all(isinstance(own, ComparedRegression | ComparedFamily) for own in fits):
             raise ValueError(NOT_NESTED)
-        if is_grouped and any(own.has_covariates and own.fit._inputs.streamed for own in fits):
+        if is_grouped and any(own.has_covariates and own.fit.inputs.streamed for own in fits):
             raise ValueError(NO_ROWS)
         terms = [own.terms if own.has_covariates else _terms_of_fit(own) for own in fits]
         small, large = terms[: len(restricted.fits)], terms[len(restricted.fits) :]
@@ -189,10 +189,10 @@ def _frees_an_edge(small: _Terms, large: _Terms) -> bool:
 
 def _has_own_errors(fit: Regression) -> bool:
     """Robust ones that the user asked for, and not those that sampling weights always bring."""
-    return fit._robust is not None and not (is_sampled(fit.weighting) and fit._clusters is None)
+    return fit.robust_kind is not None and not (is_sampled(fit.weighting) and fit.clusters is None)
 
 
-def _lost_at_limit(small: Model, large: Model) -> set[str] | None:
+def _lost_at_limit(small: RegressionModel, large: RegressionModel) -> set[str] | None:
     """The parameters that run to a boundary where the larger family becomes the smaller, or None if that is inside it.
 
     It raises a ValueError if the smaller is in neither place.
@@ -297,16 +297,16 @@ def _half_chi_square_test(statistic: float, df: int) -> Test:
     return Test("Likelihood ratio", statistic, float(special.chdtrc(df, statistic) + fewer) / 2, method, df)
 
 
-def _on_one_pilot(restricted: Regression, large: Solution) -> Solution:
+def _on_one_pilot(restricted: Regression, large: RegressionSolution) -> RegressionSolution:
     """The smaller fit of a stream, as if of the rows that the larger one started from."""
     from estimand.methods.regression.streamed.pieces import Piece
 
-    small, pilot = copy.copy(restricted._solution), large.response.stream.pilot
+    small, pilot = copy.copy(restricted.solution), large.response.stream.pilot
     if small.response.stream is None or small.response.n != large.response.n:
         raise ValueError(OTHER_ROWS)
     options = {
-        name: pilot.options.get(name) if own == _ARRAY or name == "weights" else own
-        for name, own in restricted._inputs.options.items()
+        name: pilot.options.get(name) if own == BY_ROW or name == "weights" else own
+        for name, own in restricted.inputs.options.items()
     }
     try:
         _, designs, response = small.response.stream.reader.read(Piece, pilot._replace(options=options))
@@ -321,12 +321,12 @@ def _on_one_pilot(restricted: Regression, large: Solution) -> Solution:
 
 def _without_terms(levels: CategoricalFit, full: Regression) -> Regression:
     """A fit of levels keeps only their counts, so it is made again as `y ~ 1` on the regression's response."""
-    full._check_in_memory("testing a fit of levels against a regression")
+    full.check_in_memory("testing a fit of levels against a regression")
     if levels.estimator is not Estimator.MAXIMUM_LIKELIHOOD or not levels.n_params:
         raise ValueError("to test it against a regression, leave probs out of the Categorical")
     if full.levels is None:
         raise ValueError(NOT_NESTED)
-    response, counts = full._solution.response, dict(zip(levels.dist.levels, levels.counts, strict=True))
+    response, counts = full.solution.response, dict(zip(levels.dist.levels, levels.counts, strict=True))
     seen = np.bincount(codes := response.y.astype(np.intp), response.frequency)
     if not np.allclose([*(counts.get(level, 0.0) for level in full.levels), levels.n], [*seen, full.n], 1e-9, 0):
         raise ValueError(OTHER_ROWS)
@@ -341,9 +341,9 @@ def remade_for(restricted: Fit, full: Regression) -> ComparedRegression | None:
     """The smaller fit on the regression's own rows, where it has none that can be compared with them."""
     if isinstance(restricted, CategoricalFit):
         return ComparedRegression(_without_terms(restricted, full))
-    if not full._inputs.streamed:
+    if not full.inputs.streamed:
         return None
     if not isinstance(restricted, Regression):
         raise ValueError('on scanned files or Dask, write the smaller model as the regression "y ~ 1"')
-    restricted._check_rows()
-    return ComparedRegression(restricted, _on_one_pilot(restricted, full._solution))
+    restricted.check_rows()
+    return ComparedRegression(restricted, _on_one_pilot(restricted, full.solution))

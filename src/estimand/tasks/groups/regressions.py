@@ -50,7 +50,7 @@ class RegressionGroups(Groups[Regression]):
             return self._result_of(index).robust(kind, cluster=cluster)
 
         found = _groups(self.title, self.all_keys, self.key_columns, of_group, self.n_missing)
-        kinds = ", ".join(sorted({fit._robust.split(",")[0] for fit in found.values()}))
+        kinds = ", ".join(sorted({fit.robust_kind.split(",")[0] for fit in found.values()}))
         found.notes = [f"The standard errors are robust ({kinds}{f', clustered by {cluster}' if cluster else ''})."]
         return found
 

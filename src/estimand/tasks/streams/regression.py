@@ -21,7 +21,7 @@ from estimand.methods.fit import as_model
 from estimand.methods.formulas.formula import Formula
 from estimand.methods.regression.glm import exponential
 from estimand.methods.regression.inputs import option_column
-from estimand.methods.regression.model import Model
+from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.regress import checked_options
 from estimand.methods.regression.response import Response, check_values, product
 from estimand.methods.regression.solve import solve
@@ -156,7 +156,7 @@ class OnlineRegression(Stepper, Result):
     ) -> None:
         _refuse(others)
         self.family, self._link = as_model(family or Normal), link
-        self._model = model = Model.of(self.family, link)
+        self._model = model = RegressionModel.of(self.family, link)
         if not model.form.is_glm or (type(self.family) is NegativeBinomial and "size" not in model.held):
             raise TypeError(
                 f"{self.family!r} cannot be streamed, since its coefficients depend on other parameters that are "

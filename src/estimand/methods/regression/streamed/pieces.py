@@ -14,7 +14,7 @@ from estimand.data.parts import Derived, Parts
 from estimand.data.weights import Weighting
 from estimand.errors import DataError
 from estimand.methods.regression.inputs import Inputs, NoRowsError
-from estimand.methods.regression.model import Model
+from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.response import Response
 from estimand.numerics.types import Array
 
@@ -41,7 +41,7 @@ def without_rows(design: Design) -> Design:
 class Reader(NamedTuple):
     """What every piece is read with. `formulas` has the main one first, if there is one."""
 
-    model: Model
+    model: RegressionModel
     text: str | None
     intercept: bool
     formulas: Sequence[Any]
@@ -89,7 +89,7 @@ class Piece(Taught):
     def _designs(self, readings: Sequence[Any], used: Array | None) -> list[Design]:
         return [reading.design(used) for reading in readings]
 
-    def _levels(self, model: Model, labels: Labels, used: Array | None) -> Array:
+    def _levels(self, model: RegressionModel, labels: Labels, used: Array | None) -> Array:
         return labels.positions(self.levels or ()).astype(float)
 
 
@@ -105,6 +105,6 @@ class Surveyed(Taught):
             self.factors |= {(number, name): labels for name, labels in reading.labels.items()}
         return []
 
-    def _levels(self, model: Model, labels: Labels, used: Array | None) -> Array:
+    def _levels(self, model: RegressionModel, labels: Labels, used: Array | None) -> Array:
         self.factors[-1, ""] = labels
         return np.zeros(len(labels))

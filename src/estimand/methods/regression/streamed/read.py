@@ -12,7 +12,7 @@ from estimand.data.parts import Parts, column_names, used_as
 from estimand.errors import DataError
 from estimand.methods.regression.basis import Basis
 from estimand.methods.regression.inputs import Inputs
-from estimand.methods.regression.model import Model
+from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import Predictors
 from estimand.methods.regression.response import Response
 from estimand.methods.regression.streamed.pieces import Piece, Pieces, Reader, Taught, without_rows
@@ -89,7 +89,7 @@ class Pilot(Response):
         return self.stream.fold(None, lambda _, rows: work(rows), merge)
 
 
-def _formulas(model: Model, text: str | None, context: Mapping[str, Any] | None) -> list[Any]:
+def _formulas(model: RegressionModel, text: str | None, context: Mapping[str, Any] | None) -> list[Any]:
     texts = [text] * (text is not None) + [*model.formulas.values()]
     if not texts:
         return []
@@ -124,7 +124,7 @@ def _check_row_by_row(formulas: Sequence[Any], taught: Sequence[Any]) -> None:
 
 
 def read_stream(
-    model: Model, text: str | None, pieces: Pieces, intercept: bool, context: Mapping[str, Any] | None
+    model: RegressionModel, text: str | None, pieces: Pieces, intercept: bool, context: Mapping[str, Any] | None
 ) -> tuple[Inputs, list[Design], Response]:
     formulas = _formulas(model, text, context)
     if text is not None and is_lazy(pieces.given.data):

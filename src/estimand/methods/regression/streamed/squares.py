@@ -4,7 +4,7 @@ import numpy as np
 
 from estimand.errors import EstimationError
 from estimand.methods.regression.basis import Basis
-from estimand.methods.regression.objective import Objective, Predictors
+from estimand.methods.regression.objective import Predictors, RegressionObjective
 from estimand.numerics.triangle import invert, merged, triangle
 from estimand.numerics.types import Array
 
@@ -12,12 +12,12 @@ from estimand.numerics.types import Array
 _MOST_INFLATION, _WITH_FACTORS = 1e6, 1e10
 
 
-def _factor(own: Objective, span: slice) -> Array:
+def _factor(own: RegressionObjective, span: slice) -> Array:
     columns, weights = own.predictors.bases[0].block(span).explicit().columns, own.response.weight
     return triangle((columns if weights is None else columns * np.sqrt(weights[span])).T)
 
 
-def suited(objective: Objective, point: Array) -> tuple[Basis, Array, float, Array]:
+def suited(objective: RegressionObjective, point: Array) -> tuple[Basis, Array, float, Array]:
     """A basis with the inverse cross product of all the rows; and in it the point, its squares and its score.
 
     The pilot's basis serves, unless rows that it never saw, such as remote ones, leave it ill conditioned.
@@ -29,7 +29,7 @@ def suited(objective: Objective, point: Array) -> tuple[Basis, Array, float, Arr
         root = objective.fold(_factor, merged)
         whitener = np.linalg.inv(root) if basis.whitener is None else basis.whitener @ np.linalg.inv(root)
         basis, point = basis.changed(whitener=whitener), np.r_[root @ point[: len(root)], point[len(root) :]]
-        loss, score, gram, _ = Objective(objective.kernel, Predictors((basis,)), objective.response).totals(
+        loss, score, gram, _ = RegressionObjective(objective.kernel, Predictors((basis,)), objective.response).totals(
             point, "expected"
         )
         inverse, inflation = invert(gram)
