@@ -10,7 +10,7 @@ from estimand.cli.outputs import GroupedOutput
 from estimand.cli.questions import Questions
 from estimand.data.files.table import FileTable
 from estimand.families.family import Family
-from estimand.report.expectations import is_testable, ranked_alone
+from estimand.report.expectations import ranked_alone
 from estimand.results.result import CRITERION_NAMES
 
 Trials = Annotated[str | None, option("N|COLUMN", "The total for each Binomial count.")]
@@ -41,7 +41,7 @@ def _fitted(model: Any, seen: Any, criterion: str | None, seed: int | None) -> A
     is_tested = (isinstance(model, Family) or isinstance(seen.data, dict)) and "by" not in seen.options
     own_seed = None if is_tested and not hasattr(model, "components") else seed
     found = es.fit(model, seen.data, criterion=criterion, seed=own_seed, **seen.options)
-    return ranked_alone(found, seed or 0) if is_tested and is_testable(found) else found
+    return ranked_alone(found, seed or 0) if is_tested and found.can_be_judged else found
 
 
 def fit(

@@ -9,8 +9,8 @@ from estimand.cli.command import option
 from estimand.cli.inputs import quantity
 from estimand.cli.records import attributes, is_posterior
 from estimand.families.family import Family
-from estimand.report.expectations import reach
 from estimand.report.terminal import clock
+from estimand.results.fit import Fit
 from estimand.results.ranking import FROM_ROWS, Ranking
 from estimand.results.reach import WHOLE
 from estimand.results.result import Estimate, Heading, Line, Part, common_dist
@@ -67,7 +67,7 @@ class Questions:
     def beyond(self, result: Any) -> dict[str, tuple[str, ...]]:
         """What to say of each question that is about values which censoring or truncation hides."""
         best, dist = getattr(result, "best", result), distribution_of(result)
-        if not self or is_posterior(best) or (covered := reach(best)) == WHOLE:
+        if not self or not isinstance(best, Fit) or (covered := best.reach) == WHOLE:
             return {}
         places = [[share] for share in self.quantile or ()]
         if self.between:

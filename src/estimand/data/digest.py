@@ -284,7 +284,7 @@ class Digested(Sample):
         self._parts = extent, whole, statistics, summaries, digest, window, resolution
         self._extent, self._digest, self.resolution = extent, digest, resolution
         self._cache = {s: s.wrap(*values) for s, values in zip(statistics(), summaries, strict=False)}
-        self._cache["whole"] = whole
+        self._cache["whole"], self.has_values = whole, digest is not None
         self.borrowed, self.plain, self.rows = False, True, None
         ends = np.array([extent.least_upper, extent.greatest_lower])
         self.source = Rows(ends, weights=np.full(2, extent.n / 2)) if digest is None else digest.rows()

@@ -55,6 +55,8 @@ class Sample:
 
     # Whether the rows are in files or on other machines, where only `fold` reaches them.
     streamed = False
+    # False for a stream that kept only its statistics.
+    has_values = True
     # The kind of weights that the user gave. Sampling weights also have their sums as given, since they are rescaled.
     _weighted: Weighting | bool = False
 

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from estimand.data.sample import Sample
 from estimand.engine.likelihood import Problem, log_likelihood
 from estimand.engine.solve import solve
 from estimand.errors import DataError, NoEstimateError
@@ -36,14 +37,18 @@ class OtherFit(Fit):
         if self.loglik == -np.inf:
             self.notes.append("Some of the data is impossible under these estimates.")
 
+    @property
+    def fitted_sample(self) -> Sample:
+        return self._problem.sample
+
     @cached_property
-    def _by_likelihood(self) -> FamilyFit:
+    def by_likelihood(self) -> FamilyFit:
         with np.errstate(all="ignore"):
             return FamilyFit(self.model, solve(self._problem))
 
     @property
     def _interval_source(self) -> FamilyFit:
-        return self._by_likelihood
+        return self.by_likelihood
 
     def check_testable(self) -> NoReturn:
         raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")

@@ -8,11 +8,11 @@ import numpy as np
 from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
 from estimand.numerics.types import Array
+from estimand.report.saved.distributions import lacks_code
 from estimand.report.terminal import clock
 from estimand.results.ranking import Entry, Ranking
-from estimand.results.reach import Reach, reach_of
+from estimand.results.reach import Reach
 from estimand.results.result import Estimate, Heading, Measured, Part, Table
-from estimand.results.univariate import FamilyFit
 
 _SHARES = np.array([0.01, 0.05, 0.5, 0.95, 0.99])
 # Listed too where the data covers only part of the distribution, the rare ones until it has a few.
@@ -26,23 +26,7 @@ _RIPPLE = 0.05
 
 def is_column(dist: Any) -> bool:
     """Whether it is one distribution of one number, and can be evaluated."""
-    from estimand.report.saved.distributions import lacks_code
-
     return isinstance(dist, Family) and not lacks_code(dist) and not dist.batch_shape
-
-
-def sample_of(fit: Any) -> Any:
-    return fit._problem.sample if hasattr(fit, "_problem") else getattr(fit, "_sample", None)
-
-
-def has_values(fit: Any) -> bool:
-    """False for a loaded fit, and for that of a stream which kept only its statistics."""
-    return (sample := sample_of(fit)) is not None and getattr(sample, "_digest", True) is not None
-
-
-def is_testable(fit: Any) -> bool:
-    """Whether a verdict can be given: it is a fit of a family, of numbers or vectors, with its rows at hand."""
-    return hasattr(fit, "_matrix") or (isinstance(fit, FamilyFit) and has_values(fit))
 
 
 def ranked_alone(fit: Any, seed: int = 0) -> Ranking:
@@ -85,13 +69,6 @@ def peak_parts(dist: Any) -> list[Part]:
 def _is_quick(fit: Any) -> bool:
     """A profile takes thousands of quantiles, which is slow unless they have a formula."""
     return all(is_column(dist) and dist.states_quantile() for dist in (fit.model, fit.dist))
-
-
-def reach(fit: Any) -> Reach:
-    """How much of a fit of one column its data covers. A loaded fit remembers."""
-    if is_column(fit.dist) and has_values(fit):
-        return reach_of(sample_of(fit), fit.dist)
-    return Reach(*getattr(fit, "reach", ()))
 
 
 def _quickly(ranking: Ranking) -> Any:
@@ -137,7 +114,7 @@ def quantiles(ranking: Ranking) -> list[Part]:
     fit = ranking.best
     if not is_column(fit.dist) or fit.dist.circular:
         return []
-    covered = reach(fit)
+    covered = fit.reach
     far = [share for share in _shares(covered) if covered.is_far(share)]
     shares = np.setdiff1d(_shares(covered), far)
     columns, heads, notes = [fit.dist.quantile(shares)], ["share of values", "fall at or below"], []

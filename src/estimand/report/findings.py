@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from estimand.report.expectations import has_values, is_testable, peak_parts, quantiles, reach
+from estimand.report.expectations import peak_parts, quantiles
 from estimand.report.registry import findings_writer
 from estimand.results.ranking import Entry, Ranking
 from estimand.results.reach import WHOLE, Reach
@@ -59,7 +59,7 @@ def _with_expectations(found: Findings, ranking: Ranking, rest: list[Part]) -> F
     """A model that is rejected is not asked what to expect, but its rows are."""
     fit, is_rejected = ranking[ranking.plausible[0]], ranking.verdict.kind == "none"
     first = [] if found.tone == "bad" else peak_parts(fit.dist)
-    table = [] if is_rejected and not has_values(fit) else quantiles(ranking)
+    table = [] if is_rejected and not fit.has_values else quantiles(ranking)
     return found._replace(parts=[*first, *found.parts], details=[*table, *fit._parts(), *rest])
 
 
@@ -71,7 +71,7 @@ def _alone(name: str, fit: Any, untested: str | None = None) -> Ranking:
 
 
 def of_ranking(ranking: Ranking) -> Findings:
-    found = _judged(ranking.verdict, len(ranking) == 1, ranking.best.n, reach(ranking.best))
+    found = _judged(ranking.verdict, len(ranking) == 1, ranking.best.n, ranking.best.reach)
     # A reader of the page cannot look up `skipped`.
     table = [part for part in ranking.table_parts() if not (isinstance(part, str) and "`skipped`" in part)]
     reasons = [
@@ -84,10 +84,10 @@ def of_ranking(ranking: Ranking) -> Findings:
 
 def of_fit(fit: Any) -> Findings:
     name = type(fit.dist).__name__.removeprefix("Joint")
-    if is_testable(fit):
+    if fit.can_be_judged:
         name = "The mixture" if name == "Mixture" else name
         ranking = _alone(name, fit)
-        found = _judged(ranking.verdict, True, fit.n, reach(fit))
+        found = _judged(ranking.verdict, True, fit.n, fit.reach)
     else:
         ranking = _alone(name, fit, "Its data is not at hand, so it has not been tested here for how well it fits.")
         found = Findings(f"A {name} model of {fit.observations}", [ranking.verdict.text])

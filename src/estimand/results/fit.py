@@ -1,19 +1,23 @@
 """`Fit`: what every result with a likelihood is."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
-from functools import cached_property
-from typing import Any, Generic, TypeVar
+from functools import cached_property, partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from estimand.data.sample import Sample
 from estimand.data.weights import Weighting, is_sampled
 from estimand.families.base import Distribution
+from estimand.families.constraints import Constraint
+from estimand.families.family import Family
 from estimand.model.holes import count_params
 from estimand.numerics.solution import LimitNote
 from estimand.numerics.types import Array
 from estimand.results.estimated import Estimated, Question
 from estimand.results.intervals import means_the_same
+from estimand.results.reach import WHOLE, Reach, reach_of
 from estimand.results.result import Heading, Measured, Part, Table, Test, count, observations, weighting_parts
 from estimand.results.sandwich import Sandwich, WeightedRows
 from estimand.results.surface import Quantity, Surface
@@ -28,6 +32,14 @@ class Estimator(Enum):
     POSTERIOR_MODE = "maximum a posteriori"
     UNBIASED = "the unbiased estimator"
     MOMENTS = "the method of moments"
+
+
+class Profile(NamedTuple):
+    """An estimate, and the ends of its profile interval at each of some levels."""
+
+    value: float
+    lows: list[float]
+    highs: list[float]
 
 
 class Fit(Estimated, Generic[Fitted_co]):
@@ -92,6 +104,57 @@ class Fit(Estimated, Generic[Fitted_co]):
     def method(self) -> str:
         """The estimator in words, which a fit may make more exact."""
         return self.estimator.value
+
+    @property
+    def fitted_sample(self) -> Sample | None:
+        """What a fit of one column was fitted to, unless it was loaded without that."""
+        return None
+
+    @property
+    def has_values(self) -> bool:
+        """Whether that has the values, and not only their statistics."""
+        return self.fitted_sample is not None and self.fitted_sample.has_values
+
+    @property
+    def can_be_judged(self) -> bool:
+        """Whether a verdict can be given: it is a fit of a family, of numbers or vectors, with its rows at hand."""
+        return False
+
+    @cached_property
+    def reach(self) -> Reach:
+        """How much of the distribution the data covers."""
+        sample, dist = self.fitted_sample, self.dist
+        if sample is not None and sample.has_values and isinstance(dist, Family) and not dist.batch_shape:
+            return reach_of(sample, dist)
+        return WHOLE
+
+    @property
+    def by_likelihood(self) -> "Fit[Any]":
+        """This fit, or if it is by another estimator, the same model's by likelihood."""
+        return self
+
+    @property
+    def has_profiles(self) -> bool:
+        return bool(self._estimated) and not self.lacks_data and self.by_likelihood.has_own_intervals
+
+    def profiles(self, levels: Sequence[float], function: Question | None = None) -> dict[str, Callable[[], Profile]]:
+        """What finds the profile of each estimated number, or of one function of `dist`."""
+
+        def profile(quantity: Quantity, scale: Constraint | None) -> Profile:
+            surface = self._surface if function is None else self._surface_short_of_limit
+            ends = self._intervals(quantity, levels, "profile", scale, surface, None, None)
+            return Profile(float(quantity(self.dist)), *ends)
+
+        def entry(name: str, index: tuple[int, ...], dist: Any) -> float:
+            return np.asarray(self._parameter(dist, name))[index]
+
+        if function is not None:
+            return {"quantity": partial(profile, function, None)}
+        return {
+            f"{name}{list(index) or ''}": partial(profile, partial(entry, name, index), self._parameter_scale(name))
+            for name in self._estimated
+            for index in np.ndindex(np.shape(self._parameter(self.dist, name)))
+        }
 
     def stands_for(self, weighting: Weighting | None, rows: WeightedRows | None = None) -> None:
         """This is a fit to a summary of rows that had such weights. `rows` stands in for them in a sandwich."""

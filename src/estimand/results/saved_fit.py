@@ -36,8 +36,6 @@ class SavedFit(WithoutRows, Fit[Any]):
     _cov: Array | None
     # The options to `es.fit` that repeat it.
     _options: dict[str, Any]
-    # The shares of the distribution between which the data lay, if censoring or truncation hid the rest.
-    reach: tuple[float, ...] = ()
 
     @property
     def _estimated(self) -> Sequence[str]:

@@ -119,6 +119,10 @@ class TableFit(Fit):
         return lr_test(restricted, self, **options)
 
     @property
+    def can_be_judged(self) -> bool:
+        return True
+
+    @property
     def _weighted_rows(self) -> WeightedRows:
         return self._rows() if self._stand_in is None else self._stand_in
 

@@ -23,8 +23,9 @@ from estimand.numerics.solution import Solution
 from estimand.numerics.types import Array
 from estimand.results.edges import Corners, weight_at_edges
 from estimand.results.fit import Estimator, Fit
-from estimand.results.gof import trial
+from estimand.results.gof import observed_misfit, testable, trial
 from estimand.results.intervals import Replicates, chi_square_fall
+from estimand.results.misfit import Misfit
 from estimand.results.near_limit import furthest_on_slices, is_smooth_limit, slices
 from estimand.results.nested import family_lr_test
 from estimand.results.replicas import bootstrapping, resampling, stacks
@@ -62,6 +63,18 @@ class FamilyFit(Fit):
     def _shown(self, member: Family) -> Any:
         """The distribution that users see, from the one that the likelihood is written in."""
         return member
+
+    @property
+    def fitted_sample(self) -> Sample:
+        return self._sample
+
+    @property
+    def can_be_judged(self) -> bool:
+        return self.has_values
+
+    def misfit(self) -> Misfit:
+        """Of the rows, each to its own distribution."""
+        return observed_misfit(testable(self._solution))
 
     @property
     def limit_model(self) -> Family:

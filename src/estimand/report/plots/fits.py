@@ -10,7 +10,6 @@ from scipy import special
 from estimand.data.observed import Observed, observed, spaced_ranks
 from estimand.families.categorical import Categorical
 from estimand.families.family import Family
-from estimand.report.expectations import has_values, sample_of
 from estimand.report.plots import Picture, circular, joint, pictures, univariate
 from estimand.report.plots.axes import axes, label
 from estimand.report.plots.figures import parameters
@@ -18,11 +17,10 @@ from estimand.report.plots.parts import legend
 from estimand.report.plots.profiles import profiles
 from estimand.report.plots.univariate import Counted, Scene, Seen
 from estimand.report.saved.distributions import lacks_code
-from estimand.results.gof import observed_misfit, testable
 
 
 def _window(fit: Any, data: Observed | None) -> tuple[float, float] | None:
-    if (sample := sample_of(fit)) is None:
+    if (sample := fit.fitted_sample) is None:
         return getattr(fit, "_options", {}).get("truncated")
     if not sample.source.has_row_windows:
         return sample.source.window
@@ -32,7 +30,7 @@ def _window(fit: Any, data: Observed | None) -> tuple[float, float] | None:
 
 
 def scene_of(fits: Mapping[str, Any]) -> Scene:
-    samples = [sample_of(fit) for fit in fits.values() if has_values(fit)]
+    samples = [fit.fitted_sample for fit in fits.values() if fit.has_values]
     data = samples[0].remember("observed", lambda: observed(samples[0])) if samples else None
     step = next((sample.resolution for sample in samples if sample.resolution), None)
     has_counts = any(fit.dist.support.whole for fit in fits.values())
@@ -57,7 +55,7 @@ def of_scene(scene: Scene) -> dict[str, Picture]:
 
 def _scores(fit: Any, ax: Any = None) -> Any:
     """A Q-Q plot for rows that each have their own distribution, or that wrap round."""
-    misfit = observed_misfit(testable(getattr(fit, "_by_likelihood", fit)._solution))
+    misfit = fit.by_likelihood.misfit()
     n = max(round(float(misfit.n)), 2)
     positions, grid = (spaced_ranks(n) - 0.5) / n, np.linspace(-8, 8, 8001)
     found = np.interp(positions, np.maximum.accumulate(misfit.share_below(special.ndtr(grid))), grid)
@@ -71,7 +69,7 @@ def _scores(fit: Any, ax: Any = None) -> Any:
 
 def _of_column(fit: Any) -> dict[str, Picture]:
     found = {} if fit.dist.batch_shape else of_scene(scene_of({type(fit.dist).__name__: fit}))
-    return found | {"qq": partial(_scores, fit)} if "qq" not in found and has_values(fit) else found
+    return found | {"qq": partial(_scores, fit)} if "qq" not in found and fit.has_values else found
 
 
 def of_fit(fit: Any) -> dict[str, Picture]:
@@ -85,9 +83,8 @@ def of_fit(fit: Any) -> dict[str, Picture]:
         found = {"shares": partial(joint.levels, fit)}
     else:
         found = joint.of_vectors(fit)
-    likelihood = getattr(fit, "_by_likelihood", fit) if hasattr(type(fit), "_by_likelihood") else fit
-    if fit._estimated and likelihood.has_own_intervals and not hasattr(fit, "_ranges"):
-        found["profile"] = partial(profiles, likelihood)
+    if fit.has_profiles:
+        found["profile"] = partial(profiles, fit.by_likelihood)
     if getattr(fit, "ranking", None) is not None:
         found["scores"] = pictures(fit.ranking)["scores"]
     return found or {"parameters": partial(parameters, fit)}

@@ -8,28 +8,17 @@ from scipy import special
 
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, label
 from estimand.report.plots.parts import legend, panels
-from estimand.results.fit import Estimator
+from estimand.results.fit import Estimator, Fit, Profile
 from estimand.results.intervals import chi_square_fall
 
 # Normal scores at which the profile is found. The curve is nearly straight in these, so few are needed.
 _SCORES = np.array([0.4, 0.9, 1.45, special.ndtri(0.975), 2.35, 2.7])
 
 
-def entries(fit: Any) -> dict[str, tuple[Any, Any]]:
-    """For each estimated number: how to read it from a distribution, and its range if that is known."""
-    found = {}
-    for name in fit._estimated:
-        for index in np.ndindex(np.shape(fit._parameter(fit.dist, name))):
-            quantity = lambda dist, name=name, index=index: np.asarray(fit._parameter(dist, name))[index]  # noqa: E731
-            found[f"{name}{list(index) or ''}"] = quantity, fit._parameter_scale(name)
-    return found
-
-
-def _profile(ax: Any, fit: Any, name: str, quantity: Any, scale: Any, surface: Any) -> None:
+def _profile(ax: Any, fit: Fit[Any], name: str, profile: Profile) -> None:
     from scipy.interpolate import PchipInterpolator
 
-    lows, highs = fit._intervals(quantity, 2 * special.ndtr(_SCORES) - 1, "profile", scale, surface, None, None)
-    value, fall = float(quantity(fit.dist)), chi_square_fall(0.95)
+    (value, lows, highs), fall = profile, chi_square_fall(0.95)
     for ends in (np.array(lows), np.array(highs)):
         if (known := np.isfinite(ends)).any():
             scores = np.linspace(0, _SCORES[known].max(), 60)
@@ -47,15 +36,13 @@ def _profile(ax: Any, fit: Any, name: str, quantity: Any, scale: Any, surface: A
     label(ax, name, f"{height}, less its peak")
 
 
-def profiles(fit: Any, ax: Any = None, parameter: str | Callable[[Any], Any] | None = None) -> Any:
+def profiles(fit: Fit[Any], ax: Any = None, parameter: str | Callable[[Any], Any] | None = None) -> Any:
     """`parameter` is a name, or a function of the distribution."""
-    if callable(parameter):
-        if np.ndim(parameter(fit.dist)):
-            raise ValueError("a profile is of one number, but this function gives several")
-        chosen, parameter, surface = {"quantity": (parameter, None)}, None, fit._surface_short_of_limit
-    else:
-        chosen, surface = entries(fit), fit._surface
-    ax, pairs = panels(ax, list(chosen), parameter)
-    for panel, name in pairs:
-        _profile(panel, fit, name, *chosen[name], surface)
+    function, name = (parameter, None) if callable(parameter) else (None, parameter)
+    if function and np.ndim(function(fit.dist)):
+        raise ValueError("a profile is of one number, but this function gives several")
+    chosen = fit.profiles(2 * special.ndtr(_SCORES) - 1, function)
+    ax, pairs = panels(ax, list(chosen), name)
+    for panel, own in pairs:
+        _profile(panel, fit, own, chosen[own]())
     return ax

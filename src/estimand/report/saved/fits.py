@@ -9,11 +9,10 @@ import numpy as np
 from estimand.families.constraints import Constraint, real, unit_interval
 from estimand.families.multivariate.base import PositiveDefinite
 from estimand.methods.fit import fit_model
-from estimand.report.expectations import reach, sample_of
 from estimand.report.saved.distributions import require_code
 from estimand.report.saved.kinds import Fields, Supplied, check_same_data, check_same_estimates
 from estimand.results.fit import Estimator, Fit
-from estimand.results.reach import WHOLE
+from estimand.results.reach import WHOLE, Reach
 from estimand.results.saved_fit import SavedFit
 from estimand.results.univariate import FamilyFit
 
@@ -71,7 +70,7 @@ def _on_edge(fit: Any, errors: Any) -> list[str]:
 def _options(fit: Any) -> dict[str, Any]:
     """What `es.fit` was given beside the data, but for values that came row by row."""
     options: dict[str, Any] = {"method": _OTHER_METHODS.get(fit.estimator)}
-    if (sample := sample_of(fit)) is not None:
+    if (sample := fit.fitted_sample) is not None:
         window = None if sample.source.has_row_windows else sample.source.window
         options |= {"resolution": sample.resolution, "truncated": window}
     return {name: value for name, value in options.items() if value is not None}
@@ -99,7 +98,7 @@ def state(fit: Any, whole: bool) -> dict[str, Any]:
             "layout": fit._layout,
             "options": _options(fit),
         }
-    if (covered := reach(fit)) != WHOLE:
+    if (covered := fit.reach) != WHOLE:
         found["reach"] = tuple(covered)
     if found["layout"] is not None:
         ranking = copy.copy(fit.ranking)
@@ -113,7 +112,7 @@ def restore(state: dict[str, Any], supplied: Supplied) -> SavedFit:
     fit = _OWN.assign(_PUBLIC.rebuilt(SavedFit, state), state)
     if state["layout"] is not None:
         _OF_MIXTURE.assign(fit, state)
-    fit.reach = tuple(state.get("reach", ()))
+    fit.reach = Reach(*state.get("reach", ()))
     asked = (estimator for estimator, method in _OTHER_METHODS.items() if method == fit._options.get("method"))
     fit.estimator = next(asked, None) or Estimator(fit.method)
     if state.get("ranking") is not None:

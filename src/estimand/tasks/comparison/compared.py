@@ -257,7 +257,7 @@ class ComparedFamily(ComparedColumn):
     fit: FamilyFit
 
     def __init__(self, fit: FamilyFit) -> None:
-        sample, problem = fit._sample, fit._solution.problem
+        sample, problem = fit.fitted_sample, fit._solution.problem
         if fit.estimator is not Estimator.MAXIMUM_LIKELIHOOD:
             raise ValueError(NEEDS_LIKELIHOOD)
         if isinstance(sample, Digested):
@@ -300,7 +300,7 @@ class ComparedFamily(ComparedColumn):
     def _refitted(self, values: Array) -> float:
         rows = _plain_if_exact(self._with(values[None]))
         model = with_values(self.model, rows.held) if is_parametric(self.model) else self.model
-        return fit_model(model, Sample(rows, self.fit._sample.resolution)).loglik
+        return fit_model(model, Sample(rows, self.fit.fitted_sample.resolution)).loglik
 
     @classmethod
     def maxima(cls, jobs: Sequence[tuple[Any, Array]]) -> Array:
@@ -311,7 +311,7 @@ class ComparedFamily(ComparedColumn):
         rows = _plain_if_exact(concatenate(*(compared._with(sets) for compared, sets in jobs)))
         counts, sizes = zip(*(sets.shape[:2] for _, sets in jobs), strict=True)
         codes, found = np.repeat(np.arange(sum(counts)), np.repeat(sizes, counts)), np.full(sum(counts), np.nan)
-        stacks = Stacks(rows, Grouping(codes, len(codes)), fit._sample.resolution)
+        stacks = Stacks(rows, Grouping(codes, len(codes)), fit.fitted_sample.resolution)
         for solved in stacks.solve(fit.model, np.ones(len(found), bool), stacks.resolution):
             found[solved.which] = solved.loglik
         # The rest are fitted alone. Many are alike, such as counts that are all zero.
