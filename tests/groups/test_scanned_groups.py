@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 
 import estimand as es
-from estimand.tasks.streams import groups as streamed
 
 
 @pytest.fixture
@@ -41,7 +40,7 @@ def test_a_stream_with_a_half_life_takes_files_in_their_order(parts, tmp_path):
 @pytest.mark.parametrize("limit", [10, 1000])
 def test_several_keys(parts, limit, monkeypatch):
     frame, scan = parts
-    monkeypatch.setattr(streamed, "COPY_LIMIT", limit)
+    monkeypatch.setattr("estimand.data.source.COPY_LIMIT", limit)
     expected = 1 / frame.groupby(["serial", "failed"]).hours.mean()
     for by in scan[["serial", "failed"]], [scan["serial"], scan["failed"]]:
         assert es.fit(es.Exponential(), scan["hours"], by=by).to_frame().rate.to_dict() == pytest.approx(dict(expected))

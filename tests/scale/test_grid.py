@@ -13,7 +13,6 @@ import pytest
 from matplotlib import pyplot
 
 import estimand as es
-from estimand.tasks.groups import streamed
 
 # Too long to be fetched whole by a fit. The ways that go by group take the first rows alone.
 ROWS, FEW = 8400, 360
@@ -157,7 +156,7 @@ def answer(case, way, table, sources, monkeypatch):
     if "stream" in way:
         return case.streamed(table[:FEW], by=way == "keyed stream")
     if "long" in way:
-        monkeypatch.setattr(streamed, "COPY_LIMIT", 10)
+        monkeypatch.setattr("estimand.data.source.COPY_LIMIT", 10)
     source = sources["files" if "files" in way else "dask", FEW if "group" in way else ROWS]
     with dask.config.set(scheduler="synchronous"):
         return case(source, by=source["key"]) if "group" in way else case(source)

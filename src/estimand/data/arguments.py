@@ -96,6 +96,11 @@ def lazily(method: Callable[..., Array], new: Any, **options: Any) -> Any:
     return Derived(_called, method, list(options), new, *(in_pieces(value, name) for name, value in options.items()))
 
 
+def by_pieces(function: Callable[..., Array], rows: Any, **options: Any) -> Any:
+    """`function` of rows that are in memory, or of each piece of those that are not, as a column like theirs."""
+    return lazily(function, rows, **options) if is_lazy(rows) else function(rows, **options)
+
+
 def named_column(table: Any, name: str, what: str) -> Any:
     """The column that an option names, as its own library holds it."""
     if is_lazy(table) and (names := column_names(table)) is not None:
@@ -180,4 +185,17 @@ class Arguments(NamedTuple):
         parts = Parts(self.piece() if read is None else Derived(read, self.piece()))
         if not len(parts):
             raise DataError("the data is empty")
+        return parts
+
+
+class Pieces(NamedTuple):
+    """Arguments that are scanned or on Dask. `choose` wraps a piece so that only some of its rows are kept."""
+
+    given: Arguments
+    choose: Callable[[Derived], Derived] | None = None
+
+    def parts(self) -> Parts:
+        piece = self.given.piece()
+        if not len(parts := Parts(piece if self.choose is None else self.choose(piece))):
+            raise DataError("there are no rows to fit")
         return parts

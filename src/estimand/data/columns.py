@@ -24,6 +24,16 @@ def is_lazy(data: Any) -> bool:
     return hasattr(type(data), "__dask_graph__") or hasattr(type(data), "_is_scanned")
 
 
+def is_one_value(data: Any) -> bool:
+    is_many = hasattr(data, "__len__") or hasattr(data, "__iter__") or is_lazy(data)
+    return not is_many or isinstance(data, str) or getattr(data, "ndim", 1) == 0
+
+
+def is_column(value: Any) -> bool:
+    """Whether a parameter that has been checked has a value for each row."""
+    return type(value) is np.ndarray or is_lazy(value)
+
+
 def needs_memory(what: str = "this") -> NeedsMemoryError:
     return NeedsMemoryError(
         f"{what} needs all the rows in memory at once, so it cannot be streamed or distributed. If they fit, pass "
@@ -33,7 +43,7 @@ def needs_memory(what: str = "this") -> NeedsMemoryError:
 
 def require_memory(what: str, *arguments: Any) -> None:
     """Refuse scanned files and Dask partitions of any length, for work that `what` names."""
-    if any(map(is_lazy, arguments)):
+    if any(is_lazy(argument) or getattr(type(argument), "streamed", False) for argument in arguments):
         raise needs_memory(what)
 
 

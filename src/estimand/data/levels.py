@@ -142,3 +142,17 @@ def weighted_levels(data: Any, weights: Any) -> LevelCounts:
     weighting = Weighting(True, rows, total, total * sum(squares.values()) ** 0.5)
     scaled = {level: own * weighting.scale for level, own in totals.items()}
     return LevelCounts(scaled, missing, weighting, {level: own * weighting.n**2 for level, own in squares.items()})
+
+
+def _looks_numeric(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
+
+
+def is_numbers_as_text(labels: Any) -> bool:
+    """Whether an array's first labels all read as numbers. Files and Dask have chosen their types already."""
+    first = labels[:100].tolist() if isinstance(labels, np.ndarray) else None
+    return first is not None and all(_looks_numeric(label) for label in first if isinstance(label, str))

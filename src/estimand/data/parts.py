@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from estimand.data.columns import is_lazy, is_number, needs_memory
+from estimand.data.columns import has_labels, is_lazy, is_number, needs_memory
 from estimand.data.fold import or_none
 from estimand.errors import DataError
 from estimand.numerics.types import Array
@@ -79,6 +79,16 @@ class LazyParameter(Derived):
 
     def __repr__(self) -> str:
         return "<a column that is not in memory>"
+
+
+def checked_parameter(check: Callable[[Any, str], Any], value: Any, name: str) -> Any:
+    """`check` of a value now, or of each piece of a column as it is read."""
+    return LazyParameter(check, value, name) if is_lazy(value) else check(value, name)
+
+
+def collected(column: Any) -> Any:
+    """A parameter's values in memory, however many."""
+    return column.collect() if isinstance(column, Lazy) else column
 
 
 class _Slot(NamedTuple):
@@ -179,7 +189,9 @@ def used_as(data: Any, use: Use, names: Collection[Hashable] | None = None) -> A
 
 
 def holds_text(column: Any) -> bool:
-    """Whether a column's type is one for labels."""
+    """Whether a column's type is one for labels. An array of objects is judged by its values."""
+    if isinstance(column, np.ndarray):
+        return has_labels(column)
     return (
         bool(getattr(column, "is_text", False))
         if isinstance(column, Lazy)

@@ -133,6 +133,18 @@ class Sample:
         self._accept(extent)
         return summary
 
+    def refold(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        """The fold, without its checks once a pass has found that every row of a long sample is usable."""
+        source = self.source
+        if self._extent is None or self._extent.rows < len(source) or not self.is_long:
+            return self.fold(summarise, merge)
+        return fold(len(source), lambda span: summarise(_as_floats(source, span)), merge)
+
+    @property
+    def is_long(self) -> bool:
+        """Whether there are too many rows to copy."""
+        return len(self.source) > COPY_LIMIT
+
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Compute something from these rows once, however many models ask for it."""
         if key not in self._cache:
@@ -261,11 +273,15 @@ def rescaled(scale: float, rows: Rows) -> Rows:
     return replace(rows, weights=np.multiply(rows.frequencies, scale, dtype=float))
 
 
+def _as_floats(source: Rows, span: slice) -> Rows:
+    return source.map(lambda column: np.ascontiguousarray(column[span], dtype=float))
+
+
 def summarise_span(
     source: Rows, span: slice, summarise: Callable[[Rows], T], merge: Callable[[T, T], T], block: int, watched: bool
 ) -> tuple[Extent, T | None]:
     """Check some rows, and summarise the usable ones. Those that are `watched` get a checksum."""
-    raw = source.map(lambda column: np.ascontiguousarray(column[span], dtype=float))
+    raw = _as_floats(source, span)
     rows, extent = _clean(raw, span.start)
     if watched:
         extent = extent._replace(checksum=hash(tuple(int(np.einsum("i->", c.view(np.uint64))) for c in raw.columns())))

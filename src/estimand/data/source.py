@@ -9,6 +9,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 from estimand.data.columns import needs_memory
 from estimand.data.weights import Weighting
+from estimand.errors import NeedsMemoryError
 from estimand.numerics.types import Array
 
 T = TypeVar("T")
@@ -43,6 +44,10 @@ class Source(Protocol[Block]):
         """All the rows in memory, or a `NeedsMemoryError` which says that `what` needs them."""
 
 
+def too_long_to_fetch(what: str) -> NeedsMemoryError:
+    return needs_memory(f"beyond {COPY_LIMIT:,} rows, {what}")
+
+
 def check_fetchable(rows: int, what: str = "this") -> None:
     if rows > COPY_LIMIT:
-        raise needs_memory(f"beyond {COPY_LIMIT:,} rows, {what}")
+        raise too_long_to_fetch(what)

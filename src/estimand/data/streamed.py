@@ -135,6 +135,9 @@ class StreamedSample(Sample):
             self._cache["survey"] = extent, concatenate(*drawn), whole
         return summary
 
+    def refold(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        return self.fold(summarise, merge)
+
     def _survey(self) -> tuple[Extent, Rows, bool]:
         if "survey" not in self._cache:
             self.fold(len, max)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.columns import is_lazy
+from estimand.data.parts import checked_parameter
 from estimand.numerics.special import sigmoid, softplus
 from estimand.numerics.types import Value
 
@@ -27,10 +27,9 @@ class Constraint:
 
     def coerce(self, value: Any, name: str) -> Value:
         """`value` as a NumPy number or a read-only array of its own, or an error that says what `name` must be."""
-        if is_lazy(value):
-            from estimand.data.parts import LazyParameter
+        return checked_parameter(self._checked, value, name)
 
-            return LazyParameter(self.coerce, value, name)
+    def _checked(self, value: Any, name: str) -> Value:
         try:
             numbers = np.array(value, dtype=float) if np.asarray(value).dtype.kind not in "US" else None
         except (TypeError, ValueError):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.linalg import block_diag
 
-from estimand.data.columns import is_lazy
+from estimand.data.columns import is_column
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.data.weights import is_sampled
@@ -249,4 +249,4 @@ def _refitted(model: Family, sample: Sample) -> FamilyFit:
 
 def by_row(model: Family) -> dict[str, Any]:
     """The parameters that are given as one value for each row."""
-    return {name: value for name, value in model.given.items() if type(value) is np.ndarray or is_lazy(value)}
+    return {name: value for name, value in model.given.items() if is_column(value)}

@@ -12,8 +12,6 @@ from estimand.data.arguments import Arguments
 from estimand.data.censored import Censored
 from estimand.data.columns import (
     as_column,
-    has_labels,
-    is_lazy,
     is_missing,
     is_number,
     same_length,
@@ -22,9 +20,9 @@ from estimand.data.grouping import Grouping
 from estimand.data.matrix import Matrix, Names, Scatter, as_table, deviations_from, map_rows
 from estimand.data.pairing import check_paired
 from estimand.data.parts import renumbered, used_as
-from estimand.data.reading import read_matrix
+from estimand.data.reading import as_rows_or_labels, read_matrix
 from estimand.data.weights import Weighting, as_frequencies, is_sampled, weight_column
-from estimand.errors import DataError, EstimationError
+from estimand.errors import DataError, EstimationError, NeedsMemoryError
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical
 from estimand.families.constraints import nonnegative
@@ -33,7 +31,6 @@ from estimand.families.density.knn import KNN, TIE, radius_holding
 from estimand.families.mixture import likeliest, normalised
 from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.normal import STRUCTURES, MultivariateNormal
-from estimand.methods.density.column import as_rows
 from estimand.methods.density.knn import neighbours, read_table
 from estimand.methods.fit import as_model, fit_model
 from estimand.methods.vectors.elliptical import fit_pooled
@@ -63,7 +60,7 @@ class Classifier(Result):
 
     def _read(self, data: Any) -> Array:
         if self.width == 1 and np.ndim(data) < 2 and not isinstance(data, Mapping):
-            return _read_rows([data] if np.ndim(data) == 0 else data)[0]
+            return as_rows_or_labels([data] if np.ndim(data) == 0 else data)[0]
         rows = as_table(data, self.names)[0]
         if rows.shape[-1:] != (self.width,) or rows.ndim > 2:
             raise DataError(f"the classifier was fitted to {self.width} columns, but this has shape {rows.shape}")
@@ -210,13 +207,6 @@ class NeighbourClassifier(Classifier):
         return self._table(f"The {self.k}-nearest-neighbour rule")
 
 
-def _read_rows(data: Any) -> tuple[Array, Names]:
-    """Numbers, or one column of text for a Categorical."""
-    if np.ndim(data) == 1 and not isinstance(data, Mapping) and has_labels(column := as_column(data)):
-        return column[:, None], None
-    return as_rows(data)
-
-
 def _classes(keys: list[Any]) -> Array:
     if len({isinstance(key, str) for key in keys}) > 1:
         raise DataError("the labels mix text and numbers; make them all one or the other")
@@ -324,10 +314,13 @@ def classifier(
         raise ValueError('the classes can share only tied="cov", of a MultivariateNormal with no values or priors')
     options = {"weights": weights, "truncated": truncated, "resolution": resolution}
     options = Arguments.read(data, options, labels=labels, model=model).options
-    if isinstance(data, Censored) or is_lazy(data) or options.keys() - {"weights"}:
+    if isinstance(data, Censored) or options.keys() - {"weights"}:
+        return _by_groups(model, data, labels, priors, tied, **options)
+    try:
+        rows, names = as_rows_or_labels(data)
+    except NeedsMemoryError:
         return _by_groups(model, data, labels, priors, tied, **options)
 
-    rows, names = _read_rows(data)
     if rows.dtype.kind not in "biuf":
         used = ~np.array([is_missing(value) for value in rows[:, 0]], bool)
     elif read_matrix(rows, None, names).has_gaps:

@@ -4,29 +4,25 @@ import math
 import operator
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from estimand.data.censored import Censored
-from estimand.data.columns import as_numbers, is_lazy, needs_memory
-from estimand.data.fold import fold
-from estimand.data.matrix import Matrix, Names, as_table, column_label
+from estimand.data.matrix import Matrix, Names, column_label
 from estimand.data.order import row_codes
-from estimand.data.reading import read_matrix, read_sample
+from estimand.data.reading import read_exact, read_unwatched
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample, concatenate
 from estimand.data.sketch import tabulate
-from estimand.data.source import COPY_LIMIT
 from estimand.data.weights import Weighting, as_frequencies
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.density.domain import Axis
 from estimand.methods.density.tally import Tally, merge_cells, order_statistics
 from estimand.numerics.types import Array, Value
 
-T = TypeVar("T")
-
 _MOST_CELLS = 1 << 15
+# Rows beyond the cells wait to be sorted at once, while they take no more than 8 MB.
+_MOST_SPILT = 1 << 20
 # Cells to the bandwidth or bin: in a first guess, and at least. Merging then moves a Gaussian estimate by at
 # most 1 / (8 * 48^2) of its peak.
 _GUESSED_CELLS, FEWEST_CELLS = 80, 48
@@ -34,23 +30,12 @@ _REFINEMENTS = 6
 
 
 class Column:
-    """One variable. Data longer than `COPY_LIMIT` is merged into narrow cells, in one pass."""
+    """One variable. Long data is merged into narrow cells, in one pass."""
 
     def __init__(self, sample: Sample, axis: Axis, label: str = "the data") -> None:
         self.sample, self.axis, self.label = sample, axis, label
-        self.is_long = len(sample.source) > COPY_LIMIT
+        self.is_long = sample.is_long
         self._finest: Tally | None = None
-
-    def fold(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
-        """The sample's fold. Once a pass has found every row usable, later ones skip the checks."""
-        source, extent = self.sample.source, self.sample._extent
-        if extent is None or extent.rows < len(source) or not self.is_long or self.sample.streamed:
-            return self.sample.fold(summarise, merge)
-
-        def one(span: slice) -> T:
-            return summarise(source.map(lambda column: np.ascontiguousarray(column[span], dtype=float)))
-
-        return fold(len(source), one, merge)
 
     @cached_property
     def rows(self) -> Rows:
@@ -110,11 +95,11 @@ class Column:
 
         def merge(a: tuple[Array, list[Rows]], b: tuple[Array, list[Rows]]) -> tuple[Array, list[Rows]]:
             spilt = a[1] + b[1]
-            # Streamed rows are merged as they double, so that long tails take no more room than their cells.
-            is_due = self.sample.streamed and spilt and sum(map(len, spilt)) > 2 * len(spilt[0]) + _MOST_CELLS
+            # Rows are merged as they double, so that long tails take no more room than their cells.
+            is_due = spilt and sum(map(len, spilt)) > 2 * len(spilt[0]) + _MOST_SPILT
             return operator.iadd(a[0], b[0]), [_in_cells(spilt, cell, origin)] if is_due else spilt
 
-        sums, spilt = self.fold(summarise, merge)
+        sums, spilt = self.sample.refold(summarise, merge)
         used = np.flatnonzero(sums[:, 0])
         weights = sums[used, 0]
         x = origin + cell * (used + sums[used, 1] / weights)
@@ -176,7 +161,7 @@ class Column:
             values, counts = tabulate(near.x, near.weights)
             return Rows(np.r_[low, values], weights=np.r_[weight, counts])
 
-        blocks = self.fold(lambda rows: [list(map(partial(around, rows), lows, highs))], operator.iadd)
+        blocks = self.sample.refold(lambda rows: [list(map(partial(around, rows), lows, highs))], operator.iadd)
         nears = (Tally.of(concatenate(*parts), Axis()) for parts in zip(*blocks, strict=True))
         first, third = (order_statistics(t.x, t.running, r) for t, r in zip(nears, ranks, strict=True))
         return float(third - first)
@@ -245,45 +230,13 @@ class Table(NamedTuple):
         return self.values.take(firsts, axis=1), np.bincount(codes, self.weights).astype(float), codes
 
     def columns(self, axes: list[Axis]) -> list[Column]:
-        samples = (_unwatched(x, as_frequencies(self.weights)) for x in self.values)
+        samples = (read_unwatched(x, as_frequencies(self.weights)) for x in self.values)
         return [Column(sample, axes[i], column_label(self.names, i)) for i, sample in enumerate(samples)]
-
-
-def _unwatched(x: Array, weights: Any) -> Sample:
-    """A fit keeps nothing of the caller's arrays, so its passes need no checksum."""
-    sample = read_sample(x, weights)
-    sample.borrowed = False
-    return sample
-
-
-def as_rows(data: Any) -> tuple[Array, Names]:
-    """An array with one row for each observation, and the names of its columns if it has any."""
-    if isinstance(data, Censored | Sample):
-        raise DataError(
-            "a density without a family needs exact values, since nothing says where in its interval a censored one"
-            " lies; fit a family such as es.Weibull() instead"
-        )
-    if type(data).__name__ == "Series":
-        # Its keys name rows, not columns.
-        name = data.name if isinstance(data.name, str) else None
-        return as_numbers(data)[:, None], (name,) if name else None
-    if isinstance(data, set | frozenset | str | bytes):
-        raise DataError(f"the data must be a column or a table of numbers, not a {type(data).__name__}")
-    values, names = as_table(data)
-    return values[:, None] if values.ndim == 1 else values, names
 
 
 def read(data: Any, weights: Any, axes_for: Callable[[int], list[Axis]]) -> tuple[Column | Table, Names]:
     """One column, which may be very long, or a table of several."""
-    name = getattr(data, "name", None) if is_lazy(data) and not hasattr(data, "chunks") else None
-    if is_lazy(data):
-        if data.ndim == 2 and data.shape[1] > 1:
-            raise needs_memory("a kernel density of several columns")
-        data = read_sample(data, weights)
-    if isinstance(data, Sample) and data.plain and data.source.window is None:
-        return Column(data, axes_for(1)[0]), (name,) if isinstance(name, str) else None
-    values, names = as_rows(data)
-    if values.ndim == 2 and values.shape[1] == 1:
-        return Column(_unwatched(values[:, 0], weights), axes_for(1)[0]), names
-    matrix = read_matrix(values, weights, names)
-    return Table.of(matrix, axes_for(matrix.width)), names
+    source, names = read_exact(data, weights, "a kernel density of several columns")
+    if isinstance(source, Sample):
+        return Column(source, axes_for(1)[0]), names
+    return Table.of(source, axes_for(source.width)), names

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.columns import is_lazy
 from estimand.data.fold import BLOCK, fold
-from estimand.errors import DataError
+from estimand.errors import DataError, NeedsMemoryError
 from estimand.families.density.histogram import MOST_BINS, Histogram, JointHistogram, bins_by_column
 from estimand.methods.density.bins import choose_edges
 from estimand.methods.density.column import Column, Table, read
@@ -77,7 +76,9 @@ class HistogramFit(DensityFit):
 
 def _count_column(column: Column, edges: Array) -> Array:
     locate, length = Locator(edges), len(column.sample.source)
-    totals = column.fold(lambda rows: locate.totals(column.axis.wrapped(rows.x), rows.weights, length), operator.iadd)
+    totals = column.sample.refold(
+        lambda rows: locate.totals(column.axis.wrapped(rows.x), rows.weights, length), operator.iadd
+    )
     if totals[0] or totals[-1]:
         column.check_within(edges[0], edges[-1], "the bins")
     return totals[1:-1]
@@ -112,12 +113,12 @@ def _count(rows: Column | Table | StreamedTable, columns: list[Column], all_edge
 def fit_histogram(model: Histogram, data: Any, weights: Any = None) -> HistogramFit:
     rows: Column | Table | StreamedTable
     with np.errstate(all="ignore"):
-        if is_lazy(data) and data.ndim == 2 and data.shape[1] > 1:
-            rows = StreamedTable(data, weights, model.axes_for(data.shape[1]))
-            columns, names = rows.columns, rows.names
-        else:
+        try:
             rows, names = read(data, weights, model.axes_for)
             columns = [rows] if isinstance(rows, Column) else rows.columns(model.axes_for(len(rows.values)))
+        except NeedsMemoryError:
+            rows = StreamedTable(data, weights, model.axes_for(data.shape[1]))
+            columns, names = rows.columns, rows.names
         if len(columns) > _MOST_COLUMNS:
             raise DataError(f"a histogram takes at most {_MOST_COLUMNS} columns, not {len(columns)}; use es.KDE()")
         wanted = bins_by_column(model.bins, len(columns))

@@ -5,12 +5,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from estimand.data.columns import is_lazy, needs_memory
-from estimand.data.reading import read_matrix
+from estimand.data.columns import require_memory
+from estimand.data.reading import as_rows, read_matrix
 from estimand.errors import DataError
 from estimand.families.density.domain import Axis, for_each_column
 from estimand.families.density.knn import KNN, TIE
-from estimand.methods.density.column import Table, as_rows
+from estimand.methods.density.column import Table
 from estimand.methods.density.result import DensityFit
 from estimand.numerics.types import Array
 from estimand.results.result import Part
@@ -30,8 +30,7 @@ class KNNFit(DensityFit):
 
 
 def read_table(data: Any, weights: Any) -> Table:
-    if is_lazy(data) or getattr(data, "streamed", False):
-        raise needs_memory("a nearest-neighbour density")
+    require_memory("a nearest-neighbour density", data)
     values, names = as_rows(data)
     matrix = read_matrix(values, weights, names)
     return Table.of(matrix, [Axis()] * matrix.width)

@@ -6,17 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.matrix import Matrix, as_table, column_label
-from estimand.data.parts import Derived
-from estimand.data.reading import read_matrix, read_sample
+from estimand.data.matrix import Matrix, column_label
+from estimand.data.reading import read_complete_column, read_matrix
 from estimand.families.density.domain import Axis
 from estimand.methods.density.column import Column, Table
 from estimand.numerics.types import Array
-
-
-def _of_complete_rows(piece: Any, index: int) -> Array:
-    values = as_table(piece)[0]
-    return np.where(np.isnan(values).any(axis=1), np.nan, values[:, index])
 
 
 def _is_usable(piece: Matrix) -> Array:
@@ -30,7 +24,7 @@ class StreamedTable:
         self._matrix, self._axes = read_matrix(data, weights), axes
         self.names = self._matrix.names
         self.columns = [
-            Column(read_sample(Derived(_of_complete_rows, data, index), weights), axis, column_label(self.names, index))
+            Column(read_complete_column(data, index, weights), axis, column_label(self.names, index))
             for index, axis in enumerate(axes)
         ]
 

@@ -9,6 +9,7 @@ from estimand.data.censored import Censored
 from estimand.data.columns import as_column
 from estimand.data.frames import Frame, is_frame
 from estimand.data.grouping import Grouping
+from estimand.data.keyed import key_names
 from estimand.data.weights import values_of
 from estimand.errors import DataError
 from estimand.methods.regression.result import Regression
@@ -16,7 +17,7 @@ from estimand.progress import progress
 from estimand.report.saved import kinds
 from estimand.report.saved.kinds import Fields, Supplied
 from estimand.report.saved.values import Encoded, encode
-from estimand.tasks.groups.regressions import RegressionGroups, key_names
+from estimand.tasks.groups.regressions import RegressionGroups
 from estimand.tasks.groups.result import Groups
 
 _FIELDS = Fields("title key_columns columns reasons n_missing model notes", keys="all_keys")

@@ -8,9 +8,11 @@ import numpy as np
 
 from estimand.data.arguments import rows_of
 from estimand.data.censored import Censored
-from estimand.data.columns import as_column, is_lazy, per_row
+from estimand.data.columns import as_column, per_row
 from estimand.data.grouping import Grouping
+from estimand.data.keyed import BY_ROW
 from estimand.data.matrix import as_table
+from estimand.data.parts import collected
 from estimand.data.reading import read_sample
 from estimand.data.sample import read_rows, read_window
 from estimand.data.weights import declared, is_sampled
@@ -22,8 +24,6 @@ from estimand.progress import progress
 from estimand.results.univariate import by_row
 from estimand.tasks.groups.result import Groups
 from estimand.tasks.groups.stacks import Stacks
-
-BY_ROW = ("weights", "exposure", "truncated")
 
 
 def one_by_one(
@@ -73,7 +73,7 @@ class Split:
 
     def _held(self, model: Distribution | None) -> dict[str, Array]:
         held = by_row(model) if is_parametric(model) else {}
-        return {name: per_row(own.collect() if is_lazy(own) else own, self._length, name) for name, own in held.items()}
+        return {name: per_row(collected(own), self._length, name) for name, own in held.items()}
 
     def model(self, model: Distribution, index: int) -> Distribution:
         """`model` with any values that it holds row by row cut to one group."""

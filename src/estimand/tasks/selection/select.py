@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 
 from estimand.data.arguments import Arguments
-from estimand.data.censored import Censored
-from estimand.data.columns import as_column, has_labels, is_lazy
+from estimand.data.levels import is_numbers_as_text
 from estimand.data.matrix import is_table
 from estimand.data.parts import holds_text
-from estimand.data.reading import read_sample
-from estimand.data.sample import Sample
+from estimand.data.reading import read_column, read_sample
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical
@@ -71,9 +69,8 @@ def rank(
         from estimand.tasks.selection.tables import select_table
 
         return select_table(data, models, criterion, weights, folds, seed)
-    data = data if isinstance(data, Censored | Sample) or is_lazy(data) else as_column(data)
-    is_text = has_labels(data) if isinstance(data, np.ndarray) else is_lazy(data) and holds_text(data)
-    if is_text and all(isinstance(m, Categorical) for m in models or ()):
+    data = read_column(data)
+    if holds_text(data) and all(isinstance(m, Categorical) for m in models or ()):
         if period is not None:
             raise DataError("period is for numbers on a circle, but the data is labels")
         return _select_labels(data, models, criterion, weights=weights, truncated=truncated, resolution=resolution)
@@ -106,22 +103,10 @@ def rank(
 def _select_labels(labels: Any, models: list[Distribution] | None, criterion: str, **options: Any) -> Ranking:
     if criterion == "cv":
         raise ValueError('labels are ranked by "bic", "aic" or "aicc"')
-    if (
-        models is None
-        and not is_lazy(labels)
-        and all(_looks_numeric(label) for label in labels[:100].tolist() if isinstance(label, str))
-    ):
+    if models is None and is_numbers_as_text(labels):
         raise DataError(
             "the data is numbers written as text; convert them, or fit es.Categorical() to treat them as labels"
         )
     fits = {name: fit_model(model, labels, **options) for name, model in by_name(models or [Categorical()]).items()}
     entries = [Entry(name, found, getattr(found, criterion)) for name, found in fits.items()]
     return Ranking(entries, {} if models else {"other families": "are for numbers"}, criterion)
-
-
-def _looks_numeric(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True

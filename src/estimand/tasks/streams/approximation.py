@@ -1,17 +1,17 @@
 """`RobbinsMonro`: stochastic approximation for a family, and online EM for a mixture."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.columns import is_lazy
 from estimand.data.matrix import is_table
 from estimand.data.rows import Rows
 from estimand.engine.programs import programs_for
 from estimand.engine.together import is_parametric
-from estimand.errors import EstimationError
+from estimand.errors import EstimationError, NeedsMemoryError
 from estimand.families.base import Distribution
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
@@ -78,12 +78,13 @@ class RobbinsMonro(Stepper, Buffered):
 
     def _take(self, data: Any, weights: Any, by: Any) -> None:
         is_plain = not (isinstance(data, Censored) or (isinstance(self.model, Mixture) and is_table(data)))
-        if weights is not None or by is not None or not is_plain or is_lazy(data):
-            raise TypeError(
-                "a step stands for one exact row in its turn; "
-                "es.Online takes weights, by, censoring, independent columns, files and Dask"
-            )
-        super()._take(data, None, None)
+        if weights is None and by is None and is_plain:
+            with suppress(NeedsMemoryError):
+                return super()._take(data, None, None)
+        raise TypeError(
+            "a step stands for one exact row in its turn; "
+            "es.Online takes weights, by, censoring, independent columns, files and Dask"
+        )
 
     def _absorb(self, rows: Rows, codes: Array | None) -> None:
         missing = self._memory.missing(rows)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.columns import is_lazy
+from estimand.data.columns import is_one_value
 from estimand.data.grouping import Grouping
 from estimand.data.rows import Rows
 from estimand.data.weights import Weighting
@@ -43,8 +43,7 @@ class Memory:
         return self
 
     def is_one_row(self, data: Any) -> bool:
-        is_many = hasattr(data, "__len__") or hasattr(data, "__iter__") or is_lazy(data)
-        return not is_many or isinstance(data, str) or getattr(data, "ndim", 1) == 0
+        return is_one_value(data)
 
     def is_quick(self, data: Any) -> bool:
         """Whether it is a short array of numbers that are known to be sound."""

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack, overloa
 
 import numpy as np
 
-from estimand.data.arguments import in_pieces
 from estimand.data.censored import Censored
-from estimand.data.columns import is_lazy, is_number
-from estimand.data.grouping import Grouping, lazy_keys
-from estimand.data.parts import Derived, Parts, used_as
+from estimand.data.columns import is_number
+from estimand.data.grouping import Grouping
+from estimand.data.keyed import feed
+from estimand.data.parts import used_as
 from estimand.data.rows import Rows
 from estimand.data.weights import Weighting, is_sampled
 from estimand.errors import DataError, EstimationError
@@ -146,21 +146,19 @@ class Online(Buffered, Generic[Fitted_co]):
     def _take(self, data: Any, weights: Any, by: Any) -> None:
         if isinstance(data, Censored) and not isinstance(self.model, Family | None):
             raise DataError(f"censoring needs the cdf of one column, which {type(self.model).__name__} lacks")
-        if not is_lazy(data):
-            before = self._sampling
-            self._sampling = before if weights is None else bool(before) or is_sampled(weights)
-            try:
-                super()._take(data, weights, by)
-            except BaseException:
-                self._sampling = before
-                raise
-            return
-        keys = by if by is None or isinstance(by, str) or is_number(by) else lazy_keys(by)
         data = used_as(data, "categories") if isinstance(self.model, Categorical) else data
-        empty = partial(_of_piece, self.model, self._options, self._memory.columns)
-        pieces = Parts(Derived(empty, data, in_pieces(weights, "weights"), keys))
-        if (whole := pieces.fold(lambda stream, start: stream, Online._merge)) is not None:
-            self._merge(whole)
+        of_piece = partial(_of_piece, self.model, self._options, self._memory.columns)
+        if (pieces := feed(data, weights, by, self._take_batch, of_piece, Online._merge)) is not None:
+            self._merge(pieces)
+
+    def _take_batch(self, data: Any, weights: Any, by: Any) -> None:
+        before = self._sampling
+        self._sampling = before if weights is None else bool(before) or is_sampled(weights)
+        try:
+            super()._take(data, weights, by)
+        except BaseException:
+            self._sampling = before
+            raise
 
     def merge(self, other: "Online") -> Self:
         """Add the rows of another stream, which is left as it was. With a half-life, both are taken to end now."""

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,26 +10,11 @@ import numpy as np
 from estimand.data.arguments import Arguments
 from estimand.data.design import Design
 from estimand.data.frames import Labels
-from estimand.data.parts import Derived, Parts
 from estimand.data.weights import Weighting
-from estimand.errors import DataError
 from estimand.methods.regression.inputs import Inputs, NoRowsError
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.response import Response
 from estimand.numerics.types import Array
-
-
-class Pieces(NamedTuple):
-    """Arguments that are scanned or on Dask. `choose` wraps a piece so that only some of its rows are kept."""
-
-    given: Arguments
-    choose: Callable[[Derived], Derived] | None = None
-
-    def parts(self) -> Parts:
-        piece = self.given.piece()
-        if not len(parts := Parts(piece if self.choose is None else self.choose(piece))):
-            raise DataError("there are no rows to fit")
-        return parts
 
 
 def without_rows(design: Design) -> Design:

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from estimand.data.arguments import Arguments
+from estimand.data.arguments import Arguments, Pieces
 from estimand.data.columns import is_lazy, needs_memory
 from estimand.data.design import Design
 from estimand.data.parts import Parts, column_names, used_as
@@ -15,7 +15,7 @@ from estimand.methods.regression.inputs import Inputs
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import Predictors
 from estimand.methods.regression.response import Response
-from estimand.methods.regression.streamed.pieces import Piece, Pieces, Reader, Taught, without_rows
+from estimand.methods.regression.streamed.pieces import Piece, Reader, Taught, without_rows
 from estimand.methods.regression.streamed.pilot import PILOT_ROWS, draw, tie_breakers
 
 T = TypeVar("T")
