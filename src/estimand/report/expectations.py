@@ -7,6 +7,7 @@ import numpy as np
 
 from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
+from estimand.families.mixture import Mixture
 from estimand.numerics.types import Array
 from estimand.report.saved.distributions import lacks_code
 from estimand.report.terminal import clock
@@ -33,7 +34,7 @@ def ranked_alone(fit: Any, seed: int = 0) -> Ranking:
     """One fit as a ranking, for its verdict."""
     name = (
         type(fit.model).__name__
-        if getattr(fit.dist, "batch_shape", ())
+        if isinstance(fit.dist, Family) and fit.dist.batch_shape
         else format(fit.model, ".6g").removesuffix("()")
     )
     return Ranking([Entry(name, fit, fit.bic)], {}, "bic", None, seed)
@@ -80,7 +81,7 @@ def _quickly(ranking: Ranking) -> Any:
         return ranking
     first, *others = (entries[place] for place in ranking.plausible)
     if not _is_quick(fit := first.fit):
-        is_count = fit.dist.support.whole and not hasattr(fit.dist, "components")
+        is_count = fit.dist.support.whole and not isinstance(fit.dist, Mixture)
         return fit if is_count else fits.restore(fits.state(fit, False), kinds.Supplied(None))
     # The quantiles of counts move in steps, and averaging their intervals is slow too.
     rivals = [entry for entry in others if _is_quick(entry.fit) and ranking.resolution != 1]

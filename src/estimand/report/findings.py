@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from estimand.families.family import Family
 from estimand.report.expectations import peak_parts, quantiles
 from estimand.report.registry import findings_writer
 from estimand.results.ranking import Entry, Ranking
@@ -73,7 +74,7 @@ def _alone(name: str, fit: Any, untested: str | None = None) -> Ranking:
 def of_ranking(ranking: Ranking) -> Findings:
     found = _judged(ranking.verdict, len(ranking) == 1, ranking.best.n, ranking.best.reach)
     # A reader of the page cannot look up `skipped`.
-    table = [part for part in ranking.table_parts() if not (isinstance(part, str) and "`skipped`" in part)]
+    table = ranking.table_parts(with_skipped=False)
     reasons = [
         [", ".join(name for name in ranking.skipped if ranking.skipped[name] == why), why]
         for why in dict.fromkeys(ranking.skipped.values())
@@ -163,7 +164,7 @@ def of_leave_one_out(loo: Any, name: str = "the response") -> Findings:
 
 
 def of_posterior(posterior: Any) -> Findings:
-    centres = {name: getattr(marginal, "median", marginal.mean) for name, marginal in posterior.params.items()}
+    centres = {name: own.median if isinstance(own, Family) else own.mean for name, own in posterior.params.items()}
     return Findings(
         f"What {count(posterior.n)} observations and the prior say about {_some(posterior.params)}",
         [

@@ -68,7 +68,7 @@ REGISTRY = {
     "bayes.shares:Counts": Listing("counts"),
     "bayes.target:Space": Listing("parameter space"),
     "tasks.study:Finding": Listing("finding"),
-    "tasks.streams.regression:_Columns": Listing("regression columns"),
+    "tasks.streams.regression:BatchReader": Listing("regression columns"),
 }
 
 

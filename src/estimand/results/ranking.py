@@ -165,7 +165,7 @@ class Ranking(Result):
         endless = np.full(guess.shape, np.inf)
         return Estimate(*_numbers(guess, -endless, endless), level, FROM_ROWS, (note,))
 
-    def table_parts(self) -> list[Part]:
+    def table_parts(self, with_skipped: bool = True) -> list[Part]:
         criterion = CRITERION_NAMES[self.criterion]
         rows = [
             [
@@ -187,7 +187,7 @@ class Ranking(Result):
             parts.append(f"The score includes a charge for estimating where the values end: {', '.join(edged)}.")
         if self.criterion == "cv" and np.isinf(self.scores).any():
             parts.append("An infinite score means that the model found some held-out value impossible.")
-        if self.skipped:
+        if self.skipped and with_skipped:
             parts.append(f"Left out (`skipped` says why): {', '.join(self.skipped)}.")
         return parts
 

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from estimand.families.family import Family
 from estimand.report.plots import Picture, pictures
 from estimand.report.plots.axes import FIT_COLOUR, axes, label
 from estimand.report.plots.parts import by_parameter, legend, named_rows, panels, short, whiskers
 from estimand.results.intervals import chi_square_fall
+from estimand.results.ranking import Ranking
 from estimand.results.result import common_dist
 
 _MOST_NAMED, _MOST_DRAWN, _MOST_CURVES = 30, 2000, 10
@@ -52,8 +54,8 @@ def _winners(groups: Any, ax: Any = None) -> Any:
 
 
 def _column_of(result: Any) -> Any:
-    dist = common_dist(getattr(result, "best", result))
-    return dist if getattr(dist, "batch_shape", None) == () else None
+    dist = common_dist(result.best if isinstance(result, Ranking) else result)
+    return dist if isinstance(dist, Family) and not dist.batch_shape else None
 
 
 def _densities(groups: Any, ax: Any = None) -> Any:

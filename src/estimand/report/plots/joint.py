@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from estimand.data.matrix import Matrix
+from estimand.families.mixture import JointMixture
 from estimand.families.multivariate.compositions import Composition, Dirichlet
 from estimand.families.multivariate.elliptical import Elliptical
 from estimand.numerics.seeds import own_rng
@@ -79,7 +80,7 @@ def plot_ellipses(dist: Any, rows: Matrix | None, ax: Any = None, columns: Any =
     columns = (dist.names or range(dist.dim or 0))[:2] if columns is None else columns
     if isinstance(columns, str) or len(chosen := dist.positions(columns)) != 2:
         raise ValueError("the plot needs two columns; for one, use marginal(column)")
-    ax, is_mixture, angles = axes(ax), hasattr(dist, "components"), np.linspace(0, 2 * np.pi, 200)
+    ax, is_mixture, angles = axes(ax), isinstance(dist, JointMixture), np.linspace(0, 2 * np.pi, 200)
     if rows is not None:
         values = rows.drawn(_MOST_POINTS, own_rng()).values
         colours = [DATA_COLOUR if j < 0 else f"C{j % 10}" for j in dist.classify(values)] if is_mixture else DATA_COLOUR
@@ -115,6 +116,7 @@ def of_vectors(fit: Any) -> dict[str, Picture]:
     if isinstance(dist, Composition):
         return {"shares": partial(_shares, fit)}
     found: dict[str, Picture] = {}
-    if dist.dim > 1 and all(isinstance(part, Elliptical) for part in getattr(dist, "components", [dist])):
+    parts = dist.components if isinstance(dist, JointMixture) else [dist]
+    if dist.dim > 1 and all(isinstance(part, Elliptical) for part in parts):
         found["ellipses"] = lambda ax=None, columns=None: plot_ellipses(dist, _rows(fit), ax, columns)
-    return found | ({"means": partial(_means, fit)} if hasattr(dist, "components") else {})
+    return found | ({"means": partial(_means, fit)} if isinstance(dist, JointMixture) else {})

@@ -9,6 +9,7 @@ import numpy as np
 from estimand.bayes.result import quantiles_of
 from estimand.families.constraints import real
 from estimand.families.family import Family
+from estimand.families.multivariate.wishart import NormalGamma, NormalWishart
 from estimand.model.priors import cut_prior
 from estimand.numerics.seeds import own_rng
 from estimand.report.plots import Picture
@@ -24,7 +25,7 @@ _VIEW = np.array([0.001, 0.995])
 def _prior_of(posterior: Any, name: str) -> Any:
     """Cut to the values that the parameter can take. None if it is improper, or has no simple marginal."""
     stated = posterior.model.priors.get(name)
-    if stated is None and name in ("mean", "precision") and hasattr(posterior.prior, "marginal"):
+    if stated is None and name in ("mean", "precision") and isinstance(posterior.prior, NormalGamma | NormalWishart):
         stated = posterior.prior.marginal(name)
     allowed = posterior.model.spelling.constraints.get(name, real)
     return cut_prior(stated, allowed, name) if isinstance(stated, Family) and not stated.batch_shape else None
@@ -54,7 +55,11 @@ def _entries(ax: Any, posterior: Any, name: str) -> None:
     names, numbers = zip(*islice(posterior.entries(name), _MOST_ROWS), strict=True)
     whiskers(ax, heights := named_rows(ax, names), *np.transpose(numbers)[[0, 2, 3]], label="posterior")
     prior, shape = posterior.model.priors.get(name), np.shape(posterior.params[name].mean)
-    if len(shape) == 1 and prior is not None and getattr(prior, "names", None) in (None, posterior.labels()):
+    if (
+        len(shape) == 1
+        and prior is not None
+        and (isinstance(prior, Family) or prior.names in (None, posterior.labels()))
+    ):
         ends = np.broadcast_to(quantiles_of(prior)(np.array([[0.025], [0.975]])), (2, *shape))
         left, right = ax.get_xlim()
         ends = np.clip(ends[:, : len(heights)], 2 * left - right, 2 * right - left)

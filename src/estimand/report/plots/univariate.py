@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.observed import Observed
+from estimand.families.mixture import Mixture
 from estimand.numerics.types import Array
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
 from estimand.report.plots.parts import legend
@@ -221,7 +222,7 @@ def density(scene: Scene, ax: Any = None) -> Any:
 
 
 def components(dist: Any) -> list[tuple[float, Any]]:
-    return list(zip(dist.weights, dist.components, strict=True)) if getattr(dist, "k", 1) > 1 else []
+    return list(zip(dist.weights, dist.components, strict=True)) if isinstance(dist, Mixture) and dist.k > 1 else []
 
 
 def component_style(index: int) -> dict[str, Any]:

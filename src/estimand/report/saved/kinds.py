@@ -86,7 +86,7 @@ RECORDS = {
     "scatter": Fields("n origin shift products"),
     "approximation": Fields("title params n n_missing dist stderr cov"),
     "regression approximation": Fields(
-        "title params n n_missing dist stderr cov dispersion", _columns="_columns", _link="_link"
+        "title params n n_missing dist stderr cov dispersion", _columns="columns", _link="link"
     ),
     "coefficient posterior": Fields("sd log_weights centre axes means variances"),
     "kriging inputs": Fields(

@@ -46,7 +46,7 @@ def _refuse(others: Mapping[str, Any]) -> None:
         )
 
 
-class _Columns:
+class BatchReader:
     """Reads a batch as a matrix of response, offset and design. The first batch settles the design's columns."""
 
     def __init__(self, formula: str | None, context: Mapping[str, Any] | None) -> None:
@@ -89,8 +89,8 @@ class RegressionApproximation(Approximation):
     """`params` holds the coefficients, as `coef` does."""
 
     dispersion: float = 1.0
-    _columns: Any = None
-    _link: Any = None
+    columns: Any = None
+    link: Any = None
 
     @property
     def coef(self) -> dict[str, float]:
@@ -98,9 +98,9 @@ class RegressionApproximation(Approximation):
 
     def predict(self, new: Any, *, offset: Any = 0.0) -> Array:
         """The mean of each `new` row, or a Binomial's probability. `offset` is added to any in the formula."""
-        design, own, _ = self._columns.design(new, response=False)
+        design, own, _ = self.columns.design(new, response=False)
         offset = own + option_column(offset, new, len(own), "offset")
-        return self._link.inverse(np.array(list(self.params.values())) @ design + offset)
+        return self.link.inverse(np.array(list(self.params.values())) @ design + offset)
 
 
 def _pooled(first: Track, second: Track, dispersion: float | None) -> Track:
@@ -166,7 +166,7 @@ class OnlineRegression(Stepper, Result):
         if context is not None and formula is None:
             raise TypeError("context= is for formulas, and this stream has none")
         self._kernel = exponential(type(self.family), model.form.link, model.held.get("size", 0.0))
-        self._columns = _Columns(formula, context)
+        self._columns = BatchReader(formula, context)
         self._begin(Schedule(scale, power, delay), average)
 
     @property
