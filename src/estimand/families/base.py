@@ -116,6 +116,8 @@ class _DeclaredSignature:
 class Distribution:
     """An immutable distribution, or a model of one if some of its parameters are holes."""
 
+    # Where the values are labels, how many there can be.
+    most_levels: ClassVar[float] = 0
     spellings: ClassVar[tuple[Spelling, ...]] = ()
     __signature__ = _DeclaredSignature()
 

@@ -1,6 +1,6 @@
 """Counts of successes in a known number of trials."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -13,16 +13,51 @@ from estimand.families.base import Spelling, param, respelled, setting, with_sig
 from estimand.families.constraints import interval, positive, positive_or_limit, probability, unit_interval
 from estimand.families.counts import CountFamily, FittedByMean
 from estimand.families.family import Limit, LogPrior
+from estimand.families.glm import GLMForm, Wanted
 from estimand.numerics.expression import where
 from estimand.numerics.special import log_poisson, log_rising_excess
 from estimand.numerics.tails import beta_tails
 from estimand.numerics.types import Array, Value
 
 _TRIALS = interval(1, whole=True)
+# The square of a smaller probability underflows.
+_LEAST_SQUARED = 1e-150
 
 
 def log_binomial(x: Value, n: Value, p: Value, complement: Value) -> Value:
     return log_poisson(x, n * p) + log_poisson(n - x, n * complement) - log_poisson(n, n)
+
+
+def _logistic(y: Array, wanted: Wanted) -> Callable[[Value], Sequence[Array] | None]:
+    if wanted == "score":
+        return lambda eta: [y - 1 / (1 + np.exp(-eta))]
+    sign = y + y - 1.0
+
+    def slopes(eta: Value) -> Sequence[Array] | None:
+        odds = np.exp(-(eta * sign))  # against what happened
+        total = odds + 1.0
+        miss = odds / total
+        return (np.log(total), miss * sign, miss / total) if miss.dot(miss) >= 0 else None
+
+    return slopes
+
+
+def _probit(y: Array, wanted: Wanted) -> Callable[[Value], Sequence[Array] | None]:
+    sign = y + y - 1.0
+
+    def slopes(eta: Value) -> Sequence[Array] | None:
+        t = eta * sign  # towards what happened
+        tail, density = special.ndtr(-np.abs(t)), np.exp(-0.5 * t * t) * (2 * np.pi) ** -0.5
+        if not tail.min() > _LEAST_SQUARED:
+            return None
+        chance = np.abs((t > 0) - tail)
+        ratio = density / chance
+        if wanted == "score":
+            return [ratio * sign]
+        information = ratio * (ratio + t) if wanted == "observed" else density * density / (tail - tail * tail)
+        return -np.log(chance), ratio * sign, information
+
+    return slopes
 
 
 @with_signature
@@ -32,6 +67,9 @@ class Bernoulli(FittedByMean):
     p: Value = param(probability)
     main = "p"
     support = interval(0, 1, whole=True)
+    support_advice = "for successes out of a total, use es.Binomial() with trials="
+    most_levels = 2
+    glm = GLMForm(canonical="logit", fast={"logit": _logistic, "probit": _probit})
 
     def _logpdf(self, x: Value) -> Value:
         return where(x > 0, np.log(self.p), np.log1p(-self.p))
@@ -62,6 +100,8 @@ class Binomial(CountFamily, FittedByMean):
     n: Value = setting(_TRIALS)
     p: Value = param(probability)
     main = "p"
+    support_advice = "give the number of successes, not their proportion"
+    glm = GLMForm(canonical="logit")
 
     def jeffreys(self, free: Collection[str]) -> LogPrior:
         return lambda values: -0.5 * np.log(values["p"] * (1 - values["p"]))

@@ -37,6 +37,7 @@ class Categorical(Distribution):
 
     probs: Value = param(simplex)
     levels: Value = setting(None, None)
+    most_levels = np.inf
 
     def set_values(self, spelling: Any, values: dict[str, Any], holes: tuple[str, ...]) -> None:
         levels = values["levels"]

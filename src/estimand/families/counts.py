@@ -1,5 +1,6 @@
 """Counts with no upper limit."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +11,15 @@ from estimand.data.statistics import MEAN, Centred, Statistic
 from estimand.families.base import Spelling, param, with_signature
 from estimand.families.constraints import Constraint, counts, nonnegative, positive, positive_or_limit
 from estimand.families.family import Family, Limit
+from estimand.families.glm import GLMForm, Shortcut, Wanted
+from estimand.numerics.derivatives import primitive
 from estimand.numerics.expression import where
-from estimand.numerics.special import log1mexp, log_gamma_peak, log_poisson, log_ratio, stirling_error
+from estimand.numerics.special import log1mexp, log_gamma_peak, log_poisson, log_ratio, ratio_gap, stirling_error
 from estimand.numerics.tails import beta_tails, gamma_tail, gamma_tails
 from estimand.numerics.types import Array, Value
+
+# Below this, a table of a NegativeBinomial's gamma functions is many times faster than computing them for each row.
+_MOST_TABLED = 4096
 
 
 class _SuccessProbability(Constraint):
@@ -51,12 +57,37 @@ class FittedByMean(Family):
         return {}
 
 
+def _poisson_gap(y: Value, mean: Value) -> Value:
+    return where(y > 0, y * ratio_gap(mean / y), mean)
+
+
+def _log_linear(y: Array, wanted: Wanted) -> Callable[[Value], Sequence[Array]]:
+    if wanted == "score":
+        return lambda eta: [y - np.exp(eta)]
+    log_y = np.log(np.maximum(y, 1.0))
+
+    def slopes(eta: Value) -> Sequence[Array]:
+        mean = np.exp(eta)
+        score = y - mean
+        return y * (log_y - eta) - score, score, mean if mean.ndim else np.full(len(y), mean)
+
+    return slopes
+
+
 @with_signature
 class Poisson(CountFamily, FittedByMean):
     """The number of independent events that happen at a steady `rate`."""
 
     rate: Value = param(nonnegative)
     main = "rate"
+    support_advice = "for rates, model the counts with offset(log(exposure))"
+    glm = GLMForm(
+        lambda y, mean, _: _poisson_gap(y, mean),
+        lambda mean, _: mean,
+        "log",
+        fast={"log": _log_linear},
+        wider="NegativeBinomial",
+    )
 
     def _logpdf(self, x: Value) -> Value:
         return where((self.rate > 0) | (x == 0), log_poisson(x, self.rate), -np.inf)
@@ -121,6 +152,34 @@ class Geometric(CountFamily, FittedByMean):
         return {"p": (n - 1) / (n / fitted.p - 1)}
 
 
+def _over_counts(y: Array, term: Callable[[Array], Array]) -> Array:
+    """The sum of `term` over the whole numbers below each y, from a table."""
+    y = y.astype(np.intp)
+    steps = term(np.arange(-1.0, y.max()))
+    steps[0] = 0.0
+    return steps.cumsum().take(y)
+
+
+@primitive(lambda result, size, y: (np.nan, np.nan))
+def _rising_curvature(size: Value, y: Array) -> Array:
+    return _over_counts(y, lambda j: j * (2 * size + j) / (size * (size + j)) ** 2)
+
+
+@primitive(lambda result, size, y: (_rising_curvature(size, y), np.nan))
+def _rising_slope(size: Value, y: Array) -> Array:
+    return _over_counts(y, lambda j: -j / (size * (size + j)))
+
+
+@primitive(lambda result, size, y: (_rising_slope(size, y), np.nan))
+def _rising(size: Value, y: Array) -> Array:
+    """log(Gamma(size + y) / (Gamma(size) size^y y!))."""
+    return _over_counts(y, lambda j: np.log((1 + j / size) / (1 + j)))
+
+
+def _negative_binomial_gap(y: Value, mean: Value, size: Value) -> Value:
+    return _poisson_gap(y, mean * ((size + y) / (size + mean))) + size * ratio_gap((size + y) / (size + mean))
+
+
 @with_signature
 class NegativeBinomial(CountFamily):
     """Counts that vary more than a Poisson's: the variance is mean + mean^2 / size."""
@@ -130,6 +189,14 @@ class NegativeBinomial(CountFamily):
     main = "mean"
     searched_as = Spelling({"mean": positive, "size": positive_or_limit})
     special_cases = (Geometric,)
+    glm = GLMForm(_negative_binomial_gap, lambda mean, size: mean * (1 + mean / size), known="size")
+    shortcut = Shortcut(
+        lambda y, upper: (y, y) if upper is None and y.max() < _MOST_TABLED else None,
+        lambda own, log_mean, y, _: (
+            _rising(own.size, y) + y * log_mean - (y + own.size) * np.log1p(own.mean / own.size)
+        ),
+        others_may_vary=False,
+    )
     limits = (
         Limit(
             lambda near: Poisson(),

@@ -12,6 +12,7 @@ from estimand.data.pairing import check_paired
 from estimand.families import bulk, numerical
 from estimand.families.base import Distribution, Spelling, shape_of
 from estimand.families.constraints import Constraint, real
+from estimand.families.glm import GLMForm, Shortcut
 from estimand.numerics.expression import where
 from estimand.numerics.special import LOG_2, log1mexp, sigmoid, softplus
 from estimand.numerics.types import Array, Seed, Value
@@ -73,6 +74,12 @@ class Family(Distribution):
     scales: ClassVar[tuple[str, ...]] = ()
     # The parameters that are a power of the dispersion, which a precision weight divides.
     dispersion_powers: ClassVar[Mapping[str, float]] = MappingProxyType({})
+    # Quicker ways for a regression: as an exponential family, as one of the values' logarithms, or by another formula.
+    glm: ClassVar[GLMForm | None] = None
+    log_family: ClassVar[type["Family"] | None] = None
+    shortcut: ClassVar[Shortcut | None] = None
+    # What to do instead, when a regression's response is outside the support.
+    support_advice: ClassVar[str | None] = None
     # Whether both tails fall only as a power.
     has_power_tails: ClassVar[bool] = False
     # False for one that is made of the data's own values, such as a histogram.
@@ -107,6 +114,11 @@ class Family(Distribution):
     def has_starts(cls) -> bool:
         """Whether the family can guess its own parameters."""
         return cls._starts is not Family._starts or cls._statistics is not Family._statistics
+
+    @classmethod
+    def residual_start(cls, guesses: dict[str, Value], residuals: Array, resistant: bool) -> dict[str, Value]:
+        """A regression's start, from the usual one for what a line leaves. The line may be `resistant` to outliers."""
+        return guesses
 
     @classmethod
     def moves_support(cls) -> bool:

@@ -1,5 +1,6 @@
 """The Gamma family and its close kin."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Self
 
@@ -11,7 +12,15 @@ from estimand.families.base import Spelling, param, respelled, with_signature
 from estimand.families.constraints import nonnegative, positive
 from estimand.families.counts import FittedByMean
 from estimand.families.family import Family
-from estimand.numerics.special import digamma_gap, inverse_digamma_gap, log_failure, log_gamma_kernel, log_gamma_peak
+from estimand.families.glm import GLMForm, Wanted
+from estimand.numerics.special import (
+    digamma_gap,
+    inverse_digamma_gap,
+    log_failure,
+    log_gamma_kernel,
+    log_gamma_peak,
+    ratio_gap,
+)
 from estimand.numerics.tails import LARGE_SHAPE, gamma_tail, gamma_tails, tail_at_hazard
 from estimand.numerics.types import Array, Value
 
@@ -70,6 +79,19 @@ class Exponential(FittedByMean):
         return {"rate": fitted.rate * (1 - 1 / n)} if "rate" in self.holes else {}
 
 
+def _log_linear(y: Array, wanted: Wanted) -> Callable[[Value], Sequence[Array]]:
+    if wanted == "score":
+        return lambda eta: [y * np.exp(-eta) - 1.0]
+    log_y = np.log(y)
+
+    def slopes(eta: Value) -> Sequence[Array]:
+        log_ratio = log_y - eta
+        score = np.expm1(log_ratio)
+        return score - log_ratio, score, score + 1.0 if wanted == "observed" else np.ones(len(y))
+
+    return slopes
+
+
 @with_signature
 class Gamma(Family):
     """Positive amounts with mean shape / rate. The scale is 1 / rate."""
@@ -82,6 +104,12 @@ class Gamma(Family):
     main = "mean"
     locations = ("scale",)
     dispersion_powers: ClassVar = {"shape": -1.0}
+    glm = GLMForm(
+        lambda y, mean, _: ratio_gap(y / mean),
+        lambda mean, _: mean * mean,
+        fast={"log": _log_linear},
+        mean_half_deviance=(digamma_gap, inverse_digamma_gap),
+    )
     support = positive
     special_cases = (Exponential,)
     searched_as = Spelling({"mean": positive, "shape": positive}, lambda m, a: (a, a / m), lambda a, r: (a / r, a))

@@ -9,6 +9,8 @@ from estimand.data.statistics import LOG_MEAN, Centred, Mean, Statistic, recipro
 from estimand.families.base import param, with_signature
 from estimand.families.constraints import positive
 from estimand.families.family import Family
+from estimand.families.gamma import Gamma
+from estimand.families.glm import GLMForm
 from estimand.families.normal import log_standard_normal
 from estimand.numerics.derivatives import primitive
 from estimand.numerics.expression import where
@@ -38,6 +40,8 @@ class InverseGaussian(Family):
     shape: Value = param(positive)
     main = "mean"
     dispersion_powers: ClassVar = {"shape": -1.0}
+    # Its likelihood levels off for large means, and the Gamma's does not.
+    glm = GLMForm(lambda y, mean, _: (y / mean - 1) ** 2 / (2 * y), lambda mean, _: mean * mean * mean, starts_as=Gamma)
     support = positive
     closed_form = _costly = True
 

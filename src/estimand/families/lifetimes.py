@@ -11,6 +11,7 @@ from estimand.families.constraints import positive, positive_or_limit
 from estimand.families.extremes import GUMBEL_SD, gumbel_start
 from estimand.families.family import Family, Limit
 from estimand.families.gamma import Exponential
+from estimand.families.glm import Shortcut
 from estimand.families.pareto import Lomax, Pareto
 from estimand.families.symmetric import LOGISTIC_SD, log_standard_logistic
 from estimand.numerics.derivatives import primitive
@@ -28,6 +29,18 @@ def _log_power(x: Value, power: Value, scale: Value) -> Value:
     return power * _log_relative(x, scale)
 
 
+def _survival_columns(low: Array, high: Array | None) -> tuple[Array, Array] | None:
+    """The logarithm of each time and whether it is a failure, if all the others are survivors."""
+    failed = np.ones(len(low), bool) if high is None else low == high
+    return (np.log(low), failed * 1.0) if np.all(failed | ((high == np.inf) & (low > 0))) else None
+
+
+def _weibull_survival(member: "Weibull", log_scale: Value, log_time: Value, failed: Value) -> Value:
+    """One formula serves failures and survivors, so the rows need not be split."""
+    z = member.shape * (log_time - log_scale)
+    return failed * (z - log_time + np.log(member.shape)) - np.exp(z)
+
+
 @with_signature
 class Weibull(Family):
     """Lifetimes whose hazard rises with age if `shape` is above 1, and falls if it is below.
@@ -42,6 +55,7 @@ class Weibull(Family):
     scales = ("shape",)
     support = positive
     special_cases = (Exponential,)
+    shortcut = Shortcut(_survival_columns, _weibull_survival, others_may_vary=True)
 
     def _logpdf(self, x: Value) -> Value:
         log_hazard = _log_power(x, self.shape, self.scale)

@@ -10,6 +10,7 @@ from estimand.data.statistics import EXTREMES, LOG_MOMENTS, MOMENTS, Centred, Ra
 from estimand.families.base import Spelling, param, respelled, setting, with_signature
 from estimand.families.constraints import interval, positive, real
 from estimand.families.family import Family
+from estimand.families.glm import GLMForm
 from estimand.numerics.expression import where
 from estimand.numerics.special import LOG_2, LOG_SQRT_2PI
 from estimand.numerics.tails import both_tails
@@ -33,6 +34,7 @@ class Normal(Family):
     locations = ("mean",)
     scales = ("sd", "variance", "precision")
     dispersion_powers: ClassVar = {"sd": 0.5, "variance": 1.0, "precision": -1.0}
+    glm = GLMForm(lambda y, mean, _: 0.5 * (y - mean) ** 2, lambda mean, _: 1.0, "identity", is_squares=True)
     spellings = (
         Spelling({"mean": real, "variance": positive}, lambda m, v: (m, np.sqrt(v)), lambda m, sd: (m, sd * sd)),
         Spelling({"mean": real, "precision": positive}, lambda m, p: (m, p**-0.5), lambda m, sd: (m, 1 / (sd * sd))),
@@ -117,6 +119,7 @@ class LogNormal(Exponentiated):
     locations = ("meanlog",)
     scales = ("sdlog",)
     dispersion_powers: ClassVar = {"sdlog": 0.5}
+    log_family = Normal
     closed_form = True
 
     @property

@@ -102,6 +102,11 @@ class StudentT(Family):
         ),
     )
 
+    @classmethod
+    def residual_start(cls, guesses: dict[str, Value], residuals: Array, resistant: bool) -> dict[str, Value]:
+        # The likelihood is unbounded as df and scale shrink together, so the search comes from the other side.
+        return guesses | ({"df": max(guesses["df"], 4.0)} if resistant else {"df": 100.0, "scale": residuals.std()})
+
     def _log_peak(self) -> Value:
         return log_rising_excess(self.df / 2, 0.5) - LOG_SQRT_2PI - np.log(self.scale)
 

@@ -3,14 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from estimand.data.arguments import lazily
 from estimand.data.columns import is_lazy
 from estimand.data.pairing import check_paired
-from estimand.families.normal import Normal
 from estimand.methods.curves.predictor import Covariates, CurveDesign, read_x
 from estimand.methods.curves.rows import CurveFunction, Dependence, Placed
 from estimand.methods.curves.search import check_range
@@ -70,7 +69,7 @@ class Curve(Regression):
     @property
     def sd(self) -> float | None:
         """The residual standard deviation, on `df` degrees of freedom. None unless the family is Normal."""
-        return self.solution.variance**0.5 if self.solution.model.form.family is Normal else None
+        return self.solution.variance**0.5 if self.solution.model.form.is_normal else None
 
     def _remarks(self) -> list[str]:
         untraced = ["The function could not be traced, so its derivatives are by differences."]
@@ -78,7 +77,7 @@ class Curve(Regression):
 
     @property
     def _design(self) -> CurveDesign:
-        return self.solution.predictors.bases[0].design
+        return cast(CurveDesign, self.solution.predictors.bases[0].design)
 
     @property
     def covariates(self) -> Covariates:
@@ -230,7 +229,7 @@ class Curve(Regression):
         solution, family = self.solution, self.solution.model.form.family
         method = "its posterior mode" if self.has_prior else self.method
         others = [f"{name} {value:.6g} (given)" for name, value in self.written.held.items()]
-        if family is not Normal:
+        if self.sd is None:
             gives = f", as a {family.__name__}'s {solution.model.labels[solution.model.form.centre]}"
             others += self._others_in_words()
         else:

@@ -11,13 +11,13 @@ from scipy import optimize
 from estimand.data.design import Design
 from estimand.data.rows import Rows
 from estimand.errors import DataError, EstimationError, NoEstimateError
-from estimand.families.normal import LogNormal, Normal
+from estimand.families.normal import Normal
 from estimand.methods.curves.nonlinear import PILOT_ROWS, Squares, SquaresSolution, finish, least_squares, lowest_nearby
 from estimand.methods.curves.predictor import LONG, CurveBasis, CurveDesign
 from estimand.methods.curves.restarts import Restarts
 from estimand.methods.regression.any_family import Solver, solve_any
 from estimand.methods.regression.general import General
-from estimand.methods.regression.glm import GLMKernel, has_kernel
+from estimand.methods.regression.glm import GLMKernel, glm_of
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import Predictors, RegressionObjective
 from estimand.methods.regression.priors import Priors
@@ -69,7 +69,7 @@ def _check_start(model: RegressionModel, design: CurveDesign) -> None:
 def _is_place(model: RegressionModel) -> bool:
     """Whether the main parameter is a typical value of the response, or of its logarithm."""
     name, family = holes.own_name(model.form.centre), type(holes.owner(model.spelled, model.form.centre))
-    return not family.circular and (name in ("mean", "scale", *family.locations) or has_kernel(family))
+    return not family.circular and (name in ("mean", "scale", *family.locations) or glm_of(family) is not None)
 
 
 def _is_on_logs(model: RegressionModel) -> bool:
@@ -83,7 +83,7 @@ def _values(response: Response) -> Array:
 def working_response(model: RegressionModel, response: Response) -> Array:
     """What each row suggests for the main parameter, so that least squares can find a start."""
     form, y = model.form, _values(response)
-    if form.family is Normal:
+    if form.is_normal:
         return y
     if not _is_place(model):
         values = pooled_values(model, response)
@@ -106,7 +106,7 @@ class _CurveProblem:
         # By starting point, since several ways of guessing may give the same one.
         self._failures: dict[bytes, EstimationError] = {}
         # The rows in hand, which for a stream are its pilot.
-        self.rows = response.take(slice(None)) if response.stream else response
+        self.rows = response.take(slice(None))
 
     @functools.cached_property
     def _target(self) -> Array:
@@ -156,7 +156,7 @@ class _CurveProblem:
 
     def by_least_squares(self) -> GLMSolution:
         model, spare = self.model, self.response.spare(self.basis.size)
-        response = self.response.logged() if model.form.family is LogNormal else self.response
+        response = self.response.logged() if model.form.log_family else self.response
         if not self._target.dot(self._target) < np.inf:
             raise DataError("y is too large to square; change its units")
         found: SquaresSolution | None = (rough := self._least_squares(self._target))
@@ -276,6 +276,6 @@ def solve_curve(
     problem = _CurveProblem(model, design, response, priors)
     if not problem.basis.curve.exact:
         _check_start(model, design)
-    if form.family in (Normal, LogNormal) and response.is_exact and priors is None and not form.priors:
+    if form.is_squares and response.is_exact and priors is None and not form.priors:
         return problem.by_least_squares()
     return problem.by_likelihood(solve)

@@ -85,7 +85,7 @@ class Fitted(Estimated):
     def _at(self, point: Array) -> Any:
         model, rows = self.solution.model, self._rows
         etas = self._predictors.etas(self._blocks, point[: self._predictors.size], rows.offset)
-        if model.form.family is Categorical:
+        if model.form.is_softmax:
             shares = np.exp(softmax(etas, rows.length)).T
             dists = [Categorical.unchecked({"probs": own, "levels": model.held["levels"]}) for own in shares]
             return dists[0] if self._is_single else dists

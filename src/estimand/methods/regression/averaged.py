@@ -12,6 +12,7 @@ from estimand.families.constraints import counts, positive, real
 from estimand.families.family import Family
 from estimand.families.normal import Exponentiated
 from estimand.families.symmetric import StudentT
+from estimand.model.holes import trial_names
 from estimand.numerics.types import Array, Value
 
 # From row numbers to the members of a family, with a row for each and a column for each node, and their log weights.
@@ -43,9 +44,9 @@ class Averaged(Family):
         return members.member_at(scores.shape, (np.arange(len(scores)), scores.argmax(axis=1)))
 
     def _bounds(self) -> tuple[Value, Value]:
-        if "n" not in self.nodes(np.zeros(0, np.intp))[0].given:
+        if not (names := trial_names(type(self.nodes(np.zeros(0, np.intp))[0]))):
             return super()._bounds()
-        return 0.0, self._apply(lambda members, logs, x: self._pick(members, logs).given["n"])
+        return 0.0, self._apply(lambda members, logs, x: self._pick(members, logs).given[names[0]])
 
     def _logpdf(self, x: Value) -> Value:
         return self._apply(lambda members, logs, x: special.logsumexp(members.logpdf(x) + logs, axis=1), x)

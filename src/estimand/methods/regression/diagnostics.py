@@ -1,6 +1,5 @@
 """What needs the rows again after a fit: leverage, residuals, robust covariances and the likelihood."""
 
-import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from estimand.errors import DataError
-from estimand.families.categorical import Categorical
 from estimand.methods.regression.general import pairs
 from estimand.methods.regression.objective import RegressionObjective
 from estimand.methods.regression.prediction import fitted
@@ -120,15 +118,7 @@ def robust_cov(solution: RegressionSolution, kind: str, groups: Array | None) ->
             raise DataError("clustered errors need at least two clusters")
         meat = _cluster_meat(solution, groups) * count / (count - 1)
     else:
-        stream, blank = solution.response.stream, copy.copy(solution)
-        blank.predictors = blank.response = blank.joint = None  # type: ignore[assignment]
-
-        def of_piece(own: Any, rows: Any) -> Array:
-            piece = copy.copy(blank)
-            piece.predictors, piece.response = own, rows
-            return _meat(piece, kind)
-
-        meat = _meat(solution, kind) if stream is None else stream.fold(predictors, of_piece, np.add)
+        meat = response.fold_as(solution, functools.partial(_meat, kind=kind), np.add)
     if kind == "HC1":
         meat = meat * (n - (groups is not None)) / max(n - predictors.size, 1)
     return solution.bread @ meat @ solution.bread
@@ -139,7 +129,7 @@ def residuals(solution: RegressionSolution, kind: str) -> Array:
     own, response = fitted(solution), solution.response
     if kind not in RESIDUAL_KINDS:
         raise ValueError(f"kind must be one of {', '.join(RESIDUAL_KINDS)}, not {kind!r}")
-    if own.form.family is Categorical:
+    if own.form.is_softmax:
         if kind != "response":
             raise ValueError('a Categorical regression has only "response" residuals, one for each level')
         return np.eye(len(own.etas) + 1)[response.y.astype(np.intp)] - own.means()

@@ -2,26 +2,22 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from estimand.data.rows import Kind, Term
 from estimand.engine.programs import compiled_for, log_probability
-from estimand.families.counts import NegativeBinomial
-from estimand.families.lifetimes import Weibull
+from estimand.families.glm import Wanted
 from estimand.methods.regression.glm import Slopes, spread_out
 from estimand.methods.regression.model import Form, RegressionModel
 from estimand.methods.regression.response import Response
 from estimand.model.links import FAR, FOR_PROBABILITIES, LOG, natural_link
-from estimand.numerics.derivatives import Differentiator, primitive
+from estimand.numerics.derivatives import Differentiator
 from estimand.numerics.expression import Graph, where
 from estimand.numerics.program import Program
 from estimand.numerics.types import Array, Value
-
-# Below this, a table of a NegativeBinomial's gamma functions is many times faster than computing them for each row.
-_MOST_TABLED = 4096
 
 
 def pairs(count: int) -> list[tuple[int, int]]:
@@ -29,33 +25,9 @@ def pairs(count: int) -> list[tuple[int, int]]:
     return list(itertools.combinations_with_replacement(range(count), 2))
 
 
-def _over_counts(y: Array, term: Callable[[Array], Array]) -> Array:
-    """The sum of `term` over the whole numbers below each y, from a table."""
-    y = y.astype(np.intp)
-    steps = term(np.arange(-1.0, y.max()))
-    steps[0] = 0.0
-    return steps.cumsum().take(y)
-
-
-@primitive(lambda result, size, y: (np.nan, np.nan))
-def _rising_curvature(size: Value, y: Array) -> Array:
-    return _over_counts(y, lambda j: j * (2 * size + j) / (size * (size + j)) ** 2)
-
-
-@primitive(lambda result, size, y: (_rising_curvature(size, y), np.nan))
-def _rising_slope(size: Value, y: Array) -> Array:
-    return _over_counts(y, lambda j: -j / (size * (size + j)))
-
-
-@primitive(lambda result, size, y: (_rising_slope(size, y), np.nan))
-def _rising(size: Value, y: Array) -> Array:
-    """log(Gamma(size + y) / (Gamma(size) size^y y!))."""
-    return _over_counts(y, lambda j: np.log((1 + j / size) / (1 + j)))
-
-
 @functools.lru_cache(maxsize=256)
 def _program(form: Form, kind: Kind, has_precision: bool, score_only: bool, is_shortcut: bool) -> Program:
-    """For a Weibull's shortcut, `low` is the logarithm of the time, and `high` is 1 for a failure and 0 otherwise."""
+    """For the family's shortcut, `low` and `high` are its two columns."""
     trace = functools.partial(_traced, form, kind, has_precision, score_only, is_shortcut)
     return compiled_for(form.family, trace)
 
@@ -78,13 +50,8 @@ def _traced(form: Form, kind: Kind, has_precision: bool, score_only: bool, is_sh
         varying, held | constants | dict.fromkeys(form.trials, trials), precision if has_precision else None
     )
     member = family.unchecked(member.given, form.spelling)
-    if is_shortcut and form.family is Weibull:
-        shape = member.given["shape"]
-        z = shape * (low - varying[0])
-        value = high * (z - low + np.log(shape)) - np.exp(z)
-    elif is_shortcut:
-        mean, size = member.given["mean"], member.given["size"]
-        value = _rising(size, low) + low * varying[0] - (low + size) * np.log1p(mean / size)
+    if is_shortcut:
+        value = form.family.shortcut.formula(member, varying[0], low, high)
     else:
         value = log_probability(member, kind, (low, high), step)
     along = [Differentiator(eta) for eta in etas]
@@ -104,35 +71,35 @@ class General:
     """One predictor for each parameter that is not held: those with formulas, then the constants."""
 
     canonical = True  # the observed information is the one reported
+    is_squares = False
 
     def __init__(self, model: RegressionModel) -> None:
-        self.model, form = model, model.form
-        # The family, if it is in the form that its shortcut is written for.
-        is_usual = form.link is LOG and form.spelling is form.family.standard_spelling
-        self._shortcut = form.family if is_usual and form.family in (Weibull, NegativeBinomial) else None
+        self.model = model
 
     @staticmethod
     def weights(rows: Response) -> Array | None:
         return rows.frequency
 
-    def _bind(self, term: Term, rows: Response, which: Any, what: str) -> Any:
+    def _bind_shortcut(self, low: Array, high: Array | None, what: Wanted) -> Any:
+        """None if the family has none that suits these rows."""
         form = self.model.form
-        is_tabled = self._shortcut is NegativeBinomial and term.kind is Kind.EXACT and not form.varying
-        is_tabled = is_tabled and term.columns[0].max() < _MOST_TABLED
-        program = _program(form, term.kind, rows.precision is not None, what == "score", bool(is_tabled))
+        if form.shortcut is None or (columns := form.shortcut.columns(low, high)) is None:
+            return None
+        program = _program(form, Kind.EXACT, False, what == "score", True)
+        return program.bind(*self.model.held.values(), *columns, None, None, None)
+
+    def _bind(self, term: Term, rows: Response, which: Any, what: Wanted) -> Any:
+        if term.kind is Kind.EXACT and (run := self._bind_shortcut(term.columns[0], None, what)):
+            return run
+        program = _program(self.model.form, term.kind, rows.precision is not None, what == "score", False)
         by_row = [column if column is None else column[which] for column in (rows.precision, rows.trials)]
         step = None if rows.step is None else rows.step[0]
         return program.bind(*self.model.held.values(), term.columns[0], term.columns[-1], *by_row, step)
 
-    def bind(self, rows: Response, what: str = "observed") -> Slopes:
+    def bind(self, rows: Response, what: Wanted = "observed") -> Slopes:
         length, form = len(rows.y), self.model.form
-        if self._shortcut is Weibull and rows.floor is None and rows.step is None:
-            failed = np.ones(length, bool) if rows.upper is None else rows.y == rows.upper
-            if np.all(failed | ((rows.upper == np.inf) & (rows.y > 0))):
-                # One formula serves failures and survivors, so the rows need not be split.
-                program = _program(form, Kind.EXACT, False, what == "score", True)
-                both = program.bind(*self.model.held.values(), np.log(rows.y), failed * 1.0, None, None, None)
-                return lambda etas: spread_out(both(etas), length)
+        if rows.floor is None and rows.step is None and (run := self._bind_shortcut(rows.y, rows.upper, what)):
+            return lambda etas: spread_out(run(etas), length)
         recorded, lattice = rows.recorded(form.family.support.whole)
         if rows.upper is None and rows.floor is None:
             run = self._bind(recorded.terms(lattice)[0], rows, slice(None), what)
@@ -165,13 +132,13 @@ def softmax(etas: Sequence[Value], length: int) -> Array:
 class Softmax:
     """`y` holds each row's level, by number. Every level but the first has a predictor."""
 
-    canonical = True
+    canonical, is_squares = True, False
 
     @staticmethod
     def weights(rows: Response) -> Array | None:
         return rows.frequency
 
-    def bind(self, rows: Response, what: str = "observed") -> Slopes:
+    def bind(self, rows: Response, what: Wanted = "observed") -> Slopes:
         levels = rows.y.astype(np.intp)
 
         def slopes(etas: Sequence[Value]) -> Any:

@@ -9,14 +9,12 @@ import numpy as np
 
 from estimand.data.arguments import Arguments, named_column
 from estimand.data.censored import Censored
-from estimand.data.columns import as_numbers, is_beyond_floats, is_number, needs_memory, refuse_first, same_length
+from estimand.data.columns import as_numbers, is_beyond_floats, is_number, refuse_first, same_length
 from estimand.data.design import Design, from_columns, from_matrix
 from estimand.data.frames import Frame, Labels, as_labels, as_values, is_frame
 from estimand.data.pairing import check_paired
 from estimand.data.weights import Weighting, is_sampled, values_of
 from estimand.errors import DataError
-from estimand.families.binomial import Bernoulli
-from estimand.families.categorical import Categorical
 from estimand.families.family import Family
 from estimand.methods.curves.predictor import CurveDesign, gaps_in
 from estimand.methods.regression.basis import SMALL, THREADED, Basis, checksum, is_small
@@ -121,9 +119,8 @@ class Inputs:
     # Whether the rows read are a pilot or a piece of a stream, and not the caller's own.
     streamed = False
     _is_checked = False
-    # For a curve: the response with the rows that are left out, and the used rows that a stream's pilot must have.
+    # For a curve: the response with the rows that are left out.
     every_row: Response
-    landmarks: Sequence[int] = ()
     # The weights, offset and so on: a number, a name or `BY_ROW`.
     options: dict[str, Any]
 
@@ -174,13 +171,11 @@ class Inputs:
             y = readings[0].response if y is None else y
             offset, self.length = readings[0].offset, len(readings[0].missing)
             self.response_name = readings[0].response_name or "y"
-            if model.form.family is Categorical and type(y) is np.ndarray and y.dtype == float and is_beyond_floats(y):
+            if model.form.is_softmax and type(y) is np.ndarray and y.dtype == float and is_beyond_floats(y):
                 # As numbers, long integers with a missing one among them have merged.
                 y = Frame(data).labels(name) if (name := readings[0].response_name) in Frame(data) else y
-        if source is not None:
-            self.frame = None if self.streamed else _snapshot(source)
-            if isinstance(y, str):
-                self.response_name, y = y, Frame(source).values(y)
+        if source is not None and isinstance(y, str):
+            self.response_name, y = y, Frame(source).values(y)
         if model.form.varying:
             self.second_formulas = [self._formula(own, context) for own in model.formulas.values()]
             frame = source if readings else self._second_source(source, designs[0])
@@ -194,14 +189,17 @@ class Inputs:
         columns, missing = self._columns(options, source, offset, missing)
         response, used = self._response(model, y, columns, missing)
         designs, response = self._used(designs + self._designs(readings, used), response, used, options)
-        if self.streamed:
-            self.fingerprints = [None] * len(designs)
-        elif used is not None or readings:
-            self.fingerprints = [None if is_small(design) else checksum(design) for design in designs]
         for design in designs:
             if not design.names:
                 raise ValueError("the model has no coefficients; it needs an intercept or a term")
-        return [design.copied() if is_small(design) and not self.streamed else design for design in designs], response
+        return self._secured(designs, source, used is not None or bool(readings)), response
+
+    def _secured(self, designs: list[Design], source: Any, lack_checksums: bool) -> list[Design]:
+        """Against changes that the caller makes later: small designs are copied, and large ones have a checksum."""
+        self.frame = None if source is None else _snapshot(source)
+        if lack_checksums:
+            self.fingerprints = [None if is_small(design) else checksum(design) for design in designs]
+        return [design.copied() if is_small(design) else design for design in designs]
 
     def _columns(
         self, options: Mapping[str, Any], source: Any, offset: Array | None, missing: Array | None
@@ -229,18 +227,13 @@ class Inputs:
     def _read_curve(self, model: RegressionModel, given: Arguments) -> tuple[list[Design], Response]:
         y = given.y
         if not isinstance(y, Censored):
-            y = as_values(y, "y") if model.form.family is Bernoulli else as_numbers(y, "y")
+            y = as_values(y, "y") if model.form.has_levels else as_numbers(y, "y")
         self.length, self.fingerprints = len(y), [None]
         design = CurveDesign.read(given.X, self.length)
         self.frame = source = design.dense.x if isinstance(design.dense.x, dict) else None
         columns, missing = self._columns(given.options, source, None, gaps_in(design.dense.x, self.length))
         self.every_row, used = self._response(model, y, columns, missing)
-        designs, response = self._used([design], self.every_row, used, given.options)
-        if self.streamed and design.dense.is_column and not self._is_checked:
-            self.landmarks = [
-                int(find(design.dense.x if used is None else design.dense.x[used])) for find in (np.argmin, np.argmax)
-            ]
-        return designs, response
+        return self._used([design], self.every_row, used, given.options)
 
     def _weighted(self, response: Response, sampling: bool) -> Response:
         """Sampling weights are scaled to add up to the effective number of rows."""
@@ -256,12 +249,12 @@ class Inputs:
         """The response on all rows, and which rows to use, if not all."""
         family, upper, labels = model.form.family, None, None
         if isinstance(y, Censored):
-            if family in (Bernoulli, Categorical):
+            if model.form.has_levels:
                 raise DataError(f"a {family.__name__} response cannot be censored, since it is known or it is missing")
             y, upper = y.lower, y.upper
             unknown: Any = np.isnan(y)
         else:
-            y = as_labels(y, "y") if family is Categorical else as_values(y, self.response_name)
+            y = as_labels(y, "y") if model.form.is_softmax else as_values(y, self.response_name)
             if isinstance(y, Labels):
                 labels, y = y, np.where(y.codes < 0, np.nan, 0.0)
             y = y.astype(float, copy=not self.streamed)
@@ -290,8 +283,8 @@ class Inputs:
 
     def _levels(self, model: RegressionModel, labels: Labels, used: Array | None) -> Array:
         family, given, present = model.form.family, model.held.get("levels"), labels.present(used)
-        if family is not Categorical and not (family is Bernoulli and len(present) <= 2):
-            wanted = "two levels; use es.Categorical()" if family is Bernoulli else "numbers"
+        if len(present) > family.most_levels:
+            wanted = "two levels; use es.Categorical()" if family.most_levels else "numbers"
             listed = ", ".join(map(repr, present[:5]))
             raise DataError(f"the response has labels ({listed}), but {family.__name__} needs {wanted}")
         if given is not None and set(given) != set(present):
@@ -360,6 +353,9 @@ class Inputs:
         offset, trials, precision = (None if column is None else column[rows] for column in columns)
         return NewRows([design.take(rows) for design in designs], offset, trials, precision, length, rows)
 
+    def check_in_memory(self, what: str) -> None:
+        """Refuse `what` if the rows are not at hand."""
+
     def check_unchanged(self, designs: Sequence[Design]) -> None:
         for design, fingerprint in zip(designs, self.fingerprints, strict=True):
             if fingerprint is not None and not is_small(design) and not np.array_equal(checksum(design), fingerprint):
@@ -367,8 +363,7 @@ class Inputs:
 
     def groups(self, cluster: Any) -> Array:
         """Each fitted row's cluster, as a code."""
-        if self.streamed:
-            raise needs_memory("clustering the errors")
+        self.check_in_memory("clustering the errors")
         if isinstance(cluster, str):
             if self.frame is None:
                 raise DataError(f"cluster={cluster!r} names a column, but the fit has no data frame; pass its values")

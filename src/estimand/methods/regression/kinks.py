@@ -7,7 +7,7 @@ import numpy as np
 
 from estimand.errors import EstimationError
 from estimand.methods.curves.predictor import CurveBasis
-from estimand.methods.regression.general import pairs
+from estimand.methods.regression.general import General, pairs
 from estimand.methods.regression.objective import RegressionObjective
 from estimand.methods.regression.search import Start
 from estimand.numerics.corners import maximise_on_corner
@@ -43,6 +43,7 @@ def _to_corner(objective: RegressionObjective, point: Array) -> Array:
         objective.response,
         slice(0, len(objective.response.y)),
     )
+    assert isinstance(objective.kernel, General)
     blocks, own, link = predictors.blocks(everything), predictors.parts[0], objective.kernel.model.form.link
     etas, slopes = predictors.etas(blocks, point, rows.offset), objective.kernel.bind(rows, "score")
     weights, nudge = np.ones(len(rows.y)) if rows.frequency is None else rows.frequency, 1e-9 * objective.unit

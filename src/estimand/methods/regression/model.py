@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimand.families.base import Distribution, Spelling
-from estimand.families.categorical import Categorical
 from estimand.families.family import Family
-from estimand.methods.regression.glm import has_kernel
+from estimand.families.glm import Shortcut
+from estimand.methods.regression.glm import GLMKernel, glm_of, is_normal
 from estimand.model import holes
 from estimand.model.chart import Chart
-from estimand.model.links import FOR_PROBABILITIES, LOGIT, Link, link_named, natural_link
+from estimand.model.links import FOR_PROBABILITIES, LOG, LOGIT, Link, link_named, natural_link
 from estimand.model.priors import priors_of
 from estimand.numerics.types import Value
 
@@ -41,6 +41,7 @@ class Form:
         self.priors, self.centre = dict(priors), mains[0]
         self.constants = tuple(name for name in spelling.constraints if name not in (*mains, *held, *varying))
         self.trials = holes.trial_names(family)
+        self.has_levels, self.is_softmax = family.most_levels > 0, family.most_levels > 2
         self.links = {name: self._link(name, dict(links).get(name)) for name in (*mains, *varying)}
         self.link = self.links[self.centre]
         searched = getattr(family, "searched_as", None) or spelling
@@ -50,16 +51,25 @@ class Form:
         powers = getattr(family, "dispersion_powers", {})
         self.spread = next((name for name in spelling.constraints if name in powers), None)
         self.power = powers.get(self.spread, 0.0)
-        self.is_glm = has_kernel(family) and not varying and not priors
+        self.glm, self.log_family = glm_of(family), vars(family).get("log_family")
+        self.is_glm = self.glm is not None and not varying and not priors
+        # The parameter that a GLM's kernel must be given, if any.
+        self.known = self.glm.known if self.glm else None
+        # Whether the response is Normal, and whether it or its logarithm is.
+        self.is_normal, self.is_squares = is_normal(family), is_normal(self.log_family or family)
+        self.shortcut: Shortcut | None = vars(family).get("shortcut")
+        is_usual = self.link is LOG and spelling is family.standard_spelling
+        if self.shortcut and not (is_usual and (self.shortcut.others_may_vary or not varying)):
+            self.shortcut = None
         declared = {name: own.irregular for name, own in family.declared.items() if name not in held}
         self.edges = tuple(name for name, kind in declared.items() if kind == "edge")
         self.kinks = tuple(name for name, kind in declared.items() if kind == "kink")
 
     def _link(self, name: str, chosen: str | None) -> Link:
         constraint, title = self.spelling.constraints[name], self.family.__name__
-        if self.family is Categorical:
+        if self.is_softmax:
             if chosen not in (None, "softmax"):
-                raise ValueError(f"Categorical's link is softmax, not {chosen!r}")
+                raise ValueError(f"{title}'s link is softmax, not {chosen!r}")
             return LOGIT
         if chosen == "softmax" or (chosen in FOR_PROBABILITIES and constraint.low == 0 and constraint.high != 1):
             raise ValueError(f"the {chosen} link is for probabilities, and {title}'s {name} is not one")
@@ -108,7 +118,7 @@ class RegressionModel(NamedTuple):
     @classmethod
     def of(cls, family: Distribution, link: LinkOption) -> "RegressionModel":
         own: Distribution
-        if isinstance(family, Categorical):
+        if family.most_levels > 2:
             own, mains, labels = family, ("probs",), {"probs": "probs", "levels": "levels"}
             if family.given["probs"] is not None:
                 raise ValueError("the formula sets Categorical's probs, so leave them out; priors go in prior=")
@@ -119,7 +129,7 @@ class RegressionModel(NamedTuple):
             raise TypeError(f"regress takes a family of one column with parameters, not a {type(family).__name__}")
         formulas, held = own.formulas, {}
         for name, value in own.held.items():
-            if value is not None and not (name in own.setting_names and holes.own_name(name) == "n"):
+            if value is not None and name not in holes.trial_names(type(own)):
                 if type(value) is np.ndarray:
                     raise ValueError(f"{name} must be one number in a regression; precision_weights= varies it by row")
                 held[name] = value
@@ -150,10 +160,14 @@ class RegressionModel(NamedTuple):
     @property
     def prefixes(self) -> list[str]:
         """What goes before the names of each predictor's coefficients."""
-        if self.form.family is Categorical:
+        if self.form.is_softmax:
             return [f"{level}~" for level in self.held["levels"][1:]]
         named = [f"{self.labels[name]}~" for name in self.form.links]
         return named if len(self.form.mains) > 1 else ["", *named[1:]]
+
+    def glm_kernel(self, params: Mapping[str, float] | None = None) -> GLMKernel:
+        """`params` has any parameter that the variance depends on, unless it is held."""
+        return GLMKernel(self.form.family, self.form.link, (params or self.held).get(self.form.known or "", 0.0))
 
     @property
     def dispersion(self) -> float | None:

@@ -3,13 +3,15 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from estimand.data.design import Design
+from estimand.families.glm import Wanted
 from estimand.methods.regression.basis import Basis, constant
 from estimand.methods.regression.general import pairs
+from estimand.methods.regression.glm import Slopes
 from estimand.methods.regression.response import Response
 from estimand.numerics.blocks import Block, Constant, cross, ones
 from estimand.numerics.solution import Taylor
@@ -20,6 +22,18 @@ T = TypeVar("T")
 
 def add_parts(first: Any, second: Any) -> Any:
     return tuple(a + b for a, b in zip(first, second, strict=True))
+
+
+class RowKernel(Protocol):
+    """The rows' losses and their derivatives in the predictors."""
+
+    # Whether the observed information is the one to report, and whether the loss is half a square.
+    canonical: bool
+    is_squares: bool
+
+    def weights(self, rows: Response) -> Array | None: ...
+
+    def bind(self, rows: Response, what: Wanted = "observed") -> Slopes: ...
 
 
 class Predictors:
@@ -113,7 +127,7 @@ class RegressionObjective:
 
     def __init__(
         self,
-        kernel: Any,
+        kernel: RowKernel,
         predictors: Predictors,
         response: Response,
         scale: float = 1.0,
@@ -130,7 +144,11 @@ class RegressionObjective:
             self.kernel, self.predictors.about(point), self.response, self.scale, self.penalty, self.unit
         )
 
-    def _bind(self, span: slice, what: str) -> tuple[list[Block], Any, Array | None, Array | None]:
+    def on(self, predictors: Predictors, rows: Response) -> "RegressionObjective":
+        """The part that comes from other rows, which has no prior."""
+        return RegressionObjective(self.kernel, predictors, rows, self.scale, None, self.unit)
+
+    def _bind(self, span: slice, what: Wanted) -> tuple[list[Block], Any, Array | None, Array | None]:
         if (bound := self._bound.get(what)) is not None:
             return bound
         whole = span.stop - span.start == len(self.response.y)
@@ -140,13 +158,13 @@ class RegressionObjective:
             self._bound[what] = bound
         return bound
 
-    def rows(self, span: slice, point: Array, what: str) -> tuple[list[Block], Any, Array | None]:
+    def rows(self, span: slice, point: Array, what: Wanted) -> tuple[list[Block], Any, Array | None]:
         """A block's columns, the kernel's unweighted results on it, and the weights."""
         blocks, slopes, offset, weights = self._bind(span, what)
         blocks, etas = self.predictors.tangent(blocks, point, offset)
         return blocks, slopes(etas), weights
 
-    def _summary(self, span: slice, point: Array, what: str, pearson: bool) -> tuple[Value, Array, Array, Value]:
+    def _summary(self, span: slice, point: Array, what: Wanted, pearson: bool) -> tuple[Value, Array, Array, Value]:
         blocks, slopes, offset, weights = self._bind(span, what)
         if len(blocks) == 1:
             block, eta = blocks[0].tangent(point)
@@ -169,16 +187,11 @@ class RegressionObjective:
         filled: bool = False,
     ) -> T:
         """One pass. Each block comes with the objective that holds it, which for a stream is one piece's."""
-        if (stream := self.response.stream) is None:
-            return self.predictors.widest.fold(lambda span: summarise(self, span), merge, filled)
-        kernel, scale, unit = self.kernel, self.scale, self.unit
-        return stream.fold(
-            self.predictors,
-            lambda own, rows: RegressionObjective(kernel, own, rows, scale, None, unit).fold(summarise, merge, filled),
-            merge,
+        return self.response.fold_as(
+            self, lambda own: own.predictors.widest.fold(lambda span: summarise(own, span), merge, filled), merge
         )
 
-    def totals(self, point: Array, what: str, pearson: bool = False) -> tuple[Value, Array, Array, Value]:
+    def totals(self, point: Array, what: Wanted, pearson: bool = False) -> tuple[Value, Array, Array, Value]:
         """The loss, score and information of all rows, unscaled and without the prior, and Pearson's statistic."""
         return self.fold(lambda own, span: own._summary(span, point, what, pearson), add_parts)
 

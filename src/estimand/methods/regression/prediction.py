@@ -11,17 +11,16 @@ from scipy import special
 
 from estimand.data.columns import refuse_first
 from estimand.data.fold import SMALL_BLOCK, spans
-from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
 from estimand.families.family import Family
-from estimand.families.normal import LogNormal, Normal
-from estimand.families.symmetric import Cauchy, StudentT
+from estimand.families.normal import Normal
+from estimand.families.symmetric import StudentT
 from estimand.methods.regression.averaged import LogStudentT, averaged
 from estimand.methods.regression.general import softmax
 from estimand.methods.regression.linear import RidgePosterior
 from estimand.methods.regression.objective import Predictors
 from estimand.methods.regression.solution import RegressionSolution
-from estimand.model.links import IDENTITY
+from estimand.model.links import IDENTITY, LOG
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import root_of
 from estimand.numerics.types import Array, Value
@@ -120,7 +119,7 @@ class Prediction:
 
     def means(self, etas: Array | None = None) -> Array:
         etas = self.etas if etas is None else etas
-        if self.form.family is Categorical:
+        if self.form.is_softmax:
             return np.exp(softmax(list(etas), self.length)).T
         if self.form.is_glm and not self.form.trials:
             return self.form.link.inverse(etas[0])
@@ -152,9 +151,9 @@ class Prediction:
         """The means at the two points of the predictors' confidence region that move them most."""
         solution, form = self.solution, self.form
         z = critical(level, solution.df)
-        if form.family is Categorical:
+        if form.is_softmax:
             return self._level_intervals(z)
-        if solution.posterior is not None and form.family is Normal:
+        if solution.posterior is not None and form.is_normal:
             low, high = self._exact(0.0).quantile([[0.5 - level / 2], [0.5 + level / 2]])
             return low, high
         cov, errors = self.cov, np.sqrt(np.diagonal(self.cov, axis1=1, axis2=2).T)
@@ -163,7 +162,7 @@ class Prediction:
             variance = solution.dispersion / (1.0 if self.precision is None else self.precision)
             errors = np.sqrt(errors**2 + variance**2 / (2 * solution.df))
         shift = z * errors
-        if form.family is Normal and form.link is IDENTITY:
+        if form.is_normal and form.link is IDENTITY:
             return self.etas[0] - shift[0], self.etas[0] + shift[0]
         if len(self.etas) > 1:
             nudges = 1e-3 * np.eye(len(errors))[:, :, None] * errors
@@ -175,7 +174,7 @@ class Prediction:
         if form.link.name == "inverse":
             crossed = np.sign([self.etas[0] - shift[0], self.etas[0] + shift[0]]) != np.sign(self.etas[0])
             ends = np.where(crossed, np.copysign(np.inf, self.etas[0]), ends)
-        most = 1.0 if form.family is Bernoulli else self.trials if form.trials else np.inf
+        most = 1.0 if form.has_levels else self.trials if form.trials else np.inf
         low, high = (np.clip(pick(*ends), form.family.support.low, most) for pick in (np.minimum, np.maximum))
         return low, high
 
@@ -187,9 +186,10 @@ class Prediction:
         etas, others, count = self.etas, self.solution.others, len(self.form.links)
         error = np.sqrt(self.cov[:, 0, 0])
         here, moved = (self.member([etas[0] + step * error, *etas[1:count]], others) for step in (0.0, 1e-3))
-        if self.form.family in (StudentT, Cauchy):
-            ratio = np.abs(moved.loc - here.loc) / here.scale
-        elif np.isfinite(here.sd).all() and self.form.family.support.whole:
+        if (family := self.form.family).has_power_tails and family.locations and family.scales:
+            place, width = family.locations[0], family.scales[0]  # quantiles would be slow
+            ratio = np.abs(getattr(moved, place) - getattr(here, place)) / getattr(here, width)
+        elif np.isfinite(here.sd).all() and family.support.whole:
             ratio = np.abs(moved.mean - here.mean) / here.sd
         else:
             ratio = np.abs(moved.median - here.median) / np.ptp(here.quantile([[0.16], [0.84]]), axis=0) * 2
@@ -223,36 +223,39 @@ class Prediction:
             found += [Categorical.unchecked({"probs": row, "levels": levels}) for row in probs.mean(axis=2).T]
         return found
 
+    @property
+    def _noise(self) -> Value:
+        """Each row's variance, in units of the dispersion."""
+        return 1.0 if self.precision is None else 1 / self.precision
+
+    def _centre_and_scale(self) -> tuple[Array, Array] | None:
+        """Of a new observation, or of its logarithm, where that is Normal or Student's t."""
+        solution, form = self.solution, self.form
+        is_squares = solution.kernel.is_squares
+        has_one_sd = is_squares or (form.is_normal and form.link is IDENTITY and not form.varying)
+        if solution.posterior is not None or not has_one_sd or form.link not in (IDENTITY, LOG):
+            return None
+        variance, centre = solution.dispersion if is_squares else solution.variance, form.link.inverse(self.etas[0])
+        slope = centre if form.link is LOG else 1.0
+        return centre, np.sqrt(variance * self._noise + slope**2 * self.cov[:, 0, 0])
+
     def prediction_interval(self, level: float) -> Any:
-        dist = self.predictive()
-        if type(dist) not in (Normal, StudentT):
-            return dist.quantile([[0.5 - level / 2], [0.5 + level / 2]])
-        *_, centre, scale = dist.given.values()
-        half = critical(level, self.solution.df if type(dist) is StudentT else np.inf) * scale
-        return centre - half, centre + half
+        if self.solution.on_logs or (found := self._centre_and_scale()) is None:
+            return self.predictive().quantile([[0.5 - level / 2], [0.5 + level / 2]])
+        half = critical(level, self.solution.df) * found[1]
+        return found[0] - half, found[0] + half
 
     def predictive(self) -> Any:
         solution, form = self.solution, self.form
-        noise = 1.0 if self.precision is None else 1 / self.precision
-        if form.family is Categorical:
+        if form.is_softmax:
             return self._levels_predictive()
         if solution.posterior is not None:
-            return self._exact(noise, form.family)
-        is_squares = getattr(solution.kernel, "family", None) is Normal
-        if is_squares or (form.family is Normal and form.link is IDENTITY and not form.varying):
-            variance = solution.dispersion if is_squares else solution.variance
-            centre = form.link.inverse(self.etas[0])
-            slope = {"identity": 1.0, "log": centre}.get(form.link.name)
-            if slope is not None:
-                scale = np.sqrt(variance * noise + slope**2 * self.cov[:, 0, 0])
-                if solution.df == np.inf:
-                    family = LogNormal if solution.on_logs else Normal
-                    return family.unchecked(
-                        dict(zip(family.standard_spelling.constraints, (centre, scale), strict=True))
-                    )
-                return (LogStudentT if solution.on_logs else StudentT).unchecked(
-                    {"df": np.float64(solution.df), "loc": centre, "scale": scale}
-                )
+            return self._exact(self._noise, form.family)
+        if (found := self._centre_and_scale()) is not None:
+            if solution.df == np.inf:
+                return form.family.unchecked(dict(zip(form.family.standard_spelling.constraints, found, strict=True)))
+            given = {"df": np.float64(solution.df), "loc": found[0], "scale": found[1]}
+            return (LogStudentT if solution.on_logs else StudentT).unchecked(given)
         if self.precision is not None:
             problem = "row {row} has a precision weight of 0, so a new observation there has no distribution"
             refuse_first(self.precision == 0, self.precision, problem)
@@ -261,7 +264,7 @@ class Prediction:
         count = len(form.links)
         nodes = functools.partial(self._nodes, _roots(self.cov[:, :count, :count]), *self._rule())
         mixture = averaged(nodes, self.length)
-        return Bernoulli(np.minimum(mixture.mean, 1.0)) if form.family is Bernoulli else mixture
+        return form.family(np.minimum(mixture.mean, 1.0)) if form.has_levels else mixture
 
 
 def fitted(solution: RegressionSolution, rows: Array | None = None) -> Prediction:

@@ -9,8 +9,7 @@ import numpy as np
 from estimand.data.design import INTERCEPT, Design
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
-from estimand.families.normal import Normal
-from estimand.methods.regression.glm import information_slopes, spread_out
+from estimand.methods.regression.glm import GLMKernel, is_normal, spread_out
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import Predictors, RegressionObjective, add_parts
 from estimand.model.priors import Prior
@@ -64,9 +63,8 @@ class Priors:
 
     @property
     def all_normal(self) -> bool:
-        return all(
-            type(dist) is Normal for dist in (self.given.values() if isinstance(self.given, dict) else [self.given])
-        )
+        dists = self.given.values() if isinstance(self.given, dict) else [self.given]
+        return all(is_normal(type(dist)) for dist in dists)
 
     def shrunk(self, design: Design, prefix: str = "") -> Array:
         """Which columns have a prior, and so a coefficient even if they are redundant."""
@@ -136,12 +134,13 @@ def with_jeffreys(objective: RegressionObjective, point: Array) -> Taylor:
         root = np.linalg.cholesky(-hessian)
     except np.linalg.LinAlgError:
         return -np.inf, gradient, hessian
-    whitener = np.linalg.inv(root).T
+    whitener, kernel = np.linalg.inv(root).T, objective.kernel
+    assert isinstance(kernel, GLMKernel)
 
     def summarise(own: RegressionObjective, span: slice) -> tuple[Array, Array]:
         block, rows = own.predictors.bases[0].block(span), own.response.take(span)
         eta = own.predictors.etas([block], point, rows.offset)[0]
-        information, slope, curvature = information_slopes(own.kernel, rows, eta)
+        information, slope, curvature = kernel.information_slopes(rows, eta)
         whitened = block.explicit().times(whitener)
         half = 0.5 * own.scale * np.vecdot(whitened, whitened) * (1.0 if rows.weight is None else rows.weight)
         bend = np.maximum(slope * slope / (information + 1e-300) - curvature, 0.0)

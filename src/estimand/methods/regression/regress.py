@@ -6,7 +6,6 @@ from typing import Any
 from estimand.data.arguments import Arguments
 from estimand.data.design import Design
 from estimand.data.weights import is_sampled
-from estimand.families.categorical import Categorical
 from estimand.families.normal import Normal
 from estimand.methods.regression.basis import THREADED
 from estimand.methods.regression.inputs import Inputs
@@ -63,7 +62,7 @@ def fit_regression(
     model: RegressionModel, formula: str | None, intercept: bool, context: Any, prior: Any, given: Any
 ) -> Regression:
     inputs, designs, response = read_rows(model, formula, intercept, context, given)
-    if model.form.family is Categorical:
+    if model.form.is_softmax:
         if response.offset is not None:
             raise TypeError("a Categorical regression takes no offset, since each level has its own predictor")
         model = model._replace(held={"levels": inputs.levels})

@@ -10,8 +10,6 @@ from estimand.data.rows import COUNTS, Lattice, Rows
 from estimand.data.weights import check_weights, values_of
 from estimand.engine.checks import BEYOND_A_TURN, censored_outside, is_censored_outside, widest_angle
 from estimand.errors import DataError
-from estimand.families.binomial import Bernoulli
-from estimand.families.categorical import Categorical
 from estimand.families.family import Family
 from estimand.numerics.types import Array
 
@@ -19,12 +17,6 @@ T = TypeVar("T")
 
 # The two ends of `truncated=`, as options that each have a value for every row.
 FLOOR, CEILING = "truncated[0]", "truncated[1]"
-
-_HINTS = {
-    "Poisson": "; for rates, model the counts with offset(log(exposure))",
-    "Bernoulli": "; for successes out of a total, use es.Binomial() with trials=",
-    "Binomial": "; give the number of successes, not their proportion",
-}
 
 
 class Response(NamedTuple):
@@ -61,6 +53,10 @@ class Response(NamedTuple):
     def fold(self, work: Callable[["Response"], T], merge: Callable[[T, T], T]) -> T:
         """The fold over pieces that each fit in memory, of which these arrays are the only one."""
         return work(self)
+
+    def fold_as(self, whole: Any, work: Callable[[Any], T], merge: Callable[[Any, Any], Any]) -> T:
+        """The same fold of an objective or a solution of these rows. Each piece's is its `on(predictors, rows)`."""
+        return work(whole)
 
     @property
     def stream(self) -> Any:
@@ -114,7 +110,7 @@ def product(*columns: Array | None) -> Array | None:
 
 def recording(family: Any, truncated: Any, resolution: Any) -> dict[str, Any]:
     """Truncation and rounding, as options with a value for each row."""
-    if family in (Bernoulli, Categorical):
+    if family.most_levels:
         raise TypeError(f"a {family.__name__} response is a level, which can be neither truncated nor rounded")
     if resolution is not None and not (is_number(resolution) and 0 < resolution < np.inf):
         raise DataError(f"resolution must be a positive number, not {resolution!r:.60}")
@@ -143,7 +139,7 @@ def read_column(name: str, given: Any, length: int) -> Array:
 
 
 def _all_within(family: Any, y: Array) -> bool:
-    if family is Bernoulli:
+    if family.most_levels == 2:
         return not np.count_nonzero(y != (y > 0))
     support = family.support
     is_within = support.contains(y.min()) and support.contains(y.max())
@@ -177,5 +173,5 @@ def check_values(family: Any, rows: Response, used: Array | None) -> None:
     bad = np.where((y == high) & (half == 0), ~support.contains(y), ~reaches)
     if support.whole:
         bad |= (y % 1 > 0) | (high % 1 > 0)
-    hint = _HINTS.get(family.__name__, "")
+    hint = f"; {family.support_advice}" if family.support_advice else ""
     refuse(bad, y, f"the response is {{value}} in row {{row}}, but for {family.__name__} it must be {support}{hint}")

@@ -11,17 +11,13 @@ import numpy as np
 from scipy import special
 
 from estimand.data.arguments import lazily
-from estimand.data.columns import is_lazy, needs_memory
+from estimand.data.columns import is_lazy
 from estimand.data.pairing import check_paired
 from estimand.data.parts import column_names, used_as
 from estimand.data.rows import Rows
 from estimand.data.weights import is_sampled
 from estimand.errors import DataError, EstimationError
-from estimand.families.binomial import Bernoulli, Binomial
-from estimand.families.categorical import Categorical
 from estimand.families.constraints import Constraint, real
-from estimand.families.counts import Poisson
-from estimand.families.normal import LogNormal
 from estimand.methods.regression import diagnostics
 from estimand.methods.regression.at import Fitted
 from estimand.methods.regression.inputs import Inputs, NewRows
@@ -150,7 +146,7 @@ class Regression(Fit):
     @property
     def link(self) -> str:
         form = self.solution.model.form
-        return "softmax" if form.family is Categorical else form.link.name
+        return "softmax" if form.is_softmax else form.link.name
 
     @property
     def levels(self) -> tuple[Any, ...] | None:
@@ -162,7 +158,7 @@ class Regression(Fit):
         """The columns that are combinations of earlier ones, and so are left out."""
         predictors = self.solution.predictors
         named = dict(zip(reversed(predictors.bases), reversed(predictors.prefixes), strict=True))
-        shared = self.solution.model.form.family is Categorical
+        shared = self.solution.model.form.is_softmax
         return [
             ("" if shared else prefix or "") + basis.design.names[column]
             for basis, prefix in reversed(named.items())
@@ -189,7 +185,7 @@ class Regression(Fit):
 
     def _remarks(self) -> list[str]:
         solution, notes = self.solution, []
-        family = solution.model.form.family
+        form, family = solution.model.form, solution.model.form.family
         if edges := (solution.on_edges or solution.model).form.edges:
             notes.append(f"The estimate of {' and '.join(edges)} is an edge of the data; es.fit gives its interval.")
         if self.dropped:
@@ -202,13 +198,15 @@ class Regression(Fit):
         if self.levels is not None:
             notes.append(
                 f"The probability is that of {self.levels[1]!r}, against {self.levels[0]!r}."
-                if family is Bernoulli
+                if not form.is_softmax
                 else f"Each level's coefficients are for its log odds against {self.levels[0]!r}."
             )
-        is_count = family is Poisson or (family is Binomial and np.max(solution.response.trials) > 1)
+        # The mean alone sets the variance of these, and one trial cannot vary more than it should.
+        is_count = form.glm is not None and not (form.spread or form.known or form.has_levels)
+        is_count = is_count and ((trials := solution.response.trials) is None or trials.max() > 1)
         ratio = (is_count and self.robust_kind is None and self.dispersion) or 0.0
         if ratio > _OVERDISPERSED and special.chdtrc(self._spare, ratio * self._spare) < _OVERDISPERSED_PVALUE:
-            other = "family=es.NegativeBinomial(), or " if family is Poisson else ""
+            other = f"family=es.{family.glm.wider}(), or " if family.glm.wider else ""
             notes.append(
                 f"The counts are overdispersed: their variance is {ratio:.3g} times a {family.__name__}'s, so the "
                 f"standard errors are about {ratio**0.5:.2g} times too small. Use {other}robust() for wider ones."
@@ -222,8 +220,7 @@ class Regression(Fit):
         self.inputs.check_unchanged(self.solution.designs)
 
     def check_in_memory(self, what: str = "a result for every fitted row") -> None:
-        if self.inputs.streamed:
-            raise needs_memory(what)
+        self.inputs.check_in_memory(what)
         self.check_rows()
 
     @property
@@ -386,7 +383,7 @@ class Regression(Fit):
         """The fit of responses drawn from this one, for all the observations or a random `most` of them."""
         rows = observations(self.solution.response.counts, len(self.solution.response.y), rng, most)
         response, found = self.solution.given.take(rows).counted(None), fitted(self.solution, rows)
-        if self.link == "softmax":
+        if self.solution.model.form.is_softmax:
             y = (found.means().cumsum(axis=1)[:, :-1] < rng.random((len(rows), 1))).sum(axis=1, dtype=float)
         else:
             y = drawn(found.plain, response, rng)
@@ -395,7 +392,7 @@ class Regression(Fit):
     def _normal_scores(self) -> Rows:
         """One, or a range of them, for each observation, with any sampling weight."""
         response = self.solution.response
-        if self.solution.model.form.family in (Bernoulli, Categorical):
+        if self.solution.model.form.has_levels:
             raise ValueError("levels follow this family whatever their probabilities; test added terms with es.lr_test")
         rows = observations(response.counts, len(response.y))
         given = self.solution.given.take(rows)
@@ -479,7 +476,7 @@ class Regression(Fit):
             precision_weights: For the new rows, where they change the interval or the mean.
         """
         # A LogNormal's mean depends on its spread, and so on these weights.
-        level = check_interval(interval, level, None if type(self.model) is LogNormal else precision_weights)
+        level = check_interval(interval, level, None if self.solution.asked.form.log_family else precision_weights)
         if is_lazy(new) and interval is None:
             for formula in self.inputs.formulas:
                 new = used_as(new, "labels", formula.labels(column_names(new) or ()))
@@ -490,7 +487,7 @@ class Regression(Fit):
             return means
         if interval == "confidence":
             ends = found.mean_interval(level)
-        elif found.form.family is Categorical:
+        elif found.form.is_softmax:
             raise ValueError("levels have no order, so there is no prediction interval; use predictive(new)")
         else:
             ends = found.prediction_interval(level)
@@ -534,7 +531,7 @@ class Regression(Fit):
                 one they repeat.
         """
         self.check_in_memory()
-        solution, is_level = self.solution, self.link == "softmax"
+        solution, is_level = self.solution, self.solution.model.form.is_softmax
         kind = kind or ("response" if is_level else "deviance" if isinstance(solution, GLMSolution) else "quantile")
         if kind == "quantile" and not is_level:
             found = normal_scores(fitted(solution).plain, solution.given, own_rng(0 if seed is None else seed))

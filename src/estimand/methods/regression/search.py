@@ -13,6 +13,7 @@ import numpy as np
 from estimand.data.design import Design
 from estimand.errors import EstimationError, NoEstimateError
 from estimand.methods.regression.basis import SMALL, Basis, choose, lengths
+from estimand.methods.regression.glm import GLMKernel
 from estimand.methods.regression.objective import Predictors, RegressionObjective
 from estimand.methods.regression.response import Response
 from estimand.numerics.newton import maximise
@@ -305,11 +306,10 @@ def climb(start: Start, advice: str, may_retry: bool = True) -> Solution[Regress
 
 
 def _failure(start: Start, found: Solution[Any]) -> EstimationError:
-    link = getattr(start.objective.kernel, "link", None)
-    if link is not None and not start.objective.kernel.unbounded:
+    if isinstance(kernel := start.objective.kernel, GLMKernel) and not kernel.unbounded:
         return NoEstimateError(
-            f"there is no regular estimate: with the {link.name} link, the likelihood rises until some fitted means "
-            "reach the edge of their range. Use the family's default link"
+            f"there is no regular estimate: with the {kernel.link.name} link, the likelihood rises until some fitted "
+            "means reach the edge of their range. Use the family's default link"
         )
     if found.outcome is Outcome.FLAT or (start.reach is not None and _ran_off(start, found)):
         return NoEstimateError(

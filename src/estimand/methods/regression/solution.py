@@ -1,18 +1,17 @@
 """What a solver finds, in working coefficients."""
 
+import copy
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from estimand.data.design import Design
 from estimand.data.fold import SMALL_BLOCK, fold
-from estimand.families.binomial import Bernoulli
-from estimand.families.normal import LogNormal, Normal
 from estimand.methods.regression.basis import Basis
-from estimand.methods.regression.glm import best_dispersion
+from estimand.methods.regression.glm import GLMKernel
 from estimand.methods.regression.model import RegressionModel
-from estimand.methods.regression.objective import Predictors, RegressionObjective
+from estimand.methods.regression.objective import Predictors, RegressionObjective, RowKernel
 from estimand.methods.regression.response import Response
 from estimand.numerics.solution import LimitNote, Solution
 from estimand.numerics.types import Array
@@ -34,6 +33,7 @@ class RegressionSolution(Solution[RegressionObjective]):
     posterior: "RidgePosterior | None" = None
     # The fit of all the parameters together, where this one describes the coefficients given the others.
     joint: "RegressionSolution | None" = None
+    # The estimate and the standard error of the parameter that a GLM takes as known.
     estimated_size: tuple[float, float] | None = None
     # The factors by which a sandwich has widened the errors so far.
     widening: Array | float = 1.0
@@ -43,7 +43,7 @@ class RegressionSolution(Solution[RegressionObjective]):
     def __init__(
         self,
         model: RegressionModel,
-        kernel: Any,
+        kernel: RowKernel,
         predictors: Predictors,
         response: Response,
         point: Array,
@@ -58,12 +58,12 @@ class RegressionSolution(Solution[RegressionObjective]):
     @property
     def on_logs(self) -> bool:
         """Whether `response` holds logarithms, as it does when a LogNormal is fitted by least squares."""
-        return self.model.form.family is LogNormal and isinstance(self, GLMSolution)
+        return self.model.form.log_family is not None and isinstance(self, GLMSolution)
 
     @property
     def is_quadratic(self) -> bool:
         """Whether the log-likelihood of the coefficients is a parabola."""
-        return getattr(self.kernel, "family", None) is Normal and self.kernel.canonical
+        return self.kernel.is_squares and self.kernel.canonical
 
     @property
     def given(self) -> Response:
@@ -100,6 +100,12 @@ class RegressionSolution(Solution[RegressionObjective]):
     @property
     def designs(self) -> list[Design]:
         return [basis.design for basis in self.bases]
+
+    def on(self, predictors: Predictors, rows: Response) -> Self:
+        """The same estimates, as if of other rows."""
+        other = copy.copy(self)
+        other.predictors, other.response, other.joint = predictors, rows, None
+        return other
 
     def constants(self, point: Array) -> dict[str, float]:
         """The family's other parameters, where the search had them beside the coefficients."""
@@ -144,6 +150,8 @@ class RegressionSolution(Solution[RegressionObjective]):
 class GLMSolution(RegressionSolution):
     """A fit of an exponential family, whose kernel leaves out the dispersion and the saturated log-likelihood."""
 
+    kernel: GLMKernel
+
     def constants(self, point: Array) -> dict[str, float]:
         return {}
 
@@ -154,12 +162,12 @@ class GLMSolution(RegressionSolution):
 
     @cached_property
     def _best_dispersion(self) -> float:
-        return self.model.dispersion or best_dispersion(self.kernel.family, self.deviance, self.response)
+        return self.model.dispersion or self.kernel.best_dispersion(self.deviance, self.response)
 
     def _with_dispersion(self, dispersion: float) -> dict[str, float]:
         form, params = self.model.form, {name: float(value) for name, value in self.model.held.items()}
-        if self.estimated_size is not None:
-            params["size"] = self.estimated_size[0]
+        if form.known and self.estimated_size is not None:
+            params[form.known] = self.estimated_size[0]
         if form.spread in form.constants:
             params[form.spread] = float(dispersion**form.power) if dispersion > 0 or form.power > 0 else np.inf
         return params
@@ -170,7 +178,8 @@ class GLMSolution(RegressionSolution):
 
     @property
     def params_stderr(self) -> dict[str, float]:  # type: ignore[override]
-        return {} if self.estimated_size is None else {"size": self.estimated_size[1]}
+        known = self.model.form.known
+        return {known: self.estimated_size[1]} if known and self.estimated_size is not None else {}
 
     def widen_others(self, factors: Array) -> None:
         if self.estimated_size is not None:
@@ -187,19 +196,19 @@ class GLMSolution(RegressionSolution):
             return np.inf
 
         params, misfit = self.params, self.deviance / (2 * dispersion)
-        if form.family is Bernoulli:
+        if form.has_levels:
             return -misfit
-        if form.family is Normal and response.precision is None:
+        if form.is_normal and response.precision is None:
             return float(-0.5 * response.n * np.log(2 * np.pi * dispersion) - misfit)
 
         def saturated(rows: Response) -> float:
-            values = params | {form.centre: rows.y} | ({} if rows.trials is None else {"n": rows.trials})
+            values = params | {form.centre: rows.y} | dict.fromkeys(form.trials, rows.trials)
             member = form.weighted(values, rows.precision)
-            logs = (
-                member._log.unchecked_logpdf(rows.y) - rows.y
-                if form.family is LogNormal
-                else member.unchecked_logpdf(rows.observed)
-            )
+            if form.log_family is None:
+                logs = member.unchecked_logpdf(rows.observed)
+            else:
+                named = zip(form.log_family.standard_spelling.constraints, member.given.values(), strict=True)
+                logs = form.log_family.unchecked(dict(named)).unchecked_logpdf(rows.y) - rows.y
             return logs.sum() if rows.frequency is None else logs @ rows.frequency
 
         def total(piece: Response) -> float:

@@ -8,18 +8,12 @@ import numpy as np
 
 from estimand.data.design import Design, check_width
 from estimand.errors import EstimationError
-from estimand.families.binomial import Bernoulli, Binomial
-from estimand.families.categorical import Categorical
-from estimand.families.counts import NegativeBinomial, Poisson
-from estimand.families.gamma import Gamma
-from estimand.families.inverse_gaussian import InverseGaussian
-from estimand.families.normal import LogNormal, Normal
 from estimand.methods.curves.predictor import CurveDesign
 from estimand.methods.curves.search import solve_curve
 from estimand.methods.regression.any_family import LAPLACE, covariance_of, solution_at, solve_any
 from estimand.methods.regression.basis import choose
 from estimand.methods.regression.general import Softmax
-from estimand.methods.regression.glm import GLMKernel, exponential
+from estimand.methods.regression.glm import GLMKernel
 from estimand.methods.regression.linear import least_squares, residual_df, ridge
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import Predictors, RegressionObjective
@@ -60,10 +54,9 @@ def _start_glm(
     dispersion, predictors = model.dispersion, Predictors((basis,))
     if dispersion is None:
         residual_df(response, basis.size)
-        if kernel.family is InverseGaussian:
-            # Its likelihood levels off for large means. The Gamma's does not, and estimates the same coefficients.
-            gamma = RegressionObjective(exponential(Gamma, kernel.link), predictors, response)
-            point = maximise(gamma, point, size=response.n, max_iterations=30).point
+        if (other := kernel.family.glm.starts_as) is not None:
+            easier = RegressionObjective(GLMKernel(other, kernel.link), predictors, response)
+            point = maximise(easier, point, size=response.n, max_iterations=30).point
         dispersion = _rough_dispersion(kernel, response, basis.predictor(point), average)
     unit = float(np.abs(guess).mean()) if kernel.link.name in ("identity", "inverse") else 1.0
     return Start(
@@ -93,7 +86,7 @@ def _finish_glm(model: RegressionModel, peak: Solution[RegressionObjective], dis
     solution.df, solution.iterations = df, peak.iterations
     if pearson is not None:
         solution.pearson = float(pearson)
-    elif not predictors.widest.small and model.form.family is not Bernoulli:
+    elif not predictors.widest.small and not model.form.has_levels:
         _ = solution.pearson  # the caller's array may change
     if objective.penalty is not None:
         solution.method = LAPLACE
@@ -101,16 +94,13 @@ def _finish_glm(model: RegressionModel, peak: Solution[RegressionObjective], dis
 
 
 def _glm(model: RegressionModel, designs: Sequence[Design], response: Response, priors: Priors | None) -> GLMSolution:
-    family = model.form.family
-    kernel = exponential(family, model.form.link, model.held.get("size", 0.0))
-    advice = _WITH_FIRTH if family in (Bernoulli, Binomial, Poisson) else WITH_PRIOR
+    kernel, advice = model.glm_kernel(), WITH_PRIOR if model.form.spread or model.form.known else _WITH_FIRTH
     peak = find_peak(functools.partial(_start_glm, model, kernel, priors), designs, response, advice)
     return _finish_glm(model, peak, model.dispersion)
 
 
 def _firth(model: RegressionModel, designs: Sequence[Design], response: Response) -> GLMSolution:
-    kernel = exponential(model.form.family, model.form.link, model.held.get("size", 0.0))
-    objective, point, *_ = _start_glm(model, kernel, None, designs, response, 1e3)
+    objective, point, *_ = _start_glm(model, model.glm_kernel(), None, designs, response, 1e3)
     # The Hessian is approximate, so the steps shrink steadily and not by squaring.
     found = maximise(
         functools.partial(with_jeffreys, objective), point, size=response.n, tolerance=1e-16, max_iterations=2000
@@ -124,26 +114,26 @@ def _firth(model: RegressionModel, designs: Sequence[Design], response: Response
 
 def _needs_no_joint_fit(model: RegressionModel, priors: Priors | None) -> bool:
     """Whether an exponential family's coefficients are the same whatever its other parameter is."""
-    return not model.form.constants or (priors is None and model.form.family is not NegativeBinomial)
+    return not model.form.constants or (priors is None and model.form.known is None)
 
 
 def _reported(solution: RegressionSolution, priors: Priors | None) -> RegressionSolution:
-    """An exponential family reports the usual deviance, and a NegativeBinomial its errors given the size."""
+    """An exponential family reports the usual deviance, and its errors given any parameter of the variance."""
     model, form, response = solution.model, solution.model.form, solution.response
     if solution.limit_of or not (form.is_glm and response.is_exact):
         return solution
     predictors = Predictors(solution.predictors.bases[:1])
-    size, own = solution.params.get("size", 0.0), slice(predictors.size)
+    own = slice(predictors.size)
     dispersion = 1.0 if form.spread is None else solution.params[form.spread] ** (1 / form.power)
-    kernel, penalty = exponential(form.family, form.link, size), penalty_of(model, priors, predictors)
+    kernel, penalty = model.glm_kernel(solution.params), penalty_of(model, priors, predictors)
     given = RegressionObjective(kernel, predictors, response, 1 / dispersion, penalty)
     peak = _expected_peak(given, solution.point[own], solution.iterations)
     if _needs_no_joint_fit(model, priors):
         return _finish_glm(model, peak, model.dispersion)
     usual = _finish_glm(model, peak, dispersion)
     usual.joint, usual.value = solution, solution.value
-    if "size" in form.constants:
-        usual.estimated_size = size, solution.params_stderr["size"]
+    if form.known and form.known in form.constants:
+        usual.estimated_size = solution.params[form.known], solution.params_stderr[form.known]
     else:
         usual.cov, usual._best_dispersion = solution.cov[own, own], dispersion
     return usual
@@ -179,18 +169,18 @@ def _priors(model: RegressionModel, designs: Sequence[Design], prior: Any) -> Pr
 
 def solve(model: RegressionModel, designs: Sequence[Design], response: Response, prior: Any) -> RegressionSolution:
     """`designs` has the main design, then one for each parameter with a formula of its own."""
-    form, family = model.form, model.form.family
+    form = model.form
     is_plain = response.is_exact and not form.varying and not form.priors
-    is_linear = is_plain and form.link is IDENTITY and (family is Normal or family is LogNormal)
+    is_linear = is_plain and form.link is IDENTITY and form.is_squares
     is_firth = isinstance(prior, str) and prior.lower() == JEFFREYS
     priors = None if prior is None or is_firth else _priors(model, designs, prior)
     solve_other = functools.partial(_solve_other, designs, response, prior)
     if isinstance(designs[0], CurveDesign):
         solution = solve_curve(model, designs[0], response, priors, solve_other)
-        return solution if family in (Normal, LogNormal) else _reported(solution, priors)
+        return solution if form.is_squares else _reported(solution, priors)
     if is_linear and (priors is None or priors.all_normal):
         # Jeffreys' prior on the coefficients of a linear model is flat.
-        response = response.logged() if family is LogNormal else response
+        response = response.logged() if form.log_family else response
         return ridge(model, designs[0], response, priors) if priors else least_squares(model, designs[0], response)
     is_glm = is_plain and form.is_glm
     if is_firth:
@@ -200,7 +190,7 @@ def solve(model: RegressionModel, designs: Sequence[Design], response: Response,
                 f"such as Bernoulli, Binomial and Poisson; instead, pass {WITH_PRIOR}"
             )
         return _firth(model, designs, response)
-    if family is Categorical:
+    if form.is_softmax:
         return _softmax(model, designs[0], response, priors)
     if is_glm and _needs_no_joint_fit(model, priors):
         return _glm(model, designs, response, priors)

@@ -20,13 +20,12 @@ from estimand.errors import NoEstimateError
 from estimand.families.counts import Poisson
 from estimand.families.family import Family
 from estimand.families.gamma import Gamma
-from estimand.families.normal import LogNormal, Normal
-from estimand.families.symmetric import Cauchy, StudentT
+from estimand.families.normal import Normal
 from estimand.methods.curves.predictor import CurveBasis, CurveDesign
 from estimand.methods.fit import fit_model
 from estimand.methods.regression.basis import Basis, choose, constant
 from estimand.methods.regression.general import General
-from estimand.methods.regression.glm import GLMKernel, has_kernel
+from estimand.methods.regression.glm import GLMKernel
 from estimand.methods.regression.linear import residual_df
 from estimand.methods.regression.model import Form, RegressionModel
 from estimand.methods.regression.objective import Predictors, RegressionObjective
@@ -114,16 +113,16 @@ def _start_centre(
     is_amount = family.support.low == 0 and not family.support.whole
     if is_amount:
         y = np.maximum(y, y.min(where=y > 0, initial=np.inf))
-    on_logs = family is LogNormal or (is_amount and link is LOG)
+    on_logs = model.form.log_family is not None or (is_amount and link is LOG)
     like = Normal if on_logs or family.support.low < 0 else Gamma if is_amount else Poisson
     rows = Response(np.log(y) if on_logs else y, offset=response.offset, weight=response.weight)
-    kernel = GLMKernel(like, IDENTITY if on_logs and family is not LogNormal else link)
-    guess = rows.y if kernel.link is IDENTITY and like is Normal else None
+    kernel = GLMKernel(like, IDENTITY if on_logs and not model.form.log_family else link)
+    guess = rows.y if kernel.link is IDENTITY and kernel.is_squares else None
     point = (
         first_guess(kernel, basis, rows)[0] if guess is None else basis.project(_less_offset(guess, rows), rows.weight)
     )
     guess = _less_offset(kernel.start(rows)[0] if guess is None else guess, rows)
-    if resistant and family in (StudentT, Cauchy):
+    if resistant and family.has_power_tails:
         point = _resist_outliers(basis, guess, point, rows.weight)
     eta = basis.predictor(point)
     centre = kernel.link.inverse(eta if rows.offset is None else eta + rows.offset)
@@ -141,9 +140,7 @@ def other_guesses(form: Form, flat: Array, response: Response, resistant: bool) 
     if (declared := next(iter(family().starting_values(Points(flat, response.frequency))), None)) is not None:
         member = family.unchecked(dict(zip(family.standard_spelling.constraints, declared, strict=True)))
         guesses = member.spelled(form.spelling)
-    if family is StudentT:
-        # The likelihood is unbounded as df and scale shrink together, so the search comes from the other side.
-        guesses |= {"df": max(guesses["df"], 4.0)} if resistant else {"df": 100.0, "scale": flat.std()}
+    guesses = family.residual_start(guesses, flat, resistant)
     if response.precision is not None and form.spread is not None:
         guesses[form.spread] *= response.precision.mean() ** form.power
     for name, prior in form.priors.items():
@@ -241,7 +238,7 @@ def _from_parts(seed: int, model: RegressionModel, basis: Basis, response: Respo
 def follows_trend(form: Form) -> bool:
     """Whether the main parameter rises with the response, and the family can guess its others from what is left."""
     family = form.family
-    is_place = form.centre == "mean" or form.centre in family.locations or has_kernel(family)
+    is_place = form.centre == "mean" or form.centre in family.locations or form.glm is not None
     return is_place and not family.circular and (family.has_starts() or not (form.constants or form.varying))
 
 
@@ -254,14 +251,14 @@ def guessers(model: RegressionModel) -> Iterator[tuple[Guesser, bool]]:
         yield _from_turns, True
     elif follows_trend(form):
         yield _from_trend, False
-        if form.family is StudentT:
+        if form.family.has_power_tails:
             # On few rows the resistant start can fit some exactly, and so lie beyond the regular maximum.
             yield functools.partial(_from_trend, resistant=False), False
     yield from_pooled, False
 
 
 def _from_trend(model: RegressionModel, basis: Basis, response: Response, resistant: bool = True) -> Guess:
-    """Unless `resistant`, Student's t starts beside least squares."""
+    """Unless `resistant`, even a family with heavy tails starts beside least squares."""
     form = model.form
     point, flat, spread = _start_centre(model, basis, response, resistant)
     others = other_guesses(form, flat, response, resistant) if form.constants or form.varying else {}

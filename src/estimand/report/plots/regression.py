@@ -7,7 +7,6 @@ import numpy as np
 from scipy import special
 
 from estimand.data.rows import Rows
-from estimand.families.binomial import Bernoulli
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.report.plots import Picture
@@ -94,7 +93,7 @@ def _coefficients(ax: Any, fit: "Regression") -> Any:
 
 
 def _diagnostic(fit: "Regression", kind: str, ax: Any = None) -> Any:
-    if fit.link == "softmax":
+    if fit.solution.model.form.is_softmax:
         ax = _residuals(axes(ax), fit.predict().ravel(), fit.residuals().ravel(), "outcome less its probability")
         return label(ax, "fitted probability")
     # Quantile residuals are Normal under every family, where the others fall in bands for counts.
@@ -112,7 +111,7 @@ def _has_rows(fit: "Regression") -> bool:
 
 
 def of_regression(fit: "Regression") -> dict[str, Picture]:
-    kinds = ("residuals",) if fit.link == "softmax" else ("residuals", "qq", "leverage")
+    kinds = ("residuals",) if fit.solution.model.form.is_softmax else ("residuals", "qq", "leverage")
     diagnostics: dict[str, Picture] = {kind: partial(_diagnostic, fit, kind) for kind in kinds}
     coefficients: dict[str, Picture] = {"coefficients": lambda ax=None: _coefficients(axes(ax), fit)}
     return diagnostics | coefficients if _has_rows(fit) else coefficients
@@ -143,7 +142,7 @@ def _curve(fit: "Curve", ax: Any = None) -> Any:
         return label(ax, "fitted", "observed", title)
     order, options = np.argsort(grid := fit.grid(400)), fit.inputs.options
     # With precision weights or trials, a new observation's spread depends on its own.
-    has_one_spread = has_rows and not (options.keys() & {"precision_weights", "trials"} or type(fit.model) is Bernoulli)
+    has_one_spread = has_rows and not (options.keys() & {"precision_weights", "trials"} or fit.model.most_levels)
     for interval, alpha in [("prediction", 0.12), ("confidence", 0.3)][not has_one_spread :]:
         band = fit.predict(grid, interval=interval, trials=1 if "trials" in options else None)
         low, high = band.low[order], band.high[order]

@@ -8,7 +8,6 @@ import numpy as np
 from estimand.data.design import Design
 from estimand.data.weights import like
 from estimand.errors import DataError, needs_data
-from estimand.families.normal import Normal
 from estimand.methods.regression.basis import Basis
 from estimand.methods.regression.inputs import BY_ROW, ROW_OPTIONS, Inputs
 from estimand.methods.regression.model import RegressionModel
@@ -76,7 +75,7 @@ def solution_state(fit: Regression) -> dict[str, Any]:
         "model": _model_state(solution.model),
         "limit_of": limit and [_model_state(limit[0]), limit[1]],
         "on_edges": solution.on_edges and _model_state(solution.on_edges),
-        "least_squares": getattr(solution.kernel, "family", None) is Normal,
+        "least_squares": solution.kernel.is_squares,
         "canonical": solution.kernel.canonical,
     }
 
@@ -85,7 +84,7 @@ def restored_solution(state: dict[str, Any]) -> RegressionSolution:
     kind = GLMSolution if "pearson" in state["solution"] else RegressionSolution
     solution = _OF_KIND[kind].rebuilt(kind, state["solution"])
     solution.model, solution.response = _model(state["model"]), SimpleNamespace(n=state["n"])
-    solution.kernel = SimpleNamespace(family=Normal if state["least_squares"] else None, canonical=state["canonical"])
+    solution.kernel = SimpleNamespace(is_squares=state["least_squares"], canonical=state["canonical"])
     if state["limit_of"]:
         solution.limit_of = _model(state["limit_of"][0]), state["limit_of"][1]
     if state.get("on_edges"):

@@ -8,7 +8,6 @@ import numpy as np
 
 from estimand.data.arguments import Arguments
 from estimand.families.base import Distribution
-from estimand.families.categorical import Categorical
 from estimand.methods.curves.fit_curve import fit_function
 from estimand.methods.curves.result import Curve
 from estimand.methods.curves.shapes import SHAPES
@@ -27,7 +26,7 @@ def _model_of(family: Any) -> RegressionModel:
         return NORMAL
     model = RegressionModel.of(as_model(family), None)
     form, title = model.form, type(model.family).__name__
-    if form.family is Categorical or len(form.mains) > 1:
+    if form.is_softmax or len(form.mains) > 1:
         raise TypeError(f"a curve gives one parameter, but this {title} needs one for each of its levels or components")
     if form.varying:
         name = model.labels[form.varying[0]]

@@ -14,10 +14,10 @@ from estimand.errors import DataError
 from estimand.families.categorical import Categorical
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
-from estimand.families.normal import LogNormal, Normal
 from estimand.methods.categorical import CategoricalFit
 from estimand.methods.curves.predictor import CurveDesign
 from estimand.methods.regression.basis import Basis
+from estimand.methods.regression.glm import is_normal
 from estimand.methods.regression.inputs import BY_ROW
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.prediction import fitted
@@ -117,7 +117,7 @@ class ComparedRegression(ComparedColumn):
             raise ValueError(NEEDS_LIKELIHOOD)
         fit.check_rows()
         self.solution = solution = solution or fit.solution
-        response, self._has_levels = solution.given, solution.model.form.family is Categorical
+        response, self._has_levels = solution.given, solution.model.form.is_softmax
         rows, lattice = response.recorded(self._has_levels or solution.model.form.family.support.whole)
         rows = replace(rows, weights=response.frequency)
         super().__init__(fit, rows, lattice, fit.inputs.rows, trials=response.trials, precision=response.precision)
@@ -256,7 +256,7 @@ def _is_least_squares(compared: ComparedRegression | ComparedFamily) -> bool:
         return compared.solution.is_quadratic and not compared.fit.at_limit
     is_exact = compared.is_exchangeable and compared.circumstances["step"] == 0
     return (
-        isinstance(compared.model, Normal | LogNormal)
+        is_normal(getattr(compared.model, "log_family", None) or type(compared.model))
         and is_exact
         and not np.isfinite([compared.circumstances[end] for end in ("floor", "ceiling")]).any()
     )
@@ -330,8 +330,8 @@ def _without_terms(levels: CategoricalFit, full: Regression) -> Regression:
     seen = np.bincount(codes := response.y.astype(np.intp), response.frequency)
     if not np.allclose([*(counts.get(level, 0.0) for level in full.levels), levels.n], [*seen, full.n], 1e-9, 0):
         raise ValueError(OTHER_ROWS)
-    family = Categorical(levels=full.levels) if isinstance(full.model, Categorical) else full.model
-    y = np.array(full.levels, object)[codes] if isinstance(family, Categorical) else codes
+    family = Categorical(levels=full.levels) if (is_softmax := full.solution.model.form.is_softmax) else full.model
+    y = np.array(full.levels, object)[codes] if is_softmax else codes
     weights = None if response.frequency is None else like(levels.weighting, response.frequency)
     return regress(X=np.empty((len(y), 0)), y=y, family=family, weights=weights)
 

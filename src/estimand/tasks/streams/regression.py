@@ -15,11 +15,9 @@ from estimand.data.rows import Rows
 from estimand.data.weights import is_sampled
 from estimand.errors import DataError, EstimationError
 from estimand.families.base import Distribution
-from estimand.families.counts import NegativeBinomial
 from estimand.families.normal import Normal
 from estimand.methods.fit import as_model
 from estimand.methods.formulas.formula import Formula
-from estimand.methods.regression.glm import exponential
 from estimand.methods.regression.inputs import option_column
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.regress import checked_options
@@ -157,7 +155,7 @@ class OnlineRegression(Stepper, Result):
         _refuse(others)
         self.family, self._link = as_model(family or Normal), link
         self._model = model = RegressionModel.of(self.family, link)
-        if not model.form.is_glm or (type(self.family) is NegativeBinomial and "size" not in model.held):
+        if not model.form.is_glm or model.form.known in model.form.constants:
             raise TypeError(
                 f"{self.family!r} cannot be streamed, since its coefficients depend on other parameters that are "
                 "estimated; the families are Normal, Bernoulli, Binomial, Poisson, Gamma, InverseGaussian, and "
@@ -165,7 +163,7 @@ class OnlineRegression(Stepper, Result):
             )
         if context is not None and formula is None:
             raise TypeError("context= is for formulas, and this stream has none")
-        self._kernel = exponential(type(self.family), model.form.link, model.held.get("size", 0.0))
+        self._kernel = model.glm_kernel()
         self._columns = BatchReader(formula, context)
         self._begin(Schedule(scale, power, delay), average)
 
@@ -269,7 +267,7 @@ class OnlineRegression(Stepper, Result):
 
         # In these units, the search's tolerance is a small share of a standard error.
         unit = counted if self._sampling else 1.0
-        if self._model.dispersion is None or type(self.family) is Normal:
+        if self._model.dispersion is None or self._kernel.is_squares:
             objective(start)
             unit = max(kept * pearson + latest[1], 1e-20 * float(start @ latest[0] @ start)) or 1.0
         unit *= weights[-1]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimand.data.arguments import Arguments
+from estimand.data.columns import needs_memory
 from estimand.data.design import Design
 from estimand.data.frames import Labels
 from estimand.data.weights import Weighting
@@ -64,6 +65,13 @@ class Taught(Inputs):
 
     def _unknown_rows(self, design: Design) -> tuple[Array | None, Array | None]:
         return (None, None) if self._is_complete else super()._unknown_rows(design)
+
+    def _secured(self, designs: list[Design], source: Any, lack_checksums: bool) -> list[Design]:
+        self.fingerprints = [None] * len(designs)
+        return designs
+
+    def check_in_memory(self, what: str) -> None:
+        raise needs_memory(what)
 
 
 class Piece(Taught):

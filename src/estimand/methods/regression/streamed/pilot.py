@@ -72,14 +72,16 @@ def _flags(response: Response) -> dict[tuple[int, str], Labels]:
 
 
 def _survey(reader: Reader, rate: float, piece: Arguments, start: int) -> Survey:
-    inputs, _, response = reader.read(Surveyed, piece)
+    inputs, designs, response = reader.read(Surveyed, piece)
     if response is None:
         return Survey(0, 0, inputs.n_missing, [], {})
     assert isinstance(inputs, Surveyed)
     used = np.arange(inputs.length) if inputs.rows is None else inputs.rows
     rng = own_rng(start)
     picked = np.sort(rng.choice(len(used), rng.binomial(len(used), rate), replace=False))
-    picked = np.union1d(picked, inputs.landmarks) if inputs.landmarks else picked
+    if reader.model.is_curve and designs[0].dense.is_column:
+        x = designs[0].dense.x[used]  # the pilot must have its ends
+        picked = np.union1d(picked, [x.argmin(), x.argmax()])
     levels: dict[Hashable, tuple[int, list[int]]] = {}
     for key, labels in ({key: labels[used] for key, labels in inputs.factors.items()} | _flags(response)).items():
         counts, drawn = (

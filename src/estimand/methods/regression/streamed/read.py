@@ -5,6 +5,8 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from estimand.data.arguments import Arguments, Pieces
 from estimand.data.columns import is_lazy, needs_memory
 from estimand.data.design import Design
@@ -43,10 +45,13 @@ class Stream(NamedTuple):
     pilot: Arguments
     on_logs: bool = False
 
+    def blank(self, predictors: Predictors) -> Predictors:
+        return predictors.map(functools.partial(_blank, self.parts.on_dask))
+
     def fold(self, predictors: Predictors | None, work: Callable[[Any, Response], T], merge: Callable[[T, T], T]) -> T:
         """Merge what `work` makes of each piece, as the same predictors on its rows and as a response."""
         reader, on_logs = self.reader, self.on_logs
-        blank = predictors and predictors.map(functools.partial(_blank, self.parts.on_dask))
+        blank = predictors and self.blank(predictors)
         like = [basis.design for basis in dict.fromkeys(blank.bases)][: self.designs] if blank else []
 
         def one(piece: Arguments, start: int) -> T | None:
@@ -87,6 +92,10 @@ class Pilot(Response):
 
     def fold(self, work: Callable[[Response], T], merge: Callable[[T, T], T]) -> T:
         return self.stream.fold(None, lambda _, rows: work(rows), merge)
+
+    def fold_as(self, whole: Any, work: Callable[[Any], T], merge: Callable[[Any, Any], Any]) -> T:
+        blank = whole.on(self.stream.blank(whole.predictors), Response(np.empty(0)))  # workers get no rows of ours
+        return self.stream.fold(whole.predictors, lambda own, rows: work(blank.on(own, rows)), merge)
 
 
 def _formulas(model: RegressionModel, text: str | None, context: Mapping[str, Any] | None) -> list[Any]:
