@@ -207,8 +207,8 @@ def test_a_lower_maximum_is_used_if_the_best_collapse(monkeypatch):
 
     model, rows = es.Mixture(es.MultivariateNormal(), k=5), IRIS + RNG(0).normal(0, 0.03, IRIS.shape)
     fewer, best = (es.fit(own, rows).loglik for own in (FORMS["full"], model))
-    monkeypatch.setattr(joint._Fitter, "maximum", lambda self: self._searched() and None)
-    monkeypatch.setattr(joint, "smaller_mixture", lambda *_: None)
+    monkeypatch.setattr(joint._JointSearch, "_leading_starts", lambda self: self._searched() and [])
+    monkeypatch.setattr(joint._JointSearch, "_smaller", lambda *_, **__: None)
     found = es.fit(model, rows)
     assert found.dist.k == 5
     assert fewer < found.loglik <= best + 1e-3

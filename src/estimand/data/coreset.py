@@ -5,9 +5,11 @@ their weights to match its own mean and covariance. Only what is not locally qua
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from estimand.data.fold import LONG_BLOCK, fold
 from estimand.data.rows import Rows
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
@@ -19,6 +21,10 @@ _ROWS_PER_MOMENT, _FEWEST_ROWS = 12, 128
 _WIDEST_FULL = 16
 # One adjustment is exact, unless it would cut a weight by more than this.
 _LEAST_FACTOR, _MOST_ADJUSTMENTS = 0.25, 4
+# More rows than the second are thinned to the first.
+_KEPT, _MOST_KEPT = 1 << 16, 3 << 16
+# Sums of the squares of larger values could overflow.
+LARGEST = 1e100
 
 
 def _pairs(width: int) -> tuple[Array, Array]:
@@ -87,3 +93,39 @@ def thinned(rows: Rows, size: int) -> Rows:
         for centred, own, count in _cells(z, weights, np.arange(len(rows)), size, fewest):
             found[own] = weights[own] if len(own) <= count else _reweighted(centred, weights[own], count, rng)
     return Rows(rows.x, weights=found).take(np.flatnonzero(found))
+
+
+class Coreset(NamedTuple):
+    """A table's rows, one in each column of `x`, until they are many. From then on they are `thinned`."""
+
+    x: Array
+    weights: Array
+    thinned: bool
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Coreset":
+        if len(rows) <= LONG_BLOCK:
+            return _kept(rows, False)
+        return fold(len(rows), lambda span: _kept(rows.take(span), False), cls.merge, LONG_BLOCK)
+
+    def merge(self, other: "Coreset") -> "Coreset":
+        both = Rows(np.concatenate([self.x, other.x], axis=1), weights=np.concatenate([self.weights, other.weights]))
+        return _kept(both, self.thinned or other.thinned)
+
+    def halved(self) -> "Coreset":
+        half = thinned(Rows(self.x, weights=self.weights), _KEPT // 2)
+        return Coreset(half.x, half.frequencies, True)
+
+    @property
+    def sampling_effect(self) -> float:
+        """The factor on the variances if thinning had matched no moments.
+
+        Choices among models allow for all of it, or the accidents of thinning would pass for evidence of a richer one.
+        """
+        return 1 + np.square(self.weights).sum() / self.weights.sum() if self.thinned else 1.0
+
+
+def _kept(rows: Rows, was_thinned: bool) -> Coreset:
+    is_long = len(rows) > _MOST_KEPT
+    rows = thinned(rows, _KEPT) if is_long else rows
+    return Coreset(rows.x.astype(float, copy=False), rows.frequencies, was_thinned or is_long)

@@ -15,6 +15,8 @@ from estimand.errors import DataError, NoEstimateError
 from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
 from estimand.methods.univariate import fit_family
+from estimand.model.chart import Chart
+from estimand.model.transforms import Shares
 from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array, Seed
 from estimand.results.fit import Estimator, Fit
@@ -130,23 +132,17 @@ class CategoricalFit(Fit[Categorical]):
     @cached_property
     def _surface(self) -> Surface:
         counts = self.counts + self._extra
-        seen = np.flatnonzero(counts) if self.model.holes else np.zeros(1, int)
+        seen = counts > 0 if self.model.holes else np.arange(len(counts)) == 0
+        chart, known = Chart({"probs": (shares := Shares(seen))}), counts[seen]
 
         def dist(point: Array) -> Categorical:
-            probs = np.zeros(len(counts))
-            probs[seen] = special.softmax(np.r_[0.0, point])
-            return Categorical.unchecked({"probs": probs, "levels": self._levels}) if len(point) else self.dist
+            return Categorical.unchecked(chart.values(point) | {"levels": self._levels}) if len(point) else self.dist
 
         def objective(point: Array) -> Taylor:
-            logs = special.log_softmax(np.r_[0.0, point])
-            probs = np.exp(logs[1:])
-            return (
-                counts[seen] @ logs,
-                counts[seen[1:]] - self._size * probs,
-                self._size * (np.outer(probs, probs) - np.diag(probs)),
-            )
+            probs = np.exp((logs := shares.logs(point))[1:])
+            return known @ logs, known[1:] - self._size * probs, self._size * (np.outer(probs, probs) - np.diag(probs))
 
-        return Surface(objective, dist, np.log(counts[seen[1:]] / counts[seen[0]]), self.n, np.full(len(seen) - 1, 2.0))
+        return Surface(objective, dist, chart.point({"probs": counts}), self.n, chart.reach)
 
     def _refit(self, rng: np.random.Generator, resample: bool) -> Categorical:
         return self._fitted(self._drawn(self.counts / self.n if resample else self.dist.probs, rng, 1)[0])

@@ -4,7 +4,7 @@ Coordinates lie along the first axis of `u`. Any further axes stack points, and 
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Protocol
 
 import numpy as np
@@ -113,14 +113,24 @@ class Whitened:
     def size(self) -> int:
         return len(self.centre)
 
+    @cached_property
+    def _inverse(self) -> Array:
+        return Factor(self.root).whitener
+
     def from_real(self, u: Array) -> Array:
         return self.centre + _to_last(u) @ self.root.T
 
     def to_real(self, value: Array) -> Array:
-        return _to_first((value - self.centre) @ Factor(self.root).whitener.T)
+        return _to_first((value - self.centre) @ self._inverse.T)
 
     def log_stretch(self, u: Array) -> Value:
         return np.log(self.root.diagonal()).sum()
+
+
+@lru_cache(maxsize=16)
+def _entries(width: int, structure: str) -> tuple[Array, Array, Array]:
+    rows, columns = np.tril_indices(width) if structure == "full" else np.diag_indices(width)
+    return rows, columns, rows == columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,20 +144,22 @@ class Root:
     structure: str = "full"
     bounded = True
 
-    @cached_property
+    @property
     def entries(self) -> tuple[Array, Array]:
         """The rows and the columns of those that can differ from zero."""
-        index = np.arange(len(self.anchor))
-        rows, columns = np.nonzero(index[:, None] >= index) if self.structure == "full" else (index, index)
-        return rows, columns
+        return _entries(len(self.anchor), self.structure)[:2]
 
-    @cached_property
+    @property
     def on_diagonal(self) -> Array:
-        return np.equal(*self.entries)
+        return _entries(len(self.anchor), self.structure)[2]
 
     @property
     def size(self) -> int:
         return 1 if self.structure == "spherical" else len(self.on_diagonal)
+
+    @cached_property
+    def _inverse(self) -> Array:
+        return Factor(self.anchor).whitener
 
     def triangle(self, u: Array) -> Array:
         own = _to_last(u)
@@ -159,7 +171,7 @@ class Root:
         return self.anchor @ self.triangle(u)
 
     def to_real(self, value: Array) -> Array:
-        own = (Factor(self.anchor).whitener @ value)[..., *self.entries]
+        own = (self._inverse @ value)[..., *self.entries]
         own[..., self.on_diagonal] = np.log(own[..., self.on_diagonal])
         return _to_first(own[..., : self.size])
 

@@ -7,11 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.matrix import Matrix
 from estimand.data.rows import COUNTS, Lattice, Rows
 from estimand.data.sample import Sample
+from estimand.data.splits import fold_weights
+from estimand.data.weights import is_sampled
 from estimand.engine.likelihood import log_likelihood
 from estimand.families.family import Family
 from estimand.numerics.types import Seed
+
+
+def held_out_deviance(fit_one: Callable[[Matrix], Any], matrix: Matrix, folds: int, seed: Seed) -> float:
+    """Minus twice the log-likelihood of each fold, under the fit to the others."""
+    rows, total = matrix.copy().where(lambda rows: rows.frequencies > 0), 0.0
+    for own in fold_weights(rows.frequencies, folds, seed, is_sampled(matrix.weighting)):
+        rest = rows.frequencies - own
+        training = Matrix(rows.values[rest > 0], rest[rest > 0] if rows.is_weighted else None, rows.names)
+        total += np.nansum(fit_one(training).dist.logpdf(rows.take(np.flatnonzero(own))) * own[own > 0])
+    return -2 * total
 
 
 class Folds:

@@ -24,6 +24,8 @@ from estimand.results.surface import Quantity, Surface
 
 Fitted_co = TypeVar("Fitted_co", bound=Distribution, covariant=True)
 
+FROM_SKETCH = "The fit is from a sketch of the rows, so it is close to their own fit but not equal."
+
 
 class Estimator(Enum):
     """How a fit's estimates were chosen. The values are for print."""

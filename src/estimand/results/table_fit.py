@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +13,13 @@ from estimand.errors import DataError
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
+from estimand.numerics.solution import Solution
 from estimand.numerics.types import Array
 from estimand.results.fit import Estimator, Fit
 from estimand.results.intervals import Replicates
 from estimand.results.result import Measured, Part, Table, Test, count
 from estimand.results.sandwich import Sandwich, WeightedRows
 from estimand.results.simulated_tests import Trial
-
-if TYPE_CHECKING:
-    pass
 
 # Larger tables stay in the caller's arrays, and are checked before they are used again.
 _COPY_LIMIT = 1 << 18
@@ -41,12 +39,7 @@ def measure_of(model: Any) -> str:
     return "probabilities" if isinstance(part, Family) and part.support.whole else DENSITIES
 
 
-def _quietly(fitter: Callable[[Any, Matrix], Any], model: Any, matrix: Matrix) -> Any:
-    with np.errstate(all="ignore"):
-        return fitter(model, matrix)
-
-
-def _glimpse(matrix: Matrix) -> Array:
+def _spot_rows(matrix: Matrix) -> Array:
     """A few rows, which show a shift that would leave the likelihood as it was."""
     return matrix.values[:: len(matrix) // 32 + 1]
 
@@ -54,17 +47,6 @@ def _glimpse(matrix: Matrix) -> Array:
 def read_for(model: Any, data: Any, weights: Any) -> Matrix:
     matrix = read_matrix(data, weights, getattr(model, "names", None), getattr(model, "dim", None))
     return matrix.copy() if matrix.size <= _COPY_LIMIT and not matrix.streamed else matrix
-
-
-def reading(fitter: Callable[[Any, Matrix], Any]) -> Callable[..., Any]:
-    """The fitter, for the data as users give it."""
-
-    def fit_table(model: Multivariate, data: Any, weights: Any = None) -> Any:
-        fit = _quietly(fitter, model, read_for(model, data, weights))
-        fit._fitter = fitter
-        return fit
-
-    return fit_table
 
 
 def row_logs(dist: Any, block: Block) -> Array:
@@ -83,23 +65,27 @@ def rows_left_out(matrix: Matrix, lacking: Callable[..., Any]) -> int:
     return matrix.fold(lambda b: int(lacking(np.isnan(b.columns), axis=0) @ np.sign(b.frequencies)), int.__add__)
 
 
+class TableSolution(Solution[Any]):
+    """`dist` fills the holes of `model`, which at a limit is simpler than the one that was asked for."""
+
+    def __init__(self, model: Any, dist: Any, n: float, loglik: float) -> None:
+        self.model, self.dist, self.n, self.loglik, self.value = model, dist, n, loglik, loglik
+
+
 class TableFit(Fit):
     """A multivariate family, fitted to rows."""
 
     model: Any
-    # What fitted `model`, and what fits the family of `dist`. They differ at a limit.
-    _fitter: Any
-    _refitter: Any = None
     # The rows that the likelihood leaves out lack any, or all, of their entries.
     _lacking: Any = staticmethod(np.any)
 
-    def __init__(self, model: Multivariate, matrix: Matrix, dist: Any, n: float, loglik: float) -> None:
-        self.model, self._matrix, self.dist, self.n, self.loglik = model, matrix, dist, n, loglik
-        self._fitted_model: Any = model
+    def __init__(self, model: Multivariate, matrix: Matrix, solution: TableSolution) -> None:
+        self.model, self._matrix, self._solution, self._fitted_model = model, matrix, solution, solution.model
+        self.dist, self.n, self.loglik = solution.dist, solution.n, solution.loglik
         self.weighting = matrix.weighting
-        self.notes, self._checked = [], matrix.size <= _COPY_LIMIT or matrix.streamed
-        self._glimpse = None if self._checked else _glimpse(matrix).copy()
-        self.n_missing = 0 if not matrix.is_weighted and n == len(matrix) else rows_left_out(matrix, self._lacking)
+        self._checked = matrix.size <= _COPY_LIMIT or matrix.streamed
+        self._spot_check = None if self._checked else _spot_rows(matrix).copy()
+        self.n_missing = 0 if not matrix.is_weighted and self.n == len(matrix) else rows_left_out(matrix, self._lacking)
         if model.priors:
             self.estimator = Estimator.POSTERIOR_MODE
 
@@ -131,19 +117,27 @@ class TableFit(Fit):
         weighting = self.weighting._replace(total=self.n, norm=self.n**0.5)  # the model may leave out more rows
         return Sandwich.of(self._surface.neighbours(), row_logs, self._weighted_rows, weighting)
 
+    def trust_rows(self) -> None:
+        """The rows belong to the library and never change, so they need no check before they are used again."""
+        self._checked = True
+
     def _rows(self) -> Matrix:
         """The rows that were fitted."""
         if not self._checked:
             own = self._matrix.copy()
-            looks_same = np.array_equal(_glimpse(own), self._glimpse, equal_nan=True)  # type: ignore[arg-type]
+            looks_same = np.array_equal(_spot_rows(own), self._spot_check, equal_nan=True)  # type: ignore[arg-type]
             if not (looks_same and np.isclose(self._again(own).loglik, self.loglik, rtol=1e-13, atol=1e-3)):
                 raise DataError("the data has changed since it was fitted; fit it again")
             self._matrix, self._checked = own, True
         return self._matrix
 
+    def fitter(self, model: Any, matrix: Matrix) -> "TableFit":
+        """Fit `model`, or the limit that it reached, to other rows in the same way."""
+        raise NotImplementedError
+
     def _again(self, matrix: Matrix) -> Any:
         """The family of `dist`, fitted to other rows."""
-        return _quietly(self._refitter or self._fitter, self._fitted_model, matrix)
+        return self.fitter(self._fitted_model, matrix)
 
     def _frequencies(self, matrix: Matrix) -> Array:
         """Each row's weight, or zero if the likelihood leaves it out."""

@@ -107,10 +107,10 @@ class _Views:
         """Each view in order, and the third moments along the axes, which show a bend that no one view does."""
         standard = self._standard(self._columns(rows))
         along = self._axes @ standard
-        views, tamed = np.vstack([standard, along, dist.logpdf(rows)]), np.clip(along, -3.0, 3.0)
+        views, clipped = np.vstack([standard, along, dist.logpdf(rows)]), np.clip(along, -3.0, 3.0)
         views.sort(axis=1)
-        tamed -= tamed.mean(axis=1, keepdims=True)
-        return views, (tamed[:, None] * tamed) @ tamed.T / len(rows)
+        clipped -= clipped.mean(axis=1, keepdims=True)
+        return views, (clipped[:, None] * clipped) @ clipped.T / len(rows)
 
     def misfit(self, dist: Any, rows: Array) -> tuple[Array, float]:
         """Anderson and Darling's statistic in each view, then that of skewness; and the largest gap between cdfs."""
@@ -173,7 +173,7 @@ def _is_interior(restricted: TableFit, full: TableFit) -> bool:
 
 def lr_test(restricted: Any, full: TableFit, **options: Any) -> Test:
     def ratio(drawn: Matrix) -> float:
-        return max(2 * (full._fitter(full.model, drawn).loglik - restricted._fitter(restricted.model, drawn).loglik), 0)
+        return max(2 * (full.fitter(full.model, drawn).loglik - restricted.fitter(restricted.model, drawn).loglik), 0)
 
     def simulate(count: int, rng: np.random.Generator) -> Iterator[Array]:
         found = _simulated(ratio, restricted.dist, _some_rows(restricted, rng), count, rng)

@@ -33,7 +33,7 @@ from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.normal import STRUCTURES, MultivariateNormal
 from estimand.methods.density.knn import neighbours, read_table
 from estimand.methods.fit import as_model, fit_model
-from estimand.methods.vectors.elliptical import fit_pooled
+from estimand.methods.vectors.result import fit_pooled
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array

@@ -11,7 +11,7 @@ from estimand.data.rows import Kind, Term
 from estimand.engine.likelihood import Likelihood
 from estimand.engine.programs import Programs, log_probability
 from estimand.families.family import Family
-from estimand.methods.mixture.em import shares
+from estimand.methods.mixture.space import shares
 from estimand.numerics.derivatives import taylor
 from estimand.numerics.expression import Graph
 from estimand.numerics.program import Program

@@ -8,52 +8,74 @@ from typing import Any
 import numpy as np
 
 from estimand.data.matrix import Matrix
+from estimand.engine.em import EMStep, newton_step
 from estimand.errors import DataError, EstimationError
 from estimand.families.mixture import normalised
 from estimand.families.multivariate.compositions import Multinomial
 from estimand.families.multivariate.elliptical import Elliptical
-from estimand.methods.fit import fit_model
-from estimand.methods.mixture.em import Step, newton_step, shares
 from estimand.methods.mixture.joint_space import END, JointSpace, blurred
+from estimand.methods.mixture.space import shares
 from estimand.methods.vectors import batches, em
-from estimand.methods.vectors.compositions import alpha_likelihood, filled
+from estimand.methods.vectors.alphas import alpha_likelihood, filled, solve_composition
 from estimand.methods.vectors.derivatives import Coordinates
+from estimand.methods.vectors.elliptical import solve_elliptical
 from estimand.methods.vectors.problem import Member, Problem
+from estimand.model.chart import REACH
 from estimand.numerics.linalg import SingularError
 from estimand.numerics.solution import Objective, Taylor
 from estimand.numerics.types import Array
+from estimand.results.table_fit import TableSolution
 
 _FAILURES = (DataError, EstimationError, SingularError, np.linalg.LinAlgError)
+# A component whose df, or total alpha, is above this is checked for having run to its limit.
+_NEAR_LIMIT = 100
 
 
 def _newton_step(objective: Objective, point: Array, size: float) -> Array:
     def stacked(points: Array, _: Array) -> Any:
         return tuple(np.array([part]) for part in objective(points[0]))
 
-    return newton_step(stacked, point[None], np.full(len(point), 1.5), size)[0]
+    return newton_step(stacked, point[None], np.full(len(point), REACH), size)[0]
 
 
-class _Alphas:
-    """A component's unconstrained coordinates: here, log alpha. `names` has the parameter that each one is of."""
+class _Composition:
+    """A component's unconstrained coordinates, one for each column. `names` has the parameter that each is of."""
 
     def __init__(self, model: Any, matrix: Matrix) -> None:
         self.model, self.matrix, self.names = model, matrix, list(model.holes) * matrix.width
 
     def on(self, matrix: Matrix) -> Any:
-        return type(self)(self.model, matrix)
+        twin = copy(self)
+        twin.matrix = matrix
+        return twin
+
+    def member(self, point: Array) -> Any:
+        raise NotImplementedError
+
+    def log_prior(self, point: Array) -> float:
+        return sum(np.sum(prior.logpdf(self.member(point).given[name])) for name, prior in self.model.priors.items())
+
+
+class _Alphas(_Composition):
+    """In the chart of the family's own likelihood."""
+
+    def __init__(self, model: Any, matrix: Matrix) -> None:
+        super().__init__(model, matrix)
+        self._likelihood = alpha_likelihood(model, matrix)
 
     def _weighted(self, weights: Array) -> Matrix:
         return Matrix(self.matrix.values, weights, self.matrix.names)
 
     def member(self, point: Array) -> Any:
-        return filled(self.model, self.matrix, alpha=np.exp(point) if self.names else self.model.alpha)
+        return self._likelihood.member(point) if self.names else self._likelihood.with_alpha(self.model.alpha)
 
     def coordinates(self, member: Any) -> Array:
-        return np.log(member.alpha)[: len(self.names)]
+        return self._likelihood.chart.point(member.given)[: len(self.names)]
 
     def guess(self, weights: Array) -> Array:
-        found = fit_model(self.model, self._weighted(weights))
-        return np.log(found.dist.probs * 1e3 * self.matrix.values.max() if found.at_limit else found.dist.alpha)
+        found = solve_composition(self.model, self._weighted(weights))
+        alpha = found.dist.probs * 1e3 * self.matrix.values.max() if found.limit else found.dist.alpha
+        return self._likelihood.chart.point({"alpha": alpha})
 
     def objective(self, weights: Array) -> Objective:
         """The weighted log-likelihood plus the log prior."""
@@ -62,11 +84,8 @@ class _Alphas:
     def improved(self, point: Array, weights: Array) -> Array:
         return _newton_step(self.objective(weights), point, weights.sum())
 
-    def log_prior(self, point: Array) -> float:
-        return sum(np.sum(prior.logpdf(self.member(point).given[name])) for name, prior in self.model.priors.items())
 
-
-class _Probs(_Alphas):
+class _Probs(_Composition):
     """Log probabilities, up to a constant. A penalty holds that at zero, since any one column may be empty."""
 
     def _counts(self, weights: Array) -> Array:
@@ -107,9 +126,8 @@ class _Ellipse:
 
     def __init__(self, model: Any, matrix: Matrix) -> None:
         self._problem = problem = Problem(model, batches.every_row(matrix), matrix.names)
-        self._chart = chart = Coordinates(problem, em.starts(problem)[0], problem.df is None)
-        self.names = ["df"] * chart.vary_df + [problem.centre_name] * (chart.of_centre.stop - chart.vary_df)
-        self.names += [problem.matrix_name] * (chart.size - len(self.names))
+        self._around = around = Coordinates(problem, em.starts(problem)[0], problem.df is None)
+        self.names = [name for name in around.chart.holes for _ in around.places(name)]
 
     def on(self, matrix: Matrix) -> Any:
         twin, data = copy(self), self._problem.data
@@ -123,30 +141,30 @@ class _Ellipse:
         return problem
 
     def _member(self, point: Array) -> Member:
-        centre, factor, df = self._chart.member(point)
-        return Member(centre, factor, float(np.clip(df, *em.df_range(self._problem))) if self._chart.vary_df else df)
+        centre, factor, df = self._around.member(point)
+        return Member(centre, factor, float(np.clip(df, *em.df_range(self._problem))) if self._around.vary_df else df)
 
     def member(self, point: Array) -> Any:
         return self._problem.dist(self._member(point))
 
     def coordinates(self, member: Any) -> Array:
         centre, df = member.centre - self._problem.data.origin, getattr(member, "df", em.MOST_DF)
-        return self._chart.coordinates(Member(centre, member.cholesky, df))
+        return self._around.coordinates(Member(centre, member.cholesky, df))
 
     def guess(self, weights: Array) -> Array:
         problem = self._weighted(weights)
-        problem.df = (member := self._chart.anchor).df
+        problem.df = (member := self._around.anchor).df
         for _ in range(2):
             member = em.step(problem, member)[1]
-        return self._chart.coordinates(member)
+        return self._around.coordinates(member)
 
     def objective(self, weights: Array) -> Objective:
-        chart = copy(self._chart)
-        chart.problem = self._weighted(weights)
-        return chart.taylor
+        around = copy(self._around)
+        around.problem = self._weighted(weights)
+        return around.taylor
 
     def improved(self, point: Array, weights: Array) -> Array:
-        return self._chart.coordinates(em.step(self._weighted(weights), self._member(point))[1])
+        return self._around.coordinates(em.step(self._weighted(weights), self._member(point))[1])
 
     def log_prior(self, point: Array) -> float:
         return self._problem.prior_terms(self._member(point)).value if self._problem.model.priors else 0.0
@@ -157,9 +175,8 @@ def _part(model: Any, matrix: Matrix) -> Any:
         return _Ellipse(model, matrix)
     # Each of these checks the rows.
     if isinstance(model, Multinomial):
-        fit_model(model, matrix)
+        solve_composition(model, matrix)
         return _Probs(model, matrix)
-    alpha_likelihood(model, matrix)
     return _Alphas(model, matrix)
 
 
@@ -251,9 +268,9 @@ class ComponentsSpace(JointSpace):
         owns = [part.improved(point[slots], weights[j]) for j, part, slots in self._free]
         return self._joined(odds, owns), value, point
 
-    def step(self, points: Array) -> Step:
+    def step(self, points: Array) -> EMStep:
         """With `wants_gradients`, the points stay where they are."""
-        found = Step(np.full(points.shape, np.nan), np.full(len(points), np.nan), np.full(points.shape, np.nan))
+        found = EMStep(np.full(points.shape, np.nan), np.full(len(points), np.nan), np.full(points.shape, np.nan))
         for index in np.flatnonzero(np.isfinite(points.sum(-1))):
             with suppress(*_FAILURES):
                 found.points[index], found.values[index], found.gradients[index] = self._step(points[index])  # type: ignore[index]
@@ -265,13 +282,10 @@ class ComponentsSpace(JointSpace):
         # What the data hardly bends, such as a probability of zero or an endless df, is at the end of its range.
         return np.r_[super().steps(point)[: self._odds], np.where(bends > 1e-6, bends**-0.5, np.inf)]
 
-    def limits(self, point: Array) -> dict[int, Any]:
-        """For each component that has run to a limit of its family: its own fit, which says so."""
-        weights, parts = self._expected(point)[0] * self._block.frequencies, self.model.components
-        fits = {
-            j: fit_model(parts[j], Matrix(self.matrix.values, weights[j], self.matrix.names))
-            for j, member in enumerate(self.components(point))
-            for name in ("df", "alpha")
-            if name in parts[j].holes and member.given[name].sum() > 100
-        }
-        return {j: found for j, found in fits.items() if found.at_limit}
+    def limits(self, point: Array) -> dict[int, TableSolution]:
+        weights, found = self._expected(point)[0] * self._block.frequencies, {}
+        for j, (part, member) in enumerate(zip(self.model.components, self.components(point), strict=True)):
+            if any(name in part.holes and member.given[name].sum() > _NEAR_LIMIT for name in ("df", "alpha")):
+                solve = solve_elliptical if isinstance(part, Elliptical) else solve_composition
+                found[j] = solve(part, Matrix(self.matrix.values, weights[j], self.matrix.names))
+        return {j: own for j, own in found.items() if own.limit}

@@ -12,11 +12,11 @@ from estimand.data.sample import Sample
 from estimand.errors import DataError, EstimationError
 from estimand.families.flat import flatten
 from estimand.families.mixture import JointMixture, Mixture
-from estimand.methods.mixture.em import Options
-from estimand.methods.mixture.univariate import MixtureFit, fit_univariate
+from estimand.methods.mixture.search import MixtureOptions
+from estimand.methods.mixture.univariate_result import MixtureFit, fit_univariate
 from estimand.numerics.types import Seed
 from estimand.progress import progress
-from estimand.results.crossval import Folds
+from estimand.results.crossval import Folds, held_out_deviance
 from estimand.results.ranking import Entry, Ranking
 from estimand.results.result import CRITERION_NAMES
 from estimand.results.table_fit import read_for
@@ -26,7 +26,7 @@ from estimand.results.verdict import PLAUSIBLE
 _METHODS = ("mle", "em")
 _FOLDS = 5
 
-_Work = Callable[[Any, Options], Any]
+_Work = Callable[[Any, MixtureOptions], Any]
 
 
 def fit_mixture(
@@ -54,7 +54,7 @@ def fit_mixture(
     if criterion is not None and (criterion not in CRITERION_NAMES or not isinstance(model.k, tuple)):
         raise ValueError(f"criterion chooses among a range of k, and is one of {', '.join(CRITERION_NAMES)}")
     is_candidate = isinstance(model.k, tuple)
-    options = Options(method, start, starts, max_iter, 0 if seed is None else seed, is_candidate=is_candidate)
+    options = MixtureOptions(method, start, starts, max_iter, 0 if seed is None else seed, is_candidate=is_candidate)
     if not isinstance(data, Censored | Sample) and (isinstance(model, JointMixture) or is_table(data)):
         if truncated is not None or resolution is not None:
             raise TypeError(f"a mixture of vectors takes neither truncated nor resolution: {NEEDS_BOXES}")
@@ -76,11 +76,11 @@ def fit_candidate(model: Mixture, sample: Sample) -> MixtureFit:
     """The fit of one column for a ranking of several models."""
     if isinstance(model.k, tuple):
         return fit_mixture(model, sample)
-    return fit_univariate(model, sample, Options(is_candidate=True))
+    return fit_univariate(model, sample, MixtureOptions(is_candidate=True))
 
 
 def _for_column(sample: Sample) -> tuple[_Work, _Work]:
-    def held_out(model: Any, options: Options) -> float:
+    def held_out(model: Any, options: MixtureOptions) -> float:
         split = sample.remember("mixture folds", lambda: Folds(sample, _FOLDS, options.seed))
         return split.deviance(lambda training: fit_univariate(model, training, options))
 
@@ -88,19 +88,18 @@ def _for_column(sample: Sample) -> tuple[_Work, _Work]:
 
 
 def _for_table(model: Any, data: Any, weights: Any) -> tuple[_Work, _Work]:
-    from estimand.methods.mixture.joint import fit_joint
-    from estimand.tasks.selection.tables import held_out_deviance
+    from estimand.methods.mixture.joint_result import fit_joint  # one column does without these modules
 
     matrix = read_for(model, data, weights)
 
-    def held_out(model: Any, options: Options) -> float:
+    def held_out(model: Any, options: MixtureOptions) -> float:
         return held_out_deviance(lambda rows: fit_joint(model, rows, options), matrix, _FOLDS, options.seed)
 
     return lambda model, options: fit_joint(model, matrix, options), held_out
 
 
-def _choose(model: Any, fit_one: _Work, held_out: _Work, criterion: str, options: Options) -> Any:
-    def entry(k: int, options: Options) -> Entry:
+def _choose(model: Any, fit_one: _Work, held_out: _Work, criterion: str, options: MixtureOptions) -> Any:
+    def entry(k: int, options: MixtureOptions) -> Entry:
         fit = fit_one(sized := model.with_size(k), options)
         return Entry(f"k={k}", fit, held_out(sized, options) if criterion == "cv" else getattr(fit, criterion))
 
@@ -112,7 +111,7 @@ def _choose(model: Any, fit_one: _Work, held_out: _Work, criterion: str, options
             try:
                 # Once a further component has lost clearly, still more get a short search, unless that comes close.
                 if options.starts is None and entries and entries[-1].score > least + PLAUSIBLE:
-                    found = entry(k, options._replace(is_hasty=True))
+                    found = entry(k, options._replace(is_brief=True))
                     entries.append(found if found.score > least + PLAUSIBLE else entry(k, options))
                 else:
                     entries.append(entry(k, options))

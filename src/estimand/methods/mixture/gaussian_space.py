@@ -8,9 +8,11 @@ import numpy as np
 from estimand.data.fold import spans
 from estimand.data.gaps import Gaps, group_gaps
 from estimand.data.matrix import Block, Matrix
+from estimand.engine.em import EMStep
 from estimand.families.multivariate.normal import MultivariateNormal
-from estimand.methods.mixture.em import Step, shares
 from estimand.methods.mixture.joint_space import JointSpace, Sums, add
+from estimand.methods.mixture.space import shares
+from estimand.model.transforms import Root
 from estimand.numerics.linalg import SINGULAR, Factor
 from estimand.numerics.special import LOG_SQRT_2PI
 from estimand.numerics.types import Array
@@ -52,11 +54,12 @@ class GaussianSpace(JointSpace):
         self.form, self._tied, self._has_gaps = model.components[0].covariance, bool(model.tied), has_gaps
         self._centre = centre
         self._scale = np.full(width, np.sqrt(np.mean(scale**2))) if self.form == "spherical" else scale
-        self._entries: Any = np.tril_indices(width) if self.form == "full" else np.diag_indices(width)
-        each = np.zeros(width, int) if self.form == "spherical" else np.arange(len(self._entries[0]))
-        self._slots = each + (0 if self._tied else (each.max() + 1) * np.arange(k)[:, None]) + np.zeros((k, 1), int)
+        self._root = root = Root(np.eye(width), self.form)
+        self._entries, self._on_diagonal = root.entries, root.on_diagonal
+        self._slots = (
+            np.arange(len(root.on_diagonal)) % root.size + (not self._tied) * root.size * np.arange(k)[:, None]
+        )
         self._firsts = np.unique(self._slots, return_index=True)[1]
-        self._on_diagonal = self._entries[0] == self._entries[1]
         self._log_unit = np.log(self._scale) + LOG_SQRT_2PI
         self._compiled = matrix.size * k >= COMPILED_FROM
 
@@ -64,8 +67,7 @@ class GaussianSpace(JointSpace):
         """Log weights, means, inverse factors, and the logs of weight times peak density."""
         k, width, first = self.k, self.width, self._odds + self.k * self.width
         entries, log_weights = points[:, first + self._slots], self._log_weights(points)
-        whiteners = np.zeros((len(points), k, width, width))
-        whiteners[..., *self._entries] = np.where(self._on_diagonal, np.exp(entries), entries)
+        whiteners = self._root.triangle(entries.transpose(2, 0, 1))
         constants = log_weights + entries @ self._on_diagonal - self._log_unit.sum()
         return log_weights, points[:, self._odds : first].reshape(-1, k, width), whiteners, constants
 
@@ -212,19 +214,19 @@ class GaussianSpace(JointSpace):
 
         return self.matrix.fold(summarise, add, light=self._compiled and self.width < _WIDE)
 
-    def step(self, points: Array) -> Step:
+    def step(self, points: Array) -> EMStep:
         log_weights, means, whiteners, constants = self._unpack(points)
         values, sizes, first, second = self._sums(means, whiteners, constants)
         following, values = self._maximised(means, sizes, first, second), values + self.log_prior(points)
         if not self.wants_gradients:
-            return Step(following, values)
+            return EMStep(following, values)
         # Fisher's identity: the log-likelihood's gradient is that of the M-step's objective.
         by_mean = (whiteners.mT @ (whiteners @ first[..., None])).reshape(len(points), -1)
         by_entry = -(whiteners @ second)[..., *self._entries]
         logged = by_entry * whiteners[..., *self._entries] + sizes[..., None]
         by_slot = np.zeros((len(points), len(self._firsts)))
         np.add.at(by_slot.T, self._slots, np.moveaxis(np.where(self._on_diagonal, logged, by_entry), 0, -1))
-        return Step(following, values, np.hstack([self._odds_gradient(log_weights, sizes), by_mean, by_slot]))
+        return EMStep(following, values, np.hstack([self._odds_gradient(log_weights, sizes), by_mean, by_slot]))
 
     def steps(self, point: Array) -> Array:
         whiteners = self._unpack(point[None])[2][0]

@@ -8,9 +8,11 @@ from scipy import special
 
 from estimand.data.matrix import Block, Matrix
 from estimand.errors import DataError
-from estimand.methods.mixture.em import Options, shares
+from estimand.methods.mixture.joint import JointSolution, solve_joint
 from estimand.methods.mixture.joint_space import JointSpace
-from estimand.methods.mixture.result import MixtureResult, centre_of
+from estimand.methods.mixture.result import MixtureResult
+from estimand.methods.mixture.search import MixtureOptions, centre_of
+from estimand.methods.mixture.space import shares
 from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array
 from estimand.results.fit import Estimator
@@ -24,34 +26,32 @@ _MOST_COLUMNS_SHOWN = 8
 _UNSETTLED = "other values of the parameters fit as well, so they have no standard errors; use fewer components"
 
 
-def _fit(model: Any, matrix: Matrix, options: Options, relabel: bool = True) -> "JointMixtureFit":
-    from estimand.methods.mixture.joint import fit_joint
-
-    with np.errstate(all="ignore"):
-        return fit_joint(model, matrix, options, relabel)
+@np.errstate(all="ignore")
+def fit_joint(model: Any, matrix: Matrix, options: MixtureOptions, relabel: bool = True) -> "JointMixtureFit":
+    return JointMixtureFit(model, matrix, solve_joint(model, matrix, options, relabel), options)
 
 
 class JointMixtureFit(MixtureResult, TableFit):
     """A mixture of vectors, fitted."""
 
-    def __init__(
-        self, model: Any, matrix: Matrix, space: JointSpace, point: Array, trace: list[float], options: Options
-    ) -> None:
-        self._space, self._point, self.trace, self._options = space, point, np.array(trace), options
-        self._lacking, loglik = space.lacking(model), trace[-1] - space.log_prior(point[None])[0]
-        TableFit.__init__(self, model, matrix, space.dist(point), space.matrix.total_weight, float(loglik))
-        if any(part.priors for part in model.components):
+    _solution: JointSolution
+
+    def __init__(self, model: Any, matrix: Matrix, solution: JointSolution, options: MixtureOptions) -> None:
+        self._space: JointSpace = solution.objective
+        self.trace, self._options, self._lacking = np.array(solution.trace), options, JointSpace.lacking(solution.model)
+        TableFit.__init__(self, model, matrix, solution)
+        if any(part.priors for part in solution.model.components):
             self.estimator = Estimator.POSTERIOR_MODE
 
     def __reduce__(self) -> tuple[Any, ...]:
         kept = {name: getattr(self, name) for name in ("trace", "model", "n_params", "at_limit", "notes", "ranking")}
-        return _fit, (self._fitted_model, self._rows(), Options(start=self.dist), False), kept
+        return fit_joint, (self._fitted_model, self._rows(), MixtureOptions(start=self.dist), False), kept
 
-    def _fitter(self, model: Any, matrix: Matrix) -> Any:
-        return _fit(self._fitted_model if isinstance(model.k, tuple) else model, matrix, self._options)
+    def fitter(self, model: Any, matrix: Matrix) -> Any:
+        return fit_joint(self._fitted_model if isinstance(model.k, tuple) else model, matrix, self._options)
 
-    def _refitter(self, model: Any, matrix: Matrix) -> Any:
-        return _fit(model, matrix, Options(start=self.dist), relabel=False)
+    def _again(self, matrix: Matrix) -> Any:
+        return fit_joint(self._fitted_model, matrix, MixtureOptions(start=self.dist), relabel=False)
 
     _estimated = MixtureResult._estimated  # type: ignore[assignment]
 
@@ -60,9 +60,9 @@ class JointMixtureFit(MixtureResult, TableFit):
 
     @cached_property
     def _surface(self) -> Surface:
-        if not self._point.size:
-            return Surface(lambda point: (self.loglik, point, np.eye(0)), lambda _: self.dist, self._point, self.n)
-        space, origin = self._space.on(self._space.usable(self._fitted_model, self._rows()), True), self._point
+        if not (origin := self._solution.point).size:
+            return Surface(lambda point: (self.loglik, point, np.eye(0)), lambda _: self.dist, origin, self.n)
+        space = self._space.on(self._space.usable(self._fitted_model, self._rows()), True)
         with np.errstate(all="ignore"):
             steps = 1e-3 * space.steps(origin)
         if not (moving := np.isfinite(steps)).any():

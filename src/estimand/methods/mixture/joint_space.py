@@ -11,15 +11,18 @@ import numpy as np
 
 from estimand.data.matrix import Block, Matrix
 from estimand.data.statistics import MEAN
+from estimand.engine.em import EMStep
 from estimand.engine.starts import from_declared
 from estimand.errors import DataError
 from estimand.families.family import Family
 from estimand.families.flat import dirichlet_alpha
 from estimand.families.mixture import JointMixture
 from estimand.families.multivariate.elliptical import Elliptical
-from estimand.methods.mixture.em import Space, Step, shares
+from estimand.methods.mixture.space import MixtureSpace, shares
 from estimand.model.priors import priors_of
+from estimand.model.transforms import Shares
 from estimand.numerics.types import Array
+from estimand.results.table_fit import TableSolution
 
 # Estimates at the end of their range, such as a probability of zero, stop this far along its coordinate.
 END = 30.0
@@ -40,7 +43,7 @@ def _has_entries(lacking: Callable[..., Array], matrix: Matrix) -> Array:
     return ~lacking(np.isnan(matrix.values), axis=1)
 
 
-class JointSpace(Space):
+class JointSpace(MixtureSpace):
     """A point begins with the log odds of each weight against the first, if the weights are free."""
 
     # The search on a subsample does without gradients.
@@ -56,7 +59,8 @@ class JointSpace(Space):
         self._extra = (
             dirichlet_alpha(model.weights, model.k) - 1 if hasattr(model.weights, "holes") else np.zeros(model.k)
         )
-        self._odds: int = 0 if self._held_weights is not None else model.k - 1
+        self._shares = Shares(np.ones(model.k, bool))
+        self._odds = 0 if self._held_weights is not None else self._shares.size
 
     @staticmethod
     def lacking(model: Any) -> Any:
@@ -87,13 +91,10 @@ class JointSpace(Space):
     def _log_weights(self, points: Array) -> Array:
         if self._held_weights is not None:
             return np.tile(np.log(self._held_weights), (len(points), 1))
-        odds = np.zeros((len(points), self.k))
-        odds[:, 1:] = points[:, : self._odds]
-        return odds - np.logaddexp.reduce(odds, axis=1, keepdims=True)
+        return self._shares.logs(points.T[: self._odds])
 
     def _odds_from(self, sizes: Array) -> Array:
-        sizes = sizes + self._extra
-        return np.log(sizes[:, 1 : 1 + self._odds] / sizes[:, :1])
+        return self._shares.to_real(sizes + self._extra)[: self._odds].T
 
     def _odds_gradient(self, log_weights: Array, sizes: Array) -> Array:
         sizes = sizes + self._extra
@@ -117,11 +118,12 @@ class JointSpace(Space):
         """About a standard error in each coordinate, or infinity for one that is at the end of its range."""
         return np.full(len(point), self.matrix.total_weight**-0.5)
 
-    def limits(self, point: Array) -> dict[int, Any]:
+    def limits(self, point: Array) -> dict[int, TableSolution]:
+        """For each component that has run to a limit of its family, the solution of that limit."""
         return {}
 
     def _with_weights(self, dist: Any, rest: Array) -> Array:
-        return np.r_[np.log(dist.weights[1 : 1 + self._odds] / dist.weights[0]), rest]
+        return np.r_[self._shares.to_real(dist.weights)[: self._odds], rest]
 
 
 class ColumnsSpace(JointSpace):
@@ -209,7 +211,7 @@ class ColumnsSpace(JointSpace):
     def start(self, responsibilities: Array) -> Array:
         return self._maximised(*self._totals(self._block, blurred(responsibilities, 0.1)))
 
-    def step(self, points: Array) -> Step:
+    def step(self, points: Array) -> EMStep:
         def summarise(block: Block) -> Sums:
             responsibilities, logs = shares(self._log_joint(points, block.columns))
             return logs @ block.frequencies, *self._totals(block, responsibilities)
@@ -217,10 +219,10 @@ class ColumnsSpace(JointSpace):
         values, sizes, seen, totals = self.matrix.fold(summarise, add)
         following, values = self._maximised(sizes, seen, totals), values + self._base_total + self.log_prior(points)
         if not self.wants_gradients:
-            return Step(following, values)
+            return EMStep(following, values)
         own = self._own(points)
         slopes = np.where(np.abs(own) < END / 2, self._slopes(own, seen, totals)[0], 0.0).reshape(len(points), -1)
-        return Step(following, values, np.hstack([self._odds_gradient(self._log_weights(points), sizes), slopes]))
+        return EMStep(following, values, np.hstack([self._odds_gradient(self._log_weights(points), sizes), slopes]))
 
     def steps(self, point: Array) -> Array:
         return np.where(np.abs(point) < END / 3, super().steps(point), np.inf)

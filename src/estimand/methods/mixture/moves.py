@@ -3,7 +3,7 @@
 import numpy as np
 
 from estimand.methods.mixture.cloud import Cloud, moments, remoteness
-from estimand.methods.mixture.em import shares
+from estimand.methods.mixture.space import shares
 from estimand.numerics.types import Array
 
 _MOST_MOVES = 24

@@ -1,15 +1,11 @@
 """What fitted mixtures of numbers and of vectors share."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from estimand.errors import DataError, EstimationError, NoEstimateError
-from estimand.model.holes import count_params
-from estimand.numerics.solution import LimitNote
 from estimand.numerics.types import Array
 from estimand.results.fit import Fit
 from estimand.results.result import Heading
@@ -19,61 +15,6 @@ if TYPE_CHECKING:
     from estimand.results.ranking import Ranking
 
 Mixed_co = TypeVar("Mixed_co", bound="Mixture | JointMixture", covariant=True)
-
-
-def centre_of(part: Any) -> tuple[float, ...]:
-    for name in ("loc", "mean", "probs", "alpha", "median"):
-        is_place = name not in part.setting_names and (name != "mean" or not {"probs", "alpha"} & part.given.keys())
-        if is_place and np.isfinite(value := getattr(part, name, np.nan)).all():
-            return tuple(np.ravel(value))
-    return ()
-
-
-def stable_order(model: Any, dist: Any) -> Array:
-    """Components that the model does not tell apart are put in the order of their centres."""
-    order, alpha = np.arange(model.k), getattr(model.weights, "alpha", model.weights)
-    kinds = [(part, None if alpha is None else alpha[j]) for j, part in enumerate(model.components)]
-    for kind in set(kinds):
-        places = [j for j in range(model.k) if kinds[j] == kind]
-        order[places] = sorted(places, key=lambda j: centre_of(dist.components[j]))
-    return order
-
-
-def check_start(model: Any, start: Any) -> None:
-    kinds = [type(part) for part in model.components]
-    if getattr(start, "holes", True) or [type(part) for part in getattr(start, "components", ())] != kinds:
-        raise ValueError(
-            f"start must be a mixture of the same {model.k} families, with all their parameters and weights"
-        )
-
-
-def no_sensible_optimum(k: int, outlier: float | None = None) -> NoEstimateError:
-    problem = f"every mixture of {k} components shrinks one of them onto tied values or a handful of rows"
-    if outlier is not None:
-        return NoEstimateError(f"{problem}, such as the outlier {outlier:g}; remove it, or use StudentT components")
-    return NoEstimateError(
-        f"{problem}; remove outliers or use Student's t components, use fewer components, or tie their spreads"
-    )
-
-
-def smaller_mixture(model: Any, fit_one: Callable[[Any], Any], to_beat: float, collapsed: bool = False) -> Any:
-    """The best fit with one component less, as the model's limit. None if it is not above `to_beat`.
-
-    Where every climb has `collapsed`, they rose without bound, and any mixture of several components will do. A single
-    one, stretched over an outlier or tied values, would be no answer to a question about several.
-    """
-    parts, fits = model.components, []
-    for rest in dict.fromkeys(parts[:j] + parts[j + 1 :] for j in range(model.k)) if model.weights is None else ():
-        with suppress(DataError, EstimationError):
-            fits += [fit_one(model.replace(components=rest))] if rest else []
-    fit = max(fits, key=lambda fit: fit.trace[-1], default=None)
-    if fit is None or not (fit.trace[-1] > to_beat or (collapsed and fit.dist.k > 1)):
-        return None
-    why = "another component would have no weight, repeat one of these, or shrink onto tied values or a few rows"
-    fit.notes = [note for note in fit.notes if note != str(fit._size_note)]
-    fit._size_note = LimitNote(f"mixture of {model.k} components", f"one of {fit.dist.k}", why)
-    fit._reached_limit(model, fit._size_note)
-    return fit
 
 
 class MixtureResult(Fit[Mixed_co]):
@@ -87,8 +28,6 @@ class MixtureResult(Fit[Mixed_co]):
     # The fits with every number of components, where the model left that to choose.
     ranking: "Ranking | None" = None
     _fitted_model: Any
-    # That it has fewer components than were asked for.
-    _size_note: LimitNote | None = None
 
     @property
     def iterations(self) -> int:
@@ -143,11 +82,8 @@ class MixtureResult(Fit[Mixed_co]):
                 / 0.02
             )
 
-    def _reached_limit(self, model: Any, note: LimitNote) -> None:
-        """Make this fit of a simpler mixture the answer for `model`."""
-        self.n_params, self.model, self.at_limit = count_params(model, getattr(self.dist, "dim", 1)), model, True
-        self.notes = [str(note), *self.notes]
-        self.limit_note = note
+    def _remarks(self) -> list[str]:
+        return [*map(str, self._solution.further_limits), *super()._remarks()]
 
     def _title(self) -> Heading:
         families = [type(part).__name__ for part in self.dist.components]

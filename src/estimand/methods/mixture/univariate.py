@@ -1,30 +1,26 @@
-"""Fits of univariate mixtures. EM finds the optima on a condensed sample, and Newton's method finishes them."""
+"""The search for a mixture of numbers. EM finds optima on a condensed sample, and Newton's method finishes them."""
 
 import itertools
-from collections.abc import Sequence
-from contextlib import suppress
-from functools import cached_property, partial
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from scipy import special
 
 from estimand.data.evidence import Evidence
-from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.data.sketch import sketch
 from estimand.engine.checks import check_support
 from estimand.engine.climb import climb
+from estimand.engine.em import finish_by_em
 from estimand.engine.kinks import search_irregular
 from estimand.engine.likelihood import Likelihood, Problem
-from estimand.engine.refit import pick, stack_height
+from estimand.engine.search import height
 from estimand.engine.solution import FamilySolution
 from estimand.engine.solve import AT_LIMIT, at_corners, solve
 from estimand.errors import DataError, EstimationError, NoEstimateError
-from estimand.families.circular import nearest_turn
-from estimand.families.constraints import Constraint, unit_interval
 from estimand.families.counts import Poisson
-from estimand.families.family import Family, Limit
+from estimand.families.family import Limit
 from estimand.families.flat import Flat, flatten, with_held_of
 from estimand.families.mixture import Mixture
 from estimand.families.symmetric import Cauchy, StudentT
@@ -32,114 +28,39 @@ from estimand.methods.mixture.alike import AlikeLikelihood
 from estimand.methods.mixture.cloud import is_sensible
 from estimand.methods.mixture.condense import search_sample
 from estimand.methods.mixture.detail import Detail
-from estimand.methods.mixture.em import Options, finish_by_em, out_of_iterations
-from estimand.methods.mixture.result import (
-    MixtureResult,
+from estimand.methods.mixture.multistart import Multistart, View
+from estimand.methods.mixture.search import (
+    LIMIT_SLACK,
+    MOST_FINISHED,
+    REAL_GAIN,
+    MixtureOptions,
+    MixtureSearch,
+    MixtureSolution,
     check_start,
     no_sensible_optimum,
-    smaller_mixture,
     stable_order,
 )
-from estimand.methods.mixture.search import Search, View
 from estimand.methods.mixture.univariate_space import UnivariateSpace
 from estimand.methods.univariate import fit_family
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.solution import LimitNote, Solution
-from estimand.numerics.types import Array, Value
-from estimand.results.intervals import Replicates
-from estimand.results.result import Measured, Part, Table
-from estimand.results.univariate import FamilyFit
+from estimand.numerics.types import Array
 
-_MOST_FINISHED = 3
 _FEWEST_BINS = 12
 # The share of the range that lies between an outlier and the next value.
 _LONELY = 0.35
 
 
-class MixtureFit(MixtureResult, FamilyFit):
-    model: Mixture
+class UnivariateSolution(MixtureSolution, FamilySolution):
+    # A lone value that widens its component.
+    outlier: float | None = None
 
-    def __init__(self, model: Mixture, solution: FamilySolution, trace: list[float]) -> None:
-        self._fitted_model, self.trace = model, np.array(trace)
-        super().__init__(model, solution)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        options = Options(start=None if self.at_limit or self.ranking else self.dist)
-        model = self.model if self.at_limit else self._fitted_model
-        return (
-            partial(fit_univariate, options=options),
-            (model, self._sample),
-            {"trace": self.trace, "model": self.model},
-        )
-
-    @property
-    def limit_model(self) -> Family:
-        return self._fitted_model if self._fitted_model.k > 1 else self._fitted_model.components[0]
-
-    def _shown(self, member: Any) -> Mixture:
-        return Mixture._of(member.mixture.components, np.array(np.broadcast_arrays(*member.mixture.weights)))
-
-    def _component_value(self, dist: Any, name: str, index: int) -> Value:
-        part = dist.components[index]
-        if part.circular and name == "mean":
-            return nearest_turn(part.mean, self.dist.components[index].mean, part.period)
-        return part.given[name]
-
-    def _parameter_scale(self, name: str) -> Constraint | None:
-        if name == "weights":
-            return unit_interval
-        own, which = self._layout[name]
-        ranges = {self._fitted_model.components[j].spelling.constraints[own] for j in np.ravel(which)}
-        return ranges.pop() if len(ranges) == 1 else None
-
-    @cached_property
-    def _inverse_information(self) -> Array:
-        model, own = self._solution.problem.model, self._solution.cov
-        scale = np.where(np.diag(own) > 0, np.sqrt(np.diag(own)), np.inf)
-        variances, directions = np.linalg.eigh(own / np.outer(scale, scale))
-        axes = (directions * np.sqrt(np.abs(variances))).T * np.sqrt(np.diag(own))
-        point = np.array([self._solution.dist.given[name] for name in model.holes])
-        slopes = self._slopes(lambda p: self._shown(model.filled(dict(zip(model.holes, p, strict=True)))), point, axes)
-        return slopes.T @ slopes
-
-    def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
-        found = super()._replicates(count, rng, resample)
-        return found._replace(params={name: draws.T for name, draws in found.params.items()})
-
-    def _maxima(self, rows: Rows) -> Array:
-        """Each data set gets the whole search, as the real one did."""
-        values = np.full(stack_height(rows), np.nan)
-        for index in range(len(values)):
-            with suppress(DataError, EstimationError):
-                values[index] = fit_univariate(
-                    self.model, Sample(pick(rows, index), self._sample.resolution), Options()
-                ).loglik
-        return values
-
-    def _entropy_of_labels(self) -> float:
-        sample = self._sample
-        rows = sketch(sample).fine if sample.plain else sample.pilot
-        entropies = special.entr(np.nan_to_num(self.dist.responsibilities(rows.representatives()))).sum(-1)
-        return float(self.n * np.average(entropies, weights=rows.frequencies))
-
-    def _parts(self) -> list[Part]:
-        rows, params, intervals = [], self.params, self.confint()
-        entries: list[tuple[int, str, str, Any]] = [(j, "weight", "weights", j) for j in range(self.dist.k)]
-        for name, (own, which) in self._layout.items():
-            entries += [(which, own, name, ())] if isinstance(which, int) else [(j, own, name, j) for j in which]
-        for j, label, name, index in sorted(entries, key=lambda entry: entry[0]):
-            value = np.asarray(params[name])[index]
-            cells: list[Any] = [value, None, None, None]
-            if name in self.stderr:
-                numbers = [np.asarray(part)[index] for part in (params[name], self.stderr[name], *intervals[name])]
-                cells = [Measured(number, numbers[1]) for number in numbers]
-            rows.append([f"{j}: {type(self.dist.components[j]).__name__}" if label == "weight" else "", label, *cells])
-        return [
-            self._title(),
-            Table(["component", "parameter", "estimate", "stderr", "95% low", "95% high"], rows),
-            *self._closing_parts(),
-        ]
+    @classmethod
+    def of(cls, model: Mixture, end: Solution[Likelihood], trace: list[float]) -> "UnivariateSolution":
+        found = cls.at(end)
+        found.model, found.trace = model, trace
+        return found
 
 
 def _is_redundant(member: Any, problem: Problem) -> bool:
@@ -185,16 +106,17 @@ def _limit_reached(model: Mixture, member: Any) -> tuple[int, Limit] | None:
     return None
 
 
-class _Start(NamedTuple):
+class _Candidate(NamedTuple):
     member: Any
     trace: Sequence[float] = ()
     # Whether it could turn out to be the best, and so is finished even after another has been.
     is_close: bool = True
 
 
-class _Fitter:
-    def __init__(self, model: Mixture, problem: Problem, options: Options) -> None:
-        self._model, self._problem, self._options = model, problem, options
+class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
+    def __init__(self, model: Mixture, problem: Problem, options: MixtureOptions) -> None:
+        super().__init__(model, options)
+        self._problem = problem
         self._flat = cast(Flat, problem.model)
         self._sample = sample = problem.sample
         small = search_sample(sample)
@@ -211,7 +133,7 @@ class _Fitter:
         self._detail = Detail(sample)
         is_blurred = sample.plain and not (shows_ties or model.support.whole or self._space.edges)
         look = self._look if is_blurred else None
-        self._search = Search(self._space, self._cloud, own_rng(options.seed), True, options.is_candidate, look)
+        self._multistart = Multistart(self._space, self._cloud, own_rng(options.seed), True, options.is_candidate, look)
         # Climbs that ended at no regular maximum. They may have been heading for a limit.
         self._unfinished: list[Solution[Likelihood]] = []
 
@@ -228,59 +150,69 @@ class _Fitter:
         places = [excess._replace(rows=np.flatnonzero((x >= e[0]) & (x <= e[-1]))) for excess, e in found]
         return View(self._space, self._cloud, places)
 
-    def _starts(self) -> list[_Start]:
+    def _candidates(self) -> list[_Candidate]:
         model, space, options = self._model, self._space, self._options
         if options.start is not None:
             check_start(model, options.start)
-            return [_Start(self._member(options.start.components, options.start.weights))]
+            return [_Candidate(self._member(options.start.components, options.start.weights))]
         is_inflated = model.k == 2 and model.components[0] == Poisson(0.0) and not model.components[1].priors
         if is_inflated and options.starts is None:
             # Extra zeros leave one maximum, so there is nothing to search for.
             extra = np.where(space.values == 0, 0.5, 1e-3)
-            return [_Start(space.likelihood.member(space.start(np.array([[extra, 1 - extra]]))[0]))]
-        optima = self._search.glance() if options.is_hasty else self._search.run(options.starts)
+            return [_Candidate(space.likelihood.member(space.start(np.array([[extra, 1 - extra]]))[0]))]
+        optima = self._multistart.run_briefly() if options.is_brief else self._multistart.run(options.starts)
         return [
-            _Start(
+            _Candidate(
                 space.likelihood.member(optimum.point),
                 np.unique(optimum.trace).tolist() if self._is_same else (),
-                self._search.is_close(optimum, self._is_same),
+                self._multistart.is_close(optimum, self._is_same),
             )
-            for optimum in optima[: 2 * _MOST_FINISHED]
+            for optimum in optima[: 2 * MOST_FINISHED]
         ]
 
-    def _on_real_rows(self, starts: list[_Start]) -> list[_Start]:
+    def _on_real_rows(self, starts: list[_Candidate]) -> list[_Candidate]:
         """Put the sketch aside where it would blur an edge or a narrow component."""
         problem, sample, close = self._problem, self._sample, [start for start in starts if start.is_close]
         if self._space.edges:
             problem.evidence = Evidence(sample.gathered().terms(problem.lattice))
             whole = UnivariateSpace(self._flat, sample)
-            return [_Start(whole.sharpened(start.member)) for start in close[:_MOST_FINISHED]]
+            return [_Candidate(whole.sharpened(start.member)) for start in close[:MOST_FINISHED]]
         if sample.plain and not problem.evidence.exact:
             spans = (part.quantile([0.02, 0.98]) for start in close for part in start.member.mixture.components)
             if any(np.ptp(np.searchsorted(sketch(sample).edges, span)) < _FEWEST_BINS for span in spans):
                 problem.evidence = self._detail.evidence(problem.lattice)
         return starts
 
-    def _finished(
-        self, start: Any, trace: list[float], relabel: bool = True
-    ) -> tuple[Solution[Likelihood], list[float]] | None:
-        """The maximum on the real sample that a start leads to, and its trace."""
+    def starts(self) -> Iterator[_Candidate]:
+        for start in self._on_real_rows(self._candidates()):
+            if self.ends and (len(self.ends) == MOST_FINISHED or not start.is_close):
+                break
+            yield start
+            self._raise_errors()
+
+    def climb(self, start: _Candidate) -> UnivariateSolution | None:
+        end = self._finished(start.member, list(start.trace))
+        return end if end and self._is_sensible(end) else None
+
+    def _finished(self, start: Any, trace: list[float], relabel: bool = True) -> UnivariateSolution | None:
+        """The maximum on the real sample that a start leads to."""
         model, problem, options, likelihood = self._model, self._problem, self._options, Likelihood(self._problem)
         order, mixture = stable_order(model, start.mixture), start.mixture
         start = self._member([mixture.components[j] for j in order], [mixture.weights[j] for j in order])
         if options.method == "em":
             space = UnivariateSpace(self._flat, self._sample)
             point = space.likelihood.point_of(start)
-            if (found := finish_by_em(space, point, _units(space.likelihood, point), options.max_iter)) is None:
+            found = self._converged(finish_by_em(space, point, options.max_iter, _units(space.likelihood, point)))
+            if found is None:
                 return None
-            start, trace = space.likelihood.member(found[0]), np.unique(trace + found[1]).tolist()
+            start, trace = space.likelihood.member(found.point), np.unique(trace + found.trace).tolist()
 
         def record(member: Any, value: float) -> bool:
             if trace and value < trace[-1] - 1e-6:
                 trace.clear()  # what came before was on a stand-in for the data
             trace.append(max([value, *trace[-1:]]))
             if len(trace) > options.max_iter + 1:
-                raise out_of_iterations(options.max_iter)
+                raise self._out_of_iterations()
             return _limit_reached(model, member) is not None
 
         if not trace:
@@ -303,12 +235,13 @@ class _Fitter:
         if relabel and not np.array_equal(stable_order(model, peak.member.mixture), np.arange(model.k)):
             return self._finished(peak.member, trace, relabel=False)
         record(peak.member, peak.value)
-        return peak, trace
+        return UnivariateSolution.of(model, peak, trace)
 
     def _is_sensible(self, peak: Solution[Likelihood]) -> bool:
         point = self._space.likelihood.point_of(peak.member)
         return bool(peak.objective.pinned or is_sensible(self._cloud, self._space.responsibilities(point[None]))[0])
 
+    @cached_property
     def _outlier(self) -> float | None:
         """A lone value that is so far from the rest that it would take a light-tailed component for itself."""
         cloud, x = self._cloud, self._cloud.columns[0]
@@ -320,13 +253,11 @@ class _Fitter:
         is_outlier = max(below, above) > _LONELY * np.ptp(x) and 0 < cloud.counts[lone] < 2.5
         return self._space.values[lone] if is_outlier else None
 
-    def _smaller(self, to_beat: float, collapsed: bool = False) -> MixtureFit | None:
-        options = self._options._replace(start=None)
-        refit = partial(fit_univariate, sample=self._sample, options=options)
-        return smaller_mixture(self._model, refit, to_beat, collapsed)
+    def _solve_other(self, model: Mixture, options: MixtureOptions) -> UnivariateSolution:
+        return solve_univariate(model, self._sample, options)
 
-    def _component_limit(self, peak: Any, to_beat: float) -> MixtureFit | None:
-        """The fit with a component replaced by the family that it has run to, if it has."""
+    def _component_limit(self, peak: Any, to_beat: float) -> UnivariateSolution | None:
+        """The mixture with a component replaced by the family that it has run to, if it has."""
         if (reached := _limit_reached(model := self._model, peak.member)) is None:
             return None
         (index, limit), mixture = reached, peak.member.mixture
@@ -335,61 +266,61 @@ class _Fitter:
         parts[index] = fit_family(blanks[index], parts[index].quantile(np.linspace(0.001, 0.999, 500))).dist
         options = self._options._replace(start=Mixture._of(parts, mixture.weights))
         try:
-            fit = fit_univariate(model.replace(components=blanks), self._sample, options)
+            found = self._solve_other(model.replace(components=blanks), options)
         except (DataError, EstimationError):
             return None
         # A climb that was cut short has its value from a sketch of long data, which may be a little high.
-        if fit._solution.value < (to_beat if fit.dist.k == model.k else peak.value) - 1e-3:
+        if found.value < (to_beat if found.model.k == model.k else peak.value) - LIMIT_SLACK:
             return None
         old, new = (type(part).__name__ for part in (model.components[index], blanks[index]))
-        fit._reached_limit(model, LimitNote(f"{old} for component {index}", new, limit.why))
-        return fit
+        found.reach(LimitNote(f"{old} for component {index}", new, limit.why))
+        return found
 
-    def _without_maximum(self) -> MixtureFit:
-        """The smaller mixture that the climbs were heading for, or an error that says why there is none."""
-        heights = [peak.value for peak in self._unfinished]
-        is_fragile, outlier = bool(self._cloud.fragile.any()), self._outlier()
-        to_beat = max(heights, default=np.inf if is_fragile else -np.inf) - 1e-3
+    def _fewer_components(self) -> UnivariateSolution | None:
+        """With no maximum, the smaller mixture that the climbs were heading for."""
+        is_fragile = bool(self._cloud.fragile.any())
+        to_beat = max(map(height, self._unfinished), default=np.inf if is_fragile else -np.inf) - LIMIT_SLACK
         if is_fragile:
-            to_beat = min(to_beat, self._search.needless_above) if outlier is None else np.inf
+            to_beat = min(to_beat, self._multistart.needless_above) if self._outlier is None else np.inf
         collapsed = is_fragile and self._options.start is None and self._model.k > 2
-        if (collapsed or to_beat < np.inf) and (fit := self._smaller(to_beat, collapsed)):
-            return fit
-        if is_fragile:
-            raise no_sensible_optimum(self._model.k, outlier)
-        raise NoEstimateError(
+        return self._smaller(to_beat, collapsed) if collapsed or to_beat < np.inf else None
+
+    def maxima(self) -> list[UnivariateSolution]:
+        """A likelihood of counts is bounded, so there a climb that got higher rules them out."""
+        furthest = max(map(height, self._unfinished), default=-np.inf)
+        is_beaten = self._model.support.whole and all(furthest > end.value + 1e-6 for end in self.ends)
+        return [] if is_beaten else self.ends
+
+    def limits(self, best: UnivariateSolution | None) -> Iterator[tuple[UnivariateSolution, float]]:
+        """At most one, which has been compared with the unfinished climbs too."""
+        to_beat = best.value if best else -np.inf
+        for end in sorted([*self._unfinished, *self.ends], key=height, reverse=True)[:MOST_FINISHED]:
+            if end.value >= to_beat and (found := self._component_limit(end, to_beat)):
+                yield found, np.inf
+                return
+        if not (best and self.maxima()):
+            if found := self._fewer_components():
+                yield found, np.inf
+        elif self._options.start is None and self._outlier is not None:
+            best.outlier = self._outlier
+            # Where the better optima collapse onto an outlier, the one that is left may lose to a smaller mixture.
+            if found := self._smaller(to_beat + REAL_GAIN):
+                found.outlier = self._outlier
+                yield found, np.inf
+
+    def failure(self, furthest: UnivariateSolution | None) -> Exception:
+        if self._cloud.fragile.any():
+            return no_sensible_optimum(self._model.k, self._outlier)
+        return NoEstimateError(
             f"the data does not settle the parameters of {self._model:.4g}; use fewer components, or hold some"
         )
 
-    def fit(self) -> MixtureFit:
-        found: list[tuple[Solution[Likelihood], list[float]]] = []
-        for start in self._on_real_rows(self._starts()):
-            if found and (len(found) == _MOST_FINISHED or not start.is_close):
-                break
-            if (finished := self._finished(start.member, list(start.trace))) and self._is_sensible(finished[0]):
-                found.append(finished)
-        peaks = sorted([*self._unfinished, *(peak for peak, _ in found)], key=lambda peak: -peak.value)
-        best, trace = max(found, key=lambda pair: pair[0].value, default=(None, []))
-        to_beat = best.value if best else -np.inf
-        for peak in peaks[:_MOST_FINISHED]:
-            if peak.value >= to_beat and (fit := self._component_limit(peak, to_beat)):
-                return fit
-        if best is None or (self._model.support.whole and peaks[0].value > best.value + 1e-6):
-            return self._without_maximum()
-        fit = MixtureFit(self._model, FamilySolution.at(best), trace)
-        if self._options.start is None and (outlier := self._outlier()) is not None:
-            # Where the better optima collapse onto an outlier, the one that is left may lose to a smaller mixture.
-            fit = self._smaller(best.value + 1e-2) or fit
-            note = f"The value {outlier:g} lies far from the rest, and widens its component; StudentT ones resist that."
-            fit.notes = list(dict.fromkeys([*fit.notes, note]))
-        return fit
 
-
-@np.errstate(all="ignore")
-def fit_univariate(model: Mixture, sample: Sample, options: Options) -> MixtureFit:
+def solve_univariate(model: Mixture, sample: Sample, options: MixtureOptions) -> UnivariateSolution:
+    """Call it with floating-point warnings silenced."""
     flat = flatten(model)
     check_support(problem := Problem(flat, sample := with_held_of(flat, sample)))
     if not problem.model.holes:
-        return MixtureFit(model, solution := solve(problem), [solution.value])
+        return UnivariateSolution.of(model, solution := solve(problem), [solution.value])
     _check_visible(model, sample)
-    return _Fitter(model, problem, options).fit()
+    return _UnivariateSearch(model, problem, options).solve()

@@ -11,6 +11,7 @@ from estimand.data.fold import BLOCK, spans
 from estimand.data.order import Points
 from estimand.data.rows import Kind, Rows, Term
 from estimand.data.sample import Sample
+from estimand.engine.em import EMStep, newton_step
 from estimand.engine.likelihood import Likelihood, Problem, with_row_values
 from estimand.engine.programs import log_probability
 from estimand.engine.starts import from_declared, trial_starts
@@ -21,8 +22,8 @@ from estimand.families.normal import LogNormal, Normal
 from estimand.methods.mixture.alike import log_weights
 from estimand.methods.mixture.cloud import Cloud
 from estimand.methods.mixture.condense import search_sample
-from estimand.methods.mixture.em import Step, newton_step, shares
-from estimand.methods.mixture.search import Search
+from estimand.methods.mixture.multistart import Multistart
+from estimand.methods.mixture.space import shares
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.solution import Taylor
@@ -242,7 +243,7 @@ class UnivariateSpace:
         """Truncation and the priors."""
         return self.likelihood.stacked(self._rows.window_terms(self._lattice))
 
-    def step(self, points: Array) -> Step:
+    def step(self, points: Array) -> EMStep:
         weights, logs = shares(self._log_joint(points))
         weights *= self._weights
         values = logs @ self._weights
@@ -254,7 +255,7 @@ class UnivariateSpace:
             parts = [self._estimated(part, weights[:, j]) for j, part in enumerate(self._parts)]
             following = self._coordinates(parts, weights.sum(-1))
         # A rate of zero, or a probability of one, is as good as reached.
-        return Step(np.clip(following, -self._ends, self._ends), values)
+        return EMStep(np.clip(following, -self._ends, self._ends), values)
 
     @cached_property
     def _ends(self) -> Array:
@@ -286,7 +287,7 @@ class UnivariateSpace:
             for t, w in zip(self._terms, np.split(weights, ends, axis=-1), strict=True)
         ]
 
-    def _stacked_newton_step(self, points: Array, weights: Array, values: Array) -> Step:
+    def _stacked_newton_step(self, points: Array, weights: Array, values: Array) -> EMStep:
         """The M-step falls apart into a small problem for each component of each point, and a formula for weights."""
         lone, each = self.component, weights.reshape(-1, weights.shape[-1])
 
@@ -294,9 +295,9 @@ class UnivariateSpace:
             return lone.stacked(self._share_terms(lone, each[which]))(trials)
 
         own = newton_step(objective, self._by_component(points), lone.chart.reach, self._problem.n)
-        return Step(self._with_sticks(own, weights), values)
+        return EMStep(self._with_sticks(own, weights), values)
 
-    def _newton_step(self, points: Array, weights: Array, values: Array) -> Step:
+    def _newton_step(self, points: Array, weights: Array, values: Array) -> EMStep:
         """A generalised M-step. Truncation and priors enter its objective as they are."""
         parts = [share.stacked(self._share_terms(share, weights[:, j])) for j, share in enumerate(self._shares)]
         moving, fixed_values = ~self._irregular, []
@@ -313,11 +314,11 @@ class UnivariateSpace:
         following[:, moving] = newton_step(
             objective, points[:, moving], self.likelihood.chart.reach[moving], self._problem.n
         )
-        return Step(self._moved_edges(following), values + fixed_values[0])
+        return EMStep(self._moved_edges(following), values + fixed_values[0])
 
 
 def starts_by_em(model: Flat, points: Points) -> Iterator[tuple[Value, ...]]:
     """A search gives better starts than any formula."""
     space = UnivariateSpace(model, search_sample(Sample(points.rows)))
-    for optimum in Search(space, space.cloud(1.0), own_rng()).run()[:1]:
+    for optimum in Multistart(space, space.cloud(1.0), own_rng()).run()[:1]:
         yield tuple(space.likelihood.member(optimum.point).spelled(model.standard_spelling).values())

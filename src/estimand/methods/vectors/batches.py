@@ -111,7 +111,7 @@ def _rough(matrix: Matrix, weights: Array) -> tuple[Array, Array]:
     return origin, scale
 
 
-def _stand_ins(scatter: Scatter, origin: Array) -> tuple[Array, Array]:
+def scatter_rows(scatter: Scatter, origin: Array) -> tuple[Array, Array]:
     """Two rows for each column, less `origin`, and weights that give them the same statistics."""
     cov, width = scatter.cov, len(origin)
     sd = np.sqrt(np.maximum(cov if cov.ndim == 1 else cov.diagonal(), 0.0))
@@ -131,7 +131,7 @@ def every_row(matrix: Matrix) -> Batches:
 
 def summarised(scatter: Scatter) -> Batches:
     """Rows with the same Normal likelihood as the complete rows that `scatter` describes."""
-    rows, weights = _stand_ins(scatter, scatter.origin)
+    rows, weights = scatter_rows(scatter, scatter.origin)
     return Batches.of(rows, weights, np.zeros(rows.shape[1]), rows.std(axis=0))._replace(origin=scatter.origin)
 
 
@@ -143,19 +143,19 @@ def condensed(matrix: Matrix) -> Batches:
 
         def summarise(piece: Matrix) -> Matrix:
             piece.fold(piece.refuse_infinite, lambda *_: None)
-            return _condensed(piece, origin)
+            return condensed_rows(piece, origin)
 
         def merge(a: Matrix, b: Matrix) -> Matrix:
-            return _condensed(Matrix(np.r_[a.values, b.values], np.r_[a.weights, b.weights]), 0 * origin)
+            return condensed_rows(Matrix(np.r_[a.values, b.values], np.r_[a.weights, b.weights]), 0 * origin)
 
         found = condensed(replace(matrix.fold_pieces(summarise, merge), names=matrix.names))
         return found._replace(origin=origin + found.origin)
     origin, scale = _rough(matrix, matrix.frequencies)
-    rows = _condensed(matrix, origin)
+    rows = condensed_rows(matrix, origin)
     return Batches.of(rows.values, rows.weights, np.zeros(matrix.width), scale)._replace(origin=origin)  # type: ignore[arg-type]
 
 
-def _condensed(matrix: Matrix, origin: Array) -> Matrix:
+def condensed_rows(matrix: Matrix, origin: Array) -> Matrix:
     """Weighted rows, less `origin`."""
     weights = matrix.frequencies
     missing = np.isnan(matrix.values)
@@ -171,7 +171,7 @@ def _condensed(matrix: Matrix, origin: Array) -> Matrix:
         values[:, lacking] = 0.0
         if not weights[own].any():
             continue
-        rows, shares = _stand_ins(Matrix(values, None if matrix.weights is None else weights[own]).scatter(), origin)
+        rows, shares = scatter_rows(Matrix(values, None if matrix.weights is None else weights[own]).scatter(), origin)
         parts.append((np.where(lacking, np.nan, rows), shares))
     rows, shares = map(np.concatenate, zip(*parts, strict=True))
     return Matrix(rows, shares)

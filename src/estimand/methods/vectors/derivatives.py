@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from estimand.engine.slopes import slopes_of
-from estimand.families.constraints import positive_or_limit
+from estimand.families.constraints import Constraint, positive_or_limit
 from estimand.methods.vectors.problem import Member, Problem, Scores
+from estimand.model.chart import Chart
+from estimand.model.transforms import Root, Transform, Whitened
 from estimand.numerics.linalg import SINGULAR, Factor
 from estimand.numerics.newton import covariance
 from estimand.numerics.solution import Taylor
@@ -18,50 +20,39 @@ MOST_PARAMETERS = 2000
 
 
 class Coordinates:
-    """The coordinates are df, then a whitened step for the centre, then a triangle that multiplies the anchor's
-    root, with its diagonal as logarithms. Those of held parameters are left out."""
+    """The chart has df, then a whitened step for the centre, then a triangle that multiplies the anchor's root.
+
+    Parameters that are held are left out of it, and keep the anchor's values.
+    """
 
     def __init__(self, problem: Problem, anchor: Member, vary_df: bool = False) -> None:
         self.problem, self.anchor, self.vary_df = problem, anchor, vary_df
-        self.df_range = positive_or_limit if problem.df_prior is None else problem.df_prior.constraint
-        index = np.arange(problem.width)
-        # The entries of the matrix that can differ from zero.
-        self.i, self.j = np.nonzero(index[:, None] >= index) if problem.structure == "full" else (index, index)
-        self.on_diagonal = self.i == self.j
-        self.is_spherical = problem.structure == "spherical"
-        matrix_size = 0 if problem.factor is not None else 1 if self.is_spherical else len(self.i)
-        first = vary_df + problem.width * (problem.centre is None)
-        self.of_centre, self.of_matrix = slice(int(vary_df), first), slice(first, first + matrix_size)
-        self.size = first + matrix_size
-
-    def _triangle(self, point: Array) -> Array:
-        triangle = np.eye(self.problem.width)
-        if (entries := point[self.of_matrix]).size:
-            triangle[self.i, self.j] = np.where(self.on_diagonal, np.exp(entries), entries)
-        return triangle
+        self._df_range = positive_or_limit if problem.df_prior is None else problem.df_prior.constraint
+        self._root = Root(anchor.factor.root, problem.structure)
+        holes: dict[str, Constraint | Transform] = {"df": self._df_range} if vary_df else {}
+        if problem.centre is None:
+            holes[problem.centre_name] = Whitened(anchor.centre, anchor.factor.root)
+        if problem.factor is None:
+            holes[problem.matrix_name] = self._root
+        self.chart = Chart(holes)
+        self.size, (self.i, self.j), self.on_diagonal = self.chart.size, self._root.entries, self._root.on_diagonal
 
     def member(self, point: Array) -> Member:
-        centre, factor, df = self.anchor
-        if self.problem.centre is None:
-            centre = centre + factor.root @ point[self.of_centre]
-        if self.problem.factor is None:
-            factor = Factor(factor.root @ self._triangle(point))
-        return Member(centre, factor, self.df_range.from_real(point[0]) if self.vary_df else df)
+        values, problem, (centre, factor, df) = self.chart.values(point), self.problem, self.anchor
+        if problem.factor is None:
+            factor = Factor(values[problem.matrix_name])
+        return Member(values.get(problem.centre_name, centre), factor, values.get("df", df))
 
     def dist(self, point: Array) -> Any:
         return self.problem.dist(self.member(point))
 
     def coordinates(self, member: Member) -> Array:
-        point, whitener = np.empty(self.size), self.anchor.factor.whitener
-        if self.vary_df:
-            point[0] = self.df_range.to_real(member.df)
-        if self.problem.centre is None:
-            point[self.of_centre] = whitener @ (member.centre - self.anchor.centre)
-        if self.problem.factor is None:
-            entries = (whitener @ member.factor.root)[self.i, self.j]
-            entries[self.on_diagonal] = np.log(entries[self.on_diagonal])
-            point[self.of_matrix] = entries[0] if self.is_spherical else entries
-        return point
+        names = self.problem.centre_name, self.problem.matrix_name, "df"
+        return self.chart.point(dict(zip(names, (member.centre, member.factor.root, member.df), strict=True)))
+
+    def places(self, name: str) -> Array:
+        """The coordinates of a parameter, which has none if it is held."""
+        return np.atleast_1d(np.arange(self.size)[self.chart.places.get(name, slice(0))])
 
     @cached_property
     def slot(self) -> Array:
@@ -126,19 +117,20 @@ class Coordinates:
     def _free(self) -> Array:
         """The derivatives of all the coordinates, with no structure and nothing held, in the ones that vary."""
         width, entries = self.problem.width, len(self.i)
-        parts = [np.arange(self.size)[part] for part in (slice(int(self.vary_df)), self.of_centre, self.of_matrix)]
+        parts = map(self.places, ("df", self.problem.centre_name, self.problem.matrix_name))
         places = [np.broadcast_to(p if p.size else -1, n) for p, n in zip(parts, (1, width, entries), strict=True)]
         return (np.concatenate(places)[:, None] == np.arange(self.size)).astype(float)
 
     def _chain(self, point: Array) -> tuple[Array, Array, float]:
         """The Jacobian of the local parameters, the triangle's inverse, and the second derivative of df."""
         i, j, width = self.i, self.j, self.problem.width
-        triangle = self._triangle(point)
+        place = self.chart.places.get(self.problem.matrix_name)
+        triangle = np.eye(width) if place is None else self._root.triangle(point[place])
         inverse = Factor(triangle).whitener
         jacobian = np.zeros((1 + width + len(i),) * 2)
         bend = 0.0
         if self.vary_df:
-            _, jacobian[0, 0], bend = slopes_of(self.df_range.from_real)(point[0])
+            _, jacobian[0, 0], bend = slopes_of(self._df_range.from_real)(point[0])
         jacobian[1 : 1 + width, 1 : 1 + width] = inverse
         moves = inverse[i][:, i] * (j[:, None] == j) + inverse[j][:, i] * (i[:, None] == j)
         jacobian[1 + width :, 1 + width :] = moves * np.where(self.on_diagonal, triangle[i, j], 1.0)

@@ -1,41 +1,68 @@
-"""Find the maximum by accelerated EM, and finish by Newton's method where that is cheap or EM is slow."""
+"""EM for a Normal or a t, finished by Newton's method where that is cheap or EM is slow."""
 
 import functools
-from copy import copy
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from estimand.data.matrix import Names, column_label
+from estimand.engine.em import Climbers, EMStep
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.methods.vectors.derivatives import MOST_PARAMETERS, Coordinates
 from estimand.methods.vectors.problem import Member, PriorTerms, Problem, Scores, shaped
+from estimand.model.holes import count_params
 from estimand.numerics.linalg import Factor, SingularError
 from estimand.numerics.newton import maximise
-from estimand.numerics.squarem import squarem
 from estimand.numerics.types import Array
 from estimand.progress import progress
+from estimand.results.table_fit import TableSolution
 
 # Beyond this a t cannot be told from a Normal.
 MOST_DF = 1e6
 _LEAST_DF = 1e-2
+# A corner of its prior pins df to within this share of it.
+_SAME_DF = 1e-10
 # Distances left to go, in standard errors.
 _NEAR, _ARRIVED = 0.1, 1e-5
 # Newton's method is cheap while rows times the square of the number of parameters is below this.
 _CHEAP = 3e7
-_CYCLES = 200
+_CYCLES = 300
+_NOT_CONVERGED = "EM did not converge; the rows may be too few, or too incomplete, for this many columns"
 # A spread this far below the column's own has closed in on tied values.
-_COLLAPSED = 1e-9
-# With fewer rows than this for each column, a t's likelihood can have a second maximum at a small df.
-_FEW_ROWS = 15
+COLLAPSED = 1e-9
+# Coordinates are no longer well whitened at a member this far from their anchor.
+_DRIFTED = 1.0
 
 
-class Solution(NamedTuple):
+class EllipticalSolution(TableSolution):
     """`value` includes the log priors. A `pinned` df is at an end of its range, or at a corner of its prior."""
 
-    member: Member
-    value: float
-    pinned: bool
+    pinned = False
+
+    def __init__(self, problem: Problem, member: Member, value: float, pinned: bool = False) -> None:
+        self.problem, self._member, self.value, self.pinned = problem, member, value, pinned
+        self.model, self.n = problem.model, problem.data.n
+
+    @property
+    def member(self) -> Member:
+        return self._member
+
+    @functools.cached_property
+    def objective(self) -> Coordinates:
+        return Coordinates(self.problem, self.member, self.problem.df is None and not self.pinned)
+
+    @functools.cached_property
+    def point(self) -> Array:  # type: ignore[override]
+        return self.objective.coordinates(self.member)
+
+    @functools.cached_property
+    def dist(self) -> Any:
+        return self.problem.dist(self.member)
+
+    @functools.cached_property
+    def loglik(self) -> float:  # type: ignore[override]
+        return float(self.value - self.problem.prior_terms(self.member).value)
 
 
 def singular(names: Names, index: int, constant: bool) -> NoEstimateError:
@@ -97,14 +124,17 @@ def _best_matrix(problem: Problem, products: Array, weight: float, priors: Prior
             raise NoEstimateError("the posterior of the precision has no mode; give its Wishart prior a larger df")
         return products / count
     # count * M + M @ pressure @ M = products, which separates along these axes.
-    pressure = Factor.of(shaped(priors.pressure, problem.structure))
+    try:
+        pressure = Factor.of(shaped(priors.pressure, problem.structure))
+    except SingularError:
+        raise EstimationError("EM failed, since the Wishart prior's scale is so far from that of the rows") from None
     sizes, axes = np.linalg.eigh(pressure.root.T @ products @ pressure.root)
     root = np.sqrt(count * count + 4 * np.maximum(sizes, 0.0))
     axes = pressure.whitener.T @ axes
     return shaped(axes * (2 * sizes / (root + count) if count > 0 else (root - count) / 2) @ axes.T, problem.structure)
 
 
-def step(problem: Problem, member: Member) -> tuple[Solution, Member]:
+def step(problem: Problem, member: Member) -> tuple[EllipticalSolution, Member]:
     """`member` with its best df and its value, and the member that one step of EM leads to."""
     scores, (centre, factor, df), pinned = problem.scores(member), member, False
     if not all(np.isfinite(own.squared.sum()) for own in scores):
@@ -125,14 +155,14 @@ def step(problem: Problem, member: Member) -> tuple[Solution, Member]:
         products = products - cross - cross.T
     if problem.factor is None:
         factor = _grown(problem, factor, _best_matrix(problem, products, weight, priors))
-    return Solution(member, loglik + priors.value, pinned), Member(centre, factor, df)
+    return EllipticalSolution(problem, member, loglik + priors.value, pinned), Member(centre, factor, df)
 
 
 def _grown(problem: Problem, factor: Factor, change: Array) -> Factor:
     try:
         factor = Factor(factor.root @ Factor.of(change).root).checked()
         shrunk = factor.sd / problem.data.scale
-        if shrunk.min() < _COLLAPSED and problem.matrix_prior is None:
+        if shrunk.min() < COLLAPSED and problem.matrix_prior is None:
             raise SingularError(int(shrunk.argmin()))
     except SingularError as error:
         raise _collapse(problem, error.index) from None
@@ -147,51 +177,79 @@ def _collapse(problem: Problem, index: int) -> NoEstimateError:
     )
 
 
-def _cycle(problem: Problem, member: Member) -> tuple[Solution, Member, float]:
-    """Two steps and a leap along them (SQUAREM). Also returns how far the maximum was, in standard errors."""
-    here, first = step(problem, member)
-    reached, second = step(problem, first)
-    chart = Coordinates(problem, here.member)
-    steps = chart.coordinates(first), chart.coordinates(second)
-    if (length := float(np.linalg.norm(steps[0]))) < 1e-13:
-        return reached, second, 0.0
-    leap = float(np.clip(squarem(0.0, *steps, 1.0)[1], 1.0, 1e4))
-    distance, leap = leap * length * np.sqrt(max(problem.data.n, problem.data.rows)), min(leap, 1 / length)
-    while leap > 1.05:
+class _EllipticalSpace:
+    """The centre and the matrix, whitened by an anchor, one point at a time. Each step finds the best df anew."""
+
+    def __init__(self, problem: Problem, anchor: Member) -> None:
+        self._problem, self._coordinates = problem, Coordinates(problem, anchor)
+        self.origin, self._df = np.zeros((1, self._coordinates.size)), anchor.df
+        # By the bytes of their points: the members that steps have led to, and what was found at each step's start.
+        self._members, self._found = {self.origin.tobytes(): anchor}, dict[bytes, EllipticalSolution]()
+        # Why the latest point that had no step had none.
+        self.error: Exception = EstimationError(_NOT_CONVERGED)
+
+    def found_at(self, points: Array) -> EllipticalSolution:
+        """For one of the points that have been stepped from since this was last asked."""
+        found, self._found = self._found, {}
+        self._members = dict([*self._members.items()][-2:])
+        return found[points.tobytes()]
+
+    def _member(self, points: Array) -> Member:
+        if (known := self._members.get(points.tobytes())) is not None:
+            return known
+        centre, factor, _ = self._coordinates.member(points[0])
+        return Member(centre, factor.checked(), self._df)
+
+    def step(self, points: Array) -> EMStep:
         try:
-            trial = chart.member(squarem(0.0, *steps, leap)[0])
-            landed, following = step(problem, Member(trial.centre, trial.factor.checked(), second.df))
-            if landed.value >= reached.value - 1e-13 * (abs(reached.value) + problem.data.n):
-                return landed, following, distance
-        except (NoEstimateError, DataError, SingularError):
-            pass  # the leap overshot
-        leap /= 3
-    return reached, second, distance
+            if np.isfinite(points.sum()):
+                here, following = step(self._problem, self._member(points))
+                moved, self._df = self._coordinates.coordinates(following)[None], following.df
+                self._found[points.tobytes()], self._members[moved.tobytes()] = here, following
+                return EMStep(moved, np.array([here.value]))
+        except (EstimationError, DataError) as error:
+            self.error = error
+        except SingularError as error:
+            self.error = _collapse(self._problem, error.index)
+        return EMStep(np.full(points.shape, np.nan), np.full(1, np.nan))
 
 
-def _polished(problem: Problem, near: Solution) -> Solution | None:
-    chart = Coordinates(problem, near.member, problem.df is None and not near.pinned)
-    start = chart.coordinates(near.member)
-    peak = maximise(chart.taylor, start, size=problem.data.n, reach=np.ones(chart.size), max_iterations=30)
+def _cycles(problem: Problem, member: Member) -> Iterator[tuple[EllipticalSolution, float]]:
+    """Where each cycle of accelerated EM ends, and how far the maximum then is, in standard errors."""
+    while True:
+        space = _EllipticalSpace(problem, member)
+        climbers = Climbers(space, space.origin)
+        while np.abs(climbers.points).max(initial=0.0) < _DRIFTED:
+            if not (climbers.cycle(-np.inf) and len(climbers.points)):
+                raise space.error
+            best = space.found_at(climbers.points)
+            yield best, climbers.distances[0] * np.sqrt(max(problem.data.n, problem.data.rows))
+        member = best.member
+
+
+def _polished(problem: Problem, near: EllipticalSolution) -> EllipticalSolution | None:
+    around = near.objective
+    peak = maximise(around.taylor, near.point, size=problem.data.n, reach=np.ones(around.size), max_iterations=30)
     if not peak.converged:
         return None
-    member = chart.member(peak.point)
+    member = around.member(peak.point)
     if problem.df is None and near.pinned:
-        if _best_df(problem, problem.scores(member), member.df)[0] != member.df:
+        if abs(_best_df(problem, problem.scores(member), member.df)[0] / member.df - 1) > _SAME_DF:
             return None
     elif problem.df is None and problem.df_prior is None and member.df > MOST_DF:
-        return Solution(member._replace(df=MOST_DF), peak.value, True)
-    return Solution(member, peak.value, near.pinned)
+        return EllipticalSolution(problem, member._replace(df=MOST_DF), peak.value, pinned=True)
+    return EllipticalSolution(problem, member, peak.value, near.pinned)
 
 
-def climb(problem: Problem, member: Member) -> Solution:
+def climb(problem: Problem, member: Member) -> EllipticalSolution:
     """The maximum that EM reaches from `member`. Call it with floating-point warnings silenced."""
-    size = Coordinates(problem, member).size
+    size = count_params(problem.model, problem.width) - ("df" in problem.model.holes)
     cheap = problem.data.rows * size * size < _CHEAP and size < 200
     next_try = 0
+    # A first step brings in the correlations, which a start may lack and an anchor needs.
+    cycles = _cycles(problem, step(problem, member)[1] if problem.structure == "full" else member)
     with progress(None, "EM") as advance:
-        for cycle in range(1, _CYCLES + 1):
-            best, member, distance = _cycle(problem, member)
+        for cycle, (best, distance) in zip(range(1, _CYCLES + 1), cycles, strict=False):
             advance(1)
             # Nearly collinear columns leave rounding noise in every step.
             noise = 1e-15 * best.member.factor.inflation * np.sqrt(problem.data.n)
@@ -207,7 +265,7 @@ def climb(problem: Problem, member: Member) -> Solution:
                 if problem.df is None and problem.df_prior is None and best.member.df <= _LEAST_DF:
                     raise NoEstimateError("the likelihood keeps growing as df falls to zero; hold df at a value")
                 return best
-    raise EstimationError("EM did not converge; the rows may be too few, or too incomplete, for this many columns")
+    raise EstimationError(_NOT_CONVERGED)
 
 
 def starts(problem: Problem) -> list[Member]:
@@ -223,48 +281,3 @@ def starts(problem: Problem) -> list[Member]:
         return problem.factor or Factor(np.sqrt(shaped(np.diag(spread), problem.structure)))
 
     return [Member(centre, factor(centre), df) for centre in centres]
-
-
-def _varies(problem: Problem) -> bool:
-    return bool(np.all(problem.data.moments()[1] > (_COLLAPSED * problem.data.scale) ** 2))
-
-
-def solve(problem: Problem, members: list[Member], fallback: Member | None = None) -> Solution:
-    """The best of the maxima that are reached from `members`, and from `fallback` if it is above them."""
-    if problem.structure == "full" and problem.factor is None and problem.matrix_prior is None:
-        together = problem.data.seen_together()
-        if not together.all():
-            first, second = (column_label(problem.names, int(index)) for index in np.argwhere(~together)[0])
-            raise NoEstimateError(f"no row has both {first} and {second}, so nothing tells their correlation")
-    if problem.structure == "diagonal" and not problem.model.priors and _varies(problem):
-        # Independent columns are each fitted by their own moments, which is where a Normal starts.
-        return Solution(members[0], problem.value(members[0]), False)
-    found: list[Solution] = []
-    failures = []
-    for member in [*members, fallback]:
-        if member is None or (member is fallback and any(s.value >= problem.value(member) - 1e-6 for s in found)):
-            break
-        try:
-            found.append(climb(problem, member))
-        except EstimationError as error:
-            failures.append(error)
-    if not found:
-        raise failures[0]
-    return max(found, key=lambda solution: solution.value)
-
-
-def against_heavy_tails(problem: Problem, best: Solution) -> Solution:
-    """`best`, or the maximum that the best Cauchy leads to if that is higher."""
-    if problem.data.rows > _FEW_ROWS * problem.width:
-        return best
-    held, heavy = copy(problem), None
-    held.df = float(np.clip(1.0, *df_range(problem)))
-    try:
-        heavy = solve(held, starts(held))
-        other = climb(problem, heavy.member)
-    except EstimationError:
-        # Degenerate corners are ignored, unless `best` is beaten by a regular fit that leads only to them.
-        if heavy is not None and heavy.value > best.value:
-            raise
-        return best
-    return other if other.value > best.value + 1e-6 else best

@@ -6,20 +6,23 @@ from typing import Any
 import numpy as np
 
 from estimand.data.matrix import Block, Matrix, Scatter
+from estimand.data.source import COPY_LIMIT
 from estimand.data.weights import is_sampled
 from estimand.families.constraints import Constraint
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
-from estimand.methods.vectors import batches, em
+from estimand.methods.vectors.coreset import fit_in_pieces
 from estimand.methods.vectors.derivatives import MOST_PARAMETERS, Coordinates
+from estimand.methods.vectors.elliptical import ClosedForm, solve_elliptical, with_pooled_cov
+from estimand.methods.vectors.em import EllipticalSolution
 from estimand.methods.vectors.limits import df_slices, normal_profile
-from estimand.methods.vectors.problem import Member, Problem, roles
+from estimand.methods.vectors.problem import Model, roles
 from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array, Seed
 from estimand.results.intervals import ConfidenceIntervals, chi_square_fall
 from estimand.results.result import Line, Measured, Part, Table, count
 from estimand.results.surface import Quantity, Surface
-from estimand.results.table_fit import ENDLESS, TableFit
+from estimand.results.table_fit import ENDLESS, TableFit, read_for
 
 _MOST_CORRELATIONS = 10
 
@@ -27,39 +30,34 @@ _MOST_CORRELATIONS = 10
 class EllipticalFit(TableFit):
     """A multivariate Normal or t, fitted. `n_incomplete` of its `n` rows lack some entries."""
 
-    n_incomplete = 0.0
+    _solution: EllipticalSolution
     _lacking = staticmethod(np.all)
-    # Whether the estimates are the mean and covariance of complete rows, whose errors have a closed form.
-    _plain = False
-    _pinned = False
-    # The statistics of the rows, where they are complete and the model is a Normal.
-    _scatter: Scatter
-    # At the limit, the coordinates of the t that leads there.
-    _approach: Coordinates | None = None
 
-    @classmethod
-    def _of(cls, problem: Problem, solution: em.Solution, matrix: Matrix) -> "EllipticalFit":
-        member, data = solution.member, problem.data
-        loglik = solution.value - problem.prior_terms(member).value
-        n = data.n if matrix.is_weighted else float(round(data.n))
-        fit = cls(problem.model, matrix, problem.dist(member), n, float(loglik))
-        fit.n_incomplete = round(data.n_incomplete, 6)
-        fit._chart = Coordinates(problem, member, problem.df is None and not solution.pinned)
-        if fit.n_incomplete:
-            fit.notes.append(
-                f"Rows that lack some entries: {count(fit.n_incomplete)}. Their other entries are used, "
+    def __init__(self, model: Model, matrix: Matrix, solution: EllipticalSolution) -> None:
+        super().__init__(model, matrix, solution)
+        # Whether the estimates are the mean and covariance of complete rows, whose errors have a closed form.
+        self._plain, self._pinned = isinstance(solution, ClosedForm), solution.pinned
+        self.n_incomplete = 0.0 if self._plain else round(solution.problem.data.n_incomplete, 6)
+
+    @staticmethod
+    @np.errstate(all="ignore")
+    def fitter(model: Model, matrix: Matrix) -> "EllipticalFit":
+        return EllipticalFit(model, matrix, solve_elliptical(model, matrix))
+
+    def _remarks(self) -> list[str]:
+        notes = []
+        if self.n_incomplete:
+            notes.append(
+                f"Rows that lack some entries: {count(self.n_incomplete)}. Their other entries are used, "
                 "which assumes that the gaps are missing at random."
             )
-        if solution.pinned:
-            fit._pinned = True
-            fit.notes.append("The estimate of df is at a corner of its range or prior, so it has no standard error.")
-        return fit
+        if self._pinned:
+            notes.append("The estimate of df is at a corner of its range or prior, so it has no standard error.")
+        return notes
 
-    @cached_property
+    @property
     def _chart(self) -> Coordinates:
-        problem = Problem(self._fitted_model, batches.summarised(self._scatter), self.dist.names)
-        centre = self._scatter.shift if problem.centre is None else problem.centre
-        return Coordinates(problem, Member(centre, self.dist.cholesky))
+        return self._solution.objective
 
     def _require_hessian(self) -> None:
         if self.n_params > MOST_PARAMETERS:
@@ -132,15 +130,13 @@ class EllipticalFit(TableFit):
     def _flattened(self, dist: Any) -> Array:
         return np.concatenate([np.ravel(dist.given[name]) for name in self._estimated])
 
-    def _surface_of(self, chart: Coordinates) -> Surface:
+    def _surface_of(self, around: Coordinates) -> Surface:
         def objective(point: Array) -> Taylor:
             self._require_hessian()
             with np.errstate(all="ignore"):
-                return chart.taylor(point)
+                return around.taylor(point)
 
-        reach = np.full(chart.size, 1.5)
-        reach[chart.of_centre] = np.inf
-        return Surface(objective, chart.dist, chart.coordinates(chart.anchor), self.n, reach)
+        return Surface(objective, around.dist, around.coordinates(around.anchor), self.n, around.chart.reach)
 
     @cached_property
     def _surface(self) -> Surface:
@@ -148,7 +144,8 @@ class EllipticalFit(TableFit):
 
     @cached_property
     def _surface_short_of_limit(self) -> Surface:
-        return self._surface if self._approach is None else self._surface_of(self._approach)
+        approach = self._solution.approach
+        return self._surface if approach is None else self._surface_of(approach.objective)
 
     def _needs_profile(self, quantity: Quantity) -> bool:
         if not self._pinned:
@@ -231,3 +228,17 @@ class EllipticalFit(TableFit):
         if self._estimated and not errors:
             parts.append(f"There are no standard errors for more than {MOST_PARAMETERS:,} parameters.")
         return parts + self._closing_parts()
+
+
+def fit_elliptical(model: Model, data: Any, weights: Any = None) -> EllipticalFit:
+    matrix = read_for(model, data, weights)
+    if isinstance(model, MultivariateT) and matrix.streamed and len(matrix) > COPY_LIMIT:
+        return fit_in_pieces(model, matrix)
+    return EllipticalFit.fitter(model, matrix)
+
+
+@np.errstate(all="ignore")
+def fit_pooled(model: MultivariateNormal, parts: list[Matrix], scatters: list[Scatter]) -> list[EllipticalFit]:
+    """A fit to each set of rows, all with their pooled covariance."""
+    model = with_pooled_cov(model, parts[0], scatters)
+    return [EllipticalFit(model, part, ClosedForm(model, part, own)) for part, own in zip(parts, scatters, strict=True)]

@@ -352,4 +352,4 @@ class ComparedTable(Compared):
         return self.fit.dist.draws_like(like, rng).reshape(count, -1, like.shape[1])
 
     def _refitted(self, values: Array) -> float:
-        return self.fit._fitter(self.fit.model, Matrix(values, None, self._names)).loglik
+        return self.fit.fitter(self.fit.model, Matrix(values, None, self._names)).loglik

@@ -1,15 +1,12 @@
 """`select` for data with several columns."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from estimand.data.matrix import Matrix
 from estimand.data.reading import read_matrix
-from estimand.data.splits import fold_weights
 from estimand.data.tallies import SUM_TOLERANCE
-from estimand.data.weights import is_sampled
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.base import Distribution
 from estimand.families.binomial import Bernoulli
@@ -23,22 +20,13 @@ from estimand.methods.fit import fit_model
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Seed
 from estimand.progress import progress
+from estimand.results.crossval import held_out_deviance
 from estimand.results.ranking import Entry, Ranking
 from estimand.results.table_fit import measure_of
 from estimand.tasks.selection.candidates import by_name, name_of
 
 _ROWS_PER_PARAMETER = 6
 _LOOKED_AT = 10_000
-
-
-def held_out_deviance(fit_one: Callable[[Matrix], Any], matrix: Matrix, folds: int, seed: Seed) -> float:
-    """Minus twice the log-likelihood of each fold, under the fit to the others."""
-    rows, total = matrix.copy().where(lambda rows: rows.frequencies > 0), 0.0
-    for own in fold_weights(rows.frequencies, folds, seed, is_sampled(matrix.weighting)):
-        rest = rows.frequencies - own
-        training = Matrix(rows.values[rest > 0], rest[rest > 0] if rows.is_weighted else None, rows.names)
-        total += np.nansum(fit_one(training).dist.logpdf(rows.take(np.flatnonzero(own))) * own[own > 0])
-    return -2 * total
 
 
 def _default_candidates(matrix: Matrix) -> tuple[list[Distribution], dict[str, str]]:

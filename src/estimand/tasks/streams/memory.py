@@ -14,6 +14,7 @@ from estimand.data.rows import Rows
 from estimand.data.weights import Weighting
 from estimand.errors import DataError
 from estimand.methods.fit import fit_model
+from estimand.results.fit import FROM_SKETCH
 from estimand.results.sandwich import Squared
 
 State = dict[str, Any]
@@ -107,7 +108,7 @@ class Memory:
         found.n, found.n_missing = state["n"], state["missing"]
         _with_weighting(found, state)
         if self.is_approximate(state):
-            found.notes.append("The fit is from a sketch of the rows, so it is close to their own fit but not equal.")
+            found.notes.append(FROM_SKETCH)
         return found
 
     def as_rows(self, state: State) -> Any:

@@ -7,8 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from estimand.data.columns import as_column, is_missing
-from estimand.data.coreset import thinned
-from estimand.data.fold import LONG_BLOCK, fold
+from estimand.data.coreset import LARGEST, Coreset
 from estimand.data.levels import count_levels
 from estimand.data.matrix import Matrix, Names, Scatter, as_table
 from estimand.data.reading import read_matrix
@@ -19,7 +18,7 @@ from estimand.data.tallies import Tallies, count_tallies, log_share_sums
 from estimand.data.weights import FrequencyWeights, Weighting, weight_column
 from estimand.engine.checks import check_support
 from estimand.engine.likelihood import Problem
-from estimand.errors import DataError, EstimationError
+from estimand.errors import DataError
 from estimand.families.categorical import Categorical
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture
@@ -27,18 +26,14 @@ from estimand.families.multivariate.compositions import Dirichlet, DirichletMult
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.methods.categorical import align
-from estimand.methods.fit import fit_model
-from estimand.methods.vectors.batches import _condensed, _stand_ins
-from estimand.methods.vectors.compositions import _HUGE, _fit_dirichlet, _fit_multinomial, _fit_overdispersed
+from estimand.methods.vectors.alphas import HUGE_COUNT, solve_counts, solve_dirichlet
+from estimand.methods.vectors.batches import condensed_rows, scatter_rows
+from estimand.methods.vectors.compositions import composition_fit
+from estimand.methods.vectors.coreset import fit_coreset, widening
 from estimand.numerics.types import Array
-from estimand.tasks.streams.buffer import joined
 from estimand.tasks.streams.memory import Memory, State, nothing
 
 _ELLIPTICAL = MultivariateNormal | MultivariateT
-# More rows than the second are thinned to the first.
-_KEPT, _MOST_KEPT = 1 << 16, 3 << 16
-# A smaller rise in the variances is not worth another fit.
-_NOTICEABLE = 1.02
 
 
 def _checked_weights(weights: Any, length: int) -> Array | None:
@@ -184,7 +179,7 @@ class NormalMemory(TableMemory):
     def check(self, rows: Rows) -> None:
         matrix = Matrix(rows.x.T, None, self.names)
         block = matrix.block(slice(None))
-        matrix.refuse(block, np.abs(block.columns) > 1e100, "a stream takes finite values up to 1e+100")
+        matrix.refuse(block, np.abs(block.columns) > LARGEST, f"a stream takes finite values up to {LARGEST:g}")
 
     def _summarise(self, matrix: Matrix) -> State:
         scatter, gapped = matrix.scatter(self.model.covariance != "full"), np.zeros(0, int)
@@ -214,13 +209,13 @@ class NormalMemory(TableMemory):
         return found
 
     def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
-        complete = [_stand_ins(self._scatter(state), np.zeros(self.width))] if state["complete"] else []
+        complete = [scatter_rows(self._scatter(state), np.zeros(self.width))] if state["complete"] else []
         rows, weights = map(np.concatenate, zip(*complete, (state["x"].T, state["weights"]), strict=True))
         return self._named(rows), {"weights": FrequencyWeights(weights)}
 
 
 def _with_gaps(scatter: Scatter, gapped: Matrix, condense: bool) -> State:
-    gapped = _condensed(gapped, np.zeros(gapped.width)) if condense else gapped
+    gapped = condensed_rows(gapped, np.zeros(gapped.width)) if condense else gapped
     return scatter._asdict() | {
         "complete": scatter.n,
         "x": gapped.values.T.astype(float),
@@ -242,7 +237,8 @@ class SharesMemory(TableMemory):
         _forgotten()
 
     def _fit(self, state: State) -> Any:
-        return _fit_dirichlet(self.model, self._placeholder(state), (state["n"], state["logs"]))
+        matrix = self._placeholder(state)
+        return composition_fit(self.model, matrix, solve_dirichlet(self.model, matrix, state["n"], state["logs"]))
 
 
 class CountsMemory(TableMemory):
@@ -252,8 +248,8 @@ class CountsMemory(TableMemory):
 
     def _summarise(self, matrix: Matrix) -> State:
         tallies = count_tallies(matrix, self.model.n)
-        if tallies.totals.max() >= _HUGE:
-            raise DataError(f"a stream takes rows that add up to less than {_HUGE:g}; use es.fit")
+        if tallies.totals.max() >= HUGE_COUNT:
+            raise DataError(f"a stream takes rows that add up to less than {HUGE_COUNT:g}; use es.fit")
         return {"n": tallies.n, **tallies._asdict()}
 
     def _merge(self, a: State, b: State) -> State:
@@ -266,8 +262,8 @@ class CountsMemory(TableMemory):
         return True
 
     def _fit(self, state: State) -> Any:
-        fitter = _fit_multinomial if isinstance(self.model, Multinomial) else _fit_overdispersed
-        return fitter(self.model, self._placeholder(state), self._tallies(state))
+        matrix = self._placeholder(state)
+        return composition_fit(self.model, matrix, solve_counts(self.model, matrix, self._tallies(state)))
 
     @staticmethod
     def _tallies(state: State) -> Tallies:
@@ -299,11 +295,10 @@ class RowsMemory(TableMemory):
     def _summarise(self, matrix: Matrix) -> State:
         self.check(rows := Rows(matrix.values.T, weights=matrix.frequencies))
         usable = rows.take(np.flatnonzero(~self.missing(rows) & (rows.frequencies > 0)))
-        kept = fold(len(usable), lambda span: _kept(usable.take(span), False), self._merge, LONG_BLOCK)
-        return kept | {"n": float(usable.frequencies.sum())}
+        return Coreset.of(usable)._asdict() | {"n": float(usable.frequencies.sum())}
 
     def _merge(self, a: State, b: State) -> State:
-        return _kept(joined([Rows(s["x"], weights=s["weights"]) for s in (a, b)]), a["thinned"] or b["thinned"])
+        return _coreset(a).merge(_coreset(b))._asdict()
 
     def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
         return self._named(state["x"].T), {"weights": FrequencyWeights(state["weights"])}
@@ -316,79 +311,30 @@ class RowsMemory(TableMemory):
 
     def fit(self, state: State, **options: Any) -> Any:
         if state["thinned"] and isinstance(getattr(self.model, "k", None), tuple):
-            chosen = Memory.fit(self, _lightened(state, _as_if_sampled(state)), **options)
+            chosen = Memory.fit(self, _lightened(state, _coreset(state).sampling_effect), **options)
             options.pop("criterion", None)
             found = RowsMemory(chosen.model, self.names, self.width).fit(state, **options)
             found.ranking = chosen.ranking
             found.notes.append(chosen.notes[-1])
             return found
-        found = Memory.fit(self, state, **options)
-        if state["thinned"] and (widening := self._widening(state, found)) > 1:
-            found = Memory.fit(self, _lightened(state, widening), **options)
-            found.loglik *= widening
-            found.notes.append(
-                f"Standard errors are widened by a factor of {widening**0.5:.3g} to allow for the sketch."
-            )
-        found._checked = True  # the rows are the stream's own, and never change
-        return found
+        return fit_coreset(self.model, _coreset(state), self.names, **options)
 
     def posterior(self, state: State, prior: Any) -> Any:
-        widening = self._widening(state, Memory.fit(self, state)) if state["thinned"] else 1.0
-        found = super().posterior(_lightened(state, widening), prior)
-        found.n *= widening
+        factor = widening(_coreset(state), Memory.fit(self, state), self.names) if state["thinned"] else 1.0
+        found = super().posterior(_lightened(state, factor), prior)
+        found.n *= factor
         return found
 
     def select(self, state: State, **options: Any) -> Any:
-        return super().select(_lightened(state, _as_if_sampled(state)), **options)
-
-    def _widening(self, state: State, found: Any) -> float:
-        """The factor by which thinning has raised the variances. Thinning by half again adds at least as much."""
-        half = thinned(Rows(state["x"], weights=state["weights"]), _KEPT // 2)
-        start = found.dist if isinstance(found.dist, JointMixture) and not found.at_limit else None
-        try:
-            other = fit_model(
-                found.model, self._named(half.x.T), weights=FrequencyWeights(half.weights), start=start
-            ).dist
-        except EstimationError:
-            return _as_if_sampled(state)
-        loss = (found.dist.logpdf(state["x"].T) - other.logpdf(state["x"].T)) @ state["weights"]
-        widening = float(1 + 2 * loss / max(found.n_params, 1))
-        return widening if widening > _NOTICEABLE else 1.0
+        return super().select(_lightened(state, _coreset(state).sampling_effect), **options)
 
 
-def _as_if_sampled(state: State) -> float:
-    """The factor on the variances if thinning had matched no moments.
-
-    Choices among models allow for all of it, or the accidents of thinning would pass for evidence of a richer one.
-    """
-    return 1 + np.square(state["weights"]).sum() / state["n"] if state["thinned"] else 1.0
+def _coreset(state: State) -> Coreset:
+    return Coreset(state["x"], state["weights"], state["thinned"])
 
 
 def _lightened(state: State, factor: float) -> State:
     return state | {"weights": state["weights"] / factor}
-
-
-def fit_in_pieces(model: Any, matrix: Matrix) -> Any:
-    """The fit to a coreset of a table that is not in memory. A second pass finds its log-likelihood."""
-    memory = RowsMemory(model, matrix.names, matrix.width)
-    state = matrix.fold_pieces(
-        lambda piece: memory.summarise(Rows(piece.values.T, weights=piece.weights)), memory.merge
-    )
-    found = memory.answer(state)
-    found.stands_for(matrix.weighting, matrix)
-    dist = found.dist
-
-    def loglik(piece: Matrix) -> float:
-        return np.nansum(dist.logpdf(piece.values) * piece.frequencies)
-
-    found.loglik = float(matrix.fold_pieces(loglik, np.add))
-    return found
-
-
-def _kept(rows: Rows, was_thinned: bool) -> State:
-    is_long = len(rows) > _MOST_KEPT
-    rows = thinned(rows, _KEPT) if is_long else rows
-    return {"x": rows.x.astype(float, copy=False), "weights": rows.weights, "thinned": was_thinned or is_long}
 
 
 def table_memory(model: Any, sketch: bool | None = None, has_prior: bool = False) -> Memory:

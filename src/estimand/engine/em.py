@@ -1,4 +1,4 @@
-"""The EM driver: accelerated steps on a stack of starts, and a quasi-Newton finish on one."""
+"""The one EM driver: accelerated steps on a stack of starts, and a quasi-Newton finish on one."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -6,32 +6,15 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from estimand.errors import EstimationError
 from estimand.numerics.newton import maximise, maximise_many
-from estimand.numerics.solution import Outcome, Taylor
-from estimand.numerics.squarem import squarem
-from estimand.numerics.types import Array, Seed
+from estimand.numerics.solution import Outcome, Solution, Taylor
+from estimand.numerics.types import Array, Value
 
 # On the log-likelihood that is estimated to be left to gain.
 _LEFT = 1e-7
 
-# A maximum, and the values on the way to it.
-Summit = tuple[Array, list[float]]
 
-
-class Options(NamedTuple):
-    method: str = "mle"
-    start: Any = None
-    starts: int | None = None
-    max_iter: int = 1000
-    seed: Seed = 0
-    # For a fit that is unlikely to be wanted: one wave of starts, and only its best is finished.
-    is_hasty: bool = False
-    # For a fit that a criterion will rank. It leaves peaks as faint as chance alone, since AIC would fall for them.
-    is_candidate: bool = False
-
-
-class Step(NamedTuple):
+class EMStep(NamedTuple):
     """For each of a stack of points: where one EM step leads, and the log-likelihood before it."""
 
     points: Array
@@ -39,29 +22,35 @@ class Step(NamedTuple):
     gradients: Array | None = None
 
 
-class Space(Protocol):
-    """A mixture's parameters as unconstrained vectors, on some rows. Every method takes a stack of them."""
+class EMSpace(Protocol):
+    """A model's parameters as unconstrained vectors, on some rows."""
 
-    k: int
-
-    def start(self, responsibilities: Array) -> Array:
-        """The points that an M-step gives, for responsibilities of shape (starts, k, rows)."""
-
-    def step(self, points: Array) -> Step:
+    def step(self, points: Array) -> EMStep:
         """A point that has collapsed gives NaN."""
 
-    def responsibilities(self, points: Array) -> Array: ...
+
+class EMSolution(Solution[EMSpace]):
+    """`trace` has the values on the way, and `left` is an estimate of what is left to gain. EM finds no Hessian."""
+
+    def __init__(
+        self,
+        space: EMSpace,
+        point: Array,
+        value: float,
+        trace: list[float],
+        left: float = np.inf,
+        outcome: Outcome = Outcome.STOPPED,
+    ) -> None:
+        self.objective, self.point, self.value, self.outcome = space, point, value, outcome
+        self.trace, self.left = trace, left
 
 
-def shares(log_joint: Array) -> tuple[Array, Array]:
-    """Responsibilities and each row's log density, from components along the last axis but one. It reuses its input."""
-    top = log_joint.max(axis=-2, keepdims=True)
-    log_joint -= top
-    # Denormal numbers are slow, and such shares are nothing anyway.
-    np.exp(np.maximum(log_joint, -600.0, out=log_joint), out=log_joint)
-    total = log_joint.sum(axis=-2, keepdims=True)
-    log_joint *= 1 / total
-    return log_joint, (np.log(total) + top)[..., 0, :]
+def _squarem(start: Array, first: Array, second: Array, reach: Array, unit: Value) -> tuple[Array, Array]:
+    """A leap along two steps, of at most `reach` times the first; and how many times it the limit seems to be away."""
+    change, bend = first - start, second - 2 * first + start
+    length = np.sqrt(np.square(change / unit).sum(-1) / np.square(bend / unit).sum(-1))
+    stride = np.fmax(np.fmin(length, reach), 1.0)[..., None]
+    return start + 2 * stride * change + stride * stride * bend, length
 
 
 def newton_step(objective: Callable[[Array, Array], Taylor], points: Array, reach: Array, n: float) -> Array:
@@ -79,16 +68,30 @@ def newton_step(objective: Callable[[Array, Array], Taylor], points: Array, reac
 class Climbers:
     """Starts that climb together by SQUAREM. An extrapolation that loses likelihood is undone."""
 
-    def __init__(self, space: Space, points: Array, unit: Array) -> None:
+    def __init__(self, space: EMSpace, points: Array, unit: Value = 1.0) -> None:
         self._space, self._unit = space, unit
         self.points, (self._next, self.values, _) = points, space.step(points)
         self.left, self._reach = np.full(len(points), np.inf), np.full(len(points), 4.0)
+        # EM closes about 1 / slowness of the remaining gap in each step.
+        self._slowness = np.full(len(points), np.inf)
         self.history = self.values[:, None].copy()
         self.keep(np.isfinite(self.values))
 
     def keep(self, which: Array) -> None:
-        for name in ("points", "_next", "values", "left", "_reach", "history"):
+        for name in ("points", "_next", "values", "left", "_reach", "_slowness", "history"):
             setattr(self, name, getattr(self, name)[which])
+
+    def ends(self, outcome: Outcome = Outcome.STOPPED) -> list[EMSolution]:
+        """Where they have got to."""
+        each = zip(self.points, self.values, self.history.tolist(), self.left, strict=True)
+        return [EMSolution(self._space, *own, outcome) for own in each]
+
+    @property
+    def distances(self) -> Array:
+        """From each to its maximum, as the last cycle suggests. It still shows where rounding hides the gain."""
+        return np.linalg.norm((self._next - self.points) / self._unit, axis=-1) * np.fmax(
+            np.fmin(self._slowness, 1e4), 1
+        )
 
     def is_hopeful(self, to_beat: float) -> Array:
         """For each, whether it could reach this value. What is left to gain is often understated."""
@@ -101,13 +104,13 @@ class Climbers:
             return False
         space, start, first = self._space, self.points[moving], self._next[moving]
         second, middle, _ = space.step(first)
-        leap, length = squarem(start, first, second, reach := self._reach[moving], self._unit)
+        leap, length = _squarem(start, first, second, reach := self._reach[moving], self._unit)
         after, heights, _ = space.step(leap)
         better = (heights >= middle) & np.isfinite(after.sum(-1))
         points, following = np.where(better[:, None], leap, first), np.where(better[:, None], after, second)
         values = np.where(better, heights, middle)
         self._reach[moving] = np.where(better, np.where(length > reach, 4 * reach, reach), np.maximum(reach / 4, 2.0))
-        # EM closes about 1 / length of the remaining gap in each step.
+        self._slowness[moving] = length
         self.left[moving] = np.maximum(
             values - self.values[moving], (middle - self.values[moving]) * np.fmin(length, 1e3)
         )
@@ -118,9 +121,9 @@ class Climbers:
         return True
 
 
-def overtaking(space: Space, point: Array, to_beat: float, max_iter: int) -> Array | None:
+def overtaking(space: EMSpace, point: Array, to_beat: float, max_iter: int) -> Array | None:
     """Where EM from a point first rises above a value. None as soon as it plainly will not."""
-    climbers = Climbers(space, point[None], np.ones(1))
+    climbers = Climbers(space, point[None])
     for _ in range(max_iter):
         if not climbers.is_hopeful(to_beat).any():
             break
@@ -130,12 +133,8 @@ def overtaking(space: Space, point: Array, to_beat: float, max_iter: int) -> Arr
     return None
 
 
-def out_of_iterations(max_iter: int) -> EstimationError:
-    return EstimationError(f"the mixture did not converge in {max_iter} iterations; raise max_iter")
-
-
-def finish_by_em(space: Space, point: Array, unit: Array, max_iter: int) -> Summit | None:
-    """The maximum that EM alone reaches, and its trace. None if a component collapses."""
+def finish_by_em(space: EMSpace, point: Array, max_iter: int, unit: Value = 1.0) -> EMSolution | None:
+    """The maximum that EM alone reaches. None if it collapses."""
     climbers, settled = Climbers(space, point[None], unit), 0
     for _ in range(max_iter):
         climbers.cycle(-np.inf)
@@ -143,8 +142,8 @@ def finish_by_em(space: Space, point: Array, unit: Array, max_iter: int) -> Summ
             return None
         settled = settled + 1 if climbers.left[0] < max(_LEFT, 1e-13 * abs(climbers.values[0])) else 0
         if settled == 2:
-            return climbers.points[0], climbers.history[0].tolist()
-    raise out_of_iterations(max_iter)
+            return climbers.ends(Outcome.CONVERGED)[0]
+    return climbers.ends(Outcome.EXHAUSTED)[0]
 
 
 class _QuasiNewton:
@@ -154,7 +153,7 @@ class _QuasiNewton:
     _gradient: Array
     _em_move: Array
 
-    def __init__(self, space: Space, tolerance: float) -> None:
+    def __init__(self, space: EMSpace, tolerance: float) -> None:
         self._space, self._tolerance = space, tolerance
         self._learnt: list[tuple[Array, Array, float]] = []
         self.trace: list[float] = []
@@ -192,10 +191,10 @@ class _QuasiNewton:
         return self._length * step, 0.0 if is_done else 2 * self._length * self._left
 
 
-def finish_directly(space: Space, point: Array, max_iter: int, tolerance: float = _LEFT) -> Summit | None:
+def finish_directly(space: EMSpace, point: Array, max_iter: int, tolerance: float = _LEFT) -> EMSolution | None:
     """As `finish_by_em`, but quicker, for a space that has gradients."""
     path = _QuasiNewton(space, tolerance)
     outcome = maximise(path.objective, point, steer=path.steer, max_iterations=max_iter).outcome
-    if outcome is Outcome.EXHAUSTED:
-        raise out_of_iterations(max_iter)
-    return None if outcome is Outcome.INFEASIBLE or path.has_collapsed else (path.point, path.trace)
+    if outcome is Outcome.INFEASIBLE or path.has_collapsed:
+        return None
+    return EMSolution(space, path.point, path.trace[-1], path.trace, outcome=outcome)
