@@ -6,6 +6,8 @@ import pytest
 from scipy import stats
 
 import estimand as es
+from estimand.data.order import Points
+from estimand.engine.stacked_points import StackedPoints
 from estimand.tasks.groups import fit as group_fit
 
 MEMBERS = [
@@ -212,3 +214,24 @@ def test_values_that_all_equal_a_held_mean_have_no_spread():
     x, keys = np.full(300, 0.1), np.arange(300) % 5
     assert len(es.fit(es.Normal(mean=0.1), x, by=keys).failed) == 5
     assert es.fit(es.Normal(mean=1.1), x, by=keys).to_frame().sd.tolist() == pytest.approx([1] * 5)
+
+
+@pytest.mark.parametrize("member", MEMBERS, ids=repr)
+def test_starts_take_columns_of_groups(member):
+    model, x = type(member)(**member.settings), member.sample((3, 80), seed=1)
+    with np.errstate(all="ignore"):
+        together = next(iter(model.starting_values(StackedPoints(1.0 * x))), ())
+        for group, own in enumerate(x):
+            alone = next(iter(model.starting_values(Points(1.0 * own))), ())
+            assert [np.broadcast_to(value, (3, 1))[group, 0] for value in together] == pytest.approx(list(alone))
+
+
+def test_starts_that_branch_are_still_solved_together(monkeypatch):
+    class Branching(es.Logistic):
+        def _starts(self, points):
+            return [(points.mean if points.mean > 0 else points.quantile(0.5), max(points.sd, 0.1))]
+
+    x, by = es.Logistic(0, 1).sample(400, seed=1), np.arange(400) % 8
+    expected = es.fit(es.Logistic(), x, by=by).to_frame()["scale"].tolist()
+    monkeypatch.setattr(group_fit, "fit_model", None)
+    assert es.fit(Branching(), x, by=by).to_frame()["scale"].tolist() == pytest.approx(expected)

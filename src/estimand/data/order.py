@@ -52,7 +52,7 @@ class Points:
     def robust(self) -> tuple[Value, Value]:
         """The median, and a standard deviation that ignores outliers."""
         low, median, high = self.quantile((0.25, 0.5, 0.75))
-        return median, (high - low) / 1.349 or self.sd
+        return median, np.where(high == low, self.sd, (high - low) / 1.349)[()]
 
 
 def row_codes(columns: Array) -> tuple[Array, Array]:

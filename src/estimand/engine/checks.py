@@ -23,7 +23,7 @@ BEYOND_A_TURN = (
 )
 
 
-def _known_bounds(model: Family, by_row: dict[str, Array]) -> tuple[Value, Value]:
+def known_bounds(model: Family, by_row: dict[str, Array]) -> tuple[Value, Value]:
     """The support, narrowed by whichever of its ends the held values settle."""
     if not model.moves_support() or model.circular or len(model.holes) == len(model.given):
         return model.support.low, model.support.high
@@ -67,7 +67,7 @@ def check_support(problem: Problem) -> None:
         if not sample.whole:
             message = f"row {{row}} is {{value}}, but {type(model).__name__} is for whole numbers"
             sample.refuse(lambda rows: (np.rint(rows.x) != rows.x) & (rows.x == rows.high), message)
-    low, high = (np.inf, -np.inf) if sample.source.held else _known_bounds(model, {})
+    low, high = (np.inf, -np.inf) if sample.source.held else known_bounds(model, {})
     if low < least and greatest < high:
         return
     if support.closed and sample.plain and low <= least and greatest <= high:
@@ -75,7 +75,7 @@ def check_support(problem: Problem) -> None:
     slack = 0.0 if support.whole or sample.resolution is None else sample.resolution / 2
 
     def outside(rows: Rows) -> Array:
-        low, high = _known_bounds(model, rows.held)
+        low, high = known_bounds(model, rows.held)
         ends_count = support.whole | ((rows.x == rows.high) & (slack == 0))
         below = np.where(ends_count & (support.closed | (low > support.low)), rows.high < low, rows.high + slack <= low)
         above = np.where(ends_count & (support.closed | (high < support.high)), rows.x > high, rows.x - slack >= high)

@@ -19,13 +19,18 @@ from estimand.numerics.solution import LimitNote, Outcome, Solution
 from estimand.numerics.types import Array, Value
 
 # Small samples often have several local maxima, and are cheap to search from every start.
-_FEW_ROWS = 60
+FEW_ROWS = 60
 _MOST_CORNERS = 64
 # Distances from a limit: within the first it is worth comparing, and within the second it has been reached.
-_NEAR_LIMIT = 0.3
+NEAR_LIMIT = 0.3
 AT_LIMIT = 1e-7
 # In log-likelihood: what a search may still gain once it has reached a limit, and what rounding may add elsewhere.
 _SLACK_AT_LIMIT, _ROUNDING = 1e-4, 1e-8
+
+
+def slack_for_limit(distance: Value) -> Value:
+    """How far a limit may fall short in log-likelihood, and still beat a search that ended at this distance."""
+    return np.where(distance < 10 * AT_LIMIT, _SLACK_AT_LIMIT, _ROUNDING)[()]
 
 
 def solve(problem: Problem, start: Family | None = None) -> FamilySolution:
@@ -122,7 +127,7 @@ class _FamilySearch(Search[Family, Solution[Likelihood]]):
                 return
             self.ends.clear()
         unusual = not sample.plain or sample.source.window or len(model.holes) < len(model.spelling.constraints)
-        thorough = model.multimodal or problem.priors or problem.n <= _FEW_ROWS or (unusual and problem.evidence.exact)
+        thorough = model.multimodal or problem.priors or problem.n <= FEW_ROWS or (unusual and problem.evidence.exact)
         for start in informed_starts(problem):
             yield start
             if not thorough and self._has_succeeded():
@@ -169,7 +174,7 @@ class _FamilySearch(Search[Family, Solution[Likelihood]]):
         return self._solved[target]
 
     def _slack(self, distance: float) -> float:
-        own = _SLACK_AT_LIMIT if distance < 10 * AT_LIMIT else _ROUNDING
+        own = slack_for_limit(distance)
         return own + (0 if self._problem.evidence.exact else 2 * UNSEEN_LOGLIK)
 
     def _is_at_limit(self, member: Family, value: float) -> bool:
@@ -182,11 +187,11 @@ class _FamilySearch(Search[Family, Solution[Likelihood]]):
     def limits(self, best: Solution[Likelihood] | None) -> Iterator[tuple[FamilySolution, float]]:
         if not (best and self._limits):
             return
-        ends, few = [end for end in self.ends if np.isfinite(end.value)], self._problem.n <= _FEW_ROWS
+        ends, few = [end for end in self.ends if np.isfinite(end.value)], self._problem.n <= FEW_ROWS
         # Which of two mirrored limits a search on a few rows ends nearer to is luck, so its start counts too.
         members = [end.member for end in ends] + [end.objective.member(end.start) for end in ends if few]
         for limit, member in itertools.product(self._limits, members):
-            is_near = few or not best.converged or np.max(limit.distance(member)) < _NEAR_LIMIT
+            is_near = few or not best.converged or np.max(limit.distance(member)) < NEAR_LIMIT
             if is_near and (found := self._solve_limit(limit, member)) is not None:
                 found.approach = min(ends, key=lambda end: np.max(limit.distance(end.member)))
                 yield found, self._slack(np.max(limit.distance(best.member)))

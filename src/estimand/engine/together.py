@@ -11,11 +11,11 @@ import numpy as np
 
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
-from estimand.engine.checks import _known_bounds, is_censored_outside, widest_angle
+from estimand.engine.checks import is_censored_outside, known_bounds, widest_angle
 from estimand.engine.likelihood import Likelihood, Problem, log_likelihood
-from estimand.engine.lockstep import StackedPoints, column, in_lockstep
 from estimand.engine.refit import pick, pick_terms
-from estimand.engine.solve import _FEW_ROWS, _NEAR_LIMIT, _ROUNDING, _SLACK_AT_LIMIT, AT_LIMIT, has_formula
+from estimand.engine.solve import FEW_ROWS, NEAR_LIMIT, has_formula, slack_for_limit
+from estimand.engine.stacked_points import StackedPoints, over_groups
 from estimand.engine.starts import from_declared
 from estimand.families.constraints import Constraint
 from estimand.families.density.base import Tabulated
@@ -31,8 +31,8 @@ _HEADING_TO_LIMIT = 1e-3
 _VAGUEST = 10.0
 
 
-class Solved(NamedTuple):
-    """The fits of the groups numbered `which`. `model` is the one asked for, or its `limit`."""
+class Solutions(NamedTuple):
+    """A stack of solutions: the fits of the groups numbered `which`. `model` is the one asked for, or its `limit`."""
 
     which: Array
     model: Family
@@ -43,7 +43,7 @@ class Solved(NamedTuple):
     limit: Limit | None = None
 
     @classmethod
-    def of(cls, index: int, fit: Any) -> "Solved":
+    def of(cls, index: int, fit: Any) -> "Solutions":
         """From a group that was fitted alone."""
         solution = fit._solution
         params = {name: np.array([solution.dist.given[name]]) for name in solution.problem.model.holes}
@@ -58,17 +58,17 @@ class Solved(NamedTuple):
             solution.family_limit,
         )
 
-    def among(self, which: Array) -> "Solved":
+    def among(self, which: Array) -> "Solutions":
         """Numbered as in the whole, of which `which` was the part that was solved."""
         return self._replace(which=which[self.which])
 
-    def take(self, chosen: Array) -> "Solved":
+    def take(self, chosen: Array) -> "Solutions":
         params = {name: values[chosen] for name, values in self.params.items()}
         which, cov, loglik, height = (part[chosen] for part in (self.which, self.cov, self.loglik, self.height))
-        return Solved(which, self.model, params, cov, loglik, height, self.limit)
+        return Solutions(which, self.model, params, cov, loglik, height, self.limit)
 
 
-class _Peaks(NamedTuple):
+class _Ends(NamedTuple):
     """Where searches ended. A group has one for each start that it tried."""
 
     group: Array
@@ -99,7 +99,7 @@ def supported(model: Family, rows: Rows, resolution: float | None) -> Array:
 
 
 def _within_bounds(model: Family, rows: Rows, resolution: float | None) -> Array:
-    low, high = _known_bounds(model, rows.held)
+    low, high = known_bounds(model, rows.held)
     if resolution is not None and not model.support.whole:
         return (rows.high + resolution / 2 > low) & (rows.x - resolution / 2 < high)
     inside = (rows.high > low) & (rows.x < high)
@@ -145,7 +145,7 @@ def _covariances(hessians: Array) -> Array:
     return inverse
 
 
-def solve_stack(model: Family, rows: Rows, resolution: float | None) -> list[Solved]:
+def solve_stack(model: Family, rows: Rows, resolution: float | None) -> list[Solutions]:
     """Call it with floating-point warnings silenced."""
     which = np.flatnonzero(_ordinary(model, rows, resolution))
     # Each group rounds its intervals on a grid of its own.
@@ -155,7 +155,7 @@ def solve_stack(model: Family, rows: Rows, resolution: float | None) -> list[Sol
     return [part.among(which) for part in found if len(part.which)]
 
 
-def solve_summaries(model: Family, summaries: list[Any], which: Array, window: Any = None) -> list[Solved]:
+def solve_summaries(model: Family, summaries: list[Any], which: Array, window: Any = None) -> list[Solutions]:
     """The groups numbered `which`, from statistics that have a number for each group and settle the likelihood."""
     if not (len(which) and model.holes) or model.limits or any(p.irregular for p in model.declared.values()):
         return []
@@ -179,10 +179,10 @@ class _Stack:
         self.typical = {name: StackedPoints(values, rows.weights).mean for name, values in rows.held.items()}
         self.likelihood = Likelihood(problem)
 
-    def solve(self) -> list[Solved]:
+    def solve(self) -> list[Solutions]:
         if not self.model.holes:
             loglik = log_likelihood(self.model, self.rows, self.problem.lattice)[:, 0]
-            solved = Solved(self.all, self.model, {}, np.zeros((len(loglik), 0, 0)), loglik, loglik)
+            solved = Solutions(self.all, self.model, {}, np.zeros((len(loglik), 0, 0)), loglik, loglik)
             return [solved.take(np.isfinite(loglik))]
         if has_formula(self.problem):
             return [self._by_formula()]
@@ -197,7 +197,7 @@ class _Stack:
             points[:, index : index + 1] = constraint.to_real(values[name])
         return points
 
-    def _by_formula(self) -> Solved:
+    def _by_formula(self) -> Solutions:
         model, irregular = self.model, self.problem.irregular
         member = from_declared(model, model.from_statistics(*self.summaries))
         likelihood = Likelihood(self.problem, {name: getattr(member, name) for name in irregular})
@@ -207,23 +207,23 @@ class _Stack:
         else:
             values = log_likelihood(member, self.rows, self.problem.lattice)[:, 0]
             hessians = np.zeros((len(points), 0, 0))
-        solved = self._solved(likelihood, member, self.all, points, values, hessians)
-        errors = in_lockstep(lambda part: self._irregular_stderr(member, part), self.all) if irregular else ()
+        solved = self._solutions(likelihood, member, self.all, points, values, hessians)
+        errors = over_groups(lambda part: self._irregular_stderr(member, part), self.all) if irregular else ()
         for name in irregular:
             solved.cov[:, model.holes.index(name), model.holes.index(name)] = np.nan
         for part, stderr in errors:
             for index in map(model.holes.index, irregular):
-                solved.cov[part, index, index] = np.asarray(stderr)[:, 0] ** 2
+                solved.cov[part, index, index] = stderr[:, 0] ** 2
         return self._sound(solved)
 
     def _irregular_stderr(self, member: Family, which: Array) -> Value:
-        own = {name: column(value[which]) if np.ndim(value) else value for name, value in member.given.items()}
-        stderr = member.unchecked(own).irregular_stderr(column(self.n[which, None]))
+        own = {name: value[which] if np.ndim(value) else value for name, value in member.given.items()}
+        stderr = member.unchecked(own).irregular_stderr(self.n[which, None])
         return stderr if np.ndim(stderr) else np.full((len(which), 1), np.nan)
 
-    def _solved(
+    def _solutions(
         self, likelihood: Likelihood, member: Family, which: Array, points: Array, heights: Array, hessians: Array
-    ) -> Solved:
+    ) -> Solutions:
         model, size, shape = self.model, likelihood.size, (len(which), 1)
         spelled = member.spelled(model.spelling)
         params = {name: np.array(np.broadcast_to(spelled[name], shape)[:, 0]) for name in model.holes}
@@ -236,9 +236,9 @@ class _Stack:
         half = np.einsum("ijg,jkg->ikg", jacobian, _covariances(hessians))
         cov[:, regular[:, None], regular] = np.einsum("ikg,lkg->gil", half, jacobian)
         log_prior = sum(prior.logpdf(params[name]) for name, prior in self.problem.priors.items())
-        return Solved(which, model, params, cov, heights - log_prior, heights)
+        return Solutions(which, model, params, cov, heights - log_prior, heights)
 
-    def _sound(self, solved: Solved) -> Solved:
+    def _sound(self, solved: Solutions) -> Solutions:
         good = np.isfinite(solved.loglik) & (np.diagonal(solved.cov, 0, 1, 2) > 0).all(1)
         for name, values in solved.params.items():
             allowed = self.model.spelling.constraints[name]
@@ -248,7 +248,7 @@ class _Stack:
     def _starts(self, which: Array) -> list[Array]:
         model, rows = with_values(self.model, self._held(which)), self.rows
         if self.summaries:
-            own = ([column(value[which]) if np.ndim(value) else value for value in s] for s in self.summaries)
+            own = ([value[which] if np.ndim(value) else value for value in s] for s in self.summaries)
             guesses: Any = [
                 model.from_statistics(*(s.wrap(*v) for s, v in zip(self.problem.statistics, own, strict=True)))
             ]
@@ -261,7 +261,7 @@ class _Stack:
             starts.insert(1, model.filled(starts[0].spelled(model.spelling) | medians))
         return [self._coordinates(self.likelihood, start, len(which)) for start in starts]
 
-    def _climb(self, which: Array, starts: Array) -> _Peaks:
+    def _climb(self, which: Array, starts: Array) -> _Ends:
         likelihood, everyone = self.likelihood, np.zeros((len(self.all), self.likelihood.size))
         bound, evaluate = self.all, self._evaluate
 
@@ -277,53 +277,68 @@ class _Stack:
             return value[places], gradient[places], hessian[places]
 
         found = maximise_many(objective, starts, size=float(np.median(self.n)), reach=likelihood.chart.reach)
-        return _Peaks(which, *found)
+        return _Ends(which, *found)
 
-    def _search(self) -> _Peaks | None:
+    def _search(self) -> _Ends | None:
         problem, model = self.problem, self.model
         unusual = not problem.sample.plain or self.rows.window or len(model.holes) < len(model.spelling.constraints)
-        thorough = (self.n <= _FEW_ROWS) | bool(model.multimodal or problem.priors or unusual)
-        guesses = list(in_lockstep(self._starts, self.all))
+        thorough = (self.n <= FEW_ROWS) | bool(model.multimodal or problem.priors or unusual)
+        guesses = over_groups(self._starts, self.all)
         self._evaluate, rounds = self.likelihood.stacked(self.terms), []
         wanted = np.ones(len(self.all), bool)
         for rank in range(max((len(starts) for _, starts in guesses), default=0)):
             points, offered = np.zeros((len(self.all), self.likelihood.size)), np.zeros(len(self.all), bool)
             for part, starts in guesses:
                 if rank < len(starts):
-                    points[part], offered[part] = starts[rank], True
+                    repeats = [np.all(starts[rank] == earlier, axis=1) for earlier in starts[:rank]]
+                    points[part], offered[part] = starts[rank], ~np.any(repeats, axis=0)
             if len(which := np.flatnonzero(wanted & offered)):
                 points = np.where(np.isfinite(points), points, 0.0)[which]
-                rounds.append(peaks := self._climb(which, points))
+                rounds.append(ends := self._climb(which, points))
                 # A short group tries the limit on the side of each start too, wherever its search went.
-                unclimbed = _Peaks(
-                    which, points, np.full(len(which), -1e300), peaks.hessians, np.zeros(len(which), bool)
-                )
-                rounds.append(_Peaks(*(part[self.n[which] <= _FEW_ROWS] for part in unclimbed)))
+                unclimbed = _Ends(which, points, np.full(len(which), -1e300), ends.hessians, np.zeros(len(which), bool))
+                rounds.append(_Ends(*(part[self.n[which] <= FEW_ROWS] for part in unclimbed)))
             wanted &= thorough
-        return _Peaks(*map(np.concatenate, zip(*rounds, strict=True))) if rounds else None
+        return _Ends(*map(np.concatenate, zip(*rounds, strict=True))) if rounds else None
 
-    def _member(self, peaks: _Peaks, which: Array) -> Family:
-        return self.likelihood.programs.member(column(peaks.points[which].T[..., None]), self._held(peaks.group[which]))
+    def _member(self, ends: _Ends, which: Array) -> Family:
+        return self.likelihood.programs.member(ends.points[which].T[..., None], self._held(ends.group[which]))
 
-    def _by_search(self) -> list[Solved]:
-        if (peaks := self._search()) is None:
+    def _are_regular(self, ends: _Ends) -> Array:
+        """Whether each search finished at a member that the family does not call degenerate."""
+        regular = ends.converged.copy()
+        if type(self.model).why_degenerate is not Family.why_degenerate and len(which := np.flatnonzero(regular)):
+            members = self._member(ends, which)
+            given = members.given
+            columns = {name: value.ravel().tolist() for name, value in given.items() if np.ndim(value)}
+            rows = (given | dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+            regular[which] = [not members.unchecked(row).why_degenerate() for row in rows]
+        return regular
+
+    def _limiting_models(self, limit: Limit, ends: _Ends, which: Array) -> list[tuple[Array, Family]]:
+        """The models that these searches tend to, each with the numbers of its own."""
+
+        def model_for(part: Array) -> Family:
+            return limit.model_for(self.model, self._member(ends, part))
+
+        side = np.broadcast_to(limit.side(self._member(ends, which)), (len(which), 1))[:, 0]
+        return over_groups(model_for, which[side]) + over_groups(model_for, which[~side])
+
+    def _by_search(self) -> list[Solutions]:
+        if (ends := self._search()) is None:
             return []
-        values = np.where(np.isfinite(peaks.values), peaks.values, -np.inf)
-        regular = np.zeros(len(values), bool)
-        for part, reason in in_lockstep(
-            lambda p: self._member(peaks, p).why_degenerate(), np.flatnonzero(peaks.converged)
-        ):
-            regular[part] = not reason
+        values = np.where(np.isfinite(ends.values), ends.values, -np.inf)
+        regular = self._are_regular(ends)
         # The highest peak of each group, where a finished search wins a near tie.
-        order = np.lexsort((-(values + 1e-6 * regular), peaks.group))
-        best = order[np.diff(peaks.group[order], prepend=-1) > 0]
-        at_limits, open_to_own = self._at_limits(peaks._replace(values=values, converged=regular), best)
-        best = best[regular[best] & open_to_own[peaks.group[best]]]
-        best = best[self._are_sharp(peaks.group[best], peaks.hessians[best])]
+        order = np.lexsort((-(values + 1e-6 * regular), ends.group))
+        best = order[np.diff(ends.group[order], prepend=-1) > 0]
+        at_limits, open_to_own = self._at_limits(ends._replace(values=values, converged=regular), best)
+        best = best[regular[best] & open_to_own[ends.group[best]]]
+        best = best[self._are_sharp(ends.group[best], ends.hessians[best])]
         if not len(best):
             return at_limits
-        found = (part[best] for part in peaks[:4])
-        return [self._sound(self._solved(self.likelihood, self._member(peaks, best), *found)), *at_limits]
+        found = (part[best] for part in ends[:4])
+        return [self._sound(self._solutions(self.likelihood, self._member(ends, best), *found)), *at_limits]
 
     def _are_sharp(self, which: Array, hessians: Array) -> Array:
         """Far along a level ridge, rounding can pass for a peak. Its standard errors give it away."""
@@ -331,39 +346,37 @@ class _Stack:
         units = np.where(np.isfinite(self.likelihood.chart.reach), 1.0, np.reshape(span, (-1, 1)))
         return np.all(np.diagonal(covariance(hessians), 0, 1, 2) < (_VAGUEST * units) ** 2, axis=1)
 
-    def _at_limits(self, peaks: _Peaks, best: Array) -> tuple[list[Solved], Array]:
+    def _at_limits(self, ends: _Ends, best: Array) -> tuple[list[Solutions], Array]:
         """The groups whose best fit is a limit, and a mask of those that are known to beat every limit."""
-        count, everything = len(self.all), np.arange(len(peaks.group))
+        count, everything = len(self.all), np.arange(len(ends.group))
         bar, finished, nearest = np.full(count, np.inf), np.zeros(count, bool), np.full(count, np.inf)
-        bar[peaks.group[best]], finished[peaks.group[best]] = peaks.values[best], peaks.converged[best]
-        known, winner, found = np.ones(count, bool), np.full(count, -1), list[Solved]()
+        bar[ends.group[best]], finished[ends.group[best]] = ends.values[best], ends.converged[best]
+        known, winner, found = np.ones(count, bool), np.full(count, -1), list[Solutions]()
         for limit in (own for own in self.model.limits if own.applies_to(self.model)):
             distance = np.full(len(everything), np.nan)
-            for part, own in in_lockstep(lambda p: limit.distance(self._member(peaks, p)), everything):  # noqa: B023
+            for part, own in over_groups(lambda p: limit.distance(self._member(ends, p)), everything):  # noqa: B023
                 distance[part] = np.ravel(own)
             from_best = np.full(count, np.inf)
-            from_best[peaks.group[best]] = distance[best]
+            from_best[ends.group[best]] = distance[best]
             nearest = np.fmin(nearest, from_best)
-            worth_it = ~(distance >= _NEAR_LIMIT) | (~finished | (self.n <= _FEW_ROWS))[peaks.group]
-            near = np.flatnonzero(worth_it & np.isfinite(peaks.values))
+            worth_it = ~(distance >= NEAR_LIMIT) | (~finished | (self.n <= FEW_ROWS))[ends.group]
+            near = np.flatnonzero(worth_it & np.isfinite(ends.values))
             answered = np.zeros(len(everything), bool)
-            for part, target in in_lockstep(lambda p: limit.model_for(self.model, self._member(peaks, p)), near):  # noqa: B023
-                for solved in self._solve_limit(limit, target, np.unique(peaks.group[part])):
+            for part, target in self._limiting_models(limit, ends, near):
+                for solved in self._solve_limit(limit, target, np.unique(ends.group[part])):
                     groups = solved.which
-                    answered[part] |= np.isin(peaks.group[part], groups)
-                    slack = np.where(from_best[groups] < 10 * AT_LIMIT, _SLACK_AT_LIMIT, _ROUNDING) * (
-                        winner[groups] < 0
-                    )
+                    answered[part] |= np.isin(ends.group[part], groups)
+                    slack = slack_for_limit(from_best[groups]) * (winner[groups] < 0)
                     wins = solved.height >= bar[groups] - slack
                     winner[groups[wins]], bar[groups[wins]] = len(found), solved.height[wins]
                     found.append(solved._replace(limit=limit))
-            known[peaks.group[near[~answered[near]]]] = False
+            known[ends.group[near[~answered[near]]]] = False
         trusted = known & (finished | (nearest < _HEADING_TO_LIMIT))
         chosen = [part.take((trusted & (winner == index))[part.which]) for index, part in enumerate(found)]
         # A search that stalls at a limit inside the family is tried again beyond it, which `solve` does.
         return [part for part in chosen if part.limit and part.limit.beyond is None], known & (winner < 0)
 
-    def _solve_limit(self, limit: Limit, target: Family, which: Array) -> list[Solved]:
+    def _solve_limit(self, limit: Limit, target: Family, which: Array) -> list[Solutions]:
         rows = pick(self.rows, which)
         rows = replace(rows, held={limit.carries[name]: values for name, values in rows.held.items()})
         found = solve_stack(target, rows, self.problem.sample.resolution)

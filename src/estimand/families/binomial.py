@@ -183,5 +183,5 @@ class BetaBinomial(CountFamily):
     def _starts(self, points: Points) -> list[tuple[Value, ...]]:
         p = points.mean / self.n
         inflation = points.variance / (self.n * p * (1 - p))
-        total = max((self.n - inflation) / max(inflation - 1, 0.05), 0.5)
+        total = np.maximum((self.n - inflation) / np.maximum(inflation - 1, 0.05), 0.5)
         return [(p * size, (1 - p) * size) for size in (total, 2.0, 20.0)]

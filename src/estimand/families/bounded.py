@@ -143,5 +143,5 @@ class Uniform(Family):
             name: end for name, end in (("low", fitted.low - gap), ("high", fitted.high + gap)) if name in self.holes
         }
 
-    def irregular_stderr(self, n: float) -> Value:
+    def irregular_stderr(self, n: Value) -> Value:
         return (self.high - self.low) * np.sqrt(n / (n + 2)) / (n + 1)

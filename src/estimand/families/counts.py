@@ -227,4 +227,4 @@ class NegativeBinomial(CountFamily):
         return stats.nbinom(self.size, self.size / (self.size + self.mean))
 
     def _starts(self, points: Points) -> list[tuple[Value, ...]]:
-        return [(points.mean, points.mean / max(points.variance / points.mean - 1, 0.01))]
+        return [(points.mean, points.mean / np.maximum(points.variance / points.mean - 1, 0.01))]

@@ -43,8 +43,8 @@ def gumbel_start(points: Points, side: int = 1) -> tuple[Value, Value]:
     scale = points.sd / GUMBEL_SD
     below = (points.mean - points.x) * (side / scale)
     # One value far down the short tail would swamp all the others.
-    if (furthest := below.max()) > 12:
-        scale, below = scale * furthest / 12, below * (12 / furthest)
+    stretch = np.fmax(below.max(axis=0) / 12, 1.0)
+    scale, below = scale * stretch, below / stretch
     return points.mean - side * scale * np.log(points.average(np.exp(below))), scale
 
 
@@ -151,13 +151,14 @@ class GEV(Family):
         # Three quantiles evenly spaced on the Gumbel scale give the shape, however heavy the tail is.
         step = 1.3
         low, middle, high = points.quantile(np.exp(-np.exp([0.8, 0.8 - step, 0.8 - 2 * step])))
-        shape = min(max(np.log((high - middle) / (middle - low)) / step, -0.7), 5.0)
+        shape = np.clip(np.log((high - middle) / (middle - low)) / step, -0.7, 5.0)
         offsets = [y * special.exprel(shape * y) for y in (-0.8, step - 0.8, 2 * step - 0.8)]
         scale = (high - low) / (offsets[2] - offsets[0])
         loc = middle - scale * offsets[1]
         # Shrink the shape until every value is well inside the support.
-        reach = shape * (loc - points.ranked[0][0 if shape > 0 else -1]) / scale
-        return [(loc, scale, shape * min(1.0, 0.85 / reach)), (*gumbel_start(points), 0.0)]
+        x = points.ranked[0]
+        reach = shape * (loc - np.where(shape > 0, x[0], x[-1])) / scale
+        return [(loc, scale, shape * np.fmin(1.0, 0.85 / reach)), (*gumbel_start(points), 0.0)]
 
     def why_degenerate(self) -> str | None:
         if self.shape > 20:

@@ -40,6 +40,8 @@ class Limit:
     carries: dict[str, str] = field(default_factory=dict)  # parameters that keep their meaning, and their new names
     # Where the limit lies inside the family: from a member near it to a start on its other side.
     beyond: Callable[[Any], "Family"] | None = field(default=None, repr=False)
+    # Where there are two limiting models, such as mirror images: which of them a member is near.
+    side: Callable[[Any], Value] = field(default=lambda near: True, repr=False)
 
     def applies_to(self, model: "Family") -> bool:
         return all(value is None or name in self.carries for name, value in model.given.items())
@@ -241,7 +243,7 @@ class Family(Distribution):
     _estimate: Callable[..., tuple[Value, ...]]
     _mean_logpdf: Callable[..., Value]
 
-    def irregular_stderr(self, n: float) -> Value:
+    def irregular_stderr(self, n: Value) -> Value:
         """The standard error of an irregular parameter, which curvature does not give."""
         return np.ptp(self.quantile([0.25, 0.75])) / n
 

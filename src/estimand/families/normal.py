@@ -213,5 +213,5 @@ class HalfNormal(Family):
         inside = self._logpdf(moments.centre) - 0.5 * moments.spread / (self.scale * self.scale)
         return where((extremes.low >= low) & (extremes.high <= high), inside, -np.inf)
 
-    def irregular_stderr(self, n: float) -> Value:
+    def irregular_stderr(self, n: Value) -> Value:
         return self.scale * np.sqrt(np.pi / 2) / n

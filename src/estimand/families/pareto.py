@@ -36,8 +36,11 @@ def _excess_starts(points: Points, threshold: Value) -> list[tuple[Value, Value]
     """Generalised Pareto scales and shapes, from two quantiles and from the mean."""
     median, upper = points.quantile((0.5, 0.75)) - threshold
     shape = np.log2(upper / median - 1)
-    heavy = [(median / (np.log(2) * special.exprel(shape * np.log(2))), shape)] if shape > 0.2 else []
-    return [*heavy, (0.9 * (points.mean - threshold), 0.1), (median / 2, 2.0)]
+    heavy = median / (np.log(2) * special.exprel(shape * np.log(2))), shape
+    light = 0.9 * (points.mean - threshold), 0.1
+    is_heavy = shape > 0.2
+    first = np.where(is_heavy, heavy[0], light[0])[()], np.where(is_heavy, heavy[1], light[1])[()]
+    return [first, light, (median / 2, 2.0)] if np.any(is_heavy) else [light, (median / 2, 2.0)]
 
 
 class _PowerTail(_ByHazard):
@@ -104,7 +107,7 @@ class Pareto(_PowerTail):
         scale = fitted.scale * (1 - 1 / (fitted.shape * (n + 1 - len(self.holes))))
         return {name: value for name, value in (("shape", shape), ("scale", scale)) if name in self.holes}
 
-    def irregular_stderr(self, n: float) -> Value:
+    def irregular_stderr(self, n: Value) -> Value:
         return self.scale / (n * self.shape)
 
 
@@ -181,7 +184,7 @@ class GeneralizedPareto(_ByHazard):
         return stats.genpareto(self.shape, self.loc, self.scale)
 
     def _starts(self, points: Points) -> list[tuple[Value, ...]]:
-        return [*_excess_starts(points, self.loc), (2 * (points.x.max() - self.loc), -0.5)]
+        return [*_excess_starts(points, self.loc), (2 * (points.x.max(axis=0) - self.loc), -0.5)]
 
     def why_degenerate(self) -> str | None:
         return check_regular_shape(self.shape)

@@ -88,7 +88,7 @@ class Shifted(Wrapper):
     def why_degenerate(self) -> str | None:
         return self.base.why_degenerate()
 
-    def irregular_stderr(self, n: float) -> Value:
+    def irregular_stderr(self, n: Value) -> Value:
         return self.base._quantile(np.asarray(1 / (n + 1))) - self.base._bounds()[0]
 
     def _starts(self, points: Points) -> Iterator[tuple[Value, ...]]:

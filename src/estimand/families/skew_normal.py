@@ -82,10 +82,11 @@ class SkewNormal(Family):
     _costly = True
     limits = (
         Limit(
-            lambda near: HalfNormal(side=1 if near.shape > 0 else -1),
+            lambda near: HalfNormal(side=1 if np.all(near.shape > 0) else -1),
             lambda near: (near.shape / 2) ** -2,
             "the data has a sharp edge, so shape runs to infinity",
             {"loc": "loc", "scale": "scale"},
+            side=lambda near: near.shape > 0,
         ),
         Limit(
             lambda near: Normal(),
@@ -123,7 +124,7 @@ class SkewNormal(Family):
 
     def _starts(self, points: Points) -> list[tuple[Value, ...]]:
         # Shape 0 is always a stationary point, so a search must start on the right side of it.
-        ratio = np.cbrt(2 * min(abs(points.skewness), 0.9) / (4 - np.pi))
+        ratio = np.cbrt(2 * np.minimum(abs(points.skewness), 0.9) / (4 - np.pi))
         delta = ratio / np.hypot(1.0, ratio) / _HALF_NORMAL_MEAN
-        shape = np.copysign(max(delta / np.sqrt(1 - delta * delta), 0.05), points.skewness)
+        shape = np.copysign(np.maximum(delta / np.sqrt(1 - delta * delta), 0.05), points.skewness)
         return [_from_centred(points.mean, points.sd, s) for s in (shape, np.copysign(2.0, -shape))]

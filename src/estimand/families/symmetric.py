@@ -140,7 +140,7 @@ class StudentT(Family):
         median, sd = points.robust
         low, high = points.quantile((0.03, 0.97))
         # How far this range exceeds a Normal's is about proportional to 1 / df.
-        df = 1 / min(max(np.log((high - low) / (3.76 * sd)) / 1.1, 0.05), 3.0)
+        df = 1 / np.clip(np.log((high - low) / (3.76 * sd)) / 1.1, 0.05, 3.0)
         others = [] if self.df is None else [(df, centre, sd / 10) for centre in points.quantile(_OTHER_CENTRES)]
         return [(df, median, sd / (1 + 0.42 / df)), (1.0, median, sd / 2), *others]
 
@@ -234,5 +234,5 @@ class Laplace(Family):
     def _mean_logpdf(self, distances: Centred) -> Value:
         return self._log_density_at_distance(distances.spread)
 
-    def irregular_stderr(self, n: float) -> Value:
+    def irregular_stderr(self, n: Value) -> Value:
         return self.scale / np.sqrt(n)

@@ -37,7 +37,7 @@ def fit_each(model: Distribution, data: Any, by: Any, options: dict[str, Any], p
     if stacks is not None:
         table["n_missing"][:] = stacks.n_missing
         for solved in stacks.solve(model, table.left & (options.get("method", "mle") == "mle"), stacks.resolution):  # type: ignore[arg-type]
-            table.put_solved(stacks.with_sandwich(solved))
+            table.put_solutions(stacks.with_sandwich(solved))
     groups = split.finish(table, partial(split.with_model, fit_model, model))
     groups.notes = notes
     return groups

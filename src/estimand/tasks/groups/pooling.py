@@ -12,7 +12,7 @@ from scipy import optimize, special
 
 from estimand.data.rows import COUNTS, Lattice
 from estimand.engine.likelihood import log_likelihood
-from estimand.engine.together import Solved, with_values
+from estimand.engine.together import Solutions, with_values
 from estimand.errors import DataError, EstimationError
 from estimand.families.bounded import Beta
 from estimand.families.constraints import Constraint
@@ -68,7 +68,7 @@ def _names(model: Family, pool: bool | str | Iterable[str]) -> list[str]:
     return names
 
 
-def _moments(model: Family, stacks: Stacks, solved: Solved) -> tuple[Array, Array]:
+def _moments(model: Family, stacks: Stacks, solved: Solutions) -> tuple[Array, Array]:
     """The posterior means and variances of the holes on their own scales, with a row for each group."""
     ranges = {name: model.spelling.constraints[name] for name in model.holes}
     modes = np.array([allowed.to_real(solved.params[name]) for name, allowed in ranges.items()]).T

@@ -11,7 +11,7 @@ from estimand.data.columns import has_labels
 from estimand.data.matrix import is_table
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
-from estimand.engine.together import Solved, is_parametric
+from estimand.engine.together import Solutions, is_parametric
 from estimand.errors import NoEstimateError
 from estimand.families.base import Distribution
 from estimand.families.bounded import Uniform
@@ -55,7 +55,7 @@ class _Entry(NamedTuple):
     dist: Callable[[], Any]
 
 
-def _member(solved: Solved, place: int) -> Family:
+def _member(solved: Solutions, place: int) -> Family:
     return solved.model.filled({name: values[place] for name, values in solved.params.items()})
 
 

@@ -13,7 +13,7 @@ from estimand.data.rows import COUNTS, Rows
 from estimand.data.sample import Sample, _missing
 from estimand.data.statistics import Centred, Mean
 from estimand.engine.likelihood import row_log_likelihoods
-from estimand.engine.together import Solved, solve_stack, solve_summaries, supported, with_values
+from estimand.engine.together import Solutions, solve_stack, solve_summaries, supported, with_values
 from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
 from estimand.methods.fit import fit_model
@@ -145,7 +145,7 @@ class Stacks:
         return sample.weighted(True) if self.sampling else sample
 
     @np.errstate(all="ignore")
-    def with_sandwich(self, solved: Solved) -> Solved:
+    def with_sandwich(self, solved: Solutions) -> Solutions:
         """With the errors that sampling weights call for, in the groups where small steps can find the scores."""
         model, size = solved.model, len(solved.params)
         if not (self.sampling and size) or model.priors:
@@ -178,7 +178,7 @@ class Stacks:
         rows, starts = self._sorted
         return stack(rows, starts[which], self.sizes[which])
 
-    def _solve_unsorted(self, model: Family, chosen: Array) -> list[Solved]:
+    def _solve_unsorted(self, model: Family, chosen: Array) -> list[Solutions]:
         """Where sufficient statistics are all that the fit needs, and they show whether a group is constant."""
         rows = self.rows
         statistics: Any = model.sufficient_statistics()
@@ -194,7 +194,7 @@ class Stacks:
         return solve_summaries(model, summaries, np.flatnonzero(chosen))
 
     @np.errstate(all="ignore")
-    def solve(self, model: Family, chosen: Array, resolution: float | None) -> list[Solved]:
+    def solve(self, model: Family, chosen: Array, resolution: float | None) -> list[Solutions]:
         """The fits of as many of the chosen groups as can be had together."""
         if model.support.whole and self._counted is not None:
             return self._counted.solve(model, chosen, resolution)
@@ -204,7 +204,7 @@ class Stacks:
             return []
         stacks = list(by_size(np.flatnonzero(chosen), self.sizes))
 
-        def solve(which: Array) -> list[Solved]:
+        def solve(which: Array) -> list[Solutions]:
             solved = solve_stack(model, self.stack(which), resolution)
             advance(1)
             return [part.among(which) for part in solved]
@@ -213,7 +213,7 @@ class Stacks:
         with progress(len(stacks), "fitting groups") as advance:
             return fold_tasks(stacks, solve, list.__iadd__)
 
-    def solve_all(self, model: Family, chosen: Array, resolution: float | None) -> list[Solved]:
+    def solve_all(self, model: Family, chosen: Array, resolution: float | None) -> list[Solutions]:
         """The fits of all the chosen groups that have one."""
         found = self.solve(model, chosen, resolution)
         left = chosen & self.sound
@@ -222,7 +222,7 @@ class Stacks:
         for index in np.flatnonzero(left).tolist():
             with suppress(DataError, EstimationError):
                 sample = self.sample(index).rounded(resolution)
-                found.append(Solved.of(index, fit_model(with_values(model, sample.source.held), sample)))
+                found.append(Solutions.of(index, fit_model(with_values(model, sample.source.held), sample)))
         return found
 
 

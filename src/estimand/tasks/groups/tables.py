@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from estimand.engine.together import Solved, is_parametric
+from estimand.engine.together import Solutions, is_parametric
 from estimand.families.base import Distribution
 from estimand.families.family import Limit
 from estimand.numerics.types import Array
@@ -55,7 +55,7 @@ class FitTable(_Table):
             if name in stderr:
                 self.put(f"{own.get(name, name)}_stderr", which, stderr[name])
 
-    def put_solved(self, solved: Solved) -> None:
+    def put_solutions(self, solved: Solutions) -> None:
         errors = dict(zip(solved.params, np.sqrt(np.diagonal(solved.cov, 0, 1, 2)).T, strict=True))
         self._put_estimates(solved.which, solved.params, errors, solved.limit)
         self._scores[0, solved.which], self._scores[1, solved.which] = solved.loglik, len(self.model.holes)

@@ -21,9 +21,9 @@ from estimand.data.sample import Extent, Sample, _missing, is_whole, read_window
 from estimand.data.sketch import tabulate
 from estimand.data.statistics import Centred, weight_of
 from estimand.data.weights import weight_column
-from estimand.engine.checks import _known_bounds, check_support
+from estimand.engine.checks import check_support, known_bounds
 from estimand.engine.likelihood import Problem
-from estimand.engine.together import Solved, is_parametric, solve_summaries
+from estimand.engine.together import Solutions, is_parametric, solve_summaries
 from estimand.errors import DataError
 from estimand.families.density.base import Tabulated
 from estimand.families.density.histogram import bins_by_column
@@ -88,7 +88,7 @@ class ColumnMemory(Memory):
         self.long_batch = LONG_BLOCK // (4 if self.sketched else 8)
         # The components of a mixture say between them which values are possible.
         self._checked = _covering(model) if isinstance(model, Mixture) else self._family
-        low, high = _known_bounds(self._checked, {})
+        low, high = known_bounds(self._checked, {})
         if not self._checked.support.closed:
             low, high = np.nextafter(low, np.inf), np.nextafter(high, -np.inf)
         ends = _range_of(model) if self._is_density else self._window or (-np.inf, np.inf)
@@ -295,7 +295,7 @@ class ColumnMemory(Memory):
         return posterior_given(self.model, Sample(Rows(x, weights=np.full(2, n / 2), window=self._window)), prior=prior)
 
     @np.errstate(all="ignore")
-    def fit_together(self, states: list[State]) -> list[Solved]:
+    def fit_together(self, states: list[State]) -> list[Solutions]:
         """From their statistics, or as groups of weighted rows for those that still count each distinct value."""
         if self.sketched:
             chosen = [state["n"] > 0 and self._is_counted(state) for state in states]

@@ -267,7 +267,7 @@ class Online(Buffered, Generic[Fitted_co]):
         if "n_missing" in columns:
             columns["n_missing"][:] = [state["missing"] for state in states]
         for solved in stacked.fit_together(states) if stacked and not self._sampling else ():
-            columns.put_solved(solved)
+            columns.put_solutions(solved)
         if len(names) > 1 and not all(type(key) is tuple and len(key) == len(names) for key in keys):
             names = ["group"]
         labels = dict(zip(names, zip(*keys, strict=True) if names[1:] else [keys], strict=True))
