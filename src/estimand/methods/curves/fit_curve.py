@@ -10,12 +10,12 @@ import numpy as np
 from estimand.data.columns import needs_memory
 from estimand.data.weights import is_sampled
 from estimand.errors import DataError
-from estimand.methods.curves.predictor import CurveDesign
 from estimand.methods.curves.result import Curve, Written
 from estimand.methods.curves.rows import CurveFunction, Dependence
-from estimand.methods.curves.search import working_response
 from estimand.methods.curves.shapes import SHAPES, first_guess, named_shape
+from estimand.methods.regression.curve import CurveDesign
 from estimand.methods.regression.model import RegressionModel
+from estimand.methods.regression.nonlinear.search import working_response
 from estimand.methods.regression.regress import read_rows
 from estimand.methods.regression.response import Response
 from estimand.methods.regression.solve import solve

@@ -10,11 +10,11 @@ import numpy as np
 from estimand.data.arguments import lazily
 from estimand.data.columns import is_lazy
 from estimand.data.pairing import check_paired
-from estimand.methods.curves.predictor import Covariates, CurveDesign, read_x
 from estimand.methods.curves.rows import CurveFunction, Dependence, Placed
-from estimand.methods.curves.search import check_range
 from estimand.methods.regression.at import Fitted
+from estimand.methods.regression.curve import Covariates, CurveDesign, read_x
 from estimand.methods.regression.inputs import Inputs, NewRows
+from estimand.methods.regression.nonlinear.search import check_range
 from estimand.methods.regression.prediction import Prediction, check_interval
 from estimand.methods.regression.regress import checked_options
 from estimand.methods.regression.response import read_column

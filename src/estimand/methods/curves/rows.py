@@ -14,8 +14,8 @@ import numpy as np
 
 from estimand.data.columns import needs_memory
 from estimand.errors import DataError
-from estimand.methods.curves.predictor import curve_at, without_gaps
 from estimand.methods.formulas.rowwise import Column, agree, differs_alone, mixes_rows, tolerance
+from estimand.methods.regression.curve import curve_at, without_gaps
 from estimand.numerics.types import Array
 
 # A function that cannot be traced may solve an equation, whose steps depend on x. Solvers' defaults leave errors of

@@ -16,8 +16,8 @@ from estimand.data.pairing import check_paired
 from estimand.data.weights import Weighting, is_sampled, values_of
 from estimand.errors import DataError
 from estimand.families.family import Family
-from estimand.methods.curves.predictor import CurveDesign, gaps_in
 from estimand.methods.regression.basis import SMALL, THREADED, Basis, checksum, is_small
+from estimand.methods.regression.curve import CurveDesign, gaps_in
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.response import (
     CEILING,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from estimand.errors import EstimationError
-from estimand.methods.curves.predictor import CurveBasis
+from estimand.methods.regression.curve import CurveBasis
 from estimand.methods.regression.general import General, pairs
 from estimand.methods.regression.objective import RegressionObjective
 from estimand.methods.regression.search import Start

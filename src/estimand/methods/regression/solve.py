@@ -8,14 +8,14 @@ import numpy as np
 
 from estimand.data.design import Design, check_width
 from estimand.errors import EstimationError
-from estimand.methods.curves.predictor import CurveDesign
-from estimand.methods.curves.search import solve_curve
 from estimand.methods.regression.any_family import LAPLACE, covariance_of, solution_at, solve_any
 from estimand.methods.regression.basis import choose
+from estimand.methods.regression.curve import CurveDesign
 from estimand.methods.regression.general import Softmax
 from estimand.methods.regression.glm import GLMKernel
 from estimand.methods.regression.linear import least_squares, residual_df, ridge
 from estimand.methods.regression.model import RegressionModel
+from estimand.methods.regression.nonlinear.search import solve_curve
 from estimand.methods.regression.objective import Predictors, RegressionObjective
 from estimand.methods.regression.priors import JEFFREYS, Priors, penalty_of, with_jeffreys
 from estimand.methods.regression.response import Response

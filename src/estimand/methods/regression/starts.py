@@ -21,9 +21,9 @@ from estimand.families.counts import Poisson
 from estimand.families.family import Family
 from estimand.families.gamma import Gamma
 from estimand.families.normal import Normal
-from estimand.methods.curves.predictor import CurveBasis, CurveDesign
 from estimand.methods.fit import fit_model
 from estimand.methods.regression.basis import Basis, choose, constant
+from estimand.methods.regression.curve import CurveBasis, CurveDesign
 from estimand.methods.regression.general import General
 from estimand.methods.regression.glm import GLMKernel
 from estimand.methods.regression.linear import residual_df

@@ -8,12 +8,12 @@ from scipy.linalg import block_diag
 
 from estimand.errors import needs_data
 from estimand.families.normal import Normal
-from estimand.methods.curves.predictor import CurveBasis, CurveDesign
 from estimand.methods.curves.result import Curve, Written
 from estimand.methods.curves.rows import MIXES_ROWS, Dependence, Placed
 from estimand.methods.curves.shapes import SHAPES, named_shape
 from estimand.methods.regression.at import Fitted
 from estimand.methods.regression.basis import constant
+from estimand.methods.regression.curve import CurveBasis, CurveDesign
 from estimand.methods.regression.inputs import Inputs
 from estimand.methods.regression.objective import Predictors
 from estimand.report.saved.kinds import Fields, Supplied, as_arrays, check_same_data, check_same_estimates, needs_code

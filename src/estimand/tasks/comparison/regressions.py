@@ -15,8 +15,8 @@ from estimand.families.categorical import Categorical
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.methods.categorical import CategoricalFit
-from estimand.methods.curves.predictor import CurveDesign
 from estimand.methods.regression.basis import Basis
+from estimand.methods.regression.curve import CurveDesign
 from estimand.methods.regression.glm import is_normal
 from estimand.methods.regression.inputs import BY_ROW
 from estimand.methods.regression.model import RegressionModel

@@ -8,8 +8,15 @@ import numpy as np
 
 from estimand.engine.search import Search
 from estimand.errors import EstimationError
-from estimand.methods.curves.nonlinear import PILOT_ROWS, Squares, SquaresSolution, effective, from_afar, least_squares
-from estimand.methods.curves.predictor import CurveDesign, float_columns
+from estimand.methods.regression.curve import CurveDesign, float_columns
+from estimand.methods.regression.nonlinear.squares import (
+    PILOT_ROWS,
+    Squares,
+    SquaresSolution,
+    effective,
+    from_afar,
+    least_squares,
+)
 from estimand.methods.regression.search import spaced_rows
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import triangle

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import optimize
 
 from estimand.data.fold import SMALL_BLOCK, fold
-from estimand.methods.curves.predictor import LONG, CurveBasis
+from estimand.methods.regression.curve import LONG, CurveBasis
 from estimand.methods.regression.objective import Predictors
 from estimand.methods.regression.response import Response
 from estimand.methods.regression.search import spaced_rows

@@ -12,13 +12,20 @@ from estimand.data.design import Design
 from estimand.data.rows import Rows
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.normal import Normal
-from estimand.methods.curves.nonlinear import PILOT_ROWS, Squares, SquaresSolution, finish, least_squares, lowest_nearby
-from estimand.methods.curves.predictor import LONG, CurveBasis, CurveDesign
-from estimand.methods.curves.restarts import Restarts
 from estimand.methods.regression.any_family import Solver, solve_any
+from estimand.methods.regression.curve import LONG, CurveBasis, CurveDesign
 from estimand.methods.regression.general import General
 from estimand.methods.regression.glm import GLMKernel, glm_of
 from estimand.methods.regression.model import RegressionModel
+from estimand.methods.regression.nonlinear.restarts import Restarts
+from estimand.methods.regression.nonlinear.squares import (
+    PILOT_ROWS,
+    Squares,
+    SquaresSolution,
+    finish,
+    least_squares,
+    lowest_nearby,
+)
 from estimand.methods.regression.objective import Predictors, RegressionObjective
 from estimand.methods.regression.priors import Priors
 from estimand.methods.regression.response import Response

@@ -1,0 +1,1 @@
+"""The solvers for a regression whose main predictor is a curve."""
