@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from estimand.data.order import Points
 from estimand.data.sample import Sample
 from estimand.errors import NoEstimateError
 from estimand.families.base import Param, Spelling
@@ -95,14 +96,12 @@ class Flat(Family):
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return self.mixture._sample(rng, size)
 
-    def _starts(self, points: Any) -> Iterable[tuple[Value, ...]]:
-        from estimand.methods.mixture.univariate_space import starts_by_em
-
-        return starts_by_em(self, points)
-
     def stderr_at_corner(self, name: str, n: float) -> Value:
         slot = next(slot for slot in self.slots if name in map(slot.flat, slot.spelling.constraints))
         return self.mixture.components[slot.place].irregular_stderr(n * self.mixture.weights[slot.place])
+
+
+Starts = Callable[[Flat, Points], Iterable[tuple[Value, ...]]]
 
 
 class Share(Flat):
@@ -133,7 +132,7 @@ class Share(Flat):
 
 
 @functools.lru_cache(maxsize=128)
-def _flat_family(slots: tuple[Slot, ...]) -> type[Flat]:
+def _flat_family(slots: tuple[Slot, ...], starts: Starts | None) -> type[Flat]:
     declared = {name: Param(probability) for name in sticks([1.0] * len(slots))}
     searched = dict.fromkeys(declared, probability)
     for slot in slots:
@@ -163,6 +162,7 @@ def _flat_family(slots: tuple[Slot, ...]) -> type[Flat]:
     example = Mixture._of([slot.family() for slot in slots], None)
     attributes = {"slots": slots, "support": example.support, "circular": example.circular}
     attributes["has_mass_at_zero"] = example.has_mass_at_zero
+    attributes |= {"_starts": starts} if starts else {}
     spelling = Spelling(searched, respelled(searched, standard, False), respelled(standard, searched, True))
     return type("Mixture", (Flat,), declared | attributes | {"searched_as": spelling})
 
@@ -217,7 +217,8 @@ def with_held_of(model: Flat, sample: Sample) -> Sample:
     return sample.with_rows(replace(rows, held={name: columns[name.partition("[")[0]] for name in wanted}))
 
 
-def flatten(model: Mixture) -> Flat:
+def flatten(model: Mixture, starts: Starts | None = None) -> Flat:
+    """No formula gives a mixture good starting values, so a model that is to be climbed is given its `starts`."""
     if sum(bool(free_edges(part)) for part in model.components) > 1:
         raise ValueError(
             "only one component may have an estimated edge, since with more the likelihood has a local maximum at "
@@ -238,4 +239,4 @@ def flatten(model: Mixture) -> Flat:
         values |= (
             sticks(model.weights) if isinstance(model.weights, np.ndarray) else _stick_priors(model.weights, model.k)
         )
-    return _flat_family(tuple(slots))(**values)  # type: ignore[arg-type]
+    return _flat_family(tuple(slots), starts)(**values)  # type: ignore[arg-type]

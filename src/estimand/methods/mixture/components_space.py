@@ -19,7 +19,7 @@ from estimand.methods.vectors import batches, em
 from estimand.methods.vectors.alphas import alpha_likelihood, filled, solve_composition
 from estimand.methods.vectors.derivatives import Coordinates
 from estimand.methods.vectors.elliptical import solve_elliptical
-from estimand.methods.vectors.problem import Member, Problem
+from estimand.methods.vectors.problem import EllipticalProblem, Member
 from estimand.model.chart import REACH
 from estimand.numerics.linalg import SingularError
 from estimand.numerics.solution import Objective, Taylor
@@ -38,7 +38,7 @@ def _newton_step(objective: Objective, point: Array, size: float) -> Array:
     return newton_step(stacked, point[None], np.full(len(point), REACH), size)[0]
 
 
-class _Composition:
+class _ByColumn:
     """A component's unconstrained coordinates, one for each column. `names` has the parameter that each is of."""
 
     def __init__(self, model: Any, matrix: Matrix) -> None:
@@ -56,7 +56,7 @@ class _Composition:
         return sum(np.sum(prior.logpdf(self.member(point).given[name])) for name, prior in self.model.priors.items())
 
 
-class _Alphas(_Composition):
+class _Alphas(_ByColumn):
     """In the chart of the family's own likelihood."""
 
     def __init__(self, model: Any, matrix: Matrix) -> None:
@@ -85,7 +85,7 @@ class _Alphas(_Composition):
         return _newton_step(self.objective(weights), point, weights.sum())
 
 
-class _Probs(_Composition):
+class _Probs(_ByColumn):
     """Log probabilities, up to a constant. A penalty holds that at zero, since any one column may be empty."""
 
     def _counts(self, weights: Array) -> Array:
@@ -125,7 +125,7 @@ class _Ellipse:
     """The coordinates of a Normal or a t, about one member that all the components share."""
 
     def __init__(self, model: Any, matrix: Matrix) -> None:
-        self._problem = problem = Problem(model, batches.every_row(matrix), matrix.names)
+        self._problem = problem = EllipticalProblem(model, batches.every_row(matrix), matrix.names)
         self._around = around = Coordinates(problem, em.starts(problem)[0], problem.df is None)
         self.names = [name for name in around.chart.holes for _ in around.places(name)]
 
@@ -135,7 +135,7 @@ class _Ellipse:
         twin._problem.data = batches.Batches.of(matrix.values, matrix.frequencies, data.origin, data.scale)
         return twin
 
-    def _weighted(self, weights: Array) -> Problem:
+    def _weighted(self, weights: Array) -> EllipticalProblem:
         problem = copy(self._problem)
         problem.data = problem.data.weighted(weights)
         return problem

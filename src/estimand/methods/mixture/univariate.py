@@ -21,7 +21,7 @@ from estimand.engine.solve import AT_LIMIT, at_corners, solve
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.counts import Poisson
 from estimand.families.family import Limit
-from estimand.families.flat import Flat, flatten, with_held_of
+from estimand.families.flat import Flat, with_held_of
 from estimand.families.mixture import Mixture
 from estimand.families.symmetric import Cauchy, StudentT
 from estimand.methods.mixture.alike import AlikeLikelihood
@@ -40,7 +40,7 @@ from estimand.methods.mixture.search import (
     no_sensible_optimum,
     stable_order,
 )
-from estimand.methods.mixture.univariate_space import UnivariateSpace
+from estimand.methods.mixture.univariate_space import UnivariateSpace, flat_with_starts
 from estimand.methods.univariate import fit_family
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
@@ -318,7 +318,7 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
 
 def solve_univariate(model: Mixture, sample: Sample, options: MixtureOptions) -> UnivariateSolution:
     """Call it with floating-point warnings silenced."""
-    flat = flatten(model)
+    flat = cast(Flat, flat_with_starts(model))
     check_support(problem := Problem(flat, sample := with_held_of(flat, sample)))
     if not problem.model.holes:
         return UnivariateSolution.of(model, solution := solve(problem), [solution.value])

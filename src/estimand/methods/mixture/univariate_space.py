@@ -317,8 +317,13 @@ class UnivariateSpace:
         return EMStep(self._moved_edges(following), values + fixed_values[0])
 
 
-def starts_by_em(model: Flat, points: Points) -> Iterator[tuple[Value, ...]]:
+def _starts_by_em(model: Flat, points: Points) -> Iterator[tuple[Value, ...]]:
     """A search gives better starts than any formula."""
     space = UnivariateSpace(model, search_sample(Sample(points.rows)))
     for optimum in Multistart(space, space.cloud(1.0), own_rng()).run()[:1]:
         yield tuple(space.likelihood.member(optimum.point).spelled(model.standard_spelling).values())
+
+
+def flat_with_starts(model: Family) -> Family:
+    """The same model as one family of scalar parameters, which the engine can fit afresh."""
+    return flatten(model, _starts_by_em) if isinstance(model, Mixture) else model

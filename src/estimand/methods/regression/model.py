@@ -9,6 +9,7 @@ import numpy as np
 from estimand.families.base import Distribution, Spelling
 from estimand.families.family import Family
 from estimand.families.glm import Shortcut
+from estimand.methods.mixture.univariate_space import flat_with_starts
 from estimand.methods.regression.glm import GLMKernel, glm_of, is_normal
 from estimand.model import holes
 from estimand.model.chart import Chart
@@ -124,7 +125,7 @@ class RegressionModel(NamedTuple):
                 raise ValueError("the formula sets Categorical's probs, so leave them out; priors go in prior=")
         elif isinstance(family, Family) and family.is_parametric:
             spelled, mains = holes.with_main(family)  # type: ignore[assignment]
-            own, labels = holes.flat(spelled), holes.labels(spelled)
+            own, labels = flat_with_starts(spelled), holes.labels(spelled)
         else:
             raise TypeError(f"regress takes a family of one column with parameters, not a {type(family).__name__}")
         formulas, held = own.formulas, {}

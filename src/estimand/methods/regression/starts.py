@@ -22,6 +22,7 @@ from estimand.families.family import Family
 from estimand.families.gamma import Gamma
 from estimand.families.normal import Normal
 from estimand.methods.fit import fit_model
+from estimand.methods.mixture.univariate_space import flat_with_starts
 from estimand.methods.regression.basis import Basis, choose, constant
 from estimand.methods.regression.curve import CurveBasis, CurveDesign
 from estimand.methods.regression.general import General
@@ -169,7 +170,7 @@ def pooled_values(model: RegressionModel, response: Response, found: Fit | None 
         found = found or pooled_fit(model, response)
     if found is None or found.at_limit:
         family, sample = _pooled(model, response)
-        problem = Problem(holes.flat(family), sample)
+        problem = Problem(flat_with_starts(family), sample)
         values = (next(informed_starts(problem), None) or next(trial_starts(problem))).spelled(model.form.spelling)
     else:
         values = holes.flat_values(model.spelled, found.dist)

@@ -15,7 +15,7 @@ _PILOT_ROWS = 2048
 _SD_PER_MEDIAN_DEVIATION = 1.4826
 
 
-class Batch(NamedTuple):
+class TableBatch(NamedTuple):
     """Rows less the origin, one in each column."""
 
     columns: Array
@@ -37,7 +37,7 @@ class Batch(NamedTuple):
 class Batches(NamedTuple):
     """`origin` and `scale` are a rough centre and spread of each column, which outliers do not move."""
 
-    batches: list[Batch]
+    batches: list[TableBatch]
     origin: Array
     scale: Array
     n: float
@@ -48,7 +48,7 @@ class Batches(NamedTuple):
         if missing.any() or not weights.all():
             missing[weights == 0] = True
             batches = [
-                Batch(np.subtract(values[gaps.rows].T, origin[:, None], order="C"), weights[gaps.rows], gaps)
+                TableBatch(np.subtract(values[gaps.rows].T, origin[:, None], order="C"), weights[gaps.rows], gaps)
                 for gaps in group_gaps(missing)
             ]
         else:
@@ -57,7 +57,7 @@ class Batches(NamedTuple):
             for span in spans(len(values), size):
                 columns = np.subtract(values[span].T, origin[:, None], order="C")
                 gaps = Gaps(np.arange(span.start, span.stop), pattern[: columns.shape[1]], np.empty((1, 0), int))
-                batches.append(Batch(columns, weights[span].copy(), gaps))
+                batches.append(TableBatch(columns, weights[span].copy(), gaps))
         return cls(batches, origin, np.where(scale > 0, scale, 1.0), float(sum(b.weights.sum() for b in batches)))
 
     def weighted(self, weights: Array) -> "Batches":

@@ -7,7 +7,7 @@ import numpy as np
 
 from estimand.engine.slopes import slopes_of
 from estimand.families.constraints import Constraint, positive_or_limit
-from estimand.methods.vectors.problem import Member, Problem, Scores
+from estimand.methods.vectors.problem import EllipticalProblem, Member, Scores
 from estimand.model.chart import Chart
 from estimand.model.transforms import Root, Transform, Whitened
 from estimand.numerics.linalg import SINGULAR, Factor
@@ -25,7 +25,7 @@ class Coordinates:
     Parameters that are held are left out of it, and keep the anchor's values.
     """
 
-    def __init__(self, problem: Problem, anchor: Member, vary_df: bool = False) -> None:
+    def __init__(self, problem: EllipticalProblem, anchor: Member, vary_df: bool = False) -> None:
         self.problem, self.anchor, self.vary_df = problem, anchor, vary_df
         self._df_range = positive_or_limit if problem.df_prior is None else problem.df_prior.constraint
         self._root = Root(anchor.factor.root, problem.structure)

@@ -13,7 +13,7 @@ from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.methods.vectors import batches, em
 from estimand.methods.vectors.em import EllipticalSolution
-from estimand.methods.vectors.problem import Member, Model, Problem, build, held_factor, shaped
+from estimand.methods.vectors.problem import EllipticalProblem, Member, Model, build, held_factor, shaped
 from estimand.numerics.linalg import SINGULAR, Factor, SingularError
 from estimand.numerics.solution import LimitNote
 from estimand.numerics.special import LOG_SQRT_2PI
@@ -68,8 +68,8 @@ class ClosedForm(EllipticalSolution):
         self.scatter = scatter
 
     @cached_property
-    def problem(self) -> Problem:  # type: ignore[override]
-        return Problem(self.model, batches.summarised(self.scatter), self.dist.names)
+    def problem(self) -> EllipticalProblem:  # type: ignore[override]
+        return EllipticalProblem(self.model, batches.summarised(self.scatter), self.dist.names)
 
     @property
     def member(self) -> Member:
@@ -89,7 +89,7 @@ def with_pooled_cov(model: MultivariateNormal, part: Matrix, scatters: list[Scat
 class _EllipticalSearch(Search[Member, EllipticalSolution]):
     """Where df is free, `normal` is the solution of its limit, if that has one."""
 
-    def __init__(self, problem: Problem, normal: EllipticalSolution | None = None) -> None:
+    def __init__(self, problem: EllipticalProblem, normal: EllipticalSolution | None = None) -> None:
         super().__init__()
         self._problem, self._normal = problem, normal
 
@@ -132,8 +132,8 @@ class _EllipticalSearch(Search[Member, EllipticalSolution]):
         yield normal, np.inf
 
 
-def _problem(model: Model, matrix: Matrix, data: batches.Batches) -> Problem:
-    problem = Problem(model, data, matrix.names)
+def _problem(model: Model, matrix: Matrix, data: batches.Batches) -> EllipticalProblem:
+    problem = EllipticalProblem(model, data, matrix.names)
     if problem.structure == "full" and problem.matrix_prior is problem.factor is None:
         if problem.centre is None:
             _require_rows(matrix)

@@ -10,7 +10,7 @@ from estimand.data.matrix import Names, column_label
 from estimand.engine.em import Climbers, EMStep
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.methods.vectors.derivatives import MOST_PARAMETERS, Coordinates
-from estimand.methods.vectors.problem import Member, PriorTerms, Problem, Scores, shaped
+from estimand.methods.vectors.problem import EllipticalProblem, Member, PriorTerms, Scores, shaped
 from estimand.model.holes import count_params
 from estimand.numerics.linalg import Factor, SingularError
 from estimand.numerics.newton import maximise
@@ -40,7 +40,7 @@ class EllipticalSolution(TableSolution):
 
     pinned = False
 
-    def __init__(self, problem: Problem, member: Member, value: float, pinned: bool = False) -> None:
+    def __init__(self, problem: EllipticalProblem, member: Member, value: float, pinned: bool = False) -> None:
         self.problem, self._member, self.value, self.pinned = problem, member, value, pinned
         self.model, self.n = problem.model, problem.data.n
 
@@ -73,13 +73,13 @@ def singular(names: Names, index: int, constant: bool) -> NoEstimateError:
     )
 
 
-def df_range(problem: Problem) -> tuple[float, float]:
+def df_range(problem: EllipticalProblem) -> tuple[float, float]:
     allowed = problem.df_prior and problem.df_prior.constraint
     least, most = (allowed.low, allowed.high) if allowed else (0.0, MOST_DF)
     return max(least * (1 + 1e-12), min(_LEAST_DF, most / 10)), min(most * (1 - 1e-12), 1e15)
 
 
-def _best_df(problem: Problem, scores: list[Scores], df: float) -> tuple[float, bool]:
+def _best_df(problem: EllipticalProblem, scores: list[Scores], df: float) -> tuple[float, bool]:
     """The best df for these distances, and whether it is pinned. Newton's method on 1 / df, inside a bracket."""
     ends = least, most = df_range(problem)
     df, (below, above) = min(max(df, least), most), (0.0, np.inf)
@@ -113,7 +113,7 @@ def _expected(scores: Scores, df: float, factor: Factor) -> tuple[float, Array, 
     return pull.sum(), white @ pull, products
 
 
-def _best_matrix(problem: Problem, products: Array, weight: float, priors: PriorTerms) -> Array:
+def _best_matrix(problem: EllipticalProblem, products: Array, weight: float, priors: PriorTerms) -> Array:
     products = shaped(products + priors.products, problem.structure)
     if problem.matrix_prior is None:
         # Dividing by the weight rather than by n has the same fixed point, and gets there much sooner.
@@ -134,7 +134,7 @@ def _best_matrix(problem: Problem, products: Array, weight: float, priors: Prior
     return shaped(axes * (2 * sizes / (root + count) if count > 0 else (root - count) / 2) @ axes.T, problem.structure)
 
 
-def step(problem: Problem, member: Member) -> tuple[EllipticalSolution, Member]:
+def step(problem: EllipticalProblem, member: Member) -> tuple[EllipticalSolution, Member]:
     """`member` with its best df and its value, and the member that one step of EM leads to."""
     scores, (centre, factor, df), pinned = problem.scores(member), member, False
     if not all(np.isfinite(own.squared.sum()) for own in scores):
@@ -158,7 +158,7 @@ def step(problem: Problem, member: Member) -> tuple[EllipticalSolution, Member]:
     return EllipticalSolution(problem, member, loglik + priors.value, pinned), Member(centre, factor, df)
 
 
-def _grown(problem: Problem, factor: Factor, change: Array) -> Factor:
+def _grown(problem: EllipticalProblem, factor: Factor, change: Array) -> Factor:
     try:
         factor = Factor(factor.root @ Factor.of(change).root).checked()
         shrunk = factor.sd / problem.data.scale
@@ -169,7 +169,7 @@ def _grown(problem: Problem, factor: Factor, change: Array) -> Factor:
     return factor
 
 
-def _collapse(problem: Problem, index: int) -> NoEstimateError:
+def _collapse(problem: EllipticalProblem, index: int) -> NoEstimateError:
     return NoEstimateError(
         f"the {problem.matrix_name} becomes singular and the likelihood grows without limit: in too many of the rows, "
         f"{column_label(problem.names, index)} is constant or a linear combination of the others; "
@@ -180,7 +180,7 @@ def _collapse(problem: Problem, index: int) -> NoEstimateError:
 class _EllipticalSpace:
     """The centre and the matrix, whitened by an anchor, one point at a time. Each step finds the best df anew."""
 
-    def __init__(self, problem: Problem, anchor: Member) -> None:
+    def __init__(self, problem: EllipticalProblem, anchor: Member) -> None:
         self._problem, self._coordinates = problem, Coordinates(problem, anchor)
         self.origin, self._df = np.zeros((1, self._coordinates.size)), anchor.df
         # By the bytes of their points: the members that steps have led to, and what was found at each step's start.
@@ -214,7 +214,7 @@ class _EllipticalSpace:
         return EMStep(np.full(points.shape, np.nan), np.full(1, np.nan))
 
 
-def _cycles(problem: Problem, member: Member) -> Iterator[tuple[EllipticalSolution, float]]:
+def _cycles(problem: EllipticalProblem, member: Member) -> Iterator[tuple[EllipticalSolution, float]]:
     """Where each cycle of accelerated EM ends, and how far the maximum then is, in standard errors."""
     while True:
         space = _EllipticalSpace(problem, member)
@@ -227,7 +227,7 @@ def _cycles(problem: Problem, member: Member) -> Iterator[tuple[EllipticalSoluti
         member = best.member
 
 
-def _polished(problem: Problem, near: EllipticalSolution) -> EllipticalSolution | None:
+def _polished(problem: EllipticalProblem, near: EllipticalSolution) -> EllipticalSolution | None:
     around = near.objective
     peak = maximise(around.taylor, near.point, size=problem.data.n, reach=np.ones(around.size), max_iterations=30)
     if not peak.converged:
@@ -241,7 +241,7 @@ def _polished(problem: Problem, near: EllipticalSolution) -> EllipticalSolution 
     return EllipticalSolution(problem, member, peak.value, near.pinned)
 
 
-def climb(problem: Problem, member: Member) -> EllipticalSolution:
+def climb(problem: EllipticalProblem, member: Member) -> EllipticalSolution:
     """The maximum that EM reaches from `member`. Call it with floating-point warnings silenced."""
     size = count_params(problem.model, problem.width) - ("df" in problem.model.holes)
     cheap = problem.data.rows * size * size < _CHEAP and size < 200
@@ -268,7 +268,7 @@ def climb(problem: Problem, member: Member) -> EllipticalSolution:
     raise EstimationError(_NOT_CONVERGED)
 
 
-def starts(problem: Problem) -> list[Member]:
+def starts(problem: EllipticalProblem) -> list[Member]:
     """Each column's own centre and spread. A prior that disagrees with the rows can hold a second maximum."""
     data, df = problem.data, problem.df or 4.0
     middle, variance = data.moments() if df == np.inf else (np.zeros(problem.width), data.scale**2)

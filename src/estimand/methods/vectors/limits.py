@@ -8,7 +8,7 @@ from scipy import optimize
 
 from estimand.data.fold import spans
 from estimand.methods.vectors import em
-from estimand.methods.vectors.problem import Member, Problem
+from estimand.methods.vectors.problem import EllipticalProblem, Member
 from estimand.numerics.types import Array
 
 _ANGLES = np.linspace(0, np.pi / 2, 400)
@@ -45,7 +45,7 @@ def normal_profile(dist: Any, holes: tuple[str, ...], cost: float) -> dict[str, 
     return {hole: found[hole] for hole in holes}
 
 
-def df_slices(problem: Problem, peak: Member, fall: float) -> list[tuple[Member, float]]:
+def df_slices(problem: EllipticalProblem, peak: Member, fall: float) -> list[tuple[Member, float]]:
     """The best members at values of df across its profile interval, each with the part of `fall` that it leaves."""
     floor = problem.value(peak) - fall
 

@@ -15,7 +15,7 @@ from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT, log_student
 from estimand.families.multivariate.wishart import Wishart
 from estimand.families.normal import Normal
-from estimand.methods.vectors.batches import Batch, Batches
+from estimand.methods.vectors.batches import Batches, TableBatch
 from estimand.model.priors import Prior, cut_prior
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.derivatives import taylor, total
@@ -40,7 +40,7 @@ class Member(NamedTuple):
 class Scores(NamedTuple):
     """A batch's whitened deviations with their gaps filled, and the squared lengths of those."""
 
-    batch: Batch
+    batch: TableBatch
     filled: Filled
     squared: Array
 
@@ -127,7 +127,7 @@ class PriorTerms(NamedTuple):
     pressure: Array
 
 
-class Problem:
+class EllipticalProblem:
     def __init__(self, model: Model, data: Batches, names: Names) -> None:
         self.model, self.data, self.names, self.width = model, data, names, len(data.origin)
         self.centre_name, self.matrix_name = centre, matrix = roles(model)
