@@ -60,7 +60,7 @@ class Conjugate(Posterior):
         """The prior, from wherever it was given."""
         return self.prior or next(iter(self.model.priors.values()))
 
-    def _with(self, model: Any, summary: Any, missing: int) -> "Conjugate":
+    def with_summary(self, model: Any, summary: Any, missing: int) -> "Conjugate":
         if summary is None or self.statistics is None:
             summary = summary or self.statistics
         else:
@@ -72,10 +72,10 @@ class Conjugate(Posterior):
         return found
 
     def _absorb(self, data: Any, options: dict[str, Any]) -> Posterior:
-        return self._with(*self._read(data, only_weights(self.model, options)))
+        return self.with_summary(*self._read(data, only_weights(self.model, options)))
 
     def _skip(self, missing: int) -> Posterior:
-        return self._with(self.model, None, missing)
+        return self.with_summary(self.model, None, missing)
 
     def _draw(self, length: int, rng: np.random.Generator) -> dict[str, Array]:
         return {name: marginal.sample(length, rng) for name, marginal in self.params.items()}
@@ -100,7 +100,7 @@ class UnivariateConjugate(Conjugate):
         model, sample = read_batch(self.model, data, options)
         usable = sample.source.window is None and sample.resolution is None
         if usable and (summary := self._summarise(model, sample := self._shortened(sample))) is not None:
-            return self._with(self.model, summary, sample.extent.missing)
+            return self.with_summary(self.model, summary, sample.extent.missing)
         return Approximate.after(self, model, sample)
 
     def _spread(self, length: int) -> dict[str, Array]:

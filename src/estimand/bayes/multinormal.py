@@ -45,11 +45,11 @@ class MultivariateNormalPosterior(Conjugate):
         if not matrix.has_gaps or rows_left_out(matrix, np.any) == missing:
             if not complete.n:
                 raise DataError("every row is missing or has no weight")
-            return self._with(model, complete, missing)
+            return self.with_summary(model, complete, missing)
         if isinstance(self.prior, str):
             # Otherwise the likelihood can grow without bound as the covariance closes in on the complete rows.
             try:
-                self._with(model, complete if complete.n else None, 0)
+                self.with_summary(model, complete if complete.n else None, 0)
             except NoEstimateError as error:
                 raise NoEstimateError(f"counting only the complete rows, {error}") from None
         return VectorPosterior.after(self, matrix)

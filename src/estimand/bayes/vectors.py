@@ -284,4 +284,4 @@ class VectorPosterior(Numerical):
     def _predictive(self, model: Any) -> JointMixture:
         draws = self._spread(_MEMBERS)
         members = [model.filled({name: v[i].copy() for name, v in draws.items()}) for i in range(_MEMBERS)]
-        return JointMixture._of(members, np.full(_MEMBERS, 1 / _MEMBERS))
+        return JointMixture.of_components(members, np.full(_MEMBERS, 1 / _MEMBERS))

@@ -23,7 +23,7 @@ def _inputs(found: Any) -> Any:
         return None
     if hasattr(found, "inputs"):
         return found.inputs
-    return found._columns if hasattr(found, "coef") else None
+    return found.columns if hasattr(found, "coef") else None
 
 
 def _covariates(formula: Any) -> dict[str, bool]:

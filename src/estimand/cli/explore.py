@@ -94,9 +94,7 @@ def families(
         [own["family"], ", ".join([*own["params"], *own["settings"]]), own["about"].partition(". ")[0].rstrip(".")]
         for own in listed
     ]
-    kernels = [
-        own for own, kind in vars(es.kernels).items() if "_evaluate" in dir(kind) and own not in ("Basic", "Radial")
-    ]
+    kernels = [name for name in es.kernels.__all__ if name != "Kernel"]
     return print(
         as_text([Table(["family", "parameters", ""], rows), _ALSO, f"Kernels for krige: {', '.join(kernels)}."])
     )

@@ -68,7 +68,7 @@ def _value(node: ast.expr, kernels: bool) -> Any:
             return _number(left) / _number(right)
         case ast.BinOp(left, ast.Add() | ast.Mult() as operator, right) if kernels:
             first, second = _value(left, True), _value(right, True)
-            if hasattr(first, "_leaves") and hasattr(second, "_leaves"):
+            if isinstance(first, es.kernels.Kernel) and isinstance(second, es.kernels.Kernel):
                 return first + second if isinstance(operator, ast.Add) else first * second
         case ast.List(items) | ast.Tuple(items):
             return [_value(item, kernels) for item in items]

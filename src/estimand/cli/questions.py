@@ -13,7 +13,7 @@ from estimand.report.terminal import clock
 from estimand.results.fit import Fit
 from estimand.results.ranking import FROM_ROWS, Ranking
 from estimand.results.reach import WHOLE
-from estimand.results.result import Estimate, Heading, Line, Part, common_dist
+from estimand.results.result import Estimate, Heading, Line, Part, common_dist, parts_of
 
 
 def distribution_of(result: Any) -> Any:
@@ -100,7 +100,7 @@ def answer_parts(answers: Mapping[str, Any], is_clock: bool) -> list[Part]:
     parts: list[Part] = [Heading("Estimates")] if answers else []
     remarks: dict[Any, None] = {}
     for name, answer in answers.items():
-        line, *notes = answer._parts() if isinstance(answer, Estimate) else [Line([answer])]
+        line, *notes = parts_of(answer) if isinstance(answer, Estimate) else [Line([answer])]
         if not isinstance(line, Line):
             parts += [f"{name}, for each row:", line, *notes]
             continue

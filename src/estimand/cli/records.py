@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from estimand.results.result import common_dist
+from estimand.results.saved_fit import SavedFit
 
 _ESTIMATES = ("link", "kernel", "params", "stderr", "coef", "coef_stderr", "deviance", "dropped", "solver")
 _CLASSES = ("classes", "priors")
@@ -45,7 +46,7 @@ def _ranking(ranking: Any) -> dict[str, Any]:
     verdict = ranking.verdict
     found = attributes(verdict, "kind", "models", "text") | attributes(verdict.test, "statistic", "pvalue", "distance")
     found |= {name: tail.finding for name, tail in attributes(verdict, "lower_tail", "upper_tail").items()}
-    return record_of(ranking.best) | {"verdict": found, "ranking": ranking._records(), "skipped": ranking.skipped}
+    return record_of(ranking.best) | {"verdict": found, "ranking": ranking.to_records(), "skipped": ranking.skipped}
 
 
 def _posterior(posterior: Any) -> dict[str, Any]:
@@ -68,9 +69,9 @@ def _estimates(result: Any) -> dict[str, Any]:
             found["components"] = [type(part).__name__ for part in dist.components]
     if hasattr(result, "confint") and found.get("stderr"):
         # A loaded fit has no interval for an estimate on an edge.
-        found["intervals"] = None if getattr(result, "_on_edge", None) else result.confint()
+        found["intervals"] = None if isinstance(result, SavedFit) and result.estimation.on_edge else result.confint()
     if getattr(result, "ranking", None) is not None:
-        found["ranking"] = result.ranking._records()
+        found["ranking"] = result.ranking.to_records()
     return found
 
 

@@ -18,7 +18,7 @@ from estimand.report import terminal
 from estimand.report.expectations import is_column, peak_parts, peaks
 from estimand.report.files import replacing
 from estimand.results.ranking import FROM_ROWS, Ranking
-from estimand.results.result import Heading, Part, Table
+from estimand.results.result import Heading, Part, Table, parts_of
 
 _LONGEST_PYTHON = 4000
 _MOST_GROUPS = 100
@@ -41,7 +41,7 @@ class Shown:
 
     def opening(self) -> list[Part]:
         is_contest = isinstance(self.result, Ranking) and len(self.result) > 1
-        ranking, own = self.result if is_contest else getattr(self.best, "ranking", None), self.best._parts()
+        ranking, own = self.result if is_contest else getattr(self.best, "ranking", None), parts_of(self.best)
         return [
             *(ranking.table_parts() if ranking else ()),
             *(terminal.with_clock_times(own) if self.is_clock else own),
@@ -66,7 +66,7 @@ class Shown:
         )
 
     def closing(self) -> list[Part]:
-        verdict = [Heading("Verdict"), *self.result.verdict._parts()] if isinstance(self.result, Ranking) else []
+        verdict = [Heading("Verdict"), *parts_of(self.result.verdict)] if isinstance(self.result, Ranking) else []
         return [*peak_parts(self.fitted), *answer_parts(self.answers, self.is_clock), *verdict]
 
     def python(self) -> str | None:
@@ -95,7 +95,7 @@ class ShownGroups(Shown):
         self.answers = {key: questions.answers(groups[key]) for key in groups} if questions else {}
 
     def opening(self) -> list[Part]:
-        return self.result._parts(_MOST_GROUPS)
+        return self.result.table_parts(_MOST_GROUPS)
 
     def closing(self) -> list[Part]:
         answers = [

@@ -158,6 +158,10 @@ class Sample:
         assert self._extent is not None
         return self._extent
 
+    def stands_for(self, rows: int, missing: int) -> None:
+        """It is a sketch of so many rows, beside which so many were missing."""
+        self._extent = self.extent._replace(rows=rows, missing=missing)
+
     @property
     def pilot(self) -> Rows:
         """All the rows of a small sample, and a repeatable random choice from a long one."""
@@ -213,7 +217,7 @@ class Sample:
         """The numbers of the usable rows, unless those are all of them or are not in memory."""
         if self.extent.rows == len(self.source):
             return None
-        return np.flatnonzero(~_missing(self.source) & (self.source.frequencies > 0))
+        return np.flatnonzero(~missing_rows(self.source) & (self.source.frequencies > 0))
 
     def in_memory(self) -> Rows:
         """All the usable rows, or the pilot if they are elsewhere and too many to fetch."""
@@ -299,7 +303,7 @@ def with_extent(merge: Callable[[T, T], T]) -> Callable[[Any, Any], Any]:
 def refuse_rows(source: Rows, is_bad: Callable[[Rows], Array], problem: str) -> None:
     for span in spans(len(source), LONG_BLOCK):
         rows = source.take(span).map(_own_copy)
-        bad = is_bad(rows) & ~_missing(rows) & (rows.frequencies > 0)
+        bad = is_bad(rows) & ~missing_rows(rows) & (rows.frequencies > 0)
         refuse_first(bad, np.where(np.isinf(rows.x), rows.high, rows.x), problem, span.start)
 
 
@@ -345,7 +349,7 @@ def read_window(truncated: Any, length: int) -> tuple[Value, Value] | None:
     return None if (low, high) == (-np.inf, np.inf) else (np.float64(low), np.float64(high))
 
 
-def _missing(rows: Rows) -> Array:
+def missing_rows(rows: Rows) -> Array:
     return np.logical_or.reduce([np.isnan(column) for column in rows.columns()])
 
 
@@ -373,7 +377,7 @@ def _usable(rows: Rows, offset: int) -> tuple[Rows, Extent]:
         if math.isfinite(n) and (rows.window is None or (rows.window[0] <= least and greatest <= rows.window[1])):
             return rows, Extent(n, len(rows), 0, least, greatest)
 
-    missing = _missing(rows)
+    missing = missing_rows(rows)
     keep = ~missing
     if rows.weights is not None:
         check_weights(rows.weights, offset)

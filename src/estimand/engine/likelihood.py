@@ -100,7 +100,7 @@ class Likelihood:
         by_row = tuple(problem.sample.source.held)
         self.programs = programs_for(type(model), model.spelling, tuple(self.held), by_row, priors)
         self.chart, self.size = self.programs.chart, self.programs.chart.size
-        self._step = np.float64(problem.lattice.step if problem.lattice else 0.0)
+        self.step = np.float64(problem.lattice.step if problem.lattice else 0.0)
         self._priors = [self.programs.log_prior.bind(*self.held.values())] if priors and not like else []
         self._pinned_prior = sum(problem.priors[n].logpdf(v) for n, v in self.pinned.items() if n in problem.priors)
 
@@ -120,11 +120,11 @@ class Likelihood:
             wraps = tuple(s.wrap for s in self.problem.statistics) if term.kind is Kind.SUMMARY else ()
             held = (self.held | term.held).values()
             run = self.programs.term(term.kind, term.all_ones, wraps).bind(
-                *held, term.weights, self._step, *term.columns
+                *held, term.weights, self.step, *term.columns
             )
             is_one_tail = term.kind is Kind.ABOVE and term.weights.shape == term.columns[0].shape == (1,)
             if is_one_tail and isinstance(self.problem.model, CountFamily) and term.columns[0][0] == 0:
-                mass = self.programs.term(Kind.EXACT, False, ()).bind(*held, np.ones(1), self._step, *term.columns)
+                mass = self.programs.term(Kind.EXACT, False, ()).bind(*held, np.ones(1), self.step, *term.columns)
                 run = partial(_above_zero, mass, term.weights[0], run)
             bound.append(run)
         return bound
@@ -176,7 +176,7 @@ class Likelihood:
 
     def log_probabilities(self, member: Family, term: Term) -> Array:
         """Of each of a term's rows."""
-        return _log_probabilities(member, term, self._step)
+        return _log_probabilities(member, term, self.step)
 
     def shift_between(self, first: Rows, second: Rows, top: Solution[Any]) -> float:
         """How far apart the estimates or intervals from two versions of the data are, in standard errors."""

@@ -45,7 +45,7 @@ class Solutions(NamedTuple):
     @classmethod
     def of(cls, index: int, fit: Any) -> "Solutions":
         """From a group that was fitted alone."""
-        solution = fit._solution
+        solution = fit.solution
         params = {name: np.array([solution.dist.given[name]]) for name in solution.problem.model.holes}
         scores = np.array([[fit.loglik], [solution.value]])
         return cls(

@@ -60,7 +60,7 @@ class Flat(Family):
             weights, rest = [*weights, rest * stick], rest * (1 - stick)
         searched = self.spelling is self.searched_as
         parts = (slot.member(self.given, slot.searched if searched else slot.spelling) for slot in self.slots)
-        return Mixture._of(parts, [*weights, rest])
+        return Mixture.of_components(parts, [*weights, rest])
 
     @classmethod
     def values_of(cls, components: Sequence[Family], weights: Any, searched: bool = False) -> dict[str, Value]:
@@ -159,7 +159,7 @@ def _flat_family(slots: tuple[Slot, ...], starts: Starts | None) -> type[Flat]:
 
         return convert
 
-    example = Mixture._of([slot.family() for slot in slots], None)
+    example = Mixture.of_components([slot.family() for slot in slots], None)
     attributes = {"slots": slots, "support": example.support, "circular": example.circular}
     attributes["has_mass_at_zero"] = example.has_mass_at_zero
     attributes |= {"_starts": starts} if starts else {}

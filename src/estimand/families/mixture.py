@@ -39,12 +39,12 @@ def _sizes(k: Any) -> tuple[int, ...]:
 
 def _component(given: Any) -> Distribution:
     component = given() if isinstance(given, type) and issubclass(given, Distribution) else given
-    if not isinstance(component, Family | Multivariate) or isinstance(component, _Mixed | Tabulated):
+    if not isinstance(component, Family | Multivariate) or isinstance(component, BaseMixture | Tabulated):
         raise TypeError(f"a mixture's component must be a family such as es.Normal(), not {given!r:.60}")
     return component
 
 
-class _Mixed(Distribution):
+class BaseMixture(Distribution):
     """What mixtures of numbers and of vectors share."""
 
     components = setting()
@@ -80,7 +80,7 @@ class _Mixed(Distribution):
         vars(self)["row_indexes"] = check_paired({"components": parts})
 
     @classmethod
-    def _of(cls, components: Iterable[Distribution], weights: Any) -> Self:
+    def of_components(cls, components: Iterable[Distribution], weights: Any) -> Self:
         """Unchecked. The weights may be traced, or stacked along later axes."""
         parts = tuple(components)
         return cls.unchecked({"components": parts, "weights": weights, "k": len(parts), "tied": ()})
@@ -171,7 +171,7 @@ def own_logpdf(part: Family, x: Value) -> Value:
     return where((x >= low) & (x <= high) if on_edges else (x > low) & (x < high), part._logpdf(x), -np.inf)
 
 
-class Mixture(_Mixed, Family):
+class Mixture(BaseMixture, Family):
     """Each value comes from one of several components: `Mixture(Normal(), k=3)`, or `Mixture([Normal(), Gamma()])`.
 
     With complete components and weights, it is a distribution like any other.
@@ -220,7 +220,7 @@ class Mixture(_Mixed, Family):
         weights = self.weights
         if np.ndim(weights) > 1:
             weights = np.array([np.broadcast_to(weight, shape)[which] for weight in weights])
-        return self._of((part.member_at(shape, which) for part in self.components), weights)
+        return self.of_components((part.member_at(shape, which) for part in self.components), weights)
 
     @cached_property
     def support(self) -> Constraint:  # type: ignore[override]
@@ -355,7 +355,7 @@ def ZeroInflated(counts: Family | type[Family], zero: float | Beta | str | None 
     return Mixture([Poisson(0.0), counts], weights)
 
 
-class JointMixture(_Mixed, Multivariate):
+class JointMixture(BaseMixture, Multivariate):
     """A mixture of vectors. A univariate family with vector parameters stands for independent columns."""
 
     def _check(self) -> None:

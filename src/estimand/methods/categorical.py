@@ -66,7 +66,7 @@ class CategoricalFit(Fit[Categorical]):
     ) -> None:
         self.weighting, self.squares = weighting, squares
         self.model, self.counts, self.n, self.n_missing, self.notes = model, counts, float(counts.sum()), missing, []
-        self._levels, self._extra = levels, np.zeros(len(counts))
+        self.levels, self._extra = levels, np.zeros(len(counts))
         if prior := model.priors.get("probs"):
             if np.shape(getattr(prior, "alpha", ())) != counts.shape:
                 raise ValueError(
@@ -82,14 +82,14 @@ class CategoricalFit(Fit[Categorical]):
             return self.model
         if (counts := counts + self._extra).min() < 0:
             raise NoEstimateError(
-                f"the posterior has no mode, since {self._levels[counts.argmin()]} never occurs and its alpha is "
+                f"the posterior has no mode, since {self.levels[counts.argmin()]} never occurs and its alpha is "
                 "below 1; raise alpha, or use es.posterior"
             )
         if not counts.any():
             raise NoEstimateError("every count is zero, so nothing tells the probabilities")
         probs = counts / counts.sum()
         probs.flags.writeable = False
-        return Categorical.unchecked({"probs": probs, "levels": self._levels})
+        return Categorical.unchecked({"probs": probs, "levels": self.levels})
 
     @property
     def _size(self) -> float:
@@ -136,7 +136,7 @@ class CategoricalFit(Fit[Categorical]):
         chart, known = Chart({"probs": (shares := Shares(seen))}), counts[seen]
 
         def dist(point: Array) -> Categorical:
-            return Categorical.unchecked(chart.values(point) | {"levels": self._levels}) if len(point) else self.dist
+            return Categorical.unchecked(chart.values(point) | {"levels": self.levels}) if len(point) else self.dist
 
         def objective(point: Array) -> Taylor:
             probs = np.exp((logs := shares.logs(point))[1:])
@@ -199,7 +199,7 @@ class CategoricalFit(Fit[Categorical]):
         probs, errors = self.dist.probs, self.stderr.get("probs", np.zeros(len(self.counts)))
         ends = self.confint().get("probs", (probs, probs))
         rows = [
-            [str(self._levels[i]), self.counts[i], *(Measured(v[i], errors[i]) for v in (probs, errors, *ends))]
+            [str(self.levels[i]), self.counts[i], *(Measured(v[i], errors[i]) for v in (probs, errors, *ends))]
             for i in shown
         ]
         rest = [f"{count(len(probs) - len(shown))} rarer levels are not shown."] * (len(probs) > len(shown))

@@ -98,7 +98,7 @@ def _unbiased(problem: Problem) -> OtherFit:
 
 
 def _bootstrap_corrected(fit: FamilyFit) -> tuple[dict[str, Any], tuple[str, ...]]:
-    sets = fit._replicates(_BIAS_REPLICATES, own_rng(), resample=False)
+    sets = fit.simulated_fits(_BIAS_REPLICATES, own_rng())
     notes, corrected = failure_notes(sets.failed, _BIAS_REPLICATES), {}
     assert sets.scores is not None
     # The scores have mean zero and explain most of the scatter, so regressing on them sharpens the mean.

@@ -12,7 +12,7 @@ from estimand.families.base import Distribution, NotADistribution
 # Each kind of model, and its fitter(model, data, **options). They are imported on first use, to keep start-up short.
 _FITTERS = {
     "Family": "estimand.methods.univariate:fit_family",
-    "_Mixed": "estimand.methods.mixture.fit:fit_mixture",
+    "BaseMixture": "estimand.methods.mixture.fit:fit_mixture",
     "Categorical": "estimand.methods.categorical:fit_categorical",
     "MultivariateNormal": "estimand.methods.vectors.result:fit_elliptical",
     "MultivariateT": "estimand.methods.vectors.result:fit_elliptical",

@@ -51,7 +51,7 @@ def nested(member: Family) -> Family:
     """The distribution that users see, from a member of the flat family."""
     if not isinstance(member, Flat):
         return member
-    return Mixture._of(member.mixture.components, np.array(np.broadcast_arrays(*member.mixture.weights)))
+    return Mixture.of_components(member.mixture.components, np.array(np.broadcast_arrays(*member.mixture.weights)))
 
 
 def flat_values(model: Family, dist: Family) -> dict[str, Value]:

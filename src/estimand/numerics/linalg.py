@@ -59,7 +59,7 @@ class Factor:
 
     @classmethod
     def of_precision(cls, precision: Array) -> "Factor":
-        return cls._of_whitener(_cholesky(precision[::-1, ::-1]).T[::-1, ::-1])
+        return cls.of_lower_whitener(_cholesky(precision[::-1, ::-1]).T[::-1, ::-1])
 
     @classmethod
     def of_root(cls, wide: Array) -> "Factor":
@@ -69,10 +69,10 @@ class Factor:
     @classmethod
     def of_whitener(cls, tall: Array) -> "Factor":
         """The covariance whose inverse is `tall.T @ tall`."""
-        return cls._of_whitener(_triangle(tall.T[::-1]).T[::-1, ::-1])
+        return cls.of_lower_whitener(_triangle(tall.T[::-1]).T[::-1, ::-1])
 
     @classmethod
-    def _of_whitener(cls, whitener: Array) -> "Factor":
+    def of_lower_whitener(cls, whitener: Array) -> "Factor":
         factor = cls(_inverse(whitener))
         factor.__dict__["whitener"] = np.ascontiguousarray(whitener)
         return factor

@@ -10,7 +10,7 @@ from estimand.report.expectations import peak_parts, quantiles
 from estimand.report.registry import findings_writer
 from estimand.results.ranking import Entry, Ranking
 from estimand.results.reach import WHOLE, Reach
-from estimand.results.result import Heading, Line, Measured, Part, Table, count
+from estimand.results.result import Heading, Line, Measured, Part, Table, count, parts_of
 from estimand.results.verdict import TOO_FEW_TO_TELL, Verdict, in_words, is_slight, tail_words
 
 _SIGNIFICANCE = 0.05
@@ -50,7 +50,7 @@ def _judged(verdict: Any, alone: bool, n: float = np.inf, covered: Reach = WHOLE
         return Findings(headline, [verdict.text], "caution" if doubt else "good")
     parts = [verdict.text]
     if alone:
-        parts = [*test._parts(), *([tail_words(*tails)] if tails else [])]
+        parts = [*parts_of(test), *([tail_words(*tails)] if tails else [])]
     if is_slight(test, covered):
         return Findings(f"{name} is close to the data, but is not exactly right", parts, "caution")
     return Findings(f"{name} does not fit the data" if alone else "None of these models fits the data", parts, "bad")
@@ -61,7 +61,7 @@ def _with_expectations(found: Findings, ranking: Ranking, rest: list[Part]) -> F
     fit, is_rejected = ranking[ranking.plausible[0]], ranking.verdict.kind == "none"
     first = [] if found.tone == "bad" else peak_parts(fit.dist)
     table = [] if is_rejected and not fit.has_values else quantiles(ranking)
-    return found._replace(parts=[*first, *found.parts], details=[*table, *fit._parts(), *rest])
+    return found._replace(parts=[*first, *found.parts], details=[*table, *parts_of(fit), *rest])
 
 
 def _alone(name: str, fit: Any, untested: str | None = None) -> Ranking:
@@ -106,7 +106,7 @@ def of_categorical(fit: Any) -> Findings:
         test = fit.gof()
         agrees = test.pvalue >= _SIGNIFICANCE
         headline = f"The given shares {'fit' if agrees else 'do not fit'} the data"
-        return Findings(headline, test._parts(), "good" if agrees else "bad")
+        return Findings(headline, parts_of(test), "good" if agrees else "bad")
     top = int(fit.dist.probs.argmax())
     low, high = (end[top] for end in fit.confint()["probs"])
     return Findings(
@@ -177,12 +177,12 @@ def of_posterior(posterior: Any) -> Findings:
 def of_test(test: Any) -> Findings:
     rejected = test.pvalue < _SIGNIFICANCE
     headline = f"The data {'contradicts' if rejected else 'is consistent with'} the model under test"
-    return Findings(headline, test._parts(), "bad" if rejected else "good", [])
+    return Findings(headline, parts_of(test), "bad" if rejected else "good", [])
 
 
 def of_groups(groups: Any) -> Findings:
     headline = f"{groups.title} each of {count(len(groups.all_keys))} groups"
-    details = groups._parts(_MOST_GROUPS)[1:]
+    details = groups.table_parts(_MOST_GROUPS)[1:]
     if not groups.failed:
         return Findings(headline, ["Every group has its own result."], details=details)
     return Findings(headline, [f"These could not be fitted: {_some(groups.failed)}."], "caution", details)
@@ -193,9 +193,10 @@ def of_stream(stream: Any) -> Findings:
 
 
 def of_result(result: Any) -> Findings:
-    first, *rest = result._parts()
-    headline, parts = (first.text, []) if isinstance(first, Heading) else ("The estimate", [first])
-    return Findings(headline, parts, details=rest)
+    first, *rest = parts_of(result)
+    if isinstance(first, Heading):
+        return Findings(first.text, [], details=rest)
+    return Findings("The estimate", [first], details=rest)
 
 
 def of_verdict(verdict: Verdict) -> Findings:
@@ -208,4 +209,4 @@ def of_kriging(fit: Any) -> Findings:
 
 def findings(result: Any) -> Findings:
     found = findings_writer(type(result))(result)
-    return found._replace(details=result._parts()) if found.details is None else found
+    return found._replace(details=parts_of(result)) if found.details is None else found

@@ -72,6 +72,8 @@ class Fit(Estimated, Generic[Fitted_co]):
     has_own_intervals = True
     # The `Solution` of its search, if it had one. At a limit, it is that of the simpler model.
     _solution: Any = None
+    # Where a mixture's number of components was chosen, the `Ranking` of the fits with each number.
+    ranking: Any = None
     _stand_in: WeightedRows | None = None
     # For a mixture: each reported name's own name, and the component or components that have it.
     _layout: Mapping[str, tuple[str, list[int] | int]] | None = None
@@ -97,6 +99,15 @@ class Fit(Estimated, Generic[Fitted_co]):
     @cached_property
     def notes(self) -> list[str]:
         return [str(self.limit_note)] * (self.limit_note is not None) + self._remarks()
+
+    @property
+    def _work_for_cov(self) -> float:
+        """The rows times the parameters, where `cov` takes slow passes over them."""
+        return 0.0
+
+    def _on_edge(self) -> list[str]:
+        """The estimates for which Wald's method fails."""
+        return []
 
     def _remarks(self) -> list[str]:
         """The notes that follow that of any limit."""

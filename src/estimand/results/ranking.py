@@ -85,7 +85,8 @@ class Ranking(Result):
         first = self.names.index(passed) if passed in self.names else 0
         return np.flatnonzero(self.differences < PLAUSIBLE)[first:].tolist()
 
-    def _records(self) -> list[dict[str, Any]]:
+    def to_records(self) -> list[dict[str, Any]]:
+        """The rows of `to_frame`, without pandas."""
         return [
             {"model": name, "n_params": fit.n_params, "loglik": fit.loglik, self.criterion: float(score)}
             | {"difference": float(difference), "weight": float(weight), "params": fit.params}
@@ -98,7 +99,7 @@ class Ranking(Result):
         """A pandas DataFrame with one row for each fit."""
         import pandas as pd
 
-        return pd.DataFrame(self._records())
+        return pd.DataFrame(self.to_records())
 
     def estimate(
         self,
@@ -174,7 +175,7 @@ class Ranking(Result):
                 *(Measured(row[key], 1.0) for key in ("loglik", self.criterion, "difference")),
                 f"{row['weight']:6.1%}",
             ]
-            for row in self._records()[:_MOST_SHOWN]
+            for row in self.to_records()[:_MOST_SHOWN]
         ]
         parts: list[Part] = [
             Heading(f"{len(self)} model{'s' * (len(self) > 1)} of {self.best.observations}, ranked by {criterion}"),

@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from estimand.data.weights import Weighting
-
-if TYPE_CHECKING:
-    pass
 
 # What models can be ranked by, and the name of each in print. "icl" is only for the number of a mixture's components.
 CRITERION_NAMES = {"bic": "BIC", "aic": "AIC", "aicc": "AICc", "cv": "held-out deviance", "icl": "ICL"}
@@ -92,6 +89,11 @@ class Result:
         from estimand.report.saved import save
 
         save(self, path)
+
+
+def parts_of(result: Result) -> list[Part]:
+    """What a result says of itself."""
+    return result._parts()
 
 
 def common_dist(result: Any, default: Any = None) -> Any:

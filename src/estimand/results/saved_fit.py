@@ -1,24 +1,90 @@
 """A fit without its rows. Its estimates and their covariance give Wald intervals."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from estimand.errors import needs_data
 from estimand.families.categorical import simplex
-from estimand.families.constraints import Constraint
-from estimand.families.multivariate.base import positive_definite
+from estimand.families.constraints import Constraint, real, unit_interval
+from estimand.families.multivariate.base import PositiveDefinite, positive_definite
 from estimand.numerics.types import Array, Seed
-from estimand.results.fit import Fit
+from estimand.results.fit import Estimator, Fit
 from estimand.results.intervals import ConfidenceIntervals, critical, wald_ends
 from estimand.results.quadratic import WithoutRows
 from estimand.results.result import Heading, Measured, Part, Table, count
 from estimand.results.surface import Quantity
+from estimand.results.univariate import FamilyFit
 
 _MOST_SHOWN = 30
 _SHARES = ("probs", "weights")
+# The `method=` that asks for each estimator that does not come from the likelihood.
+_OTHER_METHODS = {Estimator.MOMENTS: "moments", Estimator.UNBIASED: "unbiased"}
+# The side of the largest covariance that is saved, and the rows times parameters that it may take to compute.
+_MOST_ENTRIES, _MOST_WORK = 1000, 2e7
+
+
+class Estimation(NamedTuple):
+    """How a fit's estimates were made and how sure they are, in a form that needs no rows."""
+
+    heading: str
+    # The range of each estimated parameter, or None for a positive definite matrix.
+    ranges: dict[str, Constraint | None]
+    # The estimates for which Wald's method fails.
+    on_edge: list[str]
+    # Both are None where there are too many estimates.
+    errors: dict[str, Any] | None
+    cov: Array | None
+    layout: Mapping[str, tuple[str, list[int] | int]] | None
+    # The options to `es.fit` that repeat it, but for values that came row by row.
+    options: dict[str, Any]
+
+    @classmethod
+    def of(cls, fit: Fit[Any]) -> "Estimation":
+        if isinstance(fit, SavedFit):
+            return fit.estimation
+        errors, cov = _errors(fit)
+        ranges = {name: _range(fit, name) for name in fit._estimated}
+        on_edge = [] if fit.estimator in _OTHER_METHODS or errors is None else fit._on_edge()
+        return cls(fit._title().text, ranges, on_edge, errors, cov, fit._layout, _options(fit))
+
+    @property
+    def estimator(self) -> Estimator | None:
+        """The one that the options ask for, if any."""
+        return next((own for own, method in _OTHER_METHODS.items() if method == self.options.get("method")), None)
+
+
+def _range(fit: Fit[Any], name: str) -> Constraint | None:
+    if name == "weights":
+        return unit_interval
+    own, which = fit._layout[name] if fit._layout else (name, None)
+    members = [fit.dist] if which is None else [fit.dist.components[index] for index in np.ravel(which)]
+    ranges = [member.spelling.constraints.get(own, real) for member in members]
+    if isinstance(ranges[0], PositiveDefinite):
+        return None
+    if which is None and own in fit.model.priors and isinstance(fit, FamilyFit):
+        ranges = [fit._parameter_scale(name)]
+    return Constraint(min(r.low for r in ranges), max(r.high for r in ranges))
+
+
+def _errors(fit: Fit[Any]) -> tuple[dict[str, Any] | None, Array | None]:
+    """The standard errors and the covariance, or None for what would take too long or too much room."""
+    is_small = sum(np.size(fit.params[name]) for name in fit._estimated) <= _MOST_ENTRIES
+    if not fit._work_for_cov or (is_small and fit._work_for_cov < _MOST_WORK):
+        with suppress(ValueError):  # the fit has too many parameters for a Hessian
+            return fit.stderr, fit.cov if is_small else None
+    return None, None
+
+
+def _options(fit: Fit[Any]) -> dict[str, Any]:
+    options: dict[str, Any] = {"method": _OTHER_METHODS.get(fit.estimator)}
+    if (sample := fit.fitted_sample) is not None:
+        window = None if sample.source.has_row_windows else sample.source.window
+        options |= {"resolution": sample.resolution, "truncated": window}
+    return {name: value for name, value in options.items() if value is not None}
 
 
 class SavedFit(WithoutRows, Fit[Any]):
@@ -26,32 +92,25 @@ class SavedFit(WithoutRows, Fit[Any]):
 
     lacks_data = True
     params: dict[str, Any] = {}  # noqa: RUF012
-    _heading: str
-    # The range of each estimated parameter, or None for a positive definite matrix.
-    _ranges: dict[str, Constraint | None]
-    # The estimates for which Wald's method fails.
-    _on_edge: list[str]
-    # Both are None where there are too many estimates.
-    _errors: dict[str, Any] | None
-    _cov: Array | None
-    # The options to `es.fit` that repeat it.
-    _options: dict[str, Any]
+
+    def __init__(self, estimation: Estimation) -> None:
+        self.estimation, self._layout = estimation, estimation.layout
 
     @property
     def _estimated(self) -> Sequence[str]:
-        return list(self._ranges)
+        return list(self.estimation.ranges)
 
     @cached_property
     def stderr(self) -> dict[str, Any]:
-        if self._errors is None:
+        if self.estimation.errors is None:
             raise needs_data("a standard error of so large a model")
-        return self._errors
+        return self.estimation.errors
 
     @cached_property
     def cov(self) -> Array:
-        if self._cov is None:
+        if self.estimation.cov is None:
             raise needs_data("the covariance of so large a model")
-        return self._cov
+        return self.estimation.cov
 
     def _row_sandwich(self) -> None:
         """The saved covariance allows for sampling weights already."""
@@ -71,15 +130,15 @@ class SavedFit(WithoutRows, Fit[Any]):
             raise needs_data(f"a {method} interval")
 
     def _parameter_scale(self, name: str) -> Constraint:
-        return self._ranges[name] or positive_definite
+        return self.estimation.ranges[name] or positive_definite
 
     def _range(self, name: str) -> Constraint:
         is_shares = name.partition("[")[0] in _SHARES and np.ndim(self.params[name])
         return simplex if is_shares else self._parameter_scale(name)
 
     def _direct_intervals(self, level: float, method: str, replicates: int | None, seed: Seed) -> ConfidenceIntervals:
-        if self._on_edge:
-            raise needs_data(f"the estimate of {self._on_edge[0]} is on an edge, so its interval")
+        if self.estimation.on_edge:
+            raise needs_data(f"the estimate of {self.estimation.on_edge[0]} is on an edge, so its interval")
         found = self._wald_intervals(level)
         found.method = "Wald"  # type: ignore[attr-defined]
         return found
@@ -96,10 +155,10 @@ class SavedFit(WithoutRows, Fit[Any]):
             ):
                 changes[index][own] = value
         parts = (p.unchecked(p.given | own, p.spelling) for p, own in zip(dist.components, changes, strict=True))
-        return dist._of(parts, values.get("weights", dist.weights))
+        return dist.of_components(parts, values.get("weights", dist.weights))
 
     def _needs_profile(self, quantity: Quantity) -> bool:
-        for name in self._on_edge:
+        for name in self.estimation.on_edge:
             value = np.asarray(self.params[name], float)
             step = np.where(self.stderr[name] > 0, self.stderr[name], 1e-3 * np.where(value == 0, 1.0, np.abs(value)))
             if any(quantity(self._with({name: (value + s)[()]})) != quantity(self.dist) for s in (-step, step)):
@@ -108,12 +167,12 @@ class SavedFit(WithoutRows, Fit[Any]):
 
     def _rows_of(self, name: str) -> Iterable[list[Any]]:
         value = np.asarray(self.params[name])
-        estimated = name in self._ranges
+        estimated = name in self.estimation.ranges
         if value.dtype.kind not in "iuf" or (value.ndim and not estimated):
             return
-        error = np.asarray(self._errors[name]) if estimated and self._errors else None
+        error = np.asarray(self.estimation.errors[name]) if estimated and self.estimation.errors else None
         ends: tuple[Any, ...] = ()
-        if error is not None and name not in self._on_edge:
+        if error is not None and name not in self.estimation.on_edge:
             with np.errstate(all="ignore"):
                 ends = wald_ends(value, critical(0.95) * error, self._parameter_scale(name))
         for title, index in self._numbers_of(name).items():
@@ -125,11 +184,11 @@ class SavedFit(WithoutRows, Fit[Any]):
         rows = [row for name in self.params for row in self._rows_of(name)]
         hidden = len(rows) - _MOST_SHOWN
         return [
-            Heading(self._heading),
+            Heading(self.estimation.heading),
             Table(["parameter", "estimate", "stderr", "Wald 95% low", "Wald 95% high"], rows[:_MOST_SHOWN]),
             *[f"{count(hidden)} more entries are not shown."] * (hidden > 0),
             *self._closing_parts(),
             "This fit was loaded without its data, so its intervals are Wald's.",
-            *[f"An interval for {' or '.join(self._on_edge)} needs the data, since it is on an edge."]
-            * bool(self._on_edge),
+            *[f"An interval for {' or '.join(self.estimation.on_edge)} needs the data, since it is on an edge."]
+            * bool(self.estimation.on_edge),
         ]

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.matrix import Block, Matrix
+from estimand.data.matrix import Matrix, Names
 from estimand.data.reading import read_matrix
 from estimand.data.weights import is_sampled
 from estimand.errors import DataError
-from estimand.families.family import Family
 from estimand.families.multivariate.base import Multivariate
-from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
 from estimand.numerics.solution import Solution
 from estimand.numerics.types import Array
 from estimand.results.fit import Estimator, Fit
@@ -20,23 +18,14 @@ from estimand.results.intervals import Replicates
 from estimand.results.result import Measured, Part, Table, Test, count
 from estimand.results.sandwich import Sandwich, WeightedRows
 from estimand.results.simulated_tests import Trial
+from estimand.results.table_rows import redrawn, row_logs
+from estimand.results.table_tests import lr_test, trial
 
 # Larger tables stay in the caller's arrays, and are checked before they are used again.
 _COPY_LIMIT = 1 << 18
 _MOST_SHOWN = 30
 ENDLESS = 1e30
 _MOST_SIMULATED = 1 << 27
-
-
-# What a likelihood is of. Only likelihoods of the same thing can be compared.
-DENSITIES, SHARES, SPLIT_COUNTS = "densities", "densities of shares", "probabilities given each row's total"
-
-
-def measure_of(model: Any) -> str:
-    part = getattr(model, "components", [model])[0]
-    if isinstance(part, Dirichlet | Multinomial | DirichletMultinomial):
-        return SHARES if isinstance(part, Dirichlet) else SPLIT_COUNTS
-    return "probabilities" if isinstance(part, Family) and part.support.whole else DENSITIES
 
 
 def _spot_rows(matrix: Matrix) -> Array:
@@ -47,17 +36,6 @@ def _spot_rows(matrix: Matrix) -> Array:
 def read_for(model: Any, data: Any, weights: Any) -> Matrix:
     matrix = read_matrix(data, weights, getattr(model, "names", None), getattr(model, "dim", None))
     return matrix.copy() if matrix.size <= _COPY_LIMIT and not matrix.streamed else matrix
-
-
-def row_logs(dist: Any, block: Block) -> Array:
-    return dist.logpdf(block.columns.T)
-
-
-def redrawn(rows: Matrix, dist: Any, rng: np.random.Generator) -> Matrix:
-    """Rows that keep their weights: drawn with replacement, or with their values drawn from `dist`."""
-    if dist is None:
-        return rows.take(np.sort(rng.integers(len(rows), size=len(rows))))
-    return Matrix(dist.draws_like(rows.values, rng), rows.weights, rows.names)
 
 
 def rows_left_out(matrix: Matrix, lacking: Callable[..., Any]) -> int:
@@ -76,6 +54,7 @@ class TableFit(Fit):
     """A multivariate family, fitted to rows."""
 
     model: Any
+    has_rows = True
     # The rows that the likelihood leaves out lack any, or all, of their entries.
     _lacking: Any = staticmethod(np.any)
 
@@ -94,14 +73,12 @@ class TableFit(Fit):
         return self._fitted_model.holes
 
     def _trial(self, statistic: str | None, replicates: int, rng: np.random.Generator) -> Trial:
-        from estimand.results.table_tests import trial
-
         self._check_no_statistic(statistic)
         return trial(self, replicates, rng)
 
     def nested_test(self, restricted: Any, **options: Any) -> Test:
-        from estimand.results.table_tests import lr_test
-
+        if not isinstance(restricted, TableFit):
+            raise TypeError("lr_test takes two fits of the same kind")
         return lr_test(restricted, self, **options)
 
     @property
@@ -117,12 +94,26 @@ class TableFit(Fit):
         weighting = self.weighting._replace(total=self.n, norm=self.n**0.5)  # the model may leave out more rows
         return Sandwich.of(self._surface.neighbours(), row_logs, self._weighted_rows, weighting)
 
+    @property
+    def fitted_table(self) -> Matrix:
+        return self._rows()
+
+    @property
+    def column_names(self) -> Names:
+        return self.dist.names or self._matrix.names
+
+    def forget_rows(self) -> None:
+        """This is a fit to a stream's statistics, and its table only has their shape."""
+        self.has_rows = False
+
     def trust_rows(self) -> None:
         """The rows belong to the library and never change, so they need no check before they are used again."""
         self._checked = True
 
     def _rows(self) -> Matrix:
         """The rows that were fitted."""
+        if not self.has_rows:
+            raise DataError("this needs rows, and the stream has forgotten them; make it with sketch=True")
         if not self._checked:
             own = self._matrix.copy()
             looks_same = np.array_equal(_spot_rows(own), self._spot_check, equal_nan=True)  # type: ignore[arg-type]
@@ -139,7 +130,7 @@ class TableFit(Fit):
         """The family of `dist`, fitted to other rows."""
         return self.fitter(self._fitted_model, matrix)
 
-    def _frequencies(self, matrix: Matrix) -> Array:
+    def frequencies(self, matrix: Matrix) -> Array:
         """Each row's weight, or zero if the likelihood leaves it out."""
         return ~self._lacking(np.isnan(matrix.values), axis=1) * matrix.frequencies
 
@@ -150,7 +141,7 @@ class TableFit(Fit):
     def _refit(self, rng: np.random.Generator, resample: bool) -> Any:
         matrix = self._rows()
         matrix = matrix.copy() if matrix.streamed else matrix
-        weights = self._frequencies(matrix)
+        weights = self.frequencies(matrix)
         if is_sampled(matrix.weighting):
             matrix = redrawn(matrix.take(np.flatnonzero(weights)), None if resample else self.dist, rng)
         elif resample:

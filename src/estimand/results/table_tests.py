@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,7 +19,10 @@ from estimand.results.nested import ratio_test
 from estimand.results.result import Test, count
 from estimand.results.sandwich import ratio_variance
 from estimand.results.simulated_tests import Trial
-from estimand.results.table_fit import SHARES, SPLIT_COUNTS, TableFit, measure_of, redrawn, row_logs
+from estimand.results.table_rows import SHARES, SPLIT_COUNTS, measure_of, redrawn, row_logs
+
+if TYPE_CHECKING:
+    from estimand.results.table_fit import TableFit
 
 # A simulated data set has at most this many rows. A fit's cdfs come from about the second number of draws.
 _MOST_ROWS, _DRAWS = 2000, 6000
@@ -31,13 +34,13 @@ _MOST_AXES, _CUTS = 6, 200
 _FEW_ROWS = 50
 
 
-def _some_rows(fit: TableFit, rng: np.random.Generator) -> Matrix:
+def _some_rows(fit: "TableFit", rng: np.random.Generator) -> Matrix:
     """The fitted rows, each as often as its weight says, or some of them at random.
 
     With sampling weights a row that is taken again is no new observation, so it comes once, with its repeats as weight.
     """
     pool = fit._rows().drawn(_POOL, rng)
-    running = np.cumsum(fit._frequencies(pool))
+    running = np.cumsum(fit.frequencies(pool))
     total = max(round(min(running[-1], 2.0**52)), 1)
     places = (np.sort(rng.choice(total, min(total, _MOST_ROWS), replace=False)) + 0.5) * (running[-1] / total)
     picks, repeats = np.searchsorted(running, places), None
@@ -126,7 +129,7 @@ class _Views:
         return np.r_[squares.mean(axis=1), np.square(own_skew - their_skew).sum()], np.abs(found - fitted).max()
 
 
-def trial(fit: TableFit, replicates: int, rng: np.random.Generator) -> Trial:
+def trial(fit: "TableFit", replicates: int, rng: np.random.Generator) -> Trial:
     rows = _repeated(distinct := _completed(fit.dist, _some_rows(fit, rng), rng))
     dist = fit._again(rows).dist
     views = _Views(dist, rows, rng)
@@ -144,9 +147,7 @@ def trial(fit: TableFit, replicates: int, rng: np.random.Generator) -> Trial:
     return Trial("Worst-view Anderson-Darling", float(scores[0].max()), iter([simulated]), float(distance), notes)
 
 
-def _check_comparable(restricted: Any, full: TableFit) -> None:
-    if not isinstance(restricted, TableFit):
-        raise TypeError("lr_test takes two fits of the same kind")
+def _check_comparable(restricted: "TableFit", full: "TableFit") -> None:
     first, second = (fit._rows().drawn(_MOST_ROWS, own_rng()) for fit in (restricted, full))
     if restricted.n != full.n or not (
         np.array_equal(first.values, second.values, equal_nan=True)
@@ -165,13 +166,13 @@ def _check_comparable(restricted: Any, full: TableFit) -> None:
             raise ValueError(f"the fits are not nested: the second holds {name}, and the first does not hold it there")
 
 
-def _is_interior(restricted: TableFit, full: TableFit) -> bool:
+def _is_interior(restricted: "TableFit", full: "TableFit") -> bool:
     """Whether the restricted model is the full one with some values held inside their ranges."""
     kinds = ([type(part) for part in getattr(fit.dist, "components", [fit.dist])] for fit in (restricted, full))
     return next(kinds) == next(kinds) and not (restricted.at_limit or full.at_limit)
 
 
-def lr_test(restricted: Any, full: TableFit, **options: Any) -> Test:
+def lr_test(restricted: "TableFit", full: "TableFit", **options: Any) -> Test:
     def ratio(drawn: Matrix) -> float:
         return max(2 * (full.fitter(full.model, drawn).loglik - restricted.fitter(restricted.model, drawn).loglik), 0)
 

@@ -65,6 +65,10 @@ class FamilyFit(Fit):
         return member
 
     @property
+    def solution(self) -> FamilySolution:
+        return self._solution
+
+    @property
     def fitted_sample(self) -> Sample:
         return self._sample
 
@@ -75,6 +79,14 @@ class FamilyFit(Fit):
     def misfit(self) -> Misfit:
         """Of the rows, each to its own distribution."""
         return observed_misfit(testable(self._solution))
+
+    def stderr_of(self, quantity: Quantity) -> float:
+        """The standard error of a function of `dist`, by the delta method."""
+        return self._stderr_of(quantity, self._surface)
+
+    def simulated_fits(self, count: int, rng: np.random.Generator) -> Replicates:
+        """The estimates from so many data sets that are drawn from `dist`."""
+        return self._replicates(count, rng, resample=False)
 
     @property
     def limit_model(self) -> Family:
@@ -190,6 +202,14 @@ class FamilyFit(Fit):
 
     def _parameter_scale(self, name: str) -> Constraint | None:
         return self._solution.problem.allowed(name)
+
+    def _on_edge(self) -> list[str]:
+        irregular = self._solution.problem.irregular
+        return [
+            name
+            for name in self._solution.problem.model.holes
+            if name in self._solution.pinned and irregular.get(name) != "kink"
+        ]
 
     def _needs_profile(self, quantity: Quantity) -> bool:
         if not (self._solution.pinned and self._corners.edges):

@@ -17,7 +17,8 @@ from estimand.results.reach import WHOLE, Reach, reach_of
 from estimand.results.result import Part, Result, count
 from estimand.results.rounding import apparent_lattice
 from estimand.results.simulated_tests import GoodnessOfFit
-from estimand.results.table_fit import DENSITIES, TableFit, measure_of
+from estimand.results.table_fit import TableFit
+from estimand.results.table_rows import DENSITIES, measure_of
 from estimand.results.univariate import FamilyFit
 
 if TYPE_CHECKING:

@@ -281,7 +281,7 @@ def _by_groups(model: Any, data: Any, labels: Any, priors: Any, tied: str | None
     if tied:
         sized = zip(_class_sizes(fits), fits.values(), strict=True)
         scatters = [Scatter(n, f.dist.mean, 0 * f.dist.mean, n * f.dist.cov) for n, f in sized]
-        fits = dict(zip(fits, fit_pooled(model, [f._matrix for f in fits.values()], scatters), strict=True))
+        fits = dict(zip(fits, fit_pooled(model, [f.fitted_table for f in fits.values()], scatters), strict=True))
     return _from_fits(fits, priors, getattr(fits[label].dist, "names", None), some.n_missing)
 
 

@@ -227,7 +227,7 @@ def _information_bounds(truth: Family, questions: dict[str, Question]) -> dict[s
     x, logs = numerical.table(truth).points()
     # A fit to the distribution's own quadrature points has the expected information as its observed one.
     ideal: Any = fit_model(blank(truth), x[logs > -60], weights=FrequencyWeights(np.exp(logs[logs > -60]) * 1e6))
-    return {name: 1e6 * ideal._stderr_of(question, ideal._surface) ** 2 for name, question in questions.items()}
+    return {name: 1e6 * ideal.stderr_of(question) ** 2 for name, question in questions.items()}
 
 
 def _finding(label: tuple[str, str, int], truth: float, outcomes: Array, bound: float) -> Finding:

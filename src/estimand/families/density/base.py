@@ -54,16 +54,16 @@ class Tabulated(Distribution):
                 frozen(value)
         super().set_values(spelling, values, holes)
 
-    def _fitted(self, kind: Any, **values: Any) -> Any:
+    def with_table(self, kind: Any, **values: Any) -> Any:
         """A distribution of some `kind` with this model's settings, which takes over the arrays in `values`."""
         names = (*kind.standard_spelling.constraints, *kind.setting_names)
         return kind.unchecked({name: values.get(name, self.given.get(name)) for name in names})
 
-    def _resampled(self, rng: np.random.Generator, draws: int) -> Self:
+    def resampled(self, rng: np.random.Generator, draws: int) -> Self:
         """With the same smoothing and total weight, on so many of its points drawn with replacement."""
         points, weights = self.given["points"], self.given["weights"]
         weights = redrawn(np.ones(len(points)) if weights is None else weights, rng, draws)
-        return self._fitted(type(self), points=points[weights > 0], weights=weights[weights > 0])
+        return self.with_table(type(self), points=points[weights > 0], weights=weights[weights > 0])
 
     def _log_density(self, columns: Array) -> Array:
         raise NotImplementedError

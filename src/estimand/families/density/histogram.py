@@ -107,8 +107,8 @@ class _Binned(Tabulated):
     def _tables(self) -> tuple[str, ...]:  # type: ignore[override]
         return () if self.holes else ("bins", "counts")
 
-    def _resampled(self, rng: np.random.Generator, draws: int) -> Self:
-        return self._fitted(type(self), counts=redrawn(self.counts, rng, draws))
+    def resampled(self, rng: np.random.Generator, draws: int) -> Self:
+        return self.with_table(type(self), counts=redrawn(self.counts, rng, draws))
 
     @cached_property
     def _axes(self) -> list[Axis]:
@@ -301,8 +301,8 @@ class JointHistogram(_Binned, ManyColumns):
 
     def _marginal(self, kept: list[int]) -> Self:
         table = {"counts": self._counts_of(kept), "bins": [self._edges[column] for column in kept]}
-        return self._fitted(type(self), **table, **self._domain_at(kept), names=self._names_at(kept))
+        return self.with_table(type(self), **table, **self._domain_at(kept), names=self._names_at(kept))
 
     def column_alone(self, column: int) -> Histogram:
         table = {"counts": self._counts_of([column]), "bins": self._edges[column]}
-        return self._fitted(Histogram, **table, **self._domain_at([column]))
+        return self.with_table(Histogram, **table, **self._domain_at([column]))

@@ -333,6 +333,10 @@ class JointKDE(_Smoothed, ManyColumns):
                 raise ValueError("a column with bounds must have zeros off the diagonal of the bandwidth matrix")
         return Factor.of(matrix).root
 
+    def check_bandwidth(self) -> None:
+        """Refuse a matrix that does not suit the bounds."""
+        _ = self._root
+
     def pdf(self, x: Any) -> Value:
         """The density at one point or at each row."""
         return self._whole(lambda columns: np.exp(self._log_density(columns, everywhere=False)), x)
@@ -380,8 +384,8 @@ class JointKDE(_Smoothed, ManyColumns):
     def _marginal(self, kept: list[int]) -> Self:
         bandwidth = bandwidth_matrix(self.bandwidth, self.dim)[np.ix_(kept, kept)]
         table = {"points": self.points[:, kept], "bandwidth": bandwidth, "names": self._names_at(kept)}
-        return self._fitted(type(self), **table, **self._domain_at(kept))
+        return self.with_table(type(self), **table, **self._domain_at(kept))
 
     def column_alone(self, column: int) -> KDE:
         table = {"points": self._columns[column], "bandwidth": math.hypot(*self._root[column])}
-        return self._fitted(KDE, **table, **self._domain_at([column]))
+        return self.with_table(KDE, **table, **self._domain_at([column]))

@@ -158,7 +158,7 @@ class MultivariateNormal(Elliptical):
         # Least squares by QR, with the prior as extra rows. The residual comes first, to be regressed on the rest.
         system = np.r_[np.roll(system, 1, axis=1), np.c_[np.zeros(self.dim), self.cholesky.whitener]]
         whitener = Factor.of_whitener(np.r_[system, np.eye(1, self.dim + 1)]).whitener
-        factor = Factor._of_whitener(whitener[1:, 1:])
+        factor = Factor.of_lower_whitener(whitener[1:, 1:])
         return self._like(self.mean + factor.root @ whitener[1:, 0], factor, self.names)
 
     def to_scipy(self) -> Any:

@@ -52,7 +52,7 @@ class HistogramFit(DensityFit):
         return float(self.n * np.average(np.log(self.dist.heights[used]), weights=self.dist.counts[used]))
 
     def _description(self) -> list[Part]:
-        dist, all_edges = self.dist, self.dist._edges
+        dist, all_edges = self.dist, [self.dist.edges] if isinstance(self.dist, Histogram) else self.dist.edges
         chosen = f"chosen by {self.method}" if isinstance(self.model.bins, str) else "as given"
         parts: list[Part]
         if isinstance(dist, Histogram):
@@ -63,7 +63,11 @@ class HistogramFit(DensityFit):
         else:
             rows = [[name, len(e) - 1, e[0], e[-1]] for name, e in zip(self._labels(), all_edges, strict=True)]
             parts = [f"{dist.counts.size:,} bins, {chosen}:", result.Table(["column", "bins", "from", "to"], rows)]
-        places = ["beyond the bins"] if any(math.isinf(axis.high - axis.low) for axis in dist._axes) else []
+        places = (
+            ["beyond the bins"]
+            if any(math.isinf(axis.high - axis.low) for axis in dist.axes_for(len(all_edges)))
+            else []
+        )
         if empty := dist.counts.size - np.count_nonzero(dist.counts):
             places.append("in the one empty bin" if empty == 1 else f"in the {empty:,} empty bins")
         if places and not dist.unseen:
@@ -128,5 +132,5 @@ def fit_histogram(model: Histogram, data: Any, weights: Any = None) -> Histogram
         weighting = (rows if isinstance(rows, Table) else columns[0].sample).weighting
         scale = weighting.scale if weighting else 1.0
         counts, unseen = _count(rows, columns, edges) / scale, model.unseen / scale
-        dist = model._fitted(kind, bins=bins, counts=counts, unseen=unseen, names=names)
+        dist = model.with_table(kind, bins=bins, counts=counts, unseen=unseen, names=names)
         return HistogramFit(model, dist, rows if isinstance(rows, Table) else columns[0], names, [])

@@ -77,7 +77,7 @@ class KDEFit(DensityFit):
     def notes(self) -> list[str]:
         is_joint, notes = isinstance(self.dist, JointKDE), list(self.own_notes)
         for index, dist in enumerate(map(self.dist.column_alone, range(self.dist.dim)) if is_joint else [self.dist]):
-            if dist._axis.low < 0 <= dist.points.min() and (leak := dist.cdf(0.0)) > _LEAK:
+            if dist.axes_for(1)[0].low < 0 <= dist.points.min() and (leak := dist.cdf(0.0)) > _LEAK:
                 subject = f"Column {self._labels()[index]}" if is_joint else "The data"
                 advice = "give it the bounds (0, None)" if is_joint else "use es.KDE(bounds=(0, None))"
                 notes.append(
@@ -124,7 +124,7 @@ def _fit_column(model: KDE, column: Column) -> tuple[KDE, list[str]]:
     rows, binned = _points(column, bandwidth, KERNELS[model.kernel])
     column.check_bounds()
     column.check_varies()
-    return model._fitted(KDE, bandwidth=bandwidth, points=rows.x, weights=rows.weights), notes + binned
+    return model.with_table(KDE, bandwidth=bandwidth, points=rows.x, weights=rows.weights), notes + binned
 
 
 def _fit_table(model: KDE, table: Table) -> tuple[JointKDE, list[str]]:
@@ -139,8 +139,8 @@ def _fit_table(model: KDE, table: Table) -> tuple[JointKDE, list[str]]:
         matrix = bandwidth_matrix(model.bandwidth, dim)
         if np.array_equal(table.values[:, 0], table.values[:, -1]) and not np.ptp(table.values, axis=1).any():
             raise table.columns(axes)[0].constant_error()
-    dist = model._fitted(JointKDE, bandwidth=matrix, points=table.values.T, weights=table.weights, names=table.names)
-    _ = dist._root  # refuses a matrix that does not suit the bounds
+    dist = model.with_table(JointKDE, bandwidth=matrix, points=table.values.T, weights=table.weights, names=table.names)
+    dist.check_bandwidth()
     return dist, notes
 
 

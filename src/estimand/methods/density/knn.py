@@ -57,7 +57,7 @@ def neighbours(model: KNN, table: Table) -> tuple[KNN, Array]:
     if k > n * (1 + TIE):
         raise DataError(f"k is {k:,}, but there are only {n:,.6g} observations")
     table_of_points = {"points": np.ascontiguousarray(points.T), "weights": weights, "names": table.names}
-    return model._fitted(KNN, k=k, scale=scale, **table_of_points), codes
+    return model.with_table(KNN, k=k, scale=scale, **table_of_points), codes
 
 
 def fit_knn(model: KNN, data: Any, weights: Any = None) -> KNNFit:

@@ -104,7 +104,7 @@ class _Resampling(Estimated):
         def one_at_a_time() -> Iterator[Any]:
             with progress(count, "bootstrap") as advance:
                 for _ in range(count):
-                    yield self.dist._resampled(rng, self._draws)
+                    yield self.dist.resampled(rng, self._draws)
                     advance(1)
 
         return Replicates(one_at_a_time(), {}, 0)

@@ -26,7 +26,7 @@ from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
 from estimand.results.fit import Estimator, Fit
 from estimand.results.intervals import ConfidenceIntervals, Replicates, critical
-from estimand.results.result import Heading, Measured, Part, Result, Table, count
+from estimand.results.result import Heading, Measured, Part, Result, Table, count, parts_of
 from estimand.results.surface import Surface
 
 _Z95 = float(special.ndtri(0.975))
@@ -377,6 +377,6 @@ class Kriging(Fit):
         return [
             Heading(f"{kind} kriging with {self.kernel:name}, {fitted}"),
             *self._table,
-            *(self.loo._parts() if len(self.loo.rows) else []),
+            *(parts_of(self.loo) if len(self.loo.rows) else []),
             *self._closing_parts(),
         ]

@@ -49,7 +49,7 @@ class AlikeLikelihood(Likelihood):
 
     def bind(self, terms: list[Term]) -> list[Callable[[Any], list[Value]]]:
         own, held = self._component.programs, self._component.held.values()
-        programs = (_row_by_row(own, term.kind).bind(*held, self._step, *term.columns) for term in terms)
+        programs = (_row_by_row(own, term.kind).bind(*held, self.step, *term.columns) for term in terms)
         return [functools.partial(self._taylor, own, term.weights) for own, term in zip(programs, terms, strict=True)]
 
     def _taylor(self, program: Callable[[Any], list[Value]], weights: Array, point: Array) -> Any:

@@ -122,7 +122,7 @@ def _choose(model: Any, fit_one: _Work, held_out: _Work, criterion: str, options
         raise next(iter(errors.values()))
     ranking = Ranking(entries, {name: str(error) for name, error in errors.items()}, criterion)
     best = ranking.best
-    best.ranking = ranking  # type: ignore[attr-defined]
+    best.ranking = ranking
     edge = ", the most that was tried" if best.dist.k == model.k[-1] else ""
     best.notes.append(
         f"{criterion.upper()} chose {best.dist.k} of {', '.join(map(str, model.k))} components{edge}; see `ranking`."

@@ -236,7 +236,7 @@ class GaussianSpace(JointSpace):
 
     def components(self, point: Array) -> list[Any]:
         _, means, whiteners, _ = self._unpack(point[None])
-        factors = map(Factor._of_whitener, whiteners[0] / self._scale)
+        factors = map(Factor.of_lower_whitener, whiteners[0] / self._scale)
         return [
             MultivariateNormal.from_cholesky(mean, factor, self.matrix.names, self.form)
             for mean, factor in zip(self._centre + means[0] * self._scale, factors, strict=True)

@@ -270,7 +270,9 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
             return self.ends
         best = max(self.ends, key=height)
         order, dist = stable_order(self._model, best.dist), best.dist
-        point = self._space.point_of(JointMixture._of([dist.components[j] for j in order], dist.weights[order]))
+        point = self._space.point_of(
+            JointMixture.of_components([dist.components[j] for j in order], dist.weights[order])
+        )
         return [JointSolution(self._space, point, best.trace)]
 
     def _solve_other(self, model: Any, options: MixtureOptions) -> JointSolution:
@@ -301,7 +303,7 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
             return None
         blanks = [limits[j].model if j in limits else part for j, part in enumerate(model.components)]
         parts = [limits[j].dist if j in limits else part for j, part in enumerate(best.dist.components)]
-        options = self._options._replace(start=JointMixture._of(parts, best.dist.weights))
+        options = self._options._replace(start=JointMixture.of_components(parts, best.dist.weights))
         found = solve_joint(model.replace(components=blanks), self._matrix, options, relabel=False)
         for j, own in limits.items():
             assert own.limit is not None

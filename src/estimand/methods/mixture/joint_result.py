@@ -47,6 +47,10 @@ class JointMixtureFit(MixtureResult, TableFit):
         kept = {name: getattr(self, name) for name in ("trace", "model", "n_params", "at_limit", "notes", "ranking")}
         return fit_joint, (self._fitted_model, self._rows(), MixtureOptions(start=self.dist), False), kept
 
+    @property
+    def _work_for_cov(self) -> float:
+        return 0.0 if "cov" in vars(self) else len(self._matrix) * self.n_params
+
     def fitter(self, model: Any, matrix: Matrix) -> Any:
         return fit_joint(self._fitted_model if isinstance(model.k, tuple) else model, matrix, self._options)
 

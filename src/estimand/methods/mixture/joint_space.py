@@ -107,7 +107,7 @@ class JointSpace(MixtureSpace):
         raise NotImplementedError
 
     def dist(self, point: Array) -> JointMixture:
-        dist = JointMixture._of(self.components(point), np.exp(self._log_weights(point[None])[0]))
+        dist = JointMixture.of_components(self.components(point), np.exp(self._log_weights(point[None])[0]))
         dist.__dict__["names"] = self.matrix.names
         return dist
 

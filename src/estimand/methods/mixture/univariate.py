@@ -264,7 +264,7 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
         parts, blanks = list(mixture.components), list(model.components)
         blanks[index] = limit.model_for(blanks[index], parts[index])
         parts[index] = fit_family(blanks[index], parts[index].quantile(np.linspace(0.001, 0.999, 500))).dist
-        options = self._options._replace(start=Mixture._of(parts, mixture.weights))
+        options = self._options._replace(start=Mixture.of_components(parts, mixture.weights))
         try:
             found = self._solve_other(model.replace(components=blanks), options)
         except (DataError, EstimationError):

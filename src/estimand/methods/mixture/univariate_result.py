@@ -49,6 +49,10 @@ class MixtureFit(MixtureResult, FamilyFit):
     def limit_model(self) -> Family:
         return self._fitted_model if self._fitted_model.k > 1 else self._fitted_model.components[0]
 
+    def _on_edge(self) -> list[str]:
+        names = self._estimated if super()._on_edge() else ()
+        return [name for name in names if self._needs_profile(lambda dist: np.sum(self._parameter(dist, name)))]  # noqa: B023
+
     def _shown(self, member: Any) -> Family:
         return nested(member)
 

@@ -129,7 +129,7 @@ class UnivariateSpace:
     def _own_logs(self, mixture: Mixture, part: Family, term: Term) -> Array:
         if term.kind is Kind.EXACT:
             return mixture.component_logpdf(part, term.columns[0])
-        return log_probability(part, term.kind, term.columns, self.likelihood._step)
+        return log_probability(part, term.kind, term.columns, self.likelihood.step)
 
     def _log_joint(self, points: Array) -> Array:
         if self.stacked:

@@ -147,6 +147,9 @@ class EllipticalFit(TableFit):
         approach = self._solution.approach
         return self._surface if approach is None else self._surface_of(approach.objective)
 
+    def _on_edge(self) -> list[str]:
+        return ["df"] if self._pinned else []
+
     def _needs_profile(self, quantity: Quantity) -> bool:
         if not self._pinned:
             return False

@@ -17,11 +17,12 @@ from estimand.report.plots.parts import legend
 from estimand.report.plots.profiles import profiles
 from estimand.report.plots.univariate import Counted, Scene, Seen
 from estimand.report.saved.distributions import lacks_code
+from estimand.results.saved_fit import SavedFit
 
 
 def _window(fit: Any, data: Observed | None) -> tuple[float, float] | None:
     if (sample := fit.fitted_sample) is None:
-        return getattr(fit, "_options", {}).get("truncated")
+        return fit.estimation.options.get("truncated") if isinstance(fit, SavedFit) else None
     if not sample.source.has_row_windows:
         return sample.source.window
     # Kaplan and Meier's estimate is of those that reach the earliest entry.

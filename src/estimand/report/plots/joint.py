@@ -16,6 +16,7 @@ from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
 from estimand.report.plots.parts import legend, named_rows, short, whiskers
 from estimand.report.plots.rendering import without_latex
 from estimand.report.plots.univariate import BARS
+from estimand.results.table_fit import TableFit
 
 _MOST_ROWS = 30
 _MOST_POINTS = 5000
@@ -48,9 +49,7 @@ def levels(fit: Any, ax: Any = None) -> Any:
 
 def _rows(fit: Any) -> Matrix | None:
     """None if the fit was loaded, or is a stream's. Data that stays in its files is thinned."""
-    if not hasattr(fit, "_rows") or "_rows" in vars(fit):
-        return None
-    return fit._rows().preview(_MOST_POINTS)
+    return fit.fitted_table.preview(_MOST_POINTS) if isinstance(fit, TableFit) and fit.has_rows else None
 
 
 def _mean_shares(dist: Any) -> Array:
@@ -61,7 +60,7 @@ def _mean_shares(dist: Any) -> Array:
 def _shares(fit: Any, ax: Any = None) -> Any:
     dist, found, fitted = fit.dist, None, _mean_shares(fit.dist)
     if (rows := _rows(fit)) is not None:
-        found = fit._frequencies(rows) @ np.nan_to_num(rows.values)
+        found = fit.frequencies(rows) @ np.nan_to_num(rows.values)
         found = found / found.sum()
     if "alpha" in dist.given:
         parts = [Dirichlet(dist.alpha).marginal(column) for column in range(dist.dim)]
@@ -100,7 +99,7 @@ def plot_ellipses(dist: Any, rows: Matrix | None, ax: Any = None, columns: Any =
 
 def _means(fit: Any, ax: Any = None) -> Any:
     dist, ax = fit.dist, axes(ax)
-    names = column_names(dist.names or getattr(getattr(fit, "_matrix", None), "names", None), dist.dim)
+    names = column_names(fit.column_names if isinstance(fit, TableFit) else dist.names, dist.dim)
     places, are_shares = np.arange(dist.dim), isinstance(dist.components[0], Composition)
     for index, (weight, part) in enumerate(zip(dist.weights, dist.components, strict=True)):
         heights = _mean_shares(part) if are_shares else part.centre if isinstance(part, Elliptical) else part.mean

@@ -14,6 +14,7 @@ from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
 from estimand.report.plots.figures import parameters
 from estimand.report.plots.fits import of_scene
 from estimand.report.plots.univariate import Scene, Seen
+from estimand.report.saved.curves import absent_function
 
 if TYPE_CHECKING:
     from estimand.methods.curves.result import Curve
@@ -157,7 +158,7 @@ def _curve(fit: "Curve", ax: Any = None) -> Any:
 def of_curve(fit: "Curve") -> dict[str, Picture]:
     curve: dict[str, Picture] = {"curve": partial(_curve, fit)}
     if not _has_rows(fit):
-        can_draw = fit.span is not None and getattr(fit.written.f, "__name__", None) != "_absent"
+        can_draw = fit.span is not None and fit.written.f is not absent_function
         return (curve if can_draw else {}) | {"parameters": partial(parameters, fit)}
     name = "quantile residual" if fit.sd is None else "residual / sd"
     return curve | {

@@ -8,7 +8,7 @@ from estimand.report.saved.kinds import Fields, Supplied
 
 
 def state(fit: CategoricalFit, whole: bool) -> dict[str, Any]:
-    return Fields("model counts n_missing squares", levels="_levels").of(fit)
+    return Fields("model counts n_missing squares levels").of(fit)
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> CategoricalFit:

@@ -19,7 +19,8 @@ def restore(state: dict[str, Any], supplied: Supplied) -> Conjugate:
     if (kind := conjugate_for(state["model"], state["prior"])) is None:
         raise ValueError("the model and its prior are not conjugate")
     if isinstance(statistics := state["statistics"], tuple):
-        state["statistics"] = type(statistics)(*(np.float64(v) if type(v) is float else v for v in statistics))
+        record: Any = type(statistics)
+        state["statistics"] = record(*(np.float64(v) if type(v) is float else v for v in statistics))
     posterior = kind(state["model"], state["prior"], state["statistics"], state["n_missing"])
     posterior.solve()
     posterior.notes = state["notes"]

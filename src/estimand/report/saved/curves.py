@@ -54,7 +54,7 @@ class SavedCurve(Curve, SavedRegression):
         raise needs_data(f"{MIXES_ROWS}, so a prediction")
 
 
-def _absent(*args: Any, **named: Any) -> NoReturn:
+def absent_function(*args: Any, **named: Any) -> NoReturn:
     raise needs_code("the curve's function", "f")
 
 
@@ -62,7 +62,8 @@ def state(fit: Curve, whole: bool) -> dict[str, Any]:
     title, f, held = fit.written
     return (
         solution_state(fit)
-        | Fields("n_missing", names="_names", span="span").of(fit)
+        | Fields("n_missing span").of(fit)
+        | {"names": fit.solution.predictors.names}
         | {"formula": title, "held": held, "options": fit.inputs.options, "levels": fit.levels}
         | {"shape": f.args if isinstance(f, functools.partial) and f.func is named_shape else None}
         | {"dependence": fit.dependence and fit.dependence.value}
@@ -98,7 +99,7 @@ def restore(state: dict[str, Any], supplied: Supplied) -> SavedCurve:
     state = state if "solution" in state else _upgraded(state)
     dependence = Dependence(state["dependence"]) if state.get("dependence") else None
     if state["shape"] is None:
-        f = supplied.take(lambda item: item if callable(item) else None) or _absent
+        f = supplied.take(lambda item: item if callable(item) else None) or absent_function
     elif state["shape"][0] in SHAPES:
         f, dependence = functools.partial(named_shape, *state["shape"]), Dependence.NONE
     else:

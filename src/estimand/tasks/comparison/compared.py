@@ -17,6 +17,7 @@ from estimand.data.matrix import Matrix
 from estimand.data.rows import Lattice, Rows
 from estimand.data.sample import Sample, concatenate
 from estimand.data.source import Source
+from estimand.engine.likelihood import row_log_likelihoods
 from estimand.engine.together import is_parametric, with_values
 from estimand.errors import DataError, EstimationError, NeedsMemoryError
 from estimand.families.binomial import Bernoulli, Binomial
@@ -257,7 +258,7 @@ class ComparedFamily(ComparedColumn):
     fit: FamilyFit
 
     def __init__(self, fit: FamilyFit) -> None:
-        sample, problem = fit.fitted_sample, fit._solution.problem
+        sample, problem = fit.fitted_sample, fit.solution.problem
         if fit.estimator is not Estimator.MAXIMUM_LIKELIHOOD:
             raise ValueError(NEEDS_LIKELIHOOD)
         if isinstance(sample, Digested):
@@ -268,7 +269,7 @@ class ComparedFamily(ComparedColumn):
         trials = next((given[name] for name in trial_names(type(problem.model))), None)
         super().__init__(fit, rows, problem.lattice, sample.used_rows(), trials=trials, **held)
         self.model, self.is_exchangeable = _without_row_values(fit.model), sample.plain
-        self.is_irregular = fit.at_limit or bool(problem.irregular or fit._solution.pinned)
+        self.is_irregular = fit.at_limit or bool(problem.irregular or fit.solution.pinned)
 
     @property
     def cost(self) -> float:
@@ -287,10 +288,10 @@ class ComparedFamily(ComparedColumn):
         return replace(self._rows, weights=None).take(self.observations)
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
-        return self._drawn(self.fit._solution.dist, self._observed, self._lattice, rng, count)
+        return self._drawn(self.fit.solution.dist, self._observed, self._lattice, rng, count)
 
     def row_logs(self) -> Array:
-        return self.fit._row_logs(self.fit._solution.dist, self._rows)
+        return row_log_likelihoods(self.fit.solution.dist, self._rows, lattice=self._lattice)
 
     def _with(self, sets: Array) -> Rows:
         """Data sets in the place of the observations, end to end."""
@@ -334,8 +335,8 @@ class ComparedTable(Compared):
     def __init__(self, fit: TableFit) -> None:
         if fit.estimator is not Estimator.MAXIMUM_LIKELIHOOD:
             raise ValueError(NEEDS_LIKELIHOOD)
-        matrix = _fetched(fit._rows())
-        used = np.flatnonzero((weights := fit._frequencies(matrix)) > 0)
+        matrix = _fetched(fit.fitted_table)
+        used = np.flatnonzero((weights := fit.frequencies(matrix)) > 0)
         super().__init__(fit, matrix.values[used].astype(float), {"weights": weights[used]}, used)
         self.model, self.is_irregular, self._names = fit.model, fit.at_limit, matrix.names
 

@@ -87,7 +87,10 @@ class Groups(Result, Mapping[Any, Result_co]):
         index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
         return pd.DataFrame({**self.columns, "error": reasons}, index=index)
 
-    def _parts(self, most: int = _MOST_SHOWN) -> list[Part]:
+    def _parts(self) -> list[Part]:
+        return self.table_parts(_MOST_SHOWN)
+
+    def table_parts(self, most: int) -> list[Part]:
         names = [name for name in self.columns if name not in ("n_missing", "aic", "bic", "at_limit", "params")]
         names = [name for name in names if not any(np.ndim(cell) for cell in self.columns[name][:_MOST_SHOWN])]
         shown = range(min(len(self.all_keys), most))

@@ -10,7 +10,7 @@ import numpy as np
 from estimand.data.fold import SMALL_BLOCK, fold_tasks
 from estimand.data.grouping import Grouping, by_size, in_group_order, stack
 from estimand.data.rows import COUNTS, Rows
-from estimand.data.sample import Sample, _missing
+from estimand.data.sample import Sample, missing_rows
 from estimand.data.statistics import Centred, Mean
 from estimand.engine.likelihood import row_log_likelihoods
 from estimand.engine.together import Solutions, solve_stack, solve_summaries, supported, with_values
@@ -58,7 +58,7 @@ class Stacks:
             self._ends = np.array([self.rows.x.min(initial=np.inf), self.rows.x.max(initial=-np.inf)])
 
     def _check(self, rows: Rows) -> None:
-        missing, weights = _missing(rows), rows.frequencies
+        missing, weights = missing_rows(rows), rows.frequencies
         bad = (weights < 0) | np.isinf(weights) | (np.isinf(rows.x) & (rows.x == rows.high))
         if rows.window:
             bad |= (rows.high < rows.window[0]) | (rows.x > rows.window[1]) | (rows.window[0] >= rows.window[1])

@@ -9,6 +9,7 @@ from estimand.engine.together import Solutions, is_parametric
 from estimand.families.base import Distribution
 from estimand.families.family import Limit
 from estimand.numerics.types import Array
+from estimand.results.univariate import FamilyFit
 
 
 class _Table(dict[str, Array]):
@@ -67,7 +68,7 @@ class FitTable(_Table):
         self["n"][index], self["n_missing"][index] = found.n, found.n_missing
         self._scores[:, index] = getattr(found, "loglik", np.nan), getattr(found, "n_params", np.nan)
         stderr = getattr(found, "stderr", {})
-        limit = getattr(getattr(found, "_solution", None), "family_limit", None) if found.at_limit else None
+        limit = found.solution.family_limit if isinstance(found, FamilyFit) else None
         params = found.params
         wanted = [name for name in params if name in stderr or name in ("levels", "bandwidth")] or list(params)
         if not stderr and is_parametric(self.model):

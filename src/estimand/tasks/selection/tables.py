@@ -11,7 +11,7 @@ from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.base import Distribution
 from estimand.families.binomial import Bernoulli
 from estimand.families.density.base import Tabulated
-from estimand.families.mixture import Mixture, _Mixed
+from estimand.families.mixture import BaseMixture, Mixture
 from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
 from estimand.families.multivariate.normal import MultivariateNormal
@@ -22,7 +22,7 @@ from estimand.numerics.types import Seed
 from estimand.progress import progress
 from estimand.results.crossval import held_out_deviance
 from estimand.results.ranking import Entry, Ranking
-from estimand.results.table_fit import measure_of
+from estimand.results.table_rows import measure_of
 from estimand.tasks.selection.candidates import by_name, name_of
 
 _ROWS_PER_PARAMETER = 6
@@ -60,7 +60,7 @@ def _check_candidates(models: list[Distribution], criterion: str) -> None:
     for model in models:
         if isinstance(model, Tabulated) and criterion != "cv":
             raise ValueError(f'{type(model).__name__} has no count of parameters to penalise; use criterion="cv"')
-        if not isinstance(model, Multivariate | _Mixed | Tabulated):
+        if not isinstance(model, Multivariate | BaseMixture | Tabulated):
             raise DataError(f"{name_of(model)} is for one column, but the data has several; pick one")
     if len(measures := sorted(set(map(measure_of, models)))) > 1:
         raise ValueError(f"some candidates give {measures[0]} and others {measures[1]}, which cannot be compared")

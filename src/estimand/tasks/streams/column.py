@@ -17,7 +17,7 @@ from estimand.data.matrix import is_table
 from estimand.data.parts import renumbered
 from estimand.data.reading import read_sample
 from estimand.data.rows import Rows
-from estimand.data.sample import Extent, Sample, _missing, is_whole, read_window
+from estimand.data.sample import Extent, Sample, is_whole, missing_rows, read_window
 from estimand.data.sketch import tabulate
 from estimand.data.statistics import Centred, weight_of
 from estimand.data.weights import weight_column
@@ -122,7 +122,7 @@ class ColumnMemory(Memory):
         return self, replace(rows, weights=None if weights is None else weight_column(weights, len(rows)))
 
     def missing(self, rows: Rows) -> Any:
-        return _missing(rows)
+        return missing_rows(rows)
 
     def _ends_if_plain(self, x: Array) -> tuple[float, float] | None:
         """The least and the greatest, if none of the values is missing or could be bad."""
@@ -142,7 +142,7 @@ class ColumnMemory(Memory):
         is_plain = rows.upper is None and (weights is None or 0 < weights.min() <= weights.max() < np.inf)
         if is_plain and (ends := self._ends_if_plain(rows.x)):
             return rows, ends, 0
-        if np.all((missing := _missing(rows)) | (rows.frequencies == 0)):
+        if np.all((missing := missing_rows(rows)) | (rows.frequencies == 0)):
             return rows.take(slice(0)), (np.inf, -np.inf), int(missing.sum())
         if rows.upper is not None and self._is_density:
             raise DataError("a density without a family needs exact values; fit a family to censored ones")
@@ -256,12 +256,12 @@ class ColumnMemory(Memory):
         if not (censored or kinked or (digest and digest.exact)):
             ends = (digest.low[0], digest.high.max()) if digest else (state["least"], state["greatest"])
             extent = Extent(state["n"], state["rows"], state["missing"], float(ends[0]), float(ends[1]))
-            statistics = self._family._statistics, state.get("statistics", ())
+            statistics = self._family.sufficient_statistics, state.get("statistics", ())
             return Digested(extent, whole, *statistics, digest, self._window, self._resolution)
         sample = Sample(self._rows(state, kinked), self._resolution)
         sample.remember("whole", lambda: whole)
         if sample.rows is not None:
-            sample._extent = sample.extent._replace(rows=state["rows"], missing=state["missing"])
+            sample.stands_for(state["rows"], state["missing"])
         return sample
 
     def _rows(self, state: State, fine: bool = False) -> Rows:

@@ -164,12 +164,12 @@ class OnlineRegression(Stepper, Result):
         if context is not None and formula is None:
             raise TypeError("context= is for formulas, and this stream has none")
         self._kernel = model.glm_kernel()
-        self._columns = BatchReader(formula, context)
+        self.columns = BatchReader(formula, context)
         self._begin(Schedule(scale, power, delay), average)
 
     @property
     def _first_rows(self) -> int:  # type: ignore[override]
-        return max(_FIRST_ROWS, _FIRST_PER_COEFFICIENT * len(self._columns.names or ()))
+        return max(_FIRST_ROWS, _FIRST_PER_COEFFICIENT * len(self.columns.names or ()))
 
     # Whether any batch has had sampling weights.
     _sampling = False
@@ -196,11 +196,11 @@ class OnlineRegression(Stepper, Result):
         The other arguments are as for `regress`. The steps count rows, whatever their weights.
         """
         _refuse(others)
-        if (self._columns.formula is None) != (data is None) or (data is None) == (X is None or y is None):
+        if (self.columns.formula is None) != (data is None) or (data is None) == (X is None or y is None):
             raise TypeError("update takes a frame if the stream has a formula, and otherwise X= and y=")
         options = checked_options(self._model, weights, precision_weights, offset, trials)
         options = Arguments.read(data, options, X, y).options
-        columns = self._columns if self._columns.names else deepcopy(self._columns)
+        columns = self.columns if self.columns.names else deepcopy(self.columns)
         source = data if data is not None else X if np.ndim(y) or is_frame(X) else np.reshape(X, (1, -1))
         design, own_offset, response = columns.design(source, True)
         if data is not None and response is None:
@@ -220,19 +220,19 @@ class OnlineRegression(Stepper, Result):
         if used.any():
             check_values(type(self.family), Response(table[0], trials=trials), None if used.all() else used)
         table[0] /= 1.0 if trials is None else trials
-        before = self._columns, self._sampling
-        self._columns, self._sampling = columns, self._sampling or is_sampled(options.get("weights"))
+        before = self.columns, self._sampling
+        self.columns, self._sampling = columns, self._sampling or is_sampled(options.get("weights"))
         try:
             self._advance(Rows(table if used.all() else table[:, used]))
         except BaseException:
-            self._columns, self._sampling = before
+            self.columns, self._sampling = before
             raise
         self._n_missing += int(missing.sum())
         return self
 
     def _first_estimate(self, rows: Response, design: Array) -> tuple[Array, Array]:
         """The coefficients of the first rows, and a change of basis in which their columns are orthonormal."""
-        names = self._columns.names
+        names = self.columns.names
         assert names is not None
         found = solve(self._model, [Design(names, len(rows.y), False, design.T)], rows, None)
         known = dict(zip(found.predictors.names, found.predictors.shown(found.point), strict=True))
@@ -291,11 +291,11 @@ class OnlineRegression(Stepper, Result):
             raise ValueError("steps other than the default depend on the order of the rows, so they cannot be merged")
         if repr(self.family) != repr(other.family) or self._model.form.link is not other._model.form.link:
             raise ValueError("only streams with the same family and link can be merged")
-        if self._columns.definition != other._columns.definition:
+        if self.columns.definition != other.columns.definition:
             raise ValueError("only streams with the same formula and context can be merged")
-        if self._columns.names is None:
-            self._columns = deepcopy(other._columns)
-        if other._columns.names is not None and self._columns.learnt != other._columns.learnt:
+        if self.columns.names is None:
+            self.columns = deepcopy(other.columns)
+        if other.columns.names is not None and self.columns.learnt != other.columns.learnt:
             raise DataError("the streams' columns differ, since their first batches settled other levels or transforms")
         if other._track.seen:
             self._track = (
@@ -314,19 +314,19 @@ class OnlineRegression(Stepper, Result):
     def fit(self) -> RegressionApproximation:
         """The estimate from the rows so far."""
         track, point, variance = self._latest()
-        (basis, information, pearson, counted, *meat), names = track.extra, self._columns.names or []
+        (basis, information, pearson, counted, *meat), names = track.extra, self.columns.names or []
         spent, bread = len(names) * track.noise.last, basis @ covariance(-information)
         spare = counted * max(1 - spent, 1e-9) if meat else max(counted - spent, 1e-9)
         dispersion = self._model.dispersion or float(pearson / spare)
         cov = bread @ (meat[0] @ bread.T * (counted / spare) if meat else basis.T * dispersion) * variance
         coef, stderr = (dict(zip(names, v.tolist(), strict=True)) for v in (basis @ point, np.sqrt(cov.diagonal())))
         title = f"{type(self.family).__name__} regression by stochastic approximation"
-        own = dispersion, self._columns, self._model.form.link
+        own = dispersion, self.columns, self._model.form.link
         return RegressionApproximation(title, coef, track.seen, self._n_missing, None, stderr, cov, *own)
 
     def state(self) -> dict[str, Any]:
         """All that the stream knows, with what its formula has learnt. `from_state` resumes from it."""
-        columns = {"formula": self._columns.formula, "names": self._columns.names}
+        columns = {"formula": self.columns.formula, "names": self.columns.names}
         return {
             "family": self.family,
             "link": self._link,
@@ -338,7 +338,7 @@ class OnlineRegression(Stepper, Result):
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "OnlineRegression":
         stream = cls(None, state["family"], link=state["link"], **state["options"])
-        stream._columns.formula, stream._columns.names = state["formula"], state["names"]
+        stream.columns.formula, stream.columns.names = state["formula"], state["names"]
         stream._sampling = state.get("sampling", False)
         stream._resume(state)
         return stream

@@ -160,7 +160,7 @@ class TableMemory(Memory):
     @np.errstate(all="ignore")
     def fit(self, state: State, **options: Any) -> Any:
         found = self._fit(state)
-        found._rows = _forgotten
+        found.forget_rows()
         return found
 
     def _fit(self, state: State) -> Any:
@@ -276,7 +276,7 @@ class CountsMemory(TableMemory):
             _forgotten()
         model, tallies = self.model.replace(names=self.names), self._tallies(state)
         counts = Counts(tallies.n, dict(enumerate(tallies.sums.tolist())), tallies.log_arrangements)
-        return DirichletPosterior(model, prior)._with(model, counts, 0)
+        return DirichletPosterior(model, prior).with_summary(model, counts, 0)
 
 
 class RowsMemory(TableMemory):

@@ -1,0 +1,31 @@
+"""What a multivariate distribution says of rows: their likelihood, what that is of, and other rows like them."""
+
+from typing import Any
+
+import numpy as np
+
+from estimand.data.matrix import Block, Matrix
+from estimand.families.family import Family
+from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
+from estimand.numerics.types import Array
+
+# What a likelihood is of. Only likelihoods of the same thing can be compared.
+DENSITIES, SHARES, SPLIT_COUNTS = "densities", "densities of shares", "probabilities given each row's total"
+
+
+def measure_of(model: Any) -> str:
+    part = getattr(model, "components", [model])[0]
+    if isinstance(part, Dirichlet | Multinomial | DirichletMultinomial):
+        return SHARES if isinstance(part, Dirichlet) else SPLIT_COUNTS
+    return "probabilities" if isinstance(part, Family) and part.support.whole else DENSITIES
+
+
+def row_logs(dist: Any, block: Block) -> Array:
+    return dist.logpdf(block.columns.T)
+
+
+def redrawn(rows: Matrix, dist: Any, rng: np.random.Generator) -> Matrix:
+    """Rows that keep their weights: drawn with replacement, or with their values drawn from `dist`."""
+    if dist is None:
+        return rows.take(np.sort(rng.integers(len(rows), size=len(rows))))
+    return Matrix(dist.draws_like(rows.values, rng), rows.weights, rows.names)
