@@ -29,6 +29,7 @@ from .families.constraints import unit_interval as unit_interval
 from .families.counts import Geometric as Geometric
 from .families.counts import NegativeBinomial as NegativeBinomial
 from .families.counts import Poisson as Poisson
+from .families.cured import Cured as Cured
 from .families.density.histogram import Histogram as Histogram
 from .families.density.histogram import JointHistogram as JointHistogram
 from .families.density.kde import KDE as KDE
@@ -45,8 +46,8 @@ from .families.inverse_gaussian import InverseGaussian as InverseGaussian
 from .families.lifetimes import Burr as Burr
 from .families.lifetimes import LogLogistic as LogLogistic
 from .families.lifetimes import Weibull as Weibull
+from .families.minimum import Minimum as Minimum
 from .families.mixture import Mixture as Mixture
-from .families.mixture import ZeroInflated as ZeroInflated
 from .families.multivariate.compositions import Dirichlet as Dirichlet
 from .families.multivariate.compositions import DirichletMultinomial as DirichletMultinomial
 from .families.multivariate.compositions import Multinomial as Multinomial
@@ -63,11 +64,17 @@ from .families.pareto import Lomax as Lomax
 from .families.pareto import Pareto as Pareto
 from .families.shifted import Shifted as Shifted
 from .families.skew_normal import SkewNormal as SkewNormal
+from .families.spliced import Spliced as Spliced
 from .families.symmetric import Cauchy as Cauchy
 from .families.symmetric import Laplace as Laplace
 from .families.symmetric import Logistic as Logistic
 from .families.symmetric import StudentT as StudentT
+from .families.transformed import Log as Log
+from .families.transformed import Ranged as Ranged
+from .families.truncated import Truncated as Truncated
 from .families.wrapped import from_scipy as from_scipy
+from .families.zeros import Hurdle as Hurdle
+from .families.zeros import ZeroInflated as ZeroInflated
 from .methods.curves.result import Curve as Curve
 from .methods.kriging import kernels as kernels
 from .methods.kriging.result import Kriging as Kriging

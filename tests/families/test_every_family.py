@@ -6,8 +6,10 @@ import pytest
 from members import MEMBERS, each
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from wrapped import WRAPPED
 
 import estimand as es
+from estimand.families.wrapper import Wrapper
 
 SHARES = np.array([0.001, 0.02, 0.2, 0.45, 0.6, 0.9, 0.999])
 
@@ -16,8 +18,10 @@ def test_every_exported_family_is_listed():
     exported = {
         name for name in es.__all__ if isinstance(getattr(es, name), type) and issubclass(getattr(es, name), es.Family)
     }
-    without_parameters = {"Family", "KDE", "Histogram", "Mixture", "Shifted"}
-    assert exported - without_parameters <= {type(member.dist).__name__ for member in MEMBERS}
+    without_parameters = {"Family", "KDE", "Histogram", "Mixture"}
+    wrappers = {name for name in exported if issubclass(getattr(es, name), Wrapper)}
+    assert wrappers == {case.dist.wrapper.__name__ for case in WRAPPED.values()}
+    assert exported - without_parameters - wrappers <= {type(member.dist).__name__ for member in MEMBERS}
 
 
 @each()

@@ -14,7 +14,6 @@ from estimand.tasks.calls.fit import FitOptions
 
 KINDS = [kind for name in es.__all__ if isinstance(kind := getattr(es, name), type)]
 FAMILIES = [kind for kind in KINDS if issubclass(kind, es.Distribution) and kind.__signature__ and kind.declared]
-FAMILIES.remove(es.Shifted)  # it declares a constructor
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -54,7 +53,7 @@ def test_help_gives_the_formula_and_the_ranges():
     for part in ("Weibull(shape=None, scale=None)", "sf = exp(-(x / scale)^shape)", "shape: a number above 0."):
         assert part in text
     assert "(shape, rate) or (mean, shape) or (shape, scale)" in es.Gamma.__doc__
-    assert str(inspect.signature(es.Shifted)) == "(base=None, shift=None)"
+    assert list(inspect.signature(es.Shifted).parameters) == ["base", "shift"]
     assert "<lambda>" not in pydoc.render_doc(es.Burr)
 
 

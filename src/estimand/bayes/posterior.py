@@ -43,6 +43,7 @@ def conjugate_for(model: Distribution, prior: Any) -> type[Conjugate] | None:
 
 def placed_prior(model: Distribution, prior: Any) -> tuple[Distribution, Any]:
     """Check that each hole has one prior. A prior for a single hole is moved into its place."""
+    model = model.as_one_family if isinstance(model, Family) else model
     title, bare = type(model).__name__, [name for name in model.holes if model.given[name] is None]
     if model.formulas:
         raise TypeError(f"{model!r} has a formula, so it is a model for es.regress")

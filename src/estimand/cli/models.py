@@ -25,7 +25,7 @@ _OTHER_NAMES = {
     "gpd": "GeneralizedPareto",
 }
 # Besides the distributions, these may be called.
-_BUILDERS = ("Mixture", "ZeroInflated", "from_range")
+_BUILDERS = ("Mixture", "Log", "from_range")
 _CONSTANTS = {"inf": math.inf, "pi": math.pi, "true": True, "false": False, "none": None}
 _MOST_IN_RANGE = 10_000
 

@@ -1,5 +1,6 @@
 """Order statistics: quantiles of a few points, and exact ones of any number of rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -25,6 +26,14 @@ class Points:
 
     def average(self, values: Array) -> Value:
         return values.dot(self.rows.frequencies) / self.n
+
+    def where(self, chosen: Array) -> "Points":
+        """Some of them, or all if those are too few to have a spread."""
+        some = self.rows.take(chosen)
+        return Points(some.x, some.weights) if len(some) and np.ptp(some.x) > 0 else self
+
+    def map(self, change: Callable[[Array], Array]) -> "Points":
+        return Points(change(self.x), self.rows.weights)
 
     @cached_property
     def skewness(self) -> Value:

@@ -161,6 +161,34 @@ class Direction:
         return sample.fold(self.of, self.merge)
 
 
+@dataclass(frozen=True)
+class NonZero:
+    """A mergeable statistic of the values that are not zero."""
+
+    inner: Any
+
+    def wrap(self, n: Value, first: Value, second: Value, /) -> Any:
+        return self.inner.wrap(n, first, second)
+
+    def of(self, rows: Rows) -> Any:
+        kept = rows.x != 0
+        if rows.x.ndim == rows.frequencies.ndim == 1 and kept.any():
+            return self.inner.of(rows.take(kept))
+        return self.inner.of(Rows(np.where(kept, rows.x, 0.5), weights=rows.frequencies * kept))
+
+    def merge(self, a: Any, b: Any) -> Any:
+        merged = zip(a, b, self.inner.merge(a, b), strict=True)
+        return self.wrap(*(np.where(b[0] == 0, x, np.where(a[0] == 0, y, both))[()] for x, y, both in merged))
+
+    def over(self, sample: Sample) -> Any:
+        return sample.fold(self.of, self.merge)
+
+
+def _is_zero(x: Array) -> Array:
+    return x == 0.0
+
+
+ZEROS = Mean(_is_zero)
 MEAN = Mean()
 MOMENTS = Mean(None, squared)
 LOG_MEAN = Mean(np.log)

@@ -56,7 +56,8 @@ class Problem:
     def evidence(self) -> Evidence:
         if self.statistics and self.model.states_mean_logpdf():
             return Evidence(self.stacked_terms(self.sample.source, self.summaries))
-        return evidence(self.sample, self.lattice)
+        found = evidence(self.sample, self.lattice)
+        return found._replace(coarse=None) if self.model.has_jumps and self.lattice is None else found
 
     def focused(self, places: tuple[float, ...]) -> "Problem":
         """The same problem, with a sketch that is finer around these places."""

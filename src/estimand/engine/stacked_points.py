@@ -45,6 +45,16 @@ class StackedPoints(Points):
     def average(self, values: Array) -> Value:
         return dot(values[..., 0].T, self.rows.frequencies) / self.n
 
+    def where(self, chosen: Array) -> "StackedPoints":
+        weights = self.rows.frequencies * chosen[..., 0].T
+        x, kept = self.rows.x, weights > 0
+        greatest = x.max(axis=1, keepdims=True, where=kept, initial=-np.inf)
+        varies = greatest > x.min(axis=1, keepdims=True, where=kept, initial=np.inf)
+        return StackedPoints(np.where(kept | ~varies, x, greatest), np.where(varies, weights, self.rows.frequencies))
+
+    def map(self, change: Callable[[Array], Array]) -> "StackedPoints":
+        return StackedPoints(change(self.x)[..., 0].T, self.rows.weights)
+
     @cached_property
     def logs(self) -> "StackedPoints":
         return StackedPoints(np.log(self.rows.x), self.rows.weights)

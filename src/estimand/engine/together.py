@@ -312,7 +312,7 @@ class _Stack:
             given = members.given
             columns = {name: value.ravel().tolist() for name, value in given.items() if np.ndim(value)}
             rows = (given | dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-            regular[which] = [not members.unchecked(row).why_degenerate() for row in rows]
+            regular[which] = [not members.unchecked(row, members.spelling).why_degenerate() for row in rows]
         return regular
 
     def _limiting_models(self, limit: Limit, ends: _Ends, which: Array) -> list[tuple[Array, Family]]:

@@ -66,6 +66,9 @@ class Family(Distribution):
     circular: ClassVar[bool] = False
     # Whether zero has a probability of its own beside the density. `_logpdf(0)` is then its log, and `_tails` has it.
     has_mass_at_zero: ClassVar[bool] = False
+    # Whether the density can jump at given places: inside the support, or at its ends. No sketch can follow a jump.
+    has_jumps: ClassVar[bool] = False
+    is_cut: ClassVar[bool] = False
     limits: ClassVar[tuple[Limit, ...]] = ()
     # The families that this one becomes at an ordinary value of a parameter.
     special_cases: ClassVar[tuple[type["Family"], ...]] = ()
@@ -104,6 +107,19 @@ class Family(Distribution):
         edges = [name for name, declared in self.declared.items() if declared.irregular == "edge"]
         usual = [name for name in (*_USUAL_MAINS, *self.spelling.constraints) if name not in edges] + edges
         return next((name for name in ([self.main] if self.main else usual) if self._spelling_for(name)), None)
+
+    def main_parameters(self) -> tuple[str, ...]:
+        """`main_parameter`, or that of each part where there are several."""
+        return (main,) if (main := self.main_parameter()) else ()
+
+    @cached_property
+    def as_one_family(self) -> "Family":
+        """Itself, unless it is a mixture that can also be written as one family."""
+        return self
+
+    def without_row_labels(self) -> "Family":
+        """As a fit shows it: without any setting that only says more about the fitted rows."""
+        return self
 
     def with_main(self) -> Self:
         """The same model, in a spelling that has its main parameter."""

@@ -5,43 +5,23 @@ component j's share of the weight that the components before it have left.
 """
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
 from estimand.data.order import Points
 from estimand.data.sample import Sample
 from estimand.errors import NoEstimateError
-from estimand.families.base import Param, Spelling
+from estimand.families.base import Param
 from estimand.families.bounded import Beta
 from estimand.families.constraints import probability
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
+from estimand.families.slots import Slot, joined
 from estimand.numerics.types import Array, Value
-
-
-class Slot(NamedTuple):
-    """How one component's parameters appear among the flat ones."""
-
-    family: type[Family]
-    spelling: Spelling
-    searched: Spelling
-    place: int
-    tied: tuple[str, ...]
-    held: tuple[str, ...]
-
-    def flat(self, name: str) -> str:
-        return name if name in self.tied else f"{name}[{self.place}]"
-
-    def member(self, values: Mapping[str, Value], spelling: Spelling) -> Family:
-        names = (*spelling.constraints, *self.family.setting_names)
-        return self.family.unchecked({name: values[self.flat(name)] for name in names}, spelling)
-
-    def spelled(self, member: Family, spelling: Spelling) -> dict[str, Value]:
-        return {self.flat(name): value for name, value in member.spelled(spelling).items()}
 
 
 def sticks(weights: Sequence[Value] | Array) -> dict[str, Value]:
@@ -133,38 +113,13 @@ class Share(Flat):
 
 @functools.lru_cache(maxsize=128)
 def _flat_family(slots: tuple[Slot, ...], starts: Starts | None) -> type[Flat]:
-    declared = {name: Param(probability) for name in sticks([1.0] * len(slots))}
-    searched = dict.fromkeys(declared, probability)
-    for slot in slots:
-        for name, constraint in slot.spelling.constraints.items():
-            declared[slot.flat(name)] = Param(constraint, getattr(slot.family.declared.get(name), "irregular", None))
-        declared |= {slot.flat(name): slot.family.declared[name] for name in slot.family.setting_names}
-        searched |= {slot.flat(name): constraint for name, constraint in slot.searched.constraints.items()}
-    standard = [name for name, p in declared.items() if not p.is_setting]
-
-    def respelled(source: Iterable[str], target: Iterable[str], to_searched: bool) -> Callable[..., tuple[Value, ...]]:
-        def convert(*given: Value) -> tuple[Value, ...]:
-            values = dict(zip(source, given, strict=True))
-            found = dict(values)
-            for slot in slots:
-                old, new = (slot.spelling, slot.searched) if to_searched else (slot.searched, slot.spelling)
-                if old is not new:
-                    own = new.from_declared(*old.to_declared(*(values[slot.flat(name)] for name in old.constraints)))
-                    found |= {
-                        slot.flat(name): v
-                        for name, v in zip(new.constraints, own, strict=True)
-                        if name not in old.constraints
-                    }
-            return tuple(found[name] for name in target)
-
-        return convert
-
+    declared, searched = joined(slots, before={name: Param(probability) for name in sticks([1.0] * len(slots))})
     example = Mixture.of_components([slot.family() for slot in slots], None)
     attributes = {"slots": slots, "support": example.support, "circular": example.circular}
     attributes["has_mass_at_zero"] = example.has_mass_at_zero
     attributes |= {"_starts": starts} if starts else {}
-    spelling = Spelling(searched, respelled(searched, standard, False), respelled(standard, searched, True))
-    return type("Mixture", (Flat,), declared | attributes | {"searched_as": spelling})
+    attributes["has_jumps"] = any(slot.family.has_jumps or slot.family.is_cut for slot in slots)
+    return type("Mixture", (Flat,), declared | attributes | {"searched_as": searched})
 
 
 @functools.lru_cache(maxsize=512)
@@ -240,3 +195,10 @@ def flatten(model: Mixture, starts: Starts | None = None) -> Flat:
             sticks(model.weights) if isinstance(model.weights, np.ndarray) else _stick_priors(model.weights, model.k)
         )
     return _flat_family(tuple(slots), starts)(**values)  # type: ignore[arg-type]
+
+
+def nested(member: Family) -> Family:
+    """The distribution that users see, from a member of the flat family."""
+    if not isinstance(member, Flat):
+        return member
+    return Mixture.of_components(member.mixture.components, np.array(np.broadcast_arrays(*member.mixture.weights)))

@@ -12,14 +12,12 @@ from estimand.data.matrix import Names, map_rows
 from estimand.data.pairing import check_paired
 from estimand.families import bulk, numerical
 from estimand.families.base import Distribution, is_formula, setting
-from estimand.families.bounded import Beta
 from estimand.families.categorical import simplex
-from estimand.families.constraints import Constraint, probability
+from estimand.families.constraints import Constraint
 from estimand.families.counts import Poisson
 from estimand.families.density.base import Tabulated
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Multivariate
-from estimand.families.multivariate.compositions import Dirichlet
 from estimand.numerics.expression import where
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.special import log1mexp, log_add
@@ -39,6 +37,7 @@ def _sizes(k: Any) -> tuple[int, ...]:
 
 def _component(given: Any) -> Distribution:
     component = given() if isinstance(given, type) and issubclass(given, Distribution) else given
+    component = component.as_one_family if isinstance(component, Family) else component
     if not isinstance(component, Family | Multivariate) or isinstance(component, BaseMixture | Tabulated):
         raise TypeError(f"a mixture's component must be a family such as es.Normal(), not {given!r:.60}")
     return component
@@ -248,7 +247,7 @@ class Mixture(BaseMixture, Family):
         return functools.reduce(np.minimum, lows), functools.reduce(np.maximum, highs)
 
     def component_logpdf(self, part: Family, x: Value) -> Value:
-        everywhere = part.support == self.support and type(part)._bounds is Family._bounds
+        everywhere = part.support == self.support and not part.moves_support()
         return self._beside_mass(part, x, part._logpdf(x) if everywhere else own_logpdf(part, x))
 
     def _beside_mass(self, part: Family, x: Value, logs: Value) -> Value:
@@ -331,28 +330,6 @@ class Mixture(BaseMixture, Family):
         """P(low <= X <= high). On a circle, the arc may pass through zero."""
         self.require_complete()
         return self._average(part.probability(low, high) for part in self.components)
-
-
-def ZeroInflated(counts: Family | type[Family], zero: float | Beta | str | None = None) -> Mixture:
-    """Counts with extra zeros: a mixture whose first component is always zero.
-
-    Args:
-        counts: The model of the other component, such as `Poisson()` or `NegativeBinomial()`.
-        zero: The probability of an extra zero: left out, a number, a Beta prior, or a formula in a regression.
-    """
-    if not (isinstance(part := _component(counts), Family) and part.support.whole):
-        raise ValueError(
-            f"ZeroInflated takes a family of counts, not {type(part).__name__}. A density never gives an exact zero, "
-            "so fit it to the values that are not zero, and Bernoulli to whether they are"
-        )
-    weights: Any = zero
-    if isinstance(zero, Beta):
-        weights = Dirichlet([zero.a, zero.b])
-    elif isinstance(zero, Distribution):
-        raise TypeError(f"the prior on zero must be a Beta, not {zero!r:.60}")
-    elif not (zero is None or is_formula(zero)):
-        weights = [share := probability.coerce(zero, "zero"), 1 - share]
-    return Mixture([Poisson(0.0), counts], weights)
 
 
 class JointMixture(BaseMixture, Multivariate):

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimand.families.base import Distribution
-from estimand.families.family import Family
-from estimand.families.flat import Flat, flatten, sticks
+from estimand.families.constraints import probability
+from estimand.families.family import Family, Limit
+from estimand.families.flat import Flat, flatten, nested, sticks
 from estimand.families.mixture import JointMixture, Mixture
 from estimand.families.multivariate.base import Multivariate
+from estimand.families.wrapper import ordinary
 from estimand.numerics.types import Value
 
 _VANISHES = "another component would have no weight, repeat one of these, or shrink onto a handful of rows"
@@ -47,13 +49,6 @@ def flat(model: Family) -> Family:
     return flatten(model) if isinstance(model, Mixture) else model
 
 
-def nested(member: Family) -> Family:
-    """The distribution that users see, from a member of the flat family."""
-    if not isinstance(member, Flat):
-        return member
-    return Mixture.of_components(member.mixture.components, np.array(np.broadcast_arrays(*member.mixture.weights)))
-
-
 def flat_values(model: Family, dist: Family) -> dict[str, Value]:
     """The values that a distribution of the same form gives to the flat model's parameters."""
     own = flat(model)
@@ -85,8 +80,8 @@ def with_main(model: Family) -> tuple[Family, tuple[str, ...]]:
         names = (slot.flat(name) for slot, part in _slots(model) if (name := part.main_parameter()))
         if mains := tuple(dict.fromkeys(names)):
             return model, mains
-    elif main := model.main_parameter():
-        return model.with_main(), (main,)
+    elif mains := model.main_parameters():
+        return model.with_main(), mains
     what = f"{type(model).__name__}'s {model.main}" if model.main else f"a parameter of {type(model).__name__}"
     raise ValueError(
         f"the formula sets {what}, so leave it out of the family, in any spelling; "
@@ -106,9 +101,7 @@ def trial_names(family: type[Distribution]) -> tuple[str, ...]:
 
 def limit_families(family: type[Family]) -> list[type[Family]]:
     """The family of each of its limits, as approached from an ordinary member."""
-    ranges = {name: declared.constraint for name, declared in family.declared.items()}
-    member = family.unchecked({name: own and own.from_real(np.float64(0.5)) for name, own in ranges.items()})
-    return [type(limit.model(member)) for limit in family.limits]
+    return [type(limit.model(ordinary(family))) for limit in family.limits]
 
 
 def owner(model: Family, name: str) -> Family:
@@ -129,15 +122,27 @@ def labels(model: Family) -> dict[str, str]:
     return shown
 
 
+def _idle_share(model: Family, name: str) -> Limit:
+    carries = {own: own for own in model.given if own != name}
+    return Limit(lambda near: model.replace(**{name: 0.0}), lambda near: near.given[name], f"{name} runs to 0", carries)
+
+
+def _limits(model: Family) -> list[Limit]:
+    """The family's own, and those at which a probability beside the main parameter is zero."""
+    shares = [name for name in model.holes if model.spelling.constraints[name] == probability]
+    idle = [_idle_share(model, name) for name in shares if name not in model.main_parameters()]
+    return [limit for limit in (*model.limits, *idle) if limit.applies_to(model)]
+
+
 def has_limits(model: Family) -> bool:
-    return isinstance(model, Mixture) or any(limit.applies_to(model) for limit in model.limits)
+    return isinstance(model, Mixture) or bool(_limits(model))
 
 
 def distance_to_limit(model: Family, member: Family) -> float:
     """To the nearest of those that its holes allow."""
     if isinstance(model, Mixture):
         return min((approach.distance for approach in approaches(model, member)), default=np.inf)
-    return min(float(np.max(limit.distance(member))) for limit in model.limits if limit.applies_to(model))
+    return min(float(np.max(limit.distance(member))) for limit in _limits(model))
 
 
 def approaches(model: Family, member: Family) -> list[Approach]:
@@ -145,8 +150,7 @@ def approaches(model: Family, member: Family) -> list[Approach]:
     if not isinstance(model, Mixture):
         return [
             Approach(limit.model_for(model, near), float(np.max(limit.distance(member))), limit.why, limit.carries)
-            for limit in model.limits
-            if limit.applies_to(model)
+            for limit in _limits(model)
             for near in [member.member_at(member.batch_shape, 0)]
         ]
     found, mixture = [], nested(member)

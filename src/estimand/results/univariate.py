@@ -62,7 +62,7 @@ class FamilyFit(Fit):
 
     def _shown(self, member: Family) -> Any:
         """The distribution that users see, from the one that the likelihood is written in."""
-        return member
+        return member.without_row_labels()
 
     @property
     def solution(self) -> FamilySolution:

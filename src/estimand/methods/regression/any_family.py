@@ -129,11 +129,13 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
         prepare, form = functools.partial(self._prepare, guesser), self.model.form
         if form.kinks:
             if form.kinks != (form.centre,):
-                raise ValueError(f"the density has a kink at {form.kinks[0]}, so the main formula must set that")
+                raise ValueError(
+                    f"the density has a kink at {form.kinks[0]}, so the main formula must set that, or it needs a value"
+                )
             if self.response.step is None:
                 return _with_constants(self.model, climb_kinked(prepare(self.designs, self.response, 1e3)))
         solution = _with_constants(self.model, self._find(prepare, self.designs, self.response, WITH_PRIOR))
-        if len(form.mains) > 1 and self._lightest_component() < 2 * solution.predictors.bases[0].size + _SPARE_ROWS:
+        if form.is_mixed and self._lightest_component() < 2 * solution.predictors.bases[0].size + _SPARE_ROWS:
             raise NoEstimateError("there is no estimate: a component shrinks onto a handful of rows; use fewer of them")
         return solution
 
@@ -206,10 +208,10 @@ def is_level(model: RegressionModel, designs: Sequence[Design], response: Respon
     return is_plain and not model.form.varying and len(designs[0].names) == 1 and designs[0].intercept
 
 
-def _on_edges(model: RegressionModel, pooled: Fit, solve: Solver) -> RegressionSolution:
+def _on_edges(model: RegressionModel, pinned: Sequence[str], pooled: Fit, solve: Solver) -> RegressionSolution:
     """An edge is the same in every row, and the likelihood rises until it meets the data, as in `es.fit`."""
     values = holes.flat_values(model.spelled, pooled.dist)
-    solution = solve(model.with_values({name: values[name] for name in model.form.edges}), {})
+    solution = solve(model.with_values({name: values[name] for name in pinned}), {})
     solution.on_edges = model
     return solution
 
@@ -240,18 +242,20 @@ def solve_any(
     has_no_slopes = is_level(model, designs, response) and priors is None
     if form.centre in form.edges and not has_no_slopes:
         raise ValueError(f"every parameter of {form.family.__name__} is an edge, so none can follow covariates")
-    if has_no_slopes or form.edges:
+    # Without slopes, a kink that the formula does not set is found as an edge is.
+    pinned = form.edges + tuple(name for name in form.kinks if has_no_slopes and name != form.centre)
+    if has_no_slopes or pinned:
         pooled = pooled_fit(model, response)
         if has_no_slopes and pooled.limit_note:
             limit, link = pooled.limit_model, model.link if isinstance(model.link, str) else None  # type: ignore[attr-defined]
             solution = solve(RegressionModel.of(limit, link), {})
             solution.limit_of = model, pooled.limit_note.why
             return solution
-        if form.edges:
+        if pinned:
             return (
                 _edge_alone(model, designs, response, pooled)
                 if form.centre in form.edges
-                else _on_edges(model, pooled, solve)
+                else _on_edges(model, pinned, pooled, solve)
             )
         starts = [(functools.partial(from_pooled, found=pooled), False)]
     return _RegressionSearch(model, designs, response, priors, solve, starts, find).solve()

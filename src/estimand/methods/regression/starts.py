@@ -246,7 +246,7 @@ def follows_trend(form: Form) -> bool:
 def guessers(model: RegressionModel) -> Iterator[tuple[Guesser, bool]]:
     """In the order to try them, each with whether it is tried even after another has found a peak."""
     form = model.form
-    if len(form.mains) > 1:
+    if form.is_mixed:
         yield from ((functools.partial(_from_parts, seed), True) for seed in range(_MIXED_STARTS))
     elif form.family.circular and form.link is IDENTITY and "period" in model.held:
         yield _from_turns, True

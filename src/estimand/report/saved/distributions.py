@@ -9,6 +9,7 @@ import numpy as np
 
 import estimand
 from estimand.families.base import Distribution
+from estimand.families.wrapper import Wrapper
 from estimand.report.registry import path_of
 from estimand.report.saved.kinds import Supplied, needs_code
 
@@ -57,8 +58,7 @@ def _families_in(item: Any) -> Iterator[type]:
         yield item
     elif isinstance(item, Distribution):
         yield type(item)
-        yield from _families_in(getattr(type(item), "wraps", None))
-        for value in item.given.values():
+        for value in (*item.given.values(), tuple(item.shown_parts if isinstance(item, Wrapper) else ())):
             for part in value if isinstance(value, tuple) else [value]:
                 yield from _families_in(part)
 
@@ -81,14 +81,11 @@ def _source(family: type) -> str:
     return "scipy" if is_wrapped and _in_scipy(family.__name__) is family else "own"
 
 
-def _named(family: Any) -> dict[str, Any]:
-    if hasattr(family, "wraps"):
-        return _named(family.wrapper) | {"of": _named(family.wraps)}
-    return {"family": family.__name__, "source": _source(family)}
-
-
 def state(dist: Distribution) -> dict[str, Any]:
-    found = _named(type(dist)) | {"given": dist.given}
+    family: Any = getattr(type(dist), "wrapper", type(dist))
+    found = {"family": family.__name__, "source": _source(family), "given": dist.given}
+    if isinstance(dist, Wrapper):
+        found |= {"parts": dist.shown_parts, "own": list(dist.own_names)}
     if dist.holes:
         found["holes"] = list(dist.holes)
     if (factor := vars(dist).get("cholesky")) is not None:
@@ -99,9 +96,6 @@ def state(dist: Distribution) -> dict[str, Any]:
 
 def _family(named: dict[str, Any], supplied: Supplied) -> Any:
     name, source = named["family"], named["source"]
-    if "of" in named:
-        base = _family(named["of"], supplied)
-        return base if issubclass(base, Absent) else _family({"family": name, "source": source}, supplied).of(base)
     own = supplied.take(lambda item: next((kind for kind in _families_in(item) if kind.__name__ == name), None))
     if source == "own":
         return own or _absent(name)
@@ -120,6 +114,10 @@ def restore(state: dict[str, Any], supplied: Supplied) -> Distribution:
     """The values are taken as they are, since the constructors would round some of them again."""
     family, holes = _family(state, supplied), tuple(state.get("holes", ()))
     given = {name: _exact(value) for name, value in state["given"].items()}
+    if lacking := [part for part in state.get("parts", ()) if lacks_code(part)]:
+        family = next(own for own in _families_in(lacking[0]) if issubclass(own, Absent))
+    elif "parts" in state:
+        return family.around(state["parts"], **{name: given[name] for name in state["own"]})
     dist = object.__new__(family)
     if issubclass(family, Absent):
         vars(dist).update(given=given, holes=holes, spelling=family.standard_spelling)

@@ -228,7 +228,11 @@ def _holds_as_much(small: Family, large: Family) -> bool:
 
 def _contains(large: type[Family], small: type[Family]) -> bool:
     """Whether one family has another among its special cases and limits, or theirs."""
-    inner = [*large.special_cases, *limit_families(large), *([large.wraps] if issubclass(large, Wrapper) else [])]
+    inner = [
+        *large.special_cases,
+        *limit_families(large),
+        *([slot.family for slot in large.slots] if issubclass(large, Wrapper) else []),
+    ]
     return small in inner or any(_contains(kind, small) for kind in inner)
 
 

@@ -14,11 +14,12 @@ from estimand.families.extremes import GEV, Gumbel
 from estimand.families.gamma import Exponential, Gamma, InverseGamma
 from estimand.families.inverse_gaussian import InverseGaussian
 from estimand.families.lifetimes import Burr, LogLogistic, Weibull
-from estimand.families.mixture import Mixture, ZeroInflated
+from estimand.families.mixture import Mixture
 from estimand.families.normal import LogNormal, Normal
 from estimand.families.pareto import GeneralizedPareto, Lomax, Pareto
 from estimand.families.skew_normal import SkewNormal
 from estimand.families.symmetric import Cauchy, Laplace, Logistic, StudentT
+from estimand.families.zeros import ZeroInflated
 
 # Where two families give the same fit, the earlier is listed.
 _COUNTS = (Bernoulli, Poisson, Geometric, NegativeBinomial)
