@@ -128,9 +128,9 @@ class Whitened:
 
 
 @lru_cache(maxsize=16)
-def _entries(width: int, structure: str) -> tuple[Array, Array, Array]:
+def _entries(width: int, structure: str) -> tuple[Array, Array]:
     rows, columns = np.tril_indices(width) if structure == "full" else np.diag_indices(width)
-    return rows, columns, rows == columns
+    return rows, columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,11 +147,11 @@ class Root:
     @property
     def entries(self) -> tuple[Array, Array]:
         """The rows and the columns of those that can differ from zero."""
-        return _entries(len(self.anchor), self.structure)[:2]
+        return _entries(len(self.anchor), self.structure)
 
-    @property
+    @cached_property
     def on_diagonal(self) -> Array:
-        return _entries(len(self.anchor), self.structure)[2]
+        return np.equal(*self.entries)
 
     @property
     def size(self) -> int:

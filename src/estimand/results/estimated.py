@@ -161,13 +161,21 @@ class Estimated(Result):
         import pandas as pd
 
         ends = self.confint(level, method, **options)
-        rows: dict[str, list[float]] = {}
-        for name, errors in self.stderr.items():
-            columns = np.broadcast_arrays(self._value_of(name), errors, *ends[name])
-            rows |= {label: [column[index] for column in columns] for label, index in self._numbers_of(name).items()}
+        rows = self._by_number(lambda name: (self._value_of(name), self.stderr[name], *ends[name]))
         width, further = critical(level, self.df), self._further_estimates()
         wald = [[value, error, value - width * error, value + width * error] for value, error in further.values()]
         return pd.DataFrame([*rows.values(), *wald], [*rows, *further], ["estimate", "stderr", "low", "high"], float)
+
+    def estimates_with_errors(self) -> dict[str, Sequence[float]]:
+        """The value and the standard error of each row of `to_frame`, without the wait for intervals."""
+        return {**self._by_number(lambda name: (self._value_of(name), self.stderr[name])), **self._further_estimates()}
+
+    def _by_number(self, cells_of: Callable[[str], tuple[Any, ...]]) -> dict[str, list[float]]:
+        rows: dict[str, list[float]] = {}
+        for name in self.stderr:
+            columns = np.broadcast_arrays(*cells_of(name))
+            rows |= {label: [column[index] for column in columns] for label, index in self._numbers_of(name).items()}
+        return rows
 
     @property
     def _subject(self) -> Any:

@@ -48,7 +48,7 @@ def _groups(title: str, keys: Any, key_columns: Any, fit_group: Callable[[int], 
     table: dict[str, Array] = defaultdict(lambda: np.full(len(keys), np.nan), n=np.full(len(keys), np.nan))
     for index, fit in results.items():
         table["n"][index], table["n_missing"][index] = fit.n, fit.n_missing
-        for (name, value), error in zip(fit.coef.items(), fit.stderr.values(), strict=True):
+        for name, (value, error) in fit.estimates_with_errors().items():
             name += "_estimate" * (name in ("n", "n_missing", "error", *_SCORES))
             table[name][index], table[f"{name}_stderr"][index] = value, error
     for name in _SCORES:
