@@ -17,7 +17,7 @@ def ones(length: int) -> Array:
     return _ONES[:length] if length <= len(_ONES) else np.ones(length)
 
 
-class Linear:
+class LinearMap:
     """A block whose predictor is Z b. A curve's is not, and its columns are its slopes, which move with b."""
 
     def times(self, coefficients: Array) -> Value:
@@ -31,7 +31,7 @@ class Linear:
         return self, self.times(coefficients)
 
 
-class Explicit(Linear):
+class Explicit(LinearMap):
     """Each column of Z is a row of `columns`."""
 
     sparse: Any = None
@@ -104,7 +104,7 @@ class Mixed(Explicit):
         return np.vstack([self.columns, self.sparse.T.toarray()])
 
 
-class InPlace(Linear):
+class InPlace(LinearMap):
     """A view of the caller's matrix, less `centre`, with a column of ones implied if there is an `intercept`.
 
     With `single`, Z'WZ is formed in single precision, which is twice as fast.

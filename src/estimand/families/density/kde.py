@@ -16,7 +16,7 @@ from estimand.families.base import param, setting, with_signature
 from estimand.families.constraints import positive, real
 from estimand.families.density.base import FARTHEST, ManyColumns, OneColumn, Tabulated, positive_or_none
 from estimand.families.density.domain import Axis, for_each_column
-from estimand.families.density.kernels import ALIASES, KERNELS, Gaussian, Kernel
+from estimand.families.density.kernels import ALIASES, KERNELS, Gaussian, SmoothingKernel
 from estimand.families.density.sums import WORTH_COMPILING, KernelSums
 from estimand.families.multivariate.base import positive_definite
 from estimand.numerics.linalg import Factor
@@ -90,7 +90,7 @@ class _Smoothed(Tabulated):
                 raise ValueError(f"a KDE's points must lie between {axis.low:g} and {axis.high:g}")
 
     @cached_property
-    def _kernel(self) -> Kernel:
+    def _kernel(self) -> SmoothingKernel:
         return KERNELS[self.kernel]
 
     @property

@@ -15,7 +15,7 @@ def floored_exp(logs: Array) -> Array:
     return np.exp(logs.clip(-700.0, 700.0, out=logs), out=logs)
 
 
-class Kernel:
+class SmoothingKernel:
     """Sums are taken `relative` to a level set by the nearest point, so that remote tails do not underflow."""
 
     radius = math.inf
@@ -75,7 +75,7 @@ def log_ball(dim: int) -> float:
     return dim / 2 * math.log(math.pi) - math.lgamma(dim / 2 + 1)
 
 
-class Gaussian(Kernel):
+class Gaussian(SmoothingKernel):
     smoothness = math.inf
 
     def relative(self, squares: Array, least: Value) -> Array:
@@ -102,7 +102,7 @@ class Gaussian(Kernel):
         return rng.standard_normal((dim, size))
 
 
-class Exponential(Kernel):
+class Exponential(SmoothingKernel):
     smoothness = 1
 
     def relative(self, squares: Array, least: Value) -> Array:
@@ -124,7 +124,7 @@ class Exponential(Kernel):
         return rng.gamma(dim, size=size)
 
 
-class Power(Kernel):
+class Power(SmoothingKernel):
     """(1 - u^inner)^outer."""
 
     radius = 1.0
@@ -154,7 +154,7 @@ class Power(Kernel):
         return rng.beta(dim / self._inner, self._outer + 1, size) ** (1 / self._inner)
 
 
-class Cosine(Kernel):
+class Cosine(SmoothingKernel):
     radius, smoothness, degree = 1.0, 1, 10
 
     def relative(self, squares: Array, least: Value) -> Array:
@@ -175,7 +175,7 @@ class Cosine(Kernel):
         return radii
 
 
-KERNELS: dict[str, Kernel] = {
+KERNELS: dict[str, SmoothingKernel] = {
     "gaussian": Gaussian(),
     "epanechnikov": Power(2, 1),
     "box": Power(2, 0),

@@ -9,7 +9,7 @@ import numpy as np
 
 from estimand.data.fold import fold, spans
 from estimand.data.order import Points
-from estimand.families.density.kernels import Exponential, Gaussian, Kernel, floored_exp
+from estimand.families.density.kernels import Exponential, Gaussian, SmoothingKernel, floored_exp
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.gaussian_grid import FINEST, GaussianGrid, cell_count, resolution
 from estimand.numerics.quadrature import log_sum
@@ -44,7 +44,7 @@ def _lifted(points: Array) -> Array:
 class KernelSums:
     """Points and places are in the kernel's own units, one in each column. Their squares must be finite."""
 
-    def __init__(self, points: Array, weights: Array | None, kernel: Kernel) -> None:
+    def __init__(self, points: Array, weights: Array | None, kernel: SmoothingKernel) -> None:
         self._points, self._given_weights, self._kernel = points, weights, kernel
         self._dim, self._count = points.shape
 

@@ -9,7 +9,7 @@ import numpy as np
 from estimand.data.rows import Rows
 from estimand.families.base import Distribution
 from estimand.families.density.kde import KDE, JointKDE, bandwidth_matrix
-from estimand.families.density.kernels import KERNELS, Kernel
+from estimand.families.density.kernels import KERNELS, SmoothingKernel
 from estimand.methods.density.bandwidth import LEAST_STEPS, joint_bandwidth, one_bandwidth
 from estimand.methods.density.column import FEWEST_CELLS, Column, Table, read
 from estimand.methods.density.result import DensityFit
@@ -93,7 +93,7 @@ def _corner_error(merged: Tally, bandwidth: float) -> float:
     return merged.weights.max() / busiest * merged.cell / bandwidth
 
 
-def _points(column: Column, bandwidth: float, kernel: Kernel) -> tuple[Rows, list[str]]:
+def _points(column: Column, bandwidth: float, kernel: SmoothingKernel) -> tuple[Rows, list[str]]:
     """The rows, or for long data the fewer points that give the same density."""
     if not column.is_long or kernel.smoothness == 0:
         return column.rows, []
