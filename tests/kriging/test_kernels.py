@@ -7,7 +7,7 @@ from sklearn.gaussian_process import kernels as peer
 import estimand as es
 from estimand.methods.kriging.likelihood import KrigingLikelihood
 from estimand.methods.kriging.model import CovarianceModel
-from estimand.methods.kriging.pairs import Pairs
+from estimand.methods.kriging.pairs import PointPairs
 from estimand.methods.kriging.search import solver_for
 from estimand.methods.kriging.sites import Measurements, Sites
 
@@ -38,7 +38,7 @@ def spherical(X):
 def test_values(kernel, expected):
     X = np.random.default_rng(0).random((12, 2))
     model = CovarianceModel(kernel, 0.0, ["a", "b"])
-    assert_allclose(model.covariance(Pairs.between(X.T, X.T), model.values([])), expected(X), atol=1e-14)
+    assert_allclose(model.covariance(PointPairs.between(X.T, X.T), model.values([])), expected(X), atol=1e-14)
 
 
 @pytest.mark.parametrize("neighbours", [None, 7])

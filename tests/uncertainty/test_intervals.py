@@ -205,7 +205,7 @@ def test_a_limit_with_an_edge_allows_for_members_short_of_it():
     x = es.SkewNormal(0, 1, 3).sample(50, seed=2)
     fit = es.fit(es.SkewNormal(), x)
     assert isinstance(fit.dist, es.HalfNormal)
-    assert_allclose(fit.loglik - es.fit(es.SkewNormal(loc=fit.confint()["loc"][1]), x).loglik, FALL, rtol=0.05)
+    assert_allclose(fit.loglik - es.fit(es.SkewNormal(loc=fit.confint()["loc"][1]), x).loglik, FALL, rtol=1e-3)
 
 
 def test_a_question_about_the_limits_own_parameter():

@@ -1,7 +1,7 @@
 """Profile intervals where some estimates sit on an edge or a kink, so that the likelihood is not quadratic."""
 
-from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -13,19 +13,32 @@ from estimand.engine.solution import FamilySolution
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.solution import Solution
 from estimand.numerics.types import Array, Value
+from estimand.results.delta import Quantity
 from estimand.results.intervals import chi_square_fall
-from estimand.results.surface import Quantity, Surface
+from estimand.results.profile import best_slice, crossing
+from estimand.results.surface import Surface
 
 _SIMULATED_CUTOFFS = 100_000
 # A parameter that has moved by this factor, towards an open end of its range, stands for that end.
 _ENDLESS = 1e10
 # Enough rows to average their weights, and few enough to be near.
 _NEAR_EDGE = 10
+# As shares of an edge's range: the error in its ends, which can be exact, and in the place of a quantity's maximum.
+_END_TOLERANCE, _PLACE_TOLERANCE = 1e-11, 1e-4
 
 
 def edge_fall(level: float, n: float, holes: int) -> float:
     """The cut-off for one edge. It is exact for a Uniform's ends and a Pareto's scale."""
     return float(-np.log1p(-level) * n / max(n + 1 - holes, 1e-9))
+
+
+def _stops(start: float, step: float, bound: float) -> Iterator[float]:
+    """Ever longer steps, and then ever shorter ones that never reach the bound. `step` has the sign of the way."""
+    last, length, nearest = start, step, min(abs(bound - start), abs(step)) / _ENDLESS
+    while abs(last - start) < _ENDLESS * abs(step) and abs(bound - last) > nearest:
+        last = start + length if abs(length) < abs(bound - start) else bound + (last - bound) / 4
+        yield last
+        length *= 4
 
 
 def _outermost(side: int, rows: Rows, more: Rows | None = None) -> Rows:
@@ -71,28 +84,22 @@ class Corners:
 
     def _crossing(self, pinned: Mapping[str, Value], name: str, floor: float, side: int) -> float:
         """How far one pinned parameter can go before the profile likelihood falls to `floor`."""
-        from scipy.optimize import brentq
-
         start, problem = pinned[name], self._problem
         allowed = problem.allowed(name)
         bound = allowed.high if side > 0 else allowed.low
 
         def excess(value: float) -> float:
-            return max(self._height({**pinned, name: np.float64(value)}) - floor, -1e3)
+            return self._height({**pinned, name: np.float64(value)}) - floor
 
         index = problem.model.holes.index(name)
         step = np.sqrt(self._solution.cov[index, index]) or 1 / problem.n
-        inside, first_step = start + side * max(1e-9 * step, abs(np.spacing(start))), step
+        inside = start + side * max(1e-9 * step, abs(np.spacing(start)))
         if start == bound or excess(inside) < 0:
             return start
-        while abs(inside - start) < _ENDLESS * first_step and abs(bound - inside) * _ENDLESS > min(
-            abs(bound - start), first_step
-        ):
-            outside = start + side * step if step < abs(bound - start) else bound + (inside - bound) / 4
-            if excess(outside) < 0:
-                return brentq(excess, inside, outside, xtol=1e-11 * abs(outside - start))
-            inside, step = outside, 4 * step
-        return bound if allowed.contains(bound) else inside
+        end = crossing(excess, inside, _stops(start, side * step, bound), _END_TOLERANCE)
+        if end is not None:
+            return end
+        return bound if allowed.contains(bound) else [inside, *_stops(start, side * step, bound)][-1]
 
     def unsettled(self) -> list[str]:
         """Edges that the data bounds on one side only, as when truncation hides the edge."""
@@ -138,8 +145,6 @@ class Corners:
         return float(np.quantile(falls, level) * one_edge / -np.log1p(-level))
 
     def furthest(self, quantity: Quantity, fall: float, far: float) -> float:
-        from scipy.optimize import minimize_scalar
-
         floor, peak = self._top - fall, self._solution
         growth = min(far, 1e6 * abs(quantity(self._surface_of(peak).dist(peak.point))) or np.inf)
 
@@ -147,24 +152,17 @@ class Corners:
             if not names:
                 peak = self._peak(pinned)
                 return self._surface_of(peak).furthest(quantity, peak.value - floor, far)
-            low, high = (self._crossing(pinned, names[0], floor, side) for side in (-1, 1))
+            name, *others = names
+            low, high = (self._crossing(pinned, name, floor, side) for side in (-1, 1))
 
-            def at(share: float) -> float:
-                return best(
-                    {**pinned, names[0]: np.float64(high if share == 1 else low + share * (high - low))}, names[1:]
-                )
+            @cache
+            def at(value: float) -> float:
+                return best({**pinned, name: np.float64(value)}, others)
 
-            if low == high:
-                return at(0.0)
-            ends = at(0.0), at(1.0)
-            for end, value in zip((low, high), ends, strict=True):
-                is_open = self._height({**pinned, names[0]: np.float64(end)}) > floor + 1e-3
-                if is_open and value > best(pinned, names[1:]) + growth:
+            for end in (low, high) if low < high else ():
+                is_open = self._height({**pinned, name: np.float64(end)}) > floor + 1e-3
+                if is_open and at(end) > at(float(pinned[name])) + growth:
                     return np.inf
-            if max(ends) == np.inf or max(ends) >= at(1e-3 if ends[0] > ends[1] else 1 - 1e-3):
-                return max(ends)
-            return -minimize_scalar(
-                lambda share: -at(share), bounds=(0, 1), method="bounded", options={"xatol": 1e-4}
-            ).fun
+            return best_slice(at, low, high, _PLACE_TOLERANCE)
 
         return best(self.moved, list(self.moved))

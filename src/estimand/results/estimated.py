@@ -12,6 +12,7 @@ from estimand.families.constraints import Constraint, real
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
+from estimand.results.delta import Quantity
 from estimand.results.intervals import (
     FAR,
     METHOD_NAMES,
@@ -32,7 +33,7 @@ from estimand.results.intervals import (
 from estimand.results.result import Estimate, Result
 from estimand.results.sandwich import Sandwich
 from estimand.results.simulated_tests import GoodnessOfFit, Trial
-from estimand.results.surface import Quantity, Surface
+from estimand.results.surface import Surface
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -15,12 +15,13 @@ from estimand.families.family import Family
 from estimand.model.holes import count_params
 from estimand.numerics.solution import LimitNote
 from estimand.numerics.types import Array
+from estimand.results.delta import Quantity
 from estimand.results.estimated import Estimated, Question
 from estimand.results.intervals import means_the_same
 from estimand.results.reach import WHOLE, Reach, reach_of
 from estimand.results.result import Heading, Measured, Part, Table, Test, count, observations, weighting_parts
 from estimand.results.sandwich import Sandwich, WeightedRows
-from estimand.results.surface import Quantity, Surface
+from estimand.results.surface import Surface
 
 Fitted_co = TypeVar("Fitted_co", bound=Distribution, covariant=True)
 

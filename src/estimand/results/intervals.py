@@ -12,8 +12,9 @@ from estimand.errors import EstimationError
 from estimand.families.constraints import Constraint, positive, real, unit_interval
 from estimand.families.multivariate.base import PositiveDefinite
 from estimand.numerics.types import Array, Seed
+from estimand.results.delta import Quantity
 from estimand.results.result import check_level
-from estimand.results.surface import Quantity, Surface
+from estimand.results.surface import Surface
 
 METHOD_NAMES = {
     "profile": "profile-likelihood",

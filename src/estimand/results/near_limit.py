@@ -1,21 +1,26 @@
 """Where a fit is a limit of its family, members short of the limit are plausible too, and widen its intervals."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
 from estimand.engine.climb import climb
-from estimand.engine.likelihood import Likelihood
+from estimand.engine.likelihood import UNSEEN_STDERRS, Likelihood
 from estimand.engine.solution import FamilySolution
 from estimand.engine.starts import informed_starts
 from estimand.families.constraints import TowardsLimit
 from estimand.families.family import Family
 from estimand.numerics.solution import Solution
+from estimand.results.delta import Quantity
 from estimand.results.intervals import means_the_same
-from estimand.results.surface import Quantity, Surface
+from estimand.results.profile import best_slice, crossing
+from estimand.results.surface import Surface
 
 # Slices run between these distances from the limit, with the parameter that leads there changing by this factor.
 _NEAREST, _FURTHEST, _FACTOR = 1e-5, 30.0, 1.35
+# As shares of the gap between slices: the error in where they leave the region, and in the place of a maximum.
+_END_TOLERANCE, _PLACE_TOLERANCE = 1e-7, 5e-2
 
 
 def is_smooth_limit(solution: FamilySolution) -> bool:
@@ -26,41 +31,79 @@ def is_smooth_limit(solution: FamilySolution) -> bool:
     return any(isinstance(c, TowardsLimit) for c in approach.objective.chart.holes.values())
 
 
-def slices(solution: FamilySolution, fall: float) -> Iterator[Solution[Likelihood]]:
-    """The family's best members on the way back from a limit with an edge, while they are within `fall` of it."""
-    limit, approach = solution.family_limit, solution.approach
-    if limit is None or approach is None or not solution.pinned:
-        return
-    problem, member = approach.objective.problem, approach.objective.dist(approach.point)
+class LimitSlices:
+    """The best members on the way back from a limit with an edge, by the log of the parameter that leads there."""
 
-    def distance(name: str, value: float) -> float:
-        return limit.distance(problem.model.filled(member.given | {name: value}))
+    def __init__(
+        self, solution: FamilySolution, fall: float, surface_of: Callable[[Solution[Likelihood]], Surface]
+    ) -> None:
+        self._surface = cache(lambda place: surface_of(self._peaks[place]))
+        self._floor = solution.value - fall
+        self._peaks: dict[float, Solution[Likelihood]] = {}
+        self._grid: list[float] = []
+        limit, approach = solution.family_limit, solution.approach
+        if limit is None or approach is None or not solution.pinned:
+            return
+        self._problem, member = approach.objective.problem, approach.objective.dist(approach.point)
 
-    moves = [(name, factor) for name in problem.model.holes for factor in (_FACTOR, 1 / _FACTOR)]
-    name, factor = max(moves, key=lambda move: distance(move[0], member.given[move[0]] * move[1]))
-    value, floor, found = member.given[name], solution.value - fall, []
-    while distance(name, value) > _NEAREST:
-        value /= factor
-    while distance(name, value := value * factor) < _FURTHEST:
-        found.append(value)
-    # From the far end, since each slice then starts the next, which is harder.
-    start = next(informed_starts(problem))
-    for value in found[::-1]:
-        if (peak := climb(Likelihood(problem, {name: np.float64(value)}), start)).converged:
-            start = peak.member
-            if peak.value > floor:
-                yield peak
+        def distance(name: str, value: float) -> float:
+            return limit.distance(self._problem.model.filled(member.given | {name: value}))
 
+        moves = [(name, factor) for name in self._problem.model.holes for factor in (_FACTOR, 1 / _FACTOR)]
+        name, factor = max(moves, key=lambda move: distance(move[0], member.given[move[0]] * move[1]))
+        value = member.given[name]
+        self._name, self._sign = name, np.sign(value)
+        while distance(name, value) > _NEAREST:
+            value /= factor
+        while distance(name, value := value * factor) < _FURTHEST:
+            self._grid.append(np.log(abs(value)))
+        # From the far end, since each slice then starts the next, which is harder.
+        for place in self._grid[::-1]:
+            self._excess(place)
 
-def furthest_on_slices(
-    pairs: list[tuple[Surface, float]], quantity: Quantity, limit: Family, far: float
-) -> list[float]:
-    """The quantity's maxima on the most promising slices, each given with the fall that it has left."""
-    if not pairs or not means_the_same(quantity, limit, pairs[-1][0].dist(pairs[-1][0].point)):
-        return []
+    def _excess(self, place: float) -> float:
+        """How far a slice's peak is above the floor. One that cannot be found is left out, as if far below."""
+        if place not in self._peaks:
+            found = (known for known, peak in self._peaks.items() if peak.converged)
+            nearest = min(found, key=lambda known: abs(known - place), default=None)
+            start = next(informed_starts(self._problem)) if nearest is None else self._peaks[nearest].member
+            self._peaks[place] = climb(Likelihood(self._problem, {self._name: self._sign * np.exp(place)}), start)
+        return self._peaks[place].value - self._floor if self._peaks[place].converged else -np.inf
 
-    def promise(pair: tuple[Surface, float]) -> float:
-        surface, fall = pair
-        return np.nan_to_num(quantity(surface.dist(surface.point)) + np.sqrt(2 * fall) * surface.stderr(quantity))
+    def _reach(self, index: int, side: int) -> float:
+        """The next slice of the grid, or where the region ends before it."""
+        place, beside = self._grid[index], self._grid[np.clip(index + side, 0, len(self._grid) - 1)]
+        if self._excess(beside) == -np.inf:
+            return place
+        end = crossing(self._excess, place, [beside], _END_TOLERANCE)
+        return beside if end is None else end
 
-    return [surface.furthest(quantity, fall, far) for surface, fall in sorted(pairs, key=promise)[-2:]]
+    def furthest(self, quantity: Quantity, limit: Family, far: float) -> float:
+        """The quantity's maximum, around the slice that promises most. The profile need not fall all the way."""
+        inside = [index for index, place in enumerate(self._grid) if self._excess(place) > 0]
+        nearest = self._surface(self._grid[inside[0]]) if inside else None
+        if nearest is None or not means_the_same(quantity, limit, nearest.dist(nearest.point)):
+            return -np.inf
+
+        def promise(index: int) -> float:
+            surface, left = self._surface(self._grid[index]), self._excess(self._grid[index])
+            return np.nan_to_num(quantity(surface.dist(surface.point)) + np.sqrt(2 * left) * surface.stderr(quantity))
+
+        @cache
+        def on_slice(place: float) -> float:
+            left = self._excess(place)
+            return self._surface(place).furthest(quantity, left, far) if left > -np.inf else -np.inf
+
+        best = max(inside, key=promise)
+        if best == 0:  # beyond it there is only the limit, which has its own search
+            return on_slice(self._grid[0])
+        unseen = UNSEEN_STDERRS * self._surface(self._grid[best]).stderr(quantity)
+        for side in (-1, 1):
+            while best + side in inside and on_slice(self._grid[best + side]) > on_slice(self._grid[best]) + unseen:
+                best += side
+        low, high = self._reach(best, -1), self._reach(best, 1)
+        values = [on_slice(place) for place in (low, self._grid[best], high)]
+        # A parabola rises above the middle of three even points by an eighth of their range at most.
+        if np.ptp(values) < 8 * unseen:
+            return max(values)
+        return max(best_slice(on_slice, low, high, _PLACE_TOLERANCE), *values)

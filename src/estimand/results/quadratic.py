@@ -12,9 +12,10 @@ from estimand.families.multivariate.base import PositiveDefinite
 from estimand.model.chart import Chart
 from estimand.model.transforms import DefiniteMatrix, Entries, Shares, Transform
 from estimand.numerics.types import Array, Seed
+from estimand.results.delta import far_points
 from estimand.results.estimated import Estimated
 from estimand.results.intervals import ConfidenceIntervals
-from estimand.results.surface import Surface, far_points
+from estimand.results.surface import Surface
 
 # A direction with less than this share of a unit variance is one in which the estimates are tied together.
 _TIED = 1e-10

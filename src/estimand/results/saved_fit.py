@@ -12,11 +12,11 @@ from estimand.families.categorical import simplex
 from estimand.families.constraints import Constraint, real, unit_interval
 from estimand.families.multivariate.base import PositiveDefinite, positive_definite
 from estimand.numerics.types import Array, Seed
+from estimand.results.delta import Quantity
 from estimand.results.fit import Estimator, Fit
 from estimand.results.intervals import ConfidenceIntervals, critical, wald_ends
 from estimand.results.quadratic import WithoutRows
 from estimand.results.result import Heading, Measured, Part, Table, count
-from estimand.results.surface import Quantity
 from estimand.results.univariate import FamilyFit
 
 _MOST_SHOWN = 30

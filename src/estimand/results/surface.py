@@ -5,30 +5,25 @@ along its boundary find it. Otherwise a logarithmic barrier keeps the search ins
 follows curved ridges, never leaves the support, and shows when there is no end.
 """
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dgesv, dpotrf
 
-from estimand.numerics.newton import covariance, maximise
+from estimand.numerics.newton import maximise
 from estimand.numerics.seeds import own_rng
-from estimand.numerics.solution import Objective, Taylor
+from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array
-from estimand.results.sandwich import Neighbours
+from estimand.results.delta import LinearQuantity, Neighbourhood, Quantity
 
-Quantity = Callable[[Any], float]
-
-# In standard errors.
-_STEP = 2e-3
 # The quantity's curvature is renewed at every step up to the first number of coordinates, and at every stage up to
 # the second. Beyond that it costs more than the iterations that it saves.
 _ALWAYS_CURVED, _MOST_CURVED = 3, 12
 # The share of the fall that may be left. The end is then extrapolated, which squares the error.
 _SLACK = 3e-4
 _MAX_STAGES = 14
+# Within this fall, as on the last slice of a profile, the region is an ellipsoid, and rounding would stall a search.
+_TINY_FALL = 1e-6
 # In standard errors, how far a ridge is followed before it may be taken to have no end.
 _RIDGE = 8.0
 # Steps along the boundary, as shares of the region's radius: the longest that is trusted, and one that ends the search.
@@ -39,22 +34,6 @@ _BOUNDARY_STEPS, _SHORTENED = 8, 12
 _ROWS_PER_COORDINATE = 10
 
 
-@dataclass(frozen=True)
-class Linear:
-    """A quantity that is linear in the coordinates, for a surface whose `dist` is those. It needs no differences."""
-
-    slopes: Array
-
-    def __call__(self, point: Array) -> float:
-        return self.slopes.dot(point)
-
-
-def far_points(point: Array, unit_free: Array, errors: Array) -> Iterator[Array]:
-    """Each coordinate in turn, moved far enough to show what a quantity can become."""
-    moves = np.diag(np.where(unit_free, 1.0, 50 * (np.abs(point) + errors)))
-    return (point + size * move for move in moves for size in (-30, -3, 3, 30))
-
-
 def _bends_inwards(curvature: Array, normal: Array) -> bool:
     """Whether the curvature is negative in every direction along the boundary."""
     outward = np.outer(normal, normal) / (normal @ normal)
@@ -63,57 +42,11 @@ def _bends_inwards(curvature: Array, normal: Array) -> bool:
 
 
 @dataclass(frozen=True)
-class Surface:
-    """A log-likelihood in unconstrained coordinates, with its peak at `point`."""
+class Surface(Neighbourhood):
+    """The log-likelihood further from its peak, as far as the end of an interval."""
 
-    objective: Objective
-    dist: Callable[[Array], Any]  # what users' functions are applied to, at given coordinates
-    point: Array
-    size: float  # the number of observations
-    reach: Array | None = None  # finite for each coordinate that is free of units, such as the log of a scale
-    has_arms: bool = False  # whether the region may branch, so that the nearest end need not be the furthest
+    may_branch: bool = False  # whether the region may branch, so that the nearest end need not be the furthest
     _tips: dict[float, list[Array]] = field(default_factory=dict, init=False)
-
-    @cached_property
-    def top(self) -> Taylor:
-        return self.objective(self.point)
-
-    @cached_property
-    def axes(self) -> Array:
-        """Rows that are uncorrelated steps of one standard error."""
-        cov = covariance(self.top[2])
-        scale = np.sqrt(np.abs(np.diag(cov)))
-        variances, directions = np.linalg.eigh(cov / np.outer(scale, scale))
-        return (directions * np.sqrt(np.abs(variances))).T * scale
-
-    @cached_property
-    def _steps(self) -> tuple[Array, Array]:
-        """Steps for differences, exact in floating point, and the inverse of their matrix."""
-        stretch = 1.0 if self.reach is None else np.abs(self.axes / self.reach).max(axis=1, initial=1.0)[:, None]
-        steps = (self.point + _STEP * self.axes / stretch) - self.point
-        scale = np.abs(steps).max(axis=0, initial=0.0)
-        return steps, np.linalg.pinv(steps / scale) / scale[:, None]
-
-    def neighbours(self) -> Neighbours:
-        steps, inverse = self._steps
-        ahead, behind = ([self.dist(self.point + step) for step in sign * steps] for sign in (1, -1))
-        return Neighbours(ahead, behind, self.axes @ inverse / 2)
-
-    def differences(self, quantity: Quantity, point: Array, curved: bool = False) -> Taylor:
-        if isinstance(quantity, Linear):
-            return quantity(point), quantity.slopes, np.zeros((len(point), len(point)))
-        steps, inverse = self._steps
-        centre = quantity(self.dist(point))
-        ahead, behind = (np.array([quantity(self.dist(point + s)) for s in sign * steps]) - centre for sign in (1, -1))
-        bends = np.diag(ahead + behind) * curved
-        for i, j in zip(*np.triu_indices(len(steps) * curved, 1), strict=True):
-            both = quantity(self.dist(point + steps[i] + steps[j])) - centre
-            bends[i, j] = bends[j, i] = both - ahead[i] - ahead[j]
-        return centre, inverse @ (ahead - behind) / 2, inverse @ bends @ inverse.T
-
-    def stderr(self, quantity: Quantity, point: Array | None = None) -> float:
-        """By the delta method."""
-        return float(np.linalg.norm(self.axes @ self.differences(quantity, self.point if point is None else point)[1]))
 
     def furthest(self, quantity: Quantity, fall: float, far: float = np.inf) -> float:
         """The quantity's maximum within `fall` of the peak.
@@ -123,10 +56,12 @@ class Surface:
         centre = quantity(self.dist(self.point))
         if not (self.point.size and fall > 0 and np.isfinite(centre)):
             return centre
-        if not (quantity.slopes.any() if isinstance(quantity, Linear) else self.is_smooth(quantity)):
+        if not (quantity.slopes.any() if isinstance(quantity, LinearQuantity) else self.is_smooth(quantity)):
             return self._furthest_on_rays(quantity, fall)
+        if fall < _TINY_FALL and np.isfinite(error := self.stderr(quantity)):
+            return centre + np.sqrt(2 * fall) * error
         end = self._end(quantity, fall, far)[0]
-        if self.has_arms and end < np.inf:
+        if self.may_branch and end < np.inf:
             tip = max(self._tips_at(fall), key=lambda tip: np.fmax(quantity(self.dist(tip)), -np.inf))
             if (there := quantity(self.dist(tip))) > end + 1e-3 * (end - centre):
                 return max(there, self._end(quantity, fall, far, tip)[0])
@@ -137,7 +72,7 @@ class Surface:
         if fall not in self._tips:
             bare = replace(self, dist=np.asarray)
             moves = np.eye(len(self.point)) / np.linalg.norm(self.axes, axis=0)
-            self._tips[fall] = [bare._end(Linear(move), fall, _RIDGE)[1] for move in (*moves, *-moves)]
+            self._tips[fall] = [bare._end(LinearQuantity(move), fall, _RIDGE)[1] for move in (*moves, *-moves)]
         return self._tips[fall]
 
     def _end(self, quantity: Quantity, fall: float, far: float, point: Array | None = None) -> tuple[float, Array]:
@@ -146,7 +81,7 @@ class Surface:
         toward = self.axes @ slopes
         unit = float(np.linalg.norm(toward))
         if point is None:
-            is_plain = isinstance(quantity, Linear) and not self.has_arms
+            is_plain = isinstance(quantity, LinearQuantity) and not self.may_branch
             is_regular = 0 < unit < np.inf and (is_plain or self.size >= _ROWS_PER_COORDINATE * len(toward))
             if is_regular and (near := self._on_boundary(quantity, fall, toward / unit)) is not None:
                 return quantity(self.dist(near)), near
@@ -167,7 +102,7 @@ class Surface:
             if not slack > 0:
                 return -np.inf, gradient, hessian
             # asinh tames a quantity that grows exponentially.
-            if isinstance(quantity, Linear):
+            if isinstance(quantity, LinearQuantity):
                 length = np.hypot(1.0, ratio := (quantity(point) - centre) / unit)
                 height, rise = np.arcsinh(ratio), slopes / (unit * length)
                 bend = np.outer(rise, rise) * (-ratio / length)
@@ -221,7 +156,7 @@ class Surface:
         """Solve for the point of the boundary where the quantity's gradient opposes the log-likelihood's."""
         axes, size, radius = self.axes, len(direction), np.sqrt(2 * fall)
         place, longest = radius * direction, _LONGEST_STEP * radius
-        spare = _SHORTENED if isinstance(quantity, Linear) else 0
+        spare = _SHORTENED if isinstance(quantity, LinearQuantity) else 0
         for iteration in range(_BOUNDARY_STEPS + spare):
             value, gradient, hessian = self.objective(point := self.point + place @ axes)
             if not np.isfinite(value + gradient.sum() + hessian.sum()):
@@ -250,13 +185,6 @@ class Surface:
                 return None
         return None
 
-    def is_smooth(self, quantity: Quantity) -> bool:
-        """False for a quantity that moves in steps, such as a quantile of counts, or not at all."""
-        centre = quantity(self.dist(self.point))
-        return any(
-            all(quantity(self.dist(self.point + s * step)) != centre for s in (1, -1)) for step in self._steps[0]
-        )
-
     def _furthest_on_rays(self, quantity: Quantity, fall: float) -> float:
         """The largest value where rays from the peak leave the region."""
         centre, radius, floor = quantity(self.dist(self.point)), np.sqrt(2 * fall), self.top[0] - fall
@@ -274,11 +202,6 @@ class Surface:
                 )
             values.append(quantity(self.dist(self.point + inside * ray)))
         return np.fmax.reduce(values)
-
-    def far_dists(self) -> Iterator[Any]:
-        errors = np.linalg.norm(self.axes, axis=0)
-        unit_free = np.isfinite(self.reach) if self.reach is not None else np.zeros(len(errors), bool)
-        return map(self.dist, far_points(self.point, unit_free, errors))
 
     def _first_point(self, direction: Array, fall: float) -> Array:
         """Most of the way to where the end would be if the log-likelihood were quadratic."""

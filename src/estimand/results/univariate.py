@@ -21,18 +21,19 @@ from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.numerics.solution import Solution
 from estimand.numerics.types import Array
+from estimand.results.delta import Quantity, far_points
 from estimand.results.edges import Corners, weight_at_edges
 from estimand.results.fit import Estimator, Fit
 from estimand.results.gof import observed_misfit, testable, trial
 from estimand.results.intervals import Replicates, chi_square_fall
 from estimand.results.misfit import Misfit
-from estimand.results.near_limit import furthest_on_slices, is_smooth_limit, slices
+from estimand.results.near_limit import LimitSlices, is_smooth_limit
 from estimand.results.nested import family_lr_test
 from estimand.results.replicas import bootstrapping, resampling, stacks
 from estimand.results.result import Part, Test
 from estimand.results.sandwich import Neighbours, RowLogs, Sandwich, WeightedRows
 from estimand.results.simulated_tests import Trial
-from estimand.results.surface import Quantity, Surface, far_points
+from estimand.results.surface import Surface
 
 if TYPE_CHECKING:
     from estimand.families.base import Distribution
@@ -177,8 +178,10 @@ class FamilyFit(Fit):
 
         reach = likelihood.chart.reach
         # A truncated family with a shape can pass for the far tail of a very different member.
-        has_arms = len(reach) == 3 and self._sample.source.window is not None
-        return Surface(objective, lambda point: self._shown(likelihood.dist(point)), top.point, self.n, reach, has_arms)
+        may_branch = len(reach) == 3 and self._sample.source.window is not None
+        return Surface(
+            objective, lambda point: self._shown(likelihood.dist(point)), top.point, self.n, reach, may_branch
+        )
 
     @cached_property
     def _surface(self) -> Surface:
@@ -239,9 +242,10 @@ class FamilyFit(Fit):
         fall = effect * self._corners.fall(quantity, level, self._stderr_of(quantity, surface))
         ends, fall = [self._corners.furthest(quantity, fall, far)], effect * chi_square_fall(level)
         if self.at_limit:
-            peaks = self._sample.remember((self.model, "slices", fall), lambda: list(slices(self._solution, fall)))
-            pairs = [(self._surface_of(peak), peak.value - self._solution.value + fall) for peak in peaks]
-            ends += furthest_on_slices(pairs, quantity, self.dist, far)
+            slices = self._sample.remember(
+                (self.model, "slices", fall), lambda: LimitSlices(self._solution, fall, self._surface_of)
+            )
+            ends.append(slices.furthest(quantity, self.dist, far))
         return np.fmax.reduce(ends)
 
     def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:

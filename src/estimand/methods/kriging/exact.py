@@ -10,7 +10,7 @@ from scipy.linalg import blas, lapack
 from estimand.data.fold import fold, spans
 from estimand.methods.kriging.likelihood import best_mean
 from estimand.methods.kriging.model import CovarianceModel
-from estimand.methods.kriging.pairs import KeptPairs, Pairs
+from estimand.methods.kriging.pairs import KeptPairs, PointPairs
 from estimand.methods.kriging.sites import Patch, Summary
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.resources import available_memory
@@ -41,7 +41,7 @@ def refuse_unless_fits(size: int, copies: float, what: str, way_out: str) -> Non
 def cross_covariance(model: CovarianceModel, values: Array, rows: Array, columns: Array) -> Array:
     matrix = np.empty((rows.shape[1], columns.shape[1]))
     for span in spans(len(matrix), max(_PANEL // max(columns.shape[1], 1), 1)):
-        matrix[span] = model.covariance(Pairs.between(rows[:, span], columns), values)
+        matrix[span] = model.covariance(PointPairs.between(rows[:, span], columns), values)
     return matrix
 
 
@@ -62,21 +62,21 @@ class Exact:
 
     def __init__(self, model: CovarianceModel, patch: Patch, restricted: bool = False) -> None:
         self.model, self.patch, self._restricted = model, patch, restricted
-        self._kept: list[tuple[slice, Pairs]] = []
+        self._kept: list[tuple[slice, PointPairs]] = []
         self._factored: tuple[bytes, Array | None] = b"", None
 
     @functools.cached_property
     def _probes(self) -> Array:
         return own_rng().standard_normal((len(self.patch), _PROBES))
 
-    def _panels(self) -> Iterable[tuple[slice, Pairs]]:
+    def _panels(self) -> Iterable[tuple[slice, PointPairs]]:
         """Some columns, and their pairs with the rows from the first of them down."""
         if self._kept:
             return self._kept
         n, points, edges = len(self.patch), self.patch.points, [0]
         while edges[-1] < n:
             edges.append(min(n, edges[-1] + max(_PANEL // (n - edges[-1]), 8)))
-        kind = KeptPairs if n * points.size <= 2 * _KEEP_GAPS else Pairs
+        kind = KeptPairs if n * points.size <= 2 * _KEEP_GAPS else PointPairs
         panels = ((s, kind.between(points[:, s], points[:, s.start :])) for s in map(slice, edges, edges[1:]))
         if n <= _KEEP_DISTANCES:
             self._kept = list(panels)
@@ -154,7 +154,7 @@ class Exact:
         columns, left = np.empty((count, solved.shape[1])), (1 + self.patch.floor) * self.model.variance(new, values)
 
         def means(span: slice) -> None:
-            columns[span] = self.model.covariance(Pairs.between(new[:, span], self.patch.points), values) @ solved
+            columns[span] = self.model.covariance(PointPairs.between(new[:, span], self.patch.points), values) @ solved
 
         if not variances:
             fold(count, means, lambda first, second: None, max(2 * _PANEL // n, 1))

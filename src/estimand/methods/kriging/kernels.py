@@ -15,7 +15,7 @@ import numpy as np
 
 from estimand.families.base import Distribution, NotADistribution
 from estimand.families.constraints import positive
-from estimand.methods.kriging.pairs import Pairs
+from estimand.methods.kriging.pairs import PointPairs
 from estimand.numerics.types import Array
 
 __all__ = ["RBF", "Kernel", "Linear", "Matern12", "Matern32", "Matern52", "Periodic", "RationalQuadratic", "Spherical"]
@@ -109,7 +109,7 @@ class Basic(Kernel):
         if self.inputs is not None:
             object.__setattr__(self, "inputs", tuple(np.atleast_1d(np.array(self.inputs, object)).tolist()))
 
-    def _evaluate(self, pairs: Pairs, axes: tuple[int, ...], variance: float, *others: Array) -> Evaluation:
+    def _evaluate(self, pairs: PointPairs, axes: tuple[int, ...], variance: float, *others: Array) -> Evaluation:
         """From the numbers of its inputs, and its parameters' values."""
         raise NotImplementedError
 
@@ -142,7 +142,7 @@ class Radial(Basic):
     def _profile(self, t: Array, variance: float, *others: Array) -> Evaluation:
         raise NotImplementedError
 
-    def _evaluate(self, pairs: Pairs, axes: tuple[int, ...], variance: float, *others: Array) -> Evaluation:
+    def _evaluate(self, pairs: PointPairs, axes: tuple[int, ...], variance: float, *others: Array) -> Evaluation:
         rates = self._rate / others[0]
         if len(rates) == 1:
             return self._profile(pairs.distance(axes) * rates[0], variance, *others[1:])
@@ -246,7 +246,7 @@ class Periodic(Basic):
 
     _parameters = ("variance", "lengthscale", "period")
 
-    def _evaluate(self, pairs: Pairs, axes: tuple[int, ...], variance: float, *others: Array) -> Evaluation:
+    def _evaluate(self, pairs: PointPairs, axes: tuple[int, ...], variance: float, *others: Array) -> Evaluation:
         lengthscales, frequency = others[0], np.pi / others[1][0]
         weights = np.broadcast_to(2 / lengthscales**2, len(axes))
         # Sines of differences by the addition formula, which needs trigonometry for points rather than pairs.
@@ -270,7 +270,7 @@ class Linear(Basic):
     Only variance / lengthscale^2 matters, so where both are left out one of them is held at 1.
     """
 
-    def _evaluate(self, pairs: Pairs, axes: tuple[int, ...], variance: float, *others: Array) -> Evaluation:
+    def _evaluate(self, pairs: PointPairs, axes: tuple[int, ...], variance: float, *others: Array) -> Evaluation:
         weights = np.broadcast_to(variance / others[0] ** 2, len(axes))
         shares = [np.multiply(*pairs.ends(axis)) * weight for axis, weight in zip(axes, weights, strict=True)]
         value = _total(shares)

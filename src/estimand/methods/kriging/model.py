@@ -13,7 +13,7 @@ from estimand.engine.slopes import prior_slopes
 from estimand.families.base import Distribution
 from estimand.families.constraints import positive
 from estimand.methods.kriging.kernels import Basic, Kernel, Linear, Periodic, Product, Spherical, Sum
-from estimand.methods.kriging.pairs import Pairs
+from estimand.methods.kriging.pairs import PointPairs
 from estimand.model.chart import Chart
 from estimand.model.priors import Prior, cut_prior
 from estimand.model.transforms import Entries
@@ -131,10 +131,13 @@ class CovarianceModel:
         self.free = [i for i, slot in enumerate(self.slots) if slot.held is None]
         self.holes = [self.slots[i] for i in self.free]
         self.noise_is_free = self.slots[-1].held is None
-        self._held = np.array([slot.held for slot in self.slots], float)
+        self.held = np.array([slot.held for slot in self.slots], float)
         self.scaling = self._scaling()
         # Where the holes of each name lie among the values.
-        self._free_places = {s.name: [i for i in self.free if self.slots[i].name == s.name] for s in self.holes}
+        self._free_places = {
+            s.name: np.array([j for j in self.free if self.slots[j].name == s.name]) if s.is_listed else i
+            for i, s in zip(self.free, self.holes, strict=True)
+        }
         # A prior's range is kept to by bounds, so a coordinate is always a logarithm.
         sizes = Counter(slot.name for slot in self.holes)
         self.chart = Chart({s.name: Entries(positive, sizes[s.name]) if s.is_listed else positive for s in self.holes})
@@ -150,14 +153,13 @@ class CovarianceModel:
         return np.array([by_leaf.get(slot.leaf, 0.0) * slot.is_variance for slot in self.holes])
 
     def values(self, point: Array) -> Array:
-        values = self._held.copy()
+        values = self.held.copy()
         for name, value in self.chart.values(point).items():
             values[self._free_places[name]] = value
         return values
 
     def point(self, values: Array) -> Array:
-        own = {name: values[places] for name, places in self._free_places.items()}
-        return self.chart.point(own | {slot.name: own[slot.name][0] for slot in self.holes if not slot.is_listed})
+        return self.chart.point({name: values[places] for name, places in self._free_places.items()})
 
     def by_name(self, numbers: Array, places: Iterable[int]) -> dict[str, Any]:
         """Of a number for each slot, those in some `places`. The entries of a list are gathered in an array."""
@@ -177,7 +179,7 @@ class CovarianceModel:
                 parts[:, i] = value, x * slope, x * (slope + x * bend)
         return parts[0].sum(), parts[1], parts[2]
 
-    def evaluate_leaf(self, leaf: int, pairs: Pairs, values: Array) -> Any:
+    def evaluate_leaf(self, leaf: int, pairs: PointPairs, values: Array) -> Any:
         variance, *others = (values[place] for place in self.places[leaf])
         return self.leaves[leaf]._evaluate(pairs, self.axes[leaf], variance[0], *others)
 
@@ -187,14 +189,14 @@ class CovarianceModel:
         products = ([factors[leaf] for leaf in term if leaf != without] or [1.0] for term in terms)
         return functools.reduce(operator.add, (functools.reduce(operator.mul, product) for product in products))
 
-    def covariance(self, pairs: Pairs, values: Array) -> Array:
+    def covariance(self, pairs: PointPairs, values: Array) -> Array:
         """Of the underlying function, without noise."""
         return self._combined([self.evaluate_leaf(i, pairs, values)[0] for i in range(len(self.leaves))])
 
     def variance(self, points: Array, values: Array) -> Array:
-        return self.covariance(Pairs(points, points), values)
+        return self.covariance(PointPairs(points, points), values)
 
-    def with_slopes(self, pairs: Pairs, values: Array) -> tuple[Array, list[Array]]:
+    def with_slopes(self, pairs: PointPairs, values: Array) -> tuple[Array, list[Array]]:
         """The covariance, and its derivatives in the kernel's coordinates."""
         factors, own_slopes = zip(*(self.evaluate_leaf(i, pairs, values) for i in range(len(self.leaves))), strict=True)
         slopes = []

@@ -10,7 +10,7 @@ import numpy as np
 from estimand.numerics.types import Array
 
 
-class Pairs:
+class PointPairs:
     """`first` and `second` have an input along their first axis, and broadcast over the rest."""
 
     def __init__(self, first: Array, second: Array) -> None:
@@ -41,7 +41,7 @@ class Pairs:
         return self._distances[axes]
 
 
-class KeptPairs(Pairs):
+class KeptPairs(PointPairs):
     """Pairs that will be measured many times, with other weights. They keep the squared gaps in every input."""
 
     @cached_property

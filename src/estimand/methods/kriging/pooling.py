@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from estimand.methods.kriging.model import CovarianceModel
-from estimand.methods.kriging.pairs import Pairs
+from estimand.methods.kriging.pairs import PointPairs
 from estimand.methods.kriging.sites import Patch
 from estimand.numerics.neighbours import Tree
 from estimand.numerics.seeds import own_rng
@@ -33,7 +33,7 @@ def pooled(model: CovarianceModel, values: Array, patch: Patch, embed: Callable[
 
     def difference(first: Array, second: Array) -> Array:
         own = model.variance(first, values) + model.variance(second, values)
-        return own - 2 * model.covariance(Pairs(first, second), values)
+        return own - 2 * model.covariance(PointPairs(first, second), values)
 
     while len(patch) > least and patch.noise.any() and values[-1] > 0:
         a, b = map(patch.take, indices := _mutually_nearest(embed(patch.points)))

@@ -1,6 +1,7 @@
 """The likelihood around a Gaussian process's estimates, and the intervals that it gives them."""
 
 import math
+from bisect import bisect
 from functools import cached_property
 from typing import Any
 
@@ -13,13 +14,26 @@ from estimand.methods.kriging.steps import LEVEL, Ascent, Box, Score
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.solution import Outcome, Taylor
 from estimand.numerics.types import Array
+from estimand.results.profile import crossing
 from estimand.results.surface import Surface
 
 # A logarithm that has moved this far with no end in sight has none.
 _FAR = 12.0
-# In standard errors, how close a profile comes to its end before one more of Newton's steps.
-_NEAR = 0.02
-_MOST_TRIALS = 40
+# The same for the mean, in standard errors.
+_FAR_MEAN = 1e3
+# In standard errors, how close a profile comes to its end before one more of Newton's steps, and the gain at which a
+# climb on a slice stops. Together they leave an error of about 0.0001.
+_NEAR, _LEAST_GAIN = 0.02, 1e-4
+# Far out, a profile is flatter than at its peak, which magnifies that error. Both are tightened, up to this factor.
+_MOST_MAGNIFIED = 1e3
+# A slice this far above the floor only shows the way, so it is climbed to within this share of that height.
+_WELL_INSIDE, _ROUGHLY = 0.1, 0.01
+# A fall in the log-likelihood that makes no difference.
+_UNFELT = 1e-3
+# As a share of the distance to an end, the error that is left where Newton's method fails.
+_BISECTED = 1e-5
+# In logarithms, the longest first move from the peak, and the longest along a ridge.
+_FIRST_MOVE, _LONGEST_MOVE = 3.0, 4.0
 
 
 def _rough_cov(score: Score) -> Array:
@@ -46,6 +60,18 @@ class LikelihoodRegion:
         unit = math.sqrt(solution.mean_cov.item()) * np.sign(self._sites.triangle.item())
         return solution.objective.at_mean(point, solution.residual, unit)
 
+    @cached_property
+    def _origin(self) -> Array:
+        """The peak, but with each faded parameter where it is about to make a difference, so that a climb feels it."""
+        box = self._box
+        point, floor = box.clip(self._peak), self._solution.value - _UNFELT
+        for index in np.flatnonzero(self._solution.level & (box.powers[: self._holes] != 0)):
+            way = np.sign(box.powers[index])
+            places = np.arange(point[index], (box.high if way > 0 else box.low)[index], way * _FIRST_MOVE)[1:]
+            trials = [np.where(np.arange(len(point)) == index, place, point) for place in places]
+            point = [point, *trials][bisect(trials, False, key=lambda trial: not self._score(trial).value > floor)]
+        return point
+
     def params_at(self, point: Array) -> dict[str, Any]:
         """The estimated ones."""
         found = self._model.by_name(self._model.values(point[: self._holes]), self._model.free)
@@ -62,43 +88,54 @@ class LikelihoodRegion:
     def profile(self, z: float) -> Array:
         with np.errstate(all="ignore"), one_blas_thread(len(self._sites.patch) < THREADED):
             top = self._score(self._box.clip(self._peak))
+            if self._solution.level.any():
+                top = self._score(self._origin)._replace(value=top.value)
             return np.array([[self._end(top, i, side, z) for i in range(len(self._peak))] for side in (-1, 1)])
 
-    def _held(self, near: Score, index: int, value: float) -> Score | None:
+    def _held(self, near: Score, index: int, value: float, tolerance: float, floor: float) -> Score | None:
         """The best point with one coordinate held, starting from where the ridge through a `near` one leads."""
         ridge = _rough_cov(near)[index]
         move = np.clip(value - near.point[index], -_FAR, _FAR) * ridge / ridge[index]
         low, high = self._box.low.copy(), self._box.high.copy()
         low[index] = high[index] = value
-        ascent = Ascent(self._score, Box(low, high, self._box.powers), 3e-4)
-        return None if ascent.climb(near.point + move.clip(-4, 4)) is Outcome.INFEASIBLE else ascent.score
+
+        def is_well_inside(score: Score, step: Array, gain: float) -> bool:
+            return score.value - floor > max(_WELL_INSIDE, gain / _ROUGHLY)
+
+        ascent = Ascent(self._score, Box(low, high, self._box.powers), tolerance, is_well_inside)
+        outcome = ascent.climb(near.point + move.clip(-_LONGEST_MOVE, _LONGEST_MOVE))
+        return None if outcome is Outcome.INFEASIBLE else ascent.top
 
     def _end(self, top: Score, index: int, side: int, z: float) -> float:
-        """Where the root of twice the fall reaches z, by Newton's method within a bracket."""
-        start, bound = top.point[index], self._box[side > 0][index]
-        is_log = index < self._holes
-        far = np.inf if is_log and self._solution.level[index] else _FAR if is_log else 1e3
-        room, near, inside, outside = min(abs(bound - start), far), top, 0.0, np.inf
-        distance = min(z * math.sqrt(abs(_rough_cov(top)[index, index])), 3)
-        for _ in range(_MOST_TRIALS):
-            distance = min(distance, room)
-            score = self._held(near, index, start + side * distance)
-            root = np.inf if score is None else np.sqrt(2 * max(top.value - score.value, 0.0))
-            guess = np.nan if score is None else distance + (root - z) * root / (side * score.gradient[index])
-            if abs(root - z) < _NEAR and inside < guess < outside:
-                return start + side * guess
-            if score is not None and root < z:
-                near, inside = score, distance
-            else:
-                outside = distance
-            if inside == room:
-                prior = self._model.holes[index].prior if is_log else None
-                return np.log((prior.constraint.low, prior.constraint.high)[side > 0]) if prior else side * np.inf
-            if outside - inside < 1e-4 * outside < np.inf:
-                break
-            longest = min(outside, 3 * distance)
-            distance = guess if inside < guess < longest else min((inside + outside) / 2, longest)
-        return start + side * inside
+        """Where the root of twice the fall reaches z. It is nearly straight in the coordinate."""
+        start, is_log = top.point[index], index < self._holes
+        near, guess, is_close = top, np.nan, False
+
+        def excess(value: float) -> float:
+            nonlocal near, guess, is_close
+            factor = np.clip(np.exp(value - start) if is_log else ((value - start) / z) ** 4, 1.0, _MOST_MAGNIFIED)
+            score = (
+                top if value == start else self._held(near, index, value, _LEAST_GAIN / factor, top.value - z**2 / 2)
+            )
+            if score is None:
+                guess = np.nan
+                return -np.inf
+            root = np.sqrt(2 * max(top.value - score.value, 0.0))
+            guess, is_close = value + (root - z) * root / score.gradient[index], abs(root - z) < _NEAR / np.sqrt(factor)
+            # A slice beyond the end may be on another ridge, so it starts the next only if it is just beyond.
+            near = score if root < 1.2 * z else near
+            return z - root
+
+        far = np.inf if is_log and self._solution.level[index] else _FAR if is_log else _FAR_MEAN
+        room = min(abs(self._box[side > 0][index] - start), far)
+        distances = [min(z * math.sqrt(abs(_rough_cov(top)[index, index])), _FIRST_MOVE, room)]
+        while distances[-1] < room:
+            distances.append(min(3 * distances[-1] or room, room))
+        end = crossing(excess, start, start + side * np.array(distances), _BISECTED, lambda: (guess, is_close))
+        if end is not None:
+            return end
+        prior = self._model.holes[index].prior if is_log else None
+        return np.log((prior.constraint.low, prior.constraint.high)[side > 0]) if prior else side * np.inf
 
     def surface(self, params: dict[str, Any]) -> Surface:
         """On which a function sees `params`, with the estimated ones moved."""
@@ -109,12 +146,7 @@ class LikelihoodRegion:
             hessian = -score.information - LEVEL**2 * np.eye(len(point))
             return -np.inf if is_barred else score.value, score.gradient, hessian
 
-        # A parameter that has faded out starts where it is about to make a difference.
-        point = self._box.clip(self._peak)
-        floor = objective(point)[0] - 1e-3
-        for index in np.flatnonzero(self._solution.level):
-            inwards = 3.0 * np.sign(self._box.powers) * (np.arange(len(point)) == index)
-            while (trial := self._box.clip(point + inwards))[index] != point[index] and objective(trial)[0] > floor:
-                point = trial
-        reach = np.where(np.arange(len(point)) < self._holes, 1.0, np.inf)
-        return Surface(objective, lambda point: params | self.params_at(point), point, len(self._sites.site), reach)
+        reach = np.where(np.arange(len(self._peak)) < self._holes, 1.0, np.inf)
+        return Surface(
+            objective, lambda point: params | self.params_at(point), self._origin, len(self._sites.site), reach
+        )

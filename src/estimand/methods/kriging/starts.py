@@ -9,7 +9,7 @@ import numpy as np
 
 from estimand.methods.kriging.kernels import Linear, Periodic, Radial, Spherical
 from estimand.methods.kriging.model import NOISE, CovarianceModel, Hyperparameter
-from estimand.methods.kriging.pairs import Pairs
+from estimand.methods.kriging.pairs import PointPairs
 from estimand.methods.kriging.sites import Sites
 from estimand.methods.kriging.steps import Box, Score
 from estimand.numerics.seeds import own_rng
@@ -60,7 +60,7 @@ class Scales:
         """A typical distance to the nearest other site."""
         nearest = []
         for probes in np.array_split(self.probes, min(self.probes.shape[1], 1 + len(self.sites.patch) // 4000), axis=1):
-            squares = Pairs.between(probes, self.sites.patch.points).squared(axes, weights)
+            squares = PointPairs.between(probes, self.sites.patch.points).squared(axes, weights)
             nearest.append(squares.min(axis=1, where=squares > 0, initial=np.inf))
         found = np.sqrt(np.median(np.concatenate(nearest)))
         return float(found) if np.isfinite(found) else 1.0
@@ -154,12 +154,13 @@ class Scales:
         """The point for one choice of options, with the terms sharing the variance of the data."""
         model = self.model
         picked = {name: options[i] for (name, options), i in zip(self.options.items(), choice, strict=True)}
-        values = model.values(np.log([self._sized(slot, picked[slot.name]) for slot in model.holes]))
+        values = model.held.copy()
+        values[model.free] = [self._sized(slot, picked[slot.name]) for slot in model.holes]
         share = (self.variance - picked.get(NOISE, 0.0)) / len(model.terms)
         unset = {leaf for leaf, places in enumerate(model.places) if places[0].start in model.free}
         for term in model.terms:
             if open_leaves := [leaf for leaf in term if leaf in unset]:
-                sizes = (model.evaluate_leaf(leaf, Pairs(self.probes, self.probes), values)[0] for leaf in term)
+                sizes = (model.evaluate_leaf(leaf, PointPairs(self.probes, self.probes), values)[0] for leaf in term)
                 values[model.places[open_leaves[0]][0]] = share / (np.mean(math.prod(sizes)) or 1.0)
                 unset -= set(term)
         return model.point(values)

@@ -141,6 +141,12 @@ class Ascent:
         """The small step that is left after a climb, which has not been evaluated."""
         return self._plan.step.clip(-_SHORT, _SHORT) * (self._plan.gain < self._tolerance)
 
+    @property
+    def top(self) -> Score:
+        """Where that step leads, with the value and the slopes that are expected there."""
+        (point, value, gradient, information), step = self.score, self.step
+        return Score(point + step, value + gradient @ step / 2, gradient - information @ step, information)
+
     def _objective(self, point: Array) -> Taylor:
         self._trial, self._trials = self._score_at(point), self._trials + 1
         return self._trial.value, self._trial.gradient, -self._trial.information

@@ -6,7 +6,7 @@ import numpy as np
 
 from estimand.errors import DataError
 from estimand.methods.kriging.model import CovarianceModel
-from estimand.methods.kriging.pairs import Pairs
+from estimand.methods.kriging.pairs import PointPairs
 from estimand.methods.kriging.sites import Sites
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
@@ -53,7 +53,7 @@ def variogram(
         raise ValueError(f"a variogram needs a count of bins and a finite max_distance above 0, not {bins} and {reach}")
     first, second = _pairs(sites, reach)
     here, there = points[:, sites.site[first]], points[:, sites.site[second]]
-    pairs = Pairs(here, there)
+    pairs = PointPairs(here, there)
     distances = pairs.distance(tuple(range(len(points))))
     if not (near := distances <= reach).any():
         raise DataError(f"no two sites are within {reach:g} of each other; give a larger max_distance")

@@ -9,7 +9,7 @@ from scipy.sparse.linalg import spsolve_triangular
 
 from estimand.data.fold import fold
 from estimand.methods.kriging.model import CovarianceModel
-from estimand.methods.kriging.pairs import Pairs
+from estimand.methods.kriging.pairs import PointPairs
 from estimand.methods.kriging.pooling import pooled
 from estimand.methods.kriging.sites import Patch, Summary
 from estimand.numerics import lanes
@@ -25,7 +25,7 @@ _BLOCK_ENTRIES = 1 << 16
 _PREDICTION_FACTOR = 2
 
 
-class _SetPairs(Pairs):
+class _SetPairs(PointPairs):
     """The pairs within each of many small sets of points, laid out in lanes."""
 
     def __init__(self, points: Array) -> None:

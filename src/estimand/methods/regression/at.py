@@ -20,10 +20,11 @@ from estimand.methods.regression.uncertainty import standardised_surface
 from estimand.model import holes
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array
+from estimand.results.delta import Quantity, far_points
 from estimand.results.estimated import Estimated, Question
 from estimand.results.result import Heading, Part, Table, count
 from estimand.results.sandwich import Sandwich
-from estimand.results.surface import Quantity, Surface, far_points
+from estimand.results.surface import Surface
 
 if TYPE_CHECKING:
     from estimand.methods.regression.result import Regression

@@ -37,13 +37,14 @@ from estimand.methods.regression.uncertainty import sandwich_on, standardised_su
 from estimand.numerics.floats import quiet
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
+from estimand.results.delta import LinearQuantity, Quantity
 from estimand.results.estimated import Question
 from estimand.results.fit import Fit
 from estimand.results.intervals import ConfidenceIntervals, critical
 from estimand.results.result import Estimate, Heading, Measured, Part, Table, count
 from estimand.results.sandwich import Sandwich
 from estimand.results.simulated_tests import Trial
-from estimand.results.surface import Linear, Quantity, Surface
+from estimand.results.surface import Surface
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -329,7 +330,7 @@ class Regression(Fit):
         for name, value in self.coef.items():
             slopes = np.array([own[name] for own in moved]) - value
             effect = self._design_effect(itemgetter(name), "profile")
-            down, up = (self._furthest(Linear(side * slopes), level, np.inf, bare, effect) for side in (-1, 1))
+            down, up = (self._furthest(LinearQuantity(side * slopes), level, np.inf, bare, effect) for side in (-1, 1))
             found[name] = float(value - down), float(value + up)
         return found
 

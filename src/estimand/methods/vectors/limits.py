@@ -1,18 +1,22 @@
 """Profile intervals that the general search is not suited to: those with a closed form, and those with a pinned df."""
 
+from collections.abc import Callable
 from copy import copy
 from typing import Any
 
 import numpy as np
-from scipy import optimize
 
 from estimand.data.fold import spans
 from estimand.methods.vectors import em
 from estimand.methods.vectors.problem import EllipticalProblem, Member
 from estimand.numerics.types import Array
+from estimand.results.profile import best_slice, crossing
 
 _ANGLES = np.linspace(0, np.pi / 2, 400)
-_SLICES = 7
+# In the logarithm of df, the longest step of the walk to an end.
+_STEP = 0.5
+# As shares of its range: the error in an end of df, and in the place of a quantity's maximum.
+_END_TOLERANCE, _PLACE_TOLERANCE = 1e-9, 1e-2
 
 
 def _log_ratio(cost: Array, sign: float) -> Array:
@@ -45,25 +49,30 @@ def normal_profile(dist: Any, holes: tuple[str, ...], cost: float) -> dict[str, 
     return {hole: found[hole] for hole in holes}
 
 
-def df_slices(problem: EllipticalProblem, peak: Member, fall: float) -> list[tuple[Member, float]]:
-    """The best members at values of df across its profile interval, each with the part of `fall` that it leaves."""
-    floor = problem.value(peak) - fall
+class DfSlices:
+    """The best members at values of df across its profile interval, where its estimate is at a corner."""
 
-    def held_at(log_df: float) -> tuple[Member, float]:
-        held = copy(problem)
-        held.df = np.exp(log_df)
-        solution = em.climb(held, peak._replace(df=held.df))
-        return solution.member, solution.value - floor
+    def __init__(self, problem: EllipticalProblem, peak: Member, fall: float) -> None:
+        self._problem, self._peak, self._floor = problem, peak, problem.value(peak) - fall
+        self._top = top = np.log(peak.df)
+        self._known = {top: (peak, fall)}
+        self._ends = [self._end(bound) for bound in np.log(em.df_range(problem)) if not np.isclose(bound, top, 0, 1e-9)]
 
-    def left(log_df: float) -> float:
-        return held_at(log_df)[1]
+    def _at(self, log_df: float) -> tuple[Member, float]:
+        """With the part of the fall that it leaves."""
+        if log_df not in self._known:
+            held = copy(self._problem)
+            held.df = np.exp(log_df)
+            solution = em.climb(held, self._peak._replace(df=held.df))
+            self._known[log_df] = solution.member, solution.value - self._floor
+        return self._known[log_df]
 
-    slices, top = [(peak, fall)], np.log(peak.df)
-    for limit in np.log(em.df_range(problem)):
-        inner, end = top, top + np.clip(limit - top, -0.5, 0.5)
-        while (inside := left(end) > 0) and abs(end - limit) > 1e-9:
-            inner, end = end, end + np.clip(limit - end, -0.5, 0.5)
-        end = end if inside else optimize.brentq(left, inner, end)
-        if abs(end - top) > 1e-9:
-            slices += map(held_at, top + (end - top) * np.linspace(0, 1, _SLICES)[1:])
-    return slices
+    def _end(self, bound: float) -> float:
+        stops = [*np.arange(self._top, bound, np.copysign(_STEP, bound - self._top))[1:], bound]
+        end = crossing(lambda log_df: self._at(log_df)[1], self._top, stops, _END_TOLERANCE)
+        return bound if end is None else end
+
+    def furthest(self, on_slice: Callable[[Member, float], float]) -> float:
+        """The greatest of `on_slice(member, fall left)`. Each side of a kink may have a maximum of its own."""
+        sides = self._ends or [self._top]
+        return max(best_slice(lambda at: on_slice(*self._at(at)), self._top, end, _PLACE_TOLERANCE) for end in sides)

@@ -15,13 +15,14 @@ from estimand.methods.vectors.coreset import fit_in_pieces
 from estimand.methods.vectors.derivatives import MOST_PARAMETERS, Coordinates
 from estimand.methods.vectors.elliptical import ClosedForm, solve_elliptical, with_pooled_cov
 from estimand.methods.vectors.em import EllipticalSolution
-from estimand.methods.vectors.limits import df_slices, normal_profile
-from estimand.methods.vectors.problem import Model, roles
+from estimand.methods.vectors.limits import DfSlices, normal_profile
+from estimand.methods.vectors.problem import Member, Model, roles
 from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array, Seed
+from estimand.results.delta import Quantity
 from estimand.results.intervals import ConfidenceIntervals, chi_square_fall
 from estimand.results.result import Line, Measured, Part, Table, count
-from estimand.results.surface import Quantity, Surface
+from estimand.results.surface import Surface
 from estimand.results.table_fit import ENDLESS, TableFit, read_for
 
 _MOST_CORRELATIONS = 10
@@ -161,8 +162,12 @@ class EllipticalFit(TableFit):
             return super()._furthest(quantity, level, far, surface, effect)
         problem, slices = self._chart.problem, self.__dict__.setdefault("_slices", {})
         if (fall := effect * chi_square_fall(level)) not in slices:
-            slices[fall] = df_slices(problem, self._chart.anchor, fall)
-        return max(self._surface_of(Coordinates(problem, m)).furthest(quantity, left, far) for m, left in slices[fall])
+            slices[fall] = DfSlices(problem, self._chart.anchor, fall)
+
+        def on_slice(member: Member, left: float) -> float:
+            return self._surface_of(Coordinates(problem, member)).furthest(quantity, left, far)
+
+        return slices[fall].furthest(on_slice)
 
     @cached_property
     def _distinct(self) -> tuple[Array, Array]:
