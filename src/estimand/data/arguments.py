@@ -1,6 +1,6 @@
 """The one way in for a call's rows, in any library's containers: checked together, then taken whole or in parts."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +9,12 @@ from estimand.data.censored import Censored
 from estimand.data.columns import is_lazy, same_length
 from estimand.data.frames import Frame, is_frame
 from estimand.data.pairing import check_paired
-from estimand.data.parts import Derived, Parts, alongside, column_names
+from estimand.data.parts import Derived, Parts, alongside, column_names, used_as
 from estimand.data.weights import Weights, declared, values_of
 from estimand.errors import DataError
 from estimand.numerics.types import Array
+
+Labeller = Callable[[Collection[Hashable]], Collection[Hashable]]
 
 
 def _length(value: Any) -> int:
@@ -91,14 +93,16 @@ def _called(method: Callable[..., Array], names: Sequence[str], new: Any, *optio
     return method(new, **dict(zip(names, options, strict=True)))
 
 
-def lazily(method: Callable[..., Array], new: Any, **options: Any) -> Any:
-    """`method` of each piece of scanned files or Dask partitions, as a column like theirs."""
-    return Derived(_called, method, list(options), new, *(in_pieces(value, name) for name, value in options.items()))
+def by_pieces(function: Callable[..., Array], rows: Any, labels: Iterable[Labeller] = (), /, **options: Any) -> Any:
+    """`function` of rows that are in memory, or of each piece of those that are not, as a column like theirs.
 
-
-def by_pieces(function: Callable[..., Array], rows: Any, **options: Any) -> Any:
-    """`function` of rows that are in memory, or of each piece of those that are not, as a column like theirs."""
-    return lazily(function, rows, **options) if is_lazy(rows) else function(rows, **options)
+    Each of `labels` picks, from the names of a file's columns, some that are to be read as text.
+    """
+    if not is_lazy(rows):
+        return function(rows, **options)
+    for pick in labels:
+        rows = used_as(rows, "labels", pick(column_names(rows) or ()))
+    return Derived(_called, function, list(options), rows, *(in_pieces(value, name) for name, value in options.items()))
 
 
 def named_column(table: Any, name: str, what: str) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -266,8 +266,6 @@ class Matrix:
     names: Names = None
     # Of the weights that the user gave. Sampling weights are scaled to add up to the effective number of rows.
     weighting: Weighting | None = None
-    # Whether the rows are in files or on other machines, where only the folds reach them.
-    streamed: ClassVar[bool] = False
 
     def as_columns(self) -> Any:
         """The values, in a form that `es.fit` takes."""

@@ -1,6 +1,7 @@
 """Rows that are not in memory, as pieces that are: the batches of scanned files, or Dask's partitions."""
 
 import functools
+import sys
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -16,6 +17,8 @@ T = TypeVar("T")
 # What a column of a text file is for, which decides its type: 01 is the value 1, but not the key 1. Keys and categories
 # are read as `FileTable` reads them, and labels are always text.
 Use = Literal["values", "keys", "categories", "labels"]
+# Dask has its workers hand freed memory back at once, so large temporaries cost them a page fault for every page.
+_DASK_BLOCK_CELLS = 1 << 16
 
 
 class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
@@ -140,8 +143,9 @@ class Parts:
             raise DataError("scanned files and Dask collections cannot be mixed in one call")
         # Each has a `length`, and a `fold` whose `summarise` takes a piece of each leaf and its first row's number.
         self._source: Any
-        self.on_dask = False in kinds
-        if not self.on_dask:
+        # The most entries that a temporary array should have.
+        self.most_cells = sys.maxsize if True in kinds else _DASK_BLOCK_CELLS
+        if True in kinds:
             self._source = self._leaves[0].source_of(self._leaves)
         else:
             from estimand.data.partitions import Partitions

@@ -48,8 +48,6 @@ def streamed_matrix(data: Any, weights: Any, names: Names, width: int | None) ->
 class StreamedMatrix(Matrix):
     """`values` and `weights` fetch the rows if they are few, and refuse if not."""
 
-    streamed = True
-
     def __init__(self, parts: Parts, shape: tuple[int, int], names: Names, weighted: bool, keep: Any = None) -> None:
         """`keep` marks the rows of a piece that belong to it."""
         self._parts, (self._length, self._width), self._weighted, self._keep = parts, shape, weighted, keep

@@ -21,21 +21,13 @@ from estimand.results.simulated_tests import Trial
 from estimand.results.table_rows import redrawn, row_logs
 from estimand.results.table_tests import lr_test, trial
 
-# Larger tables stay in the caller's arrays, and are checked before they are used again.
-_COPY_LIMIT = 1 << 18
 _MOST_SHOWN = 30
 ENDLESS = 1e30
 _MOST_SIMULATED = 1 << 27
 
 
-def _spot_rows(matrix: Matrix) -> Array:
-    """A few rows, which show a shift that would leave the likelihood as it was."""
-    return matrix.values[:: len(matrix) // 32 + 1]
-
-
 def read_for(model: Any, data: Any, weights: Any) -> Matrix:
-    matrix = read_matrix(data, weights, getattr(model, "names", None), getattr(model, "dim", None))
-    return matrix.copy() if matrix.size <= _COPY_LIMIT and not matrix.streamed else matrix
+    return read_matrix(data, weights, getattr(model, "names", None), getattr(model, "dim", None)).kept()
 
 
 def rows_left_out(matrix: Matrix, lacking: Callable[..., Any]) -> int:
@@ -62,8 +54,8 @@ class TableFit(Fit):
         self.model, self._matrix, self._solution, self._fitted_model = model, matrix, solution, solution.model
         self.dist, self.n, self.loglik = solution.dist, solution.n, solution.loglik
         self.weighting = matrix.weighting
-        self._checked = matrix.size <= _COPY_LIMIT or matrix.streamed
-        self._spot_check = None if self._checked else _spot_rows(matrix).copy()
+        # Of rows that stay in the caller's arrays. It also shows a shift, which leaves the likelihood as it was.
+        self._fingerprint = matrix.fingerprint()
         self.n_missing = 0 if not matrix.is_weighted and self.n == len(matrix) else rows_left_out(matrix, self._lacking)
         if model.priors:
             self.estimator = Estimator.POSTERIOR_MODE
@@ -108,18 +100,18 @@ class TableFit(Fit):
 
     def trust_rows(self) -> None:
         """The rows belong to the library and never change, so they need no check before they are used again."""
-        self._checked = True
+        self._fingerprint = None
 
     def _rows(self) -> Matrix:
         """The rows that were fitted."""
         if not self.has_rows:
             raise DataError("this needs rows, and the stream has forgotten them; make it with sketch=True")
-        if not self._checked:
+        if self._fingerprint is not None:
             own = self._matrix.copy()
-            looks_same = np.array_equal(_spot_rows(own), self._spot_check, equal_nan=True)  # type: ignore[arg-type]
+            looks_same = np.array_equal(own.fingerprint(), self._fingerprint, equal_nan=True)  # type: ignore[arg-type]
             if not (looks_same and np.isclose(self._again(own).loglik, self.loglik, rtol=1e-13, atol=1e-3)):
                 raise DataError("the data has changed since it was fitted; fit it again")
-            self._matrix, self._checked = own, True
+            self._matrix, self._fingerprint = own, None
         return self._matrix
 
     def fitter(self, model: Any, matrix: Matrix) -> "TableFit":
@@ -135,12 +127,11 @@ class TableFit(Fit):
         return ~self._lacking(np.isnan(matrix.values), axis=1) * matrix.frequencies
 
     def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
-        _ = self._rows().values  # changed or streamed data is an error, not a replicate that failed
+        self._rows().fetched()  # rows that have changed or are out of reach are an error, not a replicate that failed
         return super()._replicates(count, rng, resample)
 
     def _refit(self, rng: np.random.Generator, resample: bool) -> Any:
-        matrix = self._rows()
-        matrix = matrix.copy() if matrix.streamed else matrix
+        matrix = self._rows().fetched()
         weights = self.frequencies(matrix)
         if is_sampled(matrix.weighting):
             matrix = redrawn(matrix.take(np.flatnonzero(weights)), None if resample else self.dist, rng)

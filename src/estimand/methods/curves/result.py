@@ -7,15 +7,13 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from estimand.data.arguments import lazily
-from estimand.data.columns import is_lazy
 from estimand.data.pairing import check_paired
 from estimand.methods.curves.rows import CurveFunction, Dependence, Placed
 from estimand.methods.regression.at import Fitted
 from estimand.methods.regression.curve import Covariates, CurveDesign, read_x
 from estimand.methods.regression.inputs import Inputs, NewRows
 from estimand.methods.regression.nonlinear.search import check_range
-from estimand.methods.regression.prediction import Prediction, check_interval
+from estimand.methods.regression.prediction import Prediction
 from estimand.methods.regression.regress import checked_options
 from estimand.methods.regression.response import read_column
 from estimand.methods.regression.result import Regression, refuse_missing
@@ -179,13 +177,14 @@ class Curve(Regression):
             trials: For new rows of a Binomial. `trials=1` gives probabilities.
             precision_weights: Of the new observations, for a prediction interval.
         """
-        form, options = self.solution.model.form, {"trials": trials, "precision_weights": precision_weights}
-        if interval is None and is_lazy(x):
-            return lazily(functools.partial(self.predict, level=level), x, **options)
-        if interval is None and form.is_glm and not form.trials and trials is None:
-            check_interval(interval, level, precision_weights)
-            return self._curve(x)[1]
-        return super().predict(x, interval=interval, level=level, **options)
+        return super().predict(x, interval=interval, level=level, trials=trials, precision_weights=precision_weights)
+
+    @quiet
+    def _means(self, new: Any, offset: Any = None, trials: Any = None, precision_weights: Any = None) -> Array:
+        form = self.solution.model.form
+        if form.is_glm and not form.trials and trials is None:
+            return self._curve(new)[1]
+        return super()._means(new, offset, trials, precision_weights)
 
     def predictive(self, x: Any = None, *, trials: Any = None, precision_weights: Any = None) -> Any:  # type: ignore[override]
         """The distribution of a new observation at each x, from the curve's linear approximation in its parameters.

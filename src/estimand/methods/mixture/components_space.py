@@ -186,7 +186,7 @@ class ComponentsSpace(JointSpace):
     has_cheap_gradients = wants_gradients = False
 
     def __init__(self, model: Any, matrix: Matrix) -> None:
-        super().__init__(model, matrix.copy() if matrix.streamed else matrix)
+        super().__init__(model, matrix.fetched())
         made = {part: _part(part, self.matrix) for part in set(model.components)}
         self._parts = [made[part] for part in model.components]
         places: dict[tuple[Any, ...], int] = {}

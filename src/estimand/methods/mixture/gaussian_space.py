@@ -8,6 +8,7 @@ import numpy as np
 from estimand.data.fold import spans
 from estimand.data.gaps import Gaps, group_gaps
 from estimand.data.matrix import Block, Matrix
+from estimand.data.source import COPY_LIMIT
 from estimand.engine.em import EMStep
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.methods.mixture.joint_space import JointSpace, Sums, add
@@ -107,7 +108,7 @@ class GaussianSpace(JointSpace):
     def _products(self) -> Array | None:
         """Each row's 1, entries and products of entries. Both halves of a step are then one product of matrices."""
         (i, j), matrix = self._entries, self.matrix
-        if self._has_gaps or matrix.streamed or len(matrix) * (1 + self.width + len(i)) > MOST_PRODUCTS:
+        if self._has_gaps or len(matrix) > COPY_LIMIT or len(matrix) * (1 + self.width + len(i)) > MOST_PRODUCTS:
             return None
         columns = self._standard(self._block.columns)
         return np.vstack([np.ones(len(matrix)), columns, columns[i] * columns[j]])

@@ -293,7 +293,7 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
     def _after_collapse(self) -> JointSolution | None:
         if isinstance(first := self._model.components[0], MultivariateNormal):
             # Its error names a column that the others determine.
-            fit_model(first, self._rows if self._matrix.streamed else self._matrix)
+            fit_model(first, self._matrix)
         return self._smaller(np.inf, collapsed=True) if self._options.start is None and self._model.k > 2 else None
 
     def _component_limits(self, best: JointSolution) -> JointSolution | None:

@@ -10,10 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
-from estimand.data.arguments import lazily
-from estimand.data.columns import is_lazy
+from estimand.data.arguments import by_pieces
 from estimand.data.pairing import check_paired
-from estimand.data.parts import column_names, used_as
 from estimand.data.rows import Rows
 from estimand.data.weights import is_sampled
 from estimand.errors import DataError, EstimationError
@@ -478,14 +476,13 @@ class Regression(Fit):
         """
         # A LogNormal's mean depends on its spread, and so on these weights.
         level = check_interval(interval, level, None if self.solution.asked.form.log_family else precision_weights)
-        if is_lazy(new) and interval is None:
-            for formula in self.inputs.formulas:
-                new = used_as(new, "labels", formula.labels(column_names(new) or ()))
-            return lazily(self.predict, new, offset=offset, trials=trials, precision_weights=precision_weights)
+        if interval is None:
+            labels = [formula.labels for formula in self.inputs.formulas]
+            return by_pieces(
+                self._means, new, labels, offset=offset, trials=trials, precision_weights=precision_weights
+            )
         found, rows, length = self._prediction(new, offset, trials, precision_weights)
         means = scattered(found.means(), rows, length)
-        if interval is None:
-            return means
         if interval == "confidence":
             ends = found.mean_interval(level)
         elif found.form.is_softmax:
@@ -493,6 +490,11 @@ class Regression(Fit):
         else:
             ends = found.prediction_interval(level)
         return Estimate(means, scattered(ends[0], rows, length), scattered(ends[1], rows, length), level, interval)
+
+    @quiet
+    def _means(self, new: Any, offset: Any = None, trials: Any = None, precision_weights: Any = None) -> Array:
+        found, rows, length = self._prediction(new, offset, trials, precision_weights)
+        return scattered(found.means(), rows, length)
 
     @quiet
     def predictive(

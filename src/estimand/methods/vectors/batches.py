@@ -137,22 +137,18 @@ def summarised(scatter: Scatter) -> Batches:
 
 def condensed(matrix: Matrix) -> Batches:
     """Rows with the same Normal likelihood as the table: each common pattern of gaps needs only its statistics."""
-    if matrix.streamed:
-        # Any origin near the rows keeps their digits, and stand-ins can be condensed again.
-        origin = np.nan_to_num(matrix.fold(lambda b: np.fmin.reduce(b.columns, axis=1), np.fmax), posinf=0, neginf=0)
+    # Any origin near the rows keeps their digits, and stand-ins can be condensed again.
+    origin = np.nan_to_num(matrix.fold(lambda b: np.fmin.reduce(b.columns, axis=1), np.fmax), posinf=0, neginf=0)
 
-        def summarise(piece: Matrix) -> Matrix:
-            piece.fold(piece.refuse_infinite, lambda *_: None)
-            return condensed_rows(piece, origin)
+    def summarise(piece: Matrix) -> Matrix:
+        piece.fold(piece.refuse_infinite, lambda *_: None)
+        return condensed_rows(piece, origin)
 
-        def merge(a: Matrix, b: Matrix) -> Matrix:
-            return condensed_rows(Matrix(np.r_[a.values, b.values], np.r_[a.weights, b.weights]), 0 * origin)
+    def merge(a: Matrix, b: Matrix) -> Matrix:
+        return condensed_rows(Matrix(np.r_[a.values, b.values], np.r_[a.weights, b.weights]), 0 * origin)
 
-        found = condensed(replace(matrix.fold_pieces(summarise, merge), names=matrix.names))
-        return found._replace(origin=origin + found.origin)
-    origin, scale = _rough(matrix, matrix.frequencies)
-    rows = condensed_rows(matrix, origin)
-    return Batches.of(rows.values, rows.weights, np.zeros(matrix.width), scale)._replace(origin=origin)  # type: ignore[arg-type]
+    found = every_row(replace(matrix.fold_pieces(summarise, merge), names=matrix.names))
+    return found._replace(origin=origin + found.origin)
 
 
 def condensed_rows(matrix: Matrix, origin: Array) -> Matrix:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from estimand.data.matrix import Block, Matrix, Scatter
-from estimand.data.source import COPY_LIMIT
 from estimand.data.weights import is_sampled
+from estimand.errors import NeedsMemoryError
 from estimand.families.constraints import Constraint
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
@@ -240,8 +240,11 @@ class EllipticalFit(TableFit):
 
 def fit_elliptical(model: Model, data: Any, weights: Any = None) -> EllipticalFit:
     matrix = read_for(model, data, weights)
-    if isinstance(model, MultivariateT) and matrix.streamed and len(matrix) > COPY_LIMIT:
-        return fit_in_pieces(model, matrix)
+    if isinstance(model, MultivariateT):  # it has no sufficient statistics
+        try:
+            matrix.fetched()
+        except NeedsMemoryError:
+            return fit_in_pieces(model, matrix)
     return EllipticalFit.fitter(model, matrix)
 
 

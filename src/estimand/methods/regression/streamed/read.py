@@ -23,14 +23,11 @@ from estimand.methods.regression.streamed.pilot import PILOT_ROWS, draw, tie_bre
 T = TypeVar("T")
 
 _PILOT_CELLS = 1 << 22
-# Dask has its workers hand freed memory back at once, so large temporaries cost them a page fault for every page.
-_DASK_BLOCK_CELLS = 1 << 16
 
 
-def _blank(on_dask: bool, basis: Basis) -> Basis:
+def _blank(most_cells: int, basis: Basis) -> Basis:
     blank = basis.over(without_rows(basis.design))
-    if on_dask:
-        blank.block_cells = _DASK_BLOCK_CELLS
+    blank.block_cells = min(blank.block_cells, most_cells)
     return blank
 
 
@@ -46,7 +43,7 @@ class Stream(NamedTuple):
     on_logs: bool = False
 
     def blank(self, predictors: Predictors) -> Predictors:
-        return predictors.map(functools.partial(_blank, self.parts.on_dask))
+        return predictors.map(functools.partial(_blank, self.parts.most_cells))
 
     def fold(self, predictors: Predictors | None, work: Callable[[Any, Response], T], merge: Callable[[T, T], T]) -> T:
         """Merge what `work` makes of each piece, as the same predictors on its rows and as a response."""
