@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import estimand as es
 
@@ -43,9 +43,13 @@ class Undeclared(es.Family):
         (ShortCounts(), [1, 2, 3], "is 0.8647, not 1"),
         (es.from_scipy(stats.vonmises, scale=1), sample(stats.vonmises(4), 40), "es.VonMises"),
         (Undeclared(), sample(stats.laplace(), 51), 'irregular="kink"'),
-        (es.from_scipy(stats.truncexpon), sample(stats.truncexpon(4.7), 60), "end of its support"),
+        (es.from_scipy(stats.beta, loc=None, scale=None), sample(stats.beta(0.6, 0.7), 60), "end of its support"),
+        (es.from_scipy(stats.pearson3, skew=-3), sample(stats.pearson3(-3), 60), "end of its support"),
+        (es.from_scipy(stats.dgamma), sample(stats.dgamma(0.7), 60), "pole at loc"),
+        (es.from_scipy(stats.truncnorm), sample(stats.arcsine()), "scale runs towards infinity"),
+        (es.from_scipy(stats.bradford), sample(stats.powerlaw(2)), "c runs towards 0"),
     ],
-    ids=["constant", "support", "periodic", "kink", "wall"],
+    ids=["constant", "support", "periodic", "kink", "wall", "unstated wall", "pole", "between edges", "level"],
 )
 def test_refusals_name_their_cause(model, x, message):
     with pytest.raises(es.EstimationError, match=message):
@@ -107,3 +111,54 @@ def test_a_scale_that_the_shapes_repeat_is_held():
 def test_a_whole_shape_needs_a_value():
     with pytest.raises(ValueError, match="needs a value for n"):
         es.fit(es.from_scipy(stats.irwinhall), [1.0, 2.0])
+
+
+def test_a_list_as_one_parameter_is_refused():
+    with pytest.raises(TypeError, match="takes a whole list as its p"):
+        es.from_scipy(stats.poisson_binom)
+
+
+FREE = {"loc": None, "scale": None}
+
+
+@pytest.mark.parametrize(
+    ("truth", "given", "size", "seed"),
+    [
+        (stats.truncexpon(2, 5, 3), FREE, 200, 1),
+        (stats.truncnorm(-1.1, 2.7), {}, 2000, 1),
+        (stats.truncnorm(-1, 2, 5, 3), {"a": -1, "b": 2}, 200, 1),
+        (stats.truncweibull_min(2.5, 0.25, 1.75), {}, 200, 1),
+        (stats.truncpareto(2, 5, scale=3), {"scale": None}, 200, 1),
+        (stats.loguniform(1, 20, loc=3), {"loc": 3}, 200, 1),
+        (stats.triang(0.3, 2, 5), FREE, 200, 1),
+        (stats.tukeylambda(3.13), {}, 200, 1),
+        (stats.dgamma(1.1), {}, 200, 0),
+        (stats.kappa4(0.1, 0.0), {}, 200, 0),
+        (stats.dpareto_lognorm(3, 1.2, 1.5, 2), {}, 2000, 1),
+    ],
+    ids=lambda value: getattr(getattr(value, "dist", None), "name", ""),
+)
+def test_a_fit_reaches_the_generating_values(truth, given, size, seed):
+    x = sample(truth, size, seed)
+    found = es.fit(es.from_scipy(truth.dist, **given), x)
+    assert found.loglik > truth.logpdf(x).sum()
+    assert found.loglik == pytest.approx(truth.dist.logpdf(x, **found.params).sum(), abs=1e-6)
+
+
+def test_a_shape_that_sets_an_end_is_an_edge():
+    x, model = sample(stats.truncexpon(2, scale=3)), es.from_scipy(stats.truncexpon)
+    best = optimize.minimize_scalar(lambda s: -stats.truncexpon.logpdf(x, x.max() / s, 0, s).sum(), bounds=(1, 9))
+    expected = {"b": x.max() / best.x, "loc": 0, "scale": best.x}
+    assert es.fit(model, x).params == pytest.approx(expected, rel=1e-4)
+    groups = es.fit(model, np.r_[x, 2 * x], by=np.repeat([0, 1], len(x)))
+    assert groups[1].params["b"] == pytest.approx(expected["b"], rel=1e-4)
+
+
+def test_a_free_uniform_is_the_librarys_own(tmp_path):
+    x = sample(stats.uniform(3, 2))
+    found, own = es.fit(es.from_scipy(stats.uniform, **FREE), x), es.fit(es.Uniform(), x)
+    assert found.params == pytest.approx({"loc": x.min(), "scale": np.ptp(x)})
+    assert found.confint()["loc"] == pytest.approx(own.confint()["low"])
+    assert found.stderr["scale"] == pytest.approx(np.hypot(*own.stderr.values()), rel=0.02)
+    found.save(path := tmp_path / "fit.json")
+    assert es.load(path, data=x).confint() == found.confint()

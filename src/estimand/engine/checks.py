@@ -89,12 +89,16 @@ def check_support(problem: Problem) -> None:
     sample.refuse(outside, f"row {{row}} is {{value}}, but a value from {type(model).__name__} must be {needs}{advice}")
 
 
+def total_if_wrong(problem: Problem, member: Family) -> float | None:
+    if member.is_normalised or member.batch_shape:
+        return None
+    x = starting_points(problem.sample, -np.inf, np.inf).quantile(np.linspace(0, 1, _PANELS))
+    return wrong_total(member, np.rint(x) if member.support.whole else x)
+
+
 def check_total(problem: Problem, member: Family) -> None:
     """A formula that does not add up to 1 gives wrong estimates, and a likelihood that compares with no other."""
-    if member.is_normalised or member.batch_shape:
-        return
-    x = starting_points(problem.sample, -np.inf, np.inf).quantile(np.linspace(0, 1, _PANELS))
-    if (total := wrong_total(member, np.rint(x) if member.support.whole else x)) is not None:
+    if (total := total_if_wrong(problem, member)) is not None:
         raise EstimationError(
             f"the total probability of {member:.4g} is {total:.4g}, not 1, so it cannot be fitted. Check its"
             " support and its constants; for a density that repeats round a circle, use es.VonMises"

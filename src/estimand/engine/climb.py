@@ -9,7 +9,7 @@ from estimand.data.evidence import starting_points
 from estimand.engine.likelihood import UNSEEN_LOGLIK, Likelihood, Problem
 from estimand.errors import EstimationError, NoEstimateError
 from estimand.families.family import Family
-from estimand.families.probes import corner_at
+from estimand.families.probes import corner_at, cusp_at, density_beside, is_bare_formula
 from estimand.numerics.newton import TOLERANCE, covariance, maximise
 from estimand.numerics.solution import Objective, Outcome, Solution, Taylor
 from estimand.numerics.types import Array
@@ -88,10 +88,10 @@ def climb(
         found.exact or finish == "never" or (finish != "always" and likelihood.is_close(top.point))
     ):
         top = search(likelihood.exact, top.point, _PASS_TOLERANCE, polishing=True)
-    if top.converged and problem.sample.source.window and not problem.priors:
-        # Truncation cancels a vanishing shape, and the tails' rounding can then pass for a peak on the level ridge.
+    if top.converged and not problem.priors and ((is_bare := is_bare_formula(start)) or problem.sample.source.window):
+        # Rounding can pass for a peak on a level ridge: that of differences, or of tails that cancel a vanishing shape.
         is_level = covariance(top.hessian).diagonal() * min(problem.n, 1.0) > _LEVEL**2
-        if np.any(is_level & (np.abs(top.point - origin) > _FAR * reach)):
+        if np.any(is_level & (np.isfinite(reach) if is_bare else np.abs(top.point - origin) > _FAR * reach)):
             top = top.replace(outcome=Outcome.FLAT)
     top.objective, top.start = likelihood, origin
     return top
@@ -109,11 +109,26 @@ def _gaps(member: Family, problem: Problem) -> Array:
     )
 
 
-def _is_near_wall(peak: Solution[Likelihood]) -> bool:
-    """Whether an end of the support has run into the data."""
-    problem, extent = peak.objective.problem, peak.objective.problem.sample.extent
+def _walls(peak: Solution[Likelihood]) -> dict[int, float]:
+    """The ends of the support that have run into the data and are not pinned there, by the side that the data is on."""
+    member, problem, extent = peak.member, peak.objective.problem, peak.objective.problem.sample.extent
+    if not _moves_support(type(member)):
+        return {}
     near = _NEAR_WALL * abs(extent.greatest_lower - extent.least_upper)
-    return _moves_support(type(peak.member)) and bool(np.any(_gaps(peak.member, problem) < near))
+    pinned = [value for name, value in peak.objective.pinned.items() if problem.irregular.get(name) == "edge"]
+    ends = zip((1, -1), map(np.mean, member.support_ends()), _gaps(member, problem), strict=True)
+    return {side: float(end) for side, end, gap in ends if gap < near and end not in pinned}
+
+
+def _is_near_hidden_wall(peak: Solution[Likelihood]) -> bool:
+    """Whether the density drops to nothing just beyond the data, though the stated support goes on."""
+    member, extent = peak.member, peak.objective.problem.sample.extent
+    if member.support.whole or member.batch_shape:
+        return False
+    extremes, (low, high) = np.array([extent.least_upper, extent.greatest_lower]), member.support_ends()
+    beyond = extremes + _NEAR_WALL * (extremes - extremes[::-1])
+    drops = np.isfinite(member.logpdf_anywhere(extremes)) & (member.logpdf_anywhere(beyond) == -np.inf)
+    return bool(np.any(drops & (beyond > low) & (beyond < high)))
 
 
 def _has_hit_wall(member: Family, start: Family, problem: Problem) -> bool:
@@ -127,11 +142,20 @@ def _undeclared_kink(peak: Solution[Likelihood]) -> str | None:
     member, problem = peak.member, peak.objective.problem
     if member.support.whole or member.batch_shape:
         return None
-    width = starting_points(problem.sample, -np.inf, np.inf).robust[1]
+    width = problem.spread
     names = [name for name in problem.model.holes if name in member.given and name not in problem.irregular]
     # Close to a limit a smooth density can bend sharply, so the start must have the kink too.
     both = member, peak.objective.member(peak.start)
     return next((name for name in names if all(corner_at(m, m.given[name], width) == "kink" for m in both)), None)
+
+
+def cusps(peak: Solution[Likelihood]) -> dict[str, str]:
+    """The holes at whose own value the density has a zero or a pole."""
+    member, problem = peak.member, peak.objective.problem
+    if member.support.whole or member.batch_shape:
+        return {}
+    names = [name for name in problem.model.holes if name in member.given]
+    return {name: kind for name in names if (kind := cusp_at(member, member.given[name], problem.spread))}
 
 
 def along_wall(peak: Solution[Likelihood]) -> Solution[Likelihood]:
@@ -139,7 +163,7 @@ def along_wall(peak: Solution[Likelihood]) -> Solution[Likelihood]:
     from scipy.optimize import minimize
 
     likelihood, problem = peak.objective, peak.objective.problem
-    if not _is_near_wall(peak) or problem.priors:
+    if not _walls(peak) or problem.priors:
         return peak
 
     def depth(point: Array) -> float:
@@ -163,8 +187,9 @@ def is_at_pole(peak: Solution[Likelihood]) -> bool:
     if member.support.whole or member.batch_shape or not np.isfinite(peak.value):
         return False
     points = starting_points(peak.objective.problem.sample, -np.inf, np.inf)
-    logs, at_ends = member.logpdf_anywhere(points.x), member.logpdf_anywhere(np.array(member.support_ends()))
-    return bool(logs.max() + np.log(points.robust[1]) > _SPIKE or (_is_near_wall(peak) and np.any(at_ends == np.inf)))
+    logs, width = member.logpdf_anywhere(points.x), points.robust[1]
+    limits = [density_beside(member, end, side, width) for side, end in _walls(peak).items()]
+    return bool(logs.max() + np.log(width) > _SPIKE or "pole" in limits)
 
 
 def failure(peak: Solution[Likelihood]) -> EstimationError:
@@ -182,7 +207,13 @@ def failure(peak: Solution[Likelihood]) -> EstimationError:
             f"{title}'s density has a kink at {kink}, which Newton's method cannot settle on; "
             'declare it as es.param(..., irregular="kink")'
         )
-    if _is_near_wall(peak):
+    for name, kind in cusps(peak).items():
+        shape = "is infinite at every value" if kind == "pole" else "has a peak between every two values"
+        return NoEstimateError(
+            f"{title} has no regular estimate: its density has a {kind} at {name}, so the likelihood {shape}. "
+            f"Hold {name}"
+        )
+    if _walls(peak) or _is_near_hidden_wall(peak):
         return NoEstimateError(
             f"{title} has no regular estimate: an end of its support runs into the data. "
             "Hold the parameter that sets that end"

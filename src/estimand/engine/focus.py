@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from estimand.data.evidence import starting_points
 from estimand.data.rows import Kind, Term
 from estimand.data.sketch import COARSE_ERROR_RATIO
 from estimand.engine.likelihood import UNSEEN_STDERRS, Likelihood, Problem
@@ -35,7 +34,7 @@ def kinks_of(peak: Solution[Likelihood]) -> dict[str, float]:
 
 def rough_kink_stderr(problem: Problem) -> float:
     """About that of the median."""
-    return float(starting_points(problem.sample, -np.inf, np.inf).robust[1] / np.sqrt(problem.n))
+    return float(problem.spread / np.sqrt(problem.n))
 
 
 def trusted_problem(peak: Solution[Likelihood]) -> Problem:

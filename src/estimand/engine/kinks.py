@@ -11,10 +11,11 @@ import numpy as np
 from estimand.data.evidence import evidence
 from estimand.data.rows import Kind
 from estimand.data.sketch import FINEST_REACH
-from estimand.engine.climb import Finish, climb
+from estimand.engine.climb import Finish, climb, cusps
 from estimand.engine.focus import END, MOST_REFINEMENTS, kinks_of, rough_kink_stderr
 from estimand.engine.likelihood import Likelihood, Problem
 from estimand.families.family import Family
+from estimand.families.probes import density_beside, is_bare_formula
 from estimand.numerics.roots import first_whole
 from estimand.numerics.solution import Solution
 from estimand.numerics.types import Array
@@ -22,6 +23,11 @@ from estimand.numerics.types import Array
 _MAX_SWEEPS = 60
 # A kink's standard error is measured again until it is within this factor of the guess that set the measuring points.
 _NEAR_GUESS, _MOST_GUESSES = 1.5, 6
+# Around a zero of the density: how many gaps are tried, in roots of their number, and how many are then searched.
+# A standard error of the median spans half a root.
+_GAPS_TRIED, _GAPS_SEARCHED = 6, 3
+# As a share of a gap, which is itself less than a standard error.
+_GAP_PRECISION = 1e-4
 
 _Profile = Callable[[float], Solution[Likelihood]]
 
@@ -79,8 +85,26 @@ def _gap(start: float, end: float, width: float) -> Callable[[float], float]:
     return lambda t: start + np.copysign(width, end) * t / (1 - t)
 
 
+def _between(best: Solution[Likelihood], name: str, knots: Array) -> Solution[Likelihood]:
+    """Where the density is zero at the kink, the likelihood dips at every knot and each gap has its own peak."""
+    likelihood, middles, terms = best.objective, (knots[1:] + knots[:-1]) / 2, best.objective.problem.evidence.terms
+
+    def height(index: int) -> float:
+        member = likelihood.programs.member(best.point, likelihood.held | {name: middles[index]})
+        return sum(float(likelihood.log_probabilities(member, term) @ term.weights) for term in terms)
+
+    near = np.argsort(np.abs(middles - likelihood.pinned[name]))[: int(_GAPS_TRIED * np.sqrt(len(middles)))]
+    gaps = [_gap(knots[index], knots[index + 1], 0.0) for index in sorted(near, key=height)[-_GAPS_SEARCHED:]]
+    found = [_within(_profile(best, name), gap, _GAP_PRECISION) for gap in gaps]
+    # Another shape may turn the zero into a pole, which draws a search onto a knot.
+    return max([peak for peak in found if cusps(peak).get(name) != "pole"] or found, key=_height)
+
+
 def _along(best: Solution[Likelihood], name: str, knots: Array) -> Solution[Likelihood]:
     profile, current = _profile(best, name), best.objective.pinned[name]
+    is_unknown_kink = best.objective.problem.irregular[name] == "kink" and is_bare_formula(best.member)
+    if is_unknown_kink and len(knots) > 1 and cusps(best).get(name) == "zero":
+        return _between(best, name, knots)
     low, high = _range(best.objective.problem, name)
     ends, width = np.r_[low, knots, high], np.ptp(knots) if len(knots) > 1 else abs(current) or 1.0
 
@@ -111,10 +135,21 @@ def _along(best: Solution[Likelihood], name: str, knots: Array) -> Solution[Like
 def _first(problem: Problem, start: Family, knots: dict[str, Array]) -> Solution[Likelihood]:
     """A fit with the irregular parameters pinned at the start's values, or outside all the data if need be."""
     pinned = {name: np.clip(getattr(start, name), *_range(problem, name)) for name in knots}
+    if is_bare_formula(start) and (on_extremes := _on_extremes(problem, start, knots)):
+        # A coarse search leaves an edge well short of the data, where a jump is nearly always best.
+        peak = climb(Likelihood(problem, pinned | on_extremes), start, finish="never")
+        if peak.converged or _has_run_away(peak):
+            return peak
     peak = climb(Likelihood(problem, pinned), start, finish="never")
     if np.isfinite(peak.value):
         return peak
     return climb(Likelihood(problem, pinned | _outside(problem, start, knots)), start, finish="never")
+
+
+def _on_extremes(problem: Problem, member: Family, knots: dict[str, Array]) -> dict[str, float]:
+    """The outermost knot for each edge."""
+    edges = [name for name, kind in problem.irregular.items() if kind == "edge" and len(knots[name])]
+    return {name: knots[name][0 if getattr(member, name) == member.support_ends()[0] else -1] for name in edges}
 
 
 def _outside(problem: Problem, member: Family, knots: dict[str, Array]) -> dict[str, float]:
@@ -126,6 +161,24 @@ def _outside(problem: Problem, member: Family, knots: dict[str, Array]) -> dict[
             is_lower = getattr(member, name) == member.support_ends()[0]
             places[name] = _gap(*((values[0], low) if is_lower else (values[-1], high)), np.ptp(values) or 1.0)(0.2)
     return places
+
+
+def _densities_at_edges(peak: Solution[Likelihood]) -> set[str]:
+    """What the density tends to at the pinned parameters, if they are all edges."""
+    member, problem = peak.member, peak.objective.problem
+    if member.batch_shape or "kink" in problem.irregular.values() or not np.isfinite(peak.value):
+        return set()
+    low, ends = member.support_ends()[0], peak.objective.pinned.values()
+    return {density_beside(member, end, 1 if end == low else -1, problem.spread) for end in ends}
+
+
+def _has_run_away(peak: Solution[Likelihood]) -> bool:
+    """Whether the regular parameters found no top though each jump is on an extreme, where exact values want it."""
+    problem, extent = peak.objective.problem, peak.objective.problem.sample.extent
+    if peak.converged or problem.lattice or not problem.sample.plain:
+        return False
+    is_on_extremes = set(peak.objective.pinned.values()) <= {extent.least_upper, extent.greatest_lower}
+    return is_on_extremes and _densities_at_edges(peak) == {"finite"}
 
 
 def behind_truncation(peak: Solution[Likelihood]) -> Solution[Likelihood]:
@@ -165,7 +218,14 @@ def search_irregular(problem: Problem, start: Family) -> Solution[Likelihood]:
     ):
         return peak
     knots = {name: _knots(problem, name) for name in problem.irregular}
-    best = _swept(_first(problem, start, knots), knots)
+    best = _first(problem, start, knots)
+    if is_bare_formula(start):
+        if _has_run_away(best):
+            return best
+        # Moving one edge at a time is slow, and needless where the density dies away at each.
+        if _densities_at_edges(best) == {"zero"} and (peak := climb(Likelihood(problem), start)).converged:
+            return peak
+    best = _swept(best, knots)
     pinned = best.objective.pinned
     # An edge between knots is an ordinary maximum, which has an ordinary standard error.
     smooth = [name for name, kind in problem.irregular.items() if kind == "edge" and pinned[name] not in knots[name]]

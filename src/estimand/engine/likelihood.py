@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.evidence import Evidence, evidence, summarise, summary_terms
+from estimand.data.evidence import Evidence, evidence, starting_points, summarise, summary_terms
 from estimand.data.fold import SMALL_BLOCK
 from estimand.data.rows import COUNTS, Kind, Lattice, Rows, Term
 from estimand.data.sample import Sample
@@ -85,6 +85,11 @@ class Problem:
     @property
     def n(self) -> float:
         return self.sample.extent.n
+
+    @property
+    def spread(self) -> float:
+        """A robust standard deviation of the values, which gives probes of a density their unit."""
+        return starting_points(self.sample, -np.inf, np.inf).robust[1]
 
 
 class Likelihood:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from estimand.engine.checks import check_magnitude, check_spread, check_support, check_total
-from estimand.engine.climb import along_wall, climb, failure, is_at_pole
+from estimand.engine.checks import check_magnitude, check_spread, check_support, check_total, total_if_wrong
+from estimand.engine.climb import along_wall, climb, cusps, failure, is_at_pole
 from estimand.engine.kinks import behind_truncation, search_irregular
 from estimand.engine.likelihood import UNSEEN_LOGLIK, Likelihood, Problem
 from estimand.engine.search import Search, height
@@ -15,6 +15,8 @@ from estimand.engine.solution import FamilySolution
 from estimand.engine.starts import from_declared, informed_starts, trial_starts
 from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family, Limit
+from estimand.families.placed import Placed, always_placed, placed_like
+from estimand.families.probes import is_bare_formula, is_sharp_cusp
 from estimand.numerics.solution import LimitNote, Outcome, Solution
 from estimand.numerics.types import Array, Value
 
@@ -33,18 +35,34 @@ def slack_for_limit(distance: Value) -> Value:
     return np.where(distance < 10 * AT_LIMIT, _SLACK_AT_LIMIT, _ROUNDING)[()]
 
 
-def solve(problem: Problem, start: Family | None = None) -> FamilySolution:
-    """The regular maximum, or an error. Call it with floating-point warnings silenced."""
+def solve(problem: Problem, start: Family | None = None, *, may_place: bool = False) -> FamilySolution:
+    """The regular maximum, or an error. Call it with floating-point warnings silenced.
+
+    With `may_place`, it may be the solution of the model's `Placed` twin.
+    """
     check_support(problem)
     check_magnitude(problem)
     check_spread(problem)
     if (solution := _by_formula(problem)) is not None:
         return solution
-    search = _FamilySearch(problem, start)
+    if may_place and is_bare_formula(problem.model) and (solution := _of_twin(problem, always_placed(problem.model))):
+        return solution
+    search = (_PlacingSearch if may_place else _FamilySearch)(problem, start)
     if isinstance(found := search.solve(), FamilySolution):
         return found
     search.check_total(found)
     return FamilySolution.at(found)
+
+
+def _of_twin(problem: Problem, twin: Placed | None) -> FamilySolution | None:
+    """The twin's maximum, unless that has a pole on a value."""
+    if twin is None:
+        return None
+    found = solve(Problem(twin, problem.sample))
+    if found.pinned and "pole" in cusps(found).values():
+        raise failure(found)
+    edges = found.pinned.keys() & found.problem.irregular.keys()
+    return found if all(found.member.is_finite_at(name, problem.spread) for name in edges) else None
 
 
 def has_formula(problem: Problem) -> bool:
@@ -134,8 +152,22 @@ class _FamilySearch(Search[Family, Solution[Likelihood]]):
                 return
         # Values from the data are the last resort, for when the family offers no usable start.
         if all(end.outcome is Outcome.INFEASIBLE for end in self.ends):
-            yield from trial_starts(problem)
+            yield from self._trial_starts()
             self.ends = _without_lower_peaks(self.ends)
+
+    def _trial_starts(self) -> Iterator[Family]:
+        """A formula can lose every digit at extreme parameters, which then seem to fit best."""
+
+        def is_sound(member: Family) -> bool:
+            return total_if_wrong(self._problem, member) is None
+
+        for start in trial_starts(self._problem):
+            yield start
+            if self.ends and not self.ends[-1].converged and np.isfinite(self.ends[-1].value) and not is_sound(start):
+                earlier, self.ends = self.ends, []
+                yield from trial_starts(self._problem, is_sound)
+                self.ends = [end for end in self.ends if np.isfinite(end.value) and is_sound(end.member)] or earlier
+                return
 
     def climb(self, start: Family) -> Solution[Likelihood]:
         problem, model = self._problem, self._problem.model
@@ -205,3 +237,39 @@ class _FamilySearch(Search[Family, Solution[Likelihood]]):
             return super().failure(furthest)
         self.check_total(furthest)
         return failure(furthest)
+
+
+class _PlacingSearch(_FamilySearch):
+    """Some families have a jump or a cusp only for some shapes. A climb that ends at one gives way to their twin."""
+
+    def climb(self, start: Family) -> Solution[Likelihood]:
+        end = super().climb(start)
+        is_false = end.converged and is_bare_formula(start) and self._is_on_cusp(end.member)
+        return end.replace(outcome=Outcome.STALLED) if is_false else end
+
+    def _twin(self) -> Placed | None:
+        problem = self._problem
+        stuck = [end.objective.dist(end.point) for end in self.ends if np.isfinite(end.value) and not end.converged]
+        twins = (placed_like(problem.model, own, problem.spread) for own in stuck if not own.why_degenerate())
+        return next(filter(None, twins), None)
+
+    def _is_on_cusp(self, member: Family) -> bool:
+        problem, model = self._problem, self._problem.model
+        if problem.lattice or member.batch_shape:
+            return False
+        free = [name for name in model.locations if name in model.holes and name not in problem.priors]
+        return any(is_sharp_cusp(member, getattr(member, name), problem.spread) for name in free)
+
+    def _trial_starts(self) -> Iterator[Family]:
+        for start in super()._trial_starts():
+            if self._twin():
+                self.ends = [end for end in self.ends if not end.converged]
+                return  # the twin has starts of its own
+            yield start
+
+    def limits(self, best: Solution[Likelihood] | None) -> Iterator[tuple[FamilySolution, float]]:
+        limits = list(super().limits(best))
+        if best and not best.converged and not limits and (found := _of_twin(self._problem, self._twin())):
+            # The height of a climb towards a pole means nothing.
+            limits.append((found, np.inf if "pole" in cusps(best).values() else UNSEEN_LOGLIK))
+        return iter(limits)

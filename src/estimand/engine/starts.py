@@ -1,7 +1,7 @@
 """Where searches begin: the family's own guesses, then its priors, then a coarse search from the data."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -121,8 +121,11 @@ def _evolved(score: _Trials, points: Array, scores: Array) -> tuple[Array, Array
     return points, scores
 
 
-def trial_starts(problem: Problem) -> Iterator[Family]:
-    """One start on each hill that a coarse search finds, highest first, and then the best plain trial."""
+def trial_starts(problem: Problem, is_sound: Callable[[Family], bool] | None = None) -> Iterator[Family]:
+    """One start on each hill that a coarse search finds, highest first, and then the best plain trial.
+
+    With `is_sound`, only the members that pass it count as hills.
+    """
     model, data = _typical(problem), _points(problem)
     if not model.holes:
         yield model
@@ -134,8 +137,11 @@ def trial_starts(problem: Problem) -> Iterator[Family]:
     # The best trial for each value of each hole, so that no region is lost for its poor first fit.
     kept = np.unique(np.concatenate([np.unique(column, return_index=True)[1] for column in trials.T]))[:_POPULATION]
     points, scores = _evolved(score, trials[kept], scores[kept])
+    if is_sound is not None:
+        sound = [is_sound(score.member(point)) for point in points]
+        points, scores = points[sound], scores[sound]
     points = points[np.argsort(-scores)]
-    for _ in range(_MOST_HILLS):
+    for _ in range(_MOST_HILLS if len(points) else 0):
         yield score.member(top := points[0])
         paths = points + np.linspace(0, 1, _PATH_STEPS)[:, None, None] * (top - points)
         heights = score(paths.reshape(-1, len(top))).reshape(_PATH_STEPS, -1)

@@ -21,6 +21,7 @@ from estimand.families.constraints import Constraint
 from estimand.families.density.base import Tabulated
 from estimand.families.family import Family, Limit
 from estimand.families.mixture import Mixture
+from estimand.families.placed import Placed
 from estimand.numerics.newton import covariance, maximise_many
 from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array, Value
@@ -46,17 +47,11 @@ class Solutions(NamedTuple):
     def of(cls, index: int, fit: Any) -> "Solutions":
         """From a group that was fitted alone."""
         solution = fit.solution
-        params = {name: np.array([solution.dist.given[name]]) for name in solution.problem.model.holes}
+        is_placed = isinstance(solution.dist, Placed)
+        model, dist = (fit.model, fit.dist) if is_placed else (solution.problem.model, solution.dist)
+        params = {name: np.array([dist.given[name]]) for name in model.holes}
         scores = np.array([[fit.loglik], [solution.value]])
-        return cls(
-            np.array([index]),
-            solution.problem.model,
-            params,
-            fit.cov[None],
-            scores[0],
-            scores[1],
-            solution.family_limit,
-        )
+        return cls(np.array([index]), model, params, fit.cov[None], scores[0], scores[1], solution.family_limit)
 
     def among(self, which: Array) -> "Solutions":
         """Numbered as in the whole, of which `which` was the part that was solved."""

@@ -158,6 +158,11 @@ class Family(Distribution):
         """The least and the greatest value that the distribution can take."""
         return self._bounds()
 
+    def possible_corners(self) -> dict[str, Value]:
+        """The places where the density may jump or have a kink, each under a name. A fit finds out which do."""
+        low, high = self._bounds()
+        return {"lower end": low, "upper end": high} | {name: getattr(self, name) for name in self.locations}
+
     def unchecked_quantile(self, q: Array) -> Array:
         """For `q` strictly between 0 and 1."""
         return self._quantile(q)

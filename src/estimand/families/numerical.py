@@ -136,7 +136,7 @@ def untraced(dist: "Family", formula: Callable[["Family", Value], Value], x: Val
                 return any_logpdf(member((*values[:i], value, *values[i + 1 :])), x)
 
             room = np.minimum(values[i] - constraint.low, constraint.high - values[i])
-            found[1 + i] = probe_length(moved, values[i], room)
+            found[1 + i] = functools.partial(probe_length, moved, values[i], room)
         # x moves only in a prior, where it is itself a parameter.
         found[0] = probe_length(member(values).logpdf_anywhere, x) if np.ndim(x) == 0 else None
         return found

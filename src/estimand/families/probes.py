@@ -1,5 +1,6 @@
 """What a formula does not declare about itself, found by evaluating it: its corners, and its total mass."""
 
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Literal
 
@@ -9,17 +10,37 @@ from estimand.families import numerical
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.numerics.quadrature import NotADensityError, log_integral
-from estimand.numerics.types import Array
+from estimand.numerics.types import Array, Value
 
 # As shares of the distance over which the density changes: the step of a probe, the steepest slope that is not a
 # pole, and the least change of slope that is a kink.
 _STEP, _STEEPEST, _BEND = 1e-6, 1e3, 1e-2
+# As shares of the spread: distances from a place, so short that the density there is a constant or a power.
+_NEAR, _CLOSE, _CLOSEST = 1e-3, 1e-6, 1e-12
+# The nearest probe keeps this many floats away, and a smaller change in a log density may be rounding.
+_FLOATS_APART, _LOG_ROUNDING = 100, 1e-9
+# A log density that changes by more than this so near the place is not settling, but running out of digits.
+_SETTLING = 0.5
 # A total that is out by this much moves the log-likelihood of a thousand rows by one.
 _MASS_TOLERANCE = 1e-3
 # Panels double in width this many times on each side of the data.
 _DOUBLINGS = 24
 # Counts are summed this far on each side of the data, if that makes no more than the second number of them.
 _SPARE_COUNTS, _MOST_COUNTS = 500, 100_000
+
+
+def is_bare_formula(family: Family) -> bool:
+    """Whether it states little but its density, and so nothing of where its maximum lies."""
+    return not (family.has_starts() or family.is_normalised)
+
+
+def ordinary_members(model: Family, held: Mapping[str, Value]) -> Iterator[Family]:
+    """Two members with no special values, but for those that are `held`."""
+    ranges = model.standard_spelling.constraints.items()
+    for first in (0.21, 0.83):
+        values = {name: c.from_real(np.float64(first + 0.37 * i)) for i, (name, c) in enumerate(ranges)}
+        settings = {name: 3.0 if value is None else value for name, value in model.settings.items()}
+        yield model.unchecked(values | settings | dict(held))
 
 
 def support_of(member: Family) -> Constraint:
@@ -35,6 +56,40 @@ def corner_at(member: Family, place: float, width: float = 1.0) -> Literal["edge
     if len(slopes) == 1 and -np.inf in (left, right):
         return "edge"
     return "kink" if len(slopes) == 2 and slopes[0] - slopes[1] > _BEND else None
+
+
+@np.errstate(all="ignore")
+def density_beside(member: Family, place: float, side: int, width: float) -> Literal["zero", "finite", "pole"]:
+    """What the density tends to at this place, from below if `side` is -1 and from above if it is 1."""
+    if not np.isfinite(place):
+        return "zero"
+    nearest = max(_CLOSEST * width, _FLOATS_APART * np.spacing(abs(place)))
+    logs = member.logpdf_anywhere(place + side * np.geomspace(max(_CLOSE * width, _FLOATS_APART * nearest), nearest, 3))
+    if not np.isfinite(logs.sum()):
+        return "pole" if np.inf in logs else "zero"
+    # A power changes the logarithm equally at each step, while the steps towards a finite limit die away.
+    first, second = np.diff(logs)
+    if abs(first) < _SETTLING and abs(second) < abs(first) / 2 + _LOG_ROUNDING:
+        return "finite"
+    return "pole" if first > 0 else "zero"
+
+
+@np.errstate(all="ignore")
+def cusp_at(member: Family, place: float, width: float) -> Literal["zero", "pole"] | None:
+    """Whether the density vanishes, or is infinite, at this one place inside the support."""
+    left, right, nearer = member.logpdf_anywhere(place + _CLOSE * width * np.array([-1, 1, 0.5]))
+    # A pole rises more slowly than 1 / distance. A faster rise is the tail of a smooth member that has shrunk.
+    if not (np.isfinite(left + right) and nearer - right < np.log(2)):
+        return None
+    above = density_beside(member, place, 1, width)
+    return above if above != "finite" and above == density_beside(member, place, -1, width) else None
+
+
+@np.errstate(all="ignore")
+def is_sharp_cusp(member: Family, place: float, width: float) -> bool:
+    """Whether it is a pole or a zero with infinite slopes, which differences smooth into a false peak."""
+    close, near = member.logpdf_anywhere(place + width * np.array([_CLOSE, _NEAR]))
+    return bool(near - close < np.log(_NEAR / _CLOSE) and cusp_at(member, place, width))
 
 
 @np.errstate(all="ignore")

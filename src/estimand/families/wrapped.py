@@ -3,7 +3,6 @@
 import copy
 import functools
 import warnings
-from collections.abc import Iterator
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -13,7 +12,7 @@ from estimand.families.base import Distribution, param, setting
 from estimand.families.constraints import Constraint, positive, real
 from estimand.families.family import Family
 from estimand.families.numerical import by_member
-from estimand.families.probes import corner_at, support_of
+from estimand.families.probes import corner_at, ordinary_members, support_of
 from estimand.numerics.types import Array, Value
 
 # A step for differences in a standard member's parameters, and the error that it leaves in a score.
@@ -23,7 +22,8 @@ _STEP, _SAME_SCORE = 1e-5, 1e-7
 class _SciPyFamily(Family):
     _generator: ClassVar[Any]
     _costly = True
-    locations, scales = ("loc",), ("scale",)
+    locations: ClassVar[tuple[str, ...]] = ("loc",)
+    scales: ClassVar[tuple[str, ...]] = ("scale",)
     is_normalised = False
 
     def _call(self, method: str, *args: Any, **options: Any) -> Any:
@@ -32,10 +32,21 @@ class _SciPyFamily(Family):
     def _bounds(self) -> tuple[Value, Value]:
         return self._call("support")
 
+    def possible_corners(self) -> dict[str, Value]:
+        # Unlike `support`, this does not check the shapes, which need not be valid while they are solved for.
+        shapes = {name: value for name, value in self.given.items() if name not in ("loc", "scale")}
+        low, high = self._generator._get_support(*shapes.values())
+        standard = {"lower end": low, "upper end": high} | shapes
+        loc, scale = self.given["loc"], self.given["scale"]
+        return {name: loc + scale * at if np.any(at) else loc for name, at in standard.items()} | {"loc": loc}
+
     def _logpdf(self, x: Value) -> Value:
         method = "logpmf" if self.support.whole else "logpdf"
         try:
-            return self._call(method, x)
+            if self.batch_shape or np.size(x) < 2:
+                return self._call(method, x)
+            # Unless some value is invalid, SciPy repeats the shapes for every row, and with them any costly constant.
+            return self._call(method, np.append(x, np.nan))[:-1].reshape(np.shape(x))
         except OverflowError:
             # Some of SciPy's formulas raise at extreme parameters, which a search must be free to try.
             if not self.batch_shape:
@@ -78,7 +89,8 @@ class _SciPyVariable(_SciPyFamily):
     """Of SciPy's newer kind. `_generator` is a class, or an instance and so without parameters."""
 
     _RENAMED: ClassVar = {"sf": "ccdf", "logsf": "logccdf", "ppf": "icdf", "var": "variance"}
-    _sample = Family._sample
+    _sample, possible_corners = Family._sample, Family.possible_corners
+    locations = scales = ()
 
     @functools.cached_property
     def _variable(self) -> Any:
@@ -111,7 +123,11 @@ def _shape_constraints(generator: Any) -> dict[str, Constraint]:
         return {name: _allowed(domain, "Integer" in type(domain).__name__) for name, domain in domains.items()}
     if not hasattr(generator, "_shape_info"):
         return dict.fromkeys((generator.shapes or "").replace(",", " ").split(), real)
-    shapes = generator._shape_info()
+    if not (shapes := generator._shape_info()) and (generator.shapes or "").strip():
+        raise TypeError(
+            f"{generator.name} takes a whole list as its {generator.shapes}, and from_scipy needs each parameter to be"
+            " one number; write it as an es.Family"
+        )
     is_whole = any(shape.integrality for shape in shapes) and not _takes_fractions(generator, shapes)
     return {shape.name: _allowed(shape, shape.integrality and is_whole) for shape in shapes}
 
@@ -139,20 +155,11 @@ def _family(generator: Any, irregular: tuple[tuple[str, Any], ...] = ()) -> type
     return type(title, (_SciPyVariable if is_newer else _SciPyFamily,), members)
 
 
-def _ordinary_members(model: _SciPyFamily, placed: dict[str, Any]) -> Iterator[_SciPyFamily]:
-    """Two members with no special values, but for those that are `placed`."""
-    ranges = model.standard_spelling.constraints.items()
-    for first in (0.21, 0.83):
-        values = {name: c.from_real(first + 0.37 * i) for i, (name, c) in enumerate(ranges)}
-        settings = {name: 3.0 if value is None else value for name, value in model.settings.items()}
-        yield model.unchecked(values | settings | placed)
-
-
 def _irregular(model: _SciPyFamily, placed: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
     """The parameters at whose own value the density jumps from zero or has a kink, for some ordinary members."""
     if model.support.whole or any(map(np.ndim, model.settings.values())):
         return ()
-    members = list(_ordinary_members(model, {n: value for n, value in placed.items() if model.given[n] is not None}))
+    members = list(ordinary_members(model, {n: value for n, value in placed.items() if model.given[n] is not None}))
     kinds = {name: {corner_at(m, m.given[name]) for m in members} for name in model.standard_spelling.constraints}
     return tuple((name, kind) for name, found in kinds.items() for kind in found if kind and len(found) == 1)
 
@@ -164,7 +171,7 @@ def _standard_place(generator: Any) -> dict[str, float]:
     if (family := _family(generator)).support.whole:
         return {}
     ends = np.isfinite([generator.a, generator.b]).sum()
-    member = next(_ordinary_members(family(), {"loc": 0.0, "scale": 1.0}))
+    member = next(ordinary_members(family(), {"loc": 0.0, "scale": 1.0}))
     low = member._bounds()[0]
     shapes = {name: c for name, c in family.standard_spelling.constraints.items() if name not in ("loc", "scale")}
     is_positive = any(member.given[name] == low and allowed.low == 0 for name, allowed in shapes.items())
@@ -172,7 +179,7 @@ def _standard_place(generator: Any) -> dict[str, float]:
     return place | {"scale": 1.0} if ends == 2 or (shapes and _is_scaled_by(member, list(shapes))) else place
 
 
-def _is_scaled_by(member: _SciPyFamily, shapes: list[str]) -> bool:
+def _is_scaled_by(member: Family, shapes: list[str]) -> bool:
     """Whether the shapes can do all that `scale` does, so that its score is a combination of theirs."""
     x = support_of(member).from_real(np.linspace(-1.5, 1.0, 3 * len(shapes) + 3))
 
@@ -212,4 +219,6 @@ def from_scipy(distribution: Any, **given: float | Distribution | None) -> Famil
     if generator is not distribution:
         defaults = dict(standard) | dict(zip(family.declared, distribution.args, strict=False)) | distribution.kwds
     model = family(**(defaults | given))
-    return _family(shared, _irregular(model, placed))(**model.given)
+    # A shape is an end of the support only while `loc` and `scale` leave it there.
+    moved = [name for name, value in placed.items() if model.holes and not np.array_equal(model.given[name], value)]
+    return _family(shared, _irregular(model, {n: v for n, v in placed.items() if n not in moved}))(**model.given)

@@ -8,7 +8,6 @@ import numpy as np
 
 from estimand.data.sample import Sample
 from estimand.engine.likelihood import Problem, log_likelihood
-from estimand.engine.solve import solve
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.family import Family
 from estimand.methods.moments import match_moments
@@ -17,7 +16,7 @@ from estimand.numerics.types import Array
 from estimand.results.fit import Estimator, Fit
 from estimand.results.intervals import failure_notes
 from estimand.results.result import Part
-from estimand.results.univariate import FamilyFit
+from estimand.results.univariate import FamilyFit, by_likelihood
 
 _BIAS_REPLICATES = 2000
 
@@ -44,7 +43,7 @@ class OtherFit(Fit):
     @cached_property
     def by_likelihood(self) -> FamilyFit:
         with np.errstate(all="ignore"):
-            return FamilyFit(self.model, solve(self._problem))
+            return by_likelihood(self._problem)
 
     @property
     def _interval_source(self) -> FamilyFit:
@@ -63,7 +62,7 @@ def by_other_method(problem: Problem, method: str) -> Any:
     if problem.priors:
         raise ValueError(f'method="{method}" takes no priors; a prior is a bias that you choose')
     if not problem.model.holes:
-        return FamilyFit(problem.model, solve(problem))
+        return by_likelihood(problem)
     return _unbiased(problem) if method == "unbiased" else _moments(problem)
 
 
@@ -78,7 +77,7 @@ def is_complete(problem: Problem) -> bool:
 
 def _unbiased(problem: Problem) -> OtherFit:
     model, title = problem.model, type(problem.model).__name__
-    fit = FamilyFit(model, solve(problem))
+    fit = by_likelihood(problem)
     if fit.at_limit:
         raise NoEstimateError(f"{title} has no unbiased estimate here. {fit.limit_note}")
     exact = model.unbiased_values(fit.dist, np.float64(problem.n)) if is_complete(problem) else None
@@ -119,7 +118,7 @@ def _moments(problem: Problem) -> OtherFit:
     if not is_complete(problem):
         raise DataError("the method of moments needs exact values: not censored, truncated, rounded or held row by row")
     if problem.model.circular:
-        fit = FamilyFit(problem.model, solve(problem))
+        fit = by_likelihood(problem)
         found = OtherFit(problem, fit.dist, fit.cov, Estimator.MOMENTS)
         found.method = "the method of trigonometric moments"
         return found

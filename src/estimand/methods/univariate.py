@@ -6,10 +6,9 @@ import numpy as np
 
 from estimand.data.reading import read_sample
 from estimand.engine.likelihood import Problem
-from estimand.engine.solve import solve
 from estimand.families.family import Family
 from estimand.methods.estimators import by_other_method
-from estimand.results.univariate import FamilyFit, by_row
+from estimand.results.univariate import FamilyFit, by_likelihood, by_row
 
 
 def fit_family(
@@ -23,5 +22,5 @@ def fit_family(
     with np.errstate(all="ignore"):
         problem = Problem(model, read_sample(data, weights, truncated, resolution, by_row(model)))
         if method == "mle":
-            return FamilyFit(model, solve(problem))
+            return by_likelihood(problem)
         return by_other_method(problem, method)

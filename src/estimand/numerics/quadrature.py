@@ -86,6 +86,8 @@ class DensityTable:
         return np.concatenate(edges)
 
     def _refine(self, edges: Array) -> tuple[Array, Array]:
+        if len(edges) < 2:
+            raise NotADensityError("the density is highest where floats cannot resolve it; check _logpdf")
         starts, widths = edges[:-1], np.diff(edges)
         masses = log_integral(self._log_density, starts, widths, 12)
         top = masses.max()

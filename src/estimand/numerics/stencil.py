@@ -17,6 +17,7 @@ STEP = 0.004
 _PROBE = 8 * STEP
 
 # From the arguments to that distance for each of them; None marks an argument that is not continuous.
+# A costly one may be a function of no arguments, which is called only if that argument is moved.
 Lengths = Callable[..., Sequence[Value]]
 
 
@@ -26,20 +27,26 @@ class Stencil:
     def __init__(self, function: Operation, lengths: Lengths, *args: Value) -> None:
         self._function, self._lengths, self._args = function, lengths, args
         self._differences: dict[tuple[int, ...], tuple[Value, Value]] = {}
+        self._steps: dict[int, Value] = {}
         self._centre = function(*args)
         self._finite = np.isfinite(self._centre)
 
     @cached_property
-    def _steps(self) -> list[Value]:
-        # Steps that are exact in floating point, even beside a large offset.
-        pairs = zip(self._args, self._lengths(*self._args), strict=True)
-        return [None if length is None else (arg + STEP * length) - arg for arg, length in pairs]
+    def _all_lengths(self) -> Sequence[Value]:
+        return self._lengths(*self._args)
+
+    def _step(self, axis: int) -> Value:
+        if axis not in self._steps:
+            arg, length = self._args[axis], self._all_lengths[axis]
+            # A step that is exact in floating point, even beside a large offset.
+            self._steps[axis] = (arg + STEP * (length() if callable(length) else length)) - arg
+        return self._steps[axis]
 
     def _along(self, axes: tuple[int, ...]) -> tuple[Value, Value]:
         """First and second derivative, per step, when the arguments in `axes` move together."""
         if axes not in self._differences:
             far_left, left, right, far_right = (
-                self._function(*[arg + k * self._steps[i] if i in axes else arg for i, arg in enumerate(self._args)])
+                self._function(*[arg + k * self._step(i) if i in axes else arg for i, arg in enumerate(self._args)])
                 - self._centre
                 for k in (-2, -1, 1, 2)
             )
@@ -55,12 +62,12 @@ class Stencil:
         if not axes:
             return self._centre
         if len(axes) == 1:
-            return self._along(axes)[0] / self._steps[axes[0]]
+            return self._along(axes)[0] / self._step(axes[0])
         i, j = axes
         if i == j:
-            return self._along((i,))[1] / self._steps[i] ** 2
+            return self._along((i,))[1] / self._step(i) ** 2
         mixed = self._along(axes)[1] - self._along((i,))[1] - self._along((j,))[1]
-        return mixed / (2 * self._steps[i] * self._steps[j])
+        return mixed / (2 * self._step(i) * self._step(j))
 
 
 @dataclass(frozen=True)

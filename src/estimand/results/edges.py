@@ -8,7 +8,7 @@ import numpy as np
 from estimand.data.rows import Kind, Rows
 from estimand.data.sample import concatenate
 from estimand.engine.climb import climb
-from estimand.engine.likelihood import Likelihood
+from estimand.engine.likelihood import UNSEEN_STDERRS, Likelihood
 from estimand.engine.solution import FamilySolution
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.solution import Solution
@@ -23,6 +23,8 @@ _SIMULATED_CUTOFFS = 100_000
 _ENDLESS = 1e10
 # Enough rows to average their weights, and few enough to be near.
 _NEAR_EDGE = 10
+# A fall in the log-likelihood that moves an end by a hundredth of what could be seen. Rounding stalls a search in it.
+_NO_ROOM = (UNSEEN_STDERRS / 100) ** 2 / 2
 # As shares of an edge's range: the error in its ends, which can be exact, and in the place of a quantity's maximum.
 _END_TOLERANCE, _PLACE_TOLERANCE = 1e-11, 1e-4
 
@@ -151,7 +153,8 @@ class Corners:
         def best(pinned: Mapping[str, Value], names: list[str]) -> float:
             if not names:
                 peak = self._peak(pinned)
-                return self._surface_of(peak).furthest(quantity, peak.value - floor, far)
+                spare = peak.value - floor
+                return self._surface_of(peak).furthest(quantity, spare if spare > _NO_ROOM else 0.0, far)
             name, *others = names
             low, high = (self._crossing(pinned, name, floor, side) for side in (-1, 1))
 

@@ -19,6 +19,7 @@ from estimand.engine.solve import run_to_limits, solve
 from estimand.families.circular import nearest_turn
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
+from estimand.families.placed import Placed
 from estimand.numerics.solution import Solution
 from estimand.numerics.types import Array
 from estimand.results.delta import Quantity, far_points
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
 
 # In standard errors: the step across which a kink's scores are taken.
 _KINK_STEP = 0.01
+# In standard errors: a step across which a change of parameters is straight, and which rounding does not hide.
+_SLOPE_STEP = 0.001
 
 
 class FamilyFit(Fit):
@@ -266,9 +269,37 @@ class FamilyFit(Fit):
         return [self._title(), self._estimate_table(self.confint()), *self._closing_parts()]
 
 
+class PlacedFit(FamilyFit):
+    """A family that was fitted by the places of its edges and kinks, and is shown in its own parameters."""
+
+    def _shown(self, member: Any) -> Family:
+        return member.original
+
+    def _parameter_scale(self, name: str) -> Constraint | None:
+        return super()._parameter_scale(name) if name in self.model.priors else self.model.spelling.constraints[name]
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _inverse_information(self) -> Array:
+        model, values, own = self._solution.problem.model, self._solution.dist.given, super()._inverse_information
+
+        def shown(name: str, step: float) -> Array:
+            return self._flattened(self._shown(model.filled(values | {name: values[name] + step})))
+
+        pairs = zip(model.holes, _SLOPE_STEP * np.sqrt(np.diag(own)), strict=True)
+        slopes = np.array([(shown(name, step) - shown(name, -step)) / (2 * step or 1.0) for name, step in pairs])
+        return slopes.T @ own @ slopes
+
+
+def by_likelihood(problem: Problem) -> FamilyFit:
+    """Call it with floating-point warnings silenced."""
+    solution = solve(problem, may_place=True)
+    return (PlacedFit if isinstance(solution.dist, Placed) else FamilyFit)(problem.model, solution)
+
+
 @np.errstate(all="ignore")
 def _refitted(model: Family, sample: Sample) -> FamilyFit:
-    return FamilyFit(model, solve(Problem(model, sample)))
+    return by_likelihood(Problem(model, sample))
 
 
 def by_row(model: Family) -> dict[str, Any]:

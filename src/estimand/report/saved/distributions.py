@@ -78,7 +78,9 @@ def _source(family: type) -> str:
     if _in_library(family.__name__) is family:
         return "estimand"
     is_wrapped = any(path_of(base) == "families.wrapped:_SciPyFamily" for base in family.__mro__)
-    return "scipy" if is_wrapped and _in_scipy(family.__name__) is family else "own"
+    # One SciPy family makes several classes, which differ only in their edges.
+    listed = _in_scipy(family.__name__) if is_wrapped else None
+    return "scipy" if listed and listed._generator is vars(family).get("_generator") else "own"
 
 
 def state(dist: Distribution) -> dict[str, Any]:
@@ -126,6 +128,9 @@ def restore(state: dict[str, Any], supplied: Supplied) -> Distribution:
     spelling = next((s for s in (family.standard_spelling, *family.spellings) if s.constraints.keys() == names), None)
     if spelling is None or len(given) != len(names) + len(family.setting_names):
         raise estimand.DataError(f"the saved {family.__name__} has {', '.join(given)}, which are not this family's")
+    if holes and state["source"] == "scipy":
+        # Which parameters are edges depends on those that are held.
+        return estimand.from_scipy(family._generator, **given)
     dist.set_values(spelling, given, holes)
     if "factor" in state:
         from estimand.numerics.linalg import Factor
