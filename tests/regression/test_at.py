@@ -74,3 +74,24 @@ def test_levels_get_a_categorical():
     found, wanted = fit.at({"x": 1.5}).estimate(lambda d: d.probs), fit.predict(NEW[1:], interval="confidence")
     assert_allclose([found.value, found.low, found.high], [wanted.value[0], wanted.low[0], wanted.high[0]], rtol=1e-4)
     assert [dist.levels for dist in fit.at(NEW).dist] == [("a", "b", "c")] * 2
+
+
+def test_the_fitted_rows_have_a_distribution():
+    fit = es.regress("cost ~ x", D, es.Gamma())
+    assert_allclose(fit.dist.mean, fit.predict())
+    assert fit.dist.logpdf(D.cost).sum() == pytest.approx(fit.loglik)
+
+
+def test_the_parameters_at_new_rows_have_intervals():
+    fit = es.regress("y ~ x", D)
+    frame, wanted = fit.at(NEW).to_frame(), fit.predict(NEW, interval="confidence")
+    assert list(frame.index) == ["mean[0]", "mean[1]", "sd"]
+    assert_allclose(frame[["estimate", "low", "high"]][:2].T, [wanted.value, wanted.low, wanted.high])
+    assert frame.stderr["sd"] == pytest.approx(fit.params["sd"] / 240**0.5, rel=1e-3)
+    assert list(es.regress("y ~ x", D, es.Normal(sd=1)).at({"x": 1}).confint(method="profile")) == ["mean"]
+
+
+def test_an_array_is_not_computed_again_for_each_entry():
+    calls = []
+    es.regress("cost ~ x", D, es.Gamma()).at(D).estimate(lambda d: calls.append(d) or d.mean)
+    assert len(calls) < len(D) / 2

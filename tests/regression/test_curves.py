@@ -1,4 +1,3 @@
-import contextlib
 import math
 
 import numpy as np
@@ -150,13 +149,21 @@ def test_a_curve_that_is_mostly_below_a_detection_limit(limit):
     assert_allclose(list(fit.params.values()), optimize.minimize(loss, [8, 2, 2, 0]).x[:3], rtol=1e-4)
 
 
-@pytest.mark.parametrize("y", [[0, 0, 1, 0], [1, 0, 0, 0], [1, 0, 1, 0], [0, -1, -1, 0]])
-@pytest.mark.parametrize("offset", [0, 1e6, 1e9])
-def test_a_fit_beside_a_pole_is_refused_or_sound(y, offset):
-    """The best curve joins the means at the two x. Far from zero, rounding may leave no way to write it."""
-    with contextlib.suppress(es.EstimationError) if offset else contextlib.nullcontext():
-        fit = es.fit_curve("michaelis-menten", offset + np.array([1, 1, 1, 2]), y)
-        assert [fit.rss, np.square(fit.residuals()).sum()] == pytest.approx([3 * np.var(y[:3])] * 2, rel=1e-3)
+BESIDE_A_POLE = [[0, 0, 1, 0], [1, 0, 0, 0], [1, 0, 1, 0], [0, -1, -1, 0]]
+
+
+@pytest.mark.parametrize("y", BESIDE_A_POLE)
+@pytest.mark.parametrize("offset", [0, 1e3])
+def test_a_fit_beside_a_pole_joins_the_means_at_the_two_x(y, offset):
+    fit = es.fit_curve("michaelis-menten", offset + np.array([1, 1, 1, 2]), y)
+    assert [fit.rss, np.square(fit.residuals()).sum()] == pytest.approx([3 * np.var(y[:3])] * 2, rel=1e-3)
+
+
+@pytest.mark.parametrize("y", BESIDE_A_POLE)
+@pytest.mark.parametrize("offset", [1e9, 1e12])
+def test_a_fit_that_rounding_puts_on_a_pole_is_refused(y, offset):
+    with pytest.raises(es.EstimationError, match="found no minimum"):
+        es.fit_curve("michaelis-menten", offset + np.array([1, 1, 1, 2]), y)
 
 
 @pytest.mark.parametrize("option", ["start", "held"])

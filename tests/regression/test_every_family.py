@@ -72,6 +72,17 @@ def test_no_covariates_give_the_family_s_own_fit(case):
     assert_allclose(level.at({"x": 0}).dist.quantile([0.2, 0.9]), fit.dist.quantile([0.2, 0.9]), rtol=2e-4)
 
 
+@pytest.mark.parametrize("model", [es.Normal(), es.LogNormal(), es.Gamma(), es.InverseGaussian(), es.Weibull()])
+def test_no_covariates_refuse_constant_data_as_the_family_does(model):
+    with pytest.raises(es.NoEstimateError, match="the data is constant"):
+        es.regress("y ~ 1", table(3.0), model)
+
+
+def test_no_covariates_allow_as_small_a_component_as_the_mixture_does():
+    y, model = np.r_[X[:40], 9, 9.4, 9.9, 10.3, 11], es.Mixture(es.Normal(), k=2)
+    assert es.regress("y ~ 1", {"y": y}, model).loglik == pytest.approx(es.fit(model, y).loglik)
+
+
 @pytest.mark.parametrize("case", [case for case, (model, _) in CASES.items() if type(model) is not es.Uniform])
 def test_a_covariate_gains_only_chance_and_the_result_is_whole(case, tmp_path):
     model, y = CASES[case]

@@ -44,6 +44,10 @@ CASES = [
     ("amount", es.Gamma(), "identity", sm.families.Gamma(links.Identity())),
     ("amount", es.Gamma(), "inverse", sm.families.Gamma()),
     ("amount", es.InverseGaussian(), None, sm.families.InverseGaussian(links.Log())),
+    ("amount", es.InverseGaussian(), "1/mu^2", sm.families.InverseGaussian()),
+    ("amount", es.Gamma(), "1/mu²", sm.families.Gamma(links.InverseSquared(), check_link=False)),
+    ("real", es.Normal(), "1/mu^2", sm.families.Gaussian(links.InverseSquared(), check_link=False)),
+    ("event", es.Bernoulli(), "cauchit", sm.families.Binomial(links.Cauchy())),
     ("event", es.Bernoulli(), None, sm.families.Binomial()),
     ("event", es.Bernoulli(), "probit", sm.families.Binomial(links.Probit())),
     ("event", es.Bernoulli(), "cloglog", sm.families.Binomial(links.CLogLog())),
@@ -68,6 +72,18 @@ def test_estimates_and_diagnostics(response, family, link, theirs):
     assert_allclose(fit.residuals(), expected.resid_deviance, atol=1e-5)
     assert_allclose(fit.leverage, expected.get_hat_matrix_diag(observed=False), 1e-4)
     assert pickle.loads(pickle.dumps(fit)).summary() == fit.summary()
+
+
+@each_case
+def test_a_saved_fit_keeps_its_link(response, family, link, theirs, tmp_path):
+    fit = es.regress(f"{response} ~ x", DATA, family, link=link)
+    fit.save(path := tmp_path / "fit.json")
+    expected = smf.glm(f"{response} ~ x", DATA, family=theirs).fit(tol=1e-14).get_prediction(DATA[:5])
+    for loaded in es.load(path), es.load(path, data=DATA):
+        assert loaded.link == fit.link
+        band = loaded.predict(DATA[:5], interval="confidence")
+        assert_allclose(band.value, expected.predicted, 1e-5)
+        assert_allclose(np.c_[band.low, band.high], np.sort(expected.conf_int()), 2e-3)  # t against z
 
 
 @each_case

@@ -17,7 +17,7 @@ DATA = DATA.assign(
 IN_C = DATA.g == "c"
 
 
-@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog", "cauchit"])
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
 def test_separation(link, scale):
     data = DATA.assign(x=(DATA.x + 100) * scale, flag=IN_C * scale)

@@ -35,7 +35,9 @@ def regress(
     file: File,
     formula: Formula,
     family: Annotated[str, option("MODEL", "The response's family. By default, normal.")] = "Normal",
-    link: Annotated[str | None, option("NAME", "identity, log, inverse, logit, probit or cloglog.")] = None,
+    link: Annotated[
+        str | None, option("NAME", "identity, log, inverse, 1/mu^2, logit, probit, cloglog or cauchit.")
+    ] = None,
     hold: Hold = None,
     prior: Annotated[
         list[str] | None, option("PRIOR", "On every slope, as in 'Normal(0, 1)'; TERM=MODEL; or jeffreys.")

@@ -41,7 +41,9 @@ class InverseGaussian(Family):
     main = "mean"
     dispersion_powers: ClassVar = {"shape": -1.0}
     # Its likelihood levels off for large means, and the Gamma's does not.
-    glm = GLMForm(lambda y, mean, _: (y / mean - 1) ** 2 / (2 * y), lambda mean, _: mean * mean * mean, starts_as=Gamma)
+    glm = GLMForm(
+        lambda y, mean, _: (y / mean - 1) ** 2 / (2 * y), lambda mean, _: mean * mean * mean, "1/mu^2", starts_as=Gamma
+    )
     support = positive
     closed_form = _costly = True
 

@@ -112,7 +112,7 @@ class GLMClassifier(ClassifierMixin, _GLM):
     """Logistic regression: `es.regress` with `es.Bernoulli()` for two classes, and `es.Categorical()` for more.
 
     Args:
-        link: For two classes, "logit" (the default), "probit" or "cloglog".
+        link: For two classes, "logit" (the default), "probit", "cloglog" or "cauchit".
         prior: "weak" is Normal(0, 2.5 / the column's sd) on each slope, so that separated classes have an estimate,
             whatever the units. None gives maximum likelihood, and anything else goes to `es.regress`.
         fit_intercept: Whether to add an intercept.

@@ -26,6 +26,16 @@ class Link:
     inverse: Callable[[Value], Value]
     # log p and log(1 - p) straight from the predictor, since p itself rounds to 1.
     tails: Callable[[Value], tuple[Value, Value]] | None = None
+    # Where the predictor is a power of the parameter, and so has units. Below 0, the parameter has a pole.
+    power: float = 0.0
+    # Whether every predictor gives a probability.
+    for_probabilities: bool = False
+
+    @functools.cached_property
+    def takes_any_sign(self) -> bool:
+        """Whether a negative predictor gives a value too."""
+        with np.errstate(invalid="ignore"):
+            return not np.isnan(self.inverse(np.float64(-1.0)))
 
     def log_tails(self, eta: Value) -> tuple[Value, Value]:
         if self.tails is not None:
@@ -52,19 +62,33 @@ def _cloglog_tails(eta: Value) -> tuple[Value, Value]:
     return log_failure(eta), -np.exp(eta)
 
 
+def _cauchit_tails(eta: Value) -> tuple[Value, Value]:
+    return np.log(_cauchy_cdf(eta)), np.log(_cauchy_cdf(-eta))
+
+
+def _cauchy_cdf(eta: Value) -> Value:
+    return np.arctan2(1.0, -eta) / np.pi
+
+
+_of_probability = functools.partial(Link, for_probabilities=True)
 _LINKS = {
     link.name: link
     for link in (
-        Link("identity", lambda mean: mean, lambda eta: eta),
+        Link("identity", lambda mean: mean, lambda eta: eta, power=1),
         Link("log", np.log, np.exp, lambda eta: (eta, log1mexp(eta))),
-        Link("inverse", lambda mean: 1 / mean, lambda eta: 1 / eta),
-        Link("logit", lambda p: np.log(p / (1 - p)), sigmoid, lambda eta: (-softplus(-eta), -softplus(eta))),
-        Link("probit", special.ndtri, special.ndtr, lambda eta: (special.log_ndtr(eta), special.log_ndtr(-eta))),
-        Link("cloglog", lambda p: np.log(-np.log1p(-p)), lambda eta: -np.expm1(-np.exp(eta)), _cloglog_tails),
+        Link("inverse", lambda mean: 1 / mean, lambda eta: 1 / eta, power=-1),
+        Link("1/mu^2", lambda mean: 1 / (mean * mean), lambda eta: 1 / np.sqrt(eta), power=-2),
+        _of_probability("logit", lambda p: np.log(p / (1 - p)), sigmoid, lambda eta: (-softplus(-eta), -softplus(eta))),
+        _of_probability(
+            "probit", special.ndtri, special.ndtr, lambda eta: (special.log_ndtr(eta), special.log_ndtr(-eta))
+        ),
+        _of_probability(
+            "cloglog", lambda p: np.log(-np.log1p(-p)), lambda eta: -np.expm1(-np.exp(eta)), _cloglog_tails
+        ),
+        _of_probability("cauchit", lambda p: np.tan(np.pi * (p - 0.5)), _cauchy_cdf, _cauchit_tails),
     )
 }
 IDENTITY, LOG, LOGIT = _LINKS["identity"], _LINKS["log"], _LINKS["logit"]
-FOR_PROBABILITIES = ("logit", "probit", "cloglog")
 
 
 @functools.cache
@@ -77,6 +101,6 @@ def natural_link(allowed: Constraint) -> Link:
 
 
 def link_named(name: str) -> Link:
-    if name not in _LINKS:
+    if (name := str(name).replace("²", "^2")) not in _LINKS:
         raise ValueError(f"link must be one of {', '.join(_LINKS)}, not {name!r}")
     return _LINKS[name]

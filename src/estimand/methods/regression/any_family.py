@@ -135,7 +135,8 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
             if self.response.step is None:
                 return _with_constants(self.model, climb_kinked(prepare(self.designs, self.response, 1e3)))
         solution = _with_constants(self.model, self._find(prepare, self.designs, self.response, WITH_PRIOR))
-        if form.is_mixed and self._lightest_component() < 2 * solution.predictors.bases[0].size + _SPARE_ROWS:
+        has_lines = form.is_mixed and not is_level(self.model, self.designs, self.response)
+        if has_lines and self._lightest_component() < 2 * solution.predictors.bases[0].size + _SPARE_ROWS:
             raise NoEstimateError("there is no estimate: a component shrinks onto a handful of rows; use fewer of them")
         return solution
 

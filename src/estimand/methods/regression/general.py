@@ -13,7 +13,7 @@ from estimand.families.glm import Wanted
 from estimand.methods.regression.glm import Slopes, spread_out
 from estimand.methods.regression.model import Form, RegressionModel
 from estimand.methods.regression.response import Response
-from estimand.model.links import FAR, FOR_PROBABILITIES, LOG, natural_link
+from estimand.model.links import FAR, LOG, natural_link
 from estimand.numerics.derivatives import Differentiator
 from estimand.numerics.expression import Graph, where
 from estimand.numerics.program import Program
@@ -58,7 +58,7 @@ def _traced(form: Form, kind: Kind, has_precision: bool, score_only: bool, is_sh
     scores = [derive(value) for derive in along]
     information = [-along[j](scores[i]) for i, j in pairs(len(etas))]
     for (name, link), eta in zip(form.links.items(), etas, strict=False):
-        if link is not natural_link(allowed := form.spelling.constraints[name]) and link.name not in FOR_PROBABILITIES:
+        if link is not natural_link(allowed := form.spelling.constraints[name]) and not link.for_probabilities:
             value = where((link.inverse(eta) > allowed.low) & (link.inverse(eta) < allowed.high), value, np.nan)
     return Program(
         [*held.values(), low, high, precision, trials, step],

@@ -8,7 +8,7 @@ import numpy as np
 
 from estimand.families.glm import GLMForm, Wanted
 from estimand.methods.regression.response import Response
-from estimand.model.links import FAR, FOR_PROBABILITIES, LOG, Link
+from estimand.model.links import FAR, LOG, Link
 from estimand.numerics.derivatives import Differentiator
 from estimand.numerics.expression import Graph, where
 from estimand.numerics.program import Program
@@ -43,7 +43,7 @@ def _program(family: Any, link: Link, what: str) -> Program:
         log_p, log_q = link.log_tails(eta)
         loss = where(y > 0, y * (np.log(y) - log_p), 0.0) + where(y < 1, (1 - y) * (np.log1p(-y) - log_q), 0.0)
         information = -derive(log_p) * derive(log_q)
-        if link.name not in FOR_PROBABILITIES:
+        if not link.for_probabilities:
             loss = where((log_p < 0) & (log_q < 0), loss, np.nan)
     else:
         mean = link.inverse(where(y > 0, eta, np.maximum(eta, -FAR)) if link is LOG and family.support.whole else eta)
@@ -75,7 +75,9 @@ class GLMKernel:
     @property
     def unbounded(self) -> bool:
         """Whether every predictor gives a mean that the family allows."""
-        return self.link.name in FOR_PROBABILITIES if self._is_share else self.link is LOG or not self._is_positive
+        if self._is_share:
+            return self.link.for_probabilities
+        return self.link is LOG or (self.link.takes_any_sign and not self._is_positive)
 
     @staticmethod
     def weights(rows: Response) -> Array | None:

@@ -14,7 +14,7 @@ from estimand.methods.mixture.univariate_space import flat_with_starts
 from estimand.methods.regression.glm import GLMKernel, glm_of, is_normal
 from estimand.model import holes
 from estimand.model.chart import Chart
-from estimand.model.links import FOR_PROBABILITIES, LOG, LOGIT, Link, link_named, natural_link
+from estimand.model.links import LOG, LOGIT, Link, link_named, natural_link
 from estimand.model.priors import priors_of
 from estimand.numerics.types import Value
 
@@ -74,9 +74,12 @@ class Form:
             if chosen not in (None, "softmax"):
                 raise ValueError(f"{title}'s link is softmax, not {chosen!r}")
             return LOGIT
-        if chosen == "softmax" or (chosen in FOR_PROBABILITIES and constraint.low == 0 and constraint.high != 1):
+        if chosen is None:
+            return natural_link(constraint)
+        is_amount = constraint.low == 0 and constraint.high != 1
+        if chosen == "softmax" or (link_named(chosen).for_probabilities and is_amount):
             raise ValueError(f"the {chosen} link is for probabilities, and {title}'s {name} is not one")
-        return natural_link(constraint) if chosen is None else link_named(chosen)
+        return link_named(chosen)
 
     def member(self, etas: Sequence[Value], others: Mapping[str, Value], precision: Value = None) -> Any:
         """The distribution at these linear predictors, with the `others` of its parameters and settings."""

@@ -171,7 +171,7 @@ class Prediction:
             shift = np.einsum("rij,jr->ir", cov, slopes)
             shift = np.nan_to_num(z * shift / np.sqrt((shift * slopes).sum(axis=0)))
         ends = np.array([self.means(self.etas - shift), self.means(self.etas + shift)])
-        if form.link.name == "inverse":
+        if form.link.power < 0:
             crossed = np.sign([self.etas[0] - shift[0], self.etas[0] + shift[0]]) != np.sign(self.etas[0])
             ends = np.where(crossed, np.copysign(np.inf, self.etas[0]), ends)
         most = 1.0 if form.has_levels else self.trials if form.trials else np.inf

@@ -8,7 +8,7 @@ import numpy as np
 
 from estimand.data.design import Design, check_width
 from estimand.errors import EstimationError
-from estimand.methods.regression.any_family import LAPLACE, covariance_of, solution_at, solve_any
+from estimand.methods.regression.any_family import LAPLACE, covariance_of, is_level, solution_at, solve_any
 from estimand.methods.regression.basis import choose
 from estimand.methods.regression.curve import CurveDesign
 from estimand.methods.regression.general import Softmax
@@ -21,7 +21,7 @@ from estimand.methods.regression.priors import JEFFREYS, Priors, penalty_of, wit
 from estimand.methods.regression.response import Response
 from estimand.methods.regression.search import WITH_PRIOR, ScoringSolution, Start, find_peak
 from estimand.methods.regression.solution import GLMSolution, RegressionSolution
-from estimand.methods.regression.starts import basis_of, first_guess
+from estimand.methods.regression.starts import basis_of, first_guess, pooled_fit
 from estimand.model.links import IDENTITY
 from estimand.numerics.blocks import ones
 from estimand.numerics.newton import maximise
@@ -58,7 +58,7 @@ def _start_glm(
             easier = RegressionObjective(GLMKernel(other, kernel.link), predictors, response)
             point = maximise(easier, point, size=response.n, max_iterations=30).point
         dispersion = _rough_dispersion(kernel, response, basis.predictor(point), average)
-    unit = float(np.abs(guess).mean()) if kernel.link.name in ("identity", "inverse") else 1.0
+    unit = float(np.abs(guess).mean()) if kernel.link.power else 1.0
     return Start(
         RegressionObjective(kernel, predictors, response, 1 / dispersion, penalty_of(model, priors, predictors), unit),
         point,
@@ -178,6 +178,8 @@ def solve(model: RegressionModel, designs: Sequence[Design], response: Response,
     if isinstance(designs[0], CurveDesign):
         solution = solve_curve(model, designs[0], response, priors, solve_other)
         return solution if form.is_squares else _reported(solution, priors)
+    if prior is None and not form.is_softmax and is_level(model, designs, response) and not np.ptp(response.y):
+        pooled_fit(model, response)  # the family's own fit says if constant data has no estimate, and why
     if is_linear and (priors is None or priors.all_normal):
         # Jeffreys' prior on the coefficients of a linear model is flat.
         response = response.logged() if form.log_family else response

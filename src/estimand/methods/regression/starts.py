@@ -149,9 +149,10 @@ def other_guesses(form: Form, flat: Array, response: Response, resistant: bool) 
     return guesses
 
 
-def _pooled(model: RegressionModel, response: Response) -> tuple[Family, Sample]:
+def _pooled(model: RegressionModel, family: Family, response: Response) -> tuple[Family, Sample]:
+    """`family` is the model's, in any spelling."""
     changes = dict.fromkeys(model.form.varying) | dict.fromkeys(model.form.trials, response.trials)
-    family = holes.replaced(model.spelled, changes)
+    family = holes.replaced(family, changes)
     data = response.observed if response.upper is None else Censored(response.observed, response.upper)
     window = None if response.floor is None else (response.floor, response.ceiling)
     step = None if response.step is None else response.step[0]
@@ -160,7 +161,7 @@ def _pooled(model: RegressionModel, response: Response) -> tuple[Family, Sample]
 
 def pooled_fit(model: RegressionModel, response: Response) -> Fit:
     """The family's own fit, with no covariates."""
-    return fit_model(*_pooled(model, response))
+    return fit_model(*_pooled(model, model.family, response))
 
 
 def pooled_values(model: RegressionModel, response: Response, found: Fit | None = None) -> dict[str, Any]:
@@ -169,7 +170,7 @@ def pooled_values(model: RegressionModel, response: Response, found: Fit | None 
     with suppress(NoEstimateError):
         found = found or pooled_fit(model, response)
     if found is None or found.at_limit:
-        family, sample = _pooled(model, response)
+        family, sample = _pooled(model, model.spelled, response)
         problem = Problem(flat_with_starts(family), sample)
         values = (next(informed_starts(problem), None) or next(trial_starts(problem))).spelled(model.form.spelling)
     else:

@@ -83,8 +83,8 @@ def regress(
             Each other parameter is estimated, held at a number, or given a prior or a formula: `es.Normal(sd="~ x")`.
         X: In place of a formula: a matrix, dense or SciPy sparse, or a frame of numbers.
         y: The response, or `es.Censored`, unless the formula names it.
-        link: "identity", "log", "inverse", "logit", "probit" or "cloglog". A dict gives one to any parameter that
-            has a formula: `{"sd": "identity"}`.
+        link: "identity", "log", "inverse", "1/mu^2", "logit", "probit", "cloglog" or "cauchit". A dict gives one to any
+            parameter that has a formula: `{"sd": "identity"}`.
         weights: Frequencies or sampling weights, as for `es.fit`. This and the next three are a column's name or
             values.
         precision_weights: What each row's variance is divided by, as for an average of several claims.
