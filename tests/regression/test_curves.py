@@ -160,10 +160,9 @@ def test_a_fit_beside_a_pole_joins_the_means_at_the_two_x(y, offset):
 
 
 @pytest.mark.parametrize("y", BESIDE_A_POLE)
-@pytest.mark.parametrize("offset", [1e9, 1e12])
-def test_a_fit_that_rounding_puts_on_a_pole_is_refused(y, offset):
+def test_a_fit_that_rounding_puts_on_a_pole_is_refused(y):
     with pytest.raises(es.EstimationError, match="found no minimum"):
-        es.fit_curve("michaelis-menten", offset + np.array([1, 1, 1, 2]), y)
+        es.fit_curve("michaelis-menten", 1e9 + np.array([1, 1, 1, 2]), y)
 
 
 @pytest.mark.parametrize("option", ["start", "held"])

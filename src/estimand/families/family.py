@@ -68,6 +68,8 @@ class Family(Distribution):
     has_mass_at_zero: ClassVar[bool] = False
     # Whether the density can jump at given places: inside the support, or at its ends. No sketch can follow a jump.
     has_jumps: ClassVar[bool] = False
+    # Whether each value comes from one of several components, and it is not known which.
+    is_mixed: ClassVar[bool] = False
     is_cut: ClassVar[bool] = False
     limits: ClassVar[tuple[Limit, ...]] = ()
     # The families that this one becomes at an ordinary value of a parameter.

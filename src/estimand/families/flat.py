@@ -30,6 +30,7 @@ def sticks(weights: Sequence[Value] | Array) -> dict[str, Value]:
 
 class Flat(Family):
     slots: ClassVar[tuple[Slot, ...]]
+    is_mixed = True
 
     @cached_property
     def mixture(self) -> Mixture:

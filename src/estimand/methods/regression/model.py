@@ -8,7 +8,6 @@ import numpy as np
 
 from estimand.families.base import Distribution, Spelling
 from estimand.families.family import Family
-from estimand.families.flat import Flat
 from estimand.families.glm import Shortcut
 from estimand.methods.mixture.univariate_space import flat_with_starts
 from estimand.methods.regression.glm import GLMKernel, glm_of, is_normal
@@ -42,7 +41,7 @@ class Form:
         self.family, self.spelling, self.mains, self.held, self.varying = family, spelling, mains, held, varying
         self.priors, self.centre = dict(priors), mains[0]
         self.constants = tuple(name for name in spelling.constraints if name not in (*mains, *held, *varying))
-        self.is_mixed = len(mains) > 1 and issubclass(family, Flat)
+        self.is_mixed = len(mains) > 1 and family.is_mixed
         self.trials = holes.trial_names(family)
         self.has_levels, self.is_softmax = family.most_levels > 0, family.most_levels > 2
         self.links = {name: self._link(name, dict(links).get(name)) for name in (*mains, *varying)}
