@@ -20,6 +20,7 @@ import estimand as es
 SLOW_SECONDS, MOST_SECONDS = 2, 10
 # The library's own bound on an error in a log-likelihood.
 UNSEEN = 0.01
+PLACE = {"loc": 500.0, "scale": 30.0}
 
 
 class OutOfTime(BaseException):
@@ -30,14 +31,13 @@ def interrupt(*_: object) -> None:
     raise OutOfTime
 
 
-def outcome(family: Any, shapes: tuple[Any, ...], x: np.ndarray) -> tuple[str, str]:
-    truth = family(*shapes)
+def outcome(family: Any, truth: Any, free: dict[str, None], x: np.ndarray) -> tuple[str, str]:
     target = (truth.logpmf if hasattr(family, "pmf") else truth.logpdf)(x).sum()
     signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
     try:
         # A whole-number shape is never estimated, so it is given.
         settings = type(es.from_scipy(family)).setting_names
-        fit = es.fit(es.from_scipy(family, **{n: es.from_scipy(truth).given[n] for n in settings}), x)
+        fit = es.fit(es.from_scipy(family, **{n: es.from_scipy(truth).given[n] for n in settings}, **free), x)
         return "good" if fit.loglik >= target - UNSEEN else "low", f"{fit.loglik - target:+.3f} at {fit.dist:.4g}"
     except OutOfTime:
         return "out of time", ""
@@ -52,6 +52,7 @@ def main() -> None:
     parser.add_argument("families", nargs="*")
     parser.add_argument("--rows", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--free", action="store_true", help="move and stretch the draws, and estimate loc and scale")
     parser.add_argument("--all", action="store_true", help="list the good, quick cases too")
     arguments = parser.parse_args()
     signal.signal(signal.SIGPROF, interrupt)
@@ -61,9 +62,11 @@ def main() -> None:
         if not isinstance(name, str) or (arguments.families and name not in arguments.families):
             continue
         family = getattr(stats, name)
-        x = family(*shapes).rvs(arguments.rows, random_state=np.random.default_rng(arguments.seed))
+        place = PLACE if arguments.free and hasattr(family, "pdf") else {}
+        truth = family(*shapes, **place)
+        x = truth.rvs(arguments.rows, random_state=np.random.default_rng(arguments.seed))
         began = time.process_time()
-        kind, detail = outcome(family, shapes, x)
+        kind, detail = outcome(family, truth, dict.fromkeys(place), x)
         seconds = time.process_time() - began
         tally[kind] += 1
         if arguments.all or kind != "good" or seconds > SLOW_SECONDS:

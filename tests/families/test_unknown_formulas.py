@@ -162,3 +162,39 @@ def test_a_free_uniform_is_the_librarys_own(tmp_path):
     assert found.stderr["scale"] == pytest.approx(np.hypot(*own.stderr.values()), rel=0.02)
     found.save(path := tmp_path / "fit.json")
     assert es.load(path, data=x).confint() == found.confint()
+    assert es.load(path).dist == found.dist
+
+
+class Box(es.Family):
+    centre = es.param(es.real)
+    width = es.param(es.positive)
+
+    def _bounds(self):
+        return self.centre - self.width / 2, self.centre + self.width / 2
+
+    def _logpdf(self, x):
+        return 0 * x - np.log(self.width)
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(0, 1), (1e9, 1), (0, 1e-30), (-3e30, 1e30)])
+def test_ends_that_no_one_parameter_states_are_edges(offset, unit):
+    x = offset + unit * sample(stats.uniform(), 40)
+    found = es.fit(Box(), x)
+    assert found.params["width"] == pytest.approx(np.ptp(x), rel=1e-5, abs=0)
+    assert found.params["centre"] - x.min() == pytest.approx(np.ptp(x) / 2, rel=1e-5, abs=0)
+    assert np.isfinite(found.dist.logpdf(x)).all()
+
+
+def test_an_edges_error_is_the_gap_to_the_nearest_value():
+    x = sample(stats.loguniform(1, 20))
+    gaps = [1 / (len(x) * stats.loguniform.pdf(end, x.min(), x.max())) for end in (x.min(), x.max())]
+    assert list(es.fit(es.from_scipy(stats.loguniform), x).stderr.values()) == pytest.approx(gaps, rel=0.02)
+
+
+def test_a_regression_without_slopes_is_the_fit_even_on_such_ends():
+    rows = {"y": sample(stats.uniform(3, 2), 40), "x": np.arange(40.0)}
+    alone, line = es.fit(Box(), rows["y"]), es.regress("y ~ 1", rows, family=Box())
+    assert line.loglik == pytest.approx(-40 * np.log(np.ptp(rows["y"])))
+    assert line.stderr["Intercept"] == pytest.approx(alone.stderr["centre"])
+    with pytest.raises(es.EstimationError, match="jump or a kink at a place that depends on centre and width"):
+        es.regress("y ~ x", rows, family=Box())

@@ -248,10 +248,13 @@ class _PlacingSearch(_FamilySearch):
         return end.replace(outcome=Outcome.STALLED) if is_false else end
 
     def _twin(self) -> Placed | None:
-        problem = self._problem
-        stuck = [end.objective.dist(end.point) for end in self.ends if np.isfinite(end.value) and not end.converged]
-        twins = (placed_like(problem.model, own, problem.spread) for own in stuck if not own.why_degenerate())
-        return next(filter(None, twins), None)
+        """For the highest climb that stuck, unless its corners may be only a failing formula's rounding."""
+        stuck = [end for end in self.ends if np.isfinite(end.value) and not end.converged]
+        if not stuck or (end := max(stuck, key=height)).member.why_degenerate():
+            return None
+        problem, member = self._problem, end.objective.dist(end.point)
+        twin = placed_like(problem.model, member, problem.spread)
+        return twin if twin and total_if_wrong(problem, member) is None else None
 
     def _is_on_cusp(self, member: Family) -> bool:
         problem, model = self._problem, self._problem.model

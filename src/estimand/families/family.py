@@ -271,7 +271,11 @@ class Family(Distribution):
         return np.ptp(self.quantile([0.25, 0.75])) / n
 
     def stderr_at_corner(self, name: str, n: float) -> Value:
-        return self.irregular_stderr(n)
+        """By default, an edge's is the expected gap from it to the nearest of n values."""
+        if type(self).irregular_stderr is not Family.irregular_stderr or self.declared[name].irregular != "edge":
+            return self.irregular_stderr(n)
+        edge = getattr(self, name)
+        return np.abs(self.quantile(np.where(edge == self._bounds()[0], 1, n) / (n + 1)) - edge)
 
     def unbiased_values(self, fitted: Self, n: float) -> dict[str, Value] | None:
         """Exact corrections to `fitted`, this model's maximum on n exact values. None where there are none."""

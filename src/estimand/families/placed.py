@@ -30,12 +30,12 @@ class Placed(Family):
     is_normalised = False
     _family: ClassVar[type[Family]]
     # The parameters that are now places, each with the name of its corner.
-    _corner_of: ClassVar[Mapping[str, str]]
+    corner_of: ClassVar[Mapping[str, str]]
 
     @functools.cached_property
     def original(self) -> Family:
         """The same distribution, in its family's own parameters."""
-        names, corners = list(self._corner_of), list(self._corner_of.values())
+        names, corners = list(self.corner_of), list(self.corner_of.values())
         places = _last_axis([self.given[name] for name in names])
 
         def corners_at(values: Array) -> Array:
@@ -53,23 +53,23 @@ class Placed(Family):
     def like(self, member: Family) -> "Placed":
         """A member of the original family, in these parameters."""
         corners = member.possible_corners()
-        return self.unchecked(member.given | {name: corners[own] for name, own in self._corner_of.items()})
+        return self.unchecked(member.given | {name: corners[own] for name, own in self.corner_of.items()})
 
     def is_finite_at(self, name: str, width: float) -> bool:
         """Whether the density is finite at this place. If not, only rounding keeps the likelihood finite."""
-        outward = _OUTWARD.get(self._corner_of.get(name, ""))
+        outward = _OUTWARD.get(self.corner_of.get(name, ""))
         sides = [-outward] if outward else [-1, 1]
         return all(density_beside(self, self.given[name], side, width) != "pole" for side in sides)
 
     def _bounds(self) -> tuple[Value, Value]:
-        ends = {corner: self.given[name] for name, corner in self._corner_of.items()}
+        ends = {corner: self.given[name] for name, corner in self.corner_of.items()}
         if not _OUTWARD.keys() <= ends.keys():
             ends = dict(zip(_OUTWARD, self.original._bounds(), strict=True)) | ends
         return ends["lower end"], ends["upper end"]
 
     def _logpdf(self, x: Value) -> Value:
         member, ranges = self.original, self._family.standard_spelling.constraints
-        is_allowed = functools.reduce(np.logical_and, (ranges[n].contains(member.given[n]) for n in self._corner_of))
+        is_allowed = functools.reduce(np.logical_and, (ranges[n].contains(member.given[n]) for n in self.corner_of))
         return np.where(is_allowed, member._logpdf(x), np.nan)
 
     def _tails(self, x: Value) -> tuple[Value, Value]:
@@ -83,10 +83,6 @@ class Placed(Family):
 
     def why_degenerate(self) -> str | None:
         return self.original.why_degenerate()
-
-    def stderr_at_corner(self, name: str, n: float) -> Value:
-        # The gap from a jump to the nearest value is exponential, with this mean.
-        return np.exp(-self._logpdf(self.given[name])) / n
 
     def __format__(self, digits: str) -> str:
         return super().__format__(digits) if self.holes else format(self.original, digits)
@@ -103,7 +99,7 @@ def _times(matrices: Array, vectors: Array) -> Array:
 @functools.lru_cache(maxsize=256)
 def _twin(family: type[Family], corner_of: tuple[tuple[str, str], ...]) -> type[Placed]:
     places = {name: param(real, irregular="edge" if own in _OUTWARD else "kink") for name, own in corner_of}
-    members: dict[str, Any] = {"support": family.support, "_family": family, "_corner_of": dict(corner_of)}
+    members: dict[str, Any] = {"support": family.support, "_family": family, "corner_of": dict(corner_of)}
     if family.why_degenerate is Family.why_degenerate:
         members["why_degenerate"] = Family.why_degenerate  # so that searches need not watch for it
     return type(family.__name__, (Placed,), family.declared | places | members)

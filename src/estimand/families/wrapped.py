@@ -81,6 +81,14 @@ class _SciPyFamily(Family):
     def _scipy(self, stats: Any) -> Any:
         return self._generator(**self.given)
 
+    def __eq__(self, other: object) -> bool:
+        # One SciPy family makes several classes, which differ only in the corners that they declare.
+        is_same_family = isinstance(other, _SciPyFamily) and other._generator is self._generator
+        return is_same_family and super().__eq__(self.unchecked(other.given))  # type: ignore[attr-defined]
+
+    def __hash__(self) -> int:
+        return hash((type(self).__name__, *(value for value in self.given.values() if isinstance(value, float))))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(from_scipy, **self.given), (self._generator,)
 

@@ -11,6 +11,8 @@ from estimand.data.columns import needs_memory
 from estimand.data.design import Design
 from estimand.engine.search import Search
 from estimand.errors import DataError, EstimationError, NoEstimateError
+from estimand.families.family import Family
+from estimand.families.placed import always_placed
 from estimand.methods.regression.kinks import climb_kinked
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import RegressionObjective
@@ -35,6 +37,7 @@ from estimand.numerics.solution import Solution
 from estimand.numerics.triangle import invert, root_of
 from estimand.numerics.types import Array
 from estimand.results.fit import Fit
+from estimand.results.univariate import PlacedFit
 
 # Solves another model on the same rows, with the prior's names changed as given.
 Solver = Callable[[RegressionModel, Mapping[str, str]], RegressionSolution]
@@ -49,6 +52,8 @@ _LIMIT_SLACK = 1e-4
 _WATCHED_ROWS = 32
 # A line through few rows fits them by chance, so a component needs this many more than twice its coefficients.
 _SPARE_ROWS = 4
+# In standard errors: a step across which a link is straight.
+_SLOPE_STEP = 0.001
 _OFF_THE_EDGE = (
     "there is no estimate: the likelihood keeps rising as more of the population moves outside truncated=. Either "
     "some group's values are all at the limit, or the tail is too heavy for this family; try another, or fewer terms"
@@ -188,7 +193,12 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
         return [(limit, 0.0) for limit in reversed(self._limits)]  # of equals, the last wins
 
     def failure(self, furthest: RegressionSolution | None) -> Exception:
-        error = super().failure(furthest)
+        error, family = super().failure(furthest), self.model.family
+        if isinstance(error, EstimationError) and isinstance(family, Family) and (twin := always_placed(family)):
+            return EstimationError(
+                f"{type(family).__name__}'s density has a jump or a kink at a place that depends on "
+                f"{' and '.join(twin.corner_of)}, which a regression cannot follow; choose a smooth family"
+            )
         if self.response.floor is not None and isinstance(error, SeparationError):
             return NoEstimateError(_OFF_THE_EDGE)
         if self.response.floor is not None and type(error) is EstimationError:
@@ -217,14 +227,25 @@ def _on_edges(model: RegressionModel, pinned: Sequence[str], pooled: Fit, solve:
     return solution
 
 
-def _edge_alone(
+def _as_pooled(
     model: RegressionModel, designs: Sequence[Design], response: Response, pooled: Fit
 ) -> RegressionSolution:
-    """Where the main parameter is itself an edge, and has only an intercept."""
-    objective, point, *_ = start_at(from_pooled, model, None, designs, response, 1e3)
-    errors = [pooled.stderr[name] for name in (model.form.centre, *model.form.constants)]
-    errors[0] /= abs(objective.predictors.shown(np.eye(len(point)))[0, 0])
-    return _with_constants(model, Solution(objective, point, pooled.loglik, -np.diag(np.power(errors, -2.0))))
+    """Where there is only an intercept, and it moves an edge or a kink, so that no curvature gives its error."""
+    objective, point, *_ = start_at(functools.partial(from_pooled, found=pooled), model, None, designs, response, 1e3)
+    form, names = model.form, (model.form.centre, *model.form.constants)
+
+    def coordinates(share: float) -> Array:
+        values = {name: pooled.params[name] + share * pooled.stderr[name] for name in names}
+        return np.r_[form.link.forward(np.float64(values[form.centre])), form.chart.point(values)]
+
+    errors = (coordinates(_SLOPE_STEP) - coordinates(-_SLOPE_STEP)) / (2 * _SLOPE_STEP)
+    errors[0] /= objective.predictors.shown(np.eye(len(point)))[0, 0]
+    order = [list(pooled.stderr).index(name) for name in names]
+    cov = pooled.cov[np.ix_(order, order)]
+    information = np.linalg.inv(cov / np.sqrt(np.outer(cov.diagonal(), cov.diagonal()))) / np.outer(errors, errors)
+    solution = _with_constants(model, Solution(objective, point, pooled.loglik, -information))
+    solution.corners = (form.centre,)
+    return solution
 
 
 def solve_any(
@@ -252,11 +273,9 @@ def solve_any(
             solution = solve(RegressionModel.of(limit, link), {})
             solution.limit_of = model, pooled.limit_note.why
             return solution
+        if has_no_slopes and (form.centre in form.edges or isinstance(pooled, PlacedFit)):
+            return _as_pooled(model, designs, response, pooled)
         if pinned:
-            return (
-                _edge_alone(model, designs, response, pooled)
-                if form.centre in form.edges
-                else _on_edges(model, pinned, pooled, solve)
-            )
+            return _on_edges(model, pinned, pooled, solve)
         starts = [(functools.partial(from_pooled, found=pooled), False)]
     return _RegressionSearch(model, designs, response, priors, solve, starts, find).solve()

@@ -243,7 +243,8 @@ class Regression(Fit):
         trusts_rows = method == "resample" or (is_sampled(self.weighting) and self.clusters is None)
         if self.robust_kind is not None and not trusts_rows:
             raise ValueError(f'a {method} trusts the likelihood, so it cannot use robust errors; use method="resample"')
-        if method == "profile" and (irregular := self.solution.model.form.edges + self.solution.model.form.kinks):
+        form = self.solution.model.form
+        if method == "profile" and (irregular := form.edges + form.kinks + self.solution.corners):
             raise ValueError(f'the likelihood has a corner in {irregular[0]}; use method="wald" or "resample"')
         if self.has_prior and (method != "profile" or self.solution.posterior is not None):
             raise ValueError(f"with this prior the intervals are the posterior's, so there is no {method}")

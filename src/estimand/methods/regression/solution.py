@@ -30,6 +30,8 @@ class RegressionSolution(Solution[RegressionObjective]):
     limit_of: tuple[RegressionModel, str] | None = None
     # The model that was asked for, where this one holds its edges at their estimates.
     on_edges: RegressionModel | None = None
+    # Parameters in which the likelihood has a corner, besides those that the family declares.
+    corners: tuple[str, ...] = ()
     posterior: "RidgePosterior | None" = None
     # The fit of all the parameters together, where this one describes the coefficients given the others.
     joint: "RegressionSolution | None" = None
