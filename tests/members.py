@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import mpmath as mp
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import integrate, special, stats
+from scipy.optimize import elementwise
 
 import estimand as es
 
@@ -25,6 +26,10 @@ class Member(NamedTuple):
     @property
     def discrete(self):
         return hasattr(self.scipy, "pmf")
+
+    def mass(self, x):
+        """The probability of exactly x."""
+        return self.scipy.pmf(x) if self.discrete else (x == 0) * self.dist.has_mass_at_zero * self.scipy.cdf(0)
 
     def scipy_logpdf(self, x):
         return self.scipy.logpmf(x) if self.discrete else self.scipy.logpdf(x)
@@ -63,6 +68,53 @@ class Logarithmic(es.Family):
 
     def _logpdf(self, x):
         return x * np.log(self.p) - np.log(x) - np.log(-np.log1p(-self.p))
+
+
+class PoissonGamma(stats.rv_continuous):
+    """The sum of a Poisson number of Gammas, term by term. Its `pdf` at zero is the mass there."""
+
+    COUNTS = np.arange(1, 60)
+
+    def _pdf(self, x, count, shape):
+        return self._summed(stats.gamma.pdf, x, count, shape)
+
+    def _summed(self, method, x, count, shape):
+        x, count, shape = (np.asarray(value)[..., None] for value in (x, count, shape))
+        return np.sum(stats.poisson.pmf(self.COUNTS, count) * method(x, self.COUNTS * shape), axis=-1)
+
+    def pdf(self, x, count, shape, scale):
+        return np.where(x == 0, np.exp(-count), self._pdf(x / scale, count, shape) / scale)
+
+    def logpdf(self, x, count, shape, scale):
+        return np.log(self.pdf(x, count, shape, scale))
+
+    def cdf(self, x, count, shape, scale):
+        return np.exp(-count) * (x >= 0) + self._summed(stats.gamma.cdf, x / scale, count, shape)
+
+    def sf(self, x, count, shape, scale):
+        return 1 - self.cdf(x, count, shape, scale)
+
+    def ppf(self, q, count, shape, scale):
+        q = np.asarray(q)
+        found = elementwise.find_root(lambda x, q: self.cdf(x, count, shape, scale) - q, (0, 99 * scale), args=(q,))
+        return np.where(q <= np.exp(-count), 0.0, found.x)[()]
+
+    def _stats(self, count, shape):
+        return count * shape, count * shape * (1 + shape), None, None
+
+    def entropy(self, count, shape, scale):
+        rest = integrate.quad(lambda x: special.entr(self.pdf(x, count, shape, scale)), 0, 99 * scale)[0]
+        return count * np.exp(-count) + rest
+
+
+class Zeta(type(stats.zipf)):
+    def _entropy(self, a):
+        """SciPy's own sum stops short."""
+        return float(mp.log(mp.zeta(a)) - a * mp.zeta(a, derivative=1) / mp.zeta(a))
+
+
+def generalized_gamma(shape, power):
+    return lambda z: abs(power) * z ** (shape * power - 1) * mp.exp(-(z**power)) / mp.gamma(shape)
 
 
 MEMBERS = [
@@ -152,6 +204,63 @@ MEMBERS = [
     Member(es.Poisson(4), stats.poisson(4), lambda x: mp.exp(-4) * mp.mpf(4) ** x / mp.factorial(x), (0, 500)),
     Member(es.Geometric(0.25), stats.geom(0.25, loc=-1), lambda x: mp.mpf(0.75) ** x / 4, (0, 5000)),
     Member(es.NegativeBinomial(6, 2), stats.nbinom(2, 0.25), lambda x: (x + 1) * mp.mpf(0.75) ** x / 16, (0, 5000)),
+    Member(es.Zipf(3.5), Zeta(a=1)(3.5), lambda x: mp.mpf(x) ** -3.5 / mp.zeta(3.5)),
+    Member(
+        es.GeneralizedGamma(0, 0.25, 0.5),
+        stats.gengamma(4, 2, scale=0.5),
+        scaled(generalized_gamma(4, 2), 0, 0.5),
+        (1e-100, 30),
+    ),
+    Member(
+        es.GeneralizedGamma(0, 0.25, -0.5),
+        stats.gengamma(4, -2, scale=2),
+        scaled(generalized_gamma(4, -2), 0, 2),
+        (0.03, 1e100),
+    ),
+    Member(
+        es.PearsonIII(1, 2, 0.5),
+        stats.gamma(16, -7, 0.5),
+        scaled(generalized_gamma(16, 1), -7, 0.5),
+        (-7 + 2**-20, 900),
+    ),
+    Member(
+        es.Gompertz(0.5, 0.125),
+        stats.gompertz(0.25, scale=2),
+        lambda x: mp.exp(x / 2 - mp.expm1(x / 2) / 4) / 8,
+        (1e-200, 20),
+    ),
+    Member(
+        es.JohnsonSU(-0.5, 1.25, 1, 2),
+        stats.johnsonsu(-0.5, 1.25, 1, 2),
+        scaled(lambda z: 1.25 * mp.npdf(1.25 * mp.asinh(z) - 0.5) / mp.hypot(1, z), 1, 2),
+        (-1e15, 1e15),
+    ),
+    Member(
+        es.JohnsonSL(1, 2, 0.5),
+        stats.lognorm(0.5, -3, 4),
+        scaled(lambda z: z and mp.npdf(mp.log(z), 0, 0.5) / z, -3, 4),
+        (-3 + 2**-20, 1e12),
+    ),
+    Member(
+        es.Triangular(1, 3, 6),
+        stats.triang(0.4, 1, 5),
+        lambda x: min((x - 1) / 5, (6 - x) / 7.5),
+        (1 + 2**-40, 6 - 2**-40),
+    ),
+    Member(
+        es.PERT(1, 4, 9),
+        stats.beta(2.5, 3.5, 1, 8),
+        scaled(lambda z: z**1.5 * (1 - z) ** 2.5 / mp.beta(2.5, 3.5), 1, 8),
+        (1 + 2**-40, 9 - 2**-40),
+    ),
+    Member(
+        es.PowerFunction(3, 1, 5), stats.powerlaw(3, 1, 4), scaled(lambda z: 3 * z * z, 1, 4), (1 + 2**-40, 5 - 2**-40)
+    ),
+    Member(
+        es.Tweedie(4, 2, 1.5),
+        PoissonGamma(a=0, shapes="count, shape")(2, 1, scale=2),
+        lambda x: mp.exp(-2 - x / 2) * mp.besseli(1, 2 * mp.sqrt(x)) / mp.sqrt(x),
+    ),
     Member(Rayleigh(2), stats.rayleigh(scale=2), lambda x: x / 4 * mp.exp(-x * x / 8), (1e-100, 150)),
     Member(HyperbolicSecant(1, 2), stats.hypsecant(1, 2), scaled(lambda z: mp.sech(z) / mp.pi, 1, 2), (-3000, 1000)),
     Member(Logarithmic(0.75), stats.logser(0.75), lambda x: mp.mpf(0.75) ** x / (x * mp.log(4)), (1, 1000)),

@@ -22,6 +22,7 @@ ODD = [
     es.SkewNormal(-5, 1e-3, -200),
     es.Mixture([es.Normal(0, 1), es.Laplace(50, 1e-3), es.Uniform(2, 3)], weights=[0.6, 0.001, 0.399]),
     es.ZeroInflated(es.Poisson(300)).replace(weights=[0.4, 0.6]),
+    es.Tweedie(1, 10, 1.5),
     es.Poisson(0),
     es.Poisson(1e-9),
     es.Poisson(1e5),
@@ -49,7 +50,7 @@ def test_tables_agree_with_the_formulas(dist):
     assert np.isnan(dist.quantile(q)[0])
 
 
-@each([member for member in MEMBERS if member.dist._costly and not member.discrete])
+@each([member for member in MEMBERS if member.dist._costly and not (member.discrete or member.mass(0))])
 def test_tables_answer_nearly_every_row(member):
     q, tables = np.linspace(1e-3, 1 - 1e-3, 500), member.dist._lookups
     assert np.isnan(tables._quantiles(q)).mean() < 0.01

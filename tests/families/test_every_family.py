@@ -84,7 +84,7 @@ def test_quantile_inverts_cdf(member):
         x = np.unique(member.scipy.ppf(SHARES))
         assert_array_equal(dist.quantile(dist.cdf(x)), x)
     else:
-        q = np.array([1e-6, 0.3, 0.5, 1 - 1e-6])
+        q = np.array([member.mass(0) + 1e-6, 0.3, 0.5, 1 - 1e-6])
         assert_allclose(dist.cdf(dist.quantile(q)), q, rtol=1e-8)
         assert_allclose(dist.sf(dist.quantile(q)), 1 - q, rtol=1e-8)
     low, high = (0, 24) if dist.circular else member.scipy.support()
@@ -95,7 +95,7 @@ def test_quantile_inverts_cdf(member):
 def test_samples_follow_the_cdf(member):
     x = member.dist.sample(4000, seed=1)
     assert_array_equal(x, member.dist.sample(4000, seed=1))
-    spread = np.random.default_rng(2).random(4000) * member.scipy.pmf(x) if member.discrete else 0
+    spread = np.random.default_rng(2).random(4000) * member.mass(x)
     assert stats.kstest(member.scipy.cdf(x) - spread, "uniform").pvalue > 0.001
 
 

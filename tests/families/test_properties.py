@@ -21,6 +21,13 @@ def members(draw):
     }
     if type(dist) is es.Uniform:
         values["high"] = values["low"] + np.exp(values["high"])
+    if "mode" in values:
+        values["mode"] = values["low"] + np.exp(values["mode"])
+        values["high"] = values["mode"] + np.exp(values["high"])
+    if type(dist) is es.Zipf:
+        values["exponent"] += 0.5  # or its draws outgrow 64 bits
+    if "tip" in values:
+        values["edge"] = values["tip"] + np.copysign(np.exp(values["edge"]), values["edge"])
     return type(dist)(**values, **dist.settings)
 
 
@@ -67,7 +74,9 @@ def test_draws_and_moments_are_sound(dist):
 @given(members().filter(lambda dist: "scale" in dist.params), st.integers(-200, 200))
 def test_units_do_not_matter(dist, power):
     unit = 2.0**power
-    scaled = dist.replace(**{name: value * unit for name, value in dist.params.items() if name in ("loc", "scale")})
+    scaled = dist.replace(
+        **{name: value * unit for name, value in dist.params.items() if name in ("loc", "median", "scale")}
+    )
     x = dist.quantile(SHARES[2:5])
     x = x[(np.abs(x) > 1e-200) & (np.abs(x) < 1e200)]
     assert_allclose(scaled.cdf(x * unit), dist.cdf(x), rtol=1e-9)

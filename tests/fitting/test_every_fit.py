@@ -20,7 +20,7 @@ def reference_loglik(member, dist, lower, upper, weights=1, window=None):
     def between(low, high):
         if dist.circular:
             low, high = np.maximum(low, 0), np.minimum(high, 24)
-        return np.log(scipy.cdf(high) - scipy.cdf(low - member.discrete))
+        return np.log(scipy.cdf(high) - scipy.cdf(dist.just_below(low - member.discrete)))
 
     exact = lower == upper
     logs = np.zeros(len(lower))
@@ -154,7 +154,9 @@ def test_units_change_nothing(member, unit):
     ):
         fit, scaled = es.fit(member.model, wrap(x)), es.fit(scaled_model, wrap(x * unit))
         assert_allclose(scaled.dist.quantile([0.1, 0.99]) / unit, fit.dist.quantile([0.1, 0.99]), rtol=1e-6)
-        assert_allclose(scaled.loglik + exact * np.log(unit), fit.loglik, atol=1e-7)
+        assert_allclose(
+            scaled.loglik + (exact - np.count_nonzero(member.mass(x))) * np.log(unit), fit.loglik, atol=1e-7
+        )
 
 
 @each([m for m in MEMBERS if {"loc", "low"} & set(m.model.holes) or isinstance(m.dist, es.Normal)])

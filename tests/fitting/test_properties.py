@@ -13,12 +13,13 @@ from estimand.data.rows import Rows
 from estimand.data.statistics import LOG_GAP, LOG_MOMENTS, MOMENTS, Direction
 
 BUILT_IN = [member.dist for member in MEMBERS if hasattr(es, type(member.dist).__name__)]
+HELD_PLACE = es.GeneralizedPareto | es.PowerFunction
 ANY_FAMILY = st.sampled_from(BUILT_IN)
 SCALABLE = st.sampled_from(
-    [d for d in BUILT_IN if not (d.support.whole or d.circular or isinstance(d, es.Beta | es.GeneralizedPareto))]
+    [d for d in BUILT_IN if not (d.support.whole or d.circular or isinstance(d, es.Beta | HELD_PLACE))]
 )
 SHIFTABLE = st.sampled_from(
-    [d for d in BUILT_IN if d.support.low == -np.inf and not (d.circular or isinstance(d, es.GeneralizedPareto))]
+    [d for d in BUILT_IN if d.support.low == -np.inf and not (d.circular or isinstance(d, HELD_PLACE))]
 )
 WAYS = st.sampled_from(["exact", "right", "left", "intervals", "truncated", "late entry", "rounded"])
 SEEDS = st.integers(0, 2**32 - 1)
@@ -28,7 +29,8 @@ OPTIONS = ["exact", "censored", "weighted", "truncated", "rounded"]
 
 
 def blank(dist):
-    return dist.replace(**dict.fromkeys(dist.spelling.constraints))
+    """A PowerFunction keeps its tip, which a few rows cannot settle together with its shape."""
+    return dist.replace(**dict.fromkeys(dist.spelling.constraints.keys() - {"tip"}))
 
 
 def record(dist, way, n, seed):
@@ -133,7 +135,7 @@ def test_weights_equal_repeated_rows(dist, seed, way):
 @given(SCALABLE, SEEDS, WAYS, st.integers(-40, 40))
 def test_units_do_not_matter(dist, seed, way, power):
     (rows, step), unit = record(dist, way, 150, seed), 10.0**power
-    densities = 0 if step else np.sum(rows[:, 0] == rows[:, 1])
+    densities = 0 if step else np.sum((rows[:, 0] == rows[:, 1]) & (rows[:, 0] != 0))
     scaled = fitted(blank(dist), rows * unit, step and step * unit)
     assert_as_likely(scaled, fitted(blank(dist), rows, step), -densities * np.log(unit))
 

@@ -29,6 +29,14 @@ MEMBERS = [
     es.SkewNormal(0, 1, 3),
     es.VonMises(1, 2),
     es.BetaBinomial(10, 5, 8),
+    es.GeneralizedGamma(0, 0.5, 0.5),
+    es.PearsonIII(0, 1, 0.5),
+    es.Gompertz(1, 0.3),
+    es.JohnsonSU(-0.5, 1.2, 0, 1),
+    es.JohnsonSL(0, 1, 0.3),
+    es.PERT(0, 2, 5),
+    es.Tweedie(2, 1.5, 1.5),
+    es.Zipf(2),
 ]
 
 

@@ -77,7 +77,8 @@ def check_support(problem: Problem) -> None:
     def outside(rows: Rows) -> Array:
         low, high = known_bounds(model, rows.held)
         ends_count = support.whole | ((rows.x == rows.high) & (slack == 0))
-        below = np.where(ends_count & (support.closed | (low > support.low)), rows.high < low, rows.high + slack <= low)
+        low_counts = ends_count | model.has_mass_at_zero
+        below = np.where(low_counts & (support.closed | (low > support.low)), rows.high < low, rows.high + slack <= low)
         above = np.where(ends_count & (support.closed | (high < support.high)), rows.x > high, rows.x - slack >= high)
         return below | above
 

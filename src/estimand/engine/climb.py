@@ -215,8 +215,7 @@ def failure(peak: Solution[Likelihood]) -> EstimationError:
         )
     if _walls(peak) or _is_near_hidden_wall(peak):
         return NoEstimateError(
-            f"{title} has no regular estimate: an end of its support runs into the data. "
-            "Hold the parameter that sets that end"
+            f"{title} has no regular estimate: an end of its support runs into the data. " + peak.member.advice_at_wall
         )
     before, after = (peak.objective.dist(point).given for point in (peak.start, peak.point))
     moves = {}

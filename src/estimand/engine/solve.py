@@ -195,10 +195,11 @@ class _FamilySearch(Search[Family, Solution[Likelihood]]):
         return maxima
 
     def _solve_limit(self, limit: Limit, near: Family) -> FamilySolution | None:
-        target, model = limit.model(near), self._problem.model
+        model = self._problem.model
+        target = limit.model_for(model, near)
         if target not in self._solved:
             try:
-                found = self._solved[target] = solve(Problem(limit.model_for(model, near), self._problem.sample))
+                found = self._solved[target] = solve(Problem(target, self._problem.sample))
                 found.family_limit = limit
                 found.limit = LimitNote(type(model).__name__, type(found.dist).__name__, limit.why)
             except (DataError, EstimationError):

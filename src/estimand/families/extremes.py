@@ -17,6 +17,8 @@ from estimand.numerics.types import Array, Value
 GUMBEL_SD = np.pi / np.sqrt(6)
 # Below -1 the density is infinite at the upper end, so the likelihood has no bound.
 REGULAR_SHAPE = interval(-1.0)
+# A search starts with the data reaching at most this share of the way from its centre to an end of the support.
+WELL_INSIDE = 0.97
 
 # log Gamma(1 - s) = euler_gamma s + s^2 (these, in powers of s).
 _LOG_GAMMA_SERIES = tuple(float(special.zeta(k)) / k for k in range(2, 12))

@@ -42,6 +42,9 @@ class Limit:
     beyond: Callable[[Any], "Family"] | None = field(default=None, repr=False)
     # Where there are two limiting models, such as mirror images: which of them a member is near.
     side: Callable[[Any], Value] = field(default=lambda near: True, repr=False)
+    # Where a parameter runs to neither zero nor infinity: from the limiting member to its name, its value there, and
+    # the furthest that it can be from that.
+    way_back: Callable[[Any], tuple[str, Value, Value]] | None = field(default=None, repr=False)
 
     def applies_to(self, model: "Family") -> bool:
         return all(value is None or name in self.carries for name, value in model.given.items())
@@ -97,6 +100,8 @@ class Family(Distribution):
     multimodal: ClassVar[bool] = False
     # Whether `_estimate` is the maximum itself, rather than a start.
     closed_form: ClassVar[bool] = False
+    # What to do about a likelihood that rises until an end of the support reaches the data.
+    advice_at_wall: ClassVar[str] = "Hold the parameter that sets that end"
 
     def _spelling_for(self, name: str) -> Spelling | None:
         """One in which `name` is a bare hole, beside all that this model was given."""

@@ -307,4 +307,6 @@ def as_scipy(dist: "Family", stats: Any) -> Any:
     base = stats.rv_discrete if dist.support.whole else stats.rv_continuous
     low, high = dist._bounds()
     name = type(dist).__name__
-    return type(name, (base,), {hook: bound(method) for hook, method in methods.items()})(a=low, b=high, name=name)()
+    return type(name, (base,), {hook: bound(method) for hook, method in methods.items()})(
+        a=dist.just_below(low), b=high, name=name
+    )()

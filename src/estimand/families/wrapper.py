@@ -38,6 +38,11 @@ def blank(slot: Slot) -> Family:
     return _with_values(slot, dict.fromkeys(slot.spelling.constraints) | defaults, slot.spelling.constraints)
 
 
+def _way_back(of_part: Callable[[Any], Any], index: int, slot: Slot, limit: "Wrapper") -> tuple[str, Value, Value]:
+    name, there, furthest = of_part(limit.parts[index])
+    return slot.flat(name), there, furthest
+
+
 class Wrapper(Family):
     """A subclass declares its own parameters, calls `around` from `__new__`, and writes its formulas with `parts`.
 
@@ -154,6 +159,7 @@ class Wrapper(Family):
             distance=lambda near: limit.distance(near.parts[index]),
             carries={old: new for old, new in carries.items() if new in example.given},
             beyond=None,
+            way_back=limit.way_back and functools.partial(_way_back, limit.way_back, index, slot),
         )
 
     @cached_property

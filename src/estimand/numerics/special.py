@@ -1,5 +1,6 @@
 """Traceable special functions, in forms that keep their digits where the textbook ones cancel."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -116,6 +117,57 @@ def ratio_gap(t: Value) -> Value:
     return (t - 1) - np.log(t)
 
 
+# Within this of zero a formula that cancels there gives way to its series, of which so many terms reach rounding.
+_NEAR_ZERO, _SERIES_TERMS = 0.05, 13
+
+
+def _through_zero(coefficient: Callable[[int], float], *formulas: Callable[..., Value]) -> Callable[[Value], Value]:
+    """A function of t that is 0 / 0 at zero, from its power series and the formulas for it and two derivatives.
+
+    Each formula takes t and the values of those before it.
+    """
+    series = [coefficient(k) for k in range(_SERIES_TERMS)]
+
+    def derivative(order: int) -> Callable[..., Value]:
+        terms = np.polynomial.polynomial.polyder(series, order).tolist()
+
+        def evaluate(t: Value, *lower: Value) -> Value:
+            if type(t) is not np.ndarray or not t.ndim:
+                return polynomial(terms, t) if abs(t) < _NEAR_ZERO else formulas[order](t, *lower)
+            result, near = formulas[order](t, *lower), np.abs(t) < _NEAR_ZERO
+            result[near] = polynomial(terms, t[near])
+            return result
+
+        return evaluate
+
+    curvature = primitive(lambda y, t, value, slope: (np.nan, 0.0, 0.0))(derivative(2))
+    slope = primitive(lambda y, t, value: (curvature(t, value, y), 0.0))(derivative(1))
+    return primitive(lambda y, t: (slope(t, y),))(derivative(0))
+
+
+# (exp(t) - 1) / t
+expm1_ratio = _through_zero(
+    lambda k: 1 / math.factorial(k + 1),
+    lambda t: np.expm1(t) / t,
+    lambda t, value: (np.exp(t) - value) / t,
+    lambda t, value, slope: (np.exp(t) - 2 * slope) / t,
+)
+# (exp(t) - 1 - t) / t^2
+expm1_remainder = _through_zero(
+    lambda k: 1 / math.factorial(k + 2),
+    lambda t: (np.expm1(t) / t - 1) / t,
+    lambda t, value: value + (1 - 2 * value) / t,
+    lambda t, value, slope: slope + (value - 3 * slope) / t,
+)
+# (t - log(1 + t)) / t^2
+log1p_remainder = _through_zero(
+    lambda k: (-1) ** k / (k + 2),
+    lambda t: (1 - np.log1p(t) / t) / t,
+    lambda t, value: (1 / (1 + t) - 2 * value) / t,
+    lambda t, value, slope: (-1 / np.square(1 + t) - 3 * slope) / t,
+)
+
+
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 _STIRLING_SLOPE = tuple(-(2 * k + 1) * c for k, c in enumerate(_STIRLING))
 _STIRLING_CURVATURE = tuple(-(2 * k + 2) * c for k, c in enumerate(_STIRLING_SLOPE))
@@ -164,6 +216,11 @@ def stirling_error(a: Value) -> Value:
     return _stirling_error(a)
 
 
+def stirling_error_at_reciprocal(t: Value) -> Value:
+    """`stirling_error(1 / t)`, smooth down to t = 0."""
+    return where(t < 1 / _STIRLING_FROM, t * polynomial(_STIRLING, t * t), stirling_error(1 / t))
+
+
 def log_gamma_peak(a: Value) -> Value:
     """a log(a) - a - log Gamma(a)."""
     return 0.5 * np.log(a) - LOG_SQRT_2PI - stirling_error(a)
@@ -197,6 +254,10 @@ def log_gamma_ratio(a: Value, step: Value) -> Value:
 def digamma_gap(a: Value) -> Value:
     """log(a) - digamma(a)."""
     return 0.5 / a - _stirling_slope(a)
+
+
+def digamma_gap_slope(a: Value) -> Value:
+    return -0.5 / (a * a) - _stirling_curvature(a)
 
 
 def inverse_digamma_gap(gap: Value) -> Value:

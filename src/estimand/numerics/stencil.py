@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from estimand.numerics.derivatives import RULES
 from estimand.numerics.expression import Expr, Operation, apply, where
 from estimand.numerics.types import Value
 
@@ -108,6 +109,19 @@ def differenced(lengths: Lengths) -> Callable[[Operation], Operation]:
         return call
 
     return declare
+
+
+def with_partials(function: Operation, partials: Operation) -> Operation:
+    """Let traced formulas call a numerical function whose derivatives come all at once.
+
+    `partials(*args)` has a method `partial(axes)`, as a `Stencil` does.
+    """
+    RULES[partials] = lambda result, *args: [0.0] * len(args)
+
+    def call(*args: Value) -> Value:
+        return apply(_Partial(()), apply(partials, *args), *args) if Expr in map(type, args) else function(*args)
+
+    return call
 
 
 def probe_length(function: Callable[[Value], Value], at: Value, limit: Value = np.inf) -> Value:

@@ -9,7 +9,16 @@ import numpy as np
 from scipy import special
 
 from estimand.numerics.expression import where
-from estimand.numerics.special import LOG_2, log_beta_kernel, log_complement, log_gamma_kernel
+from estimand.numerics.quadrature import DECAY
+from estimand.numerics.special import (
+    LOG_2,
+    expm1_remainder,
+    log1mexp,
+    log_beta_kernel,
+    log_complement,
+    log_gamma_kernel,
+    polynomial,
+)
 from estimand.numerics.stencil import differenced
 from estimand.numerics.types import Array, Value
 
@@ -99,6 +108,56 @@ def gamma_tail(a: Value, x: Value, upper: bool) -> Value:
     if np.count_nonzero(a > 1e3):
         return np.exp(gamma_tails(a, x)[upper])
     return (special.gammaincc if upper else special.gammainc)(a, x)
+
+
+# Temme's uniform expansion of the Gamma's tails: a polynomial in his eta for each power of 1 / shape.
+_TEMME = (
+    (-1 / 3, 1 / 12, -2 / 135, 1 / 864, 1 / 2835, -139 / 777600, 1 / 25515, -571 / 261273600),
+    (-1 / 540, -1 / 288, 1 / 378, -77 / 77760, 1 / 4860),
+    (25 / 6048, -139 / 51840, 1 / 1296),
+)
+# Those terms reach rounding for a bend, and a bend times w, within these.
+SLIGHT_BEND, _TEMME_REACH = 0.02, 0.15
+
+
+def _nearly_normal_tail(bend: Array, w: Array, is_upper: Array) -> Array:
+    root, side = w * np.sqrt(2 * expm1_remainder(bend * w)), np.where(is_upper, 1.0, -1.0)
+    series = polynomial([polynomial(terms, bend * root) for terms in _TEMME], bend * bend)
+    hazard = np.sqrt(2 / np.pi) / special.erfcx(side * root / np.sqrt(2))
+    return special.log_ndtr(-side * root) + np.log1p(side * bend * series * hazard)
+
+
+def _bent_tail(bend: Array, w: Array, is_upper: Array) -> Array:
+    a = 1 / (bend * bend)
+    log_x = bend * w + np.log(a)
+    lower, upper = gamma_tails(a, a * np.exp(bend * w))
+    # For a small shape, much of the probability lies below the least float.
+    if (tiny := log_x < -DECAY).any():
+        lower[tiny] = a[tiny] * log_x[tiny] - special.gammaln(1 + a[tiny])
+        upper[tiny] = log1mexp(lower[tiny])
+    return np.asarray(np.where(is_upper == (bend > 0), upper, lower))
+
+
+def _bend_lengths(bend: Value, w: Value, is_upper: Value) -> tuple[Value, Value, None]:
+    # Far into the long tail, the logarithm is nearly straight.
+    stretch, size = 1 + np.maximum(-bend * w, 0.0) / 4, np.hypot(1.0, bend)
+    return np.minimum(stretch / np.hypot(1.0, w), size), stretch / size, None
+
+
+@differenced(_bend_lengths)
+def _log_bent_tail(bend: Value, w: Value, is_upper: Value) -> Value:
+    bend, w, is_upper = np.broadcast_arrays(bend, w, np.asarray(is_upper, bool))
+    result, is_near = np.empty(w.shape), (np.abs(bend) < SLIGHT_BEND) & (np.abs(bend * w) < _TEMME_REACH)
+    for which, tail in ((is_near, _nearly_normal_tail), (~is_near, _bent_tail)):
+        if which.any():
+            result[which] = tail(bend[which], w[which], is_upper[which])
+    return result[()]
+
+
+def log_gamma_tails(bend: Value, w: Value) -> tuple[Value, Value]:
+    """Of log(G) / bend, where G is Gamma with mean 1 and sd |bend|. At a bend of 0 that is a standard Normal."""
+    is_upper = w > -bend / 2
+    return both_tails(_log_bent_tail(bend, w, is_upper), is_upper)
 
 
 def _log_beta_lower(a: Value, b: Value, x: Value, complement: Value) -> Array:

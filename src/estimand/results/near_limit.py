@@ -10,8 +10,9 @@ from estimand.engine.likelihood import UNSEEN_STDERRS, Likelihood
 from estimand.engine.solution import FamilySolution
 from estimand.engine.starts import informed_starts
 from estimand.families.constraints import TowardsLimit
-from estimand.families.family import Family
+from estimand.families.family import Family, Limit
 from estimand.numerics.solution import Solution
+from estimand.numerics.types import Value
 from estimand.results.delta import Quantity
 from estimand.results.intervals import means_the_same
 from estimand.results.profile import best_slice, crossing
@@ -31,6 +32,23 @@ def is_smooth_limit(solution: FamilySolution) -> bool:
     return any(isinstance(c, TowardsLimit) for c in approach.objective.chart.holes.values())
 
 
+def _way_back(limit: Limit, model: Family, approach: Solution[Likelihood]) -> tuple[str, Value, list[float]]:
+    """The parameter that runs to zero or infinity, its sign, and the logarithms of its sizes from near to far."""
+    member, grid = approach.objective.dist(approach.point), []
+
+    def distance(name: str, value: float) -> float:
+        return limit.distance(model.filled(member.given | {name: value}))
+
+    moves = [(name, factor) for name in model.holes for factor in (_FACTOR, 1 / _FACTOR)]
+    name, factor = max(moves, key=lambda move: distance(move[0], member.given[move[0]] * move[1]))
+    value = member.given[name]
+    while distance(name, value) > _NEAREST and 0 < abs(value) < np.inf:
+        value /= factor
+    while distance(name, value := value * factor) < _FURTHEST and 0 < abs(value) < np.inf:
+        grid.append(np.log(abs(value)))
+    return name, np.sign(member.given[name]), grid
+
+
 class LimitSlices:
     """The best members on the way back from a limit with an edge, by the log of the parameter that leads there."""
 
@@ -44,19 +62,14 @@ class LimitSlices:
         limit, approach = solution.family_limit, solution.approach
         if limit is None or approach is None or not solution.pinned:
             return
-        self._problem, member = approach.objective.problem, approach.objective.dist(approach.point)
-
-        def distance(name: str, value: float) -> float:
-            return limit.distance(self._problem.model.filled(member.given | {name: value}))
-
-        moves = [(name, factor) for name in self._problem.model.holes for factor in (_FACTOR, 1 / _FACTOR)]
-        name, factor = max(moves, key=lambda move: distance(move[0], member.given[move[0]] * move[1]))
-        value = member.given[name]
-        self._name, self._sign = name, np.sign(value)
-        while distance(name, value) > _NEAREST:
-            value /= factor
-        while distance(name, value := value * factor) < _FURTHEST:
-            self._grid.append(np.log(abs(value)))
+        self._problem = approach.objective.problem
+        if limit.way_back is None:
+            self._origin = 0.0
+            self._name, self._unit, self._grid = _way_back(limit, self._problem.model, approach)
+        elif (way := limit.way_back(solution.dist))[0] in self._problem.model.holes:
+            self._name, self._origin, furthest = way
+            self._unit = furthest - self._origin
+            self._grid = np.arange(np.log(_NEAREST) / 2, 0, np.log(_FACTOR)).tolist()
         # From the far end, since each slice then starts the next, which is harder.
         for place in self._grid[::-1]:
             self._excess(place)
@@ -67,7 +80,9 @@ class LimitSlices:
             found = (known for known, peak in self._peaks.items() if peak.converged)
             nearest = min(found, key=lambda known: abs(known - place), default=None)
             start = next(informed_starts(self._problem)) if nearest is None else self._peaks[nearest].member
-            self._peaks[place] = climb(Likelihood(self._problem, {self._name: self._sign * np.exp(place)}), start)
+            self._peaks[place] = climb(
+                Likelihood(self._problem, {self._name: self._origin + self._unit * np.exp(place)}), start
+            )
         return self._peaks[place].value - self._floor if self._peaks[place].converged else -np.inf
 
     def _reach(self, index: int, side: int) -> float:

@@ -1,6 +1,7 @@
 """A regression whose density has a kink, as Laplace's does. Its maximum is where some rows sit exactly on theirs."""
 
 import functools
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -132,7 +133,8 @@ def climb_kinked(start: Start) -> Solution[RegressionObjective]:
     for share in _STEPS:
         found = maximise(_rounded(objective, share * spread), point, size=rows.n, reach=reach, max_iterations=most)
         point, iterations = found.point, iterations + found.iterations
-    value = objective(point)[0]
+    # Where the kinks make many small peaks, as a triangle's do, the start may have been on a higher one.
+    value, point = max(((objective(own)[0], own) for own in (point, start.point)), key=itemgetter(0))
     for _ in range(_MOST_ROUNDS if objective.penalty is None else 0):
         moved = _others_climbed(objective, _to_corner(objective, point), reach)
         if not (gain := objective(moved)[0] - value) > 0:
