@@ -19,12 +19,12 @@ from estimand.errors import DataError, NoEstimateError
 from estimand.families.base import param, setting
 from estimand.families.binomial import BetaBinomial
 from estimand.families.bounded import Beta
-from estimand.families.compound import ExposedPoisson
 from estimand.families.constraints import Constraint, positive
 from estimand.families.constraints import counts as whole_counts
 from estimand.families.counts import CountFamily, NegativeBinomial
 from estimand.families.family import Family, Limit
 from estimand.families.gamma import Gamma
+from estimand.families.marginals import ExposedPoisson
 from estimand.numerics.types import Array, Value
 from estimand.results.estimated import Estimated
 from estimand.results.result import Heading, Measured, Part, Table, count

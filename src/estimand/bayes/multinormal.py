@@ -14,7 +14,7 @@ from estimand.bayes.vectors import VectorPosterior
 from estimand.data.matrix import Scatter
 from estimand.data.reading import read_matrix
 from estimand.errors import DataError, NoEstimateError
-from estimand.families.compound import InverseWishart
+from estimand.families.marginals import InverseWishart
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.families.multivariate.wishart import NormalWishart, Wishart

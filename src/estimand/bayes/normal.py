@@ -13,8 +13,8 @@ from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.data.statistics import MOMENTS, Centred, weight_of
 from estimand.errors import DataError
-from estimand.families.compound import RootInverseGamma
 from estimand.families.gamma import Gamma, InverseGamma
+from estimand.families.marginals import RootInverseGamma
 from estimand.families.multivariate.wishart import NormalGamma
 from estimand.families.normal import Normal
 from estimand.families.symmetric import StudentT

@@ -13,9 +13,9 @@ from estimand.data.statistics import LOG_GAP, MEAN, weight_of
 from estimand.engine.likelihood import log_likelihood, with_row_values
 from estimand.families.binomial import Bernoulli, BetaBinomial, Binomial
 from estimand.families.bounded import Beta, Uniform
-from estimand.families.compound import BetaGeometric, BetaPrime, ExposedPoisson
 from estimand.families.counts import Geometric, NegativeBinomial, Poisson
 from estimand.families.gamma import Exponential, Gamma, InverseGamma
+from estimand.families.marginals import BetaGeometric, BetaPrime, ExposedPoisson
 from estimand.families.pareto import Lomax
 from estimand.numerics.types import Value
 from estimand.results.result import count

@@ -9,9 +9,9 @@ from estimand.data.columns import as_column, as_numbers, is_missing, is_number
 from estimand.data.matrix import as_table
 from estimand.data.reading import read_sample
 from estimand.data.sample import Sample
-from estimand.families.compound import ExposedPoisson
 from estimand.families.counts import Poisson
 from estimand.families.family import Family
+from estimand.families.marginals import ExposedPoisson
 from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT

@@ -29,9 +29,9 @@ from estimand.data.reading import read_matrix
 from estimand.data.tallies import count_tallies, log_share_sums
 from estimand.errors import DataError
 from estimand.families.base import shape_of
-from estimand.families.compound import InverseWishart
 from estimand.families.constraints import Constraint, real
 from estimand.families.family import Family
+from estimand.families.marginals import InverseWishart
 from estimand.families.mixture import JointMixture
 from estimand.families.multivariate.base import Size
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial

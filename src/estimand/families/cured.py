@@ -28,6 +28,7 @@ class Cured(Wrapper):
     """
 
     cured = param(probability)
+    has_mass_at_infinity = True
     _costly = False
 
     def __new__(cls, base: Family | type[Family], cured: Value = None) -> "Cured":

@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from estimand.data.pairing import check_paired
-from estimand.families import bulk, numerical
-from estimand.families.base import Distribution, Spelling, shape_of
-from estimand.families.constraints import Constraint, real
+from estimand.families import bulk, modes, numerical
+from estimand.families.base import Distribution, Spelling, setting, shape_of
+from estimand.families.constraints import Constraint, nonnegative, real
+from estimand.families.expectation import each, expectation, of_function, of_members
 from estimand.families.glm import GLMForm, Shortcut
 from estimand.numerics.expression import where
+from estimand.numerics.floats import quiet
 from estimand.numerics.special import LOG_2, log1mexp, sigmoid, softplus
+from estimand.numerics.tails import both_tails
 from estimand.numerics.types import Array, Seed, Value
 
 if TYPE_CHECKING:
@@ -23,8 +26,14 @@ if TYPE_CHECKING:
 
 # Below this change in the log tail, an interval's probability comes from the density, since the tails would cancel.
 _NARROW = 1e-3
+# Unless the log density changes by more than this within it, as it can where the sf levels off.
+_LEVEL = 0.1
 _TINY = np.finfo(float).tiny
 _GAUSS_NODE = 3**-0.5
+# Log odds: up to the first, 1 - p keeps thirteen digits of p. Beyond the second, a quantile's formula is not asked.
+_ROUNDED_ODDS, _LAST_ODDS = 7.0, 14.0
+# Beyond this cumulative hazard the logarithms of density and sf cancel, and the hazard is its slope over such a step.
+_LONG_HAZARD, _HAZARD_STEP = 1e6, 1e-5
 _USUAL_MAINS = ("mean", "meanlog", "loc", "scale")
 
 LogPrior = Callable[[Mapping[str, Array]], Value]
@@ -57,6 +66,12 @@ class Limit:
         )
 
 
+def _probabilities(p: Array, method: str) -> Array:
+    if (wrong := p[(p < 0) | (p > 1)]).size:
+        raise ValueError(f"{method} takes probabilities from 0 to 1, not {wrong[0]:g}")
+    return p
+
+
 class Family(Distribution):
     """A univariate family. A subclass needs only its parameters, its `support` and `_logpdf`.
 
@@ -69,6 +84,8 @@ class Family(Distribution):
     circular: ClassVar[bool] = False
     # Whether zero has a probability of its own beside the density. `_logpdf(0)` is then its log, and `_tails` has it.
     has_mass_at_zero: ClassVar[bool] = False
+    # Whether infinity may have one too, as it does for lifetimes that never end. The sf then levels off.
+    has_mass_at_infinity: ClassVar[bool] = False
     # Whether the density can jump at given places: inside the support, or at its ends. No sketch can follow a jump.
     has_jumps: ClassVar[bool] = False
     # Whether each value comes from one of several components, and it is not known which.
@@ -238,6 +255,40 @@ class Family(Distribution):
     def _quantile_at_odds(self, log_odds: Array) -> Array:
         return self._quantile(sigmoid(log_odds)) if self.states_quantile() else numerical.invert(self, log_odds)
 
+    def remote_quantile(self, log_odds: Array) -> Array:
+        """The smallest x at which log(cdf / sf) reaches `log_odds`, however far into either tail that is."""
+        near = np.clip(log_odds, -600.0, _LAST_ODDS)
+        guess = self._quantile(sigmoid(near)) if self.states_quantile() else self.rough_quantile(log_odds)
+        is_sure = (near == log_odds) & (log_odds < _ROUNDED_ODDS) & (self.states_quantile() and not self.support.whole)
+        if np.all(is_sure):
+            return guess
+        found = np.where(is_sure, guess, numerical.invert(self, log_odds, guess, is_exact=True))
+        if self.has_mass_at_zero:
+            first, last = (np.subtract(*self.log_tails(np.float64(x))) for x in (-_TINY, 0.0))
+            found = np.where((first < log_odds) & (log_odds <= last), 0.0, found)
+        # The search stops within rounding of an end, and of the greatest float.
+        high, never = self._bounds()[1], -softplus(log_odds) <= np.log(self.mass_at_infinity())
+        found = np.where(
+            (found > numerical.REMOTEST) | never | (high - found <= 4 * np.spacing(np.abs(high))), high, found
+        )
+        return np.where(found < -numerical.REMOTEST, -np.inf, found)
+
+    def atoms(self) -> tuple[Array, Array]:
+        """For one member with a density: the finite values that have masses beside it, in order, and those masses."""
+        places = np.zeros(int(self.has_mass_at_zero))
+        return places, self.pdf(places)
+
+    def mass_at_infinity(self) -> Value:
+        """The probability of a lifetime that never ends."""
+        return np.exp(self.log_tails(np.float64(numerical.REMOTEST))[1]) if self.has_mass_at_infinity else 0.0
+
+    def _mode_guesses(self, count: int = 64) -> Array:
+        """Sorted values along a new first axis, with one close to each peak. They include any finite ends."""
+        shares = np.r_[1e-4, np.arange(1, count) / count, 1 - 1e-4].reshape(-1, *[1] * len(self.batch_shape))
+        x = self.quantile(shares * (1 - self.mass_at_infinity()))
+        low, high = (np.where(np.isinf(end), x[index], end) for index, end in zip((0, -1), self._bounds(), strict=True))
+        return np.clip([low, *x, high], -numerical.REMOTEST, numerical.REMOTEST)
+
     def rough_quantile(self, log_odds: Array) -> Array:
         return numerical.rough_quantile(self, log_odds)
 
@@ -247,13 +298,19 @@ class Family(Distribution):
     _sample = _sample_by_inversion
 
     def _mean(self) -> Value:
-        return numerical.expect(self, lambda member, x: x)
+        return expectation(self, lambda x, which: x)
 
     def _variance(self) -> Value:
-        return numerical.expect(self, lambda member, x: np.square(x - member.mean))
+        if not np.isfinite(mean := self.mean).any():
+            return np.abs(mean)
+        spread = expectation(self, lambda x, which: np.square(x - each(mean, self.batch_shape, which)))
+        return np.where(np.isfinite(mean), spread, np.abs(mean))
 
     def _entropy(self) -> Value:
-        return numerical.expect(self, lambda member, x: -member.logpdf(x))
+        def surprise(members: Family, x: Array) -> Array:
+            return np.where(x == np.inf, -np.log(members.mass_at_infinity()), -numerical.any_logpdf(members, x))
+
+        return of_members(self, surprise)
 
     def _scipy(self, stats: Any) -> Any:
         return numerical.as_scipy(self, stats)
@@ -318,8 +375,9 @@ class Family(Distribution):
         if self.support.whole:
             # The Gauss rule for a sum over whole numbers.
             centre, offset = centre + 0.5, np.sqrt((width * width - 1) / 12)
-        narrow = np.logaddexp(self._logpdf(centre - offset), self._logpdf(centre + offset)) + np.log(half)
-        is_narrow = (change > -_NARROW) & (narrow > -np.inf)
+        left, right = self._logpdf(centre - offset), self._logpdf(centre + offset)
+        narrow = np.logaddexp(left, right) + np.log(half)
+        is_narrow = (change > -_NARROW) & (left - right < _LEVEL) & (right - left < _LEVEL)
         return where(is_narrow & ((low >= 0) | (high < 0)) if self.has_mass_at_zero else is_narrow, narrow, wide)
 
     def quantile_within(self, q: Value, low: Value, high: Value) -> Value:
@@ -330,7 +388,7 @@ class Family(Distribution):
             if np.all(log_sf > -12) and np.all(log_cdf > -600):
                 found = self.quantile(np.exp(log_cdf))
             else:
-                found = numerical.invert(self, log_cdf - log_sf)
+                found = self.remote_quantile(log_cdf - log_sf)
         return np.clip(found, low + self.support.whole, high)
 
     @cached_property
@@ -350,12 +408,16 @@ class Family(Distribution):
     def _lookups(self) -> bulk.Tables:
         return bulk.Tables(self)
 
-    def _evaluate(self, formula: bulk.Formula, x: Any, of_log_odds: bulk.Table | None = None) -> Value:
-        """`formula(self, x)` for a user's `x`. A tail also says how it follows from the log odds."""
+    def _argument(self, value: Any, name: str) -> Array:
+        """A user's numbers, once it is sure that this distribution can answer for them."""
         self.require_complete()
         if self.row_indexes:
-            check_paired({"the distribution": self, "x": x})
-        x = bulk.numbers(x)
+            check_paired({"the distribution": self, name: value})
+        return bulk.numbers(value)
+
+    def _evaluate(self, formula: bulk.Formula, x: Any, of_log_odds: bulk.Table | None = None) -> Value:
+        """`formula(self, x)` for a user's `x`. A tail also says how it follows from the log odds."""
+        x = self._argument(x, "x")
         table = self._lookups.for_values(formula, x, of_log_odds)
         return bulk.evaluate(self, formula, x, table, costly=of_log_odds is not None and self._costly)
 
@@ -425,16 +487,83 @@ class Family(Distribution):
         inside = (q > 0) & (q < 1)
         if np.count_nonzero(inside) == q.size:
             return self._quantile(q)
-        if (wrong := q[(q < 0) | (q > 1)]).size:
-            raise ValueError(f"quantile takes probabilities from 0 to 1, not {wrong[0]:g}")
+        _probabilities(q, "quantile")
         return np.where(inside, self._quantile(np.where(inside, q, 0.5)), np.where(q == 0, *self._bounds()))
 
     def quantile(self, q: Any) -> Value:
         """The smallest x with cdf(x) >= q."""
-        self.require_complete()
-        if self.row_indexes:
-            check_paired({"the distribution": self, "q": q})
-        return self._invert(type(self)._checked_quantile, bulk.numbers(q))
+        return self._invert(type(self)._checked_quantile, self._argument(q, "q"))
+
+    def _checked_isf(self, p: Array) -> Value:
+        inside = (_probabilities(p, "isf") > 0) & (p < 1)
+        log_odds = np.where(inside, np.log1p(-p) - np.log(p), 0.0)
+        # A count is forgiven the rounding in a probability that came from `sf`.
+        found = self.remote_quantile(log_odds - self.support.whole * numerical.slack(-log_odds))
+        return np.where(inside, found, np.where(p == 1, *self._bounds()))
+
+    def isf(self, p: Any) -> Value:
+        """The smallest x with sf(x) <= p. Unlike `quantile(1 - p)`, it is accurate however small `p` is."""
+        return bulk.evaluate(self, type(self)._checked_isf, self._argument(p, "p"), costly=True)
+
+    def _hazard_anywhere(self, x: Array) -> Value:
+        whole, log_density = self.support.whole, self.logpdf_anywhere(x)
+        log_reached = self._log_tail(x - 1 if whole else self.just_below(x), True)
+        hazard = np.exp(log_density - log_reached)
+        if np.any(is_remote := (log_reached < -_LONG_HAZARD) & (log_reached > -np.inf) & (log_density > -np.inf)):
+            step = _HAZARD_STEP * np.minimum(x - self.median, self._bounds()[1] - x)
+            step = np.maximum(np.rint(step), 0.5) if whole else step
+            ahead, behind = x - whole / 2 + step, x - whole / 2 - step
+            slope = -log_reached * np.log(self._log_tail(ahead, True) / self._log_tail(behind, True)) / (ahead - behind)
+            hazard = np.where(is_remote & (slope > 0), -np.expm1(-slope) if whole else slope, hazard)
+        return np.minimum(hazard, 1.0) if whole else hazard
+
+    def hazard(self, x: Any) -> Value:
+        """The rate of failure at `x` among those that reach it: pdf(x) / P(X >= x). It is NaN where none do."""
+        return self._evaluate(type(self)._hazard_anywhere, x)
+
+    def expect(self, function: Callable[[Any], Any]) -> Value:
+        """The mean of `function(X)`: infinite if it diverges, and NaN if it is undefined.
+
+        Args:
+            function: From an array of values to an array of numbers, or from one value to one number.
+        """
+        if not callable(function):
+            raise TypeError(f"expect takes a function, such as lambda x: x**2, not {function!r:.60}")
+        return self._summary(lambda: of_function(self, function))
+
+    def _known_infinite_mean(self) -> Value:
+        """Whether the family says that its upper tail diverges, which it may do only beyond the reach of floats."""
+        return type(self)._mean is not Family._mean and (self.mean == np.inf) & (self._bounds()[1] == np.inf)
+
+    @quiet
+    def limited_mean(self, limit: Any) -> Value:
+        """The mean of min(X, limit): a loss up to a policy's limit, or a lifetime up to a horizon."""
+        limit = self._argument(limit, "limit").astype(float)
+        beyond = self.sf(limit)
+        found = expectation(self, lambda x, which: x, high=limit) + np.where(beyond > 0, limit * beyond, 0.0)
+        if np.any(limit == np.inf):
+            found = np.where((limit == np.inf) & self._known_infinite_mean(), np.inf, found)
+        return found if np.ndim(found) else float(found)
+
+    @quiet
+    def tail_mean(self, p: Any) -> Value:
+        """The mean beyond the `p` quantile, also called the expected shortfall, or TVaR.
+
+        It is the mean of the highest 1 - p of the outcomes. So if the quantile has a mass of its own, as a count does,
+        enough of that mass is included to make up this share.
+        """
+        p = _probabilities(self._argument(p, "p").astype(float), "tail_mean")
+        start = np.asarray(self.quantile(p))
+        about = np.where(np.isinf(start), self.median, start) if np.any(p == 0) else start
+        about = np.where(np.isfinite(about), about, 0.0)
+        excess = expectation(self, lambda x, which: x - each(about, start.shape, which), low=start)
+        found = np.where((p == 1) | (start == np.inf), start, about + excess / (1 - p))
+        found = np.where(self._known_infinite_mean() & (p >= 0), np.inf, found)
+        return found if np.ndim(found) else float(found)
+
+    def remaining_life(self, age: Any) -> "RemainingLife":
+        """The distribution of X - age, given that X > age. Of a loss, it is the excess over a deductible."""
+        return RemainingLife(self, self._argument(age, "age"))
 
     def sample(self, size: int | tuple[int, ...] = (), seed: Seed = None) -> Value:
         """Random draws, of shape `size` followed by the shape of the parameters."""
@@ -473,9 +602,91 @@ class Family(Distribution):
         """The quantile at one half."""
         return self.quantile(0.5)
 
+    @cached_property
+    def mode(self) -> Value:
+        """Where the density or the mass is highest: the least of any ties, or the middle of a level stretch.
+
+        A mass at zero beside a density is the mode if it is at least 1%.
+        """
+        return self._summary(lambda: modes.mode(self, self._mode_guesses()))
+
+    def plot(self, kind: Any = None, ax: Any = None) -> Any:
+        """Draw it, and return the Matplotlib axes.
+
+        Args:
+            kind: "density" (the default), "cdf", "sf" or "hazard". On a circle, the default is "clock".
+            ax: Your own axes, to draw on.
+        """
+        from estimand.report.plots.distributions import plot_distribution
+
+        return plot_distribution(self, kind, ax)
+
     def to_scipy(self) -> Any:
         """The same distribution, frozen, from `scipy.stats`."""
         from scipy import stats
 
         self.require_complete()
         return self._scipy(stats)
+
+
+class RemainingLife(Family):
+    """What is left of a `life` that has passed `age`. Any distribution's `remaining_life` makes one."""
+
+    life = setting()
+    age = setting(real)
+    is_parametric = False
+    _costly = False
+
+    def set_values(self, spelling: Spelling, values: dict[str, Any], holes: tuple[str, ...]) -> None:
+        super().set_values(spelling, values, holes)
+        support = Constraint(1.0, closed=True, whole=True) if self.life.support.whole else nonnegative
+        vars(self).update(support=support, has_mass_at_infinity=self.life.has_mass_at_infinity)
+
+    def _check(self) -> None:
+        if self.life.circular:
+            raise ValueError("values on a circle have no remaining life, since none comes after another")
+        if self.support.whole and np.any(self.age % 1):
+            raise ValueError(f"the age of a count must be a whole number, not {self.age}")
+        if self.life.has_mass_at_zero and np.any(self.age < 0):
+            raise ValueError(f"age must be at least 0 where zero has a mass of its own, not {self.age}")
+        if not np.all(self._log_survival > -np.inf):
+            raise ValueError(f"{self.life!r:.200} has no values beyond an age of {self.age}")
+
+    @cached_property
+    def batch_shape(self) -> tuple[int, ...]:
+        return np.broadcast_shapes(self.life.batch_shape, np.shape(self.age))
+
+    def member_at(self, shape: tuple[int, ...], which: Any) -> Self:
+        age = np.broadcast_to(self.age, shape)[which] if np.ndim(self.age) else self.age
+        return self.unchecked({"life": self.life.member_at(shape, which), "age": age}) if self.batch_shape else self
+
+    @cached_property
+    @quiet
+    def _log_survival(self) -> Value:
+        return self.life.log_tails(self.age)[1]
+
+    def _bounds(self) -> tuple[Value, Value]:
+        low, high = self.life._bounds()
+        return np.maximum(low - self.age, self.support.low), high - self.age
+
+    def _logpdf(self, x: Value) -> Value:
+        later = np.maximum(self.age + x, np.nextafter(self.age, np.inf))
+        return numerical.any_logpdf(self.life, later) - self._log_survival
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        below, above = self.life.log_between(self.age, self.age + x, x), self.life.log_tails(self.age + x)[1]
+        below, above = (np.minimum(tail - self._log_survival, 0.0) for tail in (below, above))
+        return both_tails(np.minimum(below, above), above < below)
+
+    def _quantile(self, q: Array) -> Array:
+        # A quantile that is short beside the age has lost its digits, and is found again.
+        found = self.life.quantile_within(q, self.age, np.inf) - self.age
+        is_sure = (found > _NARROW * np.abs(self.age)) & (q < 1 - _NARROW) & ~np.bool_(self.support.whole)
+        return np.where(found == np.inf, found, self._polished(q, found, is_sure | (found == np.inf)))
+
+    def _mean(self) -> Value:
+        return np.where(self.life._known_infinite_mean(), np.inf, super()._mean())
+
+    def __format__(self, digits: str) -> str:
+        age = self.age.tolist() if np.ndim(self.age) else format(self.age, digits)
+        return f"{self.life:{digits}}.remaining_life({age})"

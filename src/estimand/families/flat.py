@@ -119,6 +119,7 @@ def _flat_family(slots: tuple[Slot, ...], starts: Starts | None) -> type[Flat]:
     attributes = {"slots": slots, "support": example.support, "circular": example.circular}
     attributes["has_mass_at_zero"] = example.has_mass_at_zero
     attributes |= {"_starts": starts} if starts else {}
+    attributes["has_mass_at_infinity"] = example.has_mass_at_infinity
     attributes["has_jumps"] = any(slot.family.has_jumps or slot.family.is_cut for slot in slots)
     return type("Mixture", (Flat,), declared | attributes | {"searched_as": searched})
 

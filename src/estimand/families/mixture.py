@@ -10,7 +10,7 @@ import numpy as np
 
 from estimand.data.matrix import Names, map_rows
 from estimand.data.pairing import check_paired
-from estimand.families import bulk, numerical
+from estimand.families import bulk
 from estimand.families.base import Distribution, is_formula, setting
 from estimand.families.categorical import simplex
 from estimand.families.constraints import Constraint
@@ -236,6 +236,15 @@ class Mixture(BaseMixture, Family):
         return any(part.has_mass_at_zero for part in self.components)
 
     @property
+    def has_mass_at_infinity(self) -> bool:  # type: ignore[override]
+        return any(part.has_mass_at_infinity for part in self.components)
+
+    def _mode_guesses(self, count: int = 64) -> Array:
+        own = super()._mode_guesses(count)
+        peaks = [np.broadcast_to(part.mode, own.shape[1:]) for part in self.components]
+        return np.sort([*own, *peaks], axis=0)
+
+    @property
     def period(self) -> float | None:
         return getattr(self.components[0], "period", None)
 
@@ -322,9 +331,6 @@ class Mixture(BaseMixture, Family):
             return -2 * np.log(abs(self._resultant)) * (self.period / (2 * np.pi)) ** 2
         spread = self._average(part.variance + (part.mean - self.mean) ** 2 for part in self.components)
         return np.where(np.isinf(self.mean), np.inf, spread)
-
-    def _entropy(self) -> Value:
-        return self._average(numerical.expect(part, lambda _, x: -self.logpdf(x)) for part in self.components)
 
     def probability(self, low: Any, high: Any) -> Value:
         """P(low <= X <= high). On a circle, the arc may pass through zero."""

@@ -20,6 +20,8 @@ from estimand.numerics.types import Array, Value
 if TYPE_CHECKING:
     from estimand.families.family import Family
 
+# As far out as a formula can be asked to go, with room for a change of scale.
+REMOTEST = 1e300
 _MOST_COUNTS = 1 << 22
 # How many members at a time try the panels of another.
 _BORROWERS = 128
@@ -252,8 +254,11 @@ def slack(log_odds: Array) -> Array:
     return 1e-14 * (1 + np.abs(log_odds)) + 3e-16 * np.exp(np.minimum(log_odds, 35.0))
 
 
-def invert(dist: "Family", log_odds: Array, guess: Array | None = None) -> Array:
-    """The quantiles at which log(cdf / sf) is `log_odds`, which tells apart probabilities close to 0 or 1."""
+def invert(dist: "Family", log_odds: Array, guess: Array | None = None, is_exact: bool = False) -> Array:
+    """The quantiles at which log(cdf / sf) is `log_odds`, which tells apart probabilities close to 0 or 1.
+
+    Unless the odds are exact, a count is forgiven the rounding in a probability that came from `cdf`.
+    """
     shape = np.broadcast_shapes(dist.batch_shape, np.shape(log_odds)) or (1,)
     guess = dist.rough_quantile(log_odds) if guess is None else guess
     target, start, low, high = (np.broadcast_to(v, shape).ravel() for v in (log_odds, guess, *dist._bounds()))
@@ -265,24 +270,11 @@ def invert(dist: "Family", log_odds: Array, guess: Array | None = None) -> Array
         return log_cdf - log_sf - target[which], np.exp(members._logpdf(x) - log_cdf - log_sf)
 
     def reached(x: Array, which: Array) -> Array:
-        return np.subtract(*flat.member_at(target.shape, which).log_tails(x)) >= target[which] - slack(target[which])
+        least = target[which] - (0.0 if is_exact else slack(target[which]))
+        return np.subtract(*flat.member_at(target.shape, which).log_tails(x)) >= least
 
     found = first_whole(reached, start, low, high) if dist.support.whole else solve_increasing(excess, start, low, high)
     return found.reshape(np.broadcast_shapes(dist.batch_shape, np.shape(log_odds)))
-
-
-def expect(dist: "Family", function: Callable[["Family", Array], Array]) -> Array:
-    def compute(member: "Family", unused: Array) -> float:
-        x, logs = table(member).points()
-        weights = np.exp(logs)
-        terms = function(member, x[weights > 0]) * weights[weights > 0]
-        total, size = terms.sum(), np.abs(terms).sum()
-        # The table reaches as far as floats allow, so a sum that still grows at an open end diverges.
-        ends = [end for end, bound in zip(terms[[0, -1]], member._bounds(), strict=True) if np.isinf(bound)]
-        growing = [np.inf * np.sign(end) for end in ends if abs(end) > 1e-9 * size]
-        return sum(growing) if growing and len(terms) > 1 else total
-
-    return by_member(dist, compute, 0.0)
 
 
 def edge_logpdf(dist: "Family", x: Array, low: Value) -> Array:

@@ -116,6 +116,7 @@ class Wrapper(Family):
             "own_names": own_names,
             "support": first.family.support,
             "has_mass_at_zero": cls.has_mass_at_zero or any(part.has_mass_at_zero for part in parts),
+            "has_mass_at_infinity": cls.has_mass_at_infinity or any(part.has_mass_at_infinity for part in parts),
             "has_jumps": cls.has_jumps or any(part.has_jumps or (part.is_cut and len(parts) > 1) for part in parts),
             "is_cut": cls.is_cut or any(part.is_cut for part in parts),
             "multimodal": cls.multimodal or any(part.multimodal for part in parts),

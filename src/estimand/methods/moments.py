@@ -13,7 +13,6 @@ from estimand.engine.checks import check_spread, check_support
 from estimand.engine.likelihood import Likelihood, Problem
 from estimand.engine.starts import informed_starts, trial_starts
 from estimand.errors import NoEstimateError
-from estimand.families import numerical
 from estimand.families.family import Family
 from estimand.numerics.stencil import probe_length
 from estimand.numerics.types import Array
@@ -44,7 +43,7 @@ class _Matcher:
 
         def moment(order: int) -> float:
             if order > 2:
-                return float(numerical.expect(member, lambda own, x: ((x - own.mean) / sd) ** order))
+                return member.expect(lambda x: ((x - member.mean) / sd) ** order)
             return (member.mean - self._mean) / sd if order == 1 else member.variance / sd**2
 
         return np.array([moment(order) - self._powers[order] for order in orders])

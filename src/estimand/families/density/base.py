@@ -176,11 +176,9 @@ class OneColumn(Tabulated, Family):
         x, shares = self._nodes()
         return -np.average(self._logpdf(x[shares > 0]), weights=shares[shares > 0])
 
-    def plot(self, ax: Any = None) -> Any:
-        """Draw the density on `ax` or a new figure, and return the Matplotlib axes."""
-        from estimand.report.plots.density import plot_density
-
-        return plot_density(self, ax)
+    def _mode_guesses(self, count: int = 1024) -> Array:
+        """More than for a family, since a table may have a peak at each of its values."""
+        return super()._mode_guesses(count)
 
 
 class ManyColumns(Tabulated, Multivariate):

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.linalg import block_diag
 
-from estimand.families import numerical
 from estimand.families.categorical import Categorical
 from estimand.methods.regression.basis import constant
 from estimand.methods.regression.diagnostics import target
@@ -60,9 +59,7 @@ def _variance_of_other(solution: RegressionSolution, n: float) -> float:
         )
 
     ahead, behind = member(_STEP), member(-_STEP)
-    information = numerical.expect(
-        member(0.0), lambda _, x: np.square((ahead.logpdf(x) - behind.logpdf(x)) / (2 * _STEP))
-    )
+    information = member(0.0).expect(lambda x: np.square((ahead.logpdf(x) - behind.logpdf(x)) / (2 * _STEP)))
     return float(1 / (n * information))
 
 

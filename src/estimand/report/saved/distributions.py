@@ -16,8 +16,11 @@ from estimand.report.saved.kinds import Supplied, needs_code
 # The library's families that have no public name.
 _UNLISTED = {
     "JointMixture": "mixture",
+    "RemainingLife": "family",
     **dict.fromkeys(("Tabulated", "Averaged"), "tabulated"),
-    **dict.fromkeys(("ExposedPoisson", "BetaGeometric", "BetaPrime", "RootInverseGamma", "InverseWishart"), "compound"),
+    **dict.fromkeys(
+        ("ExposedPoisson", "BetaGeometric", "BetaPrime", "RootInverseGamma", "InverseWishart"), "marginals"
+    ),
 }
 
 
