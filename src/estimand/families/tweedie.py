@@ -99,10 +99,6 @@ class Tweedie(Family):
     def _variance(self) -> Value:
         return self.dispersion * self.mean**self.power
 
-    def _entropy(self) -> Value:
-        count = np.exp(self._log_count(self.mean))
-        return count * np.exp(-count) - np.expm1(-count) * numerical.expect(self, lambda member, x: -member.logpdf(x))
-
     def _starts(self, points: Points) -> list[tuple[Value, ...]]:
         mean, zeros = np.where(points.mean > 0, points.mean, 1.0)[()], points.average(1.0 * (points.x == 0))
         relative = np.where(points.variance > 0, points.variance / mean**2, 1.0)[()]
