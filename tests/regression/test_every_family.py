@@ -9,8 +9,10 @@ import statsmodels.api as sm
 from members import MEMBERS
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
+from wrapped import WRAPPED
 
 import estimand as es
+from estimand.model import holes
 
 N = 300
 rng = np.random.default_rng(3)
@@ -171,6 +173,51 @@ def test_a_laplace_regression_is_least_absolute_deviations(unit):
     assert_allclose(np.array([*fit.coef.values(), fit.params["scale"]]) / unit, [*wanted.x[:3], wanted.fun / N], 1e-6)
     errors = wanted.fun / N * np.sqrt(np.linalg.inv(design.T @ design).diagonal())
     assert_allclose(np.array([*fit.stderr.values()]) / unit, errors, rtol=1e-4)
+
+
+def test_a_truncated_laplace_peaks_between_its_corners():
+    y = 1 + X + np.random.default_rng(0).laplace(size=N)
+    x, y = X[y > 0], y[y > 0]
+
+    def loss(b):
+        dist = stats.laplace(b[0] + b[1] * x, b[2])
+        return -(dist.logpdf(y) - dist.logsf(0)).sum()
+
+    fit = es.regress("y ~ x", {"x": x, "y": y}, es.Laplace(), truncated=(0, None))
+    assert fit.loglik == pytest.approx(best_of(loss, [1, 1, 1])[1], abs=1e-4)
+
+
+@pytest.mark.parametrize("first", [es.Laplace(), es.Normal()])
+def test_components_with_kinks_have_lines(first):
+    y = np.where(SURPLUS, 5 - 2 * X + Z[::-1] / 2, X + np.random.default_rng(0).laplace(0, 0.5, N))
+    theirs = stats.laplace if type(first) is es.Laplace else stats.norm
+
+    def loss(b):
+        parts = theirs.pdf(y, b[0] + b[1] * X, b[5]), stats.laplace.pdf(y, b[2] + b[3] * X, b[6])
+        return -np.log(b[4] * parts[0] + (1 - b[4]) * parts[1]).sum()
+
+    fit = es.regress("y ~ x", table(y), es.Mixture([first, es.Laplace()]))
+    assert -loss([*fit.coef.values(), *fit.params.values()]) == pytest.approx(fit.loglik)
+    assert fit.loglik > best_of(loss, [5, -2, 0, 1, 0.3, 0.5, 0.5])[1] - 1e-3
+
+
+def test_a_threshold_follows_covariates():
+    truth = es.Spliced(es.LogNormal(1 + 0.4 * X, 0.4), es.Pareto(2), np.exp(0.8 + 0.4 * X))
+    y = truth.sample(seed=1)
+    fit = es.regress("y ~ x", table(y), es.Spliced(es.LogNormal(sdlog=0.4), es.Pareto(2), "~ x"))
+    assert 0 < fit.loglik - truth.logpdf(y).sum() < 7
+    gaps = np.subtract([*fit.coef.values()], [1, 0.4, 0.8, 0.4]) / [*fit.stderr.values()]
+    assert np.abs(gaps).max() < 3
+
+
+@pytest.mark.parametrize("link", [None, "identity"])
+@pytest.mark.parametrize("name", [name for name in WRAPPED if name != "spliced freely"])
+def test_a_formula_in_every_hole_fits_each_group_apart(name, link):
+    y, group = WRAPPED[name].data(N), np.arange(N) % 2
+    model, mains = holes.with_main(WRAPPED[name].model)
+    every = model.replace(**{hole: "~ g" for hole in model.holes if hole not in mains})
+    fit = es.regress("~ g", {"g": group}, every, y=y, link=link and dict.fromkeys(model.holes, link))
+    assert fit.loglik == pytest.approx(es.fit(model, y, by=group).to_frame()["loglik"].sum(), abs=1e-4)
 
 
 def test_an_edge_is_the_same_in_every_row():

@@ -132,14 +132,11 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
 
     def _climb(self, guesser: Guesser) -> RegressionSolution:
         prepare, form = functools.partial(self._prepare, guesser), self.model.form
-        if form.kinks:
-            if form.kinks != (form.centre,):
-                raise ValueError(
-                    f"the density has a kink at {form.kinks[0]}, so the main formula must set that, or it needs a value"
-                )
-            if self.response.step is None:
-                return _with_constants(self.model, climb_kinked(prepare(self.designs, self.response, 1e3)))
-        solution = _with_constants(self.model, self._find(prepare, self.designs, self.response, WITH_PRIOR))
+        if form.kinks and self.response.step is None:
+            peak = climb_kinked(form, prepare(self.designs, self.response, 1e3))
+        else:
+            peak = self._find(prepare, self.designs, self.response, WITH_PRIOR)
+        solution = _with_constants(self.model, peak)
         has_lines = form.is_mixed and not is_level(self.model, self.designs, self.response)
         if has_lines and self._lightest_component() < 2 * solution.predictors.bases[0].size + _SPARE_ROWS:
             raise NoEstimateError("there is no estimate: a component shrinks onto a handful of rows; use fewer of them")
@@ -174,9 +171,8 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
 
     def starts(self) -> Iterator[Guesser]:
         for guesser, always in self._guessers:
-            if (self.ends or self._limits) and not always:
-                return
-            yield guesser
+            if always or not (self.ends or self._limits):
+                yield guesser
 
     def climb(self, start: Guesser) -> RegressionSolution | None:
         self._last = end = None

@@ -1,7 +1,7 @@
 """A regression whose density has a kink, as Laplace's does. Its maximum is where some rows sit exactly on theirs."""
 
 import functools
-from operator import itemgetter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,12 @@ import numpy as np
 from estimand.errors import EstimationError
 from estimand.methods.regression.curve import CurveBasis
 from estimand.methods.regression.general import General, pairs
+from estimand.methods.regression.model import Form
 from estimand.methods.regression.objective import RegressionObjective
 from estimand.methods.regression.search import Start
 from estimand.numerics.corners import maximise_on_corner
 from estimand.numerics.newton import maximise
-from estimand.numerics.solution import Solution, Taylor
+from estimand.numerics.solution import Outcome, Solution, Taylor
 from estimand.numerics.types import Array
 
 # Rounding the response smooths the kink. These are the steps, as shares of its spread. Below the last, an interval's
@@ -99,15 +100,21 @@ def _tangent_gain(objective: RegressionObjective, point: Array, step: Array) -> 
     return float(gains.sum() if rows.frequency is None else gains @ rows.frequency)
 
 
+def _with_information(objective: RegressionObjective, point: Array) -> Taylor:
+    value, gradient, _ = objective(point)
+    prior = 0.0 if objective.penalty is None else objective.penalty(point)[2]
+    return value, gradient, prior - _score_information(objective, point)
+
+
+def _among_corners(objective: RegressionObjective, point: Array) -> Solution[Any]:
+    """For a likelihood that bends between its corners, so that its maximum need not be on one."""
+    informed = functools.partial(_with_information, objective)
+    return maximise_on_corner(informed, point, objective.response.n, _UNSEEN)
+
+
 def _along_curve(objective: RegressionObjective, point: Array) -> tuple[Array, float]:
     """A curve's tangent holds only nearby, so the corner that it gives need not be the maximum, if there is one."""
-
-    def with_information(point: Array) -> Taylor:
-        value, gradient, _ = objective(point)
-        prior = 0.0 if objective.penalty is None else objective.penalty(point)[2]
-        return value, gradient, prior - _score_information(objective, point)
-
-    climb = functools.partial(maximise_on_corner, with_information, size=objective.response.n, tolerance=_UNSEEN)
+    climb = functools.partial(_among_corners, objective)
     basis: Any = objective.predictors.bases[0]
     has_tangent = objective.penalty is None and (basis.design.is_smooth or not basis.curve.may_have_corners)
     found = climb(point)
@@ -123,18 +130,43 @@ def _along_curve(objective: RegressionObjective, point: Array) -> tuple[Array, f
     raise EstimationError("the search found no maximum from this start. Try another start, or a simpler curve")
 
 
-def climb_kinked(start: Start) -> Solution[RegressionObjective]:
+def _smoothed(start: Start, shares: Sequence[float], most: int) -> tuple[Array, int]:
+    """The end of climbs with the response rounded ever more finely, and their number of steps."""
     objective, point, reach, _ = start
     rows, iterations = objective.response, 0
     spread = float(np.abs(rows.y - np.median(rows.y))[np.isfinite(rows.y)].mean())
     spread = min(spread, objective.unit) if objective.unit != 1 else spread
-    is_curve = isinstance(objective.predictors.bases[0], CurveBasis)
-    most = _SMOOTHED_STEPS[is_curve]
-    for share in _STEPS:
+    for share in shares:
         found = maximise(_rounded(objective, share * spread), point, size=rows.n, reach=reach, max_iterations=most)
         point, iterations = found.point, iterations + found.iterations
     # Where the kinks make many small peaks, as a triangle's do, the start may have been on a higher one.
-    value, point = max(((objective(own)[0], own) for own in (point, start.point)), key=itemgetter(0))
+    return max(point, start.point, key=lambda own: objective(own)[0]), iterations
+
+
+def _at_other_kinks(start: Start) -> Solution[RegressionObjective]:
+    """Where a parameter beside the main one, or each of several, has a kink."""
+    objective = start.objective
+    # Coarse rounding could hide a narrow component, or the side of a threshold that a row is on.
+    point, iterations = _smoothed(start, _STEPS[-2:], _SMOOTHED_STEPS[0])
+    for _ in range(_MOST_ROUNDS):
+        found = _among_corners(objective, point)
+        point, iterations = found.point, iterations + found.iterations
+        if found.outcome is not Outcome.EXHAUSTED:
+            break
+    start.refuse_limit(found)
+    if not found.converged:
+        raise EstimationError("the search for the coefficients did not converge")
+    value, _, hessian = _with_information(objective := objective.about(point), point)
+    return Solution(objective, point, value, hessian, iterations=iterations)
+
+
+def climb_kinked(form: Form, start: Start) -> Solution[RegressionObjective]:
+    if form.kinks != (form.centre,):
+        return _at_other_kinks(start)
+    objective, rows, reach = start.objective, start.objective.response, start.reach
+    is_curve = isinstance(objective.predictors.bases[0], CurveBasis)
+    point, iterations = _smoothed(start, _STEPS, _SMOOTHED_STEPS[is_curve])
+    value = objective(point)[0]
     for _ in range(_MOST_ROUNDS if objective.penalty is None else 0):
         moved = _others_climbed(objective, _to_corner(objective, point), reach)
         if not (gain := objective(moved)[0] - value) > 0:
@@ -144,6 +176,8 @@ def climb_kinked(start: Start) -> Solution[RegressionObjective]:
             break
     if is_curve:
         point, value = _along_curve(objective, point)
+    else:
+        point, value = (found := _among_corners(objective, point)).point, found.value
     if not np.isfinite(value):
         raise EstimationError("the search for the coefficients did not converge")
     objective = objective.about(point)

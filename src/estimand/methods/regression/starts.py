@@ -48,6 +48,8 @@ _INSIDE = 4.0
 _SLOPES, _MOST_TURNS = 161, 4
 # Components' lines may cross, which only starts that differ in their slopes can find.
 _MIXED_STARTS = 6
+# Each slice has less of the trend in it than the whole, and still enough rows for a fit.
+_SLICES = 3
 _EXACT = "there is no estimate: the model fits the data exactly, so the spread shrinks to nothing"
 
 
@@ -149,10 +151,9 @@ def other_guesses(form: Form, flat: Array, response: Response, resistant: bool) 
     return guesses
 
 
-def _pooled(model: RegressionModel, family: Family, response: Response) -> tuple[Family, Sample]:
-    """`family` is the model's, in any spelling."""
+def _pooled(model: RegressionModel, response: Response) -> tuple[Family, Sample]:
     changes = dict.fromkeys(model.form.varying) | dict.fromkeys(model.form.trials, response.trials)
-    family = holes.replaced(family, changes)
+    family = holes.replaced(model.spelled, changes)
     data = response.observed if response.upper is None else Censored(response.observed, response.upper)
     window = None if response.floor is None else (response.floor, response.ceiling)
     step = None if response.step is None else response.step[0]
@@ -161,7 +162,7 @@ def _pooled(model: RegressionModel, family: Family, response: Response) -> tuple
 
 def pooled_fit(model: RegressionModel, response: Response) -> Fit:
     """The family's own fit, with no covariates."""
-    return fit_model(*_pooled(model, model.family, response))
+    return fit_model(*_pooled(model, response))
 
 
 def pooled_values(model: RegressionModel, response: Response, found: Fit | None = None) -> dict[str, Any]:
@@ -170,7 +171,7 @@ def pooled_values(model: RegressionModel, response: Response, found: Fit | None 
     with suppress(NoEstimateError):
         found = found or pooled_fit(model, response)
     if found is None or found.at_limit:
-        family, sample = _pooled(model, model.spelled, response)
+        family, sample = _pooled(model, response)
         problem = Problem(flat_with_starts(family), sample)
         values = (next(informed_starts(problem), None) or next(trial_starts(problem))).spelled(model.form.spelling)
     else:
@@ -201,6 +202,22 @@ def from_pooled(model: RegressionModel, basis: Basis, response: Response, found:
     return Guess(mains, values, main_unit(model, response))
 
 
+def _from_slices(model: RegressionModel, basis: Basis, response: Response) -> Guess:
+    """Lines through the family's own fits to slices of the rows, from those where the response is expected least."""
+    form, weights = model.form, response.weight
+    ranks = np.argsort(np.argsort(Rows(response.observed, response.upper).representatives())).astype(float)
+    trend = basis.predictor(basis.project(ranks, weights))
+    slices = np.array_split(np.argsort(trend), _SLICES)
+    found = [pooled_values(model, response.take(rows)) for rows in slices]
+    values, middles = found[_SLICES // 2], [trend[rows].mean() for rows in slices]
+    etas = {}
+    for name, link in form.links.items():
+        own = link.forward(np.array([fitted[name] for fitted in found], float))
+        etas[name] = own.mean() + (trend - np.mean(middles)) * np.nan_to_num(np.diff(own).sum() / np.ptp(middles))
+    mains = [basis.project(_less_offset(etas[name], response), weights) for name in form.mains]
+    return Guess(mains, values | {n: form.links[n].inverse(etas[n]) for n in form.varying}, main_unit(model, response))
+
+
 def _from_turns(model: RegressionModel, basis: Basis, response: Response) -> Guess:
     """On a circle the likelihood has a peak at many slopes. Each column's is the one that lines the rows up best."""
     period, weights = model.held["period"], response.weight
@@ -219,10 +236,10 @@ def _from_turns(model: RegressionModel, basis: Basis, response: Response) -> Gue
     return Guess([basis.project(level, weights)], values, period / (2 * np.pi))
 
 
-def _from_parts(seed: int, model: RegressionModel, basis: Basis, response: Response) -> Guess:
-    """For a mixture: each component's line through a few random rows of its own."""
+def _from_parts(seed: int, order: int, model: RegressionModel, basis: Basis, response: Response) -> Guess:
+    """For a mixture: each component's line through a few random rows of its own. They draw in `order`, 1 or -1."""
     guess, rng, form = from_pooled(model, basis, response), own_rng(seed), model.form
-    for index, name in enumerate(form.mains):
+    for index, name in [*enumerate(form.mains)][::order]:
         part = RegressionModel.of(holes.owner(model.spelled, name), form.links[name].name)
         if follows_trend(part.form):
             # The first start shares one trend. In the others a few rows outweigh the rest.
@@ -248,7 +265,11 @@ def guessers(model: RegressionModel) -> Iterator[tuple[Guesser, bool]]:
     """In the order to try them, each with whether it is tried even after another has found a peak."""
     form = model.form
     if form.is_mixed:
-        yield from ((functools.partial(_from_parts, seed), True) for seed in range(_MIXED_STARTS))
+        # Where the components differ, it matters which of them has which line.
+        are_alike = len({format(holes.owner(model.spelled, name)) for name in form.mains}) == 1
+        for seed in range(_MIXED_STARTS):
+            for order in (1,) if are_alike or not seed else (1, -1):
+                yield functools.partial(_from_parts, seed, order), True
     elif form.family.circular and form.link is IDENTITY and "period" in model.held:
         yield _from_turns, True
     elif follows_trend(form):
@@ -257,6 +278,8 @@ def guessers(model: RegressionModel) -> Iterator[tuple[Guesser, bool]]:
             # On few rows the resistant start can fit some exactly, and so lie beyond the regular maximum.
             yield functools.partial(_from_trend, resistant=False), False
     yield from_pooled, False
+    if not form.is_mixed:
+        yield _from_slices, form.family.multimodal
 
 
 def _from_trend(model: RegressionModel, basis: Basis, response: Response, resistant: bool = True) -> Guess:
