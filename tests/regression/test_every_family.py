@@ -57,6 +57,8 @@ OTHERS = {
     "no extra zeros": (es.ZeroInflated(es.Poisson()), 1 + rng.poisson(3, N)),
     "a component at its limit": (es.ZeroInflated(es.NegativeBinomial()), rng.binomial(9, 0.5, N) * ~SURPLUS),
     "extra zeros in trials": (es.ZeroInflated(es.Binomial(n=9)), rng.binomial(9, 0.5, N) * ~SURPLUS),
+    "none cured": (es.Cured(es.Weibull()), np.random.default_rng(5).weibull(2, N)),
+    "none cured, at a limit": (es.Cured(es.Lomax()), np.random.default_rng(5).gamma(1.5, size=N)),
     "a mixture": (es.Mixture(es.Gamma(), k=2), rng.gamma(30, size=N) * (1 + 3 * SURPLUS)),
     "a user's": (Rayleigh(), rng.rayleigh(2, N)),
     "a user's, with a share": (Contaminated(), rng.standard_t(3, N)),
@@ -202,9 +204,9 @@ def test_components_with_kinks_have_lines(first):
 
 
 def test_a_threshold_follows_covariates():
-    truth = es.Spliced(es.LogNormal(1 + 0.4 * X, 0.4), es.Pareto(2), np.exp(0.8 + 0.4 * X))
+    truth = es.Spliced(es.LogNormal(1 + 0.4 * X, 0.4), es.Pareto(6), np.exp(0.8 + 0.4 * X))
     y = truth.sample(seed=1)
-    fit = es.regress("y ~ x", table(y), es.Spliced(es.LogNormal(sdlog=0.4), es.Pareto(2), "~ x"))
+    fit = es.regress("y ~ x", table(y), es.Spliced(es.LogNormal(sdlog=0.4), es.Pareto(6), "~ x"))
     assert 0 < fit.loglik - truth.logpdf(y).sum() < 7
     gaps = np.subtract([*fit.coef.values()], [1, 0.4, 0.8, 0.4]) / [*fit.stderr.values()]
     assert np.abs(gaps).max() < 3

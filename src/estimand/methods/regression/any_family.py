@@ -165,7 +165,11 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
                 is_whole = objective.response.n == self.response.n
                 bar = found.value if found else objective(point)[0] if is_whole else -np.inf
                 if max(solution.value, solution.loglik) >= bar - _LIMIT_SLACK or approach.distance < AT_LIMIT:
-                    solution.limit_of = self.model, approach.why
+                    if limit.form.family is not self.model.form.family:
+                        solution.limit_of = self.model, approach.why
+                    else:  # a parameter is at an end of its range, which is still a member of the family
+                        solution.on_edges = self.model
+                        solution.limit_of = solution.limit_of and (self.model, solution.limit_of[1])
                     return solution
         return None
 

@@ -28,7 +28,7 @@ class RegressionSolution(Solution[RegressionObjective]):
     df = np.inf
     # The model that was asked for and why this one stands in for it, where this is its limit.
     limit_of: tuple[RegressionModel, str] | None = None
-    # The model that was asked for, where this one holds its edges at their estimates.
+    # The model that was asked for, where this one holds its edges, or a probability of 0, at their estimates.
     on_edges: RegressionModel | None = None
     # Parameters in which the likelihood has a corner, besides those that the family declares.
     corners: tuple[str, ...] = ()
