@@ -164,7 +164,7 @@ def climb_kinked(form: Form, start: Start) -> Solution[RegressionObjective]:
     if form.kinks != (form.centre,):
         return _at_other_kinks(start)
     objective, rows, reach = start.objective, start.objective.response, start.reach
-    is_curve = isinstance(objective.predictors.bases[0], CurveBasis)
+    is_curve, first = isinstance(objective.predictors.bases[0], CurveBasis), objective.predictors.bases[0].size
     point, iterations = _smoothed(start, _STEPS, _SMOOTHED_STEPS[is_curve])
     value = objective(point)[0]
     for _ in range(_MOST_ROUNDS if objective.penalty is None else 0):
@@ -176,12 +176,12 @@ def climb_kinked(form: Form, start: Start) -> Solution[RegressionObjective]:
             break
     if is_curve:
         point, value = _along_curve(objective, point)
-    else:
-        point, value = (found := _among_corners(objective, point)).point, found.value
+    elif objective(point)[2][:first, :first].any() and (found := _among_corners(objective, point)).value > value:
+        point, value = found.point, found.value
     if not np.isfinite(value):
         raise EstimationError("the search for the coefficients did not converge")
     objective = objective.about(point)
-    first = (basis := objective.predictors.bases[0]).size
+    basis = objective.predictors.bases[0]
     # A row on its kink has no slope, so the information is taken from just beside them all.
     beside = point + np.r_[basis.project(np.full(len(rows.y), 1e-7 * objective.unit), rows.weight), 0 * point[first:]]
     hessian = objective(point)[2]
