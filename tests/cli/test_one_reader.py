@@ -18,7 +18,7 @@ from estimand.data.files import source, spool
 from estimand.data.files.dialect import Dialect
 from estimand.data.files.load import read_cells
 from estimand.data.files.options import FileError, Options
-from estimand.data.files.source import Block, count_lines
+from estimand.data.files.source import LineBlock, count_lines
 from estimand.data.files.table import FileTable
 
 LABELS = ["'s-Hertogenbosch", "Forli'", "#10", "a, b", 'the "old" one', "x;y", "Zürich", "two\r\nlines", "C# 5"]
@@ -115,7 +115,7 @@ def test_the_fast_path_reads_what_the_plain_one_does(separator):
             for _ in range(2)
         )
         data = "".join(lines).encode()
-        if (batch := dialect.regular_batch(Block(5, count_lines(data), data), width)) is None:
+        if (batch := dialect.regular_batch(LineBlock(5, count_lines(data), data), width)) is None:
             continue
         compared += 1
         padded = zip(*(column.to_pylist() for column in batch.columns), strict=True)

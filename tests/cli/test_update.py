@@ -14,7 +14,7 @@ from filelock import FileLock
 import estimand as es
 from estimand.cli.added.checksums import COARSE, FINE, Checksums, Values
 from estimand.cli.added.overlaps import Comparison
-from estimand.cli.added.sources import Origin, Source
+from estimand.cli.added.sources import AddedSource, Origin
 from estimand.data.files.table import FileTable
 
 approx = pytest.approx
@@ -223,7 +223,7 @@ def test_unrelated_files_are_neither_skipped_nor_refused(kind):
         compared = Comparison(sources, origin, *sums, False)
         assert not compared.known.any()
         assert not compared.overlaps
-        sources[place] = Source.of(origin, {}, *sums, 0, False)
+        sources[place] = AddedSource.of(origin, {}, *sums, 0, False)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """Rules of the design, held by reading the source. Each is first shown a breach, which it must find."""
 
 import ast
-from collections import defaultdict
+import functools
+import re
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
@@ -11,11 +13,26 @@ import estimand
 ROOT = Path(estimand.__file__).parent
 SOURCE = {path.relative_to(ROOT).as_posix(): ast.parse(path.read_text("utf-8")) for path in ROOT.rglob("*.py")}
 # Underscored members of named tuples, os, SciPy and Numba.
-FOREIGN = {"_replace", "_asdict", "_fields", "_make", "_exit", "_parameterizations", "_shape_info", "_cache"}
+FOREIGN = {
+    "_replace",
+    "_asdict",
+    "_fields",
+    "_make",
+    "_exit",
+    "_parameterizations",
+    "_shape_info",
+    "_get_support",
+    "_cache",
+}
+
+
+@functools.cache
+def walked(tree):
+    return list(ast.walk(tree))
 
 
 def nodes(source, kinds):
-    return ((path, node) for path, tree in source.items() for node in ast.walk(tree) if isinstance(node, kinds))
+    return ((path, node) for path, tree in source.items() for node in walked(tree) if isinstance(node, kinds))
 
 
 def package(path):
@@ -27,7 +44,7 @@ def is_private(name):
 
 
 def members(owner):
-    for node in ast.walk(owner):
+    for node in walked(owner):
         match node:
             case (
                 ast.FunctionDef(name) | ast.Name(name, ast.Store()) | ast.Attribute(ast.Name("self"), name, ast.Store())
@@ -50,18 +67,129 @@ def privates_of_other_packages(source):
                 yield from (f"{path}: {alias.name}" for alias in names if is_private(alias.name))
 
 
+def questions_about_laziness(source):
+    asking = {"is_lazy", "streamed", "Lazy", "Scan", "ScannedColumn", "StreamedMatrix", "StreamedSample", "Partitions"}
+    for path, node in nodes(source, (ast.Name, ast.Attribute)):
+        if package(path) != "data" and getattr(node, "id", getattr(node, "attr", None)) in asking:
+            yield path
+
+
+def imports_that_dodge_a_cycle(source):
+    """Results call up into `report`, which loads them in turn. Any other import in a function only saves time."""
+
+    def modules(statement):
+        names = [alias.name for alias in statement.names]
+        if isinstance(statement, ast.ImportFrom):
+            names = [statement.module, *(f"{statement.module}.{name}" for name in names)]
+        return source.keys() & {f"{name}".removeprefix("estimand.").replace(".", "/") + ".py" for name in names}
+
+    def imports(node):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield from modules(node)
+        elif not (isinstance(node, ast.If) and getattr(node.test, "id", None) == "TYPE_CHECKING"):
+            for child in ast.iter_child_nodes(node):
+                yield from imports(child)
+
+    def downward(path, node):
+        return {other for other in imports(node) if package(other) != "report" or package(path) == "report"}
+
+    graph = {path: downward(path, tree) for path, tree in source.items()}
+    for path, function in nodes(source, ast.FunctionDef):
+        reached, ahead = set(), downward(path, function)
+        while ahead:
+            reached |= ahead
+            ahead = set().union(*map(graph.get, ahead)) - reached
+        if path in reached:
+            yield f"{path}: {function.name}"
+
+
+def steering_by_text(source):
+    """A class's name, a method's, an error or a note that is compared with a literal or searched for one."""
+    for path, node in nodes(source, (ast.Compare, ast.Call)):
+        match node:
+            case ast.Compare(ast.Constant(str()), [ast.In() | ast.NotIn()], [text]):
+                pass
+            case ast.Compare(text, _, [ast.Constant(str()) | ast.Tuple([ast.Constant(str()), *_])]):
+                pass
+            case ast.Call(ast.Attribute(text, "startswith" | "endswith")):
+                pass
+            case _:
+                continue
+        if re.fullmatch(r".*\.__name__|str\(error\)|note|(self|fit|found|result)\.method", ast.unparse(text)):
+            yield path
+
+
+def classes_that_share_a_name(source):
+    names = Counter(node.name.lstrip("_") for _, node in nodes(source, ast.ClassDef))
+    return [name for name, count in names.items() if count > 1]
+
+
+def other_names_for_a_solution(source):
+    pattern = r"(Maximum|Peak|Summit|Optimum|Solved)s?$"
+    return [node.name for _, node in nodes(source, ast.ClassDef) if re.search(pattern, node.name)]
+
+
+def patched_privates(source):
+    """Only the module of a class, or of a subclass, may set a private attribute of its instances."""
+    own = defaultdict(set)
+    for path, node in nodes(source, ast.Attribute):
+        if getattr(node.value, "id", None) == "self":
+            own[path].add(node.attr)
+    for path, owner in nodes(source, ast.ClassDef):
+        own[path].update(members(owner))
+    for path, node in nodes(source, ast.Attribute):
+        if isinstance(node.ctx, ast.Store) and is_private(node.attr) and node.attr not in own[path]:
+            yield f"{path}: {node.attr}"
+
+
+def truth_that_forks(source):
+    """`__bool__` may refuse with a `TypeError`, as NumPy's arrays do. It may not raise a signal."""
+    for path, function in nodes(source, ast.FunctionDef):
+        for node in ast.walk(function) if function.name == "__bool__" else ():
+            if isinstance(node, ast.Raise) and not ast.unparse(node).startswith("raise TypeError"):
+                yield path
+
+
 BREACHES = [
     (privates_of_other_packages, "fit._solution"),
     (privates_of_other_packages, "getattr(fit, '_solution', None)"),
     (privates_of_other_packages, "from estimand.data.sample import _ends"),
+    (questions_about_laziness, "is_lazy(data)"),
+    (questions_about_laziness, "matrix.streamed"),
+    (imports_that_dodge_a_cycle, "def f(): from estimand.engine.b import Fit"),
+    (steering_by_text, "'separation' in str(error)"),
+    (steering_by_text, "'moments' in fit.method"),
+    (steering_by_text, "type(model).__name__ in ('Weibull', 'Gamma')"),
+    (steering_by_text, "note.startswith('The')"),
+    (classes_that_share_a_name, "class _Fit: pass"),
+    (other_names_for_a_solution, "class Summit: pass"),
+    (patched_privates, "fit._solution = None"),
+    (truth_that_forks, "def __bool__(self): raise Fork"),
 ]
+# What still breaks a rule. An entry that is mended must be taken out.
+KNOWN = {
+    # A regression reads rows beyond memory in a way of its own.
+    questions_about_laziness: {
+        "methods/curves/fit_curve.py",
+        "methods/regression/inputs.py",
+        "methods/regression/regress.py",
+        "methods/regression/streamed/pieces.py",
+        "methods/regression/streamed/read.py",
+        "report/plots/regression.py",
+        "tasks/comparison/regressions.py",
+    },
+    # SciPy keeps the classes of its newer distributions private, and a saved file has only the text of a note.
+    steering_by_text: {"families/wrapped.py", "report/saved/regressions.py"},
+}
 
 
 @pytest.mark.parametrize(("rule", "code"), BREACHES)
 def test_a_rule_finds_a_breach(rule, code):
-    assert list(rule({"tasks/a.py": ast.parse(code), "engine/b.py": ast.parse("class Fit: _solution = None")}))
+    other = ast.parse("import estimand.tasks.a\nclass Fit: _solution = None")
+    assert not list(rule({"tasks/a.py": ast.parse(""), "engine/b.py": other}))
+    assert list(rule({"tasks/a.py": ast.parse(code), "engine/b.py": other}))
 
 
 @pytest.mark.parametrize("rule", dict(BREACHES))
 def test_the_source_keeps_a_rule(rule):
-    assert sorted(rule(SOURCE)) == []
+    assert set(rule(SOURCE)) == KNOWN.get(rule, set())

@@ -22,7 +22,7 @@ from estimand.engine.focus import MOST_REFINEMENTS
 from estimand.engine.likelihood import UNSEEN_LOGLIK, Problem
 from estimand.engine.starts import informed_starts, trial_starts
 from estimand.errors import EstimationError
-from estimand.families.tabulated import Averaged, Curve, Members, Tabulated
+from estimand.families.tabulated import Averaged, LogLinearDensity, Members, Tabulated
 from estimand.model.priors import priors_of
 from estimand.numerics.types import Array
 
@@ -229,7 +229,7 @@ class Approximate(Numerical):
                 curves[index].powers = tail_powers(density, modes[0], index, allowed)
         self.params = {name: Tabulated(curve) for name, curve in zip(ranges, curves, strict=True)}
 
-    def _by_quadrature(self, density: LogDensity, modes: list[Mode]) -> list[Curve] | None:
+    def _by_quadrature(self, density: LogDensity, modes: list[Mode]) -> list[LogLinearDensity] | None:
         """The marginals, unless there are too many parameters or the grids do not settle."""
         if len(ranges := self.space.ranges) > _MOST_GRID_DIMENSIONS:
             return None

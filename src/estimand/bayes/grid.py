@@ -13,7 +13,7 @@ from estimand.bayes.modes import LogDensity, Mode
 from estimand.bayes.result import even_points
 from estimand.errors import EstimationError
 from estimand.families.constraints import Constraint
-from estimand.families.tabulated import Curve, Line
+from estimand.families.tabulated import LogLinearDensity, TailCoordinate
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.roots import solve_increasing
 from estimand.numerics.types import Array
@@ -170,7 +170,7 @@ class Grid:
                 return
         raise EstimationError("the grid did not converge")
 
-    def marginal(self) -> Curve:
+    def marginal(self) -> LogLinearDensity:
         steps = self._steps(self.keys)[:, 0]
         slices, starts = np.unique(steps, return_index=True)
         masses, inside = np.add.reduceat(self.weights, starts), np.add.reduceat(self.weights * self._matter(), starts)
@@ -185,7 +185,7 @@ class Grid:
         centre, scale = self.origin[self.lead], self.shear[self.lead, 0]
         logs = np.clip(CubicSpline(z, logs)(fine), straight - 0.5, straight + 0.5) - stretch
         u, first = np.unique(centre + scale * v, return_index=True)
-        return Curve(Line(self._allowed, centre, _EVEN * scale), u, logs[first])
+        return LogLinearDensity(TailCoordinate(self._allowed, centre, _EVEN * scale), u, logs[first])
 
     def _sharpened(self) -> Array:
         """The weights, sharpened by as much as scattering the nodes to their neighbours blurs them."""

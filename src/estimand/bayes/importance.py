@@ -8,7 +8,7 @@ from estimand.bayes.modes import LogDensity, Mode
 from estimand.errors import EstimationError
 from estimand.families.constraints import Constraint
 from estimand.families.multivariate.student import MultivariateT
-from estimand.families.tabulated import Curve, Line
+from estimand.families.tabulated import LogLinearDensity, TailCoordinate
 from estimand.numerics.linalg import Factor
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.seeds import own_rng
@@ -69,12 +69,12 @@ class Importance:
     def draw(self, uniforms: Array) -> Array:
         return self.points[self._pick(uniforms[0])]
 
-    def marginal(self, u: Array, allowed: Constraint) -> Curve:
+    def marginal(self, u: Array, allowed: Constraint) -> LogLinearDensity:
         """Of a quantity whose unconstrained values at the draws are `u`: a histogram, smoothed a little."""
         order = np.argsort(u)
         ends = u[order[np.searchsorted(np.cumsum(self.weights[order]), [1e-3, 0.16, 0.5, 0.84, 1 - 1e-3])]]
         centre, scale = ends[2], ends[3] - ends[1]
-        line, z = Line(allowed, centre, scale), np.arcsinh((u - centre) / scale)
+        line, z = TailCoordinate(allowed, centre, scale), np.arcsinh((u - centre) / scale)
         masses, edges = np.histogram(z, 300, np.arcsinh((ends[[0, -1]] - centre) / scale), weights=self.weights)
         z = (edges[1:] + edges[:-1]) / 2
         logs = np.log(np.maximum(ndimage.gaussian_filter1d(masses, 2.0), 1e-12) / np.cosh(z))
@@ -87,4 +87,4 @@ class Importance:
             for end, beyond in ((last[0], y < last[0]), (last[1], y > last[1]))
         ]
         low, high = logs[[0, -1]] + stretch - further_stretch - np.abs(further - last) / excess
-        return Curve(line, np.r_[outer[0], nodes, outer[1]], np.r_[low, logs, high])
+        return LogLinearDensity(line, np.r_[outer[0], nodes, outer[1]], np.r_[low, logs, high])

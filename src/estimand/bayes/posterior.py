@@ -15,7 +15,7 @@ from estimand.bayes.shares import DirichletPosterior
 from estimand.bayes.vectors import VectorPosterior
 from estimand.data.arguments import Arguments
 from estimand.families.base import Distribution
-from estimand.families.density.base import Tabulated
+from estimand.families.density.base import Nonparametric
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
 from estimand.families.multivariate.normal import MultivariateNormal
@@ -47,7 +47,7 @@ def placed_prior(model: Distribution, prior: Any) -> tuple[Distribution, Any]:
     title, bare = type(model).__name__, [name for name in model.holes if model.given[name] is None]
     if model.formulas:
         raise TypeError(f"{model!r} has a formula, so it is a model for es.regress")
-    if isinstance(model, Mixture | JointMixture | Tabulated):
+    if isinstance(model, Mixture | JointMixture | Nonparametric):
         raise TypeError(f"es.posterior takes one parametric family, not a {title}; es.fit estimates that")
     if not model.holes:
         raise ValueError(f"{model!r} has nothing to estimate; put a prior in a parameter's place")

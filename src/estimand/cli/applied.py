@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from estimand.cli.blocks import Block
+from estimand.cli.blocks import TableBlock
 from estimand.cli.regression import formula_uses
 from estimand.families.family import Family
 from estimand.report.terminal import is_clock
@@ -65,12 +65,12 @@ def mixes_rows(found: Any) -> bool:
     )
 
 
-def _array(table: Block, names: Sequence[str]) -> Any:
+def _array(table: TableBlock, names: Sequence[str]) -> Any:
     """One column, or a matrix of several."""
     return np.column_stack(list(map(table.numbers, names))) if names[1:] else table.numbers(next(iter(names), None))
 
 
-def new_rows(found: Any, table: Block, columns: Sequence[str]) -> Any:
+def new_rows(found: Any, table: TableBlock, columns: Sequence[str]) -> Any:
     """For a result that has covariates."""
     if (own := own_columns(found)) is None:
         return _array(table, columns) if _inputs(found) is None else _array(table, columns).reshape(len(table), -1)
@@ -107,14 +107,14 @@ def predictions(found: Any, rows: Any, level: float | None, of_mean: bool) -> di
     return {"predicted": estimate.value, "low": estimate.low, "high": estimate.high}
 
 
-def classes(rule: Any, table: Block, names: Sequence[str]) -> dict[str, Any]:
+def classes(rule: Any, table: TableBlock, names: Sequence[str]) -> dict[str, Any]:
     shares = rule.predict_proba(_array(table, names))
     likeliest = rule.classes.astype(object)[shares.argmax(axis=1)]
     likeliest[np.isnan(shares[:, 0])] = None
     return {"predicted": likeliest} | _probabilities(rule.classes.tolist(), shares)
 
 
-def likelihoods(dist: Any, table: Block, names: Sequence[str]) -> dict[str, Any]:
+def likelihoods(dist: Any, table: TableBlock, names: Sequence[str]) -> dict[str, Any]:
     if names[1:] and (isinstance(dist, Family) or hasattr(dist, "levels")):
         raise ValueError("the model is for one column")
     first = next(iter(names), None)

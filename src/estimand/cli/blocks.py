@@ -43,7 +43,7 @@ class _Queue:
             pass
 
 
-class Block:
+class TableBlock:
     """Some rows of a table, read as they are in the whole of it. Each block must be asked for the same columns."""
 
     def __init__(self, table: FileTable, length: int, queues: dict[object, _Queue]) -> None:
@@ -77,12 +77,12 @@ class Block:
 
 
 def _blocks_of(
-    table: FileTable, work: Callable[[Block], Mapping[str, Array]], size: int
+    table: FileTable, work: Callable[[TableBlock], Mapping[str, Array]], size: int
 ) -> Iterator[Mapping[str, Array]]:
     queues: dict[object, _Queue] = {}
     for start in range(0, len(table), size):
         try:
-            yield work(Block(table, min(size, len(table) - start), queues))
+            yield work(TableBlock(table, min(size, len(table) - start), queues))
         except FileError:
             raise
         except DataError as error:
@@ -114,7 +114,7 @@ def _for_json(values: Array) -> pa.Array:
     return arrays.from_texts([json_text(value, indent=None) for value in values.tolist()])
 
 
-def print_with(table: FileTable, work: Callable[[Block], Mapping[str, Array]], size: int, as_json: bool) -> None:
+def print_with(table: FileTable, work: Callable[[TableBlock], Mapping[str, Array]], size: int, as_json: bool) -> None:
     """The table's rows beside the columns that `work` gives for each block. Nothing is printed if any block fails."""
     spool, added = Spool(), dict[str, list[Kept]]()
     for block in _blocks_of(table, work, size):

@@ -10,6 +10,7 @@ from estimand.cli.command import argument, option
 from estimand.cli.outputs import Json, Output
 from estimand.cli.questions import Questions
 from estimand.cli.records import print_json
+from estimand.families.density.base import Nonparametric
 from estimand.families.family import Family
 from estimand.report.text import as_text
 from estimand.results.result import Heading, Part, Table
@@ -67,7 +68,7 @@ def _public_families() -> list[Any]:
     places = pkgutil.walk_packages(estimand.families.__path__, "estimand.families.")
     found = {name: kind for place in places for name, kind in vars(pkgutil.resolve_name(place.name)).items()}
     kinds = (found[name] for name in dir(es) if models.is_family(found.get(name)))
-    return [kind for kind in kinds if kind.standard_spelling.constraints and not issubclass(kind, found["Tabulated"])]
+    return [kind for kind in kinds if kind.standard_spelling.constraints and not issubclass(kind, Nonparametric)]
 
 
 def families(

@@ -5,7 +5,18 @@ from typing import Annotated, Any
 import estimand as es
 from estimand.cli import models
 from estimand.cli.command import option
-from estimand.cli.inputs import By, Columns, File, Hold, Period, Reading, Recording, WeightKind, Weights, observations
+from estimand.cli.inputs import (
+    By,
+    Columns,
+    File,
+    Hold,
+    Period,
+    ReadOptions,
+    Recording,
+    WeightKind,
+    Weights,
+    observations,
+)
 from estimand.cli.outputs import GroupedOutput
 from estimand.cli.questions import Questions
 from estimand.data.files.table import FileTable
@@ -61,7 +72,7 @@ def fit(
     questions: Questions,
     recording: Recording,
     output: GroupedOutput,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     """Rank the families that suit a column, and test the best.
 
@@ -122,7 +133,7 @@ def posterior(
     questions: Questions,
     recording: Recording,
     output: GroupedOutput,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     """Find the posterior of a family's parameters.
 
@@ -160,7 +171,7 @@ def density(
     *,
     questions: Questions,
     output: GroupedOutput,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     """Describe columns without assuming a family.
 

@@ -12,7 +12,7 @@ import estimand as es
 from estimand.cli import models
 from estimand.cli.command import argument, option
 from estimand.data.files import cells
-from estimand.data.files.options import FileError, NoRowsError, Options
+from estimand.data.files.options import FileError, NoDataRowsError, Options
 from estimand.data.files.table import FileTable
 from estimand.errors import DataError, EstimationError
 
@@ -41,7 +41,7 @@ class EmptyFileError(DataError):
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     sheet: Annotated[str | None, option("NAME", "The workbook's sheet. By default, the first with the column.")] = None
     header: Annotated[int | None, option("LINE", "The line that names the columns; 0 for none.")] = None
     separator: Annotated[str | None, option("CHARACTER", "What divides the cells; also tab or space.")] = None
@@ -76,7 +76,7 @@ class Reading:
         )
 
     def check(self, path: str | None) -> None:
-        if path is None and self != Reading():
+        if path is None and self != ReadOptions():
             raise ValueError("those options describe a file, so name one")
 
     @contextmanager
@@ -86,7 +86,7 @@ class Reading:
         try:
             table = FileTable(path, options, list(wanted))
             yield table
-        except NoRowsError as error:
+        except NoDataRowsError as error:
             raise EmptyFileError(f"{name}: {error}") from None
         except FileError as error:
             raise DataError(f"{name}: {error}") from None

@@ -10,9 +10,9 @@ import numpy as np
 
 import estimand as es
 from estimand.cli import applied, models
-from estimand.cli.blocks import BLOCK_ROWS, Block, print_with
+from estimand.cli.blocks import BLOCK_ROWS, TableBlock, print_with
 from estimand.cli.command import argument, option
-from estimand.cli.inputs import Columns, Reading
+from estimand.cli.inputs import Columns, ReadOptions
 from estimand.cli.outputs import Json, Output
 from estimand.cli.questions import Questions
 from estimand.cli.records import is_posterior, print_json
@@ -56,7 +56,7 @@ def predict(
     *,
     questions: Questions,
     output: Output,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     """Apply a saved result to new rows, or ask it questions.
 
@@ -80,7 +80,7 @@ def predict(
         return output.show(found, questions)
     names = columns or list(map(str, applied.own_columns(found) or ()))
 
-    def added(rows: Block) -> dict[str, Any]:
+    def added(rows: TableBlock) -> dict[str, Any]:
         if applied.has_covariates(found):
             return applied.predictions(found, applied.new_rows(found, rows, columns or ()), level, mean)
         if hasattr(found, "predict_proba"):
@@ -121,7 +121,7 @@ def sample(
     group: Group = None,
     as_json: Json = False,
     *,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     """Draw random values, as CSV.
 
@@ -145,7 +145,7 @@ def sample(
         if not hasattr(found, "predictive"):
             raise ValueError("a streamed regression estimates only the mean, so it has no distribution to sample")
 
-        def drawn(rows: Block) -> dict[str, Any]:
+        def drawn(rows: TableBlock) -> dict[str, Any]:
             frame, is_joint = applied.new_rows(found, rows, columns or ()), hasattr(found, "kernel")
             each = size or 1
             draws = found.sample(frame, each, seed=rng) if is_joint else found.predictive(frame).sample(each, rng)

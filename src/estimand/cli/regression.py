@@ -7,7 +7,7 @@ import estimand as es
 from estimand.cli import models
 from estimand.cli.command import argument, option
 from estimand.cli.fitting import split_priors
-from estimand.cli.inputs import By, File, Hold, Limits, Reading, WeightKind, Weights, keys, weights_of_kind
+from estimand.cli.inputs import By, File, Hold, Limits, ReadOptions, WeightKind, Weights, keys, weights_of_kind
 from estimand.cli.outputs import GroupedOutput
 from estimand.data.files.table import FileTable
 
@@ -54,7 +54,7 @@ def regress(
     *,
     limits: Limits,
     output: GroupedOutput,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     """Fit a regression: let a family's mean follow other columns.
 
@@ -102,7 +102,7 @@ def krige(
     by: By = None,
     *,
     output: GroupedOutput,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     """Fit a Gaussian process over space or time.
 

@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from typing import Self, get_args
 
 from estimand.cli.added.sources import Given, sources_in, text_sources_in
-from estimand.cli.inputs import Reading, Recording, quantity
+from estimand.cli.inputs import ReadOptions, Recording, quantity
 from estimand.data.files.cells import name_key
 from estimand.data.files.table import FileTable
 from estimand.errors import DataError
@@ -70,7 +70,7 @@ class Description:
         """The columns that help to find the header."""
         return self._or_recalled("column")
 
-    def reading(self, reading: Reading) -> Reading:
+    def reading(self, reading: ReadOptions) -> ReadOptions:
         return replace(reading, missing=self._or_recalled("missing") or None)
 
     def is_silent_on(self, name: str) -> bool:

@@ -15,7 +15,7 @@ from estimand.cli.added.arrival import Arrival, Decision
 from estimand.cli.added.sources import Origin, text_sources_in
 from estimand.cli.command import argument, option, tell
 from estimand.cli.fitting import split_priors, wants_labels
-from estimand.cli.inputs import By, EmptyFileError, Hold, Observations, Reading, Recording
+from estimand.cli.inputs import By, EmptyFileError, Hold, Observations, ReadOptions, Recording
 from estimand.cli.outputs import GroupedOutput, tell_of_rows
 from estimand.cli.questions import Questions
 from estimand.cli.records import json_text
@@ -125,7 +125,7 @@ def update(
     questions: Questions,
     recording: Recording,
     output: GroupedOutput,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     """Add rows to a saved stream, and show its fit so far.
 
@@ -142,7 +142,7 @@ def update(
         raise ValueError("--hold and --prior need --family")
     if not files and not state.exists():
         raise ValueError(f"there is no stream {state} yet; name the files to start it with, or - for standard input")
-    of_rows = (column, family, half_life, by, again, skip_overlap, recording != Recording(), reading != Reading())
+    of_rows = (column, family, half_life, by, again, skip_overlap, recording != Recording(), reading != ReadOptions())
     if not files and any(of_rows):
         raise ValueError("those options describe rows to add; name their files, or - for standard input")
     if again and skip_overlap:

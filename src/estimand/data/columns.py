@@ -1,12 +1,14 @@
 """Turn what users pass as a column into a NumPy array, without copying where that can be avoided."""
 
 import numbers
+import sys
 from collections.abc import Iterator, Mapping, Set
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
+from estimand.data.foreign import is_a
 from estimand.errors import DataError, NeedsMemoryError
 from estimand.numerics.types import Array
 
@@ -16,7 +18,9 @@ _EXACT = 2.0**53
 def is_missing(value: Any) -> bool:
     """None, NaN, or pandas' NA and NaT."""
     unequal = value is None or value != value
-    return unequal is value if type(unequal).__name__ == "NAType" else bool(np.all(unequal))
+    if type(unequal) is bool:
+        return unequal
+    return unequal is value if unequal is getattr(sys.modules.get("pandas"), "NA", None) else bool(np.all(unequal))
 
 
 def is_lazy(data: Any) -> bool:
@@ -49,7 +53,7 @@ def require_memory(what: str, *arguments: Any) -> None:
 
 def with_nulls(data: Any) -> Any:
     """pyarrow drops the nulls of a chunked dictionary on the way to NumPy, but not those of its decoded values."""
-    is_coded = type(data).__name__ == "ChunkedArray" and hasattr(data.type, "index_type")
+    is_coded = is_a(data, "pyarrow", "ChunkedArray") and hasattr(data.type, "index_type")
     return data.cast(data.type.value_type) if is_coded else data
 
 

@@ -31,7 +31,7 @@ _FINE_ROWS = 32
 _PILOT, _OVERFULL = 1 << 15, 4
 # The ends of cells in which to look for a rounding step, and the most steps between them at which it still matters.
 _NEAR_ENDS, _MOST_STEPS = 32, 4096
-_SUDDEN, _MOST_PEAKS = 3.0, 16
+_PEAK_CONTRAST, _MOST_PEAKS = 3.0, 16
 # Peaks are sought among so many marks to a cell, by comparing a short run of them with a long one on each side.
 _FINER, _RUN, _BESIDE = 8, 5, 512
 _SIGN = np.uint64(1 << 63)
@@ -58,9 +58,9 @@ def _beside_peaks(marks: Array) -> Array:
         # One narrow gap alone is chance.
         narrow = np.maximum(gaps[:-2], gaps[1:-1])
         ratios = gaps[2:] / narrow
-        sudden = np.flatnonzero(ratios > _SUDDEN)
-        sudden = sudden[np.argsort(-ratios[sudden])[:_MOST_PEAKS], None]
-        places.append(ordered[sudden + 2] + side * narrow[sudden] / 8 * (8 * ratios[sudden]) ** np.linspace(0, 1, 48))
+        steep = np.flatnonzero(ratios > _PEAK_CONTRAST)
+        steep = steep[np.argsort(-ratios[steep])[:_MOST_PEAKS], None]
+        places.append(ordered[steep + 2] + side * narrow[steep] / 8 * (8 * ratios[steep]) ** np.linspace(0, 1, 48))
     return np.concatenate(places).ravel()
 
 
@@ -69,7 +69,7 @@ def _within_peaks(marks: Array) -> Array:
     first = np.arange(_BESIDE, len(marks) - _BESIDE - _RUN)
     start, end = marks[first], marks[first + _RUN]
     beside = np.minimum(start - marks[first - _BESIDE], marks[first + _RUN + _BESIDE] - end) * (_RUN / _BESIDE)
-    dense = first[(start < end) & (end - start < beside / _SUDDEN)]
+    dense = first[(start < end) & (end - start < beside / _PEAK_CONTRAST)]
     dense = dense[:: len(dense) // RANKS + 1]
     return marks[np.unique(dense[:, None] + np.arange(-_RUN, 2 * _RUN + 1))]
 
@@ -143,8 +143,8 @@ class Digest(NamedTuple):
             return unsorted
         x, weights = (np.sort(x), None) if weights is None else (x[order := np.argsort(x)], weights[order])
         # Every few values are usually enough to show that there are too many to count.
-        glimpse = x[:: len(x) // (2 * MOST_COUNTED) + 1]
-        if all(np.count_nonzero(own[1:] != own[:-1]) < MOST_COUNTED for own in (glimpse, x)):
+        every_few = x[:: len(x) // (2 * MOST_COUNTED) + 1]
+        if all(np.count_nonzero(own[1:] != own[:-1]) < MOST_COUNTED for own in (every_few, x)):
             starts = np.flatnonzero(np.concatenate([[True], x[1:] != x[:-1]]))
             counts = np.diff(starts, append=len(x)) if weights is None else np.add.reduceat(weights, starts)
             return cls.table(x[starts], counts)

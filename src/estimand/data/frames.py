@@ -1,13 +1,13 @@
 """Read named columns from pandas, Polars, Arrow or a mapping, as numbers or as coded labels."""
 
 import difflib
-import sys
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from estimand.data.columns import as_column, as_numbers, is_lazy, is_number, needs_memory, with_dates
+from estimand.data.foreign import is_a
 from estimand.data.pairing import check_paired
 from estimand.errors import DataError
 from estimand.numerics.types import Array
@@ -49,10 +49,6 @@ class Labels:
         """Each row's position in other levels, or -1."""
         position = {level: index for index, level in enumerate(levels)}
         return np.array([*(position.get(level, -1) for level in self.levels), -1], np.int32).take(self.codes)
-
-
-def _is_pandas(data: Any, kind: str) -> bool:
-    return "pandas" in sys.modules and isinstance(data, getattr(sys.modules["pandas"], kind))
 
 
 def _narwhals(data: Any, **kind: bool) -> Any:
@@ -124,11 +120,11 @@ def as_values(data: Any, what: str) -> Array | Labels:
     if _is_ordered_arrow(data):
         return as_labels(data)
     if (series := _narwhals(data, series_only=True)) is not None:
-        if type(series.dtype).__name__ in ("String", "Categorical", "Enum"):
+        if is_a(series.dtype, "narwhals", "String", "Categorical", "Enum"):
             return as_labels(data)
     elif getattr(getattr(data, "dtype", None), "name", "") in ("category", "str", "string"):
         return as_labels(data)
-    elif _is_pandas(data, "Series") and data.dtype.kind in "biuf" and not isinstance(data.dtype, np.dtype):
+    elif is_a(data, "pandas", "Series") and data.dtype.kind in "biuf" and not isinstance(data.dtype, np.dtype):
         return data.to_numpy(float, na_value=np.nan)
     column = as_column(data, what)
     if column.dtype.kind in "OUST":
@@ -141,7 +137,7 @@ def as_values(data: Any, what: str) -> Array | Labels:
 def is_frame(data: Any) -> bool:
     if isinstance(data, np.ndarray):
         return data.dtype.names is not None
-    return isinstance(data, Mapping | Frame) or _is_pandas(data, "DataFrame") or hasattr(data, "schema")
+    return isinstance(data, Mapping | Frame) or is_a(data, "pandas", "DataFrame") or hasattr(data, "schema")
 
 
 def no_column(name: Hashable, names: Iterable[Any]) -> DataError:
@@ -161,7 +157,7 @@ class Frame:
         self.names: list[Any]
         if is_lazy(data):
             raise needs_memory()
-        if _is_pandas(data, "DataFrame"):
+        if is_a(data, "pandas", "DataFrame"):
             self.names, self.length = list(data.columns), len(data)
         elif isinstance(data, np.ndarray) and data.dtype.names:
             self.names, self.length = list(data.dtype.names), len(data)

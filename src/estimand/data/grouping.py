@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from estimand.data.columns import as_column, is_lazy, is_missing
+from estimand.data.foreign import is_a
 from estimand.data.frames import Frame, Labels, as_labels, is_frame
 from estimand.data.parts import Derived, renumbered, used_as
 from estimand.data.rows import Rows
@@ -48,7 +49,7 @@ def _labels(column: Any) -> Labels:
         return column
     if isinstance(column, list | tuple | Iterator):
         return hashed(list(column))
-    if type(column).__name__ in ("Int64Array", "UInt64Array") and column.null_count:
+    if is_a(column, "pyarrow", "Int64Array", "UInt64Array") and column.null_count:
         return hashed(column.to_pylist())  # as floats, long keys would merge
     try:
         return as_labels(column, "by")

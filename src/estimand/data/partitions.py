@@ -19,6 +19,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from estimand.data.fold import as_task
+from estimand.data.foreign import is_a
 from estimand.errors import DataError
 from estimand.numerics.blas_threads import one_blas_thread
 
@@ -37,7 +38,7 @@ class _Packer(cloudpickle.Pickler):
             return type(None), ()
         if hasattr(type(value), "_for_workers"):
             return object.__new__, (type(value),), value._for_workers()
-        if type(value).__name__ == "CPUDispatcher" and re.fullmatch(
+        if is_a(value, "numba.core.dispatcher", "Dispatcher") and re.fullmatch(
             r"estimand\.[\w.]+:\w+", name := f"{value.__module__}:{value.__qualname__}"
         ):
             # By name, since a compiled loop that is sent whole is compiled again instead of being read from its cache.

@@ -94,7 +94,7 @@ def collected(column: Any) -> Any:
     return column.collect() if isinstance(column, Lazy) else column
 
 
-class _Slot(NamedTuple):
+class _Placeholder(NamedTuple):
     number: int
 
 
@@ -105,13 +105,13 @@ def _with_slots(node: Any, leaves: list[Any]) -> Any:
         return node
     if not any(leaf is node for leaf in leaves):
         leaves.append(node)
-    return _Slot([leaf is node for leaf in leaves].index(True))
+    return _Placeholder([leaf is node for leaf in leaves].index(True))
 
 
 def _evaluate(node: Any, pieces: Sequence[Any]) -> Any:
     if isinstance(node, Derived):
         return node.function(*(_evaluate(argument, pieces) for argument in node.arguments))
-    return pieces[node.number] if isinstance(node, _Slot) else node
+    return pieces[node.number] if isinstance(node, _Placeholder) else node
 
 
 def _summarise(tree: Derived, summarise: Callable[[Any, int], T], pieces: Sequence[Any], start: int) -> T:

@@ -96,8 +96,8 @@ def as_rows(data: Any) -> tuple[Array, Names]:
             "a density without a family needs exact values, since nothing says where in its interval a censored one"
             " lies; fit a family such as es.Weibull() instead"
         )
-    if type(data).__name__ == "Series":
-        # Its keys name rows, not columns.
+    if hasattr(type(data), "name") and getattr(data, "ndim", 1) == 1:
+        # A series, whose keys name rows, not columns.
         name = data.name if isinstance(data.name, str) else None
         return as_numbers(data)[:, None], (name,) if name else None
     if isinstance(data, set | frozenset | str | bytes):

@@ -28,24 +28,24 @@ def _used_as(field: Field, use: Use, names: Collection[Hashable] | None) -> Fiel
 
 class _OfFiles:
     @staticmethod
-    def source_of(leaves: "Sequence[Column | Scan]") -> "Scanned":
+    def source_of(leaves: "Sequence[ScannedColumn | Scan]") -> "Scanned":
         """The fold over these together."""
         return Scanned(leaves)
 
 
-class Column(Lazy, _OfFiles):
+class ScannedColumn(Lazy, _OfFiles):
     """One column of a scan."""
 
     def __init__(self, files: ParquetFiles | TextFiles, field: Field, is_fitted: bool = True) -> None:
         self._files, self._fields, self._is_fitted = files, [field], is_fitted
         self.name, self.columns = field.name, [field.name]
 
-    def used_as(self, use: Use, names: Collection[Hashable] | None) -> "Column":
-        return Column(self._files, _used_as(self._fields[0], use, names))
+    def used_as(self, use: Use, names: Collection[Hashable] | None) -> "ScannedColumn":
+        return ScannedColumn(self._files, _used_as(self._fields[0], use, names))
 
     def collect(self) -> Any:
         """All the rows, in memory."""
-        return Lazy.collect(Column(self._files, self._fields[0], is_fitted=False))
+        return Lazy.collect(ScannedColumn(self._files, self._fields[0], is_fitted=False))
 
     def __repr__(self) -> str:
         return f"<column {self.name!r} of {_described(self._files)}>"
@@ -106,7 +106,11 @@ class Scan(_OfFiles):
         for name in [names] if isinstance(names, str) else names:
             if name not in own:
                 raise no_column(name, self.columns)
-        return Column(self._files, own[names]) if isinstance(names, str) else Scan(self._files, [own[n] for n in names])
+        return (
+            ScannedColumn(self._files, own[names])
+            if isinstance(names, str)
+            else Scan(self._files, [own[n] for n in names])
+        )
 
     def __iter__(self) -> Any:
         return iter(self.columns)
@@ -129,7 +133,7 @@ def _described(files: ParquetFiles | TextFiles) -> str:
 class Scanned:
     """The fold over some columns and tables of one scan. Threads read and summarise a stretch of a file each."""
 
-    def __init__(self, leaves: Sequence[Column | Scan]) -> None:
+    def __init__(self, leaves: Sequence[ScannedColumn | Scan]) -> None:
         if any(leaf._files.paths != leaves[0]._files.paths for leaf in leaves):
             raise DataError("the columns must come from one scan, so that their rows match")
         self._leaves, self._fields = leaves, list(dict.fromkeys(field for leaf in leaves for field in leaf._fields))
@@ -143,7 +147,9 @@ class Scanned:
 
             return pd.DataFrame({field.name: columns[field] for field in fields}, copy=False)
 
-        return [columns[own._fields[0]] if isinstance(own, Column) else table(own._fields) for own in self._leaves]
+        return [
+            columns[own._fields[0]] if isinstance(own, ScannedColumn) else table(own._fields) for own in self._leaves
+        ]
 
     def fold(self, summarise: Callable[[Sequence[Any], int], T], merge: Callable[[T, T], T]) -> T | None:
         stopped = threading.Event()

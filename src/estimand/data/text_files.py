@@ -12,7 +12,7 @@ import numpy as np
 
 from estimand.data.files import cells
 from estimand.data.files.load import read_headings
-from estimand.data.files.options import FIRST_FULL_ROW, FileError, NoRowsError, Options
+from estimand.data.files.options import FIRST_FULL_ROW, FileError, NoDataRowsError, Options
 from estimand.data.files.spool import Spool
 from estimand.data.files.table import FileTable
 from estimand.data.parquet import Field, check_unchanged, stamp
@@ -124,7 +124,7 @@ class TextFiles:
         with _naming(path):
             try:
                 headings = read_headings(path, self._options)
-            except NoRowsError:
+            except NoDataRowsError:
                 return {}
             if len(given) > len(headings):
                 raise FileError(f"it has {len(headings)} columns, and names has {len(given)}")
@@ -148,7 +148,7 @@ class TextFiles:
         with _naming(path):
             try:
                 table = FileTable(path, self._options, only=places.values())
-            except NoRowsError as error:
+            except NoDataRowsError as error:
                 return ParsedFile(path, [], {}, [f"Skipped, since {error}."])
             parts = {
                 field: read_part(table, places[field.name], "labels" if field.name in as_text else field.use, spool)

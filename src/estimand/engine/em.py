@@ -93,7 +93,7 @@ class Climbers:
             np.fmin(self._slowness, 1e4), 1
         )
 
-    def is_hopeful(self, to_beat: float) -> Array:
+    def can_reach(self, to_beat: float) -> Array:
         """For each, whether it could reach this value. What is left to gain is often understated."""
         return self.values + 10 * self.left > to_beat
 
@@ -125,7 +125,7 @@ def overtaking(space: EMSpace, point: Array, to_beat: float, max_iter: int) -> A
     """Where EM from a point first rises above a value. None as soon as it plainly will not."""
     climbers = Climbers(space, point[None])
     for _ in range(max_iter):
-        if not climbers.is_hopeful(to_beat).any():
+        if not climbers.can_reach(to_beat).any():
             break
         if climbers.values[0] > to_beat:
             return climbers.points[0]

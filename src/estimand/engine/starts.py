@@ -22,8 +22,8 @@ _POPULATION, _OFFSPRING, _GENERATIONS = 24, 5, 16
 # A move is a share of a difference, from this up to 1, in about this share of the coordinates.
 _SHORTEST_MOVE, _MOVED_SHARE = 0.01, 0.7
 # In the rough log-likelihood: a dip that separates two hills, and how much lower a hill may be and still be climbed.
-_VALLEY, _FAR_BELOW = 0.05, 6.0
-_PATH_STEPS, _MOST_HILLS = 6, 3
+_LEAST_DIP, _FAR_BELOW = 0.05, 6.0
+_PATH_STEPS, _MOST_PEAKS = 6, 3
 
 
 def _typical(problem: Problem) -> Family:
@@ -141,11 +141,11 @@ def trial_starts(problem: Problem, is_sound: Callable[[Family], bool] | None = N
         sound = [is_sound(score.member(point)) for point in points]
         points, scores = points[sound], scores[sound]
     points = points[np.argsort(-scores)]
-    for _ in range(_MOST_HILLS if len(points) else 0):
+    for _ in range(_MOST_PEAKS if len(points) else 0):
         yield score.member(top := points[0])
         paths = points + np.linspace(0, 1, _PATH_STEPS)[:, None, None] * (top - points)
         heights = score(paths.reshape(-1, len(top))).reshape(_PATH_STEPS, -1)
-        is_apart = heights.min(axis=0) < heights[0] - _VALLEY
+        is_apart = heights.min(axis=0) < heights[0] - _LEAST_DIP
         if not len(points := points[is_apart & (heights[0] > scores.max() - _FAR_BELOW)]):
             break
     yield score.member(trials[0])

@@ -18,7 +18,7 @@ from estimand.engine.solve import FEW_ROWS, NEAR_LIMIT, has_formula, slack_for_l
 from estimand.engine.stacked_points import StackedPoints, over_groups
 from estimand.engine.starts import from_declared
 from estimand.families.constraints import Constraint
-from estimand.families.density.base import Tabulated
+from estimand.families.density.base import Nonparametric
 from estimand.families.family import Family, Limit
 from estimand.families.mixture import Mixture
 from estimand.families.placed import Placed
@@ -29,7 +29,7 @@ from estimand.numerics.types import Array, Value
 # An unfinished search that is this close to a limit, and no higher than it, was on its way there.
 _HEADING_TO_LIMIT = 1e-3
 # The largest standard error to trust: of a shape or a logarithm, or of a place in units of the range of the values.
-_VAGUEST = 10.0
+_LARGEST_STDERR = 10.0
 
 
 class Solutions(NamedTuple):
@@ -75,7 +75,7 @@ class _Ends(NamedTuple):
 
 def is_parametric(model: Any) -> TypeGuard[Family]:
     """Whether it is a univariate family with parameters of its own, unlike a mixture or a kernel density."""
-    return isinstance(model, Family) and not isinstance(model, Mixture | Tabulated)
+    return isinstance(model, Family) and not isinstance(model, Mixture | Nonparametric)
 
 
 def with_values(model: Family, values: Mapping[str, Any]) -> Family:
@@ -339,7 +339,7 @@ class _Stack:
         """Far along a level ridge, rounding can pass for a peak. Its standard errors give it away."""
         span = np.inf if self.summaries and not self.rows.window else np.ptp(self.rows.representatives()[which], axis=1)
         units = np.where(np.isfinite(self.likelihood.chart.reach), 1.0, np.reshape(span, (-1, 1)))
-        return np.all(np.diagonal(covariance(hessians), 0, 1, 2) < (_VAGUEST * units) ** 2, axis=1)
+        return np.all(np.diagonal(covariance(hessians), 0, 1, 2) < (_LARGEST_STDERR * units) ** 2, axis=1)
 
     def _at_limits(self, ends: _Ends, best: Array) -> tuple[list[Solutions], Array]:
         """The groups whose best fit is a limit, and a mask of those that are known to beat every limit."""

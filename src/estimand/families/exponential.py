@@ -62,7 +62,7 @@ class ExponentialFamily:
         return f"{self.dist:.6g}: statistics ({', '.join(self.names)}), natural parameters {self.natural}"
 
 
-class _Form(NamedTuple):
+class _Formulas(NamedTuple):
     """Each function takes the distribution first, for its settings."""
 
     names: tuple[str, ...]
@@ -73,12 +73,14 @@ class _Form(NamedTuple):
     log_base: Callable[..., Value] = lambda d, x: 0 * x
 
 
-def _normal_form(names: tuple[str, str], of: Callable[[Array], Array], log_slope: Callable[[Array], Array]) -> _Form:
+def _normal_form(
+    names: tuple[str, str], of: Callable[[Array], Array], log_slope: Callable[[Array], Array]
+) -> _Formulas:
     def natural(d: Any) -> tuple[Value, Value]:
         mean, sd = d.spelled(d.standard_spelling).values()
         return mean / (sd * sd), -0.5 / (sd * sd)
 
-    return _Form(
+    return _Formulas(
         names,
         lambda d, x: (of(x), of(x) ** 2),
         natural,
@@ -92,32 +94,34 @@ def _radians(d: VonMises, x: Value) -> Value:
     return x * (2 * np.pi / d.period)
 
 
-_COIN = _Form(
+_COIN = _Formulas(
     ("x",),
     lambda d, x: (x,),
     lambda d: (special.logit(d.p),),
     lambda d, a: (sigmoid(a),),
     lambda d, a: getattr(d, "n", 1.0) * softplus(a),
 )
-_FORMS: dict[type, _Form] = {
+_FORMS: dict[type, _Formulas] = {
     Normal: _normal_form(("x", "x^2"), lambda x: x, lambda x: 0 * x),
     LogNormal: _normal_form(("log x", "(log x)^2"), np.log, lambda x: -np.log(x)),
-    Exponential: _Form(("x",), _COIN.statistics, lambda d: (-d.rate,), lambda d, a: (-a,), lambda d, a: -np.log(-a)),
-    Gamma: _Form(
+    Exponential: _Formulas(
+        ("x",), _COIN.statistics, lambda d: (-d.rate,), lambda d, a: (-a,), lambda d, a: -np.log(-a)
+    ),
+    Gamma: _Formulas(
         ("log x", "x"),
         lambda d, x: (np.log(x), x),
         lambda d: (d.shape - 1, -d.rate),
         lambda d, a, b: (a + 1, -b),
         lambda d, a, b: special.gammaln(a + 1) - (a + 1) * np.log(-b),
     ),
-    InverseGamma: _Form(
+    InverseGamma: _Formulas(
         ("log x", "1 / x"),
         lambda d, x: (np.log(x), 1 / x),
         lambda d: (-d.shape - 1, -d.scale),
         lambda d, a, b: (-a - 1, -b),
         lambda d, a, b: special.gammaln(-a - 1) + (a + 1) * np.log(-b),
     ),
-    InverseGaussian: _Form(
+    InverseGaussian: _Formulas(
         ("x", "1 / x"),
         lambda d, x: (x, 1 / x),
         lambda d: (-d.shape / (2 * d.mean * d.mean), -d.shape / 2),
@@ -125,14 +129,14 @@ _FORMS: dict[type, _Form] = {
         lambda d, a, b: -2 * np.sqrt(a * b) - 0.5 * np.log(-2 * b),
         lambda d, x: -1.5 * np.log(x) - LOG_SQRT_2PI,
     ),
-    Beta: _Form(
+    Beta: _Formulas(
         ("log x", "log(1 - x)"),
         lambda d, x: (np.log(x), np.log1p(-x)),
         lambda d: (d.a - 1, d.b - 1),
         lambda d, a, b: (a + 1, b + 1),
         lambda d, a, b: special.betaln(a + 1, b + 1),
     ),
-    VonMises: _Form(
+    VonMises: _Formulas(
         ("cos", "sin"),
         lambda d, x: (np.cos(_radians(d, x)), np.sin(_radians(d, x))),
         lambda d: (d.kappa * np.cos(_radians(d, d.mean)), d.kappa * np.sin(_radians(d, d.mean))),
@@ -142,7 +146,7 @@ _FORMS: dict[type, _Form] = {
     ),
     Bernoulli: _COIN,
     Binomial: _COIN._replace(log_base=lambda d, x: log_binomial(x, d.n, 0.5, 0.5) + d.n * LOG_2),
-    Poisson: _Form(
+    Poisson: _Formulas(
         ("x",),
         _COIN.statistics,
         lambda d: (np.log(d.rate),),
@@ -150,7 +154,7 @@ _FORMS: dict[type, _Form] = {
         lambda d, a: np.exp(a),
         lambda d, x: -special.gammaln(x + 1),
     ),
-    Geometric: _Form(
+    Geometric: _Formulas(
         ("x",), _COIN.statistics, lambda d: (np.log1p(-d.p),), lambda d, a: (-np.expm1(a),), lambda d, a: -log1mexp(a)
     ),
 }
@@ -193,7 +197,7 @@ class _Univariate(ExponentialFamily):
         return self.dist._evaluate(lambda d, x: np.where(d.logpdf(x) == -np.inf, -np.inf, self._form.log_base(d, x)), x)
 
 
-class _Softmax(ExponentialFamily):
+class _CategoricalForm(ExponentialFamily):
     """The last category is the reference, and has no statistic of its own."""
 
     def __init__(self, dist: Any) -> None:
@@ -234,7 +238,7 @@ class _Softmax(ExponentialFamily):
         return self.dist.logpdf(x) - self.dist._points(x) @ np.log(self.dist.probs)
 
 
-class _Shares(ExponentialFamily):
+class _DirichletForm(ExponentialFamily):
     def __init__(self, dist: Dirichlet) -> None:
         self.dist, self.natural, self.log_partition = dist, dist.alpha - 1, dist.log_normaliser
         self.names = [f"log x[{name}]" for name in dist.names or range(dist.dim)]
@@ -251,7 +255,7 @@ class _Shares(ExponentialFamily):
         return np.where(self.dist.logpdf(x) == -np.inf, -np.inf, 0.0)[()]
 
 
-class _Gaussian(ExponentialFamily):
+class _MultivariateNormalForm(ExponentialFamily):
     """The statistics are the entries, then the products x[i] x[j] for i <= j."""
 
     def __init__(self, dist: MultivariateNormal) -> None:
@@ -286,7 +290,12 @@ class _Gaussian(ExponentialFamily):
 
 
 _STRUCTURES: dict[type, Callable[[Any], ExponentialFamily]] = dict.fromkeys(_FORMS, _Univariate)
-_STRUCTURES |= {Categorical: _Softmax, Multinomial: _Softmax, Dirichlet: _Shares, MultivariateNormal: _Gaussian}
+_STRUCTURES |= {
+    Categorical: _CategoricalForm,
+    Multinomial: _CategoricalForm,
+    Dirichlet: _DirichletForm,
+    MultivariateNormal: _MultivariateNormalForm,
+}
 
 
 def exponential_family(dist: Distribution) -> ExponentialFamily:

@@ -15,7 +15,7 @@ from estimand.families.base import Distribution, is_formula, setting
 from estimand.families.categorical import simplex
 from estimand.families.constraints import Constraint
 from estimand.families.counts import Poisson
-from estimand.families.density.base import Tabulated
+from estimand.families.density.base import Nonparametric
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Multivariate
 from estimand.numerics.expression import where
@@ -38,7 +38,7 @@ def _sizes(k: Any) -> tuple[int, ...]:
 def _component(given: Any) -> Distribution:
     component = given() if isinstance(given, type) and issubclass(given, Distribution) else given
     component = component.as_one_family if isinstance(component, Family) else component
-    if not isinstance(component, Family | Multivariate) or isinstance(component, BaseMixture | Tabulated):
+    if not isinstance(component, Family | Multivariate) or isinstance(component, BaseMixture | Nonparametric):
         raise TypeError(f"a mixture's component must be a family such as es.Normal(), not {given!r:.60}")
     return component
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 REMOTEST = 1e300
 _MOST_COUNTS = 1 << 22
 # How many members at a time try the panels of another.
-_BORROWERS = 128
+_SHARING_PANELS = 128
 _MOST_SUMMED = 2048
 
 
@@ -193,7 +193,7 @@ def _stacked_tails(dist: "Family", x: Value) -> Array:
     can_borrow = not any(map(np.ndim, dist._bounds()))
     pending, failures = np.flatnonzero(np.isnan(result[0]).any(axis=1)), []
     while len(pending):
-        first, near = pending[0], pending[1 : 1 + _BORROWERS]
+        first, near = pending[0], pending[1 : 1 + _SHARING_PANELS]
         lender = dist.member_at(batch, np.unravel_index(first, batch))
         try:
             result[:, first] = _checked_tails(lender, x[first])
@@ -206,7 +206,7 @@ def _stacked_tails(dist: "Family", x: Value) -> Array:
                 # A formula that is written for single numbers cannot be lent to.
                 with suppress(TypeError, ValueError):
                     result[:, near[which], column] = panels.lend(others, which, x[near[which], column])
-        pending = np.r_[near[np.isnan(result[0, near]).any(axis=1)], pending[1 + _BORROWERS :]]
+        pending = np.r_[near[np.isnan(result[0, near]).any(axis=1)], pending[1 + _SHARING_PANELS :]]
     if len(failures) == len(order):
         raise failures[0]
     return result.reshape(2, -1)[:, np.argsort(order, axis=None)].reshape(2, *shape)

@@ -16,7 +16,7 @@ from estimand.numerics.tails import both_tails
 from estimand.numerics.types import Array, Value
 
 
-class Line(NamedTuple):
+class TailCoordinate(NamedTuple):
     """A coordinate y for a range, in which a tail that falls as a power of x is exponential."""
 
     range: Constraint
@@ -46,13 +46,13 @@ def _decay(y: Array, logs: Array) -> float:
     return max(last, (logs[earlier] - logs[-1]) / (y[-1] - y[earlier])) if last > 0 else 1e9
 
 
-class Curve:
+class LogLinearDensity:
     """A density whose logarithm is straight between close nodes along `line`, and beyond the last ones."""
 
     # Those of 1 / x as which the tails fall far beyond the nodes, where that is known.
     powers = (np.inf, np.inf)
 
-    def __init__(self, line: Line, u: Array, log_density: Array) -> None:
+    def __init__(self, line: TailCoordinate, u: Array, log_density: Array) -> None:
         y, stretch = line.of_real(u)
         logs = log_density + stretch
         slopes = np.diff(logs) / np.diff(y)

@@ -20,14 +20,14 @@ _STEP, _SAME_SCORE = 1e-5, 1e-7
 
 
 class _SciPyFamily(Family):
-    _generator: ClassVar[Any]
+    scipy_source: ClassVar[Any]
     _costly = True
     locations: ClassVar[tuple[str, ...]] = ("loc",)
     scales: ClassVar[tuple[str, ...]] = ("scale",)
     is_normalised = False
 
     def _call(self, method: str, *args: Any, **options: Any) -> Any:
-        return getattr(self._generator, method)(*args, **self.given, **options)
+        return getattr(self.scipy_source, method)(*args, **self.given, **options)
 
     def _bounds(self) -> tuple[Value, Value]:
         return self._call("support")
@@ -35,7 +35,7 @@ class _SciPyFamily(Family):
     def possible_corners(self) -> dict[str, Value]:
         # Unlike `support`, this does not check the shapes, which need not be valid while they are solved for.
         shapes = {name: value for name, value in self.given.items() if name not in ("loc", "scale")}
-        low, high = self._generator._get_support(*shapes.values())
+        low, high = self.scipy_source._get_support(*shapes.values())
         standard = {"lower end": low, "upper end": high} | shapes
         loc, scale = self.given["loc"], self.given["scale"]
         return {name: loc + scale * at if np.any(at) else loc for name, at in standard.items()} | {"loc": loc}
@@ -79,22 +79,22 @@ class _SciPyFamily(Family):
         return self._call("entropy")
 
     def _scipy(self, stats: Any) -> Any:
-        return self._generator(**self.given)
+        return self.scipy_source(**self.given)
 
     def __eq__(self, other: object) -> bool:
         # One SciPy family makes several classes, which differ only in the corners that they declare.
-        is_same_family = isinstance(other, _SciPyFamily) and other._generator is self._generator
+        is_same_family = isinstance(other, _SciPyFamily) and other.scipy_source is self.scipy_source
         return is_same_family and super().__eq__(self.unchecked(other.given))  # type: ignore[attr-defined]
 
     def __hash__(self) -> int:
         return hash((type(self).__name__, *(value for value in self.given.values() if isinstance(value, float))))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(from_scipy, **self.given), (self._generator,)
+        return functools.partial(from_scipy, **self.given), (self.scipy_source,)
 
 
 class _SciPyVariable(_SciPyFamily):
-    """Of SciPy's newer kind. `_generator` is a class, or an instance and so without parameters."""
+    """Of SciPy's newer kind. `scipy_source` is a class, or an instance and so without parameters."""
 
     _RENAMED: ClassVar = {"sf": "ccdf", "logsf": "logccdf", "ppf": "icdf", "var": "variance"}
     _sample, possible_corners = Family._sample, Family.possible_corners
@@ -102,7 +102,7 @@ class _SciPyVariable(_SciPyFamily):
 
     @functools.cached_property
     def _variable(self) -> Any:
-        return self._generator(**self.given) if isinstance(self._generator, type) else self._generator
+        return self.scipy_source(**self.given) if isinstance(self.scipy_source, type) else self.scipy_source
 
     def _call(self, method: str, *args: Any) -> Any:
         return getattr(self._variable, self._RENAMED.get(method, method))(*args)
@@ -112,8 +112,8 @@ class _SciPyVariable(_SciPyFamily):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # SciPy restores any Normal as the standard one.
-        if repr(copy.deepcopy(self._generator)) != repr(self._generator):
-            raise TypeError(f"SciPy cannot copy {self._generator!r}; use from_scipy(stats.Normal, mu=..., sigma=...)")
+        if repr(copy.deepcopy(self.scipy_source)) != repr(self.scipy_source):
+            raise TypeError(f"SciPy cannot copy {self.scipy_source!r}; use from_scipy(stats.Normal, mu=..., sigma=...)")
         return super().__reduce__()
 
 
@@ -159,7 +159,7 @@ def _family(generator: Any, irregular: tuple[tuple[str, Any], ...] = ()) -> type
         title, discrete = generator.name, hasattr(generator, "pmf")
         declared |= {"loc": setting(real, 0.0)} if discrete else {"loc": param(real), "scale": param(positive)}
     declared |= {name: param(declared[name].constraint, irregular=kind) for name, kind in irregular}
-    members = {**declared, "support": Constraint(whole=discrete), "_generator": generator}
+    members = {**declared, "support": Constraint(whole=discrete), "scipy_source": generator}
     return type(title, (_SciPyVariable if is_newer else _SciPyFamily,), members)
 
 

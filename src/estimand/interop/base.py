@@ -29,7 +29,7 @@ def _is_plain_response(y: Any, X: Array) -> bool:
     return type(y) is np.ndarray and y.shape == X.shape[:1] and y.dtype.kind in "bif" and is_finite(y)
 
 
-class Estimator(BaseEstimator):
+class SklearnEstimator(BaseEstimator):
     result_: Any
     n_features_in_: int
 

@@ -12,12 +12,12 @@ from estimand.families.density.kde import KDE
 from estimand.families.mixture import Mixture
 from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.normal import MultivariateNormal
-from estimand.interop.base import Estimator, checked_weights, declared_as, seed_of
+from estimand.interop.base import SklearnEstimator, checked_weights, declared_as, seed_of
 from estimand.methods.fit import fit_model
 from estimand.numerics.types import Array
 
 
-class _Density(DensityMixin, Estimator):
+class _Density(DensityMixin, SklearnEstimator):
     def _fit(self, model: Any, is_default: bool, X: Any, sample_weight: Any, **options: Any) -> Self:
         X = self._training(X, sample_weight=sample_weight)
         weights = checked_weights(sample_weight, len(X))

@@ -15,7 +15,7 @@ from estimand.errors import DataError
 from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
 from estimand.families.normal import Normal
-from estimand.interop.base import Estimator, checked_weights, declared_as, is_finite, seed_of
+from estimand.interop.base import SklearnEstimator, checked_weights, declared_as, is_finite, seed_of
 from estimand.methods.fit import as_model
 from estimand.methods.regression.basis import lengths
 from estimand.numerics.types import Array
@@ -35,7 +35,7 @@ def _spreads(X: Any, weights: Array | None) -> Array:
     return np.where(spreads > 1e-12 * np.abs(X[0 if weights is None else weights.argmax()]), spreads, 1.0)
 
 
-class _GLM(Estimator):
+class _GLM(SklearnEstimator):
     link: str | None
     fit_intercept: bool
 
@@ -157,7 +157,7 @@ class GLMClassifier(ClassifierMixin, _GLM):
         return self.classes_.take(found.argmax(axis=1) if found.ndim == 2 else found > 0.5)
 
 
-class GaussianProcessRegressor(RegressorMixin, Estimator):
+class GaussianProcessRegressor(RegressorMixin, SklearnEstimator):
     """`es.krige` as a regressor.
 
     Args:

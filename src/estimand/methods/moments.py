@@ -48,7 +48,7 @@ class _Matcher:
 
         return np.array([moment(order) - self._powers[order] for order in orders])
 
-    def _telling_orders(self) -> list[int] | None:
+    def _identifying_orders(self) -> list[int] | None:
         size = len(self._origin)
         orders: list[int] = []
         slopes = np.empty((0, size))
@@ -64,7 +64,7 @@ class _Matcher:
 
     def solve(self) -> tuple[Family, Array] | None:
         """The distribution, and the covariance of its estimates for one observation."""
-        if (orders := self._telling_orders()) is None:
+        if (orders := self._identifying_orders()) is None:
             return None
         tolerances = dict.fromkeys(("xtol", "ftol", "gtol"), 1e-14)
         found = least_squares(self._gaps, 0 * self._origin, "3-point", max_nfev=60, args=(orders,), **tolerances)

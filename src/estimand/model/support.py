@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from estimand.families.base import Distribution
-from estimand.families.density.base import Tabulated
+from estimand.families.density.base import Nonparametric
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 
@@ -17,7 +17,7 @@ _NEAR_END = np.array([1e-6, 1e-4])
 _NUDGE = 1e-6
 # For criteria whose charges do not grow with n. An edge's optimism is 2 more than a parameter's, but a fit that calls
 # the next extreme impossible loses more than that: at 2, a third of Normal samples of 20 would be called Uniform.
-_PREDICTIVE_CHARGE = 3.0
+_PREDICTIVE_PENALTY = 3.0
 
 
 def _has_own_ends(model: Family) -> bool:
@@ -28,7 +28,7 @@ def fixed_ends(model: Distribution) -> set[float]:
     """The finite ends of a density's support that stay put whatever its holes are."""
     if isinstance(model, Mixture):
         return set().union(*map(fixed_ends, model.components))
-    if not isinstance(model, Family) or isinstance(model, Tabulated) or model.support.whole or model.circular:
+    if not isinstance(model, Family) or isinstance(model, Nonparametric) or model.support.whole or model.circular:
         return set()
     ends = {model.support.low, model.support.high}
     if _has_own_ends(model):
@@ -75,7 +75,7 @@ def estimated_edges(model: Distribution, dist: Distribution) -> float:
     if isinstance(dist, Mixture):
         parts = model.components if isinstance(model, Mixture) and len(model.components) == dist.k else [dist] * dist.k
         return sum(map(estimated_edges, parts, dist.components))
-    if not isinstance(dist, Family) or isinstance(dist, Tabulated) or not may_have_edges(dist):
+    if not isinstance(dist, Family) or isinstance(dist, Nonparametric) or not may_have_edges(dist):
         return 0.0
     # At a limit of the model, `dist` is of another family, with parameters of its own.
     return _edges_of(dist, model.holes if type(model) is type(dist) else dist.spelling.constraints)
@@ -91,4 +91,4 @@ def edge_penalty(model: Distribution, dist: Distribution, n: float, criterion: s
 
     An edge's is of order 1/n, so the argument that charges a parameter log n in BIC charges an edge twice that.
     """
-    return estimated_edges(model, dist) * (math.log(max(n, 1.0)) if criterion == "bic" else _PREDICTIVE_CHARGE)
+    return estimated_edges(model, dist) * (math.log(max(n, 1.0)) if criterion == "bic" else _PREDICTIVE_PENALTY)

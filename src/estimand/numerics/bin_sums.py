@@ -16,16 +16,16 @@ _GUIDED_FROM = 1 << 12
 _IN_CACHE = 1 << 15
 # Loading the compiled loop takes as long as NumPy does over this many rows. Both add up in the order of the rows,
 # so they agree to the last bit, and a process changes over once it has seen that many.
-_REPAID_AFTER = 1 << 24
+_COMPILE_AFTER = 1 << 24
 _rows_seen = 0
 
 
-class Cells(NamedTuple):
+class BinCells(NamedTuple):
     centre: float
     width: float
 
     @classmethod
-    def suiting(cls, x: Array, edges: Array) -> "Cells":
+    def suiting(cls, x: Array, edges: Array) -> "BinCells":
         marks = np.unique(np.r_[edges[0], np.sort(x[:: len(x) // 256])[8::16], edges[-1]])
         gaps = np.diff(marks, append=np.inf)
         # The bound on the width limits the size of the table.
@@ -48,11 +48,11 @@ def bin_moments(x: Array, weights: Array | None, edges: Array) -> Array:
     if len(x) < _GUIDED_FROM:
         _add(moments, x, weights, edges, np.searchsorted(tops, x, "right"))
         return moments
-    cells = Cells.suiting(x, edges)
+    cells = BinCells.suiting(x, edges)
     marked = cells.of(edges)
     # For each cell, the first bin that reaches into it. One more entry ends the last cell.
     guide = np.r_[0, np.repeat(np.arange(len(edges)), np.diff(marked, append=marked[-1] + 1))]
-    if _rows_seen > _REPAID_AFTER:
+    if _rows_seen > _COMPILE_AFTER:
         from estimand.numerics.bin_loop import guided_moments
 
         return guided_moments(x, weights, edges, tops, *cells, marked[0], guide.astype(np.uint32), _DROPPED_BITS).T

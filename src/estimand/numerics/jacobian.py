@@ -14,12 +14,12 @@ from estimand.numerics.types import Array, Value
 # A difference step bends the function by about this share of its change, which Richardson's rule then squares.
 _BEND = 1e-3
 # By the shape of their graph. A function is traced afresh each time, since what it refers to may have changed.
-_PROGRAMS: dict[Any, "_Programs"] = {}
+_PROGRAMS: dict[Any, "_JacobianPrograms"] = {}
 _MOST_PROGRAMS = 256
 _CORNERED = (np.minimum, np.maximum, np.absolute, choose)
 
 
-class _Programs(NamedTuple):
+class _JacobianPrograms(NamedTuple):
     values: Program
     slopes: Program
     cornered: list[int]
@@ -122,7 +122,7 @@ class Traced(Differenced):
 
     exact = True
 
-    def __init__(self, programs: _Programs, columns: Sequence[Array], length: int) -> None:
+    def __init__(self, programs: _JacobianPrograms, columns: Sequence[Array], length: int) -> None:
         self._programs, self._columns = programs, columns
         self.cornered, self.may_have_corners = programs.cornered, bool(programs.cornered)
         value, self._slopes = programs.values.bind(*columns), programs.slopes.bind(*columns)
@@ -149,7 +149,7 @@ def differentiable(function: Callable[[Value], Value], count: int, length: int) 
         arrays = [array if array.shape == (length,) else np.broadcast_to(array, length) for _, array in columns]
         if (programs := _PROGRAMS.get(shape := (count, value.index, *graph.nodes))) is None:
             fixed, slopes = [node for node, _ in columns], [Differentiator(parameter)(value) for parameter in point]
-            programs = _Programs(
+            programs = _JacobianPrograms(
                 Program(fixed, point, [value]), Program(fixed, point, [value, *slopes]), _cornered(value, point)
             )
             if len(_PROGRAMS) >= _MOST_PROGRAMS:

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from estimand.families.family import Family
+from estimand.families.mixture import JointMixture, Mixture
 from estimand.report.expectations import peak_parts, quantiles
 from estimand.report.registry import findings_writer
 from estimand.results.ranking import Entry, Ranking
@@ -86,7 +87,7 @@ def of_ranking(ranking: Ranking) -> Findings:
 def of_fit(fit: Any) -> Findings:
     name = type(fit.dist).__name__.removeprefix("Joint")
     if fit.can_be_judged:
-        name = "The mixture" if name == "Mixture" else name
+        name = "The mixture" if type(fit.dist) in (Mixture, JointMixture) else name
         ranking = _alone(name, fit)
         found = _judged(ranking.verdict, True, fit.n, fit.reach)
     else:
@@ -127,7 +128,7 @@ def of_regression(fit: Any) -> Findings:
         ]
         if names
     ]
-    response, doubts = fit.inputs.response_name, [note for note in fit.notes if "overdispersed" in note]
+    response, doubts = fit.inputs.response_name, fit.doubts
     if not ends:
         return Findings(f"The level of {response}", [_intervals(fit.coef, fit.confint()), *doubts])
     parts.append("Each is judged by its 95% interval, with the others held fixed. A link does not prove a cause.")
@@ -154,12 +155,12 @@ def of_curve(fit: Any) -> Findings:
 def of_leave_one_out(loo: Any, name: str = "the response") -> Findings:
     if not len(loo.rows):
         return Findings(f"Predictions of {name}, which there is too little data to check", [])
-    is_honest = abs(loo.coverage - 0.95) <= max(0.03, 3 * np.sqrt(0.95 * 0.05 / len(loo.rows)))
-    bands = "as they should" if is_honest else f"so they are too {'narrow' if loo.coverage < 0.95 else 'wide'}"
+    is_calibrated = abs(loo.coverage - 0.95) <= max(0.03, 3 * np.sqrt(0.95 * 0.05 / len(loo.rows)))
+    bands = "as they should" if is_calibrated else f"so they are too {'narrow' if loo.coverage < 0.95 else 'wide'}"
     return Findings(
         f"Predictions of {name} are typically out by {loo.rmse:.3g}",
         [f"Each observation was predicted from the others. The 95% bands held {loo.coverage:.1%} of them, {bands}."],
-        "good" if is_honest else "caution",
+        "good" if is_calibrated else "caution",
     )
 
 

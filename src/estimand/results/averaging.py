@@ -17,17 +17,17 @@ _HALVINGS = 60
 _LIGHT = 0.025
 
 
-class _Curve(NamedTuple):
+class _ConfidenceCurve(NamedTuple):
     """A fit's confidence curve: the quantity's `values` at rising normal scores `z`."""
 
     values: Array
     z: Array
 
-    def mirrored(self) -> "_Curve":
-        return _Curve(-self.values[::-1], self.z)
+    def mirrored(self) -> "_ConfidenceCurve":
+        return _ConfidenceCurve(-self.values[::-1], self.z)
 
 
-def _crossing(curves: Sequence[_Curve], weights: Array, target: float) -> float:
+def _crossing(curves: Sequence[_ConfidenceCurve], weights: Array, target: float) -> float:
     """Where the averaged confidence reaches the normal score `target`."""
     known = [(values[np.isfinite(values)], z[np.isfinite(values)], values) for values, z in curves]
 
@@ -89,7 +89,9 @@ def averaged(
     tables = [np.array([*lows[::-1], value, *highs]) for value, lows, highs, _ in found]
     points = np.empty((3, *tables[0].shape[1:]))
     for index in np.ndindex(points.shape[1:]):
-        curves = [_Curve(table[:, *index], np.r_[-z[::-1], 0.0, z]) for table, z in zip(tables, grids, strict=True)]
+        curves = [
+            _ConfidenceCurve(table[:, *index], np.r_[-z[::-1], 0.0, z]) for table, z in zip(tables, grids, strict=True)
+        ]
         low = -_crossing([curve.mirrored() for curve in curves], weights, target)
         points[:, *index] = _crossing(curves, weights, 0.0), low, _crossing(curves, weights, target)
         if all(np.array_equal(curve.values, np.rint(curve.values)) for curve in curves):

@@ -68,8 +68,8 @@ class Corners:
         self.edges = [name for name in solution.pinned if problem.irregular.get(name) != "kink"]
         # An edge that lies short of the exact values is an ordinary maximum, but the likelihood drops off a cliff
         # where it meets one. Newton's method cannot follow that, so it is moved with the others.
-        has_cliffs = problem.irregular and any(term.kind is Kind.EXACT for term in problem.evidence.terms)
-        self.moved = {name: solution.dist.given[name] for name in problem.irregular if has_cliffs} | dict(
+        has_jumps = problem.irregular and any(term.kind is Kind.EXACT for term in problem.evidence.terms)
+        self.moved = {name: solution.dist.given[name] for name in problem.irregular if has_jumps} | dict(
             solution.pinned
         )
         self._problem = solution.trusted.objective.problem

@@ -18,7 +18,7 @@ from estimand.data.weights import is_sampled
 from estimand.engine.solution import FamilySolution
 from estimand.progress import progress
 from estimand.results.misfit import log_tails_within, own_turn
-from estimand.results.simulation import Design, common_classes, quantiles_within
+from estimand.results.simulation import SamplingDesign, common_classes, quantiles_within
 
 # Counts beyond these quantiles join the last one within them.
 _NEVER = 1e-13
@@ -54,7 +54,7 @@ class _Draws:
         return replace(rows, weights=counts.astype(float)).take(counts.max(axis=0) > 0)
 
 
-Source = Design | _Draws
+Source = SamplingDesign | _Draws
 
 
 def size_of(sample: Sample) -> int:
@@ -114,7 +114,7 @@ def simulation(solution: FamilySolution, size: int, recorded: Lattice | None = N
     """From the fit, collected as the real data was. `recorded` is a grid that the likelihood does not know of."""
     if not recorded and (table := _classes(solution, size)):
         return _Draws(table, size)
-    return Design(solution.problem.sample, solution.dist, solution.problem.lattice, size, recorded)
+    return SamplingDesign(solution.problem.sample, solution.dist, solution.problem.lattice, size, recorded)
 
 
 def bootstrapping(solution: FamilySolution) -> Source:

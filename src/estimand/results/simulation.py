@@ -55,7 +55,7 @@ def _inside(dist: Family) -> tuple[Value, Value]:
     return least, np.minimum(np.nextafter(high, -np.inf), high - _NEAREST)
 
 
-class _Limit:
+class _CensoringLimit:
     """A censoring limit that is seen for censored rows, and known only to lie beyond the value for the others.
 
     The unseen ones are drawn from the Kaplan-Meier estimate of the limits, given that they lie beyond.
@@ -87,8 +87,8 @@ class _Censoring:
         self._inner = np.flatnonzero(~(self._left | self._right))
         self.classes = common_classes(dist, rows, lattice)
         self._step = lattice.step if lattice else 0.0
-        self._ceiling = _Limit(np.where(self._right, low, high), self._right, self._step)
-        self._floor = _Limit(-np.where(self._left, high, low), self._left, self._step)
+        self._ceiling = _CensoringLimit(np.where(self._right, low, high), self._right, self._step)
+        self._floor = _CensoringLimit(-np.where(self._left, high, low), self._left, self._step)
 
     def apply(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         if self.classes is not None:
@@ -148,7 +148,7 @@ class _Sampling:
         return places, widths * (widths.sum(axis=1) / np.square(widths).sum(axis=1))[:, None]
 
 
-class Design:
+class SamplingDesign:
     """The circumstances of `size` rows like those of a sample, which count as `n` observations."""
 
     def __init__(

@@ -26,7 +26,7 @@ from estimand.errors import DataError, EstimationError, NeedsMemoryError
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical
 from estimand.families.constraints import nonnegative
-from estimand.families.density.base import Tabulated
+from estimand.families.density.base import Nonparametric
 from estimand.families.density.knn import KNN, TIE, radius_holding
 from estimand.families.mixture import likeliest, normalised
 from estimand.families.multivariate.base import Multivariate
@@ -127,7 +127,7 @@ class DensityClassifier(Classifier):
 
     @cached_property
     def _in_blocks(self) -> bool:  # type: ignore[override]
-        return not any(isinstance(found.dist, Tabulated) for found in self.fits.values())
+        return not any(isinstance(found.dist, Nonparametric) for found in self.fits.values())
 
     @cached_property
     def _linear(self) -> tuple[Array, Array, Array] | None:
@@ -358,7 +358,7 @@ def classifier(
 
 
 def _fit_class(model: Distribution, rows: Matrix) -> Any:
-    if isinstance(model, Multivariate) and not isinstance(model, Tabulated):
+    if isinstance(model, Multivariate) and not isinstance(model, Nonparametric):
         return fit_model(model, rows)
     x = rows.values
     named = dict(zip(rows.names, x.T, strict=True)) if rows.names else x

@@ -18,7 +18,7 @@ from estimand.errors import DataError, EstimationError
 from estimand.families import numerical
 from estimand.families.base import Distribution
 from estimand.families.circular import nearest_turn
-from estimand.families.density.base import Tabulated
+from estimand.families.density.base import Nonparametric
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.methods.fit import fit_model
@@ -110,7 +110,7 @@ def _questions(truth: Family, quantities: Mapping[str, Question] | None) -> dict
     return {name: parameter(name) for name in names}
 
 
-class _Estimator:
+class _StackEstimator:
     """Applies one estimator to stacks of data sets."""
 
     def __init__(
@@ -276,7 +276,7 @@ def study(
         level: Of the intervals whose coverage is measured.
         seed: For the samples.
     """
-    if not isinstance(truth, Family) or isinstance(truth, Tabulated) or truth.holes or truth.batch_shape:
+    if not isinstance(truth, Family) or isinstance(truth, Nonparametric) or truth.holes or truth.batch_shape:
         raise ValueError(f"truth must be one univariate distribution with all its parameters, not {truth!r}")
     wanted = list(n) if isinstance(n, Iterable) else [n]
     if not wanted or not all(size >= 1 and size % 1 == 0 for size in wanted):
@@ -293,7 +293,7 @@ def study(
             raise ValueError("two estimators have the same name; pass a dict of them by name")
     questions = _questions(truth, quantities)
     runners = {
-        name: _Estimator(truth, choice, questions, quantities is not None or isinstance(truth, Mixture), level)
+        name: _StackEstimator(truth, choice, questions, quantities is not None or isinstance(truth, Mixture), level)
         for name, choice in estimators.items()
     }
 

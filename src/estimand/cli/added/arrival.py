@@ -8,7 +8,7 @@ import numpy as np
 import estimand as es
 from estimand.cli.added.checksums import COARSE, FINE, Checksums, Values
 from estimand.cli.added.overlaps import BEYOND_CHANCE_IF_EXPECTED, Cause, Comparison, Overlap
-from estimand.cli.added.sources import PIPE, Given, Origin, Source, sources_in, text_sources_in
+from estimand.cli.added.sources import PIPE, AddedSource, Given, Origin, sources_in, text_sources_in
 from estimand.cli.inputs import Observations
 from estimand.data.arguments import rows_of
 from estimand.data.files.cells import name_key
@@ -41,7 +41,7 @@ def _values(seen: Observations) -> Values:
     return Values(columns, uppers, values_of(seen.options.get("weights")), list(seen.options.get("by", {}).values()))
 
 
-def _called(source: Source) -> str:
+def _called(source: AddedSource) -> str:
     return "standard input" if source.name == PIPE else os.path.normpath(source.name)
 
 
@@ -181,5 +181,5 @@ class Arrival:
         blank_after = int(len(self._table) - 1 - self._rows.max(initial=-1))
         return [
             *labels,
-            Source.of(self._origin, self._given, self._fine, self._coarse, blank_after, self._grew).label(),
+            AddedSource.of(self._origin, self._given, self._fine, self._coarse, blank_after, self._grew).label(),
         ]

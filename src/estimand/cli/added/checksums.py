@@ -39,7 +39,7 @@ def _mixed(codes: Array) -> Array:
     return codes
 
 
-def _sealed(sums: Array) -> Array:
+def _one_way(sums: Array) -> Array:
     """With no inverse, or the difference of two checksums would give a row away."""
     return _mixed(sums) + sums
 
@@ -166,11 +166,11 @@ class Checksums:
         sums, starts = self._polynomial, np.asarray(starts, np.intp)
         low, middle, high = _inverse_powers()
         inverses = low[starts & _DIGIT - 1] * middle[starts // _DIGIT & _DIGIT - 1] * high[starts // _DIGIT**2]
-        return _sealed((sums[starts + rows] - sums[starts]) * inverses)
+        return _one_way((sums[starts + rows] - sums[starts]) * inverses)
 
     def unordered(self, starts: Array | Sequence[int], rows: int) -> Array:
         starts = np.asarray(starts, np.intp)
-        return _sealed(self._sums[starts + rows] - self._sums[starts])
+        return _one_way(self._sums[starts + rows] - self._sums[starts])
 
     @cached_property
     def variety(self) -> int:

@@ -11,7 +11,7 @@ from scipy.special import bdtrc, binom
 
 from estimand.cli.added.checksums import Checksums
 from estimand.cli.added.outline import OUTLINED_ROWS, Outline
-from estimand.cli.added.sources import END_ROWS, PIPE, SAMPLES, Origin, Source, mark_bits
+from estimand.cli.added.sources import END_ROWS, PIPE, SAMPLES, AddedSource, Origin, mark_bits
 from estimand.data.fold import BLOCK, spans
 from estimand.numerics.types import Array
 
@@ -42,7 +42,7 @@ class Overlap(NamedTuple):
     """`span` is where the earlier file's rows lie, as far as that can be told."""
 
     cause: Cause
-    source: Source
+    source: AddedSource
     span: range | None
 
 
@@ -50,7 +50,7 @@ class Comparison:
     """Rows are numbered among those that count. With `skip_overlaps`, the span of each overlap is taken as known."""
 
     def __init__(
-        self, sources: dict[int, Source], origin: Origin, fine: Checksums, coarse: Checksums, skip_overlaps: bool
+        self, sources: dict[int, AddedSource], origin: Origin, fine: Checksums, coarse: Checksums, skip_overlaps: bool
     ) -> None:
         self._sources, self._fine, self._coarse = sources, fine, coarse
         namesakes = [own for own in sources.values() if own.name == origin.name != PIPE]
@@ -62,7 +62,7 @@ class Comparison:
         self.known = np.zeros(len(fine), bool)
         # The sources that were found whole, by their places, and those that were matched only as chance might.
         self.found: dict[int, range] = {}
-        self.coincidences: list[Source] = []
+        self.coincidences: list[AddedSource] = []
         self.overlaps: list[Overlap] = []
         self._unknown_marks: Array | None = None
         self._outline = cache(lambda rows: Outline.of(fine.first_numbers(min(rows, OUTLINED_ROWS))))
@@ -86,17 +86,17 @@ class Comparison:
         if not (known := self.known[span.start : span.stop]).all():
             known[:], self._unknown_marks = True, None
 
-    def _needed(self, source: Source | None, places: int = 1) -> float:
+    def _needed(self, source: AddedSource | None, places: int = 1) -> float:
         if source and source is self._version and source.rows < len(self._fine):
             return BEYOND_CHANCE_IF_EXPECTED + math.log2(places)
         return _BEYOND_CHANCE + math.log2(len(self._sources) * places)
 
-    def _ends(self, source: Source) -> list[int]:
+    def _ends(self, source: AddedSource) -> list[int]:
         """Where its rows would start if others were added after them, or before."""
         room = len(self._fine) - source.rows
         return [] if room < 0 else [0, room] if room and source.marks else [0]
 
-    def _whole(self, source: Source) -> range | None:
+    def _whole(self, source: AddedSource) -> range | None:
         fine, rows, ends = self._fine, source.rows, self._ends(source)
         for start in ends:
             is_ordered = fine.ordered([start], rows)[0] == source.ordered
@@ -131,7 +131,7 @@ class Comparison:
             stop = max(stop, at)
         return range(start, stop) if fine.evidence(start, stop - start) >= self._needed(None) else range(0)
 
-    def _overlap(self, source: Source) -> Overlap | None:
+    def _overlap(self, source: AddedSource) -> Overlap | None:
         fine, rows, is_version = self._fine, source.rows, source is self._version
         if not source.marks:
             return None
@@ -163,11 +163,11 @@ class Comparison:
             return Overlap(Cause.RESTARTED, source, None)
         return None
 
-    def _ordered_evidence(self, source: Source, start: int) -> float:
+    def _ordered_evidence(self, source: AddedSource, start: int) -> float:
         is_there = self._fine.ordered([start], source.rows)[0] == source.ordered
         return float(self._fine.evidence(start, source.rows)) if is_there else 0.0
 
-    def _in_outline(self, source: Source) -> Overlap | None:
+    def _in_outline(self, source: AddedSource) -> Overlap | None:
         if not (theirs := source.outline) or self.known[0]:
             return None
         if (ours := self._outline(source.rows)).evidence(theirs) < self._needed(source):
@@ -175,7 +175,7 @@ class Comparison:
         cause = Cause.ROUNDED if ours.is_rounded_unlike(theirs) else Cause.PART
         return Overlap(cause, source, range(min(source.rows, len(self._fine))))
 
-    def _in_line(self, source: Source) -> range | None:
+    def _in_line(self, source: AddedSource) -> range | None:
         """Where more of the source's sampled rows are in their places than chance would bring."""
         fine, rows, (places, marks), bits = self._fine, source.rows, source.sampled_rows(), mark_bits(source.rows)
         most_shared = rows if rows <= _MOST_SHIFTED and source in self._latest else min(rows, END_ROWS)
@@ -197,7 +197,7 @@ class Comparison:
         start = int(starts[evidence.argmax()])
         return range(max(start, 0), min(start + rows, len(fine)))
 
-    def _has_rows_of(self, source: Source) -> bool:
+    def _has_rows_of(self, source: AddedSource) -> bool:
         """Whether more of the source's sampled rows are here, in any order, than chance would bring."""
         if self._unknown_marks is None:
             self._unknown_marks = np.sort(self._fine.marks(~self.known, 64))
@@ -210,7 +210,7 @@ class Comparison:
         chance = 1 - min(1 - self._fine.coverage, len(marks) / len(sampled)) * math.exp(-len(codes) / 2**bits)
         return bdtrc(shared - 1, len(marks), chance) <= 2 ** -self._needed(source)
 
-    def _windows_of(self, source: Source) -> list[tuple[int, int]]:
+    def _windows_of(self, source: AddedSource) -> list[tuple[int, int]]:
         """Where each window that is beyond chance starts, in the source and in these rows."""
         if not (source.windows and (found := self._windows)):
             return []

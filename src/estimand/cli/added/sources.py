@@ -67,7 +67,7 @@ def mark_bits(rows: int) -> int:
 
 
 @dataclass(frozen=True)
-class Source:
+class AddedSource:
     """`rows` leaves out those that have no value or no weight, of which `blank_after` came last."""
 
     name: str
@@ -136,10 +136,10 @@ class TextSource(NamedTuple):
     column: str
 
 
-def sources_in(labels: Iterable[str]) -> dict[int, Source]:
+def sources_in(labels: Iterable[str]) -> dict[int, AddedSource]:
     """By their places among the labels, of which any others are the user's."""
     ours = ((place, label) for place, label in enumerate(labels) if str(label).startswith(_PREFIX + "{"))
-    return {place: Source.from_label(label) for place, label in ours}
+    return {place: AddedSource.from_label(label) for place, label in ours}
 
 
 def text_sources_in(labels: Iterable[str]) -> list[TextSource]:

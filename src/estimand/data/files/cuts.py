@@ -121,13 +121,13 @@ class CutNumbers:
             return False
         kinds = [Counter(_is_number(row.cells[column]) for row in others) for column in range(at + 1, self._last + 1)]
 
-        def is_stranger(cell: str, seen: Counter[bool | None]) -> bool:
+        def is_other_type(cell: str, seen: Counter[bool | None]) -> bool:
             return (kind := _is_number(cell)) is not None and not seen[kind] and seen[not kind] > 0
 
         # Moved back by one, the later cells must suit their columns.
-        if not (rows := [row for row in rows if not any(map(is_stranger, row.cells[at + 2 :], kinds))]):
+        if not (rows := [row for row in rows if not any(map(is_other_type, row.cells[at + 2 :], kinds))]):
             return False
-        if any(any(map(is_stranger, row.cells[at + 1 :], kinds)) for row in rows):
+        if any(any(map(is_other_type, row.cells[at + 1 :], kinds)) for row in rows):
             return kinds[0][False] >= len(rows) or at + 1 < self._last or self._is_unlike(at, rows, others)
         return self._is_unlike(at, rows, others)
 

@@ -12,7 +12,7 @@ from estimand.data.files.dialect import Dialect, UnclosedQuote
 from estimand.data.files.header import find_separator
 from estimand.data.files.options import Options
 from estimand.data.files.records import FEWEST_BATCH_ROWS, Batch, Comments, Record, batched, head_of
-from estimand.data.files.source import MOST_LINE_BYTES, Block, Text, check_width, count_lines
+from estimand.data.files.source import MOST_LINE_BYTES, LineBlock, Text, check_width, count_lines
 
 NO_SEPARATOR = "\x1f"
 
@@ -26,8 +26,8 @@ def _items(text: str) -> list[str]:
     return re.split(r"[,;]?\s+|;" if re.search(r"[\s;]", text) else ",", text.rstrip(",;"))
 
 
-def _joined(first: Block, second: Block) -> Block:
-    return Block(first.line, first.length + second.length, first.data + second.data)
+def _joined(first: LineBlock, second: LineBlock) -> LineBlock:
+    return LineBlock(first.line, first.length + second.length, first.data + second.data)
 
 
 class Delimited:
@@ -38,7 +38,7 @@ class Delimited:
         opening = text.opening.strip()
         is_list = "\n" not in opening and all(map(cells.is_value, _items(opening)[:_SAMPLED_ITEMS]))
         self._blocks = text.blocks(long_lines=is_list and not options.separator)
-        self._head = Block(1, 0, b"")
+        self._head = LineBlock(1, 0, b"")
         self._extend_head()
         self.divide_at(options.separator or find_separator(text.opening, options.quote, options.comment))
         if is_list and not options.separator:
@@ -46,7 +46,7 @@ class Delimited:
             self._extend_head()
             if b"\n" not in self._head.data.strip():
                 items = _items(self._head.data.decode())
-                self._head, self.word = Block(1, len(items), "\n".join([*items, ""]).encode()), "item"
+                self._head, self.word = LineBlock(1, len(items), "\n".join([*items, ""]).encode()), "item"
                 self.divide_at(NO_SEPARATOR)
 
     def divide_at(self, separator: str) -> None:
@@ -81,23 +81,23 @@ class Delimited:
                     raise faults[0]
                 return head
 
-    def _body(self, first: int, least_bytes: int) -> Iterator[Block]:
+    def _body(self, first: int, least_bytes: int) -> Iterator[LineBlock]:
         start = 0
         for _, found in zip(range(first - 1), re.finditer(rb"\r\n|\r|\n", self._head.data), strict=False):
             start = found.end()
-        waiting = Block(first, self._head.length - first + 1, self._head.data[start:])
+        waiting = LineBlock(first, self._head.length - first + 1, self._head.data[start:])
         for block in self._blocks:
             end = self._dialect.likely_end(waiting.data) if len(waiting.data) >= least_bytes else 0
             kept = count_lines(rest := waiting.data[end:])
             if end:
-                yield Block(waiting.line, waiting.length - kept, waiting.data[:end])
-            waiting = Block(block.line - kept, block.length + kept, rest + block.data)
+                yield LineBlock(waiting.line, waiting.length - kept, waiting.data[:end])
+            waiting = LineBlock(block.line - kept, block.length + kept, rest + block.data)
         yield waiting
 
     def batches(self, first: int, width: int, usual_length: int) -> Iterator[Batch]:
         unclosed: UnclosedQuote | None = None
 
-        def quickly(block: Block) -> tuple[Block, Batch | None]:
+        def quickly(block: LineBlock) -> tuple[LineBlock, Batch | None]:
             return block, self._dialect.regular_batch(block, usual_length)
 
         def plainly(text: str, line: int) -> Iterator[Record]:

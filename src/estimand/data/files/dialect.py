@@ -15,7 +15,7 @@ import pyarrow.csv
 from estimand.data.files import arrays, cells
 from estimand.data.files.options import FileError
 from estimand.data.files.records import Batch, Record
-from estimand.data.files.source import MOST_COLUMNS, Block, count_lines
+from estimand.data.files.source import MOST_COLUMNS, LineBlock, count_lines
 from estimand.numerics.types import Array
 
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n)")
@@ -164,7 +164,7 @@ class Dialect:
             return None
         return [arrays.null_unless(column, lengths > place) for place, column in enumerate(columns)], lengths
 
-    def regular_batch(self, block: Block, usual_length: int) -> Batch | None:
+    def regular_batch(self, block: LineBlock, usual_length: int) -> Batch | None:
         """What `records` would give, if the block is regular."""
         marks = self.separator + self._quote
         # Arrow would drop a byte-order mark.

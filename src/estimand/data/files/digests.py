@@ -7,7 +7,7 @@ from collections.abc import Collection
 import numpy as np
 import pyarrow as pa
 
-from estimand.data.files.load import Cells, as_text
+from estimand.data.files.load import CellSource, as_text
 
 _FRACTION = re.compile(r"-?\d+(?:\.\d+(?:[eE][-+]?\d+)?|[eE][-+]?\d+)")
 _JSON_NUMBER = re.compile(rf"{_FRACTION.pattern}|-?\d+")
@@ -18,7 +18,7 @@ def _timestamp(text: str) -> str:
     return f"{match[1]}{match[2] or ''}{'+00' * bool(match[3])}" if (match := _TIMESTAMP.fullmatch(text)) else text
 
 
-def _spelled(column: pa.Array, cells: Cells) -> list[str | None]:
+def _spelled(column: pa.Array, cells: CellSource) -> list[str | None]:
     texts = as_text(column).to_pylist()
     if cells.sheet:
         return [text and " ".join(text.splitlines()) for text in texts]
@@ -32,7 +32,7 @@ def _spelled(column: pa.Array, cells: Cells) -> list[str | None]:
     return texts if is_json else [text and _timestamp(text) for text in texts]
 
 
-def text_digests(cells: Cells, lengths: Collection[int]) -> dict[int, str]:
+def text_digests(cells: CellSource, lengths: Collection[int]) -> dict[int, str]:
     """Of the first so many rows."""
     lengths = [length for length in lengths if length <= cells.length]
     codes, most = list[int](), max(lengths, default=0)

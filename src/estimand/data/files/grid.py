@@ -12,7 +12,7 @@ from estimand.data.files import arrays, cells
 from estimand.data.files.cuts import CutNumbers
 from estimand.data.files.delimited import NO_SEPARATOR, Delimited
 from estimand.data.files.header import could_be_data, find_header, table_width
-from estimand.data.files.options import FIRST_FULL_ROW, FileError, NoRowsError, Options
+from estimand.data.files.options import FIRST_FULL_ROW, FileError, NoDataRowsError, Options
 from estimand.data.files.records import Batch, Record, Records, Skipped
 from estimand.data.files.source import check_width
 
@@ -28,7 +28,7 @@ def _is_footnote(texts: list[str], length: int) -> bool:
     return not any(texts[1:]) and (length == 1 or is_prose) and not _VALUE_AND_UNIT.fullmatch(texts[0])
 
 
-class Grid:
+class CellGrid:
     """`names` has "" for a column without one. `notes` and the skips are complete once `batches` has ended."""
 
     def __init__(self, records: Records, options: Options, wanted: Collection[str], notes: list[str]) -> None:
@@ -57,7 +57,9 @@ class Grid:
         line = self._options.header
         head = self._records.head(_HEAD_ROWS + max(line or 0, 0))
         if not (rows := [record for record in head if not record.is_comment]):
-            raise NoRowsError(f"it has only comments{self._options.if_comments_are_rows()}" if head else "it is empty")
+            raise NoDataRowsError(
+                f"it has only comments{self._options.if_comments_are_rows()}" if head else "it is empty"
+            )
         if line is None:
             header = find_header(head, self._wanted)
         elif line == FIRST_FULL_ROW:

@@ -97,7 +97,7 @@ def _batch(lines: Sequence[int], values: Sequence[Value]) -> SparseBatch:
     return SparseBatch(np.array(lines), columns)
 
 
-class _Reader:
+class _JSONReader:
     """The values at the top of a text, or those in an array there."""
 
     def __init__(self, text: Text) -> None:
@@ -174,7 +174,7 @@ def _as_rows(value: Value) -> list[Value] | None:
 
 
 def json_batches(text: Text, notes: list[str]) -> Iterator[SparseBatch]:
-    reader = _Reader(text)
+    reader = _JSONReader(text)
     try:
         first = list(itertools.islice(runs := reader.runs(), 2))
         if [len(values) for _, values in first] == [1] and (rows := _as_rows(first[0][1][0])) is not None:

@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 
 from estimand.data.files import arrays, cells, source, totals
 from estimand.data.files.delimited import Delimited
-from estimand.data.files.grid import Grid
+from estimand.data.files.grid import CellGrid
 from estimand.data.files.json_records import SparseBatch, is_json, json_batches
-from estimand.data.files.options import FileError, NoRowsError, Options
+from estimand.data.files.options import FileError, NoDataRowsError, Options
 from estimand.data.files.records import BATCH_CELLS, FEWEST_BATCH_ROWS, Batch
 from estimand.data.files.spool import Kept, Spool
 from estimand.data.files.workbook import Sheet
@@ -32,7 +32,7 @@ SAMPLED_COLUMNS = 50
 _SECOND_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 
-class Cells(ABC):
+class CellSource(ABC):
     """`headings` are the names as the file has them, with "" for none. `notes` say what was skipped or assumed."""
 
     headings: list[str]
@@ -42,7 +42,7 @@ class Cells(ABC):
     guessed_encoding = False
     separator: str | None = None
     # These are for delimited text and sheets, which people edit.
-    grid: Grid | None = None
+    grid: CellGrid | None = None
     sheet: Sheet | None = None
     mentions: totals.Mentions | None = None
     first_rows: Sequence[list[str]] = ()
@@ -79,7 +79,7 @@ def _heading(name: str) -> str:
     return " ".join(cells.label(name).split())
 
 
-class _Spooled(Cells):
+class _Spooled(CellSource):
     """Text is parsed once, and its cells are kept."""
 
     def __init__(self, notes: list[str]) -> None:
@@ -128,7 +128,7 @@ class _Spooled(Cells):
 
 
 class _GridCells(_Spooled):
-    def __init__(self, grid: Grid, sheet: Sheet | None, options: Options, notes: list[str]) -> None:
+    def __init__(self, grid: CellGrid, sheet: Sheet | None, options: Options, notes: list[str]) -> None:
         super().__init__(notes)
         self.grid, self.sheet, self.separator, self.has_header = grid, sheet, grid.separator, grid.has_header
         self.headings = list(map(_heading, grid.names))
@@ -205,7 +205,7 @@ def as_written(values: pa.Array) -> pa.Array:
     return arrays.from_texts([None if count is None else cells.duration(count, digits) for count in counts])
 
 
-class _ParquetCells(Cells):
+class _ParquetCells(CellSource):
     """Columns are read as they are asked for, so damage can show late."""
 
     def __init__(self, file: IO[bytes], stack: ExitStack) -> None:
@@ -247,7 +247,7 @@ class _ParquetCells(Cells):
                 yield [self._leaf(batch.column(path[0]), path[1:]) for path in self._paths]
 
 
-def _opened(path: str, options: Options, wanted: Collection[str], stack: ExitStack) -> Cells:
+def _opened(path: str, options: Options, wanted: Collection[str], stack: ExitStack) -> CellSource:
     file, notes = source.open_file(path, options, stack), list[str]()
     if file.magic == source.PARQUET:
         options.refuse({"header", "separator", "encoding", "drop_lines", "sheet", "keep_totals", "comment"}, "Parquet")
@@ -255,13 +255,13 @@ def _opened(path: str, options: Options, wanted: Collection[str], stack: ExitSta
     if file.magic in (source.ZIP, source.OLD_WORKBOOK):
         options.refuse({"separator", "encoding", "comment"}, "a workbook")
         sheet = Sheet(file.whole, options, wanted, notes)
-        return _GridCells(Grid(sheet, options, wanted, notes), sheet, options, notes)
+        return _GridCells(CellGrid(sheet, options, wanted, notes), sheet, options, notes)
     options.refuse({"sheet"}, "a file that is not a workbook")
     text = source.Text(file.pieces, options, notes)
     if is_json(text):
         options.refuse({"header", "separator", "keep_totals", "comment"}, "JSON")
         return _JsonCells(json_batches(text, notes), notes)
-    found = _GridCells(Grid(Delimited(text, options), options, wanted, notes), None, options, notes)
+    found = _GridCells(CellGrid(Delimited(text, options), options, wanted, notes), None, options, notes)
     found.guessed_encoding = text.guessed_encoding
     return found
 
@@ -272,7 +272,7 @@ def read_headings(path: str, options: Options) -> list[str]:
         return _opened(path, options, (), stack).headings
 
 
-def read_cells(path: str, options: Options, wanted: Collection[str], only: Collection[int] | None) -> Cells:
+def read_cells(path: str, options: Options, wanted: Collection[str], only: Collection[int] | None) -> CellSource:
     """`wanted` names help to find the header. All the columns are checked, even if `only` some are kept."""
     with ExitStack() as stack:
         found = _opened(path, options, wanted, stack)
@@ -281,5 +281,5 @@ def read_cells(path: str, options: Options, wanted: Collection[str], only: Colle
     if not found.length or not found.headings:
         comments = f", only lines that start as comments do{options.if_comments_are_rows()}"
         comments *= bool(found.grid and found.grid.comments.count)
-        raise NoRowsError(f"it has {'a header but ' * bool(found.grid)}no rows of data{comments}")
+        raise NoDataRowsError(f"it has {'a header but ' * bool(found.grid)}no rows of data{comments}")
     return found

@@ -16,7 +16,7 @@ class FileError(DataError):
     """A file cannot be read as it is. The message already names the place."""
 
 
-class NoRowsError(FileError):
+class NoDataRowsError(FileError):
     """Among the files of a scan, that is no fault."""
 
 

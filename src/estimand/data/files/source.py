@@ -116,7 +116,7 @@ def _detected(piece: bytes) -> str | None:
     return max(scores, key=lambda score: score[1] + _HEAD_START.get(score[0], 0))[0] if scores else None
 
 
-class Block(NamedTuple):
+class LineBlock(NamedTuple):
     """Whole lines in UTF-8, each with its own ending: `length` of them, from the file's line `line`."""
 
     line: int
@@ -176,14 +176,14 @@ class Text:
             lines[chosen] = [b" \n"] * len(lines[chosen])
         return b"".join(lines)
 
-    def _block(self, data: bytes) -> Block:
+    def _block(self, data: bytes) -> LineBlock:
         # Null bytes are damage, and must not join the digits around them.
         data = self._without_dropped(data.replace(b"\0", "\ufffd".encode()))
-        block = Block(self._line, count_lines(data), data)
+        block = LineBlock(self._line, count_lines(data), data)
         self._line += block.length
         return block
 
-    def blocks(self, long_lines: bool = False) -> Iterator[Block]:
+    def blocks(self, long_lines: bool = False) -> Iterator[LineBlock]:
         """Lines that the user dropped are blank."""
         unended: list[bytes] = []
         for piece in itertools.chain([self._first], self._pieces):

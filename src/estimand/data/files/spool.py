@@ -10,13 +10,13 @@ import pyarrow as pa
 _BYTES_IN_MEMORY = 1 << 24
 
 
-class Extent(NamedTuple):
+class SpoolSpan(NamedTuple):
     start: int
     size: int
     kind: pa.DataType
 
 
-Kept: TypeAlias = pa.Array | Extent
+Kept: TypeAlias = pa.Array | SpoolSpan
 
 
 class Spool:
@@ -44,10 +44,10 @@ class Spool:
         except OSError as error:
             advice = f"cannot keep the columns in {tempfile.gettempdir()} ({error.strerror}); set TMPDIR elsewhere"
             raise OSError(error.errno, advice) from None
-        return Extent(start, message.size, values.type)
+        return SpoolSpan(start, message.size, values.type)
 
     def get(self, kept: Kept) -> pa.Array:
-        if not isinstance(kept, Extent):
+        if not isinstance(kept, SpoolSpan):
             return kept
         assert self._file is not None
         lead = kept.start % mmap.ALLOCATIONGRANULARITY

@@ -23,7 +23,7 @@ _MOST_LISTED = 12
 _MOST_CLUES = 20
 
 
-class Column(NamedTuple):
+class FileColumn(NamedTuple):
     """Missing values are NaN, or None among labels. Clock times are in hours."""
 
     kind: Kind
@@ -130,14 +130,14 @@ class FileTable:
             self._kinds[index] = column_kind(self._cells.chunks(index), self._is_missing)
         return self._kinds[index]
 
-    def column(self, name: str | None, *, dated_times: bool = False) -> Column:
+    def column(self, name: str | None, *, dated_times: bool = False) -> FileColumn:
         """A column as whatever its cells are. With `dated_times`, timestamps give their time of day."""
         index = self.find(name)
         kind = self.kind(index)
         if kind == "labels":
-            return Column(kind, self.labels(name))
+            return FileColumn(kind, self.labels(name))
         values = self._whole(self.value_chunks(index, dated_times=dated_times))
-        return Column("clock" if kind == "dates" else kind, values)
+        return FileColumn("clock" if kind == "dates" else kind, values)
 
     def value_chunks(self, index: int, *, dated_times: bool = False) -> Iterator[Array]:
         """As `text_chunks`, of numbers, flags or times of day, whichever the column has."""

@@ -33,7 +33,7 @@ class Total(NamedTuple):
     cause: str
 
 
-class _Parts(NamedTuple):
+class _Addends(NamedTuple):
     """Of some values that are not zero or missing."""
 
     total: float = 0.0
@@ -41,11 +41,11 @@ class _Parts(NamedTuple):
     largest: float = 0.0
 
     @np.errstate(all="ignore")
-    def plus(self, values: Array) -> "_Parts":
+    def plus(self, values: Array) -> "_Addends":
         sizes = np.abs(values)
         if not (is_part := sizes > 0).all():
             values, sizes = values[is_part], sizes[is_part]
-        return _Parts(self.total + values.sum(), self.number + len(values), sizes.max(initial=self.largest))
+        return _Addends(self.total + values.sum(), self.number + len(values), sizes.max(initial=self.largest))
 
     def sum_to(self, value: float, tolerance: float = _ROUNDING, fewest: int = 2) -> bool:
         # Among values of both signs, an ordinary one can equal the sum by chance.
@@ -79,15 +79,15 @@ class Sums:
 
     def __init__(self, mentions: list[int], length: int) -> None:
         self._mentions, self._ending, self._start = mentions, max(length - _LAST_ROWS, 0), 0
-        self._between, self._values = [_Parts()], list[float]()
-        self._above, self._last = _Parts(), np.empty(0)
+        self._between, self._values = [_Addends()], list[float]()
+        self._above, self._last = _Addends(), np.empty(0)
 
     def add(self, values: Array) -> None:
         cut = max(self._ending - self._start, 0)
         self._above, self._last = self._above.plus(values[:cut]), np.append(self._last, values[cut:])
         done, stop = 0, self._start + len(values)
         for row in itertools.takewhile(lambda row: row < stop, self._mentions[len(self._values) :]):
-            self._between[-1:] = self._between[-1].plus(values[done : row - self._start]), _Parts()
+            self._between[-1:] = self._between[-1].plus(values[done : row - self._start]), _Addends()
             self._values.append(values[row - self._start])
             done = row - self._start + 1
         if self._mentions:

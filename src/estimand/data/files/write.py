@@ -29,7 +29,7 @@ def _where(rows: Array, chosen: pa.Array, others: pa.Array) -> pa.Array:
     return pc.if_else(arrays.from_numpy(rows), chosen, others)
 
 
-def _defused(texts: pa.Array) -> pa.Array:
+def _escaped_for_spreadsheets(texts: pa.Array) -> pa.Array:
     """A spreadsheet would run some text as a formula, and a terminal would obey control characters."""
     is_formula = arrays.matching(texts, _FORMULA) & ~arrays.matching(texts, _NUMBER)
     texts = pc.replace_substring_regex(texts, _CONTROL, "\ufffd")
@@ -42,7 +42,7 @@ def _defused(texts: pa.Array) -> pa.Array:
 def _text_cells(texts: pa.Array) -> pa.Array:
     if not (odd := arrays.matching(texts, _WORTH_A_LOOK)).any():
         return texts
-    cells = _defused(arrays.take(texts, np.flatnonzero(odd)))
+    cells = _escaped_for_spreadsheets(arrays.take(texts, np.flatnonzero(odd)))
     quoted = _joined('"', pc.replace_substring(cells, '"', '""'), '"')
     cells = _where(arrays.matching(cells, _NEEDS_QUOTES), quoted, cells)
     return pc.replace_with_mask(texts, arrays.from_numpy(odd), cells)

@@ -33,7 +33,7 @@ def redrawn(weights: Array, rng: np.random.Generator, draws: int) -> Array:
     return rng.multinomial(draws, weights.ravel() / total).reshape(weights.shape) * (total / draws)
 
 
-class Tabulated(Distribution):
+class Nonparametric(Distribution):
     is_parametric: ClassVar[bool] = False
     # For each setting, the function that checks it and returns its plain form.
     _readers: ClassVar[dict[str, Callable[[Any], Any]]] = {"bounds": as_bounds, "period": as_period}
@@ -96,7 +96,7 @@ def _same(first: Any, second: Any) -> bool:
     return not isinstance(first, tuple) and not isinstance(second, tuple) and np.array_equal(first, second)
 
 
-class OneColumn(Tabulated, Family):
+class OneColumn(Nonparametric, Family):
     """Subclasses state their formulas for flat arrays, whose values may lie outside the support."""
 
     batch_shape = ()
@@ -181,7 +181,7 @@ class OneColumn(Tabulated, Family):
         return super()._mode_guesses(count)
 
 
-class ManyColumns(Tabulated, Multivariate):
+class ManyColumns(Nonparametric, Multivariate):
     def __init__(self, *args: Any, **named: Any) -> None:
         Distribution.__init__(self, *args, **named)
 

@@ -11,7 +11,7 @@ import numpy as np
 from estimand.data.matrix import as_names
 from estimand.families.base import param, setting, with_signature
 from estimand.families.constraints import nonnegative, real
-from estimand.families.density.base import ManyColumns, OneColumn, Tabulated, redrawn
+from estimand.families.density.base import ManyColumns, Nonparametric, OneColumn, redrawn
 from estimand.families.density.domain import Axis
 from estimand.families.multivariate.base import Scalar, frozen
 from estimand.numerics.locator import Locator
@@ -81,10 +81,10 @@ class _Reserve:
         return np.where(rest < self.right, self.high - self.scale * np.log(rest / self.scale), x)
 
 
-class _Binned(Tabulated):
+class _Binned(Nonparametric):
     """Counts in a grid of bins, in any number of dimensions."""
 
-    _readers: ClassVar = Tabulated._readers | {
+    _readers: ClassVar = Nonparametric._readers | {
         "bins": _as_bins,
         "unseen": lambda weight: float(Scalar(0.0, closed=True).coerce(weight, "Histogram's unseen")),
         "names": as_names,

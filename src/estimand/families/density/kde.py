@@ -14,9 +14,9 @@ from estimand.data.matrix import Scatter, as_names
 from estimand.data.order import Points
 from estimand.families.base import param, setting, with_signature
 from estimand.families.constraints import positive, real
-from estimand.families.density.base import FARTHEST, ManyColumns, OneColumn, Tabulated, positive_or_none
+from estimand.families.density.base import FARTHEST, ManyColumns, Nonparametric, OneColumn, positive_or_none
 from estimand.families.density.domain import Axis, for_each_column
-from estimand.families.density.kernels import ALIASES, KERNELS, Gaussian, SmoothingKernel
+from estimand.families.density.kernels import ALIASES, KERNELS, GaussianKernel, SmoothingKernel
 from estimand.families.density.sums import WORTH_COMPILING, KernelSums
 from estimand.families.multivariate.base import positive_definite
 from estimand.numerics.linalg import Factor
@@ -57,10 +57,10 @@ def bandwidth_matrix(bandwidth: Any, dim: int) -> Array:
     return parts if parts.ndim == 2 else np.diag(parts * parts)
 
 
-class _Smoothed(Tabulated):
+class _Smoothed(Nonparametric):
     """Kernels on `points`, in any number of dimensions."""
 
-    _readers: ClassVar = Tabulated._readers | {
+    _readers: ClassVar = Nonparametric._readers | {
         "bandwidth": _as_bandwidth,
         "kernel": _as_kernel,
         "weights": positive_or_none("a KDE's weight"),
@@ -284,7 +284,7 @@ class KDE(_Smoothed, OneColumn):
 
     def _nodes(self) -> tuple[Array, Array]:
         unit, z = self._unit.root.item(), self._standardised(self._columns)[0]
-        if isinstance(self._kernel, Gaussian):
+        if isinstance(self._kernel, GaussianKernel):
             edges = np.unique(np.floor(z))[:, None] + np.arange(-9, 11)
         else:
             # The density has a corner at each point and at each end of its kernel.

@@ -75,7 +75,7 @@ def log_ball(dim: int) -> float:
     return dim / 2 * math.log(math.pi) - math.lgamma(dim / 2 + 1)
 
 
-class Gaussian(SmoothingKernel):
+class GaussianKernel(SmoothingKernel):
     smoothness = math.inf
 
     def relative(self, squares: Array, least: Value) -> Array:
@@ -102,7 +102,7 @@ class Gaussian(SmoothingKernel):
         return rng.standard_normal((dim, size))
 
 
-class Exponential(SmoothingKernel):
+class ExponentialKernel(SmoothingKernel):
     smoothness = 1
 
     def relative(self, squares: Array, least: Value) -> Array:
@@ -124,7 +124,7 @@ class Exponential(SmoothingKernel):
         return rng.gamma(dim, size=size)
 
 
-class Power(SmoothingKernel):
+class PowerKernel(SmoothingKernel):
     """(1 - u^inner)^outer."""
 
     radius = 1.0
@@ -154,7 +154,7 @@ class Power(SmoothingKernel):
         return rng.beta(dim / self._inner, self._outer + 1, size) ** (1 / self._inner)
 
 
-class Cosine(SmoothingKernel):
+class CosineKernel(SmoothingKernel):
     radius, smoothness, degree = 1.0, 1, 10
 
     def relative(self, squares: Array, least: Value) -> Array:
@@ -176,15 +176,15 @@ class Cosine(SmoothingKernel):
 
 
 KERNELS: dict[str, SmoothingKernel] = {
-    "gaussian": Gaussian(),
-    "epanechnikov": Power(2, 1),
-    "box": Power(2, 0),
-    "triangular": Power(1, 1),
-    "biweight": Power(2, 2),
-    "triweight": Power(2, 3),
-    "tricube": Power(3, 3),
-    "cosine": Cosine(),
-    "exponential": Exponential(),
+    "gaussian": GaussianKernel(),
+    "epanechnikov": PowerKernel(2, 1),
+    "box": PowerKernel(2, 0),
+    "triangular": PowerKernel(1, 1),
+    "biweight": PowerKernel(2, 2),
+    "triweight": PowerKernel(2, 3),
+    "tricube": PowerKernel(3, 3),
+    "cosine": CosineKernel(),
+    "exponential": ExponentialKernel(),
 }
 # What scikit-learn, KDEpy and R call them.
 ALIASES = {

@@ -9,7 +9,7 @@ import numpy as np
 
 from estimand.data.fold import fold, spans
 from estimand.data.order import Points
-from estimand.families.density.kernels import Exponential, Gaussian, SmoothingKernel, floored_exp
+from estimand.families.density.kernels import ExponentialKernel, GaussianKernel, SmoothingKernel, floored_exp
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.gaussian_grid import FINEST, GaussianGrid, cell_count, resolution
 from estimand.numerics.quadrature import log_sum
@@ -65,12 +65,12 @@ class KernelSums:
         small = at.shape[1] * self._count <= _SMALL
         if not self._has_shortcut(at.shape[1]):
             return self._log_by_products(at) if self._suits_products(at) else self._log_exact(at)
-        if isinstance(self._kernel, Gaussian):
+        if isinstance(self._kernel, GaussianKernel):
             grid, rest = self._grid
             values, floor = grid.values(at), grid.peak * (_PRECISE if small else _NOISE)
             if rest is not None:
                 values += np.exp(rest._log_exact(at))
-        elif isinstance(self._kernel, Exponential):
+        elif isinstance(self._kernel, ExponentialKernel):
             values, floor = np.add(*self._decays.sides(at[0])[:2]), _LEAST_SUM * self._total
         else:
             values = self._windows.total(self._kernel.shape, self._kernel.degree, at[0])
@@ -110,7 +110,7 @@ class KernelSums:
         return logs
 
     def _suits_products(self, at: Array) -> bool:
-        if self._dim == 1 or not isinstance(self._kernel, Gaussian):
+        if self._dim == 1 or not isinstance(self._kernel, GaussianKernel):
             return False
         if at.shape[1] * self._count <= WORTH_COMPILING:
             return True
@@ -149,7 +149,7 @@ class KernelSums:
         work = places * self._count
         if work <= (_TINY if self._dim == 1 and places >= _FEWEST_PLACES else _SMALL) or self._dim > 2:
             return False
-        if not isinstance(self._kernel, Gaussian):
+        if not isinstance(self._kernel, GaussianKernel):
             return self._dim == 1
         if self._core is None:
             return False
@@ -190,10 +190,10 @@ class KernelSums:
         return GaussianGrid(*core, low, high), None if inside.all() else KernelSums(*rest, self._kernel)
 
     def _weight_below(self, at: Array) -> Array:
-        if isinstance(self._kernel, Exponential):
+        if isinstance(self._kernel, ExponentialKernel):
             below, above, whole = self._decays.sides(at)
             return whole + (above - below) / 2
-        if not isinstance(self._kernel, Gaussian):
+        if not isinstance(self._kernel, GaussianKernel):
             return self._windows.total(self._kernel.tail, self._kernel.degree + 1, at, before=1.0)
         grid, rest = self._grid
         return grid.weight_below(at[None]) + (0.0 if rest is None else np.exp(rest.log_tails(at)[0]))

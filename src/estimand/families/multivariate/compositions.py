@@ -126,7 +126,7 @@ class Dirichlet(Composition):
         return stats.dirichlet(self.alpha)
 
 
-class _Counts(Composition):
+class _CountComposition(Composition):
     """Counts that add up to `n`. Without it, the mass of a row is conditional on the row's own total."""
 
     n: Any
@@ -169,7 +169,7 @@ class _Counts(Composition):
 
 
 @with_signature
-class Multinomial(_Counts):
+class Multinomial(_CountComposition):
     """How `n` independent trials fall among columns with probabilities `probs`.
 
     Args:
@@ -213,7 +213,7 @@ class Multinomial(_Counts):
 
 
 @with_signature
-class DirichletMultinomial(_Counts):
+class DirichletMultinomial(_CountComposition):
     """A Multinomial whose probabilities are drawn from Dirichlet(alpha) for each row.
 
     Args:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from estimand.data.pairing import check_paired
-from estimand.methods.curves.rows import CurveFunction, Dependence, Placed
+from estimand.methods.curves.rows import CurveFunction, Dependence, PaddedX
 from estimand.methods.regression.at import Fitted
 from estimand.methods.regression.curve import Covariates, CurveDesign, read_x
 from estimand.methods.regression.inputs import Inputs, NewRows
@@ -99,10 +99,10 @@ class Curve(Regression):
         """None if it is not known. It is found on first use, so that a fit does not wait for it."""
         return self._function.dependence(self.covariates.x, self.covariates.length)
 
-    def _place(self, x: Any, length: int | None) -> Placed:
+    def _place(self, x: Any, length: int | None) -> PaddedX:
         """Rows as the function must be given them."""
         if self.dependence is Dependence.NONE:
-            return Placed(x, length)
+            return PaddedX(x, length)
         fitted = self.covariates
         return self._function.place(x, fitted.x, fitted.length, self.dependence is Dependence.ENDS)
 
@@ -117,7 +117,7 @@ class Curve(Regression):
             check_paired({"x": x})
             placed = self._place(*read_x(x))
         else:
-            placed = (self._place if self.n_missing else Placed)(self.covariates.x, self.covariates.length)
+            placed = (self._place if self.n_missing else PaddedX)(self.covariates.x, self.covariates.length)
         values = np.asarray(self._design.function(placed.x, **self.coef), dtype=float)
         covariates = Covariates(placed.x, values.size if placed.length is None else placed.length)
         values = placed.pick(np.array(np.broadcast_to(values, covariates.length)))

@@ -64,7 +64,7 @@ class _Layout(NamedTuple):
         return columns[0] if self.axis is None else np.stack(columns, 1 - self.axis)
 
 
-class Placed(NamedTuple):
+class PaddedX(NamedTuple):
     """An `x` of `length` rows to give the function, and where the wanted rows are in it: -1 for one with a gap."""
 
     x: Any
@@ -112,7 +112,7 @@ class _OnColumns:
 
     def among(self, anchors: Sequence[Array], new: Sequence[Any]) -> Array:
         columns, _, places = _merged(anchors, new)
-        return Placed(None, None, places).pick(self(columns))
+        return PaddedX(None, None, places).pick(self(columns))
 
 
 class CurveFunction(NamedTuple):
@@ -143,7 +143,7 @@ class CurveFunction(NamedTuple):
         if self.dependence(sample, length) is not Dependence.NONE:
             raise needs_memory(f"{MIXES_ROWS}, so it")
 
-    def place(self, new: Any, fitted: Any, length: int, ends_suffice: bool) -> Placed:
+    def place(self, new: Any, fitted: Any, length: int, ends_suffice: bool) -> PaddedX:
         """Put new rows among the `length` that were `fitted`, or among their ends."""
         layout = _Layout.of(fitted := without_gaps(fitted, length), length)
         assert layout is not None
@@ -151,12 +151,12 @@ class CurveFunction(NamedTuple):
         anchors, rows = layout.split(fitted), layout.split(new)
         known = ~_has_gap(rows)
         if len(known) == length and all(agree(a[known], b[known], 0) for a, b in zip(anchors, rows, strict=True)):
-            return Placed(fitted, length, np.where(known, np.arange(length), -1))
+            return PaddedX(fitted, length, np.where(known, np.arange(length), -1))
         curve, slack = _OnColumns(functools.partial(self.f, **self.estimates), layout), 0.0
         if ends_suffice:
             anchors, slack = [np.array([fitted.min(), fitted.max()])], self._slack(fitted, length)
         columns, anchored, places = _merged(anchors, rows)
-        placed, values = Placed(layout.join(columns), len(columns[0]), places), curve(columns)
+        placed, values = PaddedX(layout.join(columns), len(columns[0]), places), curve(columns)
         is_unmoved = agree(values[anchored], curve(anchors), tolerance(values, slack))
         alone, together = functools.partial(curve.among, anchors), placed.pick(values).take
         if not is_unmoved or differs_alone(alone, rows, len(known), together, slack):

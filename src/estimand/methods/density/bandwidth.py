@@ -8,9 +8,9 @@ import numpy as np
 from estimand.data.matrix import Matrix, column_label
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.density.domain import Axis
-from estimand.methods.density.column import Column, Table
+from estimand.methods.density.column import Column, UsableRows
 from estimand.methods.density.pairs import Pairs
-from estimand.methods.density.tally import Tally
+from estimand.methods.density.tally import WeightedValues
 from estimand.numerics.linalg import Factor, SingularError
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
@@ -25,11 +25,11 @@ _NEARLY_ROUND = 0.7
 _CV_ROWS = 2000
 
 
-def _widest(tally: Tally) -> float:
+def _widest(tally: WeightedValues) -> float:
     return min(3.5 * tally.sd * tally.n**-0.2, (tally.axis.high - tally.axis.low) / 2)
 
 
-def _sheather_jones(tally: Tally) -> float:
+def _sheather_jones(tally: WeightedValues) -> float:
     """Solve-the-equation, with the constants of R's bw.SJ."""
     from scipy.optimize import brentq
 
@@ -55,7 +55,7 @@ def _sheather_jones(tally: Tally) -> float:
     return scale * math.exp(here)
 
 
-def _least_on_ladder(risk: Callable[[float], float], high: float, low: float) -> float:
+def _least_on_grid(risk: Callable[[float], float], high: float, low: float) -> float:
     """The width with the least risk, among those from `high` down to `low`."""
     from scipy.optimize import minimize_scalar
 
@@ -65,7 +65,7 @@ def _least_on_ladder(risk: Callable[[float], float], high: float, low: float) ->
     return high * math.exp(minimize_scalar(lambda log: risk(high * math.exp(log)), bounds=bracket).x)
 
 
-def _cross_validated(tally: Tally) -> float:
+def _cross_validated(tally: WeightedValues) -> float:
     """The least leave-one-out estimate of the integrated squared error."""
     pairs, n = Pairs(tally), tally.n
 
@@ -76,10 +76,10 @@ def _cross_validated(tally: Tally) -> float:
     plug_in = _sheather_jones(tally)
     low = max(plug_in / 8, _LEAST_PILOT_STEPS * tally.rounding)
     high = min(_widest(tally), 8 * max(plug_in, tally.spread * n**-0.2))
-    return _least_on_ladder(risk, high, low) if low < high and plug_in > LEAST_STEPS * tally.rounding else plug_in
+    return _least_on_grid(risk, high, low) if low < high and plug_in > LEAST_STEPS * tally.rounding else plug_in
 
 
-def despite_ties(rule: Callable[[Tally], float], tally: Tally) -> float:
+def despite_ties(rule: Callable[[WeightedValues], float], tally: WeightedValues) -> float:
     """Piles and repeated rows look like spikes to a rule, and can shrink its width to nothing."""
     width = rule(tally)
     if tally.untied is tally:
@@ -88,12 +88,12 @@ def despite_ties(rule: Callable[[Tally], float], tally: Tally) -> float:
     return untied if width < untied / 2 else width
 
 
-def one_bandwidth(column: Column, rule: str) -> tuple[float, Tally]:
+def one_bandwidth(column: Column, rule: str) -> tuple[float, WeightedValues]:
     if rule in ("sj", "cv"):
         method = _sheather_jones if rule == "sj" else _cross_validated
         return column.settle(lambda tally: despite_ties(method, tally), rehearse=rule == "sj")
 
-    def of_thumb(tally: Tally) -> float:
+    def of_thumb(tally: WeightedValues) -> float:
         """R's bw.nrd0 and bw.nrd."""
         iqr = column.exact_iqr(tally) if tally.iqr - 4 * tally.cell < 1.34 * tally.sd else tally.iqr
         return (0.9 if rule == "silverman" else 1.06) * (min(tally.sd, iqr / 1.34) or tally.sd) * tally.n**-0.2
@@ -108,7 +108,7 @@ def _covariance(values: Array, weights: Array | None, axes: list[Axis]) -> Array
     return np.where(np.outer(is_free, is_free) | np.eye(len(axes), dtype=bool), scatter.cov, 0.0)
 
 
-def _correlation(table: Table, tallies: list[Tally], robust: bool) -> Array:
+def _correlation(table: UsableRows, tallies: list[WeightedValues], robust: bool) -> Array:
     axes, choices = [tally.axis for tally in tallies], [(table.values, table.weights)]
     if robust:
         near = np.ones(table.values.shape[1], bool)
@@ -131,7 +131,7 @@ def _correlation(table: Table, tallies: list[Tally], robust: bool) -> Array:
     )
 
 
-def _within_clusters(correlation: Array, table: Table, tallies: list[Tally]) -> Array:
+def _within_clusters(correlation: Array, table: UsableRows, tallies: list[WeightedValues]) -> Array:
     """Clusters that lie in a row are correlated as a whole, which says nothing of the detail in each.
 
     So the kernel is measured along each principal axis, and may become rounder than the data but never thinner.
@@ -150,7 +150,7 @@ def _within_clusters(correlation: Array, table: Table, tallies: list[Tally]) -> 
     return matrix / np.sqrt(np.outer(*[matrix.diagonal()] * 2))
 
 
-def joint_bandwidth(table: Table, columns: list[Column], rule: str) -> tuple[Array, list[Tally]]:
+def joint_bandwidth(table: UsableRows, columns: list[Column], rule: str) -> tuple[Array, list[WeightedValues]]:
     """The kernel's covariance, which has the correlations of the data."""
     dim = len(columns)
     if rule in ("scott", "silverman"):
@@ -188,7 +188,7 @@ def _raised(matrix: Array, floor: Array) -> Array:
     return np.where(matrix == 0, 0.0, root @ root.T)
 
 
-def _joint_factor(table: Table, pilot: Factor, tallies: list[Tally]) -> float:
+def _joint_factor(table: UsableRows, pilot: Factor, tallies: list[WeightedValues]) -> float:
     """What least-squares cross-validation multiplies a pilot's widths by. Long data is scored on some of its rows."""
     from scipy.spatial.distance import pdist
 
@@ -212,4 +212,4 @@ def _joint_factor(table: Table, pilot: Factor, tallies: list[Tally]) -> float:
         spread_out = (own + np.einsum("i,i", pairs, wide)) / 2 ** (dim / 2)
         return (spread_out - 2 * np.einsum("i,i,i", pairs, wide, wide) / (1 - own)) / factor**dim
 
-    return _least_on_ladder(risk, 4.0, 0.15)
+    return _least_on_grid(risk, 4.0, 0.15)

@@ -7,7 +7,7 @@ import numpy as np
 from estimand.errors import DataError
 from estimand.methods.density.bandwidth import despite_ties
 from estimand.methods.density.column import Column
-from estimand.methods.density.tally import Tally
+from estimand.methods.density.tally import WeightedValues
 from estimand.numerics.types import Array
 
 # With more equal bins than this, each run of empty ones becomes a single bin.
@@ -50,7 +50,7 @@ def _equal(low: float, high: float, count: int) -> Array:
     return edges
 
 
-def _width(column: Column, tally: Tally, rule: str, dim: int) -> float:
+def _width(column: Column, tally: WeightedValues, rule: str, dim: int) -> float:
     """NumPy's rules. Several columns share the rows, so each gets the bins of a shorter sample."""
     low, high = _span(column)
     n, span = tally.n ** (3 / (dim + 2)), high - low
@@ -76,14 +76,14 @@ def _width(column: Column, tally: Tally, rule: str, dim: int) -> float:
     return sturges
 
 
-def _usual_width(tally: Tally, span: float, dim: int) -> float:
+def _usual_width(tally: WeightedValues, span: float, dim: int) -> float:
     n = tally.n ** (3 / (dim + 2))
     # One far outlier makes Sturges' bins useless, so data whose quartiles are equal cannot be left to them.
     iqr = tally.iqr if tally.iqr > 2 * tally.cell else 1.349 * tally.spread
     return min(2 * iqr * n ** (-1 / 3), span / (math.log2(n) + 1))
 
 
-def _cross_validated(tally: Tally, low: float, high: float) -> float:
+def _cross_validated(tally: WeightedValues, low: float, high: float) -> float:
     """The width with the least leave-one-out estimate of the integrated squared error (Rudemo's)."""
     n, span, step = tally.n, high - low, tally.rounding
     usual = 2.7 * tally.spread * n ** (-1 / 3)
@@ -102,7 +102,7 @@ def _cross_validated(tally: Tally, low: float, high: float) -> float:
     return min(widths, key=risk)
 
 
-def _exact_step(tally: Tally) -> float:
+def _exact_step(tally: WeightedValues) -> float:
     """The step of rounding, if nearly all values are whole numbers of it apart, or else 0."""
     if not (step := tally.rounding):
         return 0.0
@@ -121,7 +121,7 @@ def _padded_span(column: Column, step: float) -> tuple[float, float]:
     return max(low - step / 2, column.axis.low), min(high + step / 2, column.axis.high)
 
 
-def _of_width(column: Column, tally: Tally, width: float, aligned: bool) -> Array:
+def _of_width(column: Column, tally: WeightedValues, width: float, aligned: bool) -> Array:
     step = _exact_step(tally) if aligned else 0.0
     low, high = _padded_span(column, step)
     count = math.ceil((high - low) / width * (1 - 1e-14))
@@ -145,7 +145,7 @@ def _of_width(column: Column, tally: Tally, width: float, aligned: bool) -> Arra
     return np.unique(np.r_[low, edges[(edges - low > 0.01 * width) & (high - edges > 0.01 * width)], high])
 
 
-def _thinned(edges: Array, tally: Tally, most: int) -> Array:
+def _thinned(edges: Array, tally: WeightedValues, most: int) -> Array:
     """At most so many bins, keeping the edges that are spread most evenly by both number and weight."""
     if len(edges) <= most + 1:
         return edges

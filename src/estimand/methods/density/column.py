@@ -17,7 +17,7 @@ from estimand.data.sketch import tabulate
 from estimand.data.weights import Weighting, as_frequencies
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.density.domain import Axis
-from estimand.methods.density.tally import Tally, merge_cells, order_statistics
+from estimand.methods.density.tally import WeightedValues, merge_cells, order_statistics
 from estimand.numerics.types import Array, Value
 
 _MOST_CELLS = 1 << 15
@@ -35,7 +35,7 @@ class Column:
     def __init__(self, sample: Sample, axis: Axis, label: str = "the data") -> None:
         self.sample, self.axis, self.label = sample, axis, label
         self.is_long = sample.is_long
-        self._finest: Tally | None = None
+        self._finest: WeightedValues | None = None
 
     @cached_property
     def rows(self) -> Rows:
@@ -66,7 +66,7 @@ class Column:
         if not math.isfinite(self.ends[1] - self.ends[0]):
             raise DataError(f"the range of {self.label} overflows; divide it by a constant")
 
-    def _checked(self, tally: Tally) -> Tally:
+    def _checked(self, tally: WeightedValues) -> WeightedValues:
         self.check_bounds()
         self.check_varies()
         if tally.n < 1 + 1e-6:
@@ -74,13 +74,13 @@ class Column:
         return tally
 
     @cached_property
-    def _pilot(self) -> Tally:
-        return Tally.of(Rows(self.sample.pilot.x), self.axis).snapped()
+    def _pilot(self) -> WeightedValues:
+        return WeightedValues.of(Rows(self.sample.pilot.x), self.axis).snapped()
 
-    def merged(self, cell: float) -> Tally:
+    def merged(self, cell: float) -> WeightedValues:
         """The rows merged into cells no wider than `cell`, with their own weights."""
         if self._finest is None or self._finest.cell > cell:
-            self._finest = Tally(*self._merge(cell), self.axis, cell)
+            self._finest = WeightedValues(*self._merge(cell), self.axis, cell)
         return self._finest
 
     def _merge(self, cell: float) -> tuple[Array, Array]:
@@ -111,12 +111,12 @@ class Column:
         return np.clip(x, *(self.axis[:2] if self.axis.periodic else self.ends)), weights
 
     @cached_property
-    def _whole(self) -> Tally:
-        return self._checked(Tally.of(self.rows, self.axis).snapped())
+    def _whole(self) -> WeightedValues:
+        return self._checked(WeightedValues.of(self.rows, self.axis).snapped())
 
     def settle(
-        self, choose: Callable[[Tally], float], power: float = 0.2, rehearse: bool = False
-    ) -> tuple[float, Tally]:
+        self, choose: Callable[[WeightedValues], float], power: float = 0.2, rehearse: bool = False
+    ) -> tuple[float, WeightedValues]:
         """A width chosen from a tally that is fine enough for it. Widths shrink as n to some `power`.
 
         To `rehearse` is to try the rule on a few rows first, which saves a pass where it finds fine detail.
@@ -143,10 +143,10 @@ class Column:
         return width, tally
 
     @property
-    def tally(self) -> Tally:
+    def tally(self) -> WeightedValues:
         return self.settle(lambda tally: tally.spread * len(self.sample.source) ** -0.2)[1]
 
-    def exact_iqr(self, tally: Tally) -> float:
+    def exact_iqr(self, tally: WeightedValues) -> float:
         """Merged cells say roughly where the quartiles are, and one more pass finds them."""
         if not tally.cell or self.axis.periodic:
             return tally.iqr
@@ -162,7 +162,7 @@ class Column:
             return Rows(np.r_[low, values], weights=np.r_[weight, counts])
 
         blocks = self.sample.refold(lambda rows: [list(map(partial(around, rows), lows, highs))], operator.iadd)
-        nears = (Tally.of(concatenate(*parts), Axis()) for parts in zip(*blocks, strict=True))
+        nears = (WeightedValues.of(concatenate(*parts), Axis()) for parts in zip(*blocks, strict=True))
         first, third = (order_statistics(t.x, t.running, r) for t, r in zip(nears, ranks, strict=True))
         return float(third - first)
 
@@ -175,7 +175,7 @@ def _in_cells(blocks: list[Rows], cell: float, origin: float) -> Rows:
     return Rows(x, weights=weights)
 
 
-def _busiest_window(pilot: Tally, cell: float) -> tuple[float, int]:
+def _busiest_window(pilot: WeightedValues, cell: float) -> tuple[float, int]:
     """The start and number of the cells that take most rows. The others are sorted, which is slower."""
     low, high = pilot.x[0], pilot.x[-1]
     if 1.25 * (high - low) < _MOST_CELLS * cell:
@@ -187,7 +187,7 @@ def _busiest_window(pilot: Tally, cell: float) -> tuple[float, int]:
     return pilot.x[held.argmax()] - 0.01 * cells * cell, cells
 
 
-class Table(NamedTuple):
+class UsableRows(NamedTuple):
     """The usable rows of several columns, in arrays of their own: `values` has one observation in each column."""
 
     values: Array
@@ -197,7 +197,7 @@ class Table(NamedTuple):
     weighting: Weighting | None = None
 
     @classmethod
-    def of(cls, matrix: Matrix, axes: list[Axis]) -> "Table":
+    def of(cls, matrix: Matrix, axes: list[Axis]) -> "UsableRows":
         block = matrix.block(slice(None))
         block = block._replace(columns=np.array(block.columns, order="C"))
         keep: Value = None if block.weights is None else block.weights > 0
@@ -234,9 +234,9 @@ class Table(NamedTuple):
         return [Column(sample, axes[i], column_label(self.names, i)) for i, sample in enumerate(samples)]
 
 
-def read(data: Any, weights: Any, axes_for: Callable[[int], list[Axis]]) -> tuple[Column | Table, Names]:
+def read(data: Any, weights: Any, axes_for: Callable[[int], list[Axis]]) -> tuple[Column | UsableRows, Names]:
     """One column, which may be very long, or a table of several."""
     source, names = read_exact(data, weights, "a kernel density of several columns")
     if isinstance(source, Sample):
         return Column(source, axes_for(1)[0]), names
-    return Table.of(source, axes_for(source.width)), names
+    return UsableRows.of(source, axes_for(source.width)), names

@@ -11,7 +11,7 @@ from estimand.data.fold import BLOCK, fold
 from estimand.errors import DataError, NeedsMemoryError
 from estimand.families.density.histogram import MOST_BINS, Histogram, JointHistogram, bins_by_column
 from estimand.methods.density.bins import choose_edges
-from estimand.methods.density.column import Column, Table, read
+from estimand.methods.density.column import Column, UsableRows, read
 from estimand.methods.density.result import DensityFit
 from estimand.methods.density.streamed import StreamedTable
 from estimand.numerics.locator import Locator
@@ -88,7 +88,7 @@ def _count_column(column: Column, edges: Array) -> Array:
     return totals[1:-1]
 
 
-def _count_table(table: Table, all_edges: list[Array]) -> Array:
+def _count_table(table: UsableRows, all_edges: list[Array]) -> Array:
     shape, locators = [len(edges) - 1 for edges in all_edges], [Locator(edges) for edges in all_edges]
     cells = np.zeros(table.values.shape[1], np.intp)
 
@@ -101,7 +101,7 @@ def _count_table(table: Table, all_edges: list[Array]) -> Array:
     return np.bincount(cells, table.weights, math.prod(shape)).astype(float).reshape(shape)
 
 
-def _count(rows: Column | Table | StreamedTable, columns: list[Column], all_edges: list[Array]) -> Array:
+def _count(rows: Column | UsableRows | StreamedTable, columns: list[Column], all_edges: list[Array]) -> Array:
     if isinstance(rows, Column):
         return _count_column(rows, all_edges[0])
     if (size := math.prod(len(edges) - 1 for edges in all_edges)) > MOST_BINS:
@@ -111,11 +111,11 @@ def _count(rows: Column | Table | StreamedTable, columns: list[Column], all_edge
         if not column.axis.periodic:
             column.check_within(edges[0], edges[-1], "the bins")
     count = partial(_count_table, all_edges=all_edges)
-    return count(rows) if isinstance(rows, Table) else rows.total(count)
+    return count(rows) if isinstance(rows, UsableRows) else rows.total(count)
 
 
 def fit_histogram(model: Histogram, data: Any, weights: Any = None) -> HistogramFit:
-    rows: Column | Table | StreamedTable
+    rows: Column | UsableRows | StreamedTable
     with np.errstate(all="ignore"):
         try:
             rows, names = read(data, weights, model.axes_for)
@@ -129,8 +129,8 @@ def fit_histogram(model: Histogram, data: Any, weights: Any = None) -> Histogram
         edges = [choose_edges(column, bins, len(columns)) for column, bins in zip(columns, wanted, strict=True)]
         kind, bins = (JointHistogram, edges) if len(edges) > 1 else (Histogram, edges[0])
         # The counts are sums of the weights as they were given.
-        weighting = (rows if isinstance(rows, Table) else columns[0].sample).weighting
+        weighting = (rows if isinstance(rows, UsableRows) else columns[0].sample).weighting
         scale = weighting.scale if weighting else 1.0
         counts, unseen = _count(rows, columns, edges) / scale, model.unseen / scale
         dist = model.with_table(kind, bins=bins, counts=counts, unseen=unseen, names=names)
-        return HistogramFit(model, dist, rows if isinstance(rows, Table) else columns[0], names, [])
+        return HistogramFit(model, dist, rows if isinstance(rows, UsableRows) else columns[0], names, [])

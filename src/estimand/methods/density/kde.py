@@ -11,9 +11,9 @@ from estimand.families.base import Distribution
 from estimand.families.density.kde import KDE, JointKDE, bandwidth_matrix
 from estimand.families.density.kernels import KERNELS, SmoothingKernel
 from estimand.methods.density.bandwidth import LEAST_STEPS, joint_bandwidth, one_bandwidth
-from estimand.methods.density.column import FEWEST_CELLS, Column, Table, read
+from estimand.methods.density.column import FEWEST_CELLS, Column, UsableRows, read
 from estimand.methods.density.result import DensityFit
-from estimand.methods.density.tally import Tally
+from estimand.methods.density.tally import WeightedValues
 from estimand.numerics.types import Array
 from estimand.results import result
 from estimand.results.result import Part
@@ -87,7 +87,7 @@ class KDEFit(DensityFit):
         return notes
 
 
-def _corner_error(merged: Tally, bandwidth: float) -> float:
+def _corner_error(merged: WeightedValues, bandwidth: float) -> float:
     """A bound on what merging changes where a cell straddles a corner of the kernel, as a share of the peak."""
     busiest = (merged.below(merged.x + bandwidth) - merged.running + merged.weights).max()
     return merged.weights.max() / busiest * merged.cell / bandwidth
@@ -104,7 +104,7 @@ def _points(column: Column, bandwidth: float, kernel: SmoothingKernel) -> tuple[
     return Rows(merged.x, weights=merged.weights), [note]
 
 
-def _rounding_notes(tally: Tally, bandwidth: float, rule: str, label: str) -> list[str]:
+def _rounding_notes(tally: WeightedValues, bandwidth: float, rule: str, label: str) -> list[str]:
     if not tally.rounding or bandwidth > 1.01 * LEAST_STEPS * tally.rounding:
         return []
     rounded = f"The values in {label} seem rounded to steps of {tally.rounding:.3g}"
@@ -127,7 +127,7 @@ def _fit_column(model: KDE, column: Column) -> tuple[KDE, list[str]]:
     return model.with_table(KDE, bandwidth=bandwidth, points=rows.x, weights=rows.weights), notes + binned
 
 
-def _fit_table(model: KDE, table: Table) -> tuple[JointKDE, list[str]]:
+def _fit_table(model: KDE, table: UsableRows) -> tuple[JointKDE, list[str]]:
     dim, notes = len(table.values), []
     axes = model.axes_for(dim)
     if isinstance(model.bandwidth, str):

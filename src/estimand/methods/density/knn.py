@@ -10,7 +10,7 @@ from estimand.data.reading import as_rows, read_matrix
 from estimand.errors import DataError
 from estimand.families.density.domain import Axis, for_each_column
 from estimand.families.density.knn import KNN, TIE
-from estimand.methods.density.column import Table
+from estimand.methods.density.column import UsableRows
 from estimand.methods.density.result import DensityFit
 from estimand.numerics.types import Array
 from estimand.results.result import Part
@@ -29,11 +29,11 @@ class KNNFit(DensityFit):
         return [f"K / (N V) with K = {self.dist.k:,}, {chosen}. This density does not integrate to 1."]
 
 
-def read_table(data: Any, weights: Any) -> Table:
+def read_table(data: Any, weights: Any) -> UsableRows:
     require_memory("a nearest-neighbour density", data)
     values, names = as_rows(data)
     matrix = read_matrix(values, weights, names)
-    return Table.of(matrix, [Axis()] * matrix.width)
+    return UsableRows.of(matrix, [Axis()] * matrix.width)
 
 
 def _usual_k(n: float, dim: int) -> int:
@@ -42,7 +42,7 @@ def _usual_k(n: float, dim: int) -> int:
     return max(round(min(max(n ** (4 / (dim + 4)) / 2, min(root, 10)), max(root, 500))), 1)
 
 
-def neighbours(model: KNN, table: Table) -> tuple[KNN, Array]:
+def neighbours(model: KNN, table: UsableRows) -> tuple[KNN, Array]:
     """The density, and which of its points each row is."""
     columns = table.columns([Axis()] * len(table.values))
     if model.scale is None:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import fft
 
-from estimand.methods.density.tally import Tally, merge_cells
+from estimand.methods.density.tally import WeightedValues, merge_cells
 from estimand.numerics.types import Array
 
 _CELLS_PER_SD, _LAGS = 40, 600
@@ -17,7 +17,7 @@ _HERMITE = {0: (1.0,), 4: (1.0, -6.0, 3.0), 6: (1.0, -15.0, 45.0, -15.0)}
 class Pairs:
     """Pairs include each value with itself, and with the images of the others across bounds or a period."""
 
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, tally: WeightedValues) -> None:
         self._tally = tally
         self._tables: dict[float, Array] = {}
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from estimand.data.matrix import Names
 from estimand.families.base import Distribution
-from estimand.methods.density.column import Column, Table
+from estimand.methods.density.column import Column, UsableRows
 from estimand.numerics.types import Seed
 from estimand.progress import progress
 from estimand.results.estimated import Estimated
@@ -28,7 +28,9 @@ class DensityFit(Fit):
     cov = np.empty((0, 0))
     default_method, has_own_intervals = "resample", False
 
-    def __init__(self, model: Distribution, dist: Any, data: Column | Table, names: Names, notes: list[str]) -> None:
+    def __init__(
+        self, model: Distribution, dist: Any, data: Column | UsableRows, names: Names, notes: list[str]
+    ) -> None:
         self.model, self.dist, self.names, self.own_notes = model, dist, names, notes
         counted = data.sample.extent if isinstance(data, Column) else data
         self.n, self.n_missing = counted.n, counted.missing

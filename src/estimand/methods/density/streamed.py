@@ -9,7 +9,7 @@ import numpy as np
 from estimand.data.matrix import Matrix, column_label
 from estimand.data.reading import read_complete_column, read_matrix
 from estimand.families.density.domain import Axis
-from estimand.methods.density.column import Column, Table
+from estimand.methods.density.column import Column, UsableRows
 from estimand.numerics.types import Array
 
 
@@ -28,11 +28,11 @@ class StreamedTable:
             for index, axis in enumerate(axes)
         ]
 
-    def total(self, count: Callable[[Table], Array]) -> Array:
+    def total(self, count: Callable[[UsableRows], Array]) -> Array:
         """The sum over the pieces of what `count` makes of each."""
         axes = self._axes
 
         def of_piece(piece: Matrix) -> Any:
-            return count(Table.of(piece, axes)) if len(piece := piece.where(_is_usable)) else 0.0
+            return count(UsableRows.of(piece, axes)) if len(piece := piece.where(_is_usable)) else 0.0
 
         return self._matrix.fold_pieces(of_piece, operator.add)

@@ -35,21 +35,21 @@ def merge_cells(x: Array, weights: Array | None, step: float, origin: float | No
     return x[starts] + np.add.reduceat(shifts if weights is None else shifts * weights, starts) / totals, totals
 
 
-class Tally:
+class WeightedValues:
     """Distinct sorted values and their weights. If `cell` is not 0, values closer than that have been merged."""
 
     def __init__(self, x: Array, weights: Array, axis: Axis, cell: float = 0.0) -> None:
         self.x, self.weights, self.axis, self.cell = x, weights, axis, cell
 
     @classmethod
-    def of(cls, rows: Rows, axis: Axis) -> "Tally":
+    def of(cls, rows: Rows, axis: Axis) -> "WeightedValues":
         x = axis.wrapped(rows.x)
         if rows.weights is None and np.all((x := np.sort(x))[1:] != x[:-1]):
             return cls(x, np.ones(len(x)), axis)
         x, weights = tabulate(x, rows.weights)
         return cls(x, weights.astype(float), axis)
 
-    def snapped(self) -> "Tally":
+    def snapped(self) -> "WeightedValues":
         """Rounded values that have been through arithmetic, such as 0.1 + 0.2 and 0.3, made equal again."""
         gaps = np.diff(self.x)
         central = gaps[len(gaps) // 20 : len(gaps) - len(gaps) // 20]
@@ -60,10 +60,10 @@ class Tally:
         if apart.mean() > 0.8 or np.any(apart & (gaps < 100 * noise)):
             return self
         starts = np.flatnonzero(np.r_[True, apart])
-        return Tally(self.x[starts], np.add.reduceat(self.weights, starts), self.axis, self.cell)
+        return WeightedValues(self.x[starts], np.add.reduceat(self.weights, starts), self.axis, self.cell)
 
-    def reweighted(self, weights: Array) -> "Tally":
-        return Tally(self.x, weights, self.axis, self.cell)
+    def reweighted(self, weights: Array) -> "WeightedValues":
+        return WeightedValues(self.x, weights, self.axis, self.cell)
 
     @cached_property
     def running(self) -> Array:
@@ -78,13 +78,13 @@ class Tally:
         return np.r_[0.0, self.running][np.searchsorted(self.x, edges)]
 
     @cached_property
-    def unrolled(self) -> "Tally":
+    def unrolled(self) -> "WeightedValues":
         """On a line. A circle is cut opposite its mean direction."""
         if not self.axis.periodic:
             return self
         period = self.axis.high
         centre = Direction(period).of(Rows(self.x, weights=self.weights)).centre
-        return Tally.of(Rows((self.x - centre + period / 2) % period, weights=self.weights), Axis())
+        return WeightedValues.of(Rows((self.x - centre + period / 2) % period, weights=self.weights), Axis())
 
     def quantile(self, q: Array) -> Array:
         return order_statistics(self.x, self.running, (self.n - 1) * q)
@@ -143,7 +143,7 @@ class Tally:
         return self._spacing if self.has_ties and self._spacing > 1.5 * self.cell else 0.0
 
     @cached_property
-    def untied(self) -> "Tally":
+    def untied(self) -> "WeightedValues":
         """Without the ties that rounding does not explain: piles are trimmed, and repeated rows count once."""
         if not self.has_ties:
             return self

@@ -31,7 +31,7 @@ class Coding(NamedTuple):
     contrasts: Any = None
 
 
-class _Encoded(NamedTuple):
+class _FactorColumns(NamedTuple):
     """A factor's columns: either numbers, or each row's one column (-1 for none)."""
 
     names: list[str]
@@ -67,7 +67,7 @@ def products(terms: Sequence[Sequence[str]], codings: Mapping[str, Coding]) -> I
         yield from _merged(pieces)
 
 
-def _categorical(name: str, codes: Array, coding: Coding, reduced: bool) -> _Encoded:
+def _categorical(name: str, codes: Array, coding: Coding, reduced: bool) -> _FactorColumns:
     levels, contrasts = list(coding.levels), coding.contrasts
     if contrasts is None:
         contrasts = TreatmentContrasts()
@@ -83,12 +83,14 @@ def _categorical(name: str, codes: Array, coding: Coding, reduced: bool) -> _Enc
     names = [pattern.format(name=name, field=field) for field in fields]
     if isinstance(contrasts, TreatmentContrasts):
         column_of = {level: column for column, level in enumerate(fields)}
-        return _Encoded(names, codes=np.array([column_of.get(level, -1) for level in levels], np.int32).take(codes))
+        return _FactorColumns(
+            names, codes=np.array([column_of.get(level, -1) for level in levels], np.int32).take(codes)
+        )
     matrix = np.asarray(contrasts.get_coding_matrix(levels, reduced_rank=reduced), dtype=float)
-    return _Encoded(names, [column[codes] for column in matrix.T])
+    return _FactorColumns(names, [column[codes] for column in matrix.T])
 
 
-def _joint_index(factors: Sequence[_Encoded]) -> Array:
+def _joint_index(factors: Sequence[_FactorColumns]) -> Array:
     """Each row's cell among the combinations of coded factors, the first varying fastest."""
     index, width = factors[0].codes, len(factors[0].names)
     assert index is not None
@@ -121,10 +123,10 @@ def build(
     """`values` holds each categorical factor's codes, and each numerical factor's columns by name."""
 
     @functools.cache
-    def encoded(name: str, reduced: bool) -> _Encoded:
+    def encoded(name: str, reduced: bool) -> _FactorColumns:
         if name in codings:
             return _categorical(name, values[name], codings[name], reduced)
-        return _Encoded(list(values[name]), list(values[name].values()))
+        return _FactorColumns(list(values[name]), list(values[name].values()))
 
     shown: list[str] = []
     dense: dict[str, Array] = {}

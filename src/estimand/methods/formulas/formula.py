@@ -26,7 +26,7 @@ from estimand.methods.formulas.scope import (
     Declared,
     Scope,
     State,
-    UntaughtError,
+    UntrainedError,
     column_named,
     is_missing,
 )
@@ -139,7 +139,7 @@ class Formula:
         """The expression's value. A transform such as `scale` learns from the rows that have nothing missing."""
         state = dict(self.state)
         if scope.missing.any():
-            with contextlib.suppress(UntaughtError):
+            with contextlib.suppress(UntrainedError):
                 return scope.run(state)
             scope.run(state, [column[~scope.missing] for column in scope.columns.values()], learns=True)
         value = scope.run(state, learns=True)

@@ -31,7 +31,7 @@ def agree(first: Array, second: Array, within: float) -> bool:
     return bool(same.all())
 
 
-def _telling_rows(columns: Iterable[Column], length: int) -> set[int]:
+def _probe_rows(columns: Iterable[Column], length: int) -> set[int]:
     """A summary of a column differs most from its extremes, and may fill its gaps."""
     rows = {length // 2}
     for column in columns:
@@ -60,7 +60,7 @@ def differs_alone(
     if length < 2:
         return False
     run = np.arange(min(max(length // 2, 2), length - 1, _LONGEST_RUN))
-    subsets = [*(np.array([row]) for row in _telling_rows(columns, length)), run, run + length - len(run)]
+    subsets = [*(np.array([row]) for row in _probe_rows(columns, length)), run, run + length - len(run)]
     within, answered = tolerance(among(np.concatenate(subsets)), slack), False
     for rows in subsets:
         if (alone := _attempt(evaluate, [column[rows] for column in columns])) is not None:

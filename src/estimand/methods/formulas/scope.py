@@ -43,7 +43,7 @@ class Declared(NamedTuple):
     levels: tuple[Any, ...] | None = None
 
 
-class UntaughtError(Exception):
+class UntrainedError(Exception):
     """A call of a transform that has no state yet, where it may not learn one."""
 
     def __init__(self, key: str, function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> None:
@@ -66,11 +66,11 @@ class _Flags(np.ndarray):
     __rand__, __ror__ = __and__, __or__
 
 
-class _Factor(Labels):
+class _FactorLabels(Labels):
     """Labels as an expression sees them."""
 
-    def __getitem__(self, rows: Any) -> "_Factor":
-        return _Factor(self.codes[rows], self.levels)
+    def __getitem__(self, rows: Any) -> "_FactorLabels":
+        return _FactorLabels(self.codes[rows], self.levels)
 
     def isin(self, wanted: Iterable[Any]) -> Array:
         return super().isin(wanted).view(_Flags)
@@ -143,7 +143,7 @@ class Scope:
         if name not in self.columns:
             values = self._frame.values(column_named(name, self._frame))
             if isinstance(values, Labels):
-                self.columns[name] = _Factor(values.codes, values.levels)
+                self.columns[name] = _FactorLabels(values.codes, values.levels)
             else:
                 # Powers of whole numbers would overflow without a word.
                 self.columns[name] = _read_only(values if values.dtype.kind == "b" else np.asarray(values, float))
@@ -200,5 +200,5 @@ class Scope:
             if function in _BASES:
                 _check_size(function, arguments, options)
             if not learns:
-                raise UntaughtError(key, function, arguments, options)
+                raise UntrainedError(key, function, arguments, options)
         return function(*arguments, _state=state.setdefault(key, {}), **options)

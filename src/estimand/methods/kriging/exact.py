@@ -23,7 +23,7 @@ _PANEL = 1 << 15
 _KEEP_DISTANCES, _KEEP_GAPS = 4000, 1 << 22
 _PREDICTED_ENTRIES = 1 << 17
 # With this share of noise on the diagonal, a product with the factor's inverse is as accurate as a solve.
-_TAME = 1e-6
+_WELL_CONDITIONED = 1e-6
 # The fewest sites that repay BLAS for starting threads.
 THREADED = 600
 # Simulated data sets, from which the expected information is estimated.
@@ -160,8 +160,10 @@ class Exact:
             fold(count, means, lambda first, second: None, max(2 * _PANEL // n, 1))
             return columns, left
         with one_blas_thread(n < THREADED):
-            is_tame = n < min(count, THREADED) and values[-1] * self.patch.noise.min() > _TAME * left.max()
-            whiten, triangle = (blas.dtrmm, _inverse(factor)) if is_tame else (blas.dtrsm, factor)
+            is_well_conditioned = (
+                n < min(count, THREADED) and values[-1] * self.patch.noise.min() > _WELL_CONDITIONED * left.max()
+            )
+            whiten, triangle = (blas.dtrmm, _inverse(factor)) if is_well_conditioned else (blas.dtrsm, factor)
             for span in spans(count, max(_PREDICTED_ENTRIES // n, 512, n)):
                 cross = cross_covariance(self.model, values, self.patch.points, new[:, span]).T
                 columns[span] = blas.dgemm(1.0, cross, solved)
@@ -190,7 +192,7 @@ class Exact:
         return (np.tril(factor[:, :rank]) @ shocks[:rank])[np.argsort(pivots)]
 
 
-class Patchwork:
+class CompositeLikelihood:
     """Small patches at every scale, taken as independent: a cheap likelihood in which to look for starts."""
 
     SIZE = 128

@@ -8,7 +8,7 @@ import numpy as np
 
 from estimand.engine.search import Search, height
 from estimand.errors import EstimationError, NoEstimateError
-from estimand.methods.kriging.exact import Exact, Patchwork
+from estimand.methods.kriging.exact import CompositeLikelihood, Exact
 from estimand.methods.kriging.kernels import Spherical
 from estimand.methods.kriging.likelihood import KrigingLikelihood
 from estimand.methods.kriging.model import CovarianceModel
@@ -76,7 +76,7 @@ class _PeakSearch(Search[Array, KrigingSolution]):
         """None if it heads for a peak that is known, or cannot catch up with one."""
         abandoned = False
 
-        def hopeless(score: Score, step: Array, gain: float) -> bool:
+        def cannot_win(score: Score, step: Array, gain: float) -> bool:
             nonlocal abandoned
             self.advance(1)
             for known in (end for end in self.ends if end.value > score.value):
@@ -88,7 +88,7 @@ class _PeakSearch(Search[Array, KrigingSolution]):
             return abandoned
 
         def climbed(start: Array, box: Box) -> KrigingSolution | None:
-            outcome = (ascent := Ascent(self.likelihood, box, self.tolerance, hopeless)).climb(start)
+            outcome = (ascent := Ascent(self.likelihood, box, self.tolerance, cannot_win)).climb(start)
             return None if outcome is Outcome.INFEASIBLE else KrigingSolution.of_climb(self.likelihood, ascent, outcome)
 
         end = climbed(start, self.scales.box)
@@ -149,7 +149,7 @@ class PilotSearch(_PeakSearch):
     def __init__(self, model: CovarianceModel, sites: Sites, restricted: bool, advance: Advance) -> None:
         patch, self.restricted = sites.patch, restricted
         self.is_small = len(patch) <= _FEW_SITES
-        solver = Exact(model, patch, restricted) if self.is_small else Patchwork(model, patch, sites.spreads)
+        solver = Exact(model, patch, restricted) if self.is_small else CompositeLikelihood(model, patch, sites.spreads)
         likelihood = KrigingLikelihood(model, sites, solver, restricted and self.is_small)
         super().__init__(likelihood, Scales(model, sites), _ROUGH, advance)
 

@@ -13,7 +13,7 @@ from estimand.numerics.solution import Outcome, Taylor
 from estimand.numerics.types import Array
 
 _SHORT, _LONGEST_STEP = 0.5, 4.0
-_MOST_RETREATS = 2
+_MOST_BACKTRACKS = 2
 _DAMPINGS = np.geomspace(1e-9, 2.0, 20)
 # If no step goes uphill but less than this is promised, rounding in the function hides the rest.
 HIDDEN_GAIN = 0.5
@@ -108,7 +108,7 @@ def _plan(score: Score, secants: list[tuple[Array, Array]], box: Box, radius: fl
 
 
 class Ascent:
-    """One climb. `hopeless(score, step, promised gain)` can end it early."""
+    """One climb. `cannot_win(score, step, promised gain)` can end it early."""
 
     # Where it stands, and the step that it last proposed from there.
     score: Score
@@ -119,9 +119,9 @@ class Ascent:
         score_at: Callable[[Array], Score],
         box: Box,
         tolerance: float,
-        hopeless: Callable[[Score, Array, float], bool] | None = None,
+        cannot_win: Callable[[Score, Array, float], bool] | None = None,
     ) -> None:
-        self._score_at, self._box, self._tolerance, self._hopeless = score_at, box, tolerance, hopeless
+        self._score_at, self._box, self._tolerance, self._cannot_win = score_at, box, tolerance, cannot_win
         self._secants: list[tuple[Array, Array]] = []
         self._radius, self._trials = 1.5, 0
         self._point: Array | None = None
@@ -168,13 +168,13 @@ class Ascent:
         if point is not self._point:
             if self._point is not None:
                 self._learn(self.score, self._trial)
-            self._point, self.score, self._retreats = point, self._trial, 0
+            self._point, self.score, self._backtracks = point, self._trial, 0
         elif self._plan.faint.any():
             self._bold, self._may_leap = False, self._bold
         elif self._secants:
             self._secants = []
-        elif self._retreats < _MOST_RETREATS:
-            self._radius, self._retreats = np.abs(self._plan.step).max() / 20, self._retreats + 1
+        elif self._backtracks < _MOST_BACKTRACKS:
+            self._radius, self._backtracks = np.abs(self._plan.step).max() / 20, self._backtracks + 1
         else:
             return 0 * point, 0.0
         box, self._trials = self._box if self._bold else self._box._replace(powers=0 * self._box.powers), 0
@@ -183,6 +183,6 @@ class Ascent:
             leap = _plan(self.score, [], self._box, self._radius)
             plan = leap if leap.gain > self._tolerance and leap.faint.any() else plan
         self._plan = plan
-        if plan.gain > self._tolerance and self._hopeless and self._hopeless(self.score, plan.step, plan.gain):
+        if plan.gain > self._tolerance and self._cannot_win and self._cannot_win(self.score, plan.step, plan.gain):
             return 0 * point, 0.0
         return self.score.point - point + plan.step, 2 * plan.gain

@@ -31,7 +31,7 @@ class Cloud(NamedTuple):
     columns: Array
     weights: Array
     counts: Array  # how many real rows each stands for, as evidence that a component is more than chance
-    fragile: Array  # for each component: whether it can gain likelihood by shrinking
+    collapsible: Array  # for each component: whether it can gain likelihood by shrinking
     shape: str = "full"  # of such components: "full", "diagonal" or "spherical"
     gaps: Array | None = None  # from each value to the nearest other, where values may be tied
     located: Array | None = None  # marks the rows that have no censored or missing entry, unless all do
@@ -45,7 +45,7 @@ class Cloud(NamedTuple):
     @property
     def is_sparse(self) -> bool:
         """Whether the rows are so few that a component bends to fit any of them."""
-        entries = self.fragile.sum() * self.needed * (self.needed - 1) / 2
+        entries = self.collapsible.sum() * self.needed * (self.needed - 1) / 2
         return bool(self.shape == "full" and self.counts.sum() < _ROWS_PER_ENTRY * entries)
 
 
@@ -60,16 +60,16 @@ def moments(cloud: Cloud, responsibilities: Array) -> tuple[Array, Array]:
 def is_sensible(cloud: Cloud, responsibilities: Array) -> Array:
     """For each mixture, whether no component has shrunk onto tied values or a handful of rows."""
     sizes, needed = responsibilities @ cloud.counts, cloud.needed
-    bad = (sizes < needed - 0.3) & cloud.fragile
+    bad = (sizes < needed - 0.3) & cloud.collapsible
     # A few rows far from all the others are a cluster, however tight.
-    if (handful := (sizes < 2 * needed + 6) & cloud.fragile).any():
+    if (handful := (sizes < 2 * needed + 6) & cloud.collapsible).any():
         handful &= (np.square(responsibilities) @ cloud.counts < 0.9999 * sizes) | (sizes < needed + 2.5)
     if (suspects := handful.any(-1)).any():
         bad[suspects] |= handful[suspects] & (_narrowness(cloud, responsibilities[suspects]) < _NARROW)
-    if cloud.gaps is not None and cloud.fragile.any():
+    if cloud.gaps is not None and cloud.collapsible.any():
         gaps = responsibilities @ (cloud.weights * cloud.gaps) / (responsibilities @ cloud.weights)
         spreads = np.nan_to_num(np.trace(moments(cloud, responsibilities)[1], axis1=-2, axis2=-1))
-        bad |= (spreads < (_WITHIN_STEP * gaps) ** 2) & cloud.fragile
+        bad |= (spreads < (_WITHIN_STEP * gaps) ** 2) & cloud.collapsible
     return ~bad.any(-1) & np.isfinite(sizes.sum(-1)) & ~is_sliced(cloud, responsibilities)
 
 
@@ -87,7 +87,7 @@ def is_sliced(cloud: Cloud, responsibilities: Array) -> Array:
 
     A column that is as narrow in them all, as a rare flag is, and a cluster that lies apart are not slices.
     """
-    if cloud.steps is None or not cloud.fragile.any():
+    if cloud.steps is None or not cloud.collapsible.any():
         return np.zeros(len(responsibilities), bool)
     weighted, columns = responsibilities * cloud.weights, cloud.columns
     sizes = weighted.sum(-1, keepdims=True)
@@ -97,7 +97,7 @@ def is_sliced(cloud: Cloud, responsibilities: Array) -> Array:
     is_thin = ((variances < least) & (pooled > 2 * least) & (least > 0)).any(-1)
     overlaps = np.vecdot(weighted, responsibilities) < PURE * sizes[..., 0]
     is_seen = responsibilities @ cloud.counts > cloud.needed
-    return (is_thin & overlaps & is_seen & cloud.fragile).any(-1)
+    return (is_thin & overlaps & is_seen & cloud.collapsible).any(-1)
 
 
 def _narrowness(cloud: Cloud, responsibilities: Array) -> Array:
@@ -143,10 +143,10 @@ def remoteness(cloud: Cloud, responsibilities: Array) -> Array:
 
 def may_collapse(cloud: Cloud, responsibilities: Array) -> bool:
     """Whether a component owes much of its spread to one row, as with an outlier or a handful of rows."""
-    if not cloud.fragile.any():
+    if not cloud.collapsible.any():
         return False
     furthest = (_own_distances(cloud, responsibilities)[0] * responsibilities).max(axis=1)
-    return bool(np.any(cloud.fragile & (furthest > _MUCH_SPREAD * (responsibilities @ cloud.counts))))
+    return bool(np.any(cloud.collapsible & (furthest > _MUCH_SPREAD * (responsibilities @ cloud.counts))))
 
 
 def excesses(cloud: Cloud, responsibilities: Array, least_evidence: float) -> list[Excess]:

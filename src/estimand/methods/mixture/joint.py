@@ -95,17 +95,17 @@ def _space(model: Any, matrix: Matrix, centre: Array, scale: Array) -> JointSpac
 
 
 def _cloud(model: Any, small: Matrix, centre: Array, scale: Array, whole: bool) -> Cloud:
-    def is_fragile(part: Any) -> bool:
+    def can_collapse(part: Any) -> bool:
         spreads = {"cov", "precision", "shape"}.intersection(part.holes) - set(model.tied)
         return isinstance(part, Elliptical) and any(part.given[name] is None for name in spreads)
 
     columns, weights = np.ascontiguousarray(np.nan_to_num((small.values - centre) / scale).T), small.frequencies
     counts = weights * max(len(small) / weights.sum(), 1.0) if whole else np.ones(len(small))
-    fragile = np.array([is_fragile(part) for part in model.components])
+    collapsible = np.array([can_collapse(part) for part in model.components])
     located = ~np.isnan(small.values.sum(axis=1)) if small.has_gaps else None
     shape = getattr(model.components[0], "covariance", "full")
     steps = rounding_steps(columns if located is None else columns[:, located])
-    return Cloud(columns, weights, counts, fragile, shape, located=located, steps=steps)
+    return Cloud(columns, weights, counts, collapsible, shape, located=located, steps=steps)
 
 
 class JointSolution(MixtureSolution, TableSolution):
@@ -205,7 +205,7 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
         return sizes.min() < 1e-2 or any(np.abs(a - b).max() < 0.05 for a, b in itertools.combinations(shapes, 2))
 
     def starts(self) -> Iterator[Array]:
-        for start in itertools.chain(self._leading_starts(), self._last_resorts()):
+        for start in itertools.chain(self._leading_starts(), self._fallback_starts()):
             yield start
             self._raise_errors()
 
@@ -220,7 +220,7 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
         if self.ends:
             yield from self._relocations(max(self.ends, key=height))
 
-    def _last_resorts(self) -> Iterator[Array]:
+    def _fallback_starts(self) -> Iterator[Array]:
         """Lower optima, for when the best collapse as they are finished and no smaller mixture explains that."""
         if not self.ends and self._needless_above < np.inf:
             self._fewer = self._smaller(self._needless_above)

@@ -7,7 +7,7 @@ from estimand.methods.mixture.space import shares
 from estimand.numerics.types import Array
 
 _MOST_MOVES = 24
-_OUTSKIRTS = 0.02
+_TAIL_SHARE = 0.02
 _REASSIGNMENTS = 15
 # Each component is shrunk towards the pooled scatter by this many rows, and kept regular by the ridge.
 _PRIOR_ROWS, _RIDGE = 2.0, 1e-9
@@ -79,7 +79,7 @@ def outskirts(cloud: Cloud, responsibilities: Array) -> Array:
     """Marks the few rows that lie furthest from their own components."""
     order = np.argsort(-remoteness(cloud, responsibilities))
     marks = np.zeros(len(order), bool)
-    marks[order] = np.cumsum(cloud.weights[order]) < _OUTSKIRTS * cloud.weights.sum()
+    marks[order] = np.cumsum(cloud.weights[order]) < _TAIL_SHARE * cloud.weights.sum()
     marks[order[: 2 * len(cloud.columns) + 4]] = True
     return 0.9 * marks
 

@@ -23,7 +23,7 @@ _FIRST_WAVE, _SECOND_WAVE = 8, 24
 # After each number of cycles, how many starts go on.
 _SURVIVORS = ((2, 1000), (2, 12), (3, 6), (4, 3))
 # A start on its way to collapse looks best for a long time, so a leader that may be one goes on.
-_PATIENT = _SURVIVORS + ((5, 3),) * 8
+_EXTENDED_STAGES = _SURVIVORS + ((5, 3),) * 8
 _MOST_REMOVED, _MOST_ROUNDS = 4, 6
 # If every start collapses, this many times more are tried.
 _RETRY = 4
@@ -83,16 +83,18 @@ class Multistart:
         if self.unit.size == 1:
             spread = points.std(axis=0)
             self.unit = np.where(spread > 1e-9 * np.abs(points).max(axis=0), spread, np.inf)
-        while 0 < len(again := self._heat(points, stages)) < len(points):
+        while 0 < len(again := self._eliminate(points, stages)) < len(points):
             points = again
 
-    def _heat(self, points: Array, stages: int) -> Array:
+    def _eliminate(self, points: Array, stages: int) -> Array:
         """Race with elimination. Returns those dropped for a leader that has since collapsed, to run again."""
         space, scale = self._space, self._scale
         climbers, checked = Climbers(space, points, self.unit), False
         dropped, heights = points[:0], np.empty(0)
-        for stage, (cycles, survivors) in enumerate(_SURVIVORS[:stages] if stages < len(_SURVIVORS) else _PATIENT):
-            if stage >= len(_SURVIVORS) and not self._is_precarious(climbers):
+        for stage, (cycles, survivors) in enumerate(
+            _SURVIVORS[:stages] if stages < len(_SURVIVORS) else _EXTENDED_STAGES
+        ):
+            if stage >= len(_SURVIVORS) and not self._leader_may_collapse(climbers):
                 break
             moved = sum(climbers.cycle(_ROUGH * scale) for _ in range(cycles))
             if not len(climbers.points) or (checked and not moved):
@@ -100,7 +102,7 @@ class Multistart:
             climbers.keep(is_sensible(self._cloud, space.responsibilities(climbers.points)))
             values, checked = climbers.values, True
             best, order = max(values.max(initial=-np.inf), self._best), np.argsort(-values)
-            hopeful = climbers.is_hopeful(best - _OUT_OF_REACH * scale)[order]
+            hopeful = climbers.can_reach(best - _OUT_OF_REACH * scale)[order]
             settled = climbers.left[order] < _SAME * scale
             repeated = settled & (np.diff(values[order], prepend=np.inf) > -_SAME * scale)
             self._agreeing += int(np.sum(repeated & (values[order] > best - 2 * _SAME * scale)))
@@ -112,7 +114,7 @@ class Multistart:
         self._found.sort(key=lambda found: -found.value)
         return dropped[heights > self._best + _SAME * scale]
 
-    def _is_precarious(self, climbers: Climbers) -> bool:
+    def _leader_may_collapse(self, climbers: Climbers) -> bool:
         """Whether the first of them leads the search, is still climbing, and may yet collapse."""
         if not len(climbers.points) or climbers.values[0] < self._best or climbers.left[0] < _ROUGH * self._scale:
             return False

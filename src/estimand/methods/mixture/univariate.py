@@ -49,7 +49,7 @@ from estimand.numerics.types import Array
 
 _FEWEST_BINS = 12
 # The share of the range that lies between an outlier and the next value.
-_LONELY = 0.35
+_OUTLIER_GAP = 0.35
 
 
 class UnivariateSolution(MixtureSolution, FamilySolution):
@@ -246,11 +246,11 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
         """A lone value that is so far from the rest that it would take a light-tailed component for itself."""
         cloud, x = self._cloud, self._cloud.columns[0]
         is_heavy = any(isinstance(part, StudentT | Cauchy) for part in self._model.components)
-        if is_heavy or self._model.circular or len(x) < 10 or not cloud.fragile.any():
+        if is_heavy or self._model.circular or len(x) < 10 or not cloud.collapsible.any():
             return None
         below, above = np.diff(np.sort(x))[[0, -1]]
         lone = x.argmax() if above > below else x.argmin()
-        is_outlier = max(below, above) > _LONELY * np.ptp(x) and 0 < cloud.counts[lone] < 2.5
+        is_outlier = max(below, above) > _OUTLIER_GAP * np.ptp(x) and 0 < cloud.counts[lone] < 2.5
         return self._space.values[lone] if is_outlier else None
 
     def _solve_other(self, model: Mixture, options: MixtureOptions) -> UnivariateSolution:
@@ -278,11 +278,11 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
 
     def _fewer_components(self) -> UnivariateSolution | None:
         """With no maximum, the smaller mixture that the climbs were heading for."""
-        is_fragile = bool(self._cloud.fragile.any())
-        to_beat = max(map(height, self._unfinished), default=np.inf if is_fragile else -np.inf) - LIMIT_SLACK
-        if is_fragile:
+        can_collapse = bool(self._cloud.collapsible.any())
+        to_beat = max(map(height, self._unfinished), default=np.inf if can_collapse else -np.inf) - LIMIT_SLACK
+        if can_collapse:
             to_beat = min(to_beat, self._multistart.needless_above) if self._outlier is None else np.inf
-        collapsed = is_fragile and self._options.start is None and self._model.k > 2
+        collapsed = can_collapse and self._options.start is None and self._model.k > 2
         return self._smaller(to_beat, collapsed) if collapsed or to_beat < np.inf else None
 
     def maxima(self) -> list[UnivariateSolution]:
@@ -309,7 +309,7 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
                 yield found, np.inf
 
     def failure(self, furthest: UnivariateSolution | None) -> Exception:
-        if self._cloud.fragile.any():
+        if self._cloud.collapsible.any():
             return no_sensible_optimum(self._model.k, self._outlier)
         return NoEstimateError(
             f"the data does not settle the parameters of {self._model:.4g}; use fewer components, or hold some"

@@ -103,11 +103,11 @@ class UnivariateSpace:
             gaps = np.fmin(np.r_[steps, np.nan], np.r_[np.nan, steps])
         # A row that is censored on one side says nothing of a component's width.
         seen = np.concatenate([np.full(len(t.weights), t.kind not in (Kind.ABOVE, Kind.BELOW)) for t in self._terms])
-        fragile = np.array([self._is_fragile(part) for part in parts])
+        collapsible = np.array([self._can_collapse(part) for part in parts])
         located = None if seen.all() else seen
-        return Cloud(columns, weights, weights * rows_per_weight * seen, fragile, "spherical", gaps, located)
+        return Cloud(columns, weights, weights * rows_per_weight * seen, collapsible, "spherical", gaps, located)
 
-    def _is_fragile(self, part: Family) -> bool:
+    def _can_collapse(self, part: Family) -> bool:
         spreads = [name for name in part.holes if part.spelling.constraints[name].low == 0]
         free = [name for name in spreads if part.given[name] is None and name not in self.model.slots[0].tied]
         return not part.support.whole and (0 < len(free) == len(spreads) or len(free_edges(part)) > 1)

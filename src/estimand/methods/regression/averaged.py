@@ -19,7 +19,7 @@ from estimand.numerics.types import Array, Value
 Nodes = Callable[[Array], tuple[Family, Array]]
 
 
-class Averaged(Family):
+class AveragedByRow(Family):
     """For each `row`, a finite mixture whose members are the nodes of a quadrature rule."""
 
     row = setting(counts)
@@ -88,8 +88,8 @@ class Averaged(Family):
         return f"<{family} for each of {np.size(self.row)} rows, averaged over the coefficients' uncertainty>"
 
 
-def averaged(nodes: Nodes, length: int) -> Averaged:
-    return Averaged.unchecked({"row": np.arange(float(length)), "nodes": nodes})
+def averaged(nodes: Nodes, length: int) -> AveragedByRow:
+    return AveragedByRow.unchecked({"row": np.arange(float(length)), "nodes": nodes})
 
 
 class LogStudentT(Exponentiated):

@@ -192,9 +192,9 @@ class Inputs:
         for design in designs:
             if not design.names:
                 raise ValueError("the model has no coefficients; it needs an intercept or a term")
-        return self._secured(designs, source, used is not None or bool(readings)), response
+        return self._copied_or_checksummed(designs, source, used is not None or bool(readings)), response
 
-    def _secured(self, designs: list[Design], source: Any, lack_checksums: bool) -> list[Design]:
+    def _copied_or_checksummed(self, designs: list[Design], source: Any, lack_checksums: bool) -> list[Design]:
         """Against changes that the caller makes later: small designs are copied, and large ones have a checksum."""
         self.frame = None if source is None else _snapshot(source)
         if lack_checksums:

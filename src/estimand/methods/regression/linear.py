@@ -166,5 +166,5 @@ def ridge(model: RegressionModel, design: Design, response: Response, priors: Pr
         RidgePosterior(sd, log_weights, point, axes, means, variances),
         "its exact posterior",
     )
-    solution._best_dispersion, solution.pearson = variance, solution.deviance
+    solution.fitted_dispersion, solution.pearson = variance, solution.deviance
     return solution

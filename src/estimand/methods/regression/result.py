@@ -182,9 +182,24 @@ class Regression(Fit):
             self.check_rows()
         return solution.pearson / spare
 
+    @cached_property
+    def doubts(self) -> list[str]:
+        """Those of the `notes` that give a reason to distrust the standard errors."""
+        form, family = self.solution.model.form, self.solution.model.form.family
+        # The mean alone sets the variance of these, and one trial cannot vary more than it should.
+        is_count = form.glm is not None and not (form.spread or form.known or form.has_levels)
+        is_count = is_count and ((trials := self.solution.response.trials) is None or trials.max() > 1)
+        ratio = (is_count and self.robust_kind is None and self.dispersion) or 0.0
+        if not (ratio > _OVERDISPERSED and special.chdtrc(self._spare, ratio * self._spare) < _OVERDISPERSED_PVALUE):
+            return []
+        other = f"family=es.{family.glm.wider}(), or " if family.glm.wider else ""
+        return [
+            f"The counts are overdispersed: their variance is {ratio:.3g} times a {family.__name__}'s, so the "
+            f"standard errors are about {ratio**0.5:.2g} times too small. Use {other}robust() for wider ones."
+        ]
+
     def _remarks(self) -> list[str]:
-        solution, notes = self.solution, []
-        form, family = solution.model.form, solution.model.form.family
+        solution, form, notes = self.solution, self.solution.model.form, []
         if edges := (solution.on_edges or solution.model).form.edges:
             notes.append(f"The estimate of {' and '.join(edges)} is an edge of the data; es.fit gives its interval.")
         if self.dropped:
@@ -200,17 +215,7 @@ class Regression(Fit):
                 if not form.is_softmax
                 else f"Each level's coefficients are for its log odds against {self.levels[0]!r}."
             )
-        # The mean alone sets the variance of these, and one trial cannot vary more than it should.
-        is_count = form.glm is not None and not (form.spread or form.known or form.has_levels)
-        is_count = is_count and ((trials := solution.response.trials) is None or trials.max() > 1)
-        ratio = (is_count and self.robust_kind is None and self.dispersion) or 0.0
-        if ratio > _OVERDISPERSED and special.chdtrc(self._spare, ratio * self._spare) < _OVERDISPERSED_PVALUE:
-            other = f"family=es.{family.glm.wider}(), or " if family.glm.wider else ""
-            notes.append(
-                f"The counts are overdispersed: their variance is {ratio:.3g} times a {family.__name__}'s, so the "
-                f"standard errors are about {ratio**0.5:.2g} times too small. Use {other}robust() for wider ones."
-            )
-        notes += solution.response.notes
+        notes += [*self.doubts, *solution.response.notes]
         if self.robust_kind is not None:
             notes.append(f"The standard errors are robust ({self.robust_kind}).")
         return notes

@@ -183,9 +183,9 @@ def _finish(
     if not start.leads_on(rough):
         return None
     point, passes, peak = _steer(whole, pilot, rough, rate)
-    is_misled = pilot is not whole and point is rough.point
+    is_pilot_unhelpful = pilot is not whole and point is rough.point
     if peak is None:
-        point = _with_flatter_slopes(whole, pilot, point) if is_misled else point
+        point = _with_flatter_slopes(whole, pilot, point) if is_pilot_unhelpful else point
         found = maximise(whole, point, size=whole.response.n, reach=start.reach, max_iterations=20)
         if not found.converged:
             return None
@@ -226,7 +226,7 @@ def _from_stream(
     return peak or climb(Start(whole, rough.point if start.leads_on(rough) else point, reach, at_limit), advice)
 
 
-def _culprits(objective: RegressionObjective, direction: Array, least: float) -> list[str]:
+def _moved_coefficients(objective: RegressionObjective, direction: Array, least: float) -> list[str]:
     """The coefficients that a direction moves, by their effect on the predictors."""
     predictors, sizes = objective.predictors, []
     for basis, prefix in zip(predictors.bases, predictors.prefixes, strict=True):
@@ -248,7 +248,7 @@ def _runaway(objective: RegressionObjective, trail: list[tuple[Array, float]], a
     if not objective.movement(direction) > _RUNAWAY_MOVEMENT:
         return None
     is_complete = abs(top) < _RUNAWAY_GAIN
-    names = _culprits(objective, direction, 0.1 if is_complete else 1e-3)
+    names = _moved_coefficients(objective, direction, 0.1 if is_complete else 1e-3)
     listed = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
     return SeparationError(
         f"there is no estimate: the likelihood keeps rising as the coefficient{'s' * (len(names) > 1)} of {listed} "

@@ -163,7 +163,7 @@ class GLMSolution(RegressionSolution):
             return float(self.objective.pearson(self.point))
 
     @cached_property
-    def _best_dispersion(self) -> float:
+    def fitted_dispersion(self) -> float:
         return self.model.dispersion or self.kernel.best_dispersion(self.deviance, self.response)
 
     def _with_dispersion(self, dispersion: float) -> dict[str, float]:
@@ -176,7 +176,7 @@ class GLMSolution(RegressionSolution):
 
     @cached_property
     def params(self) -> dict[str, float]:  # type: ignore[override]
-        return self._with_dispersion(self._best_dispersion)
+        return self._with_dispersion(self.fitted_dispersion)
 
     @property
     def params_stderr(self) -> dict[str, float]:  # type: ignore[override]
@@ -193,7 +193,7 @@ class GLMSolution(RegressionSolution):
 
     @cached_property
     def loglik(self) -> float:
-        form, response, dispersion = self.model.form, self.response, self._best_dispersion
+        form, response, dispersion = self.model.form, self.response, self.fitted_dispersion
         if dispersion == 0:
             return np.inf
 

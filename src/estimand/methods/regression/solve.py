@@ -135,7 +135,7 @@ def _reported(solution: RegressionSolution, priors: Priors | None) -> Regression
     if form.known and form.known in form.constants:
         usual.estimated_size = solution.params[form.known], solution.params_stderr[form.known]
     else:
-        usual.cov, usual._best_dispersion = solution.cov[own, own], dispersion
+        usual.cov, usual.fitted_dispersion = solution.cov[own, own], dispersion
     return usual
 
 

@@ -18,7 +18,7 @@ from estimand.report.plots.fits import of_scene
 from estimand.report.plots.parts import by_parameter, legend, named_rows, panels, whiskers
 from estimand.report.plots.univariate import Scene, Seen
 
-_MOST_ROWS, _MOST_ARMS = 30, 3000
+_MOST_ROWS, _MOST_DRAWN_GROUPS = 30, 3000
 _VIEW = np.array([0.001, 0.995])
 
 
@@ -91,9 +91,9 @@ def of_posterior(posterior: Any) -> dict[str, Picture]:
 
 
 def _shrinkage(found: Any, ax: Any = None) -> Any:
-    ax, arms = axes(ax), np.flatnonzero(found.sizes > 0)
-    arms = own_rng().permutation(arms)[:_MOST_ARMS]
-    sizes, raw, shrunk = found.sizes[arms], found.raw[arms], found.shrunk[arms]
+    ax, groups = axes(ax), np.flatnonzero(found.sizes > 0)
+    groups = own_rng().permutation(groups)[:_MOST_DRAWN_GROUPS]
+    sizes, raw, shrunk = found.sizes[groups], found.raw[groups], found.shrunk[groups]
     ax.vlines(sizes, raw, shrunk, color="0.85", linewidth=0.8, zorder=1)
     ax.scatter(sizes, raw, s=12, color=DATA_COLOUR, linewidths=0, label="raw")
     ax.scatter(sizes, shrunk, s=12, color=FIT_COLOUR, linewidths=0, label="shrunk")

@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 from estimand.errors import needs_data
 from estimand.families.normal import Normal
 from estimand.methods.curves.result import Curve, Written
-from estimand.methods.curves.rows import MIXES_ROWS, Dependence, Placed
+from estimand.methods.curves.rows import MIXES_ROWS, Dependence, PaddedX
 from estimand.methods.curves.shapes import SHAPES, named_shape
 from estimand.methods.regression.at import Fitted
 from estimand.methods.regression.basis import constant
@@ -22,6 +22,7 @@ from estimand.report.saved.regressions import (
     as_robust_as,
     restored_solution,
     saved_cluster,
+    saved_doubts,
     solution_state,
 )
 from estimand.tasks.calls.fit_curve import fit_curve
@@ -38,7 +39,7 @@ class SavedCurve(Curve, SavedRegression):
             raise needs_data("in a file of version 1, the error of sd")
         return super().at(x, **options)
 
-    def _place(self, x: Any, length: int | None) -> Placed:
+    def _place(self, x: Any, length: int | None) -> PaddedX:
         """Of the fitted rows only the ends are known, and a file may not say what the function needs of them."""
         known = None if self.span is None else np.interp(_UNEVEN, [0, 1], self.span)
         if (dependence := self.dependence) is None and known is not None:
@@ -48,7 +49,7 @@ class SavedCurve(Curve, SavedRegression):
                 x, np.size(self.written.f(x, **self.params)) if length is None else length
             )
         if dependence is Dependence.NONE:
-            return Placed(x, length)
+            return PaddedX(x, length)
         if dependence is Dependence.ENDS and known is not None:
             return self._function.place(x, known, len(known), True)
         raise needs_data(f"{MIXES_ROWS}, so a prediction")
@@ -114,6 +115,7 @@ def restore(state: dict[str, Any], supplied: Supplied) -> SavedCurve:
     inputs.options, inputs.levels, inputs.n_missing = state["options"], state["levels"], state["n_missing"]
     fit = SavedCurve(solution, inputs, state["prior"], Written(state["formula"], f, state["held"]))
     fit.notes, fit.robust_kind, fit.span, fit.dependence = state["notes"], state["robust"], state["span"], dependence
+    fit.doubts = saved_doubts(state)
     return fit
 
 

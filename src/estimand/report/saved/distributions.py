@@ -83,7 +83,7 @@ def _source(family: type) -> str:
     is_wrapped = any(path_of(base) == "families.wrapped:_SciPyFamily" for base in family.__mro__)
     # One SciPy family makes several classes, which differ only in their edges.
     listed = _in_scipy(family.__name__) if is_wrapped else None
-    return "scipy" if listed and listed._generator is vars(family).get("_generator") else "own"
+    return "scipy" if listed and listed.scipy_source is vars(family).get("scipy_source") else "own"
 
 
 def state(dist: Distribution) -> dict[str, Any]:
@@ -133,7 +133,7 @@ def restore(state: dict[str, Any], supplied: Supplied) -> Distribution:
         raise estimand.DataError(f"the saved {family.__name__} has {', '.join(given)}, which are not this family's")
     if holes and state["source"] == "scipy":
         # Which parameters are edges depends on those that are held.
-        return estimand.from_scipy(family._generator, **given)
+        return estimand.from_scipy(family.scipy_source, **given)
     dist.set_values(spelling, given, holes)
     if "factor" in state:
         from estimand.numerics.linalg import Factor

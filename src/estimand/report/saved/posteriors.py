@@ -17,24 +17,24 @@ _OF_NUMBERS = Fields("params space ends guesses earlier", **_SHARED)
 _OF_VECTORS = Fields("width", **_SHARED, unit="anchor")
 
 
-class _WithoutRows(Numerical):
+class _SavedNumerical(Numerical):
     lacks_data = True
 
     def updated(self, data: Any, **options: Any) -> NoReturn:
         raise needs_data("updating a numerical posterior")
 
 
-class SavedApproximate(_WithoutRows, Approximate):
+class SavedApproximate(_SavedNumerical, Approximate):
     """A posterior from `es.load`. Load it with `data=` to update it."""
 
 
-class SavedVectorPosterior(_WithoutRows, VectorPosterior):
+class SavedVectorPosterior(_SavedNumerical, VectorPosterior):
     """A posterior from `es.load`. Load it with `data=` to update it."""
 
 
 def _summaries(posterior: Any) -> list[Any] | None:
     """The likelihood's terms, if they are sufficient statistics and so give no row away."""
-    if isinstance(posterior, _WithoutRows) or any(term.kind is not Kind.SUMMARY for term, _ in posterior.terms):
+    if isinstance(posterior, _SavedNumerical) or any(term.kind is not Kind.SUMMARY for term, _ in posterior.terms):
         return None
     return [[term.columns, term.weights, term.all_ones, term.held, step] for term, step in posterior.terms]
 

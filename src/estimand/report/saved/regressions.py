@@ -124,7 +124,13 @@ def restore(state: dict[str, Any], supplied: Supplied) -> SavedRegression:
     _check_texts(inputs, solution.model, *(solution.limit_of or ())[:1])
     fit = SavedRegression(solution, inputs, state["prior"])
     fit.notes, fit.robust_kind = state["notes"], state["robust"]
+    fit.doubts = saved_doubts(state)
     return fit
+
+
+def saved_doubts(state: dict[str, Any]) -> list[str]:
+    """A file has them only among the notes."""
+    return [note for note in state["notes"] if "overdispersed" in note]
 
 
 def saved_cluster(saved: Regression, columns: dict[str, Any]) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.foreign import is_a
 from estimand.families.base import Distribution
 from estimand.report.registry import saved_class
 from estimand.report.saved import distributions, privacy
@@ -120,13 +121,14 @@ def _encode_object(value: Any, whole: bool) -> Any:
     for kind, (cls, as_text, _) in _AS_TEXT.items():
         if isinstance(value, cls):
             return {_TAG: kind, "text": as_text(value)}
-    name, is_pandas = type(value).__name__, type(value).__module__.startswith("pandas")
-    if is_pandas and name in _PANDAS_LABELS:
-        return _tagged(name, {"items": [getattr(value, part) for part in _PANDAS_LABELS[name]]})
-    if is_pandas and name.endswith("Index"):
+    for kind, parts in _PANDAS_LABELS.items():
+        if is_a(value, "pandas", kind):
+            return _tagged(kind, {"items": [getattr(value, part) for part in parts]})
+    if is_a(value, "pandas", "Index"):
         return _tagged("index", {"items": value.tolist(), "names": list(value.names)})
     if isinstance(value, str):
         return str.__str__(value)
+    name = type(value).__name__
     raise TypeError(f"{value!r:.60} cannot be saved, being a {name}; labels can be text, numbers, dates or tuples")
 
 

@@ -10,7 +10,7 @@ from estimand.numerics.types import Keys, NoKeys, Seed
 
 if TYPE_CHECKING:
     from estimand.families.categorical import Categorical
-    from estimand.families.density.base import Tabulated
+    from estimand.families.density.base import Nonparametric
     from estimand.families.mixture import JointMixture, Mixture
     from estimand.methods.categorical import CategoricalFit
     from estimand.methods.density.result import DensityFit
@@ -48,11 +48,11 @@ def fit(
 ) -> "CategoricalFit": ...
 @overload
 def fit(
-    model: "Tabulated | type[Tabulated]", data: Any, *, by: Keys, **options: Unpack[FitOptions]
+    model: "Nonparametric | type[Nonparametric]", data: Any, *, by: Keys, **options: Unpack[FitOptions]
 ) -> "Groups[DensityFit]": ...
 @overload
 def fit(
-    model: "Tabulated | type[Tabulated]", data: Any, *, by: NoKeys = ..., **options: Unpack[FitOptions]
+    model: "Nonparametric | type[Nonparametric]", data: Any, *, by: NoKeys = ..., **options: Unpack[FitOptions]
 ) -> "DensityFit": ...
 @overload
 def fit(model: D | type[D], data: Any, *, by: Keys, **options: Unpack[FitOptions]) -> "Groups[Fit[D]]": ...

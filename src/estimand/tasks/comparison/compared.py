@@ -31,7 +31,7 @@ from estimand.numerics.types import Array
 from estimand.results.fit import Estimator, Fit
 from estimand.results.nested import Nulls, chi_square_test
 from estimand.results.result import Test
-from estimand.results.simulation import Design
+from estimand.results.simulation import SamplingDesign
 from estimand.results.table_fit import TableFit
 from estimand.results.univariate import FamilyFit
 from estimand.tasks.groups.stacks import Stacks
@@ -201,7 +201,7 @@ class ComparedColumn(Compared):
     def _drawn(
         self, member: Family, rows: Rows, lattice: Lattice | None, rng: np.random.Generator, count: int
     ) -> Array:
-        drawn = Design(Sample(rows), member, lattice, len(rows), None).draw_rows(rng, count)
+        drawn = SamplingDesign(Sample(rows), member, lattice, len(rows), None).draw_rows(rng, count)
         return np.stack([drawn.x, drawn.high], axis=-1)
 
 

@@ -33,7 +33,7 @@ SAMPLED_GROUPS = (
 # In its standard deviations: how far small samples may raise the statistic. This much makes a 5% test one of 6%.
 SLIGHT_SHIFT = 0.1
 # Where nothing can be simulated, the chi-square serves up to this shift, which makes it one of 8%.
-_GRAVE_SHIFT = 0.25
+_LARGE_SHIFT = 0.25
 # Where a data set takes more than so many fits, there are fewer of them by default.
 _COSTLY, _FEWER_REPLICATES = 10, 199
 # A simulation of the default length stops once so many exceed the statistic, when the p-value is known to about 15%.
@@ -70,7 +70,7 @@ def compare(
     nesting = max(leaders, key=lambda own: own.has_covariates).nesting(restricted, full)
     shift = 0.0 if nesting.is_exact else (_excess(full) - _excess(restricted)) / np.sqrt(2 * df)
     obstacle = None if nesting.nulls else _obstacle(full)
-    is_adequate = nesting.is_regular and shift <= (_GRAVE_SHIFT if obstacle else SLIGHT_SHIFT)
+    is_adequate = nesting.is_regular and shift <= (_LARGE_SHIFT if obstacle else SLIGHT_SHIFT)
     if method == "chi-square" or (is_adequate and not is_asked):
         if is_sampled(leaders[0].fit.weighting):
             gains = leaders[0].row_logs() - leaders[1].row_logs()

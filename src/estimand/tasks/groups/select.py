@@ -47,7 +47,7 @@ def _score(criterion: str, n: float, n_params: int, loglik: float) -> float:
     return getattr(scored, criterion)
 
 
-class _Entry(NamedTuple):
+class _GroupEntry(NamedTuple):
     score: float
     name: str
     loglik: float
@@ -72,7 +72,7 @@ class _Contests:
         families = {n: m for n, m in by_name(models or default_candidates(whole, None)[0]).items() if is_parametric(m)}
         self._families = families
         self._counted = np.zeros(len(self.open), bool)
-        self._entries: list[list[_Entry]] = [[] for _ in self.open]
+        self._entries: list[list[_GroupEntry]] = [[] for _ in self.open]
         # Counts go first: once one of them fits, densities must be scored as probabilities too.
         for name, model in families.items():
             if model.support.whole:
@@ -99,7 +99,7 @@ class _Contests:
                 n, loglik, dist = stacks.n.item(index), solved.loglik.item(place), partial(_member, solved, place)
                 score = _score(self._criterion, n, len(model.holes), loglik)
                 score += edge_penalty(model, dist(), n, self._criterion) if is_edged else 0.0
-                self._entries[index].append(_Entry(score, name, loglik, bool(solved.limit), dist))
+                self._entries[index].append(_GroupEntry(score, name, loglik, bool(solved.limit), dist))
                 entered.append(index)
         return entered
 
@@ -120,12 +120,12 @@ class _Contests:
         self._mixed[index] = contest
         self._counted[index] |= any(entry.fit.dist.support.whole for entry in contest.entries())
 
-    def _scored(self, index: int) -> list[_Entry]:
+    def _scored(self, index: int) -> list[_GroupEntry]:
         """All of a group's fits that are ranked, in order."""
         entries = self._entries[index]
         if (mixed := self._mixed.pop(index, None)) is not None:
             for name, found, score in mixed.entries(min((entry.score for entry in entries), default=np.inf)):
-                entries.append(_Entry(score, name, found.loglik, found.at_limit, partial(copy, found.dist)))
+                entries.append(_GroupEntry(score, name, found.loglik, found.at_limit, partial(copy, found.dist)))
         return sorted(entries, key=lambda entry: entry.score)
 
     def leaders(self, index: int) -> list[tuple[str, float, dict[str, Any]]] | None:

@@ -12,7 +12,7 @@ from estimand.numerics.types import Array
 from estimand.results.univariate import FamilyFit
 
 
-class _Table(dict[str, Array]):
+class _GroupTable(dict[str, Array]):
     """Filled in any order. What is never filled is NaN, or None in a column of objects.
 
     `left` marks the groups that have not been filled in together, and so await their own results.
@@ -34,7 +34,7 @@ class _Table(dict[str, Array]):
         return dict(self)
 
 
-class FitTable(_Table):
+class FitTable(_GroupTable):
     """The estimates of one model, with a row for each group."""
 
     def __init__(self, model: Distribution, n: Any) -> None:
@@ -86,7 +86,7 @@ class FitTable(_Table):
         return self | scores | (limits if getattr(self.model, "limits", ()) or limits["limit"].any() else {})
 
 
-class RankingTable(_Table):
+class RankingTable(_GroupTable):
     """The best model of each group, and by how much it beat the next."""
 
     def __init__(self, criterion: str, n: Any) -> None:
@@ -107,7 +107,7 @@ class RankingTable(_Table):
         self.put_leaders(index, list(zip(ranking.names, ranking.scores, params, strict=False)))
 
 
-class PosteriorTable(_Table):
+class PosteriorTable(_GroupTable):
     """Each parameter's posterior mean and sd, and its central 95% interval."""
 
     def __init__(self, model: Distribution, n: Any) -> None:

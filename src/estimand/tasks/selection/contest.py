@@ -12,7 +12,7 @@ from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.base import Distribution
 from estimand.families.bounded import Uniform
 from estimand.families.categorical import Categorical
-from estimand.families.density.base import Tabulated
+from estimand.families.density.base import Nonparametric
 from estimand.families.density.histogram import Histogram
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
@@ -65,7 +65,8 @@ class Contest:
         """The fits to rank. `to_beat` is the best score of any families that were fitted elsewhere."""
         entries = list(self._entries)
         bar = (
-            min([to_beat, *(e.score for e in entries if not isinstance(e.fit.model, Mixture | Tabulated))]) - PLAUSIBLE
+            min([to_beat, *(e.score for e in entries if not isinstance(e.fit.model, Mixture | Nonparametric))])
+            - PLAUSIBLE
         )
         for name, (found, sample) in self._reserves.items():
             # No criterion is below the deviance, and cross-validating a mixture is slow.
@@ -90,7 +91,7 @@ class Contest:
     def _fit(self, model: Distribution, sample: Sample) -> Any:
         if isinstance(model, Mixture):
             return fit_candidate(model, sample)
-        if isinstance(model, Categorical) or (isinstance(model, Family) and not isinstance(model, Tabulated)):
+        if isinstance(model, Categorical) or (isinstance(model, Family) and not isinstance(model, Nonparametric)):
             return fit_model(model, sample)
         if not isinstance(model, Family):
             raise ValueError(f"{type(model).__name__} is not a distribution of one column, so it cannot be ranked")
@@ -106,14 +107,14 @@ class Contest:
             return getattr(found, self._criterion) + penalty
         split = sample.remember(("folds", sample.resolution), lambda: Folds(sample, self._folds, self._seed))
         try:
-            whole = None if isinstance(found.model, Tabulated) else found.loglik
+            whole = None if isinstance(found.model, Nonparametric) else found.loglik
             return split.deviance(lambda training: self._fit(found.model, training), whole) + penalty
         except EstimationError as error:
             raise EstimationError(f"in cross-validation, {error}") from error
 
     def check_not_spike(self, dist: Any, sample: Sample) -> None:
         """A density can gain without limit on tied values. One that claims more than certainty for them is out."""
-        if sample.resolution is not None or is_discrete(dist) or sample.source.held or isinstance(dist, Tabulated):
+        if sample.resolution is not None or is_discrete(dist) or sample.source.held or isinstance(dist, Nonparametric):
             return
         if (tie := sample.remember("tie", lambda: _commonest(sample))) is not None:
             value, gap = tie
@@ -134,7 +135,10 @@ class Contest:
         kept: list[Entry] = []
         for entry in sorted(
             entries,
-            key=lambda entry: (entry.fit.at_limit, 0 if isinstance(entry.fit.model, Tabulated) else entry.fit.n_params),
+            key=lambda entry: (
+                entry.fit.at_limit,
+                0 if isinstance(entry.fit.model, Nonparametric) else entry.fit.n_params,
+            ),
         ):
             twin = next((other for other in kept if _same_fit(entry.fit, other.fit)), None)
             if twin is None:
@@ -157,7 +161,7 @@ def _commonest(sample: Sample) -> tuple[np.float64, float] | None:
 
 
 def _same_fit(a: Any, b: Any) -> bool:
-    if isinstance(a.model, Tabulated) or isinstance(b.model, Tabulated):
+    if isinstance(a.model, Nonparametric) or isinstance(b.model, Nonparametric):
         return False
     if not abs(a.loglik - b.loglik) < 1e-6 + 1e-9 * abs(a.loglik) or is_discrete(a.dist) != is_discrete(b.dist):
         return False

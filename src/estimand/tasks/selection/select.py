@@ -13,7 +13,7 @@ from estimand.data.reading import read_column, read_sample
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical
-from estimand.families.density.base import Tabulated
+from estimand.families.density.base import Nonparametric
 from estimand.families.density.histogram import Histogram
 from estimand.families.density.kde import KDE
 from estimand.families.family import Family
@@ -93,7 +93,11 @@ def rank(
                     contest.allow_for_rounding(models)
                 for name, model in named.items():
                     if is_discrete(model) == are_counts:
-                        own = isinstance(model, Family) and not isinstance(model, Mixture | Tabulated) and by_row(model)
+                        own = (
+                            isinstance(model, Family)
+                            and not isinstance(model, Mixture | Nonparametric)
+                            and by_row(model)
+                        )
                         rows = read_sample(data, weights, truncated, resolution, own) if own else sample
                         contest.enter(name, model, rows)
                         advance(1)

@@ -10,7 +10,7 @@ from estimand.data.tallies import SUM_TOLERANCE
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.base import Distribution
 from estimand.families.binomial import Bernoulli
-from estimand.families.density.base import Tabulated
+from estimand.families.density.base import Nonparametric
 from estimand.families.mixture import BaseMixture, Mixture
 from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
@@ -58,9 +58,9 @@ def _default_candidates(matrix: Matrix) -> tuple[list[Distribution], dict[str, s
 
 def _check_candidates(models: list[Distribution], criterion: str) -> None:
     for model in models:
-        if isinstance(model, Tabulated) and criterion != "cv":
+        if isinstance(model, Nonparametric) and criterion != "cv":
             raise ValueError(f'{type(model).__name__} has no count of parameters to penalise; use criterion="cv"')
-        if not isinstance(model, Multivariate | BaseMixture | Tabulated):
+        if not isinstance(model, Multivariate | BaseMixture | Nonparametric):
             raise DataError(f"{name_of(model)} is for one column, but the data has several; pick one")
     if len(measures := sorted(set(map(measure_of, models)))) > 1:
         raise ValueError(f"some candidates give {measures[0]} and others {measures[1]}, which cannot be compared")
@@ -77,7 +77,7 @@ def select_table(
         for name, model in by_name(models).items():
 
             def fit_one(rows: Matrix, model: Distribution = model) -> Any:
-                if isinstance(model, Tabulated):
+                if isinstance(model, Nonparametric):
                     return fit_model(model, rows.values, weights=rows.given_weights)
                 return fit_model(model, rows)
 

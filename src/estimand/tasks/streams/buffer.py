@@ -15,7 +15,7 @@ from estimand.results.result import Result
 from estimand.tasks.streams.memory import Memory
 
 # A key is slow to summarise, so it waits for the second number of rows, or the first if all would be more than ample.
-_ROWS_PER_KEY, _AMPLE = (256, 4096), 1 << 22
+_ROWS_PER_KEY, _MOST_BUFFERED = (256, 4096), 1 << 22
 _MOST_BATCHES = 1024
 
 
@@ -103,7 +103,7 @@ class Buffered(Result):
     @property
     def _capacity(self) -> int:
         fewest, most = (rows * len(self._codes) for rows in _ROWS_PER_KEY)
-        return self._room + max(fewest, min(most, _AMPLE))
+        return self._room + max(fewest, min(most, _MOST_BUFFERED))
 
     def _take(self, data: Any, weights: Any, by: Any) -> None:
         if self._keyed not in (None, by is not None):
@@ -120,8 +120,8 @@ class Buffered(Result):
         is_long = len(rows) >= self._memory.long_batch and grouping is None
         # Intervals are the one kind of row that can overfill a state, which the caller must hear of now.
         has_intervals = rows.upper is not None and np.isfinite(rows.upper - rows.x)[rows.x < rows.upper].any()
-        is_ample = len(rows) >= self._memory.long_batch + (len(grouping) * _ROWS_PER_KEY[1] // 2 if grouping else 0)
-        if at_once := is_ample or has_intervals:
+        is_enough = len(rows) >= self._memory.long_batch + (len(grouping) * _ROWS_PER_KEY[1] // 2 if grouping else 0)
+        if at_once := is_enough or has_intervals:
             self._flush()
         if not (is_long and self._absorbing_checks):
             memory.check(rows)

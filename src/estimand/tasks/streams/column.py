@@ -25,7 +25,7 @@ from estimand.engine.checks import check_support, known_bounds
 from estimand.engine.likelihood import Problem
 from estimand.engine.together import Solutions, is_parametric, solve_summaries
 from estimand.errors import DataError
-from estimand.families.density.base import Tabulated
+from estimand.families.density.base import Nonparametric
 from estimand.families.density.histogram import bins_by_column
 from estimand.families.family import Family
 from estimand.families.gamma import Exponential, Gamma
@@ -68,7 +68,7 @@ class ColumnMemory(Memory):
         # Any real number suits the Normal, which stands in where there is no one family to check against.
         parametric = is_parametric(model)
         self._family: Family = model if parametric else Normal()
-        self._is_density = isinstance(model, Tabulated)
+        self._is_density = isinstance(model, Nonparametric)
         if self._is_density and (truncated is not None or resolution is not None):
             raise TypeError(f"{type(model).__name__} takes exact values, so neither truncated nor resolution")
         if by_row(self._family) or any(np.ndim(end) for end in truncated or ()):
@@ -84,7 +84,7 @@ class ColumnMemory(Memory):
             raise ValueError(f"a stream of {model!r} needs its sketch")
         self.sketched = bool(sketch or not enough)
         self._has_kink = any(p.irregular == "kink" for p in self._family.declared.values())
-        self._parts = FINE_RANKS if self._has_kink or isinstance(model, Mixture | Tabulated) else RANKS
+        self._parts = FINE_RANKS if self._has_kink or isinstance(model, Mixture | Nonparametric) else RANKS
         self.long_batch = LONG_BLOCK // (4 if self.sketched else 8)
         # The components of a mixture say between them which values are possible.
         self._checked = _covering(model) if isinstance(model, Mixture) else self._family

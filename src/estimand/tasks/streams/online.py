@@ -20,7 +20,7 @@ from estimand.data.weights import Weighting, is_sampled
 from estimand.errors import DataError, EstimationError
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical
-from estimand.families.density.base import Tabulated
+from estimand.families.density.base import Nonparametric
 from estimand.families.family import Family
 from estimand.methods.fit import as_model
 from estimand.numerics.types import Array, Seed
@@ -104,7 +104,7 @@ class Online(Buffered, Generic[Fitted_co]):
         self.sources: list[str] = []
 
     def _weighed(self, memory: Memory, sampling: bool | None) -> Weighed:
-        if not sampling or isinstance(self.model, Tabulated):
+        if not sampling or isinstance(self.model, Nonparametric):
             return Weighed(memory, None)
         sketch = _memory_for(self.model, True, self._options["truncated"], self._options["resolution"])
         return Weighed(memory, sketch.with_columns(memory.columns))

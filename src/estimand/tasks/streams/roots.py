@@ -23,13 +23,13 @@ _CRITICAL = 6.747
 _SHORT_RUN = 12.0
 
 
-class _Reading(NamedTuple):
+class _Measurement(NamedTuple):
     place: float
     mean: float
     sign: int  # 0 if it is in doubt
 
 
-class _Measured:
+class _CheckedFunction:
     """The user's function, with its calls counted and its answers checked."""
 
     def __init__(self, function: Callable[[Any], Any], shape: tuple[int, ...], calls: int) -> None:
@@ -48,7 +48,7 @@ class _Measured:
             self.first = np.abs(value)
         return value[()]
 
-    def reading(self, place: float, most: int, reserve: int, jump: float = 0.0) -> _Reading:
+    def reading(self, place: float, most: int, reserve: int, jump: float = 0.0) -> _Measurement:
         """`jump` is how far the function's values are known to range."""
         values: list[float] = []
         while len(values) < most:
@@ -63,11 +63,11 @@ class _Measured:
             if self._places.setdefault(values[0], place) != place:
                 error = max(error, jump / len(values))
             if abs(mean) > _SURE * error:
-                return _Reading(place, mean, 1 if mean > 0 else -1)
-        return _Reading(place, mean, 0)
+                return _Measurement(place, mean, 1 if mean > 0 else -1)
+        return _Measurement(place, mean, 0)
 
 
-def _bracket(measure: _Measured, start: float, low: float, high: float) -> tuple[float, float, float]:
+def _bracket(measure: _CheckedFunction, start: float, low: float, high: float) -> tuple[float, float, float]:
     """A place near the root, the slope around it, and the width over which that was measured."""
     most, reserve = max(measure.left // 40, 2 * _BATCH), measure.left // 2
     readings = [measure.reading(start, most, reserve)]
@@ -127,7 +127,7 @@ def find_root(
         raise ValueError(f"calls must be a whole number of at least {_FEWEST_CALLS}, not {calls!r}")
     if place.ndim > 1 or not np.all(np.isfinite(place) & (low <= place) & (place <= high) & np.less(low, high)):
         raise ValueError(f"start must be a finite number or vector within the bounds, not {start!r}")
-    measure, longest = _Measured(function, place.shape, calls), np.inf
+    measure, longest = _CheckedFunction(function, place.shape, calls), np.inf
     if scale is None:
         if place.ndim:
             raise ValueError("with several unknowns, give scale: about one over the slope of each, with its sign")

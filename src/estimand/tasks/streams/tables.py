@@ -311,7 +311,7 @@ class RowsMemory(TableMemory):
 
     def fit(self, state: State, **options: Any) -> Any:
         if state["thinned"] and isinstance(getattr(self.model, "k", None), tuple):
-            chosen = Memory.fit(self, _lightened(state, _coreset(state).sampling_effect), **options)
+            chosen = Memory.fit(self, _downweighted(state, _coreset(state).sampling_effect), **options)
             options.pop("criterion", None)
             found = RowsMemory(chosen.model, self.names, self.width).fit(state, **options)
             found.ranking = chosen.ranking
@@ -321,19 +321,19 @@ class RowsMemory(TableMemory):
 
     def posterior(self, state: State, prior: Any) -> Any:
         factor = widening(_coreset(state), Memory.fit(self, state), self.names) if state["thinned"] else 1.0
-        found = super().posterior(_lightened(state, factor), prior)
+        found = super().posterior(_downweighted(state, factor), prior)
         found.n *= factor
         return found
 
     def select(self, state: State, **options: Any) -> Any:
-        return super().select(_lightened(state, _coreset(state).sampling_effect), **options)
+        return super().select(_downweighted(state, _coreset(state).sampling_effect), **options)
 
 
 def _coreset(state: State) -> Coreset:
     return Coreset(state["x"], state["weights"], state["thinned"])
 
 
-def _lightened(state: State, factor: float) -> State:
+def _downweighted(state: State, factor: float) -> State:
     return state | {"weights": state["weights"] / factor}
 
 

@@ -13,8 +13,8 @@ from estimand.methods.regression.nonlinear.squares import (
     PILOT_ROWS,
     Squares,
     SquaresSolution,
+    brief_search,
     effective,
-    from_afar,
     least_squares,
 )
 from estimand.methods.regression.search import spaced_rows
@@ -134,7 +134,7 @@ class Restarts(Search[Array, SquaresSolution]):
 
     def climb(self, start: Array) -> SquaresSolution | None:
         with suppress(ArithmeticError, ValueError):
-            return from_afar(self._pilot, start)
+            return brief_search(self._pilot, start)
         return None
 
     def maxima(self) -> list[SquaresSolution]:

@@ -124,7 +124,7 @@ class _CurveProblem:
         return Restarts(Squares.of(self.basis, self.rows._replace(y=self._target)), self.design)
 
     @property
-    def _has_rival_peaks(self) -> bool:
+    def _may_be_multimodal(self) -> bool:
         is_cornered = bool(self.basis.curve.cornered) and not self.design.is_smooth
         return is_cornered and self.design.is_guess and self.response.n_rows <= _FEW_ROWS
 
@@ -171,7 +171,7 @@ class _CurveProblem:
             found = finish(Squares.of(self.basis, response), rough.point, max(spare, 1.0))
         if found is None or not found.converged:
             raise self._failure("minimum", rough.point)
-        if self._has_rival_peaks:
+        if self._may_be_multimodal:
             found = lowest_nearby(Squares.of(self.basis, response), found, max(spare, 1.0))
         assert found.inverse is not None
         predictors, dispersion = Predictors([self.basis.about(found.point)]), model.dispersion or found.rss / spare
@@ -228,7 +228,7 @@ class _CurveProblem:
         if not (found.converged and invert(-found.hessian)[1] < _SINGULAR):
             self._failures[key] = self._failure("maximum", found.point[: self.basis.size])
             raise self._failures[key]
-        if self._has_rival_peaks:
+        if self._may_be_multimodal:
             climb = functools.partial(maximise_on_corner, whole, size=response.n)
             found = highest_nearby(whole, found, self.basis.curve.cornered, climb)
         return found.replace(objective=whole.about(found.point))

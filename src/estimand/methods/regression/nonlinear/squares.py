@@ -26,7 +26,7 @@ from estimand.numerics.types import Array
 # and its size. Bold steps cross long curved valleys, and timid ones keep off plateaus.
 _SEARCHES = ((True, 1.0), (False, 100.0), (True, 0.01))
 # The evaluations that a search may take from the user's start, and from each of several others.
-_PATIENT, _BRIEF = 1000, 150
+_MOST_EVALUATIONS, _MOST_AT_RESTART = 1000, 150
 PILOT_ROWS = 1 << 12
 # Squared distances to the minimum, in standard errors: where to stop on long and on short data, and what to accept.
 _LONG_ENOUGH, _ENOUGH, _ACCEPTED = 1e-9, 1e-16, 1e-6
@@ -134,7 +134,7 @@ class _Step(NamedTuple):
     rss: float  # before the move
     inverse: Array
     rounding: float  # the sum of squares below which residuals have no direction to follow
-    is_delicate: bool = False  # ill conditioned, and cheap enough to check
+    is_ill_conditioned: bool = False  # ill conditioned, and cheap enough to check
 
 
 def _cross_products(squares: Squares, point: Array) -> Array:
@@ -183,7 +183,11 @@ def _gauss_newton(squares: Squares, point: Array, spare: float, is_near: bool) -
         if left < (_LONG_ENOUGH if squares.is_long else _ENOUGH):
             break
     # The last step was taken on trust, and beside a pole, rounding can undo it.
-    if best and last.is_delicate and not np.square(squares.residuals(point)).sum() <= 1.001 * best.rss + last.rounding:
+    if (
+        best
+        and last.is_ill_conditioned
+        and not np.square(squares.residuals(point)).sum() <= 1.001 * best.rss + last.rounding
+    ):
         best = None
     return None if least > _ACCEPTED else best
 
@@ -224,9 +228,9 @@ def _ended(squares: Squares, point: Array) -> SquaresSolution:
     return SquaresSolution(squares, point, float(np.fmin(np.square(squares.residuals(point)).sum(), np.inf)))
 
 
-def from_afar(squares: Squares, start: Array) -> SquaresSolution:
+def brief_search(squares: Squares, start: Array) -> SquaresSolution:
     """One brief search, for a start that is one of several."""
-    point = _approach(squares, start, *_SEARCHES[0], _BRIEF)
+    point = _approach(squares, start, *_SEARCHES[0], _MOST_AT_RESTART)
     return finish(squares, point, len(squares.y)) or _ended(squares, point)
 
 
@@ -236,7 +240,7 @@ def _approaches(squares: Squares, start: Array, spare: float) -> Iterator[Array]
         if rough.converged:
             yield rough.point
     for search in _SEARCHES:
-        yield _approach(squares, start, *search, _PATIENT)
+        yield _approach(squares, start, *search, _MOST_EVALUATIONS)
 
 
 def least_squares(squares: Squares, start: Array, spare: float) -> SquaresSolution:

@@ -24,7 +24,7 @@ def without_rows(design: Design) -> Design:
     return dataclasses.replace(design, length=0, dense=(), sparse=sparse, rows=None)
 
 
-class Reader(NamedTuple):
+class PieceReader(NamedTuple):
     """What every piece is read with. `formulas` has the main one first, if there is one."""
 
     model: RegressionModel
@@ -37,7 +37,9 @@ class Reader(NamedTuple):
     # Of all the pieces, once that is known.
     weighting: Weighting | None = None
 
-    def read(self, kind: type["Taught"], piece: Arguments) -> tuple["Taught", list[Design], Response | None]:
+    def read(
+        self, kind: type["TrainedInputs"], piece: Arguments
+    ) -> tuple["TrainedInputs", list[Design], Response | None]:
         """There is no response if no row is usable."""
         inputs = kind(self)
         if not piece.length:
@@ -48,25 +50,25 @@ class Reader(NamedTuple):
             return inputs, [], None
 
 
-class Taught(Inputs):
+class TrainedInputs(Inputs):
     """Inputs whose transforms have their state already."""
 
     streamed = True
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: PieceReader) -> None:
         super().__init__(reader.intercept)
-        self._taught, self.levels = list(reader.formulas), reader.levels
+        self._trained, self.levels = list(reader.formulas), reader.levels
         self._is_complete, self.weighting = reader.is_complete, reader.weighting
 
     def _formula(self, text: str, context: Mapping[str, Any] | None) -> Any:
-        formula = copy.copy(self._taught.pop(0))
+        formula = copy.copy(self._trained.pop(0))
         formula.state = copy.deepcopy(formula.state)
         return formula
 
     def _unknown_rows(self, design: Design) -> tuple[Array | None, Array | None]:
         return (None, None) if self._is_complete else super()._unknown_rows(design)
 
-    def _secured(self, designs: list[Design], source: Any, lack_checksums: bool) -> list[Design]:
+    def _copied_or_checksummed(self, designs: list[Design], source: Any, lack_checksums: bool) -> list[Design]:
         self.fingerprints = [None] * len(designs)
         return designs
 
@@ -74,7 +76,7 @@ class Taught(Inputs):
         raise needs_memory(what)
 
 
-class Piece(Taught):
+class Piece(TrainedInputs):
     """Inputs whose factors and response have their levels too."""
 
     _is_checked = True
@@ -86,10 +88,10 @@ class Piece(Taught):
         return labels.positions(self.levels or ()).astype(float)
 
 
-class Surveyed(Taught):
+class SurveyInputs(TrainedInputs):
     """Inputs that only note their `factors`, the response among them if it has labels."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: PieceReader) -> None:
         super().__init__(reader)
         self.factors: dict[tuple[int, str], Labels] = {}
 

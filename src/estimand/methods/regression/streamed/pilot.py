@@ -16,7 +16,7 @@ from estimand.data.weights import Weighting
 from estimand.errors import DataError
 from estimand.methods.regression.basis import choose
 from estimand.methods.regression.response import Response
-from estimand.methods.regression.streamed.pieces import Piece, Reader, Surveyed, without_rows
+from estimand.methods.regression.streamed.pieces import Piece, PieceReader, SurveyInputs, without_rows
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 
@@ -71,11 +71,11 @@ def _flags(response: Response) -> dict[tuple[int, str], Labels]:
     return {(-2, name): Labels(flag.view(np.int8), (False, True)) for name, flag in flags.items() if flag is not None}
 
 
-def _survey(reader: Reader, rate: float, piece: Arguments, start: int) -> Survey:
-    inputs, designs, response = reader.read(Surveyed, piece)
+def _survey(reader: PieceReader, rate: float, piece: Arguments, start: int) -> Survey:
+    inputs, designs, response = reader.read(SurveyInputs, piece)
     if response is None:
         return Survey(0, 0, inputs.n_missing, [], {})
-    assert isinstance(inputs, Surveyed)
+    assert isinstance(inputs, SurveyInputs)
     used = np.arange(inputs.length) if inputs.rows is None else inputs.rows
     rng = own_rng(start)
     picked = np.sort(rng.choice(len(used), rng.binomial(len(used), rate), replace=False))
@@ -107,7 +107,7 @@ def _fetch(parts: Parts, numbers: Array) -> list[Arguments]:
     return parts.fold(pick, operator.iadd) if len(numbers) else []
 
 
-def draw(parts: Parts, reader: Reader, size: int) -> tuple[Survey, Arguments]:
+def draw(parts: Parts, reader: PieceReader, size: int) -> tuple[Survey, Arguments]:
     """One pass; another if few rows are usable; and another if a level is too rare to have been drawn."""
     survey = parts.fold(functools.partial(_survey, reader, min(size / len(parts), 1.0)), Survey.merge)
     if not survey.rows:
@@ -117,7 +117,7 @@ def draw(parts: Parts, reader: Reader, size: int) -> tuple[Survey, Arguments]:
     return survey, Arguments.joined([piece for piece in survey.drawn if piece.length] + _fetch(parts, survey.lacking))
 
 
-def tie_breakers(parts: Parts, reader: Reader, designs: Sequence[Design], response: Response) -> list[Arguments]:
+def tie_breakers(parts: Parts, reader: PieceReader, designs: Sequence[Design], response: Response) -> list[Arguments]:
     """Rows in which columns that are redundant in the pilot are not. It takes no pass if none is."""
     bases = [choose(design, response.weight) for design in designs]
     if not any(basis.dropped for basis in bases):

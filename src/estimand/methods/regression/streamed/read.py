@@ -17,7 +17,7 @@ from estimand.methods.regression.inputs import Inputs
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import Predictors
 from estimand.methods.regression.response import Response
-from estimand.methods.regression.streamed.pieces import Piece, Reader, Taught, without_rows
+from estimand.methods.regression.streamed.pieces import Piece, PieceReader, TrainedInputs, without_rows
 from estimand.methods.regression.streamed.pilot import PILOT_ROWS, draw, tie_breakers
 
 T = TypeVar("T")
@@ -35,7 +35,7 @@ class Stream(NamedTuple):
     """All the rows, of total weight `n`. `designs` says how many of those each piece has."""
 
     parts: Parts
-    reader: Reader
+    reader: PieceReader
     n: float
     rows: int
     designs: int
@@ -120,11 +120,11 @@ def _narrowed(given: Arguments, formulas: Sequence[Any]) -> Arguments:
     return given._replace(data=given.data[[name for name in columns if name in named] or columns[:1]])
 
 
-def _check_row_by_row(formulas: Sequence[Any], taught: Sequence[Any]) -> None:
+def _check_row_by_row(formulas: Sequence[Any], trained: Sequence[Any]) -> None:
     """An expression such as `x - x.mean()` would mean something else in each piece."""
-    for formula, before in zip(formulas, taught, strict=True):
-        if untaught := [key for key, state in formula.state.items() if state and key not in before.state]:
-            raise needs_memory(f"{untaught[0]}, written this way,")
+    for formula, before in zip(formulas, trained, strict=True):
+        if untrained := [key for key, state in formula.state.items() if state and key not in before.state]:
+            raise needs_memory(f"{untrained[0]}, written this way,")
         if formula.unportable:
             raise needs_memory(f"{min(formula.unportable)}, unlike center(...) and scale(...),")
 
@@ -141,22 +141,22 @@ def read_stream(
         return inputs, *inputs.read(model, text, rows, context)
 
     for formula in formulas:
-        from estimand.methods.regression.streamed.transforms import teach
+        from estimand.methods.regression.streamed.transforms import train
 
         if column_names(table) is None:
             raise DataError("a parameter's formula needs named columns; pass X as a Dask frame")
-        teach(formula, table)
-    reader, width = Reader(model, text, intercept, formulas), 1 if table.ndim == 1 else table.shape[1]
+        train(formula, table)
+    reader, width = PieceReader(model, text, intercept, formulas), 1 if table.ndim == 1 else table.shape[1]
     survey, pilot = draw(parts, reader, min(max(_PILOT_CELLS // width, 4 * width), PILOT_ROWS))
     reader = reader._replace(weighting=survey.weighting)
     n = survey.n if survey.weighting is None else survey.weighting.n
     while True:
-        inputs, designs, response = reader.read(Taught, pilot)
+        inputs, designs, response = reader.read(TrainedInputs, pilot)
         assert response is not None
-        taught = reader._replace(formulas=inputs.formulas, levels=inputs.levels, is_complete=not survey.missing)
+        trained = reader._replace(formulas=inputs.formulas, levels=inputs.levels, is_complete=not survey.missing)
         _check_row_by_row(inputs.formulas, formulas)
-        if model.is_curve or not (more := tie_breakers(parts, taught, designs, response)):
+        if model.is_curve or not (more := tie_breakers(parts, trained, designs, response)):
             break
         pilot = Arguments.joined([pilot, *more])
     inputs.n_missing, inputs.length = survey.missing, len(parts)
-    return inputs, designs, Pilot.of(response, Stream(parts, taught, n, survey.rows, len(designs), pilot))
+    return inputs, designs, Pilot.of(response, Stream(parts, trained, n, survey.rows, len(designs), pilot))

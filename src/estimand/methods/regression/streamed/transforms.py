@@ -1,4 +1,4 @@
-"""Teach a formula's transforms, such as `scale` and `bs`, from all the rows of a stream."""
+"""Train a formula's transforms, such as `scale` and `bs`, on all the rows of a stream."""
 
 import contextlib
 import copy
@@ -21,49 +21,49 @@ from estimand.data.statistics import MOMENTS
 from estimand.errors import DataError
 from estimand.methods.formulas.code import Expression, expression
 from estimand.methods.formulas.formula import Formula
-from estimand.methods.formulas.scope import FUNCTIONS, Scope, UntaughtError
+from estimand.methods.formulas.scope import FUNCTIONS, Scope, UntrainedError
 from estimand.numerics.triangle import merged, triangle
 from estimand.numerics.types import Array
 
 _State = dict[str, Any]
 # Runs the transform on a few values, and returns its result and what it learnt.
-_Rehearse = Callable[..., tuple[Any, _State]]
+_Transform = Callable[..., tuple[Any, _State]]
 _STAND_INS = 1024
 
 
-def _first_untaught(formula: Formula, scope: Scope) -> UntaughtError | None:
+def _first_untrained(formula: Formula, scope: Scope) -> UntrainedError | None:
     try:
         scope.run(formula.state)
-    except UntaughtError as untaught:
-        return untaught
+    except UntrainedError as untrained:
+        return untrained
     return None
 
 
-def _next_lesson(formula: Formula, code: Expression, blank: Frame) -> UntaughtError | None:
+def _next_untrained(formula: Formula, code: Expression, blank: Frame) -> UntrainedError | None:
     """An expression that fails without rows may still work on them, and gets its error there if not."""
     with contextlib.suppress(Exception):
-        return _first_untaught(formula, formula.scope(code, blank))
+        return _first_untrained(formula, formula.scope(code, blank))
     return None
 
 
 def _argument(formula: Formula, text: str, data: Any) -> Array:
     """What the next transform is given, in the rows where the expression has all its columns."""
-    call = _first_untaught(formula, scope := formula.scope(expression(text), Frame(data)))
+    call = _first_untrained(formula, scope := formula.scope(expression(text), Frame(data)))
     assert call is not None
     if isinstance(values := call.arguments[0], dict) or np.ndim(values) != 1:
         raise needs_memory(f"{call.key}, which transforms several columns,")
     return np.where(scope.missing, np.nan, np.asarray(values))
 
 
-def _scaling(column: Derived, rehearse: _Rehearse, given: Mapping[str, Any]) -> _State:
+def _scaling(column: Derived, transform: _Transform, given: Mapping[str, Any]) -> _State:
     n, mean, variance = MOMENTS.over(read_sample(column))
-    state = rehearse(mean + np.sqrt(variance) * np.resize([-1.0, 1.0], _STAND_INS))[1]
+    state = transform(mean + np.sqrt(variance) * np.resize([-1.0, 1.0], _STAND_INS))[1]
     if given.get("scale", given.get("rescale")) is True:
         state["scale"] *= np.sqrt((1 - state["ddof"] / _STAND_INS) / (1 - state["ddof"] / n))
     return state
 
 
-def _polynomial(column: Derived, rehearse: _Rehearse, given: Mapping[str, Any]) -> _State:
+def _polynomial(column: Derived, transform: _Transform, given: Mapping[str, Any]) -> _State:
     """The recurrence of the orthogonal polynomials, from the QR factor of the powers."""
     if given["raw"]:
         return {}
@@ -90,9 +90,9 @@ def _inner_knots(sample: Sample, count: int) -> list[float]:
     return exact_quantiles(sample, np.linspace(0, 1, count + 2)[1:-1]).tolist() if count else []
 
 
-def _b_spline(column: Derived, rehearse: _Rehearse, given: Mapping[str, Any]) -> _State:
+def _b_spline(column: Derived, transform: _Transform, given: Mapping[str, Any]) -> _State:
     sample, stand_ins = _bounded(column, given)
-    state = rehearse(stand_ins)[1]
+    state = transform(stand_ins)[1]
     if given["df"]:
         inner = slice(given["degree"] + 1, -given["degree"] - 1)
         sample = read_sample(column) if given["extrapolation"] == "extend" else sample
@@ -100,19 +100,19 @@ def _b_spline(column: Derived, rehearse: _Rehearse, given: Mapping[str, Any]) ->
     return state
 
 
-def _cubic_spline(column: Derived, rehearse: _Rehearse, given: Mapping[str, Any]) -> _State:
+def _cubic_spline(column: Derived, transform: _Transform, given: Mapping[str, Any]) -> _State:
     """Its knots are quantiles of the distinct values, or of all of them where those are too many to keep."""
 
     def distinct(first: Array, second: Any = ()) -> Array:
         return np.unique(np.r_[first, second])[: COPY_LIMIT + 1]
 
     def column_sums(rows: Rows) -> Array:
-        columns = rehearse(rows.x, state | {"constraints": None})[0]
+        columns = transform(rows.x, state | {"constraints": None})[0]
         return np.array([values.sum() for values in columns.values()])
 
     sample, stand_ins = _bounded(column, given)
     values = sample.fold(lambda rows: distinct(rows.x), distinct) if given["df"] else stand_ins
-    state = rehearse(values if len(values) <= COPY_LIMIT else stand_ins)[1]
+    state = transform(values if len(values) <= COPY_LIMIT else stand_ins)[1]
     if len(values) > COPY_LIMIT:
         state["knots"][1:-1] = _inner_knots(sample, len(state["knots"]) - 2)
     if isinstance(given["constraints"], str):
@@ -121,7 +121,7 @@ def _cubic_spline(column: Derived, rehearse: _Rehearse, given: Mapping[str, Any]
     return state
 
 
-_TEACHERS = {
+_TRAINERS = {
     **{FUNCTIONS[name]: _scaling for name in ("center", "scale", "standardize")},
     **{FUNCTIONS[name]: _cubic_spline for name in ("cr", "cc")},
     FUNCTIONS["poly"]: _polynomial,
@@ -129,28 +129,28 @@ _TEACHERS = {
 }
 
 
-def _rehearse(
+def _run_transform(
     function: Any, arguments: Any, options: Any, values: Array, state: _State | None = None
 ) -> tuple[Any, _State]:
     state = state or {}
     return function(values, *arguments, _state=state, **options), state
 
 
-def teach(formula: Formula, table: Any) -> None:
+def train(formula: Formula, table: Any) -> None:
     """Fill in `formula.state`, innermost transforms first. Each takes a few passes over the columns that it reads."""
     blank = Frame(dict.fromkeys(table.columns, np.empty(0)))
     for text, code in sorted(formula.parsed.code.items()):
         if "lag" in code.functions:
             raise needs_memory(f"{text}, which looks at other rows,")
-        while (call := _next_lesson(formula, code, blank)) is not None:
-            if call.function not in _TEACHERS or not call.arguments:
-                raise needs_memory(f"teaching {call.key}")
-            rehearse = functools.partial(_rehearse, call.function, call.arguments[1:], call.options)
+        while (call := _next_untrained(formula, code, blank)) is not None:
+            if call.function not in _TRAINERS or not call.arguments:
+                raise needs_memory(f"training {call.key}")
+            transform = functools.partial(_run_transform, call.function, call.arguments[1:], call.options)
             column = Derived(_argument, copy.copy(formula), text, table[formula.columns_read(blank.names, [text])])
             try:
                 given = inspect.signature(call.function).bind(*call.arguments, **call.options)
                 given.apply_defaults()
-                formula.state = formula.state | {call.key: _TEACHERS[call.function](column, rehearse, given.arguments)}
+                formula.state = formula.state | {call.key: _TRAINERS[call.function](column, transform, given.arguments)}
             except DataError:
                 raise
             except Exception as error:
