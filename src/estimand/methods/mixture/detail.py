@@ -19,6 +19,8 @@ from estimand.numerics.types import Array
 _BINS = 3000
 # A real peak within so few bins may be far narrower than they are.
 _BLURRING_BINS = 3
+# With this many bins across a component, the coarse sketch too follows it, and so can vouch for the fine one.
+_RESOLVING_BINS = 40
 _MOST_ZOOMS = 4
 _HEAPED = 0.75
 # The cuts around a peak, in the sketch and in the search sample.
@@ -53,6 +55,11 @@ class Detail:
     def _sketch(self) -> Sketch:
         return self._sample.remember("detailed sketch", lambda: _first_sketch(self._sample))
 
+    def _zoom(self, places: list[Array]) -> None:
+        edges = self._sketch.edges
+        cuts = np.clip(_around(places, _ZOOM_CUTS), edges[0], edges[-1])
+        self._sketch = _binned(self._sample, np.union1d(edges, cuts))
+
     def _scan(self, mixture: Mixture) -> list[tuple[Excess, Array]]:
         """Each unexplained place, with the edges of its bins."""
         window, extent = self._sample.source.window, self._sample.extent
@@ -85,9 +92,7 @@ class Detail:
         for _ in range(_MOST_ZOOMS if self._sketch.coarse is not None else 0):
             if not (blurred := [edges for excess, edges in found if self._is_blurred(excess, edges)]):
                 break
-            edges = self._sketch.edges
-            cuts = np.clip(_around(blurred, _ZOOM_CUTS), edges[0], edges[-1])
-            self._sketch = _binned(self._sample, np.union1d(edges, cuts))
+            self._zoom(blurred)
             found = self._scan(mixture)
         return [place for place in found if place[0].evidence > least_evidence and not self._is_heap(*place)]
 
@@ -96,9 +101,14 @@ class Detail:
         self._cuts = np.r_[self._cuts, _around(places, _SEARCH_CUTS)]
         return condensed_sample(self._sample, self._sketch.fine, self._cuts)
 
-    def evidence(self, lattice: Lattice | None) -> Evidence:
+    def evidence(self, lattice: Lattice | None, spans: list[Array]) -> Evidence:
+        """With enough bins in each of these ranges, since one more sketch costs far less than a pass of a climb."""
+
         def terms(rows: Rows) -> list[Term]:
             return replace(rows, window=self._sample.source.window).terms(lattice)
 
+        narrow = [span for span in spans if np.ptp(np.searchsorted(self._sketch.edges, span)) < _RESOLVING_BINS]
+        if narrow and self._sketch.coarse is not None:
+            self._zoom(narrow)
         fine, coarse = self._sketch.fine, self._sketch.coarse
         return Evidence(terms(fine), coarse is None, None if coarse is None else terms(coarse))

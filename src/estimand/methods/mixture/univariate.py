@@ -178,9 +178,9 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
             whole = UnivariateSpace(self._flat, sample)
             return [_Candidate(whole.sharpened(start.member)) for start in close[:MOST_FINISHED]]
         if sample.plain and not problem.evidence.exact:
-            spans = (part.quantile([0.02, 0.98]) for start in close for part in start.member.mixture.components)
+            spans = [part.quantile([0.02, 0.98]) for start in close for part in start.member.mixture.components]
             if any(np.ptp(np.searchsorted(sketch(sample).edges, span)) < _FEWEST_BINS for span in spans):
-                problem.evidence = self._detail.evidence(problem.lattice)
+                problem.evidence = self._detail.evidence(problem.lattice, spans)
         return starts
 
     def starts(self) -> Iterator[_Candidate]:
