@@ -103,3 +103,11 @@ def test_a_thin_cluster_that_lies_apart_is_no_slice():
     counts = np.r_[np.round(rng.normal(20, 2, 400)), rng.random(200) < 0.05]
     fit = es.fit(es.Mixture(VECTORS, k=2), np.c_[counts, rng.normal(size=600)])
     assert fit.params["cov"][0, 0, 0] == pytest.approx(counts[400:].var(), rel=1e-2)
+
+
+@pytest.mark.parametrize("seed", [0, 5])
+def test_a_component_with_several_peaks_of_its_own_reaches_the_best(seed):
+    spliced, far = es.Spliced(es.LogNormal(1, 0.4), es.Pareto(3), 2.2), es.Normal(1000, 1)
+    x = np.r_[spliced.sample(600, seed=seed), far.sample(100, seed=1)]
+    fit = es.fit(es.Mixture([es.Spliced(es.LogNormal(), es.Pareto()), es.Normal()]), x)
+    assert fit.loglik > es.Mixture([spliced, far], [6 / 7, 1 / 7]).logpdf(x).sum()

@@ -123,8 +123,8 @@ def _choose(model: Any, fit_one: _Work, held_out: _Work, criterion: str, options
     ranking = Ranking(entries, {name: str(error) for name, error in errors.items()}, criterion)
     best = ranking.best
     best.ranking = ranking
-    edge = ", the most that was tried" if best.dist.k == model.k[-1] else ""
+    edge = ", the most that was tried" if best.model.k == model.k[-1] else ""
     best.notes.append(
-        f"{criterion.upper()} chose {best.dist.k} of {', '.join(map(str, model.k))} components{edge}; see `ranking`."
+        f"{criterion.upper()} chose {best.model.k} of {', '.join(map(str, model.k))} components{edge}; see `ranking`."
     )
     return best

@@ -8,6 +8,7 @@ import numpy as np
 from estimand.engine.em import EMSolution
 from estimand.engine.search import Search, Start
 from estimand.errors import DataError, EstimationError, NoEstimateError
+from estimand.families.wrapper import Wrapper
 from estimand.numerics.solution import LimitNote, Outcome, Solution
 from estimand.numerics.types import Array, Seed
 
@@ -100,7 +101,7 @@ def centre_of(part: Any) -> tuple[float, ...]:
         is_place = name not in part.setting_names and (name != "mean" or not {"probs", "alpha"} & part.given.keys())
         if is_place and np.isfinite(value := getattr(part, name, np.nan)).all():
             return tuple(np.ravel(value))
-    return ()
+    return centre_of(part.base) if isinstance(part, Wrapper) else ()
 
 
 def stable_order(model: Any, dist: Any) -> Array:

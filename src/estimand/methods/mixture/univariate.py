@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
@@ -27,6 +28,7 @@ from estimand.families.symmetric import Cauchy, StudentT
 from estimand.methods.mixture.alike import AlikeLikelihood
 from estimand.methods.mixture.cloud import is_sensible
 from estimand.methods.mixture.condense import search_sample
+from estimand.methods.mixture.cure import WHY_CURED, cures
 from estimand.methods.mixture.detail import Detail
 from estimand.methods.mixture.multistart import Multistart, View
 from estimand.methods.mixture.search import (
@@ -189,6 +191,9 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
                 break
             yield start
             self._raise_errors()
+        if self.ends and self._options.start is None:
+            yield from map(_Candidate, self._space.other_modes(max(self.ends, key=height).member))
+            self._raise_errors()
 
     def climb(self, start: _Candidate) -> UnivariateSolution | None:
         end = self._finished(start.member, list(start.trace))
@@ -292,6 +297,25 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
         return [] if is_beaten else self.ends
 
     def limits(self, best: UnivariateSolution | None) -> Iterator[tuple[UnivariateSolution, float]]:
+        yield from self._simpler(best)
+        yield from ((found, LIMIT_SLACK) for found in self._cures(best))
+
+    def _cures(self, best: UnivariateSolution | None) -> Iterator[UnivariateSolution]:
+        """No climb shows the way to these, since a component with no row of its own is dropped as collapsed."""
+        model, options = self._model, self._options
+        if not self._space.has_survivors:
+            return
+        for limit in dict.fromkeys(cures(model, self._sample.extent.greatest_lower)):
+            with suppress(DataError, EstimationError):
+                found = self._solve_other(limit, options._replace(start=None))
+                # A start that was given asks for the end of its own climb, and not for a better one elsewhere.
+                is_elsewhere = best and options.start is not None and found.value > best.value + LIMIT_SLACK
+                if found.dist.mixture.components[0].cured > 0 and not is_elsewhere:
+                    names = " and ".join(type(part).__name__ for part in limit.components)
+                    found.reach(LimitNote(f"mixture of {model.k} components", names, WHY_CURED))
+                    yield found
+
+    def _simpler(self, best: UnivariateSolution | None) -> Iterator[tuple[UnivariateSolution, float]]:
         """At most one, which has been compared with the unfinished climbs too."""
         to_beat = best.value if best else -np.inf
         for end in sorted([*self._unfinished, *self.ends], key=height, reverse=True)[:MOST_FINISHED]:

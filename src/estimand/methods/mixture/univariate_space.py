@@ -1,6 +1,8 @@
 """EM steps for univariate mixtures: by formula, by Newton on sufficient statistics, or by Newton on the rows."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +14,11 @@ from estimand.data.order import Points
 from estimand.data.rows import Kind, Rows, Term
 from estimand.data.sample import Sample
 from estimand.engine.em import EMStep, newton_step
-from estimand.engine.likelihood import Likelihood, Problem, with_row_values
+from estimand.engine.likelihood import Likelihood, Problem, log_likelihood, row_log_likelihoods, with_row_values
 from estimand.engine.programs import log_probability
+from estimand.engine.solve import solve
 from estimand.engine.starts import from_declared, trial_starts
+from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
 from estimand.families.flat import Flat, Slot, flatten, free_edges, share_of
 from estimand.families.mixture import Mixture
@@ -23,6 +27,7 @@ from estimand.methods.mixture.alike import log_weights
 from estimand.methods.mixture.cloud import Cloud
 from estimand.methods.mixture.condense import search_sample
 from estimand.methods.mixture.multistart import Multistart
+from estimand.methods.mixture.search import REAL_GAIN
 from estimand.methods.mixture.space import shares
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.seeds import own_rng
@@ -30,6 +35,8 @@ from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array, Value
 
 _MOST_SWEEPS = 12
+# A row for which a component has less responsibility is not one of its own, and must not hold its edges out.
+_NO_SHARE = 1e-6
 
 
 class UnivariateSpace:
@@ -43,6 +50,7 @@ class UnivariateSpace:
         self._weights = np.concatenate([term.weights for term in self._terms])
         self._parts = [self._blank(slot) for slot in model.slots]
         self._exact = sample.plain and self._terms[0].kind is Kind.EXACT
+        self.has_survivors = any(term.kind is Kind.ABOVE for term in self._terms)
         constraints = self.likelihood.chart.holes
         self.edges = [
             (i, c) for i, (n, c) in enumerate(constraints.items()) if self._problem.irregular.get(n) == "edge"
@@ -108,7 +116,8 @@ class UnivariateSpace:
         return Cloud(columns, weights, weights * rows_per_weight * seen, collapsible, "spherical", gaps, located)
 
     def _can_collapse(self, part: Family) -> bool:
-        spreads = [name for name in part.holes if part.spelling.constraints[name].low == 0]
+        ranges = part.spelling.constraints
+        spreads = [name for name in part.holes if (ranges[name].low, ranges[name].high) == (0, np.inf)]
         free = [name for name in spreads if part.given[name] is None and name not in self.model.slots[0].tied]
         return not part.support.whole and (0 < len(free) == len(spreads) or len(free_edges(part)) > 1)
 
@@ -231,6 +240,27 @@ class UnivariateSpace:
             if np.array_equal(points, points := self._moved_edges(points)):
                 break
         return self.likelihood.member(points[0])
+
+    def other_modes(self, member: Flat) -> Iterator[Family]:
+        """With one component at a better peak of its own likelihood, for each whose family often has several.
+
+        The other steps are local, so this is an M-step that searches from all of that family's starts.
+        """
+        if not any(part.multimodal and part.holes for part in self._parts):
+            return
+        parts, weights = member.mixture.components, member.mixture.weights
+        seen = replace(self._rows, window=None)
+        logs = np.array([row_log_likelihoods(part, seen, self._lattice) for part in parts])
+        owned = shares(logs + np.log(weights)[:, None])[0]
+        for j, blank in enumerate(self._parts):
+            if blank.multimodal and blank.holes:
+                rows = replace(self._rows, weights=owned[j] * seen.frequencies).take(owned[j] > _NO_SHARE)
+                with suppress(DataError, EstimationError):
+                    found = solve(Problem(blank, Sample(rows, self._sample.resolution)))
+                    if not found.limit and found.loglik > log_likelihood(parts[j], rows, self._lattice) + REAL_GAIN:
+                        yield self.model.filled(
+                            self.model.values_of([*parts[:j], found.dist, *parts[j + 1 :]], weights)
+                        )
 
     def _heights(self, points: Array) -> Array:
         """The objective, in which a row that no component covers costs much, but not everything."""
