@@ -111,3 +111,9 @@ def test_a_component_with_several_peaks_of_its_own_reaches_the_best(seed):
     x = np.r_[spliced.sample(600, seed=seed), far.sample(100, seed=1)]
     fit = es.fit(es.Mixture([es.Spliced(es.LogNormal(), es.Pareto()), es.Normal()]), x)
     assert fit.loglik > es.Mixture([spliced, far], [6 / 7, 1 / 7]).logpdf(x).sum()
+
+
+def test_no_start_is_put_where_rows_are_sparser_than_the_fit_expects():
+    truth = es.Mixture([es.StudentT(3, 1, 1), es.StudentT(4, 9, 2)], [0.4, 0.6])
+    x = truth.sample(10_000, np.random.default_rng(0))
+    assert es.fit(es.Mixture(es.StudentT(), k=2), x).loglik > truth.logpdf(x).sum()

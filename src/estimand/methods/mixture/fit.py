@@ -1,7 +1,7 @@
 """The fitter for mixtures, which also chooses the number of components."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -123,8 +123,9 @@ def _choose(model: Any, fit_one: _Work, held_out: _Work, criterion: str, options
     ranking = Ranking(entries, {name: str(error) for name, error in errors.items()}, criterion)
     best = ranking.best
     best.ranking = ranking
-    edge = ", the most that was tried" if best.model.k == model.k[-1] else ""
+    chosen = cast(Mixture, best.model).k
+    edge = ", the most that was tried" if chosen == model.k[-1] else ""
     best.notes.append(
-        f"{criterion.upper()} chose {best.model.k} of {', '.join(map(str, model.k))} components{edge}; see `ranking`."
+        f"{criterion.upper()} chose {chosen} of {', '.join(map(str, model.k))} components{edge}; see `ranking`."
     )
     return best

@@ -72,7 +72,7 @@ def unexplained_bins(edges: Array, weights: Array, counts: Array, logs: Array) -
     while len(chosen) < _MOST_FOUND and score[best := score.argmax()] > 0:
         overlapping = (first <= last[best]) & (last >= first[best])
         wider = score * (overlapping & (weight > _WIDER * weight[best]) & (not chosen))
-        chosen += [best, wider.argmax()] if wider.any() else [best]
+        chosen += [best, wider.argmax()] if wider.max() > 0 else [best]
         score[overlapping] = 0.0
     return [Excess(np.arange(first[i], last[i]), -np.expm1(-log_ratio[i]), gain[i], evidence[i]) for i in chosen]
 

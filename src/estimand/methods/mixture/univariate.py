@@ -20,7 +20,6 @@ from estimand.engine.search import height
 from estimand.engine.solution import FamilySolution
 from estimand.engine.solve import AT_LIMIT, at_corners, solve
 from estimand.errors import DataError, EstimationError, NoEstimateError
-from estimand.families.counts import Poisson
 from estimand.families.family import Limit
 from estimand.families.flat import Flat, with_held_of
 from estimand.families.mixture import Mixture
@@ -157,11 +156,13 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
         if options.start is not None:
             check_start(model, options.start)
             return [_Candidate(self._member(options.start.components, options.start.weights))]
-        is_inflated = model.k == 2 and model.components[0] == Poisson(0.0) and not model.components[1].priors
+        is_inflated = model.is_zero_inflated and not model.components[1].priors
         if is_inflated and options.starts is None:
             # Extra zeros leave one maximum, so there is nothing to search for.
             extra = np.where(space.values == 0, 0.5, 1e-3)
             return [_Candidate(space.likelihood.member(space.start(np.array([[extra, 1 - extra]]))[0]))]
+        if model.k == 1 and not space.edges:
+            return [_Candidate(space.likelihood.member(space.start(np.ones((1, 1, len(space.values))))[0]))]
         optima = self._multistart.run_briefly() if options.is_brief else self._multistart.run(options.starts)
         return [
             _Candidate(
@@ -310,7 +311,7 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
                 found = self._solve_other(limit, options._replace(start=None))
                 # A start that was given asks for the end of its own climb, and not for a better one elsewhere.
                 is_elsewhere = best and options.start is not None and found.value > best.value + LIMIT_SLACK
-                if found.dist.mixture.components[0].cured > 0 and not is_elsewhere:
+                if found.member.mixture.components[0].cured > 0 and not is_elsewhere:
                     names = " and ".join(type(part).__name__ for part in limit.components)
                     found.reach(LimitNote(f"mixture of {model.k} components", names, WHY_CURED))
                     yield found

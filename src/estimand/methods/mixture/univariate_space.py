@@ -258,9 +258,8 @@ class UnivariateSpace:
                 with suppress(DataError, EstimationError):
                     found = solve(Problem(blank, Sample(rows, self._sample.resolution)))
                     if not found.limit and found.loglik > log_likelihood(parts[j], rows, self._lattice) + REAL_GAIN:
-                        yield self.model.filled(
-                            self.model.values_of([*parts[:j], found.dist, *parts[j + 1 :]], weights)
-                        )
+                        moved = [*parts[:j], found.dist, *parts[j + 1 :]]
+                        yield self.model.filled(self.model.values_of(moved, weights))
 
     def _heights(self, points: Array) -> Array:
         """The objective, in which a row that no component covers costs much, but not everything."""
