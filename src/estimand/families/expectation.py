@@ -15,7 +15,7 @@ from estimand.data.fold import spans
 from estimand.families.numerical import REMOTEST, any_logpdf
 from estimand.numerics.expression import where
 from estimand.numerics.floats import quiet
-from estimand.numerics.panels import Integral, Sum, divided
+from estimand.numerics.panels import Integral, Summation, divided
 from estimand.numerics.special import LOG_2, log1mexp
 from estimand.numerics.types import Array, Value
 
@@ -192,7 +192,7 @@ class _Conditional:
 
     def _panels(self, ray: Array, start: Array, stop: Array) -> tuple[Array, Array, Array, Array, Array]:
         """The function's total over each panel and that of its size, the mass, and the errors of total and mass."""
-        rule = (Sum if self._whole else Integral)(start, stop)
+        rule = (Summation if self._whole else Integral)(start, stop)
         x, _, weights = self._density(ray, rule.nodes)
         values = self._applied(ray, x, (weights > 0) | self._uses_tails)
         terms = np.where(weights > 0, weights * values, 0.0)
@@ -226,7 +226,7 @@ class _Conditional:
             if not len(ray):
                 break
             if self._whole:
-                ray, start, stop = self._divided(ray, start, stop, Sum.pieces(start, stop))
+                ray, start, stop = self._divided(ray, start, stop, Summation.pieces(start, stop))
             owner = self._rays.owner[ray]
             total, size, mass, error, mass_error = self._panels(ray, start, stop)
             whole_size = (kept[1] + np.bincount(owner, size, count))[owner]

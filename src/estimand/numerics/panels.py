@@ -38,7 +38,7 @@ class Integral:
         return found[:, 0], np.abs(found[:, 1]) + np.abs(found[:, 2])
 
 
-class Sum:
+class Summation:
     """Over the whole numbers above `start` and up to `stop`. A long run is sampled, by Gram's polynomials."""
 
     def __init__(self, start: Array, stop: Array) -> None:
