@@ -24,6 +24,11 @@ def _has_own_ends(model: Family) -> bool:
     return model.moves_support() and not (model.circular or model.batch_shape)
 
 
+def has_mass_at_zero(model: Distribution) -> bool:
+    """Whether it gives a probability to zero, and a density to other values."""
+    return isinstance(model, Family) and model.has_mass_at_zero
+
+
 def fixed_ends(model: Distribution) -> set[float]:
     """The finite ends of a density's support that stay put whatever its holes are."""
     if isinstance(model, Mixture):

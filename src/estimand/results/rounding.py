@@ -1,7 +1,7 @@
 """Rounding that nobody declared: when a ranking must allow for it, and the data as a test of fit should see it."""
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from estimand.data.sample import Sample, concatenate
 from estimand.data.sketch import tabulate
 from estimand.data.weights import is_sampled
 from estimand.families.base import Distribution
-from estimand.model.support import fixed_ends
+from estimand.model.support import fixed_ends, has_mass_at_zero
 from estimand.numerics.types import Array
 
 # More of the data than this on a truncation point, with no rounding to explain it, is a spike that no density fits.
@@ -21,6 +21,10 @@ _MOST_ON_CUT = 0.05
 _TREND_CELLS = 5
 # Ties come from rounding, and are not just spikes, if so many values are tied and have this share of the rows.
 _FEWEST_CLASSES, _LEAST_TIED = 5, 0.75
+# So many values nearest to zero say how dense the data is there.
+_BESIDE_ZERO = 8
+# A Gamma of shape 0.05 gives its zero cell about this many times what those values suggest.
+_BEYOND_ROUNDING = 100.0
 
 
 def apparent_lattice(sample: Sample) -> Lattice | None:
@@ -44,17 +48,46 @@ def _is_whole_cell(sample: Sample, cut: float, step: float) -> bool:
     return bool(own * np.log(2) > expected / 2)
 
 
-def needed_resolution(sample: Sample, models: Iterable[Distribution]) -> float | None:
+def _written_grid(sample: Sample) -> Lattice | None:
+    return sample.remember("written grid", lambda: _grid_of_all(sample) or decimal_grid(sample.readings.values))
+
+
+def zeros_and_expected(sample: Sample) -> tuple[float, float]:
+    """The exact zeros among the pilot rows, and how many rounding would make of values as dense as those nearest."""
+    values, counts = sample.readings
+    zeros, others = float(counts[values == 0].sum()), values != 0
+    if not (zeros and others.any()):
+        return zeros, zeros
+    step = sample.resolution or ((grid := _written_grid(sample)) and grid.step) or 0.0
+    order = np.argsort(np.abs(values[others]))
+    distances, within = np.abs(values[others])[order], np.cumsum(counts[others][order])
+    reach = distances[min(np.searchsorted(within, _BESIDE_ZERO), len(within) - 1)]
+    sides = 2 if values[0] < 0 < values[-1] else 1
+    return zeros, float(within[distances <= reach][-1] * step / (sides * reach))
+
+
+def zeros_are_exact(sample: Sample) -> bool:
+    """Whether there are zeros that no density could have been rounded to."""
+    zeros, expected = zeros_and_expected(sample)
+    if not zeros and sample.rows is None:  # the pilot may have missed a few
+        zeros = sample.fold(lambda rows: np.count_nonzero((rows.x == 0) & (rows.high == 0)), operator.add)
+    return sample.resolution is None and zeros > _BEYOND_ROUNDING * expected
+
+
+def needed_resolution(sample: Sample, models: Sequence[Distribution]) -> float | None:
     """The step that the data was rounded to, if values lie on a boundary, where they cannot be taken as exact.
 
     On an end of its support a density is often zero or infinite. On a truncation point, they stand for values beyond.
+    And only a probability can be compared with a mass at zero.
     """
+    densities = [model for model in models if not has_mass_at_zero(model)]
+    if 0 < len(densities) < len(models) and 0 in sample.readings.values:
+        return (grid := _written_grid(sample)) and grid.step
     extremes = {sample.extent.least_upper, sample.extent.greatest_lower}
     if sample.source.upper is not None:
         extremes &= set(sample.readings.values[[0, -1]] if len(sample.readings.values) else ())
-    if any(extremes & fixed_ends(model) for model in models):
-        grid = _grid_of_all(sample) or decimal_grid(sample.readings.values)
-        return grid and grid.step
+    if any(extremes & (fixed_ends(model) - ({0.0} if has_mass_at_zero(model) else set())) for model in models):
+        return (grid := _written_grid(sample)) and grid.step
     cuts = set() if sample.source.has_row_windows else extremes & set(sample.source.window or ())
     grid = _grid_of_all(sample) if cuts else None
     return grid.step if grid and all(_is_whole_cell(sample, cut, grid.step) for cut in cuts) else None

@@ -17,7 +17,7 @@ from estimand.families.base import Distribution
 from estimand.families.bounded import Uniform
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
-from estimand.model.support import edge_penalty, fixed_ends, may_have_edges
+from estimand.model.support import edge_penalty, fixed_ends, has_mass_at_zero, may_have_edges
 from estimand.numerics.types import Array, Seed
 from estimand.results.fit import Fit
 from estimand.results.ranking import Ranking
@@ -27,7 +27,7 @@ from estimand.tasks.groups.result import Groups
 from estimand.tasks.groups.stacks import Stacks
 from estimand.tasks.groups.tables import RankingTable
 from estimand.tasks.selection.candidates import anchored_uniform, by_name, default_candidates
-from estimand.tasks.selection.contest import Contest
+from estimand.tasks.selection.contest import Contest, size_of
 from estimand.tasks.selection.select import rank
 
 
@@ -82,6 +82,7 @@ class _Contests:
             ends = set().union(
                 *map(fixed_ends, models or families.values()), () if rows.has_row_windows else rows.window or ()
             )
+            ends |= {0.0} if any(map(has_mass_at_zero, models or ())) else set()
             self.open &= self._counted | stacks.every(~np.isin(rows.x, list(ends)) | (rows.x != rows.high))
         self._mixed: dict[int, Contest] = {}
         if models is None or len(families) < len(models):
@@ -108,11 +109,11 @@ class _Contests:
         return Contest(sample, self._criterion, 0, 0, self._by_default), sample
 
     def _mixtures(self, models: list[Any] | None, index: int) -> Contest:
-        """Mixtures do not stack, so each group fits its own."""
+        """Each group fits its own mixtures, which do not stack, and any models that its rows call for."""
         contest, sample = self._contest(index)
         named: dict[str, Any] = by_name(models or default_candidates(sample, None)[0])
         for name, model in sorted(named.items(), key=lambda item: not item[1].support.whole):
-            if not is_parametric(model):
+            if name not in self._families:
                 contest.enter(name, model, sample)
         return contest
 
@@ -124,7 +125,8 @@ class _Contests:
         """All of a group's fits that are ranked, in order."""
         entries = self._entries[index]
         if (mixed := self._mixed.pop(index, None)) is not None:
-            for name, found, score in mixed.entries(min((entry.score for entry in entries), default=np.inf)):
+            sized = ((size_of(self._families[entry.name], entry.dist()), entry.score) for entry in entries)
+            for name, found, score in mixed.entries(sized):
                 entries.append(_GroupEntry(score, name, found.loglik, found.at_limit, partial(copy, found.dist)))
         return sorted(entries, key=lambda entry: entry.score)
 

@@ -10,6 +10,7 @@ from estimand.families.binomial import Bernoulli
 from estimand.families.bounded import Beta, Uniform
 from estimand.families.circular import VonMises
 from estimand.families.counts import Geometric, NegativeBinomial, Poisson
+from estimand.families.cured import Cured
 from estimand.families.extremes import GEV, Gumbel
 from estimand.families.gamma import Exponential, Gamma, InverseGamma
 from estimand.families.inverse_gaussian import InverseGaussian
@@ -17,9 +18,13 @@ from estimand.families.lifetimes import Burr, LogLogistic, Weibull
 from estimand.families.mixture import Mixture
 from estimand.families.normal import LogNormal, Normal
 from estimand.families.pareto import GeneralizedPareto, Lomax, Pareto
+from estimand.families.shifted import Shifted
 from estimand.families.skew_normal import SkewNormal
 from estimand.families.symmetric import Cauchy, Laplace, Logistic, StudentT
+from estimand.families.wrapper import Wrapper
 from estimand.families.zeros import ZeroInflated
+from estimand.results.rounding import zeros_are_exact
+from estimand.tasks.selection.signs import has_pile_of_zeros, has_threshold, levels_off
 
 # Where two families give the same fit, the earlier is listed.
 _COUNTS = (Bernoulli, Poisson, Geometric, NegativeBinomial)
@@ -28,6 +33,10 @@ _CONTINUOUS = (
     *(Lomax, Pareto, GeneralizedPareto, Burr, Beta, Uniform),
     *(Logistic, Laplace, Cauchy, StudentT, Gumbel, GEV, SkewNormal),
 )
+_WITH_ZEROS = _CONTINUOUS
+_WITH_THRESHOLD = (Exponential, LogNormal, Gamma, Weibull)
+_WITH_CURE = (Exponential, LogNormal, Weibull, LogLogistic)
+NO_MASS = "a density gives no probability to the exact zeros; if they were rounded, give resolution"
 _ROWS_PER_PARAMETER = 6
 _FEW_COUNTS = 15
 # Fewer values than this look flat too often by chance.
@@ -58,9 +67,9 @@ def default_candidates(sample: Sample, period: float | None) -> tuple[list[Distr
     elif sample.resolution not in (None, 1) or not sample.whole:
         reason = "is for whole numbers"
     mixtures = [Mixture(Normal(), k=2), Mixture(Normal(), k=3), Mixture(LogNormal(), k=2)]
+    # On a few distinct counts, rounded curves only imitate the mixtures of counts, and slowly.
+    few = not reason and 0 <= sample.extent.least_upper <= sample.extent.greatest_lower < _FEW_COUNTS
     if not reason:
-        # On a few distinct counts, rounded bell curves only imitate the mixtures of counts, and slowly.
-        few = 0 <= sample.extent.least_upper <= sample.extent.greatest_lower < _FEW_COUNTS
         mixtures = [*([] if few else mixtures), Mixture(Poisson(), k=2)]
         if sample.extent.least_upper == 0:
             mixtures += [ZeroInflated(Poisson()), ZeroInflated(NegativeBinomial())]
@@ -77,7 +86,27 @@ def default_candidates(sample: Sample, period: float | None) -> tuple[list[Distr
         if distinct <= size or n < _ROWS_PER_PARAMETER * size:
             skipped[name_of(mixture)] = "there are too few values, or too few distinct ones, for a mixture"
     mixtures = [mixture for mixture in mixtures if name_of(mixture) not in skipped]
-    return [*(family() for family in families), *mixtures], skipped | _NOT_BY_DEFAULT
+    plain, skipped = [*(family() for family in families), *mixtures], skipped | _NOT_BY_DEFAULT
+    if few:
+        return plain, skipped
+    if not has_pile_of_zeros(sample):
+        return [*plain, *_called_for(sample)], skipped
+    with_zeros = [ZeroInflated(family()) for family in _WITH_ZEROS]
+    if reason and zeros_are_exact(sample):
+        return list(with_zeros), {"families without ZeroInflated": NO_MASS} | skipped
+    return [*plain, *with_zeros], skipped
+
+
+def _called_for(sample: Sample) -> list[Distribution]:
+    shifted = [Shifted(family()) for family in _WITH_THRESHOLD] if has_threshold(sample) else []
+    return [*shifted, *(Cured(family()) for family in (_WITH_CURE if levels_off(sample) else ()))]
+
+
+def doubtful_feature(model: Distribution, dist: Distribution) -> str | None:
+    """What a default model has that chance could have put in ordinary data, to begin a sentence."""
+    if isinstance(model, Mixture):
+        return None if isinstance(dist, Mixture) and peak_count(dist) > 1 else "its best fit has one peak, and"
+    return "its threshold" if isinstance(model, Shifted) else "its cured fraction" if isinstance(model, Cured) else None
 
 
 def anchored_uniform(free: Uniform, n: float, behind: float) -> Uniform | None:
@@ -130,4 +159,5 @@ def name_of(model: Distribution) -> str:
 
 def _call(model: Distribution) -> str:
     """The call that makes it, less any long array, such as the trials of each row."""
-    return re.sub(r"\[[^][()]{40,}\]", "[...]", format(model, ".6g")).removesuffix("()")
+    call = re.sub(r"\[[^][()]{40,}\]", "[...]", format(model, ".6g"))
+    return call.replace("()", "") if isinstance(model, Wrapper) else call.removesuffix("()")

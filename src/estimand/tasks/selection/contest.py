@@ -1,6 +1,6 @@
 """Fit candidates to one column, score them alike, and decide which belong in its ranking."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,15 +18,21 @@ from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.methods.fit import fit_model
 from estimand.methods.mixture.fit import fit_candidate
-from estimand.model.support import edge_penalty
+from estimand.model.holes import count_params
+from estimand.model.support import edge_penalty, estimated_edges, has_mass_at_zero
 from estimand.numerics.types import Seed
 from estimand.results.crossval import Folds
 from estimand.results.ranking import Entry, Ranking
-from estimand.results.rounding import needed_resolution
+from estimand.results.rounding import needed_resolution, zeros_are_exact
 from estimand.results.verdict import PLAUSIBLE
-from estimand.tasks.selection.candidates import anchored_uniform, peak_count
+from estimand.tasks.selection.candidates import NO_MASS, anchored_uniform, doubtful_feature
 
-_ONE_PEAK = "its best fit has one peak, and does not clearly beat every family; name it in candidates to rank it"
+_NOT_CLEARLY = "does not clearly beat every simpler family; name it in candidates to rank it"
+
+
+def size_of(model: Distribution, dist: Distribution) -> int:
+    """The parameters, with a sharp edge counted twice as the scores count it."""
+    return count_params(model, 1) + round(estimated_edges(model, dist))
 
 
 def is_discrete(model: Distribution) -> bool:
@@ -40,35 +46,42 @@ class Contest:
         self._resolution = sample.resolution
         self._entries: list[Entry] = []
         self._errors: dict[str, Exception] = {}
-        # Default mixtures with one peak, which are ranked only if no family will do.
+        # Whether some values are zeros that only a mass at zero can account for.
+        self._needs_mass = False
+        # Default models whose flexibility is rewarded only if no simpler family will do.
         self._reserves: dict[str, tuple[Any, Sample]] = {}
 
-    def allow_for_rounding(self, models: Iterable[Distribution]) -> None:
+    def allow_for_rounding(self, models: Sequence[Distribution]) -> None:
         """Take the values as rounded from here on, if they plainly were and some of these models need that."""
-        self._resolution = self._resolution or needed_resolution(self._sample, models)
+        if self._resolution is None:
+            masses = [model for model in models if has_mass_at_zero(model)]
+            self._needs_mass = bool(masses) and zeros_are_exact(self._sample)
+            self._resolution = needed_resolution(self._sample, masses if self._needs_mass else models)
 
     def enter(self, name: str, model: Distribution, sample: Sample) -> None:
         sample = sample.rounded(self._resolution)
         try:
+            if self._needs_mass and not has_mass_at_zero(model):
+                raise NoEstimateError(NO_MASS)
             found = self._fit(model, sample)
             if is_discrete(model):
                 self._resolution = 1.0
             self.check_not_spike(found.dist, sample)
-            if self._by_default and isinstance(model, Mixture) and peak_count(found.dist) < 2:
+            if self._by_default and (feature := doubtful_feature(model, found.dist)):
                 self._reserves[name] = found, sample
-                raise NoEstimateError(_ONE_PEAK)
+                raise NoEstimateError(f"{feature} {_NOT_CLEARLY}")
             self._entries.append(Entry(name, found, self._score(found, sample)))
         except (DataError, EstimationError) as error:
             self._errors[name] = error
 
-    def entries(self, to_beat: float = np.inf) -> list[Entry]:
-        """The fits to rank. `to_beat` is the best score of any families that were fitted elsewhere."""
+    def entries(self, others: Iterable[tuple[int, float]] = ()) -> list[Entry]:
+        """The fits to rank. `others` has the size and the score of each family that was fitted elsewhere."""
         entries = list(self._entries)
-        bar = (
-            min([to_beat, *(e.score for e in entries if not isinstance(e.fit.model, Mixture | Nonparametric))])
-            - PLAUSIBLE
-        )
+        plain = (entry for entry in entries if not isinstance(entry.fit.model, Mixture | Nonparametric))
+        rivals = [*others, *((size_of(e.fit.model, e.fit.dist), e.score) for e in plain)] if self._reserves else []
         for name, (found, sample) in self._reserves.items():
+            size = size_of(found.model, found.dist)
+            bar = min((score for own, score in rivals if own < size), default=np.inf) - PLAUSIBLE
             # No criterion is below the deviance, and cross-validating a mixture is slow.
             if -2 * found.loglik < bar and not found.at_limit:
                 with suppress(DataError, EstimationError):
@@ -116,7 +129,8 @@ class Contest:
         """A density can gain without limit on tied values. One that claims more than certainty for them is out."""
         if sample.resolution is not None or is_discrete(dist) or sample.source.held or isinstance(dist, Nonparametric):
             return
-        if (tie := sample.remember("tie", lambda: _commonest(sample))) is not None:
+        has_mass = has_mass_at_zero(dist)
+        if (tie := sample.remember(("tie", has_mass), lambda: _commonest(sample, has_mass))) is not None:
             value, gap = tie
             if dist.logpdf_anywhere(value) + np.log(gap) > 0.5:
                 raise NoEstimateError(
@@ -149,10 +163,11 @@ class Contest:
         return Ranking(kept, skipped, self._criterion, self._resolution, seed)
 
 
-def _commonest(sample: Sample) -> tuple[np.float64, float] | None:
+def _commonest(sample: Sample, besides_zero: bool) -> tuple[np.float64, float] | None:
     """The exact value that repeats most, and the distance to the nearest other."""
     rows = sample.pilot
     exact = rows if rows.upper is None else rows.take(rows.x == rows.upper)
+    exact = exact.take(exact.x != 0) if besides_zero else exact
     values, counts = tabulate(exact.x, exact.weights)
     if len(values) < 2 or counts.max() < max(2, 0.02 * counts.sum()):
         return None
