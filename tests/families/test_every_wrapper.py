@@ -14,6 +14,7 @@ from wrapped import WRAPPED
 
 import estimand as es
 from estimand.cli.main import app
+from estimand.cli.models import python_call
 
 N = 400
 each = pytest.mark.parametrize("case", WRAPPED.values(), ids=WRAPPED)
@@ -59,6 +60,7 @@ def test_it_is_written_as_the_call_that_makes_it(case):
     for dist in (case.dist, case.model):
         assert eval(repr(dist), {name: getattr(es, name) for name in es.__all__}) == dist
         assert pickle.loads(pickle.dumps(dist)) == dist
+    assert eval(python_call(case.dist), {"es": es}) == case.dist
 
 
 @each

@@ -1,5 +1,6 @@
 """The commands that need no data: study and families."""
 
+import inspect
 import pkgutil
 from typing import Annotated, Any
 
@@ -15,7 +16,8 @@ from estimand.families.family import Family
 from estimand.report.text import as_text
 from estimand.results.result import Heading, Part, Table
 
-_ALSO = "Also Mixture(Normal, k=2), ZeroInflated(Poisson), and the densities KDE, Histogram and KNN."
+_WRAPPED = "These make a model from others, and nest, as in 'ZeroInflated(Shifted(Weibull, shift=5))'."
+_ALSO = "Also Mixture(Normal, k=2), and the densities KDE, Histogram and KNN."
 _METHODS = ("mle", "unbiased", "moments")
 
 
@@ -67,8 +69,23 @@ def _public_families() -> list[Any]:
     """Found where they are written, since importing every public name takes seconds."""
     places = pkgutil.walk_packages(estimand.families.__path__, "estimand.families.")
     found = {name: kind for place in places for name, kind in vars(pkgutil.resolve_name(place.name)).items()}
-    kinds = (found[name] for name in dir(es) if models.is_family(found.get(name)))
-    return [kind for kind in kinds if kind.standard_spelling.constraints and not issubclass(kind, Nonparametric)]
+    return [found[name] for name in dir(es) if models.is_family(found.get(name))]
+
+
+def _has_parameters(kind: Any) -> bool:
+    return bool(kind.standard_spelling.constraints) and not (models.is_wrapper(kind) or issubclass(kind, Nonparametric))
+
+
+def _first_sentence(family: Any) -> str:
+    return (family.__doc__ or "").partition("\n")[0].partition(". ")[0].rstrip(".")
+
+
+def _wrapper_table(kinds: list[Any]) -> Table:
+    def call(kind: Any) -> str:
+        arguments = list(inspect.signature(kind.__new__).parameters.values())[1:]
+        return f"{kind.__name__}({', '.join(own.name for own in arguments if own.kind is not own.KEYWORD_ONLY)})"
+
+    return Table(["model", ""], [[call(kind), _first_sentence(kind)] for kind in kinds if models.is_wrapper(kind)])
 
 
 def families(
@@ -81,21 +98,20 @@ def families(
       estimand families gamma
     """
     if name:
-        found = _described(type(models.model(name)))
+        found = _described(models.family_named(name))
         parts: list[Part] = [Heading(found["family"]), found["about"]]
         parts += [f"Each value is {found['values']}."] if found["values"] else []
         parts += [Table(["parameter", "must be"], list(found["params"].items()))] if found["params"] else []
         parts += [f"Or spell it with {', '.join(names)}." for names in found["other_spellings"]]
         parts += [f"Given and never estimated: {', '.join(found['settings'])}."] if found["settings"] else []
         return print_json(found) if as_json else print(as_text(parts))
-    listed = list(map(_described, _public_families()))
+    kinds = _public_families()
+    listed = {kind: _described(kind) for kind in kinds if _has_parameters(kind)}
     if as_json:
-        return print_json(listed)
+        return print_json(list(listed.values()))
     rows = [
-        [own["family"], ", ".join([*own["params"], *own["settings"]]), own["about"].partition(". ")[0].rstrip(".")]
-        for own in listed
+        [own["family"], ", ".join([*own["params"], *own["settings"]]), _first_sentence(kind)]
+        for kind, own in listed.items()
     ]
-    kernels = [name for name in es.kernels.__all__ if name != "Kernel"]
-    return print(
-        as_text([Table(["family", "parameters", ""], rows), _ALSO, f"Kernels for krige: {', '.join(kernels)}."])
-    )
+    kernels = f"Kernels for krige: {', '.join(name for name in es.kernels.__all__ if name != 'Kernel')}."
+    return print(as_text([Table(["family", "parameters", ""], rows), _WRAPPED, _wrapper_table(kinds), _ALSO, kernels]))

@@ -12,6 +12,7 @@ import numpy as np
 
 import estimand as es
 from estimand.families.base import Distribution
+from estimand.families.wrapper import Wrapper
 
 _OTHER_NAMES = {
     "gaussian": "Normal",
@@ -24,8 +25,23 @@ _OTHER_NAMES = {
     "negbin": "NegativeBinomial",
     "gpd": "GeneralizedPareto",
 }
+# Names from other fields and tools, whose parameters differ from those of the model that is suggested.
+_NEAREST = {
+    "Gamma": ("erlang", "chi2", "chisquare", "chisquared"),
+    "Weibull": ("rayleigh", "weibullmin", "weibull2p"),
+    "Shifted(Weibull)": ("weibull3", "weibull3p"),
+    "GEV": ("frechet", "genextreme", "extremevalue"),
+    "NegativeBinomial": ("nbinom", "pascal", "polya"),
+    "InverseGaussian": ("wald", "invgauss"),
+    "GeneralizedPareto": ("genpareto",),
+    "Pareto": ("powerlaw",),
+    "Truncated(Normal, low=0)": ("halfnormal", "halfnorm", "truncnorm", "truncatednormal"),
+    "Log(PearsonIII)": ("logpearson", "logpearson3", "logpearsoniii", "lp3"),
+    "ZeroInflated(Poisson)": ("zip", "zeroinflatedpoisson"),
+    "ZeroInflated(NegativeBinomial)": ("zinb", "zeroinflatednegativebinomial"),
+}
 # Besides the distributions, these may be called.
-_BUILDERS = ("Mixture", "Log", "from_range")
+_BUILDERS = ("Mixture", "from_range")
 _CONSTANTS = {"inf": math.inf, "pi": math.pi, "true": True, "false": False, "none": None}
 _MOST_IN_RANGE = 10_000
 
@@ -34,8 +50,12 @@ def _key(name: str) -> str:
     return re.sub(r"[-_ ]", "", name).lower()
 
 
+def is_wrapper(found: Any) -> bool:
+    return isinstance(found, type) and issubclass(found, Wrapper)
+
+
 def is_family(found: Any) -> bool:
-    return isinstance(found, type) and issubclass(found, Distribution) and bool(found.declared)
+    return isinstance(found, type) and issubclass(found, Distribution) and (bool(found.declared) or is_wrapper(found))
 
 
 def _builder(name: str, kernels: bool) -> Any:
@@ -48,9 +68,18 @@ def _builder(name: str, kernels: bool) -> Any:
     own = names.get(_key(name), "")
     if own in _BUILDERS or (own and is_family(getattr(es, own))):
         return getattr(es, own)
-    close = difflib.get_close_matches(_key(name), names.keys() - {_key(name)}, n=1)
-    hint = f"did you mean {names[close[0]]}?" if close and not kernels else "`estimand families` lists them"
+    nearest = None if kernels else _nearest(_key(name), names)
+    hint = f"did you mean {nearest}?" if nearest else "`estimand families` lists them"
     raise ValueError(f"there is no {'kernel' if kernels else 'family'} named {name!r}; {hint}")
+
+
+def _nearest(key: str, names: Mapping[str, str]) -> str | None:
+    """In meaning, or else in spelling. Only close names are looked at, since importing them all takes seconds."""
+    related = {other: own for own, others in _NEAREST.items() for other in others}
+    for close in difflib.get_close_matches(key, [*names, *related], n=len(names)):
+        if close in related or names[close] in _BUILDERS or is_family(getattr(es, names[close])):
+            return related.get(close) or names[close]
+    return None
 
 
 def _value(node: ast.expr, kernels: bool) -> Any:
@@ -77,7 +106,9 @@ def _value(node: ast.expr, kernels: bool) -> Any:
         case ast.Name(name) if name.lower() == "mixture":
             raise ValueError("give --family the component and --mixture the number, or write Mixture(Normal, k=2)")
         case ast.Name(name) | ast.Attribute(ast.Name("es"), name):
-            return _builder(name, kernels)()
+            if is_wrapper(found := _builder(name, kernels)):
+                raise ValueError(f"{found.__name__} is made from other families; `estimand families` shows how")
+            return found()
         case ast.Call(ast.Name("range"), items, []):
             return range(*(_number(item) for item in items))[:_MOST_IN_RANGE]
         case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("es"), name), items, named) if all(k.arg for k in named):
@@ -141,6 +172,11 @@ def model(text: str, hold: Iterable[str] = (), prior: Iterable[str] = (), period
     return _on_circle(found, period) if period else found
 
 
+def family_named(text: str) -> Any:
+    """The class of a model, or a wrapper by itself."""
+    return found if text.isidentifier() and is_wrapper(found := _builder(text, False)) else type(model(text))
+
+
 def _on_circle(found: Any, period: float) -> Any:
     if hasattr(found, "components"):
         parts = [_on_circle(part, period) for part in found.components]
@@ -164,6 +200,9 @@ def python_call(value: Any) -> str:
     if isinstance(value, Distribution):
         if hasattr(value, "components"):
             return f"es.Mixture({python_call(list(value.components))}, weights={python_call(value.params['weights'])})"
+        if isinstance(value, Wrapper):
+            own = (f"{name}={python_call(part)}" for name, part in value.own.items() if not np.ndim(part))
+            return f"es.{value.wrapper.__name__}({', '.join([value.written_parts(python_call), *own])})"
         # A value that was given for each row, such as a number of trials, belongs to the data.
         is_batch = bool(getattr(value, "batch_shape", None))
         by_row = [name for name, part in value.params.items() if np.ndim(part) and is_batch]

@@ -17,6 +17,7 @@ _LARGEST = 1e100
 _PANELS = 16
 # Rounding can take an angle a little past a whole turn.
 _TURN_SLACK = 1.01
+ZEROS_ADVICE = ", and if such values are truly zero, wrap the family in ZeroInflated"
 BEYOND_A_TURN = (
     "row {row} is {value}, which is more than a turn in radians. Give the period: 24 for hours of the day,"
     " or 360 for degrees. If these are radians, take them modulo 2 pi"
@@ -87,6 +88,7 @@ def check_support(problem: Problem) -> None:
     )
     needs = "within the limits for that row" if sample.source.held else str(allowed)
     advice = "; if it was rounded, give resolution" if least == low and not (slack or support.whole) else ""
+    advice += ZEROS_ADVICE if advice and low == 0 else ""
     sample.refuse(outside, f"row {{row}} is {{value}}, but a value from {type(model).__name__} must be {needs}{advice}")
 
 
@@ -112,10 +114,13 @@ def check_spread(problem: Problem) -> None:
     if len(model.holes) < 2 or problem.priors or model.support.whole or problem.sample.source.held:
         return
     least, greatest = extent.least_upper, extent.greatest_lower
-    step = problem.sample.resolution or 0.0
+    step, title = problem.sample.resolution or 0.0, f"{type(model).__name__} has no estimate"
+    if model.has_mass_at_zero and len(model.holes) > 2 and (rows := problem.sample.rows) and rows.upper is None:
+        others = rows.x[rows.x != 0]
+        if len(others) and not np.ptp(others):
+            raise NoEstimateError(f"{title}: every value but the zeros is {others[0]:.15g}, so there is no spread")
     if greatest > least + 1.5 * step * problem.sample.plain:
         return
-    title = f"{type(model).__name__} has no estimate"
     if greatest > least:
         raise NoEstimateError(f"{title}: two neighbouring rounded values cannot settle both a centre and a spread")
     if problem.sample.source.upper is None:

@@ -227,7 +227,8 @@ class _FamilySearch(Search[Family, Solution[Likelihood]]):
             is_near = few or not best.converged or np.max(limit.distance(member)) < NEAR_LIMIT
             if is_near and (found := self._solve_limit(limit, member)) is not None:
                 found.approach = min(ends, key=lambda end: np.max(limit.distance(end.member)))
-                yield found, self._slack(np.max(limit.distance(best.member)))
+                is_spurious = limit.beats_spikes and not best.converged and is_at_pole(best)
+                yield found, np.inf if is_spurious else self._slack(np.max(limit.distance(best.member)))
 
     def check_total(self, end: Solution[Likelihood]) -> None:
         if self._warm_start is None and self._problem.model.holes and np.isfinite(end.value):

@@ -54,6 +54,8 @@ class Limit:
     # Where a parameter runs to neither zero nor infinity: from the limiting member to its name, its value there, and
     # the furthest that it can be from that.
     way_back: Callable[[Any], tuple[str, Value, Value]] | None = field(default=None, repr=False)
+    # Whether it is the estimate when searches only shrink a part onto a value, where the likelihood has no bound.
+    beats_spikes: bool = False
 
     def applies_to(self, model: "Family") -> bool:
         return all(value is None or name in self.carries for name, value in model.given.items())

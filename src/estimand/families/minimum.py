@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -79,7 +79,7 @@ class Minimum(Wrapper):
             late = functools.reduce(np.minimum, others)
             return np.exp(near.parts[index].log_tails(late)[0])
 
-        return Limit(lambda near: model, distance, _IDLE, carries)
+        return Limit(lambda near: model, distance, _IDLE, carries, beats_spikes=True)
 
     def _check(self) -> None:
         if self.own_names and np.any(self.cause >= len(self.slots)):
@@ -89,8 +89,8 @@ class Minimum(Wrapper):
         names = [name for name in self.given if name != "cause"]
         return family_of(self.wrapper, self.slots, ()).unchecked({name: self.given[name] for name in names})
 
-    def _written_parts(self, digits: str) -> str:
-        return f"[{super()._written_parts(digits)}]"
+    def written_parts(self, write: Callable[[Family], str]) -> str:
+        return f"[{super().written_parts(write)}]"
 
     def _bounds(self) -> tuple[Value, Value]:
         lows, highs = zip(*(part._bounds() for part in self.parts), strict=True)

@@ -247,12 +247,14 @@ class Wrapper(Family):
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(self.wrapper.around, **self.own), (self.shown_parts,)
 
-    def _written_parts(self, digits: str) -> str:
-        return ", ".join(format(part, digits) for part in self.shown_parts)
+    def written_parts(self, write: Callable[[Family], str]) -> str:
+        """The arguments that give the parts, in a call that makes this."""
+        return ", ".join(map(write, self.shown_parts))
 
     def __format__(self, digits: str) -> str:
         arguments = Family.__format__(self.wrapper.unchecked(self.own), digits).partition("(")[2][:-1]
-        return f"{self.wrapper.__name__}({', '.join(filter(None, [self._written_parts(digits), arguments]))})"
+        parts = self.written_parts(lambda part: format(part, digits))
+        return f"{self.wrapper.__name__}({', '.join(filter(None, [parts, arguments]))})"
 
 
 # The class for a wrapper of some parts, with some of its own parameters. Compiled programs are kept for each class.

@@ -1,13 +1,15 @@
 """Likelihood-ratio tests of one fit against a wider one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from scipy import special
 
 from estimand.data.weights import is_sampled
+from estimand.families.base import Distribution
 from estimand.families.family import Family
+from estimand.model.support import has_mass_at_zero
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 from estimand.results.fit import Estimator, Fit
@@ -48,6 +50,15 @@ def likelihood_ratio(restricted: Maximised, full: Maximised) -> tuple[float, int
     return max(statistic, 0.0), df
 
 
+def check_same_measure(models: Iterable[Distribution], has_exact_zeros: bool) -> None:
+    """The ratio of a probability to a density would depend on the unit."""
+    if has_exact_zeros and len(set(map(has_mass_at_zero, models))) > 1:
+        raise ValueError(
+            "only one of the fits gives a probability to the zeros in the data, so if they are exact the other is ruled"
+            " out; if they were rounded, give both fits the resolution"
+        )
+
+
 def chi_square_test(statistic: float, df: int) -> Test:
     pvalue = float(special.chdtrc(df, statistic))
     return Test("Likelihood ratio", statistic, pvalue, f"chi-square, {df} degree{'s' * (df > 1)} of freedom", df)
@@ -82,6 +93,7 @@ def _check_comparable(restricted: "FamilyFit", full: "FamilyFit") -> None:
         raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
     small: Family = restricted._solution.problem.model
     large: Family = full._solution.problem.model
+    check_same_measure((small, large), steps == {None} and 0 in first.readings.values)
     if type(small) is type(large) and not full.at_limit:
         for name, value in large.held.items():
             if name in small.given and (name in small.holes or not np.array_equal(value, small.given[name])):

@@ -1,0 +1,138 @@
+"""Models made from models."""
+
+import warnings
+
+import lifelines
+import numpy as np
+import surpyval
+from harness import race
+from scipy import optimize, stats
+from statsmodels.discrete.count_model import ZeroInflatedPoisson
+from statsmodels.discrete.truncated_model import HurdleCountModel, TruncatedLFPoisson
+
+import estimand as es
+
+warnings.simplefilter("ignore")
+SIZES = (1_000, 1_000_000)
+# Peers' time grows in proportion to the rows, so they are timed on no more than these.
+PEER_ROWS = 50_000
+
+
+def races(name, model, draw, peers):
+    """Each peer takes the data, and returns its log-likelihood or a function that gives that."""
+    for n in SIZES:
+        data, part = draw(n), draw(min(n, PEER_ROWS))
+        ours = es.fit(model, part).loglik
+        yield race(
+            f"{name}, {n:,} rows",
+            lambda data=data: es.fit(model, data),
+            {peer: lambda fit=fit, part=part: fit(part) for peer, fit in peers.items()},
+            as_accurate=lambda _, found, ours=ours: ours >= (found() if callable(found) else found) - 0.01,
+            peer_share=min(PEER_ROWS / n, 1.0),
+        )
+
+
+def sampled(dist):
+    return lambda n: dist.sample(n, seed=n)
+
+
+def by_scipy(family, **options):
+    def fit(x):
+        params = family.fit(x, **options)
+        return lambda: family.logpdf(x, *params).sum()
+
+    return fit
+
+
+def by_surpyval(family, **options):
+    def fit(data):
+        rows = (data.lower, (data.lower < data.upper).astype(int)) if isinstance(data, es.Censored) else (data,)
+        return lambda found=family.fit(*rows, **options): -found.neg_ll()
+
+    return fit
+
+
+def by_statsmodels(model, **options):
+    return lambda x: model(x, np.ones((len(x), 1)), **options).fit(disp=0, maxiter=200).llf
+
+
+def by_simplex(loglik, start):
+    """For a model that no peer has, what a user would write with SciPy."""
+    return lambda x: -optimize.minimize(lambda b: np.fmin(-loglik(x, *b), 1e300), start, method="Nelder-Mead").fun
+
+
+def bench_thresholds():
+    for truth, peer, other in [
+        (es.Weibull(2.2, 30), stats.weibull_min, surpyval.Weibull),
+        (es.LogNormal(3, 0.5), stats.lognorm, surpyval.LogNormal),
+        (es.Gamma(4, 0.2), stats.gamma, surpyval.Gamma),
+    ]:
+        peers = {"SciPy": by_scipy(peer), "surpyval": by_surpyval(other, offset=True)}
+        yield from races(f"Shifted {peer.name}", es.Shifted(type(truth)), sampled(es.Shifted(truth, 10)), peers)
+
+
+def bench_scales():
+    ranged = sampled(es.Ranged(es.Beta(3, 5), 10, 20))
+    yield from races("Ranged Beta", es.Ranged(es.Beta), ranged, {"SciPy": by_scipy(stats.beta)})
+    logs = sampled(es.Log(es.Gumbel(1, 0.2)))
+
+    def of_logs(x):
+        return by_scipy(stats.gumbel_r)(np.log(x))() - np.log(x).sum()
+
+    yield from races("Log Gumbel", es.Log(es.Gumbel), logs, {"SciPy": of_logs})
+    cut, peers = sampled(es.Truncated(es.Normal(2, 1.5), 0, 5)), {"surpyval": by_surpyval(surpyval.Normal, tl=0, tr=5)}
+    yield from races("Truncated Normal", es.Truncated(es.Normal, 0, 5), cut, peers)
+
+
+def bench_zeros():
+    amounts = sampled(es.ZeroInflated(es.Weibull(0.8, 12), 0.3))
+    peers = {"surpyval": by_surpyval(surpyval.Weibull, zi=True)}
+    yield from races("ZeroInflated Weibull", es.ZeroInflated(es.Weibull), amounts, peers)
+    counts = sampled(es.ZeroInflated(es.Poisson(3), 0.3))
+    for model, peer in [(es.ZeroInflated, ZeroInflatedPoisson), (es.Hurdle, HurdleCountModel)]:
+        yield from races(f"{model.__name__} Poisson", model(es.Poisson), counts, {"statsmodels": by_statsmodels(peer)})
+    positive, peers = sampled(es.Truncated(es.Poisson(2), 1)), {"statsmodels": by_statsmodels(TruncatedLFPoisson)}
+    yield from races("Truncated Poisson", es.Truncated(es.Poisson, 1), positive, peers)
+
+
+def bench_lives():
+    def watched(n):
+        lives, ends = es.Cured(es.Weibull(1.5, 2), 0.4).sample(n, seed=n), es.Uniform(0, 12).sample(n, seed=1)
+        return es.Censored.right(np.minimum(lives, ends), lives <= ends)
+
+    def by_lifelines(data):
+        fitter = lifelines.MixtureCureFitter(lifelines.WeibullFitter())
+        return fitter.fit(data.lower, data.lower == data.upper).log_likelihood_
+
+    peers = {"lifelines": by_lifelines, "surpyval": by_surpyval(surpyval.Weibull, lfp=True)}
+    yield from races("Cured Weibull", es.Cured(es.Weibull), watched, peers)
+
+    def competing(x, *b):
+        hazards = [(x / scale) ** shape for shape, scale in (b[:2], b[2:])]
+        return np.sum(np.log((b[0] * hazards[0] + b[2] * hazards[1]) / x) - sum(hazards))
+
+    lives, peers = sampled(es.Minimum([es.Weibull(0.9, 15), es.Weibull(5, 8)])), by_simplex(competing, [1, 10, 4, 10])
+    yield from races("Minimum of two Weibulls", es.Minimum([es.Weibull] * 2), lives, {"SciPy's simplex": peers})
+
+
+def bench_splices():
+    claims = sampled(es.Spliced(es.LogNormal(1, 0.5), es.GeneralizedPareto(scale=2, shape=0.2), 4, 0.3))
+
+    def apart(x):
+        body, tail = x[x <= 4], x[x > 4]
+        shares = len(body) * np.log(len(body) / len(x)) + len(tail) * np.log(len(tail) / len(x))
+        return by_surpyval(surpyval.LogNormal, tr=4)(body)() + by_scipy(stats.genpareto, floc=4)(tail)() + shares
+
+    given = es.Spliced(es.LogNormal, es.GeneralizedPareto, 4)
+    yield from races("Spliced at a given threshold", given, claims, {"surpyval and SciPy": apart})
+
+    def composite(x, meanlog, sdlog, shape, threshold):
+        body, tail = stats.lognorm(sdlog, 0, np.exp(meanlog)), stats.pareto(shape, 0, threshold)
+        weight = body.pdf(threshold) * threshold / shape
+        logs = np.where(x <= threshold, body.logpdf(x), np.log(weight) + tail.logpdf(x))
+        return logs.sum() - len(x) * np.log(body.cdf(threshold) + weight)
+
+    free, peers = sampled(es.Spliced(es.LogNormal(1, 0.4), es.Pareto(3), 4)), by_simplex(composite, [1, 0.5, 2, 3.5])
+    yield from races(
+        "Spliced at an estimated one", es.Spliced(es.LogNormal, es.Pareto), free, {"SciPy's simplex": peers}
+    )
