@@ -107,12 +107,17 @@ def bench_lives():
     peers = {"lifelines": by_lifelines, "surpyval": by_surpyval(surpyval.Weibull, lfp=True)}
     yield from races("Cured Weibull", es.Cured(es.Weibull), watched, peers)
 
-    def competing(x, *b):
-        hazards = [(x / scale) ** shape for shape, scale in (b[:2], b[2:])]
-        return np.sum(np.log((b[0] * hazards[0] + b[2] * hazards[1]) / x) - sum(hazards))
+    class TwoModes(lifelines.fitters.ParametricUnivariateFitter):
+        _fitted_parameter_names = ("a_", "b_", "c_", "d_")
 
-    lives, peers = sampled(es.Minimum([es.Weibull(0.9, 15), es.Weibull(5, 8)])), by_simplex(competing, [1, 10, 4, 10])
-    yield from races("Minimum of two Weibulls", es.Minimum([es.Weibull] * 2), lives, {"SciPy's simplex": peers})
+        def _cumulative_hazard(self, params, times):
+            return (times / params[1]) ** params[0] + (times / params[3]) ** params[2]
+
+    def competing(x):
+        return TwoModes().fit(x, initial_point=np.array([1.0, 10, 4, 10])).log_likelihood_
+
+    lives = sampled(es.Minimum([es.Weibull(0.9, 15), es.Weibull(5, 8)]))
+    yield from races("Minimum of two Weibulls", es.Minimum([es.Weibull] * 2), lives, {"lifelines": competing})
 
 
 def bench_splices():

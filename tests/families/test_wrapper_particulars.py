@@ -87,3 +87,18 @@ def test_no_zeros_put_the_share_at_zero_with_an_upper_end():
 def test_bad_input_is_explained(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_needless_tail_is_no_failure(seed):
+    x = np.random.default_rng(seed).lognormal(1, 0.5, 200)
+    body = stats.lognorm.logpdf(x, *stats.lognorm.fit(x, floc=0)).sum()
+    assert body - 1e-6 <= es.fit(es.Spliced(es.LogNormal, es.Pareto), x).loglik < body + 6
+
+
+def test_a_jump_in_long_data_is_placed_between_the_right_rows():
+    x = es.Spliced(es.LogNormal(1, 0.5), es.Pareto(2), 4, share=0.6).sample(200_000, seed=0)
+    tail, model = x[x > 4], es.Spliced(es.LogNormal, es.Pareto, 4)
+    for fit in (es.fit(model, x), es.Online(model).update(x).fit()):
+        assert fit.params["share"] == pytest.approx(len(tail) / len(x), abs=0.02 * fit.stderr["share"])
+        assert fit.params["shape[1]"] == pytest.approx(1 / np.log(tail / 4).mean(), abs=0.02 * fit.stderr["shape[1]"])

@@ -214,7 +214,8 @@ class Digest(NamedTuple):
         """Like `rows`, but a cell that is too wide for the focus is divided as its cubic says."""
         coarse = self.rows()
         width = np.ptp(Points(coarse.x, coarse.weights).quantile((0.25, 0.75))) / 2
-        cuts = np.unique(focus.edges(width, self.low[0], self.high.max(), self.moments[0].sum()))
+        around = Focus(focus.places + focus.cuts)
+        cuts = np.unique(around.edges(width, self.low[0], self.high.max(), self.moments[0].sum()))
         is_cut = np.searchsorted(cuts, self.low, "right") < np.searchsorted(cuts, self.high)
         if not is_cut.any():
             return coarse

@@ -126,7 +126,7 @@ def _sketch_terms(sample: Sample, lattice: Lattice | None, focus: Focus) -> Evid
     )
     fine, coarse = dict(found), dict(found)
     for label in edges:
-        made = from_moments(moments[label], edges[label])
+        made = from_moments(moments[label], edges[label], focus)
         for terms, rows in ((fine, made.fine), (coarse, made.coarse or made.fine)):
             terms[label] = _unpacked(found[label], rows.x, -rows.frequencies if label[1] else rows.frequencies)
     return Evidence(list(fine.values()), False, list(coarse.values()))

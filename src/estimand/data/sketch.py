@@ -35,9 +35,15 @@ class Sketch(NamedTuple):
 
 
 class Focus(NamedTuple):
-    """Places around which a sketch is to resolve a small part of a standard error."""
+    """Places around which a sketch is to resolve a small part of a standard error, and `cuts` that no bin spans."""
 
     places: tuple[float, ...] = ()
+    cuts: tuple[float, ...] = ()
+
+    @property
+    def cut_edges(self) -> Array:
+        """A value on a cut has a bin of its own."""
+        return np.r_[self.cuts, np.nextafter(self.cuts, np.inf)]
 
     def edges(self, width: float, low: float, high: float, n: float) -> Array:
         """For n rows from `low` to `high`, half of which lie within `width` of their median."""
@@ -66,6 +72,7 @@ def bin_edges(pilot: Array, low: float, high: float, n: float, by_rank: bool = T
     width = (quartiles[1] - quartiles[0]) / 2 or np.abs(pilot - median).mean()
     reach = np.arcsinh((np.array([low, high]) - median) / width) if width else np.zeros(2)
     grids = [ranks, median + width * np.sinh(np.linspace(reach[0], reach[1], min(int(np.ptp(reach) / step) + 1, 4000)))]
+    grids.append(focus.cut_edges)
     grids.append(low + _geometric(width / n, min(width, median - low), 4 * step, 400))
     grids.append(high - _geometric(width / n, min(width, high - median), 4 * step, 400))
     if focus.places:
@@ -97,9 +104,9 @@ def gauss_rows(moments: Array, edges: Array, ends: Array | None = None) -> Rows:
     return Rows(x, weights=weights).take(weights > 0)
 
 
-def from_moments(moments: Array, edges: Array) -> Sketch:
+def from_moments(moments: Array, edges: Array, focus: Focus = UNFOCUSED) -> Sketch:
     fine = gauss_rows(moments, edges)
-    wider = np.unique(np.r_[edges[0], edges[1::_MERGED_BINS], edges[-1]])
+    wider = np.unique(np.r_[edges[0], edges[1::_MERGED_BINS], edges[-1], np.intersect1d(edges, focus.cut_edges)])
     coarse = gauss_rows(bin_moments(fine.x, fine.weights, wider), wider)
     return Sketch(fine, coarse, edges, np.cumsum(moments[0]) - moments[0])
 
@@ -135,9 +142,9 @@ def _build(sample: Sample, focus: Focus) -> Sketch:
     extent = sample.extent
     size = max(extent.n, extent.rows)
     edges = bin_edges(sample.pilot.x, extent.least_upper, extent.greatest_lower, size, focus=focus)
-    return from_moments(table.fold(lambda rows: bin_moments(rows.x, rows.weights, edges), operator.add), edges)
+    return from_moments(table.fold(lambda rows: bin_moments(rows.x, rows.weights, edges), operator.add), edges, focus)
 
 
 def sketch(sample: Sample, focus: Focus = UNFOCUSED) -> Sketch:
     """The sketch of exact values. Those of a small sample, and whole numbers of modest range, are just counted."""
-    return sample.remember(focus if focus.places else "sketch", lambda: _build(sample, focus))
+    return sample.remember("sketch" if focus == UNFOCUSED else focus, lambda: _build(sample, focus))

@@ -28,6 +28,10 @@ _NEAR_GUESS, _MOST_GUESSES = 1.5, 6
 _GAPS_TRIED, _GAPS_SEARCHED = 6, 3
 # As a share of a gap, which is itself less than a standard error.
 _GAP_PRECISION = 1e-4
+# An edge's standard error is about one gap, and the last gap has no end.
+_EDGE_PRECISION = 1e-9
+# A scan tries about so many knots over the whole range, and then halves its steps beside so many of the best.
+_FIRST_SCAN, _SCAN_LEADERS = 16, 3
 
 _Profile = Callable[[float], Solution[Likelihood]]
 
@@ -69,7 +73,7 @@ def _profile(best: Solution[Likelihood], name: str, finish: Finish = "never") ->
     return at
 
 
-def _within(profile: _Profile, place: Callable[[float], float], precision: float = 1e-9) -> Solution[Likelihood]:
+def _within(profile: _Profile, place: Callable[[float], float], precision: float) -> Solution[Likelihood]:
     """The best of the places for 0 < t < 1."""
     from scipy.optimize import minimize_scalar
 
@@ -129,7 +133,8 @@ def _along(best: Solution[Likelihood], name: str, knots: Array) -> Solution[Like
                     return middle  # of a flat top, as with the median of an even number of rows
             beside = [_gap(knots[index], end, width) for end in ends[[index, index + 2]] if end != knots[index]]
             gaps = [gap for gap in beside if _height(profile(gap(1e-5))) > _height(corner) + rounding]
-    return max(found + [_within(profile, gap) for gap in gaps], key=_height)
+    precision = _GAP_PRECISION if best.objective.problem.model.has_jumps else _EDGE_PRECISION
+    return max(found + [_within(profile, gap, precision) for gap in gaps], key=_height)
 
 
 def _first(problem: Problem, start: Family, knots: dict[str, Array]) -> Solution[Likelihood]:
@@ -197,6 +202,30 @@ def behind_truncation(peak: Solution[Likelihood]) -> Solution[Likelihood]:
     return hidden if hidden.converged and hidden.value > peak.value + 1e-6 else peak
 
 
+def _scanned(best: Solution[Likelihood], name: str, knots: Array) -> Solution[Likelihood]:
+    """Where two formulas meet, the profile has many peaks. Look over all the knots, then closer round the best ones."""
+    problem, pinned = best.objective.problem, best.objective.pinned
+    seen: dict[int, Solution[Likelihood]] = {}
+
+    def visit(index: int) -> None:
+        near = min((own for own in seen if seen[own].converged), key=lambda own: abs(own - index), default=None)
+        start = best if near is None else seen[near]
+        seen[index] = climb(Likelihood(problem, pinned | {name: knots[index]}), start.member, finish="never")
+
+    def rank(index: int) -> tuple[bool, float]:
+        return seen[index].converged, _height(seen[index])
+
+    spacing, centre = max(len(knots) // _FIRST_SCAN, 1), np.searchsorted(knots, pinned[name])
+    for index in sorted(range(spacing // 2, len(knots), spacing), key=lambda index: abs(index - centre)):
+        visit(index)
+    while spacing > 1:
+        spacing, leaders = (spacing + 1) // 2, sorted(seen, key=rank)[-_SCAN_LEADERS:]
+        for index in sorted({own + step for own in leaders for step in (-spacing, spacing)} - seen.keys()):
+            if 0 <= index < len(knots):
+                visit(index)
+    return seen[max(seen, key=rank)]
+
+
 def _swept(best: Solution[Likelihood], knots: dict[str, Array]) -> Solution[Likelihood]:
     """Move each irregular parameter in turn, until none gains."""
     for _ in range(_MAX_SWEEPS if np.isfinite(best.value) else 0):
@@ -225,6 +254,8 @@ def search_irregular(problem: Problem, start: Family) -> Solution[Likelihood]:
         # Moving one edge at a time is slow, and needless where the density dies away at each.
         if _densities_at_edges(best) == {"zero"} and (peak := climb(Likelihood(problem), start)).converged:
             return peak
+    for name, values in knots.items() if problem.model.has_jumps else ():
+        best = _scanned(best, name, values) if problem.irregular[name] == "kink" and len(values) else best
     best = _swept(best, knots)
     pinned = best.objective.pinned
     # An edge between knots is an ordinary maximum, which has an ordinary standard error.

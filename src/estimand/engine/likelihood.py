@@ -34,7 +34,8 @@ class Problem:
 
     def __init__(self, model: Family, sample: Sample, *, summarised: bool = True) -> None:
         model.require_settings()
-        self.model, self.sample, self.focus = model, sample, UNFOCUSED
+        self.model, self.sample = model, sample
+        self.focus = Focus(cuts=model.known_jumps() or ()) if model.has_jumps else UNFOCUSED
         self.lattice = COUNTS if model.support.whole else sample.lattice
         self.priors = priors_of(model) if any(model.given[n] for n in model.holes) else {}
         # The values of sufficient statistics, where they describe this sample.
@@ -56,13 +57,13 @@ class Problem:
     def evidence(self) -> Evidence:
         if self.statistics and self.model.states_mean_logpdf():
             return Evidence(self.stacked_terms(self.sample.source, self.summaries))
-        found = evidence(self.sample, self.lattice)
-        return found._replace(coarse=None) if self.model.has_jumps and self.lattice is None else found
+        found = evidence(self.sample, self.lattice, self.focus)
+        return found._replace(coarse=None) if self.lattice is None and self.model.known_jumps() is None else found
 
     def focused(self, places: tuple[float, ...]) -> "Problem":
         """The same problem, with a sketch that is finer around these places."""
         twin = copy.copy(self)
-        twin.focus = Focus(places)
+        twin.focus = self.focus._replace(places=places)
         twin.evidence = evidence(self.sample, self.lattice, twin.focus)
         return twin
 

@@ -330,6 +330,10 @@ class Family(Distribution):
     _estimate: Callable[..., tuple[Value, ...]]
     _mean_logpdf: Callable[..., Value]
 
+    def known_jumps(self) -> tuple[float, ...] | None:
+        """Where the density jumps inside its support, whatever the holes are. None if that cannot be said."""
+        return None if self.has_jumps else ()
+
     def irregular_stderr(self, n: Value) -> Value:
         """The standard error of an irregular parameter, which curvature does not give."""
         return np.ptp(self.quantile([0.25, 0.75])) / n

@@ -43,7 +43,7 @@ class Shifted(Wrapper):
     """
 
     shift = param(real)
-    sets_ends = multimodal = True
+    sets_ends = True
 
     def __new__(cls, base: Family | type[Family], shift: Value = None) -> "Shifted":
         return cls.around([base], shift=shift)

@@ -10,22 +10,27 @@ from estimand.data.order import Points
 from estimand.errors import DataError
 from estimand.families.base import Distribution, param
 from estimand.families.constraints import Constraint, real, unit_interval
-from estimand.families.family import Family
+from estimand.families.family import Family, Limit
 from estimand.families.slots import Slot
-from estimand.families.wrapper import Wrapper, require_continuous
+from estimand.families.wrapper import Wrapper, blank, require_continuous
 from estimand.numerics.expression import where
 from estimand.numerics.special import log1mexp, softplus
 from estimand.numerics.types import Array, Value
 
 _CONTINUOUS = "continuous"
-# The quantiles of the data at which searches for the threshold start.
-_STARTS = (0.9, 0.75, 0.5, 0.97, 0.25)
+_NO_TAIL = "the body alone accounts for the largest values"
+# The quantile of the data from which the scan for a threshold sets out.
+_FIRST_THRESHOLD = 0.75
 
 
 def _start_of(tail: Family) -> str | None:
     """The parameter or the setting at which a family's values start."""
     starts = (n for n, own in tail.declared.items() if own.irregular == "edge" or (own.is_setting and n == "loc"))
     return next(starts, None)
+
+
+def _share_of_tail(near: "Spliced") -> Value:
+    return np.exp(near.log_tails(near.threshold)[1])
 
 
 class Spliced(Wrapper):
@@ -42,7 +47,7 @@ class Spliced(Wrapper):
 
     threshold = param(real, irregular="kink")
     share = param(unit_interval)
-    multimodal = has_jumps = True
+    has_jumps = True
 
     def __new__(
         cls, body: Family | type[Family], tail: Family | type[Family], threshold: Value = None, share: Value = None
@@ -77,6 +82,14 @@ class Spliced(Wrapper):
         support = Constraint(body.low, tail.high, body.closed and body.low > -np.inf and tail.high == np.inf)
         between = Constraint(max(body.low, tail.low), min(body.high, tail.high))
         return {"support": support, "threshold": param(between, irregular="kink")}
+
+    @classmethod
+    def _limits(cls) -> Iterator[Limit]:
+        yield from super()._limits()
+        body = cls.slots[0]
+        if "share" not in cls.own_names:
+            carries = {body.flat(name): name for name in body.names}
+            yield Limit(lambda near: blank(body), _share_of_tail, _NO_TAIL, carries, beats_spikes=True)
 
     def _check(self) -> None:
         with np.errstate(all="ignore"):
@@ -119,6 +132,11 @@ class Spliced(Wrapper):
         in_body = body <= np.exp(self._log_kept[0])
         return np.where(in_body, np.minimum(below, self.threshold), np.maximum(above, self.threshold))
 
+    def known_jumps(self) -> tuple[float, ...] | None:
+        if any(part.has_jumps or part.is_cut for part in self.parts) or np.ndim(self.given["threshold"]):
+            return None
+        return () if "threshold" in self.holes else (float(self.threshold),)
+
     def __format__(self, digits: str) -> str:
         text = super().__format__(digits)
         is_unusual = "share" not in self.own_names and self.holes and "threshold" not in self.holes
@@ -126,12 +144,12 @@ class Spliced(Wrapper):
 
     def _starts(self, points: Points) -> Iterator[tuple[Value, ...]]:
         is_given = "threshold" not in self.holes
-        for threshold in [self.threshold] if is_given else map(points.quantile, _STARTS):
-            is_above = points.x > threshold
-            if is_given and not 0 < (share := points.average(is_above)) < 1:
-                side = "below" if share else "above"
-                raise DataError(f"no value is {side} the threshold, {threshold:g}, so choose one among the values")
-            tail = self.parts[1].replace(**{name: threshold for name, _ in self.slots[1].bound})
-            body = next(self._part_starts(points.where(~is_above)))
-            for start in self._part_starts(points.where(is_above), 1, tail):
-                yield *body, *start, threshold, *[points.average(is_above)] * ("share" in self.own_names)
+        threshold = self.threshold if is_given else points.quantile(_FIRST_THRESHOLD)
+        share = points.average(is_above := points.x > threshold)
+        if is_given and not 0 < share < 1:
+            side = "below" if share else "above"
+            raise DataError(f"no value is {side} the threshold, {threshold:g}, so choose one among the values")
+        tail = self.parts[1].replace(**{name: threshold for name, _ in self.slots[1].bound})
+        body = next(self._part_starts(points.where(~is_above)))
+        for start in self._part_starts(points.where(is_above), 1, tail):
+            yield *body, *start, threshold, *[share] * ("share" in self.own_names)

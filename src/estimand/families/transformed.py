@@ -98,7 +98,7 @@ class Ranged(_Transformed):
 
     low = param(real)
     high = param(real)
-    sets_ends = multimodal = True
+    sets_ends = True
 
     def __new__(cls, base: Family | type[Family], low: Value = None, high: Value = None) -> "Ranged":
         return cls.around([base], low=low, high=high)
