@@ -47,7 +47,8 @@ def by_scipy(family, **options):
 def by_surpyval(family, **options):
     def fit(data):
         rows = (data.lower, (data.lower < data.upper).astype(int)) if isinstance(data, es.Censored) else (data,)
-        return lambda found=family.fit(*rows, **options): -found.neg_ll()
+        found = family.fit(*rows, **options)
+        return lambda: -found.neg_ll()
 
     return fit
 

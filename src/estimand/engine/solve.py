@@ -23,6 +23,8 @@ from estimand.numerics.types import Array, Value
 # Small samples often have several local maxima, and are cheap to search from every start.
 FEW_ROWS = 60
 _MOST_CORNERS = 64
+# A part that accounts for fewer rows than this can shrink onto one of them.
+_SPIKE_ROWS = 2.0
 # Distances from a limit: within the first it is worth comparing, and within the second it has been reached.
 NEAR_LIMIT = 0.3
 AT_LIMIT = 1e-7
@@ -96,6 +98,13 @@ def _without_lower_peaks(peaks: list[Solution[Likelihood]]) -> list[Solution[Lik
     best = max((peak.value for peak in peaks if peak.converged), default=np.inf)
     ends = [along_wall(peak) for peak in peaks if best < np.inf and not (peak.converged or is_at_pole(peak))]
     return [end for end in ends if end.value > best + UNSEEN_LOGLIK and not is_at_pole(end)] or peaks
+
+
+def _is_spurious(end: Solution[Likelihood], limit: Limit) -> bool:
+    """Whether a search has only shrunk onto a value the part that the limit does without."""
+    if end.converged or not limit.beats_spikes:
+        return False
+    return is_at_pole(end) or np.max(limit.distance(end.member)) * end.objective.problem.n < _SPIKE_ROWS
 
 
 def at_corners(problem: Problem, furthest: Solution[Likelihood], names: Iterable[str]) -> list[Solution[Likelihood]]:
@@ -227,8 +236,7 @@ class _FamilySearch(Search[Family, Solution[Likelihood]]):
             is_near = few or not best.converged or np.max(limit.distance(member)) < NEAR_LIMIT
             if is_near and (found := self._solve_limit(limit, member)) is not None:
                 found.approach = min(ends, key=lambda end: np.max(limit.distance(end.member)))
-                is_spurious = limit.beats_spikes and not best.converged and is_at_pole(best)
-                yield found, np.inf if is_spurious else self._slack(np.max(limit.distance(best.member)))
+                yield found, np.inf if _is_spurious(best, limit) else self._slack(np.max(limit.distance(best.member)))
 
     def check_total(self, end: Solution[Likelihood]) -> None:
         if self._warm_start is None and self._problem.model.holes and np.isfinite(end.value):
