@@ -94,6 +94,7 @@ KINDS = {
     "family with an edge": kind("life", es.Pareto, 2, POSITIVE),
     "family of counts": kind("visits", es.NegativeBinomial, 4, POSITIVE),
     "family on a circle": kind("hour", lambda value: es.VonMises(kappa=value, period=24), 2, POSITIVE),
+    "model from models": kind("life", lambda value: es.Log(es.Logistic(scale=value)), 0.4, POSITIVE),
     "your own family": kind("life", Rayleigh, 3, POSITIVE),
     "Categorical": kind("label", lambda p: es.Categorical(p, list("xyz")), [0.3, 0.3, 0.4], es.Dirichlet([2, 2, 2])),
     "mixture of one column": kind("a", lambda value: es.Mixture(es.Normal(sd=value), k=2), 1, POSITIVE),

@@ -70,7 +70,7 @@ def zeros_are_exact(sample: Sample) -> bool:
     """Whether there are zeros that no density could have been rounded to."""
     zeros, expected = zeros_and_expected(sample)
     if not zeros and sample.rows is None:  # the pilot may have missed a few
-        zeros = sample.fold(lambda rows: np.count_nonzero((rows.x == 0) & (rows.high == 0)), operator.add)
+        zeros = sample.fold(lambda rows: float(np.count_nonzero((rows.x == 0) & (rows.high == 0))), operator.add)
     return sample.resolution is None and zeros > _BEYOND_ROUNDING * expected
 
 

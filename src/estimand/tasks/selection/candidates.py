@@ -33,7 +33,6 @@ _CONTINUOUS = (
     *(Lomax, Pareto, GeneralizedPareto, Burr, Beta, Uniform),
     *(Logistic, Laplace, Cauchy, StudentT, Gumbel, GEV, SkewNormal),
 )
-_WITH_ZEROS = _CONTINUOUS
 _WITH_THRESHOLD = (Exponential, LogNormal, Gamma, Weibull)
 _WITH_CURE = (Exponential, LogNormal, Weibull, LogLogistic)
 NO_MASS = "a density gives no probability to the exact zeros; if they were rounded, give resolution"
@@ -86,12 +85,13 @@ def default_candidates(sample: Sample, period: float | None) -> tuple[list[Distr
         if distinct <= size or n < _ROWS_PER_PARAMETER * size:
             skipped[name_of(mixture)] = "there are too few values, or too few distinct ones, for a mixture"
     mixtures = [mixture for mixture in mixtures if name_of(mixture) not in skipped]
-    plain, skipped = [*(family() for family in families), *mixtures], skipped | _NOT_BY_DEFAULT
+    plain: list[Distribution] = [*(family() for family in families), *mixtures]
+    skipped |= _NOT_BY_DEFAULT
     if few:
         return plain, skipped
     if not has_pile_of_zeros(sample):
         return [*plain, *_called_for(sample)], skipped
-    with_zeros = [ZeroInflated(family()) for family in _WITH_ZEROS]
+    with_zeros = [ZeroInflated(family()) for family in _CONTINUOUS]
     if reason and zeros_are_exact(sample):
         return list(with_zeros), {"families without ZeroInflated": NO_MASS} | skipped
     return [*plain, *with_zeros], skipped
