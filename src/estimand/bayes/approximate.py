@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from estimand.bayes.far_tails import check_flat, check_ridges, tail_powers
-from estimand.bayes.grid import EndlessError, Grid
+from estimand.bayes.grid import NEGLIGIBLE_WEIGHT, EndlessError, Grid
 from estimand.bayes.importance import Importance
 from estimand.bayes.modes import LogDensity, Mode, find_modes
 from estimand.bayes.reading import read_batch
@@ -29,6 +29,8 @@ from estimand.numerics.types import Array
 _MOST_GRID_DIMENSIONS = 3
 _MOST_MEMBERS = 1 << 16
 _PRIOR_QUANTILES = np.array([0.001, 0.05, 0.25, 0.5, 0.75, 0.95, 0.999])
+# Rows that hold this share of the weight are all of them, but for rounding.
+_ALL_ROWS = 1 - 1e-9
 
 
 class Numerical(Posterior):
@@ -213,7 +215,7 @@ class Approximate(Numerical):
         if self.prior == "flat":
             check_flat(self._loglik, peak, self.space)
         if most := max(truncated_weights(self.model, self.terms)):
-            if most > (1 - 1e-9) * self.n and can_leave_the_window(self.model, self.prior):
+            if most > _ALL_ROWS * self.n and can_leave_the_window(self.model, self.prior):
                 why = "when every row is truncated, the likelihood levels off as the distribution moves out of view"
                 raise improper(why, f"give {' and '.join(self.model.holes)} proper priors")
             check_ridges(self._log_density, peak, self.space)
@@ -259,7 +261,7 @@ class Approximate(Numerical):
         if isinstance(self.rule, Importance):
             return found
         # After very few rows a member can be narrower than the grid's step, and the average would be a comb.
-        x, kept = found.sample(16, seed=0), self.rule.weights > 1e-13
+        x, kept = found.sample(16, seed=0), self.rule.weights > NEGLIGIBLE_WEIGHT
         finer = averaged(self.rule.points[kept], self.rule.weights[kept])
         is_settled = np.allclose(found.logpdf(x), finer.logpdf(x), rtol=0, atol=UNSEEN_LOGLIK / 2)
         return found if is_settled else averaged(*self.rule.scattered(_MOST_MEMBERS))

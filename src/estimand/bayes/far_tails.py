@@ -14,6 +14,10 @@ from estimand.numerics.types import Array
 _STOPS = (0.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 # A tail that is still steep at a probability of 1e-30 counts for nothing in a moment.
 _DEPTH, _STEEP = 69.0, 3.0
+# A walk with no more stops than this has not left the peak.
+_NEAR_STOPS = 3
+# Beyond this, rounding hides the fall of a log-likelihood.
+_LARGEST_LOGLIK = 1e11
 
 
 def _walk(density: LogDensity, peak: Mode, index: int, allowed: Constraint, side: int, depth: float) -> list[float]:
@@ -37,7 +41,7 @@ def _walk(density: LogDensity, peak: Mode, index: int, allowed: Constraint, side
         around = np.insert(ridge.point + np.r_[ridge.axes.T, -ridge.axes.T], index, held, axis=1)
         if not (np.isfinite(ridge.log_mass) and ridge.settled) or (len(around) and np.isnan(density(around)).any()):
             # A walk that loses the ridge so near the peak has seen nothing of the tail.
-            return logs if len(logs) > 3 else []
+            return logs if len(logs) > _NEAR_STOPS else []
         others.append(ridge.point)
         logs.append(ridge.log_mass + np.log(stretch))
         if logs[-1] < logs[0] - depth and _decay(logs) > _STEEP:
@@ -65,7 +69,7 @@ def check_ridges(density: LogDensity, peak: Mode, space: Space) -> None:
         for side, end in () if name in space.priors else ((-1, allowed.low), (1, allowed.high)):
             logs = _walk(density, peak, index, allowed, side, np.inf)
             # Each stop is twice as far as the last, so the mass between them falls only if the density halves.
-            if len(logs) > 3 and logs[-2] - logs[-1] < np.log(2):
+            if len(logs) > _NEAR_STOPS and logs[-2] - logs[-1] < np.log(2):
                 why = f"truncation lets the likelihood level off as {name} runs to {end:g}"
                 raise improper(why, f"give {name} a proper prior")
 
@@ -78,7 +82,6 @@ def check_flat(loglik: Callable[[dict[str, Array]], Array], peak: Mode, space: S
             remote = np.sign(end) * max(abs(values[name][0]), 1.0) * np.array([1e40, 1e80])
             probes = {n: np.tile(v, 2) for n, v in values.items()} | {name: np.repeat(remote, len(values[name]))}
             near, far = loglik(probes).reshape(2, -1)
-            # Rounding hides the fall of a huge logarithm.
-            if np.any((near - far < np.log(1e40)) & (np.abs(near) < 1e11)):
+            if np.any((near - far < np.log(1e40)) & (np.abs(near) < _LARGEST_LOGLIK)):
                 why = f"the likelihood falls too slowly for a flat prior as {name} runs to {end:g}"
                 raise improper(why, f"give {name} a proper prior")

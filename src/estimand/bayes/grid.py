@@ -26,7 +26,24 @@ _BITS = 20
 _MOST_NODES = 600_000
 # The log of the volume of the largest cell, in standard deviations.
 _FURTHEST = 60.0
-_TOLERANCE = 1e-3
+# On the change in the integrals as the step is halved, in one, two and three dimensions.
+_TOLERANCES = (1e-4, 1e-3, 4e-3)
+# Every sweep sorts all the nodes again, so their total over the sweeps is bounded too.
+_MOST_WORK = 12 * _MOST_NODES
+# Steps are doubled as the grid is refined, and must still fit their bits.
+_MOST_STEPS = 1 << _BITS - 3
+# A frontier with fewer nodes costs little to push further at each sweep.
+_SHORT_FRONTIER = 2000
+# Nodes count towards the variance down to this share of the depth to which they count towards the mass.
+_VARIANCE_DEPTH = 0.6
+# A remote node that is within this of the top, in the log of its mass or variance, shows that the tail goes on.
+_MASS_GOES_ON, _VARIANCE_GOES_ON = 6.0, 5.0
+# The weight, for each unit of step, that may border on nodes which floats cannot evaluate.
+_MOST_AT_BORDER = 1e-4
+# A node with less changes no sum of weights.
+NEGLIGIBLE_WEIGHT = 1e-13
+# A slice is whole if the nodes that matter hold this share of its mass.
+_WHOLE_SLICE = 0.98
 
 
 class EndlessError(EstimationError):
@@ -102,7 +119,9 @@ class Grid:
         """The nodes with weight, or with weight in the leading parameter's variance."""
         top, tilted = np.nanmax(self.logs), self.logs + 2 * self._distances(self.points)
         deep = self.logs >= top - 2 * self._depth
-        return (self.logs > top - self._depth) | (deep & (tilted > np.max(tilted[deep]) - 0.6 * self._depth))
+        return (self.logs > top - self._depth) | (
+            deep & (tilted > np.max(tilted[deep]) - _VARIANCE_DEPTH * self._depth)
+        )
 
     def _spread_from(self, fresh: Array) -> None:
         for sweep in itertools.count():
@@ -112,10 +131,10 @@ class Grid:
             if not len(fresh):
                 return
             self._work += len(self.keys)
-            if len(self.keys) + len(fresh) > _MOST_NODES or self._work > 12 * _MOST_NODES:
+            if len(self.keys) + len(fresh) > _MOST_NODES or self._work > _MOST_WORK:
                 raise EstimationError("the grid did not converge")
             points, stretch = self._place(steps := self._steps(fresh))
-            within = (np.abs(steps).max(axis=1) < 1 << _BITS - 3) & (stretch < _FURTHEST)
+            within = (np.abs(steps).max(axis=1) < _MOST_STEPS) & (stretch < _FURTHEST)
             logs = np.where(within, self._log_density(points) + stretch, np.nan)
             keys = np.r_[self.keys, fresh]
             order = np.argsort(keys, kind="stable")
@@ -126,11 +145,12 @@ class Grid:
             )
             if not np.any(self.logs > -np.inf):
                 raise EstimationError("the grid missed the posterior's mass")
-            if np.any(self.logs[np.searchsorted(self.keys, fresh[stretch > _FURTHEST / 2])] > np.nanmax(self.logs) - 6):
+            remote = self.logs[np.searchsorted(self.keys, fresh[stretch > _FURTHEST / 2])]
+            if np.any(remote > np.nanmax(self.logs) - _MASS_GOES_ON):
                 raise EndlessError
             frontier = self.keys[self._matter() & (order >= len(keys) - len(fresh))]
             fresh = self._neighbours(
-                frontier, min((32, 3, 1)[self._size - 1] + sweep // 2 * (len(frontier) < 2000), 48)
+                frontier, min((32, 3, 1)[self._size - 1] + sweep // 2 * (len(frontier) < _SHORT_FRONTIER), 48)
             ).ravel()
 
     def _measure(self) -> Array:
@@ -140,12 +160,12 @@ class Grid:
         self.weights = np.exp(logs - total)
         self.log_total = float(total + self._size * np.log(self.step) + np.linalg.slogdet(self.shear)[1])
         places, known = self._find(self._neighbours(self.keys[np.isnan(self.logs)]))
-        if self.weights[places[known]].sum() > 1e-4 * self.step:
+        if self.weights[places[known]].sum() > _MOST_AT_BORDER * self.step:
             raise EndlessError
         z = self._steps(self.keys) * self.step
         moment = log_sum(tilted := np.fmax(logs + 2 * self._distances(self.points), -np.inf)) - total
         # A variance that comes from the remotest nodes is infinite, and cannot settle.
-        contained = tilted[logs < total - self._depth].max(initial=-np.inf) < tilted.max() - 5
+        contained = tilted[logs < total - self._depth].max(initial=-np.inf) < tilted.max() - _VARIANCE_GOES_ON
         return np.r_[
             self.log_total,
             self.weights @ z / _EVEN,
@@ -157,7 +177,7 @@ class Grid:
         before = self._measure()
         corners = np.array(list(itertools.product((0, 1), repeat=self._size))) @ self.strides
         for level in range(12):
-            self.coarse = self.points[self.weights > 1e-13], self.weights[self.weights > 1e-13]
+            self.coarse = self.points[self.weights > NEGLIGIBLE_WEIGHT], self.weights[self.weights > NEGLIGIBLE_WEIGHT]
             kept = self._matter()
             self.keys, self.step = self._packed(2 * self._steps(self.keys)), self.step / 2
             self._spread_from(
@@ -166,7 +186,7 @@ class Grid:
             after = self._measure()
             self.error, before = float(np.nanmax(np.abs(after - before))), after
             # In one dimension nodes are cheap, and kinks are resolved sooner than they could be detected.
-            if self.error < (_TOLERANCE / 10, _TOLERANCE, 4 * _TOLERANCE)[self._size - 1] and (level or self._size > 1):
+            if self.error < _TOLERANCES[self._size - 1] and (level or self._size > 1):
                 return
         raise EstimationError("the grid did not converge")
 
@@ -175,7 +195,7 @@ class Grid:
         slices, starts = np.unique(steps, return_index=True)
         masses, inside = np.add.reduceat(self.weights, starts), np.add.reduceat(self.weights * self._matter(), starts)
         # The outermost slices are cut short, so the tails are continued from the last whole ones.
-        whole = np.flatnonzero((inside > 0.98 * masses) & (masses > 0))
+        whole = np.flatnonzero((inside > _WHOLE_SLICE * masses) & (masses > 0))
         used = slice(whole[0], whole[-1] + 1)
         z, logs = slices[used] * self.step, np.log(np.maximum(masses[used], 1e-3 * masses[whole].min()))
         fine = np.interp(np.arange(0, len(z) - 0.99, 1 / max(min(16, 8192 // len(z)), 1)), np.arange(len(z)), z)
@@ -204,6 +224,6 @@ class Grid:
     def scattered(self, length: int) -> tuple[Array, Array]:
         """About so many weighted points, spread evenly between the nodes. Every node with weight gets one."""
         weights = self._sharpened()
-        counts = np.ceil(length * np.sqrt(weights) / np.sqrt(weights).sum()).astype(int) * (weights > 1e-13)
+        counts = np.ceil(length * np.sqrt(weights) / np.sqrt(weights).sum()).astype(int) * (weights > NEGLIGIBLE_WEIGHT)
         nodes = np.repeat(np.arange(len(counts)), counts)
         return self._scatter(nodes, even_points(len(nodes), 1 + self._size)[1:]), weights[nodes] / counts[nodes]

@@ -13,6 +13,14 @@ LogDensity = Callable[[Array], Array]
 _NEAR, _FAR = 2.0 ** np.arange(-3, 4), 4.0 ** np.arange(-5, 4)
 _MOST_CLIMBS = 48
 _NEGLIGIBLE = 20.0
+# A fall in the log density that is enough to take an axis's scale from. One standard deviation gives 0.5.
+_CLEAR_FALL = 0.3
+# A climb has settled once it gains less than this, and its axes change by a factor within these.
+_SETTLED_RISE, _LEAST_STRETCH, _MOST_STRETCH = 0.01, 0.3, 3.0
+# Climbs that end within so many standard deviations have found the same peak.
+_SAME_PEAK = 1.5
+# A dip in the log density, on the way to a known peak, that suggests another.
+_LEAST_DIP = 0.05
 
 
 class Mode(NamedTuple):
@@ -39,7 +47,7 @@ def climb(density: LogDensity, point: Array, value: float) -> Mode:
         falls = np.where(
             np.isfinite(seen.min(axis=0)), np.abs(seen - value).mean(axis=0), np.abs(seen.max(axis=0) - value)
         )
-        first = np.where((falls > 0.3).any(axis=0), (falls > 0.3).argmax(axis=0), len(lengths) - 1)
+        first = np.where((is_clear := falls > _CLEAR_FALL).any(axis=0), is_clear.argmax(axis=0), len(lengths) - 1)
         stretch = lengths[first] * np.clip(np.sqrt(0.5 / falls[first, np.arange(size)]), 0.25, 1.3)
         axes = axes * stretch
         up, down = density(point + np.r_[stencil, -stencil] @ axes.T).reshape(2, -1) - value
@@ -57,7 +65,7 @@ def climb(density: LogDensity, point: Array, value: float) -> Mode:
         rise = values.max() - value
         if rise > 0:
             point, value = trials[values.argmax()], values.max()
-        if rise < 0.01 and lengths is _NEAR and np.all((stretch > 0.3) & (stretch < 3)):
+        if rise < _SETTLED_RISE and lengths is _NEAR and np.all((stretch > _LEAST_STRETCH) & (stretch < _MOST_STRETCH)):
             return Mode(point, value, axes, True)
         lengths = _NEAR if is_scaled else _FAR
     return Mode(point, value, axes, False)
@@ -79,13 +87,13 @@ def find_modes(log_density: LogDensity, starts: Array) -> list[Mode]:
             break
         mode = climb(density, starts[0], values[0])
         starts, values = starts[1:], values[1:]
-        if all(np.linalg.norm(np.linalg.lstsq(m.axes, mode.point - m.point)[0]) > 1.5 for m in modes):
+        if all(np.linalg.norm(np.linalg.lstsq(m.axes, mode.point - m.point)[0]) > _SAME_PEAK for m in modes):
             modes.append(mode)
             paths = starts + along * (mode.point - starts)
             heights = (
                 density(paths.reshape(-1, len(mode.point))).reshape(len(along), -1) if len(starts) else paths[..., 0]
             )
-            apart = (np.diff(heights, axis=0) < -0.05).any(axis=0)
+            apart = (np.diff(heights, axis=0) < -_LEAST_DIP).any(axis=0)
             starts, values = starts[apart], values[apart]
     modes.sort(key=lambda mode: -mode.log_mass)
     return [mode for mode in modes if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE or mode is modes[0]]

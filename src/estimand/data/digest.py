@@ -37,6 +37,12 @@ _FINER, _RUN, _BESIDE = 8, 5, 512
 _SIGN = np.uint64(1 << 63)
 # The cdf of the cubic density on (0, 1) with given moments: a row for each moment, a column for each power from 1.
 _CDF = np.linalg.inv(1 / (1.0 + np.add.outer(np.arange(4), np.arange(4)))) / np.arange(1, 5)
+# From so many rows on, placing them in a pilot's cells is quicker than sorting them.
+_UNSORTED_FROM = 16 * _PILOT
+# The relative rounding in a sum of weights.
+_ROUNDING = 1e-13
+# Values are on a grid if they are within this share of a step from it.
+_OFF_GRID = 0.05
 
 
 def _roundest_between(marks: Array) -> Array:
@@ -139,7 +145,7 @@ class Digest(NamedTuple):
                 counts = np.bincount(whole, weights)
                 return cls.table(float(low) + np.flatnonzero(counts), counts[counts > 0])
         x = x.astype(float, copy=False)
-        if weights is None and parts == RANKS and len(x) > 16 * _PILOT and (unsorted := cls._without_sorting(x)):
+        if weights is None and parts == RANKS and len(x) > _UNSORTED_FROM and (unsorted := cls._without_sorting(x)):
             return unsorted
         x, weights = (np.sort(x), None) if weights is None else (x[order := np.argsort(x)], weights[order])
         # Every few values are usually enough to show that there are too many to count.
@@ -239,7 +245,7 @@ class Digest(NamedTuple):
     def median(self) -> float:
         half, points = self.moments[0].sum() / 2, np.unique(np.r_[self.low, self.high])
         running, tops = np.cumsum(self.moments[0])[:-1], np.maximum.accumulate(self.high)[:-1]
-        for cell in np.flatnonzero((np.abs(running - half) < 1e-13 * half) & (tops < self.low[1:])):
+        for cell in np.flatnonzero((np.abs(running - half) < _ROUNDING * half) & (tops < self.low[1:])):
             return (tops[cell] + self.low[cell + 1]) / 2  # half of the weight is on each side of a gap
         for _ in range(10):
             above = np.clip(np.searchsorted(self.below(points), half), 1, len(points) - 1)
@@ -251,7 +257,7 @@ class Digest(NamedTuple):
         ends = np.unique(np.r_[self.low, self.high])
         ends = ends[np.sort(np.argsort(np.abs(ends - rough))[:_NEAR_ENDS])]
         steps = np.diff(ends) / np.diff(ends).min()
-        if steps.sum() > _MOST_STEPS or np.abs(steps - np.rint(steps)).max() > 0.05:
+        if steps.sum() > _MOST_STEPS or np.abs(steps - np.rint(steps)).max() > _OFF_GRID:
             return rough
         places = np.r_[0, np.cumsum(np.rint(steps))]
         values = np.interp(np.arange(places[-1] + 1), places, ends)

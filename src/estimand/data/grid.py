@@ -22,6 +22,10 @@ _COMMON = 0.2
 # Steps, or strengths of phase, within this ratio are as one.
 _ALIAS = 0.97
 _MOST_COMMON, _TRIAL_STEPS = 40, 400
+# Any two values are on some grid.
+_FEWEST_PLACES = 3
+# A grid with fewer places than this for each distinct value is too full for a coarser one.
+_FULL = 1.2
 
 
 class Readings(NamedTuple):
@@ -75,7 +79,7 @@ def _tied_grid(values: Array, counts: Array) -> Lattice | None:
     """The grid that the commonest values mark out, if most of the others are those of its other points."""
     by_count = np.argsort(-counts, kind="stable")[:_MOST_COMMON]
     common = np.sort(by_count[counts[by_count] >= max(2, _COMMON * counts[by_count[1]])])
-    if len(common) < 3:
+    if len(common) < _FEWEST_PLACES:
         return None
     centre = values[by_count[0]]
     x, weights, gaps = values[common] - centre, np.sqrt(counts[common]), np.diff(values[common])
@@ -94,7 +98,7 @@ def _tied_grid(values: Array, counts: Array) -> Lattice | None:
         order = np.lexsort((-counts, places))
         own = order[np.diff(places[order], prepend=-np.inf) > 0]
         own = own[(np.abs(offsets(values[own], grid)) < _CONVERTED_SLACK) & (np.abs(values[own] - centre) <= reach)]
-        if len(own) < 3:
+        if len(own) < _FEWEST_PLACES:
             return None
         step, origin = np.polyfit(places[own], values[own] - centre, 1, w=np.sqrt(counts[own]))
         grid = Lattice(float(step), float(centre + origin))
@@ -110,11 +114,11 @@ def _tied_grid(values: Array, counts: Array) -> Lattice | None:
 
 def apparent_grid(readings: Readings) -> Lattice | None:
     """The coarsest grid that accounts for the ties, if there are any."""
-    if len(readings.values) < 3 or not readings.has_ties:
+    if len(readings.values) < _FEWEST_PLACES or not readings.has_ties:
         return None
     exact = _exact_grid(readings.values)
-    if exact and np.ptp(readings.values) < 1.2 * exact.step * (len(readings.values) - 1) - exact.step:
-        return exact  # it is too full for a coarser one
+    if exact and np.ptp(readings.values) < _FULL * exact.step * (len(readings.values) - 1) - exact.step:
+        return exact
     tied = _tied_grid(*readings)
     return tied if tied and not (exact and tied.step < (1 + _EXACT_SLACK) * exact.step) else exact
 

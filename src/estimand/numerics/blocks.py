@@ -10,6 +10,9 @@ from estimand.numerics.types import Array, Value
 _FEW_PRODUCTS = 900_000
 _ONES = np.ones(1 << 16)
 _ONES.flags.writeable = False
+# A Gram matrix of fewer columns is quicker in short runs of rows; in the compiled loop, if it is the dense corner of a
+# sparse one; and from a copy of the rows.
+_NARROW, _NARROW_CORNER, _COPIED = 32, 16, 4
 
 
 def ones(length: int) -> Array:
@@ -51,7 +54,7 @@ class Explicit(LinearMap):
             return columns.dot(columns.T)
         if columns.size * len(columns) < _FEW_PRODUCTS:
             return (columns * weights).dot(columns.T)
-        if len(columns) < 32:
+        if len(columns) < _NARROW:
             step = _FEW_PRODUCTS // len(columns) ** 2
             parts = (slice(start, start + step) for start in range(0, len(weights), step))
             return sum((columns[:, part] * weights[part]) @ columns[:, part].T for part in parts)  # type: ignore[return-value]
@@ -96,7 +99,7 @@ class Mixed(Explicit):
         from estimand.numerics.sparse_loops import narrow_gram, sparse_gram
 
         gram = np.zeros((dense + sparse.shape[1],) * 2)
-        gram[:dense, :dense] = narrow_gram(self.columns, weights) if dense < 16 else super().gram(weights)
+        gram[:dense, :dense] = narrow_gram(self.columns, weights) if dense < _NARROW_CORNER else super().gram(weights)
         sparse_gram(self.columns, sparse.indptr, sparse.indices, sparse.data, weights, gram)
         return gram
 
@@ -129,7 +132,7 @@ class InPlace(LinearMap):
         return np.concatenate([total, sums if self.centre is None else sums - np.multiply.outer(self.centre, total[0])])
 
     def gram(self, weights: Array | None) -> Array:
-        if weights is not None and (self.rows.shape[1] < 4 or not weights.min() >= 0):
+        if weights is not None and (self.rows.shape[1] < _COPIED or not weights.min() >= 0):
             return self.explicit().gram(weights)
         kind: Any = np.float32 if self.single else np.float64
         if self.centre is None:

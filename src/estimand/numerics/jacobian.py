@@ -17,6 +17,12 @@ _BEND = 1e-3
 _PROGRAMS: dict[Any, "_JacobianPrograms"] = {}
 _MOST_PROGRAMS = 256
 _CORNERED = (np.minimum, np.maximum, np.absolute, choose)
+# A step is too long once it bends the function by this share of its change.
+_MOST_BEND = 10 * _BEND
+# Relative to the values: their rounding, and a change that leaves enough digits above it.
+_ROUNDING, _LEAST_CHANGE = 1e-13, 1e-5
+# A step stays this factor above the spacing of floats, and below any that was too long.
+_MARGIN = 64
 
 
 class _JacobianPrograms(NamedTuple):
@@ -104,12 +110,12 @@ class Differenced:
             return (up - down) / (above[index] - below[index]), change, np.linalg.norm(up + down - 2 * middle)
 
         step, size = self._steps.get(index) or 1e-4 * abs(point[index]) or 1e-4, np.linalg.norm(middle)
-        too_long = np.inf
+        too_long, noise = np.inf, _ROUNDING * size
         for _ in range(40):
             slope, change, bend = probe(step)
-            if not bend <= 10 * _BEND * change + 1e-13 * size and step > 64 * np.spacing(abs(point[index])):
+            if not bend <= _MOST_BEND * change + noise and step > _MARGIN * np.spacing(abs(point[index])):
                 too_long, step = step, step / 8
-            elif change < 1e-5 * size and bend <= _BEND * change + 1e-13 * size and 64 * step < too_long:
+            elif change < _LEAST_CHANGE * size and bend <= _BEND * change + noise and _MARGIN * step < too_long:
                 step *= 16
             else:
                 break

@@ -27,6 +27,17 @@ _CLOSE = 1e-2
 _SETTLED = 0.05
 _PATIENCE = 6
 _MAX_HALVINGS, _MAX_STEERED_HALVINGS = 40, 2
+# An upward curvature, relative to the diagonal, that is more than rounding.
+_SADDLE = 1e-6
+# For fewer numbers, Python's sum is quicker than NumPy's.
+_FEW = 8
+# A full step has reached the top if it leaves no more than this share of the slope along it.
+_FLATTENED = 0.3
+# A search has stalled if it cuts a step to the first share, and one of a stack is given up at the second.
+_STALLED_STEP, _GIVEN_UP_STEP = 1e-3, 1e-6
+# A parabola rises by half the decrement. A step is doubled if it rose by the first share of that, and by the second
+# number for each observation, up to the third number of times its reach.
+_STEEPER_THAN_PARABOLA, _FAR_FROM_TOP, _MOST_REACHES = 0.6, 10.0, 20.0
 
 
 def _uphill(gradient: Array, hessian: Array) -> tuple[Array, Array]:
@@ -38,15 +49,14 @@ def _uphill(gradient: Array, hessian: Array) -> tuple[Array, Array]:
     magnitudes = np.maximum(np.abs(curvatures), _SINGULAR)
     moves = slopes / magnitudes
     # At a saddle the slope vanishes, but a direction of upward curvature still leads on.
-    least = np.where(curvatures < -1e-6, 0.1 / np.sqrt(magnitudes), 0.0)
+    least = np.where(curvatures < -_SADDLE, 0.1 / np.sqrt(magnitudes), 0.0)
     moves = np.copysign(np.maximum(np.abs(moves), least), moves)
     return np.vecdot(axes, moves[..., None, :]) / scale, curvatures
 
 
 def _finite(taylor: Taylor) -> Value:
     value, gradient, hessian = taylor
-    # For a few numbers, Python's sum is quicker than NumPy's.
-    if gradient.ndim == 1 and len(gradient) < 8:
+    if gradient.ndim == 1 and len(gradient) < _FEW:
         return math.isfinite(value + sum(gradient.tolist()) + sum(hessian.ravel().tolist()))
     return np.isfinite(value + gradient.sum(-1) + hessian.sum((-2, -1)))
 
@@ -116,7 +126,7 @@ def maximise(
             flattened = (
                 decrement < _CLOSE
                 and length == 1.0
-                and abs(candidate[1].dot(step)) < 0.3 * decrement
+                and abs(candidate[1].dot(step)) < _FLATTENED * decrement
                 and rise > -_CLOSE
             )
             if (rise >= _SUFFICIENT_RISE * length * decrement - noise or flattened) and _finite(candidate):
@@ -127,12 +137,13 @@ def maximise(
                 continue
             outcome = Outcome.STALLED
             break
-        if length < 1e-3 * first_length and rise <= noise:
+        if length < _STALLED_STEP * first_length and rise <= noise:
             # Rounding in the function hides whatever is left to gain.
             outcome = Outcome.CONVERGED if regular and _settled(pivots, previous_pivots) else Outcome.STALLED
             break
         # Far up an exponential wall each Newton step gains only a factor of e, so go on while it pays.
-        while length >= 1 and rise > 0.6 * decrement > 10 * size and 2 * length * stretch < 20 and not steer:
+        is_on_wall = not steer and rise > _STEEPER_THAN_PARABOLA * decrement > _FAR_FROM_TOP * size
+        while is_on_wall and length >= 1 and 2 * length * stretch < _MOST_REACHES:
             further = objective(point + 2 * length * step)
             if not (further[0] > candidate[0] and _finite(further)):
                 break
@@ -202,7 +213,7 @@ def maximise_many(
         values[moved], gradients[moved], hessians[moved] = (part[better] for part in candidate)
         lengths[active] = np.where(better, 1.0, 0.3 * lengths[active])
         volumes[active[~better]] = np.nan
-        active = active[lengths[active] > 1e-6]
+        active = active[lengths[active] > _GIVEN_UP_STEP]
     return points, values, hessians, converged
 
 

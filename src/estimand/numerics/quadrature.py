@@ -17,6 +17,14 @@ _DEPTH = 800.0
 _MOST_MODES = 8
 _OFFSETS = np.exp2(np.arange(-500.0, 500.0))
 _MAX_PANELS, _MOST_LENT_PANELS = 20_000, 500
+# In the log density: a change that is more than rounding, and the fall from a mode at which its first panel ends.
+_LEAST_CHANGE, _FIRST_FALL = 1e-6, 0.05
+# The relative error of a panel's mass, and of the total.
+_TOLERANCE = 1e-11
+# After so many halvings a panel holds a jump, and after the second number floats cannot halve it again.
+_JUMP_DEPTH, _MOST_HALVINGS = 10, 44
+# On borrowed panels: how well two rules must agree, and the least log tail that is safe from underflow.
+_AGREEMENT, _LEAST_LOG_TAIL = 1e-8, -600.0
 
 
 class NotADensityError(ValueError):
@@ -61,7 +69,7 @@ class DensityTable:
                 "the density is zero or not a number wherever it was tried; check _logpdf and the support"
             )
         # One point of each level stretch, which rounding makes near every centre.
-        changes = np.abs(np.diff(heights, prepend=-np.inf)) > 1e-6
+        changes = np.abs(np.diff(heights, prepend=-np.inf)) > _LEAST_CHANGE
         grid, heights = grid[changes], heights[changes]
         padded = np.r_[-np.inf, heights, -np.inf]
         tops = np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]))
@@ -81,7 +89,7 @@ class DensityTable:
         mode, edges = grid[best], [grid[best : best + 1]]
         for direction in (-1, 1):
             drop = heights[best] - self._log_density(mode + direction * _OFFSETS)
-            first = max(int(np.argmax(drop > 0.05)) - 1, 0)
+            first = max(int(np.argmax(drop > _FIRST_FALL)) - 1, 0)
             edges.append(mode + direction * _OFFSETS[first : np.flatnonzero(drop < _DEPTH).max(initial=first) + 2])
         return np.concatenate(edges)
 
@@ -92,12 +100,13 @@ class DensityTable:
         masses = log_integral(self._log_density, starts, widths, 12)
         top = masses.max()
         kept_starts, kept_masses = [], []
-        for depth in range(45):
+        for depth in range(_MOST_HALVINGS + 1):
             starts, widths = np.stack([starts, starts + widths / 2]), np.stack([widths, widths]) / 2
             halves = log_integral(self._log_density, starts, widths, 12)
             # A jump never converges relative to its own panel, so deep panels are judged against the total.
-            error = np.abs(log_sum(halves) - masses) * (np.exp(masses - top) if depth > 10 else 1.0)
-            split = (error > 1e-11) & (log_sum(halves) > top - _DEPTH) & (depth < 44) & (len(masses) < _MAX_PANELS)
+            error = np.abs(log_sum(halves) - masses) * (np.exp(masses - top) if depth > _JUMP_DEPTH else 1.0)
+            split = (error > _TOLERANCE) & (log_sum(halves) > top - _DEPTH)
+            split &= depth < _MOST_HALVINGS and len(masses) < _MAX_PANELS
             kept_starts.append(starts[:, ~split].ravel())
             kept_masses.append(halves[:, ~split].ravel())
             starts, widths, masses = (part[:, split].ravel() for part in (starts, widths, halves))
@@ -135,7 +144,8 @@ class DensityTable:
             partial = np.exp(log_integral(chosen, y, edges[panel + is_upper] - y, order))
             found.append(np.log(np.minimum(before, after) + partial))
         outermost = np.where(is_upper, masses[-1, which], masses[0, which])
-        is_sound = (abs(below[-1, which] - 1) < 1e-11) & (abs(found[0] - found[1]) < 1e-8) & (found[1] > -600)
+        is_sound = (abs(below[-1, which] - 1) < _TOLERANCE) & (abs(found[0] - found[1]) < _AGREEMENT)
+        is_sound &= found[1] > _LEAST_LOG_TAIL
         is_sound &= (np.log(outermost) < found[1] - DECAY) & (y > edges[0]) & (y < edges[-1])
         return np.where(is_sound, found[1], np.nan), is_upper
 

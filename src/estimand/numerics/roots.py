@@ -7,6 +7,12 @@ import numpy as np
 from estimand.numerics.types import Array, Value
 
 _SIGN_BIT = np.int64(np.iinfo(np.int64).min)
+# After so many of Newton's steps every other one is a bisection, which must converge.
+_NEWTON_ONLY = 12
+# One more of Newton's steps from a value this small reaches full precision.
+_SOLVED = 1e-9
+# A stride that doubles stops short of overflow.
+_LONGEST_STRIDE = 1e300
 
 
 def _rank(x: Array) -> Array:
@@ -32,9 +38,12 @@ def solve_increasing(
         below = low[active] = np.where(value < 0, here, low[active])
         above = high[active] = np.where(value < 0, high[active], here)
         newton = here - value / slope
-        usable = (newton >= below) & (newton <= above) & np.isfinite(slope) & (iteration < 12 or iteration % 2 == 0)
+        may_try = iteration < _NEWTON_ONLY or iteration % 2 == 0
+        usable = (newton >= below) & (newton <= above) & np.isfinite(slope) & may_try
         following = x[active] = np.where(usable, newton, _midway(below, above))
-        active = active[~(usable & (np.abs(value) < 1e-9)) & (np.abs(following - here) > 2 * np.spacing(np.abs(here)))]
+        active = active[
+            ~(usable & (np.abs(value) < _SOLVED)) & (np.abs(following - here) > 2 * np.spacing(np.abs(here)))
+        ]
         if not active.size:
             break
     return x
@@ -45,7 +54,7 @@ def first_whole(reached: Callable[[Array, Array], Array], guess: Array, low: Val
     below, above = (np.broadcast_to(end, guess.shape).astype(float) for end in (low - 1, high))
     x = np.clip(np.nan_to_num(np.rint(guess), posinf=0.0, neginf=0.0), below + 1, above)
     active, stride = np.arange(len(x)), 1.0
-    while active.size and stride < 1e300:
+    while active.size and stride < _LONGEST_STRIDE:
         here = x[active]
         holds = reached(here, active)
         lower = below[active] = np.where(holds, below[active], here)

@@ -26,6 +26,12 @@ _UNDERFLOW = 1e-250
 _MAX_TERMS = 2000
 # Above this shape, SciPy's series for the Gamma's lower tail, which it uses beyond 4.5 sd, can stop too soon.
 LARGE_SHAPE = 1e5
+# A continued fraction has converged once a term changes it by a few units in the last place.
+_CONVERGED = 1e-15
+# Up to this shape, SciPy's rounding is too slight to move a count's quantile.
+_PLAIN_SHAPE = 1e3
+# Closer to 1 than this, x has lost digits that its complement still has.
+_NEAR_ONE = 1e-3
 
 
 def both_tails(log_tail: Value, is_upper: Value) -> tuple[Value, Value]:
@@ -46,7 +52,7 @@ def _continued_fraction(first: Array, term: Callable[[int], tuple[Value, Value]]
         backward = 1 / (denominator + numerator * backward)
         forward = denominator + numerator / forward
         value = value * forward * backward
-        if not np.any(np.abs(forward * backward - 1) > 1e-15):
+        if not np.any(np.abs(forward * backward - 1) > _CONVERGED):
             break
     return value
 
@@ -105,7 +111,7 @@ def gamma_tails(a: Value, x: Value) -> tuple[Value, Value]:
 
 def gamma_tail(a: Value, x: Value, upper: bool) -> Value:
     """Without logarithms, for as long as their rounding is too slight to move a count's quantile."""
-    if np.count_nonzero(a > 1e3):
+    if np.count_nonzero(a > _PLAIN_SHAPE):
         return np.exp(gamma_tails(a, x)[upper])
     return (special.gammaincc if upper else special.gammainc)(a, x)
 
@@ -163,8 +169,7 @@ def log_gamma_tails(bend: Value, w: Value) -> tuple[Value, Value]:
 def _log_beta_lower(a: Value, b: Value, x: Value, complement: Value) -> Array:
     a, b, x, complement = np.broadcast_arrays(a, b, x, complement)
     tail = special.betainc(a, b, x, out=np.empty(x.shape))
-    # Close to 1, x has lost digits that its complement still has.
-    close = complement < 1e-3
+    close = complement < _NEAR_ONE
     if close.any():
         tail[close] = special.betaincc(b[close], a[close], complement[close])
     return _log_or_far(tail, x > 0, _far_beta_lower, a, b, x, complement)

@@ -10,6 +10,10 @@ from typing import Any
 from estimand.results.result import Heading, Line, Measured, Part, Table
 
 _WIDTH = 100
+# Sizes between these read best without an exponent. So do those with a long run of digits that a float can hold.
+_LEAST_PLAIN, _MOST_PLAIN = 1e-4, 1e7
+_LONG_RUNS = range(7, 15)
+_MOST_DECIMALS = 15
 
 
 def _measured(value: float, error: float) -> str:
@@ -19,7 +23,8 @@ def _measured(value: float, error: float) -> str:
     last = math.floor(math.log10(error)) - 2
     digits = min(max(math.floor(math.log10(abs(value) or error)) - last, 2), 16)
     size = max(abs(value), error)
-    if (1e-4 <= size < 1e7 or 6 < digits < 15) and last > -16 and (value == 0 or abs(value) >= 10.0**last):
+    is_plain = _LEAST_PLAIN <= size < _MOST_PLAIN or digits in _LONG_RUNS
+    if is_plain and -last <= _MOST_DECIMALS and (value == 0 or abs(value) >= 10.0**last):
         return f"{value:.{max(-last, 0)}f}"
     return f"{value:.{digits}e}"
 

@@ -18,6 +18,10 @@ from estimand.results.misfit import closed, own_turn
 _MOST_SIMULATED = 10**7
 # Nearer to zero than this, a draw divided by the mean could underflow.
 _NEAREST = 1e-300
+# In steps: a rounded draw that equals its limit may differ from it in the last digit.
+_SLACK = 1e-6
+# Merging equal rows is not worth its cost if this share of them are distinct.
+_MOSTLY_DISTINCT = 0.7
 
 
 def common_classes(dist: Family, rows: Rows, lattice: Lattice | None) -> Rows | None:
@@ -100,8 +104,7 @@ class _Censoring:
             return np.where(x >= cut, cut, -np.inf), np.where(x >= cut, np.inf, cut - self._step)
         low, high = self._inspected(x, rng)
         ceiling, floor = self._ceiling.draw(rng, x.shape), -self._floor.draw(rng, x.shape)
-        # A rounded draw that equals its limit may differ from it in the last digit.
-        over, under = x >= ceiling - 1e-6 * self._step, x <= floor + 1e-6 * self._step
+        over, under = x >= ceiling - _SLACK * self._step, x <= floor + _SLACK * self._step
         wide = low < high
         low = np.where(wide, np.maximum(low, floor + self._step), low)
         high = np.where(wide, np.minimum(high, ceiling - self._step), high)
@@ -210,7 +213,7 @@ def tabulated(rows: Rows) -> Rows:
         return rows
     packed = rows.x if rows.upper is None else np.stack([rows.x, rows.upper], axis=-1).view(complex)[..., 0]
     values = tabulate(packed.ravel(), None)[0]
-    if len(values) > 0.7 * len(rows):
+    if len(values) > _MOSTLY_DISTINCT * len(rows):
         return rows
     cells = np.searchsorted(values, packed) + len(values) * np.arange(len(packed))[:, None]
     weights = None if rows.weights is None else rows.weights.ravel()

@@ -15,6 +15,14 @@ _MERGE_EMPTY_FROM = 1000
 _MOST_CHOSEN_CELLS = 1 << 22
 _MOST_BLOCK_CELLS = 2000
 _FALSE_ALARM = 0.05
+# Values are on a grid if no more than the first share of them are off it by the second share of a step.
+_MOST_OFF_GRID, _OFF_GRID = 0.01, 0.1
+# With more bins, edges that are counted from the lowest value lose digits by the middle.
+_MOST_FROM_ORIGIN = 1 << 30
+# A bin must span so many floats.
+_FEWEST_FLOATS = 16
+# An edge within this share of a width from an end would leave a sliver.
+_SLIVER = 0.01
 
 
 def choose_edges(column: Column, bins: str | int | Array, dim: int = 1) -> Array:
@@ -112,7 +120,8 @@ def _exact_step(tally: WeightedValues) -> float:
         near = tally.x[np.abs(tally.x - middle) < most * step]
         step = np.ptp(near) / max(round(np.ptp(near) / step), 1) or step
     steps = (tally.x - middle) / step
-    return step if tally.weights[np.abs(steps - np.rint(steps)) > 0.1].sum() < 0.01 * tally.n else 0.0
+    is_off = np.abs(steps - np.rint(steps)) > _OFF_GRID
+    return step if tally.weights[is_off].sum() < _MOST_OFF_GRID * tally.n else 0.0
 
 
 def _padded_span(column: Column, step: float) -> tuple[float, float]:
@@ -130,7 +139,7 @@ def _of_width(column: Column, tally: WeightedValues, width: float, aligned: bool
     # Bins of rounded data all take the same number of possible values, or their heights would alternate.
     width = step * max(round(width / step), 1) if step else (high - low) / count
     origin = tally.x[0] - step / 2 if step else low
-    if count > 1 << 30:
+    if count > _MOST_FROM_ORIGIN:
         origin = tally.x[len(tally.x) // 2] - step / 2
     if count <= _MERGE_EMPTY_FROM:
         cells = np.arange(math.floor((low - origin) / width), math.ceil((high - origin) / width) + 1.0)
@@ -140,9 +149,9 @@ def _of_width(column: Column, tally: WeightedValues, width: float, aligned: bool
         cells = np.r_[cells, cells + 1]
     edges = origin + width * cells
     # An outlier may be so large that a bin is narrower than the gap between floats.
-    coarse = tally.x[np.spacing(np.abs(tally.x)) > width / 16]
+    coarse = tally.x[np.spacing(np.abs(tally.x)) > width / _FEWEST_FLOATS]
     edges = np.r_[edges, np.nextafter(coarse, -np.inf), np.nextafter(coarse, np.inf)]
-    return np.unique(np.r_[low, edges[(edges - low > 0.01 * width) & (high - edges > 0.01 * width)], high])
+    return np.unique(np.r_[low, edges[(edges - low > _SLIVER * width) & (high - edges > _SLIVER * width)], high])
 
 
 def _thinned(edges: Array, tally: WeightedValues, most: int) -> Array:

@@ -27,6 +27,12 @@ _MOST_SPILT = 1 << 20
 # most 1 / (8 * 48^2) of its peak.
 _GUESSED_CELLS, FEWEST_CELLS = 80, 48
 _REFINEMENTS = 6
+# One observation, with slack for rounding in the weights.
+_ONE_ROW = 1 + 1e-6
+# The cells span the pilot's range and an eighth more on each side, for the rows that it missed.
+_PADDED = 1.25
+# A window that holds this share of the pilot leaves few enough rows to sort.
+_MOST_ROWS_HELD = 0.95
 
 
 class Column:
@@ -69,7 +75,7 @@ class Column:
     def _checked(self, tally: WeightedValues) -> WeightedValues:
         self.check_bounds()
         self.check_varies()
-        if tally.n < 1 + 1e-6:
+        if tally.n < _ONE_ROW:
             raise NoEstimateError("nearly all the weight is on one row, so there is no density to estimate")
         return tally
 
@@ -178,11 +184,11 @@ def _in_cells(blocks: list[Rows], cell: float, origin: float) -> Rows:
 def _busiest_window(pilot: WeightedValues, cell: float) -> tuple[float, int]:
     """The start and number of the cells that take most rows. The others are sorted, which is slower."""
     low, high = pilot.x[0], pilot.x[-1]
-    if 1.25 * (high - low) < _MOST_CELLS * cell:
-        return low - (high - low) / 8 - cell / 2, int(1.25 * (high - low) / cell) + 2
+    if _PADDED * (high - low) < _MOST_CELLS * cell:
+        return low - (high - low) / 8 - cell / 2, int(_PADDED * (high - low) / cell) + 2
     for cells in (_MOST_CELLS, 4 * _MOST_CELLS):
         held = pilot.below(pilot.x + 0.98 * cells * cell) - pilot.below(pilot.x)
-        if held.max() > 0.95 * pilot.n:
+        if held.max() > _MOST_ROWS_HELD * pilot.n:
             break
     return pilot.x[held.argmax()] - 0.01 * cells * cell, cells
 

@@ -15,6 +15,21 @@ from estimand.numerics.types import Array
 _PILE = 3.0
 # Gaps below this share of the wide ones, with none of a size in between, come from floating point.
 _NOISE = 1e-4
+# Values are snapped only if so many gaps can be seen, no more than this share are real, and those exceed the noise
+# by this factor. Otherwise the small gaps may be chance.
+_FEWEST_GAPS, _MOST_REAL_GAPS, _CLEAR_OF_NOISE = 8, 0.8, 100.0
+# Up to this, floats number cells exactly, with a few bits to spare.
+_MOST_CELL_NUMBER = 2.0**50
+# The quartiles of fewer distinct values are no more robust than their range.
+_FEWEST_FOR_QUARTILES = 5
+# A heavier value is repeated. The slack is for rounding in the weights.
+_ONE_ROW = 1 + 1e-9
+# Neighbouring gaps within this ratio are evenly spaced.
+_EVEN_GAPS = 1.25
+# A spacing of fewer cells than this may be that of the merging, and not of the data.
+_LEAST_SPACING = 1.5
+# Ties are left alone if this share of the sum of squared weights would remain without them.
+_FEW_TIES = 0.9
 
 
 def order_statistics(x: Array, running: Array, ranks: Array) -> Array:
@@ -27,8 +42,7 @@ def order_statistics(x: Array, running: Array, ranks: Array) -> Array:
 def merge_cells(x: Array, weights: Array | None, step: float, origin: float | None = None) -> tuple[Array, Array]:
     """Replace the sorted values in each cell of some width by their mean. One alone in its cell does not move."""
     cells = np.floor((x - (x[len(x) // 2] if origin is None else origin)) / step)
-    # Cells too remote to be numbered exactly are not merged.
-    starts = np.flatnonzero(np.r_[True, (cells[1:] != cells[:-1]) | (np.abs(cells[1:]) > 2.0**50)])
+    starts = np.flatnonzero(np.r_[True, (cells[1:] != cells[:-1]) | (np.abs(cells[1:]) > _MOST_CELL_NUMBER)])
     counts = np.diff(starts, append=len(x))
     shifts = x - np.repeat(x[starts], counts)
     totals = counts.astype(float) if weights is None else np.add.reduceat(weights, starts)
@@ -53,11 +67,11 @@ class WeightedValues:
         """Rounded values that have been through arithmetic, such as 0.1 + 0.2 and 0.3, made equal again."""
         gaps = np.diff(self.x)
         central = gaps[len(gaps) // 20 : len(gaps) - len(gaps) // 20]
-        if len(central) < 8:
+        if len(central) < _FEWEST_GAPS:
             return self
         noise = _NOISE * np.partition(central, -4)[-4]
         apart = gaps > noise
-        if apart.mean() > 0.8 or np.any(apart & (gaps < 100 * noise)):
+        if apart.mean() > _MOST_REAL_GAPS or np.any(apart & (gaps < _CLEAR_OF_NOISE * noise)):
             return self
         starts = np.flatnonzero(np.r_[True, apart])
         return WeightedValues(self.x[starts], np.add.reduceat(self.weights, starts), self.axis, self.cell)
@@ -109,7 +123,7 @@ class WeightedValues:
     def spread(self) -> float:
         """A standard deviation that outliers cannot inflate, even if most values are equal."""
         iqr = self.iqr
-        if iqr <= self.cell and len(self.x) > 4:
+        if iqr <= self.cell and len(self.x) >= _FEWEST_FOR_QUARTILES:
             iqr = np.ptp(np.quantile(self.unrolled.x, [0.25, 0.75]))
         return min(self.sd, iqr / 1.349) or self.sd
 
@@ -122,7 +136,7 @@ class WeightedValues:
 
     @cached_property
     def has_ties(self) -> bool:
-        return bool(self.weights.max() > 1 + 1e-9)
+        return bool(self.weights.max() > _ONE_ROW)
 
     @cached_property
     def _spacing(self) -> float:
@@ -131,7 +145,7 @@ class WeightedValues:
         if len(gaps) < 2:
             return float(gaps.sum())
         narrower, weights = np.minimum(gaps[1:], gaps[:-1]), self._trimmed[1:-1]
-        even = np.maximum(gaps[1:], gaps[:-1]) < 1.25 * narrower
+        even = np.maximum(gaps[1:], gaps[:-1]) < _EVEN_GAPS * narrower
         if weights[even].sum() < weights.sum() / 2:
             return 0.0
         gaps, weights = tabulate(narrower[even], weights[even])
@@ -140,7 +154,7 @@ class WeightedValues:
     @property
     def rounding(self) -> float:
         """The step that the values seem to be rounded to, or 0."""
-        return self._spacing if self.has_ties and self._spacing > 1.5 * self.cell else 0.0
+        return self._spacing if self.has_ties and self._spacing > _LEAST_SPACING * self.cell else 0.0
 
     @cached_property
     def untied(self) -> "WeightedValues":
@@ -151,4 +165,4 @@ class WeightedValues:
         if not self._spacing:
             weights = weights * min(weights.sum() / np.square(weights).sum(), 1.0)
         change = np.square(weights).sum() / np.square(self.weights).sum()
-        return self if change > 0.9 or weights.sum() < 2 else self.reweighted(weights)
+        return self if change > _FEW_TIES or weights.sum() < 2 else self.reweighted(weights)

@@ -37,6 +37,18 @@ _SAME_PLACE, _AT_KINK, _AT_BOUND = 0.1, 1e-2, 1e-6
 
 # It is told of each step.
 Advance = Callable[[float], object]
+# With more free parameters, the likelihood tends to have several peaks.
+_FEW_PARAMETERS = 3
+# A climb may gain this many times what its next step promises, and is dropped if it would still be this far behind.
+_MOST_UNDERSTATED, _FAR_BEHIND = 20.0, 3 * _MARGIN
+# Rough climbs whose heights differ by less have found the same peak.
+_SAME_HEIGHT = 3 * _ROUGH
+# An optimum that the pilot puts this far below its own shows that the pilot was misleading.
+_PILOT_DISAGREES = 5 * _MARGIN
+# A stage on some of the sites pays only if there are this many times more of them.
+_LEAST_THINNING = 3
+# A period's relative change that calls for new neighbours: over many cycles, it shifts the phase.
+_NEW_PERIOD = 1e-4
 
 
 def solver_for(
@@ -58,8 +70,11 @@ class _PeakSearch(Search[Array, KrigingSolution]):
         self.model, self.sites = likelihood.model, likelihood.sites
 
     def _grid_peaks(self, scales: Scales) -> list[Array]:
-        bumpy = len(self.model.leaves) > 1 or len(self.model.free) > 3 or isinstance(self.model.kernel, Spherical)
-        return scales.starts(lambda point: self.likelihood(point, slopes=False))[: 8 if bumpy else 4]
+        model = self.model
+        is_multimodal = (
+            len(model.leaves) > 1 or len(model.free) > _FEW_PARAMETERS or isinstance(model.kernel, Spherical)
+        )
+        return scales.starts(lambda point: self.likelihood(point, slopes=False))[: 8 if is_multimodal else 4]
 
     def _best_of(self, points: list[Array], count: int) -> list[Array]:
         scores = [self.likelihood(self.scales.box.clip(point), slopes=False) for point in points]
@@ -84,7 +99,7 @@ class _PeakSearch(Search[Array, KrigingSolution]):
                     np.abs(score.point + step - known.point).max() < _SAME_PLACE
                     and known.value - score.value < 2 * gain
                 )
-                abandoned |= same or score.value + 20 * gain + 3 * _MARGIN < known.value
+                abandoned |= same or score.value + _MOST_UNDERSTATED * gain + _FAR_BEHIND < known.value
             return abandoned
 
         def climbed(start: Array, box: Box) -> KrigingSolution | None:
@@ -115,7 +130,7 @@ class _PeakSearch(Search[Array, KrigingSolution]):
         """The distinct peaks that are in the running, best first. Only the last climb of all has to converge."""
         found = sorted(self.ends, key=height, reverse=True)
         values = np.array([end.value for end in found])
-        wanted = (values > values.max(initial=-np.inf) - _MARGIN) & (np.diff(values, prepend=np.inf) < -3 * _ROUGH)
+        wanted = (values > values.max(initial=-np.inf) - _MARGIN) & (np.diff(values, prepend=np.inf) < -_SAME_HEIGHT)
         return [end for end, keep in zip(found, wanted, strict=True) if keep][:3]
 
     def failure(self, furthest: KrigingSolution | None) -> Exception:
@@ -139,7 +154,7 @@ class _Refinement(_PeakSearch):
             # The pilot can be a poor guide: it misses bumps, and it can miss a jump or an outlier.
             point = self.best.point
             yield from self._best_of(self.scales.along_ridges(point), 3)
-            if not pilot.is_small and pilot.best.value - pilot.likelihood(point, slopes=False).value > 5 * _MARGIN:
+            if not pilot.is_small and pilot.best.value - pilot.likelihood(point, slopes=False).value > _PILOT_DISAGREES:
                 yield from self._grid_peaks(self.scales)[:3]
 
 
@@ -173,7 +188,7 @@ class PilotSearch(_PeakSearch):
         """How many conditionals each climb sees (None for everything), and its tolerance."""
         if neighbours is None:
             return [(None, _POLISHED if self.is_small else _PRECISE)]
-        thinned = [(rows, _ROUGH) for rows in (4_000, 60_000) if 3 * rows < len(self.sites.patch)]
+        thinned = [(rows, _ROUGH) for rows in (4_000, 60_000) if _LEAST_THINNING * rows < len(self.sites.patch)]
         return [*thinned, (None, _APPROXIMATE)]
 
     def _reshaped(self, before: Array, after: Array) -> bool:
@@ -183,7 +198,7 @@ class PilotSearch(_PeakSearch):
         # An input that counts for little before and after cannot change the neighbours.
         old, new = (np.log(np.maximum(sizes / sizes.max(), 1e-2)) for sizes in (old, new))
         periods = np.array([slot.parameter == "period" for slot in self.model.slots])
-        return bool(np.ptp(new - old) > _RESHAPED or np.any(np.abs(after[periods] / before[periods] - 1) > 1e-4))
+        return bool(np.ptp(new - old) > _RESHAPED or np.any(np.abs(after[periods] / before[periods] - 1) > _NEW_PERIOD))
 
     def finish(self, neighbours: int | None) -> KrigingSolution:
         """Once solved, climb its peaks on all the data: exactly, or with this many neighbours."""

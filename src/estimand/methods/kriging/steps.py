@@ -21,6 +21,12 @@ HIDDEN_GAIN = 0.5
 LEVEL = 1e-2
 # Below this, a parameter's effect is in proportion to its power, and one step may change that by these factors.
 _FAINT, _MOST_SHRINKING, _MOST_GROWTH = 0.3, 1e-3, 1e12
+# A secant with less than this share of the expected curvature would leave the update nearly singular.
+_LEAST_CURVATURE = 0.02
+# A step has done as promised if it gains this share of that.
+_AS_PROMISED = 0.25
+# Over a larger rise the curvature changes too much for a secant.
+_MOST_SECANT_RISE = 5.0
 
 
 class Score(NamedTuple):
@@ -76,7 +82,7 @@ def _corrected(information: Array, secants: list[tuple[Array, Array]]) -> Array:
     """BFGS updates, so that it agrees with how the gradient changed over recent steps."""
     for step, change in secants:
         expected = information @ step
-        if change @ step > 0.02 * (expected @ step) > 0:
+        if change @ step > _LEAST_CURVATURE * (expected @ step) > 0:
             gained, lost = np.outer(change, change) / (change @ step), np.outer(expected, expected) / (expected @ step)
             information = information + gained - lost
     return information
@@ -154,14 +160,14 @@ class Ascent:
     def _learn(self, before: Score, after: Score) -> None:
         """From a step that succeeded: how far to go, and the true curvature."""
         rise, moved = after.value - before.value, after.point - before.point
-        as_promised = self._trials == 1 and rise > self._plan.gain / 4
+        as_promised = self._trials == 1 and rise > _AS_PROMISED * self._plan.gain
         self._may_leap = self._bold or not self._plan.faint.any() or rise > self._tolerance
         self._bold &= as_promised or not self._plan.faint.any()
         longest = np.abs(self._plan.step if as_promised else moved).max(where=~self._plan.faint, initial=0.0)
         self._radius = min(max(2 * longest if as_promised else longest, 1.0), _LONGEST_STEP)
         # Curvature changes too much over a long step for its secant to say anything about the end.
         recent = [*self._secants, (moved, before.gradient - after.gradient)][-len(moved) :]
-        self._secants = recent if longest < _SHORT and rise < 5 else []
+        self._secants = recent if longest < _SHORT and rise < _MOST_SECANT_RISE else []
 
     def _steer(self, point: Array) -> tuple[Array, float]:
         """At the same point again, the last step failed. Each failure gives up one more of the bolder devices."""

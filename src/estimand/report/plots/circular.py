@@ -20,23 +20,33 @@ _MARKS: dict[float, tuple[int, Any]] = {
     60: (12, "{:g}".format),
     2 * np.pi: (4, lambda angle: ("0", "π/2", "π", "3π/2")[round(angle / np.pi * 2)]),
 }
+# From so many rows on, a circle gets twice the bins.
+_MANY_ROWS = 1000
+# A grid with more places on the circle is too fine to make bins uneven.
+_MOST_PLACES = 10_000
+# Fewer bins show no shape.
+_FEWEST_BINS = 5
+# Intervals that range over more turns are drawn at their middles.
+_MOST_TURNS = 50
+# A longer name does not fit in the corner, so the legend goes underneath.
+_LONGEST_NAME = 14
 
 
 def _edges(scene: Scene, period: float) -> Array:
     assert scene.data is not None
-    bins, start = 24 if scene.data.n < 1000 else 48, 0.0
+    bins, start = 24 if scene.data.n < _MANY_ROWS else 48, 0.0
     values = scene.data.lows[scene.data.finite]
     step = scene.step or (1.0 if np.all(values == np.rint(values)) else None)
-    if step and (places := round(period / step)) <= 10_000:
+    if step and (places := round(period / step)) <= _MOST_PLACES:
         bins = max((count for count in range(1, bins + 1) if places % count == 0), default=bins)
-        bins, start = bins if bins > 4 else min(places, 24), values[0] % step - step / 2
+        bins, start = bins if bins >= _FEWEST_BINS else min(places, 24), values[0] % step - step / 2
     return start + np.linspace(0, period, bins + 1)
 
 
 def _shares(scene: Scene, edges: Array, period: float) -> Array:
     data = scene.data
     assert data is not None
-    if np.array_equal(data.lows, data.highs) or np.ptp(data.ends) > 50 * period:
+    if np.array_equal(data.lows, data.highs) or np.ptp(data.ends) > _MOST_TURNS * period:
         middles = (data.lows / 2 + data.highs / 2)[data.finite]
         return np.histogram((middles - edges[0]) % period + edges[0], edges, weights=data.shares[data.finite])[0]
     laps = np.arange(np.floor(data.ends[0] / period) - 1, data.ends[1] / period + 1)
@@ -75,6 +85,6 @@ def clock(scene: Scene, ax: Any = None) -> Any:
         ax.plot(*place(x, fit.pdf(x)), **style)
     ax.set(xlim=(-1.3, 1.3), ylim=(-1.3, 1.3), aspect="equal")
     ax.set_axis_off()
-    is_long = max(map(len, scene.fits)) > 14
+    is_long = max(map(len, scene.fits)) > _LONGEST_NAME
     legend(ax, loc="upper center" if is_long else "upper left", bbox_to_anchor=(0.5, 0.02) if is_long else (0.92, 1.0))
     return label(ax, title="The fit round the circle")

@@ -20,11 +20,17 @@ _MAP_SIDE = 150
 _MOST_DOTS = 5000
 # Beyond this many, dots would hide a map.
 _MOST_SITES = 1000
+# From so many on, dots are drawn smaller.
+_CROWDED = 500
+# Points are taken as a grid if they fill one in so many of its cells.
+_SPARSEST_GRID = 20
+# A map is drawn to scale unless one side would be so many times the other.
+_MOST_ASPECT = 10
 
 
 def _dots(ax: Any, x: Array, y: Array, **style: Any) -> None:
     shown = own_rng().permutation(len(x))[:_MOST_DOTS]
-    style = {"color": DATA_COLOUR, "s": 12 if len(x) < 500 else 3, "linewidths": 0} | style
+    style = {"color": DATA_COLOUR, "s": 12 if len(x) < _CROWDED else 3, "linewidths": 0} | style
     ax.scatter(x[shown], y[shown], **style)
 
 
@@ -82,7 +88,7 @@ def _maps(fit: Kriging, kinds: tuple[str, ...], ax: Any = None, new: Any = None)
     for kind, panel in zip(kinds, np.ravel(ax), strict=True):
         values, colours = getattr(function, kind).ravel()[points.complete], "viridis" if kind == "mean" else "magma"
         x, y = _shown(fit, 0, xs), _shown(fit, 1, ys)
-        if len(xs) * len(ys) <= 20 * len(values):
+        if len(xs) * len(ys) <= _SPARSEST_GRID * len(values):
             grid = np.full((len(ys), len(xs)), np.nan)
             grid[rows, columns] = values
             image = panel.pcolormesh(x, y, grid, cmap=colours, rasterized=True)
@@ -94,7 +100,7 @@ def _maps(fit: Kriging, kinds: tuple[str, ...], ax: Any = None, new: Any = None)
         panel.figure.colorbar(image, ax=panel)
         if (
             not any(slot.is_listed for slot in fit.solution.objective.model.slots)
-            and 0.1 < np.divide(*fit.solution.objective.sites.spreads) < 10
+            and 1 / _MOST_ASPECT < np.divide(*fit.solution.objective.sites.spreads) < _MOST_ASPECT
         ):
             panel.set_aspect("equal")
         panel.tick_params("x", labelrotation=30)

@@ -24,6 +24,10 @@ _MOST_CURVES = 10
 _MOST_POINTS = 5000
 _EXTREMES = 100
 _MOST_COEFFICIENTS = 40
+# From so many on, dots and the names of coefficients are drawn smaller.
+_CROWDED_DOTS, _CROWDED_NAMES = 500, 20
+# The trend of fewer residuals is mostly noise.
+_FEWEST_FOR_TREND = 30
 
 
 def _scatter(ax: Any, x: Array, y: Array, **style: Any) -> None:
@@ -32,14 +36,14 @@ def _scatter(ax: Any, x: Array, y: Array, **style: Any) -> None:
     if len(rows) > _MOST_POINTS:
         remote = [np.argpartition(side * v[rows], _EXTREMES)[:_EXTREMES] for v in (x, y) for side in (1, -1)]
         rows = rows[np.unique(np.r_[own_rng().choice(len(rows), _MOST_POINTS), *remote])]
-    ax.scatter(x[rows], y[rows], s=16 if len(rows) < 500 else 5, color=DATA_COLOUR, linewidths=0, **style)
+    ax.scatter(x[rows], y[rows], s=16 if len(rows) < _CROWDED_DOTS else 5, color=DATA_COLOUR, linewidths=0, **style)
 
 
 def _residuals(ax: Any, fitted: Array, residuals: Array, name: str) -> Any:
     _scatter(ax, fitted, residuals)
     ax.axhline(0, color="0.2", linewidth=0.8)
     rows = np.flatnonzero(np.isfinite(fitted) & np.isfinite(residuals))
-    if len(rows) >= 30:
+    if len(rows) >= _FEWEST_FOR_TREND:
         bins = np.array_split(rows[np.argsort(fitted[rows])], min(int(len(rows) ** 0.4), 30))
         means = [[values[part].mean() for part in bins] for values in (fitted, residuals)]
         ax.plot(*means, color=FIT_COLOUR, marker="o", markersize=3, label="local average")
@@ -89,7 +93,7 @@ def _coefficients(ax: Any, fit: "Regression") -> Any:
     ax.hlines(places, table["low"], table["high"], color=FIT_COLOUR)
     ax.plot(table["estimate"], places, "o", color=FIT_COLOUR, markersize=4)
     ax.axvline(0, color="0.2", linewidth=0.8)
-    ax.set_yticks(places, table.index, parse_math=False, fontsize=10 if len(table) < 20 else 7)
+    ax.set_yticks(places, table.index, parse_math=False, fontsize=10 if len(table) < _CROWDED_NAMES else 7)
     return label(ax, f"estimate ({fit.link} link)", None, title)
 
 

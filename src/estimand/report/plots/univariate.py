@@ -22,6 +22,12 @@ _WIDEST_VIEW = 12.0
 _SKEWED = 25.0
 _FEW = 20
 BARS = "0.82"
+# With more steps of the data's grid in a bin, one more or fewer does not show.
+_MOST_STEPS_IN_BIN = 20
+# A smaller share would be printed as 0.0%.
+_LEAST_PRINTED = 0.0005
+# From so many on, dots are drawn smaller.
+_CROWDED = 200
 
 
 @dataclass(frozen=True)
@@ -184,7 +190,7 @@ def _widened(low: float, high: float) -> Array:
 def _common_step(data: Observed, width: float) -> float | None:
     """The spacing of values that are all on one grid, if it is coarse enough to make bins uneven."""
     gaps = np.diff(data.lows[data.finite])
-    if len(gaps) < 2 or not np.array_equal(data.lows, data.highs) or (step := gaps.min()) < width / 20:
+    if len(gaps) < 2 or not np.array_equal(data.lows, data.highs) or (step := gaps.min()) < width / _MOST_STEPS_IN_BIN:
         return None
     return step if np.allclose(gaps / step, np.rint(gaps / step), rtol=0, atol=1e-4) else None
 
@@ -197,7 +203,7 @@ def _histogram(ax: Any, scene: Scene, data: Observed) -> tuple[float, str]:
     ax.stairs(heights, edges, fill=True, color=BARS, label=data.name)
     ax.vlines(edges[1:-1], 0, np.minimum(heights[1:], heights[:-1]), color="white", linewidth=0.5, zorder=1.5)
     hidden = 1 - shares.sum()
-    return heights.max(), f"value ({hidden:.1%} lies beyond the bars)" if hidden > 0.0005 else "value"
+    return heights.max(), f"value ({hidden:.1%} lies beyond the bars)" if hidden > _LEAST_PRINTED else "value"
 
 
 def density(scene: Scene, ax: Any = None) -> Any:
@@ -249,7 +255,7 @@ def band(positions: Array, worth: Array, level: float = 0.95) -> Array:
 def against_diagonal(ax: Any, expected: Array, found: Array, ends: Array) -> None:
     ax.fill_between(expected, *ends, color=FIT_COLOUR, alpha=0.15, linewidth=0, label="95% pointwise band")
     ax.plot(expected, expected, color=FIT_COLOUR, linewidth=1)
-    ax.scatter(expected, found, s=14 if len(found) < 200 else 6, color="0.35", linewidths=0, zorder=3)
+    ax.scatter(expected, found, s=14 if len(found) < _CROWDED else 6, color="0.35", linewidths=0, zorder=3)
 
 
 def qq(scene: Scene, ax: Any = None) -> Any:
