@@ -59,6 +59,7 @@ OTHERS = {
     "extra zeros in trials": (es.ZeroInflated(es.Binomial(n=9)), rng.binomial(9, 0.5, N) * ~SURPLUS),
     "none cured": (es.Cured(es.Weibull()), np.random.default_rng(5).weibull(2, N)),
     "none cured, at a limit": (es.Cured(es.Lomax()), np.random.default_rng(5).gamma(1.5, size=N)),
+    "a triangle": (es.Triangular(), np.random.default_rng(6).weibull(2, N)),
     "a mixture": (es.Mixture(es.Gamma(), k=2), rng.gamma(30, size=N) * (1 + 3 * SURPLUS)),
     "a user's": (Rayleigh(), rng.rayleigh(2, N)),
     "a user's, with a share": (Contaminated(), rng.standard_t(3, N)),
@@ -80,6 +81,14 @@ def test_no_covariates_give_the_family_s_own_fit(case):
 def test_no_covariates_refuse_constant_data_as_the_family_does(model):
     with pytest.raises(es.NoEstimateError, match="the data is constant"):
         es.regress("y ~ 1", table(3.0), model)
+
+
+@pytest.mark.parametrize("model", [es.Triangular(), es.PERT()])
+def test_no_covariates_reach_a_limit_whose_usual_main_parameter_is_held(model):
+    y = np.random.default_rng(0).exponential(size=40)
+    level = es.regress("y ~ 1", {"y": y}, model)
+    assert level.at_limit
+    assert level.loglik == pytest.approx(es.fit(model, y).loglik)
 
 
 def test_no_covariates_allow_as_small_a_component_as_the_mixture_does():

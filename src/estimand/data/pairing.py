@@ -49,7 +49,7 @@ def check_paired(columns: Mapping[str, object]) -> dict[str, Any]:
     """Refuse pandas columns whose indexes disagree with their positions. Returns the indexes, by name."""
     found: list[tuple[str, Any]] = []
     for argument, value in columns.items():
-        for name, index in row_indexes(value, argument):
+        for name, index in () if value is None or type(value) is np.ndarray else row_indexes(value, argument):
             for other_name, other in found:
                 if _contradict(other, index):
                     raise DataError(

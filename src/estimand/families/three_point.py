@@ -29,7 +29,6 @@ class PowerFunction(Family):
     shape: Value = param(positive)
     tip: Value = param(real)
     edge: Value = param(real, irregular="edge")
-    main = "shape"
     # Below a shape of 1 the density is infinite at the tip, so unless that is held the likelihood has no bound.
     searched_as = Spelling(
         {"shape": interval(1), "length": real, "edge": real},

@@ -1,6 +1,6 @@
 """The holes of a model at any depth, each under one flat name: a mixture's `mean[1]` is that of its component 1."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -134,15 +134,12 @@ def _limits(model: Family) -> list[Limit]:
     return [limit for limit in (*model.limits, *idle) if limit.applies_to(model)]
 
 
-def has_limits(model: Family) -> bool:
-    return isinstance(model, Mixture) or bool(_limits(model))
-
-
-def distance_to_limit(model: Family, member: Family) -> float:
-    """To the nearest of those that its holes allow."""
+def distance_to_limit(model: Family) -> Callable[[Family], float] | None:
+    """From a member of the flat family to the nearest limit that the holes allow. None if they allow none."""
     if isinstance(model, Mixture):
-        return min((approach.distance for approach in approaches(model, member)), default=np.inf)
-    return min(float(np.max(limit.distance(member))) for limit in _limits(model))
+        return lambda member: min((approach.distance for approach in approaches(model, member)), default=np.inf)
+    limits = _limits(model)
+    return (lambda member: min(float(np.max(limit.distance(member))) for limit in limits)) if limits else None
 
 
 def approaches(model: Family, member: Family) -> list[Approach]:

@@ -174,8 +174,10 @@ class Estimated(Result):
     def _by_number(self, cells_of: Callable[[str], tuple[Any, ...]]) -> dict[str, list[float]]:
         rows: dict[str, list[float]] = {}
         for name in self.stderr:
-            columns = np.broadcast_arrays(*cells_of(name))
-            rows |= {label: [column[index] for column in columns] for label, index in self._numbers_of(name).items()}
+            cells, numbers = cells_of(name), self._numbers_of(name)
+            columns = np.broadcast_arrays(*cells) if any(numbers.values()) else cells
+            for label, index in numbers.items():
+                rows[label] = [column[index] for column in columns] if index else list(cells)
         return rows
 
     @property

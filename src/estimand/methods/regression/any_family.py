@@ -109,14 +109,15 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
         super().__init__()
         self.model, self.designs, self.response, self.priors = model, designs, response, priors
         self._solve_other, self._guessers, self._find = solve_other, guessers, find
-        self._has_limits = holes.has_limits(model.family)
+        self._spelled = model.spelled
+        self._distance_of = holes.distance_to_limit(self._spelled)
         # Where the latest climb ended.
         self._last: tuple[RegressionObjective, Array] | None = None
         self._limits: list[RegressionSolution] = []
 
     def _prepare(self, guesser: Guesser, designs: Sequence[Design], response: Response, limit: float) -> Start:
         start, form = start_at(guesser, self.model, self.priors, designs, response, limit), self.model.form
-        if not self._has_limits:
+        if (distance_of := self._distance_of) is None:
             return start
         rows = spaced_rows(len(response.y), min(_WATCHED_ROWS, len(response.y)))
         watched, some = start.objective.predictors.over([design.take(rows) for design in designs]), response.take(rows)
@@ -125,9 +126,9 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
         def at_limit(point: Array, near: float) -> bool:
             etas = watched.etas(blocks, point, some.offset)[: len(form.links)]
             self._last, self._member = (start.objective, point), form.member(etas, others | form.constants_at(point))
-            return holes.distance_to_limit(self._spelled, self._member) < near
+            self._distance = distance_of(self._member)
+            return self._distance < near
 
-        self._spelled = self.model.spelled
         return start._replace(at_limit=at_limit)
 
     def _climb(self, guesser: Guesser) -> RegressionSolution:
@@ -149,7 +150,7 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
 
     def _limit_near(self, found: RegressionSolution | None) -> RegressionSolution | None:
         """The limit that the latest search was nearest to, if it is as good as where that ended."""
-        if self._last is None:
+        if self._last is None or (found is not None and self._distance > NEAR_LIMIT):
             return None
         objective, point = self._last
         for approach in sorted(holes.approaches(self._spelled, self._member), key=lambda own: own.distance):

@@ -22,6 +22,8 @@ from estimand.numerics.types import Array
 _STEPS = (1.0, 0.2, 0.04, 0.008)
 # The most steps at each: for a line, and for a curve, whose search ends in another way.
 _SMOOTHED_STEPS = (200, 25)
+# The shares of the way from the start to the end of those climbs at which the exact likelihood is compared.
+_WAY_BACK = (1.0, 0.9, 0.5, 0.0)
 # For each coefficient, the rows nearest to their kinks that may still cross them.
 _NEAR_ROWS = 50
 _MOST_ROUNDS, _SETTLED = 20, 1e-10
@@ -139,8 +141,9 @@ def _smoothed(start: Start, shares: Sequence[float], most: int) -> tuple[Array, 
     for share in shares:
         found = maximise(_rounded(objective, share * spread), point, size=rows.n, reach=reach, max_iterations=most)
         point, iterations = found.point, iterations + found.iterations
-    # Where the kinks make many small peaks, as a triangle's do, the start may have been on a higher one.
-    return max(point, start.point, key=lambda own: objective(own)[0]), iterations
+    # The start may have been on a higher one of many small peaks, and rounding lets the support lose some rows.
+    tries = (start.point + length * (point - start.point) for length in _WAY_BACK)
+    return max(tries, key=lambda own: np.fmax(objective(own)[0], -np.inf)), iterations
 
 
 def _at_other_kinks(start: Start) -> Solution[RegressionObjective]:

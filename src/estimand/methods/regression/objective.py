@@ -1,6 +1,5 @@
 """A regression's log-likelihood and its derivatives, as folds of summaries of blocks of rows."""
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
@@ -109,15 +108,16 @@ class Predictors:
         """The sum of Z'WZ over pairs of predictors, given the upper triangle of W one vector at a time."""
         if len(blocks) == 1:
             return blocks[0].gram(next(iter(weights)))
-        explicit, matrix = functools.cache(lambda block: block.explicit()), np.empty((self.size, self.size))
+        matrix = np.empty((self.size, self.size))
+        explicit = {block: block.explicit() for block in set(blocks)}
         for (i, j), weight in zip(pairs(len(blocks)), weights, strict=True):
             left, right = blocks[i], blocks[j]
             if type(right) is Constant:
                 part = left.sums(weight)[:, None]
             elif left is right:
-                part = explicit(left).gram(weight)
+                part = explicit[left].gram(weight)
             else:
-                part = cross(explicit(left), weight, explicit(right))
+                part = cross(explicit[left], weight, explicit[right])
             matrix[self.parts[i], self.parts[j]], matrix[self.parts[j], self.parts[i]] = part, part.T
         return matrix
 
