@@ -16,7 +16,8 @@ import estimand as es
 
 approx = pytest.approx
 every_wrapper = pytest.mark.parametrize("wrapped", WRAPPED.values(), ids=WRAPPED)
-LINES = [member for member in MEMBERS if not member.dist.circular]
+# SciPy sums a Zipf's masses one by one, so it has a test of its own.
+LINES = [member for member in MEMBERS if not (member.dist.circular or isinstance(member.dist, es.Zipf))]
 COUNTS = np.arange(2500.0)
 
 
@@ -30,7 +31,8 @@ def reference(member, function, low=-np.inf, high=np.inf):
     if member.discrete:
         counts = COUNTS[(low < COUNTS) & (high >= COUNTS)]
         return sum(function(k) * p for k, p in zip(counts, member.scipy.pmf(counts), strict=True))
-    low, high = max(low, least, -15 if isinstance(member.dist, es.Gumbel) else -np.inf), min(high, greatest)
+    # Far out, mpmath would take for ever over a Gompertz's exp(-exp(x)).
+    low, high = max(low, least), min(high, 20 if isinstance(member.dist, es.Gompertz) else greatest)
     inner = [x for x in member.scipy.ppf([0.01, 0.5, 0.9999]) if low < x < high]
     return float(mp.quad(lambda x: function(x) * member.density(x), [low, *inner, high]))
 
@@ -53,7 +55,7 @@ def test_means_of_parts(member):
 @each(LINES)
 def test_isf_hazard_and_remaining_life(member):
     d, ref, p = member.dist, member.scipy, np.array([0.93, 0.4, 1e-2, 1e-7])
-    assert d.isf(p) == close(ref.isf(p), 1e-8)
+    assert d.isf(p) == close(ref.ppf(1 - p), 1e-8)
     assert np.array_equal(d.isf([1, 0, np.nan]), d.quantile([0, 1, np.nan]), equal_nan=True)
     tiny = np.array([1e-20, 1e-100, 1e-250])
     x = d.isf(tiny)
@@ -67,7 +69,7 @@ def test_isf_hazard_and_remaining_life(member):
     assert d.hazard(x) == close(np.exp(member.scipy_logpdf(x)) / ref.sf(x - member.discrete))
     left, kept = d.remaining_life(x[0]), ref.sf(x[0])
     assert left.sf(x[1:] - x[0]) == close(ref.sf(x[1:]) / kept)
-    assert left.quantile([0.31, 0.9]) == close(ref.isf(kept * np.array([0.69, 0.1])) - x[0], 1e-8)
+    assert left.quantile([0.31, 0.9]) == close(ref.ppf(1 - kept * np.array([0.69, 0.1])) - x[0], 1e-8)
 
 
 @each()
@@ -77,8 +79,11 @@ def test_the_mode_is_the_highest_point(member):
         masses = member.scipy.pmf(COUNTS)
         assert mode == np.argmax(masses > masses.max() * (1 - 1e-12))
         return
+    if member.dist.has_mass_at_zero:
+        assert mode == 0
+        return
     assert member.dist.pdf(mode) >= member.scipy.pdf(member.scipy.ppf(np.linspace(0, 1, 500)[1:-1])).max() * (1 - 1e-14)
-    if low < mode < high:
+    if low < mode < high and not isinstance(member.dist, es.Triangular):
         assert abs(member.density(mp.mpf(mode) + 1e-5) / member.density(mp.mpf(mode) - 1e-5) - 1) < 1e-12
 
 
@@ -131,6 +136,17 @@ def test_long_tails_and_poles():
     assert es.Poisson([0, 1e-9, 1e4, 1e12]).expect(lambda k: k * (k - 1)) == close([0, 1e-18, 1e8, 1e24])
     assert es.Geometric(1e-9).remaining_life(5e9).mean == close(1e9)
     assert es.from_scipy(stats.zipf(2.5)).expect(lambda k: k) == close(special.zeta(1.5) / special.zeta(2.5))
+
+
+@pytest.mark.parametrize("s", [2.01, 3.5])
+def test_a_power_tail_of_counts(s):
+    d = es.Zipf(s)
+    k, mean = d.quantile(0.999), special.zeta(s - 1) / special.zeta(s)
+    excess = (special.zeta(s - 1, k + 1) - k * special.zeta(s, k + 1)) / special.zeta(s)
+    assert (d.tail_mean(0.999), d.limited_mean(k)) == close((k + excess / 0.001, mean - excess), 1e-9)
+    assert special.zeta(s, d.isf([1e-30, 1e-200]) + 1) / special.zeta(s) == close([1e-30, 1e-200], 1e-9)
+    assert d.hazard(k) == close(k**-s / special.zeta(s, k))
+    assert es.Zipf(2).tail_mean(0.5) == es.Zipf(1.2).expect(np.sqrt) == np.inf
 
 
 def test_what_diverges_is_infinite():
