@@ -15,6 +15,10 @@ from estimand.numerics.types import Array, Value
 _REACH = 36.0
 _HALVINGS = 8
 _TINY = 1e-290
+# Within this of 1 a Beta is mirrored, since floats are finer near 0.
+_NEAR_ONE = 1e-6
+# A probability has settled once it changes by the first share of its smaller side, or by rounding.
+_TOLERANCE, _ROUNDING = 1e-6, 1e-15
 
 
 def _marginal(source: Any, parameter: str | None) -> Family:
@@ -46,8 +50,7 @@ def _tail(dist: Family, over: Family, log_odds: Array, shift: Value, upper: bool
         return x, chance
 
     x, chance = at(dist, over, sigmoid(log_odds), shift, upper)
-    if isinstance(dist, Beta) and isinstance(over, Beta) and np.any(near_one := x > 1 - 1e-6):
-        # Floats are finer near 0 than near 1.
+    if isinstance(dist, Beta) and isinstance(over, Beta) and np.any(near_one := x > 1 - _NEAR_ONE):
         mirrored = at(Beta(dist.b, dist.a), Beta(over.b, over.a), sigmoid(-log_odds), -shift, not upper)[1]
         return np.where(near_one, mirrored, chance)
     return chance
@@ -82,7 +85,7 @@ def probability_greater(b: Any, a: Any, *, by: Any = 0.0, parameter: str | None 
     for _ in range(_HALVINGS):
         before, found = found, (found + step * sums(np.arange(step / 2 - _REACH, _REACH, step))) / 2
         step /= 2
-        if np.all(np.abs(found - before) <= 1e-6 * np.minimum(found, 1 - found) + 1e-15):
+        if np.all(np.abs(found - before) <= _TOLERANCE * np.minimum(found, 1 - found) + _ROUNDING):
             break
     found = np.clip(found, 0.0, 1.0)
     return found if found.ndim else float(found)

@@ -19,6 +19,10 @@ _ROUNDS = (1 << 12, 1 << 13, 1 << 17, 1 << 19, 1 << 20)
 _ENOUGH = 60_000
 # Beyond this Pareto index of the weights' tail, averages converge too slowly for their errors to be trusted.
 _HEAVIEST_TAIL = 0.7
+# If floats cannot evaluate this share of the draws, the mass goes on as far as they reach.
+_MOST_UNKNOWN = 0.05
+# The effective draws for each coordinate that it takes to estimate a new proposal.
+_DRAWS_TO_ADAPT = 10
 
 
 def _tail_index(logs: Array) -> float:
@@ -50,9 +54,9 @@ class Importance:
                 chosen = self._pick((np.arange(1 << 13) + 0.5) / (1 << 13))
                 self.coarse = self.points[chosen], np.full(len(chosen), 1 / len(chosen))
                 return
-            if np.isnan(found).mean() > 0.05:
+            if np.isnan(found).mean() > _MOST_UNKNOWN:
                 raise EndlessError
-            if self.effective > 10 * self.points.shape[1]:
+            if self.effective > _DRAWS_TO_ADAPT * self.points.shape[1]:
                 centre = self.weights @ self.points
                 spread = Factor.of_root(((self.points - centre) * np.sqrt(self.weights)[:, None]).T)
                 shapes = [(centre, spread), *shapes[-len(modes[:8]) :]]

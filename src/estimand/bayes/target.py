@@ -27,6 +27,8 @@ POWERS = {"precision": 1.0, "variance": -1.0, "sd": -0.5}
 _BLOCK_ROWS = 1024
 # Where a truncation's range is less likely than this, in logs, dividing by it leaves only rounding.
 _MOST_CANCELLED = 1e13
+# Nearer to zero, floats begin to lose their digits.
+_TINY = 1e-300
 
 
 def merged(terms: Terms) -> Terms:
@@ -203,9 +205,9 @@ class Space:
                 total = total + log_sum(prior.dist.logpdf(value + self._period * turns[:, None])) + np.log(share)
             elif prior:
                 total = total + prior.logpdf(value)
-            is_inside = (value > allowed.low + 1e-300) & (value < allowed.high)
+            is_inside = (value > allowed.low + _TINY) & (value < allowed.high)
             if self._is_edge(name):
                 # The rows are still possible once an edge has been rounded onto the nearest of them.
-                is_inside |= np.isfinite(value) & (abs(value) > 1e-300)
+                is_inside |= np.isfinite(value) & (abs(value) > _TINY)
             total = np.where(is_inside, total, np.nan)
         return total

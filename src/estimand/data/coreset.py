@@ -25,6 +25,10 @@ _LEAST_FACTOR, _MOST_ADJUSTMENTS = 0.25, 4
 _KEPT, _MOST_KEPT = 1 << 16, 3 << 16
 # Sums of the squares of larger values could overflow.
 LARGEST = 1e100
+# A chance of 1, with slack for rounding.
+_CERTAIN = 1 + 1e-9
+# An axis with less than this share of the largest variance is only rounding.
+_ROUNDING = 1e-12
 
 
 def _pairs(width: int) -> tuple[Array, Array]:
@@ -54,14 +58,14 @@ def _chances(odds: Array, count: int) -> Array:
     """In proportion to `odds` but at most 1, and adding up to `count`."""
     rising = np.sort(odds)
     factors = np.arange(1, count + 1) / np.cumsum(rising)[-count:]
-    return np.minimum(odds * factors.max(where=factors * rising[-count:] <= 1 + 1e-9, initial=0.0), 1.0)
+    return np.minimum(odds * factors.max(where=factors * rising[-count:] <= _CERTAIN, initial=0.0), 1.0)
 
 
 def _reweighted(z: Array, weights: Array, count: int, rng: np.random.Generator) -> Array:
     """New weights for a cell's rows, of which all but about `count` are zero."""
     total = weights.sum()
     variances, axes = np.linalg.eigh((z * weights) @ z.T / total)
-    varying = variances > 1e-12 * variances[-1]
+    varying = variances > _ROUNDING * variances[-1]
     z = np.vstack([(axes[:, varying] / np.sqrt(variances[varying])).T @ z, np.ones(len(weights))])
     chances = _chances(weights * np.einsum("ij,ij->j", z, z), count)
     kept = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + rng.random()), prepend=0))

@@ -19,12 +19,16 @@ from estimand.numerics.types import Array
 _STACK_VALUES = 1 << 16
 # A stack pads its groups by at most this factor, unless it is so small that padding costs less than another stack.
 _PADDING, _SMALL_STACK = 1.4, 1 << 13
+# Counting beats sorting while the range has no more than so many places for each number.
+_SPARSEST = 4
+# From here on, floats skip whole numbers.
+_INEXACT = 2.0**53
 
 
 def _compact(numbers: Array) -> tuple[Array, Array, Array]:
     """The distinct whole numbers, each number's position among them, and how often each occurs."""
     low = numbers.min()
-    if int(numbers.max()) - int(low) > 4 * len(numbers) or numbers.dtype == np.uint64:
+    if int(numbers.max()) - int(low) > _SPARSEST * len(numbers) or numbers.dtype == np.uint64:
         return np.unique(numbers, return_inverse=True, return_counts=True)
     offsets = np.subtract(numbers, low, dtype=np.int64)
     present = (counts := np.bincount(offsets)) > 0
@@ -165,7 +169,7 @@ def in_group_order(codes: Array) -> Array:
 
 def _named(names: list[Hashable], *columns: Any) -> dict[Hashable, Any]:
     for column in columns:
-        if column.dtype.kind == "f" and np.any(np.isfinite(column) & (np.abs(column) >= 2.0**53)):
+        if column.dtype.kind == "f" and np.any(np.isfinite(column) & (np.abs(column) >= _INEXACT)):
             raise DataError(
                 "the keys were read as floats, and are too long for floats to tell apart; store them as text"
             )

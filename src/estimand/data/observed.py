@@ -15,6 +15,10 @@ _MOST_POINTS = 600
 _TURNBULL_STEPS = 300
 # A place with fewer rows than this is one that the iteration is still emptying.
 _LEAST_ROWS = 0.5
+# Turnbull's iteration leaves less than this share of a row where its limit has none.
+_LEFTOVER = 1e-3
+# Of more intervals, it is given a pilot.
+_MOST_TURNBULL_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ class Observed:
     def points(self) -> tuple[Array, Array, Array]:
         """Values with their plotting positions and worth: every row of short data, and the tails of long data."""
         if self.name != "data":
-            chosen = np.flatnonzero(self.finite & (self.shares > 1e-3 / self.n))
+            chosen = np.flatnonzero(self.finite & (self.shares > _LEFTOVER / self.n))
             chosen = chosen[np.unique(spaced_ranks(len(chosen))).astype(int) - 1]
             worth = np.full(len(chosen), self.n) if self.worth is None else self.worth[chosen]
             return (self.lows / 2 + self.highs / 2)[chosen], (self._running - self.shares / 2)[chosen], worth
@@ -193,5 +197,9 @@ def observed(sample: Sample) -> Observed | None:
     rows = sample.in_memory()
     if rows.has_row_windows:
         return _kaplan_meier(rows) if are_lives(rows) else None
-    found = _kaplan_meier(rows) if are_lives(rows) else _turnbull(rows if len(rows) <= 50_000 else sample.pilot)
+    found = (
+        _kaplan_meier(rows)
+        if are_lives(rows)
+        else _turnbull(rows if len(rows) <= _MOST_TURNBULL_ROWS else sample.pilot)
+    )
     return found if found.finite.any() else None

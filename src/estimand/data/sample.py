@@ -22,6 +22,10 @@ from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed, Value
 
 T = TypeVar("T")
+# A random draw leaves no more usable rows than this if nearly all are missing, and a pass then finds the rest.
+_SCANT_PILOT = 100
+# In steps: a value that is further from the grid is not on it.
+_OFF_GRID = 0.01
 
 
 class Extent(NamedTuple):
@@ -177,8 +181,7 @@ class Sample:
         except DataError:
             self.fold(len, max)  # names the first bad row, by its real number
             raise
-        # Nearly all rows may be missing.
-        return rows if len(rows) > 100 else self.fold(_thin, lambda a, b: _thin(concatenate(a, b)))
+        return rows if len(rows) > _SCANT_PILOT else self.fold(_thin, lambda a, b: _thin(concatenate(a, b)))
 
     @property
     def whole(self) -> bool:
@@ -204,7 +207,7 @@ class Sample:
             return self.remember(("grid", self.resolution), place)
         step, exact = self.resolution, self.pilot.x[self.pilot.x == self.pilot.high]
         origin = _nearest_zero(self.pilot)[1]
-        if self.rows is None and np.any(np.abs((steps := (exact - origin) / step) - np.rint(steps)) > 0.01):
+        if self.rows is None and np.any(np.abs((steps := (exact - origin) / step) - np.rint(steps)) > _OFF_GRID):
             # With values off the grid, the pilot's choice would depend on the order of the rows.
             origin = self.remember("origin", lambda: self.fold(_nearest_zero, min))[1]
         return Lattice(step, origin)

@@ -12,6 +12,14 @@ from estimand.numerics.types import Array, Value
 
 # On the log-likelihood that is estimated to be left to gain.
 _LEFT = 1e-7
+# Newton's step needs no safeguard within this share of the reach, and this decrement for each observation.
+_SAFE_STEP, _SAFE_DECREMENT = 0.2, 0.02
+# What is left to gain may be understated by this factor.
+_UNDERSTATED = 10.0
+# An accelerated step that has been cut to this share gives way to plain EM.
+_SHORTEST_STEP = 0.01
+# Within this many tolerances of the top, a gain that stops growing is enough.
+_NEARLY_DONE = 100.0
 
 
 class EMStep(NamedTuple):
@@ -60,7 +68,9 @@ def newton_step(objective: Callable[[Array, Array], Taylor], points: Array, reac
     with suppress(np.linalg.LinAlgError):
         np.linalg.cholesky(-hessians)
         steps = np.linalg.solve(-hessians, gradients[..., None])[..., 0]
-        if not ((np.abs(steps) > 0.2 * reach).any() or (np.vecdot(steps, gradients) > 0.02 * n).any()):
+        if not (
+            (np.abs(steps) > _SAFE_STEP * reach).any() or (np.vecdot(steps, gradients) > _SAFE_DECREMENT * n).any()
+        ):
             return points + steps
     return maximise_many(lambda *at: known.pop() if known else objective(*at), points, reach=reach, max_iterations=2)[0]
 
@@ -94,8 +104,8 @@ class Climbers:
         )
 
     def can_reach(self, to_beat: float) -> Array:
-        """For each, whether it could reach this value. What is left to gain is often understated."""
-        return self.values + 10 * self.left > to_beat
+        """For each, whether it could reach this value."""
+        return self.values + _UNDERSTATED * self.left > to_beat
 
     def cycle(self, tolerance: float) -> bool:
         """Advance those with more than `tolerance` left to gain, and say whether there were any."""
@@ -183,11 +193,11 @@ class _QuasiNewton:
             self.has_collapsed = not np.isfinite(value + following.sum())
             return 0 * point, 0.0
         step = self._em_move - self._correction(self._gradient)
-        if self._length < 0.01 or not step @ self._gradient > 0:
+        if self._length < _SHORTEST_STEP or not step @ self._gradient > 0:
             self._learnt.clear()
             step, self._length = self._em_move, 1.0
         previous, self._left, noise = self._left, step @ self._gradient / 2, 1e-14 * abs(self.trace[-1])
-        is_done = self._left < max(self._tolerance, noise) or self._left <= previous < 100 * self._tolerance
+        is_done = self._left < max(self._tolerance, noise) or self._left <= previous < _NEARLY_DONE * self._tolerance
         return self._length * step, 0.0 if is_done else 2 * self._length * self._left
 
 

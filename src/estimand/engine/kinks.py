@@ -34,6 +34,13 @@ _EDGE_PRECISION = 1e-9
 _FIRST_SCAN, _SCAN_LEADERS = 16, 3
 
 _Profile = Callable[[float], Solution[Likelihood]]
+# In half cells: neighbouring cells share an end, up to this much rounding.
+_SAME_KNOT = 1e-6
+# A climb that has come this share of the way back is returning to the known peak.
+_BACK = 0.999
+# In log-likelihood: a gain that is more than the tolerance of a climb, one that is worth another sweep, and what a
+# climb may lose by releasing an edge.
+_HIGHER, _SWEEP_GAIN, _RELEASE_LOSS = 1e-6, 1e-11, 1e-2
 
 
 def _height(peak: Solution[Likelihood]) -> float:
@@ -57,8 +64,7 @@ def _knots(problem: Problem, name: str) -> Array:
     if prior := problem.priors.get(name):
         knots = np.r_[knots, prior.kinks, low, high]
     knots = np.unique(knots[np.isfinite(knots)])
-    # Neighbouring cells share an end, up to rounding.
-    return knots[np.diff(knots, prepend=-np.inf) > 1e-6 * half]
+    return knots[np.diff(knots, prepend=-np.inf) > _SAME_KNOT * half]
 
 
 def _profile(best: Solution[Likelihood], name: str, finish: Finish = "never") -> _Profile:
@@ -196,10 +202,10 @@ def behind_truncation(peak: Solution[Likelihood]) -> Solution[Likelihood]:
         return peak
 
     def is_back(near: Family, value: float) -> bool:
-        return any((getattr(near, n) - place) / (getattr(member, n) - place) > 0.999 for n, place in places.items())
+        return any((getattr(near, n) - place) / (getattr(member, n) - place) > _BACK for n, place in places.items())
 
     hidden = climb(Likelihood(problem), climb(Likelihood(problem, places), member, finish="never").member, is_back)
-    return hidden if hidden.converged and hidden.value > peak.value + 1e-6 else peak
+    return hidden if hidden.converged and hidden.value > peak.value + _HIGHER else peak
 
 
 def _scanned(best: Solution[Likelihood], name: str, knots: Array) -> Solution[Likelihood]:
@@ -232,7 +238,7 @@ def _swept(best: Solution[Likelihood], knots: dict[str, Array]) -> Solution[Like
         before = best.value
         for name, values in knots.items():
             best = _along(best, name, values)
-        if len(knots) == 1 or best.value - before < 1e-11:
+        if len(knots) == 1 or best.value - before < _SWEEP_GAIN:
             break
     return best
 
@@ -262,7 +268,7 @@ def search_irregular(problem: Problem, start: Family) -> Solution[Likelihood]:
     smooth = [name for name, kind in problem.irregular.items() if kind == "edge" and pinned[name] not in knots[name]]
     if smooth:
         released = climb(Likelihood(problem, {n: v for n, v in pinned.items() if n not in smooth}), best.member)
-        if released.converged and released.value > best.value - 1e-2:
+        if released.converged and released.value > best.value - _RELEASE_LOSS:
             return released
     return best if problem.evidence.exact else climb((best := _refocused(best)).objective, best.member)
 

@@ -34,6 +34,10 @@ _MOST_COUNTS = 1 << 20
 _REACH = 11.0
 # Threads pay only where each NumPy call is long; a tail by series or quadrature needs many temporaries.
 _QUICK_BLOCK, _COSTLY_BLOCK = 2 * BLOCK, BLOCK // 4
+# Beyond these a formula can overflow to NaN, and its limit then stands in.
+_HUGE, _TINY = 1e150, 1e-300
+# Just short of 2^63.
+_LARGEST_COUNT = 9e18
 
 
 def _in_blocks(length: int, compute: Callable[[slice], Value], block: int, dtype: type = float) -> Array:
@@ -46,8 +50,7 @@ def _keeping_missing(formula: Formula, dist: "Family", x: Array) -> Value:
     found = formula(dist, x)
     if np.shape(found) == x.shape and not np.count_nonzero(np.isnan(found) | np.isnan(x)):
         return found
-    # Near the ends of the floats a formula can overflow to NaN, and its limit then stands in.
-    limit = np.where(abs(x) > 1e150, np.inf * x, np.where(abs(x) < 1e-300, 0.0, x))
+    limit = np.where(abs(x) > _HUGE, np.inf * x, np.where(abs(x) < _TINY, 0.0, x))
     if np.any(lost := np.isnan(found) & (abs(limit - x) > 0)):
         found = np.where(lost, formula(dist, limit), found)
     return np.where(np.isnan(x), np.nan, found)
@@ -185,7 +188,7 @@ def draw(dist: "Family", rng: np.random.Generator, shape: tuple[int, ...]) -> Ar
     length, dtype = math.prod(shape), np.int64 if dist.support.whole else float
 
     def checked(draws: Array) -> Array:
-        if dist.support.whole and np.count_nonzero(draws > 9e18):
+        if dist.support.whole and np.count_nonzero(draws > _LARGEST_COUNT):
             raise OverflowError(f"{dist!r:.200} drew a count that is too large for a 64-bit integer")
         return np.asarray(draws)
 

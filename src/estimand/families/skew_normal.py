@@ -20,6 +20,10 @@ from estimand.numerics.tails import both_tails
 from estimand.numerics.types import Array, Value
 
 _HALF_NORMAL_MEAN = np.sqrt(2 / np.pi)
+# The Normal cdf underflows at about -38, and Owen's T somewhat sooner.
+_LOWEST_Z, _LOWEST_OWEN_Z = -35.0, -30.0
+# A difference that is below this share of its terms has lost too many digits.
+_CANCELLED = 1e-3
 
 
 def _standard_mean(shape: Value) -> Value:
@@ -40,7 +44,7 @@ def _to_centred(loc: Value, scale: Value, shape: Value) -> tuple[Value, ...]:
 @primitive(lambda y, t: RULES[special.log_ndtr](y, t))
 def _log_normal_cdf(t: Value) -> Value:
     """Quicker than SciPy's, and as good in a sum, where a value near zero needs no relative accuracy."""
-    return np.log(special.ndtr(t)) if np.ndim(t) and t.min(initial=0.0) > -35 else special.log_ndtr(t)
+    return np.log(special.ndtr(t)) if np.ndim(t) and t.min(initial=0.0) > _LOWEST_Z else special.log_ndtr(t)
 
 
 def _log_standard(z: Value, shape: Value) -> Value:
@@ -53,7 +57,7 @@ def _log_standard_cdf(z: Value, shape: Value) -> Value:
     normal = special.ndtr(z)
     cdf = normal - 2 * special.owens_t(z, shape)
     result = np.log(cdf, out=np.empty(z.shape))
-    lost = (z < 0) & (z > -np.inf) & ((cdf < 1e-3 * normal) | (z < -30))
+    lost = (z < 0) & (z > -np.inf) & ((cdf < _CANCELLED * normal) | (z < _LOWEST_OWEN_Z))
     if lost.any():
         # The density is log-concave, so its slope and least curvature bound how far there is to integrate.
         z, shape = z[lost], shape[lost]

@@ -15,6 +15,11 @@ from estimand.numerics.quadrature import log_sum
 from estimand.numerics.tails import both_tails
 from estimand.numerics.types import Array, Value
 
+# A tail's rate of decay and its power are known only to about these, so a moment that near diverging is infinite.
+_RATE_SLACK, _POWER_SLACK = 0.02, 0.05
+# An expectation diverges if members with the first share of the weight give the second share of it.
+_REMOTE_WEIGHT, _REMOTE_SHARE = 1e-9, 0.01
+
 
 class TailCoordinate(NamedTuple):
     """A coordinate y for a range, in which a tail that falls as a power of x is exponential."""
@@ -92,7 +97,8 @@ class LogLinearDensity:
         for end, bound in ((0, self.line.range.low), (-1, self.line.range.high)):
             decay = abs(self.slopes[end]) - power * np.isinf(bound)
             last = (self.line.at(self.y[end]) - about) ** power
-            diverges = np.isinf(bound) and (decay < 0.02 or self.powers[end] < power + 0.05 or np.isinf(last))
+            is_heavy = decay < _RATE_SLACK or self.powers[end] < power + _POWER_SLACK
+            diverges = np.isinf(bound) and (is_heavy or np.isinf(last))
             total += np.inf * last if diverges else np.exp(self.logs[end]) * last / decay
         if not np.isfinite(total):
             return float(total)
@@ -198,8 +204,10 @@ class Averaged(Family):
         """An expectation, which diverges if much of it comes from the members that have next to no weight."""
         order = np.argsort(self.members.log_weights)
         weights = np.exp(self.members.log_weights)[:, None]
-        terms, is_remote = (weights * values)[order], np.cumsum(weights[order]) < 1e-9
-        ends = [np.sum(np.maximum(sign * terms[is_remote], 0.0)) > 0.01 * np.abs(terms).sum() for sign in (-1, 1)]
+        terms, is_remote = (weights * values)[order], np.cumsum(weights[order]) < _REMOTE_WEIGHT
+        ends = [
+            np.sum(np.maximum(sign * terms[is_remote], 0.0)) > _REMOTE_SHARE * np.abs(terms).sum() for sign in (-1, 1)
+        ]
         return terms.sum() + (-np.inf if ends[0] else 0.0) + (np.inf if ends[1] else 0.0)
 
     def _mean(self) -> Value:

@@ -27,6 +27,12 @@ _NEAR_EDGE = 10
 _NO_ROOM = (UNSEEN_STDERRS / 100) ** 2 / 2
 # As shares of an edge's range: the error in its ends, which can be exact, and in the place of a quantity's maximum.
 _END_TOLERANCE, _PLACE_TOLERANCE = 1e-11, 1e-4
+# An edge's standard error says nothing if its profile reaches so many of them.
+_MOST_STDERRS = 20.0
+# A quantity depends on an edge alone if its other errors are below this share of the edge's effect.
+_EDGE_ALONE = 1e-6
+# In log-likelihood: a height that is above the floor by more than the search's error.
+_ABOVE_FLOOR = 1e-3
 
 
 def edge_fall(level: float, n: float, holes: int) -> float:
@@ -110,7 +116,7 @@ class Corners:
         reach = {
             n: max(abs(self._crossing(pinned, n, floor, side) - pinned[n]) for side in (-1, 1)) for n in self.edges
         }
-        return [name for name in self.edges if errors[name] and reach[name] > 20 * errors[name]]
+        return [name for name in self.edges if errors[name] and reach[name] > _MOST_STDERRS * errors[name]]
 
     def changes(self, quantity: Quantity) -> Array:
         """What each edge does to the quantity while it lowers the log-likelihood by one."""
@@ -134,7 +140,7 @@ class Corners:
         if not changes.size:
             return chi_square_fall(level)
         one_edge = edge_fall(level, self._problem.n, len(self._problem.model.holes))
-        if changes.size == 1 and not stderr > 1e-6 * abs(changes[0]):
+        if changes.size == 1 and not stderr > _EDGE_ALONE * abs(changes[0]):
             return one_edge
         rng = own_rng()
         errors = stderr * rng.standard_normal(_SIMULATED_CUTOFFS) + changes @ rng.exponential(
@@ -163,7 +169,7 @@ class Corners:
                 return best({**pinned, name: np.float64(value)}, others)
 
             for end in (low, high) if low < high else ():
-                is_open = self._height({**pinned, name: np.float64(end)}) > floor + 1e-3
+                is_open = self._height({**pinned, name: np.float64(end)}) > floor + _ABOVE_FLOOR
                 if is_open and at(end) > at(float(pinned[name])) + growth:
                     return np.inf
             return best_slice(at, low, high, _PLACE_TOLERANCE)

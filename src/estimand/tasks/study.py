@@ -36,6 +36,8 @@ _METHODS = ("mle", "unbiased", "moments")
 Question = Callable[[Any], Any]
 # For each quantity, one estimate for each data set and whether its interval covered the truth. NaN is unknown.
 _Outcomes = dict[str, tuple[Array, Array]]
+# Quadrature points with a lower log probability add nothing to the information.
+_LEAST_LOG = -60.0
 
 
 class Finding(NamedTuple):
@@ -226,7 +228,8 @@ def _information_bounds(truth: Family, questions: dict[str, Question]) -> dict[s
         return dict.fromkeys(questions, np.nan)
     x, logs = numerical.table(truth).points()
     # A fit to the distribution's own quadrature points has the expected information as its observed one.
-    ideal: Any = fit_model(blank(truth), x[logs > -60], weights=FrequencyWeights(np.exp(logs[logs > -60]) * 1e6))
+    kept = logs > _LEAST_LOG
+    ideal = fit_model(blank(truth), x[kept], weights=FrequencyWeights(np.exp(logs[kept]) * 1e6))
     return {name: 1e6 * ideal.stderr_of(question) ** 2 for name, question in questions.items()}
 
 

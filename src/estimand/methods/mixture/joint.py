@@ -46,6 +46,12 @@ _GROWTH, _MOST_SEARCHED = 5, 1 / 8
 _MOST_SCANNED, _MOST_SCANNED_ENTRIES = 1 << 18, 1 << 22
 # A component gains up to this many times what the scan sees in one neighbourhood.
 _UNDERSTATED = 10
+# A spread below this share of the centre is only rounding.
+_ROUNDING = 1e-14
+# A subsample saves nothing unless the table has the first multiple of its rows, nor a second one short of the next.
+_WORTH_SAMPLING, _WORTH_RESAMPLING = 1.5, 4
+# A component seems redundant if it holds less than this of a row, or its relative shares are this near another's.
+_EMPTY, _ALIKE = 1e-2, 0.05
 
 
 def _sd_of(matrix: Matrix, column: int) -> float:
@@ -63,7 +69,7 @@ def _check_spread(model: Any, matrix: Matrix, small: Matrix, centre: Array, scal
         raise DataError(
             f"a mixture of {model.k} components needs at least {model.k} distinct rows, but the data has {distinct}"
         )
-    for column in np.flatnonzero(~(scale > 1e-14 * np.abs(centre))):
+    for column in np.flatnonzero(~(scale > _ROUNDING * np.abs(centre))):
         scale[column] = _sd_of(matrix, int(column))
         if not scale[column] > 0 and isinstance(model.components[0], Elliptical) and not model.components[0].priors:
             label = column_label(matrix.names, int(column))
@@ -142,7 +148,7 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
 
     @property
     def _is_whole(self) -> bool:
-        return len(self._matrix) <= 1.5 * self._size
+        return len(self._matrix) <= _WORTH_SAMPLING * self._size
 
     def _cloud(self) -> Cloud:
         return _cloud(self._space.model, self._rows, self._centre, self._scale, self._is_whole)
@@ -155,7 +161,7 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
         space, options, most = self._space, self._options, max(POOL_ROWS, int(_MOST_SEARCHED * len(self._matrix)))
 
         def can_widen() -> bool:
-            return not (self._is_whole or options.is_brief) and 1.5 * self._size < most
+            return not (self._is_whole or options.is_brief) and _WORTH_SAMPLING * self._size < most
 
         search = Multistart(space.on(self._rows), self._cloud(), self._rng, self._is_whole, options.is_candidate)
         costly = not space.has_cheap_gradients
@@ -175,7 +181,7 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
         if len(starts) < 2:
             return starts
         space = self._space
-        if len(self._matrix) > 4 * max(POOL_ROWS, self._size):
+        if len(self._matrix) > _WORTH_RESAMPLING * max(POOL_ROWS, self._size):
             self._take_rows(max(POOL_ROWS, self._size))
             space = space.on(self._rows, wants_gradients=True)
         rough = 1e-2 * len(self._matrix) / len(space.matrix)
@@ -202,7 +208,7 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
         own = self._shares(point)
         sizes = own @ self._rows.frequencies
         shapes = own[:, :: 1 + len(self._rows) // 200] / sizes[:, None] * sizes.sum()
-        return sizes.min() < 1e-2 or any(np.abs(a - b).max() < 0.05 for a, b in itertools.combinations(shapes, 2))
+        return sizes.min() < _EMPTY or any(np.abs(a - b).max() < _ALIKE for a, b in itertools.combinations(shapes, 2))
 
     def starts(self) -> Iterator[Array]:
         for start in itertools.chain(self._leading_starts(), self._fallback_starts()):

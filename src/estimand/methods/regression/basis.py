@@ -30,6 +30,12 @@ _COMPILED_FROM = 1 << 18  # filled sparse cells
 _AS_GIVEN, _CENTRED, _WITH_FACTORS = 1e3, 1e5, 1e8
 # Relative to a column's length: the error of QR, of a cross product's root, and of storing the numbers.
 _QR_NOISE, _GRAM_NOISE, _ULPS = 1e-13, 1e-7, 4
+# If centring leaves less than this share of a sum of squares, too many of its digits have cancelled.
+_CANCELLED = 1e-6
+# Sums of squares between these can be multiplied by weights without overflow or underflow.
+_LEAST_SQUARES, _MOST_SQUARES = 1e-280, 1e280
+# What is left of a dropped column is more than rounding above this.
+_EXACT_TIE = 1e-8
 
 
 def is_small(design: Design) -> bool:
@@ -231,7 +237,7 @@ def lengths(design: Design, weights: Array | None = None) -> Array:
         return np.sqrt(gram.diagonal())
     squares = gram.diagonal().copy()
     squares[1 : design.n_dense] -= gram[0, 1 : design.n_dense] ** 2 / gram[0, 0]
-    if not np.all(squares > 1e-6 * gram.diagonal()):  # too much has cancelled
+    if not np.all(squares > _CANCELLED * gram.diagonal()):
         squares = raw.changed(centre=gram[0, 1 : design.n_dense] / gram[0, 0], near=False).gram(weights).diagonal()
     return np.sqrt(squares)
 
@@ -249,7 +255,7 @@ def _dense_basis(design: Design, weights: Array | None, limit: float, ridge: Any
     squares = gram.diagonal()
     if design.intercept:
         basis = basis.changed(centre=gram[0, 1:] / gram[0, 0])
-        basis.near = bool(np.all((squares - gram[0] ** 2 / gram[0, 0] > 1e-6 * squares)[1:]))
+        basis.near = bool(np.all((squares - gram[0] ** 2 / gram[0, 0] > _CANCELLED * squares)[1:]))
         if _usable(basis, basis.gram(weights), _CENTRED) and not barred:
             return basis
 
@@ -258,7 +264,7 @@ def _dense_basis(design: Design, weights: Array | None, limit: float, ridge: Any
         return triangle((columns if weights is None else columns * np.sqrt(weights[span])).T)
 
     root = basis.fold(factor, merged)
-    if (extreme := ~(squares < 1e280) | ((squares < 1e-280) & root.any(axis=0))).any():
+    if (extreme := ~(squares < _MOST_SQUARES) | ((squares < _LEAST_SQUARES) & root.any(axis=0))).any():
         raise DataError(f"{design.names[int(extreme.argmax())]} is too large or too small to square; change its units")
     spread = np.linalg.norm(root, axis=0)
     if ridge is not None:
@@ -336,7 +342,7 @@ def choose(design: Design, weights: Array | None, limit: float = _AS_GIVEN, shru
         basis = attempt(1e-2 * shrunk * np.where(sizes > 0, sizes, 1.0))
     if basis is not None and not basis.dropped:
         return basis
-    if basis is None or (_tie(basis, weights) > 1e-8 and basis.kept_sparse is not None and shrunk is None):
+    if basis is None or (_tie(basis, weights) > _EXACT_TIE and basis.kept_sparse is not None and shrunk is None):
         # The sparse columns are nearly dependent but not exactly, and only QR can tell the difference.
         if shrunk is not None and design.order is not None:
             shrunk = shrunk[design.order]

@@ -25,6 +25,14 @@ _NEGLIGIBLE = 22.0
 _NODES = 64
 # A step from a pilot that gains only this share of the squares leaves nothing to refine.
 _PILOT_GAIN = 0.01
+# A sum of squares that an update has cut to this share has lost digits, so it is summed afresh.
+_CANCELLED = 1e-3
+# A direction with a smaller share of its precision from the data is the prior's alone.
+_UNINFORMED = 1e-12
+# The grid of log sd is narrowed until this share of its nodes matter.
+_FILLED = 0.8
+# The unit is kept once the best sd is within this of it, on a log scale.
+_NEAR_UNIT = 3.0
 
 
 def residual_df(response: Response, size: int) -> float:
@@ -136,21 +144,21 @@ def ridge(model: RegressionModel, design: Design, response: Response, priors: Pr
         step = axes @ (axes.T @ (score / unit**2 + penalty(point)[1]))
         point, before = point + step, squares
         squares, score = squares - step @ (2 * score - gram @ step), score - gram @ step
-        if squares < 1e-3 * before:  # too much has cancelled
+        if squares < _CANCELLED * before:
             squares, score, _ = _sums(basis, response, y, point)
         pulls = axes.T @ score / unit**2, axes.T @ penalty(point)[1]
-        counted = n - (np.count_nonzero(shares > 1e-12) >= n)
+        counted = n - (np.count_nonzero(shares > _UNINFORMED) >= n)
         low, high = (0.0, 0.0) if held else (-12.0, 24.0)
         for _ in range(1 if held else 6):
             grid = np.linspace(low, high, 1 if held else _NODES)
             log_evidence, means, variances = _given_sd(unit * np.exp(grid), unit, shares, pulls, squares, counted)
             alive = np.flatnonzero(log_evidence >= log_evidence.max() - _NEGLIGIBLE)
-            if len(alive) > 0.8 * _NODES:
+            if len(alive) > _FILLED * _NODES:
                 break
             low, high = grid[max(alive[0] - 1, 0)], grid[min(alive[-1] + 1, len(grid) - 1)]
         sd, best = unit * np.exp(grid), grid[log_evidence.argmax()]
         unit *= np.exp(best)
-        if abs(best) < 3:
+        if abs(best) < _NEAR_UNIT:
             break
     else:
         raise NoEstimateError("the model fits the data exactly, so sd has no posterior; hold it, as in es.Normal(sd=1)")

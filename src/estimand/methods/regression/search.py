@@ -43,6 +43,22 @@ _RUNAWAY_MOVEMENT, _RUNAWAY_GAIN = 0.05, 1e-6
 # Distances to a limit of the family: that at which it is compared with the end of a climb, that at which the climb
 # has reached it, and that at which there is no need to go on.
 NEAR_LIMIT, AT_LIMIT, _DEEP_IN_LIMIT = 1e-3, 1e-6, 1e-10
+# Single precision holds numbers up to about 1e38, so scales within so many powers of ten are safe in it.
+_SINGLE_DECADES = 20
+# A step that moves the pilot's rows further is not near, however its effects cancel.
+_FAR_MOVEMENT = 10 * _NEAR_MOVEMENT
+# The pilot's Hessian steers while each step leaves no more than this share of the decrement.
+_LEAST_PROGRESS = 0.25
+# A start is flattened while all the rows score worse than the pilot by the first share, and that still moves it by
+# the second number.
+_OVERFITTED, _LEAST_FLATTENING = 0.2, 0.01
+# If no covariate explains this share of a direction's effect, it is the intercept's.
+_INTERCEPT_ONLY = 1e-4
+# The relative rounding in a log-likelihood.
+_ROUNDING = 1e-13
+_MOST_LISTED = 8
+# Parameters that have moved so far from their start, on the link's scale, are heading for a limit.
+_RAN_OFF = 10.0
 
 
 class Start(NamedTuple):
@@ -97,7 +113,7 @@ def _pilot_rows(designs: Sequence[Design], width: int) -> Array | None:
 
 def _in_single(predictors: Predictors) -> Predictors:
     def change(basis: Basis) -> Basis:
-        in_range = basis.size > 1 and np.all(np.abs(np.log10(basis.inverse.diagonal())) < 20)
+        in_range = basis.size > 1 and np.all(np.abs(np.log10(basis.inverse.diagonal())) < _SINGLE_DECADES)
         return basis.changed(single=True) if in_range and basis.inflation < _SINGLE_INFLATION else basis
 
     return predictors.map(change)
@@ -122,7 +138,7 @@ def _steer(
         if not (decrement < _NEAR_DECREMENT and (canonical or decrement * rate < _UNSEEN)):
             return False
         movement = pilot.movement(step)
-        if movement < _NEAR_MOVEMENT or pilot is whole or movement > 10 * _NEAR_MOVEMENT:
+        if movement < _NEAR_MOVEMENT or pilot is whole or movement > _FAR_MOVEMENT:
             return movement < _NEAR_MOVEMENT
         # Rows that move further do no harm if their effects on the variances cancel, which the pilot can show.
         if is_forecast:
@@ -148,7 +164,7 @@ def _steer(
         if is_last and is_near(decrement, step):
             top = value + decrement / 2, gradient, hessian
             return point, passes, ScoringSolution(whole, point + step, top, passes, totals[3])
-        if not decrement < 0.25 * last:
+        if not decrement < _LEAST_PROGRESS * last:
             point = previous
             break
         # A step that happened to shrink it far says little about the next.
@@ -168,9 +184,9 @@ def _with_flatter_slopes(whole: RegressionObjective, pilot: RegressionObjective,
         np.full(len(basis.design), np.median(basis.predictor(point[part]))), pilot.response.weight
     )
     value, expected = whole(point)[0], pilot(point)[0]
-    while not value > expected - 0.2 * abs(expected):
+    while not value > expected - _OVERFITTED * abs(expected):
         flatter = (point + level) / 2
-        if (better := whole(flatter)[0]) <= value or pilot.movement(flatter - point) < 0.01:
+        if (better := whole(flatter)[0]) <= value or pilot.movement(flatter - point) < _LEAST_FLATTENING:
             break
         point, value = flatter, better
     return point
@@ -235,7 +251,7 @@ def _moved_coefficients(objective: RegressionObjective, direction: Array, least:
             spread[: basis.design.intercept] = 0.0
             sizes.append(spread[basis.shown])
     effects, names = np.abs(predictors.shown(direction)) * np.concatenate(sizes), predictors.names
-    if effects.max() < 1e-4 * objective.movement(direction) * objective.unit:
+    if effects.max() < _INTERCEPT_ONLY * objective.movement(direction) * objective.unit:
         return [name for name in names if name.endswith("Intercept")]
     return [names[index] for index in np.argsort(-effects, kind="stable") if effects[index] > least * effects.max()]
 
@@ -244,12 +260,12 @@ def _runaway(objective: RegressionObjective, trail: list[tuple[Array, float]], a
     if len(trail) < 3:
         return None
     end, top = trail[-1]
-    direction = end - next(point for point, value in trail if top - value <= _RUNAWAY_GAIN + 1e-13 * abs(top))
+    direction = end - next(point for point, value in trail if top - value <= _RUNAWAY_GAIN + _ROUNDING * abs(top))
     if not objective.movement(direction) > _RUNAWAY_MOVEMENT:
         return None
     is_complete = abs(top) < _RUNAWAY_GAIN
     names = _moved_coefficients(objective, direction, 0.1 if is_complete else 1e-3)
-    listed = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+    listed = ", ".join(names[:_MOST_LISTED]) + f" and {len(names) - _MOST_LISTED} more" * (len(names) > _MOST_LISTED)
     return SeparationError(
         f"there is no estimate: the likelihood keeps rising as the coefficient{'s' * (len(names) > 1)} of {listed} "
         f"run{'s' * (len(names) == 1)} to infinity, because {'all' if is_complete else 'some'} outcomes can be "
@@ -321,7 +337,7 @@ def _failure(start: Start, found: Solution[Any]) -> EstimationError:
 
 def _ran_off(start: Start, found: Solution[Any]) -> bool:
     others = (found.point - start.point) * (np.arange(len(found.point)) >= start.objective.predictors.bases[0].size)
-    return start.objective.movement(others) > 10
+    return start.objective.movement(others) > _RAN_OFF
 
 
 def _with_few_hessians(start: Start) -> Solution[RegressionObjective] | None:
