@@ -80,6 +80,11 @@ class Response(NamedTuple):
         return self.y if self.trials is None else np.rint(self.y * self.trials)
 
     @property
+    def representatives(self) -> Array:
+        """One finite value for each row, even a censored one, to start a search from."""
+        return Rows(self.observed, self.upper).representatives()
+
+    @property
     def is_exact(self) -> bool:
         """Whether nothing is censored, truncated or rounded."""
         return self.upper is None and self.floor is None and self.step is None

@@ -11,7 +11,6 @@ from estimand.data.censored import Censored
 from estimand.data.design import Design
 from estimand.data.order import Points
 from estimand.data.reading import read_sample
-from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.data.weights import as_frequencies
 from estimand.engine.likelihood import Problem
@@ -109,7 +108,7 @@ def _start_centre(
 ) -> tuple[Array, Array, float]:
     """The main coefficients, the response with their trend taken out, and its spread on the link's scale."""
     family, link = model.form.family, model.form.link
-    y = Rows(response.observed, response.upper).representatives()
+    y = response.representatives
     if response.trials is not None:
         shares = response._replace(y=np.clip(y / response.trials, 0.0, 1.0))
         return first_guess(GLMKernel(family, link), basis, shares)[0], y, 1.0
@@ -191,7 +190,7 @@ def _flat_coefficients(model: RegressionModel, name: str, value: float, basis: B
 def main_unit(model: RegressionModel, response: Response) -> float:
     if model.form.link is not IDENTITY:
         return 1.0
-    y = Rows(response.observed, response.upper).representatives()
+    y = response.representatives
     return float(np.abs(y - np.median(y)).mean()) or 1.0
 
 
@@ -205,7 +204,7 @@ def from_pooled(model: RegressionModel, basis: Basis, response: Response, found:
 def _from_slices(model: RegressionModel, basis: Basis, response: Response) -> Guess:
     """Lines through the family's own fits to slices of the rows, from those where the response is expected least."""
     form, weights = model.form, response.weight
-    ranks = np.argsort(np.argsort(Rows(response.observed, response.upper).representatives())).astype(float)
+    ranks = np.argsort(np.argsort(response.representatives)).astype(float)
     trend = basis.predictor(basis.project(ranks, weights))
     slices = np.array_split(np.argsort(trend), _SLICES)
     found = [pooled_values(model, response.take(rows)) for rows in slices]
@@ -221,7 +220,7 @@ def _from_slices(model: RegressionModel, basis: Basis, response: Response) -> Gu
 def _from_turns(model: RegressionModel, basis: Basis, response: Response) -> Guess:
     """On a circle the likelihood has a peak at many slopes. Each column's is the one that lines the rows up best."""
     period, weights = model.held["period"], response.weight
-    angles = _less_offset(Rows(response.observed, response.upper).representatives(), response) * (2 * np.pi / period)
+    angles = _less_offset(response.representatives, response) * (2 * np.pi / period)
     columns = [(own - own.mean()) / np.ptp(own) for own in basis.design.to_array().T if np.ptp(own)]
     trend = np.zeros(len(angles))
     slopes, parts = np.linspace(-2 * np.pi, 2 * np.pi, _SLOPES) * _MOST_TURNS, np.zeros((len(columns), len(angles)))

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import optimize
 
 from estimand.data.design import Design
-from estimand.data.rows import Rows
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.normal import Normal
 from estimand.methods.regression.any_family import Solver, solve_any
@@ -83,13 +82,9 @@ def _is_on_logs(model: RegressionModel) -> bool:
     return model.form.link is IDENTITY and model.form.family.support.low == 0 and not model.form.family.circular
 
 
-def _values(response: Response) -> Array:
-    return response.observed if response.upper is None else Rows(response.observed, response.upper).representatives()
-
-
 def working_response(model: RegressionModel, response: Response) -> Array:
     """What each row suggests for the main parameter, so that least squares can find a start."""
-    form, y = model.form, _values(response)
+    form, y = model.form, response.representatives
     if form.is_normal:
         return y
     if not _is_place(model):
@@ -184,7 +179,7 @@ class _CurveProblem:
 
     def _guess(self, point: Array) -> Guess:
         """With the family's other parameters to suit the curve at `point`."""
-        model, form, rows, y = self.model, self.model.form, self.rows, _values(self.rows)
+        model, form, rows, y = self.model, self.model.form, self.rows, self.rows.representatives
         centre = form.link.inverse(self.basis.predictor(point))
         if not np.isfinite(centre.sum()):
             raise self._failure("maximum", self.design.point)
