@@ -352,3 +352,16 @@ def test_a_file_is_private_if_rows_are_found_in_it(make, has_rows, path):
     found = set(np.sort(X)[1:-1]) | set(FRAME.y)
     assert bool(found & set(numbers_in(json.loads(path.read_text())))) == has_rows
     assert path.stat().st_mode & 0o777 == (0o600 if has_rows else 0o644)
+
+
+def test_loaded_groups_keep_robust(path):
+    frame = FRAME.assign(half=np.arange(len(FRAME)) % 2)
+    own = frame[frame.half == 0]
+    design = np.c_[np.ones(len(own)), own.x]
+    spread = np.linalg.pinv(design) * (own.y - design @ np.linalg.lstsq(design, own.y)[0]).to_numpy()
+    whites = pytest.approx(np.linalg.norm(spread, axis=1), rel=1e-9)
+    groups = es.regress("y ~ x", frame, by="half")
+    groups.robust("HC0").save(path)
+    assert list(es.load(path)[0].stderr.values()) == whites
+    groups.save(path)
+    assert list(es.load(path, data=frame, by="half").robust("HC0")[0].stderr.values()) == whites

@@ -24,6 +24,7 @@ FOREIGN = {
     "_get_support",
     "_cache",
 }
+MOST_UNNAMED_IN_FILE = 6
 
 
 @functools.cache
@@ -150,6 +151,34 @@ def truth_that_forks(source):
                 yield path
 
 
+def whimsical_names(source):
+    pattern = re.compile(
+        "glimps|rehears|tamed|_tame|hasty|has_arms|summit|hopeful|hopeless|precarious|teach|taught", re.I
+    )
+    for path, node in nodes(source, (ast.Name, ast.Attribute, ast.FunctionDef, ast.ClassDef)):
+        if pattern.search(
+            name := next(getattr(node, field) for field in ("id", "attr", "name") if hasattr(node, field))
+        ):
+            yield f"{path}: {name}"
+
+
+def files_of_unnamed_thresholds(source):
+    """A formula may compare with a few numbers of its own. Zero, a half, one and two are not thresholds."""
+
+    def has_number(node):
+        if isinstance(node, ast.Constant):
+            return isinstance(node.value, int | float) and node.value not in (0, 0.5, 1, 2)
+        return isinstance(node, ast.BinOp | ast.UnaryOp) and any(map(has_number, ast.iter_child_nodes(node)))
+
+    counts = Counter(
+        path
+        for path, node in nodes(source, ast.Compare)
+        if isinstance(node.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE)
+        and any(map(has_number, ast.iter_child_nodes(node)))
+    )
+    return [path for path, count in counts.items() if count > MOST_UNNAMED_IN_FILE]
+
+
 BREACHES = [
     (privates_of_other_packages, "fit._solution"),
     (privates_of_other_packages, "getattr(fit, '_solution', None)"),
@@ -165,6 +194,8 @@ BREACHES = [
     (other_names_for_a_solution, "class Summit: pass"),
     (patched_privates, "fit._solution = None"),
     (truth_that_forks, "def __bool__(self): raise Fork"),
+    (whimsical_names, "def _glimpse(): pass"),
+    (files_of_unnamed_thresholds, "gain < 3e-4 * n\n" * (MOST_UNNAMED_IN_FILE + 1)),
 ]
 # What still breaks a rule. An entry that is mended must be taken out.
 KNOWN = {

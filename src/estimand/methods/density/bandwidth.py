@@ -91,7 +91,7 @@ def despite_ties(rule: Callable[[WeightedValues], float], tally: WeightedValues)
 def one_bandwidth(column: Column, rule: str) -> tuple[float, WeightedValues]:
     if rule in ("sj", "cv"):
         method = _sheather_jones if rule == "sj" else _cross_validated
-        return column.settle(lambda tally: despite_ties(method, tally), rehearse=rule == "sj")
+        return column.settle(lambda tally: despite_ties(method, tally), on_pilot=rule == "sj")
 
     def of_thumb(tally: WeightedValues) -> float:
         """R's bw.nrd0 and bw.nrd."""

@@ -121,11 +121,11 @@ class Column:
         return self._checked(WeightedValues.of(self.rows, self.axis).snapped())
 
     def settle(
-        self, choose: Callable[[WeightedValues], float], power: float = 0.2, rehearse: bool = False
+        self, choose: Callable[[WeightedValues], float], power: float = 0.2, on_pilot: bool = False
     ) -> tuple[float, WeightedValues]:
         """A width chosen from a tally that is fine enough for it. Widths shrink as n to some `power`.
 
-        To `rehearse` is to try the rule on a few rows first, which saves a pass where it finds fine detail.
+        With `on_pilot` the rule is tried on a few rows first, which saves a pass where it finds fine detail.
         """
         if not self.is_long:
             if len(self._whole.x) == 1:
@@ -136,7 +136,7 @@ class Column:
             guess = self.ends[1] - self.ends[0]
         else:
             pilot = self._pilot
-            guess = min(choose(pilot) * pilot.n**power, pilot.spread) if rehearse else pilot.spread
+            guess = min(choose(pilot) * pilot.n**power, pilot.spread) if on_pilot else pilot.spread
         cell = guess * len(self.sample.source) ** -power / _GUESSED_CELLS
         width, tally = 0.0, self._checked(self.merged(cell))
         for _ in range(_REFINEMENTS):

@@ -102,11 +102,11 @@ class Multistart:
             climbers.keep(is_sensible(self._cloud, space.responsibilities(climbers.points)))
             values, checked = climbers.values, True
             best, order = max(values.max(initial=-np.inf), self._best), np.argsort(-values)
-            hopeful = climbers.can_reach(best - _OUT_OF_REACH * scale)[order]
+            in_contention = climbers.can_reach(best - _OUT_OF_REACH * scale)[order]
             settled = climbers.left[order] < _SAME * scale
             repeated = settled & (np.diff(values[order], prepend=np.inf) > -_SAME * scale)
             self._agreeing += int(np.sum(repeated & (values[order] > best - 2 * _SAME * scale)))
-            kept = order[hopeful & ~repeated][:survivors]
+            kept = order[in_contention & ~repeated][:survivors]
             out = np.setdiff1d(order[~repeated], kept)
             dropped, heights = np.r_[dropped, climbers.points[out]], np.r_[heights, np.full(len(out), best)]
             climbers.keep(kept)

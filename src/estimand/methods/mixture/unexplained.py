@@ -127,8 +127,8 @@ def _balls(rows: Array, weights: Array, counts: Array, logs: Array) -> Iterator[
     share, count, total, radii, centres = np.concatenate(balls).T
     log_ratio = np.log(share) - width / 2 * np.log(np.pi * radii) + math.lgamma(width / 2 + 1) - total / share
     gain, evidence, score = _scores(share, count, log_ratio, 1.0)
-    hopeful, taken = np.flatnonzero(score > 0), np.zeros(len(rows), bool)
-    for i in hopeful[np.argsort(-score[hopeful])[:_MOST_COMPARED]]:
+    in_contention, taken = np.flatnonzero(score > 0), np.zeros(len(rows), bool)
+    for i in in_contention[np.argsort(-score[in_contention])[:_MOST_COMPARED]]:
         if not taken[centre := int(centres[i])]:
             distances = np.square(rows - rows[centre]).sum(axis=1)
             taken |= distances < 2 * radii[i]

@@ -51,6 +51,10 @@ from estimand.numerics.types import Array
 _FEWEST_BINS = 12
 # The share of the range that lies between an outlier and the next value.
 _OUTLIER_GAP = 0.35
+# An outlier is one row or two, among enough values for its gap to stand out.
+_MOST_OUTLYING_ROWS, _FEWEST_VALUES = 2.5, 10
+# A component is redundant if its log densities are this near another's, or if it holds less than this of a row.
+_REDUNDANT = 1e-3
 
 
 class UnivariateSolution(MixtureSolution, FamilySolution):
@@ -72,8 +76,8 @@ def _is_redundant(member: Any, problem: Problem) -> bool:
     if problem.sample.source.held:
         x = problem.sample.source.x
     logs = [part.logpdf_anywhere(x) for part in mixture.components]
-    repeats = any(np.all((a == b) | (np.abs(a - b) < 1e-3)) for a, b in itertools.combinations(logs, 2))
-    return repeats or min(mixture.weights) * max(problem.n, len(x)) < 1e-3
+    repeats = any(np.all((a == b) | (np.abs(a - b) < _REDUNDANT)) for a, b in itertools.combinations(logs, 2))
+    return repeats or min(mixture.weights) * max(problem.n, len(x)) < _REDUNDANT
 
 
 def _units(likelihood: Likelihood, point: Array) -> Array:
@@ -252,11 +256,11 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
         """A lone value that is so far from the rest that it would take a light-tailed component for itself."""
         cloud, x = self._cloud, self._cloud.columns[0]
         is_heavy = any(isinstance(part, StudentT | Cauchy) for part in self._model.components)
-        if is_heavy or self._model.circular or len(x) < 10 or not cloud.collapsible.any():
+        if is_heavy or self._model.circular or len(x) < _FEWEST_VALUES or not cloud.collapsible.any():
             return None
         below, above = np.diff(np.sort(x))[[0, -1]]
         lone = x.argmax() if above > below else x.argmin()
-        is_outlier = max(below, above) > _OUTLIER_GAP * np.ptp(x) and 0 < cloud.counts[lone] < 2.5
+        is_outlier = max(below, above) > _OUTLIER_GAP * np.ptp(x) and 0 < cloud.counts[lone] < _MOST_OUTLYING_ROWS
         return self._space.values[lone] if is_outlier else None
 
     def _solve_other(self, model: Mixture, options: MixtureOptions) -> UnivariateSolution:

@@ -33,6 +33,12 @@ _NOT_CONVERGED = "EM did not converge; the rows may be too few, or too incomplet
 COLLAPSED = 1e-9
 # Coordinates are no longer well whitened at a member this far from their anchor.
 _DRIFTED = 1.0
+# Relative changes in df: a bracket that has closed, and a last step without a prior, which is nearly exact, or with.
+_CLOSED, _LAST_STEP, _LAST_STEP_WITH_PRIOR = 1e-12, 1e-4, 1e-9
+# With fewer parameters, solving for Newton's step costs little.
+_FEW_PARAMETERS = 200
+# After so many cycles EM is slow enough to try Newton's method: where that is cheap, and where it is not.
+_SLOW, _VERY_SLOW = 8, 30
 
 
 class EllipticalSolution(TableSolution):
@@ -86,13 +92,13 @@ def _best_df(problem: EllipticalProblem, scores: list[Scores], df: float) -> tup
     for _ in range(200):
         slope, curvature = problem.df_slopes(scores, df)
         below, above = (df, above) if slope > 0 else (below, df)
-        if df == ends[int(slope > 0)] or above < below * (1 + 1e-12):
+        if df == ends[int(slope > 0)] or above < below * (1 + _CLOSED):
             return df, True
         curvature += 2 * slope / df
         ratio = 1 + slope / (df * curvature) if curvature < 0 else 0.1 if slope > 0 else 10.0
-        if curvature < 0 and abs(ratio - 1) < 1e-4 and least < df / ratio < most and problem.df_prior is None:
+        if curvature < 0 and abs(ratio - 1) < _LAST_STEP and least < df / ratio < most and problem.df_prior is None:
             return df / ratio, False
-        if curvature < 0 and abs(ratio - 1) < 1e-9:
+        if curvature < 0 and abs(ratio - 1) < _LAST_STEP_WITH_PRIOR:
             return df, False
         df = min(max(df / min(ratio, 4.0), least), most) if ratio > 0 else most
         if not below < df < above:
@@ -244,7 +250,7 @@ def _polished(problem: EllipticalProblem, near: EllipticalSolution) -> Elliptica
 def climb(problem: EllipticalProblem, member: Member) -> EllipticalSolution:
     """The maximum that EM reaches from `member`. Call it with floating-point warnings silenced."""
     size = count_params(problem.model, problem.width) - ("df" in problem.model.holes)
-    cheap = problem.data.rows * size * size < _CHEAP and size < 200
+    cheap = problem.data.rows * size * size < _CHEAP and size < _FEW_PARAMETERS
     next_try = 0
     # A first step brings in the correlations, which a start may lack and an anchor needs.
     cycles = _cycles(problem, step(problem, member)[1] if problem.structure == "full" else member)
@@ -254,7 +260,9 @@ def climb(problem: EllipticalProblem, member: Member) -> EllipticalSolution:
             # Nearly collinear columns leave rounding noise in every step.
             noise = 1e-15 * best.member.factor.inflation * np.sqrt(problem.data.n)
             arrived = distance < max(_ARRIVED, min(noise, 1e-3))
-            worthwhile = (cheap and (distance < _NEAR or cycle > 8)) or (cycle > 30 and size <= MOST_PARAMETERS)
+            worthwhile = (cheap and (distance < _NEAR or cycle > _SLOW)) or (
+                cycle > _VERY_SLOW and size <= MOST_PARAMETERS
+            )
             if worthwhile and (arrived or cycle >= next_try):
                 if (polished := _polished(problem, best)) is not None:
                     best, arrived = polished, True
