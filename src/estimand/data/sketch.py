@@ -77,8 +77,13 @@ def bin_edges(pilot: Array, low: float, high: float, n: float, by_rank: bool = T
     grids.append(high - _geometric(width / n, min(width, high - median), 4 * step, 400))
     if focus.places:
         grids.append(focus.edges(width, low, high, n))
-    if low >= 0:
-        grids.append(_geometric(low or pilot[np.argmax(pilot > 0)], median, 2 * step, 4000))
+    if low > 0:
+        grids.append(_geometric(low, median, 2 * step, 4000))
+    elif low == 0 < high:
+        # Zeros hide how small the other values get, so the pilot's reach on a log scale is doubled.
+        amounts = pilot[pilot > 0]
+        least, middle = amounts[0], amounts[len(amounts) // 2]
+        grids.append(_geometric(least * (least / middle) or least, middle, 2 * step, 4000))
     else:
         grids.append(np.array([0.0, np.nextafter(0.0, 1.0)]))  # zero may have a mass of its own
     if low >= 0 and high < 1:

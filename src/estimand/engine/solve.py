@@ -205,7 +205,10 @@ class _FamilySearch(Search[Family, Solution[Likelihood]]):
 
     def _solve_limit(self, limit: Limit, near: Family) -> FamilySolution | None:
         model = self._problem.model
-        target = limit.model_for(model, near)
+        try:
+            target = limit.model_for(model, near)
+        except ValueError:  # the held values rule it out
+            return None
         if target not in self._solved:
             try:
                 found = self._solved[target] = solve(Problem(target, self._problem.sample))

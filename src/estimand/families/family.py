@@ -165,6 +165,11 @@ class Family(Distribution):
         return guesses
 
     @classmethod
+    def can_be_zero(cls) -> bool:
+        """Whether it is of counts, or of amounts that include exact zeros."""
+        return cls.support.whole or cls.has_mass_at_zero is True
+
+    @classmethod
     def moves_support(cls) -> bool:
         """Whether the ends of the support depend on the parameters."""
         return cls._bounds is not Family._bounds

@@ -8,8 +8,9 @@ from estimand.numerics.types import Array, Value
 
 # What a kernel is asked for: the loss and the score with the observed or the expected information, or the score alone.
 Wanted = Literal["observed", "expected", "score"]
-# From the responses to a function of the linear predictor that gives what is wanted, or None if it would overflow.
-FastKernel = Callable[[Array, Wanted], Callable[[Value], Sequence[Array] | None]]
+# From the responses, what is wanted and any `known` parameter to a function of the linear predictor that gives it, or
+# None if it would overflow.
+FastKernel = Callable[..., Callable[[Value], Sequence[Array] | None]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,8 @@ class GLMForm:
     is_squares: bool = False
     # The mean half deviance as a function of 1 / dispersion, and its inverse, unless that is half the dispersion.
     mean_half_deviance: tuple[Callable[[Value], Value], Callable[[Value], Value]] | None = None
+    # Whether the density's constant has no closed form, so that the best dispersion takes a search.
+    has_series: bool = False
     # Another family that estimates the same coefficients, and whose likelihood is easier to climb.
     starts_as: type[Any] | None = None
     # The name of a family that allows more variance, for advice.

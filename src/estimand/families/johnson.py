@@ -133,7 +133,7 @@ class JohnsonSU(_FromNormal):
     limits = (
         Limit(
             lambda near: JohnsonSL(),
-            lambda near: (near.b * np.cosh(near.a / near.b)) ** -2 / 10,
+            lambda near: 3 / np.square(near.b * np.cosh(near.a / near.b)),
             "the tails are no heavier than those of a LogNormal with the same skew, so a or b runs to infinity",
             {"median": "median"},
         ),

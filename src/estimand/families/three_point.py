@@ -85,7 +85,8 @@ class PowerFunction(Family):
 
         ends = points.x.min(axis=0), points.x.max(axis=0)
         (falling, *down), (rising, *up) = towards(*ends), towards(*ends[::-1])
-        return [tuple(np.where(rising >= falling, *pair)[()] for pair in zip(up, down, strict=True))]
+        sides = [rising >= falling, rising < falling][: 1 + ({"tip", "edge"} <= set(self.holes))]
+        return [tuple(np.where(rises, *pair)[()] for pair in zip(up, down, strict=True)) for rises in sides]
 
     def irregular_stderr(self, n: Value) -> Value:
         return np.abs(self.edge - self.tip) / (n * self.shape)
@@ -97,7 +98,7 @@ def _one_sided(shape: float) -> tuple[Limit, ...]:
         Limit(
             lambda near: PowerFunction(shape),
             lambda near: 2 * np.minimum(near.mode - near.low, near.high - near.mode) / (near.high - near.low),
-            "the density is highest at an end, so mode is that end",
+            "the density is highest at one end, so that end and mode are both edge, and the other end is tip",
             {tip: "tip", edge: "edge"},
             way_back=lambda limit: ("mode", limit.edge, limit.tip),
         )

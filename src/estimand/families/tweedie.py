@@ -1,5 +1,6 @@
 """Tweedie's compound of Poisson and Gamma."""
 
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from estimand.families.base import Spelling, param, with_signature
 from estimand.families.constraints import interval, nonnegative, positive
 from estimand.families.family import Family, Limit
 from estimand.families.gamma import Gamma
+from estimand.families.glm import GLMForm, Wanted
 from estimand.numerics.expression import where
 from estimand.numerics.poisson_gamma import log_height, poisson_gamma_tails
 from estimand.numerics.special import log1mexp
@@ -19,13 +21,34 @@ from estimand.numerics.types import Array, Value
 _POWERS = interval(1, 2)
 # Below this power, every amount is within 3% of the same size.
 _LATTICE = 1.001
+# The least amount, and minus the least log mean, whose powers stay finite.
+_TINY, _REMOTEST = 1e-300, 700.0
 
 
-def half_deviance(y: Value, log_mean: Value, power: Value) -> Value:
+def _half_deviance(y: Value, mean: Value, power: Value) -> Value:
     """How far the log density at a dispersion of 1 falls when the mean moves away from y."""
-    up, down, log_ratio = 2 - power, power - 1, log_mean - np.log(y)
+    # A zero is measured against 1, which leaves only the first power of the mean.
+    is_amount, up, down = y > 0, 2 - power, power - 1
+    log_y = np.log(where(is_amount, y, 1.0))
+    log_ratio = np.log(mean) - log_y
     gap = np.expm1(up * log_ratio) / up + np.expm1(-down * log_ratio) / down
-    return where(y > 0, np.exp(up * np.log(y)) * gap, np.exp(up * log_mean) / up)
+    return np.exp(up * log_y) * where(is_amount, gap, np.exp(up * log_ratio) / up)
+
+
+def _log_linear(y: Array, wanted: Wanted, power: Value) -> Callable[[Value], Sequence[Array]]:
+    up, down = 2 - float(power), float(power) - 1
+    saturated = None if wanted == "score" else y * np.exp(-down * np.log(np.maximum(y, _TINY))) / (up * down)
+
+    def slopes(eta: Value) -> Sequence[Array]:
+        eta = np.maximum(eta, -_REMOTEST)
+        seen, expected = y * np.exp(-down * eta), np.exp(up * eta)
+        if saturated is None:
+            return [seen - expected]
+        score, expected = seen - expected, expected if expected.ndim else np.full(len(y), expected)
+        loss = (expected + up * score) * (1 / (up * down)) - saturated
+        return loss, score, expected + down * score if wanted == "observed" else expected
+
+    return slopes
 
 
 @with_signature
@@ -40,6 +63,9 @@ class Tweedie(Family):
     power: Value = param(_POWERS)
     main = "mean"
     dispersion_powers: ClassVar = {"dispersion": 1.0}
+    glm = GLMForm(
+        _half_deviance, lambda mean, power: mean**power, known="power", fast={"log": _log_linear}, has_series=True
+    )
     support = nonnegative
     has_mass_at_zero = _costly = True
     # The dispersion's unit depends on the power, and the relative variance has none.
@@ -68,7 +94,7 @@ class Tweedie(Family):
 
     def _logpdf(self, x: Value) -> Value:
         at_own_mean = where(x > 0, log_height(self._log_count(x), self._shape) - np.log(x), 0.0)
-        return at_own_mean - half_deviance(x, np.log(self.mean), self.power) / self.dispersion
+        return at_own_mean - _half_deviance(x, self.mean, self.power) / self.dispersion
 
     def _tails(self, x: Value) -> tuple[Value, Value]:
         count = np.exp(self._log_count(self.mean))

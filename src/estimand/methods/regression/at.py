@@ -53,6 +53,9 @@ def _variance_of_other(solution: RegressionSolution, n: float) -> float:
             ** 2
         )
 
+    if isinstance(solution, GLMSolution) and solution.log_dispersion_variance is not None:
+        return solution.log_dispersion_variance
+
     def member(step: float) -> Any:
         return form.family.unchecked(
             {form.centre: 1.0, name: allowed.from_real(allowed.to_real(value) + step)}, form.spelling

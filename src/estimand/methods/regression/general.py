@@ -44,7 +44,7 @@ def _traced(form: Form, kind: Kind, has_precision: bool, score_only: bool, is_sh
         varying[0] = np.minimum(varying[0], FAR)
     elif form.link is LOG and kind is Kind.BELOW:
         varying[0] = np.maximum(varying[0], -FAR)
-    elif form.link is LOG and form.family.support.whole:
+    elif form.link is LOG and form.family.can_be_zero():
         varying[0] = where(low > 0, varying[0], np.maximum(varying[0], -FAR))
     member = form.member(
         varying, held | constants | dict.fromkeys(form.trials, trials), precision if has_precision else None

@@ -46,7 +46,7 @@ def _program(family: Any, link: Link, what: str) -> Program:
         if not link.for_probabilities:
             loss = where((log_p < 0) & (log_q < 0), loss, np.nan)
     else:
-        mean = link.inverse(where(y > 0, eta, np.maximum(eta, -FAR)) if link is LOG and family.support.whole else eta)
+        mean = link.inverse(where(y > 0, eta, np.maximum(eta, -FAR)) if link is LOG and family.can_be_zero() else eta)
         loss, information = glm.half_deviance(y, mean, known), derive(mean) ** 2 / glm.variance(mean, known)
         if family.support.bounded and link is not LOG:
             loss = where(mean > 0, loss, np.nan)
@@ -90,7 +90,7 @@ class GLMKernel:
     def bind(self, rows: Response, what: Wanted = "observed") -> Slopes:
         if (fast := self.family.glm.fast.get(self.link.name)) is None:
             return self._traced(rows, what)
-        run = fast(rows.y, what)
+        run = fast(rows.y, what, self.known) if self.family.glm.known else fast(rows.y, what)
         return lambda etas: run(etas[0]) or self._traced(rows, what)(etas)
 
     def information_slopes(self, rows: Response, eta: Value) -> Sequence[Array]:
@@ -105,7 +105,7 @@ class GLMKernel:
             mean = min(max(mean, _LEAST_SHARE), 1 - _LEAST_SHARE)
         elif mean <= 0 and (link is LOG or self._is_positive):
             mean = np.abs(y).mean() or 1.0
-        if self._is_positive and not self.family.support.whole:
+        if self._is_positive and not self.family.can_be_zero():
             return link.forward(0.9 * y + 0.1 * mean), link.forward(mean)
         if rows.offset is not None and link is LOG and not self._is_share:
             exposure = np.exp(rows.offset - rows.offset.max())

@@ -54,7 +54,7 @@ class Form:
         self.spread = next((name for name in spelling.constraints if name in powers), None)
         self.power = powers.get(self.spread, 0.0)
         self.glm, self.log_family = glm_of(family), vars(family).get("log_family")
-        self.is_glm = self.glm is not None and not varying and not priors
+        self.is_glm = self.glm is not None and not varying and not priors and len(self.constants) < 2
         # The parameter that a GLM's kernel must be given, if any.
         self.known = self.glm.known if self.glm else None
         # Whether the response is Normal, and whether it or its logarithm is.

@@ -13,11 +13,15 @@ from estimand.methods.regression.glm import GLMKernel
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import Predictors, RegressionObjective, RowKernel
 from estimand.methods.regression.response import Response
+from estimand.numerics.floats import quiet
 from estimand.numerics.solution import LimitNote, Solution
 from estimand.numerics.types import Array
 
 if TYPE_CHECKING:
     from estimand.methods.regression.linear import RidgePosterior
+
+# In the logarithm of a dispersion that is searched for: the error allowed, and the step for its curvature.
+_DISPERSION_ERROR, _DISPERSION_STEP = 1e-7, 1e-2
 
 
 class RegressionSolution(Solution[RegressionObjective]):
@@ -164,7 +168,29 @@ class GLMSolution(RegressionSolution):
 
     @cached_property
     def fitted_dispersion(self) -> float:
-        return self.model.dispersion or self.kernel.best_dispersion(self.deviance, self.response)
+        if self.model.dispersion or not self._is_dispersion_searched:
+            return self.model.dispersion or self.kernel.best_dispersion(self.deviance, self.response)
+        from scipy.optimize import minimize_scalar
+
+        # The deviance's estimate is close unless most rows are zeros.
+        rough = self.deviance / self.response.n
+        found = minimize_scalar(
+            lambda shift: -self._loglik_at(rough * np.exp(shift - 1)), (1.0, 1.5), options={"xtol": _DISPERSION_ERROR}
+        )
+        return float(rough * np.exp(found.x - 1))
+
+    @property
+    def _is_dispersion_searched(self) -> bool:
+        form = self.model.form
+        return form.glm is not None and form.glm.has_series and form.spread in form.constants and self.deviance > 0
+
+    @cached_property
+    def log_dispersion_variance(self) -> float | None:
+        """From the curvature, where the information on a dispersion depends on each row's mean."""
+        if not self._is_dispersion_searched:
+            return None
+        beside = sum(self._loglik_at(self.fitted_dispersion * np.exp(side * _DISPERSION_STEP)) for side in (-1, 1))
+        return _DISPERSION_STEP**2 / (2 * self.loglik - beside)
 
     def _with_dispersion(self, dispersion: float) -> dict[str, float]:
         form, params = self.model.form, {name: float(value) for name, value in self.model.held.items()}
@@ -193,11 +219,15 @@ class GLMSolution(RegressionSolution):
 
     @cached_property
     def loglik(self) -> float:
-        form, response, dispersion = self.model.form, self.response, self.fitted_dispersion
+        return self._loglik_at(self.fitted_dispersion)
+
+    @quiet
+    def _loglik_at(self, dispersion: float) -> float:
+        form, response = self.model.form, self.response
         if dispersion == 0:
             return np.inf
 
-        params, misfit = self.params, self.deviance / (2 * dispersion)
+        params, misfit = self._with_dispersion(dispersion), self.deviance / (2 * dispersion)
         if form.has_levels:
             return -misfit
         if form.is_normal and response.precision is None:

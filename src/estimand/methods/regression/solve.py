@@ -114,7 +114,7 @@ def _firth(model: RegressionModel, designs: Sequence[Design], response: Response
 
 def _needs_no_joint_fit(model: RegressionModel, priors: Priors | None) -> bool:
     """Whether an exponential family's coefficients are the same whatever its other parameter is."""
-    return not model.form.constants or (priors is None and model.form.known is None)
+    return not model.form.constants or (priors is None and model.form.known not in model.form.constants)
 
 
 def _reported(solution: RegressionSolution, priors: Priors | None) -> RegressionSolution:

@@ -112,7 +112,7 @@ def _start_centre(
     if response.trials is not None:
         shares = response._replace(y=np.clip(y / response.trials, 0.0, 1.0))
         return first_guess(GLMKernel(family, link), basis, shares)[0], y, 1.0
-    is_amount = family.support.low == 0 and not family.support.whole
+    is_amount = family.support.low == 0 and not family.can_be_zero()
     if is_amount:
         y = np.maximum(y, y.min(where=y > 0, initial=np.inf))
     on_logs = model.form.log_family is not None or (is_amount and link is LOG)

@@ -75,6 +75,7 @@ def solution_state(fit: Regression) -> dict[str, Any]:
         "model": _model_state(solution.model),
         "limit_of": limit and [_model_state(limit[0]), limit[1]],
         "on_edges": solution.on_edges and _model_state(solution.on_edges),
+        "log_dispersion_variance": getattr(solution, "log_dispersion_variance", None),
         "least_squares": solution.kernel.is_squares,
         "canonical": solution.kernel.canonical,
     }
@@ -85,6 +86,7 @@ def restored_solution(state: dict[str, Any]) -> RegressionSolution:
     solution = _OF_KIND[kind].rebuilt(kind, state["solution"])
     solution.model, solution.response = _model(state["model"]), SimpleNamespace(n=state["n"])
     solution.kernel = SimpleNamespace(is_squares=state["least_squares"], canonical=state["canonical"])
+    solution.log_dispersion_variance = state.get("log_dispersion_variance")
     if state["limit_of"]:
         solution.limit_of = _model(state["limit_of"][0]), state["limit_of"][1]
     if state.get("on_edges"):

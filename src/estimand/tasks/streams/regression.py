@@ -158,8 +158,9 @@ class OnlineRegression(Stepper, Result):
         if not model.form.is_glm or model.form.known in model.form.constants:
             raise TypeError(
                 f"{self.family!r} cannot be streamed, since its coefficients depend on other parameters that are "
-                "estimated; the families are Normal, Bernoulli, Binomial, Poisson, Gamma, InverseGaussian, and "
-                "NegativeBinomial with its size given. es.regress takes any family, on es.scan and Dask too"
+                "estimated; the families are Normal, Bernoulli, Binomial, Poisson, Gamma, InverseGaussian, "
+                "NegativeBinomial with its size given, and Tweedie with its power given. es.regress takes any family, "
+                "on es.scan and Dask too"
             )
         if context is not None and formula is None:
             raise TypeError("context= is for formulas, and this stream has none")
