@@ -16,7 +16,7 @@ import numpy as np
 import statsmodels.api as sm
 import surpyval
 from harness import duration, times_text
-from scipy import optimize, special, stats
+from scipy import optimize, stats
 from sklearn.linear_model import TweedieRegressor
 from threadpoolctl import threadpool_limits
 
@@ -99,9 +99,7 @@ def pert(x):
 
 
 def zipf(x):
-    mean_log = np.log(x).mean()
-    found = optimize.minimize_scalar(lambda s: s * mean_log + np.log(special.zeta(s)), bounds=(1.001, 20))
-    return stats.zipf(found.x)
+    return stats.zipf(stats.fit(stats.zipf, x, {"a": (1, 20)}).params.a)
 
 
 def tweedie(x):
@@ -126,13 +124,7 @@ COLUMNS = [
     (es.Triangular(1, 3, 8), {"SciPy": by_scipy(stats.triang)}),
     (es.PERT(1, 3, 8), {"SciPy's Beta and simplex": pert}),
     (es.Tweedie(4, 3, 1.6), {"statsmodels' density and a simplex": tweedie}),
-    (
-        es.Zipf(2.2),
-        {
-            "SciPy": lambda x: stats.zipf(stats.fit(stats.zipf, x, {"a": (1, 20)}).params.a),
-            "the mean logarithm and SciPy's zeta": zipf,
-        },
-    ),
+    (es.Zipf(2.2), {"SciPy": zipf}),
 ]
 
 

@@ -123,10 +123,23 @@ def test_a_right_triangle_can_be_asked_for():
 
 
 def test_a_right_triangle_s_interval_allows_for_other_modes():
-    x = es.Triangular(0, 0, 1).sample(40, seed=1)
+    x = evenly(stats.beta(1, 2.05), 40)
     fit, alone = es.fit(es.Triangular(), x), es.fit(es.PowerFunction(2), x)
     assert fit.at_limit
-    assert fit.estimate(lambda d: d.median).high > alone.estimate(lambda d: d.median).high + 0.005
+    wider, own = (own.estimate(lambda d: d.quantile(0.1)).high for own in (fit, alone))
+    assert wider > 1.1 * own
+
+
+def test_an_interval_at_the_exponential_allows_for_a_growing_hazard():
+    fit = es.fit(es.Gompertz(), x := evenly(stats.weibull_min(0.95), 50))
+    assert fit.at_limit
+    end = fit.estimate(lambda d: d.quantile(0.99)).low
+
+    def loss(shape):
+        return -stats.gompertz.logpdf(x, np.log(100) / np.expm1(shape * end), scale=1 / shape).sum()
+
+    fall = fit.loglik + optimize.minimize_scalar(loss, bounds=(1e-6, 3)).fun
+    assert fall == pytest.approx(stats.chi2.ppf(0.95, 1) / 2, abs=0.01)
 
 
 @pytest.mark.parametrize("values", [(2, 1, 3), (1, 4, 3), (1, 1, 1), (3, None, 1)])

@@ -48,6 +48,7 @@ def test_density_and_tails_are_the_series(mean, dispersion, power, x):
     assert_allclose([dist.logpdf(0), dist.logcdf(0)], float(-count), rtol=1e-13)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:statsmodels")
 @pytest.mark.parametrize("link", ["log", "identity"])
 def test_a_given_power_makes_a_glm(link):
     family = sm.families.Tweedie(sm.families.links.Identity() if link == "identity" else None, 1.6, check_link=False)

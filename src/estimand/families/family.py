@@ -51,8 +51,8 @@ class Limit:
     beyond: Callable[[Any], "Family"] | None = field(default=None, repr=False)
     # Where there are two limiting models, such as mirror images: which of them a member is near.
     side: Callable[[Any], Value] = field(default=lambda near: True, repr=False)
-    # Where a parameter runs to neither zero nor infinity: from the limiting member to its name, its value there, and
-    # the furthest that it can be from that.
+    # Where a parameter runs to a finite value: from the limiting member to its name, that value, and a remote one.
+    # Intervals look between the two for members that are plausible too.
     way_back: Callable[[Any], tuple[str, Value, Value]] | None = field(default=None, repr=False)
     # Whether it is the estimate when searches only shrink a part onto a value, where the likelihood has no bound.
     beats_spikes: bool = False

@@ -80,6 +80,7 @@ class Tweedie(Family):
             lambda near: ((2 - near.power) / 3) ** 2,
             "there are no zeros and the skew is at least a Gamma's, so power runs to 2",
             {"mean": "mean"},
+            way_back=lambda limit: ("power", 2.0, 1.0),
         ),
     )
 

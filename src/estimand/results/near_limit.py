@@ -50,7 +50,7 @@ def _way_back(limit: Limit, model: Family, approach: Solution[Likelihood]) -> tu
 
 
 class LimitSlices:
-    """The best members on the way back from a limit with an edge, by the log of the parameter that leads there."""
+    """The best members on the way back from a limit that is no smooth maximum, by the log of how far back they are."""
 
     def __init__(
         self, solution: FamilySolution, fall: float, surface_of: Callable[[Solution[Likelihood]], Surface]
@@ -60,7 +60,7 @@ class LimitSlices:
         self._peaks: dict[float, Solution[Likelihood]] = {}
         self._grid: list[float] = []
         limit, approach = solution.family_limit, solution.approach
-        if limit is None or approach is None or not solution.pinned:
+        if limit is None or approach is None or not (solution.pinned or limit.way_back):
             return
         self._problem = approach.objective.problem
         if limit.way_back is None:
@@ -69,7 +69,7 @@ class LimitSlices:
         elif (way := limit.way_back(solution.dist))[0] in self._problem.model.holes:
             self._name, self._origin, furthest = way
             self._unit = furthest - self._origin
-            self._grid = np.arange(np.log(_NEAREST) / 2, 0, np.log(_FACTOR)).tolist()
+            self._grid = np.arange(np.log(_NEAREST), 0, np.log(_FACTOR)).tolist()
         # From the far end, since each slice then starts the next, which is harder.
         for place in self._grid[::-1]:
             self._excess(place)

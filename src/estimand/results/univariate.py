@@ -238,13 +238,15 @@ class FamilyFit(Fit):
         return float(np.linalg.norm([surface.stderr(quantity), *kinked]))
 
     def _furthest(self, quantity: Quantity, level: float, far: float, surface: Surface, effect: float) -> float:
-        if not self._corners.moved:
-            return super()._furthest(quantity, level, far, surface, effect)
-        if self._edge_weight is not None and self._needs_profile(quantity):
-            effect = max(self._edge_weight, effect * (self._stderr_of(quantity, surface) > 0))
-        fall = effect * self._corners.fall(quantity, level, self._stderr_of(quantity, surface))
-        ends, fall = [self._corners.furthest(quantity, fall, far)], effect * chi_square_fall(level)
+        if self._corners.moved:
+            if self._edge_weight is not None and self._needs_profile(quantity):
+                effect = max(self._edge_weight, effect * (self._stderr_of(quantity, surface) > 0))
+            fall = effect * self._corners.fall(quantity, level, self._stderr_of(quantity, surface))
+            ends = [self._corners.furthest(quantity, fall, far)]
+        else:
+            ends = [super()._furthest(quantity, level, far, surface, effect)]
         if self.at_limit:
+            fall = effect * chi_square_fall(level)
             slices = self._sample.remember(
                 (self.model, "slices", fall), lambda: LimitSlices(self._solution, fall, self._surface_of)
             )
