@@ -69,7 +69,7 @@ class LimitSlices:
         elif (way := limit.way_back(solution.dist))[0] in self._problem.model.holes:
             self._name, self._origin, furthest = way
             self._unit = furthest - self._origin
-            self._grid = np.arange(np.log(_NEAREST), 0, np.log(_FACTOR)).tolist()
+            self._grid = np.arange(np.log(_NEAREST), 0, np.log(_FACTOR), dtype=float).tolist()
         # From the far end, since each slice then starts the next, which is harder.
         for place in self._grid[::-1]:
             self._excess(place)
