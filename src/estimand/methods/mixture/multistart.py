@@ -59,7 +59,7 @@ class Multistart:
         cloud: Cloud,
         rng: np.random.Generator,
         is_whole: bool = True,
-        is_candidate: bool = False,
+        clear_peaks_only: bool = False,
         look: Look | None = None,
     ) -> None:
         """Where the rows are a summary that blurs the data, `look` gives a sharper one for moves from a point."""
@@ -67,7 +67,7 @@ class Multistart:
         # A small gain on a random part of the rows is only chance, and is not worth another round of moves.
         self._worthwhile = 10 * _SAME if is_whole else _CHANCE / 3
         self._is_whole = is_whole
-        self._least_evidence = -np.inf if is_whole and not is_candidate else CLEAR_EVIDENCE
+        self._least_evidence = -np.inf if is_whole and not clear_peaks_only else CLEAR_EVIDENCE
         self._height = max(_MOST_CELLS // (space.k * cloud.columns.size), 1)
         # Rows that stand for many each make differences in log-likelihood look larger than they are.
         self._scale = max(cloud.weights.sum() / min(cloud.counts.sum(), max(2000, len(cloud.counts))), 1e-300)
@@ -178,7 +178,7 @@ class Multistart:
             if not self._found:
                 self._grow()
             elif not (may_give_up and self.is_doubtful()):
-                self._move()
+                self._move(most_places=1 if costly else None)
         return self._distinct()
 
     def _grow(self) -> None:
@@ -275,14 +275,15 @@ class Multistart:
             self._found.sort(key=lambda found: -found.value)
         return places
 
-    def _move(self) -> None:
+    def _move(self, most_places: int | None = None) -> None:
         for _ in range(max(_MOST_ROUNDS, self._space.k) * bool(self._found)):
             seen = self._looked(self._look) if self._look else None
             best, cloud = self._found[0], self._cloud
             current = self._space.responsibilities(best.point[None])[0]
             wide = onto(current, outskirts(cloud, current), self._weakest(current))
             places = seen if seen is not None else excesses(cloud, current, self._least_evidence)
-            self._race_all([self._loosened(splits(cloud, current, self._rng)), wide, *self._onto(current, places)])
+            narrow = self._onto(current, places[:most_places])
+            self._race_all([self._loosened(splits(cloud, current, self._rng)), wide, *narrow])
             if self._found[0].value < best.value + self._worthwhile * self._scale:
                 break
 

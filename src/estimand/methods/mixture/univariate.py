@@ -138,7 +138,9 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
         self._detail = Detail(sample)
         is_blurred = sample.plain and not (shows_ties or model.support.whole or self._space.edges)
         look = self._look if is_blurred else None
-        self._multistart = Multistart(self._space, self._cloud, own_rng(options.seed), True, options.is_candidate, look)
+        # A peak as faint as chance is worth a start only where steps are cheap.
+        clear_only = options.is_candidate or not self._space.by_formula
+        self._multistart = Multistart(self._space, self._cloud, own_rng(options.seed), True, clear_only, look)
         # Climbs that ended at no regular maximum. They may have been heading for a limit.
         self._unfinished: list[Solution[Likelihood]] = []
 

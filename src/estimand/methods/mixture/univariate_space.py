@@ -59,7 +59,7 @@ class UnivariateSpace:
         # Normal components that share only their spread have its pooled estimate.
         is_normal = type(first) in (Normal, LogNormal) and all(type(part) is type(first) for part in self._parts)
         self._pooled = is_normal and tied == tuple(first.spelling.constraints)[1:]
-        self._by_formula = (
+        self.by_formula = (
             self._exact
             and not (self._problem.priors or self._rows.window or (tied and not self._pooled) or self.edges)
             and all(
@@ -70,7 +70,7 @@ class UnivariateSpace:
         # Components that are one model, and that nothing links, are stacked as one member of their family.
         self.stacked = (
             all(part == first for part in self._parts)
-            and (self._by_formula or not first.moves_support())
+            and (self.by_formula or not first.moves_support())
             and self.likelihood.size == self.k * (len(first.holes) + 1) - 1 > self.k - 1
             and not (self._rows.held or self._rows.window or self._problem.irregular or self._problem.priors)
         )
@@ -158,7 +158,7 @@ class UnivariateSpace:
         return shares(self._log_joint(points))[0]
 
     def _coordinates(self, parts: list[Family], sizes: Array) -> Array:
-        if self._pooled and self._by_formula:
+        if self._pooled and self.by_formula:
             centres, spreads = zip(*(part.spelled(part.standard_spelling).values() for part in parts), strict=True)
             spread = np.sqrt(np.average(np.square(spreads), axis=0, weights=sizes.T[..., None]))
             parts = [from_declared(blank, (own, spread)) for blank, own in zip(self._parts, centres, strict=True)]
@@ -205,7 +205,7 @@ class UnivariateSpace:
         return from_declared(part, tuple(np.array(guesses, float).T[..., None]))
 
     def start(self, responsibilities: Array) -> Array:
-        if self.stacked and self._by_formula:
+        if self.stacked and self.by_formula:
             return self._stacked_maximum(responsibilities * self._weights)
         possible = np.array([part.support.contains(self.values) | (not self._exact) for part in self._parts])
         weights = responsibilities * self._weights * possible
@@ -217,7 +217,7 @@ class UnivariateSpace:
         points = self._coordinates(parts, weights.sum(-1))
         # A guess that is outside a prior's range, or on the end of its own, begins in the middle instead.
         bounded = np.isfinite(self.likelihood.chart.reach)
-        return points if self._by_formula else self._moved_edges(np.where(np.isfinite(points) | ~bounded, points, 0.0))
+        return points if self.by_formula else self._moved_edges(np.where(np.isfinite(points) | ~bounded, points, 0.0))
 
     def _moved_edges(self, points: Array) -> Array:
         """EM never moves an edge past a row, so each goes to the best of some places beside rows, near and far."""
@@ -276,7 +276,7 @@ class UnivariateSpace:
         weights, logs = shares(self._log_joint(points))
         weights *= self._weights
         values = logs @ self._weights
-        if not self._by_formula:
+        if not self.by_formula:
             return (self._stacked_newton_step if self.stacked else self._newton_step)(points, weights, values)
         if self.stacked:
             following = self._stacked_maximum(weights)
