@@ -64,7 +64,7 @@ class Numerical(Posterior):
     def _peaks(self, density: LogDensity, starts: Array) -> list[Mode]:
         if not (modes := find_modes(density, starts)):
             raise EstimationError("no parameters that the prior allows were found to give every row a chance")
-        if not np.isfinite(modes[0].log_mass) or (isinstance(self.prior, str) and not modes[0].settled):
+        if not np.isfinite(modes[0].log_mass) or (isinstance(self.prior, str) and not modes[0].converged):
             raise self._endless()
         if np.spacing(abs(modes[0].value)) > 4 * UNSEEN_LOGLIK:
             raise EstimationError(

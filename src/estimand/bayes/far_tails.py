@@ -34,12 +34,12 @@ def _walk(density: LogDensity, peak: Mode, index: int, allowed: Constraint, side
 
         starts = np.array([others[-1], *(others[-1] + k * (others[-1] - p) for p in others[-2:-1] for k in (1, 2))])
         heights = across(starts)
-        ridge = Mode(starts[heights.argmax()], heights.max(), np.eye(starts.shape[1]), True)
+        ridge = Mode(across, starts[heights.argmax()], heights.max(), np.eye(starts.shape[1]))
         if ridge.point.size and np.isfinite(ridge.value):
             ridge = climb(across, ridge.point, ridge.value)
         # A climb that ends beside points where floats cannot tell has not found the ridge.
         around = np.insert(ridge.point + np.r_[ridge.axes.T, -ridge.axes.T], index, held, axis=1)
-        if not (np.isfinite(ridge.log_mass) and ridge.settled) or (len(around) and np.isnan(density(around)).any()):
+        if not (np.isfinite(ridge.log_mass) and ridge.converged) or (len(around) and np.isnan(density(around)).any()):
             # A walk that loses the ridge so near the peak has seen nothing of the tail.
             return logs if len(logs) > _NEAR_STOPS else []
         others.append(ridge.point)

@@ -1,10 +1,10 @@
 """The peaks of a log density and their widths, from its values alone, so that kinks and edges do no harm."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
+from estimand.numerics.solution import Outcome, Solution
 from estimand.numerics.types import Array
 
 # From points in rows to their log densities: -inf where there is none, and NaN where floats cannot tell.
@@ -23,13 +23,13 @@ _SAME_PEAK = 1.5
 _LEAST_DIP = 0.05
 
 
-class Mode(NamedTuple):
-    """The columns of `axes` are steps of about one standard deviation, and uncorrelated."""
+class Mode(Solution[LogDensity]):
+    """The columns of `axes` are steps of about one standard deviation, and uncorrelated. They stand for a Hessian."""
 
-    point: Array
-    value: float
-    axes: Array
-    settled: bool
+    def __init__(
+        self, density: LogDensity, point: Array, value: float, axes: Array, outcome: Outcome = Outcome.CONVERGED
+    ) -> None:
+        self.objective, self.point, self.value, self.axes, self.outcome = density, point, value, axes, outcome
 
     @property
     def log_mass(self) -> float:
@@ -66,9 +66,9 @@ def climb(density: LogDensity, point: Array, value: float) -> Mode:
         if rise > 0:
             point, value = trials[values.argmax()], values.max()
         if rise < _SETTLED_RISE and lengths is _NEAR and np.all((stretch > _LEAST_STRETCH) & (stretch < _MOST_STRETCH)):
-            return Mode(point, value, axes, True)
+            return Mode(density, point, value, axes)
         lengths = _NEAR if is_scaled else _FAR
-    return Mode(point, value, axes, False)
+    return Mode(density, point, value, axes, Outcome.EXHAUSTED)
 
 
 def find_modes(log_density: LogDensity, starts: Array) -> list[Mode]:
