@@ -80,6 +80,7 @@ def test_no_zeros_put_the_share_at_zero_with_an_upper_end():
         (lambda: es.fit(es.Spliced(es.Gamma(), es.Pareto(), 1e4), LIVES[:, 0]), es.DataError, "above the threshold"),
         (lambda: es.fit(es.Shifted(es.Gamma(), 5), LIVES[:, 0]), es.DataError, "row"),
         (lambda: es.fit(es.Truncated(es.Normal(), 0, 1), LIVES[:, 0]), es.DataError, "row"),
+        (lambda: es.fit(es.Truncated(es.Poisson(), 1), [1] * 30), es.NoEstimateError, "rate runs towards 0"),
         (lambda: es.fit(es.Gamma(), AMOUNTS), es.DataError, "ZeroInflated"),
         (lambda: es.fit(es.ZeroInflated(es.Uniform()), [0, 0, 0, 1.5, 1.5]), es.NoEstimateError, "no spread"),
     ],

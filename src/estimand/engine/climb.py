@@ -88,7 +88,8 @@ def climb(
         found.exact or finish == "never" or (finish != "always" and likelihood.is_close(top.point))
     ):
         top = search(likelihood.exact, top.point, _PASS_TOLERANCE, polishing=True)
-    if top.converged and not problem.priors and ((is_bare := is_bare_formula(start)) or problem.sample.source.window):
+    is_cut = start.is_cut or problem.sample.source.window
+    if top.converged and not problem.priors and ((is_bare := is_bare_formula(start)) or is_cut):
         # Rounding can pass for a peak on a level ridge: that of differences, or of tails that cancel a vanishing shape.
         is_level = covariance(top.hessian).diagonal() * min(problem.n, 1.0) > _LEVEL**2
         if np.any(is_level & (np.isfinite(reach) if is_bare else np.abs(top.point - origin) > _FAR * reach)):

@@ -88,10 +88,11 @@ class Family(Distribution):
     has_mass_at_zero: ClassVar[bool] = False
     # Whether infinity may have one too, as it does for lifetimes that never end. The sf then levels off.
     has_mass_at_infinity: ClassVar[bool] = False
-    # Whether the density can jump at given places: inside the support, or at its ends. No sketch can follow a jump.
+    # Whether the density can jump inside the support. A sketch of long data follows only `known_jumps`.
     has_jumps: ClassVar[bool] = False
     # Whether each value comes from one of several components, and it is not known which.
     is_mixed: ClassVar[bool] = False
+    # Whether it is another family cut to a given range, at whose ends the density jumps.
     is_cut: ClassVar[bool] = False
     limits: ClassVar[tuple[Limit, ...]] = ()
     # The families that this one becomes at an ordinary value of a parameter.
