@@ -48,8 +48,9 @@ class Undeclared(es.Family):
         (es.from_scipy(stats.dgamma), sample(stats.dgamma(0.7), 60), "pole at loc"),
         (es.from_scipy(stats.truncnorm), sample(stats.arcsine()), "scale runs towards infinity"),
         (es.from_scipy(stats.bradford), sample(stats.powerlaw(2)), "c runs towards 0"),
+        (es.from_scipy(stats.loguniform, scale=None), sample(stats.loguniform(1, 20), 60), "does not settle it"),
     ],
-    ids=["constant", "support", "periodic", "kink", "wall", "unstated wall", "pole", "between edges", "level"],
+    ids=["constant", "support", "periodic", "kink", "wall", "unstated", "pole", "between edges", "level", "twice"],
 )
 def test_refusals_name_their_cause(model, x, message):
     with pytest.raises(es.EstimationError, match=message):
@@ -125,7 +126,7 @@ FREE = {"loc": None, "scale": None}
     ("truth", "given", "size", "seed"),
     [
         (stats.truncexpon(2, 5, 3), FREE, 200, 1),
-        (stats.truncnorm(-1.1, 2.7), {}, 2000, 1),
+        (stats.truncnorm(-1.1, 2.7), {}, 200, 1),
         (stats.truncnorm(-1, 2, 5, 3), {"a": -1, "b": 2}, 200, 1),
         (stats.truncweibull_min(2.5, 0.25, 1.75), {}, 200, 1),
         (stats.truncpareto(2, 5, scale=3), {"scale": None}, 200, 1),
@@ -134,7 +135,9 @@ FREE = {"loc": None, "scale": None}
         (stats.tukeylambda(3.13), {}, 200, 1),
         (stats.dgamma(1.1), {}, 200, 0),
         (stats.kappa4(0.1, 0.0), {}, 200, 0),
-        (stats.dpareto_lognorm(3, 1.2, 1.5, 2), {}, 2000, 1),
+        (stats.loglaplace(3.25, 500, 30), FREE, 200, 0),
+        (stats.exponweib(2.8923945291034436, 1.9505288745913174, 500, 30), FREE, 200, 0),
+        (stats.crystalball(2, 3, 500, 30), FREE, 200, 0),
     ],
     ids=lambda value: getattr(getattr(value, "dist", None), "name", ""),
 )

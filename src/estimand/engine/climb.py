@@ -12,7 +12,7 @@ from estimand.families.family import Family
 from estimand.families.probes import corner_at, cusp_at, density_beside, is_bare_formula
 from estimand.numerics.newton import TOLERANCE, covariance, maximise
 from estimand.numerics.solution import Objective, Outcome, Solution, Taylor
-from estimand.numerics.types import Array
+from estimand.numerics.types import Array, Value
 
 # In first steps. A scale that has moved so far, by a factor of about 1e65, is not coming back.
 _RUNAWAY = 100.0
@@ -31,6 +31,8 @@ _AT_WALL, _WALL_STEPS = _NEAR_WALL, 3
 # The log of a density, in units of the data's spread, that only a pole reaches.
 _SPIKE = 7.0
 _MOST_SIMPLICES = 4
+# Log-likelihoods this close differ only by where their searches stopped.
+_SAME_HEIGHT = 1e-8
 
 Finish = Literal["never", "if needed", "always"]
 
@@ -193,6 +195,17 @@ def is_at_pole(peak: Solution[Likelihood]) -> bool:
     return bool(logs.max() + np.log(width) > _SPIKE or "pole" in limits)
 
 
+def _is_made_up_for(peak: Solution[Likelihood], values: dict[str, Value]) -> bool:
+    """Whether these values lower a bare formula's likelihood, and the other parameters can win all of that back."""
+    if peak.outcome is not Outcome.FLAT or not is_bare_formula(peak.member):
+        return False
+    likelihood = Likelihood(peak.objective.problem, peak.objective.pinned | values)
+    if likelihood(likelihood.point_of(peak.member))[0] > peak.value - UNSEEN_LOGLIK:
+        return False
+    other = climb(likelihood, peak.objective.member(peak.start))
+    return other.converged and other.value > peak.value - _SAME_HEIGHT
+
+
 def failure(peak: Solution[Likelihood]) -> EstimationError:
     """The error that explains a search that did not converge."""
     programs, outcome = peak.objective.programs, peak.outcome
@@ -219,16 +232,16 @@ def failure(peak: Solution[Likelihood]) -> EstimationError:
             f"{title} has no regular estimate: an end of its support runs into the data. " + peak.member.advice_at_wall
         )
     before, after = (peak.objective.dist(point).given for point in (peak.start, peak.point))
-    moves = {}
+    far = {}
     for name in programs.estimated:
         constraint = programs.spelling.constraints[name]
-        if constraint.bounded:
-            move = np.nan_to_num(constraint.to_real(after[name]) - constraint.to_real(before[name]))
-            moves[f"{name} runs towards {constraint.high if move > 0 else constraint.low:g}"] = abs(move)
-    far = [text for text, size in moves.items() if size > (5 if outcome is Outcome.STALLED else 1)]
-    if far:
+        move = np.nan_to_num(constraint.to_real(after[name]) - constraint.to_real(before[name]))
+        if constraint.bounded and abs(move) > (5 if outcome is Outcome.STALLED else 1):
+            far[name] = f"{name} runs towards {constraint.high if move > 0 else constraint.low:g}"
+    if far and not _is_made_up_for(peak, {name: before[name] for name in far}):
         return NoEstimateError(
-            f"{title} has no estimate: the likelihood keeps rising as {' and '.join(far).replace('inf', 'infinity')}"
+            f"{title} has no estimate: the likelihood keeps rising as "
+            + " and ".join(far.values()).replace("towards inf", "towards infinity")
         )
     if outcome in (Outcome.FLAT, Outcome.STOPPED):
         return NoEstimateError(f"{title} has no estimate: the likelihood levels off, so the data does not settle it")

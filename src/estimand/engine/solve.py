@@ -94,10 +94,14 @@ def _by_formula(problem: Problem) -> FamilySolution | None:
 
 
 def _without_lower_peaks(peaks: list[Solution[Likelihood]]) -> list[Solution[Likelihood]]:
-    """A peak is no estimate if the likelihood is higher elsewhere. A pole, which many families have, is exempt."""
+    """A peak is no estimate if the likelihood is higher elsewhere.
+
+    A pole, which many families have, is exempt, and so is a place where the formula has lost its digits.
+    """
     best = max((peak.value for peak in peaks if peak.converged), default=np.inf)
     ends = [along_wall(peak) for peak in peaks if best < np.inf and not (peak.converged or is_at_pole(peak))]
-    return [end for end in ends if end.value > best + UNSEEN_LOGLIK and not is_at_pole(end)] or peaks
+    higher = [end for end in ends if end.value > best + UNSEEN_LOGLIK and not is_at_pole(end)]
+    return [end for end in higher if total_if_wrong(end.objective.problem, end.member) is None] or peaks
 
 
 def _is_spurious(end: Solution[Likelihood], limit: Limit) -> bool:

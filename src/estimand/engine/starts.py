@@ -104,9 +104,9 @@ class _Trials:
 
     def __call__(self, points: Array) -> Array:
         logs = any_logpdf(self.member(points.T[..., None]), self._x)
-        logs = logs if self._model.support.whole else np.minimum(logs, self._highest)
+        capped = logs if self._model.support.whole else np.minimum(logs, self._highest)
         # Rounding can put a few points where no member has any density, so an impossible point is only very bad.
-        return np.where(np.isfinite(logs), logs, _IMPOSSIBLE) @ self._weights
+        return np.where(np.isfinite(logs), capped, _IMPOSSIBLE) @ self._weights
 
 
 def _evolved(score: _Trials, points: Array, scores: Array) -> tuple[Array, Array]:

@@ -89,7 +89,8 @@ class Placed(Family):
 
 
 def _last_axis(values: list[Value]) -> Array:
-    return np.stack(np.broadcast_arrays(*values), axis=-1, dtype=float)
+    is_single = all(isinstance(value, float) for value in values)
+    return np.array(values) if is_single else np.stack(np.broadcast_arrays(*values), axis=-1, dtype=float)
 
 
 def _times(matrices: Array, vectors: Array) -> Array:

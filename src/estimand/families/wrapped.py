@@ -19,6 +19,14 @@ from estimand.numerics.types import Array, Value
 _STEP, _SAME_SCORE = 1e-5, 1e-7
 
 
+@functools.cache
+def _has_usual_checks(kind: type) -> bool:
+    """Whether it is continuous, and SciPy's own methods lead to the ones that its subclasses state."""
+    from scipy.stats import rv_continuous
+
+    return all(getattr(kind, name, None) is getattr(rv_continuous, name) for name in ("logpdf", "support"))
+
+
 class _SciPyFamily(Family):
     scipy_source: ClassVar[Any]
     _costly = True
@@ -29,24 +37,49 @@ class _SciPyFamily(Family):
     def _call(self, method: str, *args: Any, **options: Any) -> Any:
         return getattr(self.scipy_source, method)(*args, **self.given, **options)
 
+    @property
+    def _shapes(self) -> dict[str, Value]:
+        return {name: value for name, value in self.given.items() if name not in ("loc", "scale")}
+
+    @functools.cached_property
+    def _is_plain(self) -> bool:
+        """Whether it is one valid density, so that SciPy's checks, which cost more than most formulas, are needless."""
+        generator = self.scipy_source
+        if self.batch_shape or not _has_usual_checks(type(generator)):  # type: ignore[arg-type]
+            return False
+        return bool(self.given["scale"] > 0 and generator._argcheck(*map(np.asarray, self._shapes.values())))
+
+    @functools.cached_property
+    def _standard_ends(self) -> tuple[Value, Value]:
+        """Unlike `support`, this does not check the shapes, which need not be valid while they are solved for."""
+        return self.scipy_source._get_support(*map(np.asarray, self._shapes.values()))
+
     def _bounds(self) -> tuple[Value, Value]:
-        return self._call("support")
+        if not self._is_plain:
+            return self._call("support")
+        low, high = (end * self.given["scale"] + self.given["loc"] for end in self._standard_ends)
+        return low, high
 
     def possible_corners(self) -> dict[str, Value]:
-        # Unlike `support`, this does not check the shapes, which need not be valid while they are solved for.
-        shapes = {name: value for name, value in self.given.items() if name not in ("loc", "scale")}
-        low, high = self.scipy_source._get_support(*shapes.values())
-        standard = {"lower end": low, "upper end": high} | shapes
+        standard = dict(zip(("lower end", "upper end"), self._standard_ends, strict=True)) | self._shapes
         loc, scale = self.given["loc"], self.given["scale"]
-        return {name: loc + scale * at if np.any(at) else loc for name, at in standard.items()} | {"loc": loc}
+        standard |= {"loc": 0.0, "scale": 1.0}
+        return {name: loc + scale * at if np.count_nonzero(at) else loc for name, at in standard.items()}
+
+    def _plain_logpdf(self, x: Value) -> Value:
+        generator, shapes = self.scipy_source, self._shapes.values()
+        z = np.ravel((x - self.given["loc"]) / self.given["scale"])
+        inside, logs = generator._support_mask(z, *map(np.asarray, shapes)), np.where(np.isnan(z), np.nan, -np.inf)
+        if inside.any():
+            # Each shape is given once, and not for every row, so any costly constant is computed once.
+            logs[inside] = generator._logpdf(z[inside], *map(np.atleast_1d, shapes))
+        return logs.reshape(np.shape(x)) - np.log(self.given["scale"])
 
     def _logpdf(self, x: Value) -> Value:
-        method = "logpmf" if self.support.whole else "logpdf"
         try:
-            if self.batch_shape or np.size(x) < 2:
-                return self._call(method, x)
-            # Unless some value is invalid, SciPy repeats the shapes for every row, and with them any costly constant.
-            return self._call(method, np.append(x, np.nan))[:-1].reshape(np.shape(x))
+            if self._is_plain:
+                return self._plain_logpdf(x)
+            return self._call("logpmf" if self.support.whole else "logpdf", x)
         except OverflowError:
             # Some of SciPy's formulas raise at extreme parameters, which a search must be free to try.
             if not self.batch_shape:
