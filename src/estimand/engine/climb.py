@@ -1,6 +1,6 @@
 """One search of a likelihood from one start, and what to make of where it ended."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +12,7 @@ from estimand.families.family import Family
 from estimand.families.probes import corner_at, cusp_at, density_beside, is_bare_formula
 from estimand.numerics.newton import TOLERANCE, covariance, maximise
 from estimand.numerics.solution import Objective, Outcome, Solution, Taylor
-from estimand.numerics.types import Array, Value
+from estimand.numerics.types import Array
 
 # In first steps. A scale that has moved so far, by a factor of about 1e65, is not coming back.
 _RUNAWAY = 100.0
@@ -195,14 +195,13 @@ def is_at_pole(peak: Solution[Likelihood]) -> bool:
     return bool(logs.max() + np.log(width) > _SPIKE or "pole" in limits)
 
 
-def _is_made_up_for(peak: Solution[Likelihood], values: dict[str, Value]) -> bool:
-    """Whether these values lower a bare formula's likelihood, and the other parameters can win all of that back."""
+def _are_redundant(peak: Solution[Likelihood], names: Iterable[str]) -> bool:
+    """Whether a bare formula does as well with these parameters held in the middle of their ranges."""
     if peak.outcome is not Outcome.FLAT or not is_bare_formula(peak.member):
         return False
-    likelihood = Likelihood(peak.objective.problem, peak.objective.pinned | values)
-    if likelihood(likelihood.point_of(peak.member))[0] > peak.value - UNSEEN_LOGLIK:
-        return False
-    other = climb(likelihood, peak.objective.member(peak.start))
+    problem = peak.objective.problem
+    middles = {name: problem.allowed(name).from_real(np.float64(0.0)) for name in names}
+    other = climb(Likelihood(problem, peak.objective.pinned | middles), peak.objective.member(peak.start))
     return other.converged and other.value > peak.value - _SAME_HEIGHT
 
 
@@ -238,7 +237,7 @@ def failure(peak: Solution[Likelihood]) -> EstimationError:
         move = np.nan_to_num(constraint.to_real(after[name]) - constraint.to_real(before[name]))
         if constraint.bounded and abs(move) > (5 if outcome is Outcome.STALLED else 1):
             far[name] = f"{name} runs towards {constraint.high if move > 0 else constraint.low:g}"
-    if far and not _is_made_up_for(peak, {name: before[name] for name in far}):
+    if far and not _are_redundant(peak, far):
         return NoEstimateError(
             f"{title} has no estimate: the likelihood keeps rising as "
             + " and ".join(far.values()).replace("towards inf", "towards infinity")
