@@ -165,6 +165,17 @@ def test_gompertz_regression_has_proportional_hazards():
     assert_allclose([*fit.coef.values(), fit.params["shape"], fit.loglik], [*best.x, -best.fun], rtol=1e-5)
 
 
+def test_gompertz_coefficients_keep_their_meaning_at_the_limit(tmp_path):
+    rng = np.random.default_rng(0)
+    z, dose = rng.normal(size=(2, 200))
+    y = rng.weibull(0.8, 200) / np.exp(z + dose)
+    fit = es.regress("y ~ z + offset(dose)", {"y": y, "z": z, "dose": dose}, es.Gompertz())
+    best = optimize.minimize(lambda b: -stats.expon.logpdf(y, scale=np.exp(-b[0] - b[1] * z - dose)).sum(), [0, 1])
+    fit.save(tmp_path / "fit.json")
+    assert fit.at_limit
+    assert_allclose([*es.load(tmp_path / "fit.json").coef.values(), fit.loglik], [*best.x, -best.fun], atol=1e-5)
+
+
 def test_zipf_far_out_and_near_one():
     for exponent, x in (1.001, 5), (1.2, 10**15), (40, 3), (2.5, 10**200):
         wanted = mp.log(mp.zeta(exponent, x + 1) / mp.zeta(exponent))

@@ -91,6 +91,14 @@ def test_a_level_with_no_claims_has_no_estimate(model):
         es.regress("cost ~ age + new", table, model)
 
 
+@pytest.mark.parametrize("model", [es.Tweedie(power=1.6), es.Tweedie(), es.Hurdle(es.Gamma())], ids=str)
+def test_predictions_keep_the_mass_at_zero(model):
+    fit = es.regress("cost ~ age", POLICIES, model)
+    for new in {"age": 0}, {"age": [0, 1]}:
+        assert np.all(fit.predict(new, interval="prediction").low == 0)
+        assert_allclose(fit.predictive(new).cdf(0), fit.at(new).dist.cdf(0), rtol=0.1)
+
+
 def test_counts_take_the_power_to_one():
     with pytest.raises(es.NoEstimateError, match="power runs to 1"):
         es.fit(es.Tweedie(), np.random.default_rng(0).poisson(1.5, 200))

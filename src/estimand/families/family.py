@@ -47,6 +47,8 @@ class Limit:
     distance: Callable[[Any], Value] = field(repr=False)  # dimensionless, and zero at the limit
     why: str
     carries: dict[str, str] = field(default_factory=dict)  # parameters that keep their meaning, and their new names
+    # Where a regression on the limit sets the reciprocal of this family's main parameter: both their names.
+    inverts: dict[str, str] = field(default_factory=dict)
     # Where the limit lies inside the family: from a member near it to a start on its other side.
     beyond: Callable[[Any], "Family"] | None = field(default=None, repr=False)
     # Where there are two limiting models, such as mirror images: which of them a member is near.

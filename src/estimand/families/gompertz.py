@@ -49,6 +49,7 @@ class Gompertz(Family):
             lambda near: near.shape / near.rate,
             "the hazard does not grow, so shape runs to 0",
             {"rate": "rate"},
+            inverts={"rate": "mean"},
             way_back=lambda limit: ("shape", 0.0, 30 * limit.rate),
         ),
     )

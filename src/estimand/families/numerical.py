@@ -274,6 +274,9 @@ def invert(dist: "Family", log_odds: Array, guess: Array | None = None, is_exact
         return np.subtract(*flat.member_at(target.shape, which).log_tails(x)) >= least
 
     found = first_whole(reached, start, low, high) if dist.support.whole else solve_increasing(excess, start, low, high)
+    if dist.has_mass_at_zero:
+        # The search closes in on a jump without reaching it.
+        found[np.abs(found) < np.finfo(float).tiny] = 0.0
     return found.reshape(np.broadcast_shapes(dist.batch_shape, np.shape(log_odds)))
 
 

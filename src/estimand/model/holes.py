@@ -1,6 +1,7 @@
 """The holes of a model at any depth, each under one flat name: a mixture's `mean[1]` is that of its component 1."""
 
 from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ class Approach(NamedTuple):
     why: str
     # The holes that keep their meaning there, and their new names.
     carries: Mapping[str, str]
+    # A main parameter whose reciprocal is the main one there, and that one's name.
+    inverts: Mapping[str, str] = MappingProxyType({})
 
 
 def count_params(model: Distribution, width: int) -> int:
@@ -146,7 +149,13 @@ def approaches(model: Family, member: Family) -> list[Approach]:
     """`member` is of the flat family, and may have parameters for each of some rows."""
     if not isinstance(model, Mixture):
         return [
-            Approach(limit.model_for(model, near), float(np.max(limit.distance(member))), limit.why, limit.carries)
+            Approach(
+                limit.model_for(model, near),
+                float(np.max(limit.distance(member))),
+                limit.why,
+                limit.carries,
+                limit.inverts,
+            )
             for limit in _limits(model)
             for near in [member.member_at(member.batch_shape, 0)]
         ]
@@ -157,5 +166,7 @@ def approaches(model: Family, member: Family) -> list[Approach]:
             rest = model.replace(components=before + after) if model.k > 2 else (before + after)[0]
             found.append(Approach(rest, float(np.max(mixture.weights[index])), _VANISHES, {}))  # type: ignore[attr-defined]
         for own in approaches(part, mixture.components[index]) if not model.tied else ():  # type: ignore[attr-defined]
-            found.append(own._replace(model=model.replace(components=[*before, own.model, *after]), carries={}))
+            found.append(
+                own._replace(model=model.replace(components=[*before, own.model, *after]), carries={}, inverts={})
+            )
     return found

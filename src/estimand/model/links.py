@@ -76,6 +76,7 @@ _LINKS = {
     for link in (
         Link("identity", lambda mean: mean, lambda eta: eta, power=1),
         Link("log", np.log, np.exp, lambda eta: (eta, log1mexp(eta))),
+        Link("-log", lambda mean: -np.log(mean), lambda eta: np.exp(-eta)),
         Link("inverse", lambda mean: 1 / mean, lambda eta: 1 / eta, power=-1),
         Link("1/mu^2", lambda mean: 1 / (mean * mean), lambda eta: 1 / np.sqrt(eta), power=-2),
         _of_probability("logit", lambda p: np.log(p / (1 - p)), sigmoid, lambda eta: (-softplus(-eta), -softplus(eta))),
@@ -89,6 +90,8 @@ _LINKS = {
     )
 }
 IDENTITY, LOG, LOGIT = _LINKS["identity"], _LINKS["log"], _LINKS["logit"]
+# The link that gives the same predictor from a parameter's reciprocal.
+OF_RECIPROCAL = {"log": "-log", "-log": "log", "identity": "inverse", "inverse": "identity"}
 
 
 @functools.cache

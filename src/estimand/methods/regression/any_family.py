@@ -32,6 +32,7 @@ from estimand.methods.regression.solution import RegressionSolution
 from estimand.methods.regression.starts import Guesser, from_pooled, guessers, pooled_fit, start_at
 from estimand.model import holes
 from estimand.model.holes import Approach
+from estimand.model.links import OF_RECIPROCAL
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.solution import Solution
 from estimand.numerics.triangle import invert, root_of
@@ -208,10 +209,15 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
 
 
 def _carried(model: RegressionModel, approach: Approach) -> Any:
-    """The links that were chosen, under the limit's names."""
-    if not isinstance(model.link, Mapping):
-        return model.link
-    return {approach.carries.get(name, name): link for name, link in model.link.items()}
+    """The links that keep the coefficients' meaning, under the limit's names."""
+    chosen, centre = model.link, model.form.centre
+    if centre in approach.inverts and (link := OF_RECIPROCAL.get(model.form.link.name)):
+        chosen = dict(chosen) if isinstance(chosen, Mapping) else {}
+        chosen.pop(centre, None)
+        chosen[approach.inverts[centre]] = link
+    if not isinstance(chosen, Mapping):
+        return chosen
+    return {approach.carries.get(name, name): link for name, link in chosen.items()}
 
 
 def is_level(model: RegressionModel, designs: Sequence[Design], response: Response) -> bool:

@@ -1,6 +1,7 @@
 """Distributions of new observations, averaged over what the fit leaves uncertain."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,10 @@ class AveragedByRow(Family):
     @property
     def support(self) -> Any:  # type: ignore[override]
         return self.nodes(np.zeros(0, np.intp))[0].support
+
+    @cached_property
+    def has_mass_at_zero(self) -> bool:  # type: ignore[override]
+        return self.nodes(np.zeros(0, np.intp))[0].has_mass_at_zero
 
     def _apply(self, compute: Callable[[Family, Array, Array], Value], x: Value = 0.0, count: int = 1) -> Any:
         """`compute(members, log weights, x)` on a few rows at a time, since each has many nodes."""

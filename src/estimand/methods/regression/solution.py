@@ -215,7 +215,8 @@ class GLMSolution(RegressionSolution):
 
     @property
     def others(self) -> dict[str, float]:
-        return self._with_dispersion(self.dispersion)
+        # Pearson's dispersion follows a few large amounts, and would misplace the probability of zero.
+        return self.params if self._is_dispersion_searched else self._with_dispersion(self.dispersion)
 
     @cached_property
     def loglik(self) -> float:
