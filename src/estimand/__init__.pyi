@@ -19,6 +19,7 @@ from .families.bounded import Beta as Beta
 from .families.bounded import Uniform as Uniform
 from .families.categorical import Categorical as Categorical
 from .families.circular import VonMises as VonMises
+from .families.compound.distribution import Compound as Compound
 from .families.constraints import counts as counts
 from .families.constraints import interval as interval
 from .families.constraints import nonnegative as nonnegative

@@ -186,6 +186,12 @@ def test_counts_come_back_from_their_own_tails():
     assert es.Poisson(700).expect(lambda k: k % 2 == 0) == close(0.5)
 
 
+def test_scipys_tails_are_mended_where_they_are_one_less_the_cdf():
+    assert es.from_scipy(stats.fisk(3)).isf([1e-12, 1e-30]) == close([1e4, 1e10], 1e-8)
+    assert es.from_scipy(stats.fisk(3)).hazard(1e7) == close(3e-7, 1e-8)
+    assert es.from_scipy(stats.rice(1.5)).isf(1e-20) == close(stats.ncx2.isf(1e-20, 2, 1.5**2) ** 0.5, 1e-8)
+
+
 def test_remote_hazards_do_not_cancel():
     assert es.Weibull(2.5, 1).hazard([1e4, 1e20]) == close(2.5 * np.array([1e4, 1e20]) ** 1.5, 1e-8)
     assert (es.Normal(0, 1).hazard(1e9), es.Gamma(2, 3).hazard(1e18)) == close((1e9, 3), 1e-8)

@@ -266,6 +266,12 @@ class Distribution:
         self.__dict__["row_indexes"] = indexes
         return self
 
+    def save(self, path: Any) -> None:
+        """Write it as JSON to `path`, for `es.load`."""
+        from estimand.report.saved import save
+
+        save(self, path)
+
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"distributions are immutable; use replace({name}=...) for a changed copy")
 

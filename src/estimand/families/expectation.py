@@ -12,11 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from estimand.data.fold import spans
-from estimand.families.numerical import REMOTEST, any_logpdf
-from estimand.numerics.expression import where
+from estimand.families.numerical import REMOTEST, any_logpdf, log_difference
 from estimand.numerics.floats import quiet
 from estimand.numerics.panels import Integral, Summation, divided
-from estimand.numerics.special import LOG_2, log1mexp
 from estimand.numerics.types import Array, Value
 
 if TYPE_CHECKING:
@@ -89,10 +87,8 @@ def _whole_rays(low: Array, high: Array, quartiles: Array) -> _Rays:
 def _log_between(dist: "Family", low: Array, high: Array) -> tuple[Array, Array]:
     """The log probability of the finite values in a range, and of the tail that it is a difference within."""
     high = np.minimum(high, REMOTEST) if dist.has_mass_at_infinity else high
-    (cdf_low, sf_low), (cdf_high, sf_high) = dist.log_tails(low), dist.log_tails(high)
-    from_above = cdf_low > -LOG_2
-    larger, smaller = where(from_above, sf_low, cdf_high), where(from_above, sf_high, cdf_low)
-    return np.where((smaller < larger) & (low < high), larger + log1mexp(smaller - larger), -np.inf), larger
+    inside, larger = log_difference(dist.log_tails(low), dist.log_tails(high))
+    return np.where(low < high, inside, -np.inf), larger
 
 
 class _Conditional:

@@ -288,6 +288,7 @@ class Family(Distribution):
         places = np.zeros(int(self.has_mass_at_zero))
         return places, self.pdf(places)
 
+    @quiet
     def mass_at_infinity(self) -> Value:
         """The probability of a lifetime that never ends."""
         return np.exp(self.log_tails(np.float64(numerical.REMOTEST))[1]) if self.has_mass_at_infinity else 0.0
@@ -653,6 +654,10 @@ class RemainingLife(Family):
 
     def set_values(self, spelling: Spelling, values: dict[str, Any], holes: tuple[str, ...]) -> None:
         super().set_values(spelling, values, holes)
+        if not isinstance(self.life, Family):
+            raise TypeError(
+                "a remaining life cannot be part of a model; fit the life itself, with truncated=(age, None)"
+            )
         support = Constraint(1.0, closed=True, whole=True) if self.life.support.whole else nonnegative
         vars(self).update(support=support, has_mass_at_infinity=self.life.has_mass_at_infinity)
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 _EPS, _TINY = np.finfo(float).eps, np.finfo(float).tiny
 # A mass at zero that is smaller than this would not stand out in a histogram, and is passed over.
-_VISIBLE_MASS = 0.01
+VISIBLE_MASS = 0.01
 # So many of the highest peaks among the guesses are climbed.
 _PEAKS = 4
 # Each round shrinks a bracket eightfold, so these can cross the whole range of floats.
@@ -93,4 +93,4 @@ def mode(dist: "Family", guesses: Array) -> Array:
         x = np.where(~is_smooth & (middle - x > step) & (_heights(dist, middle) >= level), middle, x)
     for end in guesses[[0, -1]]:
         x = np.where((_heights(dist, end) >= level) & (np.abs(end - x) <= step), end, x)
-    return np.where(np.exp(any_logpdf(dist, np.float64(0.0))) >= _VISIBLE_MASS, 0.0, x) if dist.has_mass_at_zero else x
+    return np.where(np.exp(any_logpdf(dist, np.float64(0.0))) >= VISIBLE_MASS, 0.0, x) if dist.has_mass_at_zero else x

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from estimand.families.constraints import Constraint
-from estimand.numerics.expression import Expr, UntraceableError
+from estimand.numerics.expression import Expr, UntraceableError, where
 from estimand.numerics.quadrature import DensityTable, NotADensityError, log_sum
 from estimand.numerics.roots import first_whole, solve_increasing
 from estimand.numerics.special import log1mexp
@@ -278,6 +278,13 @@ def invert(dist: "Family", log_odds: Array, guess: Array | None = None, is_exact
         # The search closes in on a jump without reaching it.
         found[np.abs(found) < np.finfo(float).tiny] = 0.0
     return found.reshape(np.broadcast_shapes(dist.batch_shape, np.shape(log_odds)))
+
+
+def log_difference(low: tuple[Value, Value], high: tuple[Value, Value]) -> tuple[Value, Value]:
+    """The log probability between two values, from the log tails at each, and the log tail that holds it."""
+    from_above = low[1] < low[0]
+    larger, smaller = where(from_above, low[1], high[0]), where(from_above, high[1], low[0])
+    return np.where(smaller >= larger, -np.inf, larger + log1mexp(smaller - larger)), larger
 
 
 def edge_logpdf(dist: "Family", x: Array, low: Value) -> Array:

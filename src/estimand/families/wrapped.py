@@ -3,6 +3,8 @@
 import copy
 import functools
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -13,6 +15,7 @@ from estimand.families.constraints import Constraint, positive, real
 from estimand.families.family import Family
 from estimand.families.numerical import by_member
 from estimand.families.probes import corner_at, ordinary_members, support_of
+from estimand.numerics.quadrature import NotADensityError
 from estimand.numerics.types import Array, Value
 
 # A step for differences in a standard member's parameters, and the error that it leaves in a score.
@@ -25,6 +28,10 @@ def _has_usual_checks(kind: type) -> bool:
     from scipy.stats import rv_continuous
 
     return all(getattr(kind, name, None) is getattr(rv_continuous, name) for name in ("logpdf", "support"))
+
+
+# The logarithms of an sf below which 1 - cdf has under nine digits, and none.
+_FEW_DIGITS, _NO_DIGITS = -16.0, -40.0
 
 
 class _SciPyFamily(Family):
@@ -95,6 +102,26 @@ class _SciPyFamily(Family):
     def _quantile(self, q: Array) -> Array:
         return self._call("ppf", q)
 
+    def _mended(self, x: Array, log_sf: Array, found: Array, compute: Callable[[Family], Array]) -> Array:
+        """`found`, unless SciPy's sf at `x` may be 1 - cdf, and short of digits. The density then gives the tail."""
+        is_lost = (log_sf < _FEW_DIGITS) & ((log_sf > _NO_DIGITS) | (log_sf == -np.inf)) & (x < self._bounds()[1])
+        if np.any(is_lost) and self.support.whole:
+            # A heavy tail of counts outruns the table, so SciPy's is kept unless it is plainly a difference.
+            is_lost &= self._tail(x, True) * 2.0**53 % 1 == 0
+        if np.any(is_lost):
+            family: type = type(self)
+            with suppress(NotADensityError):
+                return np.where(is_lost, compute(_by_density(family).unchecked(self.given)), found)
+        return found
+
+    def _log_tail(self, x: Array, upper: bool) -> Value:
+        found = super()._log_tail(x, upper)
+        return self._mended(x, found, found, lambda twin: twin._log_tail(x, True)) if upper else found
+
+    def remote_quantile(self, log_odds: Array) -> Array:
+        found = super().remote_quantile(log_odds)
+        return self._mended(found, self.log_tails(found)[1], found, lambda twin: twin.remote_quantile(log_odds))
+
     def rough_quantile(self, log_odds: Array) -> Array:
         # SciPy finds a count's remote quantile by summing every mass up to it, which may never end.
         return self.mean + self.sd * log_odds if self.support.whole else super().rough_quantile(log_odds)
@@ -124,6 +151,13 @@ class _SciPyFamily(Family):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(from_scipy, **self.given), (self.scipy_source,)
+
+
+@functools.lru_cache(maxsize=64)
+def _by_density(family: type) -> type[Family]:
+    """A twin that takes nothing from SciPy but the density."""
+    names = ("_tails", "_log_tail", "_quantile", "rough_quantile", "remote_quantile")
+    return type(family.__name__, (family,), {name: getattr(Family, name) for name in names})
 
 
 class _SciPyVariable(_SciPyFamily):

@@ -6,6 +6,8 @@ import numpy as np
 
 from estimand.numerics.types import Array, Value
 
+# The functions are logarithms. So far from a root, a slope is a ratio of tails whose own logarithms have cancelled.
+_FAR = 1e12
 _SIGN_BIT = np.int64(np.iinfo(np.int64).min)
 # After so many of Newton's steps every other one is a bisection, which must converge.
 _NEWTON_ONLY = 12
@@ -38,7 +40,7 @@ def solve_increasing(
         below = low[active] = np.where(value < 0, here, low[active])
         above = high[active] = np.where(value < 0, high[active], here)
         newton = here - value / slope
-        may_try = iteration < _NEWTON_ONLY or iteration % 2 == 0
+        may_try = (np.abs(value) < _FAR) & (iteration < _NEWTON_ONLY or iteration % 2 == 0)
         usable = (newton >= below) & (newton <= above) & np.isfinite(slope) & may_try
         following = x[active] = np.where(usable, newton, _midway(below, above))
         active = active[

@@ -275,6 +275,11 @@ class KDE(_Smoothed, OneColumn):
         guess = np.interp(share, shares, points) + self.bandwidth * beyond
         return np.clip(guess, self._ends[0] + self.bandwidth / 100, self._ends[1] - self.bandwidth / 100)
 
+    def _mode_guesses(self, count: int = 1024) -> Array:
+        """The points' own quantiles, which need no search."""
+        guesses = self.rough_quantile(special.logit(np.arange(1, count) / count))
+        return np.sort(np.r_[guesses, self.ranges(4.0)[0]])
+
     @cached_property
     def _ranked(self) -> tuple[Array, Array, Array]:
         return Points(self.points, self.weights).ranked

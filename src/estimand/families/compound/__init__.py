@@ -1,0 +1,1 @@
+"""The total of a random number of claims."""
