@@ -45,6 +45,7 @@ def panjer(a, b, none, sizes):
         (es.Binomial(3, 1), 2),
         (es.Binomial(50, 0.7), 2),
         (es.Bernoulli(0.3), 2),
+        (es.Binomial(1, 0.999), 2),
         (es.BetaBinomial(100, 2, 3), 1),
         (es.ZeroInflated(es.Poisson(300), 0.3), 2),
         (es.Mixture([es.Poisson(3), es.Poisson(3000)], [0.5, 0.5]), 2),
@@ -141,6 +142,18 @@ def test_a_limit_makes_masses():
     assert only_masses.mode in (2, 2.5)
     assert np.array_equal(only_masses.isf(LEVELS), es.Poisson(5).isf(LEVELS) / 2)
     assert es.Compound(es.Poisson(5), es.Cured(es.Gamma(2, 1), 1), limit=3).quantile(0.5) == 15
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        es.Compound(es.ZeroInflated(es.Poisson(2.581), 0.9), es.Beta(1.281, 4.0477), limit=0.1887),
+        es.Compound(es.Truncated(es.Poisson(0.45), 3), es.Pareto(1.6, 0.034), limit=0.052),
+        es.Compound(es.Poisson(3), es.Exponential(1), limit=0.3),
+    ],
+)
+def test_masses_at_the_median_are_counted_once(total):
+    assert total.tail_mean(0) == close(total.mean)
 
 
 def test_a_deductible_thins_any_count():

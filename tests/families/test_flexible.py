@@ -116,6 +116,19 @@ def test_a_triangle_is_the_best_of_all_its_peaks(n, mode, seed):
     assert es.fit(es.Triangular(), x).loglik == pytest.approx(best_triangle(x), abs=1e-5)
 
 
+def test_a_right_triangle_is_found_behind_censoring():
+    x = evenly(stats.beta(2.2, 1), 80)
+    x, seen = np.minimum(x, 0.9), x < 0.9
+
+    def loss(ends):
+        dist = stats.beta(2, 1, ends[0], ends[1] - ends[0])
+        return -np.where(seen, dist.logpdf(x), dist.logsf(x)).sum()
+
+    best = optimize.minimize(loss, [0, 1], method="Nelder-Mead", options={"fatol": 1e-9, "xatol": 1e-7})
+    assert es.fit(es.PowerFunction(2), es.Censored.right(x, seen)).loglik == pytest.approx(-best.fun, abs=1e-6)
+    assert es.fit(es.Triangular(), es.Censored.right(x, seen)).loglik > -best.fun - 1e-6
+
+
 def test_a_right_triangle_can_be_asked_for():
     x = evenly(stats.triang(0), 40)
     high = optimize.brentq(lambda high: np.mean(high / (high - x)) - 2, x.max() + 1e-9, 2)

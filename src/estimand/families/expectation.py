@@ -52,6 +52,8 @@ class _Rays(NamedTuple):
     anchor: Array
     sign: Array
     edges: Array
+    # The values at its first and last edges. Rays that meet must agree to the last digit, in case a mass lies there.
+    joints: Array
     # The end of the range that it heads for, and whether all that lies beyond its last edge is its own to add.
     end: Array
     is_open: Array
@@ -71,8 +73,9 @@ def _rays(low: Array, high: Array, quartiles: Array) -> _Rays:
     nearest = np.clip(_NEAR * room, _NEAREST * sizes, _NEAR * sizes)
     back = np.maximum(half - 2 * _EDGES, np.minimum(np.log(nearest)[..., None], half - 1))
     owner, is_finite = np.broadcast_to(np.arange(len(low)), ends.shape), np.isfinite(ends)
-    first = owner, centre - outward * scale, outward, out, ends, ~is_finite
-    second = owner, ends, -outward, back, ends, is_finite
+    midway, unmet = np.where(is_finite, ends / 2 + centre / 2, np.nan), np.full(ends.shape, np.nan)
+    first = owner, centre - outward * scale, outward, out, np.stack([centre + 0 * outward, midway], -1), ends, ~is_finite
+    second = owner, ends, -outward, back, np.stack([midway, unmet], -1), ends, is_finite
     return _Rays(*(np.concatenate([*a, b[is_finite]]) for a, b in zip(first, second, strict=True)))
 
 
@@ -81,7 +84,7 @@ def _whole_rays(low: Array, high: Array, quartiles: Array) -> _Rays:
     scale = np.clip(np.nan_to_num(quartiles[2] - quartiles[0]), 1.0, REMOTEST / _WHOLE_EDGES[-1])
     edges = np.minimum(np.tile(scale, 2)[:, None] * _WHOLE_EDGES, np.abs(ends - np.tile(centre, 2))[:, None])
     owner, sign = np.tile(np.arange(len(low)), 2), np.repeat([-1.0, 1.0], len(low))
-    return _Rays(owner, np.r_[centre + 1, centre], sign, edges, ends, np.isinf(ends))
+    return _Rays(owner, np.r_[centre + 1, centre], sign, edges, np.full((len(ends), 2), np.nan), ends, np.isinf(ends))
 
 
 def _log_between(dist: "Family", low: Array, high: Array) -> tuple[Array, Array]:
@@ -133,7 +136,11 @@ class _Conditional:
 
     def _edge_values(self, ray: Array, u: Array) -> Array:
         """For counts, the number at which the tails divide those up to `u` from those beyond."""
-        return self._values(ray, u) - (self._whole & (self._rays.sign[ray, None] < 0))
+        x = self._values(ray, u) - (self._whole & (self._rays.sign[ray, None] < 0))
+        for end in (0, -1):
+            joint = self._rays.joints[ray, end, None]
+            x = np.where((u == self._rays.edges[ray, end, None]) & ~np.isnan(joint), joint, x)
+        return x
 
     def _probability(self, ray: Array, first: Array, second: Array) -> tuple[Array, Array]:
         """Between two values, as a share of the range's, and how far rounding may have moved that."""

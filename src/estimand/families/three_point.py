@@ -29,12 +29,9 @@ class PowerFunction(Family):
     shape: Value = param(positive)
     tip: Value = param(real)
     edge: Value = param(real, irregular="edge")
-    # Below a shape of 1 the density is infinite at the tip, so unless that is held the likelihood has no bound.
-    searched_as = Spelling(
-        {"shape": interval(1), "length": real, "edge": real},
-        lambda shape, length, edge: (shape, edge - length, edge),
-        lambda shape, tip, edge: (shape, edge - tip, edge),
-    )
+    # Below a shape of 1 the density is infinite at the tip, so the likelihood has no bound unless that is held. The tip
+    # has another name here, so that a model that holds it is searched as declared.
+    searched_as = Spelling({"shape": interval(1), "free_tip": real, "edge": real})
     advice_at_wall = "Hold tip"
 
     def _check(self) -> None:

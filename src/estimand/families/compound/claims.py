@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.fold import spans
-from estimand.families.binomial import Bernoulli, Binomial
+from estimand.families.binomial import Binomial
 from estimand.families.counts import Geometric, NegativeBinomial, Poisson
 from estimand.families.family import Family
 from estimand.families.numerical import log_difference
@@ -175,8 +175,8 @@ def paid_claims(count: Family, share: float) -> Claims:
         return _Panjer(Poisson(mean), 0.0)
     if type(count) in (NegativeBinomial, Geometric):
         return _Panjer(NegativeBinomial(mean, size := getattr(count, "size", 1.0)), mean / size)
-    if type(count) in (Binomial, Bernoulli) and (p := mean / (n := getattr(count, "n", 1.0))) < 1:
-        return _Panjer(Binomial(n, p), -p)
+    if type(count) is Binomial and count.n > 1 and (p := mean / count.n) < 1:
+        return _Panjer(Binomial(count.n, p), -p)
     first, masses = _masses(count)
     masses = masses if share == 1 else _thinned(first, masses, share)
     start, stop = np.flatnonzero(masses)[[0, -1]]

@@ -161,8 +161,9 @@ class Window:
             is_exact = self._payments.whole and width <= min(8 * nodes, _MOST_NODES)
             step, nodes = (1.0, fft.next_fast_len(int(width) + 8, real=True)) if is_exact else (width / nodes, nodes)
             # A cell may reach a little beyond the last point that matters.
-            cells = np.arange(matter.min() // step - 1, min(1.25 * matter.max(), self._cut) / step + 1)
-            points = self._payments.points(self._cut, step * cells[:: len(cells) // (4 * nodes) + 1])
+            lowest, highest = matter.min() // step - 1, min(1.25 * matter.max(), self._cut) / step + 1
+            cells = np.arange(lowest, highest, (highest - lowest) // (4 * nodes) + 1)
+            points = self._payments.points(self._cut, step * cells)
             fine = self._on_grid(points, tilt, start - 3 * is_exact, step, nodes, low, high)
             if is_exact or nodes >= _MOST_NODES:
                 return fine
