@@ -22,6 +22,8 @@ FOREIGN = {
     "_parameterizations",
     "_shape_info",
     "_get_support",
+    "_argcheck",
+    "_support_mask",
     "_cache",
 }
 MOST_UNNAMED_IN_FILE = 6
@@ -199,16 +201,6 @@ BREACHES = [
 ]
 # What still breaks a rule. An entry that is mended must be taken out.
 KNOWN = {
-    # A regression reads rows beyond memory in a way of its own.
-    questions_about_laziness: {
-        "methods/curves/fit_curve.py",
-        "methods/regression/inputs.py",
-        "methods/regression/regress.py",
-        "methods/regression/streamed/pieces.py",
-        "methods/regression/streamed/read.py",
-        "report/plots/regression.py",
-        "tasks/comparison/regressions.py",
-    },
     # SciPy keeps the classes of its newer distributions private, and a saved file has only the text of a note.
     steering_by_text: {"families/wrapped.py", "report/saved/regressions.py"},
 }

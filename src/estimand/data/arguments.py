@@ -1,7 +1,7 @@
 """The one way in for a call's rows, in any library's containers: checked together, then taken whole or in parts."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from estimand.data.weights import Weights, declared, values_of
 from estimand.errors import DataError
 from estimand.numerics.types import Array
 
+T = TypeVar("T")
 Labeller = Callable[[Collection[Hashable]], Collection[Hashable]]
 
 
@@ -177,10 +178,20 @@ class Arguments(NamedTuple):
         """With arrays for lists, so that `take` can pick rows."""
         return self.map(_indexable)
 
-    def piece(self) -> Derived:
-        """Of scanned files or Dask partitions: what gives the `Arguments` of each piece."""
+    def read_by(self, whole: Callable[["Arguments"], T], in_pieces: Callable[["Pieces"], T]) -> T:
+        """By whichever of the two readers suits where the rows are."""
+        if not self.is_lazy:
+            return whole(self)
+        self._check_table_is_lazy()
+        return in_pieces(Pieces(self))
+
+    def _check_table_is_lazy(self) -> None:
         if not is_lazy(self.table):
             raise DataError("the data is in memory, so the response, weights and other columns must be too")
+
+    def piece(self) -> Derived:
+        """Of scanned files or Dask partitions: what gives the `Arguments` of each piece."""
+        self._check_table_is_lazy()
         columns = (in_pieces(value, name) for name, value in {"y": self.y, **self.options}.items())
         return Derived(Arguments.of, list(self.options), self.data, self.X, *columns)
 
@@ -197,6 +208,9 @@ class Pieces(NamedTuple):
 
     given: Arguments
     choose: Callable[[Derived], Derived] | None = None
+
+    def read_by(self, whole: Callable[[Arguments], T], in_pieces: Callable[["Pieces"], T]) -> T:
+        return in_pieces(self)
 
     def parts(self) -> Parts:
         piece = self.given.piece()

@@ -74,7 +74,8 @@ def _rays(low: Array, high: Array, quartiles: Array) -> _Rays:
     back = np.maximum(half - 2 * _EDGES, np.minimum(np.log(nearest)[..., None], half - 1))
     owner, is_finite = np.broadcast_to(np.arange(len(low)), ends.shape), np.isfinite(ends)
     midway, unmet = np.where(is_finite, ends / 2 + centre / 2, np.nan), np.full(ends.shape, np.nan)
-    first = owner, centre - outward * scale, outward, out, np.stack([centre + 0 * outward, midway], -1), ends, ~is_finite
+    from_centre = np.stack([np.broadcast_to(centre, ends.shape), midway], -1)
+    first = owner, centre - outward * scale, outward, out, from_centre, ends, ~is_finite
     second = owner, ends, -outward, back, np.stack([midway, unmet], -1), ends, is_finite
     return _Rays(*(np.concatenate([*a, b[is_finite]]) for a, b in zip(first, second, strict=True)))
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.arguments import Arguments, Pieces
 from estimand.data.columns import needs_memory
 from estimand.data.weights import is_sampled
 from estimand.errors import DataError
@@ -70,9 +71,13 @@ def _named(
 
 
 def fit_function(
-    model: RegressionModel, f: Any, start: Mapping[str, float], held: dict[str, float], prior: Any, given: Any
+    model: RegressionModel,
+    f: Any,
+    start: Mapping[str, float],
+    held: dict[str, float],
+    prior: Any,
+    given: Arguments | Pieces,
 ) -> Curve:
-    """`given` is `Arguments`, or `Pieces` of them."""
     inputs, (design,), response = read_rows(model._replace(is_curve=True), None, False, None, given)
     assert isinstance(design, CurveDesign)
     x, length = design.dense.x, design.dense.length
@@ -84,7 +89,7 @@ def fit_function(
         start = {name: value for name, value in guess.items() if name not in held}
     design.function, design.names = functools.partial(f, **held), list(start)
     design.point, design.is_smooth = np.array(list(start.values()), dtype=float), is_named
-    if is_checked := inputs.streamed and not is_named:
+    if is_checked := response.is_pilot and not is_named:
         CurveFunction(design.function, start).check_streams(x, length)
         if not design.curve.exact:
             raise needs_memory("a function that cannot be traced, and so may mix rows,")

@@ -222,7 +222,7 @@ def _carried(model: RegressionModel, approach: Approach) -> Any:
 
 def is_level(model: RegressionModel, designs: Sequence[Design], response: Response) -> bool:
     """Whether every row has the same distribution, so that this is the family's own fit."""
-    is_plain = response.offset is None and response.precision is None and response.stream is None
+    is_plain = response.offset is None and response.precision is None and not response.is_pilot
     return is_plain and not model.form.varying and len(designs[0].names) == 1 and designs[0].intercept
 
 
@@ -266,7 +266,7 @@ def solve_any(
 ) -> RegressionSolution:
     """A curve brings its own `starts`, and its own way to `find` a peak from one."""
     form, starts = model.form, starts or list(guessers(model))
-    if (form.edges or form.kinks) and response.stream is not None:
+    if (form.edges or form.kinks) and response.is_pilot:
         raise needs_memory("a regression with an edge or a kink")
     has_no_slopes = is_level(model, designs, response) and priors is None
     if form.centre in form.edges and not has_no_slopes:

@@ -116,8 +116,8 @@ class Inputs:
     fingerprints: Sequence[Array | None] = ()
     frame: Any = None
     row_indexes: Mapping[str, Any] = MappingProxyType({})
-    # Whether the rows read are a pilot or a piece of a stream, and not the caller's own.
-    streamed = False
+    # Whether the caller may change the response later.
+    _must_copy = True
     _is_checked = False
     # For a curve: the response with the rows that are left out.
     every_row: Response
@@ -257,7 +257,7 @@ class Inputs:
             y = as_labels(y, "y") if model.form.is_softmax else as_values(y, self.response_name)
             if isinstance(y, Labels):
                 labels, y = y, np.where(y.codes < 0, np.nan, 0.0)
-            y = y.astype(float, copy=not self.streamed)
+            y = y.astype(float, copy=self._must_copy)
             unknown = _unknown(y, "the response")
         same_length(y, self.length, "y")
         missing = _either(missing, unknown if unknown is not None and unknown.any() else None)

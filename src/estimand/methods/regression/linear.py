@@ -23,8 +23,8 @@ _KERNEL = GLMKernel(Normal, IDENTITY)
 # Values of sd whose posterior density is this far below the peak, in logarithms, are left out.
 _NEGLIGIBLE = 22.0
 _NODES = 64
-# A step from a pilot that gains only this share of the squares leaves nothing to refine.
-_PILOT_GAIN = 0.01
+# A step that gains only this share of the squares leaves nothing to refine: from all the rows' fit, and from a pilot's.
+_REFINED_GAIN, _PILOT_GAIN = 1e-6, 0.01
 # A sum of squares that an update has cut to this share has lost digits, so it is summed afresh.
 _CANCELLED = 1e-3
 # A direction with a smaller share of its precision from the data is the prior's alone.
@@ -59,8 +59,8 @@ def _misfit(basis: Basis, y: Array, weights: Array | None, point: Array) -> tupl
 
 
 def _sums(basis: Basis, response: Response, y: Array, point: Array) -> tuple[float, Array, Array | None]:
-    """The same over all the rows, and for a stream their cross product."""
-    if response.stream is None:
+    """The same over all the rows, and their cross product where the basis has only a pilot's."""
+    if not response.is_pilot:
         return *_misfit(basis, y, response.weight, point), None
     loss, score, gram, _ = RegressionObjective(_KERNEL, Predictors((basis,)), response).totals(point, "expected")
     return 2 * loss, score, gram
@@ -72,14 +72,15 @@ def least_squares(model: RegressionModel, design: Design, response: Response) ->
     point = basis.project(y, weights)
     for _ in range(3):
         # Refining on the residuals recovers the digits that the normal equations lose.
-        if response.stream is None:
-            squares, score = _misfit(basis, y, weights, point)
-        else:
+        if response.is_pilot:
             basis, point, squares, score = suited(RegressionObjective(_KERNEL, Predictors((basis,)), response), point)
+            enough = _PILOT_GAIN
+        else:
+            (squares, score), enough = _misfit(basis, y, weights, point), _REFINED_GAIN
         step = basis.inverse.dot(score)
         gain = step.dot(score)
         point = point + step
-        if gain <= (1e-6 if response.stream is None else _PILOT_GAIN) * squares:
+        if gain <= enough * squares:
             break
     if not squares < np.inf:
         raise DataError("the response is too large to square; change its units")

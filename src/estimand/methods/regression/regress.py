@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from typing import Any
 
-from estimand.data.arguments import Arguments
+from estimand.data.arguments import Arguments, Pieces
 from estimand.data.design import Design
 from estimand.data.weights import is_sampled
 from estimand.families.normal import Normal
@@ -47,19 +47,22 @@ def checked_options(
 
 
 def read_rows(
-    model: RegressionModel, formula: str | None, intercept: bool, context: Any, given: Any
+    model: RegressionModel, formula: str | None, intercept: bool, context: Any, given: Arguments | Pieces
 ) -> tuple[Inputs, list[Design], Response]:
-    """`given` is `Arguments`, or `Pieces` of them."""
-    if type(given) is Arguments and not given.is_lazy:
+    def whole(rows: Arguments) -> tuple[Inputs, list[Design], Response]:
         inputs = Inputs(intercept)
-        return inputs, *inputs.read(model, formula, given, context)
-    from estimand.methods.regression.streamed.read import Pieces, read_stream
+        return inputs, *inputs.read(model, formula, rows, context)
 
-    return read_stream(model, formula, Pieces(given) if type(given) is Arguments else given, intercept, context)
+    def in_pieces(pieces: Pieces) -> tuple[Inputs, list[Design], Response]:
+        from estimand.methods.regression.streamed.read import read_stream
+
+        return read_stream(model, formula, pieces, intercept, context)
+
+    return given.read_by(whole, in_pieces)
 
 
 def fit_regression(
-    model: RegressionModel, formula: str | None, intercept: bool, context: Any, prior: Any, given: Any
+    model: RegressionModel, formula: str | None, intercept: bool, context: Any, prior: Any, given: Arguments | Pieces
 ) -> Regression:
     inputs, designs, response = read_rows(model, formula, intercept, context, given)
     if model.form.is_softmax:

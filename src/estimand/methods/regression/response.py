@@ -52,16 +52,20 @@ class Response(NamedTuple):
 
     def fold(self, work: Callable[["Response"], T], merge: Callable[[T, T], T]) -> T:
         """The fold over pieces that each fit in memory, of which these arrays are the only one."""
-        return work(self)
+        return self.fold_beside(None, lambda _, rows: work(rows), merge)
+
+    def fold_beside(self, predictors: Any, work: Callable[[Any, "Response"], T], merge: Callable[[T, T], T]) -> T:
+        """The same fold, in which each piece comes with the same predictors on its own rows."""
+        return work(predictors, self)
 
     def fold_as(self, whole: Any, work: Callable[[Any], T], merge: Callable[[Any, Any], Any]) -> T:
         """The same fold of an objective or a solution of these rows. Each piece's is its `on(predictors, rows)`."""
         return work(whole)
 
     @property
-    def stream(self) -> Any:
-        """Where these rows are only a pilot, all the rows."""
-        return None
+    def is_pilot(self) -> bool:
+        """Whether these arrays are only a sample of the rows that the folds run over."""
+        return False
 
     @property
     def n(self) -> float:

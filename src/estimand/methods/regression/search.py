@@ -353,7 +353,7 @@ def find_peak(
     prepare: Prepare, designs: Sequence[Design], response: Response, advice: str, copies: int = 1
 ) -> Solution[RegressionObjective]:
     """`copies` is the number of predictors that share each design."""
-    if response.stream is not None:
+    if response.is_pilot:
         return _from_stream(prepare, designs, response, advice)
     width = copies * sum([len(design.names) for design in designs])
     rows = _pilot_rows(designs, width)

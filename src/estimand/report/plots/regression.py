@@ -112,7 +112,7 @@ def _diagnostic(fit: "Regression", kind: str, ax: Any = None) -> Any:
 
 
 def _has_rows(fit: "Regression") -> bool:
-    return bool(len(fit.solution.designs[0])) and not fit.inputs.streamed
+    return bool(len(fit.solution.designs[0])) and not fit.solution.response.is_pilot
 
 
 def of_regression(fit: "Regression") -> dict[str, Picture]:

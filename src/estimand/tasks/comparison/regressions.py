@@ -1,6 +1,5 @@
 """Regressions in a likelihood-ratio test, and whether one set of terms lies within another."""
 
-import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -18,7 +17,6 @@ from estimand.methods.categorical import CategoricalFit
 from estimand.methods.regression.basis import Basis
 from estimand.methods.regression.curve import CurveDesign
 from estimand.methods.regression.glm import is_normal
-from estimand.methods.regression.inputs import BY_ROW
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.prediction import fitted
 from estimand.methods.regression.recorded import row_logs
@@ -166,7 +164,7 @@ class ComparedRegression(ComparedColumn):
         fits: list[Any] = [*restricted.fits, *full.fits]
         if not all(isinstance(own, ComparedRegression | ComparedFamily) for own in fits):
             raise ValueError(NOT_NESTED)
-        if is_grouped and any(own.has_covariates and own.fit.inputs.streamed for own in fits):
+        if is_grouped and any(own.has_covariates and own.fit.solution.response.is_pilot for own in fits):
             raise ValueError(NO_ROWS)
         terms = [own.terms if own.has_covariates else _terms_of_fit(own) for own in fits]
         small, large = terms[: len(restricted.fits)], terms[len(restricted.fits) :]
@@ -299,23 +297,14 @@ def _half_chi_square_test(statistic: float, df: int) -> Test:
 
 def _on_one_pilot(restricted: Regression, large: RegressionSolution) -> RegressionSolution:
     """The smaller fit of a stream, as if of the rows that the larger one started from."""
-    from estimand.methods.regression.streamed.pieces import Piece
+    from estimand.methods.regression.streamed.read import on_same_pilot
 
-    small, pilot = copy.copy(restricted.solution), large.response.stream.pilot
-    if small.response.stream is None or small.response.n != large.response.n:
-        raise ValueError(OTHER_ROWS)
-    options = {
-        name: pilot.options.get(name) if own == BY_ROW or name == "weights" else own
-        for name, own in restricted.inputs.options.items()
-    }
     try:
-        _, designs, response = small.response.stream.reader.read(Piece, pilot._replace(options=options))
-    except DataError:  # it has a column that the larger lacks
+        small = on_same_pilot(restricted.solution, restricted.inputs.options, large.response)
+    except DataError:
         raise ValueError(NOT_NESTED) from None
-    small.predictors = small.predictors.over(
-        [d.stored_like(own) for d, own in zip(designs, small.designs, strict=True)]
-    )
-    small.response = response.logged() if small.on_logs else response
+    if small is None:
+        raise ValueError(OTHER_ROWS)
     return small
 
 
@@ -341,7 +330,7 @@ def remade_for(restricted: Fit, full: Regression) -> ComparedRegression | None:
     """The smaller fit on the regression's own rows, where it has none that can be compared with them."""
     if isinstance(restricted, CategoricalFit):
         return ComparedRegression(_without_terms(restricted, full))
-    if not full.inputs.streamed:
+    if not full.solution.response.is_pilot:
         return None
     if not isinstance(restricted, Regression):
         raise ValueError('on scanned files or Dask, write the smaller model as the regression "y ~ 1"')

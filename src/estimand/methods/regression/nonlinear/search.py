@@ -162,7 +162,7 @@ class _CurveProblem:
         if not self._target.dot(self._target) < np.inf:
             raise DataError("y is too large to square; change its units")
         found: SquaresSolution | None = (rough := self._least_squares(self._target))
-        if response.stream is not None and rough.converged:
+        if response.is_pilot and rough.converged:
             found = finish(Squares.of(self.basis, response), rough.point, max(spare, 1.0))
         if found is None or not found.converged:
             raise self._failure("minimum", rough.point)

@@ -37,17 +37,17 @@ _KEPT_PROMISE = 0.5
 
 
 class Squares(NamedTuple):
-    """The sum of (`roots` x (`y` - curve))^2. With a `stream`, these rows are its pilot, and `fold` is over it all."""
+    """The sum of (`roots` x (`y` - curve))^2. Where these rows are a `pilot`, `fold` is over all the rows."""
 
     curve: Differenced
     y: Array
     roots: Array | None
-    stream: tuple[Any, CurveBasis] | None = None
+    pilot: tuple[Response, CurveBasis] | None = None
 
     @classmethod
     def of(cls, basis: Any, rows: Response) -> "Squares":
         roots = None if rows.weight is None else np.sqrt(rows.weight)
-        return cls(basis.curve, rows.y, roots, rows.stream and (rows.stream, basis))
+        return cls(basis.curve, rows.y, roots, (rows, basis) if rows.is_pilot else None)
 
     def take(self, rows: Array | slice) -> "Squares":
         y, roots = self.y[rows], None if self.roots is None else self.roots[rows]
@@ -68,12 +68,12 @@ class Squares(NamedTuple):
 
     @property
     def is_long(self) -> bool:
-        return self.stream is not None or (self.exact and len(self.y) > LONG)
+        return self.pilot is not None or (self.exact and len(self.y) > LONG)
 
     def fold(self, summarise: Callable[["Squares"], Array], merge: Callable[[Array, Array], Array]) -> Array:
-        if self.stream is not None:
-            stream, basis = self.stream
-            return stream.fold(
+        if self.pilot is not None:
+            response, basis = self.pilot
+            return response.fold_beside(
                 Predictors([basis]), lambda own, rows: Squares.of(own.bases[0], rows).fold(summarise, merge), merge
             )
         if not self.is_long:

@@ -53,7 +53,7 @@ class PieceReader(NamedTuple):
 class TrainedInputs(Inputs):
     """Inputs whose transforms have their state already."""
 
-    streamed = True
+    _must_copy = False
 
     def __init__(self, reader: PieceReader) -> None:
         super().__init__(reader.intercept)

@@ -1,5 +1,6 @@
 """A regression's inputs from a stream: the solvers start on a pilot, and their sums run over every piece."""
 
+import copy
 import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -8,15 +9,16 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from estimand.data.arguments import Arguments, Pieces
-from estimand.data.columns import is_lazy, needs_memory
+from estimand.data.columns import needs_memory
 from estimand.data.design import Design
 from estimand.data.parts import Parts, column_names, used_as
 from estimand.errors import DataError
 from estimand.methods.regression.basis import Basis
-from estimand.methods.regression.inputs import Inputs
+from estimand.methods.regression.inputs import BY_ROW, Inputs
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import Predictors
 from estimand.methods.regression.response import Response
+from estimand.methods.regression.solution import RegressionSolution
 from estimand.methods.regression.streamed.pieces import Piece, PieceReader, TrainedInputs, without_rows
 from estimand.methods.regression.streamed.pilot import PILOT_ROWS, draw, tie_breakers
 
@@ -64,17 +66,17 @@ class Stream(NamedTuple):
 class Pilot(Response):
     """Its columns are the pilot's, and `n` and `stream` are for all the rows. `take` gives a plain response."""
 
-    _stream: Stream
+    stream: Stream
 
     @classmethod
     def of(cls, response: Response, stream: Stream) -> "Pilot":
         pilot = cls(*response)
-        pilot._stream = stream
+        pilot.stream = stream
         return pilot
 
     @property
-    def stream(self) -> Stream:
-        return self._stream
+    def is_pilot(self) -> bool:
+        return True
 
     @property
     def n(self) -> float:
@@ -87,12 +89,35 @@ class Pilot(Response):
     def logged(self) -> Response:
         return self.of(super().logged(), self.stream._replace(on_logs=True))
 
-    def fold(self, work: Callable[[Response], T], merge: Callable[[T, T], T]) -> T:
-        return self.stream.fold(None, lambda _, rows: work(rows), merge)
+    def fold_beside(self, predictors: Any, work: Callable[[Any, Response], T], merge: Callable[[T, T], T]) -> T:
+        return self.stream.fold(predictors, work, merge)
 
     def fold_as(self, whole: Any, work: Callable[[Any], T], merge: Callable[[Any, Any], Any]) -> T:
         blank = whole.on(self.stream.blank(whole.predictors), Response(np.empty(0)))  # workers get no rows of ours
         return self.stream.fold(whole.predictors, lambda own, rows: work(blank.on(own, rows)), merge)
+
+
+def on_same_pilot(
+    solution: RegressionSolution, options: Mapping[str, Any], other: Response
+) -> RegressionSolution | None:
+    """A solution as if it had started from the other response's pilot, or None if they are not of the same rows.
+
+    `options` are its inputs' own. It raises a `DataError` if it needs a column that the pilot lacks.
+    """
+    own = solution.response
+    if not (isinstance(own, Pilot) and isinstance(other, Pilot) and own.n == other.n):
+        return None
+    moved, pilot = copy.copy(solution), other.stream.pilot
+    given = {
+        name: pilot.options.get(name) if how == BY_ROW or name == "weights" else how for name, how in options.items()
+    }
+    _, designs, response = own.stream.reader.read(Piece, pilot._replace(options=given))
+    assert response is not None
+    moved.predictors = moved.predictors.over(
+        [d.stored_like(old) for d, old in zip(designs, moved.designs, strict=True)]
+    )
+    moved.response = response.logged() if moved.on_logs else response
+    return moved
 
 
 def _formulas(model: RegressionModel, text: str | None, context: Mapping[str, Any] | None) -> list[Any]:
@@ -133,7 +158,7 @@ def read_stream(
     model: RegressionModel, text: str | None, pieces: Pieces, intercept: bool, context: Mapping[str, Any] | None
 ) -> tuple[Inputs, list[Design], Response]:
     formulas = _formulas(model, text, context)
-    if text is not None and is_lazy(pieces.given.data):
+    if text is not None:
         pieces = pieces._replace(given=_narrowed(pieces.given, formulas))
     parts, table = pieces.parts(), pieces.given.table
     if len(parts) <= PILOT_ROWS:
