@@ -99,7 +99,7 @@ from estimand.numerics import bin_sums, binning, blocks, box_tree, gaussian_mixt
 
 rng = np.random.default_rng(0)
 x, weights, points = rng.normal(size=5000), rng.random(5000), rng.random((2, 150))
-edges, bin_sums._REPAID_AFTER = np.linspace(x.min(), 3, 30), 0
+edges, bin_sums._COMPILE_AFTER = np.linspace(x.min(), 3, 30), 0
 grid, products = np.zeros(100), np.zeros((1, 6, lanes.LANES))
 binning.spread_squares(grid, np.array([0, 33]), 10, rng.random((4, 2)), rng.random((4, 2)))
 covariances = np.exp(-lanes.squared_distances(rng.random((2, 1, 6, lanes.LANES)), np.arange(2), np.full(2, 9.0)))

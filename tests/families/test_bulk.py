@@ -36,11 +36,17 @@ LENGTH, CHECKED = 4200, 200
 
 
 @pytest.mark.parametrize("dist", COSTLY, ids=lambda dist: f"{dist:g}"[:40])
+@np.errstate(invalid="ignore")
 def test_tables_agree_with_the_formulas(dist):
     x = np.resize(dist.sample(CHECKED, seed=0), LENGTH).astype(float)
     x[:8] = np.nan, np.inf, -np.inf, -1e300, 1e30 * x[8], 1e-30 * x[9], x[10] + 0.5, 0
     for method in (dist.cdf, dist.sf, dist.logcdf, dist.logsf, dist.logpdf):
-        assert_allclose(method(x)[:CHECKED], method(x[:CHECKED]), rtol=2e-12)
+        # A table takes x through a change of scale, which may round it. That shows where the sd is tiny beside x.
+        plain = method(x[:CHECKED])
+        rounded = (
+            0 if dist.support.whole else np.nan_to_num(method(x[:CHECKED] * (1 + 2**-51)) - plain, posinf=0, neginf=0)
+        )
+        assert np.isclose(method(x)[:CHECKED], plain, rtol=2e-12, atol=np.abs(rounded), equal_nan=True).all()
     q = np.random.default_rng(0).random(LENGTH)
     q[:40] = np.nan, 0, 1, 1e-30, *10.0 ** -np.linspace(1, 9, 18), *(1 - 10.0 ** -np.linspace(1, 9, 18))
     with np.errstate(all="ignore"):

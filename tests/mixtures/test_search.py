@@ -51,8 +51,9 @@ def test_a_cluster_that_no_subsample_shows(chunks):
     assert_allclose(fit.params["mean"][1], x[500:520].mean(axis=0), atol=1e-3)
 
 
-def test_a_faint_peak_among_many_vectors():
-    x = RNG(0).normal(size=(90_000, 2))
+@pytest.mark.parametrize("seed", range(3))
+def test_a_faint_peak_among_many_vectors(seed):
+    x = RNG(seed).normal(size=(90_000, 2))
     x[:180] = [1.0, 0.5] + 0.05 * x[:180]
     assert_allclose(es.fit(es.Mixture(VECTORS, k=2), x).params["mean"][1], [1.0, 0.5], atol=0.03)
 

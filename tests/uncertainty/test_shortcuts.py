@@ -24,10 +24,10 @@ def test_bins_are_those_of_a_search_and_compiling_changes_no_bit(x, weighted, mo
     edges, weights = bin_edges(x[:4096], x.min(), x.max(), 1e6), np.arange(len(x)) % 7 / 3 if weighted else None
     bins = np.searchsorted(edges, x, "right") - 1
     powers = (x - edges[bins]) ** np.arange(4)[:, None] * (weights if weighted else 1)
-    monkeypatch.setattr(bin_sums, "_REPAID_AFTER", np.inf)
+    monkeypatch.setattr(bin_sums, "_COMPILE_AFTER", np.inf)
     found = bin_sums.bin_moments(x, weights, edges)
     assert_allclose(found, [np.bincount(bins, power, len(edges)) for power in powers], rtol=1e-11)
-    monkeypatch.setattr(bin_sums, "_REPAID_AFTER", 0)
+    monkeypatch.setattr(bin_sums, "_COMPILE_AFTER", 0)
     assert_array_equal(bin_sums.bin_moments(x, weights, edges), found)
 
 

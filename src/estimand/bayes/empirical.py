@@ -49,8 +49,18 @@ class _GammaPoisson(CountFamily):
         ),
     )
 
+    @property
+    def _events(self) -> NegativeBinomial:
+        return NegativeBinomial.unchecked({"mean": self.mean * self.exposure, "size": self.size})
+
     def _logpdf(self, x: Value) -> Value:
-        return NegativeBinomial.unchecked({"mean": self.mean * self.exposure, "size": self.size}).unchecked_logpdf(x)
+        return self._events.unchecked_logpdf(x)
+
+    def rough_quantile(self, log_odds: Array) -> Array:
+        return self._events.rough_quantile(log_odds)
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        return self._events.unchecked_sample(rng, size)
 
     def _starts(self, points: Points) -> list[tuple[Value, ...]]:
         return [(points.mean / self.exposure, size) for size in (2.0, 50.0)]

@@ -143,6 +143,10 @@ def trial_starts(problem: Problem, is_sound: Callable[[Family], bool] | None = N
     points = points[np.argsort(-scores)]
     for _ in range(_MOST_PEAKS if len(points) else 0):
         yield score.member(top := points[0])
+        # Far beyond every trial, a logarithm may be on a plateau that hides the way to the peak.
+        near = np.clip(top, trials.min(axis=0), trials.max(axis=0))
+        if np.any(is_far := np.abs(top - near) > score.chart.reach):
+            yield score.member(np.where(is_far, near, top))
         paths = points + np.linspace(0, 1, _PATH_STEPS)[:, None, None] * (top - points)
         heights = score(paths.reshape(-1, len(top))).reshape(_PATH_STEPS, -1)
         is_apart = heights.min(axis=0) < heights[0] - _LEAST_DIP

@@ -30,8 +30,6 @@ _MOST_COMPARED = 200
 # Neighbours are sought within cells, so that time grows in step with the rows. For small balls and for large ones:
 # the most rows in a cell, and how many rows there are for each that is tried as a centre.
 _SMALL_CELLS, _LARGE_CELLS = (512, 4), (8192, 128)
-# With at most this many columns a cell's faces cut few balls, so cells of half the size find as many peaks.
-_FEW_COLUMNS = 4
 # Distances that stay in cache.
 _MOST_DISTANCES = 1 << 17
 
@@ -121,8 +119,7 @@ def _ball_sums(rows: Array, terms: Array, cells: Array, spacing: int) -> Array:
 def _balls(rows: Array, weights: Array, counts: Array, logs: Array) -> Iterator[Excess]:
     shares, width = weights / weights.sum(), rows.shape[1]
     terms, cells, balls = np.array([shares, counts, shares * logs], np.float32).T, np.arange(len(rows))[None], []
-    halved = [(most >> (width <= _FEW_COLUMNS), spacing) for most, spacing in (_LARGE_CELLS, _SMALL_CELLS)]
-    for most, spacing in halved if len(rows) > _LARGE_CELLS[0] else [_SMALL_CELLS]:
+    for most, spacing in (_LARGE_CELLS, _SMALL_CELLS) if len(rows) > _LARGE_CELLS[0] else (_SMALL_CELLS,):
         balls.append(_ball_sums(rows, terms, cells := _cells(rows, cells, most), spacing))
     share, count, total, radii, centres = np.concatenate(balls).T
     log_ratio = np.log(share) - width / 2 * np.log(np.pi * radii) + math.lgamma(width / 2 + 1) - total / share

@@ -36,7 +36,9 @@ def _summaries(posterior: Any) -> list[Any] | None:
     """The likelihood's terms, if they are sufficient statistics and so give no row away."""
     if isinstance(posterior, _SavedNumerical) or any(term.kind is not Kind.SUMMARY for term, _ in posterior.terms):
         return None
-    return [[term.columns, term.weights, term.all_ones, term.held, step] for term, step in posterior.terms]
+    return [
+        [term.columns, term.weights, term.all_ones, term.held, term.is_window, step] for term, step in posterior.terms
+    ]
 
 
 def state(posterior: Any, whole: bool) -> dict[str, Any]:
@@ -53,8 +55,8 @@ def restore(state: dict[str, Any], supplied: Supplied) -> Numerical:
     require_code(state["model"])
     found = _OF_NUMBERS.rebuilt(SavedApproximate if state["summaries"] is None else Approximate, state)
     found.terms = [
-        (Term(Kind.SUMMARY, columns, weights, all_ones, held), step)
-        for columns, weights, all_ones, held, step in state["summaries"] or ()
+        (Term(Kind.SUMMARY, columns, weights, all_ones, held, is_window), step)
+        for columns, weights, all_ones, held, is_window, step in state["summaries"] or ()
     ]
     return found
 
