@@ -31,6 +31,19 @@ def test_the_bars_hold_all_the_data(x):
     assert heights @ np.diff(scale(edges)) == pytest.approx(1, rel=1e-3)
 
 
+@pytest.mark.parametrize("copies", [1, 2000])
+@pytest.mark.parametrize("model", [es.Hurdle(es.Weibull()), es.Tweedie()])
+def test_a_mass_at_zero_is_a_stem_and_no_part_of_a_bar(model, copies):
+    x = np.tile(np.r_[np.zeros(50), X], copies) * np.random.default_rng(0).uniform(0.9, 1.1, 200 * copies)
+    ax = drawn(fit := es.fit(model, x))
+    heights, edges, _ = ax.patches[0].get_data()
+    assert heights @ np.diff(edges) == pytest.approx(0.75, rel=1e-3)
+    np.testing.assert_allclose(line(ax, "data: 25.0% is exactly 0"), [[0, 0], [0, 0.25]])
+    np.testing.assert_allclose(line(ax, "fitted: ")[1], [0, fit.dist.cdf(0)])
+    values, shares = drawn(fit, "tails").collections[0].get_offsets().T
+    np.testing.assert_allclose(shares[values == 0], 0.25)
+
+
 def test_a_truncated_fit_is_drawn_as_it_was_seen():
     fit = es.fit(es.Weibull(), X[X > 4], truncated=(4, None))
     x, heights = line(drawn(fit), "Weibull")

@@ -94,6 +94,8 @@ def _from_sketch(sample: Sample) -> Observed:
         return of_values(found.fine.x, found.fine.weights)
     shares = np.diff(found.below, append=n) / n
     lows, highs = found.edges, np.r_[found.edges[1:], found.edges[-1]]
+    # A value that is often tied has a bin of its own.
+    highs = np.where(highs == np.nextafter(lows, np.inf), lows, highs)
     return Observed(lows[shares > 0], highs[shares > 0], shares[shares > 0], _size(n, int(np.count_nonzero(shares))))
 
 
@@ -132,7 +134,8 @@ def _kaplan_meier(rows: Rows) -> Observed:
     surviving = np.cumprod(1 - events / at_risk)
     shares, n = -np.diff(surviving, prepend=1.0), _size(weights.sum(), len(times))
     # From Greenwood's formula for the variance.
-    worth = (1 - surviving) / (surviving * np.cumsum(events / (at_risk * (at_risk - events))))
+    with np.errstate(divide="ignore", invalid="ignore"):  # the last row at risk may fail
+        worth = (1 - surviving) / (surviving * np.cumsum(events / (at_risk * (at_risk - events))))
     worth = np.minimum(np.where(np.isfinite(worth), worth, np.r_[n, worth[:-1]]) * n / weights.sum(), n)
     lows, highs = np.r_[times, rows.x.max()], np.r_[times, np.inf]
     return Observed(lows, highs, np.r_[shares, surviving[-1]], n, "data (Kaplan-Meier)", np.r_[worth, n])

@@ -15,7 +15,7 @@ from estimand.report.plots.circular import clock
 from estimand.report.plots.density import plot_density
 from estimand.report.plots.parts import legend
 from estimand.report.plots.rendering import without_latex
-from estimand.report.plots.univariate import Scene, Seen, component_style, components
+from estimand.report.plots.univariate import Scene, Seen, component_style, components, mark_masses
 
 _HEIGHTS = {"density": "density", "cdf": "P(X ≤ value)", "sf": "P(X > value)", "hazard": "hazard"}
 _SHARES = np.array([0.001, 0.25, 0.5, 0.75, 0.99, 0.999])
@@ -60,13 +60,7 @@ def _heights(dist: Family, kind: str, x: Array, is_log: bool) -> Array:
 
 
 def _mark_masses(ax: Any, dist: Family, is_log: bool, colour: str, name: str) -> None:
-    """A probability is not on a density's scale, so its stem is that share of the picture's height."""
-    for place, mass in zip(*dist.atoms(), strict=True):
-        if mass >= _VISIBLE:
-            beyond = is_log and place <= 0
-            x, frame = (0.01, ax.transAxes) if beyond else (place, ax.get_xaxis_transform())
-            text = f"{name}{mass:.1%} is exactly {place:.4g}"
-            ax.plot([x, x], [0, mass], "-o", markevery=[1], color=colour, transform=frame, clip_on=False, label=text)
+    mark_masses(ax, *dist.atoms(), is_log, colour, name)
     if (never := dist.mass_at_infinity()) >= _VISIBLE:
         ax.plot(
             [1],

@@ -1,7 +1,7 @@
 """Distributions of one column against their data: density, cdf, Q-Q and tails."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -44,6 +44,14 @@ class Seen:
     @cached_property
     def kept(self) -> float:
         return float(self.dist.probability(*self.window)) if self.window else 1.0
+
+    @cached_property
+    def atoms(self) -> tuple[Array, Array]:
+        """The values that have masses beside the density, and those masses."""
+        places, masses = (np.empty(0), np.empty(0)) if self.whole else self.dist.atoms()
+        low, high = self.window or (-np.inf, np.inf)
+        inside = (places >= low) & (places <= high)
+        return places[inside], masses[inside] / self.kept
 
     def pdf(self, x: Array) -> Array:
         inside = (x >= self.window[0]) & (x <= self.window[1]) if self.window else True
@@ -195,21 +203,34 @@ def _common_step(data: Observed, width: float) -> float | None:
     return step if np.allclose(gaps / step, np.rint(gaps / step), rtol=0, atol=1e-4) else None
 
 
+def mark_masses(
+    ax: Any, places: Array, masses: Array, is_log: bool, colour: str, name: str, width: float = 1.5
+) -> None:
+    """A probability is not on a density's scale, so its stem is that share of the picture's height."""
+    for place, mass in zip(places, masses, strict=True):
+        if mass >= _LEAST_PRINTED:
+            x, frame = (0.01, ax.transAxes) if is_log and place <= 0 else (place, ax.get_xaxis_transform())
+            style = {"color": colour, "linewidth": width, "markevery": [1], "transform": frame, "clip_on": False}
+            ax.plot([x, x], [0, mass], "-o", label=f"{name}{mass:.1%} is exactly {place:.4g}", **style)
+
+
 def _histogram(ax: Any, scene: Scene, data: Observed) -> tuple[float, str]:
     """Returns its height, and the axis's label."""
     edges = scene.edges()
-    shares = np.diff(data.below(edges))
+    is_mass = (data.lows == data.highs) & np.isin(data.lows, scene.best.atoms[0])
+    shares = np.diff(replace(data, shares=data.shares * ~is_mass).below(edges))
     heights = shares / np.diff(np.log10(edges) if scene.is_log else edges)
     ax.stairs(heights, edges, fill=True, color=BARS, label=data.name)
     ax.vlines(edges[1:-1], 0, np.minimum(heights[1:], heights[:-1]), color="white", linewidth=0.5, zorder=1.5)
-    hidden = 1 - shares.sum()
+    mark_masses(ax, data.lows[is_mass], data.shares[is_mass], scene.is_log, DATA_COLOUR, f"{data.name}: ", 5)
+    hidden = 1 - shares.sum() - data.shares[is_mass].sum()
     return heights.max(), f"value ({hidden:.1%} lies beyond the bars)" if hidden > _LEAST_PRINTED else "value"
 
 
 def density(scene: Scene, ax: Any = None) -> Any:
     ax, best, (low, high) = axes(ax), scene.best, scene.view()
     tallest, title = (0.0, "value") if scene.data is None else _histogram(ax, scene, scene.data)
-    x = scene.grid(low, high)
+    x = np.setdiff1d(scene.grid(low, high), best.atoms[0])
     stretch = x * np.log(10) if scene.is_log else 1.0
     marks = {"marker": "o", "markersize": 4} if best.whole and len(x) <= _MOST_BINS + 3 else {}
     if len(scene.fits) == 1:
@@ -219,6 +240,7 @@ def density(scene: Scene, ax: Any = None) -> Any:
             ax.fill_between(x, heights * (best.pdf(x) > 0), step=step, label=name, **component_style(index))
     for fit, style in scene.styles():
         ax.plot(x, fit.pdf(x) * stretch, **style | (marks and marks | {"linewidth": 0.8}))
+    mark_masses(ax, *best.atoms, scene.is_log, "C0", "fitted: ")
     # A density may be infinite at an edge.
     heights = np.nan_to_num(best.pdf(x) * stretch, posinf=0.0)
     top = max(tallest, min(heights.max(), 1.6 * tallest or 3 * np.quantile(heights, 0.98) or np.inf))
@@ -296,7 +318,8 @@ def tails(scene: Scene, ax: Any = None) -> Any:
             half = (scene.step or 1.0) / 2
             shares = np.minimum(data.below(values + half), 1 - data.below(values - half))
         else:
-            shares = np.minimum(positions, 1 - positions)
+            at_or_below = np.where(np.isin(values, scene.best.atoms[0]), data.below(values), positions)
+            shares = np.minimum(at_or_below, 1 - positions)
         ax.scatter(values, shares, s=12, color=DATA_COLOUR, linewidths=0, label=data.name)
     for fit, style in scene.styles():
         half = 0.5 if fit.whole else (scene.step or 0.0) / 2
