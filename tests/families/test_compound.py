@@ -98,7 +98,6 @@ def test_a_tail_with_no_mean(rate):
         (es.Pareto(1.2, 1), stats.pareto(1.2), 3, 10, 0.02),
         (es.Uniform(1, 2), stats.uniform(1, 1), 0, np.inf, 0.005),
     ],
-    ids=str,
 )
 def test_against_panjers_recursion(size, reference, deductible, limit, step):
     x = step * (np.arange(5000) + 0.5)

@@ -146,8 +146,13 @@ class Family(Distribution):
         """Itself, unless it is a mixture that can also be written as one family."""
         return self
 
+    @property
+    def row_labels(self) -> list[Value]:
+        """The settings that only say more about the fitted rows, and whose probability is part of the likelihood."""
+        return []
+
     def without_row_labels(self) -> "Family":
-        """As a fit shows it: without any setting that only says more about the fitted rows."""
+        """As a fit shows it."""
         return self
 
     def with_main(self) -> Self:
@@ -307,6 +312,10 @@ class Family(Distribution):
         return self._invert(type(self)._quantile, np.asarray(np.maximum(rng.random(size), 2.0**-54)))
 
     _sample = _sample_by_inversion
+
+    def log_exponential_moment(self, power: float) -> Value | None:
+        """The logarithm of E exp(power X), where it has a formula."""
+        return None
 
     def _mean(self) -> Value:
         return expectation(self, lambda x, which: x)
@@ -571,10 +580,13 @@ class Family(Distribution):
         start = np.asarray(self.quantile(p))
         about = np.where(np.isinf(start), self.median, start) if np.any(p == 0) else start
         about = np.where(np.isfinite(about), about, 0.0)
-        excess = expectation(self, lambda x, which: x - each(about, start.shape, which), low=start)
-        found = np.where((p == 1) | (start == np.inf), start, about + excess / (1 - p))
+        found = np.where((p == 1) | (start == np.inf), start, about + self._excess(start, about) / (1 - p))
         found = np.where(self._known_infinite_mean() & (p >= 0), np.inf, found)
         return found if np.ndim(found) else float(found)
+
+    def _excess(self, start: Array, about: Array) -> Array:
+        """E[X - about; X > start]."""
+        return expectation(self, lambda x, which: x - each(about, start.shape, which), low=start)
 
     def remaining_life(self, age: Any) -> "RemainingLife":
         """The distribution of X - age, given that X > age. Of a loss, it is the excess over a deductible."""

@@ -141,6 +141,9 @@ class Gamma(Family):
     def _variance(self) -> Value:
         return self.shape / self.rate**2
 
+    def log_exponential_moment(self, power: float) -> Value:
+        return -self.shape * np.log1p(-np.minimum(power / self.rate, 1.0))
+
     def _entropy(self) -> Value:
         return _entropy_of_log(self.shape) + special.psi(self.shape) - np.log(self.rate)
 

@@ -217,6 +217,10 @@ class PearsonIII(Family):
     def _variance(self) -> Value:
         return self.sd**2
 
+    def log_exponential_moment(self, power: float) -> Value:
+        reach = power * self.sd * self.skew / 2
+        return np.where(reach < 1, power * (self.mean + power * self.sd**2 * log1p_remainder(-reach)), np.inf)
+
     def _entropy(self) -> Value:
         bend = self.skew / 2
         return _mean_fall(bend) * (1 - bend * bend) - _log_peak(bend) + np.log(self.sd)

@@ -16,7 +16,7 @@ from estimand.families.base import setting
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family, Limit
 from estimand.families.mixture import own_logpdf
-from estimand.families.wrapper import Wrapper, blank, family_of, require_continuous
+from estimand.families.wrapper import Wrapper, blank, require_continuous
 from estimand.numerics.expression import where
 from estimand.numerics.special import log1mexp, log_add, sigmoid
 from estimand.numerics.types import Array, Value
@@ -85,9 +85,12 @@ class Minimum(Wrapper):
         if self.own_names and np.any(self.cause >= len(self.slots)):
             raise ValueError(f"cause must be a position in modes, from 0 to {len(self.slots) - 1}, or missing")
 
+    @property
+    def row_labels(self) -> list[Value]:
+        return [*self.own.values(), *super().row_labels]
+
     def without_row_labels(self) -> Family:
-        names = [name for name in self.given if name != "cause"]
-        return family_of(self.wrapper, self.slots, ()).unchecked({name: self.given[name] for name in names})
+        return self._unlabelled({}) if self.row_labels else self
 
     def written_parts(self, write: Callable[[Family], str]) -> str:
         return f"[{super().written_parts(write)}]"

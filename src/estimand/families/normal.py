@@ -61,6 +61,9 @@ class Normal(Family):
     def _variance(self) -> Value:
         return self.sd**2
 
+    def log_exponential_moment(self, power: float) -> Value:
+        return power * (self.mean + power * self.sd**2 / 2)
+
     def _entropy(self) -> Value:
         return np.log(self.sd) + LOG_SQRT_2PI + 0.5
 

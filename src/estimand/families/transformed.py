@@ -78,6 +78,24 @@ class Log(_Transformed):
     def _logpdf(self, x: Value) -> Value:
         return self.base._logpdf(logs := np.log(x)) - logs
 
+    def _mean(self) -> Value:
+        first = self.base.log_exponential_moment(1.0)
+        return super()._mean() if first is None else np.exp(first)
+
+    def _excess(self, start: Array, about: Array) -> Array:
+        """Most of a mean can lie beyond the reach of floats, and is then what the rest leaves of it."""
+        found = super()._excess(start, about)
+        if self.base.log_exponential_moment(1.0) is None:
+            return found
+        left = self.mean - self.limited_mean(start) + (start - about) * self.sf(start)
+        return np.where(left > self.mean / 2, left, found)
+
+    def _variance(self) -> Value:
+        first, second = map(self.base.log_exponential_moment, (1.0, 2.0))
+        if first is None:
+            return super()._variance()
+        return np.where(second == np.inf, np.inf, np.exp(2 * first) * np.expm1(second - 2 * first))
+
     def _entropy(self) -> Value:
         return self.base.entropy + self.base.mean
 

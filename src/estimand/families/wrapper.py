@@ -189,6 +189,19 @@ class Wrapper(Family):
         """The values of the parameters that the wrapper adds."""
         return {name: self.given[name] for name in self.own_names}
 
+    @property
+    def row_labels(self) -> list[Value]:
+        return [labels for part in self.parts for labels in part.row_labels]
+
+    def without_row_labels(self) -> Family:
+        return self._unlabelled(self.own) if self.row_labels else self
+
+    def _unlabelled(self, own: dict[str, Any]) -> Family:
+        parts = [part.without_row_labels() for part in self.parts]
+        family = family_of(self.wrapper, self._slots(parts, own), tuple(own))
+        pairs = zip(family.slots, parts, strict=True)
+        return family.unchecked({slot.flat(name): v for slot, part in pairs for name, v in part.given.items()} | own)
+
     @classmethod
     def has_starts(cls) -> bool:
         return all(slot.family.has_starts() for slot in cls.slots)

@@ -41,7 +41,7 @@ def solve_increasing(
         above = high[active] = np.where(value < 0, high[active], here)
         newton = here - value / slope
         may_try = (np.abs(value) < _FAR) & (iteration < _NEWTON_ONLY or iteration % 2 == 0)
-        usable = (newton >= below) & (newton <= above) & np.isfinite(slope) & may_try
+        usable = (newton >= below) & (newton <= above) & np.isfinite(slope) & np.isfinite(newton) & may_try
         following = x[active] = np.where(usable, newton, _midway(below, above))
         active = active[
             ~(usable & (np.abs(value) < _SOLVED)) & (np.abs(following - here) > 2 * np.spacing(np.abs(here)))

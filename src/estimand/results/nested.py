@@ -1,6 +1,6 @@
 """Likelihood-ratio tests of one fit against a wider one."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -50,8 +50,16 @@ def likelihood_ratio(restricted: Maximised, full: Maximised) -> tuple[float, int
     return max(statistic, 0.0), df
 
 
-def check_same_measure(models: Iterable[Distribution], has_exact_zeros: bool) -> None:
+def check_same_labels(models: Iterable[Distribution]) -> None:
+    """A likelihood that has the probability of each row's label is of more data than one that does not."""
+    labels = [getattr(model, "row_labels", []) for model in models]
+    if any(len(own) != len(labels[0]) or not all(map(np.array_equal, own, labels[0])) for own in labels):
+        raise ValueError("these models are not of the same data: give them all the same cause, or give it to none")
+
+
+def check_same_measure(models: Sequence[Distribution], has_exact_zeros: bool) -> None:
     """The ratio of a probability to a density would depend on the unit."""
+    check_same_labels(models)
     if has_exact_zeros and len(set(map(has_mass_at_zero, models))) > 1:
         raise ValueError(
             "only one of the fits gives a probability to the zeros in the data, so if they are exact the other is ruled"
@@ -154,5 +162,7 @@ def family_lr_test(restricted: "FamilyFit", full: "FamilyFit", **options: Any) -
         )
 
     _check_comparable(restricted, full)
-    is_regular = full.n >= _FEW_ROWS and _is_interior(restricted, full)
+    # Rows with labels cannot be simulated, which leaves the chi-square.
+    has_labels = bool(full._solution.problem.model.row_labels)
+    is_regular = has_labels or (full.n >= _FEW_ROWS and _is_interior(restricted, full))
     return ratio_test(restricted, full, is_regular, simulate, variance, **options)

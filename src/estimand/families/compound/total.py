@@ -5,6 +5,7 @@ is tabulated, window by window, outwards from its middle and only as far as it i
 """
 
 import threading
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
@@ -37,6 +38,18 @@ _OUTWEIGHED = 14.0
 # Over a smaller step in log odds, the mass of a count comes from the slope.
 _SLIGHT = 1e-6
 _MOST_ATOMS = 1 << 22
+# Floats hold every whole number up to this.
+_EXACT = 2**53
+
+
+def _multiples(k: Array, limit: float) -> Array:
+    """Three limits of 0.1 are reached both at 0.3 and at 3 * 0.1, which are different floats."""
+    if limit == np.inf:
+        return np.where(k > 0, limit, 0.0)
+    written, places = Fraction(repr(float(limit))), k * limit
+    if max(written.numerator, written.denominator) * max(int(k.max()), 1) > _EXACT:
+        return places
+    return np.minimum(places, k * written.numerator / written.denominator)
 
 
 class _Several:
@@ -191,7 +204,7 @@ class Aggregate:
             is_all = wanted < _UNDERFLOW or (logs[-1] < _UNDERFLOW and logs.max() > wanted - _DEPTH and length > 2)
             if is_all or length >= _MOST_ATOMS:
                 kept = (logs > _UNDERFLOW) | (k == 0)
-                return np.where(k > 0, k * self.payments.limit, 0.0)[kept], logs[kept]
+                return _multiples(k[kept], self.payments.limit), logs[kept]
             length *= 8
 
     @cached_property

@@ -13,6 +13,7 @@ from estimand.engine.search import Search
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.family import Family
 from estimand.families.placed import always_placed
+from estimand.methods.regression.edges import EdgeProfile
 from estimand.methods.regression.kinks import climb_kinked
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import RegressionObjective
@@ -29,7 +30,14 @@ from estimand.methods.regression.search import (
     spaced_rows,
 )
 from estimand.methods.regression.solution import RegressionSolution
-from estimand.methods.regression.starts import Guesser, from_pooled, guessers, pooled_fit, start_at
+from estimand.methods.regression.starts import (
+    Guesser,
+    from_pooled,
+    guessers,
+    pooled_fit,
+    pooled_values,
+    start_at,
+)
 from estimand.model import holes
 from estimand.model.holes import Approach
 from estimand.model.links import OF_RECIPROCAL
@@ -226,12 +234,27 @@ def is_level(model: RegressionModel, designs: Sequence[Design], response: Respon
     return is_plain and not model.form.varying and len(designs[0].names) == 1 and designs[0].intercept
 
 
-def _on_edges(model: RegressionModel, pinned: Sequence[str], pooled: Fit, solve: Solver) -> RegressionSolution:
-    """An edge is the same in every row, and the likelihood rises until it meets the data, as in `es.fit`."""
-    values = holes.flat_values(model.spelled, pooled.dist)
-    solution = solve(model.with_values({name: values[name] for name in pinned}), {})
-    solution.on_edges = model
+def _on_edges(model: RegressionModel, held: RegressionModel, solve: Solver) -> RegressionSolution:
+    solution = solve(held, {})
+    solution.on_edges, solution.limit_of = model, solution.limit_of and (model, solution.limit_of[1])
     return solution
+
+
+def _places(model: RegressionModel, pinned: Sequence[str], response: Response, pooled: Fit) -> dict[str, Any]:
+    """Of edges and kinks in the pooled fit, or where it set out from if it has run to a limit without them."""
+    if not pooled.limit_note:
+        values = holes.flat_values(model.spelled, pooled.dist)
+    else:
+        values = pooled_values(model, response, pooled) | holes.flat_values(pooled.limit_model, pooled.dist)  # type: ignore[attr-defined]
+    return {name: values[name] for name in pinned}
+
+
+def _with_edges_moved(
+    held: RegressionModel, edges: Sequence[str], response: Response, solve: Solver
+) -> RegressionModel:
+    for name in edges:
+        held = held.with_values({name: EdgeProfile(held, name, response, lambda own: solve(own, {})).highest()})
+    return held
 
 
 def _as_pooled(
@@ -283,6 +306,18 @@ def solve_any(
         if has_no_slopes and (form.centre in form.edges or isinstance(pooled, PlacedFit)):
             return _as_pooled(model, designs, response, pooled)
         if pinned:
-            return _on_edges(model, pinned, pooled, solve)
+            held = model.with_values(_places(model, pinned, response, pooled))
+            # Among exact values the likelihood rises until an edge meets the data, whatever the coefficients are.
+            if has_no_slopes or (response.is_exact and not pooled.limit_note):
+                return _on_edges(model, held, solve)
+            moved = _with_edges_moved(held, pinned, response, solve)
+            on_edges = _on_edges(model, moved, solve)
+            if moved.held != held.held and not response.is_exact:
+                # Short of the data, an edge is a parameter like any other, and shares in the errors.
+                with suppress(DataError, EstimationError):
+                    start = [(functools.partial(from_pooled, found=pooled_fit(moved, response)), False)]
+                    free = _RegressionSearch(model, designs, response, priors, solve, start, find).solve()
+                    return free if free.value >= on_edges.value - _LIMIT_SLACK else on_edges
+            return on_edges
         starts = [(functools.partial(from_pooled, found=pooled), False)]
     return _RegressionSearch(model, designs, response, priors, solve, starts, find).solve()

@@ -1,11 +1,12 @@
 """A regression's fitted distribution at given covariates, and intervals for any question about it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import special
 from scipy.linalg import block_diag
 
 from estimand.families.categorical import Categorical
@@ -18,9 +19,10 @@ from estimand.methods.regression.solution import GLMSolution, RegressionSolution
 from estimand.methods.regression.uncertainty import standardised_surface
 from estimand.model import holes
 from estimand.numerics.floats import quiet
-from estimand.numerics.types import Array
+from estimand.numerics.types import Array, Seed
 from estimand.results.delta import Quantity, far_points
 from estimand.results.estimated import Estimated, Question
+from estimand.results.intervals import critical
 from estimand.results.result import Heading, Part, Table, count
 from estimand.results.sandwich import Sandwich
 from estimand.results.surface import Surface
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
 _MOST_SHOWN = 10
 # The step in a dispersion's logarithm across which its score is taken.
 _STEP = 1e-4
+# An interval at this level is next to no wider than its estimate.
+_LEAST_LEVEL = 0.01
 
 
 def _lacks_others(solution: RegressionSolution) -> bool:
@@ -99,6 +103,9 @@ class Fitted(Estimated):
     @quiet
     def dist(self) -> Any:
         """It has parameters for each row. For levels, it is a list with a `Categorical` for each row."""
+        if not self.solution.model.form.is_softmax:
+            etas = self._predictors.etas(self._blocks, self.solution.point[: self._predictors.size], self._rows.offset)
+            self.solution.model.check_ranges(etas)
         return self._at(self._point)
 
     @property
@@ -136,6 +143,27 @@ class Fitted(Estimated):
 
     def _check_method(self, method: str) -> None:
         self._regression._check_method(method)
+        if self.solution.pinned_edges and method not in ("wald", "profile"):
+            raise ValueError(f'a {method} fails for an estimate on an edge; use method="wald" or "profile"')
+
+    def _ends_at_levels(
+        self,
+        function: Question,
+        levels: Sequence[float],
+        method: str,
+        scale: str | None,
+        replicates: int | None,
+        seed: Seed,
+    ) -> tuple[Any, list[Any], list[Any], int]:
+        """With an estimated edge, the union of the intervals at its places. Each has the allowance that is left."""
+        value, lows, highs, failed = super()._ends_at_levels(function, levels, method, scale, replicates, seed)
+        for index, level in enumerate(levels) if self.solution.pinned_edges else ():
+            for moved, share in self._regression._along_edges(level):
+                left = max(float(special.erf(critical(level) * np.sqrt((1 - share) / 2))), _LEAST_LEVEL)
+                there = Fitted(moved, self._rows, self._is_single)
+                _, (low,), (high,), _ = there._ends_at_levels(function, [left], method, None, None, None)
+                lows[index], highs[index] = np.fmin(lows[index], low), np.fmax(highs[index], high)
+        return value, lows, highs, failed
 
     @cached_property
     def _cov(self) -> Array:

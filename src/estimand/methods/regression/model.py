@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from estimand.data.columns import refuse_first
 from estimand.families.base import Distribution, Spelling
 from estimand.families.family import Family
 from estimand.families.glm import Shortcut
@@ -132,6 +133,8 @@ class RegressionModel(NamedTuple):
             own, labels = flat_with_starts(spelled), holes.labels(spelled)
         else:
             raise TypeError(f"regress takes a family of one column with parameters, not a {type(family).__name__}")
+        if getattr(own, "row_labels", None):
+            raise ValueError("a regression takes no cause; regress each mode alone, with the other failures censored")
         formulas, held = own.formulas, {}
         for name, value in own.held.items():
             if value is not None and name not in holes.trial_names(type(own)):
@@ -169,6 +172,13 @@ class RegressionModel(NamedTuple):
             return [f"{level}~" for level in self.held["levels"][1:]]
         named = [f"{self.labels[name]}~" for name in self.form.links]
         return named if len(self.form.mains) > 1 else ["", *named[1:]]
+
+    def check_ranges(self, etas: Sequence[Value]) -> None:
+        """A link such as the identity can take a parameter where the family has no member."""
+        for (name, link), eta in zip(self.form.links.items(), etas, strict=False):
+            allowed, values = self.form.spelling.constraints[name], np.atleast_1d(link.inverse(eta))
+            problem = f"the {link.name} link gives row {{row}} a {self.labels[name]} of {{value}}"
+            refuse_first((values < allowed.low) | (values > allowed.high), values, problem + ", which is out of range")
 
     def glm_kernel(self, params: Mapping[str, float] | None = None) -> GLMKernel:
         """`params` has any parameter that the variance depends on, unless it is held."""

@@ -202,14 +202,15 @@ class Prediction:
     def _nodes(self, roots: Array, nodes: Array, log_weights: Array, rows: Array) -> tuple[Family, Array]:
         centres = self.etas[: len(nodes), rows, None]
         etas = centres + np.einsum("rij,jn->irn", roots[rows], nodes)
-        allowed = self._in_range(etas[0])
+        allowed = self._in_range(etas)
         logs = np.where(allowed, log_weights, -np.inf)
         members = self.member(list(np.where(allowed, etas, centres)), self.solution.others, (rows, None))
         return members, logs - np.log(allowed @ np.exp(log_weights))[:, None]
 
-    def _in_range(self, eta: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return self.form.spelling.constraints[self.form.centre].contains(self.form.link.inverse(eta))
+    @np.errstate(all="ignore")
+    def _in_range(self, etas: Array) -> Array:
+        linked = zip(self.form.links.items(), etas, strict=False)
+        return np.all([self.form.spelling.constraints[n].contains(link.inverse(eta)) for (n, link), eta in linked], 0)
 
     def _levels_predictive(self) -> list[Categorical]:
         from scipy.stats import qmc
@@ -260,7 +261,8 @@ class Prediction:
             problem = "row {row} has a precision weight of 0, so a new observation there has no distribution"
             refuse_first(self.precision == 0, self.precision, problem)
         problem = f"the {form.link.name} link gives row {{row}} a mean of {{value}}, which is out of range"
-        refuse_first(~self._in_range(self.etas[0]), form.link.inverse(self.etas[0]), problem)
+        solution.model.check_ranges(list(self.etas))
+        refuse_first(~self._in_range(self.etas[:1]), form.link.inverse(self.etas[0]), problem)
         count = len(form.links)
         nodes = functools.partial(self._nodes, _roots(self.cov[:, :count, :count]), *self._rule())
         mixture = averaged(nodes, self.length)

@@ -1,9 +1,9 @@
 """A fitted regression."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ from estimand.errors import DataError, EstimationError
 from estimand.families.constraints import Constraint, real
 from estimand.methods.regression import diagnostics
 from estimand.methods.regression.at import Fitted
+from estimand.methods.regression.edges import EdgeProfile
 from estimand.methods.regression.inputs import Inputs, NewRows
 from estimand.methods.regression.prediction import Prediction, check_interval, fitted, posterior_of
 from estimand.methods.regression.priors import JEFFREYS
@@ -36,6 +37,7 @@ from estimand.numerics.floats import quiet
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 from estimand.results.delta import LinearQuantity, Quantity
+from estimand.results.edges import edge_fall
 from estimand.results.estimated import Question
 from estimand.results.fit import Fit
 from estimand.results.intervals import ConfidenceIntervals, critical
@@ -200,8 +202,8 @@ class Regression(Fit):
 
     def _remarks(self) -> list[str]:
         solution, form, notes = self.solution, self.solution.model.form, []
-        if edges := (solution.on_edges or solution.model).form.edges:
-            notes.append(f"The estimate of {' and '.join(edges)} is an edge of the data; es.fit gives its interval.")
+        if edges := solution.model.form.edges * bool(solution.corners) or solution.pinned_edges:
+            notes.append(f"The estimate of {' and '.join(edges)} is on an edge; at(...).estimate gives its interval.")
         if self.dropped:
             notes.append(
                 f"Left out as redundant, being constant or combinations of earlier columns: {', '.join(self.dropped)}."
@@ -370,6 +372,16 @@ class Regression(Fit):
     def _like(self, solution: RegressionSolution) -> "Regression":
         return Regression(solution, self.inputs, self.prior)
 
+    def _along_edges(self, level: float) -> Iterator[tuple["Regression", float]]:
+        """Fits with an edge moved across its own interval, each with the share of the allowance that this uses up."""
+        self.check_in_memory("an interval that allows for an estimated edge")
+        solution, fall = self.solution, edge_fall(level, self.n, self.n_params)
+        refit = partial(solve, designs=solution.designs, response=solution.given, prior=self.prior)
+        for name in solution.pinned_edges:
+            for moved, share in EdgeProfile(solution.model, name, solution.given, refit).within(fall):
+                fit = self._like(moved)
+                yield fit._with_sandwich("HC1", self.clusters) if self.robust_kind else fit, share
+
     def refitted(self, rows: Array, response: Any) -> "Regression":
         designs = [design.take(rows) for design in self.solution.designs]
         return self._like(solve(self.solution.asked, designs, response, self.prior))
@@ -417,8 +429,10 @@ class Regression(Fit):
         if (kinks := self.solution.model.form.kinks) and (cluster is not None or not is_sampled(self.weighting)):
             raise ValueError(f'the likelihood has a corner in {kinks[0]}, and so no sandwich; use method="resample"')
         self.check_rows()
+        return self._with_sandwich(kind, None if cluster is None else self.inputs.groups(cluster))
+
+    def _with_sandwich(self, kind: str | None, groups: Array | None) -> "Regression":
         solution = copy.copy(self.solution)
-        groups = None if cluster is None else self.inputs.groups(cluster)
         if kind is None and groups is None:
             kind = "HC3" if isinstance(solution, GLMSolution) else "HC1"
         kind = str(kind or ("HC1" if solution.is_quadratic else "HC0")).upper()
@@ -562,6 +576,12 @@ class Regression(Fit):
         title = f"{solution.model.form.family.__name__} regression, {self.link} link"
         parts: list[Part] = [Heading(f"{title}, fitted to {self.observations} by {self.method}")]
         parts += [] if formula is None else [formula.text]
+        links = {} if solution.model.form.is_softmax else solution.model.form.links
+        parts += [
+            f"The coefficients of {solution.model.labels[name]} have the {link.name} link."
+            for name, link in links.items()
+            if name in solution.model.form.mains and link.name != self.link
+        ]
         parts.append(self._table("term", tests=not self.has_prior))
         others = self._others_in_words()
         return [*parts, *([", ".join(others)] if others else []), *self._closing_parts()]

@@ -82,6 +82,11 @@ class RegressionSolution(Solution[RegressionObjective]):
         return self.limit_of[0] if self.limit_of else self.on_edges or self.model
 
     @property
+    def pinned_edges(self) -> tuple[str, ...]:
+        """Those that were estimated, but that `model` holds."""
+        return () if self.on_edges is None else tuple(n for n in self.on_edges.form.edges if n in self.model.held)
+
+    @property
     def model_cov(self) -> Array:
         """As the likelihood's curvature gives it, even if `cov` is robust."""
         return self.bread * self.dispersion

@@ -13,6 +13,7 @@ from estimand.errors import DataError
 from estimand.families.categorical import Categorical
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
+from estimand.families.wrapper import Wrapper
 from estimand.methods.categorical import CategoricalFit
 from estimand.methods.regression.basis import Basis
 from estimand.methods.regression.curve import CurveDesign
@@ -23,7 +24,7 @@ from estimand.methods.regression.recorded import row_logs
 from estimand.methods.regression.result import Regression
 from estimand.methods.regression.solution import RegressionSolution
 from estimand.model.holes import limit_families
-from estimand.model.links import Link
+from estimand.model.links import IDENTITY, LOG, Link
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
@@ -169,7 +170,7 @@ class ComparedRegression(ComparedColumn):
         terms = [own.terms if own.has_covariates else _terms_of_fit(own) for own in fits]
         small, large = terms[: len(restricted.fits)], terms[len(restricted.fits) :]
         lost = _lost_at_limit(small[0].model, large[0].model)
-        if not _reproduces(full, large, restricted, small):
+        if not _reproduces(full, large, restricted, [_with_link_for(large[0].model, own) for own in small]):
             raise ValueError(NOT_NESTED)
         is_same = type(small[0].model.family) is type(large[0].model.family) and small[0].held == large[0].held
         if lost is not None:
@@ -178,7 +179,21 @@ class ComparedRegression(ComparedColumn):
         if all(map(_is_least_squares, fits)):
             return _by_least_squares(restricted, full, small[0], large[0])._replace(is_same_model=is_same)
         is_regular = not (is_grouped and any(own.is_irregular for own in fits))
+        is_regular &= not _wraps(type(large[0].model.family), type(small[0].model.family))
         return Nesting(is_regular and (is_same or not _frees_an_edge(small[0], large[0])), is_same)
+
+
+def _wraps(outer: type, inner: type) -> bool:
+    return issubclass(outer, Wrapper) and [slot.family for slot in outer.slots] == [inner]
+
+
+def _with_link_for(large: RegressionModel, small: _Terms) -> _Terms:
+    """The log of a scale or a mean is a location of the response's logarithm, which the larger family may set."""
+    family, own = large.form.family, small.estimated.get(_CENTRE)
+    is_log_location = large.form.centre in family.locations and family.support.low == 0
+    if not (is_log_location and own and own.link is LOG and small.model.form.family is not family):
+        return small
+    return small._replace(estimated=small.estimated | {_CENTRE: own._replace(link=IDENTITY)})
 
 
 def _frees_an_edge(small: _Terms, large: _Terms) -> bool:
@@ -210,6 +225,8 @@ def _lost_at_limit(small: RegressionModel, large: RegressionModel) -> set[str] |
         for limit, family in zip(outer.limits, limit_families(outer), strict=True):
             if family is inner and limit.carries.get(large.form.centre) == small.form.centre:
                 return set(large.form.spelling.constraints) - limit.carries.keys()
+        if _wraps(outer, inner):
+            return None
     raise ValueError(NOT_NESTED)
 
 

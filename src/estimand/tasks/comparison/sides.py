@@ -68,7 +68,7 @@ def compare(
     if len({is_sampled(own.fit.weighting) for own in leaders}) > 1 or not restricted.has_rows_of(full):
         raise ValueError(OTHER_ROWS)
     is_exact = not np.any(full.fits[0].circumstances.get("step", 1.0))
-    check_same_measure((own.model for own in leaders), is_exact and not full.values.any(axis=1).all())
+    check_same_measure([own.model for own in leaders], is_exact and not full.values.any(axis=1).all())
     statistic, df = likelihood_ratio(restricted, full)
     nesting = max(leaders, key=lambda own: own.has_covariates).nesting(restricted, full)
     shift = 0.0 if nesting.is_exact else (_excess(full) - _excess(restricted)) / np.sqrt(2 * df)

@@ -21,6 +21,7 @@ from estimand.families.mixture import Mixture
 from estimand.methods.fit import as_model, fit_model
 from estimand.numerics.types import Seed
 from estimand.progress import progress
+from estimand.results.nested import check_same_labels
 from estimand.results.ranking import Entry, Ranking
 from estimand.results.result import CRITERIA
 from estimand.results.univariate import by_row
@@ -80,6 +81,7 @@ def rank(
         raise NoEstimateError(f"the data is constant, {sample.extent.least_upper:.15g}, so no family can be chosen")
     by_default = models is None
     models, skipped = default_candidates(sample, period) if models is None else (models, {})
+    check_same_labels(models)
     if by_default and criterion == "cv" and sample.plain and not sample.source.window:
         models += [KDE(period=period)] + [Histogram()] * (period is None)
     with np.errstate(all="ignore"):
