@@ -5,7 +5,6 @@ import functools
 from typing import Any, NamedTuple
 
 import matplotlib
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -220,9 +219,3 @@ def flattened(answer):
 @pytest.fixture
 def asked():
     return lambda name, result: flattened((EXAMPLES | KEPT)[name].ask(result))
-
-
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    plt.close("all")
