@@ -58,6 +58,15 @@ def test_a_faint_peak_among_many_vectors(seed):
     assert_allclose(es.fit(es.Mixture(VECTORS, k=2), x).params["mean"][1], [1.0, 0.5], atol=0.03)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_faint_peak_at_the_centre_where_the_scans_cells_meet(seed):
+    x = RNG(seed).normal(size=(90_000, 2))
+    x[:240] *= 0.05
+    dist = es.fit(es.Mixture(VECTORS, k=2), x).dist
+    peak = dist.components[dist.weights.argmin()]
+    assert_allclose(np.r_[peak.mean, np.sqrt(np.diag(peak.cov))], [0, 0, 0.05, 0.05], atol=0.03)
+
+
 @pytest.mark.parametrize(("n", "count"), [(20_000, 20), (300_000, 150)])
 def test_a_peak_far_narrower_than_any_bin(n, count):
     x = RNG(1).normal(size=n)

@@ -30,6 +30,8 @@ _MOST_COMPARED = 200
 # Neighbours are sought within cells, so that time grows in step with the rows. For small balls and for large ones:
 # the most rows in a cell, and how many rows there are for each that is tried as a centre.
 _SMALL_CELLS, _LARGE_CELLS = (512, 4), (8192, 128)
+# One more cell is centred on a good ball for this many cells, which bounds what that costs.
+_CELLS_PER_CENTRED = 16
 # Distances that stay in cache.
 _MOST_DISTANCES = 1 << 17
 
@@ -116,14 +118,33 @@ def _ball_sums(rows: Array, terms: Array, cells: Array, spacing: int) -> Array:
     return np.concatenate(parts)
 
 
-def _balls(rows: Array, weights: Array, counts: Array, logs: Array) -> Iterator[Excess]:
-    shares, width = weights / weights.sum(), rows.shape[1]
-    terms, cells, balls = np.array([shares, counts, shares * logs], np.float32).T, np.arange(len(rows))[None], []
-    for most, spacing in (_LARGE_CELLS, _SMALL_CELLS) if len(rows) > _LARGE_CELLS[0] else (_SMALL_CELLS,):
-        balls.append(_ball_sums(rows, terms, cells := _cells(rows, cells, most), spacing))
-    share, count, total, radii, centres = np.concatenate(balls).T
+def _ball_scores(balls: Array, width: int) -> tuple[Array, Array, Array, Array]:
+    """How much denser than expected each ball is, as a log ratio, and its `_scores`."""
+    share, count, total, radii, _ = balls.T
     log_ratio = np.log(share) - width / 2 * np.log(np.pi * radii) + math.lgamma(width / 2 + 1) - total / share
-    gain, evidence, score = _scores(share, count, log_ratio, 1.0)
+    return log_ratio, *_scores(share, count, log_ratio, 1.0)
+
+
+def _cells_round_best(rows: Array, balls: Array, cells: Array) -> Iterator[Array]:
+    """A cell's faces cut some peaks and so hide part of their evidence. The best balls get cells centred on them."""
+    # A part of a peak may have too little evidence to be scored, and still lead the rest.
+    evidence, size = np.nan_to_num(_ball_scores(balls, rows.shape[1])[2], nan=-np.inf, posinf=-np.inf), cells.shape[1]
+    for _ in range(min(len(cells) // _CELLS_PER_CENTRED, _MOST_FOUND)):
+        best = evidence.argmax()
+        distances = np.square(rows - rows[int(balls[best, -1])]).sum(axis=1)
+        evidence[distances[balls[:, -1].astype(int)] <= 2 * balls[best, -2]] = -np.inf
+        # In the rows' own order, so that those tried as centres are spread over the cell.
+        yield np.sort(np.argpartition(distances, size)[:size])[None]
+
+
+def _balls(rows: Array, weights: Array, counts: Array, logs: Array) -> Iterator[Excess]:
+    shares = weights / weights.sum()
+    terms, cells, parts = np.array([shares, counts, shares * logs], np.float32).T, np.arange(len(rows))[None], []
+    for most, spacing in (_LARGE_CELLS, _SMALL_CELLS) if len(rows) > _LARGE_CELLS[0] else (_SMALL_CELLS,):
+        parts.append(own := _ball_sums(rows, terms, cells := _cells(rows, cells, most), spacing))
+        parts += [_ball_sums(rows, terms, cell, spacing) for cell in _cells_round_best(rows, own, cells)]
+    share, _, _, radii, centres = (balls := np.concatenate(parts)).T
+    log_ratio, gain, evidence, score = _ball_scores(balls, rows.shape[1])
     in_contention, taken = np.flatnonzero(score > 0), np.zeros(len(rows), bool)
     for i in in_contention[np.argsort(-score[in_contention])[:_MOST_COMPARED]]:
         if not taken[centre := int(centres[i])]:
