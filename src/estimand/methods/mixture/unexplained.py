@@ -127,12 +127,16 @@ def _ball_scores(balls: Array, width: int) -> tuple[Array, Array, Array, Array]:
 
 def _cells_round_best(rows: Array, balls: Array, cells: Array) -> Iterator[Array]:
     """A cell's faces cut some peaks and so hide part of their evidence. The best balls get cells centred on them."""
+    if not (count := min(len(cells) // _CELLS_PER_CENTRED, _MOST_FOUND)):
+        return
+    radii, centres, size = balls[:, -2], balls[:, -1].astype(int), cells.shape[1]
     # A part of a peak may have too little evidence to be scored, and still lead the rest.
-    evidence, size = np.nan_to_num(_ball_scores(balls, rows.shape[1])[2], nan=-np.inf, posinf=-np.inf), cells.shape[1]
-    for _ in range(min(len(cells) // _CELLS_PER_CENTRED, _MOST_FOUND)):
+    _, _, evidence, _ = _ball_scores(balls, rows.shape[1])
+    evidence[~np.isfinite(evidence)] = -np.inf
+    for _ in range(count):
         best = evidence.argmax()
-        distances = np.square(rows - rows[int(balls[best, -1])]).sum(axis=1)
-        evidence[distances[balls[:, -1].astype(int)] <= 2 * balls[best, -2]] = -np.inf
+        distances = np.square(rows - rows[centres[best]]).sum(axis=1)
+        evidence[distances[centres] <= 2 * radii[best]] = -np.inf
         # In the rows' own order, so that those tried as centres are spread over the cell.
         yield np.sort(np.argpartition(distances, size)[:size])[None]
 
