@@ -45,8 +45,14 @@ def test_json_describes_the_winner(estimand):
     ],
 )
 def test_published_quantiles(estimand, line, known):
-    (found,) = estimand.json(f"fit {line}")["estimates"].values()
-    assert [found["value"], found["low"], found["high"]] == approx(known, rel=5e-4)
+    """The published intervals are the profile's, and the command's are the library's default."""
+    (found,) = estimand.json(f"fit {line} --save fit.json")["estimates"].values()
+    table = pd.read_csv(line.split()[0])
+    data = es.Censored(table["lower"], table["upper"].fillna(np.inf)) if "upper" in table else table["level"]
+    fit, share = es.fit(es.load("fit.json").model, data), float(line.split()[-1])
+    profile, default = (fit.estimate(lambda d: d.quantile(share), method=method) for method in ("profile", None))
+    assert [found["value"], profile.low, profile.high] == approx(known, rel=5e-4)
+    assert [found["low"], found["high"], found["method"]] == [approx(default.low), approx(default.high), "calibrated"]
 
 
 @pytest.mark.parametrize(

@@ -249,7 +249,7 @@ def test_intervals_of_them():
     def by_formula(d):
         return [(q := d.quantile(0.99)) + (q + d.scale) / (d.shape - 1), (d.scale + 500) / (d.shape - 1)]
 
-    for options in ({}, {"method": "wald", "scale": "log"}):
+    for options in ({"method": "profile"}, {"method": "wald", "scale": "log"}):
         ours = fit.estimate(lambda d: [d.tail_mean(0.99), d.remaining_life(500).mean], **options)
         exact = fit.estimate(by_formula, **options)
         assert [*ours.low, *ours.high] == close([*exact.low, *exact.high], 1e-5)

@@ -95,7 +95,7 @@ def test_a_large_finite_size_is_not_taken_for_the_limit():
         (es.Weibull(), [3.0], {}, "only one value"),
         (es.Normal(mean=2), [2, 2], {}, "sd runs towards 0"),
         (es.Exponential(), [0, 0], {}, "rate runs towards infinity"),
-        (es.Exponential(), es.Censored.right([1, 2], [0, 0]), {}, "rate runs towards 0"),
+        (es.Weibull(), es.Censored.right([1, 2], [0, 0]), {}, "censored on the same side"),
         (es.Weibull(), es.Censored.right([1, 2, 3], [0, 0, 1]), {}, "every row allows the value 3"),
         (es.Normal(), [1, 2, 2, 1, 2], {"resolution": 1}, "no estimate"),
         (es.Cauchy(), [0, 0, 0, 0, 1, 2], {}, "scale runs towards 0"),

@@ -32,7 +32,7 @@ def test_a_b10_life_has_the_profile_interval_of_a_direct_search():
     for end in found.low, found.high:
         fall = fit.loglik + optimize.minimize(loss, [-2, 2], (np.log(end),), method="Nelder-Mead").fun
         assert fall == pytest.approx(1.92073, abs=2e-3)
-    both = fit.at(NEW).estimate(b10)
+    both = fit.at(NEW).estimate(b10, method="wald")
     assert both.value[0] == pytest.approx(found.value)
     assert both.low[0] * both.high[0] == pytest.approx(found.value**2)
     assert_allclose([both.low[0], both.high[0]], [found.low, found.high], rtol=0.1)
@@ -40,9 +40,9 @@ def test_a_b10_life_has_the_profile_interval_of_a_direct_search():
 
 def test_a_normal_mean_has_its_t_interval_and_a_quantile_allows_for_the_spread():
     fit = es.regress("y ~ x", D)
-    means, wanted = fit.at(NEW).estimate(lambda d: d.mean), fit.predict(NEW, interval="confidence")
+    means, wanted = fit.at(NEW).estimate(lambda d: d.mean, method="wald"), fit.predict(NEW, interval="confidence")
     assert_allclose([means.value, means.low, means.high], [wanted.value, wanted.low, wanted.high])
-    far, t = fit.at(NEW).estimate(lambda d: d.quantile(0.99)), stats.t.ppf(0.975, 118)
+    far, t = fit.at(NEW).estimate(lambda d: d.quantile(0.99), method="wald"), stats.t.ppf(0.975, 118)
     variance = ((wanted.high - wanted.value) / t) ** 2 + (stats.norm.ppf(0.99) * fit.params["sd"]) ** 2 / 240
     assert_allclose(far.high - far.value, t * np.sqrt(variance), rtol=1e-4)
 
@@ -59,12 +59,15 @@ def test_without_covariates_the_intervals_are_the_family_s_own(model):
 
 def test_rows_can_be_compared_drawn_and_saved(tmp_path):
     fit = es.regress("cost ~ x", D, es.Gamma())
-    ratio = fit.at(NEW).estimate(lambda d: d.mean[1] / d.mean[0])
-    assert_allclose([ratio.low, ratio.high], np.exp(fit.confint()["x"]))
+    ratio = fit.at(NEW).estimate(lambda d: d.mean[1] / d.mean[0], method="wald")
+    assert_allclose([ratio.low, ratio.high], np.exp(fit.confint(method="wald")["x"]))
     assert len(fit.at(NEW).plot().lines) == 2
     assert "Gamma(mean=" in fit.at(NEW).summary()
     fit.save(tmp_path / "fit.json")
-    assert_allclose(es.load(tmp_path / "fit.json").at(NEW).estimate(b10).high, fit.at(NEW).estimate(b10).high)
+    assert_allclose(
+        es.load(tmp_path / "fit.json").at(NEW).estimate(b10, method="wald").high,
+        fit.at(NEW).estimate(b10, method="wald").high,
+    )
     with pytest.raises(es.DataError, match="row 1 has a missing value"):
         fit.at({"x": [1, None]})
 
@@ -84,7 +87,7 @@ def test_the_fitted_rows_have_a_distribution():
 
 def test_the_parameters_at_new_rows_have_intervals():
     fit = es.regress("y ~ x", D)
-    frame, wanted = fit.at(NEW).to_frame(), fit.predict(NEW, interval="confidence")
+    frame, wanted = fit.at(NEW).to_frame(method="wald"), fit.predict(NEW, interval="confidence")
     assert list(frame.index) == ["mean[0]", "mean[1]", "sd"]
     assert_allclose(frame[["estimate", "low", "high"]][:2].T, [wanted.value, wanted.low, wanted.high])
     assert frame.stderr["sd"] == pytest.approx(fit.params["sd"] / 240**0.5, rel=1e-3)
@@ -93,5 +96,5 @@ def test_the_parameters_at_new_rows_have_intervals():
 
 def test_an_array_is_not_computed_again_for_each_entry():
     calls = []
-    es.regress("cost ~ x", D, es.Gamma()).at(D).estimate(lambda d: calls.append(d) or d.mean)
+    es.regress("cost ~ x", D, es.Gamma()).at(D).estimate(lambda d: calls.append(d) or d.mean, method="wald")
     assert len(calls) < len(D) / 2

@@ -123,7 +123,7 @@ def test_groups_dask_and_pickles_take_a_family(monkeypatch):
 
 def test_the_distribution_at_x():
     fit = es.fit_curve(saturating, X, NOISY, START)
-    found, band = fit.at(4).estimate(lambda d: d.mean), fit.predict([4], interval="confidence")
+    found, band = fit.at(4).estimate(lambda d: d.mean, method="wald"), fit.predict([4], interval="confidence")
     assert_allclose([found.value, found.low, found.high], np.ravel([band.value, band.low, band.high]), 1e-6)
     assert fit.at(4).dist.sd == pytest.approx((fit.rss / 200) ** 0.5)
     pair = es.fit_curve(lambda x, top, half: saturating(x[0] * x[1], top, half), (X, X**0), NOISY, START)

@@ -132,7 +132,9 @@ def test_a_missing_dose_does_not_spoil_the_derivatives_of_the_others(traceable):
         values, cov = curve_fit(hill, x, y, [100, 1, 1], xtol=1e-14, ftol=1e-14)
     np.testing.assert_allclose(list(fit.params.values()), values, rtol=1e-6)
     np.testing.assert_allclose(fit.cov, cov, rtol=1e-4)
-    np.testing.assert_allclose(fit.predict([0, np.nan], interval="confidence").low, [fit.confint()["top"][0], np.nan])
+    np.testing.assert_allclose(
+        fit.predict([0, np.nan], interval="confidence").low, [fit.confint(method="wald")["top"][0], np.nan]
+    )
 
 
 @pytest.mark.parametrize("limit", [4, 6, 7])

@@ -161,7 +161,9 @@ def test_saved_and_pickled(name, tmp_path):
     for loaded in (es.load(path), pickle.loads(pickle.dumps(found))):
         check_same(loaded, found)
         assert_allclose(loaded.predict(new, interval="confidence").low, found.predict(new, interval="confidence").low)
-        assert loaded.estimate(lambda b: b[last]).low == pytest.approx(found.estimate(lambda b: b[last]).low)
+        assert loaded.estimate(lambda b: b[last], method="wald").low == pytest.approx(
+            found.estimate(lambda b: b[last], method="wald").low
+        )
 
 
 @pytest.mark.parametrize("name", ["truncated", "curve"])

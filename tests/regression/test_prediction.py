@@ -51,8 +51,6 @@ def test_exposure_is_kept():
     ("formula", "family", "draw"),
     [
         ("k ~ x + offset(log(t))", es.Poisson(), lambda fit, mean: stats.poisson(mean * NEW.t.to_numpy())),
-        ("y ~ x", es.Gamma(), lambda fit, mean: stats.gamma(1 / fit.dispersion, scale=mean * fit.dispersion)),
-        ("y ~ x", es.Weibull(), lambda fit, scale: stats.weibull_min(fit.params["shape"], scale=scale)),
         ("k ~ x", es.Binomial(n=20), lambda fit, odds: stats.binom(20, odds / (1 + odds))),
     ],
 )

@@ -15,17 +15,21 @@ def ends(estimate):
 
 def test_published_intervals(portpirie, genfan):
     assert_allclose(
-        ends(es.fit(es.GEV(), portpirie).estimate(lambda d: d.quantile(0.99))), [4.688, 4.490, 5.261], atol=6e-4
+        ends(es.fit(es.GEV(), portpirie).estimate(lambda d: d.quantile(0.99), method="profile")),
+        [4.688, 4.490, 5.261],
+        atol=6e-4,
     )
     fans = es.fit(es.Weibull(), genfan)
-    assert_allclose(ends(fans.estimate(lambda d: d.quantile(0.1))), [3137, 1420, 5662], atol=0.6)
+    assert_allclose(ends(fans.estimate(lambda d: d.quantile(0.1), method="profile")), [3137, 1420, 5662], atol=0.6)
     assert_allclose(ends(fans.estimate(lambda d: d.quantile(0.1), method="wald")), [3137, 1686, 5837], atol=0.6)
 
 
 def test_the_normal_means_profile_has_a_closed_form():
     x = RNG(0).normal(1e9, 1, 20)
     half = x.std() * np.sqrt(np.expm1(2 * FALL / 20))
-    assert_allclose(np.subtract(es.fit(es.Normal(), x).confint()["mean"], x.mean()), [-half, half], rtol=1e-5)
+    assert_allclose(
+        np.subtract(es.fit(es.Normal(), x).confint(method="profile")["mean"], x.mean()), [-half, half], rtol=1e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -45,7 +49,7 @@ def test_the_normal_means_profile_has_a_closed_form():
 def test_holding_a_parameter_at_an_end_costs_the_cut_off(truth):
     x, model = truth.sample(150, seed=3), type(truth)()
     fit = es.fit(model, x)
-    for name, interval in fit.confint().items():
+    for name, interval in fit.confint(method="profile").items():
         falls = [fit.loglik - es.fit(model.replace(**{name: end}), x).loglik for end in interval]
         assert_allclose(falls, FALL, rtol=1e-4)
 
@@ -55,7 +59,7 @@ def test_a_long_flat_ridge():
     fit = es.fit(es.Weibull(), data, weights=[1] * 6 + [20_000])
     falls = [
         fit.loglik - es.fit(es.Weibull(scale=end), data, weights=[1] * 6 + [20_000]).loglik
-        for end in fit.confint()["scale"]
+        for end in fit.confint(method="profile")["scale"]
     ]
     assert_allclose(falls, FALL, rtol=1e-4)
 
@@ -91,8 +95,8 @@ def test_edges_get_exact_intervals(method):
 
 
 def test_no_events_give_the_rule_of_three():
-    assert_allclose(es.fit(es.Poisson(), [0] * 20).confint()["rate"], [0, -np.log(0.05) / 20])
-    assert_allclose(es.fit(es.Bernoulli(), [1] * 3).confint()["p"], [0.05 ** (1 / 3), 1])
+    assert_allclose(es.fit(es.Poisson(), [0] * 20).confint(method="profile")["rate"], [0, -np.log(0.05) / 20])
+    assert_allclose(es.fit(es.Bernoulli(), [1] * 3).confint(method="profile")["p"], [0.05 ** (1 / 3), 1])
 
 
 def test_wald_keeps_to_the_quantitys_range():
@@ -112,7 +116,7 @@ def test_a_quantile_of_counts_moves_in_steps():
     fit = es.fit(es.Poisson(), RNG(0).poisson(40, 10))
     for method in ("profile", "wald"):
         assert ends(fit.estimate(lambda d: d.quantile(0.9), method=method))[1:] == list(
-            stats.poisson.ppf(0.9, fit.confint()["rate"])
+            stats.poisson.ppf(0.9, fit.confint(method="profile")["rate"])
         )
 
 
@@ -171,9 +175,9 @@ def test_averaging_widens_the_interval_to_include_the_choice():
 
 def test_categorical_intervals():
     fit = es.fit(es.Categorical(), list("aaabbbbbcc"))
-    low, high = fit.confint()["probs"]
+    low, high = fit.confint(method="profile")["probs"]
     assert_allclose(stats.binom.logpmf(3, 10, 0.3) - stats.binom.logpmf(3, 10, [low[0], high[0]]), FALL, rtol=1e-5)
-    assert_allclose(ends(fit.estimate(lambda d: d.pdf("a")))[1:], [low[0], high[0]], rtol=1e-4)
+    assert_allclose(ends(fit.estimate(lambda d: d.pdf("a"), method="profile"))[1:], [low[0], high[0]], rtol=1e-4)
 
 
 def test_a_quantile_of_numbered_levels():
@@ -210,11 +214,13 @@ def test_a_limit_with_an_edge_allows_for_members_short_of_it():
 
 def test_a_question_about_the_limits_own_parameter():
     x = RNG(0).uniform(size=200)
-    assert es.fit(es.Burr(), x).estimate(lambda d: d.scale) == es.fit(es.Weibull(), x).estimate(lambda d: d.scale)
+    assert es.fit(es.Burr(), x).estimate(lambda d: d.scale, method="profile") == es.fit(es.Weibull(), x).estimate(
+        lambda d: d.scale, method="profile"
+    )
     counts = RNG(0).binomial(10, 0.5, 200)
     assert (
-        es.fit(es.NegativeBinomial(), counts).estimate(lambda d: d.rate).high
-        == es.fit(es.Poisson(), counts).confint()["rate"][1]
+        es.fit(es.NegativeBinomial(), counts).estimate(lambda d: d.rate, method="profile").high
+        == es.fit(es.Poisson(), counts).confint(method="profile")["rate"][1]
     )
 
 

@@ -136,7 +136,12 @@ def check_names(result, case, no_test):
     name = case.row.partition("[")[0]
     assert error in np.ravel(result.stderr[name])
     assert low in np.ravel(intervals[name][0]) and high in np.ravel(intervals[name][1])
-    assert_allclose(high - low, 2 * 1.645 * error, 0.05)
+    # An exact interval for a level's share is wider by one row.
+    assert_allclose(
+        high - low - (name == "probs" and result.default_method == "calibrated") / getattr(result, "n", 1),
+        2 * 1.645 * error,
+        0.05,
+    )
     asked = result.estimate(case.question, 0.9)
     assert_allclose([asked.value, asked.low, asked.high], [value, low, high], atol=0.2 * error)
     if no_test:

@@ -36,8 +36,8 @@ def test_steps_along_the_boundary_end_where_the_barrier_does(truth, monkeypatch)
     fit = es.fit(type(truth), truth.sample(150, seed=0))
 
     def ends():
-        found = fit.estimate(lambda d: d.quantile(0.99))
-        return [*fit.confint().values(), (found.low, found.high)]
+        found = fit.estimate(lambda d: d.quantile(0.99), method="profile")
+        return [*fit.confint(method="profile").values(), (found.low, found.high)]
 
     quick = ends()
     monkeypatch.setattr(Surface, "_on_boundary", lambda *arguments: None)

@@ -88,6 +88,13 @@ class Problem:
         return self.sample.extent.n
 
     @property
+    def is_complete(self) -> bool:
+        """Whether every value was seen exactly, with nothing cut off."""
+        return (
+            self.sample.plain and self.sample.source.window is None and (self.lattice is None or self.lattice.discrete)
+        )
+
+    @property
     def spread(self) -> float:
         """A robust standard deviation of the values, which gives probes of a density their unit."""
         return starting_points(self.sample, -np.inf, np.inf).robust[1]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
@@ -26,6 +26,11 @@ _LEAST_SQUARED = 1e-150
 
 def log_binomial(x: Value, n: Value, p: Value, complement: Value) -> Value:
     return log_poisson(x, n * p) + log_poisson(n - x, n * complement) - log_poisson(n, n)
+
+
+def _clopper_pearson(p: Value, trials: float, tails: Array) -> dict[str, Array]:
+    ends = special.betaincinv(trials * p + np.array([0, 1]), trials * (1 - p) + np.array([1, 0]), tails)
+    return {"p": np.where([p > 0, p < 1], ends, [0.0, 1.0])}
 
 
 def _logistic(y: Array, wanted: Wanted) -> Callable[[Value], Sequence[Array] | None]:
@@ -92,6 +97,9 @@ class Bernoulli(FittedByMean):
     def _scipy(self, stats: Any) -> Any:
         return stats.bernoulli(self.p)
 
+    def exact_ends(self, fitted: Self, n: float, tails: Array) -> dict[str, Array]:
+        return _clopper_pearson(fitted.p, n, tails)
+
 
 @with_signature
 class Binomial(CountFamily, FittedByMean):
@@ -126,6 +134,9 @@ class Binomial(CountFamily, FittedByMean):
 
     def _scipy(self, stats: Any) -> Any:
         return stats.binom(self.n.astype(np.int64), self.p)
+
+    def exact_ends(self, fitted: Self, n: float, tails: Array) -> dict[str, Array]:
+        return _clopper_pearson(fitted.p, n * self.n, tails)
 
     def _estimate(self, values: Centred) -> tuple[Value, ...]:
         return (values.centre / self.n,)

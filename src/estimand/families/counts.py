@@ -89,6 +89,10 @@ class Poisson(CountFamily, FittedByMean):
         wider="NegativeBinomial",
     )
 
+    def exact_ends(self, fitted: Self, n: float, tails: Array) -> dict[str, Array]:
+        """Garwood's."""
+        return {"rate": np.nan_to_num(special.gammaincinv(n * fitted.rate + np.arange(2), tails)) / n}
+
     def _logpdf(self, x: Value) -> Value:
         return where((self.rate > 0) | (x == 0), log_poisson(x, self.rate), -np.inf)
 

@@ -367,6 +367,13 @@ class Family(Distribution):
         """Exact corrections to `fitted`, this model's maximum on n exact values. None where there are none."""
         return None
 
+    def exact_ends(self, fitted: Self, n: float, tails: Array) -> dict[str, Array]:
+        """Where exact intervals exist: each declared parameter's ends, at a lower and an upper tail probability.
+
+        `fitted` is this model's maximum on n exact values. For counts, an exact interval covers at least as it says.
+        """
+        return {}
+
     def why_degenerate(self) -> str | None:
         """Why there is no regular maximum beyond this member, if a search should give up here."""
         return None

@@ -78,6 +78,9 @@ class Exponential(FittedByMean):
     def unbiased_values(self, fitted: Self, n: float) -> dict[str, Value] | None:
         return {"rate": fitted.rate * (1 - 1 / n)} if "rate" in self.holes else {}
 
+    def exact_ends(self, fitted: Self, n: float, tails: Array) -> dict[str, Array]:
+        return {"rate": fitted.rate * special.gammaincinv(n, tails) / n}
+
 
 def _log_linear(y: Array, wanted: Wanted) -> Callable[[Value], Sequence[Array]]:
     if wanted == "score":

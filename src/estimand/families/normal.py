@@ -85,6 +85,12 @@ class Normal(Family):
         factors = {"sd": np.sqrt(n / df), "variance": n / df, "precision": (df - 2) / n}
         return {name: getattr(fitted, name) * factors[name] for name in self.holes if name in factors}
 
+    def exact_ends(self, fitted: Self, n: float, tails: Array) -> dict[str, Array]:
+        df, has_sd = n - ("mean" in self.holes), self.holes != ("mean",)
+        steps = special.stdtrit(df, tails) / np.sqrt(df) if has_sd else special.ndtri(tails) / np.sqrt(n)
+        ends = {"mean": fitted.mean + steps * fitted.sd, "sd": fitted.sd * np.sqrt(n / special.chdtri(df, tails))}
+        return {name: ends[name] for name, is_free in (("mean", "mean" in self.holes), ("sd", has_sd)) if is_free}
+
 
 class Exponentiated(Family):
     """A positive amount whose logarithm has the distribution `_log`."""
@@ -152,6 +158,12 @@ class LogNormal(Exponentiated):
 
     def unbiased_values(self, fitted: Self, n: float) -> dict[str, Value] | None:
         return {"sdlog": fitted.sdlog * np.sqrt(n / (n - 1))} if len(self.holes) == 2 else {}
+
+    def exact_ends(self, fitted: Self, n: float, tails: Array) -> dict[str, Array]:
+        if self.spelling is not self.standard_spelling:
+            return {}
+        logs = Normal(self.given["meanlog"], self.given["sdlog"])
+        return {f"{name}log": ends for name, ends in logs.exact_ends(fitted._log, n, tails).items()}
 
 
 @with_signature

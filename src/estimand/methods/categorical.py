@@ -119,6 +119,10 @@ class CategoricalFit(Fit[Categorical]):
     def stderr(self) -> dict[str, Any]:
         return dict.fromkeys(self._estimated, np.sqrt(self.dist.probs * (1 - self.dist.probs) / self._effective_sizes))
 
+    @property
+    def _can_calibrate(self) -> bool:
+        return not self.model.priors
+
     def _direct_intervals(self, level: float, method: str, replicates: int | None, seed: Seed) -> ConfidenceIntervals:
         """A level against all the others is a Bernoulli trial."""
         if not self._estimated:

@@ -66,21 +66,12 @@ def by_other_method(problem: Problem, method: str) -> Any:
     return _unbiased(problem) if method == "unbiased" else _moments(problem)
 
 
-def is_complete(problem: Problem) -> bool:
-    """Whether every value was seen exactly, with nothing cut off."""
-    return (
-        problem.sample.plain
-        and problem.sample.source.window is None
-        and (problem.lattice is None or problem.lattice.discrete)
-    )
-
-
 def _unbiased(problem: Problem) -> OtherFit:
     model, title = problem.model, type(problem.model).__name__
     fit = by_likelihood(problem)
     if fit.at_limit:
         raise NoEstimateError(f"{title} has no unbiased estimate here. {fit.limit_note}")
-    exact = model.unbiased_values(fit.dist, np.float64(problem.n)) if is_complete(problem) else None
+    exact = model.unbiased_values(fit.dist, np.float64(problem.n)) if problem.is_complete else None
     corrected, notes = (exact, ()) if exact is not None else _bootstrap_corrected(fit)
     values = fit.dist.given | corrected
     if not all(model.spelling.constraints[name].contains(values[name]) for name in model.holes):
@@ -115,7 +106,7 @@ def _bootstrap_corrected(fit: FamilyFit) -> tuple[dict[str, Any], tuple[str, ...
 
 
 def _moments(problem: Problem) -> OtherFit:
-    if not is_complete(problem):
+    if not problem.is_complete:
         raise DataError("the method of moments needs exact values: not censored, truncated, rounded or held row by row")
     if problem.model.circular:
         fit = by_likelihood(problem)

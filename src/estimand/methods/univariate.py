@@ -6,8 +6,10 @@ import numpy as np
 
 from estimand.data.reading import read_sample
 from estimand.engine.likelihood import Problem
+from estimand.errors import NoEstimateError
 from estimand.families.family import Family
 from estimand.methods.estimators import by_other_method
+from estimand.results.unfailed import NoFailuresError, UnfailedFit
 from estimand.results.univariate import FamilyFit, by_likelihood, by_row
 
 
@@ -21,6 +23,13 @@ def fit_family(
 ) -> FamilyFit:
     with np.errstate(all="ignore"):
         problem = Problem(model, read_sample(data, weights, truncated, resolution, by_row(model)))
-        if method == "mle":
+        if method != "mle":
+            return by_other_method(problem, method)
+        try:
             return by_likelihood(problem)
-        return by_other_method(problem, method)
+        except NoEstimateError as error:
+            if (bounded := UnfailedFit.of(problem)) is None:
+                raise
+            refusal = NoFailuresError(*error.args)
+            refusal.fit = bounded
+            raise refusal from None

@@ -83,10 +83,11 @@ def averaged(
     target = special.ndtri(0.5 + level / 2)
     grids = [_scores(target, weight) for weight in weights]
     found = [
-        fit._ends_at_levels(function, 2 * special.ndtr(z) - 1, method, scale, replicates, seed)
+        fit._ends_at_levels(function, 2 * special.ndtr(z) - 1, fit.method_for(method), scale, replicates, seed)
         for fit, z in zip(fits, grids, strict=True)
     ]
-    tables = [np.array([*lows[::-1], value, *highs]) for value, lows, highs, _ in found]
+    # A calibrated curve's median is not quite the estimate, and a near end can pass that.
+    tables = [np.sort([*lows[::-1], value, *highs], axis=0) for value, lows, highs, _ in found]
     points = np.empty((3, *tables[0].shape[1:]))
     for index in np.ndindex(points.shape[1:]):
         curves = [

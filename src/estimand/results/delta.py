@@ -57,7 +57,7 @@ class Neighbourhood:
         return (directions * np.sqrt(np.abs(variances))).T * scale
 
     @cached_property
-    def _steps(self) -> tuple[Array, Array]:
+    def steps(self) -> tuple[Array, Array]:
         """Steps for differences, exact in floating point, and the inverse of their matrix."""
         stretch = 1.0 if self.reach is None else np.abs(self.axes / self.reach).max(axis=1, initial=1.0)[:, None]
         steps = (self.point + _STEP * self.axes / stretch) - self.point
@@ -65,14 +65,14 @@ class Neighbourhood:
         return steps, np.linalg.pinv(steps / scale) / scale[:, None]
 
     def neighbours(self) -> Neighbours:
-        steps, inverse = self._steps
+        steps, inverse = self.steps
         ahead, behind = ([self.dist(self.point + step) for step in sign * steps] for sign in (1, -1))
         return Neighbours(ahead, behind, self.axes @ inverse / 2)
 
     def differences(self, quantity: Quantity, point: Array, curved: bool = False) -> Taylor:
         if isinstance(quantity, LinearQuantity):
             return quantity(point), quantity.slopes, np.zeros((len(point), len(point)))
-        steps, inverse = self._steps
+        steps, inverse = self.steps
         centre = quantity(self.dist(point))
         ahead, behind = (np.array([quantity(self.dist(point + s)) for s in sign * steps]) - centre for sign in (1, -1))
         bends = np.diag(ahead + behind) * curved
@@ -88,9 +88,10 @@ class Neighbourhood:
     def is_smooth(self, quantity: Quantity) -> bool:
         """False for a quantity that moves in steps, such as a quantile of counts, or not at all."""
         centre = quantity(self.dist(self.point))
-        return any(
-            all(quantity(self.dist(self.point + s * step)) != centre for s in (1, -1)) for step in self._steps[0]
-        )
+        return any(all(quantity(self.dist(self.point + s * step)) != centre for s in (1, -1)) for step in self.steps[0])
+
+    def has_slope(self, quantity: Quantity) -> bool:
+        return bool(quantity.slopes.any()) if isinstance(quantity, LinearQuantity) else self.is_smooth(quantity)
 
     def far_dists(self) -> Iterator[Any]:
         errors = np.linalg.norm(self.axes, axis=0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,22 +12,28 @@ from estimand.families.constraints import Constraint, real
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
+from estimand.results.calibration import Calibration
 from estimand.results.delta import Quantity
 from estimand.results.intervals import (
+    BOOTSTRAPS,
+    BY_LIKELIHOOD,
     FAR,
     METHOD_NAMES,
     REPLICATES,
     SCALES,
     ConfidenceIntervals,
     Replicates,
+    Side,
     acceleration,
     bca,
     check_interval_options,
     check_replicates,
+    check_side,
     critical,
     failure_notes,
     natural_scale,
     normal_level,
+    one_sided,
     wald_ends,
 )
 from estimand.results.result import Estimate, Result
@@ -73,8 +79,8 @@ class Estimated(Result):
     shortcuts and refusals.
     """
 
-    # The method of `confint` and `estimate`, unless another is asked for.
-    default_method = "profile"
+    # The method of `confint` and `estimate` where there is no calibrated interval.
+    _plain_method = "profile"
     # Intervals are as wide as Student's t makes them on so many degrees of freedom.
     df: float = np.inf
 
@@ -87,25 +93,56 @@ class Estimated(Result):
 
     def __getstate__(self) -> dict[str, Any]:
         # A surface holds closures, and is made again when it is needed.
-        return {name: value for name, value in vars(self).items() if not isinstance(value, Surface | Sandwich)}
+        return {
+            name: value for name, value in vars(self).items() if not isinstance(value, Surface | Sandwich | Calibration)
+        }
+
+    @property
+    def default_method(self) -> str:
+        """That of `confint` and `estimate`, unless another is asked for."""
+        source = self._interval_source
+        return "calibrated" if source._can_calibrate else source._plain_method
+
+    def method_for(self, asked: str | None) -> str:
+        """The method that serves a request."""
+        return self.default_method if asked is None or asked == "calibrated" else asked
 
     def confint(
-        self, level: float = 0.95, method: str | None = None, *, replicates: int | None = None, seed: Seed = None
+        self,
+        level: float = 0.95,
+        method: str | None = None,
+        *,
+        side: Side = None,
+        replicates: int | None = None,
+        seed: Seed = None,
     ) -> ConfidenceIntervals:
         """Each estimate's interval, as {name: (low, high)}. An end that does not exist is infinite.
 
         Args:
             level: The chance that an interval covers the true value.
-            method: "profile", "wald", "bootstrap" (data simulated from the fit) or "resample" (rows drawn again, which
-                does not trust the model). The default is "wald" for regressions and for fits without their data, and
-                otherwise "profile".
+            method: "calibrated" (the default, which holds its level in small samples), "profile", "wald", "bootstrap"
+                (data simulated from the fit) or "resample" (rows drawn again, which does not trust the model). Where
+                calibration is needless or impossible, `default_method` says which stands in for it.
+            side: "lower" or "upper" for a one-sided bound. The other end is then infinite.
             replicates: For the last two methods, the number of data sets to refit. By default 2,000.
             seed: For the last two methods. Without one they repeat.
         """
         method, source = self._checked_method(level, method, replicates, seed), self._interval_source
-        with np.errstate(all="ignore"):
-            found = source._direct_intervals(level, method, replicates, seed)
-        return source._searched_intervals(level, method, replicates, seed) if found is None else found
+        check_side(side, level)
+
+        @cache
+        def at(level: float) -> ConfidenceIntervals:
+            with np.errstate(all="ignore"):
+                found = source._direct_intervals(level, method, replicates, seed)
+            return source._searched_intervals(level, method, replicates, seed) if found is None else found
+
+        if side is None:
+            return at(level)
+        found = at(2 * level - 1)
+        for name in found:
+            own = source._two_sided_level(partial(source._parameter, name=name), level, method)
+            found[name] = one_sided(*at(own)[name], side)
+        return found
 
     def estimate(
         self,
@@ -113,6 +150,7 @@ class Estimated(Result):
         level: float = 0.95,
         method: str | None = None,
         *,
+        side: Side = None,
         scale: str | None = None,
         replicates: int | None = None,
         seed: Seed = None,
@@ -124,18 +162,21 @@ class Estimated(Result):
                 is from a dict of the estimates: `lambda b: -b["Intercept"] / b["dose"]`.
             level: The chance that the interval covers the true value.
             method: As for `confint`.
+            side: "lower" for a one-sided bound in `low`, or "upper" for one in `high`.
             scale: Where Wald's interval is symmetric: "identity", "log" or "logit". By default the log for a
                 quantity that is always positive, and the logit for a probability.
             replicates: As for `confint`.
             seed: As for `confint`.
         """
         method, source = self._checked_method(level, method, replicates, seed), self._interval_source
-        value, lows, highs, failed = source._ends_at_levels(function, [level], method, scale, replicates, seed)
+        check_side(side, level)
+        both = level if side is None else source._two_sided_level(function, level, method)
+        value, lows, highs, failed = source._ends_at_levels(function, [both], method, scale, replicates, seed)
         name, notes = METHOD_NAMES[method], failure_notes(failed, replicates or REPLICATES)
-        if method != "profile" and source._needs_profile(lambda subject: np.sum(function(subject))):
+        if method not in BY_LIKELIHOOD and source._needs_profile(lambda subject: np.sum(function(subject))):
             notes += (f"The {name} interval fails for an estimate on an edge, so this is the profile one.",)
             name = METHOD_NAMES["profile"]
-        found = Estimate(value, lows[0], highs[0], level, name, notes, failed)
+        found = Estimate(value, *one_sided(lows[0], highs[0], side), level, name, notes, failed, side)
         return self._finished(found if source is self else replace(found, value=self._answer(function)))
 
     def gof(self, statistic: str | None = None, *, replicates: int = 999, seed: Seed = 0) -> GoodnessOfFit:
@@ -216,6 +257,30 @@ class Estimated(Result):
         """On which a method finds the interval of a user's function, or without one those of the parameters."""
         return self._surface
 
+    @property
+    def _can_calibrate(self) -> bool:
+        return False
+
+    @property
+    def _calibration(self) -> Calibration | None:
+        """For the surface of the calibrated method. None where the profile needs no correction."""
+        return None
+
+    def _calibrated_end(self, quantity: Quantity, level: float, far: float, surface: Surface) -> float:
+        if self._calibration is None:
+            return self._furthest(quantity, level, far, surface, 1.0)
+        return self._calibration.furthest(surface, quantity, critical(level), far)
+
+    def _end(self, quantity: Quantity, level: float, method: str, far: float, surface: Surface, effect: float) -> float:
+        if method == "calibrated":
+            return self._calibrated_end(quantity, level, far, surface)
+        return self._furthest(quantity, level, far, surface, effect)
+
+    def _two_sided_level(self, function: Question, level: float, method: str) -> float:
+        """At which an interval's end is a one-sided bound. An edge's interval does all its missing on one side."""
+        is_at_edge = method != "calibrated" and self._needs_profile(lambda subject: np.sum(function(subject)))
+        return level if is_at_edge else 2 * level - 1
+
     def _refit(self, rng: np.random.Generator, resample: bool) -> Any:
         """The subject for one data set, simulated or drawn again from the rows. It may raise `EstimationError`."""
         raise NotImplementedError
@@ -276,7 +341,7 @@ class Estimated(Result):
         return surface.furthest(quantity, effect * critical(level, self.df) ** 2 / 2, far)
 
     def _checked_method(self, level: float, method: str | None, replicates: int | None, seed: Seed) -> str:
-        check_interval_options(level, method := self.default_method if method is None else method, replicates, seed)
+        check_interval_options(level, method := self.method_for(method), replicates, seed)
         self._check_method(method)
         return method
 
@@ -330,7 +395,7 @@ class Estimated(Result):
         return value, *ends, sets.failed if sets else 0
 
     def _sets(self, method: str, replicates: int | None, seed: Seed) -> Replicates | None:
-        if method in ("profile", "wald"):
+        if method not in BOOTSTRAPS:
             return None
         count, rng = replicates or REPLICATES, own_rng(0 if seed is None else seed)
         with np.errstate(all="ignore"):
@@ -357,7 +422,7 @@ class Estimated(Result):
         with np.errstate(all="ignore"):
             for index in np.ndindex(value.shape):
                 quantity = partial(_entry, function, index) if index else function
-                chosen = "profile" if method != "profile" and self._needs_profile(quantity) else method
+                chosen = "profile" if method not in BY_LIKELIHOOD and self._needs_profile(quantity) else method
                 if sets is not None and chosen != "profile":
                     found = bca(float(value[index]), draws[:, *index], acceleration(surface, quantity, sets), shares)
                 else:
@@ -376,7 +441,7 @@ class Estimated(Result):
             return scale.to_real(np.float64(quantity(dist)))
 
         def furthest(quantity: Quantity, far: float) -> float:
-            return self._furthest(quantity, level, far, surface, effect)
+            return self._end(quantity, level, method, far, surface, effect)
 
         effect = self._design_effect(quantity, method)
         width = np.sqrt(effect) * critical(level, self.df)

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -17,12 +17,16 @@ from estimand.results.result import check_level
 from estimand.results.surface import Surface
 
 METHOD_NAMES = {
+    "calibrated": "calibrated",
     "profile": "profile-likelihood",
     "wald": "Wald",
     "bootstrap": "bootstrap",
     "resample": "resampling bootstrap",
 }
 METHODS = tuple(METHOD_NAMES)
+# The methods that follow the likelihood's own shape, and those that simulate.
+BY_LIKELIHOOD, BOOTSTRAPS = ("calibrated", "profile"), ("bootstrap", "resample")
+Side = Literal["lower", "upper"] | None
 REPLICATES = 2000
 SCALES = {"identity": real, "log": positive, "logit": unit_interval}
 # On a log or logit scale, a quantity that has moved this far with no end in sight has none.
@@ -67,12 +71,25 @@ def check_interval_options(level: float, method: str, replicates: int | None = N
     check_level(level)
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
-    if method in ("profile", "wald") and (replicates is not None or seed is not None):
+    if method not in BOOTSTRAPS and (replicates is not None or seed is not None):
         raise ValueError(
             f'a {method} interval simulates nothing; replicates and seed are for method="bootstrap" or "resample"'
         )
     if replicates is not None:
         check_replicates(replicates)
+
+
+def check_side(side: Side, level: float) -> None:
+    if side not in (None, "lower", "upper"):
+        raise ValueError(f'side must be "lower" or "upper", or None for both, not {side!r}')
+    if side is not None and level <= 0.5:
+        raise ValueError(f"a one-sided bound needs a level above 0.5, such as 0.95, not {level!r}")
+
+
+def one_sided(low: Any, high: Any, side: Side) -> tuple[Any, Any]:
+    """With the end that was not asked for left open."""
+    endless = np.full(np.shape(low), np.inf) if np.ndim(low) else np.inf
+    return -endless if side == "upper" else low, endless if side == "lower" else high
 
 
 def chi_square_fall(level: float) -> float:

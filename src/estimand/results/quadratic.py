@@ -75,7 +75,7 @@ class Quadratic:
 class WithoutRows(Estimated):
     """A subclass has `params` and `cov`, and says what the estimates' ranges are and what other values stand for."""
 
-    default_method = "wald"
+    _plain_method = "wald"
     n: float
 
     if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from estimand.numerics.types import Array, Seed
 from estimand.results.averaging import averaged
 from estimand.results.fit import Fit
 from estimand.results.from_rows import RowsAnswer, answer_from_rows
-from estimand.results.intervals import REPLICATES, check_interval_options, failure_notes
+from estimand.results.intervals import REPLICATES, Side, check_interval_options, check_side, failure_notes, one_sided
 from estimand.results.result import CRITERION_NAMES, Estimate, Heading, Measured, Part, Result, Table
 from estimand.results.table_fit import TableFit
 from estimand.results.univariate import FamilyFit
@@ -105,8 +105,9 @@ class Ranking(Result):
         self,
         function: Question,
         level: float = 0.95,
-        method: str = "profile",
+        method: str = "calibrated",
         *,
+        side: Side = None,
         scale: str | None = None,
         replicates: int | None = None,
         seed: Seed = None,
@@ -119,12 +120,19 @@ class Ranking(Result):
         Args:
             function: From a distribution to a number, or an array of them.
             level: The chance that the interval covers the true value.
-            method: For each fit's own intervals: "profile", "wald", "bootstrap" or "resample".
+            method: For each fit's own intervals: "calibrated", "profile", "wald", "bootstrap" or "resample".
+            side: "lower" for a one-sided bound in `low`, or "upper" for one in `high`.
             scale: Where Wald's intervals are symmetric: "identity", "log" or "logit".
             replicates: For the bootstraps, the number of data sets to refit for each fit. By default 2,000.
             seed: For the bootstraps.
         """
         check_interval_options(level, method, replicates, seed)
+        check_side(side, level)
+        if side is not None:
+            both = self.best._two_sided_level(function, level, self.best.method_for(method))
+            found = Ranking.estimate(self, function, both, method, scale=scale, replicates=replicates, seed=seed)
+            low, high = one_sided(found.low, found.high, side)
+            return replace(found, low=low, high=high, level=level, side=side)
         if not self.best.has_own_intervals:
             raise ValueError(f"the best fit, {self.names[0]}, has no intervals")
         verdict = self.verdict
@@ -145,7 +153,8 @@ class Ranking(Result):
         points, failed = averaged(fits, weights, function, level, method, scale, replicates, seed)
         shares = ", ".join(f"{self.names[i]} {weight:.0%}" for i, weight in zip(chosen, weights, strict=True))
         notes = (f"Averaged over {shares}.", *failure_notes(failed, (replicates or REPLICATES) * len(chosen)))
-        return Estimate(*_numbers(*points), level, f"model-averaged {method}", notes, failed)
+        name = method if any(fit.method_for(method) == method for fit in fits) else fits[0].method_for(method)
+        return Estimate(*_numbers(*points), level, f"model-averaged {name}", notes, failed)
 
     def _from_rows(self, function: Question, level: float, replicates: int | None, seed: Seed) -> RowsAnswer | None:
         if not isinstance(best := self.best, FamilyFit):

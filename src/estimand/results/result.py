@@ -138,6 +138,7 @@ class Estimate(Result):
     method: str
     notes: tuple[str, ...] = ()
     failed: int = 0  # bootstrap replicates that could not be fitted
+    side: str | None = None  # "lower" or "upper" for a one-sided bound
 
     def _parts(self) -> list[Part]:
         rows = []
@@ -145,10 +146,12 @@ class Estimate(Result):
             error = min((side for side in (value - low, high - value) if side > 0), default=0.0)
             # An end that is orders of magnitude away needs few digits.
             rows.append([Measured(number, np.fmax(error, abs(number - value) / 100)) for number in (value, low, high)])
-        interval = f"{100 * self.level:g}% {self.method} interval"
+        interval = f"{100 * self.level:g}% {self.method} {f'{self.side} bound' if self.side else 'interval'}"
         if np.ndim(self.value):
             return [f"Estimates, each with its {interval}", Table(["value", "low", "high"], rows), *self.notes]
-        return [Line((rows[0][0], f" ({interval} ", rows[0][1], " to ", rows[0][2], ")")), *self.notes]
+        value, low, high = rows[0]
+        ends = {"lower": [low], "upper": [high]}.get(self.side or "", [low, " to ", high])
+        return [Line((value, f" ({interval} ", *ends, ")")), *self.notes]
 
 
 @dataclass(frozen=True, repr=False)

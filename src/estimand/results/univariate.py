@@ -11,8 +11,9 @@ from scipy.linalg import block_diag
 from estimand.data.columns import is_column
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
+from estimand.data.sketch import tabulate
 from estimand.data.weights import is_sampled
-from estimand.engine.likelihood import Likelihood, Problem, row_log_likelihoods
+from estimand.engine.likelihood import Likelihood, Problem, row_log_likelihoods, with_row_values
 from estimand.engine.refit import Refitter
 from estimand.engine.solution import FamilySolution
 from estimand.engine.solve import run_to_limits, solve
@@ -21,20 +22,24 @@ from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.families.placed import Placed
 from estimand.numerics.solution import Solution
-from estimand.numerics.types import Array
+from estimand.numerics.types import Array, Seed
+from estimand.results.calibration import FEW_OBSERVATIONS, Calibration, NormalErrors
 from estimand.results.delta import Quantity, far_points
 from estimand.results.edges import Corners, weight_at_edges
 from estimand.results.fit import Estimator, Fit
 from estimand.results.gof import observed_misfit, testable, trial
-from estimand.results.intervals import Replicates, chi_square_fall
+from estimand.results.intervals import ConfidenceIntervals, Replicates, chi_square_fall
 from estimand.results.misfit import Misfit
 from estimand.results.near_limit import LimitSlices, is_smooth_limit
 from estimand.results.nested import family_lr_test
+from estimand.results.profile import best_slice
 from estimand.results.replicas import bootstrapping, resampling, stacks
 from estimand.results.result import Part, Test
 from estimand.results.sandwich import Neighbours, RowLogs, Sandwich, WeightedRows
 from estimand.results.simulated_tests import Trial
+from estimand.results.simulation import quantiles_within
 from estimand.results.surface import Surface
+from estimand.results.tangent import MemberStencil, TangentModel
 
 if TYPE_CHECKING:
     from estimand.families.base import Distribution
@@ -43,6 +48,11 @@ if TYPE_CHECKING:
 _KINK_STEP = 0.01
 # In standard errors: a step across which a change of parameters is straight, and which rounding does not hide.
 _SLOPE_STEP = 0.001
+# Censored data may have few failures in many rows. Up to so many, it is looked through for them.
+_MOST_CENSORED_ROWS = 100_000
+# As a share of an exact interval, the error in the place of a quantity's maximum inside it.
+_PLACE_TOLERANCE = 1e-6
+_STAND_INS = np.linspace(0.05, 0.95, 10)
 
 
 class FamilyFit(Fit):
@@ -252,6 +262,93 @@ class FamilyFit(Fit):
             )
             ends.append(slices.furthest(quantity, self.dist, far))
         return np.fmax.reduce(ends)
+
+    @property
+    def _is_by_own_likelihood(self) -> bool:
+        """Whether the estimates are a plain maximum, of rows that count as their weights say."""
+        return not (self._solution.problem.priors or self.at_limit or is_sampled(self.weighting))
+
+    def _exact_ends(self, level: float) -> dict[str, Array]:
+        problem = self._solution.problem
+        # A subclass may have another density, and so inherits none.
+        if not (
+            self._is_by_own_likelihood
+            and problem.is_complete
+            and problem.model.holes
+            and "exact_ends" in vars(type(problem.model))
+        ):
+            return {}
+        return problem.model.exact_ends(self._solution.dist, self.n, 0.5 + np.array([-level, level]) / 2)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _few_rows(self) -> Rows | None:
+        """The distinct rows, if they are a small sample with a regular maximum."""
+        sample, solution = self._sample, self._solution
+        is_regular = self._is_by_own_likelihood and not (solution.pinned or solution.problem.irregular)
+        is_short = (
+            self.n <= FEW_OBSERVATIONS if sample.source.upper is None else sample.extent.rows <= _MOST_CENSORED_ROWS
+        )
+        if not (is_regular and is_short and self._estimated) or solution.dist.has_mass_at_zero:
+            return None
+        if not sample.has_values:
+            # With sufficient statistics, the tangent model is the family itself, whichever rows it is found from.
+            return Rows(quantiles_within(solution.dist, _STAND_INS, sample.source.window), window=sample.source.window)
+        rows = sample.rows or sample.gathered()
+        if rows.upper is not None and rows.frequencies @ np.isfinite(rows.high - rows.x) > FEW_OBSERVATIONS:
+            return None
+        if rows.held or rows.has_row_windows or not (rows.upper is not None or solution.problem.lattice):
+            return rows
+        ends, weights = tabulate(np.stack([rows.x, rows.high], axis=-1).view(complex)[:, 0], rows.frequencies)
+        return Rows(ends.real.copy(), None if rows.upper is None else ends.imag.copy(), weights, rows.window)
+
+    @cached_property
+    def _can_calibrate(self) -> bool:
+        return bool(self._exact_ends(0.5)) or self._few_rows is not None
+
+    @cached_property
+    def _calibration(self) -> Calibration | None:
+        if (rows := self._few_rows) is None:
+            return None
+        likelihood, problem = self._solution.trusted.objective, self._solution.problem
+
+        steps, inverse = self._surface.steps
+        offsets, to_slopes = np.vstack([0 * steps[0], steps, -steps]), (self._surface.axes @ inverse / 2)[..., None]
+
+        def stencil_at(point: Array) -> MemberStencil:
+            return MemberStencil(
+                with_row_values(likelihood.member((point + offsets).T[..., None]), rows.held), to_slopes
+            )
+
+        tangent, family = TangentModel(stencil_at, self._surface.point, rows, problem.lattice), type(problem.model)
+        glm = vars(vars(family).get("log_family") or family).get("glm")
+        if not (glm and glm.is_squares and problem.is_complete and len(self._estimated) == 2):
+            return Calibration(tangent)
+        sd = family.scales[0]
+        return Calibration(
+            tangent, NormalErrors(self.n, 1, lambda at: getattr(likelihood.member(at), sd) / getattr(self.dist, sd))
+        )
+
+    def _direct_intervals(
+        self, level: float, method: str, replicates: int | None, seed: Seed
+    ) -> ConfidenceIntervals | None:
+        ends = self._exact_ends(level) if method == "calibrated" else {}
+        if not ends or set(ends) != set(self._estimated):
+            return None
+        return ConfidenceIntervals((name, tuple(ends[name].tolist())) for name in self._estimated)
+
+    def _calibrated_end(self, quantity: Quantity, level: float, far: float, surface: Surface) -> float:
+        if len(self._estimated) > 1 or not (exact := self._exact_ends(level)):
+            return super()._calibrated_end(quantity, level, far, surface)
+        ((name, ends),), model = exact.items(), self._solution.problem.model
+        declared = self._solution.dist.spelled(model.standard_spelling) | model.settings
+
+        def at(value: float) -> float:
+            return quantity(
+                self._shown(model.filled(model.unchecked(declared | {name: np.float64(value)}).spelled(model.spelling)))
+            )
+
+        return best_slice(at, ends[0], ends[1], _PLACE_TOLERANCE)
 
     def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
         solution, problem = self._solution, self._solution.problem

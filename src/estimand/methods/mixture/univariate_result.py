@@ -31,6 +31,8 @@ from estimand.results.univariate import FamilyFit
 class MixtureFit(MixtureResult, FamilyFit):
     model: Mixture
     _solution: UnivariateSolution
+    # A small sample's likelihood has poles and several peaks, so there is no one root to correct.
+    _can_calibrate = False
 
     def __init__(self, model: Mixture, solution: UnivariateSolution) -> None:
         self._fitted_model, self.trace = solution.model, np.array(solution.trace)

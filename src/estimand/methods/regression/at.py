@@ -10,19 +10,18 @@ from scipy import special
 from scipy.linalg import block_diag
 
 from estimand.families.categorical import Categorical
-from estimand.methods.regression.basis import constant
-from estimand.methods.regression.diagnostics import target
-from estimand.methods.regression.general import General, softmax
+from estimand.methods.regression.general import softmax
 from estimand.methods.regression.inputs import NewRows
-from estimand.methods.regression.objective import Predictors
+from estimand.methods.regression.joint import lacks_others, whole_point
 from estimand.methods.regression.solution import GLMSolution, RegressionSolution
 from estimand.methods.regression.uncertainty import standardised_surface
 from estimand.model import holes
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array, Seed
+from estimand.results.calibration import Calibration
 from estimand.results.delta import Quantity, far_points
 from estimand.results.estimated import Estimated, Question
-from estimand.results.intervals import critical
+from estimand.results.intervals import BY_LIKELIHOOD, critical
 from estimand.results.result import Heading, Part, Table, count
 from estimand.results.sandwich import Sandwich
 from estimand.results.surface import Surface
@@ -35,11 +34,6 @@ _MOST_SHOWN = 10
 _STEP = 1e-4
 # An interval at this level is next to no wider than its estimate.
 _LEAST_LEVEL = 0.01
-
-
-def _lacks_others(solution: RegressionSolution) -> bool:
-    """Whether its point has only the coefficients, although other parameters were estimated."""
-    return isinstance(solution, GLMSolution) and bool(solution.model.form.constants)
 
 
 def _variance_of_other(solution: RegressionSolution, n: float) -> float:
@@ -77,15 +71,13 @@ class Fitted(Estimated):
     `estimate(lambda d: d.quantile(0.1))`.
     """
 
-    default_method = "wald"
+    _plain_method = "wald"
 
     def __init__(self, regression: "Regression", rows: NewRows, is_single: bool) -> None:
         self._regression, self._rows, self._is_single, self.df = regression, rows, is_single, regression.df
         self.solution = solution = regression.solution
         self._predictors = solution.predictors.over(rows.designs)
-        self._blocks, form = self._predictors.blocks(slice(0, rows.length)), solution.model.form
-        others = form.chart.point({name: np.float64(solution.params[name]) for name in form.constants})
-        self._point = np.r_[solution.point, others] if _lacks_others(solution) else solution.point
+        self._blocks, self._point = self._predictors.blocks(slice(0, rows.length)), whole_point(solution)
 
     def _at(self, point: Array) -> Any:
         model, rows = self.solution.model, self._rows
@@ -168,35 +160,30 @@ class Fitted(Estimated):
     @cached_property
     def _cov(self) -> Array:
         cov, solution = self.solution.cov, self.solution
-        return block_diag(cov, _variance_of_other(solution, self._regression.n)) if _lacks_others(solution) else cov
-
-    def _joint(self) -> RegressionSolution:
-        """The fit in all the coordinates of `_point`."""
-        regression, solution = self._regression, self.solution
-        if not _lacks_others(solution) or solution.joint is not None:
-            return solution.joint or solution
-        regression.check_in_memory("a profile over the dispersion")
-        predictors = Predictors([*solution.predictors.bases, constant(len(solution.response.y))], ["", None])
-        joint = RegressionSolution(
-            solution.model, General(solution.model), predictors, solution.given, self._point, self._cov, 0
-        )
-        joint.bread = np.linalg.inv(-target(joint, regression.prior)(self._point)[2])
-        return joint
+        return block_diag(cov, _variance_of_other(solution, self._regression.n)) if lacks_others(solution) else cov
 
     @cached_property
     def _surface(self) -> Surface:
-        return self._regression._profile_surface(self._joint(), self._at)
+        return self._regression._profile_surface(self._regression._joint, self._at)
 
     @cached_property
     def _sandwich(self) -> Sandwich | None:
-        return self._regression._profile_sandwich(self._joint(), self._surface)
+        return self._regression._profile_sandwich(self._regression._joint, self._surface)
 
     @quiet
     def _surface_for(self, method: str, function: Question | None = None) -> Surface:
-        if method != "profile" or self._regression._is_exact:
+        if method not in BY_LIKELIHOOD or self._regression._is_exact:
             return standardised_surface(self._at, self._point, self._cov, self._regression.n)
         self._regression.check_rows()
         return self._surface
+
+    @property
+    def _can_calibrate(self) -> bool:
+        return self._regression._can_calibrate
+
+    @property
+    def _calibration(self) -> Calibration:
+        return self._regression._joint_calibration
 
     def _design_effect(self, quantity: Quantity, method: str) -> float:
         sandwich = method == "profile" and self._regression.robust_kind and self._sandwich

@@ -73,6 +73,10 @@ class AveragedByRow(Family):
 
         return self._apply(compute, log_odds)
 
+    def _quantile(self, q: Array) -> Array:
+        # A row with a missing covariate keeps its place.
+        return np.where(np.isnan(self._apply(lambda members, logs, x: logs.max(axis=1))), np.nan, super()._quantile(q))
+
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         def compute(members: Family, logs: Array, x: Array) -> Value:
             return self._pick(members, logs + rng.gumbel(size=logs.shape)).unchecked_sample(rng, (len(x),))

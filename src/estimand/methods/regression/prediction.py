@@ -12,6 +12,7 @@ from scipy import special
 from estimand.data.columns import refuse_first
 from estimand.data.fold import SMALL_BLOCK, spans
 from estimand.families.categorical import Categorical
+from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.families.normal import Normal
 from estimand.families.symmetric import StudentT
@@ -19,7 +20,7 @@ from estimand.methods.regression.averaged import LogStudentT, averaged
 from estimand.methods.regression.general import softmax
 from estimand.methods.regression.linear import RidgePosterior
 from estimand.methods.regression.objective import Predictors
-from estimand.methods.regression.solution import RegressionSolution
+from estimand.methods.regression.solution import ConstantNodes, RegressionSolution
 from estimand.model.links import IDENTITY, LOG
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import root_of
@@ -31,6 +32,10 @@ from estimand.results.result import check_level
 _REACH, _SPACING, _MOST_NODES = 6.0, 0.75, 1500
 _SECOND_RULE = np.polynomial.hermite_e.hermegauss(5)
 _SOFTMAX_DRAWS = 1 << 9
+# In standard errors, the step for a mean's slopes.
+_NUDGE = 1e-3
+# Enough to find a mixture's quantile to a billionth of the range of its components' own.
+_HALVINGS = 30
 
 
 def check_interval(interval: str | None, level: float | None, precision_weights: Any) -> float:
@@ -123,10 +128,7 @@ class Prediction:
             return np.exp(softmax(list(etas), self.length)).T
         if self.form.is_glm and not self.form.trials:
             return self.form.link.inverse(etas[0])
-        member = self.member(list(etas), self.solution.params)
-        means = np.array(member.mean)
-        # Both tails can be too heavy for a mean, but the middle is always there.
-        return np.where(np.isnan(means), member.median, means) if np.isnan(means).any() else means
+        return _mean_of(self.member(list(etas), self.solution.params))
 
     def _exact(self, noise: Value, family: Any = Normal) -> Family:
         posterior, basis = self.solution.posterior, self._predictors.bases[0]
@@ -147,10 +149,42 @@ class Prediction:
         low, high = np.stack(ends, axis=-1)
         return low, high
 
-    def mean_interval(self, level: float) -> tuple[Array, Array]:
+    def _at_nodes(self, nodes: ConstantNodes | None) -> tuple[Array, Array, dict[str, Any]]:
+        """The predictors with formulas, the roots of their covariances, and the other parameters. Each has a row for
+        each row, if it varies, and a column for each node. Without nodes, there is the estimate alone."""
+        count, solution = len(self.form.links), self.solution
+        if nodes is None:
+            return self.etas[:count, :, None], _roots(self.cov[:, :count, :count])[:, None], solution.others
+        predictors, size = Predictors(self._predictors.bases[:count], [""] * count), nodes.covs.shape[1]
+
+        def loadings(span: slice) -> Array:
+            return np.stack(predictors.changes(predictors.blocks(span), np.eye(size)), axis=1)
+
+        slopes = predictors.widest.each_row(loadings, filled=True)
+        shifts = np.einsum("rip,kp->irk", slopes, nodes.points[:, :size] - solution.point[:size])
+        roots = np.stack([_roots(slopes @ cov @ slopes.mT) for cov in nodes.covs], axis=1)
+        return self.etas[:count, :, None] + shifts, roots, solution.others | self.form.constants_at(nodes.points.T)
+
+    def _averaged_mean_interval(self, level: float, nodes: ConstantNodes) -> tuple[Array, Array]:
+        """At each node the mean is taken to be Normal, on the scale on which the response is unbounded."""
+        centres, roots, others = self._at_nodes(nodes)
+        scale = Constraint(self.form.family.support.low, self.form.family.support.high)
+
+        def scaled(etas: Array) -> Array:
+            return scale.to_real(_mean_of(self.member(list(etas), others, (slice(None), None))))
+
+        means = scaled(centres)
+        slopes = [scaled(centres + _NUDGE * step) - means for step in np.transpose(roots, (3, 2, 0, 1))]
+        sds, weights = np.nan_to_num(np.linalg.norm(slopes, axis=0)) / _NUDGE, np.exp(nodes.log_weights)
+        low, high = (s * _normal_mixture_quantile(s * means, sds, weights, 0.5 + level / 2) for s in (-1, 1))
+        return scale.from_real(low), np.fmin(scale.from_real(high), np.inf if self.trials is None else self.trials)
+
+    def mean_interval(self, level: float, nodes: ConstantNodes | None = None) -> tuple[Array, Array]:
         """The means at the two points of the predictors' confidence region that move them most."""
         solution, form = self.solution, self.form
         z = critical(level, solution.df)
+        if nodes is not None:
+            return self._averaged_mean_interval(level, nodes)
         if form.is_softmax:
             return self._level_intervals(z)
         if solution.posterior is not None and form.is_normal:
@@ -165,7 +199,7 @@ class Prediction:
         if form.is_normal and form.link is IDENTITY:
             return self.etas[0] - shift[0], self.etas[0] + shift[0]
         if len(self.etas) > 1:
-            nudges = 1e-3 * np.eye(len(errors))[:, :, None] * errors
+            nudges = _NUDGE * np.eye(len(errors))[:, :, None] * errors
             slopes = np.array([self.means(self.etas + nudge) - self.means(self.etas - nudge) for nudge in nudges])
             slopes = np.nan_to_num(slopes / errors)
             shift = np.einsum("rij,jr->ir", cov, slopes)
@@ -199,12 +233,17 @@ class Prediction:
         weights = itertools.product(np.exp(-0.5 * main**2), *[_SECOND_RULE[1]] * (count - 1))
         return nodes, np.log(np.prod(list(weights), axis=1))
 
-    def _nodes(self, roots: Array, nodes: Array, log_weights: Array, rows: Array) -> tuple[Family, Array]:
-        centres = self.etas[: len(nodes), rows, None]
-        etas = centres + np.einsum("rij,jn->irn", roots[rows], nodes)
+    def _members(
+        self, centres: Array, roots: Array, others: dict[str, Any], steps: Array, log_weights: Array, rows: Array
+    ) -> tuple[Family, Array]:
+        """Each of the rule's `steps`, from each node."""
+        count = steps.shape[1]
+        centres = centres[:, rows].repeat(count, axis=2)
+        etas = centres + np.einsum("rkij,jn->irkn", roots[rows], steps).reshape(centres.shape)
+        others = others | {name: others[name].repeat(count) for name in self.form.constants if np.ndim(others[name])}
         allowed = self._in_range(etas)
         logs = np.where(allowed, log_weights, -np.inf)
-        members = self.member(list(np.where(allowed, etas, centres)), self.solution.others, (rows, None))
+        members = self.member(list(np.where(allowed, etas, centres)), others, (rows, None))
         return members, logs - np.log(allowed @ np.exp(log_weights))[:, None]
 
     @np.errstate(all="ignore")
@@ -240,19 +279,19 @@ class Prediction:
         slope = centre if form.link is LOG else 1.0
         return centre, np.sqrt(variance * self._noise + slope**2 * self.cov[:, 0, 0])
 
-    def prediction_interval(self, level: float) -> Any:
-        if self.solution.on_logs or (found := self._centre_and_scale()) is None:
-            return self.predictive().quantile([[0.5 - level / 2], [0.5 + level / 2]])
+    def prediction_interval(self, level: float, nodes: ConstantNodes | None = None) -> Any:
+        if nodes is not None or self.solution.on_logs or (found := self._centre_and_scale()) is None:
+            return self.predictive(nodes).quantile([[0.5 - level / 2], [0.5 + level / 2]])
         half = critical(level, self.solution.df) * found[1]
         return found[0] - half, found[0] + half
 
-    def predictive(self) -> Any:
+    def predictive(self, nodes: ConstantNodes | None = None) -> Any:
         solution, form = self.solution, self.form
         if form.is_softmax:
             return self._levels_predictive()
         if solution.posterior is not None:
             return self._exact(self._noise, form.family)
-        if (found := self._centre_and_scale()) is not None:
+        if nodes is None and (found := self._centre_and_scale()) is not None:
             if solution.df == np.inf:
                 return form.family.unchecked(dict(zip(form.family.standard_spelling.constraints, found, strict=True)))
             given = {"df": np.float64(solution.df), "loc": found[0], "scale": found[1]}
@@ -262,10 +301,12 @@ class Prediction:
             refuse_first(self.precision == 0, self.precision, problem)
         problem = f"the {form.link.name} link gives row {{row}} a mean of {{value}}, which is out of range"
         solution.model.check_ranges(list(self.etas))
-        refuse_first(~self._in_range(self.etas[:1]), form.link.inverse(self.etas[0]), problem)
-        count = len(form.links)
-        nodes = functools.partial(self._nodes, _roots(self.cov[:, :count, :count]), *self._rule())
-        mixture = averaged(nodes, self.length)
+        refuse_first(
+            ~(self._in_range(self.etas[:1]) | np.isnan(self.etas[0])), form.link.inverse(self.etas[0]), problem
+        )
+        steps, log_weights = self._rule()
+        log_weights = np.add.outer([0.0] if nodes is None else nodes.log_weights, log_weights).ravel()
+        mixture = averaged(functools.partial(self._members, *self._at_nodes(nodes), steps, log_weights), self.length)
         return form.family(np.minimum(mixture.mean, 1.0)) if form.has_levels else mixture
 
 
@@ -275,6 +316,27 @@ def fitted(solution: RegressionSolution, rows: Array | None = None) -> Predictio
     if rows is not None:
         predictors, response = predictors.over([d.take(rows) for d in solution.designs]), response.take(rows)
     return Prediction(solution, predictors, response.offset, response.trials, response.precision)
+
+
+def _mean_of(member: Family) -> Array:
+    means = np.array(member.mean)
+    # Both tails can be too heavy for a mean, but the middle is always there.
+    return np.where(np.isnan(means), member.median, means) if np.isnan(means).any() else means
+
+
+def _normal_mixture_quantile(means: Array, sds: Array, weights: Array, share: float) -> Array:
+    """Of a mixture for each row. A component may be at infinity."""
+    own, is_finite = means + special.ndtri(share) * sds, np.isfinite(means)
+    low, high = own.min(axis=1, where=is_finite, initial=np.inf), own.max(axis=1, where=is_finite, initial=-np.inf)
+    # Components at infinity push the quantile beyond those of the others.
+    low, high = low - _REACH * sds.max(axis=1), high + _REACH * sds.max(axis=1)
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        is_short = special.ndtr((middle[:, None] - means) / sds) @ weights < share
+        low, high = np.where(is_short, middle, low), np.where(is_short, high, middle)
+    return np.select(
+        [(means < np.inf) @ weights <= share, (means == -np.inf) @ weights >= share], [np.inf, -np.inf], high
+    )
 
 
 def _roots(covs: Array) -> Array:

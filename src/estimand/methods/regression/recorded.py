@@ -12,6 +12,7 @@ from estimand.errors import DataError
 from estimand.families.family import Family
 from estimand.methods.regression.response import Response
 from estimand.numerics.types import Array
+from estimand.results.tangent import tails_within
 
 _MOST_REPEATED = 10_000_000
 
@@ -30,17 +31,7 @@ def _ranges(member: Family, response: Response) -> tuple[Any, Any]:
 def _end_tails(member: Family, response: Response) -> list[tuple[Array, Array]]:
     """The log cdf and log sf at each end of the rows' ranges, given that they were recorded."""
     ends, window = _ranges(member, response)
-
-    def log_tails(x: Array) -> tuple[Array, Array]:
-        if window is None:
-            return member.log_tails(x)
-        (floor, ceiling), x = window, np.clip(x, *window)
-        below, above, within = (
-            np.where(a < b, member.log_between(a, b, b - a), -np.inf) for a, b in ((floor, x), (x, ceiling), window)
-        )
-        return below - within, above - within
-
-    return [log_tails(end) for end in (ends[:1] if ends[0] is ends[1] else ends)]
+    return [tails_within(member, end, window) for end in (ends[:1] if ends[0] is ends[1] else ends)]
 
 
 def _score(log_cdf: Array, log_sf: Array) -> Array:

@@ -18,8 +18,10 @@ from estimand.errors import DataError, EstimationError
 from estimand.families.constraints import Constraint, real
 from estimand.methods.regression import diagnostics
 from estimand.methods.regression.at import Fitted
+from estimand.methods.regression.basis import is_small
 from estimand.methods.regression.edges import EdgeProfile
 from estimand.methods.regression.inputs import Inputs, NewRows
+from estimand.methods.regression.joint import calibration_of, constant_nodes, joined, lacks_others
 from estimand.methods.regression.prediction import Prediction, check_interval, fitted, posterior_of
 from estimand.methods.regression.priors import JEFFREYS
 from estimand.methods.regression.recorded import (
@@ -30,17 +32,18 @@ from estimand.methods.regression.recorded import (
     redrawn,
     score_ranges,
 )
-from estimand.methods.regression.solution import GLMSolution, RegressionSolution
+from estimand.methods.regression.solution import ConstantNodes, GLMSolution, RegressionSolution
 from estimand.methods.regression.solve import solve
 from estimand.methods.regression.uncertainty import sandwich_on, standardised_surface, trial_of_scores
 from estimand.numerics.floats import quiet
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
+from estimand.results.calibration import FEW_OBSERVATIONS, Calibration
 from estimand.results.delta import LinearQuantity, Quantity
 from estimand.results.edges import edge_fall
 from estimand.results.estimated import Question
 from estimand.results.fit import Fit
-from estimand.results.intervals import ConfidenceIntervals, critical
+from estimand.results.intervals import BOOTSTRAPS, BY_LIKELIHOOD, ConfidenceIntervals, critical
 from estimand.results.result import Estimate, Heading, Measured, Part, Table, count
 from estimand.results.sandwich import Sandwich
 from estimand.results.simulated_tests import Trial
@@ -50,6 +53,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _LEAST_PVALUE = 1e-300
+# With more, the searches for all the coefficients' ends would keep a summary waiting for seconds.
+_MOST_CALIBRATED = 50
 # Standard errors below this share of their estimates are rounding.
 _ROUNDING = 1e-13
 # The null distribution of a misfit has settled by this many observations, or this many for each coefficient.
@@ -82,7 +87,7 @@ class Regression(Fit):
         at_limit: Whether the best fit is the family's limit, as a Poisson is a NegativeBinomial's.
     """
 
-    default_method = "wald"
+    _plain_method = "wald"
     has_covariates = True
     # The kind of robust errors in use, if any.
     robust_kind: str | None = None
@@ -245,7 +250,7 @@ class Regression(Fit):
         return bool(np.all(self.cov.diagonal() <= np.square(_ROUNDING * self._values)) or self.loglik == np.inf)
 
     def _check_method(self, method: str) -> None:
-        if method == "wald":
+        if method in ("wald", "calibrated"):
             return
         trusts_rows = method == "resample" or (is_sampled(self.weighting) and self.clusters is None)
         if self.robust_kind is not None and not trusts_rows:
@@ -302,9 +307,68 @@ class Regression(Fit):
     def _sandwich(self) -> Sandwich | None:
         return self._profile_sandwich(self.solution.joint or self.solution, self._surface)
 
+    @cached_property
+    @quiet
+    def _can_calibrate(self) -> bool:
+        """Whether it is a small sample's regular maximum, by a likelihood that is trusted."""
+        solution = self.solution
+        form, response = solution.model.form, solution.response
+        if self.lacks_data or self.has_prior or self.prior is not None or self.robust_kind or response.is_pilot:
+            return False
+        if (
+            form.edges
+            or form.kinks
+            or solution.corners
+            or solution.on_edges
+            or form.is_softmax
+            or form.family.has_mass_at_zero
+        ):
+            return False
+        if len(self._names) > _MOST_CALIBRATED or not all(map(is_small, solution.designs)):
+            return False
+        seen = (
+            self.n
+            if response.upper is None
+            else self.n * np.average(np.isfinite(response.upper - response.y), weights=response.frequency)
+        )
+        return bool(seen <= FEW_OBSERVATIONS) and not self._is_exact
+
+    @cached_property
+    @quiet
+    def _joint(self) -> RegressionSolution:
+        """The fit in all its parameters."""
+        if not lacks_others(solution := self.solution) or solution.joint is not None:
+            return solution.joint or solution
+        self.check_in_memory("a profile over the dispersion")
+        return joined(solution, self.prior)
+
+    @cached_property
+    def _joint_surface(self) -> Surface:
+        return self._profile_surface(self._joint, self._estimates_at)
+
+    @cached_property
+    def _joint_calibration(self) -> Calibration:
+        return calibration_of(self._joint, self._joint_surface, self.solution.kernel.is_squares)
+
+    @property
+    def _calibration(self) -> Calibration | None:
+        """Least squares has Student's t, with which a profile is exact wherever the model is linear."""
+        return None if self.solution.kernel.is_squares else self._joint_calibration
+
+    @cached_property
+    @quiet
+    def nodes(self) -> ConstantNodes | None:
+        """What a small sample's predictions average over, unless Student's t or the coefficients alone say it all."""
+        form = self.solution.model.form
+        if not self._can_calibrate or self.solution.kernel.is_squares or not (form.constants or form.varying):
+            return self.solution.nodes
+        return constant_nodes(self._joint)
+
     @quiet
     def _surface_for(self, method: str, function: Question | None = None) -> Surface:
-        if method != "profile" or self._is_exact:
+        if method == "calibrated" and self._calibration is not None:
+            return self._joint_surface
+        if method not in BY_LIKELIHOOD or self._is_exact:
             return standardised_surface(self._estimates_at, self.solution.point, self.solution.cov, self.n)
         self.check_rows()
         return self._surface
@@ -316,10 +380,10 @@ class Regression(Fit):
     def _direct_intervals(
         self, level: float, method: str, replicates: int | None, seed: Seed
     ) -> ConfidenceIntervals | None:
-        if method not in ("wald", "profile"):
+        if method in BOOTSTRAPS:
             return None
-        if method == "profile" and not (self._is_quadratic or self._is_exact):
-            return self._profile_intervals(level)
+        if method in BY_LIKELIHOOD and not (self._is_quadratic or self._is_exact):
+            return self._profile_intervals(level, method)
         if (posterior := self.solution.posterior) is None:
             half = critical(level, self.df) * np.sqrt(self.cov.diagonal())
             low, high = self._values - half, self._values + half
@@ -329,14 +393,16 @@ class Regression(Fit):
             low, high = exact.quantile([[0.5 - level / 2], [0.5 + level / 2]])
         return ConfidenceIntervals(zip(self._names, zip(low.tolist(), high.tolist(), strict=True), strict=True))
 
-    def _profile_intervals(self, level: float) -> ConfidenceIntervals:
+    def _profile_intervals(self, level: float, method: str) -> ConfidenceIntervals:
         """Each coefficient is linear in the surface's coordinates, which spares the search its differences."""
-        surface, found = self._surface_for("profile"), ConfidenceIntervals()
+        surface, found = self._surface_for(method), ConfidenceIntervals()
         moved, bare = list(map(surface.dist, np.eye(len(surface.point)))), replace(surface, dist=np.asarray)
         for name, value in self.coef.items():
             slopes = np.array([own[name] for own in moved]) - value
-            effect = self._design_effect(itemgetter(name), "profile")
-            down, up = (self._furthest(LinearQuantity(side * slopes), level, np.inf, bare, effect) for side in (-1, 1))
+            effect = self._design_effect(itemgetter(name), method)
+            down, up = (
+                self._end(LinearQuantity(side * slopes), level, method, np.inf, bare, effect) for side in (-1, 1)
+            )
             found[name] = float(value - down), float(value + up)
         return found
 
@@ -504,11 +570,11 @@ class Regression(Fit):
         found, rows, length = self._prediction(new, offset, trials, precision_weights)
         means = scattered(found.means(), rows, length)
         if interval == "confidence":
-            ends = found.mean_interval(level)
+            ends = found.mean_interval(level, self.nodes if self.df == np.inf else None)
         elif found.form.is_softmax:
             raise ValueError("levels have no order, so there is no prediction interval; use predictive(new)")
         else:
-            ends = found.prediction_interval(level)
+            ends = found.prediction_interval(level, self.nodes)
         return Estimate(means, scattered(ends[0], rows, length), scattered(ends[1], rows, length), level, interval)
 
     @quiet
@@ -520,14 +586,14 @@ class Regression(Fit):
     def predictive(
         self, new: Any = None, *, offset: Any = None, trials: Any = None, precision_weights: Any = None
     ) -> Any:
-        """The distribution of a new observation at each row, with the coefficients' uncertainty in it.
+        """The distribution of a new observation at each row, with the estimates' uncertainty in it.
 
         The arguments are as for `predict`.
         """
         found, rows, length = self._prediction(new, offset, trials, precision_weights)
         refuse_missing(None if new is None else rows, length)
         indexes = check_paired({"new": new, "offset": offset, "trials": trials, "precision_weights": precision_weights})
-        dist = found.predictive()
+        dist = found.predictive(self.nodes)
         return dist if isinstance(dist, list) else dist.for_rows(indexes)
 
     @quiet

@@ -2,7 +2,7 @@
 
 import copy
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -24,6 +24,14 @@ if TYPE_CHECKING:
 _DISPERSION_ERROR, _DISPERSION_STEP = 1e-7, 1e-2
 
 
+class ConstantNodes(NamedTuple):
+    """Values of the family's other parameters, each with its weight and the coefficients' Normal distribution there."""
+
+    log_weights: Array
+    points: Array  # the coefficients' means, and then the constants' coordinates
+    covs: Array
+
+
 class RegressionSolution(Solution[RegressionObjective]):
     """A fit through the family's own likelihood. `bread` is the inverse of the kernel's information."""
 
@@ -43,6 +51,9 @@ class RegressionSolution(Solution[RegressionObjective]):
     estimated_size: tuple[float, float] | None = None
     # The factors by which a sandwich has widened the errors so far.
     widening: Array | float = 1.0
+    # Where there are no rows to find them from: a small sample's 95% intervals, and what its predictions average over.
+    intervals: list[tuple[float, float]] | None = None
+    nodes: ConstantNodes | None = None
     params: dict[str, float]
     params_stderr: dict[str, float]
 

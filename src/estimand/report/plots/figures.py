@@ -16,7 +16,7 @@ _SIGNIFICANCE = 0.05
 
 def _estimate(estimate: Any, ax: Any = None) -> Any:
     ax, (values, lows, highs) = axes(ax), map(np.ravel, (estimate.value, estimate.low, estimate.high))
-    title = f"With the {100 * estimate.level:g}% {estimate.method} interval"
+    title = f"With the {100 * estimate.level:g}% {estimate.method} {'bound' if estimate.side else 'interval'}"
     if len(values) > _MOST_ROWS:
         order = np.argsort(values)
         ranks = np.unique(np.linspace(0, len(order) - 1, _MOST_POINTS).astype(int))

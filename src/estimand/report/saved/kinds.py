@@ -65,7 +65,7 @@ STREAMS = ("stream", "regression stream")
 
 # Kinds that are rebuilt by handing these to their constructor.
 RECORDS = {
-    "estimate": Fields("value low high level method notes failed"),
+    "estimate": Fields("value low high level method notes failed side"),
     "test": Fields("name statistic pvalue method df notes failed"),
     "goodness of fit": Fields("name statistic pvalue method df notes failed distance"),
     "verdict": Fields("kind models text test lower_tail upper_tail"),

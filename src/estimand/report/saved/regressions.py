@@ -14,12 +14,14 @@ from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import Predictors
 from estimand.methods.regression.response import CEILING, FLOOR
 from estimand.methods.regression.result import Regression
-from estimand.methods.regression.solution import GLMSolution, RegressionSolution
+from estimand.methods.regression.solution import ConstantNodes, GLMSolution, RegressionSolution
 from estimand.model import holes
 from estimand.report.saved.distributions import require_code
 from estimand.report.saved.kinds import Fields, Supplied, as_arrays, check_same_data, check_same_estimates, codec_kind
+from estimand.results.intervals import ConfidenceIntervals
 from estimand.tasks.calls.regress import regress
 
+_SHOWN_LEVEL = 0.95
 _BASIS = Fields("size centre whitener kept_sparse dropped null slack near single")
 _DESIGN = Fields("names intercept order n_dense")
 _INPUTS = Fields("intercept options formula second_formulas x_columns response_name levels n_missing")
@@ -34,6 +36,13 @@ class SavedRegression(Regression):
     """A regression from `es.load`. Load it with `data=` for residuals, robust errors and profile intervals."""
 
     lacks_data = True
+
+    def confint(self, level: float = _SHOWN_LEVEL, method: str | None = None, **options: Any) -> ConfidenceIntervals:
+        """The default 95% intervals are those that were saved. Any others are Wald's."""
+        saved = self.solution.intervals
+        if saved and level == _SHOWN_LEVEL and method in (None, "calibrated") and not any(options.values()):
+            return ConfidenceIntervals(zip(self.coef, saved, strict=True))
+        return super().confint(level, method, **options)
 
     def check_rows(self) -> NoReturn:
         raise needs_data("anything about the fitted rows")
@@ -78,6 +87,8 @@ def solution_state(fit: Regression) -> dict[str, Any]:
         "log_dispersion_variance": getattr(solution, "log_dispersion_variance", None),
         "least_squares": solution.kernel.is_squares,
         "canonical": solution.kernel.canonical,
+        "intervals": list(fit.confint().values()) if fit.default_method == "calibrated" else solution.intervals,
+        "nodes": fit.nodes and list(fit.nodes),
     }
 
 
@@ -89,6 +100,9 @@ def restored_solution(state: dict[str, Any]) -> RegressionSolution:
     solution.log_dispersion_variance = state.get("log_dispersion_variance")
     if state["limit_of"]:
         solution.limit_of = _model(state["limit_of"][0]), state["limit_of"][1]
+    solution.intervals = state.get("intervals") and [(low, high) for low, high in state["intervals"]]
+    if state.get("nodes"):
+        solution.nodes = ConstantNodes(*state["nodes"])
     if state.get("on_edges"):
         solution.on_edges = _model(state["on_edges"])
     return solution

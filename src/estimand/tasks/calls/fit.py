@@ -7,6 +7,7 @@ from estimand.data.arguments import Arguments
 from estimand.families.base import D, Distribution
 from estimand.methods.fit import as_model, fit_model
 from estimand.numerics.types import Keys, NoKeys, Seed
+from estimand.results.unfailed import NoFailuresError
 
 if TYPE_CHECKING:
     from estimand.families.categorical import Categorical
@@ -89,7 +90,10 @@ def fit(model: Distribution | type[Distribution], data: Any, **options: Any) -> 
         EstimationError: The search did not converge.
     """
     if (by := options.pop("by", None)) is None:
-        return fit_model(model, data, **options)
+        try:
+            return fit_model(model, data, **options)
+        except NoFailuresError as error:
+            return error.fit
     from estimand.tasks.streams.groups import fit_groups
 
     model = as_model(model)
