@@ -24,6 +24,16 @@ def is_diagonal(matrix: Array) -> bool:
     return np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal())
 
 
+def solved(matrices: Array, targets: Array) -> Array:
+    """The solutions of a stack of linear systems, with NaN for any that is singular."""
+    try:
+        return np.linalg.solve(matrices, targets)
+    except np.linalg.LinAlgError:
+        is_singular = (np.linalg.slogdet(matrices)[0] == 0)[..., None, None]
+        regular = np.where(is_singular, np.eye(matrices.shape[-1]), matrices)
+        return np.where(is_singular, np.nan, np.linalg.solve(regular, targets))
+
+
 def _cholesky(matrix: Array) -> Array:
     root, failure = lapack.dpotrf(matrix, lower=True)
     if failure or not np.isfinite(root.diagonal()).all():

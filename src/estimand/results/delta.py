@@ -16,6 +16,8 @@ Quantity = Callable[[Any], float]
 
 # For differences, in standard errors.
 _STEP = 2e-3
+# With more coordinates, a difference for every pair of them costs too much.
+_MOST_MIXED = 12
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,10 @@ def far_points(point: Array, unit_free: Array, errors: Array) -> Iterator[Array]
 
 @dataclass(frozen=True)
 class Neighbourhood:
-    """A log-likelihood in unconstrained coordinates, with its peak at `point`."""
+    """A log-likelihood in unconstrained coordinates, with its peak at `point`.
+
+    For `differences` and `stderr`, the points may stack independent likelihoods along a first axis.
+    """
 
     objective: Objective
     dist: Callable[[Array], Any]  # what users' functions are applied to, at given coordinates
@@ -52,17 +57,21 @@ class Neighbourhood:
     def axes(self) -> Array:
         """Rows that are uncorrelated steps of one standard error."""
         cov = covariance(self.top[2])
-        scale = np.sqrt(np.abs(np.diag(cov)))
-        variances, directions = np.linalg.eigh(cov / np.outer(scale, scale))
-        return (directions * np.sqrt(np.abs(variances))).T * scale
+        scale = np.sqrt(np.abs(np.diagonal(cov, axis1=-2, axis2=-1)))[..., None, :]
+        variances, directions = np.linalg.eigh(cov / (scale.mT * scale))
+        return (directions * np.sqrt(np.abs(variances))[..., None, :]).mT * scale
+
+    def place_of(self, point: Array) -> Array:
+        """In steps along the axes."""
+        return np.matvec(self.axes @ self.top[2], self.point - point)
 
     @cached_property
     def steps(self) -> tuple[Array, Array]:
         """Steps for differences, exact in floating point, and the inverse of their matrix."""
-        stretch = 1.0 if self.reach is None else np.abs(self.axes / self.reach).max(axis=1, initial=1.0)[:, None]
-        steps = (self.point + _STEP * self.axes / stretch) - self.point
-        scale = np.abs(steps).max(axis=0, initial=0.0)
-        return steps, np.linalg.pinv(steps / scale) / scale[:, None]
+        stretch = 1.0 if self.reach is None else np.abs(self.axes / self.reach).max(axis=-1, initial=1.0)[..., None]
+        steps = (self.point[..., None, :] + _STEP * self.axes / stretch) - self.point[..., None, :]
+        scale = np.abs(steps).max(axis=-2, initial=0.0, keepdims=True)
+        return steps, np.linalg.pinv(steps / scale) / scale.mT
 
     def neighbours(self) -> Neighbours:
         steps, inverse = self.steps
@@ -72,18 +81,33 @@ class Neighbourhood:
     def differences(self, quantity: Quantity, point: Array, curved: bool = False) -> Taylor:
         if isinstance(quantity, LinearQuantity):
             return quantity(point), quantity.slopes, np.zeros((len(point), len(point)))
-        steps, inverse = self.steps
+        steps, inverse = self.steps[0].swapaxes(0, -2), self.steps[1]
         centre = quantity(self.dist(point))
-        ahead, behind = (np.array([quantity(self.dist(point + s)) for s in sign * steps]) - centre for sign in (1, -1))
-        bends = np.diag(ahead + behind) * curved
-        for i, j in zip(*np.triu_indices(len(steps) * curved, 1), strict=True):
-            both = quantity(self.dist(point + steps[i] + steps[j])) - centre
-            bends[i, j] = bends[j, i] = both - ahead[i] - ahead[j]
-        return centre, inverse @ (ahead - behind) / 2, inverse @ bends @ inverse.T
 
-    def stderr(self, quantity: Quantity, point: Array | None = None) -> float:
+        def changes(moves: Array) -> Array:
+            return np.array([quantity(self.dist(point + move)) for move in moves]) - centre
+
+        ahead, behind = changes(steps), changes(-steps)
+        slopes, bends = np.matvec(inverse, (ahead - behind).T) / 2, np.zeros((len(steps), *ahead.shape))
+        if curved and len(steps) > _MOST_MIXED:
+            # The curvature along the slope and the mean curvature across it are all that count, to first order.
+            toward = (ahead - behind) / np.linalg.norm(ahead - behind, axis=0)
+            lengthwise = changes(np.multiply.outer([1, -1], np.vecmat(toward.T, self.steps[0]))).sum(axis=0)
+            crosswise = ((ahead + behind).sum(axis=0) - lengthwise) / (len(steps) - 1)
+            bends += np.multiply.outer(np.eye(len(steps)), crosswise) + toward[:, None] * toward * (
+                lengthwise - crosswise
+            )
+        elif curved:
+            for i, step in enumerate(steps):
+                bends[i, i] = ahead[i] + behind[i]
+                if i:
+                    bends[i, :i] = bends[:i, i] = changes(step + steps[:i]) - ahead[i] - ahead[:i]
+        return centre, slopes, inverse @ bends.T @ inverse.mT
+
+    def stderr(self, quantity: Quantity, point: Array | None = None) -> Any:
         """By the delta method."""
-        return float(np.linalg.norm(self.axes @ self.differences(quantity, self.point if point is None else point)[1]))
+        slopes = self.differences(quantity, self.point if point is None else point)[1]
+        return np.linalg.norm(np.matvec(self.axes, slopes), axis=-1)
 
     def is_smooth(self, quantity: Quantity) -> bool:
         """False for a quantity that moves in steps, such as a quantile of counts, or not at all."""

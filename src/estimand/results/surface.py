@@ -6,7 +6,6 @@ follows curved ridges, never leaves the support, and shows when there is no end.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dgesv, dpotrf
@@ -33,14 +32,6 @@ _LONGEST_STEP, _LAST_STEP = 0.4, 1e-3
 _BOUNDARY_STEPS, _SHORTENED = 8, 12
 # With fewer, the region may have an arm that reaches beyond the nearest end.
 _ROWS_PER_COORDINATE = 10
-
-
-class _Converged(NamedTuple):
-    """Where a search's last step leads, and where it was taken from, with the log-likelihood there."""
-
-    point: Array
-    tried: Array
-    taylor: Taylor
 
 
 def _bends_inwards(curvature: Array, normal: Array) -> bool:
@@ -76,29 +67,10 @@ class Surface(Neighbourhood):
                 return max(there, self._end(quantity, fall, far, tip)[0])
         return end
 
-    def touch(
-        self, quantity: Quantity, fall: float, far: float, guess: Array | None, within: float
-    ) -> tuple[Array, Taylor] | None:
-        """Where a smooth quantity has its nearest maximum within `fall` of the peak, unless it has none.
-
-        `guess` is along the axes. The point may be `within` this share of the region's radius of the true one.
-        """
-        if guess is not None:
-            near = self._on_boundary(quantity, fall, guess / np.sqrt(2 * fall), max(within, _LAST_STEP))
-        else:
-            toward = self.axes @ self.differences(quantity, self.point)[1]
-            near = self._near_end(quantity, fall, toward, max(within, _LAST_STEP))
-        if near is not None and within > _LAST_STEP:
-            return near.tried, near.taylor
-        end, point = self._end(quantity, fall, far, by_barrier=True) if near is None else (0.0, near.point)
-        return None if np.isinf(end) else (point, self.objective(point))
-
-    def _near_end(self, quantity: Quantity, fall: float, toward: Array, last_step: float) -> _Converged | None:
-        """By steps along the boundary, if the region is regular enough for those to be trusted."""
-        unit = float(np.linalg.norm(toward))
-        is_plain = isinstance(quantity, LinearQuantity) and not self.may_branch
-        is_regular = 0 < unit < np.inf and (is_plain or self.size >= _ROWS_PER_COORDINATE * len(toward))
-        return self._on_boundary(quantity, fall, toward / unit, last_step) if is_regular else None
+    def furthest_point(self, quantity: Quantity, fall: float, far: float) -> Array | None:
+        """Where a smooth quantity has its nearest maximum within `fall` of the peak, unless it has none."""
+        end, point = self._end(quantity, fall, far)
+        return None if np.isinf(end) else point
 
     def _tips_at(self, fall: float) -> list[Array]:
         """The points of the region at which each coordinate is least and greatest."""
@@ -108,16 +80,16 @@ class Surface(Neighbourhood):
             self._tips[fall] = [bare._end(LinearQuantity(move), fall, _RIDGE)[1] for move in (*moves, *-moves)]
         return self._tips[fall]
 
-    def _end(
-        self, quantity: Quantity, fall: float, far: float, point: Array | None = None, by_barrier: bool = False
-    ) -> tuple[float, Array]:
+    def _end(self, quantity: Quantity, fall: float, far: float, point: Array | None = None) -> tuple[float, Array]:
         """The maximum that is nearest to the peak, or to `point`, and where it is."""
         centre, slopes, _ = self.differences(quantity, self.point)
         toward = self.axes @ slopes
         unit = float(np.linalg.norm(toward))
         if point is None:
-            if not by_barrier and (near := self._near_end(quantity, fall, toward, _LAST_STEP)) is not None:
-                return quantity(self.dist(near.point)), near.point
+            is_plain = isinstance(quantity, LinearQuantity) and not self.may_branch
+            is_regular = 0 < unit < np.inf and (is_plain or self.size >= _ROWS_PER_COORDINATE * len(toward))
+            if is_regular and (near := self._on_boundary(quantity, fall, toward / unit)) is not None:
+                return quantity(self.dist(near)), near
             point = self._first_point(toward @ self.axes / unit if 0 < unit < np.inf else self.axes[0], fall)
         if not 0 < unit < np.inf:
             unit = abs(quantity(self.dist(point)) - centre) or abs(centre) or 1.0
@@ -185,13 +157,13 @@ class Surface(Neighbourhood):
         is_lost = end - centre > min(_RIDGE * unit, far / 2) and self.stderr(quantity, point) > 0.1 * unit
         return np.inf if is_lost or (slack > _SLACK * fall and end - centre > far) else end, point
 
-    def _on_boundary(self, quantity: Quantity, fall: float, direction: Array, last_step: float) -> _Converged | None:
+    def _on_boundary(self, quantity: Quantity, fall: float, direction: Array) -> Array | None:
         """Solve for the point of the boundary where the quantity's gradient opposes the log-likelihood's."""
         axes, size, radius = self.axes, len(direction), np.sqrt(2 * fall)
         place, longest = radius * direction, _LONGEST_STEP * radius
         spare = _SHORTENED if isinstance(quantity, LinearQuantity) else 0
         for iteration in range(_BOUNDARY_STEPS + spare):
-            value, gradient, hessian = taylor = self.objective(point := self.point + place @ axes)
+            value, gradient, hessian = self.objective(point := self.point + place @ axes)
             if not np.isfinite(value + gradient.sum() + hessian.sum()):
                 return None
             curved = 1 < size <= (_ALWAYS_CURVED if iteration else _MOST_CURVED)
@@ -206,8 +178,8 @@ class Surface(Neighbourhood):
             if not (price > 0 and np.isfinite(system).all()):
                 return None
             step = dgesv(system, np.append(-gradient, self.top[0] - fall - value))[2][:-1]
-            if (length := np.sqrt(step @ step)) < min(last_step * radius, longest):
-                return _Converged(point + step @ axes, point, taylor) if _bends_inwards(curvature, gradient) else None
+            if (length := np.sqrt(step @ step)) < min(_LAST_STEP * radius, longest):
+                return point + step @ axes if _bends_inwards(curvature, gradient) else None
             if length < longest:
                 place, longest = place + step, 0.7 * length
             elif spare and length < np.inf and _bends_inwards(curvature, gradient):

@@ -6,14 +6,15 @@ probability moves across the limit, and the change in log-likelihood that this b
 """
 
 from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from estimand.data.rows import Lattice, Rows
-from estimand.engine.programs import TRACING_ERRORS
 from estimand.families import numerical
 from estimand.families.family import Family
+from estimand.numerics.linalg import solved
 from estimand.numerics.types import Array, Value
 
 
@@ -22,6 +23,7 @@ class MemberStencil(NamedTuple):
 
     The parameters of `members` have a row for each of those, and one column or a column for each row of data.
     `to_slopes` turns the gaps across the steps into slopes along the peak's axes. Its last axis is like those columns.
+    For stacked data sets, both have an axis for those, before their last.
     """
 
     members: Family
@@ -41,7 +43,7 @@ class MemberStencil(NamedTuple):
 
     def slopes(self, values: Array) -> Array:
         """A row for each axis, from a function's values for the members."""
-        ahead, behind = values[1:].reshape(2, self.to_slopes.shape[1], -1)
+        ahead, behind = values[1:].reshape(2, -1, *values.shape[1:])
         return (self.to_slopes * (ahead - behind)).sum(axis=1)
 
 
@@ -61,15 +63,22 @@ def tails_within(member: Family, x: Array, window: tuple[Value, Value] | None) -
 
 
 class _Summand(NamedTuple):
-    """Some rows add `weights` times a function of their distributions. Both have a column for each row."""
+    """Some columns of rows add `weights` times a function of their distributions, where they are `chosen`."""
 
     which: Array
+    chosen: Array
     function: Callable[[Family], Array]
     weights: Array
 
 
+def _stopped_at_a_failure(rows: Rows, is_exact: Array) -> Array:
+    """The survivors whose limits move with a failure, since they were taken off test when it came."""
+    keys = np.arange(rows.x.size).reshape(rows.x.shape) // rows.x.shape[-1] + 1j * np.nan_to_num(rows.x)
+    return (rows.high == np.inf) & np.isin(keys, keys[is_exact])
+
+
 class TangentModel:
-    """Its coordinates, and those of its canonical parameter, are steps along the axes of the peak."""
+    """Its coordinates are steps along the axes of the peak. The rows may be a stack of data sets."""
 
     def __init__(
         self, stencil_at: Callable[[Array], MemberStencil], peak: Array, rows: Rows, lattice: Lattice | None
@@ -77,32 +86,31 @@ class TangentModel:
         self._stencil_at, self._rows = stencil_at, rows
         self._window = rows.window and (lattice.span(*rows.window) if lattice else rows.window)
         around = stencil_at(peak)
-        try:
-            around.members.unchecked_logpdf(rows.x)
-        except TRACING_ERRORS:
-            self._stencil_at, around = lambda point: stencil_at(point).untraced(), around.untraced()
         is_exact = (rows.x == rows.high) & (lattice is None)
-        low, high = lattice.span(rows.x, rows.high) if lattice else (rows.x, rows.high)
+        self._low: Array
+        self._high: Array
+        self._low, self._high = lattice.span(rows.x, rows.high) if lattice else (rows.x, rows.high)
         if self._window is not None:
-            low, high = np.maximum(low, self._window[0]), np.minimum(high, self._window[1])
-        # A test that stopped at a failure has limits that move with that failure.
-        stopped = (rows.high == np.inf) & np.isin(rows.x, rows.x[is_exact]) if rows.upper is not None else False
-        kinds = [(self._exact, is_exact), (self._stopped, stopped)]
+            self._low, self._high = np.maximum(self._low, self._window[0]), np.minimum(self._high, self._window[1])
+        stopped = np.zeros_like(is_exact) if rows.upper is None else _stopped_at_a_failure(rows, is_exact)
         fixed = ~(is_exact | stopped)
-        self._summands = [
-            part(around.of_rows(which), which) for part, chosen in kinds if (which := np.flatnonzero(chosen)).size
+        kinds: list[tuple[Callable[..., tuple[Callable[[Family], Array], Array]], Array]] = [
+            (self._exact, is_exact),
+            (self._stopped, stopped),
+            (partial(self._at_limit, side=-1), fixed & np.isfinite(self._low)),
+            (partial(self._at_limit, side=1), fixed & np.isfinite(self._high)),
         ]
-        for side, end in ((-1, low), (1, high)):
-            if (which := np.flatnonzero(fixed & np.isfinite(end))).size:
-                self._summands.append(self._at_limit(around.of_rows(which), which, low[which], high[which], side))
-        self._top = self._canonical(around)
+        self._summands = []
+        for summand, chosen in kinds:
+            if (which := np.flatnonzero(np.atleast_2d(chosen).any(axis=0))).size:
+                function, weights = summand(around.of_rows(which), which, own := chosen[..., which])
+                self._summands.append(_Summand(which, own, function, np.where(own, weights, 0.0)))
+        self._top = self._sums(around)
 
     def _window_of(self, which: Array) -> tuple[Value, Value] | None:
-        return (
-            self._window and (self._window[0][which], self._window[1][which])
-            if self._rows.has_row_windows
-            else self._window
-        )
+        if self._window is None or not self._rows.has_row_windows:
+            return self._window
+        return self._window[0][..., which], self._window[1][..., which]
 
     def _flow(self, around: MemberStencil, which: Array, x: Array) -> tuple[Array, Array]:
         """The slopes of the cdf at x as shares of its nearer tail, and the log of that tail in the whole population."""
@@ -113,29 +121,30 @@ class TangentModel:
         log_tail, slopes = logs[0], around.slopes(logs)
         if window is not None:
             log_tail = log_tail + member.log_between(*window, window[1] - window[0])[0]
-        counted = np.where(is_lower, 1.0, -1.0) * self._rows.frequencies[which]
+        counted = np.where(is_lower, 1.0, -1.0) * self._rows.frequencies[..., which]
         return np.where(log_tail > -np.inf, slopes * counted, 0.0), log_tail
 
-    def _exact(self, around: MemberStencil, which: Array) -> _Summand:
-        member, x = around.members, self._rows.x[which]
+    def _exact(self, around: MemberStencil, which: Array, chosen: Array) -> tuple[Callable[[Family], Array], Array]:
+        member, x = around.members, self._rows.x[..., which]
         flow, log_tail = self._flow(around, which, x)
         reach = np.exp(log_tail - member.unchecked_logpdf(x)[0])
         nudge = np.maximum(_NUDGE * reach, np.abs(np.spacing(x)))
         below, above = beside = np.array([x - nudge, x + nudge])[:, None]
-        return _Summand(which, lambda own: np.subtract(*own.unchecked_logpdf(beside)), flow * reach / (above - below))
+        return lambda own: np.subtract(*own.unchecked_logpdf(beside)), flow * reach / (above - below)
 
-    def _stopped(self, around: MemberStencil, which: Array) -> _Summand:
-        member, x = around.members, self._rows.x[which]
+    def _stopped(self, around: MemberStencil, which: Array, chosen: Array) -> tuple[Callable[[Family], Array], Array]:
+        member, x = around.members, self._rows.x[..., which]
         flow, log_tail = self._flow(around, which, x)
         log_reach = log_tail - member.unchecked_logpdf(x)[0]
-        return _Summand(which, lambda own: np.exp(own.unchecked_logpdf(x) - own.log_tails(x)[1] + log_reach), flow)
+        return lambda own: np.exp(own.unchecked_logpdf(x) - own.log_tails(x)[1] + log_reach), flow
 
-    def _at_limit(self, around: MemberStencil, which: Array, low: Array, high: Array, side: int) -> _Summand:
+    def _at_limit(
+        self, around: MemberStencil, which: Array, chosen: Array, side: int
+    ) -> tuple[Callable[[Family], Array], Array]:
+        low, high = self._low[..., which], self._high[..., which]
         member, end = around.members, high if side > 0 else low
-        is_single = member.support.whole and np.all(high - low == 1)
-        is_open = np.isinf(low if side > 0 else high).all()
-
-        neighbours = np.array([high, high + side])[:, None]
+        is_single = member.support.whole and np.all(high - low == 1, where=chosen)
+        is_open = np.isinf(low if side > 0 else high).all(where=chosen)
 
         def log_probability(own: Family) -> Array:
             if is_single:
@@ -144,31 +153,30 @@ class TangentModel:
 
         def gap(own: Family) -> Array:
             """From the limit itself, which for counts is half way between two, to the row."""
-            if is_single:
-                return np.where(is_crossed, np.subtract(*own.unchecked_logpdf(neighbours)) / 2, 0.0)
-            at_end = (
-                (own.unchecked_logpdf(end) + own.unchecked_logpdf(end + 1)) / 2
-                if own.support.whole
-                else own.unchecked_logpdf(end)
-            )
+            at_end = own.unchecked_logpdf(end)
+            if own.support.whole:
+                at_end = (at_end + own.unchecked_logpdf(end + 1)) / 2
             return np.where(is_crossed, log_probability(own) - at_end, 0.0)
 
         flow, log_tail = self._flow(around, which, end)
         is_crossed = log_tail > -np.inf
-        return _Summand(which, gap, side * flow * np.exp(log_tail - log_probability(member)[0]))
+        return gap, side * flow * np.exp(log_tail - log_probability(member)[0])
 
-    def _canonical(self, around: MemberStencil) -> Array:
-        """Its value, and then a row of its slopes along each axis."""
+    def _sums(self, around: MemberStencil) -> Array:
+        """The canonical parameter, and then a row of its slopes along each axis."""
         total = 0.0
-        for which, function, weights in self._summands:
-            own = around if len(which) == len(self._rows) else around.of_rows(which)
-            values = function(own.members)
-            total = total + np.vstack([values[0], own.slopes(values)]) @ weights.T
+        for which, chosen, function, weights in self._summands:
+            own = around if len(which) == self._rows.x.shape[-1] else around.of_rows(which)
+            values = function(own.members) if chosen.all() else np.where(chosen, function(own.members), 0.0)
+            rows = np.concatenate([values[:1], own.slopes(values)])
+            total = total + rows.swapaxes(0, -2) @ weights.swapaxes(0, -2).mT
         return np.asarray(total)
 
-    def departure(self, point: Array, normal: Array) -> float:
-        """How far the canonical parameter at a point is from the peak's, across a surface that has this unit normal."""
-        found = self._canonical(self._stencil_at(point))
-        # By Cramer's rule, this is the determinant of the change beside the slopes along that surface.
-        along = found[1:] - np.outer(normal, normal @ found[1:] - (found[0] - self._top[0]))
-        return float(np.linalg.det(along) / np.linalg.det(self._top[1:]))
+    @cached_property
+    def _to_unit(self) -> Array:
+        return solved(self._top[..., 1:, :], np.eye(self._top.shape[-1]))
+
+    def __call__(self, point: Array) -> tuple[Array, Array]:
+        """The canonical parameter's move from the peak, and its slopes, scaled so that those are the identity there."""
+        found = self._sums(self._stencil_at(point))
+        return np.vecmat(found[..., 0, :] - self._top[..., 0, :], self._to_unit), found[..., 1:, :] @ self._to_unit

@@ -11,9 +11,8 @@ from scipy.linalg import block_diag
 from estimand.data.columns import is_column
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
-from estimand.data.sketch import tabulate
 from estimand.data.weights import is_sampled
-from estimand.engine.likelihood import Likelihood, Problem, row_log_likelihoods, with_row_values
+from estimand.engine.likelihood import Likelihood, Problem, row_log_likelihoods
 from estimand.engine.refit import Refitter
 from estimand.engine.solution import FamilySolution
 from estimand.engine.solve import run_to_limits, solve
@@ -23,9 +22,10 @@ from estimand.families.family import Family
 from estimand.families.placed import Placed
 from estimand.numerics.solution import Solution
 from estimand.numerics.types import Array, Seed
-from estimand.results.calibration import FEW_OBSERVATIONS, Calibration, NormalErrors
+from estimand.results.calibration import Calibration
 from estimand.results.delta import Quantity, far_points
 from estimand.results.edges import Corners, weight_at_edges
+from estimand.results.family_calibration import calibration_for, exact_ends, few_rows, has_tangent, with_declared
 from estimand.results.fit import Estimator, Fit
 from estimand.results.gof import observed_misfit, testable, trial
 from estimand.results.intervals import ConfidenceIntervals, Replicates, chi_square_fall
@@ -37,9 +37,7 @@ from estimand.results.replicas import bootstrapping, resampling, stacks
 from estimand.results.result import Part, Test
 from estimand.results.sandwich import Neighbours, RowLogs, Sandwich, WeightedRows
 from estimand.results.simulated_tests import Trial
-from estimand.results.simulation import quantiles_within
 from estimand.results.surface import Surface
-from estimand.results.tangent import MemberStencil, TangentModel
 
 if TYPE_CHECKING:
     from estimand.families.base import Distribution
@@ -48,11 +46,8 @@ if TYPE_CHECKING:
 _KINK_STEP = 0.01
 # In standard errors: a step across which a change of parameters is straight, and which rounding does not hide.
 _SLOPE_STEP = 0.001
-# Censored data may have few failures in many rows. Up to so many, it is looked through for them.
-_MOST_CENSORED_ROWS = 100_000
 # As a share of an exact interval, the error in the place of a quantity's maximum inside it.
 _PLACE_TOLERANCE = 1e-6
-_STAND_INS = np.linspace(0.05, 0.95, 10)
 
 
 class FamilyFit(Fit):
@@ -269,38 +264,15 @@ class FamilyFit(Fit):
         return not (self._solution.problem.priors or self.at_limit or is_sampled(self.weighting))
 
     def _exact_ends(self, level: float) -> dict[str, Array]:
-        problem = self._solution.problem
-        # A subclass may have another density, and so inherits none.
-        if not (
-            self._is_by_own_likelihood
-            and problem.is_complete
-            and problem.model.holes
-            and "exact_ends" in vars(type(problem.model))
-        ):
-            return {}
-        return problem.model.exact_ends(self._solution.dist, self.n, 0.5 + np.array([-level, level]) / 2)
+        solution = self._solution
+        return exact_ends(solution.problem, solution.dist, self.n, level) if self._is_by_own_likelihood else {}
 
     @cached_property
     @np.errstate(all="ignore")
     def _few_rows(self) -> Rows | None:
-        """The distinct rows, if they are a small sample with a regular maximum."""
-        sample, solution = self._sample, self._solution
-        is_regular = self._is_by_own_likelihood and not (solution.pinned or solution.problem.irregular)
-        is_short = (
-            self.n <= FEW_OBSERVATIONS if sample.source.upper is None else sample.extent.rows <= _MOST_CENSORED_ROWS
-        )
-        if not (is_regular and is_short and self._estimated) or solution.dist.has_mass_at_zero:
-            return None
-        if not sample.has_values:
-            # With sufficient statistics, the tangent model is the family itself, whichever rows it is found from.
-            return Rows(quantiles_within(solution.dist, _STAND_INS, sample.source.window), window=sample.source.window)
-        rows = sample.rows or sample.gathered()
-        if rows.upper is not None and rows.frequencies @ np.isfinite(rows.high - rows.x) > FEW_OBSERVATIONS:
-            return None
-        if rows.held or rows.has_row_windows or not (rows.upper is not None or solution.problem.lattice):
-            return rows
-        ends, weights = tabulate(np.stack([rows.x, rows.high], axis=-1).view(complex)[:, 0], rows.frequencies)
-        return Rows(ends.real.copy(), None if rows.upper is None else ends.imag.copy(), weights, rows.window)
+        solution = self._solution
+        is_regular = self._is_by_own_likelihood and not solution.pinned and has_tangent(solution.problem, solution.dist)
+        return few_rows(solution.problem, solution.dist) if is_regular else None
 
     @cached_property
     def _can_calibrate(self) -> bool:
@@ -308,26 +280,8 @@ class FamilyFit(Fit):
 
     @cached_property
     def _calibration(self) -> Calibration | None:
-        if (rows := self._few_rows) is None:
-            return None
-        likelihood, problem = self._solution.trusted.objective, self._solution.problem
-
-        steps, inverse = self._surface.steps
-        offsets, to_slopes = np.vstack([0 * steps[0], steps, -steps]), (self._surface.axes @ inverse / 2)[..., None]
-
-        def stencil_at(point: Array) -> MemberStencil:
-            return MemberStencil(
-                with_row_values(likelihood.member((point + offsets).T[..., None]), rows.held), to_slopes
-            )
-
-        tangent, family = TangentModel(stencil_at, self._surface.point, rows, problem.lattice), type(problem.model)
-        glm = vars(vars(family).get("log_family") or family).get("glm")
-        if not (glm and glm.is_squares and problem.is_complete and len(self._estimated) == 2):
-            return Calibration(tangent)
-        sd = family.scales[0]
-        return Calibration(
-            tangent, NormalErrors(self.n, 1, lambda at: getattr(likelihood.member(at), sd) / getattr(self.dist, sd))
-        )
+        rows = self._few_rows
+        return None if rows is None else calibration_for(self._solution.trusted.objective, self._surface, rows, self.n)
 
     def _direct_intervals(
         self, level: float, method: str, replicates: int | None, seed: Seed
@@ -341,12 +295,9 @@ class FamilyFit(Fit):
         if len(self._estimated) > 1 or not (exact := self._exact_ends(level)):
             return super()._calibrated_end(quantity, level, far, surface)
         ((name, ends),), model = exact.items(), self._solution.problem.model
-        declared = self._solution.dist.spelled(model.standard_spelling) | model.settings
 
         def at(value: float) -> float:
-            return quantity(
-                self._shown(model.filled(model.unchecked(declared | {name: np.float64(value)}).spelled(model.spelling)))
-            )
+            return quantity(self._shown(with_declared(model, self._solution.dist, name, np.float64(value))))
 
         return best_slice(at, ends[0], ends[1], _PLACE_TOLERANCE)
 

@@ -63,7 +63,7 @@ def calibration_of(joint: RegressionSolution, surface: Surface, is_least_squares
     """`surface` is in steps of one standard error. A row's slopes are taken in its own few predictors."""
     predictors, response, form = joint.predictors, joint.given, joint.model.form
     if isinstance(joint, GLMSolution) and joint.kernel.canonical and not isinstance(joint.designs[0], CurveDesign):
-        return Calibration(None)
+        return Calibration.of_canonical_coordinates(surface)
     root, length = root_of(joint.model_cov), len(response.y)
     blocks, axes, unit = predictors.blocks(slice(0, length)), surface.axes @ root, np.eye(len(predictors.bases))
     signs = np.c_[0 * unit[0], unit, -unit][..., None]
