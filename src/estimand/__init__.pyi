@@ -95,6 +95,7 @@ from .results.fit import Fit as Fit
 from .results.ranking import Ranking as Ranking
 from .results.result import Estimate as Estimate
 from .results.result import Test as Test
+from .tasks.calls.estimate import estimate as estimate
 from .tasks.calls.fit import fit as fit
 from .tasks.calls.fit_curve import fit_curve as fit_curve
 from .tasks.calls.krige import krige as krige

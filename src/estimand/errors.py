@@ -21,6 +21,10 @@ class NoEstimateError(EstimationError):
     """The likelihood has no regular maximum, so there is no estimate to find."""
 
 
+class UndefinedError(NoEstimateError, ValueError):
+    """The quantity that was asked for is not a number at the estimates."""
+
+
 class NotSavedError(DataError, AttributeError):
     """A loaded result was asked for something that its file does not hold."""
 

@@ -1,6 +1,6 @@
 """What every posterior can do, from its marginals and its draws."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NoReturn
@@ -10,12 +10,14 @@ import numpy as np
 from estimand.bayes.reading import as_rows, nothing_but_missing, with_held
 from estimand.data.arguments import Arguments
 from estimand.data.weights import Weighting, is_sampled, values_of
-from estimand.errors import DataError, NoEstimateError
+from estimand.errors import DataError, NoEstimateError, UndefinedError
 from estimand.families.base import shape_of
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Size
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed, Value
+from estimand.results.at_once import at_once, checked_members
+from estimand.results.intervals import Side, check_side, one_sided
 from estimand.results.result import (
     Estimate,
     Heading,
@@ -182,36 +184,21 @@ class Posterior(Result):
         """Credible intervals by parameter: "central" with equal tails, or "hdi", the shortest."""
         return {name: interval_of(quantiles_of(marginal), level, method) for name, marginal in self.params.items()}
 
-    def _evaluate(self, function: Callable[[Any], Any]) -> Array:
-        def one_by_one(draws: dict[str, Array], indices: Any) -> Array:
-            return np.array([function(self._member({n: v[i] for n, v in draws.items()})) for i in indices], float)
+    @property
+    def subject(self) -> Any:
+        """The member with each parameter at the middle of its posterior."""
+        draws = self._spread(_SLOW_DRAWS)
+        # A vector's or a matrix's medians need not be in its range.
+        return self._member({name: (np.median if own.ndim == 1 else np.mean)(own, 0) for name, own in draws.items()})
 
-        if isinstance(self.model, Family):
-            draws, checked = self._spread(_DRAWS), [0, _DRAWS // 3, -1]
-            some = one_by_one(draws, checked)
-            # Parameters broadcast, so most functions take all the draws at once.
-            with suppress(TypeError, ValueError, IndexError):
-                values = np.asarray(function(self._member(draws)), float) if some.ndim == 1 else some
-                if values.shape == (_DRAWS,) and np.allclose(values[checked], some, rtol=1e-7, atol=0):
-                    return values
-        return one_by_one(self._spread(_SLOW_DRAWS), range(_SLOW_DRAWS))
+    def estimate(
+        self, function: Callable[[Any], Any], level: float = 0.95, method: str = "central", *, side: Side = None
+    ) -> Estimate:
+        """The posterior mean of `function(dist)`, with an interval: `post.estimate(lambda d: d.quantile(0.99))`.
 
-    def estimate(self, function: Callable[[Any], Any], level: float = 0.95, method: str = "central") -> Estimate:
-        """The posterior mean of `function(dist)`, with an interval: `post.estimate(lambda d: d.quantile(0.99))`."""
-        with np.errstate(all="ignore"):
-            values = self._evaluate(function)
-            if np.isnan(values).any():
-                share = np.isnan(values).mean()
-                raise ValueError(f"the quantity is not a number for {100 * share:.2g}% of the posterior")
-            quantile = _quantiles_of_draws(values)
-            low, high = interval_of(quantile, level, method)
-            value, median = values.mean(axis=0), quantile(np.array(0.5))
-            distances = np.abs(values - median)
-            # One draw that outweighs the rest, unless it is the rare event whose probability is being asked for.
-            runaway = (distances.max(axis=0) > RUNAWAY_SHARE * distances.sum(axis=0)) & (high > low) | np.isinf(value)
-        notes = ("The tail is too heavy for a mean, so the value is the median.",) * bool(runaway.any())
-        value = median if notes else value
-        return Estimate(value if values.ndim > 1 else float(value), low, high, level, _METHODS[method], notes)
+        `side="lower"` or `"upper"` gives a one-sided bound.
+        """
+        return estimate_from_draws(lambda members: function(*members), [self], level, method, side=side)
 
     def gof(self, *args: Any, **options: Any) -> NoReturn:
         raise TypeError("a posterior is not one distribution to test; test es.fit of the same model")
@@ -255,3 +242,59 @@ class Posterior(Result):
         if self.n_missing:
             parts.append(f"Left out as missing: {count(self.n_missing)}.")
         return parts + self.notes
+
+
+def _answers(function: Callable[[Sequence[Any]], Any], posteriors: Sequence[Posterior]) -> Array:
+    """A row for each joint draw from independent posteriors."""
+
+    def draws_of(length: int) -> list[dict[str, Array]]:
+        rng = own_rng()
+        # Evenly spread draws come in the same order from every posterior.
+        orders = [np.arange(length), *(rng.permutation(length) for _ in posteriors[1:])]
+        return [
+            {n: v[order] for n, v in own._spread(length).items()} for own, order in zip(posteriors, orders, strict=True)
+        ]
+
+    def members(draws: list[dict[str, Array]], which: Any) -> list[Any]:
+        return [own._member({n: v[which] for n, v in d.items()}) for own, d in zip(posteriors, draws, strict=True)]
+
+    def one_by_one(draws: list[dict[str, Array]], indices: Iterable[int]) -> Array:
+        return np.array([function(members(draws, index)) for index in indices], float)
+
+    if all(isinstance(own.model, Family) for own in posteriors):
+        draws = draws_of(_DRAWS)
+        checked = one_by_one(draws, checked_members(_DRAWS))
+        with suppress(TypeError, ValueError, IndexError):  # a held parameter may have a value for each row
+            stacked = members(draws, (slice(None), None))
+            if checked[0].size * _DRAWS <= _MOST_ENTRIES and (found := at_once(function, [stacked], _DRAWS, checked)):
+                return found[1]
+    return one_by_one(draws_of(_SLOW_DRAWS), range(_SLOW_DRAWS))
+
+
+@np.errstate(all="ignore")
+def estimate_from_draws(
+    function: Callable[[Sequence[Any]], Any],
+    posteriors: Sequence[Posterior],
+    level: float,
+    method: str = "central",
+    *,
+    side: Side = None,
+) -> Estimate:
+    """The mean and a credible interval of a function of a member from each of some independent posteriors."""
+    check_side(side, level)
+    if side is not None and method == "hdi":
+        raise ValueError('a one-sided bound is a quantile, so it has no method="hdi"')
+    values = _answers(function, posteriors)
+    if np.isnan(values).any():
+        raise UndefinedError(f"the quantity is not a number for {100 * np.isnan(values).mean():.2g}% of the posterior")
+    quantile = _quantiles_of_draws(values)
+    low, high = interval_of(quantile, level if side is None else 2 * level - 1, method)
+    value, median = values.mean(axis=0), quantile(np.array(0.5))
+    distances = np.abs(values - median)
+    # One draw that outweighs the rest, unless it is the rare event whose probability is being asked for.
+    runaway = (distances.max(axis=0) > RUNAWAY_SHARE * distances.sum(axis=0)) & (high > low) | np.isinf(value)
+    notes = ("The tail is too heavy for a mean, so the value is the median.",) * bool(runaway.any())
+    value, name = median if notes else value, "credible" if side else _METHODS[method]
+    return Estimate(
+        value if values.ndim > 1 else float(value), *one_sided(low, high, side), level, name, notes, 0, side
+    )

@@ -124,6 +124,13 @@ class Likelihood:
     def point_of(self, member: Family) -> Array:
         return self.programs.point_of(member)
 
+    def points_of(self, members: Family, count: int) -> Array:
+        """A row for each of so many members, whose parameters are columns."""
+        values, points = members.spelled(self.programs.searched), np.empty((count, self.size))
+        for index, (name, constraint) in enumerate(self.chart.holes.items()):
+            points[:, index : index + 1] = constraint.to_real(values[name])
+        return points
+
     def dist(self, point: Array) -> Family:
         """The distribution at `point`, spelled as the model is."""
         return self.problem.model.filled(self.member(point).spelled(self.programs.spelling) | self.pinned)

@@ -23,7 +23,7 @@ from estimand.families.family import Family, Limit
 from estimand.families.mixture import Mixture
 from estimand.families.placed import Placed
 from estimand.numerics.newton import covariance, maximise_many
-from estimand.numerics.solution import Taylor
+from estimand.numerics.solution import Objective, Taylor
 from estimand.numerics.types import Array, Value
 
 # An unfinished search that is this close to a limit, and no higher than it, was on its way there.
@@ -161,6 +161,12 @@ def solve_summaries(model: Family, summaries: list[Any], which: Array, window: A
     return [part.among(which) for part in found if len(part.which)]
 
 
+def stacked_likelihood(model: Family, rows: Rows, resolution: float | None) -> tuple[Likelihood, Objective]:
+    """That of the first data set, which has the coordinates of them all, and theirs at a point for each."""
+    stack = _Stack(model, rows, resolution)
+    return stack.likelihood, stack.likelihood.stacked(stack.terms)
+
+
 class _Stack:
     def __init__(self, model: Family, rows: Rows, resolution: float | None, summaries: Any = None) -> None:
         self.model, self.rows, self.all = model, rows, np.arange(len(rows.x))
@@ -186,17 +192,11 @@ class _Stack:
     def _held(self, which: Array) -> dict[str, Value]:
         return self.model.held | {name: values[which] for name, values in self.typical.items()}
 
-    def _coordinates(self, likelihood: Likelihood, member: Family, count: int) -> Array:
-        values, points = member.spelled(likelihood.programs.searched), np.empty((count, likelihood.size))
-        for index, (name, constraint) in enumerate(likelihood.chart.holes.items()):
-            points[:, index : index + 1] = constraint.to_real(values[name])
-        return points
-
     def _by_formula(self) -> Solutions:
         model, irregular = self.model, self.problem.irregular
         member = from_declared(model, model.from_statistics(*self.summaries))
         likelihood = Likelihood(self.problem, {name: getattr(member, name) for name in irregular})
-        points = self._coordinates(likelihood, member, len(self.all))
+        points = likelihood.points_of(member, len(self.all))
         if likelihood.size:
             values, _, hessians = likelihood.stacked(self.terms)(points)
         else:
@@ -254,7 +254,7 @@ class _Stack:
         if starts and (priors := self.problem.priors):
             medians = {name: prior.quantile(0.5) for name, prior in priors.items()}
             starts.insert(1, model.filled(starts[0].spelled(model.spelling) | medians))
-        return [self._coordinates(self.likelihood, start, len(which)) for start in starts]
+        return [self.likelihood.points_of(start, len(which)) for start in starts]
 
     def _climb(self, which: Array, starts: Array) -> _Ends:
         likelihood, everyone = self.likelihood, np.zeros((len(self.all), self.likelihood.size))

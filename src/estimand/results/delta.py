@@ -16,6 +16,7 @@ Quantity = Callable[[Any], float]
 
 # For differences, in standard errors.
 _STEP = 2e-3
+_NEAR_ZERO = 1e-3
 # With more coordinates, a difference for every pair of them costs too much.
 _MOST_MIXED = 12
 
@@ -33,7 +34,9 @@ class LinearQuantity:
 def far_points(point: Array, unit_free: Array, errors: Array) -> Iterator[Array]:
     """Each coordinate in turn, moved far enough to show what a quantity can become."""
     moves = np.diag(np.where(unit_free, 1.0, 50 * (np.abs(point) + errors)))
-    return (point + size * move for move in moves for size in (-30, -3, 3, 30))
+    yield from (point + size * move for move in moves for size in (-30, -3, 3, 30))
+    # A coordinate that folds has its family's limit at zero.
+    yield np.where(unit_free, _NEAR_ZERO, point)
 
 
 @dataclass(frozen=True)

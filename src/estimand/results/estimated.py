@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from estimand.errors import DataError, EstimationError
+from estimand.errors import DataError, EstimationError, UndefinedError
+from estimand.families.base import Distribution
 from estimand.families.constraints import Constraint, real
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
@@ -51,7 +52,7 @@ Question = Callable[[Any], Any]
 _SHARED_POINTS = 8
 
 
-def _entry(function: Question, index: tuple[int, ...], subject: Any) -> Any:
+def entry_of(function: Question, index: tuple[int, ...], subject: Any) -> Any:
     return np.asarray(function(subject))[index]
 
 
@@ -102,6 +103,16 @@ class Estimated(Result):
         """That of `confint` and `estimate`, unless another is asked for."""
         source = self._interval_source
         return "calibrated" if source._can_calibrate else source._plain_method
+
+    @property
+    def subject(self) -> Any:
+        """What `estimate` applies a function to, at the estimates."""
+        return self._subject
+
+    @property
+    def estimated_by(self) -> "Estimated":
+        """The fit whose estimates these are. Results that share one are not independent."""
+        return self
 
     def method_for(self, asked: str | None) -> str:
         """The method that serves a request."""
@@ -258,6 +269,11 @@ class Estimated(Result):
         return self._surface
 
     @property
+    def _has_regular_peak(self) -> bool:
+        """Whether its surface alone gives its intervals, with no edge, kink or limit to allow for."""
+        return self._interval_source is self
+
+    @property
     def _can_calibrate(self) -> bool:
         return False
 
@@ -387,8 +403,8 @@ class Estimated(Result):
         if scale is not None and not (method == "wald" and np.all(SCALES[scale].contains(value))):
             raise ValueError(f'scale="{scale}" is for method="wald", and a quantity that is {SCALES[scale]}')
         if np.isnan(value).any():
-            shown = "estimates" if isinstance(self._subject, Mapping) else f"distribution, {self._subject:.4g}"
-            raise ValueError(f"the quantity is not a number for the fitted {shown}")
+            shown = f"distribution, {self._subject:.4g}" if isinstance(self._subject, Distribution) else "estimates"
+            raise UndefinedError(f"the quantity is not a number for the fitted {shown}")
         sets, surface = self._sets(method, replicates, seed), self._surface_for(method, function)
         draws = sets and np.array([function(dist) for dist in sets.dists], float)
         ends = self._intervals(function, levels, method, SCALES.get(scale or ""), surface, sets, draws)
@@ -421,7 +437,7 @@ class Estimated(Result):
         ends = np.empty((2, len(levels), *value.shape))
         with np.errstate(all="ignore"):
             for index in np.ndindex(value.shape):
-                quantity = partial(_entry, function, index) if index else function
+                quantity = partial(entry_of, function, index) if index else function
                 chosen = "profile" if method not in BY_LIKELIHOOD and self._needs_profile(quantity) else method
                 if sets is not None and chosen != "profile":
                     found = bca(float(value[index]), draws[:, *index], acceleration(surface, quantity, sets), shares)
@@ -437,8 +453,12 @@ class Estimated(Result):
         if not scale.low < value < scale.high:
             scale = real
 
+        strays = []
+
         def scaled(dist: Any) -> float:
-            return scale.to_real(np.float64(quantity(dist)))
+            if (found := np.float64(quantity(dist))) < scale.low or found > scale.high:
+                strays.append(found)
+            return scale.to_real(found)
 
         def furthest(quantity: Quantity, far: float) -> float:
             return self._end(quantity, level, method, far, surface, effect)
@@ -455,4 +475,6 @@ class Estimated(Result):
         else:
             far = FAR if scale.bounded else np.inf
             ends = np.array([s * furthest(lambda d: s * scaled(d), far) for s in (-1, 1)])  # noqa: B023
+        if strays and method != "wald":  # the scale was a guess at the quantity's range, and too narrow
+            return self._ends(quantity, level, method, real, surface)
         return scale.from_real(ends)

@@ -226,6 +226,10 @@ class Fit(Estimated, Generic[Fitted_co]):
         return self.dist
 
     @property
+    def _has_regular_peak(self) -> bool:
+        return self.has_own_intervals and not (self.at_limit or self._on_edge())
+
+    @property
     def _surface_short_of_limit(self) -> Surface:
         """At a limit, the members short of it are plausible too, and may answer a question differently."""
         return self._surface

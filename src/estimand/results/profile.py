@@ -14,7 +14,7 @@ _MOST_STEPS = 20
 # A slice that is impossible counts as this far below the floor, since Brent's method needs numbers.
 _DEEPEST = 1e3
 # As a share of a range, how far inside its end to look for whether a quantity is still rising.
-_PROBE = 1e-3
+PROBE = 1e-3
 
 
 def crossing(
@@ -65,6 +65,6 @@ def best_slice(furthest: Callable[[float], float], low: float, high: float, tole
     if low == high:
         return at(0.0)
     ends = at(0.0), at(1.0)
-    if max(ends) == np.inf or max(ends) >= at(_PROBE if ends[0] > ends[1] else 1 - _PROBE):
+    if max(ends) == np.inf or max(ends) >= at(PROBE if ends[0] > ends[1] else 1 - PROBE):
         return max(ends)
     return -minimize_scalar(lambda share: -at(share), bounds=(0, 1), method="bounded", options={"xatol": tolerance}).fun

@@ -15,6 +15,10 @@ from estimand.results.delta import Neighbourhood, Quantity
 
 # As a share of the root: the longest step that is trusted, and how far off the ridge a correction means anything.
 _LONGEST_STEP, _NEAR_RIDGE = 0.6, 0.2
+# In roots: a correction from further than this along the ridge is no guide.
+_NEAR_AIM = 2.0
+# A root that is this many times the one aimed at is up a wall.
+_WALL = 4.0
 # In roots: a correction is 0 / 0 at the peak, but smooth, so within this it is taken from just outside.
 _LEAST_ROOT = 0.05
 # A correction is a term of a series, and one beyond this says only that the series has failed.
@@ -24,7 +28,7 @@ _RATES = 0.2, 3.0
 # A secant needs two points that are further apart along the ridge than this many times their distance from it.
 _APART = 3.0
 # Up to so many coordinates, the quantity's curvature is renewed at every step. Beyond, only after a move this long.
-_ALWAYS_CURVED, _STALE = 3, 0.25
+_ALWAYS_CURVED, _STALE = 3, 0.1
 
 
 class Contact(NamedTuple):
@@ -39,6 +43,7 @@ class Contact(NamedTuple):
 class RidgeEnd(NamedTuple):
     value: Array  # NaN where the search did not converge
     root: Array  # the last that was aimed at
+    place: Array  # from which it would have gone on
 
 
 def _longer_root(root: Value) -> Array:
@@ -76,6 +81,8 @@ def follow_ridge(
         root = side * np.sqrt(2 * (surface.top[0] - height))
         curvature = axes @ hessian @ axes.mT + (side * pull / slope)[..., None, None] * bend
         is_valid = np.isfinite(root / pull + curvature.sum(axis=(-2, -1)) + normal.sum(axis=-1))
+        # Up a wall of the likelihood, halving comes back sooner than Newton's steps do.
+        is_valid &= np.abs(root) < _WALL * np.maximum(np.abs(aim), 1.0)
         outward = normal[..., None] * normal[..., None, :]
         across = outward - (unit - outward) @ curvature @ (unit - outward)
         spectrum = np.linalg.eigvalsh(np.where(is_valid[..., None, None], across, unit))
@@ -89,7 +96,7 @@ def follow_ridge(
         onto, along = np.moveaxis(solved(system, targets)[..., :-1, :], -1, 0)
         aside = np.sqrt(np.vecdot(onto, onto))
 
-        is_known = is_ridge & (aside < _NEAR_RIDGE * np.abs(root))
+        is_known = is_ridge & (aside < _NEAR_RIDGE * np.abs(root)) & (np.abs(root - aim) < _NEAR_AIM)
         if correction is not None and is_known.any():
             corrected = root + correction(Contact(point, normal, root, spectrum.prod(axis=-1)))
             is_known &= np.abs(corrected - root) < _MOST_CORRECTION
@@ -100,7 +107,7 @@ def follow_ridge(
             aim, before = np.where(is_known, root + (z - corrected) / rate, aim), (root, corrected, aside / is_known)
 
         step = onto + (_longer_root(aim) - root)[..., None] * along
-        length, radius = np.sqrt(np.vecdot(step, step)), np.maximum(np.abs(root), np.abs(aim))
+        length, radius = np.sqrt(np.vecdot(step, step)), np.abs(_longer_root(aim))
         if (is_done := is_known & (length < last_step * radius) & np.isnan(found)).any():
             last = onto + (aim - root)[..., None] * along
             found = np.where(is_done, value + np.vecdot(rise + np.matvec(bend, last) / 2, last), found)
@@ -110,4 +117,4 @@ def follow_ridge(
         moves = (is_valid & (length < np.inf))[..., None]
         moved = np.where(moves, place + step * np.minimum(longest / length, 1.0)[..., None], (place + trusted) / 2)
         place, trusted = moved, np.where(moves, place, trusted)
-    return RidgeEnd(found, aim)
+    return RidgeEnd(found, aim, place)

@@ -222,6 +222,10 @@ class FamilyFit(Fit):
             if name in self._solution.pinned and irregular.get(name) != "kink"
         ]
 
+    @property
+    def _has_regular_peak(self) -> bool:
+        return not (self._solution.pinned or self.at_limit)
+
     def _needs_profile(self, quantity: Quantity) -> bool:
         if not (self._solution.pinned and self._corners.edges):
             return False

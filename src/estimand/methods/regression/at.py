@@ -124,6 +124,14 @@ class Fitted(Estimated):
         return {name: errors for name, errors in found.items() if errors.any()}
 
     @property
+    def estimated_by(self) -> Estimated:
+        return self._regression
+
+    @property
+    def _has_regular_peak(self) -> bool:
+        return self._regression._has_regular_peak
+
+    @property
     def _subject(self) -> Any:
         return self.dist
 

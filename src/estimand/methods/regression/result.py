@@ -249,6 +249,10 @@ class Regression(Fit):
         """Whether only rounding is left of the errors, so that the likelihood has no shape to follow."""
         return bool(np.all(self.cov.diagonal() <= np.square(_ROUNDING * self._values)) or self.loglik == np.inf)
 
+    @property
+    def _has_regular_peak(self) -> bool:
+        return not (self.solution.pinned_edges or self._is_exact)
+
     def _check_method(self, method: str) -> None:
         if method in ("wald", "calibrated"):
             return

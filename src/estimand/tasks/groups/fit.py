@@ -8,6 +8,7 @@ from estimand.engine.together import is_parametric
 from estimand.families.base import Distribution
 from estimand.methods.fit import check_options as check_fit_options
 from estimand.methods.fit import fit_model
+from estimand.tasks.groups.intervals import SolvedTogether
 from estimand.tasks.groups.parts import Split
 from estimand.tasks.groups.result import Groups
 from estimand.tasks.groups.tables import FitTable
@@ -36,8 +37,11 @@ def fit_each(model: Distribution, data: Any, by: Any, options: dict[str, Any], p
     table = FitTable(model, split.grouping.sizes if stacks is None else stacks.n)
     if stacks is not None:
         table["n_missing"][:] = stacks.n_missing
-        for solved in stacks.solve(model, table.left & (options.get("method", "mle") == "mle"), stacks.resolution):  # type: ignore[arg-type]
+        solutions = stacks.solve(model, table.left & (options.get("method", "mle") == "mle"), stacks.resolution)  # type: ignore[arg-type]
+        for solved in solutions:
             table.put_solutions(stacks.with_sandwich(solved))
     groups = split.finish(table, partial(split.with_model, fit_model, model))
     groups.notes = notes
+    if stacks is not None and solutions:
+        groups.together = SolvedTogether(stacks, solutions)
     return groups

@@ -1,6 +1,6 @@
 """The arguments of a call, split by group."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -17,29 +17,12 @@ from estimand.data.reading import read_sample
 from estimand.data.sample import read_rows, read_window
 from estimand.data.weights import declared, is_sampled
 from estimand.engine.together import is_parametric, with_values
-from estimand.errors import DataError, EstimationError
+from estimand.errors import DataError
 from estimand.families.base import Distribution
 from estimand.numerics.types import Array
-from estimand.progress import progress
 from estimand.results.univariate import by_row
-from estimand.tasks.groups.result import Groups
+from estimand.tasks.groups.result import Groups, one_by_one
 from estimand.tasks.groups.stacks import Stacks
-
-
-def one_by_one(
-    which: Iterable[int], result_of: Callable[[int], Any], record: Callable[[int, Any], None]
-) -> dict[int, Exception]:
-    """Record each group's result, and return the errors of those that have none."""
-    errors: dict[int, Exception] = {}
-    which = list(which)
-    with progress(len(which), "fitting groups") as advance:
-        for index in which:
-            try:
-                record(index, result_of(index))
-            except (DataError, EstimationError) as error:
-                errors[index] = error.with_traceback(None)
-            advance(1)
-    return errors
 
 
 def _own_copy(data: Any) -> tuple[Any, int]:

@@ -12,8 +12,7 @@ from estimand.data.keyed import split_by
 from estimand.errors import DataError, EstimationError
 from estimand.methods.regression.result import Regression
 from estimand.numerics.types import Array
-from estimand.tasks.groups.parts import one_by_one
-from estimand.tasks.groups.result import Groups
+from estimand.tasks.groups.result import Groups, one_by_one
 
 _SCORES = ("loglik", "aic", "bic")
 

@@ -1,20 +1,43 @@
 """A result for each group, and the table of them all."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from estimand.data.grouping import Grouping
+from estimand.errors import DataError, EstimationError
 from estimand.numerics.types import Array
-from estimand.results.result import Heading, Part, Result, Table, count
+from estimand.progress import progress
+from estimand.results.estimated import Question
+from estimand.results.result import Estimate, Heading, Part, Result, Table, count
+from estimand.tasks.groups.intervals import EstimateTable, SolvedTogether
 
 _MOST_SHOWN = 10
 _MOST_REASONS = 3
 
 Result_co = TypeVar("Result_co", bound=Result, covariant=True)
+
+
+def one_by_one(
+    which: Iterable[int],
+    result_of: Callable[[int], Any],
+    record: Callable[[int, Any], None],
+    task: str = "fitting groups",
+) -> dict[int, Exception]:
+    """Record each group's result, and return the errors of those that have none."""
+    errors: dict[int, Exception] = {}
+    which = list(which)
+    with progress(len(which), task) as advance:
+        for index in which:
+            try:
+                record(index, result_of(index))
+            except (DataError, EstimationError) as error:
+                errors[index] = error.with_traceback(None)
+            advance(1)
+    return errors
 
 
 class Groups(Result, Mapping[Any, Result_co]):
@@ -27,6 +50,8 @@ class Groups(Result, Mapping[Any, Result_co]):
     model: Any = None
     # Which rows each group had, unless they were streamed or are not in the file that this was loaded from.
     grouping: Grouping | None = None
+    # What finds the intervals of many of the groups at once, if they were solved so.
+    together: SolvedTogether | None = None
 
     def __init__(
         self,
@@ -74,7 +99,40 @@ class Groups(Result, Mapping[Any, Result_co]):
         """The same table, with another result for each key."""
         found = copy.copy(self)
         found._result_of = {index: results[key] for key, index in self._positions.items()}.__getitem__
-        found._results, found.grouping = {}, grouping
+        found._results, found.grouping, found.together = {}, grouping, None
+        return found
+
+    def estimate(
+        self, function: Question, level: float = 0.95, method: str | None = None, **options: Any
+    ) -> "Groups[Estimate]":
+        """Each group's `estimate`, as a table of `value`, `low` and `high`: `groups.estimate(lambda d: d.median)`.
+
+        Args:
+            function: From a group's distribution, or a regression's estimates, to a number or an array.
+            level: The chance that an interval covers its group's true value.
+            method: As for one result, whose default it has.
+            **options: Others of one result's `estimate`, such as `side`.
+        """
+        options |= {} if method is None else {"method": method}
+
+        def own(index: int) -> Estimate:
+            result = self._results.get(index) or self._result_of(index)
+            if not hasattr(result, "estimate"):
+                raise TypeError(f"these groups have a {type(result).__name__} each, which has no estimate()")
+            return result.estimate(function, level, **options)
+
+        table, which = EstimateTable(len(self.all_keys), level, options.get("side")), list(self._positions.values())
+        errors: dict[int, Exception] = {}
+        # The first to succeed, alone, checks the arguments and shows the answer's shape.
+        while len(errors) < len(which) and (error := one_by_one([which[len(errors)]], own, table.put)):
+            errors |= error
+        if self.together is not None and (which := which[len(errors) :]):
+            table.put_together(self.together, function, options.get("method"), options.get("scale"))
+        errors |= one_by_one([index for index in which if table.left[index]], own, table.put, "intervals")
+        reasons = errors | {index: EstimationError(reason) for index, reason in self.reasons.items()}
+        columns = {"n": self.columns["n"]} | table.columns()
+        found = Groups(table.title, self.all_keys, self.key_columns, columns, reasons, table.estimate, self.n_missing)
+        found.notes = table.notes()
         return found
 
     def to_frame(self) -> Any:

@@ -22,8 +22,8 @@ from estimand.numerics.types import Array, Seed
 from estimand.results.fit import Fit
 from estimand.results.ranking import Ranking
 from estimand.results.univariate import by_row
-from estimand.tasks.groups.parts import Split, one_by_one
-from estimand.tasks.groups.result import Groups
+from estimand.tasks.groups.parts import Split
+from estimand.tasks.groups.result import Groups, one_by_one
 from estimand.tasks.groups.stacks import Stacks
 from estimand.tasks.groups.tables import RankingTable
 from estimand.tasks.selection.candidates import anchored_uniform, by_name, default_candidates

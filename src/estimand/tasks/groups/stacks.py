@@ -21,7 +21,7 @@ from estimand.numerics.types import Array, Value
 from estimand.progress import progress
 
 # Fewer groups than this are fitted faster one by one.
-_FEWEST_STACKED = 4
+FEWEST_STACKED = 4
 # A mean's rounding error matters where the values are within this share of it, for each of them.
 _TIGHT = 1e-11
 # In standard errors: the step across which a row's score is taken.
@@ -139,6 +139,10 @@ class Stacks:
         table._sorted = table.rows, np.cumsum(table.sizes) - table.sizes
         return table
 
+    def shortest(self, model: Family) -> "Stacks":
+        """These groups in as few rows as the model allows."""
+        return (self._counted or self) if model.support.whole else self
+
     def sample(self, index: int) -> Sample:
         rows, starts = self._sorted
         sample = Sample(rows.take(slice(starts[index], starts[index] + self.sizes[index])), self.resolution)
@@ -196,11 +200,11 @@ class Stacks:
     @np.errstate(all="ignore")
     def solve(self, model: Family, chosen: Array, resolution: float | None) -> list[Solutions]:
         """The fits of as many of the chosen groups as can be had together."""
-        if model.support.whole and self._counted is not None:
-            return self._counted.solve(model, chosen, resolution)
+        if (shortest := self.shortest(model)) is not self:
+            return shortest.solve(model, chosen, resolution)
         if resolution is None and chosen.any() and (found := self._solve_unsorted(model, chosen)):
             return found
-        if np.count_nonzero(chosen := chosen & self.stackable) < _FEWEST_STACKED:
+        if np.count_nonzero(chosen := chosen & self.stackable) < FEWEST_STACKED:
             return []
         stacks = list(by_size(np.flatnonzero(chosen), self.sizes))
 
