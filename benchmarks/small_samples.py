@@ -1,7 +1,7 @@
 """How often each side of a 95% interval misses in small samples: python benchmarks/small_samples.py [SAMPLES] [CASE]
 
-It compares the default with the profile. With --simulated it adds the signed root whose distribution is simulated at
-the constrained estimate, for the parameters of complete samples.
+It compares the default with the profile. The CASE "simulated" compares it instead with the other way to calibrate: the
+signed root, with its distribution simulated at the constrained estimate.
 """
 
 import sys
@@ -9,6 +9,7 @@ import time
 import warnings
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,7 +76,27 @@ def regression_case(member, n, collect=complete):
     def slopes(result, method):
         return np.transpose([ends for name, ends in result.confint(method=method).items() if name in NEW])
 
-    return Case(fit, {"slopes": (slopes, SLOPE), "10% point": (b10, there.quantile(0.1))})
+    def prediction(result, method):
+        if method is not None:  # as if the estimates were the truth
+            return result.at([list(NEW.values())]).dist.quantile([[0.025], [0.975]])
+        found = result.predict([list(NEW.values())], interval="prediction")
+        return found.low, found.high
+
+    unseen = there.quantile((np.arange(1000) + 0.5) / 1000)
+    return Case(
+        fit, {"slopes": (slopes, SLOPE), "10% point": (b10, there.quantile(0.1)), "new value": (prediction, unseen)}
+    )
+
+
+def comparison_case(truths, sizes, name, function):
+    def fit(rng):
+        return [es.fit(type(truth)(), truth.sample(n, rng)) for truth, n in zip(truths, sizes, strict=True)]
+
+    def ends(fits, method):
+        found = es.estimate(function, *fits, method=method)
+        return found.low, found.high
+
+    return Case(fit, {name: (ends, function(*truths))})
 
 
 def decay(x, height, rate):
@@ -97,6 +118,7 @@ CASES = {
     "Weibull, 10": family_case(LIFE, 10, share=0.01),
     "Gumbel, 10": family_case(es.Gumbel(0, 1), 10),
     "Beta, 10": family_case(es.Beta(2, 5), 10),
+    "Pareto, 10": family_case(es.Pareto(shape=3, scale=1), 10),
     "GEV, 30": family_case(es.GEV(0, 1, 0.1), 30),
     "Weibull, 20 stopped at the 5th failure": family_case(LIFE, 20, stopped_at_failure, 0.1),
     "Weibull, 30 stopped when 6 are expected to fail": family_case(
@@ -111,6 +133,30 @@ CASES = {
         lambda eta: es.LogNormal(eta, 0.5), 16, partial(stopped_at, 1.4)
     ),
     "Exponential decay, 10": curve_case(10),
+    "Two Weibulls, 10 each": comparison_case(
+        (LIFE, es.Weibull(2.5, 15)), (10, 10), "ratio of 10% points", lambda a, b: b.quantile(0.1) / a.quantile(0.1)
+    ),
+    "Two Gammas, 10 each": comparison_case(
+        (es.Gamma(2, 1), es.Gamma(3, 1)),
+        (10, 10),
+        "difference of 99% points",
+        lambda a, b: b.quantile(0.99) - a.quantile(0.99),
+    ),
+    "A Pareto and a Weibull, 10 each": comparison_case(
+        (es.Pareto(shape=3, scale=1), LIFE),
+        (10, 10),
+        "ratio of 90% points",
+        lambda a, b: b.quantile(0.9) / a.quantile(0.9),
+    ),
+    "Two Bernoullis, 30 each": comparison_case(
+        (es.Bernoulli(0.1), es.Bernoulli(0.2)), (30, 30), "difference", lambda a, b: b.p - a.p
+    ),
+}
+REFITS = 999
+SIMULATED = {
+    "Gamma, 10": (es.Gamma(2, 1), "shape", 10, complete),
+    "Weibull, 10": (LIFE, "scale", 10, complete),
+    "Weibull, 20 stopped at the 5th failure": (LIFE, "shape", 20, stopped_at_failure),
 }
 
 
@@ -122,7 +168,7 @@ def miss_rates(case, samples, method=None):
             result = case.fit(rng)
         except es.EstimationError:
             continue
-        if result.at_limit:  # it has lost a parameter
+        if getattr(result, "at_limit", False):  # it has lost a parameter
             continue
         started = time.process_time()
         for name, (ask, truth) in case.questions.items():
@@ -132,15 +178,59 @@ def miss_rates(case, samples, method=None):
     return {name: np.mean(own, axis=0) for name, own in misses.items()}, seconds / sum(map(len, misses.values()))
 
 
+def simulated_share(truth, name, data, n, collect, rng):
+    """The share of signed roots, in data sets drawn at the constrained estimate, that are below the data's own."""
+    value, free = getattr(truth, name), type(truth)()
+    held = type(truth)(**{name: value})
+    fits = [es.fit(model, data) for model in (free, held)]
+    sets = [collect(life, rng) for life in fits[1].dist.sample((REFITS, n), rng)]
+    if isinstance(sets[0], es.Censored):
+        rows = es.Censored(*(np.concatenate([getattr(own, end) for own in sets]) for end in ("lower", "upper")))
+    else:
+        rows = np.concatenate(sets)
+    wide, narrow = (es.fit(model, rows, by=np.arange(REFITS).repeat(n)).columns for model in (free, held))
+
+    def root(estimate, fall):
+        return np.sign(estimate - value) * np.sqrt(2 * np.maximum(fall, 0))
+
+    roots = root(wide[name], wide["loglik"] - narrow["loglik"])
+    return np.mean(roots[np.isfinite(roots)] < root(fits[0].params[name], fits[0].loglik - fits[1].loglik))
+
+
+def against_simulation(samples):
+    """An interval covers the truth if a test of the truth passes. Finding its two ends would take six or more tests."""
+    print(
+        "| data | quantity | r* | simulated root | an interval by r* | one simulated test |\n|---|---|---|---|---|---|"
+    )
+    for title, (truth, name, n, collect) in SIMULATED.items():
+        rng, misses, seconds = np.random.default_rng(0), [], np.zeros(2)
+        for _ in range(samples):
+            data, started = collect(truth.sample(n, rng), rng), time.process_time()
+            try:
+                low, high = ends_of(attrgetter(name), es.fit(type(truth)(), data), None)
+                between = time.process_time()
+                share = simulated_share(truth, name, data, n, collect, rng)
+            except es.EstimationError:
+                continue
+            seconds += between - started, time.process_time() - between
+            misses.append([[low > getattr(truth, name), high < getattr(truth, name)], [share > 0.975, share < 0.025]])
+        cells = [*map(shown, np.mean(misses, axis=0)), *(f"{1e3 * own / len(misses):.1f} ms" for own in seconds)]
+        print(f"| {title} | {name} | {' | '.join(cells)} |", flush=True)
+
+
+def shown(rates):
+    return f"{100 * (1 - rates.sum()):.1f} ({100 * rates[0]:.1f}, {100 * rates[1]:.1f})"
+
+
 def main(samples, chosen):
+    if chosen == "simulated":
+        return against_simulation(samples)
     print("| data | quantity | default | profile | cost |\n|---|---|---|---|---|")
     for title, case in CASES.items():
         if chosen in title:
             (own, cost), (plain, plain_cost) = (miss_rates(case, samples, method) for method in (None, "profile"))
             for name in case.questions:
-                cells = [
-                    f"{100 * (1 - r.sum()):.1f} ({100 * r[0]:.1f}, {100 * r[1]:.1f})" for r in (own[name], plain[name])
-                ]
+                cells = shown(own[name]), shown(plain[name])
                 print(f"| {title} | {name} | {' | '.join(cells)} | {cost / plain_cost:.1f}x |", flush=True)
 
 

@@ -89,8 +89,11 @@ class Calibration(NamedTuple):
         if not (np.isfinite(centre := quantity(surface.dist(surface.point))) and surface.has_slope(quantity)):
             return surface.furthest(quantity, z**2 / 2, far)
         end = self.follow(surface, quantity, z, MOST_STEPS)
-        if not end.value - centre < far and (point := surface.furthest_point(quantity, z**2 / 2, far)) is not None:
-            end = self.follow(surface, quantity, z, MOST_STEPS, surface.place_of(point))
+        if not end.value - centre < far:
+            if (point := surface.furthest_point(quantity, z**2 / 2, far)) is not None:
+                end = self.follow(surface, quantity, z, MOST_STEPS, surface.place_of(point))
+            elif end.root >= z:
+                return np.inf
         if end.value - centre < far and not (surface.may_branch and end.root > 0):
             return float(end.value)
         return surface.furthest(quantity, max(float(end.root), 0.0) ** 2 / 2, far)

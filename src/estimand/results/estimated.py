@@ -294,8 +294,7 @@ class Estimated(Result):
 
     def _two_sided_level(self, function: Question, level: float, method: str) -> float:
         """At which an interval's end is a one-sided bound. An edge's interval does all its missing on one side."""
-        is_at_edge = method != "calibrated" and self._needs_profile(lambda subject: np.sum(function(subject)))
-        return level if is_at_edge else 2 * level - 1
+        return level if self._needs_profile(lambda subject: np.sum(function(subject))) else 2 * level - 1
 
     def _refit(self, rng: np.random.Generator, resample: bool) -> Any:
         """The subject for one data set, simulated or drawn again from the rows. It may raise `EstimationError`."""

@@ -1,10 +1,14 @@
 """What calibrates a family's intervals: exact ends, or its tangent model. Each serves one fit or a stack of them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from estimand.data.rows import Rows
+from estimand.data.sample import Sample
 from estimand.data.sketch import tabulate
 from estimand.engine.likelihood import Likelihood, Problem, with_row_values
+from estimand.engine.solution import FamilySolution
 from estimand.families.family import Family
 from estimand.numerics.types import Array, Value
 from estimand.results.calibration import FEW_OBSERVATIONS, Calibration, NormalErrors
@@ -16,6 +20,8 @@ from estimand.results.tangent import MemberStencil, TangentModel
 _MOST_CENSORED_ROWS = 100_000
 # The quantiles that stand in for rows which have sufficient statistics.
 _STAND_INS = np.linspace(0.1, 0.9, 5)
+# How much of a row is spent on estimating each kind of corner. A median shortens the deviations by half a row's.
+_ROWS_USED = {"edge": 1.0, "kink": 0.5}
 
 
 def exact_ends(problem: Problem, fitted: Family, n: Value, level: float) -> dict[str, Array]:
@@ -62,6 +68,25 @@ def few_rows(problem: Problem, fitted: Family) -> Rows | None:
         return rows
     ends, weights = tabulate(np.stack([rows.x, rows.high], axis=-1).view(complex)[:, 0], rows.frequencies)
     return Rows(ends.real.copy(), None if rows.upper is None else ends.imag.copy(), weights, rows.window)
+
+
+def beside_corners(solution: FamilySolution) -> Problem | None:
+    """That of a small sample's other holes, with its edges and kinks held, on the rows that those have not used up.
+
+    Given the least value, the others are a sample that is truncated there, so an edge takes that row.
+    """
+    problem, pinned = solution.problem, solution.pinned
+    if not (
+        pinned and pinned.keys() == problem.irregular.keys() < set(problem.model.holes) and problem.sample.has_values
+    ):
+        return None
+    if problem.lattice or (rows := few_rows(problem, solution.dist)) is None or rows.held or rows.window:
+        return None
+    weights = np.array(rows.frequencies, float)
+    for name, place in pinned.items():
+        nearest = np.where((rows.x == rows.high) & (weights > 0), np.abs(rows.x - place), np.inf).argmin()
+        weights[nearest] = max(weights[nearest] - _ROWS_USED[problem.irregular[name]], 0.0)
+    return Problem(problem.model.replace(**pinned), Sample(replace(rows, weights=weights).take(weights > 0)))
 
 
 def calibration_for(likelihood: Likelihood, surface: Neighbourhood, rows: Rows, n: Value) -> Calibration:

@@ -1,6 +1,7 @@
 """Fits of univariate families."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from estimand.engine.likelihood import Likelihood, Problem, row_log_likelihoods
 from estimand.engine.refit import Refitter
 from estimand.engine.solution import FamilySolution
 from estimand.engine.solve import run_to_limits, solve
+from estimand.errors import DataError, EstimationError
 from estimand.families.circular import nearest_turn
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
@@ -25,7 +27,15 @@ from estimand.numerics.types import Array, Seed
 from estimand.results.calibration import Calibration
 from estimand.results.delta import Quantity, far_points
 from estimand.results.edges import Corners, weight_at_edges
-from estimand.results.family_calibration import calibration_for, exact_ends, few_rows, has_tangent, with_declared
+from estimand.results.estimated import Question
+from estimand.results.family_calibration import (
+    beside_corners,
+    calibration_for,
+    exact_ends,
+    few_rows,
+    has_tangent,
+    with_declared,
+)
 from estimand.results.fit import Estimator, Fit
 from estimand.results.gof import observed_misfit, testable, trial
 from estimand.results.intervals import ConfidenceIntervals, Replicates, chi_square_fall
@@ -279,8 +289,23 @@ class FamilyFit(Fit):
         return few_rows(solution.problem, solution.dist) if is_regular else None
 
     @cached_property
+    @np.errstate(all="ignore")
+    def _regular_part(self) -> "FamilyFit | None":
+        """Where an edge or a kink was estimated, the fit that calibrates the other parameters."""
+        if not self._is_by_own_likelihood or isinstance(self._solution.dist, Placed):
+            return None
+        with suppress(DataError, EstimationError):
+            if (problem := beside_corners(self._solution)) and (fit := by_likelihood(problem))._can_calibrate:
+                return fit
+        return None
+
+    @cached_property
     def _can_calibrate(self) -> bool:
-        return bool(self._exact_ends(0.5)) or self._few_rows is not None
+        return bool(self._exact_ends(0.5)) or self._few_rows is not None or self._regular_part is not None
+
+    def _two_sided_level(self, function: Question, level: float, method: str) -> float:
+        is_exact = method == "calibrated" and self._exact_ends(level)
+        return 2 * level - 1 if is_exact else super()._two_sided_level(function, level, method)
 
     @cached_property
     def _calibration(self) -> Calibration | None:
@@ -296,6 +321,11 @@ class FamilyFit(Fit):
         return ConfidenceIntervals((name, tuple(ends[name].tolist())) for name in self._estimated)
 
     def _calibrated_end(self, quantity: Quantity, level: float, far: float, surface: Surface) -> float:
+        if (part := self._regular_part) is not None:
+            # The profile's end moves as far as calibration moves it with the corners held.
+            held = surface.furthest(quantity, chi_square_fall(level), far)
+            shift = part._calibrated_end(quantity, level, far, part._surface) - held
+            return self._furthest(quantity, level, far, surface, 1.0) + (shift if np.isfinite(held) else 0.0)
         if len(self._estimated) > 1 or not (exact := self._exact_ends(level)):
             return super()._calibrated_end(quantity, level, far, surface)
         ((name, ends),), model = exact.items(), self._solution.problem.model
