@@ -1,7 +1,7 @@
 """How often each side of a 95% interval misses in small samples: python benchmarks/small_samples.py [SAMPLES] [CASE]
 
-It compares the default with the profile. The CASE "simulated" compares it instead with the other way to calibrate: the
-signed root, with its distribution simulated at the constrained estimate.
+It compares the default with the profile, on a quarter of the samples. The CASE "simulated" compares it instead with the
+other way to calibrate: the signed root, with its distribution simulated at the constrained estimate.
 """
 
 import sys
@@ -222,13 +222,11 @@ def shown(rates):
     return f"{100 * (1 - rates.sum()):.1f} ({100 * rates[0]:.1f}, {100 * rates[1]:.1f})"
 
 
-def main(samples, chosen):
-    if chosen == "simulated":
-        return against_simulation(samples)
+def against_profile(samples, chosen):
     print("| data | quantity | default | profile | cost |\n|---|---|---|---|---|")
     for title, case in CASES.items():
         if chosen in title:
-            (own, cost), (plain, plain_cost) = (miss_rates(case, samples, method) for method in (None, "profile"))
+            (own, cost), (plain, plain_cost) = miss_rates(case, samples), miss_rates(case, samples // 4, "profile")
             for name in case.questions:
                 cells = shown(own[name]), shown(plain[name])
                 print(f"| {title} | {name} | {' | '.join(cells)} | {cost / plain_cost:.1f}x |", flush=True)
@@ -236,4 +234,8 @@ def main(samples, chosen):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    main(int(sys.argv[1]) if sys.argv[1:] else 2000, "".join(sys.argv[2:]))
+    samples, chosen = int(sys.argv[1]) if sys.argv[1:] else 2000, "".join(sys.argv[2:])
+    if chosen == "simulated":
+        against_simulation(samples)
+    else:
+        against_profile(samples, chosen)

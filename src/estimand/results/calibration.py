@@ -6,20 +6,25 @@ end is a profile's end at another fall, which differs from side to side and from
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
+from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.types import Array, Value
-from estimand.results.delta import Neighbourhood, Quantity
+from estimand.results.delta import LinearQuantity, Neighbourhood, Quantity
 from estimand.results.ridge import Contact, RidgeEnd, follow_ridge
 from estimand.results.surface import Surface
 
 # Beyond so many uncensored observations, the correction to a few parameters moves a miss rate by about 0.1%.
 FEW_OBSERVATIONS = 1000
-# As a share of the root, a last step that leaves an error that cannot be seen, and one for an end that is exact.
-LAST_STEP, _LAST_EXACT_STEP = 0.005, 1e-4
+# In roots, the error that a search may expect to leave: in general, and in an end that is exact.
+TOLERANCE, _EXACT_TOLERANCE = 0.002, 1e-4
+# With more coordinates, BLAS would wake its threads for each small matrix.
+_THREADED = 12
 MOST_STEPS = 16
 # Beyond this noncentrality, a combination of a Normal's mean and sd has the distribution of the sd alone.
 _ALL_SPREAD = 1e3
@@ -56,6 +61,17 @@ class NormalErrors(NamedTuple):
         return np.where(np.isfinite(lack), np.sign(contact.root) * lack, 0.0)
 
 
+def _each(function: Callable[[Array], tuple[Any, ...]], like: tuple[Any, ...], points: Array) -> Any:
+    """A function of one point, at each of a stack that is not NaN. `like` has the shapes of its answers."""
+    if points.ndim == 1:
+        return function(points)
+    found = [np.full((len(points), *np.shape(part)), np.nan) for part in like]
+    for row in np.flatnonzero(~np.isnan(points[:, 0])):
+        for whole, part in zip(found, function(points[row]), strict=True):
+            whole[row] = part
+    return found
+
+
 class Calibration(NamedTuple):
     """It suits any surface that has the coordinates and the axes of the one that it was made for.
 
@@ -81,8 +97,17 @@ class Calibration(NamedTuple):
         self, surface: Neighbourhood, quantity: Quantity, z: float, steps: int, start: Array | None = None
     ) -> RidgeEnd:
         """To where r* is z."""
-        last_step = _LAST_EXACT_STEP if self.normal_errors else LAST_STEP
-        return follow_ridge(surface, quantity, z, self._correction, last_step, steps, start)
+        tolerance = _EXACT_TOLERANCE if self.normal_errors else TOLERANCE
+        with one_blas_thread(surface.point.shape[-1] > _THREADED):
+            return follow_ridge(surface, quantity, z, self._correction, tolerance, steps, start)
+
+    def linear_ends(self, surface: Surface, slopes: Array, z: float) -> Array:
+        """The upper ends of the quantities that have these rows of slopes, searched side by side. Some may be NaN."""
+        if surface.may_branch:
+            return np.full(len(slopes), np.nan)
+        each = replace(surface, objective=partial(_each, surface.objective, surface.top))
+        together = self._replace(canonical=partial(_each, self.canonical, (surface.point, surface.axes)))
+        return together.follow(each, LinearQuantity(slopes), z, MOST_STEPS).value
 
     def furthest(self, surface: Surface, quantity: Quantity, z: float, far: float) -> float:
         """The quantity's upper end, where r* is z. Where r* does not exist, its last correction stands, or none."""

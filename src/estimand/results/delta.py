@@ -28,7 +28,7 @@ class LinearQuantity:
     slopes: Array
 
     def __call__(self, point: Array) -> float:
-        return self.slopes.dot(point)
+        return np.vecdot(self.slopes, point)
 
 
 def far_points(point: Array, unit_free: Array, errors: Array) -> Iterator[Array]:
@@ -83,7 +83,7 @@ class Neighbourhood:
 
     def differences(self, quantity: Quantity, point: Array, curved: bool = False) -> Taylor:
         if isinstance(quantity, LinearQuantity):
-            return quantity(point), quantity.slopes, np.zeros((len(point), len(point)))
+            return quantity(point), quantity.slopes, np.zeros((point.shape[-1],) * 2)
         steps, inverse = self.steps[0].swapaxes(0, -2), self.steps[1]
         centre = quantity(self.dist(point))
 

@@ -14,7 +14,7 @@ from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.numerics.types import Array
 from estimand.results.at_once import at_once, checked_members
-from estimand.results.calibration import LAST_STEP, MOST_STEPS, Calibration
+from estimand.results.calibration import MOST_STEPS, TOLERANCE, Calibration
 from estimand.results.delta import Neighbourhood
 from estimand.results.estimated import entry_of
 from estimand.results.family_calibration import (
@@ -125,7 +125,7 @@ class StackedFits:
         if method == "calibrated":
             end = self._calibration.follow(self._surface, quantity, z, steps, start)
         else:
-            end = follow_ridge(self._surface, quantity, z, None, LAST_STEP, steps, start)
+            end = follow_ridge(self._surface, quantity, z, None, TOLERANCE, steps, start)
         if start is None and (left := np.flatnonzero(np.isnan(end.value))).size:
             end.value[left] = self._take(left)._end(quantity, z, method, MOST_STEPS, end.place[left])
         return end.value

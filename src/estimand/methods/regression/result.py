@@ -35,6 +35,7 @@ from estimand.methods.regression.recorded import (
 from estimand.methods.regression.solution import ConstantNodes, GLMSolution, RegressionSolution
 from estimand.methods.regression.solve import solve
 from estimand.methods.regression.uncertainty import sandwich_on, standardised_surface, trial_of_scores
+from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.floats import quiet
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
@@ -366,7 +367,8 @@ class Regression(Fit):
         form = self.solution.model.form
         if not self._can_calibrate or self.solution.kernel.is_squares or not (form.constants or form.varying):
             return self.solution.nodes
-        return constant_nodes(self._joint)
+        with one_blas_thread():
+            return constant_nodes(self._joint)
 
     @quiet
     def _surface_for(self, method: str, function: Question | None = None) -> Surface:
@@ -399,16 +401,17 @@ class Regression(Fit):
 
     def _profile_intervals(self, level: float, method: str) -> ConfidenceIntervals:
         """Each coefficient is linear in the surface's coordinates, which spares the search its differences."""
-        surface, found = self._surface_for(method), ConfidenceIntervals()
+        surface = self._surface_for(method)
         moved, bare = list(map(surface.dist, np.eye(len(surface.point)))), replace(surface, dist=np.asarray)
-        for name, value in self.coef.items():
-            slopes = np.array([own[name] for own in moved]) - value
-            effect = self._design_effect(itemgetter(name), method)
-            down, up = (
-                self._end(LinearQuantity(side * slopes), level, method, np.inf, bare, effect) for side in (-1, 1)
-            )
-            found[name] = float(value - down), float(value + up)
-        return found
+        slopes = np.array([[own[name] for own in moved] for name in self._names]) - self._values[:, None]
+        both, calibration = np.r_[-slopes, slopes], self._calibration if method == "calibrated" else None
+        effects = [self._design_effect(itemgetter(name), method) for name in self._names] * 2
+        with one_blas_thread(all(map(is_small, self.solution.designs))):
+            ends = calibration.linear_ends(bare, both, critical(level)) if calibration else np.full(len(both), np.nan)
+            for row in np.flatnonzero(np.isnan(ends)):
+                ends[row] = self._end(LinearQuantity(both[row]), level, method, np.inf, bare, effects[row])
+        low, high = self._values + ends.reshape(2, -1) * [[-1], [1]]
+        return ConfidenceIntervals(zip(self._names, zip(low.tolist(), high.tolist(), strict=True), strict=True))
 
     def _replicate(self, rng: np.random.Generator, resample: bool) -> "Regression":
         found = self._resampled(rng) if resample else self._simulated(rng)
