@@ -1,5 +1,7 @@
 """Groups and streams."""
 
+from itertools import islice
+
 import numpy as np
 import pandas as pd
 from harness import memory, race
@@ -57,6 +59,34 @@ def bench_groups():
         _as_high,
         0.02,
     )
+
+
+def _far(dist):
+    return dist.quantile(0.99)
+
+
+def bench_intervals():
+    for model, rows, is_censored in [
+        (es.Weibull(), 10, False),
+        (es.Weibull(), 100, False),
+        (es.Weibull(), 30, True),
+        (es.Gamma(), 100, False),
+    ]:
+        frame = _lifetimes(10_000, rows)
+        limits = frame.x.groupby(frame.key).transform("median") * np.random.default_rng(1).uniform(0, 4, len(frame))
+        data = es.Censored.right(np.minimum(frame.x, limits), frame.x < limits) if is_censored else frame.x
+        groups = es.fit(model, data, by=frame.key)
+
+        def loop(groups=groups):
+            return [fit.estimate(_far, method="profile") for fit in islice(filter(None, groups.each()), 200)]
+
+        yield race(
+            f"{type(model).__name__}, the 99% point's interval in 10,000 groups of about {rows} {'censored ' * is_censored}rows",
+            lambda groups=groups: groups.estimate(_far),
+            {"a loop of profiles": loop},
+            20,
+            peer_share=0.02,
+        )
 
 
 def _row_by_row(stream, values, answer):

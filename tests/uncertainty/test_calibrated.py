@@ -182,3 +182,25 @@ def test_slopes_cover_in_a_small_run_of_the_benchmark():
     rates = small_samples.miss_rates(case._replace(questions={"slopes": case.questions["slopes"]}), samples)[0]
     # Two and a half binomial standard errors, for three slopes in each sample. The profile misses 11%.
     assert rates["slopes"].sum() == pytest.approx(0.05, abs=2.5 * (0.05 * 0.95 / (3 * samples)) ** 0.5)
+
+
+def test_a_tail_index_beside_its_edge_has_chi_square():
+    x = es.Pareto(shape=3, scale=2).sample(8, seed=0)
+    fit = es.fit(es.Pareto(), x)
+    assert_allclose(fit.confint()["shape"], stats.gamma(7).ppf(TAILS) / np.log(x / x.min()).sum(), rtol=1e-3)
+    for side in (None, "lower"):
+        assert_allclose(fit.confint(side=side)["scale"], fit.confint(method="profile", side=side)["scale"])
+
+
+@pytest.mark.parametrize("method", [None, "profile", "wald"])
+def test_a_parameter_below_one_is_not_taken_for_a_probability(method):
+    fit = es.fit(es.NegativeBinomial(), [0, 1, 1, 2, 3, 4, 4, 5, 7, 8, 10, 14, 19, 25, 0, 0, 34])
+    found = fit.estimate(lambda d: d.size, method=method)
+    assert found.value < 1 < found.high
+    assert_allclose(ends(found), fit.confint(method=method)["size"], rtol=1e-3)
+
+
+def test_many_coefficients_have_the_same_ends_side_by_side_and_alone():
+    X = RNG(0).normal(size=(60, 13))
+    fit = es.regress(X=X, y=RNG(1).weibull(2, 60), family=es.Weibull())
+    assert_allclose(ends(fit.estimate(lambda b: np.exp(b["x3"]))), np.exp(fit.confint()["x3"]), rtol=1e-3)

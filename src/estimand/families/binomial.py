@@ -30,7 +30,7 @@ def log_binomial(x: Value, n: Value, p: Value, complement: Value) -> Value:
 
 def _clopper_pearson(p: Value, trials: float, tails: Array) -> dict[str, Array]:
     ends = special.betaincinv(trials * p + np.array([0, 1]), trials * (1 - p) + np.array([1, 0]), tails)
-    return {"p": np.where([p > 0, p < 1], ends, [0.0, 1.0])}
+    return {"p": np.where(p == (limits := np.array([0.0, 1.0])), limits, ends)}
 
 
 def _logistic(y: Array, wanted: Wanted) -> Callable[[Value], Sequence[Array] | None]:
