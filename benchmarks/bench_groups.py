@@ -81,7 +81,7 @@ def bench_intervals():
             return [fit.estimate(_far, method="profile") for fit in islice(filter(None, groups.each()), 200)]
 
         yield race(
-            f"{type(model).__name__}, the 99% point's interval in 10,000 groups of about {rows} {'censored ' * is_censored}rows",
+            f"{type(model).__name__}, an interval in each of 10,000 groups of {rows} {'censored ' * is_censored}rows",
             lambda groups=groups: groups.estimate(_far),
             {"a loop of profiles": loop},
             20,
