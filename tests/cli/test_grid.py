@@ -189,6 +189,11 @@ CELLS = [
     ),
     (f"{KRIGE} --kernel rbf --reml", "params", lambda: kriged(kernel=es.kernels.RBF(), method="reml")),
     (f"{KRIGE} --noise-variance 0.1 --neighbours 5", "params", lambda: kriged(noise_variance=0.1, neighbours=5)),
+    (
+        "fit d.csv t --family gev --method lmoments",
+        "params",
+        lambda: es.fit(es.GEV(), D.t, method="lmoments").params,
+    ),
     (f"{STUDY} --n 7 --seed 4", mse, lambda: studied([7], seed=4)),
     (f"{STUDY} --estimator moments", mse, lambda: studied(estimators={"moments": "moments"})),
     (f"{STUDY} --between 0 5", mse, lambda: studied(quantities={"share": lambda d: d.probability(0, 5)})),

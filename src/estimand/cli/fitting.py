@@ -45,13 +45,14 @@ def _with_trials(model: Any, table: FileTable, trials: str | None) -> Any:
     return models.with_values(model, {"n": int(trials) if trials.isdecimal() else table.numbers(trials)})
 
 
-def _fitted(model: Any, seen: Any, criterion: str | None, seed: int | None) -> Any:
+def _fitted(model: Any, seen: Any, criterion: str | None, seed: int | None, method: str | None) -> Any:
     """One model, which has a choice to make only if it is a mixture with several sizes."""
     if criterion and not isinstance(getattr(model, "k", None), tuple):
         raise ValueError("--criterion needs several candidates")
     is_tested = (isinstance(model, Family) or isinstance(seen.data, dict)) and "by" not in seen.options
     own_seed = None if is_tested and not hasattr(model, "components") else seed
-    found = es.fit(model, seen.data, criterion=criterion, seed=own_seed, **seen.options)
+    options = seen.options | {"method": method}
+    found = es.fit(model, seen.data, criterion=criterion, seed=own_seed, **options)
     return ranked_alone(found, seed or 0) if is_tested and found.can_be_judged else found
 
 
@@ -65,6 +66,9 @@ def fit(
     prior: Annotated[list[str] | None, option("NAME=MODEL", "A prior, as in 'rate=Gamma(2, 1)'. Repeatable.")] = None,
     mixture: Annotated[str | None, option("K", "A mixture of K components of the family; 1-4 compares.")] = None,
     trials: Trials = None,
+    method: Annotated[
+        str | None, option("NAME", "Estimate by mle, lmoments, moments or unbiased; a mixture by em.")
+    ] = None,
     by: By = None,
     criterion: Annotated[str | None, option("|".join(CRITERION_NAMES), "How to rank. By default, BIC.")] = None,
     seed: Annotated[int | None, option("N", "For the verdict, a mixture's starts and cross-validation.")] = None,
@@ -79,6 +83,7 @@ def fit(
     Examples:
       estimand fit examples/faithful.csv waiting
       estimand fit examples/portpirie.csv --family gev --quantile 0.99
+      estimand fit examples/portpirie.csv --family gev --method lmoments --quantile 0.99
       estimand fit examples/genfan.csv lower --upper upper --family weibull --quantile 0.1
       estimand fit examples/faithful.csv eruptions --mixture 1-3 --save geyser.json
       estimand fit examples/shop.csv arrived --between 22:00 2:00
@@ -98,7 +103,9 @@ def fit(
         if mixture:
             candidates = _with_mixtures(candidates, mixture, as_one=criterion == "icl")
         if len(candidates) == 1:
-            found = _fitted(candidates[0], seen, criterion, seed)
+            found = _fitted(candidates[0], seen, criterion, seed, method and method.lower())
+        elif method:
+            raise ValueError("--method needs one --family, since families are ranked by their maximum likelihood")
         elif criterion == "icl":
             raise ValueError("--criterion icl chooses the size of one family's mixture, as in --mixture 1-4")
         else:

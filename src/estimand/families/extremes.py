@@ -9,8 +9,9 @@ from estimand.data.order import Points
 from estimand.families.base import Spelling, param, with_signature
 from estimand.families.constraints import interval, positive, real
 from estimand.families.family import Family
+from estimand.families.lmoment_ratios import gev_table
 from estimand.numerics.expression import where
-from estimand.numerics.special import log1p_ratio, log_failure, polynomial
+from estimand.numerics.special import LOG_2, log1p_ratio, log_failure, polynomial
 from estimand.numerics.tails import tail_at_hazard
 from estimand.numerics.types import Array, Value
 
@@ -19,6 +20,7 @@ GUMBEL_SD = np.pi / np.sqrt(6)
 REGULAR_SHAPE = interval(-1.0)
 # A search starts with the data reaching at most this share of the way from its centre to an end of the support.
 WELL_INSIDE = 0.97
+USE_LMOMENTS = 'For exact values, method="lmoments" needs no maximum'
 
 # log Gamma(1 - s) = euler_gamma s + s^2 (these, in powers of s).
 _LOG_GAMMA_SERIES = tuple(float(special.zeta(k)) / k for k in range(2, 12))
@@ -37,7 +39,8 @@ def expanded(y: Value, shape: Value) -> Value:
 def check_regular_shape(shape: Value) -> str | None:
     if shape > -0.995:
         return None
-    return "the data stops at a sharp upper edge, so shape runs to -1, beyond which the likelihood is unbounded"
+    reason = "the data stops at a sharp upper edge, so shape runs to -1, beyond which the likelihood is unbounded"
+    return f"{reason}. {USE_LMOMENTS}"
 
 
 def gumbel_start(points: Points, side: int = 1) -> tuple[Value, Value]:
@@ -100,6 +103,9 @@ class Gumbel(Family):
     def _scipy(self, stats: Any) -> Any:
         return stats.gumbel_r(self.loc, self.scale)
 
+    def _from_lmoments(self, l1: Value, l2: Value) -> tuple[Value, ...]:
+        return l1 - np.euler_gamma * l2 / LOG_2, l2 / LOG_2
+
     def _starts(self, points: Points) -> list[tuple[Value, ...]]:
         return [gumbel_start(points)]
 
@@ -115,6 +121,7 @@ class GEV(Family):
     locations = ("loc",)
     scales = ("scale",)
     special_cases = (Gumbel,)
+    advice_at_wall = f"Hold shape. {USE_LMOMENTS}"
     searched_as = Spelling({"loc": real, "scale": positive, "shape": REGULAR_SHAPE})
 
     def _bounds(self) -> tuple[Value, Value]:
@@ -149,6 +156,10 @@ class GEV(Family):
     def _scipy(self, stats: Any) -> Any:
         return stats.genextreme(-self.shape, self.loc, self.scale)
 
+    def _from_lmoments(self, l1: Value, l2: Value, l3: Value) -> tuple[Value, ...]:
+        shape, scale, gap = gev_table()(l3 / l2)
+        return l1 - gap * l2, scale * l2, shape
+
     def _starts(self, points: Points) -> list[tuple[Value, ...]]:
         # Three quantiles evenly spaced on the Gumbel scale give the shape, however heavy the tail is.
         step = 1.3
@@ -164,5 +175,5 @@ class GEV(Family):
 
     def why_degenerate(self) -> str | None:
         if self.shape > 20:
-            return "the density piles up on the smallest value, and the likelihood grows without bound"
+            return f"the density piles up on the smallest value, and the likelihood grows without bound. {USE_LMOMENTS}"
         return check_regular_shape(self.shape)

@@ -192,6 +192,15 @@ class Family(Distribution):
         """Whether the sufficient statistics give the likelihood too."""
         return hasattr(cls, "_mean_logpdf")
 
+    @classmethod
+    def states_lmoments(cls) -> bool:
+        """Whether a formula gives all the parameters from as many L-moments."""
+        return hasattr(cls, "_from_lmoments")
+
+    def for_lmoments(self) -> tuple["Family", Callable[[Array], Array] | None]:
+        """The model that the method of L-moments fits, with the same holes, and any function of the values it is of."""
+        return self, None
+
     # A family states the underscored formulas, and the rest of the library reads them through these.
     def support_ends(self) -> tuple[Value, Value]:
         """The least and the greatest value that the distribution can take."""
@@ -221,6 +230,10 @@ class Family(Distribution):
     def from_statistics(self, *summaries: Any) -> tuple[Value, ...]:
         """The declared parameters, from the values of the sufficient statistics."""
         return self._estimate(*summaries)
+
+    def from_lmoments(self, *lmoments: Value) -> tuple[Value, ...]:
+        """The declared parameters. One is NaN or out of its range if no member has these L-moments."""
+        return self._from_lmoments(*lmoments)  # type: ignore[attr-defined]
 
     def mean_logpdf_from(self, *summaries: Any) -> Value:
         """The mean log density of the rows that the sufficient statistics summarise."""

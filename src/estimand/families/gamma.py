@@ -13,6 +13,7 @@ from estimand.families.constraints import nonnegative, positive
 from estimand.families.counts import FittedByMean
 from estimand.families.family import Family
 from estimand.families.glm import GLMForm, Wanted
+from estimand.families.lmoment_ratios import gamma_table, pearson_table
 from estimand.numerics.special import (
     digamma_gap,
     inverse_digamma_gap,
@@ -68,6 +69,12 @@ class Exponential(FittedByMean):
 
     def _scipy(self, stats: Any) -> Any:
         return stats.expon(scale=1 / self.rate)
+
+    def _from_lmoments(self, l1: Value) -> tuple[Value, ...]:
+        return (np.divide(1, l1),)
+
+    def lcv_at(self, lskewness: Value) -> Value:
+        return 0.5
 
     def _estimate(self, values: Centred) -> tuple[Value, ...]:
         return (1 / values.centre,)
@@ -152,6 +159,14 @@ class Gamma(Family):
 
     def _scipy(self, stats: Any) -> Any:
         return stats.gamma(self.shape, scale=1 / self.rate)
+
+    def _from_lmoments(self, l1: Value, l2: Value) -> tuple[Value, ...]:
+        shape = (gamma_table()(lcv := l2 / l1)[0] * lcv) ** -2
+        return shape, shape / l1
+
+    def lcv_at(self, lskewness: Value) -> Value:
+        skew, sd = pearson_table()(lskewness)
+        return skew / (2 * sd)
 
     def _statistics(self) -> tuple[Statistic, ...]:
         return (LOG_GAP,)

@@ -11,10 +11,11 @@ from scipy import special
 from estimand.data.order import Points
 from estimand.families.base import Spelling, param, with_signature
 from estimand.families.constraints import positive, real
-from estimand.families.extremes import WELL_INSIDE, expanded, reduced
+from estimand.families.extremes import USE_LMOMENTS, WELL_INSIDE, expanded, reduced
 from estimand.families.family import Family, Limit
 from estimand.families.gamma import Gamma
 from estimand.families.lifetimes import Weibull
+from estimand.families.lmoment_ratios import pearson_table
 from estimand.families.normal import LogNormal, Normal
 from estimand.families.pareto import Pareto
 from estimand.families.three_point import PowerFunction
@@ -185,7 +186,7 @@ class PearsonIII(Family):
     special_cases = (Normal,)
     advice_at_wall = (
         "With a skew of 2 or more the likelihood has no interior maximum. Hold a skew between -2 and 2, "
-        "give resolution if the data is rounded, or fit a Gamma from a known start"
+        f"give resolution if the data is rounded, or fit a Gamma from a known start. {USE_LMOMENTS}"
     )
     _costly = True
 
@@ -227,6 +228,10 @@ class PearsonIII(Family):
 
     def _scipy(self, stats: Any) -> Any:
         return stats.pearson3(self.skew, self.mean, self.sd)
+
+    def _from_lmoments(self, l1: Value, l2: Value, l3: Value) -> tuple[Value, ...]:
+        skew, sd = pearson_table()(l3 / l2)
+        return l1, sd * l2, skew
 
     def _starts(self, points: Points) -> list[tuple[Value, ...]]:
         # A search must start with every value well inside the support, and short of the pole.

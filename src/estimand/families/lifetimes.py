@@ -12,10 +12,11 @@ from estimand.families.extremes import GUMBEL_SD, gumbel_start
 from estimand.families.family import Family, Limit
 from estimand.families.gamma import Exponential
 from estimand.families.glm import Shortcut
+from estimand.families.lmoment_ratios import gev_table
 from estimand.families.pareto import Lomax, Pareto
 from estimand.families.symmetric import LOGISTIC_SD, log_standard_logistic
 from estimand.numerics.derivatives import primitive
-from estimand.numerics.special import log_failure, log_gamma_ratio, log_softplus, sigmoid, softplus
+from estimand.numerics.special import LOG_2, log_failure, log_gamma_ratio, log_softplus, sigmoid, softplus
 from estimand.numerics.tails import tail_at_hazard
 from estimand.numerics.types import Array, Value
 
@@ -86,6 +87,14 @@ class Weibull(Family):
     def _scipy(self, stats: Any) -> Any:
         return stats.weibull_min(self.shape, scale=self.scale)
 
+    def _from_lmoments(self, l1: Value, l2: Value) -> tuple[Value, ...]:
+        power = np.log1p(-l2 / l1) / -LOG_2
+        return 1 / power, l1 * special.rgamma(1 + power)
+
+    def lcv_at(self, lskewness: Value) -> Value:
+        # Its mirror image is a GEV.
+        return -np.expm1(LOG_2 * gev_table()(-lskewness)[0])
+
     def _starts(self, points: Points) -> list[tuple[Value, ...]]:
         loc, scale = gumbel_start(points.logs, side=-1)
         return [(1 / scale, np.exp(loc))]
@@ -130,6 +139,12 @@ class LogLogistic(Family):
 
     def _scipy(self, stats: Any) -> Any:
         return stats.fisk(self.shape, scale=self.scale)
+
+    def _from_lmoments(self, l1: Value, l2: Value) -> tuple[Value, ...]:
+        return np.where(l2 < l1, l1 / l2, np.nan), l1 * np.sinc(l2 / l1)
+
+    def lcv_at(self, lskewness: Value) -> Value:
+        return lskewness
 
     def _starts(self, points: Points) -> list[tuple[Value, ...]]:
         return [(LOGISTIC_SD / points.logs.sd, np.exp(points.logs.mean))]

@@ -11,6 +11,7 @@ from estimand.families.base import Spelling, param, respelled, setting, with_sig
 from estimand.families.constraints import interval, positive, real
 from estimand.families.family import Family
 from estimand.families.glm import GLMForm
+from estimand.families.lmoment_ratios import lognormal_table
 from estimand.numerics.expression import where
 from estimand.numerics.special import LOG_2, LOG_SQRT_2PI
 from estimand.numerics.tails import both_tails
@@ -69,6 +70,9 @@ class Normal(Family):
 
     def _scipy(self, stats: Any) -> Any:
         return stats.norm(self.mean, self.sd)
+
+    def _from_lmoments(self, l1: Value, l2: Value) -> tuple[Value, ...]:
+        return l1, np.pi**0.5 * l2
 
     def _statistics(self) -> tuple[Statistic, ...]:
         return (MOMENTS,)
@@ -146,6 +150,13 @@ class LogNormal(Exponentiated):
 
     def _scipy(self, stats: Any) -> Any:
         return stats.lognorm(self.sdlog, scale=np.exp(self.meanlog))
+
+    def _from_lmoments(self, l1: Value, l2: Value) -> tuple[Value, ...]:
+        sdlog = 2 * special.erfinv(l2 / l1)
+        return np.log(l1) - sdlog * sdlog / 2, sdlog
+
+    def lcv_at(self, lskewness: Value) -> Value:
+        return lognormal_table()(lskewness)[0]
 
     def _statistics(self) -> tuple[Statistic, ...]:
         return (LOG_MOMENTS,)

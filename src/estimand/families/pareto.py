@@ -183,6 +183,10 @@ class GeneralizedPareto(_ByHazard):
     def _scipy(self, stats: Any) -> Any:
         return stats.genpareto(self.shape, self.loc, self.scale)
 
+    def _from_lmoments(self, l1: Value, l2: Value) -> tuple[Value, ...]:
+        shape = 2 - (excess := l1 - self.loc) / l2
+        return (1 - shape) * excess, shape
+
     def _starts(self, points: Points) -> list[tuple[Value, ...]]:
         return [*_excess_starts(points, self.loc), (2 * (points.x.max(axis=0) - self.loc), -0.5)]
 

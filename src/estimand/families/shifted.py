@@ -85,6 +85,17 @@ class Shifted(Wrapper):
     def irregular_stderr(self, n: Value) -> Value:
         return self.base._quantile(np.asarray(1 / (n + 1))) - self.base._bounds()[0]
 
+    @classmethod
+    def states_lmoments(cls) -> bool:
+        return hasattr(cls.slots[0].family, "lcv_at")
+
+    def _from_lmoments(self, l1: Value, l2: Value, l3: Value = 0.0) -> tuple[Value, ...]:
+        base = self.base
+        mean = np.divide(l2, base.lcv_at(l3 / l2))
+        values = base._from_lmoments(*(mean, l2)[: len(base.holes)])
+        member = base.unchecked(dict(zip(base.standard_spelling.constraints, values, strict=True)))
+        return *member.spelled(base.spelling).values(), l1 - mean
+
     def _starts(self, points: Points) -> Iterator[tuple[Value, ...]]:
         is_held = "shift" not in self.holes
         for shift in [self.shift] if is_held else [points.x.min() - gap * points.sd for gap in _GAPS]:

@@ -180,6 +180,9 @@ class Logistic(Family):
     def _scipy(self, stats: Any) -> Any:
         return stats.logistic(self.loc, self.scale)
 
+    def _from_lmoments(self, l1: Value, l2: Value) -> tuple[Value, ...]:
+        return l1, l2
+
     def _starts(self, points: Points) -> list[tuple[Value, ...]]:
         return [(points.mean, points.average(np.abs(points.x - points.mean)) / (2 * LOG_2))]
 

@@ -1,7 +1,7 @@
 """A family on another scale: stretched over a range, or as the logarithm of the values."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -98,6 +98,10 @@ class Log(_Transformed):
 
     def _entropy(self) -> Value:
         return self.base.entropy + self.base.mean
+
+    def for_lmoments(self) -> tuple[Family, Callable[[Array], Array] | None]:
+        # Hydrologists fit log-Pearson III to the L-moments of the logarithms.
+        return self.base, np.log
 
     def _starts(self, points: Points) -> Iterator[tuple[Value, ...]]:
         return self._part_starts(points.logs)

@@ -1,4 +1,4 @@
-"""Estimators other than maximum likelihood: bias-corrected, and the method of moments."""
+"""Estimators other than maximum likelihood: bias-corrected, and the methods of moments and L-moments."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -10,6 +10,8 @@ from estimand.data.sample import Sample
 from estimand.engine.likelihood import Problem, log_likelihood
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.family import Family
+from estimand.methods.lmoments.match import LMomentMatch
+from estimand.methods.lmoments.result import LMomentFit
 from estimand.methods.moments import match_moments
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
@@ -18,6 +20,7 @@ from estimand.results.intervals import failure_notes
 from estimand.results.result import Part
 from estimand.results.univariate import FamilyFit, by_likelihood
 
+ESTIMATORS = ("mle", "unbiased", "moments", "lmoments")
 _BIAS_REPLICATES = 2000
 
 
@@ -57,12 +60,14 @@ class OtherFit(Fit):
 
 
 def by_other_method(problem: Problem, method: str) -> Any:
-    if method not in ("unbiased", "moments"):
-        raise ValueError(f'method must be "mle", "unbiased" or "moments", not {method!r}')
+    if method not in ESTIMATORS:
+        raise ValueError(f'method must be "mle", "unbiased", "moments" or "lmoments", not {method!r}')
     if problem.priors:
         raise ValueError(f'method="{method}" takes no priors; a prior is a bias that you choose')
     if not problem.model.holes:
         return by_likelihood(problem)
+    if method == "lmoments":
+        return LMomentFit(LMomentMatch(problem))
     return _unbiased(problem) if method == "unbiased" else _moments(problem)
 
 

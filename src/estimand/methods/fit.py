@@ -60,7 +60,9 @@ def check_options(model: Distribution, options: Iterable[str]) -> None:
 def fit_model(model: Distribution | type[Distribution], data: Any, **options: Any) -> Any:
     """`es.fit` of all the rows together."""
     model = as_model(model)
-    if options or model.row_indexes:
+    # A method's name has no rows to pair with the data's.
+    if len(options) > isinstance(options.get("method"), str) or model.row_indexes:
         options = Arguments.read(data, options, model=model).options
+    if options:
         check_options(model, options)
     return _fitter(type(model))[0](model, data, **options)  # type: ignore[arg-type]

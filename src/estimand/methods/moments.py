@@ -1,7 +1,7 @@
 """The method of moments: match the lowest moments that tell a model's holes apart."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -18,6 +18,21 @@ from estimand.numerics.stencil import probe_length
 from estimand.numerics.types import Array
 
 _ORDERS = 4
+# A moment tells nothing new if it moves less than this, once the lower ones are held.
+_LEAST_SLOPE = 1e-5
+
+
+def identifying_orders(slopes: Iterable[Array]) -> list[int] | None:
+    """From each moment's slopes in turn, the places of the first moments that together tell the holes apart."""
+    kept: dict[int, Array] = {}
+    for place, row in enumerate(slopes):
+        if not np.isfinite(row).all():
+            return None
+        if np.linalg.matrix_rank([*kept.values(), row], _LEAST_SLOPE) > len(kept):
+            kept[place] = row
+        if len(kept) == len(row):
+            return list(kept)
+    return None
 
 
 class _Matcher:
@@ -48,24 +63,15 @@ class _Matcher:
 
         return np.array([moment(order) - self._powers[order] for order in orders])
 
-    def _identifying_orders(self) -> list[int] | None:
-        size = len(self._origin)
-        orders: list[int] = []
-        slopes = np.empty((0, size))
-        for order in range(1, _ORDERS + 1):
-            row = np.ravel([self._gaps(s, [order]) - self._gaps(-s, [order]) for s in 1e-4 * np.eye(size)]) / 2e-4
-            if not np.isfinite(row).all():
-                return None
-            if np.linalg.matrix_rank(np.vstack([slopes, row]), 1e-5) > len(orders):
-                orders, slopes = [*orders, order], np.vstack([slopes, row])
-            if len(orders) == size:
-                return orders
-        return None
+    def _slopes(self, order: int) -> Array:
+        steps = 1e-4 * np.eye(len(self._origin))
+        return np.ravel([self._gaps(step, [order]) - self._gaps(-step, [order]) for step in steps]) / 2e-4
 
     def solve(self) -> tuple[Family, Array] | None:
         """The distribution, and the covariance of its estimates for one observation."""
-        if (orders := self._identifying_orders()) is None:
+        if (places := identifying_orders(map(self._slopes, range(1, _ORDERS + 1)))) is None:
             return None
+        orders = [place + 1 for place in places]
         tolerances = dict.fromkeys(("xtol", "ftol", "gtol"), 1e-14)
         found = least_squares(self._gaps, 0 * self._origin, "3-point", max_nfev=60, args=(orders,), **tolerances)
         if not (np.abs(found.fun).max() < 1e-7 and np.linalg.cond(found.jac) < 1e10):

@@ -13,6 +13,7 @@ from estimand.results.unfailed import NoFailuresError, UnfailedFit
 from estimand.results.univariate import FamilyFit, by_likelihood, by_row
 
 
+@np.errstate(all="ignore")
 def fit_family(
     model: Family,
     data: Any,
@@ -21,15 +22,14 @@ def fit_family(
     resolution: float | None = None,
     method: str = "mle",
 ) -> FamilyFit:
-    with np.errstate(all="ignore"):
-        problem = Problem(model, read_sample(data, weights, truncated, resolution, by_row(model)))
-        if method != "mle":
-            return by_other_method(problem, method)
-        try:
-            return by_likelihood(problem)
-        except NoEstimateError as error:
-            if (bounded := UnfailedFit.of(problem)) is None:
-                raise
-            refusal = NoFailuresError(*error.args)
-            refusal.fit = bounded
-            raise refusal from None
+    problem = Problem(model, read_sample(data, weights, truncated, resolution, by_row(model)))
+    if method != "mle":
+        return by_other_method(problem, method)
+    try:
+        return by_likelihood(problem)
+    except NoEstimateError as error:
+        if (bounded := UnfailedFit.of(problem)) is None:
+            raise
+        refusal = NoFailuresError(*error.args)
+        refusal.fit = bounded
+        raise refusal from None

@@ -91,7 +91,8 @@ def of_fit(fit: Any) -> Findings:
         ranking = _alone(name, fit)
         found = _judged(ranking.verdict, True, fit.n, fit.reach)
     else:
-        ranking = _alone(name, fit, "Its data is not at hand, so it has not been tested here for how well it fits.")
+        why = "It is not a fit by likelihood" if fit.has_values else "Its data is not at hand"
+        ranking = _alone(name, fit, f"{why}, so it has not been tested here for how well it fits.")
         found = Findings(f"A {name} model of {fit.observations}", [ranking.verdict.text])
     return _with_expectations(found, ranking, [])
 

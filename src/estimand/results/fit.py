@@ -35,6 +35,7 @@ class Estimator(Enum):
     POSTERIOR_MODE = "maximum a posteriori"
     UNBIASED = "the unbiased estimator"
     MOMENTS = "the method of moments"
+    LMOMENTS = "the method of L-moments"
 
 
 class Profile(NamedTuple):

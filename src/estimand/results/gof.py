@@ -8,9 +8,10 @@ from estimand.data.observed import are_lives, life_table
 from estimand.data.rows import Lattice, Rows
 from estimand.data.sketch import sketch
 from estimand.engine.likelihood import Problem
-from estimand.engine.refit import Refitter
+from estimand.engine.refit import Refits, Refitter
 from estimand.engine.solution import FamilySolution
 from estimand.engine.solve import solve
+from estimand.families.family import Family
 from estimand.numerics.types import Array
 from estimand.results.misfit import Misfit
 from estimand.results.replicas import Source, simulation, size_of, stacks
@@ -28,12 +29,14 @@ STATISTICS: dict[str, _Statistic] = {
 _CIRCULAR: dict[str, _Statistic] = {"watson": ("Watson", Misfit.watson, 0.0), "kuiper": ("Kuiper", Misfit.kuiper, 0.5)}
 _CIRCULAR |= {"cvm": _CIRCULAR["watson"], "ks": _CIRCULAR["kuiper"]}
 
+Solver = Callable[[Problem, Family], FamilySolution]
+
 # Simulated data sets need no more informative rows than this, and never have more rows than the second.
 _ENOUGH_ROWS = 2000
 _MOST_ROWS = 50_000
 
 
-def testable(solution: FamilySolution) -> FamilySolution:
+def testable(solution: FamilySolution, solver: Solver = solve) -> FamilySolution:
     """The solution, or its model's on a stand-in for the data that simulated data sets can be compared with.
 
     Long data without a sketch is thinned. Long data with ties is taken as rounded, since its ties alone would reject.
@@ -43,7 +46,7 @@ def testable(solution: FamilySolution) -> FamilySolution:
         sample = sample.thinned()
     if not model.support.whole:
         sample = as_recorded(sample, ties_matter=sample.extent.n > _ENOUGH_ROWS)
-    return solution if sample is solution.problem.sample else solve(Problem(model, sample), solution.dist)
+    return solution if sample is solution.problem.sample else solver(Problem(model, sample), solution.dist)
 
 
 def observed_misfit(solution: FamilySolution, recorded: Lattice | None = None) -> Misfit:
@@ -98,16 +101,25 @@ def _allowances(fitted: Problem, tested: Problem) -> tuple[str, ...]:
 
 
 def trial(
-    whole: FamilySolution, statistic: str | None, replicates: int, rng: np.random.Generator, first: int | None = None
+    whole: FamilySolution,
+    statistic: str | None,
+    replicates: int,
+    rng: np.random.Generator,
+    first: int | None = None,
+    solver: Solver = solve,
+    refit: Callable[[Rows], Refits] | None = None,
 ) -> Trial:
-    """Run it with floating-point warnings silenced. `first` is the height of the first stack of data sets."""
+    """Run it with floating-point warnings silenced. `first` is the height of the first stack of data sets.
+
+    An estimator other than the likelihood's gives its own `solver`, and its `refit` of a stack.
+    """
     choices = _CIRCULAR if whole.dist.circular else STATISTICS
     if statistic is not None and statistic not in choices:
         raise ValueError(f"statistic must be one of {', '.join(choices)} for this family, not {statistic!r}")
     name, measure, power = choices[statistic or next(iter(choices))]
-    solution = testable(whole)
+    solution = testable(whole, solver)
     problem, misfit = solution.problem, observed_misfit(solution)
-    design, refit = null_design(solution), Refitter.like(solution)
+    design, refit = null_design(solution), refit or Refitter.like(solution)
 
     def nulls() -> Iterator[Array]:
         for rows in stacks(design, replicates, rng, "goodness of fit", first=first):

@@ -123,12 +123,15 @@ def bootstrapping(solution: FamilySolution) -> Source:
     return _Draws(table, size) if (table := _quadrature(solution, size)) else simulation(solution, size)
 
 
+def redrawing(sample: Sample) -> Source:
+    """From the rows themselves."""
+    return _Draws(sample.gathered(), size_of(sample), is_sampled(sample.weighting))
+
+
 def resampling(solution: FamilySolution) -> Source:
     sample = solution.problem.sample
     size = size_of(sample)
-    if is_sampled(sample.weighting):
-        return _Draws(sample.gathered(), size, sampling=True)
-    if sample.plain:
+    if sample.plain and not is_sampled(sample.weighting):
         found, window = sketch(sample, solution.trusted.objective.problem.focus), sample.source.window
         table = replace(found.fine, window=window)
         if 4 * len(table) <= sample.extent.rows and (
@@ -137,7 +140,7 @@ def resampling(solution: FamilySolution) -> Source:
             or _stands_in(solution, table, replace(found.coarse, window=window))
         ):
             return _Draws(table, size)
-    return _Draws(sample.gathered(), size)
+    return redrawing(sample)
 
 
 def stacks(

@@ -22,7 +22,7 @@ from estimand.results.univariate import FamilyFit
 _MOST_SHOWN = 30
 _SHARES = ("probs", "weights")
 # The `method=` that asks for each estimator that does not come from the likelihood.
-_OTHER_METHODS = {Estimator.MOMENTS: "moments", Estimator.UNBIASED: "unbiased"}
+_OTHER_METHODS = {Estimator.MOMENTS: "moments", Estimator.LMOMENTS: "lmoments", Estimator.UNBIASED: "unbiased"}
 # The side of the largest covariance that is saved, and the rows times parameters that it may take to compute.
 _MOST_ENTRIES, _MOST_WORK = 1000, 2e7
 

@@ -77,7 +77,8 @@ def fit(model: Distribution | type[Distribution], data: Any, **options: Any) -> 
         resolution (float): The step that the data was rounded to.
         by (Any): A key for each row. The result then maps each key to its group's fit.
         pool (Any): With `by`, the parameters to draw towards those of the other groups, or True for all.
-        method (str): "mle" (the default), "unbiased" or "moments". For a mixture, "mle" or "em".
+        method (str): "mle" (the default), "unbiased", "moments" or "lmoments". For a MultivariateNormal, "mle" or
+            "unbiased". For a mixture, "mle" or "em".
         start (Mixture): For a mixture, one with all its parameters, to start from.
         starts (int): For a mixture, the number of random starts.
         max_iter (int): For a mixture, the most iterations.

@@ -40,6 +40,9 @@ def fit_each(model: Distribution, data: Any, by: Any, options: dict[str, Any], p
         solutions = stacks.solve(model, table.left & (options.get("method", "mle") == "mle"), stacks.resolution)  # type: ignore[arg-type]
         for solved in solutions:
             table.put_solutions(stacks.with_sandwich(solved))
+        if options.get("method") == "lmoments":
+            for solved in stacks.solve_by_lmoments(model, table.left):  # type: ignore[arg-type]
+                table.put_solutions(solved)
     groups = split.finish(table, partial(split.with_model, fit_model, model))
     groups.notes = notes
     if stacks is not None and solutions:

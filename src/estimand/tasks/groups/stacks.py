@@ -1,8 +1,9 @@
 """The usable rows of all the groups of one column, for work on many groups at once."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from estimand.engine.together import Solutions, solve_stack, solve_summaries, su
 from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
 from estimand.methods.fit import fit_model
+from estimand.methods.lmoments.formulas import solve_by_lmoments
 from estimand.numerics.types import Array, Value
 from estimand.progress import progress
 
@@ -204,12 +206,22 @@ class Stacks:
             return shortest.solve(model, chosen, resolution)
         if resolution is None and chosen.any() and (found := self._solve_unsorted(model, chosen)):
             return found
+        return self._solve_stacks(chosen, partial(solve_stack, model, resolution=resolution))
+
+    @np.errstate(all="ignore")
+    def solve_by_lmoments(self, model: Family, chosen: Array) -> list[Solutions]:
+        """The same for L-moments."""
+        if self.resolution is not None:
+            return []
+        return self._solve_stacks(chosen, partial(solve_by_lmoments, model, sampling=self.sampling))
+
+    def _solve_stacks(self, chosen: Array, solver: Callable[[Rows], list[Solutions]]) -> list[Solutions]:
         if np.count_nonzero(chosen := chosen & self.stackable) < FEWEST_STACKED:
             return []
         stacks = list(by_size(np.flatnonzero(chosen), self.sizes))
 
         def solve(which: Array) -> list[Solutions]:
-            solved = solve_stack(model, self.stack(which), resolution)
+            solved = solver(self.stack(which))
             advance(1)
             return [part.among(which) for part in solved]
 
