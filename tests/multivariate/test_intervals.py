@@ -26,8 +26,8 @@ FALL = stats.chi2(1).ppf(0.95) / 2
 )
 def test_closed_form_profile_agrees_with_the_search(model):
     fit = es.fit(model, X[:15])
-    for name, ends in fit.confint().items():
-        searched = fit.estimate(lambda d, name=name: d.params[name])
+    for name, ends in fit.confint(method="profile").items():
+        searched = fit.estimate(lambda d, name=name: d.params[name], method="profile")
         assert_allclose(ends, [searched.low, searched.high], rtol=1e-4)
 
 

@@ -1,13 +1,14 @@
 """A fitted multivariate Normal or t: its errors, intervals and summary."""
 
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from estimand.data.matrix import Block, Matrix, Scatter
-from estimand.data.weights import is_sampled
-from estimand.errors import NeedsMemoryError
+from estimand.data.weights import Weighting, is_sampled
+from estimand.errors import DataError, NeedsMemoryError, NoEstimateError
 from estimand.families.constraints import Constraint
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
@@ -16,12 +17,23 @@ from estimand.methods.vectors.derivatives import MOST_PARAMETERS, Coordinates
 from estimand.methods.vectors.elliptical import ClosedForm, solve_elliptical, with_pooled_cov
 from estimand.methods.vectors.em import EllipticalSolution
 from estimand.methods.vectors.limits import DfSlices, normal_profile
-from estimand.methods.vectors.problem import Member, Model, roles
+from estimand.methods.vectors.problem import Member, Model, build, roles
+from estimand.methods.vectors.small_samples import (
+    calibrated_marginal,
+    columns_used,
+    degrees_of_freedom,
+    normal_intervals,
+    surface_of,
+)
+from estimand.numerics.linalg import Factor
 from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array, Seed
+from estimand.results.calibration import FEW_OBSERVATIONS
 from estimand.results.delta import Quantity
-from estimand.results.intervals import ConfidenceIntervals, chi_square_fall
+from estimand.results.fit import Estimator
+from estimand.results.intervals import ConfidenceIntervals, chi_square_fall, critical
 from estimand.results.result import Line, Measured, Part, Table, count
+from estimand.results.sandwich import WeightedRows
 from estimand.results.surface import Surface
 from estimand.results.table_fit import ENDLESS, TableFit, read_for
 
@@ -137,7 +149,7 @@ class EllipticalFit(TableFit):
             with np.errstate(all="ignore"):
                 return around.taylor(point)
 
-        return Surface(objective, around.dist, around.coordinates(around.anchor), self.n, around.chart.reach)
+        return replace(surface_of(around, self.n), objective=objective)
 
     @cached_property
     def _surface(self) -> Surface:
@@ -147,6 +159,24 @@ class EllipticalFit(TableFit):
     def _surface_short_of_limit(self) -> Surface:
         approach = self._solution.approach
         return self._surface if approach is None else self._surface_of(approach.objective)
+
+    @property
+    def _can_calibrate(self) -> bool:
+        if not (self._plain and self._estimated) or self.at_limit or is_sampled(self.weighting):
+            return False
+        return (
+            self.dist.matrix_name not in self._estimated
+            or degrees_of_freedom(self.dist, self._estimated, self.n)[2] > 0
+        )
+
+    def _calibrated_end(self, quantity: Quantity, level: float, far: float, surface: Surface) -> float:
+        # With the matrix held, the profile is exact.
+        if self.n <= FEW_OBSERVATIONS and self.dist.matrix_name in self._estimated:
+            model, solution = self._fitted_model, self._solution
+            columns = columns_used(quantity, model, self.dist)
+            surface, calibration = calibrated_marginal(model, self.dist, solution.scatter, columns)  # type: ignore[attr-defined]
+            return calibration.furthest(surface, quantity, critical(level), far)
+        return super()._calibrated_end(quantity, level, far, surface)
 
     def _on_edge(self) -> list[str]:
         return ["df"] if self._pinned else []
@@ -179,6 +209,8 @@ class EllipticalFit(TableFit):
         return value.ravel()[self._distinct[0]] if value.ndim == 2 else value
 
     def _direct_intervals(self, level: float, method: str, replicates: int | None, seed: Seed) -> ConfidenceIntervals:
+        if method == "calibrated":
+            return ConfidenceIntervals(normal_intervals(self.dist, self._estimated, self.n, level))
         if self._plain and method == "profile":
             return self._plain_profile(level)
         if method == "wald" and not self._pinned:
@@ -238,14 +270,90 @@ class EllipticalFit(TableFit):
         return parts + self._closing_parts()
 
 
-def fit_elliptical(model: Model, data: Any, weights: Any = None) -> EllipticalFit:
+class UnbiasedFit(EllipticalFit):
+    """A Normal whose matrix is scaled to be unbiased. Its intervals and tests are those of the likelihood's fit."""
+
+    estimator, has_own_intervals = Estimator.UNBIASED, False
+    _likelihood_fit: EllipticalFit
+    _factor: float
+
+    def __init__(self, fit: EllipticalFit) -> None:
+        model, dist, n = fit.model, fit.dist, fit.n
+        if fit.n_incomplete:
+            raise DataError('no covariance is unbiased where rows have gaps; drop those rows, or use method="mle"')
+        vars(self).update(vars(fit), _likelihood_fit=fit, _factor=1.0)
+        if (name := dist.matrix_name) not in model.holes:
+            return
+        count, df, inverse_df = degrees_of_freedom(dist, model.holes, n)
+        if (spare := df if name == "cov" else inverse_df - 2) <= 0:
+            raise NoEstimateError(f"there are too few observations for an unbiased estimate of {name}")
+        stretch = count / spare
+        self._factor = stretch if name == "cov" else 1 / stretch
+        self.dist = build(model, dist.mean, Factor(dist.cholesky.root * np.sqrt(stretch)), np.inf, dist.names)
+        self.loglik = fit.loglik - n * dist.dim * (np.log(stretch) + 1 / stretch - 1) / 2
+
+    @property
+    def by_likelihood(self) -> EllipticalFit:
+        return self._likelihood_fit
+
+    @property
+    def _interval_source(self) -> EllipticalFit:
+        return self._likelihood_fit
+
+    @property
+    def can_be_judged(self) -> bool:
+        return False
+
+    @cached_property
+    def stderr(self) -> dict[str, Any]:
+        errors = self._likelihood_fit.stderr
+        return {name: own if name == "mean" else own * self._factor for name, own in errors.items()}
+
+    @cached_property
+    def cov(self) -> Array:
+        sizes = {name: np.size(self.dist.given[name]) for name in self._estimated}
+        factors = np.repeat([1.0 if name == "mean" else self._factor for name in sizes], [*sizes.values()])
+        return self._likelihood_fit.cov * np.outer(factors, factors)
+
+    def stands_for(self, weighting: Weighting | None, rows: WeightedRows | None = None) -> None:
+        super().stands_for(weighting, rows)
+        self._likelihood_fit.stands_for(weighting, rows)
+
+    def _rows(self) -> Matrix:
+        return self._likelihood_fit.fitted_table
+
+    def _trial(self, *options: Any) -> Any:
+        return self._likelihood_fit._trial(*options)
+
+    def check_testable(self) -> NoReturn:
+        raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
+
+
+def check_method(model: Model, method: str) -> None:
+    methods = ("mle", "unbiased") if isinstance(model, MultivariateNormal) else ("mle",)
+    if method not in methods:
+        choices = " or ".join(f'"{name}"' for name in methods)
+        raise ValueError(f"a {type(model).__name__}'s method must be {choices}, not {method!r}")
+    if method != "mle" and model.priors:
+        raise ValueError(f'method="{method}" takes no priors; a prior is a bias that you choose')
+
+
+def by_method(fit: EllipticalFit, method: str) -> EllipticalFit:
+    """From the fit by likelihood."""
+    check_method(fit.model, method)
+    return UnbiasedFit(fit) if method == "unbiased" and fit.model.holes else fit
+
+
+def fit_elliptical(model: Model, data: Any, weights: Any = None, method: str = "mle") -> EllipticalFit:
+    check_method(model, method)
     matrix = read_for(model, data, weights)
     if isinstance(model, MultivariateT):  # it has no sufficient statistics
         try:
             matrix.fetched()
         except NeedsMemoryError:
             return fit_in_pieces(model, matrix)
-    return EllipticalFit.fitter(model, matrix)
+    fit = EllipticalFit.fitter(model, matrix)
+    return fit if method == "mle" else by_method(fit, method)
 
 
 @np.errstate(all="ignore")

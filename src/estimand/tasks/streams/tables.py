@@ -30,6 +30,7 @@ from estimand.methods.vectors.alphas import HUGE_COUNT, solve_counts, solve_diri
 from estimand.methods.vectors.batches import condensed_rows, scatter_rows
 from estimand.methods.vectors.compositions import composition_fit
 from estimand.methods.vectors.coreset import fit_coreset, widening
+from estimand.methods.vectors.result import by_method
 from estimand.numerics.types import Array
 from estimand.tasks.streams.memory import Memory, State, nothing
 
@@ -203,8 +204,8 @@ class NormalMemory(TableMemory):
     def holds_rows(self, state: State) -> bool:
         return len(state["weights"]) > 0
 
-    def _fit(self, state: State) -> Any:
-        found = super()._fit(state)
+    def fit(self, state: State, **options: Any) -> Any:
+        found: Any = by_method(super().fit(state), options.get("method") or "mle")
         found.plot = found.dist.plot  # there are no rows to draw
         return found
 
