@@ -101,6 +101,8 @@ EXAMPLES = {
     "circular": fitted(lambda: es.VonMises(period=24), HOURS[:90]),
     "scipy": fitted(lambda: es.from_scipy(stats.rayleigh), AMOUNTS),
     "moments": fitted(es.Gamma, AMOUNTS, method="moments"),
+    "lmoments": fitted(es.GEV, AMOUNTS, method="lmoments"),
+    "unbiased vectors": fitted(es.MultivariateNormal, TABLE, method="unbiased"),
     "categorical": fitted(es.Categorical, LABELS),
     "dates": fitted(es.Categorical, DAYS),
     "mixture": fitted(lambda: es.Mixture(es.Normal(), k=range(1, 4)), TWO_PEAKS),
@@ -132,6 +134,10 @@ EXAMPLES = {
     "test": Example(lambda: gamma().gof(replicates=19), lambda test: [test.pvalue, test.distance]),
     "verdict": Example(lambda: es.select(AMOUNTS, [es.Gamma()]).verdict, lambda verdict: verdict.upper_tail[1:]),
     "study": Example(lambda: es.study(es.Normal(0, 1), n=[5, 20], replicates=50), lambda s: [*s.estimates.values()]),
+    "steps": Example(lambda: made("normal vectors").path(), lambda path: path.to_frame().to_dict("list")),
+    "root": Example(
+        lambda: es.find_root(lambda x: x - 2, 0.0, calls=200, scale=1, keep_path=True), lambda root: root.path().values
+    ),
     "beta posterior": believed(lambda: es.Bernoulli(p=es.Beta(2, 2)), FRAME.b),
     "normal posterior": believed(es.Normal, AMOUNTS, prior=es.NormalGamma(5, 1, 2, 8)),
     "improper prior": believed(es.Poisson, COUNTS, prior="jeffreys"),

@@ -113,3 +113,46 @@ def test_study_on_a_circle_and_at_a_limit():
     assert abs(direction.bias) < 3.5 * direction.bias_error
     assert direction.variance == pytest.approx(direction.cramer_rao, rel=0.25)
     assert es.study(es.NegativeBinomial(3, 20), 20, replicates=50).findings[1].bias == np.inf
+
+
+def test_study_of_vectors_has_wisharts_moments():
+    cov = np.array([[1, 0.5], [0.5, 2]])
+    study = es.study(es.MultivariateNormal([0, 1], cov, names=["a", "b"]), 6, replicates=1500)
+    frame, spread = study.to_frame().set_index(["estimator", "quantity"]), 1 * 2 + 0.5**2
+    assert list(frame.loc["mle"].index) == ["mean[a]", "mean[b]", "cov[a, a]", "cov[a, b]", "cov[b, b]"]
+    for estimator, bias, variance in (("mle", -0.5 / 6, spread * 5 / 36), ("unbiased", 0, spread / 5)):
+        row = frame.loc[estimator, "cov[a, b]"]
+        assert abs(row.bias - bias) < 3.5 * row.bias_error and abs(row.variance - variance) < 3.5 * row.variance_error
+        assert abs(row.coverage - 0.95) < 3.5 * row.coverage_error
+        assert_allclose(row.cramer_rao, spread / 6, rtol=1e-5)
+    assert study.plot("mse", quantity="cov[a, b]").get_ylabel() == "MSE of cov[a, b]"
+
+
+def test_study_of_arrays_and_other_vectors():
+    truth, correlation = es.MultivariateNormal([0, 0], np.eye(2)), {"r": lambda d: d.correlation[0, 1]}
+    own, numpys = es.study(
+        truth, 8, ["mle", lambda x: np.corrcoef(x.T)[0, 1]], quantities=correlation, replicates=19
+    ).findings
+    assert_allclose(own.mse, numpys.mse)
+    with pytest.raises(ValueError, match="shape"):
+        es.study(truth, 8, lambda x: {"cov": x.var(0)}, replicates=19)
+    first = es.study(es.Multinomial([0.2, 0.8], n=5), 10, replicates=300).findings[0]
+    assert abs(first.variance - 0.16 / 50) < 3.5 * first.variance_error
+
+
+def test_study_of_a_posterior():
+    def shrunk(x):
+        return es.posterior(es.Normal(mean=es.Normal(0, 0.5), sd=1), x)
+
+    found = es.study(es.Normal(1, 1), 4, shrunk, replicates=100, quantities={"m": lambda d: d.mean}).findings[0]
+    # The posterior mean is half the sample's, with an sd of 1/4, and the posterior's own variance is 1/8.
+    covered = np.diff(stats.norm.cdf(1 + np.array([-1.96, 1.96]) / 8**0.5, 0.5, 0.25))[0]
+    assert abs(found.bias + 0.5) < 3.5 * found.bias_error and abs(found.coverage - covered) < 3.5 * found.coverage_error
+    jeffreys, plain = es.study(es.Poisson(2), 5, ["posterior", "mle"], replicates=50).estimates.values()
+    assert_allclose(jeffreys, plain + 0.5 / 5)
+
+
+def test_study_of_lmoments():
+    study = es.study(es.Gumbel(0, 1), 10, "lmoments", replicates=40)
+    scale = study.findings[1]
+    assert abs(scale.bias) < 3.5 * scale.bias_error and scale.coverage > 0.8

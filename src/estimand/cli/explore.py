@@ -18,14 +18,14 @@ from estimand.results.result import Heading, Part, Table
 
 _WRAPPED = "These make a model from others, and nest, as in 'ZeroInflated(Shifted(Weibull, shift=5))'."
 _ALSO = "Also Mixture(Normal, k=2), and the densities KDE, Histogram and KNN."
-_METHODS = ("mle", "unbiased", "moments", "lmoments")
+_METHODS = ("mle", "unbiased", "moments", "lmoments", "posterior")
 
 
 def study(
     truth: Annotated[str, argument("TRUTH", "A distribution, as in 'Gamma(shape=2, rate=1)'.")],
     sizes: Annotated[str, option("SIZES", "The sample sizes. By default, 10,100.", "--n", "-n")] = "10,100",
     estimator: Annotated[
-        list[str] | None, option("NAME|MODEL", "mle, unbiased, moments, lmoments, or a model with priors. Repeatable.")
+        list[str] | None, option("NAME|MODEL", "mle, unbiased, moments, lmoments, posterior, or a model. Repeatable.")
     ] = None,
     replicates: Annotated[int, option("N", "Samples of each size. By default, 2000.")] = 2000,
     seed: Annotated[int, option("N", "By default, 0.")] = 0,

@@ -1,6 +1,6 @@
 """The one EM driver: accelerated steps on a stack of starts, and a quasi-Newton finish on one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
@@ -129,6 +129,14 @@ class Climbers:
         if not (sound := np.isfinite(self.values + self._next.sum(-1))).all():
             self.keep(sound)
         return True
+
+
+def plain_steps(space: EMSpace, point: Array) -> Iterator[tuple[Array, float]]:
+    """Each point of EM without acceleration, from this one on, and its value."""
+    while True:
+        following, values, _ = space.step(point[None])
+        yield point, values[0]
+        point = following[0]
 
 
 def overtaking(space: EMSpace, point: Array, to_beat: float, max_iter: int) -> Array | None:

@@ -122,6 +122,19 @@ def weighting_parts(n: float, weighting: Weighting | None) -> list[Part]:
     return [f"The weights are taken as frequencies: {stand} for {observations(n)}."]
 
 
+def entry_labels(name: str, value: Any, names: Any = None, within: tuple[int, ...] = ()) -> dict[str, tuple[int, ...]]:
+    """The label and the index of each distinct number. `names` are the columns', and `within` leads every index."""
+    value = np.asarray(value)
+    is_symmetric = value.ndim == 2 and len(value) == len(value.T) and np.allclose(value, value.T, atol=0)
+    names = names if names and set(value.shape) == {len(names)} else range(value.size)
+
+    def label(index: tuple[int, ...]) -> str:
+        places = [*within, *(names[i] for i in index)]
+        return f"{name}[{', '.join(map(str, places))}]" if places else name
+
+    return {label(index): index for index in np.ndindex(value.shape) if not is_symmetric or index[0] <= index[1]}
+
+
 def check_level(level: float) -> None:
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")

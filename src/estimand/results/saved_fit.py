@@ -119,6 +119,9 @@ class SavedFit(WithoutRows, Fit[Any]):
     def iterations(self) -> int:
         return len(self.trace) - 1  # type: ignore[attr-defined]
 
+    def path(self, *args: Any, **options: Any) -> NoReturn:
+        raise needs_data("EM's path")
+
     def _trial(self, *args: Any) -> NoReturn:
         raise needs_data("a test of fit")
 

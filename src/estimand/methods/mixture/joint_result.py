@@ -1,5 +1,6 @@
 """A fitted mixture of vectors."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -38,6 +39,7 @@ class JointMixtureFit(MixtureResult, TableFit):
 
     def __init__(self, model: Any, matrix: Matrix, solution: JointSolution, options: MixtureOptions) -> None:
         self._space: JointSpace = solution.objective
+        self.start = options.start
         self.trace, self._options, self._lacking = np.array(solution.trace), options, JointSpace.lacking(solution.model)
         TableFit.__init__(self, model, matrix, solution)
         if any(part.priors for part in solution.model.components):
@@ -45,6 +47,7 @@ class JointMixtureFit(MixtureResult, TableFit):
 
     def __reduce__(self) -> tuple[Any, ...]:
         kept = {name: getattr(self, name) for name in ("trace", "model", "n_params", "at_limit", "notes", "ranking")}
+        kept["start"] = self.start
         return fit_joint, (self._fitted_model, self._rows(), MixtureOptions(start=self.dist), False), kept
 
     @property
@@ -58,6 +61,16 @@ class JointMixtureFit(MixtureResult, TableFit):
         return fit_joint(self._fitted_model, matrix, MixtureOptions(start=self.dist), relabel=False)
 
     _estimated = MixtureResult._estimated  # type: ignore[assignment]
+
+    def _em_space(self) -> tuple[Any, Callable[[Any], Array], Callable[[Array], Any]]:
+        space = self._space.on(self._space.usable(self._fitted_model, self._rows().fetched()))
+
+        def point_of(dist: Any) -> Array:
+            if dist.dim != space.width:
+                raise DataError(f"start has {dist.dim} dimensions, but the data has {space.width} columns")
+            return space.point_of(dist)
+
+        return space, point_of, space.dist
 
     def _component_value(self, dist: Any, name: str, index: int) -> Any:
         return getattr(dist.components[index], name)

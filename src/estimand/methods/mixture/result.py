@@ -1,23 +1,29 @@
 """What fitted mixtures of numbers and of vectors share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from estimand.engine.em import plain_steps
+from estimand.methods.mixture.search import check_start
+from estimand.methods.mixture.space import MixtureSpace
 from estimand.numerics.types import Array
-from estimand.results.fit import Fit
+from estimand.results.iterates import FitByEM
 from estimand.results.result import Heading
 
 if TYPE_CHECKING:
     from estimand.families.mixture import JointMixture, Mixture
     from estimand.results.ranking import Ranking
 
+# Without a start, EM is shown from rows that are shared evenly among the components, but for this much.
+_FAINT_SHARE = 0.3
+
 Mixed_co = TypeVar("Mixed_co", bound="Mixture | JointMixture", covariant=True)
 
 
-class MixtureResult(Fit[Mixed_co]):
+class MixtureResult(FitByEM[Mixed_co]):
     """A fitted mixture. `params` has the weights, and each parameter with the components along its first axis.
 
     Where components are of different families, a parameter that only some have is named `name[component]`.
@@ -28,10 +34,26 @@ class MixtureResult(Fit[Mixed_co]):
     # The fits with every number of components, where the model left that to choose.
     ranking: "Ranking | None" = None
     _fitted_model: Any
+    # The mixture that the search was told to start from, if any.
+    start: Any = None
 
     @property
     def iterations(self) -> int:
         return len(self.trace) - 1
+
+    def _em_space(self) -> tuple[MixtureSpace, Callable[[Any], Array], Callable[[Array], Any]]:
+        """On all the rows, with the ways from a distribution to a point and back."""
+        raise NotImplementedError
+
+    def _em_steps(self, start: Any) -> Iterator[tuple[Any, float]]:
+        space, point_of, dist_at = self._em_space()
+        if start is None and (self.start is None or self.at_limit):
+            shares = space.responsibilities(point_of(self.dist)[None])
+            point = space.start(_FAINT_SHARE * shares + (1 - _FAINT_SHARE) / space.k)[0]
+        else:
+            check_start(self._fitted_model, start := self.start if start is None else start)
+            point = point_of(start)
+        return ((dist_at(own), value) for own, value in plain_steps(space, point))
 
     def _entropy_of_labels(self) -> float:
         """The sum over rows of the entropy of their responsibilities."""

@@ -1,5 +1,6 @@
 """A fitted mixture of numbers."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
@@ -21,6 +22,7 @@ from estimand.methods.mixture.search import (
     MixtureOptions,
 )
 from estimand.methods.mixture.univariate import UnivariateSolution, solve_univariate
+from estimand.methods.mixture.univariate_space import UnivariateSpace
 from estimand.model.holes import nested
 from estimand.numerics.types import Array, Value
 from estimand.results.intervals import Replicates
@@ -34,7 +36,8 @@ class MixtureFit(MixtureResult, FamilyFit):
     # A small sample's likelihood has poles and several peaks, so there is no one root to correct.
     _can_calibrate = False
 
-    def __init__(self, model: Mixture, solution: UnivariateSolution) -> None:
+    def __init__(self, model: Mixture, solution: UnivariateSolution, start: Mixture | None = None) -> None:
+        self.start = start
         self._fitted_model, self.trace = solution.model, np.array(solution.trace)
         super().__init__(model, solution)
 
@@ -44,12 +47,21 @@ class MixtureFit(MixtureResult, FamilyFit):
         return (
             partial(fit_univariate, options=options),
             (model, self._sample),
-            {"trace": self.trace, "model": self.model},
+            {"trace": self.trace, "model": self.model, "start": self.start},
         )
 
     @property
     def limit_model(self) -> Family:
         return self._fitted_model if self._fitted_model.k > 1 else self._fitted_model.components[0]
+
+    def _em_space(self) -> tuple[UnivariateSpace, Callable[[Any], Array], Callable[[Array], Any]]:
+        flat: Any = self._solution.problem.model
+        space = UnivariateSpace(flat, self._sample.fetched("EM's path"))
+
+        def point_of(dist: Mixture) -> Array:
+            return space.likelihood.point_of(flat.filled(flat.values_of(dist.components, dist.weights)))
+
+        return space, point_of, lambda point: self._shown(space.likelihood.dist(point))
 
     def _on_edge(self) -> list[str]:
         names = self._estimated if super()._on_edge() else ()
@@ -128,4 +140,4 @@ class MixtureFit(MixtureResult, FamilyFit):
 
 @np.errstate(all="ignore")
 def fit_univariate(model: Mixture, sample: Sample, options: MixtureOptions) -> MixtureFit:
-    return MixtureFit(model, solve_univariate(model, sample, options))
+    return MixtureFit(model, solve_univariate(model, sample, options), options.start)

@@ -1,5 +1,6 @@
 """A fitted multivariate Normal or t: its errors, intervals and summary."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NoReturn
@@ -12,6 +13,7 @@ from estimand.errors import DataError, NeedsMemoryError, NoEstimateError
 from estimand.families.constraints import Constraint
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
+from estimand.methods.vectors import em
 from estimand.methods.vectors.coreset import fit_in_pieces
 from estimand.methods.vectors.derivatives import MOST_PARAMETERS, Coordinates
 from estimand.methods.vectors.elliptical import ClosedForm, solve_elliptical, with_pooled_cov
@@ -32,6 +34,7 @@ from estimand.results.calibration import FEW_OBSERVATIONS
 from estimand.results.delta import Quantity
 from estimand.results.fit import Estimator
 from estimand.results.intervals import ConfidenceIntervals, chi_square_fall, critical
+from estimand.results.iterates import FitByEM
 from estimand.results.result import Line, Measured, Part, Table, count
 from estimand.results.sandwich import WeightedRows
 from estimand.results.surface import Surface
@@ -40,7 +43,7 @@ from estimand.results.table_fit import ENDLESS, TableFit, read_for
 _MOST_CORRELATIONS = 10
 
 
-class EllipticalFit(TableFit):
+class EllipticalFit(FitByEM, TableFit):
     """A multivariate Normal or t, fitted. `n_incomplete` of its `n` rows lack some entries."""
 
     _solution: EllipticalSolution
@@ -71,6 +74,21 @@ class EllipticalFit(TableFit):
     @property
     def _chart(self) -> Coordinates:
         return self._solution.objective
+
+    def _em_steps(self, start: Any) -> Iterator[tuple[Any, float]]:
+        problem, member = self._solution.problem, em.starts(self._solution.problem)[0]
+        if start is not None:
+            if type(start) is not type(self.dist) or start.holes or start.dim != problem.width:
+                raise ValueError(f"start must be a whole {type(self.dist).__name__} of {problem.width} columns")
+            # What the model holds stays held.
+            centre = start.centre - problem.data.origin if problem.centre is None else problem.centre
+            member = Member(centre, problem.factor or start.cholesky, problem.df or start.df)
+        while True:
+            here, member = em.step(problem, member)
+            yield here.dist, here.value
+
+    def _entries(self, dist: Any, name: str) -> Any:
+        return dist.given[name]
 
     def _require_hessian(self) -> None:
         if self.n_params > MOST_PARAMETERS:
@@ -118,6 +136,10 @@ class EllipticalFit(TableFit):
         else:
             spread = matrix * np.sqrt(2 / (self.n * (dist.dim if dist.covariance == "spherical" else 1)))
         return {name: dist.sd / np.sqrt(self.n) if name == "mean" else spread for name in self._estimated}
+
+    def stderr_of(self, quantity: Quantity) -> float:
+        """The standard error of a function of `dist`, by the delta method."""
+        return self._stderr_of(quantity, self._surface)
 
     def _weighted_stderr(self) -> dict[str, Any]:
         """The sandwich of a Normal's complete rows, which takes one pass however many columns there are."""

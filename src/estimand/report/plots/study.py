@@ -10,6 +10,8 @@ from estimand.report.plots.axes import axes, label
 from estimand.report.plots.parts import legend
 from estimand.tasks.study import Finding, Study
 
+_MOST_TICKS = 8
+
 
 def _convergence(ax: Any, study: Study, findings: list[Finding], colour: str) -> None:
     sizes = [f.n for f in findings]
@@ -50,6 +52,9 @@ def _draw(study: Study, kind: str, ax: Any = None, quantity: str | None = None) 
         elif np.isfinite(chosen[0].cramer_rao):
             ax.plot(sizes, [f.cramer_rao for f in groups[0]], "k--", label="Cramer-Rao bound")
         ax.set_xscale("log")
+        if len(sizes) <= _MOST_TICKS:
+            ax.set_xticks(sizes, map(str, sizes))
+            ax.set_xticks([], minor=True)
         label(ax, "sample size", f"{quantity}: mean and central 95%" if kind == "convergence" else f"MSE of {quantity}")
     legend(ax)
     return ax

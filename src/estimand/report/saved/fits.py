@@ -53,7 +53,7 @@ def _mixture_again(saved: Any, data: Any, options: dict[str, Any]) -> Any:
         options = options | {"start": dist}
     found = fit_model(model, data, **options)
     check_same_data(saved, found)
-    vars(found).update(Fields("model n_params at_limit notes trace ranking").of(saved))
+    vars(found).update(Fields("model n_params at_limit notes trace ranking").of(saved), start=None)
     if saved.ranking is not None:
         saved.ranking.fits[0] = saved.ranking.best = found
     return found

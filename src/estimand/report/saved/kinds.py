@@ -66,6 +66,8 @@ STREAMS = ("stream", "regression stream")
 # Kinds that are rebuilt by handing these to their constructor.
 RECORDS = {
     "estimate": Fields("value low high level method notes failed side"),
+    "root": Fields("value low high level method notes failed side iterates"),
+    "iterates": Fields("title unit steps values averages objective dists notes"),
     "test": Fields("name statistic pvalue method df notes failed"),
     "goodness of fit": Fields("name statistic pvalue method df notes failed distance"),
     "verdict": Fields("kind models text test lower_tail upper_tail"),

@@ -17,7 +17,8 @@ from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
 from estimand.methods.fit import as_model, fit_model
 from estimand.numerics.types import Array
-from estimand.results.result import Heading, Part, count
+from estimand.results.iterates import Iterates
+from estimand.results.result import Heading, Part, count, entry_labels
 from estimand.tasks.streams.buffer import Buffered
 from estimand.tasks.streams.column import ColumnMemory
 from estimand.tasks.streams.schedule import OrderCheck, Schedule
@@ -43,6 +44,7 @@ class RobbinsMonro(Stepper, Buffered):
         power: 1 for a family and 0.6 for a mixture, by default. 0 keeps the step constant, which follows drift.
         delay: Shortens the early steps.
         average: Whether to report the average of the iterates. By default, if `power` is between 0 and 1.
+        keep_path: Whether to keep the steps for `path`. Beyond 2,000 of them, they are thinned evenly.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class RobbinsMonro(Stepper, Buffered):
         power: float | None = None,
         delay: float = 0.0,
         average: bool | None = None,
+        keep_path: bool = False,
     ) -> None:
         self.model: Any = as_model(model)
         model, self._mixed = self.model, isinstance(self.model, Mixture | JointMixture)
@@ -68,7 +71,9 @@ class RobbinsMonro(Stepper, Buffered):
             self._programs = programs_for(type(model), model.spelling, tuple(model.held), (), ())
         # Between rare events a rate decays, so the average of its logarithms would be too low.
         self._is_rate = isinstance(model, Family) and not self._mixed and _has_one_rate(model)
-        self._begin(Schedule(scale, (0.6 if self._mixed else 1.0) if power is None else power, delay), average)
+        self._begin(
+            Schedule(scale, (0.6 if self._mixed else 1.0) if power is None else power, delay), average, keep_path
+        )
         # Steps of 1/N keep sufficient statistics exactly, and constant steps are meant to forget.
         has_statistics = is_parametric(model) and bool(model.sufficient_statistics())
         is_exact = has_statistics and self._schedule == Schedule() and not self._average
@@ -149,6 +154,22 @@ class RobbinsMonro(Stepper, Buffered):
                 values[name] = own.reshape(np.shape(part.given[name]))
             parts.append(checked(part, values))
         return Mixture(parts, weights / weights.sum())
+
+    def _numbers(self, track: Track, point: Array) -> dict[str, float]:
+        dist = self._shaped(point, track.extra[0]) if self._average else track.extra[0]
+        if not self._mixed:
+            return {name: dist.given[name] for name in self.model.holes}
+        found = {f"weights[{j}]": weight for j, weight in enumerate(dist.weights)}
+        for j, (model, part) in enumerate(zip(self.model.components, dist.components, strict=True)):
+            for name in model.holes:
+                labels = entry_labels(name, value := np.asarray(part.given[name]), getattr(part, "names", None), (j,))
+                found |= {label: value[index] for label, index in labels.items()}
+        return found
+
+    def path(self) -> Iterates:
+        """The estimate after each step, in a stream that was made with `keep_path=True`."""
+        self._flush()
+        return super().path()
 
     @property
     def n(self) -> int:

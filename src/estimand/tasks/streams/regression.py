@@ -135,6 +135,7 @@ class OnlineRegression(Stepper, Result):
         power: Below 1, old rows are forgotten, and at 0 the step is constant.
         delay: Shortens the first steps.
         average: Whether to report the average of the iterates, which by default it does if 0 < power < 1.
+        keep_path: Whether to keep the steps for `path`. Beyond 2,000 of them, they are thinned evenly.
         context: Functions and constants for the formula to use, by name.
         **others: Refused, with advice.
     """
@@ -149,6 +150,7 @@ class OnlineRegression(Stepper, Result):
         power: float = 1.0,
         delay: float = 0.0,
         average: bool | None = None,
+        keep_path: bool = False,
         context: Mapping[str, Any] | None = None,
         **others: Any,
     ) -> None:
@@ -166,7 +168,7 @@ class OnlineRegression(Stepper, Result):
             raise TypeError("context= is for formulas, and this stream has none")
         self._kernel = model.glm_kernel()
         self.columns = BatchReader(formula, context)
-        self._begin(Schedule(scale, power, delay), average)
+        self._begin(Schedule(scale, power, delay), average, keep_path)
 
     @property
     def _first_rows(self) -> int:  # type: ignore[override]
@@ -307,6 +309,9 @@ class OnlineRegression(Stepper, Result):
         if other._held is not None:
             self._advance(other._held)
         return self
+
+    def _numbers(self, track: Track, point: Array) -> dict[str, float]:
+        return dict(zip(self.columns.names or (), track.extra[0] @ point, strict=True))
 
     @property
     def n(self) -> int:

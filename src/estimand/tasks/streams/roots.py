@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from estimand.errors import DataError, EstimationError
 from estimand.numerics.types import Array
 from estimand.progress import progress
+from estimand.results.iterates import Iterates
 from estimand.results.result import Estimate
 from estimand.tasks.streams.schedule import Schedule
 
@@ -21,6 +23,17 @@ _BATCH = 8
 _CRITICAL = 6.747
 # From simulated linear functions, on which it gives 93% to 96% coverage in runs of any length.
 _SHORT_RUN = 12.0
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class RootEstimate(Estimate):
+    """A root that has kept the way to it."""
+
+    iterates: Iterates
+
+    def path(self) -> Iterates:
+        """The place after each call of the function, once any search for `scale` was over."""
+        return self.iterates
 
 
 class _Measurement(NamedTuple):
@@ -105,6 +118,7 @@ def find_root(
     power: float = 0.7,
     delay: float = 0.0,
     average: bool = True,
+    keep_path: bool = False,
 ) -> Estimate:
     """Where the mean of a noisy `function` is zero, with a 95% interval.
 
@@ -119,6 +133,7 @@ def find_root(
         power: Above 0.5 and at most 1, or 0 for a constant step.
         delay: Shortens the early steps.
         average: Whether to report the average of the places, rather than the last.
+        keep_path: Whether the result keeps every place, for its `path()`.
     """
     schedule, place = Schedule(1.0, power, delay), np.array(start, float)
     low, high = bounds or (None, None)
@@ -131,8 +146,8 @@ def find_root(
     if scale is None:
         if place.ndim:
             raise ValueError("with several unknowns, give scale: about one over the slope of each, with its sign")
-        found, slope, longest = _bracket(measure, float(place), low, high)
-        place, scale = np.array(found), 1 / slope
+        near, slope, longest = _bracket(measure, float(place), low, high)
+        place, scale = np.array(near), 1 / slope
     elif not np.all(np.isfinite(scale) & (np.asarray(scale) != 0)):
         raise ValueError(f"scale must be finite and not zero, not {scale!r}")
     places, values = np.empty((2, measure.left, *place.shape))
@@ -142,7 +157,23 @@ def find_root(
             step = np.minimum(np.maximum(schedule(index + 1) * values[index] * scale, -longest), longest)
             places[index] = place = np.minimum(np.maximum(place - step, low), high)
             advance(1)
-    return _estimate(places, values, measure.first, average)
+    found = _estimate(places, values, measure.first, average)
+    return RootEstimate(**vars(found), iterates=_iterates(places, calls, average)) if keep_path else found
+
+
+def _settled(length: Any) -> Any:
+    """The first of so many places that counts in their average."""
+    return length // 10
+
+
+def _iterates(places: Array, calls: int, average: bool) -> Iterates:
+    columns = places.reshape(len(places), -1).T
+    names = [f"root[{index}]" for index in range(len(columns))] if places.ndim > 1 else ["root"]
+    lengths, sums = np.arange(1, len(places) + 1), np.pad(np.cumsum(columns, axis=1), ((0, 0), (1, 0)))
+    means = (sums[:, lengths] - sums[:, _settled(lengths)]) / (lengths - _settled(lengths))
+    values, averages = (dict(zip(names, own, strict=True)) for own in (columns, means))
+    steps = calls - len(places) + lengths
+    return Iterates("The steps of Robbins and Monro's method", "calls", steps, values, averages if average else {})
 
 
 def _estimate(places: Array, values: Array, first: Any, average: bool) -> Estimate:
@@ -153,7 +184,7 @@ def _estimate(places: Array, values: Array, first: Any, average: bool) -> Estima
             f"no root was reached: the function still averages {late.mean(axis=0)} near {places[-1]}; "
             "check the size and sign of scale, and the bounds"
         )
-    kept = places[len(places) // 10 :]
+    kept = places[_settled(len(places)) :]
     mean = kept.mean(axis=0)
     # The wandering of the running sum measures the error without the slope or the noise.
     reach = _CRITICAL * np.sqrt(np.square(np.cumsum(kept - mean, axis=0)).sum(axis=0) / len(kept) ** 3)

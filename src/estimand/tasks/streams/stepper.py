@@ -11,11 +11,13 @@ from estimand.data.rows import Rows
 from estimand.errors import DataError, EstimationError
 from estimand.families.constraints import Constraint, real
 from estimand.numerics.types import Array
+from estimand.results.iterates import Iterates
 from estimand.results.quadratic import WithoutRows
 from estimand.results.result import Heading, Measured, Part, Table, count
 from estimand.results.surface import Surface
 from estimand.tasks.streams.buffer import joined
 from estimand.tasks.streams.schedule import Noise, Schedule
+from estimand.tasks.streams.trail import Trail
 
 # The first step is a plain fit of this many rows.
 _FIRST_ROWS = 100
@@ -92,10 +94,11 @@ class Stepper:
     # Those that wait for the next step.
     holds_rows = True
 
-    def _begin(self, schedule: Schedule, average: bool | None) -> None:
+    def _begin(self, schedule: Schedule, average: bool | None, keep_path: bool) -> None:
         self._schedule, self._average = schedule, bool(0 < schedule.power < 1 if average is None else average)
         self._track, self._n_missing = Track(), 0
         self._held: Rows | None = None
+        self._trail = Trail() if keep_path else None
 
     def fit(self) -> Approximation:
         raise NotImplementedError
@@ -114,7 +117,7 @@ class Stepper:
     def _advance(self, rows: Rows) -> None:
         """It changes nothing if it raises."""
         rows, track, start = rows if self._held is None else joined([self._held, rows]), self._track, 0
-        length = self._stride(track)
+        length, trail = self._stride(track), self._trail
         while start + length <= len(rows):
             try:
                 track = self._stepped(track, rows.take(slice(start, start + length)))
@@ -124,7 +127,26 @@ class Stepper:
                 length *= 2
             else:
                 start, length = start + length, self._stride(track)
+                trail = trail and trail.after(self._trail_row(track) if trail.wants_next else None)
+        self._trail = trail
         self._track, self._held = track, rows.take(slice(start, None)).map(np.array) if start < len(rows) else None
+
+    def _numbers(self, track: Track, point: Array) -> dict[str, float]:
+        """The estimates that a point stands for."""
+        raise NotImplementedError
+
+    def _trail_row(self, track: Track) -> Array:
+        points = (track.point, track.mean)[: 1 + self._average]
+        return np.array([track.seen, *(own for point in points for own in self._numbers(track, point).values())])
+
+    def path(self) -> Iterates:
+        """The estimate after each step, in a stream that was made with `keep_path=True`."""
+        if self._trail is None:
+            raise ValueError("this stream has not kept its steps; make it with keep_path=True")
+        track = self._latest()[0]
+        names, (steps, *columns) = self._numbers(track, track.point), self._trail.ending_at(self._trail_row(track))
+        values, averages = (dict(zip(names, own, strict=False)) for own in (columns, columns[len(names) :]))
+        return Iterates("The steps of stochastic approximation", "observations", steps.astype(int), values, averages)
 
     def _stride(self, track: Track) -> int:
         return self._schedule.stride(track.seen, self._largest_step) if track.seen else self._first_rows
@@ -144,8 +166,13 @@ class Stepper:
         track = self._track._replace(noise=list(self._track.noise))._asdict()  # type: ignore[arg-type]
         held = None if self._held is None else self._held.x
         options = asdict(self._schedule) | {"average": self._average}
-        return deepcopy({"options": options, "track": track, "held": held, "n_missing": self._n_missing})
+        state: dict[str, Any] = {"options": options, "track": track, "held": held, "n_missing": self._n_missing}
+        if (trail := self._trail) is not None:
+            state["path"] = [np.array(trail.rows), *trail[1:]]
+        return deepcopy(state)
 
     def _resume(self, state: Mapping[str, Any]) -> None:
         self._track = Track(**state["track"])._replace(noise=Noise(*state["track"]["noise"]))
+        if "path" in state:
+            self._trail = Trail(tuple(state["path"][0]), *state["path"][1:])
         self._held, self._n_missing = None if state["held"] is None else Rows(state["held"]), state["n_missing"]
