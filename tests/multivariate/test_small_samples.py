@@ -122,6 +122,14 @@ def test_the_ends_of_a_correlation_and_a_difference_have_the_right_tails():
     assert_allclose([gap.low, gap.high], paired, atol=0.02 * np.ptp(paired))
 
 
+def test_a_ratio_of_two_fits_variances_is_near_fishers():
+    other = 2 * X[::-1] ** 2
+    found = es.estimate(
+        lambda a, b: a.cov[0, 0] / b.cov[0, 0], *(es.fit(es.MultivariateNormal(), x) for x in (X, other))
+    )
+    assert_allclose([found.low, found.high], found.value * np.array(stats.f.interval(0.95, 9, 9)), rtol=0.05)
+
+
 def test_covariances_are_covered_from_ten_rows():
     samples = stats.multivariate_normal(TRUTH.mean, TRUTH.cov).rvs((3000, 10), random_state=1)
     low, high = np.moveaxis([es.fit(es.MultivariateNormal(), x).confint()["cov"] for x in samples], 1, 0)

@@ -117,6 +117,14 @@ def test_return_levels_from_short_records_are_covered():
     assert sum(not own.low < truth.ppf(0.99) < own.high for own in found) <= stats.binom.ppf(0.99, 120, 0.05)
 
 
+def test_comparisons_and_groups_use_its_own_intervals():
+    own, fixed = fit(es.GEV()).estimate(flood), fit(es.Normal(), 1 + 1e-6 * X)
+    ratio = es.estimate(lambda a, b: flood(a) / b.mean, fit(es.GEV()), fixed)
+    assert_allclose([ratio.low, ratio.high], [own.low, own.high], rtol=1e-3)
+    table = fit(es.GEV(), np.tile(X, 5), by=np.arange(200) // 40).estimate(flood).to_frame()
+    assert_allclose(table[["low", "high"]], [[own.low, own.high]] * 5)
+
+
 def test_it_serves_a_record_that_has_no_maximum(tmp_path):
     with pytest.raises(es.NoEstimateError, match='method="lmoments"'):
         es.fit(es.GEV(), SHORT)

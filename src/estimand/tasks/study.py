@@ -24,6 +24,7 @@ from estimand.methods.vectors.batches import scatter_rows
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
+from estimand.results.estimated import entry_of
 from estimand.results.intervals import check_replicates
 from estimand.results.replicas import STACK_VALUES
 from estimand.results.result import Heading, Measured, Part, Result, Table, check_level
@@ -110,14 +111,10 @@ def _information_bounds(quantities: Quantities) -> dict[str, float]:
     # A fit to those has the expected information as its observed one.
     ideal = fit_model(blank(quantities.truth), rows[0], weights=FrequencyWeights(rows[1] * _IDEAL_ROWS))
     return {
-        label: _IDEAL_ROWS * ideal.stderr_of(partial(_entry, quantities.questions[name], index)) ** 2
+        label: _IDEAL_ROWS * ideal.stderr_of(partial(entry_of, quantities.questions[name], index)) ** 2
         for name, entries in quantities.entries.items()
         for label, index in entries.items()
     }
-
-
-def _entry(question: Question, index: tuple[int, ...], dist: Any) -> float:
-    return np.asarray(question(dist))[index]
 
 
 def _usual_estimators(truth: Any) -> list[str]:

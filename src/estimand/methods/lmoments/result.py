@@ -39,6 +39,8 @@ class LMomentFit(WithoutRows, Fit[Family]):
 
     model: Family
     estimator, at_limit, has_profiles = Estimator.LMOMENTS, False, False
+    # Its surface gives only Wald's intervals.
+    _has_regular_peak = False
 
     def __init__(self, match: LMomentMatch) -> None:
         problem, extent = match.problem, match.problem.sample.extent

@@ -22,6 +22,7 @@ from estimand.methods.vectors.limits import DfSlices, normal_profile
 from estimand.methods.vectors.problem import Member, Model, build, roles
 from estimand.methods.vectors.small_samples import (
     calibrated_marginal,
+    canonical_moves,
     columns_used,
     degrees_of_freedom,
     normal_intervals,
@@ -30,7 +31,7 @@ from estimand.methods.vectors.small_samples import (
 from estimand.numerics.linalg import Factor
 from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array, Seed
-from estimand.results.calibration import FEW_OBSERVATIONS
+from estimand.results.calibration import FEW_OBSERVATIONS, Calibration
 from estimand.results.delta import Quantity
 from estimand.results.fit import Estimator
 from estimand.results.intervals import ConfidenceIntervals, chi_square_fall, critical
@@ -191,9 +192,18 @@ class EllipticalFit(FitByEM, TableFit):
             or degrees_of_freedom(self.dist, self._estimated, self.n)[2] > 0
         )
 
+    @property
+    def _needs_correction(self) -> bool:
+        """With the matrix held, the profile is exact."""
+        return self._can_calibrate and self.n <= FEW_OBSERVATIONS and self.dist.matrix_name in self._estimated
+
+    @cached_property
+    def _calibration(self) -> Calibration | None:
+        """Of all the columns, for a function of several fits."""
+        return Calibration(canonical_moves(self._chart, self._surface)) if self._needs_correction else None
+
     def _calibrated_end(self, quantity: Quantity, level: float, far: float, surface: Surface) -> float:
-        # With the matrix held, the profile is exact.
-        if self.n <= FEW_OBSERVATIONS and self.dist.matrix_name in self._estimated:
+        if self._needs_correction:
             model, solution = self._fitted_model, self._solution
             columns = columns_used(quantity, model, self.dist)
             surface, calibration = calibrated_marginal(model, self.dist, solution.scatter, columns)  # type: ignore[attr-defined]

@@ -88,7 +88,7 @@ def columns_used(quantity: Quantity, model: MultivariateNormal, dist: Multivaria
     return tuple(np.flatnonzero(~(changes < _UNUSED * changes.max())).tolist())
 
 
-def _canonical_moves(around: Coordinates, surface: Surface) -> Callable[[Array], tuple[Array, Array]]:
+def canonical_moves(around: Coordinates, surface: Surface) -> Callable[[Array], tuple[Array, Array]]:
     """For a `Calibration`. A Normal is an exponential family, in its precision and that times its mean."""
     (steps, inverse), peak = surface.steps, around.anchor
 
@@ -129,7 +129,7 @@ def calibrated_marginal(
     peak = Member(part.shift if problem.centre is None else problem.centre, Factor.of_root(dist.cholesky.root[kept]))
     around, whole = Coordinates(problem, peak), _embedding(model, dist, kept)
     surface = replace(surface_of(around, scatter.n), dist=lambda point: whole(around.dist(point)))
-    moves = _canonical_moves(around, surface)
+    moves = canonical_moves(around, surface)
     # With one variance, the columns are one fit by least squares.
     if (len(kept) > 1 and model.covariance != "spherical") or model.mean is not None:
         return surface, Calibration(moves)
