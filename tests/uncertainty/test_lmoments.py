@@ -184,6 +184,7 @@ def test_groups_are_fitted_as_they_are_alone(model, weights):
         (lambda: fit(es.GEV(), truncated=(1, None)), es.DataError, "exact values"),
         (lambda: fit(es.GEV(), resolution=0.1), es.DataError, "exact values"),
         (lambda: fit(es.Poisson(), [1, 2, 5]), es.DataError, "on a line"),
+        (lambda: fit(es.Hurdle(es.Gamma())), es.DataError, "point mass"),
         (lambda: fit(es.Log(es.PearsonIII()), [0.0, 1, 2, 5]), es.DataError, "row 0"),
         (lambda: fit(es.GEV(), [1.0, 2]), es.NoEstimateError, "at least 3"),
         (lambda: fit(es.GEV(), [1.0, 1, 1]), es.NoEstimateError, "constant"),

@@ -21,6 +21,11 @@ def _check(problem: Problem) -> None:
     model = problem.model
     if model.support.whole or model.circular:
         raise DataError(f'L-moments are for measurements on a line; fit {type(model).__name__} by "moments" or "mle"')
+    if model.has_mass_at_zero or model.has_mass_at_infinity:
+        raise DataError(
+            f'L-moments are for continuous families, and {type(model).__name__} has a point mass. Use method="mle", '
+            "or fit the continuous part to its own values"
+        )
     if not problem.is_complete:
         raise DataError(
             'L-moments need exact values: not censored, truncated, rounded or held row by row. Use method="mle"'
@@ -71,7 +76,8 @@ class LMomentMatch:
         title, lmoments = type(self.problem.model).__name__, self.lmoments
         ratios = zip(("L-skewness", "L-kurtosis"), lmoments[2:] / lmoments[1:2], strict=False)
         shown = " and ".join(f"{name} {ratio:.3g}" for name, ratio in ratios if np.isfinite(ratio))
-        return NoEstimateError(f"no {title} has the L-moments of this data{f', which has {shown}' * bool(shown)}")
+        verb = "has" if self._has_formula else "was found that has"
+        return NoEstimateError(f"no {title} {verb} the L-moments of this data{f', which has {shown}' * bool(shown)}")
 
     @cached_property
     def _search(self) -> LMomentSearch:

@@ -157,7 +157,6 @@ class LMomentSearch:
         member = self._model.filled(self._chart.values(point))
 
         def weighted(order: int, x: Array) -> Array:
-            # A mass at zero adds nothing to this, whatever share it is given.
             return x * next(islice(quantile_weights(np.asarray(member.cdf(x))), order, None))
 
         for order in self.orders:
