@@ -1,5 +1,6 @@
 """The default interval: exact where that is known, and near it elsewhere."""
 
+import math
 import pickle
 
 import numpy as np
@@ -204,3 +205,18 @@ def test_many_coefficients_have_the_same_ends_side_by_side_and_alone():
     X = RNG(0).normal(size=(60, 13))
     fit = es.regress(X=X, y=RNG(1).weibull(2, 60), family=es.Weibull())
     assert_allclose(ends(fit.estimate(lambda b: np.exp(b["x3"]))), np.exp(fit.confint()["x3"]), rtol=1e-3)
+
+
+def test_a_formula_that_takes_no_column_of_parameters_keeps_the_plain_method():
+    class Plain(es.Family):
+        shape, scale, support, main = es.param(es.positive), es.param(es.positive), es.positive, "scale"
+
+        def _logpdf(self, x):
+            return (
+                math.log(self.shape) - np.log(x) + self.shape * np.log(x / self.scale) - (x / self.scale) ** self.shape
+            )
+
+    data = {"x": np.arange(30) % 5, "y": RNG(0).weibull(2, 30)}
+    for call, method in ((lambda m: es.fit(m, data["y"]), "profile"), (lambda m: es.regress("y ~ x", data, m), "wald")):
+        found, want = call(Plain()).confint(), call(es.Weibull()).confint(method=method)
+        assert_allclose(list(found.values()), list(want.values()), atol=1e-3)

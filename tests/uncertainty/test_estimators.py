@@ -75,8 +75,7 @@ def test_study_of_the_normal():
         assert abs(row.variance - 32 * (n - 1) / n**2) < 3.5 * row.variance_error
         assert_allclose([row.mse, row.cramer_rao], [row.bias**2 + row.variance, 32 / n], rtol=1e-5)
         mean = frame.loc["mle", "mean", n]
-        exact = 2 * stats.t.cdf(np.sqrt((n - 1) * np.expm1(stats.chi2.ppf(0.95, 1) / n)), n - 1) - 1
-        assert abs(mean.coverage - exact) < 3.5 * mean.coverage_error
+        assert abs(mean.coverage - 0.95) < 3.5 * mean.coverage_error
 
 
 def test_a_prior_trades_bias_for_variance():

@@ -35,8 +35,8 @@ def far_points(point: Array, unit_free: Array, errors: Array) -> Iterator[Array]
     """Each coordinate in turn, moved far enough to show what a quantity can become."""
     moves = np.diag(np.where(unit_free, 1.0, 50 * (np.abs(point) + errors)))
     yield from (point + size * move for move in moves for size in (-30, -3, 3, 30))
-    # A coordinate that folds has its family's limit at zero.
-    yield np.where(unit_free, _NEAR_ZERO, point)
+    if unit_free.any():  # a coordinate that folds has its family's limit at zero
+        yield np.where(unit_free, _NEAR_ZERO, point)
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def _split(factors: Sequence[Surface], point: Array) -> Iterator[tuple[Surface, 
         point = point[len(own.point) :]
 
 
-class Product(Estimated):
+class ProductFit(Estimated):
     """Its subject is the tuple of theirs."""
 
     def __init__(self, factors: Sequence[Estimated], methods: Sequence[str]) -> None:
@@ -65,7 +65,7 @@ class Product(Estimated):
         ]
 
     @classmethod
-    def of(cls, results: Sequence[Any], method: str | None) -> "Product | None":
+    def of(cls, results: Sequence[Any], method: str | None) -> "ProductFit | None":
         """None unless each has a regular peak, and either all of them or none need calibrating."""
         if not all(isinstance(own, Estimated) and own._has_regular_peak for own in results):
             return None

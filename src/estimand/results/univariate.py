@@ -14,6 +14,7 @@ from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.data.weights import is_sampled
 from estimand.engine.likelihood import Likelihood, Problem, row_log_likelihoods
+from estimand.engine.programs import TRACING_ERRORS
 from estimand.engine.refit import Refitter
 from estimand.engine.solution import FamilySolution
 from estimand.engine.solve import run_to_limits, solve
@@ -283,13 +284,6 @@ class FamilyFit(Fit):
 
     @cached_property
     @np.errstate(all="ignore")
-    def _few_rows(self) -> Rows | None:
-        solution = self._solution
-        is_regular = self._is_by_own_likelihood and not solution.pinned and has_tangent(solution.problem, solution.dist)
-        return few_rows(solution.problem, solution.dist) if is_regular else None
-
-    @cached_property
-    @np.errstate(all="ignore")
     def _regular_part(self) -> "FamilyFit | None":
         """Where an edge or a kink was estimated, the fit that calibrates the other parameters."""
         if not self._is_by_own_likelihood or isinstance(self._solution.dist, Placed):
@@ -301,16 +295,22 @@ class FamilyFit(Fit):
 
     @cached_property
     def _can_calibrate(self) -> bool:
-        return bool(self._exact_ends(0.5)) or self._few_rows is not None or self._regular_part is not None
+        return bool(self._exact_ends(0.5)) or self._calibration is not None or self._regular_part is not None
 
     def _two_sided_level(self, function: Question, level: float, method: str) -> float:
         is_exact = method == "calibrated" and self._exact_ends(level)
         return 2 * level - 1 if is_exact else super()._two_sided_level(function, level, method)
 
     @cached_property
+    @np.errstate(all="ignore")
     def _calibration(self) -> Calibration | None:
-        rows = self._few_rows
-        return None if rows is None else calibration_for(self._solution.trusted.objective, self._surface, rows, self.n)
+        solution = self._solution
+        is_regular = self._is_by_own_likelihood and not solution.pinned and has_tangent(solution.problem, solution.dist)
+        if not is_regular or (rows := few_rows(solution.problem, solution.dist)) is None:
+            return None
+        with suppress(*TRACING_ERRORS):  # a user's formula may refuse a column of parameters, as `math.log` does
+            return calibration_for(solution.trusted.objective, self._surface, rows, self.n)
+        return None
 
     def _direct_intervals(
         self, level: float, method: str, replicates: int | None, seed: Seed

@@ -9,6 +9,7 @@ import numpy as np
 
 from estimand.bayes.posterior import posterior_given
 from estimand.bayes.result import Posterior
+from estimand.data.grouping import by_size
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.engine.likelihood import Problem
@@ -21,10 +22,13 @@ from estimand.families.mixture import JointMixture, Mixture
 from estimand.methods.estimators import ESTIMATORS
 from estimand.methods.fit import fit_model
 from estimand.numerics.types import Array
+from estimand.results.calibration import FEW_OBSERVATIONS
 from estimand.results.edges import edge_fall
+from estimand.results.family_calibration import has_tangent
 from estimand.results.fit import Estimator, Fit
 from estimand.results.intervals import chi_square_fall
 from estimand.results.result import Estimate
+from estimand.results.stacked import StackedFits
 from estimand.tasks.study_quantities import Quantities
 
 NAMES = (*ESTIMATORS, "posterior")
@@ -152,6 +156,22 @@ class StackEstimator:
         }
 
     def _covered(self, name: str, x: Array, found: Any) -> Array:
+        """By the calibrated interval where the maximum is regular, and otherwise by the profile."""
+        model, covered = self._model, self._covered_by_profile(name, x, found)
+        values = run_to_limits(model, {hole: found.dist.given[hole] for hole in model.holes}, self._truth).given
+        regular = np.flatnonzero(np.isfinite(sum(values[hole][:, 0] for hole in model.holes) + covered))
+        is_smooth = has_tangent(Problem(model, Sample(Rows(x[0]))), self._truth) and not model.circular
+        if x.shape[1] > FEW_OBSERVATIONS or not is_smooth:
+            return covered
+        for which in by_size(regular, np.full(len(x), x.shape[1])):
+            fits = StackedFits(model, Rows(x[which]), None, {hole: values[hole][which, 0] for hole in model.holes})
+            for ends in fits.ends(self._questions[name], self._level, "calibrated", None):
+                is_found = ~np.isnan(ends.low) & ~np.isnan(ends.high)
+                within = (ends.low <= self._targets[name]) & (self._targets[name] <= ends.high)
+                covered[which[ends.which[is_found]]] = within[is_found]
+        return covered
+
+    def _covered_by_profile(self, name: str, x: Array, found: Any) -> Array:
         """A profile interval covers the truth if holding the parameter there costs less than the cut-off."""
         model, n = self._model, x.shape[1]
         given = {key: value for key, value in model.given.items() if value is not None}

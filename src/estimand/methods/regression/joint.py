@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from estimand.methods.regression.basis import constant
+from estimand.data.rows import Rows
+from estimand.methods.regression.basis import constant, is_small
 from estimand.methods.regression.curve import CurveDesign
 from estimand.methods.regression.diagnostics import target
 from estimand.methods.regression.general import General
@@ -16,6 +17,7 @@ from estimand.numerics.solution import Objective, Taylor
 from estimand.numerics.triangle import root_of
 from estimand.numerics.types import Array, Value
 from estimand.results.calibration import Calibration, NormalErrors
+from estimand.results.family_calibration import are_few
 from estimand.results.surface import Surface
 from estimand.results.tangent import MemberStencil, TangentModel
 
@@ -25,10 +27,21 @@ _STEP, _LONG_STEP = 2e-3, 0.1
 _SPACING = 1.5
 # The nodes spread until their log weight has fallen by this much, or they are so many spacings out.
 _FALL, _MOST_SPACINGS = 8.0, 10
+# With more, the searches for all the coefficients' ends would keep a summary waiting for seconds.
+_MOST_COEFFICIENTS = 50
 # With more constants than this, there would be thousands of nodes.
 _MOST_CONSTANTS = 2
 # The quantiles over which a constant's expected information is taken.
 _SHARES = (np.arange(64) + 0.5) / 64
+
+
+def is_small_and_regular(solution: RegressionSolution) -> bool:
+    """Whether it has few enough observations to need calibrating, and a smooth peak that allows it."""
+    form, response = solution.model.form, solution.response
+    has_corners = form.edges or form.kinks or solution.corners or solution.on_edges or form.family.has_mass_at_zero
+    if has_corners or form.is_softmax or response.is_pilot or len(solution.predictors.names) > _MOST_COEFFICIENTS:
+        return False
+    return all(map(is_small, solution.designs)) and bool(are_few(Rows(response.y, response.upper, response.frequency)))
 
 
 def lacks_others(solution: RegressionSolution) -> bool:

@@ -14,6 +14,7 @@ from estimand.data.arguments import by_pieces
 from estimand.data.pairing import check_paired
 from estimand.data.rows import Rows
 from estimand.data.weights import is_sampled
+from estimand.engine.programs import TRACING_ERRORS
 from estimand.errors import DataError, EstimationError
 from estimand.families.constraints import Constraint, real
 from estimand.methods.regression import diagnostics
@@ -21,7 +22,7 @@ from estimand.methods.regression.at import Fitted
 from estimand.methods.regression.basis import is_small
 from estimand.methods.regression.edges import EdgeProfile
 from estimand.methods.regression.inputs import Inputs, NewRows
-from estimand.methods.regression.joint import calibration_of, constant_nodes, joined, lacks_others
+from estimand.methods.regression.joint import calibration_of, constant_nodes, is_small_and_regular, joined, lacks_others
 from estimand.methods.regression.prediction import Prediction, check_interval, fitted, posterior_of
 from estimand.methods.regression.priors import JEFFREYS
 from estimand.methods.regression.recorded import (
@@ -39,7 +40,7 @@ from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.floats import quiet
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
-from estimand.results.calibration import FEW_OBSERVATIONS, Calibration
+from estimand.results.calibration import Calibration
 from estimand.results.delta import LinearQuantity, Quantity
 from estimand.results.edges import edge_fall
 from estimand.results.estimated import Question
@@ -54,8 +55,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _LEAST_PVALUE = 1e-300
-# With more, the searches for all the coefficients' ends would keep a summary waiting for seconds.
-_MOST_CALIBRATED = 50
 # Standard errors below this share of their estimates are rounding.
 _ROUNDING = 1e-13
 # The null distribution of a misfit has settled by this many observations, or this many for each coefficient.
@@ -316,27 +315,14 @@ class Regression(Fit):
     @quiet
     def _can_calibrate(self) -> bool:
         """Whether it is a small sample's regular maximum, by a likelihood that is trusted."""
-        solution = self.solution
-        form, response = solution.model.form, solution.response
-        if self.lacks_data or self.has_prior or self.prior is not None or self.robust_kind or response.is_pilot:
+        if self.lacks_data or self.has_prior or self.prior is not None or self.robust_kind:
             return False
-        if (
-            form.edges
-            or form.kinks
-            or solution.corners
-            or solution.on_edges
-            or form.is_softmax
-            or form.family.has_mass_at_zero
-        ):
+        if not is_small_and_regular(self.solution) or self._is_exact:
             return False
-        if len(self._names) > _MOST_CALIBRATED or not all(map(is_small, solution.designs)):
+        try:
+            return self.solution.kernel.is_squares or self._joint_calibration is not None
+        except TRACING_ERRORS:  # a user's formula may refuse a column of parameters, as `math.log` does
             return False
-        seen = (
-            self.n
-            if response.upper is None
-            else self.n * np.average(np.isfinite(response.upper - response.y), weights=response.frequency)
-        )
-        return bool(seen <= FEW_OBSERVATIONS) and not self._is_exact
 
     @cached_property
     @quiet

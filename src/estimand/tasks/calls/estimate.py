@@ -7,7 +7,7 @@ from typing import Any
 from estimand.bayes.result import Posterior, estimate_from_draws
 from estimand.results.estimated import Estimated
 from estimand.results.intervals import Side, check_side
-from estimand.results.product import Product
+from estimand.results.product import ProductFit
 from estimand.results.ranking import Ranking
 from estimand.results.recovery import recovered
 from estimand.results.result import Estimate, check_level
@@ -51,7 +51,7 @@ def estimate(
         )
     if all(isinstance(own, Posterior) for own in distinct):
         return estimate_from_draws(of_all, distinct, level, side=side, **options)
-    if (product := Product.of(distinct, method)) is not None:
+    if (product := ProductFit.of(distinct, method)) is not None:
         return product.estimate(of_all, level, side=side, **options)
     own_estimates = [partial(own.estimate, **({} if isinstance(own, Posterior) else options)) for own in distinct]
     centres = [(own.best if isinstance(own, Ranking) else own).subject for own in distinct]
