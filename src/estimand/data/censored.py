@@ -69,8 +69,12 @@ class Censored:
     def _one_sided(cls, values: Any, observed: Any, open_end: float) -> "Censored":
         indexes = check_paired({"the values": values, "observed": observed})
         values, seen = _with_flags(values, observed)
-        other = np.where(seen, values, values + open_end)
-        censored = cls(values, other) if open_end > 0 else cls(other, values)
+        # A look-up is quicker than a choice, and ends that are made so need no more checks.
+        other = np.array([open_end, 0.0]).take(seen.view(np.uint8))
+        other += values
+        values.flags.writeable = other.flags.writeable = False
+        censored = object.__new__(cls)
+        censored.lower, censored.upper = (values, other) if open_end > 0 else (other, values)
         censored.row_indexes = indexes
         return censored
 
@@ -88,13 +92,16 @@ def _piece_by_piece(make: Any, *columns: Any) -> Any:
 
 
 def _with_flags(values: Any, observed: Any) -> tuple[Array, Array]:
-    values = as_numbers(values)
+    values = as_numbers(values).astype(float)
     flags = per_row(observed, len(values), "observed")
-    missing = np.isnan(flags)
     refuse_first(np.isinf(values), values, "row {row} is {value}; values must be finite")
+    if flags.dtype.kind == "b":
+        return values, flags
+    missing = np.isnan(flags)
     refuse_first(
         (flags != 0) & (flags != 1) & ~missing,
         flags,
         "observed is {value} in row {row}; use true or 1 for an exact value, and false or 0 for a censored one",
     )
-    return np.where(missing, np.nan, values), flags == 1
+    values[missing] = np.nan
+    return values, flags == 1

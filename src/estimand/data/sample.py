@@ -368,9 +368,19 @@ def _clean(rows: Rows, offset: int) -> tuple[Rows, Extent]:
     rows, extent = _usable(rows, offset)
     if rows.upper is None:
         return rows, extent
-    least = float(np.where(rows.x > -np.inf, rows.x, np.inf).min(initial=np.inf))
-    greatest = float(np.where(rows.upper < np.inf, rows.upper, -np.inf).max(initial=-np.inf))
-    return rows, extent._replace(least_limit=least, greatest_limit=greatest)
+    return rows, extent._replace(
+        least_limit=_finite_end(np.fmin, rows.x, np.inf), greatest_limit=_finite_end(np.fmax, rows.upper, -np.inf)
+    )
+
+
+def _finite_end(extreme: np.ufunc, ends: Array, default: float) -> float:
+    if abs(found := extreme.reduce(ends, initial=default)) == np.inf:
+        # Open ends become NaN, which is several times quicker than choosing the others.
+        with np.errstate(invalid="ignore"):
+            finite = ends * 0.0
+        finite += ends
+        found = extreme.reduce(finite, initial=default)
+    return float(found)
 
 
 def _usable(rows: Rows, offset: int) -> tuple[Rows, Extent]:
