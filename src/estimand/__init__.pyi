@@ -36,6 +36,7 @@ from .families.density.histogram import JointHistogram as JointHistogram
 from .families.density.kde import KDE as KDE
 from .families.density.kde import JointKDE as JointKDE
 from .families.density.knn import KNN as KNN
+from .families.empirical import Empirical as Empirical
 from .families.exponential import exponential_family as exponential_family
 from .families.extremes import GEV as GEV
 from .families.extremes import Gumbel as Gumbel

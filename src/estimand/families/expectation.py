@@ -265,6 +265,12 @@ def expectation(
             total[which] += np.broadcast_to(mass, count)[which] * np.broadcast_to(values, (len(which), 1))[:, 0]
 
     add_atom(np.inf, flat.mass_at_infinity())
+    if dist.is_atomic:
+        places, masses = dist.atoms()
+        for index in np.flatnonzero(low < high):
+            if (inside := (low[index] < places) & (places <= high[index])).any():
+                total[index] += np.sum(masses[inside] * function(places[None, inside], np.full((1, 1), index)))
+        return total.reshape(shape)
     ranges = [(np.maximum(low, least - whole), np.minimum(high, greatest))]
     if dist.has_mass_at_zero:
         add_atom(0.0, np.exp(any_logpdf(flat, np.zeros(count))))

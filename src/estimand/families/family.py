@@ -70,7 +70,7 @@ class Limit:
         )
 
 
-def _probabilities(p: Array, method: str) -> Array:
+def checked_probabilities(p: Array, method: str) -> Array:
     if (wrong := p[(p < 0) | (p > 1)]).size:
         raise ValueError(f"{method} takes probabilities from 0 to 1, not {wrong[0]:g}")
     return p
@@ -90,6 +90,8 @@ class Family(Distribution):
     has_mass_at_zero: ClassVar[bool] = False
     # Whether infinity may have one too, as it does for lifetimes that never end. The sf then levels off.
     has_mass_at_infinity: ClassVar[bool] = False
+    # Whether it has no density, so that `atoms` lists all its finite values.
+    is_atomic: ClassVar[bool] = False
     # Whether the density can jump inside the support. A sketch of long data follows only `known_jumps`.
     has_jumps: ClassVar[bool] = False
     # Whether each value comes from one of several components, and it is not known which.
@@ -305,6 +307,9 @@ class Family(Distribution):
         """For one member with a density: the finite values that have masses beside it, in order, and those masses."""
         places = np.zeros(int(self.has_mass_at_zero))
         return places, self.pdf(places)
+
+    def require_determined(self, what: str) -> None:
+        """Refuse `what`, which needs the whole distribution, if censoring has left a part of it unknown."""
 
     @quiet
     def mass_at_infinity(self) -> Value:
@@ -531,7 +536,7 @@ class Family(Distribution):
         inside = (q > 0) & (q < 1)
         if np.count_nonzero(inside) == q.size:
             return self._quantile(q)
-        _probabilities(q, "quantile")
+        checked_probabilities(q, "quantile")
         return np.where(inside, self._quantile(np.where(inside, q, 0.5)), np.where(q == 0, *self._bounds()))
 
     def quantile(self, q: Any) -> Value:
@@ -539,7 +544,7 @@ class Family(Distribution):
         return self._invert(type(self)._checked_quantile, self._argument(q, "q"))
 
     def _checked_isf(self, p: Array) -> Value:
-        inside = (_probabilities(p, "isf") > 0) & (p < 1)
+        inside = (checked_probabilities(p, "isf") > 0) & (p < 1)
         log_odds = np.where(inside, np.log1p(-p) - np.log(p), 0.0)
         # A count is forgiven the rounding in a probability that came from `sf`.
         found = self.remote_quantile(log_odds - self.support.whole * numerical.slack(-log_odds))
@@ -596,7 +601,7 @@ class Family(Distribution):
         It is the mean of the highest 1 - p of the outcomes. So if the quantile has a mass of its own, as a count does,
         enough of that mass is included to make up this share.
         """
-        p = _probabilities(self._argument(p, "p").astype(float), "tail_mean")
+        p = checked_probabilities(self._argument(p, "p").astype(float), "tail_mean")
         start = np.asarray(self.quantile(p))
         about = np.where(np.isinf(start), self.median, start) if np.any(p == 0) else start
         about = np.where(np.isfinite(about), about, 0.0)

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from estimand.data.observed import are_lives, life_table
+from estimand.data.life_table import life_table
+from estimand.data.observed import are_lives
 from estimand.data.rows import Lattice, Rows
 from estimand.data.sketch import sketch
 from estimand.engine.likelihood import Problem
@@ -78,8 +79,8 @@ def _distance(solution: FamilySolution, misfit: Misfit) -> float:
     rows = sample.pilot
     if rows.upper is None or rows.held or rows.window or solution.dist.circular or not are_lives(rows):
         return float(misfit.kolmogorov())
-    times, events, at_risk, _ = life_table(sample.in_memory())
-    below = 1 - np.cumprod(np.r_[1.0, 1 - events / at_risk])
+    table = life_table(sample.in_memory())
+    times, below = table.times, 1 - np.r_[1.0, table.survival]
     lattice = solution.problem.lattice
     before, after = map(solution.dist.cdf, lattice.span(times, times) if lattice else (times, times))
     return float(np.abs(np.r_[below[:-1] - before, below[1:] - after]).max())

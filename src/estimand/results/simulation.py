@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from estimand.data.life_table import life_table
 from estimand.data.rows import Lattice, Rows
 from estimand.data.sample import Sample
 from estimand.data.sketch import tabulate
@@ -67,9 +68,10 @@ class _CensoringLimit:
 
     def __init__(self, values: Array, censored: Array, step: float) -> None:
         self._values, self._censored = values, censored
-        limits, counts = np.unique(values[censored], return_counts=True)
-        at_risk = len(values) - np.searchsorted(np.sort(values), limits, "right") + counts
-        self._survival = np.r_[1.0, np.cumprod(1 - counts / at_risk)]
+        # A value that is tied with a limit was seen, so its own limit was not at risk there.
+        times = np.where(censored, values, np.nextafter(values, -np.inf))
+        table = life_table(Rows(times, np.where(censored, values, np.inf)))
+        limits, self._survival = table.times[table.events > 0], np.r_[1.0, table.survival[table.events > 0]]
         # What the estimate leaves beyond the largest value is placed just past it, as Efron proposed.
         self._limits = np.r_[
             limits, max(values.max() + step, np.nextafter(values.max(), np.inf)) if len(limits) else np.inf

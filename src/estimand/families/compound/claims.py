@@ -215,6 +215,9 @@ class Payments:
     def points(self, cut: float, edges: Value = ()) -> tuple[Array, Array]:
         """Payments up to `cut` and short of the limit, with log masses. They stand for it between any two edges."""
         start, stop = self.least - self.whole, min(cut, self.last)
+        if self.excess.is_atomic:
+            places, masses = self.excess.atoms()
+            return places[places <= stop], np.log(masses[places <= stop])
         if not stop > start:
             return np.zeros(0), np.zeros(0)
         large = min(stop, max(self.marks[-len(_MARKS) // 4], self.median)) - start or stop - start

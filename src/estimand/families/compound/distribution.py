@@ -60,6 +60,7 @@ class Compound(Family):
                 hint = "; a fit's is its dist" * hasattr(part, "dist")
                 raise TypeError(f"Compound's {name} must be a distribution on a line, not {part!r:.60}{hint}")
             part.require_complete()
+            part.require_determined("a Compound")
         indexes = check_paired({"count": count, "size": size, "deductible": deductible, "limit": limit})
         if deductible is not None:
             deductible = nonnegative.coerce(deductible, "Compound's deductible")

@@ -35,6 +35,8 @@ def redrawn(weights: Array, rng: np.random.Generator, draws: int) -> Array:
 
 class Nonparametric(Distribution):
     is_parametric: ClassVar[bool] = False
+    # Whether no summary of a stream can stand for the rows.
+    needs_every_row: ClassVar[bool] = False
     # For each setting, the function that checks it and returns its plain form.
     _readers: ClassVar[dict[str, Callable[[Any], Any]]] = {"bounds": as_bounds, "period": as_period}
     # The values that are too long to print.
