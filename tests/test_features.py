@@ -109,6 +109,13 @@ KINDS = {
     "KDE of one column": density("life", es.KDE, 1, at=4),
     "KDE of several columns": density(["a", "b"], es.KDE, 1, at=[20, 0]),
     "nearest neighbours": density(["a", "b"], es.KNN, 5, at=[20, 0]),
+    "`Empirical`": kind(
+        "life",
+        es.Empirical,
+        [1.0, 2.0],
+        POSITIVE,
+        interval=lambda fit: fit.estimate(lambda d: d.median),
+    ),
     "`select`": kind(
         "life",
         lambda value: [es.Weibull(value), es.Gamma()],
@@ -160,6 +167,8 @@ def answer(result):
     result = getattr(result, "best", result)
     if isinstance(dist := getattr(result, "dist", None), es.Histogram | es.KDE | es.KNN):
         values = [dist.pdf(TABLE[["a", "b"]] if getattr(dist, "names", None) == ("a", "b") else TABLE["life"])]
+    elif isinstance(dist, es.Empirical):
+        values = [dist.cdf([2, 4, 6])]
     else:
         values = [*(getattr(result, "coef", {}) | getattr(result, "params", {})).values()]
     arrays = [np.ravel(value.mean if isinstance(value, es.Distribution) else value) for value in values]
@@ -191,7 +200,9 @@ def truncated(name, kind):
     # Cut at their greatest, these lives would be too flat for any Pareto.
     y = TABLE[kind.column].to_numpy()
     top = y.max() if y.dtype.kind in "if" and kind.build is not es.Pareto else 100
-    assert_has_effect(fitted(kind, truncated=(0, top)), name)
+    # Without a family, a window that all the rows share changes only what the estimate is of.
+    low = y * (TABLE["weight"] > 2) / 2 if kind.build is es.Empirical else 0
+    assert_has_effect(fitted(kind, truncated=(low, top)), name)
 
 
 def by_group(name, kind):

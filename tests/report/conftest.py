@@ -117,6 +117,14 @@ EXAMPLES = {
     "overdispersed multinomial": fitted(es.DirichletMultinomial, SPLITS),
     "kde": fitted(es.KDE, AMOUNTS),
     "joint kde": fitted(es.KDE, CLUSTERS),
+    "empirical": Example(
+        lambda: es.fit(es.Empirical(), CENSORED, weights=WEIGHTS, truncated=(np.minimum(AMOUNTS, 4) / 2, None)),
+        lambda fit: [fit.dist.sf([2, 5, 8]), fit.estimate(lambda d: d.sf([2, 5, 8])).low],
+    ),
+    "empirical groups": Example(
+        lambda: es.fit(es.Empirical(), es.Censored(AMOUNTS // 2, AMOUNTS // 2 + WEIGHTS), by=np.arange(N) % 2),
+        lambda groups: [groups[0].dist.sf([1, 2, 3]), groups[1].estimate(lambda d: d.sf(2), replicates=40).low],
+    ),
     "histogram": fitted(es.Histogram, AMOUNTS),
     "joint histogram": fitted(es.Histogram, CLUSTERS),
     "knn": fitted(es.KNN, CLUSTERS),

@@ -286,7 +286,9 @@ def test_the_names_of_fields_are_frozen(file, named, path):
     assert fields_in(json.loads(path.read_text())) == fields_in(json.loads(file.read_text()))
 
 
-@pytest.mark.parametrize(("folder", "later"), [(VERSION_1, {"weighting", "root", "iterates"}), (CURRENT, set())])
+@pytest.mark.parametrize(
+    ("folder", "later"), [(VERSION_1, {"weighting", "root", "iterates", "empirical fit"}), (CURRENT, set())]
+)
 def test_every_kind_has_a_file(folder, later):
     found = {kind for file in folder.glob("*.json") for kind in re.findall(r'"\$": ?"([^"]+)"', file.read_text())}
     assert {*kinds.RECORDS, *kinds.PARTS, *kinds.CODECS} - found == later
@@ -314,6 +316,8 @@ def test_all_that_is_listed_exists():
 
 
 HOLD_ROWS = {
+    "empirical",
+    "empirical groups",
     *("kde", "joint kde", "knn", "neighbour rule", "kriging", "kriging a line", "leave-one-out", "shrinkage"),
     *("trials by row", "stream", "keyed stream", "stepping stream", "regression stream"),
 }

@@ -17,7 +17,7 @@ from estimand.report.text import as_text
 from estimand.results.result import Heading, Part, Table
 
 _WRAPPED = "These make a model from others, and nest, as in 'ZeroInflated(Shifted(Weibull, shift=5))'."
-_ALSO = "Also Mixture(Normal, k=2), and the densities KDE, Histogram and KNN."
+_ALSO = "Also Mixture(Normal, k=2), the densities KDE, Histogram and KNN, and the data's own Empirical."
 _METHODS = ("mle", "unbiased", "moments", "lmoments", "posterior")
 
 

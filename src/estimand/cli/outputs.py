@@ -14,6 +14,7 @@ from estimand.cli.records import json_text
 from estimand.cli.shown import Shown, ShownGroups
 from estimand.cli.targets import PLOT_CREATOR, check_place, check_replaceable
 from estimand.data.files.table import FileTable
+from estimand.families.empirical import Empirical
 from estimand.report.files import is_private, replacing
 from estimand.report.saved import save
 from estimand.report.text import as_text, printable
@@ -52,7 +53,10 @@ class Output:
 
     def _write_files(self, shown: Shown, column: str | None) -> None:
         if self.save and save(shown.best, self.save):
-            tell_of_rows(self.save, "to share the fit without them, share its --json, or what predict gives from it")
+            # A life table lists the values too.
+            is_listed = isinstance(getattr(shown.best, "model", None), Empirical)
+            safe = "its --json, or " * (not is_listed)
+            tell_of_rows(self.save, f"to share the fit without them, share {safe}what predict gives from it")
         if self.plot:
             import matplotlib.pyplot as plt
 

@@ -52,7 +52,11 @@ class Shown:
             return []
         dist = self.best.predictive if is_posterior(self.best) else self.fitted
         window = seen.options.get("truncated", (-np.inf, np.inf))
-        if not (isinstance(seen.data, np.ndarray) and is_column(dist)) or any(map(np.ndim, window)):
+        if (
+            not (isinstance(seen.data, np.ndarray) and is_column(dist))
+            or getattr(dist, "is_atomic", False)
+            or any(map(np.ndim, window))
+        ):
             return []
         return terminal.histogram(
             dist,
@@ -73,7 +77,9 @@ class Shown:
         line = ""
         if self.fitted is not None and "points" in self.fitted.given:
             # A kernel density is its data, so only a refit can rebuild it.
-            settings = ", ".join(f"{name}={models.python_call(value)}" for name, value in self.best.params.items())
+            chosen = {name: value for name, value in self.best.params.items() if name in self.fitted.settings}
+            given = chosen.items() or [pair for pair in self.best.model.settings.items() if pair[1] is not None]
+            settings = ", ".join(f"{name}={models.python_call(value)}" for name, value in given)
             line = f"dist = es.fit(es.{type(self.fitted).__name__.removeprefix('Joint')}({settings}), data).dist"
         elif self.fitted is not None:
             line = f"dist = {models.python_call(self.fitted)}"

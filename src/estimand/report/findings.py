@@ -103,6 +103,21 @@ def of_density(fit: Any) -> Findings:
     return _with_expectations(found, _alone("density", fit, caveat), [])
 
 
+def of_empirical(fit: Any) -> Findings:
+    caveat = "This follows the data without assuming a shape, so it says nothing beyond the values seen."
+    median = fit.dist.median
+    headline = f"The median of {fit.observations} is {median:.4g}"
+    return Findings(headline if np.isfinite(median) else f"The distribution of {fit.observations}", [caveat])
+
+
+def of_curves(groups: Any) -> Findings:
+    found, test = of_groups(groups), groups.summary_test
+    if test is None:
+        return found
+    headline = "The groups differ" if test.pvalue < _SIGNIFICANCE else "The groups are not clearly different"
+    return found._replace(headline=headline, parts=[*parts_of(test), *found.parts * bool(groups.failed)])
+
+
 def of_categorical(fit: Any) -> Findings:
     if not fit.model.holes:
         test = fit.gof()

@@ -12,11 +12,13 @@ from estimand.data.grouping import Grouping
 from estimand.data.keyed import key_names
 from estimand.data.weights import values_of
 from estimand.errors import DataError
+from estimand.families.empirical import Empirical
 from estimand.methods.regression.result import Regression
 from estimand.progress import progress
 from estimand.report.saved import kinds
 from estimand.report.saved.kinds import Fields, Supplied
 from estimand.report.saved.values import Encoded, encode
+from estimand.tasks.groups.empirical import EmpiricalGroups
 from estimand.tasks.groups.regressions import RegressionGroups
 from estimand.tasks.groups.result import Groups
 
@@ -34,8 +36,9 @@ def state(groups: Groups, whole: bool) -> dict[str, Any]:
 
 def restore(state: dict[str, Any], supplied: Supplied) -> Groups:
     table = [state[name] for name in ("title", "keys", "key_columns", "columns", "reasons")]
-    kind = RegressionGroups if any(isinstance(own, Regression) for own in state["results"]) else Groups
-    groups = kind(*table, state["results"].__getitem__, state["n_missing"])  # type: ignore[call-arg]
+    kind: Any = RegressionGroups if any(isinstance(own, Regression) for own in state["results"]) else Groups
+    kind = EmpiricalGroups if isinstance(state["model"], Empirical) else kind
+    groups = kind(*table, state["results"].__getitem__, state["n_missing"])
     groups.model, groups.notes = state["model"], state["notes"]
     return groups
 

@@ -48,6 +48,7 @@ CODECS = {
     "fit": "fits",
     "categorical fit": "categorical",
     "density fit": "densities",
+    "empirical fit": "empirical",
     "classifier": "classifiers",
     "ranking": "rankings",
     "groups": "groups",

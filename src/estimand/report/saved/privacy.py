@@ -14,7 +14,7 @@ from estimand.report.registry import saved_kind
 from estimand.report.saved.kinds import STREAMS
 
 _OF_A_MODEL = {"fit", "exact posterior", "numerical posterior"}
-_MADE_OF_ROWS = {"kriging rows", "leave-one-out", "shrinkage"}
+_MADE_OF_ROWS = {"empirical fit", "kriging rows", "leave-one-out", "shrinkage"}
 _holders: ContextVar[list[object]] = ContextVar("holders")
 
 

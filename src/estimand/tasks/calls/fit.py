@@ -12,11 +12,14 @@ from estimand.results.unfailed import NoFailuresError
 if TYPE_CHECKING:
     from estimand.families.categorical import Categorical
     from estimand.families.density.base import Nonparametric
+    from estimand.families.empirical import Empirical
     from estimand.families.mixture import JointMixture, Mixture
     from estimand.methods.categorical import CategoricalFit
     from estimand.methods.density.result import DensityFit
+    from estimand.methods.empirical.result import EmpiricalFit
     from estimand.methods.mixture.result import MixtureResult
     from estimand.results.fit import Fit
+    from estimand.tasks.groups.empirical import EmpiricalGroups
     from estimand.tasks.groups.result import Groups
 
 Mixed = TypeVar("Mixed", bound="Mixture | JointMixture")
@@ -47,6 +50,14 @@ def fit(
 def fit(
     model: "Categorical | type[Categorical]", data: Any, *, by: NoKeys = ..., **options: Unpack[FitOptions]
 ) -> "CategoricalFit": ...
+@overload
+def fit(
+    model: "Empirical | type[Empirical]", data: Any, *, by: Keys, **options: Unpack[FitOptions]
+) -> "EmpiricalGroups": ...
+@overload
+def fit(
+    model: "Empirical | type[Empirical]", data: Any, *, by: NoKeys = ..., **options: Unpack[FitOptions]
+) -> "EmpiricalFit": ...
 @overload
 def fit(
     model: "Nonparametric | type[Nonparametric]", data: Any, *, by: Keys, **options: Unpack[FitOptions]

@@ -9,6 +9,7 @@ from estimand.methods.categorical import CategoricalFit
 from estimand.methods.regression.result import Regression
 from estimand.numerics.types import Seed
 from estimand.results.fit import Fit
+from estimand.results.nested import wants_simulation
 from estimand.results.result import Test, count
 from estimand.results.table_fit import TableFit
 from estimand.results.univariate import FamilyFit
@@ -22,6 +23,7 @@ from estimand.tasks.comparison.compared import (
 from estimand.tasks.comparison.contingency import contingency_test
 from estimand.tasks.comparison.regressions import ComparedRegression, remade_for
 from estimand.tasks.comparison.sides import OTHER_ROWS, SAMPLED_GROUPS, compare
+from estimand.tasks.groups.empirical import EmpiricalGroups
 from estimand.tasks.groups.result import Groups
 
 Tested = Fit | Groups[Any]
@@ -39,6 +41,7 @@ def lr_test(
 
     Each is a fit or a regression, with or without `by=`, or both are curves. The p-value is from the chi-square
     distribution where its theory holds. It is simulated for few rows, small groups, a boundary, an edge or a mixture.
+    For fits of `Empirical`, pooled and by group, it is the log-rank test.
 
     Args:
         restricted: The fit with fewer parameters.
@@ -52,6 +55,8 @@ def lr_test(
     if isinstance(restricted, Groups) or isinstance(full, Groups):
         if isinstance(restricted, CategoricalFit) and isinstance(large[0], CategoricalFit):
             return contingency_test(restricted, large, **options)
+        if isinstance(full, EmpiricalGroups):
+            return full.test_against(restricted, wants_simulation(method, replicates, seed))
         if any(is_sampled(own.weighting) for own in (*small, *large)):
             raise ValueError(SAMPLED_GROUPS)
     elif not (isinstance(restricted, Regression) or isinstance(full, Regression)):

@@ -6,8 +6,10 @@ from typing import Any
 
 from estimand.engine.together import is_parametric
 from estimand.families.base import Distribution
+from estimand.families.empirical import Empirical
 from estimand.methods.fit import check_options as check_fit_options
 from estimand.methods.fit import fit_model
+from estimand.tasks.groups.empirical import EmpiricalTable
 from estimand.tasks.groups.intervals import SolvedTogether
 from estimand.tasks.groups.parts import Split
 from estimand.tasks.groups.result import Groups
@@ -34,7 +36,8 @@ def fit_each(model: Distribution, data: Any, by: Any, options: dict[str, Any], p
             from estimand.tasks.groups.pooling import pooled
 
             model, notes = pooled(model, stacks, pool)
-    table = FitTable(model, split.grouping.sizes if stacks is None else stacks.n)
+    kind: Any = EmpiricalTable if isinstance(model, Empirical) else FitTable
+    table = kind(model, split.grouping.sizes if stacks is None else stacks.n)
     if stacks is not None:
         table["n_missing"][:] = stacks.n_missing
         solutions = stacks.solve(model, table.left & (options.get("method", "mle") == "mle"), stacks.resolution)  # type: ignore[arg-type]

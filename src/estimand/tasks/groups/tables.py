@@ -1,7 +1,7 @@
 """The tables of fits, rankings and posteriors, with a row for each group."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,13 +10,16 @@ from estimand.families.base import Distribution
 from estimand.families.family import Limit
 from estimand.numerics.types import Array
 from estimand.results.univariate import FamilyFit
+from estimand.tasks.groups.result import Groups
 
 
-class _GroupTable(dict[str, Array]):
+class GroupTable(dict[str, Array]):
     """Filled in any order. What is never filled is NaN, or None in a column of objects.
 
     `left` marks the groups that have not been filled in together, and so await their own results.
     """
+
+    groups_class: ClassVar[type[Groups[Any]]] = Groups
 
     def __init__(self, title: str, model: Any, n: Any) -> None:
         self.title, self.model, self.length, self.left = title, model, len(n), np.ones(len(n), bool)
@@ -34,7 +37,7 @@ class _GroupTable(dict[str, Array]):
         return dict(self)
 
 
-class FitTable(_GroupTable):
+class FitTable(GroupTable):
     """The estimates of one model, with a row for each group."""
 
     def __init__(self, model: Distribution, n: Any) -> None:
@@ -86,7 +89,7 @@ class FitTable(_GroupTable):
         return self | scores | (limits if getattr(self.model, "limits", ()) or limits["limit"].any() else {})
 
 
-class RankingTable(_GroupTable):
+class RankingTable(GroupTable):
     """The best model of each group, and by how much it beat the next."""
 
     def __init__(self, criterion: str, n: Any) -> None:
@@ -107,7 +110,7 @@ class RankingTable(_GroupTable):
         self.put_leaders(index, list(zip(ranking.names, ranking.scores, params, strict=False)))
 
 
-class PosteriorTable(_GroupTable):
+class PosteriorTable(GroupTable):
     """Each parameter's posterior mean and sd, and its central 95% interval."""
 
     def __init__(self, model: Distribution, n: Any) -> None:

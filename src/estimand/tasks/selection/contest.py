@@ -14,6 +14,7 @@ from estimand.families.bounded import Uniform
 from estimand.families.categorical import Categorical
 from estimand.families.density.base import Nonparametric
 from estimand.families.density.histogram import Histogram
+from estimand.families.empirical import Empirical
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.methods.fit import fit_model
@@ -108,6 +109,8 @@ class Contest:
             return fit_model(model, sample)
         if not isinstance(model, Family):
             raise ValueError(f"{type(model).__name__} is not a distribution of one column, so it cannot be ranked")
+        if isinstance(model, Empirical):
+            raise ValueError("Empirical gives no probability to a value that it has not seen, so it cannot be ranked")
         if self._criterion != "cv":
             raise ValueError(f'{type(model).__name__} has no count of parameters to penalise; use criterion="cv"')
         if isinstance(model, Histogram) and not model.unseen:

@@ -1,0 +1,1 @@
+"""The data's own distribution as a fit."""
