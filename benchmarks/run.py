@@ -17,7 +17,7 @@ def main(wanted: list[str]) -> None:
         module = importlib.import_module(f"bench_{area}")
         print(f"\n## {module.__doc__.splitlines()[0].rstrip('.')}\n")
         print(HEADER)
-        for name, rows in vars(module).items():
+        for name, rows in list(vars(module).items()):
             if name.startswith(f"bench_{group}"):
                 for row in rows():
                     print(row.markdown(), flush=True)
