@@ -228,7 +228,6 @@ NO_INTERVAL = {
         for name in ("Bayesian", "ridge", "prior on shape")
         for method in ("bootstrap", "resample")
     },
-    ("censored", "bootstrap"): "would have been censored",
 }
 
 
@@ -369,7 +368,6 @@ REFUSALS = [
     (lambda: fit("Poisson", truncated=(0, 99), prior="jeffreys"), "exact responses"),
     (lambda: fit("linear", by="g", weights=[1, 2]), "one value for each"),
     (lambda: fitted("Bernoulli").gof(), "whatever their probabilities"),
-    (lambda: fitted("censored").gof(), "would have been censored"),
     (lambda: fitted("Bayesian").gof(), "posterior's"),
     (lambda: fit("linear", weights=es.FrequencyWeights(0.5)).gof(), "not whole numbers"),
     (lambda: fitted("linear").robust().confint(method="bootstrap"), "trusts the likelihood"),

@@ -7,8 +7,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from estimand.bayes.reading import as_rows, nothing_but_missing, with_held
+from estimand.bayes.reading import as_rows, nothing_but_missing, read_batch, with_held
 from estimand.data.arguments import Arguments
+from estimand.data.censoring import Censoring, censoring_of
+from estimand.data.columns import name_of
+from estimand.data.reading import is_censored
+from estimand.data.sample import Sample
 from estimand.data.weights import Weighting, is_sampled, values_of
 from estimand.errors import DataError, NoEstimateError, UndefinedError
 from estimand.families.base import shape_of
@@ -27,6 +31,7 @@ from estimand.results.result import (
     Table,
     check_level,
     count,
+    observations,
     weighting_parts,
 )
 
@@ -134,6 +139,8 @@ class Posterior(Result):
 
     # Set once any batch has had sampling weights.
     weighting: Weighting | None = None
+    # Of all the batches, once any has had a censored row.
+    censoring: Censoring | None = None
 
     @property
     def has_evidence(self) -> bool:
@@ -171,7 +178,17 @@ class Posterior(Result):
                 found = self._skip(missing)
         if is_sampled(options.get("weights")) or self.weighting:
             found.weighting = Weighting.effective(found.n)
-        return found
+        found.censoring = self._censoring_after(data, options, found.n - self.n)
+        return found.of_column(self.column or name_of(data))
+
+    def _censoring_after(self, data: Any, options: dict[str, Any], added: float) -> Censoring | None:
+        own = None
+        if added and isinstance(self.model, Family) and (is_censored(data) or isinstance(data, Sample)):
+            support = self.model.support
+            own = censoring_of(read_batch(self.model, data, options)[1], support.low, support.whole)
+        if not (own or self.censoring):
+            return None
+        return (self.censoring or Censoring(self.n)).merge(own or Censoring(added))
 
     def sample(self, size: Size = (), seed: Seed = None) -> dict[str, Value]:
         """Joint random draws, by parameter."""
@@ -209,7 +226,7 @@ class Posterior(Result):
 
     @property
     def _seen(self) -> str:
-        return f"{count(self.n)} observation{'s' * (self.n != 1)}"
+        return observations(self.n, censoring=self.censoring)
 
     def entries(self, name: str) -> Iterator[tuple[str, list[float]]]:
         """The label of each distinct entry of a parameter, with its mean, its sd and its 95% interval."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.columns import as_numbers, is_lazy, is_number, per_row, refuse_first
+from estimand.data.columns import as_numbers, is_lazy, is_number, name_of, per_row, refuse_first
 from estimand.data.pairing import check_paired
 from estimand.numerics.types import Array
 
@@ -21,12 +21,15 @@ class Censored:
 
     # The pandas indexes of the columns that it was made from, for pairing it with others.
     row_indexes: Mapping[str, Any] = MappingProxyType({})
+    # That of the column of values, or of the lower ends.
+    name: str | None = None
 
     def __new__(cls, lower: Any = None, upper: Any = None) -> Any:
         return _piece_by_piece(cls, lower, upper) if is_lazy(lower) or is_lazy(upper) else super().__new__(cls)
 
     def __init__(self, lower: Any, upper: Any) -> None:
         self.row_indexes = check_paired({"lower": lower, "upper": upper})
+        self.name = name_of(lower) or name_of(upper)
         length = len(as_numbers(upper if is_number(lower) else lower, "the ends of the intervals"))
         self.lower: Array = per_row(lower, length, "the lower ends").astype(float)
         self.upper: Array = per_row(upper, length, "the upper ends").astype(float)
@@ -67,7 +70,7 @@ class Censored:
 
     @classmethod
     def _one_sided(cls, values: Any, observed: Any, open_end: float) -> "Censored":
-        indexes = check_paired({"the values": values, "observed": observed})
+        indexes, name = check_paired({"the values": values, "observed": observed}), name_of(values)
         values, seen = _with_flags(values, observed)
         # A look-up is quicker than a choice, and ends that are made so need no more checks.
         other = np.array([open_end, 0.0]).take(seen.view(np.uint8))
@@ -75,7 +78,7 @@ class Censored:
         values.flags.writeable = other.flags.writeable = False
         censored = object.__new__(cls)
         censored.lower, censored.upper = (values, other) if open_end > 0 else (other, values)
-        censored.row_indexes = indexes
+        censored.row_indexes, censored.name = indexes, name
         return censored
 
     def __len__(self) -> int:
@@ -88,7 +91,9 @@ class Censored:
 def _piece_by_piece(make: Any, *columns: Any) -> Any:
     from estimand.data.parts import LazyCensored, alongside
 
-    return LazyCensored(make, *(alongside(column, "each argument of Censored") for column in columns))
+    found = LazyCensored(make, *(alongside(column, "each argument of Censored") for column in columns))
+    found.name = name_of(columns[0]) or name_of(columns[1])
+    return found
 
 
 def _with_flags(values: Any, observed: Any) -> tuple[Array, Array]:

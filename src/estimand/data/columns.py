@@ -38,6 +38,16 @@ def is_column(value: Any) -> bool:
     return type(value) is np.ndarray or is_lazy(value)
 
 
+def name_of(data: Any) -> str | None:
+    """Of a series, a scanned or censored column, or a table's only column. A Dask array's is not the user's."""
+    if type(data) is np.ndarray or hasattr(type(data), "chunks"):
+        return None
+    names = [getattr(data, "name", None)]
+    if hasattr(data if is_lazy(data) else type(data), "columns"):
+        names = list(data.column_names if hasattr(type(data), "column_names") else data.columns)
+    return names[0] if len(names) == 1 and isinstance(names[0], str) and names[0] else None
+
+
 def needs_memory(what: str = "this") -> NeedsMemoryError:
     return NeedsMemoryError(
         f"{what} needs all the rows in memory at once, so it cannot be streamed or distributed. If they fit, pass "

@@ -64,6 +64,8 @@ class Derived(Lazy):
 class LazyCensored(Derived):
     """Each piece is a `Censored`."""
 
+    name: str | None = None
+
 
 class LazyParameter(Derived):
     """A parameter's value for each row, checked as it is read. It answers `np.shape` and `np.max`."""

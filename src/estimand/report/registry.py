@@ -52,6 +52,7 @@ REGISTRY = {
     "tasks.streams.regression:OnlineRegression": Listing("regression stream", "groups:of_stream", "of_stream"),
     "tasks.streams.regression:RegressionApproximation": Listing("regression approximation"),
     # The parts of results.
+    "data.censoring:Censoring": Listing("censoring"),
     "data.matrix:Scatter": Listing("scatter"),
     "data.statistics:Centred": Listing("centred"),
     "data.weights:Weighting": Listing("weighting"),

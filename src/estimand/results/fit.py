@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from estimand.data.censoring import Censoring, censoring_of
 from estimand.data.sample import Sample
 from estimand.data.weights import Weighting, is_sampled
 from estimand.families.base import Distribution
@@ -179,10 +180,17 @@ class Fit(Estimated, Generic[Fitted_co]):
     def _estimated(self) -> Sequence[str]:
         return self.model.holes
 
+    @cached_property
+    def censoring(self) -> Censoring | None:
+        """How many observations are exact and how many are censored, if any are."""
+        if (sample := self.fitted_sample) is None or not isinstance(self.model, Family):
+            return None
+        return censoring_of(sample, self.model.support.low, self.model.support.whole)
+
     @property
     def observations(self) -> str:
         """How much data this rests on, in words."""
-        return observations(self.n, self.weighting)
+        return observations(self.n, self.weighting, self.censoring)
 
     @property
     def aic(self) -> float:

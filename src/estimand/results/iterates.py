@@ -109,4 +109,5 @@ class FitByEM(Fit[Fitted_co]):
             values |= {label: own[:, *index] for label, index in self._numbers_of(name).items()}
         objective = {"log posterior" if self.estimator is Estimator.POSTERIOR_MODE else "loglik": np.array(heights)}
         title = f"The steps of EM on {self.observations}"
-        return Iterates(title, "iteration", np.arange(len(dists)), values, {}, objective, tuple(dists), tuple(notes))
+        found = Iterates(title, "iteration", np.arange(len(dists)), values, {}, objective, tuple(dists), tuple(notes))
+        return found.of_column(self.column)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import special
@@ -61,6 +61,11 @@ class Ranking(Result):
         self.best: Fit[Any] = self.fits[0]
         self.differences: Array = np.array([0.0 if s == self.scores[0] else s - self.scores[0] for s in self.scores])
         self.weights: Array = special.softmax(-self.differences / 2)
+
+    def of_column(self, name: str | None) -> Self:
+        for fit in self.fits:
+            fit.of_column(name)
+        return super().of_column(name)
 
     def __len__(self) -> int:
         return len(self.fits)

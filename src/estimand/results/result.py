@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from estimand.data.censoring import Censoring
 from estimand.data.weights import Weighting
 
 # What models can be ranked by, and the name of each in print. "icl" is only for the number of a mixture's components.
@@ -44,6 +45,14 @@ Part = Heading | Table | Line | str
 class Result:
     # Whether it was loaded from a file, without data that would let it do more.
     lacks_data = False
+    # The name of the column that it is about, for the axes of its pictures.
+    column: str | None = None
+
+    def of_column(self, name: str | None) -> Self:
+        """Give the data's column this name in pictures, and return the result. None changes nothing."""
+        if name is not None:
+            vars(self)["column"] = name  # some results are frozen, and a name is no part of their value
+        return self
 
     def _parts(self) -> list[Part]:
         raise NotImplementedError
@@ -105,11 +114,20 @@ def count(n: float) -> str:
     return f"{n:,.0f}" if n == round(n) else f"{n:,.6g}"
 
 
-def observations(n: float, weighting: Weighting | None = None) -> str:
+def censoring_words(censoring: Censoring) -> str:
+    if censoring.is_life_test:
+        failures = f"{count(censoring.exact)} failure{'s' * (censoring.exact != 1)}"
+        return f"{failures}, {count(censoring.right)} censored"
+    kinds = zip(censoring, ("exact", "left-censored", "interval-censored", "right-censored"), strict=False)
+    return ", ".join(f"{count(number)} {kind}" for number, kind in kinds if number)
+
+
+def observations(n: float, weighting: Weighting | None = None, censoring: Censoring | None = None) -> str:
     """How much data a result rests on, for its title."""
+    kinds = f" ({censoring_words(censoring)})" if censoring else ""
     if weighting is not None and weighting.sampling:
-        return f"{count(weighting.rows)} weighted row{'s' * (weighting.rows != 1)}"
-    return f"{count(n)} observation{'s' * bool(n != 1)}"
+        return f"{count(weighting.rows)} weighted row{'s' * (weighting.rows != 1)}{kinds}"
+    return f"{count(n)} observation{'s' * bool(n != 1)}{kinds}"
 
 
 def weighting_parts(n: float, weighting: Weighting | None) -> list[Part]:

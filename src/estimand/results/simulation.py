@@ -83,18 +83,34 @@ class _CensoringLimit:
         return np.where(self._censored, self._values, self._limits[chosen])
 
 
-class _Censoring:
-    """How values become intervals."""
+class _StratifiedLimit:
+    """Where rows that are alike may have limits of their own, as each stress of a life test has its own end."""
 
-    def __init__(self, dist: Family, rows: Rows, lattice: Lattice | None) -> None:
+    def __init__(self, values: Array, censored: Array, step: float, strata: Array | None) -> None:
+        self._members: list[Array | slice] = (
+            [slice(None)] if strata is None else [strata == own for own in np.unique(strata)]
+        )
+        self._limits = [_CensoringLimit(values[rows], censored[rows], step) for rows in self._members]
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, int]) -> Array:
+        found = np.empty(shape)
+        for rows, limit in zip(self._members, self._limits, strict=True):
+            found[:, rows] = limit.draw(rng, found[:, rows].shape)
+        return found
+
+
+class CensoringScheme:
+    """How values become intervals. Rows draw the limits that they do not show from others of their `strata`."""
+
+    def __init__(self, dist: Family, rows: Rows, lattice: Lattice | None, strata: Array | None = None) -> None:
         low, high, lowest = rows.x, rows.high, -np.inf if lattice else dist.support.low
         self._left, self._right = (low <= lowest) & (low < high) & (high < np.inf), high == np.inf
         self._low, self._high = low, high
         self._inner = np.flatnonzero(~(self._left | self._right))
         self.classes = common_classes(dist, rows, lattice)
         self._step = lattice.step if lattice else 0.0
-        self._ceiling = _CensoringLimit(np.where(self._right, low, high), self._right, self._step)
-        self._floor = _CensoringLimit(-np.where(self._left, high, low), self._left, self._step)
+        self._ceiling = _StratifiedLimit(np.where(self._right, low, high), self._right, self._step, strata)
+        self._floor = _StratifiedLimit(-np.where(self._left, high, low), self._left, self._step, strata)
 
     def apply(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         if self.classes is not None:
@@ -177,7 +193,7 @@ class SamplingDesign:
             self._rows = replace(rows.take(picks), weights=None)
             self._dist = with_row_values(dist, self._rows.held)
             if rows.upper is not None:
-                self._censoring = _Censoring(dist, self._rows, lattice)
+                self._censoring = CensoringScheme(dist, self._rows, lattice)
 
     def __len__(self) -> int:
         return self.size

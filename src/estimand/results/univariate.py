@@ -78,7 +78,8 @@ class FamilyFit(Fit):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Compiled likelihoods do not pickle, and a fit repeats exactly.
-        return _refitted, (self.model, self._sample), {"weighting": self.weighting, "_stand_in": self._stand_in}
+        kept = {"weighting": self.weighting, "_stand_in": self._stand_in, "column": self.column}
+        return _refitted, (self.model, self._sample), kept
 
     def _shown(self, member: Family) -> Any:
         """The distribution that users see, from the one that the likelihood is written in."""

@@ -41,7 +41,7 @@ class Curve(Regression):
         self.written = written
 
     def _like(self, solution: RegressionSolution) -> "Curve":
-        return Curve(solution, self.inputs, self.prior, self.written)
+        return Curve(solution, self.inputs, self.prior, self.written).of_column(self.column)
 
     @property
     def params(self) -> dict[str, float]:

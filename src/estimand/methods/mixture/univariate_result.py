@@ -47,7 +47,7 @@ class MixtureFit(MixtureResult, FamilyFit):
         return (
             partial(fit_univariate, options=options),
             (model, self._sample),
-            {"trace": self.trace, "model": self.model, "start": self.start},
+            {"trace": self.trace, "model": self.model, "start": self.start, "column": self.column},
         )
 
     @property

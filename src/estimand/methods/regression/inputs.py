@@ -1,18 +1,20 @@
 """Read a regression's data, from a formula on a frame or from arrays, and read new rows in the same way."""
 
 import copy
+import re
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from estimand.data.arguments import Arguments, named_column
+from estimand.data.arguments import Arguments, named_column, rows_of
 from estimand.data.censored import Censored
-from estimand.data.columns import as_numbers, is_beyond_floats, is_number, refuse_first, same_length
+from estimand.data.columns import as_numbers, is_beyond_floats, is_number, name_of, refuse_first, same_length
 from estimand.data.design import Design, from_columns, from_matrix
 from estimand.data.frames import Frame, Labels, as_labels, as_values, is_frame
 from estimand.data.pairing import check_paired
+from estimand.data.sample import pilot_numbers
 from estimand.data.weights import Weighting, is_sampled, values_of
 from estimand.errors import DataError
 from estimand.families.family import Family
@@ -38,6 +40,10 @@ BY_ROW = "<array>"
 # The options with a value for each row, in the order of their fields in a `Response`.
 _WEIGHTING = ("weights", "precision_weights", "trials")
 ROW_OPTIONS = ("offset", *_WEIGHTING, FLOOR, CEILING, "resolution")
+# Of more rows than this, a picture of the covariates shows a random few thousand.
+_MOST_PREVIEWED = 20_000
+# Its group is the first argument, which may have brackets of its own.
+_CENSORED_CALL = re.compile(r"Censored(?:\.\w+)?\(((?:`[^`]*`|\([^()]*\)|[^,()`])+),")
 
 
 def _either(first: Array | None, second: Array | None) -> Array | None:
@@ -109,12 +115,16 @@ class Inputs:
     # With arrays: the names of X's columns, if it had any.
     x_columns: Sequence[Any] | None = None
     response_name = "y"
+    # For a curve of one column: its name.
+    x_name: str | None = None
     levels: tuple[Any, ...] | None = None
     rows: Array | None = None
     n_missing = 0
     weighting: Weighting | None = None
     fingerprints: Sequence[Array | None] = ()
     frame: Any = None
+    # In place of a frame that was too large to copy: some rows of the columns that the formulas read.
+    _some_rows: dict[Any, Any] | None = None
     row_indexes: Mapping[str, Any] = MappingProxyType({})
     # Whether the caller may change the response later.
     _must_copy = True
@@ -130,6 +140,12 @@ class Inputs:
     @property
     def formulas(self) -> list["Formula"]:
         return [formula for formula in (self.formula, *self.second_formulas) if formula is not None]
+
+    @property
+    def value_name(self) -> str:
+        """The response's name. Of a censored one, it is that of its values."""
+        found = _CENSORED_CALL.match(self.response_name)
+        return found[1].strip().strip("`") if found else self.response_name
 
     def _formula(self, text: str, context: Mapping[str, Any] | None) -> "Formula":
         from estimand.methods.formulas.formula import Formula
@@ -197,6 +213,8 @@ class Inputs:
     def _copied_or_checksummed(self, designs: list[Design], source: Any, lack_checksums: bool) -> list[Design]:
         """Against changes that the caller makes later: small designs are copied, and large ones have a checksum."""
         self.frame = None if source is None else _snapshot(source)
+        if self.frame is None and self.formula is not None:
+            self._some_rows = self._covariates_of(source)
         if lack_checksums:
             self.fingerprints = [None if is_small(design) else checksum(design) for design in designs]
         return [design.copied() if is_small(design) else design for design in designs]
@@ -228,7 +246,7 @@ class Inputs:
         y = given.y
         if not isinstance(y, Censored):
             y = as_values(y, "y") if model.form.has_levels else as_numbers(y, "y")
-        self.length, self.fingerprints = len(y), [None]
+        self.length, self.fingerprints, self.x_name = len(y), [None], name_of(given.X)
         design = CurveDesign.read(given.X, self.length)
         self.frame = source = design.dense.x if isinstance(design.dense.x, dict) else None
         columns, missing = self._columns(given.options, source, None, gaps_in(design.dense.x, self.length))
@@ -352,6 +370,21 @@ class Inputs:
         rows = np.flatnonzero(used)
         offset, trials, precision = (None if column is None else column[rows] for column in columns)
         return NewRows([design.take(rows) for design in designs], offset, trials, precision, length, rows)
+
+    @property
+    def preview_rows(self) -> Array:
+        """The numbers of enough rows to draw, whether they were used or not."""
+        return np.arange(self.length) if self.length <= _MOST_PREVIEWED else np.unique(pilot_numbers(self.length))
+
+    def _covariates_of(self, source: Any) -> dict[Any, Any]:
+        frame, rows = Frame(source), self.preview_rows
+        parts = (own.columns_read(frame.names, [factor]) for own in self.formulas for factor in own.parsed.covariates)
+        columns = {name: frame.raw(name) for part in parts for name in part}
+        return Arguments(columns, None, None, {}).indexable().map(lambda own: rows_of(own, rows, self.length)).data
+
+    def preview_covariates(self) -> dict[Any, Any]:
+        """In those rows, the columns that are right of any formula's ~, as they were given."""
+        return self._covariates_of(self.frame) if self._some_rows is None else self._some_rows
 
     def check_in_memory(self, what: str) -> None:
         """Refuse `what` if the rows are not at hand."""

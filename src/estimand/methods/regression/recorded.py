@@ -12,9 +12,13 @@ from estimand.errors import DataError
 from estimand.families.family import Family
 from estimand.methods.regression.response import Response
 from estimand.numerics.types import Array
+from estimand.results.simulation import CensoringScheme
 from estimand.results.tangent import tails_within
 
 _MOST_REPEATED = 10_000_000
+# Censoring limits are estimated apart for each setting of the covariates, if those average so many rows. Otherwise
+# they are for runs of so many rows.
+_FEWEST_ALIKE, _STRATUM_ROWS, _MOST_STRATA = 4, 25, 20
 
 
 def _ranges(member: Family, response: Response) -> tuple[Any, Any]:
@@ -80,22 +84,29 @@ def redrawn(frequency: Array | None, length: int, rng: np.random.Generator) -> A
     return rng.multinomial(round(counts.sum()), counts / counts.sum()).astype(float)
 
 
-def check_can_draw(response: Response) -> None:
-    if response.upper is not None:
-        raise DataError(
-            "a censored response cannot be simulated, since the data does not say where its exact rows would have "
-            'been censored; use method="resample" for intervals, and plot("qq") to check the fit'
-        )
+def _strata(predictor: Array) -> Array:
+    """Rows that the model takes to be alike: those with the same predictor, or else with neighbouring ones."""
+    length, (distinct, codes) = len(predictor), np.unique(predictor, return_inverse=True)
+    if len(distinct) <= min(length / _FEWEST_ALIKE, _MOST_STRATA):
+        return codes
+    firsts = np.linspace(0, length, min(length // _STRATUM_ROWS, _MOST_STRATA) + 1)[1:-1].astype(int)
+    return np.searchsorted(np.sort(predictor)[firsts], predictor, "right")
 
 
-def drawn(member: Family, response: Response, rng: np.random.Generator) -> Array:
-    """A new `y` for each row."""
+def drawn(member: Family, response: Response, predictor: Array, rng: np.random.Generator) -> Response:
+    """With a new value for each row: truncated, rounded and censored as the rows were."""
     length, window = len(response.y), _ranges(member, response)[1]
+    rows, lattice = response.recorded(member.support.whole)
     y = (
         member.unchecked_sample(rng, (length,))
         if window is None
         else member.quantile_within(rng.random(length), *window)
     )
-    if response.step is not None:
-        y = response.y + response.step * np.rint((y - response.y) / response.step)
-    return y if response.trials is None else y / response.trials
+    if lattice is not None and not lattice.discrete:
+        y = lattice.origin + lattice.step * np.rint((y - lattice.origin) / lattice.step)
+    upper = None
+    if rows.upper is not None:
+        scheme = CensoringScheme(member, rows, lattice, _strata(np.broadcast_to(predictor, length)))
+        y, upper = (ends[0] for ends in scheme.apply(np.asarray(y, float)[None], rng))
+    upper = None if upper is None or np.array_equal(y, upper) else upper
+    return response._replace(y=y if response.trials is None else y / response.trials, upper=upper)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.arguments import by_pieces
+from estimand.data.censoring import Censoring
 from estimand.data.pairing import check_paired
 from estimand.data.rows import Rows
 from estimand.data.weights import is_sampled
@@ -26,13 +27,13 @@ from estimand.methods.regression.joint import calibration_of, constant_nodes, is
 from estimand.methods.regression.prediction import Prediction, check_interval, fitted, posterior_of
 from estimand.methods.regression.priors import JEFFREYS
 from estimand.methods.regression.recorded import (
-    check_can_draw,
     drawn,
     normal_scores,
     observations,
     redrawn,
     score_ranges,
 )
+from estimand.methods.regression.response import Response
 from estimand.methods.regression.solution import ConstantNodes, GLMSolution, RegressionSolution
 from estimand.methods.regression.solve import solve
 from estimand.methods.regression.uncertainty import sandwich_on, standardised_surface, trial_of_scores
@@ -59,6 +60,7 @@ _LEAST_PVALUE = 1e-300
 _ROUNDING = 1e-13
 # The null distribution of a misfit has settled by this many observations, or this many for each coefficient.
 _ENOUGH_ROWS, _ENOUGH_EACH = 2000, 100
+_MOST_ROWS = 50_000
 # Overdispersion is worth a note once it is beyond chance, and widens the errors by this much or more.
 _OVERDISPERSED_PVALUE, _OVERDISPERSED = 1e-3, 1.1**2
 
@@ -99,6 +101,17 @@ class Regression(Fit):
         self.n, self.n_missing, self.df = solution.response.n, inputs.n_missing, solution.df
         self.deviance, self.iterations, self.method = solution.deviance, solution.iterations, solution.method
         self.model, self.weighting, self.limit_note = solution.asked.family, inputs.weighting, solution.limit
+
+    @cached_property
+    def censoring(self) -> Censoring | None:
+        if self.lacks_data or self.solution.given.upper is None:
+            return None
+        support = self.solution.model.form.family.support
+
+        def of_piece(rows: Response) -> Censoring:
+            return Censoring.of(Rows(rows.observed, rows.upper), rows.counts, support.low, support.whole)
+
+        return self.solution.given.fold(of_piece, Censoring.merge)
 
     @cached_property
     def coef(self) -> dict[str, float]:
@@ -266,8 +279,6 @@ class Regression(Fit):
             raise ValueError(f"with this prior the intervals are the posterior's, so there is no {method}")
         if method != "profile":
             self.check_in_memory("refitting other data")
-        if method == "bootstrap":
-            check_can_draw(self.solution.response)
 
     def _estimates_at(self, point: Array) -> dict[str, float]:
         """The coefficients, after any of the family's other parameters that the search had beside them."""
@@ -412,6 +423,9 @@ class Regression(Fit):
     def _trial(self, statistic: str | None, replicates: int, rng: np.random.Generator) -> Trial:
         self._check_method("bootstrap")
         most, name = max(_ENOUGH_ROWS, _ENOUGH_EACH * self.n_params), "ad" if statistic is None else statistic
+        if (counts := self.censoring) and (closed := counts.exact + counts.interval):
+            # Rows with an open end say little, so it takes more of them for the statistic to settle.
+            most = max(most, min(round(most * (counts.exact + counts.censored) / closed), _MOST_ROWS))
         return trial_of_scores(
             name, self._normal_scores(), lambda: self._simulated(rng, most)._normal_scores(), replicates
         )
@@ -429,7 +443,7 @@ class Regression(Fit):
         return {name: params.get(names.get(name, name), np.inf) for name in form.constants}
 
     def _like(self, solution: RegressionSolution) -> "Regression":
-        return Regression(solution, self.inputs, self.prior)
+        return Regression(solution, self.inputs, self.prior).of_column(self.column)
 
     def _along_edges(self, level: float) -> Iterator[tuple["Regression", float]]:
         """Fits with an edge moved across its own interval, each with the share of the allowance that this uses up."""
@@ -459,10 +473,9 @@ class Regression(Fit):
         """The fit of responses drawn from this one, for all the observations or a random `most` of them."""
         rows = observations(self.solution.response.counts, len(self.solution.response.y), rng, most)
         response, found = self.solution.given.take(rows).counted(None), fitted(self.solution, rows)
-        if self.solution.model.form.is_softmax:
-            y = (found.means().cumsum(axis=1)[:, :-1] < rng.random((len(rows), 1))).sum(axis=1, dtype=float)
-        else:
-            y = drawn(found.plain, response, rng)
+        if not self.solution.model.form.is_softmax:
+            return self.refitted(rows, drawn(found.plain, response, found.etas[0], rng))
+        y = (found.means().cumsum(axis=1)[:, :-1] < rng.random((len(rows), 1))).sum(axis=1, dtype=float)
         return self.refitted(rows, response._replace(y=y))
 
     def _normal_scores(self) -> Rows:
@@ -600,7 +613,8 @@ class Regression(Fit):
         refuse_missing(rows.rows, rows.length)
         for basis, design in zip(solution.bases, rows.designs, strict=True):
             basis.refuse_unsupported(design, None)
-        return Fitted(self, rows, isinstance(new, Mapping) and not any(map(np.ndim, new.values())))
+        is_single = isinstance(new, Mapping) and not any(map(np.ndim, new.values()))
+        return Fitted(self, rows, is_single).of_column(self.column or self.inputs.value_name)
 
     @quiet
     def residuals(self, kind: str | None = None, seed: Seed = None) -> Array:

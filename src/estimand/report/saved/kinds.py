@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.columns import name_of
 from estimand.data.weights import like, values_of
 from estimand.errors import DataError, NotSavedError
 from estimand.report.registry import saved_class, saved_kind
@@ -79,6 +80,7 @@ RECORDS = {
         "coverage coverage_error cramer_rao failed"
     ),
     "weighting": Fields("sampling rows total norm"),
+    "censoring": Fields("exact left interval right are_times"),
     "range": Fields("low high closed whole"),
     "range towards a limit": Fields("low high closed whole"),
     "line": Fields("range centre scale"),
@@ -140,7 +142,7 @@ def with_rows(result: Any, data: Any, columns: dict[str, Any]) -> Any:
     if "weights" in columns and hasattr(result, "weighting"):
         # They are of the kind that was fitted. In format version 1, all weights are frequencies.
         columns = columns | {"weights": like(result.weighting, values_of(columns["weights"]))}
-    return codec(kind).with_rows(result, data, columns)
+    return codec(kind).with_rows(result, data, columns).of_column(result.column or name_of(data))
 
 
 def as_arrays(data: Any, columns: Mapping[str, Any]) -> dict[str, Any]:

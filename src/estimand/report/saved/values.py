@@ -24,6 +24,8 @@ from estimand.report.saved.kinds import (
 )
 
 _TAG = "$"
+# What any result may say of its data. A file has each only if there is something to say.
+_ABOUT_THE_DATA = ("weighting", "censoring", "column")
 # Longer arrays are written as bytes, which is shorter and much faster.
 _MOST_LISTED = 256
 _PLAIN_DTYPES = "biufMm"
@@ -116,8 +118,8 @@ def _encode_object(value: Any, whole: bool) -> Any:
         return _tagged(kind, (RECORDS.get(kind) or PARTS[kind]).of(value))
     if kind := codec_kind(value):
         with np.errstate(all="ignore"):
-            weighting = {"weighting": own} if (own := getattr(value, "weighting", None)) else {}
-            return _tagged(kind, codec(kind).state(value, whole) | weighting)
+            about = {name: own for name in _ABOUT_THE_DATA if (own := getattr(value, name, None))}
+            return _tagged(kind, codec(kind).state(value, whole) | about)
     for kind, (cls, as_text, _) in _AS_TEXT.items():
         if isinstance(value, cls):
             return {_TAG: kind, "text": as_text(value)}
@@ -170,8 +172,8 @@ class Decoder:
         if kind in ("index", *_PANDAS_LABELS):
             return _from_pandas(kind, fields)
         with np.errstate(all="ignore"):
-            weighting = fields.pop("weighting", None)
+            about = {name: fields.pop(name) for name in _ABOUT_THE_DATA if name in fields}
             result = codec(kind).restore(fields, self._supplied)
-        if weighting is not None:
-            result.weighting = weighting
+        for name, own in about.items():
+            setattr(result, name, own)
         return result

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from estimand.data.arguments import Arguments
+from estimand.data.columns import name_of
 from estimand.families.base import D, Distribution
 from estimand.methods.fit import as_model, fit_model
 from estimand.numerics.types import Keys, NoKeys, Seed
@@ -103,10 +104,11 @@ def fit(model: Distribution | type[Distribution], data: Any, **options: Any) -> 
     """
     if (by := options.pop("by", None)) is None:
         try:
-            return fit_model(model, data, **options)
+            return fit_model(model, data, **options).of_column(name_of(data))
         except NoFailuresError as error:
-            return error.fit
+            return error.fit.of_column(name_of(data))
     from estimand.tasks.streams.groups import fit_groups
 
     model = as_model(model)
-    return fit_groups(model, data, by, **Arguments.read(data, options, by=by, model=model).options)
+    options = Arguments.read(data, options, by=by, model=model).options
+    return fit_groups(model, data, by, **options).of_column(name_of(data))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 import numpy as np
 
 from estimand.data.arguments import Arguments
+from estimand.data.columns import name_of
 from estimand.families.base import Distribution
 from estimand.methods.curves.fit_curve import fit_function
 from estimand.methods.curves.result import Curve
@@ -145,7 +146,7 @@ def fit_curve(
     options = checked_options(model, weights, precision_weights, None, trials, truncated, resolution)
     given = Arguments.read(None, options, x, y, by=by)
     if by is None:
-        return fit(given)
+        return fit(given).of_column(name_of(y))
     from estimand.tasks.groups.regressions import fit_groups
 
-    return fit_groups("A curve", fit, given, by)
+    return fit_groups("A curve", fit, given, by).of_column(name_of(y))

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 from estimand.bayes.posterior import placed_prior, posterior_given
 from estimand.bayes.result import Posterior
 from estimand.data.arguments import Arguments
+from estimand.data.columns import name_of
 from estimand.families.base import Distribution
 from estimand.methods.fit import as_model
 from estimand.numerics.types import Keys, NoKeys
@@ -65,4 +66,4 @@ def posterior(
     from estimand.tasks.streams.groups import posterior_groups
 
     options = Arguments.read(data, options, by=by, model=model).options
-    return posterior_groups(*placed_prior(as_model(model), prior), data, by, options)
+    return posterior_groups(*placed_prior(as_model(model), prior), data, by, options).of_column(name_of(data))

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from estimand.data.arguments import Arguments
+from estimand.data.columns import name_of
 from estimand.families.base import Distribution
 from estimand.families.normal import Normal
 from estimand.methods.fit import as_model
@@ -123,7 +124,8 @@ def regress(
         (model, formula, bool(intercept), context, prior),
     )
     if by is None:
-        return fit_regression(*settings, given)
+        return fit_regression(*settings, given).of_column(name_of(y))
     from estimand.tasks.groups.regressions import fit_groups
 
-    return fit_groups(f"{model.form.family.__name__} regression", partial(fit_regression, *settings), given, by)
+    groups = fit_groups(f"{model.form.family.__name__} regression", partial(fit_regression, *settings), given, by)
+    return groups.of_column(name_of(y))

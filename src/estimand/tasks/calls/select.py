@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from estimand.data.arguments import Arguments
+from estimand.data.columns import name_of
 from estimand.numerics.types import Keys, NoKeys, Seed
 from estimand.results.ranking import Ranking
 from estimand.tasks.selection.select import Candidates, checked_candidates, rank
@@ -63,10 +64,12 @@ def select(
         by: A key for each row. The result then maps each key to its group's `Ranking`.
     """
     if by is None:
-        return rank(data, candidates, criterion, weights, truncated, resolution, period, folds, seed)
+        ranking = rank(data, candidates, criterion, weights, truncated, resolution, period, folds, seed)
+        return ranking.of_column(name_of(data))
     from estimand.tasks.streams.groups import select_groups
 
     models = checked_candidates(candidates, criterion, folds, period)
     given = Arguments.read(data, {"weights": weights, "truncated": truncated}, by=by, models=models)
     options = {"weights": given.options.get("weights"), "truncated": truncated, "resolution": resolution}
-    return select_groups(data, by, options, models, criterion, folds=folds, seed=seed, period=period)
+    groups = select_groups(data, by, options, models, criterion, folds=folds, seed=seed, period=period)
+    return groups.of_column(name_of(data))

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from estimand.data.arguments import Arguments
+from estimand.data.columns import name_of
 from estimand.data.grouping import Grouping, hashed
 from estimand.data.rows import Rows
 from estimand.errors import DataError
@@ -83,6 +84,7 @@ class Buffered(Result):
                 self._flush()
         elif weights is not None or not self._take_value(data, by):
             self._take(data, Arguments.read(data, {"weights": weights}, by=by).options.get("weights"), by)
+            self.of_column(self.column or name_of(data))
         return self
 
     def _take_value(self, value: Any, key: Any) -> bool:

@@ -262,7 +262,7 @@ class Online(Buffered, Generic[Fitted_co]):
         """`ask` of the one state, or of each key's. `stacked` is the memory that fits many keys at once."""
         settled = self._settled()
         if not self._keyed:
-            return ask(settled.get(_ONLY, nothing()))
+            return ask(settled.get(_ONLY, nothing())).of_column(self.column)
         from estimand.tasks.groups.parts import completed
 
         keys, names = list(self._codes), self._key_names
@@ -277,7 +277,9 @@ class Online(Buffered, Generic[Fitted_co]):
         if len(names) > 1 and not all(type(key) is tuple and len(key) == len(names) for key in keys):
             names = ["group"]
         labels = dict(zip(names, zip(*keys, strict=True) if names[1:] else [keys], strict=True))
-        return completed(columns, partial(_of_group, ask, states), keys, labels, self._without_key)
+        return completed(columns, partial(_of_group, ask, states), keys, labels, self._without_key).of_column(
+            self.column
+        )
 
     @overload
     def fit(self, *, pool: bool | str | Iterable[str], **options: Any) -> "Groups[Fit[Fitted_co]]": ...
