@@ -87,7 +87,7 @@ class Groups(Result, Mapping[Any, Result_co]):
             raise KeyError(f"group {key!r} could not be fitted: {self.failed[key]}")
         index = self._positions[key]
         if index not in self._results:
-            self._results[index] = self._result_of(index)
+            self._results[index] = self._result_of(index).of_column(self.column)
         return self._results[index]
 
     def each(self) -> Iterator[Result_co | None]:
