@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.statistics import EXTREMES, LOG_GAP, Centred, Mean, Range, Statistic, log_gap
+from estimand.families import papers
 from estimand.families.base import Spelling, param, respelled, with_signature
 from estimand.families.constraints import positive, real, unit_interval
 from estimand.families.family import Family, LogPrior
@@ -90,6 +91,7 @@ class Uniform(Family):
     low: Value = param(real, irregular="edge")
     high: Value = param(real, irregular="edge")
     closed_form = True
+    paper = papers.UNIFORM
 
     def jeffreys(self, free: Collection[str]) -> LogPrior | None:
         if len(free) < len(self.holes):

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.order import Points
+from estimand.families import papers
 from estimand.families.base import Spelling, param, with_signature
 from estimand.families.constraints import interval, positive, real
 from estimand.families.family import Family
@@ -77,6 +78,7 @@ class Gumbel(Family):
     main = "loc"
     locations = ("loc",)
     scales = ("scale",)
+    paper = papers.GUMBEL
 
     def _logpdf(self, x: Value) -> Value:
         below = (self.loc - x) / self.scale
@@ -123,6 +125,7 @@ class GEV(Family):
     special_cases = (Gumbel,)
     advice_at_wall = f"Hold shape. {USE_LMOMENTS}"
     searched_as = Spelling({"loc": real, "scale": positive, "shape": REGULAR_SHAPE})
+    paper = papers.GUMBEL
 
     def _bounds(self) -> tuple[Value, Value]:
         end = self.loc - self.scale / self.shape

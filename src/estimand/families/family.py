@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from estimand.data.pairing import check_paired
-from estimand.families import bulk, modes, numerical
+from estimand.families import bulk, modes, numerical, papers
 from estimand.families.base import Distribution, Spelling, setting, shape_of
 from estimand.families.constraints import Constraint, nonnegative, real
 from estimand.families.expectation import each, expectation, of_function, of_members
@@ -112,6 +112,8 @@ class Family(Distribution):
     glm: ClassVar[GLMForm | None] = None
     log_family: ClassVar[type["Family"] | None] = None
     shortcut: ClassVar[Shortcut | None] = None
+    # The axes of its probability plot, where those that `probability_paper` would choose are not the customary ones.
+    paper: ClassVar[papers.Paper | None] = None
     # What to do instead, when a regression's response is outside the support.
     support_advice: ClassVar[str | None] = None
     # Whether both tails fall only as a power.
@@ -147,6 +149,19 @@ class Family(Distribution):
     def as_one_family(self) -> "Family":
         """Itself, unless it is a mixture that can also be written as one family."""
         return self
+
+    def probability_paper(self) -> papers.Paper:
+        """Its own, or the one that its parts share. Failing that it is Normal, on logs for positive amounts."""
+        shared = {self.paper} if self.paper else {part.probability_paper() for part in self._made_from}
+        if len(shared) == 1:
+            return shared.pop()
+        is_amount = not self.support.whole and (self.support.low, self.support.high) == (0, np.inf)
+        return papers.NORMAL.on_logs() if is_amount else papers.NORMAL
+
+    @property
+    def _made_from(self) -> Iterable["Family"]:
+        """The families that a wrapper or a mixture is made from."""
+        return ()
 
     @property
     def row_labels(self) -> list[Value]:

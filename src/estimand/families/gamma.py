@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.statistics import LOG_GAP, Centred, Mean, Statistic, log_gap
+from estimand.families import papers
 from estimand.families.base import Spelling, param, respelled, with_signature
 from estimand.families.constraints import nonnegative, positive
 from estimand.families.counts import FittedByMean
@@ -42,6 +43,7 @@ class Exponential(FittedByMean):
     main = "mean"
     support = nonnegative
     spellings = (Spelling({"mean": positive}, lambda mean: (1 / mean,), lambda rate: (1 / rate,)),)
+    paper = papers.EXPONENTIAL
 
     def _logpdf(self, x: Value) -> Value:
         return np.log(self.rate) - self.rate * x
@@ -128,6 +130,7 @@ class Gamma(Family):
         Spelling({"shape": positive, "scale": positive}, lambda a, s: (a, 1 / s), lambda a, r: (a, 1 / r)),
     )
     closed_form = _costly = True
+    paper = papers.WEIBULL
 
     def _logpdf(self, x: Value) -> Value:
         return log_gamma_kernel(self.shape, self.rate * x) - np.log(x)

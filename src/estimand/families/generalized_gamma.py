@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.order import Points
+from estimand.families import papers
 from estimand.families.base import Spelling, param, with_signature
 from estimand.families.constraints import positive, real
 from estimand.families.extremes import USE_LMOMENTS, WELL_INSIDE, expanded, reduced
@@ -113,6 +114,7 @@ class GeneralizedGamma(Family):
             "the data stops at a sharp edge, so Q runs to infinity",
         ),
     )
+    paper = papers.WEIBULL
 
     def _logpdf(self, x: Value) -> Value:
         w = (np.log(x) - self.mu) / self.sigma

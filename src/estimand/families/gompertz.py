@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.order import Points
+from estimand.families import papers
 from estimand.families.base import Spelling, param, respelled, with_signature
 from estimand.families.constraints import nonnegative, positive
 from estimand.families.extremes import GUMBEL_SD, reduced
@@ -53,6 +54,7 @@ class Gompertz(Family):
             way_back=lambda limit: ("shape", 0.0, 30 * limit.rate),
         ),
     )
+    paper = papers.WEIBULL
 
     def _logpdf(self, x: Value) -> Value:
         return np.log(self.rate) + self.shape * x - self.rate * _exposure(self.shape, x)

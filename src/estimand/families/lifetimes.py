@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.order import Points
+from estimand.families import papers
 from estimand.families.base import Spelling, param, with_signature
 from estimand.families.constraints import positive, positive_or_limit
 from estimand.families.extremes import GUMBEL_SD, gumbel_start
@@ -57,6 +58,7 @@ class Weibull(Family):
     support = positive
     special_cases = (Exponential,)
     shortcut = Shortcut(_survival_columns, _weibull_survival, others_may_vary=True)
+    paper = papers.WEIBULL
 
     def _logpdf(self, x: Value) -> Value:
         log_hazard = _log_power(x, self.shape, self.scale)
@@ -110,6 +112,7 @@ class LogLogistic(Family):
     locations = ("scale",)
     scales = ("shape",)
     support = positive
+    paper = papers.LOGISTIC.on_logs()
 
     def _logpdf(self, x: Value) -> Value:
         return log_standard_logistic(_log_power(x, self.shape, self.scale)) - np.log(x) + np.log(self.shape)
@@ -181,6 +184,7 @@ class Burr(Family):
             {"scale": "scale"},
         ),
     )
+    paper = papers.LOGISTIC.on_logs()
 
     def _logpdf(self, x: Value) -> Value:
         t = _log_power(x, self.c, self.scale)

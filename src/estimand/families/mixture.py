@@ -195,6 +195,10 @@ class Mixture(BaseMixture, Family):
             return JointMixture(components, weights, k, tied)
         return super().__new__(cls)
 
+    @property
+    def _made_from(self) -> Sequence[Family]:
+        return self.components
+
     def _check(self) -> None:
         if not all(isinstance(part, Family) and not _has_vectors(part) for part in self.components):
             raise ValueError("a mixture's components must all be of numbers, or all of vectors")

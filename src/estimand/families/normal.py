@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.statistics import EXTREMES, LOG_MOMENTS, MOMENTS, Centred, Range, Statistic
+from estimand.families import papers
 from estimand.families.base import Spelling, param, respelled, setting, with_signature
 from estimand.families.constraints import interval, positive, real
 from estimand.families.family import Family
@@ -188,6 +189,7 @@ class HalfNormal(Family):
     locations = ("loc",)
     scales = ("scale",)
     closed_form = True
+    paper = papers.HALF_NORMAL
 
     def _check(self) -> None:
         if np.any(self.side == 0):

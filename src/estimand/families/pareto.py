@@ -7,6 +7,7 @@ from scipy import special
 
 from estimand.data.order import Points
 from estimand.data.statistics import EXTREMES, LOG_MEAN, Centred, Range, Statistic
+from estimand.families import papers
 from estimand.families.base import Spelling, param, setting, with_signature
 from estimand.families.constraints import nonnegative, positive, positive_or_limit, real
 from estimand.families.extremes import REGULAR_SHAPE, check_regular_shape, expanded, reduced
@@ -73,6 +74,7 @@ class Pareto(_PowerTail):
     scales = ("shape",)
     support = positive
     closed_form = True
+    paper = papers.EXPONENTIAL.on_logs()
 
     def _bounds(self) -> tuple[Value, Value]:
         return self.scale, np.inf
@@ -130,6 +132,7 @@ class Lomax(_PowerTail):
             "the tail is no heavier than an exponential one, so shape runs to infinity",
         ),
     )
+    paper = papers.LOGISTIC.on_logs()
 
     def _logpdf(self, x: Value) -> Value:
         return np.log(self.shape / self.scale) - (self.shape + 1) * np.log1p(x / self.scale)
@@ -158,6 +161,7 @@ class GeneralizedPareto(_ByHazard):
     locations = ("scale",)
     special_cases = (Exponential,)
     searched_as = Spelling({"scale": positive, "shape": REGULAR_SHAPE})
+    paper = papers.EXPONENTIAL
 
     def _bounds(self) -> tuple[Value, Value]:
         return self.loc, where(self.shape < 0, self.loc - self.scale / self.shape, np.inf)

@@ -7,6 +7,7 @@ from scipy import special
 
 from estimand.data.order import Median, Points
 from estimand.data.statistics import Centred, Statistic
+from estimand.families import papers
 from estimand.families.base import Spelling, param, with_signature
 from estimand.families.constraints import positive, positive_or_limit, real
 from estimand.families.family import Family, Limit
@@ -46,6 +47,7 @@ class Cauchy(Family):
     main = "loc"
     locations = ("loc",)
     scales = ("scale",)
+    paper = papers.CAUCHY
 
     def _logpdf(self, x: Value) -> Value:
         return -np.log(np.pi * self.scale) - log1p_square((x - self.loc) / self.scale)
@@ -154,6 +156,7 @@ class Logistic(Family):
     main = "loc"
     locations = ("loc",)
     scales = ("scale",)
+    paper = papers.LOGISTIC
 
     def _logpdf(self, x: Value) -> Value:
         return log_standard_logistic((x - self.loc) / self.scale) - np.log(self.scale)
@@ -197,6 +200,7 @@ class Laplace(Family):
     locations = ("loc",)
     scales = ("scale",)
     closed_form = True
+    paper = papers.LAPLACE
 
     def _log_density_at_distance(self, distance: Value) -> Value:
         return -np.log(2 * self.scale) - distance / self.scale

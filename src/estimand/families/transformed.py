@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from estimand.data.order import Points
+from estimand.families import papers
 from estimand.families.base import param
 from estimand.families.constraints import real
 from estimand.families.family import Family
@@ -68,6 +69,9 @@ class Log(_Transformed):
         support = parts[0].support
         low, high = np.exp([support.low, support.high]).tolist()
         return {"support": replace(support, low=low, high=high, closed=support.closed and low > 0)}
+
+    def probability_paper(self) -> papers.Paper:
+        return self.base.probability_paper().on_logs()
 
     def _from_base(self, value: Value) -> Value:
         return np.exp(value)

@@ -163,6 +163,10 @@ class Wrapper(Family):
             way_back=limit.way_back and functools.partial(_way_back, limit.way_back, index, slot),
         )
 
+    @property
+    def _made_from(self) -> Sequence[Family]:
+        return self.parts
+
     @cached_property
     def parts(self) -> tuple[Any, ...]:
         """The distributions or models inside."""
