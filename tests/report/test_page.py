@@ -35,14 +35,14 @@ def pictures_in(page):
 @pytest.mark.parametrize(
     ("name", "headline", "pictures"),
     [
-        ("ranking", "Gamma fits the data", 5),
-        ("edge", "Uniform does not fit the data", 4),
+        ("ranking", "Gamma fits the data", 6),
+        ("edge", "Uniform does not fit the data", 5),
         ("joint mixture", "The mixture fits the data", 2),
         ("kde", "The shape of 120 observations", 1),
         ("softmax", "terms have a clear link with g", 2),
         ("kriging", "Predictions of y are typically out by", 2),
         ("beta posterior", "What 120 observations and the prior say about p", 2),
-        ("groups", "each of 4 groups", 3),
+        ("groups", "each of 4 groups", 4),
         ("stream of statistics", "A Gamma model of 120 observations", 3),
     ],
 )

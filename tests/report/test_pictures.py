@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
+from drawing import drawn, line
 from scipy import stats
 
 import estimand as es
@@ -11,16 +11,6 @@ from estimand.data.reading import read_sample
 
 rng = np.random.default_rng(5)
 X = rng.weibull(1.5, 150) * 10
-
-
-def drawn(result, *arguments, **options):
-    ax = Figure().add_subplot()
-    assert result.plot(*arguments, ax=ax, **options) is ax
-    return ax
-
-
-def line(ax, label):
-    return next(found for found in ax.lines if found.get_label().startswith(label)).get_data()
 
 
 @pytest.mark.parametrize("x", [X, 1e9 + X / 100, np.exp(X), np.ceil(X), np.tile(X, 200)])
@@ -118,7 +108,7 @@ def test_labels_are_not_read_as_mathematics():
 
 
 def test_an_unknown_picture_lists_the_known_ones(named, reloaded):
-    with pytest.raises(ValueError, match="density, cdf, qq, tails, profile, and not 'pie'"):
+    with pytest.raises(ValueError, match=r"density, cdf, qq, tails, probability, .*, profile, and not 'pie'"):
         named("gamma").plot("pie")
     with pytest.raises(ValueError, match="need the data"):
         reloaded(named("gamma")).plot("qq")

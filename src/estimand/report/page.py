@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from estimand.errors import NotSavedError
+from estimand.errors import DataError, NotSavedError
 from estimand.report.files import PathLike, write_atomically
 from estimand.report.findings import findings
 from estimand.report.plots import pictures
@@ -33,6 +33,9 @@ _CAPTIONS = {
     "clock": "The further out, the more values fall at that point of the cycle.",
     "cdf": "The share of values at or below each level.",
     "qq": "If the model is right, the points follow the line and nearly all stay in the band.",
+    "probability": "If the model is right, the points follow its line. The band shows how sure the line is.",
+    "hazard": "The rate of failure among those that have lasted so long. If it rises, they wear out.",
+    "curve": "The data, with what the model expects of it.",
     "tails": "How rare the extremes are. Points above the curve are commoner than the model expects.",
     "scores": "Shorter is better. A model more than 7 behind has little support.",
     "ellipses": "Each ellipse holds the share of rows that it is marked with.",
@@ -78,7 +81,7 @@ def _pictures(result: Any) -> list[Picture]:
     for kind, draw in _drawings(result):
         try:
             found.append(_picture(kind, draw))
-        except NotSavedError:
+        except (NotSavedError, DataError):  # this result's data does not allow the picture
             continue
     return found
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from estimand.report.plots.rendering import without_latex
+from estimand.report.plots.rendering import with_legible_text
 from estimand.report.registry import picture_lister
 
 # Draws one picture on `ax`, or on a new figure if that is None.
@@ -18,7 +18,7 @@ def pictures(result: Any) -> dict[str, Picture]:
     return lister(result)
 
 
-@without_latex
+@with_legible_text
 def plot(result: Any, kind: Any = None, ax: Any = None, **options: Any) -> Any:
     if ax is None and hasattr(kind, "figure"):
         kind, ax = None, kind

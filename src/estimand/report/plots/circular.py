@@ -7,7 +7,8 @@ import numpy as np
 from estimand.numerics.types import Array
 from estimand.report.plots.axes import axes, label
 from estimand.report.plots.parts import legend
-from estimand.report.plots.univariate import BARS, Scene, component_style, components
+from estimand.report.plots.scene import Scene
+from estimand.report.plots.univariate import BARS, component_style, components
 
 # The radius of the ring on which the density stands.
 _RING = 0.35
@@ -87,4 +88,4 @@ def clock(scene: Scene, ax: Any = None) -> Any:
     ax.set_axis_off()
     is_long = max(map(len, scene.fits)) > _LONGEST_NAME
     legend(ax, loc="upper center" if is_long else "upper left", bbox_to_anchor=(0.5, 0.02) if is_long else (0.92, 1.0))
-    return label(ax, title="The fit round the circle")
+    return label(ax, title=f"{scene.name}, round the circle" if scene.column else "The fit round the circle")

@@ -14,7 +14,8 @@ from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
-from estimand.report.plots.rendering import without_latex
+from estimand.report.plots.rendering import with_legible_text
+from estimand.report.plots.scene import UNNAMED
 
 _MOST_DOTS = 2000
 _CURVE_POINTS, _MAP_POINTS = 1000, 160
@@ -23,16 +24,16 @@ _WIDEST_VIEW = 12.0
 
 
 def of_density(fit: Any) -> dict[str, Picture]:
-    return {"density": partial(plot_density, fit.dist, names=fit.names)}
+    return {"density": partial(plot_density, fit.dist, names=fit.names or (fit.column and (fit.column,)))}
 
 
-@without_latex
+@with_legible_text
 def plot_density(dist: Any, ax: Any = None, columns: Any = None, names: Names = None) -> Any:
     dist.require_complete()
     if isinstance(dist, KDE | Histogram):
         if columns is not None:
             raise ValueError("this density has one column, so there are none to choose")
-        return _curve(dist, axes(ax), str(names[0]) if names else "value")
+        return _curve(dist, axes(ax), str(names[0]) if names else UNNAMED)
     wanted = range(min(dist.dim, 2)) if columns is None else columns if np.ndim(columns) else [columns]
     kept = dist.positions(wanted)
     if len(kept) not in (1, 2):

@@ -1,7 +1,6 @@
 """The picture of a distribution by itself, or of the members of a batch."""
 
 import math
-import textwrap
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,10 @@ from estimand.numerics.types import Array
 from estimand.report.plots.axes import axes, label
 from estimand.report.plots.circular import clock
 from estimand.report.plots.density import plot_density
-from estimand.report.plots.parts import legend
-from estimand.report.plots.rendering import without_latex
-from estimand.report.plots.univariate import Scene, Seen, component_style, components, mark_masses
+from estimand.report.plots.parts import legend, wrapped
+from estimand.report.plots.rendering import with_legible_text
+from estimand.report.plots.scene import UNNAMED, Scene, Seen
+from estimand.report.plots.univariate import component_style, components, mark_masses
 
 _HEIGHTS = {"density": "density", "cdf": "P(X ≤ value)", "sf": "P(X > value)", "hazard": "hazard"}
 _SHARES = np.array([0.001, 0.25, 0.5, 0.75, 0.99, 0.999])
@@ -26,7 +26,6 @@ _WIDEST_VIEW = 8.0
 _SKEWED = 25.0
 # A smaller mass is not marked.
 _VISIBLE = 0.0005
-_TITLE_WIDTH = 56
 
 
 def _landmarks(dist: Family) -> Array:
@@ -104,7 +103,7 @@ def _curves(ax: Any, members: dict[str, Family], kind: str) -> str:
     return _HEIGHTS[kind]
 
 
-@without_latex
+@with_legible_text
 @quiet
 def plot_distribution(dist: Family, kind: Any = None, ax: Any = None) -> Any:
     if ax is None and hasattr(kind, "figure"):
@@ -121,8 +120,8 @@ def plot_distribution(dist: Family, kind: Any = None, ax: Any = None) -> Any:
     indexes = [np.unravel_index(i, shape) for i in np.linspace(0, count - 1, min(count, _MOST_MEMBERS)).astype(int)]
     members = {str(list(map(int, index))): dist.member_at(shape, index) for index in indexes}
     title = f"{len(members)} of {count:,} members" if count > len(members) else f"{dist:.3g}"
-    title = textwrap.fill(title, _TITLE_WIDTH, max_lines=2, placeholder=" …")
+    title = wrapped(title)
     if kind == "clock":
         seen = {name if shape else type(dist).__name__: Seen(member) for name, member in members.items()}
         return label(clock(Scene(seen, None), ax), title=title)
-    return label(ax := axes(ax), "value", _curves(ax, members, kind), title)
+    return label(ax := axes(ax), UNNAMED, _curves(ax, members, kind), title)

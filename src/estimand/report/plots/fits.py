@@ -7,16 +7,22 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from estimand.data.censoring import Censoring, censored_sides, censoring_of
 from estimand.data.observed import Observed, observed, spaced_ranks
+from estimand.data.sample import Sample
 from estimand.families.categorical import Categorical
 from estimand.families.family import Family
-from estimand.report.plots import Picture, circular, joint, pictures, univariate
+from estimand.report.plots import Picture, circular, joint, pictures, thresholds, univariate
 from estimand.report.plots.axes import axes, label
+from estimand.report.plots.bands import finder_of
 from estimand.report.plots.figures import parameters
-from estimand.report.plots.parts import legend
+from estimand.report.plots.hazard import hazard
+from estimand.report.plots.parts import legend, only_on_request
+from estimand.report.plots.probability import probability
 from estimand.report.plots.profiles import profiles
-from estimand.report.plots.univariate import Counted, Scene, Seen
+from estimand.report.plots.scene import CensoredRows, Counted, Scene, Seen
 from estimand.report.saved.distributions import lacks_code
+from estimand.results.result import count
 from estimand.results.saved_fit import SavedFit
 
 
@@ -30,16 +36,43 @@ def _window(fit: Any, data: Observed | None) -> tuple[float, float] | None:
     return (earliest, np.inf) if data is not None and earliest > fit.dist.support_ends()[0] else None
 
 
+def _censored_rows(sample: Sample, counts: Censoring, lowest: float) -> list[CensoredRows]:
+    rows = sample.in_memory()
+    left, right = censored_sides(rows, lowest)
+    sides = [
+        CensoredRows(np.unique(rows.high[left]), False, f"{count(counts.left)} left-censored"),
+        CensoredRows(
+            np.unique(rows.x[right]), True, f"{count(counts.right)} {'right-' * (not counts.is_life_test)}censored"
+        ),
+    ]
+    return [side for side in sides if len(side.limits)]
+
+
+def scene_with(fits: Mapping[str, Seen], sample: Sample | None, step: float | None, column: str | None) -> Scene:
+    if sample is None:
+        return Scene(fits, None, step, column)
+    support = next(iter(fits.values())).dist.support
+    counts = censoring_of(sample, support.low, support.whole)
+    censored = _censored_rows(sample, counts, support.low) if counts else []
+    return Scene(fits, _observed(sample), step, column, counts, censored).without_remote_ends()
+
+
+def _observed(sample: Sample) -> Observed | None:
+    return sample.remember("observed", lambda: observed(sample))
+
+
 def scene_of(fits: Mapping[str, Any]) -> Scene:
     samples = [fit.fitted_sample for fit in fits.values() if fit.has_values]
-    data = samples[0].remember("observed", lambda: observed(samples[0])) if samples else None
+    data = _observed(samples[0]) if samples else None
     step = next((sample.resolution for sample in samples if sample.resolution), None)
     has_counts = any(fit.dist.support.whole for fit in fits.values())
     seen = {
-        name: (Counted if has_counts and not fit.dist.support.whole else Seen)(fit.dist, _window(fit, data))
+        name: (Counted if has_counts and not fit.dist.support.whole else Seen)(
+            fit.dist, _window(fit, data), finder_of(fit)
+        )
         for name, fit in fits.items()
     }
-    return Scene(seen, data, step)
+    return scene_with(seen, samples[0] if samples else None, step, next(iter(fits.values())).column)
 
 
 def of_scene(scene: Scene) -> dict[str, Picture]:
@@ -51,7 +84,14 @@ def of_scene(scene: Scene) -> dict[str, Picture]:
     if scene.data is not None and scene.data.shares[scene.data.finite].sum() < 0.5:
         # Mostly censored data leaves a histogram next to nothing to show.
         kinds = ("cdf", "density", *kinds[2:])
-    return {kind: partial(getattr(univariate, kind), scene) for kind in kinds}
+    found: dict[str, Picture] = {kind: partial(getattr(univariate, kind), scene) for kind in kinds}
+    found |= {"probability": partial(probability, {"": scene}), "hazard": partial(hazard, {"": scene})}
+    # A page shows the hazard of lives, and a probability plot where it has data that is not counts.
+    if not scene.is_life_test:
+        only_on_request(found["hazard"])
+    if scene.data is None or scene.best.whole:
+        only_on_request(found["probability"])
+    return found
 
 
 def _scores(fit: Any, ax: Any = None) -> Any:
@@ -69,7 +109,7 @@ def _scores(fit: Any, ax: Any = None) -> Any:
 
 
 def _of_column(fit: Any) -> dict[str, Picture]:
-    found = {} if fit.dist.batch_shape else of_scene(scene_of({type(fit.dist).__name__: fit}))
+    found = {} if fit.dist.batch_shape else of_scene(scene_of({type(fit.dist).__name__: fit})) | thresholds.of_fit(fit)
     return found | {"qq": partial(_scores, fit)} if "qq" not in found and fit.has_values else found
 
 
@@ -93,5 +133,5 @@ def of_fit(fit: Any) -> dict[str, Picture]:
 
 def of_approximation(found: Any) -> dict[str, Picture]:
     if isinstance(found.dist, Family):
-        return of_scene(Scene({type(found.dist).__name__: Seen(found.dist)}, None))
+        return of_scene(Scene({type(found.dist).__name__: Seen(found.dist)}, None, column=found.column))
     return {"parameters": partial(parameters, found)} if found.dist is None else joint.of_vectors(found)

@@ -1,7 +1,9 @@
 """Groups side by side, and streams through the answer that they give now."""
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,20 @@ import numpy as np
 from estimand.families.family import Family
 from estimand.report.plots import Picture, pictures
 from estimand.report.plots.axes import FIT_COLOUR, axes, label
-from estimand.report.plots.parts import by_parameter, legend, named_rows, panels, short, whiskers
+from estimand.report.plots.fits import scene_of
+from estimand.report.plots.hazard import hazard
+from estimand.report.plots.parts import (
+    by_parameter,
+    in_legend,
+    key_words,
+    legend,
+    named_rows,
+    only_on_request,
+    panels,
+    whiskers,
+)
+from estimand.report.plots.probability import probability
+from estimand.report.plots.scene import UNNAMED
 from estimand.results.intervals import chi_square_fall
 from estimand.results.ranking import Ranking
 from estimand.results.result import common_dist
@@ -33,8 +48,7 @@ def _estimates(groups: Any, names: list[str], ax: Any = None, parameter: str | N
         values, (lows, highs, words) = groups.columns[name], _ends(groups, name)
         known = np.flatnonzero(np.isfinite(values))
         if len(known) <= _MOST_NAMED:
-            keys = [groups.all_keys[index] for index in known]
-            keys = [", ".join(map(str, key)) if isinstance(key, tuple) else key for key in keys]
+            keys = [key_words(groups.all_keys[index]) for index in known]
             whiskers(panel, named_rows(panel, keys), values[known], lows[known], highs[known])
             label(panel, name + words)
             continue
@@ -65,11 +79,26 @@ def _densities(groups: Any, ax: Any = None) -> Any:
     x = np.linspace(ends.min(), ends.max(), 500)
     for key, dist in zip(keys, dists, strict=True):
         own = np.unique(np.rint(x)) if dist.support.whole else x
-        ax.plot(own, dist.pdf(own), marker="o" * (len(own) < 60), markersize=3, label=f" {short(key)}")
+        ax.plot(own, dist.pdf(own), marker="o" * (len(own) < 60), markersize=3, label=in_legend(key_words(key)))
     ax.set_ylim(bottom=0)
     legend(ax)
     title = "Each group's fit" if len(keys) == len(groups) else f"The first {len(keys)} of {len(groups):,} groups"
-    return label(ax, "value", "probability" if dists[0].support.whole else "density", title)
+    return label(ax, groups.column or UNNAMED, "probability" if dists[0].support.whole else "density", title)
+
+
+def _overlaid(draw: Picture, groups: Any, ax: Any = None, keys: Any = None, **options: Any) -> Any:
+    """`keys` chooses the groups. By default they are the first few."""
+    is_one = keys is not None and (isinstance(keys, str) or not isinstance(keys, Iterable))
+    chosen = list(islice(groups, _MOST_CURVES)) if keys is None else [keys] if is_one else list(keys)
+    if unknown := [key for key in chosen if key not in groups]:
+        raise ValueError(f"no group with a fit has the key {unknown[0]!r}")
+    if not 0 < len(chosen) <= _MOST_CURVES:
+        raise ValueError(f"keys must name from 1 to {_MOST_CURVES} groups, not {len(chosen)}")
+    fits = {key_words(key): getattr(groups[key], "best", groups[key]) for key in chosen}
+    ax = draw({key: scene_of({type(fit.dist).__name__: fit}) for key, fit in fits.items()}, ax, **options)
+    if keys is None and len(chosen) < len(groups):
+        label(ax, title=f"{ax.get_title()}: the first {len(chosen)} of {len(groups):,} groups")
+    return ax
 
 
 def _sizes(groups: Any, ax: Any = None) -> Any:
@@ -83,10 +112,14 @@ def of_groups(groups: Any) -> dict[str, Picture]:
         found["estimates"] = by_parameter(partial(_estimates, groups, names), names)
     if "model" in columns and len(groups):
         found["winners"] = partial(_winners, groups)
-    if len(groups) and all(_column_of(groups[key]) is not None for key in list(groups)[:_MOST_CURVES]):
+    dists = [_column_of(groups[key]) for key in islice(groups, _MOST_CURVES)]
+    if dists and all(dist is not None for dist in dists):
         found["densities"] = partial(_densities, groups)
+        if all(dist.is_parametric and not dist.circular for dist in dists):
+            found["probability"] = partial(_overlaid, probability, groups)
+            found["hazard"] = only_on_request(partial(_overlaid, hazard, groups))
     return found or {"sizes": partial(_sizes, groups)}
 
 
 def of_stream(stream: Any) -> dict[str, Picture]:
-    return pictures(stream.answer())
+    return pictures(stream.answer().of_column(stream.column))

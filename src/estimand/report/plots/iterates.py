@@ -9,6 +9,7 @@ from estimand.families.family import Family
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import axes, label
 from estimand.report.plots.parts import legend, panels, short
+from estimand.report.plots.scene import UNNAMED
 from estimand.results.iterates import Iterates
 
 _MOST_LINES, _MOST_MARKED, _MOST_DENSITIES = 10, 40, 6
@@ -53,7 +54,7 @@ def _densities(found: Iterates, ax: Any = None) -> Any:
         colour = (shade * 0.9, 0.15 + shade * 0.9, 0.45 + shade * 0.65)
         ax.plot(x, dists[index].pdf(x), color=colour, label=f"{found.unit} {found.steps[index]}")
     legend(ax)
-    return label(ax, "value", "probability" if dists[0].support.whole else "density", found.title)
+    return label(ax, found.column or UNNAMED, "probability" if dists[0].support.whole else "density", found.title)
 
 
 def of_iterates(found: Iterates) -> dict[str, Picture]:

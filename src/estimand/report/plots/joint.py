@@ -14,7 +14,7 @@ from estimand.numerics.types import Array
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
 from estimand.report.plots.parts import legend, named_rows, short, whiskers
-from estimand.report.plots.rendering import without_latex
+from estimand.report.plots.rendering import with_legible_text
 from estimand.report.plots.univariate import BARS
 from estimand.results.table_fit import TableFit
 
@@ -44,7 +44,8 @@ def levels(fit: Any, ax: Any = None) -> Any:
     probs, intervals = fit.dist.probs, fit.confint()
     what = "fit, with 95% interval" if intervals else "held"
     ends = intervals.get("probs", (probs, probs))
-    return _bars(axes(ax), fit.dist.levels, fit.counts / fit.counts.sum(), probs, ends, what, "The share of each level")
+    ax = _bars(axes(ax), fit.dist.levels, fit.counts / fit.counts.sum(), probs, ends, what, "The share of each level")
+    return label(ax, y=fit.column and short(fit.column))
 
 
 def _rows(fit: Any) -> Matrix | None:
@@ -73,7 +74,7 @@ def _shares(fit: Any, ax: Any = None) -> Any:
     return _bars(axes(ax), column_names(dist.names, dist.dim), found, fitted, ends, what, "The share of each column")
 
 
-@without_latex
+@with_legible_text
 def plot_ellipses(dist: Any, rows: Matrix | None, ax: Any = None, columns: Any = None) -> Any:
     """Of a Normal or a t, or of each component of their mixture."""
     columns = (dist.names or range(dist.dim or 0))[:2] if columns is None else columns

@@ -1,6 +1,7 @@
 """Pieces that several pictures are made of."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,13 +11,36 @@ from estimand.report.plots.axes import FIT_COLOUR, new_figure
 from estimand.report.text import printable
 
 _MOST_PANELS = 9
-_LONGEST_NAME = 32
-_MOST_IN_LEGEND = 12
+_LONGEST_NAME, _TITLE_WIDTH = 32, 56
+_MOST_IN_LEGEND = 14
+# In the order of drawing: over bands and the grid, and under lines and points.
+_ABOVE_BANDS = 1.8
+# The room that an axis's numbers and name take, and the longest name in a legend of two columns.
+_AXIS_INCHES, _LONGEST_IN_COLUMN = 0.45, 38
 
 
-def short(name: Any) -> str:
+def short(name: Any, most: int = _LONGEST_NAME) -> str:
     text = printable(str(name))
-    return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 11]}…{text[-10:]}"
+    return text if len(text) <= most else f"{text[: most - 11]}…{text[-10:]}"
+
+
+def wrapped(title: str) -> str:
+    return textwrap.fill(title, _TITLE_WIDTH, max_lines=2, placeholder=" …")
+
+
+def key_words(key: Any) -> str:
+    return short(", ".join(map(str, key)) if isinstance(key, tuple) else key)
+
+
+def plain_number(value: float, digits: int = 3) -> str:
+    """Rounded, and written out in full unless that would be long."""
+    rounded = float(f"{value:.{digits}g}")
+    return f"{rounded:,.{max(digits, 7)}g}"
+
+
+def in_legend(name: str) -> str:
+    """Matplotlib leaves out a label that starts with an underscore."""
+    return f" {name}" if name[:1] == "_" else name
 
 
 def legend(ax: Any, **options: Any) -> None:
@@ -25,6 +49,21 @@ def legend(ax: Any, **options: Any) -> None:
         options = {"frameon": False, "fontsize": "small"} | options
         for text in ax.legend(handles[:_MOST_IN_LEGEND], names[:_MOST_IN_LEGEND], **options).get_texts():
             text.set_parse_math(False)
+
+
+def legend_clear_of_data(ax: Any, is_crowded: bool, **options: Any) -> None:
+    """On a backing of its own. If the picture `is_crowded`, it goes underneath, provided that a layout makes room."""
+    if is_crowded and ax.figure.get_layout_engine() is not None:
+        from matplotlib.transforms import ScaledTranslation
+
+        below = ax.transAxes + ScaledTranslation(0, -_AXIS_INCHES, ax.figure.dpi_scale_trans)
+        longest = max(map(len, ax.get_legend_handles_labels()[1]), default=0)
+        columns = 2 if longest <= _LONGEST_IN_COLUMN else 1
+        legend(ax, loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below, ncols=columns)
+    else:
+        legend(ax, frameon=True, edgecolor="none", **({} if is_crowded else options))
+        if (drawn := ax.get_legend()) is not None:
+            drawn.set_zorder(_ABOVE_BANDS)
 
 
 def panels(ax: Any, names: Sequence[str], parameter: str | None) -> tuple[Any, list[tuple[Any, str]]]:
@@ -63,6 +102,12 @@ def whiskers(ax: Any, places: Any, values: Any, lows: Any, highs: Any, **style: 
     for end, given, marker in zip(ends, (lows, highs), "<>", strict=True):
         ax.plot(end[np.isinf(given)], places[np.isinf(given)], marker, color=FIT_COLOUR)
     ax.plot(values, places, "o", color=FIT_COLOUR, markersize=4, **style)
+
+
+def only_on_request(draw: Any) -> Any:
+    """Mark a picture that a report leaves out."""
+    draw.in_report = False
+    return draw
 
 
 def by_parameter(draw: Any, names: Sequence[str]) -> Any:

@@ -16,7 +16,7 @@ from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
 from estimand.report.plots.fits import of_scene
 from estimand.report.plots.parts import by_parameter, legend, named_rows, panels, whiskers
-from estimand.report.plots.univariate import Scene, Seen
+from estimand.report.plots.scene import Scene, Seen
 
 _MOST_ROWS, _MOST_DRAWN_GROUPS = 30, 3000
 _VIEW = np.array([0.001, 0.995])
@@ -79,7 +79,9 @@ def _marginals(posterior: Any, ax: Any = None, parameter: str | None = None) -> 
 
 
 def _predictive(posterior: Any, ax: Any = None) -> Any:
-    draw = next(iter(of_scene(Scene({"predictive": Seen(posterior.predictive)}, None)).values()))
+    draw = next(
+        iter(of_scene(Scene({"predictive": Seen(posterior.predictive)}, None, column=posterior.column)).values())
+    )
     return label(draw(ax), title="A new observation")
 
 

@@ -8,12 +8,13 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
-import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_mixed import MixedModeRenderer
 from matplotlib.backends.backend_svg import FigureCanvasSVG, RendererSVG
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+
+from estimand.report.plots.fonts import add_fallbacks
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -38,20 +39,22 @@ def _texts_around(axes: Iterable[Axes]) -> set[Text]:
     return {text for figure in {ax.figure for ax in axes} for text in figure.findobj(Text)}
 
 
-def without_latex(draw: Callable[P, T]) -> Callable[P, T]:
-    """LaTeX may be absent, and would misread a `%` or a column's name. The caller's own text is left to it."""
+def with_legible_text(draw: Callable[P, T]) -> Callable[P, T]:
+    """In fonts that have its letters, and without LaTeX, which may be absent and would misread a `%` or a name.
+
+    The caller's own text is left as it is.
+    """
 
     @functools.wraps(draw)
     def plainly(*arguments: P.args, **options: P.kwargs) -> T:
-        if not matplotlib.rcParams["text.usetex"]:
-            return draw(*arguments, **options)
         given = list(_axes_among([*arguments, *options.values()]))
         blank = {text for ax in given for text in ax.findobj(Text) if not text.get_text()}
         theirs = {text: text.get_text() for text in _texts_around(given) - blank}
         drawn = draw(*arguments, **options)
-        for text in _texts_around(_axes_among([drawn])):
-            if theirs.get(text) != text.get_text():
-                text.set_usetex(False)
+        ours = [text for text in _texts_around(_axes_among([drawn])) if theirs.get(text) != text.get_text()]
+        for text in ours:
+            text.set_usetex(False)
+        add_fallbacks(ours)
         return drawn
 
     return plainly
@@ -68,8 +71,9 @@ class _TextRenderer(RendererSVG):
 
 def as_svg(figure: Figure) -> str:
     """The same figure always gives the same text. It is of no further use afterwards."""
-    for text in figure.findobj(Text):
+    for text in (texts := figure.findobj(Text)):
         text.set_usetex(False)
+    add_fallbacks(texts)  # so that the layout leaves the room that the letters take
     FigureCanvasSVG(figure)
     figure.set_dpi(_POINTS_PER_INCH)
     (width, height), written = figure.get_size_inches(), io.StringIO()
