@@ -299,6 +299,16 @@ def test_each_command_writes_its_files(estimand, monkeypatch, line):
         assert pd.read_csv("out.csv")[["g", "n"]].to_numpy().tolist() == [["a", 20], ["b", 20]]
 
 
+PICTURES = {"--picture pie": "and not 'pie'", "--picture cdf --per-year 1": "--picture probability"}
+
+
+@pytest.mark.parametrize("line", WRITERS)
+def test_each_command_chooses_among_its_results_pictures(estimand, line):
+    es.fit(NORMAL, D.t).save("fit.json")
+    for options, message in PICTURES.items():
+        assert message in estimand.error(f"{line} --plot out.svg {options}")
+
+
 def banded(estimate):
     return dict(zip(("predicted", "low", "high"), ends(estimate), strict=True))
 
@@ -438,6 +448,7 @@ def test_the_grid_has_every_option():
     lines += [f"{line} {READING} --sheet" for line in READERS.values()]
     lines += [f"{line} {options}" for line in (FIT, POSTERIOR, UPDATE) for options in (*RECORDINGS, ANGLES)]
     lines += [f"predict {cell[1]} --quantile --between" for cell in PREDICTIONS.values()]
+    lines += [f"{line} {options}" for line in WRITERS for options in PICTURES]
     lines += [f"sample {options}" for options in SAMPLES]
     tried = {(shlex.split(line)[0], flag) for line in lines for flag in re.findall(r"--[a-z-]+", line)}
     commands = app.commands

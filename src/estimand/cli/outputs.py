@@ -1,5 +1,6 @@
 """The options that say what to do with a result."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,7 @@ from estimand.data.files.table import FileTable
 from estimand.families.empirical import Empirical
 from estimand.report.files import is_private, replacing
 from estimand.report.saved import save
-from estimand.report.text import as_text, printable
+from estimand.report.text import as_text
 
 Json = Annotated[bool, option(None, "Print JSON.", "--json")]
 _PICTURES = (".png", ".svg", ".pdf")
@@ -28,6 +29,10 @@ class Output:
     as_json: Json = False
     save: Annotated[Path | None, option("FILE.json", "Save the result, for predict, sample and es.load.")] = None
     plot: Annotated[Path | None, option("FILE.png", "Draw the result, as PNG, SVG or PDF.")] = None
+    picture: Annotated[str | None, option("KIND", "Which picture --plot draws, such as probability or hazard.")] = None
+    per_year: Annotated[float | None, option("N", "Plot return periods, for N rows a year: 1 for annual maxima.")] = (
+        None
+    )
     report: Annotated[Path | None, option("FILE.html", "Write a report as one HTML page.")] = None
     force: Annotated[bool, option(None, "Let an output replace an input, a stream or a file of another kind.")] = False
 
@@ -40,6 +45,10 @@ class Output:
         targets = self.targets
         if "--table" in targets and not has_groups:
             raise ValueError("--table needs --by")
+        if (self.picture or self.per_year is not None) and not self.plot:
+            raise ValueError("--picture and --per-year are for --plot, so name its file")
+        if self.per_year is not None and not (self.picture in (None, "probability") and 0 < self.per_year < np.inf):
+            raise ValueError("--per-year takes a positive number, and is for --picture probability")
         if self.force and not targets:
             raise ValueError("--force is for a file to write, so name one")
         if len({path.resolve() for path in targets.values()}) < len(targets):
@@ -51,6 +60,25 @@ class Output:
             if not self.force:
                 check_replaceable(path, flag, *inputs)
 
+    def _draw(self, result: Any, path: Path) -> None:
+        import matplotlib.pyplot as plt
+        from matplotlib.text import Text
+
+        from estimand.report.plots.fonts import lacking
+
+        plt.switch_backend("agg")
+        if self.per_year is None:
+            drawn = result.plot(self.picture and self.picture.lower().replace("-", "_"))
+        else:
+            drawn = result.plot("probability", per_year=self.per_year)
+        figure = np.ravel(drawn)[0].figure
+        with replacing(path) as file, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+            figure.savefig(file, format=path.suffix[1:].lower(), dpi=150, metadata={"Creator": PLOT_CREATOR})
+        if letters := "".join(sorted({letter for text in figure.findobj(Text) for letter in lacking(text)})):
+            tell(f"no installed font has {letters:.20}, so {path} shows boxes; install one, such as Noto Sans CJK")
+        plt.close(figure)
+
     def _write_files(self, shown: Shown, column: str | None) -> None:
         if self.save and save(shown.best, self.save):
             # A life table lists the values too.
@@ -58,17 +86,7 @@ class Output:
             safe = "its --json, or " * (not is_listed)
             tell_of_rows(self.save, f"to share the fit without them, share {safe}what predict gives from it")
         if self.plot:
-            import matplotlib.pyplot as plt
-
-            plt.switch_backend("agg")
-            ax = np.ravel(shown.result.plot())[0]
-            if column and ax.get_xlabel().partition(" (")[0] == "value":
-                ax.set_xlabel(printable(column) + ax.get_xlabel().removeprefix("value"), parse_math=False)
-            with replacing(self.plot) as file:
-                ax.figure.savefig(
-                    file, format=self.plot.suffix[1:].lower(), dpi=150, metadata={"Creator": PLOT_CREATOR}
-                )
-            plt.close(ax.figure)
+            self._draw(shown.result, self.plot)
         if self.report:
             shown.result.report(self.report, column)
 
@@ -92,6 +110,8 @@ class Output:
         context: dict[str, Any],
     ) -> str:
         """Write the files, and return what is to be printed."""
+        if seen and not isinstance(seen.data, dict):
+            result.of_column(seen.name)
         shown = ShownGroups(result, questions) if isinstance(result, Mapping) else Shown(result, questions, seen)
         column, notes, python = seen.name if seen else None, source.notes if source else None, shown.python()
 

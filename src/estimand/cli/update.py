@@ -180,6 +180,7 @@ def update(
                 seen = _with_keys(seen, stream.group_keys)
                 arrival = Arrival(sources, table, seen, origin, given, Decision(again, skip_overlap))
                 arrival.add_to(stream)
+                stream.of_column(stream.column or (None if isinstance(seen.data, dict) else seen.name))
                 own = (*table.notes, *description.notes, *arrival.notes)
                 notes += [f"{'standard input' if file == '-' else file}: {note}" for note in own]
         if files and len(empty) == len(files):
