@@ -287,7 +287,8 @@ def test_the_names_of_fields_are_frozen(file, named, path):
 
 
 @pytest.mark.parametrize(
-    ("folder", "later"), [(VERSION_1, {"weighting", "root", "iterates", "empirical fit", "censoring"}), (CURRENT, set())]
+    ("folder", "later"),
+    [(VERSION_1, {"weighting", "root", "iterates", "empirical fit", "censoring"}), (CURRENT, set())],
 )
 def test_every_kind_has_a_file(folder, later):
     found = {kind for file in folder.glob("*.json") for kind in re.findall(r'"\$": ?"([^"]+)"', file.read_text())}

@@ -32,6 +32,8 @@ RESULTS = {
     "ranked fit": lambda: es.select(X, [es.Weibull(), es.Normal()])["Normal"],
     "groups": lambda: es.fit(es.Normal(), X, by=KEYS),
     "group": lambda: es.fit(es.Normal(), X, by=KEYS)["b"],
+    "empirical": lambda: es.fit(es.Empirical(), X),
+    "empirical groups": lambda: es.fit(es.Empirical(), X, by=KEYS),
     "density": lambda: es.fit(es.KDE(), X),
     "stream": lambda: es.Online(es.Normal()).update(X),
     "stepping stream": lambda: es.RobbinsMonro(es.Normal()).update(X),

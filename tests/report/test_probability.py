@@ -185,8 +185,9 @@ def test_the_hazard_of_counts_is_a_chance():
     np.testing.assert_allclose(ax.patches[0].get_data()[0][:5], 0.3, atol=0.02)
 
 
-def test_the_mean_excess_has_students_band():
-    ax = drawn(es.fit(es.Gamma(), X), "mean_excess", thresholds=[2, 8])
+@pytest.mark.parametrize("model", [es.Gamma(), es.Empirical()])
+def test_the_mean_excess_has_students_band(model):
+    ax = drawn(es.fit(model, X), "mean_excess", thresholds=[2, 8])
     excesses = [X[threshold < X] - threshold for threshold in (2, 8)]
     np.testing.assert_allclose(line(ax, "mean excess"), [[2, 8], list(map(np.mean, excesses))])
     expected = [stats.ttest_1samp(own, 0).confidence_interval() for own in excesses]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from estimand.data.cells import run_ends
+from estimand.data.censoring import Censoring
 from estimand.data.empirical import OwnDistribution, own_rows
 from estimand.data.kaplan_meier import KaplanMeier, ReverseKaplanMeier
 from estimand.data.reading import read_sample
@@ -16,7 +17,7 @@ from estimand.errors import UndefinedError
 from estimand.families.empirical import Empirical
 from estimand.methods.empirical.bands import BetaProduct, LogLog
 from estimand.methods.empirical.pointwise import pointwise_ends
-from estimand.methods.empirical.summary import RowCounts, notes_on, row_counts_of, summary_parts
+from estimand.methods.empirical.summary import notes_on, row_counts_of, summary_parts
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array, Seed
 from estimand.results.envelope import Envelope, Question
@@ -86,9 +87,13 @@ class EmpiricalFit(Fit[Empirical]):
         return self.own.estimate.name
 
     @cached_property
-    def row_counts(self) -> RowCounts:
+    def row_counts(self) -> Censoring:
         """How many of the rows are exact, and how many are censored in each way."""
         return row_counts_of(self.rows, self.own)
+
+    @cached_property
+    def censoring(self) -> Censoring | None:
+        return self.row_counts if self.row_counts.censored else None
 
     @cached_property
     def _subject(self) -> Empirical:

@@ -1,16 +1,26 @@
 """What the fit of `Empirical` says of itself."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from estimand.data.censoring import Censoring
 from estimand.data.empirical import OwnDistribution
 from estimand.data.kaplan_meier import KaplanMeier, ReverseKaplanMeier
 from estimand.data.rows import Rows
 from estimand.data.turnbull import Turnbull
 from estimand.families.empirical import Empirical
 from estimand.numerics.types import Array
-from estimand.results.result import Heading, Measured, Part, Table, count, weighting_parts
+from estimand.results.result import (
+    Heading,
+    Measured,
+    Part,
+    Table,
+    censoring_words,
+    count,
+    observations,
+    weighting_parts,
+)
 
 if TYPE_CHECKING:
     from estimand.methods.empirical.result import EmpiricalFit
@@ -26,41 +36,10 @@ _PLACES = {
 }
 
 
-class RowCounts(NamedTuple):
-    """The numbers of rows of each kind, and whether they were truncated each in its own way."""
-
-    exact: float
-    right: float
-    left: float
-    interval: float
-    has_row_windows: bool
-
-    @property
-    def censored(self) -> float:
-        return self.right + self.left + self.interval
-
-    @property
-    def is_none(self) -> bool:
-        return not (self.censored or self.has_row_windows)
-
-    @property
-    def words(self) -> str:
-        if not (self.left or self.interval):
-            return f"{count(self.exact)} failure{'s' * (self.exact != 1)}, {count(self.right)} censored"
-        kinds = ("exact", "right-censored", "left-censored", "in intervals")
-        return ", ".join(f"{count(number)} {kind}" for number, kind in zip(self[:4], kinds, strict=True) if number)
-
-
-def row_counts_of(rows: Rows, own: OwnDistribution) -> RowCounts:
+def row_counts_of(rows: Rows, own: OwnDistribution) -> Censoring:
     """Non-detects are left-censored, even if they are written as intervals from zero."""
-    weights = None if own.sampling else rows.weights
-    exact, right = rows.x == rows.high, rows.high == np.inf
-    left = ~(exact | right) & ((rows.x == -np.inf) | isinstance(own.estimate, ReverseKaplanMeier))
-
-    def number(kind: Array) -> float:
-        return float(np.count_nonzero(kind) if weights is None else weights @ kind)
-
-    return RowCounts(number(exact), number(right), number(left), number(~(exact | right | left)), rows.has_row_windows)
+    lowest = np.inf if isinstance(own.estimate, ReverseKaplanMeier) else -np.inf
+    return Censoring.of(rows, None if own.sampling else rows.weights, lowest, whole=False)
 
 
 def _gaps(estimate: KaplanMeier, sign: int) -> list[str]:
@@ -109,7 +88,8 @@ def is_quick(fit: "EmpiricalFit") -> bool:
 
 def summary_parts(fit: "EmpiricalFit") -> list[Part]:
     shares, kinds = np.array(list(_QUARTILES.values())), fit.row_counts
-    title = f"Empirical distribution of {fit.observations}" + f" ({fit.method})" * (not kinds.is_none)
+    title = f"Empirical distribution of {observations(fit.n, fit.weighting)}"
+    title += f" ({fit.method})" * bool(kinds.censored or fit.rows.has_row_windows)
     columns: dict[str, Array] = {"estimate": fit.subject.quantile(shares)}
     notes = []
     if is_quick(fit):
@@ -129,7 +109,7 @@ def summary_parts(fit: "EmpiricalFit") -> list[Part]:
     missing = [f"Left out as missing: {count(fit.n_missing)}."] if fit.n_missing else []
     return [
         Heading(title),
-        *[f"{kinds.words}."] * bool(kinds.censored),
+        *[f"{censoring_words(kinds)}."] * bool(kinds.censored),
         Table(["", *columns], rows),
         *weighting_parts(fit.n, fit.weighting),
         *missing,

@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from estimand.data.cells import run_ends, spaced_ranks
+from estimand.data.sample import Sample
+from estimand.data.weights import is_sampled
 from estimand.families.empirical import Empirical
 from estimand.methods.empirical.result import EmpiricalFit
 from estimand.methods.empirical.summary import is_quick
-from estimand.report.plots import Picture
+from estimand.report.plots import Picture, thresholds
 from estimand.report.plots.axes import axes, label
-from estimand.report.plots.parts import legend, short
-from estimand.results.result import check_level
+from estimand.report.plots.parts import key_words, legend
+from estimand.report.plots.scene import UNNAMED
+from estimand.results.result import censoring_words, check_level
 
 # What each kind of picture shows, and how that follows from the survival.
 _KINDS = {
@@ -105,19 +108,26 @@ def _draw(
                 has_band = True
     ax.set_ylim(0, 1.02 if kind in ("sf", "cdf") else 1.25 * top or 1.0)
     legend(ax)
-    return label(ax, "value", words + f", with {100 * level:g}% intervals" * has_band, title)
+    name = next((fit.column for _, fit in curves.values() if fit is not None), None)
+    return label(ax, name or UNNAMED, words + f", with {100 * level:g}% intervals" * has_band, title)
 
 
 def _pictures(curves: Mapping[str | None, tuple[Empirical, EmpiricalFit]], title: str) -> dict[str, Picture]:
     """Lives are shown by those that survive, and other values by their cdf."""
-    are_lives = any(fit.row_counts.right or fit.row_counts.has_row_windows for _, fit in curves.values())
+    are_lives = any(fit.row_counts.right or fit.rows.has_row_windows for _, fit in curves.values())
     kinds = ["sf", "cdf", "cumulative hazard"] if are_lives else ["cdf", "sf", "cumulative hazard"]
     return {kind: partial(_draw, curves, kind, title) for kind in kinds}
 
 
 def of_empirical(fit: EmpiricalFit) -> dict[str, Picture]:
-    counts = fit.row_counts.words if fit.row_counts.censored else fit.observations
-    return _pictures({None: (fit.dist, fit)}, f"{fit.method[0].upper()}{fit.method[1:]}: {counts}")
+    counts = censoring_words(fit.censoring) if fit.censoring else fit.observations
+    found = _pictures({None: (fit.dist, fit)}, f"{fit.method[0].upper()}{fit.method[1:]}: {counts}")
+
+    def sample() -> Sample:
+        own = Sample(fit.rows, fit.resolution)
+        return own.weighted(True) if is_sampled(fit.weighting) else own
+
+    return found | thresholds.of_rows(fit.rows, sample, fit.column)
 
 
 def of_curves(groups: Any) -> dict[str, Picture]:
@@ -128,7 +138,7 @@ def of_curves(groups: Any) -> dict[str, Picture]:
     if (test := groups.summary_test) is not None:
         title += f" (log-rank p = {test.pvalue:.2g})"
     # Matplotlib hides a name that starts with an underscore.
-    names = [f" {short(', '.join(map(str, key)) if isinstance(key, tuple) else key)}" for key in keys]
+    names = [f" {key_words(key)}" for key in keys]
     names = [name + " " * names[:index].count(name) for index, name in enumerate(names)]
     return _pictures({name: (groups[key].dist, groups[key]) for name, key in zip(names, keys, strict=True)}, title)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -30,6 +30,13 @@ _MEAN_EXCESS, _STABILITY = (200, 5, np.inf), (20, 15, 25.0)
 _COUNTS_SHOWN = 6
 # The view of the shape stops this far from its estimates, however wide their intervals are.
 _WIDEST_SHAPE = 1.0
+
+
+class _NamedSample(NamedTuple):
+    """The sample is made only when a picture needs it."""
+
+    sample: Callable[[], Sample]
+    name: str | None
 
 
 class _Exceedances:
@@ -115,7 +122,7 @@ def _count_along_top(ax: Any, above: _Exceedances, thresholds: Array) -> None:
 
 
 def _draw(
-    fit: Any,
+    column: _NamedSample,
     ax: Any,
     asked: Any,
     level: float | None,
@@ -124,7 +131,7 @@ def _draw(
     **style: Any,
 ) -> tuple[Any, Array]:
     check_level(LEVEL if level is None else level)
-    above = _Exceedances(fit.fitted_sample)
+    above = _Exceedances(column.sample())
     thresholds, is_log = above.thresholds(asked, *sizes)
     found = find(above, thresholds, level or LEVEL)
     (ax := axes(ax)).plot(thresholds, found[0], color=FIT_COLOUR, **style)
@@ -135,29 +142,32 @@ def _draw(
     ax.set_xscale("log" if is_log else "linear")
     _count_along_top(ax, above, thresholds)
     legend(ax)
-    return label(ax, f"threshold for {fit.column}" if fit.column else "threshold"), found
+    return label(ax, f"threshold for {column.name}" if column.name else "threshold"), found
 
 
-def mean_excess(fit: Any, ax: Any = None, *, thresholds: Any = None, level: float | None = LEVEL) -> Any:
-    ax, found = _draw(fit, ax, thresholds, level, _mean_excesses, _MEAN_EXCESS, label="mean excess")
+def mean_excess(column: _NamedSample, ax: Any = None, *, thresholds: Any = None, level: float | None = LEVEL) -> Any:
+    ax, found = _draw(column, ax, thresholds, level, _mean_excesses, _MEAN_EXCESS, label="mean excess")
     ax.set_ylim(0, min(ax.get_ylim()[1], 2 * found[0].max()))
     return label(ax, y="mean excess over the threshold", title="Mean excess")
 
 
-def stability(fit: Any, ax: Any = None, *, thresholds: Any = None, level: float | None = LEVEL) -> Any:
-    ax, found = _draw(fit, ax, thresholds, level, _shapes, _STABILITY, marker="o", markersize=3, label="estimate")
+def stability(column: _NamedSample, ax: Any = None, *, thresholds: Any = None, level: float | None = LEVEL) -> Any:
+    ax, found = _draw(column, ax, thresholds, level, _shapes, _STABILITY, marker="o", markersize=3, label="estimate")
     bottom, top = ax.get_ylim()
     ax.set_ylim(max(bottom, np.nanmin(found[0]) - _WIDEST_SHAPE), min(top, np.nanmax(found[0]) + _WIDEST_SHAPE))
     ax.axhline(0, color="0.2", linewidth=0.8)
     return label(ax, y="shape of the generalized Pareto", title="Stability of the shape")
 
 
-def of_fit(fit: Any) -> dict[str, Picture]:
+def of_rows(source: Rows, sample: Callable[[], Sample], name: str | None) -> dict[str, Picture]:
     """They are of the rows alone, which must all have one distribution and show its upper tail."""
-    if not fit.has_values or fit.dist.circular:
-        return {}
-    source = fit.fitted_sample.source
     if source.held or source.has_row_windows or (source.window is not None and source.window[1] < np.inf):
         return {}
-    kinds = {"mean_excess": mean_excess} if source.upper is None else {}
-    return {kind: only_on_request(partial(draw, fit)) for kind, draw in (kinds | {"stability": stability}).items()}
+    kinds = ({"mean_excess": mean_excess} if source.upper is None else {}) | {"stability": stability}
+    return {kind: only_on_request(partial(draw, _NamedSample(sample, name))) for kind, draw in kinds.items()}
+
+
+def of_fit(fit: Any) -> dict[str, Picture]:
+    if not fit.has_values or fit.dist.circular:
+        return {}
+    return of_rows(fit.fitted_sample.source, lambda: fit.fitted_sample, fit.column)

@@ -116,8 +116,7 @@ def qq(scene: Scene, ax: Any = None) -> Any:
         bottom, top = ax.get_ylim()
         ax.set_ylim(max(bottom, low - (high - low) / 4), min(top, high + (high - low) / 4))
     name = next(iter(scene.fits))
-    found = f"quantile of the {scene.data.name}"
-    found = f"{scene.name}: {found}" if scene.column else found
+    found = f"quantile of {scene.name}" if scene.column else f"quantile of the {scene.data.name}"
     return scene.finish(ax, f"quantile of the fitted {name}", found, "Q-Q plot")
 
 
