@@ -38,8 +38,10 @@ _SHARES = (np.arange(64) + 0.5) / 64
 def is_small_and_regular(solution: RegressionSolution) -> bool:
     """Whether it has few enough observations to need calibrating, and a smooth peak that allows it."""
     form, response = solution.model.form, solution.response
+    if form.is_softmax:
+        return False
     has_corners = form.edges or form.kinks or solution.corners or solution.on_edges or form.family.has_mass_at_zero
-    if has_corners or form.is_softmax or response.is_pilot or len(solution.predictors.names) > _MOST_COEFFICIENTS:
+    if has_corners or response.is_pilot or len(solution.predictors.names) > _MOST_COEFFICIENTS:
         return False
     return all(map(is_small, solution.designs)) and bool(are_few(Rows(response.y, response.upper, response.frequency)))
 
