@@ -322,3 +322,12 @@ def test_a_truncated_gamma_whose_shape_runs_to_zero_is_refused():
     # The true shape is so near zero that about half of the samples have a maximum.
     assert 20 < len(shapes) < 50
     assert min(shapes) > 1e-5
+
+
+@pytest.mark.parametrize("far", [-1e12, -1e15, -1e30])
+def test_a_remote_end_is_an_open_one(far):
+    x = RNG(0).normal(5, 1, 40)
+    own, opened = (
+        es.fit(es.Normal(), es.Censored(np.where(x < 4.5, end, x), np.maximum(x, 4.5))) for end in (far, -np.inf)
+    )
+    assert_allclose(list(own.confint().values()), list(opened.confint().values()), rtol=1e-6)

@@ -132,3 +132,11 @@ def test_failures_keep_their_rows_and_the_table_is_saved(tmp_path):
     assert pickle.loads(pickle.dumps(table))[5] == table[5]
     with pytest.raises(ValueError, match="level"):
         groups.estimate(far, level=95)
+
+
+@pytest.mark.parametrize("side", [None, "lower"])
+def test_the_picture_has_the_estimates(side, tmp_path):
+    table = es.fit(es.Weibull(), LIFE, by=KEYS).estimate(far, side=side)
+    drawn = np.concatenate([line.get_xdata() for line in table.plot().lines])
+    assert np.isin(table.to_frame()["value"], drawn).all()
+    table.report(tmp_path / "table.html")

@@ -220,3 +220,13 @@ def test_a_formula_that_takes_no_column_of_parameters_keeps_the_plain_method():
     for call, method in ((lambda m: es.fit(m, data["y"]), "profile"), (lambda m: es.regress("y ~ x", data, m), "wald")):
         found, want = call(Plain()).confint(), call(es.Weibull()).confint(method=method)
         assert_allclose(list(found.values()), list(want.values()), atol=1e-3)
+
+
+def test_a_summary_says_where_a_p_value_overstates():
+    x = np.linspace(-1, 1, 8)
+    fits = [
+        es.regress("y ~ x", {"x": x, "y": np.exp(x / 2) * RNG(seed).weibull(2, 8)}, es.Weibull()) for seed in range(12)
+    ]
+    overstated = [fit.pvalues["x"] < 0.05 and fit.confint()["x"][0] < 0 for fit in fits]
+    assert 0 < sum(overstated) < len(fits)
+    assert [str(fit).endswith("x.") for fit in fits] == overstated

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 # Below this change in the log tail, an interval's probability comes from the density, since the tails would cancel.
 _NARROW = 1e-3
+# In logarithms: a tail that is so much smaller than another is lost beside it, and its slopes have no digits left.
+_NEGLIGIBLE = 700.0
 # Unless the log density changes by more than this within it, as it can where the sf levels off.
 _LEVEL = 0.1
 _TINY = np.finfo(float).tiny
@@ -433,7 +435,7 @@ class Family(Distribution):
         from_above = cdf_low > -LOG_2
         larger = where(from_above, sf_low, cdf_high)
         change = where(from_above, sf_high, cdf_low) - larger
-        wide = where(larger == -np.inf, -np.inf, larger + log1mexp(change))
+        wide = where(larger == -np.inf, -np.inf, where(change < -_NEGLIGIBLE, larger, larger + log1mexp(change)))
         half = width / 2
         centre, offset = low + half, half * _GAUSS_NODE
         if self.support.whole:

@@ -56,6 +56,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _LEAST_PVALUE = 1e-300
+# The share of the time that a summary's intervals miss.
+_SHOWN_MISS = 0.05
 # Standard errors below this share of their estimates are rounding.
 _ROUNDING = 1e-13
 # The null distribution of a misfit has settled by this many observations, or this many for each coefficient.
@@ -655,9 +657,19 @@ class Regression(Fit):
             for name, link in links.items()
             if name in solution.model.form.mains and link.name != self.link
         ]
-        parts.append(self._table("term", tests=not self.has_prior))
-        others = self._others_in_words()
-        return [*parts, *([", ".join(others)] if others else []), *self._closing_parts()]
+        parts.append(table := self._table("term", tests=not self.has_prior))
+        others, overstated = self._others_in_words(), self._overstated(table)
+        return [*parts, *([", ".join(others)] if others else []), *self._closing_parts(), *overstated]
+
+    def _overstated(self, table: Table) -> list[str]:
+        """Wald's test can find an effect that the calibrated interval beside it does not."""
+        rows = () if self.has_prior else table.rows
+        names = [
+            name
+            for name, _, _, low, high, *_ in rows
+            if self.pvalues[name] < _SHOWN_MISS and low.value < 0 < high.value
+        ]
+        return [f"With so little data, trust the interval rather than the p-value of {', '.join(names)}."] * bool(names)
 
     def _table(self, label: str, tests: bool) -> Table:
         rows, intervals = [], self.confint()

@@ -32,10 +32,18 @@ from estimand.results.result import common_dist
 _MOST_NAMED, _MOST_DRAWN, _MOST_CURVES = 30, 2000, 10
 
 
+def _asked(columns: Any) -> dict[str, tuple[str, str]]:
+    """The columns of values in a table from `groups.estimate`, and those of their ends."""
+    ends = {name: (name.replace("value", "low", 1), name.replace("value", "high", 1)) for name in columns}
+    return {name: pair for name, pair in ends.items() if name not in pair and set(pair) <= columns.keys()}
+
+
 def _ends(groups: Any, name: str) -> tuple[Any, Any, str]:
     columns = groups.columns
     if f"{name}_low" in columns:
         return columns[f"{name}_low"], columns[f"{name}_high"], ", with its 95% credible interval"
+    if name in (asked := _asked(columns)):
+        return *(columns[end] for end in asked[name]), ", with its interval"
     if f"{name}_stderr" not in columns:
         return columns[name], columns[name], ""
     half = np.sqrt(2 * chi_square_fall(0.95)) * columns[f"{name}_stderr"]
@@ -107,7 +115,7 @@ def _sizes(groups: Any, ax: Any = None) -> Any:
 
 def of_groups(groups: Any) -> dict[str, Picture]:
     columns, found = groups.columns, dict[str, Picture]()
-    names = [name for name in columns if {f"{name}_stderr", f"{name}_low"} & columns.keys()]
+    names = [name for name in columns if {f"{name}_stderr", f"{name}_low"} & columns.keys() or name in _asked(columns)]
     if names := [name for name in names if columns[name].dtype.kind == "f" and np.isfinite(columns[name]).any()]:
         found["estimates"] = by_parameter(partial(_estimates, groups, names), names)
     if "model" in columns and len(groups):
