@@ -60,6 +60,8 @@ def alone(monkeypatch):
         (es.Weibull(), LIFE, {"truncated": (LIFE * RNG(0).uniform(0, 0.3, len(KEYS)), None)}),
         (es.Exponential(), LIFE + 1, {"truncated": (1, None)}),
         (es.Weibull(), LIFE, {"pool": True}),
+        (es.Normal(), LIFE, {"pool": True}),
+        (es.Poisson(es.Gamma(200, 100)), COUNTS, {}),
     ],
 )
 def test_regular_groups_are_found_together(model, data, options, alone):
@@ -100,6 +102,7 @@ def test_a_function_that_takes_one_member_at_a_time_is_not_broadcast(function):
         (lambda: es.fit(es.Lomax(), LIFE[:60], by=KEYS[:60]), lambda d: d.median),
         (lambda: es.fit(es.NegativeBinomial(), COUNTS, by=KEYS), lambda d: d.sf(5)),
         (lambda: es.fit(es.Bernoulli(), COUNTS > 6, by=KEYS), lambda d: d.variance),
+        (lambda: es.fit(es.Normal(), LIFE[:80] - 7, by=KEYS[:80]), lambda d: d.sd / d.mean),
         (lambda: es.fit(es.Weibull(), LIFE, by=KEYS, weights=LIMITS), far),
         (lambda: es.posterior(es.Poisson(es.Gamma(1, 1)), COUNTS, by=KEYS), lambda d: d.sf(5)),
         (lambda: es.regress("y ~ x", {"x": LIMITS, "y": LIFE}, by=KEYS), lambda b: b["x"]),

@@ -230,3 +230,62 @@ def test_a_summary_says_where_a_p_value_overstates():
     overstated = [fit.pvalues["x"] < 0.05 and fit.confint()["x"][0] < 0 for fit in fits]
     assert 0 < sum(overstated) < len(fits)
     assert [str(fit).endswith("x.") for fit in fits] == overstated
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_ratio_has_ends_only_if_its_denominator_cannot_be_zero(seed):
+    x = RNG(seed).normal(0.9, 1, 6)
+    found = es.fit(es.Normal(), x).estimate(lambda d: d.sd / d.mean)
+    if stats.ttest_1samp(x, 0).pvalue > 0.05:
+        assert ends(found) == (-np.inf, np.inf)
+    else:
+        assert_allclose(stats.nct.sf(x.mean() / stats.sem(x), 5, 6**0.5 / np.array(ends(found))), 1 - TAILS, atol=1e-4)
+
+
+def test_a_median_dose_near_its_pole_is_symmetric():
+    fit = es.regress("y ~ x", {"x": np.arange(1.0, 9), "y": [0, 0, 0, 1, 0, 1, 1, 1]}, es.Bernoulli())
+    assert np.mean(ends(fit.estimate(lambda b: -b["Intercept"] / b["x"], 0.93))) == pytest.approx(4.5, abs=0.01)
+
+
+@pytest.mark.parametrize("limit", [6, 4, -5])
+def test_a_remote_probability_has_the_noncentral_t(limit):
+    x = np.array([9, 10, 10.5, 11, 9.5])
+    score = optimize.brentq(lambda z: stats.nct.sf((x.mean() - limit) / stats.sem(x), 4, z * 5**0.5) - 0.025, 1, 20)
+    fit, want = es.fit(es.Normal(), x), stats.norm.sf(score)
+    assert fit.estimate(lambda d: d.cdf(limit)).high == pytest.approx(want, rel=1e-3)
+    assert 1 - fit.estimate(lambda d: d.sf(limit)).low == pytest.approx(want, rel=1e-3, abs=1e-10)
+
+
+@pytest.mark.parametrize("family", [es.Weibull, es.LogNormal])
+def test_a_reliability_that_rounds_to_one_has_the_bound_of_its_complement(family):
+    fit = es.fit(family(), es.Censored.right([990] + [1000] * 19, [True] + [False] * 19))
+    risk = fit.estimate(lambda d: d.cdf(500)).high
+    assert 0.001 < risk == pytest.approx(1 - fit.estimate(lambda d: d.sf(500)).low, rel=0.01)
+
+
+def test_each_entry_beside_an_edge_has_its_own_bound():
+    x = np.array([1.2, 1.5, 2, 3, 6])
+    fit, total = es.fit(es.Pareto(), x), np.log(x / 1.2).sum()
+    shape, scale = fit.estimate(lambda d: [d.shape, d.scale], side="lower").low
+    assert shape == pytest.approx(stats.gamma(4).ppf(0.05) / total, rel=1e-3)
+    assert scale == pytest.approx(1.2 * np.exp(-stats.f(2, 8).ppf(0.95) * total / 20))
+    regression = es.regress("y ~ 1", {"y": x, "x": x}, es.Pareto()).at({"x": 1})
+    assert regression.estimate(lambda d: d.scale, side="lower").low == pytest.approx(scale, rel=1e-3)
+
+
+def test_a_quantity_that_misses_on_both_sides_of_its_edges_has_half_the_allowance():
+    fit = es.fit(es.Uniform(), RNG(0).uniform(size=20))
+    assert fit.estimate(lambda d: d.mean, side="upper").high == pytest.approx(
+        fit.estimate(lambda d: d.mean, 0.9).high, rel=2e-3
+    )
+
+
+def test_other_uses_of_a_test_with_no_failures():
+    data = es.Censored.right([1000.0] * 20, [False] * 20)
+    fit = pickle.loads(pickle.dumps(es.fit(es.Weibull(shape=2), data)))
+    hazards = np.linspace(0, -np.log(0.025) / 20, 1001)
+    greatest = np.max(np.exp(-25 * hazards) - np.exp(-36 * hazards))
+    assert fit.estimate(lambda d: d.cdf(6000) - d.cdf(5000)).high == pytest.approx(greatest, rel=2e-3)
+    assert es.fit(es.Uniform(low=0), data).confint()["high"] == pytest.approx((1000 / (1 - 0.025**0.05), np.inf))
+    groups = es.fit(es.Exponential(), data, by=np.arange(20) // 10)
+    assert_allclose(groups.estimate(lambda d: d.mean, side="lower").to_frame()["low"], 10_000 / -np.log(0.05))

@@ -159,3 +159,16 @@ def test_a_ratio_covers_in_a_small_run_of_the_benchmark():
     samples = 300
     (rates,) = small_samples.miss_rates(small_samples.CASES["Two Weibulls, 10 each"], samples)[0].values()
     assert rates.sum() == pytest.approx(0.05, abs=2.5 * (0.05 * 0.95 / samples) ** 0.5)
+
+
+def test_a_bound_keeps_the_level_of_an_edge():
+    edge, known = es.fit(es.Uniform(low=0), [1.2, 1.5, 2, 3, 6]), es.fit(es.Normal(), np.tile([-0.01, 0.01], 1000))
+    assert es.estimate(lambda a, b: a.high - b.mean, edge, known, side="upper").high == pytest.approx(
+        6 / 0.05**0.2, rel=1e-4
+    )
+
+
+@pytest.mark.parametrize("copies", [1, 500])
+def test_a_ratio_to_a_mean_that_may_be_zero_has_no_ends(copies):
+    fits = es.fit(es.Normal(), [-1.0, 0, 1, 2]), es.fit(es.Normal(), np.tile([10.0, 11, 12, 13], copies))
+    assert ends(es.estimate(ratio, *fits)) == (-np.inf, np.inf)

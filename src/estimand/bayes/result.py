@@ -21,7 +21,7 @@ from estimand.families.multivariate.base import Size
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed, Value
 from estimand.results.at_once import at_once, checked_members
-from estimand.results.intervals import Side, check_side, one_sided
+from estimand.results.intervals import Side, both_sides, check_side, one_sided
 from estimand.results.result import (
     Estimate,
     Heading,
@@ -305,7 +305,7 @@ def estimate_from_draws(
     if np.isnan(values).any():
         raise UndefinedError(f"the quantity is not a number for {100 * np.isnan(values).mean():.2g}% of the posterior")
     quantile = _quantiles_of_draws(values)
-    low, high = interval_of(quantile, level if side is None else 2 * level - 1, method)
+    low, high = interval_of(quantile, both_sides(level, side), method)
     value, median = values.mean(axis=0), quantile(np.array(0.5))
     distances = np.abs(values - median)
     # One draw that outweighs the rest, unless it is the rare event whose probability is being asked for.

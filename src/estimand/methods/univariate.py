@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from estimand.data.reading import read_sample
+from estimand.engine.checks import check_support
 from estimand.engine.likelihood import Problem
-from estimand.errors import NoEstimateError
 from estimand.families.family import Family
 from estimand.methods.estimators import by_other_method
 from estimand.results.unfailed import NoFailuresError, UnfailedFit
@@ -25,11 +25,11 @@ def fit_family(
     problem = Problem(model, read_sample(data, weights, truncated, resolution, by_row(model)))
     if method != "mle":
         return by_other_method(problem, method)
-    try:
-        return by_likelihood(problem)
-    except NoEstimateError as error:
-        if (bounded := UnfailedFit.of(problem)) is None:
-            raise
-        refusal = NoFailuresError(*error.args)
+    if (bounded := UnfailedFit.of(problem)) is not None:
+        check_support(problem)
+        refusal = NoFailuresError(
+            "nothing failed, so there is no estimate; estimate() of this model's fit gives bounds"
+        )
         refusal.fit = bounded
-        raise refusal from None
+        raise refusal
+    return by_likelihood(problem)

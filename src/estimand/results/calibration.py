@@ -111,14 +111,28 @@ class Calibration(NamedTuple):
 
     def furthest(self, surface: Surface, quantity: Quantity, z: float, far: float) -> float:
         """The quantity's upper end, where r* is z. Where r* does not exist, its last correction stands, or none."""
-        if not (np.isfinite(centre := quantity(surface.dist(surface.point))) and surface.has_slope(quantity)):
-            return surface.furthest(quantity, z**2 / 2, far)
+        if not (np.isfinite(centre := quantity(surface.dist(surface.point))) and z > 0):
+            return centre
+        if not surface.has_slope(quantity):
+            return self._beyond_plateau(surface, quantity, z, centre)
         end = self.follow(surface, quantity, z, MOST_STEPS)
-        if not end.value - centre < far:
+        if np.isnan(end.value):
             if (point := surface.furthest_point(quantity, z**2 / 2, far)) is not None:
                 end = self.follow(surface, quantity, z, MOST_STEPS, surface.place_of(point))
             elif end.root >= z:
                 return np.inf
-        if end.value - centre < far and not (surface.may_branch and end.root > 0):
+        if not (np.isnan(end.value) or (surface.may_branch and end.root > 0)):
             return float(end.value)
         return surface.furthest(quantity, max(float(end.root), 0.0) ** 2 / 2, far)
+
+    def _beyond_plateau(self, surface: Surface, quantity: Quantity, z: float, centre: float) -> float:
+        """A quantity that moves in steps keeps the profile's end. A reliability that only rounds to 1 has a ridge."""
+        value, point = surface.beyond_plateau(quantity, z**2 / 2)
+
+        def log_rise(subject: Any) -> float:
+            return np.log(quantity(subject) - centre)
+
+        if point is None or not (value > centre and 0 < surface.stderr(log_rise, point) < np.inf):
+            return value
+        end = self.follow(surface, log_rise, z, MOST_STEPS, surface.place_of(point))
+        return value if np.isnan(end.value) else float(centre + np.exp(end.value))

@@ -104,7 +104,8 @@ class Neighbourhood:
             for i, step in enumerate(steps):
                 bends[i, i] = ahead[i] + behind[i]
                 if i:
-                    bends[i, :i] = bends[:i, i] = changes(step + steps[:i]) - ahead[i] - ahead[:i]
+                    both = changes(step + steps[:i]) + changes(-step - steps[:i])
+                    bends[i, :i] = bends[:i, i] = (both - bends[i, i] - ahead[:i] - behind[:i]) / 2
         return centre, slopes, inverse @ bends.T @ inverse.mT
 
     def stderr(self, quantity: Quantity, point: Array | None = None) -> Any:

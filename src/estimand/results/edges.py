@@ -14,11 +14,13 @@ from estimand.numerics.seeds import own_rng
 from estimand.numerics.solution import Solution
 from estimand.numerics.types import Array, Value
 from estimand.results.delta import Quantity
-from estimand.results.intervals import chi_square_fall
+from estimand.results.intervals import Side, chi_square_fall
 from estimand.results.profile import best_slice, crossing
 from estimand.results.surface import Surface
 
 _SIMULATED_CUTOFFS = 100_000
+# An interval at this level is next to no wider than its estimate.
+LEAST_LEVEL = 0.01
 # A parameter that has moved by this factor, towards an open end of its range, stands for that end.
 _ENDLESS = 1e10
 # Enough rows to average their weights, and few enough to be near.
@@ -63,6 +65,18 @@ def weight_at_edges(solution: FamilySolution) -> float | None:
             nearest = partial(_outermost, side)
             means.append(sample.fold(nearest, nearest).frequencies.mean())
     return float(max(means)) if means else None
+
+
+def _signed_falls(changes: Array, stderr: float) -> Array:
+    """Simulated falls in the log-likelihood at a quantity's true value, positive where that is above the estimate."""
+    rng = own_rng()
+    errors = stderr * rng.standard_normal(_SIMULATED_CUTOFFS) + changes @ rng.exponential(
+        size=(changes.size, _SIMULATED_CUTOFFS)
+    )
+    # The cheapest way to explain each error: by the normal part up to a point, then by the strongest edge.
+    strongest = np.where(errors > 0, changes.max(initial=0.0), -changes.min(initial=0.0))
+    by_edge = np.abs(errors) / strongest - (stderr / strongest) ** 2 / 2
+    return np.copysign(np.where(np.abs(errors) * strongest > stderr**2, by_edge, (errors / stderr) ** 2 / 2), errors)
 
 
 class Corners:
@@ -142,15 +156,15 @@ class Corners:
         one_edge = edge_fall(level, self._problem.n, len(self._problem.model.holes))
         if changes.size == 1 and not stderr > _EDGE_ALONE * abs(changes[0]):
             return one_edge
-        rng = own_rng()
-        errors = stderr * rng.standard_normal(_SIMULATED_CUTOFFS) + changes @ rng.exponential(
-            size=(changes.size, _SIMULATED_CUTOFFS)
-        )
-        # The cheapest way to explain each error: by the normal part up to a point, then by the strongest edge.
-        strongest = np.where(errors > 0, changes.max(initial=0.0), -changes.min(initial=0.0))
-        by_edge = np.abs(errors) / strongest - (stderr / strongest) ** 2 / 2
-        falls = np.where(np.abs(errors) * strongest > stderr**2, by_edge, (errors / stderr) ** 2 / 2)
-        return float(np.quantile(falls, level) * one_edge / -np.log1p(-level))
+        return float(np.quantile(np.abs(_signed_falls(changes, stderr)), level) * one_edge / -np.log1p(-level))
+
+    def two_sided_level(self, quantity: Quantity, level: float, side: Side, stderr: float) -> float:
+        """At which an end of the interval misses on this side as often as a one-sided bound should."""
+        changes = self.changes(quantity)
+        if np.count_nonzero(changes) == 1 and not stderr > _EDGE_ALONE * np.abs(changes).max():
+            return level
+        falls = _signed_falls(changes[changes != 0], stderr) * (1 if side == "upper" else -1)
+        return max(float(np.mean(np.abs(falls) <= np.quantile(falls, level))), LEAST_LEVEL)
 
     def furthest(self, quantity: Quantity, fall: float, far: float) -> float:
         floor, peak = self._top - fall, self._solution

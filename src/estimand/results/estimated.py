@@ -27,6 +27,7 @@ from estimand.results.intervals import (
     Side,
     acceleration,
     bca,
+    both_sides,
     check_interval_options,
     check_replicates,
     check_side,
@@ -50,6 +51,8 @@ Question = Callable[[Any], Any]
 
 # For each coordinate, the points that the searches of all an array's entries have in common.
 _SHARED_POINTS = 8
+# A multiple of the distance to an end that is just beyond it, and a reciprocal that is clearly beyond zero.
+_PAST_END, _PAST_POLE = 1.01, 1e-3
 
 
 def entry_of(function: Question, index: tuple[int, ...], subject: Any) -> Any:
@@ -71,6 +74,28 @@ def _memoised(function: Question, surface: Surface) -> tuple[Question, Surface]:
         return known[1]
 
     return answer, replace(surface, dist=lambda point: subject_at(point.tobytes()))
+
+
+def _far(scale: Constraint, value: float, side: int) -> float:
+    """How far a quantity must move on its scale to have no end. A remote probability may come a long way back."""
+    if not scale.bounded:
+        return np.inf
+    return FAR + max(-side * scale.to_real(value), 0.0) * np.isfinite(scale.high)
+
+
+def _passes_a_pole(quantity: Quantity, value: float, ends: Array, furthest: Callable[[Quantity], float]) -> bool:
+    """Whether the quantity runs through infinity and returns from the other side, as a ratio does (Fieller).
+
+    A search may have stepped across, which leaves the ends reversed. Or one found no end, and a reciprocal shows more.
+    """
+    if np.isinf(ends).sum() != 1 or not 0 < (gap := np.abs(ends - value).min()) < np.inf:
+        return bool(ends[0] > ends[1])
+    side = 1 if np.isinf(ends[1]) else -1
+    # It is -1 at the estimate and 0 at infinity, and has its own pole just beyond the finite end.
+    return (
+        furthest(lambda subject: -1 / (1 + side * (np.float64(quantity(subject)) - value) / (_PAST_END * gap)))
+        > _PAST_POLE
+    )
 
 
 class Estimated(Result):
@@ -149,9 +174,10 @@ class Estimated(Result):
 
         if side is None:
             return at(level)
-        found = at(2 * level - 1)
+        found = ConfidenceIntervals(usual := at(both_sides(level, side)))
+        found.failed = usual.failed
         for name in found:
-            own = source._two_sided_level(partial(source._parameter, name=name), level, method)
+            own = float(source._two_sided_levels(partial(source._parameter, name=name), level, side, method).max())
             found[name] = one_sided(*at(own)[name], side)
         return found
 
@@ -181,13 +207,16 @@ class Estimated(Result):
         """
         method, source = self._checked_method(level, method, replicates, seed), self._interval_source
         check_side(side, level)
-        both = level if side is None else source._two_sided_level(function, level, method)
-        value, lows, highs, failed = source._ends_at_levels(function, [both], method, scale, replicates, seed)
+        both = source._two_sided_levels(function, level, side, method)
+        ends_at = partial(source._ends_at_levels, method=method, scale=scale, replicates=replicates, seed=seed)
+        value, (low,), (high,), failed = ends_at(function, [float(both.min())])
+        for index in map(tuple, np.argwhere(both > both.min())):
+            _, (low[index],), (high[index],), _ = ends_at(partial(entry_of, function, index), [both[index]])
         name, notes = METHOD_NAMES[method], failure_notes(failed, replicates or REPLICATES)
         if method not in BY_LIKELIHOOD and source._needs_profile(lambda subject: np.sum(function(subject))):
             notes += (f"The {name} interval fails for an estimate on an edge, so this is the profile one.",)
             name = METHOD_NAMES["profile"]
-        found = Estimate(value, *one_sided(lows[0], highs[0], side), level, name, notes, failed, side)
+        found = Estimate(value, *one_sided(low, high, side), level, name, notes, failed, side)
         return self._finished(found if source is self else replace(found, value=self._answer(function)))
 
     def gof(self, statistic: str | None = None, *, replicates: int = 999, seed: Seed = 0) -> GoodnessOfFit:
@@ -292,9 +321,18 @@ class Estimated(Result):
             return self._calibrated_end(quantity, level, far, surface)
         return self._furthest(quantity, level, far, surface, effect)
 
-    def _two_sided_level(self, function: Question, level: float, method: str) -> float:
+    def _two_sided_level(self, quantity: Quantity, level: float, side: Side, method: str) -> float:
         """At which an interval's end is a one-sided bound. An edge's interval does all its missing on one side."""
-        return level if self._needs_profile(lambda subject: np.sum(function(subject))) else 2 * level - 1
+        return level if self._needs_profile(quantity) else both_sides(level, side)
+
+    @np.errstate(all="ignore")
+    def _two_sided_levels(self, function: Question, level: float, side: Side, method: str) -> Array:
+        """For each entry of the answer."""
+        if side is None or self._has_regular_peak:
+            return np.array(both_sides(level, side))
+        shape = np.shape(function(self._subject))
+        levels = [self._two_sided_level(partial(entry_of, function, i), level, side, method) for i in np.ndindex(shape)]
+        return np.reshape(levels, shape)
 
     def _refit(self, rng: np.random.Generator, resample: bool) -> Any:
         """The subject for one data set, simulated or drawn again from the rows. It may raise `EstimationError`."""
@@ -472,8 +510,9 @@ class Estimated(Result):
             nearest = 1 / furthest(lambda dist: abs(1 / np.float64(quantity(dist))), np.inf)
             return np.sort([value, np.sign(value) * nearest])
         else:
-            far = FAR if scale.bounded else np.inf
-            ends = np.array([s * furthest(lambda d: s * scaled(d), far) for s in (-1, 1)])  # noqa: B023
+            ends = np.array([s * furthest(lambda d: s * scaled(d), _far(scale, value, s)) for s in (-1, 1)])  # noqa: B023
+            if scale is real and _passes_a_pole(quantity, value, ends, lambda own: furthest(own, np.inf)):
+                return np.array([-np.inf, np.inf])
         if strays and method != "wald":  # the scale was a guess at the quantity's range, and too narrow
             return self._ends(quantity, level, method, real, surface)
         return scale.from_real(ends)

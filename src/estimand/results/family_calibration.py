@@ -28,7 +28,7 @@ def exact_ends(problem: Problem, fitted: Family, n: Value, level: float) -> dict
     """Of each declared parameter that has them, along a last axis."""
     model = problem.model
     # A subclass may have another density, and so inherits none.
-    if not (problem.is_complete and model.holes and "exact_ends" in vars(type(model))):
+    if problem.priors or not (problem.is_complete and model.holes and "exact_ends" in vars(type(model))):
         return {}
     return model.exact_ends(fitted, n, 0.5 + np.array([-level, level]) / 2)
 

@@ -86,6 +86,11 @@ def check_side(side: Side, level: float) -> None:
         raise ValueError(f"a one-sided bound needs a level above 0.5, such as 0.95, not {level!r}")
 
 
+def both_sides(level: float, side: Side) -> float:
+    """The level of the interval whose end is the bound on that side, if each of its ends misses equally often."""
+    return level if side is None else 2 * level - 1
+
+
 def one_sided(low: Any, high: Any, side: Side) -> tuple[Any, Any]:
     """With the end that was not asked for left open."""
     endless = np.full(np.shape(low), np.inf) if np.ndim(low) else np.inf

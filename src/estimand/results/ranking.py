@@ -134,7 +134,7 @@ class Ranking(Result):
         check_interval_options(level, method, replicates, seed)
         check_side(side, level)
         if side is not None:
-            both = self.best._two_sided_level(function, level, self.best.method_for(method))
+            both = float(self.best._two_sided_levels(function, level, side, self.best.method_for(method)).max())
             found = Ranking.estimate(self, function, both, method, scale=scale, replicates=replicates, seed=seed)
             low, high = one_sided(found.low, found.high, side)
             return replace(found, low=low, high=high, level=level, side=side)

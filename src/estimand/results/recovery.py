@@ -5,6 +5,7 @@ squares, side by side, on the scale on which the results' effects add: a differe
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -54,6 +55,8 @@ def _alone(function: Callable[[Any], Any], estimate: Callable[..., Estimate], ce
         return answer
 
     found, tried = estimate(watched), np.array(answers)
+    if found.side:  # the end that was not asked for plays no part
+        found = replace(found, **{"high" if found.side == "lower" else "low": found.value})
     is_outside = ~(
         (tried >= found.low - _AT_END * np.abs(found.low)) & (tried <= found.high + _AT_END * np.abs(found.high))
     )
@@ -107,8 +110,9 @@ def recovered(
     function: Several, estimates: Sequence[Callable[..., Estimate]], centres: Sequence[Any], level: float, side: Side
 ) -> Estimate:
     """`estimates` has each result's own method, and `centres` the subject that stands for it."""
-    both = level if side is None else 2 * level - 1
-    numbers, parts = _recovered(function, [partial(estimate, level=both) for estimate in estimates], centres)
+    numbers, parts = _recovered(
+        function, [partial(estimate, level=level, side=side) for estimate in estimates], centres
+    )
     value, low, high = (own if own.ndim else float(own) for own in numbers)
     method = " and ".join(dict.fromkeys(part.found.method for part in parts))
     notes = tuple(dict.fromkeys(note for part in parts for note in part.found.notes))

@@ -25,7 +25,7 @@ from estimand.results.family_calibration import (
     stand_ins,
     with_declared,
 )
-from estimand.results.intervals import FAR, critical, natural_scale
+from estimand.results.intervals import critical, natural_scale
 from estimand.results.profile import PROBE
 from estimand.results.ridge import follow_ridge
 
@@ -118,8 +118,8 @@ class StackedFits:
             ends = centre + np.multiply.outer([-z, z], self._surface.stderr(scaled))
         else:
             ends = np.array([self._end(scaled, side * z, method, _USUAL_STEPS) for side in (-1, 1)])
-        distance = np.abs(ends - centre)
-        return scale.from_real(np.where((distance > 0) & (distance < (FAR if scale.bounded else np.inf)), ends, np.nan))
+        # Ends in the wrong order have passed a pole, as a ratio's do where its denominator may be zero.
+        return scale.from_real(np.where((ends[0] < ends[1]) & np.isfinite(ends).all(axis=0), ends, np.nan))
 
     def _end(self, quantity: Any, z: float, method: str, steps: int, start: Array | None = None) -> Array:
         if method == "calibrated":

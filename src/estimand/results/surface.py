@@ -5,6 +5,7 @@ along its boundary find it. Otherwise a logarithmic barrier keeps the search ins
 follows curved ridges, never leaves the support, and shows when there is no end.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -57,13 +58,13 @@ class Surface(Neighbourhood):
         if not (self.point.size and fall > 0 and np.isfinite(centre)):
             return centre
         if not self.has_slope(quantity):
-            return self._furthest_on_rays(quantity, fall)
+            return self._furthest_on_rays(quantity, fall)[0]
         if fall < _TINY_FALL and np.isfinite(error := self.stderr(quantity)):
             return centre + np.sqrt(2 * fall) * error
         end = self._end(quantity, fall, far)[0]
         if self.may_branch and end < np.inf:
-            tip = max(self._tips_at(fall), key=lambda tip: np.fmax(quantity(self.dist(tip)), -np.inf))
-            if (there := quantity(self.dist(tip))) > end + 1e-3 * (end - centre):
+            there, tip = self._greatest(quantity, self._tips_at(fall))
+            if there > end + 1e-3 * (end - centre):
                 return max(there, self._end(quantity, fall, far, tip)[0])
         return end
 
@@ -190,14 +191,14 @@ class Surface(Neighbourhood):
                 return None
         return None
 
-    def _furthest_on_rays(self, quantity: Quantity, fall: float) -> float:
-        """The largest value where rays from the peak leave the region."""
+    def _furthest_on_rays(self, quantity: Quantity, fall: float) -> tuple[float, Array | None]:
+        """The largest value where rays from the peak leave the region, and that point unless nothing changes it."""
         centre, radius, floor = quantity(self.dist(self.point)), np.sqrt(2 * fall), self.top[0] - fall
         if all(quantity(self.dist(self.point + 3 * radius * axis)) == centre for axis in (*self.axes, *-self.axes)):
-            return centre
+            return centre, None
         rays = own_rng().standard_normal((min(7 ** (len(self.point) - 1), 150), len(self.point)))
         rays /= np.linalg.norm(rays, axis=1, keepdims=True)
-        values = [centre]
+        points = [self.point]
         for ray in np.r_[rays, -rays] @ self.axes:
             inside, outside = 0.0, np.inf
             for _ in range(12):
@@ -205,8 +206,17 @@ class Surface(Neighbourhood):
                 inside, outside = (
                     (trial, outside) if self.objective(self.point + trial * ray)[0] >= floor else (inside, trial)
                 )
-            values.append(quantity(self.dist(self.point + inside * ray)))
-        return np.fmax.reduce(values)
+            points.append(self.point + inside * ray)
+        return self._greatest(quantity, points)
+
+    def _greatest(self, quantity: Quantity, points: Sequence[Array]) -> tuple[float, Array]:
+        values = np.fmax([quantity(self.dist(point)) for point in points], -np.inf)
+        return values.max(), points[int(values.argmax())]
+
+    def beyond_plateau(self, quantity: Quantity, fall: float) -> tuple[float, Array | None]:
+        """For a quantity that is level at the peak: the largest value that is found on the boundary, and where."""
+        value, point = self._furthest_on_rays(quantity, fall)
+        return (value, None) if point is None else self._greatest(quantity, [point, *self._tips_at(fall)])
 
     def _first_point(self, direction: Array, fall: float) -> Array:
         """Most of the way to where the end would be if the log-likelihood were quadratic."""

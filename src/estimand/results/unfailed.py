@@ -1,5 +1,6 @@
 """A life test in which nothing failed. It has no estimate, but with one parameter unknown it has an exact bound."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -18,6 +19,8 @@ from estimand.results.result import Part
 
 # In the hole's coordinate: ever longer steps, as far as a logarithm can go.
 _STOPS = 2.0 ** np.arange(-1, 10) * 1.35
+# Beyond a bound, the places at which a quantity is looked at, in case it turns back.
+_LOOKS = np.geomspace(0.01, _STOPS[-1], 300)
 # A log-likelihood this near to zero says that every unit was sure to survive.
 _CERTAIN = 1e-9
 # As a share of the distance searched, the error in a bound.
@@ -47,10 +50,15 @@ class UnfailedFit(Fit[Family]):
         self._way = max((-1, 1), key=lambda side: sorted(map(self._height, side * _STOPS), reverse=True))
         self.dist = self._member(self._way * np.inf)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Its `dist` is at the end of a range, which a distribution may not be made with.
+        return _refitted, (self.model, self._sample), {"column": self.column}
+
     @classmethod
     def of(cls, problem: Problem) -> "UnfailedFit | None":
         """None unless every row is a survivor, and the one hole can make that certain."""
-        if len(problem.model.holes) != 1 or problem.priors or problem.sample.extent.least_upper < np.inf:
+        model = problem.model
+        if problem.sample.extent.least_upper < np.inf or len(model.holes) != 1 or problem.priors or model.support.whole:
             return None
         found = cls(problem)
         return found if any(found._height(found._way * stop) > -_CERTAIN for stop in _STOPS) else None
@@ -74,14 +82,22 @@ class UnfailedFit(Fit[Family]):
         return -self._way * np.inf if end is None else end
 
     @np.errstate(all="ignore")
-    def _ends_at_levels(self, function: Question, levels: Any, *options: Any) -> tuple[Any, list[Any], list[Any], int]:
+    def _ends_at_levels(
+        self,
+        function: Question,
+        levels: Sequence[float],
+        method: str,
+        scale: str | None,
+        replicates: int | None,
+        seed: Seed,
+    ) -> tuple[Any, list[Any], list[Any], int]:
         def ends(level: float) -> Array:
             bound = self._bound(level)
-            places = [bound, *(bound + self._way * stop for stop in _STOPS), self._way * np.inf]
+            places = [bound, *(bound + self._way * stop for stop in _LOOKS), self._way * np.inf]
             values = np.array([function(self._member(place)) for place in places], float)
             return np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
 
-        if options[1] is not None:
+        if scale is not None:
             raise ValueError('scale= is for method="wald", which needs a failure')
         lows, highs = (
             [end if end.ndim else float(end) for end in side] for side in zip(*map(ends, levels), strict=True)
@@ -89,7 +105,9 @@ class UnfailedFit(Fit[Family]):
         return self._answer(function), lows, highs, 0
 
     def _direct_intervals(self, level: float, method: str, replicates: int | None, seed: Seed) -> ConfidenceIntervals:
-        _, (low,), (high,), _ = self._ends_at_levels(lambda dist: dist.given[self._name], [level], method, None)
+        _, (low,), (high,), _ = self._ends_at_levels(
+            lambda dist: dist.given[self._name], [level], method, None, None, None
+        )
         return ConfidenceIntervals({self._name: (low, high)})
 
     def _check_method(self, method: str) -> None:
@@ -125,3 +143,8 @@ class UnfailedFit(Fit[Family]):
     def _parts(self) -> list[Part]:
         ((low, high),) = self.confint().values()
         return [self._title(), f"95% interval for {self._name}: {low:.4g} to {high:.4g}", *self.notes]
+
+
+@np.errstate(all="ignore")
+def _refitted(model: Family, sample: Sample) -> UnfailedFit:
+    return UnfailedFit(Problem(model, sample))

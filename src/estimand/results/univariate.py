@@ -28,7 +28,6 @@ from estimand.numerics.types import Array, Seed
 from estimand.results.calibration import Calibration
 from estimand.results.delta import Quantity, far_points
 from estimand.results.edges import Corners, weight_at_edges
-from estimand.results.estimated import Question
 from estimand.results.family_calibration import (
     beside_corners,
     calibration_for,
@@ -39,7 +38,7 @@ from estimand.results.family_calibration import (
 )
 from estimand.results.fit import Estimator, Fit
 from estimand.results.gof import observed_misfit, testable, trial
-from estimand.results.intervals import ConfidenceIntervals, Replicates, chi_square_fall
+from estimand.results.intervals import ConfidenceIntervals, Replicates, Side, both_sides, chi_square_fall
 from estimand.results.misfit import Misfit
 from estimand.results.near_limit import LimitSlices, is_smooth_limit
 from estimand.results.nested import family_lr_test
@@ -298,9 +297,10 @@ class FamilyFit(Fit):
     def _can_calibrate(self) -> bool:
         return bool(self._exact_ends(0.5)) or self._calibration is not None or self._regular_part is not None
 
-    def _two_sided_level(self, function: Question, level: float, method: str) -> float:
-        is_exact = method == "calibrated" and self._exact_ends(level)
-        return 2 * level - 1 if is_exact else super()._two_sided_level(function, level, method)
+    def _two_sided_level(self, quantity: Quantity, level: float, side: Side, method: str) -> float:
+        if (method == "calibrated" and self._exact_ends(level)) or not self._needs_profile(quantity):
+            return both_sides(level, side)
+        return self._corners.two_sided_level(quantity, level, side, self._stderr_of(quantity, self._surface))
 
     @cached_property
     @np.errstate(all="ignore")

@@ -22,7 +22,7 @@ from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array, Seed
 from estimand.results.envelope import Envelope, Question
 from estimand.results.fit import Fit
-from estimand.results.intervals import ConfidenceIntervals, Replicates, Side, check_side, one_sided
+from estimand.results.intervals import ConfidenceIntervals, Replicates, Side, both_sides, check_side, one_sided
 from estimand.results.ranking import FROM_ROWS
 from estimand.results.result import Estimate, Part
 
@@ -153,9 +153,6 @@ class EmpiricalFit(Fit[Empirical]):
                 "Greenwood's formula does not allow for intervals, rounding or sampling weights; leave out method="
             )
 
-    def _two_sided_level(self, function: Question, level: float, method: str) -> float:
-        return 2 * level - 1
-
     @quiet
     def estimate(
         self,
@@ -183,7 +180,7 @@ class EmpiricalFit(Fit[Empirical]):
         check_side(side, level)
         if scale is not None:
             raise ValueError("the data's own distribution has no choice of scale; its Wald intervals are log-log")
-        both = level if side is None else self._two_sided_level(function, level, method)
+        both = both_sides(level, side)
         (value, notes), name, ends = self._value_and_notes(function), FROM_ROWS, None
         if self.has_formulas and replicates is None and seed is None:
             band = self._band(method)

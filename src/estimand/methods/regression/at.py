@@ -20,8 +20,9 @@ from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array, Seed
 from estimand.results.calibration import Calibration
 from estimand.results.delta import Quantity, far_points
+from estimand.results.edges import LEAST_LEVEL
 from estimand.results.estimated import Estimated, Question
-from estimand.results.intervals import BY_LIKELIHOOD, critical
+from estimand.results.intervals import BY_LIKELIHOOD, Side, both_sides, critical
 from estimand.results.result import Heading, Part, Table, count
 from estimand.results.sandwich import Sandwich
 from estimand.results.surface import Surface
@@ -32,8 +33,6 @@ if TYPE_CHECKING:
 _MOST_SHOWN = 10
 # The step in a dispersion's logarithm across which its score is taken.
 _STEP = 1e-4
-# An interval at this level is next to no wider than its estimate.
-_LEAST_LEVEL = 0.01
 
 
 def _variance_of_other(solution: RegressionSolution, n: float) -> float:
@@ -146,6 +145,9 @@ class Fitted(Estimated):
         if self.solution.pinned_edges and method not in ("wald", "profile"):
             raise ValueError(f'a {method} fails for an estimate on an edge; use method="wald" or "profile"')
 
+    def _two_sided_level(self, quantity: Quantity, level: float, side: Side, method: str) -> float:
+        return level if self.solution.pinned_edges else both_sides(level, side)
+
     def _ends_at_levels(
         self,
         function: Question,
@@ -159,7 +161,7 @@ class Fitted(Estimated):
         value, lows, highs, failed = super()._ends_at_levels(function, levels, method, scale, replicates, seed)
         for index, level in enumerate(levels) if self.solution.pinned_edges else ():
             for moved, share in self._regression._along_edges(level):
-                left = max(float(special.erf(critical(level) * np.sqrt((1 - share) / 2))), _LEAST_LEVEL)
+                left = max(float(special.erf(critical(level) * np.sqrt((1 - share) / 2))), LEAST_LEVEL)
                 there = Fitted(moved, self._rows, self._is_single)
                 _, (low,), (high,), _ = there._ends_at_levels(function, [left], method, None, None, None)
                 lows[index], highs[index] = np.fmin(lows[index], low), np.fmax(highs[index], high)

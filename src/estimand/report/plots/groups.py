@@ -43,7 +43,7 @@ def _ends(groups: Any, name: str) -> tuple[Any, Any, str]:
     if f"{name}_low" in columns:
         return columns[f"{name}_low"], columns[f"{name}_high"], ", with its 95% credible interval"
     if name in (asked := _asked(columns)):
-        return *(columns[end] for end in asked[name]), ", with its interval"
+        return columns[asked[name][0]], columns[asked[name][1]], ", with its interval"
     if f"{name}_stderr" not in columns:
         return columns[name], columns[name], ""
     half = np.sqrt(2 * chi_square_fall(0.95)) * columns[f"{name}_stderr"]

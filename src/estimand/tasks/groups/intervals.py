@@ -12,7 +12,7 @@ from estimand.families.constraints import Constraint
 from estimand.numerics.types import Array
 from estimand.progress import progress
 from estimand.results.estimated import Question
-from estimand.results.intervals import BOOTSTRAPS, METHOD_NAMES, SCALES, Side, one_sided
+from estimand.results.intervals import BOOTSTRAPS, METHOD_NAMES, SCALES, Side, both_sides, one_sided
 from estimand.results.result import Estimate, count
 from estimand.results.stacked import StackedEnds, StackedFits
 from estimand.tasks.groups.stacks import FEWEST_STACKED, Stacks
@@ -65,7 +65,7 @@ class EstimateTable:
     def put_together(self, solved: SolvedTogether, function: Question, method: str | None, scale: str | None) -> None:
         if method in BOOTSTRAPS:
             return
-        both = self._level if self._side is None else 2 * self._level - 1
+        both = both_sides(self._level, self._side)
         for which, used, value, low, high in solved.ends(
             function, both, method or "calibrated", SCALES.get(scale or "")
         ):

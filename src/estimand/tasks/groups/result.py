@@ -13,6 +13,7 @@ from estimand.numerics.types import Array
 from estimand.progress import progress
 from estimand.results.estimated import Question
 from estimand.results.result import Estimate, Heading, Part, Result, Table, count
+from estimand.results.unfailed import NoFailuresError
 from estimand.tasks.groups.intervals import EstimateTable, SolvedTogether
 
 _MOST_SHOWN = 10
@@ -68,6 +69,8 @@ class Groups(Result, Mapping[Any, Result_co]):
         self.reasons = {index: str(errors[index]) for index in sorted(errors)}
         self.failed = {keys[index]: reason for index, reason in self.reasons.items()}
         self.notes: list[str] = []
+        # These have no estimate, but they have bounds.
+        self._unfailed = {index: error.fit for index, error in errors.items() if isinstance(error, NoFailuresError)}
 
     @cached_property
     def _positions(self) -> dict[Any, int]:
@@ -116,12 +119,15 @@ class Groups(Result, Mapping[Any, Result_co]):
         options |= {} if method is None else {"method": method}
 
         def own(index: int) -> Estimate:
-            result = self._results.get(index) or self._result_of(index)
+            result = self._results.get(index) or self._unfailed.get(index) or self._result_of(index)
             if not hasattr(result, "estimate"):
                 raise TypeError(f"these groups have a {type(result).__name__} each, which has no estimate()")
             return result.estimate(function, level, **options)
 
-        table, which = EstimateTable(len(self.all_keys), level, options.get("side")), list(self._positions.values())
+        table, which = (
+            EstimateTable(len(self.all_keys), level, options.get("side")),
+            [*self._positions.values(), *self._unfailed],
+        )
         errors: dict[int, Exception] = {}
         # The first to succeed, alone, checks the arguments and shows the answer's shape.
         while len(errors) < len(which) and (error := one_by_one([which[len(errors)]], own, table.put)):
@@ -129,7 +135,9 @@ class Groups(Result, Mapping[Any, Result_co]):
         if self.together is not None and (which := which[len(errors) :]):
             table.put_together(self.together, function, options.get("method"), options.get("scale"))
         errors |= one_by_one([index for index in which if table.left[index]], own, table.put, "intervals")
-        reasons = errors | {index: EstimationError(reason) for index, reason in self.reasons.items()}
+        reasons = errors | {
+            index: EstimationError(reason) for index, reason in self.reasons.items() if index not in self._unfailed
+        }
         columns = {"n": self.columns["n"]} | table.columns()
         found = Groups(table.title, self.all_keys, self.key_columns, columns, reasons, table.estimate, self.n_missing)
         found.notes = table.notes()
