@@ -10,7 +10,7 @@ from scipy import stats
 from statsmodels.duration.survfunc import SurvfuncRight
 
 import estimand as es
-from estimand.data import empirical
+from estimand.data import empirical, turnbull
 
 RNG = np.random.default_rng
 
@@ -126,6 +126,14 @@ def test_turnbull_meets_the_conditions_of_a_maximum(n, exact):
     (low, high), weights = inspected(n, n, exact), RNG(0).integers(1, 5, n)
     ratios = gradient_ratios(fit(es.Censored(low, high), weights=weights).dist, low, high, weights)
     assert ratios.max() == pytest.approx(1, abs=1e-7)
+
+
+def test_a_few_exact_rows_among_intervals_take_few_steps(monkeypatch):
+    monkeypatch.setattr(turnbull, "_MOST_STEPS", 40)
+    low, high = inspected(3000, 0, 0.02)
+    assert gradient_ratios(fit(es.Censored(low, high)).dist, low, high, np.ones(3000)).max() == pytest.approx(
+        1, abs=1e-7
+    )
 
 
 def test_turnbull_allows_for_truncation():

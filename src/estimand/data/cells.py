@@ -26,11 +26,10 @@ class Cells(NamedTuple):
 
 
 class Draw(NamedTuple):
-    """The Bayesian bootstrap with one more row, which has the share `unseen`: as low as can be, and as high."""
+    """The Bayesian bootstrap with one more row: the shares if that lies as low as can be, and as high."""
 
     lowest: Array
     highest: Array
-    unseen: float
 
 
 class Redraws(NamedTuple):
@@ -42,7 +41,7 @@ class Redraws(NamedTuple):
 
     def mirrored(self) -> "Redraws":
         def draws(rng: np.random.Generator) -> Iterator[Draw]:
-            return (Draw(own.highest[::-1], own.lowest[::-1], own.unseen) for own in self.draws(rng))
+            return (Draw(own.highest[::-1], own.lowest[::-1]) for own in self.draws(rng))
 
         lowest, highest = ((0.0 - highs[::-1], 0.0 - lows[::-1]) for lows, highs in (self.highest, self.lowest))
         return Redraws(lowest, highest, draws)

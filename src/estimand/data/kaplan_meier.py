@@ -92,7 +92,7 @@ class KaplanMeier:
                 if is_late:
                     lower = np.maximum.accumulate(lower[::-1])[::-1]
                 lowest = np.maximum(lower[:-1] - lower[1:], 0.0)
-                yield Draw(lowest, upper[:-1] - upper[1:], unseen / (unseen + at_risk.max()))
+                yield Draw(lowest, upper[:-1] - upper[1:])
 
         lows, highs = self.spans[0][first], self.spans[1][last]
         leaving = np.where(lows < highs, highs, np.nextafter(highs, np.inf))

@@ -19,6 +19,10 @@ _ORDERS = 4
 _TOLERANCE, _HALVINGS = 1e-8, 8
 # Without truncation the search always ends. With it, one that goes on for long is emptying a window.
 _MOST_STEPS, _MOST_TRUNCATED_STEPS = 100_000, 3000
+# Most searches end within so many steps, and need no banded ones.
+_PLAIN_STEPS = 8
+# With so few edges between cells, there is no band.
+_FEWEST_BANDED = 3
 # Each redrawn estimate starts from the data's own, needs few digits, and serves several times.
 _DRAW_TOLERANCE, _DRAW_STEPS, _REUSES = 1e-3, 25, 8
 # In rows: a cell with less than the first is empty, and one with less than the second is no landmark.
@@ -128,24 +132,27 @@ class Turnbull:
 
     @quiet
     def _climb(self, weights: Array, shares: Array, tolerance: float, steps: int) -> tuple[Array, bool]:
-        """Steps of EM, which suit exact rows, alternate with those of the convex minorant, which suit wide ones."""
+        """Steps of EM, which suit exact rows, alternate with those of the convex minorant, which suit wide ones.
+
+        Both are slow where a few exact rows lie among wide ones, so a long search adds a third kind.
+        """
         weights, cdf = weights / weights.sum(), np.zeros(self._size)
-        for _ in range(steps):
+        for step in range(steps):
             shares.cumsum(out=cdf[1:])
             ratios = self._rows.covering(weights / self._rows.probabilities(cdf), self._size)
             if (windows := self._windows) is not None:
                 if not (seen := windows.probabilities(cdf)).min() > _EMPTIED:
                     break
                 ratios = np.nan_to_num(ratios / windows.covering(weights / seen, self._size), posinf=0.0)
-            if ratios.max() < 1 + tolerance and shares @ np.abs(ratios - 1) < tolerance:
+            if ratios.max() < 1 + tolerance and (shares * np.abs(ratios - 1)).sum() < tolerance:
                 return shares, True
             (shares * np.maximum(ratios, 0.0)).cumsum(out=cdf[1:])
             better = self._minorant_step(weights, cdf / cdf[-1])
-            shares = better[1:] - better[:-1]
+            shares = np.diff(self._banded_step(weights, better) if step >= _PLAIN_STEPS and windows is None else better)
         return shares, False
 
     def _minorant_step(self, weights: Array, cdf: Array) -> Array:
-        """Newton's step with a diagonal Hessian, kept increasing, and halved until the likelihood rises."""
+        """Newton's step with a diagonal Hessian, kept increasing."""
         from scipy.optimize import isotonic_regression  # it is slow to import
 
         if self._size <= 2:
@@ -160,9 +167,30 @@ class Turnbull:
             return cdf
         goal = cdf.copy()
         goal[1:-1] = isotonic_regression(target, weights=curvature[1:-1]).x.clip(0.0, 1.0)
+        return self._towards(goal, cdf, weights, terms)
+
+    def _banded_step(self, weights: Array, cdf: Array) -> Array:
+        """Newton's step among the cells that have a share, with the Hessian's three middle diagonals."""
+        from scipy.linalg.lapack import dptsv
+
+        edges = np.concatenate([[0], (cdf[1:] > cdf[:-1]).cumsum()])
+        if (size := edges[-1] + 1) <= _FEWEST_BANDED:
+            return cdf
+        ranges = _Ranges(edges[self._rows.first], edges[self._rows.last])
+        pull = weights / (probabilities := self._rows.probabilities(cdf))
+        bend = pull / probabilities
+        gradient, curvature = -np.subtract(*ranges.at_ends(pull, size)), np.add(*ranges.at_ends(bend, size))
+        links = np.bincount(ranges.first, bend * (ranges.last - ranges.first == 1), size)
+        *_, step, is_singular = dptsv(curvature[1:-1], -links[1:-2], gradient[1:-1])
+        goal = np.maximum.accumulate((cdf + np.concatenate([[0.0], step, [0.0]])[edges]).clip(0.0, 1.0))
+        return cdf if is_singular else self._towards(goal, cdf, weights, [(1, self._rows, probabilities)])
+
+    def _towards(self, goal: Array, cdf: Array, weights: Array, terms: list[tuple[int, _Ranges, Array]]) -> Array:
+        """The step is halved until the likelihood rises. `terms` has its ranges, with signs and probabilities."""
         for _ in range(_HALVINGS):
             step = goal - cdf
-            gain = sum(sign * weights @ np.log1p(own.probabilities(step) / now) for sign, own, now in terms)
+            # A product by BLAS would wake its threads for less work than that takes.
+            gain = sum(sign * (weights * np.log1p(own.probabilities(step) / now)).sum() for sign, own, now in terms)
             if 0 <= gain < np.inf and self._rows.probabilities(goal).min() > 0:
                 return goal
             goal = (goal + cdf) / 2
@@ -221,6 +249,6 @@ class Turnbull:
                         np.minimum.accumulate(1 - (1 - upper) * seen),
                     )
                     lowest, highest = (np.maximum(-np.diff(own, prepend=1.0, append=0.0), 0.0) for own in sides)
-                    yield Draw(lowest, highest, -np.expm1(-unseen / self._weights.sum()))
+                    yield Draw(lowest, highest)
 
         return Redraws((places, places), (places, places), draws)

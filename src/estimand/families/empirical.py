@@ -116,6 +116,12 @@ class Empirical(Nonparametric, Family):
         vars(found).update(given, given=given, spelling=cls.standard_spelling, holes=(), cells=cells)
         return found
 
+    def with_weights(self, weights: Array) -> Self:
+        """The same cells with other unchecked weights, sharing what depends only on where the cells lie."""
+        found = self.of(self.cells._replace(weights=weights), self.within)
+        vars(found).update(_ends=self._ends, _widths=self._widths, _centres=self._centres)
+        return found
+
     @cached_property
     def cells(self) -> Cells:
         """The `lows`, `highs` and `weights` that it is made of, in order."""
@@ -311,7 +317,8 @@ class Empirical(Nonparametric, Family):
         weights = self.cells.weights
         return np.where(weights > 0, of_cells, 0.0) @ weights / self._total
 
-    @property
+    @cached_property
+    @quiet
     def _centres(self) -> Array:
         return self._ends[0] if self._ends[0] is self._ends[1] else self._ends[0] + self._widths / 2
 
@@ -365,11 +372,12 @@ class Empirical(Nonparametric, Family):
         passed = highs.searchsorted(limit, "right")
         cell, earlier = np.minimum(passed, len(lows) - 1), slice(passed.max(initial=0))
         terms = np.where(weights[earlier] > 0, weights[earlier] * self._centres[earlier], 0.0)
-        found = np.append(0.0, terms.cumsum())[passed] + np.where(
-            self._above[passed] > 0, limit * self._above[passed], 0
-        )
-        short = weights[cell] * np.square(limit - lows[cell]) / (2 * self._widths[cell])
-        return (found - np.where((passed < len(lows)) & (limit > lows[cell]), short, 0.0)) / self._total
+        found, above = np.concatenate([[0.0], terms.cumsum()])[passed], self._above[passed]
+        found = found + np.where(above > 0, limit * above, 0.0)
+        if highs is not lows:
+            short = weights[cell] * np.square(limit - lows[cell]) / (2 * self._widths[cell])
+            found = found - np.where((passed < len(lows)) & (limit > lows[cell]), short, 0.0)
+        return found / self._above[0]
 
     def limited_mean(self, limit: Any) -> Value:
         """The mean of min(X, limit): the restricted mean survival time, or a loss up to a policy's limit."""

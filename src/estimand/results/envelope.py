@@ -2,7 +2,8 @@
 
 Each end comes from the Bayesian bootstrap with one more row, which has not been seen and lies as low or as high as it
 can. For exact values, that gives Clopper and Pearson's interval for a probability and the order statistics' for a
-quantile. Whatever censoring or truncation hides is put as low or as high as it can be too.
+quantile. Whatever censoring or truncation hides is put as low or as high as it can be too. A question that
+does not simply rise or fall with the values, such as the probability of a range, also has that row where it looks.
 """
 
 import itertools
@@ -10,11 +11,11 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from estimand.data.cells import Cells, Draw, Redraws
+from estimand.data.cells import Cells, Draw, Redraws, spaced_ranks
 from estimand.data.empirical import OwnDistribution
 from estimand.families.empirical import Empirical
 from estimand.numerics.seeds import own_rng
@@ -28,6 +29,10 @@ _LEAST_SEEN = 1e-6
 _TRACE = 1e-15
 # The default draws are kept for the next question, if they have no more cells than this.
 _MOST_KEPT = 1024
+# The unseen row is tried at no more than so many of the values that a question looks at.
+_MOST_PLACES = 512
+# Answers that differ by less than this share differ only by rounding.
+_ROUNDING = 1e-9
 
 Question = Callable[[Any], Any]
 
@@ -35,19 +40,26 @@ Question = Callable[[Any], Any]
 class Redrawn(Empirical):
     """One that could have given the rows. Its answers are NumPy's floats, since a user may divide by one that is 0."""
 
-    # If the unseen row is as low as can be: its share, and the greatest value.
-    stray, top = 0.0, np.inf
+    # If it is a list, it gains the values whose tails are asked for.
+    asked: list[Array] | None = None
+    # The attributes that a subclass has beside its cells, which other weights inherit.
+    settings_of_draws: ClassVar[tuple[str, ...]] = ()
 
     def _evaluate(self, formula: Any, x: Any, of_log_odds: Any = None) -> Value:
         return np.asarray(super()._evaluate(formula, x))[()]
 
+    def with_weights(self, weights: Array) -> Self:
+        found = super().with_weights(weights)
+        vars(found).update({name: vars(self)[name] for name in self.settings_of_draws})
+        return found
+
     def _summary(self, formula: Callable[[], Value]) -> Value:
         return np.float64(super()._summary(formula))
 
-    def _between(self, low: Array, high: Array, closed: bool) -> Array:
-        # For the probability of a range in the middle, the furthest that the unseen row can go is into it.
-        is_inner = closed & (self.points[0] < low) & (low <= high) & (high < self.top)
-        return np.minimum(super()._between(low, high, closed) + self.stray * is_inner, 1.0)
+    def _share(self, x: Array, upper: bool, strict: bool = False) -> Array:
+        if self.asked is not None:
+            self.asked.append(np.ravel(x))
+        return super()._share(x, upper, strict)
 
 
 class Bounds(NamedTuple):
@@ -101,22 +113,27 @@ class Envelope:
         edge = (self.own.cells if far_cells else self.closed)[side][-side]
         return self.recordable[side] if far_row else float(np.clip(edge, *self.recordable))
 
-    def _placing(self, side: int, ends: tuple[Array, Array], far_cells: bool, far_row: bool) -> Callable[..., Redrawn]:
+    def _placing(
+        self, side: int, ends: tuple[Array, Array], far_cells: bool, far_row: bool
+    ) -> Callable[[Array], Redrawn]:
         """From the shares of these cells, of which the outermost holds the unseen row."""
         limits = self.reach(0, far_cells, far_row), self.reach(1, far_cells, far_row)
         lows, highs = (own.clip(*limits) for own in ends)
         beyond = self.possible[side]
         if hidden := (1 - _LEAST_SEEN) * (far_cells and beyond != self.recordable[side]):
             lows, highs = (np.insert(own, side * len(own), beyond) for own in (lows, highs))
-        highs = lows if np.array_equal(lows, highs) else highs
+        blank = self._blank(lows, highs)
 
-        def place(shares: Array, unseen: float = 0.0) -> Redrawn:
-            shares = np.insert(shares * (1 - hidden), side * len(shares), hidden) if hidden else shares
-            found = self.make(Cells(lows, highs, shares), "even")
-            vars(found).update(stray=unseen, top=self.recordable[1])
-            return found
+        def place(shares: Array) -> Redrawn:
+            return blank.with_weights(
+                np.insert(shares * (1 - hidden), side * len(shares), hidden) if hidden else shares
+            )
 
         return place
+
+    def _blank(self, lows: Array, highs: Array) -> Redrawn:
+        """Cells that await each draw's shares."""
+        return self.make(Cells(lows, lows if np.array_equal(lows, highs) else highs, np.empty(0)), "even")
 
     def with_row(self, side: int, far_cells: bool, far_row: bool, share: float) -> Redrawn:
         """The estimate itself, with the unseen row at this share."""
@@ -127,10 +144,52 @@ class Envelope:
         ends = np.insert(lows, place, end), np.insert(highs, place, end)
         return self._placing(side, ends, far_cells, far_row)(np.insert(weights * (1 - share), place, share))
 
-    def pairs(self, count: int | None, seed: Seed, far_row: bool = True) -> Iterator[tuple[Redrawn, Redrawn]]:
-        """The lowest and the highest distribution of each draw."""
+    def _splicing(self, place: float, far_row: bool) -> Callable[[Draw], Redrawn]:
+        """With the unseen row at `place`: the highest distribution before it, and the lowest from there on."""
+        limits = self.reach(0, True, far_row), self.reach(1, True, far_row)
+        place = float(np.clip(place, *limits))
+        (lows, highs), (starts, stops) = ([own.clip(*limits) for own in self._redraws[side]] for side in (1, 0))  # type: ignore[attr-defined]
+        head, tail = slice(lows.searchsorted(place)), slice(stops.searchsorted(place, "right"), None)
+        # A cell that straddles the place gives its part.
+        before = np.where(highs > place, (place - lows) / (highs - lows), 1.0)[head]
+        after = np.where((starts < place) & (stops < np.inf), (stops - place) / (stops - starts), 1.0)[tail]
+        lows = np.concatenate([lows[head], [place], np.maximum(starts[tail], place)])
+        blank = self._blank(lows, np.concatenate([np.minimum(highs[head], place), [place], stops[tail]]))
+
+        def splice(draw: Draw) -> Redrawn:
+            first, last = draw.highest[head] * before, draw.lowest[tail] * after
+            return blank.with_weights(np.concatenate([first, [max(1 - first.sum() - last.sum(), 0.0)], last]))
+
+        return splice
+
+    def _sides(self, far_row: bool) -> list[Callable[[Draw], Redrawn]]:
         lowest, highest = (self._placing(side, self._redraws[side], True, far_row) for side in (0, 1))  # type: ignore[arg-type]
-        return ((lowest(draw.lowest, draw.unseen), highest(draw.highest)) for draw in self._draws(count, seed))
+        return [lambda draw: lowest(draw.lowest), lambda draw: highest(draw.highest)]
+
+    def pairs(self, count: int | None, seed: Seed) -> Iterator[tuple[Redrawn, Redrawn]]:
+        """The lowest and the highest distribution of each draw."""
+        lowest, highest = self._sides(True)
+        return ((lowest(draw), highest(draw)) for draw in self._draws(count, seed))
+
+    def _extremes(self, function: Question, far_row: bool) -> list[Callable[[Draw], Redrawn]]:
+        """Both sides, and each place between them where the unseen row takes some answer further than they do."""
+        sides, draw, asked = self._sides(far_row), next(self._redraws.draws(own_rng(0))), [np.empty(0)]
+        pair = [side(draw) for side in sides]
+        for dist in pair:
+            vars(dist)["asked"] = asked
+        answers = np.array([function(dist) for dist in pair], float).reshape(2, -1)
+        values = np.unique(np.concatenate(asked))
+        values = values[(values >= self.recordable[0]) & (values < self.recordable[1]) & np.isfinite(values)]
+        values = values[spaced_ranks(len(values), _MOST_PLACES).astype(int) - 1]
+        places = np.concatenate([values, np.nextafter(values, np.inf)])
+        # The least answers are negated, so that further is greater in both rows.
+        furthest = np.array([-answers.min(axis=0), answers.max(axis=0)])
+        chosen = np.full(furthest.shape, -1)
+        for index, place in enumerate(places):
+            found = np.outer([-1.0, 1.0], function(self._splicing(place, far_row)(draw)))
+            is_further = found > furthest + _ROUNDING * np.abs(furthest)
+            furthest[is_further], chosen[is_further] = found[is_further], index
+        return sides + [self._splicing(place, far_row) for place in places[np.unique(chosen[chosen >= 0])]]
 
     def replicates(self, count: int, seed: Seed) -> Iterator[Empirical]:
         """One of each pair at random, as for a mid-p interval. What the estimate leaves open stays unknown."""
@@ -162,7 +221,6 @@ class Envelope:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # a user's quadrature objects to the steps
             is_moment = self._is_moment(function)
-            ends = np.empty((2, *is_moment.shape))
 
             def ask(dist: Redrawn) -> Any:
                 try:
@@ -170,11 +228,17 @@ class Envelope:
                 except (ArithmeticError, ValueError):  # such as math.log of a quantile that is zero
                     return np.full(is_moment.shape, np.nan)
 
-            for far_row in np.unique(~is_moment).tolist():
-                draws = np.array([[ask(own) for own in pair] for pair in self.pairs(count, seed, far_row)], float)
+            def ends_with(far_row: bool) -> Array:
+                extremes = self._extremes(ask, far_row)
+                draws = np.array([[ask(own(draw)) for own in extremes] for draw in self._draws(count, seed)], float)
                 least = np.nan_to_num(draws.min(axis=1), nan=-np.inf, neginf=-np.inf, posinf=np.inf)
                 greatest = np.nan_to_num(draws.max(axis=1), nan=np.inf, neginf=-np.inf, posinf=np.inf)
                 low = np.quantile(least, (1 - level) / 2, axis=0, method="lower")
-                high = np.quantile(greatest, (1 + level) / 2, axis=0, method="higher")
-                ends = np.where(is_moment != far_row, [low, high], ends)
+                return np.array([low, np.quantile(greatest, (1 + level) / 2, axis=0, method="higher")])
+
+            ends = ends_with(False) if is_moment.any() else np.zeros((2, *is_moment.shape))
+            # Rows that are all alike leave the unseen one no room within the data, and say nothing of the spread.
+            is_moment = is_moment & ~np.isclose(ends[0], ends[1], _ROUNDING, 0.0)
+            if not is_moment.all():
+                ends = np.where(is_moment, ends, ends_with(True))
         return Bounds(ends[0], ends[1], is_moment)

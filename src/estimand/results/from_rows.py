@@ -32,6 +32,7 @@ class _InPlaceOfFit(Redrawn):
     n: float
     is_discrete: bool
     period: float | None
+    settings_of_draws = ("n", "is_discrete", "period")
 
     def probability(self, low: Any, high: Any) -> Value:
         if self.period is None:
