@@ -100,6 +100,20 @@ def bench_logrank():
         )
 
 
+def bench_groups():
+    (t, seen), key = lives(500_000), np.random.default_rng(1).permutation(500_000) % 10_000
+
+    def of_statsmodels():
+        with np.errstate(all="ignore"):
+            curves = (SurvfuncRight(t[rows], seen[rows]) for rows in key.argsort().reshape(-1, 50))
+            return [(own.quantile(0.5), own.quantile_ci(0.5)) for own in curves]
+
+    def ours():
+        return es.fit(es.Empirical(), es.Censored.right(t, seen), by=key).estimate(lambda d: d.median)
+
+    yield race("Medians with intervals, 10,000 groups of 50 rows", ours, {"statsmodels": of_statsmodels})
+
+
 def bench_turnbull():
     if not has("lifelines"):
         return

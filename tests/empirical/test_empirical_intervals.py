@@ -75,7 +75,7 @@ def test_the_formulas_are_the_limit_of_the_draws(kind):
 def test_only_a_question_about_single_points_uses_the_formulas():
     found = fit(np.arange(1.0, 31))
     assert found.estimate(lambda d: [d.median, d.sf(4)]).method == "exact"
-    for function in (lambda d: d.sf(d.median), lambda d: min(d.median, 16), lambda d: [d.median, d.sf(d.median)]):
+    for function in (lambda d: d.sf(d.median), lambda d: abs(d.median - 16), lambda d: [d.median, d.sf(d.median)]):
         assert found.estimate(function).method == "distribution-free"
     assert found.estimate(lambda d: min(d.median, 16)).high == 16
 
@@ -85,6 +85,44 @@ def test_a_range_gets_clopper_and_pearsons_interval():
     for low, high, inside in ((3.2, 3.8, 0), (5, 10, 6), (-np.inf, 10, 10), (0, 10, 10), (21, np.inf, 10)):
         drawn = found.estimate(lambda d, low=low, high=high: d.probability(low, high), replicates=4000)
         assert_allclose(ends(drawn), stats.binomtest(inside, 30).proportion_ci(), atol=0.012)
+
+
+def test_a_monotone_function_of_one_point_has_that_points_interval():
+    found = fit(np.arange(1.0, 31))
+    expected = -np.log(stats.binomtest(20, 30).proportion_ci())[::-1]
+    assert_allclose(ends(found.estimate(lambda d: -math.log(d.sf(10)))), expected)
+    wald = ends(found.estimate(lambda d: d.cdf(10), method="wald"))
+    assert_allclose(ends(found.estimate(lambda d: 100 - 100 * d.sf(10), method="wald")), 100 * wald)
+    assert np.isnan(ends(fit(es.Censored.right([1, 2], [1, 0])).estimate(lambda d: d.sf(np.nan)))).all()
+
+
+@pytest.mark.parametrize(
+    ("function", "inside", "of"),
+    [
+        (lambda d: d.cdf(3.8) - d.cdf(3.2), [0], 30),
+        (lambda d: np.diff(d.cdf([3.2, 3.8, 8, 10])), [0, 5, 2], 30),
+        (lambda d: 1 - d.sf(20.8) / d.sf(20.2), [0], 10),
+        (lambda d: d.remaining_life(10).cdf(2), [2], 20),
+    ],
+)
+def test_differences_and_ratios_of_the_curve_get_clopper_and_pearsons_interval(function, inside, of):
+    drawn = ends(fit(np.arange(1.0, 31)).estimate(function, replicates=3000)).T
+    assert_allclose(
+        drawn.reshape(-1, 2), [stats.binomtest(k, of).proportion_ci() for k in inside], rtol=0.07, atol=2e-3
+    )
+
+
+def test_an_empty_range_is_as_uncertain_as_the_rows_still_at_risk_make_it():
+    # Nothing fails. 100 rows leave early, so only 5 speak for the range.
+    found = fit(es.Censored.right([1, 9], [0, 0]), weights=[100, 5])
+    for function in (lambda d: d.probability(4, 5), lambda d: d.sf(4) - d.sf(5)):
+        assert_allclose(ends(found.estimate(function)), stats.binomtest(0, 5).proportion_ci(), atol=0.04)
+
+
+def test_rows_that_are_all_alike_do_not_settle_the_mean():
+    # With the unseen share at zero, the mean is 5 times the other, which has Clopper and Pearson's bound.
+    found = fit([5.0] * 8).estimate(lambda d: d.mean)
+    assert_allclose(ends(found), [5 * stats.binomtest(8, 8).proportion_ci().low, np.inf], rtol=0.04)
 
 
 def test_a_draw_that_reaches_zero_leaves_an_end_open():

@@ -1,5 +1,6 @@
 """Groups of `Empirical`, and the tests of them."""
 
+import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -42,6 +43,56 @@ def test_several_groups_agree_with_statsmodels():
     assert_allclose(numbers(late), survdiff(TIMES, SEEN, KEY, entry=ENTRY))
     repeated = survdiff(*(own.repeat(WEIGHTS) for own in (TIMES, SEEN, KEY)))
     assert_allclose(numbers(fit(by=KEY, weights=WEIGHTS).logrank()), repeated)
+
+
+@pytest.mark.parametrize("rho", [0, 1])
+def test_many_groups_agree_with_statsmodels(rho):
+    key, weighted = np.arange(150) % 30, {"weight_type": "fh", "fh_p": 1} if rho else {}
+    found = fit(by=key).logrank(rho)
+    assert_allclose(numbers(found), survdiff(TIMES, SEEN, key, **weighted))
+    assert "too small" in found.notes[0]
+    # A group that has gone before anything fails adds nothing.
+    longer = fit(es.Censored.right(np.r_[TIMES, 0], np.r_[SEEN, 0]), by=np.r_[key, 30]).logrank(rho)
+    assert_allclose(numbers(longer), numbers(found))
+
+
+def test_groups_that_are_never_at_risk_together_have_no_test():
+    key, weights = np.repeat([0, 1], 75), es.FrequencyWeights(WEIGHTS * 1.1)
+    groups = fit(LIFE + 100 * key, by=key, truncated=(LIFE / 2 + 100 * key, None), weights=weights)
+    with pytest.raises(es.DataError, match="nothing to test"):
+        groups.logrank()
+
+
+def test_many_groups_have_the_order_statistics_intervals():
+    key = np.random.default_rng(2).integers(12, size=150)
+    groups = fit(LIFE - 5, by=key)
+    table, quartiles = groups.to_frame(), groups.estimate(lambda d: d.quantile([0.25, 0.75]), 0.8)
+    for k in groups:
+        x = LIFE[key == k] - 5
+        found = [table.loc[k, ["median_low", "median_high"]], *np.transpose([quartiles[k].low, quartiles[k].high])]
+        for own, p, level in zip(found, (0.5, 0.25, 0.75), (0.95, 0.8, 0.8), strict=True):
+            low, high = stats.quantile_test(x, p=p).confidence_interval(level)
+            expected = np.nan_to_num(low, nan=0 if x.min() >= 0 else -np.inf), np.nan_to_num(high, nan=np.inf)
+            assert_allclose(np.array(own, float), expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"side": "lower"}, {"method": "wald"}])
+@pytest.mark.parametrize("given", [{}, {"weights": WEIGHTS}, {"truncated": (ENTRY, None)}])
+def test_groups_together_get_what_each_does_alone(given, options):
+    groups = fit(by=np.arange(150) % 12, **given)
+    for function in (lambda d: d.median, lambda d: np.r_[d.sf([3, 9]), d.isf([0.1, 0.9])], lambda d: 2 * d.sf(3)):
+        together = groups.estimate(function, **options)
+        for key, own in groups.items():
+            found, alone = together[key], own.estimate(function, **options)
+            assert_allclose([found.value, found.low, found.high], [alone.value, alone.low, alone.high])
+            assert (found.method, found.notes) == (alone.method, alone.notes)
+
+
+def test_long_partitions_are_fetched_for_their_groups():
+    times, seen, key = (da.from_array(np.tile(own, 2000), 100_000) for own in (TIMES, SEEN, SITE))
+    found = fit(es.Censored.right(times, seen), by=key)
+    expected = SurvfuncRight(TIMES[SITE == 1], SEEN[SITE == 1])
+    assert_allclose(found[1].dist.sf(expected.surv_times), expected.surv_prob, atol=1e-12)
 
 
 def test_strata():
@@ -106,7 +157,7 @@ def test_groups_have_a_table_and_survive_saving(tmp_path):
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda: fit(by=np.zeros(150)).logrank(), "from 2"),
+        (lambda: fit(by=np.zeros(150)).logrank(), "at least 2"),
         (lambda: fit(es.Censored.right([1, 2], [0, 0]), by=[0, 1]).logrank(), "nothing to test"),
         (lambda: fit(by=KEY).logrank(strata="site"), "among the keys"),
         (lambda: es.lr_test(fit(TIMES), fit(by=KEY)), "same rows"),

@@ -21,8 +21,14 @@ from estimand.numerics.types import Array
 S = TypeVar("S", bound=Source[Any])
 
 
-def _weighted(source: S, weights: Weights | None) -> S:
+def with_weights(source: S, weights: Weights | None) -> S:
     return source if weights is None else source.weighted(weights.sampling)
+
+
+def read_resolution(resolution: Any) -> float | None:
+    if resolution is not None and not (is_number(resolution) and 0 < resolution < math.inf):
+        raise DataError(f"resolution is the step that the data were rounded to, so it cannot be {resolution!r}")
+    return resolution and float(resolution)
 
 
 def read_sample(
@@ -35,16 +41,14 @@ def read_sample(
     """From the arguments that users give to `fit`. A sample that has been read already is returned as it is."""
     if isinstance(data, Sample):
         return data
-    if resolution is not None and not (is_number(resolution) and 0 < resolution < math.inf):
-        raise DataError(f"resolution is the step that the data were rounded to, so it cannot be {resolution!r}")
-    weights, resolution = declared(weights), resolution and float(resolution)
+    resolution, weights = read_resolution(resolution), declared(weights)
     if type(data) is not np.ndarray and is_lazy(data):
         from estimand.data.streamed import streamed_sample
 
         sample = streamed_sample(data, weights, truncated, resolution, held)
     else:
         sample = Sample(read_rows(data, weights, truncated, held), resolution)
-    return _weighted(sample, weights)
+    return with_weights(sample, weights)
 
 
 def read_matrix(data: Any, weights: Any = None, names: Names = None, width: int | None = None) -> Matrix:
@@ -62,7 +66,7 @@ def read_matrix(data: Any, weights: Any = None, names: Names = None, width: int 
         matrix = streamed_matrix(data, weights, names, width)
     else:
         matrix = _in_memory(data, weights, names, width)
-    return _weighted(matrix, weights)
+    return with_weights(matrix, weights)
 
 
 def _in_memory(data: Any, weights: Any, names: Names, width: int | None) -> Matrix:

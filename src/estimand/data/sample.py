@@ -263,10 +263,13 @@ class Sample:
         refuse_rows(self.source, is_bad, problem)
 
 
+def without_idle_upper(rows: Rows) -> Rows:
+    """If no row is censored, they are exact values."""
+    return rows if rows.upper is None or np.count_nonzero(rows.x < rows.upper) else replace(rows, upper=None)
+
+
 def read_rows(data: Any, weights: Any, truncated: Any, held: Mapping[str, Array] | None = None) -> Rows:
-    rows = Rows(data.lower, data.upper) if isinstance(data, Censored) else Rows(as_numbers(data))
-    if rows.upper is not None and not np.any(rows.x < rows.upper):
-        rows.upper = None
+    rows = without_idle_upper(Rows(data.lower, data.upper)) if isinstance(data, Censored) else Rows(as_numbers(data))
     if weights is not None:
         rows.weights = per_row(values_of(weights), len(rows), "weights")
     if truncated is not None:

@@ -1,5 +1,7 @@
 """Intervals for single points of Kaplan and Meier's curve, from formulas."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import special
 
@@ -7,8 +9,11 @@ from estimand.data.life_table import LifeTable
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array
 
-# A search for a quantile's end looks at so many times at once.
-_PROBES = np.linspace(0, 1, 16)
+# A search for a quantile's end looks at so many times at once. That of many tables is a bisection.
+_PROBES, _BISECTION = np.linspace(0, 1, 32), np.array([0.5, 1.0])
+# Both ends are found at once, along the first axis: the lower and then the upper.
+_IS_UPPER = np.array([[False], [True]])
+_HALVES = _IS_UPPER - 0.5
 
 
 class BetaProduct:
@@ -21,64 +26,82 @@ class BetaProduct:
 
     def __init__(self, table: LifeTable) -> None:
         self.table, self._failed = table, (table.events > 0).nonzero()[0]
-        self._sums = np.zeros((2, len(self._failed) + 1))
-        for terms, sums in zip(
-            self._moments(table.events[self._failed], table.at_risk[self._failed]), self._sums, strict=True
-        ):
-            terms.cumsum(out=sums[1:])
+        events, at_risk = table.events[self._failed], table.at_risk[self._failed]
+        # Of the share that survives, with one more row: the logarithms of its mean, and of 1 + its squared CV.
+        self._log_mean, self._spread = np.zeros((2, len(events) + 1))
+        np.log1p(events / (-1 - at_risk)).cumsum(out=self._log_mean[1:])
+        np.log1p(events / ((at_risk - events + 1) * (at_risk + 2))).cumsum(out=self._spread[1:])
 
-    @staticmethod
-    def _moments(events: Array, at_risk: Array) -> tuple[Array, Array]:
-        """Of the share that survives, with one more row: the logarithms of its mean, and of 1 + its squared CV."""
-        return np.log1p(-events / (at_risk + 1)), np.log1p(events / ((at_risk - events + 1) * (at_risk + 2)))
-
-    def _beta(self, passed: Array, watched: Array, side: int) -> tuple[Array, Array]:
-        log_mean, spread = self._sums.take(self._failed.searchsorted(passed), axis=1)
-        if not side:
-            # The unseen row fails just there.
-            log_mean, spread = log_mean - np.log1p(1 / watched), spread + np.log1p(1 / (watched * (watched + 2)))
+    def _beta(self, passed: Array, watched: Array) -> tuple[Array, Array]:
+        # For the lower end, the unseen row fails just there.
+        failed, watched = self._failed.searchsorted(passed), np.where(_IS_UPPER, np.inf, watched)
+        log_mean = self._log_mean[failed] - np.log1p(1 / watched)
+        spread = self._spread[failed] + np.log1p(1 / (watched * (watched + 2)))
         size = np.expm1(-log_mean) / np.expm1(spread) - 1
         return np.exp(log_mean) * size, -np.expm1(log_mean) * size
 
-    @quiet
-    def end(self, passed: Array, watched: Array, side: int, level: float) -> Array:
+    def ends(self, passed: Array, watched: Array, level: float) -> Array:
         """Of the survival after so many of the table's times, with so many rows still `watched`."""
-        found = special.betaincinv(*self._beta(passed, watched, side), 0.5 + level * (side - 0.5))
+        found = special.betaincinv(*self._beta(passed, watched), 0.5 + level * _HALVES)
         # It is no Beta before any row has failed, or once none is watched.
-        return np.where(np.isnan(found), float(side), found)
+        return np.where(np.isnan(found), _IS_UPPER, found)
 
-    @quiet
-    def _has_fallen(self, passed: Array, share: Array, side: int, level: float) -> Array:
-        """Whether that end is at most `share`, just after so many times."""
+    def _has_fallen(self, passed: Array, share: Array, level: float) -> Array:
+        """Whether each end is at most `share`, just after so many times."""
         watched = self._next_at_risk(passed)
-        found = special.betainc(*self._beta(passed, watched, side), share) >= 0.5 + level * (side - 0.5)
-        return found if side else found | (watched == 0)
+        found = special.betainc(*self._beta(passed, watched), share) >= 0.5 + level * _HALVES
+        found[0] |= watched[0] == 0
+        return found
 
     def _next_at_risk(self, passed: Array) -> Array:
         return self.table.at_risk.take(passed, mode="clip") * (passed < len(self.table.times))
 
-    def sf(self, x: Array, level: float) -> tuple[Array, Array]:
+    @quiet
+    def sf(self, x: Array, level: float) -> Array:
+        """The two ends for a column of values."""
         table = self.table
         passed = table.times.searchsorted(x, "right")
-        last = np.maximum(passed - 1, 0)
+        last = passed - 1
         # The rows that were censored at x were watched up to it.
         watched = np.where(table.times[last] == x, table.at_risk[last] - table.events[last], self._next_at_risk(passed))
-        return self.end(passed, watched, 0, level), self.end(passed, watched, 1, level)
+        return self.ends(passed, watched, level)
 
-    def isf(self, p: Array, level: float) -> tuple[Array, Array]:
-        """Where each side of the band first falls to p."""
-        times = np.concatenate([[-np.inf], self.table.times, [np.inf]])
-        return times[self._first_fallen(p, 0, level)], times[self._first_fallen(p, 1, level)]
+    def isf(self, p: Array, level: float) -> Array:
+        """Where each side of the band first falls to each of a column of shares."""
+        return self._first_fallen(p, level, np.zeros(2 * len(p), np.intp), len(self.table.times), _PROBES)
 
-    def _first_fallen(self, p: Array, side: int, level: float) -> Array:
-        most, rows = len(self.table.times), np.arange(p.size)
-        low, high = np.zeros(p.size, np.intp), np.full(p.size, most + 1)
-        while np.any(low < high):
-            probes = (low[:, None] + (high - low)[:, None] * _PROBES).astype(np.intp)
-            has_fallen = self._has_fallen(np.minimum(probes, most), p.reshape(-1, 1), side, level)
+    @quiet
+    def _first_fallen(self, p: Array, level: float, start: Array, stop: Array | int, marks: Array) -> Array:
+        """Among the times from `start` to `stop`, which have an entry for each end of each share."""
+        rows, shares, last = np.arange(len(start)), p.repeat(len(marks)), np.reshape(stop, (-1, 1))
+        low, high = start, np.zeros_like(start) + stop + 1
+        while np.count_nonzero(low < high):
+            probes = (low[:, None] + (high - low)[:, None] * marks).astype(np.intp)
+            has_fallen = self._has_fallen(np.minimum(probes, last).reshape(2, -1), shares, level).reshape(probes.shape)
             first = (has_fallen | (probes == high[:, None])).argmax(axis=1)
             low, high = np.where(first > 0, probes[rows, first - 1] + 1, low), probes[rows, first]
-        return high.reshape(p.shape)
+        found = np.where(high > stop, np.inf, self.table.times.take(high - 1, mode="clip"))
+        return np.where(high > start, found, -np.inf).reshape(2, -1)
+
+
+class StackedBetaProduct(BetaProduct):
+    """Of several tables, for `isf` alone. They lie end to end, each closed by a time at which nobody is at risk."""
+
+    def __init__(self, tables: Sequence[LifeTable]) -> None:
+        lengths = np.array([len(own.times) for own in tables])
+        stops = lengths.cumsum()
+        super().__init__(LifeTable(*(np.insert(np.concatenate(own), stops, 0.0) for own in zip(*tables, strict=True))))
+        self._stops = stops + np.arange(len(tables))
+        self._starts = self._stops - lengths
+        # The sums start afresh in each table.
+        failed = self._failed.searchsorted(every := np.arange(len(self.table.times)))
+        before, self._failed = failed[self._starts].repeat(lengths + 1), every
+        self._log_mean, self._spread = (own[failed] - own[before] for own in (self._log_mean, self._spread))
+
+    def isf(self, p: Array, level: float) -> Array:
+        """With an entry for each table along the last axis."""
+        start, stop = (np.tile(own, 2 * len(p)) for own in (self._starts, self._stops))
+        return self._first_fallen(p.repeat(len(self._starts)), level, start, stop, _BISECTION).reshape(2, len(p), -1)
 
 
 class LogLog(BetaProduct):
@@ -90,12 +113,11 @@ class LogLog(BetaProduct):
         super().__init__(table)
         self._survival, self._variance = np.r_[1.0, table.survival], np.r_[0.0, table.greenwood]
 
-    @quiet
-    def end(self, passed: Array, watched: Array, side: int, level: float) -> Array:
-        survival, z = self._survival[passed], special.ndtri(0.5 + level * (side - 0.5))
+    def ends(self, passed: Array, watched: Array, level: float) -> Array:
+        survival, z = self._survival[passed], special.ndtri(0.5 + level * _HALVES)
         found = survival ** np.exp(z * np.sqrt(self._variance[passed]) / np.log(survival))
-        is_usual = (survival > 0) & (survival < 1) & ((watched > 0) | bool(side))
-        return found if is_usual.all() else np.where(is_usual, found, super().end(passed, watched, side, level))
+        is_usual = (survival > 0) & (survival < 1) & ((watched > 0) | _IS_UPPER)
+        return found if is_usual.all() else np.where(is_usual, found, super().ends(passed, watched, level))
 
-    def _has_fallen(self, passed: Array, share: Array, side: int, level: float) -> Array:
-        return self.end(passed, self._next_at_risk(passed), side, level) <= share
+    def _has_fallen(self, passed: Array, share: Array, level: float) -> Array:
+        return self.ends(passed, self._next_at_risk(passed), level) <= share

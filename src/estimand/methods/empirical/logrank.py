@@ -9,19 +9,21 @@ import numpy as np
 from scipy import special
 
 from estimand.data.empirical import informative
-from estimand.data.fold import spans
 from estimand.data.kaplan_meier import mirrored
-from estimand.data.life_table import entries, is_right_censored, life_table, weight_from
+from estimand.data.life_table import LifeTable, entries, from_the_end, is_right_censored, life_table
 from estimand.data.rows import Rows
 from estimand.data.turnbull import Turnbull
-from estimand.errors import DataError
+from estimand.errors import DataError, EstimationError
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array
 
 # A direction with less than this share of the greatest variance has none: the groups' scores add up to zero.
 _NO_VARIANCE = 1e-10
-# The groups' shares of those at risk are tabulated for so many pairs of a group and a time at once.
-_MOST_CELLS = 1 << 22
+# Conjugate gradients stop at this relative residual, whose square is about the statistic's relative error.
+_RESIDUAL = 1e-7
+# Less than any row weighs, and safe to divide by.
+_NOBODY = 1e-100
+_NOTHING_TO_TEST = "no row failed while rows of another group were at risk, so there is nothing to test"
 
 
 class LogRankScores(NamedTuple):
@@ -31,13 +33,14 @@ class LogRankScores(NamedTuple):
     cov: Array
 
     def chi_square(self) -> tuple[float, int]:
-        scale = np.sqrt(np.maximum(self.cov.diagonal(), 0.0))
-        used = scale > _NO_VARIANCE**0.5 * scale.max()
-        variances, axes = np.linalg.eigh(self.cov[np.ix_(used, used)] / np.outer(scale[used], scale[used]))
-        if not (kept := variances > _NO_VARIANCE).any():
-            raise DataError("no row failed while rows of another group were at risk, so there is nothing to test")
-        along = (self.excess[used] / scale[used]) @ axes[:, kept]
-        return float(np.sum(along**2 / variances[kept])), int(kept.sum())
+        variances = self.cov.diagonal()
+        used = (variances > max(_NO_VARIANCE * variances.max(), 0.0)).nonzero()[0]
+        scale = np.sqrt(variances[used])
+        variances, axes = np.linalg.eigh(self.cov[used][:, used] / scale / scale[:, None])
+        if not (df := int(np.count_nonzero(kept := variances > _NO_VARIANCE))):
+            raise DataError(_NOTHING_TO_TEST)
+        along = (self.excess[used] / scale) @ axes[:, kept]
+        return float(along @ (along / variances[kept])), df
 
 
 def pooled(groups: Sequence[Rows]) -> tuple[Rows, Array]:
@@ -55,51 +58,97 @@ def pooled(groups: Sequence[Rows]) -> tuple[Rows, Array]:
     return replace(rows, held={}), rows.held["group"]
 
 
-class _RiskSets:
-    """Of one group. `entered` follows the pooled rows' rule for ties."""
+class RiskSets:
+    """Some groups' life tables, merged in order of time. A group may have several, and `gone` is negative on entry.
 
-    def __init__(self, rows: Rows, entered: Array | None) -> None:
-        self._rows, self._entered = rows, entered
-        exits = rows.x if entered is None else np.maximum(rows.x, entered)
-        self.table = life_table(Rows(exits, rows.upper, rows.weights))
+    Where steps have one time, the first of them stands for it, and has all its failures.
+    """
 
-    def at(self, times: Array) -> Array:
-        found = np.append(self.table.at_risk, 0.0)[self.table.times.searchsorted(times)]
-        if self._entered is not None:
-            found = np.maximum(found - weight_from(self._entered, self._rows.weights, times), 0.0)
-        return found
+    @quiet
+    def __init__(self, tables: Sequence[LifeTable], labels: Array, size: int, rho: float) -> None:
+        times = np.concatenate([own.times for own in tables])
+        order = times.argsort(kind="stable")  # which merges runs that are in order already
+        self.times, self._size = times.take(order), size
+        self._labels = labels.repeat([len(own.times) for own in tables]).take(order)
+        self._gone = np.concatenate([own.gone for own in tables]).take(order)
+        events = own_events = np.concatenate([own.events for own in tables]).take(order)
+        if np.count_nonzero(is_new := self.times[1:] != self.times[:-1]) < len(is_new):
+            first, events = np.concatenate([[True], is_new]).nonzero()[0], np.zeros(len(times))
+            events[first] = np.add.reduceat(own_events, first)
+        # Where nobody is at risk nobody fails, so any number serves.
+        self.at_risk = at_risk = np.maximum(events, _NOBODY)
+        np.maximum(at_risk, from_the_end(self._gone), out=at_risk)
+        self.hazards, self.emphasis = events / at_risk, np.ones(1)
+        # The hypergeometric variance, which allows for ties. Like the hazard, it is for each row at risk.
+        self._spread, tied = self.hazards * (at_risk > 1), (events > 1).nonzero()
+        self._spread[tied] *= (at_risk[tied] - events[tied]) / (at_risk[tied] - 1)
+        if rho:
+            self.emphasis = np.r_[1.0, (1 - self.hazards[:-1]).cumprod()][self.times.searchsorted(self.times)] ** rho
+            self._spread *= self.emphasis**2
+            self.hazards, own_events = self.hazards * self.emphasis, own_events * self.emphasis
+        self.excess = np.bincount(self._labels, own_events - self._gone * self.hazards.cumsum(), size)
+
+    def means(self, values: Array) -> Array:
+        """At each time, the mean over those at risk of a value that each group has."""
+        return from_the_end(self._gone * values.take(self._labels)) / self.at_risk
+
+    def _exposure(self, terms: Array) -> Array:
+        """For each group, the sum over times of a term for each of its rows at risk."""
+        return np.bincount(self._labels, self._gone * terms.cumsum(), self._size)
+
+    def scores(self) -> LogRankScores:
+        # Two groups covary as much as they were at risk together, and each row of the covariance adds up to zero.
+        together = np.zeros((self._size, self._size))
+        for index, unit in enumerate(np.eye(self._size)[:-1]):
+            exposure = self._exposure(self._spread * self.means(unit))
+            later = exposure[index + 1 :]
+            together[index, index + 1 :] = later * (later > _NO_VARIANCE * exposure[index])
+        together += together.T
+        return LogRankScores(self.excess, np.diag(together.sum(axis=1)) - together)
+
+    def chi_square(self) -> tuple[float, int]:
+        """By conjugate gradients, which for many groups spares forming the covariance. No row may enter late."""
+        from scipy.sparse.linalg import LinearOperator, cg  # it is slow to import
+
+        exposure = self._exposure(self._spread)
+        # All the groups with any variance were at risk at the first failure, so only their total is fixed.
+        if (df := int(np.count_nonzero(exposure)) - 1) < 1:
+            raise DataError(_NOTHING_TO_TEST)
+        scale = (exposure > 0) / np.sqrt(np.maximum(exposure, _NOBODY))
+        total = exposure * scale / np.sqrt(exposure.sum())
+
+        def times_cov(values: Array) -> Array:
+            # The total is given a variance, so that there is an inverse.
+            shared = scale * self._exposure(self._spread * self.means(scale * values))
+            return values - shared + total * (total @ values)
+
+        cov, excess = LinearOperator((self._size, self._size), times_cov, dtype=float), scale * self.excess
+        solution, unfinished = cg(cov, excess, rtol=_RESIDUAL)
+        if unfinished:
+            raise EstimationError("the log-rank statistic of so many groups did not converge")
+        return float(excess @ solution), df
 
 
 def _by_risk_sets(rows: Rows, labels: Array, size: int, rho: float, sampling: bool) -> LogRankScores:
-    table, entered = life_table(rows), entries(rows) if rows.has_row_windows else None
-    failed = table.events > 0
-    times, events, at_risk = table.times[failed], table.events[failed], table.at_risk[failed]
-    emphasis = np.r_[1.0, table.survival[:-1]][failed] ** rho if rho else np.ones(len(times))
-    # The hypergeometric variance, which allows for ties.
-    spread = emphasis**2 * events * np.where(at_risk > 1, np.minimum((at_risk - events) / (at_risk - 1), 1.0), 0.0)
-    excess, cov, sets, kept = np.zeros(size), np.zeros((size, size)), {}, []
-    for index, (start, stop) in enumerate(itertools.pairwise(labels.searchsorted(np.arange(size + 1)))):
-        if stop > start:
-            own = slice(start, stop)
-            sets[index] = _RiskSets(rows.take(own), None if entered is None else entered[own])
-            own_times, own_events = (column[sets[index].table.events > 0] for column in sets[index].table[:2])
-            excess[index] = own_events @ emphasis[times.searchsorted(own_times)] if rho else own_events.sum()
-    for span in spans(len(times), max(_MOST_CELLS // size, 1)):
-        shares = np.zeros((size, len(times[span])))
-        for index, members in sets.items():
-            shares[index] = members.at(times[span]) / at_risk[span]
-        excess -= shares @ (emphasis[span] * events[span])
-        cov += np.diag(shares @ spread[span]) - (shares * spread[span]) @ shares.T
-        kept += [shares] * sampling
-    if kept:
-        last = times.searchsorted(rows.x, "right")
-        first = np.zeros_like(last) if entered is None else np.minimum(times.searchsorted(entered, "right"), last)
-        # Each row's own part of the score: its failure, less its share of those expected while it was at risk.
-        shares, own_group, hazards = np.hstack(kept).T, np.eye(size)[labels], (emphasis * events / at_risk)[:, None]
-        parts = ((rows.x == rows.high) * emphasis[last - 1])[:, None] * (own_group - shares[last - 1])
-        parts -= own_group * _sums(hazards, first, last) - _sums(hazards * shares, first, last)
-        cov = _sandwich(parts * rows.frequencies[:, None])
-    return LogRankScores(excess, cov)
+    entered = entries(rows) if rows.has_row_windows else None
+    exits = Rows(rows.x if entered is None else np.maximum(rows.x, entered), rows.upper, rows.weights)
+    present, starts = np.unique(labels, return_index=True)
+    parts = list(itertools.starmap(slice, itertools.pairwise([*starts, len(rows)])))
+    tables = [life_table(exits.take(part)) for part in parts]
+    if entered is not None:
+        arrivals = (life_table(Rows(entered, weights=rows.weights).take(part)) for part in parts)
+        tables += [own._replace(events=np.zeros(len(own.times)), gone=-own.gone) for own in arrivals]
+    sets = RiskSets(tables, np.resize(present, len(tables)), size, rho)
+    if not sampling:
+        return sets.scores()
+    own, last = sets.times.searchsorted(exits.x), sets.times.searchsorted(exits.x, "right")
+    first = np.zeros_like(last) if entered is None else sets.times.searchsorted(entered, "right")
+    # Each row's own part of the score: its failure, less its share of those expected while it was at risk.
+    shares, own_group = np.column_stack(list(map(sets.means, np.eye(size)))), np.eye(size)[labels]
+    failures, hazards = (rows.x == rows.high) * sets.emphasis.take(own, mode="clip"), sets.hazards[:, None]
+    terms = failures[:, None] * (own_group - shares[own])
+    terms -= own_group * _sums(hazards, first, last) - _sums(hazards * shares, first, last)
+    return LogRankScores(sets.excess, _sandwich(terms * rows.frequencies[:, None]))
 
 
 def _sums(terms: Array, first: Array, last: Array) -> Array:

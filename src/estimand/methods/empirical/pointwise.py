@@ -8,8 +8,11 @@ import numpy as np
 
 from estimand.numerics.types import Array
 
-# From "cdf", "sf", "quantile" or "isf" and its argument, to the two ends of each answer.
-Lookup = Callable[[str, Array], tuple[Array, Array]]
+# From "cdf", "sf", "quantile" or "isf" and its arguments, to the answers, or to a row for each of their ends.
+Lookup = Callable[[str, Array], Array]
+
+# A function of one point is tried at these shares of the way along the point's interval, to see if it is monotone.
+_ALONG = np.linspace(0, 1, 33)[1:-1]
 
 
 class _NotPointwiseError(Exception):
@@ -34,22 +37,35 @@ class _Reader:
         return self._read("quantile", 0.5) if name == "median" else partial(self._read, name)
 
 
-def pointwise_ends(function: Callable[[Any], Any], dist: Any, lookup: Lookup) -> tuple[Array, Array] | None:
-    """None unless, at the estimate and at both ends, the function asks the same things and returns the answers."""
-    known: dict[tuple[str, bytes], tuple[Array, Array]] = {}
+def pointwise(function: Callable[[Any], Any], read: Lookup, lookup: Lookup) -> list[Array] | None:
+    """The value and its two ends, from the points that `read` gives and the ends that `lookup` does.
 
-    def end(side: int, method: str, argument: Array) -> Array:
+    None unless the function returns the points that it reads, or reads one point and only rises or falls with it.
+    """
+    known: dict[tuple[str, bytes], Array] = {}
+
+    def along(share: float, method: str, argument: Array) -> Array:
         if (key := (method, argument.tobytes())) not in known:
-            known[key] = lookup(method, argument)
-        return known[key][side].reshape(argument.shape)
+            known[key] = lookup(method, argument.ravel())
+        low, high = known[key]
+        found = low if share == 0 else high if share == 1 else low + share * (high - low)
+        return found.reshape(argument.shape + found.shape[1:])
 
-    readers = [_Reader(lambda method, x: getattr(dist, method)(x)), _Reader(partial(end, 0)), _Reader(partial(end, 1))]
-    found = []
-    for reader in readers:
-        try:
-            found.append(np.asarray(function(reader), float))
-        except (_NotPointwiseError, TypeError, ValueError):  # it may hand the distribution on
+    def answer(reader: _Reader) -> Array:
+        found = np.asarray(function(reader), float)
+        if reader.asked != readers[0].asked:
+            raise _NotPointwiseError
+        return found
+
+    readers = [_Reader(read), *(_Reader(partial(along, end)) for end in (0, 1))]
+    try:
+        found = list(map(answer, readers))
+        if all(own.tobytes() == b"".join(reader.given) for own, reader in zip(found, readers, strict=True)):
+            return found
+        if [ends.size for ends in known.values()] != [2] or not np.isfinite(*known.values()).all():
             return None
-        if found[-1].tobytes() != b"".join(reader.given) or reader.asked != readers[0].asked:
-            return None
-    return found[1], found[2]
+        path = np.array([found[1], *(answer(_Reader(partial(along, share))) for share in _ALONG), found[2]])
+    except (_NotPointwiseError, ArithmeticError, TypeError, ValueError):  # it may hand the distribution on
+        return None
+    is_monotone = (path[1:] >= path[:-1]).all(axis=0) | (path[1:] <= path[:-1]).all(axis=0)
+    return [found[0], path.min(axis=0), path.max(axis=0)] if is_monotone.all() else None

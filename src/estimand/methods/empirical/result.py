@@ -10,13 +10,14 @@ from estimand.data.cells import run_ends
 from estimand.data.censoring import Censoring
 from estimand.data.empirical import OwnDistribution, own_rows
 from estimand.data.kaplan_meier import KaplanMeier, ReverseKaplanMeier
+from estimand.data.life_table import LifeTable
 from estimand.data.reading import read_sample
 from estimand.data.rows import Rows
 from estimand.data.weights import Weighting, is_sampled
 from estimand.errors import UndefinedError
 from estimand.families.empirical import Empirical
 from estimand.methods.empirical.bands import BetaProduct, LogLog
-from estimand.methods.empirical.pointwise import pointwise_ends
+from estimand.methods.empirical.pointwise import pointwise
 from estimand.methods.empirical.summary import notes_on, row_counts_of, summary_parts
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array, Seed
@@ -126,24 +127,34 @@ class EmpiricalFit(Fit[Empirical]):
     def _bands(self) -> dict[str, BetaProduct]:
         return {}
 
+    @property
+    def untruncated_table(self) -> LifeTable | None:
+        """The life table of rows that are exact or right-censored, if it counts them just as they were given."""
+        is_plain = self.rows.window is None and not self.own.sampling
+        return self.own.estimate.table if is_plain and isinstance(self.own.estimate, KaplanMeier) else None
+
     def _band(self, method: str) -> BetaProduct:
         assert self._counted is not None
         if method not in self._bands:
             self._bands[method] = (LogLog if method == "wald" else BetaProduct)(self._counted.table)
         return self._bands[method]
 
-    def _lookup(self, band: BetaProduct, level: float, asked: str, x: Array) -> tuple[Array, Array]:
+    def formula_name(self, method: str = "resample") -> str:
+        is_complete = self._counted is not None and self._counted.is_complete
+        return LogLog.name if method == "wald" else "exact" if is_complete else BetaProduct.name
+
+    def formula_ends(self, asked: str, x: Array, level: float = 0.95, method: str = "resample") -> Array:
+        """A row for each end of the intervals of "cdf", "sf", "quantile" or "isf" at a column of values."""
+        band = self._band(method)
         is_forward, (least, greatest) = self._counted is self.own.estimate, self.own.recordable
         if asked in ("cdf", "sf"):
-            low, high = band.sf(x if is_forward else np.nextafter(-x, -np.inf), level)
-            low, high = (low, high) if is_forward else (1 - high, 1 - low)
-            if np.count_nonzero(outside := (x < least) | (x >= greatest)):
-                low, high = (np.where(outside, x < least, end) for end in (low, high))
-            low, high = (low, high) if asked == "sf" else (1 - high, 1 - low)
+            ends = band.sf(x, level) if is_forward else 1 - band.sf(np.nextafter(-x, -np.inf), level)[::-1]
+            ends = np.where((x < least) | (x >= greatest), x < least, ends)
+            ends = ends if asked == "sf" else 1 - ends[::-1]
         else:
-            low, high = band.isf(x if (asked == "isf") == is_forward else 1 - x, level)
-            low, high = np.clip((low, high) if is_forward else (0.0 - high, 0.0 - low), least, greatest)
-        return low, high
+            ends = band.isf(x if (asked == "isf") == is_forward else 1 - x, level)
+            ends = np.minimum(np.maximum(ends if is_forward else 0.0 - ends[::-1], least), greatest)
+        return np.where(np.isnan(x), np.nan, ends)
 
     def _check_method(self, method: str) -> None:
         if method not in ("resample", "wald"):
@@ -181,14 +192,18 @@ class EmpiricalFit(Fit[Empirical]):
         if scale is not None:
             raise ValueError("the data's own distribution has no choice of scale; its Wald intervals are log-log")
         both = both_sides(level, side)
-        (value, notes), name, ends = self._value_and_notes(function), FROM_ROWS, None
+        (value, notes), name, found = self._value_and_notes(function), FROM_ROWS, None
         if self.has_formulas and replicates is None and seed is None:
-            band = self._band(method)
-            if ends := pointwise_ends(function, self.dist, partial(self._lookup, band, both)):
-                name = "exact" if method != "wald" and self._counted.is_complete else band.name  # type: ignore[union-attr]
-        if ends is None:
+            lookup = partial(self.formula_ends, level=both, method=method)
+            found = pointwise(function, lambda asked, x: getattr(self.dist, asked)(x), lookup)
+        if found is not None:
+            name, ends = self.formula_name(method), (found[1], found[2])
+        else:
             if method == "wald":
-                raise ValueError("Greenwood's formula is for sf, cdf, quantile, isf or median alone; leave out method=")
+                raise ValueError(
+                    "Greenwood's formula is for sf, cdf, quantile, isf or median alone, or a monotone function of one"
+                    " such value; leave out method="
+                )
             low, high, is_moment = self._envelope.bounds(function, both, replicates, seed)
             ends, notes = (low, high), notes + (_MOMENT,) * bool(np.any(is_moment & np.isfinite(value)))
         numbers = value, np.fmin(ends[0], value), np.fmax(ends[1], value)
@@ -200,7 +215,10 @@ class EmpiricalFit(Fit[Empirical]):
         if not np.isnan(value).any():
             return value, ()
         if self.dist.is_determined:
-            raise UndefinedError("the quantity is not a number for the data's own distribution")
+            raise UndefinedError(
+                "the quantity is not a number for the data's own distribution; it may divide zero by zero, or use"
+                " what censoring hides in another result"
+            )
         even = np.where(np.isnan(value), np.asarray(function(self.subject), float), value)
         is_spread, is_unknown = np.any(np.isnan(value) > np.isnan(even)), np.isnan(even).any()
         return even, (_IN_A_CELL,) * bool(is_spread) + (_UNKNOWN,) * bool(is_unknown)

@@ -1,10 +1,10 @@
 """`fit(Empirical(), ..., by=)`: each group's own distribution, and the log-rank test of them."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,26 @@ from estimand.data.sample import rescaled
 from estimand.data.weights import is_sampled
 from estimand.errors import DataError, EstimationError
 from estimand.families.base import Distribution
-from estimand.methods.empirical.logrank import LogRankScores, logrank_scores
+from estimand.methods.empirical.logrank import LogRankScores, RiskSets, logrank_scores
+from estimand.methods.empirical.pointwise import pointwise
 from estimand.methods.empirical.result import EmpiricalFit
+from estimand.methods.empirical.together import EmpiricalFits
+from estimand.numerics.floats import quiet
+from estimand.numerics.types import Array
+from estimand.results.estimated import Question
 from estimand.results.nested import chi_square_test
 from estimand.results.result import Part, Test, parts_of
+from estimand.tasks.groups.intervals import EstimateTable
 from estimand.tasks.groups.result import Groups
+from estimand.tasks.groups.stacks import FEWEST_STACKED
 from estimand.tasks.groups.tables import GroupTable
 
-# The test's covariance has a row and a column for each group. A summary runs it for no more than the second number.
-_MOST_TESTED, _MOST_IN_SUMMARY = 2000, 50
+# The test's covariance has a row and a column for each group. Beyond the second number, it is quicker to do without.
+_MOST_TESTED, _MOST_DIRECT = 2000, 16
+# A summary runs the test for no more groups than this.
+_MOST_IN_SUMMARY = 50
+# A group of n rows adds about 1 / n too much to the statistic. Beyond this many standard deviations in all, that shows.
+_MOST_BIAS = 0.25
 _NAMES = {0.0: "Log-rank test", 1.0: "Peto and Peto's test"}
 
 
@@ -31,18 +42,81 @@ def _as_given(fit: EmpiricalFit) -> Rows:
     return rescaled(1 / fit.weighting.scale, fit.rows) if fit.weighting and fit.weighting.sampling else fit.rows
 
 
+def _risk_sets(fits: Sequence[EmpiricalFit], rho: float) -> RiskSets | None:
+    """From the life tables that the fits have already, if those count every row from the start."""
+    tables = [table for fit in fits if (table := fit.untruncated_table) is not None]
+    return RiskSets(tables, np.arange(len(fits)), len(fits), rho) if len(tables) == len(fits) else None
+
+
+def _scores(fits: Sequence[EmpiricalFit], rho: float, sampling: bool) -> tuple[LogRankScores, bool]:
+    """And whether they are from intervals."""
+    if (sets := _risk_sets(fits, rho)) is not None:
+        return sets.scores(), False
+    return logrank_scores(list(map(_as_given, fits)), rho, sampling)
+
+
+def _chi_square(
+    layers: list[dict[int, EmpiricalFit]], size: int, rho: float, sampling: bool
+) -> tuple[float, int, bool]:
+    """The statistic, its degrees of freedom, and whether it is from intervals."""
+    if len(layers) == 1 and size > _MOST_DIRECT and (sets := _risk_sets(list(layers[0].values()), rho)):
+        return *sets.chi_square(), False
+    if size > _MOST_TESTED:
+        raise DataError(
+            f"the log-rank test of more than {_MOST_TESTED:,} groups is only for exact or right-censored rows, without"
+            " strata, truncation or sampling weights"
+        )
+    total, by_intervals = LogRankScores(np.zeros(size), np.zeros((size, size))), False
+    for layer in layers:
+        found, has_intervals = _scores(list(layer.values()), rho, sampling)
+        total.excess[places := np.array(list(layer))] += found.excess
+        total.cov[places[:, None], places] += found.cov
+        by_intervals |= has_intervals
+    return *total.chi_square(), by_intervals
+
+
 class EmpiricalGroups(Groups[EmpiricalFit]):
     """The result of `es.fit(es.Empirical(), data, by=keys)`."""
 
-    def _strata(self, names: Iterable[Hashable]) -> tuple[list[list[tuple[int, EmpiricalFit]]], int]:
-        """For each stratum its groups' fits, with the number of the key that each is compared under."""
+    @cached_property
+    def columns(self) -> Mapping[str, Array]:
+        """With each group's counts and median. The median has its interval where that takes no simulation."""
+        if "median" in self.first_columns:
+            return self.first_columns
+        found = np.full((3, len(self.all_keys)), np.nan)
+        for index, fit in enumerate(self.each()):
+            if fit is not None:
+                found[:, index] = fit.row_counts.exact, fit.row_counts.censored, fit.subject.median
+        columns = {**self.first_columns, **dict(zip(("exact", "censored", "median"), found, strict=True))}
+        if fits := self._with_formulas:
+            ends = np.full((2, len(self.all_keys)), np.nan)
+            ends[:, list(fits)] = EmpiricalFits(list(fits.values())).formula_ends("quantile", np.array([0.5]))[:, 0]
+            columns["median_low"], columns["median_high"] = ends
+        return columns
+
+    @cached_property
+    def _with_formulas(self) -> dict[int, EmpiricalFit]:
+        return {index: fit for index, fit in enumerate(self.each()) if fit is not None and fit.has_formulas}
+
+    @quiet
+    def _put_together(self, table: EstimateTable, function: Question, options: dict[str, Any]) -> None:
+        if options.keys() - {"side"} or len(fits := self._with_formulas) < FEWEST_STACKED:
+            return
+        together = EmpiricalFits(list(fits.values()))
+        if found := pointwise(function, together.read, partial(together.formula_ends, level=table.two_sided_level)):
+            value, low, high = (own.reshape(-1, len(fits)).T for own in found)
+            names = [fit.formula_name() for fit in fits.values()]
+            table.put_many(np.array(list(fits)), names, value, np.fmin(low, value), np.fmax(high, value))
+
+    def _strata(self, names: Iterable[Hashable]) -> tuple[list[dict[int, EmpiricalFit]], int]:
+        """For each stratum its groups' fits, by the number of the key that each is compared under."""
         if unknown := [name for name in names if name not in self.key_columns]:
             raise ValueError(f"strata must be among the keys of by=, {list(self.key_columns)}, and not {unknown[0]!r}")
-        strata, compared = defaultdict(list), dict[Any, int]()
+        strata, compared = defaultdict[Any, dict[int, EmpiricalFit]](dict), dict[Any, int]()
         for index, key in enumerate(self.all_keys):
             stratum = tuple(self.key_columns[name][index] for name in names)
             own = tuple(column[index] for name, column in self.key_columns.items() if name not in names)
-            strata[stratum].append((compared.setdefault(own, len(compared)), self[key]))
+            strata[stratum][compared.setdefault(own, len(compared))] = self[key]
         return list(strata.values()), len(compared)
 
     def logrank(self, rho: float = 0.0, strata: Hashable | list[Hashable] = None) -> Test:
@@ -59,20 +133,15 @@ class EmpiricalGroups(Groups[EmpiricalFit]):
             key, reason = next(iter(self.failed.items()))
             raise DataError(f"group {key!r} could not be fitted, so leave its rows out of the test: {reason}")
         layers, size = self._strata([] if strata is None else strata if isinstance(strata, list | tuple) else [strata])
-        if not 2 <= size <= _MOST_TESTED:
-            raise DataError(f"the log-rank test needs from 2 to {_MOST_TESTED:,} groups to compare, not {size:,}")
-        sampling = any(is_sampled(fit.weighting) for fit in self.values())
-        total, by_intervals = LogRankScores(np.zeros(size), np.zeros((size, size))), False
-        for layer in layers:
-            places = [place for place, _ in layer]
-            found, has_intervals = logrank_scores([_as_given(fit) for _, fit in layer], rho, sampling)
-            total.excess[places] += found.excess
-            total.cov[np.ix_(places, places)] += found.cov
-            by_intervals |= has_intervals
-        statistic, df = total.chi_square()
+        if size < 2:
+            raise DataError("the log-rank test needs at least 2 groups to compare, but there is one")
+        sampling = is_sampled(self[self.all_keys[0]].weighting)
+        statistic, df, by_intervals = _chi_square(layers, size, rho, sampling)
         notes = [f"The groups are compared within {len(layers):,} strata."] * (len(layers) > 1)
         notes += ["It is the score test for intervals, which takes the groups to be inspected alike."] * by_intervals
         notes += ["The variance allows for the sampling weights."] * sampling
+        if not by_intervals and df**0.5 * (1 / self.first_columns["n"]).sum() > _MOST_BIAS * len(self):
+            notes.append("For so many groups they have few rows each, so the p-value may be too small.")
         name, test = _NAMES.get(rho, f"Harrington and Fleming's test, rho={rho:g}"), chi_square_test(statistic, df)
         return replace(test, name=name, notes=tuple(notes))
 
@@ -113,22 +182,13 @@ def _totals(fits: Iterable[EmpiricalFit]) -> Any:
 
 
 class EmpiricalTable(GroupTable):
-    """Each group's counts and median. The median has its interval where that takes no simulation."""
+    """The numbers of rows. The other columns take longer than the fits, so `EmpiricalGroups` adds them on first use."""
 
     groups_class = EmpiricalGroups
 
     def __init__(self, model: Distribution, n: Any) -> None:
         super().__init__("The empirical distribution of", model, n)
         self["n_missing"] = np.zeros(len(n), int)
-        for name in ("exact", "censored", "median"):
-            self[name] = np.full(len(n), np.nan)
 
     def put_result(self, index: int, fit: EmpiricalFit) -> None:
-        kinds = fit.row_counts
-        cells = {"n": fit.n, "n_missing": fit.n_missing, "exact": kinds.exact}
-        cells |= {"censored": kinds.censored, "median": fit.subject.median}
-        if fit.has_formulas:
-            found = fit.estimate(lambda d: d.median)
-            cells |= {"median_low": found.low, "median_high": found.high}
-        for name, value in cells.items():
-            self.put(name, index, float(value))
+        self["n"][index], self["n_missing"][index], self.results[index] = fit.n, fit.n_missing, fit

@@ -29,6 +29,8 @@ def check_options(model: Distribution, options: dict[str, Any], pool: Pool) -> N
 def fit_each(model: Distribution, data: Any, by: Any, options: dict[str, Any], pool: Pool) -> Groups:
     """A fit for each group. `pool` names parameters to draw towards those of the other groups, or is True for all."""
     split, notes, stacks = Split(data, by, options), list[str](), None
+    if isinstance(model, Empirical):
+        return split.finish(EmpiricalTable(model, split.grouping.sizes), split.samples(partial(fit_model, model)))
     if is_parametric(model):
         model.require_settings()
         stacks = split.stacks(model)
@@ -36,8 +38,7 @@ def fit_each(model: Distribution, data: Any, by: Any, options: dict[str, Any], p
             from estimand.tasks.groups.pooling import pooled
 
             model, notes = pooled(model, stacks, pool)
-    kind: Any = EmpiricalTable if isinstance(model, Empirical) else FitTable
-    table = kind(model, split.grouping.sizes if stacks is None else stacks.n)
+    table = FitTable(model, split.grouping.sizes if stacks is None else stacks.n)
     if stacks is not None:
         table["n_missing"][:] = stacks.n_missing
         solutions = stacks.solve(model, table.left & (options.get("method", "mle") == "mle"), stacks.resolution)  # type: ignore[arg-type]

@@ -52,6 +52,7 @@ class EstimateTable:
     def __init__(self, length: int, level: float, side: Side) -> None:
         self._level, self._side, self.left = level, side, np.ones(length, bool)
         self._numbers, self._methods = np.full((3, length), np.nan), np.full(length, None)
+        self.two_sided_level = both_sides(level, side)
         self._alone: dict[int, Estimate] = {}
         self.title = f"The estimate and its {100 * level:g}% {f'{side} bound' if side else 'interval'} in"
 
@@ -65,18 +66,17 @@ class EstimateTable:
     def put_together(self, solved: SolvedTogether, function: Question, method: str | None, scale: str | None) -> None:
         if method in BOOTSTRAPS:
             return
-        both = both_sides(self._level, self._side)
         for which, used, value, low, high in solved.ends(
-            function, both, method or "calibrated", SCALES.get(scale or "")
+            function, self.two_sided_level, method or "calibrated", SCALES.get(scale or "")
         ):
-            numbers = np.array([value, *one_sided(low, high, self._side)])
-            is_found = self.left[which] & ~np.isnan(numbers).reshape(3, len(which), -1).any(axis=(0, 2))
-            which = which[is_found]
-            self._numbers[:, which], self._methods[which], self.left[which] = (
-                numbers[:, is_found],
-                METHOD_NAMES[used],
-                False,
-            )
+            self.put_many(which, METHOD_NAMES[used], value, low, high)
+
+    def put_many(self, which: Array, methods: str | list[str], value: Array, low: Array, high: Array) -> None:
+        """From two-sided intervals, with the groups along the first axis. A group with a NaN is `left`."""
+        numbers = np.array([value, *one_sided(low, high, self._side)]).reshape(3, len(which), *self._numbers.shape[2:])
+        is_found = self.left[which] & ~np.isnan(numbers).reshape(3, len(which), -1).any(axis=(0, 2))
+        which, names = which[is_found], np.broadcast_to(np.array(methods, object), len(which))[is_found]
+        self._numbers[:, which], self._methods[which], self.left[which] = numbers[:, is_found], names, False
 
     def estimate(self, index: int) -> Estimate:
         if index in self._alone:

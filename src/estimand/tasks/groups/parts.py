@@ -13,8 +13,9 @@ from estimand.data.grouping import Grouping
 from estimand.data.keyed import BY_ROW
 from estimand.data.matrix import as_table
 from estimand.data.parts import collected
-from estimand.data.reading import read_sample
-from estimand.data.sample import read_rows, read_window
+from estimand.data.reading import read_resolution, with_weights
+from estimand.data.rows import Rows
+from estimand.data.sample import Sample, read_rows, read_window, without_idle_upper
 from estimand.data.weights import declared, is_sampled
 from estimand.engine.together import is_parametric, with_values
 from estimand.errors import DataError
@@ -76,12 +77,27 @@ class Split:
         """`function(model, data, **options)` on one group's rows."""
         return self.in_group(partial(function, self.model(model, index)), index)
 
-    def stacks(self, model: Distribution | None = None) -> Stacks:
-        weights, truncated, resolution = map(self.options.get, ("weights", "truncated", "resolution"))
+    def _rows(self, model: Distribution | None = None) -> Rows:
         if isinstance(self.data, dict):
             raise DataError(f"the data must be one column, but it has {len(self.data)}; choose one, as in data['name']")
-        rows = read_rows(self.data, weights, truncated, self._held(model))
-        return Stacks(rows, self.grouping, read_sample([0.0], resolution=resolution).resolution, is_sampled(weights))
+        return read_rows(self.data, self.options.get("weights"), self.options.get("truncated"), self._held(model))
+
+    def stacks(self, model: Distribution | None = None) -> Stacks:
+        resolution = read_resolution(self.options.get("resolution"))
+        return Stacks(self._rows(model), self.grouping, resolution, is_sampled(self.options.get("weights")))
+
+    def samples(self, function: Callable[[Sample], Any]) -> Callable[[int], Any]:
+        """From a group's number to `function` of its sample. The arguments are read once, for all the groups."""
+        return partial(self._of_sample, function, self._rows(), read_resolution(self.options.get("resolution")))
+
+    def _of_sample(self, function: Callable[[Sample], Any], rows: Rows, resolution: float | None, index: int) -> Any:
+        try:
+            own = without_idle_upper(rows.take(self.grouping.rows(index)))
+            for column in own.columns():
+                column.flags.writeable = False  # so a fit may keep it without another copy
+            return function(with_weights(Sample(own, resolution), self.options.get("weights")))
+        except DataError as error:
+            raise self.grouping.renumbered(error, index) from None
 
     def finish(self, table: Any, result_of: Callable[[int], Any]) -> Groups:
         """Fill in the rest of the table one group at a time."""
@@ -93,6 +109,7 @@ class Split:
 
 def completed(table: Any, result_of: Callable[[int], Any], keys: list[Any], key_columns: Any, n_missing: int) -> Groups:
     errors = one_by_one(np.flatnonzero(table.left).tolist(), result_of, table.put_result)
+    result_of = table.results.__getitem__ if table.results else result_of
     groups = table.groups_class(table.title, keys, key_columns, table.finished(), errors, result_of, n_missing)
     groups.model = table.model
     return groups

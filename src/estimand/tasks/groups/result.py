@@ -64,13 +64,18 @@ class Groups(Result, Mapping[Any, Result_co]):
         result_of: Callable[[int], Result_co],
         n_missing: int = 0,
     ) -> None:
-        self.title, self.all_keys, self.key_columns, self.columns = title, keys, key_columns, columns
+        self.title, self.all_keys, self.key_columns, self.first_columns = title, keys, key_columns, columns
         self._result_of, self._results, self.n_missing = result_of, dict[int, Any](), n_missing
         self.reasons = {index: str(errors[index]) for index in sorted(errors)}
         self.failed = {keys[index]: reason for index, reason in self.reasons.items()}
         self.notes: list[str] = []
         # These have no estimate, but they have bounds.
         self._unfailed = {index: error.fit for index, error in errors.items() if isinstance(error, NoFailuresError)}
+
+    @cached_property
+    def columns(self) -> Mapping[str, Array]:
+        """The table. A subclass may add to the `first_columns`, which were found with the results."""
+        return self.first_columns
 
     @cached_property
     def _positions(self) -> dict[Any, int]:
@@ -132,16 +137,20 @@ class Groups(Result, Mapping[Any, Result_co]):
         # The first to succeed, alone, checks the arguments and shows the answer's shape.
         while len(errors) < len(which) and (error := one_by_one([which[len(errors)]], own, table.put)):
             errors |= error
-        if self.together is not None and (which := which[len(errors) :]):
-            table.put_together(self.together, function, options.get("method"), options.get("scale"))
+        if which := which[len(errors) :]:
+            self._put_together(table, function, options)
         errors |= one_by_one([index for index in which if table.left[index]], own, table.put, "intervals")
         reasons = errors | {
             index: EstimationError(reason) for index, reason in self.reasons.items() if index not in self._unfailed
         }
-        columns = {"n": self.columns["n"]} | table.columns()
+        columns = {"n": self.first_columns["n"]} | table.columns()
         found = Groups(table.title, self.all_keys, self.key_columns, columns, reasons, table.estimate, self.n_missing)
         found.notes = table.notes()
         return found
+
+    def _put_together(self, table: EstimateTable, function: Question, options: dict[str, Any]) -> None:
+        if self.together is not None:
+            table.put_together(self.together, function, options.get("method"), options.get("scale"))
 
     def to_frame(self) -> Any:
         """A pandas DataFrame with a row for every group, indexed by key. `error` says why a group has no fit."""

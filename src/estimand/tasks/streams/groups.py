@@ -4,15 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.empirical import MOST_FETCHED
 from estimand.data.keyed import BY_ROW, fetch_keyed
 from estimand.data.matrix import is_table
 from estimand.data.parts import holds_text
 from estimand.data.reading import is_censored
-from estimand.data.source import too_long_to_fetch
+from estimand.data.source import COPY_LIMIT, too_long_to_fetch
 from estimand.engine.together import is_parametric
 from estimand.errors import NeedsMemoryError
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical
+from estimand.families.empirical import Empirical
 from estimand.families.multivariate.student import MultivariateT
 from estimand.results.univariate import by_row
 from estimand.tasks.groups.fit import Pool, check_options, fit_each
@@ -38,9 +40,13 @@ def _stream(
 def fit_groups(model: Distribution, data: Any, by: Any, pool: Pool = False, **options: Any) -> Groups:
     """`pool` names parameters to draw towards those of the other groups, or is True for all."""
     check_options(model, options, pool := bool(pool) if isinstance(pool, np.bool_) else pool)
+    # No stream can stand in for the rows of their own distribution, so more of those are fetched.
+    keeps_rows = isinstance(model, Empirical)
     try:
-        data, by, options = fetch_keyed(data, by, options)
+        data, by, options = fetch_keyed(data, by, options, MOST_FETCHED if keeps_rows else COPY_LIMIT)
     except NeedsMemoryError:
+        if keeps_rows:
+            raise
         others = {name: value for name, value in options.items() if value is not None and name not in _OF_ROWS}
         return _stream(model, data, by, options, pool is not False or "method" in options).fit(pool=pool, **others)
     return fit_each(model, data, by, options, pool)
