@@ -112,6 +112,11 @@ def test_differences_and_ratios_of_the_curve_get_clopper_and_pearsons_interval(f
     )
 
 
+def test_a_narrow_range_of_long_data_gets_clopper_and_pearsons_interval():
+    drawn = ends(fit(np.arange(1.0, 100_001)).estimate(lambda d: np.diff(d.cdf([40_000.2, 40_000.8, 40_004])))).T
+    assert_allclose(drawn, [stats.binomtest(k, 100_000).proportion_ci() for k in (0, 4)], rtol=0.1, atol=1e-12)
+
+
 def test_an_empty_range_is_as_uncertain_as_the_rows_still_at_risk_make_it():
     # Nothing fails. 100 rows leave early, so only 5 speak for the range.
     found = fit(es.Censored.right([1, 9], [0, 0]), weights=[100, 5])

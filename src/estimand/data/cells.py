@@ -1,6 +1,6 @@
 """What the estimates without a family share: cells that hold the rows, and other shares that those could have."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -57,7 +57,8 @@ class NPMLE(Protocol):
     def cells(self) -> Cells:
         """Only those that have weight."""
 
-    def redraws(self) -> Redraws: ...
+    def redraws(self, marks: Sequence[float]) -> Redraws:
+        """Cells may be merged to make draws quick, but not across any of the `marks`."""
 
 
 def spread(lows: Array, highs: Array, step: float, floor: float) -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
 """Kaplan and Meier's estimate, and its mirror image for values that are censored from the left."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -33,11 +33,12 @@ class KaplanMeier:
         if self.is_complete:
             return Cells(lows, highs, table.events)
         failed = (table.events > 0).nonzero()[0]
-        hazards = table.events.take(failed)
-        hazards /= table.at_risk.take(failed)
         # The last cell is for those that outlive every row.
         starts, stops, weights = np.empty((3, len(failed) + 1))
         weights[0], starts[-1], stops[-1] = 1.0, highs[-1], np.inf
+        # Fresh memory costs as much as the arithmetic, so the ends' arrays serve for the hazards first.
+        hazards = table.events.take(failed, out=stops[:-1], mode="clip")
+        hazards /= table.at_risk.take(failed, out=starts[:-1], mode="clip")
         np.subtract(1.0, hazards, out=weights[1:])
         weights.cumprod(out=weights)
         weights[:-1] *= hazards
@@ -61,10 +62,12 @@ class KaplanMeier:
         units = 1.0 if self.units is None else np.bincount(codes, weights * self.units, len(used))[kept] / totals[kept]
         return *np.divmod(used[kept] // 2, size), used[kept] % 2, totals[kept], units
 
-    def redraws(self) -> Redraws:
+    def redraws(self, marks: Sequence[float]) -> Redraws:
         """The unseen row is at risk throughout. It outlives all the others, or fails just when it is asked about."""
         table, is_late = self.table, self.rows.has_row_windows
         last = run_ends(table.gone, _MOST_PAIRED_RUNS if is_late and len(table.times) > _MOST_RUNS else _MOST_RUNS)
+        cuts = np.concatenate([table.times.searchsorted(marks), table.times.searchsorted(marks, "right")])
+        last = np.union1d(last, cuts[cuts > 0] - 1)
         first, size = np.r_[0, last[:-1] + 1], len(last)
         start, stop, fails, totals, units = self._classes(last)
 
@@ -110,8 +113,8 @@ class ReverseKaplanMeier:
         # The censored rows are above `least`.
         self.cells = cells.clipped(least, np.inf)
 
-    def redraws(self) -> Redraws:
-        return self.forward.redraws().mirrored()
+    def redraws(self, marks: Sequence[float]) -> Redraws:
+        return self.forward.redraws([-mark for mark in marks]).mirrored()
 
 
 def mirrored(rows: Rows) -> Rows | None:

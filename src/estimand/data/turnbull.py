@@ -1,6 +1,6 @@
 """Turnbull's estimate: the likeliest distribution of rows that are censored and truncated in any way."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -229,7 +229,7 @@ class Turnbull:
         changes = np.unique(np.r_[starts, rows.high])
         return changes[spaced_ranks(len(changes), _MOST_CHANGES).astype(int) - 1], watched
 
-    def redraws(self) -> Redraws:
+    def redraws(self, marks: Sequence[float]) -> Redraws:
         """At each value, the unseen row counts as one of the rows that are known to be on one side of it."""
         limits, (changes, watched_at) = self._limits(), self._watched()
         places = np.unique(np.r_[-np.inf, *limits, changes, np.inf])

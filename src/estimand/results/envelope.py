@@ -9,7 +9,7 @@ does not simply rise or fall with the values, such as the probability of a range
 import itertools
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -81,10 +81,12 @@ class Envelope:
     possible: tuple[float, float]
     recordable: tuple[float, float]
     make: Callable[[Cells, str], Redrawn] = Redrawn.of
+    # Values at which the draws keep every row apart, though they merge the rows of long data elsewhere.
+    marks: tuple[float, ...] = ()
 
     @cached_property
     def _redraws(self) -> Redraws:
-        return self.own.estimate.redraws()
+        return self.own.estimate.redraws(self.marks)
 
     @cached_property
     def _kept(self) -> list[Draw]:
@@ -148,7 +150,7 @@ class Envelope:
         """With the unseen row at `place`: the highest distribution before it, and the lowest from there on."""
         limits = self.reach(0, True, far_row), self.reach(1, True, far_row)
         place = float(np.clip(place, *limits))
-        (lows, highs), (starts, stops) = ([own.clip(*limits) for own in self._redraws[side]] for side in (1, 0))  # type: ignore[attr-defined]
+        lows, highs, starts, stops = (own.clip(*limits) for own in (*self._redraws.highest, *self._redraws.lowest))
         head, tail = slice(lows.searchsorted(place)), slice(stops.searchsorted(place, "right"), None)
         # A cell that straddles the place gives its part.
         before = np.where(highs > place, (place - lows) / (highs - lows), 1.0)[head]
@@ -171,16 +173,10 @@ class Envelope:
         lowest, highest = self._sides(True)
         return ((lowest(draw), highest(draw)) for draw in self._draws(count, seed))
 
-    def _extremes(self, function: Question, far_row: bool) -> list[Callable[[Draw], Redrawn]]:
+    def _extremes(self, function: Question, values: Array, far_row: bool) -> list[Callable[[Draw], Redrawn]]:
         """Both sides, and each place between them where the unseen row takes some answer further than they do."""
-        sides, draw, asked = self._sides(far_row), next(self._redraws.draws(own_rng(0))), [np.empty(0)]
-        pair = [side(draw) for side in sides]
-        for dist in pair:
-            vars(dist)["asked"] = asked
-        answers = np.array([function(dist) for dist in pair], float).reshape(2, -1)
-        values = np.unique(np.concatenate(asked))
-        values = values[(values >= self.recordable[0]) & (values < self.recordable[1]) & np.isfinite(values)]
-        values = values[spaced_ranks(len(values), _MOST_PLACES).astype(int) - 1]
+        sides, draw = self._sides(far_row), next(self._redraws.draws(own_rng(0)))
+        answers = np.array([function(side(draw)) for side in sides], float).reshape(2, -1)
         places = np.concatenate([values, np.nextafter(values, np.inf)])
         # The least answers are negated, so that further is greater in both rows.
         furthest = np.array([-answers.min(axis=0), answers.max(axis=0)])
@@ -207,9 +203,16 @@ class Envelope:
             side = int(rng.integers(2))
             yield Empirical.of(Cells(*places[side], draw.highest if side else draw.lowest), "even")
 
-    def _is_moment(self, function: Question) -> Array:
+    def _first_look(self, function: Question) -> tuple[Array, Array]:
+        """The answer for the `closed` cells, and the values at which it looks at the tails."""
+        dist, asked = self.make(self.closed, "even"), [np.empty(0)]
+        vars(dist)["asked"] = asked
+        near, values = np.asarray(function(dist), float), np.unique(np.concatenate(asked))
+        values = values[(values >= self.recordable[0]) & (values < self.recordable[1]) & np.isfinite(values)]
+        return near, values[spaced_ranks(len(values), _MOST_PLACES).astype(int) - 1]
+
+    def _is_moment(self, function: Question, near: Array) -> Array:
         """Whether one remote row could make the answer anything."""
-        near = np.asarray(function(self.make(self.closed, "even")), float)
         try:
             far = [np.asarray(function(self.with_row(side, False, True, _TRACE)), float) for side in (0, 1)]
         except ValueError:  # it refuses a distribution with an infinite value
@@ -220,7 +223,9 @@ class Envelope:
     def bounds(self, function: Question, level: float, count: int | None = None, seed: Seed = None) -> Bounds:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # a user's quadrature objects to the steps
-            is_moment = self._is_moment(function)
+            near, values = self._first_look(function)
+            is_moment = self._is_moment(function, near)
+            drawn = replace(self, marks=tuple(values)) if len(values) and len(self.own.rows) > _MOST_KEPT else self
 
             def ask(dist: Redrawn) -> Any:
                 try:
@@ -229,8 +234,8 @@ class Envelope:
                     return np.full(is_moment.shape, np.nan)
 
             def ends_with(far_row: bool) -> Array:
-                extremes = self._extremes(ask, far_row)
-                draws = np.array([[ask(own(draw)) for own in extremes] for draw in self._draws(count, seed)], float)
+                extremes = drawn._extremes(ask, values, far_row)
+                draws = np.array([[ask(own(draw)) for own in extremes] for draw in drawn._draws(count, seed)], float)
                 least = np.nan_to_num(draws.min(axis=1), nan=-np.inf, neginf=-np.inf, posinf=np.inf)
                 greatest = np.nan_to_num(draws.max(axis=1), nan=np.inf, neginf=-np.inf, posinf=np.inf)
                 low = np.quantile(least, (1 - level) / 2, axis=0, method="lower")

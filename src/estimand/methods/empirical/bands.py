@@ -10,7 +10,7 @@ from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array
 
 # A search for a quantile's end looks at so many times at once. That of many tables is a bisection.
-_PROBES, _BISECTION = np.linspace(0, 1, 32), np.array([0.5, 1.0])
+_PROBES, _BISECTION = np.linspace(0, 1, 16), np.array([0.5, 1.0])
 # Both ends are found at once, along the first axis: the lower and then the upper.
 _IS_UPPER = np.array([[False], [True]])
 _HALVES = _IS_UPPER - 0.5
@@ -74,7 +74,7 @@ class BetaProduct:
     def _first_fallen(self, p: Array, level: float, start: Array, stop: Array | int, marks: Array) -> Array:
         """Among the times from `start` to `stop`, which have an entry for each end of each share."""
         rows, shares, last = np.arange(len(start)), p.repeat(len(marks)), np.reshape(stop, (-1, 1))
-        low, high = start, np.zeros_like(start) + stop + 1
+        low, high = start, np.full(len(start), stop + 1, np.intp)
         while np.count_nonzero(low < high):
             probes = (low[:, None] + (high - low)[:, None] * marks).astype(np.intp)
             has_fallen = self._has_fallen(np.minimum(probes, last).reshape(2, -1), shares, level).reshape(probes.shape)
