@@ -11,7 +11,7 @@ from estimand.data.columns import is_lazy, is_number
 from estimand.data.frames import Frame, as_labels, is_frame
 from estimand.data.grouping import Grouping, lazy_keys
 from estimand.data.parts import Derived, Parts, column_names
-from estimand.data.source import COPY_LIMIT, check_fetchable
+from estimand.data.source import check_fetchable
 from estimand.errors import DataError
 
 T = TypeVar("T")
@@ -88,7 +88,9 @@ def split_by(given: Arguments, by: Any) -> _SplitInMemory | _SplitInPieces:
     return (_SplitInPieces if given.is_lazy else _SplitInMemory)(given, by)
 
 
-def fetch_keyed(data: Any, by: Any, options: dict[str, Any], most: int = COPY_LIMIT) -> tuple[Any, Any, dict[str, Any]]:
+def fetch_keyed(
+    data: Any, by: Any, options: dict[str, Any], most: int | None = None
+) -> tuple[Any, Any, dict[str, Any]]:
     """The data, the keys and the options in memory, or a `NeedsMemoryError` if there are too many rows to fetch."""
     if not is_lazy(data):
         return data, by, options

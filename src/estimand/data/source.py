@@ -44,10 +44,10 @@ class Source(Protocol[Block]):
         """All the rows in memory, or a `NeedsMemoryError` which says that `what` needs them."""
 
 
-def too_long_to_fetch(what: str, most: int = COPY_LIMIT) -> NeedsMemoryError:
-    return needs_memory(f"beyond {most:,} rows, {what}")
+def too_long_to_fetch(what: str, most: int | None = None) -> NeedsMemoryError:
+    return needs_memory(f"beyond {most or COPY_LIMIT:,} rows, {what}")
 
 
-def check_fetchable(rows: int, what: str = "this", most: int = COPY_LIMIT) -> None:
-    if rows > most:
+def check_fetchable(rows: int, what: str = "this", most: int | None = None) -> None:
+    if rows > (most or COPY_LIMIT):
         raise too_long_to_fetch(what, most)

@@ -19,6 +19,7 @@ from estimand.numerics.types import Array, Value
 _WITHIN = (None, "even", "lower", "upper")
 # A sum of shares can miss the fraction that it stands for by this share of it.
 _ROUNDING = 1e-12
+_TINY = np.finfo(float).tiny
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(8)
 # Every float beyond this is a whole number, so it says nothing of counts.
 _LARGEST_COUNT = 2.0**52
@@ -273,14 +274,14 @@ class Empirical(Nonparametric, Family):
     def _place(self, cell: Array, part: Array) -> Array:
         """The value that is so far into each cell's weight."""
         (lows, highs), weights = self._ends, self.cells.weights
-        if highs is lows:
+        if highs is lows or not np.count_nonzero(lows[cell] != highs[cell]):
             return lows[cell]
         inside = lows[cell] + self._widths[cell] * np.clip(part / weights[cell], 0.0, 1.0)
         return np.where(lows[cell] == highs[cell], lows[cell], inside)
 
     def _checked_quantile(self, q: Array) -> Value:
         wanted = checked_probabilities(q, "quantile") * self._total
-        cell = self._below[1:-1].searchsorted(np.maximum(wanted * (1 - _ROUNDING), np.finfo(float).tiny))
+        cell = self._below[1:-1].searchsorted(np.maximum(wanted * (1 - _ROUNDING), _TINY))
         return self._place(cell, wanted - self._below[cell])
 
     _quantile = _checked_quantile

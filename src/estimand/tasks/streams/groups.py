@@ -9,7 +9,7 @@ from estimand.data.keyed import BY_ROW, fetch_keyed
 from estimand.data.matrix import is_table
 from estimand.data.parts import holds_text
 from estimand.data.reading import is_censored
-from estimand.data.source import COPY_LIMIT, too_long_to_fetch
+from estimand.data.source import too_long_to_fetch
 from estimand.engine.together import is_parametric
 from estimand.errors import NeedsMemoryError
 from estimand.families.base import Distribution
@@ -43,7 +43,7 @@ def fit_groups(model: Distribution, data: Any, by: Any, pool: Pool = False, **op
     # No stream can stand in for the rows of their own distribution, so more of those are fetched.
     keeps_rows = isinstance(model, Empirical)
     try:
-        data, by, options = fetch_keyed(data, by, options, MOST_FETCHED if keeps_rows else COPY_LIMIT)
+        data, by, options = fetch_keyed(data, by, options, MOST_FETCHED if keeps_rows else None)
     except NeedsMemoryError:
         if keeps_rows:
             raise
