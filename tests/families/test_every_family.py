@@ -18,7 +18,7 @@ def test_every_exported_family_is_listed():
     exported = {
         name for name in es.__all__ if isinstance(getattr(es, name), type) and issubclass(getattr(es, name), es.Family)
     }
-    without_parameters = {"Family", "KDE", "Histogram", "Mixture", "Compound"}
+    without_parameters = {"Family", "KDE", "Histogram", "Empirical", "Mixture", "Compound"}
     wrappers = {name for name in exported if issubclass(getattr(es, name), Wrapper)}
     assert wrappers == {case.dist.wrapper.__name__ for case in WRAPPED.values()}
     assert exported - without_parameters - wrappers <= {type(member.dist).__name__ for member in MEMBERS}

@@ -103,7 +103,7 @@ def test_it_is_saved_drawn_and_reported(case, tmp_path):
     assert es.load(path).dist == fit.dist
     assert es.load(path).stderr == fit.stderr
     assert es.load(path, data=data).loglik == fit.loglik
-    x, y = fit.plot("cdf").lines[-1].get_data()
+    x, y = [line for line in fit.plot("cdf").lines if line.get_linestyle() != "None"][-1].get_data()
     assert_allclose(y, fit.dist.cdf(x))
     fit.report(tmp_path / "fit.html")
     assert case.dist.wrapper.__name__ in (tmp_path / "fit.html").read_text()

@@ -61,7 +61,7 @@ def alone(monkeypatch):
         (es.Exponential(), LIFE + 1, {"truncated": (1, None)}),
         (es.Weibull(), LIFE, {"pool": True}),
         (es.Normal(), LIFE, {"pool": True}),
-        (es.Poisson(es.Gamma(200, 100)), COUNTS, {}),
+        (es.Exponential(es.Gamma(20, 100)), LIFE, {}),
     ],
 )
 def test_regular_groups_are_found_together(model, data, options, alone):

@@ -71,8 +71,8 @@ class FitTable(GroupTable):
 
     def put_result(self, index: int, found: Any) -> None:
         self["n"][index], self["n_missing"][index] = found.n, found.n_missing
+        stderr = getattr(found, "stderr", {})  # first, since it may fail
         self._scores[:, index] = getattr(found, "loglik", np.nan), getattr(found, "n_params", np.nan)
-        stderr = getattr(found, "stderr", {})
         limit = found.solution.family_limit if isinstance(found, FamilyFit) else None
         params = found.params
         wanted = [name for name in params if name in stderr or name in ("levels", "bandwidth")] or list(params)
