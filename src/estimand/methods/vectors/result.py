@@ -321,7 +321,8 @@ class UnbiasedFit(EllipticalFit):
             raise NoEstimateError(f"there are too few observations for an unbiased estimate of {name}")
         stretch = count / spare
         self._factor = stretch if name == "cov" else 1 / stretch
-        self.dist = build(model, dist.mean, Factor(dist.cholesky.root * np.sqrt(stretch)), np.inf, dist.names)
+        stretched = Factor.of_lower_whitener(dist.cholesky.whitener / np.sqrt(stretch))
+        self.dist = build(model, dist.mean, stretched, np.inf, dist.names)
         self.loglik = fit.loglik - n * dist.dim * (np.log(stretch) + 1 / stretch - 1) / 2
 
     @property

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from estimand.engine.together import Solutions, is_parametric
+from estimand.errors import EstimationError
 from estimand.families.base import Distribution
 from estimand.families.family import Limit
 from estimand.numerics.types import Array
@@ -71,7 +72,10 @@ class FitTable(GroupTable):
 
     def put_result(self, index: int, found: Any) -> None:
         self["n"][index], self["n_missing"][index] = found.n, found.n_missing
-        stderr = getattr(found, "stderr", {})  # first, since it may fail
+        try:
+            stderr = getattr(found, "stderr", {})
+        except EstimationError:  # they overflow, but the estimates stand, as they would alone
+            stderr = {}
         self._scores[:, index] = getattr(found, "loglik", np.nan), getattr(found, "n_params", np.nan)
         limit = found.solution.family_limit if isinstance(found, FamilyFit) else None
         params = found.params
