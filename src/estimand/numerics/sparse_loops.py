@@ -50,3 +50,18 @@ def sparse_gram(dense: Array, ends: Array, columns: Array, cells: Array, weights
             half[i, j] = half[j, i] = half[i, j] + half[j, i]
         for k in range(first):
             out[first + i, k] = out[k, first + i] = beside[i, k]
+
+
+@compiled(fastmath={"reassoc", "contract"})
+def add_row_forms(
+    ends: Array, columns: Array, cells: Array, ends2: Array, columns2: Array, cells2: Array, matrix: Array, out: Array
+) -> None:
+    """Add the diagonal of A M B', for two CSR matrices."""
+    for row in range(len(out)):
+        total = 0.0
+        for a in range(np.uint64(ends[row]), np.uint64(ends[row + 1])):
+            own, inner = matrix[np.uint64(columns[a])], 0.0
+            for b in range(np.uint64(ends2[row]), np.uint64(ends2[row + 1])):
+                inner += own[np.uint64(columns2[b])] * cells2[b]
+            total += cells[a] * inner
+        out[row] += total
