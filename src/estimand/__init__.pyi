@@ -88,6 +88,7 @@ from .families.zeros import Hurdle as Hurdle
 from .families.zeros import ZeroInflated as ZeroInflated
 from .families.zipf import Zipf as Zipf
 from .methods.curves.result import Curve as Curve
+from .methods.hierarchical.result import HierarchicalRegression as HierarchicalRegression
 from .methods.kriging import kernels as kernels
 from .methods.kriging.result import Kriging as Kriging
 from .methods.regression.result import Regression as Regression

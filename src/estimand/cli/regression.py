@@ -42,6 +42,7 @@ def regress(
     prior: Annotated[
         list[str] | None, option("PRIOR", "On every slope, as in 'Normal(0, 1)'; TERM=MODEL; or jeffreys.")
     ] = None,
+    method: Annotated[str | None, option("reml|ml", "For random effects and smooths. By default, reml.")] = None,
     weights: Weights = None,
     weight_kind: WeightKind = None,
     precision_weights: Precision = None,
@@ -61,6 +62,7 @@ def regress(
     Examples:
       estimand regress examples/faithful.csv 'waiting ~ eruptions' --save waiting.json
       estimand regress examples/shop.csv 'spent ~ log(items) + till' --family gamma --link log
+      estimand regress examples/shop.csv 'log(spent) ~ s(items) + (1 | till)' --method ml
     """
     output.check(file, has_groups=by)
     model, (named, common) = models.model(family, hold or []), split_priors(prior or [])
@@ -80,6 +82,7 @@ def regress(
             offset=offset,
             trials=trials,
             prior=models.assignments(named, "--prior") or common,
+            method=method and method.lower(),
             by=keys(table, by),
             **limits.options(table),
         )

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,11 +20,31 @@ MAX_COLUMNS = 10_000
 _FILLED = 0.6
 
 
+class TermColumns(NamedTuple):
+    """The rows of a random effect or a smooth, as its `term` in the formula reads them.
+
+    Each row has one of the `levels`, or -1 for a new one. A column of ones is None. A smooth's columns are its inputs,
+    which have `places` for knots, and then any numbers that it is multiplied by.
+    """
+
+    term: Any
+    names: Sequence[str]
+    columns: Sequence[Array | None]
+    codes: Array | None = None
+    levels: tuple[Any, ...] = ()
+    places: Sequence[Array] = ()
+
+    def take(self, rows: Any) -> "TermColumns":
+        columns = [column if column is None else column[rows] for column in self.columns]
+        return self._replace(columns=columns, codes=None if self.codes is None else self.codes[rows])
+
+
 @dataclass(slots=True)
 class Design:
     """Columns are stored as intercept, dense, sparse. `order` lists them as the user named them.
 
     `dense` is a matrix, a tuple of columns, or a CSR matrix to fill in block by block. `rows` picks the rows in use.
+    The `penalised` terms are no part of the matrix, and have only the rows in use.
     """
 
     names: Sequence[str]
@@ -34,6 +54,7 @@ class Design:
     sparse: Any = None
     order: Array | None = None
     rows: Array | None = None
+    penalised: tuple[TermColumns, ...] = ()
 
     def __len__(self) -> int:
         return self.length
@@ -48,7 +69,8 @@ class Design:
         return self.names if self.order is None else [self.names[column] for column in self.order]
 
     def take(self, rows: Array) -> Self:
-        return dataclasses.replace(self, length=len(rows), rows=rows if self.rows is None else self.rows[rows])
+        stored, penalised = rows if self.rows is None else self.rows[rows], tuple(t.take(rows) for t in self.penalised)
+        return dataclasses.replace(self, length=len(rows), rows=stored, penalised=penalised)
 
     def copied(self) -> "Design":
         """With cells of its own, for the rows in use."""
@@ -61,7 +83,7 @@ class Design:
 
         dense = tuple(map(copy, dense)) if type(dense) is tuple else copy(dense)
         sparse = None if self.sparse is None else copy(self.sparse)
-        return Design(self.names, self.length, self.intercept, dense, sparse, self.order)
+        return Design(self.names, self.length, self.intercept, dense, sparse, self.order, None, self.penalised)
 
     def dense_rows(self, span: slice) -> Array:
         """The dense columns as the rows of a matrix, with ones first if there is an intercept."""
@@ -108,7 +130,7 @@ class Design:
 
     def filled_in(self) -> "Design":
         """The same columns, all treated as dense."""
-        return Design(self.shown_names, self.length, self.intercept, self._joined(), rows=self.rows)
+        return dataclasses.replace(self, names=self.shown_names, dense=self._joined(), sparse=None, order=None)
 
     def stored_like(self, other: "Design") -> "Design":
         """These rows, with their columns divided between dense and sparse as another design's are."""
@@ -119,7 +141,7 @@ class Design:
             joined = joined[:, np.argsort(other.order)[first:] - first]
         split = other.n_dense - first
         rest = None if other.sparse is None else joined[:, split:]
-        return Design(other.names, self.length, self.intercept, joined[:, :split], rest, other.order, self.rows)
+        return dataclasses.replace(self, names=other.names, dense=joined[:, :split], sparse=rest, order=other.order)
 
 
 def check_width(columns: int, advice: str = "") -> None:

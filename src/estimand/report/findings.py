@@ -152,6 +152,18 @@ def of_regression(fit: Any) -> Findings:
     return Findings(f"{terms} a clear link with {response}", parts + doubts, "caution" if doubts else "plain")
 
 
+def of_hierarchical(fit: Any) -> Findings:
+    found, rows, hierarchy = of_regression(fit), fit.shown_components, fit.solution.hierarchy
+    spreads = {name: rows[name] for name in fit.solution.components.places}
+    parts: list[Part] = [
+        _intervals({n: own[0] for n, own in spreads.items()}, {n: own[2:] for n, own in spreads.items()})
+    ]
+    bends = [f"{own.name} bends with {fit.edf[own.name]:.1f} effective parameters." for own in hierarchy.smooths]
+    if bends:
+        bends.append("A smooth's coefficients are only its average slope; its picture shows the whole curve.")
+    return found._replace(parts=[*found.parts, *parts * bool(spreads), *bends])
+
+
 def _intervals(values: dict[str, Any], ends: dict[str, Any]) -> Line:
     cells: list[Any] = []
     for name, (low, high) in list(ends.items())[:_MOST_NAMED]:

@@ -33,6 +33,9 @@ REGISTRY = {
     "families.empirical:Empirical": Listing(pictures="empirical:of_dist"),
     "methods.empirical.result:EmpiricalFit": Listing("empirical fit", "empirical:of_empirical", "of_empirical"),
     "methods.regression.result:Regression": Listing("regression", "regression:of_regression", "of_regression"),
+    "methods.hierarchical.result:HierarchicalRegression": Listing(
+        "hierarchical regression", "hierarchical:of_hierarchical", "of_hierarchical"
+    ),
     "methods.regression.at:Fitted": Listing(pictures="regression:of_fitted"),
     "methods.curves.result:Curve": Listing("curve", "regression:of_curve", "of_curve"),
     "methods.kriging.result:Kriging": Listing("kriging", "kriging:of_kriging", "of_kriging"),

@@ -193,9 +193,14 @@ class Fit(Estimated, Generic[Fitted_co]):
         return observations(self.n, self.weighting, self.censoring)
 
     @property
+    def _criterion_loglik(self) -> float:
+        """The log-likelihood that goes with `n_params`."""
+        return self.loglik
+
+    @property
     def aic(self) -> float:
         """Akaike's criterion, 2 n_params - 2 loglik. Lower is better."""
-        return 2 * self.n_params - 2 * self.loglik
+        return 2 * self.n_params - 2 * self._criterion_loglik
 
     @property
     def aicc(self) -> float:
@@ -206,7 +211,7 @@ class Fit(Estimated, Generic[Fitted_co]):
     @property
     def bic(self) -> float:
         """Schwarz's criterion, n_params log(n) - 2 loglik."""
-        return float(self.n_params * np.log(self.n) - 2 * self.loglik)
+        return float(self.n_params * np.log(self.n) - 2 * self._criterion_loglik)
 
     @cached_property
     def cov(self) -> Array:
@@ -274,10 +279,12 @@ class Fit(Estimated, Generic[Fitted_co]):
     def check_testable(self) -> None:
         """Refuse if this fit can be on neither side of a likelihood-ratio test."""
 
+    def _scores_in_words(self) -> str:
+        return f"log-likelihood {self.loglik:.3f}, AIC {self.aic:.2f}, AICc {self.aicc:.2f}, BIC {self.bic:.2f}"
+
     def _closing_parts(self) -> list[Part]:
-        scores = f"log-likelihood {self.loglik:.3f}, AIC {self.aic:.2f}, AICc {self.aicc:.2f}, BIC {self.bic:.2f}"
         missing = [f"Left out as missing: {count(self.n_missing)}."] if self.n_missing else []
-        return [scores, *weighting_parts(self.n, self.weighting), *missing, *self.notes]
+        return [self._scores_in_words(), *weighting_parts(self.n, self.weighting), *missing, *self.notes]
 
     def nested_test(self, restricted: Any, **options: Any) -> Test:
         """`es.lr_test` against a fit of the same kind."""

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 from scipy import special
@@ -101,8 +101,16 @@ def chi_square_fall(level: float) -> float:
     return float(special.ndtri(0.5 + level / 2) ** 2 / 2)
 
 
-def critical(level: float, df: float = np.inf) -> float:
-    """The half-width of an interval, in standard errors."""
+@overload
+def critical(level: float, df: float = ...) -> float: ...
+@overload
+def critical(level: float, df: Array) -> Array: ...
+
+
+def critical(level: float, df: Any = np.inf) -> Any:
+    """The half-width of an interval, in standard errors, for one number of degrees of freedom or an array."""
+    if type(df) is np.ndarray:
+        return special.stdtrit(df, 0.5 + level / 2)
     return float(special.ndtri(0.5 + level / 2) if df == np.inf else special.stdtrit(df, 0.5 + level / 2))
 
 

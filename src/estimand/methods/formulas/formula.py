@@ -15,11 +15,13 @@ import numpy as np
 
 from estimand.data.censored import Censored
 from estimand.data.columns import as_numbers, refuse_first, same_length
-from estimand.data.design import Design
+from estimand.data.design import Design, TermColumns
 from estimand.data.frames import Frame, Labels, as_labels, as_values
 from estimand.errors import DataError
 from estimand.methods.formulas.code import Expression, expression, find_name
 from estimand.methods.formulas.coding import Coding, build
+from estimand.methods.formulas.groupings import codes_among, combined, places_key, places_of
+from estimand.methods.formulas.penalised import RandomTerm, SmoothTerm
 from estimand.methods.formulas.rowwise import Column, mixes_rows
 from estimand.methods.formulas.scope import (
     FUNCTIONS,
@@ -81,10 +83,24 @@ class Formula:
         # Expressions such as `x - x.mean()`, whose value in one row depends on the others.
         self.unportable: frozenset[str] = frozenset()
         self.codings: dict[str, Coding] | None = None
+        # The levels of each grouping of a random effect.
+        self.groups: dict[str, tuple[Any, ...]] = {}
 
     @property
     def parsed(self) -> Parsed:
-        return parse(self.text, self.columns)
+        return self._parse(self.columns)
+
+    def _parse(self, columns: Collection[Hashable] | None) -> Parsed:
+        names = None if columns is None else tuple(map(str, columns))
+        return parse(self.text, names, not callable(self.context.get("s")))
+
+    def places(self, smooth: SmoothTerm) -> list[Array]:
+        """Where each of its inputs can have knots."""
+        return [self.state[places_key(name)]["places"] for name in smooth.inputs]
+
+    def refuse_penalised(self, what: str) -> None:
+        if self.parsed.random or self.parsed.smooths:
+            raise ValueError(f"{what} takes no random effects or smooths; es.regress does")
 
     def read(self, data: Any, *, response: bool = True, explains: str = "") -> "Reading":
         """`explains` is another formula's response, whose columns `.` leaves out."""
@@ -97,19 +113,24 @@ class Formula:
 
     def columns_read(self, available: Collection[Hashable], factors: Sequence[str] | None = None) -> list[Hashable]:
         """Those of a table's columns that the formula reads, or that some of its factors do."""
-        parsed = parse(self.text, tuple(map(str, available)))
+        parsed = self._parse(available)
         found = {find_name(name, available) for factor in factors or parsed.factors for name in parsed.names(factor)}
         return [name for name in available if name in found]
 
     def categories(self, available: Collection[Hashable]) -> set[Hashable]:
-        """Those of a table's columns that the formula gives to `C`."""
-        codes = parse(self.text, tuple(map(str, available))).code.values()
-        return {find_name(name, available) for code in codes for name in code.categories}
+        """Those of a table's columns that the formula gives to `C`, or groups by."""
+        parsed = self._parse(available)
+        declared = [name for code in parsed.code.values() for name in code.categories]
+        return {find_name(name, available) for name in (*declared, *set(parsed.grouping_factors) - parsed.code.keys())}
 
     def labels(self, available: Collection[Hashable]) -> set[Hashable]:
         """Those of a table's columns whose levels it has learnt as text."""
         code, codings = self.parsed.code, (self.codings or {}).items()
-        factors = (factor for factor, own in codings if any(isinstance(level, str) for level in own.levels))
+        factors = [factor for factor, own in codings if any(isinstance(level, str) for level in own.levels)]
+        for term in self.parsed.random:
+            first = self.groups[term.grouping][0]
+            named = zip(term.factors, first if term.factors[1:] else [first], strict=True)
+            factors += [factor for factor, level in named if isinstance(level, str)]
         return {find_name(name, available) for f in factors for name in (code[f].categories if f in code else [f])}
 
     def check_names(self, available: Collection[Hashable]) -> None:
@@ -206,9 +227,24 @@ class Reading:
             self.response = value.labels if isinstance(value, Declared) else self._single(value, parsed.response)
         offsets = [self._single(self._value(name), name) for name in parsed.offsets]
         self.offset: Array | None = sum(as_numbers(offset, "the offset") for offset in offsets) if offsets else None  # type: ignore[assignment]
-        self._factors = {name: self._value(name) for name in dict.fromkeys(itertools.chain(*parsed.terms))}
+        self._factors = {name: self._value(name) for name in parsed.in_columns}
         if any(isinstance(factor, Censored) for factor in self._factors.values()):
             raise DataError("only the response, left of the ~, can be censored")
+        labels = {name: self._grouping_labels(name) for name in parsed.grouping_factors}
+        self._groups = {term.grouping: combined([labels[name] for name in term.factors]) for term in parsed.random}
+
+    def _grouping_labels(self, name: str) -> Labels:
+        """Numbers are labels here."""
+        if name in self._parsed.code:
+            value = self._value(name)
+            return value.labels if isinstance(value, Declared) else as_labels(self._single(value, name))
+        labels = self._frame.labels(column_named(name, self._frame))
+        self.missing |= labels.codes < 0
+        return labels
+
+    def groups(self, rows: Array | None) -> dict[str, tuple[Any, ...]]:
+        """The levels of each grouping that occur in `rows`."""
+        return {name: labels.present(rows) for name, labels in self._groups.items()}
 
     @staticmethod
     def _single(value: Any, name: str) -> Any:
@@ -272,7 +308,37 @@ class Reading:
             for name, factor in self._factors.items()
             if isinstance(factor, Declared)
         }
+        # Those of a stream are learnt beforehand, from all of its pieces.
+        self.formula.groups = self.formula.groups or self.groups(rows)
+        for name in dict.fromkeys(name for smooth in self._parsed.smooths for name in smooth.inputs):
+            if places_key(name) not in self.formula.state:
+                places = places_of(self._input(name)[slice(None) if rows is None else rows])
+                self.formula.state = self.formula.state | {places_key(name): {"places": places}}
         return self.design(rows)
+
+    def _input(self, name: str) -> Array:
+        if not isinstance(factor := self._factors[name], dict) or len(factor) > 1:
+            raise DataError(f"a smooth needs one column of numbers, which {name} is not; a factor goes in by=")
+        return np.asarray(self._single(factor, name))
+
+    def _random_columns(self, term: RandomTerm, values: Mapping[str, Any]) -> TermColumns:
+        design = build(term.terms, values, self.formula.codings or {}, len(self._frame))
+        if design.sparse is None and type(design.dense) is tuple:
+            columns: list[Array | None] = [np.array(column, float) for column in design.dense]
+        else:
+            columns = list(design.to_array().T[design.intercept :].copy())
+        levels = self.formula.groups[term.grouping]
+        codes = codes_among(self._groups[term.grouping], levels)
+        return TermColumns(term, design.shown_names, [None] * design.intercept + columns, codes, levels)
+
+    def _smooth_columns(self, term: SmoothTerm, values: Mapping[str, Any]) -> TermColumns:
+        coding = (self.formula.codings or {}).get(term.by or "")
+        names = term.inputs if term.by is None or coding else (*term.inputs, term.by)
+        columns = [np.array(self._input(name), float) for name in names]
+        places = self.formula.places(term)
+        if coding is None:
+            return TermColumns(term, names, columns, places=places)
+        return TermColumns(term, names, columns, values[term.by or ""].astype(np.intp), coding.levels, places)
 
     def design(self, rows: Array | None = None) -> Design:
         """The design with the levels learned before. A new level is an error if it is in `rows`, by default all."""
@@ -284,7 +350,12 @@ class Reading:
                 values[name] = _positions(name, labels, codings[name].levels, rows)
             elif not isinstance(factor, dict):
                 raise DataError(f"{name} must be numbers, as it was when the model was fitted")
-        return build(self._parsed.terms, values, codings, len(self._frame))
+        design = build(self._parsed.terms, values, codings, len(self._frame))
+        design.penalised = (
+            *(self._random_columns(term, values) for term in self._parsed.random),
+            *(self._smooth_columns(term, values) for term in self._parsed.smooths),
+        )
+        return design
 
 
 def _positions(name: str, labels: Labels, levels: tuple[Any, ...], rows: Array | None) -> Array:

@@ -37,13 +37,14 @@ def check_formula(text: str, columns: Iterable[str] = (), functions: Collection[
     """
     if not isinstance(text, str) or len(text) > _MOST_CHARACTERS:
         raise ValueError(f"a formula must be text of at most {_MOST_CHARACTERS:,} characters")
-    parsed, checker = parse(text, tuple(columns)), _Checker({*FUNCTIONS, *functions})
+    parsed, checker = parse(text, tuple(columns), "s" not in functions), _Checker({*FUNCTIONS, *functions})
     try:
         read = {f: checker.columns(parsed.code[f].tree) if f in parsed.code else [f] for f in parsed.factors}
     except RecursionError:
         raise ValueError(f"cannot read the formula {text[:200]!r}: it is nested too deeply") from None
     covariates = dict.fromkeys(name for factor in parsed.covariates for name in read[factor])
-    return Uses(list(dict.fromkeys(itertools.chain(*read.values()))), checker.categories, list(covariates))
+    categories = checker.categories | (set(parsed.grouping_factors) - parsed.code.keys())
+    return Uses(list(dict.fromkeys(itertools.chain(*read.values()))), categories, list(covariates))
 
 
 def _is_dotted(node: ast.AST) -> bool:

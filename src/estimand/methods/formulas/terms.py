@@ -12,6 +12,7 @@ from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
 
 from estimand.data.design import MAX_COLUMNS
 from estimand.methods.formulas.code import Expression, Masked, expression, find_name, unquoted
+from estimand.methods.formulas.penalised import RandomTerm, SmoothTerm, separate
 
 # The pairs of terms that one formula may multiply, which take about a second. Many pairs can give the same term.
 _MOST_PRODUCTS = 2_000_000
@@ -25,11 +26,24 @@ class Parsed(NamedTuple):
     offsets: tuple[str, ...]
     code: dict[str, Expression]
     has_dot: bool
+    random: tuple[RandomTerm, ...] = ()
+    smooths: tuple[SmoothTerm, ...] = ()
+
+    @property
+    def in_columns(self) -> list[str]:
+        """The factors that the columns of any kind of term are made from."""
+        slopes = (term for random in self.random for term in random.terms)
+        inputs = (filter(None, (*smooth.inputs, smooth.by)) for smooth in self.smooths)
+        return list(dict.fromkeys(itertools.chain(*self.terms, *slopes, *inputs)))
+
+    @property
+    def grouping_factors(self) -> list[str]:
+        return list(dict.fromkeys(factor for random in self.random for factor in random.factors))
 
     @property
     def covariates(self) -> list[str]:
         """The factors right of the ~."""
-        return list(dict.fromkeys(itertools.chain(*self.terms, self.offsets)))
+        return list(dict.fromkeys(itertools.chain(self.in_columns, self.grouping_factors, self.offsets)))
 
     @property
     def factors(self) -> list[str]:
@@ -139,7 +153,7 @@ def _sides(text: str, operators: _Operators) -> tuple[Sequence[Term], Sequence[T
         reason = error.msg if isinstance(error, SyntaxError) else Masked(text).restore(str(error).splitlines()[0])
         raise ValueError(f"cannot read the formula {text[:200]!r}: {reason}") from None
     if not isinstance(right, formulaic.SimpleFormula) or not all(isinstance(term, Term) for term in left):
-        raise ValueError(f"the formula {text!r} has several parts; `|` is not supported")
+        raise ValueError(f"the formula {text!r} has several parts; add a random effect in brackets, as in + (1 | g)")
     if len(left) > 1 or any(len(term.factors) > 1 for term in left):
         raise ValueError(f"the formula {text!r} needs one response; write arithmetic inside I(...)")
     return left, right
@@ -164,13 +178,46 @@ def _parsed(text: str, dot: Sequence[str]) -> Parsed:
     return Parsed(response, tuple(terms), tuple(offsets), code, operators.met_dot)
 
 
+def _with_penalised(text: str, dot: Sequence[str], has_smooths: bool) -> Parsed:
+    def unreadable(reason: str) -> ValueError:
+        return ValueError(f"cannot read the formula {text[:200]!r}: {reason}")
+
+    def terms_of(part: str) -> tuple[tuple[str, ...], ...]:
+        own = _with_penalised(f"~ {part}", (), has_smooths)
+        if own.offsets or own.has_dot or own.random or own.smooths or not own.terms:
+            raise unreadable(f"a random effect or a smooth takes columns and expressions, not {part}")
+        code.update(own.code)
+        return own.terms
+
+    def factor_of(part: str) -> str:
+        return terms_of(part)[-1][0]
+
+    try:
+        fixed, bars, written = separate(text, has_smooths)
+    except SyntaxError as error:
+        raise unreadable(error.msg) from None
+    parsed = _parsed(fixed, dot)
+    code, random = dict(parsed.code), list[RandomTerm]()
+    for bar in bars:
+        if not (groupings := list(filter(None, terms_of(bar.right)))):
+            raise unreadable(f"a random effect needs a factor right of its bar, not {bar.right}")
+        random += [RandomTerm(factors, terms_of(bar.left), bar.correlated) for factors in groupings]
+    smooths = [
+        own._replace(inputs=tuple(map(factor_of, own.inputs)), by=own.by and factor_of(own.by)) for own in written
+    ]
+    if len({smooth.name for smooth in smooths}) < len(smooths):
+        raise unreadable("it has the same smooth twice")
+    return parsed._replace(code=code, random=tuple(dict.fromkeys(random)), smooths=tuple(smooths))
+
+
 @functools.lru_cache(maxsize=256)
-def parse(text: str, columns: tuple[str, ...] | None = None) -> Parsed:
-    """A dot stands for the `columns` that the response does not read. Without them it is a column named "."."""
+def parse(text: str, columns: tuple[str, ...] | None = None, has_smooths: bool = True) -> Parsed:
+    """A dot stands for the `columns` that are neither the response's nor a grouping's. Without them it is a column
+    named ".". Without `has_smooths`, `s` is a function of the caller's own."""
     if columns is None:
-        return _parsed(text, ["."])
-    if not (parsed := parse(text)).has_dot:
+        return _with_penalised(text, ["."], has_smooths)
+    if not (parsed := parse(text, None, has_smooths)).has_dot:
         return parsed
-    read = () if parsed.response is None else parsed.names(parsed.response)
-    taken = {find_name(name, columns) for name in read}
-    return _parsed(text, [name for name in columns if name not in taken])
+    read = filter(None, [parsed.response, *parsed.grouping_factors])
+    taken = {find_name(name, columns) for factor in read for name in parsed.names(factor)}
+    return _with_penalised(text, [name for name in columns if name not in taken], has_smooths)

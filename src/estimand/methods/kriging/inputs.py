@@ -208,7 +208,8 @@ def read(
     if text is not None:
         from estimand.methods.formulas.formula import Formula
 
-        reading = Formula(text, context).read(_named(source, X, names, columns))
+        (written := Formula(text, context)).refuse_penalised("a kriging trend")
+        reading = written.read(_named(source, X, names, columns))
         if (reading.response is None) != (formula is None):
             raise ValueError(f"{text!r} must have {'no response' if formula is None else 'a response left of a ~'}")
         missing |= reading.missing

@@ -165,7 +165,7 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
         for approach in sorted(holes.approaches(self._spelled, self._member), key=lambda own: own.distance):
             if found is not None and approach.distance > NEAR_LIMIT:
                 break
-            limit = RegressionModel.of(approach.model, _carried(self.model, approach))
+            limit = RegressionModel.of(approach.model, carried_links(self.model, approach))
             if limit.form.edges and not is_level(limit, self.designs, self.response):
                 if found is None and approach.distance < NEAR_LIMIT:
                     raise NoEstimateError(f"there is no estimate: {approach.why}, and an edge cannot follow covariates")
@@ -216,7 +216,7 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
         return error
 
 
-def _carried(model: RegressionModel, approach: Approach) -> Any:
+def carried_links(model: RegressionModel, approach: Approach) -> Any:
     """The links that keep the coefficients' meaning, under the limit's names."""
     chosen, centre = model.link, model.form.centre
     if centre in approach.inverts and (link := OF_RECIPROCAL.get(model.form.link.name)):

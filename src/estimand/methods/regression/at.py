@@ -17,7 +17,7 @@ from estimand.methods.regression.solution import GLMSolution, RegressionSolution
 from estimand.methods.regression.uncertainty import standardised_surface
 from estimand.model import holes
 from estimand.numerics.floats import quiet
-from estimand.numerics.types import Array, Seed
+from estimand.numerics.types import Array, Seed, Value
 from estimand.results.calibration import Calibration
 from estimand.results.delta import Quantity, far_points
 from estimand.results.edges import LEAST_LEVEL
@@ -79,8 +79,13 @@ class Fitted(Estimated):
         self._blocks, self._point = self._predictors.blocks(slice(0, rows.length)), whole_point(solution)
 
     def _at(self, point: Array) -> Any:
+        return self._member(
+            self._predictors.etas(self._blocks, point[: self._predictors.size], self._rows.offset), point
+        )
+
+    def _member(self, etas: Sequence[Value], point: Array) -> Any:
+        """`point` ends with the coordinates of the family's constants."""
         model, rows = self.solution.model, self._rows
-        etas = self._predictors.etas(self._blocks, point[: self._predictors.size], rows.offset)
         if model.form.is_softmax:
             shares = np.exp(softmax(etas, rows.length)).T
             dists = [Categorical.unchecked({"probs": own, "levels": model.held["levels"]}) for own in shares]
@@ -94,10 +99,10 @@ class Fitted(Estimated):
     @quiet
     def dist(self) -> Any:
         """It has parameters for each row. For levels, it is a list with a `Categorical` for each row."""
+        etas = list(self.solution.etas(self._predictors, self._rows.offset))
         if not self.solution.model.form.is_softmax:
-            etas = self._predictors.etas(self._blocks, self.solution.point[: self._predictors.size], self._rows.offset)
             self.solution.model.check_ranges(etas)
-        return self._at(self._point)
+        return self._member(etas, self._point)
 
     @property
     def each(self) -> list[Any]:
@@ -119,8 +124,12 @@ class Fitted(Estimated):
         for name, value in self.params.items():
             if np.asarray(value).dtype == float:
                 slopes = neighbours.slopes(lambda dist: np.ravel(self._parameter(dist, name)))  # noqa: B023
-                found[name] = np.linalg.norm(slopes, axis=0).reshape(np.shape(value))[()]
+                found[name] = self._errors_from(slopes).reshape(np.shape(value))[()]
         return {name: errors for name, errors in found.items() if errors.any()}
+
+    def _errors_from(self, slopes: Array) -> Array:
+        """Each column has a quantity's slopes along the surface's axes."""
+        return np.linalg.norm(slopes, axis=0)
 
     @property
     def estimated_by(self) -> Estimated:
@@ -206,7 +215,7 @@ class Fitted(Estimated):
                 yield surface.dist(point)
 
     def _refit(self, rng: np.random.Generator, resample: bool) -> Any:
-        return Fitted(self._regression._replicate(rng, resample), self._rows, self._is_single).dist
+        return type(self)(self._regression._replicate(rng, resample), self._rows, self._is_single).dist
 
     def _parts(self) -> list[Part]:
         length = self._rows.length

@@ -124,7 +124,7 @@ def robust_cov(solution: RegressionSolution, kind: str, groups: Array | None) ->
     return solution.bread @ meat @ solution.bread
 
 
-def residuals(solution: RegressionSolution, kind: str) -> Array:
+def residuals(solution: RegressionSolution, kind: str, find_leverage: Callable[[], Array]) -> Array:
     """Of any kind but "quantile"."""
     own, response = fitted(solution), solution.response
     if kind not in RESIDUAL_KINDS:
@@ -153,7 +153,7 @@ def residuals(solution: RegressionSolution, kind: str) -> Array:
     found = solution.predictors.widest.each_row(compute)
     if kind != "standardized":
         return found
-    hat = leverage(solution)
+    hat = find_leverage()
     return np.where(hat < _ALL_LEVERAGE, found / np.sqrt(solution.dispersion * (1 - hat)), np.nan)
 
 

@@ -141,6 +141,10 @@ class Inputs:
     def formulas(self) -> list["Formula"]:
         return [formula for formula in (self.formula, *self.second_formulas) if formula is not None]
 
+    def formula_of(self, model: RegressionModel, predictor: int) -> "Formula":
+        """The first few predictors may share the main one."""
+        return self.formulas[-min(len(model.prefixes) - predictor, len(model.form.varying) + 1)]
+
     @property
     def value_name(self) -> str:
         """The response's name. Of a censored one, it is that of its values."""

@@ -73,18 +73,30 @@ class Predictors:
         main = self.bases[0]
         return self.map(lambda basis: main.about(point[self.parts[0]]) if basis is main else basis)
 
-    def _with_offset(self, etas: list[Value], offset: Array | None) -> list[Value]:
+    def with_offset(self, etas: list[Value], offset: Array | None) -> list[Value]:
         if offset is not None:
             etas[: self.mains] = [eta + offset for eta in etas[: self.mains]]
         return etas
 
     def etas(self, blocks: Sequence[Block], point: Array, offset: Array | None) -> list[Value]:
-        return self._with_offset([b.predictor(point[part]) for b, part in zip(blocks, self.parts, strict=True)], offset)
+        return self.with_offset([b.predictor(point[part]) for b, part in zip(blocks, self.parts, strict=True)], offset)
+
+    def each_row(self, point: Array, offset: Array | None) -> Array:
+        """The predictors of all the rows, with a row for each predictor."""
+        if len(self.bases) == 1:
+            eta = self.widest.predictor(point)
+            return (eta if offset is None else eta + offset)[None]
+
+        def compute(span: slice) -> Array:
+            etas = self.etas(self.blocks(span), point, None if offset is None else offset[span])
+            return np.array([np.broadcast_to(eta, span.stop - span.start) for eta in etas]).T
+
+        return self.widest.each_row(compute).T
 
     def tangent(self, blocks: Sequence[Block], point: Array, offset: Array | None) -> tuple[list[Block], list[Value]]:
         """The blocks of the predictors' slopes at `point`, and the predictors."""
         found = [block.tangent(point[part]) for block, part in zip(blocks, self.parts, strict=True)]
-        return [block for block, _ in found], self._with_offset([eta for _, eta in found], offset)
+        return [block for block, _ in found], self.with_offset([eta for _, eta in found], offset)
 
     def changes(self, blocks: Sequence[Block], steps: Array) -> list[Value]:
         """In the predictors, to first order, for a step or for each column of several."""

@@ -20,10 +20,11 @@ from estimand.methods.regression.averaged import LogStudentT, averaged
 from estimand.methods.regression.general import softmax
 from estimand.methods.regression.linear import RidgePosterior
 from estimand.methods.regression.objective import Predictors
-from estimand.methods.regression.solution import ConstantNodes, RegressionSolution
+from estimand.methods.regression.recorded import drawn
+from estimand.methods.regression.response import Response
+from estimand.methods.regression.solution import ConstantNodes, RegressionSolution, RowErrors
 from estimand.model.links import IDENTITY, LOG
 from estimand.numerics.seeds import own_rng
-from estimand.numerics.triangle import root_of
 from estimand.numerics.types import Array, Value
 from estimand.results.intervals import critical
 from estimand.results.result import check_level
@@ -36,6 +37,8 @@ _SOFTMAX_DRAWS = 1 << 9
 _NUDGE = 1e-3
 # Enough to find a mixture's quantile to a billionth of the range of its components' own.
 _HALVINGS = 30
+# Student's t takes no infinite degrees of freedom, and with these it is a Normal.
+_MOST_DF = 1e15
 
 
 def check_interval(interval: str | None, level: float | None, precision_weights: Any) -> float:
@@ -81,34 +84,20 @@ class Prediction:
         """`etas` has the predictors, if they are known."""
         self.solution, self.form, self.trials, self.precision = solution, solution.model.form, trials, precision
         self._predictors, self._offset = predictors, offset
-        self.etas = self._at(solution.point) if etas is None else etas
+        self.etas = solution.etas(predictors, offset) if etas is None else etas
         self.length = self.etas.shape[1]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_predictors": None, "cov": self.cov}
-
-    def _at(self, point: Array) -> Array:
-        predictors = self._predictors
-        if len(predictors.bases) == 1:
-            eta = predictors.widest.predictor(point)
-            return (eta if self._offset is None else eta + self._offset)[None]
-
-        def compute(span: slice) -> Array:
-            etas = predictors.etas(predictors.blocks(span), point, None if self._offset is None else self._offset[span])
-            return np.array([np.broadcast_to(eta, span.stop - span.start) for eta in etas]).T
-
-        return predictors.widest.each_row(compute).T
+        return vars(self) | {"_predictors": None, "_errors": self._errors}
 
     @cached_property
+    def _errors(self) -> RowErrors:
+        return self.solution.row_errors(self._predictors, self._noise)
+
+    @property
     def cov(self) -> Array:
         """Of each row's predictors."""
-        predictors, root = self._predictors, root_of(self.solution.cov).T
-
-        def compute(span: slice) -> Array:
-            loadings = np.stack(predictors.changes(predictors.blocks(span), root), axis=1)
-            return np.einsum("rik,rjk->rij", loadings, loadings)
-
-        return predictors.widest.each_row(compute, filled=True)
+        return self._errors.cov
 
     def member(self, etas: Sequence[Value], others: dict[str, Any], rows: Any = slice(None)) -> Any:
         form, count = self.form, len(self.form.links)
@@ -130,11 +119,20 @@ class Prediction:
             return self.form.link.inverse(etas[0])
         return _mean_of(self.member(list(etas), self.solution.params))
 
+    def drawn(self, response: Response, rng: np.random.Generator) -> Response:
+        """A new value for each row, recorded as its own was."""
+        if not self.form.is_softmax:
+            return drawn(self.plain, response, self.etas[0], rng)
+        passed = self.means().cumsum(axis=1)[:, :-1] < rng.random((self.length, 1))
+        return response._replace(y=passed.sum(axis=1, dtype=float))
+
     def _exact(self, noise: Value, family: Any = Normal) -> Family:
         posterior, basis = self.solution.posterior, self._predictors.bases[0]
         assert posterior is not None
         loadings = basis.each_row(lambda span: basis.block(span).times(posterior.axes), filled=True)
-        return posterior_of(posterior, self._at(posterior.centre)[0], loadings, noise, family)
+        return posterior_of(
+            posterior, self._predictors.each_row(posterior.centre, self._offset)[0], loadings, noise, family
+        )
 
     def _level_intervals(self, z: float) -> tuple[Array, Array]:
         """For each level's probability, on the scale of its log odds."""
@@ -182,9 +180,9 @@ class Prediction:
     def mean_interval(self, level: float, nodes: ConstantNodes | None = None) -> tuple[Array, Array]:
         """The means at the two points of the predictors' confidence region that move them most."""
         solution, form = self.solution, self.form
-        z = critical(level, solution.df)
         if nodes is not None:
             return self._averaged_mean_interval(level, nodes)
+        z = critical(level, self._errors.df)
         if form.is_softmax:
             return self._level_intervals(z)
         if solution.posterior is not None and form.is_normal:
@@ -282,7 +280,7 @@ class Prediction:
     def prediction_interval(self, level: float, nodes: ConstantNodes | None = None) -> Any:
         if nodes is not None or self.solution.on_logs or (found := self._centre_and_scale()) is None:
             return self.predictive(nodes).quantile([[0.5 - level / 2], [0.5 + level / 2]])
-        half = critical(level, self.solution.df) * found[1]
+        half = critical(level, self._errors.new_df) * found[1]
         return found[0] - half, found[0] + half
 
     def predictive(self, nodes: ConstantNodes | None = None) -> Any:
@@ -292,9 +290,9 @@ class Prediction:
         if solution.posterior is not None:
             return self._exact(self._noise, form.family)
         if nodes is None and (found := self._centre_and_scale()) is not None:
-            if solution.df == np.inf:
+            if np.all((df := self._errors.new_df) == np.inf):
                 return form.family.unchecked(dict(zip(form.family.standard_spelling.constraints, found, strict=True)))
-            given = {"df": np.float64(solution.df), "loc": found[0], "scale": found[1]}
+            given = {"df": np.minimum(df, _MOST_DF), "loc": found[0], "scale": found[1]}
             return (LogStudentT if solution.on_logs else StudentT).unchecked(given)
         if self.precision is not None:
             problem = "row {row} has a precision weight of 0, so a new observation there has no distribution"

@@ -61,14 +61,21 @@ def read_rows(
     return given.read_by(whole, in_pieces)
 
 
-def fit_regression(
-    model: RegressionModel, formula: str | None, intercept: bool, context: Any, prior: Any, given: Arguments | Pieces
-) -> Regression:
+def prepared_rows(
+    model: RegressionModel, formula: str | None, intercept: bool, context: Any, given: Arguments | Pieces
+) -> tuple[RegressionModel, Inputs, list[Design], Response]:
+    """The model has any levels that the response turns out to have."""
     inputs, designs, response = read_rows(model, formula, intercept, context, given)
     if model.form.is_softmax:
         if response.offset is not None:
             raise TypeError("a Categorical regression takes no offset, since each level has its own predictor")
         model = model._replace(held={"levels": inputs.levels})
+    return model, inputs, designs, response
+
+
+def fit_rows(
+    model: RegressionModel, inputs: Inputs, designs: list[Design], response: Response, prior: Any
+) -> Regression:
     with one_blas_thread() if len(response.y) * len(designs[0].names) >= THREADED else nullcontext():
         fit = Regression(solve(model, designs, response, prior), inputs, prior)
         return fit.robust("HC1") if is_sampled(fit.weighting) and not fit.has_prior else fit

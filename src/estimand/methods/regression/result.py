@@ -27,7 +27,6 @@ from estimand.methods.regression.joint import calibration_of, constant_nodes, is
 from estimand.methods.regression.prediction import Prediction, check_interval, fitted, posterior_of
 from estimand.methods.regression.priors import JEFFREYS
 from estimand.methods.regression.recorded import (
-    drawn,
     normal_scores,
     observations,
     redrawn,
@@ -92,7 +91,10 @@ class Regression(Fit):
     """
 
     _plain_method = "wald"
+    _fitted_kind = Fitted
     has_covariates = True
+    # Whether it has random effects or smooths.
+    has_penalised_terms = False
     # The kind of robust errors in use, if any.
     robust_kind: str | None = None
     clusters: Array | None = None
@@ -131,13 +133,19 @@ class Regression(Fit):
         """Of the coefficients."""
         return dict(zip(self._names, np.sqrt(self.cov.diagonal()).tolist(), strict=True))
 
+    @property
+    def _coefficient_df(self) -> Any:
+        """One number, or one for each coefficient."""
+        return self.df
+
     @cached_property
     @quiet
     def pvalues(self) -> dict[str, float]:
         """Two-sided, against zero. An exact fit has none, since rounding alone would decide them."""
         errors = np.sqrt(self.cov.diagonal())
         scores = np.where(errors > 0, -np.abs(self._values) / errors, np.nan)
-        tails = special.ndtr(scores) if self.df == np.inf else special.stdtr(self.df, scores)
+        df = self._coefficient_df
+        tails = special.ndtr(scores) if np.all(df == np.inf) else special.stdtr(df, scores)
         return dict(zip(self._names, (2 * tails).tolist(), strict=True))
 
     @property
@@ -146,7 +154,7 @@ class Regression(Fit):
         self.check_in_memory()
         own = self.solution.response
         rows = NewRows(self.solution.designs, own.offset, own.trials, own.precision, len(own.y), None)
-        return Fitted(self, rows, False).dist
+        return self._fitted_kind(self, rows, False).dist
 
     @property
     @quiet
@@ -390,12 +398,16 @@ class Regression(Fit):
         if method in BY_LIKELIHOOD and not (self._is_quadratic or self._is_exact):
             return self._profile_intervals(level, method)
         if (posterior := self.solution.posterior) is None:
-            half = critical(level, self.df) * np.sqrt(self.cov.diagonal())
-            low, high = self._values - half, self._values + half
-        else:
-            shown = self.solution.predictors.shown
-            exact = posterior_of(posterior, shown(posterior.centre), shown(posterior.axes))
-            low, high = exact.quantile([[0.5 - level / 2], [0.5 + level / 2]])
+            return self._t_intervals(level, self.df)
+        shown = self.solution.predictors.shown
+        exact = posterior_of(posterior, shown(posterior.centre), shown(posterior.axes))
+        return self._named_intervals(*exact.quantile([[0.5 - level / 2], [0.5 + level / 2]]))
+
+    def _t_intervals(self, level: float, df: Any) -> ConfidenceIntervals:
+        half = critical(level, df) * np.sqrt(self.cov.diagonal())
+        return self._named_intervals(self._values - half, self._values + half)
+
+    def _named_intervals(self, low: Array, high: Array) -> ConfidenceIntervals:
         return ConfidenceIntervals(zip(self._names, zip(low.tolist(), high.tolist(), strict=True), strict=True))
 
     def _profile_intervals(self, level: float, method: str) -> ConfidenceIntervals:
@@ -409,8 +421,7 @@ class Regression(Fit):
             ends = calibration.linear_ends(bare, both, critical(level)) if calibration else np.full(len(both), np.nan)
             for row in np.flatnonzero(np.isnan(ends)):
                 ends[row] = self._end(LinearQuantity(both[row]), level, method, np.inf, bare, effects[row])
-        low, high = self._values + ends.reshape(2, -1) * [[-1], [1]]
-        return ConfidenceIntervals(zip(self._names, zip(low.tolist(), high.tolist(), strict=True), strict=True))
+        return self._named_intervals(*(self._values + ends.reshape(2, -1) * [[-1], [1]]))
 
     def _replicate(self, rng: np.random.Generator, resample: bool) -> "Regression":
         found = self._resampled(rng) if resample else self._simulated(rng)
@@ -473,12 +484,12 @@ class Regression(Fit):
 
     def _simulated(self, rng: np.random.Generator, most: int | None = None) -> "Regression":
         """The fit of responses drawn from this one, for all the observations or a random `most` of them."""
+        return self.refitted(*self.simulated_response(rng, most))
+
+    def simulated_response(self, rng: np.random.Generator, most: int | None = None) -> tuple[Array, Response]:
+        """The fitted row of each of those observations, and its new response."""
         rows = observations(self.solution.response.counts, len(self.solution.response.y), rng, most)
-        response, found = self.solution.given.take(rows).counted(None), fitted(self.solution, rows)
-        if not self.solution.model.form.is_softmax:
-            return self.refitted(rows, drawn(found.plain, response, found.etas[0], rng))
-        y = (found.means().cumsum(axis=1)[:, :-1] < rng.random((len(rows), 1))).sum(axis=1, dtype=float)
-        return self.refitted(rows, response._replace(y=y))
+        return rows, fitted(self.solution, rows).drawn(self.solution.given.take(rows).counted(None), rng)
 
     def _normal_scores(self) -> Rows:
         """One, or a range of them, for each observation, with any sampling weight."""
@@ -616,7 +627,7 @@ class Regression(Fit):
         for basis, design in zip(solution.bases, rows.designs, strict=True):
             basis.refuse_unsupported(design, None)
         is_single = isinstance(new, Mapping) and not any(map(np.ndim, new.values()))
-        return Fitted(self, rows, is_single).of_column(self.column or self.inputs.value_name)
+        return self._fitted_kind(self, rows, is_single).of_column(self.column or self.inputs.value_name)
 
     @quiet
     def residuals(self, kind: str | None = None, seed: Seed = None) -> Array:
@@ -629,22 +640,29 @@ class Regression(Fit):
                 one they repeat.
         """
         self.check_in_memory()
-        solution, is_level = self.solution, self.solution.model.form.is_softmax
+        solution, is_level = self._residual_solution, self.solution.model.form.is_softmax
         kind = kind or ("response" if is_level else "deviance" if isinstance(solution, GLMSolution) else "quantile")
         if kind == "quantile" and not is_level:
             found = normal_scores(fitted(solution).plain, solution.given, own_rng(0 if seed is None else seed))
         elif seed is not None:
             raise TypeError('seed= is for "quantile" residuals; the others are not random')
         else:
-            found = diagnostics.residuals(solution, kind)
+            found = diagnostics.residuals(solution, kind, self._leverage)
         return scattered(found, self.inputs.rows, self.inputs.length)
+
+    @property
+    def _residual_solution(self) -> RegressionSolution:
+        return self.solution
+
+    def _leverage(self) -> Array:
+        return diagnostics.leverage(self.solution)
 
     @property
     @quiet
     def leverage(self) -> Array:
         """The diagonal of the hat matrix, and NaN for rows left out. With frequencies, it is for one observation."""
         self.check_in_memory()
-        return scattered(diagnostics.leverage(self.solution), self.inputs.rows, self.inputs.length)
+        return scattered(self._leverage(), self.inputs.rows, self.inputs.length)
 
     def _parts(self) -> list[Part]:
         solution, formula = self.solution, self.inputs.formula
@@ -658,8 +676,10 @@ class Regression(Fit):
             if name in solution.model.form.mains and link.name != self.link
         ]
         parts.append(table := self._table("term", tests=not self.has_prior))
-        others, overstated = self._others_in_words(), self._overstated(table)
-        return [*parts, *([", ".join(others)] if others else []), *self._closing_parts(), *overstated]
+        return [*parts, *self._other_parts(), *self._closing_parts(), *self._overstated(table)]
+
+    def _other_parts(self) -> list[Part]:
+        return [", ".join(others)] if (others := self._others_in_words()) else []
 
     def _overstated(self, table: Table) -> list[str]:
         """Wald's test can find an effect that the calibrated interval beside it does not."""

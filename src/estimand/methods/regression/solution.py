@@ -15,7 +15,8 @@ from estimand.methods.regression.objective import Predictors, RegressionObjectiv
 from estimand.methods.regression.response import Response
 from estimand.numerics.floats import quiet
 from estimand.numerics.solution import LimitNote, Solution
-from estimand.numerics.types import Array
+from estimand.numerics.triangle import root_of
+from estimand.numerics.types import Array, Value
 
 if TYPE_CHECKING:
     from estimand.methods.regression.linear import RidgePosterior
@@ -30,6 +31,14 @@ class ConstantNodes(NamedTuple):
     log_weights: Array
     points: Array  # the coefficients' means, and then the constants' coordinates
     covs: Array
+
+
+class RowErrors(NamedTuple):
+    """The covariance of each row's predictors, and the degrees of freedom for its mean and for a new observation."""
+
+    cov: Array
+    df: Value
+    new_df: Value
 
 
 class RegressionSolution(Solution[RegressionObjective]):
@@ -128,6 +137,20 @@ class RegressionSolution(Solution[RegressionObjective]):
         other = copy.copy(self)
         other.predictors, other.response, other.joint = predictors, rows, None
         return other
+
+    def etas(self, predictors: Predictors, offset: Array | None) -> Array:
+        """The fitted predictors of some rows, with a row for each predictor."""
+        return predictors.each_row(self.point, offset)
+
+    def row_errors(self, predictors: Predictors, noise: Value) -> RowErrors:
+        """`noise` is each row's variance, in units of the dispersion."""
+        root = root_of(self.cov).T
+
+        def compute(span: slice) -> Array:
+            loadings = np.stack(predictors.changes(predictors.blocks(span), root), axis=1)
+            return np.einsum("rik,rjk->rij", loadings, loadings)
+
+        return RowErrors(predictors.widest.each_row(compute, filled=True), self.df, self.df)
 
     def constants(self, point: Array) -> dict[str, float]:
         """The family's other parameters, where the search had them beside the coefficients."""

@@ -49,7 +49,7 @@ _SLOPES, _MOST_TURNS = 161, 4
 _MIXED_STARTS = 6
 # Each slice has less of the trend in it than the whole, and still enough rows for a fit.
 _SLICES = 3
-_EXACT = "there is no estimate: the model fits the data exactly, so the spread shrinks to nothing"
+FITS_EXACTLY = "there is no estimate: the model fits the data exactly, so the spread shrinks to nothing"
 
 
 class Guess(NamedTuple):
@@ -132,7 +132,7 @@ def _start_centre(
     flat = y - centre if family.support.low < 0 else y / centre * np.median(centre)
     spread, size = float(np.abs(guess - eta).mean()), on_logs + np.abs(guess).mean()
     if spread <= _ROUNDING * size and not family.support.whole and (model.form.constants or model.form.varying):
-        raise NoEstimateError(_EXACT)
+        raise NoEstimateError(FITS_EXACTLY)
     return point, flat, spread
 
 
@@ -308,7 +308,7 @@ def start_at(
         points.append(basis.project(np.full(length, form.links[name].forward(others[name])), response.weight))
     point = np.concatenate([*points, form.chart.point(others)])
     if not np.isfinite(point).all():
-        raise NoEstimateError(_EXACT)
+        raise NoEstimateError(FITS_EXACTLY)
     count = len(form.constants)
     bases = [*[bases[0]] * shared, *bases, *(constant(length) for _ in range(count))]
     predictors = Predictors(bases, [*prefixes, *[None] * count], len(form.mains))

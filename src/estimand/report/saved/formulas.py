@@ -56,6 +56,7 @@ def state(formula: Formula, whole: bool) -> dict[str, Any]:
     constants = {name: value for name, value in named.items() if _is_data(value)}
     codings = formula.codings or {}
     return Fields("text columns state is_column").of(formula) | {
+        **({"groups": formula.groups} if formula.groups else {}),
         "unportable": sorted(formula.unportable),
         "constants": constants,
         "functions": [name for name in named if name not in constants],
@@ -109,6 +110,7 @@ def restore(state: dict[str, Any], supplied: Supplied) -> Formula:
     _check(state["text"], state["columns"], functions, supplied)
     formula = Formula(state["text"], state["constants"] | functions)
     formula.columns, formula.state = state["columns"], state["state"]
+    formula.groups = state.get("groups", {})
     if "is_column" in state:
         formula.is_column, formula.unportable = state["is_column"], frozenset(state["unportable"])
     else:

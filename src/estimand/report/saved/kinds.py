@@ -58,6 +58,7 @@ CODECS = {
     "exact posterior": "conjugates",
     "numerical posterior": "posteriors",
     "regression": "regressions",
+    "hierarchical regression": "hierarchical",
     "curve": "curves",
     "formula": "formulas",
     "link": "links",

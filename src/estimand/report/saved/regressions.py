@@ -1,7 +1,7 @@
 """A regression: its coefficients, their covariance and how to read new rows. None of the fitted rows is kept."""
 
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -51,6 +51,9 @@ class SavedRegression(Regression):
         raise needs_data("a likelihood-ratio test")
 
 
+Saved = TypeVar("Saved", bound=SavedRegression)
+
+
 def _basis_state(basis: Basis) -> dict[str, Any]:
     return _BASIS.of(basis) | _DESIGN.of(basis.design)
 
@@ -76,7 +79,7 @@ def _model(state: dict[str, Any]) -> RegressionModel:
 def solution_state(fit: Regression) -> dict[str, Any]:
     """All of the solution but its predictors."""
     solution = fit.solution
-    kind, limit = type(solution), solution.limit_of
+    kind, limit = GLMSolution if isinstance(solution, GLMSolution) else RegressionSolution, solution.limit_of
     if kind is GLMSolution and "pearson" not in vars(solution):
         fit.check_rows()
     return Fields("n prior notes", robust="robust_kind").of(fit) | {
@@ -92,9 +95,9 @@ def solution_state(fit: Regression) -> dict[str, Any]:
     }
 
 
-def restored_solution(state: dict[str, Any]) -> RegressionSolution:
+def restored_solution(state: dict[str, Any], subclass: type | None = None) -> RegressionSolution:
     kind = GLMSolution if "pearson" in state["solution"] else RegressionSolution
-    solution = _OF_KIND[kind].rebuilt(kind, state["solution"])
+    solution = _OF_KIND[kind].rebuilt(subclass or kind, state["solution"])
     solution.model, solution.response = _model(state["model"]), SimpleNamespace(n=state["n"])
     solution.kernel = SimpleNamespace(is_squares=state["least_squares"], canonical=state["canonical"])
     solution.log_dispersion_variance = state.get("log_dispersion_variance")
@@ -131,14 +134,18 @@ def _check_texts(inputs: Inputs, *models: RegressionModel) -> None:
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> SavedRegression:
-    solution, bases = restored_solution(state), [*map(_basis, state["bases"])]
+    return restored(state, SavedRegression)
+
+
+def restored(state: dict[str, Any], kind: type[Saved], solution_kind: type | None = None) -> Saved:
+    solution, bases = restored_solution(state, solution_kind), [*map(_basis, state["bases"])]
     solution.predictors = Predictors(
         [bases[index] for index in state["predictors"]], state["prefixes"], len(solution.model.form.mains)
     )
     inputs = Fields("width", **_INPUTS).rebuilt(Inputs, state["inputs"])
     inputs.fingerprints = [None] * (1 + len(inputs.second_formulas))
     _check_texts(inputs, solution.model, *(solution.limit_of or ())[:1])
-    fit = SavedRegression(solution, inputs, state["prior"])
+    fit = kind(solution, inputs, state["prior"])
     fit.notes, fit.robust_kind = state["notes"], state["robust"]
     fit.doubts = saved_doubts(state)
     return fit

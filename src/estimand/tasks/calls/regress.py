@@ -9,13 +9,15 @@ from estimand.data.columns import name_of
 from estimand.families.base import Distribution
 from estimand.families.normal import Normal
 from estimand.methods.fit import as_model
+from estimand.methods.hierarchical.regress import METHODS, fit_regression
 from estimand.methods.regression.model import LinkOption, RegressionModel
-from estimand.methods.regression.regress import NORMAL, checked_options, fit_regression
+from estimand.methods.regression.regress import NORMAL, checked_options
 from estimand.methods.regression.result import Regression
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Keys, NoKeys
 
 if TYPE_CHECKING:
+    from estimand.methods.hierarchical.result import HierarchicalRegression
     from estimand.tasks.groups.regressions import RegressionGroups
 
 
@@ -41,6 +43,7 @@ def regress(
     family: Distribution | type[Distribution] | None = None,
     *,
     by: Keys,
+    method: str | None = None,
     **options: Unpack[RegressOptions],
 ) -> "RegressionGroups": ...
 @overload
@@ -49,6 +52,17 @@ def regress(
     data: Any = None,
     family: Distribution | type[Distribution] | None = None,
     *,
+    method: str,
+    by: NoKeys = ...,
+    **options: Unpack[RegressOptions],
+) -> "HierarchicalRegression": ...
+@overload
+def regress(
+    formula: str | None = None,
+    data: Any = None,
+    family: Distribution | type[Distribution] | None = None,
+    *,
+    method: None = None,
     by: NoKeys = ...,
     **options: Unpack[RegressOptions],
 ) -> Regression: ...
@@ -70,6 +84,7 @@ def regress(
     truncated: Any = None,
     resolution: float | None = None,
     prior: Any = None,
+    method: str | None = None,
     by: Any = None,
     intercept: bool = True,
     context: Mapping[str, Any] | None = None,
@@ -77,7 +92,8 @@ def regress(
     """Fit a regression, from a formula and a data frame or from arrays `X` and `y`.
 
     Args:
-        formula: Such as `"claims ~ age + region + offset(log(exposure))"`, in formulaic's syntax.
+        formula: Such as `"claims ~ age + region + offset(log(exposure))"`, in formulaic's syntax. It may have
+            random effects, as in `(1 + x | shop)`, and smooths, as in `s(age)`.
         data: A pandas, Polars, Arrow or Dask table, a scan, or a dict of columns.
             Rows with a missing value are left out and counted.
         family: The response's distribution, by default `es.Normal()`. The formula sets its mean, location or scale.
@@ -95,12 +111,14 @@ def regress(
             study. Each end is a number, a column's name, values, or None if it is open.
         resolution: The step that the response was rounded to.
         prior: A distribution for every coefficient but the intercept, a dict of them by name, or "jeffreys".
+        method: How the variances of random effects and smooths are estimated: "reml" (the default) or "ml".
         by: A key for each row, or the names of one or more columns. Each group gets its own regression.
         intercept: Whether to add an intercept to `X`. A formula says so itself.
         context: Functions and constants for the formula to use, by name.
 
     Returns:
-        A `Regression`, or with `by` the `Groups` that maps each key to one.
+        A `Regression`, or with `by` the `Groups` that maps each key to one. With random effects or smooths, it is a
+        `HierarchicalRegression`.
 
     Raises:
         DataError: The data cannot be used as given.
@@ -114,6 +132,8 @@ def regress(
         raise TypeError("regress takes a formula and a data frame, or X= and y= by keyword")
     elif not intercept:
         raise TypeError("with a formula, leave the intercept out by writing 'y ~ 0 + x'")
+    if method not in (None, *METHODS):
+        raise ValueError(f'method must be "reml" or "ml", not {method!r}')
     model = NORMAL if family is None and link is None else RegressionModel.of(as_model(family or Normal), link)
     if context is not None and formula is None and not model.form.varying:
         raise TypeError("context= is for formulas, and this model has none")
@@ -121,7 +141,7 @@ def regress(
     X = list(X) if isinstance(X, tuple) else X  # rows, where a tuple in `Arguments` is columns
     given, settings = (
         Arguments.read(data, options, X, y, by=by, model=model.family, context=context),
-        (model, formula, bool(intercept), context, prior),
+        (model, formula, bool(intercept), context, prior, method),
     )
     if by is None:
         return fit_regression(*settings, given).of_column(name_of(y))

@@ -41,7 +41,8 @@ def lr_test(
 
     Each is a fit or a regression, with or without `by=`, or both are curves. The p-value is from the chi-square
     distribution where its theory holds. It is simulated for few rows, small groups, a boundary, an edge or a mixture.
-    For fits of `Empirical`, pooled and by group, it is the log-rank test.
+    For fits of `Empirical`, pooled and by group, it is the log-rank test. Added random effects and smooths get a
+    mixture of chi-squares, since a variance of zero is on a boundary.
 
     Args:
         restricted: The fit with fewer parameters.
@@ -52,6 +53,10 @@ def lr_test(
     """
     options = {"method": method, "replicates": replicates, "seed": seed}
     small, large = _members(restricted), _members(full)
+    if any(isinstance(own, Regression) and own.has_penalised_terms for own in (small[0], large[0])):
+        from estimand.tasks.comparison.hierarchical import hierarchical_test
+
+        return hierarchical_test(restricted, full, method, replicates, seed)
     if isinstance(restricted, Groups) or isinstance(full, Groups):
         if isinstance(restricted, CategoricalFit) and isinstance(large[0], CategoricalFit):
             return contingency_test(restricted, large, **options)

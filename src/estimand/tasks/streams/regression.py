@@ -49,6 +49,8 @@ class BatchReader:
 
     def __init__(self, formula: str | None, context: Mapping[str, Any] | None) -> None:
         self.formula = None if formula is None else Formula(formula, context)
+        if self.formula is not None:
+            self.formula.refuse_penalised("an online regression")
         self.names: list[str] | None = None
 
     @property

@@ -21,7 +21,7 @@ from estimand.numerics.types import Array
 def without_rows(design: Design) -> Design:
     """All that says how the columns are stored."""
     sparse = None if design.sparse is None else design.sparse[:0]
-    return dataclasses.replace(design, length=0, dense=(), sparse=sparse, rows=None)
+    return dataclasses.replace(design, length=0, dense=(), sparse=sparse, rows=None, penalised=())
 
 
 class PieceReader(NamedTuple):
@@ -89,15 +89,17 @@ class Piece(TrainedInputs):
 
 
 class SurveyInputs(TrainedInputs):
-    """Inputs that only note their `factors`, the response among them if it has labels."""
+    """Inputs that only note their `factors`, the response among them if it has labels, and their `groupings`."""
 
     def __init__(self, reader: PieceReader) -> None:
         super().__init__(reader)
         self.factors: dict[tuple[int, str], Labels] = {}
+        self.groupings: dict[tuple[int, str], tuple[Any, ...]] = {}
 
     def _designs(self, readings: Sequence[Any], used: Array | None) -> list[Design]:
         for number, reading in enumerate(readings):
             self.factors |= {(number, name): labels for name, labels in reading.labels.items()}
+            self.groupings |= {(number, name): levels for name, levels in reading.groups(used).items()}
         return []
 
     def _levels(self, model: RegressionModel, labels: Labels, used: Array | None) -> Array:

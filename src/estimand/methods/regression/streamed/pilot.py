@@ -26,13 +26,17 @@ _MOST_BREAKERS = 1 << 12
 
 
 class Survey(NamedTuple):
-    """For each level, `levels` has how many of its rows were drawn, and the numbers of a few that were not."""
+    """For each level, `levels` has how many of its rows were drawn, and the numbers of a few that were not.
+
+    `groups` has the levels of each formula's random effects, which need no rows in the pilot.
+    """
 
     n: float
     rows: int
     missing: int
     drawn: list[Arguments]
     levels: dict[Hashable, tuple[int, list[int]]]
+    groups: dict[tuple[int, str], set[Any]]
     weighting: Weighting | None = None
 
     def merge(self, other: "Survey") -> "Survey":
@@ -41,7 +45,8 @@ class Survey(NamedTuple):
             own = levels.get(key, (0, []))
             levels[key] = own[0] + count, (own[1] + spare)[:_ROWS_OF_LEVEL]
         weighting = or_none(Weighting.merge)(self.weighting, other.weighting)
-        return _checked(Survey(*map(operator.add, self[:4], other[:4]), levels, weighting))  # type: ignore[call-arg]
+        groups = self.groups | {key: own | self.groups.get(key, set()) for key, own in other.groups.items()}
+        return _checked(Survey(*map(operator.add, self[:4], other[:4]), levels, groups, weighting))  # type: ignore[call-arg]
 
     @property
     def lacking(self) -> Array:
@@ -74,7 +79,7 @@ def _flags(response: Response) -> dict[tuple[int, str], Labels]:
 def _survey(reader: PieceReader, rate: float, piece: Arguments, start: int) -> Survey:
     inputs, designs, response = reader.read(SurveyInputs, piece)
     if response is None:
-        return Survey(0, 0, inputs.n_missing, [], {})
+        return Survey(0, 0, inputs.n_missing, [], {}, {})
     assert isinstance(inputs, SurveyInputs)
     used = np.arange(inputs.length) if inputs.rows is None else inputs.rows
     rng = own_rng(start)
@@ -97,7 +102,8 @@ def _survey(reader: PieceReader, rate: float, piece: Arguments, start: int) -> S
         for code in np.flatnonzero(counts):
             own = spare[ends[code - 1] if code else 0 : ends[code]]
             levels[key, labels.levels[code]] = int(drawn[code]), own[:_ROWS_OF_LEVEL].tolist()
-    return Survey(response.n, len(used), inputs.n_missing, [piece.take(used[picked])], levels, inputs.weighting)
+    groups = {key: set(own) for key, own in inputs.groupings.items()}
+    return Survey(response.n, len(used), inputs.n_missing, [piece.take(used[picked])], levels, groups, inputs.weighting)
 
 
 def _fetch(parts: Parts, numbers: Array) -> list[Arguments]:

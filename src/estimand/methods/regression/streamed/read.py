@@ -173,6 +173,8 @@ def read_stream(
         train(formula, table)
     reader, width = PieceReader(model, text, intercept, formulas), 1 if table.ndim == 1 else table.shape[1]
     survey, pilot = draw(parts, reader, min(max(_PILOT_CELLS // width, 4 * width), PILOT_ROWS))
+    for (number, grouping), levels in survey.groups.items():
+        formulas[number].groups = formulas[number].groups | {grouping: tuple(sorted(levels))}
     reader = reader._replace(weighting=survey.weighting)
     n = survey.n if survey.weighting is None else survey.weighting.n
     while True:

@@ -21,7 +21,8 @@ from estimand.data.statistics import MOMENTS
 from estimand.errors import DataError
 from estimand.methods.formulas.code import Expression, expression
 from estimand.methods.formulas.formula import Formula
-from estimand.methods.formulas.scope import FUNCTIONS, Scope, UntrainedError
+from estimand.methods.formulas.groupings import PLACE_SHARES, places_key
+from estimand.methods.formulas.scope import FUNCTIONS, Scope, UntrainedError, column_named
 from estimand.numerics.triangle import merged, triangle
 from estimand.numerics.types import Array
 
@@ -136,6 +137,13 @@ def _run_transform(
     return function(values, *arguments, _state=state, **options), state
 
 
+def _smooth_input(formula: Formula, factor: str, data: Any) -> Array:
+    frame, code = Frame(data), formula.parsed.code.get(factor)
+    if code is None:
+        return frame.numbers(column_named(factor, frame))
+    return np.asarray(formula.scope(code, frame).run(formula.state), float)
+
+
 def train(formula: Formula, table: Any) -> None:
     """Fill in `formula.state`, innermost transforms first. Each takes a few passes over the columns that it reads."""
     blank = Frame(dict.fromkeys(table.columns, np.empty(0)))
@@ -155,3 +163,7 @@ def train(formula: Formula, table: Any) -> None:
                 raise
             except Exception as error:
                 raise DataError(f"cannot work out {text}: {error}") from error
+    for factor in dict.fromkeys(name for smooth in formula.parsed.smooths for name in smooth.inputs):
+        column = Derived(_smooth_input, copy.copy(formula), factor, table[formula.columns_read(blank.names, [factor])])
+        places = np.unique(exact_quantiles(read_sample(column), PLACE_SHARES))
+        formula.state = formula.state | {places_key(factor): {"places": places}}

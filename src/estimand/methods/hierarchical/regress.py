@@ -1,0 +1,34 @@
+"""Read the rows of a regression, and fit it with whatever random effects and smooths its formulas have."""
+
+from typing import Any
+
+from estimand.data.arguments import Arguments, Pieces
+from estimand.methods.regression.model import RegressionModel
+from estimand.methods.regression.regress import fit_rows, prepared_rows
+from estimand.methods.regression.result import Regression
+from estimand.numerics.blas_threads import one_blas_thread
+
+METHODS = ("reml", "ml")
+
+
+def fit_regression(
+    model: RegressionModel,
+    formula: str | None,
+    intercept: bool,
+    context: Any,
+    prior: Any,
+    method: str | None,
+    given: Arguments | Pieces,
+) -> Regression:
+    model, inputs, designs, response = prepared_rows(model, formula, intercept, context, given)
+    if not any(design.penalised for design in designs):
+        if method not in (None, "ml"):
+            raise ValueError('method="reml" is for a formula with random effects or smooths, and this has none')
+        return fit_rows(model, inputs, designs, response, prior)
+    if prior is not None or model.form.priors:
+        raise ValueError("random effects and smooths take no other priors; theirs are learnt from the data")
+    from estimand.methods.hierarchical.result import HierarchicalRegression
+    from estimand.methods.hierarchical.solve import solve_hierarchical
+
+    with one_blas_thread():
+        return HierarchicalRegression(solve_hierarchical(model, designs, response, method != "ml"), inputs, None)

@@ -1,0 +1,198 @@
+"""The outer search: the variances, and the other parameters, at which the marginal likelihood is highest."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from estimand.errors import EstimationError, NoEstimateError
+from estimand.methods.hierarchical.marginal import Evaluation, Marginal
+from estimand.methods.hierarchical.mode import NoModeError
+from estimand.methods.hierarchical.quadrature import is_scalar
+from estimand.methods.regression.objective import add_parts
+from estimand.model.chart import REACH
+from estimand.numerics.newton import maximise
+from estimand.numerics.solution import Outcome, Taylor
+from estimand.numerics.types import Array
+
+# Where the approximation does not exist.
+FAILURES = (NoModeError, np.linalg.LinAlgError)
+# On the Newton decrement: the end of a search, and of one that only prepares for another.
+_TOLERANCE, _ROUGH = 1e-7, 1.0
+# An approximation cannot be seen if it changes the log-likelihood, and the Newton decrement, by less.
+_UNSEEN_VALUE, _UNSEEN_DECREMENT = 0.01, 1e-6
+_NODES = (1, 5, 9, 15, 25, 41, 71, 121, 201)
+# The first steps end once they change no variance's logarithm by more than this, or gain less than that.
+_FIRST_STEPS, _SETTLED, _SLIGHT_GAIN = 12, 0.3, 0.05
+# Secants correct the curvature only within this decrement of each other, and if they bend by this share of it.
+_NEAR, _LEAST_BEND, _MOST_SECANTS = 25.0, 0.1, 6
+# The steps that the average information is given, before the Hessian is found by differences.
+_MOST_CHEAP_STEPS, _MOST_STEPS, _MOST_ROUNDS = 25, 60, 12
+# In standard errors, the step for a difference of gradients.
+_STEP = 0.01
+# Scaled to a unit diagonal, a smaller curvature is that of a direction which changes nothing.
+_FLAT = 1e-9
+# A variance has run away if this many times its standard deviation is as likely.
+_FURTHER = 4.0
+_RUNS_AWAY = (
+    "there is no estimate: the likelihood keeps rising as a variance grows, so the random effects or smooths fit the "
+    "response exactly, as when each level's outcomes are all the same; use fewer terms"
+)
+
+
+def positive(information: Array) -> Array:
+    """With each curvature's sign dropped, and none quite zero."""
+    scale = np.sqrt(np.abs(information.diagonal()))
+    scale[scale == 0] = 1.0
+    values, axes = np.linalg.eigh(information / scale / scale[:, None])
+    axes *= scale[:, None]
+    return axes * np.abs(values).clip(_FLAT) @ axes.T
+
+
+def rough_information(at: Evaluation) -> Array:
+    return positive(at.average_information - at.bend)
+
+
+def observed_information(at: Evaluation, differenced: Array) -> Array:
+    """By differences of the gradient along some coordinates. Among the others it is the average information."""
+    found, steps = at.average_information - at.bend, _STEP / np.sqrt(rough_information(at).diagonal())
+    # A variance's coordinate has a natural unit, and its curvature may be next to nothing.
+    steps[: len(at.mode.theta)] = np.minimum(steps[: len(at.mode.theta)], _STEP * np.hypot(1, at.mode.theta))
+    for index in np.flatnonzero(differenced):
+        step = steps * (np.arange(len(steps)) == index)
+        behind, ahead = (at.marginal(at.point + side * step, at).gradient for side in (-1, 1))
+        found[index] = found[:, index] = (behind - ahead) / (2 * steps[index])
+    return found
+
+
+class Climb:
+    """A `Marginal` as Newton's method wants it, plus any `extra` function. Each mode is found from the best so far."""
+
+    def __init__(self, start: Evaluation, extra: Callable[[Array], Taylor] | None = None) -> None:
+        self.best, self._extra, self._height = start, extra, -np.inf
+        self._secants: list[tuple[Array, Array]] = []
+        self.last, self.steps, self._is_exact = start, 0, False
+
+    def _information(self, at: Evaluation) -> Array:
+        if self._is_exact:
+            return observed_information(at, ~at.marginal.is_fixed)
+        found = at.average_information - at.bend
+        # Far from a peak the gradient's own part is more safely dropped, but next to a saddle it shows the way out.
+        if at.gradient @ np.linalg.solve(positive(found), at.gradient) > _ROUGH:
+            found = at.average_information + positive(at.bend) * (at.bend != 0)
+        for step, change in self._secants:
+            pull = found @ step
+            if _LEAST_BEND * (bend := step @ pull) < step @ change < bend / _LEAST_BEND and 0 < bend < _NEAR:
+                found = found - np.outer(pull, pull) / bend + np.outer(change, change) / (step @ change)
+        return found
+
+    def __call__(self, point: Array) -> Taylor:
+        try:
+            at = self.best if np.array_equal(point, self.best.point) else self.best.marginal(point, self.best)
+            if at is not self.best:
+                secant = point - self.best.point, self.best.gradient - at.gradient
+                self._secants = [*self._secants, secant][-min(len(point), _MOST_SECANTS) :]
+            found = at.value, at.gradient, -self._information(at)
+        except FAILURES:
+            return -np.inf, 0 * point, -np.eye(len(point))
+        if self._extra is not None:
+            found = add_parts(found, self._extra(point))
+        self.last = at
+        if found[0] > self._height:
+            self.best, self._height = at, found[0]
+        return found
+
+    def run(self, n: float, tolerance: float = _TOLERANCE) -> Evaluation:
+        """`n` is the number of observations, which sets the rounding noise."""
+        marginal, count = self.best.marginal, len(self.best.mode.theta)
+        for self._is_exact, most in ((False, _MOST_CHEAP_STEPS), (True, _MOST_STEPS)):
+            point = self.best.point
+            reach = np.where(marginal.is_fixed, np.inf, REACH)
+            reach[:count] = np.hypot(1, point[:count])
+            found = maximise(self, point, size=n, reach=reach, polishing=True, tolerance=tolerance, max_iterations=most)
+            self.steps += found.iterations
+            if found.converged:
+                return self.last
+            if found.outcome is Outcome.FLAT:
+                break
+        if _runs_away(self.best):
+            raise NoEstimateError(_RUNS_AWAY)
+        if found.outcome is not Outcome.FLAT:
+            raise EstimationError(f"the search for the variances did not converge in {self.steps} steps")
+        return self.last  # a factor with a zero on its diagonal can turn without changing its covariance
+
+
+def _runs_away(at: Evaluation) -> bool:
+    theta = at.mode.theta
+    further = np.r_[np.where(np.abs(theta) > _FURTHER, _FURTHER, 1.0) * theta, at.point[len(theta) :]]
+    with suppress(*FAILURES):
+        return bool(np.any(further != at.point) and at.marginal(further, at).value > at.value - _UNSEEN_VALUE)
+    return False
+
+
+def _first_steps(at: Evaluation, rates: Array) -> Evaluation:
+    """Fellner and Schall's update crosses orders of magnitude at once, where Newton's would creep.
+
+    A dispersion, whose logarithm is its coordinate times its entry in `rates`, takes the same kind of step.
+    """
+    marginal, count = at.marginal, len(at.mode.theta)
+    for _ in range(_FIRST_STEPS):
+        theta, change = marginal.variances.fellner_schall(
+            at.mode.theta, marginal.hierarchy.split(at.mode.units), at.traces
+        )
+        step = np.linalg.solve(positive(at.average_information[count:, count:]), at.gradient[count:])
+        logs = -np.log(np.maximum(1 - rates * step, np.exp(-2 * REACH)))
+        step = np.where(marginal.is_fixed[count:], step, np.where(rates, logs / rates, step.clip(-REACH, REACH)))
+        try:
+            trial = marginal(np.r_[theta, at.point[count:] + step], at)
+        except FAILURES:
+            break
+        gain, at = trial.value - at.value, trial if trial.value > at.value else at
+        if not gain > _SLIGHT_GAIN or max(change, np.abs(logs).max(initial=0.0)) < _SETTLED:
+            break
+    return at
+
+
+def _decrement(at: Evaluation, gradient: Array) -> float:
+    return float(gradient @ np.linalg.solve(rough_information(at), gradient))
+
+
+def _with_enough_nodes(at: Evaluation) -> Evaluation | None:
+    """By the fewest nodes that more do not visibly change. None if an end of the support cuts the integrals short."""
+    for count in _NODES[_NODES.index(at.marginal.nodes) + 1 :]:
+        finer = Evaluation(at.marginal.changed(count, at.marginal.tilt), at.mode)
+        is_level = abs(finer.value - at.value) < _UNSEEN_VALUE
+        if is_level and _decrement(at, finer.gradient - at.gradient) < _UNSEEN_DECREMENT:
+            return at
+        at = finer
+    if at.meets_edge:
+        return None
+    raise NoEstimateError(_RUNS_AWAY)
+
+
+def find_variances(
+    marginal: Marginal, theta: Array, units: Array, rates: Array, n: float
+) -> tuple[Evaluation, int, bool]:
+    """The peak, the number of steps to it, and whether quadrature had to give way to Laplace's approximation.
+
+    The search starts from `theta`, and the coefficients in `units`.
+    """
+    try:
+        start = np.r_[theta, marginal.hierarchy.dense(units)[marginal.outer]]
+        at = _first_steps(Evaluation(marginal, marginal.mode_at(start, units, None)), rates)
+    except FAILURES:
+        raise EstimationError("the random effects and smooths have no mode at their first variances") from None
+    has_nodes = wants_nodes = is_scalar(marginal.hierarchy) and not marginal.likelihood.is_quadratic
+    steps = 0
+    tolerance = _ROUGH if has_nodes or marginal.is_tilted else _TOLERANCE
+    for _ in range(_MOST_ROUNDS):
+        found = (climb := Climb(at)).run(n, tolerance)
+        finer = _with_enough_nodes(found) if has_nodes else None
+        at, has_nodes = (finer or found).retilted(), finer is not None
+        steps += climb.steps
+        if not has_nodes and at.marginal.nodes > 1:
+            at = Evaluation(at.marginal.changed(1, at.marginal.tilt), at.mode)
+        if tolerance == _TOLERANCE and _decrement(found, at.gradient - found.gradient) < _UNSEEN_DECREMENT:
+            return at, steps, wants_nodes and not has_nodes
+        tolerance = _TOLERANCE
+    raise EstimationError(f"the search for the variances did not settle in {steps} steps")

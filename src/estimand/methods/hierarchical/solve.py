@@ -1,0 +1,187 @@
+"""Fit a regression with penalised terms: start from the one without them, and grow any basis that is too small."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from estimand.data.design import Design
+from estimand.errors import DataError, EstimationError, NoEstimateError
+from estimand.methods.hierarchical import checks
+from estimand.methods.hierarchical.hierarchy import Hierarchy, merged_keys, pair_keys
+from estimand.methods.hierarchical.likelihood import CrossProducts, RowLikelihood
+from estimand.methods.hierarchical.marginal import Marginal
+from estimand.methods.hierarchical.search import find_variances, positive
+from estimand.methods.hierarchical.solution import HierarchicalSolution
+from estimand.methods.hierarchical.terms import Smooth, terms_of
+from estimand.methods.regression.any_family import carried_links
+from estimand.methods.regression.basis import constant
+from estimand.methods.regression.general import General
+from estimand.methods.regression.joint import lacks_others, whole_point
+from estimand.methods.regression.model import RegressionModel
+from estimand.methods.regression.objective import Predictors, RowKernel
+from estimand.methods.regression.prediction import fitted
+from estimand.methods.regression.response import Response
+from estimand.methods.regression.search import NEAR_LIMIT, spaced_rows
+from estimand.methods.regression.solution import GLMSolution
+from estimand.methods.regression.solve import solve
+from estimand.methods.regression.starts import FITS_EXACTLY, guessers, start_at
+from estimand.model import holes
+from estimand.numerics.block_matrix import BlockMatrix
+from estimand.numerics.types import Array
+
+# The rows on which the distance to a limit of the family is measured, and the log-likelihood that a limit may lose.
+_WATCHED_ROWS, _LIMIT_SLACK = 32, 1e-3
+
+
+class _Base(NamedTuple):
+    """The regression without its penalised terms. `constant` is what the kernel leaves out of the log-likelihood."""
+
+    kernel: RowKernel
+    predictors: Predictors
+    response: Response
+    point: Array
+    constant: float = 0.0
+    # Where the kernel is that of least squares.
+    is_squares: bool = False
+
+
+def _base(model: RegressionModel, designs: Sequence[Design], response: Response) -> _Base:
+    fixed, form = solve(model, designs, response, None), model.form
+    if fixed.limit_of or fixed.on_edges:  # which the penalised terms may yet draw it away from
+        objective, point, *_ = start_at(next(guessers(model))[0], model, None, designs, response, 1e3)
+        return _Base(objective.kernel, objective.predictors, response, point)
+    if not isinstance(fixed, GLMSolution):
+        return _Base(fixed.kernel, fixed.predictors, response, fixed.point)
+    if not fixed.fitted_dispersion > 0:
+        raise NoEstimateError(FITS_EXACTLY)
+    predictors, point = fixed.predictors, whole_point(fixed)
+    if lacks_others(fixed):
+        predictors = Predictors([*predictors.bases, constant(len(response.y))], ["", None])
+    if not fixed.is_quadratic and (form.spread or form.constants):
+        return _Base(General(model), predictors, response, point)
+    saturated = fixed.loglik + fixed.deviance / (2 * fixed.fitted_dispersion)
+    left_out = saturated + response.n / 2 * np.log(fixed.fitted_dispersion)
+    return _Base(fixed.kernel, predictors, fixed.response, point, left_out, fixed.is_quadratic)
+
+
+def _dispersion_rates(model: RegressionModel, hierarchy: Hierarchy) -> Array:
+    """For each dense coefficient, the slope of the log dispersion."""
+    form, rates = model.form, np.zeros(hierarchy.widths[-1])
+    if form.spread in form.constants and not form.ranges[form.spread].from_real(np.float64(0.0)) - 1:
+        rates[np.flatnonzero(hierarchy.is_constant)[form.constants.index(form.spread)]] = 1 / form.power
+    return rates
+
+
+def _scales(hierarchy: Hierarchy, information: BlockMatrix, n: float) -> tuple[list[Array], Array]:
+    """Those that give a level, or a smooth's plainest curve, one unit of information; and where the variances start.
+
+    A random effect starts as about half the noise, and a smooth as using about half of its curves.
+    """
+    variances, scales, starts = hierarchy.variances, [], []
+    for g, (effect, shape) in enumerate(zip(hierarchy.effects, variances.shapes, strict=True)):
+        typical = positive(information.blocks[g, g].mean(axis=-1) * (shape | shape.T))
+        scales.append(np.linalg.inv(np.linalg.cholesky(typical)).T * (shape | shape.T))
+        starts.append(np.eye(len(shape))[shape] * np.sqrt(1 + n / len(effect.levels) / 4))
+    dense, sizes = np.ones(len(variances.owners)), np.abs(information.corner.diagonal())
+    for owner in range(len(hierarchy.smooth_of)):
+        own = sizes[(variances.owners == owner) & (sizes > 0)]
+        own = own if own.size else np.ones(1)
+        dense[variances.owners == owner] = own.max() ** -0.5
+        starts.append(np.sqrt([own.max() / np.median(own)]))
+    return [*scales, dense], np.concatenate([[], *starts])
+
+
+def _solved(
+    model: RegressionModel, base: _Base, response: Response, hierarchy: Hierarchy, restricted: bool
+) -> HierarchicalSolution:
+    count = 1 if base.is_squares else len(base.predictors.bases)
+    rows = RowLikelihood(
+        hierarchy, base.kernel, base.predictors, base.response, count, 0.0 if base.is_squares else base.constant
+    )
+    units, rates = np.zeros(hierarchy.size), _dispersion_rates(model, hierarchy)
+    hierarchy.dense(units)[: len(base.point)] = base.point
+    squares = (
+        CrossProducts(rows, units, np.log(model.dispersion or 1.0), rates.sum(), base.constant)
+        if base.is_squares
+        else None
+    )
+    information = (squares or rows)(units).information
+    checks.check_columns(hierarchy, information)
+    scales, theta = _scales(hierarchy, information, response.n)
+    rows.hierarchy = hierarchy.rescaled(scales)
+    checks.check_not_absorbed(rows.hierarchy, information.transformed(scales))
+    if squares is None:
+        links = list(model.form.links.values())
+        rows.find_units(units, links * (len(model.prefixes) // len(links)))
+    else:
+        squares.rescale(scales)
+    marginal = Marginal(squares or rows, restricted)
+    peak, steps, lacks_quadrature = find_variances(marginal, theta, units, rates[marginal.outer], response.n)
+    kernel = General(model) if base.is_squares else base.kernel
+    found = HierarchicalSolution(model, kernel, rows, response, peak, rates[marginal.outer])
+    found.iterations, found.lacks_quadrature = steps, lacks_quadrature
+    return found
+
+
+def _grown(solution: HierarchicalSolution) -> list[Smooth] | None:
+    """None unless a basis whose size was not given is too small, and can grow."""
+    smooths = solution.hierarchy.smooths
+    larger = [smooth.grown() for smooth in smooths]
+    grows = [
+        new.size > old.size and solution.cramped[n] for n, (old, new) in enumerate(zip(smooths, larger, strict=True))
+    ]
+    return [new if grow else old for old, new, grow in zip(smooths, larger, grows, strict=True)] if any(grows) else None
+
+
+def _limit_near(found: HierarchicalSolution) -> HierarchicalSolution | None:
+    """The fit of a limit of the family, if this one is next to it and no better."""
+    model, length = found.model, len(found.response.y)
+    if model.form.is_softmax or holes.distance_to_limit(model.spelled) is None:
+        return None
+    member = fitted(found, spaced_rows(length, min(_WATCHED_ROWS, length))).plain
+    for approach in sorted(holes.approaches(model.spelled, member), key=lambda own: own.distance):
+        with suppress(DataError, EstimationError, ValueError):
+            if approach.distance < NEAR_LIMIT:
+                limit = RegressionModel.of(approach.model, carried_links(model, approach))
+                other = solve_hierarchical(limit, found.designs, found.response, found.restricted)
+                if (other.restricted_loglik or other.loglik) >= (
+                    found.restricted_loglik or found.loglik
+                ) - _LIMIT_SLACK:
+                    if limit.form.family is model.form.family:
+                        other.on_edges = model
+                    else:
+                        other.limit_of = model, approach.why
+                    return other
+    return None
+
+
+def solve_hierarchical(
+    model: RegressionModel,
+    designs: Sequence[Design],
+    response: Response,
+    restricted: bool,
+    smooths: Sequence[Smooth] | None = None,
+) -> HierarchicalSolution:
+    """`designs` are as for any regression. `smooths` are those of an earlier fit, whose bases are to be kept."""
+    checks.check_model(model, response)
+    shared = len(model.prefixes) - len(designs)
+    effects, first = terms_of([designs[0]] * shared + [*designs], model.prefixes)
+    effects.sort(key=lambda effect: -len(effect.levels))
+    base = _base(model, designs, response)
+    keys = (
+        response.fold_beside(base.predictors, lambda own, _: pair_keys(effects, own), merged_keys)
+        if effects[1:]
+        else {}
+    )
+    hierarchy = Hierarchy(base.predictors, effects, first if smooths is None else smooths, keys)
+    checks.check_levels(hierarchy, model, response)
+    found = _solved(model, base, response, hierarchy, restricted)
+    while smooths is None and (larger := _grown(found)):
+        try:
+            hierarchy = Hierarchy(base.predictors, effects, larger, keys)
+        except DataError:  # it would have too many coefficients, and its notes will say that it is cramped
+            break
+        found = _solved(model, base, response, hierarchy, restricted)
+    return _limit_near(found) or found
