@@ -1,6 +1,7 @@
 """Read named columns from pandas, Polars, Arrow or a mapping, as numbers or as coded labels."""
 
 import difflib
+import itertools
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,13 +13,18 @@ from estimand.data.pairing import check_paired
 from estimand.errors import DataError
 from estimand.numerics.types import Array
 
+_NUMPY_LABELS = (np.number, np.str_)
+# Counting beats sorting while the range has no more than so many places for each number.
+_SPARSEST = 4
+
 
 class Labels:
     """A column of categories: each row's position in `levels`, or -1 where it is missing."""
 
     def __init__(self, codes: Array, levels: Iterable[Any]) -> None:
-        self.codes = codes
-        self.levels = tuple(level.item() if isinstance(level, np.number | np.str_) else level for level in levels)
+        self.codes, self.levels = codes, tuple(levels)
+        if any(issubclass(kind, _NUMPY_LABELS) for kind in set(map(type, self.levels))):
+            self.levels = tuple(level.item() if isinstance(level, _NUMPY_LABELS) else level for level in self.levels)
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -43,7 +49,7 @@ class Labels:
     def present(self, rows: Array | None = None) -> tuple[Any, ...]:
         """The levels that occur, in order."""
         counts = np.bincount((self.codes if rows is None else self.codes[rows]) + np.intp(1))
-        return tuple(self.levels[code] for code in np.flatnonzero(counts[1:]))
+        return tuple(itertools.compress(self.levels, counts[1:].tolist()))
 
     def positions(self, levels: Sequence[Any]) -> Array:
         """Each row's position in other levels, or -1."""
@@ -88,6 +94,17 @@ def _is_ordered_arrow(data: Any) -> bool:
     return getattr(kind, "ordered", False)
 
 
+def compact(numbers: Array) -> tuple[Array, Array, Array]:
+    """The distinct whole numbers, each number's position among them, and how often each occurs."""
+    low = numbers.min()
+    if int(numbers.max()) - int(low) > _SPARSEST * len(numbers) or numbers.dtype == np.uint64:
+        return np.unique(numbers, return_inverse=True, return_counts=True)
+    offsets = np.subtract(numbers, low, dtype=np.int64)
+    present = (counts := np.bincount(offsets)) > 0
+    places = offsets if present.all() else (np.cumsum(present) - 1).take(offsets)
+    return np.flatnonzero(present) + low, places, counts[present]
+
+
 def as_labels(data: Any, what: str = "the data") -> Labels:
     """Any column as categories. Declared categories keep their order, and others are sorted."""
     if isinstance(data, Labels):
@@ -107,6 +124,9 @@ def as_labels(data: Any, what: str = "the data") -> Labels:
         coded = pd.Categorical(data)
         return Labels(coded.codes, coded.categories.tolist())
     column = data if isinstance(data, pd.Series) else as_column(data, what)
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind == "i" and len(column):
+        numbers, codes, _ = compact(np.asarray(column))
+        return Labels(codes, numbers.tolist())
     codes, found = pd.factorize(column, sort=True)
     return Labels(codes, (found if isinstance(found, pd.Index) else with_dates(found)).tolist())
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from estimand.data.columns import as_column, is_lazy, is_missing
 from estimand.data.foreign import is_a
-from estimand.data.frames import Frame, Labels, as_labels, is_frame
+from estimand.data.frames import Frame, Labels, as_labels, compact, is_frame
 from estimand.data.parts import Derived, renumbered, used_as
 from estimand.data.rows import Rows
 from estimand.errors import DataError
@@ -19,21 +19,8 @@ from estimand.numerics.types import Array
 _STACK_VALUES = 1 << 16
 # A stack pads its groups by at most this factor, unless it is so small that padding costs less than another stack.
 _PADDING, _SMALL_STACK = 1.4, 1 << 13
-# Counting beats sorting while the range has no more than so many places for each number.
-_SPARSEST = 4
 # From here on, floats skip whole numbers.
 _INEXACT = 2.0**53
-
-
-def _compact(numbers: Array) -> tuple[Array, Array, Array]:
-    """The distinct whole numbers, each number's position among them, and how often each occurs."""
-    low = numbers.min()
-    if int(numbers.max()) - int(low) > _SPARSEST * len(numbers) or numbers.dtype == np.uint64:
-        return np.unique(numbers, return_inverse=True, return_counts=True)
-    offsets = np.subtract(numbers, low, dtype=np.int64)
-    present = (counts := np.bincount(offsets)) > 0
-    places = offsets if present.all() else (np.cumsum(present) - 1).take(offsets)
-    return np.flatnonzero(present) + low, places, counts[present]
 
 
 def hashed(keys: Sequence[Any]) -> Labels:
@@ -65,7 +52,7 @@ def _coded(column: Any) -> tuple[list[Any], Array, Array]:
     """The keys that occur, each row's position among them or -1, and their counts."""
     dtype = getattr(column, "dtype", None)
     if (isinstance(dtype, np.dtype) and dtype.kind in "iu" and not np.ma.is_masked(column)) or _is_polars_whole(column):
-        keys, codes, sizes = _compact(as_column(column, "by"))
+        keys, codes, sizes = compact(as_column(column, "by"))
         return keys.tolist(), codes, sizes
     labels = _labels(column)
     used, codes, sizes = _without_missing(labels.codes)
@@ -77,7 +64,7 @@ def _is_polars_whole(column: Any) -> bool:
 
 
 def _without_missing(numbers: Array) -> tuple[Array, Array, Array]:
-    found, codes, sizes = _compact(numbers)
+    found, codes, sizes = compact(numbers)
     return (found[1:], codes - 1, sizes[1:]) if found[0] < 0 else (found, codes, sizes)
 
 

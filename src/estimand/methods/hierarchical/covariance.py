@@ -93,7 +93,12 @@ def combined(means: Array, variances: Array, is_random: bool) -> tuple[Array, Ar
     if is_random:
         total = total + np.maximum((ahead + behind) / 2 - variances[0], 0.0).sum(axis=0)
     with np.errstate(all="ignore"):
-        df = 8 * total**2 / np.square(ahead - behind).sum(axis=0)
+        # The variance that the variants add is itself uncertain, so it earns a coefficient no degrees of freedom.
+        df = (
+            8
+            * (total if is_random else np.maximum(variances[0], total / 2)) ** 2
+            / np.square(ahead - behind).sum(axis=0)
+        )
     return total, np.where(total > 0, np.maximum(df, 1.0), np.inf)
 
 

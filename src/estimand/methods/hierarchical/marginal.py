@@ -57,7 +57,9 @@ class Marginal:
     def mode_at(self, point: Array, units: Array, near: PosteriorMode | None) -> PosteriorMode:
         units, count = units.copy(), self.variances.size
         self.hierarchy.dense(units)[self.outer] = point[count:]
-        return find_mode(self.likelihood, point[:count], units, self.inner, near)
+        return find_mode(
+            self.likelihood, point[:count], units, self.inner, near, self.nodes > 1 and not self.restricted
+        )
 
     def __call__(self, point: Array, near: "Evaluation") -> "Evaluation":
         """It raises a `NoModeError` or a `LinAlgError` where the approximation does not exist."""

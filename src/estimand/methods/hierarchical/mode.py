@@ -12,6 +12,8 @@ from estimand.numerics.types import Array
 
 # On the Newton decrement. The last step is applied to the coefficients, and allowed for in the determinant.
 _TOLERANCE = 1e-9
+# Quadrature only centres its nodes on the mode, and so needs it far less exactly.
+_ROUGH = 0.1
 # Within this decrement a full step is taken, since rounding may hide its rise.
 _CLOSE = 1e-4
 _MOST_STEPS, _MOST_HALVINGS = 100, 30
@@ -95,7 +97,12 @@ def _first(
 
 
 def find_mode(
-    likelihood: ConditionalLikelihood, theta: Array, units: Array, inner: Array, near: PosteriorMode | None
+    likelihood: ConditionalLikelihood,
+    theta: Array,
+    units: Array,
+    inner: Array,
+    near: PosteriorMode | None,
+    is_rough: bool,
 ) -> PosteriorMode:
     """Of the random effects and the `inner` dense coefficients. The others stay as they are in `units`."""
     current = _first(likelihood, theta, units, inner, near)
@@ -103,7 +110,7 @@ def find_mode(
         if not np.isfinite(current.value):
             break
         step, decrement, is_regular = current.newton_step(inner)
-        if is_regular and (likelihood.is_quadratic or decrement < _TOLERANCE):
+        if is_regular and (likelihood.is_quadratic or decrement < (_ROUGH if is_rough else _TOLERANCE)):
             last = current.units + step
             found = _at(likelihood, theta, last) if likelihood.is_quadratic else current.moved(theta, last)
             found.factor = current.factor

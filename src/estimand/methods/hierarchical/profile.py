@@ -51,6 +51,8 @@ def furthest(peak: Evaluation, quantity: Callable[[Array], float], points: Array
         return -pull * (target - value) / 2, pull * slope, pull * bend - stiffness * np.outer(slope, slope)
 
     for _ in range(_MOST_TARGETS):
+        # An end that is far away is on a flatter profile, where a stiff spring would make a narrow, curved valley.
+        stiffness = _STIFFNESS * min((root / target) ** 2, 1.0)
         try:
             found = Climb(at, spring).run(n, _TOLERANCE)
         except NoEstimateError:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -17,12 +18,12 @@ def is_scalar(hierarchy: Hierarchy) -> bool:
     return hierarchy.widths[:-1] == [1] and not hierarchy.smooths
 
 
-def _at_nodes(rows: BoundRows, raw: Array, shifts: Array) -> Iterator[list[Value]]:
-    """The predictors, with each level's raw coefficient moved by each row of `shifts`."""
+def _at_nodes(rows: BoundRows, raw: Array, steps: Array, nodes: Array) -> Iterator[list[Value]]:
+    """The predictors, with each level's raw coefficient moved by each node times its own step."""
     etas, (own,) = rows.etas(raw), rows.block.levels
-    for shift in shifts:
-        change = shift.take(own.codes) if own.columns[0] is None else shift.take(own.codes) * own.columns[0]
-        yield [eta + change if number == own.predictor else eta for number, eta in enumerate(etas)]
+    step = steps.take(own.codes) if own.columns[0] is None else steps.take(own.codes) * own.columns[0]
+    for node in nodes:
+        yield [eta + node * step if number == own.predictor else eta for number, eta in enumerate(etas)]
 
 
 def integrated(likelihood: RowLikelihood, mode: PosteriorMode, count: int) -> tuple[float, float, Array, bool]:
@@ -35,10 +36,10 @@ def integrated(likelihood: RowLikelihood, mode: PosteriorMode, count: int) -> tu
     raw, loading = hierarchy.raw(mode.coefficients), hierarchy.loadings[0].item()
     widths = np.sqrt(mode.factor.inverse().blocks[0, 0].ravel())
     units = mode.units[: len(widths)] + np.outer(nodes, widths)
-    shifts = np.outer(nodes, loading * mode.theta[0] * widths)
+    at_nodes = partial(_at_nodes, raw=raw, steps=loading * mode.theta[0] * widths, nodes=nodes)
 
     def losses(rows: BoundRows) -> Array:
-        return np.array([rows.block.levels[0].sums(rows.losses(etas)) for etas in _at_nodes(rows, raw, shifts)])
+        return np.array([rows.block.levels[0].sums(rows.losses(etas)) for etas in at_nodes(rows)])
 
     logs = (
         (np.log(weights / weights.sum()) + nodes**2 / 2)[:, None] - units**2 / 2 - likelihood.fold(losses, operator.add)
@@ -49,14 +50,15 @@ def integrated(likelihood: RowLikelihood, mode: PosteriorMode, count: int) -> tu
 
     def slopes(rows: BoundRows) -> tuple[float, Array]:
         (own,), means, spread = rows.block.levels, np.zeros((rows.count, rows.block.length)), 0.0
-        for etas, share, unit in zip(_at_nodes(rows, raw, shifts), shares, units, strict=True):
-            scores = np.array(rows.scores(etas)) * (weight := share.take(own.codes))
-            if not share.all():
-                scores[:, weight == 0] = 0.0
-            means += scores
-            along = unit.take(own.codes)
-            spread += scores[own.predictor] @ (along if own.columns[0] is None else along * own.columns[0])
-        return spread, rows.block.dense_sums(list(means))
+        column = 1.0 if own.columns[0] is None else own.columns[0]
+        centre, width = (values.take(own.codes) * column for values in (mode.units, widths))
+        for etas, share, node in zip(at_nodes(rows), shares, nodes, strict=True):
+            weight = share.take(own.codes)
+            for number, score in enumerate(rows.scores(etas)):
+                score = score * weight if share.all() else np.where(weight > 0, score * weight, 0.0)
+                means[number] += score
+                spread += node * (score @ width) if number == own.predictor else 0.0
+        return spread + means[own.predictor] @ centre, rows.block.dense_sums(list(means))
 
     spread, dense = likelihood.fold(slopes, add_parts)
     value = float(np.sum(top + np.log(totals * widths))) + likelihood.constant

@@ -9,7 +9,6 @@ from estimand.errors import EstimationError, NoEstimateError
 from estimand.methods.hierarchical.marginal import Evaluation, Marginal
 from estimand.methods.hierarchical.mode import NoModeError
 from estimand.methods.hierarchical.quadrature import is_scalar
-from estimand.methods.regression.objective import add_parts
 from estimand.model.chart import REACH
 from estimand.numerics.newton import maximise
 from estimand.numerics.solution import Outcome, Taylor
@@ -21,6 +20,9 @@ FAILURES = (NoModeError, np.linalg.LinAlgError)
 _TOLERANCE, _ROUGH = 1e-7, 1.0
 # An approximation cannot be seen if it changes the log-likelihood, and the Newton decrement, by less.
 _UNSEEN_VALUE, _UNSEEN_DECREMENT = 0.01, 1e-6
+# A standard deviation is kept this far from zero, where its slope would no longer say whether it should rise.
+_NEARLY_ZERO = 1e-7
+_NEARBY = 0.02
 _NODES = (1, 5, 9, 15, 25, 41, 71, 121, 201)
 # The first steps end once they change no variance's logarithm by more than this, or gain less than that.
 _FIRST_STEPS, _SETTLED, _SLIGHT_GAIN = 12, 0.3, 0.05
@@ -73,30 +75,31 @@ class Climb:
         self._secants: list[tuple[Array, Array]] = []
         self.last, self.steps, self._is_exact = start, 0, False
 
-    def _information(self, at: Evaluation) -> Array:
+    def _information(self, at: Evaluation, extra: Taylor) -> Array:
         if self._is_exact:
-            return observed_information(at, ~at.marginal.is_fixed)
-        found = at.average_information - at.bend
-        # Far from a peak the gradient's own part is more safely dropped, but next to a saddle it shows the way out.
-        if at.gradient @ np.linalg.solve(positive(found), at.gradient) > _ROUGH:
-            found = at.average_information + positive(at.bend) * (at.bend != 0)
+            return observed_information(at, ~at.marginal.is_fixed) - extra[2]
+        found, gradient = at.average_information - at.bend - extra[2], at.gradient + extra[1]
+        # Far from a peak a bend upwards would mislead, but next to a saddle it shows the way out.
+        if gradient @ np.linalg.solve(positive(found), gradient) > _ROUGH:
+            found = found + at.bend + positive(at.bend) * (at.bend != 0)
         for step, change in self._secants:
-            pull = found @ step
+            pull, change = found @ step, change - extra[2] @ step
             if _LEAST_BEND * (bend := step @ pull) < step @ change < bend / _LEAST_BEND and 0 < bend < _NEAR:
                 found = found - np.outer(pull, pull) / bend + np.outer(change, change) / (step @ change)
         return found
 
     def __call__(self, point: Array) -> Taylor:
+        extra = (0.0, 0 * point, np.zeros((len(point),) * 2)) if self._extra is None else self._extra(point)
+        is_diagonal = np.pad(self.best.marginal.variances.is_diagonal, (0, self.best.marginal.outer.sum()))
+        point = np.where(is_diagonal & (np.abs(point) < _NEARLY_ZERO), _NEARLY_ZERO, point)
         try:
             at = self.best if np.array_equal(point, self.best.point) else self.best.marginal(point, self.best)
             if at is not self.best:
                 secant = point - self.best.point, self.best.gradient - at.gradient
                 self._secants = [*self._secants, secant][-min(len(point), _MOST_SECANTS) :]
-            found = at.value, at.gradient, -self._information(at)
+            found = at.value + extra[0], at.gradient + extra[1], -self._information(at, extra)
         except FAILURES:
             return -np.inf, 0 * point, -np.eye(len(point))
-        if self._extra is not None:
-            found = add_parts(found, self._extra(point))
         self.last = at
         if found[0] > self._height:
             self.best, self._height = at, found[0]
@@ -143,12 +146,14 @@ def _first_steps(at: Evaluation, rates: Array) -> Evaluation:
         step = np.linalg.solve(positive(at.average_information[count:, count:]), at.gradient[count:])
         logs = -np.log(np.maximum(1 - rates * step, np.exp(-2 * REACH)))
         step = np.where(marginal.is_fixed[count:], step, np.where(rates, logs / rates, step.clip(-REACH, REACH)))
+        if max(change, np.abs(logs).max(initial=0.0)) < _SETTLED:
+            break
         try:
             trial = marginal(np.r_[theta, at.point[count:] + step], at)
         except FAILURES:
             break
         gain, at = trial.value - at.value, trial if trial.value > at.value else at
-        if not gain > _SLIGHT_GAIN or max(change, np.abs(logs).max(initial=0.0)) < _SETTLED:
+        if not gain > _SLIGHT_GAIN:
             break
     return at
 
@@ -187,7 +192,9 @@ def find_variances(
     tolerance = _ROUGH if has_nodes or marginal.is_tilted else _TOLERANCE
     for _ in range(_MOST_ROUNDS):
         found = (climb := Climb(at)).run(n, tolerance)
-        finer = _with_enough_nodes(found) if has_nodes else None
+        # The error of a quadrature changes slowly, so one that was enough nearby still is.
+        is_near = found.marginal.nodes > 1 and np.allclose(found.mode.theta, at.mode.theta, _NEARBY, 0)
+        finer = found if is_near else _with_enough_nodes(found) if has_nodes else None
         at, has_nodes = (finer or found).retilted(), finer is not None
         steps += climb.steps
         if not has_nodes and at.marginal.nodes > 1:

@@ -11,6 +11,7 @@ import numpy as np
 from estimand.data.arguments import Arguments, Pieces
 from estimand.data.columns import needs_memory
 from estimand.data.design import Design
+from estimand.data.levels import in_order
 from estimand.data.parts import Parts, column_names, used_as
 from estimand.errors import DataError
 from estimand.methods.regression.basis import Basis
@@ -174,7 +175,7 @@ def read_stream(
     reader, width = PieceReader(model, text, intercept, formulas), 1 if table.ndim == 1 else table.shape[1]
     survey, pilot = draw(parts, reader, min(max(_PILOT_CELLS // width, 4 * width), PILOT_ROWS))
     for (number, grouping), levels in survey.groups.items():
-        formulas[number].groups = formulas[number].groups | {grouping: tuple(sorted(levels))}
+        formulas[number].groups = formulas[number].groups | {grouping: tuple(in_order(levels))}
     reader = reader._replace(weighting=survey.weighting)
     n = survey.n if survey.weighting is None else survey.weighting.n
     while True:
