@@ -175,6 +175,7 @@ EXAMPLES = {
     ),
     "streamed regression": Example(lambda: made("regression stream").fit(), lambda fit: fit.predict(FRAME)),
     "linear": regressed("y ~ bs(x, df=4) + scale(z) + C(g, contr.sum) + band"),
+    "hierarchical": regressed("y ~ s(x, k=8) + z + (1 | g)"),
     "redundant": regressed("y ~ x + I(2 * x) + C(g, Treatment('south'))"),
     "robust": regressed("y ~ x + g", then=lambda fit: fit.robust()),
     "ridge": regressed("y ~ x + z", prior=es.Normal(0, 1)),

@@ -288,7 +288,10 @@ def test_the_names_of_fields_are_frozen(file, named, path):
 
 @pytest.mark.parametrize(
     ("folder", "later"),
-    [(VERSION_1, {"weighting", "root", "iterates", "empirical fit", "censoring"}), (CURRENT, set())],
+    [
+        (VERSION_1, {"weighting", "root", "iterates", "empirical fit", "censoring", "hierarchical regression"}),
+        (CURRENT, set()),
+    ],
 )
 def test_every_kind_has_a_file(folder, later):
     found = {kind for file in folder.glob("*.json") for kind in re.findall(r'"\$": ?"([^"]+)"', file.read_text())}
@@ -317,6 +320,7 @@ def test_all_that_is_listed_exists():
 
 
 HOLD_ROWS = {
+    "hierarchical",
     "empirical",
     "empirical groups",
     *("kde", "joint kde", "knn", "neighbour rule", "kriging", "kriging a line", "leave-one-out", "shrinkage"),

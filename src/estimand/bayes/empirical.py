@@ -17,20 +17,26 @@ from estimand.engine.likelihood import Problem
 from estimand.engine.solve import solve
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.base import param, setting
-from estimand.families.binomial import BetaBinomial
+from estimand.families.binomial import BetaBinomial, Binomial
 from estimand.families.bounded import Beta
 from estimand.families.constraints import Constraint, positive
 from estimand.families.constraints import counts as whole_counts
-from estimand.families.counts import CountFamily, NegativeBinomial
+from estimand.families.counts import CountFamily, NegativeBinomial, Poisson
 from estimand.families.family import Family, Limit
 from estimand.families.gamma import Gamma
 from estimand.families.marginals import ExposedPoisson
+from estimand.methods.hierarchical.regress import fit_regression
+from estimand.methods.regression.model import RegressionModel
+from estimand.methods.regression.result import Regression
+from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array, Value
 from estimand.results.estimated import Estimated
-from estimand.results.result import Heading, Measured, Part, Table, count
+from estimand.results.result import Heading, Measured, Part, Table, check_level, count
 from estimand.results.univariate import FamilyFit, by_row
 
 _MOST_SHOWN = 10
+# The squared weights add up to the degrees of freedom of the prior's variance. With so many, it is as good as known.
+_ENOUGH_INFORMATION = 100.0
 
 
 class _GammaPoisson(CountFamily):
@@ -125,11 +131,33 @@ class Shrinkage(Estimated):
         self.shrunk, self.weight = np.array(self.posterior.mean), sizes / (strength + sizes)
 
     def interval(self, level: float = 0.95, method: str = "central") -> tuple[Array, Array]:
-        """Each arm's credible interval, "central" or "hdi", taking the learnt prior as known."""
-        return interval_of(self.posterior.quantile, level, method)
+        """Each arm's interval. The "central" one allows for the prior being learnt, and "hdi" takes it as known."""
+        if method != "central":
+            return interval_of(self.posterior.quantile, level, method)
+        check_level(level)
+        if (arms := self._as_random_effects) is None:
+            return interval_of(self.posterior.quantile, level, method)
+        option: dict[str, Any] = {"trials": 1} if isinstance(self.prior, Beta) else {"offset": 0}
+        found = arms.predict({"arm": np.arange(len(self.sizes))}, interval="confidence", level=level, **option)
+        return found.low, found.high
+
+    @cached_property
+    @quiet
+    def _as_random_effects(self) -> Regression | None:
+        """None if the prior is known so well that it adds nothing, or the arms differ too widely for a Normal one."""
+        if not self.at_limit and self.weight @ self.weight > _ENOUGH_INFORMATION:
+            return None
+        is_share, arms = isinstance(self.prior, Beta), np.flatnonzero((self.sizes > 0) & ~np.isnan(self.events))
+        options = {"trials": self.sizes[arms]} if is_share else {"offset": np.log(self.sizes[arms])}
+        given = Arguments.read({"arm": arms, "events": self.events[arms]}, options)
+        model = RegressionModel.of(Binomial() if is_share else Poisson(), None)
+        try:
+            return fit_regression(model, "events ~ (1 | arm)", True, None, None, "reml", given)
+        except NoEstimateError:
+            return None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_fit"}
+        return {name: value for name, value in vars(self).items() if name not in ("_fit", "_as_random_effects")}
 
     @cached_property
     def _fit(self) -> _PriorFit:
@@ -171,7 +199,9 @@ class Shrinkage(Estimated):
     def _parts(self) -> list[Part]:
         shown = np.argsort(-self.shrunk, kind="stable")[:_MOST_SHOWN]
         best = self.posterior.member_at(self.shrunk.shape, shown)
-        numbers = zip(self.raw[shown], best.mean, *interval_of(best.quantile, 0.95, "central"), strict=True)
+        is_known = self._as_random_effects is None
+        ends = interval_of(best.quantile, 0.95, "central") if is_known else [end[shown] for end in self.interval()]
+        numbers = zip(self.raw[shown], best.mean, *ends, strict=True)
         names = shown if self.labels is None else self.labels[shown]
         rows = [
             [str(name), self.events[arm], self.sizes[arm], *(Measured(value, sd) for value in values)]

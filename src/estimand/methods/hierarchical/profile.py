@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from estimand.errors import EstimationError, NoEstimateError
+from estimand.errors import EstimationError
 from estimand.methods.hierarchical.marginal import Evaluation
 from estimand.methods.hierarchical.search import Climb
 from estimand.numerics.solution import Taylor
@@ -15,6 +15,8 @@ _STIFFNESS = 9.0
 # In standard errors: how near an end is found before it is interpolated, and the step for the quantity's slopes.
 _NEAR, _STEP = 0.02, 1e-4
 _TOLERANCE, _MOST_TARGETS = 1e-5, 30
+# The steps that each search is given, cheap ones and then exact ones, and the searches that may fail.
+_MOST_STEPS, _MOST_FAILURES = (20, 6), 3
 # A quantity has reached the end of its range once it follows its target by less than this share of a standard error,
 # and has no end once it has moved this many of them.
 _STUCK, _ENDLESS = 1e-3, 1e6
@@ -36,39 +38,42 @@ def furthest(peak: Evaluation, quantity: Callable[[Array], float], points: Array
 
     `points` are about a standard error from the peak. The likelihood is maximised with a spring that pulls the quantity
     towards a target. Wherever that comes to rest is on the profile, and the spring's force is the profile's slope.
+
+    An end that cannot be reached is infinite, which errs on the wide side. That can happen to a correlation, which
+    changes without limit as one of its standard deviations nears zero.
     """
     centre = quantity(peak.point)
     changes = np.array([quantity(point) for point in points]) - centre
     if not (unit := float(np.sqrt(np.nansum(changes**2) / 2))):
         return centre
     steps = _STEP * np.abs(points - peak.point).max(axis=0) * ~peak.marginal.is_fixed
-    low, high, target, stiffness = 0.0, np.inf, root * (1 + 1 / _STIFFNESS), _STIFFNESS
-    at, place = peak, 0.0
+    low, high, target = 0.0, np.inf, root * (1 + 1 / _STIFFNESS)
+    at, place, failures = peak, 0.0, 0
 
     def spring(point: Array) -> Taylor:
         value, slope, bend = _differences(lambda own: (quantity(own) - centre) / unit, point, steps)
-        pull = stiffness * (target - value)
-        return -pull * (target - value) / 2, pull * slope, pull * bend - stiffness * np.outer(slope, slope)
+        pull = _STIFFNESS * (target - value)
+        return -pull * (target - value) / 2, pull * slope, pull * bend - _STIFFNESS * np.outer(slope, slope)
 
     for _ in range(_MOST_TARGETS):
-        # An end that is far away is on a flatter profile, where a stiff spring would make a narrow, curved valley.
-        stiffness = _STIFFNESS * min((root / target) ** 2, 1.0)
         try:
-            found = Climb(at, spring).run(n, _TOLERANCE)
-        except NoEstimateError:
-            return np.inf
+            found = Climb(at, spring).run(n, _TOLERANCE, _MOST_STEPS)
         except EstimationError:
-            high, target = target, (low + target) / 2
+            if (failures := failures + 1) > _MOST_FAILURES:
+                break
+            target = (low + target) / 2
             continue
         before, place = place, (quantity(found.point) - centre) / unit
-        reached, force = np.sqrt(2 * max(peak.value - found.value, 0.0)), stiffness * (target - place)
+        reached, force = np.sqrt(2 * max(peak.value - found.value, 0.0)), _STIFFNESS * (target - place)
         # Newton's step on the root of the fall, which is close to a straight line.
         step = (root - reached) * reached / force if force > 0 and reached > 0 else np.inf
         if abs(root - reached) < _NEAR and abs(step) < np.inf:
             return centre + unit * (place + step)
-        if reached < root and (abs(place - before) < _STUCK < target - place or place > _ENDLESS):
-            return np.inf if place > _ENDLESS else centre + unit * place
+        if place > _ENDLESS:
+            break
+        if reached < root and abs(place - before) < _STUCK and target - low > 1 and high == np.inf:
+            return centre + unit * place
         low, high, at = (target, high, found) if reached < root else (low, target, at)
-        aim = target + min(step, 3 * abs(place) + root) + (force / stiffness) * (root / max(reached, root / 2) - 1)
-        target = aim if low < aim < high else (low + min(high, 2 * low + root)) / 2 + (root if high == np.inf else 0.0)
-    raise EstimationError('the profile of a variance could not be followed; use method="bootstrap" or "wald"')
+        aim = target + min(step, 3 * abs(place) + root) + (force / _STIFFNESS) * (root / max(reached, root / 2) - 1)
+        target = aim if low < aim < high else 2 * low + root if high == np.inf else (low + high) / 2
+    return np.inf

@@ -28,8 +28,8 @@ _NODES = (1, 5, 9, 15, 25, 41, 71, 121, 201)
 _FIRST_STEPS, _SETTLED, _SLIGHT_GAIN = 12, 0.3, 0.05
 # Secants correct the curvature only within this decrement of each other, and if they bend by this share of it.
 _NEAR, _LEAST_BEND, _MOST_SECANTS = 25.0, 0.1, 6
-# The steps that the average information is given, before the Hessian is found by differences.
-_MOST_CHEAP_STEPS, _MOST_STEPS, _MOST_ROUNDS = 25, 60, 12
+# The steps that the average information is given, and then the Hessian by differences.
+_MOST_STEPS, _MOST_ROUNDS = (25, 60), 12
 # In standard errors, the step for a difference of gradients.
 _STEP = 0.01
 # Scaled to a unit diagonal, a smaller curvature is that of a direction which changes nothing.
@@ -105,10 +105,10 @@ class Climb:
             self.best, self._height = at, found[0]
         return found
 
-    def run(self, n: float, tolerance: float = _TOLERANCE) -> Evaluation:
+    def run(self, n: float, tolerance: float = _TOLERANCE, most_steps: tuple[int, int] = _MOST_STEPS) -> Evaluation:
         """`n` is the number of observations, which sets the rounding noise."""
         marginal, count = self.best.marginal, len(self.best.mode.theta)
-        for self._is_exact, most in ((False, _MOST_CHEAP_STEPS), (True, _MOST_STEPS)):
+        for self._is_exact, most in zip((False, True), most_steps, strict=True):
             point = self.best.point
             reach = np.where(marginal.is_fixed, np.inf, REACH)
             reach[:count] = np.hypot(1, point[:count])
