@@ -54,8 +54,13 @@ def pooled(family, sd, rng):
     keys, eta = np.repeat(np.arange(10), 5), rng.normal(0.8, sd, 10)
     response, model = drawn(family, eta[keys], rng)
     name, truth = {"Normal": ("mean", eta), "Poisson": ("rate", np.exp(eta)), "Weibull": ("scale", np.exp(eta))}[family]
-    table = es.fit(model, response["y"], by=keys, pool=name).confint()
-    return {"groups": inside(table[f"{name}_low"], table[f"{name}_high"], truth)}
+    found = {}
+    for title, pool in {"all pooled": True, f"only {name}": name}.items():
+        groups = es.fit(model, response["y"], by=keys, pool=pool)
+        table = groups.estimate(lambda d: d.params[name]).to_frame()
+        found[title] = inside(table.low, table.high, truth)
+        found[f"{title}, at the limit"] = found[title] if name in groups.model.held else np.nan
+    return found
 
 
 CASES = {
@@ -84,10 +89,8 @@ def main(samples=1000, word=""):
                 except es.EstimationError:
                     failed += 1
             shares = {key: [own[key] for own in found if own[key] == own[key]] for key in found[0]}
-            print(
-                f"{name}: {', '.join(f'{key} {np.mean(own):.1%}' for key, own in shares.items() if own)}; {failed} failed",
-                flush=True,
-            )
+            shown = ", ".join(f"{key} {np.mean(own):.1%}" for key, own in shares.items() if own)
+            print(f"{name}: {shown}; {failed} failed", flush=True)
 
 
 if __name__ == "__main__":

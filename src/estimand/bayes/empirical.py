@@ -12,6 +12,7 @@ from estimand.data.columns import as_numbers, per_row, refuse_first
 from estimand.data.order import Points
 from estimand.data.pairing import index_of
 from estimand.data.reading import read_sample
+from estimand.data.rows import Rows
 from estimand.data.sketch import tabulate
 from estimand.engine.likelihood import Problem
 from estimand.engine.solve import solve
@@ -21,17 +22,15 @@ from estimand.families.binomial import BetaBinomial, Binomial
 from estimand.families.bounded import Beta
 from estimand.families.constraints import Constraint, positive
 from estimand.families.constraints import counts as whole_counts
-from estimand.families.counts import CountFamily, NegativeBinomial, Poisson
+from estimand.families.counts import CountFamily, NegativeBinomial
 from estimand.families.family import Family, Limit
 from estimand.families.gamma import Gamma
 from estimand.families.marginals import ExposedPoisson
-from estimand.methods.hierarchical.regress import fit_regression
-from estimand.methods.regression.model import RegressionModel
-from estimand.methods.regression.result import Regression
+from estimand.methods.hierarchical.population import learn_populations
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array, Value
 from estimand.results.estimated import Estimated
-from estimand.results.result import Heading, Measured, Part, Table, check_level, count
+from estimand.results.result import Heading, Measured, Part, Table, count
 from estimand.results.univariate import FamilyFit, by_row
 
 _MOST_SHOWN = 10
@@ -99,6 +98,18 @@ class _PriorFit(FamilyFit):
         return slopes @ self._solution.cov @ slopes.T
 
 
+def _known(events: Array, sizes: Array) -> tuple[Array, Array]:
+    """An arm that lacks either has no data."""
+    is_missing = np.isnan(events + sizes)
+    return np.where(is_missing, 0.0, events), np.where(is_missing, 0.0, sizes)
+
+
+def _updated(prior: Family, events: Array, sizes: Array) -> Family:
+    if isinstance(prior, Beta):
+        return Beta(prior.a + events, prior.b + (sizes - events))
+    return Gamma(prior.params["shape"] + events, prior.params["rate"] + sizes)
+
+
 class Shrinkage(Estimated):
     """The learnt `prior`, and each arm's `raw` rate, `posterior` and `shrunk` rate, in the order given.
 
@@ -108,9 +119,8 @@ class Shrinkage(Estimated):
 
     def __init__(self, events: Array, sizes: Array, binomial: bool, labels: Any) -> None:
         self.events, self.sizes, self.labels = events, sizes, labels
-        missing = np.isnan(events + sizes)
-        events, sizes = np.where(missing, 0.0, events), np.where(missing, 0.0, sizes)
-        self.n, self.n_missing = int(np.count_nonzero(sizes)), int(missing.sum())
+        self.n_missing, (events, sizes) = int(np.isnan(events + sizes).sum()), _known(events, sizes)
+        self.n = int(np.count_nonzero(sizes))
         found = self._fit = _fit_prior(self.events, self.sizes, binomial)
         self.loglik, self.at_limit, self.notes = found.loglik, found.at_limit, []
         if self.at_limit:
@@ -122,42 +132,39 @@ class Shrinkage(Estimated):
         else:
             strength, start = found.dist.rate, found.dist.shape
         self.prior: Family = Beta(start, strength - start) if binomial else Gamma(start, strength)
-        self.posterior: Family = (
-            Beta(start + events, strength - start + (sizes - events))
-            if binomial
-            else Gamma(start + events, strength + sizes)
-        )
+        self.posterior = _updated(self.prior, events, sizes)
         self.raw = self.events / np.where(self.sizes > 0, self.sizes, np.nan)
         self.shrunk, self.weight = np.array(self.posterior.mean), sizes / (strength + sizes)
 
     def interval(self, level: float = 0.95, method: str = "central") -> tuple[Array, Array]:
-        """Each arm's interval. The "central" one allows for the prior being learnt, and "hdi" takes it as known."""
-        if method != "central":
-            return interval_of(self.posterior.quantile, level, method)
-        check_level(level)
-        if (arms := self._as_random_effects) is None:
-            return interval_of(self.posterior.quantile, level, method)
-        option: dict[str, Any] = {"trials": 1} if isinstance(self.prior, Beta) else {"offset": 0}
-        found = arms.predict({"arm": np.arange(len(self.sizes))}, interval="confidence", level=level, **option)
-        return found.low, found.high
+        """Each arm's interval, "central" or "hdi". It allows for the prior being learnt, as `posterior` does not."""
+        return interval_of(self.wider_posterior.quantile, level, method)
 
     @cached_property
     @quiet
-    def _as_random_effects(self) -> Regression | None:
-        """None if the prior is known so well that it adds nothing, or the arms differ too widely for a Normal one."""
+    def wider_posterior(self) -> Family:
+        """Under the distribution of a new arm, by the arms as random effects, which allows for the prior's errors."""
         if not self.at_limit and self.weight @ self.weight > _ENOUGH_INFORMATION:
-            return None
-        is_share, arms = isinstance(self.prior, Beta), np.flatnonzero((self.sizes > 0) & ~np.isnan(self.events))
-        options = {"trials": self.sizes[arms]} if is_share else {"offset": np.log(self.sizes[arms])}
-        given = Arguments.read({"arm": arms, "events": self.events[arms]}, options)
-        model = RegressionModel.of(Binomial() if is_share else Poisson(), None)
+            return self.posterior
+        events, sizes = _known(self.events, self.sizes)
+        if isinstance(self.prior, Beta):
+            model: Family = Binomial(n=1)
+            start, size_name = model.filled({"p": self.prior.mean}), "n"
+        else:
+            model = ExposedPoisson()
+            start, size_name = model.filled({"rate": self.prior.mean}), "exposure"
+
+        def stacker(arms: Array) -> list[tuple[Array, Rows]]:
+            return [(np.arange(len(arms)), Rows(events[arms, None], held={size_name: sizes[arms, None]}))]
+
         try:
-            return fit_regression(model, "events ~ (1 | arm)", True, None, None, "reml", given)
-        except NoEstimateError:
-            return None
+            (population,) = learn_populations(model, start, np.flatnonzero(sizes), stacker, self.n).values()
+        except NoEstimateError:  # the arms differ so widely that no prior matters
+            return self.posterior
+        return _updated(population.conjugate(population.new_sd), events, sizes)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_fit", "_as_random_effects")}
+        return {name: value for name, value in vars(self).items() if name != "_fit"}
 
     @cached_property
     def _fit(self) -> _PriorFit:
@@ -198,10 +205,8 @@ class Shrinkage(Estimated):
 
     def _parts(self) -> list[Part]:
         shown = np.argsort(-self.shrunk, kind="stable")[:_MOST_SHOWN]
-        best = self.posterior.member_at(self.shrunk.shape, shown)
-        is_known = self._as_random_effects is None
-        ends = interval_of(best.quantile, 0.95, "central") if is_known else [end[shown] for end in self.interval()]
-        numbers = zip(self.raw[shown], best.mean, *ends, strict=True)
+        best = self.wider_posterior.member_at(self.shrunk.shape, shown)
+        numbers = zip(self.raw[shown], self.shrunk[shown], *interval_of(best.quantile, 0.95, "central"), strict=True)
         names = shown if self.labels is None else self.labels[shown]
         rows = [
             [str(name), self.events[arm], self.sizes[arm], *(Measured(value, sd) for value in values)]

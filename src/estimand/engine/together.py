@@ -3,7 +3,7 @@
 Any group that is out of the ordinary is left out of the answer, for `solve` itself to fit or explain.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeGuard
 
@@ -42,6 +42,17 @@ class Solutions(NamedTuple):
     loglik: Array
     height: Array  # with any log prior
     limit: Limit | None = None
+    # Where `params` are not at the peak of `model`'s posterior, as after pooling, the parameters that are.
+    peaks: dict[str, Array] | None = None
+
+    @classmethod
+    def stacked(cls, parts: Sequence["Solutions"]) -> "Solutions":
+        """Of one model, in one stack."""
+        params = {name: np.concatenate([own.params[name] for own in parts]) for name in parts[0].params}
+        which, cov, loglik, height = map(
+            np.concatenate, zip(*((p.which, p.cov, p.loglik, p.height) for p in parts), strict=True)
+        )
+        return cls(which, parts[0].model, params, cov, loglik, height, parts[0].limit)
 
     @classmethod
     def of(cls, index: int, fit: Any) -> "Solutions":
@@ -58,9 +69,9 @@ class Solutions(NamedTuple):
         return self._replace(which=which[self.which])
 
     def take(self, chosen: Array) -> "Solutions":
-        params = {name: values[chosen] for name, values in self.params.items()}
+        params, peaks = (own and {name: own[name][chosen] for name in own} for own in (self.params, self.peaks))
         which, cov, loglik, height = (part[chosen] for part in (self.which, self.cov, self.loglik, self.height))
-        return Solutions(which, self.model, params, cov, loglik, height, self.limit)
+        return Solutions(which, self.model, params or {}, cov, loglik, height, self.limit, peaks)
 
 
 class _Ends(NamedTuple):
@@ -165,6 +176,13 @@ def stacked_likelihood(model: Family, rows: Rows, resolution: float | None) -> t
     """That of the first data set, which has the coordinates of them all, and theirs at a point for each."""
     stack = _Stack(model, rows, resolution)
     return stack.likelihood, stack.likelihood.stacked(stack.terms)
+
+
+def stacked_without_priors(model: Family, rows: Rows, resolution: float | None) -> Objective:
+    """The likelihoods alone, in the coordinates of the parameters that have the priors."""
+    stack = _Stack(model.replace(**dict.fromkeys(model.priors)), rows, resolution)
+    with_priors = Likelihood(Problem(model, stack.problem.sample, summarised=False))
+    return Likelihood(stack.problem, like=with_priors).stacked(stack.terms)
 
 
 class _Stack:

@@ -76,10 +76,11 @@ class Calibration(NamedTuple):
     """It suits any surface that has the coordinates and the axes of the one that it was made for.
 
     `canonical` gives, at a point, the move from the peak in the canonical parameter of an exponential family that is
-    tangent to the model, and a row of its slopes along each axis. At the peak, those are the identity.
+    tangent to the model, and a row of its slopes along each axis. At the peak, those are the identity. Without it
+    the surface is a log posterior, and the ends are the quantiles of a marginal (DiCiccio and Martin, 1991).
     """
 
-    canonical: Callable[[Array], tuple[Array, Array]]
+    canonical: Callable[[Array], tuple[Array, Array]] | None
     normal_errors: NormalErrors | None = None
 
     @classmethod
@@ -87,6 +88,8 @@ class Calibration(NamedTuple):
         return cls(lambda point: (surface.place_of(point), np.eye(len(point))))
 
     def _correction(self, contact: Contact) -> Array:
+        if self.canonical is None:
+            return np.log(contact.steepness * np.sqrt(contact.information) / np.abs(contact.root)) / contact.root
         (move, slopes), normal, root = self.canonical(contact.point), contact.normal, contact.root
         # By Cramer's rule, this is the determinant of the move beside the slopes along the level set.
         departure = np.linalg.det(slopes - normal[..., None] * (np.vecmat(normal, slopes) - move)[..., None, :])
@@ -106,7 +109,8 @@ class Calibration(NamedTuple):
         if surface.may_branch:
             return np.full(len(slopes), np.nan)
         each = replace(surface, objective=partial(_each, surface.objective, surface.top))
-        together = self._replace(canonical=partial(_each, self.canonical, (surface.point, surface.axes)))
+        canonical = self.canonical and partial(_each, self.canonical, (surface.point, surface.axes))
+        together = self._replace(canonical=canonical)
         return together.follow(each, LinearQuantity(slopes), z, MOST_STEPS).value
 
     def furthest(self, surface: Surface, quantity: Quantity, z: float, far: float) -> float:
@@ -136,3 +140,6 @@ class Calibration(NamedTuple):
             return value
         end = self.follow(surface, log_rise, z, MOST_STEPS, surface.place_of(point))
         return value if np.isnan(end.value) else float(centre + np.exp(end.value))
+
+
+OF_POSTERIOR = Calibration(None)

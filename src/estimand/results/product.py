@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 from estimand.families.constraints import Constraint
 from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array
-from estimand.results.calibration import Calibration
+from estimand.results.calibration import OF_POSTERIOR, Calibration
 from estimand.results.delta import Quantity
 from estimand.results.estimated import Estimated
 from estimand.results.intervals import Replicates, normal_level
@@ -89,12 +89,14 @@ class ProductFit(Estimated):
 
     @cached_property
     def _calibration(self) -> Calibration | None:
-        if not all(self._calibrations):
+        if all(own is OF_POSTERIOR for own in self._calibrations):
+            return OF_POSTERIOR
+        if not all(own and own.canonical for own in self._calibrations):
             return None
 
         def canonical(point: Array) -> tuple[Array, Array]:
             places = zip(self._calibrations, _split(self._surface.factors, point), strict=True)
-            moves, slopes = zip(*(own.canonical(at) for own, (_, at) in places if own), strict=True)
+            moves, slopes = zip(*(own.canonical(at) for own, (_, at) in places if own and own.canonical), strict=True)
             return np.concatenate(moves), block_diag(*slopes)
 
         return Calibration(canonical)

@@ -91,6 +91,8 @@ class SavedFit(WithoutRows, Fit[Any]):
     """A fit from `es.load`. Load it with `data=` for profile and bootstrap intervals, tests and the data's picture."""
 
     lacks_data = True
+    # After pooling, the model with the priors that the estimates are under.
+    learnt: Any = None
     params: dict[str, Any] = {}  # noqa: RUF012
 
     def __init__(self, estimation: Estimation) -> None:

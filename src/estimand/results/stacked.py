@@ -14,7 +14,7 @@ from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.numerics.types import Array
 from estimand.results.at_once import at_once, checked_members
-from estimand.results.calibration import MOST_STEPS, TOLERANCE, Calibration
+from estimand.results.calibration import MOST_STEPS, OF_POSTERIOR, TOLERANCE, Calibration
 from estimand.results.delta import Neighbourhood
 from estimand.results.estimated import entry_of
 from estimand.results.family_calibration import (
@@ -48,24 +48,37 @@ class StackedEnds(NamedTuple):
 class StackedFits:
     """Regular maxima of a model on stacked rows. Silence NumPy's warnings around it."""
 
-    def __init__(self, model: Family, rows: Rows, resolution: float | None, params: dict[str, Array]) -> None:
-        self._model, self._rows, self._resolution, self._params = model, rows, resolution, params
+    def __init__(
+        self,
+        model: Family,
+        rows: Rows,
+        resolution: float | None,
+        params: dict[str, Array],
+        peaks: dict[str, Array] | None = None,
+    ) -> None:
+        """Pooled estimates have `peaks`, as in `Solutions`."""
+        self._model, self._rows, self._resolution, self._params, self._peaks = model, rows, resolution, params, peaks
         self._likelihood, objective = stacked_likelihood(model, rows, resolution)
         self._count, self._problem = len(rows.x), self._likelihood.problem
         self._n = np.broadcast_to(rows.frequencies.sum(-1), self._count)
-        self._fitted = model.filled({name: values[:, None] for name, values in params.items()})
+        self._fitted = self._members(peaks or params)
         points = self._likelihood.points_of(self._fitted, self._count)
         self._surface = Neighbourhood(objective, self._at, points, self._problem.n, self._likelihood.chart.reach)
+
+    def _members(self, params: dict[str, Array]) -> Family:
+        return self._model.filled({name: values[:, None] for name, values in params.items()})
 
     def _at(self, points: Array) -> Family:
         return self._likelihood.dist(points.T[..., None])
 
     def _take(self, chosen: Array) -> "StackedFits":
-        params = {name: values[chosen] for name, values in self._params.items()}
-        return StackedFits(self._model, pick(self._rows, chosen), self._resolution, params)
+        params, peaks = (own and {name: own[name][chosen] for name in own} for own in (self._params, self._peaks))
+        return StackedFits(self._model, pick(self._rows, chosen), self._resolution, params or {}, peaks)
 
     @cached_property
     def _calibration(self) -> Calibration:
+        if self._peaks:
+            return OF_POSTERIOR
         has_stand_ins = self._problem.summaries and not self._model.support.whole
         rows = stand_ins(self._problem, self._fitted) if has_stand_ins else self._rows
         return calibration_for(self._likelihood, self._surface, rows, self._n)
@@ -84,6 +97,8 @@ class StackedFits:
             yield StackedEnds(everyone, method, value, *self._within_exact(answers, *exact.popitem()))
             return
         is_corrected = np.broadcast_to(are_few(self._rows), self._count) & has_tangent(self._problem, self._fitted)
+        if self._peaks:
+            is_corrected, value = np.ones(self._count, bool), answers(self._members(self._params))
         for chosen, own in ((is_corrected, method), (~is_corrected, "profile" if method == "calibrated" else method)):
             if (which := everyone[chosen]).size:
                 fits, ends = self if chosen.all() else self._take(which), np.empty((2, len(which), *value.shape[1:]))

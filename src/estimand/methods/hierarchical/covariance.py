@@ -19,8 +19,6 @@ from estimand.numerics.block_cholesky import BlockCholesky
 from estimand.numerics.block_matrix import BlockMatrix
 from estimand.numerics.types import Array
 
-# For more fixed coefficients, differences would take too long, and their information is taken at the mode.
-_MOST_DIFFERENCED = 40
 # One standard error lowers a parabola by a half. An axis is shortened while both its ends fall by more than this.
 _MOST_FALL, _MOST_SHORTENINGS = 0.75, 30
 # The longest step in a variance's coordinate, in its own size, and the largest share that a spread may lose.
@@ -62,7 +60,7 @@ def _axis_ends(peak: Evaluation, axis: Array, rates: Array) -> list[Evaluation]:
 def variants_of(peak: Evaluation, reported: Evaluation, rates: Array) -> Variants:
     """`reported` is the peak with its slight variances at zero. `rates` are as for the search."""
     is_fixed, hierarchy, count = peak.marginal.is_fixed, peak.mode.hierarchy, len(peak.mode.theta)
-    information = positive(observed_information(peak, ~is_fixed | (is_fixed.sum() <= _MOST_DIFFERENCED)))
+    information = positive(observed_information(peak))
     given_others = np.linalg.inv(information[np.ix_(is_fixed, is_fixed)])
     moves = np.eye(len(is_fixed))[~is_fixed]
     moves[:, is_fixed] = -information[np.ix_(~is_fixed, is_fixed)] @ given_others

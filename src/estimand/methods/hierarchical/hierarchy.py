@@ -76,6 +76,14 @@ class Hierarchy:
         self.is_constant = np.zeros(len(owners), bool)
         self.is_constant[self.n_fixed - list(predictors.prefixes).count(None) : self.n_fixed] = True
         self.is_fixed = ~self.is_constant & ~self.variances.penalised
+        # The fixed coefficients of the main formula, which the first few predictors may share.
+        self.is_main = np.zeros(len(owners), bool)
+        self.is_main[: sum(basis.size for basis in predictors.bases if basis is predictors.bases[0])] = True
+        # Those of the predictors that have random effects, which can stand in for them.
+        self.has_effects = np.zeros(len(owners), bool)
+        self.has_effects[: self.n_fixed] = np.repeat(
+            [any(own.predictor == n for own in effects) for n in range(len(sizes))], sizes
+        )
         self.size = sum(width * levels for width, levels in zip(self.widths, (*self.pattern.levels, 1), strict=True))
 
     def _dense_loadings(self, fixed_rows: Sequence[int]) -> tuple[Array, Array, Array]:

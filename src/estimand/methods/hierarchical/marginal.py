@@ -30,8 +30,8 @@ class Marginal:
     Those are the family's constants. The fixed coefficients join them where random effects are not Normal given the
     data, since their joint mode would then be biased by as much however many levels there were.
 
-    The `restricted` likelihood integrates over the fixed coefficients too. That is meant to correct the variances, so
-    where those coefficients are outer, a linear `tilt` takes away its pull on them.
+    The `restricted` likelihood integrates over the inner fixed coefficients too, and over the main formula's. That is
+    meant to correct the variances, so where those are outer, a linear `tilt` takes away its pull on them.
     """
 
     # Of the quadrature, where one is Laplace's approximation.
@@ -44,9 +44,9 @@ class Marginal:
         is_joint = likelihood.is_quadratic or not hierarchy.effects
         self.inner = ~hierarchy.is_constant if is_joint else self.variances.penalised
         self.outer = ~self.inner
-        self.integrated = ~hierarchy.is_constant if restricted else self.variances.penalised
+        self.integrated = self.inner | hierarchy.is_main if restricted else self.variances.penalised
         self.is_fixed = np.r_[np.zeros(self.variances.size, bool), hierarchy.is_fixed[self.outer]]
-        self.is_tilted = restricted and not is_joint
+        self.is_tilted = np.r_[np.zeros(self.variances.size, bool), self.integrated[self.outer]]
         self.tilt = np.zeros(len(self.is_fixed))
 
     def changed(self, nodes: int, tilt: Array) -> "Marginal":
@@ -137,12 +137,12 @@ class Evaluation:
         gap = self.inverse.plus(self._penalised.inverse().scaled(-1.0))
         return self._determinant_slopes(gap, self.mode.expansion.information.traces(self.mode.factors, gap))[0]
 
-    def retilted(self) -> "Evaluation":
-        """Of the marginal whose tilt is right for this point."""
-        if not self.marginal.is_tilted:
+    def retilted(self, share: float) -> "Evaluation":
+        """Of the marginal whose tilt has gone a `share` of the way to the one that is right for this point."""
+        if not self.marginal.is_tilted.any():
             return self
-        tilt, other = self._flattened(self._restriction_slopes) * self.marginal.is_fixed, copy.copy(self)
-        other.marginal = self.marginal.changed(self.marginal.nodes, tilt)
+        tilt, other = self._flattened(self._restriction_slopes) * self.marginal.is_tilted, copy.copy(self)
+        other.marginal = self.marginal.changed(self.marginal.nodes, share * tilt + (1 - share) * self.marginal.tilt)
         return other
 
     @cached_property
@@ -158,15 +158,12 @@ class Evaluation:
         products = mode.expansion.information.times(moves)
         pulls = mode.pulled(products)
         own = moves @ products.T
-        projected, is_constant = (
-            own - pulls @ mode.factor.solve(pulls).T,
-            np.r_[[False] * count, hierarchy.is_constant[outer]],
+        projected = own - pulls @ mode.factor.solve(pulls).T
+        # Among variances it is half of `projected`. A mean has all of that, and a spread has half of `own` besides.
+        is_mean, is_spread = (
+            np.pad(kind[outer], (count, 0)) for kind in (hierarchy.has_effects, ~hierarchy.has_effects)
         )
-        found = (
-            projected
-            + projected * np.outer(marginal.is_fixed, marginal.is_fixed)
-            + own * np.outer(is_constant, is_constant)
-        )
+        found = projected * (1 + np.outer(is_mean, is_mean)) + own * np.outer(is_spread, is_spread)
         return (found + found.T) / 4
 
     @cached_property

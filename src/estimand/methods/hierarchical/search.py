@@ -22,6 +22,9 @@ _TOLERANCE, _ROUGH = 1e-7, 1.0
 _UNSEEN_VALUE, _UNSEEN_DECREMENT = 0.01, 1e-6
 # A standard deviation is kept this far from zero, where its slope would no longer say whether it should rise.
 _NEARLY_ZERO = 1e-7
+# A variance is zero if that lowers the log-likelihood by no more than this.
+_SLIGHT = 1e-5
+# The nodes that were enough for some variances are enough for others within this share of them.
 _NEARBY = 0.02
 _NODES = (1, 5, 9, 15, 25, 41, 71, 121, 201)
 # The first steps end once they change no variance's logarithm by more than this, or gain less than that.
@@ -29,13 +32,18 @@ _FIRST_STEPS, _SETTLED, _SLIGHT_GAIN = 12, 0.3, 0.05
 # Secants correct the curvature only within this decrement of each other, and if they bend by this share of it.
 _NEAR, _LEAST_BEND, _MOST_SECANTS = 25.0, 0.1, 6
 # The steps that the average information is given, and then the Hessian by differences.
-_MOST_STEPS, _MOST_ROUNDS = (25, 60), 12
+_MOST_STEPS, _MOST_ROUNDS = (25, 60), 20
 # In standard errors, the step for a difference of gradients.
 _STEP = 0.01
+# For more fixed coefficients, differences would take too long.
+_MOST_DIFFERENCED = 40
+# Where there is no mode at the first variances, their roots are tried at these shares.
+_FIRST_SHARES = (1.0, 0.2, 0.03, 0.002)
 # Scaled to a unit diagonal, a smaller curvature is that of a direction which changes nothing.
 _FLAT = 1e-9
 # A variance has run away if this many times its standard deviation is as likely.
 _FURTHER = 4.0
+_ADVICE = "; a model with fewer terms may fit"
 _RUNS_AWAY = (
     "there is no estimate: the likelihood keeps rising as a variance grows, so the random effects or smooths fit the "
     "response exactly, as when each level's outcomes are all the same; use fewer terms"
@@ -55,8 +63,9 @@ def rough_information(at: Evaluation) -> Array:
     return positive(at.average_information - at.bend)
 
 
-def observed_information(at: Evaluation, differenced: Array) -> Array:
-    """By differences of the gradient along some coordinates. Among the others it is the average information."""
+def observed_information(at: Evaluation) -> Array:
+    """By differences of the gradient. Among very many fixed coefficients it is the average information."""
+    differenced = ~at.marginal.is_fixed | (at.marginal.is_fixed.sum() <= _MOST_DIFFERENCED)
     found, steps = at.average_information - at.bend, _STEP / np.sqrt(rough_information(at).diagonal())
     # A variance's coordinate has a natural unit, and its curvature may be next to nothing.
     steps[: len(at.mode.theta)] = np.minimum(steps[: len(at.mode.theta)], _STEP * np.hypot(1, at.mode.theta))
@@ -77,7 +86,7 @@ class Climb:
 
     def _information(self, at: Evaluation, extra: Taylor) -> Array:
         if self._is_exact:
-            return observed_information(at, ~at.marginal.is_fixed) - extra[2]
+            return observed_information(at) - extra[2]
         found, gradient = at.average_information - at.bend - extra[2], at.gradient + extra[1]
         # Far from a peak a bend upwards would mislead, but next to a saddle it shows the way out.
         if gradient @ np.linalg.solve(positive(found), gradient) > _ROUGH:
@@ -121,7 +130,7 @@ class Climb:
         if _runs_away(self.best):
             raise NoEstimateError(_RUNS_AWAY)
         if found.outcome is not Outcome.FLAT:
-            raise EstimationError(f"the search for the variances did not converge in {self.steps} steps")
+            raise EstimationError(f"the search for the variances did not converge in {self.steps} steps{_ADVICE}")
         return self.last  # a factor with a zero on its diagonal can turn without changing its covariance
 
 
@@ -158,6 +167,19 @@ def _first_steps(at: Evaluation, rates: Array) -> Evaluation:
     return at
 
 
+def with_zeros(peak: Evaluation) -> Evaluation:
+    """The search only nears a variance of zero."""
+    theta = peak.mode.theta
+    is_slight = theta**2 * rough_information(peak).diagonal()[: len(theta)] < _SLIGHT
+    if np.array_equal(snapped := peak.marginal.variances.snapped(theta, is_slight), theta):
+        return peak
+    try:
+        found = peak.marginal(np.r_[snapped, peak.point[len(theta) :]], peak)
+    except FAILURES:
+        return peak
+    return found if found.value > peak.value - _SLIGHT * len(theta) else peak
+
+
 def _decrement(at: Evaluation, gradient: Array) -> float:
     return float(gradient @ np.linalg.solve(rough_information(at), gradient))
 
@@ -175,31 +197,39 @@ def _with_enough_nodes(at: Evaluation) -> Evaluation | None:
     raise NoEstimateError(_RUNS_AWAY)
 
 
+def _first(marginal: Marginal, theta: Array, units: Array) -> Evaluation:
+    """Terms that are too free can leave a likelihood without a regular mode."""
+    others = marginal.hierarchy.dense(units)[marginal.outer]
+    for share in _FIRST_SHARES:
+        with suppress(*FAILURES):
+            return Evaluation(marginal, marginal.mode_at(np.r_[share * theta, others], units, None))
+    raise EstimationError(f"the random effects and smooths have no regular mode{_ADVICE}")
+
+
 def find_variances(
     marginal: Marginal, theta: Array, units: Array, rates: Array, n: float
 ) -> tuple[Evaluation, int, bool]:
     """The peak, the number of steps to it, and whether quadrature had to give way to Laplace's approximation.
 
-    The search starts from `theta`, and the coefficients in `units`.
+    The search starts from `theta`, and the coefficients in `units`. It climbs again until the nodes and the tilt suit
+    the place where it ends.
     """
-    try:
-        start = np.r_[theta, marginal.hierarchy.dense(units)[marginal.outer]]
-        at = _first_steps(Evaluation(marginal, marginal.mode_at(start, units, None)), rates)
-    except FAILURES:
-        raise EstimationError("the random effects and smooths have no mode at their first variances") from None
+    at = _first_steps(_first(marginal, theta, units), rates)
     has_nodes = wants_nodes = is_scalar(marginal.hierarchy) and not marginal.likelihood.is_quadratic
-    steps = 0
-    tolerance = _ROUGH if has_nodes or marginal.is_tilted else _TOLERANCE
+    tolerance = _ROUGH if has_nodes or marginal.is_tilted.any() else _TOLERANCE
+    steps, share, change = 0, 1.0, 0 * marginal.tilt
     for _ in range(_MOST_ROUNDS):
         found = (climb := Climb(at)).run(n, tolerance)
         # The error of a quadrature changes slowly, so one that was enough nearby still is.
         is_near = found.marginal.nodes > 1 and np.allclose(found.mode.theta, at.mode.theta, _NEARBY, 0)
         finer = found if is_near else _with_enough_nodes(found) if has_nodes else None
-        at, has_nodes = (finer or found).retilted(), finer is not None
-        steps += climb.steps
+        at, has_nodes, steps = (finer or found).retilted(share), finer is not None, steps + climb.steps
+        before, change = change, at.marginal.tilt - found.marginal.tilt
+        if -before @ change > before @ before / 2:  # it is swinging from side to side
+            share /= 2
         if not has_nodes and at.marginal.nodes > 1:
             at = Evaluation(at.marginal.changed(1, at.marginal.tilt), at.mode)
         if tolerance == _TOLERANCE and _decrement(found, at.gradient - found.gradient) < _UNSEEN_DECREMENT:
             return at, steps, wants_nodes and not has_nodes
         tolerance = _TOLERANCE
-    raise EstimationError(f"the search for the variances did not settle in {steps} steps")
+    raise EstimationError(f"the search for the variances did not settle in {steps} steps{_ADVICE}")

@@ -13,7 +13,7 @@ from estimand.methods.hierarchical.covariance import EffectCovariance, combined,
 from estimand.methods.hierarchical.hierarchy import Hierarchy, pair_keys
 from estimand.methods.hierarchical.likelihood import RowLikelihood
 from estimand.methods.hierarchical.marginal import Evaluation
-from estimand.methods.hierarchical.search import FAILURES, rough_information
+from estimand.methods.hierarchical.search import with_zeros
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import Predictors, RowKernel
 from estimand.methods.regression.response import Response
@@ -21,22 +21,8 @@ from estimand.methods.regression.solution import RegressionSolution, RowErrors
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array, Value
 
-# A variance is zero if that lowers the log-likelihood by no more than this.
-_SLIGHT = 1e-5
 # In standard errors, the step for a constant's slope.
 _NUDGE = 1e-6
-
-
-def _with_zeros(peak: Evaluation) -> Evaluation:
-    theta = peak.mode.theta
-    is_slight = theta**2 * rough_information(peak).diagonal()[: len(theta)] < _SLIGHT
-    if np.array_equal(snapped := peak.marginal.variances.snapped(theta, is_slight), theta):
-        return peak
-    try:
-        found = peak.marginal(np.r_[snapped, peak.point[len(theta) :]], peak)
-    except FAILURES:
-        return peak
-    return found if found.value > peak.value - _SLIGHT * len(theta) else peak
 
 
 class HierarchicalSolution(RegressionSolution):
@@ -61,7 +47,7 @@ class HierarchicalSolution(RegressionSolution):
     ) -> None:
         """`rates` has the slope of the log dispersion in each outer dense coefficient."""
         self.model, self.kernel, self.predictors, self.response = model, kernel, rows.predictors, response
-        self.rows, self.peak, self._rates, self._reported = rows, peak, rates, _with_zeros(peak)
+        self.rows, self.peak, self._rates, self._reported = rows, peak, rates, with_zeros(peak)
         self.hierarchy, self.restricted, mode = rows.hierarchy, peak.marginal.restricted, self._reported.mode
         self.theta, self.coefficients = mode.theta, mode.coefficients
         self.point = self.hierarchy.dense(self.coefficients)[: self.predictors.size]
@@ -76,8 +62,8 @@ class HierarchicalSolution(RegressionSolution):
         """With a flat prior on the coefficients of the user's own columns."""
         if not self.restricted:
             return None
-        size = int(self.hierarchy.is_fixed.sum())
-        stretch = np.linalg.slogdet(self.predictors.shown(np.eye(len(self.point)))[:, :size])[1]
+        size = int(np.sum(self.hierarchy.is_fixed & self.peak.marginal.integrated))
+        stretch = np.linalg.slogdet(self.predictors.shown(np.eye(len(self.point)))[:size, :size])[1]
         return float(self._reported.restricted_loglik + stretch + size / 2 * np.log(2 * np.pi))
 
     @cached_property

@@ -12,8 +12,9 @@ from estimand.methods.hierarchical import checks
 from estimand.methods.hierarchical.hierarchy import Hierarchy, merged_keys, pair_keys
 from estimand.methods.hierarchical.likelihood import CrossProducts, RowLikelihood
 from estimand.methods.hierarchical.marginal import Marginal
-from estimand.methods.hierarchical.search import find_variances, positive
+from estimand.methods.hierarchical.search import find_variances
 from estimand.methods.hierarchical.solution import HierarchicalSolution
+from estimand.methods.hierarchical.start import working_scales
 from estimand.methods.hierarchical.terms import Smooth, terms_of
 from estimand.methods.regression.any_family import carried_links
 from estimand.methods.regression.basis import constant
@@ -28,7 +29,6 @@ from estimand.methods.regression.solution import GLMSolution
 from estimand.methods.regression.solve import solve
 from estimand.methods.regression.starts import FITS_EXACTLY, guessers, start_at
 from estimand.model import holes
-from estimand.numerics.block_matrix import BlockMatrix
 from estimand.numerics.types import Array
 
 # The rows on which the distance to a limit of the family is measured, and the log-likelihood that a limit may lose.
@@ -74,25 +74,6 @@ def _dispersion_rates(model: RegressionModel, hierarchy: Hierarchy) -> Array:
     return rates
 
 
-def _scales(hierarchy: Hierarchy, information: BlockMatrix, n: float) -> tuple[list[Array], Array]:
-    """Those that give a level, or a smooth's plainest curve, one unit of information; and where the variances start.
-
-    A random effect starts as about half the noise, and a smooth as using about half of its curves.
-    """
-    variances, scales, starts = hierarchy.variances, [], []
-    for g, (effect, shape) in enumerate(zip(hierarchy.effects, variances.shapes, strict=True)):
-        typical = positive(information.blocks[g, g].mean(axis=-1) * (shape | shape.T))
-        scales.append(np.linalg.inv(np.linalg.cholesky(typical)).T * (shape | shape.T))
-        starts.append(np.eye(len(shape))[shape] * np.sqrt(1 + n / len(effect.levels) / 4))
-    dense, sizes = np.ones(len(variances.owners)), np.abs(information.corner.diagonal())
-    for owner in range(len(hierarchy.smooth_of)):
-        own = sizes[(variances.owners == owner) & (sizes > 0)]
-        own = own if own.size else np.ones(1)
-        dense[variances.owners == owner] = own.max() ** -0.5
-        starts.append(np.sqrt([own.max() / np.median(own)]))
-    return [*scales, dense], np.concatenate([[], *starts])
-
-
 def _solved(
     model: RegressionModel, base: _Base, response: Response, hierarchy: Hierarchy, restricted: bool
 ) -> HierarchicalSolution:
@@ -109,7 +90,7 @@ def _solved(
     )
     information = (squares or rows)(units).information
     checks.check_columns(hierarchy, information)
-    scales, theta = _scales(hierarchy, information, response.n)
+    scales, theta = working_scales(hierarchy, information, response.n)
     rows.hierarchy = hierarchy.rescaled(scales)
     checks.check_not_absorbed(rows.hierarchy, information.transformed(scales))
     if squares is None:

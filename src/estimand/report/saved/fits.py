@@ -7,6 +7,7 @@ from estimand.methods.fit import fit_model
 from estimand.report.saved.distributions import require_code
 from estimand.report.saved.kinds import Fields, Supplied, check_same_data, check_same_estimates
 from estimand.results.fit import Estimator, Fit
+from estimand.results.pooled import pooled_fit
 from estimand.results.reach import WHOLE, Reach
 from estimand.results.saved_fit import Estimation, SavedFit
 
@@ -26,6 +27,8 @@ def state(fit: Any, whole: bool) -> dict[str, Any]:
     found = _PUBLIC.of(fit) | _ESTIMATION.of(Estimation.of(fit))
     if (covered := fit.reach) != WHOLE:
         found["reach"] = tuple(covered)
+    if (learnt := getattr(fit, "learnt", None)) is not None:
+        found["learnt"] = learnt
     if found["layout"] is not None:
         ranking = copy.copy(fit.ranking)
         if ranking is not None:
@@ -38,6 +41,7 @@ def restore(state: dict[str, Any], supplied: Supplied) -> SavedFit:
     fit = _PUBLIC.assign(SavedFit(Estimation(*(state[name] for name in _ESTIMATION))), state)
     if state["layout"] is not None:
         _OF_MIXTURE.assign(fit, state)
+    fit.learnt = state.get("learnt")
     fit.reach = Reach(*state.get("reach", ()))
     fit.estimator = fit.estimation.estimator or Estimator(fit.method)
     if state.get("ranking") is not None:
@@ -62,7 +66,10 @@ def _mixture_again(saved: Any, data: Any, options: dict[str, Any]) -> Any:
 def with_rows(saved: SavedFit, data: Any, columns: dict[str, Any]) -> Fit:
     require_code(saved.model)
     options = saved.estimation.options | columns
-    if saved.estimation.layout is None:
+    if saved.learnt is not None:
+        found = pooled_fit(*(fit_model(model, data, **options) for model in (saved.learnt, saved.model)))
+        check_same_data(saved, found)
+    elif saved.estimation.layout is None:
         check_same_data(saved, found := fit_model(saved.model, data, **options))
     else:
         found = _mixture_again(saved, data, options)

@@ -57,6 +57,7 @@ CODECS = {
     "regression stream": "streams",
     "exact posterior": "conjugates",
     "numerical posterior": "posteriors",
+    "shrinkage": "shrinkage",
     "regression": "regressions",
     "hierarchical regression": "hierarchical",
     "curve": "curves",
@@ -111,7 +112,6 @@ PARTS = {
     "weighted draws": Fields("points weights coarse"),
     "parameter space": Fields("ranges"),
     "regression columns": Fields("formula names"),
-    "shrinkage": Fields("events sizes n n_missing loglik at_limit notes prior posterior raw shrunk weight labels"),
 }
 
 # Two fits of the same rows, by sketch or by search, agree within these: in log-likelihood, and in standard errors.

@@ -7,8 +7,10 @@ from typing import Any
 from estimand.engine.together import is_parametric
 from estimand.families.base import Distribution
 from estimand.families.empirical import Empirical
+from estimand.families.family import Family
 from estimand.methods.fit import check_options as check_fit_options
 from estimand.methods.fit import fit_model
+from estimand.results.pooled import pooled_fit
 from estimand.tasks.groups.empirical import EmpiricalTable
 from estimand.tasks.groups.intervals import SolvedTogether
 from estimand.tasks.groups.parts import Split
@@ -26,18 +28,36 @@ def check_options(model: Distribution, options: dict[str, Any], pool: Pool) -> N
         )
 
 
+def _pooled_fit(split: Split, learnt: Family, wider: Family, index: int) -> Any:
+    return pooled_fit(*(split.with_model(fit_model, own, index) for own in (learnt, wider)))
+
+
+def _pool_each(model: Family, split: Split, pool: Pool) -> Groups:
+    from estimand.tasks.groups.pooling import pooled
+
+    stacks = split.stacks(model)
+    learnt, wider, notes = pooling = pooled(model, stacks, pool)
+    table = FitTable(wider, stacks.n)
+    table["n_missing"][:] = stacks.n_missing
+    solutions = pooling.joined(*(stacks.solve(own, table.left, stacks.resolution) for own in (learnt, wider)))
+    for solved in solutions:
+        table.put_solutions(solved)
+    groups = split.finish(table, partial(_pooled_fit, split, learnt, wider))
+    groups.model, groups.notes = learnt, notes
+    groups.together = SolvedTogether(stacks, solutions) if solutions else None
+    return groups
+
+
 def fit_each(model: Distribution, data: Any, by: Any, options: dict[str, Any], pool: Pool) -> Groups:
     """A fit for each group. `pool` names parameters to draw towards those of the other groups, or is True for all."""
-    split, notes, stacks = Split(data, by, options), list[str](), None
+    split, stacks = Split(data, by, options), None
     if isinstance(model, Empirical):
         return split.finish(EmpiricalTable(model, split.grouping.sizes), split.samples(partial(fit_model, model)))
     if is_parametric(model):
         model.require_settings()
-        stacks = split.stacks(model)
         if pool is not False:
-            from estimand.tasks.groups.pooling import pooled
-
-            model, notes = pooled(model, stacks, pool)
+            return _pool_each(model, split, pool)
+        stacks = split.stacks(model)
     table = FitTable(model, split.grouping.sizes if stacks is None else stacks.n)
     if stacks is not None:
         table["n_missing"][:] = stacks.n_missing
@@ -48,7 +68,6 @@ def fit_each(model: Distribution, data: Any, by: Any, options: dict[str, Any], p
             for solved in stacks.solve_by_lmoments(model, table.left):  # type: ignore[arg-type]
                 table.put_solutions(solved)
     groups = split.finish(table, partial(split.with_model, fit_model, model))
-    groups.notes = notes
     if stacks is not None and solutions:
         groups.together = SolvedTogether(stacks, solutions)
     return groups

@@ -27,7 +27,7 @@ class SolvedTogether(NamedTuple):
         stacks = self.stacks.shortest(self.solutions[0].model)
 
         def of_stack(solved: Solutions) -> list[StackedEnds]:
-            fits = StackedFits(solved.model, stacks.stack(solved.which), stacks.resolution, solved.params)
+            fits = StackedFits(solved.model, stacks.stack(solved.which), stacks.resolution, solved.params, solved.peaks)
             found = [own._replace(which=solved.which[own.which]) for own in fits.ends(function, level, method, scale)]
             advance(1)
             return found

@@ -18,6 +18,7 @@ from estimand.data.parts import used_as
 from estimand.data.rows import Rows
 from estimand.data.source import COPY_LIMIT
 from estimand.data.weights import Weighting, is_sampled
+from estimand.engine.together import Solutions
 from estimand.errors import DataError, EstimationError, NeedsMemoryError
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical
@@ -26,6 +27,7 @@ from estimand.families.family import Family
 from estimand.methods.fit import as_model
 from estimand.numerics.types import Array, Seed
 from estimand.results.fit import Fit, Fitted_co
+from estimand.results.pooled import pooled_fit
 from estimand.results.result import Heading, Part, count
 from estimand.tasks.streams.buffer import Buffered
 from estimand.tasks.streams.column import ColumnMemory
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
 
 _OPTIONS = ("half_life", "sketch", "truncated", "resolution", "prior")
 _ONLY = 0
+_FitsKeys = Callable[[list[State]], list[Solutions]]
 
 
 class OnlineOptions(TypedDict, total=False):
@@ -258,8 +261,10 @@ class Online(Buffered, Generic[Fitted_co]):
         memories = [self._memory] if squared is None else [self._memory, squared]
         return any(memory.holds_rows(state) for memory in memories for state in self._states.values() if state["n"])
 
-    def _answer(self, ask: Callable[[State], Any], table: Callable[[Any], Any], stacked: Memory | None = None) -> Any:
-        """`ask` of the one state, or of each key's. `stacked` is the memory that fits many keys at once."""
+    def _answer(
+        self, ask: Callable[[State], Any], table: Callable[[Any], Any], stacked: _FitsKeys | None = None
+    ) -> Any:
+        """`ask` of the one state, or of each key's. `stacked` fits many keys at once."""
         settled = self._settled()
         if not self._keyed:
             return ask(settled.get(_ONLY, nothing())).of_column(self.column)
@@ -272,7 +277,7 @@ class Online(Buffered, Generic[Fitted_co]):
         columns = table([state["n"] for state in states])
         if "n_missing" in columns:
             columns["n_missing"][:] = [state["missing"] for state in states]
-        for solved in stacked.fit_together(states) if stacked and not self._sampling else ():
+        for solved in stacked(states) if stacked and not self._sampling else ():
             columns.put_solutions(solved)
         if len(names) > 1 and not all(type(key) is tuple and len(key) == len(names) for key in keys):
             names = ["group"]
@@ -299,23 +304,30 @@ class Online(Buffered, Generic[Fitted_co]):
         if late := options.keys() & {"weights", "by", "truncated", "resolution"}:
             raise TypeError(f"{min(late)} describes the rows, so it goes to update or to es.Online")
         check_options(self._require_model(), options, pool)
-        memory, notes = (self._memory, []) if pool is False else self._pooled(pool)
-        stacked = memory if options.get("method", "mle") == "mle" else None
-        found = self._answer(partial(memory.answer, **options), partial(FitTable, memory.model), stacked)
-        if notes:
-            found.notes = notes
-        return found
+        if pool is not False:
+            return self._pooled(pool, options)
+        stacked = self._memory.fit_together if options.get("method", "mle") == "mle" else None
+        return self._answer(partial(self._memory.answer, **options), partial(FitTable, self._memory.model), stacked)
 
-    def _pooled(self, pool: Any) -> tuple[Memory, list[str]]:
-        """This stream's memory with the priors that its keys teach."""
+    def _pooled(self, pool: Any, options: dict[str, Any]) -> Any:
+        """Each key's fit under the priors that all the keys teach."""
         from estimand.tasks.groups.pooling import pooled
+        from estimand.tasks.groups.tables import FitTable
 
         self._flush()
         memory: Any = self._memory
         if not (self._keyed and memory.sketched and self.n):
             raise ValueError("pooling needs a stream that has keys, and was made with sketch=True")
-        learnt, notes = pooled(memory.model, memory.stacks([s for s in self._settled().values() if s["n"]]), pool)
-        return _memory_for(learnt, True, self._options["truncated"], self._options["resolution"]), notes
+        pooling = pooled(memory.model, memory.stacks([s for s in self._settled().values() if s["n"]]), pool)
+        truncated, resolution = self._options["truncated"], self._options["resolution"]
+        memories = [_memory_for(model, True, truncated, resolution) for model in (pooling.learnt, pooling.wider)]
+        found = self._answer(
+            partial(_pooled_answer, memories, options),
+            partial(FitTable, pooling.wider),
+            lambda states: pooling.joined(*(own.fit_together(states) for own in memories)),
+        )
+        found.model, found.notes = pooling.learnt, pooling.notes
+        return found
 
     def posterior(self, prior: Any = None) -> Any:
         """The posterior given the rows so far, or each key's. `prior` takes the place of the stream's own."""
@@ -395,6 +407,10 @@ class Online(Buffered, Generic[Fitted_co]):
             return [Heading(f"{title}: {self.fit().dist:.6g}")]
         except (DataError, EstimationError) as error:
             return [Heading(title), f"{error}."]
+
+
+def _pooled_answer(memories: list[Memory], options: dict[str, Any], state: State) -> Any:
+    return pooled_fit(*(memory.answer(state, **options) for memory in memories))
 
 
 def _rate(half_life: Any) -> float:
