@@ -41,6 +41,8 @@ def _logistic(y: Array, wanted: Wanted) -> Callable[[Value], Sequence[Array] | N
     def slopes(eta: Value) -> Sequence[Array] | None:
         odds = np.exp(-(eta * sign))  # against what happened
         total = odds + 1.0
+        if wanted == "loss":
+            return [np.log(total)] if total.max() < np.inf else None
         miss = odds / total
         return (np.log(total), miss * sign, miss / total) if miss.dot(miss) >= 0 else None
 

@@ -15,6 +15,7 @@ from estimand.methods.hierarchical.hierarchy import Hierarchy
 from estimand.methods.hierarchical.marginal import Evaluation
 from estimand.methods.hierarchical.search import FAILURES, observed_information, positive
 from estimand.model.chart import REACH
+from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.block_cholesky import BlockCholesky
 from estimand.numerics.block_matrix import BlockMatrix
 from estimand.numerics.types import Array
@@ -143,12 +144,14 @@ class EffectCovariance:
         return self._matrices(hierarchy)
 
     @cached_property
+    @one_blas_thread()
     def fixed(self) -> Array:
         """Each variant's covariance of the fixed coefficients, with zeros for the family's constants."""
         hierarchy, own = self.hierarchy, slice(self.hierarchy.n_fixed)
         corners = (factor.corner_inverse()[own, own] for _, factor in self._factors(hierarchy))
         return np.array([self._widened(corner, hierarchy.is_fixed[own]) for corner in corners])
 
+    @one_blas_thread()
     def among(self, places: Array) -> Array:
         """Each variant's whole covariance of some coefficients, which end with all of the dense ones."""
         hierarchy, found = self.hierarchy, np.empty((len(self.variants.thetas), len(places), len(places)))

@@ -1,6 +1,7 @@
 """The log-likelihood given all of a `Hierarchy`'s working coefficients: from the rows, or their cross-products."""
 
 import copy
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
@@ -67,7 +68,7 @@ class BoundRows:
         self.block, self.rows = RowBlock(owner.hierarchy, owner.predictors, span), owner.response.take(span)
         self.count, self.weights, self._predictors = owner.count, owner.kernel.weights(self.rows), owner.predictors
         self._span = span
-        self._observed, self._scores = owner.kernel.bind(self.rows), owner.kernel.bind(self.rows, "score")
+        self._kernel = functools.cache(functools.partial(owner.kernel.bind, self.rows))
 
     def columns(self, term: PenalisedTerm) -> TermColumns:
         return term.columns(self._predictors).take(self._span)
@@ -79,14 +80,14 @@ class BoundRows:
         return list(results) if self.weights is None else [own * self.weights for own in results]
 
     def losses(self, etas: Sequence[Value]) -> Array:
-        return self._weighted([next(iter(self._observed(etas)))])[0]
+        return self._weighted([next(iter(self._kernel("loss")(etas)))])[0]
 
     def scores(self, etas: Sequence[Value]) -> list[Array]:
-        return self._weighted(self._scores(etas))
+        return self._weighted(self._kernel("score")(etas))
 
     def slopes(self, etas: Sequence[Value]) -> tuple[Array, list[Array], dict[Pair, Array]]:
         """Each row's loss, scores and information."""
-        loss, *rest = self._weighted(self._observed(etas))
+        loss, *rest = self._weighted(self._kernel("observed")(etas))
         return loss, rest[: self.count], dict(zip(pairs(self.count), rest[self.count :], strict=True))
 
     def expansion(self, raw: Array) -> Expansion:

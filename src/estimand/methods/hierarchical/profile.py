@@ -16,7 +16,7 @@ _STIFFNESS = 9.0
 _NEAR, _STEP = 0.02, 1e-4
 _TOLERANCE, _MOST_TARGETS = 1e-5, 30
 # The steps that each search is given, cheap ones and then exact ones, and the searches that may fail.
-_MOST_STEPS, _MOST_FAILURES = (20, 6), 3
+_MOST_STEPS, _MOST_FAILURES = (15, 3), 3
 # A quantity has reached the end of its range once it follows its target by less than this share of a standard error,
 # and has no end once it has moved this many of them.
 _STUCK, _ENDLESS = 1e-3, 1e6

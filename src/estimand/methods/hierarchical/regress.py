@@ -6,7 +6,6 @@ from estimand.data.arguments import Arguments, Pieces
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.regress import fit_rows, prepared_rows
 from estimand.methods.regression.result import Regression
-from estimand.numerics.blas_threads import one_blas_thread
 
 METHODS = ("reml", "ml")
 
@@ -30,5 +29,4 @@ def fit_regression(
     from estimand.methods.hierarchical.result import HierarchicalRegression
     from estimand.methods.hierarchical.solve import solve_hierarchical
 
-    with one_blas_thread():
-        return HierarchicalRegression(solve_hierarchical(model, designs, response, method != "ml"), inputs, None)
+    return HierarchicalRegression(solve_hierarchical(model, designs, response, method != "ml"), inputs, None)

@@ -21,6 +21,7 @@ from estimand.methods.regression.recorded import observations
 from estimand.methods.regression.response import Response
 from estimand.methods.regression.result import Regression
 from estimand.methods.regression.solution import GLMSolution
+from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array, Seed
 from estimand.results.delta import Quantity
@@ -199,6 +200,7 @@ class HierarchicalRegression(BySatterthwaite, Regression):
             subject | solution.constants(point) | solution.components.at(point[: len(solution.theta)])
         )
 
+    @one_blas_thread()
     def _ends(self, quantity: Quantity, level: float, method: str, scale: Constraint, surface: Surface) -> Array:
         """A function of the variances alone has its profile, unless that would be the same as Wald's interval."""
         own = None if method == "wald" or (self.lacks_data and method != "profile") else self._of_variances(quantity)
@@ -285,6 +287,7 @@ class HierarchicalRegression(BySatterthwaite, Regression):
         return pd.DataFrame(list(rows.values()), list(rows), ["estimate", "stderr", "low", "high"], float)
 
     @quiet
+    @one_blas_thread()
     def random_effects(self, grouping: str | None = None, level: float = 0.95) -> "pd.DataFrame":
         """Each level's effect, as a pandas frame of `estimate`, `stderr`, `low` and `high`, indexed by term and level.
 
@@ -317,6 +320,7 @@ class HierarchicalRegression(BySatterthwaite, Regression):
         return pd.concat(frames, names=["term", grouping])
 
     @quiet
+    @one_blas_thread()
     def smooth(self, name: str | None = None, level: float = 0.95) -> "pd.DataFrame":
         """A smooth on a grid of its inputs, as a pandas frame of those and `estimate`, `stderr`, `low` and `high`.
 

@@ -26,6 +26,8 @@ _NEARLY_ZERO = 1e-7
 _SLIGHT = 1e-5
 # The nodes that were enough for some variances are enough for others within this share of them.
 _NEARBY = 0.02
+# The factor by which the error that a quadrature seems to have left is overstated.
+_CAUTION = 5.0
 _NODES = (1, 5, 9, 15, 25, 41, 71, 121, 201)
 # The first steps end once they change no variance's logarithm by more than this, or gain less than that.
 _FIRST_STEPS, _SETTLED, _SLIGHT_GAIN = 12, 0.3, 0.05
@@ -114,10 +116,11 @@ class Climb:
             self.best, self._height = at, found[0]
         return found
 
-    def run(self, n: float, tolerance: float = _TOLERANCE, most_steps: tuple[int, int] = _MOST_STEPS) -> Evaluation:
-        """`n` is the number of observations, which sets the rounding noise."""
+    def run(self, n: float, tolerance: float = _TOLERANCE, most_steps: tuple[int, ...] = _MOST_STEPS) -> Evaluation:
+        """`n` is the number of observations, which sets the rounding noise. `most_steps` has those with the average
+        information, and then any with the observed one."""
         marginal, count = self.best.marginal, len(self.best.mode.theta)
-        for self._is_exact, most in zip((False, True), most_steps, strict=True):
+        for self._is_exact, most in zip((False, True), most_steps, strict=False):
             point = self.best.point
             reach = np.where(marginal.is_fixed, np.inf, REACH)
             reach[:count] = np.hypot(1, point[:count])
@@ -185,13 +188,17 @@ def _decrement(at: Evaluation, gradient: Array) -> float:
 
 
 def _with_enough_nodes(at: Evaluation) -> Evaluation | None:
-    """By the fewest nodes that more do not visibly change. None if an end of the support cuts the integrals short."""
+    """By the fewest nodes that more would not visibly change. None if an end of the support cuts the integrals short."""
+    before = 0.0
     for count in _NODES[_NODES.index(at.marginal.nodes) + 1 :]:
         finer = Evaluation(at.marginal.changed(count, at.marginal.tilt), at.mode)
-        is_level = abs(finer.value - at.value) < _UNSEEN_VALUE
-        if is_level and _decrement(at, finer.gradient - at.gradient) < _UNSEEN_DECREMENT:
+        shift = _decrement(at, finer.gradient - at.gradient) / _UNSEEN_DECREMENT
+        if (error := np.maximum(abs(finer.value - at.value) / _UNSEEN_VALUE, np.sqrt(shift))) < 1:
             return at
-        at = finer
+        # Each count of nodes cuts the error by a larger factor than the one before did.
+        if _CAUTION * error**2 < before < np.inf:
+            return finer
+        at, before = finer, error
     if at.meets_edge:
         return None
     raise NoEstimateError(_RUNS_AWAY)

@@ -18,6 +18,7 @@ from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import Predictors, RowKernel
 from estimand.methods.regression.response import Response
 from estimand.methods.regression.solution import RegressionSolution, RowErrors
+from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array, Value
 
@@ -72,6 +73,7 @@ class HierarchicalSolution(RegressionSolution):
 
     @cached_property
     @quiet
+    @one_blas_thread()
     def covariance(self) -> EffectCovariance:
         variants = variants_of(self.peak, self._reported, self._rates)
         return EffectCovariance(self.hierarchy, self._reported.mode.expansion.information, variants)
@@ -103,6 +105,7 @@ class HierarchicalSolution(RegressionSolution):
 
     @cached_property
     @quiet
+    @one_blas_thread()
     def edfs(self) -> tuple[Array, Array]:
         """The effective number of parameters of each grouping, and of each of the smooths' variances."""
         mode = self._reported.mode
@@ -112,6 +115,7 @@ class HierarchicalSolution(RegressionSolution):
         return np.array(groupings), self.hierarchy.variances.by_owner(mode.factors[-1] * traces[-1])
 
     @cached_property
+    @one_blas_thread()
     def edf_of_variances(self) -> float:
         """What estimating the variances adds, by how far it moves the fit."""
         shifts = shifts_of(self.covariance.variants.coefficients)
@@ -120,10 +124,12 @@ class HierarchicalSolution(RegressionSolution):
 
     @cached_property
     @quiet
+    @one_blas_thread()
     def cramped(self) -> list[bool]:
         """For each smooth, whether its basis is too small."""
         return cramped(self.rows, self.coefficients, self.edfs[1])
 
+    @one_blas_thread()
     def leverage(self) -> Array:
         """For one observation from each row. Over all the observations it adds up to the effective coefficients."""
         cov, frequency = next(self.covariance.matrices()), self.response.frequency
@@ -141,6 +147,7 @@ class HierarchicalSolution(RegressionSolution):
         found = [block.stacked(raw) for block in self._blocks(self.hierarchy, predictors)]
         return np.array(predictors.with_offset(list(np.hstack([np.empty((len(predictors.bases), 0)), *found])), offset))
 
+    @one_blas_thread()
     def row_errors(self, predictors: Predictors, noise: Value) -> RowErrors:
         """A new level's effects have their prior's variance."""
         hierarchy, covariance = self.hierarchy.within(pair_keys(self.hierarchy.effects, predictors)), self.covariance

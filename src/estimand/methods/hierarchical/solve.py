@@ -29,6 +29,7 @@ from estimand.methods.regression.solution import GLMSolution
 from estimand.methods.regression.solve import solve
 from estimand.methods.regression.starts import FITS_EXACTLY, guessers, start_at
 from estimand.model import holes
+from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.types import Array
 
 # The rows on which the distance to a limit of the family is measured, and the log-likelihood that a limit may lose.
@@ -138,6 +139,7 @@ def _limit_near(found: HierarchicalSolution) -> HierarchicalSolution | None:
     return None
 
 
+@one_blas_thread()
 def solve_hierarchical(
     model: RegressionModel,
     designs: Sequence[Design],

@@ -26,13 +26,13 @@ def pairs(count: int) -> list[tuple[int, int]]:
 
 
 @functools.lru_cache(maxsize=256)
-def _program(form: Form, kind: Kind, has_precision: bool, score_only: bool, is_shortcut: bool) -> Program:
+def _program(form: Form, kind: Kind, has_precision: bool, what: Wanted, is_shortcut: bool) -> Program:
     """For the family's shortcut, `low` and `high` are its two columns."""
-    trace = functools.partial(_traced, form, kind, has_precision, score_only, is_shortcut)
+    trace = functools.partial(_traced, form, kind, has_precision, what, is_shortcut)
     return compiled_for(form.family, trace)
 
 
-def _traced(form: Form, kind: Kind, has_precision: bool, score_only: bool, is_shortcut: bool, family: Any) -> Program:
+def _traced(form: Form, kind: Kind, has_precision: bool, what: Wanted, is_shortcut: bool, family: Any) -> Program:
     graph = Graph()
     varying: list[Value] = [graph.input(free=True, rows=True) for _ in form.links]
     etas = varying + [graph.input(free=True) for _ in form.constants]
@@ -60,11 +60,8 @@ def _traced(form: Form, kind: Kind, has_precision: bool, score_only: bool, is_sh
     for (name, link), eta in zip(form.links.items(), etas, strict=False):
         if link is not natural_link(allowed := form.spelling.constraints[name]) and not link.for_probabilities:
             value = where((link.inverse(eta) > allowed.low) & (link.inverse(eta) < allowed.high), value, np.nan)
-    return Program(
-        [*held.values(), low, high, precision, trials, step],
-        etas,
-        scores if score_only else [-value, *scores, *information],
-    )
+    outputs = {"score": scores, "loss": [-value]}.get(what, [-value, *scores, *information])
+    return Program([*held.values(), low, high, precision, trials, step], etas, outputs)
 
 
 class General:
@@ -85,19 +82,19 @@ class General:
         form = self.model.form
         if form.shortcut is None or (columns := form.shortcut.columns(low, high)) is None:
             return None
-        program = _program(form, Kind.EXACT, False, what == "score", True)
+        program = _program(form, Kind.EXACT, False, what, True)
         return program.bind(*self.model.held.values(), *columns, None, None, None)
 
     def _bind(self, term: Term, rows: Response, which: Any, what: Wanted) -> Any:
         if term.kind is Kind.EXACT and (run := self._bind_shortcut(term.columns[0], None, what)):
             return run
-        program = _program(self.model.form, term.kind, rows.precision is not None, what == "score", False)
+        program = _program(self.model.form, term.kind, rows.precision is not None, what, False)
         by_row = [column if column is None else column[which] for column in (rows.precision, rows.trials)]
         step = None if rows.step is None else rows.step[0]
         return program.bind(*self.model.held.values(), term.columns[0], term.columns[-1], *by_row, step)
 
     def bind(self, rows: Response, what: Wanted = "observed") -> Slopes:
-        length, form = len(rows.y), self.model.form
+        length, form, what = len(rows.y), self.model.form, "observed" if what == "expected" else what
         if rows.floor is None and rows.step is None and (run := self._bind_shortcut(rows.y, rows.upper, what)):
             return lambda etas: spread_out(run(etas), length)
         recorded, lattice = rows.recorded(form.family.support.whole)
@@ -111,7 +108,7 @@ class General:
 
         def slopes(etas: Sequence[Value]) -> Sequence[Array]:
             count = len(etas)
-            results = np.zeros((count if what == "score" else (count + 1) * (count + 2) // 2, length))
+            results = np.zeros(({"score": count, "loss": 1}.get(what, (count + 1) * (count + 2) // 2), length))
             for which, is_window, run in parts:
                 for result, values in zip(results, run([eta[which] if eta.ndim else eta for eta in etas]), strict=True):
                     result[which] = result[which] - values if is_window else values

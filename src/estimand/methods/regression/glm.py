@@ -55,6 +55,7 @@ def _program(family: Any, link: Link, what: str) -> Program:
         "observed": lambda: [loss, score, derive(derive(loss))],
         "expected": lambda: [loss, score, information],
         "score": lambda: [score],
+        "loss": lambda: [loss],
         "information": lambda: [information, derive(information), derive(derive(information))],
     }
     return Program([y, known], [eta], outputs[what]())

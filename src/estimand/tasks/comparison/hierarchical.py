@@ -13,7 +13,6 @@ from estimand.methods.hierarchical.solve import solve_hierarchical
 from estimand.methods.hierarchical.terms import Smooth
 from estimand.methods.regression.result import Regression
 from estimand.methods.regression.solution import RegressionSolution
-from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
 from estimand.results.nested import chi_square_test, simulated_test, wants_simulation
@@ -103,7 +102,7 @@ def hierarchical_test(restricted: Any, full: Any, method: str | None, replicates
     pair = _Pair(small, large, by_reml)
 
     def nulls(count: int, rng: np.random.Generator) -> Iterator[Array]:
-        with progress(count, "likelihood ratio") as advance, one_blas_thread():
+        with progress(count, "likelihood ratio") as advance:
             for _ in range(count):
                 try:
                     yield np.array([_cleaned(pair.statistic(*restricted.simulated_response(rng)))])
@@ -111,8 +110,7 @@ def hierarchical_test(restricted: Any, full: Any, method: str | None, replicates
                     yield np.array([np.nan])
                 advance(1)
 
-    with one_blas_thread():
-        statistic = _cleaned(pair.statistic())
+    statistic = _cleaned(pair.statistic())
     if is_simulated:
         restricted.check_in_memory("simulating a test")
         found = simulated_test(
