@@ -27,14 +27,14 @@ class Components:
             self.places |= {f"{effect.prefix}sd({names[a]} | {effect.grouping})": (g, a, a) for a in columns}
             for a, b in itertools.combinations(columns, 2) if effect.correlated else ():
                 self.places[f"{effect.prefix}cor({names[a]}, {names[b]} | {effect.grouping})"] = g, a, b
+        self.spreads = {name for name, (_, a, b) in self.places.items() if a == b}
 
     def range_of(self, name: str) -> Constraint:
-        _, a, b = self.places[name]
-        return positive if a == b else CORRELATION
+        return positive if name in self.spreads else CORRELATION
 
     def spreads_of(self, name: str) -> list[str]:
-        """The standard deviations that a correlation is between."""
-        g, a, b = self.places[name]
+        """The standard deviations that a correlation is between. Anything else has none."""
+        g, a, b = self.places.get(name, (0, 0, 0))
         return [other for other, place in self.places.items() if a != b and place in ((g, a, a), (g, b, b))]
 
     def at(self, theta: Array) -> dict[str, float]:

@@ -40,10 +40,13 @@ class Variants(NamedTuple):
     widening: Array | None
 
 
+def _longest_steps(peak: Evaluation, rates: Array) -> Array:
+    return np.r_[_LONGEST * np.hypot(1, peak.mode.theta), np.where(rates, np.abs(2 * _MOST_LOST / rates), REACH)]
+
+
 def _axis_ends(peak: Evaluation, axis: Array, rates: Array) -> list[Evaluation]:
     """A spread moves in even steps, as the standard deviations do, so that their squares' slopes are exact."""
-    theta, is_fixed = peak.mode.theta, peak.marginal.is_fixed
-    longest = np.r_[_LONGEST * np.hypot(1, theta), np.where(rates, np.abs(2 * _MOST_LOST / rates), REACH)]
+    theta, is_fixed, longest = peak.mode.theta, peak.marginal.is_fixed, _longest_steps(peak, rates)
     axis, rates = axis / max(1.0, np.abs(axis / longest)[~is_fixed].max()), np.r_[0 * theta, rates]
     for _ in range(_MOST_SHORTENINGS):
         steps = [np.where(rates, 2 * np.log1p(rates * step / 2) / rates, step) for step in (axis, -axis)]
@@ -65,10 +68,12 @@ def variants_of(peak: Evaluation, reported: Evaluation, rates: Array) -> Variant
     given_others = np.linalg.inv(information[np.ix_(is_fixed, is_fixed)])
     moves = np.eye(len(is_fixed))[~is_fixed]
     moves[:, is_fixed] = -information[np.ix_(~is_fixed, is_fixed)] @ given_others
-    scale = np.sqrt((profiled := moves @ information @ moves.T).diagonal())
-    curvatures, axes = np.linalg.eigh(profiled / scale / scale[:, None])
+    cov = np.linalg.inv(positive(moves @ information @ moves.T))
+    # The axes are triangular, with the vaguest coordinate last, so that shortening its axis leaves the others whole.
+    order = np.argsort(cov.diagonal() / _longest_steps(peak, rates)[~is_fixed] ** 2)
+    axes = np.linalg.cholesky(cov[np.ix_(order, order)]).T @ moves[order]
     found = [(reported.point, reported.mode.coefficients)]
-    for axis in (axes / np.sqrt(np.abs(curvatures))).T / scale @ moves:
+    for axis in axes:
         found += [(end.point, end.mode.coefficients) for end in _axis_ends(peak, axis, rates)]
     widening, (points, coefficients) = None, map(np.array, zip(*found, strict=True))
     if is_fixed.any():
@@ -113,9 +118,8 @@ class EffectCovariance:
             factors = hierarchy.variances.factors(theta)
             try:
                 yield factors, hierarchy.factor(information.scaled(precision), factors, ~hierarchy.is_constant)
-            except (
-                np.linalg.LinAlgError
-            ):  # some rows' information is negative, and a wider prior no longer outweighs it
+            except np.linalg.LinAlgError:
+                # Some rows' information is negative, and a wider prior no longer outweighs it.
                 factors = hierarchy.variances.factors(self.variants.thetas[0])
                 yield factors, hierarchy.factor(information, factors, ~hierarchy.is_constant)
 

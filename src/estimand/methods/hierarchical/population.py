@@ -141,7 +141,7 @@ def learn_populations(
         reported = with_zeros(peak)
         variants = variants_of(peak, reported, rates)
         covariance = EffectCovariance(hierarchy, reported.mode.expansion.information, variants)
-        between = np.array(covariance.priors(hierarchy.loadings))[..., 0, 0]
+        between: Array = np.array(covariance.priors(hierarchy.loadings))[..., 0, 0]
         means = hierarchy.dense(variants.coefficients)
         total, df = combined(means, between + covariance.fixed.diagonal(0, 1, 2), True)
     new_sds = np.sqrt(total) * critical(_MATCHED_LEVEL, df) / critical(_MATCHED_LEVEL)

@@ -8,9 +8,9 @@ import numpy as np
 
 from estimand.families.constraints import Constraint, real
 from estimand.methods.hierarchical.at import FittedWithEffects
-from estimand.methods.hierarchical.components import user_loadings
-from estimand.methods.hierarchical.covariance import combined, shifts_of
+from estimand.methods.hierarchical.covariance import shifts_of
 from estimand.methods.hierarchical.curves import curve_of
+from estimand.methods.hierarchical.levels import effects_of
 from estimand.methods.hierarchical.local import BySatterthwaite, Local
 from estimand.methods.hierarchical.profile import furthest
 from estimand.methods.hierarchical.solution import HierarchicalSolution
@@ -33,9 +33,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # Where a standard deviation's error is below this share of it, Wald's interval on its logarithm is the profile's.
-_PRECISE = 0.02
+_PRECISE = 0.025
 # An end of a profile within this share of a standard error of its range's end is at it.
-_AT_END = 0.01
+_AT_END = 0.05
 _NO_QUADRATURE = "The likelihood is Laplace's approximation, since an end of the family's support defeats quadrature."
 
 
@@ -204,7 +204,7 @@ class HierarchicalRegression(BySatterthwaite, Regression):
     def _ends(self, quantity: Quantity, level: float, method: str, scale: Constraint, surface: Surface) -> Array:
         """A function of the variances alone has its profile, unless that would be the same as Wald's interval."""
         own = None if method == "wald" or (self.lacks_data and method != "profile") else self._of_variances(quantity)
-        if own is None or (method != "profile" and self._is_precise):
+        if own is None or (method != "profile" and all(map(self._is_precise, self._component_errors))):
             return super()._ends(quantity, level, method, scale, surface)
         self.check_testable()
         peak, size = self.solution.peak, len(self.solution.theta)
@@ -214,52 +214,52 @@ class HierarchicalRegression(BySatterthwaite, Regression):
         return np.array([min(ends[0], value), max(ends[1], value)]).clip(scale.low, scale.high)
 
     @cached_property
-    def _is_precise(self) -> bool:
-        """Whether the likelihood of the random effects' variances is a parabola."""
-        thetas, variances = self.solution.covariance.variants.thetas, self.solution.hierarchy.variances
-        errors, own = np.linalg.norm(shifts_of(thetas), axis=0), slice(variances.parts[-1].start)
-        is_precise = (errors < _PRECISE * np.abs(thetas[0])) | ~variances.is_diagonal
-        return bool(is_precise[own].all() and self.n > _PRECISE**-2)
+    def _component_errors(self) -> dict[str, float]:
+        """Of the random effects' standard deviations and correlations, and of the family's constants."""
+        variants = list(map(self._estimates_at, self._local.means))
+        names = [*self.solution.components.places, *self.solution.model.form.constants]
+        shifts = shifts_of(np.array([[own[name] for name in names] for own in variants]))
+        return dict(zip(names, np.sqrt(np.nansum(shifts**2, axis=0)).tolist(), strict=True))
 
-    def _component_interval(self, name: str, error: float, level: float, method: str) -> tuple[float, float]:
-        components, value = self.solution.components, self._subject[name]
-        is_own = name in components.places
-        scale = components.range_of(name) if is_own else self.solution.model.form.ranges[name]
-        if method == "wald" or (method != "profile" and (self.lacks_data or self._is_precise)):
+    def _range_of(self, name: str) -> Constraint:
+        components = self.solution.components
+        return components.range_of(name) if name in components.places else self.solution.model.form.ranges[name]
+
+    def _is_precise(self, name: str) -> bool:
+        """Whether its likelihood is a parabola, on the scale that has no bounds."""
+        scale, value = self._range_of(name), np.float64(self._subject[name])
+        move = scale.to_real(value + self._component_errors[name]) - scale.to_real(value)
+        return bool(abs(move) < _PRECISE if scale.bounded else self.n > _PRECISE**-2)
+
+    def _component_interval(self, name: str, level: float, method: str) -> tuple[float, float]:
+        value, error, scale = self._subject[name], self._component_errors[name], self._range_of(name)
+        if method == "wald" or (method != "profile" and (self.lacks_data or self._is_precise(name))):
             half = critical(level) * error
-            return (
-                wald_ends(value, half, scale)
-                if scale.low < value < scale.high
-                else (max(value - half, scale.low), min(value + half, scale.high))
-            )
-        # A standard deviation has a corner at zero, where its square is smooth.
-        power = 2 if is_own and not components.spreads_of(name) else 1
-        ends = self._ends(lambda own: own[name] ** power, level, "profile", real, self._surface)
+            if scale.low < value < scale.high:
+                return wald_ends(value, half, scale)
+            return max(value - half, scale.low), min(value + half, scale.high)
+        if name in self.solution.components.spreads:  # which have a corner at zero, where their squares are smooth
+            low, high = self._ends(lambda own: own[name] ** 2, level, "profile", real, self._surface).clip(0.0) ** 0.5
+        else:
+            low, high = self._ends(lambda own: own[name], level, "profile", real, self._surface)
         near = _AT_END * error
-        low, high = ends.clip(0.0) ** 0.5 if power > 1 else ends
-        return scale.low if low < scale.low + near else float(low), scale.high if high > scale.high - near else float(
-            high
-        )
+        low, high = (scale.low if low < scale.low + near else low), (scale.high if high > scale.high - near else high)
+        return float(low), float(high)
 
     @quiet
     def _components(self, level: float, method: str, **options: Any) -> dict[str, list[float]]:
-        solution, labels, found = self.solution, self.solution.model.labels, dict[str, list[float]]()
-        variants, subject = list(map(self._estimates_at, self._local.means)), self._subject
-        names = [*solution.components.places, *solution.model.form.constants]
-        if method in BOOTSTRAPS:
-            sets = self._sets(method, options.get("replicates"), options.get("seed"))
-            assert sets is not None
+        components, labels, found = self.solution.components, self.solution.model.labels, dict[str, list[float]]()
+        sets = self._sets(method, options.get("replicates"), options.get("seed"))
         ends: Any
-        for name in names:
-            error = float(np.sqrt(np.nansum(shifts_of(np.array([own[name] for own in variants])) ** 2)))
-            spreads = solution.components.spreads_of(name) if name in solution.components.places else []
-            if method in BOOTSTRAPS:
-                ends = np.nanquantile([own[name] for own in sets.dists], [0.5 - level / 2, 0.5 + level / 2])  # type: ignore[union-attr]
-            elif any(found[own][2] == 0 for own in spreads):
+        for name, error in self._component_errors.items():
+            if sets is not None:
+                ends = np.nanquantile([own[name] for own in sets.dists], [0.5 - level / 2, 0.5 + level / 2])
+            elif any(found[own][2] == 0 for own in components.spreads_of(name)):
                 ends = -1.0, 1.0  # what may not vary at all may have any correlation
             else:
-                ends = self._component_interval(name, error, level, method)
-            found[labels.get(name, name)] = [subject[name], error if np.isfinite(subject[name]) else np.nan, *ends]
+                ends = self._component_interval(name, level, method)
+            value = self._subject[name]
+            found[labels.get(name, name)] = [value, error if np.isfinite(value) else np.nan, *ends]
         return found
 
     @cached_property
@@ -297,27 +297,9 @@ class HierarchicalRegression(BySatterthwaite, Regression):
             grouping: As in the formula, such as "shop" or "school:class". It can be left out if there is only one.
             level: The chance that an interval covers the true effect.
         """
-        import pandas as pd
-
         check_level(level)
-        hierarchy, covariance, frames = self.solution.hierarchy, self.solution.covariance, {}
-        grouping = _chosen(grouping, [effect.grouping for effect in hierarchy.effects], "grouping")
-        chosen = {g: own for g, own in enumerate(user_loadings(hierarchy)) if hierarchy.effects[g].grouping == grouping}
-        variances = [
-            [np.einsum("ab,bcl,ac->al", own, cov.blocks[g, g], own) for g, own in chosen.items()]
-            for cov in covariance.matrices()
-        ]
-        for (g, own), spread in zip(chosen.items(), zip(*variances, strict=True), strict=True):
-            effect, means = hierarchy.effects[g], own @ hierarchy.split(covariance.variants.coefficients)[g]
-            total, df = combined(means, np.clip(spread, 0.0, None), True)
-            half, index = critical(level, df) * np.sqrt(total), pd.Index(effect.levels, tupleize_cols=False)
-            for name, *cells in zip(
-                effect.names, means[0], np.sqrt(total), means[0] - half, means[0] + half, strict=True
-            ):
-                frames[effect.prefix + name] = pd.DataFrame(
-                    np.transpose(cells), index, ["estimate", "stderr", "low", "high"]
-                )
-        return pd.concat(frames, names=["term", grouping])
+        groupings = [effect.grouping for effect in self.solution.hierarchy.effects]
+        return effects_of(self.solution, _chosen(grouping, groupings, "grouping"), level)
 
     @quiet
     @one_blas_thread()

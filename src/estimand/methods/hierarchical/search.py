@@ -188,7 +188,7 @@ def _decrement(at: Evaluation, gradient: Array) -> float:
 
 
 def _with_enough_nodes(at: Evaluation) -> Evaluation | None:
-    """By the fewest nodes that more would not visibly change. None if an end of the support cuts the integrals short."""
+    """By the fewest nodes that more would not visibly change. None if an end of the support cuts the integrals."""
     before = 0.0
     for count in _NODES[_NODES.index(at.marginal.nodes) + 1 :]:
         finer = Evaluation(at.marginal.changed(count, at.marginal.tilt), at.mode)
