@@ -27,6 +27,8 @@ REASONS = {
     "h": "es.scan",
     "i": "no noise",
     "j": "one correlated draw",
+    "k": "learnt from the data",
+    "l": "no random effects",
 }
 
 
@@ -141,6 +143,14 @@ KINDS = {
         POSITIVE,
         run=lambda family, table, y, **options: es.regress(X=table[["t"]], y=y, family=family, **options),
         stream=lambda family, y: es.OnlineRegression(family=family).update(X=TABLE[["t"]], y=y).fit(),
+    ),
+    "random effects and smooths": kind(
+        "y",
+        es.Gamma,
+        2,
+        POSITIVE,
+        run=lambda family, table, y, **options: es.regress("~ s(t, k=6) + (1 | label)", table, family, y=y, **options),
+        stream=lambda family, y: es.OnlineRegression("y ~ s(t) + (1 | label)", family=family),
     ),
     "`fit_curve`": kind("y", lambda top: top, 8.0, es.Normal(7, 0.5), run=curve, stream=lambda *_: es.Online(growth)),
     "`krige`": kind(

@@ -51,6 +51,20 @@ def test_empirical_bayes_maximises_the_marginal_likelihood(kind):
     assert 0.9 < np.mean((low < truth) & (truth < high)) < 0.99
 
 
+@pytest.mark.parametrize("kind", ["trials", "exposure"])
+def test_the_intervals_of_few_arms_hold_their_level_at_the_limit_too(kind):
+    rng, covered, at_limit = np.random.default_rng(0), [], []
+    for _ in range(60):
+        truth = rng.beta(30, 270, 10)
+        events = rng.binomial(200, truth) if kind == "trials" else rng.poisson(200 * truth)
+        found = es.empirical_bayes(events, **{kind: 200})
+        low, high = found.interval()
+        covered.append(np.mean((low < truth) & (truth < high)))
+        at_limit.append(found.at_limit)
+    assert 0.92 < np.mean(covered) < 0.98
+    assert sum(at_limit) > 10 and np.mean(covered, where=at_limit) > 0.87
+
+
 def test_arms_that_do_not_differ_are_pooled_and_empty_arms_get_the_prior():
     found = es.empirical_bayes(pd.Series([5, 10, 0, None], index=list("abcd")), exposure=[10, 20, 0, 4])
     assert found.at_limit and found.n_missing == 1 and "pooled" in found.summary()

@@ -212,3 +212,21 @@ def test_many_nested_levels_take_memory_in_proportion():
     tracemalloc.stop()
     assert peak < 100e6
     assert_allclose(list(fit.params.values()), [0.5, 1, 2], 0.02)
+
+
+def test_reml_corrects_a_spread_that_has_a_formula_too():
+    fit = es.regress("y ~ x + (1 | g)", D, es.Normal(sd="~ w"))
+
+    def loss(point):
+        return -by_dense_algebra(point[0] ** 2 * same(D.g) + np.diag(np.exp(2 * (point[1] + point[2] * D.w))), True)[0]
+
+    found = optimize.minimize(loss, [1, 0, 0])
+    estimates = [fit.params["sd(Intercept | g)"], fit.coef["sd~Intercept"], fit.coef["sd~w"]]
+    assert_allclose([*estimates, fit.restricted_loglik], [*found.x, -found.fun], atol=2e-4)
+
+
+def test_a_vague_variance_leaves_the_errors_of_the_others_whole():
+    """With three levels that differ little, that term's likelihood is far from a parabola."""
+    data, _, _, within = one_way(0, 1.5, each=30)
+    fit = es.regress("y ~ (1 | g) + (x | h)", data | {"h": np.arange(240) % 3, "x": np.sin(np.arange(240))})
+    assert_allclose(fit.variance_components().loc["sd", "stderr"], np.sqrt(within / (2 * 232)), 0.03)

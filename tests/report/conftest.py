@@ -160,6 +160,9 @@ EXAMPLES = {
         ),
         lambda found: found.to_frame().reset_index().to_dict("list"),
     ),
+    "pooled groups": grouped(
+        lambda: es.fit(es.Gamma(), AMOUNTS, by=KEYS, pool=True), lambda fit: [fit.dist.cdf(3.0), fit.stderr]
+    ),
     "groups": grouped(lambda: es.fit(es.Gamma(), AMOUNTS, by=KEYS), lambda fit: [fit.dist.cdf(3.0), fit.stderr]),
     "ranked groups": grouped(lambda: es.select(AMOUNTS, [es.Gamma(), es.Normal()], by=KEYS), lambda r: r.scores),
     "stream": Example(lambda: es.Online(es.Weibull()).update(AMOUNTS), lambda stream: stream.fit().params),
