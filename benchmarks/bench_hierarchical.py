@@ -28,14 +28,20 @@ def no_lower(ours, theirs):
     return ours >= theirs - 1e-3
 
 
+def with_errors(fit):
+    assert np.isfinite(list(fit.stderr.values())).all()
+    return fit
+
+
 def bench_slope():
+    """Both give standard errors."""
     import mixedlm_rs
 
     for n in SIZES:
         d = table(n)
         yield race(
             f"correlated slope, {n:,} rows in {n // 20:,} levels",
-            lambda d=d: es.regress("sloped ~ x + (x | g)", d).restricted_loglik,
+            lambda d=d: with_errors(es.regress("sloped ~ x + (x | g)", d)).restricted_loglik,
             {"mixedlm-rs": lambda d=d: mixedlm_rs.mixedlm("sloped ~ x", d, groups="g", re_formula="~x").fit().llf},
             2,
             no_lower,
@@ -97,7 +103,7 @@ def bench_smooths():
 
         yield race(
             f"four smooths of 20 functions, {n:,} rows",
-            lambda d=d: es.regress("y ~ s(a, k=20) + s(b, k=20) + s(c, k=20) + s(d, k=20)", d),
+            lambda d=d: with_errors(es.regress("y ~ s(a, k=20) + s(b, k=20) + s(c, k=20) + s(d, k=20)", d)),
             {"mgcv-rust": peer, "mgcv-rust (discrete)": functools.partial(peer, discrete=True)},
             3,
             as_close,

@@ -230,3 +230,14 @@ def test_a_vague_variance_leaves_the_errors_of_the_others_whole():
     data, _, _, within = one_way(0, 1.5, each=30)
     fit = es.regress("y ~ (1 | g) + (x | h)", data | {"h": np.arange(240) % 3, "x": np.sin(np.arange(240))})
     assert_allclose(fit.variance_components().loc["sd", "stderr"], np.sqrt(within / (2 * 232)), 0.03)
+
+
+def test_with_thousands_of_levels_the_errors_are_those_of_known_variances():
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(2, 12, 2000)
+    g = np.repeat(np.arange(2000), sizes)
+    fit = es.regress("y ~ (1 | g)", {"y": rng.normal(0, 2, 2000)[g] + rng.normal(size=len(g)), "g": g})
+    precision = np.sum(1 / (fit.params["sd(Intercept | g)"] ** 2 + fit.params["sd"] ** 2 / sizes))
+    assert_allclose(fit.stderr["Intercept"], precision**-0.5, 1e-6)
+    found = fit.estimate(lambda b: b["Intercept"])
+    assert_allclose([found.low, found.high], fit.confint()["Intercept"], atol=1e-3 * precision**-0.5)

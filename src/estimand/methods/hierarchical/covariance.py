@@ -13,13 +13,15 @@ import numpy as np
 from estimand.errors import EstimationError
 from estimand.methods.hierarchical.hierarchy import Hierarchy
 from estimand.methods.hierarchical.marginal import Evaluation
-from estimand.methods.hierarchical.search import FAILURES, observed_information, positive
+from estimand.methods.hierarchical.search import FAILURES, observed_information, positive, rough_information
 from estimand.model.chart import REACH
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.block_cholesky import BlockCholesky
 from estimand.numerics.block_matrix import BlockMatrix
 from estimand.numerics.types import Array
 
+# A standard deviation whose error is below this share of it has a parabola for a likelihood, on the log scale.
+PRECISE = 0.025
 # One standard error lowers a parabola by a half. An axis is shortened while both its ends fall by more than this.
 _MOST_FALL, _MOST_SHORTENINGS = 0.75, 30
 # The longest step in a variance's coordinate, in its own size, and the largest share that a spread may lose.
@@ -80,6 +82,20 @@ def variants_of(peak: Evaluation, reported: Evaluation, rates: Array) -> Variant
         at_mode = peak.mode.factor.keeping(~hierarchy.is_constant).corner_inverse()[np.ix_(*[hierarchy.is_fixed] * 2)]
         widening = np.linalg.cholesky(given_others) @ np.linalg.inv(np.linalg.cholesky(at_mode))
     return Variants(points[:, :count], np.exp((points[0] - points)[:, count:] @ rates), coefficients, widening)
+
+
+def precise_covariance(peak: Evaluation) -> Array | None:
+    """Of the dense coefficients of a Normal model, if its variances are so precise that variants would add nothing."""
+    marginal, count = peak.marginal, len(peak.mode.theta)
+    if not marginal.likelihood.is_quadratic:
+        return None
+    outer = np.linalg.inv(rough_information(peak))
+    is_vague = np.sqrt(outer.diagonal()[:count]) >= PRECISE * np.abs(peak.mode.theta)
+    if is_vague[marginal.variances.is_diagonal].any():
+        return None
+    found = peak.mode.factor.corner_inverse()
+    found[np.ix_(marginal.outer, marginal.outer)] = outer[count:, count:]
+    return found
 
 
 def shifts_of(means: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from estimand.families.constraints import Constraint, real
 from estimand.methods.hierarchical.at import FittedWithEffects
-from estimand.methods.hierarchical.covariance import shifts_of
+from estimand.methods.hierarchical.covariance import PRECISE, shifts_of
 from estimand.methods.hierarchical.curves import curve_of
 from estimand.methods.hierarchical.levels import effects_of
 from estimand.methods.hierarchical.local import BySatterthwaite, Local
@@ -32,8 +32,6 @@ from estimand.results.surface import Surface
 if TYPE_CHECKING:
     import pandas as pd
 
-# Where a standard deviation's error is below this share of it, Wald's interval on its logarithm is the profile's.
-_PRECISE = 0.025
 # An end of a profile within this share of a standard error of its range's end is at it.
 _AT_END = 0.05
 _NO_QUADRATURE = "The likelihood is Laplace's approximation, since an end of the family's support defeats quadrature."
@@ -229,7 +227,7 @@ class HierarchicalRegression(BySatterthwaite, Regression):
         """Whether its likelihood is a parabola, on the scale that has no bounds."""
         scale, value = self._range_of(name), np.float64(self._subject[name])
         move = scale.to_real(value + self._component_errors[name]) - scale.to_real(value)
-        return bool(abs(move) < _PRECISE if scale.bounded else self.n > _PRECISE**-2)
+        return bool(abs(move) < PRECISE if scale.bounded else self.n > PRECISE**-2)
 
     def _component_interval(self, name: str, level: float, method: str) -> tuple[float, float]:
         value, error, scale = self._subject[name], self._component_errors[name], self._range_of(name)

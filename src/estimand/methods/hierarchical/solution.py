@@ -9,7 +9,13 @@ from estimand.data.fold import spans
 from estimand.methods.hierarchical.adequacy import cramped
 from estimand.methods.hierarchical.columns import RowBlock, block_rows
 from estimand.methods.hierarchical.components import Components
-from estimand.methods.hierarchical.covariance import EffectCovariance, combined, shifts_of, variants_of
+from estimand.methods.hierarchical.covariance import (
+    EffectCovariance,
+    combined,
+    precise_covariance,
+    shifts_of,
+    variants_of,
+)
 from estimand.methods.hierarchical.hierarchy import Hierarchy, pair_keys
 from estimand.methods.hierarchical.likelihood import RowLikelihood
 from estimand.methods.hierarchical.marginal import Evaluation
@@ -84,7 +90,11 @@ class HierarchicalSolution(RegressionSolution):
         return self.hierarchy.dense(self.covariance.variants.coefficients)[:, : len(self.point)]
 
     @cached_property
+    @quiet
+    @one_blas_thread()
     def cov(self) -> Array:  # type: ignore[override]
+        if (found := precise_covariance(self.peak)) is not None:
+            return found[: len(self.point), : len(self.point)]
         shifts = shifts_of(self.points)
         return self.covariance.fixed[0] + shifts.T @ shifts
 
