@@ -16,7 +16,7 @@ from estimand.data.rows import Rows
 from estimand.data.sketch import tabulate
 from estimand.engine.likelihood import Problem
 from estimand.engine.solve import solve
-from estimand.errors import DataError, NoEstimateError
+from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.base import param, setting
 from estimand.families.binomial import BetaBinomial, Binomial
 from estimand.families.bounded import Beta
@@ -159,7 +159,7 @@ class Shrinkage(Estimated):
 
         try:
             (population,) = learn_populations(model, start, np.flatnonzero(sizes), stacker, self.n).values()
-        except NoEstimateError:  # the arms differ so widely that no prior matters
+        except EstimationError:  # the arms differ so widely that no prior matters
             return self.posterior
         return _updated(population.conjugate(population.new_sd), events, sizes)
 

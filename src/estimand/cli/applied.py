@@ -28,12 +28,8 @@ def _inputs(found: Any) -> Any:
 
 def _covariates(formula: Any) -> dict[str, bool]:
     """Each column right of the ~, and whether the model learnt it as text."""
-    texts = [factor for factor, own in formula.codings.items() if any(isinstance(level, str) for level in own.levels)]
-    as_text = {
-        *texts,
-        *(name for text in texts if text.startswith("C(") for name in formula_uses(f"~ {text}").categories),
-    }
     names = formula_uses(formula.text, formula.columns or ()).covariates
+    as_text = formula.labels(names)
     return {name: name in as_text for name in names if formula.is_column.get(name, True)}
 
 

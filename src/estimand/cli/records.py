@@ -10,7 +10,7 @@ import numpy as np
 from estimand.results.result import common_dist
 from estimand.results.saved_fit import SavedFit
 
-_ESTIMATES = ("link", "kernel", "params", "stderr", "coef", "coef_stderr", "deviance", "dropped", "solver")
+_ESTIMATES = ("link", "kernel", "params", "stderr", "coef", "coef_stderr", "deviance", "dropped", "solver", "edf")
 _CLASSES = ("classes", "priors")
 _SCORES = ("loglik", "n", "n_missing", "n_params", "aic", "aicc", "bic", "method", "notes")
 
@@ -70,6 +70,8 @@ def _estimates(result: Any) -> dict[str, Any]:
     if hasattr(result, "confint") and found.get("stderr"):
         # A loaded fit has no interval for an estimate on an edge.
         found["intervals"] = None if isinstance(result, SavedFit) and result.estimation.on_edge else result.confint()
+    for name, (_, error, *ends) in getattr(result, "shown_components", {}).items():
+        found["stderr"], found["intervals"] = found["stderr"] | {name: error}, found["intervals"] | {name: ends}
     if getattr(result, "ranking", None) is not None:
         found["ranking"] = result.ranking.to_records()
     return found

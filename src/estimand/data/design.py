@@ -23,8 +23,8 @@ _FILLED = 0.6
 class TermColumns(NamedTuple):
     """The rows of a random effect or a smooth, as its `term` in the formula reads them.
 
-    Each row has one of the `levels`, or -1 for a new one. A column of ones is None. A smooth's columns are its inputs,
-    which have `places` for knots, and then any numbers that it is multiplied by.
+    Each row has one of the `levels`, or a negative number for a new one. A column of ones is None. A smooth's columns
+    are its inputs, which have `places` for knots, and then any numbers that it is multiplied by.
     """
 
     term: Any

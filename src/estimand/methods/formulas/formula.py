@@ -310,7 +310,8 @@ class Reading:
         }
         # Those of a stream are learnt beforehand, from all of its pieces.
         self.formula.groups = self.formula.groups or self.groups(rows)
-        for name in dict.fromkeys(name for smooth in self._parsed.smooths for name in smooth.inputs):
+        multipliers = [own.by for own in self._parsed.smooths if own.by and own.by not in self.formula.codings]
+        for name in dict.fromkeys([*(name for own in self._parsed.smooths for name in own.inputs), *multipliers]):
             if places_key(name) not in self.formula.state:
                 places = places_of(self._input(name)[slice(None) if rows is None else rows])
                 self.formula.state = self.formula.state | {places_key(name): {"places": places}}
@@ -328,17 +329,21 @@ class Reading:
         else:
             columns = list(design.to_array().T[design.intercept :].copy())
         levels = self.formula.groups[term.grouping]
-        codes = codes_among(self._groups[term.grouping], levels)
+        codes = codes_among(term.grouping, self._groups[term.grouping], levels)
         return TermColumns(term, design.shown_names, [None] * design.intercept + columns, codes, levels)
 
     def _smooth_columns(self, term: SmoothTerm, values: Mapping[str, Any]) -> TermColumns:
-        coding = (self.formula.codings or {}).get(term.by or "")
-        names = term.inputs if term.by is None or coding else (*term.inputs, term.by)
-        columns = [np.array(self._input(name), float) for name in names]
-        places = self.formula.places(term)
-        if coding is None:
-            return TermColumns(term, names, columns, places=places)
-        return TermColumns(term, names, columns, values[term.by or ""].astype(np.intp), coding.levels, places)
+        columns, places = [np.array(self._input(name), float) for name in term.inputs], self.formula.places(term)
+        if term.by is None:
+            return TermColumns(term, term.inputs, columns, places=places)
+        if coding := (self.formula.codings or {}).get(term.by):
+            return TermColumns(term, term.inputs, columns, values[term.by].astype(np.intp), coding.levels, places)
+        by = np.array(self._input(term.by), float)
+        if not np.array_equal(self.formula.state[places_key(term.by)]["places"], [0, 1]):
+            return TermColumns(term, (*term.inputs, term.by), [*columns, by], places=places)
+        # As a multiplier, a flag would leave the rows that lack it without a curve.
+        refuse_first((by != 0) & (by != 1) & ~np.isnan(by), by, f"{term.by} is {{value}} in row {{row}}, not 0 or 1")
+        return TermColumns(term, term.inputs, columns, (by == 1).astype(np.intp), (0, 1), places)
 
     def design(self, rows: Array | None = None) -> Design:
         """The design with the levels learned before. A new level is an error if it is in `rows`, by default all."""

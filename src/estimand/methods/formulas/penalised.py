@@ -33,10 +33,21 @@ class SmoothTerm(NamedTuple):
     sizes: tuple[int | None, ...]
     periods: tuple[float | None, ...]
     by: str | None
+    # Whether it differs from another smooth only in that.
+    is_named_by_period: bool = False
+
+    @property
+    def axes(self) -> list[tuple[str, float | None]]:
+        """Each input with its period."""
+        return list(zip(self.inputs, self.periods, strict=True))
 
     @property
     def name(self) -> str:
-        return f"s({', '.join(self.inputs)}{'' if self.by is None else f', by={self.by}'})"
+        period = self.periods if self.periods[1:] else self.periods[0]
+        options = [f"period={period}"] * (self.is_named_by_period and any(self.periods)) + [f"by={self.by}"] * bool(
+            self.by
+        )
+        return f"s({', '.join([*self.inputs, *options])})"
 
 
 class Bar(NamedTuple):
@@ -112,7 +123,7 @@ def _smooth(text: str) -> SmoothTerm:
 
 def _straight_part(smooth: SmoothTerm) -> list[str]:
     """What a smooth's penalty leaves free, other than the intercept. A cycle has no slope."""
-    straight = [name for name, period in zip(smooth.inputs, smooth.periods, strict=True) if period is None]
+    straight = [name for name, period in smooth.axes if period is None]
     factors = straight if smooth.by is None else [smooth.by, *straight]
     return ["*".join(factors)] if factors else []
 

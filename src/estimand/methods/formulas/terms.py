@@ -205,6 +205,8 @@ def _with_penalised(text: str, dot: Sequence[str], has_smooths: bool) -> Parsed:
     smooths = [
         own._replace(inputs=tuple(map(factor_of, own.inputs)), by=own.by and factor_of(own.by)) for own in written
     ]
+    names = [own.name for own in smooths]
+    smooths = [own._replace(is_named_by_period=names.count(own.name) > 1) for own in smooths]
     if len({smooth.name for smooth in smooths}) < len(smooths):
         raise unreadable("it has the same smooth twice")
     return parsed._replace(code=code, random=tuple(dict.fromkeys(random)), smooths=tuple(smooths))

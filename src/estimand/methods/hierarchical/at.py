@@ -17,8 +17,8 @@ from estimand.results.surface import Surface
 
 
 class FittedWithEffects(BySatterthwaite, Fitted):
-    """Its uncertain numbers are the effects of one new level of each grouping, then those of the known levels in its
-    rows, and then the dense coefficients."""
+    """Its uncertain numbers are the effects of the new levels in its rows, then those of the known ones,
+    and then the dense coefficients."""
 
     solution: HierarchicalSolution
 
@@ -35,19 +35,26 @@ class FittedWithEffects(BySatterthwaite, Fitted):
         return np.concatenate([own.ravel() for own in (*known, dense)])
 
     @cached_property
+    def _new_sizes(self) -> list[int]:
+        return [len(rows.columns) * rows.n_new for rows in self._block.levels]
+
+    @cached_property
     @quiet
     def _local(self) -> Local:
         hierarchy, covariance = self.solution.hierarchy, self.solution.covariance
-        are_new = [np.eye(len(rows.columns)) * (rows.codes < 0).any() for rows in self._block.levels]
-        pairs = zip(covariance.priors(are_new), covariance.among(self._places), strict=True)
-        means = np.pad(covariance.variants.coefficients[:, self._places], [(0, 0), (sum(hierarchy.widths[:-1]), 0)])
-        return Local(means, np.array([block_diag(*new, known) for new, known in pairs]), True)
+        units = [np.eye(rows.n_new) for rows in self._block.levels]
+        priors = covariance.priors([np.eye(width) for width in hierarchy.widths[:-1]])
+        pairs = zip(priors, covariance.among(self._places), strict=True)
+        covs = np.array([block_diag(*map(np.kron, new, units), known) for new, known in pairs])
+        means = np.pad(covariance.variants.coefficients[:, self._places], [(0, 0), (sum(self._new_sizes), 0)])
+        return Local(means, covs, True)
 
     def _moved(self, values: Array) -> Any:
         hierarchy, coefficients = self.solution.hierarchy, self.solution.coefficients.copy()
-        *new, coefficients[self._places] = np.split(values, np.cumsum(hierarchy.widths[:-1], dtype=int))
+        *new, coefficients[self._places] = np.split(values, np.cumsum(self._new_sizes, dtype=int))
+        raw = [loading @ own.reshape(len(loading), -1) for loading, own in zip(hierarchy.loadings, new, strict=False)]
         etas: Sequence[Value] = self._predictors.with_offset(
-            self._block.predictors(hierarchy.raw(coefficients), list(map(np.matmul, hierarchy.loadings, new))),
+            self._block.predictors(hierarchy.raw(coefficients), raw),
             self._rows.offset,
         )
         return self._member(etas, hierarchy.dense(coefficients)[: hierarchy.n_fixed])

@@ -36,7 +36,8 @@ def check_levels(hierarchy: Hierarchy, model: RegressionModel, response: Respons
     """Counts have a noise of known size, and so may have an effect for each row. So may rows of unequal precision."""
     form, effects = model.form, hierarchy.effects
     is_binary = form.has_levels or (response.trials is not None and response.trials.max() <= 1)
-    has_free_noise = form.spread in (*form.constants, *form.varying) and response.precision is None
+    is_even = response.precision is None or not np.ptp(response.precision)
+    has_free_noise = form.spread in (*form.constants, *form.varying) and is_even
     for effect in effects if is_binary or has_free_noise else ():
         if (size := len(effect.levels) * len(effect.names)) >= response.n:
             raise DataError(
@@ -63,7 +64,8 @@ def check_columns(hierarchy: Hierarchy, information: BlockMatrix) -> None:
 def check_not_absorbed(hierarchy: Hierarchy, information: BlockMatrix) -> None:
     """Fixed coefficients can take the place of a term only if they are as many as its levels or distinct values."""
     places = (len(own) for smooth in hierarchy.smooths for own in smooth.places)
-    if hierarchy.n_fixed < min([np.inf, *hierarchy.pattern.levels, *places]):
+    has_levels = any(smooth.levels for smooth in hierarchy.smooths)  # one of which may have hardly any rows
+    if not has_levels and hierarchy.n_fixed < min([np.inf, *hierarchy.pattern.levels, *places]):
         return
     factors = hierarchy.variances.factors(1.0 * hierarchy.variances.is_diagonal)
     try:
@@ -72,10 +74,17 @@ def check_not_absorbed(hierarchy: Hierarchy, information: BlockMatrix) -> None:
         )
     except np.linalg.LinAlgError:
         return  # the start is far from the mode, and the search will say what is wrong
-    sizes = [np.linalg.eigvalsh(own).min() for own in groupings]
-    sizes += list(np.bincount(hierarchy.smooth_of, hierarchy.variances.by_owner(dense)))
-    for term, size in zip((*hierarchy.effects, *hierarchy.smooths), sizes, strict=True):
-        if abs(size) < _ABSORBED:
-            raise DataError(
-                f"the fixed terms already fit what {term.name} could, so its variance has no estimate; keep one"
-            )
+    sizes = {own.name: np.linalg.eigvalsh(trace).min() for own, trace in zip(hierarchy.effects, groupings, strict=True)}
+    for number, smooth in enumerate(hierarchy.smooths):
+        by_level = hierarchy.variances.by_owner(dense)[hierarchy.smooth_of == number].reshape(-1, len(smooth.penalties))
+        sizes[smooth.name] = by_level.sum()
+        for level, size in zip(smooth.levels, by_level.sum(axis=1), strict=False):
+            if abs(size) < _ABSORBED <= abs(by_level.sum()):
+                raise DataError(
+                    f"{smooth.name} has too few distinct values where {smooth.term.by} is {level!r} for that level to "
+                    "have a curve; merge it with another, or leave its rows out"
+                )
+    if absorbed := [name for name, size in sizes.items() if abs(size) < _ABSORBED]:
+        raise DataError(
+            f"the fixed terms already fit what {absorbed[0]} could, so its variance has no estimate; keep one"
+        )

@@ -23,12 +23,17 @@ _MOST_CELLS = 1 << 23
 
 
 class _Levels(NamedTuple):
-    """A random effect's rows. A column of ones is None, and a new level has the code -1."""
+    """A random effect's rows. A column of ones is None. New levels have the code -1, and -1, -2, ... in `own_codes`."""
 
     predictor: int
     codes: Array
     columns: list[Array | None]
     size: int
+    own_codes: Array
+
+    @property
+    def n_new(self) -> int:
+        return -int(self.own_codes.min(initial=0))
 
     def sums(self, values: Array) -> Array:
         return np.bincount(self.codes, values, self.size)
@@ -55,7 +60,9 @@ class RowBlock:
         for effect in hierarchy.effects:
             rows = effect.columns(predictors).take(span)
             columns = [own - centre if centre else own for own, centre in zip(rows.columns, effect.centre, strict=True)]
-            self.levels.append(_Levels(effect.predictor, np.asarray(rows.codes), columns, len(effect.levels)))
+            codes = np.asarray(rows.codes)
+            merged = np.maximum(codes, -1) if codes.min(initial=0) < -1 else codes
+            self.levels.append(_Levels(effect.predictor, merged, columns, len(effect.levels), codes))
 
     def _dense_block(self, predictors: Predictors, number: int, span: slice) -> Explicit:
         basis, hierarchy = predictors.bases[number], self._hierarchy
@@ -77,19 +84,19 @@ class RowBlock:
         return self._hierarchy.pattern.split(raw, self._hierarchy.raw_widths)
 
     def predictors(self, raw: Array, new: Sequence[Array] = ()) -> list[Value]:
-        """New levels need `new`, their coefficients in each grouping."""
+        """New levels need `new`, their coefficients in each grouping, with a column for each."""
         *groups, dense = self._split(raw)
         etas = [block.times(dense[part, 0]) for block, part in zip(self._dense, self._hierarchy.raw_parts, strict=True)]
         for rows, coefficients in zip(
             self.levels, map(np.column_stack, zip(groups, new, strict=True)) if new else groups, strict=True
         ):
             for column, own in zip(rows.columns, coefficients, strict=True):
-                etas[rows.predictor] = etas[rows.predictor] + _product(own.take(rows.codes), column)
+                etas[rows.predictor] = etas[rows.predictor] + _product(own.take(rows.own_codes), column)
         return etas
 
     def stacked(self, raw: Array) -> Array:
         """With a row for each predictor. A new level's coefficients are zero."""
-        etas = self.predictors(raw, [np.zeros(len(rows.columns)) for rows in self.levels])
+        etas = self.predictors(raw, [np.zeros((len(rows.columns), rows.n_new)) for rows in self.levels])
         return np.array([np.broadcast_to(eta, self.length) for eta in etas])
 
     def dense_sums(self, values: Sequence[Array]) -> Array:

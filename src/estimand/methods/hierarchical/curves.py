@@ -31,19 +31,22 @@ def _loadings(solution: HierarchicalSolution, formula: Formula, smooth: Smooth, 
     length, by = len(next(iter(grid.values()))), smooth.term.by
 
     def is_wanted(factors: Any) -> bool:
-        return set(factors) <= grid.keys() and (by is None or by in codings or by in factors)
+        return set(factors) <= grid.keys() and (by is None or bool(smooth.levels) or by in factors)
 
+    periods = dict(smooth.term.axes)
     raw = np.zeros((length, hierarchy.raw_widths[-1]))
     for number, other in enumerate(hierarchy.smooths):
         term = other.term
-        if other.predictor == smooth.predictor and is_wanted([*term.inputs, *filter(None, [term.by])]):
+        is_alike = all(periods.get(name) == period for name, period in term.axes)
+        if other.predictor == smooth.predictor and is_alike and is_wanted([*term.inputs, *filter(None, [term.by])]):
             rows = TermColumns(
                 term, (), [grid[name] for name in term.inputs], grid[term.by] if term.by and other.levels else None
             )
             numbers, values = other.at(rows)
             np.add.at(raw, (np.arange(length), numbers + hierarchy.raw_starts[number]), values)
     values_of = {name: own if name in codings else {name: own} for name, own in grid.items()}
-    design = build(list(filter(is_wanted, formula.parsed.terms)), values_of, codings, length)
+    straight = [own for own in formula.parsed.terms if is_wanted(own) and not any(map(periods.get, own))]
+    design = build(straight, values_of, codings, length)
     found, shown = (
         raw @ hierarchy.loadings[-1],
         dict(zip(predictors.names, predictors.shown(np.eye(predictors.size)), strict=True)),

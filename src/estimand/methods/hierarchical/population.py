@@ -9,6 +9,7 @@ from scipy import optimize, special
 from estimand.data.design import INTERCEPT, Design, TermColumns
 from estimand.data.rows import Rows
 from estimand.engine.together import stacked_without_priors
+from estimand.errors import EstimationError
 from estimand.families.bounded import Beta
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
@@ -124,7 +125,10 @@ def _intercepts(names: Sequence[str], count: int) -> tuple[Predictors, Hierarchy
 def learn_populations(
     model: Family, start: Family, groups: Array, stacker: Stacker, n: float, resolution: float | None = None
 ) -> dict[str, Population]:
-    """Of every hole, by REML. `start` is the fit that ignores the groups, and `n` counts all their observations."""
+    """Of every hole, by REML, or by ML if that has no peak.
+
+    `start` is the fit that ignores the groups, and `n` counts all their observations.
+    """
     main_first = sorted(model.holes, key=lambda name: (name not in model.locations, name not in model.scales))
     ranges = {name: model.spelling.constraints[name] for name in main_first}
     centres = np.array([allowed.to_real(start.given[name]) for name, allowed in ranges.items()])
@@ -137,7 +141,10 @@ def learn_populations(
         scales, theta = working_scales(hierarchy, rows(units).information, n)
         rows.hierarchy = hierarchy = hierarchy.rescaled(scales)
         rows.find_units(units, list(map(natural_link, ranges.values())))
-        peak = find_variances(Marginal(rows, True), theta, units, rates, n)[0]
+        try:
+            peak = find_variances(Marginal(rows, True), theta, units, rates, n)[0]
+        except EstimationError:
+            peak = find_variances(Marginal(rows, False), theta, units, rates, n)[0]
         reported = with_zeros(peak)
         variants = variants_of(peak, reported, rates)
         covariance = EffectCovariance(hierarchy, reported.mode.expansion.information, variants)

@@ -3,9 +3,11 @@
 from typing import Any
 
 from estimand.data.arguments import Arguments, Pieces
+from estimand.errors import EstimationError, NoEstimateError
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.regress import fit_rows, prepared_rows
 from estimand.methods.regression.result import Regression
+from estimand.methods.regression.search import SeparationError
 
 METHODS = ("reml", "ml")
 
@@ -29,4 +31,13 @@ def fit_regression(
     from estimand.methods.hierarchical.result import HierarchicalRegression
     from estimand.methods.hierarchical.solve import solve_hierarchical
 
-    return HierarchicalRegression(solve_hierarchical(model, designs, response, method != "ml"), inputs, None)
+    try:
+        found = solve_hierarchical(model, designs, response, method != "ml")
+    except SeparationError as error:
+        raise NoEstimateError(f"{error.finding} Drop those terms, or give a factor a random effect instead") from None
+    except EstimationError:
+        if method is not None:
+            raise
+        found = solve_hierarchical(model, designs, response, False)
+        found.lacks_reml = True
+    return HierarchicalRegression(found, inputs, None)

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 # An end of a profile within this share of a standard error of its range's end is at it.
 _AT_END = 0.05
+_NO_REML = "The restricted likelihood has no peak, as when few levels have mixed outcomes, so this is the fit by ML."
 _NO_QUADRATURE = "The likelihood is Laplace's approximation, since an end of the family's support defeats quadrature."
 
 
@@ -63,6 +64,7 @@ class HierarchicalRegression(BySatterthwaite, Regression):
     solution: HierarchicalSolution
     _fitted_kind = FittedWithEffects
     has_penalised_terms = True
+    _wider_errors = "a random effect for each row"
 
     @property
     def restricted_loglik(self) -> float | None:
@@ -90,11 +92,18 @@ class HierarchicalRegression(BySatterthwaite, Regression):
     @property
     def n_params(self) -> float:  # type: ignore[override]
         """The effective number: the coefficients, the family's others, `edf`, and a share for the variances."""
+        if self._is_judged_marginally:
+            return super().n_params + len(self.solution.theta)
         return super().n_params + sum(self.edf.values()) + self.solution.edf_of_variances
 
     @property
+    def _is_judged_marginally(self) -> bool:
+        """An effect of a single observation says nothing of the next, so the criteria cannot take it as given."""
+        return any(len(effect.levels) >= self.n for effect in self.solution.hierarchy.effects)
+
+    @property
     def _criterion_loglik(self) -> float:
-        return self.conditional_loglik
+        return self.loglik if self._is_judged_marginally else self.conditional_loglik
 
     @cached_property
     def coef_df(self) -> dict[str, float]:
@@ -131,12 +140,12 @@ class HierarchicalRegression(BySatterthwaite, Regression):
     def _remarks(self) -> list[str]:
         smooths = zip(self.solution.hierarchy.smooths, self.solution.cramped, strict=True)
         cramped = [
-            f"The basis of {own.name} is too small to follow the data; give it a larger k=."
+            f"{own.name} leaves a pattern in the data, or is too coarse to follow it; give it a larger k=."
             for own, is_so in smooths
             if is_so
         ]
         rough = [_NO_QUADRATURE] * self.solution.lacks_quadrature
-        return [*self._singular, *cramped, *rough, *super()._remarks()]
+        return [*self._singular, *[_NO_REML] * self.solution.lacks_reml, *cramped, *rough, *super()._remarks()]
 
     @property
     def _has_regular_peak(self) -> bool:
@@ -413,4 +422,6 @@ class HierarchicalRegression(BySatterthwaite, Regression):
     def _scores_in_words(self) -> str:
         restricted = "" if self.restricted_loglik is None else f", restricted {self.restricted_loglik:.3f}"
         criteria = f"AIC {self.aic:.2f}, AICc {self.aicc:.2f}, BIC {self.bic:.2f}"
-        return f"log-likelihood {self.loglik:.3f}{restricted}; {criteria}, on {self.n_params:,.2f} effective parameters"
+        if not self._is_judged_marginally:
+            criteria = f"conditional {criteria}, on {self.n_params:,.2f} effective parameters"
+        return f"log-likelihood {self.loglik:.3f}{restricted}; {criteria}"

@@ -128,10 +128,10 @@ class Climb:
             self.steps += found.iterations
             if found.converged:
                 return self.last
+            if _runs_away(self.best):
+                raise NoEstimateError(_RUNS_AWAY)
             if found.outcome is Outcome.FLAT:
                 break
-        if _runs_away(self.best):
-            raise NoEstimateError(_RUNS_AWAY)
         if found.outcome is not Outcome.FLAT:
             raise EstimationError(f"the search for the variances did not converge in {self.steps} steps{_ADVICE}")
         return self.last  # a factor with a zero on its diagonal can turn without changing its covariance

@@ -42,6 +42,8 @@ class HierarchicalSolution(RegressionSolution):
     dispersion = 1.0
     # Whether quadrature was tried, and could not be made to settle.
     lacks_quadrature = False
+    # Whether REML, the default, had no estimate.
+    lacks_reml = False
 
     def __init__(
         self,

@@ -81,7 +81,7 @@ class Smooth(PenalisedTerm):
         return math.prod(spline.size for spline in self.splines) * max(len(self.levels), 1)
 
     @functools.cached_property
-    def penalties(self) -> dict[frozenset[tuple[str, int]], Array]:
+    def penalties(self) -> dict[frozenset[Any], Array]:
         """For one level, the curves that share each variance, as columns of coefficients of the B-splines.
 
         With two inputs these are products: curved in both, or curved in one and constant or straight in the other.
@@ -92,7 +92,7 @@ class Smooth(PenalisedTerm):
         alone = {tuple(int(axis != own) for axis in range(len(parts))) for own in self.shared}
         found = {}
         for choice in (own for own in choices if 0 in own and own not in alone):
-            key = frozenset((name, pick) for name, pick in zip(self.term.inputs, choice, strict=True) if pick != 1)
+            key = frozenset((axis, pick) for axis, pick in zip(self.term.axes, choice, strict=True) if pick != 1)
             found[key] = functools.reduce(np.kron, (own[pick] for own, pick in zip(parts, choice, strict=True)))
         return found
 
@@ -166,7 +166,7 @@ def terms_of(designs: Sequence[Design], prefixes: Sequence[str]) -> tuple[list[R
     """`designs` has one for each predictor that has a formula."""
     terms, seen, smooths = list(_each_term(designs, prefixes)), set[Any](), {}
     for own in sorted((own for own in terms if own[-1].places), key=lambda own: len(own[-1].places)):
-        curves = [(own[0], name, own[-1].term.by) for name in own[-1].term.inputs]
+        curves = [(own[0], *axis, own[-1].term.by) for axis in own[-1].term.axes]
         smooths[own[:2]] = replace(_smooth(*own), shared=[axis for axis, key in enumerate(curves) if key in seen])
         seen.update(curves)
     return [_random_effect(*own) for own in terms if not own[-1].places], [smooths[key] for key in sorted(smooths)]

@@ -92,6 +92,7 @@ class Regression(Fit):
 
     _plain_method = "wald"
     _fitted_kind = Fitted
+    _wider_errors = "robust()"
     has_covariates = True
     # Whether it has random effects or smooths.
     has_penalised_terms = False
@@ -225,7 +226,8 @@ class Regression(Fit):
         other = f"family=es.{family.glm.wider}(), or " if family.glm.wider else ""
         return [
             f"The counts are overdispersed: their variance is {ratio:.3g} times a {family.__name__}'s, so the "
-            f"standard errors are about {ratio**0.5:.2g} times too small. Use {other}robust() for wider ones."
+            f"standard errors are about {ratio**0.5:.2g} times too small. "
+            f"Use {other}{self._wider_errors} for wider ones."
         ]
 
     def _remarks(self) -> list[str]:
@@ -568,6 +570,8 @@ class Regression(Fit):
         precision_weights: Any = None,
     ) -> Any:
         """The mean of each new row, or of each fitted one. A row with a missing value gets NaN.
+
+        A new level of a random effect is taken to have no effect. `predictive(new).mean` averages over new levels.
 
         Args:
             new: Rows in the form of those fitted. Scanned files and Dask tables give a column that is computed

@@ -95,7 +95,9 @@ class ScoringSolution(Solution[RegressionObjective]):
 
 
 class SeparationError(NoEstimateError):
-    """Some coefficients run to infinity."""
+    """Some coefficients run to infinity. `finding` is the message without its advice."""
+
+    finding = ""
 
 
 def spaced_rows(length: int, count: int) -> Array:
@@ -266,12 +268,14 @@ def _runaway(objective: RegressionObjective, trail: list[tuple[Array, float]], a
     is_complete = abs(top) < _RUNAWAY_GAIN
     names = _moved_coefficients(objective, direction, 0.1 if is_complete else 1e-3)
     listed = ", ".join(names[:_MOST_LISTED]) + f" and {len(names) - _MOST_LISTED} more" * (len(names) > _MOST_LISTED)
-    return SeparationError(
+    finding = (
         f"there is no estimate: the likelihood keeps rising as the coefficient{'s' * (len(names) > 1)} of {listed} "
         f"run{'s' * (len(names) == 1)} to infinity, because {'all' if is_complete else 'some'} outcomes can be "
-        f"predicted perfectly ({'complete' if is_complete else 'quasi-complete'} separation). "
-        f"Drop those terms, merge rare levels, or pass {advice}"
+        f"predicted perfectly ({'complete' if is_complete else 'quasi-complete'} separation)."
     )
+    error = SeparationError(f"{finding} Drop those terms, merge rare levels, or pass {advice}")
+    error.finding = finding
+    return error
 
 
 def _rebased(start: Start, point: Array) -> Start | None:

@@ -31,6 +31,10 @@ def _smooths(solution: RegressionSolution) -> list[Smooth]:
     return list(solution.hierarchy.smooths) if isinstance(solution, HierarchicalSolution) else []
 
 
+def _identity(smooth: Smooth) -> tuple[Any, ...]:
+    return smooth.prefix, smooth.term.by, *smooth.term.axes
+
+
 def _parameters(solution: RegressionSolution) -> set[tuple[Any, ...]]:
     """A key for each variance, and for each covariance. The last two items of a key say which terms it is between."""
     if not isinstance(solution, HierarchicalSolution):
@@ -62,8 +66,8 @@ class _Pair:
     """Both models by one likelihood, with each smooth that they share on the wider one's basis."""
 
     def __init__(self, small: RegressionSolution, large: HierarchicalSolution, restricted: bool) -> None:
-        self._restricted, wider = restricted, {(own.name, own.term.periods): own for own in _smooths(large)}
-        bases = [own.with_basis_of(wider.get((own.name, own.term.periods), own)) for own in _smooths(small)]
+        self._restricted, wider = restricted, {_identity(own): own for own in _smooths(large)}
+        bases = [own.with_basis_of(wider.get(_identity(own), own)) for own in _smooths(small)]
         self._sides = [(small, bases), (large, _smooths(large))]
 
     def _height(self, solution: RegressionSolution, smooths: list[Smooth], rows: Array | None, response: Any) -> float:
@@ -88,7 +92,7 @@ def hierarchical_test(restricted: Any, full: Any, method: str | None, replicates
     is_simulated, small, large = wants_simulation(method, replicates, seed), restricted.solution, full.solution
     lesser, greater = _parameters(small), _parameters(large)
     if not (isinstance(large, HierarchicalSolution) and lesser <= greater):
-        raise ValueError(NOT_NESTED)
+        raise ValueError(f"{NOT_NESTED}, or keep each term of the first in the second, as in s(x) + s(x, by=g)")
     wider = ComparedRegression(full)
     sides = Side([remade_for(restricted, full) or ComparedRegression(restricted)]), Side([wider])
     if not sides[0].has_rows_of(sides[1]):

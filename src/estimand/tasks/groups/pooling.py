@@ -54,6 +54,8 @@ def _names(model: Family, pool: bool | str | Iterable[str]) -> list[str]:
 def _ignoring_groups(model: Family, stacks: Stacks) -> Family:
     sample = stacks.ordinary(model)
     whole = fit_model(with_values(model, sample.source.held), sample)
+    if whole.at_limit and (approach := whole.solution.approach) and approach.start is not None:
+        return approach.objective.dist(approach.start)  # the differences between the groups may be what took it there
     if whole.at_limit:
         raise EstimationError(
             f"the groups cannot be pooled, since even together they are at a limit. {whole.limit_note}"
@@ -76,6 +78,8 @@ def pooled(model: Family, stacks: Stacks, pool: bool | str | Iterable[str]) -> P
     names, start, stacks = _names(model, pool), _ignoring_groups(model, stacks), stacks.shortest(model)
     if len(groups := np.flatnonzero(stacks.supports(model) & (stacks.sizes > 0))) < _FEWEST_GROUPS:
         raise DataError(f"pooling needs at least {_FEWEST_GROUPS} groups that can be fitted")
+    if model.holes[1:] and stacks.n[groups].max() <= 1 and not stacks.rows.held:
+        raise DataError("with one row in every group, how the groups differ cannot be told from the noise")
 
     def stacker(which: Array) -> Iterator[tuple[Array, Rows]]:
         for places in by_size(np.arange(len(which)), stacks.sizes[which]):
@@ -84,9 +88,8 @@ def pooled(model: Family, stacks: Stacks, pool: bool | str | Iterable[str]) -> P
     try:
         found = learn_populations(model, start, groups, stacker, stacks.n[groups].sum(), stacks.resolution)
     except EstimationError as error:
-        raise EstimationError(
-            f"the spread of {' and '.join(names)} across groups did not settle; if values tie, give resolution"
-        ) from error
+        advice = "" if model.support.whole else "; if values tie, give resolution"
+        raise EstimationError(f"the spread of {' and '.join(names)} across groups did not settle{advice}") from error
     return Pooling(
         model.replace(**{name: found[name].prior(found[name].sd) for name in names}),
         model.replace(**{name: found[name].prior(found[name].new_sd) for name in names}),

@@ -21,7 +21,7 @@ from estimand.data.statistics import MOMENTS
 from estimand.errors import DataError
 from estimand.methods.formulas.code import Expression, expression
 from estimand.methods.formulas.formula import Formula
-from estimand.methods.formulas.groupings import PLACE_SHARES, places_key
+from estimand.methods.formulas.groupings import FEWEST_QUANTILES, PLACE_SHARES, places_key
 from estimand.methods.formulas.scope import FUNCTIONS, Scope, UntrainedError, column_named
 from estimand.numerics.triangle import merged, triangle
 from estimand.numerics.types import Array
@@ -166,4 +166,5 @@ def train(formula: Formula, table: Any) -> None:
     for factor in dict.fromkeys(name for smooth in formula.parsed.smooths for name in smooth.inputs):
         column = Derived(_smooth_input, copy.copy(formula), factor, table[formula.columns_read(blank.names, [factor])])
         places = np.unique(exact_quantiles(read_sample(column), PLACE_SHARES))
-        formula.state = formula.state | {places_key(factor): {"places": places}}
+        if len(places) >= FEWEST_QUANTILES:  # otherwise the pilot's values serve
+            formula.state = formula.state | {places_key(factor): {"places": places}}
