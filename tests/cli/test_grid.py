@@ -176,6 +176,11 @@ CELLS = [
         "coef",
         lambda: regressed("k ~ x", es.Binomial(), trials="n").coef,
     ),
+    (
+        "regress d.csv 't ~ s(x) + (1 | site)' --method ml",
+        "loglik",
+        lambda: regressed("t ~ s(x) + (1 | site)", method="ml").loglik,
+    ),
     (f"{REGRESS} --by g", lambda record: record["groups"][1]["coef"], lambda: es.regress("t ~ x", B).coef),
     (
         f"{REGRESS} --truncate-below 1 --truncate-above 25 --resolution 0.5",

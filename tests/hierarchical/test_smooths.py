@@ -48,7 +48,7 @@ def test_the_basis_grows_until_it_is_enough(turns):
     data = {"x": x, "y": truth + rng.normal(0, 0.3, 2000)}
     fit = es.regress("y ~ s(x)", data)
     assert rms(fit.predict() - truth) < 0.1 and not fit.notes
-    assert "too small" in es.regress("y ~ s(x, k=10)", data).notes[0]
+    assert "larger k" in es.regress("y ~ s(x, k=10)", data).notes[0]
 
 
 def test_a_cycle_joins_up():

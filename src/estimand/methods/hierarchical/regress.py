@@ -35,9 +35,12 @@ def fit_regression(
         found = solve_hierarchical(model, designs, response, method != "ml")
     except SeparationError as error:
         raise NoEstimateError(f"{error.finding} Drop those terms, or give a factor a random effect instead") from None
-    except EstimationError:
+    except EstimationError as error:
         if method is not None:
             raise
-        found = solve_hierarchical(model, designs, response, False)
+        try:
+            found = solve_hierarchical(model, designs, response, False)
+        except EstimationError:
+            raise error from None
         found.lacks_reml = True
     return HierarchicalRegression(found, inputs, None)

@@ -88,8 +88,13 @@ class HierarchicalSolution(RegressionSolution):
 
     @property
     def points(self) -> Array:
-        """Each variant's `point`."""
-        return self.hierarchy.dense(self.covariance.variants.coefficients)[:, : len(self.point)]
+        """Each variant's `point`, as far from the estimate as its error calls for."""
+        variants, size = self.covariance.variants, len(self.point)
+        found = self.hierarchy.dense(variants.coefficients)[:, :size]
+        if not (self.restricted and self.model.form.is_squares and variants.widening is None):
+            return found
+        # At estimated variances, a coefficient's own is too small by as much again as they add (Kenward and Roger).
+        return found[0] + (found - found[0]) * np.where(self.hierarchy.is_fixed[:size], np.sqrt(2), 1.0)
 
     @cached_property
     @quiet
